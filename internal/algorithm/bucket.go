@@ -1,0 +1,98 @@
+package algorithm
+
+// A bucket stores when it will be empty of usage and the rate of its last
+// charge. Its level is ((emptyAt − now) × num − early) / den: the instant and
+// its remainder are kept apart, so no refill is ever lost to rounding.
+const (
+	emptyAt = iota + 1
+	early
+	num
+	den
+	refunded // running total, modulo refundWrap
+)
+
+const refundWrap = 1 << 51
+
+// NewBucket returns a rule that drains amount every period. The caller sets a
+// token bucket's burst or a leaky bucket's longest delay.
+func NewBucket(kind Kind, amount, period int64) Rule {
+	if amount == 0 {
+		return Rule{Kind: kind, Closed: true}
+	}
+	a, b := amount, period
+	for b != 0 {
+		a, b = b, a%b
+	}
+	rule := Rule{Kind: kind, Num: amount / a, Den: period / a}
+	rule.Ceiling, _ = rule.Drained(horizon)
+	rule.Ceiling = min(rule.Ceiling, maxUsed)
+	return rule
+}
+
+// Drained is how much a bucket drains in a span: whole + spare/Den.
+func (r *Rule) Drained(span int64) (whole, spare int64) {
+	return divide(span, r.Num, 0, r.Den)
+}
+
+func (r *Rule) sameRate(s *State) bool { return s[num] == r.Num && s[den] == r.Den }
+
+func levelOf(s *State, now int64) level {
+	if s[emptyAt] <= now {
+		return level{}
+	}
+	whole, part := divide(s[emptyAt]-now-1, s[num], s[num]-s[early], s[den])
+	return level{whole, part}
+}
+
+func setLevel(s *State, now int64, l level) {
+	span, rest := divide(l.whole, s[den], l.part, s[num])
+	s[emptyAt], s[early] = now+span, 0
+	if rest > 0 {
+		s[emptyAt], s[early] = now+span+1, s[num]-rest
+	}
+}
+
+// fill adds cost at the rule's rate and returns the whole level.
+func (r *Rule) fill(s *State, now, cost int64) int64 {
+	l := levelOf(s, now)
+	if l.part > 0 && s[den] != r.Den {
+		// Rounding up costs at most a microsecond of refill.
+		if l.part = divideUp(l.part, r.Den, 0, s[den]); l.part == r.Den {
+			l = level{l.whole + 1, 0}
+		}
+	}
+	if l.whole += cost; l.whole >= r.Ceiling {
+		l = level{r.Ceiling, 0}
+	}
+	s[num], s[den] = r.Num, r.Den
+	setLevel(s, now, l)
+	// The total of refunds must outlive every charge made before them.
+	if s[refunded] == 0 || s[expires] < s[emptyAt] {
+		s[expires] = s[emptyAt]
+	}
+	return l.whole
+}
+
+// bucketRefund treats the bucket as a queue: a charge starts to drain only once
+// the usage ahead of it has drained or been refunded. It cannot tell whose
+// refunds came since, so it assumes that all were ahead.
+func (r *Rule) bucketRefund(s *State, now, amount int64, receipt Receipt) {
+	elapsed := max(now-receipt.At, 0)
+	var drained level
+	drained.whole, drained.part = divide(elapsed, s[num], 0, s[den])
+	if !r.Closed && !r.sameRate(s) {
+		if then := (level{whole: divideUp(elapsed, r.Num, 0, r.Den)}); drained.less(then) {
+			drained = then
+		}
+	}
+	since := (s[refunded] - receipt.Refunded + refundWrap) % refundWrap
+	back := level{whole: max(receipt.Cost, receipt.Mark-since)}.minus(drained, s[den])
+	if back.whole >= amount {
+		back = level{whole: amount}
+	}
+	if back == (level{}) {
+		return
+	}
+	setLevel(s, now, levelOf(s, now).minus(back, s[den]))
+	s[refunded] = (s[refunded] + back.whole + min(back.part, 1)) % refundWrap
+}

@@ -1,0 +1,37 @@
+package algorithm
+
+// Slots of the windows. A sliding log uses only the first.
+const (
+	used = iota + 1
+	previous
+)
+
+// fixedEnd trusts the counter's window over the clock, which may step back.
+func (r *Rule) fixedEnd(s *State, now int64) int64 {
+	if s[expires] != 0 {
+		return s[expires]
+	}
+	return r.WindowEnd(now)
+}
+
+func (r *Rule) fixedWait(s *State, now, cost int64) int64 {
+	if s[used]+cost <= r.Limit {
+		return 0
+	}
+	return s[expires] - now
+}
+
+func (r *Rule) fixedTake(s *State, now, cost int64) int64 {
+	s[expires], s[used] = r.fixedEnd(s, now), min(s[used]+cost, maxUsed)
+	return s[expires]
+}
+
+// windowRefund returns amount to the window that was charged, if it still counts.
+func (r *Rule) windowRefund(s *State, amount, charged int64) {
+	switch {
+	case charged == s[expires]:
+		s[used] = max(s[used]-amount, 0)
+	case r.Kind == SlidingWindow && charged == s[expires]-r.Period:
+		s[previous] = max(s[previous]-amount, 0)
+	}
+}

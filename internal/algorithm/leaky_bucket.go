@@ -1,0 +1,33 @@
+package algorithm
+
+// A leaky bucket's next free turn is the instant at which it is empty.
+
+func (r *Rule) leakyWait(s *State, now, cost int64) int64 {
+	if cost > r.Ceiling {
+		return Never
+	}
+	return max(s[emptyAt]-now-r.Period, 0)
+}
+
+// leakyTurn returns the delay until the next free turn. A new rate applies from
+// that turn on, since the callers before it already have theirs.
+func (r *Rule) leakyTurn(s *State, now int64) int64 {
+	if !r.sameRate(s) {
+		s[early], s[num], s[den] = 0, r.Num, r.Den
+	}
+	return max(s[emptyAt]-now, 0)
+}
+
+// leakyRemaining counts the turns that start within the longest delay.
+func (r *Rule) leakyRemaining(s *State, now int64) int64 {
+	queued := max(s[emptyAt]-now, 0)
+	if queued > r.Period {
+		return 0
+	}
+	var head int64
+	if queued > 0 && r.sameRate(s) {
+		head = s[early]
+	}
+	turns, _ := divide(r.Period-queued, r.Num, head, r.Den)
+	return min(turns+1, MaxAmount)
+}

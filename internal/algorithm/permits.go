@@ -1,0 +1,41 @@
+package algorithm
+
+import "slices"
+
+func permitsAdvance(c *Counter, now int64) {
+	for len(c.Entries) > 0 && c.Entries[0].At <= now {
+		c.Entries = c.Entries[1:]
+	}
+}
+
+// permitsWait is the time until enough permits lapse. A release may come sooner.
+func (r *Rule) permitsWait(c *Counter, now, cost int64) int64 {
+	over := int64(len(c.Entries)) + cost - r.Limit
+	if over <= 0 {
+		return 0
+	}
+	return c.Entries[over-1].At - now
+}
+
+func (r *Rule) permitsTake(c *Counter, now, holder int64) {
+	lapses := now + r.Period
+	i, _ := search(c.Entries, lapses+1)
+	c.Entries = slices.Insert(c.Entries, i, Entry{lapses, holder})
+	c.State[expires] = newest(c.Entries)
+}
+
+func permitsRelease(c *Counter, holder int64) bool {
+	i := slices.IndexFunc(c.Entries, func(e Entry) bool { return e.Value == holder })
+	if i >= 0 {
+		c.Entries = slices.Delete(c.Entries, i, i+1)
+	}
+	return i >= 0
+}
+
+// Renew holds a permit for another period. One that has lapsed stays lost,
+// since its slot may have gone to someone else.
+func (r *Rule) Renew(c *Counter, now, holder int64) {
+	if r.Kind == Permits && permitsRelease(c, holder) {
+		r.permitsTake(c, now, holder)
+	}
+}

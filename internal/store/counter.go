@@ -1,0 +1,71 @@
+package store
+
+import (
+	"crypto/sha256"
+	"encoding/binary"
+	"encoding/hex"
+)
+
+// Scope keeps apart counters of one limit name that must not mix.
+type Scope string
+
+// The scopes.
+const (
+	Live      Scope = "live"
+	Candidate Scope = "candidate"
+	Envoy     Scope = "envoy"
+)
+
+// Table is the set of counters of one limit. With a Key, and the store's
+// namespace, it names a counter.
+type Table struct {
+	// Name is scope:limit:shape, for people who look into the store.
+	Name string
+	// ID is a digest of Name, and never zero.
+	ID uint64
+}
+
+// NewTable names a limit's counters. shape holds whatever gives them their
+// meaning: a limit whose shape changes starts afresh.
+func NewTable(scope Scope, limit, shape string) *Table {
+	sum := sha256.Sum256([]byte(shape))
+	return TableNamed(string(scope) + ":" + limit + ":" + hex.EncodeToString(sum[:5]))
+}
+
+// TableNamed returns the table with that Name.
+func TableNamed(name string) *Table {
+	sum := sha256.Sum256([]byte(name))
+	return &Table{Name: name, ID: binary.BigEndian.Uint64(sum[:]) | 1}
+}
+
+// Key tells a table's counters apart. It is a plain value, so that deciding
+// allocates nothing and a long attribute costs no memory.
+type Key struct {
+	size  uint8
+	bytes [keySize]byte
+}
+
+const keySize = 38
+
+// Set keeps text as it is if it is short, and else its SHA-256 digest, padded
+// to a size that no short text has.
+func (k *Key) Set(text []byte) {
+	*k = Key{}
+	if len(text) < keySize {
+		k.size = uint8(copy(k.bytes[:], text))
+		return
+	}
+	sum := sha256.Sum256(text)
+	copy(k.bytes[:], sum[:])
+	k.size = keySize
+}
+
+// Bytes is the stored form of the key.
+func (k *Key) Bytes() []byte { return k.bytes[:k.size] }
+
+// Restore sets the key from what Bytes gave, and reports whether it could.
+func (k *Key) Restore(stored []byte) bool {
+	*k = Key{}
+	k.size = uint8(copy(k.bytes[:], stored))
+	return len(stored) <= keySize
+}

@@ -1,0 +1,211 @@
+package memory
+
+import (
+	"context"
+	"hash/maphash"
+	"slices"
+
+	"github.com/weirhq/weir/internal/algorithm"
+	"github.com/weirhq/weir/internal/store"
+)
+
+// place is where a counter or ticket lives, or would.
+type place struct {
+	shard uint8
+	hash  uint32
+	table uint64
+	key   *store.Key
+}
+
+func (s *Store) locate(table uint64, key *store.Key) place {
+	sum := (maphash.Bytes(s.seed, key.Bytes()) ^ table) * 0x9e3779b97f4a7c15
+	return place{shard: uint8(sum >> (64 - shardBits)), hash: uint32(sum >> 24), table: table, key: key}
+}
+
+// load copies what is at p into c, and returns its slot if it has one.
+func (s *Store) load(p *place, c *algorithm.Counter) *slot {
+	sh := &s.shards[p.shard]
+	found := sh.find(p.hash, p.table, p.key)
+	if found == nil {
+		*c = algorithm.Counter{}
+	} else {
+		sh.load(found, c)
+	}
+	return found
+}
+
+// keep writes c to the slot that load gave, or to a new one.
+func (s *Store) keep(p *place, found *slot, c *algorithm.Counter, now int64, shadow bool) {
+	sh := &s.shards[p.shard]
+	if found == nil {
+		if c.State.Expires() == 0 || shadow && s.census.shadow.Load() > s.maxKeys/2 {
+			return
+		}
+		if sh.overgrown() {
+			sh.sweep(now-idleGrace, &s.census)
+		}
+		if found = sh.insert(p.hash, p.table, p.key); shadow {
+			found.flags = flagShadow
+			s.census.shadow.Add(1)
+		} else {
+			s.census.enforced.Add(1)
+		}
+	}
+	sh.keep(found, c)
+}
+
+// hasRoom may let concurrent steps pass the cap by a few keys each.
+func (s *Store) hasRoom(keys int64) bool {
+	return keys == 0 || s.census.enforced.Load()+keys <= s.maxKeys
+}
+
+// Apply implements store.Store.
+func (s *Store) Apply(_ context.Context, step *store.Step) error {
+	if len(step.Charges) == 1 && step.Ticket.Action == store.NoTicket && step.Charges[0].Mode == store.Enforce {
+		return s.applyOne(step)
+	}
+
+	var fewPlaces [8]place
+	var fewShards [9]uint8
+	places, shards := fewPlaces[:0], fewShards[:0]
+	for i := range step.Charges {
+		places = append(places, s.locate(step.Charges[i].Table.ID, &step.Charges[i].Key))
+		shards = append(shards, places[i].shard)
+	}
+	var ticket place
+	var ticketKey store.Key
+	if step.Ticket.Action != store.NoTicket {
+		ticketKey.Set(step.Ticket.ID[:])
+		ticket = s.locate(ticketTable, &ticketKey)
+		shards = append(shards, ticket.shard)
+	}
+	// One order of locking for all steps rules out deadlock.
+	slices.Sort(shards)
+	shards = slices.Compact(shards)
+	for _, i := range shards {
+		s.shards[i].Lock()
+	}
+	step.Now = s.clock()
+	var err error
+	if step.Ticket.Action == store.Finish || step.Ticket.Action == store.Renew {
+		s.redeem(step, places, &ticket)
+	} else {
+		err = s.decide(step, places, &ticket)
+	}
+	for _, i := range shards {
+		s.shards[i].Unlock()
+	}
+	return err
+}
+
+// ApplyEach implements store.Store.
+func (s *Store) ApplyEach(ctx context.Context, steps []*store.Step) {
+	for _, step := range steps {
+		step.Err = s.Apply(ctx, step)
+	}
+}
+
+// applyOne is the commonest step, with one look-up where decide needs two.
+func (s *Store) applyOne(step *store.Step) error {
+	c := &step.Charges[0]
+	p := s.locate(c.Table.ID, &c.Key)
+	sh := &s.shards[p.shard]
+	sh.Lock()
+	defer sh.Unlock()
+	var counter algorithm.Counter
+	found := s.load(&p, &counter)
+	now := s.clock()
+	step.Now = now
+	c.Rule.Advance(&counter, now)
+	c.Outcome = store.Outcome{Wait: c.Rule.Wait(&counter, now, c.Cost+c.Floor)}
+	if c.Outcome.Wait == 0 {
+		if found == nil && !s.hasRoom(1) {
+			return store.ErrOverloaded
+		}
+		c.Outcome.Delay, _ = c.Rule.Take(&counter, now, c.Cost, 0)
+		c.Outcome.Charged = true
+		s.keep(&p, found, &counter, now, false)
+	}
+	c.Outcome.Remaining, c.Outcome.Reset = c.Rule.Report(&counter, now)
+	return nil
+}
+
+// decide judges every charge, and then makes those that the verdicts allow.
+func (s *Store) decide(step *store.Step, places []place, ticket *place) error {
+	var counter algorithm.Counter
+	var forcedKeys, admittedKeys int64
+	for i := range step.Charges {
+		c := &step.Charges[i]
+		c.Outcome = store.Outcome{}
+		if c.Otherwise && step.Charges[i-1].Outcome.Wait == 0 {
+			c.Outcome.Skipped = true
+			continue
+		}
+		isNew := s.load(&places[i], &counter) == nil
+		if c.Mode < store.Force {
+			c.Rule.Advance(&counter, step.Now)
+			c.Outcome.Wait = c.Rule.Wait(&counter, step.Now, c.Cost+c.Floor)
+		}
+		if isNew && c.Mode == store.Force {
+			forcedKeys++
+		} else if isNew && c.Mode == store.Enforce {
+			admittedKeys++
+		}
+	}
+	admitted := step.Admitted()
+	opens := admitted && step.Ticket.Action == store.Open
+	if opens {
+		admittedKeys++
+	} else if !admitted {
+		admittedKeys = 0
+	}
+	if !s.hasRoom(forcedKeys + admittedKeys) {
+		return store.ErrOverloaded
+	}
+
+	var record algorithm.Counter
+	for i := range step.Charges {
+		receipt := s.perform(step, &step.Charges[i], &places[i], admitted, algorithm.Receipt{})
+		if opens {
+			addReceipt(&record, receipt)
+		}
+	}
+	if opens {
+		record.State[ticketExpires] = step.Now + step.Ticket.Life
+		s.keep(ticket, s.load(ticket, &counter), &record, step.Now, false)
+	}
+	return nil
+}
+
+// perform changes one counter as its charge's mode says, and reports on it.
+func (s *Store) perform(step *store.Step, c *store.Charge, p *place, admitted bool, earlier algorithm.Receipt) (receipt algorithm.Receipt) {
+	if c.Outcome.Skipped {
+		return receipt
+	}
+	var counter algorithm.Counter
+	now, holder := step.Now, step.Ticket.ID.Holder()
+	found := s.load(p, &counter)
+	c.Rule.Advance(&counter, now)
+	if c.Mode == store.Force {
+		c.Outcome.Wait = c.Rule.Wait(&counter, now, c.Cost+c.Floor)
+	}
+	changed := true
+	switch {
+	case step.Ticket.Action == store.Renew:
+		c.Rule.Renew(&counter, now, holder)
+	case c.Mode == store.Refund:
+		c.Rule.Refund(&counter, now, c.Cost, holder, earlier)
+	case c.Mode == store.Force, c.Mode != store.Peek && admitted && c.Outcome.Wait == 0:
+		c.Outcome.Delay, receipt = c.Rule.Take(&counter, now, c.Cost, holder)
+		if c.Outcome.Charged = true; c.Outcome.Wait != 0 {
+			c.Outcome.Delay = 0 // a refused caller has no turn
+		}
+	default:
+		changed = false
+	}
+	if changed {
+		s.keep(p, found, &counter, now, c.Mode == store.Shadow)
+	}
+	c.Outcome.Remaining, c.Outcome.Reset = c.Rule.Report(&counter, now)
+	return receipt
+}

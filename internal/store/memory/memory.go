@@ -1,0 +1,134 @@
+// Package memory keeps counters in the process, and optionally in a snapshot
+// file that outlives it.
+package memory
+
+import (
+	"cmp"
+	"hash/maphash"
+	"sync"
+	"sync/atomic"
+	"time"
+)
+
+const (
+	// DefaultMaxKeys bounds counters and tickets to about 250 MB.
+	DefaultMaxKeys = 2_000_000
+
+	shardBits  = 8
+	shardCount = 1 << shardBits
+	// upkeepEvery is the pace of reclaiming and of saving.
+	upkeepEvery = time.Second
+	// sweepRounds is how many upkeeps it takes to visit every shard.
+	sweepRounds = 8
+	// idleGrace spares a counter that is likely to be used again at once.
+	idleGrace = 2_000_000
+)
+
+// Options configure a Store. The zero value is usable.
+type Options struct {
+	// MaxKeys caps counters and tickets together. A step that needs one more is
+	// refused, because evicting a counter would hand out a fresh allowance.
+	// Shadow charges have half as many again to themselves.
+	MaxKeys int
+	// Snapshot is the file to restore from and save to, if any.
+	Snapshot string
+	// OnSaveError hears of a failed save. The next upkeep tries again.
+	OnSaveError func(error)
+	// Clock replaces the monotonic clock, in microseconds since the epoch.
+	Clock func() int64
+}
+
+// Store is a store.Store in memory.
+type Store struct {
+	shards  [shardCount]shard
+	seed    maphash.Seed
+	clock   func() int64
+	maxKeys int64
+	census  census
+
+	snapshot *snapshot
+	stop     chan struct{}
+	upkeep   sync.WaitGroup
+	close    func() error
+}
+
+// census counts entries, expired ones included until they are swept.
+type census struct{ enforced, shadow atomic.Int64 }
+
+// Open returns a store with the snapshot's counters, if there is one.
+func Open(options Options) (*Store, error) {
+	s := &Store{
+		seed:    maphash.MakeSeed(),
+		clock:   options.Clock,
+		maxKeys: int64(cmp.Or(options.MaxKeys, DefaultMaxKeys)),
+		stop:    make(chan struct{}),
+	}
+	var savedAt int64
+	if options.Snapshot != "" {
+		var err error
+		if s.snapshot, savedAt, err = restore(s, options.Snapshot); err != nil {
+			return nil, err
+		}
+	}
+	if s.clock == nil {
+		s.clock = monotonicClock(savedAt)
+	}
+	s.close = sync.OnceValue(s.shutDown)
+	s.upkeep.Go(func() { s.keepUp(options.OnSaveError) })
+	return s, nil
+}
+
+// monotonicClock reads the wall clock once, so that later steps in it neither
+// refill nor freeze a counter.
+func monotonicClock(notBefore int64) func() int64 {
+	start := time.Now()
+	origin := max(start.UnixMicro(), notBefore)
+	return func() int64 { return origin + time.Since(start).Microseconds() }
+}
+
+// Len is the number of counters and tickets held.
+func (s *Store) Len() int { return int(s.census.enforced.Load() + s.census.shadow.Load()) }
+
+// Close saves the snapshot a last time.
+func (s *Store) Close() error { return s.close() }
+
+func (s *Store) shutDown() error {
+	close(s.stop)
+	s.upkeep.Wait()
+	if s.snapshot == nil {
+		return nil
+	}
+	return s.snapshot.close()
+}
+
+func (s *Store) keepUp(onSaveError func(error)) {
+	ticker := time.NewTicker(upkeepEvery)
+	defer ticker.Stop()
+	for round := 0; ; round++ {
+		select {
+		case <-s.stop:
+			return
+		case <-ticker.C:
+		}
+		if s.snapshot != nil {
+			if err := s.snapshot.save(); err != nil && onSaveError != nil {
+				onSaveError(err)
+			}
+		}
+		s.reclaim(round)
+	}
+}
+
+// reclaim sweeps some shards, or all of them and without grace near the cap.
+func (s *Store) reclaim(round int) {
+	first, stride, grace := round%sweepRounds, sweepRounds, int64(idleGrace)
+	if s.census.enforced.Load() >= s.maxKeys-s.maxKeys/10 {
+		first, stride, grace = 0, 1, 0
+	}
+	for i := first; i < shardCount; i += stride {
+		sh := &s.shards[i]
+		sh.Lock()
+		sh.sweep(s.clock()-grace, &s.census)
+		sh.Unlock()
+	}
+}

@@ -1,0 +1,142 @@
+package memory
+
+import (
+	"math/bits"
+	"sync"
+
+	"github.com/weirhq/weir/internal/algorithm"
+	"github.com/weirhq/weir/internal/store"
+)
+
+// shard is a hash table made for counters. A Go map of the same slots takes
+// half as much memory again and never shrinks. Slots hold no pointers, so the
+// garbage collector does not scan them.
+type shard struct {
+	sync.Mutex
+	// index is open-addressed: a hash in the high half, a slot number from 1 in the low.
+	index []uint64
+	slots []slot
+	lists [][]algorithm.Entry
+	// swept is the number of slots that the last sweep left.
+	swept   int
+	unsaved bool
+	_       [32]byte // keeps neighbouring locks off one cache line
+}
+
+type slot struct {
+	table uint64
+	key   store.Key
+	flags uint8
+	state algorithm.State
+	hash  uint32
+	list  uint32 // from 1 in shard.lists, or 0
+}
+
+const (
+	flagUnsaved = 1 << iota
+	flagShadow
+)
+
+// find returns a slot that stays valid until the next insert or sweep.
+func (sh *shard) find(hash uint32, table uint64, key *store.Key) *slot {
+	if len(sh.index) == 0 {
+		return nil
+	}
+	mask := uint32(len(sh.index) - 1)
+	for i := hash & mask; sh.index[i] != 0; i = (i + 1) & mask {
+		if cell := sh.index[i]; uint32(cell>>32) == hash {
+			if s := &sh.slots[uint32(cell)-1]; s.table == table && s.key == *key {
+				return s
+			}
+		}
+	}
+	return nil
+}
+
+func (sh *shard) insert(hash uint32, table uint64, key *store.Key) *slot {
+	n := len(sh.slots)
+	if n == cap(sh.slots) {
+		// append's doubling would waste as much as the counters take.
+		sh.slots = append(make([]slot, 0, n+n/8+4), sh.slots...)
+	}
+	sh.slots = append(sh.slots, slot{table: table, key: *key, hash: hash})
+	if 4*(n+1) > 3*len(sh.index) {
+		sh.reindex()
+	} else {
+		sh.link(n)
+	}
+	return &sh.slots[n]
+}
+
+func (sh *shard) link(n int) {
+	hash, mask := sh.slots[n].hash, uint32(len(sh.index)-1)
+	i := hash & mask
+	for sh.index[i] != 0 {
+		i = (i + 1) & mask
+	}
+	sh.index[i] = uint64(hash)<<32 | uint64(n+1)
+}
+
+func (sh *shard) reindex() {
+	sh.index = make([]uint64, 1<<bits.Len(uint(len(sh.slots)*4/3+4)))
+	for n := range sh.slots {
+		sh.link(n)
+	}
+}
+
+func (sh *shard) load(s *slot, c *algorithm.Counter) {
+	c.State, c.Entries = s.state, nil
+	if s.list != 0 {
+		c.Entries = sh.lists[s.list-1]
+	}
+}
+
+func (sh *shard) keep(s *slot, c *algorithm.Counter) {
+	s.state = c.State
+	if s.list != 0 {
+		sh.lists[s.list-1] = c.Entries
+	} else if len(c.Entries) > 0 {
+		sh.lists = append(sh.lists, c.Entries)
+		s.list = uint32(len(sh.lists))
+	}
+	s.flags |= flagUnsaved
+	sh.unsaved = true
+}
+
+// sweep drops the slots that expired by then, and gives their memory back.
+func (sh *shard) sweep(then int64, census *census) {
+	live := 0
+	for i := range sh.slots {
+		if sh.slots[i].state.Expires() > then {
+			live++
+		}
+	}
+	if sh.swept = live; live == len(sh.slots) {
+		return
+	}
+	slots, lists := make([]slot, 0, live+live/16), [][]algorithm.Entry(nil)
+	var enforced, shadow int64
+	for i := range sh.slots {
+		s := &sh.slots[i]
+		switch {
+		case s.state.Expires() > then:
+			if s.list != 0 {
+				lists = append(lists, sh.lists[s.list-1])
+				s.list = uint32(len(lists))
+			}
+			slots = append(slots, *s)
+		case s.flags&flagShadow != 0:
+			shadow++
+		default:
+			enforced++
+		}
+	}
+	census.enforced.Add(-enforced)
+	census.shadow.Add(-shadow)
+	sh.slots, sh.lists = slots, lists
+	sh.reindex()
+}
+
+// overgrown asks for a sweep in step with inserts, which bounds memory however
+// fast the clock runs.
+func (sh *shard) overgrown() bool { return len(sh.slots) >= 2*sh.swept+32 }

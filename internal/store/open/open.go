@@ -1,0 +1,48 @@
+// Package open chooses a store by its address.
+package open
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+	"time"
+
+	"github.com/weirhq/weir/internal/store"
+	"github.com/weirhq/weir/internal/store/memory"
+	"github.com/weirhq/weir/internal/store/redis"
+)
+
+// Options are those of all stores. Each uses the ones that concern it.
+type Options struct {
+	// Address is "memory" (or empty), or a Redis URL.
+	Address   string
+	Namespace string
+	Timeout   time.Duration
+	MaxKeys   int
+	// DataDir is where memory keeps its snapshot, if anywhere.
+	DataDir     string
+	OnSaveError func(error)
+}
+
+// Store opens the store that the options name.
+func Store(o Options) (store.Store, error) {
+	if o.Timeout < 0 || o.MaxKeys < 0 {
+		return nil, errors.New("the store timeout and the cap on keys cannot be negative")
+	}
+	switch scheme, _, isURL := strings.Cut(o.Address, "://"); {
+	case o.Address == "" || o.Address == "memory":
+		options := memory.Options{MaxKeys: o.MaxKeys, OnSaveError: o.OnSaveError}
+		if o.DataDir != "" {
+			if err := os.MkdirAll(o.DataDir, 0o700); err != nil {
+				return nil, fmt.Errorf("create the data dir: %w", err)
+			}
+			options.Snapshot = filepath.Join(o.DataDir, "counters.snapshot")
+		}
+		return memory.Open(options)
+	case isURL && (scheme == "redis" || scheme == "rediss"):
+		return redis.Open(redis.Options{URL: o.Address, Namespace: o.Namespace, Timeout: o.Timeout})
+	}
+	return nil, errors.New("the store must be memory, or a URL that starts with redis:// or rediss://")
+}

@@ -1,0 +1,93 @@
+package redis
+
+import (
+	"crypto/sha256"
+	"encoding/hex"
+	"strconv"
+
+	"github.com/cespare/xxhash/v2"
+
+	"github.com/weirhq/weir/internal/algorithm"
+	"github.com/weirhq/weir/internal/store"
+)
+
+// This file names what is stored, so a change here needs a new layoutVersion
+// and a migration. docs/stores.md describes the layout.
+const (
+	layoutVersion = "1"
+	// shardCount is the number of Cluster tags, and of hashes for each limit.
+	shardCount = 64
+	// fieldSize keeps a field's name within a 16-byte allocation in Redis.
+	fieldSize = 14
+
+	ticketKind  algorithm.Kind = 7
+	ticketTable                = "tickets"
+)
+
+// tags holds three characters for each shard. They were chosen to fall in the
+// middle of 64 equal ranges of Cluster slots, so that they spread evenly over
+// any number of primaries.
+const tags = "" +
+	"ht4jwbif5kechpt7pjakmzc3lx9frwmj8oinduafv7mnxgd6he6boxiw7c9qhavbk8azocy9ub3fcutp2gqtddcfg5evbgu4" +
+	"jvryw4cmkxe5jr2hqdblkicefsgdp1gafeb0wu7dtqvg6efpbnhyf6c8axt7jc0qknkq1irgfbeda3gpdes2wd5deso94ewr"
+
+// shardOf depends on the key alone, so that limits with the same `per` meet on
+// one Cluster slot.
+func shardOf(key *store.Key) uint8 { return uint8(xxhash.Sum64(key.Bytes()) % shardCount) }
+
+// field is a counter's name within its hash.
+type field struct {
+	size  uint8
+	bytes [fieldSize]byte
+}
+
+// fieldOf keeps a short key as it is. Only a digest has the full size.
+func fieldOf(key *store.Key) (f field) {
+	text := key.Bytes()
+	if len(text) >= fieldSize {
+		sum := sha256.Sum256(text)
+		text = sum[:]
+	}
+	f.size = uint8(copy(f.bytes[:], text))
+	return f
+}
+
+// location is a Redis key: a hash of counters, or one log or set of permits.
+type location struct {
+	table string
+	// kind and period decide how the script reads the key, so they are part of
+	// its name: no ticket, however altered, can make it misread another's.
+	kind   algorithm.Kind
+	period int64
+	shard  uint8
+	// counter is set for the kinds whose counters are keys.
+	counter field
+}
+
+func locate(c *store.Charge, shard uint8, f field) location {
+	at := location{table: c.Table.Name, kind: c.Rule.Kind, shard: shard}
+	if at.kind == algorithm.SlidingLog || at.kind == algorithm.SlidingWindow {
+		at.period = c.Rule.Period
+	}
+	if at.kind.HasEntries() {
+		at.counter = f
+	}
+	return at
+}
+
+func (at *location) appendName(b []byte, namespace string) []byte {
+	b = append(append(b, namespace...), ":"+layoutVersion+":{"...)
+	b = append(append(b, tags[3*int(at.shard):][:3]...), "}:"...)
+	b = append(b, at.table...)
+	if at.kind == ticketKind {
+		return b
+	}
+	b = append(b, ':', " tlfwsp"[at.kind])
+	if at.period != 0 {
+		b = strconv.AppendInt(b, at.period, 10)
+	}
+	if at.kind.HasEntries() {
+		b = hex.AppendEncode(append(b, ':'), at.counter.bytes[:at.counter.size])
+	}
+	return b
+}

@@ -1,0 +1,40 @@
+-- Permits are a sorted set of holders, scored by when they lapse.
+do
+  local function lapsesAt(permits, rank)
+    return tonumber(call('ZRANGE', permits.key, rank, rank, 'WITHSCORES')[2])
+  end
+
+  local function take(permits, rule, _, holder)
+    permits.held = permits.held + call('ZADD', permits.key, digits(now + rule.period), digits(holder))
+    expireAt(permits.key, lapsesAt(permits, -1))
+    return 0, 0, 0
+  end
+
+  kinds[6] = {
+    take = take,
+
+    open = function(key)
+      call('ZREMRANGEBYSCORE', key, 0, digits(now))
+      return {key = key, held = call('ZCARD', key)}
+    end,
+
+    wait = function(permits, rule, cost)
+      local over = permits.held + cost - rule.limit
+      if over <= 0 then return 0 end
+      if cost > rule.limit then return NEVER end
+      return lapsesAt(permits, over - 1) - now
+    end,
+
+    refund = function(permits, _, _, holder)
+      permits.held = permits.held - call('ZREM', permits.key, digits(holder))
+    end,
+
+    renew = function(permits, rule, holder)
+      if call('ZSCORE', permits.key, digits(holder)) then take(permits, rule, 1, holder) end
+    end,
+
+    report = function(permits, rule)
+      return rule.limit - permits.held, permits.held > 0 and lapsesAt(permits, -1) - now or 0
+    end,
+  }
+end

@@ -1,0 +1,149 @@
+-- store.Mode, store.TicketAction and store.TicketStatus.
+local ENFORCE, PEEK, FORCE, REFUND = 0, 2, 3, 4
+local OPEN, FINISH, RENEW = 1, 2, 3
+local FOUND_OPEN, FOUND_FINISHED, FOUND_GONE = 0, 1, 2
+-- A charge's verdict is a wait, NEVER, SKIPPED, or CHARGED less its delay.
+local SKIPPED, CHARGED = -2, -3
+
+for _, rule in ipairs(rules) do
+  rule.kind = kinds[rule.kind]
+  local edges = rule.edges
+  if edges then
+    -- Only the node knows time zones. If the edges that it sent miss this
+    -- clock, it gets the time alone, and tries again.
+    if now < edges[1] or now >= edges[#edges] then return cmsgpack.pack({now}) end
+    for i = #edges, 2, -1 do
+      if edges[i] > now then rule.calendarEnd = edges[i] end
+    end
+  end
+end
+
+-- The reply is the steps, with the three numbers of each charge overwritten by
+-- its verdict, remaining and reset, and the time at the end.
+local reply = steps
+
+local function judge(counter, rule, cost)
+  if rule.closed then return NEVER end
+  return rule.kind.wait(counter, rule, cost + rule.floor)
+end
+
+local function report(i, verdict, counter, rule)
+  if rule.closed or verdict == SKIPPED then
+    reply[i], reply[i + 1], reply[i + 2] = verdict, 0, 0
+  else
+    reply[i], reply[i + 1], reply[i + 2] = verdict, rule.kind.report(counter, rule)
+  end
+end
+
+-- Returns the verdict, and a receipt's mark and refunded.
+local function take(n, rule, cost, holder, wait)
+  if cost == 0 or rule.closed then return wait == 0 and CHARGED or wait, 0, 0 end
+  local delay, mark, refunded = rule.kind.take(counters[n], rule, cost, holder)
+  changed[n] = true
+  return wait == 0 and CHARGED - delay or wait, mark, refunded
+end
+
+local verdicts = {}
+
+-- Decides the charges at first..last, and returns their receipts if there is a
+-- holder and they were admitted.
+local function decide(first, last, holder)
+  local admitted = true
+  for i = first, last, 3 do
+    local rule, verdict = rules[steps[i + 1]], 0
+    if rule.otherwise and verdicts[i - 3 - first] == 0 then
+      verdict = SKIPPED
+    elseif rule.mode < FORCE then
+      verdict = judge(counters[steps[i]], rule, steps[i + 2])
+      if verdict ~= 0 and rule.mode == ENFORCE and not (i + 3 <= last and rules[steps[i + 4]].otherwise) then
+        admitted = false
+      end
+    end
+    verdicts[i - first] = verdict
+  end
+
+  local receipts = admitted and holder and ''
+  for i = first, last, 3 do
+    local n, rule, cost = steps[i], rules[steps[i + 1]], steps[i + 2]
+    local counter, mode, verdict = counters[n], rule.mode, verdicts[i - first]
+    local mark, refunded
+    if verdict == 0 then
+      if mode == FORCE then
+        verdict, mark, refunded = take(n, rule, cost, holder or 0, judge(counter, rule, cost))
+      elseif mode == REFUND then
+        if cost > 0 then rule.kind.refund(counter, rule, cost, holder or 0, 0) end
+        changed[n] = true
+      elseif admitted and mode ~= PEEK then
+        verdict, mark, refunded = take(n, rule, cost, holder or 0, 0)
+      end
+    end
+    if receipts then
+      receipts = receipts .. pack(RECEIPT, mark and now or 0, cost, mark or 0, refunded or 0)
+    end
+    report(i, verdict, counter, rule)
+  end
+  return receipts
+end
+
+local function redeem(first, last, action, record, life, holder)
+  local found, receipts = FOUND_OPEN, record[3]
+  if record[1] <= now then
+    found, receipts = FOUND_GONE, ''
+  elseif record[2] ~= 0 then
+    found = FOUND_FINISHED
+  elseif action == FINISH then
+    record[1], record[2], record[3] = now + life, 1, ''
+  else
+    record[1] = now + life
+  end
+
+  local position = 1
+  for i = first, last, 3 do
+    local n, rule, amount = steps[i], rules[steps[i + 1]], steps[i + 2]
+    local counter, verdict = counters[n], SKIPPED
+    if position < #receipts then
+      local at, cost, mark, refunded = unpackFields(RECEIPT, receipts, position)
+      position = position + RECEIPT_SIZE
+      if at ~= 0 then
+        verdict = 0
+        if action == RENEW then
+          if rule.kind.renew then rule.kind.renew(counter, rule, holder) end
+        elseif rule.mode == FORCE then
+          verdict = take(n, rule, amount, holder, judge(counter, rule, amount))
+        elseif rule.mode == REFUND and amount > 0 then
+          rule.kind.refund(counter, rule, min(amount, cost), holder, at, cost, mark, refunded)
+          changed[n] = true
+        end
+      end
+    end
+    report(i, verdict, counter, rule)
+  end
+  return found
+end
+
+readCounters()
+
+local i, size = 1, #steps
+while i <= size do
+  local charges = steps[i]
+  if charges >= 0 then
+    decide(i + 1, i + 3 * charges)
+    i = i + 3 * charges + 1
+  else
+    local action, n, life, holder = steps[i + 1], steps[i + 2], steps[i + 3], steps[i + 4]
+    local first, last = i + 5, i + 4 + 3 * (-charges - 1)
+    if action == OPEN then
+      local receipts = decide(first, last, holder)
+      if receipts then counters[n], changed[n] = {now + life, 0, receipts}, true end
+      reply[i] = FOUND_OPEN
+    else
+      reply[i] = redeem(first, last, action, counters[n], life, holder)
+      changed[n] = changed[n] or reply[i] == FOUND_OPEN
+    end
+    i = last + 1
+  end
+end
+
+writeCounters()
+reply[size + 1] = now
+return cmsgpack.pack(reply)

@@ -1,0 +1,70 @@
+package testenv
+
+import (
+	"cmp"
+	"net"
+	"os"
+	"os/exec"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/redis/rueidis"
+)
+
+// Redis is a running server.
+type Redis struct {
+	*Process
+	Address string
+}
+
+// StartRedis runs redis-server, or the program that WEIR_TEST_REDIS_SERVER
+// names, with any extra settings. With a --tls-cert-file it speaks only TLS.
+func StartRedis(tb testing.TB, settings ...string) *Redis {
+	tb.Helper()
+	// Another test may take the port first.
+	for range 5 {
+		if r := StartRedisAt(tb, FreeAddress(tb), settings...); !r.Exited() {
+			return r
+		}
+	}
+	tb.Fatal("Redis did not start")
+	return nil
+}
+
+// StartRedisAt is StartRedis on a given address.
+func StartRedisAt(tb testing.TB, address string, settings ...string) *Redis {
+	tb.Helper()
+	program := Program(tb, cmp.Or(os.Getenv("WEIR_TEST_REDIS_SERVER"), "redis-server"))
+	host, port, _ := net.SplitHostPort(address)
+	args := []string{"--bind", host, "--save", "", "--dir", tb.TempDir(), "--port", port}
+	if slices.Contains(settings, "--tls-cert-file") {
+		args = append(args, "--port", "0", "--tls-port", port)
+	}
+	r := &Redis{Start(tb, exec.Command(program, append(args, settings...)...)), address}
+	Eventually(tb, "Redis to start", func() bool {
+		return r.Exited() || strings.Contains(r.Output(), "Ready to accept connections")
+	})
+	return r
+}
+
+// URL is the server as a store address.
+func (r *Redis) URL() string { return "redis://" + r.Address }
+
+// Do runs a command on a connection of its own.
+func (r *Redis) Do(tb testing.TB, command ...string) rueidis.RedisResult {
+	tb.Helper()
+	client, err := rueidis.NewClient(rueidis.ClientOption{
+		InitAddress: []string{r.Address}, ForceSingleClient: true, DisableCache: true,
+		ReadBufferEachConn: 4096, WriteBufferEachConn: 4096,
+	})
+	if err != nil {
+		tb.Fatal(err)
+	}
+	defer client.Close()
+	result := client.Do(tb.Context(), client.B().Arbitrary(command[0]).Args(command[1:]...).Build())
+	if err := result.Error(); err != nil && !rueidis.IsRedisNil(err) {
+		tb.Fatalf("%v: %v", command, err)
+	}
+	return result
+}
