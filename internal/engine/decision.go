@@ -1,0 +1,180 @@
+package engine
+
+import (
+	"encoding/binary"
+	"encoding/hex"
+	"errors"
+	"math"
+	"math/rand/v2"
+	"time"
+
+	"github.com/weirhq/weir/internal/algorithm"
+	"github.com/weirhq/weir/internal/amount"
+	"github.com/weirhq/weir/internal/policy"
+	"github.com/weirhq/weir/internal/store"
+)
+
+// Reason says why a request was admitted or denied.
+type Reason string
+
+// The reasons.
+const (
+	OK               Reason = "ok"
+	Exempt           Reason = "exempt"
+	LimitExceeded    Reason = "limit_exceeded"
+	CostTooLarge     Reason = "cost_too_large"
+	MissingAttribute Reason = "missing_attribute"
+	StoreUnavailable Reason = "store_unavailable"
+	Overloaded       Reason = "overloaded"
+)
+
+// failureRetry is the wait suggested when the store gave no answer.
+const failureRetry = time.Second
+
+// Decision is the answer to a request.
+type Decision struct {
+	Allowed bool
+	Reason  Reason
+	// Degraded says that the store's counters were not consulted.
+	Degraded bool
+	// Deciding is the enforced limit with the longest wait or else the least
+	// left, or nil.
+	Deciding *LimitResult
+	// RetryAfter is zero where waiting cannot help.
+	RetryAfter time.Duration
+	// Delay is how long an admitted caller must wait for its turn.
+	Delay  time.Duration
+	Limits []LimitResult
+
+	// Ticket is empty if there is nothing to finish.
+	Ticket string
+	// Hold is how soon the ticket must be finished or renewed.
+	Hold         time.Duration
+	HoldsPermits bool
+
+	PolicyVersion int64
+	ID            ID
+}
+
+// LimitResult is one limit's own verdict.
+type LimitResult struct {
+	*policy.Applied
+	Allowed    bool
+	Remaining  amount.Decimal
+	ResetAfter time.Duration
+	// RetryAfter is zero where waiting cannot help.
+	RetryAfter time.Duration
+}
+
+// ID names a decision by its time and node, which say where to look for it.
+type ID struct {
+	// Time is in microseconds since the epoch.
+	Time         int64
+	Node, Random uint32
+}
+
+// Append writes the ID as 32 hex digits.
+func (id ID) Append(b []byte) []byte {
+	var raw [16]byte
+	binary.BigEndian.PutUint64(raw[:], uint64(id.Time))
+	binary.BigEndian.PutUint64(raw[8:], uint64(id.Node)<<32|uint64(id.Random))
+	return hex.AppendEncode(b, raw[:])
+}
+
+func (id ID) String() string { return string(id.Append(make([]byte, 0, 32))) }
+
+func micros(n int64) time.Duration { return time.Duration(n) * time.Microsecond }
+
+// Waits that no time ends rank above all others.
+const (
+	rankNever   = math.MaxInt64 - 1
+	rankMissing = math.MaxInt64
+)
+
+// conclude turns the step's outcomes, or the store's error, into the decision.
+func (e *Engine) conclude(c *Call, storeErr error) {
+	d := &c.Decision
+	*d = Decision{
+		Allowed: true, Reason: OK, Limits: d.Limits[:0], PolicyVersion: d.PolicyVersion,
+		ID: ID{c.step.Now, e.node, rand.Uint32()},
+	}
+	if c.evaluation.Exemption != nil {
+		d.Reason = Exempt
+	}
+	if d.ID.Time == 0 {
+		d.ID.Time = e.clock()
+	}
+	if storeErr != nil {
+		c.concludeWithoutStore(storeErr)
+		return
+	}
+
+	charges := c.step.Charges
+	deciding, longest := -1, int64(0)
+	for i := range c.evaluation.Applied {
+		a := &c.evaluation.Applied[i]
+		d.Limits = append(d.Limits, LimitResult{Applied: a})
+		result, rank, delay := &d.Limits[i], int64(rankMissing), int64(0)
+		if !a.Missing {
+			outcome := &charges[0].Outcome
+			charges = charges[1:]
+			result.Allowed, result.ResetAfter, delay = outcome.Wait == 0, micros(outcome.Reset), outcome.Delay
+			result.Remaining = amount.Decimal{Digits: outcome.Remaining, Decimals: a.Limit.Decimals}
+			if rank = outcome.Wait; rank == algorithm.Never {
+				rank = rankNever
+			} else {
+				result.RetryAfter = micros(rank)
+			}
+			if c.Peek && a.Quota.Rule.Kind == algorithm.LeakyBucket {
+				delay = outcome.Reset
+			}
+		}
+		if a.Limit.Shadow {
+			continue
+		}
+		d.Delay = max(d.Delay, micros(delay))
+		if deciding < 0 || rank > longest || longest == 0 && result.Remaining.Float() < d.Limits[deciding].Remaining.Float() {
+			deciding, longest = i, rank
+		}
+	}
+	if deciding >= 0 {
+		d.Deciding = &d.Limits[deciding]
+	}
+	switch longest {
+	case 0:
+		if c.ticket != "" {
+			d.Ticket = c.ticket
+			d.Hold, d.HoldsPermits = c.hold()
+		}
+	case rankMissing:
+		d.deny(MissingAttribute, 0)
+	case rankNever:
+		d.deny(CostTooLarge, 0)
+	default:
+		d.deny(LimitExceeded, micros(longest))
+	}
+}
+
+func (d *Decision) deny(reason Reason, retryAfter time.Duration) {
+	d.Allowed, d.Reason, d.RetryAfter, d.Delay = false, reason, retryAfter, 0
+}
+
+// concludeWithoutStore refuses a request that an enforced limit applies to.
+func (c *Call) concludeWithoutStore(err error) {
+	d := &c.Decision
+	d.Degraded = true
+	for i := range c.evaluation.Applied {
+		switch a := &c.evaluation.Applied[i]; {
+		case a.Limit.Shadow:
+		case a.Missing:
+			d.Limits = append(d.Limits, LimitResult{Applied: a})
+			d.Deciding = &d.Limits[0]
+			d.deny(MissingAttribute, 0)
+			return
+		case errors.Is(err, store.ErrOverloaded):
+			d.deny(Overloaded, failureRetry)
+		default:
+			d.deny(StoreUnavailable, failureRetry)
+		}
+	}
+}

@@ -1,0 +1,170 @@
+package engine
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/weirhq/weir/internal/algorithm"
+	"github.com/weirhq/weir/internal/amount"
+	"github.com/weirhq/weir/internal/policy"
+	"github.com/weirhq/weir/internal/store"
+)
+
+// TicketWish says when a request wants a ticket. One that takes a permit or
+// meets a count_if always gets one.
+type TicketWish uint8
+
+const (
+	// TicketForUnits wants one if the cost names a unit other than requests.
+	TicketForUnits TicketWish = iota
+	// TicketAlways wants one in any case.
+	TicketAlways
+	// TicketIfNeeded says that the cost is final.
+	TicketIfNeeded
+)
+
+// Microseconds.
+const (
+	// ticketLife is that of a ticket without permits.
+	ticketLife = 600e6
+	// finishedLife is how long a finish can be repeated and still be recognised.
+	finishedLife = 60e6
+)
+
+// Errors of Finish and Renew, besides InvalidError.
+var (
+	ErrTicketGone       = errors.New("the ticket has expired, or was never issued")
+	ErrTicketFinished   = errors.New("the ticket is already finished")
+	ErrStoreUnavailable = errors.New("the store is unavailable")
+)
+
+// Usage is what became of an admitted request.
+type Usage struct {
+	// Used corrects the estimate in the units that it names.
+	Used []amount.Cost
+	// Status is the response's, or 0 if unknown, which keeps a count_if charge.
+	Status int
+}
+
+func (c *Call) wantsTicket() bool {
+	return c.Ticket == TicketAlways ||
+		c.Ticket == TicketForUnits && slices.ContainsFunc(c.Costs, func(cost amount.Cost) bool { return cost.Unit != amount.Requests })
+}
+
+func (c *Call) issueTicket() {
+	t := ticket{charges: c.step.Charges}
+	for i := range c.evaluation.Applied {
+		if a := &c.evaluation.Applied[i]; !a.Missing {
+			t.terms = append(t.terms, chargeTerms{a.Limit.Unit, a.Limit.Decimals, a.Limit.CountIf})
+		}
+	}
+	_, life, _ := spans(c.step.Charges)
+	c.step.Ticket = store.Ticket{Action: store.Open, Life: life}
+	c.ticket, c.step.Ticket.ID = t.encode()
+}
+
+func (c *Call) hold() (time.Duration, bool) {
+	hold, _, permits := spans(c.step.Charges)
+	return micros(hold), permits
+}
+
+// spans gives how soon a ticket must be renewed to keep all its permits, and how
+// long it lasts. Permits in shadow shorten neither.
+func spans(charges []store.Charge) (hold, life int64, permits bool) {
+	for i := range charges {
+		if c := &charges[i]; c.Rule.Kind == algorithm.Permits {
+			if permits = true; c.Mode == store.Enforce {
+				if life = max(life, c.Rule.Period); hold == 0 || c.Rule.Period < hold {
+					hold = c.Rule.Period
+				}
+			}
+		}
+	}
+	if life == 0 {
+		return ticketLife, ticketLife, permits
+	}
+	return hold, life, permits
+}
+
+// Finish frees a ticket's permits and corrects its charges. It does so once, and
+// reports whether an earlier call already had. It is always safe to repeat.
+func (e *Engine) Finish(ctx context.Context, text string, usage Usage) (repeated bool, err error) {
+	t, id, err := e.decodeTicket(text)
+	if err != nil {
+		return false, InvalidError{err}
+	}
+	if err := t.settle(usage); err != nil {
+		return false, InvalidError{err}
+	}
+	err = e.redeem(ctx, &store.Step{Charges: t.charges, Ticket: store.Ticket{Action: store.Finish, ID: id, Life: finishedLife}})
+	if errors.Is(err, ErrTicketFinished) {
+		return true, nil
+	}
+	return false, err
+}
+
+// settle turns each charge into the refund or debt that corrects it.
+func (t *ticket) settle(usage Usage) error {
+	if usage.Status != 0 && (usage.Status < 100 || usage.Status > 599) {
+		return fmt.Errorf("%d is not an HTTP status", usage.Status)
+	}
+	for i := range t.charges {
+		c, terms := &t.charges[i], &t.terms[i]
+		used := c.Cost
+		for _, cost := range usage.Used {
+			if cost.Unit == terms.unit && c.Rule.Kind != algorithm.Permits {
+				var err error
+				if used, err = cost.In(terms.decimals); err != nil {
+					return err
+				}
+			}
+		}
+		if c.Rule.Kind == algorithm.Permits || !terms.counts(usage.Status) {
+			used = 0
+		}
+		if used > c.Cost {
+			c.Mode, c.Cost = store.Force, used-c.Cost
+		} else {
+			c.Mode, c.Cost = store.Refund, c.Cost-used
+		}
+	}
+	return nil
+}
+
+func (t *chargeTerms) counts(status int) bool {
+	return status == 0 || len(t.countIf) == 0 ||
+		slices.ContainsFunc(t.countIf, func(r policy.StatusRange) bool { return r.From <= status && status <= r.To })
+}
+
+// Renew gives a ticket and its permits their whole time again, and returns how
+// soon it must be finished or renewed next.
+func (e *Engine) Renew(ctx context.Context, text string) (time.Duration, error) {
+	t, id, err := e.decodeTicket(text)
+	if err != nil {
+		return 0, InvalidError{err}
+	}
+	hold, life, _ := spans(t.charges)
+	for i := range t.charges {
+		t.charges[i].Mode = store.Peek
+	}
+	return micros(hold), e.redeem(ctx, &store.Step{Charges: t.charges, Ticket: store.Ticket{Action: store.Renew, ID: id, Life: life}})
+}
+
+func (e *Engine) redeem(ctx context.Context, step *store.Step) error {
+	err := e.store.Apply(ctx, step)
+	if err != nil && ctx.Err() != nil {
+		return ctx.Err()
+	}
+	switch e.health.note(err); {
+	case err != nil:
+		return fmt.Errorf("%w: %w", ErrStoreUnavailable, err)
+	case step.Ticket.Found == store.TicketGone:
+		return ErrTicketGone
+	case step.Ticket.Found == store.TicketFinished:
+		return ErrTicketFinished
+	}
+	return nil
+}

@@ -1,0 +1,90 @@
+// Package event carries what a node has to say about itself, without ever
+// making a decision wait.
+package event
+
+import (
+	"context"
+	"log/slog"
+	"sync"
+	"sync/atomic"
+	"time"
+)
+
+// Kind says what happened.
+type Kind string
+
+// The kinds.
+const (
+	PolicyLoaded   Kind = "policy_loaded"
+	PolicyWarning  Kind = "policy_warning"
+	PolicyRejected Kind = "policy_rejected"
+	StoreFailing   Kind = "store_failing"
+	StoreRecovered Kind = "store_recovered"
+	SnapshotFailed Kind = "snapshot_failed"
+	// Dropped counts the events that found the sink full.
+	Dropped Kind = "events_dropped"
+)
+
+// Event is one thing that happened.
+type Event struct {
+	Time    time.Time
+	Kind    Kind
+	Level   slog.Level
+	Details []slog.Attr
+}
+
+const buffered = 1024
+
+// Sink hands events to one handler, in order. A nil Sink discards them.
+type Sink struct {
+	events  chan Event
+	dropped atomic.Int64
+	stop    chan struct{}
+	running sync.WaitGroup
+}
+
+// NewSink calls handle from a goroutine of its own, until Close.
+func NewSink(handle func(Event)) *Sink {
+	s := &Sink{events: make(chan Event, buffered), stop: make(chan struct{})}
+	s.running.Go(func() {
+		for {
+			select {
+			case e := <-s.events:
+				handle(e)
+			case <-s.stop:
+				if len(s.events) == 0 {
+					return
+				}
+			}
+			if n := s.dropped.Swap(0); n > 0 {
+				handle(Event{time.Now(), Dropped, slog.LevelWarn, []slog.Attr{slog.Int64("count", n)}})
+			}
+		}
+	})
+	return s
+}
+
+// Emit never blocks.
+func (s *Sink) Emit(level slog.Level, kind Kind, details ...slog.Attr) {
+	if s == nil {
+		return
+	}
+	select {
+	case s.events <- Event{time.Now(), kind, level, details}:
+	default:
+		s.dropped.Add(1)
+	}
+}
+
+// Close waits until the events so far are handled. Call it once.
+func (s *Sink) Close() {
+	if s != nil {
+		close(s.stop)
+		s.running.Wait()
+	}
+}
+
+// Log is a handler that writes events to a logger.
+func Log(logger *slog.Logger) func(Event) {
+	return func(e Event) { logger.LogAttrs(context.Background(), e.Level, string(e.Kind), e.Details...) }
+}

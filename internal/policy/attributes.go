@@ -1,0 +1,136 @@
+package policy
+
+import (
+	"net/netip"
+	"strings"
+	"unsafe"
+)
+
+// The attributes that are normalised.
+const (
+	attributeIP     = "ip"
+	attributePath   = "path"
+	attributeMethod = "method"
+	attributeHost   = "host"
+)
+
+// attribute numbers a name that the policy uses.
+type attribute int32
+
+type attributeTable struct {
+	names   []string
+	numbers map[string]attribute
+}
+
+func (t *attributeTable) add(name string) attribute {
+	a, ok := t.numbers[name]
+	if !ok {
+		if t.numbers == nil {
+			t.numbers = map[string]attribute{}
+		}
+		a = attribute(len(t.names))
+		t.names, t.numbers[name] = append(t.names, name), a
+	}
+	return a
+}
+
+func (t *attributeTable) find(name string) (attribute, bool) {
+	if len(t.names) > 8 {
+		a, ok := t.numbers[name]
+		return a, ok
+	}
+	for i, known := range t.names {
+		if known == name {
+			return attribute(i), true
+		}
+	}
+	return 0, false
+}
+
+// value is an attribute of the request in hand.
+type value struct {
+	text    string
+	present bool
+	isIP    bool
+}
+
+// request holds normalised attributes. Its texts may point into its arena, so
+// they last only until the next load.
+type request struct {
+	values  []value
+	present []attribute
+	ip      value
+	address netip.Addr
+	arena   []byte
+}
+
+// load takes names and values in turn, and keeps those that the policy uses.
+func (r *request) load(table *attributeTable, pairs []string) {
+	for _, a := range r.present {
+		r.values[a] = value{}
+	}
+	r.present, r.arena, r.ip, r.address = r.present[:0], r.arena[:0], value{}, netip.Addr{}
+	if len(r.values) < len(table.names) {
+		r.values = make([]value, len(table.names))
+	}
+	for i := 0; i+1 < len(pairs); i += 2 {
+		a, ok := table.find(pairs[i])
+		if !ok {
+			continue
+		}
+		v := value{text: pairs[i+1], present: true}
+		switch pairs[i] {
+		case attributeMethod:
+			v.text = strings.ToUpper(v.text)
+		case attributeHost:
+			v.text = strings.ToLower(v.text)
+		case attributePath:
+			if !isNormalPath(v.text) {
+				v.text = r.keep(appendNormalPath(r.arena, v.text))
+			}
+		case attributeIP:
+			v.text, v.isIP = r.loadAddress(v.text), true
+			r.ip = v
+		}
+		r.set(a, v)
+	}
+}
+
+func (r *request) set(a attribute, v value) {
+	if !r.values[a].present {
+		r.present = append(r.present, a)
+	}
+	r.values[a] = v
+}
+
+// keep returns what was appended to the arena, without copying it.
+func (r *request) keep(grown []byte) string {
+	added := grown[len(r.arena):]
+	r.arena = grown
+	return unsafe.String(unsafe.SliceData(added), len(added))
+}
+
+// loadAddress leaves alone a text that is no address, such as a log's host name.
+func (r *request) loadAddress(text string) string {
+	r.address = parseAddress(text)
+	if !r.address.IsValid() || r.address.Is4() && strings.Trim(text, "0123456789.") == "" {
+		return text
+	}
+	return r.keep(r.address.AppendTo(r.arena))
+}
+
+// parseAddress drops a port, brackets and a zone, each of which would otherwise
+// give one client many counters.
+func parseAddress(text string) netip.Addr {
+	text = strings.TrimSpace(text)
+	if inner, ok := strings.CutPrefix(text, "["); ok {
+		text, _, _ = strings.Cut(inner, "]")
+	} else if host, port, ok := strings.Cut(text, ":"); ok && !strings.Contains(port, ":") {
+		text = host
+	}
+	if text == "" {
+		return netip.Addr{}
+	}
+	address, _ := netip.ParseAddr(text)
+	return address.Unmap().WithZone("")
+}

@@ -1,0 +1,195 @@
+package policy
+
+import (
+	"net/netip"
+	"regexp"
+	"slices"
+	"strings"
+)
+
+// condition holds if the attribute is present and matches any of its values.
+type condition struct {
+	attribute attribute
+	name      string
+	patterns  []pattern
+	// A long list keeps its plain values in a set, and the others apart.
+	plain  map[string]struct{}
+	others []pattern
+}
+
+// conditions must all hold. That on the path comes first, so that the others
+// can see what it captures.
+type conditions []condition
+
+func (c *condition) holds(r *request, captures *[]capture) bool {
+	v := &r.values[c.attribute]
+	text, present := v.text, v.present
+	for _, captured := range *captures {
+		if captured.attribute == c.attribute {
+			text, present = captured.text, true
+		}
+	}
+	if !present {
+		return false
+	}
+	if c.plain != nil {
+		if _, ok := c.plain[text]; ok {
+			return true
+		}
+	}
+	for i := range c.others {
+		if c.others[i].matches(r, text, captures) {
+			return true
+		}
+	}
+	return false
+}
+
+// hold appends to captures what the path's pattern names.
+func (cs conditions) hold(r *request, captures *[]capture) bool {
+	for i := range cs {
+		if !cs[i].holds(r, captures) {
+			return false
+		}
+	}
+	return true
+}
+
+// mayOverlap says no only where it is plain that no request meets both.
+func (cs conditions) mayOverlap(others conditions) bool {
+	for _, c := range cs {
+		i := slices.IndexFunc(others, func(other condition) bool { return other.attribute == c.attribute })
+		if i >= 0 && !slices.ContainsFunc(c.patterns, func(a pattern) bool {
+			return slices.ContainsFunc(others[i].patterns, a.mayOverlap)
+		}) {
+			return false
+		}
+	}
+	return true
+}
+
+func (p *pattern) mayOverlap(other pattern) bool {
+	if p.addresses.IsValid() || other.addresses.IsValid() {
+		return p.addresses.Overlaps(other.addresses) || p.pieces != nil || other.pieces != nil
+	}
+	a, b := p.prefix(), other.prefix()
+	return a == b || other.pieces != nil && strings.HasPrefix(a, b) || p.pieces != nil && strings.HasPrefix(b, a)
+}
+
+// prefix is the text that every match starts with.
+func (p *pattern) prefix() string {
+	if p.pieces == nil {
+		return p.text
+	}
+	return p.pieces[0].text
+}
+
+func (p *parser) parseConditions(n *node, what string) (cs conditions) {
+	const longList = 8
+	for _, pair := range p.Pairs(n, what) {
+		name := pair.Key.Value
+		if !p.checkAttributeName(pair.Key, name) {
+			continue
+		}
+		c := condition{attribute: p.policy.attributes.add(name), name: name}
+		items := p.Items(pair.Value)
+		if len(items) == 0 {
+			p.Fail(pair.Value, "list a value, or remove the entry", "%s lists no value, so it could never match", name)
+		} else if len(items) > longList {
+			c.plain = make(map[string]struct{}, len(items))
+		}
+		for _, item := range items {
+			text, ok := p.Text(item, "a value of "+name)
+			if !ok {
+				continue
+			}
+			pat := p.parsePattern(item, name, text)
+			if c.patterns = append(c.patterns, pat); c.plain != nil && pat.isPlain() {
+				c.plain[pat.text] = struct{}{}
+			} else {
+				c.others = append(c.others, pat)
+			}
+		}
+		if cs = append(cs, c); name == attributePath {
+			cs = slices.Insert(cs[:len(cs)-1], 0, c)
+		}
+	}
+	return cs
+}
+
+func (p *pattern) isPlain() bool { return p.pieces == nil && !p.addresses.IsValid() }
+
+var (
+	starPattern      = regexp.MustCompile(`\*+`)
+	pathPiecePattern = regexp.MustCompile(`\*+|\{[^{}/]*\}`)
+)
+
+func (p *parser) parsePattern(n *node, attribute, text string) pattern {
+	wildcards := starPattern
+	switch attribute {
+	case attributeMethod:
+		text = strings.ToUpper(text)
+	case attributeHost:
+		text = strings.ToLower(text)
+	case attributePath:
+		text, wildcards = p.normalPathPattern(n, text), pathPiecePattern
+	case attributeIP:
+		if text = strings.ToLower(text); !strings.Contains(text, "*") {
+			return p.parseRange(n, text)
+		}
+	}
+	pat, from := pattern{text: text}, 0
+	for _, span := range wildcards.FindAllStringIndex(text, -1) {
+		if span[0] > from {
+			pat.pieces = append(pat.pieces, piece{kind: literal, text: text[from:span[0]]})
+		}
+		if from = span[1]; text[span[0]] == '*' {
+			pat.pieces = append(pat.pieces, piece{kind: star})
+			continue
+		}
+		name := text[span[0]+1 : from-1]
+		if !strings.HasSuffix(text[:span[0]], "/") || from < len(text) && text[from] != '/' {
+			p.Fail(n, "use * for part of a segment", "{%s} must be a whole segment of the path", name)
+		} else if slices.Contains([]string{"", attributeIP, attributePath, attributeMethod, attributeHost}, name) {
+			p.Fail(n, "choose another name", "a path segment cannot be named %q", name)
+		}
+		pat.pieces = append(pat.pieces, piece{kind: segment, capture: p.policy.attributes.add(name)})
+	}
+	if pat.pieces != nil && from < len(text) {
+		pat.pieces = append(pat.pieces, piece{kind: literal, text: text[from:]})
+	}
+	return pat
+}
+
+func (p *parser) normalPathPattern(n *node, text string) string {
+	switch {
+	case !strings.HasPrefix(text, "/") && !strings.HasPrefix(text, "*"):
+		p.Fail(n, "start it with / or *; patterns are not URLs or regular expressions", "path %.64q could never match", text)
+	case strings.ContainsAny(text, "?#"):
+		p.Fail(n, "remove it: a request's path loses its query", "path %.64q has a query", text)
+	case strings.ContainsAny(pathPiecePattern.ReplaceAllString(text, ""), "{}"):
+		p.Fail(n, "write a named segment like /users/{id}", "path %.64q has an unmatched brace", text)
+	case strings.Contains(text, "/:"):
+		p.Warn(n, "write a named segment like /users/{id}", "the colon in path %.64q is plain text", text)
+	}
+	normal := string(appendNormalPath(nil, text))
+	if strings.HasPrefix(text, "*") {
+		return normal[1:]
+	}
+	return normal
+}
+
+// parseRange makes a single address plain text, which a set can hold.
+func (p *parser) parseRange(n *node, text string) pattern {
+	if address, err := netip.ParseAddr(text); err == nil {
+		return pattern{text: address.Unmap().WithZone("").String()}
+	}
+	addresses, err := netip.ParsePrefix(text)
+	if err != nil {
+		p.Fail(n, "write it like 192.0.2.7, 10.0.0.0/8 or 2001:db8::/32", "%.64q is not an address or a CIDR range", text)
+	}
+	if addresses.Addr().Is4In6() && addresses.Bits() >= 96 {
+		addresses = netip.PrefixFrom(addresses.Addr().Unmap(), addresses.Bits()-96)
+	}
+	return pattern{text: text, addresses: addresses.Masked()}
+}

@@ -1,0 +1,173 @@
+package policy
+
+import (
+	"fmt"
+	"math"
+
+	"github.com/weirhq/weir/internal/algorithm"
+	"github.com/weirhq/weir/internal/amount"
+)
+
+// Bounds of a request.
+const (
+	MaxAttributes = 64
+	MaxValueSize  = 4096
+	MaxCosts      = 64
+)
+
+// Applied is a limit that applies to a request.
+type Applied struct {
+	Limit *Limit
+	Quota *Quota
+	// Cost is in the smallest parts of the limit's unit.
+	Cost int64
+	// Key tells the request's counter from the limit's others.
+	Key []byte
+	// Missing says that the limit refuses the request for lack of an attribute.
+	Missing bool
+}
+
+// Evaluation is what a policy makes of a request. Reuse one, and evaluating
+// allocates nothing; its results last until then.
+type Evaluation struct {
+	// Applied is in the policy's order.
+	Applied []Applied
+	// Exemption is the first one that lifted an enforced limit, if any did.
+	Exemption *Exemption
+
+	request    request
+	costs      []cost
+	captures   []capture
+	keys       []byte
+	candidates []int32
+	inner      []int32
+}
+
+type cost struct {
+	unit  string
+	parts int64
+}
+
+// Evaluate finds the limits that apply to a request. attributes has names and
+// values in turn, and now matters only to a policy that is Timed. An error
+// names what is wrong with the request.
+func (p *Policy) Evaluate(e *Evaluation, attributes []string, costs []amount.Cost, now int64) error {
+	e.Applied, e.Exemption, e.keys = e.Applied[:0], nil, e.keys[:0]
+	if err := CheckAttributes(attributes); err != nil {
+		return err
+	}
+	if err := p.loadCosts(e, costs); err != nil {
+		return err
+	}
+	e.request.load(&p.attributes, attributes)
+	enforced := false
+	for _, i := range p.limitIndex.candidates(&e.request, nil, &e.candidates) {
+		if l := p.Limits[i]; p.apply(e, l, now) && !l.Shadow {
+			enforced = true
+		}
+	}
+	if !enforced && p.Baseline != nil {
+		p.apply(e, p.Baseline, now)
+	}
+	return nil
+}
+
+// CheckAttributes holds a request's attributes to their bounds.
+func CheckAttributes(pairs []string) error {
+	if len(pairs)%2 != 0 {
+		return fmt.Errorf("attribute %.64q has no value", pairs[len(pairs)-1])
+	}
+	if len(pairs) > 2*MaxAttributes {
+		return fmt.Errorf("there are more than %d attributes", MaxAttributes)
+	}
+	for i, text := range pairs {
+		if len(text) > MaxValueSize {
+			return fmt.Errorf("the %s of attribute %.64q is longer than 4 KiB", [2]string{"name", "value"}[i%2], pairs[i&^1])
+		}
+	}
+	return nil
+}
+
+func (p *Policy) loadCosts(e *Evaluation, costs []amount.Cost) error {
+	if len(costs) > MaxCosts {
+		return fmt.Errorf("the cost has more than %d units", MaxCosts)
+	}
+	e.costs = e.costs[:0]
+	for _, c := range costs {
+		parts, err := c.In(p.Decimals(c.Unit))
+		if err != nil {
+			return err
+		}
+		if _, twice := e.costIn(c.Unit); twice {
+			return fmt.Errorf("the cost in %.64q is given twice", c.Unit)
+		}
+		e.costs = append(e.costs, cost{c.Unit, parts})
+	}
+	return nil
+}
+
+func (e *Evaluation) costIn(unit string) (int64, bool) {
+	for _, c := range e.costs {
+		if c.unit == unit {
+			return c.parts, true
+		}
+	}
+	return 0, false
+}
+
+// apply reports whether the limit applies, which an exempted one does.
+func (p *Policy) apply(e *Evaluation, l *Limit, now int64) bool {
+	parts, carried := e.costIn(l.Unit)
+	if l.Quota.Rule.Kind == algorithm.Permits {
+		parts = 1
+	} else if !carried {
+		if l.Unit != amount.Requests {
+			return false
+		}
+		if parts = 1; l.Decimals > 0 {
+			parts = int64(math.Pow10(l.Decimals))
+		}
+	}
+	e.captures = e.captures[:0]
+	if !l.holds(now) || !l.match.hold(&e.request, &e.captures) || len(l.except) > 0 && e.meets(l.except) {
+		return false
+	}
+
+	start := len(e.keys)
+	missing := e.appendKey(l, p.ipv6Prefix)
+	if missing > 0 && l.ifMissing == skipLimit || l.implied && missing == len(l.per) {
+		return false
+	}
+	if len(p.Exemptions) > 0 && p.exempts(e, l, now) {
+		return true
+	}
+	quota := l.Quota
+	for _, i := range l.overrideIndex.candidates(&e.request, e.captures, &e.inner) {
+		if e.meets(l.overrides[i].match) {
+			quota = l.overrides[i].quota
+			break
+		}
+	}
+	e.Applied = append(e.Applied, Applied{l, quota, parts, e.keys[start:], missing > 0 && l.ifMissing == denyRequest})
+	return true
+}
+
+// meets sees the limit's captures, and adds none of its own.
+func (e *Evaluation) meets(cs conditions) bool {
+	own := len(e.captures)
+	met := cs.hold(&e.request, &e.captures)
+	e.captures = e.captures[:own]
+	return met
+}
+
+func (p *Policy) exempts(e *Evaluation, l *Limit, now int64) bool {
+	for _, i := range p.exemptionIndex.candidates(&e.request, e.captures, &e.inner) {
+		if x := p.Exemptions[i]; (x.limits == nil || x.limits[l.Name]) && x.holds(now) && e.meets(x.match) {
+			if e.Exemption == nil && !l.Shadow {
+				e.Exemption = x
+			}
+			return true
+		}
+	}
+	return false
+}

@@ -1,0 +1,187 @@
+package policy
+
+import (
+	"net/netip"
+	"slices"
+	"strings"
+)
+
+// index finds the few items whose conditions could hold, however many there are.
+// Each item is filed under the rarest part of one of its conditions.
+type index struct {
+	unfiled []int32
+	probes  map[attribute][]probe
+}
+
+// A probe takes one part of an attribute's value, and looks it up.
+type probe struct {
+	part  part
+	items map[string][]int32
+}
+
+type partKind uint8
+
+const (
+	wholeValue partKind = iota
+	nthSegment
+	firstBytes
+	lastBytes
+	firstBits
+)
+
+type part struct {
+	kind partKind
+	n    int
+}
+
+// filing is a part that every match of some pattern has.
+type filing struct {
+	attribute attribute
+	part      part
+	text      string
+}
+
+// scanLimit is the number of items that are quicker to try than to look up.
+const scanLimit = 3
+
+func newIndex[T any](items []T, conditionsOf func(T) conditions) (x index) {
+	shared := map[filing]int{}
+	for _, item := range items {
+		for _, c := range conditionsOf(item) {
+			for i := range c.patterns {
+				for _, f := range c.patterns[i].filings(c.attribute) {
+					shared[f]++
+				}
+			}
+		}
+	}
+	for i, item := range items {
+		filings := rarestFilings(conditionsOf(item), shared)
+		if filings == nil || len(items) <= scanLimit {
+			x.unfiled = append(x.unfiled, int32(i))
+			continue
+		}
+		for _, f := range filings {
+			x.file(f, int32(i))
+		}
+	}
+	return x
+}
+
+// rarestFilings has one filing for each value of the most telling condition.
+func rarestFilings(cs conditions, shared map[filing]int) (best []filing) {
+	var captured []attribute
+	least := 0
+	for _, c := range cs {
+		// A captured attribute has no value until its path has matched.
+		if slices.Contains(captured, c.attribute) {
+			continue
+		}
+		var filings []filing
+		most := 0
+		for i := range c.patterns {
+			f := slices.MinFunc(c.patterns[i].filings(c.attribute), func(a, b filing) int { return shared[a] - shared[b] })
+			filings, most = append(filings, f), max(most, shared[f])
+			for _, piece := range c.patterns[i].pieces {
+				if piece.kind == segment {
+					captured = append(captured, piece.capture)
+				}
+			}
+		}
+		if best == nil || most < least {
+			best, least = filings, most
+		}
+	}
+	return best
+}
+
+// filings lists first the parts that need the fewest probes.
+func (p *pattern) filings(a attribute) (filings []filing) {
+	if p.addresses.IsValid() {
+		return []filing{{a, part{firstBits, p.addresses.Bits()}, string(p.addresses.Addr().AsSlice())}}
+	}
+	if p.pieces == nil {
+		return []filing{{a, part{kind: wholeValue}, p.text}}
+	}
+	// Before a star, the segments have fixed positions.
+	fixed, _, hasStar := strings.Cut(p.text, "*")
+	segments := strings.Split(fixed, "/")
+	if hasStar {
+		segments = segments[:len(segments)-1]
+	}
+	for n, text := range segments {
+		if text != "" && !strings.HasPrefix(text, "{") {
+			filings = append(filings, filing{a, part{nthSegment, n}, text})
+		}
+	}
+	first, last := p.pieces[0].text, p.pieces[len(p.pieces)-1].text
+	if first != "" || last == "" {
+		filings = append(filings, filing{a, part{firstBytes, len(first)}, first})
+	}
+	if last != "" {
+		filings = append(filings, filing{a, part{lastBytes, len(last)}, last})
+	}
+	return filings
+}
+
+func (x *index) file(f filing, item int32) {
+	if x.probes == nil {
+		x.probes = map[attribute][]probe{}
+	}
+	i := slices.IndexFunc(x.probes[f.attribute], func(p probe) bool { return p.part == f.part })
+	if i < 0 {
+		i = len(x.probes[f.attribute])
+		x.probes[f.attribute] = append(x.probes[f.attribute], probe{f.part, map[string][]int32{}})
+	}
+	items := x.probes[f.attribute][i].items
+	items[f.text] = append(items[f.text], item)
+}
+
+// candidates gives item numbers in order. It may use the buffer.
+func (x *index) candidates(r *request, captures []capture, buffer *[]int32) []int32 {
+	if x.probes == nil {
+		return x.unfiled
+	}
+	found := append((*buffer)[:0], x.unfiled...)
+	for _, a := range r.present {
+		found = x.lookUp(found, a, r.values[a].text, r.address)
+	}
+	for _, c := range captures {
+		found = x.lookUp(found, c.attribute, c.text, r.address)
+	}
+	if *buffer = found; len(found) > 1 {
+		slices.Sort(found)
+		return slices.Compact(found)
+	}
+	return found
+}
+
+func (x *index) lookUp(found []int32, a attribute, text string, address netip.Addr) []int32 {
+	for _, p := range x.probes[a] {
+		switch n := p.part.n; {
+		case p.part.kind == wholeValue:
+			found = append(found, p.items[text]...)
+		case p.part.kind == nthSegment:
+			found = append(found, p.items[segmentAt(text, n)]...)
+		case p.part.kind == firstBits:
+			if network, err := address.Prefix(min(n, address.BitLen())); err == nil {
+				bytes := network.Addr().As16()
+				found = append(found, p.items[string(bytes[16-address.BitLen()/8:])]...)
+			}
+		case n > len(text):
+		case p.part.kind == firstBytes:
+			found = append(found, p.items[text[:n]]...)
+		default:
+			found = append(found, p.items[text[len(text)-n:]]...)
+		}
+	}
+	return found
+}
+
+func segmentAt(text string, n int) string {
+	for ; n > 0 && text != ""; n-- {
+		_, text, _ = strings.Cut(text, "/")
+	}
+	text, _, _ = strings.Cut(text, "/")
+	return text
+}

@@ -1,0 +1,65 @@
+package policy
+
+import (
+	"bytes"
+	"strconv"
+	"strings"
+)
+
+// isNormalPath spares most paths a copy. It may say no to a normal one.
+func isNormalPath(path string) bool {
+	if len(path) <= 1 {
+		return path == "" || path == "/"
+	}
+	for i := 1; i < len(path); i++ {
+		if c := path[i]; c <= '?' && (c == '?' || c == '#' || c == '%' || path[i-1] == '/' && (c == '/' || c == '.')) {
+			return false
+		}
+	}
+	return path[0] == '/' && path[len(path)-1] != '/'
+}
+
+// appendNormalPath drops a scheme and host, the query, repeated and trailing
+// slashes, dot segments and needless escapes.
+func appendNormalPath(b []byte, path string) []byte {
+	if i := strings.IndexAny(path, "?#"); i >= 0 {
+		path = path[:i]
+	}
+	if scheme, rest, ok := strings.Cut(path, "://"); ok && !strings.Contains(scheme, "/") {
+		_, path, _ = strings.Cut(rest, "/")
+	}
+	root := len(b)
+	for segment := range strings.SplitSeq(path, "/") {
+		start := len(b)
+		b = appendUnescaped(append(b, '/'), segment)
+		switch string(b[start:]) {
+		case "/", "/.":
+			b = b[:start]
+		case "/..":
+			b = b[:root+max(bytes.LastIndexByte(b[root:start], '/'), 0)]
+		}
+	}
+	if len(b) == root {
+		b = append(b, '/')
+	}
+	return b
+}
+
+// appendUnescaped keeps escaped only what would change the path's structure.
+func appendUnescaped(b []byte, segment string) []byte {
+	const hexDigits = "0123456789ABCDEF"
+	for i := 0; i < len(segment); i++ {
+		c := segment[i]
+		if c == '%' && i+2 < len(segment) {
+			if decoded, err := strconv.ParseUint(segment[i+1:i+3], 16, 8); err == nil {
+				c, i = byte(decoded), i+2
+			}
+		}
+		if c == '/' || c == '%' || c == '?' || c == '#' {
+			b = append(b, '%', hexDigits[c>>4], hexDigits[c&15])
+		} else {
+			b = append(b, c)
+		}
+	}
+	return b
+}

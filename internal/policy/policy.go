@@ -1,0 +1,105 @@
+// Package policy reads, checks and compiles a policy, and finds the limits that
+// apply to a request.
+package policy
+
+import (
+	"math"
+
+	"github.com/weirhq/weir/internal/algorithm"
+	"github.com/weirhq/weir/internal/store"
+	"github.com/weirhq/weir/internal/yamlfile"
+)
+
+// BaselineName is the name under which the baseline is reported.
+const BaselineName = "baseline"
+
+// Policy is immutable once parsed.
+type Policy struct {
+	Limits []*Limit
+	// Baseline is nil where there is none.
+	Baseline   *Limit
+	Exemptions []*Exemption
+	Warnings   yamlfile.Problems
+
+	decimals       map[string]int
+	ipv6Prefix     int
+	attributes     attributeTable
+	limitIndex     index
+	exemptionIndex index
+	timed          bool
+}
+
+// Timed reports whether any limit or exemption depends on the time.
+func (p *Policy) Timed() bool { return p.timed }
+
+// Decimals is how finely a unit is counted.
+func (p *Policy) Decimals(unit string) int {
+	if len(p.decimals) == 0 {
+		return 0
+	}
+	return p.decimals[unit]
+}
+
+// Attributes lists the names that the policy reads from a request.
+func (p *Policy) Attributes() []string { return p.attributes.names }
+
+// Limit is one rule.
+type Limit struct {
+	Name, Owner, Description string
+	Unit                     string
+	Decimals                 int
+	Shadow                   bool
+	// CountIf lists the statuses for which the charge stands. Empty means all.
+	CountIf []StatusRange
+	Table   *store.Table
+	Quota   *Quota
+
+	match, except conditions
+	per           []attribute // ordered by name
+	ifMissing     ifMissing
+	// implied marks the baseline that no one wrote.
+	implied       bool
+	overrides     []override
+	overrideIndex index
+	validity
+}
+
+// Quota is what a limit allows: its own, or an override's.
+type Quota struct {
+	Rule algorithm.Rule
+	// Rate is what was written. It is zero for permits.
+	Rate Rate
+}
+
+type override struct {
+	match conditions
+	quota *Quota
+}
+
+// StatusRange is a run of HTTP statuses, both ends included.
+type StatusRange struct{ From, To int }
+
+type ifMissing int
+
+const (
+	countByAddress ifMissing = iota
+	skipLimit
+	denyRequest
+)
+
+// Exemption lifts limits for the requests that it matches.
+type Exemption struct {
+	Name, Owner, Reason string
+
+	match conditions
+	// limits is nil to lift them all.
+	limits map[string]bool
+	validity
+}
+
+// validity is a span of microseconds since the epoch.
+type validity struct{ notBefore, expires int64 }
+
+func always() validity { return validity{math.MinInt64, math.MaxInt64} }
+
+func (v validity) holds(now int64) bool { return v.notBefore <= now && now < v.expires }

@@ -1,0 +1,9 @@
+package policy
+
+import _ "embed" // for the starter policy
+
+//go:embed starter.yaml
+var starter string
+
+// Starter is the text of the policy that a new user begins with.
+func Starter() []byte { return []byte(starter) }
