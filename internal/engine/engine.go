@@ -24,6 +24,8 @@ type Options struct {
 	// Observer sees each final decision, peeks included, on the caller's
 	// goroutine. It must be quick, and must copy what it keeps.
 	Observer func(*Call)
+	// FinishObserver likewise sees the first finish of each ticket.
+	FinishObserver func(Usage)
 	// Clock replaces the wall clock for not_before and expires, in
 	// microseconds since the epoch.
 	Clock func() int64
@@ -31,15 +33,16 @@ type Options struct {
 
 // Engine is safe for concurrent use. It does not own its store.
 type Engine struct {
-	store    store.Store
-	current  atomic.Pointer[version]
-	observer func(*Call)
-	clock    func() int64
-	node     uint32
-	calls    sync.Pool
-	health   health
-	lines    lines
-	zones    zoneCache
+	store          store.Store
+	current        atomic.Pointer[version]
+	observer       func(*Call)
+	finishObserver func(Usage)
+	clock          func() int64
+	node           uint32
+	calls          sync.Pool
+	health         health
+	lines          lines
+	zones          zoneCache
 }
 
 type version struct {
@@ -49,7 +52,7 @@ type version struct {
 
 // New returns an engine whose policy is version 1.
 func New(options Options) *Engine {
-	e := &Engine{store: options.Store, observer: options.Observer, clock: options.Clock, node: rand.Uint32()}
+	e := &Engine{store: options.Store, observer: options.Observer, finishObserver: options.FinishObserver, clock: options.Clock, node: rand.Uint32()}
 	if e.clock == nil {
 		e.clock = func() int64 { return time.Now().UnixMicro() }
 	}

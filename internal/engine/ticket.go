@@ -26,6 +26,17 @@ const (
 	TicketIfNeeded
 )
 
+// WishOf reads a request's two switches. Asking for a ticket wins.
+func WishOf(ticket, final bool) TicketWish {
+	switch {
+	case ticket:
+		return TicketAlways
+	case final:
+		return TicketIfNeeded
+	}
+	return TicketForUnits
+}
+
 // Microseconds.
 const (
 	// ticketLife is that of a ticket without permits.
@@ -47,6 +58,9 @@ type Usage struct {
 	Used []amount.Cost
 	// Status is the response's, or 0 if unknown, which keeps a count_if charge.
 	Status int
+	// Latency and Outcome change no charge. They are for the observer.
+	Latency time.Duration
+	Outcome string
 }
 
 func (c *Call) wantsTicket() bool {
@@ -102,6 +116,9 @@ func (e *Engine) Finish(ctx context.Context, text string, usage Usage) (repeated
 	err = e.redeem(ctx, &store.Step{Charges: t.charges, Ticket: store.Ticket{Action: store.Finish, ID: id, Life: finishedLife}})
 	if errors.Is(err, ErrTicketFinished) {
 		return true, nil
+	}
+	if err == nil && e.finishObserver != nil {
+		e.finishObserver(usage)
 	}
 	return false, err
 }

@@ -1,0 +1,43 @@
+package httpapi
+
+import (
+	"crypto/subtle"
+	"net/http"
+	"strings"
+
+	"github.com/weirhq/weir/internal/wire"
+)
+
+// Guard decides who may call.
+type Guard struct {
+	// Token is empty to admit every caller but a web page.
+	Token string
+	// Bearer also takes the token from Authorization.
+	Bearer bool
+}
+
+// Admit answers a caller that it does not admit.
+func (g Guard) Admit(w http.ResponseWriter, r *http.Request) bool {
+	if g.Token == "" {
+		// A browser adds Origin to every POST, and no page can remove it.
+		if r.Header["Origin"] != nil || r.Header["Sec-Fetch-Site"] != nil {
+			refuse(w, http.StatusForbidden, "this listener has no API token, so it refuses calls with an Origin or Sec-Fetch-Site header, which web pages send")
+			return false
+		}
+		return true
+	}
+	sent := r.Header.Get(wire.TokenHeader)
+	if sent == "" && g.Bearer {
+		sent = strings.TrimPrefix(r.Header.Get("Authorization"), "Bearer ")
+	}
+	if subtle.ConstantTimeCompare([]byte(sent), []byte(g.Token)) == 1 {
+		return true
+	}
+	detail := "the token is wrong"
+	if sent == "" {
+		detail = "send the token in the " + wire.TokenHeader + " header"
+	}
+	w.Header().Set("WWW-Authenticate", wire.TokenHeader)
+	refuse(w, http.StatusUnauthorized, detail)
+	return false
+}

@@ -1,0 +1,74 @@
+// Package nodefile keeps, in a node's data dir, what lets commands on the same
+// machine reach the node.
+package nodefile
+
+import (
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strings"
+)
+
+const (
+	tokenName   = "admin-token"
+	addressName = "admin-url"
+)
+
+// Dir is a data dir.
+type Dir string
+
+// TokenPath is where the admin token is kept.
+func (d Dir) TokenPath() string { return filepath.Join(string(d), tokenName) }
+
+// Token is the stored admin token.
+func (d Dir) Token() (string, error) { return d.read(tokenName) }
+
+// Address is the admin URL of the node that started last.
+func (d Dir) Address() (string, error) { return d.read(addressName) }
+
+// SetAddress records the admin URL.
+func (d Dir) SetAddress(url string) error { return d.write(addressName, url, os.Rename) }
+
+// EnsureToken returns the admin token, and whether this call made it.
+func (d Dir) EnsureToken() (token string, created bool, err error) {
+	if token, err = d.Token(); !errors.Is(err, fs.ErrNotExist) {
+		return token, false, err
+	}
+	// A link fails if the file exists, so nodes that start together agree.
+	if err = d.write(tokenName, "weir_"+rand.Text(), os.Link); err != nil && !errors.Is(err, fs.ErrExist) {
+		return "", false, err
+	}
+	created = err == nil
+	token, err = d.Token()
+	return token, created, err
+}
+
+func (d Dir) read(name string) (string, error) {
+	path := filepath.Join(string(d), name)
+	content, err := os.ReadFile(path)
+	text := strings.TrimSpace(string(content))
+	if err == nil && text == "" {
+		err = fmt.Errorf("%s is empty; delete it, and the node writes it anew", path)
+	}
+	return text, err
+}
+
+// write shows the file only once it is whole, and only to its owner.
+func (d Dir) write(name, text string, place func(from, to string) error) error {
+	if err := os.MkdirAll(string(d), 0o700); err != nil {
+		return err
+	}
+	file, err := os.CreateTemp(string(d), name+".*")
+	if err != nil {
+		return err
+	}
+	defer os.Remove(file.Name())
+	_, err = file.WriteString(text + "\n")
+	if err = errors.Join(err, file.Sync(), file.Close()); err != nil {
+		return err
+	}
+	return place(file.Name(), filepath.Join(string(d), name))
+}
