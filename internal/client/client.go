@@ -32,6 +32,9 @@ const (
 // ErrNoAnswer says that no node gave an answer. A charge may still have counted.
 var ErrNoAnswer = errors.New("no node answered")
 
+// ErrUnauthorized says that the token is missing or wrong.
+var ErrUnauthorized = errors.New("the node refused the call")
+
 // Options configure a Client.
 type Options struct {
 	Nodes   []string
@@ -169,6 +172,8 @@ func readAnswer(response *http.Response, body []byte, answer any) error {
 		return engine.ErrTicketGone
 	case isProblem && status == http.StatusServiceUnavailable:
 		return fmt.Errorf("%w: %s", ErrNoAnswer, problem.Detail)
+	case isProblem && status == http.StatusUnauthorized:
+		return fmt.Errorf("%w: %s", ErrUnauthorized, problem.Detail)
 	case isProblem:
 		return fmt.Errorf("the node refused the call (%s): %s", response.Status, problem.Detail)
 	case status != http.StatusOK && status != http.StatusTooManyRequests && status != http.StatusServiceUnavailable,

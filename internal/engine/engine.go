@@ -40,7 +40,7 @@ type Engine struct {
 	clock          func() int64
 	node           uint32
 	calls          sync.Pool
-	health         health
+	health         event.Health
 	lines          lines
 	zones          zoneCache
 }
@@ -56,7 +56,7 @@ func New(options Options) *Engine {
 	if e.clock == nil {
 		e.clock = func() int64 { return time.Now().UnixMicro() }
 	}
-	e.health.events = options.Events
+	e.health = event.Health{Events: options.Events, Failing: event.StoreFailing, Recovered: event.StoreRecovered}
 	e.lines.ended = make(chan struct{})
 	e.current.Store(&version{options.Policy, 1})
 	return e
@@ -144,7 +144,7 @@ func (e *Engine) attempt(ctx context.Context, c *Call) (err error) {
 		if err = e.store.Apply(ctx, &c.step); err != nil && ctx.Err() != nil {
 			return ctx.Err()
 		}
-		e.health.note(err)
+		e.health.Note(err)
 	}
 	e.conclude(c, err)
 	return nil
@@ -168,7 +168,7 @@ func (e *Engine) DecideEach(ctx context.Context, calls []*Call) (invalid int, er
 	}
 	for _, c := range calls {
 		if c.needsStore() {
-			e.health.note(c.step.Err)
+			e.health.Note(c.step.Err)
 		}
 		if e.conclude(c, c.step.Err); e.observer != nil {
 			e.observer(c)

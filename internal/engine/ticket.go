@@ -175,7 +175,7 @@ func (e *Engine) redeem(ctx context.Context, step *store.Step) error {
 	if err != nil && ctx.Err() != nil {
 		return ctx.Err()
 	}
-	switch e.health.note(err); {
+	switch e.health.Note(err); {
 	case err != nil:
 		return fmt.Errorf("%w: %w", ErrStoreUnavailable, err)
 	case step.Ticket.Found == store.TicketGone:

@@ -21,6 +21,8 @@ const (
 	StoreFailing   Kind = "store_failing"
 	StoreRecovered Kind = "store_recovered"
 	SnapshotFailed Kind = "snapshot_failed"
+	NodesFailing   Kind = "nodes_failing"
+	NodesRecovered Kind = "nodes_recovered"
 	// Dropped counts the events that found the sink full.
 	Dropped Kind = "events_dropped"
 )

@@ -55,6 +55,13 @@ func (cs conditions) hold(r *request, captures *[]capture) bool {
 	return true
 }
 
+// capture reports whether the path's pattern names the attribute.
+func (cs conditions) capture(a attribute) bool {
+	return len(cs) > 0 && slices.ContainsFunc(cs[0].patterns, func(p pattern) bool {
+		return slices.ContainsFunc(p.pieces, func(part piece) bool { return part.kind == segment && part.capture == a })
+	})
+}
+
 // mayOverlap says no only where it is plain that no request meets both.
 func (cs conditions) mayOverlap(others conditions) bool {
 	for _, c := range cs {

@@ -4,6 +4,7 @@ package policy
 
 import (
 	"math"
+	"slices"
 
 	"github.com/weirhq/weir/internal/algorithm"
 	"github.com/weirhq/weir/internal/store"
@@ -42,6 +43,24 @@ func (p *Policy) Decimals(unit string) int {
 
 // Attributes lists the names that the policy reads from a request.
 func (p *Policy) Attributes() []string { return p.attributes.names }
+
+// AllLimits is Limits and then the baseline, if there is one.
+func (p *Policy) AllLimits() []*Limit {
+	if p.Baseline == nil {
+		return p.Limits
+	}
+	return append(slices.Clip(p.Limits), p.Baseline)
+}
+
+// Asks reports whether a limit that someone wrote matches on an attribute or
+// counts by it, and does not take it from the path.
+func (p *Policy) Asks(name string) bool {
+	a, known := p.attributes.numbers[name]
+	return known && slices.ContainsFunc(p.AllLimits(), func(l *Limit) bool {
+		return !l.implied && !l.match.capture(a) &&
+			(slices.Contains(l.per, a) || slices.ContainsFunc(l.match, func(c condition) bool { return c.attribute == a }))
+	})
+}
 
 // Limit is one rule.
 type Limit struct {

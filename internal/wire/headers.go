@@ -1,7 +1,6 @@
 package wire
 
 import (
-	"errors"
 	"fmt"
 	"math"
 	"net/http"
@@ -24,19 +23,6 @@ const (
 	XRateLimit Dialect = "x-ratelimit"
 	Both       Dialect = "both"
 )
-
-// Set makes a Dialect a flag.
-func (d *Dialect) Set(text string) error {
-	if *d = Dialect(text); *d != IETF && *d != XRateLimit && *d != Both {
-		return errors.New("use ietf, x-ratelimit or both")
-	}
-	return nil
-}
-
-func (d *Dialect) String() string { return string(*d) }
-
-// Type names the flag's kind of value.
-func (*Dialect) Type() string { return "dialect" }
 
 // maxInteger is the largest that a Structured Field holds.
 const maxInteger = 999_999_999_999_999

@@ -1,0 +1,71 @@
+package cli
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+)
+
+const defaultDataDir = "./weir-data"
+
+// readEnvironment gives each flag that was not passed its WEIR_ variable.
+func readEnvironment(flags *pflag.FlagSet) (err error) {
+	flags.VisitAll(func(f *pflag.Flag) {
+		name := "WEIR_" + strings.ToUpper(strings.ReplaceAll(f.Name, "-", "_"))
+		if value := os.Getenv(name); value != "" && !f.Changed && f.Name != "help" {
+			if failure := flags.Set(f.Name, value); failure != nil {
+				err = errors.Join(err, fmt.Errorf("%s: %w", name, failure))
+			}
+		}
+	})
+	return err
+}
+
+// choice is a flag with a few fixed values.
+type choice[T ~string] struct {
+	value   *T
+	choices []T
+}
+
+func oneOf[T ~string](value *T, choices ...T) choice[T] { return choice[T]{value, choices} }
+
+func (c choice[T]) String() string { return string(*c.value) }
+
+func (c choice[T]) Type() string {
+	names := make([]string, len(c.choices))
+	for i, name := range c.choices {
+		names[i] = string(name)
+	}
+	return strings.Join(names, "|")
+}
+
+func (c choice[T]) Set(text string) error {
+	if *c.value = T(strings.ToLower(text)); !slices.Contains(c.choices, *c.value) {
+		return fmt.Errorf("use one of %s", c.Type())
+	}
+	return nil
+}
+
+// atLeast is a usage error if the flag's value is too small.
+func atLeast[T int | time.Duration](flag string, value, least T) error {
+	if value < least {
+		return usageError{fmt.Errorf("--%s must be at least %v", flag, least)}
+	}
+	return nil
+}
+
+// needs asks for at least one argument, by name.
+func needs(what string) cobra.PositionalArgs {
+	return func(_ *cobra.Command, args []string) error {
+		if len(args) == 0 {
+			return errors.New("name " + what)
+		}
+		return nil
+	}
+}

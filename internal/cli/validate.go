@@ -1,0 +1,77 @@
+package cli
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/weirhq/weir/internal/policy"
+	"github.com/weirhq/weir/internal/yamlfile"
+)
+
+type validation struct {
+	File     string            `json:"file"`
+	Valid    bool              `json:"valid"`
+	Errors   yamlfile.Problems `json:"errors"`
+	Warnings yamlfile.Problems `json:"warnings"`
+	Limits   []policy.Summary  `json:"limits"`
+}
+
+func (a *app) validateCommand() *cobra.Command {
+	return &cobra.Command{
+		Use:     "validate FILE",
+		Short:   "Check a policy, and say each limit's worst case in words",
+		Example: "  weir validate weir.yaml",
+		Args:    cobra.MatchAll(needs("a policy file"), cobra.MaximumNArgs(1)),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			v, err := validate(args[0])
+			switch {
+			case err != nil:
+			case a.json:
+				err = printJSON(cmd.OutOrStdout(), v)
+			default:
+				v.print(cmd.OutOrStdout(), cmd.ErrOrStderr())
+			}
+			if err == nil && !v.Valid {
+				return errReported
+			}
+			return err
+		},
+	}
+}
+
+func validate(path string) (validation, error) {
+	v := validation{File: path, Errors: yamlfile.Problems{}, Warnings: yamlfile.Problems{}, Limits: []policy.Summary{}}
+	p, err := policy.Load(path)
+	if errors.As(err, &v.Errors) {
+		return v, nil
+	} else if err != nil {
+		return v, err
+	}
+	v.Valid, v.Warnings, v.Limits = true, append(v.Warnings, p.Warnings...), p.Summaries(time.Now())
+	return v, nil
+}
+
+func (v *validation) print(out, faults io.Writer) {
+	for _, problem := range v.Errors {
+		fmt.Fprintf(faults, "%s:%d:%d: error: %s\n    %s\n", v.File, problem.Line, problem.Column, problem.Message, problem.Suggestion)
+	}
+	if !v.Valid {
+		fmt.Fprintf(faults, "%s is not valid.\n", v.File)
+		return
+	}
+	for _, l := range v.Limits {
+		fmt.Fprintf(out, "%s (%s)\n  applies to %s\n  %s\n", l.Name, l.Algorithm, l.AppliesTo, l.WorstCase)
+		for _, note := range l.Notes {
+			fmt.Fprintf(out, "  %s\n", note)
+		}
+		fmt.Fprintln(out)
+	}
+	for _, problem := range v.Warnings {
+		fmt.Fprintf(out, "%s:%d:%d: warning: %s\n    %s\n", v.File, problem.Line, problem.Column, problem.Message, problem.Suggestion)
+	}
+	fmt.Fprintf(out, "%s is valid.\n", v.File)
+}

@@ -1,0 +1,44 @@
+package event
+
+import (
+	"log/slog"
+	"sync"
+	"sync/atomic"
+	"time"
+)
+
+// quietFor is how long calls must succeed before they count as recovered, so
+// that a flapping dependency does not flood the log.
+const quietFor = time.Second
+
+// Health reports when calls to a dependency start and stop failing.
+type Health struct {
+	Events             *Sink
+	Failing, Recovered Kind
+
+	failing  atomic.Bool
+	mu       sync.Mutex
+	failures int64
+	last     time.Time
+}
+
+// Note takes the outcome of a call.
+func (h *Health) Note(err error) {
+	if err != nil || h.failing.Load() {
+		h.update(err)
+	}
+}
+
+func (h *Health) update(err error) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if err != nil {
+		if !h.failing.Swap(true) {
+			h.Events.Emit(slog.LevelError, h.Failing, slog.Any("error", err))
+		}
+		h.failures, h.last = h.failures+1, time.Now()
+	} else if time.Since(h.last) >= quietFor && h.failing.Swap(false) {
+		h.Events.Emit(slog.LevelInfo, h.Recovered, slog.Int64("failed_calls", h.failures))
+		h.failures = 0
+	}
+}

@@ -1,0 +1,139 @@
+package logfile
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"io"
+	"strings"
+
+	"github.com/go-json-experiment/json/jsontext"
+)
+
+const (
+	// maxNesting is how deep a field such as user.id is looked for.
+	maxNesting = 8
+	// maxKnownNames bounds the cache of what each name in the log is for.
+	maxKnownNames = 4096
+)
+
+var (
+	errNotObject = errors.New("it is not a JSON object")
+	errNoTime    = errors.New("it has no time or timestamp field")
+)
+
+type jsonParser struct {
+	fields  []string
+	times   timeParser
+	line    bytes.Buffer
+	decoder jsontext.Decoder
+	// name is the dotted path of the field in hand.
+	name  []byte
+	roles map[string]role
+	time  string
+}
+
+// role is what one of the log's names is for.
+type role struct {
+	exact, folded []int
+	isTime        bool
+}
+
+func newJSONParser(options Options) *jsonParser {
+	return &jsonParser{fields: options.Fields, times: timeParser{order: options.DateOrder}, roles: map[string]role{}}
+}
+
+func (p *jsonParser) parse(line []byte, e *Entry) (err error) {
+	if line[0] != '{' {
+		return errNotObject
+	}
+	p.line.Reset()
+	p.line.Write(line)
+	p.decoder.Reset(&p.line, jsontext.AllowDuplicateNames(true), jsontext.AllowInvalidUTF8(true))
+	p.name, p.time = p.name[:0], ""
+	if err := p.object(e); err != nil {
+		return fmt.Errorf("it is not valid JSON: %.200s", strings.TrimPrefix(err.Error(), "jsontext: "))
+	}
+	if _, err := p.decoder.ReadToken(); !errors.Is(err, io.EOF) {
+		return errors.New("it goes on after its JSON object")
+	}
+	if p.time == "" {
+		return errNoTime
+	}
+	e.Time, err = p.times.parse(p.time)
+	return err
+}
+
+func (p *jsonParser) object(e *Entry) error {
+	prefix := len(p.name)
+	_, err := p.decoder.ReadToken()
+	for err == nil && p.decoder.PeekKind() != '}' {
+		var name jsontext.Value
+		if name, err = p.decoder.ReadValue(); err == nil {
+			p.name = appendText(p.name[:prefix], name)
+			err = p.value(e)
+		}
+	}
+	if err == nil {
+		_, err = p.decoder.ReadToken()
+	}
+	return err
+}
+
+func (p *jsonParser) value(e *Entry) error {
+	if p.decoder.PeekKind() == '{' && p.decoder.StackDepth() < maxNesting {
+		p.name = append(p.name, '.')
+		return p.object(e)
+	}
+	raw, err := p.decoder.ReadValue()
+	r := p.role()
+	if kind := raw.Kind(); err != nil || kind == 'n' || kind == '[' || kind == '{' || !r.isTime && r.exact == nil && r.folded == nil {
+		return err
+	}
+	var scratch [128]byte
+	value := Value{string(appendText(scratch[:0], raw)), true}
+	if r.isTime && p.time == "" {
+		p.time = value.Text
+	}
+	for _, i := range r.exact {
+		e.Values[i] = value
+	}
+	for _, i := range r.folded {
+		if !e.Values[i].Present {
+			e.Values[i] = value
+		}
+	}
+	return nil
+}
+
+func (p *jsonParser) role() role {
+	r, ok := p.roles[string(p.name)]
+	if ok {
+		return r
+	}
+	name := string(p.name)
+	r.isTime = isTimeName(name)
+	for i, field := range p.fields {
+		if field == name {
+			r.exact = append(r.exact, i)
+		} else if strings.EqualFold(field, name) {
+			r.folded = append(r.folded, i)
+		}
+	}
+	if len(p.roles) < maxKnownNames && len(name) < 256 {
+		p.roles[name] = r
+	}
+	return r
+}
+
+// appendText gives a string's text, or the JSON of a number or boolean.
+func appendText(b []byte, raw jsontext.Value) []byte {
+	if raw[0] != '"' {
+		return append(b, raw...)
+	}
+	if bytes.IndexByte(raw, '\\') < 0 {
+		return append(b, raw[1:len(raw)-1]...)
+	}
+	b, _ = jsontext.AppendUnquote(b, raw) // invalid UTF-8 is replaced
+	return b
+}

@@ -1,0 +1,57 @@
+package logfile
+
+import (
+	"bufio"
+	"bytes"
+	"errors"
+	"io"
+)
+
+var errLineTooLong = errors.New("it is longer than 1 MiB")
+
+// lineReader reads formats with one entry a line.
+type lineReader struct {
+	text  *bufio.Reader
+	parse func(line []byte, e *Entry) error
+	line  int
+	long  []byte
+}
+
+func (r *lineReader) Read(e *Entry) error {
+	for {
+		line, err := r.next()
+		if err != nil {
+			return err
+		}
+		// Truncating a log under its writer leaves NULs, and joining files leaves BOMs.
+		if line = bytes.TrimSpace(bytes.TrimLeft(line, "\x00\ufeff")); len(line) == 0 {
+			continue
+		}
+		e.Line = r.line
+		if err := r.parse(line, e); err != nil {
+			return &LineError{r.line, 1, err}
+		}
+		return nil
+	}
+}
+
+func (r *lineReader) next() ([]byte, error) {
+	r.line++
+	line, err := r.text.ReadSlice('\n')
+	if errors.Is(err, bufio.ErrBufferFull) {
+		r.long = append(r.long[:0], line...)
+		for errors.Is(err, bufio.ErrBufferFull) {
+			if line, err = r.text.ReadSlice('\n'); len(r.long) <= MaxLineSize {
+				r.long = append(r.long, line...)
+			}
+		}
+		line = r.long
+	}
+	if err != nil && (!errors.Is(err, io.EOF) || len(line) == 0) {
+		return nil, err
+	}
+	if len(line) > MaxLineSize {
+		return nil, &LineError{r.line, 1, errLineTooLong}
+	}
+	return line, nil
+}

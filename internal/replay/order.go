@@ -1,0 +1,140 @@
+package replay
+
+import (
+	"container/heap"
+	"errors"
+	"fmt"
+	"io"
+	"time"
+
+	"github.com/weirhq/weir/internal/logfile"
+)
+
+// maxHeld bounds the lines of one log that wait to be put in order.
+const maxHeld = 1_000_000
+
+// stream gives one log's entries in time order, ties in file order.
+type stream struct {
+	name   string
+	reader logfile.Reader
+	width  int
+	span   time.Duration
+	skip   func(Skip)
+
+	held  queue[*logfile.Entry]
+	spare []*logfile.Entry
+	// newest is the latest time read, and given the latest handed on.
+	newest, given int64
+	newestLine    int
+	ended         bool
+}
+
+// ranked is an item with its order: by time, and then by position.
+type ranked[T any] struct {
+	time     int64
+	position int
+	item     T
+}
+
+// queue is a heap with the earliest first. Its Push and Pop take and give nothing,
+// which spares each item a conversion to an interface.
+type queue[T any] []ranked[T]
+
+func (q *queue[T]) Len() int      { return len(*q) }
+func (q *queue[T]) Swap(i, j int) { (*q)[i], (*q)[j] = (*q)[j], (*q)[i] }
+func (q *queue[T]) Push(any)      {}
+func (q *queue[T]) Pop() any      { return nil }
+
+func (q *queue[T]) Less(i, j int) bool {
+	a, b := &(*q)[i], &(*q)[j]
+	return a.time < b.time || a.time == b.time && a.position < b.position
+}
+
+func (q *queue[T]) add(time int64, position int, item T) {
+	*q = append(*q, ranked[T]{time, position, item})
+	heap.Push(q, nil)
+}
+
+func (q *queue[T]) dropFirst() {
+	heap.Pop(q)
+	*q = (*q)[:len(*q)-1]
+}
+
+// first reads until no later line can come before the earliest held, and returns
+// that one, or nil at the end.
+func (s *stream) first() (*logfile.Entry, error) {
+	for !s.ended && len(s.held) < maxHeld && (len(s.held) == 0 || s.newest-s.held[0].time < s.span.Microseconds()) {
+		if err := s.read(); err != nil {
+			return nil, fmt.Errorf("%s: %w", s.name, err)
+		}
+	}
+	if len(s.held) == 0 {
+		return nil, nil
+	}
+	return s.held[0].item, nil
+}
+
+func (s *stream) dropFirst() {
+	s.given, s.spare = s.held[0].time, append(s.spare, s.held[0].item)
+	s.held.dropFirst()
+}
+
+func (s *stream) read() error {
+	if len(s.spare) == 0 {
+		s.spare = append(s.spare, &logfile.Entry{Values: make([]logfile.Value, s.width)})
+	}
+	e := s.spare[len(s.spare)-1]
+	clear(e.Values)
+	if err := s.reader.Read(e); err != nil {
+		if bad, ok := errors.AsType[*logfile.LineError](err); ok {
+			s.skip(Skip{File: s.name, Line: bad.Line, Lines: bad.Count, Kind: Unreadable, Reason: bad.Cause.Error()})
+		} else if s.ended = true; !errors.Is(err, io.EOF) {
+			return fmt.Errorf("after line %d: %w", s.newestLine, err)
+		}
+		return nil
+	}
+	if behind := s.newest - e.Time; behind > s.span.Microseconds() || e.Time < s.given {
+		bound := "more than --reorder " + s.span.String()
+		if behind <= s.span.Microseconds() {
+			bound = "and more than a million lines lie between"
+		}
+		reason := fmt.Sprintf("it is %s behind line %d, %s", time.Duration(behind)*time.Microsecond, s.newestLine, bound)
+		s.skip(Skip{File: s.name, Line: e.Line, Lines: 1, Kind: Late, Reason: reason})
+		return nil
+	}
+	if e.Time >= s.newest {
+		s.newest, s.newestLine = e.Time, e.Line
+	}
+	s.spare = s.spare[:len(s.spare)-1]
+	s.held.add(e.Time, e.Line, e)
+	return nil
+}
+
+// merge visits the entries of all streams in time order, ties in the streams' order.
+func merge(streams []*stream, visit func(*stream, *logfile.Entry) error) error {
+	var heads queue[*logfile.Entry]
+	advance := func(i int) error {
+		e, err := streams[i].first()
+		if e != nil {
+			heads.add(e.Time, i, e)
+		}
+		return err
+	}
+	for i := range streams {
+		if err := advance(i); err != nil {
+			return err
+		}
+	}
+	for len(heads) > 0 {
+		i, e := heads[0].position, heads[0].item
+		if err := visit(streams[i], e); err != nil {
+			return err
+		}
+		heads.dropFirst()
+		streams[i].dropFirst()
+		if err := advance(i); err != nil {
+			return err
+		}
+	}
+	return nil
+}

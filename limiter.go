@@ -1,0 +1,134 @@
+package weir
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"math"
+	"sync"
+	"time"
+
+	"github.com/weirhq/weir/internal/engine"
+	"github.com/weirhq/weir/internal/event"
+	"github.com/weirhq/weir/internal/store/open"
+)
+
+// Config configures a limiter that decides in this process. Only Policy is required.
+type Config struct {
+	Policy *Policy
+	// Store is "memory" (the default), or a redis:// or rediss:// URL. Limiters
+	// and nodes on one Redis and Namespace share the counters of limits that have
+	// the same name.
+	Store string
+	// Namespace keeps applications apart on one Redis. The default is "weir".
+	Namespace string
+	// StoreTimeout is the longest wait for Redis. The default is 100 ms.
+	StoreTimeout time.Duration
+	// MaxKeys caps the counters and tickets in memory. The default is 2,000,000.
+	MaxKeys int
+	// DataDir, if given, keeps the counters in memory across restarts.
+	DataDir string
+	// Logger hears when the store fails and recovers. The default is slog's.
+	Logger *slog.Logger
+}
+
+// Limiter decides requests. It is safe for concurrent use.
+type Limiter struct {
+	// One of engine and remote is set. An interface would move every Request to the heap.
+	engine  *engine.Engine
+	remote  *remote
+	tickets redeemer
+	close   func() error
+}
+
+// New returns a limiter that decides in this process. Close it when done.
+func New(config Config) (*Limiter, error) {
+	if err := config.Policy.check(); err != nil {
+		return nil, err
+	}
+	events := newSink(config.Logger)
+	counters, err := open.Store(open.Options{
+		Address: config.Store, Namespace: config.Namespace, Timeout: config.StoreTimeout, MaxKeys: config.MaxKeys, DataDir: config.DataDir,
+		OnSaveError: func(err error) { events.Emit(slog.LevelError, event.SnapshotFailed, slog.Any("error", err)) },
+	})
+	if err != nil {
+		events.Close()
+		return nil, fmt.Errorf("weir: %w", err)
+	}
+	e := engine.New(engine.Options{Store: counters, Policy: config.Policy.compiled, Events: events})
+	return &Limiter{engine: e, tickets: e, close: sync.OnceValue(func() error {
+		defer events.Close()
+		e.EndWaits()
+		return counters.Close()
+	})}, nil
+}
+
+func newSink(logger *slog.Logger) *event.Sink {
+	return event.NewSink(event.Log(cmp.Or(logger, slog.Default()).With("component", "weir")))
+}
+
+// Allow decides a request now, and charges it if it is admitted. The caller must
+// wait out the decision's Delay, which only a leaky bucket gives.
+func (l *Limiter) Allow(ctx context.Context, request Request) (Decision, error) {
+	return l.decide(ctx, &request, 0)
+}
+
+// Wait blocks until the request's turn, and includes any Delay. It returns a
+// denial as soon as it is plain that the turn will not come before the context's
+// deadline. A turn that is still to come after that keeps its Delay.
+func (l *Limiter) Wait(ctx context.Context, request Request) (Decision, error) {
+	if err := ctx.Err(); err != nil {
+		return Decision{}, err
+	}
+	wait := time.Duration(math.MaxInt64 / 2)
+	if deadline, ok := ctx.Deadline(); ok {
+		wait = min(wait, time.Until(deadline))
+	}
+	return l.decide(ctx, &request, wait)
+}
+
+func (l *Limiter) decide(ctx context.Context, request *Request, wait time.Duration) (d Decision, err error) {
+	if l.remote != nil {
+		r := engine.Request{Wait: wait}
+		request.copyTo(&r)
+		d, err = l.askNode(ctx, &r)
+		return d, wrap(ctx, err)
+	}
+	call := l.engine.NewCall()
+	request.copyTo(&call.Request)
+	call.Wait = wait
+	if err = l.engine.Decide(ctx, call); err == nil {
+		d.fill(&call.Decision, l)
+	} else {
+		err = wrap(ctx, err)
+	}
+	l.engine.Recycle(call)
+	return d, err
+}
+
+// wrap leaves a context's error as it is, since callers compare it.
+func wrap(ctx context.Context, err error) error {
+	if err == nil || errors.Is(err, ctx.Err()) {
+		return err
+	}
+	return fmt.Errorf("weir: %w", err)
+}
+
+// SetPolicy swaps the policy of a limiter made by [New]. What was used of each
+// limit stays used.
+func (l *Limiter) SetPolicy(policy *Policy) error {
+	if l.engine == nil {
+		return errors.New("weir: a connected limiter follows its node's policy")
+	}
+	err := policy.check()
+	if err == nil {
+		l.engine.SetPolicy(policy.compiled)
+	}
+	return err
+}
+
+// Close frees what the limiter holds, and saves its counters if it has a DataDir.
+// Do not use the limiter afterwards.
+func (l *Limiter) Close() error { return l.close() }
