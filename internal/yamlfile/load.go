@@ -4,10 +4,12 @@ package yamlfile
 
 import (
 	"bytes"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
 	"os"
+	"regexp"
 
 	"go.yaml.in/yaml/v4"
 )
@@ -30,7 +32,7 @@ func Load(source []byte) (*Node, error) {
 	if len(source) > MaxSize {
 		return nil, Problems{{1, 1, "the file is larger than 8 MiB", "shorten it, for example with lists of values in one match"}}
 	}
-	decoder := yaml.NewDecoder(bytes.NewReader(source))
+	decoder := yaml.NewDecoder(bytes.NewReader(joinSurrogates(source)))
 	var root *Node
 	for {
 		var document Node
@@ -56,6 +58,22 @@ func Load(source []byte) (*Node, error) {
 		return nil, Problems{{blown.Line, blown.Column, "YAML aliases blow the file up beyond 8 MiB, or refer to themselves", "use fewer aliases"}}
 	}
 	return root, nil
+}
+
+var escapePattern = regexp.MustCompile(`\\\\|(?i:\\ud[89ab][0-9a-f]{2}\\ud[c-f][0-9a-f]{2})`)
+
+// joinSurrogates rewrites the one escape of JSON that YAML lacks.
+func joinSurrogates(source []byte) []byte {
+	if !bytes.Contains(source, []byte(`\u`)) || !json.Valid(source) {
+		return source
+	}
+	return escapePattern.ReplaceAllFunc(source, func(escape []byte) []byte {
+		var text string
+		if len(escape) == 2 || json.Unmarshal(fmt.Appendf(nil, `"%s"`, escape), &text) != nil {
+			return escape
+		}
+		return []byte(text)
+	})
 }
 
 func syntaxProblem(err error) Problem {
