@@ -137,7 +137,7 @@ func (r *Rule) Wait(c *Counter, now, cost int64) int64 {
 // Take charges cost whether or not it fits, and returns how long the caller
 // must wait for its turn. holder names a permit.
 func (r *Rule) Take(c *Counter, now, cost, holder int64) (delay int64, receipt Receipt) {
-	receipt = Receipt{At: now, Cost: cost}
+	receipt = Receipt{At: max(now, 1), Cost: cost} // a log may start at 0, which stands for no receipt
 	if cost == 0 || r.Closed {
 		return 0, receipt
 	}

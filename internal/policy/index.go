@@ -142,7 +142,8 @@ func (x *index) candidates(r *request, captures []capture, buffer *[]int32) []in
 	if x.probes == nil {
 		return x.unfiled
 	}
-	found := append((*buffer)[:0], x.unfiled...)
+	found := (*buffer)[:0]
+	found = append(found, x.unfiled...)
 	for _, a := range r.present {
 		found = x.lookUp(found, a, r.values[a].text, r.address)
 	}

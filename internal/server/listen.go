@@ -41,14 +41,14 @@ func (n *node) listen() (ls listeners, err error) {
 		return nil, err
 	}
 	if n.Listen != Off {
+		if err := n.checkExposure("--listen", n.Listen); err != nil {
+			return ls, err
+		}
 		l, err := n.bind("decisions", "--listen", n.Listen, n.TLSClientCA)
 		if err != nil {
 			return ls, err
 		}
 		l.guard, ls = httpapi.Guard{Token: n.APIToken}, append(ls, l)
-		if err := n.checkExposure("--listen", n.Listen, l.socket); err != nil {
-			return ls, err
-		}
 	}
 	if n.AdminListen != Off {
 		l, err := n.bind("admin", "--admin-listen", n.AdminListen, "")
@@ -66,9 +66,10 @@ func (n *node) listen() (ls listeners, err error) {
 	return ls, nil
 }
 
-// checkExposure looks at the bound address, so that a host name counts as what it resolved to.
-func (n *node) checkExposure(flag, address string, socket net.Listener) error {
-	if socket.Addr().(*net.TCPAddr).IP.IsLoopback() || n.APIToken != "" || n.TLSClientCA != "" || n.AllowAnonymous {
+// checkExposure leaves an address that does not resolve for listenTCP to explain.
+func (n *node) checkExposure(flag, address string) error {
+	resolved, _ := net.ResolveTCPAddr("tcp", address)
+	if resolved == nil || resolved.IP.IsLoopback() || n.APIToken != "" || n.TLSClientCA != "" || n.AllowAnonymous {
 		return nil
 	}
 	return fmt.Errorf("%s %s is not a loopback address, so anyone who reaches it could spend any quota: set --api-token or --tls-client-ca, or accept that with --allow-anonymous", flag, address)

@@ -55,17 +55,17 @@ func Run(ctx context.Context, config Config) (err error) {
 	if err != nil {
 		return err
 	}
-	listeners, err := n.listen()
-	defer listeners.close()
-	if err != nil {
-		return err
-	}
 	n.Store.OnSaveError = func(err error) { n.events.Emit(slog.LevelError, event.SnapshotFailed, slog.Any("error", err)) }
 	counters, err := open.Store(n.Store)
 	if err != nil {
 		return err
 	}
 	defer func() { err = errors.Join(err, counters.Close()) }()
+	listeners, err := n.listen()
+	defer listeners.close()
+	if err != nil {
+		return err
+	}
 	n.engine = engine.New(n.observed(engine.Options{Store: counters, Policy: first, Events: n.events}))
 	n.announcePolicy()
 

@@ -200,7 +200,7 @@ func TestFailedSaveIsReportedAndRetried(t *testing.T) {
 			t.Fatal(err)
 		}
 		left(t, s, charge(algorithm.FixedWindow, month, 1, store.Enforce, 3))
-		<-failures
+		_ = <-failures
 		if err := os.Remove(path + ".new"); err != nil {
 			t.Fatal(err)
 		}

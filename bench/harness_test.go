@@ -1,0 +1,146 @@
+// Package bench measures Weir beside its peers. Each benchmark times itself, so
+// run them with `make bench`, which passes -benchtime 1x.
+package bench
+
+import (
+	"fmt"
+	"runtime"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/weirhq/weir"
+)
+
+const (
+	rounds    = 7
+	roundTime = 700 * time.Millisecond
+	manyKeys  = 100_000
+	year      = 365 * 24 * time.Hour
+)
+
+// contender admits the request with that number, or says that it did not.
+type contender func(n int) bool
+
+// result is a contender's decisions a second in each round, and its total.
+type result struct {
+	rates []float64
+	total int64
+}
+
+func median(values []float64) float64 { return slices.Sorted(slices.Values(values))[len(values)/2] }
+
+// over is the median of each round's ratio, which drift in the machine upsets least.
+func (r result) over(other result) float64 {
+	ratios := make([]float64, len(r.rates))
+	for i := range ratios {
+		ratios[i] = r.rates[i] / other.rates[i]
+	}
+	return median(ratios)
+}
+
+// race gives the contenders rounds in turn, after one each to warm up. It fails
+// unless every request is admitted.
+func race(b *testing.B, callers int, contenders ...contender) []result {
+	b.Helper()
+	results := make([]result, len(contenders))
+	for round := range rounds + 1 {
+		for i, decide := range contenders {
+			runtime.GC()
+			count, took := load(b, callers, int(results[i].total), decide)
+			if results[i].total += count; round > 0 {
+				results[i].rates = append(results[i].rates, float64(count)/took.Seconds())
+			}
+		}
+	}
+	b.ReportMetric(0, "ns/op")
+	return results
+}
+
+func load(b *testing.B, callers, first int, decide contender) (int64, time.Duration) {
+	var stop atomic.Bool
+	var count, refused atomic.Int64
+	var running sync.WaitGroup
+	start := time.Now()
+	for caller := range callers {
+		running.Go(func() {
+			n := 0
+			for ; !stop.Load(); n++ {
+				if !decide(first + n*callers + caller) {
+					refused.Add(1)
+				}
+			}
+			count.Add(int64(n))
+		})
+	}
+	time.Sleep(roundTime)
+	stop.Store(true)
+	running.Wait()
+	if refused.Load() > 0 {
+		b.Fatalf("%d of %d requests were not admitted", refused.Load(), count.Load())
+	}
+	return count.Load(), time.Since(start)
+}
+
+// keySet is user names, and a yearly allowance for each that no run uses up.
+type keySet struct {
+	names     []string
+	allowance int
+}
+
+func newKeySet(size int) keySet {
+	keys := keySet{make([]string, size), max(1_000_000_000/size, 10_000)}
+	for i := range keys.names {
+		keys.names[i] = fmt.Sprintf("user-%06d", i)
+	}
+	return keys
+}
+
+// at strides through the names, so that neighbours in memory are not asked for in turn.
+func (k keySet) at(n int) string { return k.names[n*7919%len(k.names)] }
+
+func (k keySet) policy() string {
+	return fmt.Sprintf("limits: [{name: api, per: user, rate: %d/365day, algorithm: token_bucket}]", k.allowance)
+}
+
+func newLimiter(b *testing.B, policy string, config weir.Config) *weir.Limiter {
+	b.Helper()
+	var err error
+	if config.Policy, err = weir.ParsePolicy([]byte(policy)); err != nil {
+		b.Fatal(err)
+	}
+	config.StoreTimeout = time.Second
+	limiter, err := weir.New(config)
+	if err != nil {
+		b.Fatal(err)
+	}
+	b.Cleanup(func() { _ = limiter.Close() })
+	return limiter
+}
+
+func (k keySet) asking(b *testing.B, limiter *weir.Limiter) contender {
+	ctx := b.Context()
+	return func(n int) bool {
+		d, err := limiter.Allow(ctx, weir.Request{Attrs: weir.Attrs{"user", k.at(n)}})
+		return err == nil && d.Allowed && !d.Degraded
+	}
+}
+
+// audit checks that the store was charged for every admission.
+func (k keySet) audit(b *testing.B, limiter *weir.Limiter, total int64, since time.Time) {
+	b.Helper()
+	var used int64
+	for _, name := range k.names {
+		d, err := limiter.Allow(b.Context(), weir.Request{Attrs: weir.Attrs{"user", name}, Peek: true})
+		if err != nil || d.Degraded {
+			b.Fatalf("got %+v, %v", d, err)
+		}
+		used += int64(k.allowance) - int64(d.Remaining)
+	}
+	refilled := int64(float64(k.allowance)*time.Since(since).Seconds()/year.Seconds()) * int64(len(k.names))
+	if used > total || used < total-refilled {
+		b.Fatalf("%d were admitted, and the store counts %d, of which %d may have refilled", total, used, refilled)
+	}
+}

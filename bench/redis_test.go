@@ -1,0 +1,76 @@
+package bench
+
+import (
+	"fmt"
+	"regexp"
+	"strconv"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/go-redis/redis_rate/v10"
+	goredis "github.com/redis/go-redis/v9"
+
+	"github.com/weirhq/weir"
+	"github.com/weirhq/weir/internal/testenv"
+)
+
+const callers = 256
+
+func redisRate(b *testing.B, server *testenv.Redis, keys keySet) contender {
+	client := goredis.NewClient(&goredis.Options{Addr: server.Address})
+	b.Cleanup(func() { _ = client.Close() })
+	limiter, ctx := redis_rate.NewLimiter(client), b.Context()
+	limit := redis_rate.Limit{Rate: keys.allowance, Burst: keys.allowance, Period: year}
+	return func(n int) bool {
+		result, err := limiter.Allow(ctx, keys.at(n), limit)
+		return err == nil && result.Allowed == 1
+	}
+}
+
+func BenchmarkRedis(b *testing.B) {
+	for _, c := range []struct{ keys, callers int }{{manyKeys, callers}, {1, callers}, {manyKeys, 1}} {
+		b.Run(fmt.Sprintf("keys=%d/callers=%d", c.keys, c.callers), func(b *testing.B) {
+			server, keys, start := testenv.StartRedis(b), newKeySet(c.keys), time.Now()
+			limiter := newLimiter(b, keys.policy(), weir.Config{Store: server.URL()})
+			results := race(b, c.callers, keys.asking(b, limiter), redisRate(b, server, keys))
+			keys.audit(b, limiter, results[0].total, start)
+			b.ReportMetric(median(results[0].rates), "weir/s")
+			b.ReportMetric(median(results[1].rates), "peer/s")
+			b.ReportMetric(results[0].over(results[1]), "times-faster")
+		})
+	}
+}
+
+// dataSize leaves out the buffers of connections, which come and go.
+func dataSize(b *testing.B, server *testenv.Redis) float64 {
+	info, _ := server.Do(b, "INFO", "memory").ToString()
+	field := func(name string) float64 {
+		n, _ := strconv.ParseFloat(regexp.MustCompile(name + `:(\d+)`).FindStringSubmatch(info)[1], 64)
+		return n
+	}
+	return field("used_memory") - field("mem_clients_normal")
+}
+
+func BenchmarkRedisCounterSize(b *testing.B) {
+	for _, size := range []int{manyKeys / 10, manyKeys, 10 * manyKeys} {
+		b.Run(fmt.Sprint("keys=", size), func(b *testing.B) {
+			server, keys := testenv.StartRedis(b), newKeySet(size)
+			decide := keys.asking(b, newLimiter(b, keys.policy(), weir.Config{Store: server.URL()}))
+			before := dataSize(b, server)
+			var running sync.WaitGroup
+			for caller := range callers {
+				running.Go(func() {
+					for n := caller; n < size; n += callers {
+						if !decide(n) {
+							b.Error("a request was not admitted")
+						}
+					}
+				})
+			}
+			running.Wait()
+			b.ReportMetric((dataSize(b, server)-before)/float64(size), "bytes/counter")
+			b.ReportMetric(0, "ns/op")
+		})
+	}
+}
