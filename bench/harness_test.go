@@ -4,8 +4,10 @@ package bench
 
 import (
 	"fmt"
+	"math/rand/v2"
 	"runtime"
 	"slices"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -16,7 +18,7 @@ import (
 
 const (
 	rounds    = 7
-	roundTime = 700 * time.Millisecond
+	roundTime = 500 * time.Millisecond
 	manyKeys  = 100_000
 	year      = 365 * 24 * time.Hour
 )
@@ -88,18 +90,39 @@ func load(b *testing.B, callers, first int, decide contender) (int64, time.Durat
 type keySet struct {
 	names     []string
 	allowance int
+	// asked is the names of a million requests, end to end. Reading them in turn
+	// keeps the harness's own cache misses out of the figures.
+	asked string
 }
 
+const (
+	nameSize   = len("user-000000")
+	askedCount = 1 << 20
+)
+
 func newKeySet(size int) keySet {
-	keys := keySet{make([]string, size), max(1_000_000_000/size, 10_000)}
+	keys := keySet{names: make([]string, size), allowance: max(1_000_000_000/size, 10_000)}
 	for i := range keys.names {
 		keys.names[i] = fmt.Sprintf("user-%06d", i)
 	}
-	return keys
+	return keys.inOrder(func(n int) int { return n % size })
 }
 
-// at strides through the names, so that neighbours in memory are not asked for in turn.
-func (k keySet) at(n int) string { return k.names[n*7919%len(k.names)] }
+func (k keySet) inOrder(pick func(n int) int) keySet {
+	var asked strings.Builder
+	for n := range askedCount {
+		asked.WriteString(k.names[pick(n)])
+	}
+	k.asked = asked.String()
+	return k
+}
+
+func (k keySet) shuffled() keySet {
+	random := rand.New(rand.NewPCG(1, 2))
+	return k.inOrder(func(int) int { return random.IntN(len(k.names)) })
+}
+
+func (k keySet) at(n int) string { return k.asked[n%askedCount*nameSize:][:nameSize] }
 
 func (k keySet) policy() string {
 	return fmt.Sprintf("limits: [{name: api, per: user, rate: %d/365day, algorithm: token_bucket}]", k.allowance)

@@ -20,17 +20,20 @@ func xTimeRate(keys keySet) contender {
 		key := keys.at(n)
 		limiter, ok := limiters.Load(key)
 		if !ok {
-			limiter, _ = limiters.LoadOrStore(key, rate.NewLimiter(perSecond, keys.allowance))
+			limiter, _ = limiters.LoadOrStore(strings.Clone(key), rate.NewLimiter(perSecond, keys.allowance))
 		}
 		return limiter.(*rate.Limiter).Allow()
 	}
 }
 
 func BenchmarkMemory(b *testing.B) {
-	for _, size := range []int{manyKeys, 1} {
+	for _, c := range []struct {
+		name string
+		keys keySet
+	}{{"100000-at-random", newKeySet(manyKeys).shuffled()}, {"100000-in-turn", newKeySet(manyKeys)}, {"1", newKeySet(1)}} {
 		for _, callers := range []int{1, runtime.GOMAXPROCS(0)} {
-			b.Run(fmt.Sprintf("keys=%d/callers=%d", size, callers), func(b *testing.B) {
-				keys, start := newKeySet(size), time.Now()
+			b.Run(fmt.Sprintf("keys=%s/callers=%d", c.name, callers), func(b *testing.B) {
+				keys, start := c.keys, time.Now()
 				limiter := newLimiter(b, keys.policy(), weir.Config{})
 				ours := keys.asking(b, limiter)
 				results := race(b, callers, ours, xTimeRate(keys))

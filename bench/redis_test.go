@@ -31,7 +31,7 @@ func redisRate(b *testing.B, server *testenv.Redis, keys keySet) contender {
 func BenchmarkRedis(b *testing.B) {
 	for _, c := range []struct{ keys, callers int }{{manyKeys, callers}, {1, callers}, {manyKeys, 1}} {
 		b.Run(fmt.Sprintf("keys=%d/callers=%d", c.keys, c.callers), func(b *testing.B) {
-			server, keys, start := testenv.StartRedis(b), newKeySet(c.keys), time.Now()
+			server, keys, start := testenv.StartRedis(b), newKeySet(c.keys).shuffled(), time.Now()
 			limiter := newLimiter(b, keys.policy(), weir.Config{Store: server.URL()})
 			results := race(b, c.callers, keys.asking(b, limiter), redisRate(b, server, keys))
 			keys.audit(b, limiter, results[0].total, start)

@@ -55,7 +55,7 @@ func TestQuotaSurvivesRestarts(t *testing.T) {
 	n.check(`{"cost": 0, "ticket": true}`)
 	testenv.Eventually(t, "another save", func() bool { return snapshot() != before })
 	output, _ := command(t, dir, "serve", "--listen", "127.0.0.1:0", "--admin-listen", "off").CombinedOutput()
-	expect(t, "a second node is kept out of the data dir", strings.Contains(string(output), "in use"), true)
+	expect(t, "a second node is kept out of the data dir", strings.Contains(string(output), "its own data dir"), true)
 	n.Stop(os.Kill)
 
 	expect(t, "after kill -9", startNode(t, dir, "--policy", policy).check(`{"peek": true}`).Remaining.String(), "40")

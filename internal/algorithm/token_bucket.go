@@ -20,3 +20,20 @@ func (r *Rule) tokenWait(s *State, now, cost int64) int64 {
 func (r *Rule) tokenRemaining(s *State, now int64) int64 {
 	return r.room(s, 0).minus(levelOf(s, now), s[den]).whole
 }
+
+// Spend is Advance, Wait, Take and Report in one, with half the divisions, for
+// the commonest case: a token bucket with room to spare and an unchanged rate.
+// In any other it changes nothing, and says so.
+func (r *Rule) Spend(s *State, now, cost int64) (remaining, reset int64, done bool) {
+	if r.Kind != TokenBucket || r.Spare != 0 || cost == 0 || s[refunded] != 0 || now < s[expires] && !r.sameRate(s) {
+		return 0, 0, false
+	}
+	l := levelOf(s, now)
+	if l.whole += cost; l.whole >= min(r.Limit, r.Ceiling) {
+		return 0, 0, false
+	}
+	s[num], s[den] = r.Num, r.Den
+	setLevel(s, now, l)
+	s[expires] = s[emptyAt]
+	return r.Limit - l.whole - min(l.part, 1), s[emptyAt] - now, true
+}

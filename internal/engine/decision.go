@@ -5,12 +5,12 @@ import (
 	"encoding/hex"
 	"errors"
 	"math"
-	"math/rand/v2"
 	"time"
 
 	"github.com/weirhq/weir/internal/algorithm"
 	"github.com/weirhq/weir/internal/amount"
 	"github.com/weirhq/weir/internal/policy"
+	"github.com/weirhq/weir/internal/reuse"
 	"github.com/weirhq/weir/internal/store"
 )
 
@@ -70,14 +70,14 @@ type LimitResult struct {
 type ID struct {
 	// Time is in microseconds since the epoch.
 	Time         int64
-	Node, Random uint32
+	Node, Serial uint32
 }
 
 // Append writes the ID as 32 hex digits.
 func (id ID) Append(b []byte) []byte {
 	var raw [16]byte
 	binary.BigEndian.PutUint64(raw[:], uint64(id.Time))
-	binary.BigEndian.PutUint64(raw[8:], uint64(id.Node)<<32|uint64(id.Random))
+	binary.BigEndian.PutUint64(raw[8:], uint64(id.Node)<<32|uint64(id.Serial))
 	return hex.AppendEncode(b, raw[:])
 }
 
@@ -94,10 +94,11 @@ const (
 // conclude turns the step's outcomes, or the store's error, into the decision.
 func (e *Engine) conclude(c *Call, storeErr error) {
 	d := &c.Decision
-	*d = Decision{
-		Allowed: true, Reason: OK, Limits: d.Limits[:0], PolicyVersion: d.PolicyVersion,
-		ID: ID{c.step.Now, e.node, rand.Uint32()},
-	}
+	limits, version := d.Limits[:0], d.PolicyVersion
+	*d = Decision{} // a literal with fields would be built aside and copied
+	d.Allowed, d.Reason, d.Limits, d.PolicyVersion = true, OK, limits, version
+	c.serial++
+	d.ID.Time, d.ID.Node, d.ID.Serial = c.step.Now, e.node, c.serial
 	if c.evaluation.Exemption != nil {
 		d.Reason = Exempt
 	}
@@ -113,9 +114,9 @@ func (e *Engine) conclude(c *Call, storeErr error) {
 	deciding, longest := -1, int64(0)
 	for i := range c.evaluation.Applied {
 		a := &c.evaluation.Applied[i]
-		d.Limits = append(d.Limits, LimitResult{Applied: a})
-		result, rank, delay := &d.Limits[i], int64(rankMissing), int64(0)
-		if !a.Missing {
+		result, rank, delay := reuse.Next(&d.Limits), int64(rankMissing), int64(0)
+		*result = LimitResult{}
+		if result.Applied = a; !a.Missing {
 			outcome := &charges[0].Outcome
 			charges = charges[1:]
 			result.Allowed, result.ResetAfter, delay = outcome.Wait == 0, micros(outcome.Reset), outcome.Delay

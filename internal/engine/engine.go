@@ -13,6 +13,7 @@ import (
 	"github.com/weirhq/weir/internal/amount"
 	"github.com/weirhq/weir/internal/event"
 	"github.com/weirhq/weir/internal/policy"
+	"github.com/weirhq/weir/internal/reuse"
 	"github.com/weirhq/weir/internal/store"
 )
 
@@ -99,15 +100,17 @@ type Call struct {
 	evaluation policy.Evaluation
 	step       store.Step
 	ticket     string
+	// serial starts at random, and tells apart decisions of one microsecond.
+	serial uint32
 }
 
 // NewCall returns an empty call.
 func (e *Engine) NewCall() *Call {
 	c, ok := e.calls.Get().(*Call)
 	if !ok {
-		return &Call{}
+		return &Call{serial: rand.Uint32()}
 	}
-	c.Request = Request{Attributes: c.Attributes[:0], Costs: c.Costs[:0]}
+	c.Attributes, c.Costs, c.Peek, c.Ticket, c.Wait = c.Attributes[:0], c.Costs[:0], false, TicketForUnits, 0
 	return c
 }
 
@@ -201,21 +204,21 @@ func (e *Engine) prepare(c *Call) error {
 		needsTicket = needsTicket || a.Quota.Rule.Kind == algorithm.Permits || len(a.Limit.CountIf) > 0
 	}
 
-	charges := c.step.Charges[:0]
+	c.step.Charges = c.step.Charges[:0]
 	for i := range applied {
 		a := &applied[i]
 		if a.Missing {
 			continue
 		}
-		charges = append(charges, store.Charge{Table: a.Limit.Table, Rule: &a.Quota.Rule, Cost: a.Cost})
-		charge := &charges[len(charges)-1]
+		charge := reuse.Next(&c.step.Charges)
+		charge.Table, charge.Rule, charge.Cost, charge.Mode = a.Limit.Table, &a.Quota.Rule, a.Cost, store.Enforce
 		if charge.Key.Set(a.Key); peek {
 			charge.Mode = store.Peek
 		} else if a.Limit.Shadow {
 			charge.Mode = store.Shadow
 		}
 	}
-	c.step.Charges, c.step.Ticket, c.step.Now, c.ticket = charges, store.Ticket{}, 0, ""
+	c.step.Ticket, c.step.Now, c.ticket = store.Ticket{}, 0, ""
 	if !peek && (needsTicket || c.wantsTicket()) {
 		c.issueTicket()
 	}

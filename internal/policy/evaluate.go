@@ -6,6 +6,7 @@ import (
 
 	"github.com/weirhq/weir/internal/algorithm"
 	"github.com/weirhq/weir/internal/amount"
+	"github.com/weirhq/weir/internal/reuse"
 )
 
 // Bounds of a request.
@@ -56,8 +57,10 @@ func (p *Policy) Evaluate(e *Evaluation, attributes []string, costs []amount.Cos
 	if err := CheckAttributes(attributes); err != nil {
 		return err
 	}
-	if err := p.loadCosts(e, costs); err != nil {
-		return err
+	if e.costs = e.costs[:0]; len(costs) > 0 {
+		if err := p.loadCosts(e, costs); err != nil {
+			return err
+		}
 	}
 	e.request.load(&p.attributes, attributes)
 	enforced := false
@@ -92,7 +95,6 @@ func (p *Policy) loadCosts(e *Evaluation, costs []amount.Cost) error {
 	if len(costs) > MaxCosts {
 		return fmt.Errorf("the cost has more than %d units", MaxCosts)
 	}
-	e.costs = e.costs[:0]
 	for _, c := range costs {
 		parts, err := c.In(p.Decimals(c.Unit))
 		if err != nil {
@@ -142,14 +144,21 @@ func (p *Policy) apply(e *Evaluation, l *Limit, now int64) bool {
 		return true
 	}
 	quota := l.Quota
+	if len(l.overrides) > 0 {
+		quota = e.quotaOf(l)
+	}
+	a := reuse.Next(&e.Applied)
+	a.Limit, a.Quota, a.Cost, a.Key, a.Missing = l, quota, parts, e.keys[start:], missing > 0 && l.ifMissing == denyRequest
+	return true
+}
+
+func (e *Evaluation) quotaOf(l *Limit) *Quota {
 	for _, i := range l.overrideIndex.candidates(&e.request, e.captures, &e.inner) {
 		if e.meets(l.overrides[i].match) {
-			quota = l.overrides[i].quota
-			break
+			return l.overrides[i].quota
 		}
 	}
-	e.Applied = append(e.Applied, Applied{l, quota, parts, e.keys[start:], missing > 0 && l.ifMissing == denyRequest})
-	return true
+	return l.Quota
 }
 
 // meets sees the limit's captures, and adds none of its own.

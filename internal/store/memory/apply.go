@@ -112,10 +112,22 @@ func (s *Store) applyOne(step *store.Step) error {
 	sh := &s.shards[p.shard]
 	sh.Lock()
 	defer sh.Unlock()
-	var counter algorithm.Counter
-	found := s.load(&p, &counter)
+	// Reading the clock waits for earlier loads, so it goes before the look-up.
 	now := s.clock()
 	step.Now = now
+	found := sh.find(p.hash, p.table, p.key)
+	if found != nil && c.Floor == 0 {
+		if remaining, reset, done := c.Rule.Spend(&found.state, now, c.Cost); done {
+			sh.markUnsaved(found)
+			c.Outcome = store.Outcome{}
+			c.Outcome.Remaining, c.Outcome.Reset, c.Outcome.Charged = remaining, reset, true
+			return nil
+		}
+	}
+	var counter algorithm.Counter
+	if found != nil {
+		sh.load(found, &counter)
+	}
 	c.Rule.Advance(&counter, now)
 	c.Outcome = store.Outcome{Wait: c.Rule.Wait(&counter, now, c.Cost+c.Floor)}
 	if c.Outcome.Wait == 0 {

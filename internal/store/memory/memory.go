@@ -14,6 +14,9 @@ const (
 	// DefaultMaxKeys bounds counters and tickets to about 250 MB.
 	DefaultMaxKeys = 2_000_000
 
+	// mostKeys keeps every shard within what its index can number.
+	mostKeys = 1_000_000_000
+
 	shardBits  = 8
 	shardCount = 1 << shardBits
 	// upkeepEvery is the pace of reclaiming and of saving.
@@ -60,7 +63,7 @@ func Open(options Options) (*Store, error) {
 	s := &Store{
 		seed:    maphash.MakeSeed(),
 		clock:   options.Clock,
-		maxKeys: int64(cmp.Or(options.MaxKeys, DefaultMaxKeys)),
+		maxKeys: int64(min(cmp.Or(options.MaxKeys, DefaultMaxKeys), mostKeys)),
 		stop:    make(chan struct{}),
 	}
 	var savedAt int64

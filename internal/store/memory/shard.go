@@ -13,8 +13,8 @@ import (
 // garbage collector does not scan them.
 type shard struct {
 	sync.Mutex
-	// index is open-addressed: a hash in the high half, a slot number from 1 in the low.
-	index []uint64
+	// index is open-addressed: a cell is a hash's top byte, and a slot number from 1.
+	index []uint32
 	slots []slot
 	lists [][]algorithm.Entry
 	// swept is the number of slots that the last sweep left.
@@ -32,6 +32,8 @@ type slot struct {
 	list  uint32 // from 1 in shard.lists, or 0
 }
 
+const slotMask = 1<<24 - 1
+
 const (
 	flagUnsaved = 1 << iota
 	flagShadow
@@ -44,8 +46,8 @@ func (sh *shard) find(hash uint32, table uint64, key *store.Key) *slot {
 	}
 	mask := uint32(len(sh.index) - 1)
 	for i := hash & mask; sh.index[i] != 0; i = (i + 1) & mask {
-		if cell := sh.index[i]; uint32(cell>>32) == hash {
-			if s := &sh.slots[uint32(cell)-1]; s.table == table && s.key == *key {
+		if cell := sh.index[i]; cell&^slotMask == hash&^slotMask {
+			if s := &sh.slots[cell&slotMask-1]; s.table == table && s.key == *key {
 				return s
 			}
 		}
@@ -74,11 +76,11 @@ func (sh *shard) link(n int) {
 	for sh.index[i] != 0 {
 		i = (i + 1) & mask
 	}
-	sh.index[i] = uint64(hash)<<32 | uint64(n+1)
+	sh.index[i] = hash&^slotMask | uint32(n+1)
 }
 
 func (sh *shard) reindex() {
-	sh.index = make([]uint64, 1<<bits.Len(uint(len(sh.slots)*4/3+4)))
+	sh.index = make([]uint32, 1<<bits.Len(uint(len(sh.slots)*4/3+4)))
 	for n := range sh.slots {
 		sh.link(n)
 	}
@@ -99,6 +101,10 @@ func (sh *shard) keep(s *slot, c *algorithm.Counter) {
 		sh.lists = append(sh.lists, c.Entries)
 		s.list = uint32(len(sh.lists))
 	}
+	sh.markUnsaved(s)
+}
+
+func (sh *shard) markUnsaved(s *slot) {
 	s.flags |= flagUnsaved
 	sh.unsaved = true
 }

@@ -6,6 +6,7 @@ local FOUND_OPEN, FOUND_FINISHED, FOUND_GONE = 0, 1, 2
 local SKIPPED, CHARGED = -2, -3
 
 for _, rule in ipairs(rules) do
+  rule.plain = rule.kind == 1 and rule.mode == ENFORCE and rule.floor == 0 and rule.spare == 0 and min(rule.limit, rule.ceiling)
   rule.kind = kinds[rule.kind]
   local edges = rule.edges
   if edges then
@@ -126,7 +127,23 @@ readCounters()
 local i, size = 1, #steps
 while i <= size do
   local charges = steps[i]
-  if charges >= 0 then
+  if charges == 1 then
+    -- The twin of Rule.Spend, in line because calls are most of what a step costs.
+    local n, rule, cost = steps[i + 1], rules[steps[i + 2]], steps[i + 3]
+    local b, plain, num, den = counters[n], rule.plain, rule.num, rule.den
+    local whole = plain and b[1] + cost
+    if plain and whole < plain and cost > 0 and b[8] == 0 and whole * den < 2 ^ 51 and (b[7] == 0 or b[3] == num and b[4] == den) then
+      local part = b[2]
+      local sum = whole * den + part
+      local early = -sum % num
+      local span = (sum + early) / num
+      b[1], b[3], b[4], b[5], b[6], b[7], changed[n] = whole, num, den, now + span, early, now + span, true
+      reply[i + 1], reply[i + 2], reply[i + 3] = CHARGED, rule.limit - whole - (part > 0 and 1 or 0), span
+    else
+      decide(i + 1, i + 3)
+    end
+    i = i + 4
+  elseif charges >= 0 then
     decide(i + 1, i + 3 * charges)
     i = i + 3 * charges + 1
   else
