@@ -92,7 +92,7 @@ func BenchmarkPolicySize(b *testing.B) {
 		return func(n int) bool {
 			r := &requests[n*7919%large]
 			d, err := limiter.Allow(ctx, weir.Request{Attrs: weir.Attrs{"method", "GET", "path", r[0], "tenant", r[1], "user", r[2]}})
-			return err == nil && d.Allowed && d.Limit[0] == 'l'
+			return err == nil && d.Allowed && d.Limit != "baseline"
 		}
 	}
 	for _, c := range [][2]string{{"tenant", "tenant: tenant-#"}, {"path", `method: GET, path: "/v1/service-#/items/{id}"`}} {

@@ -10,11 +10,14 @@ import (
 // condition holds if the attribute is present and matches any of its values.
 type condition struct {
 	attribute attribute
-	name      string
-	patterns  []pattern
+	// only is the value, where there is one and it is plain.
+	only string
 	// A long list keeps its plain values in a set, and the others apart.
 	plain  map[string]struct{}
 	others []pattern
+
+	name     string
+	patterns []pattern
 }
 
 // conditions must all hold. That on the path comes first, so that the others
@@ -31,6 +34,9 @@ func (c *condition) holds(r *request, captures *[]capture) bool {
 	}
 	if !present {
 		return false
+	}
+	if c.only != "" {
+		return c.only == text
 	}
 	if c.plain != nil {
 		if _, ok := c.plain[text]; ok {
@@ -116,6 +122,9 @@ func (p *parser) parseConditions(n *node, what string) (cs conditions) {
 			} else {
 				c.others = append(c.others, pat)
 			}
+		}
+		if len(c.others) == 1 && c.plain == nil && c.others[0].isPlain() && c.others[0].text != "" {
+			c.only, c.others = c.others[0].text, nil
 		}
 		if cs = append(cs, c); name == attributePath {
 			cs = slices.Insert(cs[:len(cs)-1], 0, c)

@@ -4,20 +4,28 @@ import (
 	"net/netip"
 	"slices"
 	"strings"
+
+	"github.com/cespare/xxhash/v2"
 )
 
 // index finds the few items whose conditions could hold, however many there are.
 // Each item is filed under the rarest part of one of its conditions.
 type index struct {
 	unfiled []int32
-	probes  map[attribute][]probe
+	filed   []int32
+	// probes is by attribute.
+	probes [][]probe
 }
 
 // A probe takes one part of an attribute's value, and looks it up.
 type probe struct {
-	part  part
-	items map[string][]int32
+	part part
+	// items has a run of filed for each text's hash. Two texts with one hash do
+	// no harm, since candidates are tried in full, and no text need be read.
+	items map[uint64]run
 }
+
+type run struct{ from, to int32 }
 
 type partKind uint8
 
@@ -55,6 +63,7 @@ func newIndex[T any](items []T, conditionsOf func(T) conditions) (x index) {
 			}
 		}
 	}
+	filed := map[filing][]int32{}
 	for i, item := range items {
 		filings := rarestFilings(conditionsOf(item), shared)
 		if filings == nil || len(items) <= scanLimit {
@@ -62,8 +71,11 @@ func newIndex[T any](items []T, conditionsOf func(T) conditions) (x index) {
 			continue
 		}
 		for _, f := range filings {
-			x.file(f, int32(i))
+			filed[f] = append(filed[f], int32(i))
 		}
+	}
+	for f, items := range filed {
+		x.file(f, items)
 	}
 	return x
 }
@@ -124,17 +136,18 @@ func (p *pattern) filings(a attribute) (filings []filing) {
 	return filings
 }
 
-func (x *index) file(f filing, item int32) {
-	if x.probes == nil {
-		x.probes = map[attribute][]probe{}
+func (x *index) file(f filing, items []int32) {
+	for len(x.probes) <= int(f.attribute) {
+		x.probes = append(x.probes, nil)
 	}
 	i := slices.IndexFunc(x.probes[f.attribute], func(p probe) bool { return p.part == f.part })
 	if i < 0 {
 		i = len(x.probes[f.attribute])
-		x.probes[f.attribute] = append(x.probes[f.attribute], probe{f.part, map[string][]int32{}})
+		x.probes[f.attribute] = append(x.probes[f.attribute], probe{f.part, map[uint64]run{}})
 	}
-	items := x.probes[f.attribute][i].items
-	items[f.text] = append(items[f.text], item)
+	runs, hash, from := x.probes[f.attribute][i].items, xxhash.Sum64String(f.text), len(x.filed)
+	x.filed = append(append(x.filed, x.filed[runs[hash].from:runs[hash].to]...), items...)
+	runs[hash] = run{int32(from), int32(len(x.filed))}
 }
 
 // candidates gives item numbers in order. It may use the buffer.
@@ -158,25 +171,35 @@ func (x *index) candidates(r *request, captures []capture, buffer *[]int32) []in
 }
 
 func (x *index) lookUp(found []int32, a attribute, text string, address netip.Addr) []int32 {
+	if int(a) >= len(x.probes) {
+		return found
+	}
 	for _, p := range x.probes[a] {
-		switch n := p.part.n; {
-		case p.part.kind == wholeValue:
-			found = append(found, p.items[text]...)
-		case p.part.kind == nthSegment:
-			found = append(found, p.items[segmentAt(text, n)]...)
-		case p.part.kind == firstBits:
-			if network, err := address.Prefix(min(n, address.BitLen())); err == nil {
-				bytes := network.Addr().As16()
-				found = append(found, p.items[string(bytes[16-address.BitLen()/8:])]...)
-			}
-		case n > len(text):
-		case p.part.kind == firstBytes:
-			found = append(found, p.items[text[:n]]...)
-		default:
-			found = append(found, p.items[text[len(text)-n:]]...)
+		if hash, ok := p.part.hashIn(text, address); ok {
+			r := p.items[hash]
+			found = append(found, x.filed[r.from:r.to]...)
 		}
 	}
 	return found
+}
+
+func (p part) hashIn(text string, address netip.Addr) (hash uint64, ok bool) {
+	switch {
+	case p.kind == wholeValue:
+	case p.kind == nthSegment:
+		text = segmentAt(text, p.n)
+	case p.kind == firstBits:
+		network, err := address.Prefix(min(p.n, address.BitLen()))
+		bytes := network.Addr().As16()
+		return xxhash.Sum64(bytes[16-address.BitLen()/8:]), err == nil
+	case p.n > len(text):
+		return 0, false
+	case p.kind == firstBytes:
+		text = text[:p.n]
+	default:
+		text = text[len(text)-p.n:]
+	}
+	return xxhash.Sum64String(text), true
 }
 
 func segmentAt(text string, n int) string {

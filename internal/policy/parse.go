@@ -55,6 +55,7 @@ func Parse(source []byte) (*Policy, error) {
 	}
 	p.warnOfLeakyBuckets()
 	p.policy.Warnings = p.Warnings()
+	compact(p.policy.Limits)
 	p.policy.limitIndex = newIndex(p.policy.Limits, func(l *Limit) conditions { return l.match })
 	p.policy.exemptionIndex = newIndex(p.policy.Exemptions, func(e *Exemption) conditions { return e.match })
 	return p.policy, nil

@@ -92,7 +92,7 @@ func (p *parser) parseCounting(l *Limit, n *node, fields yamlfile.Fields) {
 		l.overrides = append(l.overrides, p.parseOverride(l, base, item))
 	}
 	if l.Quota != nil {
-		l.overrideIndex = newIndex(l.overrides, func(o override) conditions { return o.match })
+		l.overrideIndex = new(newIndex(l.overrides, func(o override) conditions { return o.match }))
 		l.Table = store.NewTable(store.Live, l.Name, shape(l, per))
 	}
 }

@@ -64,23 +64,24 @@ func (p *Policy) Asks(name string) bool {
 
 // Limit is one rule.
 type Limit struct {
-	Name, Owner, Description string
-	Unit                     string
-	Decimals                 int
-	Shadow                   bool
-	// CountIf lists the statuses for which the charge stands. Empty means all.
-	CountIf []StatusRange
-	Table   *store.Table
-	Quota   *Quota
-
+	// What every decision reads comes first, to span few cache lines.
+	Table *store.Table
+	Quota *Quota
+	Unit  string
+	validity
 	match, except conditions
 	per           []attribute // ordered by name
-	ifMissing     ifMissing
-	// implied marks the baseline that no one wrote.
-	implied       bool
 	overrides     []override
-	overrideIndex index
-	validity
+	// CountIf lists the statuses for which the charge stands. Empty means all.
+	CountIf   []StatusRange
+	Decimals  int
+	Shadow    bool
+	ifMissing ifMissing
+	// implied marks the baseline that no one wrote.
+	implied bool
+
+	Name, Owner, Description string
+	overrideIndex            *index
 }
 
 // Quota is what a limit allows: its own, or an override's.
@@ -98,7 +99,7 @@ type override struct {
 // StatusRange is a run of HTTP statuses, both ends included.
 type StatusRange struct{ From, To int }
 
-type ifMissing int
+type ifMissing uint8
 
 const (
 	countByAddress ifMissing = iota

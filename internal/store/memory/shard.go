@@ -47,7 +47,8 @@ func (sh *shard) find(hash uint32, table uint64, key *store.Key) *slot {
 	mask := uint32(len(sh.index) - 1)
 	for i := hash & mask; sh.index[i] != 0; i = (i + 1) & mask {
 		if cell := sh.index[i]; cell&^slotMask == hash&^slotMask {
-			if s := &sh.slots[cell&slotMask-1]; s.table == table && s.key == *key {
+			// The hash and the table lie at a slot's two ends, so its cache lines load together.
+			if s := &sh.slots[cell&slotMask-1]; s.hash == hash && s.table == table && s.key == *key {
 				return s
 			}
 		}
