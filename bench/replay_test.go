@@ -2,13 +2,14 @@ package bench
 
 import (
 	"bufio"
+	"bytes"
 	"encoding/json"
 	"fmt"
 	"math/rand/v2"
 	"os"
 	"os/exec"
 	"path/filepath"
-	"syscall"
+	"strings"
 	"testing"
 	"time"
 
@@ -58,18 +59,36 @@ func BenchmarkReplay(b *testing.B) {
 		for _, lines := range []int{1_000_000, 5_000_000} {
 			b.Run(fmt.Sprintf("format=%s/lines=%d", format.name, lines), func(b *testing.B) {
 				cmd := exec.CommandContext(b.Context(), binary, "replay", "--json", "--policy", policy, writeLog(b, format, lines))
+				var output bytes.Buffer
+				cmd.Stdout = &output
 				start := time.Now()
-				output, err := cmd.Output()
+				peak, err := runForPeak(cmd)
 				took := time.Since(start)
 				var report replay.Report
-				if err != nil || json.Unmarshal(output, &report) != nil || report.Requests != int64(lines) || report.Denied == 0 {
-					b.Fatalf("%v: %.500s", err, output)
+				if err != nil || json.Unmarshal(output.Bytes(), &report) != nil || report.Requests != int64(lines) || report.Denied == 0 {
+					b.Fatalf("%v: %.500s", err, &output)
 				}
 				b.ReportMetric(float64(lines)/took.Seconds(), "lines/s")
-				b.ReportMetric(float64(cmd.ProcessState.SysUsage().(*syscall.Rusage).Maxrss)/1024, "peak-MiB")
+				b.ReportMetric(peak, "peak-MiB")
 				b.ReportMetric(0, "ns/op")
 			})
 		}
+	}
+}
+
+// runForPeak gives the most resident memory, in MiB. It reads /proc, since the
+// figure of getrusage starts from that of the parent.
+func runForPeak(cmd *exec.Cmd) (peak float64, err error) {
+	if err := cmd.Start(); err != nil {
+		return 0, err
+	}
+	for {
+		status, _ := os.ReadFile(fmt.Sprintf("/proc/%d/status", cmd.Process.Pid))
+		_, figure, _ := strings.Cut(string(status), "VmHWM:")
+		if _, err := fmt.Sscan(figure, &peak); err != nil {
+			return peak / 1024, cmd.Wait()
+		}
+		time.Sleep(20 * time.Millisecond)
 	}
 }
 

@@ -19,7 +19,7 @@ type stream struct {
 	reader logfile.Reader
 	width  int
 	span   time.Duration
-	skip   func(Skip)
+	skip   func(Skip) error
 
 	held  queue[*logfile.Entry]
 	spare []*logfile.Entry
@@ -87,8 +87,9 @@ func (s *stream) read() error {
 	clear(e.Values)
 	if err := s.reader.Read(e); err != nil {
 		if bad, ok := errors.AsType[*logfile.LineError](err); ok {
-			s.skip(Skip{File: s.name, Line: bad.Line, Lines: bad.Count, Kind: Unreadable, Reason: bad.Cause.Error()})
-		} else if s.ended = true; !errors.Is(err, io.EOF) {
+			return s.skip(Skip{File: s.name, Line: bad.Line, Lines: bad.Count, Kind: Unreadable, Reason: bad.Cause.Error()})
+		}
+		if s.ended = true; !errors.Is(err, io.EOF) {
 			return fmt.Errorf("after line %d: %w", s.newestLine, err)
 		}
 		return nil
@@ -99,8 +100,7 @@ func (s *stream) read() error {
 			bound = "and more than a million lines lie between"
 		}
 		reason := fmt.Sprintf("it is %s behind line %d, %s", time.Duration(behind)*time.Microsecond, s.newestLine, bound)
-		s.skip(Skip{File: s.name, Line: e.Line, Lines: 1, Kind: Late, Reason: reason})
-		return nil
+		return s.skip(Skip{File: s.name, Line: e.Line, Lines: 1, Kind: Late, Reason: reason})
 	}
 	if e.Time >= s.newest {
 		s.newest, s.newestLine = e.Time, e.Line

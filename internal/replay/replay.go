@@ -68,18 +68,27 @@ func Run(ctx context.Context, options Options, logs []Log) (*Report, error) {
 		if err != nil {
 			return nil, fmt.Errorf("%s: %w", log.Name, err)
 		}
-		streams = append(streams, &stream{name: log.Name, reader: reader, width: len(r.schema.fields), span: r.Reorder, skip: r.tally.skip})
+		streams = append(streams, &stream{name: log.Name, reader: reader, width: len(r.schema.fields), span: r.Reorder})
 	}
-	if err := merge(streams, func(s *stream, e *logfile.Entry) error { return r.decide(ctx, s.name, e) }); err != nil {
+	if err := newPipeline().run(ctx, streams, func(c *chunk) error { return r.take(ctx, c) }); err != nil {
 		return nil, err
 	}
 	return r.tally.report(r.Top, r.schema.warnings()), nil
 }
 
-func (r *run) decide(ctx context.Context, log string, e *logfile.Entry) error {
-	if err := ctx.Err(); err != nil {
-		return err
+func (r *run) take(ctx context.Context, c *chunk) error {
+	for _, skipped := range c.skips {
+		r.tally.skip(skipped)
 	}
+	for i := range c.entries {
+		if err := r.decide(ctx, c.logs[i], &c.entries[i]); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (r *run) decide(ctx context.Context, log string, e *logfile.Entry) error {
 	r.now.Store(e.Time)
 	err := r.schema.fill(&r.call.Request, e)
 	if err == nil {

@@ -16,7 +16,8 @@ import (
 const (
 	layoutVersion = "1"
 	// shardCount is the number of Cluster tags, and of hashes for each limit.
-	shardCount = 64
+	// Fewer make a batch cheaper, and a hash slower to free.
+	shardCount = 32
 	// fieldSize keeps a field's name within a 16-byte allocation in Redis.
 	fieldSize = 14
 
@@ -24,12 +25,10 @@ const (
 	ticketTable                = "tickets"
 )
 
-// tags holds three characters for each shard. They were chosen to fall in the
-// middle of 64 equal ranges of Cluster slots, so that they spread evenly over
+// tags holds three characters for each shard. They were chosen to fall in
+// 32 equal ranges of Cluster slots, so that they spread evenly over
 // any number of primaries.
-const tags = "" +
-	"ht4jwbif5kechpt7pjakmzc3lx9frwmj8oinduafv7mnxgd6he6boxiw7c9qhavbk8azocy9ub3fcutp2gqtddcfg5evbgu4" +
-	"jvryw4cmkxe5jr2hqdblkicefsgdp1gafeb0wu7dtqvg6efpbnhyf6c8axt7jc0qknkq1irgfbeda3gpdes2wd5deso94ewr"
+const tags = "ht4if5hptakmlx9mj8duamnxhe6iw7havazoub3tp2ddcevbjvrcmkjr2blkfsggafwu7vg6bnhc8ajc0kq1fbegpdwd5o94"
 
 // shardOf depends on the key alone, so that limits with the same `per` meet on
 // one Cluster slot.
