@@ -2,6 +2,7 @@ package engine
 
 import (
 	"crypto/rand"
+	"slices"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -86,16 +87,19 @@ func (r *rig) decide(request Request) Decision {
 	return call.Decision
 }
 
-// admitted sends the request n times, and counts those that pass.
-func (r *rig) admitted(n int, request Request) (admitted int) {
-	calls := make([]*Call, n)
-	for i := range calls {
-		calls[i] = &Call{Request: request}
+func (r *rig) decideEach(requests []Request) (calls []*Call) {
+	for _, request := range requests {
+		calls = append(calls, &Call{Request: request})
 	}
 	if _, err := r.engine().DecideEach(r.Context(), calls); err != nil {
 		r.Fatal(err)
 	}
-	for _, call := range calls {
+	return calls
+}
+
+// admitted sends the request n times, and counts those that pass.
+func (r *rig) admitted(n int, request Request) (admitted int) {
+	for _, call := range r.decideEach(slices.Repeat([]Request{request}, n)) {
 		if call.Decision.Allowed {
 			admitted++
 		}

@@ -35,12 +35,29 @@ type batch struct {
 type queuedStep struct {
 	start, end int // in batch.charges
 	ticket     store.Ticket
+	// run is how many steps from this one on are the same, which the encoder finds.
+	run int
 }
 
 type queuedCharge struct {
 	store.Charge
 	shard uint8
 	field field
+}
+
+// runAt counts the steps from i on that make one same enforced charge, as a hot key's do.
+func (b *batch) runAt(i int) (run int) {
+	for _, step := range b.steps[i:] {
+		if step.end-step.start != 1 || step.ticket.Action != store.NoTicket {
+			break
+		}
+		first, c := &b.charges[b.steps[i].start], &b.charges[step.start]
+		if c.Mode != store.Enforce || c.Rule != first.Rule || c.Table != first.Table || c.Cost != first.Cost || c.Floor != first.Floor || c.Key != first.Key {
+			break
+		}
+		run++
+	}
+	return max(run, 1)
 }
 
 // settle wakes the callers, once.
@@ -130,7 +147,7 @@ func (q *queue) add(steps []*store.Step) (b *batch, index int, err error) {
 	b.users.Add(1)
 	index, start := len(b.steps), len(b.charges)
 	for _, step := range steps {
-		b.steps = append(b.steps, queuedStep{start, start + len(step.Charges), step.Ticket})
+		b.steps = append(b.steps, queuedStep{start: start, end: start + len(step.Charges), ticket: step.Ticket})
 		start += len(step.Charges)
 	}
 	b.charges = append(b.charges, charges...)

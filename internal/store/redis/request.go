@@ -1,9 +1,6 @@
 package redis
 
 import (
-	"errors"
-	"fmt"
-
 	"github.com/tinylib/msgp/msgp"
 
 	"github.com/weirhq/weir/internal/algorithm"
@@ -19,7 +16,10 @@ import (
 //	groups  for each of KEYS, an array: a rule's number, then the fields
 //	steps   one array of numbers. A step is its count of charges, or with a
 //	        ticket -1-count, action, record, life, holder; then counter, rule
-//	        and cost for each charge.
+//	        and cost for each charge. A run of the same step, of one charge, is
+//	        written once, with runMark plus its length for the count.
+
+const runMark = 1 << 24
 
 // terms is all of a charge that many charges share.
 type terms struct {
@@ -41,7 +41,7 @@ type counterName struct {
 	field field
 }
 
-type counterRef struct{ group, position int32 }
+type counterRef struct{ group, position, rule int32 }
 
 // encoder turns batches into script calls. It is reused, so as not to allocate.
 type encoder struct {
@@ -53,7 +53,6 @@ type encoder struct {
 	groupNumbers map[location]int32
 	positions    map[counterName]int32
 	refs         []counterRef
-	ruleRefs     []int
 
 	keys         []string
 	name, packed []byte
@@ -86,12 +85,13 @@ func (e *encoder) encode(b *batch, now, about, slack int64) (keys []string, argu
 
 // collect finds the distinct rules, keys and counters, and counts the steps' numbers.
 func (e *encoder) collect(b *batch) (numbers int) {
-	e.rules, e.groups, e.refs, e.ruleRefs = e.rules[:0], e.groups[:0], e.refs[:0], e.ruleRefs[:0]
+	e.rules, e.groups, e.refs = e.rules[:0], e.groups[:0], e.refs[:0]
 	clear(e.ruleNumbers)
 	clear(e.groupNumbers)
 	clear(e.positions)
-	for i := range b.steps {
+	for i := 0; i < len(b.steps); i += b.steps[i].run {
 		step := &b.steps[i]
+		step.run = b.runAt(i)
 		numbers += 1 + 3*(step.end-step.start)
 		if step.ticket.Action != store.NoTicket {
 			numbers += 4
@@ -105,7 +105,6 @@ func (e *encoder) collect(b *batch) (numbers int) {
 		for j := step.start; j < step.end; j++ {
 			c := &b.charges[j]
 			rule := e.ruleNumber(terms{c.Rule, c.Floor, c.Mode, c.Otherwise})
-			e.ruleRefs = append(e.ruleRefs, rule)
 			e.refer(locate(&c.Charge, c.shard, c.field), c.field, rule)
 		}
 	}
@@ -147,7 +146,7 @@ func (e *encoder) refer(at location, f field, rule int) {
 		e.positions[counterName{number, f}] = position
 		g.fields = append(g.fields, f)
 	}
-	e.refs = append(e.refs, counterRef{number, position})
+	e.refs = append(e.refs, counterRef{number, position, int32(rule)})
 }
 
 func (e *encoder) appendGroups(out []byte) []byte {
@@ -174,16 +173,19 @@ func (e *encoder) appendSteps(out []byte, b *batch) []byte {
 		refs = refs[1:]
 		return msgp.AppendInt(out, e.groups[ref.group].first+int(ref.position))
 	}
-	for i := range b.steps {
+	for i := 0; i < len(b.steps); i += b.steps[i].run {
 		step := &b.steps[i]
-		if t := &step.ticket; t.Action == store.NoTicket {
+		if t := &step.ticket; step.run > 1 {
+			out = msgp.AppendInt(out, runMark+step.run)
+		} else if t.Action == store.NoTicket {
 			out = msgp.AppendInt(out, step.end-step.start)
 		} else {
 			out = msgp.AppendInt(msgp.AppendInt(out, -1-(step.end-step.start)), int(t.Action))
 			out = msgp.AppendInt64(msgp.AppendInt64(appendCounter(out), t.Life), t.ID.Holder())
 		}
 		for j := step.start; j < step.end; j++ {
-			out = msgp.AppendInt64(msgp.AppendInt(appendCounter(out), e.ruleRefs[j]), b.charges[j].Cost)
+			rule := refs[0].rule
+			out = msgp.AppendInt64(msgp.AppendInt32(appendCounter(out), rule), b.charges[j].Cost)
 		}
 	}
 	return out
@@ -214,52 +216,4 @@ func appendTerms(out []byte, t terms, about int64) []byte {
 	end := r.WindowEnd(from)
 	out = msgp.AppendInt64(msgp.AppendArrayHeader(out, 3), from)
 	return msgp.AppendInt64(msgp.AppendInt64(out, end), r.WindowEnd(end))
-}
-
-// Verdicts below zero, besides algorithm.Never.
-const (
-	verdictSkipped = -2
-	verdictCharged = -3 // less the delay
-)
-
-var errClockMissed = errors.New("the clock of Redis keeps jumping")
-
-// decode fills in the batch's results and time. With errClockMissed it has only
-// the time, and nothing was charged.
-func decode(reply []byte, b *batch) error {
-	count, reply, err := msgp.ReadArrayHeaderBytes(reply)
-	next := func() (n int64) {
-		if err == nil {
-			n, reply, err = msgp.ReadInt64Bytes(reply)
-		}
-		return n
-	}
-	if count == 1 {
-		b.now = next()
-		return errClockMissed
-	}
-	for i := range b.steps {
-		step := &b.steps[i]
-		if found := next(); step.ticket.Action != store.NoTicket {
-			step.ticket.Found = store.TicketStatus(found)
-			_, _, _, _ = next(), next(), next(), next()
-		}
-		for j := step.start; j < step.end; j++ {
-			c := &b.charges[j]
-			verdict, remaining, reset := next(), next(), next()
-			c.Outcome = store.Outcome{Remaining: max(remaining, 0), Reset: max(reset, 0)}
-			switch {
-			case verdict <= verdictCharged:
-				c.Outcome.Charged, c.Outcome.Delay = true, verdictCharged-verdict
-			case verdict == verdictSkipped:
-				c.Outcome.Skipped = true
-			default:
-				c.Outcome.Wait, c.Outcome.Charged = verdict, c.Mode == store.Force
-			}
-		}
-	}
-	if b.now = next(); err != nil {
-		return fmt.Errorf("unreadable reply from the script: %w", err)
-	}
-	return nil
 }

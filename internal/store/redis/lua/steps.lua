@@ -4,6 +4,7 @@ local OPEN, FINISH, RENEW = 1, 2, 3
 local FOUND_OPEN, FOUND_FINISHED, FOUND_GONE = 0, 1, 2
 -- A charge's verdict is a wait, NEVER, SKIPPED, or CHARGED less its delay.
 local SKIPPED, CHARGED = -2, -3
+local RUN_MARK = 2 ^ 24
 
 for _, rule in ipairs(rules) do
   rule.plain = rule.kind == 1 and rule.mode == ENFORCE and rule.floor == 0 and rule.spare == 0 and min(rule.limit, rule.ceiling)
@@ -20,7 +21,9 @@ for _, rule in ipairs(rules) do
 end
 
 -- The reply is the steps, with the three numbers of each charge overwritten by
--- its verdict, remaining and reset, and the time at the end.
+-- its verdict, remaining and reset, and then the time. A run that a token bucket
+-- admits whole has its last step's numbers, after the level in 1/den. Any other
+-- run has -1 there, and each of its steps' numbers after the time.
 local reply = steps
 
 local function judge(counter, rule, cost)
@@ -122,14 +125,27 @@ local function redeem(first, last, action, record, life, holder)
   return found
 end
 
+local function splitRun(i, run)
+  local at = #reply + 1
+  for j = at, at + 3 * (run - 1), 3 do
+    -- A denial changes nothing, so the next step gets the same.
+    local from = j > at and reply[j - 3] > CHARGED and j - 3 or i + 1
+    reply[j], reply[j + 1], reply[j + 2] = reply[from], reply[from + 1], reply[from + 2]
+    if from == i + 1 then decide(j, j) end
+  end
+  reply[i] = -1
+end
+
 readCounters()
 
 local i, size = 1, #steps
+reply[size + 1] = now
 while i <= size do
   local charges = steps[i]
-  if charges == 1 then
+  if charges == 1 or charges > RUN_MARK then
     -- The twin of Rule.Spend, in line because calls are most of what a step costs.
     local n, rule, cost = steps[i + 1], rules[steps[i + 2]], steps[i + 3]
+    if charges > 1 then cost = cost * (charges - RUN_MARK) end
     local b, plain, num, den = counters[n], rule.plain, rule.num, rule.den
     local whole = plain and b[1] + cost
     if plain and whole < plain and cost > 0 and b[8] == 0 and whole * den < 2 ^ 51 and (b[7] == 0 or b[3] == num and b[4] == den) then
@@ -139,6 +155,9 @@ while i <= size do
       local span = (sum + early) / num
       b[1], b[3], b[4], b[5], b[6], b[7], changed[n] = whole, num, den, now + span, early, now + span, true
       reply[i + 1], reply[i + 2], reply[i + 3] = CHARGED, rule.limit - whole - (part > 0 and 1 or 0), span
+      if charges > 1 then reply[i] = sum end
+    elseif charges > 1 then
+      splitRun(i, charges - RUN_MARK)
     else
       decide(i + 1, i + 3)
     end
@@ -162,5 +181,4 @@ while i <= size do
 end
 
 writeCounters()
-reply[size + 1] = now
 return cmsgpack.pack(reply)

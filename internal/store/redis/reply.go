@@ -1,0 +1,93 @@
+package redis
+
+import (
+	"errors"
+	"fmt"
+
+	"github.com/tinylib/msgp/msgp"
+
+	"github.com/weirhq/weir/internal/store"
+)
+
+// Verdicts below zero, besides algorithm.Never.
+const (
+	verdictSkipped = -2
+	verdictCharged = -3 // less the delay
+)
+
+var errClockMissed = errors.New("the clock of Redis keeps jumping")
+
+// replyReader reads the numbers that steps.lua describes.
+type replyReader struct {
+	rest []byte
+	err  error
+}
+
+func (r *replyReader) next() (n int64) {
+	if r.err == nil {
+		n, r.rest, r.err = msgp.ReadInt64Bytes(r.rest)
+	}
+	return n
+}
+
+// decode fills in the batch's results and time. With errClockMissed it has only
+// the time, and nothing was charged.
+func decode(reply []byte, b *batch) error {
+	count, reply, err := msgp.ReadArrayHeaderBytes(reply)
+	r := replyReader{reply, err}
+	if count == 1 {
+		b.now = r.next()
+		return errClockMissed
+	}
+	var splitRuns [][]queuedCharge
+	for i := 0; i < len(b.steps); i += b.steps[i].run {
+		step := &b.steps[i]
+		head := r.next()
+		if step.ticket.Action != store.NoTicket {
+			step.ticket.Found = store.TicketStatus(head)
+			_, _, _, _ = r.next(), r.next(), r.next(), r.next()
+		}
+		if r.outcomes(b.charges[step.start:step.end]); step.run > 1 {
+			if run := b.charges[step.start:][:step.run]; head < 0 {
+				splitRuns = append(splitRuns, run)
+			} else {
+				spread(run, head)
+			}
+		}
+	}
+	b.now = r.next()
+	for _, run := range splitRuns {
+		r.outcomes(run)
+	}
+	if r.err != nil {
+		return fmt.Errorf("unreadable reply from the script: %w", r.err)
+	}
+	return nil
+}
+
+func (r *replyReader) outcomes(charges []queuedCharge) {
+	for i := range charges {
+		c := &charges[i]
+		verdict, remaining, reset := r.next(), r.next(), r.next()
+		c.Outcome = store.Outcome{Remaining: max(remaining, 0), Reset: max(reset, 0)}
+		switch {
+		case verdict <= verdictCharged:
+			c.Outcome.Charged, c.Outcome.Delay = true, verdictCharged-verdict
+		case verdict == verdictSkipped:
+			c.Outcome.Skipped = true
+		default:
+			c.Outcome.Wait, c.Outcome.Charged = verdict, c.Mode == store.Force
+		}
+	}
+}
+
+// spread works back from the outcome of a run that a token bucket admitted
+// whole, and its level in 1/Den, to the outcome that each step would have had.
+func spread(run []queuedCharge, level int64) {
+	outcome, rule, cost := run[0].Outcome, run[0].Rule, run[0].Cost
+	for i := len(run) - 1; i >= 0; i-- {
+		outcome.Reset = (level + rule.Num - 1) / rule.Num
+		run[i].Outcome = outcome
+		outcome.Remaining, level = outcome.Remaining+cost, level-cost*rule.Den
+	}
+}
