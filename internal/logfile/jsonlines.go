@@ -18,7 +18,7 @@ const (
 )
 
 var (
-	errNotObject = errors.New("it is not a JSON object")
+	errNotObject = errors.New("it is not a JSON object; jq -c '.[]' turns an array into lines")
 	errNoTime    = errors.New("it has no time or timestamp field")
 )
 

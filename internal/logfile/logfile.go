@@ -90,6 +90,9 @@ func Open(source io.Reader, options Options) (Reader, error) {
 	if err != nil {
 		return nil, err
 	}
+	if strings.Contains(strings.TrimSpace(head[0]), "\r") {
+		return nil, errors.New("its lines end in a bare carriage return; save it with LF or CRLF line ends")
+	}
 	text = bufio.NewReaderSize(io.MultiReader(strings.NewReader(strings.Join(head, "")), text), bufferSize)
 	if options.Format == "" {
 		if options.Format, err = formatOf(head); err != nil {

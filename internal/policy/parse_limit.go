@@ -130,8 +130,8 @@ func (p *parser) parsePer(l *Limit, n *node) []string {
 }
 
 func (p *parser) checkAttributeName(n *node, name string) bool {
-	if name == "" || strings.ContainsAny(name, ",\n") || len(name) > maxNameSize {
-		p.Fail(n, "use 1 to 128 bytes with no comma, and write several as a list: [tenant, user]", "%.64q cannot be an attribute's name", name)
+	if name == "" || name != strings.TrimSpace(name) || strings.ContainsAny(name, ",\n") || len(name) > maxNameSize {
+		p.Fail(n, "use 1 to 128 bytes with no comma or outer space, and write several as a list: [tenant, user]", "%.64q cannot be an attribute's name", name)
 		return false
 	}
 	for _, builtIn := range []string{attributeIP, attributePath, attributeMethod, attributeHost} {

@@ -55,6 +55,7 @@ func TestFaultyLimits(t *testing.T) {
 		"per: [ip]":                                            "neither a rate nor a concurrency",
 		"rate: 5/s, rate: 6/s":                                 "given twice",
 		"rate: 5/s, per: 'tenant, user'":                       "[tenant, user]",
+		"rate: 5/s, per: ' ip'":                                "outer space",
 		"rate: 5/s, match: {ip: 10.0.0.0/33}":                  "CIDR",
 		"rate: 5/s, match: {path: api}":                        "start it with /",
 		"rate: 5/s, match: {path: '/a?b=1'}":                   "has a query",
