@@ -166,6 +166,27 @@ func TestConnectFailsOverWithoutChargingTwice(t *testing.T) {
 	}
 }
 
+func TestConnectLeavesANodeThatHangsOrIsNotTrusted(t *testing.T) {
+	good := node(t, "{name: a, rate: 5/h}")
+	untrusted := httptest.NewUnstartedServer(nil)
+	untrusted.Config.ErrorLog = slog.NewLogLogger(slog.DiscardHandler, slog.LevelInfo)
+	untrusted.StartTLS()
+	defer untrusted.Close()
+	if d := allow(t, connected(t, FailOpen, untrusted.URL, good), Request{}); d.Degraded {
+		t.Errorf("past a failed handshake: %+v", d)
+	}
+	l := connected(t, FailOpen, serve(t, http.HandlerFunc(func(http.ResponseWriter, *http.Request) { <-t.Context().Done() })), good)
+	ctx, cancel := context.WithTimeout(t.Context(), 500*time.Millisecond)
+	defer cancel()
+	// On a busy machine the deadline may come before the answer by OnFailure.
+	if d, err := l.Allow(ctx, Request{}); !d.Degraded && !errors.Is(err, context.DeadlineExceeded) {
+		t.Errorf("from a node that hangs: %+v, %v", d, err)
+	}
+	if d := allow(t, l, Request{}); d.Degraded {
+		t.Errorf("the next call: %+v", d)
+	}
+}
+
 func TestMistakesAreErrors(t *testing.T) {
 	wrongToken := opened(t)(Connect(Remote{Nodes: []string{node(t, "")}, OnFailure: FailOpen, Timeout: time.Minute}))
 	_, refused := wrongToken.Allow(t.Context(), Request{})

@@ -9,8 +9,8 @@ import (
 	"github.com/weirhq/weir/internal/engine"
 )
 
-// ErrExpired says that a decision can no longer be settled or renewed. Its
-// permits are free, and its charges stand.
+// ErrExpired says that a decision can no longer be settled or renewed, so its
+// charges stand, or that it has lost a permit.
 var ErrExpired = errors.New("weir: the decision has expired or is finished")
 
 // redeemer is the engine, or the client of a node.
@@ -79,7 +79,7 @@ func (d Decision) Renew(ctx context.Context) error {
 }
 
 func ticketError(ctx context.Context, err error) error {
-	if errors.Is(err, engine.ErrTicketGone) || errors.Is(err, engine.ErrTicketFinished) {
+	if errors.Is(err, engine.ErrTicketGone) || errors.Is(err, engine.ErrTicketFinished) || errors.Is(err, engine.ErrPermitLapsed) {
 		return ErrExpired
 	}
 	return wrap(ctx, err)

@@ -19,7 +19,7 @@ func TestRealTraffic(t *testing.T) {
 	dir := cmp.Or(os.Getenv("WEIR_TEST_DATA"), filepath.Join("..", "..", "shared", "data"))
 	content, err := os.ReadFile(filepath.Join(dir, "expected.json"))
 	if err != nil {
-		t.Skipf("no real traffic to replay (set WEIR_TEST_DATA): %v", err)
+		testenv.Skip(t, "there is no real traffic to replay; set WEIR_TEST_DATA")
 	}
 	var cases []struct {
 		Log    string

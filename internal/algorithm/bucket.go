@@ -8,7 +8,7 @@ const (
 	early
 	num
 	den
-	refunded // running total, modulo refundWrap
+	refunded // a running total below refundWrap, or a fence: see noteRate
 )
 
 const refundWrap = 1 << 51
@@ -52,6 +52,23 @@ func setLevel(s *State, now int64, l level) {
 	}
 }
 
+// noteRate comes before a charge. A refund knows only the rate of its own charge
+// and the latest, so it would miss what drained at a faster one in between. When
+// the rate falls, a fence (refundWrap plus an instant) therefore voids the refunds
+// of earlier charges, until they have all drained in any case.
+func (r *Rule) noteRate(s *State, now int64) {
+	if s[refunded] >= refundWrap && s[refunded]-refundWrap <= now {
+		s[refunded] = 1
+	}
+	switch {
+	case s[expires] == 0 || r.sameRate(s):
+	case float64(r.Num)/float64(r.Den) < float64(s[num])/float64(s[den]):
+		s[refunded] = max(s[refunded], refundWrap+s[expires]) + 1
+	default:
+		s[refunded] = max(s[refunded], 1) // which keeps the counter from expiring early
+	}
+}
+
 // fill adds cost at the rule's rate and returns the whole level.
 func (r *Rule) fill(s *State, now, cost int64) int64 {
 	l := levelOf(s, now)
@@ -77,6 +94,10 @@ func (r *Rule) fill(s *State, now, cost int64) int64 {
 // the usage ahead of it has drained or been refunded. It cannot tell whose
 // refunds came since, so it assumes that all were ahead.
 func (r *Rule) bucketRefund(s *State, now, amount int64, receipt Receipt) {
+	fenced := s[refunded] >= refundWrap
+	if fenced && receipt.Refunded != s[refunded] {
+		return
+	}
 	elapsed := max(now-receipt.At, 0)
 	var drained level
 	drained.whole, drained.part = divide(elapsed, s[num], 0, s[den])
@@ -86,6 +107,9 @@ func (r *Rule) bucketRefund(s *State, now, amount int64, receipt Receipt) {
 		}
 	}
 	since := (s[refunded] - receipt.Refunded + refundWrap) % refundWrap
+	if receipt.Refunded >= refundWrap {
+		since = receipt.Mark // no total was kept behind the fence
+	}
 	back := level{whole: max(receipt.Cost, receipt.Mark-since)}.minus(drained, s[den])
 	if back.whole >= amount {
 		back = level{whole: amount}
@@ -94,5 +118,7 @@ func (r *Rule) bucketRefund(s *State, now, amount int64, receipt Receipt) {
 		return
 	}
 	setLevel(s, now, levelOf(s, now).minus(back, s[den]))
-	s[refunded] = (s[refunded] + back.whole + min(back.part, 1)) % refundWrap
+	if !fenced {
+		s[refunded] = (s[refunded] + back.whole + min(back.part, 1)) % refundWrap
+	}
 }

@@ -34,8 +34,12 @@ func permitsRelease(c *Counter, holder int64) bool {
 
 // Renew holds a permit for another period. One that has lapsed stays lost,
 // since its slot may have gone to someone else.
-func (r *Rule) Renew(c *Counter, now, holder int64) {
-	if r.Kind == Permits && permitsRelease(c, holder) {
+func (r *Rule) Renew(c *Counter, now, holder int64) (held bool) {
+	if r.Kind != Permits {
+		return true
+	}
+	if held = permitsRelease(c, holder); held {
 		r.permitsTake(c, now, holder)
 	}
+	return held
 }

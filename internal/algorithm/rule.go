@@ -2,7 +2,7 @@
 // counter, an instant and a cost.
 //
 // Instants and durations are microseconds, and amounts are whole numbers of a
-// unit's smallest part. Every number stays below 2^52, so that the Lua twin of
+// unit's smallest part. Every number stays below 2^53, so that the Lua twin of
 // this package, which has only doubles, gives the same answers.
 package algorithm
 
@@ -143,8 +143,10 @@ func (r *Rule) Take(c *Counter, now, cost, holder int64) (delay int64, receipt R
 	}
 	switch r.Kind {
 	case TokenBucket:
+		r.noteRate(&c.State, now)
 		receipt.Mark, receipt.Refunded = r.fill(&c.State, now, cost), c.State[refunded]
 	case LeakyBucket:
+		r.noteRate(&c.State, now)
 		delay = r.leakyTurn(&c.State, now)
 		receipt.Mark, receipt.Refunded = r.fill(&c.State, now, cost), c.State[refunded]
 	case FixedWindow:
@@ -168,7 +170,7 @@ func (r *Rule) Refund(c *Counter, now, amount, holder int64, receipt Receipt) {
 	if receipt.At == 0 {
 		receipt = Receipt{At: now, Cost: amount, Mark: c.State[expires]}
 		if r.Kind.IsBucket() {
-			receipt.Mark = 0
+			receipt.Mark, receipt.Refunded = 0, c.State[refunded]
 		} else if r.Kind == SlidingLog {
 			receipt.Mark -= r.Period
 		}

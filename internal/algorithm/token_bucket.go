@@ -23,10 +23,13 @@ func (r *Rule) tokenRemaining(s *State, now int64) int64 {
 
 // Spend is Advance, Wait, Take and Report in one, with half the divisions, for
 // the commonest case: a token bucket with room to spare and an unchanged rate.
-// In any other it changes nothing, and says so.
+// In any other it charges nothing, and says so.
 func (r *Rule) Spend(s *State, now, cost int64) (remaining, reset int64, done bool) {
-	if r.Kind != TokenBucket || r.Spare != 0 || cost == 0 || s[refunded] != 0 || now < s[expires] && !r.sameRate(s) {
+	if r.Kind != TokenBucket || r.Spare != 0 || cost == 0 || s[refunded] >= refundWrap || now < s[expires] && !r.sameRate(s) {
 		return 0, 0, false
+	}
+	if now >= s[expires] {
+		*s = State{}
 	}
 	l := levelOf(s, now)
 	if l.whole += cost; l.whole >= min(r.Limit, r.Ceiling) {
@@ -34,6 +37,6 @@ func (r *Rule) Spend(s *State, now, cost int64) (remaining, reset int64, done bo
 	}
 	s[num], s[den] = r.Num, r.Den
 	setLevel(s, now, l)
-	s[expires] = s[emptyAt]
+	s[expires] = max(s[expires], s[emptyAt])
 	return r.Limit - l.whole - min(l.part, 1), s[emptyAt] - now, true
 }

@@ -2,6 +2,7 @@ package cli
 
 import (
 	"cmp"
+	"crypto/tls"
 	"errors"
 	"fmt"
 	"io"
@@ -80,6 +81,8 @@ func (a *app) check(cmd *cobra.Command, node *nodeFlags, request *engine.Request
 	defer c.Close()
 	answer, err := c.Check(cmd.Context(), request)
 	switch {
+	case errors.As(err, new(*tls.CertificateVerificationError)):
+		return fmt.Errorf("%w\nPass the authority of the node's certificate with --ca FILE", err)
 	case errors.Is(err, client.ErrNoAnswer):
 		return fmt.Errorf("%w\nStart one with 'weir serve', or name one with --admin URL", err)
 	case errors.Is(err, client.ErrUnauthorized):

@@ -12,6 +12,7 @@ import (
 	"io"
 	"net"
 	"net/http"
+	"net/http/httptrace"
 	"net/url"
 	"strings"
 	"sync/atomic"
@@ -122,29 +123,47 @@ func (c *Client) redeem(ctx context.Context, path, ticket string, usage engine.U
 // call tries each node once. A check goes to another node only if it cannot
 // have reached the first, since it would otherwise be charged twice.
 func (c *Client) call(ctx context.Context, path string, body []byte, wait time.Duration, answer any) (err error) {
+	if err := ctx.Err(); err != nil {
+		return err
+	}
 	first := c.current.Load()
 	for n := first; n < first+int64(len(c.nodes)); n++ {
-		err = c.post(ctx, c.nodes[n%int64(len(c.nodes))]+path, body, wait, answer)
-		if err != nil && ctx.Err() != nil {
-			return ctx.Err()
-		}
+		var reached bool
+		reached, err = c.post(ctx, c.nodes[n%int64(len(c.nodes))]+path, body, wait, answer)
 		if !errors.Is(err, ErrNoAnswer) {
 			break
 		}
-		c.current.CompareAndSwap(n, n+1)
-		if op, ok := errors.AsType[*net.OpError](err); path == wire.CheckPath && (!ok || op.Op != "dial") {
+		if !errors.Is(ctx.Err(), context.Canceled) {
+			c.current.CompareAndSwap(n, n+1)
+		}
+		if ctx.Err() != nil {
+			return ctx.Err()
+		}
+		if reached && path == wire.CheckPath || errors.Is(err, context.DeadlineExceeded) && c.patience(ctx, wait) < c.timeout {
 			break
 		}
 	}
 	return err
 }
 
-func (c *Client) post(ctx context.Context, address string, body []byte, wait time.Duration, answer any) error {
-	ctx, cancel := context.WithTimeout(ctx, c.timeout+wait)
+// patience ends a little before the caller's deadline, so that a node that
+// hangs gives ErrNoAnswer while the caller can still act on it.
+func (c *Client) patience(ctx context.Context, wait time.Duration) time.Duration {
+	deadline, ok := ctx.Deadline()
+	if left := time.Until(deadline); ok {
+		return min(c.timeout+wait, left-min(left/20, 25*time.Millisecond))
+	}
+	return c.timeout + wait
+}
+
+func (c *Client) post(ctx context.Context, address string, body []byte, wait time.Duration, answer any) (reached bool, err error) {
+	ctx, cancel := context.WithTimeout(ctx, c.patience(ctx, wait))
 	defer cancel()
+	var connected atomic.Bool
+	ctx = httptrace.WithClientTrace(ctx, &httptrace.ClientTrace{GotConn: func(httptrace.GotConnInfo) { connected.Store(true) }})
 	request, err := http.NewRequestWithContext(ctx, http.MethodPost, address, bytes.NewReader(body))
 	if err != nil {
-		return err
+		return false, err
 	}
 	request.Header.Set("Content-Type", "application/json")
 	if c.token != "" {
@@ -157,9 +176,9 @@ func (c *Client) post(ctx context.Context, address string, body []byte, wait tim
 		body, err = io.ReadAll(io.LimitReader(response.Body, maxAnswerSize))
 	}
 	if err != nil {
-		return fmt.Errorf("%w: %s: %w", ErrNoAnswer, request.URL.Host, err)
+		return connected.Load(), fmt.Errorf("%w: %s: %w", ErrNoAnswer, request.URL.Host, err)
 	}
-	return readAnswer(response, body, answer)
+	return true, readAnswer(response, body, answer)
 }
 
 func readAnswer(response *http.Response, body []byte, answer any) error {

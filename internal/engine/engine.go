@@ -9,7 +9,6 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/weirhq/weir/internal/algorithm"
 	"github.com/weirhq/weir/internal/amount"
 	"github.com/weirhq/weir/internal/event"
 	"github.com/weirhq/weir/internal/policy"
@@ -201,7 +200,7 @@ func (e *Engine) prepare(c *Call) error {
 	for i := range applied {
 		a := &applied[i]
 		peek = peek || a.Missing && !a.Limit.Shadow
-		needsTicket = needsTicket || a.Quota.Rule.Kind == algorithm.Permits || len(a.Limit.CountIf) > 0
+		needsTicket = needsTicket || a.Limit.NeedsFinish()
 	}
 
 	c.step.Charges = c.step.Charges[:0]

@@ -48,6 +48,7 @@ func TestInvalidRequestChargesNoneOfItsBatch(t *testing.T) {
 		"more than 64 attributes": with(make([]string, 130)...),
 		"longer than 4 KiB":       with("k", strings.Repeat("x", 4097)),
 		"has no value":            with("k"),
+		"cannot be a unit":        {Costs: cost("", 1)},
 		"is negative":             tokens(-1),
 		"is too large":            tokens(1 << 62),
 		"is given twice":          {Costs: append(cost("a", 1), cost("a", 1)...)},
@@ -89,4 +90,22 @@ func TestLostStoreDeniesOnlyWhereALimitIsEnforced(t *testing.T) {
 	}
 	_, err := e.Finish(t.Context(), held.Decision.Ticket, Usage{})
 	expect(t, "finish is refused", errors.Is(err, ErrStoreUnavailable), true)
+}
+
+func TestOnlyEnforcedOpenTicketsFillTheStore(t *testing.T) {
+	for limit, finishes := range map[string]bool{
+		"{name: b, concurrency: 999, shadow: true}":                     false,
+		"{name: b, rate: 999/h, count_if: {status: 401}, shadow: true}": false,
+		"{name: b, unit: other, rate: 1/h}":                             false,
+		"{name: b, concurrency: 1}":                                     true,
+	} {
+		counters := closing[*memory.Store](t)(memory.Open(memory.Options{MaxKeys: 5}))
+		r := &rig{T: t, engines: []*Engine{New(Options{Store: counters, Policy: parse(t, "{name: a, rate: 999/h}, "+limit)})}}
+		for range 50 {
+			d := r.decide(tokens(1))
+			if expect(t, limit, d.Reason, OK); finishes {
+				r.finish(d, Usage{})
+			}
+		}
+	}
 }

@@ -49,6 +49,7 @@ const (
 var (
 	ErrTicketGone       = errors.New("the ticket has expired, or was never issued")
 	ErrTicketFinished   = errors.New("the ticket is already finished")
+	ErrPermitLapsed     = errors.New("a permit of the ticket has lapsed; finish it to free the others")
 	ErrStoreUnavailable = errors.New("the store is unavailable")
 )
 
@@ -69,14 +70,15 @@ func (c *Call) wantsTicket() bool {
 }
 
 func (c *Call) issueTicket() {
-	t := ticket{charges: c.step.Charges}
+	t, needed := ticket{charges: c.step.Charges}, false
 	for i := range c.evaluation.Applied {
 		if a := &c.evaluation.Applied[i]; !a.Missing {
 			t.terms = append(t.terms, chargeTerms{a.Limit.Unit, a.Limit.Decimals, a.Limit.CountIf})
+			needed = needed || !a.Limit.Shadow && (c.Ticket == TicketAlways || a.Limit.Unit != amount.Requests || a.Limit.NeedsFinish())
 		}
 	}
 	_, life, _ := spans(c.step.Charges)
-	c.step.Ticket = store.Ticket{Action: store.Open, Life: life}
+	c.step.Ticket = store.Ticket{Action: store.Open, Life: life, Optional: !needed}
 	c.ticket, c.step.Ticket.ID = t.encode()
 }
 
@@ -164,10 +166,17 @@ func (e *Engine) Renew(ctx context.Context, text string) (time.Duration, error) 
 		return 0, InvalidError{err}
 	}
 	hold, life, _ := spans(t.charges)
-	for i := range t.charges {
-		t.charges[i].Mode = store.Peek
+	step := &store.Step{Charges: slices.Clone(t.charges), Ticket: store.Ticket{Action: store.Renew, ID: id, Life: life}}
+	for i := range step.Charges {
+		step.Charges[i].Mode = store.Peek
 	}
-	return micros(hold), e.redeem(ctx, &store.Step{Charges: t.charges, Ticket: store.Ticket{Action: store.Renew, ID: id, Life: life}})
+	err = e.redeem(ctx, step)
+	for i := range step.Charges {
+		if err == nil && t.charges[i].Mode == store.Enforce && step.Charges[i].Outcome.Wait != 0 {
+			err = ErrPermitLapsed
+		}
+	}
+	return micros(hold), err
 }
 
 func (e *Engine) redeem(ctx context.Context, step *store.Step) error {

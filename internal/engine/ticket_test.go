@@ -167,3 +167,37 @@ func TestAlteredTicketsChangeNothing(t *testing.T) {
 		expect(r, "left", r.left(tokens(0)), "0")
 	})
 }
+
+func TestRefundMissesNoFasterRateInBetween(t *testing.T) {
+	onBothStores(t, func(r *rig) {
+		r.publish("{name: a, per: k, unit: tokens, rate: 100/h, overrides: [{match: {plan: pro}, rate: 1000/s}]}")
+		for _, c := range []struct {
+			pause   time.Duration
+			drained int64
+		}{{300 * time.Millisecond, 100}, {51 * time.Millisecond, 50}} {
+			request := func(n int64, plan string) Request {
+				return Request{Attributes: []string{"k", c.pause.String(), "plan", plan}, Costs: cost("tokens", n)}
+			}
+			early := r.decide(request(100, "free"))
+			r.decide(request(1, "pro"))
+			r.pass(c.pause)
+			later := r.decide(request(c.drained, "free"))
+			r.finish(early, used(0))
+			expect(r, "after the early refund", r.left(request(0, "free")), "0")
+			r.finish(later, used(c.drained-7))
+			expect(r, "after the later one", r.left(request(0, "free")), "7")
+		}
+	})
+}
+
+func TestRenewSaysThatAPermitIsLost(t *testing.T) {
+	onBothStores(t, func(r *rig) {
+		r.publish("{name: short, concurrency: 1, hold: 1s}, {name: long, concurrency: 1, hold: 1min}")
+		d := r.decide(with())
+		r.pass(time.Second)
+		_, err := r.engine().Renew(r.Context(), d.Ticket)
+		expect(r, "renewal", err, ErrPermitLapsed)
+		r.finish(d, Usage{})
+		expect(r, "after the finish", r.admitted(1, with()), 1)
+	})
+}

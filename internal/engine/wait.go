@@ -83,7 +83,16 @@ func (e *Engine) decideInTurn(ctx context.Context, c *Call) error {
 		return err
 	}
 	turn := time.Now().Add(d.Delay)
-	if e.sleep(ctx, d.Delay); ctx.Err() != nil {
+	for slept := true; slept && time.Until(turn) > 0; {
+		if d.Ticket == "" {
+			slept = e.sleep(ctx, time.Until(turn))
+			continue
+		}
+		// The caller's hold must start with its turn. If renewing fails, finish says so.
+		slept = e.sleep(ctx, min(time.Until(turn), d.Hold/2))
+		_, _ = e.Renew(ctx, d.Ticket)
+	}
+	if ctx.Err() != nil {
 		e.abandon(ctx, d)
 		return ctx.Err()
 	}

@@ -79,3 +79,12 @@ func TestEndWaitsAnswersEveryWaiter(t *testing.T) {
 		expect(r, "elapsed", elapsed(), 0)
 	})
 }
+
+func TestHoldStartsWithTheTurn(t *testing.T) {
+	inFakeTime(t, "{name: a, rate: 1/5s, algorithm: leaky_bucket, max_wait: 9s}, {name: b, concurrency: 5, hold: 1s}", func(r *rig, _ func() time.Duration) {
+		r.decide(with())
+		d := r.decide(Request{Wait: time.Minute})
+		time.Sleep(d.Hold - time.Millisecond)
+		expect(r, "repeated", r.finish(d, Usage{}), false)
+	})
+}

@@ -10,11 +10,16 @@ import (
 	"strings"
 )
 
+// maxRowLines bounds a row whose quoted cells hold line breaks.
+const maxRowLines = 100
+
 type csvReader struct {
-	rows    *csv.Reader
-	input   *rowBound
-	header  []string
-	skipped int // lines before the header
+	lines lineReader
+	// pending has lines that were read to find a closing quote.
+	pending   []pendingLine
+	delimiter rune
+	header    []string
+	row       bufio.Reader
 	// sources gives each wanted field's column, or -1.
 	sources    []int
 	timeColumn int
@@ -23,24 +28,15 @@ type csvReader struct {
 	times  timeParser
 }
 
-// rowBound keeps a quote that is never closed from taking in the whole file.
-type rowBound struct {
-	io.Reader
-	left int
-}
-
-func (b *rowBound) Read(p []byte) (int, error) {
-	if b.left <= 0 {
-		return 0, errLineTooLong
-	}
-	n, err := b.Reader.Read(p)
-	b.left -= n
-	return n, err
+type pendingLine struct {
+	number int
+	text   string
+	err    error
 }
 
 func newRows(text io.Reader, delimiter rune) *csv.Reader {
 	rows := csv.NewReader(text)
-	rows.Comma, rows.FieldsPerRecord, rows.ReuseRecord, rows.TrimLeadingSpace = delimiter, -1, true, delimiter != '\t'
+	rows.Comma, rows.TrimLeadingSpace = delimiter, delimiter != '\t'
 	return rows
 }
 
@@ -66,21 +62,20 @@ func isBlank(cells []string) bool {
 }
 
 func newCSVReader(text *bufio.Reader, head []string, options Options) (*csvReader, error) {
-	r := &csvReader{input: &rowBound{Reader: text}, times: timeParser{order: options.DateOrder}}
-	var delimiter rune
+	r := &csvReader{lines: lineReader{text: text}, times: timeParser{order: options.DateOrder}}
 	for _, line := range head {
 		if _, err := text.Discard(len(line)); err != nil {
 			return nil, err
 		}
-		r.skipped += strings.Count(line, "\n")
-		if delimiter, r.header = parseHeader(line); r.header != nil {
+		r.lines.line += strings.Count(line, "\n")
+		if r.delimiter, r.header = parseHeader(line); r.header != nil {
 			break
 		}
 	}
 	if r.header == nil {
 		return nil, errors.New("it has no header with a time or timestamp column")
 	}
-	r.rows, r.timeColumn = newRows(r.input, delimiter), slices.IndexFunc(r.header, isTimeName)
+	r.timeColumn = slices.IndexFunc(r.header, isTimeName)
 	r.needed = r.timeColumn + 1
 	for _, name := range options.Fields {
 		column := position(r.header, name)
@@ -97,33 +92,49 @@ func newCSVReader(text *bufio.Reader, head []string, options Options) (*csvReade
 
 func (r *csvReader) Read(e *Entry) error {
 	for {
-		r.input.left = MaxLineSize
-		cells, err := r.rows.Read()
+		cells, err := r.nextRow(&e.Line)
 		if err != nil {
-			return r.explain(err)
+			return err
 		}
-		e.Line, _ = r.rows.FieldPos(0)
-		e.Line += r.skipped
 		// Joining files repeats the header.
 		if trim(cells); isBlank(cells) || len(cells) > r.timeColumn && isTimeName(strings.TrimPrefix(cells[r.timeColumn], "\ufeff")) {
 			continue
 		}
 		if err := r.fill(e, cells); err != nil {
-			return &LineError{e.Line, 1, err}
+			return &LineError{e.Line, err}
 		}
 		return nil
 	}
 }
 
-func (r *csvReader) explain(err error) error {
+func (r *csvReader) peek(i int) pendingLine {
+	if i == len(r.pending) {
+		text, err := r.lines.next()
+		r.pending = append(r.pending, pendingLine{r.lines.line, string(text), err})
+	}
+	return r.pending[i]
+}
+
+// nextRow loses only the first line of a row that it cannot read, so a quote
+// that is left open does not swallow the rows after it.
+func (r *csvReader) nextRow(number *int) (cells []string, err error) {
+	first, taken := r.peek(0), 1
+	defer func() { r.pending = slices.Delete(r.pending, 0, taken) }()
+	text, quotes := first.text, strings.Count(first.text, `"`)
+	if *number = first.number; first.err != nil || quotes == 0 {
+		return strings.Split(text, string(r.delimiter)), first.err
+	}
+	n := 1
+	for ; quotes%2 == 1 && n < maxRowLines && len(text) < MaxLineSize && r.peek(n).err == nil; n++ {
+		text, quotes = text+r.pending[n].text, quotes+strings.Count(r.pending[n].text, `"`)
+	}
+	r.row.Reset(strings.NewReader(text))
+	cells, err = newRows(&r.row, r.delimiter).Read()
 	if parse, ok := errors.AsType[*csv.ParseError](err); ok {
-		return &LineError{parse.StartLine + r.skipped, parse.Line - parse.StartLine + 1, parse.Err}
+		return nil, &LineError{first.number, parse.Err}
 	}
-	if errors.Is(err, errLineTooLong) {
-		line, _ := r.rows.FieldPos(0)
-		return fmt.Errorf("the row at line %d is longer than 1 MiB; is a quote left open?", line+r.skipped)
-	}
-	return err
+	taken = n
+	return cells, err
 }
 
 func (r *csvReader) fill(e *Entry, cells []string) (err error) {

@@ -7,7 +7,10 @@ import (
 	"io"
 )
 
-var errLineTooLong = errors.New("it is longer than 1 MiB")
+var (
+	errLineTooLong = errors.New("it is longer than 1 MiB")
+	errCutShort    = errors.New("the gzipped file is cut short here")
+)
 
 // lineReader reads formats with one entry a line.
 type lineReader struct {
@@ -15,6 +18,7 @@ type lineReader struct {
 	parse func(line []byte, e *Entry) error
 	line  int
 	long  []byte
+	cut   bool
 }
 
 func (r *lineReader) Read(e *Entry) error {
@@ -29,13 +33,16 @@ func (r *lineReader) Read(e *Entry) error {
 		}
 		e.Line = r.line
 		if err := r.parse(line, e); err != nil {
-			return &LineError{r.line, 1, err}
+			return &LineError{r.line, err}
 		}
 		return nil
 	}
 }
 
 func (r *lineReader) next() ([]byte, error) {
+	if r.cut {
+		return nil, io.EOF
+	}
 	r.line++
 	line, err := r.text.ReadSlice('\n')
 	if errors.Is(err, bufio.ErrBufferFull) {
@@ -47,11 +54,14 @@ func (r *lineReader) next() ([]byte, error) {
 		}
 		line = r.long
 	}
+	if r.cut = errors.Is(err, io.ErrUnexpectedEOF); r.cut {
+		return nil, &LineError{r.line, errCutShort}
+	}
 	if err != nil && (!errors.Is(err, io.EOF) || len(line) == 0) {
 		return nil, err
 	}
 	if len(line) > MaxLineSize {
-		return nil, &LineError{r.line, 1, errLineTooLong}
+		return nil, &LineError{r.line, errLineTooLong}
 	}
 	return line, nil
 }

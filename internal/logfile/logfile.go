@@ -15,7 +15,7 @@ import (
 	"golang.org/x/text/transform"
 )
 
-// MaxLineSize bounds a line, or a CSV row of several.
+// MaxLineSize bounds a line.
 const MaxLineSize = 1 << 20
 
 const (
@@ -60,10 +60,10 @@ type Value struct {
 	Present bool
 }
 
-// LineError says why lines hold no entry. Reading can go on after it.
+// LineError says why a line holds no entry. Reading can go on after it.
 type LineError struct {
-	Line, Count int
-	Cause       error
+	Line  int
+	Cause error
 }
 
 func (e *LineError) Error() string { return fmt.Sprintf("line %d: %v", e.Line, e.Cause) }
@@ -119,8 +119,8 @@ func readHead(text *bufio.Reader) (head []string, err error) {
 			filled++
 		}
 	}
-	if errors.Is(err, io.EOF) {
-		err = nil
+	if errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) {
+		err = nil // reading on meets it again
 	}
 	return head, err
 }

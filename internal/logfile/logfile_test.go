@@ -90,14 +90,14 @@ func TestFaults(t *testing.T) {
 		"rubbish\n" + good: "line 1: it is not in the common or combined format: no address and [time]\n2 09:30:00",
 		good[:50]:          "line 1: it has no whole quoted request",
 		good + strings.Repeat("x", 3<<20) + "\n" + good: "line 2: it is longer than 1 MiB\n3 09:30:00",
-		gzipped(strings.Repeat(good, 9))[:60]:           "fatal: unexpected EOF",
 		strings.ReplaceAll(good+good, "\n", "\r"):       "fatal: its lines end in a bare carriage return",
+		strings.TrimSuffix(gzipped(good+good), "\x00"):  "2 09:30:00\nline 3: the gzipped file is cut short here",
 		"hello\n":                        "fatal: it is not an access log",
 		"{\"a\": 1}\n{\"time\": 5\n[]\n": "line 1: it has no time or timestamp field\nline 2: it is not valid JSON",
 		"time,m\n1,2\n":                  `fatal: it has no column "n"; its columns are "time, m"`,
 		"time,n,n\n":                     `fatal: it has two columns named "n"`,
-		"time,n\n1\n2,4,808\n3,\"a\nb\"\n4,x\"\n5,y\n":       "line 2: it has 1 cells, and the header has 2\nline 3: it has 3 cells, and the header has 2\n4 00:00:03 n=a\nb\nline 6: bare \" in non-quoted-field\n7 00:00:05 n=y",
-		"time,n\n1,a\n2,\"" + strings.Repeat("3,c\n", 1<<19): "fatal: the row at line 3 is longer than 1 MiB",
+		"time,n\n1\n2,4,808\n3,\"a\nb\"\n4,x\"\n5,y\n":     "line 2: it has 1 cells, and the header has 2\nline 3: it has 3 cells, and the header has 2\n4 00:00:03 n=a\nb\nline 6: bare \" in non-quoted-field\n7 00:00:05 n=y",
+		"time,n\n1,a\n2,\"" + strings.Repeat("3,c\n", 200): "line 3: extraneous or missing \" in quoted-field\n4 00:00:03 n=c",
 	} {
 		if got := readAll(text, Options{Fields: []string{"n"}, Required: []string{"n"}}); !strings.Contains(got, want) {
 			t.Errorf("%.80q gives\n%.400s\nwant\n%s", text, got, want)

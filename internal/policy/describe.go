@@ -98,7 +98,13 @@ func (l *Limit) worstCase(q *Quota) string {
 		return "denies everything"
 	}
 	inUnits := func(parts int64) amount.Decimal { return amount.Decimal{Digits: parts, Decimals: l.Decimals} }
-	steady := fmt.Sprintf("%s %s every %s", q.Rate.Amount, l.Unit, period)
+	counted := func(n amount.Decimal) string {
+		if n.Float() == 1 && (l.Unit == amount.Requests || l.Unit == "tokens") {
+			return "1 " + strings.TrimSuffix(l.Unit, "s")
+		}
+		return n.String() + " " + l.Unit
+	}
+	steady := counted(q.Rate.Amount) + " every " + period
 	switch rule.Kind {
 	case algorithm.TokenBucket:
 		refill, spare := rule.Drained(q.Rate.Period)
@@ -106,20 +112,20 @@ func (l *Limit) worstCase(q *Quota) string {
 		return fmt.Sprintf("%s at once, then %s: up to %s in any %s", inUnits(rule.Limit), steady, inUnits(most), period)
 	case algorithm.LeakyBucket:
 		queued, _ := rule.Drained(rule.Period)
-		return fmt.Sprintf("%s, evenly spaced: up to %s admitted at once, each told to wait at most %s for its turn",
+		return fmt.Sprintf("%s, evenly spaced: up to %s admitted at once, each told to wait at most %s for its turn; one larger cost is admitted too, and holds back those after it",
 			steady, inUnits(queued+1), spanWords(rule.Period))
 	case algorithm.FixedWindow:
 		if rule.Calendar != algorithm.Epoch {
-			steady = fmt.Sprintf("%s %s every calendar %s in %s", q.Rate.Amount, l.Unit, period, rule.Zone)
+			steady = fmt.Sprintf("%s every calendar %s in %s", counted(q.Rate.Amount), period, rule.Zone)
 		}
 		return fmt.Sprintf("%s: up to %s in a moment, across the edge between two windows", steady, inUnits(2*rule.Limit))
 	case algorithm.SlidingWindow:
 		return fmt.Sprintf("%s, estimated from two windows: %s at once, and at worst just under %s in one %[4]s",
 			steady, inUnits(rule.Limit), inUnits(2*rule.Limit), period)
 	case algorithm.SlidingLog:
-		return fmt.Sprintf("at most %s %s in any %s, which may all come at once", inUnits(rule.Limit), l.Unit, period)
+		return fmt.Sprintf("at most %s in any %s, which may all come at once", counted(inUnits(rule.Limit)), period)
 	default:
-		return fmt.Sprintf("%d requests at a time; a permit lapses after %s unless renewed, even if its request still runs", rule.Limit, spanWords(rule.Period))
+		return fmt.Sprintf("%s at a time; a permit lapses after %s unless renewed, even if its request still runs", counted(inUnits(rule.Limit)), spanWords(rule.Period))
 	}
 }
 

@@ -96,6 +96,9 @@ func (p *Policy) loadCosts(e *Evaluation, costs []amount.Cost) error {
 		return fmt.Errorf("the cost has more than %d units", MaxCosts)
 	}
 	for _, c := range costs {
+		if c.Unit == "" || len(c.Unit) > maxNameSize {
+			return fmt.Errorf("%.64q cannot be a unit: its name must have 1 to %d bytes", c.Unit, maxNameSize)
+		}
 		parts, err := c.In(p.Decimals(c.Unit))
 		if err != nil {
 			return err

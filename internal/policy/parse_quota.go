@@ -154,8 +154,12 @@ func (p *parser) bucketRule(l *Limit, s settings) algorithm.Rule {
 			p.Fail(s.burstNode, "lower the burst or raise the rate", "this burst would take more than 50 years to refill")
 		}
 	case !rule.Closed:
-		if rule.Limit, rule.Spare = rule.Drained(s.rate.Period); rule.Limit == 0 {
-			rule.Limit, rule.Spare = 1, 0
+		least := int64(1)
+		if l.Unit == amount.Requests {
+			least = int64(math.Pow10(l.Decimals))
+		}
+		if rule.Limit, rule.Spare = rule.Drained(s.rate.Period); rule.Limit < least {
+			rule.Limit, rule.Spare = least, 0
 		}
 	}
 	return rule

@@ -145,8 +145,9 @@ func TestWorstCases(t *testing.T) {
 		"rate: 17/30s, algorithm: sliding_window": "just under 34",
 		"rate: 10/s, algorithm: leaky_bucket":     "up to 11 admitted at once, each told to wait at most 1 second",
 		"rate: 5M/month, timezone: Asia/Shanghai": "every calendar month in Asia/Shanghai: up to 10000000",
-		"rate: 0/s":      "denies everything",
-		"concurrency: 3": "3 requests at a time; a permit lapses after 1 minute",
+		"rate: 1/day":                             "1 request every",
+		"rate: 0/s":                               "denies everything",
+		"concurrency: 3":                          "3 requests at a time; a permit lapses after 1 minute",
 	} {
 		summaries := mustParse(t, "limits: [{name: a, "+keys+"}]").Summaries(time.Now())
 		if !strings.Contains(summaries[0].WorstCase, want) || summaries[1].Name != BaselineName {

@@ -84,6 +84,11 @@ type Limit struct {
 	overrideIndex            *index
 }
 
+// NeedsFinish reports whether the limit must hear that a request has ended.
+func (l *Limit) NeedsFinish() bool {
+	return l.Quota.Rule.Kind == algorithm.Permits || len(l.CountIf) > 0
+}
+
 // Quota is what a limit allows: its own, or an override's.
 type Quota struct {
 	Rule algorithm.Rule

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"slices"
 	"time"
 
 	"github.com/weirhq/weir/internal/logfile"
@@ -21,8 +22,8 @@ type stream struct {
 	span   time.Duration
 	skip   func(Skip) error
 
-	held  queue[*logfile.Entry]
-	spare []*logfile.Entry
+	held         queue[*logfile.Entry]
+	ahead, spare []*logfile.Entry
 	// newest is the latest time read, and given the latest handed on.
 	newest, given int64
 	newestLine    int
@@ -79,33 +80,75 @@ func (s *stream) dropFirst() {
 	s.held.dropFirst()
 }
 
-func (s *stream) read() error {
+// readAhead adds the log's next entry to those read ahead, and reports whether it had one.
+func (s *stream) readAhead() (bool, error) {
 	if len(s.spare) == 0 {
 		s.spare = append(s.spare, &logfile.Entry{Values: make([]logfile.Value, s.width)})
 	}
 	e := s.spare[len(s.spare)-1]
-	clear(e.Values)
-	if err := s.reader.Read(e); err != nil {
+	for {
+		clear(e.Values)
+		err := s.reader.Read(e)
+		if err == nil {
+			s.spare, s.ahead = s.spare[:len(s.spare)-1], append(s.ahead, e)
+			return true, nil
+		}
 		if bad, ok := errors.AsType[*logfile.LineError](err); ok {
-			return s.skip(Skip{File: s.name, Line: bad.Line, Lines: bad.Count, Kind: Unreadable, Reason: bad.Cause.Error()})
+			err = s.skip(Skip{File: s.name, Line: bad.Line, Kind: Unreadable, Reason: bad.Cause.Error()})
 		}
-		if s.ended = true; !errors.Is(err, io.EOF) {
-			return fmt.Errorf("after line %d: %w", s.newestLine, err)
+		if errors.Is(err, io.EOF) {
+			return false, nil
+		} else if err != nil {
+			return false, fmt.Errorf("after line %d: %w", s.newestLine, err)
 		}
-		return nil
 	}
+}
+
+// isOutlier reports whether the next entry is far ahead of the many that follow
+// it. One wrong clock reading must not make the rest of the log late.
+func (s *stream) isOutlier() (bool, error) {
+	const witnesses = 100
+	bound := s.ahead[0].Time - s.span.Microseconds()
+	for i := 1; i <= witnesses; i++ {
+		if i == len(s.ahead) {
+			if more, err := s.readAhead(); !more {
+				return false, err
+			}
+		}
+		if s.ahead[i].Time >= bound {
+			return false, nil
+		}
+	}
+	return true, nil
+}
+
+// read holds one more entry, or skips it.
+func (s *stream) read() (err error) {
+	if len(s.ahead) == 0 {
+		if more, err := s.readAhead(); !more {
+			s.ended = true
+			return err
+		}
+	}
+	e, outlier := s.ahead[0], false
+	if e.Time-s.newest > s.span.Microseconds() {
+		if outlier, err = s.isOutlier(); err != nil {
+			return err
+		}
+	}
+	s.ahead = slices.Delete(s.ahead, 0, 1)
 	if behind := s.newest - e.Time; behind > s.span.Microseconds() || e.Time < s.given {
 		bound := "more than --reorder " + s.span.String()
 		if behind <= s.span.Microseconds() {
 			bound = "and more than a million lines lie between"
 		}
+		s.spare = append(s.spare, e)
 		reason := fmt.Sprintf("it is %s behind line %d, %s", time.Duration(behind)*time.Microsecond, s.newestLine, bound)
-		return s.skip(Skip{File: s.name, Line: e.Line, Lines: 1, Kind: Late, Reason: reason})
+		return s.skip(Skip{File: s.name, Line: e.Line, Kind: Late, Reason: reason})
 	}
-	if e.Time >= s.newest {
+	if e.Time >= s.newest && !outlier {
 		s.newest, s.newestLine = e.Time, e.Line
 	}
-	s.spare = s.spare[:len(s.spare)-1]
 	s.held.add(e.Time, e.Line, e)
 	return nil
 }

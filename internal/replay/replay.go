@@ -44,11 +44,12 @@ type Options struct {
 
 type run struct {
 	Options
-	schema *schema
-	now    atomic.Int64
-	engine *engine.Engine
-	call   *engine.Call
-	tally  *tally
+	schema   *schema
+	now      atomic.Int64
+	engine   *engine.Engine
+	counters *memory.Store
+	call     *engine.Call
+	tally    *tally
 }
 
 // Run merges the logs by time, ties in the order given, and decides each line.
@@ -60,7 +61,7 @@ func Run(ctx context.Context, options Options, logs []Log) (*Report, error) {
 	}
 	defer counters.Close()
 	r.engine = engine.New(engine.Options{Store: counters, Policy: r.Policy, Clock: r.now.Load})
-	r.call = r.engine.NewCall()
+	r.counters, r.call = counters, r.engine.NewCall()
 
 	var streams []*stream
 	for _, log := range logs {
@@ -95,12 +96,12 @@ func (r *run) decide(ctx context.Context, log string, e *logfile.Entry) error {
 		err = r.engine.Decide(ctx, r.call)
 	}
 	if err != nil {
-		r.tally.skip(Skip{File: log, Line: e.Line, Lines: 1, Kind: Unreadable, Reason: err.Error()})
+		r.tally.skip(Skip{File: log, Line: e.Line, Kind: Unreadable, Reason: err.Error()})
 		return nil
 	}
 	d := &r.call.Decision
-	if d.Degraded {
-		return fmt.Errorf("%s: at line %d more than %d counters are live; raise --max-keys", log, e.Line, cmp.Or(r.MaxKeys, memory.DefaultMaxKeys))
+	if d.Degraded || r.counters.Uncounted() > 0 {
+		return fmt.Errorf("%s: at line %d too many counters are live for --max-keys %d; raise it", log, e.Line, cmp.Or(r.MaxKeys, memory.DefaultMaxKeys))
 	}
 	r.tally.add(d, e.Time)
 	if d.Ticket == "" {

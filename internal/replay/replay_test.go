@@ -106,3 +106,27 @@ func TestTopKeysSurviveACrowdAndCannotDriveATerminal(t *testing.T) {
 		t.Fatalf("got %+v", l)
 	}
 }
+
+func TestOneWrongTimeLosesNothing(t *testing.T) {
+	log := "time\n" + strings.Repeat("20\n10\n", 5) + "99999\n" + strings.Repeat("15\n", 200)
+	if report := replay(t, "{name: a, rate: 1/s}", Options{Reorder: time.Minute}, log); report.Skipped != 0 || report.Allowed != 4 {
+		t.Fatalf("got %+v", report)
+	}
+}
+
+func TestOnlyLiveCountersMeetTheCap(t *testing.T) {
+	var log strings.Builder
+	log.WriteString("time,user\n")
+	for i := range 500 {
+		fmt.Fprintf(&log, "%d,%[1]d\n%[1]d,%[1]d\n", i)
+	}
+	for _, shadow := range []string{"true", "false"} {
+		if report := replay(t, "{name: a, per: user, rate: 1/5s, shadow: "+shadow+"}", Options{MaxKeys: 40}, log.String()); report.Limits[0].Denied != 500 {
+			t.Errorf("shadow %s: got %+v", shadow, report.Limits)
+		}
+		p, _ := policy.Parse([]byte("limits: [{name: a, per: user, rate: 1/h, shadow: " + shadow + "}]"))
+		if _, err := Run(t.Context(), Options{Policy: p, MaxKeys: 40}, []Log{{"log", strings.NewReader(log.String())}}); err == nil || !strings.Contains(err.Error(), "--max-keys") {
+			t.Errorf("shadow %s: got %v", shadow, err)
+		}
+	}
+}

@@ -59,11 +59,10 @@ const (
 	Unreadable SkipKind = "unreadable"
 )
 
-// Skip is a line that was not decided, or a CSV row of several.
+// Skip is a line that was not decided.
 type Skip struct {
 	File   string   `json:"file"`
 	Line   int      `json:"line"`
-	Lines  int      `json:"lines"`
 	Kind   SkipKind `json:"kind"`
 	Reason string   `json:"reason"`
 }
@@ -120,7 +119,7 @@ func (r *Report) printSkips(line func(string, ...any)) {
 	for _, s := range r.SkippedLines {
 		if listed[s.Kind]++; listed[s.Kind] <= shown {
 			line("  %s: %s", fmt.Sprintf("%s: line %d", policy.Printable(s.File), s.Line), s.Reason)
-			left -= int64(s.Lines)
+			left--
 		}
 	}
 	if left > 0 {

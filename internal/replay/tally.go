@@ -44,10 +44,10 @@ func newTally(p *policy.Policy) *tally {
 }
 
 func (t *tally) skip(s Skip) {
-	if t.totals.Skipped += int64(s.Lines); s.Kind == Late {
-		t.totals.Late += int64(s.Lines)
+	if t.totals.Skipped++; s.Kind == Late {
+		t.totals.Late++
 	} else {
-		t.totals.Unreadable += int64(s.Lines)
+		t.totals.Unreadable++
 	}
 	if t.listed[s.Kind] < maxListedSkips {
 		t.listed[s.Kind]++

@@ -21,7 +21,7 @@ const (
 	// charges, which line up with those that opened it.
 	Finish
 	// Renew extends an open ticket, and the permits among the step's Peek
-	// charges, which line up likewise.
+	// charges, which line up likewise. A permit that has lapsed gets a Wait of Never.
 	Renew
 )
 
@@ -41,6 +41,8 @@ type Ticket struct {
 	ID     TicketID
 	// Life is how long the record lasts from this step, in microseconds.
 	Life int64
+	// Optional says that no enforced charge needs the record, so a full store may leave it out.
+	Optional bool
 
 	Found TicketStatus
 }

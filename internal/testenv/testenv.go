@@ -4,6 +4,7 @@ package testenv
 
 import (
 	"bytes"
+	"fmt"
 	"net"
 	"os"
 	"os/exec"
@@ -21,9 +22,19 @@ func Program(tb testing.TB, name string) string {
 		if os.Getenv("WEIR_TEST_REQUIRE_SERVERS") != "" {
 			tb.Fatalf("%s is required: %v", name, err)
 		}
-		tb.Skipf("%s is not installed; `make test` installs it", name)
+		Skip(tb, name+" is not installed; `make test` installs it")
 	}
 	return path
+}
+
+// Skip also names the test on the terminal, since `go test` without -v hides skips.
+func Skip(tb testing.TB, why string) {
+	tb.Helper()
+	if terminal, err := os.OpenFile("/dev/tty", os.O_WRONLY, 0); err == nil && !testing.Verbose() {
+		defer terminal.Close()
+		fmt.Fprintf(terminal, "skip\t%s: %s\n", tb.Name(), why)
+	}
+	tb.Skip(why)
 }
 
 // FreeAddress returns a loopback address that nothing listened on a moment ago.

@@ -119,7 +119,7 @@ func TestBadInputNamesItsCauseAndChargesNothing(t *testing.T) {
 		{wire.CheckPath, `{"cost": 1.5}`, 400, "finer than its unit"},
 		{wire.CheckPath, `{"cost": {"usd": 0.0000001}}`, 400, "finer than its unit"},
 		{wire.CheckPath, `{"cost": "1"}`, 400, "cost must be a number"},
-		{wire.CheckPath, `{"attribute": {}}`, 400, `did you mean "attributes"?`},
+		{wire.CheckPath, `{"attrs": {}}`, 400, `did you mean "attributes"?`},
 		{wire.CheckPath, `{"attributes": {"a": [1]}}`, 400, "must be a string, a number or a boolean"},
 		{wire.CheckPath, `{"attributes": {"a": 1, "a": 2}}`, 400, "duplicate"},
 		{wire.CheckPath, "{\"attributes\": {\"a\": \"\xff\"}}", 400, "invalid UTF-8"},

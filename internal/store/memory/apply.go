@@ -35,34 +35,49 @@ func (s *Store) load(p *place, c *algorithm.Counter) *slot {
 }
 
 // keep writes c to the slot that load gave, or to a new one.
-func (s *Store) keep(p *place, found *slot, c *algorithm.Counter, now int64, shadow bool) {
+func (s *Store) keep(p *place, found *slot, c *algorithm.Counter, now int64, in pool) {
 	sh := &s.shards[p.shard]
-	if found == nil {
-		if c.State.Expires() == 0 || shadow && s.census.shadow.Load() > s.maxKeys/2 {
-			return
+	switch {
+	case found == nil && c.State.Expires() == 0:
+		return
+	case found == nil && in != enforcedPool && !s.hasRoom(in, 1):
+		if in == shadowPool {
+			s.uncounted.Add(1)
 		}
+		return
+	case found == nil:
 		if sh.overgrown() {
 			sh.sweep(now-idleGrace, &s.census)
 		}
-		if found = sh.insert(p.hash, p.table, p.key); shadow {
-			found.flags = flagShadow
-			s.census.shadow.Add(1)
-		} else {
-			s.census.enforced.Add(1)
+		found = sh.insert(p.hash, p.table, p.key)
+		found.flags = uint8(in) << 1
+		s.census[in].Add(1)
+	case in == sparePool && found.pool() != in:
+		if !s.hasRoom(in, 1) {
+			c.State[ticketExpires] = now
 		}
+		s.census[found.pool()].Add(-1)
+		s.census[in].Add(1)
+		found.flags = uint8(in) << 1
 	}
 	sh.keep(found, c)
 }
 
-// hasRoom may let concurrent steps pass the cap by a few keys each.
-func (s *Store) hasRoom(keys int64) bool {
-	return keys == 0 || s.census.enforced.Load()+keys <= s.maxKeys
-}
-
 // Apply implements store.Store.
 func (s *Store) Apply(_ context.Context, step *store.Step) error {
+	err := s.apply(step)
+	if err != nil && s.makeRoom() {
+		return s.apply(step)
+	}
+	return err
+}
+
+func (s *Store) apply(step *store.Step) error {
 	if len(step.Charges) == 1 && step.Ticket.Action == store.NoTicket && step.Charges[0].Mode == store.Enforce {
 		return s.applyOne(step)
+	}
+	if !s.hasRoom(shadowPool, 8) || !s.hasRoom(sparePool, 1) {
+		s.makeRoom()
 	}
 
 	var fewPlaces [8]place
@@ -131,12 +146,12 @@ func (s *Store) applyOne(step *store.Step) error {
 	c.Rule.Advance(&counter, now)
 	c.Outcome = store.Outcome{Wait: c.Rule.Wait(&counter, now, c.Cost+c.Floor)}
 	if c.Outcome.Wait == 0 {
-		if found == nil && !s.hasRoom(1) {
+		if found == nil && !s.hasRoom(enforcedPool, 1) {
 			return store.ErrOverloaded
 		}
 		c.Outcome.Delay, _ = c.Rule.Take(&counter, now, c.Cost, 0)
 		c.Outcome.Charged = true
-		s.keep(&p, found, &counter, now, false)
+		s.keep(&p, found, &counter, now, enforcedPool)
 	}
 	c.Outcome.Remaining, c.Outcome.Reset = c.Rule.Report(&counter, now)
 	return nil
@@ -166,12 +181,12 @@ func (s *Store) decide(step *store.Step, places []place, ticket *place) error {
 	}
 	admitted := step.Admitted()
 	opens := admitted && step.Ticket.Action == store.Open
-	if opens {
+	if opens && !step.Ticket.Optional {
 		admittedKeys++
 	} else if !admitted {
 		admittedKeys = 0
 	}
-	if !s.hasRoom(forcedKeys + admittedKeys) {
+	if !s.hasRoom(enforcedPool, forcedKeys+admittedKeys) {
 		return store.ErrOverloaded
 	}
 
@@ -184,7 +199,7 @@ func (s *Store) decide(step *store.Step, places []place, ticket *place) error {
 	}
 	if opens {
 		record.State[ticketExpires] = step.Now + step.Ticket.Life
-		s.keep(ticket, s.load(ticket, &counter), &record, step.Now, false)
+		s.keep(ticket, s.load(ticket, &counter), &record, step.Now, poolIf(step.Ticket.Optional, sparePool))
 	}
 	return nil
 }
@@ -204,7 +219,9 @@ func (s *Store) perform(step *store.Step, c *store.Charge, p *place, admitted bo
 	changed := true
 	switch {
 	case step.Ticket.Action == store.Renew:
-		c.Rule.Renew(&counter, now, holder)
+		if !c.Rule.Renew(&counter, now, holder) {
+			c.Outcome.Wait = algorithm.Never
+		}
 	case c.Mode == store.Refund:
 		c.Rule.Refund(&counter, now, c.Cost, holder, earlier)
 	case c.Mode == store.Force, c.Mode != store.Peek && admitted && c.Outcome.Wait == 0:
@@ -216,7 +233,7 @@ func (s *Store) perform(step *store.Step, c *store.Charge, p *place, admitted bo
 		changed = false
 	}
 	if changed {
-		s.keep(p, found, &counter, now, c.Mode == store.Shadow)
+		s.keep(p, found, &counter, now, poolIf(c.Mode == store.Shadow, shadowPool))
 	}
 	c.Outcome.Remaining, c.Outcome.Reset = c.Rule.Report(&counter, now)
 	return receipt

@@ -31,7 +31,7 @@ const (
 type Options struct {
 	// MaxKeys caps counters and tickets together. A step that needs one more is
 	// refused, because evicting a counter would hand out a fresh allowance.
-	// Shadow charges have half as many again to themselves.
+	// What no enforced limit needs has caps of its own; see pool.
 	MaxKeys int
 	// Snapshot is the file to restore from and save to, if any.
 	Snapshot string
@@ -48,15 +48,14 @@ type Store struct {
 	clock   func() int64
 	maxKeys int64
 	census  census
+	// nextSweep is when makeRoom may run again.
+	nextSweep, uncounted atomic.Int64
 
 	snapshot *snapshot
 	stop     chan struct{}
 	upkeep   sync.WaitGroup
 	close    func() error
 }
-
-// census counts entries, expired ones included until they are swept.
-type census struct{ enforced, shadow atomic.Int64 }
 
 // Open returns a store with the snapshot's counters, if there is one.
 func Open(options Options) (*Store, error) {
@@ -89,9 +88,6 @@ func monotonicClock(notBefore int64) func() int64 {
 	return func() int64 { return origin + time.Since(start).Microseconds() }
 }
 
-// Len is the number of counters and tickets held.
-func (s *Store) Len() int { return int(s.census.enforced.Load() + s.census.shadow.Load()) }
-
 // Close saves the snapshot a last time.
 func (s *Store) Close() error { return s.close() }
 
@@ -118,20 +114,6 @@ func (s *Store) keepUp(onSaveError func(error)) {
 				onSaveError(err)
 			}
 		}
-		s.reclaim(round)
-	}
-}
-
-// reclaim sweeps some shards, or all of them and without grace near the cap.
-func (s *Store) reclaim(round int) {
-	first, stride, grace := round%sweepRounds, sweepRounds, int64(idleGrace)
-	if s.census.enforced.Load() >= s.maxKeys-s.maxKeys/10 {
-		first, stride, grace = 0, 1, 0
-	}
-	for i := first; i < shardCount; i += stride {
-		sh := &s.shards[i]
-		sh.Lock()
-		sh.sweep(s.clock()-grace, &s.census)
-		sh.Unlock()
+		s.sweep(round%sweepRounds, sweepRounds, idleGrace)
 	}
 }

@@ -34,10 +34,10 @@ type slot struct {
 
 const slotMask = 1<<24 - 1
 
-const (
-	flagUnsaved = 1 << iota
-	flagShadow
-)
+// flagUnsaved is the lowest bit of a slot's flags. The others hold its pool.
+const flagUnsaved = 1
+
+func (s *slot) pool() pool { return pool(s.flags >> 1) }
 
 // find returns a slot that stays valid until the next insert or sweep.
 func (sh *shard) find(hash uint32, table uint64, key *store.Key) *slot {
@@ -122,24 +122,22 @@ func (sh *shard) sweep(then int64, census *census) {
 		return
 	}
 	slots, lists := make([]slot, 0, live+live/16), [][]algorithm.Entry(nil)
-	var enforced, shadow int64
+	var dropped [poolCount]int64
 	for i := range sh.slots {
 		s := &sh.slots[i]
-		switch {
-		case s.state.Expires() > then:
-			if s.list != 0 {
-				lists = append(lists, sh.lists[s.list-1])
-				s.list = uint32(len(lists))
-			}
-			slots = append(slots, *s)
-		case s.flags&flagShadow != 0:
-			shadow++
-		default:
-			enforced++
+		if s.state.Expires() <= then {
+			dropped[s.pool()]++
+			continue
 		}
+		if s.list != 0 {
+			lists = append(lists, sh.lists[s.list-1])
+			s.list = uint32(len(lists))
+		}
+		slots = append(slots, *s)
 	}
-	census.enforced.Add(-enforced)
-	census.shadow.Add(-shadow)
+	for p, n := range dropped {
+		census[p].Add(-n)
+	}
 	sh.slots, sh.lists = slots, lists
 	sh.reindex()
 }

@@ -109,11 +109,11 @@ func (s *Store) decodeRecords(records []byte, savedAt int64) bool {
 		for range r.Count() {
 			c.Entries = append(c.Entries, algorithm.Entry{At: r.Int(), Value: r.Int()})
 		}
-		if r.Failed() || !keyOK {
+		if r.Failed() || !keyOK || pool(flags>>1) >= poolCount {
 			return false
 		}
 		p := s.locate(table, &key)
-		s.keep(&p, s.load(&p, &old), &c, savedAt, flags&flagShadow != 0)
+		s.keep(&p, s.load(&p, &old), &c, savedAt, pool(flags>>1))
 	}
 	return true
 }

@@ -43,7 +43,7 @@ func (s *Store) redeem(step *store.Step, places []place, ticket *place) {
 		if step.Ticket.Action == store.Finish {
 			next.State[ticketFinished], next.Entries = 1, nil
 		}
-		s.keep(ticket, found, &next, step.Now, false)
+		s.keep(ticket, found, &next, step.Now, poolIf(step.Ticket.Action == store.Finish, sparePool))
 	}
 	for i := range step.Charges {
 		receipt := receiptAt(&record, i)

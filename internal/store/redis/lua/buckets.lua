@@ -38,6 +38,16 @@ do
     b[1], b[2], b[3], b[4], b[5], b[6] = whole, part, num, den, now + span, rest
   end
 
+  local function noteRate(b, rule)
+    if b[8] >= REFUND_WRAP and b[8] - REFUND_WRAP <= now then b[8] = 1 end
+    if b[7] == 0 or b[3] == rule.num and b[4] == rule.den then return end
+    if rule.num / rule.den < b[3] / b[4] then
+      b[8] = max(b[8], REFUND_WRAP + b[7]) + 1
+    else
+      b[8] = max(b[8], 1)
+    end
+  end
+
   local function fill(b, rule, cost)
     local whole, part, den = b[1] + cost, b[2], rule.den
     if part > 0 and b[4] ~= den then
@@ -53,18 +63,20 @@ do
 
   local function refund(b, rule, amount, _, at, cost, mark, refundedThen)
     if b[7] == 0 then return end
-    if at == 0 then at, cost, mark, refundedThen = now, amount, 0, 0 end
+    if at == 0 then at, cost, mark, refundedThen = now, amount, 0, b[8] end
+    local fenced = b[8] >= REFUND_WRAP
+    if fenced and refundedThen ~= b[8] then return end
     local num, den, elapsed = b[3], b[4], max(now - at, 0)
     local whole, part = divide(elapsed, num, 0, den)
     if not rule.closed and (num ~= rule.num or den ~= rule.den) then
       local drainedThen = divideUp(elapsed, rule.num, 0, rule.den)
       if whole < drainedThen then whole, part = drainedThen, 0 end
     end
-    local since = (b[8] - refundedThen) % REFUND_WRAP
+    local since = refundedThen >= REFUND_WRAP and mark or (b[8] - refundedThen) % REFUND_WRAP
     whole, part = minus(max(cost, mark - since), 0, whole, part, den)
     if whole >= amount then whole, part = amount, 0 end
     if whole == 0 and part == 0 then return end
-    b[8] = (b[8] + whole + min(part, 1)) % REFUND_WRAP
+    if not fenced then b[8] = (b[8] + whole + min(part, 1)) % REFUND_WRAP end
     whole, part = minus(b[1], b[2], whole, part, den)
     setLevel(b, whole, part, num, den)
   end
@@ -75,7 +87,12 @@ do
   end
 
   kinds[1] = {
-    decode = decode, encode = encode, take = fill, refund = refund,
+    decode = decode, encode = encode, refund = refund,
+
+    take = function(b, rule, cost)
+      noteRate(b, rule)
+      return fill(b, rule, cost)
+    end,
 
     wait = function(b, rule, cost)
       local room = rule.limit - cost
@@ -101,6 +118,7 @@ do
     end,
 
     take = function(b, rule, cost)
+      noteRate(b, rule)
       local delay = max(b[5] - now, 0)
       if b[3] ~= rule.num or b[4] ~= rule.den then
         b[4], b[1], b[2] = rule.den, divide(delay, rule.num, 0, rule.den)

@@ -30,7 +30,7 @@ do
     end,
 
     renew = function(permits, rule, holder)
-      if call('ZSCORE', permits.key, digits(holder)) then take(permits, rule, 1, holder) end
+      return call('ZSCORE', permits.key, digits(holder)) and take(permits, rule, 1, holder)
     end,
 
     report = function(permits, rule)

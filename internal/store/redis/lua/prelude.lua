@@ -1,6 +1,6 @@
 -- The files of this folder are joined into one script, which applies a batch of
 -- steps. It is the twin of package algorithm, whose comments give the reasons.
--- Every number is a whole one below 2^52.
+-- Every number is a whole one below 2^53.
 
 local call, pack, unpackFields = redis.call, struct.pack, struct.unpack
 local min, max, format = math.min, math.max, string.format

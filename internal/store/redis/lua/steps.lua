@@ -111,7 +111,7 @@ local function redeem(first, last, action, record, life, holder)
       if at ~= 0 then
         verdict = 0
         if action == RENEW then
-          if rule.kind.renew then rule.kind.renew(counter, rule, holder) end
+          if rule.kind.renew and not rule.kind.renew(counter, rule, holder) then verdict = NEVER end
         elseif rule.mode == FORCE then
           verdict = take(n, rule, amount, holder, judge(counter, rule, amount))
         elseif rule.mode == REFUND and amount > 0 then
@@ -148,12 +148,13 @@ while i <= size do
     if charges > 1 then cost = cost * (charges - RUN_MARK) end
     local b, plain, num, den = counters[n], rule.plain, rule.num, rule.den
     local whole = plain and b[1] + cost
-    if plain and whole < plain and cost > 0 and b[8] == 0 and whole * den < 2 ^ 51 and (b[7] == 0 or b[3] == num and b[4] == den) then
+    if plain and whole < plain and cost > 0 and b[8] < 2 ^ 51 and whole * den < 2 ^ 51 and (b[7] == 0 or b[3] == num and b[4] == den) then
       local part = b[2]
       local sum = whole * den + part
       local early = -sum % num
       local span = (sum + early) / num
-      b[1], b[3], b[4], b[5], b[6], b[7], changed[n] = whole, num, den, now + span, early, now + span, true
+      b[1], b[3], b[4], b[5], b[6], changed[n] = whole, num, den, now + span, early, true
+      if b[7] < now + span then b[7] = now + span end
       reply[i + 1], reply[i + 2], reply[i + 3] = CHARGED, rule.limit - whole - (part > 0 and 1 or 0), span
       if charges > 1 then reply[i] = sum end
     elseif charges > 1 then
