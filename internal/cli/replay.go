@@ -80,7 +80,6 @@ func (a *app) replay(cmd *cobra.Command, options replay.Options, paths []string)
 		}
 		logs = append(logs, replay.Log{Name: name, Reader: file})
 	}
-	collectLessOften()
 	endProgress := showProgress(logs, size)
 	report, err := replay.Run(cmd.Context(), options, logs)
 	endProgress()
