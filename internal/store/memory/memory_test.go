@@ -200,7 +200,9 @@ func TestFailedSaveIsReportedAndRetried(t *testing.T) {
 			t.Fatal(err)
 		}
 		left(t, s, charge(algorithm.FixedWindow, month, 1, store.Enforce, 3))
-		_ = <-failures
+		if <-failures == nil {
+			t.Fatal("a failed save was reported without its error")
+		}
 		if err := os.Remove(path + ".new"); err != nil {
 			t.Fatal(err)
 		}
