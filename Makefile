@@ -3,7 +3,7 @@
 TOOLS := $(CURDIR)/.tools
 LINT_VERSION := v2.15.0
 LINT := $(TOOLS)/golangci-lint-$(LINT_VERSION)/golangci-lint
-export PATH := $(PATH):$(TOOLS)/bin
+export PATH := $(PATH):/usr/sbin:$(TOOLS)/bin
 
 build:
 	go build -o weir ./cmd/weir

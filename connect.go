@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"maps"
 	"sync"
 	"time"
 
@@ -45,6 +46,7 @@ type remote struct {
 	client    *client.Client
 	onFailure FailureMode
 	health    event.Health
+	rules     nodeRules
 	closed    chan struct{}
 }
 
@@ -101,16 +103,20 @@ func (l *Limiter) askNode(ctx context.Context, r *engine.Request) (Decision, err
 	}
 }
 
+func (r *remote) failure() Decision {
+	if r.onFailure == FailOpen {
+		return Decision{Allowed: true, Degraded: true, Reason: ReasonOK}
+	}
+	return Decision{Degraded: true, Reason: ReasonStoreUnavailable, RetryAfter: time.Second}
+}
+
 func (l *Limiter) askOnce(ctx context.Context, r *engine.Request) (Decision, error) {
 	answer, err := l.remote.client.Check(ctx, r)
 	if err != nil && !errors.Is(err, client.ErrNoAnswer) {
 		return Decision{}, err
 	}
 	if l.remote.health.Note(err); err != nil {
-		if l.remote.onFailure == FailOpen {
-			return Decision{Allowed: true, Degraded: true, Reason: ReasonOK}, nil
-		}
-		return Decision{Degraded: true, Reason: ReasonStoreUnavailable, RetryAfter: time.Second}, nil
+		return l.remote.failure(), nil
 	}
 	d := Decision{
 		Allowed: answer.Allowed, Degraded: answer.Degraded, Reason: Reason(answer.Reason), Limit: answer.Limit,
@@ -119,7 +125,14 @@ func (l *Limiter) askOnce(ctx context.Context, r *engine.Request) (Decision, err
 	if answer.Remaining != nil {
 		d.Remaining = answer.Remaining.Float()
 	}
+	if r.LoosePath {
+		d.http = &httpAnswer{header: answer.Header}
+		maps.DeleteFunc(answer.Header, func(name string, _ []string) bool { return !wire.IsDecisionHeader(name) })
+	}
 	for _, result := range answer.Limits {
+		if !result.Shadow && !result.Allowed && d.http != nil {
+			d.http.violated = append(d.http.violated, result.Name)
+		}
 		if result.Shadow && !result.Allowed && d.ShadowLimit == "" {
 			d.ShadowLimit = result.Name
 		}

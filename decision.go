@@ -19,6 +19,8 @@ const (
 	ReasonCostTooLarge Reason = "cost_too_large"
 	// ReasonMissingAttribute comes from a limit with if_missing: deny.
 	ReasonMissingAttribute Reason = "missing_attribute"
+	// ReasonUnknownCaller comes from a lookup with unknown: deny.
+	ReasonUnknownCaller Reason = "unknown_caller"
 	// ReasonStoreUnavailable says that the store, or every node, gave no answer.
 	ReasonStoreUnavailable Reason = "store_unavailable"
 	// ReasonOverloaded says that the store had no room for the request.
@@ -47,6 +49,7 @@ type Decision struct {
 	ShadowLimit string
 
 	ticket *ticket
+	http   *httpAnswer
 }
 
 func (d *Decision) fill(from *engine.Decision, l *Limiter) {

@@ -12,7 +12,9 @@ import (
 
 	"github.com/weirhq/weir/internal/engine"
 	"github.com/weirhq/weir/internal/event"
+	"github.com/weirhq/weir/internal/live"
 	"github.com/weirhq/weir/internal/store/open"
+	"github.com/weirhq/weir/internal/wire"
 )
 
 // Config configures a limiter that decides in this process. Only Policy is required.
@@ -30,6 +32,8 @@ type Config struct {
 	MaxKeys int
 	// DataDir, if given, keeps the counters in memory across restarts.
 	DataDir string
+	// Headers chooses those of [Decision.SetHeaders]: "ietf" (the default), "x-ratelimit" or "both".
+	Headers string
 	// Logger hears when the store fails and recovers. The default is slog's.
 	Logger *slog.Logger
 }
@@ -39,6 +43,8 @@ type Limiter struct {
 	// One of engine and remote is set. An interface would move every Request to the heap.
 	engine  *engine.Engine
 	remote  *remote
+	policy  *live.Policy
+	dialect wire.Dialect
 	tickets redeemer
 	close   func() error
 }
@@ -48,21 +54,30 @@ func New(config Config) (*Limiter, error) {
 	if err := config.Policy.check(); err != nil {
 		return nil, err
 	}
+	dialect := cmp.Or(wire.Dialect(config.Headers), wire.IETF)
+	if dialect != wire.IETF && dialect != wire.XRateLimit && dialect != wire.Both {
+		return nil, errors.New(`weir: Headers must be "ietf", "x-ratelimit" or "both"`)
+	}
 	events := newSink(config.Logger)
 	counters, err := open.Store(open.Options{
 		Address: config.Store, Namespace: config.Namespace, Timeout: config.StoreTimeout, MaxKeys: config.MaxKeys, DataDir: config.DataDir,
-		OnSaveError: func(err error) { events.Emit(slog.LevelError, event.SnapshotFailed, slog.Any("error", err)) },
+		OnSaveError: events.Failure(event.SnapshotFailed),
 	})
 	if err != nil {
 		events.Close()
 		return nil, fmt.Errorf("weir: %w", err)
 	}
-	e := engine.New(engine.Options{Store: counters, Policy: config.Policy.compiled, Events: events})
-	return &Limiter{engine: e, tickets: e, close: sync.OnceValue(func() error {
+	current, err := live.Start(engine.Options{Store: counters, Policy: config.Policy.compiled, Events: events})
+	l := &Limiter{engine: current.Engine, policy: current, dialect: dialect, tickets: current.Engine, close: sync.OnceValue(func() error {
 		defer events.Close()
-		e.EndWaits()
+		current.Close()
+		current.Engine.EndWaits()
 		return counters.Close()
-	})}, nil
+	})}
+	if err != nil {
+		return nil, errors.Join(fmt.Errorf("weir: %w", err), l.Close())
+	}
+	return l, nil
 }
 
 func newSink(logger *slog.Logger) *event.Sink {
@@ -91,6 +106,9 @@ func (l *Limiter) Wait(ctx context.Context, request Request) (Decision, error) {
 
 func (l *Limiter) decide(ctx context.Context, request *Request, wait time.Duration) (d Decision, err error) {
 	if l.remote != nil {
+		if request.origin == withoutRules {
+			return l.remote.failure(), nil
+		}
 		r := engine.Request{Wait: wait}
 		request.copyTo(&r)
 		d, err = l.askNode(ctx, &r)
@@ -100,7 +118,9 @@ func (l *Limiter) decide(ctx context.Context, request *Request, wait time.Durati
 	request.copyTo(&call.Request)
 	call.Wait = wait
 	if err = l.engine.Decide(ctx, call); err == nil {
-		d.fill(&call.Decision, l)
+		if d.fill(&call.Decision, l); call.LoosePath {
+			d.http = newHTTPAnswer(&call.Decision, l.dialect)
+		}
 	} else {
 		err = wrap(ctx, err)
 	}
@@ -122,11 +142,10 @@ func (l *Limiter) SetPolicy(policy *Policy) error {
 	if l.engine == nil {
 		return errors.New("weir: a connected limiter follows its node's policy")
 	}
-	err := policy.check()
-	if err == nil {
-		l.engine.SetPolicy(policy.compiled)
+	if err := policy.check(); err != nil {
+		return err
 	}
-	return err
+	return wrap(context.Background(), l.policy.Set(policy.compiled))
 }
 
 // Close frees what the limiter holds, and saves its counters if it has a DataDir.

@@ -9,13 +9,17 @@ import (
 	"github.com/weirhq/weir/internal/yamlfile"
 )
 
-// Policy is a set of limits. It is immutable, and limiters may share one.
+// Policy is a set of limits. Limiters may share one.
 type Policy struct{ compiled *policy.Policy }
 
-// ParsePolicy reads a policy in YAML or JSON. Its error lists every fault, each
-// with its line and a suggestion.
-func ParsePolicy(source []byte) (*Policy, error) {
-	compiled, err := policy.Parse(source)
+// ParsePolicy reads a policy in YAML or JSON, and any files that it names, relative
+// to the working directory. Its error lists every fault, each with its line and a suggestion.
+func ParsePolicy(source []byte) (*Policy, error) { return parsed(policy.ParseIn("", source)) }
+
+// LoadPolicy is [ParsePolicy] for a file, to whose folder other files are relative.
+func LoadPolicy(path string) (*Policy, error) { return parsed(policy.Load(path)) }
+
+func parsed(compiled *policy.Policy, err error) (*Policy, error) {
 	if err != nil {
 		return nil, fmt.Errorf("weir: invalid policy:\n%w", err)
 	}

@@ -17,7 +17,19 @@ type Request struct {
 	Final bool
 	// Ticket keeps one in any case, so that a cost in "requests" can be settled.
 	Ticket bool
+
+	origin origin
 }
+
+// origin says whether a request came from RequestFrom.
+type origin uint8
+
+const (
+	program origin = iota
+	endUser
+	// withoutRules is an end user's, of which nothing is known since no node answered.
+	withoutRules
+)
 
 // Attrs has the names and values of attributes in turn:
 //
@@ -37,7 +49,7 @@ type Cost struct {
 func (r *Request) copyTo(target *engine.Request) {
 	target.Attributes = append(target.Attributes, r.Attrs...)
 	target.Costs = appendCosts(target.Costs, r.Costs)
-	target.Peek, target.Ticket = r.Peek, engine.WishOf(r.Ticket, r.Final)
+	target.Peek, target.Ticket, target.LoosePath = r.Peek, engine.WishOf(r.Ticket, r.Final), r.origin != program
 }
 
 func appendCosts(target []amount.Cost, costs []Cost) []amount.Cost {

@@ -52,8 +52,13 @@ var listening = regexp.MustCompile(`msg=listening for=decisions url=(\S+)\n`)
 
 func startNode(t *testing.T, dir string, flags ...string) *node {
 	t.Helper()
-	args := append([]string{"serve", "--listen", "127.0.0.1:0", "--admin-listen", "127.0.0.1:0", "--store-timeout", "20s"}, flags...)
-	n := &node{Process: testenv.Start(t, command(t, dir, args...)), t: t, client: &http.Client{Transport: &http.Transport{MaxIdleConnsPerHost: 64}}}
+	args := append([]string{"serve", "--listen", "127.0.0.1:0", "--grpc-listen", "127.0.0.1:0", "--admin-listen", "127.0.0.1:0", "--store-timeout", "20s"}, flags...)
+	return watchNode(t, command(t, dir, args...))
+}
+
+func watchNode(t *testing.T, cmd *exec.Cmd) *node {
+	t.Helper()
+	n := &node{Process: testenv.Start(t, cmd), t: t, client: &http.Client{Transport: &http.Transport{MaxIdleConnsPerHost: 64}}}
 	t.Cleanup(n.client.CloseIdleConnections)
 	testenv.Eventually(t, "the node to listen", func() bool { return n.Exited() || listening.MatchString(n.Output()) })
 	if n.Exited() {

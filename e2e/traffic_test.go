@@ -16,10 +16,10 @@ import (
 // exact-fraction model gives for them.
 func TestRealTraffic(t *testing.T) {
 	t.Parallel()
-	dir := cmp.Or(os.Getenv("WEIR_TEST_DATA"), filepath.Join("..", "..", "shared", "data"))
-	content, err := os.ReadFile(filepath.Join(dir, "expected.json"))
+	expected := testenv.Data(t, "expected.json")
+	content, err := os.ReadFile(expected)
 	if err != nil {
-		testenv.Skip(t, "there is no real traffic to replay; set WEIR_TEST_DATA")
+		t.Fatal(err)
 	}
 	var cases []struct {
 		Log    string
@@ -35,7 +35,7 @@ func TestRealTraffic(t *testing.T) {
 	}
 	for _, c := range cases {
 		args := append([]string{"replay", "--json", "--policy", testenv.File(t, "policy.json", string(c.Policy)), c.Log}, c.Args...)
-		output, err := command(t, dir, args...).Output()
+		output, err := command(t, filepath.Dir(expected), args...).Output()
 		var got replay.Report
 		if err := cmp.Or(err, json.Unmarshal(output, &got)); err != nil {
 			t.Fatalf("%v: %s", err, output)

@@ -35,3 +35,11 @@ func (r *Rule) windowRefund(s *State, amount, charged int64) {
 		s[previous] = max(s[previous]-amount, 0)
 	}
 }
+
+// Excess is how far a fixed window is beyond its limit. Other kinds give 0.
+func (r *Rule) Excess(c *Counter) int64 {
+	if r.Kind != FixedWindow || r.Closed {
+		return 0
+	}
+	return max(c.State[used]-r.Limit, 0)
+}

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
 
 	"github.com/weirhq/weir/internal/server"
 	"github.com/weirhq/weir/internal/store/memory"
@@ -27,14 +28,24 @@ func (a *app) serveCommand() *cobra.Command {
 			"Every flag is also an environment variable: --api-token is WEIR_API_TOKEN.",
 		Example: "  weir serve --policy weir.yaml --store redis://localhost:6379",
 		Args:    cobra.NoArgs,
-		RunE:    func(cmd *cobra.Command, _ []string) error { return a.serve(cmd.Context(), config, level) },
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			ignored, err := readEnvoyEnvironment(cmd.Flags())
+			if err != nil {
+				return usageError{err}
+			}
+			if config.EnvoyConfig != "" && config.PolicyFile == "" && !cmd.Flags().Changed("data-dir") {
+				config.Store.DataDir = "" // as envoyproxy/ratelimit, it then needs no writable folder
+			}
+			return a.serve(cmd.Context(), config, level, ignored)
+		},
 	}
 	f := cmd.Flags()
 	f.SortFlags = false
 	f.StringVar(&config.PolicyFile, "policy", "", "the policy `file`, reloaded when it changes")
 	f.StringVar(&config.Listen, "listen", "127.0.0.1:8080", "the `address` for decisions over HTTP, or off")
-	f.StringVar(&config.AdminListen, "admin-listen", "127.0.0.1:8082", "the `address` for weir's own commands, or off")
-	f.StringVar(&config.Store.Address, "store", "memory", "memory, or a redis:// or rediss:// `URL`")
+	f.StringVar(&config.GRPC.Listen, "grpc-listen", "127.0.0.1:8081", "the `address` for Envoy's rate limit protocol, or off")
+	f.StringVar(&config.AdminListen, "admin-listen", "127.0.0.1:8082", "the `address` for /metrics and weir's own commands, or off")
+	f.StringVar(&config.Store.Address, "store", "memory", "memory, or a redis://, rediss:// or unix:// `URL`")
 	f.StringVar(&config.Store.Namespace, "namespace", redis.DefaultNamespace, "the `name` that keeps applications apart on one Redis")
 	f.DurationVar(&config.Store.Timeout, "store-timeout", redis.DefaultTimeout, "the longest wait for Redis")
 	f.IntVar(&config.Store.MaxKeys, "max-keys", memory.DefaultMaxKeys, "the most counters and tickets that the memory store holds")
@@ -42,16 +53,37 @@ func (a *app) serveCommand() *cobra.Command {
 	f.StringVar(&config.APIToken, "api-token", "", "the `token` that callers must send as Weir-Token")
 	f.StringVar(&config.AdminToken, "admin-token", "", "the admin `token`, in place of the one in the data dir")
 	f.BoolVar(&config.AllowAnonymous, "allow-anonymous", false, "serve decisions beyond loopback with no token or client certificate")
-	f.StringVar(&config.TLSCert, "tls-cert", "", "serve TLS with the certificate in this PEM `file`")
-	f.StringVar(&config.TLSKey, "tls-key", "", "the PEM `file` with that certificate's key")
-	f.StringVar(&config.TLSClientCA, "tls-client-ca", "", "give decisions only to clients with a certificate from an authority in this PEM `file`")
+	f.StringVar(&config.TLS.Cert, "tls-cert", "", "serve TLS with the certificate in this PEM `file`")
+	f.StringVar(&config.TLS.Key, "tls-key", "", "the PEM `file` with that certificate's key")
+	f.StringVar(&config.TLS.ClientCA, "tls-client-ca", "", "give decisions only to clients with a certificate from an authority in this PEM `file`")
 	f.Var(oneOf(&config.Dialect, wire.IETF, wire.XRateLimit, wire.Both), "headers", "which headers describe quotas")
 	f.DurationVar(&config.DrainDelay, "drain-delay", 0, "how long to go on serving after SIGTERM, while /readyz fails")
 	f.Var(oneOf(&level, "debug", "info", "warn", "error"), "log-level", "debug logs every decision")
+	addEnvoyFlags(f, &config)
 	return cmd
 }
 
-func (a *app) serve(ctx context.Context, config server.Config, levelName string) error {
+func addEnvoyFlags(f *pflag.FlagSet, config *server.Config) {
+	envoy, grpc := &config.Envoy, &config.GRPC
+	f.StringVar(&config.EnvoyConfig, "envoy-config", "", "a file or folder in envoyproxy/ratelimit's format, at this `path`; its environment variables are then read too")
+	f.BoolVar(&envoy.MergeDomains, "envoy-merge-domains", false, "let several of those files have one domain")
+	f.BoolVar(&envoy.Shadow, "envoy-shadow-mode", false, "count, but answer OK to every call from Envoy")
+	f.BoolVar(&envoy.Quota, "envoy-quota-mode", false, "put every descriptor in quota_mode")
+	f.BoolVar(&envoy.DynamicMetadata, "envoy-dynamic-metadata", false, "send Envoy dynamic metadata")
+	f.BoolVar(&envoy.ResponseHeaders, "envoy-response-headers", false, "send Envoy the three headers below")
+	f.StringVar(&envoy.LimitHeader, "envoy-limit-header", "RateLimit-Limit", "the header's `name`")
+	f.StringVar(&envoy.RemainingHeader, "envoy-remaining-header", "RateLimit-Remaining", "the header's `name`")
+	f.StringVar(&envoy.ResetHeader, "envoy-reset-header", "RateLimit-Reset", "the header's `name`")
+	f.Float32Var(&envoy.NearLimitRatio, "envoy-near-limit-ratio", 0.8, "the `share` of a limit above which hits count as near it")
+	f.StringVar(&grpc.TLS.Cert, "grpc-tls-cert", "", "as --tls-cert, a `file` for gRPC alone")
+	f.StringVar(&grpc.TLS.Key, "grpc-tls-key", "", "as --tls-key, a `file` for gRPC alone")
+	f.StringVar(&grpc.TLS.ClientCA, "grpc-tls-client-ca", "", "as --tls-client-ca, a `file` for gRPC alone")
+	f.StringVar(&grpc.ClientSAN, "grpc-tls-client-san", "", "a `name` that a gRPC client's certificate must have")
+	f.DurationVar(&grpc.MaxConnectionAge, "grpc-max-connection-age", 24*time.Hour, "when to make a gRPC client reconnect")
+	f.DurationVar(&grpc.MaxConnectionGrace, "grpc-max-connection-grace", time.Hour, "how long it then has to do so")
+}
+
+func (a *app) serve(ctx context.Context, config server.Config, levelName string, ignored []string) error {
 	var level slog.Level
 	if err := cmp.Or(
 		atLeast("store-timeout", config.Store.Timeout, time.Millisecond),
@@ -61,10 +93,15 @@ func (a *app) serve(ctx context.Context, config server.Config, levelName string)
 	); err != nil {
 		return err
 	}
-	config.Store.DataDir = cmp.Or(config.Store.DataDir, defaultDataDir)
 	options := &slog.HandlerOptions{Level: level}
 	if config.Logger = slog.New(slog.NewTextHandler(os.Stderr, options)); a.json {
 		config.Logger = slog.New(slog.NewJSONHandler(os.Stderr, options))
+	}
+	for _, name := range ignored {
+		config.Logger.Warn("variable_ignored", "name", name, "warning", "this setting of envoyproxy/ratelimit is not carried over")
+	}
+	if config.EnvoyConfig != "" && config.Store.Address == "memory" {
+		config.Logger.Warn("counters_not_shared", "warning", "the store is memory; set REDIS_URL or --store to share counters between nodes")
 	}
 	config.OnNewAdminToken = func(token string) {
 		if isTerminal(os.Stderr) {

@@ -4,10 +4,12 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"path/filepath"
 	"time"
 
 	"github.com/spf13/cobra"
 
+	"github.com/weirhq/weir/internal/envoyconfig"
 	"github.com/weirhq/weir/internal/policy"
 	"github.com/weirhq/weir/internal/yamlfile"
 )
@@ -23,7 +25,7 @@ type validation struct {
 func (a *app) validateCommand() *cobra.Command {
 	return &cobra.Command{
 		Use:     "validate FILE",
-		Short:   "Check a policy, and say each limit's worst case in words",
+		Short:   "Check a policy or an Envoy rate limit file, and say each limit's worst case in words",
 		Example: "  weir validate weir.yaml",
 		Args:    cobra.MatchAll(needs("a policy file"), cobra.MaximumNArgs(1)),
 		RunE: func(cmd *cobra.Command, args []string) error {
@@ -45,14 +47,36 @@ func (a *app) validateCommand() *cobra.Command {
 
 func validate(path string) (validation, error) {
 	v := validation{File: path, Errors: yamlfile.Problems{}, Warnings: yamlfile.Problems{}, Limits: []policy.Summary{}}
-	p, err := policy.Load(path)
-	if errors.As(err, &v.Errors) {
-		return v, nil
-	} else if err != nil {
+	source, err := yamlfile.ReadFile(path)
+	if err != nil {
 		return v, err
 	}
-	v.Valid, v.Warnings, v.Limits = true, append(v.Warnings, p.Warnings...), p.Summaries(time.Now())
-	return v, nil
+	if envoyconfig.Recognise(source) {
+		err = v.readEnvoyFile(source)
+	} else {
+		err = v.readPolicy(source)
+	}
+	if v.Valid = err == nil; errors.As(err, &v.Errors) {
+		return v, nil
+	}
+	return v, err
+}
+
+func (v *validation) readPolicy(source []byte) error {
+	p, err := policy.ParseIn(filepath.Dir(v.File), source)
+	if err == nil {
+		v.Warnings, v.Limits = append(v.Warnings, p.Warnings...), p.Summaries(time.Now())
+	}
+	return err
+}
+
+func (v *validation) readEnvoyFile(source []byte) error {
+	config, _ := envoyconfig.Parse(nil, false)
+	warnings, err := config.Add(source, false)
+	if err == nil {
+		v.Warnings, v.Limits = append(v.Warnings, warnings...), append(v.Limits, config.Summaries()...)
+	}
+	return err
 }
 
 func (v *validation) print(out, faults io.Writer) {

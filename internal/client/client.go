@@ -14,6 +14,7 @@ import (
 	"net/http"
 	"net/http/httptrace"
 	"net/url"
+	"slices"
 	"strings"
 	"sync/atomic"
 	"time"
@@ -32,6 +33,8 @@ const (
 
 // ErrNoAnswer says that no node gave an answer. A charge may still have counted.
 var ErrNoAnswer = errors.New("no node answered")
+
+var errNotANode = fmt.Errorf("%w: what answered is not a Weir node", ErrNoAnswer)
 
 // ErrUnauthorized says that the token is missing or wrong.
 var ErrUnauthorized = errors.New("the node refused the call")
@@ -93,9 +96,17 @@ func (c *Client) Check(ctx context.Context, r *engine.Request) (answer wire.Answ
 		return answer, engine.InvalidError{Cause: err}
 	}
 	if err = c.call(ctx, wire.CheckPath, body, r.Wait, &answer); err == nil && answer.Reason == "" {
-		err = fmt.Errorf("%w: what answered is not a Weir node", ErrNoAnswer)
+		err = errNotANode
 	}
 	return answer, err
+}
+
+// Rules fetches how the node's policy turns HTTP requests into attributes.
+func (c *Client) Rules(ctx context.Context) (rules wire.Rules, err error) {
+	if err = c.call(ctx, wire.RulesPath, nil, 0, &rules); err == nil && rules.Attributes == nil {
+		err = errNotANode
+	}
+	return rules, err
 }
 
 // Finish is Engine.Finish on a node.
@@ -129,7 +140,7 @@ func (c *Client) call(ctx context.Context, path string, body []byte, wait time.D
 	first := c.current.Load()
 	for n := first; n < first+int64(len(c.nodes)); n++ {
 		var reached bool
-		reached, err = c.post(ctx, c.nodes[n%int64(len(c.nodes))]+path, body, wait, answer)
+		reached, err = c.send(ctx, c.nodes[n%int64(len(c.nodes))]+path, body, wait, answer)
 		if !errors.Is(err, ErrNoAnswer) {
 			break
 		}
@@ -156,12 +167,16 @@ func (c *Client) patience(ctx context.Context, wait time.Duration) time.Duration
 	return c.timeout + wait
 }
 
-func (c *Client) post(ctx context.Context, address string, body []byte, wait time.Duration, answer any) (reached bool, err error) {
+func (c *Client) send(ctx context.Context, address string, body []byte, wait time.Duration, answer any) (reached bool, err error) {
 	ctx, cancel := context.WithTimeout(ctx, c.patience(ctx, wait))
 	defer cancel()
 	var connected atomic.Bool
 	ctx = httptrace.WithClientTrace(ctx, &httptrace.ClientTrace{GotConn: func(httptrace.GotConnInfo) { connected.Store(true) }})
-	request, err := http.NewRequestWithContext(ctx, http.MethodPost, address, bytes.NewReader(body))
+	method := http.MethodPost
+	if body == nil {
+		method = http.MethodGet
+	}
+	request, err := http.NewRequestWithContext(ctx, method, address, bytes.NewReader(body))
 	if err != nil {
 		return false, err
 	}
@@ -195,9 +210,12 @@ func readAnswer(response *http.Response, body []byte, answer any) error {
 		return fmt.Errorf("%w: %s", ErrUnauthorized, problem.Detail)
 	case isProblem:
 		return fmt.Errorf("the node refused the call (%s): %s", response.Status, problem.Detail)
-	case status != http.StatusOK && status != http.StatusTooManyRequests && status != http.StatusServiceUnavailable,
+	case !slices.Contains([]int{http.StatusOK, http.StatusUnauthorized, http.StatusTooManyRequests, http.StatusServiceUnavailable}, status),
 		json.Unmarshal(body, answer) != nil:
 		return fmt.Errorf("%w: got %s, %.100q", ErrNoAnswer, response.Status, body)
+	}
+	if decision, ok := answer.(*wire.Answer); ok {
+		decision.Header = response.Header
 	}
 	return nil
 }

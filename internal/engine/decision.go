@@ -24,6 +24,7 @@ const (
 	LimitExceeded    Reason = "limit_exceeded"
 	CostTooLarge     Reason = "cost_too_large"
 	MissingAttribute Reason = "missing_attribute"
+	UnknownCaller    Reason = "unknown_caller"
 	StoreUnavailable Reason = "store_unavailable"
 	Overloaded       Reason = "overloaded"
 )
@@ -105,6 +106,10 @@ func (e *Engine) conclude(c *Call, storeErr error) {
 	if d.ID.Time == 0 {
 		d.ID.Time = e.clock()
 	}
+	if c.evaluation.UnknownCaller {
+		d.deny(UnknownCaller, 0)
+		return
+	}
 	if storeErr != nil {
 		c.concludeWithoutStore(storeErr)
 		return
@@ -140,6 +145,9 @@ func (e *Engine) conclude(c *Call, storeErr error) {
 	}
 	if deciding >= 0 {
 		d.Deciding = &d.Limits[deciding]
+	}
+	if c.Record {
+		return
 	}
 	switch longest {
 	case 0:

@@ -4,6 +4,8 @@ package engine
 
 import (
 	"context"
+	"errors"
+	"fmt"
 	"math/rand/v2"
 	"sync"
 	"sync/atomic"
@@ -12,7 +14,6 @@ import (
 	"github.com/weirhq/weir/internal/amount"
 	"github.com/weirhq/weir/internal/event"
 	"github.com/weirhq/weir/internal/policy"
-	"github.com/weirhq/weir/internal/reuse"
 	"github.com/weirhq/weir/internal/store"
 )
 
@@ -88,6 +89,11 @@ type Request struct {
 	Ticket TicketWish
 	// Wait is how long the call may be held for its turn.
 	Wait time.Duration
+	// LoosePath says that an end user spelled the path; see policy.Evaluation.
+	LoosePath bool
+	// Record charges Costs that were already spent, whether or not they fit, and
+	// only in their own units. The answer is always yes.
+	Record bool
 }
 
 // Call is a request and, once decided, its decision. Calls are recycled, so
@@ -110,6 +116,7 @@ func (e *Engine) NewCall() *Call {
 		return &Call{serial: rand.Uint32()}
 	}
 	c.Attributes, c.Costs, c.Peek, c.Ticket, c.Wait = c.Attributes[:0], c.Costs[:0], false, TicketForUnits, 0
+	c.LoosePath, c.Record = false, false
 	return c
 }
 
@@ -143,12 +150,37 @@ func (e *Engine) attempt(ctx context.Context, c *Call) (err error) {
 		return err
 	}
 	if c.needsStore() {
-		if err = e.store.Apply(ctx, &c.step); err != nil && ctx.Err() != nil {
+		if err = e.store.Apply(ctx, &c.step); err != nil && ctx.Err() != nil && !errors.Is(context.Cause(ctx), errAnswerNow) {
 			return ctx.Err()
 		}
 		e.health.Note(err)
 	}
 	e.conclude(c, err)
+	return nil
+}
+
+var errAnswerNow = errors.New("the caller's deadline is near")
+
+// AnswerInTime gives a context under which Decide takes the store as unavailable
+// shortly before the deadline, while the caller can still be told so.
+func AnswerInTime(ctx context.Context) (context.Context, context.CancelFunc) {
+	deadline, ok := ctx.Deadline()
+	if !ok {
+		return ctx, func() {}
+	}
+	return context.WithDeadlineCause(ctx, deadline.Add(-min(time.Until(deadline)/4, 25*time.Millisecond)), errAnswerNow)
+}
+
+// Apply runs a step that no policy made. Its error is ErrStoreUnavailable, or
+// that of the context.
+func (e *Engine) Apply(ctx context.Context, step *store.Step) error {
+	err := e.store.Apply(ctx, step)
+	if err != nil && ctx.Err() != nil {
+		return ctx.Err()
+	}
+	if e.health.Note(err); err != nil {
+		return fmt.Errorf("%w: %w", ErrStoreUnavailable, err)
+	}
 	return nil
 }
 
@@ -177,49 +209,4 @@ func (e *Engine) DecideEach(ctx context.Context, calls []*Call) (invalid int, er
 		}
 	}
 	return 0, nil
-}
-
-func (c *Call) needsStore() bool {
-	return len(c.step.Charges) > 0 || c.step.Ticket.Action != store.NoTicket
-}
-
-// prepare turns the request into a step, with a charge for each limit that
-// applies and can be keyed.
-func (e *Engine) prepare(c *Call) error {
-	v := e.current.Load()
-	var now int64
-	if v.Timed() {
-		now = e.clock()
-	}
-	if err := v.Evaluate(&c.evaluation, c.Attributes, c.Costs, now); err != nil {
-		return InvalidError{err}
-	}
-	c.Decision.PolicyVersion = v.number
-	applied := c.evaluation.Applied
-	peek, needsTicket := c.Peek, false
-	for i := range applied {
-		a := &applied[i]
-		peek = peek || a.Missing && !a.Limit.Shadow
-		needsTicket = needsTicket || a.Limit.NeedsFinish()
-	}
-
-	c.step.Charges = c.step.Charges[:0]
-	for i := range applied {
-		a := &applied[i]
-		if a.Missing {
-			continue
-		}
-		charge := reuse.Next(&c.step.Charges)
-		charge.Table, charge.Rule, charge.Cost, charge.Mode = a.Limit.Table, &a.Quota.Rule, a.Cost, store.Enforce
-		if charge.Key.Set(a.Key); peek {
-			charge.Mode = store.Peek
-		} else if a.Limit.Shadow {
-			charge.Mode = store.Shadow
-		}
-	}
-	c.step.Ticket, c.step.Now, c.ticket = store.Ticket{}, 0, ""
-	if !peek && (needsTicket || c.wantsTicket()) {
-		c.issueTicket()
-	}
-	return nil
 }

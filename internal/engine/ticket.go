@@ -14,7 +14,7 @@ import (
 )
 
 // TicketWish says when a request wants a ticket. One that takes a permit or
-// meets a count_if always gets one.
+// meets a count_if gets one unless it says never.
 type TicketWish uint8
 
 const (
@@ -24,6 +24,8 @@ const (
 	TicketAlways
 	// TicketIfNeeded says that the cost is final.
 	TicketIfNeeded
+	// TicketNever is for a way in that never learns when a request ends.
+	TicketNever
 )
 
 // WishOf reads a request's two switches. Asking for a ticket wins.
@@ -180,13 +182,9 @@ func (e *Engine) Renew(ctx context.Context, text string) (time.Duration, error) 
 }
 
 func (e *Engine) redeem(ctx context.Context, step *store.Step) error {
-	err := e.store.Apply(ctx, step)
-	if err != nil && ctx.Err() != nil {
-		return ctx.Err()
-	}
-	switch e.health.Note(err); {
+	switch err := e.Apply(ctx, step); {
 	case err != nil:
-		return fmt.Errorf("%w: %w", ErrStoreUnavailable, err)
+		return err
 	case step.Ticket.Found == store.TicketGone:
 		return ErrTicketGone
 	case step.Ticket.Found == store.TicketFinished:

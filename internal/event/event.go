@@ -15,14 +15,20 @@ type Kind string
 
 // The kinds.
 const (
-	PolicyLoaded   Kind = "policy_loaded"
-	PolicyWarning  Kind = "policy_warning"
-	PolicyRejected Kind = "policy_rejected"
-	StoreFailing   Kind = "store_failing"
-	StoreRecovered Kind = "store_recovered"
-	SnapshotFailed Kind = "snapshot_failed"
-	NodesFailing   Kind = "nodes_failing"
-	NodesRecovered Kind = "nodes_recovered"
+	PolicyLoaded    Kind = "policy_loaded"
+	PolicyWarning   Kind = "policy_warning"
+	PolicyRejected  Kind = "policy_rejected"
+	StoreFailing    Kind = "store_failing"
+	StoreRecovered  Kind = "store_recovered"
+	RowsLoaded      Kind = "rows_loaded"
+	RowsRejected    Kind = "rows_rejected"
+	EnvoyLoaded     Kind = "envoy_config_loaded"
+	EnvoyRejected   Kind = "envoy_config_rejected"
+	KeysUnavailable Kind = "jwks_unavailable"
+	UntrustedProxy  Kind = "untrusted_proxy"
+	SnapshotFailed  Kind = "snapshot_failed"
+	NodesFailing    Kind = "nodes_failing"
+	NodesRecovered  Kind = "nodes_recovered"
 	// Dropped counts the events that found the sink full.
 	Dropped Kind = "events_dropped"
 )
@@ -76,6 +82,11 @@ func (s *Sink) Emit(level slog.Level, kind Kind, details ...slog.Attr) {
 	default:
 		s.dropped.Add(1)
 	}
+}
+
+// Failure gives a function that emits each error as an event of that kind.
+func (s *Sink) Failure(kind Kind) func(error) {
+	return func(err error) { s.Emit(slog.LevelError, kind, slog.Any("error", err)) }
 }
 
 // Close waits until the events so far are handled. Call it once.

@@ -5,9 +5,10 @@ import (
 	"encoding/csv"
 	"errors"
 	"fmt"
-	"io"
 	"slices"
 	"strings"
+
+	"github.com/weirhq/weir/internal/csvheader"
 )
 
 // maxRowLines bounds a row whose quoted cells hold line breaks.
@@ -34,33 +35,6 @@ type pendingLine struct {
 	err    error
 }
 
-func newRows(text io.Reader, delimiter rune) *csv.Reader {
-	rows := csv.NewReader(text)
-	rows.Comma, rows.TrimLeadingSpace = delimiter, delimiter != '\t'
-	return rows
-}
-
-// parseHeader gives no columns unless one of them is the time.
-func parseHeader(line string) (delimiter rune, columns []string) {
-	for _, candidate := range ",;\t|" {
-		cells, err := newRows(strings.NewReader(line), candidate).Read()
-		if trim(cells); err == nil && len(cells) > len(columns) && slices.ContainsFunc(cells, isTimeName) {
-			delimiter, columns = candidate, cells
-		}
-	}
-	return delimiter, columns
-}
-
-func trim(cells []string) {
-	for i, cell := range cells {
-		cells[i] = strings.TrimSpace(cell)
-	}
-}
-
-func isBlank(cells []string) bool {
-	return !slices.ContainsFunc(cells, func(cell string) bool { return cell != "" })
-}
-
 func newCSVReader(text *bufio.Reader, head []string, options Options) (*csvReader, error) {
 	r := &csvReader{lines: lineReader{text: text}, times: timeParser{order: options.DateOrder}}
 	for _, line := range head {
@@ -68,7 +42,7 @@ func newCSVReader(text *bufio.Reader, head []string, options Options) (*csvReade
 			return nil, err
 		}
 		r.lines.line += strings.Count(line, "\n")
-		if r.delimiter, r.header = parseHeader(line); r.header != nil {
+		if r.delimiter, r.header = csvheader.Parse(line, isTimeName); r.header != nil {
 			break
 		}
 	}
@@ -97,7 +71,7 @@ func (r *csvReader) Read(e *Entry) error {
 			return err
 		}
 		// Joining files repeats the header.
-		if trim(cells); isBlank(cells) || len(cells) > r.timeColumn && isTimeName(strings.TrimPrefix(cells[r.timeColumn], "\ufeff")) {
+		if csvheader.Trim(cells); csvheader.IsBlank(cells) || len(cells) > r.timeColumn && isTimeName(strings.TrimPrefix(cells[r.timeColumn], "\ufeff")) {
 			continue
 		}
 		if err := r.fill(e, cells); err != nil {
@@ -129,7 +103,7 @@ func (r *csvReader) nextRow(number *int) (cells []string, err error) {
 		text, quotes = text+r.pending[n].text, quotes+strings.Count(r.pending[n].text, `"`)
 	}
 	r.row.Reset(strings.NewReader(text))
-	cells, err = newRows(&r.row, r.delimiter).Read()
+	cells, err = csvheader.NewReader(&r.row, r.delimiter).Read()
 	if parse, ok := errors.AsType[*csv.ParseError](err); ok {
 		return nil, &LineError{first.number, parse.Err}
 	}
@@ -138,7 +112,7 @@ func (r *csvReader) nextRow(number *int) (cells []string, err error) {
 }
 
 func (r *csvReader) fill(e *Entry, cells []string) (err error) {
-	if len(cells) < r.needed || len(cells) > len(r.header) && !isBlank(cells[len(r.header):]) {
+	if len(cells) < r.needed || len(cells) > len(r.header) && !csvheader.IsBlank(cells[len(r.header):]) {
 		return fmt.Errorf("it has %d cells, and the header has %d", len(cells), len(r.header))
 	}
 	for i, column := range r.sources {

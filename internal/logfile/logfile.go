@@ -13,6 +13,8 @@ import (
 
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
+
+	"github.com/weirhq/weir/internal/csvheader"
 )
 
 // MaxLineSize bounds a line.
@@ -135,7 +137,7 @@ func formatOf(head []string) (Format, error) {
 		if _, _, _, ok := cutAccessTime(line); ok {
 			return Access, nil
 		}
-		if _, columns := parseHeader(line); columns != nil {
+		if _, columns := csvheader.Parse(line, isTimeName); columns != nil {
 			return CSV, nil
 		}
 	}

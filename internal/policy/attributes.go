@@ -18,8 +18,9 @@ const (
 type attribute int32
 
 type attributeTable struct {
-	names   []string
-	numbers map[string]attribute
+	names     []string
+	spellings []spelling
+	numbers   map[string]attribute
 }
 
 func (t *attributeTable) add(name string) attribute {
@@ -29,7 +30,7 @@ func (t *attributeTable) add(name string) attribute {
 			t.numbers = map[string]attribute{}
 		}
 		a = attribute(len(t.names))
-		t.names, t.numbers[name] = append(t.names, name), a
+		t.names, t.spellings, t.numbers[name] = append(t.names, name), append(t.spellings, spelling{}), a
 	}
 	return a
 }
@@ -91,13 +92,20 @@ func (r *request) load(table *attributeTable, pairs []string) {
 		case attributeIP:
 			v.text, v.isIP = r.loadAddress(v.text), true
 			r.ip = v
+		default:
+			if table.spellings[a].lowercase {
+				v.text = strings.ToLower(v.text)
+			}
+			if table.spellings[a].secret && v.text != "" {
+				v.text = r.keep(appendDigest(r.arena, v.text))
+			}
 		}
 		r.set(a, v)
 	}
 }
 
 func (r *request) set(a attribute, v value) {
-	if !r.values[a].present {
+	if !r.values[a].present && v.present {
 		r.present = append(r.present, a)
 	}
 	r.values[a] = v
@@ -112,16 +120,16 @@ func (r *request) keep(grown []byte) string {
 
 // loadAddress leaves alone a text that is no address, such as a log's host name.
 func (r *request) loadAddress(text string) string {
-	r.address = parseAddress(text)
+	r.address = ParseAddress(text)
 	if !r.address.IsValid() || r.address.Is4() && strings.Trim(text, "0123456789.") == "" {
 		return text
 	}
 	return r.keep(r.address.AppendTo(r.arena))
 }
 
-// parseAddress drops a port, brackets and a zone, each of which would otherwise
+// ParseAddress drops a port, brackets and a zone, each of which would otherwise
 // give one client many counters.
-func parseAddress(text string) netip.Addr {
+func ParseAddress(text string) netip.Addr {
 	text = strings.TrimSpace(text)
 	if inner, ok := strings.CutPrefix(text, "["); ok {
 		text, _, _ = strings.Cut(inner, "]")

@@ -142,6 +142,12 @@ var (
 
 func (p *parser) parsePattern(n *node, attribute, text string) pattern {
 	wildcards := starPattern
+	form := p.policy.attributes.spellings[p.policy.attributes.add(attribute)]
+	if form.secret && text != "*" && strings.Contains(text, "*") {
+		p.Fail(n, "list whole values", "%s is secret, so it is hashed, and a part of it cannot be matched", attribute)
+	} else if text != "*" {
+		text = form.written(text)
+	}
 	switch attribute {
 	case attributeMethod:
 		text = strings.ToUpper(text)
@@ -166,7 +172,7 @@ func (p *parser) parsePattern(n *node, attribute, text string) pattern {
 		name := text[span[0]+1 : from-1]
 		if !strings.HasSuffix(text[:span[0]], "/") || from < len(text) && text[from] != '/' {
 			p.Fail(n, "use * for part of a segment", "{%s} must be a whole segment of the path", name)
-		} else if slices.Contains([]string{"", attributeIP, attributePath, attributeMethod, attributeHost}, name) {
+		} else if name == "" || isBuiltIn(name) || p.policy.attributes.spellings[p.policy.attributes.add(name)] != (spelling{}) {
 			p.Fail(n, "choose another name", "a path segment cannot be named %q", name)
 		}
 		pat.pieces = append(pat.pieces, piece{kind: segment, capture: p.policy.attributes.add(name)})

@@ -31,12 +31,21 @@ type Applied struct {
 // Evaluation is what a policy makes of a request. Reuse one, and evaluating
 // allocates nothing; its results last until then.
 type Evaluation struct {
-	// Applied is in the policy's order.
+	// LoosePath says that an end user spelled the path; see loose.go. Set it before evaluating.
+	LoosePath bool
+	// OnlyCosts leaves out the limits whose unit has no cost. Set it likewise.
+	OnlyCosts bool
+
+	// UnknownCaller says that the lookup denies the request. No limit then applies.
+	UnknownCaller bool
+	// Applied is in the policy's order, with those that a loose path adds last.
 	Applied []Applied
 	// Exemption is the first one that lifted an enforced limit, if any did.
 	Exemption *Exemption
 
 	request    request
+	rowQuotas  map[string][]*Quota
+	row        int32
 	costs      []cost
 	captures   []capture
 	keys       []byte
@@ -63,11 +72,19 @@ func (p *Policy) Evaluate(e *Evaluation, attributes []string, costs []amount.Cos
 		}
 	}
 	e.request.load(&p.attributes, attributes)
+	if e.UnknownCaller, e.rowQuotas = false, nil; p.Lookup != nil {
+		if p.Lookup.find(e); e.UnknownCaller {
+			return nil
+		}
+	}
 	enforced := false
 	for _, i := range p.limitIndex.candidates(&e.request, nil, &e.candidates) {
 		if l := p.Limits[i]; p.apply(e, l, now) && !l.Shadow {
 			enforced = true
 		}
+	}
+	if e.LoosePath && p.applyLoosely(e, now) {
+		enforced = true
 	}
 	if !enforced && p.Baseline != nil {
 		p.apply(e, p.Baseline, now)
@@ -123,6 +140,9 @@ func (e *Evaluation) costIn(unit string) (int64, bool) {
 // apply reports whether the limit applies, which an exempted one does.
 func (p *Policy) apply(e *Evaluation, l *Limit, now int64) bool {
 	parts, carried := e.costIn(l.Unit)
+	if e.OnlyCosts && !carried {
+		return false
+	}
 	if l.Quota.Rule.Kind == algorithm.Permits {
 		parts = 1
 	} else if !carried {
@@ -147,7 +167,7 @@ func (p *Policy) apply(e *Evaluation, l *Limit, now int64) bool {
 		return true
 	}
 	quota := l.Quota
-	if len(l.overrides) > 0 {
+	if len(l.overrides) > 0 || e.rowQuotas != nil {
 		quota = e.quotaOf(l)
 	}
 	a := reuse.Next(&e.Applied)
@@ -156,6 +176,9 @@ func (p *Policy) apply(e *Evaluation, l *Limit, now int64) bool {
 }
 
 func (e *Evaluation) quotaOf(l *Limit) *Quota {
+	if own := e.rowQuotas[l.Name]; own != nil && own[e.row] != nil {
+		return own[e.row]
+	}
 	for _, i := range l.overrideIndex.candidates(&e.request, e.captures, &e.inner) {
 		if e.meets(l.overrides[i].match) {
 			return l.overrides[i].quota

@@ -26,28 +26,22 @@ type parser struct {
 	zones     map[string]*time.Location
 	// limitNodes is where each limit is written.
 	limitNodes map[string]*node
+	// clientsWord has the attributes that an end user can set at will.
+	clientsWord map[string]bool
 }
 
-// Load reads a policy file.
-func Load(path string) (*Policy, error) {
-	source, err := yamlfile.ReadFile(path)
-	if err != nil {
-		return nil, err
-	}
-	return Parse(source)
-}
-
-// Parse reads YAML or JSON. Its error is a yamlfile.Problems with every fault.
+// Parse reads YAML or JSON, but no file that it names. Its error is a yamlfile.Problems with every fault.
 func Parse(source []byte) (*Policy, error) {
 	root, err := yamlfile.Load(source)
 	if err != nil {
 		return nil, err
 	}
 	p := &parser{
-		policy:     &Policy{decimals: map[string]int{}},
-		timeUnits:  timeUnits(),
-		zones:      map[string]*time.Location{},
-		limitNodes: map[string]*node{},
+		policy:      &Policy{decimals: map[string]int{}},
+		timeUnits:   timeUnits(),
+		zones:       map[string]*time.Location{},
+		limitNodes:  map[string]*node{},
+		clientsWord: map[string]bool{},
 	}
 	p.parsePolicy(root)
 	if err := p.Err(); err != nil {
@@ -62,13 +56,16 @@ func Parse(source []byte) (*Policy, error) {
 }
 
 func (p *parser) parsePolicy(root *node) {
-	fields := p.Fields(root, "the policy", "version", "owner", "ipv6_prefix", "units", "limits", "exemptions", "baseline")
+	fields := p.Fields(root, "the policy", "version", "owner", "ipv6_prefix", "units", "trusted_proxies", "attributes", "jwt", "lookup", "limits", "exemptions", "baseline")
 	p.Int(fields["version"], "the format's version", 1, 1, 1)
 	p.owner, _ = p.Text(fields["owner"], "owner")
 	p.policy.ipv6Prefix = p.Int(fields["ipv6_prefix"], "ipv6_prefix", 1, 128, defaultIPv6Prefix)
 	for _, unit := range p.Pairs(fields["units"], "units") {
 		decimals := p.Fields(unit.Value, "a unit", "decimals")["decimals"]
 		p.policy.decimals[unit.Key.Value] = p.Int(decimals, "decimals", 0, amount.MaxDecimals, 0)
+	}
+	if p.parseSources(fields); fields["lookup"] != nil {
+		p.parseLookup(fields["lookup"])
 	}
 	// A file cut short while it was being written must not lift every limit.
 	if fields["limits"] == nil && fields["baseline"] == nil && p.Err() == nil {
@@ -96,7 +93,7 @@ func (p *parser) parseExemption(n *node, taken map[string]*node) *Exemption {
 	}
 	e.Reason, _ = p.Text(fields["reason"], "reason")
 	e.validity = p.parseValidity(fields)
-	if e.match = p.parseConditions(fields["match"], "match"); len(e.match) == 0 && fields["limits"] == nil {
+	if e.match = p.parseTrustedConditions(fields["match"], "to be exempt"); len(e.match) == 0 && fields["limits"] == nil {
 		p.Fail(n, "add a match, or name the limits", "exemption %q would lift every limit for everyone", e.Name)
 	}
 	if fields["expires"] == nil {

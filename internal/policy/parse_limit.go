@@ -35,6 +35,7 @@ func (p *parser) parseLimit(n *node) *Limit {
 	}
 	l.match = p.parseConditions(fields["match"], "match")
 	l.except = p.parseConditions(fields["except"], "except")
+	p.warnOfEscapes(l, n)
 	p.parseCounting(l, n, fields)
 	return l
 }
@@ -77,7 +78,9 @@ func (p *parser) parseCounting(l *Limit, n *node, fields yamlfile.Fields) {
 	if meant, isClose := yamlfile.Nearest(l.Unit, []string{amount.Requests}); isClose && meant != l.Unit {
 		p.Warn(fields["unit"], `did you mean "requests"?`, "this limit applies only to requests that carry a cost in %q", l.Unit)
 	}
-	l.Decimals = p.policy.decimals[l.Unit]
+	if fields["concurrency"] == nil {
+		l.Decimals = p.policy.decimals[l.Unit]
+	}
 	l.Shadow = p.Bool(fields["shadow"], "shadow")
 	l.validity = p.parseValidity(fields)
 	l.CountIf = p.parseCountIf(fields["count_if"])
@@ -87,6 +90,9 @@ func (p *parser) parseCounting(l *Limit, n *node, fields yamlfile.Fields) {
 	base, ok := p.parseSettings(l, n, fields)
 	if ok {
 		l.Quota = p.newQuota(l, base)
+	}
+	if p.policy.Lookup != nil {
+		p.policy.Lookup.settings[l.Name] = base
 	}
 	for _, item := range p.Items(fields["overrides"]) {
 		l.overrides = append(l.overrides, p.parseOverride(l, base, item))

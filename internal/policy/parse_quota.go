@@ -91,17 +91,23 @@ func (p *parser) refuseStrayKeys(s settings, fields yamlfile.Fields) {
 
 func (p *parser) parseOverride(l *Limit, s settings, n *node) (o override) {
 	fields := p.Fields(n, "an override", "match", "rate", "burst", "concurrency")
-	o.match = p.parseConditions(fields["match"], "match")
+	o.match = p.parseTrustedConditions(fields["match"], "its own quota")
 	if fields["match"] == nil || len(fields) < 2 {
 		p.Fail(n, "write it like {match: {plan: pro}, rate: 600/min}", "an override needs a match, and a rate, burst or concurrency")
 	}
+	o.quota = p.changeQuota(l, s, fields)
+	return o
+}
+
+// changeQuota gives the limit another rate, burst or concurrency.
+func (p *parser) changeQuota(l *Limit, s settings, fields yamlfile.Fields) *Quota {
 	base, ok := s.rate, true
 	if fields["rate"] != nil {
 		s.rateNode = fields["rate"]
 		s.rate, ok = p.rate(s.rateNode)
 	}
 	if !ok || l.Quota == nil {
-		return o
+		return nil
 	}
 	p.refuseStrayKeys(s, fields)
 	if !s.kind.IsBucket() && s.kind != algorithm.Permits {
@@ -115,15 +121,13 @@ func (p *parser) parseOverride(l *Limit, s settings, n *node) (o override) {
 			*target = fields[key]
 		}
 	}
-	o.quota = p.newQuota(l, s)
-	return o
+	return p.newQuota(l, s)
 }
 
 func (p *parser) newQuota(l *Limit, s settings) *Quota {
 	q := &Quota{Rate: s.rate}
 	switch {
 	case s.kind == algorithm.Permits:
-		l.Decimals = 0
 		q.Rule = algorithm.Rule{Kind: s.kind, Limit: p.quantity(s.concurrencyNode, "concurrency", 0), Period: s.span}
 		q.Rule.Closed = q.Rule.Limit == 0
 	case s.kind.IsBucket():

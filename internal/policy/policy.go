@@ -14,20 +14,24 @@ import (
 // BaselineName is the name under which the baseline is reported.
 const BaselineName = "baseline"
 
-// Policy is immutable once parsed.
+// Policy is immutable once parsed, but for its lookup's rows.
 type Policy struct {
 	Limits []*Limit
 	// Baseline is nil where there is none.
 	Baseline   *Limit
 	Exemptions []*Exemption
 	Warnings   yamlfile.Problems
+	Sources    Sources
+	// Lookup is nil where there is none.
+	Lookup *Lookup
 
-	decimals       map[string]int
-	ipv6Prefix     int
-	attributes     attributeTable
-	limitIndex     index
-	exemptionIndex index
-	timed          bool
+	jwksFile, keyFile *fileRef
+	decimals          map[string]int
+	ipv6Prefix        int
+	attributes        attributeTable
+	limitIndex        index
+	exemptionIndex    index
+	timed             bool
 }
 
 // Timed reports whether any limit or exemption depends on the time.
@@ -50,16 +54,6 @@ func (p *Policy) AllLimits() []*Limit {
 		return p.Limits
 	}
 	return append(slices.Clip(p.Limits), p.Baseline)
-}
-
-// Asks reports whether a limit that someone wrote matches on an attribute or
-// counts by it, and does not take it from the path.
-func (p *Policy) Asks(name string) bool {
-	a, known := p.attributes.numbers[name]
-	return known && slices.ContainsFunc(p.AllLimits(), func(l *Limit) bool {
-		return !l.implied && !l.match.capture(a) &&
-			(slices.Contains(l.per, a) || slices.ContainsFunc(l.match, func(c condition) bool { return c.attribute == a }))
-	})
 }
 
 // Limit is one rule.

@@ -2,28 +2,38 @@ package server
 
 import (
 	"cmp"
+	"context"
 	"crypto/tls"
 	"errors"
 	"fmt"
-	"log/slog"
 	"net"
-	"net/http"
 	"strings"
-	"time"
 
-	"github.com/weirhq/weir/internal/front/httpapi"
-	"github.com/weirhq/weir/internal/nodefile"
 	"github.com/weirhq/weir/internal/tlsfiles"
 	"github.com/weirhq/weir/internal/wire"
 )
 
+// Certificates are the paths of PEM files. With ClientCA, clients need a certificate.
+type Certificates struct{ Cert, Key, ClientCA string }
+
+func (c Certificates) config() (*tls.Config, error) {
+	if c == (Certificates{}) {
+		return nil, nil
+	}
+	return tlsfiles.Server(c.ClientCA, c.Cert, c.Key)
+}
+
+func (c Certificates) or(other Certificates) Certificates {
+	return Certificates{cmp.Or(c.Cert, other.Cert), cmp.Or(c.Key, other.Key), cmp.Or(c.ClientCA, other.ClientCA)}
+}
+
 // listener is a bound address and the server for it.
 type listener struct {
-	purpose string
-	socket  net.Listener
-	secure  bool
-	guard   httpapi.Guard
-	server  *http.Server
+	purpose, scheme string
+	socket          net.Listener
+	serve           func() error
+	// stop lets calls in progress end, until the context does.
+	stop func(context.Context) error
 }
 
 type listeners []*listener
@@ -40,24 +50,33 @@ func (n *node) listen() (ls listeners, err error) {
 	if err := cmp.Or(wire.CheckToken(n.APIToken), wire.CheckToken(n.AdminToken)); err != nil {
 		return nil, err
 	}
-	if n.Listen != Off {
-		if err := n.checkExposure("--listen", n.Listen); err != nil {
-			return ls, err
+	for _, plan := range []struct {
+		purpose, flag, address string
+		certificates           Certificates
+		alwaysGuarded          bool
+		prepare                func(*listener, *tls.Config) error
+	}{
+		{"decisions", "--listen", n.Listen, n.TLS, false, n.prepareDecisions},
+		{"grpc", "--grpc-listen", n.GRPC.Listen, n.GRPC.TLS.or(n.TLS), false, n.prepareGRPC},
+		{"admin", "--admin-listen", n.AdminListen, Certificates{Cert: n.TLS.Cert, Key: n.TLS.Key}, true, n.prepareAdmin},
+	} {
+		if plan.address == Off {
+			continue
 		}
-		l, err := n.bind("decisions", "--listen", n.Listen, n.TLSClientCA)
+		config, err := plan.certificates.config()
 		if err != nil {
 			return ls, err
 		}
-		l.guard, ls = httpapi.Guard{Token: n.APIToken}, append(ls, l)
-	}
-	if n.AdminListen != Off {
-		l, err := n.bind("admin", "--admin-listen", n.AdminListen, "")
-		if err != nil {
+		l := &listener{purpose: plan.purpose, scheme: "http"}
+		guarded := plan.alwaysGuarded || n.APIToken != "" || plan.certificates.ClientCA != "" || n.AllowAnonymous
+		if l.socket, err = bind(plan.flag, plan.address, guarded); err != nil {
 			return ls, err
 		}
-		ls = append(ls, l)
-		if err := n.guardAdmin(l); err != nil {
-			return ls, fmt.Errorf("use the data dir: %w", err)
+		if ls = append(ls, l); config != nil {
+			l.scheme = "https"
+		}
+		if err := plan.prepare(l, config); err != nil {
+			return ls, err
 		}
 	}
 	if len(ls) == 0 {
@@ -66,71 +85,22 @@ func (n *node) listen() (ls listeners, err error) {
 	return ls, nil
 }
 
-// checkExposure leaves an address that does not resolve for listenTCP to explain.
-func (n *node) checkExposure(flag, address string) error {
-	resolved, _ := net.ResolveTCPAddr("tcp", address)
-	if resolved == nil || resolved.IP.IsLoopback() || n.APIToken != "" || n.TLSClientCA != "" || n.AllowAnonymous {
-		return nil
-	}
-	return fmt.Errorf("%s %s is not a loopback address, so anyone who reaches it could spend any quota: set --api-token or --tls-client-ca, or accept that with --allow-anonymous", flag, address)
-}
-
-func (n *node) tlsConfig(clientCA string) (config *tls.Config, err error) {
-	if n.TLSCert == "" && n.TLSKey == "" && clientCA == "" {
-		return nil, nil
-	}
-	return tlsfiles.Server(clientCA, n.TLSCert, n.TLSKey)
-}
-
-func (n *node) bind(purpose, flag, address, clientCA string) (*listener, error) {
-	config, err := n.tlsConfig(clientCA)
-	if err != nil {
-		return nil, err
-	}
-	socket, err := listenTCP(flag, address)
-	if err != nil {
-		return nil, err
-	}
-	return &listener{purpose: purpose, socket: socket, secure: config != nil, server: &http.Server{
-		TLSConfig:         config,
-		ReadHeaderTimeout: 5 * time.Second,
-		ReadTimeout:       30 * time.Second,
-		WriteTimeout:      wire.MaxWait + time.Minute,
-		IdleTimeout:       2 * time.Minute,
-		MaxHeaderBytes:    64 << 10,
-		ErrorLog:          slog.NewLogLogger(n.Logger.Handler(), slog.LevelWarn),
-	}}, nil
-}
-
-func listenTCP(flag, address string) (net.Listener, error) {
+func bind(flag, address string, guarded bool) (net.Listener, error) {
 	if _, _, err := net.SplitHostPort(address); err != nil {
 		return nil, fmt.Errorf("%s %q must be a host and port, like 127.0.0.1:8080, or off", flag, address)
 	}
-	socket, err := net.Listen("tcp", address)
+	resolved, err := net.ResolveTCPAddr("tcp", address)
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", flag, err)
+	}
+	if !guarded && !resolved.IP.IsLoopback() {
+		return nil, fmt.Errorf("%s %s is not a loopback address, so anyone who reaches it could spend any quota: set --api-token or --tls-client-ca, or accept that with --allow-anonymous", flag, address)
+	}
+	socket, err := net.ListenTCP("tcp", resolved)
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", flag, err)
 	}
 	return socket, nil
-}
-
-func (n *node) guardAdmin(l *listener) (err error) {
-	dir, token := nodefile.Dir(n.Store.DataDir), n.AdminToken
-	if token == "" {
-		var created bool
-		if token, created, err = dir.EnsureToken(); err != nil {
-			return err
-		}
-		if created {
-			n.Logger.Info("admin_token_written", "file", dir.TokenPath())
-			n.OnNewAdminToken(token)
-		}
-	}
-	l.guard = httpapi.Guard{Token: token, Bearer: true}
-	return dir.SetAddress(l.url())
-}
-
-func (n *node) handler(l *listener) http.Handler {
-	return httpapi.New(httpapi.Options{Engine: n.engine, Guard: l.guard, Dialect: n.Dialect, Draining: n.draining.Load})
 }
 
 // url reaches the listener from its own machine.
@@ -139,15 +109,5 @@ func (l *listener) url() string {
 	if address.IP.IsUnspecified() {
 		address.IP = net.IPv4(127, 0, 0, 1)
 	}
-	if l.secure {
-		return "https://" + address.String()
-	}
-	return "http://" + address.String()
-}
-
-func (l *listener) serve() error {
-	if l.secure {
-		return l.server.ServeTLS(l.socket, "", "")
-	}
-	return l.server.Serve(l.socket)
+	return l.scheme + "://" + address.String()
 }

@@ -11,6 +11,8 @@ import (
 
 	"github.com/weirhq/weir/internal/engine"
 	"github.com/weirhq/weir/internal/event"
+	"github.com/weirhq/weir/internal/front/envoy"
+	"github.com/weirhq/weir/internal/live"
 	"github.com/weirhq/weir/internal/store/open"
 	"github.com/weirhq/weir/internal/wire"
 )
@@ -26,12 +28,17 @@ type Config struct {
 	Listen, AdminListen string
 	// PolicyFile is empty for the starter policy.
 	PolicyFile string
-	Store      open.Options
-	Dialect    wire.Dialect
+	// EnvoyConfig is a file or folder in the format of envoyproxy/ratelimit, or empty.
+	EnvoyConfig string
+	Envoy       envoy.Settings
+	GRPC        GRPC
+	// Store has an empty DataDir for a node that writes nothing.
+	Store   open.Options
+	Dialect wire.Dialect
 
-	APIToken, AdminToken         string
-	AllowAnonymous               bool
-	TLSCert, TLSKey, TLSClientCA string
+	APIToken, AdminToken string
+	AllowAnonymous       bool
+	TLS                  Certificates
 
 	// DrainDelay is how long a node goes on serving after it says it is not ready.
 	DrainDelay time.Duration
@@ -42,44 +49,67 @@ type Config struct {
 
 type node struct {
 	Config
-	events   *event.Sink
-	engine   *engine.Engine
-	draining atomic.Bool
+	events      *event.Sink
+	policy      *live.Policy
+	envoy       *envoy.Service
+	envoyLoaded bool
+	onDrain     func()
+	draining    atomic.Bool
 }
 
 // Run serves until the context ends, and then shuts down gracefully.
 func Run(ctx context.Context, config Config) (err error) {
-	n := &node{Config: config, events: event.NewSink(event.Log(config.Logger))}
+	n := &node{Config: config, events: event.NewSink(event.Log(config.Logger)), onDrain: func() {}}
 	defer n.events.Close()
 	first, source, err := n.readPolicy()
 	if err != nil {
 		return err
 	}
-	n.Store.OnSaveError = func(err error) { n.events.Emit(slog.LevelError, event.SnapshotFailed, slog.Any("error", err)) }
+	n.Store.OnSaveError = n.events.Failure(event.SnapshotFailed)
 	counters, err := open.Store(n.Store)
 	if err != nil {
 		return err
 	}
 	defer func() { err = errors.Join(err, counters.Close()) }()
+	if n.policy, err = live.Start(n.observed(engine.Options{Store: counters, Policy: first, Events: n.events})); err != nil {
+		return err
+	}
+	defer n.policy.Close()
+	if n.hasPolicy() {
+		n.announcePolicy()
+	}
+	n.envoy = envoy.New(envoy.Options{Settings: n.Envoy, Engine: n.policy.Engine, UsePolicy: n.hasPolicy(), Dialect: n.Dialect})
+	var tasks []func(context.Context)
+	if n.PolicyFile != "" {
+		tasks = append(tasks, func(ctx context.Context) { n.followPolicy(ctx, source) })
+	}
+	if n.EnvoyConfig != "" {
+		follow, err := n.loadEnvoyFiles()
+		if err != nil {
+			return err
+		}
+		tasks = append(tasks, follow)
+	}
+	return n.serve(ctx, tasks)
+}
+
+// serve runs the listeners, and beside them tasks that end with their context.
+func (n *node) serve(ctx context.Context, tasks []func(context.Context)) error {
 	listeners, err := n.listen()
 	defer listeners.close()
 	if err != nil {
 		return err
 	}
-	n.engine = engine.New(n.observed(engine.Options{Store: counters, Policy: first, Events: n.events}))
-	n.announcePolicy()
-
 	var background sync.WaitGroup
 	defer background.Wait()
 	ctx, stop := context.WithCancel(ctx)
 	defer stop()
-	if n.PolicyFile != "" {
-		background.Go(func() { n.followPolicy(ctx, source) })
+	for _, task := range tasks {
+		background.Go(func() { task(ctx) })
 	}
 	failed := make(chan error, len(listeners))
 	for _, l := range listeners {
 		n.Logger.Info("listening", "for", l.purpose, "url", l.url())
-		l.server.Handler = n.handler(l)
 		background.Go(func() { failed <- l.serve() })
 	}
 	select {
@@ -93,15 +123,16 @@ func Run(ctx context.Context, config Config) (err error) {
 func (n *node) shutDown(listeners listeners) {
 	n.Logger.Info("shutting_down")
 	n.draining.Store(true)
+	n.onDrain()
 	time.Sleep(n.DrainDelay)
-	n.engine.EndWaits()
+	n.policy.Engine.EndWaits()
 	ctx, cancel := context.WithTimeout(context.Background(), shutdownGrace)
 	defer cancel()
 	var stopping sync.WaitGroup
 	for _, l := range listeners {
 		stopping.Go(func() {
-			if err := l.server.Shutdown(ctx); err != nil {
-				n.Logger.Warn("calls_cut_off", "for", l.purpose, "error", errors.Join(err, l.server.Close()))
+			if err := l.stop(ctx); err != nil {
+				n.Logger.Warn("calls_cut_off", "for", l.purpose, "error", err)
 			}
 		})
 	}

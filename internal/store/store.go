@@ -66,7 +66,9 @@ type Outcome struct {
 	Delay int64
 	// Remaining and Reset describe the counter after the step.
 	Remaining, Reset int64
-	Charged          bool
+	// Excess is how far a Force charge left a fixed window beyond its limit.
+	Excess  int64
+	Charged bool
 	// Skipped marks a second counter that was not needed, or a charge of a
 	// ticket that was closed or never made it.
 	Skipped bool

@@ -1,10 +1,11 @@
-// Package watch follows a file that people and deployment tools replace.
+// Package watch follows files that people and deployment tools replace.
 package watch
 
 import (
 	"bytes"
 	"context"
 	"os"
+	"slices"
 	"time"
 )
 
@@ -16,29 +17,71 @@ const (
 	coarsestTime = 2 * time.Second
 )
 
-// File is a path and how to read it. Polling the path sees what notifications
-// miss: renames, swapped symlinks and network mounts.
+// File is a path and what was read there.
 type File struct {
-	Path string
+	Path    string
+	Content []byte
+}
+
+// Source is some files and how to read one. Polling their paths sees what
+// notifications miss: renames, swapped symlinks and network mounts.
+type Source struct {
+	List func() ([]string, error)
 	Read func(path string) ([]byte, error)
 }
 
+// One is a Source of one file.
+func One(path string, read func(string) ([]byte, error)) Source {
+	return Source{func() ([]string, error) { return []string{path}, nil }, read}
+}
+
+// Load reads the files.
+func (s Source) Load() (files []File, err error) {
+	paths, err := s.List()
+	for i := 0; err == nil && i < len(paths); i++ {
+		files = append(files, File{Path: paths[i]})
+		files[i].Content, err = s.Read(paths[i])
+	}
+	return files, err
+}
+
+// stat gives nothing where it fails, and reading then says why.
+func (s Source) stat() (infos []os.FileInfo) {
+	paths, _ := s.List()
+	for _, path := range paths {
+		info, err := os.Stat(path)
+		if err != nil {
+			return nil
+		}
+		infos = append(infos, info)
+	}
+	return infos
+}
+
+func unchanged(a, b os.FileInfo) bool {
+	return os.SameFile(a, b) && a.Name() == b.Name() && a.Size() == b.Size() && a.ModTime().Equal(b.ModTime())
+}
+
 type reading struct {
-	content []byte
-	err     error
+	files []File
+	err   error
 }
 
 func (r reading) equals(other reading) bool {
-	return (r.err == nil) == (other.err == nil) && bytes.Equal(r.content, other.content)
+	return (r.err == nil) == (other.err == nil) &&
+		slices.EqualFunc(r.files, other.files, func(a, b File) bool { return a.Path == b.Path && bytes.Equal(a.Content, b.Content) })
 }
 
-// Follow calls changed, until the context ends, each time the file settles on
-// other content than it had, or becomes unreadable.
-func (f File) Follow(ctx context.Context, content []byte, changed func([]byte, error)) {
-	settled := reading{content: content}
+// Follow calls changed, until the context ends, each time the files settle on
+// other content than they had, or become unreadable.
+func (s Source) Follow(ctx context.Context, files []File, changed func([]File, error)) {
+	if slices.ContainsFunc(s.stat(), func(info os.FileInfo) bool { return !info.Mode().IsRegular() }) {
+		return // a pipe can be read only once
+	}
+	settled := reading{files: files}
 	latest := settled
-	var known os.FileInfo
-	var knownSince time.Time
+	var known []os.FileInfo
+	knownSince := time.Now()
 	ticker := time.NewTicker(pollEvery)
 	defer ticker.Stop()
 	for {
@@ -47,16 +90,15 @@ func (f File) Follow(ctx context.Context, content []byte, changed func([]byte, e
 			return
 		case <-ticker.C:
 		}
-		info, err := os.Stat(f.Path)
-		if err != nil || known == nil || !os.SameFile(info, known) || info.Size() != known.Size() || !info.ModTime().Equal(known.ModTime()) {
-			known, knownSince = info, time.Now()
+		if infos := s.stat(); infos == nil || !slices.EqualFunc(infos, known, unchanged) {
+			known, knownSince = infos, time.Now()
 		} else if time.Since(knownSince) > coarsestTime && latest.err == nil && latest.equals(settled) {
 			continue
 		}
 		before := latest
-		if latest.content, latest.err = f.Read(f.Path); latest.equals(before) && !latest.equals(settled) {
+		if latest.files, latest.err = s.Load(); latest.equals(before) && !latest.equals(settled) {
 			settled = latest
-			changed(settled.content, settled.err)
+			changed(settled.files, settled.err)
 		}
 	}
 }

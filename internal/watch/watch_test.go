@@ -46,10 +46,10 @@ func TestFollow(t *testing.T) {
 		write("file", "1")
 		ctx, stop := context.WithCancel(t.Context())
 		defer stop()
-		go File{in("file"), os.ReadFile}.Follow(ctx, []byte("1"), func(content []byte, err error) {
+		go One(in("file"), os.ReadFile).Follow(ctx, []File{{in("file"), []byte("1")}}, func(files []File, err error) {
 			mu.Lock()
 			defer mu.Unlock()
-			if seen = append(seen, string(content)); err != nil {
+			if seen = append(seen, string(files[0].Content)); err != nil {
 				seen[len(seen)-1] = "unreadable"
 			}
 		})

@@ -9,6 +9,7 @@ import (
 
 	"github.com/weirhq/weir/internal/amount"
 	"github.com/weirhq/weir/internal/engine"
+	"github.com/weirhq/weir/internal/policy"
 )
 
 // Answer is a decision as a client reads it. AppendAnswer writes it.
@@ -27,6 +28,8 @@ type Answer struct {
 	Hold          Milliseconds    `json:"hold_ms,omitzero"`
 	HoldsPermits  bool            `json:"holds_permits,omitzero"`
 	Limits        []LimitAnswer   `json:"limits"`
+	// Header is that of the response.
+	Header http.Header `json:"-"`
 }
 
 // LimitAnswer is one limit's own verdict.
@@ -54,10 +57,15 @@ type Problem struct {
 	Title  string `json:"title"`
 	Status int    `json:"status"`
 	Detail string `json:"detail"`
+	// Violated names the limits behind a denial that an end user sees.
+	Violated []string `json:"violated-policies,omitempty"`
 }
 
 // ProblemType is the Content-Type of a Problem.
 const ProblemType = "application/problem+json"
+
+// Rules is what a client needs to turn HTTP requests into attributes.
+type Rules = policy.Sources
 
 // Milliseconds is a duration on the wire.
 type Milliseconds int64
@@ -68,12 +76,14 @@ func (m Milliseconds) Duration() time.Duration { return time.Duration(m) * time.
 // roundUp keeps a caller that waits for so long from coming too early.
 func roundUp(d, step time.Duration) int64 { return int64((d + step - 1) / step) }
 
-// Status is the HTTP status of a decision.
-func Status(d *engine.Decision) int {
-	switch {
-	case d.Allowed:
+// StatusOf is the HTTP status of a decision.
+func StatusOf(reason engine.Reason) int {
+	switch reason {
+	case engine.OK, engine.Exempt:
 		return http.StatusOK
-	case d.Reason == engine.StoreUnavailable || d.Reason == engine.Overloaded:
+	case engine.UnknownCaller:
+		return http.StatusUnauthorized
+	case engine.StoreUnavailable, engine.Overloaded:
 		return http.StatusServiceUnavailable
 	}
 	return http.StatusTooManyRequests

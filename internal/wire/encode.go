@@ -81,6 +81,7 @@ func EncodeCheck(r *engine.Request) ([]byte, error) {
 	e.flag("peek", r.Peek)
 	e.flag("ticket", r.Ticket == engine.TicketAlways)
 	e.flag("final", r.Ticket == engine.TicketIfNeeded)
+	e.flag("loose_path", r.LoosePath)
 	e.integer("wait_ms", roundUp(r.Wait, time.Millisecond))
 	return append(e.body, '}'), e.err
 }

@@ -5,6 +5,7 @@ import (
 	"math"
 	"net/http"
 	"strconv"
+	"strings"
 	"time"
 
 	"github.com/weirhq/weir/internal/algorithm"
@@ -48,8 +49,17 @@ func (d Dialect) Headers(decision *engine.Decision, set func(name, value string)
 		set("Weir-Decision-Id", decision.ID.String())
 	}
 	if decision.RetryAfter > 0 {
-		set("Retry-After", strconv.FormatInt(roundUp(decision.RetryAfter, time.Second), 10))
+		set("Retry-After", RetryAfter(decision.RetryAfter))
 	}
+}
+
+// RetryAfter is that header, rounded up.
+func RetryAfter(wait time.Duration) string { return strconv.FormatInt(roundUp(wait, time.Second), 10) }
+
+// IsDecisionHeader reports whether Headers may set one of that name.
+func IsDecisionHeader(name string) bool {
+	name = strings.ToLower(name)
+	return strings.Contains(name, "ratelimit") || strings.HasPrefix(name, "weir-") || name == "retry-after"
 }
 
 // SetHeaders keeps each name's usual spelling, which Header.Set would change.

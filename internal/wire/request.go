@@ -28,6 +28,7 @@ const (
 	BatchPath  = "/v1/check/batch"
 	FinishPath = "/v1/finish"
 	RenewPath  = "/v1/renew"
+	RulesPath  = "/v1/attributes"
 )
 
 // TokenHeader is not Authorization, since proxies relay the end user's.
@@ -60,10 +61,12 @@ func (d *Decoder) check(what string, r *engine.Request) error {
 			ticket, err = d.boolean(name)
 		case "final":
 			final, err = d.boolean(name)
+		case "loose_path":
+			r.LoosePath, err = d.boolean(name)
 		case "wait_ms":
 			r.Wait, err = d.milliseconds(name, MaxWait)
 		default:
-			err = unknownKey(name, "attributes", "cost", "peek", "ticket", "final", "wait_ms")
+			err = unknownKey(name, "attributes", "cost", "peek", "ticket", "final", "loose_path", "wait_ms")
 		}
 		return err
 	})

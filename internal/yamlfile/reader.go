@@ -53,6 +53,12 @@ func IsNull(n *Node) bool { return n.Kind == yaml.ScalarNode && n.ShortTag() == 
 // IsMap reports whether n holds keys and values.
 func IsMap(n *Node) bool { return n.Kind == yaml.MappingNode }
 
+// IsList reports whether n holds items.
+func IsList(n *Node) bool { return n.Kind == yaml.SequenceNode }
+
+// Scalar is a value from elsewhere, to be read like one from a file.
+func Scalar(text string) *Node { return &Node{Kind: yaml.ScalarNode, Tag: "!!str", Value: text} }
+
 func resolve(n *Node) *Node {
 	if n.Kind == yaml.AliasNode {
 		return n.Alias

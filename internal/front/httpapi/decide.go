@@ -1,6 +1,7 @@
 package httpapi
 
 import (
+	"bytes"
 	"errors"
 	"net/http"
 	"strconv"
@@ -20,7 +21,7 @@ func (a *API) check(w http.ResponseWriter, r *http.Request, x *exchange) error {
 	}
 	a.Dialect.SetHeaders(w.Header(), &call.Decision)
 	x.answer = wire.AppendAnswer(x.answer[:0], &call.Decision)
-	send(w, wire.Status(&call.Decision), jsonType, x.answer)
+	send(w, wire.StatusOf(call.Decision.Reason), jsonType, x.answer)
 	return nil
 }
 
@@ -78,4 +79,24 @@ func (a *API) renew(w http.ResponseWriter, r *http.Request, x *exchange) error {
 		sendValue(w, http.StatusOK, jsonType, wire.Renewed{Hold: wire.Milliseconds(hold.Milliseconds())})
 	}
 	return err
+}
+
+func (a *API) rules(w http.ResponseWriter, r *http.Request) {
+	if p, _ := a.Engine.Policy(); a.Guard.Admit(w, r) {
+		sendValue(w, http.StatusOK, jsonType, p.Sources)
+	}
+}
+
+func (a *API) envoyJSON(w http.ResponseWriter, r *http.Request, x *exchange) error {
+	status, answer, err := a.EnvoyJSON(r.Context(), bytes.TrimPrefix(x.body.Bytes(), []byte("\ufeff")))
+	if err == nil {
+		send(w, status, jsonType, answer)
+	}
+	return err
+}
+
+func (a *API) forwardAuth(w http.ResponseWriter, r *http.Request) {
+	if a.Guard.AdmitProxy(w, r) {
+		a.ForwardAuth.ServeHTTP(w, r)
+	}
 }

@@ -70,14 +70,14 @@ func fail(w http.ResponseWriter, err error) {
 	case errors.Is(err, engine.ErrStoreUnavailable):
 		// The cause names the store's address, so it goes to the log alone.
 		w.Header().Set("Retry-After", "1")
-		refuse(w, http.StatusServiceUnavailable, "the store is unavailable; it is safe to send this again")
+		refuse(w, http.StatusServiceUnavailable, "the store is unavailable")
 	default:
 		refuse(w, http.StatusServiceUnavailable, "the call ended before it was decided: "+err.Error())
 	}
 }
 
 func refuse(w http.ResponseWriter, status int, detail string) {
-	sendValue(w, status, wire.ProblemType, wire.Problem{Type: "about:blank", Title: http.StatusText(status), Status: status, Detail: detail})
+	sendValue(w, status, wire.ProblemType, wire.NewProblem(status, detail))
 }
 
 func sendValue(w http.ResponseWriter, status int, contentType string, value any) {

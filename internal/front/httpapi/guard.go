@@ -2,7 +2,9 @@ package httpapi
 
 import (
 	"crypto/subtle"
+	"net"
 	"net/http"
+	"strconv"
 	"strings"
 
 	"github.com/weirhq/weir/internal/wire"
@@ -20,7 +22,7 @@ type Guard struct {
 func (g Guard) Admit(w http.ResponseWriter, r *http.Request) bool {
 	if g.Token == "" {
 		// A browser adds Origin to every POST, and no page can remove it.
-		if r.Header["Origin"] != nil || r.Header["Sec-Fetch-Site"] != nil {
+		if isFromBrowser(r) {
 			refuse(w, http.StatusForbidden, "this listener has no API token, so it refuses calls with an Origin or Sec-Fetch-Site header, which web pages send")
 			return false
 		}
@@ -40,4 +42,24 @@ func (g Guard) Admit(w http.ResponseWriter, r *http.Request) bool {
 	w.Header().Set("WWW-Authenticate", wire.TokenHeader)
 	refuse(w, http.StatusUnauthorized, detail)
 	return false
+}
+
+func isFromBrowser(r *http.Request) bool {
+	return r.Header["Origin"] != nil || r.Header["Sec-Fetch-Site"] != nil
+}
+
+// AdmitProxy is Admit for a proxy, which passes on a browser's headers. A page
+// cannot add X-Forwarded-Uri to a call to another site, and one that has made its
+// own name resolve to loopback has that name and this port as its Host.
+func (g Guard) AdmitProxy(w http.ResponseWriter, r *http.Request) bool {
+	if g.Token != "" || r.Header["X-Forwarded-Uri"] == nil && isFromBrowser(r) {
+		return g.Admit(w, r)
+	}
+	local, _ := r.Context().Value(http.LocalAddrContextKey).(*net.TCPAddr)
+	name, port, _ := net.SplitHostPort(r.Host)
+	if local != nil && r.TLS == nil && local.IP.IsLoopback() && port == strconv.Itoa(local.Port) && name != "localhost" && net.ParseIP(name) == nil {
+		refuse(w, http.StatusForbidden, "this listener has no API token, so a proxy must call it as localhost or by its address")
+		return false
+	}
+	return true
 }

@@ -2,6 +2,7 @@
 package httpapi
 
 import (
+	"context"
 	_ "embed"
 	"fmt"
 	"maps"
@@ -11,17 +12,21 @@ import (
 	"sync"
 
 	"github.com/weirhq/weir/internal/engine"
+	"github.com/weirhq/weir/internal/front/forwardauth"
 	"github.com/weirhq/weir/internal/wire"
 )
 
 //go:embed openapi.yaml
 var openAPI []byte
 
-// Options configure an API. Engine and Guard are required.
+// Options configure an API. Only Engine is required.
 type Options struct {
 	Engine  *engine.Engine
 	Guard   Guard
 	Dialect wire.Dialect
+	// ForwardAuth and EnvoyJSON each add their routes.
+	ForwardAuth http.Handler
+	EnvoyJSON   func(ctx context.Context, body []byte) (status int, answer []byte, err error)
 	// Draining reports whether the node is shutting down.
 	Draining func() bool
 }
@@ -34,6 +39,7 @@ type API struct {
 }
 
 type route struct {
+	// method is empty for any.
 	method string
 	serve  http.HandlerFunc
 }
@@ -47,9 +53,16 @@ func New(options Options) *API {
 		wire.BatchPath:  a.post(a.batch),
 		wire.FinishPath: a.post(a.finish),
 		wire.RenewPath:  a.post(a.renew),
+		wire.RulesPath:  {http.MethodGet, a.rules},
 		"/healthz":      {http.MethodGet, healthy},
 		"/readyz":       {http.MethodGet, a.ready},
 		"/openapi.yaml": {http.MethodGet, describe},
+	}
+	if a.ForwardAuth != nil {
+		a.routes[forwardauth.Path], a.routes[forwardauth.NginxPath] = route{"", a.forwardAuth}, route{"", a.forwardAuth}
+	}
+	if a.EnvoyJSON != nil {
+		a.routes["/json"], a.routes["/healthcheck"] = a.post(a.envoyJSON), route{http.MethodGet, a.envoyHealth}
 	}
 	return a
 }
@@ -59,7 +72,7 @@ func (a *API) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	switch {
 	case !ok:
 		refuse(w, http.StatusNotFound, "there is no such route; the routes are "+strings.Join(slices.Sorted(maps.Keys(a.routes)), ", "))
-	case r.Method == route.method || r.Method == http.MethodHead && route.method == http.MethodGet:
+	case r.Method == route.method || route.method == "" || r.Method == http.MethodHead && route.method == http.MethodGet:
 		route.serve(w, r)
 	default:
 		w.Header().Set("Allow", route.method)
@@ -79,6 +92,15 @@ func (a *API) ready(w http.ResponseWriter, r *http.Request) {
 		return
 	}
 	healthy(w, r)
+}
+
+func (a *API) envoyHealth(w http.ResponseWriter, _ *http.Request) {
+	w.Header().Set("Content-Type", "text/plain")
+	if a.Draining != nil && a.Draining() {
+		w.WriteHeader(http.StatusInternalServerError)
+		return
+	}
+	fmt.Fprint(w, "OK")
 }
 
 func describe(w http.ResponseWriter, _ *http.Request) {

@@ -21,7 +21,15 @@ paths:
         "429": {$ref: "#/components/responses/Denied"}
         "503": {$ref: "#/components/responses/Denied"}
         "400": {$ref: "#/components/responses/Invalid"}
-        "401": {$ref: "#/components/responses/BadToken"}
+        "401":
+          description: The token is missing or wrong (a problem), or a lookup does not know the caller (a decision)
+          headers:
+            WWW-Authenticate: {schema: {type: string}}
+            Weir-Policy-Version: {schema: {type: integer, format: int64}}
+            Weir-Decision-Id: {schema: {type: string}}
+          content:
+            application/problem+json: {schema: {$ref: "#/components/schemas/Problem"}}
+            application/json: {schema: {$ref: "#/components/schemas/Decision"}}
         "403": {$ref: "#/components/responses/WebPage"}
         "413": {$ref: "#/components/responses/TooLarge"}
   /v1/check/batch:
@@ -119,6 +127,70 @@ paths:
         "410": {$ref: "#/components/responses/Gone"}
         "413": {$ref: "#/components/responses/TooLarge"}
         "503": {$ref: "#/components/responses/StoreDown"}
+  /v1/attributes:
+    get:
+      operationId: attributeRules
+      summary: How the policy turns an HTTP request into attributes
+      responses:
+        "200":
+          description: The rules. They hold no secret
+          content:
+            application/json:
+              schema:
+                type: object
+                required: [trusted_proxies, attributes]
+                properties:
+                  trusted_proxies: {type: array, items: {type: string}}
+                  attributes:
+                    type: array
+                    items:
+                      type: object
+                      properties:
+                        name: {type: string}
+                        place: {type: string, enum: [header, query, cookie, form, json, jwt]}
+                        field: {type: string}
+                        from_proxy: {type: boolean}
+                  jwt: {type: object, additionalProperties: {type: string}}
+        "401": {$ref: "#/components/responses/BadToken"}
+        "403": {$ref: "#/components/responses/WebPage"}
+  /v1/auth:
+    get:
+      operationId: forwardAuth
+      summary: Decide the request that a proxy describes, and wait out any delay. Any method serves
+      description: Send the end user's headers, with X-Forwarded-Method, -Uri, -Host and -For.
+      responses:
+        "200": {$ref: "#/components/responses/Passed"}
+        default: {$ref: "#/components/responses/Refused"}
+  /v1/auth/nginx:
+    get:
+      operationId: forwardAuthNginx
+      summary: As /v1/auth, but every refusal is a 403, with its real status in Weir-Status
+      responses:
+        "200": {$ref: "#/components/responses/Passed"}
+        default: {$ref: "#/components/responses/Refused"}
+  /json:
+    post:
+      operationId: envoyJSON
+      summary: Envoy's rate limit protocol, as protobuf JSON
+      requestBody:
+        required: true
+        content: {application/json: {schema: {type: object, description: envoy.service.ratelimit.v3.RateLimitRequest}}}
+      responses:
+        "200": {$ref: "#/components/responses/Envoy"}
+        "429": {$ref: "#/components/responses/Envoy"}
+        "400": {$ref: "#/components/responses/Invalid"}
+        "401": {$ref: "#/components/responses/BadToken"}
+        "403": {$ref: "#/components/responses/WebPage"}
+        "413": {$ref: "#/components/responses/TooLarge"}
+        "503": {$ref: "#/components/responses/StoreDown"}
+  /healthcheck:
+    get:
+      operationId: envoyHealth
+      summary: As /readyz, in the form of envoyproxy/ratelimit
+      security: []
+      responses:
+        "200": {description: OK, content: {text/plain: {schema: {type: string}}}}
+        "500": {description: The node is shutting down, content: {text/plain: {schema: {type: string}}}}
   /healthz:
     get:
       operationId: health
@@ -181,6 +253,28 @@ components:
       content:
         application/json:
           schema: {$ref: "#/components/schemas/Decision"}
+    Passed:
+      description: The proxy may pass the request on
+      headers:
+        RateLimit: {$ref: "#/components/headers/RateLimit"}
+        RateLimit-Policy: {$ref: "#/components/headers/RateLimitPolicy"}
+        Weir-Policy-Version: {$ref: "#/components/headers/PolicyVersion"}
+    Refused:
+      description: The answer for the end user, which is 429, 503, 401 or 400
+      headers:
+        RateLimit: {$ref: "#/components/headers/RateLimit"}
+        RateLimit-Policy: {$ref: "#/components/headers/RateLimitPolicy"}
+        Weir-Policy-Version: {schema: {type: integer, format: int64}}
+        Weir-Decision-Id: {schema: {type: string}}
+        Retry-After: {schema: {type: integer}}
+        Cache-Control: {schema: {type: string}}
+        WWW-Authenticate: {schema: {type: string}}
+        Weir-Status: {description: "For nginx, the real status", schema: {type: integer}}
+        Weir-Problem: {description: "For nginx, the body", schema: {type: string}}
+      content: {application/problem+json: {schema: {$ref: "#/components/schemas/Problem"}}}
+    Envoy:
+      description: The overall code is OK (200) or OVER_LIMIT (429)
+      content: {application/json: {schema: {type: object, description: envoy.service.ratelimit.v3.RateLimitResponse}}}
     Healthy:
       description: It is
       content:
@@ -203,7 +297,7 @@ components:
       description: The body is larger than 1 MiB
       content: {application/problem+json: {schema: {$ref: "#/components/schemas/Problem"}}}
     StoreDown:
-      description: The store did not answer. It is safe to send the call again
+      description: The store did not answer. A finish or a renewal is safe to send again
       headers: {Retry-After: {schema: {type: integer}}}
       content: {application/problem+json: {schema: {$ref: "#/components/schemas/Problem"}}}
   schemas:
@@ -221,6 +315,7 @@ components:
         peek: {type: boolean, description: Answer without charging}
         wait_ms: {type: number, minimum: 0, maximum: 600000, description: "Hold the call until its turn, if that comes in time"}
         ticket: {type: boolean, description: Issue a ticket in any case}
+        loose_path: {type: boolean, description: "An end user spelled the path, so it also meets the limits of its other readings"}
         final: {type: boolean, description: "The cost is no estimate, so its units need no ticket"}
     Cost:
       description: A number of requests, or amounts by unit
@@ -234,7 +329,7 @@ components:
         allowed: {type: boolean}
         reason:
           type: string
-          enum: [ok, exempt, limit_exceeded, cost_too_large, missing_attribute, store_unavailable, overloaded]
+          enum: [ok, exempt, limit_exceeded, cost_too_large, missing_attribute, unknown_caller, store_unavailable, overloaded]
         limit: {type: string, description: The enforced limit that decided. Absent where none did}
         remaining: {type: number, description: What is left of that limit}
         retry_after_ms: {type: integer, format: int64, description: "When a denied request would pass, or 0 if never"}
@@ -264,3 +359,4 @@ components:
         title: {type: string}
         status: {type: integer}
         detail: {type: string, description: The cause}
+        violated-policies: {type: array, items: {type: string}, description: The limits behind a denial}

@@ -1,6 +1,7 @@
 package httpapi
 
 import (
+	"cmp"
 	"encoding/json"
 	"fmt"
 	"maps"
@@ -28,22 +29,25 @@ type auditor struct {
 
 func (a *auditor) exchange(r *rig, want int, path, body string, headers ...string) reply {
 	a.Helper()
-	method := r.api.routes[path].method
+	method := cmp.Or(r.api.routes[path].method, http.MethodGet)
 	operation := a.document.Paths.Value(path).GetOperation(method)
 	got := r.send(method, path, body, headers...)
-	documented := operation.Responses.Status(got.status)
+	code, documented := strconv.Itoa(got.status), operation.Responses.Status(got.status)
+	if documented == nil {
+		code, documented = "default", operation.Responses.Default()
+	}
 	if got.status != want || documented == nil {
 		a.Fatalf("%s: got %d %s, want a documented %d", path, got.status, got.body, want)
 	}
-	a.seen[fmt.Sprint(path, " ", got.status)] = true
+	a.seen[path+" "+code] = true
 	if got.status == http.StatusOK && method == http.MethodPost {
 		a.conforms(operation.RequestBody.Value.Content[jsonType].Schema.Value, body)
 	}
 	content := documented.Value.Content[got.header.Get("Content-Type")]
-	if content == nil {
+	if content == nil && got.body != "" {
 		a.Fatalf("%s %d has the undocumented type %s", path, got.status, got.header.Get("Content-Type"))
 	}
-	if path != "/openapi.yaml" {
+	if strings.HasSuffix(got.header.Get("Content-Type"), "json") {
 		a.conforms(content.Schema.Value, got.body)
 	}
 	for name, header := range documented.Value.Headers {
@@ -109,7 +113,7 @@ func TestOpenAPIListsTheRoutesAndKeys(t *testing.T) {
 	a, r := newAuditor(t), newRig(t, "", Options{}, nil)
 	expect(t, "paths", fmt.Sprint(slices.Sorted(maps.Keys(a.document.Paths.Map()))), fmt.Sprint(slices.Sorted(maps.Keys(r.api.routes))))
 	for path, item := range a.document.Paths.Map() {
-		if item.Post == nil {
+		if item.Post == nil || path == "/json" {
 			continue
 		}
 		// The handler lists its keys when it meets one that is like none of them.
@@ -128,7 +132,7 @@ func TestOpenAPIDescribesEveryAnswer(t *testing.T) {
 	a, r := newAuditor(t), newRig(t, "{name: a, concurrency: 1}, {name: b, unit: usd, rate: 5/day}", Options{}, counters)
 	locked := newRig(t, "", Options{Guard: Guard{Token: "s"}, Draining: func() bool { return true }}, nil)
 	for path, route := range r.api.routes {
-		if route.method == http.MethodGet {
+		if route.method != http.MethodPost {
 			a.exchange(r, 200, path, "")
 			continue
 		}
@@ -138,10 +142,18 @@ func TestOpenAPIDescribesEveryAnswer(t *testing.T) {
 		a.exchange(r, 413, path, strings.Repeat(" ", wire.MaxBodySize+1))
 	}
 	a.exchange(locked, 503, "/readyz", "")
+	a.exchange(locked, 500, "/healthcheck", "")
+	a.exchange(locked, 401, wire.RulesPath, "")
+	a.exchange(r, 403, wire.RulesPath, "", "Origin", "null")
+	const descriptors = `{"domain": "d", "descriptors": [{"entries": [{"key": "k", "value": "v"}]}]}`
+	a.exchange(r, 200, "/json", descriptors)
+	a.exchange(r, 429, "/json", descriptors)
 
 	admitted := a.exchange(r, 200, wire.CheckPath, `{"attributes": {"a": "b", "c": 1, "d": true}, "cost": {"usd": 0.5}, "peek": false, "wait_ms": 1, "ticket": true, "final": false}`)
 	ticket := `{"ticket": ` + strconv.Quote(decode[wire.Answer](t, admitted).Ticket)
 	a.exchange(r, 429, wire.CheckPath, "{}")
+	a.exchange(r, 429, "/v1/auth", "")
+	a.exchange(r, 403, "/v1/auth/nginx", "")
 	a.exchange(r, 200, wire.BatchPath, `{"checks": [{"cost": 2}]}`)
 	expect(t, "renewal", a.exchange(r, 200, wire.RenewPath, ticket+"}").body, "{\"hold_ms\":60000}\n")
 	report := ticket + `, "used": {"usd": 0.25}, "status": 200, "latency_ms": 1.5, "outcome": "done"}`
@@ -153,6 +165,7 @@ func TestOpenAPIDescribesEveryAnswer(t *testing.T) {
 
 	server.Stop(os.Kill)
 	a.exchange(r, 503, wire.CheckPath, "{}")
+	a.exchange(r, 503, "/json", descriptors)
 	a.exchange(r, 503, wire.FinishPath, report)
 	a.exchange(r, 503, wire.RenewPath, ticket+"}")
 	for answer, seen := range a.seen {

@@ -11,9 +11,14 @@ import (
 	"time"
 
 	"github.com/weirhq/weir/internal/engine"
+	"github.com/weirhq/weir/internal/envoyconfig"
+	"github.com/weirhq/weir/internal/front/envoy"
+	"github.com/weirhq/weir/internal/front/forwardauth"
+	"github.com/weirhq/weir/internal/live"
 	"github.com/weirhq/weir/internal/policy"
 	"github.com/weirhq/weir/internal/store"
 	"github.com/weirhq/weir/internal/store/memory"
+	"github.com/weirhq/weir/internal/watch"
 	"github.com/weirhq/weir/internal/wire"
 )
 
@@ -35,7 +40,14 @@ func newRig(t *testing.T, limits string, options Options, counters store.Store) 
 	if err != nil {
 		t.Fatal(err)
 	}
-	options.Engine = engine.New(engine.Options{Store: counters, Policy: p})
+	current, err := live.Start(engine.Options{Store: counters, Policy: p})
+	if err != nil {
+		t.Fatal(err)
+	}
+	service := envoy.New(envoy.Options{Engine: current.Engine})
+	files, _ := envoyconfig.Parse([]watch.File{{Content: []byte("{domain: d, descriptors: [{key: k, rate_limit: {unit: year, requests_per_unit: 1}}]}")}}, false)
+	service.SetConfig(files)
+	options.Engine, options.ForwardAuth, options.EnvoyJSON = current.Engine, &forwardauth.Handler{Policy: current}, service.AnswerJSON
 	r.api = New(options)
 	r.server = httptest.NewServer(r.api)
 	t.Cleanup(func() {

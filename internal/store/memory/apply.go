@@ -235,6 +235,8 @@ func (s *Store) perform(step *store.Step, c *store.Charge, p *place, admitted bo
 	if changed {
 		s.keep(p, found, &counter, now, poolIf(c.Mode == store.Shadow, shadowPool))
 	}
-	c.Outcome.Remaining, c.Outcome.Reset = c.Rule.Report(&counter, now)
+	if c.Outcome.Remaining, c.Outcome.Reset = c.Rule.Report(&counter, now); c.Mode == store.Force {
+		c.Outcome.Excess = c.Rule.Excess(&counter)
+	}
 	return receipt
 }

@@ -41,8 +41,8 @@ func Store(o Options) (store.Store, error) {
 			options.Snapshot = filepath.Join(o.DataDir, "counters.snapshot")
 		}
 		return memory.Open(options)
-	case isURL && (scheme == "redis" || scheme == "rediss"):
+	case isURL && (scheme == "redis" || scheme == "rediss" || scheme == "unix"):
 		return redis.Open(redis.Options{URL: o.Address, Namespace: o.Namespace, Timeout: o.Timeout})
 	}
-	return nil, errors.New("the store must be memory, or a URL that starts with redis:// or rediss://")
+	return nil, errors.New("the store must be memory, or a URL that starts with redis://, rediss:// or unix://")
 }

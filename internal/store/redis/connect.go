@@ -46,7 +46,7 @@ func parseURL(address string) (option rueidis.ClientOption, err error) {
 	if err != nil {
 		return option, errors.New("it is malformed; percent-encode any special characters in the password")
 	}
-	if _, err := strconv.ParseUint(strings.Trim(u.Path, "/"), 10, 16); err != nil && len(u.Path) > 1 {
+	if _, err := strconv.ParseUint(strings.Trim(u.Path, "/"), 10, 16); err != nil && len(u.Path) > 1 && u.Scheme != "unix" {
 		return option, errors.New("its path must be a database number, as in redis://localhost:6379/0")
 	}
 	query := u.Query()

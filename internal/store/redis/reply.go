@@ -6,6 +6,7 @@ import (
 
 	"github.com/tinylib/msgp/msgp"
 
+	"github.com/weirhq/weir/internal/algorithm"
 	"github.com/weirhq/weir/internal/store"
 )
 
@@ -70,6 +71,9 @@ func (r *replyReader) outcomes(charges []queuedCharge) {
 		c := &charges[i]
 		verdict, remaining, reset := r.next(), r.next(), r.next()
 		c.Outcome = store.Outcome{Remaining: max(remaining, 0), Reset: max(reset, 0)}
+		if c.Mode == store.Force && c.Rule.Kind == algorithm.FixedWindow {
+			c.Outcome.Excess = max(-remaining, 0)
+		}
 		switch {
 		case verdict <= verdictCharged:
 			c.Outcome.Charged, c.Outcome.Delay = true, verdictCharged-verdict

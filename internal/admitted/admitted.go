@@ -1,0 +1,79 @@
+// Package admitted looks after a decision while its request runs, for the
+// middleware, the interceptors and the transport.
+package admitted
+
+import (
+	"context"
+	"errors"
+	"net/http"
+	"sync"
+	"time"
+
+	"github.com/weirhq/weir"
+)
+
+type contextKey struct{}
+
+// From is the decision that Run put in a context, or the zero one.
+func From(ctx context.Context) weir.Decision {
+	d, _ := ctx.Value(contextKey{}).(weir.Decision)
+	return d
+}
+
+// Keep renews the decision until end is called, which finishes it with a status.
+// If the context ends first, its permits are freed then.
+func Keep(ctx context.Context, d weir.Decision) (end func(status int)) {
+	if d.Hold() == 0 {
+		return func(int) {}
+	}
+	ended, lasting := make(chan struct{}), context.WithoutCancel(ctx)
+	go func() {
+		// Two renewals in a row may fail before a permit is lost.
+		renewals := time.NewTicker(d.Hold()/4 + 1)
+		defer renewals.Stop()
+		for {
+			select {
+			case <-ended:
+				return
+			case <-ctx.Done():
+				d.Release()
+				return
+			case <-renewals.C:
+				if errors.Is(d.Renew(lasting), weir.ErrExpired) {
+					renewals.Stop()
+				}
+			}
+		}
+	}()
+	var once sync.Once
+	return func(status int) {
+		once.Do(func() {
+			close(ended)
+			if status < 100 || status > 599 {
+				status = 0
+			}
+			_ = d.Finish(lasting, status) // if the store is down, the charges stand and the permits lapse
+		})
+	}
+}
+
+// Run waits out the decision's delay, and calls handle, which gives an HTTP
+// status. Its error is the context's, if that ends before the turn comes.
+func Run(ctx context.Context, d weir.Decision, handle func(context.Context) (status int)) error {
+	status, end := 0, Keep(ctx, d)
+	defer func() { end(status) }()
+	if d.Delay > 0 {
+		select {
+		case <-time.After(d.Delay):
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+	}
+	status = http.StatusInternalServerError // unless handle returns
+	status = handle(context.WithValue(ctx, contextKey{}, d))
+	// A caller that hangs up on a failed login must not get its charge back.
+	if ctx.Err() != nil {
+		status = 0
+	}
+	return nil
+}

@@ -1,0 +1,170 @@
+// Package extract turns an end user's HTTP request into attributes, in the same
+// way for every way in.
+package extract
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"net"
+	"net/http"
+	"net/netip"
+	"slices"
+	"strings"
+	"unicode/utf8"
+
+	"github.com/weirhq/weir/internal/engine"
+	"github.com/weirhq/weir/internal/policy"
+)
+
+// Error says why a request cannot be decided, in words for its sender.
+type Error struct {
+	Status int
+	Detail string
+}
+
+func (e *Error) Error() string { return e.Detail }
+
+func badRequest(format string, args ...any) error {
+	return &Error{http.StatusBadRequest, fmt.Sprintf(format, args...)}
+}
+
+// Extractor is immutable, and safe for concurrent use.
+type Extractor struct {
+	sources policy.Sources
+	// verifier is nil if no attribute comes from a JWT.
+	verifier *verifier
+	// bearerIsKey says that an attribute is the Authorization header itself.
+	bearerIsKey bool
+}
+
+// New keeps the keys that the previous extractor, if any, has fetched.
+func New(sources policy.Sources, previous *Extractor, onFetchError func(error)) (x *Extractor, err error) {
+	x = &Extractor{sources: sources}
+	for _, s := range sources.Attributes {
+		x.bearerIsKey = x.bearerIsKey || s.Place == policy.Header && strings.EqualFold(s.Field, "Authorization")
+		if s.Place != policy.Claim || x.verifier != nil {
+			continue
+		}
+		var config policy.JWT
+		if sources.JWT != nil {
+			config = *sources.JWT
+		}
+		if previous != nil && previous.verifier != nil && previous.verifier.config == config {
+			x.verifier = previous.verifier
+		} else if x.verifier, err = newVerifier(config, onFetchError); err != nil {
+			return nil, err
+		}
+	}
+	return x, nil
+}
+
+// Append adds the request's attributes, as names and values in turn. If it reads
+// the body, it leaves one that reads the same. Its error is an *Error.
+func (x *Extractor) Append(pairs []string, r *http.Request) ([]string, error) {
+	peer := policy.ParseAddress(r.RemoteAddr)
+	fromProxy := x.Trusts(peer)
+	pairs = append(pairs, "method", r.Method, "host", hostOf(r), "path", pathOf(r))
+	if client := x.client(peer, r.Header["X-Forwarded-For"]); client.IsValid() {
+		pairs = append(pairs, "ip", client.String())
+	}
+	parts := parts{Request: r}
+	if x.verifier != nil {
+		var err error
+		if parts.claims, err = x.verifier.claims(r, x.bearerIsKey); err != nil {
+			return pairs, err
+		}
+	}
+	for _, source := range x.sources.Attributes {
+		if source.FromProxy && !fromProxy {
+			continue
+		}
+		value, err := theOne(source, parts.values(source))
+		if err != nil {
+			return pairs, err
+		}
+		if value != "" {
+			pairs = append(pairs, source.Name, value)
+		}
+	}
+	if err := policy.CheckAttributes(pairs); err != nil {
+		return pairs, badRequest("%v", err)
+	}
+	if slices.ContainsFunc(pairs, func(text string) bool { return !utf8.ValidString(text) }) {
+		return pairs, badRequest("a part of the request that is limited on is not valid UTF-8")
+	}
+	return pairs, nil
+}
+
+// theOne refuses values that differ, since the backend might act on one while
+// the other is counted.
+func theOne(source policy.Source, values []string) (one string, err error) {
+	for i, value := range values {
+		if value = strings.TrimSpace(value); i > 0 && value != one {
+			return "", badRequest("the %s field %.64q is given twice, with different values", source.Place, source.Field)
+		}
+		one = value
+	}
+	return one, nil
+}
+
+// Trusts reports whether the address is that of a trusted proxy.
+func (x *Extractor) Trusts(address netip.Addr) bool {
+	return slices.ContainsFunc(x.sources.TrustedProxies, func(p netip.Prefix) bool { return p.Contains(address) })
+}
+
+// client follows the hops back from the peer for as long as a trusted proxy
+// vouches for the next. Whatever lies further left is the client's own word.
+func (x *Extractor) client(peer netip.Addr, forwardedFor []string) netip.Addr {
+	for _, line := range slices.Backward(forwardedFor) {
+		for line != "" {
+			comma := strings.LastIndexByte(line, ',')
+			hop := policy.ParseAddress(line[comma+1:])
+			if !x.Trusts(peer) || !hop.IsValid() {
+				return peer
+			}
+			peer, line = hop, line[:max(comma, 0)]
+		}
+	}
+	return peer
+}
+
+// hostOf drops a port and a final dot, which would each respell one host.
+func hostOf(r *http.Request) string {
+	host := r.Host
+	if name, _, err := net.SplitHostPort(host); err == nil {
+		host = name
+	}
+	return strings.TrimSuffix(host, ".")
+}
+
+// pathOf is the path as it was sent, before any handler stripped a prefix.
+func pathOf(r *http.Request) string {
+	path, _, _ := strings.Cut(r.RequestURI, "?")
+	if path == "" {
+		return cmp.Or(r.URL.EscapedPath(), "/")
+	}
+	if utf8.ValidString(path) {
+		return path
+	}
+	var escaped strings.Builder
+	for _, c := range []byte(path) {
+		if c < utf8.RuneSelf {
+			escaped.WriteByte(c)
+		} else {
+			fmt.Fprintf(&escaped, "%%%02X", c)
+		}
+	}
+	return escaped.String()
+}
+
+// StatusOf is the HTTP status for an error from deciding an end user's request.
+func StatusOf(err error) (status int, detail string) {
+	if refusal, ok := errors.AsType[*Error](err); ok {
+		return refusal.Status, refusal.Detail
+	}
+	if invalid, ok := errors.AsType[engine.InvalidError](err); ok {
+		return http.StatusBadRequest, invalid.Error()
+	}
+	return http.StatusInternalServerError, "the rate limiter could not decide the request"
+}

@@ -1,0 +1,172 @@
+package envoy
+
+import (
+	"context"
+	"math"
+	"slices"
+	"time"
+
+	common "github.com/envoyproxy/go-control-plane/envoy/extensions/common/ratelimit/v3"
+	rls "github.com/envoyproxy/go-control-plane/envoy/service/ratelimit/v3"
+	"google.golang.org/protobuf/types/known/durationpb"
+
+	"github.com/weirhq/weir/internal/algorithm"
+	"github.com/weirhq/weir/internal/envoyconfig"
+	"github.com/weirhq/weir/internal/reuse"
+	"github.com/weirhq/weir/internal/store"
+)
+
+// scratch is the reusable space of one request.
+type scratch struct {
+	// matches has one for each descriptor.
+	matches []match
+	entries []envoyconfig.Entry
+	key     []byte
+	step    store.Step
+}
+
+type match struct {
+	// limit is nil where none applies.
+	limit   *envoyconfig.Limit
+	entries []envoyconfig.Entry
+}
+
+// descriptorStatus is a status and what it points to, in one allocation.
+type descriptorStatus struct {
+	status rls.RateLimitResponse_DescriptorStatus
+	limit  rls.RateLimitResponse_RateLimit
+	reset  durationpb.Duration
+}
+
+func (s *Service) answerByFiles(ctx context.Context, request *rls.RateLimitRequest, domain *envoyconfig.Domain) (*rls.RateLimitResponse, error) {
+	x := s.scratch.Get().(*scratch)
+	defer s.scratch.Put(x)
+	x.match(request, domain)
+	x.dropReplaced()
+	if x.charge(request); len(x.step.Charges) > 0 {
+		if err := s.options.Engine.Apply(ctx, &x.step); err != nil {
+			return nil, err
+		}
+	}
+
+	response := &rls.RateLimitResponse{Statuses: make([]*rls.RateLimitResponse_DescriptorStatus, len(x.matches))}
+	statuses, charges := make([]descriptorStatus, len(x.matches)), x.step.Charges
+	for i, m := range x.matches {
+		response.Statuses[i], statuses[i].status.Code = &statuses[i].status, rls.RateLimitResponse_OK
+		switch {
+		case m.limit == nil:
+		case m.limit.Unlimited:
+			statuses[i].status.LimitRemaining = math.MaxUint32
+		default:
+			statuses[i].fill(m.limit, &charges[0].Outcome)
+			s.metrics.of(domain.Name, m.limit.MetricName(m.entries)).add(&charges[0], m.limit.Shadow, s.options.NearLimitRatio)
+			charges = charges[1:]
+		}
+	}
+	tightest := s.conclude(response, x.matches)
+	if s.options.ResponseHeaders && tightest != nil {
+		response.ResponseHeadersToAdd = s.options.headers(tightest)
+	}
+	if s.options.DynamicMetadata {
+		return response, addMetadata(response, request, x.matches)
+	}
+	return response, nil
+}
+
+func (x *scratch) match(request *rls.RateLimitRequest, domain *envoyconfig.Domain) {
+	x.matches, x.entries = x.matches[:0], x.entries[:0]
+	for _, d := range request.Descriptors {
+		from := len(x.entries)
+		for _, e := range d.Entries {
+			x.entries = append(x.entries, envoyconfig.Entry{Key: e.Key, Value: e.Value})
+		}
+		m := match{entries: x.entries[from:]}
+		if domain != nil && d.Limit != nil {
+			m.limit = domain.NewLimit(d.Limit.RequestsPerUnit, envoyconfig.Unit(d.Limit.Unit.String()))
+		} else if domain != nil {
+			m.limit = domain.Match(m.entries)
+		}
+		x.matches = append(x.matches, m)
+	}
+}
+
+// dropReplaced lets a limit in shadow replace only others in shadow, since trying
+// one out must not switch an enforced one off.
+func (x *scratch) dropReplaced() {
+	if !slices.ContainsFunc(x.matches, func(m match) bool { return m.limit != nil && m.limit.Replaces != nil }) {
+		return
+	}
+	byEnforced := map[string]bool{}
+	for _, m := range x.matches {
+		if m.limit != nil {
+			for _, name := range m.limit.Replaces {
+				byEnforced[name] = byEnforced[name] || !m.limit.Shadow
+			}
+		}
+	}
+	for i, m := range x.matches {
+		if m.limit != nil && !m.limit.Unlimited {
+			if enforced, named := byEnforced[m.limit.Name]; enforced || named && m.limit.Shadow {
+				x.matches[i].limit = nil
+			}
+		}
+	}
+}
+
+// charge charges first, as envoyproxy/ratelimit does: hits that are denied count too.
+func (x *scratch) charge(request *rls.RateLimitRequest) {
+	x.step.Charges = x.step.Charges[:0]
+	for i, m := range x.matches {
+		if m.limit == nil || m.limit.Unlimited {
+			continue
+		}
+		c := reuse.Next(&x.step.Charges)
+		c.Table, c.Rule, c.Cost, c.Mode = m.limit.Table, &m.limit.Rule, hitsOf(request, request.Descriptors[i]), store.Force
+		x.key = m.limit.AppendKey(x.key[:0], m.entries)
+		if c.Key.Set(x.key); request.Descriptors[i].IsNegativeHits {
+			c.Mode = store.Refund
+		}
+	}
+}
+
+func hitsOf(request *rls.RateLimitRequest, d *common.RateLimitDescriptor) int64 {
+	if d.HitsAddend != nil {
+		return int64(min(d.HitsAddend.Value, algorithm.MaxAmount))
+	}
+	return int64(max(request.HitsAddend, 1))
+}
+
+func (d *descriptorStatus) fill(l *envoyconfig.Limit, outcome *store.Outcome) {
+	d.limit.Name, d.limit.RequestsPerUnit, d.limit.Unit = l.Name, l.PerUnit, unitCode(l.Unit)
+	d.reset.Seconds = wholeSeconds(time.Duration(outcome.Reset) * time.Microsecond)
+	d.status.CurrentLimit, d.status.DurationUntilReset, d.status.LimitRemaining = &d.limit, &d.reset, uint32(outcome.Remaining)
+	if outcome.Wait != 0 && !l.Shadow {
+		d.status.Code = rls.RateLimitResponse_OVER_LIMIT
+	}
+}
+
+// conclude sets the overall code, and returns the status for the headers: the
+// last that denies, else the first with least left.
+func (s *Service) conclude(response *rls.RateLimitResponse, matches []match) (tightest *rls.RateLimitResponse_DescriptorStatus) {
+	var denied bool
+	var quotas, spentQuotas int
+	for i, status := range response.Statuses {
+		l, over := matches[i].limit, status.Code == rls.RateLimitResponse_OVER_LIMIT
+		if l != nil && l.Unlimited {
+			continue
+		}
+		isQuota := s.options.Quota || l != nil && l.Quota
+		if l != nil && (tightest == nil || status.LimitRemaining < tightest.LimitRemaining || over && !isQuota) {
+			tightest = status
+		}
+		if denied = denied || over && !isQuota; isQuota {
+			if quotas++; over {
+				spentQuotas++
+			}
+		}
+	}
+	if response.OverallCode = rls.RateLimitResponse_OK; denied || quotas > 0 && spentQuotas == quotas {
+		response.OverallCode = rls.RateLimitResponse_OVER_LIMIT
+	}
+	return tightest
+}

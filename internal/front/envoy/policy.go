@@ -1,0 +1,136 @@
+package envoy
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"math"
+	"slices"
+
+	core "github.com/envoyproxy/go-control-plane/envoy/config/core/v3"
+	common "github.com/envoyproxy/go-control-plane/envoy/extensions/common/ratelimit/v3"
+	rls "github.com/envoyproxy/go-control-plane/envoy/service/ratelimit/v3"
+	"google.golang.org/protobuf/types/known/durationpb"
+
+	"github.com/weirhq/weir/internal/amount"
+	"github.com/weirhq/weir/internal/engine"
+	"github.com/weirhq/weir/internal/envoyconfig"
+	"github.com/weirhq/weir/internal/policy"
+)
+
+// Entries that say how to charge, and are no attributes.
+const (
+	// unitKey names the unit of its descriptor's hits.
+	unitKey = "weir.unit"
+	// recordKey does so too, and marks the hits as already spent.
+	recordKey = "weir.record"
+)
+
+func (s *Service) answerByPolicy(ctx context.Context, request *rls.RateLimitRequest) (*rls.RateLimitResponse, error) {
+	e := s.options.Engine
+	call := e.NewCall()
+	defer e.Recycle(call)
+	p, _ := e.Policy()
+	if err := translate(&call.Request, request, p); err != nil {
+		return nil, engine.InvalidError{Cause: err}
+	}
+	// Envoy fails open once its deadline passes, so a slow store must not use it up.
+	ctx, cancel := engine.AnswerInTime(ctx)
+	defer cancel()
+	if err := e.Decide(ctx, call); err != nil {
+		return nil, err
+	}
+
+	d := &call.Decision
+	status := statusFor(d)
+	response := &rls.RateLimitResponse{OverallCode: status.Code, Statuses: slices.Repeat([]*rls.RateLimitResponse_DescriptorStatus{status}, len(request.Descriptors))}
+	for i := range d.Limits {
+		s.metrics.of("", d.Limits[i].Limit.Name).addResult(&d.Limits[i], s.options.NearLimitRatio)
+	}
+	if !s.options.Shadow && !call.Record {
+		s.options.Dialect.Headers(d, func(name, value string) {
+			response.ResponseHeadersToAdd = append(response.ResponseHeadersToAdd, &core.HeaderValue{Key: name, Value: value})
+		})
+	}
+	if s.options.DynamicMetadata {
+		return response, addMetadata(response, request, nil)
+	}
+	return response, nil
+}
+
+// translate makes one request of all the descriptors.
+func translate(r *engine.Request, request *rls.RateLimitRequest, p *policy.Policy) error {
+	r.Ticket, r.LoosePath = engine.TicketNever, true
+	r.Attributes = append(r.Attributes, "domain", request.Domain)
+	for _, d := range request.Descriptors {
+		if d.IsNegativeHits {
+			return errors.New("is_negative_hits needs a domain with an Envoy file")
+		}
+		unit := amount.Requests
+		for _, e := range d.Entries {
+			if e.Key == unitKey || e.Key == recordKey {
+				unit, r.Record = e.Value, r.Record || e.Key == recordKey
+			} else if err := addAttribute(r, e, p); err != nil {
+				return err
+			}
+		}
+		hits := amount.Decimal{Digits: hitsOf(request, d)}
+		if unit != amount.Requests {
+			hits.Decimals = p.Decimals(unit)
+		}
+		if i := slices.IndexFunc(r.Costs, func(c amount.Cost) bool { return c.Unit == unit }); i < 0 {
+			r.Costs = append(r.Costs, amount.Cost{Unit: unit, Amount: hits})
+		} else if hits.Digits > r.Costs[i].Amount.Digits {
+			r.Costs[i].Amount = hits
+		}
+	}
+	if r.Record {
+		// The other descriptors only bring attributes: the request itself was counted when it came.
+		r.Costs = slices.DeleteFunc(r.Costs, func(c amount.Cost) bool { return c.Unit == amount.Requests })
+	}
+	return nil
+}
+
+// addAttribute leaves out what the policy does not read, so that descriptors may
+// differ in a key such as generic_key.
+func addAttribute(r *engine.Request, e *common.RateLimitDescriptor_Entry, p *policy.Policy) error {
+	name := e.Key
+	if name == "remote_address" {
+		name = "ip"
+	}
+	if !p.Reads(name) {
+		return nil
+	}
+	for i := 0; i < len(r.Attributes); i += 2 {
+		if r.Attributes[i] != name {
+			continue
+		}
+		if r.Attributes[i+1] != e.Value {
+			return fmt.Errorf("attribute %.64q is given two values", name)
+		}
+		return nil
+	}
+	r.Attributes = append(r.Attributes, name, e.Value)
+	return nil
+}
+
+func statusFor(d *engine.Decision) *rls.RateLimitResponse_DescriptorStatus {
+	status := &rls.RateLimitResponse_DescriptorStatus{Code: rls.RateLimitResponse_OK}
+	if !d.Allowed {
+		status.Code = rls.RateLimitResponse_OVER_LIMIT
+	}
+	l := d.Deciding
+	if l == nil {
+		return status
+	}
+	status.LimitRemaining = uint32(min(l.Remaining.Float(), math.MaxUint32))
+	status.DurationUntilReset = &durationpb.Duration{Seconds: wholeSeconds(cmp.Or(l.RetryAfter, l.ResetAfter))}
+	// The protocol has no period but these.
+	for _, name := range envoyconfig.Units() {
+		if unit, rate := envoyconfig.Unit(name), l.Quota.Rate; unit.Length().Microseconds() == rate.Period {
+			status.CurrentLimit = &rls.RateLimitResponse_RateLimit{Name: l.Limit.Name, RequestsPerUnit: uint32(min(rate.Amount.Float(), math.MaxUint32)), Unit: unitCode(unit)}
+		}
+	}
+	return status
+}

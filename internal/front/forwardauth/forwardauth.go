@@ -1,0 +1,106 @@
+// Package forwardauth answers the subrequests with which nginx, Traefik and Caddy
+// ask whether to pass a request on.
+package forwardauth
+
+import (
+	"cmp"
+	"encoding/json"
+	"log/slog"
+	"net/http"
+	"net/url"
+	"strconv"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/weirhq/weir/internal/engine"
+	"github.com/weirhq/weir/internal/event"
+	"github.com/weirhq/weir/internal/extract"
+	"github.com/weirhq/weir/internal/live"
+	"github.com/weirhq/weir/internal/policy"
+	"github.com/weirhq/weir/internal/wire"
+)
+
+// The routes. The mode is in the path, since Caddy passes on the end user's query.
+const (
+	Path = "/v1/auth"
+	// NginxPath denies with 403 and puts the real status in Weir-Status, since
+	// auth_request would turn a 429 into a 500.
+	NginxPath = "/v1/auth/nginx"
+)
+
+// Handler serves both routes, to callers that are already let in.
+type Handler struct {
+	Policy  *live.Policy
+	Dialect wire.Dialect
+	Events  *event.Sink
+
+	warnedOfProxy sync.Once
+}
+
+func (h *Handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	e := h.Policy.Engine
+	call := e.NewCall()
+	defer e.Recycle(call)
+	if err := h.decide(r, call); err != nil {
+		refuse(w, r, wire.NewProblem(extract.StatusOf(err)))
+		return
+	}
+	d := &call.Decision
+	if h.Dialect.SetHeaders(w.Header(), d); !d.Allowed {
+		refuse(w, r, wire.Denial(d.Reason, wire.Violated(d)))
+	} else if d.Delay > 0 {
+		select {
+		case <-time.After(d.Delay):
+		case <-r.Context().Done():
+			refuse(w, r, wire.Denial(engine.Overloaded, nil))
+		}
+	}
+}
+
+func (h *Handler) decide(r *http.Request, call *engine.Call) (err error) {
+	x := h.Policy.Extractor()
+	if p, _ := h.Policy.Engine.Policy(); r.Header.Get("X-Forwarded-Uri") == "" && p.Reads("path") {
+		return &extract.Error{Status: http.StatusBadRequest, Detail: "the proxy sent no X-Forwarded-Uri, and the policy needs the path"}
+	}
+	if r.Header["X-Forwarded-For"] != nil && !x.Trusts(policy.ParseAddress(r.RemoteAddr)) {
+		h.warnedOfProxy.Do(func() {
+			h.Events.Emit(slog.LevelWarn, event.UntrustedProxy, slog.String("peer", r.RemoteAddr),
+				slog.String("warning", "its X-Forwarded-For is ignored, so all its clients have one ip; add it to trusted_proxies"))
+		})
+	}
+	call.Ticket, call.LoosePath = engine.TicketNever, true
+	if call.Attributes, err = x.Append(call.Attributes, original(r)); err != nil {
+		return err
+	}
+	return h.Policy.Engine.Decide(r.Context(), call)
+}
+
+// original is the end user's request, as the proxy describes it. The last of each
+// header counts, since a proxy that appends puts its own there.
+func original(r *http.Request) *http.Request {
+	last := func(name string) string {
+		if values := r.Header[name]; values != nil {
+			return values[len(values)-1]
+		}
+		return ""
+	}
+	target := cmp.Or(last("X-Forwarded-Uri"), "/")
+	_, query, _ := strings.Cut(target, "?")
+	return &http.Request{
+		Method: cmp.Or(last("X-Forwarded-Method"), r.Method), Host: cmp.Or(last("X-Forwarded-Host"), r.Host),
+		RequestURI: target, URL: &url.URL{RawQuery: query}, Header: r.Header, RemoteAddr: r.RemoteAddr,
+	}
+}
+
+func refuse(w http.ResponseWriter, r *http.Request, problem wire.Problem) {
+	if r.URL.Path != NginxPath {
+		problem.Send(w)
+		return
+	}
+	// nginx drops the body, so it gets that as a header too.
+	body, _ := json.Marshal(problem)
+	w.Header().Set("Weir-Status", strconv.Itoa(problem.Status))
+	w.Header().Set("Weir-Problem", string(body))
+	problem.SendAs(w, http.StatusForbidden)
+}

@@ -1,0 +1,70 @@
+package policy
+
+import (
+	"slices"
+	"sync/atomic"
+)
+
+// Lookup finds a row by one attribute. The row's columns become attributes, and
+// may give it rates of its own.
+type Lookup struct {
+	Table string
+
+	policy      *Policy
+	by          attribute
+	denyUnknown bool
+	file        *fileRef
+	// settings are those of each limit, for a row to change.
+	settings map[string]settings
+	// rows change without a new policy version.
+	rows atomic.Pointer[rows]
+}
+
+type rows struct {
+	columns []attribute
+	// byKey gives a row's number. Its cells are at that times len(columns).
+	byKey map[string]int32
+	cells []string
+	// quotas has one for each row, or nil, for the limits that have a column.
+	quotas map[string][]*Quota
+}
+
+func (p *parser) parseLookup(n *node) {
+	fields := p.Fields(n, "lookup", "table", "by", "file", "unknown")
+	l := &Lookup{policy: p.policy, file: p.parseFileRef(fields["file"], "file"), settings: map[string]settings{}}
+	l.Table, _ = p.Text(fields["table"], "table")
+	l.denyUnknown = p.Choice(fields["unknown"], "unknown", "allow", "deny") == 1
+	by, ok := p.Text(fields["by"], "by")
+	if !ok || l.file == nil {
+		p.Fail(n, "write it like {by: api_key, file: customers.csv}", "lookup needs by and file")
+	} else if p.checkAttributeName(fields["by"], by) {
+		p.refuseClientsWord(fields["by"], by, "another's row")
+	}
+	l.by, p.policy.Lookup = p.policy.attributes.add(by), l
+	l.rows.Store(&rows{})
+}
+
+// File is the path of the rows.
+func (l *Lookup) File() string { return l.file.path }
+
+// Len is the number of rows.
+func (l *Lookup) Len() int { return len(l.rows.Load().byKey) }
+
+func (l *Lookup) gives(a attribute) bool {
+	return l != nil && slices.Contains(l.rows.Load().columns, a)
+}
+
+// find adds the row's attributes to the request, in place of any that it had.
+func (l *Lookup) find(e *Evaluation) {
+	rows := l.rows.Load()
+	row, found := rows.byKey[e.request.values[l.by].text]
+	if !found {
+		e.UnknownCaller = l.denyUnknown
+		return
+	}
+	e.rowQuotas, e.row = rows.quotas, row
+	for i, a := range rows.columns {
+		text := rows.cells[int(row)*len(rows.columns)+i]
+		e.request.set(a, value{text: text, present: text != ""})
+	}
+}

@@ -1,0 +1,197 @@
+package policy
+
+import (
+	"bytes"
+	"encoding/csv"
+	"errors"
+	"fmt"
+	"io"
+	"maps"
+	"os"
+	"slices"
+	"strings"
+	"unicode/utf8"
+	"unique"
+
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
+
+	"github.com/weirhq/weir/internal/csvheader"
+	"github.com/weirhq/weir/internal/yamlfile"
+)
+
+const maxRowsSize = 256 << 20
+
+// ReadRows reads a lookup's file.
+func ReadRows(path string) ([]byte, error) {
+	if info, err := os.Stat(path); err == nil && info.Size() > maxRowsSize {
+		return nil, fmt.Errorf("%s is larger than 256 MiB", path)
+	}
+	return os.ReadFile(path)
+}
+
+// rowReader turns a CSV file into rows.
+type rowReader struct {
+	*Lookup
+	rows   rows
+	header []string
+	key    int
+	// sources gives the column of each of rows.columns.
+	sources []int
+	changes map[*Limit][]quotaColumn
+	// known spares each row a parse of the same rate.
+	known map[string]*Quota
+	lines []int
+}
+
+// quotaColumn is one such as rate:chat-user.
+type quotaColumn struct {
+	key    string
+	column int
+}
+
+// SetRows replaces the rows with those of a CSV file. After an error, which
+// quotes no key, the old ones stay.
+func (l *Lookup) SetRows(content []byte) error {
+	content, _, err := transform.Bytes(unicode.BOMOverride(transform.Nop), content)
+	if err != nil || !utf8.Valid(content) {
+		return errors.New("it is not UTF-8; save it as that")
+	}
+	r := &rowReader{Lookup: l, rows: rows{byKey: map[string]int32{}}, changes: map[*Limit][]quotaColumn{}, known: map[string]*Quota{}}
+	records, skipped, err := r.readHeader(content)
+	for err == nil {
+		var cells []string
+		if cells, err = records.Read(); err == nil {
+			line, _ := records.FieldPos(0)
+			if err = r.add(cells, line+skipped); err != nil {
+				return fmt.Errorf("line %d: %w", line+skipped, err)
+			}
+		}
+	}
+	if parse, ok := errors.AsType[*csv.ParseError](err); ok {
+		return fmt.Errorf("line %d: %w", parse.StartLine+skipped, parse.Err)
+	} else if !errors.Is(err, io.EOF) {
+		return err
+	}
+	l.rows.Store(new(r.rows))
+	return nil
+}
+
+// readHeader passes over any title lines.
+func (r *rowReader) readHeader(content []byte) (records *csv.Reader, skipped int, err error) {
+	by := r.policy.attributes.names[r.by]
+	isKey := func(name string) bool { return sameColumn(name, by) }
+	for line := range bytes.Lines(content) {
+		delimiter, header := csvheader.Parse(string(line), isKey)
+		if content, skipped = content[len(line):], skipped+1; header == nil {
+			continue
+		}
+		if bytes.ContainsRune(bytes.TrimSpace(line), '\r') {
+			return nil, 0, errors.New("its lines end in a bare carriage return; save it with LF or CRLF line ends")
+		}
+		r.header, r.key = header, slices.IndexFunc(header, isKey)
+		for i := range header {
+			if err := r.addColumn(i); err != nil {
+				return nil, 0, fmt.Errorf("line %d: column %.64q %w", skipped, header[i], err)
+			}
+		}
+		return csvheader.NewReader(bytes.NewReader(content), delimiter), skipped, nil
+	}
+	return nil, 0, fmt.Errorf("it has no header with the column %q", by)
+}
+
+// sameColumn takes "API Key" for api_key.
+func sameColumn(a, b string) bool {
+	return strings.EqualFold(strings.ReplaceAll(a, " ", "_"), strings.ReplaceAll(b, " ", "_"))
+}
+
+func (r *rowReader) addColumn(i int) error {
+	name := r.header[i]
+	if name != "" && slices.ContainsFunc(r.header[:i], func(earlier string) bool { return sameColumn(earlier, name) }) {
+		return errors.New("is given twice")
+	}
+	key, limit, isQuota := strings.Cut(name, ":")
+	if key, limit = strings.ToLower(strings.TrimSpace(key)), strings.TrimSpace(limit); isQuota && slices.Contains([]string{"rate", "burst", "concurrency"}, key) {
+		all := r.policy.AllLimits()
+		found := slices.IndexFunc(all, func(l *Limit) bool { return l.Name == limit })
+		if found < 0 {
+			return fmt.Errorf("names no limit; %s", yamlfile.Suggest(limit, slices.Sorted(maps.Keys(r.settings))))
+		}
+		r.changes[all[found]] = append(r.changes[all[found]], quotaColumn{key, i})
+		return nil
+	}
+	a := slices.IndexFunc(r.policy.attributes.names, func(known string) bool { return sameColumn(known, name) })
+	switch {
+	case a < 0 || i == r.key:
+	case isBuiltIn(r.policy.attributes.names[a]):
+		return errors.New("would replace a built-in attribute; rename it")
+	default:
+		r.rows.columns, r.sources = append(r.rows.columns, attribute(a)), append(r.sources, i)
+	}
+	return nil
+}
+
+func (r *rowReader) add(cells []string, line int) error {
+	if csvheader.Trim(cells); csvheader.IsBlank(cells) || slices.Equal(cells, r.header) {
+		return nil
+	}
+	if len(cells) < len(r.header) && !csvheader.IsBlank(r.header[len(cells):]) || len(cells) > len(r.header) && !csvheader.IsBlank(cells[len(r.header):]) {
+		return fmt.Errorf("it has %d cells, and the header has %d", len(cells), len(r.header))
+	}
+	if slices.ContainsFunc(cells, func(cell string) bool { return len(cell) > MaxValueSize }) {
+		return errors.New("a cell is longer than 4 KiB")
+	}
+	spellings := r.policy.attributes.spellings
+	key, row := r.normalKey(cells[r.key]), len(r.lines)
+	if earlier, twice := r.rows.byKey[key]; twice {
+		return fmt.Errorf("its %s is also on line %d", r.header[r.key], r.lines[earlier])
+	} else if key == "" {
+		return fmt.Errorf("its %s is empty", r.header[r.key])
+	}
+	r.rows.byKey[strings.Clone(key)], r.lines = int32(row), append(r.lines, line)
+	for i, column := range r.sources {
+		// A cell is part of its line, which holds the secret too.
+		r.rows.cells = append(r.rows.cells, unique.Make(spellings[r.rows.columns[i]].written(cells[column])).Value())
+	}
+	for l, columns := range r.changes {
+		quota, err := r.quota(l, columns, cells)
+		if err != nil {
+			return err
+		}
+		if r.rows.quotas == nil {
+			r.rows.quotas = map[string][]*Quota{}
+		}
+		r.rows.quotas[l.Name] = append(r.rows.quotas[l.Name], quota)
+	}
+	return nil
+}
+
+// normalKey spells a key as a request's value will be.
+func (r *rowReader) normalKey(text string) string {
+	table := &r.policy.attributes
+	if name := table.names[r.by]; isBuiltIn(name) && text != "" {
+		var one request
+		one.load(table, []string{name, text})
+		return one.values[r.by].text
+	}
+	return table.spellings[r.by].written(text)
+}
+
+// quota reads a row's cells as an override would be, and is nil if they are empty.
+func (r *rowReader) quota(l *Limit, columns []quotaColumn, cells []string) (*Quota, error) {
+	fields, texts := yamlfile.Fields{}, l.Name
+	for _, c := range columns {
+		if texts += "\x00" + cells[c.column]; cells[c.column] != "" {
+			fields[c.key] = yamlfile.Scalar(cells[c.column])
+		}
+	}
+	if quota, ok := r.known[texts]; ok || len(fields) == 0 {
+		return quota, nil
+	}
+	p := &parser{timeUnits: timeUnits()}
+	r.known[texts] = p.changeQuota(l, r.settings[l.Name], fields)
+	if problems, ok := errors.AsType[yamlfile.Problems](p.Err()); ok {
+		return nil, fmt.Errorf("for limit %q, %s (%s)", l.Name, problems[0].Message, problems[0].Suggestion)
+	}
+	return r.known[texts], nil
+}

@@ -1,0 +1,38 @@
+package policy
+
+import (
+	"crypto/sha256"
+	"encoding/hex"
+	"regexp"
+	"strings"
+)
+
+// spelling is how a policy has an attribute's values rewritten.
+type spelling struct{ lowercase, secret bool }
+
+const digestPrefix = "sha256:"
+
+var digestPattern = regexp.MustCompile(`^sha256:[0-9a-f]{64}$`)
+
+func appendDigest(b []byte, text string) []byte {
+	// Hashing in place spares a long secret an allocation.
+	from := len(b)
+	b = append(b, text...)
+	sum := sha256.Sum256(b[from:])
+	return hex.AppendEncode(append(b[:from], digestPrefix...), sum[:])
+}
+
+// written gives a value from the policy or its rows as requests will have it. A
+// secret may be written as its digest there. In a request it may not.
+func (s spelling) written(text string) string {
+	if s.secret && digestPattern.MatchString(strings.ToLower(text)) {
+		return strings.ToLower(text)
+	}
+	if s.lowercase {
+		text = strings.ToLower(text)
+	}
+	if s.secret && text != "" {
+		text = string(appendDigest(nil, text))
+	}
+	return text
+}

@@ -1,0 +1,82 @@
+package server
+
+import (
+	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"log/slog"
+	"time"
+
+	"github.com/weirhq/weir/internal/envoyconfig"
+	"github.com/weirhq/weir/internal/event"
+	"github.com/weirhq/weir/internal/front/envoy"
+	"github.com/weirhq/weir/internal/watch"
+)
+
+// GRPC is the settings of the gRPC listener.
+type GRPC struct {
+	Listen string
+	// TLS replaces each part of the node's that it has.
+	TLS Certificates
+	// ClientSAN is a name that a client's certificate must have.
+	ClientSAN                            string
+	MaxConnectionAge, MaxConnectionGrace time.Duration
+}
+
+func (n *node) prepareGRPC(l *listener, config *tls.Config) error {
+	if name := n.GRPC.ClientSAN; name != "" {
+		if config == nil || config.ClientCAs == nil {
+			return errors.New("--grpc-tls-client-san needs a client CA")
+		}
+		config.VerifyConnection = func(state tls.ConnectionState) error { return state.PeerCertificates[0].VerifyHostname(name) }
+	}
+	server := envoy.NewServer(n.envoy, envoy.ServerOptions{
+		TLS: config, Token: n.APIToken, MaxConnectionAge: n.GRPC.MaxConnectionAge, MaxConnectionGrace: n.GRPC.MaxConnectionGrace,
+	})
+	n.onDrain = server.Health.Shutdown
+	l.serve = func() error { return server.Serve(l.socket) }
+	l.stop = func(ctx context.Context) error {
+		defer context.AfterFunc(ctx, server.Stop)()
+		server.GracefulStop()
+		return ctx.Err()
+	}
+	return nil
+}
+
+// loadEnvoyFiles returns the task that reloads them.
+func (n *node) loadEnvoyFiles() (follow func(context.Context), err error) {
+	source := envoyconfig.Source(n.EnvoyConfig)
+	files, err := source.Load()
+	if err != nil {
+		return nil, fmt.Errorf("read the Envoy config: %w", err)
+	}
+	return func(ctx context.Context) {
+		source.Follow(ctx, files, func(files []watch.File, err error) {
+			if err == nil {
+				err = n.setEnvoyFiles(files)
+			}
+			if err != nil {
+				n.events.Emit(slog.LevelError, event.EnvoyRejected, brief(err))
+			}
+		})
+	}, n.setEnvoyFiles(files)
+}
+
+func (n *node) setEnvoyFiles(files []watch.File) error {
+	config, err := envoyconfig.Parse(files, n.Envoy.MergeDomains)
+	if err != nil {
+		return err
+	}
+	// A folder that is being replaced must not lift every limit.
+	if len(files) == 0 && n.envoyLoaded {
+		return fmt.Errorf("%s has no files left", n.EnvoyConfig)
+	}
+	if n.envoyLoaded = len(files) > 0; !n.envoyLoaded {
+		config.Warnings = append(config.Warnings, n.EnvoyConfig+" has no files")
+	}
+	n.envoy.SetConfig(config)
+	n.events.Emit(slog.LevelInfo, event.EnvoyLoaded, slog.String("source", n.EnvoyConfig), slog.Int("domains", len(config.Domains)))
+	n.warn(config.Warnings)
+	return nil
+}
