@@ -24,7 +24,7 @@ const (
 )
 
 // contender admits the request with that number, or says that it did not.
-type contender func(n int) bool
+type contender func(caller, n int) bool
 
 // result is a contender's decisions a second in each round, and its total.
 type result struct {
@@ -70,7 +70,7 @@ func load(b *testing.B, callers, first int, decide contender) (int64, time.Durat
 		running.Go(func() {
 			n := 0
 			for ; !stop.Load(); n++ {
-				if !decide(first + n*callers + caller) {
+				if !decide(caller, first+n*callers+caller) {
 					refused.Add(1)
 				}
 			}
@@ -145,7 +145,7 @@ func newLimiter(b *testing.B, policy string, config weir.Config) *weir.Limiter {
 
 func (k keySet) asking(b *testing.B, limiter *weir.Limiter) contender {
 	ctx := b.Context()
-	return func(n int) bool {
+	return func(_, n int) bool {
 		d, err := limiter.Allow(ctx, weir.Request{Attrs: weir.Attrs{"user", k.at(n)}})
 		return err == nil && d.Allowed && !d.Degraded
 	}

@@ -16,7 +16,7 @@ import (
 func xTimeRate(keys keySet) contender {
 	var limiters sync.Map
 	perSecond := rate.Limit(float64(keys.allowance) / year.Seconds())
-	return func(n int) bool {
+	return func(_, n int) bool {
 		key := keys.at(n)
 		limiter, ok := limiters.Load(key)
 		if !ok {
@@ -41,7 +41,7 @@ func BenchmarkMemory(b *testing.B) {
 				b.ReportMetric(1e9/median(results[0].rates), "weir-ns")
 				b.ReportMetric(1e9/median(results[1].rates), "peer-ns")
 				b.ReportMetric(results[0].over(results[1]), "times-faster")
-				b.ReportMetric(testing.AllocsPerRun(1000, func() { ours(0) }), "allocs")
+				b.ReportMetric(testing.AllocsPerRun(1000, func() { ours(0, 0) }), "allocs")
 			})
 		}
 	}
@@ -61,7 +61,7 @@ func BenchmarkMemoryCounterSize(b *testing.B) {
 			decide := keys.asking(b, newLimiter(b, keys.policy(), weir.Config{}))
 			before := liveHeap()
 			for n := range size {
-				if !decide(n) {
+				if !decide(0, n) {
 					b.Fatal("a request was not admitted")
 				}
 			}
@@ -89,7 +89,7 @@ func BenchmarkPolicySize(b *testing.B) {
 			i := n % asked * (limits / asked)
 			requests[n] = [3]string{fmt.Sprintf("/v1/service-%d/items/7", i), fmt.Sprint("tenant-", i), fmt.Sprint("user-", n)}
 		}
-		return func(n int) bool {
+		return func(_, n int) bool {
 			r := &requests[n*7919%large]
 			d, err := limiter.Allow(ctx, weir.Request{Attrs: weir.Attrs{"method", "GET", "path", r[0], "tenant", r[1], "user", r[2]}})
 			return err == nil && d.Allowed && d.Limit != "baseline"

@@ -22,7 +22,7 @@ func redisRate(b *testing.B, server *testenv.Redis, keys keySet) contender {
 	b.Cleanup(func() { _ = client.Close() })
 	limiter, ctx := redis_rate.NewLimiter(client), b.Context()
 	limit := redis_rate.Limit{Rate: keys.allowance, Burst: keys.allowance, Period: year}
-	return func(n int) bool {
+	return func(_, n int) bool {
 		result, err := limiter.Allow(ctx, keys.at(n), limit)
 		return err == nil && result.Allowed == 1
 	}
@@ -62,7 +62,7 @@ func BenchmarkRedisCounterSize(b *testing.B) {
 			for caller := range callers {
 				running.Go(func() {
 					for n := caller; n < size; n += callers {
-						if !decide(n) {
+						if !decide(0, n) {
 							b.Error("a request was not admitted")
 						}
 					}
