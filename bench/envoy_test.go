@@ -25,16 +25,22 @@ import (
 // envoyAllowance is that of testdata/envoy/bench.yaml.
 const envoyAllowance = 4_000_000_000
 
+const envoyMethod = "/envoy.service.ratelimit.v3.RateLimitService/ShouldRateLimit"
+
 // rawCodec keeps the load's own cost low, since it shares its cores with the servers.
 type rawCodec struct{}
 
 func (rawCodec) Name() string                  { return "proto" }
 func (rawCodec) Marshal(v any) ([]byte, error) { return *v.(*[]byte), nil }
 
-// Unmarshal says whether the answer starts with an overall code of OK.
 func (rawCodec) Unmarshal(data []byte, v any) error {
-	*v.(*bool) = bytes.HasPrefix(data, []byte{1 << 3, byte(rls.RateLimitResponse_OK)})
+	*v.(*bool) = isOK(data)
 	return nil
+}
+
+// isOK says whether an answer starts with an overall code of OK.
+func isOK(answer []byte) bool {
+	return bytes.HasPrefix(answer, []byte{1 << 3, byte(rls.RateLimitResponse_OK)})
 }
 
 // envoyLoad is one workload on one server, with counters that no earlier run used.
@@ -62,17 +68,23 @@ func newEnvoyLoad(b *testing.B, address string, keys, descriptors int) *envoyLoa
 	return l
 }
 
-func (l *envoyLoad) contender(b *testing.B) contender {
+func (l *envoyLoad) contender(b *testing.B, client string) contender {
 	encoded := make([][]byte, len(l.requests))
 	for i, request := range l.requests {
 		encoded[i], _ = proto.Marshal(request)
 	}
 	ctx, raw := b.Context(), grpc.ForceCodec(rawCodec{})
-	return func(caller, n int) (ok bool) {
+	call := func(_ int, message []byte) (ok bool) {
+		return l.conn.Invoke(ctx, envoyMethod, &message, &ok, raw) == nil && ok
+	}
+	if client == "lean" {
+		call = newLeanClient(b, l.conn.Target()).call
+	}
+	return func(caller, n int) bool {
 		start := time.Now()
-		err := l.conn.Invoke(ctx, "/envoy.service.ratelimit.v3.RateLimitService/ShouldRateLimit", &encoded[n*7919%len(encoded)], &ok, raw)
+		ok := call(caller, encoded[n*7919%len(encoded)])
 		l.latencies[caller] = append(l.latencies[caller], time.Since(start))
-		return err == nil && ok
+		return ok
 	}
 }
 
@@ -125,13 +137,16 @@ func BenchmarkEnvoy(b *testing.B) {
 		"--store-timeout", "1s", "--grpc-listen", addresses[0], "--listen", "off", "--admin-listen", "off"))
 	testenv.Eventually(b, "Weir to listen", func() bool { return strings.Contains(node.Output(), "listening") })
 
-	for _, c := range []struct{ keys, descriptors int }{{1, 1}, {manyKeys, 1}, {manyKeys, 3}} {
-		b.Run(fmt.Sprintf("keys=%d/descriptors=%d", c.keys, c.descriptors), func(b *testing.B) {
+	for _, c := range []struct {
+		client            string
+		keys, descriptors int
+	}{{"lean", 1, 1}, {"lean", manyKeys, 1}, {"lean", manyKeys, 3}, {"grpc-go", 1, 1}, {"grpc-go", manyKeys, 1}, {"grpc-go", manyKeys, 3}} {
+		b.Run(fmt.Sprintf("client=%s/keys=%d/descriptors=%d", c.client, c.keys, c.descriptors), func(b *testing.B) {
 			var loads []*envoyLoad
 			var contenders []contender
 			for i, address := range addresses {
 				loads = append(loads, newEnvoyLoad(b, address, c.keys, c.descriptors))
-				contenders = append(contenders, loads[i].contender(b))
+				contenders = append(contenders, loads[i].contender(b, c.client))
 			}
 			results := race(b, callers, contenders...)
 			for i, name := range []string{"weir", "peer"}[:len(loads)] {

@@ -4,6 +4,7 @@ package bench
 
 import (
 	"fmt"
+	"log/slog"
 	"math/rand/v2"
 	"runtime"
 	"slices"
@@ -134,7 +135,7 @@ func newLimiter(b *testing.B, policy string, config weir.Config) *weir.Limiter {
 	if config.Policy, err = weir.ParsePolicy([]byte(policy)); err != nil {
 		b.Fatal(err)
 	}
-	config.StoreTimeout = time.Second
+	config.StoreTimeout, config.Logger = time.Second, slog.New(slog.DiscardHandler)
 	limiter, err := weir.New(config)
 	if err != nil {
 		b.Fatal(err)

@@ -7,6 +7,7 @@ import (
 	"log/slog"
 	"os"
 	"os/signal"
+	"runtime"
 	"syscall"
 	"time"
 
@@ -113,5 +114,9 @@ func (a *app) serve(ctx context.Context, config server.Config, levelName string,
 	ctx, stop := signal.NotifyContext(ctx, os.Interrupt, syscall.SIGTERM)
 	defer stop()
 	context.AfterFunc(ctx, stop) // a second signal ends the process at once
+	// A node's live heap is small, so the collector would run many times a second,
+	// each time over hundreds of stacks. These pages are never touched.
+	ballast := make([]byte, 64<<20)
+	defer runtime.KeepAlive(ballast)
 	return server.Run(ctx, config)
 }

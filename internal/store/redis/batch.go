@@ -12,6 +12,9 @@ import (
 const (
 	// maxBatch charges hold Redis for about half a millisecond.
 	maxBatch = 128
+	// worthOverlap charges go out even while another call is in flight. Fewer wait
+	// for it to end, and gather more, since each call has a cost of its own.
+	worthOverlap = maxBatch * 3 / 4
 	// maxQueued batches bound the memory that a slow Redis can take.
 	maxQueued = 512
 )
@@ -73,10 +76,11 @@ type queue struct {
 	timeout time.Duration
 	pool    sync.Pool
 
-	mu      sync.Mutex
-	arrived sync.Cond
-	waiting []*batch // the last one takes new steps
-	closed  bool
+	mu       sync.Mutex
+	arrived  sync.Cond
+	waiting  []*batch // the last one takes new steps
+	inFlight int
+	closed   bool
 }
 
 func newQueue(timeout time.Duration) *queue {
@@ -142,7 +146,6 @@ func (q *queue) add(steps []*store.Step) (b *batch, index int, err error) {
 		}
 		b = q.newBatch()
 		q.waiting = append(q.waiting, b)
-		q.arrived.Signal()
 	}
 	b.users.Add(1)
 	index, start := len(b.steps), len(b.charges)
@@ -150,7 +153,9 @@ func (q *queue) add(steps []*store.Step) (b *batch, index int, err error) {
 		b.steps = append(b.steps, queuedStep{start: start, end: start + len(step.Charges), ticket: step.Ticket})
 		start += len(step.Charges)
 	}
-	b.charges = append(b.charges, charges...)
+	if b.charges = append(b.charges, charges...); q.isDue() {
+		q.arrived.Signal()
+	}
 	return b, index, nil
 }
 
@@ -190,12 +195,22 @@ func (q *queue) pop() *batch {
 	return b
 }
 
-// next waits for a batch to send, and returns nil once the queue is closed.
-func (q *queue) next() *batch {
+func (q *queue) isDue() bool {
+	return len(q.waiting) > 1 || len(q.waiting) == 1 && (q.inFlight == 0 || len(q.waiting[0].charges) >= worthOverlap)
+}
+
+// next takes back the batch that a sender has sent, if any, and waits for one to
+// send. It returns nil once the queue is closed.
+func (q *queue) next(sent *batch) *batch {
 	q.mu.Lock()
 	defer q.mu.Unlock()
+	if sent != nil {
+		q.inFlight--
+		q.release(sent)
+	}
 	for {
-		if q.dropSettled(); len(q.waiting) > 0 {
+		if q.dropSettled(); q.isDue() {
+			q.inFlight++
 			return q.pop()
 		}
 		if q.closed {

@@ -89,9 +89,8 @@ func Open(options Options) (*Store, error) {
 	for range senders {
 		s.senders.Go(func() {
 			e := newEncoder(namespace)
-			for b := s.queue.next(); b != nil; b = s.queue.next() {
+			for b := s.queue.next(nil); b != nil; b = s.queue.next(b) {
 				b.settle(s.send(e, b))
-				s.queue.release(b)
 			}
 		})
 	}

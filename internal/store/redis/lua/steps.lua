@@ -6,8 +6,10 @@ local FOUND_OPEN, FOUND_FINISHED, FOUND_GONE = 0, 1, 2
 local SKIPPED, CHARGED = -2, -3
 local RUN_MARK = 2 ^ 24
 
+local onlyCounting = true
 for _, rule in ipairs(rules) do
   rule.plain = rule.kind == 1 and rule.mode == ENFORCE and rule.floor == 0 and rule.spare == 0 and min(rule.limit, rule.ceiling)
+  onlyCounting = onlyCounting and rule.kind == 3 and rule.mode == FORCE and rule.floor == 0 and not (rule.closed or rule.otherwise or rule.edges)
   rule.kind = kinds[rule.kind]
   local edges = rule.edges
   if edges then
@@ -142,7 +144,19 @@ local i, size = 1, #steps
 reply[size + 1] = now
 while i <= size do
   local charges = steps[i]
-  if charges == 1 or charges > RUN_MARK then
+  if onlyCounting then
+    -- A batch of Envoy's charges: forced, on fixed windows, and with no ticket.
+    for j = i + 1, i + 3 * charges, 3 do
+      local n, rule, cost = steps[j], rules[steps[j + 1]], steps[j + 2]
+      local w, limit = counters[n], rule.limit
+      local ends, used = w[1] > 0 and w[1] or now - now % rule.period + rule.period, w[2] + cost
+      reply[j] = used <= limit and CHARGED or cost > limit and NEVER or ends - now
+      if used > MAX_USED then used = MAX_USED end
+      if cost > 0 then w[1], w[2], changed[n] = ends, used, true end
+      reply[j + 1], reply[j + 2] = limit - used, ends - now
+    end
+    i = i + 3 * charges + 1
+  elseif charges == 1 or charges > RUN_MARK then
     -- The twin of Rule.Spend, in line because calls are most of what a step costs.
     local n, rule, cost = steps[i + 1], rules[steps[i + 2]], steps[i + 3]
     if charges > 1 then cost = cost * (charges - RUN_MARK) end

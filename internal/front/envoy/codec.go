@@ -1,0 +1,101 @@
+package envoy
+
+import (
+	"unicode/utf8"
+
+	common "github.com/envoyproxy/go-control-plane/envoy/extensions/common/ratelimit/v3"
+	rls "github.com/envoyproxy/go-control-plane/envoy/service/ratelimit/v3"
+	"google.golang.org/grpc/encoding"
+	"google.golang.org/grpc/mem"
+	"google.golang.org/protobuf/encoding/protowire"
+)
+
+// codec reads and writes the commonest messages without reflection, which took
+// a sixth of the node's time. All others, faulty ones included, go to the usual codec.
+type codec struct{ encoding.CodecV2 }
+
+func (c codec) Unmarshal(data mem.BufferSlice, v any) error {
+	if request, ok := v.(*rls.RateLimitRequest); ok && len(data) == 1 && data.Len() <= maxPlainSize {
+		if readPlainRequest(string(data[0].ReadOnlyData()), request) {
+			return nil
+		}
+	}
+	return c.CodecV2.Unmarshal(data, v)
+}
+
+func (c codec) Marshal(v any) (mem.BufferSlice, error) {
+	if r, ok := v.(*rls.RateLimitResponse); ok && r.ResponseHeadersToAdd == nil && r.DynamicMetadata == nil {
+		return mem.BufferSlice{mem.SliceBuffer(appendResponse(make([]byte, 0, 32*len(r.Statuses)), r))}, nil
+	}
+	return c.CodecV2.Marshal(v)
+}
+
+const maxPlainSize = 4096
+
+// cutField takes the field with that number from the front, if it is there and
+// its length fits in one byte.
+func cutField(message string, number byte) (field, rest string, ok bool) {
+	if len(message) < 2 || message[0] != number<<3|byte(protowire.BytesType) || message[1] >= 0x80 || len(message) < 2+int(message[1]) {
+		return "", message, false
+	}
+	return message[2:][:message[1]], message[2:][message[1]:], true
+}
+
+// readPlainRequest reads a domain and descriptors that have nothing but entries.
+func readPlainRequest(message string, request *rls.RateLimitRequest) bool {
+	type oneEntry struct {
+		descriptor common.RateLimitDescriptor
+		entries    [1]*common.RateLimitDescriptor_Entry
+		entry      common.RateLimitDescriptor_Entry
+	}
+	request.Domain, message, _ = cutField(message, 1)
+	plain := utf8.ValidString(request.Domain)
+	for plain && message != "" {
+		var entries, entry string
+		entries, message, plain = cutField(message, 2)
+		d := new(oneEntry)
+		request.Descriptors, d.descriptor.Entries = append(request.Descriptors, &d.descriptor), d.entries[:0]
+		for e := &d.entry; plain && entries != ""; e = nil {
+			if e == nil {
+				e = new(common.RateLimitDescriptor_Entry)
+			}
+			entry, entries, plain = cutField(entries, 1)
+			e.Key, entry, _ = cutField(entry, 1)
+			e.Value, entry, _ = cutField(entry, 2)
+			d.descriptor.Entries, plain = append(d.descriptor.Entries, e), plain && entry == "" && utf8.ValidString(e.Key) && utf8.ValidString(e.Value)
+		}
+	}
+	return plain
+}
+
+// appendResponse writes the fields that this package sets, but for headers and metadata.
+func appendResponse(b []byte, r *rls.RateLimitResponse) []byte {
+	b = appendNumber(b, 1, uint64(r.OverallCode))
+	for _, s := range r.Statuses {
+		var statusSpace, partSpace [64]byte
+		status := appendNumber(statusSpace[:0], 1, uint64(s.Code))
+		if l := s.CurrentLimit; l != nil {
+			limit := appendNumber(appendNumber(partSpace[:0], 1, uint64(l.RequestsPerUnit)), 2, uint64(l.Unit))
+			if l.Name != "" {
+				limit = appendMessage(limit, 3, []byte(l.Name))
+			}
+			status = appendMessage(status, 2, limit)
+		}
+		if status = appendNumber(status, 3, uint64(s.LimitRemaining)); s.DurationUntilReset != nil {
+			status = appendMessage(status, 4, appendNumber(partSpace[:0], 1, uint64(s.DurationUntilReset.Seconds)))
+		}
+		b = appendMessage(b, 2, status)
+	}
+	return b
+}
+
+func appendNumber(b []byte, field protowire.Number, n uint64) []byte {
+	if n == 0 {
+		return b
+	}
+	return protowire.AppendVarint(protowire.AppendTag(b, field, protowire.VarintType), n)
+}
+
+func appendMessage(b []byte, field protowire.Number, message []byte) []byte {
+	return protowire.AppendBytes(protowire.AppendTag(b, field, protowire.BytesType), message)
+}
