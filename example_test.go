@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"log"
 	"log/slog"
+	"net/http"
+	"net/http/httptest"
 	"time"
 
 	"github.com/weirhq/weir"
@@ -152,4 +154,41 @@ func ExampleDecision_Finish() {
 	// true <nil>
 	// true <nil>
 	// false <nil>
+}
+
+func ExampleLoadPolicy() {
+	_, err := weir.LoadPolicy("examples/policy.yaml")
+	fmt.Println(err)
+	// Output: <nil>
+}
+
+// Package weirhttp does this, and also waits out delays and finishes decisions.
+func ExampleLimiter_RequestFrom() {
+	limiter := newLimiter("{attributes: {user: {query: user}}, limits: [{name: api, per: user, rate: 1/h}]}")
+	defer limiter.Close()
+	handle := func(w http.ResponseWriter, r *http.Request) {
+		var d weir.Decision
+		request, err := limiter.RequestFrom(r)
+		if err == nil {
+			d, err = limiter.Allow(r.Context(), request)
+		}
+		switch {
+		case err != nil:
+			weir.WriteError(w, err)
+		case !d.Allowed:
+			d.WriteDenial(w)
+		default:
+			d.SetHeaders(w.Header())
+		}
+	}
+
+	for _, target := range []string{"/?user=a", "/?user=a", "/?user=a&user=b"} {
+		w := httptest.NewRecorder()
+		handle(w, httptest.NewRequest(http.MethodGet, target, nil))
+		fmt.Println(w.Code)
+	}
+	// Output:
+	// 200
+	// 429
+	// 400
 }
