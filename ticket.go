@@ -29,17 +29,18 @@ type ticket struct {
 }
 
 // Release frees the decision's concurrency permits, if it has any, even after
-// the request's context has ended. It is made for defer: it finishes the decision
-// as it stands, so settle before it. If the store is down, the permits lapse.
+// the request's context has ended. It is made for defer. An estimate in a unit
+// other than requests can still be settled afterwards. If the store is down, the
+// permits lapse.
 func (d Decision) Release() {
-	if d.ticket != nil && d.ticket.permits {
-		_ = d.Finish(context.Background(), 0)
+	if t := d.ticket; t != nil && t.permits && !t.finished.Load() {
+		_, _ = t.at.Finish(context.Background(), t.text, engine.Usage{PermitsOnly: true})
 	}
 }
 
 // Settle corrects the estimate to what was used, and frees any permits. Units
-// that it does not name stand as estimated. Only the first Settle, Finish or
-// Release has an effect, and after an error it is safe to call again.
+// that it does not name stand as estimated. Only the first Settle or Finish
+// has an effect, and after an error it is safe to call again.
 func (d Decision) Settle(ctx context.Context, used ...Cost) error {
 	return d.Finish(ctx, 0, used...)
 }

@@ -68,7 +68,7 @@ func (h *host) pause() time.Duration {
 
 // heed notes the pause that a response asks for, and returns it.
 func (h *host) heed(response *http.Response) time.Duration {
-	if response == nil || response.StatusCode != http.StatusTooManyRequests && response.StatusCode != http.StatusServiceUnavailable {
+	if response == nil || !mayPass(response) {
 		return 0
 	}
 	asked := retryAfter(response.Header)

@@ -125,6 +125,23 @@ func TestPermitsAreFreedOnReturnPanicAndDisconnect(t *testing.T) {
 	})
 }
 
+func TestHangingUpAvoidsNoSettlement(t *testing.T) {
+	bothWays(t, "limits: [{name: slots, concurrency: 1}, {name: budget, unit: tokens, rate: 1000/h, algorithm: sliding_log}]", func(t *testing.T, l *weir.Limiter) {
+		ctx, hangUp := context.WithCancel(t.Context())
+		defer hangUp()
+		peek := func(n int64) weir.Decision {
+			return must(l.Allow(t.Context(), weir.Request{Peek: true, Costs: []weir.Cost{{Unit: "tokens", Amount: n}}}))
+		}
+		estimate := Options{Amend: func(_ *http.Request, r *weir.Request) { r.Costs = []weir.Cost{{Unit: "tokens", Amount: 10}} }}
+		post(ctx, Middleware(l, estimate)(http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) {
+			hangUp()
+			testenv.Eventually(t, "the permit to be freed", func() bool { return peek(0).Allowed })
+			expect(t, "settling", DecisionFrom(r.Context()).Settle(t.Context(), weir.Cost{Unit: "tokens", Amount: 400}), nil)
+		})), "/", "")
+		expect(t, "left", peek(1000).Remaining, 600)
+	})
+}
+
 func TestDelayIsWaitedOutAndPermitsAreRenewed(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		l, start := local(t, "limits: [{name: a, rate: 1/5s, algorithm: leaky_bucket, max_wait: 9s}, {name: b, concurrency: 1, hold: 1s}]"), time.Now()

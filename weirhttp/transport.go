@@ -1,6 +1,7 @@
 package weirhttp
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"errors"
@@ -34,7 +35,7 @@ type TransportOptions struct {
 	RetryRatio float64
 }
 
-// ErrLimited says that a call was not made, because the limiter denied it, or
+// ErrLimited says that a call, or a retry that it needed, was not made, because the limiter denied it, or
 // because its turn or the end of a Retry-After would come too late.
 var ErrLimited = errors.New("weirhttp: the call is rate limited")
 
@@ -61,11 +62,16 @@ func NewTransport(limiter *weir.Limiter, options TransportOptions) http.RoundTri
 func (t *transport) RoundTrip(r *http.Request) (*http.Response, error) {
 	ctx, host := r.Context(), t.hosts.get(r.URL.Host)
 	host.earn(t.RetryRatio)
+	// last is the answer to give if a retry gets no turn.
+	var last *http.Response
 	for attempt, backoff := 1, min(t.Backoff, t.MaxPause); ; attempt, backoff = attempt+1, min(2*backoff, t.MaxPause) {
 		d, err := t.awaitTurn(r, host)
 		if err != nil {
 			if r.Body != nil {
 				_ = r.Body.Close()
+			}
+			if last != nil && errors.Is(err, ErrLimited) {
+				return last, nil
 			}
 			return nil, err
 		}
@@ -75,10 +81,7 @@ func (t *transport) RoundTrip(r *http.Request) (*http.Response, error) {
 		if attempt >= t.MaxAttempts || !isRetryable(r, response) || asked > t.MaxPause || !fits(ctx, pause) || !host.spend() {
 			return response, err
 		}
-		if response != nil {
-			_, _ = io.CopyN(io.Discard, response.Body, 4<<10) // so that the connection can be reused
-			_ = response.Body.Close()
-		}
+		last = setAside(response)
 		if err := sleep(ctx, pause); err != nil {
 			return nil, err
 		}
@@ -88,6 +91,20 @@ func (t *transport) RoundTrip(r *http.Request) (*http.Response, error) {
 			}
 		}
 	}
+}
+
+// setAside frees a response's connection and permits, and keeps it if it is small.
+func setAside(response *http.Response) *http.Response {
+	const small = 64 << 10
+	if response == nil {
+		return nil
+	}
+	body, err := io.ReadAll(io.LimitReader(response.Body, small))
+	if _ = response.Body.Close(); err != nil || len(body) == small {
+		return nil
+	}
+	response.Body = io.NopCloser(bytes.NewReader(body))
+	return response
 }
 
 // awaitTurn takes a turn only once the host may be called, so that the calls that
@@ -156,8 +173,11 @@ func (b heldBody) Close() error {
 func isRetryable(r *http.Request, response *http.Response) bool {
 	idempotent := r.Header.Get("Idempotency-Key") != "" ||
 		slices.Contains([]string{"", http.MethodGet, http.MethodHead, http.MethodOptions, http.MethodTrace, http.MethodPut, http.MethodDelete}, r.Method)
-	passing := []int{http.StatusTooManyRequests, http.StatusBadGateway, http.StatusServiceUnavailable, http.StatusGatewayTimeout}
-	return idempotent && (r.Body == nil || r.Body == http.NoBody || r.GetBody != nil) && (response == nil || slices.Contains(passing, response.StatusCode))
+	return idempotent && (r.Body == nil || r.Body == http.NoBody || r.GetBody != nil) && (response == nil || mayPass(response))
+}
+
+func mayPass(response *http.Response) bool {
+	return slices.Contains([]int{http.StatusTooManyRequests, http.StatusBadGateway, http.StatusServiceUnavailable, http.StatusGatewayTimeout}, response.StatusCode)
 }
 
 func jittered(most time.Duration) time.Duration { return most - rand.N(max(most/2, 1)) }

@@ -71,6 +71,14 @@ func TestEveryAttemptIsPaced(t *testing.T) {
 	})
 }
 
+func TestARetryWithNoTurnGivesTheLastAnswer(t *testing.T) {
+	withAPI(t, "rate: 1/min", []string{"503"}, func(t *testing.T, _ *api, transport http.RoundTripper) {
+		ctx, cancel := context.WithTimeout(t.Context(), 3*time.Second)
+		defer cancel()
+		expect[any](t, "the answer", call(ctx, transport, http.MethodGet, nil, nil), 503)
+	})
+}
+
 func TestBackoffDoublesWithJitterWithinABudget(t *testing.T) {
 	withAPI(t, "rate: 1000/s", []string{"503"}, func(t *testing.T, a *api, transport http.RoundTripper) {
 		for range 20 {
@@ -93,7 +101,7 @@ func TestRetryAfterIsObeyed(t *testing.T) {
 			expect(t, "the next call waits", fmt.Sprint(get(t, transport), a.calls), "200 [0s 30s]")
 		})
 	}
-	withAPI(t, "rate: 1000/s", []string{"429 5", "503 3600", "200"}, func(t *testing.T, a *api, transport http.RoundTripper) {
+	withAPI(t, "rate: 1000/s", []string{"502 5", "503 3600", "200"}, func(t *testing.T, a *api, transport http.RoundTripper) {
 		expect[any](t, "too long to wait for", get(t, transport), 503)
 		expect(t, "the retry waited", a.calls[1] > 5*time.Second, true)
 		expect[any](t, "meanwhile", get(t, transport), ErrLimited)

@@ -20,7 +20,7 @@ export class RateLimited extends Error {}
 function retryAfterMs(response) {
   const text = response.headers.get("Retry-After") ?? "0";
   const asked = /^\d+$/.test(text) ? Number(text) * 1000 : Date.parse(text) - Date.now();
-  return [429, 503].includes(response.status) && asked > 0 ? asked : 0;
+  return PASSING.includes(response.status) && asked > 0 ? asked : 0;
 }
 
 /** Calls one API. */

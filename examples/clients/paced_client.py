@@ -62,7 +62,7 @@ class PacedClient:
                 if not self._may_retry(method, attempt):
                     raise
             else:
-                asked = retry_after(headers) if status in (429, 503) else 0.0
+                asked = retry_after(headers) if status in PASSING else 0.0
                 self.paused_until = time.monotonic() + asked
                 if status not in PASSING or asked > MAX_PAUSE or not self._may_retry(method, attempt):
                     return status, content

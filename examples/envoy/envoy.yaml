@@ -27,6 +27,8 @@ static_resources:
                       "@type": type.googleapis.com/envoy.extensions.filters.http.ratelimit.v3.RateLimit
                       domain: edge
                       timeout: 0.05s
+                      # Otherwise a request passes whenever its check fails.
+                      failure_mode_deny: true
                       rate_limit_service:
                         transport_api_version: V3
                         grpc_service: {envoy_grpc: {cluster_name: weir}}

@@ -61,6 +61,8 @@ type Usage struct {
 	Used []amount.Cost
 	// Status is the response's, or 0 if unknown, which keeps a count_if charge.
 	Status int
+	// PermitsOnly frees the permits, and leaves any estimate or count_if for a later finish.
+	PermitsOnly bool
 	// Latency and Outcome change no charge. They are for the observer.
 	Latency time.Duration
 	Outcome string
@@ -117,11 +119,15 @@ func (e *Engine) Finish(ctx context.Context, text string, usage Usage) (repeated
 	if err := t.settle(usage); err != nil {
 		return false, InvalidError{err}
 	}
-	err = e.redeem(ctx, &store.Step{Charges: t.charges, Ticket: store.Ticket{Action: store.Finish, ID: id, Life: finishedLife}})
+	step := &store.Step{Charges: t.charges, Ticket: store.Ticket{Action: store.Finish, ID: id, Life: finishedLife}}
+	if usage.PermitsOnly && slices.ContainsFunc(t.terms, func(c chargeTerms) bool { return c.unit != amount.Requests || len(c.countIf) > 0 }) {
+		step.Ticket.Action, step.Ticket.Life = store.Renew, ticketLife
+	}
+	err = e.redeem(ctx, step)
 	if errors.Is(err, ErrTicketFinished) {
 		return true, nil
 	}
-	if err == nil && e.finishObserver != nil {
+	if err == nil && step.Ticket.Action == store.Finish && e.finishObserver != nil {
 		e.finishObserver(usage)
 	}
 	return false, err
@@ -131,6 +137,9 @@ func (e *Engine) Finish(ctx context.Context, text string, usage Usage) (repeated
 func (t *ticket) settle(usage Usage) error {
 	if usage.Status != 0 && (usage.Status < 100 || usage.Status > 599) {
 		return fmt.Errorf("%d is not an HTTP status", usage.Status)
+	}
+	if usage.PermitsOnly && (usage.Status != 0 || len(usage.Used) > 0) {
+		return errors.New("permits_only cannot go with used or status")
 	}
 	for i := range t.charges {
 		c, terms := &t.charges[i], &t.terms[i]

@@ -201,3 +201,15 @@ func TestRenewSaysThatAPermitIsLost(t *testing.T) {
 		expect(r, "after the finish", r.admitted(1, with()), 1)
 	})
 }
+
+func TestFreeingPermitsLeavesTheEstimateOpen(t *testing.T) {
+	onBothStores(t, func(r *rig) {
+		r.publish("{name: slots, concurrency: 1}, {name: budget, unit: tokens, rate: 100/h}")
+		d := r.decide(tokens(10))
+		r.finish(d, Usage{PermitsOnly: true})
+		expect(r, "the next caller", r.admitted(1, tokens(0)), 1)
+		expect(r, "repeated", r.finish(d, used(60)), false)
+		after := r.decide(tokens(0))
+		expect(r, "permits and tokens left", after.Limits[0].Remaining.String()+" "+after.Limits[1].Remaining.String(), "0 40")
+	})
+}

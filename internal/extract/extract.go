@@ -64,7 +64,7 @@ func New(sources policy.Sources, previous *Extractor, onFetchError func(error)) 
 func (x *Extractor) Append(pairs []string, r *http.Request) ([]string, error) {
 	peer := policy.ParseAddress(r.RemoteAddr)
 	fromProxy := x.Trusts(peer)
-	pairs = append(pairs, "method", r.Method, "host", hostOf(r), "path", pathOf(r))
+	pairs = append(pairs, "method", r.Method, "host", HostName(r.Host), "path", pathOf(r))
 	if client := x.client(peer, r.Header["X-Forwarded-For"]); client.IsValid() {
 		pairs = append(pairs, "ip", client.String())
 	}
@@ -129,9 +129,8 @@ func (x *Extractor) client(peer netip.Addr, forwardedFor []string) netip.Addr {
 	return peer
 }
 
-// hostOf drops a port and a final dot, which would each respell one host.
-func hostOf(r *http.Request) string {
-	host := r.Host
+// HostName drops a port and a final dot, which would each respell one host.
+func HostName(host string) string {
 	if name, _, err := net.SplitHostPort(host); err == nil {
 		host = name
 	}

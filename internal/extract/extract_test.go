@@ -89,7 +89,10 @@ func TestFields(t *testing.T) {
 		{"f", "ann", request("/", "user=ann&password=%zz", "Content-Type", form)},
 		{"f", "ann", request("/", multipart, "Content-Type", "multipart/form-data; boundary=b")},
 		{"f", twice, request("/?user=bob", "user=ann", "Content-Type", form)},
-		{"f", "", request("/", "user=ann&pad="+strings.Repeat("x", maxBody), "Content-Type", form)},
+		{"c", "a", request("/", "", "Cookie", "c=a"+strings.Repeat(";", 3100))},
+		{"h", "k1", request("/", "", "Authorization", "Bearer\tk1")},
+		{"f", "ann", request("/?user=ann", "")},
+		{"f", "", request("/?user=decoy", "user=ann&pad="+strings.Repeat("x", maxBody), "Content-Type", form)},
 		{"j", "ann", request("/", `{"a": [{"email": 1}], "user": {"x": {"y": 1}, "\u0045mail": "ann"}} trailing`)},
 		{"j", "7", request("/", `{"user.email": 7}`)},
 		{"j", twice, request("/", `{"user": {"email": "ann"}, "USER": {"email": "bob"}}`)},
@@ -101,6 +104,16 @@ func TestFields(t *testing.T) {
 		}
 		if body, _ := io.ReadAll(c.r.Body); int64(len(body)) != size {
 			t.Errorf("%s: the handler gets %d bytes of %d", c.name, len(body), size)
+		}
+	}
+}
+
+func TestABodyOfNoStatedLengthIsReadUnlessItIsAStream(t *testing.T) {
+	x := extractor(t, "attributes: {j: {json: user}}")
+	for kind, want := range map[string]string{"application/json ; charset=utf-8": "ann", "text/plain": "ann", "": "ann", "application/grpc+json": ""} {
+		r := request("/", `{"user": "ann"}`, "Content-Type", kind)
+		if r.ContentLength = -1; valueOf(x, r, "j") != want {
+			t.Errorf("%q does not give %q", kind, want)
 		}
 	}
 }

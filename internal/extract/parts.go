@@ -36,13 +36,20 @@ func (p *parts) values(s policy.Source) (values []string) {
 			values = append(values, value)
 		}
 	case policy.Cookie:
-		for _, cookie := range p.CookiesNamed(s.Field) {
-			values = append(values, unescape(cookie.Value, url.PathUnescape))
+		// net/http drops cookies that other servers take.
+		for pair := range strings.SplitSeq(strings.Join(p.Header["Cookie"], ";"), ";") {
+			if name, value, _ := strings.Cut(pair, "="); strings.TrimSpace(name) == s.Field {
+				values = append(values, unescape(strings.Trim(value, "\" \t"), url.PathUnescape))
+			}
 		}
 	case policy.Query:
 		return queryValues(p.URL.RawQuery, s.Field)
 	case policy.Form:
-		// Most frameworks take a form's field from the query too.
+		// Most frameworks take a form's field from the query too, but a body that
+		// is not here, or was not read, could overrule that.
+		if p.Body == nil || p.readBody() == nil && p.ContentLength != 0 {
+			return nil
+		}
 		return append(p.formValues(s.Field), queryValues(p.URL.RawQuery, s.Field)...)
 	case policy.JSON:
 		return jsonValues(p.readBody(), s.Field, strings.EqualFold)
@@ -53,7 +60,7 @@ func (p *parts) values(s policy.Source) (values []string) {
 }
 
 func cutBearer(header string) (token string, ok bool) {
-	scheme, token, _ := strings.Cut(strings.TrimSpace(header), " ")
+	scheme, token, _ := strings.Cut(strings.TrimSpace(strings.ReplaceAll(header, "\t", " ")), " ")
 	return strings.TrimSpace(token), strings.EqualFold(scheme, "Bearer")
 }
 
@@ -82,7 +89,8 @@ func (p *parts) readBody() []byte {
 	}
 	p.bodyRead = true
 	kind, _, _ := strings.Cut(strings.ToLower(p.Header.Get("Content-Type")), ";")
-	isDocument := strings.HasSuffix(kind, "/json") || strings.HasSuffix(kind, "+json") && !strings.Contains(kind, "/grpc") || strings.Contains(kind, "form-")
+	kind = strings.TrimSpace(kind)
+	isDocument := kind == "" || kind == "text/plain" || strings.HasSuffix(kind, "/json") || strings.HasSuffix(kind, "+json") && !strings.Contains(kind, "/grpc") || strings.Contains(kind, "form-")
 	if p.ContentLength == 0 || p.ContentLength > maxBody || p.ContentLength < 0 && !isDocument {
 		return nil
 	}

@@ -20,7 +20,9 @@ type attribute int32
 type attributeTable struct {
 	names     []string
 	spellings []spelling
-	numbers   map[string]attribute
+	// captured has those that a path's pattern names.
+	captured []attribute
+	numbers  map[string]attribute
 }
 
 func (t *attributeTable) add(name string) attribute {
@@ -60,6 +62,7 @@ type value struct {
 type request struct {
 	values  []value
 	present []attribute
+	rawPath string
 	ip      value
 	address netip.Addr
 	arena   []byte
@@ -86,7 +89,7 @@ func (r *request) load(table *attributeTable, pairs []string) {
 		case attributeHost:
 			v.text = strings.ToLower(v.text)
 		case attributePath:
-			if !isNormalPath(v.text) {
+			if r.rawPath = v.text; !isNormalPath(v.text) {
 				v.text = r.keep(appendNormalPath(r.arena, v.text))
 			}
 		case attributeIP:

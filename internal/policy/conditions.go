@@ -172,8 +172,11 @@ func (p *parser) parsePattern(n *node, attribute, text string) pattern {
 		name := text[span[0]+1 : from-1]
 		if !strings.HasSuffix(text[:span[0]], "/") || from < len(text) && text[from] != '/' {
 			p.Fail(n, "use * for part of a segment", "{%s} must be a whole segment of the path", name)
-		} else if name == "" || isBuiltIn(name) || p.policy.attributes.spellings[p.policy.attributes.add(name)] != (spelling{}) {
-			p.Fail(n, "choose another name", "a path segment cannot be named %q", name)
+		} else if _, declared := p.clientsWord[name]; name == "" || isBuiltIn(name) || declared {
+			p.Fail(n, "choose another name", "a path segment cannot be named %q, since a client could then choose that attribute", name)
+		}
+		if table := &p.policy.attributes; !slices.Contains(table.captured, table.add(name)) {
+			table.captured = append(table.captured, table.add(name))
 		}
 		pat.pieces = append(pat.pieces, piece{kind: segment, capture: p.policy.attributes.add(name)})
 	}

@@ -79,7 +79,7 @@ func (p *Policy) Evaluate(e *Evaluation, attributes []string, costs []amount.Cos
 	}
 	enforced := false
 	for _, i := range p.limitIndex.candidates(&e.request, nil, &e.candidates) {
-		if l := p.Limits[i]; p.apply(e, l, now) && !l.Shadow {
+		if l := p.Limits[i]; p.apply(e, l, l.match, now) && !l.Shadow {
 			enforced = true
 		}
 	}
@@ -87,7 +87,7 @@ func (p *Policy) Evaluate(e *Evaluation, attributes []string, costs []amount.Cos
 		enforced = true
 	}
 	if !enforced && p.Baseline != nil {
-		p.apply(e, p.Baseline, now)
+		p.apply(e, p.Baseline, nil, now)
 	}
 	return nil
 }
@@ -138,7 +138,7 @@ func (e *Evaluation) costIn(unit string) (int64, bool) {
 }
 
 // apply reports whether the limit applies, which an exempted one does.
-func (p *Policy) apply(e *Evaluation, l *Limit, now int64) bool {
+func (p *Policy) apply(e *Evaluation, l *Limit, match conditions, now int64) bool {
 	parts, carried := e.costIn(l.Unit)
 	if e.OnlyCosts && !carried {
 		return false
@@ -154,7 +154,7 @@ func (p *Policy) apply(e *Evaluation, l *Limit, now int64) bool {
 		}
 	}
 	e.captures = e.captures[:0]
-	if !l.holds(now) || !l.match.hold(&e.request, &e.captures) || len(l.except) > 0 && e.meets(l.except) {
+	if !l.holds(now) || !match.hold(&e.request, &e.captures) || len(l.except) > 0 && e.meets(l.except) {
 		return false
 	}
 

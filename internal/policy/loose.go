@@ -1,6 +1,8 @@
 package policy
 
 import (
+	"bytes"
+	"cmp"
 	"slices"
 	"strings"
 )
@@ -9,52 +11,104 @@ import (
 // pick whichever escapes a limit. So such a path also meets the limits that it
 // would under those other readings.
 
-// looseReading takes an escaped slash and a backslash for slashes, as nginx and
-// IIS do, and drops ;parameters, as Tomcat does.
-func looseReading(path string) string {
-	if !strings.ContainsAny(path, `%\;`) {
-		return path
+// readings gives the other ways to take a path: with its dot segments left in, as
+// Go and Express route, and with escaped slashes, backslashes and ;parameters as
+// nginx, IIS and Tomcat have them.
+func readings(raw, strict string) (others []string) {
+	if !strings.ContainsAny(raw, `%\;`) && !strings.Contains(raw, "/.") {
+		return nil
 	}
-	segments := strings.Split(strings.NewReplacer("%2F", "/", `\`, "/").Replace(path), "/")
+	withDots := string(appendPath(nil, raw, keepDots))
+	segments := strings.Split(strings.NewReplacer("%2F", "/", `\`, "/").Replace(withDots), "/")
 	for i := range segments {
 		segments[i], _, _ = strings.Cut(segments[i], ";")
 	}
-	return string(appendNormalPath(nil, strings.Join(segments, "/")))
+	loose := strings.Join(segments, "/")
+	for _, reading := range []string{withDots, string(appendNormalPath(nil, loose)), string(appendPath(nil, loose, keepDots))} {
+		if reading != strict && !slices.Contains(others, reading) {
+			others = append(others, reading)
+		}
+	}
+	return others
 }
 
 // applyLoosely reports whether it found an enforced limit.
 func (p *Policy) applyLoosely(e *Evaluation, now int64) (enforced bool) {
 	a, ok := p.attributes.find(attributePath)
-	if !ok {
+	if !ok || !e.request.values[a].present {
 		return false
 	}
-	path := &e.request.values[a]
-	strict := path.text
-	loose := looseReading(strict)
-	lower := strings.ToLower(loose)
-	if lower == strict {
-		return false
+	path := &e.request.values[a].text
+	strict := *path
+	others := readings(e.request.rawPath, strict)
+	for _, *path = range others {
+		for _, i := range p.limitIndex.candidates(&e.request, nil, &e.candidates) {
+			enforced = p.applyAgain(e, p.Limits[i], p.Limits[i].match, now) || enforced
+		}
 	}
-	path.text = loose
-	enforced = loose != strict && p.applyOthers(e, now, func(*Limit) bool { return false })
-	// Express and ASP.NET ignore letter case. That only adds matches: an except or
-	// an exemption that is written with capitals must still hold.
-	path.text = lower
-	enforced = lower != loose && p.applyOthers(e, now, func(l *Limit) bool {
-		path.text, e.captures = loose, e.captures[:0]
-		defer func() { path.text = lower }()
-		return e.meets(l.match)
-	}) || enforced
-	path.text = strict
+	// Express and ASP.NET ignore letter case. That only adds limits: an except or an
+	// exemption with capitals must still hold, and ids that differ in case stay apart.
+	for _, reading := range append(others, strict) {
+		lower := strings.ToLower(reading)
+		if lower == reading && p.foldedIndex == nil {
+			continue
+		}
+		*path = lower
+		for _, i := range cmp.Or(p.foldedIndex, &p.limitIndex).candidates(&e.request, nil, &e.candidates) {
+			l := p.Limits[i]
+			*path, e.captures = reading, e.captures[:0]
+			matchedAlready := e.meets(l.match)
+			if *path = lower; !matchedAlready {
+				enforced = p.applyAgain(e, l, l.foldedMatch, now) || enforced
+			}
+		}
+	}
+	*path = strict
 	return enforced
 }
 
-func (p *Policy) applyOthers(e *Evaluation, now int64, skip func(*Limit) bool) (enforced bool) {
-	for _, i := range p.limitIndex.candidates(&e.request, nil, &e.candidates) {
-		l := p.Limits[i]
-		if !slices.ContainsFunc(e.Applied, func(a Applied) bool { return a.Limit == l }) && !skip(l) && p.apply(e, l, now) && !l.Shadow {
-			enforced = true
+// applyAgain charges a counter once, under the strictest quota that any reading gives it.
+func (p *Policy) applyAgain(e *Evaluation, l *Limit, match conditions, now int64) (enforced bool) {
+	n := len(e.Applied)
+	if enforced = p.apply(e, l, match, now) && !l.Shadow; len(e.Applied) == n {
+		return enforced
+	}
+	added := e.Applied[n]
+	if i := slices.IndexFunc(e.Applied[:n], func(a Applied) bool { return a.Limit == l && bytes.Equal(a.Key, added.Key) }); i >= 0 {
+		if e.Applied = e.Applied[:n]; added.Quota.isStricter(e.Applied[i].Quota) {
+			e.Applied[i].Quota = added.Quota
 		}
 	}
 	return enforced
+}
+
+func (q *Quota) isStricter(other *Quota) bool {
+	pace := func(q *Quota) float64 { return float64(q.Rule.Num) / float64(max(q.Rule.Den, 1)) }
+	return cmp.Or(cmp.Compare(pace(q), pace(other)), cmp.Compare(q.Rule.Limit, other.Rule.Limit)) < 0
+}
+
+// foldPaths gives each limit its match with the path in lower case, and indexes
+// those if any differs.
+func (p *Policy) foldPaths() {
+	differs := false
+	for _, l := range p.Limits {
+		l.foldedMatch = l.match
+		if len(l.match) == 0 || l.match[0].name != attributePath {
+			continue
+		}
+		folded, hasCapitals := condition{attribute: l.match[0].attribute, name: attributePath}, false
+		for _, written := range l.match[0].patterns {
+			lower := pattern{text: strings.ToLower(written.text), pieces: slices.Clone(written.pieces)}
+			for i := range lower.pieces {
+				lower.pieces[i].text = strings.ToLower(lower.pieces[i].text)
+			}
+			folded.patterns, hasCapitals = append(folded.patterns, lower), hasCapitals || lower.text != written.text
+		}
+		if folded.others = folded.patterns; hasCapitals {
+			l.foldedMatch, differs = append(conditions{folded}, l.match[1:]...), true
+		}
+	}
+	if differs {
+		p.foldedIndex = new(newIndex(p.Limits, func(l *Limit) conditions { return l.foldedMatch }))
+	}
 }

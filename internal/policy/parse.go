@@ -26,7 +26,7 @@ type parser struct {
 	zones     map[string]*time.Location
 	// limitNodes is where each limit is written.
 	limitNodes map[string]*node
-	// clientsWord has the attributes that an end user can set at will.
+	// clientsWord has the declared attributes, and whether an end user can set each at will.
 	clientsWord map[string]bool
 }
 
@@ -50,6 +50,7 @@ func Parse(source []byte) (*Policy, error) {
 	p.warnOfLeakyBuckets()
 	p.policy.Warnings = p.Warnings()
 	compact(p.policy.Limits)
+	p.policy.foldPaths()
 	p.policy.limitIndex = newIndex(p.policy.Limits, func(l *Limit) conditions { return l.match })
 	p.policy.exemptionIndex = newIndex(p.policy.Exemptions, func(e *Exemption) conditions { return e.match })
 	return p.policy, nil

@@ -3,6 +3,7 @@ package policy
 import (
 	"fmt"
 	"math"
+	"slices"
 	"time"
 
 	"github.com/weirhq/weir/internal/algorithm"
@@ -94,6 +95,11 @@ func (p *parser) parseOverride(l *Limit, s settings, n *node) (o override) {
 	o.match = p.parseTrustedConditions(fields["match"], "its own quota")
 	if fields["match"] == nil || len(fields) < 2 {
 		p.Fail(n, "write it like {match: {plan: pro}, rate: 600/min}", "an override needs a match, and a rate, burst or concurrency")
+	}
+	for _, c := range o.match {
+		if s.kind.IsBucket() && fields["rate"] != nil && (c.name == attributePath || c.name == attributeMethod) && !slices.Contains(l.per, c.attribute) {
+			p.Warn(n, "make it a limit of its own", "a bucket drains at the rate of its last charge, so one request with this %s sets the rate for the others", c.name)
+		}
 	}
 	o.quota = p.changeQuota(l, s, fields)
 	return o

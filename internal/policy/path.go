@@ -21,7 +21,11 @@ func isNormalPath(path string) bool {
 
 // appendNormalPath drops a scheme and host, the query, repeated and trailing
 // slashes, dot segments and needless escapes.
-func appendNormalPath(b []byte, path string) []byte {
+func appendNormalPath(b []byte, path string) []byte { return appendPath(b, path, !keepDots) }
+
+const keepDots = true
+
+func appendPath(b []byte, path string, dots bool) []byte {
 	if i := strings.IndexAny(path, "?#"); i >= 0 {
 		path = path[:i]
 	}
@@ -32,10 +36,10 @@ func appendNormalPath(b []byte, path string) []byte {
 	for segment := range strings.SplitSeq(path, "/") {
 		start := len(b)
 		b = appendUnescaped(append(b, '/'), segment)
-		switch string(b[start:]) {
-		case "/", "/.":
+		switch added := b[start:]; {
+		case len(added) == 1, string(added) == "/." && !dots:
 			b = b[:start]
-		case "/..":
+		case string(added) == "/.." && !dots:
 			b = b[:root+max(bytes.LastIndexByte(b[root:start], '/'), 0)]
 		}
 	}

@@ -31,6 +31,7 @@ type Policy struct {
 	attributes        attributeTable
 	limitIndex        index
 	exemptionIndex    index
+	foldedIndex       *index
 	timed             bool
 }
 
@@ -76,6 +77,7 @@ type Limit struct {
 
 	Name, Owner, Description string
 	overrideIndex            *index
+	foldedMatch              conditions
 }
 
 // NeedsFinish reports whether the limit must hear that a request has ended.

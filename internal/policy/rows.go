@@ -115,6 +115,9 @@ func (r *rowReader) addColumn(i int) error {
 		all := r.policy.AllLimits()
 		found := slices.IndexFunc(all, func(l *Limit) bool { return l.Name == limit })
 		if found < 0 {
+			found = slices.IndexFunc(all, func(l *Limit) bool { return strings.EqualFold(l.Name, limit) })
+		}
+		if found < 0 {
 			return fmt.Errorf("names no limit; %s", yamlfile.Suggest(limit, slices.Sorted(maps.Keys(r.settings))))
 		}
 		r.changes[all[found]] = append(r.changes[all[found]], quotaColumn{key, i})
@@ -125,6 +128,8 @@ func (r *rowReader) addColumn(i int) error {
 	case a < 0 || i == r.key:
 	case isBuiltIn(r.policy.attributes.names[a]):
 		return errors.New("would replace a built-in attribute; rename it")
+	case slices.Contains(r.policy.attributes.captured, attribute(a)):
+		return errors.New("has the name of a path segment, so a client could choose it; rename one")
 	default:
 		r.rows.columns, r.sources = append(r.rows.columns, attribute(a)), append(r.sources, i)
 	}

@@ -116,7 +116,7 @@ func (p *parser) parseSource(key, n *node, hasKeys bool) {
 		p.Warn(key, "add jwt: {jwks: URL}", "no key is given to verify %s with, so every JWT is refused", source.Name)
 	}
 	p.policy.attributes.spellings[p.policy.attributes.add(source.Name)] = form
-	if source.Place == "" {
+	if p.clientsWord[source.Name] = false; source.Place == "" {
 		return
 	}
 	p.policy.Sources.Attributes = append(p.policy.Sources.Attributes, source)

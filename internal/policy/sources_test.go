@@ -24,13 +24,14 @@ func TestAClientCannotChooseItsQuota(t *testing.T) {
 		}
 	}
 	for keys, want := range map[string]string{
-		"attributes: {priority: {header: X}}":                                          "could choose a priority",
-		"attributes: {ip: {header: X-Real-IP}}":                                        "is built in",
-		"attributes: {a: {query: a, from: proxy}}":                                     "needs a header",
-		"attributes: {a: {query: a, header: b}}":                                       "a second source",
-		"jwt: {jwks: a.json, key: b.pem}":                                              "exactly one source",
-		"trusted_proxies: [localhost]":                                                 "not an address",
-		"attributes: {k: {secret: true}}\nexemptions: [{name: a, match: {k: 'sk-*'}}]": "a part of it cannot be matched",
+		"attributes: {priority: {header: X}}":                                                "could choose a priority",
+		"attributes: {ip: {header: X-Real-IP}}":                                              "is built in",
+		"attributes: {a: {query: a, from: proxy}}":                                           "needs a header",
+		"attributes: {a: {query: a, header: b}}":                                             "a second source",
+		"attributes: {plan: {jwt: plan}}\nexemptions: [{name: a, match: {path: '/{plan}'}}]": "could then choose that attribute",
+		"jwt: {jwks: a.json, key: b.pem}":                                                    "exactly one source",
+		"trusted_proxies: [localhost]":                                                       "not an address",
+		"attributes: {k: {secret: true}}\nexemptions: [{name: a, match: {k: 'sk-*'}}]":       "a part of it cannot be matched",
 	} {
 		if got := problemsOf(t, "limits: []\n"+keys).Error(); !strings.Contains(got, want) {
 			t.Errorf("%s: got %s", keys, got)
@@ -96,11 +97,15 @@ func TestEveryReadingOfAnEndUsersPathIsLimited(t *testing.T) {
 baseline: none
 limits:
   - {name: chat, match: {path: /api/chat}, rate: 1/s}
-  - {name: export, match: {path: "/r/{id}/export"}, rate: 1/s}
+  - {name: export, match: {path: "/r/{id}/export"}, per: id, rate: 1/s}
+  - {name: user, match: {path: "/r/getUser/{userID}"}, rate: 1/s}
+  - {name: tier, match: {path: /r/v/*}, rate: 2/h, algorithm: fixed_window, overrides: [{match: {path: /r/v/cheap/*}, rate: 9/h}]}
   - {name: rest, except: {path: [/Open/*, /api/chat, /r/*]}, rate: 1/s}`)
 	for path, want := range map[string]string{
 		"/api/chat": "chat", "/API/Chat": "rest chat", "/api%2fchat": "rest chat", `/api\chat`: "rest chat", "/api;a/chat;b": "rest chat",
 		"/r/a%2Fb/export": "export", "/Open/x": "", "/Open/..%2Fapi/chat": "chat", "/Open/..;/x": "rest",
+		"/r/a;1/export": "export export", "/r/A/export": "export", "/r/getuser/1": "user", "/R/GETUSER/1": "rest user", "/r/getUser/1": "user",
+		"/r/v/cheap/a": "tier9", "/r/v/cheap/..%2Fdear": "tier2", "/r/v/x/%2e%2e/%2e%2e/y": "tier2",
 	} {
 		e := Evaluation{LoosePath: true}
 		if err := p.Evaluate(&e, []string{"path", path}, nil, 0); err != nil {
@@ -108,7 +113,7 @@ limits:
 		}
 		var names []string
 		for _, a := range e.Applied {
-			names = append(names, a.Limit.Name)
+			names = append(names, strings.TrimSuffix(fmt.Sprint(a.Limit.Name, a.Quota.Rule.Limit), "1"))
 		}
 		if got := strings.Join(names, " "); got != want {
 			t.Errorf("%s meets %q, want %q", path, got, want)

@@ -66,3 +66,9 @@ func (p *Policy) Reads(name string) bool {
 	_, known := p.attributes.find(name)
 	return known
 }
+
+// IsSecret reports whether an attribute's values must not be shown.
+func (p *Policy) IsSecret(name string) bool {
+	a, known := p.attributes.find(name)
+	return known && p.attributes.spellings[a].secret
+}

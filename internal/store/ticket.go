@@ -21,7 +21,8 @@ const (
 	// charges, which line up with those that opened it.
 	Finish
 	// Renew extends an open ticket, and the permits among the step's Peek
-	// charges, which line up likewise. A permit that has lapsed gets a Wait of Never.
+	// charges, which line up likewise. A permit that has lapsed gets a Wait of Never,
+	// and one in a Refund charge is freed.
 	Renew
 )
 

@@ -101,6 +101,7 @@ func EncodeTicket(ticket string, usage engine.Usage) ([]byte, error) {
 	e := encoder{body: []byte(`{"ticket":`)}
 	e.text(ticket)
 	e.costs("used", usage.Used)
+	e.flag("permits_only", usage.PermitsOnly)
 	e.integer("status", int64(usage.Status))
 	return append(e.body, '}'), e.err
 }

@@ -145,6 +145,8 @@ func (d *Decoder) Finish(body *bytes.Buffer) (ticket string, usage engine.Usage,
 				err = errors.New("status must be a whole number")
 			}
 			usage.Status = int(status)
+		case "permits_only":
+			usage.PermitsOnly, err = d.boolean(name)
 		case "latency_ms":
 			usage.Latency, err = d.milliseconds(name, maxLatency)
 		case "outcome":
@@ -152,7 +154,7 @@ func (d *Decoder) Finish(body *bytes.Buffer) (ticket string, usage engine.Usage,
 				err = fmt.Errorf("outcome is longer than %d bytes", maxOutcomeSize)
 			}
 		default:
-			err = unknownKey(name, "ticket", "used", "status", "latency_ms", "outcome")
+			err = unknownKey(name, "ticket", "used", "status", "permits_only", "latency_ms", "outcome")
 		}
 		return err
 	})

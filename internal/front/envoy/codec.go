@@ -24,7 +24,7 @@ func (c codec) Unmarshal(data mem.BufferSlice, v any) error {
 }
 
 func (c codec) Marshal(v any) (mem.BufferSlice, error) {
-	if r, ok := v.(*rls.RateLimitResponse); ok && r.ResponseHeadersToAdd == nil && r.DynamicMetadata == nil {
+	if r, ok := v.(*rls.RateLimitResponse); ok && r.ResponseHeadersToAdd == nil && r.DynamicMetadata == nil && r.RawBody == nil {
 		return mem.BufferSlice{mem.SliceBuffer(appendResponse(make([]byte, 0, 32*len(r.Statuses)), r))}, nil
 	}
 	return c.CodecV2.Marshal(v)
@@ -68,7 +68,7 @@ func readPlainRequest(message string, request *rls.RateLimitRequest) bool {
 	return plain
 }
 
-// appendResponse writes the fields that this package sets, but for headers and metadata.
+// appendResponse writes the fields that this package sets, but for headers, metadata and a body.
 func appendResponse(b []byte, r *rls.RateLimitResponse) []byte {
 	b = appendNumber(b, 1, uint64(r.OverallCode))
 	for _, s := range r.Statuses {

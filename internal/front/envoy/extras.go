@@ -18,12 +18,14 @@ func (s *Settings) headers(status *rls.RateLimitResponse_DescriptorStatus) []*co
 }
 
 // addMetadata echoes the request, with the metadata of the limits that passed.
-func addMetadata(response *rls.RateLimitResponse, request *rls.RateLimitRequest, matches []match) (err error) {
+func addMetadata(response *rls.RateLimitResponse, request *rls.RateLimitRequest, matches []match, isSecret func(key string) bool) (err error) {
 	var descriptors []any
 	for _, d := range request.Descriptors {
 		var entries []any
 		for _, e := range d.Entries {
-			entries = append(entries, e.Key+"="+e.Value)
+			if !isSecret(e.Key) {
+				entries = append(entries, e.Key+"="+e.Value)
+			}
 		}
 		echo := map[string]any{"entries": entries}
 		if d.Limit != nil {

@@ -68,7 +68,7 @@ func (s *Service) answerByFiles(ctx context.Context, request *rls.RateLimitReque
 		response.ResponseHeadersToAdd = s.options.headers(tightest)
 	}
 	if s.options.DynamicMetadata {
-		return response, addMetadata(response, request, x.matches)
+		return response, addMetadata(response, request, x.matches, func(string) bool { return false })
 	}
 	return response, nil
 }

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"math"
 	"slices"
+	"strings"
 
 	core "github.com/envoyproxy/go-control-plane/envoy/config/core/v3"
 	common "github.com/envoyproxy/go-control-plane/envoy/extensions/common/ratelimit/v3"
@@ -16,6 +17,7 @@ import (
 	"github.com/weirhq/weir/internal/amount"
 	"github.com/weirhq/weir/internal/engine"
 	"github.com/weirhq/weir/internal/envoyconfig"
+	"github.com/weirhq/weir/internal/extract"
 	"github.com/weirhq/weir/internal/policy"
 )
 
@@ -27,12 +29,20 @@ const (
 	recordKey = "weir.record"
 )
 
+// errValueTooLong is a denial, since an end user can cause it, and Envoy admits
+// a request whose check fails.
+var errValueTooLong = errors.New("a part of the request that is limited on is longer than 4 KiB")
+
 func (s *Service) answerByPolicy(ctx context.Context, request *rls.RateLimitRequest) (*rls.RateLimitResponse, error) {
 	e := s.options.Engine
 	call := e.NewCall()
 	defer e.Recycle(call)
 	p, _ := e.Policy()
-	if err := translate(&call.Request, request, p); err != nil {
+	if err := translate(&call.Request, request, p); errors.Is(err, errValueTooLong) {
+		response := responseFor(&engine.Decision{}, request)
+		response.RawBody = []byte(err.Error())
+		return response, nil
+	} else if err != nil {
 		return nil, engine.InvalidError{Cause: err}
 	}
 	// Envoy fails open once its deadline passes, so a slow store must not use it up.
@@ -43,8 +53,7 @@ func (s *Service) answerByPolicy(ctx context.Context, request *rls.RateLimitRequ
 	}
 
 	d := &call.Decision
-	status := statusFor(d)
-	response := &rls.RateLimitResponse{OverallCode: status.Code, Statuses: slices.Repeat([]*rls.RateLimitResponse_DescriptorStatus{status}, len(request.Descriptors))}
+	response := responseFor(d, request)
 	for i := range d.Limits {
 		s.metrics.of("", d.Limits[i].Limit.Name).addResult(&d.Limits[i], s.options.NearLimitRatio)
 	}
@@ -54,7 +63,7 @@ func (s *Service) answerByPolicy(ctx context.Context, request *rls.RateLimitRequ
 		})
 	}
 	if s.options.DynamicMetadata {
-		return response, addMetadata(response, request, nil)
+		return response, addMetadata(response, request, nil, p.IsSecret)
 	}
 	return response, nil
 }
@@ -95,24 +104,37 @@ func translate(r *engine.Request, request *rls.RateLimitRequest, p *policy.Polic
 // addAttribute leaves out what the policy does not read, so that descriptors may
 // differ in a key such as generic_key.
 func addAttribute(r *engine.Request, e *common.RateLimitDescriptor_Entry, p *policy.Policy) error {
-	name := e.Key
-	if name == "remote_address" {
+	name, value := e.Key, e.Value
+	switch name {
+	case "remote_address":
 		name = "ip"
+	case "host":
+		value = extract.HostName(value)
+	case "path":
+		value, _, _ = strings.Cut(value, "?")
 	}
 	if !p.Reads(name) {
 		return nil
+	}
+	if len(value) > policy.MaxValueSize {
+		return errValueTooLong
 	}
 	for i := 0; i < len(r.Attributes); i += 2 {
 		if r.Attributes[i] != name {
 			continue
 		}
-		if r.Attributes[i+1] != e.Value {
+		if r.Attributes[i+1] != value {
 			return fmt.Errorf("attribute %.64q is given two values", name)
 		}
 		return nil
 	}
-	r.Attributes = append(r.Attributes, name, e.Value)
+	r.Attributes = append(r.Attributes, name, value)
 	return nil
+}
+
+func responseFor(d *engine.Decision, request *rls.RateLimitRequest) *rls.RateLimitResponse {
+	status := statusFor(d)
+	return &rls.RateLimitResponse{OverallCode: status.Code, Statuses: slices.Repeat([]*rls.RateLimitResponse_DescriptorStatus{status}, len(request.Descriptors))}
 }
 
 func statusFor(d *engine.Decision) *rls.RateLimitResponse_DescriptorStatus {

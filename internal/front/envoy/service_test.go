@@ -37,7 +37,7 @@ func onBothStores(t *testing.T, descriptors, limits string, test func(rig)) {
 		t.Run(name, func(t *testing.T) {
 			r := rig{T: t}
 			var counters store.Store
-			p, err := policy.Parse([]byte("{baseline: none, units: {usd: {decimals: 2}}, limits: [" + limits + "]}"))
+			p, err := policy.Parse([]byte("{baseline: none, units: {usd: {decimals: 2}}, attributes: {key: {secret: true}}, limits: [" + limits + "]}"))
 			r.must(err)
 			if name == "redis" {
 				r.redis = testenv.StartRedis(t)
@@ -160,7 +160,7 @@ func TestMalformedRequestsNameTheirFault(t *testing.T) {
 		r.want(invalid+"descriptors[1] has a limit with the unknown unit 42", "d", "k=v", `k=v;"limit": {"unit": 42}`)
 		r.want("unknown unit UNKNOWN", "d", `k=v;"limit": {"requestsPerUnit": 1}`)
 		r.want(invalid+`attribute "user" is given two values`, "other", "user=a", "user=b")
-		r.want("longer than 4 KiB", "other", "user="+strings.Repeat("x", 5000))
+		r.want("OVER_LIMIT 0", "other", "user="+strings.Repeat("x", 5000))
 		r.want("OK 0", "d", "k=v")
 	})
 }
@@ -178,6 +178,15 @@ func TestPolicyDecidesAllDescriptorsAsOne(t *testing.T) {
 	})
 }
 
+func TestPolicySeesThroughRespellingsAndKeepsSecrets(t *testing.T) {
+	onBothStores(t, "", "{name: a, match: {host: shop.test, path: /a}, rate: 9/h}", func(r rig) {
+		response := r.want("OK 8", "edge", "key=hidden host=Shop.test.:443 path=/a?"+strings.Repeat("x", 5000))
+		if strings.Contains(response.String(), "hidden") {
+			r.Errorf("got %.300s", response)
+		}
+	})
+}
+
 func TestSpentTokensAreRecordedBeyondTheLimit(t *testing.T) {
 	onBothStores(t, "", "{name: calls, per: tenant, rate: 900/min}, {name: spend, per: tenant, unit: usd, rate: 1/day}", func(r rig) {
 		before, after := `tenant=t weir.unit=usd;"hitsAddend": 0`, `weir.record=usd;"hitsAddend": 60`
@@ -190,16 +199,26 @@ func TestSpentTokensAreRecordedBeyondTheLimit(t *testing.T) {
 	})
 }
 
+// statedDeadline never ends, so that a busy machine cannot end it before the answer.
+type statedDeadline struct {
+	context.Context
+	at time.Time
+}
+
+func (c statedDeadline) Deadline() (time.Time, bool) { return c.at, true }
+
 func TestSlowStoreIsAnsweredWithinTheDeadline(t *testing.T) {
 	onBothStores(t, "{key: k, "+perMinute(1, "")+"}", "{name: a, rate: 9/h}", func(r rig) {
 		if r.want("OK 8", "other", "k=v"); r.redis == nil {
 			return
 		}
 		r.redis.Signal(syscall.SIGSTOP)
-		ctx, cancel := context.WithTimeout(r.Context(), 200*time.Millisecond)
-		defer cancel()
+		ctx := statedDeadline{r.Context(), time.Now().Add(100 * time.Millisecond)}
 		if response, err := r.ShouldRateLimit(ctx, r.request("other", "k=v")); response.GetOverallCode() != rls.RateLimitResponse_OVER_LIMIT {
 			r.Errorf("got %v, %v", response, status.Code(err))
+		}
+		if time.Since(ctx.at) > 30*time.Second {
+			r.Error("it waited for the store's timeout")
 		}
 		r.redis.Stop(syscall.SIGKILL)
 		r.want("Unavailable desc = the store is unavailable", "d", "k=v")

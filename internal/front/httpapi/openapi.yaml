@@ -79,6 +79,7 @@ paths:
                 ticket: {type: string}
                 used: {$ref: "#/components/schemas/Cost"}
                 status: {type: integer, maximum: 599, description: "The response's status, for count_if"}
+                permits_only: {type: boolean, description: "Free the permits, and leave any estimate or count_if for a later finish"}
                 latency_ms: {type: number, minimum: 0}
                 outcome: {type: string, maxLength: 128}
       responses:

@@ -218,7 +218,7 @@ func (s *Store) perform(step *store.Step, c *store.Charge, p *place, admitted bo
 	}
 	changed := true
 	switch {
-	case step.Ticket.Action == store.Renew:
+	case step.Ticket.Action == store.Renew && c.Mode != store.Refund:
 		if !c.Rule.Renew(&counter, now, holder) {
 			c.Outcome.Wait = algorithm.Never
 		}

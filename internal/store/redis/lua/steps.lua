@@ -112,7 +112,7 @@ local function redeem(first, last, action, record, life, holder)
       position = position + RECEIPT_SIZE
       if at ~= 0 then
         verdict = 0
-        if action == RENEW then
+        if action == RENEW and rule.mode ~= REFUND then
           if rule.kind.renew and not rule.kind.renew(counter, rule, holder) then verdict = NEVER end
         elseif rule.mode == FORCE then
           verdict = take(n, rule, amount, holder, judge(counter, rule, amount))
