@@ -13,8 +13,8 @@ import (
 const (
 	// maxNesting is how deep a field such as user.id is looked for.
 	maxNesting = 8
-	// maxKnownNames bounds the cache of what each name in the log is for.
-	maxKnownNames = 4096
+	// maxRoles is for how many of a line's fields the last line's names are kept.
+	maxRoles = 256
 )
 
 var (
@@ -28,19 +28,22 @@ type jsonParser struct {
 	line    bytes.Buffer
 	decoder jsontext.Decoder
 	// name is the dotted path of the field in hand.
-	name  []byte
-	roles map[string]role
-	time  string
+	name []byte
+	// roles is by position, since most lines have the same fields in the same order.
+	roles    [maxRoles]role
+	position int
+	time     string
 }
 
 // role is what one of the log's names is for.
 type role struct {
+	name          string
 	exact, folded []int
 	isTime        bool
 }
 
 func newJSONParser(options Options) *jsonParser {
-	return &jsonParser{fields: options.Fields, times: timeParser{order: options.DateOrder}, roles: map[string]role{}}
+	return &jsonParser{fields: options.Fields, times: timeParser{order: options.DateOrder}}
 }
 
 func (p *jsonParser) parse(line []byte, e *Entry) (err error) {
@@ -50,7 +53,7 @@ func (p *jsonParser) parse(line []byte, e *Entry) (err error) {
 	p.line.Reset()
 	p.line.Write(line)
 	p.decoder.Reset(&p.line, jsontext.AllowDuplicateNames(true), jsontext.AllowInvalidUTF8(true))
-	p.name, p.time = p.name[:0], ""
+	p.name, p.time, p.position = p.name[:0], "", 0
 	if err := p.object(e); err != nil {
 		return fmt.Errorf("it is not valid JSON: %.200s", strings.TrimPrefix(err.Error(), "jsontext: "))
 	}
@@ -106,22 +109,19 @@ func (p *jsonParser) value(e *Entry) error {
 	return nil
 }
 
-func (p *jsonParser) role() role {
-	r, ok := p.roles[string(p.name)]
-	if ok {
+func (p *jsonParser) role() *role {
+	r := &p.roles[p.position%maxRoles]
+	if p.position++; r.name == string(p.name) {
 		return r
 	}
 	name := string(p.name)
-	r.isTime = isTimeName(name)
+	*r = role{name: name, isTime: isTimeName(name)}
 	for i, field := range p.fields {
 		if field == name {
 			r.exact = append(r.exact, i)
 		} else if strings.EqualFold(field, name) {
 			r.folded = append(r.folded, i)
 		}
-	}
-	if len(p.roles) < maxKnownNames && len(name) < 256 {
-		p.roles[name] = r
 	}
 	return r
 }
