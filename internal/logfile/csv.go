@@ -20,7 +20,10 @@ type csvReader struct {
 	pending   []pendingLine
 	delimiter rune
 	header    []string
-	row       bufio.Reader
+	// cells reads from row, which is given one row at a time.
+	cells   *csv.Reader
+	row     bufio.Reader
+	rowText strings.Reader
 	// sources gives each wanted field's column, or -1.
 	sources    []int
 	timeColumn int
@@ -50,7 +53,9 @@ func newCSVReader(text *bufio.Reader, head []string, options Options) (*csvReade
 		return nil, errors.New("it has no header with a time or timestamp column")
 	}
 	r.timeColumn = slices.IndexFunc(r.header, isTimeName)
-	r.needed = r.timeColumn + 1
+	r.row.Reset(&r.rowText)
+	r.cells = csvheader.NewReader(&r.row, r.delimiter)
+	r.needed, r.cells.ReuseRecord = r.timeColumn+1, true
 	for _, name := range options.Fields {
 		column := position(r.header, name)
 		if column < 0 && slices.Contains(options.Required, name) {
@@ -102,8 +107,9 @@ func (r *csvReader) nextRow(number *int) (cells []string, err error) {
 	for ; quotes%2 == 1 && n < maxRowLines && len(text) < MaxLineSize && r.peek(n).err == nil; n++ {
 		text, quotes = text+r.pending[n].text, quotes+strings.Count(r.pending[n].text, `"`)
 	}
-	r.row.Reset(strings.NewReader(text))
-	cells, err = csvheader.NewReader(&r.row, r.delimiter).Read()
+	r.rowText.Reset(text)
+	r.row.Reset(&r.rowText)
+	cells, err = r.cells.Read()
 	if parse, ok := errors.AsType[*csv.ParseError](err); ok {
 		return nil, &LineError{first.number, parse.Err}
 	}
