@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"net"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"google.golang.org/genproto/googleapis/rpc/errdetails"
@@ -99,4 +100,25 @@ func TestAStreamHoldsItsPermitUntilTheClientGoes(t *testing.T) {
 	}
 	hangUp()
 	testenv.Eventually(t, "the permit to be freed", func() bool { return code() == codes.OK })
+}
+
+func TestADelayIsWaitedOutAndAPanicFreesItsPermit(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		policy := "limits: [{name: a, rate: 1/5s, algorithm: leaky_bucket, max_wait: 9s}, {name: b, concurrency: 1}]"
+		limiter := must(weir.New(weir.Config{Policy: must(weir.ParsePolicy([]byte(policy)))}))
+		defer limiter.Close()
+		intercept, info, start := weirgrpc.UnaryInterceptor(limiter, weirgrpc.Options{}), &grpc.UnaryServerInfo{FullMethod: "/a/b"}, time.Now()
+		func() {
+			defer func() {
+				if recover() == nil {
+					t.Error("the panic did not go on")
+				}
+			}()
+			_, _ = intercept(t.Context(), nil, info, func(context.Context, any) (any, error) { panic("boom") })
+		}()
+		turn, err := intercept(t.Context(), nil, info, func(context.Context, any) (any, error) { return time.Since(start), nil })
+		if turn != 5*time.Second || err != nil {
+			t.Errorf("the next call ran after %v, with %v", turn, err)
+		}
+	})
 }

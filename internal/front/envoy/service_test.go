@@ -128,6 +128,15 @@ func TestKeysDoNotCollideAndShadowSwitchesNothingOff(t *testing.T) {
 	})
 }
 
+func TestHitsOverALimitInShadowAreCounted(t *testing.T) {
+	onBothStores(t, "{key: k, shadow_mode: true, "+perMinute(2, "")+"}", "", func(r rig) {
+		r.want("OK 0", "d", `k=a;"hitsAddend": 5`)
+		if c := r.metrics.of("d", "k"); testutil.ToFloat64(c[shadowed]) != 3 || testutil.ToFloat64(c[overLimit]) != 3 {
+			r.Error("three hits were not counted as over the limit and in shadow")
+		}
+	})
+}
+
 func TestMetadataOfTheLimitsThatPassedIsMerged(t *testing.T) {
 	descriptors := `{key: a, metadata: {x: {p: 1}, y: first}, ` + perMinute(9, "") + `}, {key: b, metadata: {x: {q: [true]}, y: second}, ` + perMinute(1, "") + `}`
 	onBothStores(t, descriptors, "", func(r rig) {
