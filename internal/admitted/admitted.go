@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/weirhq/weir"
+	"github.com/weirhq/weir/internal/engine"
 )
 
 type contextKey struct{}
@@ -49,10 +50,7 @@ func Keep(ctx context.Context, d weir.Decision) (end func(status int)) {
 	return func(status int) {
 		once.Do(func() {
 			close(ended)
-			if status < 100 || status > 599 {
-				status = 0
-			}
-			_ = d.Finish(lasting, status) // if the store is down, the charges stand and the permits lapse
+			_ = d.Finish(lasting, engine.KnownStatus(status)) // if the store is down, the charges stand and the permits lapse
 		})
 	}
 }

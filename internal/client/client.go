@@ -20,6 +20,7 @@ import (
 	"time"
 
 	"github.com/weirhq/weir/internal/engine"
+	"github.com/weirhq/weir/internal/policy"
 	"github.com/weirhq/weir/internal/wire"
 )
 
@@ -102,7 +103,7 @@ func (c *Client) Check(ctx context.Context, r *engine.Request) (answer wire.Answ
 }
 
 // Rules fetches how the node's policy turns HTTP requests into attributes.
-func (c *Client) Rules(ctx context.Context) (rules wire.Rules, err error) {
+func (c *Client) Rules(ctx context.Context) (rules policy.Sources, err error) {
 	if err = c.call(ctx, wire.RulesPath, nil, 0, &rules); err == nil && rules.Attributes == nil {
 		err = errNotANode
 	}

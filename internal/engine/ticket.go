@@ -68,6 +68,14 @@ type Usage struct {
 	Outcome string
 }
 
+// KnownStatus gives an HTTP status as it is, and any other number as unknown.
+func KnownStatus(status int) int {
+	if status < 100 || status > 599 {
+		return 0
+	}
+	return status
+}
+
 func (c *Call) wantsTicket() bool {
 	return c.Ticket == TicketAlways ||
 		c.Ticket == TicketForUnits && slices.ContainsFunc(c.Costs, func(cost amount.Cost) bool { return cost.Unit != amount.Requests })
@@ -135,7 +143,7 @@ func (e *Engine) Finish(ctx context.Context, text string, usage Usage) (repeated
 
 // settle turns each charge into the refund or debt that corrects it.
 func (t *ticket) settle(usage Usage) error {
-	if usage.Status != 0 && (usage.Status < 100 || usage.Status > 599) {
+	if usage.Status != KnownStatus(usage.Status) {
 		return fmt.Errorf("%d is not an HTTP status", usage.Status)
 	}
 	if usage.PermitsOnly && (usage.Status != 0 || len(usage.Used) > 0) {

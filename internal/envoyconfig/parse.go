@@ -7,11 +7,12 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/weirhq/weir/internal/policy"
 	"github.com/weirhq/weir/internal/yamlfile"
 )
 
 // maxDepth is the most entries that a request's descriptor may have.
-const maxDepth = 64
+const maxDepth = policy.MaxAttributes
 
 type parser struct {
 	yamlfile.Reader

@@ -34,7 +34,6 @@ type timeParser struct {
 	layout  string
 	text    string
 	time    int64
-	started bool
 }
 
 func (p *timeParser) parse(text string) (int64, error) {
@@ -45,7 +44,7 @@ func (p *timeParser) parse(text string) (int64, error) {
 		return p.time, nil
 	}
 	micros, ok := parseEpoch(text)
-	if ok && !p.started && serialDayPattern.MatchString(text) {
+	if ok && p.text == "" && serialDayPattern.MatchString(text) {
 		return 0, fmt.Errorf("time %s looks like a spreadsheet's count of days; format that column as a date and time", text)
 	}
 	if !ok {
@@ -58,7 +57,7 @@ func (p *timeParser) parse(text string) (int64, error) {
 	if micros < 0 || micros >= endOfTime {
 		return 0, fmt.Errorf("time %.64q is not between 1970 and 2200", text)
 	}
-	p.text, p.time, p.started = text, micros, true
+	p.text, p.time = text, micros
 	return micros, nil
 }
 

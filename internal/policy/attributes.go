@@ -2,6 +2,7 @@ package policy
 
 import (
 	"net/netip"
+	"slices"
 	"strings"
 	"unsafe"
 )
@@ -13,6 +14,10 @@ const (
 	attributeMethod = "method"
 	attributeHost   = "host"
 )
+
+func builtIns() []string { return []string{attributeIP, attributePath, attributeMethod, attributeHost} }
+
+func isBuiltIn(name string) bool { return slices.Contains(builtIns(), name) }
 
 // attribute numbers a name that the policy uses.
 type attribute int32

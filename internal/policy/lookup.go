@@ -1,6 +1,7 @@
 package policy
 
 import (
+	"crypto/sha256"
 	"slices"
 	"sync/atomic"
 )
@@ -21,6 +22,8 @@ type Lookup struct {
 }
 
 type rows struct {
+	// digest is that of the file, which a policy's load and its watcher both read.
+	digest  [sha256.Size]byte
 	columns []attribute
 	// byKey gives a row's number. Its cells are at that times len(columns).
 	byKey map[string]int32

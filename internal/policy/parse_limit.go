@@ -140,7 +140,7 @@ func (p *parser) checkAttributeName(n *node, name string) bool {
 		p.Fail(n, "use 1 to 128 bytes with no comma or outer space, and write several as a list: [tenant, user]", "%.64q cannot be an attribute's name", name)
 		return false
 	}
-	for _, builtIn := range []string{attributeIP, attributePath, attributeMethod, attributeHost} {
+	for _, builtIn := range builtIns() {
 		if name != builtIn && strings.EqualFold(name, builtIn) {
 			p.Warn(n, fmt.Sprintf("did you mean %q?", builtIn), "%q is not the built-in attribute, since names keep their case", name)
 		}

@@ -2,6 +2,7 @@ package policy
 
 import (
 	"bytes"
+	"crypto/sha256"
 	"encoding/csv"
 	"errors"
 	"fmt"
@@ -53,11 +54,15 @@ type quotaColumn struct {
 // SetRows replaces the rows with those of a CSV file. After an error, which
 // quotes no key, the old ones stay.
 func (l *Lookup) SetRows(content []byte) error {
+	digest := sha256.Sum256(content)
+	if digest == l.rows.Load().digest {
+		return nil
+	}
 	content, _, err := transform.Bytes(unicode.BOMOverride(transform.Nop), content)
 	if err != nil || !utf8.Valid(content) {
 		return errors.New("it is not UTF-8; save it as that")
 	}
-	r := &rowReader{Lookup: l, rows: rows{byKey: map[string]int32{}}, changes: map[*Limit][]quotaColumn{}, known: map[string]*Quota{}}
+	r := &rowReader{Lookup: l, rows: rows{digest: digest, byKey: map[string]int32{}}, changes: map[*Limit][]quotaColumn{}, known: map[string]*Quota{}}
 	records, skipped, err := r.readHeader(content)
 	for err == nil {
 		var cells []string

@@ -125,10 +125,6 @@ func (p *parser) parseSource(key, n *node, hasKeys bool) {
 	}
 }
 
-func isBuiltIn(name string) bool {
-	return slices.Contains([]string{attributeIP, attributePath, attributeMethod, attributeHost}, name)
-}
-
 const trustedSources = "take it from a JWT, a lookup or a header with from: proxy, or mark it secret: true if it is a credential"
 
 func (p *parser) refuseClientsWord(at *node, name, choice string) {

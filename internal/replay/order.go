@@ -22,7 +22,7 @@ type stream struct {
 	span   time.Duration
 	skip   func(Skip) error
 
-	held         queue[*logfile.Entry]
+	held         queue
 	ahead, spare []*logfile.Entry
 	// newest is the latest time read, and given the latest handed on.
 	newest, given int64
@@ -31,32 +31,32 @@ type stream struct {
 }
 
 // ranked is an item with its order: by time, and then by position.
-type ranked[T any] struct {
+type ranked struct {
 	time     int64
 	position int
-	item     T
+	item     *logfile.Entry
 }
 
 // queue is a heap with the earliest first. Its Push and Pop take and give nothing,
 // which spares each item a conversion to an interface.
-type queue[T any] []ranked[T]
+type queue []ranked
 
-func (q *queue[T]) Len() int      { return len(*q) }
-func (q *queue[T]) Swap(i, j int) { (*q)[i], (*q)[j] = (*q)[j], (*q)[i] }
-func (q *queue[T]) Push(any)      {}
-func (q *queue[T]) Pop() any      { return nil }
+func (q *queue) Len() int      { return len(*q) }
+func (q *queue) Swap(i, j int) { (*q)[i], (*q)[j] = (*q)[j], (*q)[i] }
+func (q *queue) Push(any)      {}
+func (q *queue) Pop() any      { return nil }
 
-func (q *queue[T]) Less(i, j int) bool {
+func (q *queue) Less(i, j int) bool {
 	a, b := &(*q)[i], &(*q)[j]
 	return a.time < b.time || a.time == b.time && a.position < b.position
 }
 
-func (q *queue[T]) add(time int64, position int, item T) {
-	*q = append(*q, ranked[T]{time, position, item})
+func (q *queue) add(time int64, position int, item *logfile.Entry) {
+	*q = append(*q, ranked{time, position, item})
 	heap.Push(q, nil)
 }
 
-func (q *queue[T]) dropFirst() {
+func (q *queue) dropFirst() {
 	heap.Pop(q)
 	*q = (*q)[:len(*q)-1]
 }
@@ -155,7 +155,7 @@ func (s *stream) read() (err error) {
 
 // merge visits the entries of all streams in time order, ties in the streams' order.
 func merge(streams []*stream, visit func(*stream, *logfile.Entry) error) error {
-	var heads queue[*logfile.Entry]
+	var heads queue
 	advance := func(i int) error {
 		e, err := streams[i].first()
 		if e != nil {

@@ -109,10 +109,7 @@ func (r *run) decide(ctx context.Context, log string, e *logfile.Entry) error {
 	}
 	// A log does not say how long a request ran, so it ends as it begins.
 	status, _ := strconv.Atoi(e.Values[r.schema.status].Text)
-	if status < 100 || status > 599 {
-		status = 0
-	}
-	if _, err = r.engine.Finish(ctx, d.Ticket, engine.Usage{Status: status}); errors.Is(err, engine.ErrTicketGone) {
+	if _, err = r.engine.Finish(ctx, d.Ticket, engine.Usage{Status: engine.KnownStatus(status)}); errors.Is(err, engine.ErrTicketGone) {
 		return nil
 	}
 	return err

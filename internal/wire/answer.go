@@ -9,7 +9,6 @@ import (
 
 	"github.com/weirhq/weir/internal/amount"
 	"github.com/weirhq/weir/internal/engine"
-	"github.com/weirhq/weir/internal/policy"
 )
 
 // Answer is a decision as a client reads it. AppendAnswer writes it.
@@ -63,9 +62,6 @@ type Problem struct {
 
 // ProblemType is the Content-Type of a Problem.
 const ProblemType = "application/problem+json"
-
-// Rules is what a client needs to turn HTTP requests into attributes.
-type Rules = policy.Sources
 
 // Milliseconds is a duration on the wire.
 type Milliseconds int64

@@ -1,6 +1,7 @@
 package wire
 
 import (
+	"cmp"
 	"fmt"
 	"math"
 	"net/http"
@@ -41,7 +42,7 @@ func (d Dialect) Headers(decision *engine.Decision, set func(name, value string)
 			quota, _ := quotaOf(l)
 			set("X-RateLimit-Limit", strconv.FormatInt(quota, 10))
 			set("X-RateLimit-Remaining", strconv.FormatInt(whole(l.Remaining), 10))
-			set("X-RateLimit-Reset", strconv.FormatInt(secondsToMore(l), 10))
+			set("X-RateLimit-Reset", strconv.FormatInt(SecondsToMore(l), 10))
 		}
 	}
 	set("Weir-Policy-Version", strconv.FormatInt(decision.PolicyVersion, 10))
@@ -53,8 +54,11 @@ func (d Dialect) Headers(decision *engine.Decision, set func(name, value string)
 	}
 }
 
+// Seconds rounds a wait up to whole ones.
+func Seconds(wait time.Duration) int64 { return roundUp(wait, time.Second) }
+
 // RetryAfter is that header, rounded up.
-func RetryAfter(wait time.Duration) string { return strconv.FormatInt(roundUp(wait, time.Second), 10) }
+func RetryAfter(wait time.Duration) string { return strconv.FormatInt(Seconds(wait), 10) }
 
 // IsDecisionHeader reports whether Headers may set one of that name.
 func IsDecisionHeader(name string) bool {
@@ -84,7 +88,7 @@ func appendList(b []byte, d *engine.Decision, policies bool) []byte {
 			b = appendPolicy(b, l)
 		} else {
 			b = strconv.AppendInt(append(b, ";r="...), whole(l.Remaining), 10)
-			b = strconv.AppendInt(append(b, ";t="...), secondsToMore(l), 10)
+			b = strconv.AppendInt(append(b, ";t="...), SecondsToMore(l), 10)
 		}
 	}
 	return b
@@ -103,13 +107,8 @@ func appendPolicy(b []byte, l *engine.LimitResult) []byte {
 	return b
 }
 
-// secondsToMore agrees with Retry-After on a denial.
-func secondsToMore(l *engine.LimitResult) int64 {
-	if l.RetryAfter > 0 {
-		return roundUp(l.RetryAfter, time.Second)
-	}
-	return roundUp(l.ResetAfter, time.Second)
-}
+// SecondsToMore agrees with Retry-After on a denial.
+func SecondsToMore(l *engine.LimitResult) int64 { return Seconds(cmp.Or(l.RetryAfter, l.ResetAfter)) }
 
 // quotaOf restates a rate in whole units and seconds: 0.2/s is 1 in 5, and
 // 10/100ms is 100 in 1. Where no short window is exact, it rounds the quota down.

@@ -14,6 +14,7 @@ import (
 	"github.com/weirhq/weir/internal/envoyconfig"
 	"github.com/weirhq/weir/internal/reuse"
 	"github.com/weirhq/weir/internal/store"
+	"github.com/weirhq/weir/internal/wire"
 )
 
 // scratch is the reusable space of one request.
@@ -138,7 +139,7 @@ func hitsOf(request *rls.RateLimitRequest, d *common.RateLimitDescriptor) int64 
 
 func (d *descriptorStatus) fill(l *envoyconfig.Limit, outcome *store.Outcome) {
 	d.limit.Name, d.limit.RequestsPerUnit, d.limit.Unit = l.Name, l.PerUnit, unitCode(l.Unit)
-	d.reset.Seconds = wholeSeconds(time.Duration(outcome.Reset) * time.Microsecond)
+	d.reset.Seconds = wire.Seconds(time.Duration(outcome.Reset) * time.Microsecond)
 	d.status.CurrentLimit, d.status.DurationUntilReset, d.status.LimitRemaining = &d.limit, &d.reset, uint32(outcome.Remaining)
 	if outcome.Wait != 0 && !l.Shadow {
 		d.status.Code = rls.RateLimitResponse_OVER_LIMIT

@@ -2,13 +2,10 @@ package envoy
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"net/http"
 
 	rls "github.com/envoyproxy/go-control-plane/envoy/service/ratelimit/v3"
-	"google.golang.org/grpc/codes"
-	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/encoding/protojson"
 
 	"github.com/weirhq/weir/internal/engine"
@@ -21,14 +18,8 @@ func (s *Service) AnswerJSON(ctx context.Context, body []byte) (code int, answer
 	if err := protojson.Unmarshal(body, &request); err != nil {
 		return 0, nil, engine.InvalidError{Cause: fmt.Errorf("the body is not a RateLimitRequest: %.300w", err)}
 	}
-	response, err := s.ShouldRateLimit(ctx, &request)
-	switch refusal := status.Convert(err); refusal.Code() {
-	case codes.OK:
-	case codes.InvalidArgument:
-		return 0, nil, engine.InvalidError{Cause: errors.New(refusal.Message())}
-	case codes.Unavailable:
-		return 0, nil, engine.ErrStoreUnavailable
-	default:
+	response, err := s.serve(ctx, &request)
+	if err != nil {
 		return 0, nil, err
 	}
 	if code = http.StatusOK; response.OverallCode == rls.RateLimitResponse_OVER_LIMIT {

@@ -1,7 +1,6 @@
 package envoy
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -19,6 +18,7 @@ import (
 	"github.com/weirhq/weir/internal/envoyconfig"
 	"github.com/weirhq/weir/internal/extract"
 	"github.com/weirhq/weir/internal/policy"
+	"github.com/weirhq/weir/internal/wire"
 )
 
 // Entries that say how to charge, and are no attributes.
@@ -147,7 +147,7 @@ func statusFor(d *engine.Decision) *rls.RateLimitResponse_DescriptorStatus {
 		return status
 	}
 	status.LimitRemaining = uint32(min(l.Remaining.Float(), math.MaxUint32))
-	status.DurationUntilReset = &durationpb.Duration{Seconds: wholeSeconds(cmp.Or(l.RetryAfter, l.ResetAfter))}
+	status.DurationUntilReset = &durationpb.Duration{Seconds: wire.SecondsToMore(l)}
 	// The protocol has no period but these.
 	for _, name := range envoyconfig.Units() {
 		if unit, rate := envoyconfig.Unit(name), l.Quota.Rate; unit.Length().Microseconds() == rate.Period {

@@ -8,7 +8,6 @@ import (
 	"fmt"
 	"sync"
 	"sync/atomic"
-	"time"
 
 	rls "github.com/envoyproxy/go-control-plane/envoy/service/ratelimit/v3"
 	"google.golang.org/grpc/codes"
@@ -69,11 +68,19 @@ func (s *Service) SetConfig(config *envoyconfig.Config) { s.config.Store(config)
 
 // ShouldRateLimit implements the protocol. Its error is a gRPC status.
 func (s *Service) ShouldRateLimit(ctx context.Context, request *rls.RateLimitRequest) (*rls.RateLimitResponse, error) {
+	response, err := s.serve(ctx, request)
+	if err != nil {
+		return nil, statusOf(err).Err()
+	}
+	return response, nil
+}
+
+// serve is for gRPC and /json alike. Its errors are those of the engine.
+func (s *Service) serve(ctx context.Context, request *rls.RateLimitRequest) (*rls.RateLimitResponse, error) {
 	response, err := s.answer(ctx, request)
 	if err != nil {
-		refusal := statusOf(err)
-		s.metrics.errors.WithLabelValues(refusal.Code().String()).Inc()
-		return nil, refusal.Err()
+		s.metrics.errors.WithLabelValues(statusOf(err).Code().String()).Inc()
+		return nil, err
 	}
 	if s.options.Shadow && response.OverallCode == rls.RateLimitResponse_OVER_LIMIT {
 		response.OverallCode = rls.RateLimitResponse_OK
@@ -129,8 +136,6 @@ func statusOf(err error) *status.Status {
 	}
 	return status.FromContextError(err)
 }
-
-func wholeSeconds(d time.Duration) int64 { return int64((d + time.Second - 1) / time.Second) }
 
 func unitCode(unit envoyconfig.Unit) rls.RateLimitResponse_RateLimit_Unit {
 	return rls.RateLimitResponse_RateLimit_Unit(rls.RateLimitResponse_RateLimit_Unit_value[string(unit)])
