@@ -23,7 +23,7 @@ const (
 	ReasonUnknownCaller Reason = "unknown_caller"
 	// ReasonStoreUnavailable says that the store, or every node, gave no answer.
 	ReasonStoreUnavailable Reason = "store_unavailable"
-	// ReasonOverloaded says that the store had no room for the request.
+	// ReasonOverloaded says that the limiter had no room or no time for the request.
 	ReasonOverloaded Reason = "overloaded"
 )
 
@@ -31,7 +31,8 @@ const (
 // zero one included, and on copies.
 type Decision struct {
 	Allowed bool
-	// Degraded says that the answer was made without the counters.
+	// Degraded says that the answer is not that of the shared counters: the store
+	// was down or has just come back, or the limiter is overloaded.
 	Degraded bool
 	Reason   Reason
 	// Limit names the enforced limit that decided: on a denial the one with the

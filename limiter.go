@@ -13,6 +13,7 @@ import (
 	"github.com/weirhq/weir/internal/engine"
 	"github.com/weirhq/weir/internal/event"
 	"github.com/weirhq/weir/internal/live"
+	"github.com/weirhq/weir/internal/region"
 	"github.com/weirhq/weir/internal/store/open"
 	"github.com/weirhq/weir/internal/wire"
 )
@@ -20,14 +21,22 @@ import (
 // Config configures a limiter that decides in this process. Only Policy is required.
 type Config struct {
 	Policy *Policy
-	// Store is "memory" (the default), or a redis:// or rediss:// URL. Limiters
-	// and nodes on one Redis and Namespace share the counters of limits that have
+	// Store is "memory" (the default), or a redis://, redis+sentinel:// or
+	// redis+cluster:// URL, with rediss for TLS. Limiters and nodes on one Redis and Namespace share the counters of limits that have
 	// the same name.
 	Store string
 	// Namespace keeps applications apart on one Redis. The default is "weir".
 	Namespace string
 	// StoreTimeout is the longest wait for Redis. The default is 100 ms.
 	StoreTimeout time.Duration
+	// Nodes is how many limiters and nodes share the store, each of which gets that
+	// part of a limit while it is down. By default the store counts them.
+	Nodes int
+	// RecoveryRamp is how long admissions take to rise to the full rate after an
+	// outage. The default is 10 s, and a negative one is none.
+	RecoveryRamp time.Duration
+	// Region is needed for a policy whose limits have regions.
+	Region Region
 	// MaxKeys caps the counters and tickets in memory. The default is 2,000,000.
 	MaxKeys int
 	// DataDir, if given, keeps the counters in memory across restarts.
@@ -49,7 +58,7 @@ type Limiter struct {
 	close   func() error
 }
 
-// New returns a limiter that decides in this process. Close it when done.
+// New returns a limiter that decides in this process, even while Redis is down. Close it when done.
 func New(config Config) (*Limiter, error) {
 	if err := config.Policy.check(); err != nil {
 		return nil, err
@@ -58,20 +67,26 @@ func New(config Config) (*Limiter, error) {
 	if dialect != wire.IETF && dialect != wire.XRateLimit && dialect != wire.Both {
 		return nil, errors.New(`weir: Headers must be "ietf", "x-ratelimit" or "both"`)
 	}
+	fleet := engine.Fleet{Nodes: config.Nodes, Ramp: max(cmp.Or(config.RecoveryRamp, engine.DefaultRamp), 0), MaxKeys: config.MaxKeys, Region: region.Options(config.Region)}
+	if config.Nodes < 0 {
+		return nil, errors.New("weir: Nodes cannot be negative")
+	}
+	if err := fleet.Region.Check(); err != nil {
+		return nil, fmt.Errorf("weir: %w", err)
+	}
 	events := newSink(config.Logger)
 	counters, err := open.Store(open.Options{
 		Address: config.Store, Namespace: config.Namespace, Timeout: config.StoreTimeout, MaxKeys: config.MaxKeys, DataDir: config.DataDir,
-		OnSaveError: events.Failure(event.SnapshotFailed),
+		OnSaveError: events.Failure(event.SnapshotFailed), OnWarning: events.Warning(event.StoreWarning),
 	})
 	if err != nil {
 		events.Close()
 		return nil, fmt.Errorf("weir: %w", err)
 	}
-	current, err := live.Start(engine.Options{Store: counters, Policy: config.Policy.compiled, Events: events})
+	current, err := live.Start(engine.Options{Store: counters, Policy: config.Policy.compiled, Events: events, Fleet: fleet, HotKeys: true})
 	l := &Limiter{engine: current.Engine, policy: current, dialect: dialect, tickets: current.Engine, close: sync.OnceValue(func() error {
 		defer events.Close()
 		current.Close()
-		current.Engine.EndWaits()
 		return counters.Close()
 	})}
 	if err != nil {

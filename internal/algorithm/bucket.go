@@ -19,11 +19,8 @@ func NewBucket(kind Kind, amount, period int64) Rule {
 	if amount == 0 {
 		return Rule{Kind: kind, Closed: true}
 	}
-	a, b := amount, period
-	for b != 0 {
-		a, b = b, a%b
-	}
-	rule := Rule{Kind: kind, Num: amount / a, Den: period / a}
+	common := gcd(amount, period)
+	rule := Rule{Kind: kind, Num: amount / common, Den: period / common}
 	rule.Ceiling, _ = rule.Drained(horizon)
 	rule.Ceiling = min(rule.Ceiling, maxUsed)
 	return rule

@@ -34,10 +34,11 @@ const (
 	SlidingWindow
 	SlidingLog
 	Permits
+	Note
 )
 
 func (k Kind) String() string {
-	return [...]string{"", "token_bucket", "leaky_bucket", "fixed_window", "sliding_window", "sliding_log", "concurrency"}[k]
+	return [...]string{"", "token_bucket", "leaky_bucket", "fixed_window", "sliding_window", "sliding_log", "concurrency", "note"}[k]
 }
 
 // IsBucket reports whether the kind drains continuously.
@@ -63,6 +64,8 @@ type Rule struct {
 	// Calendar and Zone align a fixed window.
 	Calendar Calendar
 	Zone     *time.Location
+	// Text is what a note is set to, for Period.
+	Text string
 }
 
 // State is the fixed part of a counter. Each algorithm names its own slots, and
@@ -117,6 +120,8 @@ func (r *Rule) Wait(c *Counter, now, cost int64) int64 {
 		return Never
 	case r.Kind == LeakyBucket:
 		return r.leakyWait(&c.State, now, cost)
+	case r.Kind == Note:
+		return r.noteWait(&c.State)
 	case cost > r.Limit:
 		return Never
 	}
@@ -155,6 +160,8 @@ func (r *Rule) Take(c *Counter, now, cost, holder int64) (delay int64, receipt R
 		receipt.Mark = r.slidingTake(&c.State, now, cost)
 	case SlidingLog:
 		receipt.Mark = r.logTake(c, now, cost)
+	case Note:
+		r.noteTake(c, now)
 	default:
 		r.permitsTake(c, now, holder)
 	}
@@ -205,6 +212,8 @@ func (r *Rule) Report(c *Counter, now int64) (remaining, reset int64) {
 		remaining, reset = r.slidingReport(s, now)
 	case SlidingLog:
 		remaining, reset = r.Limit-s[used], s[expires]-now
+	case Note:
+		remaining = s[version]
 	default:
 		remaining, reset = r.Limit-int64(len(c.Entries)), newest(c.Entries)-now
 	}

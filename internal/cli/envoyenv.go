@@ -134,7 +134,7 @@ func (e *envoyEnvironment) readStore() {
 		return
 	}
 	e.only("BACKEND_TYPE", "redis")
-	e.only("REDIS_TYPE", "single")
+	topology := strings.ToLower(cmp.Or(e.get("REDIS_TYPE"), "single"))
 	address := e.get("REDIS_URL")
 	if address == "" {
 		return
@@ -157,7 +157,32 @@ func (e *envoyEnvironment) readStore() {
 		}
 		u.Scheme, u.RawQuery = "rediss", query.Encode()
 	}
+	e.addTopology(u, topology)
 	e.set("REDIS_URL", "store", u.String())
+}
+
+// addTopology reads a list of hosts, which for Sentinel starts with the primary's name.
+func (e *envoyEnvironment) addTopology(u *url.URL, topology string) {
+	switch topology {
+	case "single":
+		return
+	case "sentinel":
+		primary, hosts, ok := strings.Cut(u.Host, ",")
+		if u.Host, u.Path = hosts, "/"+primary; !ok {
+			e.fail("REDIS_URL", errors.New("for Sentinel it must be the primary's name and then hosts, like mymaster,host:26379"))
+		}
+		query := u.Query()
+		if user, password, hasUser := strings.Cut(e.get("REDIS_SENTINEL_AUTH"), ":"); hasUser {
+			query["sentinel_user"], query["sentinel_password"] = []string{user}, []string{password}
+		} else if user != "" {
+			query.Set("sentinel_password", user)
+		}
+		u.RawQuery = query.Encode()
+	case "cluster":
+	default:
+		e.fail("REDIS_TYPE", fmt.Errorf("%s is not single, sentinel or cluster", topology))
+	}
+	u.Scheme += "+" + topology
 }
 
 func (e *envoyEnvironment) readLogging() {

@@ -22,6 +22,7 @@ import (
 
 func (a *app) serveCommand() *cobra.Command {
 	config, level := server.Config{Dialect: wire.IETF}, "info"
+	var fleet fleetFlags
 	cmd := &cobra.Command{
 		Use:   "serve",
 		Short: "Run a node",
@@ -32,6 +33,9 @@ func (a *app) serveCommand() *cobra.Command {
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			ignored, err := readEnvoyEnvironment(cmd.Flags())
 			if err != nil {
+				return usageError{err}
+			}
+			if config.Fleet, err = fleet.read(&config); err != nil {
 				return usageError{err}
 			}
 			if config.EnvoyConfig != "" && config.PolicyFile == "" && !cmd.Flags().Changed("data-dir") {
@@ -46,10 +50,10 @@ func (a *app) serveCommand() *cobra.Command {
 	f.StringVar(&config.Listen, "listen", "127.0.0.1:8080", "the `address` for decisions over HTTP, or off")
 	f.StringVar(&config.GRPC.Listen, "grpc-listen", "127.0.0.1:8081", "the `address` for Envoy's rate limit protocol, or off")
 	f.StringVar(&config.AdminListen, "admin-listen", "127.0.0.1:8082", "the `address` for /metrics and weir's own commands, or off")
-	f.StringVar(&config.Store.Address, "store", "memory", "memory, or a redis://, rediss:// or unix:// `URL`")
+	f.StringVar(&config.Store.Address, "store", "memory", "memory, or a redis://, redis+sentinel://, redis+cluster:// or unix:// `URL`; rediss for TLS")
 	f.StringVar(&config.Store.Namespace, "namespace", redis.DefaultNamespace, "the `name` that keeps applications apart on one Redis")
-	f.DurationVar(&config.Store.Timeout, "store-timeout", redis.DefaultTimeout, "the longest wait for Redis")
-	f.IntVar(&config.Store.MaxKeys, "max-keys", memory.DefaultMaxKeys, "the most counters and tickets that the memory store holds")
+	f.DurationVar(&config.Store.Timeout, "store-timeout", redis.DefaultTimeout, "the longest wait for Redis, after which a limit's failure mode answers")
+	f.IntVar(&config.Store.MaxKeys, "max-keys", memory.DefaultMaxKeys, "the most counters and tickets that the node holds in memory")
 	f.StringVar(&config.Store.DataDir, "data-dir", defaultDataDir, "the `folder` for the counter snapshot and the admin token")
 	f.StringVar(&config.APIToken, "api-token", "", "the `token` that callers must send as Weir-Token")
 	f.StringVar(&config.AdminToken, "admin-token", "", "the admin `token`, in place of the one in the data dir")
@@ -60,6 +64,7 @@ func (a *app) serveCommand() *cobra.Command {
 	f.Var(oneOf(&config.Dialect, wire.IETF, wire.XRateLimit, wire.Both), "headers", "which headers describe quotas")
 	f.DurationVar(&config.DrainDelay, "drain-delay", 0, "how long to go on serving after SIGTERM, while /readyz fails")
 	f.Var(oneOf(&level, "debug", "info", "warn", "error"), "log-level", "debug logs every decision")
+	fleet.register(f)
 	addEnvoyFlags(f, &config)
 	return cmd
 }

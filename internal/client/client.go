@@ -21,6 +21,7 @@ import (
 
 	"github.com/weirhq/weir/internal/engine"
 	"github.com/weirhq/weir/internal/policy"
+	"github.com/weirhq/weir/internal/token"
 	"github.com/weirhq/weir/internal/wire"
 )
 
@@ -66,7 +67,7 @@ func New(o Options) (*Client, error) {
 		return nil, errors.New("the timeout cannot be negative")
 	}
 	c := &Client{token: strings.TrimSpace(o.Token), timeout: cmp.Or(o.Timeout, DefaultTimeout)}
-	if err := wire.CheckToken(c.token); err != nil {
+	if err := token.Check(c.token); err != nil {
 		return nil, err
 	}
 	for _, node := range o.Nodes {
@@ -108,6 +109,14 @@ func (c *Client) Rules(ctx context.Context) (rules policy.Sources, err error) {
 		err = errNotANode
 	}
 	return rules, err
+}
+
+// Status is Engine.Status on a node.
+func (c *Client) Status(ctx context.Context) (status engine.Status, err error) {
+	if err = c.call(ctx, wire.StatusPath, nil, 0, &status); err == nil && status.Nodes == 0 {
+		err = errNotANode
+	}
+	return status, err
 }
 
 // Finish is Engine.Finish on a node.
@@ -183,7 +192,7 @@ func (c *Client) send(ctx context.Context, address string, body []byte, wait tim
 	}
 	request.Header.Set("Content-Type", "application/json")
 	if c.token != "" {
-		request.Header.Set(wire.TokenHeader, c.token)
+		request.Header.Set(token.Header, c.token)
 	}
 	// The transport follows no redirect, so the token goes nowhere else.
 	response, err := c.transport.RoundTrip(request)

@@ -3,7 +3,6 @@ package engine
 import (
 	"encoding/binary"
 	"encoding/hex"
-	"errors"
 	"math"
 	"time"
 
@@ -36,7 +35,7 @@ const failureRetry = time.Second
 type Decision struct {
 	Allowed bool
 	Reason  Reason
-	// Degraded says that the store's counters were not consulted.
+	// Degraded says that the answer is not that of the store's counters.
 	Degraded bool
 	// Deciding is the enforced limit with the longest wait or else the least
 	// left, or nil.
@@ -88,16 +87,17 @@ func micros(n int64) time.Duration { return time.Duration(n) * time.Microsecond 
 
 // Waits that no time ends rank above all others.
 const (
-	rankNever   = math.MaxInt64 - 1
-	rankMissing = math.MaxInt64
+	rankUnavailable = math.MaxInt64 - 2
+	rankNever       = math.MaxInt64 - 1
+	rankMissing     = math.MaxInt64
 )
 
-// conclude turns the step's outcomes, or the store's error, into the decision.
+// conclude turns the step's outcomes, or the error of an overload, into the decision.
 func (e *Engine) conclude(c *Call, storeErr error) {
 	d := &c.Decision
 	limits, version := d.Limits[:0], d.PolicyVersion
 	*d = Decision{} // a literal with fields would be built aside and copied
-	d.Allowed, d.Reason, d.Limits, d.PolicyVersion = true, OK, limits, version
+	d.Allowed, d.Reason, d.Limits, d.PolicyVersion, d.Degraded = true, OK, limits, version, c.degraded
 	c.serial++
 	d.ID.Time, d.ID.Node, d.ID.Serial = c.step.Now, e.node, c.serial
 	if c.evaluation.Exemption != nil {
@@ -111,7 +111,7 @@ func (e *Engine) conclude(c *Call, storeErr error) {
 		return
 	}
 	if storeErr != nil {
-		c.concludeWithoutStore(storeErr)
+		c.concludeOverloaded()
 		return
 	}
 
@@ -123,11 +123,16 @@ func (e *Engine) conclude(c *Call, storeErr error) {
 		*result = LimitResult{}
 		if result.Applied = a; !a.Missing {
 			outcome := &charges[0].Outcome
+			if a.Limit.Sharing != nil {
+				outcome, charges = sharedOutcome(a, charges)
+			}
 			charges = charges[1:]
 			result.Allowed, result.ResetAfter, delay = outcome.Wait == 0, micros(outcome.Reset), outcome.Delay
 			result.Remaining = amount.Decimal{Digits: outcome.Remaining, Decimals: a.Limit.Decimals}
 			if rank = outcome.Wait; rank == algorithm.Never {
 				rank = rankNever
+			} else if rank == waitUnavailable {
+				rank, result.RetryAfter = rankUnavailable, failureRetry
 			} else {
 				result.RetryAfter = micros(rank)
 			}
@@ -159,6 +164,8 @@ func (e *Engine) conclude(c *Call, storeErr error) {
 		d.deny(MissingAttribute, 0)
 	case rankNever:
 		d.deny(CostTooLarge, 0)
+	case rankUnavailable:
+		d.deny(StoreUnavailable, failureRetry)
 	default:
 		d.deny(LimitExceeded, micros(longest))
 	}
@@ -168,8 +175,26 @@ func (d *Decision) deny(reason Reason, retryAfter time.Duration) {
 	d.Allowed, d.Reason, d.RetryAfter, d.Delay = false, reason, retryAfter, 0
 }
 
-// concludeWithoutStore refuses a request that an enforced limit applies to.
-func (c *Call) concludeWithoutStore(err error) {
+// sharedOutcome joins those of a guarantee and the pool, and leaves out of what
+// remains the reserves of others. The rest of the charges start at its last.
+func sharedOutcome(a *policy.Applied, charges []store.Charge) (*store.Outcome, []store.Charge) {
+	own := &charges[0].Outcome
+	if a.Own == nil {
+		own.Remaining = max(own.Remaining-a.Floor, 0)
+		return own, charges
+	}
+	pool := &charges[1].Outcome
+	if !pool.Skipped {
+		own.Remaining, own.Reset = own.Remaining+max(pool.Remaining-a.Floor, 0), max(own.Reset, pool.Reset)
+	}
+	if pool.Wait >= 0 && (own.Wait < 0 || pool.Wait < own.Wait) || own.Wait == algorithm.Never {
+		own.Wait = pool.Wait
+	}
+	return own, charges[1:]
+}
+
+// concludeOverloaded refuses a request that an enforced limit applies to, whatever its failure mode.
+func (c *Call) concludeOverloaded() {
 	d := &c.Decision
 	d.Degraded = true
 	for i := range c.evaluation.Applied {
@@ -180,10 +205,8 @@ func (c *Call) concludeWithoutStore(err error) {
 			d.Deciding = &d.Limits[0]
 			d.deny(MissingAttribute, 0)
 			return
-		case errors.Is(err, store.ErrOverloaded):
-			d.deny(Overloaded, failureRetry)
 		default:
-			d.deny(StoreUnavailable, failureRetry)
+			d.deny(Overloaded, failureRetry)
 		}
 	}
 }

@@ -13,37 +13,38 @@ import (
 
 	"github.com/weirhq/weir/internal/amount"
 	"github.com/weirhq/weir/internal/event"
+	"github.com/weirhq/weir/internal/hotkeys"
+	"github.com/weirhq/weir/internal/lease"
 	"github.com/weirhq/weir/internal/policy"
+	"github.com/weirhq/weir/internal/region"
 	"github.com/weirhq/weir/internal/store"
 )
 
-// Options configure an Engine. Store and Policy are required.
-type Options struct {
-	Store  store.Store
-	Policy *policy.Policy
-	Events *event.Sink
-	// Observer sees each final decision, peeks included, on the caller's
-	// goroutine. It must be quick, and must copy what it keeps.
-	Observer func(*Call)
-	// FinishObserver likewise sees the first finish of each ticket.
-	FinishObserver func(Usage)
-	// Clock replaces the wall clock for not_before and expires, in
-	// microseconds since the epoch.
-	Clock func() int64
-}
-
 // Engine is safe for concurrent use. It does not own its store.
 type Engine struct {
-	store          store.Store
+	// store is the one that was given, inside region and leases where there are those.
+	store  store.Store
+	region *region.Store
+	leases *lease.Store
+	// shared is nil for a store in memory, and fallback unless some counter can be out of reach.
+	shared   store.Shared
+	fallback *fallback
+	timeout  time.Duration
+
 	current        atomic.Pointer[version]
 	observer       func(*Call)
 	finishObserver func(Usage)
+	hotKeys        *hotkeys.Tracker
 	clock          func() int64
 	node           uint32
+	nodes          int
+	regionName     string
 	calls          sync.Pool
-	health         event.Health
+	events         *event.Sink
+	overload       event.Health
 	lines          lines
-	zones          zoneCache
+	unpacker       store.Unpacker
+	publishing     sync.Mutex
 }
 
 type version struct {
@@ -51,26 +52,16 @@ type version struct {
 	number int64
 }
 
-// New returns an engine whose policy is version 1.
-func New(options Options) *Engine {
-	e := &Engine{store: options.Store, observer: options.Observer, finishObserver: options.FinishObserver, clock: options.Clock, node: rand.Uint32()}
-	if e.clock == nil {
-		e.clock = func() int64 { return time.Now().UnixMicro() }
-	}
-	e.health = event.Health{Events: options.Events, Failing: event.StoreFailing, Recovered: event.StoreRecovered}
-	e.lines.ended = make(chan struct{})
-	e.current.Store(&version{options.Policy, 1})
-	return e
-}
-
 // SetPolicy swaps the policy for the next decision on, and returns its version.
 func (e *Engine) SetPolicy(p *policy.Policy) int64 {
-	for {
-		old := e.current.Load()
-		if e.current.CompareAndSwap(old, &version{p, old.number + 1}) {
-			return old.number + 1
-		}
+	e.publishing.Lock()
+	defer e.publishing.Unlock()
+	old := e.current.Load()
+	if e.region != nil {
+		e.region.SetPolicy(p, old.Policy)
 	}
+	e.current.Store(&version{p, old.number + 1})
+	return old.number + 1
 }
 
 // Policy is the policy in force, and its version.
@@ -104,7 +95,13 @@ type Call struct {
 
 	evaluation policy.Evaluation
 	step       store.Step
-	ticket     string
+	// owners has the limit of each of the step's charges.
+	owners          []*policy.Applied
+	local           localStep
+	ticket          string
+	peeks, degraded bool
+	// ticketed says that it needs a ticket, and optional that no enforced limit does.
+	ticketed, optional bool
 	// serial starts at random, and tells apart decisions of one microsecond.
 	serial uint32
 }
@@ -137,12 +134,21 @@ func (e *Engine) Decide(ctx context.Context, c *Call) error {
 	if c.Wait > 0 && !c.Peek {
 		err = e.decideInTurn(ctx, c)
 	} else {
-		err = e.attempt(ctx, c)
+		err = e.attemptInTime(ctx, c)
 	}
-	if err == nil && e.observer != nil {
-		e.observer(c)
+	if err == nil {
+		e.observe(c)
 	}
 	return err
+}
+
+func (e *Engine) observe(c *Call) {
+	if e.hotKeys != nil {
+		e.sample(c)
+	}
+	if e.observer != nil {
+		e.observer(c)
+	}
 }
 
 func (e *Engine) attempt(ctx context.Context, c *Call) (err error) {
@@ -150,10 +156,12 @@ func (e *Engine) attempt(ctx context.Context, c *Call) (err error) {
 		return err
 	}
 	if c.needsStore() {
+		e.beginCap(c)
 		if err = e.store.Apply(ctx, &c.step); err != nil && ctx.Err() != nil && !errors.Is(context.Cause(ctx), errAnswerNow) {
+			e.releaseCap(c)
 			return ctx.Err()
 		}
-		e.health.Note(err)
+		err = e.afterStore(c, err)
 	}
 	e.conclude(c, err)
 	return nil
@@ -161,14 +169,27 @@ func (e *Engine) attempt(ctx context.Context, c *Call) (err error) {
 
 var errAnswerNow = errors.New("the caller's deadline is near")
 
-// AnswerInTime gives a context under which Decide takes the store as unavailable
-// shortly before the deadline, while the caller can still be told so.
-func AnswerInTime(ctx context.Context) (context.Context, context.CancelFunc) {
-	deadline, ok := ctx.Deadline()
-	if !ok {
-		return ctx, func() {}
+const (
+	// A deadline nearer than this is the caller's failure, and brings in no failure mode.
+	leastTime = 5 * time.Millisecond
+	// answerTime is the most that is kept back for the answer to reach the caller.
+	answerTime = 25 * time.Millisecond
+)
+
+// attemptInTime takes the store as unavailable shortly before the context's
+// deadline, while the caller can still be told so.
+func (e *Engine) attemptInTime(ctx context.Context, c *Call) error {
+	if e.fallback == nil {
+		return e.attempt(ctx, c)
 	}
-	return context.WithDeadlineCause(ctx, deadline.Add(-min(time.Until(deadline)/4, 25*time.Millisecond)), errAnswerNow)
+	if deadline, ok := ctx.Deadline(); ok {
+		if left := time.Until(deadline); left >= leastTime && (left < e.timeout+answerTime || e.region != nil) {
+			var cancel context.CancelFunc
+			ctx, cancel = context.WithDeadlineCause(ctx, deadline.Add(-min(left/4, answerTime)), errAnswerNow)
+			defer cancel()
+		}
+	}
+	return e.attempt(ctx, c)
 }
 
 // Apply runs a step that no policy made. Its error is ErrStoreUnavailable, or
@@ -178,7 +199,13 @@ func (e *Engine) Apply(ctx context.Context, step *store.Step) error {
 	if err != nil && ctx.Err() != nil {
 		return ctx.Err()
 	}
-	if e.health.Note(err); err != nil {
+	if err == nil || errors.Is(err, store.ErrOverloaded) || e.fallback == nil {
+		e.overload.Note(err)
+	} else {
+		e.fallback.outage.blame(err)
+		e.fallback.outage.others.Add(1)
+	}
+	if err != nil {
 		return fmt.Errorf("%w: %w", ErrStoreUnavailable, err)
 	}
 	return nil
@@ -192,7 +219,10 @@ func (e *Engine) DecideEach(ctx context.Context, calls []*Call) (invalid int, er
 		if err := e.prepare(c); err != nil {
 			return i, err
 		}
+	}
+	for _, c := range calls {
 		if c.step.Err = nil; c.needsStore() {
+			e.beginCap(c)
 			steps = append(steps, &c.step)
 		}
 	}
@@ -202,11 +232,10 @@ func (e *Engine) DecideEach(ctx context.Context, calls []*Call) (invalid int, er
 	}
 	for _, c := range calls {
 		if c.needsStore() {
-			e.health.Note(c.step.Err)
+			c.step.Err = e.afterStore(c, c.step.Err)
 		}
-		if e.conclude(c, c.step.Err); e.observer != nil {
-			e.observer(c)
-		}
+		e.conclude(c, c.step.Err)
+		e.observe(c)
 	}
 	return 0, nil
 }

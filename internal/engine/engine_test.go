@@ -2,16 +2,12 @@ package engine
 
 import (
 	"errors"
-	"os"
 	"strings"
 	"testing"
-	"time"
 
 	"github.com/weirhq/weir/internal/amount"
 	"github.com/weirhq/weir/internal/policy"
 	"github.com/weirhq/weir/internal/store/memory"
-	"github.com/weirhq/weir/internal/store/redis"
-	"github.com/weirhq/weir/internal/testenv"
 )
 
 func TestTheLimitWithLeastLeftDecidesAnAdmission(t *testing.T) {
@@ -73,23 +69,6 @@ func TestFullStoreRefusesOnlyNewKeys(t *testing.T) {
 		expect(t, "error", e.Decide(t.Context(), call), nil)
 		expect(t, step.key, call.Decision.Reason, step.want)
 	}
-}
-
-func TestLostStoreDeniesOnlyWhereALimitIsEnforced(t *testing.T) {
-	server := testenv.StartRedis(t)
-	counters := closing[*redis.Store](t)(redis.Open(redis.Options{URL: server.URL(), Timeout: time.Minute}))
-	e := New(Options{Store: counters, Policy: parse(t, "{name: a, match: {k: live}, concurrency: 2}, {name: b, rate: 1/s, shadow: true}")})
-	held := &Call{Request: with("k", "live")}
-	expect(t, "error", e.Decide(t.Context(), held), nil)
-	server.Stop(os.Kill)
-	for key, want := range map[string]Reason{"live": StoreUnavailable, "other": OK} {
-		call := &Call{Request: with("k", key)}
-		expect(t, "error", e.Decide(t.Context(), call), nil)
-		expect(t, key, call.Decision.Reason, want)
-		expect(t, "degraded", call.Decision.Degraded, true)
-	}
-	_, err := e.Finish(t.Context(), held.Decision.Ticket, Usage{})
-	expect(t, "finish is refused", errors.Is(err, ErrStoreUnavailable), true)
 }
 
 func TestOnlyEnforcedOpenTicketsFillTheStore(t *testing.T) {

@@ -2,6 +2,7 @@ package engine
 
 import (
 	"github.com/weirhq/weir/internal/algorithm"
+	"github.com/weirhq/weir/internal/policy"
 	"github.com/weirhq/weir/internal/reuse"
 	"github.com/weirhq/weir/internal/store"
 )
@@ -11,14 +12,14 @@ func (c *Call) needsStore() bool {
 }
 
 // prepare turns the request into a step, with a charge for each limit that
-// applies and can be keyed.
+// applies and can be keyed, and before it one for the caller's guarantee.
 func (e *Engine) prepare(c *Call) error {
 	v := e.current.Load()
 	var now int64
 	if v.Timed() {
 		now = e.clock()
 	}
-	c.evaluation.LoosePath, c.evaluation.OnlyCosts = c.LoosePath, c.Record
+	c.evaluation.LoosePath, c.evaluation.OnlyCosts, c.evaluation.Region = c.LoosePath, c.Record, e.regionName
 	if err := v.Evaluate(&c.evaluation, c.Attributes, c.Costs, now); err != nil {
 		return InvalidError{err}
 	}
@@ -31,29 +32,41 @@ func (e *Engine) prepare(c *Call) error {
 		needsTicket = needsTicket || a.Limit.NeedsFinish()
 	}
 
-	c.step.Charges = c.step.Charges[:0]
+	c.step.Charges, c.owners, c.peeks, c.degraded = c.step.Charges[:0], c.owners[:0], peek && !c.Record, false
 	for i := range applied {
-		a := &applied[i]
-		if a.Missing {
-			continue
-		}
-		charge := reuse.Next(&c.step.Charges)
-		charge.Table, charge.Rule, charge.Cost, charge.Floor, charge.Mode = a.Limit.Table, &a.Quota.Rule, a.Cost, 0, store.Enforce
-		if c.Ticket == TicketNever && a.Quota.Rule.Kind == algorithm.Permits {
-			// A permit must be free, but none is taken, since nothing would free it.
-			charge.Cost, charge.Floor = 0, 1
-		}
-		if charge.Key.Set(a.Key); c.Record {
-			charge.Mode = store.Force
-		} else if peek {
-			charge.Mode = store.Peek
-		} else if a.Limit.Shadow {
-			charge.Mode = store.Shadow
+		if a := &applied[i]; a.Own != nil && !a.Missing {
+			c.addCharge(a, a.Own.Table, &a.Own.Rule, 0)
+			c.addCharge(a, a.Limit.Table, a.Rule(), a.Floor).Otherwise = true
+		} else if !a.Missing {
+			c.addCharge(a, a.Limit.Table, a.Rule(), a.Floor)
 		}
 	}
 	c.step.Ticket, c.step.Now, c.ticket = store.Ticket{}, 0, ""
-	if !peek && c.Ticket != TicketNever && !c.evaluation.UnknownCaller && (needsTicket || c.wantsTicket()) {
+	if c.ticketed = !peek && c.Ticket != TicketNever && !c.evaluation.UnknownCaller && (needsTicket || c.wantsTicket()); c.ticketed {
 		c.issueTicket()
 	}
 	return nil
+}
+
+func (c *Call) addCharge(a *policy.Applied, table *store.Table, rule *algorithm.Rule, floor int64) *store.Charge {
+	charge := reuse.Next(&c.step.Charges)
+	charge.Table, charge.Rule, charge.Cost, charge.Floor, charge.Slack = table, rule, a.Cost, floor, a.Quota.Slack
+	charge.Mode, charge.Otherwise, c.owners = c.modeOf(a), false, append(c.owners, a)
+	if charge.Key.Set(a.Key); c.Ticket == TicketNever && rule.Kind == algorithm.Permits {
+		// A permit must be free, but none is taken, since nothing would free it.
+		charge.Cost, charge.Floor = 0, 1
+	}
+	return charge
+}
+
+func (c *Call) modeOf(a *policy.Applied) store.Mode {
+	switch {
+	case c.Record:
+		return store.Force
+	case c.peeks:
+		return store.Peek
+	case a.Limit.Shadow:
+		return store.Shadow
+	}
+	return store.Enforce
 }

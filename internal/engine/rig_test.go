@@ -42,6 +42,12 @@ func closing[S store.Store](t *testing.T) func(S, error) store.Store {
 	}
 }
 
+func start(t *testing.T, options Options) *Engine {
+	e := New(options)
+	t.Cleanup(e.Close)
+	return e
+}
+
 // newRig puts three engines on the Redis, or with none, on one memory store.
 func newRig(t *testing.T, server *testenv.Redis) *rig {
 	r := &rig{T: t}
@@ -54,7 +60,7 @@ func newRig(t *testing.T, server *testenv.Redis) *rig {
 		} else if counters == nil {
 			counters = closing[*memory.Store](t)(memory.Open(memory.Options{Clock: r.now.Load}))
 		}
-		r.engines = append(r.engines, New(Options{Store: counters, Policy: parse(t, ""), Clock: r.now.Load}))
+		r.engines = append(r.engines, start(t, Options{Store: counters, Policy: parse(t, ""), Clock: r.now.Load}))
 	}
 	return r
 }

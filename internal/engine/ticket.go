@@ -49,7 +49,7 @@ const (
 
 // Errors of Finish and Renew, besides InvalidError.
 var (
-	ErrTicketGone       = errors.New("the ticket has expired, or was never issued")
+	ErrTicketGone       = errors.New("the ticket has expired, was never issued, or was issued by another node while the store was down")
 	ErrTicketFinished   = errors.New("the ticket is already finished")
 	ErrPermitLapsed     = errors.New("a permit of the ticket has lapsed; finish it to free the others")
 	ErrStoreUnavailable = errors.New("the store is unavailable")
@@ -81,17 +81,36 @@ func (c *Call) wantsTicket() bool {
 		c.Ticket == TicketForUnits && slices.ContainsFunc(c.Costs, func(cost amount.Cost) bool { return cost.Unit != amount.Requests })
 }
 
+func termsOf(a *policy.Applied) chargeTerms {
+	return chargeTerms{a.Limit.Unit, a.Limit.Decimals, a.Limit.CountIf}
+}
+
 func (c *Call) issueTicket() {
 	t, needed := ticket{charges: c.step.Charges}, false
-	for i := range c.evaluation.Applied {
-		if a := &c.evaluation.Applied[i]; !a.Missing {
-			t.terms = append(t.terms, chargeTerms{a.Limit.Unit, a.Limit.Decimals, a.Limit.CountIf})
-			needed = needed || !a.Limit.Shadow && (c.Ticket == TicketAlways || a.Limit.Unit != amount.Requests || a.Limit.NeedsFinish())
-		}
+	for _, a := range c.owners {
+		t.terms = append(t.terms, termsOf(a))
+		needed = needed || !a.Limit.Shadow && (c.Ticket == TicketAlways || a.Limit.Unit != amount.Requests || a.Limit.NeedsFinish())
 	}
 	_, life, _ := spans(c.step.Charges)
 	c.step.Ticket = store.Ticket{Action: store.Open, Life: life, Optional: !needed}
 	c.ticket, c.step.Ticket.ID = t.encode()
+	c.optional = !needed
+}
+
+// issueLocalTicket is for the emergency counters. After their charges come, as
+// peeks, those that are owed to the store, so that a finish can correct the debt.
+func (c *Call) issueLocalTicket(owed []int) {
+	t := ticket{charges: slices.Clone(c.local.Charges), isLocal: true}
+	for _, i := range owed {
+		t.charges = append(t.charges, c.step.Charges[i])
+		t.charges[len(t.charges)-1].Mode = store.Peek
+	}
+	for _, i := range slices.Concat(c.local.from, owed) {
+		t.terms = append(t.terms, termsOf(c.owners[i]))
+	}
+	_, life, _ := spans(c.step.Charges)
+	c.local.Ticket = store.Ticket{Action: store.Open, Life: life, Optional: c.optional || len(t.charges) == 0}
+	c.ticket, c.local.Ticket.ID = t.encode()
 }
 
 func (c *Call) hold() (time.Duration, bool) {
@@ -124,6 +143,7 @@ func (e *Engine) Finish(ctx context.Context, text string, usage Usage) (repeated
 	if err != nil {
 		return false, InvalidError{err}
 	}
+	firstOwed := slices.IndexFunc(t.charges, func(c store.Charge) bool { return c.Mode == store.Peek })
 	if err := t.settle(usage); err != nil {
 		return false, InvalidError{err}
 	}
@@ -131,14 +151,29 @@ func (e *Engine) Finish(ctx context.Context, text string, usage Usage) (repeated
 	if usage.PermitsOnly && slices.ContainsFunc(t.terms, func(c chargeTerms) bool { return c.unit != amount.Requests || len(c.countIf) > 0 }) {
 		step.Ticket.Action, step.Ticket.Life = store.Renew, ticketLife
 	}
-	err = e.redeem(ctx, step)
+	err = e.redeem(ctx, step, t.isLocal)
 	if errors.Is(err, ErrTicketFinished) {
 		return true, nil
 	}
-	if err == nil && step.Ticket.Action == store.Finish && e.finishObserver != nil {
+	if err != nil || step.Ticket.Action != store.Finish {
+		return false, err
+	}
+	if t.isLocal && firstOwed >= 0 {
+		e.correctDebts(t.charges[firstOwed:])
+	}
+	if e.finishObserver != nil {
 		e.finishObserver(usage)
 	}
-	return false, err
+	return false, nil
+}
+
+func (e *Engine) correctDebts(corrections []store.Charge) {
+	for _, c := range corrections {
+		if c.Mode == store.Refund {
+			c.Cost = -c.Cost
+		}
+		e.fallback.owed.add(&c, c.Cost, e.clock())
+	}
 }
 
 // settle turns each charge into the refund or debt that corrects it.
@@ -189,7 +224,7 @@ func (e *Engine) Renew(ctx context.Context, text string) (time.Duration, error) 
 	for i := range step.Charges {
 		step.Charges[i].Mode = store.Peek
 	}
-	err = e.redeem(ctx, step)
+	err = e.redeem(ctx, step, t.isLocal)
 	for i := range step.Charges {
 		if err == nil && t.charges[i].Mode == store.Enforce && step.Charges[i].Outcome.Wait != 0 {
 			err = ErrPermitLapsed
@@ -198,8 +233,16 @@ func (e *Engine) Renew(ctx context.Context, text string) (time.Duration, error) 
 	return micros(hold), err
 }
 
-func (e *Engine) redeem(ctx context.Context, step *store.Step) error {
-	switch err := e.Apply(ctx, step); {
+func (e *Engine) redeem(ctx context.Context, step *store.Step, isLocal bool) (err error) {
+	switch {
+	case !isLocal:
+		err = e.Apply(ctx, step)
+	case e.fallback == nil:
+		return ErrTicketGone
+	default:
+		err = e.fallback.local.Apply(ctx, step)
+	}
+	switch {
 	case err != nil:
 		return err
 	case step.Ticket.Found == store.TicketGone:

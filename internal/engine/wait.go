@@ -20,33 +20,28 @@ const (
 // asks the store again, so turns go in order, and waiting costs the store little.
 type lines struct {
 	mu      sync.Mutex
-	byName  map[counterName]*line
+	byName  map[store.Counter]*line
 	waiting int
 
 	ended chan struct{}
 	end   sync.Once
 }
 
-type counterName struct {
-	table uint64
-	key   store.Key
-}
-
 type line struct {
-	name counterName
+	name store.Counter
 	// head holds one token. Senders to a channel are served in order.
 	head    chan struct{}
 	members int
 }
 
-func (ls *lines) join(name counterName) *line {
+func (ls *lines) join(name store.Counter) *line {
 	ls.mu.Lock()
 	defer ls.mu.Unlock()
 	if ls.waiting >= maxWaiting {
 		return nil
 	}
 	if ls.byName == nil {
-		ls.byName = map[counterName]*line{}
+		ls.byName = map[store.Counter]*line{}
 	}
 	l := ls.byName[name]
 	if l == nil {
@@ -74,7 +69,7 @@ func (e *Engine) EndWaits() { e.lines.end.Do(func() { close(e.lines.ended) }) }
 // before then costs the others nothing.
 func (e *Engine) decideInTurn(ctx context.Context, c *Call) error {
 	deadline := time.Now().Add(c.Wait)
-	err := e.attempt(ctx, c)
+	err := e.attemptInTime(ctx, c)
 	for again := true; again && err == nil && c.mayPassBy(deadline); {
 		again, err = e.waitInLine(ctx, c, deadline)
 	}
@@ -126,9 +121,13 @@ func (c *Call) mayPassBy(deadline time.Time) bool {
 	return c.Decision.Reason == LimitExceeded && c.nextTry() <= time.Until(deadline)
 }
 
-func (c *Call) blocker() (name counterName) {
-	name.table = c.Decision.Deciding.Limit.Table.ID
-	name.key.Set(c.Decision.Deciding.Key)
+func (c *Call) blocker() (name store.Counter) {
+	l := c.Decision.Deciding
+	// Callers with a guarantee or a reserve must not queue behind those without.
+	if name.Table = l.Limit.Table.ID + uint64(l.Floor); l.Own != nil {
+		name.Table = l.Own.Table.ID
+	}
+	name.Key.Set(l.Key)
 	return name
 }
 

@@ -88,14 +88,3 @@ func TestHoldStartsWithTheTurn(t *testing.T) {
 		expect(r, "repeated", r.finish(d, Usage{}), false)
 	})
 }
-
-func TestAnswerComesBeforeTheDeadline(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		caller, cancel := context.WithTimeout(t.Context(), 20*time.Millisecond)
-		defer cancel()
-		ctx, stop := AnswerInTime(caller)
-		defer stop()
-		deadline, _ := ctx.Deadline()
-		expect(t, "the store's time", time.Until(deadline), 15*time.Millisecond)
-	})
-}

@@ -15,20 +15,27 @@ type Kind string
 
 // The kinds.
 const (
-	PolicyLoaded    Kind = "policy_loaded"
-	PolicyWarning   Kind = "policy_warning"
-	PolicyRejected  Kind = "policy_rejected"
-	StoreFailing    Kind = "store_failing"
-	StoreRecovered  Kind = "store_recovered"
-	RowsLoaded      Kind = "rows_loaded"
-	RowsRejected    Kind = "rows_rejected"
-	EnvoyLoaded     Kind = "envoy_config_loaded"
-	EnvoyRejected   Kind = "envoy_config_rejected"
-	KeysUnavailable Kind = "jwks_unavailable"
-	UntrustedProxy  Kind = "untrusted_proxy"
-	SnapshotFailed  Kind = "snapshot_failed"
-	NodesFailing    Kind = "nodes_failing"
-	NodesRecovered  Kind = "nodes_recovered"
+	PolicyLoaded      Kind = "policy_loaded"
+	PolicyWarning     Kind = "policy_warning"
+	PolicyRejected    Kind = "policy_rejected"
+	StoreFailing      Kind = "store_failing"
+	StoreRecovered    Kind = "store_recovered"
+	StoreStillFailing Kind = "store_still_failing"
+	StoppedInOutage   Kind = "stopped_in_outage"
+	StoreWarning      Kind = "store_warning"
+	Overloaded        Kind = "overloaded"
+	OverloadEnded     Kind = "overload_ended"
+	RegionFailing     Kind = "region_failing"
+	RegionRecovered   Kind = "region_recovered"
+	RowsLoaded        Kind = "rows_loaded"
+	RowsRejected      Kind = "rows_rejected"
+	EnvoyLoaded       Kind = "envoy_config_loaded"
+	EnvoyRejected     Kind = "envoy_config_rejected"
+	KeysUnavailable   Kind = "jwks_unavailable"
+	UntrustedProxy    Kind = "untrusted_proxy"
+	SnapshotFailed    Kind = "snapshot_failed"
+	NodesFailing      Kind = "nodes_failing"
+	NodesRecovered    Kind = "nodes_recovered"
 	// Dropped counts the events that found the sink full.
 	Dropped Kind = "events_dropped"
 )
@@ -87,6 +94,11 @@ func (s *Sink) Emit(level slog.Level, kind Kind, details ...slog.Attr) {
 // Failure gives a function that emits each error as an event of that kind.
 func (s *Sink) Failure(kind Kind) func(error) {
 	return func(err error) { s.Emit(slog.LevelError, kind, slog.Any("error", err)) }
+}
+
+// Warning is Failure for a warning's text.
+func (s *Sink) Warning(kind Kind) func(string) {
+	return func(warning string) { s.Emit(slog.LevelWarn, kind, slog.String("warning", warning)) }
 }
 
 // Close waits until the events so far are handled. Call it once.

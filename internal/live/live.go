@@ -12,6 +12,7 @@ import (
 	"github.com/weirhq/weir/internal/event"
 	"github.com/weirhq/weir/internal/extract"
 	"github.com/weirhq/weir/internal/policy"
+	"github.com/weirhq/weir/internal/region"
 	"github.com/weirhq/weir/internal/watch"
 )
 
@@ -19,6 +20,7 @@ import (
 type Policy struct {
 	Engine    *engine.Engine
 	events    *event.Sink
+	region    region.Options
 	extractor atomic.Pointer[extract.Extractor]
 
 	mu        sync.Mutex
@@ -26,9 +28,9 @@ type Policy struct {
 	following sync.WaitGroup
 }
 
-// Start makes the engine. Close the result when done.
+// Start makes the engine. Close the result when done, even after an error.
 func Start(options engine.Options) (*Policy, error) {
-	l := &Policy{Engine: engine.New(options), events: options.Events, stopRows: func() {}}
+	l := &Policy{Engine: engine.New(options), events: options.Events, region: options.Region, stopRows: func() {}}
 	return l, l.adopt(options.Policy)
 }
 
@@ -46,15 +48,19 @@ func (l *Policy) Set(p *policy.Policy) error {
 // Extractor is that of the policy in force.
 func (l *Policy) Extractor() *extract.Extractor { return l.extractor.Load() }
 
-// Close stops following the rows.
+// Close stops following the rows, and closes the engine.
 func (l *Policy) Close() {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.stopRows()
 	l.following.Wait()
+	l.Engine.Close()
 }
 
 func (l *Policy) adopt(p *policy.Policy) error {
+	if err := l.region.CheckPolicy(p); err != nil {
+		return err
+	}
 	x, err := extract.New(p.Sources, l.Extractor(), l.events.Failure(event.KeysUnavailable))
 	if err != nil {
 		return err

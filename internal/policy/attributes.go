@@ -15,6 +15,9 @@ const (
 	attributeHost   = "host"
 )
 
+// attributeRegion is set by the node.
+const attributeRegion = "region"
+
 func builtIns() []string { return []string{attributeIP, attributePath, attributeMethod, attributeHost} }
 
 func isBuiltIn(name string) bool { return slices.Contains(builtIns(), name) }

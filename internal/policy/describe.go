@@ -41,8 +41,10 @@ func (p *Policy) summarise(l *Limit, now time.Time) Summary {
 	for _, o := range l.overrides {
 		note("where %s: %s", o.match, l.worstCase(o.quota))
 	}
-	if l.Shadow {
+	if s.Notes = append(s.Notes, l.sharingWords()...); l.Shadow {
 		note("in shadow: it counts and reports, and denies nothing")
+	} else {
+		note("%s", l.failureWords())
 	}
 	if len(l.CountIf) > 0 {
 		note("refunded at finish unless the status is %s", joinWords(l.CountIf, " or "))
@@ -98,7 +100,7 @@ func (l *Limit) worstCase(q *Quota) string {
 	if rule.Closed {
 		return "denies everything"
 	}
-	inUnits := func(parts int64) amount.Decimal { return amount.Decimal{Digits: parts, Decimals: l.Decimals} }
+	inUnits := l.inUnits
 	counted := func(n amount.Decimal) string {
 		if n.Float() == 1 && (l.Unit == amount.Requests || l.Unit == "tokens") {
 			return "1 " + strings.TrimSuffix(l.Unit, "s")

@@ -2,7 +2,6 @@ package policy
 
 import (
 	"fmt"
-	"math"
 
 	"github.com/weirhq/weir/internal/algorithm"
 	"github.com/weirhq/weir/internal/amount"
@@ -26,6 +25,10 @@ type Applied struct {
 	Key []byte
 	// Missing says that the limit refuses the request for lack of an attribute.
 	Missing bool
+	// Own is the caller's guarantee, which is spent before the pool, or nil.
+	Own *Guarantee
+	// Floor is how much the request must leave to reserves.
+	Floor int64
 }
 
 // Evaluation is what a policy makes of a request. Reuse one, and evaluating
@@ -35,6 +38,8 @@ type Evaluation struct {
 	LoosePath bool
 	// OnlyCosts leaves out the limits whose unit has no cost. Set it likewise.
 	OnlyCosts bool
+	// Region is the node's, if it has one. It replaces the request's.
+	Region string
 
 	// UnknownCaller says that the lookup denies the request. No limit then applies.
 	UnknownCaller bool
@@ -48,7 +53,7 @@ type Evaluation struct {
 	row        int32
 	costs      []cost
 	captures   []capture
-	keys       []byte
+	keys, name []byte
 	candidates []int32
 	inner      []int32
 }
@@ -71,7 +76,11 @@ func (p *Policy) Evaluate(e *Evaluation, attributes []string, costs []amount.Cos
 			return err
 		}
 	}
-	e.request.load(&p.attributes, attributes)
+	if e.request.load(&p.attributes, attributes); e.Region != "" {
+		if a, ok := p.attributes.find(attributeRegion); ok {
+			e.request.set(a, value{text: e.Region, present: true})
+		}
+	}
 	if e.UnknownCaller, e.rowQuotas = false, nil; p.Lookup != nil {
 		if p.Lookup.find(e); e.UnknownCaller {
 			return nil
@@ -149,9 +158,7 @@ func (p *Policy) apply(e *Evaluation, l *Limit, match conditions, now int64) boo
 		if l.Unit != amount.Requests {
 			return false
 		}
-		if parts = 1; l.Decimals > 0 {
-			parts = int64(math.Pow10(l.Decimals))
-		}
+		parts = l.oneRequest()
 	}
 	e.captures = e.captures[:0]
 	if !l.holds(now) || !match.hold(&e.request, &e.captures) || len(l.except) > 0 && e.meets(l.except) {
@@ -172,6 +179,9 @@ func (p *Policy) apply(e *Evaluation, l *Limit, match conditions, now int64) boo
 	}
 	a := reuse.Next(&e.Applied)
 	a.Limit, a.Quota, a.Cost, a.Key, a.Missing = l, quota, parts, e.keys[start:], missing > 0 && l.ifMissing == denyRequest
+	if a.Own, a.Floor = nil, 0; l.Sharing != nil {
+		e.share(a)
+	}
 	return true
 }
 

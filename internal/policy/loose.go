@@ -76,15 +76,14 @@ func (p *Policy) applyAgain(e *Evaluation, l *Limit, match conditions, now int64
 	added := e.Applied[n]
 	if i := slices.IndexFunc(e.Applied[:n], func(a Applied) bool { return a.Limit == l && bytes.Equal(a.Key, added.Key) }); i >= 0 {
 		if e.Applied = e.Applied[:n]; added.Quota.isStricter(e.Applied[i].Quota) {
-			e.Applied[i].Quota = added.Quota
+			e.Applied[i].Quota, e.Applied[i].Floor = added.Quota, max(added.Floor, e.Applied[i].Floor)
 		}
 	}
 	return enforced
 }
 
 func (q *Quota) isStricter(other *Quota) bool {
-	pace := func(q *Quota) float64 { return float64(q.Rule.Num) / float64(max(q.Rule.Den, 1)) }
-	return cmp.Or(cmp.Compare(pace(q), pace(other)), cmp.Compare(q.Rule.Limit, other.Rule.Limit)) < 0
+	return cmp.Or(cmp.Compare(q.Rule.PerSecond(), other.Rule.PerSecond()), cmp.Compare(q.Rule.Limit, other.Rule.Limit)) < 0
 }
 
 // foldPaths gives each limit its match with the path in lower case, and indexes

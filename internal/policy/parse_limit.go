@@ -18,6 +18,7 @@ func countingKeys() []string {
 	return []string{
 		"owner", "description", "per", "if_missing", "rate", "algorithm", "burst", "max_wait", "timezone",
 		"concurrency", "hold", "unit", "count_if", "overrides", "shadow", "not_before", "expires",
+		"on_store_failure", "emergency_rate", "accuracy", "max_error", "guarantee", "reserve", "regions",
 	}
 }
 
@@ -89,8 +90,15 @@ func (p *parser) parseCounting(l *Limit, n *node, fields yamlfile.Fields) {
 
 	base, ok := p.parseSettings(l, n, fields)
 	if ok {
-		l.Quota = p.newQuota(l, base)
+		p.parseSharing(l, base.kind, fields)
+		if l.Quota = p.newQuota(l, base); fields["guarantee"] != nil && base.kind == algorithm.TokenBucket {
+			p.parseGuarantee(l, base, fields["guarantee"], shape(l, per))
+		}
+		if l.Sharing != nil {
+			p.warnOfIdleSharing(l, fields)
+		}
 	}
+	p.parseFailure(l, base, fields)
 	if p.policy.Lookup != nil {
 		p.policy.Lookup.settings[l.Name] = base
 	}
@@ -99,7 +107,7 @@ func (p *parser) parseCounting(l *Limit, n *node, fields yamlfile.Fields) {
 	}
 	if l.Quota != nil {
 		l.overrideIndex = new(newIndex(l.overrides, func(o override) conditions { return o.match }))
-		l.Table = store.NewTable(store.Live, l.Name, shape(l, per))
+		l.Table = store.NewTable(l.scope(), l.Name, shape(l, per))
 	}
 }
 

@@ -1,6 +1,7 @@
 package policy
 
 import (
+	"cmp"
 	"fmt"
 	"math"
 	"slices"
@@ -115,6 +116,9 @@ func (p *parser) changeQuota(l *Limit, s settings, fields yamlfile.Fields) *Quot
 	if !ok || l.Quota == nil {
 		return nil
 	}
+	if at := cmp.Or(fields["rate"], fields["burst"]); at != nil && l.Sharing != nil && l.Sharing.Pool != nil {
+		p.Fail(at, "make it a limit of its own", "a limit with a guarantee has one rate and one burst, which the guarantees divide")
+	}
 	p.refuseStrayKeys(s, fields)
 	if !s.kind.IsBucket() && s.kind != algorithm.Permits {
 		if s.rate.Period != base.Period && s.rate.Amount.Digits != 0 {
@@ -131,6 +135,12 @@ func (p *parser) changeQuota(l *Limit, s settings, fields yamlfile.Fields) *Quot
 }
 
 func (p *parser) newQuota(l *Limit, s settings) *Quota {
+	q := p.plainQuota(l, s)
+	p.fitSharing(l, q, cmp.Or(s.burstNode, s.rateNode, s.concurrencyNode))
+	return q
+}
+
+func (p *parser) plainQuota(l *Limit, s settings) *Quota {
 	q := &Quota{Rate: s.rate}
 	switch {
 	case s.kind == algorithm.Permits:
@@ -164,12 +174,8 @@ func (p *parser) bucketRule(l *Limit, s settings) algorithm.Rule {
 			p.Fail(s.burstNode, "lower the burst or raise the rate", "this burst would take more than 50 years to refill")
 		}
 	case !rule.Closed:
-		least := int64(1)
-		if l.Unit == amount.Requests {
-			least = int64(math.Pow10(l.Decimals))
-		}
-		if rule.Limit, rule.Spare = rule.Drained(s.rate.Period); rule.Limit < least {
-			rule.Limit, rule.Spare = least, 0
+		if rule.Limit, rule.Spare = rule.Drained(s.rate.Period); rule.Limit < l.oneRequest() {
+			rule.Limit, rule.Spare = l.oneRequest(), 0
 		}
 	}
 	return rule

@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	"github.com/weirhq/weir/internal/algorithm"
+	"github.com/weirhq/weir/internal/amount"
 	"github.com/weirhq/weir/internal/store"
 	"github.com/weirhq/weir/internal/yamlfile"
 )
@@ -74,6 +75,12 @@ type Limit struct {
 	ifMissing ifMissing
 	// implied marks the baseline that no one wrote.
 	implied bool
+	// Sharing is nil for a limit that is one exact counter for each key.
+	Sharing *Sharing
+
+	OnFailure FailureMode
+	// Emergency is nil unless emergency_rate is given.
+	Emergency *Quota
 
 	Name, Owner, Description string
 	overrideIndex            *index
@@ -85,11 +92,21 @@ func (l *Limit) NeedsFinish() bool {
 	return l.Quota.Rule.Kind == algorithm.Permits || len(l.CountIf) > 0
 }
 
+// oneRequest is the least cost, in the smallest parts of the unit.
+func (l *Limit) oneRequest() int64 {
+	if l.Unit != amount.Requests || l.Decimals == 0 {
+		return 1
+	}
+	return int64(math.Pow10(l.Decimals))
+}
+
 // Quota is what a limit allows: its own, or an override's.
 type Quota struct {
 	Rule algorithm.Rule
 	// Rate is what was written. It is zero for permits.
 	Rate Rate
+	// Slack is the most that leases may hold, and 0 for an exact limit.
+	Slack int64
 }
 
 type override struct {

@@ -16,6 +16,7 @@ import (
 	"github.com/weirhq/weir/internal/front/forwardauth"
 	"github.com/weirhq/weir/internal/front/httpapi"
 	"github.com/weirhq/weir/internal/nodefile"
+	"github.com/weirhq/weir/internal/region"
 	"github.com/weirhq/weir/internal/wire"
 )
 
@@ -36,7 +37,9 @@ func (n *node) prepareAdmin(l *listener, config *tls.Config) error {
 		return fmt.Errorf("use the data dir: %w", err)
 	}
 	mux := http.NewServeMux()
-	mux.Handle("/", httpapi.New(n.api(httpapi.Guard{Token: token, Bearer: true})))
+	api := httpapi.New(n.api(httpapi.Guard{Token: token, Bearer: true}))
+	mux.Handle("/", api)
+	mux.HandleFunc("GET "+wire.StatusPath, api.ServeStatus)
 	mux.Handle("GET /metrics", promhttp.HandlerFor(n.envoy.Metrics(), promhttp.HandlerOpts{MaxRequestsInFlight: 4}))
 	n.serveHTTP(l, config, mux)
 	return nil
@@ -61,9 +64,24 @@ func (n *node) adminToken(url string) (token string, err error) {
 	return token, dir.SetAddress(url)
 }
 
+// withRegion lets other regions call either listener.
+func (n *node) withRegion(others http.Handler) http.Handler {
+	regions := n.policy.Engine.RegionHandler()
+	if regions == nil {
+		return others
+	}
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if r.URL.Path == region.Path {
+			regions.ServeHTTP(w, r)
+		} else {
+			others.ServeHTTP(w, r)
+		}
+	})
+}
+
 func (n *node) serveHTTP(l *listener, config *tls.Config, handler http.Handler) {
 	server := &http.Server{
-		Handler:           handler,
+		Handler:           n.withRegion(handler),
 		TLSConfig:         config,
 		ReadHeaderTimeout: 5 * time.Second,
 		ReadTimeout:       30 * time.Second,

@@ -10,7 +10,7 @@ import (
 	"strings"
 
 	"github.com/weirhq/weir/internal/tlsfiles"
-	"github.com/weirhq/weir/internal/wire"
+	"github.com/weirhq/weir/internal/token"
 )
 
 // Certificates are the paths of PEM files. With ClientCA, clients need a certificate.
@@ -47,7 +47,7 @@ func (ls listeners) close() {
 // listen returns those that it bound, even with an error.
 func (n *node) listen() (ls listeners, err error) {
 	n.APIToken, n.AdminToken = strings.TrimSpace(n.APIToken), strings.TrimSpace(n.AdminToken)
-	if err := cmp.Or(wire.CheckToken(n.APIToken), wire.CheckToken(n.AdminToken)); err != nil {
+	if err := cmp.Or(token.Check(n.APIToken), token.Check(n.AdminToken)); err != nil {
 		return nil, err
 	}
 	for _, plan := range []struct {

@@ -34,6 +34,7 @@ type Config struct {
 	GRPC        GRPC
 	// Store has an empty DataDir for a node that writes nothing.
 	Store   open.Options
+	Fleet   engine.Fleet
 	Dialect wire.Dialect
 
 	APIToken, AdminToken string
@@ -65,16 +66,17 @@ func Run(ctx context.Context, config Config) (err error) {
 	if err != nil {
 		return err
 	}
-	n.Store.OnSaveError = n.events.Failure(event.SnapshotFailed)
+	n.Store.OnSaveError, n.Store.OnWarning = n.events.Failure(event.SnapshotFailed), n.events.Warning(event.StoreWarning)
 	counters, err := open.Store(n.Store)
 	if err != nil {
 		return err
 	}
 	defer func() { err = errors.Join(err, counters.Close()) }()
-	if n.policy, err = live.Start(n.observed(engine.Options{Store: counters, Policy: first, Events: n.events})); err != nil {
+	n.policy, err = live.Start(n.observed(engine.Options{Store: counters, Policy: first, Events: n.events, Fleet: n.Fleet, HotKeys: true}))
+	defer n.policy.Close()
+	if err != nil {
 		return err
 	}
-	defer n.policy.Close()
 	if n.hasPolicy() {
 		n.announcePolicy()
 	}

@@ -4,6 +4,7 @@ import (
 	"crypto/sha256"
 	"encoding/binary"
 	"encoding/hex"
+	"strings"
 )
 
 // Scope keeps apart counters of one limit name that must not mix.
@@ -14,7 +15,14 @@ const (
 	Live      Scope = "live"
 	Candidate Scope = "candidate"
 	Envoy     Scope = "envoy"
+	// Own has what Weir counts for itself.
+	Own Scope = "own"
 )
+
+const homePrefix = "home."
+
+// HomeIn is Live for counters that only one region keeps.
+func HomeIn(region string) Scope { return Scope(homePrefix + region) }
 
 // Table is the set of counters of one limit. With a Key, and the store's
 // namespace, it names a counter.
@@ -37,6 +45,25 @@ func TableNamed(name string) *Table {
 	sum := sha256.Sum256([]byte(name))
 	return &Table{Name: name, ID: binary.BigEndian.Uint64(sum[:]) | 1}
 }
+
+// Home is the only region that keeps the counters, or empty.
+func (t *Table) Home() string {
+	rest, ok := strings.CutPrefix(t.Name, homePrefix)
+	if !ok {
+		return ""
+	}
+	region, _, _ := strings.Cut(rest, ":")
+	return region
+}
+
+// Counter names one within a namespace.
+type Counter struct {
+	Table uint64
+	Key   Key
+}
+
+// Counter is the one that the charge names.
+func (c *Charge) Counter() Counter { return Counter{c.Table.ID, c.Key} }
 
 // Key tells a table's counters apart. It is a plain value, so that deciding
 // allocates nothing and a long attribute costs no memory.

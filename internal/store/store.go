@@ -12,7 +12,7 @@ import (
 // Store keeps counters and tickets.
 type Store interface {
 	// Apply runs the step and fills in its results. It keeps no reference to
-	// the step. After an error other than ErrOverloaded the step may or may not
+	// the step. After an error that is not ErrNotApplied, the step may or may not
 	// have been applied, so it must not be sent again.
 	Apply(ctx context.Context, step *Step) error
 	// ApplyEach applies the steps in order, each on its own, and gives each
@@ -21,8 +21,29 @@ type Store interface {
 	Close() error
 }
 
-// ErrOverloaded says that the store had no room for a step and charged nothing.
-var ErrOverloaded = errors.New("the store is overloaded")
+var (
+	// ErrOverloaded says that the node had no room or no time for a step. The store is not down.
+	ErrOverloaded = errors.New("the node is overloaded")
+	// ErrNotApplied marks an error after which the step is certain to have changed nothing.
+	ErrNotApplied = errors.New("the step was not applied")
+)
+
+type notApplied struct{ error }
+
+func (e notApplied) Is(target error) bool { return target == ErrNotApplied }
+
+func (e notApplied) Unwrap() error { return e.error }
+
+// NotApplied marks the error with ErrNotApplied, and keeps its text.
+func NotApplied(err error) error { return notApplied{err} }
+
+// MaybeApplied takes that mark off again.
+func MaybeApplied(err error) error {
+	if marked, ok := errors.AsType[notApplied](err); ok {
+		return MaybeApplied(marked.error)
+	}
+	return err
+}
 
 // Mode says how a charge takes part in its step.
 type Mode uint8
@@ -32,6 +53,8 @@ const (
 	Enforce Mode = iota
 	// Shadow is charged if it and every Enforce charge fit, and refuses nothing.
 	Shadow
+	// Partial is Shadow for as much of Cost as is left. Its receipt says how much that was.
+	Partial
 	// Peek is judged and never charged.
 	Peek
 	// Force is judged and then charged, whatever the verdicts.
@@ -54,6 +77,8 @@ type Charge struct {
 	// Otherwise makes this a second counter for the charge before it, tried
 	// only if that one does not fit.
 	Otherwise bool
+	// Slack is how much of the counter all nodes together may hold as leases.
+	Slack int64
 
 	Outcome Outcome
 }
@@ -72,12 +97,18 @@ type Outcome struct {
 	// Skipped marks a second counter that was not needed, or a charge of a
 	// ticket that was closed or never made it.
 	Skipped bool
+	// Recalled says that the node answered from what the store said earlier.
+	Recalled bool
+	// Note is the text of a note that did not fit. Remaining is its version.
+	Note string
 }
 
 // Step is one atomic change.
 type Step struct {
 	Charges []Charge
 	Ticket  Ticket
+	// Receipts has one for each charge. Try gives them, and Undo takes them.
+	Receipts []algorithm.Receipt
 
 	// Now is the store's clock at the step, in microseconds since the epoch.
 	Now int64

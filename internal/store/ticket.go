@@ -24,7 +24,14 @@ const (
 	// charges, which line up likewise. A permit that has lapsed gets a Wait of Never,
 	// and one in a Refund charge is freed.
 	Renew
+	// Try is Open with no record: the receipts go to the caller.
+	Try
+	// Undo is Finish with those receipts.
+	Undo
 )
+
+// Redeems reports whether the action's charges correct earlier ones.
+func (a TicketAction) Redeems() bool { return a == Finish || a == Renew || a == Undo }
 
 // TicketStatus is what Finish or Renew found.
 type TicketStatus uint8

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"math"
-	"strings"
 	"time"
 
 	"github.com/weirhq/weir/internal/engine"
@@ -29,18 +28,8 @@ const (
 	FinishPath = "/v1/finish"
 	RenewPath  = "/v1/renew"
 	RulesPath  = "/v1/attributes"
+	StatusPath = "/v1/status"
 )
-
-// TokenHeader is not Authorization, since proxies relay the end user's.
-const TokenHeader = "Weir-Token"
-
-// CheckToken refuses a token that a header could not carry unchanged.
-func CheckToken(token string) error {
-	if strings.ContainsFunc(token, func(r rune) bool { return r < ' ' || r > '~' }) {
-		return errors.New("a token must be one line of printable ASCII")
-	}
-	return nil
-}
 
 // Check reads the body of a check into an empty request.
 func (d *Decoder) Check(body *bytes.Buffer, r *engine.Request) error {

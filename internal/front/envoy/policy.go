@@ -45,9 +45,6 @@ func (s *Service) answerByPolicy(ctx context.Context, request *rls.RateLimitRequ
 	} else if err != nil {
 		return nil, engine.InvalidError{Cause: err}
 	}
-	// Envoy fails open once its deadline passes, so a slow store must not use it up.
-	ctx, cancel := engine.AnswerInTime(ctx)
-	defer cancel()
 	if err := e.Decide(ctx, call); err != nil {
 		return nil, err
 	}

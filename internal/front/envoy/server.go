@@ -2,7 +2,6 @@ package envoy
 
 import (
 	"context"
-	"crypto/subtle"
 	"crypto/tls"
 	"time"
 
@@ -19,6 +18,7 @@ import (
 	"google.golang.org/grpc/reflection"
 	"google.golang.org/grpc/status"
 
+	"github.com/weirhq/weir/internal/token"
 	"github.com/weirhq/weir/internal/wire"
 )
 
@@ -65,7 +65,7 @@ func NewServer(service *Service, o ServerOptions) *Server {
 		options = append(options, grpc.Creds(credentials.NewTLS(o.TLS)))
 	}
 	s := &Server{grpc.NewServer(options...), health.NewServer()}
-	rls.RegisterRateLimitServiceServer(s, guarded{Service: service, token: []byte(o.Token)})
+	rls.RegisterRateLimitServiceServer(s, guarded{Service: service, token: o.Token})
 	healthpb.RegisterHealthServer(s, s.Health)
 	reflection.Register(s)
 	for _, name := range []string{"ratelimit", rls.RateLimitService_ServiceDesc.ServiceName} {
@@ -76,12 +76,12 @@ func NewServer(service *Service, o ServerOptions) *Server {
 
 type guarded struct {
 	*Service
-	token []byte
+	token string
 }
 
 func (g guarded) ShouldRateLimit(ctx context.Context, request *rls.RateLimitRequest) (*rls.RateLimitResponse, error) {
-	if len(g.token) > 0 {
-		if sent := metadata.ValueFromIncomingContext(ctx, "weir-token"); len(sent) != 1 || subtle.ConstantTimeCompare([]byte(sent[0]), g.token) != 1 {
+	if g.token != "" {
+		if sent := metadata.ValueFromIncomingContext(ctx, "weir-token"); len(sent) != 1 || !token.Matches(sent[0], g.token) {
 			return nil, status.Error(codes.Unauthenticated, "the token in the weir-token metadata is missing or wrong")
 		}
 	}

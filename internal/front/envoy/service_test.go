@@ -49,7 +49,9 @@ func onBothStores(t *testing.T, descriptors, limits string, test func(rig)) {
 			defer counters.Close()
 			config, err := envoyconfig.Parse([]watch.File{{Content: []byte("{domain: d, descriptors: [" + descriptors + "]}")}}, false)
 			r.must(err)
-			r.Service = New(Options{Engine: engine.New(engine.Options{Store: counters, Policy: p}), UsePolicy: true, Settings: Settings{NearLimitRatio: 0.8, DynamicMetadata: true}})
+			e := engine.New(engine.Options{Store: counters, Policy: p})
+			defer e.Close()
+			r.Service = New(Options{Engine: e, UsePolicy: true, Settings: Settings{NearLimitRatio: 0.8, DynamicMetadata: true}})
 			r.SetConfig(config)
 			test(r)
 		})
@@ -217,7 +219,7 @@ type statedDeadline struct {
 func (c statedDeadline) Deadline() (time.Time, bool) { return c.at, true }
 
 func TestSlowStoreIsAnsweredWithinTheDeadline(t *testing.T) {
-	onBothStores(t, "{key: k, "+perMinute(1, "")+"}", "{name: a, rate: 9/h}", func(r rig) {
+	onBothStores(t, "{key: k, "+perMinute(1, "")+"}", "{name: a, rate: 9/h, on_store_failure: closed}", func(r rig) {
 		if r.want("OK 8", "other", "k=v"); r.redis == nil {
 			return
 		}

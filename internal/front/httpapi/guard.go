@@ -1,13 +1,12 @@
 package httpapi
 
 import (
-	"crypto/subtle"
 	"net"
 	"net/http"
 	"strconv"
 	"strings"
 
-	"github.com/weirhq/weir/internal/wire"
+	"github.com/weirhq/weir/internal/token"
 )
 
 // Guard decides who may call.
@@ -28,18 +27,18 @@ func (g Guard) Admit(w http.ResponseWriter, r *http.Request) bool {
 		}
 		return true
 	}
-	sent := r.Header.Get(wire.TokenHeader)
+	sent := r.Header.Get(token.Header)
 	if sent == "" && g.Bearer {
 		sent = strings.TrimPrefix(r.Header.Get("Authorization"), "Bearer ")
 	}
-	if subtle.ConstantTimeCompare([]byte(sent), []byte(g.Token)) == 1 {
+	if token.Matches(sent, g.Token) {
 		return true
 	}
 	detail := "the token is wrong"
 	if sent == "" {
-		detail = "send the token in the " + wire.TokenHeader + " header"
+		detail = "send the token in the " + token.Header + " header"
 	}
-	w.Header().Set("WWW-Authenticate", wire.TokenHeader)
+	w.Header().Set("WWW-Authenticate", token.Header)
 	refuse(w, http.StatusUnauthorized, detail)
 	return false
 }

@@ -129,7 +129,7 @@ func TestOpenAPIDescribesEveryAnswer(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	a, r := newAuditor(t), newRig(t, "{name: a, concurrency: 1}, {name: b, unit: usd, rate: 5/day}", Options{}, counters)
+	a, r := newAuditor(t), newRig(t, "{name: a, concurrency: 1, on_store_failure: closed}, {name: b, unit: usd, rate: 5/day}", Options{}, counters)
 	locked := newRig(t, "", Options{Guard: Guard{Token: "s"}, Draining: func() bool { return true }}, nil)
 	for path, route := range r.api.routes {
 		if route.method != http.MethodPost {

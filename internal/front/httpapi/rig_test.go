@@ -52,6 +52,7 @@ func newRig(t *testing.T, limits string, options Options, counters store.Store) 
 	r.server = httptest.NewServer(r.api)
 	t.Cleanup(func() {
 		r.server.Close()
+		current.Close()
 		_ = counters.Close()
 	})
 	return r

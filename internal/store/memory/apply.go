@@ -73,7 +73,7 @@ func (s *Store) Apply(_ context.Context, step *store.Step) error {
 }
 
 func (s *Store) apply(step *store.Step) error {
-	if len(step.Charges) == 1 && step.Ticket.Action == store.NoTicket && step.Charges[0].Mode == store.Enforce {
+	if len(step.Charges) == 1 && step.Ticket.Action == store.NoTicket && step.Charges[0].Mode == store.Enforce && step.Charges[0].Rule.Kind != algorithm.Note {
 		return s.applyOne(step)
 	}
 	if !s.hasRoom(shadowPool, 8) || !s.hasRoom(sparePool, 1) {
@@ -102,7 +102,9 @@ func (s *Store) apply(step *store.Step) error {
 	}
 	step.Now = s.clock()
 	var err error
-	if step.Ticket.Action == store.Finish || step.Ticket.Action == store.Renew {
+	if step.Ticket.Action == store.Undo {
+		s.undo(step, places)
+	} else if step.Ticket.Action.Redeems() {
 		s.redeem(step, places, &ticket)
 	} else {
 		err = s.decide(step, places, &ticket)
@@ -147,7 +149,7 @@ func (s *Store) applyOne(step *store.Step) error {
 	c.Outcome = store.Outcome{Wait: c.Rule.Wait(&counter, now, c.Cost+c.Floor)}
 	if c.Outcome.Wait == 0 {
 		if found == nil && !s.hasRoom(enforcedPool, 1) {
-			return store.ErrOverloaded
+			return store.NotApplied(store.ErrOverloaded)
 		}
 		c.Outcome.Delay, _ = c.Rule.Take(&counter, now, c.Cost, 0)
 		c.Outcome.Charged = true
@@ -171,7 +173,7 @@ func (s *Store) decide(step *store.Step, places []place, ticket *place) error {
 		isNew := s.load(&places[i], &counter) == nil
 		if c.Mode < store.Force {
 			c.Rule.Advance(&counter, step.Now)
-			c.Outcome.Wait = c.Rule.Wait(&counter, step.Now, c.Cost+c.Floor)
+			c.Outcome.Wait = c.Rule.Wait(&counter, step.Now, costOf(c, &counter, step.Now)+c.Floor)
 		}
 		if isNew && c.Mode == store.Force {
 			forcedKeys++
@@ -187,14 +189,17 @@ func (s *Store) decide(step *store.Step, places []place, ticket *place) error {
 		admittedKeys = 0
 	}
 	if !s.hasRoom(enforcedPool, forcedKeys+admittedKeys) {
-		return store.ErrOverloaded
+		return store.NotApplied(store.ErrOverloaded)
 	}
 
 	var record algorithm.Counter
+	step.Receipts = step.Receipts[:0]
 	for i := range step.Charges {
 		receipt := s.perform(step, &step.Charges[i], &places[i], admitted, algorithm.Receipt{})
 		if opens {
 			addReceipt(&record, receipt)
+		} else if admitted && step.Ticket.Action == store.Try {
+			step.Receipts = append(step.Receipts, receipt)
 		}
 	}
 	if opens {
@@ -225,7 +230,7 @@ func (s *Store) perform(step *store.Step, c *store.Charge, p *place, admitted bo
 	case c.Mode == store.Refund:
 		c.Rule.Refund(&counter, now, c.Cost, holder, earlier)
 	case c.Mode == store.Force, c.Mode != store.Peek && admitted && c.Outcome.Wait == 0:
-		c.Outcome.Delay, receipt = c.Rule.Take(&counter, now, c.Cost, holder)
+		c.Outcome.Delay, receipt = c.Rule.Take(&counter, now, costOf(c, &counter, now), holder)
 		if c.Outcome.Charged = true; c.Outcome.Wait != 0 {
 			c.Outcome.Delay = 0 // a refused caller has no turn
 		}
@@ -237,6 +242,16 @@ func (s *Store) perform(step *store.Step, c *store.Charge, p *place, admitted bo
 	}
 	if c.Outcome.Remaining, c.Outcome.Reset = c.Rule.Report(&counter, now); c.Mode == store.Force {
 		c.Outcome.Excess = c.Rule.Excess(&counter)
+	} else if c.Rule.Kind == algorithm.Note && c.Outcome.Wait != 0 {
+		c.Outcome.Note = counter.NoteText()
 	}
 	return receipt
+}
+
+func costOf(c *store.Charge, counter *algorithm.Counter, now int64) int64 {
+	if c.Mode != store.Partial {
+		return c.Cost
+	}
+	remaining, _ := c.Rule.Report(counter, now)
+	return min(c.Cost, max(remaining, 1))
 }

@@ -51,3 +51,10 @@ func (s *Store) redeem(step *store.Step, places []place, ticket *place) {
 		s.perform(step, &step.Charges[i], &places[i], false, receipt)
 	}
 }
+
+func (s *Store) undo(step *store.Step, places []place) {
+	for i, receipt := range step.Receipts {
+		step.Charges[i].Outcome = store.Outcome{Skipped: receipt.At == 0}
+		s.perform(step, &step.Charges[i], &places[i], false, receipt)
+	}
+}

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
-	"strings"
 	"time"
 
 	"github.com/weirhq/weir/internal/store"
@@ -24,6 +23,7 @@ type Options struct {
 	// DataDir is where memory keeps its snapshot, if anywhere.
 	DataDir     string
 	OnSaveError func(error)
+	OnWarning   func(string)
 }
 
 // Store opens the store that the options name.
@@ -31,7 +31,7 @@ func Store(o Options) (store.Store, error) {
 	if o.Timeout < 0 || o.MaxKeys < 0 {
 		return nil, errors.New("the store timeout and the cap on keys cannot be negative")
 	}
-	switch scheme, _, isURL := strings.Cut(o.Address, "://"); {
+	switch {
 	case o.Address == "" || o.Address == "memory":
 		options := memory.Options{MaxKeys: o.MaxKeys, OnSaveError: o.OnSaveError}
 		if o.DataDir != "" {
@@ -41,8 +41,8 @@ func Store(o Options) (store.Store, error) {
 			options.Snapshot = filepath.Join(o.DataDir, "counters.snapshot")
 		}
 		return memory.Open(options)
-	case isURL && (scheme == "redis" || scheme == "rediss" || scheme == "unix"):
-		return redis.Open(redis.Options{URL: o.Address, Namespace: o.Namespace, Timeout: o.Timeout})
+	case redis.IsURL(o.Address):
+		return redis.Open(redis.Options{URL: o.Address, Namespace: o.Namespace, Timeout: o.Timeout, OnWarning: o.OnWarning})
 	}
-	return nil, errors.New("the store must be memory, or a URL that starts with redis://, rediss:// or unix://")
+	return nil, errors.New("the store must be memory, or a URL that starts with redis://, redis+sentinel://, redis+cluster://, their rediss forms or unix://")
 }

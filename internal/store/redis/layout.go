@@ -21,7 +21,7 @@ const (
 	// fieldSize keeps a field's name within a 16-byte allocation in Redis.
 	fieldSize = 14
 
-	ticketKind  algorithm.Kind = 7
+	ticketKind  algorithm.Kind = 8
 	ticketTable                = "tickets"
 )
 
@@ -81,7 +81,7 @@ func (at *location) appendName(b []byte, namespace string) []byte {
 	if at.kind == ticketKind {
 		return b
 	}
-	b = append(b, ':', " tlfwsp"[at.kind])
+	b = append(b, ':', " tlfwspn"[at.kind])
 	if at.period != 0 {
 		b = strconv.AppendInt(b, at.period, 10)
 	}

@@ -8,6 +8,7 @@ import (
 	"errors"
 	"fmt"
 	"regexp"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -24,8 +25,8 @@ const (
 )
 
 const (
-	// senders keeps Redis busy with one batch while the node handles another.
-	senders = 2
+	// startPatience is how long Open waits to learn whether its URL is right.
+	startPatience = time.Second
 	// keySlack is how long a key outlives its counters, so that its TTL need
 	// not move with every charge.
 	keySlack = 2 * time.Second
@@ -40,82 +41,126 @@ var (
 
 // Options configure a Store. Only URL is required.
 type Options struct {
-	// URL is redis:// or rediss://, as docs/stores.md describes.
+	// URL is one that docs/stores.md describes.
 	URL       string
 	Namespace string
 	// Timeout bounds every step, its time in the queue included.
 	Timeout time.Duration
+	// OnWarning hears of a setting of Redis that can lose counters.
+	OnWarning func(string)
 	// Clock replaces the clock of Redis in tests, in microseconds since the epoch.
 	Clock func() int64
 }
 
-// Store is a store.Store in Redis.
+// Store is a store.Shared in Redis.
 type Store struct {
-	client rueidis.Client
-	script *rueidis.Lua
-	queue  *queue
-	clock  func() int64
-	slack  time.Duration
+	link      *link
+	script    *rueidis.Lua
+	lanes     []*lane
+	namespace string
+	timeout   time.Duration
+	clock     func() int64
+	slack     time.Duration
 	// skew is the store's clock less the node's. It only chooses which calendar
 	// edges to send.
-	skew    atomic.Int64
-	senders sync.WaitGroup
+	skew   atomic.Int64
+	health health
+
+	stop             context.CancelFunc
+	beating, running sync.WaitGroup
 }
 
-// Open connects, and checks that the account may run the script.
+// Open fails if Redis refuses the account or the script. It succeeds if Redis is
+// down, and connects when it can.
 func Open(options Options) (*Store, error) {
-	namespace := cmp.Or(options.Namespace, DefaultNamespace)
-	if !namespacePattern.MatchString(namespace) {
-		return nil, fmt.Errorf("namespace %q must be 1 to 64 letters, digits or any of . _ : -", namespace)
-	}
-	client, err := connect(options.URL)
-	if err != nil {
-		return nil, err
-	}
 	s := &Store{
-		client: client,
-		script: rueidis.NewLuaScript(scriptSource()),
-		queue:  newQueue(cmp.Or(options.Timeout, DefaultTimeout)),
-		clock:  options.Clock,
-		slack:  keySlack,
+		script: rueidis.NewLuaScript(scriptSource()), namespace: cmp.Or(options.Namespace, DefaultNamespace),
+		timeout: cmp.Or(options.Timeout, DefaultTimeout), clock: options.Clock, slack: keySlack,
 	}
-	if s.clock != nil {
+	if !namespacePattern.MatchString(s.namespace) {
+		return nil, fmt.Errorf("namespace %q must be 1 to 64 letters, digits or any of . _ : -", s.namespace)
+	}
+	option, isCluster, err := parseURL(options.URL)
+	if err != nil {
+		return nil, fmt.Errorf("store URL: %w", err)
+	}
+	if s.link = newLink(option); s.clock != nil {
 		s.slack = time.Minute // TTLs run on while a test's clock stands still
 	}
-	if err := s.send(newEncoder(namespace), &batch{steps: []queuedStep{{}}}); err != nil {
-		client.Close()
-		return nil, fmt.Errorf("run the script on Redis: %w", err)
+	s.health.down, s.health.returned = map[int]error{}, make(chan struct{}, 1)
+	s.health.current.Store(&store.Health{})
+	if s.lanes = make([]*lane, 1); isCluster {
+		s.lanes = make([]*lane, shardCount)
 	}
-	for range senders {
-		s.senders.Go(func() {
-			e := newEncoder(namespace)
-			for b := s.queue.next(nil); b != nil; b = s.queue.next(b) {
-				b.settle(s.send(e, b))
-			}
-		})
+	for i := range s.lanes {
+		s.lanes[i] = newLane(s, i, len(s.lanes))
+	}
+	if err := s.start(options.OnWarning); err != nil {
+		return nil, errors.Join(err, s.Close())
 	}
 	return s, nil
 }
 
+func (s *Store) start(warn func(string)) error {
+	var stop context.Context
+	stop, s.stop = context.WithCancel(context.Background())
+	first := make(chan error, 2)
+	s.running.Go(func() {
+		first <- s.lanes[0].probe(stop, newEncoder(s.namespace), max(s.timeout, startPatience), func(err error) { first <- err })
+	})
+	err := <-first
+	if wrong := misconfiguration(err); wrong != nil {
+		return wrong
+	}
+	for _, l := range s.lanes {
+		if err != nil {
+			l.down(err)
+		}
+		for range senders {
+			s.running.Go(l.sendBatches)
+		}
+		s.running.Go(func() { l.watch(stop) })
+	}
+	if warn != nil {
+		s.running.Go(func() { s.inspect(stop, warn) })
+	}
+	counted := make(chan struct{})
+	s.beating.Go(func() { s.beat(stop, counted) })
+	<-counted
+	return nil
+}
+
+// Timeout implements store.Shared.
+func (s *Store) Timeout() time.Duration { return s.timeout }
+
 // Apply implements store.Store.
 func (s *Store) Apply(ctx context.Context, step *store.Step) error {
-	return s.queue.submit(ctx, step)
+	if lane := s.laneOfStep(step); lane != severalLanes {
+		return s.lanes[lane].submit(ctx, step)
+	}
+	return s.applyApart(ctx, step)
 }
 
 // ApplyEach implements store.Store. It waits for each batch before it sends the
-// next, to keep the order, and gives up at the first failure.
+// next, to keep the order, and gives up at the first that runs out of time.
 func (s *Store) ApplyEach(ctx context.Context, steps []*store.Step) {
-	var err error
 	for len(steps) > 0 {
 		n := 0
-		for size := 0; n < len(steps) && size < maxBatch; n++ {
+		for size := 0; n < len(steps) && size < maxBatch && s.laneOfStep(steps[n]) != severalLanes; n++ {
 			size += max(len(steps[n].Charges), 1)
 		}
-		if err == nil {
-			err = s.queue.submit(ctx, steps[:n]...)
+		start := time.Now()
+		if n == 0 {
+			n, steps[0].Err = 1, s.applyApart(ctx, steps[0])
+		} else {
+			s.applyTogether(ctx, steps[:n])
 		}
-		for _, step := range steps[:n] {
-			step.Err = err
+		failed := slices.IndexFunc(steps[:n], func(step *store.Step) bool { return step.Err != nil })
+		if failed >= 0 && time.Since(start) > s.timeout/2 {
+			for _, step := range steps[n:] {
+				step.Err = store.NotApplied(steps[failed].Err)
+			}
+			return
 		}
 		steps = steps[n:]
 	}
@@ -123,22 +168,42 @@ func (s *Store) ApplyEach(ctx context.Context, steps []*store.Step) {
 
 // Close fails the steps that have no answer yet.
 func (s *Store) Close() error {
-	s.queue.close()
-	s.client.Close()
-	s.senders.Wait()
+	s.stop()
+	s.beating.Wait()
+	for _, l := range s.lanes {
+		l.queue.close()
+		l.calls.Load().end()
+	}
+	s.link.close()
+	s.running.Wait()
 	return nil
 }
 
-// send repeats a call only when the script says that it charged nothing.
-func (s *Store) send(e *encoder, b *batch) error {
-	err := s.call(e, b)
+// send repeats a call only when Redis says that it charged nothing.
+func (s *Store) send(ctx context.Context, e *encoder, b *batch) error {
+	err := s.call(ctx, e, b)
 	if errors.Is(err, errClockMissed) {
-		err = s.call(e, b)
+		err = s.call(ctx, e, b)
+	}
+	// Some of the keys have moved to another shard, and the rest are about to.
+	for codeOf(err) == "TRYAGAIN" && time.Since(b.created) < s.timeout*3/4 {
+		time.Sleep(time.Millisecond)
+		err = s.call(ctx, e, b)
+	}
+	if codeOf(err) == "READONLY" {
+		s.link.redial()
+	}
+	if err != nil && wasNotApplied(err) {
+		return store.NotApplied(err)
 	}
 	return err
 }
 
-func (s *Store) call(e *encoder, b *batch) error {
+func (s *Store) call(ctx context.Context, e *encoder, b *batch) error {
+	client, err := s.link.client()
+	if err != nil {
+		return err
+	}
 	var now int64
 	if s.clock != nil {
 		now = s.clock()
@@ -147,7 +212,7 @@ func (s *Store) call(e *encoder, b *batch) error {
 	keys, argument := e.encode(b, now, local+s.skew.Load(), s.slack.Microseconds())
 	// The batch's timer holds the deadline: the client sends a command even
 	// after its context has ended.
-	reply, err := s.script.Exec(context.Background(), s.client, keys, []string{string(argument)}).AsBytes()
+	reply, err := s.script.Exec(ctx, client, keys, []string{string(argument)}).AsBytes()
 	if err != nil {
 		return err
 	}

@@ -108,6 +108,7 @@ func TestEveryKeyExpires(t *testing.T) {
 		admits(t, s, next)
 	})
 	wantTTLs(t, server)
+	s.Close() // or its heartbeat would stay
 	testenv.Eventually(t, "Redis to empty", func() bool {
 		keys, _ := server.Do(t, "KEYS", "*").AsStrSlice()
 		return len(keys) == 0
@@ -125,7 +126,7 @@ func TestExpiredFieldsLeaveABusyHash(t *testing.T) {
 		now.Add(5 * 60e6)
 	}
 	now.Add(-5 * 60e6)
-	const count = `local n = 0 for _, key in ipairs(redis.call('KEYS', '*')) do n = n + redis.call('HLEN', key) - 1 end return n`
+	const count = `local n = 0 for _, key in ipairs(redis.call('KEYS', '*:live:*')) do n = n + redis.call('HLEN', key) - 1 end return n`
 	if fields, _ := server.Do(t, "EVAL", count, "0").AsInt64(); fields != each {
 		t.Errorf("%d fields are held, want the %d in use", fields, each)
 	}

@@ -31,6 +31,13 @@ func (r *replyReader) next() (n int64) {
 	return n
 }
 
+func (r *replyReader) text() (text string) {
+	if r.err == nil {
+		text, r.rest, r.err = msgp.ReadStringBytes(r.rest)
+	}
+	return text
+}
+
 // decode fills in the batch's results and time. With errClockMissed it has only
 // the time, and nothing was charged.
 func decode(reply []byte, b *batch) error {
@@ -46,7 +53,12 @@ func decode(reply []byte, b *batch) error {
 		head := r.next()
 		if step.ticket.Action != store.NoTicket {
 			step.ticket.Found = store.TicketStatus(head)
-			_, _, _, _ = r.next(), r.next(), r.next(), r.next()
+			if _, _ = r.next(), r.next(); hasRecord(step.ticket.Action) {
+				r.next()
+			} else {
+				step.receipts = r.text()
+			}
+			r.next()
 		}
 		if r.outcomes(b.charges[step.start:step.end]); step.run > 1 {
 			if run := b.charges[step.start:][:step.run]; head < 0 {
@@ -69,8 +81,12 @@ func decode(reply []byte, b *batch) error {
 func (r *replyReader) outcomes(charges []queuedCharge) {
 	for i := range charges {
 		c := &charges[i]
-		verdict, remaining, reset := r.next(), r.next(), r.next()
-		c.Outcome = store.Outcome{Remaining: max(remaining, 0), Reset: max(reset, 0)}
+		verdict, remaining := r.next(), r.next()
+		if c.Outcome = (store.Outcome{Remaining: max(remaining, 0)}); verdict == algorithm.Never && c.Rule.Kind == algorithm.Note {
+			c.Outcome.Note = r.text()
+		} else {
+			c.Outcome.Reset = max(r.next(), 0)
+		}
 		if c.Mode == store.Force && c.Rule.Kind == algorithm.FixedWindow {
 			c.Outcome.Excess = max(-remaining, 0)
 		}

@@ -17,7 +17,8 @@ import (
 //	steps   one array of numbers. A step is its count of charges, or with a
 //	        ticket -1-count, action, record, life, holder; then counter, rule
 //	        and cost for each charge. A run of the same step, of one charge, is
-//	        written once, with runMark plus its length for the count.
+//	        written once, with runMark plus its length for the count. Try and
+//	        Undo have no record, and their receipts in place of life.
 
 const runMark = 1 << 24
 
@@ -95,6 +96,8 @@ func (e *encoder) collect(b *batch) (numbers int) {
 		numbers += 1 + 3*(step.end-step.start)
 		if step.ticket.Action != store.NoTicket {
 			numbers += 4
+		}
+		if hasRecord(step.ticket.Action) {
 			// The record lives with the first counter, for one Cluster slot.
 			at := location{table: ticketTable, kind: ticketKind, shard: step.ticket.ID[0] % shardCount}
 			if step.end > step.start {
@@ -110,6 +113,8 @@ func (e *encoder) collect(b *batch) (numbers int) {
 	}
 	return numbers
 }
+
+func hasRecord(action store.TicketAction) bool { return action != store.NoTicket && action < store.Try }
 
 func (e *encoder) ruleNumber(t terms) int {
 	// Most batches have a few rules, which a scan finds sooner than a map.
@@ -181,7 +186,12 @@ func (e *encoder) appendSteps(out []byte, b *batch) []byte {
 			out = msgp.AppendInt(out, step.end-step.start)
 		} else {
 			out = msgp.AppendInt(msgp.AppendInt(out, -1-(step.end-step.start)), int(t.Action))
-			out = msgp.AppendInt64(msgp.AppendInt64(appendCounter(out), t.Life), t.ID.Holder())
+			if hasRecord(t.Action) {
+				out = msgp.AppendInt64(appendCounter(out), t.Life)
+			} else {
+				out = msgp.AppendString(msgp.AppendInt(out, 0), step.receipts)
+			}
+			out = msgp.AppendInt64(out, t.ID.Holder())
 		}
 		for j := step.start; j < step.end; j++ {
 			rule := refs[0].rule
@@ -201,7 +211,8 @@ func appendTerms(out []byte, t terms, about int64) []byte {
 		{"limit", r.Limit}, {"spare", r.Spare}, {"period", r.Period},
 		{"num", r.Num}, {"den", r.Den}, {"ceiling", r.Ceiling},
 	}
-	out = msgp.AppendMapHeader(out, uint32(len(numbers)+3))
+	out = msgp.AppendMapHeader(out, uint32(len(numbers)+4))
+	out = msgp.AppendString(msgp.AppendString(out, "text"), r.Text)
 	for _, n := range numbers {
 		out = msgp.AppendInt64(msgp.AppendString(out, n.name), n.value)
 	}

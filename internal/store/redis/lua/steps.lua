@@ -1,6 +1,6 @@
 -- store.Mode, store.TicketAction and store.TicketStatus.
-local ENFORCE, PEEK, FORCE, REFUND = 0, 2, 3, 4
-local OPEN, FINISH, RENEW = 1, 2, 3
+local ENFORCE, PARTIAL, PEEK, FORCE, REFUND = 0, 2, 3, 4, 5
+local OPEN, FINISH, RENEW, TRY, UNDO = 1, 2, 3, 4, 5
 local FOUND_OPEN, FOUND_FINISHED, FOUND_GONE = 0, 1, 2
 -- A charge's verdict is a wait, NEVER, SKIPPED, or CHARGED less its delay.
 local SKIPPED, CHARGED = -2, -3
@@ -37,7 +37,7 @@ local function report(i, verdict, counter, rule)
   if rule.closed or verdict == SKIPPED then
     reply[i], reply[i + 1], reply[i + 2] = verdict, 0, 0
   else
-    reply[i], reply[i + 1], reply[i + 2] = verdict, rule.kind.report(counter, rule)
+    reply[i], reply[i + 1], reply[i + 2] = verdict, rule.kind.report(counter, rule, verdict)
   end
 end
 
@@ -60,6 +60,9 @@ local function decide(first, last, holder)
     if rule.otherwise and verdicts[i - 3 - first] == 0 then
       verdict = SKIPPED
     elseif rule.mode < FORCE then
+      if rule.mode == PARTIAL and not rule.closed then
+        steps[i + 2] = min(steps[i + 2], max(rule.kind.report(counters[steps[i]], rule), 1))
+      end
       verdict = judge(counters[steps[i]], rule, steps[i + 2])
       if verdict ~= 0 and rule.mode == ENFORCE and not (i + 3 <= last and rules[steps[i + 4]].otherwise) then
         admitted = false
@@ -187,6 +190,10 @@ while i <= size do
       local receipts = decide(first, last, holder)
       if receipts then counters[n], changed[n] = {now + life, 0, receipts}, true end
       reply[i] = FOUND_OPEN
+    elseif action == TRY then
+      reply[i], reply[i + 3] = FOUND_OPEN, decide(first, last, holder) or ''
+    elseif action == UNDO then
+      reply[i] = redeem(first, last, FINISH, {now + 1, 0, life}, 0, holder)
     else
       reply[i] = redeem(first, last, action, counters[n], life, holder)
       changed[n] = changed[n] or reply[i] == FOUND_OPEN

@@ -2,7 +2,7 @@
 -- receipt (at, cost, mark, refunded) for each charge.
 local RECEIPT, RECEIPT_SIZE = '<I7I7I7I7', 28
 
-kinds[7] = {
+kinds[8] = {
   decode = function(value)
     if not value then return {0, 0, ''} end
     local expires, finished = unpackFields('<I7B', value)

@@ -1,0 +1,79 @@
+package algorithm
+
+import "math/bits"
+
+// Part is the rule with n/of of its rate and of its allowance, for n at most of.
+// It rounds down, so the parts of a rule never add up to more than it.
+func (r *Rule) Part(n, of int64) Rule {
+	part := *r
+	switch {
+	case r.Closed || n >= of:
+	case n <= 0:
+		part = Rule{Kind: r.Kind, Closed: true, Period: r.Period, Calendar: r.Calendar, Zone: r.Zone}
+	case !r.Kind.IsBucket():
+		part.Limit, _ = divide(r.Limit, n, 0, of)
+	default:
+		num, den := product(r.Num, r.Den, n, of)
+		part = NewBucket(r.Kind, num, den)
+		whole, rest := divide(r.Limit, n, 0, of)
+		spare, _ := divide(r.Spare, n, 0, r.Den)
+		part.Limit, part.Period = whole+(rest+spare)/of, r.Period
+		part.Spare, _ = divide((rest+spare)%of, part.Den, 0, of)
+	}
+	return part
+}
+
+// product is a/b × c/d, rounded down where its terms would pass MaxAmount.
+func product(a, b, c, d int64) (num, den int64) {
+	common := gcd(c, d)
+	c, d = c/common, d/common
+	first, second := gcd(a, d), gcd(c, b)
+	a, b, c, d = a/first, b/second, c/second, d/first
+	num, _ = divide(a, c, 0, 1)
+	if den, _ = divide(b, d, 0, 1); max(num, den) <= MaxAmount {
+		return num, den
+	}
+	// The rate falls, so it still fits when its terms are made as large as they can be.
+	a, b = a*first, b*second
+	scale := int64(1) << max(bits.Len64(MaxAmount)-1-bits.Len64(uint64(max(a, b))), 0)
+	num, _ = divide(a*scale, c*second, 0, d*first)
+	return num, b * scale
+}
+
+func gcd(a, b int64) int64 {
+	for b != 0 {
+		a, b = b, a%b
+	}
+	return a
+}
+
+// PerSecond is the rule's long-run rate, or for permits their number.
+func (r *Rule) PerSecond() float64 {
+	switch {
+	case r.Closed:
+		return 0
+	case r.Kind == Permits:
+		return float64(r.Limit)
+	case r.Kind.IsBucket():
+		return 1e6 * float64(r.Num) / float64(r.Den)
+	}
+	return 1e6 * float64(r.Limit) / float64(r.Period)
+}
+
+// Plausible reports whether a rule from outside is safe to compute with.
+func (r *Rule) Plausible() bool {
+	for _, n := range [...]int64{r.Limit, r.Spare, r.Period, r.Num, r.Den, r.Ceiling} {
+		if n < 0 || n > maxUsed {
+			return false
+		}
+	}
+	switch {
+	case r.Kind < TokenBucket || r.Kind > Permits || r.Calendar > Month || r.Calendar != Epoch && r.Zone == nil:
+		return false
+	case r.Closed:
+		return true
+	case r.Kind.IsBucket():
+		return r.Num > 0 && r.Den > 0
+	}
+	return r.Period > 0
+}

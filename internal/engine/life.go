@@ -1,0 +1,128 @@
+package engine
+
+import (
+	"cmp"
+	"context"
+	"hash/maphash"
+	"log/slog"
+	"math/rand/v2"
+	"net/http"
+	"time"
+
+	"github.com/weirhq/weir/internal/event"
+	"github.com/weirhq/weir/internal/hotkeys"
+	"github.com/weirhq/weir/internal/lease"
+	"github.com/weirhq/weir/internal/policy"
+	"github.com/weirhq/weir/internal/region"
+	"github.com/weirhq/weir/internal/store"
+	"github.com/weirhq/weir/internal/store/memory"
+)
+
+// Options configure an Engine. Store and Policy are required.
+type Options struct {
+	Store  store.Store
+	Policy *policy.Policy
+	Events *event.Sink
+	Fleet
+	// HotKeys turns on the search for each limit's heaviest keys.
+	HotKeys bool
+	// Observer sees each final decision, peeks included, on the caller's
+	// goroutine. It must be quick, and must copy what it keeps.
+	Observer func(*Call)
+	// FinishObserver likewise sees the first finish of each ticket.
+	FinishObserver func(Usage)
+	// Clock replaces the wall clock, in microseconds since the epoch.
+	Clock func() int64
+}
+
+// Fleet is how a node stands among others.
+type Fleet struct {
+	// Nodes replaces the store's count of them.
+	Nodes int
+	// Ramp is how long admissions are capped after an outage. Zero is not at all.
+	Ramp time.Duration
+	// MaxKeys caps the emergency counters.
+	MaxKeys int
+	Region  region.Options
+}
+
+// New returns an engine whose policy is version 1. Close it if its store is
+// shared, or it is in a region.
+func New(options Options) *Engine {
+	e := &Engine{
+		store: options.Store, observer: options.Observer, finishObserver: options.FinishObserver, clock: options.Clock,
+		node: rand.Uint32(), nodes: options.Nodes, regionName: options.Region.Name, events: options.Events,
+	}
+	if e.clock == nil {
+		e.clock = func() int64 { return time.Now().UnixMicro() }
+	}
+	if options.HotKeys {
+		e.hotKeys = &hotkeys.Tracker{}
+	}
+	e.overload = event.Health{Events: options.Events, Failing: event.Overloaded, Recovered: event.OverloadEnded}
+	e.lines.ended = make(chan struct{})
+	e.current.Store(&version{options.Policy, 1})
+
+	if e.shared, _ = options.Store.(store.Shared); e.shared != nil {
+		e.timeout = e.shared.Timeout()
+	}
+	if e.regionName != "" {
+		e.region = region.New(e.store, cmp.Or(e.timeout, time.Second), options.Region, e.events)
+		e.region.SetPolicy(options.Policy, options.Policy)
+		e.store = e.region
+	}
+	if e.shared != nil {
+		e.leases = lease.New(e.store, e.timeout, e.nodesForLeases)
+		e.store = e.leases
+	}
+	if e.shared != nil || len(options.Region.Peers) > 0 {
+		e.startFallback(options)
+	}
+	return e
+}
+
+// nodesForLeases is 0 until the other nodes have made room for this one's.
+func (e *Engine) nodesForLeases() int {
+	if h := e.shared.Health(); h.Known || e.nodes >= max(h.Nodes, 1) {
+		return max(e.nodes, h.Nodes)
+	}
+	return 0
+}
+
+func (e *Engine) startFallback(options Options) {
+	f := &fallback{ramp: options.Ramp}
+	f.local, _ = memory.Open(memory.Options{MaxKeys: options.MaxKeys, Clock: options.Clock}) // only a snapshot can fail
+	f.seen.seed = maphash.MakeSeed()
+	f.rampedAt.Store(&time.Time{})
+	var ctx context.Context
+	ctx, f.stop = context.WithCancel(context.Background())
+	e.fallback = f
+	f.running.Go(func() { e.keepUp(ctx) })
+}
+
+// RegionHandler answers the other regions. It is nil for a node in none.
+func (e *Engine) RegionHandler() http.Handler {
+	if e.region == nil {
+		return nil
+	}
+	return e.region
+}
+
+// Close gives the store what the node still owes it or holds of it. Call it once.
+func (e *Engine) Close() {
+	e.EndWaits()
+	if f := e.fallback; f != nil {
+		f.stop()
+		f.running.Wait()
+		if f.owed.repay(context.Background(), e.store, e.clock); !f.outage.began.IsZero() {
+			e.endOutage(slog.LevelWarn, event.StoppedInOutage)
+		}
+		_ = f.local.Close() // it has nothing to save
+	}
+	if e.leases != nil {
+		_ = e.leases.Close() // it never fails
+	}
+	if e.region != nil {
+		_ = e.region.Close() // likewise
+	}
+}

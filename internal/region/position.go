@@ -1,0 +1,163 @@
+package region
+
+import (
+	"context"
+	"math"
+
+	"github.com/weirhq/weir/internal/algorithm"
+	"github.com/weirhq/weir/internal/store"
+)
+
+const (
+	// horizon is how many seconds ahead a region provides for.
+	horizon = 2.0
+	// Demand is taken to be this much more than was measured: as a steady rate, and up to the horizon.
+	rateMargin, horizonMargin = 1.1, 1.2
+	// An idle region keeps this much of its configured share for its next requests.
+	idleKeeps = 0.02
+	// Within this many seconds of a window's end, a region provides for the next one.
+	nearEnd = 5.0
+)
+
+// position is where a region stands with one counter.
+type position struct {
+	// charge names the counter and its whole rule. Its cost is the largest of late.
+	charge store.Charge
+	split  *split
+	now    int64
+	used   int64
+	// demand is the cost asked for each second, admitted or not.
+	demand float64
+	view
+}
+
+// read leaves nil for a counter that it could not read.
+func (s *Store) read(ctx context.Context, charges []store.Charge) []*position {
+	positions, steps := make([]*position, len(charges)), make([]*store.Step, len(charges))
+	var known []*store.Step
+	for i, c := range charges {
+		if sp := s.splitOf(&c); sp != nil && !c.Rule.Closed && c.Rule.Limit > 0 && c.Rule.Kind == sp.kind {
+			usage := c
+			usage.Rule, usage.Mode, usage.Cost = new(*c.Rule), store.Peek, 0
+			usage.Rule.Limit, usage.Rule.Spare = algorithm.MaxAmount, 0
+			// No note has version 1, so the store gives the text.
+			steps[i] = &store.Step{Charges: []store.Charge{usage, sp.demandCharge(&c, store.Peek, 0), sp.noteCharge(&c, store.Peek, &algorithm.Rule{Kind: algorithm.Note, Limit: 1})}}
+			positions[i], known = &position{charge: c, split: sp}, append(known, steps[i])
+		}
+	}
+	s.local.ApplyEach(ctx, known)
+	for i, step := range steps {
+		if step == nil || step.Err != nil {
+			positions[i] = nil
+			continue
+		}
+		p := positions[i]
+		p.now, p.used = step.Now, algorithm.MaxAmount-step.Charges[0].Outcome.Remaining
+		p.demand = float64(algorithm.MaxAmount-step.Charges[1].Outcome.Remaining) * second / demandPeriod
+		p.view = s.views.learn(p.charge.Counter(), &step.Charges[2].Outcome)
+		s.clock.set(step.Now)
+	}
+	return positions
+}
+
+func (p *position) share() int64 { return p.ledger.share(p.split.configured, p.now) }
+
+// window tells apart windows that the regions' clocks may not agree on.
+func (p *position) window() int64 {
+	if p.charge.Rule.Kind != algorithm.FixedWindow {
+		return 0
+	}
+	return p.charge.Rule.WindowEnd(p.now)
+}
+
+func asShare(fraction float64) int64 { return int64(math.Ceil(min(fraction, 1) * whole)) }
+
+// shareFor is the least share that has room for that amount.
+func (p *position) shareFor(amount float64) int64 {
+	return asShare(amount / float64(p.charge.Rule.Limit))
+}
+
+func (p *position) secondsLeft() float64 { return float64(p.window()-p.now) / second }
+
+// steady is the share whose rate is the demand.
+func (p *position) steady() int64 { return asShare(rateMargin * p.demand / p.charge.Rule.PerSecond()) }
+
+// need is the share with which nothing is denied up to the horizon.
+func (p *position) need() int64 {
+	rule, used := p.charge.Rule, float64(p.used)
+	if p.demand == 0 {
+		return p.shareFor(used)
+	}
+	if rule.Kind == algorithm.TokenBucket {
+		share := asShare((used + horizonMargin*p.demand*horizon) / (float64(rule.Limit) + rule.PerSecond()*horizon))
+		return max(share, p.shareFor(max(used, float64(p.charge.Cost))))
+	}
+	share := p.shareFor(used + math.Ceil(max(horizonMargin*p.demand*min(horizon, p.secondsLeft()), float64(p.charge.Cost))))
+	if p.secondsLeft() < nearEnd {
+		return max(share, p.steady())
+	}
+	return share
+}
+
+// keeps is what the region does not lend. While its demand is within the rate of
+// its configured share, it keeps enough to go on for good.
+func (p *position) keeps() int64 {
+	configured := p.split.configured
+	kept := max(p.need(), p.shareFor(math.Floor(idleKeeps*float64(configured)/whole*float64(p.charge.Rule.Limit))))
+	switch {
+	case float64(p.steady()) > rateMargin*float64(configured):
+		return kept
+	case p.charge.Rule.Kind == algorithm.TokenBucket:
+		return max(kept, p.steady())
+	}
+	return max(kept, p.shareFor(float64(p.used)+math.Ceil(rateMargin*p.demand*p.secondsLeft())))
+}
+
+// change is a step that writes an account, unless the ledger has changed since it
+// was read. With unspent, the new share must also have room for what is used.
+func (p *position) change(account loan, unspent bool) *store.Step {
+	next, configured := p.ledger.replacing(account), p.split.configured
+	note := p.split.noteCharge(&p.charge, store.Enforce, &algorithm.Rule{
+		Kind: algorithm.Note, Limit: p.guard.Limit, Period: next.expires(p.charge.Rule, configured, p.now) - p.now, Text: next.text(),
+	})
+	note.Cost = 1
+	step, share := &store.Step{Charges: []store.Charge{note}}, next.share(configured, p.now)
+	usage := func(mode store.Mode, cost int64) store.Charge {
+		return store.Charge{Table: p.charge.Table, Key: p.charge.Key, Rule: new(partOf(p.charge.Rule, share)), Mode: mode, Cost: cost}
+	}
+	if unspent {
+		step.Charges = append(step.Charges, usage(store.Enforce, 0))
+	}
+	// A bucket drains at the rate of its last charge. A lower rate must hold at once,
+	// and a higher one must not wait for a request that the bucket has no room for.
+	switch raised := usage(store.Enforce, 1); {
+	case p.charge.Rule.Kind != algorithm.TokenBucket:
+	case share < p.share():
+		step.Charges = append(step.Charges, usage(store.Force, 1), usage(store.Refund, 1))
+	case share > p.share() && !unspent && p.used > 0 && p.used >= raised.Rule.Limit:
+		raised.Rule.Limit = algorithm.MaxAmount
+		step.Charges = append(step.Charges, raised)
+	}
+	return step
+}
+
+// write applies the steps that are not nil, and sets to nil those that did not
+// certainly change their ledger.
+func (s *Store) write(ctx context.Context, positions []*position, steps []*store.Step) {
+	var given []*store.Step
+	for _, step := range steps {
+		if step != nil {
+			given = append(given, step)
+		}
+	}
+	s.local.ApplyEach(ctx, given)
+	for i, step := range steps {
+		if step == nil || step.Err != nil || !step.Admitted() {
+			steps[i] = nil
+			continue
+		}
+		note := &step.Charges[0]
+		note.Outcome.Note = note.Rule.Text
+		positions[i].view = s.views.learn(positions[i].charge.Counter(), &note.Outcome)
+	}
+}

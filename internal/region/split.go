@@ -1,0 +1,231 @@
+package region
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/weirhq/weir/internal/algorithm"
+	"github.com/weirhq/weir/internal/policy"
+	"github.com/weirhq/weir/internal/store"
+)
+
+const (
+	whole = policy.Whole
+	// demandPeriod is the span over which a region's demand is measured.
+	demandPeriod = 2 * second
+	// loanWait is suggested for a cost that only a larger share has room for.
+	loanWait = second
+	// maxViews bounds what a node remembers. A ledger that it forgot costs a second call.
+	maxViews = 100_000
+)
+
+// split is a limit that regions share.
+type split struct {
+	kind       algorithm.Kind
+	shares     map[string]int64
+	configured int64
+	// Beside each counter are its ledger, and a count of its demand.
+	notes, demands *store.Table
+	demandRule     algorithm.Rule
+}
+
+func newSplit(l *policy.Limit, region string) *split {
+	return &split{
+		kind: l.Quota.Rule.Kind, shares: l.Sharing.Split, configured: l.Sharing.Split[region],
+		notes: store.TableNamed(l.Table.Name + ":loans"), demands: store.TableNamed(l.Table.Name + ":demand"),
+		demandRule: algorithm.Rule{Kind: algorithm.SlidingWindow, Limit: algorithm.MaxAmount, Period: demandPeriod},
+	}
+}
+
+func (s *Store) splitOf(c *store.Charge) *split { return (*s.splits.Load())[c.Table.ID] }
+
+func (sp *split) noteCharge(c *store.Charge, mode store.Mode, rule *algorithm.Rule) store.Charge {
+	return store.Charge{Table: sp.notes, Key: c.Key, Rule: rule, Mode: mode}
+}
+
+func (sp *split) demandCharge(c *store.Charge, mode store.Mode, cost int64) store.Charge {
+	return store.Charge{Table: sp.demands, Key: c.Key, Rule: &sp.demandRule, Mode: mode, Cost: cost}
+}
+
+// partOf is never Closed for want of a share, so its counter can still be judged.
+func partOf(rule *algorithm.Rule, share int64) algorithm.Rule {
+	part := rule.Part(max(share, 1), whole)
+	if share == 0 {
+		part.Limit, part.Spare = 0, 0
+	}
+	return part
+}
+
+// view is a ledger as a node last saw it, and the rule that fits only while it is still so.
+type view struct {
+	ledger ledger
+	guard  *algorithm.Rule
+}
+
+type views struct {
+	mu       sync.Mutex
+	byName   map[store.Counter]view
+	noLedger algorithm.Rule
+	// parts gives charges of one share one rule, which a batch then sends once.
+	parts map[part]*algorithm.Rule
+}
+
+type part struct {
+	rule  algorithm.Rule
+	share int64
+}
+
+// learn takes the outcome of a note that did not fit.
+func (v *views) learn(name store.Counter, outcome *store.Outcome) view {
+	learnt := view{readLedger(outcome.Note), &algorithm.Rule{Kind: algorithm.Note, Limit: outcome.Remaining}}
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	if v.byName == nil || len(v.byName) >= maxViews {
+		v.byName = map[store.Counter]view{}
+	}
+	if v.byName[name] = learnt; outcome.Remaining == 0 {
+		delete(v.byName, name)
+	}
+	return learnt
+}
+
+// rules gives the charge's rule for this region's share, and the guard that proves that share.
+func (s *Store) rules(c *store.Charge, sp *split) (own, guard *algorithm.Rule) {
+	v := &s.views
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	known, ok := v.byName[c.Counter()]
+	if !ok {
+		known.guard = &v.noLedger
+	}
+	name := part{*c.Rule, known.ledger.share(sp.configured, s.clock.now())}
+	if v.parts[name] == nil {
+		if v.parts == nil || len(v.parts) >= maxViews/10 {
+			v.parts = map[part]*algorithm.Rule{}
+		}
+		v.parts[name] = new(partOf(c.Rule, name.share))
+	}
+	return v.parts[name], known.guard
+}
+
+// Rule is what this region last knew to be its part of the charge's.
+func (s *Store) Rule(c *store.Charge) *algorithm.Rule {
+	if sp := s.splitOf(c); sp != nil {
+		own, _ := s.rules(c, sp)
+		return own
+	}
+	return c.Rule
+}
+
+func (s *Store) isSplit(step *store.Step) bool {
+	return len(*s.splits.Load()) > 0 && slices.ContainsFunc(step.Charges, func(c store.Charge) bool { return s.splitOf(&c) != nil })
+}
+
+// guarded is a step with this region's shares in place of whole limits. After the
+// step's own charges come a guard and a demand for each that is split.
+type guarded struct {
+	store.Step
+	whole *store.Step
+	// from has the index of each split charge.
+	from []int
+}
+
+// guard counts demand only for the first try of a step.
+func (s *Store) guard(step *store.Step, first bool) *guarded {
+	g := &guarded{Step: store.Step{Ticket: step.Ticket, Receipts: step.Receipts}, whole: step}
+	g.Charges = append(make([]store.Charge, 0, len(step.Charges)+2), step.Charges...)
+	for i := range step.Charges {
+		c := &step.Charges[i]
+		sp := s.splitOf(c)
+		if sp == nil {
+			continue
+		}
+		own, guard := s.rules(c, sp)
+		if g.Charges[i].Rule = own; step.Ticket.Action.Redeems() {
+			continue
+		}
+		var demand int64
+		if first && c.Mode != store.Peek && c.Mode != store.Refund && c.Cost <= c.Rule.Limit {
+			demand = c.Cost
+		}
+		g.Charges, g.from = append(g.Charges, sp.noteCharge(c, min(c.Mode, store.Peek), guard), sp.demandCharge(c, store.Force, demand)), append(g.from, i)
+	}
+	return g
+}
+
+// conclude reports whether the step must be tried again, since it was judged by a
+// ledger that has changed and so charged nothing.
+func (s *Store) conclude(g *guarded) (again bool) {
+	step, own := g.whole, len(g.whole.Charges)
+	s.clock.set(g.Now)
+	onlyPeeks := !slices.ContainsFunc(step.Charges, func(c store.Charge) bool { return c.Mode != store.Peek })
+	for n, i := range g.from {
+		if guard := &g.Charges[own+2*n]; guard.Outcome.Wait != 0 {
+			s.views.learn(step.Charges[i].Counter(), &guard.Outcome)
+			again = again || guard.Mode == store.Enforce || onlyPeeks
+		}
+	}
+	for i := range step.Charges {
+		step.Charges[i].Outcome = g.Charges[i].Outcome
+	}
+	for _, i := range g.from {
+		c := &step.Charges[i]
+		if c.Rule.Closed || c.Cost > c.Rule.Limit {
+			continue
+		}
+		if c.Outcome.Wait == algorithm.Never {
+			c.Outcome.Wait = loanWait
+		}
+		if !again && c.Mode != store.Peek {
+			s.watched.add(c, c.Outcome.Wait != 0 || c.Outcome.Remaining < g.Charges[i].Rule.Limit/4)
+		}
+	}
+	step.Now, step.Ticket.Found, step.Receipts = g.Now, g.Ticket.Found, g.Receipts[:min(len(g.Receipts), own)]
+	return again
+}
+
+// applyHere is for a step with no counter at home elsewhere.
+func (s *Store) applyHere(ctx context.Context, step *store.Step) error {
+	if !s.isSplit(step) {
+		return s.local.Apply(ctx, step)
+	}
+	start, g := time.Now(), s.guard(step, true)
+	if err := s.local.Apply(ctx, &g.Step); err != nil || !s.conclude(g) {
+		return err
+	}
+	return s.tryAgain(ctx, step, start)
+}
+
+var errLedgerKeepsChanging = store.NotApplied(errors.Join(store.ErrOverloaded, errors.New("a region's share keeps changing")))
+
+func (s *Store) tryAgain(ctx context.Context, step *store.Step, start time.Time) error {
+	const tries = 8
+	ctx, cancel := context.WithDeadline(ctx, start.Add(s.localTimeout))
+	defer cancel()
+	for range tries {
+		g := s.guard(step, false)
+		if err := s.local.Apply(ctx, &g.Step); err != nil || !s.conclude(g) {
+			return err
+		}
+	}
+	return errLedgerKeepsChanging
+}
+
+func (s *Store) applyEachHere(ctx context.Context, steps []*store.Step) {
+	sent, guards := slices.Clone(steps), make([]*guarded, len(steps))
+	for i, step := range steps {
+		if s.isSplit(step) {
+			guards[i] = s.guard(step, true)
+			sent[i] = &guards[i].Step
+		}
+	}
+	s.local.ApplyEach(ctx, sent)
+	for i, g := range guards {
+		if steps[i].Err = sent[i].Err; g != nil && g.Err == nil && s.conclude(g) {
+			steps[i].Err = s.tryAgain(ctx, steps[i], time.Now())
+		}
+	}
+}

@@ -1,0 +1,146 @@
+package region
+
+import (
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/weirhq/weir/internal/store"
+)
+
+const (
+	// Counters that are running short have most of the list to themselves.
+	maxWatched, maxWatchedAtEase = 8192, 512
+	// A counter is asked about at every trade for this long after it ran short,
+	// and otherwise this often.
+	shortFor = 2 * time.Second
+	// forgetAfter leaves time to give back a loan once demand has ended.
+	forgetAfter = 15 * time.Second
+)
+
+// watchList has the split counters that this node has charged of late.
+type watchList struct {
+	mu      sync.Mutex
+	entries map[store.Counter]*watched
+}
+
+type watched struct {
+	charge      store.Charge
+	seen, short time.Time
+	// costSince is when the charge's cost, the largest of late, was asked for.
+	costSince time.Time
+	own       *position
+	peers     map[string]report
+}
+
+// report is what a region last said.
+type report struct {
+	asked, heard time.Time
+	offer        offer
+}
+
+func (w *watchList) add(c *store.Charge, short bool) {
+	now := time.Now()
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	e := w.entries[c.Counter()]
+	if e == nil {
+		if len(w.entries) >= maxWatched || !short && len(w.entries) >= maxWatchedAtEase {
+			return
+		}
+		if w.entries == nil {
+			w.entries = map[store.Counter]*watched{}
+		}
+		e = &watched{charge: store.Charge{Table: c.Table, Key: c.Key}, peers: map[string]report{}}
+		w.entries[c.Counter()] = e
+	}
+	if e.charge.Rule, e.seen = c.Rule, now; short {
+		e.short = now
+	}
+	if c.Cost >= e.charge.Cost || now.Sub(e.costSince) > shortFor {
+		e.charge.Cost, e.costSince = c.Cost, now
+	}
+}
+
+func (w *watchList) largestCost(name store.Counter) int64 {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if e := w.entries[name]; e != nil {
+		return e.charge.Cost
+	}
+	return 0
+}
+
+// due lists the counters to ask a region about, those that have waited longest first.
+func (w *watchList) due(region string) []store.Charge {
+	now := time.Now()
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	var due []*watched
+	for name, e := range w.entries {
+		if now.Sub(e.seen) > forgetAfter {
+			delete(w.entries, name)
+		} else if now.Sub(e.short) < shortFor || now.Sub(e.peers[region].asked) > shortFor {
+			due = append(due, e)
+		}
+	}
+	if len(due) > maxAsksInCall {
+		slices.SortFunc(due, func(a, b *watched) int { return a.peers[region].asked.Compare(b.peers[region].asked) })
+		due = due[:maxAsksInCall]
+	}
+	charges := make([]store.Charge, len(due))
+	for i, e := range due {
+		r := e.peers[region]
+		r.asked, charges[i] = now, e.charge
+		e.peers[region] = r
+	}
+	return charges
+}
+
+func (w *watchList) report(own *position, region string, o *offer) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if e := w.entries[own.charge.Counter()]; e != nil {
+		if e.own = new(*own); o != nil {
+			e.peers[region] = report{e.peers[region].asked, time.Now(), *o}
+		}
+	}
+}
+
+// Usage is a split counter over all regions.
+type Usage struct {
+	// Share is this region's, from 0 to 1.
+	Share float64
+	// Used adds up what each region last said, of Limit.
+	Used, Limit int64
+	// Error is how much more the others may have used since, at their last demand.
+	// One that is not in touch counts with all that it has left.
+	Error int64
+}
+
+// Usage is zero unless this node has traded the counter of late.
+func (s *Store) Usage(name store.Counter) (u Usage) {
+	s.watched.mu.Lock()
+	defer s.watched.mu.Unlock()
+	e := s.watched.entries[name]
+	if e == nil || e.own == nil {
+		return u
+	}
+	rule := e.own.charge.Rule
+	u = Usage{Share: float64(e.own.share()) / whole, Used: e.own.used, Limit: rule.Limit}
+	for region, share := range e.own.split.shares {
+		if region == s.name {
+			continue
+		}
+		r := e.peers[region]
+		if !r.heard.IsZero() {
+			share = r.offer.Share
+		}
+		unknown := max(partOf(rule, share).Limit-r.offer.Used, 0)
+		if age := time.Since(r.heard); age < 2*shortFor {
+			unknown = min(unknown, int64(r.offer.Demand*age.Seconds()))
+		}
+		u.Used, u.Error = u.Used+r.offer.Used, u.Error+unknown
+	}
+	return u
+}

@@ -1,0 +1,24 @@
+package store
+
+import "time"
+
+// Shared is a store that many nodes use, and that can fail.
+type Shared interface {
+	Store
+	// Health takes no lock. The result never changes.
+	Health() *Health
+	// Timeout is the longest that Apply takes.
+	Timeout() time.Duration
+}
+
+// Health is what a node knows of a shared store.
+type Health struct {
+	// Down is why the store, or a shard of it, is known to be down, or nil.
+	Down error
+	// Returned is when it last came back.
+	Returned time.Time
+	// Nodes is how many use the store, this one included. It is 0 until they are counted.
+	Nodes int
+	// Known says that the other nodes have had time to count this one.
+	Known bool
+}
