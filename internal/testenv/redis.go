@@ -35,17 +35,25 @@ func StartRedis(tb testing.TB, settings ...string) *Redis {
 // StartRedisAt is StartRedis on a given address.
 func StartRedisAt(tb testing.TB, address string, settings ...string) *Redis {
 	tb.Helper()
-	program := Program(tb, cmp.Or(os.Getenv("WEIR_TEST_REDIS_SERVER"), "redis-server"))
 	host, port, _ := net.SplitHostPort(address)
 	args := []string{"--bind", host, "--save", "", "--dir", tb.TempDir(), "--port", port}
 	if slices.Contains(settings, "--tls-cert-file") {
 		args = append(args, "--port", "0", "--tls-port", port)
 	}
-	r := &Redis{Start(tb, exec.Command(program, append(args, settings...)...)), address}
+	r := &Redis{Start(tb, exec.Command(redisProgram(tb), append(args, settings...)...)), address}
+	r.awaitStart(tb)
+	return r
+}
+
+func redisProgram(tb testing.TB) string {
+	return Program(tb, cmp.Or(os.Getenv("WEIR_TEST_REDIS_SERVER"), "redis-server"))
+}
+
+func (r *Redis) awaitStart(tb testing.TB) {
+	tb.Helper()
 	Eventually(tb, "Redis to start", func() bool {
 		return r.Exited() || strings.Contains(r.Output(), "Ready to accept connections")
 	})
-	return r
 }
 
 // URL is the server as a store address.
