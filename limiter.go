@@ -22,8 +22,8 @@ import (
 type Config struct {
 	Policy *Policy
 	// Store is "memory" (the default), or a redis://, redis+sentinel:// or
-	// redis+cluster:// URL, with rediss for TLS. Limiters and nodes on one Redis and Namespace share the counters of limits that have
-	// the same name.
+	// redis+cluster:// URL, with rediss for TLS. Limiters and nodes on one Redis
+	// and Namespace share the counters of limits that have the same name.
 	Store string
 	// Namespace keeps applications apart on one Redis. The default is "weir".
 	Namespace string

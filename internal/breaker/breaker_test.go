@@ -74,7 +74,7 @@ func TestProbesCloseOrReopen(t *testing.T) {
 		r.Trip()
 		time.Sleep(5*time.Second - 1)
 		r.wantRefusal()
-		time.Sleep(1)
+		time.Sleep(time.Nanosecond)
 		r.calls(1, Success)
 		r.calls(1, Failure)
 		r.wantRefusal()

@@ -78,6 +78,7 @@ func (g *Gate) relay(ctx context.Context, near net.Conn, target string) {
 	}
 	defer far.Close()
 	ctx, end := context.WithCancel(ctx)
+	defer end()
 	for _, ends := range [][2]net.Conn{{near, far}, {far, near}} {
 		g.running.Go(func() {
 			defer end()

@@ -107,9 +107,8 @@ func (l *lease) receive(step *store.Step, now int64) {
 // giveBack takes tokens out of the lease, as a step that returns those that the
 // bucket has not made up for by itself.
 func (l *lease) giveBack(tokens int64) *store.Step {
-	c := l.charge
-	c.Mode, c.Cost, l.held = store.Refund, tokens, l.held-tokens
-	step := &store.Step{Charges: []store.Charge{c}, Ticket: store.Ticket{Action: store.Undo}, Receipts: []algorithm.Receipt{l.receipt}}
-	l.receipt.Cost = max(l.receipt.Cost-tokens, 0)
-	return step
+	// The latest receipt stands for earlier slices too.
+	c, receipt := l.charge, l.receipt
+	c.Mode, c.Cost, receipt.Cost, l.held = store.Refund, tokens, l.held, l.held-tokens
+	return &store.Step{Charges: []store.Charge{c}, Ticket: store.Ticket{Action: store.Undo}, Receipts: []algorithm.Receipt{receipt}}
 }

@@ -63,6 +63,7 @@ func TestFaultyLimits(t *testing.T) {
 		"rate: 5/s, match: {plan: []}":                         "could never match",
 		"rate: 5/s, count_if: {status: [4011]}":                "not an HTTP status",
 		"rate: 5/s, expires: soon":                             "is not a time",
+		"rate: 5/s, on_store_failure: allow":                   "local, open, closed",
 		"rate: 5/s, shadow: maybe":                             "true or false",
 		"rate: 5/s, if_missing: allow":                         "ip, skip, deny",
 		"rate: 5/s, overrides: [{rate: 6/s}]":                  "needs a match",

@@ -106,13 +106,10 @@ func StartCluster(tb testing.TB, failover bool) *Deployment {
 		first.Do(tb, "CONFIG", "SET", "cluster-announce-port", portOf(d.Gate.Address()))
 		d.Replica = join()
 		for _, r := range all {
-			r.await(tb, d.Gate.Address(), "CLUSTER", "NODES")
+			r.await(tb, first.ID(tb)+" "+d.Gate.Address(), "CLUSTER", "NODES")
 		}
 		d.Replica.Do(tb, "CLUSTER", "REPLICATE", first.ID(tb))
 		d.Replica.await(tb, "master_link_status:up", "INFO", "replication")
-		// A replica that has had no byte of the stream does not stand for election.
-		first.Do(tb, "SET", "{b}", "")
-		first.Do(tb, "DEL", "{b}")
 	}
 	for _, r := range all {
 		if r.await(tb, "cluster_slots_ok:16384", "CLUSTER", "INFO"); failover {
@@ -120,6 +117,9 @@ func StartCluster(tb testing.TB, failover bool) *Deployment {
 		}
 		r.await(tb, "cluster_state:ok", "CLUSTER", "INFO")
 	}
+	// A replica that has had no byte of the stream does not stand for election.
+	first.Do(tb, "SET", "{b}", "")
+	first.Do(tb, "DEL", "{b}")
 	return d
 }
 

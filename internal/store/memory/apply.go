@@ -102,11 +102,12 @@ func (s *Store) apply(step *store.Step) error {
 	}
 	step.Now = s.clock()
 	var err error
-	if step.Ticket.Action == store.Undo {
+	switch {
+	case step.Ticket.Action == store.Undo:
 		s.undo(step, places)
-	} else if step.Ticket.Action.Redeems() {
+	case step.Ticket.Action.Redeems():
 		s.redeem(step, places, &ticket)
-	} else {
+	default:
 		err = s.decide(step, places, &ticket)
 	}
 	for _, i := range shards {

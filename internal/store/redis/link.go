@@ -124,8 +124,6 @@ func misconfiguration(err error) error {
 	switch {
 	case code == "CROSSSLOT" || code == "MOVED":
 		return errors.New("that Redis is part of a Cluster; use redis+cluster://")
-	case rueidis.IsRedisNil(err) || errors.Is(err, rueidis.Nil):
-		return errors.New("no Sentinel watches a primary of that name")
 	case code != "" && !isPassing(code) && !strings.Contains(err.Error(), "max number of clients"),
 		errors.As(err, new(*tls.CertificateVerificationError)), errors.As(err, new(tls.RecordHeaderError)):
 		return err

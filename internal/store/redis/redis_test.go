@@ -43,6 +43,14 @@ func TestConformance(t *testing.T) {
 	wantTTLs(t, server)
 }
 
+func TestConformanceOnCluster(t *testing.T) {
+	t.Parallel()
+	cluster := testenv.StartCluster(t, false)
+	storetest.Run(t, func(t *testing.T, clock func() int64) store.Store {
+		return open(t, Options{URL: cluster.URL, Clock: clock})
+	})
+}
+
 func TestAgreesWithMemory(t *testing.T) {
 	server := testenv.StartRedis(t)
 	storetest.Compare(t, opener(server), func(t *testing.T, clock func() int64) store.Store {

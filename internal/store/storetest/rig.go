@@ -41,6 +41,9 @@ func Run(t *testing.T, open Opener) {
 		"TicketLife":        testTicketLife,
 		"RefundAndDebt":     testRefundAndDebt,
 		"Permits":           testPermits,
+		"TryAndUndo":        testTryAndUndo,
+		"Partial":           testPartial,
+		"Notes":             testNotes,
 	} {
 		t.Run(name, func(t *testing.T) { test(newRig(t, open)) })
 	}

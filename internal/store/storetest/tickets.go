@@ -90,3 +90,52 @@ func testPermits(r *rig) {
 	r.sleep(minute)
 	r.wantLeft(permit, 2)
 }
+
+func testTryAndUndo(r *rig) {
+	for _, rule := range append(allowing(10, minute), window(algorithm.Permits, 10, minute)) {
+		r.now.Store(start() + 10*minute)
+		c := counter(rule)
+		try := func() *store.Step { return r.apply(store.Ticket{Action: store.Try, ID: newTicketID()}, c) }
+		undo := func(step *store.Step) {
+			step.Ticket.Action, step.Charges[0].Mode = store.Undo, store.Refund
+			equal(r, "undo", r.store.Apply(r.Context(), step), nil)
+		}
+		late := try()
+		undo(try())
+		r.wantLeft(c, 9)
+		r.sleep(2 * minute)
+		try()
+		undo(late)
+		r.wantLeft(c, 9)
+	}
+}
+
+func testPartial(r *rig) {
+	c := counter(tokenBucket(10, hour, 10))
+	for _, want := range []int64{7, 3, 0} {
+		step := r.apply(store.Ticket{Action: store.Try}, as(c, store.Partial, 7))
+		if receipt := step.Receipts[0]; receipt.At != 0 || want > 0 {
+			equal(r, "granted", receipt.Cost, want)
+		}
+	}
+	r.sleep(hour / 10)
+	r.wantLeft(c, 1)
+}
+
+func testNotes(r *rig) {
+	note, rate := counter(algorithm.Rule{}), counter(tokenBucket(10, day, 10))
+	at := func(version int64, text string) store.Charge {
+		return under(note, algorithm.Rule{Kind: algorithm.Note, Limit: version, Period: minute, Text: text})
+	}
+	const text = "more than sixteen bytes, \x00 and \xff too"
+	version := r.outcome(at(0, text)).Remaining
+	stale := r.do(at(0, "other"), rate)
+	equal(r, "a write over an unread note", stale.Admitted(), false)
+	equal(r, "its text", stale.Charges[0].Outcome.Note, text)
+	equal(r, "a guarded charge", r.do(as(at(version, ""), store.Enforce, 0), rate).Admitted(), true)
+	r.wantLeft(rate, 9)
+	equal(r, "a write", r.do(at(version, "second")).Admitted(), true)
+	equal(r, "the old version", r.outcome(at(version, "third")).Note, "second")
+	r.sleep(minute)
+	equal(r, "a write once it has lapsed", r.do(at(0, "anew")).Admitted(), true)
+}

@@ -1,0 +1,180 @@
+package engine
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"testing"
+	"time"
+
+	"github.com/weirhq/weir/internal/event"
+	"github.com/weirhq/weir/internal/store"
+)
+
+func TestFailureModes(t *testing.T) {
+	for limits, want := range map[string]struct {
+		admitted int
+		last     Reason
+	}{
+		"rate: 40/h, on_store_failure: open":                 {100, OK},
+		"rate: 40/h, on_store_failure: closed":               {0, StoreUnavailable},
+		"rate: 40/h, on_store_failure: closed, shadow: true": {100, OK},
+		"rate: 40/h":                                          {40, LimitExceeded},
+		"rate: 43/h, algorithm: fixed_window":                 {40, LimitExceeded},
+		"rate: 40/h, algorithm: sliding_log":                  {40, LimitExceeded},
+		"rate: 40/h, algorithm: sliding_window":               {40, LimitExceeded},
+		"rate: 4/min, algorithm: leaky_bucket, max_wait: 2m":  {12, LimitExceeded},
+		"concurrency: 8":                                      {8, LimitExceeded},
+		"concurrency: 8, emergency_rate: 1":                   {4, LimitExceeded},
+		"rate: 2/h":                                           {4, LimitExceeded},
+		"rate: 40/h, emergency_rate: 3/h":                     {12, LimitExceeded},
+		"rate: 40/h, emergency_rate: 0/h":                     {0, StoreUnavailable},
+		"rate: 0/h":                                           {0, CostTooLarge},
+		"rate: 40/h, reserve: {match: {plan: a}, share: 50%}": {20, LimitExceeded},
+		"rate: 40/h, guarantee: {per: tenant, rates: {acme: 8/h, other: 12/h}}": {28, LimitExceeded},
+		"rate: 40/h, on_store_failure: open}, {name: b, rate: 8/h":              {8, LimitExceeded},
+		"rate: 40/h}, {name: b, rate: 8/h, on_store_failure: closed":            {0, StoreUnavailable},
+	} {
+		inFleet(t, "{name: a, "+limits+"}", 0, func(f fleet) {
+			f.store.fail(errRefused)
+			request := with("tenant", "acme")
+			expect(f, limits, f.offer(50, 0, request)+f.admitted(13, request)+f.admitted(13, request)+f.admitted(12, request)+f.admitted(12, request), want.admitted)
+			d := f.ask(f.engine(), request)
+			expect(f, limits, fmt.Sprint(d.Reason, d.Degraded), fmt.Sprint(want.last, true))
+		})
+	}
+}
+
+func TestClosedLimitSpendsNoEmergencyBudget(t *testing.T) {
+	inFleet(t, "{name: a, rate: 40/h}, {name: b, match: {pay: x}, rate: 8/h, on_store_failure: closed}", 0, func(f fleet) {
+		f.store.fail(errRefused)
+		f.offer(100, 0, with("pay", "x"))
+		expect(f, "admitted", f.offer(100, 0, with()), 40)
+	})
+}
+
+func TestOutageGivesNoMoreThanWasLastSeen(t *testing.T) {
+	for _, algorithm := range rateAlgorithms() {
+		inFleet(t, "{name: a, per: k, rate: 40/h, algorithm: "+algorithm+"}", 0, func(f fleet) {
+			f.offer(44, 0, with("k", "spent"))
+			f.engines = f.engines[:1]
+			f.offer(37, 0, with("k", "low"))
+			f.store.fail(errRefused)
+			expect(f, algorithm+" with none left", f.offer(100, 0, with("k", "spent")), 0)
+			expect(f, algorithm+" with 3 left", f.offer(100, 0, with("k", "low")), 3)
+		})
+	}
+}
+
+func TestFlappingGivesNoFreshAllowance(t *testing.T) {
+	inFleet(t, "{name: a, rate: 40/h}", 0, func(f fleet) {
+		admitted := 0
+		for range 5 {
+			f.store.fail(errRefused)
+			admitted += f.offer(100, 0, with())
+			f.store.fail(nil)
+			time.Sleep(2 * time.Second)
+		}
+		expect(f, "admitted", admitted, 40)
+	})
+}
+
+func TestRampReleasesNoFlood(t *testing.T) {
+	inFleet(t, "{name: a, rate: 100/s, burst: 1000, emergency_rate: 10/s}", 10*time.Second, func(f fleet) {
+		f.engines = f.engines[:1]
+		f.store.fail(errRefused)
+		within(f, "in the outage", f.offer(5000, 5*time.Second, with()), 59, 60)
+		f.store.fail(nil)
+		// Each second has its rate, and a tenth of the burst.
+		within(f, "in the first second", f.offer(1000, time.Second, with()), 100, 115)
+		if d := f.ask(f.engine(), with()); !d.Degraded || d.RetryAfter > 100*time.Millisecond || d.Reason != LimitExceeded {
+			f.Errorf("a denial by the ramp is %+v", d)
+		}
+		f.offer(8000, 8*time.Second, with())
+		within(f, "in the tenth", f.offer(1000, time.Second, with()), 185, 200)
+		within(f, "after it", f.admitted(2000, with()), 450, 470)
+	})
+}
+
+func TestEmergencyUseIsChargedBack(t *testing.T) {
+	for _, c := range []struct {
+		keys  string
+		cause error
+		left  string
+	}{
+		{"rate: 400/day", errRefused, "380"},
+		{"rate: 400/month, on_store_failure: open", errRefused, "380"},
+		{"rate: 400/day", errLate, "400"},
+		{"rate: 400/h, algorithm: fixed_window", errRefused, "400"},
+	} {
+		inFleet(t, "{name: a, "+c.keys+"}", 0, func(f fleet) {
+			f.store.fail(c.cause)
+			f.offer(20, time.Second, with())
+			f.store.fail(nil)
+			time.Sleep(time.Minute)
+			expect(f, fmt.Sprint(c), f.left(with()), c.left)
+		})
+	}
+}
+
+func TestTicketsInAnOutage(t *testing.T) {
+	inFleet(t, "{name: a, concurrency: 4}, {name: b, unit: tokens, rate: 400/day}", 0, func(f fleet) {
+		issuer, other := f.engines[0], f.engines[1]
+		finish := func(e *Engine, d Decision) error {
+			_, err := e.Finish(f.Context(), d.Ticket, used(10))
+			return err
+		}
+		before := f.ask(other, tokens(50))
+		f.store.fail(errRefused)
+		expect(f, "an earlier ticket is refused", errors.Is(finish(issuer, before), ErrStoreUnavailable), true)
+		during := f.ask(issuer, tokens(50))
+		expect(f, "a second permit", f.ask(issuer, with()).Allowed, false)
+		expect(f, "through another node", finish(other, during), ErrTicketGone)
+		expect(f, "through its own", finish(issuer, during), nil)
+		expect(f, "once it is freed", f.ask(issuer, with()).Allowed, true)
+		f.store.fail(nil)
+		expect(f, "the earlier ticket again", finish(issuer, before), nil)
+		time.Sleep(time.Second)
+		expect(f, "tokens left", f.ask(other, Request{Peek: true, Costs: cost("tokens", 0)}).Limits[1].Remaining.String(), "380")
+	})
+}
+
+func TestOverloadOpensNoLimit(t *testing.T) {
+	inFleet(t, "{name: a, rate: 40/h, on_store_failure: open}", 0, func(f fleet) {
+		f.store.fail(store.ErrOverloaded)
+		expect(f, "reason", f.ask(f.engine(), with()).Reason, Overloaded)
+		expect(f, "event", (<-f.events).Kind, event.Overloaded)
+	})
+}
+
+func TestAnswerComesBeforeTheDeadline(t *testing.T) {
+	inFleet(t, "{name: a, rate: 40/h}", 0, func(f fleet) {
+		f.store.silent.Store(true)
+		ctx, cancel := context.WithTimeout(f.Context(), 20*time.Millisecond)
+		defer cancel()
+		call, start := &Call{}, time.Now()
+		expect(f, "error", f.engine().Decide(ctx, call), nil)
+		expect(f, "answer", fmt.Sprint(call.Decision.Allowed, call.Decision.Degraded, time.Since(start)), "true true 15ms")
+	})
+}
+
+func TestOutageIsReportedWithCounts(t *testing.T) {
+	inFleet(t, "{name: a, rate: 40/day}", 0, func(f fleet) {
+		f.engines = f.engines[:1]
+		f.store.fail(errRefused)
+		f.offer(25, time.Second, with())
+		expect(f, "status", f.engine().Status().StoreError, "refused")
+		f.store.fail(nil)
+		time.Sleep(2 * time.Second)
+		seen := map[string]int{}
+		for len(f.events) > 0 {
+			if e := <-f.events; e.Kind == event.StoreFailing {
+				seen[string(e.Kind)]++
+			} else {
+				seen[fmt.Sprint(e.Kind, e.Details[:2], e.Details[4])]++
+			}
+		}
+		expect(f, "entries", seen["store_failing"], 4)
+		expect(f, fmt.Sprint("the exit, among ", seen), seen["store_recovered[admitted=10 denied=15] counters_charged_back=1"], 1)
+	})
+}

@@ -1,0 +1,116 @@
+package redis
+
+import (
+	"context"
+	"errors"
+	"strings"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/weirhq/weir/internal/algorithm"
+	"github.com/weirhq/weir/internal/store"
+	"github.com/weirhq/weir/internal/testenv"
+)
+
+func TestNodesCountEachOther(t *testing.T) {
+	t.Parallel()
+	server := testenv.StartRedis(t)
+	first := open(t, Options{URL: server.URL()})
+	second := open(t, Options{URL: server.URL()})
+	open(t, Options{URL: server.URL(), Namespace: "other"})
+	testenv.Eventually(t, "two nodes", func() bool { return first.Health().Nodes == 2 && second.Health().Nodes == 2 && second.Health().Known })
+	second.Close()
+	testenv.Eventually(t, "one node", func() bool { return first.Health().Nodes == 1 })
+}
+
+func TestWarnsOfEviction(t *testing.T) {
+	t.Parallel()
+	warnings := make(chan string, 8)
+	for _, policy := range []string{"noeviction", "volatile-lru"} {
+		server := testenv.StartRedis(t, "--maxmemory-policy", policy)
+		open(t, Options{URL: server.URL(), OnWarning: func(warning string) { warnings <- warning }})
+		testenv.Eventually(t, "a look at the server", func() bool {
+			return strings.Contains(server.Text(t, "INFO", "commandstats"), "cmdstat_eval") && len(warnings) > 0 == (policy != "noeviction")
+		})
+	}
+	if warning := <-warnings; !strings.Contains(warning, "volatile-lru") || len(warnings) > 0 {
+		t.Errorf("got %q and %d more", warning, len(warnings))
+	}
+}
+
+func TestWrongTopologyStopsTheStart(t *testing.T) {
+	t.Parallel()
+	cluster, sentinel := testenv.StartCluster(t, false), testenv.StartSentinel(t)
+	for url, want := range map[string]string{
+		cluster.Primaries[0].URL():                            "use redis+cluster://",
+		strings.Replace(sentinel.URL, "/main", "/other", 1):   "No such master",
+		strings.Replace(sentinel.URL, "watchword", "oops", 1): "WRONGPASS",
+	} {
+		if _, err := Open(Options{URL: url, Timeout: time.Minute}); err == nil || !strings.Contains(err.Error(), want) {
+			t.Errorf("%s: got %v, want %q", url, err, want)
+		}
+	}
+}
+
+func TestChargeOfUnknownOutcomeIsSentOnce(t *testing.T) {
+	t.Parallel()
+	d := testenv.StartPrimary(t)
+	s, direct := open(t, Options{URL: d.URL, Timeout: 2 * time.Second}), open(t, Options{URL: d.Primaries[0].URL()})
+	next := func() *store.Step { return step(algorithm.SlidingLog, 10, time.Hour, 0) }
+	left := func() int64 {
+		peek := next()
+		peek.Charges[0].Mode = store.Peek
+		admits(t, direct, peek)
+		return peek.Charges[0].Outcome.Remaining
+	}
+	admits(t, s, next())
+	d.Gate.Cut()
+	if err := s.Apply(t.Context(), next()); err == nil || errors.Is(err, store.ErrNotApplied) {
+		t.Fatalf("got %v", err)
+	}
+	d.Gate.Mend()
+	testenv.Eventually(t, "the late charge", func() bool { return left() < 9 })
+	testenv.Eventually(t, "an answer", func() bool { return s.Apply(t.Context(), step(algorithm.SlidingLog, 10, time.Hour, 1)) == nil })
+	if got := left(); got != 8 {
+		t.Errorf("%d are left after two charges", got)
+	}
+}
+
+// The queue is tested alone, with a sender that stands in for Redis, since only
+// fake time can make a node fall behind by a known amount.
+func TestOverloadIsNoOutage(t *testing.T) {
+	const timeout = 100 * time.Millisecond
+	for answersAfter, want := range map[time.Duration]error{20 * time.Millisecond: store.ErrOverloaded, time.Hour: errTimeout} {
+		synctest.Test(t, func(t *testing.T) {
+			silences := 0
+			q := &queue{timeout: timeout, most: 64, onSilence: func(*batch) { silences++ }}
+			q.arrived.L = &q.mu
+			go func() {
+				admit := func(*batch) error { return nil }
+				for b := q.next(nil, admit); b != nil; b = q.next(b, admit) {
+					time.Sleep(answersAfter)
+					b.settle(nil)
+				}
+			}()
+			errs := make(chan error, 100*maxBatch)
+			start := time.Now()
+			inParallel(cap(errs), cap(errs), func(i int) { errs <- q.submit(context.Background(), step(algorithm.TokenBucket, 1, time.Hour, i)) })
+			if close(errs); time.Since(start) > timeout {
+				t.Errorf("the flood took %v", time.Since(start))
+			}
+			count := 0
+			for err := range errs {
+				if errors.Is(err, want) {
+					count++
+				} else if errors.Is(err, errTimeout) {
+					t.Fatal("a Redis that answers is blamed")
+				}
+			}
+			q.close()
+			if time.Sleep(time.Hour); count < cap(errs)/2 || (silences > 0) != errors.Is(want, errTimeout) {
+				t.Errorf("%d got %q, and the breaker heard of %d", count, want, silences)
+			}
+		})
+	}
+}
