@@ -192,3 +192,43 @@ func ExampleLimiter_RequestFrom() {
 	// 429
 	// 400
 }
+
+func ExampleLimiter_HotKeys() {
+	limiter := newLimiter("limits: [{name: api, per: user, rate: 100/s}]")
+	defer limiter.Close()
+
+	for n := range 10_000 {
+		user := "alice"
+		if n%2 == 0 {
+			user = fmt.Sprint("user-", n)
+		}
+		_, _ = limiter.Allow(context.Background(), weir.Request{Attrs: weir.Attrs{"user", user}})
+	}
+	keys, _ := limiter.HotKeys()
+	fmt.Println(keys[0].Limit, keys[0].Key)
+	// Output: api user=alice
+}
+
+// Each region would have its own Redis as Store.
+func ExampleRegion() {
+	policy, _ := weir.ParsePolicy([]byte("limits: [{name: signups, rate: 2/day, regions: {mode: home, home: eu}}]"))
+	eu, _ := weir.New(weir.Config{Policy: policy, Region: weir.Region{Name: "eu", Token: "a shared secret"}})
+	defer eu.Close()
+	mux := http.NewServeMux()
+	mux.Handle("/v1/region", eu.RegionHandler())
+	server := httptest.NewServer(mux)
+	defer server.Close()
+
+	us, _ := weir.New(weir.Config{Policy: policy, Region: weir.Region{
+		Name: "us", Token: "a shared secret", Peers: map[string][]string{"eu": {server.URL}}, Timeout: 10 * time.Second,
+	}})
+	defer us.Close()
+	for _, limiter := range []*weir.Limiter{us, eu, us} {
+		d, _ := limiter.Allow(context.Background(), weir.Request{})
+		fmt.Println(d.Allowed)
+	}
+	// Output:
+	// true
+	// true
+	// false
+}

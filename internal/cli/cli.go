@@ -51,7 +51,7 @@ func Main() int {
 		},
 	}
 	root.PersistentFlags().BoolVar(&a.json, "json", false, "print JSON")
-	root.AddCommand(a.serveCommand(), a.initCommand(), a.validateCommand(), a.checkCommand(), a.statusCommand(), a.replayCommand())
+	root.AddCommand(a.serveCommand(), a.initCommand(), a.validateCommand(), a.checkCommand(), a.statusCommand(), a.replayCommand(), a.drillCommand())
 
 	cmd, err := root.ExecuteC()
 	switch {

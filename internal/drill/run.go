@@ -1,0 +1,63 @@
+package drill
+
+import (
+	"context"
+	"slices"
+	"strconv"
+	"sync"
+	"time"
+
+	"github.com/weirhq/weir/internal/engine"
+	"github.com/weirhq/weir/internal/wire"
+)
+
+// run is one limit's part in a scenario.
+type run struct {
+	*Options
+	script  script
+	traffic *traffic
+	fleet   *fleet
+
+	calls     []*call
+	recovered bool
+}
+
+// call is a request and what became of it.
+type call struct {
+	due     time.Duration
+	quiet   bool
+	request engine.Request
+
+	took                        time.Duration
+	answered, admitted, offline bool
+	// filled says that the drilled limit itself had no room.
+	filled bool
+	// at is when it was decided, in microseconds. Redis and the nodes share this machine's clock.
+	at int64
+}
+
+// send keeps to the schedule however slow the answers are, as real callers do.
+func (r *run) send(ctx context.Context, start time.Time) {
+	r.calls = r.traffic.schedule(r.script)
+	var waiting sync.WaitGroup
+	for i, c := range r.calls {
+		if !sleepUntil(ctx, start.Add(c.due)) {
+			break
+		}
+		waiting.Go(func() {
+			sent := time.Now()
+			answer, err := r.fleet.clients[i%r.Nodes].Check(ctx, &c.request)
+			if c.took = time.Since(sent); err == nil {
+				c.note(answer, r.traffic.limit.Name)
+			}
+		})
+	}
+	waiting.Wait()
+	r.recovered = r.fleet.recovers(ctx, r.calls[0].request)
+}
+
+func (c *call) note(answer wire.Answer, limit string) {
+	c.answered, c.admitted, c.offline = true, answer.Allowed, answer.Degraded
+	c.filled = slices.ContainsFunc(answer.Limits, func(l wire.LimitAnswer) bool { return l.Name == limit && !l.Allowed })
+	c.at, _ = strconv.ParseInt(answer.ID[:len(answer.ID)/2], 16, 64) // an ID starts with its time
+}
