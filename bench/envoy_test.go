@@ -94,8 +94,7 @@ func (l *envoyLoad) p99() float64 {
 	for _, own := range l.latencies {
 		all = append(all, own[len(own)/(rounds+1):]...)
 	}
-	slices.Sort(all)
-	return all[len(all)*99/100].Seconds() * 1000
+	return percentile99(all)
 }
 
 // audit asks the server what each counter has left.

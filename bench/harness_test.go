@@ -3,6 +3,7 @@
 package bench
 
 import (
+	"cmp"
 	"fmt"
 	"log/slog"
 	"math/rand/v2"
@@ -135,7 +136,7 @@ func newLimiter(b *testing.B, policy string, config weir.Config) *weir.Limiter {
 	if config.Policy, err = weir.ParsePolicy([]byte(policy)); err != nil {
 		b.Fatal(err)
 	}
-	config.StoreTimeout, config.Logger = time.Second, slog.New(slog.DiscardHandler)
+	config.StoreTimeout, config.Logger = cmp.Or(config.StoreTimeout, time.Second), slog.New(slog.DiscardHandler)
 	limiter, err := weir.New(config)
 	if err != nil {
 		b.Fatal(err)

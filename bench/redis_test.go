@@ -2,8 +2,6 @@ package bench
 
 import (
 	"fmt"
-	"regexp"
-	"strconv"
 	"sync"
 	"testing"
 	"time"
@@ -44,12 +42,7 @@ func BenchmarkRedis(b *testing.B) {
 
 // dataSize leaves out the buffers of connections, which come and go.
 func dataSize(b *testing.B, server *testenv.Redis) float64 {
-	info, _ := server.Do(b, "INFO", "memory").ToString()
-	field := func(name string) float64 {
-		n, _ := strconv.ParseFloat(regexp.MustCompile(name + `:(\d+)`).FindStringSubmatch(info)[1], 64)
-		return n
-	}
-	return field("used_memory") - field("mem_clients_normal")
+	return infoSum(b, "memory", "used_memory:", server) - infoSum(b, "memory", "mem_clients_normal:", server)
 }
 
 func BenchmarkRedisCounterSize(b *testing.B) {
