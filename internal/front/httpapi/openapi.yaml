@@ -336,7 +336,7 @@ components:
         retry_after_ms: {type: integer, format: int64, description: "When a denied request would pass, or 0 if never"}
         reset_after_ms: {type: integer, format: int64, description: When that limit is whole again}
         delay_ms: {type: integer, format: int64, description: How long an admitted caller must wait for its turn}
-        degraded: {type: boolean, description: The store's counters were not consulted}
+        degraded: {type: boolean, description: "A failure mode, overload or the recovery ramp decided, and not the store's counters alone"}
         policy_version: {type: integer, format: int64}
         id: {type: string}
         ticket: {type: string}
