@@ -2,6 +2,7 @@ package testenv
 
 import (
 	"cmp"
+	"context"
 	"net"
 	"os"
 	"os/exec"
@@ -70,7 +71,7 @@ func (r *Redis) Do(tb testing.TB, command ...string) rueidis.RedisResult {
 		tb.Fatal(err)
 	}
 	defer client.Close()
-	result := client.Do(tb.Context(), client.B().Arbitrary(command[0]).Args(command[1:]...).Build())
+	result := client.Do(context.Background(), client.B().Arbitrary(command[0]).Args(command[1:]...).Build())
 	if err := result.Error(); err != nil && !rueidis.IsRedisNil(err) {
 		tb.Fatalf("%v: %v", command, err)
 	}

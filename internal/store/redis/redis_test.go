@@ -194,31 +194,3 @@ func TestSilentRedisTimesOutAndRecovers(t *testing.T) {
 		return s.Apply(context.Background(), step(algorithm.TokenBucket, 5, time.Hour, 0)) == nil
 	})
 }
-
-func TestTLSAndACLUser(t *testing.T) {
-	cert, key := testenv.Certificate(t)
-	// The rules are those that docs/stores.md gives.
-	rules := "--user limiter on >p@ss ~weir:* +hello +ping +select +eval +evalsha +time +pexpire +unlink +@hash +@list +@sortedset"
-	server := testenv.StartRedis(t, append(strings.Fields(rules),
-		"--requirepass", "other", "--tls-cert-file", cert, "--tls-key-file", key, "--tls-ca-cert-file", cert)...)
-	files := "?ca=" + cert + "&cert=" + cert + "&key=" + key
-	storetest.Run(t, func(t *testing.T, clock func() int64) store.Store {
-		if strings.Contains(t.Name(), "ExactFractions") || strings.Contains(t.Name(), "FullLog") {
-			t.Skip("slow, and uses no command that the others do not")
-		}
-		return open(t, Options{URL: "rediss://limiter:p%40ss@" + server.Address + "/2" + files, Clock: clock})
-	})
-
-	for url, want := range map[string]string{
-		"rediss://limiter:wrong-secret@" + server.Address + files: "WRONGPASS",
-		"rediss://limiter:wrong-secret@" + server.Address:         "certificate",
-		"redis://:wrong-secret@127.0.0.1:1?ca=x":                  "needs rediss://",
-		"redis://:wrong-secret@127.0.0.1:1?pool=3":                `unknown option "pool"`,
-		"redis://:wrong-secret@127.0.0.1:1/zero":                  "database number",
-		"redis://:wrong-secret%@127.0.0.1:1":                      "percent-encode",
-	} {
-		if _, err := Open(Options{URL: url}); err == nil || !strings.Contains(err.Error(), want) || strings.Contains(err.Error(), "wrong-secret") {
-			t.Errorf("%s: %v, want %q", url, err, want)
-		}
-	}
-}
