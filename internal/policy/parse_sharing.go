@@ -35,8 +35,11 @@ func percentWords(share int64) string {
 
 // parseSharing reads what each of the limit's quotas must then agree with.
 func (p *parser) parseSharing(l *Limit, kind algorithm.Kind, fields yamlfile.Fields) {
-	s := &Sharing{leased: p.Choice(fields["accuracy"], "accuracy", "exact", "leased") == 1}
-	p.parseMaxError(l, s, fields["max_error"])
+	accuracy := p.Choice(fields["accuracy"], "accuracy", "exact", "leased")
+	s := &Sharing{leased: accuracy == 1}
+	if misspelled := accuracy < 0 && fields["accuracy"] != nil; !misspelled {
+		p.parseMaxError(l, s, fields["max_error"])
+	}
 	p.parseReserves(s, fields["reserve"])
 	p.parseRegions(s, fields["regions"])
 	isBucket := kind == algorithm.TokenBucket

@@ -12,6 +12,7 @@ func TestFaultySharing(t *testing.T) {
 		"on_store_failure: open, emergency_rate: 1/s":                               "no meaning for a limit that fails open",
 		"emergency_rate: 5":                                                         "write N/period",
 		"max_error: 5%":                                                             "add accuracy: leased",
+		"accuracy: lease, max_error: 5%":                                            `did you mean "leased"`,
 		"accuracy: leased, max_error: 120%":                                         "not a percentage",
 		"accuracy: leased, algorithm: fixed_window":                                 "cannot be leased",
 		"accuracy: leased, regions: {mode: home, home: eu}":                         "cannot be leased",
