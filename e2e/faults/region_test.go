@@ -73,17 +73,22 @@ type meter struct {
 }
 
 // offer sends each site its rate for the span, and gives each one's admissions a second.
+// A machine that cannot keep up sends less, in the same proportions.
 func (m *meter) offer(sites []*site, span time.Duration, rates ...float64) []float64 {
 	start, sent, admitted := time.Now(), make([]float64, len(sites)), make([]float64, len(sites))
-	for ; time.Since(start) < span; time.Sleep(time.Millisecond) {
-		for i, s := range sites {
-			for ; sent[i] < rates[i]*min(time.Since(start), span).Seconds(); sent[i]++ {
-				asked := time.Now()
-				if s.ask(m.T, weir.Request{}).Allowed {
-					admitted[i] += 1 / span.Seconds()
-					m.admit(asked)
-				}
+	due := func(i int) float64 { return (sent[i] + 0.5) / rates[i] }
+	for time.Since(start) < span {
+		next := 0
+		for i := range sites {
+			if due(i) < due(next) {
+				next = i
 			}
+		}
+		time.Sleep(time.Until(start.Add(time.Duration(due(next) * float64(time.Second)))))
+		sent[next]++
+		if asked := time.Now(); sites[next].ask(m.T, weir.Request{}).Allowed {
+			admitted[next] += 1 / span.Seconds()
+			m.admit(asked)
 		}
 	}
 	return admitted
@@ -110,8 +115,8 @@ func later(a, b time.Time) time.Time {
 const halves = "regions: {mode: split, shares: {eu: 50%, us: 50%}}"
 
 func TestSplitFollowsDemandThroughAPartition(t *testing.T) {
-	sites := startSites(t, "{name: a, rate: 200/s, "+halves+"}", nil, "eu", "us")
-	m := &meter{T: t, rate: 200, burst: 200}
+	sites := startSites(t, "{name: a, rate: 100/s, "+halves+"}", nil, "eu", "us")
+	m := &meter{T: t, rate: 100, burst: 100}
 	reach := func(what string, eu, us, least float64) {
 		t.Helper()
 		streak := 0 // one span alone could live on the burst
@@ -124,22 +129,25 @@ func TestSplitFollowsDemandThroughAPartition(t *testing.T) {
 			return streak == 2
 		})
 	}
-	reach("demand of 90:10", 360, 40, 190)
-	hot, _ := sites[0].limiters[0].HotKeys()
-	if k := hot[0]; k.Share < 0.6 || k.Share > 0.9 || k.GlobalLimit != 200 || k.GlobalUsed < 100 || k.GlobalUsed > 200 {
-		t.Errorf("the report is %+v", k)
-	}
+	reach("demand of 90:10", 180, 20, 95)
+	testenv.Eventually(t, "a report of that", func() bool {
+		m.offer(sites, time.Second/2, 180, 20)
+		hot, _ := sites[0].limiters[0].HotKeys()
+		k := hot[0]
+		t.Logf("%+v", k)
+		return k.Share >= 0.6 && k.Share <= 0.9 && k.GlobalLimit == 100 && k.GlobalUsed >= 50 && k.GlobalUsed <= 100
+	})
 
 	for _, s := range sites {
 		s.gate.Cut()
 	}
-	m.offer(sites, 3*time.Second, 400, 400)
-	reach("more than the configured share, while cut off", 400, 0, 120)
-	m.offer(sites, 2*time.Second, 400, 400)
+	m.offer(sites, 3*time.Second, 200, 200)
+	reach("more than the configured share, while cut off", 200, 0, 60)
+	m.offer(sites, 2*time.Second, 200, 200)
 	for _, s := range sites {
 		s.gate.Mend()
 	}
-	reach("demand of 10:90", 40, 360, 190)
+	reach("demand of 10:90", 20, 180, 95)
 }
 
 // lossy drops, repeats and delays calls, and drops answers.

@@ -34,6 +34,10 @@ func TestOutages(t *testing.T) {
 func testOutage(t *testing.T, d *testenv.Deployment, fault string) {
 	f, primary := startFleet(t, d.URL), d.Primaries[0]
 	before, heal := measure(), d.Gate.Mend
+	replicated := f.calls.Load()
+	if d.Replica != nil {
+		d.AwaitReplica(t)
+	}
 	switch fault {
 	case "kill":
 		primary.Stop(os.Kill)
@@ -44,15 +48,20 @@ func testOutage(t *testing.T, d *testenv.Deployment, fault string) {
 	default:
 		d.Gate.Cut()
 	}
+	// The replica may lack each key's calls since then, and one in flight at either end.
+	unreplicated := (f.calls.Load()-replicated)/(3*keys) + 2
 	f.awaitOutage()
 	f.serve(3 * allowance)
-	before.wantFlat(t, "in the outage", 300, 24)
+	// Each lost tag's probes stay until a silent connection is given up, which is 5 s at most.
+	lostTags := map[int]int{1: 1, 3: 11}[len(d.Primaries)]
+	before.wantFlat(t, "in the outage", 100+nodes*lostTags*int(5*time.Second/timeout), 24)
 
 	// A Cluster's own links are not cut, so it sees no need to fail over.
 	var lost int64
 	if d.Replica != nil && (fault != "partition" || len(d.Primaries) == 1) {
+		d.AllowFailover()
 		f.awaitExactness()
-		if lost = 2; !strings.Contains(d.Replica.Text(t, "INFO", "replication"), "role:master") {
+		if lost = unreplicated; !strings.Contains(d.Replica.Text(t, "INFO", "replication"), "role:master") {
 			t.Error("the replica has not taken over")
 		}
 	}

@@ -16,7 +16,8 @@ import (
 // Redis is a running server.
 type Redis struct {
 	*Process
-	Address string
+	Address  string
+	password string
 }
 
 // StartRedis runs redis-server, or the program that WEIR_TEST_REDIS_SERVER
@@ -41,7 +42,7 @@ func StartRedisAt(tb testing.TB, address string, settings ...string) *Redis {
 	if slices.Contains(settings, "--tls-cert-file") {
 		args = append(args, "--port", "0", "--tls-port", port)
 	}
-	r := &Redis{Start(tb, exec.Command(redisProgram(tb), append(args, settings...)...)), address}
+	r := &Redis{Process: Start(tb, exec.Command(redisProgram(tb), append(args, settings...)...)), Address: address}
 	r.awaitStart(tb)
 	return r
 }
@@ -64,7 +65,7 @@ func (r *Redis) URL() string { return "redis://" + r.Address }
 func (r *Redis) Do(tb testing.TB, command ...string) rueidis.RedisResult {
 	tb.Helper()
 	client, err := rueidis.NewClient(rueidis.ClientOption{
-		InitAddress: []string{r.Address}, ForceSingleClient: true, DisableCache: true,
+		InitAddress: []string{r.Address}, Password: r.password, ForceSingleClient: true, DisableCache: true,
 		ReadBufferEachConn: 4096, WriteBufferEachConn: 4096,
 	})
 	if err != nil {

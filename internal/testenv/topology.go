@@ -31,6 +31,9 @@ type Deployment struct {
 	Primaries []*Redis
 	Gate      *gate.Gate
 	Replica   *Redis
+	// AllowFailover lets the replica take over, which it does not before, so
+	// that an outage lasts as long as a slow machine needs.
+	AllowFailover func()
 }
 
 func hostAndPort(address string) []string {
@@ -60,17 +63,19 @@ func StartPrimary(tb testing.TB, settings ...string) *Deployment {
 	return &Deployment{URL: "redis://" + g.Address(), Primaries: []*Redis{primary}, Gate: g}
 }
 
-// StartSentinel is a primary, a replica, and a Sentinel that fails over after a second.
+// StartSentinel is a primary, a replica, and a Sentinel.
 func StartSentinel(tb testing.TB) *Deployment {
 	tb.Helper()
 	d := StartPrimary(tb)
 	at := hostAndPort(d.Gate.Address())
 	d.Replica = StartRedis(tb, "--replicaof", at[0], at[1], "--repl-diskless-sync-delay", "0")
 	d.Replica.await(tb, "master_link_status:up", "INFO", "replication")
+	d.AwaitReplica(tb)
 	address := FreeAddress(tb)
 	config := File(tb, "sentinel.conf", fmt.Sprintf("bind 127.0.0.1\nport %s\nrequirepass watchword\nsentinel monitor main %s %s 1\n"+
-		"sentinel down-after-milliseconds main 1000\nsentinel failover-timeout main 3000\n", portOf(address), at[0], at[1]))
-	sentinel := Start(tb, exec.Command(redisProgram(tb), config, "--sentinel"))
+		"sentinel down-after-milliseconds main 600000\nsentinel failover-timeout main 3000\n", portOf(address), at[0], at[1]))
+	sentinel := &Redis{Start(tb, exec.Command(redisProgram(tb), config, "--sentinel")), address, "watchword"}
+	d.AllowFailover = func() { sentinel.Do(tb, "SENTINEL", "SET", "main", "down-after-milliseconds", "1000") }
 	Eventually(tb, "Sentinel to find the replica", func() bool { return strings.Contains(sentinel.Output(), "+slave slave") })
 	d.URL = "redis+sentinel://" + address + "/main?sentinel_password=watchword"
 	return d
@@ -78,7 +83,7 @@ func StartSentinel(tb testing.TB) *Deployment {
 
 const slots = 16384
 
-// StartCluster is three shards. With failover, the first has a replica, which takes over after two seconds.
+// StartCluster is three shards. With failover, the first has a replica.
 func StartCluster(tb testing.TB, failover bool) *Deployment {
 	tb.Helper()
 	patience := map[bool]string{true: "2000", false: "60000"}[failover]
@@ -105,6 +110,8 @@ func StartCluster(tb testing.TB, failover bool) *Deployment {
 		d.Gate = Gate(tb, first.Address)
 		first.Do(tb, "CONFIG", "SET", "cluster-announce-port", portOf(d.Gate.Address()))
 		d.Replica = join()
+		d.Replica.Do(tb, "CONFIG", "SET", "cluster-replica-no-failover", "yes", "cluster-replica-validity-factor", "0")
+		d.AllowFailover = func() { d.Replica.Do(tb, "CONFIG", "SET", "cluster-replica-no-failover", "no") }
 		for _, r := range all {
 			r.await(tb, first.ID(tb)+" "+d.Gate.Address(), "CLUSTER", "NODES")
 		}
@@ -117,10 +124,25 @@ func StartCluster(tb testing.TB, failover bool) *Deployment {
 		}
 		r.await(tb, "cluster_state:ok", "CLUSTER", "INFO")
 	}
-	// A replica that has had no byte of the stream does not stand for election.
-	first.Do(tb, "SET", "{b}", "")
-	first.Do(tb, "DEL", "{b}")
+	if failover {
+		d.AwaitReplica(tb) // one that has had no byte of the stream does not stand for election
+	}
 	return d
+}
+
+// AwaitReplica waits until it has all that was written before.
+func (d *Deployment) AwaitReplica(tb testing.TB) {
+	tb.Helper()
+	offset := func(r *Redis) (n int64) {
+		_, text, _ := strings.Cut(r.Text(tb, "INFO", "replication"), "master_repl_offset:")
+		if _, err := fmt.Sscan(text, &n); err != nil {
+			tb.Fatal(err)
+		}
+		return n
+	}
+	d.Primaries[0].Do(tb, "SET", "{b}", "", "EX", "1")
+	written := offset(d.Primaries[0])
+	Eventually(tb, "the replica to catch up", func() bool { return offset(d.Replica) >= written })
 }
 
 // ID is a server's in its Cluster.
