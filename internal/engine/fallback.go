@@ -16,6 +16,10 @@ import (
 // waitUnavailable is the wait of a charge that only the store could admit.
 const waitUnavailable = algorithm.Never - 1
 
+// longestEmergencyWait, in microseconds, is all that a spent emergency budget asks
+// for, since the store may be back by then with room to spare.
+const longestEmergencyWait = 10e6
+
 // fallback is what an engine needs for a store that can fail.
 type fallback struct {
 	// local has the emergency counters. They outlast an outage, so that a store
@@ -104,7 +108,7 @@ func (e *Engine) afterStore(c *Call, err error) error {
 	if !errors.Is(err, store.ErrOverloaded) {
 		cause := err
 		err = e.decideLocally(c, errors.Is(cause, store.ErrNotApplied))
-		f.outage.count(cause, err == nil && (c.Record || c.step.Admitted()))
+		f.outage.count(cause, c.peeks, err == nil && (c.Record || c.step.Admitted()))
 	}
 	if err != nil {
 		e.overload.Note(err)
@@ -150,6 +154,7 @@ func (e *Engine) decideLocally(c *Call, notApplied bool) error {
 	err := f.local.Apply(context.Background(), &local.Step)
 	for i, from := range local.from {
 		made, charge := &local.Charges[i], &c.step.Charges[from]
+		made.Outcome.Wait = min(made.Outcome.Wait, longestEmergencyWait)
 		f.seen.settle(made, recalled[i], err == nil && made.Outcome.Charged)
 		charge.Outcome = made.Outcome
 		if charge.Outcome.Wait == algorithm.Never && !charge.Rule.Closed && charge.Cost+charge.Floor <= charge.Rule.Limit {

@@ -29,6 +29,7 @@ func TestFailureModes(t *testing.T) {
 		"rate: 2/h":                                           {4, LimitExceeded},
 		"rate: 40/h, emergency_rate: 3/h":                     {12, LimitExceeded},
 		"rate: 40/h, emergency_rate: 0/h":                     {0, StoreUnavailable},
+		"rate: 20/day, emergency_rate: 2/s":                   {80, LimitExceeded},
 		"rate: 0/h":                                           {0, CostTooLarge},
 		"rate: 40/h, reserve: {match: {plan: a}, share: 50%}": {20, LimitExceeded},
 		"rate: 40/h, guarantee: {per: tenant, rates: {acme: 8/h, other: 12/h}}": {28, LimitExceeded},
@@ -66,6 +67,60 @@ func TestOutageGivesNoMoreThanWasLastSeen(t *testing.T) {
 	}
 }
 
+func TestOutageKnowsOfFinishes(t *testing.T) {
+	for _, c := range []struct {
+		limit          string
+		estimate, used int64
+		want           int
+	}{
+		{"concurrency: 1", 1, 1, 1},
+		{"unit: tokens, rate: 4000/month", 3900, 10, 10},
+		{"unit: tokens, rate: 4000/month", 100, 20_000, 0},
+		{"unit: tokens, rate: 4000/month", 100, 3700, 3},
+	} {
+		inFleet(t, "{name: a, "+c.limit+"}", 0, func(f fleet) {
+			f.engines = f.engines[:1]
+			_, err := f.engine().Finish(f.Context(), f.ask(f.engine(), tokens(c.estimate)).Ticket, used(c.used))
+			expect(f, "error", err, nil)
+			f.store.fail(errRefused)
+			expect(f, fmt.Sprint(c), f.offer(20, 0, tokens(100)), c.want)
+		})
+	}
+}
+
+func TestRefundInAnOutageRestoresWhatWasLastSeen(t *testing.T) {
+	inFleet(t, "{name: a, unit: tokens, rate: 4000/month}", 0, func(f fleet) {
+		f.engines = f.engines[:1]
+		f.ask(f.engine(), tokens(3500))
+		f.store.fail(errRefused)
+		_, err := f.engine().Finish(f.Context(), f.ask(f.engine(), tokens(500)).Ticket, used(100))
+		expect(f, "error", err, nil)
+		expect(f, "admitted", f.offer(20, 0, tokens(100)), 4)
+	})
+}
+
+func TestSpentEmergencyBudgetAsksForAShortWait(t *testing.T) {
+	inFleet(t, "{name: a, per: k, rate: 40/day}", 0, func(f fleet) {
+		f.offer(44, 0, with("k", "spent"))
+		f.store.fail(errRefused)
+		f.offer(40, 0, with("k", "fresh"))
+		expect(f, "by the budget", f.ask(f.engine(), with("k", "fresh")).RetryAfter, 10*time.Second)
+		expect(f, "by the quota", f.ask(f.engine(), with("k", "spent")).RetryAfter, 24*time.Hour)
+	})
+}
+
+func TestRampSpendsNoEmergencyBudget(t *testing.T) {
+	for limit, inRamp := range map[string]int{"rate: 400/h": 100, "rate: 400/day": 120, "rate: 400/h, count_if: {status: 401}": 120} {
+		inFleet(t, "{name: a, "+limit+"}", 10*time.Second, func(f fleet) {
+			f.engines = f.engines[:1]
+			f.store.fail(nil)
+			expect(f, limit+" in the ramp", f.offer(120, 0, with()), inRamp)
+			f.store.fail(errRefused)
+			expect(f, limit+" in the next outage", f.offer(120, 0, with()), 100)
+		})
+	}
+}
+
 func TestFlappingGivesNoFreshAllowance(t *testing.T) {
 	inFleet(t, "{name: a, rate: 40/h}", 0, func(f fleet) {
 		admitted := 0
@@ -87,6 +142,7 @@ func TestRampReleasesNoFlood(t *testing.T) {
 		f.store.fail(nil)
 		// Each second has its rate, and a tenth of the burst.
 		within(f, "in the first second", f.offer(1000, time.Second, with()), 100, 115)
+		f.admitted(20, with())
 		if d := f.ask(f.engine(), with()); !d.Degraded || d.RetryAfter > 100*time.Millisecond || d.Reason != LimitExceeded {
 			f.Errorf("a denial by the ramp is %+v", d)
 		}
@@ -163,6 +219,7 @@ func TestOutageIsReportedWithCounts(t *testing.T) {
 		f.engines = f.engines[:1]
 		f.store.fail(errRefused)
 		f.offer(25, time.Second, with())
+		f.offer(5, 0, Request{Peek: true})
 		expect(f, "status", f.engine().Status().StoreError, "refused")
 		f.store.fail(nil)
 		time.Sleep(2 * time.Second)

@@ -18,7 +18,7 @@ type flaky struct {
 	store.Store
 	health atomic.Pointer[store.Health]
 	calls  atomic.Int64
-	// silent makes a step wait for its context.
+	// silent makes a step wait for its context, or the timeout.
 	silent atomic.Bool
 }
 
@@ -27,11 +27,14 @@ var (
 	errLate    = errors.New("timed out")
 )
 
-func (f *flaky) Health() *store.Health  { return f.health.Load() }
-func (f *flaky) Timeout() time.Duration { return 100 * time.Millisecond }
+func (f *flaky) Health() *store.Health            { return f.health.Load() }
+func (f *flaky) Returned(*store.Charge) time.Time { return f.Health().Returned }
+func (f *flaky) Timeout() time.Duration           { return 100 * time.Millisecond }
 
 func (f *flaky) Apply(ctx context.Context, step *store.Step) error {
 	if f.calls.Add(1); f.silent.Load() {
+		ctx, cancel := context.WithTimeout(ctx, f.Timeout())
+		defer cancel()
 		<-ctx.Done()
 		return errLate
 	}

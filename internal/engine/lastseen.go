@@ -61,6 +61,39 @@ func (e *Engine) remember(c *Call) {
 	}
 }
 
+// correct takes a finish that the store has applied.
+func (s *lastSeen) correct(c *store.Charge, now int64) {
+	sh, hash := s.locate(c)
+	sh.Lock()
+	_, known := sh.byHash[hash]
+	sh.Unlock()
+	if o := &c.Outcome; known || c.Mode == store.Force {
+		sh.put(hash, sighting{o.Remaining, now, now + o.Reset})
+	}
+}
+
+// correctHeld takes a finish of an emergency charge.
+func (s *lastSeen) correctHeld(c *store.Charge) {
+	if c.Rule.Kind == algorithm.Permits {
+		return
+	}
+	if c.Mode == store.Refund {
+		s.add(c, c.Cost)
+	} else {
+		s.add(c, -c.Cost)
+	}
+}
+
+func (s *lastSeen) add(c *store.Charge, amount int64) {
+	sh, hash := s.locate(c)
+	sh.Lock()
+	defer sh.Unlock()
+	if seen, ok := sh.byHash[hash]; ok {
+		seen.left = max(min(seen.left+amount, algorithm.MaxAmount), -algorithm.MaxAmount)
+		sh.byHash[hash] = seen
+	}
+}
+
 func (sh *seenShard) forget(hash uint64) {
 	sh.Lock()
 	delete(sh.byHash, hash)
@@ -148,13 +181,7 @@ func (s *lastSeen) settle(c *store.Charge, r recollection, charged bool) {
 		return
 	}
 	if r.held > 0 && !charged {
-		sh, hash := s.locate(c)
-		sh.Lock()
-		if seen, ok := sh.byHash[hash]; ok {
-			seen.left += r.held
-			sh.byHash[hash] = seen
-		}
-		sh.Unlock()
+		s.add(c, r.held)
 		r.left += r.held
 	}
 	if c.Outcome.Remaining = max(min(c.Outcome.Remaining, r.left), 0); r.wait > 0 && !c.Outcome.Skipped {

@@ -105,3 +105,16 @@ func TestLeasedKeyFallsBackInAnOutage(t *testing.T) {
 		expect(f, "reason", f.ask(f.engine(), with()).Reason, StoreUnavailable)
 	})
 }
+
+func TestBatchOfLeasedKeysWaitsOnce(t *testing.T) {
+	inFleet(t, "{name: a, per: k, rate: 10k/s, accuracy: leased}", 0, func(f fleet) {
+		var calls []*Call
+		for n := range 100 {
+			calls = append(calls, &Call{Request: with("k", fmt.Sprint(n/20))})
+		}
+		f.store.silent.Store(true)
+		start := time.Now()
+		_, err := f.engine().DecideEach(f.Context(), calls)
+		expect(f, "outcome", fmt.Sprint(err, calls[99].Decision.Degraded, time.Since(start)), "<nil> true 100ms")
+	})
+}

@@ -32,10 +32,13 @@ func (o *outage) blame(cause error) {
 	}
 }
 
-func (o *outage) count(cause error, admitted bool) {
-	if o.blame(cause); admitted {
+func (o *outage) count(cause error, peek, admitted bool) {
+	switch o.blame(cause); {
+	case peek:
+		o.others.Add(1)
+	case admitted:
 		o.admitted.Add(1)
-	} else {
+	default:
 		o.denied.Add(1)
 	}
 }

@@ -28,24 +28,26 @@ func (e *Engine) rampLeft() time.Duration {
 	return max(left, 0)
 }
 
-// beginCap charges the emergency counters before the store, under rules that rise
-// from the emergency rate to the full one. If they refuse, the store only judges.
-// Permits and leaky buckets release no flood, so they have no cap.
+// mayFlood leaves out what an outage does not refill, and count_if, whose charges mostly come back.
+func mayFlood(l *policy.Limit, r *algorithm.Rule) bool {
+	return r.Kind != algorithm.Permits && r.Kind != algorithm.LeakyBucket && !isLongWindow(r) && len(l.CountIf) == 0
+}
+
+// beginCap charges local counters before the store, under rules that rise from the
+// emergency rate to the full one. If they refuse, the store only judges.
 func (e *Engine) beginCap(c *Call) {
-	local, left := &c.local, e.rampLeft()
-	if local.capping = false; left == 0 {
+	local := &c.local
+	if local.capping = false; e.rampLeft() == 0 {
 		return
 	}
 	local.reset(len(c.step.Charges))
-	risen := 1 - float64(left)/float64(e.fallback.ramp)
 	for i, a := range c.owners {
 		charge := &c.step.Charges[i]
-		if kind := charge.Rule.Kind; charge.Mode == store.Enforce && kind != algorithm.Permits && kind != algorithm.LeakyBucket {
+		risen := float64(time.Since(e.shared.Returned(charge))) / float64(e.fallback.ramp)
+		if risen < 1 && charge.Mode == store.Enforce && mayFlood(a.Limit, charge.Rule) {
 			from, to := e.emergencyRule(a.Limit, charge), e.ownRule(charge)
-			capped := local.add(i, charge, between(&from, to, risen, charge.Cost))
-			if from.Period != to.Period {
-				capped.Table = &store.Table{ID: charge.Table.ID ^ 2}
-			}
+			// A table of its own leaves the emergency budget for the next outage.
+			local.add(i, charge, between(&from, to, risen, charge.Cost)).Table = &store.Table{ID: charge.Table.ID ^ 2}
 		}
 	}
 	local.Ticket.Action = store.Try

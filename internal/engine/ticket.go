@@ -155,6 +155,9 @@ func (e *Engine) Finish(ctx context.Context, text string, usage Usage) (repeated
 	if errors.Is(err, ErrTicketFinished) {
 		return true, nil
 	}
+	if err == nil && e.fallback != nil {
+		e.correctSightings(t.charges, t.isLocal, firstOwed)
+	}
 	if err != nil || step.Ticket.Action != store.Finish {
 		return false, err
 	}
@@ -165,6 +168,18 @@ func (e *Engine) Finish(ctx context.Context, text string, usage Usage) (repeated
 		e.finishObserver(usage)
 	}
 	return false, nil
+}
+
+func (e *Engine) correctSightings(corrections []store.Charge, isLocal bool, firstOwed int) {
+	for i := range corrections {
+		switch c := &corrections[i]; {
+		case c.Cost == 0 || c.Outcome.Skipped || c.Outcome.Recalled:
+		case !isLocal:
+			e.fallback.seen.correct(c, e.clock())
+		case firstOwed < 0 || i < firstOwed:
+			e.fallback.seen.correctHeld(c)
+		}
+	}
 }
 
 func (e *Engine) correctDebts(corrections []store.Charge) {

@@ -144,15 +144,26 @@ func (s *Store) applyRest(ctx context.Context, step *store.Step, leases []*lease
 	return err
 }
 
-// ApplyEach implements store.Store. Only steps of one charge use leases here.
+// ApplyEach implements store.Store. Only steps of one charge use leases here. It
+// gives up at the first refill that runs out of time.
 func (s *Store) ApplyEach(ctx context.Context, steps []*store.Step) {
 	exact := make([]*store.Step, 0, len(steps))
-	for _, step := range steps {
+	for i, step := range steps {
 		var l *lease
+		var waited time.Time
+		var err error
 		if step.Err = nil; len(step.Charges) == 1 && mayLease(step, &step.Charges[0]) {
-			l, step.Err = s.spend(ctx, &step.Charges[0], new(time.Time))
+			l, err = s.spend(ctx, &step.Charges[0], &waited)
 		}
-		if l == nil && step.Err == nil {
+		switch {
+		case err != nil && time.Since(waited) > s.timeout/2:
+			for _, step := range slices.Concat(exact, steps[i:]) {
+				step.Err = store.NotApplied(err)
+			}
+			return
+		case err != nil:
+			step.Err = store.NotApplied(err)
+		case l == nil:
 			exact = append(exact, step)
 		}
 	}

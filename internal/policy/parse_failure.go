@@ -55,9 +55,11 @@ func (l *Limit) EmergencyRule(rule *algorithm.Rule, nodes int) algorithm.Rule {
 		share = rule.Part(int64(Whole*min(l.Emergency.Rule.PerSecond()/l.Quota.Rule.PerSecond(), 1)), Whole)
 	case l.Emergency.Rule.PerSecond() < rule.PerSecond():
 		share = l.Emergency.Rule
-	default:
+	case rule.Kind.IsBucket():
 		share = *rule
 		share.Limit = min(share.Limit, l.Emergency.Rule.Limit)
+	default:
+		share = *rule
 	}
 	if least := min(l.oneRequest(), rule.Limit); share.Limit < least {
 		share.Limit, share.Spare = least, 0

@@ -71,6 +71,8 @@ func (p *parser) parseMaxError(l *Limit, s *Sharing, n *node) {
 		p.Fail(n, "remove it, or add accuracy: leased", "max_error has no meaning for an exact limit")
 	case strings.Contains(n.Value, "%"):
 		s.slackShare, _ = read(p, n, "max_error", 0, parsePercent)
+	case strings.HasPrefix(n.Value, "0.") && l.Decimals == 0:
+		p.Fail(n, "write a share of the burst like 5%", "max_error %.64s is less than one of the limit's units", n.Value)
 	default:
 		s.slackAmount = p.quantity(n, "max_error", l.Decimals)
 	}

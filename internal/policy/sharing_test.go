@@ -13,6 +13,7 @@ func TestFaultySharing(t *testing.T) {
 		"emergency_rate: 5":                                                         "write N/period",
 		"max_error: 5%":                                                             "add accuracy: leased",
 		"accuracy: lease, max_error: 5%":                                            `did you mean "leased"`,
+		"accuracy: leased, max_error: 0.05":                                         "like 5%",
 		"accuracy: leased, max_error: 120%":                                         "not a percentage",
 		"accuracy: leased, algorithm: fixed_window":                                 "cannot be leased",
 		"accuracy: leased, regions: {mode: home, home: eu}":                         "cannot be leased",
@@ -44,6 +45,7 @@ func TestFaultySharing(t *testing.T) {
 func TestSharingInWords(t *testing.T) {
 	for keys, want := range map[string]string{
 		"emergency_rate: 20/s":              "each node admits 20 every",
+		"emergency_rate: 2000/s":            "each node admits the limit's whole rate",
 		"accuracy: leased":                  "up to 25 more",
 		"accuracy: leased, max_error: 40":   "up to 40 more",
 		"accuracy: leased, max_error: 2.5%": "up to 12 more",

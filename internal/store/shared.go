@@ -7,6 +7,8 @@ type Shared interface {
 	Store
 	// Health takes no lock. The result never changes.
 	Health() *Health
+	// Returned is when the shard with the charge's counter last came back, if ever.
+	Returned(*Charge) time.Time
 	// Timeout is the longest that Apply takes.
 	Timeout() time.Duration
 }
@@ -15,7 +17,7 @@ type Shared interface {
 type Health struct {
 	// Down is why the store, or a shard of it, is known to be down, or nil.
 	Down error
-	// Returned is when it last came back.
+	// Returned is when it, or a shard of it, last came back.
 	Returned time.Time
 	// Nodes is how many use the store, this one included. It is 0 until they are counted.
 	Nodes int

@@ -39,6 +39,14 @@ type health struct {
 // Health implements store.Shared.
 func (s *Store) Health() *store.Health { return s.health.current.Load() }
 
+// Returned implements store.Shared.
+func (s *Store) Returned(c *store.Charge) (at time.Time) {
+	if returned := s.lanes[s.laneOf(c)].returned.Load(); returned != nil {
+		at = *returned
+	}
+	return at
+}
+
 func (h *health) update(change func(*store.Health)) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
@@ -53,6 +61,7 @@ func (s *Store) laneChanged(l *lane, cause error) {
 		if cause == nil {
 			delete(h.down, l.number)
 			next.Returned = time.Now()
+			l.returned.Store(new(next.Returned))
 			select {
 			case h.returned <- struct{}{}:
 			default:

@@ -4,6 +4,8 @@ import (
 	"context"
 	"errors"
 	"strings"
+	"sync"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -53,6 +55,30 @@ func TestWrongTopologyStopsTheStart(t *testing.T) {
 	}
 }
 
+func TestOnlyTheShardThatFailedReturns(t *testing.T) {
+	t.Parallel()
+	cluster := testenv.StartCluster(t, false)
+	s := open(t, Options{URL: cluster.URL})
+	cluster.Primaries[0].Do(t, "CONFIG", "SET", "maxmemory", "1")
+	answers := func(key int) bool {
+		return s.Apply(t.Context(), step(algorithm.TokenBucket, 1000, time.Hour, key)) == nil
+	}
+	var lost, spared int
+	for answers(lost) {
+		lost++
+	}
+	for !answers(spared) {
+		spared++
+	}
+	charge := func(key int) *store.Charge { return &step(algorithm.TokenBucket, 1000, time.Hour, key).Charges[0] }
+	testenv.Eventually(t, "an outage", func() bool { return s.lanes[s.laneOf(charge(lost))].refusal() != nil })
+	cluster.Primaries[0].Do(t, "CONFIG", "SET", "maxmemory", "0")
+	testenv.Eventually(t, "its end", func() bool { return !s.Returned(charge(lost)).IsZero() })
+	if at := s.Returned(charge(spared)); !at.IsZero() {
+		t.Errorf("another shard returned at %v", at)
+	}
+}
+
 func TestChargeOfUnknownOutcomeIsSentOnce(t *testing.T) {
 	t.Parallel()
 	d := testenv.StartPrimary(t)
@@ -77,22 +103,66 @@ func TestChargeOfUnknownOutcomeIsSentOnce(t *testing.T) {
 	}
 }
 
-// The queue is tested alone, with a sender that stands in for Redis, since only
-// fake time can make a node fall behind by a known amount.
+// queueWith has a call that stands in for Redis, since only fake time can make
+// that slow by a known amount.
+func queueWith(timeout time.Duration, onSilence func(*batch), call func()) *queue {
+	q := &queue{timeout: timeout, most: 64, onSilence: onSilence, admit: func(*batch) error { return nil }}
+	q.arrived.L = &q.mu
+	q.onHurry = func(b *batch) {
+		go func() {
+			call()
+			b.settle(nil)
+			q.landHurried(b)
+		}()
+	}
+	go func() {
+		for b := q.next(nil); b != nil; b = q.next(b) {
+			call()
+			b.settle(nil)
+		}
+	}()
+	return q
+}
+
+func TestSlowRedisThatAnswersInTimeIsNoOutage(t *testing.T) {
+	for _, roundTrip := range []time.Duration{30, 55, 70, 85} {
+		synctest.Test(t, func(t *testing.T) {
+			q := queueWith(100*time.Millisecond, func(*batch) {}, func() { time.Sleep(roundTrip * time.Millisecond) })
+			defer q.close()
+			var calls sync.WaitGroup
+			var failed atomic.Int64
+			for i := range 1000 {
+				calls.Go(func() {
+					if q.submit(t.Context(), step(algorithm.TokenBucket, 1, time.Hour, i)) != nil {
+						failed.Add(1)
+					}
+				})
+				time.Sleep(time.Millisecond)
+			}
+			if calls.Wait(); failed.Load() > 0 {
+				t.Errorf("%d calls failed with a round trip of %d ms", failed.Load(), roundTrip)
+			}
+		})
+	}
+}
+
 func TestOverloadIsNoOutage(t *testing.T) {
 	const timeout = 100 * time.Millisecond
 	for answersAfter, want := range map[time.Duration]error{20 * time.Millisecond: store.ErrOverloaded, time.Hour: errTimeout} {
 		synctest.Test(t, func(t *testing.T) {
 			silences := 0
-			q := &queue{timeout: timeout, most: 64, onSilence: func(*batch) { silences++ }}
-			q.arrived.L = &q.mu
-			go func() {
-				admit := func(*batch) error { return nil }
-				for b := q.next(nil, admit); b != nil; b = q.next(b, admit) {
-					time.Sleep(answersAfter)
-					b.settle(nil)
+			var busy sync.Mutex
+			var free time.Time
+			q := queueWith(timeout, func(*batch) { silences++ }, func() {
+				busy.Lock()
+				if time.Until(free) < 0 {
+					free = time.Now()
 				}
-			}()
+				free = free.Add(answersAfter)
+				wait := time.Until(free)
+				busy.Unlock()
+				time.Sleep(wait)
+			})
 			errs := make(chan error, 100*maxBatch)
 			start := time.Now()
 			inParallel(cap(errs), cap(errs), func(i int) { errs <- q.submit(context.Background(), step(algorithm.TokenBucket, 1, time.Hour, i)) })
@@ -108,7 +178,7 @@ func TestOverloadIsNoOutage(t *testing.T) {
 				}
 			}
 			q.close()
-			if time.Sleep(time.Hour); count < cap(errs)/2 || (silences > 0) != errors.Is(want, errTimeout) {
+			if time.Sleep(100 * time.Hour); count < cap(errs)/2 || (silences > 0) != errors.Is(want, errTimeout) {
 				t.Errorf("%d got %q, and the breaker heard of %d", count, want, silences)
 			}
 		})

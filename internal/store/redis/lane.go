@@ -31,6 +31,8 @@ type lane struct {
 	// calls is ended when the lane goes down, so that no sender stays on a dead connection.
 	calls   atomic.Pointer[lifetime]
 	suspect chan struct{}
+	// returned is when it last came back, or nil.
+	returned atomic.Pointer[time.Time]
 }
 
 type lifetime struct {
@@ -47,6 +49,7 @@ func newLane(s *Store, number, lanes int) *lane {
 	l := &lane{store: s, number: number, suspect: make(chan struct{}, 1)}
 	l.queue.timeout, l.queue.most, l.queue.arrived.L = s.timeout, max(maxQueued/lanes, 64), &l.queue.mu
 	l.queue.onSilence = func(b *batch) { l.fail(b.pass, errTimeout) }
+	l.queue.admit, l.queue.onHurry = l.admit, l.sendHurried
 	l.breaker = breaker.New(breaker.Options{
 		ErrorRatio: 0.5, MinCalls: 20, Window: time.Second, OpenFor: probePause, Probes: 2, ProbeTimeout: stuckAfter,
 		OnChange: l.changed,
@@ -107,16 +110,27 @@ func (l *lane) admit(b *batch) error {
 
 func (l *lane) sendBatches() {
 	e := newEncoder(l.store.namespace)
-	for b := l.queue.next(nil, l.admit); b != nil; b = l.queue.next(b, l.admit) {
-		switch err := l.store.send(l.calls.Load(), e, b); {
-		case errors.Is(err, context.Canceled):
-			b.settle(errTimeout)
-		case !b.settle(err):
-		case err == nil:
-			b.pass.Report(breaker.Success)
-		default:
-			l.fail(b.pass, err)
-		}
+	for b := l.queue.next(nil); b != nil; b = l.queue.next(b) {
+		l.send(e, b)
+	}
+}
+
+func (l *lane) sendHurried(b *batch) {
+	l.store.running.Go(func() {
+		l.send(newEncoder(l.store.namespace), b)
+		l.queue.landHurried(b)
+	})
+}
+
+func (l *lane) send(e *encoder, b *batch) {
+	switch err := l.store.send(l.calls.Load(), e, b); {
+	case errors.Is(err, context.Canceled):
+		b.settle(errTimeout)
+	case !b.settle(err):
+	case err == nil:
+		b.pass.Report(breaker.Success)
+	default:
+		l.fail(b.pass, err)
 	}
 }
 

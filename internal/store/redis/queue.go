@@ -18,6 +18,8 @@ const (
 	worthOverlap = maxBatch * 3 / 4
 	// maxQueued batches, over all lanes, bound the memory that a slow Redis can take.
 	maxQueued = 512
+	// A batch waits for the calls in flight for at most this part of the timeout.
+	patienceParts = 8
 )
 
 // queue gathers the steps that arrive while earlier ones are in flight.
@@ -26,14 +28,19 @@ type queue struct {
 	most    int
 	// onSilence hears of a batch that Redis left without an answer.
 	onSilence func(*batch)
-	pool      sync.Pool
+	// onHurry must send a batch that could not wait for a sender, and then land it.
+	onHurry func(*batch)
+	// admit may refuse a batch that is about to go out.
+	admit func(*batch) error
+	pool  sync.Pool
 
 	mu      sync.Mutex
 	arrived sync.Cond
 	waiting []*batch // the last one takes new steps
 	flying  []*batch
 	blame   blame
-	closed  bool
+	// hurrying says that hurry is going to run.
+	hurrying, closed bool
 }
 
 // submit puts the steps in one batch, and waits for their results.
@@ -84,6 +91,7 @@ func (q *queue) add(steps []*store.Step) (b *batch, index int, err error) {
 		}
 		b = q.newBatch()
 		q.waiting = append(q.waiting, b)
+		q.hurryIn(q.timeout / patienceParts)
 	}
 	b.users.Add(1)
 	if index = b.add(steps, charges); q.isDue() {
@@ -133,30 +141,81 @@ func (q *queue) isDue() bool {
 	return len(q.waiting) > 1 || len(q.waiting) == 1 && (len(q.flying) == 0 || len(q.waiting[0].charges) >= worthOverlap)
 }
 
-// next takes back the batch that a sender has sent, if any, and waits for one
-// that admit lets go out. It returns nil once the queue is closed.
-func (q *queue) next(sent *batch, admit func(*batch) error) *batch {
+// next lands the batch that a sender has sent, if any, and waits for one to send.
+// It returns nil once the queue is closed.
+func (q *queue) next(sent *batch) *batch {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	if sent != nil {
-		q.flying = slices.DeleteFunc(q.flying, func(b *batch) bool { return b == sent })
-		q.noteLanding(sent)
-		q.release(sent)
+		q.land(sent)
 	}
 	for {
 		switch q.dropSettled(); {
 		case q.isDue():
-			b := q.waiting[0]
-			if err := admit(b); err != nil {
-				b.settle(store.NotApplied(err))
-				continue
+			if b := q.takeOff(); b != nil {
+				return b
 			}
-			b.sent, q.flying = time.Now(), append(q.flying, q.pop())
-			return b
 		case q.closed:
 			return nil
+		default:
+			q.arrived.Wait()
 		}
-		q.arrived.Wait()
+	}
+}
+
+// takeOff gives the oldest batch, or fails it and gives nil.
+func (q *queue) takeOff() *batch {
+	b := q.waiting[0]
+	if err := q.admit(b); err != nil {
+		b.settle(store.NotApplied(err))
+		return nil
+	}
+	b.sent, q.flying = time.Now(), append(q.flying, q.pop())
+	return b
+}
+
+func (q *queue) land(sent *batch) {
+	q.flying = slices.DeleteFunc(q.flying, func(b *batch) bool { return b == sent })
+	q.noteLanding(sent)
+	q.release(sent)
+}
+
+func (q *queue) landHurried(sent *batch) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	if q.land(sent); q.isDue() {
+		q.arrived.Signal()
+	}
+}
+
+func (q *queue) hurryIn(wait time.Duration) {
+	if !q.hurrying {
+		q.hurrying = true
+		time.AfterFunc(wait, q.hurry)
+	}
+}
+
+// hurry is for a Redis that is far away or slow, where two round trips would not
+// fit in the timeout. A backlog is left to be shed, since more calls would only slow Redis.
+func (q *queue) hurry() {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	q.hurrying = false
+	if q.dropSettled(); len(q.waiting) == 0 {
+		return
+	}
+	patience := q.timeout / patienceParts
+	if left := patience - time.Since(q.waiting[0].created); left > 0 {
+		q.hurryIn(left)
+		return
+	}
+	if len(q.waiting) <= senders && len(q.flying) < senders+patienceParts {
+		if b := q.takeOff(); b != nil {
+			q.onHurry(b)
+		}
+	}
+	if len(q.waiting) > 0 {
+		q.hurryIn(patience)
 	}
 }
 
