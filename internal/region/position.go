@@ -55,6 +55,7 @@ func (s *Store) read(ctx context.Context, charges []store.Charge) []*position {
 		p.now, p.used = step.Now, algorithm.MaxAmount-step.Charges[0].Outcome.Remaining
 		p.demand = float64(algorithm.MaxAmount-step.Charges[1].Outcome.Remaining) * second / demandPeriod
 		p.view = s.views.learn(p.charge.Counter(), &step.Charges[2].Outcome)
+		p.ledger = p.split.current(p.ledger)
 		s.clock.set(step.Now)
 	}
 	return positions

@@ -12,6 +12,7 @@ import (
 	"crypto/tls"
 	"errors"
 	"fmt"
+	"log/slog"
 	"maps"
 	"slices"
 	"strings"
@@ -91,6 +92,7 @@ type Store struct {
 	clock    storeClock
 	views    views
 	watched  watchList
+	events   *event.Sink
 
 	stop    context.CancelFunc
 	running sync.WaitGroup
@@ -98,7 +100,7 @@ type Store struct {
 
 // New wraps the region's own store, whose steps take at most timeout. Close leaves that open.
 func New(local store.Store, timeout time.Duration, options Options, events *event.Sink) *Store {
-	s := &Store{local: local, localTimeout: timeout, name: options.Name, token: strings.TrimSpace(options.Token)}
+	s := &Store{local: local, localTimeout: timeout, name: options.Name, token: strings.TrimSpace(options.Token), events: events}
 	s.splits.Store(&map[uint64]*split{})
 	s.clock.start, s.views.noLedger.Kind = time.Now(), algorithm.Note
 	options.Token, options.Timeout = s.token, cmp.Or(options.Timeout, DefaultTimeout)
@@ -127,7 +129,27 @@ func (s *Store) SetPolicy(next, previous *policy.Policy) {
 			delete(splits, l.Table.ID)
 		}
 	}
-	s.splits.Store(&splits)
+	s.warnOf(next, splits, *s.splits.Swap(&splits))
+}
+
+func (s *Store) warnOf(p *policy.Policy, splits, before map[uint64]*split) {
+	for _, l := range p.AllLimits() {
+		sp, old := splits[l.Table.ID], before[l.Table.ID]
+		if sp == nil {
+			continue
+		}
+		warn := func(warning string) {
+			s.events.Emit(slog.LevelWarn, event.PolicyWarning, slog.String("limit", l.Name), slog.String("warning", warning))
+		}
+		if old != nil && sp.configured > old.configured {
+			warn("this region's share has grown, so until what the others used under their old shares no longer counts, all together can pass the limit by that much")
+		}
+		for _, region := range slices.Sorted(maps.Keys(sp.shares)) {
+			if region != s.name && !slices.ContainsFunc(s.peers, func(p *peer) bool { return p.name == region }) {
+				warn("this node has no peer in region " + region + ", so it cannot borrow from there")
+			}
+		}
+	}
 }
 
 // Count is the number of regions.

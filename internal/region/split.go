@@ -40,6 +40,15 @@ func newSplit(l *policy.Limit, region string) *split {
 	}
 }
 
+// current leaves out the accounts of regions that have no share any more, so that
+// dropping a region that is lost takes back what it borrowed.
+func (sp *split) current(l ledger) ledger {
+	if isGone := func(a loan) bool { return sp.shares[a.region] == 0 }; slices.ContainsFunc(l, isGone) {
+		return slices.DeleteFunc(slices.Clone(l), isGone)
+	}
+	return l
+}
+
 func (s *Store) splitOf(c *store.Charge) *split { return (*s.splits.Load())[c.Table.ID] }
 
 func (sp *split) noteCharge(c *store.Charge, mode store.Mode, rule *algorithm.Rule) store.Charge {
@@ -101,7 +110,7 @@ func (s *Store) rules(c *store.Charge, sp *split) (own, guard *algorithm.Rule) {
 	if !ok {
 		known.guard = &v.noLedger
 	}
-	name := part{*c.Rule, known.ledger.share(sp.configured, s.clock.now())}
+	name := part{*c.Rule, sp.current(known.ledger).share(sp.configured, s.clock.now())}
 	if v.parts[name] == nil {
 		if v.parts == nil || len(v.parts) >= maxViews/10 {
 			v.parts = map[part]*algorithm.Rule{}

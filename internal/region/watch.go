@@ -1,6 +1,7 @@
 package region
 
 import (
+	"cmp"
 	"slices"
 	"sync"
 	"time"
@@ -16,6 +17,8 @@ const (
 	shortFor = 2 * time.Second
 	// forgetAfter leaves time to give back a loan once demand has ended.
 	forgetAfter = 15 * time.Second
+	// A full list drops the counter that was charged longest ago, of this many.
+	evictionSample = 8
 )
 
 // watchList has the split counters that this node has charged of late.
@@ -29,6 +32,7 @@ type watched struct {
 	seen, short time.Time
 	// costSince is when the charge's cost, the largest of late, was asked for.
 	costSince time.Time
+	charges   int64
 	own       *position
 	peers     map[string]report
 }
@@ -37,6 +41,8 @@ type watched struct {
 type report struct {
 	asked, heard time.Time
 	offer        offer
+	// charges is the counter's count when it was asked about.
+	charges int64
 }
 
 func (w *watchList) add(c *store.Charge, short bool) {
@@ -45,8 +51,11 @@ func (w *watchList) add(c *store.Charge, short bool) {
 	defer w.mu.Unlock()
 	e := w.entries[c.Counter()]
 	if e == nil {
-		if len(w.entries) >= maxWatched || !short && len(w.entries) >= maxWatchedAtEase {
+		if !short && len(w.entries) >= maxWatchedAtEase {
 			return
+		}
+		if len(w.entries) >= maxWatched {
+			w.evict()
 		}
 		if w.entries == nil {
 			w.entries = map[store.Counter]*watched{}
@@ -54,12 +63,33 @@ func (w *watchList) add(c *store.Charge, short bool) {
 		e = &watched{charge: store.Charge{Table: c.Table, Key: c.Key}, peers: map[string]report{}}
 		w.entries[c.Counter()] = e
 	}
-	if e.charge.Rule, e.seen = c.Rule, now; short {
+	if e.charge.Rule, e.seen, e.charges = c.Rule, now, e.charges+1; short {
 		e.short = now
 	}
 	if c.Cost >= e.charge.Cost || now.Sub(e.costSince) > shortFor {
 		e.charge.Cost, e.costSince = c.Cost, now
 	}
+}
+
+func (w *watchList) evict() {
+	var coldest *watched
+	looked := 0
+	for _, e := range w.entries {
+		if coldest == nil || e.seen.Before(coldest.seen) {
+			coldest = e
+		}
+		if looked++; looked == evictionSample {
+			break
+		}
+	}
+	delete(w.entries, coldest.charge.Counter())
+}
+
+// urgency grows with the charges since the region was last asked, and with the
+// time, so that a quiet counter has its turn too.
+func (e *watched) urgency(region string, now time.Time) float64 {
+	r := e.peers[region]
+	return float64(1+e.charges-r.charges) * min(now.Sub(r.asked), forgetAfter).Seconds()
 }
 
 func (w *watchList) largestCost(name store.Counter) int64 {
@@ -71,7 +101,7 @@ func (w *watchList) largestCost(name store.Counter) int64 {
 	return 0
 }
 
-// due lists the counters to ask a region about, those that have waited longest first.
+// due lists the counters to ask a region about, the most urgent first.
 func (w *watchList) due(region string) []store.Charge {
 	now := time.Now()
 	w.mu.Lock()
@@ -85,13 +115,13 @@ func (w *watchList) due(region string) []store.Charge {
 		}
 	}
 	if len(due) > maxAsksInCall {
-		slices.SortFunc(due, func(a, b *watched) int { return a.peers[region].asked.Compare(b.peers[region].asked) })
+		slices.SortFunc(due, func(a, b *watched) int { return cmp.Compare(b.urgency(region, now), a.urgency(region, now)) })
 		due = due[:maxAsksInCall]
 	}
 	charges := make([]store.Charge, len(due))
 	for i, e := range due {
 		r := e.peers[region]
-		r.asked, charges[i] = now, e.charge
+		r.asked, r.charges, charges[i] = now, e.charges, e.charge
 		e.peers[region] = r
 	}
 	return charges
@@ -102,7 +132,9 @@ func (w *watchList) report(own *position, region string, o *offer) {
 	defer w.mu.Unlock()
 	if e := w.entries[own.charge.Counter()]; e != nil {
 		if e.own = new(*own); o != nil {
-			e.peers[region] = report{e.peers[region].asked, time.Now(), *o}
+			r := e.peers[region]
+			r.heard, r.offer = time.Now(), *o
+			e.peers[region] = r
 		}
 	}
 }
@@ -114,7 +146,7 @@ type Usage struct {
 	// Used adds up what each region last said, of Limit.
 	Used, Limit int64
 	// Error is how much more the others may have used since, at their last demand.
-	// One that is not in touch counts with all that it has left.
+	// Those that are not in touch count with all that the rest do not hold.
 	Error int64
 }
 
@@ -128,19 +160,22 @@ func (s *Store) Usage(name store.Counter) (u Usage) {
 	}
 	rule := e.own.charge.Rule
 	u = Usage{Share: float64(e.own.share()) / whole, Used: e.own.used, Limit: rule.Limit}
-	for region, share := range e.own.split.shares {
+	unaccounted, usedOutOfTouch, allInTouch := whole-e.own.share(), int64(0), true
+	for region := range e.own.split.shares {
 		if region == s.name {
 			continue
 		}
 		r := e.peers[region]
-		if !r.heard.IsZero() {
-			share = r.offer.Share
-		}
-		unknown := max(partOf(rule, share).Limit-r.offer.Used, 0)
+		u.Used += r.offer.Used
 		if age := time.Since(r.heard); age < 2*shortFor {
-			unknown = min(unknown, int64(r.offer.Demand*age.Seconds()))
+			unaccounted -= r.offer.Share
+			u.Error += min(max(partOf(rule, r.offer.Share).Limit-r.offer.Used, 0), int64(r.offer.Demand*age.Seconds()))
+		} else {
+			usedOutOfTouch, allInTouch = usedOutOfTouch+r.offer.Used, false
 		}
-		u.Used, u.Error = u.Used+r.offer.Used, u.Error+unknown
+	}
+	if !allInTouch {
+		u.Error += max(partOf(rule, max(unaccounted, 0)).Limit-usedOutOfTouch, 0)
 	}
 	return u
 }
