@@ -33,7 +33,7 @@ func (a *app) drillCommand() *cobra.Command {
 			"The drill starts its own Redis and nodes on loopback, and touches no others. It takes 15 to 20 seconds.\n" +
 			"A warning is for harm that the policy chose, and a failure, which exits with 1, for a broken bound.",
 		Example: "  weir drill --policy weir.yaml\n  weir drill --policy weir.yaml --limit chat-user --nodes 8 --strict",
-		Args:    cobra.NoArgs,
+		Args:    policyAsFlag,
 		RunE: func(cmd *cobra.Command, _ []string) (err error) {
 			if options.Nodes > maxDrillNodes || options.StoreTimeout > maxDrillTimeout {
 				return usageError{fmt.Errorf("a drill has at most %d nodes, and a store timeout of at most %v", maxDrillNodes, maxDrillTimeout)}

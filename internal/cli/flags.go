@@ -69,3 +69,11 @@ func needs(what string) cobra.PositionalArgs {
 		return nil
 	}
 }
+
+// policyAsFlag refuses arguments, of which the likeliest is a policy file, since `weir validate` takes one so.
+func policyAsFlag(cmd *cobra.Command, args []string) error {
+	if len(args) > 0 {
+		return fmt.Errorf("%s takes no argument; for a policy file, use --policy %q", cmd.Name(), args[0])
+	}
+	return nil
+}

@@ -42,8 +42,11 @@ func (ff *fleetFlags) read(config *server.Config) (fleet engine.Fleet, err error
 		}
 		fleet.Region.Peers[name] = append(fleet.Region.Peers[name], url)
 	}
-	if fleet.Region.Token = cmp.Or(fleet.Region.Token, config.AdminToken); len(ff.peers) > 0 && (fleet.Region.Token == "" || fleet.Region.Name == "") {
-		return fleet, errors.New("--region-peer needs --region, and a --region-token that all regions share")
+	switch fleet.Region.Token = cmp.Or(fleet.Region.Token, config.AdminToken); {
+	case len(ff.peers) > 0 && fleet.Region.Name == "":
+		return fleet, errors.New("--region-peer needs --region, the name of this node's own")
+	case len(ff.peers) > 0 && fleet.Region.Token == "":
+		return fleet, errors.New("--region-peer needs a --region-token that all regions share")
 	}
 	fleet.Region.TLS, err = tlsfiles.Client(ff.ca, "", "")
 	return fleet, cmp.Or(err, fleet.Region.Check(),

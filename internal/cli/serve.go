@@ -29,7 +29,7 @@ func (a *app) serveCommand() *cobra.Command {
 		Long: "Run a node. With no --policy it serves the starter policy that 'weir init' writes.\n" +
 			"Every flag is also an environment variable: --api-token is WEIR_API_TOKEN.",
 		Example: "  weir serve --policy weir.yaml --store redis://localhost:6379",
-		Args:    cobra.NoArgs,
+		Args:    policyAsFlag,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			ignored, err := readEnvoyEnvironment(cmd.Flags())
 			if err != nil {

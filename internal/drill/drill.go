@@ -82,6 +82,13 @@ func Run(ctx context.Context, o Options) (Report, error) {
 	return report, nil
 }
 
+func (o *Options) warning() Verdict {
+	if o.Strict {
+		return Fail
+	}
+	return Warn
+}
+
 func (o *Options) choose(report *Report) (chosen []*policy.Limit, err error) {
 	all := o.Policy.AllLimits()
 	for _, name := range o.Limits {
@@ -97,6 +104,9 @@ func (o *Options) choose(report *Report) (chosen []*policy.Limit, err error) {
 		why := fmt.Errorf("%d limits are drilled at a time; choose them with --limit", maxLimits)
 		if len(chosen) < maxLimits {
 			_, why = planTraffic(o.Policy, l, script{})
+		}
+		if why != nil && len(chosen) == maxLimits {
+			report.Verdict = o.warning()
 		}
 		if why == nil {
 			chosen = append(chosen, l)

@@ -79,6 +79,17 @@ baseline: {per: [ip], rate: 5/s}`)
 	}
 }
 
+func TestLimitsLeftOverDrawAWarning(t *testing.T) {
+	limits := ""
+	for n := range maxLimits + 1 {
+		limits += fmt.Sprintf("{name: a%d, rate: 5/s},", n)
+		var report Report
+		if _, err := (&Options{Policy: parse(t, "limits: ["+limits+"]")}).choose(&report); err != nil || (report.Verdict == Warn) != (n == maxLimits) {
+			t.Errorf("%d limits got %v, %v", n+1, report.Verdict, err)
+		}
+	}
+}
+
 func TestDrillThatCannotBeHeldSaysWhy(t *testing.T) {
 	for want, o := range map[string]Options{
 		"no limit named":      {Limits: []string{"b"}},

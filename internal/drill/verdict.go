@@ -41,8 +41,8 @@ func (r *run) judge(ctx context.Context, emptied int64) Result {
 	if r.script.fault == noFault && result.Degraded > 0 {
 		result.add(Pass, "%d answers were degraded although the store was up, so this machine is too busy for exact figures", result.Degraded)
 	}
-	if r.Strict && result.Verdict == Warn {
-		result.Verdict = Fail
+	if result.Verdict == Warn {
+		result.Verdict = r.warning()
 	}
 	return result
 }
