@@ -125,9 +125,9 @@ func queueWith(timeout time.Duration, onSilence func(*batch), call func()) *queu
 }
 
 func TestSlowRedisThatAnswersInTimeIsNoOutage(t *testing.T) {
-	for _, roundTrip := range []time.Duration{30, 55, 70, 85} {
+	for _, roundTrip := range []int{30, 55, 70, 85} {
 		synctest.Test(t, func(t *testing.T) {
-			q := queueWith(100*time.Millisecond, func(*batch) {}, func() { time.Sleep(roundTrip * time.Millisecond) })
+			q := queueWith(100*time.Millisecond, func(*batch) {}, func() { time.Sleep(time.Duration(roundTrip) * time.Millisecond) })
 			defer q.close()
 			var calls sync.WaitGroup
 			var failed atomic.Int64
