@@ -14,6 +14,7 @@ import (
 
 	"github.com/weirhq/weir"
 	"github.com/weirhq/weir/internal/admitted"
+	"github.com/weirhq/weir/internal/sleep"
 )
 
 // TransportOptions configure [NewTransport]. The zero value is usable.
@@ -82,7 +83,7 @@ func (t *transport) RoundTrip(r *http.Request) (*http.Response, error) {
 			return response, err
 		}
 		last = setAside(response)
-		if err := sleep(ctx, pause); err != nil {
+		if err := sleep.For(ctx, pause); err != nil {
 			return nil, err
 		}
 		if r = r.Clone(ctx); r.GetBody != nil {
@@ -118,7 +119,7 @@ func (t *transport) awaitTurn(r *http.Request, host *host) (weir.Decision, error
 	for {
 		if pause := host.pause(); pause > t.MaxPause || pause > 0 && !fits(ctx, pause) {
 			return weir.Decision{}, fmt.Errorf("%w: %s asked for a pause, of which %s is left", ErrLimited, r.URL.Host, pause.Round(time.Millisecond))
-		} else if err := sleep(ctx, pause); err != nil {
+		} else if err := sleep.For(ctx, pause); err != nil {
 			return weir.Decision{}, err
 		}
 		d, err := t.limiter.Wait(ctx, request)
@@ -185,14 +186,4 @@ func jittered(most time.Duration) time.Duration { return most - rand.N(max(most/
 func fits(ctx context.Context, pause time.Duration) bool {
 	deadline, ok := ctx.Deadline()
 	return ctx.Err() == nil && (!ok || pause < time.Until(deadline))
-}
-
-func sleep(ctx context.Context, pause time.Duration) error {
-	if pause > 0 {
-		select {
-		case <-time.After(pause):
-		case <-ctx.Done():
-		}
-	}
-	return ctx.Err()
 }

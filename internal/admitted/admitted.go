@@ -11,6 +11,7 @@ import (
 
 	"github.com/weirhq/weir"
 	"github.com/weirhq/weir/internal/engine"
+	"github.com/weirhq/weir/internal/sleep"
 )
 
 type contextKey struct{}
@@ -61,10 +62,8 @@ func Run(ctx context.Context, d weir.Decision, handle func(context.Context) (sta
 	status, end := 0, Keep(ctx, d)
 	defer func() { end(status) }()
 	if d.Delay > 0 {
-		select {
-		case <-time.After(d.Delay):
-		case <-ctx.Done():
-			return ctx.Err()
+		if err := sleep.For(ctx, d.Delay); err != nil {
+			return err
 		}
 	}
 	status = http.StatusInternalServerError // unless handle returns

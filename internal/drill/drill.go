@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/weirhq/weir/internal/policy"
+	"github.com/weirhq/weir/internal/sleep"
 )
 
 // maxLimits are drilled at once, so that the drill does not overload its own nodes.
@@ -101,14 +102,11 @@ func (o *Options) choose(report *Report) (chosen []*policy.Limit, err error) {
 		if len(o.Limits) > 0 && !slices.Contains(o.Limits, l.Name) || len(o.Limits) == 0 && l.IsImplied() {
 			continue
 		}
-		why := fmt.Errorf("%d limits are drilled at a time; choose them with --limit", maxLimits)
-		if len(chosen) < maxLimits {
-			_, why = planTraffic(o.Policy, l, script{})
-		}
-		if why != nil && len(chosen) == maxLimits {
+		var why error
+		if len(chosen) == maxLimits {
 			report.Verdict = o.warning()
-		}
-		if why == nil {
+			why = fmt.Errorf("%d limits are drilled at a time; choose them with --limit", maxLimits)
+		} else if _, why = planTraffic(o.Policy, l, script{}); why == nil {
 			chosen = append(chosen, l)
 			continue
 		}
@@ -170,10 +168,5 @@ func (o *Options) play(ctx context.Context, s script, limits []*policy.Limit) (s
 }
 
 func sleepUntil(ctx context.Context, instant time.Time) (awake bool) {
-	select {
-	case <-ctx.Done():
-		return false
-	case <-time.After(time.Until(instant)):
-		return true
-	}
+	return sleep.For(ctx, time.Until(instant)) == nil
 }

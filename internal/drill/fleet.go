@@ -10,6 +10,7 @@ import (
 	"github.com/weirhq/weir/internal/client"
 	"github.com/weirhq/weir/internal/engine"
 	"github.com/weirhq/weir/internal/front/httpapi"
+	"github.com/weirhq/weir/internal/sleep"
 	"github.com/weirhq/weir/internal/store/redis"
 )
 
@@ -56,7 +57,7 @@ func (f *fleet) recovers(ctx context.Context, request engine.Request) bool {
 	request.Peek = true
 	for _, c := range f.clients {
 		for answer, err := c.Check(ctx, &request); err != nil || answer.Degraded; answer, err = c.Check(ctx, &request) {
-			if !sleepUntil(ctx, time.Now().Add(20*time.Millisecond)) {
+			if sleep.For(ctx, 20*time.Millisecond) != nil {
 				return false
 			}
 		}

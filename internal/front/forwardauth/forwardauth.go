@@ -11,13 +11,13 @@ import (
 	"strconv"
 	"strings"
 	"sync"
-	"time"
 
 	"github.com/weirhq/weir/internal/engine"
 	"github.com/weirhq/weir/internal/event"
 	"github.com/weirhq/weir/internal/extract"
 	"github.com/weirhq/weir/internal/live"
 	"github.com/weirhq/weir/internal/policy"
+	"github.com/weirhq/weir/internal/sleep"
 	"github.com/weirhq/weir/internal/wire"
 )
 
@@ -49,12 +49,8 @@ func (h *Handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	d := &call.Decision
 	if h.Dialect.SetHeaders(w.Header(), d); !d.Allowed {
 		refuse(w, r, wire.Denial(d.Reason, wire.Violated(d)))
-	} else if d.Delay > 0 {
-		select {
-		case <-time.After(d.Delay):
-		case <-r.Context().Done():
-			refuse(w, r, wire.Denial(engine.Overloaded, nil))
-		}
+	} else if d.Delay > 0 && sleep.For(r.Context(), d.Delay) != nil {
+		refuse(w, r, wire.Denial(engine.Overloaded, nil))
 	}
 }
 

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/weirhq/weir/internal/algorithm"
+	"github.com/weirhq/weir/internal/sleep"
 	"github.com/weirhq/weir/internal/store"
 )
 
@@ -101,10 +102,7 @@ func (s *Store) beat(stop context.Context, counted chan<- struct{}) {
 		if first {
 			close(counted)
 		}
-		select {
-		case <-stop.Done():
-		case <-time.After(beatEvery):
-		}
+		_ = sleep.For(stop, beatEvery) // the loop ends with it
 	}
 	step.Charges[0].Mode = store.Refund
 	leaving, cancel := context.WithTimeout(context.Background(), time.Second)

@@ -9,6 +9,7 @@ import (
 
 	"github.com/weirhq/weir/internal/algorithm"
 	"github.com/weirhq/weir/internal/breaker"
+	"github.com/weirhq/weir/internal/sleep"
 	"github.com/weirhq/weir/internal/store"
 )
 
@@ -174,10 +175,8 @@ func (l *lane) probe(ctx context.Context, e *encoder, patience time.Duration, on
 		defer close(watched)
 		for start := time.Now(); ; {
 			due := time.Now().Add(patience)
-			select {
-			case <-ctx.Done():
+			if sleep.For(ctx, patience) != nil {
 				return
-			case <-time.After(patience):
 			}
 			if lag := lagSince(due); isSilent(time.Since(start), lag, patience) && ctx.Err() == nil {
 				cancel(errTimeout)
