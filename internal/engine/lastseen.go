@@ -72,18 +72,6 @@ func (s *lastSeen) correct(c *store.Charge, now int64) {
 	}
 }
 
-// correctHeld takes a finish of an emergency charge.
-func (s *lastSeen) correctHeld(c *store.Charge) {
-	if c.Rule.Kind == algorithm.Permits {
-		return
-	}
-	if c.Mode == store.Refund {
-		s.add(c, c.Cost)
-	} else {
-		s.add(c, -c.Cost)
-	}
-}
-
 func (s *lastSeen) add(c *store.Charge, amount int64) {
 	sh, hash := s.locate(c)
 	sh.Lock()

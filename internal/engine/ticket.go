@@ -143,7 +143,7 @@ func (e *Engine) Finish(ctx context.Context, text string, usage Usage) (repeated
 	if err != nil {
 		return false, InvalidError{err}
 	}
-	firstOwed := slices.IndexFunc(t.charges, func(c store.Charge) bool { return c.Mode == store.Peek })
+	made, owed := t.madeAndOwed()
 	if err := t.settle(usage); err != nil {
 		return false, InvalidError{err}
 	}
@@ -156,13 +156,13 @@ func (e *Engine) Finish(ctx context.Context, text string, usage Usage) (repeated
 		return true, nil
 	}
 	if err == nil && e.fallback != nil {
-		e.correctSightings(t.charges, t.isLocal, firstOwed)
+		e.correctSightings(made, t.isLocal)
 	}
 	if err != nil || step.Ticket.Action != store.Finish {
 		return false, err
 	}
-	if t.isLocal && firstOwed >= 0 {
-		e.correctDebts(t.charges[firstOwed:])
+	for i := range owed {
+		e.fallback.owed.add(&owed[i], extraUse(&owed[i]), e.clock())
 	}
 	if e.finishObserver != nil {
 		e.finishObserver(usage)
@@ -170,24 +170,31 @@ func (e *Engine) Finish(ctx context.Context, text string, usage Usage) (repeated
 	return false, nil
 }
 
-func (e *Engine) correctSightings(corrections []store.Charge, isLocal bool, firstOwed int) {
+// madeAndOwed divides the charges as issueLocalTicket wrote them. It comes before settle.
+func (t *ticket) madeAndOwed() (made, owed []store.Charge) {
+	if i := slices.IndexFunc(t.charges, func(c store.Charge) bool { return c.Mode == store.Peek }); t.isLocal && i >= 0 {
+		return t.charges[:i], t.charges[i:]
+	}
+	return t.charges, nil
+}
+
+// extraUse is what a correction adds to its estimate, which for a refund is below zero.
+func extraUse(c *store.Charge) int64 {
+	if c.Mode == store.Refund {
+		return -c.Cost
+	}
+	return c.Cost
+}
+
+func (e *Engine) correctSightings(corrections []store.Charge, isLocal bool) {
 	for i := range corrections {
 		switch c := &corrections[i]; {
 		case c.Cost == 0 || c.Outcome.Skipped || c.Outcome.Recalled:
 		case !isLocal:
 			e.fallback.seen.correct(c, e.clock())
-		case firstOwed < 0 || i < firstOwed:
-			e.fallback.seen.correctHeld(c)
+		case c.Rule.Kind != algorithm.Permits:
+			e.fallback.seen.add(c, -extraUse(c))
 		}
-	}
-}
-
-func (e *Engine) correctDebts(corrections []store.Charge) {
-	for _, c := range corrections {
-		if c.Mode == store.Refund {
-			c.Cost = -c.Cost
-		}
-		e.fallback.owed.add(&c, c.Cost, e.clock())
 	}
 }
 

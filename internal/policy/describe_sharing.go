@@ -23,7 +23,7 @@ func (l *Limit) failureWords() string {
 		return "while the store is down: denies everything"
 	case l.Emergency == nil:
 		return "while the store is down: each node admits an equal share"
-	case l.Emergency.Rule.PerSecond() > l.Quota.Rule.PerSecond():
+	case l.emergencyExceedsRate():
 		return "while the store is down: each node admits the limit's whole rate"
 	case l.Quota.Rule.Kind == algorithm.Permits:
 		return fmt.Sprintf("while the store is down: each node admits %d at a time", l.Emergency.Rule.Limit)

@@ -35,9 +35,13 @@ func (p *parser) parseFailure(l *Limit, s settings, fields yamlfile.Fields) {
 			return
 		}
 	}
-	if l.Emergency = p.plainQuota(l, s); l.Emergency.Rule.PerSecond() > l.Quota.Rule.PerSecond() {
+	if l.Emergency = p.plainQuota(l, s); l.emergencyExceedsRate() {
 		p.Warn(n, "lower it: it is what each node admits", "emergency_rate is more than limit %q allows, so the limit's own rate takes its place", l.Name)
 	}
+}
+
+func (l *Limit) emergencyExceedsRate() bool {
+	return l.Emergency.Rule.PerSecond() > l.Quota.Rule.PerSecond()
 }
 
 // EmergencyRule is what one of that many nodes admits by itself, of a rule of

@@ -20,12 +20,13 @@ const (
 
 const maxStepCharges = 1000
 
-func (s *Store) placeOf(c *store.Charge) int {
-	home := c.Table.Home()
-	if home == "" || home == s.name {
+func (s *Store) placeOf(c *store.Charge) int { return s.placeOfRegion(c.Table.Home()) }
+
+func (s *Store) placeOfRegion(region string) int {
+	if region == "" || region == s.name {
 		return here
 	}
-	if i := slices.IndexFunc(s.peers, func(p *peer) bool { return p.name == home }); i >= 0 {
+	if i := slices.IndexFunc(s.peers, func(p *peer) bool { return p.name == region }); i >= 0 {
 		return i
 	}
 	return nowhere

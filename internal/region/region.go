@@ -145,7 +145,7 @@ func (s *Store) warnOf(p *policy.Policy, splits, before map[uint64]*split) {
 			warn("this region's share has grown, so until what the others used under their old shares no longer counts, all together can pass the limit by that much")
 		}
 		for _, region := range slices.Sorted(maps.Keys(sp.shares)) {
-			if region != s.name && !slices.ContainsFunc(s.peers, func(p *peer) bool { return p.name == region }) {
+			if s.placeOfRegion(region) == nowhere {
 				warn("this node has no peer in region " + region + ", so it cannot borrow from there")
 			}
 		}
