@@ -124,7 +124,9 @@ func (e *Engine) conclude(c *Call, storeErr error) {
 		if result.Applied = a; !a.Missing {
 			outcome := &charges[0].Outcome
 			if a.Limit.Sharing != nil {
-				outcome, charges = sharedOutcome(a, charges)
+				var joined store.Outcome
+				joined, charges = sharedOutcome(a, charges)
+				outcome = &joined
 			}
 			charges = charges[1:]
 			result.Allowed, result.ResetAfter, delay = outcome.Wait == 0, micros(outcome.Reset), outcome.Delay
@@ -177,8 +179,8 @@ func (d *Decision) deny(reason Reason, retryAfter time.Duration) {
 
 // sharedOutcome joins those of a guarantee and the pool, and leaves out of what
 // remains the reserves of others. The rest of the charges start at its last.
-func sharedOutcome(a *policy.Applied, charges []store.Charge) (*store.Outcome, []store.Charge) {
-	own := &charges[0].Outcome
+func sharedOutcome(a *policy.Applied, charges []store.Charge) (store.Outcome, []store.Charge) {
+	own := charges[0].Outcome
 	if a.Own == nil {
 		own.Remaining = max(own.Remaining-a.Floor, 0)
 		return own, charges

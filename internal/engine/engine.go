@@ -31,7 +31,7 @@ type Engine struct {
 	fallback *fallback
 	timeout  time.Duration
 
-	current        atomic.Pointer[version]
+	current        atomic.Pointer[Plan]
 	observer       func(*Call)
 	finishObserver func(Usage)
 	hotKeys        *hotkeys.Tracker
@@ -45,29 +45,9 @@ type Engine struct {
 	lines          lines
 	unpacker       store.Unpacker
 	publishing     sync.Mutex
-}
-
-type version struct {
-	*policy.Policy
-	number int64
-}
-
-// SetPolicy swaps the policy for the next decision on, and returns its version.
-func (e *Engine) SetPolicy(p *policy.Policy) int64 {
-	e.publishing.Lock()
-	defer e.publishing.Unlock()
-	old := e.current.Load()
-	if e.region != nil {
-		e.region.SetPolicy(p, old.Policy)
-	}
-	e.current.Store(&version{p, old.number + 1})
-	return old.number + 1
-}
-
-// Policy is the policy in force, and its version.
-func (e *Engine) Policy() (*policy.Policy, int64) {
-	v := e.current.Load()
-	return v.Policy, v.number
+	tally          atomic.Pointer[tally]
+	trials         *trials
+	jobs           sync.Pool
 }
 
 // Request is a question to the engine.
@@ -94,7 +74,10 @@ type Call struct {
 	Decision Decision
 
 	evaluation policy.Evaluation
-	step       store.Step
+	// trial is nil unless a candidate is in shadow, and candidate is its evaluation.
+	trial     *trial
+	candidate *policy.Evaluation
+	step      store.Step
 	// owners has the limit of each of the step's charges.
 	owners          []*policy.Applied
 	local           localStep
@@ -143,6 +126,12 @@ func (e *Engine) Decide(ctx context.Context, c *Call) error {
 }
 
 func (e *Engine) observe(c *Call) {
+	if x := c.evaluation.Exemption; x != nil && !c.Peek && !c.Record {
+		x.Uses.Add(1)
+	}
+	if c.trial != nil && !c.Peek {
+		e.compare(c.trial, c)
+	}
 	if e.hotKeys != nil {
 		e.sample(c)
 	}

@@ -61,14 +61,14 @@ func New(options Options) *Engine {
 	}
 	e.overload = event.Health{Events: options.Events, Failing: event.Overloaded, Recovered: event.OverloadEnded}
 	e.lines.ended = make(chan struct{})
-	e.current.Store(&version{options.Policy, 1})
+	e.current.Store(&Plan{Enforced: Version{options.Policy, 1}})
 
 	if e.shared, _ = options.Store.(store.Shared); e.shared != nil {
 		e.timeout = e.shared.Timeout()
 	}
 	if e.regionName != "" {
 		e.region = region.New(e.store, cmp.Or(e.timeout, time.Second), options.Region, e.events)
-		e.region.SetPolicy(options.Policy, options.Policy)
+		e.region.SetPolicy(options.Policy, nil, nil)
 		e.store = e.region
 	}
 	if e.shared != nil {
@@ -111,6 +111,10 @@ func (e *Engine) RegionHandler() http.Handler {
 // Close gives the store what the node still owes it or holds of it. Call it once.
 func (e *Engine) Close() {
 	e.EndWaits()
+	if e.trials != nil {
+		e.trials.stop()
+		e.trials.running.Wait()
+	}
 	if f := e.fallback; f != nil {
 		f.stop()
 		f.running.Wait()

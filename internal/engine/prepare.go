@@ -14,16 +14,13 @@ func (c *Call) needsStore() bool {
 // prepare turns the request into a step, with a charge for each limit that
 // applies and can be keyed, and before it one for the caller's guarantee.
 func (e *Engine) prepare(c *Call) error {
-	v := e.current.Load()
-	var now int64
-	if v.Timed() {
-		now = e.clock()
-	}
 	c.evaluation.LoosePath, c.evaluation.OnlyCosts, c.evaluation.Region = c.LoosePath, c.Record, e.regionName
-	if err := v.Evaluate(&c.evaluation, c.Attributes, c.Costs, now); err != nil {
+	plan := e.current.Load()
+	v := plan.versionFor(c)
+	if err := v.Evaluate(&c.evaluation, c.Attributes, c.Costs, e.timeFor(v)); err != nil {
 		return InvalidError{err}
 	}
-	c.Decision.PolicyVersion = v.number
+	c.Decision.PolicyVersion, c.trial = v.Number, plan.trial
 	applied := c.evaluation.Applied
 	peek, needsTicket := c.Peek, false
 	for i := range applied {
@@ -46,6 +43,13 @@ func (e *Engine) prepare(c *Call) error {
 		c.issueTicket()
 	}
 	return nil
+}
+
+func (e *Engine) timeFor(v *Version) int64 {
+	if v.Timed() {
+		return e.clock()
+	}
+	return 0
 }
 
 func (c *Call) addCharge(a *policy.Applied, table *store.Table, rule *algorithm.Rule, floor int64) *store.Charge {

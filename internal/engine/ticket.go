@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/weirhq/weir/internal/algorithm"
@@ -139,17 +140,18 @@ func spans(charges []store.Charge) (hold, life int64, permits bool) {
 // Finish frees a ticket's permits and corrects its charges. It does so once, and
 // reports whether an earlier call already had. It is always safe to repeat.
 func (e *Engine) Finish(ctx context.Context, text string, usage Usage) (repeated bool, err error) {
+	text, err = e.splitTicket(text, &usage)
+	if text == "" {
+		return false, err
+	}
 	t, id, err := e.decodeTicket(text)
 	if err != nil {
 		return false, InvalidError{err}
 	}
 	made, owed := t.madeAndOwed()
-	if err := t.settle(usage); err != nil {
+	step, err := t.finishing(id, usage)
+	if err != nil {
 		return false, InvalidError{err}
-	}
-	step := &store.Step{Charges: t.charges, Ticket: store.Ticket{Action: store.Finish, ID: id, Life: finishedLife}}
-	if usage.PermitsOnly && slices.ContainsFunc(t.terms, func(c chargeTerms) bool { return c.unit != amount.Requests || len(c.countIf) > 0 }) {
-		step.Ticket.Action, step.Ticket.Life = store.Renew, ticketLife
 	}
 	err = e.redeem(ctx, step, t.isLocal)
 	if errors.Is(err, ErrTicketFinished) {
@@ -168,6 +170,39 @@ func (e *Engine) Finish(ctx context.Context, text string, usage Usage) (repeated
 		e.finishObserver(usage)
 	}
 	return false, nil
+}
+
+// splitTicket redeems the part that a candidate in shadow added, and gives the rest, which may be empty.
+func (e *Engine) splitTicket(text string, usage *Usage) (string, error) {
+	text, added, hasTrial := strings.Cut(text, trialMark)
+	if !hasTrial && text == "" {
+		return "", InvalidError{errNotATicket}
+	} else if !hasTrial {
+		return text, nil
+	}
+	t, id, err := e.decodeTicket(added)
+	if err != nil {
+		return "", InvalidError{err}
+	}
+	e.redeemTrial(t, id, usage)
+	return text, nil
+}
+
+func (t *ticket) finishing(id store.TicketID, usage Usage) (*store.Step, error) {
+	step := &store.Step{Charges: t.charges, Ticket: store.Ticket{Action: store.Finish, ID: id, Life: finishedLife}}
+	if usage.PermitsOnly && slices.ContainsFunc(t.terms, func(c chargeTerms) bool { return c.unit != amount.Requests || len(c.countIf) > 0 }) {
+		step.Ticket.Action, step.Ticket.Life = store.Renew, ticketLife
+	}
+	return step, t.settle(usage)
+}
+
+func (t *ticket) renewal(id store.TicketID) *store.Step {
+	_, life, _ := spans(t.charges)
+	step := &store.Step{Charges: slices.Clone(t.charges), Ticket: store.Ticket{Action: store.Renew, ID: id, Life: life}}
+	for i := range step.Charges {
+		step.Charges[i].Mode = store.Peek
+	}
+	return step
 }
 
 // madeAndOwed divides the charges as issueLocalTicket wrote them. It comes before settle.
@@ -237,15 +272,16 @@ func (t *chargeTerms) counts(status int) bool {
 // Renew gives a ticket and its permits their whole time again, and returns how
 // soon it must be finished or renewed next.
 func (e *Engine) Renew(ctx context.Context, text string) (time.Duration, error) {
+	text, err := e.splitTicket(text, nil)
+	if text == "" {
+		return micros(ticketLife), err
+	}
 	t, id, err := e.decodeTicket(text)
 	if err != nil {
 		return 0, InvalidError{err}
 	}
-	hold, life, _ := spans(t.charges)
-	step := &store.Step{Charges: slices.Clone(t.charges), Ticket: store.Ticket{Action: store.Renew, ID: id, Life: life}}
-	for i := range step.Charges {
-		step.Charges[i].Mode = store.Peek
-	}
+	hold, _, _ := spans(t.charges)
+	step := t.renewal(id)
 	err = e.redeem(ctx, step, t.isLocal)
 	for i := range step.Charges {
 		if err == nil && t.charges[i].Mode == store.Enforce && step.Charges[i].Outcome.Wait != 0 {

@@ -146,7 +146,7 @@ func (p *parser) parsePattern(n *node, attribute, text string) pattern {
 	if form.secret && text != "*" && strings.Contains(text, "*") {
 		p.Fail(n, "list whole values", "%s is secret, so it is hashed, and a part of it cannot be matched", attribute)
 	} else if text != "*" {
-		text = form.written(text)
+		text = p.written(form, n, text)
 	}
 	switch attribute {
 	case attributeMethod:

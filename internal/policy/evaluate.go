@@ -76,15 +76,8 @@ func (p *Policy) Evaluate(e *Evaluation, attributes []string, costs []amount.Cos
 			return err
 		}
 	}
-	if e.request.load(&p.attributes, attributes); e.Region != "" {
-		if a, ok := p.attributes.find(attributeRegion); ok {
-			e.request.set(a, value{text: e.Region, present: true})
-		}
-	}
-	if e.UnknownCaller, e.rowQuotas = false, nil; p.Lookup != nil {
-		if p.Lookup.find(e); e.UnknownCaller {
-			return nil
-		}
+	if p.identify(e, attributes); e.UnknownCaller {
+		return nil
 	}
 	enforced := false
 	for _, i := range p.limitIndex.candidates(&e.request, nil, &e.candidates) {
@@ -99,6 +92,18 @@ func (p *Policy) Evaluate(e *Evaluation, attributes []string, costs []amount.Cos
 		p.apply(e, p.Baseline, nil, now)
 	}
 	return nil
+}
+
+// identify loads the request's attributes, with the node's region and the lookup's row.
+func (p *Policy) identify(e *Evaluation, attributes []string) {
+	if e.request.load(&p.attributes, attributes); e.Region != "" {
+		if a, ok := p.attributes.find(attributeRegion); ok {
+			e.request.set(a, value{text: e.Region, present: true})
+		}
+	}
+	if e.UnknownCaller, e.rowQuotas = false, nil; p.Lookup != nil {
+		p.Lookup.find(e)
+	}
 }
 
 // CheckAttributes holds a request's attributes to their bounds.

@@ -27,34 +27,40 @@ func ParseIn(dir string, source []byte) (*Policy, error) {
 	if err != nil {
 		return nil, err
 	}
-	var problems yamlfile.Problems
-	load := func(ref *fileRef, read func(string) ([]byte, error), use func([]byte) error) {
-		if ref == nil {
-			return
-		}
-		if !filepath.IsAbs(ref.path) {
-			ref.path = filepath.Join(dir, ref.path)
-		}
-		content, err := read(ref.path)
-		suggestion := "a relative path starts from the policy's folder"
-		if err == nil {
-			if err, suggestion = use(content), "correct that file"; err != nil {
-				err = fmt.Errorf("%s: %w", ref.path, err)
-			}
-		}
-		if err != nil {
-			problems = append(problems, yamlfile.Problem{Line: ref.line, Column: ref.column, Message: err.Error(), Suggestion: suggestion})
-		}
-	}
-	load(p.jwksFile, yamlfile.ReadFile, p.Sources.JWT.setJWKS)
-	load(p.keyFile, yamlfile.ReadFile, p.Sources.JWT.setPublicKey)
+	problems := p.loadKeys(func(ref *fileRef) ([]byte, error) { return yamlfile.ReadFile(ref.resolve(dir)) })
 	if p.Lookup != nil {
-		load(p.Lookup.file, ReadRows, p.Lookup.SetRows)
+		problems = append(problems, p.Lookup.file.load(func(ref *fileRef) ([]byte, error) { return ReadRows(ref.resolve(dir)) }, p.Lookup.SetRows)...)
 	}
 	if problems != nil {
 		return nil, problems
 	}
 	return p, nil
+}
+
+func (p *Policy) loadKeys(read func(*fileRef) ([]byte, error)) yamlfile.Problems {
+	return append(p.jwksFile.load(read, p.Sources.JWT.setJWKS), p.keyFile.load(read, p.Sources.JWT.setPublicKey)...)
+}
+
+func (ref *fileRef) resolve(dir string) string {
+	if !filepath.IsAbs(ref.path) {
+		ref.path = filepath.Join(dir, ref.path)
+	}
+	return ref.path
+}
+
+func (ref *fileRef) load(read func(*fileRef) ([]byte, error), use func([]byte) error) yamlfile.Problems {
+	if ref == nil {
+		return nil
+	}
+	content, err := read(ref)
+	suggestion := "a relative path starts from the policy's folder"
+	if err == nil {
+		if err, suggestion = use(content), "correct that file"; err == nil {
+			return nil
+		}
+		err = fmt.Errorf("%s: %w", ref.path, err)
+	}
+	return yamlfile.Problems{{Line: ref.line, Column: ref.column, Message: err.Error(), Suggestion: suggestion}}
 }
 
 // setJWKS refuses private keys, since clients are sent the set.

@@ -38,8 +38,11 @@ func (p *parser) parseLookup(n *node) {
 	l.Table, _ = p.Text(fields["table"], "table")
 	l.denyUnknown = p.Choice(fields["unknown"], "unknown", "allow", "deny") == 1
 	by, ok := p.Text(fields["by"], "by")
-	if !ok || l.file == nil {
-		p.Fail(n, "write it like {by: api_key, file: customers.csv}", "lookup needs by and file")
+	if l.file == nil && l.Table != "" && !IsRegion(l.Table) {
+		p.Fail(fields["table"], "use 1 to 63 letters, digits or any of . _ -", "%.64q cannot be a table's name", l.Table)
+	}
+	if !ok || l.file == nil && l.Table == "" {
+		p.Fail(n, "write it like {by: api_key, file: customers.csv}, or with a control plane {by: api_key, table: customers}", "lookup needs by, and a file or a table")
 	} else if p.checkAttributeName(fields["by"], by) {
 		p.refuseClientsWord(fields["by"], by, "another's row")
 	}
@@ -47,8 +50,13 @@ func (p *parser) parseLookup(n *node) {
 	l.rows.Store(&rows{})
 }
 
-// File is the path of the rows.
-func (l *Lookup) File() string { return l.file.path }
+// File is the path of the rows. It is empty if they are a control plane's, or there is no lookup.
+func (l *Lookup) File() string {
+	if l == nil || l.file == nil {
+		return ""
+	}
+	return l.file.path
+}
 
 // Len is the number of rows.
 func (l *Lookup) Len() int { return len(l.rows.Load().byKey) }

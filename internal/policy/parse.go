@@ -14,6 +14,7 @@ import (
 const (
 	maxNameSize       = 128
 	defaultIPv6Prefix = 64
+	noSuchLimit       = "there is no limit named"
 )
 
 type node = yamlfile.Node
@@ -31,7 +32,9 @@ type parser struct {
 }
 
 // Parse reads YAML or JSON, but no file that it names. Its error is a yamlfile.Problems with every fault.
-func Parse(source []byte) (*Policy, error) {
+func Parse(source []byte) (*Policy, error) { return parse(source, Extras{}) }
+
+func parse(source []byte, extras Extras) (*Policy, error) {
 	root, err := yamlfile.Load(source)
 	if err != nil {
 		return nil, err
@@ -47,6 +50,12 @@ func Parse(source []byte) (*Policy, error) {
 	if err := p.Err(); err != nil {
 		return nil, err
 	}
+	for _, g := range extras.Grants {
+		p.addGrant(g)
+	}
+	if extras.Reads != "" {
+		p.policy.attributes.add(extras.Reads)
+	}
 	p.warnOfLeakyBuckets()
 	p.policy.Warnings = p.Warnings()
 	compact(p.policy.Limits)
@@ -60,6 +69,7 @@ func (p *parser) parsePolicy(root *node) {
 	fields := p.Fields(root, "the policy", "version", "owner", "ipv6_prefix", "units", "trusted_proxies", "attributes", "jwt", "lookup", "limits", "exemptions", "baseline")
 	p.Int(fields["version"], "the format's version", 1, 1, 1)
 	p.owner, _ = p.Text(fields["owner"], "owner")
+	p.policy.Owner = p.owner
 	p.policy.ipv6Prefix = p.Int(fields["ipv6_prefix"], "ipv6_prefix", 1, 128, defaultIPv6Prefix)
 	for _, unit := range p.Pairs(fields["units"], "units") {
 		decimals := p.Fields(unit.Value, "a unit", "decimals")["decimals"]
@@ -106,7 +116,7 @@ func (p *parser) parseExemption(n *node, taken map[string]*node) *Exemption {
 	for _, item := range p.Items(fields["limits"]) {
 		name, ok := p.Text(item, "a limit's name")
 		if ok && p.limitNodes[name] == nil && name != BaselineName {
-			p.Fail(item, p.suggestLimit(name), "there is no limit named %.64q", name)
+			p.Fail(item, p.suggestLimit(name), noSuchLimit+" %.64q", name)
 		}
 		e.limits[name] = true
 	}
@@ -153,11 +163,22 @@ func (p *parser) parseInstant(n *node, what string, fallback int64) int64 {
 	if !ok {
 		return fallback
 	}
+	if t, ok := ParseInstant(text); ok {
+		return t.UnixMicro()
+	}
+	p.Fail(n, InstantAdvice, "%s: %.64q is not a time", what, text)
+	return fallback
+}
+
+// InstantAdvice says what ParseInstant takes.
+const InstantAdvice = "write it like 2027-01-15T09:00:00Z, or 2027-01-15 for midnight UTC"
+
+// ParseInstant takes a time with no zone as UTC.
+func ParseInstant(text string) (t time.Time, ok bool) {
 	for _, layout := range []string{time.RFC3339, "2006-01-02T15:04:05", "2006-01-02T15:04Z07:00", "2006-01-02T15:04", time.DateOnly} {
 		if t, err := time.Parse(layout, strings.ToUpper(strings.Replace(text, " ", "T", 1))); err == nil {
-			return t.UnixMicro()
+			return t, true
 		}
 	}
-	p.Fail(n, "write it like 2027-01-15T09:00:00Z, or 2027-01-15 for midnight UTC", "%s: %.64q is not a time", what, text)
-	return fallback
+	return t, false
 }

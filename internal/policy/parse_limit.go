@@ -38,7 +38,15 @@ func (p *parser) parseLimit(n *node) *Limit {
 	l.except = p.parseConditions(fields["except"], "except")
 	p.warnOfEscapes(l, n)
 	p.parseCounting(l, n, fields)
+	p.noteOwnerless(l, n)
 	return l
+}
+
+func (p *parser) noteOwnerless(l *Limit, n *node) {
+	if strings.TrimSpace(l.Owner) == "" {
+		p.policy.ownerless = append(p.policy.ownerless, yamlfile.Problem{Line: n.Line, Column: n.Column,
+			Message: fmt.Sprintf("limit %q has no owner", l.Name), Suggestion: "give it one, or all limits one with owner at the top"})
+	}
 }
 
 func (p *parser) parseBaseline(n *node) *Limit {
@@ -51,6 +59,12 @@ func (p *parser) parseBaseline(n *node) *Limit {
 		}
 		return nil
 	}
+	l := p.parseBaselineMap(n)
+	p.noteOwnerless(l, n)
+	return l
+}
+
+func (p *parser) parseBaselineMap(n *node) *Limit {
 	l := &Limit{Name: BaselineName}
 	p.parseCounting(l, n, p.Fields(n, "the baseline", countingKeys()...))
 	return l
@@ -64,7 +78,7 @@ func (p *parser) impliedBaseline() *Limit {
 	if err != nil {
 		panic(err)
 	}
-	l := p.parseBaseline(root)
+	l := p.parseBaselineMap(root)
 	l.implied = true
 	return l
 }

@@ -211,7 +211,7 @@ func (p *parser) eachRate(by []attribute, values []string, n *node, found func([
 		if pair.Key.Value == "" || strings.Contains(pair.Key.Value, "*") {
 			p.Fail(pair.Key, "list each one", "a guarantee is for one whole value, so that they can be added up")
 		}
-		value := p.policy.attributes.spellings[by[0]].written(pair.Key.Value)
+		value := p.written(p.policy.attributes.spellings[by[0]], pair.Key, pair.Key.Value)
 		p.eachRate(by[1:], append(slices.Clip(values), value), pair.Value, found)
 	}
 }

@@ -5,6 +5,7 @@ package policy
 import (
 	"math"
 	"slices"
+	"sync/atomic"
 
 	"github.com/weirhq/weir/internal/algorithm"
 	"github.com/weirhq/weir/internal/amount"
@@ -25,7 +26,13 @@ type Policy struct {
 	Sources    Sources
 	// Lookup is nil where there is none.
 	Lookup *Lookup
+	// Owner is that of the limits that name none.
+	Owner string
+	// Voided says which temporary exemptions do not hold, or not wholly, under this policy.
+	Voided []error
 
+	ownerless         yamlfile.Problems
+	secrets           []writtenSecret
 	jwksFile, keyFile *fileRef
 	decimals          map[string]int
 	ipv6Prefix        int
@@ -128,6 +135,10 @@ const (
 // Exemption lifts limits for the requests that it matches.
 type Exemption struct {
 	Name, Owner, Reason string
+	// Temporary marks a Grant.
+	Temporary bool
+	// Uses counts the requests that it lifted a limit for, until someone takes the count.
+	Uses atomic.Int64
 
 	match conditions
 	// limits is nil to lift them all.

@@ -115,6 +115,15 @@ func (p *parser) parseSpan(text string) (timeUnit, *mistake) {
 	return timeUnit{length: length}, nil
 }
 
+// ParseSpan reads a length of time as a policy has them.
+func ParseSpan(text string) (time.Duration, error) {
+	unit, wrong := (&parser{timeUnits: timeUnits()}).parseSpan(text)
+	if wrong != nil {
+		return 0, fmt.Errorf("%s; %s", wrong.message, wrong.suggestion)
+	}
+	return time.Duration(unit.length) * time.Microsecond, nil
+}
+
 func (p *parser) parseRate(text string) (Rate, *mistake) {
 	parts := rateSeparator.Split(text, -1)
 	if len(parts) != 2 {

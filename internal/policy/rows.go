@@ -7,7 +7,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"maps"
 	"os"
 	"slices"
 	"strings"
@@ -43,6 +42,11 @@ type rowReader struct {
 	// known spares each row a parse of the same rate.
 	known map[string]*Quota
 	lines []int
+	// each hears of every row, and names has the stored spelling of its columns.
+	each  func(key string, cells []string)
+	names []string
+	// onBadQuota, if set, takes the error in place of the caller, and the row keeps the limit's own quota.
+	onBadQuota func(error)
 }
 
 // quotaColumn is one such as rate:chat-user.
@@ -51,18 +55,38 @@ type quotaColumn struct {
 	column int
 }
 
+// decodeText takes UTF-16 too, if it has a byte order mark.
+func decodeText(content []byte) ([]byte, error) {
+	content, _, err := transform.Bytes(unicode.BOMOverride(transform.Nop), content)
+	if err != nil || !utf8.Valid(content) {
+		return nil, errors.New("it is not UTF-8; save it as that")
+	}
+	return content, nil
+}
+
+func (l *Lookup) newReader() *rowReader {
+	return &rowReader{Lookup: l, rows: rows{byKey: map[string]int32{}}, changes: map[*Limit][]quotaColumn{}, known: map[string]*Quota{}}
+}
+
 // SetRows replaces the rows with those of a CSV file. After an error, which
 // quotes no key, the old ones stay.
 func (l *Lookup) SetRows(content []byte) error {
-	digest := sha256.Sum256(content)
-	if digest == l.rows.Load().digest {
+	r := l.newReader()
+	if r.rows.digest = sha256.Sum256(content); r.rows.digest == l.rows.Load().digest {
 		return nil
 	}
-	content, _, err := transform.Bytes(unicode.BOMOverride(transform.Nop), content)
-	if err != nil || !utf8.Valid(content) {
-		return errors.New("it is not UTF-8; save it as that")
+	err := r.read(content)
+	if err == nil {
+		l.rows.Store(new(r.rows))
 	}
-	r := &rowReader{Lookup: l, rows: rows{digest: digest, byKey: map[string]int32{}}, changes: map[*Limit][]quotaColumn{}, known: map[string]*Quota{}}
+	return err
+}
+
+func (r *rowReader) read(content []byte) error {
+	content, err := decodeText(content)
+	if err != nil {
+		return err
+	}
 	records, skipped, err := r.readHeader(content)
 	for err == nil {
 		var cells []string
@@ -78,13 +102,12 @@ func (l *Lookup) SetRows(content []byte) error {
 	} else if !errors.Is(err, io.EOF) {
 		return err
 	}
-	l.rows.Store(new(r.rows))
 	return nil
 }
 
 // readHeader passes over any title lines.
 func (r *rowReader) readHeader(content []byte) (records *csv.Reader, skipped int, err error) {
-	by := r.policy.attributes.names[r.by]
+	by := r.By()
 	isKey := func(name string) bool { return sameColumn(name, by) }
 	for line := range bytes.Lines(content) {
 		delimiter, header := csvheader.Parse(string(line), isKey)
@@ -94,15 +117,22 @@ func (r *rowReader) readHeader(content []byte) (records *csv.Reader, skipped int
 		if bytes.ContainsRune(bytes.TrimSpace(line), '\r') {
 			return nil, 0, errors.New("its lines end in a bare carriage return; save it with LF or CRLF line ends")
 		}
-		r.header, r.key = header, slices.IndexFunc(header, isKey)
-		for i := range header {
-			if err := r.addColumn(i); err != nil {
-				return nil, 0, fmt.Errorf("line %d: column %.64q %w", skipped, header[i], err)
-			}
+		if err := r.setHeader(header, slices.IndexFunc(header, isKey)); err != nil {
+			return nil, 0, fmt.Errorf("line %d: %w", skipped, err)
 		}
 		return csvheader.NewReader(bytes.NewReader(content), delimiter), skipped, nil
 	}
 	return nil, 0, fmt.Errorf("it has no header with the column %q", by)
+}
+
+func (r *rowReader) setHeader(header []string, key int) error {
+	r.header, r.key = header, key
+	for i := range header {
+		if err := r.addColumn(i); err != nil {
+			return fmt.Errorf("column %.64q %w", header[i], err)
+		}
+	}
+	return nil
 }
 
 // sameColumn takes "API Key" for api_key.
@@ -115,20 +145,14 @@ func (r *rowReader) addColumn(i int) error {
 	if name != "" && slices.ContainsFunc(r.header[:i], func(earlier string) bool { return sameColumn(earlier, name) }) {
 		return errors.New("is given twice")
 	}
-	key, limit, isQuota := strings.Cut(name, ":")
-	if key, limit = strings.ToLower(strings.TrimSpace(key)), strings.TrimSpace(limit); isQuota && slices.Contains([]string{"rate", "burst", "concurrency"}, key) {
-		all := r.policy.AllLimits()
-		found := slices.IndexFunc(all, func(l *Limit) bool { return l.Name == limit })
-		if found < 0 {
-			found = slices.IndexFunc(all, func(l *Limit) bool { return strings.EqualFold(l.Name, limit) })
+	if key, limit, isQuota := r.quotaColumn(name); isQuota {
+		if limit == nil {
+			return r.noSuchLimit(name)
 		}
-		if found < 0 {
-			return fmt.Errorf("names no limit; %s", yamlfile.Suggest(limit, slices.Sorted(maps.Keys(r.settings))))
-		}
-		r.changes[all[found]] = append(r.changes[all[found]], quotaColumn{key, i})
+		r.changes[limit] = append(r.changes[limit], quotaColumn{key, i})
 		return nil
 	}
-	a := slices.IndexFunc(r.policy.attributes.names, func(known string) bool { return sameColumn(known, name) })
+	a := r.attributeColumn(name)
 	switch {
 	case a < 0 || i == r.key:
 	case isBuiltIn(r.policy.attributes.names[a]):
@@ -152,7 +176,7 @@ func (r *rowReader) add(cells []string, line int) error {
 		return errors.New("a cell is longer than 4 KiB")
 	}
 	spellings := r.policy.attributes.spellings
-	key, row := r.normalKey(cells[r.key]), len(r.lines)
+	key, row := r.policy.Spell(r.By(), cells[r.key]), len(r.lines)
 	if earlier, twice := r.rows.byKey[key]; twice {
 		return fmt.Errorf("its %s is also on line %d", r.header[r.key], r.lines[earlier])
 	} else if key == "" {
@@ -165,26 +189,20 @@ func (r *rowReader) add(cells []string, line int) error {
 	}
 	for l, columns := range r.changes {
 		quota, err := r.quota(l, columns, cells)
-		if err != nil {
+		if err != nil && r.onBadQuota == nil {
 			return err
+		} else if err != nil {
+			r.onBadQuota(err)
 		}
 		if r.rows.quotas == nil {
 			r.rows.quotas = map[string][]*Quota{}
 		}
 		r.rows.quotas[l.Name] = append(r.rows.quotas[l.Name], quota)
 	}
-	return nil
-}
-
-// normalKey spells a key as a request's value will be.
-func (r *rowReader) normalKey(text string) string {
-	table := &r.policy.attributes
-	if name := table.names[r.by]; isBuiltIn(name) && text != "" {
-		var one request
-		one.load(table, []string{name, text})
-		return one.values[r.by].text
+	if r.each != nil {
+		r.each(key, cells)
 	}
-	return table.spellings[r.by].written(text)
+	return nil
 }
 
 // quota reads a row's cells as an override would be, and is nil if they are empty.
@@ -201,6 +219,7 @@ func (r *rowReader) quota(l *Limit, columns []quotaColumn, cells []string) (*Quo
 	p := &parser{timeUnits: timeUnits()}
 	r.known[texts] = p.changeQuota(l, r.settings[l.Name], fields)
 	if problems, ok := errors.AsType[yamlfile.Problems](p.Err()); ok {
+		r.known[texts] = nil
 		return nil, fmt.Errorf("for limit %q, %s (%s)", l.Name, problems[0].Message, problems[0].Suggestion)
 	}
 	return r.known[texts], nil

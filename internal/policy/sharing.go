@@ -59,6 +59,17 @@ func (a *Applied) Rule() *algorithm.Rule {
 	return &a.Quota.Rule
 }
 
+// Tables has the limit's own, and then those of its guarantees.
+func (l *Limit) Tables() []*store.Table {
+	tables := []*store.Table{l.Table}
+	if l.Sharing != nil {
+		for _, g := range l.Sharing.ordered {
+			tables = append(tables, g.Table)
+		}
+	}
+	return tables
+}
+
 // share finds the request's guarantee, and how much it must leave to the reserves above it.
 func (e *Evaluation) share(a *Applied) {
 	s := a.Limit.Sharing

@@ -1,6 +1,7 @@
 # A Weir policy. `weir validate` checks it and says what each limit allows, and
-# `weir serve --policy` reloads it whenever it changes.
+# `weir policy apply` or `weir serve --policy` puts it in force.
 version: 1
+owner: platform   # whom to ask about a limit that names no owner of its own
 
 limits:
   # A request is admitted only if every limit that applies to it has room.

@@ -27,8 +27,8 @@ func (p *Policy) Gaps(l *Limit) (gaps []string) {
 			gaps = append(gaps, "forward-auth never has "+Printable(s.Name)+", since it gets no body")
 		}
 	}
-	// A policy with no rules for HTTP requests is not meant for them.
-	if names := p.unsourced(l); names != nil && len(p.Sources.Attributes)+len(p.Sources.TrustedProxies) > 0 {
+	// A policy with no rules for HTTP requests is not meant for them, and a table's rows may come to give any attribute.
+	if names := p.unsourced(l); names != nil && !p.NeedsTable() && len(p.Sources.Attributes)+len(p.Sources.TrustedProxies) > 0 {
 		gaps = append(gaps, "forward-auth never has "+strings.Join(names, " or ")+", since attributes gives no source")
 	}
 	return gaps

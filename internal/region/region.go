@@ -118,11 +118,15 @@ func New(local store.Store, timeout time.Duration, options Options, events *even
 	return s
 }
 
-// SetPolicy comes before any charge of that policy. The limits of the one before
-// stay split for calls that are still on their way.
-func (s *Store) SetPolicy(next, previous *policy.Policy) {
+// SetPolicy comes before any charge of that policy, or of its candidate, which may be
+// nil. The limits of those before stay split for calls that are still on their way.
+func (s *Store) SetPolicy(next *policy.Policy, previous []*policy.Policy, candidate *policy.Policy) {
+	var limits []*policy.Limit
+	for _, p := range append(previous, cmp.Or(candidate, next), next) {
+		limits = append(limits, p.AllLimits()...)
+	}
 	splits := map[uint64]*split{}
-	for _, l := range slices.Concat(previous.AllLimits(), next.AllLimits()) {
+	for _, l := range limits {
 		if l.Sharing != nil && l.Sharing.Split != nil {
 			splits[l.Table.ID] = newSplit(l, s.name)
 		} else {

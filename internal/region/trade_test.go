@@ -38,7 +38,7 @@ func inRegions(t *testing.T, test func(eu, us site)) {
 			events := event.NewSink(func(e event.Event) { s.heard <- e })
 			t.Cleanup(events.Close)
 			s.Store = New(local, time.Second, Options{Name: name}, events)
-			s.SetPolicy(s.policy, s.policy)
+			s.SetPolicy(s.policy, nil, nil)
 			return s
 		}
 		test(start("eu"), start("us"))
@@ -151,7 +151,7 @@ func TestNewWindowLendsNothingToTheOld(t *testing.T) {
 func TestDroppingARegionTakesBackItsLoan(t *testing.T) {
 	inRegions(t, func(eu, us site) {
 		us.borrow(eu, 30)
-		eu.SetPolicy(splitPolicy(t, "eu: 100%"), eu.policy)
+		eu.SetPolicy(splitPolicy(t, "eu: 100%"), []*policy.Policy{eu.policy}, nil)
 		eu.wantRoom(1000)
 		for _, want := range []string{"no peer in region us", "share has grown"} {
 			if got := fmt.Sprint((<-eu.heard).Details); !strings.Contains(got, want) {

@@ -19,7 +19,11 @@ const (
 	Own Scope = "own"
 )
 
-const homePrefix = "home."
+const (
+	homePrefix = "home."
+	// homeEnd is in no region's name.
+	homeEnd = "/"
+)
 
 // HomeIn is Live for counters that only one region keeps.
 func HomeIn(region string) Scope { return Scope(homePrefix + region) }
@@ -31,6 +35,8 @@ type Table struct {
 	Name string
 	// ID is a digest of Name, and never zero.
 	ID uint64
+	// Trial says that the counters are a candidate's in shadow, and decide no answer.
+	Trial bool
 }
 
 // NewTable names a limit's counters. shape holds whatever gives them their
@@ -43,7 +49,17 @@ func NewTable(scope Scope, limit, shape string) *Table {
 // TableNamed returns the table with that Name.
 func TableNamed(name string) *Table {
 	sum := sha256.Sum256([]byte(name))
-	return &Table{Name: name, ID: binary.BigEndian.Uint64(sum[:]) | 1}
+	scope, _, _ := strings.Cut(name, ":")
+	return &Table{Name: name, ID: binary.BigEndian.Uint64(sum[:]) | 1, Trial: scope == string(Candidate) || strings.HasSuffix(scope, homeEnd+string(Candidate))}
+}
+
+// InTrial names the twins of a limit's counters for one run in shadow. They have the same home.
+func (t *Table) InTrial(limit, run string) *Table {
+	scope := Candidate
+	if home := t.Home(); home != "" {
+		scope = HomeIn(home+homeEnd) + Candidate
+	}
+	return NewTable(scope, limit, t.Name+" "+run)
 }
 
 // Home is the only region that keeps the counters, or empty.
@@ -53,6 +69,7 @@ func (t *Table) Home() string {
 		return ""
 	}
 	region, _, _ := strings.Cut(rest, ":")
+	region, _, _ = strings.Cut(region, homeEnd)
 	return region
 }
 

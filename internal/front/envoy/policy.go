@@ -37,7 +37,7 @@ func (s *Service) answerByPolicy(ctx context.Context, request *rls.RateLimitRequ
 	e := s.options.Engine
 	call := e.NewCall()
 	defer e.Recycle(call)
-	p, _ := e.Policy()
+	p := e.Plan()
 	if err := translate(&call.Request, request, p); errors.Is(err, errValueTooLong) {
 		response := responseFor(&engine.Decision{}, request)
 		response.RawBody = []byte(err.Error())
@@ -66,7 +66,7 @@ func (s *Service) answerByPolicy(ctx context.Context, request *rls.RateLimitRequ
 }
 
 // translate makes one request of all the descriptors.
-func translate(r *engine.Request, request *rls.RateLimitRequest, p *policy.Policy) error {
+func translate(r *engine.Request, request *rls.RateLimitRequest, p *engine.Plan) error {
 	r.Ticket, r.LoosePath = engine.TicketNever, true
 	r.Attributes = append(r.Attributes, "domain", request.Domain)
 	for _, d := range request.Descriptors {
@@ -83,7 +83,7 @@ func translate(r *engine.Request, request *rls.RateLimitRequest, p *policy.Polic
 		}
 		hits := amount.Decimal{Digits: hitsOf(request, d)}
 		if unit != amount.Requests {
-			hits.Decimals = p.Decimals(unit)
+			hits.Decimals = p.Enforced.Decimals(unit)
 		}
 		if i := slices.IndexFunc(r.Costs, func(c amount.Cost) bool { return c.Unit == unit }); i < 0 {
 			r.Costs = append(r.Costs, amount.Cost{Unit: unit, Amount: hits})
@@ -100,7 +100,7 @@ func translate(r *engine.Request, request *rls.RateLimitRequest, p *policy.Polic
 
 // addAttribute leaves out what the policy does not read, so that descriptors may
 // differ in a key such as generic_key.
-func addAttribute(r *engine.Request, e *common.RateLimitDescriptor_Entry, p *policy.Policy) error {
+func addAttribute(r *engine.Request, e *common.RateLimitDescriptor_Entry, p *engine.Plan) error {
 	name, value := e.Key, e.Value
 	switch name {
 	case "remote_address":

@@ -73,7 +73,7 @@ func (s *Store) Apply(_ context.Context, step *store.Step) error {
 }
 
 func (s *Store) apply(step *store.Step) error {
-	if len(step.Charges) == 1 && step.Ticket.Action == store.NoTicket && step.Charges[0].Mode == store.Enforce && step.Charges[0].Rule.Kind != algorithm.Note {
+	if len(step.Charges) == 1 && step.Ticket.Action == store.NoTicket && step.Charges[0].Mode == store.Enforce && step.Charges[0].Rule.Kind != algorithm.Note && !step.Charges[0].Table.Trial {
 		return s.applyOne(step)
 	}
 	if !s.hasRoom(shadowPool, 8) || !s.hasRoom(sparePool, 1) {
@@ -176,7 +176,7 @@ func (s *Store) decide(step *store.Step, places []place, ticket *place) error {
 			c.Rule.Advance(&counter, step.Now)
 			c.Outcome.Wait = c.Rule.Wait(&counter, step.Now, costOf(c, &counter, step.Now)+c.Floor)
 		}
-		if isNew && c.Mode == store.Force {
+		if isNew = isNew && !c.Table.Trial; isNew && c.Mode == store.Force {
 			forcedKeys++
 		} else if isNew && c.Mode == store.Enforce {
 			admittedKeys++
@@ -239,7 +239,7 @@ func (s *Store) perform(step *store.Step, c *store.Charge, p *place, admitted bo
 		changed = false
 	}
 	if changed {
-		s.keep(p, found, &counter, now, poolIf(c.Mode == store.Shadow, shadowPool))
+		s.keep(p, found, &counter, now, poolIf(c.Mode == store.Shadow || c.Table.Trial, shadowPool))
 	}
 	if c.Outcome.Remaining, c.Outcome.Reset = c.Rule.Report(&counter, now); c.Mode == store.Force {
 		c.Outcome.Excess = c.Rule.Excess(&counter)

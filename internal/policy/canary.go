@@ -1,0 +1,83 @@
+package policy
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/cespare/xxhash/v2"
+)
+
+// Canary picks the requests that get a candidate. It goes by the value as a
+// counter's key has it, so each counter with that attribute is on one side.
+type Canary struct {
+	policy   *Policy
+	by       Limit
+	share    uint64
+	seed     uint64
+	included map[string]bool
+}
+
+// NewCanary needs a policy that reads the attribute, and values as Spell gives
+// them. share counts millionths, and each seed picks other values.
+func (p *Policy) NewCanary(by string, share int64, include []string, seed int64) *Canary {
+	a, _ := p.attributes.find(by)
+	c := &Canary{policy: p, by: Limit{per: []attribute{a}}, share: uint64(share), seed: uint64(seed), included: map[string]bool{}}
+	for _, text := range include {
+		key := appendPart(nil, formText, text)
+		if by == attributeIP {
+			var e Evaluation
+			e.request.load(&p.attributes, []string{by, text})
+			e.appendKey(&c.by, p.ipv6Prefix)
+			key = e.keys
+		}
+		c.included[string(key)] = true
+	}
+	return c
+}
+
+// Picks uses the evaluation as scratch space. A request without the attribute is never picked.
+func (c *Canary) Picks(e *Evaluation, attributes []string) bool {
+	if CheckAttributes(attributes) != nil {
+		return false
+	}
+	c.policy.identify(e, attributes)
+	if e.keys, e.captures = e.keys[:0], e.captures[:0]; e.appendKey(&c.by, c.policy.ipv6Prefix) > 0 {
+		return false
+	}
+	var hash xxhash.Digest
+	hash.ResetWithSeed(c.seed)
+	_, _ = hash.Write(e.keys) // it never fails
+	return hash.Sum64()%Whole < c.share || c.included[string(e.keys)]
+}
+
+// CheckCanary says why a canary by that attribute would not do to its callers
+// what the candidate will do to all.
+func CheckCanary(enforced, candidate *Policy, by string) error {
+	if !ReadsAlike(enforced, candidate) {
+		return errors.New("the versions differ in attributes, jwt, trusted_proxies or ipv6_prefix, which apply before a caller is known; enforce that change in a version of its own first")
+	}
+	if enforced.captures(by) || candidate.captures(by) {
+		return fmt.Errorf("%s is a segment of the path, which is known only once a limit has matched; choose another attribute", Printable(by))
+	}
+	var unsafe []string
+	for _, c := range limitChanges(enforced, candidate) {
+		if c.bears(onRegions) {
+			return fmt.Errorf("limit %s changes its regions, which cannot differ between callers; enforce that change in a version of its own first", Printable(c.next.Name))
+		}
+		if c.bears(onRate) && (!slices.Contains(enforced.Per(c.old), by) || !slices.Contains(candidate.Per(c.next), by)) {
+			unsafe = append(unsafe, Printable(c.next.Name))
+		}
+	}
+	if unsafe != nil {
+		return fmt.Errorf("the rate of %.500s changes, and its per lacks %s, so callers in and out of the canary would spend one counter at two rates; choose an attribute from its per, or go from shadow to enforce",
+			strings.Join(unsafe, " and "), Printable(by))
+	}
+	return nil
+}
+
+func (p *Policy) captures(name string) bool {
+	a, known := p.attributes.find(name)
+	return known && slices.Contains(p.attributes.captured, a)
+}

@@ -1,0 +1,178 @@
+package policy
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+	"strings"
+)
+
+// Change is one difference between two policies, in words.
+type Change struct {
+	// Subject is a limit's name, or else a setting such as "exemption acme".
+	Subject string `json:"subject"`
+	// Kind is added, removed or changed.
+	Kind string `json:"kind"`
+	Text string `json:"text"`
+}
+
+func (c Change) String() string { return c.Subject + ": " + c.Text }
+
+// limitChange has a nil limit on the side that lacks it.
+type limitChange struct {
+	old, next *Limit
+	// facts has the old and new one of each that differs.
+	facts [][2]fact
+}
+
+func (c *limitChange) bears(on ...bearing) bool {
+	return slices.ContainsFunc(c.facts, func(f [2]fact) bool { return slices.Contains(on, f[0].bearing) })
+}
+
+func limitChanges(old, next *Policy) (changes []limitChange) {
+	gone := map[string]*Limit{}
+	for _, l := range old.AllLimits() {
+		gone[l.Name] = l
+	}
+	for _, l := range next.AllLimits() {
+		c := limitChange{old: gone[l.Name], next: l}
+		if delete(gone, l.Name); c.old != nil {
+			after := next.facts(l)
+			for i, before := range old.facts(c.old) {
+				if before != after[i] {
+					c.facts = append(c.facts, [2]fact{before, after[i]})
+				}
+			}
+		}
+		if c.old == nil || c.facts != nil {
+			changes = append(changes, c)
+		}
+	}
+	for _, l := range old.AllLimits() {
+		if gone[l.Name] != nil {
+			changes = append(changes, limitChange{old: l})
+		}
+	}
+	return changes
+}
+
+// Diff lists what differs in meaning. old is nil for a first policy.
+func Diff(old, next *Policy) []Change {
+	old = cmp.Or(old, &Policy{ipv6Prefix: defaultIPv6Prefix})
+	changes := []Change{}
+	for _, c := range limitChanges(old, next) {
+		name := Printable(cmp.Or(c.next, c.old).Name)
+		switch {
+		case c.old == nil:
+			changes = append(changes, Change{name, "added", "added, " + next.inBrief(c.next)})
+		case c.next == nil:
+			changes = append(changes, Change{name, "removed", "removed, was " + old.inBrief(c.old)})
+		default:
+			changes = append(changes, Change{name, "changed", c.words()})
+		}
+	}
+	settings := func(p *Policy) map[string]string {
+		all := p.readingFacts()
+		all["lookup"] = p.lookupText()
+		for _, x := range p.Exemptions {
+			all["exemption "+Printable(x.Name)] = x.text()
+		}
+		return all
+	}
+	before, after := settings(old), settings(next)
+	either := maps.Clone(before)
+	maps.Copy(either, after)
+	for _, key := range slices.Sorted(maps.Keys(either)) {
+		switch a, b := before[key], after[key]; {
+		case a == b:
+		case a == "":
+			changes = append(changes, Change{key, "added", "added, " + b})
+		case b == "":
+			changes = append(changes, Change{key, "removed", "removed, was " + a})
+		default:
+			changes = append(changes, Change{key, "changed", fromTo(a, b)})
+		}
+	}
+	return changes
+}
+
+func (p *Policy) inBrief(l *Limit) string {
+	if l.implied {
+		return "the default, " + l.rateText(l.Quota)
+	}
+	facts := p.facts(l)
+	parts := []string{facts[0].text}
+	for _, f := range facts[1:] {
+		if f.text != "" && f.text != "requests" && f.text != "concurrency" && f.key != "description" {
+			parts = append(parts, f.key+" "+f.text)
+		}
+	}
+	return strings.Join(parts, ", ")
+}
+
+func (c *limitChange) words() string {
+	var parts []string
+	for _, f := range c.facts {
+		unset := cmp.Or(map[string]string{"shadow": "off", "default": "no", "in force": "always", "on_store_failure": "local", "accuracy": "exact", "if_missing": "ip",
+			"timezone": "UTC", "burst": "the default", "hold": "the default", "max_wait": "the default"}[f[0].key], "none")
+		parts = append(parts, textIf(f[0].key != "rate", f[0].key+" ")+fromTo(cmp.Or(f[0].text, unset), cmp.Or(f[1].text, unset)))
+	}
+	if c.old.Table.ID != c.next.Table.ID {
+		return strings.Join(append(parts, "counters start afresh"), ", ")
+	}
+	return strings.Join(append(parts, "counters kept"), ", ")
+}
+
+// fromTo leaves out what two long texts share at either end, and never what differs.
+func fromTo(a, b string) string {
+	const long, context = 30, 4
+	from, to := strings.Fields(a), strings.Fields(b)
+	if len(from)+len(to) > long {
+		head, tail, shorter := 0, 0, min(len(from), len(to))
+		for head < shorter && from[head] == to[head] {
+			head++
+		}
+		for head+tail < shorter && from[len(from)-1-tail] == to[len(to)-1-tail] {
+			tail++
+		}
+		head, tail = max(head-context, 0), max(tail-context, 0)
+		cut := func(words []string) string {
+			return textIf(head > 0, "… ") + strings.Join(words[head:len(words)-tail], " ") + textIf(tail > 0, " …")
+		}
+		a, b = cut(from), cut(to)
+	}
+	if len(from) > 1 || len(to) > 1 {
+		return "(" + a + ") to (" + b + ")"
+	}
+	return a + " to " + b
+}
+
+// ReadsAlike reports whether both policies make the same attributes of a request.
+func ReadsAlike(a, b *Policy) bool { return maps.Equal(a.readingFacts(), b.readingFacts()) }
+
+// Recounted names the limits of next whose counters would not go as those of old do.
+func Recounted(old, next *Policy) map[string]bool {
+	names := map[string]bool{}
+	for _, c := range limitChanges(old, next) {
+		if c.next != nil && (c.old == nil || c.bears(onWhatCounts, onRate, onRegions)) {
+			names[c.next.Name] = true
+		}
+	}
+	inOne := map[string]*Exemption{}
+	for _, x := range slices.Concat(old.Exemptions, next.Exemptions) {
+		if key := x.Name + "\x00" + x.text(); inOne[key] == nil {
+			inOne[key] = x
+		} else {
+			delete(inOne, key)
+		}
+	}
+	all := old.lookupText() != next.lookupText()
+	for _, x := range inOne {
+		all = all || x.limits == nil
+		maps.Copy(names, x.limits)
+	}
+	for _, l := range next.AllLimits() {
+		names[l.Name] = names[l.Name] || all
+	}
+	return names
+}
