@@ -36,9 +36,27 @@ const (
 	SnapshotFailed    Kind = "snapshot_failed"
 	NodesFailing      Kind = "nodes_failing"
 	NodesRecovered    Kind = "nodes_recovered"
+	RolloutLoaded     Kind = "rollout_loaded"
+	ControlFailing    Kind = "control_failing"
+	ControlRecovered  Kind = "control_recovered"
+	PolicyStale       Kind = "policy_stale"
+	PolicyFresh       Kind = "policy_fresh"
+	ExemptionUsed     Kind = "exemption_used"
+	// SaveFailed is for the last good policy, or an event, that could not be kept on disk.
+	SaveFailed Kind = "save_failed"
 	// Dropped counts the events that found the sink full.
 	Dropped Kind = "events_dropped"
 )
+
+// IsAudited reports whether the kind goes to the audit log, as well as the node's own.
+func (k Kind) IsAudited() bool {
+	switch k {
+	case PolicyRejected, RowsRejected, StoreFailing, StoreRecovered, StoppedInOutage, Overloaded, OverloadEnded,
+		RegionFailing, RegionRecovered, PolicyStale, PolicyFresh, ExemptionUsed, Dropped:
+		return true
+	}
+	return false
+}
 
 // Event is one thing that happened.
 type Event struct {

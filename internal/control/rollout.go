@@ -1,0 +1,244 @@
+package control
+
+import (
+	"cmp"
+	"context"
+	"crypto/rand"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/weirhq/weir/internal/fleet"
+	"github.com/weirhq/weir/internal/policy"
+)
+
+const (
+	toEnforce   = "enforce"
+	maxIncluded = 1000
+)
+
+// Promotion says where a version goes. A canary keeps the settings that it leaves out.
+type Promotion struct {
+	To      string   `json:"to"`
+	Percent *float64 `json:"percent,omitempty"`
+	By      string   `json:"by,omitempty"`
+	Include []string `json:"include,omitzero"`
+}
+
+// Promote takes a version to shadow, to a canary, or into force.
+func (p *Plane) Promote(ctx context.Context, actor Actor, number int64, to Promotion) (Version, error) {
+	return p.changeVersion(ctx, actor, number, func(t *tx, v *Version) error { return t.promote(v, to) })
+}
+
+func (t *tx) promote(v *Version, to Promotion) (err error) {
+	stage, early := fleet.Stage(to.To), v.EffectiveAt.After(t.at)
+	switch {
+	case stage != fleet.Shadow && stage != fleet.Canary && to.To != toEnforce:
+		return invalid("promote to shadow, canary or enforce, not %.64q", to.To)
+	case stage != fleet.Canary && (to.Percent != nil || to.By != "" || to.Include != nil):
+		return invalid("percent, by and include are for a canary")
+	case to.To == toEnforce && early:
+		stage = fleet.Scheduled
+	}
+	if v.Unchanged = v.State == enforced && to.To == toEnforce || v.State == string(stage) && stage != fleet.Canary; v.Unchanged {
+		return nil
+	}
+	if err := t.checkPromotable(v, stage); err != nil {
+		return err
+	}
+	next := fleet.Rollout{Version: v.Number, Stage: stage, Since: t.at}
+	if t.Rollout != nil {
+		next.Run = t.Rollout.Run
+	}
+	var warnings []string
+	switch stage {
+	case fleet.Shadow:
+		warnings, err = t.planShadow(&next)
+	case fleet.Canary:
+		warnings, err = t.planCanary(&next, to)
+	case fleet.Scheduled:
+		next.At = v.EffectiveAt
+	}
+	switch {
+	case err != nil:
+		return err
+	case stage == toEnforce:
+		t.enforce(v.Number)
+	default:
+		t.Rollout = &next
+		t.released()
+		t.audit("version_promoted", versionSubject(v.Number), details{"to": stage, "by": next.By, "percent": next.Percent, "include": next.Include, "at": next.At})
+	}
+	*v, err = t.version(v.Number)
+	v.Warnings = warnings
+	return err
+}
+
+func (t *tx) checkPromotable(v *Version, stage fleet.Stage) error {
+	if v.State == enforced {
+		return conflict("version %d is already enforced", v.Number)
+	}
+	switch err := t.checkOpen(v); {
+	case err != nil:
+		return err
+	case t.Rollout != nil && t.Rollout.Version != v.Number:
+		return conflict("version %d is being rolled out (%s); enforce it, or end that with `weir policy rollback`", t.Rollout.Version, t.Rollout.Stage)
+	case stage != fleet.Shadow && v.Review == nil:
+		return conflict("version %d is not approved; someone other than %s must run `weir policy approve %[1]d`", v.Number, v.Author)
+	case stage == fleet.Canary && v.EffectiveAt.After(t.at):
+		return conflict("version %d may deny no one before %s", v.Number, v.EffectiveAt.Format(time.RFC3339))
+	}
+	return nil
+}
+
+func (t *tx) both(candidate int64) (old, next *policy.Policy, err error) {
+	if old, err = t.policy(t.Enforced); err == nil {
+		next, err = t.policy(candidate)
+	}
+	return old, next, err
+}
+
+func (t *tx) planShadow(r *fleet.Rollout) (warnings []string, err error) {
+	old, next, err := t.both(r.Version)
+	if err == nil && !policy.ReadsAlike(old, next) {
+		warnings = append(warnings, fmt.Sprintf("the versions read requests differently, and forward-auth and middleware go by version %d's attributes, jwt and trusted_proxies until this one is enforced", t.Enforced))
+	}
+	r.Run = rand.Text()
+	t.exec(`DELETE FROM comparisons`)
+	return warnings, err
+}
+
+func (t *tx) planCanary(r *fleet.Rollout, to Promotion) (warnings []string, err error) {
+	old, next, err := t.both(r.Version)
+	if err != nil {
+		return nil, err
+	}
+	if was := t.Rollout; was != nil && was.Stage == fleet.Canary && cmp.Or(to.By, was.By) == was.By {
+		*r = *was
+	}
+	if r.By = cmp.Or(to.By, r.By); to.Percent != nil {
+		r.Percent = *to.Percent
+	}
+	if to.Include != nil {
+		r.Include = nil
+	}
+	for _, value := range to.Include {
+		if err := checkText("value to include", value, policy.MaxValueSize); err != nil {
+			return nil, err
+		}
+		if value = strings.TrimSpace(value); value != "" {
+			r.Include = append(r.Include, next.Spell(r.By, value))
+		}
+	}
+	switch {
+	case r.By == "":
+		return nil, invalid("a canary needs --by, the attribute that tells callers apart")
+	case r.Percent < 0 || r.Percent > 100:
+		return nil, invalid("the percentage must be from 0 to 100")
+	case r.Percent == 0 && r.Include == nil:
+		return nil, invalid("a canary needs a --percent above 0, or values to --include")
+	case len(r.Include) > maxIncluded:
+		return nil, invalid("a canary includes at most %d values", maxIncluded)
+	}
+	if err := checkText("attribute", r.By, maxNameSize); err != nil {
+		return nil, err
+	}
+	if err := policy.CheckCanary(old, next, r.By); err != nil {
+		return nil, conflict("version %d cannot have a canary by %s: %v", r.Version, policy.Printable(r.By), err)
+	}
+	if !old.Reads(r.By) && !next.Reads(r.By) {
+		warnings = append(warnings, fmt.Sprintf("neither version uses %s, and a request without it stays out of the canary", policy.Printable(r.By)))
+	}
+	recounted := policy.Recounted(old, next)
+	for _, l := range next.Limits {
+		if recounted[l.Name] && !slices.Contains(next.Per(l), r.By) && len(warnings) < 10 {
+			warnings = append(warnings, fmt.Sprintf("limit %s is not counted by %s, so the canary shows only a part of what it will do", policy.Printable(l.Name), policy.Printable(r.By)))
+		}
+	}
+	return warnings, nil
+}
+
+func (t *tx) setPast(number int64, past string) {
+	t.exec(`UPDATE standings SET past = $1 WHERE version = $2`, past, number)
+}
+
+func (t *tx) enforce(number int64) {
+	t.setPast(t.Enforced, superseded)
+	t.audit("version_enforced", versionSubject(number), details{"replaces": t.Enforced})
+	t.Enforced, t.Rollout = number, nil
+	t.released()
+}
+
+func (t *tx) endRollout(reason string) {
+	if t.Rollout.Stage == fleet.Canary {
+		t.setPast(t.Rollout.Version, rolledBack)
+	}
+	t.audit("rollout_ended", versionSubject(t.Rollout.Version), details{"stage": t.Rollout.Stage, "reason": reason})
+	t.Rollout = nil
+	t.released()
+}
+
+// Retreat asks for a rollback.
+type Retreat struct {
+	Reason string `json:"reason,omitempty"`
+	// From, if given, must be the version that goes, so that two people on one page roll back once.
+	From int64 `json:"from,omitempty"`
+}
+
+// Rollback is what one did.
+type Rollback struct {
+	// Version is now enforced.
+	Version int64 `json:"version"`
+	From    int64 `json:"from"`
+	// Stage is that of the rollout that ended, or empty if From was enforced.
+	Stage fleet.Stage `json:"stage,omitempty"`
+}
+
+// Rollback ends a rollout, or else returns to the version that was enforced before.
+func (p *Plane) Rollback(ctx context.Context, actor Actor, r Retreat) (done Rollback, err error) {
+	if err := cmp.Or(p.refuseInFileMode(), checkText("reason", r.Reason, maxReasonSize)); err != nil {
+		return done, err
+	}
+	err = p.change(ctx, actor, func(t *tx) error {
+		if done = (Rollback{Version: t.Enforced, From: t.Enforced}); t.Rollout != nil {
+			done.From, done.Stage = t.Rollout.Version, t.Rollout.Stage
+		}
+		if r.From != 0 && r.From != done.From {
+			return conflict("a rollback would now take back version %d, not %d", done.From, r.From)
+		}
+		if t.Rollout != nil {
+			t.endRollout(r.Reason)
+			return nil
+		}
+		if t.get(`SELECT base FROM versions WHERE number = $1`, with(t.Enforced), &done.Version); done.Version == 0 {
+			return conflict("no version was enforced before version %d", t.Enforced)
+		}
+		t.setPast(t.Enforced, rolledBack)
+		t.audit("version_rolled_back", versionSubject(t.Enforced), details{"to": done.Version, "reason": r.Reason})
+		t.Enforced = done.Version
+		t.released()
+		return nil
+	})
+	return done, err
+}
+
+// settle records what nodes have by now done by themselves.
+func (t *tx) settle() {
+	if t.Due.IsZero() || t.at.Before(t.Due) {
+		return
+	}
+	if r := t.Rollout; r != nil && r.Stage == fleet.Scheduled && !t.at.Before(r.At) {
+		t.enforce(r.Version)
+	}
+	t.expireExemptions()
+	t.released()
+}
+
+func (t *tx) nextDue() (due time.Time) {
+	t.get(`SELECT coalesce(min(expires_at), 0) FROM exemptions WHERE state IN ($1, $2)`, with(proposed, active), asTime{&due})
+	if r := t.Rollout; r != nil && r.Stage == fleet.Scheduled && (due.IsZero() || r.At.Before(due)) {
+		return r.At
+	}
+	return due
+}

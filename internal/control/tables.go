@@ -1,0 +1,321 @@
+package control
+
+import (
+	"context"
+	"crypto/sha256"
+	"database/sql"
+	"fmt"
+	"maps"
+	"net/http"
+	"slices"
+	"strings"
+
+	"github.com/weirhq/weir/internal/fleet"
+	"github.com/weirhq/weir/internal/policy"
+)
+
+// Bounds of a table, which every node holds in memory.
+const (
+	MaxImportSize = 64 << 20
+	maxTableRows  = 1_000_000
+	maxEditedRows = 1000
+	maxColumns    = 64
+	// auditedRows are listed one by one in an entry.
+	auditedRows = 100
+)
+
+// Table is a summary of one.
+type Table struct {
+	Name string `json:"name"`
+	Rows int    `json:"rows"`
+}
+
+// Edit changes some rows at once. A row keeps the cells that Set leaves out, and loses those that it gives as empty.
+type Edit struct {
+	Set    []policy.Row `json:"set,omitempty"`
+	Remove []string     `json:"remove,omitempty"`
+	Reason string       `json:"reason,omitempty"`
+}
+
+// Edited counts the rows that changed, and those that the table now has.
+type Edited struct {
+	Table   string `json:"table"`
+	Added   int    `json:"added"`
+	Changed int    `json:"changed"`
+	Removed int    `json:"removed"`
+	Rows    int    `json:"rows"`
+}
+
+// rowChange has nil for the side on which there is no row.
+type rowChange struct {
+	Key    string            `json:"key"`
+	Before map[string]string `json:"before"`
+	After  map[string]string `json:"after"`
+}
+
+// lookups are those that may come to read the table, the enforced one first. They
+// say which of its values are secret, so no row is taken without one.
+func (t *tx) lookups(table string) (lookups []*policy.Lookup, err error) {
+	var first *policy.Policy
+	for _, v := range t.versions(`number = $1 OR base = $1 ORDER BY CASE WHEN number = $1 THEN 0 ELSE 1 END, number DESC LIMIT 20`, t.Enforced) {
+		p, err := t.policy(v.Number)
+		if err != nil || v.State == rejected || p.Lookup == nil || p.Lookup.Table != table {
+			continue
+		}
+		if p.Lookup.File() != "" && v.State == enforced && t.options.File != "" {
+			return nil, conflict("the rows of %s come from %s; change that file", policy.Printable(table), p.Lookup.File())
+		}
+		if first == nil {
+			first = p
+		}
+		if p.Lookup.By() == first.Lookup.By() && policy.ReadsAlike(p, first) {
+			lookups = append(lookups, p.Lookup)
+		}
+	}
+	if lookups == nil || table == fleet.FileTable {
+		return nil, refusal(http.StatusNotFound, "no enforced or open version has a lookup with table: %.64s; propose one first, since it says which values are secret", policy.Printable(table))
+	}
+	return lookups, nil
+}
+
+// byAny gives the first lookup's error if none accepts.
+func byAny[T any](lookups []*policy.Lookup, try func(*policy.Lookup) (T, error)) (result T, first error) {
+	for _, l := range lookups {
+		accepted, err := try(l)
+		if err == nil {
+			return accepted, nil
+		} else if first == nil {
+			first = err
+		}
+	}
+	return result, first
+}
+
+func (t *tx) cells(table, key string) (cells map[string]string) {
+	t.get(`SELECT cells FROM table_rows WHERE table_name = $1 AND row_key = $2`, with(table, key), asJSON{&cells})
+	return cells
+}
+
+func (t *tx) wholeTable(table string) map[string]map[string]string {
+	rows := map[string]map[string]string{}
+	t.each(`SELECT row_key, cells FROM table_rows WHERE table_name = $1 AND cells IS NOT NULL`, with(table), func(r *sql.Rows) error {
+		var row policy.Row
+		err := r.Scan(&row.Key, asJSON{&row.Cells})
+		rows[row.Key] = row.Cells
+		return err
+	})
+	return rows
+}
+
+func checkKey(key string) error { return checkText("key", key, policy.MaxValueSize/2) }
+
+// EditTable makes all of the edit, or none.
+func (p *Plane) EditTable(ctx context.Context, actor Actor, table string, edit Edit) (done Edited, err error) {
+	if n := len(edit.Set) + len(edit.Remove); n == 0 || n > maxEditedRows {
+		return done, invalid("set or remove from 1 to %d rows; import more", maxEditedRows)
+	}
+	err = p.change(ctx, actor, func(t *tx) error {
+		lookups, err := t.lookups(table)
+		if err != nil {
+			return err
+		}
+		var changes []rowChange
+		for i, row := range slices.Concat(edit.Set, make([]policy.Row, len(edit.Remove))) {
+			removes := i >= len(edit.Set)
+			if removes {
+				row.Key = edit.Remove[i-len(edit.Set)]
+			}
+			c, err := t.planRow(table, lookups, row, removes)
+			if err == nil && slices.ContainsFunc(changes, func(earlier rowChange) bool { return earlier.Key == c.Key }) {
+				err = invalid("the row %.80s is given twice", policy.Printable(c.Key))
+			}
+			if changes = append(changes, c); err != nil {
+				return err
+			}
+		}
+		done, err = t.writeRows(table, "table_edited", changes, edit.Reason, details{})
+		return err
+	})
+	return done, err
+}
+
+func (t *tx) planRow(table string, lookups []*policy.Lookup, row policy.Row, removes bool) (c rowChange, err error) {
+	if err := checkKey(row.Key); err != nil {
+		return c, err
+	}
+	c.Key = lookups[0].Key(row.Key)
+	if c.Before = t.cells(table, c.Key); removes && c.Before == nil {
+		return c, refusal(http.StatusNotFound, "%s has no row %.80s", policy.Printable(table), policy.Printable(c.Key))
+	} else if removes {
+		return c, nil
+	}
+	checked, err := byAny(lookups, func(l *policy.Lookup) (policy.Row, error) {
+		cells := map[string]string{}
+		for _, layer := range []map[string]string{c.Before, row.Cells} {
+			for column, text := range layer {
+				cells[l.ColumnName(column)] = text
+			}
+		}
+		maps.DeleteFunc(cells, func(_, text string) bool { return strings.TrimSpace(text) == "" })
+		return l.CheckRow(policy.Row{Key: row.Key, Cells: cells})
+	})
+	if c.After = checked.Cells; err != nil {
+		return c, invalid("the row is not valid: %v", err)
+	}
+	return c, nil
+}
+
+// Import is a CSV file of whole rows.
+type Import struct {
+	CSV []byte
+	// Replace removes the rows that the file lacks.
+	Replace bool
+	Reason  string
+}
+
+// ImportTable takes all of the file, or none.
+func (p *Plane) ImportTable(ctx context.Context, actor Actor, table string, file Import) (done Edited, err error) {
+	var lookups []*policy.Lookup
+	if err := p.read(ctx, func(t *tx) (err error) {
+		lookups, err = t.lookups(table)
+		return err
+	}); err != nil {
+		return done, err
+	}
+	rows, err := byAny(lookups, func(l *policy.Lookup) ([]policy.Row, error) { return l.ParseRows(file.CSV) })
+	if err != nil {
+		return done, invalid("the file is not valid: %v", err)
+	}
+	if len(rows) == 0 {
+		return done, invalid("the file has no rows")
+	}
+	return p.importRows(ctx, actor, table, rows, file)
+}
+
+// RecordFileRows passes the rows of the policy's own file on to following nodes.
+func (p *Plane) RecordFileRows(ctx context.Context, lookup *policy.Lookup, content []byte) error {
+	if len(content) > MaxImportSize {
+		return invalid("the file is larger than 64 MiB")
+	}
+	rows, err := lookup.ParseRows(content)
+	if err != nil {
+		return invalid("%v", err)
+	}
+	_, err = p.importRows(ctx, fromFile, fleet.FileTable, rows, Import{CSV: content, Replace: true})
+	return err
+}
+
+func (p *Plane) importRows(ctx context.Context, actor Actor, table string, rows []policy.Row, file Import) (done Edited, err error) {
+	for _, row := range rows {
+		if err := checkKey(row.Key); err != nil {
+			return done, err
+		}
+	}
+	digest := fmt.Sprintf("%x", sha256.Sum256(file.CSV))
+	err = p.change(ctx, actor, func(t *tx) (err error) {
+		stored, changes := t.wholeTable(table), make([]rowChange, 0, len(rows))
+		for _, row := range rows {
+			changes = append(changes, rowChange{row.Key, stored[row.Key], row.Cells})
+			delete(stored, row.Key)
+		}
+		if file.Replace {
+			for _, key := range slices.Sorted(maps.Keys(stored)) {
+				changes = append(changes, rowChange{Key: key, Before: stored[key]})
+			}
+		}
+		done, err = t.writeRows(table, "table_imported", changes, file.Reason, details{"file_sha256": digest})
+		return err
+	})
+	return done, err
+}
+
+func (t *tx) writeRows(table, action string, changes []rowChange, reason string, about details) (Edited, error) {
+	done := Edited{Table: table}
+	changes = slices.DeleteFunc(changes, func(c rowChange) bool { return c.Before != nil && c.After != nil && maps.Equal(c.Before, c.After) })
+	for _, c := range changes {
+		switch {
+		case len(c.After) > maxColumns:
+			return done, invalid("a row has more than %d cells", maxColumns)
+		case c.Before == nil:
+			done.Added++
+		case c.After == nil:
+			done.Removed++
+		default:
+			done.Changed++
+		}
+	}
+	t.get(`SELECT count(cells) FROM table_rows WHERE table_name = $1`, with(table), &done.Rows)
+	if done.Rows += done.Added - done.Removed; done.Rows > maxTableRows {
+		return done, invalid("a table has at most %d rows", maxTableRows)
+	}
+	if err := checkText("reason", reason, maxReasonSize); err != nil || len(changes) == 0 {
+		return done, err
+	}
+	for batch := range slices.Chunk(changes, 50) {
+		values, args := make([]string, len(batch)), with(table, t.next)
+		for i, c := range batch {
+			values[i] = fmt.Sprintf("($1, $2, $%d, $%d)", len(args)+1, len(args)+2)
+			args = append(args, c.Key, sql.NullString{String: toJSON(c.After), Valid: c.After != nil})
+		}
+		t.exec(`INSERT INTO table_rows (table_name, revision, row_key, cells) VALUES `+strings.Join(values, ", ")+
+			` ON CONFLICT (table_name, row_key) DO UPDATE SET cells = excluded.cells, revision = excluded.revision`, args...)
+	}
+	t.Revision = t.next
+	maps.Copy(about, details{"added": done.Added, "changed": done.Changed, "removed": done.Removed, "reason": reason, "rows": changes[:min(len(changes), auditedRows)]})
+	t.audit(action, "table "+table, about)
+	return done, nil
+}
+
+// tableWarnings gives the lookup the table's rows, so it must not be a shared one.
+func (t *tx) tableWarnings(l *policy.Lookup) (warnings []string) {
+	if l == nil {
+		return nil
+	}
+	rows := t.wholeTable(l.Table)
+	if len(rows) == 0 {
+		return []string{fmt.Sprintf("table %s has no rows, so every caller is unknown; `weir table import` adds them", l.Table)}
+	}
+	for _, fault := range l.SetTable(rows) {
+		warnings = append(warnings, fmt.Sprintf("table %s: this version passes over what it cannot use: %s", l.Table, fault))
+	}
+	return warnings
+}
+
+// Tables lists those that have rows.
+func (p *Plane) Tables(ctx context.Context) (all []Table, err error) {
+	err = p.read(ctx, func(t *tx) error {
+		all = list(t, `SELECT table_name, count(*) FROM table_rows WHERE cells IS NOT NULL GROUP BY table_name ORDER BY table_name`, nil,
+			func(table *Table) []any { return with(&table.Name, &table.Rows) })
+		return nil
+	})
+	return all, err
+}
+
+// Rows lists those after a key.
+func (p *Plane) Rows(ctx context.Context, table, after string, most int) (rows []policy.Row, err error) {
+	err = p.read(ctx, func(t *tx) error {
+		table, after = storable(table, maxNameSize), storable(after, policy.MaxValueSize)
+		rows = list(t, `SELECT row_key, cells FROM table_rows WHERE table_name = $1 AND row_key > $2 AND cells IS NOT NULL ORDER BY row_key LIMIT $3`, with(table, after, most),
+			func(row *policy.Row) []any { return with(&row.Key, asJSON{&row.Cells}) })
+		if len(rows) > 0 || after != "" {
+			return nil
+		}
+		_, err := t.lookups(table)
+		return err
+	})
+	return rows, err
+}
+
+// Row finds one by its key as a caller sends it.
+func (p *Plane) Row(ctx context.Context, table, key string) (row policy.Row, err error) {
+	err = p.read(ctx, func(t *tx) error {
+		lookups, err := t.lookups(table)
+		if err != nil {
+			return err
+		}
+		c, err := t.planRow(table, lookups, policy.Row{Key: key}, true)
+		row = policy.Row{Key: c.Key, Cells: c.Before}
+		return err
+	})
+	return row, err
+}
