@@ -22,6 +22,10 @@ linters:
           deny:
             - {pkg: github.com/weirhq/weir/internal/wire, desc: the engine knows no way in}
             - {pkg: github.com/weirhq/weir/internal/front, desc: the engine knows no way in}
+        follow:
+          files: ["**/internal/follow/**", "**/internal/fleet/**", "!$test"]
+          deny:
+            - {pkg: github.com/weirhq/weir/internal/control, desc: a following node links no SQL}
         wiring:
           files: ["!**/cmd/**", "!**/internal/cli/**", "!**/e2e/**", "!**/bench/**"]
           deny:

@@ -12,15 +12,19 @@ import (
 
 	"github.com/weirhq/weir/internal/engine"
 	"github.com/weirhq/weir/internal/event"
+	"github.com/weirhq/weir/internal/follow"
 	"github.com/weirhq/weir/internal/live"
+	"github.com/weirhq/weir/internal/policy"
 	"github.com/weirhq/weir/internal/region"
 	"github.com/weirhq/weir/internal/store/open"
 	"github.com/weirhq/weir/internal/wire"
 )
 
-// Config configures a limiter that decides in this process. Only Policy is required.
+// Config configures a limiter that decides in this process. It needs a Policy or a Control.
 type Config struct {
 	Policy *Policy
+	// Control is a control plane whose versions take the place of Policy.
+	Control *Control
 	// Store is "memory" (the default), or a redis://, redis+sentinel:// or
 	// redis+cluster:// URL, with rediss for TLS. Limiters and nodes on one Redis
 	// and Namespace share the counters of limits that have the same name.
@@ -39,7 +43,7 @@ type Config struct {
 	Region Region
 	// MaxKeys caps the counters and tickets in memory. The default is 2,000,000.
 	MaxKeys int
-	// DataDir, if given, keeps the counters in memory across restarts.
+	// DataDir, if given, keeps across restarts the counters in memory, and a control plane's last good version.
 	DataDir string
 	// Headers chooses those of [Decision.SetHeaders]: "ietf" (the default), "x-ratelimit" or "both".
 	Headers string
@@ -50,17 +54,21 @@ type Config struct {
 // Limiter decides requests. It is safe for concurrent use.
 type Limiter struct {
 	// One of engine and remote is set. An interface would move every Request to the heap.
-	engine  *engine.Engine
-	remote  *remote
-	policy  *live.Policy
-	dialect wire.Dialect
-	tickets redeemer
-	close   func() error
+	engine   *engine.Engine
+	remote   *remote
+	policy   *live.Policy
+	follower *follow.Follower
+	dialect  wire.Dialect
+	tickets  redeemer
+	close    func() error
 }
 
 // New returns a limiter that decides in this process, even while Redis is down. Close it when done.
 func New(config Config) (*Limiter, error) {
-	if err := config.Policy.check(); err != nil {
+	first := policy.Empty()
+	if err := config.Policy.check(); err == nil {
+		first = config.Policy.compiled
+	} else if config.Control == nil || config.Policy != nil {
 		return nil, err
 	}
 	dialect := cmp.Or(wire.Dialect(config.Headers), wire.IETF)
@@ -74,30 +82,57 @@ func New(config Config) (*Limiter, error) {
 	if err := fleet.Region.Check(); err != nil {
 		return nil, fmt.Errorf("weir: %w", err)
 	}
-	events := newSink(config.Logger)
+	follower, events, endEvents, err := config.startEvents()
+	if err != nil {
+		return nil, err
+	}
 	counters, err := open.Store(open.Options{
 		Address: config.Store, Namespace: config.Namespace, Timeout: config.StoreTimeout, MaxKeys: config.MaxKeys, DataDir: config.DataDir,
 		OnSaveError: events.Failure(event.SnapshotFailed), OnWarning: events.Warning(event.StoreWarning),
 	})
 	if err != nil {
-		events.Close()
+		endEvents()
 		return nil, fmt.Errorf("weir: %w", err)
 	}
-	current, err := live.Start(engine.Options{Store: counters, Policy: config.Policy.compiled, Events: events, Fleet: fleet, HotKeys: true})
-	l := &Limiter{engine: current.Engine, policy: current, dialect: dialect, tickets: current.Engine, close: sync.OnceValue(func() error {
-		defer events.Close()
+	current, err := live.Start(engine.Options{Store: counters, Policy: first, Events: events, Fleet: fleet, HotKeys: true})
+	l := &Limiter{engine: current.Engine, policy: current, follower: follower, dialect: dialect, tickets: current.Engine, close: sync.OnceValue(func() error {
+		defer endEvents()
+		if follower != nil {
+			follower.Stop()
+		}
 		current.Close()
 		return counters.Close()
 	})}
+	if err == nil && follower != nil {
+		err = l.follow(&config)
+	}
 	if err != nil {
 		return nil, errors.Join(fmt.Errorf("weir: %w", err), l.Close())
 	}
 	return l, nil
 }
 
-func newSink(logger *slog.Logger) *event.Sink {
-	return event.NewSink(event.Log(cmp.Or(logger, slog.Default()).With("component", "weir")))
+// startEvents gives a follower too if there is a control plane, since events then go there.
+func (c *Config) startEvents() (follower *follow.Follower, events *event.Sink, end func(), err error) {
+	if c.Control == nil {
+		events = newSink(c.Logger)
+		return nil, events, events.Close, nil
+	}
+	follower, disconnect, err := c.newFollower()
+	if err != nil {
+		return nil, nil, nil, err
+	}
+	return follower, follower.Events, func() {
+		follower.Close()
+		disconnect()
+	}, nil
 }
+
+func ownLogger(logger *slog.Logger) *slog.Logger {
+	return cmp.Or(logger, slog.Default()).With("component", "weir")
+}
+
+func newSink(logger *slog.Logger) *event.Sink { return event.NewSink(event.Log(ownLogger(logger))) }
 
 // Allow decides a request now, and charges it if it is admitted. The caller must
 // wait out the decision's Delay, which only a leaky bucket gives.
@@ -156,6 +191,9 @@ func wrap(ctx context.Context, err error) error {
 func (l *Limiter) SetPolicy(policy *Policy) error {
 	if l.engine == nil {
 		return errors.New("weir: a connected limiter follows its node's policy")
+	}
+	if l.follower != nil {
+		return errors.New("weir: this limiter follows a control plane; change the policy there")
 	}
 	if err := policy.check(); err != nil {
 		return err

@@ -51,6 +51,6 @@ limits:
 	for _, s := range report.Scenarios {
 		got += fmt.Sprintf("%s %s %s %v, ", s.Name, s.Limits[0].untimedVerdict(), s.Limits[1].untimedVerdict(), s.Limits[1].Over > 0)
 	}
-	expect(t, string(output), got, "burst pass pass false, outage pass fail true, empty_store pass fail true, hot_tenant pass fail false, ")
+	expect(t, string(output), got, "burst pass pass false, outage pass fail true, empty_store pass fail true, hot_tenant pass fail false, rollback pass pass false, ")
 	expect(t, "the exit code", cmd.ProcessState.ExitCode(), 1)
 }

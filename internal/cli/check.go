@@ -48,14 +48,7 @@ func (a *app) checkCommand() *cobra.Command {
 }
 
 func addAttributes(r *engine.Request, args []string) error {
-	for _, arg := range args {
-		name, value, ok := strings.Cut(arg, "=")
-		if !ok || name == "" {
-			return fmt.Errorf("%q is not an attribute like user=alice", arg)
-		}
-		r.Attributes = append(r.Attributes, name, value)
-	}
-	return nil
+	return pairs(args, "an attribute like user=alice", func(name, value string) { r.Attributes = append(r.Attributes, name, value) })
 }
 
 func addCosts(r *engine.Request, texts []string) error {

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"os"
 	"os/signal"
+	"path/filepath"
 	"syscall"
 	"time"
 
@@ -13,6 +14,7 @@ import (
 	"github.com/weirhq/weir/internal/drill"
 	"github.com/weirhq/weir/internal/policy"
 	"github.com/weirhq/weir/internal/store/redis"
+	"github.com/weirhq/weir/internal/yamlfile"
 )
 
 // Bounds of a drill, which all runs on one machine.
@@ -28,9 +30,9 @@ func (a *app) drillCommand() *cobra.Command {
 	)
 	cmd := &cobra.Command{
 		Use:   "drill --policy FILE",
-		Short: "Run a policy through a burst, a store outage, an empty store and a hot tenant",
-		Long: "Run a policy through a burst, a store outage, a store that returns empty and a hot tenant.\n" +
-			"The drill starts its own Redis and nodes on loopback, and touches no others. It takes 15 to 20 seconds.\n" +
+		Short: "Run a policy through a burst, a store outage, an empty store, a hot tenant and a rollback",
+		Long: "Run a policy through a burst, a store outage, a store that returns empty, a hot tenant and a rollback.\n" +
+			"The drill starts its own Redis and nodes on loopback, and touches no others. It takes about 20 seconds.\n" +
 			"A warning is for harm that the policy chose, and a failure, which exits with 1, for a broken bound.",
 		Example: "  weir drill --policy weir.yaml\n  weir drill --policy weir.yaml --limit chat-user --nodes 8 --strict",
 		Args:    policyAsFlag,
@@ -41,7 +43,10 @@ func (a *app) drillCommand() *cobra.Command {
 			if err := cmp.Or(atLeast("nodes", options.Nodes, 1), atLeast("store-timeout", options.StoreTimeout, time.Millisecond)); err != nil {
 				return err
 			}
-			if options.Policy, err = policy.Load(policyFile); err != nil {
+			if options.Source, err = yamlfile.ReadFile(policyFile); err == nil {
+				options.Policy, err = policy.ParseIn(filepath.Dir(policyFile), options.Source)
+			}
+			if err != nil {
 				return fmt.Errorf("policy %s:\n%w", policyFile, err)
 			}
 			return a.drill(cmd, options)

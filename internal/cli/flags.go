@@ -5,11 +5,14 @@ import (
 	"fmt"
 	"os"
 	"slices"
+	"strconv"
 	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
+
+	"github.com/weirhq/weir/internal/policy"
 )
 
 const defaultDataDir = "./weir-data"
@@ -76,4 +79,69 @@ func policyAsFlag(cmd *cobra.Command, args []string) error {
 		return fmt.Errorf("%s takes no argument; for a policy file, use --policy %q", cmd.Name(), args[0])
 	}
 	return nil
+}
+
+// spanFlag is a length of time as a policy has them, such as 7d.
+type spanFlag struct{ value *time.Duration }
+
+func (s spanFlag) Type() string { return "duration" }
+
+func (s spanFlag) String() string {
+	if *s.value == 0 {
+		return ""
+	}
+	return s.value.String()
+}
+
+func (s spanFlag) Set(text string) (err error) {
+	*s.value, err = policy.ParseSpan(text)
+	return err
+}
+
+// timeFlag is a time, or a length of time from now, in the direction of its sign.
+type timeFlag struct {
+	value *time.Time
+	sign  time.Duration
+}
+
+func (t timeFlag) Type() string { return "time" }
+
+func (t timeFlag) String() string { return "" }
+
+func (t timeFlag) Set(text string) error {
+	var ok bool
+	if *t.value, ok = policy.ParseInstant(strings.TrimSpace(text)); ok {
+		return nil
+	}
+	span, err := policy.ParseSpan(text)
+	if err != nil {
+		return errors.New(policy.InstantAdvice + ", or as a length of time like 2h")
+	}
+	*t.value = time.Now().Add(t.sign * span)
+	return nil
+}
+
+// exactly asks for one argument for each name.
+func exactly(names ...string) cobra.PositionalArgs {
+	return func(cmd *cobra.Command, args []string) error {
+		if len(args) < len(names) {
+			return errors.New("name " + names[len(args)])
+		}
+		return cobra.MaximumNArgs(len(names))(cmd, args)
+	}
+}
+
+// parseNumber takes 7, v7 and #7.
+func parseNumber(what, text string) (int64, error) {
+	n, err := strconv.ParseInt(strings.TrimLeft(text, "v#"), 10, 64)
+	if err != nil || n < 1 {
+		return 0, usageError{fmt.Errorf("%q is not the number of %s", text, what)}
+	}
+	return n, nil
+}
+
+func required(cmd *cobra.Command, flags ...string) {
+	for _, flag := range flags {
+		cobra.CheckErr(cmd.MarkFlagRequired(flag))
+	}
 }

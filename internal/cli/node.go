@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"net/netip"
 	"net/url"
+	"os"
 	"time"
 
 	"github.com/spf13/pflag"
@@ -25,19 +26,22 @@ func (n *nodeFlags) register(f *pflag.FlagSet) {
 	f.StringVar(&n.key, "client-key", "", "the PEM `file` with that certificate's key")
 }
 
-func (n *nodeFlags) connect() (*client.Client, error) {
+func (n *nodeFlags) connect() (*client.Client, error) { return n.connectFor(10 * time.Second) }
+
+func (n *nodeFlags) connectFor(timeout time.Duration) (*client.Client, error) {
 	// Without these files the node says what is missing.
 	dir := nodefile.Dir(n.dataDir)
 	own, _ := dir.Address()
 	address, token := cmp.Or(n.admin, own, "http://127.0.0.1:8082"), n.token
 	if token == "" && (address == own || isLoopback(address)) {
-		token, _ = dir.Token()
+		stored, _ := dir.Token()
+		token = cmp.Or(os.Getenv("WEIR_ADMIN_TOKEN"), stored)
 	}
 	config, err := tlsfiles.Client(n.ca, n.cert, n.key)
 	if err != nil {
 		return nil, err
 	}
-	c, err := client.New(client.Options{Nodes: []string{address}, Token: token, TLS: config, Timeout: 10 * time.Second})
+	c, err := client.New(client.Options{Nodes: []string{address}, Token: token, TLS: config, Timeout: timeout})
 	if err != nil {
 		return nil, usageError{err}
 	}

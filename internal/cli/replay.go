@@ -44,6 +44,10 @@ func (a *app) replayCommand() *cobra.Command {
 			if options.Policy, err = policy.Load(policyFile); err != nil {
 				return fmt.Errorf("policy %s:\n%w", policyFile, err)
 			}
+			if options.Policy.NeedsTable() {
+				options.Policy = options.Policy.WithoutLookup()
+				cmd.PrintErrln("warning: the lookup's table is a control plane's, so the logs must have the attributes that its rows give")
+			}
 			return a.replay(cmd, options, args)
 		},
 	}

@@ -23,13 +23,16 @@ import (
 func (a *app) serveCommand() *cobra.Command {
 	config, level := server.Config{Dialect: wire.IETF}, "info"
 	var fleet fleetFlags
+	var plane controlFlags
 	cmd := &cobra.Command{
 		Use:   "serve",
 		Short: "Run a node",
-		Long: "Run a node. With no --policy it serves the starter policy that 'weir init' writes.\n" +
+		Long: "Run a node. It holds a control plane, which starts with the policy that 'weir init' writes,\n" +
+			"unless --policy makes a file the source of truth, or --control has it follow another node's.\n" +
 			"Every flag is also an environment variable: --api-token is WEIR_API_TOKEN.",
-		Example: "  weir serve --policy weir.yaml --store redis://localhost:6379",
-		Args:    policyAsFlag,
+		Example: "  weir serve --policy weir.yaml --store redis://localhost:6379\n" +
+			"  WEIR_CONTROL_TOKEN=… weir serve --control http://10.0.0.1:8082 --store redis://10.0.0.2:6379",
+		Args: policyAsFlag,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			ignored, err := readEnvoyEnvironment(cmd.Flags())
 			if err != nil {
@@ -38,7 +41,10 @@ func (a *app) serveCommand() *cobra.Command {
 			if config.Fleet, err = fleet.read(&config); err != nil {
 				return usageError{err}
 			}
-			if config.EnvoyConfig != "" && config.PolicyFile == "" && !cmd.Flags().Changed("data-dir") {
+			if err := plane.read(cmd.Flags(), &config); err != nil {
+				return usageError{err}
+			}
+			if !config.HasPolicy() && !cmd.Flags().Changed("data-dir") {
 				config.Store.DataDir = "" // as envoyproxy/ratelimit, it then needs no writable folder
 			}
 			return a.serve(cmd.Context(), config, level, ignored)
@@ -49,12 +55,12 @@ func (a *app) serveCommand() *cobra.Command {
 	f.StringVar(&config.PolicyFile, "policy", "", "the policy `file`, reloaded when it changes")
 	f.StringVar(&config.Listen, "listen", "127.0.0.1:8080", "the `address` for decisions over HTTP, or off")
 	f.StringVar(&config.GRPC.Listen, "grpc-listen", "127.0.0.1:8081", "the `address` for Envoy's rate limit protocol, or off")
-	f.StringVar(&config.AdminListen, "admin-listen", "127.0.0.1:8082", "the `address` for /metrics and weir's own commands, or off")
+	f.StringVar(&config.AdminListen, "admin-listen", "127.0.0.1:8082", "the `address` for the admin API, /metrics and weir's own commands, or off")
 	f.StringVar(&config.Store.Address, "store", "memory", "memory, or a redis://, redis+sentinel://, redis+cluster:// or unix:// `URL`; rediss for TLS")
 	f.StringVar(&config.Store.Namespace, "namespace", redis.DefaultNamespace, "the `name` that keeps applications apart on one Redis")
 	f.DurationVar(&config.Store.Timeout, "store-timeout", redis.DefaultTimeout, "the longest wait for Redis, after which a limit's failure mode answers")
 	f.IntVar(&config.Store.MaxKeys, "max-keys", memory.DefaultMaxKeys, "the most counters and tickets that the node holds in memory")
-	f.StringVar(&config.Store.DataDir, "data-dir", defaultDataDir, "the `folder` for the counter snapshot and the admin token")
+	f.StringVar(&config.Store.DataDir, "data-dir", defaultDataDir, "the `folder` for the database, the last good policy, the counter snapshot and the admin token")
 	f.StringVar(&config.APIToken, "api-token", "", "the `token` that callers must send as Weir-Token")
 	f.StringVar(&config.AdminToken, "admin-token", "", "the admin `token`, in place of the one in the data dir")
 	f.BoolVar(&config.AllowAnonymous, "allow-anonymous", false, "serve decisions beyond loopback with no token or client certificate")
@@ -64,6 +70,7 @@ func (a *app) serveCommand() *cobra.Command {
 	f.Var(oneOf(&config.Dialect, wire.IETF, wire.XRateLimit, wire.Both), "headers", "which headers describe quotas")
 	f.DurationVar(&config.DrainDelay, "drain-delay", 0, "how long to go on serving after SIGTERM, while /readyz fails")
 	f.Var(oneOf(&level, "debug", "info", "warn", "error"), "log-level", "debug logs every decision")
+	plane.register(f, &config.Control)
 	fleet.register(f)
 	addEnvoyFlags(f, &config)
 	return cmd

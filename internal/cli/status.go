@@ -11,7 +11,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/weirhq/weir/internal/engine"
+	"github.com/weirhq/weir/internal/fleet"
 	"github.com/weirhq/weir/internal/policy"
 )
 
@@ -19,7 +19,7 @@ func (a *app) statusCommand() *cobra.Command {
 	var node nodeFlags
 	cmd := &cobra.Command{
 		Use:     "status",
-		Short:   "Show a node's store, regions and hot keys",
+		Short:   "Show a node's policy, store, regions and hot keys",
 		Long:    "Show what one node knows: whether its store and the other regions answer, and each limit's heaviest keys\nover the last 10 to 20 seconds, with their leases and their use over all regions.",
 		Example: "  weir status\n  weir status --admin http://10.0.0.1:8082 --json",
 		Args:    cobra.NoArgs,
@@ -43,12 +43,21 @@ func (a *app) statusCommand() *cobra.Command {
 	return cmd
 }
 
-func printStatus(out io.Writer, s engine.Status) error {
+func printStatus(out io.Writer, s fleet.NodeStatus) error {
 	health := func(failure string) string {
 		if failure == "" {
 			return "up"
 		}
 		return "down: " + failure
+	}
+	if p := s.Policy; p != nil {
+		fmt.Fprintf(out, "policy: %s\n", running(*p))
+		if p.Stale {
+			fmt.Fprintf(out, "  stale: the control plane was last heard %v ago\n", ago(p.Age))
+		}
+		if p.Refusal != "" {
+			fmt.Fprintf(out, "  %s\n", oneLine(p.Refusal))
+		}
 	}
 	fmt.Fprintf(out, "store: %s\nnodes: %d\n", health(s.StoreError), s.Nodes)
 	if s.RampLeft > 0 && s.StoreError == "" {

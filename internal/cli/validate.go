@@ -79,12 +79,16 @@ func (v *validation) readEnvoyFile(source []byte) error {
 	return err
 }
 
-func (v *validation) print(out, faults io.Writer) {
-	for _, problem := range v.Errors {
-		fmt.Fprintf(faults, "%s:%d:%d: error: %s\n    %s\n", v.File, problem.Line, problem.Column, problem.Message, problem.Suggestion)
+func printErrors(out io.Writer, file string, problems yamlfile.Problems) {
+	for _, problem := range problems {
+		fmt.Fprintf(out, "%s:%d:%d: error: %s\n    %s\n", file, problem.Line, problem.Column, problem.Message, problem.Suggestion)
 	}
+	fmt.Fprintf(out, "%s is not valid.\n", file)
+}
+
+func (v *validation) print(out, faults io.Writer) {
 	if !v.Valid {
-		fmt.Fprintf(faults, "%s is not valid.\n", v.File)
+		printErrors(faults, v.File, v.Errors)
 		return
 	}
 	for _, l := range v.Limits {

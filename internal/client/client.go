@@ -20,6 +20,7 @@ import (
 	"time"
 
 	"github.com/weirhq/weir/internal/engine"
+	"github.com/weirhq/weir/internal/fleet"
 	"github.com/weirhq/weir/internal/policy"
 	"github.com/weirhq/weir/internal/token"
 	"github.com/weirhq/weir/internal/wire"
@@ -111,8 +112,8 @@ func (c *Client) Rules(ctx context.Context) (rules policy.Sources, err error) {
 	return rules, err
 }
 
-// Status is Engine.Status on a node.
-func (c *Client) Status(ctx context.Context) (status engine.Status, err error) {
+// Status is what a node says of itself.
+func (c *Client) Status(ctx context.Context) (status fleet.NodeStatus, err error) {
 	if err = c.call(ctx, wire.StatusPath, nil, 0, &status); err == nil && status.Nodes == 0 {
 		err = errNotANode
 	}

@@ -21,6 +21,8 @@ const maxLimits = 12
 // Options configure a drill.
 type Options struct {
 	Policy *policy.Policy
+	// Source is what Policy was read from.
+	Source []byte
 	// Limits names those to drill. Empty means all.
 	Limits       []string
 	Nodes        int
@@ -33,7 +35,7 @@ type Options struct {
 	OnScenario func(Scenario)
 }
 
-// script is what happens to the store while the traffic runs.
+// script is what happens to the store, or to the policy, while the traffic runs.
 type script struct {
 	name string
 	// Things go wrong at from, and are put right at until.
@@ -51,6 +53,7 @@ const (
 	noFault fault = iota
 	silence
 	emptyRestart
+	badVersion
 )
 
 func scripts(timeout time.Duration) []script {
@@ -61,6 +64,7 @@ func scripts(timeout time.Duration) []script {
 		{name: "outage", fault: silence, until: outage, ends: outage + 2*s},
 		{name: "empty_store", fault: emptyRestart, from: 3 * s / 2, until: 2 * s, ends: 4 * s},
 		{name: "hot_tenant", ends: 4 * s, neighbour: true},
+		{name: "rollback", fault: badVersion, from: s, until: 3 * s / 2, ends: 5 * s / 2},
 	}
 }
 
@@ -126,12 +130,19 @@ func (o *Options) play(ctx context.Context, s script, limits []*policy.Limit) (s
 		return scenario, err
 	}
 	defer server.close()
+	var versions *rollback
+	if s.fault == badVersion {
+		if versions, err = startRollback(ctx, o.Source); err != nil {
+			return scenario, err
+		}
+		defer versions.close()
+	}
 	runs := make([]*run, len(limits))
 	for i, l := range limits {
-		r := &run{script: s, Options: o, fleet: &fleet{}}
+		r := &run{script: s, Options: o, fleet: &fleet{versions: versions}}
 		defer r.fleet.close()
 		if r.traffic, err = planTraffic(o.Policy, l, s); err == nil {
-			err = r.fleet.start(o, server.url(), fmt.Sprint("drill-", i))
+			err = r.fleet.start(ctx, o, server.url(), fmt.Sprint("drill-", i))
 		}
 		if runs[i] = r; err != nil {
 			return scenario, err
@@ -148,6 +159,8 @@ func (o *Options) play(ctx context.Context, s script, limits []*policy.Limit) (s
 	}
 	if sleepUntil(ctx, start.Add(s.from)); s.fault == emptyRestart {
 		server.kill()
+	} else if s.fault == badVersion {
+		err = versions.play(ctx, s.until-s.from)
 	}
 	sleepUntil(ctx, start.Add(s.until))
 	server.gate.Mend()

@@ -21,21 +21,26 @@ const patience = 15 * time.Second
 type fleet struct {
 	clients []*client.Client
 	closers []func()
+	// versions is nil unless the nodes follow a control plane.
+	versions *rollback
 }
 
-func (f *fleet) start(o *Options, url, namespace string) error {
+func (f *fleet) start(ctx context.Context, o *Options, url, namespace string) error {
 	for range o.Nodes {
 		counters, err := redis.Open(redis.Options{URL: url, Namespace: namespace, Timeout: o.StoreTimeout})
 		if err != nil {
 			return err
 		}
-		e := engine.New(engine.Options{Store: counters, Policy: o.Policy, Fleet: engine.Fleet{Nodes: o.Nodes, Ramp: engine.DefaultRamp}})
+		e, stop, err := f.startEngine(ctx, engine.Options{Store: counters, Policy: o.Policy, Fleet: engine.Fleet{Nodes: o.Nodes, Ramp: engine.DefaultRamp}})
 		server := &http.Server{Handler: httpapi.New(httpapi.Options{Engine: e}), ReadHeaderTimeout: patience}
 		f.closers = append(f.closers, func() {
 			_ = server.Close()
-			e.Close()
+			stop()
 			_ = counters.Close()
 		})
+		if err != nil {
+			return err
+		}
 		listener, err := net.Listen("tcp", "127.0.0.1:0")
 		if err != nil {
 			return err
@@ -48,6 +53,14 @@ func (f *fleet) start(o *Options, url, namespace string) error {
 		f.clients, f.closers = append(f.clients, c), append(f.closers, c.Close)
 	}
 	return nil
+}
+
+func (f *fleet) startEngine(ctx context.Context, options engine.Options) (e *engine.Engine, stop func(), err error) {
+	if f.versions != nil {
+		return f.versions.startNode(ctx, options)
+	}
+	e = engine.New(options)
+	return e, e.Close, nil
 }
 
 // recovers reports whether every node comes to answer from the store.

@@ -63,6 +63,9 @@ type Result struct {
 	P50          float64  `json:"latency_p50_ms"`
 	P99          float64  `json:"latency_p99_ms"`
 	Findings     []string `json:"findings"`
+	// In the rollback: how many requests met the mistake, and how long taking it back took.
+	Mistaken int     `json:"denied_by_mistake,omitempty"`
+	Rollback float64 `json:"rollback_ms,omitempty"`
 }
 
 // Print writes the scenario as a table.
@@ -79,6 +82,9 @@ func (s Scenario) Print(out io.Writer) {
 			policy.Printable(r.Limit), r.Cost, r.Requests, r.Admitted, r.OverAdmitted, bound, r.FalseDenials, r.P50, r.P99, r.Verdict)
 	}
 	_ = w.Flush() // the exit code still gives the verdict
+	if took := s.Limits[0].Rollback; took > 0 {
+		fmt.Fprintf(out, "  a version that denies everything was off every node %.0f ms after the rollback\n", took)
+	}
 	for _, r := range s.Limits {
 		for _, finding := range r.Findings {
 			fmt.Fprintf(out, "  %s: %s\n", policy.Printable(r.Limit), finding)

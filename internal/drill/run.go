@@ -28,7 +28,9 @@ type call struct {
 	quiet   bool
 	request engine.Request
 
+	sent                        time.Time
 	took                        time.Duration
+	version                     int64
 	answered, admitted, offline bool
 	// filled says that the drilled limit itself had no room.
 	filled bool
@@ -45,9 +47,9 @@ func (r *run) send(ctx context.Context, start time.Time) {
 			break
 		}
 		waiting.Go(func() {
-			sent := time.Now()
+			c.sent = time.Now()
 			answer, err := r.fleet.clients[i%r.Nodes].Check(ctx, &c.request)
-			if c.took = time.Since(sent); err == nil {
+			if c.took = time.Since(c.sent); err == nil {
 				c.note(answer, r.traffic.limit.Name)
 			}
 		})
@@ -58,6 +60,7 @@ func (r *run) send(ctx context.Context, start time.Time) {
 
 func (c *call) note(answer wire.Answer, limit string) {
 	c.answered, c.admitted, c.offline = true, answer.Allowed, answer.Degraded
+	c.version = answer.PolicyVersion
 	c.filled = slices.ContainsFunc(answer.Limits, func(l wire.LimitAnswer) bool { return l.Name == limit && !l.Allowed })
 	c.at, _ = strconv.ParseInt(answer.ID[:len(answer.ID)/2], 16, 64) // an ID starts with its time
 }

@@ -25,9 +25,11 @@ func (r *run) judge(ctx context.Context, emptied int64) Result {
 		Limit: t.limit.Name, Verdict: Pass, Cost: r.calls[0].request.Costs[0].Amount, Unit: t.limit.Unit, Findings: []string{},
 		Requests: len(r.calls), Admitted: len(admitted), Degraded: len(only(calls, func(c *call) bool { return c.offline })),
 	}
+	if r.checkAnswers(&result, len(calls)); r.script.fault == badVersion {
+		calls = r.fleet.versions.review(&result, calls)
+	}
 	result.OverAdmitted, _ = compare(ctx, r.Policy, admitted)
 	_, result.FalseDenials = compare(ctx, r.Policy, calls)
-	r.checkAnswers(&result, len(calls))
 	r.checkBounds(ctx, &result, admitted, emptied)
 	if result.Degraded == 0 && result.FalseDenials > 0 && t.leaseBound() == 0 {
 		result.add(Fail, "%d requests were denied while the store answered and their limits had room", result.FalseDenials)
@@ -51,6 +53,8 @@ func (result *Result) add(v Verdict, format string, args ...any) {
 	result.Verdict, result.Findings = max(result.Verdict, v), append(result.Findings, fmt.Sprintf(format, args...))
 }
 
+func inMilliseconds(d time.Duration) float64 { return float64(d.Microseconds()/10) / 100 }
+
 func (r *run) checkAnswers(result *Result, answered int) {
 	var took []time.Duration
 	for _, c := range r.calls {
@@ -58,7 +62,6 @@ func (r *run) checkAnswers(result *Result, answered int) {
 	}
 	slices.Sort(took)
 	p99, most := took[len(took)*99/100], 2*r.StoreTimeout+latencyMargin
-	inMilliseconds := func(d time.Duration) float64 { return float64(d.Microseconds()/10) / 100 }
 	if result.P50, result.P99 = inMilliseconds(took[len(took)/2]), inMilliseconds(p99); p99 > most {
 		result.add(Fail, "1%% of answers took longer than %v", most)
 	}

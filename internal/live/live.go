@@ -4,6 +4,7 @@ package live
 
 import (
 	"context"
+	"fmt"
 	"log/slog"
 	"sync"
 	"sync/atomic"
@@ -31,21 +32,38 @@ type Policy struct {
 // Start makes the engine. Close the result when done, even after an error.
 func Start(options engine.Options) (*Policy, error) {
 	l := &Policy{Engine: engine.New(options), events: options.Events, region: options.Region, stopRows: func() {}}
-	return l, l.adopt(options.Policy)
+	return l, l.adoptWithRows(options.Policy)
 }
 
-// Set swaps the policy. After an error the old one stays.
+// Set swaps in a policy that no control plane sent. After an error the old one stays.
 func (l *Policy) Set(p *policy.Policy) error {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	err := l.adopt(p)
+	err := l.adoptWithRows(p)
 	if err == nil {
 		l.Engine.SetPolicy(p)
 	}
 	return err
 }
 
-// Extractor is that of the policy in force.
+// SetPlan is Set for a control plane's versions, whose rows the caller looks after.
+func (l *Policy) SetPlan(plan engine.Plan) error {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	err := l.adopt(plan.Enforced.Policy)
+	if err == nil {
+		l.Engine.SetPlan(plan)
+	}
+	return err
+}
+
+// Accepts says why this node could not enforce a policy.
+func (l *Policy) Accepts(p *policy.Policy) error {
+	_, err := l.extractorFor(p)
+	return err
+}
+
+// Extractor is that of the enforced policy.
 func (l *Policy) Extractor() *extract.Extractor { return l.extractor.Load() }
 
 // Close stops following the rows, and closes the engine.
@@ -57,34 +75,50 @@ func (l *Policy) Close() {
 	l.Engine.Close()
 }
 
-func (l *Policy) adopt(p *policy.Policy) error {
+func (l *Policy) extractorFor(p *policy.Policy) (*extract.Extractor, error) {
 	if err := l.region.CheckPolicy(p); err != nil {
-		return err
+		return nil, err
 	}
-	x, err := extract.New(p.Sources, l.Extractor(), l.events.Failure(event.KeysUnavailable))
-	if err != nil {
-		return err
+	return extract.New(p.Sources, l.Extractor(), l.events.Failure(event.KeysUnavailable))
+}
+
+func (l *Policy) adopt(p *policy.Policy) error {
+	x, err := l.extractorFor(p)
+	if err == nil {
+		l.extractor.Store(x)
+		l.stopRows()
 	}
-	l.extractor.Store(x)
-	if l.stopRows(); p.Lookup != nil {
+	return err
+}
+
+func (l *Policy) adoptWithRows(p *policy.Policy) error {
+	if p.NeedsTable() {
+		return fmt.Errorf("the lookup has no file, and its table, %s, is a control plane's", p.Lookup.Table)
+	}
+	err := l.adopt(p)
+	if err == nil && p.Lookup != nil {
 		var ctx context.Context
 		ctx, l.stopRows = context.WithCancel(context.Background())
 		l.following.Go(func() { l.followRows(ctx, p.Lookup) })
 	}
-	return nil
+	return err
 }
 
 // followRows starts from no content, so that it misses no change since the policy was read.
 func (l *Policy) followRows(ctx context.Context, lookup *policy.Lookup) {
-	file := slog.String("file", lookup.File())
 	watch.One(lookup.File(), policy.ReadRows).Follow(ctx, nil, func(files []watch.File, err error) {
 		if err == nil {
 			err = lookup.SetRows(files[0].Content)
 		}
-		if err != nil {
-			l.events.Emit(slog.LevelError, event.RowsRejected, file, slog.Int("keeping_rows", lookup.Len()), slog.Any("error", err))
-		} else {
-			l.events.Emit(slog.LevelInfo, event.RowsLoaded, file, slog.Int("rows", lookup.Len()))
-		}
+		AnnounceRows(l.events, lookup.File(), lookup.Len(), err)
 	})
+}
+
+// AnnounceRows says how a load of a lookup's file went.
+func AnnounceRows(events *event.Sink, file string, rows int, err error) {
+	if err != nil {
+		events.Emit(slog.LevelError, event.RowsRejected, slog.String("file", file), slog.Int("keeping_rows", rows), slog.Any("error", err))
+	} else {
+		events.Emit(slog.LevelInfo, event.RowsLoaded, slog.String("file", file), slog.Int("rows", rows))
+	}
 }

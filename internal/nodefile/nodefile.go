@@ -6,10 +6,13 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
+	"io"
 	"io/fs"
 	"os"
 	"path/filepath"
 	"strings"
+
+	"github.com/weirhq/weir/internal/wholefile"
 )
 
 const (
@@ -56,19 +59,9 @@ func (d Dir) read(name string) (string, error) {
 	return text, err
 }
 
-// write shows the file only once it is whole, and only to its owner.
 func (d Dir) write(name, text string, place func(from, to string) error) error {
-	if err := os.MkdirAll(string(d), 0o700); err != nil {
+	return wholefile.Place(filepath.Join(string(d), name), place, func(w io.Writer) error {
+		_, err := fmt.Fprintln(w, text)
 		return err
-	}
-	file, err := os.CreateTemp(string(d), name+".*")
-	if err != nil {
-		return err
-	}
-	defer os.Remove(file.Name())
-	_, err = file.WriteString(text + "\n")
-	if err = errors.Join(err, file.Sync(), file.Close()); err != nil {
-		return err
-	}
-	return place(file.Name(), filepath.Join(string(d), name))
+	})
 }

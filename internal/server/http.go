@@ -1,10 +1,9 @@
 package server
 
 import (
-	"cmp"
 	"context"
-	"crypto/rand"
 	"crypto/tls"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"log/slog"
@@ -13,6 +12,9 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 
+	"github.com/weirhq/weir/internal/control"
+	"github.com/weirhq/weir/internal/fleet"
+	"github.com/weirhq/weir/internal/front/admin"
 	"github.com/weirhq/weir/internal/front/forwardauth"
 	"github.com/weirhq/weir/internal/front/httpapi"
 	"github.com/weirhq/weir/internal/nodefile"
@@ -32,36 +34,42 @@ func (n *node) prepareDecisions(l *listener, config *tls.Config) error {
 }
 
 func (n *node) prepareAdmin(l *listener, config *tls.Config) error {
-	token, err := n.adminToken(l.url())
-	if err != nil {
-		return fmt.Errorf("use the data dir: %w", err)
+	if dir := nodefile.Dir(n.Store.DataDir); dir != "" {
+		if err := dir.SetAddress(l.url()); err != nil {
+			return fmt.Errorf("use the data dir: %w", err)
+		}
 	}
 	mux := http.NewServeMux()
-	api := httpapi.New(n.api(httpapi.Guard{Token: token, Bearer: true}))
-	mux.Handle("/", api)
-	mux.HandleFunc("GET "+wire.StatusPath, api.ServeStatus)
+	deciders := httpapi.Guard{Token: n.AdminToken, Bearer: true}
+	viewers := deciders.Admit
+	switch {
+	case n.plane != nil:
+		api := &admin.API{Plane: n.plane, Logger: n.Logger, Await: n.follower.Await}
+		api.Register(mux)
+		deciders.Roles, viewers = api.Guard(control.Editor), api.Guard(control.Viewer)
+	case n.follower != nil:
+		admin.RegisterAbsent(mux, "this node follows a control plane, and holds none; pass --admin with the address that its --control has")
+	default:
+		admin.RegisterAbsent(mux, "this node has only --envoy-config, and so no control plane")
+	}
+	mux.Handle("/", httpapi.New(n.api(deciders)))
+	mux.HandleFunc("GET "+wire.StatusPath, func(w http.ResponseWriter, r *http.Request) {
+		if viewers(w, r) {
+			n.sendStatus(w)
+		}
+	})
 	mux.Handle("GET /metrics", promhttp.HandlerFor(n.envoy.Metrics(), promhttp.HandlerOpts{MaxRequestsInFlight: 4}))
 	n.serveHTTP(l, config, mux)
 	return nil
 }
 
-// adminToken also leaves the token and the address in the data dir, if there is one.
-func (n *node) adminToken(url string) (token string, err error) {
-	dir := nodefile.Dir(n.Store.DataDir)
-	if token = n.AdminToken; dir == "" {
-		return cmp.Or(token, rand.Text()), nil
+func (n *node) sendStatus(w http.ResponseWriter) {
+	status := fleet.NodeStatus{Status: n.policy.Engine.Status()}
+	if n.follower != nil {
+		status.Policy = new(n.follower.Status())
 	}
-	if token == "" {
-		var created bool
-		if token, created, err = dir.EnsureToken(); err != nil {
-			return "", err
-		}
-		if created {
-			n.Logger.Info("admin_token_written", "file", dir.TokenPath())
-			n.OnNewAdminToken(token)
-		}
-	}
-	return token, dir.SetAddress(url)
+	w.Header().Set("Content-Type", "application/json")
+	_ = json.NewEncoder(w).Encode(status) // a caller that has gone needs no answer
 }
 
 // withRegion lets other regions call either listener.

@@ -7,10 +7,8 @@ import (
 	"errors"
 	"fmt"
 	"net"
-	"strings"
 
 	"github.com/weirhq/weir/internal/tlsfiles"
-	"github.com/weirhq/weir/internal/token"
 )
 
 // Certificates are the paths of PEM files. With ClientCA, clients need a certificate.
@@ -46,10 +44,6 @@ func (ls listeners) close() {
 
 // listen returns those that it bound, even with an error.
 func (n *node) listen() (ls listeners, err error) {
-	n.APIToken, n.AdminToken = strings.TrimSpace(n.APIToken), strings.TrimSpace(n.AdminToken)
-	if err := cmp.Or(token.Check(n.APIToken), token.Check(n.AdminToken)); err != nil {
-		return nil, err
-	}
 	for _, plan := range []struct {
 		purpose, flag, address string
 		certificates           Certificates

@@ -9,10 +9,13 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/weirhq/weir/internal/control"
 	"github.com/weirhq/weir/internal/engine"
 	"github.com/weirhq/weir/internal/event"
+	"github.com/weirhq/weir/internal/follow"
 	"github.com/weirhq/weir/internal/front/envoy"
 	"github.com/weirhq/weir/internal/live"
+	"github.com/weirhq/weir/internal/policy"
 	"github.com/weirhq/weir/internal/store/open"
 	"github.com/weirhq/weir/internal/wire"
 )
@@ -26,8 +29,9 @@ const shutdownGrace = 10 * time.Second
 // Config is a node's settings.
 type Config struct {
 	Listen, AdminListen string
-	// PolicyFile is empty for the starter policy.
+	// PolicyFile is empty if a control plane is the source of truth.
 	PolicyFile string
+	Control    Control
 	// EnvoyConfig is a file or folder in the format of envoyproxy/ratelimit, or empty.
 	EnvoyConfig string
 	Envoy       envoy.Settings
@@ -50,8 +54,11 @@ type Config struct {
 
 type node struct {
 	Config
-	events      *event.Sink
-	policy      *live.Policy
+	events *event.Sink
+	policy *live.Policy
+	// plane is nil unless the node holds one, and follower for a node with only Envoy files.
+	plane       *control.Plane
+	follower    *follow.Follower
 	envoy       *envoy.Service
 	envoyLoaded bool
 	onDrain     func()
@@ -60,31 +67,36 @@ type node struct {
 
 // Run serves until the context ends, and then shuts down gracefully.
 func Run(ctx context.Context, config Config) (err error) {
-	n := &node{Config: config, events: event.NewSink(event.Log(config.Logger)), onDrain: func() {}}
-	defer n.events.Close()
-	first, source, err := n.readPolicy()
+	n := &node{Config: config, onDrain: func() {}}
+	if err := n.readTokens(); err != nil {
+		return err
+	}
+	leave, err := n.joinControl()
 	if err != nil {
 		return err
 	}
+	defer func() { err = errors.Join(err, leave()) }()
 	n.Store.OnSaveError, n.Store.OnWarning = n.events.Failure(event.SnapshotFailed), n.events.Warning(event.StoreWarning)
 	counters, err := open.Store(n.Store)
 	if err != nil {
 		return err
 	}
 	defer func() { err = errors.Join(err, counters.Close()) }()
-	n.policy, err = live.Start(n.observed(engine.Options{Store: counters, Policy: first, Events: n.events, Fleet: n.Fleet, HotKeys: true}))
+	n.policy, err = live.Start(n.observed(engine.Options{Store: counters, Policy: policy.Empty(), Events: n.events, Fleet: n.Fleet, HotKeys: true}))
 	defer n.policy.Close()
 	if err != nil {
 		return err
 	}
-	if n.hasPolicy() {
-		n.announcePolicy()
-	}
-	n.envoy = envoy.New(envoy.Options{Settings: n.Envoy, Engine: n.policy.Engine, UsePolicy: n.hasPolicy(), Dialect: n.Dialect})
 	var tasks []func(context.Context)
-	if n.PolicyFile != "" {
-		tasks = append(tasks, func(ctx context.Context) { n.followPolicy(ctx, source) })
+	if n.follower != nil {
+		defer n.follower.Stop()
+		if tasks, err = n.firstPolicy(ctx); ctx.Err() != nil {
+			return nil
+		} else if err != nil {
+			return err
+		}
 	}
+	n.envoy = envoy.New(envoy.Options{Settings: n.Envoy, Engine: n.policy.Engine, UsePolicy: n.HasPolicy(), Dialect: n.Dialect})
 	if n.EnvoyConfig != "" {
 		follow, err := n.loadEnvoyFiles()
 		if err != nil {
@@ -127,7 +139,9 @@ func (n *node) shutDown(listeners listeners) {
 	n.draining.Store(true)
 	n.onDrain()
 	time.Sleep(n.DrainDelay)
-	n.policy.Engine.EndWaits()
+	if n.policy.Engine.EndWaits(); n.plane != nil {
+		n.plane.EndWaits()
+	}
 	ctx, cancel := context.WithTimeout(context.Background(), shutdownGrace)
 	defer cancel()
 	var stopping sync.WaitGroup

@@ -9,6 +9,7 @@ import (
 
 	"github.com/weirhq/weir/internal/amount"
 	"github.com/weirhq/weir/internal/engine"
+	"github.com/weirhq/weir/internal/yamlfile"
 )
 
 // Answer is a decision as a client reads it. AppendAnswer writes it.
@@ -58,7 +59,12 @@ type Problem struct {
 	Detail string `json:"detail"`
 	// Violated names the limits behind a denial that an end user sees.
 	Violated []string `json:"violated-policies,omitempty"`
+	// Errors lists the faults of a policy.
+	Errors yamlfile.Problems `json:"errors,omitempty"`
 }
+
+// AdminProblem is the Type of the admin API's problems.
+const AdminProblem = "urn:weir:problem:admin"
 
 // ProblemType is the Content-Type of a Problem.
 const ProblemType = "application/problem+json"

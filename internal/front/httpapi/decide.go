@@ -87,13 +87,6 @@ func (a *API) rules(w http.ResponseWriter, r *http.Request) {
 	}
 }
 
-// ServeStatus is no route of the API, since it names users and so is only for an admin.
-func (a *API) ServeStatus(w http.ResponseWriter, r *http.Request) {
-	if a.Guard.Admit(w, r) {
-		sendValue(w, http.StatusOK, jsonType, a.Engine.Status())
-	}
-}
-
 func (a *API) envoyJSON(w http.ResponseWriter, r *http.Request, x *exchange) error {
 	status, answer, err := a.EnvoyJSON(r.Context(), bytes.TrimPrefix(x.body.Bytes(), []byte("\ufeff")))
 	if err == nil {

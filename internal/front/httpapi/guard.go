@@ -15,10 +15,15 @@ type Guard struct {
 	Token string
 	// Bearer also takes the token from Authorization.
 	Bearer bool
+	// Roles, if set, does all the admitting.
+	Roles func(http.ResponseWriter, *http.Request) bool
 }
 
 // Admit answers a caller that it does not admit.
 func (g Guard) Admit(w http.ResponseWriter, r *http.Request) bool {
+	if g.Roles != nil {
+		return g.Roles(w, r)
+	}
 	if g.Token == "" {
 		// A browser adds Origin to every POST, and no page can remove it.
 		if isFromBrowser(r) {

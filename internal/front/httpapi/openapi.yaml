@@ -1,10 +1,16 @@
 openapi: 3.0.3
 info:
-  title: Weir decisions
+  title: Weir
   version: "1"
   description: >-
     Asks whether a request may pass. Bodies are read as JSON whatever their
     Content-Type, up to 1 MiB. A null counts as absent.
+tags:
+  - name: admin
+    description: >-
+      On the admin listener, with a token whose role is at least the route's x-role:
+      viewer, editor, approver, admin. The role node has only its own routes. A body
+      has up to 8 MiB, as has a policy in it, and unknown keys are refused.
 security: [{}, {token: []}]
 paths:
   /v1/check:
@@ -222,7 +228,416 @@ paths:
           content:
             application/yaml:
               schema: {type: object}
+  /v1/status:
+    get:
+      operationId: nodeStatus
+      summary: This node's policy, store, regions and hot keys
+      tags: [admin]
+      security: [{token: []}]
+      x-role: viewer
+      responses:
+        "200":
+          description: Done
+          content: {application/json: {schema: {type: object}}}
+        default: {$ref: "#/components/responses/AdminProblem"}
+  /v1/policy:
+    get:
+      operationId: enforcedVersion
+      summary: The enforced version, with its source
+      tags: [admin]
+      security: [{token: []}]
+      x-role: viewer
+      responses:
+        "200":
+          description: Done
+          content: {application/json: {schema: {$ref: "#/components/schemas/Version"}}}
+        default: {$ref: "#/components/responses/AdminProblem"}
+  /v1/policy/status:
+    get:
+      operationId: fleetStatus
+      summary: The rollout, a shadow's counts, and what each node runs
+      tags: [admin]
+      security: [{token: []}]
+      x-role: viewer
+      responses:
+        "200":
+          description: Done
+          content: {application/json: {schema: {$ref: "#/components/schemas/FleetStatus"}}}
+        default: {$ref: "#/components/responses/AdminProblem"}
+  /v1/policy/diff:
+    post:
+      operationId: diff
+      summary: What a version or a source changes. It stores nothing
+      tags: [admin]
+      security: [{token: []}]
+      x-role: viewer
+      requestBody: {content: {application/json: {schema: {$ref: "#/components/schemas/Comparand"}}}}
+      responses:
+        "200":
+          description: Done
+          content: {application/json: {schema: {$ref: "#/components/schemas/Diff"}}}
+        default: {$ref: "#/components/responses/AdminProblem"}
+  /v1/policy/versions:
+    get:
+      operationId: history
+      summary: The versions, newest first
+      tags: [admin]
+      security: [{token: []}]
+      x-role: viewer
+      parameters:
+        - {name: before, in: query, schema: {type: integer}, description: "Start below this version"}
+        - {$ref: "#/components/parameters/Limit"}
+      responses:
+        "200":
+          description: Done
+          content: {application/json: {schema: {type: object, required: [versions], properties: {versions: {type: array, items: {$ref: "#/components/schemas/Version"}}}}}}
+        default: {$ref: "#/components/responses/AdminProblem"}
+    post:
+      operationId: propose
+      summary: Store a version
+      tags: [admin]
+      security: [{token: []}]
+      x-role: editor
+      requestBody: {content: {application/json: {schema: {$ref: "#/components/schemas/Proposal"}}}}
+      responses:
+        "200":
+          description: Done
+          content: {application/json: {schema: {$ref: "#/components/schemas/Version"}}}
+        default: {$ref: "#/components/responses/AdminProblem"}
+  /v1/policy/versions/{version}:
+    get:
+      operationId: version
+      summary: One version, with its source
+      tags: [admin]
+      security: [{token: []}]
+      x-role: viewer
+      parameters:
+        - {$ref: "#/components/parameters/Version"}
+      responses:
+        "200":
+          description: Done
+          content: {application/json: {schema: {$ref: "#/components/schemas/Version"}}}
+        default: {$ref: "#/components/responses/AdminProblem"}
+  /v1/policy/versions/{version}/approve:
+    post:
+      operationId: approve
+      summary: Let a version go to a canary and be enforced
+      tags: [admin]
+      security: [{token: []}]
+      x-role: approver
+      parameters:
+        - {$ref: "#/components/parameters/Version"}
+      requestBody: {content: {application/json: {schema: {$ref: "#/components/schemas/Verdict"}}}}
+      responses:
+        "200":
+          description: Done
+          content: {application/json: {schema: {$ref: "#/components/schemas/Version"}}}
+        default: {$ref: "#/components/responses/AdminProblem"}
+  /v1/policy/versions/{version}/reject:
+    post:
+      operationId: reject
+      summary: Turn a version down for good, and end its rollout
+      tags: [admin]
+      security: [{token: []}]
+      x-role: approver
+      parameters:
+        - {$ref: "#/components/parameters/Version"}
+      requestBody: {content: {application/json: {schema: {$ref: "#/components/schemas/Verdict"}}}}
+      responses:
+        "200":
+          description: Done
+          content: {application/json: {schema: {$ref: "#/components/schemas/Version"}}}
+        default: {$ref: "#/components/responses/AdminProblem"}
+  /v1/policy/versions/{version}/promote:
+    post:
+      operationId: promote
+      summary: Take a version to shadow, to a canary, or into force
+      tags: [admin]
+      security: [{token: []}]
+      x-role: editor
+      parameters:
+        - {$ref: "#/components/parameters/Version"}
+      requestBody: {content: {application/json: {schema: {$ref: "#/components/schemas/Promotion"}}}}
+      responses:
+        "200":
+          description: Done
+          content: {application/json: {schema: {$ref: "#/components/schemas/Version"}}}
+        default: {$ref: "#/components/responses/AdminProblem"}
+  /v1/policy/apply:
+    post:
+      operationId: apply
+      summary: Propose, self-approve and enforce, or do none of that
+      tags: [admin]
+      security: [{token: []}]
+      x-role: admin
+      requestBody: {content: {application/json: {schema: {$ref: "#/components/schemas/Proposal"}}}}
+      responses:
+        "200":
+          description: Done
+          content: {application/json: {schema: {$ref: "#/components/schemas/Version"}}}
+        default: {$ref: "#/components/responses/AdminProblem"}
+  /v1/policy/rollback:
+    post:
+      operationId: rollback
+      summary: End a rollout, or else return to the version enforced before
+      tags: [admin]
+      security: [{token: []}]
+      x-role: editor
+      requestBody: {content: {application/json: {schema: {$ref: "#/components/schemas/Retreat"}}}}
+      responses:
+        "200":
+          description: Done
+          content: {application/json: {schema: {$ref: "#/components/schemas/Rollback"}}}
+        default: {$ref: "#/components/responses/AdminProblem"}
+  /v1/exemptions:
+    get:
+      operationId: exemptions
+      summary: The open temporary exemptions
+      tags: [admin]
+      security: [{token: []}]
+      x-role: viewer
+      parameters:
+        - {name: all, in: query, schema: {type: boolean}, description: "Also the last 1000 that have ended"}
+      responses:
+        "200":
+          description: Done
+          content: {application/json: {schema: {type: object, required: [exemptions], properties: {exemptions: {type: array, items: {$ref: "#/components/schemas/Exemption"}}}}}}
+        default: {$ref: "#/components/responses/AdminProblem"}
+    post:
+      operationId: exempt
+      summary: Ask for a temporary exemption
+      tags: [admin]
+      security: [{token: []}]
+      x-role: editor
+      requestBody: {content: {application/json: {schema: {$ref: "#/components/schemas/ExemptionRequest"}}}}
+      responses:
+        "200":
+          description: Done
+          content: {application/json: {schema: {$ref: "#/components/schemas/Exemption"}}}
+        default: {$ref: "#/components/responses/AdminProblem"}
+  /v1/exemptions/{id}/approve:
+    post:
+      operationId: approveExemption
+      summary: Put an exemption in force
+      tags: [admin]
+      security: [{token: []}]
+      x-role: approver
+      parameters:
+        - {$ref: "#/components/parameters/Exemption"}
+      requestBody: {content: {application/json: {schema: {$ref: "#/components/schemas/Verdict"}}}}
+      responses:
+        "200":
+          description: Done
+          content: {application/json: {schema: {$ref: "#/components/schemas/Exemption"}}}
+        default: {$ref: "#/components/responses/AdminProblem"}
+  /v1/exemptions/{id}/reject:
+    post:
+      operationId: rejectExemption
+      summary: Turn an exemption down
+      tags: [admin]
+      security: [{token: []}]
+      x-role: approver
+      parameters:
+        - {$ref: "#/components/parameters/Exemption"}
+      requestBody: {content: {application/json: {schema: {$ref: "#/components/schemas/Verdict"}}}}
+      responses:
+        "200":
+          description: Done
+          content: {application/json: {schema: {$ref: "#/components/schemas/Exemption"}}}
+        default: {$ref: "#/components/responses/AdminProblem"}
+  /v1/exemptions/{id}/revoke:
+    post:
+      operationId: revokeExemption
+      summary: End an exemption now
+      tags: [admin]
+      security: [{token: []}]
+      x-role: editor
+      parameters:
+        - {$ref: "#/components/parameters/Exemption"}
+      requestBody: {content: {application/json: {schema: {$ref: "#/components/schemas/Verdict"}}}}
+      responses:
+        "200":
+          description: Done
+          content: {application/json: {schema: {$ref: "#/components/schemas/Exemption"}}}
+        default: {$ref: "#/components/responses/AdminProblem"}
+  /v1/tables:
+    get:
+      operationId: tables
+      summary: The tables that have rows
+      tags: [admin]
+      security: [{token: []}]
+      x-role: viewer
+      responses:
+        "200":
+          description: Done
+          content: {application/json: {schema: {type: object, required: [tables], properties: {tables: {type: array, items: {$ref: "#/components/schemas/Table"}}}}}}
+        default: {$ref: "#/components/responses/AdminProblem"}
+  /v1/tables/{table}/rows:
+    get:
+      operationId: rows
+      summary: A table's rows, in the order of their keys
+      tags: [admin]
+      security: [{token: []}]
+      x-role: viewer
+      parameters:
+        - {$ref: "#/components/parameters/Table"}
+        - {name: after, in: query, schema: {type: string}, description: "The last key of the page before"}
+        - {$ref: "#/components/parameters/Limit"}
+      responses:
+        "200":
+          description: Done
+          content: {application/json: {schema: {type: object, required: [rows], properties: {rows: {type: array, items: {$ref: "#/components/schemas/Row"}}}}}}
+        default: {$ref: "#/components/responses/AdminProblem"}
+    post:
+      operationId: editTable
+      summary: Set and remove up to 1000 rows, all or none
+      tags: [admin]
+      security: [{token: []}]
+      x-role: editor
+      parameters:
+        - {$ref: "#/components/parameters/Table"}
+      requestBody: {content: {application/json: {schema: {$ref: "#/components/schemas/Edit"}}}}
+      responses:
+        "200":
+          description: Done
+          content: {application/json: {schema: {$ref: "#/components/schemas/Edited"}}}
+        default: {$ref: "#/components/responses/AdminProblem"}
+  /v1/tables/{table}/find:
+    post:
+      operationId: findRow
+      summary: One row, by its key as a caller sends it
+      tags: [admin]
+      security: [{token: []}]
+      x-role: viewer
+      parameters:
+        - {$ref: "#/components/parameters/Table"}
+      requestBody: {content: {application/json: {schema: {$ref: "#/components/schemas/RowKey"}}}}
+      responses:
+        "200":
+          description: Done
+          content: {application/json: {schema: {$ref: "#/components/schemas/Row"}}}
+        default: {$ref: "#/components/responses/AdminProblem"}
+  /v1/tables/{table}/import:
+    post:
+      operationId: importTable
+      summary: Set whole rows from a CSV file of up to 64 MiB, all or none
+      tags: [admin]
+      security: [{token: []}]
+      x-role: editor
+      parameters:
+        - {$ref: "#/components/parameters/Table"}
+        - {name: replace, in: query, schema: {type: boolean}, description: "Also remove the rows that the file lacks"}
+        - {name: reason, in: query, schema: {type: string}, description: "For the audit log"}
+      requestBody: {content: {text/csv: {schema: {type: string}}}}
+      responses:
+        "200":
+          description: Done
+          content: {application/json: {schema: {$ref: "#/components/schemas/Edited"}}}
+        default: {$ref: "#/components/responses/AdminProblem"}
+  /v1/tokens:
+    get:
+      operationId: tokens
+      summary: The named tokens
+      tags: [admin]
+      security: [{token: []}]
+      x-role: admin
+      responses:
+        "200":
+          description: Done
+          content: {application/json: {schema: {type: object, required: [tokens], properties: {tokens: {type: array, items: {$ref: "#/components/schemas/Token"}}}}}}
+        default: {$ref: "#/components/responses/AdminProblem"}
+    post:
+      operationId: createToken
+      summary: Make a token. Only this answer has its secret
+      tags: [admin]
+      security: [{token: []}]
+      x-role: admin
+      requestBody: {content: {application/json: {schema: {$ref: "#/components/schemas/NewToken"}}}}
+      responses:
+        "200":
+          description: Done
+          content: {application/json: {schema: {$ref: "#/components/schemas/Token"}}}
+        default: {$ref: "#/components/responses/AdminProblem"}
+  /v1/tokens/{name}:
+    delete:
+      operationId: revokeToken
+      summary: End a token at once
+      tags: [admin]
+      security: [{token: []}]
+      x-role: admin
+      parameters:
+        - {name: name, in: path, required: true, schema: {type: string}}
+      responses:
+        "200":
+          description: Done
+          content: {application/json: {schema: {$ref: "#/components/schemas/Token"}}}
+        default: {$ref: "#/components/responses/AdminProblem"}
+  /v1/audit:
+    get:
+      operationId: audit
+      summary: Entries of the audit log, in order
+      tags: [admin]
+      security: [{token: []}]
+      x-role: viewer
+      parameters:
+        - {name: actor, in: query, schema: {type: string}, description: "A token's name"}
+        - {name: action, in: query, schema: {type: string}, description: "Any part of the action"}
+        - {name: subject, in: query, schema: {type: string}, description: "Such as: version 7"}
+        - {name: node, in: query, schema: {type: string}, description: "The node that reported it"}
+        - {name: since, in: query, schema: {type: string}, description: "From this time, in RFC 3339"}
+        - {name: until, in: query, schema: {type: string}, description: "Before this time"}
+        - {name: after, in: query, schema: {type: integer}, description: "The last seq of the page before"}
+        - {name: latest, in: query, schema: {type: boolean}, description: "The last entries, in place of the first"}
+        - {$ref: "#/components/parameters/Limit"}
+      responses:
+        "200":
+          description: Done
+          content: {application/json: {schema: {$ref: "#/components/schemas/AuditPage"}}}
+        default: {$ref: "#/components/responses/AdminProblem"}
+  /v1/backup:
+    get:
+      operationId: backup
+      summary: All that the control plane stores, at one instant
+      tags: [admin]
+      security: [{token: []}]
+      x-role: admin
+      responses:
+        "200":
+          description: Done
+          content: {application/jsonl: {schema: {type: string}}}
+        default: {$ref: "#/components/responses/AdminProblem"}
+  /v1/fleet/watch:
+    post:
+      operationId: watch
+      summary: Wait for what has changed after a node's cursor
+      tags: [admin]
+      security: [{token: []}]
+      x-role: node
+      requestBody: {content: {application/json: {schema: {$ref: "#/components/schemas/Cursor"}}}}
+      responses:
+        "200":
+          description: Done
+          content: {application/json: {schema: {$ref: "#/components/schemas/FleetState"}}}
+        default: {$ref: "#/components/responses/AdminProblem"}
+  /v1/fleet/report:
+    post:
+      operationId: report
+      summary: What a node runs, its counts, and its events for the audit log
+      tags: [admin]
+      security: [{token: []}]
+      x-role: node
+      requestBody: {content: {application/json: {schema: {$ref: "#/components/schemas/Report"}}}}
+      responses:
+        "200":
+          description: Done
+          content: {application/json: {schema: {type: object, required: [stored], properties: {stored: {type: boolean}}}}}
+        default: {$ref: "#/components/responses/AdminProblem"}
 components:
+  parameters:
+    Version: {name: version, in: path, required: true, schema: {type: integer, minimum: 1}}
+    Exemption: {name: id, in: path, required: true, schema: {type: integer, minimum: 1}}
+    Table: {name: table, in: path, required: true, schema: {type: string}}
+    Limit: {name: limit, in: query, schema: {type: integer, minimum: 1, maximum: 1000, default: 100}}
   securitySchemes:
     token: {type: apiKey, in: header, name: Weir-Token}
   headers:
@@ -301,6 +716,11 @@ components:
       description: The store did not answer. A finish or a renewal is safe to send again
       headers: {Retry-After: {schema: {type: integer}}}
       content: {application/problem+json: {schema: {$ref: "#/components/schemas/Problem"}}}
+    AdminProblem:
+      description: >-
+        400 or 413 for invalid input, 401 for no valid token, 403 for the wrong role or
+        reviewer, 404, 409 for a conflict with the present state, and 503 while the database is down
+      content: {application/problem+json: {schema: {$ref: "#/components/schemas/Problem"}}}
   schemas:
     Check:
       type: object
@@ -361,3 +781,270 @@ components:
         status: {type: integer}
         detail: {type: string, description: The cause}
         violated-policies: {type: array, items: {type: string}, description: The limits behind a denial}
+        errors:
+          type: array
+          description: The faults of a policy
+          items:
+            type: object
+            properties: {line: {type: integer}, column: {type: integer}, message: {type: string}, suggestion: {type: string}}
+    Proposal:
+      type: object
+      required: [source, reason]
+      properties:
+        source: {type: string, description: "The policy, in YAML or JSON"}
+        keys: {type: string, description: "The content of the file that its jwt names"}
+        reason: {type: string}
+        owner: {type: string}
+        effective_at: {type: string, format: date-time}
+        base: {type: integer, format: int64, description: "Refuse unless this version is the enforced one"}
+    Version:
+      type: object
+      required: [version, state, base, author, owner, reason, created_at, digest, changes]
+      properties:
+        version: {type: integer, format: int64}
+        state: {type: string, enum: [proposed, approved, rejected, shadow, canary, scheduled, enforced, superseded, rolled_back, outdated]}
+        base: {type: integer, format: int64}
+        author: {type: string}
+        owner: {type: string}
+        reason: {type: string}
+        created_at: {type: string, format: date-time}
+        effective_at: {type: string, format: date-time}
+        digest: {type: string}
+        review: {$ref: "#/components/schemas/Review"}
+        changes: {type: array, items: {$ref: "#/components/schemas/Change"}}
+        source: {type: string, description: "The policy, in YAML or JSON"}
+        keys: {type: string, description: "The content of the file that its jwt names"}
+        unchanged: {type: boolean, description: "The call found its work already done"}
+        warnings: {type: array, items: {type: string}}
+    Change:
+      type: object
+      required: [subject, kind, text]
+      properties:
+        subject: {type: string}
+        kind: {type: string, enum: [added, removed, changed]}
+        text: {type: string}
+    Verdict:
+      type: object
+      properties:
+        reason: {type: string}
+        self_approve: {type: boolean, description: "For an admin who is the author. It needs a reason"}
+    Review:
+      type: object
+      required: [verdict, by, at]
+      properties:
+        verdict: {type: string, enum: [approved, rejected]}
+        by: {type: string}
+        at: {type: string, format: date-time}
+        reason: {type: string}
+        bypass: {type: boolean}
+    Promotion:
+      type: object
+      required: [to]
+      properties:
+        to: {type: string, enum: [shadow, canary, enforce]}
+        percent: {type: number, minimum: 0, maximum: 100}
+        by: {type: string}
+        include: {type: array, items: {type: string}}
+    Retreat:
+      type: object
+      properties:
+        reason: {type: string}
+        from: {type: integer, format: int64, description: "Refuse unless this is the version that goes"}
+    Rollback:
+      type: object
+      required: [version, from]
+      properties:
+        version: {type: integer, format: int64, description: "Now enforced"}
+        stage: {type: string, description: "Of the rollout that ended"}
+        from: {type: integer, format: int64}
+    Comparand:
+      type: object
+      properties:
+        from: {type: integer, format: int64}
+        to: {type: integer, format: int64}
+        source: {type: string, description: "The policy, in YAML or JSON"}
+        keys: {type: string, description: "The content of the file that its jwt names"}
+    Diff:
+      type: object
+      required: [from, to, changes]
+      properties:
+        from: {type: integer, format: int64}
+        to: {type: integer, format: int64, description: "0 for a source"}
+        changes: {type: array, items: {$ref: "#/components/schemas/Change"}}
+    Rollout:
+      type: object
+      required: [version, stage, since]
+      properties:
+        version: {type: integer, format: int64}
+        stage: {type: string, enum: [shadow, canary, scheduled]}
+        since: {type: string, format: date-time}
+        run: {type: string}
+        by: {type: string}
+        percent: {type: number}
+        include: {type: array, items: {type: string}}
+        at: {type: string, format: date-time}
+    Comparison:
+      type: object
+      required: [compared, skipped, newly_denied, newly_admitted]
+      properties:
+        run: {type: string}
+        compared: {type: integer, format: int64}
+        skipped: {type: integer, format: int64}
+        newly_denied: {type: integer, format: int64}
+        newly_admitted: {type: integer, format: int64}
+        limits: {type: array, items: {$ref: "#/components/schemas/Difference"}}
+        keys: {type: array, items: {$ref: "#/components/schemas/Difference"}}
+    Difference:
+      type: object
+      required: [limit, newly_denied, newly_admitted]
+      properties:
+        limit: {type: string}
+        key: {type: string}
+        newly_denied: {type: integer, format: int64}
+        newly_admitted: {type: integer, format: int64}
+    NodeStatus:
+      type: object
+      required: [name, version]
+      properties:
+        name: {type: string}
+        region: {type: string}
+        version: {type: integer, format: int64}
+        candidate: {type: integer, format: int64}
+        stage: {type: string, enum: [shadow, canary, scheduled]}
+        percent: {type: number}
+        epoch: {type: string}
+        revision: {type: integer, format: int64}
+        refusal: {type: string, description: "Why it does not run what it was sent"}
+        age_ms: {type: integer, format: int64, description: "Since it last heard from the control plane"}
+        stale_after_ms: {type: integer, format: int64}
+        stale: {type: boolean}
+        seen_at: {type: string, format: date-time}
+        state: {type: string, enum: [current, behind, refusing, silent, stale]}
+    FleetStatus:
+      type: object
+      required: [version, open, nodes]
+      properties:
+        version: {type: integer, format: int64}
+        rollout: {$ref: "#/components/schemas/Rollout"}
+        file: {type: string, description: "The policy file, if that is the source of truth"}
+        open: {type: array, items: {$ref: "#/components/schemas/Version"}}
+        shadow: {$ref: "#/components/schemas/Comparison"}
+        nodes: {type: array, items: {$ref: "#/components/schemas/NodeStatus"}}
+    ExemptionRequest:
+      type: object
+      required: [reason]
+      properties:
+        match: {type: object, additionalProperties: {type: array, items: {type: string}}}
+        limits: {type: array, items: {type: string}, description: "All, unless given"}
+        owner: {type: string}
+        reason: {type: string}
+        expires: {type: string, format: date-time}
+        seconds: {type: integer, format: int64, description: "How long it lasts, in place of expires"}
+        self_approve: {type: boolean}
+    Exemption:
+      type: object
+      required: [id, state, owner, reason, expires, author, created_at, uses]
+      properties:
+        id: {type: integer, format: int64}
+        state: {type: string, enum: [proposed, active, rejected, revoked, expired]}
+        match: {type: object, additionalProperties: {type: array, items: {type: string}}}
+        limits: {type: array, items: {type: string}, description: "All, unless given"}
+        owner: {type: string}
+        reason: {type: string}
+        expires: {type: string, format: date-time}
+        author: {type: string}
+        created_at: {type: string, format: date-time}
+        review: {$ref: "#/components/schemas/Review"}
+        uses: {type: integer, format: int64}
+    Table:
+      type: object
+      required: [name, rows]
+      properties:
+        name: {type: string}
+        rows: {type: integer, format: int64}
+    Row:
+      type: object
+      required: [key, cells]
+      properties:
+        key: {type: string}
+        cells: {type: object, additionalProperties: {type: string}}
+    RowKey:
+      type: object
+      required: [key]
+      properties:
+        key: {type: string}
+    Edit:
+      type: object
+      properties:
+        set: {type: array, items: {$ref: "#/components/schemas/Row"}, description: "Other cells stay, and an empty one goes"}
+        remove: {type: array, items: {type: string}}
+        reason: {type: string}
+    Edited:
+      type: object
+      required: [table, added, changed, removed, rows]
+      properties:
+        table: {type: string}
+        added: {type: integer, format: int64}
+        changed: {type: integer, format: int64}
+        removed: {type: integer, format: int64}
+        rows: {type: integer, format: int64}
+    NewToken:
+      type: object
+      required: [name, role]
+      properties:
+        name: {type: string}
+        role: {type: string, enum: [viewer, editor, approver, admin, node]}
+    Token:
+      type: object
+      required: [name, role]
+      properties:
+        name: {type: string}
+        role: {type: string, enum: [viewer, editor, approver, admin, node]}
+        created_by: {type: string}
+        created_at: {type: string, format: date-time}
+        revoked_at: {type: string, format: date-time}
+        token: {type: string}
+    AuditEntry:
+      type: object
+      required: [seq, time, actor, action, subject, node, details, hash]
+      properties:
+        seq: {type: integer, format: int64}
+        time: {type: string, format: date-time}
+        actor: {type: string}
+        action: {type: string}
+        subject: {type: string}
+        node: {type: string}
+        details: {type: object}
+        hash: {type: string}
+    AuditPage:
+      type: object
+      required: [entries, head]
+      properties:
+        entries: {type: array, items: {$ref: "#/components/schemas/AuditEntry"}}
+        head: {type: object, properties: {seq: {type: integer, format: int64}, hash: {type: string}}}
+    Cursor:
+      type: object
+      properties:
+        epoch: {type: string}
+        revision: {type: integer, format: int64}
+        needs_release: {type: boolean}
+        has_file: {type: boolean}
+        wait_ms: {type: integer, format: int64, description: "At most 30 seconds count"}
+    FleetState:
+      type: object
+      required: [epoch, revision, whole]
+      properties:
+        epoch: {type: string}
+        revision: {type: integer, format: int64}
+        release: {type: object, description: "The versions, rollout and exemptions, if they have changed"}
+        whole: {type: boolean, description: "The rows replace all that the node has"}
+        rows: {type: array, items: {type: object}}
+    Report:
+      type: object
+      required: [instance, status]
+      properties:
+        instance: {type: string}
+        status: {$ref: "#/components/schemas/NodeStatus"}
+        leaving: {type: boolean}
+        shadow: {$ref: "#/components/schemas/Comparison"}
+        events: {type: array, items: {type: object}}

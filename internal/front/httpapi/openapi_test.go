@@ -98,6 +98,10 @@ func newAuditor(t *testing.T) *auditor {
 	a := &auditor{t, document, map[string]bool{}}
 	for path, item := range document.Paths.Map() {
 		for _, operation := range item.Operations() {
+			if slices.Contains(operation.Tags, "admin") {
+				document.Paths.Delete(path) // package admin holds these to their routes
+				continue
+			}
 			for status, response := range operation.Responses.Map() {
 				a.seen[path+" "+status] = false
 				for _, content := range response.Value.Content {

@@ -1,0 +1,74 @@
+package cli
+
+import (
+	"bufio"
+	"fmt"
+	"io"
+	"net/http"
+	"os"
+
+	"github.com/spf13/cobra"
+
+	"github.com/weirhq/weir/internal/control"
+	"github.com/weirhq/weir/internal/wholefile"
+)
+
+func (a *app) backupCommand() *cobra.Command {
+	return a.withAdmin(&cobra.Command{
+		Use: "backup FILE", Short: "Save a running control plane's versions, exemptions, tables, tokens and audit log", Args: exactly("the file to write"),
+		Long:    "Save a running control plane's versions, exemptions, tables, tokens and audit log, as they are at one instant.\nFILE is replaced only once the backup is whole. Counters are not in it.",
+		Example: "  weir backup weir.backup",
+	}, func(s *session) error {
+		path := s.args[0]
+		if err := checkReplaceable(path); err != nil {
+			return err
+		}
+		err := wholefile.Place(path, os.Rename, func(w io.Writer) error {
+			return s.Stream(s.ctx, http.MethodGet, "/v1/backup", nil, 0, func(r io.Reader) error { return control.CheckBackup(io.TeeReader(r, w)) })
+		})
+		return s.show(map[string]string{"file": path}, err, func() { s.say("wrote %s", path) })
+	})
+}
+
+// checkReplaceable spares a file that is no backup, such as the policy.
+func checkReplaceable(path string) error {
+	info, err := os.Stat(path)
+	if err != nil || info.Mode().IsRegular() && info.Size() == 0 {
+		return nil
+	}
+	if info.Mode().IsRegular() {
+		file, err := os.Open(path)
+		if err != nil {
+			return err
+		}
+		defer file.Close()
+		if start, _ := bufio.NewReader(file).Peek(len(control.BackupStart)); string(start) == control.BackupStart {
+			return nil
+		}
+	}
+	return fmt.Errorf("%s exists and is not a backup; name another file", path)
+}
+
+func (a *app) restoreCommand() *cobra.Command {
+	var options control.Options
+	cmd := &cobra.Command{
+		Use: "restore FILE", Short: "Fill a new database from a backup, before a node starts on it", Args: exactly("a backup"),
+		Long:    "Fill a new database from a backup, before a node starts on it. It takes all of the backup or none.\nA backup of SQLite can go into PostgreSQL, and the other way round.",
+		Example: "  weir restore weir.backup --data-dir ./weir-data\n  weir restore weir.backup --database postgres://weir@db/weir",
+		RunE: func(cmd *cobra.Command, args []string) error {
+			file, err := os.Open(args[0])
+			if err != nil {
+				return err
+			}
+			defer file.Close()
+			done, err := control.Restore(cmd.Context(), options, file)
+			s := &session{out: cmd.OutOrStdout(), json: a.json}
+			return s.show(done, err, func() {
+				s.say("restored: version %d is enforced, and the audit log has %d entries", done.Version, done.AuditEntries)
+			})
+		},
+	}
+	cmd.Flags().StringVar(&options.DataDir, "data-dir", defaultDataDir, "the `folder` for SQLite")
+	cmd.Flags().StringVar(&options.Database, "database", "", databaseUsage)
+	return cmd
+}

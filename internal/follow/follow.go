@@ -1,0 +1,227 @@
+// Package follow is a node's side of the control plane. It watches for versions,
+// keeps the last good one on disk, and reports back. No decision waits for any of that.
+package follow
+
+import (
+	"cmp"
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"log/slog"
+	mathrand "math/rand/v2"
+	"sync"
+	"time"
+
+	"github.com/weirhq/weir/internal/client"
+	"github.com/weirhq/weir/internal/engine"
+	"github.com/weirhq/weir/internal/event"
+	"github.com/weirhq/weir/internal/fleet"
+	"github.com/weirhq/weir/internal/live"
+	"github.com/weirhq/weir/internal/sleep"
+)
+
+const (
+	// DefaultStaleAfter is how long a node may go without its control plane before it says so.
+	DefaultStaleAfter = 5 * time.Minute
+	// Timeout bounds a call to a control plane, besides the wait that it asks for.
+	Timeout = 20 * time.Second
+
+	longestWatch = 10 * time.Second
+	// startPatience is how long a node that has a copy waits for a newer one before it serves.
+	startPatience            = 2 * time.Second
+	leastPause, longestPause = 100 * time.Millisecond, 2 * time.Second
+)
+
+// Options configure a Follower.
+type Options struct {
+	Control      fleet.Control
+	Name, Region string
+	// DataDir is empty to keep nothing on disk.
+	DataDir    string
+	StaleAfter time.Duration
+	Logger     *slog.Logger
+	// HasFile says that Pin gives the policy, and the control plane only exemptions and tables.
+	HasFile bool
+	// OnVersion hears of each one that comes to be enforced.
+	OnVersion func(engine.Version)
+}
+
+// Follower is safe for concurrent use.
+type Follower struct {
+	Options
+	// Events logs each one, and keeps those for the audit log until they are delivered.
+	Events   *event.Sink
+	policy   *live.Policy
+	instance string
+	spool    *spool
+	health   event.Health
+	// reportNow and planned each wake a loop.
+	reportNow, planned chan struct{}
+
+	mu     sync.Mutex
+	cursor fleet.Cursor
+	// wanted was sent last, and kept.Release is the part of it, or of an earlier one, that is in force.
+	wanted fleet.Release
+	kept   kept
+	file   *pinned
+	// hasPlan says that some version is in force.
+	hasPlan bool
+	// holding says that the control plane has lost its data, and is not being followed.
+	holding bool
+	unsaved bool
+	refusal string
+	heard   time.Time
+	stale   bool
+	uses    uses
+	// taken is closed, and replaced, when a state has been taken in.
+	taken chan struct{}
+
+	stop    context.CancelFunc
+	running sync.WaitGroup
+}
+
+// New does nothing yet but take events. Close it when done.
+func New(options Options) *Follower {
+	options.StaleAfter = cmp.Or(options.StaleAfter, DefaultStaleAfter)
+	f := &Follower{
+		Options: options, instance: rand.Text(), cursor: fleet.Cursor{NeedsRelease: true, HasFile: options.HasFile}, heard: time.Now(),
+		reportNow: make(chan struct{}, 1), planned: make(chan struct{}, 1), taken: make(chan struct{}), stop: func() {},
+	}
+	f.spool = openSpool(options.DataDir, options.Logger)
+	log := event.Log(options.Logger)
+	f.Events = event.NewSink(func(e event.Event) {
+		if e.Kind.IsAudited() {
+			f.spool.add(f.Name, e)
+			wake(f.reportNow)
+		}
+		log(e)
+	})
+	f.health = event.Health{Events: f.Events, Failing: event.ControlFailing, Recovered: event.ControlRecovered}
+	return f
+}
+
+func wake(loop chan struct{}) {
+	select {
+	case loop <- struct{}{}:
+	default:
+	}
+}
+
+// Attach gives the follower what it keeps up to date, and puts in force any copy from the disk.
+func (f *Follower) Attach(policy *live.Policy) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if f.policy = policy; f.load() {
+		f.cursor.Epoch, f.cursor.Revision, f.wanted = f.kept.Epoch, f.kept.Revision, f.kept.Release
+		f.adopt()
+	}
+}
+
+// ErrNoVersion says that the control plane has not answered, and the node has no copy.
+var ErrNoVersion = errors.New("the control plane has not answered, and there is no policy from an earlier run")
+
+// First returns once a version is in force: the control plane's, or if that is
+// slow to answer, the copy. With neither, it tries until the context ends.
+func (f *Follower) First(ctx context.Context) error {
+	f.mu.Lock()
+	hadPlan := f.hasPlan
+	f.mu.Unlock()
+	if hadPlan {
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithTimeout(ctx, startPatience)
+		defer cancel()
+	}
+	for pause := leastPause; ; pause = min(2*pause, longestPause) {
+		err := f.watchOnce(ctx, 0)
+		f.mu.Lock()
+		hasPlan, refusal := f.hasPlan, f.refusal
+		f.mu.Unlock()
+		switch _, refused := errors.AsType[*client.Refusal](err); {
+		case hasPlan:
+			return nil
+		case err == nil && refusal != "":
+			return errors.New(refusal)
+		case errors.Is(err, client.ErrUnauthorized):
+			return fmt.Errorf("the control plane refused this node: %w; it needs a token from `weir token create NAME --role node`", err)
+		case refused && !client.IsUnavailable(err):
+			return fmt.Errorf("the control plane refused this node: %w", err)
+		case sleep.For(ctx, pause) != nil:
+			return errors.Join(ErrNoVersion, err)
+		}
+	}
+}
+
+// Start goes on in the background, until Stop.
+func (f *Follower) Start() {
+	var ctx context.Context
+	ctx, f.stop = context.WithCancel(context.Background())
+	f.running.Go(func() { f.watch(ctx) })
+	f.running.Go(func() { f.keepUp(ctx) })
+	f.running.Go(func() { f.keepReporting(ctx) })
+}
+
+func (f *Follower) watch(ctx context.Context) {
+	pause, wait := leastPause, min(longestWatch, f.StaleAfter/3)
+	// After a failure the next call does not wait, so that a recovery shows at once.
+	for next := wait; ctx.Err() == nil; {
+		if f.watchOnce(ctx, next) == nil {
+			pause, next = leastPause, wait
+		} else if sleep.For(ctx, pause/2+mathrand.N(pause/2)) == nil {
+			pause, next = min(2*pause, longestPause), 0
+		}
+	}
+}
+
+func (f *Follower) watchOnce(ctx context.Context, wait time.Duration) error {
+	f.mu.Lock()
+	cursor := f.cursor
+	f.mu.Unlock()
+	cursor.Wait = wait.Milliseconds()
+	state, err := f.Control.Watch(ctx, cursor)
+	if !errors.Is(ctx.Err(), context.Canceled) {
+		f.health.Note(err)
+	}
+	if err == nil {
+		f.take(state)
+	}
+	return err
+}
+
+// Await returns once the node has taken in that revision, with its status.
+func (f *Follower) Await(ctx context.Context, revision int64) fleet.Status {
+	for {
+		f.mu.Lock()
+		done, taken := f.cursor.Revision >= revision, f.taken
+		f.mu.Unlock()
+		if done {
+			return f.Status()
+		}
+		select {
+		case <-taken:
+		case <-ctx.Done():
+			return f.Status()
+		}
+	}
+}
+
+// Stop comes before the engine is closed.
+func (f *Follower) Stop() {
+	f.stop()
+	f.running.Wait()
+	if f.policy != nil {
+		f.mu.Lock()
+		defer f.mu.Unlock()
+		f.uses.emit(f.Events, f.policy.Engine.Plan(), true)
+	}
+}
+
+// Close comes after the engine's, whose last events it tries to deliver.
+func (f *Follower) Close() {
+	f.Events.Close()
+	if f.policy != nil {
+		ctx, cancel := context.WithTimeout(context.Background(), time.Second)
+		defer cancel()
+		_ = f.report(ctx, true) // the events stay on disk for the next start
+	}
+}

@@ -1,0 +1,91 @@
+package follow
+
+import (
+	"context"
+	"log/slog"
+	"time"
+
+	"github.com/weirhq/weir/internal/event"
+	"github.com/weirhq/weir/internal/fleet"
+)
+
+// upkeepEvery is also the pace of reports while a shadow's counts grow, or events wait.
+const upkeepEvery = time.Second
+
+// Status is what the node runs.
+func (f *Follower) Status() fleet.Status {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	age := time.Since(f.heard)
+	s := fleet.Status{
+		Name: f.Name, Region: f.Region, Version: f.versionInForce(), Epoch: f.cursor.Epoch, Revision: f.cursor.Revision, Refusal: f.refusal,
+		Age: age.Milliseconds(), StaleAfter: f.StaleAfter.Milliseconds(), Stale: age > f.StaleAfter,
+	}
+	if r := f.kept.Release.Rollout; r != nil && !f.HasFile {
+		s.Candidate, s.Stage, s.Percent = r.Version, r.Stage, r.Percent
+	}
+	return s
+}
+
+// keepUp does what depends on the time, and never calls the control plane.
+func (f *Follower) keepUp(ctx context.Context) {
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case <-f.planned:
+		case <-time.After(f.upkeep()):
+		}
+	}
+}
+
+func (f *Follower) upkeep() (next time.Duration) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	next = upkeepEvery
+	if at := scheduledAt(f.kept.Release); !at.IsZero() && time.Until(at) > 0 {
+		next = min(next, time.Until(at))
+	} else if !at.IsZero() {
+		f.adopt()
+		wake(f.reportNow)
+	}
+	f.uses.emit(f.Events, f.policy.Engine.Plan(), false)
+	if age := time.Since(f.heard); f.stale != (age > f.StaleAfter) {
+		if f.stale = !f.stale; f.stale {
+			f.Events.Emit(slog.LevelError, event.PolicyStale, slog.Int64("version", f.versionInForce()), slog.Duration("age", age.Round(time.Second)))
+		} else {
+			f.Events.Emit(slog.LevelInfo, event.PolicyFresh, slog.Int64("version", f.versionInForce()))
+		}
+	}
+	return next
+}
+
+func (f *Follower) keepReporting(ctx context.Context) {
+	for {
+		pause := fleet.ReportEvery
+		call, cancel := context.WithTimeout(ctx, Timeout)
+		err := f.report(call, false)
+		if cancel(); err != nil || f.policy.Engine.Plan().Run != "" {
+			pause = upkeepEvery
+		}
+		select {
+		case <-ctx.Done():
+			return
+		case <-f.reportNow:
+		case <-time.After(pause):
+		}
+	}
+}
+
+func (f *Follower) report(ctx context.Context, leaving bool) error {
+	r := fleet.Report{Instance: f.instance, Status: f.Status(), Leaving: leaving, Events: f.spool.next()}
+	// The counts of a shadow still matter while its version is in canary.
+	if r.Status.Candidate != 0 {
+		r.Shadow = f.policy.Engine.Comparison()
+	}
+	err := f.Control.Report(ctx, r)
+	if err == nil && f.spool.delivered(f.Name, r.Events) {
+		wake(f.reportNow)
+	}
+	return err
+}

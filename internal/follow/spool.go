@@ -1,0 +1,107 @@
+package follow
+
+import (
+	"crypto/rand"
+	"encoding/json"
+	"fmt"
+	"log/slog"
+	"os"
+	"path/filepath"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/weirhq/weir/internal/event"
+	"github.com/weirhq/weir/internal/fleet"
+	"github.com/weirhq/weir/internal/wholefile"
+)
+
+const (
+	spoolName = "events"
+	// maxSpooled events wait. Further ones are only counted.
+	maxSpooled     = 10_000
+	eventsInReport = 200
+)
+
+// spool has a file for each event that is not yet delivered, so nodes may share a data dir.
+type spool struct {
+	// dir is empty to keep them only in memory.
+	dir    string
+	logger *slog.Logger
+
+	mu      sync.Mutex
+	waiting []fleet.Event
+	dropped int64
+}
+
+func openSpool(dataDir string, logger *slog.Logger) *spool {
+	s := &spool{logger: logger}
+	if dataDir == "" {
+		return s
+	}
+	s.dir = filepath.Join(dataDir, spoolName)
+	entries, _ := os.ReadDir(s.dir) // there is none before the first event
+	for _, entry := range entries {
+		var e fleet.Event
+		path := filepath.Join(s.dir, entry.Name())
+		if content, err := os.ReadFile(path); err == nil && json.Unmarshal(content, &e) == nil && s.path(e) == path {
+			s.waiting = append(s.waiting, e)
+		} else if filepath.Ext(path) == ".json" {
+			logger.Warn("event_unreadable", "file", path)
+		}
+	}
+	return s
+}
+
+func (s *spool) path(e fleet.Event) string { return filepath.Join(s.dir, e.ID+".json") }
+
+func (s *spool) add(node string, e event.Event) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if len(s.waiting) >= maxSpooled {
+		s.dropped++
+		return
+	}
+	// IDs sort by time, as a folder's names do.
+	kept := fleet.Event{ID: fmt.Sprintf("%020d-%s", e.Time.UnixNano(), rand.Text()), Time: e.Time.UTC(), Node: node, Kind: string(e.Kind)}
+	details := map[string]any{}
+	for _, attr := range e.Details {
+		switch value := attr.Value; {
+		case attr.Key == exemptionKey:
+			kept.Subject = exemptionKey + " " + value.String()
+		case value.Kind() == slog.KindInt64 || value.Kind() == slog.KindBool:
+			details[attr.Key] = value.Any()
+		default:
+			details[attr.Key] = fmt.Sprintf("%.2000s", value)
+		}
+	}
+	kept.Details, _ = json.Marshal(details) // these types always encode
+	if s.waiting = append(s.waiting, kept); s.dir != "" {
+		content, _ := json.Marshal(kept) // likewise
+		if err := wholefile.Write(s.path(kept), content); err != nil {
+			s.logger.Error(string(event.SaveFailed), "error", err)
+		}
+	}
+}
+
+func (s *spool) next() []fleet.Event {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return slices.Clone(s.waiting[:min(len(s.waiting), eventsInReport)])
+}
+
+// delivered takes what next gave, and reports whether more wait.
+func (s *spool) delivered(node string, events []fleet.Event) (more bool) {
+	for i := 0; i < len(events) && s.dir != ""; i++ {
+		_ = os.Remove(s.path(events[i])) // one that stays is sent again, and taken once
+	}
+	s.mu.Lock()
+	dropped := s.dropped
+	s.waiting, s.dropped = s.waiting[len(events):], 0
+	more = len(s.waiting) > 0 || dropped > 0
+	s.mu.Unlock()
+	if dropped > 0 {
+		s.add(node, event.Event{Time: time.Now(), Kind: event.Dropped, Details: []slog.Attr{slog.Int64("count", dropped)}})
+	}
+	return more
+}

@@ -1,0 +1,129 @@
+// Package admin serves the control plane over HTTP.
+package admin
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net"
+	"net/http"
+	"strings"
+	"time"
+
+	"github.com/weirhq/weir/internal/control"
+	"github.com/weirhq/weir/internal/fleet"
+	"github.com/weirhq/weir/internal/token"
+	"github.com/weirhq/weir/internal/wire"
+)
+
+// ownNodeTime is the longest that a change waits for the node that took it.
+const ownNodeTime = 2 * time.Second
+
+// API needs Plane and Logger.
+type API struct {
+	Plane  *control.Plane
+	Logger *slog.Logger
+	// Await returns once this node runs a revision, so that a caller's next request meets its change.
+	Await func(ctx context.Context, revision int64) fleet.Status
+}
+
+// route is one of the API's. A nil answer with no error says that it has written its own.
+type route struct {
+	pattern string
+	role    control.Role
+	serve   func(*call) (any, error)
+}
+
+// Register adds every route.
+func (a *API) Register(mux *http.ServeMux) {
+	for _, r := range a.routes() {
+		mux.HandleFunc(r.pattern, func(w http.ResponseWriter, request *http.Request) {
+			actor, ok := a.admit(w, request, r.role)
+			if !ok {
+				return
+			}
+			answer, err := r.serve(&call{Request: request, w: w, actor: actor})
+			if err != nil {
+				a.fail(w, request, actor, err)
+			} else if answer != nil {
+				w.Header().Set("Content-Type", "application/json")
+				w.Header().Set("Cache-Control", "no-store")
+				_ = json.NewEncoder(w).Encode(answer) // a caller that has gone needs no answer
+			}
+		})
+	}
+}
+
+// RegisterAbsent answers every route on a node that holds no control plane.
+func RegisterAbsent(mux *http.ServeMux, why string) {
+	for _, r := range new(API).routes() {
+		mux.HandleFunc(r.pattern, func(w http.ResponseWriter, _ *http.Request) {
+			send(w, &control.Refusal{Status: http.StatusNotFound, Detail: why})
+		})
+	}
+}
+
+// Guard holds the listener's other routes to a role.
+func (a *API) Guard(role control.Role) func(http.ResponseWriter, *http.Request) bool {
+	return func(w http.ResponseWriter, r *http.Request) bool {
+		_, ok := a.admit(w, r, role)
+		return ok
+	}
+}
+
+// admit answers a caller that it does not admit.
+func (a *API) admit(w http.ResponseWriter, r *http.Request, role control.Role) (control.Actor, bool) {
+	secret := r.Header.Get(token.Header)
+	if secret == "" {
+		secret = strings.TrimPrefix(r.Header.Get("Authorization"), "Bearer ")
+	}
+	actor, err := a.Plane.Authenticate(r.Context(), secret)
+	if err == nil && !actor.Role.May(role) {
+		err = &control.Refusal{Status: http.StatusForbidden, Detail: fmt.Sprintf("this needs the role %s, and the token %s has the role %s", role, actor.Name, actor.Role)}
+	}
+	if err != nil {
+		a.fail(w, r, actor, err)
+	}
+	return actor, err == nil
+}
+
+func (a *API) fail(w http.ResponseWriter, r *http.Request, actor control.Actor, err error) {
+	refusal, refused := errors.AsType[*control.Refusal](err)
+	if !refused {
+		// The cause may name the database, and the caller may have no token.
+		if r.Context().Err() == nil && !strings.HasPrefix(r.URL.Path, "/v1/fleet/") {
+			a.Logger.Error("database_failing", "route", r.Pattern, "error", err)
+		}
+		w.Header().Set("Retry-After", "1")
+		send(w, &control.Refusal{Status: http.StatusServiceUnavailable, Detail: "the control plane's database is unavailable; its node's log has the cause. A change was made whole or not at all"})
+		return
+	}
+	if r.Method != http.MethodGet || refusal.Status == http.StatusUnauthorized || refusal.Status == http.StatusForbidden {
+		ctx, cancel := context.WithTimeout(context.WithoutCancel(r.Context()), 10*time.Second)
+		defer cancel()
+		address, _, _ := net.SplitHostPort(r.RemoteAddr)
+		a.Plane.Refused(ctx, actor, control.RefusedCall{Route: r.Method + " " + r.URL.Path, Address: address, Refusal: refusal})
+	}
+	send(w, refusal)
+}
+
+func send(w http.ResponseWriter, r *control.Refusal) {
+	problem := wire.NewProblem(r.Status, r.Detail)
+	problem.Type, problem.Errors = wire.AdminProblem, r.Problems
+	problem.Send(w)
+}
+
+// settled waits for this node to run a change, and gives its refusal, if any, as a warning.
+func (a *API) settled(c *call, err error) (warnings []string) {
+	if err != nil || a.Await == nil {
+		return nil
+	}
+	ctx, cancel := context.WithTimeout(c.Context(), ownNodeTime)
+	defer cancel()
+	if status := a.Await(ctx, a.Plane.LatestRevision()); status.Refusal != "" {
+		return []string{status.Name + ": " + status.Refusal}
+	}
+	return nil
+}
