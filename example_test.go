@@ -7,6 +7,7 @@ import (
 	"log/slog"
 	"net/http"
 	"net/http/httptest"
+	"os"
 	"time"
 
 	"github.com/weirhq/weir"
@@ -51,6 +52,28 @@ func ExampleParsePolicy() {
 	// Output:
 	// weir: invalid policy:
 	// line 2: unknown key "brust" in a limit; did you mean "burst"?
+}
+
+// This one needs a control plane, so it is not run.
+func ExampleControl() {
+	limiter, err := weir.New(weir.Config{
+		Control: &weir.Control{URLs: []string{"http://127.0.0.1:8082"}, Token: os.Getenv("WEIR_CONTROL_TOKEN")},
+		DataDir: "weir-data",
+	})
+	if err != nil {
+		log.Fatal(err)
+	}
+	defer limiter.Close()
+	fmt.Println("following version", limiter.PolicyStatus().Version)
+}
+
+func ExampleLimiter_PolicyStatus() {
+	policy, _ := weir.OneLimit("api", "60/min")
+	limiter, _ := weir.New(weir.Config{Policy: policy})
+	defer limiter.Close()
+	_ = limiter.SetPolicy(policy)
+	fmt.Printf("%+v\n", limiter.PolicyStatus())
+	// Output: {Version:2 Stale:false}
 }
 
 func ExampleConnect() {

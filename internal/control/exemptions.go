@@ -125,7 +125,7 @@ func (t *tx) setExpiry(x *Exemption, seconds int64) error {
 		return invalid("the expiry has passed")
 	}
 	if x.Expires.After(t.at.Add(longest)) {
-		return invalid("an exemption lasts at most %v (the control plane's --max-exemption)", longest)
+		return invalid("an exemption lasts at most %s (the control plane's --max-exemption)", policy.SpanWords(longest))
 	}
 	return nil
 }

@@ -154,11 +154,13 @@ func (t *trial) seed(j *job, live, charge *store.Charge, own *twin, now int64) {
 	if t.tally.isSeeded(name) {
 		return
 	}
-	used := j.engine.ownRule(live).Limit - live.Outcome.Remaining
+	rule := j.engine.ownRule(live)
+	used := rule.Limit - live.Outcome.Remaining
 	if live.Outcome.Charged {
 		used -= live.Cost
 	}
-	s := &seed{name: name, once: algorithm.NewBucket(algorithm.TokenBucket, 1, memory+spreadTime+clockSlack), roomy: *charge.Rule}
+	// Under the live rule, a bucket drains at the old rate until its next charge, as it would if the candidate were enforced.
+	s := &seed{name: name, once: algorithm.NewBucket(algorithm.TokenBucket, 1, memory+spreadTime+clockSlack), roomy: *rule}
 	s.once.Limit, s.roomy.Limit, s.roomy.Spare = 1, algorithm.MaxAmount, 0
 	s.charges = [2]store.Charge{
 		{Table: own.seeded, Key: charge.Key, Rule: &s.once, Cost: 1},

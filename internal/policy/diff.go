@@ -141,7 +141,7 @@ func fromTo(a, b string) string {
 		}
 		a, b = cut(from), cut(to)
 	}
-	if len(from) > 1 || len(to) > 1 {
+	if len(from) > 2 || len(to) > 2 {
 		return "(" + a + ") to (" + b + ")"
 	}
 	return a + " to " + b

@@ -37,9 +37,9 @@ func (r Rate) String() string {
 		name   string
 		length int64
 	}{{"s", second}, {"min", 60 * second}, {"h", 3600 * second}, {"day", day}} {
-		if r.Period == unit.length {
+		if r.Period == unit.length && unit.length != day { // a day that is not the calendar's stays 24h
 			period = unit.name
-		} else if r.Period%unit.length == 0 {
+		} else if r.Period > unit.length && r.Period%unit.length == 0 {
 			period = strconv.FormatInt(r.Period/unit.length, 10) + unit.name
 		}
 	}

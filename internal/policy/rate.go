@@ -124,6 +124,9 @@ func ParseSpan(text string) (time.Duration, error) {
 	return time.Duration(unit.length) * time.Microsecond, nil
 }
 
+// SpanWords is a length of time such as "30 days".
+func SpanWords(d time.Duration) string { return spanWords(d.Microseconds()) }
+
 func (p *parser) parseRate(text string) (Rate, *mistake) {
 	parts := rateSeparator.Split(text, -1)
 	if len(parts) != 2 {

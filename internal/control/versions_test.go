@@ -1,0 +1,179 @@
+package control
+
+import (
+	"errors"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/weirhq/weir/internal/fleet"
+)
+
+func approval(r *rig) {
+	ctx := r.Context()
+	r.apply(atRate(60))
+	v := must(r.Propose(ctx, ann, atRate(30)))(r)
+	r.expect("3 2 ann ops [chat: 60/min to 30/min, counters kept]", v.Number, v.Base, v.Author, v.Owner, v.Changes)
+	r.refuses(409, "not approved", r.promote(3, "enforce"))
+	r.refuses(409, "not approved", failure(r.Promote(ctx, root, 3, Promotion{To: "canary", By: "user", Percent: new(5.0)})))
+	r.refuses(403, "someone else", failure(r.Approve(ctx, ann, 3, Verdict{})))
+	r.refuses(403, "only an admin", failure(r.Approve(ctx, ann, 3, Verdict{SelfApprove: true, Reason: "alone"})))
+	r.refuses(400, "needs a --reason", failure(r.Approve(ctx, Actor{"ann", Admin}, 3, Verdict{SelfApprove: true, Reason: " "})))
+	r.refuses(403, "someone else", failure(r.Approve(ctx, Actor{"ann", Admin}, 3, Verdict{})))
+	r.refuses(404, "no version 9", failure(r.Approve(ctx, bob, 9, Verdict{})))
+	r.expect("<nil> [shadow enforced superseded]", r.promote(3, "shadow"), r.states())
+
+	must(r.Reject(ctx, bob, 3, Verdict{}))(r)
+	r.expect("<nil> [rejected enforced superseded]", r.sent().Release.Rollout, r.states())
+	r.refuses(409, "rejected by bob", failure(r.Approve(ctx, root, 3, Verdict{})))
+	r.refuses(409, "rejected by bob", r.promote(3, "shadow"))
+	r.refuses(409, "rollback", failure(r.Reject(ctx, bob, 2, Verdict{})))
+	r.expect("<nil> 4", r.promote(r.approved(atRate(20)), "enforce"), r.sent().Release.Enforced.Number)
+	r.expect("[version_proposed version_approved approval_bypassed version_enforced version_proposed version_promoted version_rejected rollout_ended "+
+		"version_proposed version_approved version_enforced]", r.actions(Filter{}))
+}
+
+func invalidProposals(r *rig) {
+	noReason, ownerless, late, control := atRate(1), atRate(1), atRate(1), atRate(1)
+	noReason.Reason, ownerless.Source, late.EffectiveAt, control.Reason = "", "baseline: none\nlimits:\n  - {name: a, rate: 1/s}", time.Now().Add(-time.Hour), "a\x00b"
+	before := must(r.Entries(r.Context(), Filter{Most: 1}))(r).Head
+	for want, p := range map[string]Proposal{
+		`line 3: unknown key "rat"`:      source("limits:\n  - {name: a, rat: 1/s}"),
+		"line 2: this is not valid YAML": source("limits: {a: b: c}"),
+		`line 3: limit "a" has no owner`: ownerless,
+		"line 2: nodes cannot read":      source("lookup: {by: k, file: /etc/hostname}\nlimits: []"),
+		"line 2: the keys in that file":  source("jwt: {key: /etc/hostname}\nlimits: []"),
+		"larger than 8 MiB":              source(strings.Repeat("#", 8<<20)),
+		"give a reason":                  noReason, "has passed": late, "control character": control,
+	} {
+		r.refuses(400, want, failure(r.Propose(r.Context(), ann, p)))
+		r.refuses(400, want, failure(r.Apply(r.Context(), root, p)))
+	}
+	r.expect("[enforced] true", r.states(), before == must(r.Entries(r.Context(), Filter{Most: 1}))(r).Head)
+}
+
+func conflicts(r *rig) {
+	first, second := r.approved(atRate(10)), r.approved(atRate(20))
+	third := must(r.Propose(r.Context(), ann, atRate(30)))(r)
+	r.expect("version 3 by ann is open on the same base; once one is enforced, the other conflicts", third.Warnings[0])
+	r.expect("<nil>", r.promote(first, "shadow"))
+	r.refuses(409, "version 2 is being rolled out", r.promote(second, "enforce"))
+	r.refuses(409, "version 2 is being rolled out", failure(r.Apply(r.Context(), root, atRate(40))))
+	r.expect("<nil> [outdated outdated enforced superseded]", r.promote(first, "enforce"), r.states())
+	r.refuses(409, "based on version 1, and version 2 is now enforced", r.promote(second, "enforce"))
+	r.refuses(409, "conflict", failure(r.Approve(r.Context(), bob, third.Number, Verdict{})))
+	stale := atRate(50)
+	stale.Base = 1
+	r.refuses(409, "conflict", failure(r.Apply(r.Context(), root, stale)))
+}
+
+func repeats(r *rig) {
+	r.apply(atRate(10))
+	for want, p := range map[string]Proposal{"2 true": atRate(10), "3 true": atRate(20)} {
+		must(r.Propose(r.Context(), ann, p))(r)
+		again := must(r.Propose(r.Context(), ann, p))(r)
+		r.expect(want, again.Number, again.Unchanged)
+	}
+	r.expect("2 <nil> [proposed enforced superseded]", r.apply(atRate(10)), r.promote(2, "enforce"), r.states())
+}
+
+func rollback(r *rig) {
+	back := func(from int64) (Rollback, error) { return r.Rollback(r.Context(), ann, Retreat{From: from}) }
+	r.apply(atRate(10))
+	r.apply(atRate(20))
+	r.expect("<nil>", r.promote(r.approved(atRate(30)), "shadow"))
+	r.refuses(409, "version 4, not 3", failure(back(3)))
+	for _, want := range []string{"{3 4 shadow}", "{2 3 }", "{1 2 }"} {
+		done := must(back(0))(r)
+		r.expect(want, done)
+		r.expect("true <nil>", r.sent().Release.Enforced.Number == done.Version, r.sent().Release.Candidate)
+	}
+	r.refuses(409, "no version was enforced before", failure(back(0)))
+	r.expect("[outdated rolled_back rolled_back enforced]", r.states())
+	r.expect("5 {1 5 }", r.apply(atRate(40)), must(back(5))(r))
+	r.expect("<nil> 2", r.promote(2, "enforce"), r.sent().Release.Enforced.Number)
+	r.expect("{2 3 [chat: 10/min to 20/min, counters kept]}", must(r.Diff(r.Context(), Comparand{To: 3}))(r))
+	r.expect("{2 0 [chat: 10/min to 7/min, counters kept]}", must(r.Diff(r.Context(), Comparand{Document: atRate(7).Document}))(r))
+}
+
+func canary(r *rig) {
+	r.apply(atRate(60))
+	n := r.approved(atRate(30))
+	to := func(p Promotion) error {
+		p.To = "canary"
+		return failure(r.Promote(r.Context(), ann, n, p))
+	}
+	r.refuses(400, "needs --by", to(Promotion{Percent: new(10.0)}))
+	r.refuses(400, "above 0", to(Promotion{By: "user"}))
+	r.refuses(400, "0 to 100", to(Promotion{By: "user", Percent: new(101.0)}))
+	r.refuses(409, "the rate of chat changes, and its per lacks plan", to(Promotion{By: "plan", Percent: new(10.0)}))
+	r.refuses(400, "for a canary", failure(r.Promote(r.Context(), ann, n, Promotion{To: "enforce", By: "user"})))
+	r.expect("<nil> <nil>", to(Promotion{By: "tenant", Percent: new(10.0), Include: []string{" acme"}}), to(Promotion{Percent: new(50.0)}))
+	rollout := r.sent().Release.Rollout
+	r.expect("canary tenant 50 [acme]", rollout.Stage, rollout.By, rollout.Percent, rollout.Include)
+}
+
+func schedule(r *rig) {
+	later := atRate(5)
+	later.EffectiveAt = time.Now().Add(time.Hour)
+	n := r.approved(later)
+	r.refuses(409, "may deny no one before", failure(r.Promote(r.Context(), ann, n, Promotion{To: "canary", By: "user", Percent: new(1.0)})))
+	r.expect("<nil> <nil> [scheduled enforced]", r.promote(n, "shadow"), r.promote(n, "enforce"), r.states())
+	sent := r.sent().Release
+	r.expect("1 2 true", sent.Enforced.Number, sent.Candidate.Number, sent.Rollout.At.Equal(later.EffectiveAt.Truncate(time.Microsecond)))
+	r.pass(time.Hour)
+	r.expect("[enforced superseded] [version_enforced]", r.states(), r.actions(Filter{Actor: system.Name}))
+}
+
+func policyFile(r *rig) {
+	options := r.newDatabase(r.T)
+	options.File = "weir.yaml"
+	r.Plane = r.open(options)
+	for i, rate := range []int{1, 1, 2, 1} {
+		d := atRate(rate).Document
+		d.Source = strings.TrimPrefix(d.Source, "owner: ops")
+		r.expect([]string{"1", "1", "2", "3"}[i], must(r.RecordFile(r.Context(), d))(r))
+	}
+	const why = "weir.yaml is the source of truth"
+	r.refuses(409, why, failure(r.Propose(r.Context(), ann, atRate(9))))
+	r.refuses(409, why, failure(r.Apply(r.Context(), root, atRate(9))))
+	r.refuses(409, why, failure(r.Rollback(r.Context(), root, Retreat{})))
+	r.refuses(409, why, r.promote(2, "shadow"))
+}
+
+// severalPlanes start together on an empty database, and race to enforce versions of one base.
+func severalPlanes(r *rig) {
+	const racers = 6
+	planes := []*Plane{r.Plane, r.open(r.options), r.open(r.options)}
+	var proposing, racing sync.WaitGroup
+	var winners atomic.Int64
+	proposing.Add(racers)
+	for i := range racers {
+		racing.Go(func() {
+			p := planes[i%len(planes)]
+			v, err := p.Propose(r.Context(), ann, atRate(i+1))
+			err = errors.Join(err, failure(p.Approve(r.Context(), bob, v.Number, Verdict{})))
+			proposing.Done()
+			if proposing.Wait(); err != nil {
+				r.Error(err)
+			} else if _, err := p.Promote(r.Context(), ann, v.Number, Promotion{To: "enforce"}); err == nil {
+				winners.Add(1)
+			} else {
+				r.refuses(409, "conflict", err)
+			}
+		})
+	}
+	racing.Wait()
+	r.expect("1 7 <nil>", winners.Load(), len(r.states()), r.verify(r.Plane))
+
+	now, heard := r.sent(), make(chan fleet.State)
+	go func() {
+		s, _ := planes[1].Watch(r.Context(), fleet.Cursor{Epoch: now.Epoch, Revision: now.Revision, Wait: 30_000})
+		heard <- s
+	}()
+	n := r.apply(atRate(99))
+	if s := <-heard; s.Release == nil || s.Release.Enforced.Number != n {
+		r.Errorf("another plane's watcher got %+v", s)
+	}
+}

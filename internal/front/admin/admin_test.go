@@ -1,0 +1,221 @@
+package admin
+
+import (
+	"encoding/json"
+	"fmt"
+	"log/slog"
+	"maps"
+	"net/http"
+	"net/http/httptest"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/getkin/kin-openapi/openapi3"
+
+	"github.com/weirhq/weir/internal/control"
+	"github.com/weirhq/weir/internal/token"
+	"github.com/weirhq/weir/internal/wire"
+)
+
+type rig struct {
+	*testing.T
+	api    *API
+	mux    *http.ServeMux
+	tokens map[string]string
+}
+
+func newRig(t *testing.T) *rig {
+	t.Parallel()
+	plane, err := control.Open(control.Options{DataDir: t.TempDir(), RootToken: "root"})
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(func() { _ = plane.Close() })
+	r := &rig{t, &API{Plane: plane, Logger: slog.New(slog.DiscardHandler)}, http.NewServeMux(), map[string]string{"root": "root", "none": "", "wrong": "weir_x"}}
+	r.api.Register(r.mux)
+	for _, name := range []string{"viewer", "editor", "approver", "admin", "node", "revoked"} {
+		var made control.Token
+		got := r.send("root", "POST /v1/tokens", fmt.Sprintf(`{"name": "a-%s", "role": %q}`, name, strings.Replace(name, "revoked", "admin", 1)))
+		if err := json.Unmarshal(got.Body.Bytes(), &made); err != nil || made.Secret == "" {
+			t.Fatal(got.Body, err)
+		}
+		r.tokens[name] = made.Secret
+	}
+	r.send("root", "DELETE /v1/tokens/a-revoked", "")
+	return r
+}
+
+func (r *rig) request(who, call, body string) *http.Request {
+	method, path, _ := strings.Cut(call, " ")
+	request := httptest.NewRequest(method, path, strings.NewReader(body))
+	request.Header.Set(token.Header, r.tokens[who])
+	return request
+}
+
+func (r *rig) send(who, call, body string) *httptest.ResponseRecorder {
+	w := httptest.NewRecorder()
+	r.mux.ServeHTTP(w, r.request(who, call, body))
+	return w
+}
+
+// Who may call each route is written out here, apart from the code.
+const (
+	readers   = "viewer editor approver admin"
+	editors   = "editor approver admin"
+	approvers = "approver admin"
+	admins    = "admin"
+	nodes     = "node admin"
+)
+
+var allowed = map[string]string{
+	"GET /v1/policy": readers, "GET /v1/policy/status": readers, "POST /v1/policy/diff": readers, "GET /v1/policy/versions": readers,
+	"GET /v1/policy/versions/{version}": readers, "POST /v1/policy/versions": editors, "POST /v1/policy/versions/{version}/approve": approvers,
+	"POST /v1/policy/versions/{version}/reject": approvers, "POST /v1/policy/versions/{version}/promote": editors, "POST /v1/policy/apply": admins,
+	"POST /v1/policy/rollback": editors,
+	"GET /v1/exemptions":       readers, "POST /v1/exemptions": editors, "POST /v1/exemptions/{id}/approve": approvers, "POST /v1/exemptions/{id}/reject": approvers,
+	"POST /v1/exemptions/{id}/revoke": editors,
+	"GET /v1/tables":                  readers, "GET /v1/tables/{table}/rows": readers, "POST /v1/tables/{table}/find": readers, "POST /v1/tables/{table}/rows": editors,
+	"POST /v1/tables/{table}/import": editors,
+	"GET /v1/tokens":                 admins, "POST /v1/tokens": admins, "DELETE /v1/tokens/{name}": admins,
+	"GET /v1/audit": readers, "GET /v1/backup": admins, "POST /v1/fleet/watch": nodes, "POST /v1/fleet/report": nodes,
+}
+
+func TestEveryRouteAgainstEveryRole(t *testing.T) {
+	r := newRig(t)
+	fill := strings.NewReplacer("{version}", "99", "{id}", "99", "{table}", "t", "{name}", "nobody")
+	if len(r.api.routes()) != len(allowed) {
+		t.Errorf("there are %d routes, and the table has %d", len(r.api.routes()), len(allowed))
+	}
+	for _, route := range r.api.routes() {
+		for _, who := range []string{"none", "wrong", "revoked", "viewer", "editor", "approver", "admin", "node"} {
+			got, want := r.send(who, fill.Replace(route.pattern), "").Code, http.StatusForbidden
+			if who == "none" || who == "wrong" || who == "revoked" {
+				want = http.StatusUnauthorized
+			}
+			if may := slices.Contains(strings.Fields(allowed[route.pattern]), who); may && !slices.Contains([]int{200, 400, 404, 409}, got) || !may && got != want {
+				t.Errorf("%s as %s: got %d", route.pattern, who, got)
+			}
+		}
+	}
+	for who, want := range map[string]int{"(anonymous)": 2 * len(allowed), "a-revoked": len(allowed), "a-node": len(allowed) - 2 + 1} {
+		page, err := r.api.Plane.Entries(t.Context(), control.Filter{Actor: who, Action: "call_refused", Most: 1000})
+		if len(page.Entries) != want || err != nil {
+			t.Errorf("%d of %s's refusals are audited, want %d: %v", len(page.Entries), who, want, err)
+		}
+	}
+}
+
+func closeObjects(schema *openapi3.SchemaRef) {
+	if schema == nil {
+		return
+	}
+	for _, property := range schema.Value.Properties {
+		schema.Value.WithoutAdditionalProperties()
+		closeObjects(property)
+	}
+	closeObjects(schema.Value.Items)
+}
+
+func (r *rig) conforms(what string, content *openapi3.MediaType, body []byte) {
+	var value any
+	closeObjects(content.Schema)
+	if err := json.Unmarshal(body, &value); err != nil {
+		r.Fatal(what, err)
+	} else if err := content.Schema.Value.VisitJSON(value); err != nil {
+		r.Errorf("%s: %.400v", what, err)
+	}
+}
+
+func TestOpenAPIDescribesEveryRoute(t *testing.T) {
+	r := newRig(t)
+	document, err := openapi3.NewLoader().LoadFromFile("../httpapi/openapi.yaml")
+	if err != nil {
+		t.Fatal(err)
+	}
+	unseen := map[string]*openapi3.Operation{}
+	for path, item := range document.Paths.Map() {
+		for method, operation := range item.Operations() {
+			if slices.Contains(operation.Tags, "admin") && path != wire.StatusPath {
+				unseen[method+" "+path] = operation
+			}
+		}
+	}
+	operations := maps.Clone(unseen)
+	for _, route := range r.api.routes() {
+		if o := operations[route.pattern]; o == nil || o.Extensions["x-role"] != string(route.role) {
+			t.Fatalf("%s is not documented with its role", route.pattern)
+		}
+	}
+	proposal := func(rate string) string {
+		return `{"source": "{owner: o, lookup: {table: t, by: key}, limits: [{name: a, per: user, rate: ` + rate + `}]}", "reason": "why"`
+	}
+	const exemption = `{"match": {"user": ["u"]}, "limits": ["a"], "owner": "o", "reason": "why", "seconds": 60}`
+	for _, step := range [][3]string{
+		{"root", "POST /v1/policy/apply", proposal("9/s") + `, "base": 1, "owner": "me"}`},
+		{"editor", "POST /v1/policy/versions", proposal("5/s") + "}"},
+		{"editor", "POST /v1/policy/versions", proposal("6/s") + `, "effective_at": "2099-01-01T00:00:00Z"}`},
+		{"editor", "POST /v1/policy/versions", proposal("fast") + "}"},
+		{"editor", "POST /v1/policy/versions/3/promote", `{"to": "shadow"}`},
+		{"approver", "POST /v1/policy/versions/3/approve", `{"reason": "fine"}`},
+		{"editor", "POST /v1/policy/versions/3/promote", `{"to": "canary", "by": "user", "percent": 2.5, "include": ["u"]}`},
+		{"node", "POST /v1/fleet/report", `{"instance": "i", "status": {"name": "n", "version": 2, "refusal": "old"}, "events": [{"id": "1", "details": {}}]}`},
+		{"viewer", "GET /v1/policy/status"}, {"viewer", "GET /v1/policy"}, {"viewer", "GET /v1/policy/versions?before=9&limit=5"}, {"viewer", "GET /v1/policy/versions/4"},
+		{"viewer", "POST /v1/policy/diff", `{"from": 2, "to": 3}`},
+		{"approver", "POST /v1/policy/versions/4/reject", `{}`},
+		{"editor", "POST /v1/policy/rollback", `{"from": 3, "reason": "why"}`},
+		{"editor", "POST /v1/exemptions", exemption}, {"editor", "POST /v1/exemptions", exemption},
+		{"approver", "POST /v1/exemptions/1/approve", `{}`}, {"approver", "POST /v1/exemptions/2/reject", `{}`}, {"editor", "POST /v1/exemptions/1/revoke", `{}`},
+		{"viewer", "GET /v1/exemptions?all=true"},
+		{"editor", "POST /v1/tables/t/import?replace=true&reason=why", "key,user\nk,u\n"},
+		{"editor", "POST /v1/tables/t/rows", `{"set": [{"key": "j", "cells": {"user": "v"}}], "remove": ["k"], "reason": "why"}`},
+		{"viewer", "POST /v1/tables/t/find", `{"key": "j"}`}, {"viewer", "GET /v1/tables/t/rows?after=a"}, {"viewer", "GET /v1/tables"},
+		{"root", "POST /v1/tokens", `{"name": "x", "role": "viewer"}`}, {"root", "DELETE /v1/tokens/x"}, {"root", "GET /v1/tokens"},
+		{"viewer", "GET /v1/audit?latest=true&since=2020-01-01T00:00:00Z"}, {"root", "GET /v1/backup"},
+		{"node", "POST /v1/fleet/watch", `{"needs_release": true}`},
+	} {
+		_, pattern := r.mux.Handler(r.request(step[0], step[1], ""))
+		got, operation := r.send(step[0], step[1], step[2]), operations[pattern]
+		response := operation.Responses.Default()
+		if got.Code == http.StatusOK {
+			response = operation.Responses.Status(got.Code)
+			delete(unseen, pattern)
+		} else if !strings.Contains(step[2], "fast") {
+			t.Fatal(step, got.Body)
+		}
+		kind := got.Header().Get("Content-Type")
+		if content := response.Value.Content[kind]; content == nil {
+			t.Errorf("%s answers with the undocumented type %s", pattern, kind)
+		} else if strings.HasSuffix(kind, "json") {
+			r.conforms(pattern, content, got.Body.Bytes())
+		}
+		if strings.HasPrefix(step[2], "{") {
+			r.conforms(pattern, operation.RequestBody.Value.Content["application/json"], []byte(step[2]))
+		}
+	}
+	for pattern := range unseen {
+		t.Errorf("%s is documented, and never succeeded", pattern)
+	}
+}
+
+func TestBadCallsSayWhy(t *testing.T) {
+	r := newRig(t)
+	for _, c := range [][3]string{
+		{"POST /v1/policy/rollback", `{"form": 2}`, `400 the body is not valid: unknown field "form"`},
+		{"POST /v1/policy/rollback", `{"from": "2"}`, "400 from cannot be a JSON string"},
+		{"POST /v1/policy/rollback", `{} {}`, "400 the body goes on"},
+		{"POST /v1/policy/rollback", "\ufeff{}", "409 no version was enforced before"},
+		{"POST /v1/policy/rollback", strings.Repeat(" ", maxBodySize+1), "413 the body is larger than 8 MiB"},
+		{"POST /v1/policy/versions/x/approve", "", "400 version must be a whole number"},
+		{"POST /v1/policy/versions/1/promote", `{"to": "scheduled"}`, "400 promote to shadow"},
+		{"GET /v1/audit?actr=a", "", `400 unknown parameter "actr"; did you mean "actor"?`},
+		{"GET /v1/audit?since=today", "", "400 since must be a time"},
+		{"GET /v1/audit?limit=1001", "", "400 limit must be a whole number from 1 to 1000"},
+	} {
+		var problem wire.Problem
+		_ = json.Unmarshal(r.send("root", c[0], c[1]).Body.Bytes(), &problem)
+		if got := fmt.Sprint(problem.Status, " ", problem.Detail); !strings.HasPrefix(got, c[2]) {
+			t.Errorf("%s: got %s, want %s", c[0], got, c[2])
+		}
+	}
+}

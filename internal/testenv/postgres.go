@@ -1,0 +1,95 @@
+package testenv
+
+import (
+	"crypto/rand"
+	"fmt"
+	"net"
+	"os"
+	"os/exec"
+	"os/user"
+	"path/filepath"
+	"strconv"
+	"strings"
+	"syscall"
+	"testing"
+)
+
+// Postgres is a running server.
+type Postgres struct {
+	*Process
+	Address  string
+	bin, dir string
+	as       *syscall.Credential
+}
+
+// StartPostgres runs one with no password. It refuses to run as root, so root runs it as nobody.
+func StartPostgres(tb testing.TB) *Postgres {
+	tb.Helper()
+	program := "postgres"
+	if debians, _ := filepath.Glob("/usr/lib/postgresql/*/bin/postgres"); debians != nil {
+		program = debians[len(debians)-1]
+	}
+	p := &Postgres{bin: filepath.Dir(Program(tb, program))}
+	var err error
+	if p.dir, err = os.MkdirTemp("", "weir-postgres-"); err != nil {
+		tb.Fatal(err)
+	}
+	tb.Cleanup(func() { _ = os.RemoveAll(p.dir) })
+	if os.Geteuid() == 0 {
+		nobody, err := user.Lookup("nobody")
+		if err != nil {
+			tb.Fatal(err)
+		}
+		id, _ := strconv.Atoi(nobody.Uid)
+		if p.as = (&syscall.Credential{Uid: uint32(id), Gid: uint32(id)}); os.Chown(p.dir, id, id) != nil {
+			tb.Fatal("the folder could not be given to nobody")
+		}
+	}
+	p.run(tb, "initdb", "--no-sync", "--auth", "trust", "--username", "weir", "--encoding", "UTF8", "--locale", "C", "--pgdata", p.dir)
+	// Another test may take the port first.
+	for range 5 {
+		if p.Address = FreeAddress(tb); p.Resume(tb) {
+			return p
+		}
+	}
+	tb.Fatal("PostgreSQL did not start")
+	return nil
+}
+
+func (p *Postgres) command(name string, args ...string) *exec.Cmd {
+	cmd := exec.Command(filepath.Join(p.bin, name), args...)
+	cmd.Dir, cmd.SysProcAttr, cmd.Env = p.dir, &syscall.SysProcAttr{Credential: p.as}, []string{"LC_ALL=C"}
+	return cmd
+}
+
+func (p *Postgres) run(tb testing.TB, name string, args ...string) {
+	tb.Helper()
+	if output, err := p.command(name, args...).CombinedOutput(); err != nil {
+		tb.Fatalf("%s: %v: %s", name, err, output)
+	}
+}
+
+// Resume starts the server after Crash, and reports whether it could.
+func (p *Postgres) Resume(tb testing.TB) bool {
+	tb.Helper()
+	host, port, _ := net.SplitHostPort(p.Address)
+	process := Start(tb, p.command("postgres", "-D", p.dir, "-h", host, "-p", port, "-k", "", "-c", "fsync=off", "-c", "max_connections=200"))
+	tb.Cleanup(func() { process.Stop(syscall.SIGQUIT) })
+	Eventually(tb, "PostgreSQL to start", func() bool {
+		return process.Exited() || strings.Contains(process.Output(), "ready to accept connections")
+	})
+	p.Process = process
+	return !process.Exited()
+}
+
+// Crash ends the server without a checkpoint.
+func (p *Postgres) Crash() { p.Stop(syscall.SIGQUIT) }
+
+// NewDatabase gives the URL of an empty one.
+func (p *Postgres) NewDatabase(tb testing.TB) string {
+	tb.Helper()
+	name := "weir_" + strings.ToLower(rand.Text())
+	host, port, _ := net.SplitHostPort(p.Address)
+	p.run(tb, "createdb", "--host", host, "--port", port, "--username", "weir", name)
+	return fmt.Sprintf("postgres://weir@%s/%s?sslmode=disable", p.Address, name)
+}
