@@ -119,7 +119,7 @@ func (l *Limiter) askOnce(ctx context.Context, r *engine.Request) (Decision, err
 		return l.remote.failure(), nil
 	}
 	d := Decision{
-		Allowed: answer.Allowed, Degraded: answer.Degraded, Reason: Reason(answer.Reason), Limit: answer.Limit,
+		Allowed: answer.Allowed, Degraded: answer.Degraded, Reason: Reason(answer.Reason), Limit: answer.Limit, PolicyVersion: answer.PolicyVersion,
 		ResetAfter: answer.ResetAfter.Duration(), RetryAfter: answer.RetryAfter.Duration(), Delay: answer.Delay.Duration(),
 	}
 	if answer.Remaining != nil {

@@ -48,6 +48,8 @@ type Decision struct {
 	Delay time.Duration
 	// ShadowLimit names the first limit in shadow that would have denied, if any.
 	ShadowLimit string
+	// PolicyVersion is the version that decided, which in a canary depends on the request.
+	PolicyVersion int64
 
 	ticket *ticket
 	http   *httpAnswer
@@ -55,7 +57,7 @@ type Decision struct {
 
 func (d *Decision) fill(from *engine.Decision, l *Limiter) {
 	d.Allowed, d.Degraded, d.Reason = from.Allowed, from.Degraded, Reason(from.Reason)
-	d.RetryAfter, d.Delay = from.RetryAfter, from.Delay
+	d.RetryAfter, d.Delay, d.PolicyVersion = from.RetryAfter, from.Delay, from.PolicyVersion
 	if deciding := from.Deciding; deciding != nil {
 		d.Limit, d.Remaining, d.ResetAfter = deciding.Limit.Name, deciding.Remaining.Float(), deciding.ResetAfter
 	}

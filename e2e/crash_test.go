@@ -5,9 +5,11 @@ import (
 	"math/rand/v2"
 	"net/http"
 	"os"
+	"path/filepath"
 	"strings"
 	"sync"
 	"sync/atomic"
+	"syscall"
 	"testing"
 	"time"
 
@@ -83,6 +85,23 @@ func crashRepeatedly(t *testing.T, p *plane) {
 	p.weir(rootToken, "audit", "verify")
 }
 
+func TestDamagedDatabaseStopsOnlyANodeWithNoPolicy(t *testing.T) {
+	t.Parallel()
+	p := startPlane(t)
+	p.apply("limits: [{name: a, rate: 2/s}]")
+	p.Stop(syscall.SIGTERM)
+	data := filepath.Join(p.dir, "weir-data")
+	expect(t, "damaging", os.WriteFile(filepath.Join(data, control.SQLiteName), []byte(strings.Repeat("damage", 999)), 0o600), nil)
+	p.start()
+	expect(t, "from its copy", p.check("{}").PolicyVersion, 2)
+	p.Stop(syscall.SIGTERM)
+	expect(t, "removing", os.Remove(filepath.Join(data, "last-good-policy.json")), nil)
+	output, _ := command(t, p.dir, "serve").CombinedOutput()
+	expect(t, string(output), strings.Contains(string(output), "control.db: file is not a database") && strings.Contains(string(output), "weir restore"), true)
+	answer := startNode(t, p.dir, "--policy", testenv.File(t, "policy.yaml", "limits: [{name: file, rate: 2/s}]")).check("{}")
+	expect(t, "from a file", fmt.Sprint(answer.PolicyVersion, answer.Limit), "0file")
+}
+
 func TestTwoPlanesOnPostgres(t *testing.T) {
 	t.Parallel()
 	server := testenv.StartPostgres(t)
@@ -96,9 +115,10 @@ func TestTwoPlanesOnPostgres(t *testing.T) {
 	}
 	second.apply("limits: [{name: a, rate: 2/s}]")
 	awaitVersion(2, first.node, n)
-	first.Stop(os.Kill)
+	first.Signal(syscall.SIGSTOP)
 	second.apply("limits: [{name: a, rate: 3/s}]")
 	awaitVersion(3, n)
+	first.Stop(os.Kill)
 
 	server.Crash()
 	first.start()

@@ -30,7 +30,7 @@ func TestLibraryFollowsAControlPlane(t *testing.T) {
 	}
 	answers := func(limiter *weir.Limiter) string {
 		d, err := limiter.Allow(t.Context(), weir.Request{})
-		return fmt.Sprint(limiter.PolicyStatus().Version, " ", d.Limit, " ", err)
+		return fmt.Sprint(d.PolicyVersion, " ", d.Limit, " ", err)
 	}
 	limiter := start()
 	expect(t, "at first", answers(limiter), "1 per-user <nil>")

@@ -6,6 +6,7 @@ import (
 	"crypto/sha256"
 	"encoding/hex"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"strconv"
 	"time"
@@ -55,10 +56,13 @@ func (h *Head) Append(e *Entry) {
 	*h = Head{e.Seq, e.Hash}
 }
 
+// ErrGap says that entries are missing, or out of order.
+var ErrGap = errors.New("the audit log has a gap")
+
 // Verify moves on to an entry, if that is the next in the chain.
 func (h *Head) Verify(e Entry) error {
 	if e.Seq != h.Seq+1 {
-		return fmt.Errorf("the audit log is broken: entry %d is missing, and entry %d is in its place", h.Seq+1, e.Seq)
+		return fmt.Errorf("%w: entry %d is missing, and entry %d is in its place", ErrGap, h.Seq+1, e.Seq)
 	}
 	if e.Hash != e.Sum(h.Hash) {
 		return fmt.Errorf("the audit log is broken: entry %d was altered, or those before it were replaced", e.Seq)

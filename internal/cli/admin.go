@@ -77,6 +77,12 @@ func (s *session) show(answer any, err error, inWords func()) error {
 
 func (s *session) say(format string, args ...any) { fmt.Fprintf(s.out, format+"\n", args...) }
 
+func (s *session) warn(warnings []string) {
+	for _, warning := range warnings {
+		fmt.Fprintln(s.errs, "warning:", oneLine(warning))
+	}
+}
+
 // table prints rows of cells, or the words for none.
 func (s *session) table(none, header string, rows [][]any) {
 	if len(rows) == 0 {

@@ -73,7 +73,7 @@ func (a *app) auditCommand() *cobra.Command {
 		return s.show(page, err, func() {
 			s.table("no entries", "SEQ\tTIME\tBY\tACTION\tSUBJECT\tDETAILS", rowsOf(page.Entries, func(e audit.Entry) []any {
 				if e.Node != "" {
-					e.Actor = "node " + e.Node
+					e.Actor += " on " + e.Node
 				}
 				return []any{e.Seq, e.Time, e.Actor, e.Action, cmp.Or(e.Subject, "-"), detailWords(e.Details)}
 			}))
@@ -161,7 +161,9 @@ func (a *app) verifyCommand() *cobra.Command {
 			return chain.Verify(e)
 		}
 		if len(s.args) > 0 {
-			err = eachExported(s.args[0], verify)
+			if err = eachExported(s.args[0], verify); errors.Is(err, audit.ErrGap) {
+				err = fmt.Errorf("%w; an export that was made with filters cannot be verified", err)
+			}
 		} else if end, err = s.eachEntry(control.Filter{}, verify); err == nil {
 			err = chain.VerifyEnd(end)
 		}

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"net"
 	"strings"
 	"text/tabwriter"
 
@@ -76,7 +77,7 @@ func (a *app) check(cmd *cobra.Command, node *nodeFlags, request *engine.Request
 	switch {
 	case errors.As(err, new(*tls.CertificateVerificationError)):
 		return fmt.Errorf("%w\nPass the authority of the node's certificate with --ca FILE", err)
-	case errors.Is(err, client.ErrNoAnswer):
+	case errors.Is(err, client.ErrNoAnswer) && errors.As(err, new(*net.OpError)):
 		return fmt.Errorf("%w\nStart one with 'weir serve', or name one with --admin URL", err)
 	case errors.Is(err, client.ErrUnauthorized):
 		return fmt.Errorf("%w\nPass --token, or the node's --data-dir", err)

@@ -56,6 +56,9 @@ func (a *app) addExemptionCommand() *cobra.Command {
 		if r.Seconds = int64((span + time.Second - 1) / time.Second); r.Expires.IsZero() == (span == 0) {
 			return usageError{errors.New("an exemption must end: give one of --for and --expires")}
 		}
+		if cmd.Flags().Changed("limit") && len(r.Limits) == 0 {
+			return usageError{errors.New("--limit is empty; name a limit, or leave it out to lift them all")}
+		}
 		if err := pairs(s.args, "an attribute like tenant=acme", func(name, value string) { r.Match[name] = append(r.Match[name], value) }); err != nil {
 			return err
 		}
@@ -72,6 +75,7 @@ func exemptionScope(x control.Exemption) (match, limits string) {
 }
 
 func (s *session) showExemption(x control.Exemption, err error) error {
+	s.warn(x.Warnings)
 	return s.show(x, err, func() {
 		match, limits := exemptionScope(x)
 		s.say("exemption %d is %s: %s for %s, until %s", x.ID, x.State, oneLine(limits), oneLine(match), instant(x.Expires))

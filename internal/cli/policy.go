@@ -64,16 +64,13 @@ func (s *session) locate(file string, err error) error {
 }
 
 func (s *session) showVersion(v control.Version, err error, withChanges bool) error {
-	for _, warning := range v.Warnings {
-		fmt.Fprintln(s.errs, "warning:", oneLine(warning))
-	}
+	s.warn(v.Warnings)
 	return s.show(v, err, func() {
-		state := map[string]string{"shadow": "in shadow", "canary": "in canary", "scheduled": "scheduled for " + instant(v.EffectiveAt)}[v.State]
-		if state == "" {
-			state = strings.ReplaceAll(v.State, "_", " ")
-		}
-		if v.Review != nil && v.Review.Verdict == "approved" && strings.HasPrefix(state, "in ") {
-			state = "approved and " + state
+		state := strings.ReplaceAll(v.State, "_", " ")
+		if v.Rollout != nil && v.Review != nil {
+			state = "approved, and " + rolloutWords(v.Rollout)
+		} else if v.Rollout != nil {
+			state = rolloutWords(v.Rollout)
 		}
 		if v.Unchanged {
 			s.say("version %d is already %s", v.Number, state)
@@ -166,6 +163,9 @@ func (a *app) rollbackCommand() *cobra.Command {
 		return s.show(done, err, func() {
 			if done.Stage != "" {
 				s.say("the rollout of version %d (%s) has ended; version %d is enforced", done.From, done.Stage, done.Version)
+				if done.Stage != fleet.Canary {
+					s.say("That changes no answer. To take back version %d too, run this again.", done.Version)
+				}
 			} else {
 				s.say("version %d is rolled back; version %d is enforced", done.From, done.Version)
 			}

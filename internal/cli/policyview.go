@@ -60,7 +60,8 @@ func (a *app) showCommand() *cobra.Command {
 			if !v.EffectiveAt.IsZero() {
 				fmt.Fprintf(s.errs, "# takes effect no sooner than %s\n", instant(v.EffectiveAt))
 			}
-			fmt.Fprint(s.out, cmp.Or(v.Document, &policy.Document{}).Source)
+			v.Document = cmp.Or(v.Document, &policy.Document{})
+			fmt.Fprint(s.out, v.ForEditing())
 		})
 	})
 }

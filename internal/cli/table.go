@@ -27,6 +27,7 @@ func (s *session) tablePath(action string) string {
 }
 
 func (s *session) showEdited(done control.Edited, err error) error {
+	s.warn(done.Warnings)
 	return s.show(done, err, func() {
 		s.say("%s: %d added, %d changed, %d removed; %d in all", done.Table, done.Added, done.Changed, done.Removed, done.Rows)
 	})

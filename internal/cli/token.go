@@ -4,11 +4,13 @@ import (
 	"fmt"
 	"net/http"
 	"net/url"
+	"strings"
 
 	"github.com/spf13/cobra"
 
 	"github.com/weirhq/weir/internal/control"
 	"github.com/weirhq/weir/internal/front/admin"
+	"github.com/weirhq/weir/internal/token"
 )
 
 const tokensPath = "/v1/tokens"
@@ -51,8 +53,11 @@ func (a *app) listTokensCommand() *cobra.Command {
 
 func (a *app) revokeTokenCommand() *cobra.Command {
 	return a.withAdmin(&cobra.Command{
-		Use: "revoke NAME", Short: "End a token at once", Example: "  weir token revoke alice", Args: exactly("the token"),
+		Use: "revoke NAME|TOKEN", Short: "End a token at once", Example: "  weir token revoke alice", Args: exactly("the token"),
 	}, func(s *session) error {
+		if token.IsMade(s.args[0]) {
+			s.args[0] = "sha256:" + token.Digest(strings.TrimSpace(s.args[0]))
+		}
 		var revoked control.Token
 		err := s.Admin(s.ctx, http.MethodDelete, tokensPath+"/"+url.PathEscape(s.args[0]), nil, &revoked)
 		return s.show(revoked, err, func() { s.say("the token of %s is revoked", revoked.Name) })

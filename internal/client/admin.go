@@ -2,6 +2,7 @@ package client
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -25,16 +26,20 @@ func (r *Refusal) Is(target error) bool {
 	return target == ErrUnauthorized && (r.Status == http.StatusUnauthorized || r.Status == http.StatusForbidden)
 }
 
+// ErrSlow says that an answer did not begin in time.
+var ErrSlow = errors.New("it took too long")
+
 // bodyTime is how long a large answer may take to arrive once it has begun.
 const bodyTime = 10 * time.Minute
 
 // Stream makes one call to the admin API, and gives a good answer's body to read.
-// It never tries again, but after a failure the next call goes to the next node.
-func (c *Client) Stream(ctx context.Context, method, path string, body []byte, wait time.Duration, read func(io.Reader) error) error {
+// That must begin within patience, or with 0 the timeout. It never tries again, but
+// after a failure the next call goes to the next node.
+func (c *Client) Stream(ctx context.Context, method, path string, body []byte, patience time.Duration, read func(io.Reader) error) error {
 	n := c.current.Load()
 	call, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
-	timer := time.AfterFunc(c.timeout+wait, func() { cancel(errors.New("it took too long")) })
+	timer := time.AfterFunc(cmp.Or(patience, c.timeout), func() { cancel(ErrSlow) })
 	defer timer.Stop()
 	request, err := http.NewRequestWithContext(call, method, c.nodes[n%int64(len(c.nodes))]+path, bytes.NewReader(body))
 	if err != nil {
@@ -73,14 +78,14 @@ func (c *Client) Admin(ctx context.Context, method, path string, question, answe
 	return c.exchange(ctx, method, path, 0, question, answer)
 }
 
-func (c *Client) exchange(ctx context.Context, method, path string, wait time.Duration, question, answer any) (err error) {
+func (c *Client) exchange(ctx context.Context, method, path string, patience time.Duration, question, answer any) (err error) {
 	body, isRaw := question.([]byte)
 	if !isRaw && question != nil {
 		if body, err = json.Marshal(question); err != nil {
 			return err
 		}
 	}
-	return c.Stream(ctx, method, path, body, wait, func(r io.Reader) error {
+	return c.Stream(ctx, method, path, body, patience, func(r io.Reader) error {
 		if err := json.NewDecoder(r).Decode(answer); err != nil {
 			return fmt.Errorf("%w: the answer could not be read: %w", ErrNoAnswer, err)
 		}
@@ -90,7 +95,7 @@ func (c *Client) exchange(ctx context.Context, method, path string, wait time.Du
 
 // Watch implements fleet.Control.
 func (c *Client) Watch(ctx context.Context, cursor fleet.Cursor) (state fleet.State, err error) {
-	if err = c.exchange(ctx, http.MethodPost, fleet.WatchPath, time.Duration(cursor.Wait)*time.Millisecond, cursor, &state); err == nil && state.Epoch == "" {
+	if err = c.exchange(ctx, http.MethodPost, fleet.WatchPath, time.Duration(cursor.Wait)*time.Millisecond+cursor.Patience, cursor, &state); err == nil && state.Epoch == "" {
 		err = errNotANode
 	}
 	return state, err

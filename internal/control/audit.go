@@ -1,6 +1,7 @@
 package control
 
 import (
+	"cmp"
 	"context"
 	"database/sql"
 	"encoding/json"
@@ -13,6 +14,7 @@ import (
 	"time"
 
 	"github.com/weirhq/weir/internal/audit"
+	"github.com/weirhq/weir/internal/token"
 )
 
 // details leaves out what is empty.
@@ -20,7 +22,9 @@ type details map[string]any
 
 func (t *tx) audit(action, subject string, d details) {
 	maps.DeleteFunc(d, func(_ string, value any) bool { return reflect.ValueOf(value).IsZero() })
-	t.append(audit.Entry{Time: t.at, Actor: t.actor.Name, Action: action, Subject: subject, Details: json.RawMessage(toJSON(d))}, "")
+	encoded, err := json.Marshal(d)
+	t.err = cmp.Or(t.err, err)
+	t.append(audit.Entry{Time: t.at, Actor: t.actor.Name, Action: action, Subject: subject, Details: encoded}, "")
 }
 
 func (t *tx) append(e audit.Entry, eventID string) {
@@ -88,7 +92,7 @@ func (t *tx) entries(f Filter) []audit.Entry {
 const (
 	// Each actor's refusals in a span get this many entries, and then one that counts the rest,
 	// so that no one can fill the disk without a token.
-	refusalSpan    = time.Minute
+	refusalSpan    = 10 * time.Minute
 	refusalsInSpan = 60
 )
 
@@ -116,7 +120,7 @@ func (p *Plane) Refused(ctx context.Context, actor Actor, call RefusedCall) {
 	r.mu.Unlock()
 	if count <= refusalsInSpan {
 		_ = p.change(ctx, actor, func(t *tx) error {
-			t.audit("call_refused", storable(call.Route, maxNameSize), details{"status": call.Refusal.Status, "why": storable(call.Refusal.Detail, 500), "address": call.Address})
+			t.audit("call_refused", storable(call.Route, maxNameSize), details{"status": call.Refusal.Status, "why": storable(token.Redact(call.Refusal.Detail), 500), "address": call.Address})
 			return nil
 		})
 	}

@@ -27,6 +27,7 @@ func reports(r *rig) {
 			report.Events = []fleet.Event{
 				{ID: "1", Node: "a", Kind: "exemption_used", Subject: "exemption 1", Details: []byte(`{"temporary": true, "requests": 7}`)},
 				{ID: "2", Node: "a\x00", Kind: "store_failing", Details: []byte("\xff")},
+				{ID: "3", Node: "a", Kind: "version_approved", Time: time.Now().AddDate(9000, 0, 0)},
 			}
 		}
 	}
@@ -46,7 +47,7 @@ func reports(r *rig) {
 	report("b1", func(report *fleet.Report) { report.Leaving = true })
 	shadow := must(r.Status(ctx))(r).Shadow
 	r.expect("20 5 [{chat user=a 5 0}] [a:current c:behind d:refusing]", shadow.Compared, shadow.NewlyDenied, shadow.Keys, states())
-	r.expect("[exemption_used store_failing] 7 <nil>", r.actions(Filter{Actor: "fleet"}), must(r.Exemptions(ctx, false))(r)[0].Uses, r.verify(r.Plane))
+	r.expect("[exemption_used store_failing node_event] 7 <nil>", r.actions(Filter{Actor: "fleet"}), must(r.Exemptions(ctx, false))(r)[0].Uses, r.verify(r.Plane))
 	r.pass(16 * time.Second)
 	report("a2", func(*fleet.Report) {})
 	r.expect("[a:current c:silent d:silent]", states())

@@ -173,7 +173,7 @@ func (t *tx) restore(backup io.Reader) error {
 	// A new epoch makes nodes fetch everything.
 	t.actor, t.Epoch = system, rand.Text()
 	t.audit("backup_restored", "", details{"enforced": t.Enforced})
-	t.exec(`UPDATE plane SET head = $1`, toJSON(t.head))
+	t.exec(`UPDATE plane SET head = $1`, asJSON{t.head})
 	return nil
 }
 

@@ -100,13 +100,13 @@ func (p *Plane) Prepare(ctx context.Context) error {
 	}
 	schema, err := p.db.migrate(ctx, 0)
 	if err == nil {
-		_, err = p.db.ExecContext(ctx, `INSERT INTO plane (id, head) VALUES (1, $1) ON CONFLICT DO NOTHING`, toJSON(head{Epoch: rand.Text()}))
+		_, err = p.db.ExecContext(ctx, `INSERT INTO plane (id, head) VALUES (1, $1) ON CONFLICT DO NOTHING`, asJSON{head{Epoch: rand.Text()}})
 	}
 	if err == nil && p.options.File == "" {
 		err = p.transact(ctx, system, (*tx).publishStarter)
 	}
 	if err != nil {
-		return fmt.Errorf("prepare the database: %w", err)
+		return fmt.Errorf("prepare %s: %w", cmp.Or(p.db.file, "PostgreSQL"), err)
 	}
 	p.schema.Store(schema)
 	return nil

@@ -3,10 +3,15 @@ package control
 import (
 	"cmp"
 	"context"
+	"fmt"
+	"maps"
 	"net/http"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
+
+	"github.com/agnivade/levenshtein"
 
 	"github.com/weirhq/weir/internal/policy"
 )
@@ -47,7 +52,8 @@ type Exemption struct {
 	authoredTerms
 	Review *Review `json:"review,omitempty"`
 	// Uses counts the requests that it lifted a limit for, as far as nodes have reported.
-	Uses int64 `json:"uses"`
+	Uses     int64    `json:"uses"`
+	Warnings []string `json:"warnings,omitempty"`
 }
 
 type authoredTerms struct {
@@ -103,7 +109,7 @@ func (p *Plane) Exempt(ctx context.Context, actor Actor, r ExemptionRequest) (x 
 			return err
 		}
 		x.Owner = cmp.Or(strings.TrimSpace(x.Owner), actor.Name)
-		t.exec(`INSERT INTO exemptions (id, state, expires_at, uses, terms, review) VALUES ($1, $2, $3, 0, $4, 'null')`, x.ID, x.State, asTime{&x.Expires}, toJSON(x.authoredTerms))
+		t.exec(`INSERT INTO exemptions (id, state, expires_at, uses, terms, review) VALUES ($1, $2, $3, 0, $4, 'null')`, x.ID, x.State, asTime{&x.Expires}, asJSON{x.authoredTerms})
 		t.audit("exemption_proposed", x.subject(), details{"match": x.Match, "limits": x.Limits, "owner": x.Owner, "reason": x.Reason, "expires": x.Expires})
 		if t.Due = t.nextDue(); r.SelfApprove {
 			return t.reviewExemption(&x, approved, Verdict{Reason: r.Reason, SelfApprove: true})
@@ -135,9 +141,16 @@ func (t *tx) checkTerms(x *Exemption) error {
 	if len(toJSON(x.Terms)) > maxExemptionSize {
 		return invalid("the exemption is larger than 16 KiB")
 	}
+	bare, err := t.policy(t.Enforced)
+	if err != nil {
+		return err
+	}
+	if x.Warnings, err = checkMatch(bare, x.Match); err != nil {
+		return err
+	}
 	p, err := t.document(t.Enforced).Compile(policy.Extras{Grants: []policy.Grant{x.grant()}})
 	if err != nil {
-		return conflict("this control plane cannot read version %d: %.500s", t.Enforced, err)
+		return err
 	}
 	if p.Voided != nil {
 		_, why, _ := strings.Cut(p.Voided[0].Error(), ": ")
@@ -151,6 +164,27 @@ func (t *tx) checkTerms(x *Exemption) error {
 		}
 	}
 	return nil
+}
+
+// checkMatch refuses a slip in a name, under which a secret would be stored in the clear.
+func checkMatch(p *policy.Policy, match map[string][]string) (warnings []string, err error) {
+	for _, name := range slices.Sorted(maps.Keys(match)) {
+		isSlip := func(known string) bool {
+			return levenshtein.ComputeDistance(strings.ToLower(name[:min(len(name), maxNameSize)]), strings.ToLower(known)) <= min(len(known)/3, 2)
+		}
+		if i := slices.IndexFunc(p.Attributes(), isSlip); i >= 0 && !p.Reads(name) {
+			return nil, invalid("the policy has no attribute %.64q; did you mean %q?", name, p.Attributes()[i])
+		} else if !p.Reads(name) {
+			warnings = append(warnings, fmt.Sprintf("the policy does not use %.64q, so check that requests have it", name))
+		}
+		if slices.Contains(match[name], "") {
+			return nil, invalid("a value of %.64q is empty", name)
+		}
+		if slices.ContainsFunc(match[name], func(value string) bool { return strings.Contains(value, ",") }) {
+			warnings = append(warnings, fmt.Sprintf("a value of %.64q has a comma, which is a part of it; give the name again for another value", name))
+		}
+	}
+	return warnings, nil
 }
 
 func (p *Plane) changeExemption(ctx context.Context, actor Actor, id int64, do func(*tx, *Exemption) error) (x Exemption, err error) {
@@ -204,7 +238,7 @@ func (p *Plane) RevokeExemption(ctx context.Context, actor Actor, id int64, v Ve
 
 func (t *tx) setState(x *Exemption, state string) {
 	x.State = state
-	t.exec(`UPDATE exemptions SET state = $1, review = $2 WHERE id = $3`, state, toJSON(x.Review), x.ID)
+	t.exec(`UPDATE exemptions SET state = $1, review = $2 WHERE id = $3`, state, asJSON{x.Review}, x.ID)
 	t.released()
 }
 

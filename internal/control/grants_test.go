@@ -9,6 +9,7 @@ import (
 
 	"github.com/weirhq/weir/internal/fleet"
 	"github.com/weirhq/weir/internal/policy"
+	"github.com/weirhq/weir/internal/token"
 )
 
 const withTable = `
@@ -28,7 +29,7 @@ func exemptions(r *rig) {
 	for want, request := range map[string]ExemptionRequest{
 		"needs one expiry": exemption("tenant", "a", 0), "has passed": exemption("tenant", "a", -5), "at most 30 days": exemption("tenant", "a", 1<<62),
 		"lasts at most": dated, "client's word": exemption("team", "a", 60), `did you mean "chat"`: misspelled, "not an address": exemption("ip", "nowhere", 60),
-		"for everyone": {Terms: Terms{Reason: "all"}, Seconds: 60}, "give a reason": {Seconds: 60}, "names a segment": exemption("path", "/{tenant}", 60),
+		"for everyone": {Terms: Terms{Reason: "all"}, Seconds: 60}, "give a reason": {Seconds: 60}, "is empty": exemption("tenant", "", 60), `did you mean "tenant"`: exemption("tennant", "a", 60), "names a segment": exemption("path", "/{tenant}", 60),
 	} {
 		r.refuses(400, want, failure(r.Exempt(ctx, ann, request)))
 	}
@@ -74,7 +75,7 @@ func tables(r *rig) {
 	for i := range 120 {
 		csv += fmt.Sprintf("k%d;t%[1]d;\r\n", i)
 	}
-	r.expect("{customers 120 0 0 120} {customers 0 0 0 120}", must(load(csv, false))(r), must(load(csv, true))(r))
+	r.expect("{customers 120 0 0 120 []} {customers 0 0 0 120 []}", must(load(csv, false))(r), must(load(csv, true))(r))
 	before := r.sent()
 	r.refuses(400, "line 122", failure(load(csv+"k200;t;fast\r\n", true)))
 	r.refuses(400, "no rows", failure(load("key,tenant\n", true)))
@@ -87,7 +88,7 @@ func tables(r *rig) {
 	must(edit(row("k1", "Plan", "pro", "rate:chat", "5/s")))(r)
 	must(edit(row("k1", "rate:chat", "")))(r)
 	r.expect("map[plan:pro tenant:t1]", must(r.Row(ctx, "customers", "k1"))(r).Cells)
-	r.expect("{customers 0 0 1 119}", must(edit(Edit{Remove: []string{"k2"}}))(r))
+	r.expect("{customers 0 0 1 119 []}", must(edit(Edit{Remove: []string{"k2"}}))(r))
 	changes := must(r.Watch(ctx, fleet.Cursor{Epoch: before.Epoch, Revision: before.Revision}))(r)
 	slices.SortFunc(changes.Rows, func(a, b fleet.RowChange) int { return len(a.Cells) - len(b.Cells) })
 	r.expect("<nil> false 2 true map[plan:pro tenant:t1]", changes.Release, changes.Whole, len(changes.Rows), changes.Rows[0].Cells == nil, changes.Rows[1].Cells)
@@ -96,8 +97,22 @@ func tables(r *rig) {
 
 	page := must(r.Rows(ctx, "customers", "", 100))(r)
 	r.expect("19", len(must(r.Rows(ctx, "customers", page[99].Key, 100))(r)))
-	r.expect("{customers 0 1 118 1} [{customers 1}]", must(load("key\nk1\n", true))(r), must(r.Tables(ctx))(r))
+	r.expect("{customers 0 1 118 1 []} [{customers 1}]", must(load("key\nk1\n", true))(r), must(r.Tables(ctx))(r))
 	r.expect("[table_imported table_edited table_edited table_edited table_imported]", r.actions(Filter{Subject: "table customers"}))
+}
+
+func respelling(r *rig) {
+	plain := source(strings.Replace(withTable, "key: {header: X-Key, secret: true}, ", "", 1))
+	r.apply(plain)
+	hashed := r.approved(source(withTable))
+	done := must(r.EditTable(r.Context(), ann, "customers", row("k", "tennant", "a")))(r)
+	r.expect(`[the policy does not use the column "tennant"]`, done.Warnings)
+	const why = "stored by key, and this version finds them by key (secret)"
+	r.refuses(409, why, r.promote(hashed, "enforce"))
+	r.refuses(409, why, failure(r.Apply(r.Context(), root, source(withTable))))
+	r.refuses(400, "as a cell does", failure(r.EditTable(r.Context(), ann, "customers", row("tenant=a"))))
+	must(r.EditTable(r.Context(), ann, "customers", Edit{Remove: []string{"k"}}))(r)
+	r.expect("<nil>", r.promote(hashed, "enforce"))
 }
 
 func tokens(r *rig) {
@@ -108,10 +123,10 @@ func tokens(r *rig) {
 	r.refuses(409, "own admin token", failure(r.CreateToken(ctx, root, "admin", Viewer)))
 	r.refuses(400, "cannot be a token's name", failure(r.CreateToken(ctx, root, "(weir)", Viewer)))
 	r.refuses(400, "role must be", failure(r.CreateToken(ctx, root, "bob", "owner")))
-	must(r.open(r.options).RevokeToken(ctx, root, "ann"))(r)
+	must(r.open(r.options).RevokeToken(ctx, root, "sha256:"+token.Digest(made.Secret)))(r)
 	must(r.CreateToken(ctx, root, "ann", Viewer))(r)
 	r.refuses(401, "revoked", failure(r.Authenticate(ctx, made.Secret)))
-	r.refuses(401, "wrong", failure(r.Authenticate(ctx, secretDigest(made.Secret))))
+	r.refuses(401, "wrong", failure(r.Authenticate(ctx, token.Digest(made.Secret))))
 	r.refuses(401, "send the token", failure(r.Authenticate(ctx, "")))
 }
 
@@ -126,7 +141,12 @@ func secrets(r *rig) {
 	must(r.EditTable(ctx, ann, "customers", row("hush-5", "tenant", "visible")))(r)
 	must(r.ImportTable(ctx, ann, "customers", Import{CSV: []byte("key\nhush-6")}))(r)
 	secret := must(r.CreateToken(ctx, root, "ann", Editor))(r).Secret
-	r.refuses(400, "write sha256:", failure(r.Propose(ctx, ann, source(strings.Replace(text, "hush-1", `"hush\x2d1"`, 1)))))
+	must(r.Propose(ctx, ann, source(strings.Replace(text, "hush-1", `"hush\x2d7"`, 1))))(r)
+	r.refuses(400, "write sha256:", failure(r.Propose(ctx, ann, source(strings.Replace(text, "[hush-1, 'hush-2']", "&s hush-8, user: *s", 1)))))
+	r.refuses(400, `did you mean "key"`, failure(r.Exempt(ctx, ann, exemption("Key", "hush-9", 60))))
+	must(r.Rollback(ctx, ann, Retreat{}))(r)
+	open := must(r.Propose(ctx, ann, source("limits: [{name: chat, per: key, rate: 5/s}]")))(r).Number
+	r.refuses(409, "does not keep key secret", r.promote(open, "shadow"))
 	var all bytes.Buffer
 	err := r.Backup(ctx, root, &all)
 	r.expect("<nil> true false false", err, strings.Contains(all.String(), "visible"), strings.Contains(all.String(), "hush"), strings.Contains(all.String(), secret))

@@ -36,17 +36,18 @@ func (p *Plane) Report(ctx context.Context, actor Actor, r fleet.Report) error {
 	if r.Instance = storable(r.Instance, maxNameSize); r.Instance == "" {
 		return invalid("a report needs an instance")
 	}
+	r.Status.HasFile = r.Status.HasFile && actor == system
 	return p.change(ctx, actor, func(t *tx) error {
 		if r.Leaving {
 			t.exec(`DELETE FROM nodes WHERE instance = $1`, r.Instance)
 		} else {
 			t.exec(`INSERT INTO nodes (instance, seen_at, status) VALUES ($1, $2, $3) ON CONFLICT (instance) DO UPDATE SET seen_at = excluded.seen_at, status = excluded.status`,
-				r.Instance, asTime{&t.at}, toJSON(r.Status))
+				r.Instance, asTime{&t.at}, asJSON{r.Status})
 		}
 		t.exec(`DELETE FROM nodes WHERE seen_at < $1`, t.at.Add(-forgetAfter).UnixMicro())
 		if r.Shadow != nil && t.Rollout != nil && t.Rollout.Run == r.Shadow.Run {
 			t.exec(`INSERT INTO comparisons (run, instance, counts) VALUES ($1, $2, $3) ON CONFLICT (run, instance) DO UPDATE SET counts = excluded.counts`,
-				r.Shadow.Run, r.Instance, toJSON(r.Shadow))
+				r.Shadow.Run, r.Instance, asJSON{r.Shadow})
 		}
 		for _, e := range r.Events {
 			t.takeEvent(e)
@@ -64,11 +65,15 @@ func (t *tx) takeEvent(e fleet.Event) {
 	if len(e.Details) > maxEventSize || !json.Valid(e.Details) || !utf8.Valid(e.Details) {
 		e.Details = json.RawMessage(`{}`)
 	}
-	if e.Time.Unix() <= 0 {
+	if e.Time.Unix() <= 0 || e.Time.After(t.at.Add(forgetAfter)) {
 		e.Time = t.at
 	}
+	// A later release may have more kinds, and none may pass for the control plane's own.
+	if !event.Kind(e.Kind).IsAudited() {
+		e.Kind, e.Subject = "node_event", e.Kind+" "+e.Subject
+	}
 	t.append(audit.Entry{
-		Time: e.Time, Actor: t.actor.Name, Action: storable(e.Kind, maxNameSize), Subject: storable(e.Subject, maxNameSize),
+		Time: e.Time, Actor: t.actor.Name, Action: e.Kind, Subject: storable(e.Subject, maxNameSize),
 		Node: cmp.Or(storable(e.Node, maxNameSize), "(unnamed)"), Details: e.Details,
 	}, id)
 	var use fleet.Use
@@ -117,11 +122,11 @@ func (p *Plane) Status(ctx context.Context) (s FleetStatus, err error) {
 
 func (t *tx) nodes() []NodeStatus {
 	all := list(t, `SELECT seen_at, status FROM nodes ORDER BY seen_at DESC`, nil, func(n *NodeStatus) []any { return with(asTime{&n.SeenAt}, asJSON{&n.Status}) })
-	shown, named := all[:0], map[string]bool{}
+	shown, started := all[:0], map[string]time.Time{}
 	for _, n := range all {
 		silence := t.at.Sub(n.SeenAt)
 		switch n.Age += silence.Milliseconds(); {
-		case silence > silentAfter && named[n.Name]:
+		case n.SeenAt.Before(started[n.Name]) || silence > silentAfter && !started[n.Name].IsZero():
 			continue // it has been restarted
 		case n.Stale || silence > silentAfter && n.Age > n.StaleAfter:
 			n.State, n.Stale = "stale", true
@@ -134,7 +139,9 @@ func (t *tx) nodes() []NodeStatus {
 		default:
 			n.State = "current"
 		}
-		shown, named[n.Name] = append(shown, n), true
+		if shown = append(shown, n); started[n.Name].IsZero() {
+			started[n.Name] = n.SeenAt.Add(-time.Duration(n.Uptime) * time.Millisecond)
+		}
 	}
 	slices.SortStableFunc(shown, func(a, b NodeStatus) int { return strings.Compare(a.Name, b.Name) })
 	return shown

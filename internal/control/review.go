@@ -54,10 +54,7 @@ func (p *Plane) Reject(ctx context.Context, actor Actor, number int64, verdict V
 }
 
 func (p *Plane) changeVersion(ctx context.Context, actor Actor, number int64, do func(*tx, *Version) error) (v Version, err error) {
-	if err := p.refuseInFileMode(); err != nil {
-		return v, err
-	}
-	err = p.change(ctx, actor, func(t *tx) (err error) {
+	err = p.changePolicy(ctx, actor, func(t *tx) (err error) {
 		if v, err = t.version(number); err != nil {
 			return err
 		}
@@ -78,7 +75,7 @@ func (t *tx) review(v *Version, verdict string, given Verdict) error {
 			return err
 		}
 	}
-	t.exec(`UPDATE standings SET review = $1 WHERE version = $2`, toJSON(r), v.Number)
+	t.exec(`UPDATE standings SET review = $1 WHERE version = $2`, asJSON{r}, v.Number)
 	t.auditReview("version", versionSubject(v.Number), r)
 	if verdict == rejected && t.Rollout != nil && t.Rollout.Version == v.Number {
 		t.endRollout(cmp.Or(given.Reason, "it was rejected"))

@@ -30,7 +30,7 @@ type rig struct {
 func TestSuite(t *testing.T) {
 	cases := map[string]func(*rig){
 		"approval": approval, "invalid proposals": invalidProposals, "conflicts": conflicts, "repeats": repeats, "rollback": rollback,
-		"canary": canary, "schedule": schedule, "file": policyFile, "several planes": severalPlanes,
+		"two copies": twoCopies, "emergency": emergency, "respelling": respelling, "canary": canary, "schedule": schedule, "file": policyFile, "several planes": severalPlanes,
 		"exemptions": exemptions, "tables": tables, "tokens": tokens, "secrets": secrets, "reports": reports,
 		"audit filters": auditFilters, "tampering": tampering, "refusals": refusalFlood, "backup": backup, "newer schema": newerSchema,
 	}
@@ -89,7 +89,7 @@ func (r *rig) expect(want string, got ...any) {
 }
 
 func source(text string) Proposal {
-	return Proposal{Document: policy.Document{Source: "owner: ops\n" + text}, Reason: "why"}
+	return Proposal{Document: policy.Document{Source: "owner: ops\n" + text + "\n"}, Reason: "why"}
 }
 
 func atRate(n int) Proposal {

@@ -83,13 +83,17 @@ func (t *tx) checkPromotable(v *Version, stage fleet.Stage) error {
 	case err != nil:
 		return err
 	case t.Rollout != nil && t.Rollout.Version != v.Number:
-		return conflict("version %d is being rolled out (%s); enforce it, or end that with `weir policy rollback`", t.Rollout.Version, t.Rollout.Stage)
+		return conflict("version %d is being rolled out (%s), and only one can be; `weir policy rollback` ends that", t.Rollout.Version, t.Rollout.Stage)
 	case stage != fleet.Shadow && v.Review == nil:
 		return conflict("version %d is not approved; someone other than %s must run `weir policy approve %[1]d`", v.Number, v.Author)
 	case stage == fleet.Canary && v.EffectiveAt.After(t.at):
 		return conflict("version %d may deny no one before %s", v.Number, v.EffectiveAt.Format(time.RFC3339))
 	}
-	return nil
+	p, err := t.policy(v.Number)
+	if err != nil {
+		return err
+	}
+	return t.checkSpelling(p.Lookup)
 }
 
 func (t *tx) both(candidate int64) (old, next *policy.Policy, err error) {
@@ -101,12 +105,18 @@ func (t *tx) both(candidate int64) (old, next *policy.Policy, err error) {
 
 func (t *tx) planShadow(r *fleet.Rollout) (warnings []string, err error) {
 	old, next, err := t.both(r.Version)
-	if err == nil && !policy.ReadsAlike(old, next) {
+	if err != nil {
+		return nil, err
+	}
+	if name := policy.Exposed(old, next); name != "" {
+		return nil, conflict("version %d does not keep %s secret, so a shadow, which needs no approval, would store its values in the clear", r.Version, policy.Printable(name))
+	}
+	if !policy.ReadsAlike(old, next) {
 		warnings = append(warnings, fmt.Sprintf("the versions read requests differently, and forward-auth and middleware go by version %d's attributes, jwt and trusted_proxies until this one is enforced", t.Enforced))
 	}
 	r.Run = rand.Text()
 	t.exec(`DELETE FROM comparisons`)
-	return warnings, err
+	return warnings, nil
 }
 
 func (t *tx) planCanary(r *fleet.Rollout, to Promotion) (warnings []string, err error) {
@@ -150,9 +160,8 @@ func (t *tx) planCanary(r *fleet.Rollout, to Promotion) (warnings []string, err 
 	if !old.Reads(r.By) && !next.Reads(r.By) {
 		warnings = append(warnings, fmt.Sprintf("neither version uses %s, and a request without it stays out of the canary", policy.Printable(r.By)))
 	}
-	recounted := policy.Recounted(old, next)
-	for _, l := range next.Limits {
-		if recounted[l.Name] && !slices.Contains(next.Per(l), r.By) && len(warnings) < 10 {
+	for _, l := range policy.Changed(old, next) {
+		if !slices.Contains(next.Per(l), r.By) && len(warnings) < 10 {
 			warnings = append(warnings, fmt.Sprintf("limit %s is not counted by %s, so the canary shows only a part of what it will do", policy.Printable(l.Name), policy.Printable(r.By)))
 		}
 	}
@@ -197,10 +206,10 @@ type Rollback struct {
 
 // Rollback ends a rollout, or else returns to the version that was enforced before.
 func (p *Plane) Rollback(ctx context.Context, actor Actor, r Retreat) (done Rollback, err error) {
-	if err := cmp.Or(p.refuseInFileMode(), checkText("reason", r.Reason, maxReasonSize)); err != nil {
+	if err := checkText("reason", r.Reason, maxReasonSize); err != nil {
 		return done, err
 	}
-	err = p.change(ctx, actor, func(t *tx) error {
+	err = p.changePolicy(ctx, actor, func(t *tx) error {
 		if done = (Rollback{Version: t.Enforced, From: t.Enforced}); t.Rollout != nil {
 			done.From, done.Stage = t.Rollout.Version, t.Rollout.Stage
 		}

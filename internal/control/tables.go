@@ -2,7 +2,6 @@ package control
 
 import (
 	"context"
-	"crypto/sha256"
 	"database/sql"
 	"fmt"
 	"maps"
@@ -10,7 +9,6 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/weirhq/weir/internal/fleet"
 	"github.com/weirhq/weir/internal/policy"
 )
 
@@ -39,11 +37,12 @@ type Edit struct {
 
 // Edited counts the rows that changed, and those that the table now has.
 type Edited struct {
-	Table   string `json:"table"`
-	Added   int    `json:"added"`
-	Changed int    `json:"changed"`
-	Removed int    `json:"removed"`
-	Rows    int    `json:"rows"`
+	Table    string   `json:"table"`
+	Added    int      `json:"added"`
+	Changed  int      `json:"changed"`
+	Removed  int      `json:"removed"`
+	Rows     int      `json:"rows"`
+	Warnings []string `json:"warnings,omitempty"`
 }
 
 // rowChange has nil for the side on which there is no row.
@@ -51,44 +50,6 @@ type rowChange struct {
 	Key    string            `json:"key"`
 	Before map[string]string `json:"before"`
 	After  map[string]string `json:"after"`
-}
-
-// lookups are those that may come to read the table, the enforced one first. They
-// say which of its values are secret, so no row is taken without one.
-func (t *tx) lookups(table string) (lookups []*policy.Lookup, err error) {
-	var first *policy.Policy
-	for _, v := range t.versions(`number = $1 OR base = $1 ORDER BY CASE WHEN number = $1 THEN 0 ELSE 1 END, number DESC LIMIT 20`, t.Enforced) {
-		p, err := t.policy(v.Number)
-		if err != nil || v.State == rejected || p.Lookup == nil || p.Lookup.Table != table {
-			continue
-		}
-		if p.Lookup.File() != "" && v.State == enforced && t.options.File != "" {
-			return nil, conflict("the rows of %s come from %s; change that file", policy.Printable(table), p.Lookup.File())
-		}
-		if first == nil {
-			first = p
-		}
-		if p.Lookup.By() == first.Lookup.By() && policy.ReadsAlike(p, first) {
-			lookups = append(lookups, p.Lookup)
-		}
-	}
-	if lookups == nil || table == fleet.FileTable {
-		return nil, refusal(http.StatusNotFound, "no enforced or open version has a lookup with table: %.64s; propose one first, since it says which values are secret", policy.Printable(table))
-	}
-	return lookups, nil
-}
-
-// byAny gives the first lookup's error if none accepts.
-func byAny[T any](lookups []*policy.Lookup, try func(*policy.Lookup) (T, error)) (result T, first error) {
-	for _, l := range lookups {
-		accepted, err := try(l)
-		if err == nil {
-			return accepted, nil
-		} else if first == nil {
-			first = err
-		}
-	}
-	return result, first
 }
 
 func (t *tx) cells(table, key string) (cells map[string]string) {
@@ -116,6 +77,9 @@ func (p *Plane) EditTable(ctx context.Context, actor Actor, table string, edit E
 	}
 	err = p.change(ctx, actor, func(t *tx) error {
 		lookups, err := t.lookups(table)
+		if err == nil {
+			err = t.keepSpelling(lookups[0])
+		}
 		if err != nil {
 			return err
 		}
@@ -134,6 +98,7 @@ func (p *Plane) EditTable(ctx context.Context, actor Actor, table string, edit E
 			}
 		}
 		done, err = t.writeRows(table, "table_edited", changes, edit.Reason, details{})
+		done.Warnings = unusedColumns(lookups, edit.Set)
 		return err
 	})
 	return done, err
@@ -149,6 +114,9 @@ func (t *tx) planRow(table string, lookups []*policy.Lookup, row policy.Row, rem
 	} else if removes {
 		return c, nil
 	}
+	if column, _, isCell := strings.Cut(row.Key, "="); isCell && c.Before == nil && lookups[0].Uses(column) {
+		return c, invalid("the key starts with %s=, as a cell does; give the row's %s first, by itself", policy.Printable(column), lookups[0].By())
+	}
 	checked, err := byAny(lookups, func(l *policy.Lookup) (policy.Row, error) {
 		cells := map[string]string{}
 		for _, layer := range []map[string]string{c.Before, row.Cells} {
@@ -163,70 +131,6 @@ func (t *tx) planRow(table string, lookups []*policy.Lookup, row policy.Row, rem
 		return c, invalid("the row is not valid: %v", err)
 	}
 	return c, nil
-}
-
-// Import is a CSV file of whole rows.
-type Import struct {
-	CSV []byte
-	// Replace removes the rows that the file lacks.
-	Replace bool
-	Reason  string
-}
-
-// ImportTable takes all of the file, or none.
-func (p *Plane) ImportTable(ctx context.Context, actor Actor, table string, file Import) (done Edited, err error) {
-	var lookups []*policy.Lookup
-	if err := p.read(ctx, func(t *tx) (err error) {
-		lookups, err = t.lookups(table)
-		return err
-	}); err != nil {
-		return done, err
-	}
-	rows, err := byAny(lookups, func(l *policy.Lookup) ([]policy.Row, error) { return l.ParseRows(file.CSV) })
-	if err != nil {
-		return done, invalid("the file is not valid: %v", err)
-	}
-	if len(rows) == 0 {
-		return done, invalid("the file has no rows")
-	}
-	return p.importRows(ctx, actor, table, rows, file)
-}
-
-// RecordFileRows passes the rows of the policy's own file on to following nodes.
-func (p *Plane) RecordFileRows(ctx context.Context, lookup *policy.Lookup, content []byte) error {
-	if len(content) > MaxImportSize {
-		return invalid("the file is larger than 64 MiB")
-	}
-	rows, err := lookup.ParseRows(content)
-	if err != nil {
-		return invalid("%v", err)
-	}
-	_, err = p.importRows(ctx, fromFile, fleet.FileTable, rows, Import{CSV: content, Replace: true})
-	return err
-}
-
-func (p *Plane) importRows(ctx context.Context, actor Actor, table string, rows []policy.Row, file Import) (done Edited, err error) {
-	for _, row := range rows {
-		if err := checkKey(row.Key); err != nil {
-			return done, err
-		}
-	}
-	digest := fmt.Sprintf("%x", sha256.Sum256(file.CSV))
-	err = p.change(ctx, actor, func(t *tx) (err error) {
-		stored, changes := t.wholeTable(table), make([]rowChange, 0, len(rows))
-		for _, row := range rows {
-			changes = append(changes, rowChange{row.Key, stored[row.Key], row.Cells})
-			delete(stored, row.Key)
-		}
-		if file.Replace {
-			for _, key := range slices.Sorted(maps.Keys(stored)) {
-				changes = append(changes, rowChange{Key: key, Before: stored[key]})
-			}
-		}
-		done, err = t.writeRows(table, "table_imported", changes, file.Reason, details{"file_sha256": digest})
-		return err
-	})
-	return done, err
 }
 
 func (t *tx) writeRows(table, action string, changes []rowChange, reason string, about details) (Edited, error) {
@@ -264,21 +168,6 @@ func (t *tx) writeRows(table, action string, changes []rowChange, reason string,
 	maps.Copy(about, details{"added": done.Added, "changed": done.Changed, "removed": done.Removed, "reason": reason, "rows": changes[:min(len(changes), auditedRows)]})
 	t.audit(action, "table "+table, about)
 	return done, nil
-}
-
-// tableWarnings gives the lookup the table's rows, so it must not be a shared one.
-func (t *tx) tableWarnings(l *policy.Lookup) (warnings []string) {
-	if l == nil {
-		return nil
-	}
-	rows := t.wholeTable(l.Table)
-	if len(rows) == 0 {
-		return []string{fmt.Sprintf("table %s has no rows, so every caller is unknown; `weir table import` adds them", l.Table)}
-	}
-	for _, fault := range l.SetTable(rows) {
-		warnings = append(warnings, fmt.Sprintf("table %s: this version passes over what it cannot use: %s", l.Table, fault))
-	}
-	return warnings
 }
 
 // Tables lists those that have rows.

@@ -2,10 +2,7 @@ package control
 
 import (
 	"context"
-	"crypto/rand"
-	"crypto/sha256"
 	"database/sql"
-	"encoding/hex"
 	"errors"
 	"net/http"
 	"regexp"
@@ -63,12 +60,6 @@ type Token struct {
 	Secret    string    `json:"token,omitempty"`
 }
 
-// A secret has 128 random bits, so a fast hash is enough.
-func secretDigest(secret string) string {
-	sum := sha256.Sum256([]byte(secret))
-	return hex.EncodeToString(sum[:])
-}
-
 // Authenticate gives an actor with no role along with a refusal.
 func (p *Plane) Authenticate(ctx context.Context, secret string) (a Actor, err error) {
 	if secret == "" {
@@ -79,7 +70,7 @@ func (p *Plane) Authenticate(ctx context.Context, secret string) (a Actor, err e
 	}
 	var revokedAt time.Time
 	if err = p.Prepare(ctx); err == nil {
-		err = p.db.QueryRowContext(ctx, `SELECT name, role, revoked_at FROM tokens WHERE digest = $1`, secretDigest(secret)).Scan(&a.Name, &a.Role, asTime{&revokedAt})
+		err = p.db.QueryRowContext(ctx, `SELECT name, role, revoked_at FROM tokens WHERE digest = $1`, token.Digest(secret)).Scan(&a.Name, &a.Role, asTime{&revokedAt})
 	}
 	if errors.Is(err, sql.ErrNoRows) {
 		return anonymous, refusal(http.StatusUnauthorized, "the token is wrong")
@@ -101,7 +92,7 @@ func (t *tx) tokens(where string, args ...any) []Token {
 // CreateToken may reuse a revoked token's name, which is then the same person.
 func (p *Plane) CreateToken(ctx context.Context, actor Actor, name string, role Role) (k Token, err error) {
 	switch {
-	case !tokenNamePattern.MatchString(name):
+	case !tokenNamePattern.MatchString(name) || token.IsMade(name):
 		return k, invalid("%.64q cannot be a token's name; use up to 64 letters, digits or any of . _ - @ +", name)
 	case name == root.Name:
 		return k, conflict("the name %s is that of the node's own admin token; choose another", name)
@@ -112,28 +103,28 @@ func (p *Plane) CreateToken(ctx context.Context, actor Actor, name string, role 
 		if len(t.tokens(`name = $1 AND revoked_at = 0`, name)) > 0 {
 			return conflict("there is a token named %s; revoke it first", name)
 		}
-		k = Token{Name: name, Role: role, CreatedBy: actor.Name, CreatedAt: t.at, Secret: "weir_" + rand.Text()}
-		t.exec(`INSERT INTO tokens (digest, name, role, created_by, created_at, revoked_at) VALUES ($1, $2, $3, $4, $5, 0)`, secretDigest(k.Secret), name, string(role), actor.Name, asTime{&t.at})
+		k = Token{Name: name, Role: role, CreatedBy: actor.Name, CreatedAt: t.at, Secret: token.New()}
+		t.exec(`INSERT INTO tokens (digest, name, role, created_by, created_at, revoked_at) VALUES ($1, $2, $3, $4, $5, 0)`, token.Digest(k.Secret), name, string(role), actor.Name, asTime{&t.at})
 		t.audit("token_created", "token "+name, details{"role": role})
 		return nil
 	})
 	return k, err
 }
 
-// RevokeToken holds from the next call, on every control plane.
+// RevokeToken takes a name, or "sha256:" and a digest. It holds from the next call, on every control plane.
 func (p *Plane) RevokeToken(ctx context.Context, actor Actor, name string) (k Token, err error) {
 	if name == root.Name {
 		return k, conflict("the node's own admin token is not in the database; replace its file or WEIR_ADMIN_TOKEN, and restart the node")
 	}
 	err = p.change(ctx, actor, func(t *tx) error {
-		found := t.tokens(`name = $1 AND revoked_at = 0`, storable(name, maxNameSize))
+		found := t.tokens(`(name = $1 OR 'sha256:' || digest = $1) AND revoked_at = 0`, storable(name, maxNameSize))
 		if len(found) == 0 {
-			return refusal(http.StatusNotFound, "there is no token named %.64q to revoke", name)
+			return refusal(http.StatusNotFound, "there is no such token to revoke; `weir token list` has their names")
 		}
 		k = found[0]
 		k.RevokedAt = t.at
-		t.exec(`UPDATE tokens SET revoked_at = $1 WHERE name = $2 AND revoked_at = 0`, asTime{&t.at}, name)
-		t.audit("token_revoked", "token "+name, details{"role": k.Role})
+		t.exec(`UPDATE tokens SET revoked_at = $1 WHERE name = $2 AND revoked_at = 0`, asTime{&t.at}, k.Name)
+		t.audit("token_revoked", "token "+k.Name, details{"role": k.Role})
 		return nil
 	})
 	return k, err

@@ -24,6 +24,8 @@ type head struct {
 	// Due is when a scheduled version or an exemption's expiry next needs settling.
 	Due   time.Time  `json:"due,omitzero"`
 	Audit audit.Head `json:"audit"`
+	// Spellings has how each table's keys are stored.
+	Spellings map[string]string `json:"spellings,omitempty"`
 }
 
 // tx is one transaction. After a query fails it does nothing, and ends with that error.
@@ -85,8 +87,8 @@ func (p *Plane) transact(ctx context.Context, actor Actor, do func(*tx) error) e
 	if t.Released == t.next {
 		t.Due = t.nextDue()
 	}
-	if after := toJSON(t.head); after != before {
-		t.exec(`UPDATE plane SET head = $1`, after)
+	if toJSON(t.head) != before {
+		t.exec(`UPDATE plane SET head = $1`, asJSON{t.head})
 	}
 	if err = t.err; err == nil {
 		err = t.sql.Commit()
@@ -182,13 +184,19 @@ func list[T any](t *tx, query string, args []any, fields func(*T) []any) []T {
 
 func with(args ...any) []any { return args }
 
+// toJSON is empty for what cannot be encoded, so a column that may hold a time takes asJSON.
 func toJSON(value any) string {
-	text, _ := json.Marshal(value) // these types always encode
+	text, _ := json.Marshal(value)
 	return string(text)
 }
 
-// asJSON scans a column of JSON, and leaves its target alone for a null.
+// asJSON is a column of JSON. Scanning a null leaves its target alone.
 type asJSON struct{ target any }
+
+func (j asJSON) Value() (driver.Value, error) {
+	text, err := json.Marshal(j.target)
+	return string(text), err
+}
 
 func (j asJSON) Scan(value any) error {
 	var text sql.NullString

@@ -8,9 +8,9 @@ import (
 	"fmt"
 	"math"
 	"net/http"
-	"strings"
 	"time"
 
+	"github.com/weirhq/weir/internal/fleet"
 	"github.com/weirhq/weir/internal/policy"
 )
 
@@ -40,22 +40,13 @@ type Version struct {
 	Digest      string          `json:"digest"`
 	Review      *Review         `json:"review,omitempty"`
 	Changes     []policy.Change `json:"changes"`
+	// Rollout is given while the version is in one.
+	Rollout *fleet.Rollout `json:"rollout,omitempty"`
 	// Document is given only when one version is asked for.
 	*policy.Document
 	// Unchanged says that the call found its work already done.
 	Unchanged bool     `json:"unchanged,omitempty"`
 	Warnings  []string `json:"warnings,omitempty"`
-}
-
-// Proposal is a version to be.
-type Proposal struct {
-	policy.Document
-	Reason string `json:"reason"`
-	// Owner is by default the policy's, and else the author.
-	Owner       string    `json:"owner,omitempty"`
-	EffectiveAt time.Time `json:"effective_at,omitzero"`
-	// Base, if given, must be the enforced version.
-	Base int64 `json:"base,omitempty"`
 }
 
 func versionSubject(number int64) string { return fmt.Sprint("version ", number) }
@@ -72,7 +63,9 @@ func (t *tx) versions(where string, args ...any) []Version {
 		return with(&v.Number, &v.Base, &v.Author, &v.Owner, &v.Reason, asTime{&v.CreatedAt}, asTime{&v.EffectiveAt}, &v.Digest, asJSON{&v.Changes}, asJSON{&v.Review}, &v.State)
 	})
 	for i := range all {
-		all[i].State = t.stateOf(&all[i])
+		if all[i].State = t.stateOf(&all[i]); t.Rollout != nil && t.Rollout.Version == all[i].Number {
+			all[i].Rollout = t.Rollout
+		}
 	}
 	return all
 }
@@ -141,156 +134,6 @@ func compile(d *policy.Document) (*policy.Policy, error) {
 		*d, err = p.HideSecrets(*d)
 	}
 	return p, invalidPolicy(err)
-}
-
-func (p *Plane) refuseInFileMode() error {
-	if p.options.File != "" {
-		return conflict("this node runs with --policy, so %s is the source of truth: change that file, or start the node without --policy", p.options.File)
-	}
-	return nil
-}
-
-// Propose stores a version that denies no one until it is approved and promoted.
-func (p *Plane) Propose(ctx context.Context, actor Actor, proposal Proposal) (Version, error) {
-	return p.propose(ctx, actor, proposal, func(*tx, *Version) error { return nil })
-}
-
-// Apply proposes, self-approves and enforces, or does none of that.
-func (p *Plane) Apply(ctx context.Context, actor Actor, proposal Proposal) (Version, error) {
-	return p.propose(ctx, actor, proposal, func(t *tx, v *Version) error {
-		if v.State == enforced {
-			return nil
-		}
-		if err := t.review(v, approved, Verdict{Reason: proposal.Reason, SelfApprove: true}); err != nil {
-			return err
-		}
-		return t.promote(v, Promotion{To: toEnforce})
-	})
-}
-
-func (p *Plane) propose(ctx context.Context, actor Actor, proposal Proposal, then func(*tx, *Version) error) (v Version, err error) {
-	if err := cmp.Or(p.refuseInFileMode(), checkReason(proposal.Reason), checkText("owner", proposal.Owner, maxNameSize)); err != nil {
-		return v, err
-	}
-	compiled, err := compile(&proposal.Document)
-	if err != nil {
-		return v, err
-	}
-	if problems := compiled.ProposalProblems(); problems != nil {
-		return v, invalidPolicy(problems)
-	}
-	err = p.change(ctx, actor, func(t *tx) error {
-		if proposal.Base != 0 && proposal.Base != t.Enforced {
-			return conflict("conflict: the proposal is based on version %d, and version %d is enforced; start from that one (`weir policy show`)", proposal.Base, t.Enforced)
-		}
-		if at := proposal.EffectiveAt; !at.IsZero() && !at.After(t.at) {
-			return invalid("the time to take effect, %s, has passed", at.UTC().Format(time.RFC3339))
-		}
-		v = t.store(proposal, compiled)
-		warnings := t.warningsOf(&v, compiled)
-		if err := then(t, &v); err != nil {
-			return err
-		}
-		v.Warnings = append(warnings, v.Warnings...)
-		return nil
-	})
-	return v, err
-}
-
-// store finds a repeat, as from a CI job that ran twice, in place of storing it again.
-func (t *tx) store(proposal Proposal, compiled *policy.Policy) Version {
-	digest := digestOf(proposal.Document)
-	for _, v := range t.versions(`digest = $1 AND (number = $2 OR base = $2 AND author = $3 AND reason = $4 AND effective_at = $5) ORDER BY number`,
-		digest, t.Enforced, t.actor.Name, proposal.Reason, asTime{&proposal.EffectiveAt}) {
-		if v.State != rejected && v.State != rolledBack {
-			v.Unchanged = true
-			return v
-		}
-	}
-	var number int64
-	t.get(`SELECT coalesce(max(number), 0) + 1 FROM versions`, nil, &number)
-	base, _ := t.policy(t.Enforced) // without one, everything is new
-	changes, owner := policy.Diff(base, compiled), storable(cmp.Or(strings.TrimSpace(proposal.Owner), compiled.Owner, t.actor.Name), maxNameSize)
-	t.exec(`INSERT INTO versions (number, base, author, owner, reason, created_at, effective_at, digest, changes, document) VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10)`,
-		number, t.Enforced, t.actor.Name, owner, proposal.Reason, asTime{&t.at}, asTime{&proposal.EffectiveAt}, digest, toJSON(changes), toJSON(proposal.Document))
-	t.exec(`INSERT INTO standings (version, review, past) VALUES ($1, 'null', '')`, number)
-	t.audit("version_proposed", versionSubject(number), details{
-		"reason": proposal.Reason, "owner": owner, "base": t.Enforced, "digest": digest, "effective_at": proposal.EffectiveAt, "changes": inBrief(changes),
-	})
-	v, _ := t.version(number) // it was just stored
-	return v
-}
-
-// inBrief bounds an audit entry. The version has the whole list.
-func inBrief(changes []policy.Change) (lines []string) {
-	const listed = 20
-	for _, c := range changes[:min(len(changes), listed)] {
-		lines = append(lines, storable(c.String(), 500))
-	}
-	if len(changes) > listed {
-		lines = append(lines, fmt.Sprintf("and %d more", len(changes)-listed))
-	}
-	return lines
-}
-
-func (t *tx) warningsOf(v *Version, compiled *policy.Policy) (warnings []string) {
-	for _, warning := range compiled.Warnings {
-		warnings = append(warnings, warning.String())
-	}
-	if v.State == enforced {
-		return warnings
-	}
-	for _, other := range t.versions(`base = $1 AND number <> $2 ORDER BY number DESC LIMIT 3`, t.Enforced, v.Number) {
-		if other.State != rejected && other.State != rolledBack {
-			warnings = append(warnings, fmt.Sprintf("version %d by %s is open on the same base; once one is enforced, the other conflicts", other.Number, other.Author))
-		}
-	}
-	// A copy of its own can take the rows and the exemptions.
-	if grants := t.grants(); len(grants) > 0 || compiled.Lookup != nil {
-		if own, err := t.document(v.Number).Compile(policy.Extras{Grants: grants}); err == nil {
-			for _, err := range own.Voided {
-				warnings = append(warnings, "temporary "+err.Error())
-			}
-			warnings = append(warnings, t.tableWarnings(own.Lookup)...)
-		}
-	}
-	return warnings
-}
-
-// publish enforces a version that needs no review.
-func (t *tx) publish(proposal Proposal, compiled *policy.Policy) int64 {
-	v := t.store(proposal, compiled)
-	if v.State != enforced {
-		t.enforce(v.Number)
-	} else if t.Rollout != nil {
-		t.endRollout("the policy file was loaded")
-	}
-	return v.Number
-}
-
-func (t *tx) publishStarter() error {
-	if t.Enforced != 0 {
-		return nil
-	}
-	starter := Proposal{Document: policy.Document{Source: string(policy.Starter())}, Reason: "the starter policy"}
-	compiled, err := compile(&starter.Document)
-	if err == nil {
-		t.publish(starter, compiled)
-	}
-	return err
-}
-
-// RecordFile makes the policy file's content the enforced version, unless it already is.
-func (p *Plane) RecordFile(ctx context.Context, d policy.Document) (number int64, err error) {
-	compiled, err := compile(&d)
-	if err != nil {
-		return 0, err
-	}
-	err = p.change(ctx, fromFile, func(t *tx) error {
-		number = t.publish(Proposal{Document: d, Reason: storable("loaded from "+p.options.File, maxReasonSize)}, compiled)
-		return nil
-	})
-	return number, err
 }
 
 // History lists versions below a number, or with 0 from the latest, newest first.

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/weirhq/weir/internal/fleet"
+	"github.com/weirhq/weir/internal/policy"
 )
 
 func approval(r *rig) {
@@ -37,6 +38,8 @@ func approval(r *rig) {
 func invalidProposals(r *rig) {
 	noReason, ownerless, late, control := atRate(1), atRate(1), atRate(1), atRate(1)
 	noReason.Reason, ownerless.Source, late.EffectiveAt, control.Reason = "", "baseline: none\nlimits:\n  - {name: a, rate: 1/s}", time.Now().Add(-time.Hour), "a\x00b"
+	never := atRate(1)
+	never.EffectiveAt = time.Date(9999, 12, 31, 23, 59, 59, 0, time.FixedZone("", -5*3600))
 	before := must(r.Entries(r.Context(), Filter{Most: 1}))(r).Head
 	for want, p := range map[string]Proposal{
 		`line 3: unknown key "rat"`:      source("limits:\n  - {name: a, rat: 1/s}"),
@@ -45,7 +48,7 @@ func invalidProposals(r *rig) {
 		"line 2: nodes cannot read":      source("lookup: {by: k, file: /etc/hostname}\nlimits: []"),
 		"line 2: the keys in that file":  source("jwt: {key: /etc/hostname}\nlimits: []"),
 		"larger than 8 MiB":              source(strings.Repeat("#", 8<<20)),
-		"give a reason":                  noReason, "has passed": late, "control character": control,
+		"give a reason":                  noReason, "has passed": late, "control character": control, "100 years off": never,
 	} {
 		r.refuses(400, want, failure(r.Propose(r.Context(), ann, p)))
 		r.refuses(400, want, failure(r.Apply(r.Context(), root, p)))
@@ -59,13 +62,34 @@ func conflicts(r *rig) {
 	r.expect("version 3 by ann is open on the same base; once one is enforced, the other conflicts", third.Warnings[0])
 	r.expect("<nil>", r.promote(first, "shadow"))
 	r.refuses(409, "version 2 is being rolled out", r.promote(second, "enforce"))
-	r.refuses(409, "version 2 is being rolled out", failure(r.Apply(r.Context(), root, atRate(40))))
 	r.expect("<nil> [outdated outdated enforced superseded]", r.promote(first, "enforce"), r.states())
 	r.refuses(409, "based on version 1, and version 2 is now enforced", r.promote(second, "enforce"))
 	r.refuses(409, "conflict", failure(r.Approve(r.Context(), bob, third.Number, Verdict{})))
 	stale := atRate(50)
 	stale.Base = 1
 	r.refuses(409, "conflict", failure(r.Apply(r.Context(), root, stale)))
+}
+
+func twoCopies(r *rig) {
+	r.apply(atRate(10))
+	shown := must(r.Show(r.Context(), 0))(r)
+	edited := func(rate string) Proposal {
+		return Proposal{Document: policy.Document{Source: strings.NewReplacer("10/min", rate, "\n", "\r\n").Replace(shown.ForEditing())}, Reason: "why"}
+	}
+	r.expect("2 3 4", r.apply(Proposal{Document: policy.Document{Source: shown.ForEditing()}, Reason: "why"}), r.apply(edited("11/min")), r.apply(edited("12/min")))
+	other := edited("13/min")
+	r.refuses(409, "based on version 2, and version 4 is now enforced", failure(r.Propose(r.Context(), ann, other)))
+	other.Base = 4
+	r.expect("5 false", must(r.Propose(r.Context(), ann, other))(r).Number, strings.Contains(must(r.Show(r.Context(), 5))(r).Source, "based on"))
+}
+
+func emergency(r *rig) {
+	later := atRate(5)
+	later.EffectiveAt = time.Now().Add(time.Hour)
+	r.apply(later)
+	now := must(r.Apply(r.Context(), root, atRate(6)))(r)
+	r.pass(2 * time.Hour)
+	r.expect("[enforced outdated superseded] this ends the rollout of version 2 (scheduled)", r.states(), now.Warnings[len(now.Warnings)-1])
 }
 
 func repeats(r *rig) {
@@ -133,13 +157,25 @@ func policyFile(r *rig) {
 	for i, rate := range []int{1, 1, 2, 1} {
 		d := atRate(rate).Document
 		d.Source = strings.TrimPrefix(d.Source, "owner: ops")
-		r.expect([]string{"1", "1", "2", "3"}[i], must(r.RecordFile(r.Context(), d))(r))
+		r.expect([]string{"1", "1", "2", "3"}[i], must(r.RecordFile(r.Context(), d, nil))(r).Version)
 	}
 	const why = "weir.yaml is the source of truth"
 	r.refuses(409, why, failure(r.Propose(r.Context(), ann, atRate(9))))
 	r.refuses(409, why, failure(r.Apply(r.Context(), root, atRate(9))))
 	r.refuses(409, why, failure(r.Rollback(r.Context(), root, Retreat{})))
 	r.refuses(409, why, r.promote(2, "shadow"))
+
+	options.File = ""
+	other, report := r.open(options), fleet.Report{Instance: "i", Status: fleet.Status{Name: "pinned", HasFile: true}}
+	r.expect("<nil>", r.Local().Report(r.Context(), report))
+	r.refuses(409, "pinned runs with --policy", failure(other.Apply(r.Context(), root, atRate(9))))
+	r.pass(silentAfter + time.Second)
+	r.expect("<nil> <nil>", r.Report(r.Context(), Actor{"fleet", Node}, report), failure(other.Apply(r.Context(), root, atRate(9))))
+
+	before := r.sent()
+	must(r.RecordFile(r.Context(), source("lookup: {by: key, file: rows.csv}\nlimits: []").Document, []byte("key\nk")))(r)
+	after := r.sent()
+	r.expect("1 1", after.Revision-before.Revision, len(after.Rows))
 }
 
 // severalPlanes start together on an empty database, and race to enforce versions of one base.

@@ -94,8 +94,9 @@ func (e *Engine) submit(j *job) {
 	case len(j.step.Charges) == 0:
 		e.endJob(j)
 	case e.trials == nil:
-		for _, s := range j.seeds {
-			s.Err = e.store.Apply(context.Background(), &s.Step)
+		if len(j.seeds) > 0 {
+			e.applyJobs(context.Background(), []*job{j}, nil)
+			return
 		}
 		j.step.Err = e.store.Apply(context.Background(), &j.step)
 		e.endJob(j)
@@ -125,23 +126,44 @@ func (e *Engine) runJobs(ctx context.Context) {
 		for len(queue) > 0 && len(jobs) < jobsAtOnce {
 			jobs = append(jobs, <-queue)
 		}
-		for _, j := range jobs {
-			for _, s := range j.seeds {
-				steps = append(steps, &s.Step)
+		steps = e.applyJobs(ctx, jobs, steps)
+	}
+}
+
+// applyJobs takes steps as scratch space, and gives it back.
+func (e *Engine) applyJobs(ctx context.Context, jobs []*job, steps []*store.Step) []*store.Step {
+	for _, j := range jobs {
+		for _, s := range j.seeds {
+			if s.peek != nil {
+				steps = append(steps, s.peek)
 			}
-			steps = append(steps, &j.step)
-		}
-		e.store.ApplyEach(ctx, steps)
-		for _, j := range jobs {
-			e.endJob(j)
 		}
 	}
+	if len(steps) > 0 {
+		e.store.ApplyEach(ctx, steps)
+	}
+	steps = steps[:0]
+	for _, j := range jobs {
+		for _, s := range j.seeds {
+			if s.takePeek() {
+				steps = append(steps, &s.Step)
+			}
+		}
+		steps = append(steps, &j.step)
+	}
+	e.store.ApplyEach(ctx, steps)
+	for _, j := range jobs {
+		e.endJob(j)
+	}
+	return steps
 }
 
 func (e *Engine) endJob(j *job) {
 	for _, s := range j.seeds {
 		if s.Err == nil {
 			j.trial.tally.noteSeeded(s.name)
+		} else {
+			j.step.Err = s.Err
 		}
 	}
 	if ticket := &j.step.Ticket; e.trials != nil && ticket.Action == store.Finish && ticket.Found == store.TicketGone && j.step.Err == nil && !j.retried {

@@ -89,6 +89,40 @@ func TestShadowForetellsTheCandidate(t *testing.T) {
 	}
 }
 
+func TestShadowSeesWhatAChangeDoesBesideIt(t *testing.T) {
+	const tenant = ", {name: tenant, rate: 20/day}"
+	type burst struct {
+		count      int
+		attributes []string
+	}
+	ann, bob := []string{"user", "ann", "path", "/a"}, []string{"user", "bob", "path", "/b"}
+	for _, c := range []struct {
+		old, next string
+		before    int
+		during    []burst
+		want      string
+	}{
+		{"{name: a, rate: 10/month, match: {path: /a}}", "{name: a, rate: 10/month}", 7, []burst{{10, bob}}, "7 0"},
+		{"{name: a, rate: 10/h, match: {path: /a}}", "{name: a, rate: 10/h}", 7, []burst{{10, bob}}, "7 0"},
+		{"{name: a, per: user, rate: 5/day}" + tenant, "{name: a, per: user, rate: 100/day}" + tenant, 0, []burst{{100, ann}, {3, bob}}, "3 15"},
+		{"{name: a, per: user, rate: 100/day}" + tenant, "{name: a, per: user, rate: 5/day}" + tenant, 0, []burst{{30, ann}, {4, bob}}, "15 4"},
+	} {
+		t.Run(c.next, func(t *testing.T) {
+			onBothStores(t, func(r *rig) {
+				r.publish(c.old)
+				r.admitted(c.before, with(ann...))
+				r.shadow(c.next)
+				var got Comparison
+				for _, b := range c.during {
+					r.admitted(b.count, with(b.attributes...))
+					got = r.compared(int(got.Compared) + b.count)
+				}
+				expect(r, "newly denied and admitted", fmt.Sprint(got.NewlyDenied, got.NewlyAdmitted), c.want)
+			})
+		})
+	}
+}
+
 func TestShadowNamesWhomAndStartsAnewWithEachRun(t *testing.T) {
 	onBothStores(t, func(r *rig) {
 		const others = ", {name: all, rate: 1000/day}"
@@ -149,6 +183,8 @@ func TestShadowCannotCrowdOutEnforcedCounters(t *testing.T) {
 	for n := range 200 {
 		expect(t, "admitted", r.decide(with("tenant", fmt.Sprint(n/10), "user", fmt.Sprint(n))).Allowed, true)
 	}
+	got := r.engine().Comparison()
+	expect(t, "compared, and those that found no room", fmt.Sprint(got.Compared, got.Skipped), "10 190")
 }
 
 func TestCanaryIsStableAndOnlyGrows(t *testing.T) {

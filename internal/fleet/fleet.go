@@ -40,6 +40,8 @@ type Cursor struct {
 	// HasFile says that the node reads FileTable's rows itself.
 	HasFile bool  `json:"has_file"`
 	Wait    int64 `json:"wait_ms"`
+	// Patience is how long after that wait a remote control plane has to begin its answer.
+	Patience time.Duration `json:"-"`
 }
 
 // State is what has changed after a cursor.
@@ -109,6 +111,9 @@ type Status struct {
 	Candidate int64   `json:"candidate,omitempty"`
 	Stage     Stage   `json:"stage,omitempty"`
 	Percent   float64 `json:"percent,omitempty"`
+	// HasFile says that it runs its own policy file.
+	HasFile bool  `json:"has_file,omitempty"`
+	Uptime  int64 `json:"uptime_ms"`
 	// Epoch and Revision are those of the last state that it took in.
 	Epoch    string `json:"epoch"`
 	Revision int64  `json:"revision"`

@@ -17,7 +17,7 @@ import (
 // take puts a state in force, and then on disk.
 func (f *Follower) take(s fleet.State) {
 	f.mu.Lock()
-	defer f.mu.Unlock()
+	defer f.unlock()
 	defer func() {
 		close(f.taken)
 		f.taken = make(chan struct{})
@@ -34,6 +34,8 @@ func (f *Follower) take(s fleet.State) {
 	tables := f.kept.apply(s)
 	if s.Release != nil {
 		f.wanted = *s.Release
+	}
+	if s.Release != nil || f.refusal != "" {
 		f.adopt()
 	} else {
 		for _, p := range f.policy.Engine.Plan().Policies() {
@@ -43,7 +45,6 @@ func (f *Follower) take(s fleet.State) {
 		}
 	}
 	f.save()
-	wake(f.reportNow)
 }
 
 // holds keeps a control plane that has lost its database from putting the
@@ -100,7 +101,6 @@ func (f *Follower) refuse(err error) {
 	}
 	if text != "" && text != f.refusal {
 		f.Events.Emit(slog.LevelError, event.PolicyRejected, slog.Int64("keeping_version", f.versionInForce()), slog.String("error", text))
-		wake(f.reportNow)
 	}
 	f.refusal = text
 }
@@ -162,6 +162,9 @@ func (f *Follower) compile(v fleet.Version, extras policy.Extras) (engine.Versio
 	if err == nil && f.file != nil && p.Lookup.File() != "" {
 		err = p.Lookup.SetRows(f.file.rows)
 	}
+	if err == nil && !f.HasFile && p.Lookup.File() != "" && p.Lookup.DeniesUnknown() && len(f.kept.Tables[fleet.FileTable]) == 0 {
+		err = errors.New("it would deny every caller, since no rows of its lookup's file have come")
+	}
 	if err != nil {
 		return engine.Version{}, cannotRun(v.Number, err)
 	}
@@ -198,7 +201,7 @@ type pinned struct {
 // Pin puts the node's own file in force. After an error the old one stays.
 func (f *Follower) Pin(v fleet.Version, rows []byte) error {
 	f.mu.Lock()
-	defer f.mu.Unlock()
+	defer f.unlock()
 	old := f.file
 	f.file = &pinned{v, rows}
 	err := f.run(f.wanted)

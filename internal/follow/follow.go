@@ -11,6 +11,7 @@ import (
 	"log/slog"
 	mathrand "math/rand/v2"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/weirhq/weir/internal/client"
@@ -24,10 +25,12 @@ import (
 const (
 	// DefaultStaleAfter is how long a node may go without its control plane before it says so.
 	DefaultStaleAfter = 5 * time.Minute
-	// Timeout bounds a call to a control plane, besides the wait that it asks for.
+	// Timeout bounds a report.
 	Timeout = 20 * time.Second
 
-	longestWatch = 10 * time.Second
+	longestWatch = 5 * time.Second
+	// A watch that is this late goes to the next control plane. Each time it then gets twice as long, in case a large table is the cause.
+	leastPatience, mostPatience = 2 * time.Second, 2 * time.Minute
 	// startPatience is how long a node that has a copy waits for a newer one before it serves.
 	startPatience            = 2 * time.Second
 	leastPause, longestPause = 100 * time.Millisecond, 2 * time.Second
@@ -59,6 +62,15 @@ type Follower struct {
 	// reportNow and planned each wake a loop.
 	reportNow, planned chan struct{}
 
+	// These are the watcher's own.
+	patience         time.Duration
+	refused, failing bool
+
+	began time.Time
+	// status is kept apart, so that asking for it never waits for a large table.
+	status atomic.Pointer[snapshot]
+
+	// mu is released with unlock, after any change.
 	mu     sync.Mutex
 	cursor fleet.Cursor
 	// wanted was sent last, and kept.Release is the part of it, or of an earlier one, that is in force.
@@ -85,7 +97,7 @@ type Follower struct {
 func New(options Options) *Follower {
 	options.StaleAfter = cmp.Or(options.StaleAfter, DefaultStaleAfter)
 	f := &Follower{
-		Options: options, instance: rand.Text(), cursor: fleet.Cursor{NeedsRelease: true, HasFile: options.HasFile}, heard: time.Now(),
+		Options: options, instance: rand.Text(), cursor: fleet.Cursor{NeedsRelease: true, HasFile: options.HasFile}, heard: time.Now(), began: time.Now(),
 		reportNow: make(chan struct{}, 1), planned: make(chan struct{}, 1), taken: make(chan struct{}), stop: func() {},
 	}
 	f.spool = openSpool(options.DataDir, options.Logger)
@@ -111,11 +123,18 @@ func wake(loop chan struct{}) {
 // Attach gives the follower what it keeps up to date, and puts in force any copy from the disk.
 func (f *Follower) Attach(policy *live.Policy) {
 	f.mu.Lock()
-	defer f.mu.Unlock()
+	defer f.unlock()
 	if f.policy = policy; f.load() {
 		f.cursor.Epoch, f.cursor.Revision, f.wanted = f.kept.Epoch, f.kept.Revision, f.kept.Release
 		f.adopt()
 	}
+}
+
+// HasVersion reports whether one is in force.
+func (f *Follower) HasVersion() bool {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	return f.hasPlan
 }
 
 // ErrNoVersion says that the control plane has not answered, and the node has no copy.
@@ -124,10 +143,7 @@ var ErrNoVersion = errors.New("the control plane has not answered, and there is 
 // First returns once a version is in force: the control plane's, or if that is
 // slow to answer, the copy. With neither, it tries until the context ends.
 func (f *Follower) First(ctx context.Context) error {
-	f.mu.Lock()
-	hadPlan := f.hasPlan
-	f.mu.Unlock()
-	if hadPlan {
+	if f.HasVersion() {
 		var cancel context.CancelFunc
 		ctx, cancel = context.WithTimeout(ctx, startPatience)
 		defer cancel()
@@ -177,12 +193,19 @@ func (f *Follower) watchOnce(ctx context.Context, wait time.Duration) error {
 	f.mu.Lock()
 	cursor := f.cursor
 	f.mu.Unlock()
-	cursor.Wait = wait.Milliseconds()
+	cursor.Wait, cursor.Patience = wait.Milliseconds(), max(f.patience, leastPatience)
 	state, err := f.Control.Watch(ctx, cursor)
-	if !errors.Is(ctx.Err(), context.Canceled) {
+	refused := errors.Is(err, client.ErrUnauthorized)
+	if refused && !f.refused && f.failing {
+		f.Events.Failure(event.ControlFailing)(err) // the outage that is in the log has become another
+	}
+	if f.refused, f.failing = refused, err != nil; !errors.Is(ctx.Err(), context.Canceled) {
 		f.health.Note(err)
 	}
-	if err == nil {
+	if errors.Is(err, client.ErrSlow) {
+		f.patience = min(2*cursor.Patience, mostPatience)
+	} else if err == nil {
+		f.patience = 0
 		f.take(state)
 	}
 	return err

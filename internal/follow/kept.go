@@ -87,6 +87,9 @@ func (f *Follower) save() {
 	if err == nil {
 		err = wholefile.Write(f.keptPath(), content)
 	}
+	if err == nil {
+		err = os.Chtimes(f.keptPath(), time.Time{}, f.heard)
+	}
 	if f.unsaved = err != nil; f.unsaved {
 		f.Events.Failure(event.SaveFailed)(err)
 	}

@@ -14,17 +14,29 @@ const upkeepEvery = time.Second
 
 // Status is what the node runs.
 func (f *Follower) Status() fleet.Status {
-	f.mu.Lock()
+	last := f.status.Load()
+	s, age := last.Status, time.Since(last.heard)
+	s.Age, s.Stale, s.Uptime, s.Version = age.Milliseconds(), age > f.StaleAfter, time.Since(f.began).Milliseconds(), f.versionInForce()
+	return s
+}
+
+type snapshot struct {
+	fleet.Status
+	heard time.Time
+}
+
+func (f *Follower) unlock() {
 	defer f.mu.Unlock()
-	age := time.Since(f.heard)
 	s := fleet.Status{
-		Name: f.Name, Region: f.Region, Version: f.versionInForce(), Epoch: f.cursor.Epoch, Revision: f.cursor.Revision, Refusal: f.refusal,
-		Age: age.Milliseconds(), StaleAfter: f.StaleAfter.Milliseconds(), Stale: age > f.StaleAfter,
+		Name: f.Name, Region: f.Region, Epoch: f.cursor.Epoch, Revision: f.cursor.Revision, Refusal: f.refusal,
+		StaleAfter: f.StaleAfter.Milliseconds(), HasFile: f.HasFile,
 	}
 	if r := f.kept.Release.Rollout; r != nil && !f.HasFile {
 		s.Candidate, s.Stage, s.Percent = r.Version, r.Stage, r.Percent
 	}
-	return s
+	if last := f.status.Swap(&snapshot{s, f.heard}); last == nil || last.Status != s {
+		wake(f.reportNow)
+	}
 }
 
 // keepUp does what depends on the time, and never calls the control plane.
@@ -41,13 +53,12 @@ func (f *Follower) keepUp(ctx context.Context) {
 
 func (f *Follower) upkeep() (next time.Duration) {
 	f.mu.Lock()
-	defer f.mu.Unlock()
+	defer f.unlock()
 	next = upkeepEvery
 	if at := scheduledAt(f.kept.Release); !at.IsZero() && time.Until(at) > 0 {
 		next = min(next, time.Until(at))
 	} else if !at.IsZero() {
 		f.adopt()
-		wake(f.reportNow)
 	}
 	f.uses.emit(f.Events, f.policy.Engine.Plan(), false)
 	if age := time.Since(f.heard); f.stale != (age > f.StaleAfter) {

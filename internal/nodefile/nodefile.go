@@ -3,7 +3,6 @@
 package nodefile
 
 import (
-	"crypto/rand"
 	"errors"
 	"fmt"
 	"io"
@@ -12,6 +11,7 @@ import (
 	"path/filepath"
 	"strings"
 
+	"github.com/weirhq/weir/internal/token"
 	"github.com/weirhq/weir/internal/wholefile"
 )
 
@@ -36,17 +36,17 @@ func (d Dir) Address() (string, error) { return d.read(addressName) }
 func (d Dir) SetAddress(url string) error { return d.write(addressName, url, os.Rename) }
 
 // EnsureToken returns the admin token, and whether this call made it.
-func (d Dir) EnsureToken() (token string, created bool, err error) {
-	if token, err = d.Token(); !errors.Is(err, fs.ErrNotExist) {
-		return token, false, err
+func (d Dir) EnsureToken() (secret string, created bool, err error) {
+	if secret, err = d.Token(); !errors.Is(err, fs.ErrNotExist) {
+		return secret, false, err
 	}
 	// A link fails if the file exists, so nodes that start together agree.
-	if err = d.write(tokenName, "weir_"+rand.Text(), os.Link); err != nil && !errors.Is(err, fs.ErrExist) {
+	if err = d.write(tokenName, token.New(), os.Link); err != nil && !errors.Is(err, fs.ErrExist) {
 		return "", false, err
 	}
 	created = err == nil
-	token, err = d.Token()
-	return token, created, err
+	secret, err = d.Token()
+	return secret, created, err
 }
 
 func (d Dir) read(name string) (string, error) {

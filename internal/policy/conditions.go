@@ -71,7 +71,7 @@ func (cs conditions) capture(a attribute) bool {
 // mayOverlap says no only where it is plain that no request meets both.
 func (cs conditions) mayOverlap(others conditions) bool {
 	for _, c := range cs {
-		i := slices.IndexFunc(others, func(other condition) bool { return other.attribute == c.attribute })
+		i := slices.IndexFunc(others, func(other condition) bool { return other.name == c.name })
 		if i >= 0 && !slices.ContainsFunc(c.patterns, func(a pattern) bool {
 			return slices.ContainsFunc(others[i].patterns, a.mayOverlap)
 		}) {

@@ -149,30 +149,3 @@ func fromTo(a, b string) string {
 
 // ReadsAlike reports whether both policies make the same attributes of a request.
 func ReadsAlike(a, b *Policy) bool { return maps.Equal(a.readingFacts(), b.readingFacts()) }
-
-// Recounted names the limits of next whose counters would not go as those of old do.
-func Recounted(old, next *Policy) map[string]bool {
-	names := map[string]bool{}
-	for _, c := range limitChanges(old, next) {
-		if c.next != nil && (c.old == nil || c.bears(onWhatCounts, onRate, onRegions)) {
-			names[c.next.Name] = true
-		}
-	}
-	inOne := map[string]*Exemption{}
-	for _, x := range slices.Concat(old.Exemptions, next.Exemptions) {
-		if key := x.Name + "\x00" + x.text(); inOne[key] == nil {
-			inOne[key] = x
-		} else {
-			delete(inOne, key)
-		}
-	}
-	all := old.lookupText() != next.lookupText()
-	for _, x := range inOne {
-		all = all || x.limits == nil
-		maps.Copy(names, x.limits)
-	}
-	for _, l := range next.AllLimits() {
-		names[l.Name] = names[l.Name] || all
-	}
-	return names
-}

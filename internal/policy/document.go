@@ -9,7 +9,6 @@ import (
 	"slices"
 	"strings"
 	"time"
-	"unicode/utf8"
 
 	"github.com/weirhq/weir/internal/yamlfile"
 )
@@ -119,58 +118,4 @@ func (p *Policy) ProposalProblems() (problems yamlfile.Problems) {
 			Suggestion: fmt.Sprintf("remove file, keep table: %[1]s, and after proposing run `weir table import %[1]s %[2]s`", Printable(cmp.Or(l.Table, "customers")), Printable(l.file.path))})
 	}
 	return problems
-}
-
-// writtenSecret is a secret's value that the source has in the clear.
-type writtenSecret struct {
-	line, column int
-	text, digest string
-}
-
-// written spells a value from the policy, and notes where a secret is.
-func (p *parser) written(form spelling, n *node, text string) string {
-	spelled := form.written(text)
-	if form.secret && !strings.EqualFold(spelled, text) {
-		p.policy.secrets = append(p.policy.secrets, writtenSecret{n.Line, n.Column, text, spelled})
-	}
-	return spelled
-}
-
-// HideSecrets writes each secret of the document, which p was compiled from, as its digest.
-func (p *Policy) HideSecrets(d Document) (Document, error) {
-	if p.secrets == nil {
-		return d, nil
-	}
-	lines, secrets := strings.SplitAfter(d.Source, "\n"), slices.Clone(p.secrets)
-	slices.SortFunc(secrets, func(a, b writtenSecret) int { return cmp.Or(b.line-a.line, b.column-a.column) })
-	for _, s := range slices.Compact(secrets) {
-		if s.line <= len(lines) && s.column <= utf8.RuneCountInString(lines[s.line-1]) {
-			line := []rune(lines[s.line-1])
-			lines[s.line-1] = string(line[:s.column-1]) + strings.Replace(string(line[s.column-1:]), s.text, s.digest, 1)
-		}
-	}
-	d.Source = strings.Join(lines, "")
-	hidden, err := d.Compile(Extras{})
-	if err == nil && hidden.secrets == nil && len(Diff(p, hidden)) == 0 {
-		return d, nil
-	}
-	s := p.secrets[0]
-	if err == nil && hidden.secrets != nil {
-		s = hidden.secrets[0]
-	}
-	return d, yamlfile.Problems{{Line: s.line, Column: s.column, Message: "a secret cannot be stored as it is written here", Suggestion: "write " + s.digest + " in its place"}}
-}
-
-// Spell gives a value that an operator typed as requests will have it, so a secret as its digest.
-func (p *Policy) Spell(name, text string) string {
-	a, known := p.attributes.find(name)
-	if !known {
-		return text
-	}
-	if isBuiltIn(name) && text != "" {
-		var one request
-		one.load(&p.attributes, []string{name, text})
-		return one.values[a].text
-	}
-	return p.attributes.spellings[a].written(text)
 }

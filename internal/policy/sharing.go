@@ -59,12 +59,12 @@ func (a *Applied) Rule() *algorithm.Rule {
 	return &a.Quota.Rule
 }
 
-// Tables has the limit's own, and then those of its guarantees.
-func (l *Limit) Tables() []*store.Table {
-	tables := []*store.Table{l.Table}
+// Tables has the limit's own and those of its guarantees, each with its rule where no override applies.
+func (l *Limit) Tables() map[*store.Table]*algorithm.Rule {
+	tables := map[*store.Table]*algorithm.Rule{l.Table: (&Applied{Limit: l, Quota: l.Quota}).Rule()}
 	if l.Sharing != nil {
 		for _, g := range l.Sharing.ordered {
-			tables = append(tables, g.Table)
+			tables[g.Table] = &g.Rule
 		}
 	}
 	return tables

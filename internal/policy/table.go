@@ -134,5 +134,20 @@ func (l *Lookup) noSuchLimit(column string) error {
 // Key is the spelling under which a row's key is stored.
 func (l *Lookup) Key(text string) string { return l.policy.Spell(l.By(), strings.TrimSpace(text)) }
 
+// Spelling says how keys are stored. Rows that were stored under another cannot be found.
+func (l *Lookup) Spelling() string {
+	s := l.policy.attributes.spellings[l.by]
+	return Printable(l.By()) + textIf(s.secret, " (secret)") + textIf(s.lowercase, " (lowercase)")
+}
+
+// Uses reports whether the policy makes anything of a column.
+func (l *Lookup) Uses(column string) bool {
+	_, _, isQuota := l.quotaColumn(column)
+	return isQuota || l.attributeColumn(column) >= 0
+}
+
+// DeniesUnknown reports whether a caller needs a row.
+func (l *Lookup) DeniesUnknown() bool { return l.denyUnknown }
+
 // NeedsTable reports whether the lookup's rows come from a control plane.
 func (p *Policy) NeedsTable() bool { return p.Lookup != nil && p.Lookup.file == nil }

@@ -101,12 +101,15 @@ func (n *node) joinControl() (leave func() error, err error) {
 
 // firstPolicy returns once one is in force, with the tasks that keep it up to date.
 func (n *node) firstPolicy(ctx context.Context) (tasks []func(context.Context), err error) {
-	if n.plane != nil {
-		if err := n.prepareDatabase(ctx); err != nil {
+	if n.follower.Attach(n.policy); n.plane != nil {
+		// A node that has a policy serves it, whatever has become of the database.
+		if err := n.prepareDatabase(ctx); errors.Is(err, control.ErrNewerSchema) || err != nil && n.PolicyFile == "" && !n.follower.HasVersion() {
 			return nil, err
+		} else if err != nil {
+			n.events.Failure(event.ControlFailing)(err)
 		}
 	}
-	if n.follower.Attach(n.policy); n.PolicyFile != "" {
+	if n.PolicyFile != "" {
 		if tasks, err = n.startFile(ctx); err != nil {
 			return nil, err
 		}
@@ -118,16 +121,21 @@ func (n *node) firstPolicy(ctx context.Context) (tasks []func(context.Context), 
 	return tasks, nil
 }
 
-// prepareDatabase lets PostgreSQL be down, since the node may have a policy without it.
+func (c *Control) isRemote() bool { return strings.Contains(c.Database, "://") }
+
+// prepareDatabase lets PostgreSQL be down, since it may come back.
 func (n *node) prepareDatabase(ctx context.Context) error {
-	isRemote := strings.Contains(n.Control.Database, "://")
-	if isRemote {
+	if n.Control.isRemote() {
 		var cancel context.CancelFunc
 		ctx, cancel = context.WithTimeout(ctx, 5*time.Second)
 		defer cancel()
 	}
-	if err := n.plane.Prepare(ctx); !isRemote || errors.Is(err, control.ErrNewerSchema) {
+	err := n.plane.Prepare(ctx)
+	switch {
+	case err == nil || errors.Is(err, control.ErrNewerSchema):
 		return err
+	case n.Control.isRemote():
+		return nil
 	}
-	return nil
+	return fmt.Errorf("%w; if the file is damaged, move it away, and restore a backup with `weir restore`", err)
 }

@@ -8,6 +8,8 @@ import (
 	"fmt"
 	"log/slog"
 	"net/http"
+	"os"
+	"path/filepath"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus/promhttp"
@@ -34,7 +36,9 @@ func (n *node) prepareDecisions(l *listener, config *tls.Config) error {
 }
 
 func (n *node) prepareAdmin(l *listener, config *tls.Config) error {
-	if dir := nodefile.Dir(n.Store.DataDir); dir != "" {
+	// Where a follower shares a data dir with its control plane, commands are for that.
+	_, noDatabase := os.Stat(filepath.Join(n.Store.DataDir, control.SQLiteName))
+	if dir := nodefile.Dir(n.Store.DataDir); dir != "" && (len(n.Control.Follow) == 0 || noDatabase != nil) {
 		if err := dir.SetAddress(l.url()); err != nil {
 			return fmt.Errorf("use the data dir: %w", err)
 		}

@@ -2,8 +2,12 @@
 package token
 
 import (
+	"crypto/rand"
+	"crypto/sha256"
 	"crypto/subtle"
 	"errors"
+	"fmt"
+	"regexp"
 	"strings"
 )
 
@@ -17,6 +21,20 @@ func Check(token string) error {
 	}
 	return nil
 }
+
+// New makes one with 128 random bits.
+func New() string { return "weir_" + rand.Text() }
+
+var madePattern = regexp.MustCompile(`weir_[A-Z2-7]{26,}`)
+
+// IsMade reports whether the text has in it one that New made.
+func IsMade(text string) bool { return madePattern.MatchString(text) }
+
+// Redact takes those out.
+func Redact(text string) string { return madePattern.ReplaceAllString(text, "weir_…") }
+
+// Digest is what is stored of one. With so many random bits, a fast hash is enough.
+func Digest(token string) string { return fmt.Sprintf("%x", sha256.Sum256([]byte(token))) }
 
 // Matches takes no longer for a guess that is partly right.
 func Matches(sent, token string) bool {

@@ -9,6 +9,7 @@ import (
 	"log/slog"
 	"net"
 	"net/http"
+	"strconv"
 	"strings"
 	"time"
 
@@ -45,12 +46,16 @@ func (a *API) Register(mux *http.ServeMux) {
 				return
 			}
 			answer, err := r.serve(&call{Request: request, w: w, actor: actor})
+			var body []byte
+			if err == nil {
+				body, err = json.Marshal(answer)
+			}
 			if err != nil {
 				a.fail(w, request, actor, err)
 			} else if answer != nil {
 				w.Header().Set("Content-Type", "application/json")
 				w.Header().Set("Cache-Control", "no-store")
-				_ = json.NewEncoder(w).Encode(answer) // a caller that has gone needs no answer
+				_, _ = w.Write(append(body, '\n')) // a caller that has gone needs no answer
 			}
 		})
 	}
@@ -97,16 +102,30 @@ func (a *API) fail(w http.ResponseWriter, r *http.Request, actor control.Actor, 
 			a.Logger.Error("database_failing", "route", r.Pattern, "error", err)
 		}
 		w.Header().Set("Retry-After", "1")
-		send(w, &control.Refusal{Status: http.StatusServiceUnavailable, Detail: "the control plane's database is unavailable; its node's log has the cause. A change was made whole or not at all"})
+		send(w, &control.Refusal{Status: http.StatusServiceUnavailable, Detail: "the control plane's database is unavailable; its node's log has the cause"})
 		return
 	}
 	if r.Method != http.MethodGet || refusal.Status == http.StatusUnauthorized || refusal.Status == http.StatusForbidden {
 		ctx, cancel := context.WithTimeout(context.WithoutCancel(r.Context()), 10*time.Second)
 		defer cancel()
 		address, _, _ := net.SplitHostPort(r.RemoteAddr)
-		a.Plane.Refused(ctx, actor, control.RefusedCall{Route: r.Method + " " + r.URL.Path, Address: address, Refusal: refusal})
+		a.Plane.Refused(ctx, actor, control.RefusedCall{Route: routeOf(r), Address: address, Refusal: refusal})
 	}
 	send(w, refusal)
+}
+
+// routeOf fills in only numbers, since a secret typed in the wrong place must not reach the audit log.
+func routeOf(r *http.Request) string {
+	route := r.Pattern
+	if route == "/" {
+		return r.Method + " " + r.URL.Path // it is one of the decision API's fixed paths
+	}
+	for _, name := range []string{"version", "id"} {
+		if _, err := strconv.ParseInt(r.PathValue(name), 10, 32); err == nil {
+			route = strings.Replace(route, "{"+name+"}", r.PathValue(name), 1)
+		}
+	}
+	return route
 }
 
 func send(w http.ResponseWriter, r *control.Refusal) {

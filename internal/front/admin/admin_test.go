@@ -106,6 +106,21 @@ func TestEveryRouteAgainstEveryRole(t *testing.T) {
 	}
 }
 
+func TestSecretsTypedInTheWrongPlaceStayOutOfTheAuditLog(t *testing.T) {
+	r := newRig(t)
+	secret := r.tokens["admin"]
+	for _, c := range [][2]string{
+		{"DELETE /v1/tokens/" + secret}, {"POST /v1/tables/hush/rows", `{"remove": ["k"]}`}, {"POST /v1/policy/versions/" + secret + "/approve"},
+		{"POST /v1/tokens", `{"role": "viewer", "name": "` + secret + `"}`}, {"POST /v1/policy/versions/7/approve"},
+	} {
+		r.send("root", c[0], c[1])
+	}
+	log := r.send("viewer", "GET /v1/audit", "").Body.String()
+	if strings.Count(log, "call_refused") != 5 || strings.Contains(log, secret) || strings.Contains(log, "hush") || !strings.Contains(log, "versions/7/approve") {
+		t.Error(log)
+	}
+}
+
 func closeObjects(schema *openapi3.SchemaRef) {
 	if schema == nil {
 		return

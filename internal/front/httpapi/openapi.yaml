@@ -566,7 +566,7 @@ paths:
       security: [{token: []}]
       x-role: admin
       parameters:
-        - {name: name, in: path, required: true, schema: {type: string}}
+        - {name: name, in: path, required: true, schema: {type: string}, description: "Its name, or sha256: and its digest in hex"}
       responses:
         "200":
           description: Done
@@ -810,6 +810,7 @@ components:
         created_at: {type: string, format: date-time}
         effective_at: {type: string, format: date-time}
         digest: {type: string}
+        rollout: {$ref: "#/components/schemas/Rollout"}
         review: {$ref: "#/components/schemas/Review"}
         changes: {type: array, items: {$ref: "#/components/schemas/Change"}}
         source: {type: string, description: "The policy, in YAML or JSON"}
@@ -918,6 +919,8 @@ components:
         age_ms: {type: integer, format: int64, description: "Since it last heard from the control plane"}
         stale_after_ms: {type: integer, format: int64}
         stale: {type: boolean}
+        has_file: {type: boolean, description: It runs its own policy file}
+        uptime_ms: {type: integer, format: int64}
         seen_at: {type: string, format: date-time}
         state: {type: string, enum: [current, behind, refusing, silent, stale]}
     FleetStatus:
@@ -956,6 +959,7 @@ components:
         created_at: {type: string, format: date-time}
         review: {$ref: "#/components/schemas/Review"}
         uses: {type: integer, format: int64}
+        warnings: {type: array, items: {type: string}}
     Table:
       type: object
       required: [name, rows]
@@ -987,6 +991,7 @@ components:
         added: {type: integer, format: int64}
         changed: {type: integer, format: int64}
         removed: {type: integer, format: int64}
+        warnings: {type: array, items: {type: string}}
         rows: {type: integer, format: int64}
     NewToken:
       type: object

@@ -163,7 +163,7 @@ func (s *Store) applyOne(step *store.Step) error {
 // decide judges every charge, and then makes those that the verdicts allow.
 func (s *Store) decide(step *store.Step, places []place, ticket *place) error {
 	var counter algorithm.Counter
-	var forcedKeys, admittedKeys int64
+	var forcedKeys, admittedKeys, trialKeys int64
 	for i := range step.Charges {
 		c := &step.Charges[i]
 		c.Outcome = store.Outcome{}
@@ -176,7 +176,9 @@ func (s *Store) decide(step *store.Step, places []place, ticket *place) error {
 			c.Rule.Advance(&counter, step.Now)
 			c.Outcome.Wait = c.Rule.Wait(&counter, step.Now, costOf(c, &counter, step.Now)+c.Floor)
 		}
-		if isNew = isNew && !c.Table.Trial; isNew && c.Mode == store.Force {
+		if isNew && c.Table.Trial {
+			trialKeys++
+		} else if isNew && c.Mode == store.Force {
 			forcedKeys++
 		} else if isNew && c.Mode == store.Enforce {
 			admittedKeys++
@@ -189,7 +191,7 @@ func (s *Store) decide(step *store.Step, places []place, ticket *place) error {
 	} else if !admitted {
 		admittedKeys = 0
 	}
-	if !s.hasRoom(enforcedPool, forcedKeys+admittedKeys) {
+	if !s.hasRoom(enforcedPool, forcedKeys+admittedKeys) || !s.hasRoom(shadowPool, trialKeys) {
 		return store.NotApplied(store.ErrOverloaded)
 	}
 

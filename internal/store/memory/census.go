@@ -9,7 +9,7 @@ type pool uint8
 const (
 	// enforcedPool has enforced counters and their open tickets. At its cap, a step is refused.
 	enforcedPool pool = iota
-	// shadowPool has counters in shadow. At its cap, a new one is not kept.
+	// shadowPool has counters in shadow. At its cap, a new one is not kept, and a candidate's step is refused.
 	shadowPool
 	// sparePool has tickets that are optional or finished, and is like shadowPool.
 	sparePool

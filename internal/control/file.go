@@ -1,0 +1,61 @@
+package control
+
+import (
+	"context"
+	"slices"
+
+	"github.com/weirhq/weir/internal/fleet"
+	"github.com/weirhq/weir/internal/policy"
+)
+
+func (p *Plane) refuseInFileMode() error {
+	if p.options.File != "" {
+		return conflict("this node runs with --policy, so %s is the source of truth: change that file, or start the node without --policy", p.options.File)
+	}
+	return nil
+}
+
+// changePolicy is change, unless a file is the source of truth, here or for another control plane on the database.
+func (p *Plane) changePolicy(ctx context.Context, actor Actor, do func(*tx) error) error {
+	if err := p.refuseInFileMode(); err != nil {
+		return err
+	}
+	return p.change(ctx, actor, func(t *tx) error {
+		nodes := t.nodes()
+		if i := slices.IndexFunc(nodes, func(n NodeStatus) bool { return n.HasFile && t.at.Sub(n.SeenAt) <= silentAfter }); i >= 0 {
+			return conflict("%s runs with --policy on this database, so its file is the source of truth", policy.Printable(nodes[i].Name))
+		}
+		return do(t)
+	})
+}
+
+// Recorded is what became of a load of the policy file.
+type Recorded struct {
+	Version int64
+	// RowsRefused is why following nodes do not get the lookup's rows, or nil.
+	RowsRefused error
+}
+
+// RecordFile makes the file's content the enforced version, unless it already is. The rows of
+// its lookup's file go in the same change, so that no following node has the one without the other.
+func (p *Plane) RecordFile(ctx context.Context, d policy.Document, csv []byte) (done Recorded, err error) {
+	compiled, err := compile(&d)
+	if err != nil {
+		return done, err
+	}
+	var rows []policy.Row
+	hasRows := compiled.Lookup.File() != ""
+	if hasRows && len(csv) > MaxImportSize {
+		done.RowsRefused = invalid("the file is larger than 64 MiB")
+	} else if hasRows {
+		rows, done.RowsRefused = parseRows(compiled.Lookup, csv)
+	}
+	err = p.change(ctx, fromFile, func(t *tx) error {
+		if hasRows && done.RowsRefused == nil {
+			_, done.RowsRefused = t.importRows(fleet.FileTable, rows, Import{CSV: csv, Replace: true})
+		}
+		done.Version = t.publish(Proposal{Document: d, Reason: storable("loaded from "+p.options.File, maxReasonSize)}, compiled)
+		return nil
+	})
+	return done, err
+}

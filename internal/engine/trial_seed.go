@@ -1,0 +1,85 @@
+package engine
+
+import (
+	"time"
+
+	"github.com/weirhq/weir/internal/algorithm"
+	"github.com/weirhq/weir/internal/store"
+)
+
+const (
+	// A shadow has reached every node this long after it began.
+	spreadTime = 5e6
+	// clockSlack is how far the control plane's clock may be ahead of the store's.
+	clockSlack = 60e6
+	// longestMemory keeps a mark's rule within what a bucket can count.
+	longestMemory = float64(2 * 366 * 24 * time.Hour / time.Microsecond)
+)
+
+// seed is a step that copies live usage into a twin only if it can also take the
+// key's mark, and so once among all nodes.
+type seed struct {
+	store.Step
+	// peek finds the usage first, where the request did not meet the live counter.
+	peek        *store.Step
+	name        uint64
+	once, roomy algorithm.Rule
+	charges     [2]store.Charge
+}
+
+// seed adds none after the longest that usage from before the shadow can count.
+func (t *trial) seed(j *job, c *Call, charge *store.Charge, own *twin) {
+	rule := own.liveRule
+	var live *store.Charge
+	for i := range c.step.Charges {
+		if met := &c.step.Charges[i]; met.Table.ID == own.live.ID && met.Key == charge.Key && !met.Outcome.Skipped {
+			live, rule = met, j.engine.ownRule(met)
+		}
+	}
+	memory := memoryOf(rule)
+	if memory == 0 || c.Decision.ID.Time > t.since+memory+spreadTime {
+		return
+	}
+	name := t.tally.nameOf(charge)
+	if t.tally.isSeeded(name) {
+		return
+	}
+	// Under the live rule, a bucket drains at the old rate until its next charge, as it would if the candidate were enforced.
+	s := &seed{name: name, once: algorithm.NewBucket(algorithm.TokenBucket, 1, memory+spreadTime+clockSlack), roomy: *rule}
+	s.once.Limit, s.roomy.Limit, s.roomy.Spare = 1, algorithm.MaxAmount, 0
+	s.charges = [2]store.Charge{
+		{Table: own.seeded, Key: charge.Key, Rule: &s.once, Cost: 1},
+		{Table: own.table, Key: charge.Key, Rule: &s.roomy, Mode: store.Shadow},
+	}
+	if s.Charges, j.seeds = s.charges[:], append(j.seeds, s); live == nil {
+		s.peek = &store.Step{Charges: []store.Charge{{Table: own.live, Key: charge.Key, Rule: &s.roomy, Mode: store.Peek}}}
+		return
+	}
+	used := rule.Limit - live.Outcome.Remaining
+	if live.Outcome.Charged {
+		used -= live.Cost
+	}
+	s.charges[1].Cost = max(used, 0)
+}
+
+// takePeek reports whether the seed can go ahead.
+func (s *seed) takePeek() bool {
+	if s.peek == nil {
+		return true
+	}
+	s.Err, s.charges[1].Cost = s.peek.Err, s.roomy.Limit-s.peek.Charges[0].Outcome.Remaining
+	return s.Err == nil
+}
+
+// memoryOf is 0 for permits and turns, which soon pass and cannot be copied as an amount.
+func memoryOf(r *algorithm.Rule) int64 {
+	switch {
+	case r == nil || r.Closed || r.Kind == algorithm.Permits || r.Kind == algorithm.LeakyBucket:
+		return 0
+	case r.Kind == algorithm.TokenBucket:
+		return int64(min(float64(r.Limit+1)*float64(r.Den)/float64(r.Num), longestMemory)) + 1
+	case r.Kind == algorithm.SlidingWindow:
+		return 2 * r.Period
+	}
+	return r.Period + r.Period/16 // a calendar's day or month may be longer
+}
