@@ -2,6 +2,8 @@ package engine
 
 import (
 	"bytes"
+	"sync"
+	"time"
 
 	"github.com/weirhq/weir/internal/algorithm"
 	"github.com/weirhq/weir/internal/policy"
@@ -18,6 +20,10 @@ type trial struct {
 	twins map[uint64]*twin
 	tally *tally
 	since int64
+	// gather is how long its jobs wait for others.
+	gather time.Duration
+	// seedRules is by the live rule.
+	seedRules sync.Map
 }
 
 type twin struct {
@@ -30,14 +36,17 @@ type twin struct {
 }
 
 func (e *Engine) newTrial(p *Plan) *trial {
-	t := &trial{Plan: p, twins: map[uint64]*twin{}, tally: e.tally.Load(), since: p.Since.UnixMicro()}
+	t := &trial{Plan: p, twins: map[uint64]*twin{}, tally: e.tally.Load(), since: p.Since.UnixMicro(), gather: longestGather}
 	if t.tally == nil || t.tally.run != p.Run {
 		t.tally = newTally(p.Run)
 		e.tally.Store(t.tally)
 	}
 	recounted := policy.Recounted(p.Enforced.Policy, p.Candidate.Policy)
 	for _, l := range p.Candidate.AllLimits() {
-		for table := range l.Tables() {
+		for table, rule := range l.Tables() {
+			if recounted[l.Name] {
+				t.gather = min(t.gather, max(micros(memoryOf(rule))/gatherParts, leastGather))
+			}
 			t.twins[table.ID] = &twin{table: table.InTrial(l.Name, p.Run), seeded: table.InTrial(l.Name, p.Run+" seeded"), recounted: recounted[l.Name], live: table}
 		}
 	}

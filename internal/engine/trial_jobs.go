@@ -15,10 +15,11 @@ import (
 const (
 	// maxJobs wait for the store. One more is skipped, so that no answer ever waits for a shadow.
 	maxJobs = 8192
-	// jobsAtOnce fill a few of Redis's batches.
-	jobsAtOnce = 512
-	// gatherFor lets jobs share a batch, and is how much later than the live charge a twin's may be.
-	gatherFor = time.Millisecond
+	// A group fills one of Redis's batches. As many go at once as it takes to keep up with callers, who each have a call in flight.
+	jobsInGroup, groupsAtOnce = 128, 8
+	// Jobs wait to share a batch for this part of the time in which the quickest twin forgets, within these bounds.
+	gatherParts                = 100
+	leastGather, longestGather = time.Millisecond, 10 * time.Millisecond
 	// openedBy is how long another node may take to open a ticket that this one is asked to finish.
 	openedBy = 250 * time.Millisecond
 	// trialMark joins a ticket, which may be empty, and the candidate's own.
@@ -95,7 +96,7 @@ func (e *Engine) submit(j *job) {
 		e.endJob(j)
 	case e.trials == nil:
 		if len(j.seeds) > 0 {
-			e.applyJobs(context.Background(), []*job{j}, nil)
+			e.applyJobs(context.Background(), []*job{j})
 			return
 		}
 		j.step.Err = e.store.Apply(context.Background(), &j.step)
@@ -112,26 +113,29 @@ func (e *Engine) submit(j *job) {
 
 func (e *Engine) runJobs(ctx context.Context) {
 	var jobs []*job
-	var steps []*store.Step
-	for queue := e.trials.queue; ; jobs, steps = jobs[:0], steps[:0] {
+	for queue := e.trials.queue; ; jobs = jobs[:0] {
 		select {
 		case <-ctx.Done():
 			return
 		case j := <-queue:
 			jobs = append(jobs, j)
 		}
-		if len(queue) < jobsAtOnce {
-			_ = sleep.For(ctx, gatherFor) // the store then fails them
+		if len(queue) < jobsInGroup {
+			_ = sleep.For(ctx, jobs[0].trial.gather) // the store then fails them
 		}
-		for len(queue) > 0 && len(jobs) < jobsAtOnce {
+		for len(queue) > 0 && len(jobs) < jobsInGroup*groupsAtOnce {
 			jobs = append(jobs, <-queue)
 		}
-		steps = e.applyJobs(ctx, jobs, steps)
+		var groups sync.WaitGroup
+		for group := range slices.Chunk(jobs, jobsInGroup) {
+			groups.Go(func() { e.applyJobs(ctx, group) })
+		}
+		groups.Wait()
 	}
 }
 
-// applyJobs takes steps as scratch space, and gives it back.
-func (e *Engine) applyJobs(ctx context.Context, jobs []*job, steps []*store.Step) []*store.Step {
+func (e *Engine) applyJobs(ctx context.Context, jobs []*job) {
+	steps := make([]*store.Step, 0, len(jobs))
 	for _, j := range jobs {
 		for _, s := range j.seeds {
 			if s.peek != nil {
@@ -155,7 +159,6 @@ func (e *Engine) applyJobs(ctx context.Context, jobs []*job, steps []*store.Step
 	for _, j := range jobs {
 		e.endJob(j)
 	}
-	return steps
 }
 
 func (e *Engine) endJob(j *job) {

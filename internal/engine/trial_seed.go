@@ -21,10 +21,9 @@ const (
 type seed struct {
 	store.Step
 	// peek finds the usage first, where the request did not meet the live counter.
-	peek        *store.Step
-	name        uint64
-	once, roomy algorithm.Rule
-	charges     [2]store.Charge
+	peek    *store.Step
+	name    uint64
+	charges [2]store.Charge
 }
 
 // seed adds none after the longest that usage from before the shadow can count.
@@ -44,15 +43,13 @@ func (t *trial) seed(j *job, c *Call, charge *store.Charge, own *twin) {
 	if t.tally.isSeeded(name) {
 		return
 	}
-	// Under the live rule, a bucket drains at the old rate until its next charge, as it would if the candidate were enforced.
-	s := &seed{name: name, once: algorithm.NewBucket(algorithm.TokenBucket, 1, memory+spreadTime+clockSlack), roomy: *rule}
-	s.once.Limit, s.roomy.Limit, s.roomy.Spare = 1, algorithm.MaxAmount, 0
+	s, rules := &seed{name: name}, t.seedRulesFor(rule)
 	s.charges = [2]store.Charge{
-		{Table: own.seeded, Key: charge.Key, Rule: &s.once, Cost: 1},
-		{Table: own.table, Key: charge.Key, Rule: &s.roomy, Mode: store.Shadow},
+		{Table: own.seeded, Key: charge.Key, Rule: &rules.once, Cost: 1},
+		{Table: own.table, Key: charge.Key, Rule: &rules.roomy, Mode: store.Shadow},
 	}
 	if s.Charges, j.seeds = s.charges[:], append(j.seeds, s); live == nil {
-		s.peek = &store.Step{Charges: []store.Charge{{Table: own.live, Key: charge.Key, Rule: &s.roomy, Mode: store.Peek}}}
+		s.peek = &store.Step{Charges: []store.Charge{{Table: own.live, Key: charge.Key, Rule: &rules.roomy, Mode: store.Peek}}}
 		return
 	}
 	used := rule.Limit - live.Outcome.Remaining
@@ -62,12 +59,27 @@ func (t *trial) seed(j *job, c *Call, charge *store.Charge, own *twin) {
 	s.charges[1].Cost = max(used, 0)
 }
 
+// seedRules are those of the mark, and of the copy, which always fits.
+type seedRules struct{ once, roomy algorithm.Rule }
+
+// seedRulesFor shares them, since a batch for Redis spells out each rule that it has.
+func (t *trial) seedRulesFor(live *algorithm.Rule) *seedRules {
+	if known, ok := t.seedRules.Load(*live); ok {
+		return known.(*seedRules)
+	}
+	// Under the live rule, a bucket drains at the old rate until its next charge, as it would if the candidate were enforced.
+	r := &seedRules{algorithm.NewBucket(algorithm.TokenBucket, 1, memoryOf(live)+spreadTime+clockSlack), *live}
+	r.once.Limit, r.roomy.Limit, r.roomy.Spare = 1, algorithm.MaxAmount, 0
+	t.seedRules.Store(*live, r)
+	return r
+}
+
 // takePeek reports whether the seed can go ahead.
 func (s *seed) takePeek() bool {
 	if s.peek == nil {
 		return true
 	}
-	s.Err, s.charges[1].Cost = s.peek.Err, s.roomy.Limit-s.peek.Charges[0].Outcome.Remaining
+	s.Err, s.charges[1].Cost = s.peek.Err, algorithm.MaxAmount-s.peek.Charges[0].Outcome.Remaining
 	return s.Err == nil
 }
 

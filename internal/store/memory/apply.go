@@ -73,7 +73,7 @@ func (s *Store) Apply(_ context.Context, step *store.Step) error {
 }
 
 func (s *Store) apply(step *store.Step) error {
-	if len(step.Charges) == 1 && step.Ticket.Action == store.NoTicket && step.Charges[0].Mode == store.Enforce && step.Charges[0].Rule.Kind != algorithm.Note && !step.Charges[0].Table.Trial {
+	if len(step.Charges) == 1 && step.Ticket.Action == store.NoTicket && step.Charges[0].Mode == store.Enforce && step.Charges[0].Rule.Kind != algorithm.Note {
 		return s.applyOne(step)
 	}
 	if !s.hasRoom(shadowPool, 8) || !s.hasRoom(sparePool, 1) {
@@ -149,12 +149,13 @@ func (s *Store) applyOne(step *store.Step) error {
 	c.Rule.Advance(&counter, now)
 	c.Outcome = store.Outcome{Wait: c.Rule.Wait(&counter, now, c.Cost+c.Floor)}
 	if c.Outcome.Wait == 0 {
-		if found == nil && !s.hasRoom(enforcedPool, 1) {
+		in := poolIf(c.Table.Trial, shadowPool)
+		if found == nil && !s.hasRoom(in, 1) {
 			return store.NotApplied(store.ErrOverloaded)
 		}
 		c.Outcome.Delay, _ = c.Rule.Take(&counter, now, c.Cost, 0)
 		c.Outcome.Charged = true
-		s.keep(&p, found, &counter, now, enforcedPool)
+		s.keep(&p, found, &counter, now, in)
 	}
 	c.Outcome.Remaining, c.Outcome.Reset = c.Rule.Report(&counter, now)
 	return nil
