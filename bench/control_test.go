@@ -201,13 +201,14 @@ func warm(b *testing.B, decide contender) {
 	running.Wait()
 }
 
-// BenchmarkTable times an import, and then one row's way from `weir table set` to a limiter's answers.
+// BenchmarkTable times an import, one more row, and a rollback, each from its command to a following limiter's answers.
 func BenchmarkTable(b *testing.B) {
 	program := buildWeir(b)
-	for _, size := range []int{1000, 100_000, 990_000} {
+	for _, size := range []int{1000, 100_000, 499_000} {
 		b.Run(fmt.Sprint("rows=", size), func(b *testing.B) {
 			n := serve(b, program)
-			n.put("apply", "attributes: {key: {secret: true}}\nlookup: {table: t, by: key, unknown: deny}\nlimits: [{name: a, per: [tenant, plan], rate: 1M/s}]")
+			const policy = "attributes: {key: {secret: true}}\nlookup: {table: t, by: key, unknown: deny}\nlimits: [{name: a, per: [tenant, plan], rate: 1M/s}]"
+			n.put("apply", policy)
 			var csv strings.Builder
 			csv.WriteString("key,tenant,plan\n")
 			for i := range size {
@@ -235,6 +236,13 @@ func BenchmarkTable(b *testing.B) {
 				took = append(took, until(fmt.Sprint("new-", i), "set", "t", fmt.Sprint("new-", i), "tenant=t"))
 			}
 			b.ReportMetric(median(took), "one-row-ms")
+			n.put("apply", strings.Replace(policy, "1M/s", "2M/s", 1))
+			testenv.Eventually(b, "the version", func() bool { return limiter.PolicyStatus().Version == 3 })
+			time.Sleep(time.Duration(size) * 10 * time.Microsecond)
+			start := time.Now()
+			n.weir("policy", "rollback")
+			testenv.Eventually(b, "the rollback", func() bool { return limiter.PolicyStatus().Version == 2 })
+			b.ReportMetric(float64(time.Since(start).Milliseconds()), "rollback-ms")
 			b.ReportMetric(0, "ns/op")
 		})
 	}

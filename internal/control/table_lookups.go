@@ -35,7 +35,7 @@ func (t *tx) lookups(table string) (lookups []*policy.Lookup, err error) {
 
 // spellingOf is empty for a table with no rows.
 func (t *tx) spellingOf(table string) string {
-	if t.get(`SELECT 1 FROM table_rows WHERE table_name = $1 AND cells IS NOT NULL LIMIT 1`, with(storable(table, maxNameSize)), new(int)) {
+	if t.Sizes[table] > 0 {
 		return t.Spellings[table]
 	}
 	return ""

@@ -15,7 +15,7 @@ import (
 // Bounds of a table, which every node holds in memory.
 const (
 	MaxImportSize = 64 << 20
-	maxTableRows  = 1_000_000
+	maxTableRows  = 500_000
 	maxEditedRows = 1000
 	maxColumns    = 64
 	// auditedRows are listed one by one in an entry.
@@ -148,13 +148,14 @@ func (t *tx) writeRows(table, action string, changes []rowChange, reason string,
 			done.Changed++
 		}
 	}
-	t.get(`SELECT count(cells) FROM table_rows WHERE table_name = $1`, with(table), &done.Rows)
-	if done.Rows += done.Added - done.Removed; done.Rows > maxTableRows {
+	if done.Rows = t.Sizes[table] + done.Added - done.Removed; done.Rows > maxTableRows {
 		return done, invalid("a table has at most %d rows", maxTableRows)
 	}
 	if err := checkText("reason", reason, maxReasonSize); err != nil || len(changes) == 0 {
 		return done, err
 	}
+	// In the order of their keys, rows touch each page of the index once.
+	slices.SortFunc(changes, func(a, b rowChange) int { return strings.Compare(a.Key, b.Key) })
 	for batch := range slices.Chunk(changes, 50) {
 		values, args := make([]string, len(batch)), with(table, t.next)
 		for i, c := range batch {
@@ -164,7 +165,10 @@ func (t *tx) writeRows(table, action string, changes []rowChange, reason string,
 		t.exec(`INSERT INTO table_rows (table_name, revision, row_key, cells) VALUES `+strings.Join(values, ", ")+
 			` ON CONFLICT (table_name, row_key) DO UPDATE SET cells = excluded.cells, revision = excluded.revision`, args...)
 	}
-	t.Revision = t.next
+	if t.Sizes == nil {
+		t.Sizes = map[string]int{}
+	}
+	t.Revision, t.Sizes[table] = t.next, done.Rows
 	maps.Copy(about, details{"added": done.Added, "changed": done.Changed, "removed": done.Removed, "reason": reason, "rows": changes[:min(len(changes), auditedRows)]})
 	t.audit(action, "table "+table, about)
 	return done, nil
@@ -173,8 +177,12 @@ func (t *tx) writeRows(table, action string, changes []rowChange, reason string,
 // Tables lists those that have rows.
 func (p *Plane) Tables(ctx context.Context) (all []Table, err error) {
 	err = p.read(ctx, func(t *tx) error {
-		all = list(t, `SELECT table_name, count(*) FROM table_rows WHERE cells IS NOT NULL GROUP BY table_name ORDER BY table_name`, nil,
-			func(table *Table) []any { return with(&table.Name, &table.Rows) })
+		all = []Table{}
+		for _, name := range slices.Sorted(maps.Keys(t.Sizes)) {
+			if t.Sizes[name] > 0 {
+				all = append(all, Table{name, t.Sizes[name]})
+			}
+		}
 		return nil
 	})
 	return all, err

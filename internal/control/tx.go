@@ -24,6 +24,8 @@ type head struct {
 	// Due is when a scheduled version or an exemption's expiry next needs settling.
 	Due   time.Time  `json:"due,omitzero"`
 	Audit audit.Head `json:"audit"`
+	// Sizes has how many rows each table has.
+	Sizes map[string]int `json:"sizes,omitempty"`
 	// Spellings has how each table's keys are stored.
 	Spellings map[string]string `json:"spellings,omitempty"`
 }

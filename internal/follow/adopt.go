@@ -31,7 +31,8 @@ func (f *Follower) take(s fleet.State) {
 		f.touch()
 		return
 	}
-	tables := f.kept.apply(s)
+	since := f.kept.Revision
+	keys := f.kept.apply(s)
 	if s.Release != nil {
 		f.wanted = *s.Release
 	}
@@ -39,12 +40,14 @@ func (f *Follower) take(s fleet.State) {
 		f.adopt()
 	} else {
 		for _, p := range f.policy.Engine.Plan().Policies() {
-			if p.Lookup != nil && (s.Whole || tables[tableOf(p.Lookup)]) {
+			if f.fillsRows(p) && s.Whole {
 				f.fill(p)
+			} else if f.fillsRows(p) && keys[tableOf(p.Lookup)] != nil {
+				f.warnOfRows(p.Lookup.PatchTable(f.kept.Tables[tableOf(p.Lookup)], keys[tableOf(p.Lookup)]))
 			}
 		}
 	}
-	f.save()
+	f.saveChange(since, s)
 }
 
 // holds keeps a control plane that has lost its database from putting the
@@ -182,12 +185,19 @@ func tableOf(l *policy.Lookup) string {
 	return l.Table
 }
 
-// fill gives a lookup the control plane's rows, unless it has the node's own file.
+// fillsRows is false for a lookup that has the node's own file.
+func (f *Follower) fillsRows(p *policy.Policy) bool {
+	return p.Lookup != nil && (!f.HasFile || p.Lookup.File() == "")
+}
+
 func (f *Follower) fill(p *policy.Policy) {
-	if p.Lookup == nil || f.HasFile && p.Lookup.File() != "" {
-		return
+	if f.fillsRows(p) {
+		f.warnOfRows(p.Lookup.SetTable(f.kept.Tables[tableOf(p.Lookup)]))
 	}
-	for _, fault := range p.Lookup.SetTable(f.kept.Tables[tableOf(p.Lookup)]) {
+}
+
+func (f *Follower) warnOfRows(faults []string) {
+	for _, fault := range faults {
 		f.Events.Warning(event.PolicyWarning)("a part of the lookup's table is passed over: " + fault)
 	}
 }

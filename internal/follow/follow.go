@@ -82,6 +82,8 @@ type Follower struct {
 	// holding says that the control plane has lost its data, and is not being followed.
 	holding bool
 	unsaved bool
+	// room is how many bytes of changes the copy on disk takes before it is written anew.
+	room    int
 	refusal string
 	heard   time.Time
 	stale   bool

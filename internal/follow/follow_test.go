@@ -248,6 +248,38 @@ func TestNodeWithADamagedCopyNeedsTheControlPlane(t *testing.T) {
 	})
 }
 
+func TestLargeCopyTakesChangesAtItsEnd(t *testing.T) {
+	inBubble(t, func(r *rig) {
+		release := fleet.Release{Enforced: version(1, "rate: 0/s"), Grants: grant("ann", time.Hour)}
+		ann := func(key string) fleet.RowChange {
+			return fleet.RowChange{Table: "t", Key: key, Cells: map[string]string{"user": "ann"}}
+		}
+		var rows []fleet.RowChange
+		for n := range 4000 {
+			rows = append(rows, ann(fmt.Sprint(n)))
+		}
+		r.control.publish(release, rows...)
+		r.control.do(func() {
+			r.control.state = fleet.State{Epoch: "first", Revision: 3, Rows: []fleet.RowChange{ann("new"), {Table: "t", Key: "7"}}}
+		})
+		r.answers("1 exempt", "key", "new")
+		r.answers("1 cost_too_large", "key", "7")
+		if err := appendLine(r.keptPath(), []byte(`{"from": 3, "epo`)); err != nil {
+			r.Fatal(err)
+		}
+		release.Enforced.Number = 2
+		r.control.publish(release, ann("newer"))
+		r.control.do(func() { r.control.down = true })
+		r.restart()
+		for key, want := range map[string]string{"1": "2 exempt", "7": "2 cost_too_large", "new": "2 exempt", "newer": "2 exempt"} {
+			r.answers(want, "key", key)
+		}
+		if content, _ := os.ReadFile(r.keptPath()); strings.Count(string(content), "\n") != 3 {
+			r.Error("the copy was written anew")
+		}
+	})
+}
+
 func TestFullSpoolCountsWhatItDrops(t *testing.T) {
 	s := openSpool("", nil)
 	for range maxSpooled + 3 {

@@ -1,6 +1,7 @@
 package follow
 
 import (
+	"bytes"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -12,41 +13,50 @@ import (
 
 	"github.com/weirhq/weir/internal/event"
 	"github.com/weirhq/weir/internal/fleet"
+	"github.com/weirhq/weir/internal/policy"
 	"github.com/weirhq/weir/internal/wholefile"
 )
 
 const (
 	keptName   = "last-good-policy.json"
 	keptFormat = 1
+	// smallCopy bytes are written anew as quickly as they are added to.
+	smallCopy = 64 << 10
 )
 
-// kept is the copy on disk, and so stored data. The file's time is when the control plane was last heard.
+// kept is the copy on disk, and so stored data. In a large file, lines of change follow
+// it. The file's time is when the control plane was last heard.
 type kept struct {
 	Format   int           `json:"format"`
 	Epoch    string        `json:"epoch"`
 	Revision int64         `json:"revision"`
 	Release  fleet.Release `json:"release"`
 	// HasFile says that Tables lacks fleet.FileTable.
-	HasFile bool `json:"has_file"`
-	// Tables is by name, key and column.
-	Tables map[string]map[string]map[string]string `json:"tables"`
+	HasFile bool                    `json:"has_file"`
+	Tables  map[string]policy.Table `json:"tables"`
 }
 
-// apply takes in a state's rows, and names the tables that they are in.
-func (k *kept) apply(s fleet.State) (touched map[string]bool) {
-	if touched = map[string]bool{}; s.Whole || k.Tables == nil {
-		k.Tables = map[string]map[string]map[string]string{}
+// change holds only after the revision that it starts from, since nodes may share a data dir.
+type change struct {
+	From int64 `json:"from"`
+	fleet.State
+}
+
+// apply takes in a state's rows, and lists their keys by table.
+func (k *kept) apply(s fleet.State) (keys map[string][]string) {
+	if keys = map[string][]string{}; s.Whole || k.Tables == nil {
+		k.Tables = map[string]policy.Table{}
 	}
 	for _, row := range s.Rows {
-		if touched[row.Table] = true; k.Tables[row.Table] == nil {
-			k.Tables[row.Table] = map[string]map[string]string{}
+		if keys[row.Table] = append(keys[row.Table], row.Key); k.Tables[row.Table] == nil {
+			k.Tables[row.Table] = policy.Table{}
 		}
 		if k.Tables[row.Table][row.Key] = row.Cells; row.Cells == nil {
 			delete(k.Tables[row.Table], row.Key)
 		}
 	}
 	k.Epoch, k.Revision = s.Epoch, s.Revision
-	return touched
+	return keys
 }
 
 func (f *Follower) keptPath() string { return filepath.Join(f.DataDir, keptName) }
@@ -62,8 +72,9 @@ func (f *Follower) load() bool {
 	if err == nil {
 		content, err = os.ReadFile(f.keptPath())
 	}
+	first, changes, _ := bytes.Cut(content, []byte("\n"))
 	if err == nil {
-		err = json.Unmarshal(content, &k)
+		err = json.Unmarshal(first, &k)
 	}
 	if err == nil && k.Format != keptFormat {
 		err = fmt.Errorf("its format is %d, and this release reads %d", k.Format, keptFormat)
@@ -74,8 +85,37 @@ func (f *Follower) load() bool {
 	if err != nil || k.HasFile != f.HasFile {
 		return false
 	}
+	for line := range bytes.Lines(changes) {
+		// One that a crash cut short is fetched again.
+		if c := new(change); json.Unmarshal(line, c) == nil && c.Epoch == k.Epoch && c.From == k.Revision {
+			if k.apply(c.State); c.Release != nil {
+				k.Release = *c.Release
+			}
+		}
+	}
 	f.kept, f.heard = k, info.ModTime()
 	return true
+}
+
+// saveChange appends to a large copy, until that has doubled.
+func (f *Follower) saveChange(from int64, s fleet.State) {
+	if s.Release = &f.kept.Release; f.room > 0 && !s.Whole && !f.unsaved {
+		line, err := json.Marshal(change{from, s})
+		if f.room -= len(line); err == nil && f.room > 0 && appendLine(f.keptPath(), line) == nil {
+			return
+		}
+	}
+	f.save()
+}
+
+// appendLine starts with the line end, in case the one before was cut short.
+func appendLine(path string, line []byte) error {
+	file, err := os.OpenFile(path, os.O_WRONLY|os.O_APPEND, 0)
+	if err != nil {
+		return err
+	}
+	_, err = file.Write(append([]byte("\n"), line...))
+	return errors.Join(err, file.Sync(), file.Close())
 }
 
 func (f *Follower) save() {
@@ -90,6 +130,7 @@ func (f *Follower) save() {
 	if err == nil {
 		err = os.Chtimes(f.keptPath(), time.Time{}, f.heard)
 	}
+	f.room = len(content) - smallCopy
 	if f.unsaved = err != nil; f.unsaved {
 		f.Events.Failure(event.SaveFailed)(err)
 	}

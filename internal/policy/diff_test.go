@@ -2,6 +2,7 @@ package policy
 
 import (
 	"fmt"
+	"math/rand/v2"
 	"strings"
 	"testing"
 	"time"
@@ -118,6 +119,25 @@ func TestGrantsHoldUnderAnyVersionThatKeepsThemSafe(t *testing.T) {
 	got := fmt.Sprint(applies(t, p, now, "team", "x"), applies(t, p, now, "team", "y"), applies(t, p, now.Add(time.Hour), "team", "x"), applies(t, unsafe, now, "team", "x"))
 	if got != "[] [1/s] [1/s] [1/s]" || len(p.Voided) != 1 {
 		t.Errorf("got %s, %v", got, p.Voided)
+	}
+}
+
+func TestPatchedTableIsTheWholeOne(t *testing.T) {
+	source := "lookup: {table: t, by: key}, " + oneLimit("rate: 5/day, overrides: {match: {plan: pro}, rate: 7/day}")
+	patched, whole, table, random := compiled(t, source, Extras{}), compiled(t, source, Extras{}), Table{}, rand.New(rand.NewPCG(1, 1))
+	for range 300 {
+		key := fmt.Sprint(random.IntN(12))
+		if table[key] = []map[string]string{nil, {}, {"plan": "pro"}, {"rate:a": "9/day"}}[random.IntN(4)]; table[key] == nil {
+			delete(table, key)
+		}
+		patched.Lookup.PatchTable(table, []string{key})
+		whole.Lookup.SetTable(table)
+		for n := range 12 {
+			got, want := applies(t, patched, time.Now(), "key", fmt.Sprint(n)), applies(t, whole, time.Now(), "key", fmt.Sprint(n))
+			if got[0] != want[0] || patched.Lookup.Len() != len(table) {
+				t.Fatalf("key %d of %v: got %v, want %v", n, table, got, want)
+			}
+		}
 	}
 }
 

@@ -30,6 +30,13 @@ type rows struct {
 	cells []string
 	// quotas has one for each row, or nil, for the limits that have a column.
 	quotas map[string][]*Quota
+	count  int
+
+	// stored names a table's columns. A patch has the rows of the patched keys that
+	// are not removed, and lies over all the others.
+	stored  []string
+	under   *rows
+	patched map[string]bool
 }
 
 func (p *parser) parseLookup(n *node) {
@@ -59,7 +66,7 @@ func (l *Lookup) File() string {
 }
 
 // Len is the number of rows.
-func (l *Lookup) Len() int { return len(l.rows.Load().byKey) }
+func (l *Lookup) Len() int { return l.rows.Load().count }
 
 func (l *Lookup) gives(a attribute) bool {
 	return l != nil && slices.Contains(l.rows.Load().columns, a)
@@ -67,8 +74,11 @@ func (l *Lookup) gives(a attribute) bool {
 
 // find adds the row's attributes to the request, in place of any that it had.
 func (l *Lookup) find(e *Evaluation) {
-	rows := l.rows.Load()
-	row, found := rows.byKey[e.request.values[l.by].text]
+	rows, key := l.rows.Load(), e.request.values[l.by].text
+	if rows.under != nil && !rows.patched[key] {
+		rows = rows.under
+	}
+	row, found := rows.byKey[key]
 	if !found {
 		e.UnknownCaller = l.denyUnknown
 		return

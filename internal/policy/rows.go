@@ -182,10 +182,9 @@ func (r *rowReader) add(cells []string, line int) error {
 	} else if key == "" {
 		return fmt.Errorf("its %s is empty", r.header[r.key])
 	}
-	r.rows.byKey[strings.Clone(key)], r.lines = int32(row), append(r.lines, line)
+	r.rows.byKey[r.keep(key, strings.Clone)], r.lines, r.rows.count = int32(row), append(r.lines, line), row+1
 	for i, column := range r.sources {
-		// A cell is part of its line, which holds the secret too.
-		r.rows.cells = append(r.rows.cells, unique.Make(spellings[r.rows.columns[i]].written(cells[column])).Value())
+		r.rows.cells = append(r.rows.cells, r.keep(spellings[r.rows.columns[i]].written(cells[column]), interned))
 	}
 	for l, columns := range r.changes {
 		quota, err := r.quota(l, columns, cells)
@@ -204,6 +203,16 @@ func (r *rowReader) add(cells []string, line int) error {
 	}
 	return nil
 }
+
+// keep copies a text from a file, where it is part of its line, which holds the secret too.
+func (r *rowReader) keep(text string, copied func(string) string) string {
+	if r.rows.stored != nil {
+		return text
+	}
+	return copied(text)
+}
+
+func interned(text string) string { return unique.Make(text).Value() }
 
 // quota reads a row's cells as an override would be, and is nil if they are empty.
 func (r *rowReader) quota(l *Limit, columns []quotaColumn, cells []string) (*Quota, error) {

@@ -3,7 +3,6 @@ package policy
 import (
 	"crypto/sha256"
 	"encoding/hex"
-	"regexp"
 	"strings"
 )
 
@@ -12,7 +11,10 @@ type spelling struct{ lowercase, secret bool }
 
 const digestPrefix = "sha256:"
 
-var digestPattern = regexp.MustCompile(`^sha256:[0-9a-f]{64}$`)
+func isDigest(text string) bool {
+	digits, ok := strings.CutPrefix(text, digestPrefix)
+	return ok && len(digits) == 2*sha256.Size && strings.Trim(digits, "0123456789abcdef") == ""
+}
 
 func appendDigest(b []byte, text string) []byte {
 	// Hashing in place spares a long secret an allocation.
@@ -25,8 +27,10 @@ func appendDigest(b []byte, text string) []byte {
 // written gives a value from the policy or its rows as requests will have it. A
 // secret may be written as its digest there. In a request it may not.
 func (s spelling) written(text string) string {
-	if s.secret && digestPattern.MatchString(strings.ToLower(text)) {
-		return strings.ToLower(text)
+	if s.secret {
+		if lower := strings.ToLower(text); isDigest(lower) {
+			return lower
+		}
 	}
 	if s.lowercase {
 		text = strings.ToLower(text)

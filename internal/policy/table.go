@@ -75,37 +75,6 @@ func (r *rowReader) stored(key string, cells []string) Row {
 	return row
 }
 
-// SetTable replaces the rows. They may have been checked against another version, and must
-// never stand in the way of a rollback, so it leaves out what it cannot use, and says what.
-func (l *Lookup) SetTable(table map[string]map[string]string) (unused []string) {
-	columns, faults := map[string]bool{}, map[string]bool{}
-	for _, cells := range table {
-		for column := range cells {
-			columns[column] = true
-		}
-	}
-	r := l.newReader()
-	r.header, r.onBadQuota = []string{l.By()}, func(err error) { faults[err.Error()] = true }
-	for _, column := range slices.Sorted(maps.Keys(columns)) {
-		r.header = append(r.header, column)
-		if err := r.addColumn(len(r.header) - 1); err != nil {
-			faults[fmt.Sprintf("column %.64q %v", column, err)] = true
-		}
-	}
-	cells := make([]string, len(r.header))
-	for _, key := range slices.Sorted(maps.Keys(table)) {
-		for i, column := range r.header {
-			cells[i] = table[key][column]
-		}
-		if cells[0] = key; r.add(cells, 0) != nil {
-			faults["two keys are the same under this version's spelling of "+l.By()] = true
-		}
-	}
-	l.rows.Store(new(r.rows))
-	unused = slices.Sorted(maps.Keys(faults))
-	return unused[:min(len(unused), 10)]
-}
-
 // quotaColumn reads a name such as rate:chat-user. limit is nil if there is none of that name.
 func (l *Lookup) quotaColumn(name string) (key string, limit *Limit, isQuota bool) {
 	key, limitName, isQuota := strings.Cut(name, ":")

@@ -1,0 +1,82 @@
+package policy
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+)
+
+// Table is a control plane's rows, by key and column.
+type Table map[string]map[string]string
+
+// maxPatched rows lie over the others. One more has them all built anew.
+const maxPatched = 2000
+
+// SetTable replaces the rows. They may have been checked against another version, and must
+// never stand in the way of a rollback, so it leaves out what it cannot use, and says what.
+func (l *Lookup) SetTable(table Table) (unused []string) {
+	columns := map[string]bool{}
+	for _, cells := range table {
+		for column := range cells {
+			columns[column] = true
+		}
+	}
+	built, unused := l.build(table, slices.Sorted(maps.Keys(columns)))
+	l.rows.Store(built)
+	return unused
+}
+
+// PatchTable is SetTable for a table in which only those keys have changed since the
+// last call of either. Its cost mostly goes by their number. Calls must not overlap.
+func (l *Lookup) PatchTable(table Table, keys []string) (unused []string) {
+	last := l.rows.Load()
+	under, patch := last, Table{}
+	if last.under != nil {
+		under, keys = last.under, slices.AppendSeq(slices.Clip(keys), maps.Keys(last.patched))
+	}
+	if len(keys) > maxPatched {
+		return l.SetTable(table)
+	}
+	patched := make(map[string]bool, len(keys))
+	for _, key := range keys {
+		// Every row replaces the same attributes, so a new column is one for all.
+		for column := range table[key] {
+			if !slices.Contains(under.stored, column) {
+				return l.SetTable(table)
+			}
+		}
+		if patched[key] = true; l.Key(key) != key {
+			return l.SetTable(table)
+		}
+		if table[key] != nil {
+			patch[key] = table[key]
+		}
+	}
+	built, unused := l.build(patch, under.stored)
+	built.under, built.patched, built.count = under, patched, len(table)
+	l.rows.Store(built)
+	return unused
+}
+
+func (l *Lookup) build(table Table, columns []string) (built *rows, unused []string) {
+	r, faults := l.newReader(), map[string]bool{}
+	r.header, r.onBadQuota = []string{l.By()}, func(err error) { faults[err.Error()] = true }
+	r.rows.byKey, r.rows.stored = make(map[string]int32, len(table)), columns
+	for _, column := range columns {
+		r.header = append(r.header, column)
+		if err := r.addColumn(len(r.header) - 1); err != nil {
+			faults[fmt.Sprintf("column %.64q %v", column, err)] = true
+		}
+	}
+	cells := make([]string, len(r.header))
+	for key, row := range table {
+		for i, column := range r.header {
+			cells[i] = row[column]
+		}
+		if cells[0] = key; r.add(cells, 0) != nil {
+			faults["two keys are the same under this version's spelling of "+l.By()] = true
+		}
+	}
+	unused = slices.Sorted(maps.Keys(faults))
+	return new(r.rows), unused[:min(len(unused), 10)]
+}
