@@ -101,7 +101,7 @@ func (s spanFlag) Set(text string) (err error) {
 // timeFlag is a time, or a length of time from now, in the direction of its sign.
 type timeFlag struct {
 	value *time.Time
-	sign  time.Duration
+	sign  int
 }
 
 func (t timeFlag) Type() string { return "time" }
@@ -117,7 +117,7 @@ func (t timeFlag) Set(text string) error {
 	if err != nil {
 		return errors.New(policy.InstantAdvice + ", or as a length of time like 2h")
 	}
-	*t.value = time.Now().Add(t.sign * span)
+	*t.value = time.Now().Add(time.Duration(t.sign) * span)
 	return nil
 }
 

@@ -88,7 +88,7 @@ func (cs conditions) inFull() string {
 	return strings.Join(all, " and ")
 }
 
-func (v validity) text() string { return strings.TrimSpace(v.words(time.Time{})) }
+func (v validity) span() string { return strings.TrimSpace(v.words(time.Time{})) }
 
 func inBrackets(items []string) string {
 	return textIf(len(items) > 0, "["+strings.Join(items, ", ")+"]")
@@ -127,7 +127,7 @@ func (p *Policy) facts(l *Limit) []fact {
 		{"except", l.except.inFull(), onWhatCounts},
 		{"unit", Printable(l.Unit) + textIf(l.Decimals > 0, fmt.Sprintf(" with %d decimals", l.Decimals)), onWhatCounts},
 		{"count_if", joinWords(l.CountIf, " or "), onWhatCounts},
-		{"in force", l.validity.text(), onWhatCounts},
+		{"in force", l.span(), onWhatCounts},
 		{"default", textIf(l.implied, "yes"), onWhatCounts},
 		{"shadow", textIf(l.Shadow, "on"), onNothing},
 		{"on_store_failure", textIf(l.OnFailure != FailLocal, l.OnFailure), onNothing},
@@ -197,7 +197,7 @@ func (p *Policy) lookupText() string {
 func (x *Exemption) text() string {
 	limits := cmp.Or(inBrackets(printables(slices.Sorted(maps.Keys(x.limits)))), "every limit")
 	return strings.Join(slices.DeleteFunc([]string{
-		"lifts " + limits, textIf(len(x.match) > 0, "where "+x.match.inFull()), x.validity.text(),
+		"lifts " + limits, textIf(len(x.match) > 0, "where "+x.match.inFull()), x.span(),
 		textIf(x.Owner != "", "owned by "+Printable(x.Owner)), textIf(x.Reason != "", "for "+Printable(x.Reason)),
 	}, func(part string) bool { return part == "" }), " ")
 }

@@ -71,7 +71,7 @@ func (n *node) joinControl() (leave func() error, err error) {
 		Name: n.nodeName(), Region: n.Fleet.Region.Name, DataDir: n.Store.DataDir, StaleAfter: n.Control.StaleAfter,
 		Logger: n.Logger, HasFile: n.PolicyFile != "", OnVersion: n.announce,
 	}
-	var disconnect func() error
+	disconnect := func() {}
 	switch {
 	case !n.HasPolicy():
 		n.events = event.NewSink(event.Log(n.Logger))
@@ -81,7 +81,7 @@ func (n *node) joinControl() (leave func() error, err error) {
 		if err != nil {
 			return nil, fmt.Errorf("--control: %w", err)
 		}
-		options.Control, disconnect = c, func() error { c.Close(); return nil }
+		options.Control, disconnect = c, c.Close
 	default:
 		n.plane, err = control.Open(control.Options{
 			Database: n.Control.Database, DataDir: n.Store.DataDir, File: n.PolicyFile, RootToken: n.AdminToken, MaxExemption: n.Control.MaxExemption,
@@ -89,13 +89,16 @@ func (n *node) joinControl() (leave func() error, err error) {
 		if err != nil {
 			return nil, err
 		}
-		options.Control, disconnect = n.plane.Local(), n.plane.Close
+		options.Control = n.plane.Local()
 	}
 	n.follower = follow.New(options)
 	n.events = n.follower.Events
 	return func() error {
 		n.follower.Close()
-		return disconnect()
+		if disconnect(); n.plane != nil {
+			return n.plane.Close()
+		}
+		return nil
 	}, nil
 }
 

@@ -177,11 +177,13 @@ func (s *Store) decide(step *store.Step, places []place, ticket *place) error {
 			c.Rule.Advance(&counter, step.Now)
 			c.Outcome.Wait = c.Rule.Wait(&counter, step.Now, costOf(c, &counter, step.Now)+c.Floor)
 		}
-		if isNew && c.Table.Trial {
+		switch {
+		case !isNew:
+		case c.Table.Trial:
 			trialKeys++
-		} else if isNew && c.Mode == store.Force {
+		case c.Mode == store.Force:
 			forcedKeys++
-		} else if isNew && c.Mode == store.Enforce {
+		case c.Mode == store.Enforce:
 			admittedKeys++
 		}
 	}
