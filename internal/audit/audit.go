@@ -36,14 +36,14 @@ type Head struct {
 
 // Sum is the hash that the entry has after that one. It is stored data.
 func (e *Entry) Sum(previous string) string {
-	// Tools that pass JSON on change its spacing and these escapes.
-	var compact, details bytes.Buffer
-	if json.Compact(&compact, e.Details) != nil {
-		compact.Write(e.Details)
+	// Tools that pass JSON on change its spacing, its escapes and the order of its keys.
+	var value any
+	details, decoder := []byte(e.Details), json.NewDecoder(bytes.NewReader(e.Details))
+	if decoder.UseNumber(); json.Valid(details) && decoder.Decode(&value) == nil {
+		details, _ = json.Marshal(value) // it came from JSON
 	}
-	json.HTMLEscape(&details, compact.Bytes())
 	hash := sha256.New()
-	for _, field := range []string{previous, strconv.FormatInt(e.Seq, 10), strconv.FormatInt(e.Time.UnixMicro(), 10), e.Actor, e.Action, e.Subject, e.Node, details.String()} {
+	for _, field := range []string{previous, strconv.FormatInt(e.Seq, 10), strconv.FormatInt(e.Time.UnixMicro(), 10), e.Actor, e.Action, e.Subject, e.Node, string(details)} {
 		fmt.Fprintf(hash, "%d:%s", len(field), field)
 	}
 	return hex.EncodeToString(hash.Sum(nil))

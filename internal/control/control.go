@@ -20,6 +20,8 @@ import (
 	"unicode"
 	"unicode/utf8"
 
+	"golang.org/x/sync/singleflight"
+
 	"github.com/weirhq/weir/internal/policy"
 	"github.com/weirhq/weir/internal/yamlfile"
 )
@@ -48,6 +50,7 @@ type Plane struct {
 	// turn is held for a change, so that those of one process wait in order.
 	turn     chan struct{}
 	news     news
+	waking   singleflight.Group
 	refusals refusals
 
 	mu       sync.Mutex

@@ -2,6 +2,7 @@ package control
 
 import (
 	"context"
+	"fmt"
 	"sync"
 	"time"
 
@@ -11,7 +12,7 @@ import (
 
 const (
 	// pollEvery is how soon a change through another control plane shows in this one.
-	pollEvery   = 200 * time.Millisecond
+	pollEvery   = 100 * time.Millisecond
 	pollTimeout = 10 * time.Second
 	maxWait     = 30 * time.Second
 )
@@ -76,12 +77,9 @@ func (p *Plane) keepUp(ctx context.Context) {
 func (p *Plane) Watch(ctx context.Context, c fleet.Cursor) (s fleet.State, err error) {
 	timer := time.NewTimer(time.Duration(min(c.Wait, maxWait.Milliseconds())) * time.Millisecond)
 	defer timer.Stop()
-	for {
+	for read := p.stateAfter; ; read = p.sharedStateAfter {
 		changed := p.news.next()
-		if err := p.read(ctx, func(t *tx) error {
-			s = t.after(c)
-			return nil
-		}); err != nil || s.Release != nil || s.Revision != c.Revision {
+		if s, err = read(ctx, c); err != nil || s.Release != nil || s.Revision != c.Revision {
 			return s, err
 		}
 		select {
@@ -94,6 +92,25 @@ func (p *Plane) Watch(ctx context.Context, c fleet.Cursor) (s fleet.State, err e
 			return s, ctx.Err()
 		}
 	}
+}
+
+func (p *Plane) stateAfter(ctx context.Context, c fleet.Cursor) (s fleet.State, err error) {
+	err = p.read(ctx, func(t *tx) error {
+		s = t.after(c)
+		return nil
+	})
+	return s, err
+}
+
+// sharedStateAfter lets the watchers that one change wakes read it once.
+func (p *Plane) sharedStateAfter(ctx context.Context, c fleet.Cursor) (fleet.State, error) {
+	key := fmt.Sprint(p.news.next(), c.Epoch, c.Revision, c.NeedsRelease, c.HasFile)
+	s, err, _ := p.waking.Do(key, func() (any, error) {
+		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), lockTimeout)
+		defer cancel()
+		return p.stateAfter(ctx, c)
+	})
+	return s.(fleet.State), err
 }
 
 func (t *tx) after(c fleet.Cursor) fleet.State {

@@ -19,7 +19,7 @@ const (
 	jobsInGroup, groupsAtOnce = 128, 8
 	// Jobs wait to share a batch for this part of the time in which the quickest twin forgets, within these bounds.
 	gatherParts                = 100
-	leastGather, longestGather = time.Millisecond, 10 * time.Millisecond
+	leastGather, longestGather = time.Millisecond, 25 * time.Millisecond
 	// openedBy is how long another node may take to open a ticket that this one is asked to finish.
 	openedBy = 250 * time.Millisecond
 	// trialMark joins a ticket, which may be empty, and the candidate's own.
@@ -36,6 +36,7 @@ type job struct {
 	owners      []suspect
 	terms       []chargeTerms
 	needsFinish bool
+	shard       int
 
 	// counts is false for what is no decision.
 	counts, admitted, retried bool
@@ -120,11 +121,17 @@ func (e *Engine) runJobs(ctx context.Context) {
 		case j := <-queue:
 			jobs = append(jobs, j)
 		}
-		if len(queue) < jobsInGroup {
+		if len(queue) < jobsInGroup*groupsAtOnce/2 {
 			_ = sleep.For(ctx, jobs[0].trial.gather) // the store then fails them
 		}
 		for len(queue) > 0 && len(jobs) < jobsInGroup*groupsAtOnce {
 			jobs = append(jobs, <-queue)
+		}
+		if sharded, ok := e.shared.(interface{ Shard(*store.Key) int }); ok && len(jobs) > jobsInGroup {
+			for _, j := range jobs {
+				j.shard = sharded.Shard(&j.step.Charges[0].Key)
+			}
+			slices.SortStableFunc(jobs, func(a, b *job) int { return a.shard - b.shard })
 		}
 		var groups sync.WaitGroup
 		for group := range slices.Chunk(jobs, jobsInGroup) {

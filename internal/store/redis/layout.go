@@ -34,6 +34,9 @@ const tags = "ht4if5hptakmlx9mj8duamnxhe6iw7havazoub3tp2ddcevbjvrcmkjr2blkfsggaf
 // one Cluster slot.
 func shardOf(key *store.Key) uint8 { return uint8(xxhash.Sum64(key.Bytes()) % shardCount) }
 
+// Shard is a number that keys share if they are cheaper in one batch.
+func (s *Store) Shard(key *store.Key) int { return int(shardOf(key)) }
+
 // field is a counter's name within its hash.
 type field struct {
 	size  uint8
