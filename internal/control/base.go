@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -21,29 +22,32 @@ func (v *Version) ForEditing() string {
 	case v.State != proposed && v.State != approved && v.Rollout == nil:
 		return v.Source
 	}
-	if json.Valid([]byte(v.Source)) || !strings.HasSuffix(v.Source, "\n") {
+	if json.Valid([]byte(v.Source)) {
 		return v.Source
 	}
-	return fmt.Sprintf("%s# weir: based on version %d. This line keeps a proposal from undoing another person's change.\n", v.Source, base)
+	return fmt.Sprintf("%s\n# weir: based on version %d. This line keeps a proposal from undoing another person's change.\n", strings.TrimSuffix(v.Source, "\n"), base)
 }
 
-// cutBaseMark gives 0 if there is none. No other line moves.
+// cutBaseMark gives the last one's version, or 0. No other line moves.
 func cutBaseMark(d *policy.Document) (edited int64) {
-	at := baseMarkPattern.FindStringSubmatchIndex(d.Source)
-	if at == nil {
-		return 0
+	for _, at := range slices.Backward(baseMarkPattern.FindAllStringSubmatchIndex(d.Source, 10)) {
+		if edited == 0 {
+			edited, _ = strconv.ParseInt(d.Source[at[2]:at[3]], 10, 64) // they are digits
+		}
+		rest := d.Source[at[1]:]
+		if strings.TrimSpace(rest) == "" {
+			rest = ""
+		}
+		d.Source = d.Source[:at[0]] + rest
 	}
-	edited, _ = strconv.ParseInt(d.Source[at[2]:at[3]], 10, 64) // they are digits
-	rest := d.Source[at[1]:]
-	if strings.TrimSpace(rest) == "" {
-		rest = ""
-	}
-	d.Source = d.Source[:at[0]] + rest
 	return edited
 }
 
 // checkEdited lets people go on editing one file, as long as all that has been enforced since is their own.
-func (t *tx) checkEdited(edited int64) error {
+func (t *tx) checkEdited(edited int64, d policy.Document) error {
+	if edited != 0 && t.document(t.Enforced) == d {
+		return nil
+	}
 	for number := t.Enforced; edited != 0 && number != edited; {
 		v, err := t.version(number)
 		if number = v.Base; err != nil || v.Number < edited || v.Author != t.actor.Name {

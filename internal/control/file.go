@@ -39,6 +39,7 @@ type Recorded struct {
 // RecordFile makes the file's content the enforced version, unless it already is. The rows of
 // its lookup's file go in the same change, so that no following node has the one without the other.
 func (p *Plane) RecordFile(ctx context.Context, d policy.Document, csv []byte) (done Recorded, err error) {
+	cutBaseMark(&d)
 	compiled, err := compile(&d)
 	if err != nil {
 		return done, err
@@ -55,6 +56,10 @@ func (p *Plane) RecordFile(ctx context.Context, d policy.Document, csv []byte) (
 			_, done.RowsRefused = t.importRows(fleet.FileTable, rows, Import{CSV: csv, Replace: true})
 		}
 		done.Version = t.publish(Proposal{Document: d, Reason: storable("loaded from "+p.options.File, maxReasonSize)}, compiled)
+		if lacks := map[bool]int64{true: done.Version}[done.RowsRefused != nil]; lacks != t.LacksRows {
+			t.LacksRows = lacks
+			t.released()
+		}
 		return nil
 	})
 	return done, err

@@ -112,6 +112,8 @@ func respelling(r *rig) {
 	r.refuses(409, why, failure(r.Apply(r.Context(), root, source(withTable))))
 	r.refuses(400, "as a cell does", failure(r.EditTable(r.Context(), ann, "customers", row("tenant=a"))))
 	must(r.EditTable(r.Context(), ann, "customers", Edit{Remove: []string{"k"}}))(r)
+	r.expect("<nil>", r.promote(hashed, "shadow"))
+	r.refuses(409, "is being rolled out", failure(r.EditTable(r.Context(), ann, "customers", row("k"))))
 	r.expect("<nil>", r.promote(hashed, "enforce"))
 }
 

@@ -32,13 +32,14 @@ func (p *Plane) Propose(ctx context.Context, actor Actor, proposal Proposal) (Ve
 // Apply proposes, self-approves and enforces, or does none of that. It is for emergencies, so it ends any rollout in its way.
 func (p *Plane) Apply(ctx context.Context, actor Actor, proposal Proposal) (Version, error) {
 	return p.propose(ctx, actor, proposal, func(t *tx, v *Version) error {
-		if v.State == enforced {
-			return nil
-		}
 		var warnings []string
 		if r := t.Rollout; r != nil && r.Version != v.Number {
 			warnings = append(warnings, fmt.Sprintf("this ends the rollout of version %d (%s)", r.Version, r.Stage))
 			t.endRollout(fmt.Sprintf("version %d was applied", v.Number))
+		}
+		if v.State == enforced {
+			v.Unchanged, v.Warnings = warnings == nil, warnings
+			return nil
 		}
 		if err := t.review(v, approved, Verdict{Reason: proposal.Reason, SelfApprove: true}); err != nil {
 			return err
@@ -68,7 +69,7 @@ func (p *Plane) propose(ctx context.Context, actor Actor, proposal Proposal, the
 		if proposal.Base != 0 && proposal.Base != t.Enforced {
 			return conflict("conflict: the proposal is based on version %d, and version %d is enforced; start from that one (`weir policy show`)", proposal.Base, t.Enforced)
 		}
-		if err := cmp.Or(t.checkEdited(edited), t.checkEffective(proposal.EffectiveAt), t.checkSpelling(compiled.Lookup)); err != nil {
+		if err := cmp.Or(t.checkEdited(edited, proposal.Document), t.checkEffective(proposal.EffectiveAt), t.checkSpelling(compiled.Lookup)); err != nil {
 			return err
 		}
 		v = t.store(proposal, compiled)

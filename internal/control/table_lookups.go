@@ -54,6 +54,11 @@ func (t *tx) checkSpelling(l *policy.Lookup) error {
 
 // keepSpelling comes before rows are written for that lookup.
 func (t *tx) keepSpelling(l *policy.Lookup) error {
+	if r := t.Rollout; r != nil {
+		if p, _ := t.policy(r.Version); p != nil && p.NeedsTable() && p.Lookup.Table == l.Table && p.Lookup.Spelling() != l.Spelling() {
+			return conflict("version %d, which is being rolled out, finds rows by %s, and these would be stored by %s; enforce it, or roll it back, first", r.Version, p.Lookup.Spelling(), l.Spelling())
+		}
+	}
 	err := t.checkSpelling(l)
 	if t.Spellings == nil {
 		t.Spellings = map[string]string{}

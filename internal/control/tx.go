@@ -24,6 +24,8 @@ type head struct {
 	// Due is when a scheduled version or an exemption's expiry next needs settling.
 	Due   time.Time  `json:"due,omitzero"`
 	Audit audit.Head `json:"audit"`
+	// LacksRows is the version whose lookup's file could not be taken, or 0.
+	LacksRows int64 `json:"lacks_rows,omitempty"`
 	// Sizes has how many rows each table has.
 	Sizes map[string]int `json:"sizes,omitempty"`
 	// Spellings has how each table's keys are stored.

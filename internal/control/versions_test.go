@@ -77,6 +77,8 @@ func twoCopies(r *rig) {
 		return Proposal{Document: policy.Document{Source: strings.NewReplacer("10/min", rate, "\n", "\r\n").Replace(shown.ForEditing())}, Reason: "why"}
 	}
 	r.expect("2 3 4", r.apply(Proposal{Document: policy.Document{Source: shown.ForEditing()}, Reason: "why"}), r.apply(edited("11/min")), r.apply(edited("12/min")))
+	r.expect("true", must(r.Propose(r.Context(), ann, edited("12/min")))(r).Unchanged)
+	shown.Source = strings.TrimSpace(shown.Source)
 	other := edited("13/min")
 	r.refuses(409, "based on version 2, and version 4 is now enforced", failure(r.Propose(r.Context(), ann, other)))
 	other.Base = 4
@@ -90,6 +92,8 @@ func emergency(r *rig) {
 	now := must(r.Apply(r.Context(), root, atRate(6)))(r)
 	r.pass(2 * time.Hour)
 	r.expect("[enforced outdated superseded] this ends the rollout of version 2 (scheduled)", r.states(), now.Warnings[len(now.Warnings)-1])
+	must(r.Promote(r.Context(), ann, r.approved(atRate(1)), Promotion{To: "canary", By: "user", Percent: new(50.0)}))(r)
+	r.expect("3 <nil>", r.apply(atRate(6)), r.sent().Release.Rollout)
 }
 
 func repeats(r *rig) {
@@ -176,6 +180,10 @@ func policyFile(r *rig) {
 	must(r.RecordFile(r.Context(), source("lookup: {by: key, file: rows.csv}\nlimits: []").Document, []byte("key\nk")))(r)
 	after := r.sent()
 	r.expect("1 1", after.Revision-before.Revision, len(after.Rows))
+	for _, c := range [][2]string{{"true", "key\na\x00b"}, {"false", "key\n"}} {
+		must(r.RecordFile(r.Context(), after.Release.Enforced.Document, []byte(c[1])))(r)
+		r.expect(c[0], r.sent().Release.Enforced.LacksRows)
+	}
 }
 
 // severalPlanes start together on an empty database, and race to enforce versions of one base.

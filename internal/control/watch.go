@@ -147,7 +147,7 @@ func (t *tx) currentRelease() *fleet.Release {
 	version := func(number int64) (v fleet.Version) {
 		var author string
 		t.get(`SELECT number, author, document FROM versions WHERE number = $1`, with(number), &v.Number, &author, asJSON{&v.Document})
-		v.Starter = author == system.Name
+		v.Starter, v.LacksRows = author == system.Name, number == t.LacksRows
 		return v
 	}
 	r := &fleet.Release{Enforced: version(t.Enforced), Rollout: t.Rollout, Grants: t.grants()}

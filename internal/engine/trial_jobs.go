@@ -134,11 +134,24 @@ func (e *Engine) runJobs(ctx context.Context) {
 			slices.SortStableFunc(jobs, func(a, b *job) int { return a.shard - b.shard })
 		}
 		var groups sync.WaitGroup
-		for group := range slices.Chunk(jobs, jobsInGroup) {
+		for _, group := range inGroups(jobs) {
 			groups.Go(func() { e.applyJobs(ctx, group) })
 		}
 		groups.Wait()
 	}
+}
+
+// inGroups keeps a shard's jobs together if there are tickets, since a permit must be freed before it is taken again.
+func inGroups(jobs []*job) (groups [][]*job) {
+	ordered := slices.ContainsFunc(jobs, func(j *job) bool { return j.step.Ticket.Action != store.NoTicket })
+	for len(jobs) > 0 {
+		n := min(len(jobs), jobsInGroup)
+		for ordered && n < len(jobs) && jobs[n].shard == jobs[n-1].shard {
+			n++
+		}
+		groups, jobs = append(groups, jobs[:n]), jobs[n:]
+	}
+	return groups
 }
 
 func (e *Engine) applyJobs(ctx context.Context, jobs []*job) {

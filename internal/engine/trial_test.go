@@ -8,6 +8,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/weirhq/weir/internal/store"
 	"github.com/weirhq/weir/internal/store/memory"
 	"github.com/weirhq/weir/internal/testenv"
 )
@@ -174,6 +175,16 @@ func TestShadowHearsOfFinishes(t *testing.T) {
 			}
 		}
 	})
+}
+
+func TestShadowKeepsAPermitsJobsInOrder(t *testing.T) {
+	jobs := make([]*job, 3*jobsInGroup)
+	for i := range jobs {
+		jobs[i] = &job{shard: i / 200}
+	}
+	expect(t, "without tickets", len(inGroups(jobs)[0]), jobsInGroup)
+	jobs[0].step.Ticket.Action = store.Open
+	expect(t, "with one", fmt.Sprint(len(inGroups(jobs)), len(inGroups(jobs)[0])), "2 200")
 }
 
 func TestShadowCannotCrowdOutEnforcedCounters(t *testing.T) {

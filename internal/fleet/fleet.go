@@ -77,6 +77,8 @@ type Version struct {
 	policy.Document
 	// Starter marks the one that a new control plane publishes by itself.
 	Starter bool `json:"starter,omitempty"`
+	// LacksRows says that FileTable does not have the rows of its lookup's file.
+	LacksRows bool `json:"lacks_rows,omitempty"`
 }
 
 // Stage is how far a rollout has come.

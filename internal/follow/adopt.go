@@ -35,8 +35,6 @@ func (f *Follower) take(s fleet.State) {
 	keys := f.kept.apply(s)
 	if s.Release != nil {
 		f.wanted = *s.Release
-	}
-	if s.Release != nil || f.refusal != "" {
 		f.adopt()
 	} else {
 		for _, p := range f.policy.Engine.Plan().Policies() {
@@ -165,8 +163,8 @@ func (f *Follower) compile(v fleet.Version, extras policy.Extras) (engine.Versio
 	if err == nil && f.file != nil && p.Lookup.File() != "" {
 		err = p.Lookup.SetRows(f.file.rows)
 	}
-	if err == nil && !f.HasFile && p.Lookup.File() != "" && p.Lookup.DeniesUnknown() && len(f.kept.Tables[fleet.FileTable]) == 0 {
-		err = errors.New("it would deny every caller, since no rows of its lookup's file have come")
+	if err == nil && !f.HasFile && v.LacksRows {
+		err = errors.New("the control plane could not take the rows of its lookup's file; its log says why")
 	}
 	if err != nil {
 		return engine.Version{}, cannotRun(v.Number, err)

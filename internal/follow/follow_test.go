@@ -198,6 +198,7 @@ func TestNodeKeepsItsVersionAndSaysWhy(t *testing.T) {
 		good := version(1, "rate: 0/s")
 		for want, release := range map[string]fleet.Release{
 			`version 2: line 1: unknown key "turbo"`: {Enforced: version(2, "rate: 9/s, turbo: true")},
+			"could not take the rows":                {Enforced: fleet.Version{Number: 9, Document: good.Document, LacksRows: true}},
 			"this node has no region":                {Enforced: version(3, "rate: 9/s, regions: {mode: home, home: eu}")},
 			`does not know the stage "blue"`:         {Enforced: good, Candidate: new(version(4, "rate: 9/s")), Rollout: &fleet.Rollout{Stage: "blue"}},
 			"cannot run version 5":                   {Enforced: good, Candidate: new(version(5, "rate: fast")), Rollout: &fleet.Rollout{Stage: fleet.Canary, By: "user", Percent: 100}},

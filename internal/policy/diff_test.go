@@ -126,14 +126,14 @@ func TestPatchedTableIsTheWholeOne(t *testing.T) {
 	source := "lookup: {table: t, by: key}, " + oneLimit("rate: 5/day, overrides: {match: {plan: pro}, rate: 7/day}")
 	patched, whole, table, random := compiled(t, source, Extras{}), compiled(t, source, Extras{}), Table{}, rand.New(rand.NewPCG(1, 1))
 	for range 300 {
-		key := fmt.Sprint(random.IntN(12))
+		key := fmt.Sprint(random.IntN(4))
 		if table[key] = []map[string]string{nil, {}, {"plan": "pro"}, {"rate:a": "9/day"}}[random.IntN(4)]; table[key] == nil {
 			delete(table, key)
 		}
 		patched.Lookup.PatchTable(table, []string{key})
 		whole.Lookup.SetTable(table)
-		for n := range 12 {
-			got, want := applies(t, patched, time.Now(), "key", fmt.Sprint(n)), applies(t, whole, time.Now(), "key", fmt.Sprint(n))
+		for n := range 5 {
+			got, want := applies(t, patched, time.Now(), "key", fmt.Sprint(n), "plan", "pro"), applies(t, whole, time.Now(), "key", fmt.Sprint(n), "plan", "pro")
 			if got[0] != want[0] || patched.Lookup.Len() != len(table) {
 				t.Fatalf("key %d of %v: got %v, want %v", n, table, got, want)
 			}

@@ -115,8 +115,5 @@ func (l *Lookup) Uses(column string) bool {
 	return isQuota || l.attributeColumn(column) >= 0
 }
 
-// DeniesUnknown reports whether a caller needs a row.
-func (l *Lookup) DeniesUnknown() bool { return l.denyUnknown }
-
 // NeedsTable reports whether the lookup's rows come from a control plane.
 func (p *Policy) NeedsTable() bool { return p.Lookup != nil && p.Lookup.file == nil }

@@ -9,6 +9,15 @@ import (
 // Table is a control plane's rows, by key and column.
 type Table map[string]map[string]string
 
+func (t Table) lacks(column string) bool {
+	for _, cells := range t {
+		if cells[column] != "" {
+			return false
+		}
+	}
+	return true
+}
+
 // maxPatched rows lie over the others. One more has them all built anew.
 const maxPatched = 2000
 
@@ -34,7 +43,7 @@ func (l *Lookup) PatchTable(table Table, keys []string) (unused []string) {
 	if last.under != nil {
 		under, keys = last.under, slices.AppendSeq(slices.Clip(keys), maps.Keys(last.patched))
 	}
-	if len(keys) > maxPatched {
+	if len(keys) > maxPatched || slices.ContainsFunc(under.stored, table.lacks) {
 		return l.SetTable(table)
 	}
 	patched := make(map[string]bool, len(keys))
