@@ -56,7 +56,7 @@ func (s *served) put(command, policy string) {
 	s.weir("policy", command, testenv.File(s.b, "policy.yaml", "owner: bench\n"+policy), "--reason", "a benchmark")
 }
 
-func (s *served) library(store string) *weir.Limiter {
+func (s *served) newFollower(store string) *weir.Limiter {
 	limiter, err := weir.New(weir.Config{
 		Control: &weir.Control{URLs: []string{s.admin}, Token: rootToken, StartTimeout: time.Minute},
 		Store:   store, StoreTimeout: time.Second, DataDir: s.b.TempDir(), Logger: slog.New(slog.DiscardHandler),
@@ -146,7 +146,7 @@ func BenchmarkShadow(b *testing.B) {
 						case "grpc":
 							contenders[i] = newEnvoyLoad(b, n.grpc, manyKeys, 1).contender(b, "lean")
 						default:
-							limiter, ctx := n.library(address), b.Context()
+							limiter, ctx := n.newFollower(address), b.Context()
 							contenders[i] = func(_, n int) bool {
 								d, err := limiter.Allow(ctx, weir.Request{Attrs: weir.Attrs{"a", keys.at(n)}})
 								return err == nil && d.Allowed && !d.Degraded
@@ -214,7 +214,7 @@ func BenchmarkTable(b *testing.B) {
 			for i := range size {
 				fmt.Fprintf(&csv, "key-%d,tenant-%[1]d,pro\n", i)
 			}
-			limiter, file := n.library("memory"), testenv.File(b, "rows.csv", csv.String())
+			limiter, file := n.newFollower("memory"), testenv.File(b, "rows.csv", csv.String())
 			until := func(key string, args ...string) float64 {
 				start, done := time.Now(), make(chan struct{})
 				go func() {

@@ -21,8 +21,8 @@ import (
 // adminTimeout lets a change wait for a large import before it.
 const adminTimeout = 2 * time.Minute
 
-// session is one run of a command that uses the admin API.
-type session struct {
+// invocation is one run of a command that uses the admin API.
+type invocation struct {
 	*client.Client
 	ctx       context.Context
 	args      []string
@@ -31,7 +31,7 @@ type session struct {
 }
 
 // withAdmin completes a command, after its own flags.
-func (a *app) withAdmin(cmd *cobra.Command, run func(*session) error) *cobra.Command {
+func (a *app) withAdmin(cmd *cobra.Command, run func(*invocation) error) *cobra.Command {
 	var node nodeFlags
 	cmd.Flags().SortFlags = false
 	node.register(cmd.Flags())
@@ -41,7 +41,7 @@ func (a *app) withAdmin(cmd *cobra.Command, run func(*session) error) *cobra.Com
 			return err
 		}
 		defer c.Close()
-		return run(&session{c, cmd.Context(), args, cmd.OutOrStdout(), cmd.ErrOrStderr(), a.json})
+		return run(&invocation{c, cmd.Context(), args, cmd.OutOrStdout(), cmd.ErrOrStderr(), a.json})
 	}
 	return cmd
 }
@@ -53,12 +53,12 @@ func group(use, short, example string, commands ...*cobra.Command) *cobra.Comman
 	return cmd
 }
 
-func get[T any](s *session, path string) (answer T, err error) {
+func get[T any](s *invocation, path string) (answer T, err error) {
 	err = s.Admin(s.ctx, http.MethodGet, path, nil, &answer)
 	return answer, err
 }
 
-func post[T any](s *session, path string, question any) (answer T, err error) {
+func post[T any](s *invocation, path string, question any) (answer T, err error) {
 	if err = s.Admin(s.ctx, http.MethodPost, path, question, &answer); errors.Is(err, client.ErrNoAnswer) && !errors.Is(err, syscall.ECONNREFUSED) {
 		err = fmt.Errorf("%w; a change may have been made, which `weir audit` would show", err)
 	}
@@ -66,7 +66,7 @@ func post[T any](s *session, path string, question any) (answer T, err error) {
 }
 
 // show prints an answer as JSON, or else in words.
-func (s *session) show(answer any, err error, inWords func()) error {
+func (s *invocation) show(answer any, err error, inWords func()) error {
 	if err == nil && s.json {
 		return printJSON(s.out, answer)
 	} else if err == nil {
@@ -75,16 +75,16 @@ func (s *session) show(answer any, err error, inWords func()) error {
 	return err
 }
 
-func (s *session) say(format string, args ...any) { fmt.Fprintf(s.out, format+"\n", args...) }
+func (s *invocation) say(format string, args ...any) { fmt.Fprintf(s.out, format+"\n", args...) }
 
-func (s *session) warn(warnings []string) {
+func (s *invocation) warn(warnings []string) {
 	for _, warning := range warnings {
 		fmt.Fprintln(s.errs, "warning:", oneLine(warning))
 	}
 }
 
 // table prints rows of cells, or the words for none.
-func (s *session) table(none, header string, rows [][]any) {
+func (s *invocation) table(none, header string, rows [][]any) {
 	if len(rows) == 0 {
 		s.say("%s", none)
 		return

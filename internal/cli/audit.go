@@ -33,7 +33,7 @@ func addFilterFlags(f *pflag.FlagSet, filter *control.Filter) {
 	f.Var(timeFlag{&filter.Until, -1}, "until", "before this time, or this long ago")
 }
 
-func (s *session) auditPage(f control.Filter) (control.AuditPage, error) {
+func (s *invocation) auditPage(f control.Filter) (control.AuditPage, error) {
 	query := url.Values{
 		"actor": {f.Actor}, "action": {f.Action}, "subject": {f.Subject}, "node": {f.Node},
 		"after": {fmt.Sprint(f.After)}, "latest": {fmt.Sprint(f.Latest)}, "limit": {fmt.Sprint(f.Most)},
@@ -47,7 +47,7 @@ func (s *session) auditPage(f control.Filter) (control.AuditPage, error) {
 }
 
 // eachEntry gives the head that the log had at the last page.
-func (s *session) eachEntry(f control.Filter, take func(audit.Entry) error) (audit.Head, error) {
+func (s *invocation) eachEntry(f control.Filter, take func(audit.Entry) error) (audit.Head, error) {
 	for f.Most = 1000; ; {
 		page, err := s.auditPage(f)
 		for i := 0; err == nil && i < len(page.Entries); i++ {
@@ -68,7 +68,7 @@ func (a *app) auditCommand() *cobra.Command {
 	addFilterFlags(cmd.Flags(), &filter)
 	cmd.Flags().IntVar(&filter.Most, "limit", 100, "how many entries, up to 1000")
 	cmd.AddCommand(a.exportCommand(), a.verifyCommand())
-	return a.withAdmin(cmd, func(s *session) error {
+	return a.withAdmin(cmd, func(s *invocation) error {
 		page, err := s.auditPage(filter)
 		return s.show(page, err, func() {
 			s.table("no entries", "SEQ\tTIME\tBY\tACTION\tSUBJECT\tDETAILS", rowsOf(page.Entries, func(e audit.Entry) []any {
@@ -117,7 +117,7 @@ func (a *app) exportCommand() *cobra.Command {
 	}
 	addFilterFlags(cmd.Flags(), &filter)
 	cmd.Flags().Var(oneOf(&format, "jsonl", "csv"), "format", "only JSON Lines can be verified")
-	return a.withAdmin(cmd, func(s *session) error {
+	return a.withAdmin(cmd, func(s *invocation) error {
 		if format == "jsonl" {
 			lines := json.NewEncoder(s.out)
 			_, err := s.eachEntry(filter, func(e audit.Entry) error { return lines.Encode(e) })
@@ -152,7 +152,7 @@ func (a *app) verifyCommand() *cobra.Command {
 		Example: "  weir audit verify\n  weir audit verify audit.jsonl --head 5f2c…",
 	}
 	cmd.Flags().StringVar(&known, "head", "", "a `hash` from an earlier run, which the chain must still have")
-	return a.withAdmin(cmd, func(s *session) (err error) {
+	return a.withAdmin(cmd, func(s *invocation) (err error) {
 		var chain, end audit.Head
 		known = strings.ToLower(strings.TrimSpace(known))
 		found := known == ""

@@ -18,7 +18,7 @@ func (a *app) backupCommand() *cobra.Command {
 		Use: "backup FILE", Short: "Save a running control plane's versions, exemptions, tables, tokens and audit log", Args: exactly("the file to write"),
 		Long:    "Save a running control plane's versions, exemptions, tables, tokens and audit log, as they are at one instant.\nFILE is replaced only once the backup is whole. Counters are not in it.",
 		Example: "  weir backup weir.backup",
-	}, func(s *session) error {
+	}, func(s *invocation) error {
 		path := s.args[0]
 		if err := checkReplaceable(path); err != nil {
 			return err
@@ -62,7 +62,7 @@ func (a *app) restoreCommand() *cobra.Command {
 			}
 			defer file.Close()
 			done, err := control.Restore(cmd.Context(), options, file)
-			s := &session{out: cmd.OutOrStdout(), json: a.json}
+			s := &invocation{out: cmd.OutOrStdout(), json: a.json}
 			return s.show(done, err, func() {
 				s.say("restored: version %d is enforced, and the audit log has %d entries", done.Version, done.AuditEntries)
 			})

@@ -60,7 +60,7 @@ func (a *app) drillCommand() *cobra.Command {
 	f.DurationVar(&options.StoreTimeout, "store-timeout", redis.DefaultTimeout, "their longest wait for Redis")
 	f.StringVar(&options.RedisServer, "redis-server", "redis-server", "the `program` of Redis or Valkey")
 	f.BoolVar(&options.Strict, "strict", false, "take a warning as a failure")
-	cobra.CheckErr(cmd.MarkFlagRequired("policy"))
+	required(cmd, "policy")
 	return cmd
 }
 

@@ -52,7 +52,7 @@ func (a *app) addExemptionCommand() *cobra.Command {
 	f.StringVar(&r.Owner, "owner", "", "`who` answers for it (default: you)")
 	f.BoolVar(&r.SelfApprove, "self-approve", false, "as an admin, put it in force at once; this is audited as a bypass")
 	required(cmd, "reason")
-	return a.withAdmin(cmd, func(s *session) error {
+	return a.withAdmin(cmd, func(s *invocation) error {
 		if r.Seconds = int64((span + time.Second - 1) / time.Second); r.Expires.IsZero() == (span == 0) {
 			return usageError{errors.New("an exemption must end: give one of --for and --expires")}
 		}
@@ -74,7 +74,7 @@ func exemptionScope(x control.Exemption) (match, limits string) {
 	return cmp.Or(strings.Join(parts, " "), "everyone"), cmp.Or(strings.Join(x.Limits, ", "), "every limit")
 }
 
-func (s *session) showExemption(x control.Exemption, err error) error {
+func (s *invocation) showExemption(x control.Exemption, err error) error {
 	s.warn(x.Warnings)
 	return s.show(x, err, func() {
 		match, limits := exemptionScope(x)
@@ -93,7 +93,7 @@ func (a *app) judgeExemptionCommand(name, short string) *cobra.Command {
 	} else {
 		addVerdictFlags(cmd, &verdict)
 	}
-	return a.withAdmin(cmd, func(s *session) error {
+	return a.withAdmin(cmd, func(s *invocation) error {
 		id, err := parseNumber("an exemption", s.args[0])
 		if err != nil {
 			return err
@@ -106,7 +106,7 @@ func (a *app) listExemptionsCommand() *cobra.Command {
 	var all bool
 	cmd := &cobra.Command{Use: "list", Short: "List the open exemptions, and how often each was used", Example: "  weir exempt list --all", Args: cobra.NoArgs}
 	cmd.Flags().BoolVar(&all, "all", false, "also the last 1000 that have ended")
-	return a.withAdmin(cmd, func(s *session) error {
+	return a.withAdmin(cmd, func(s *invocation) error {
 		list, err := get[map[string][]control.Exemption](s, fmt.Sprint(exemptionsPath, "?all=", all))
 		return s.show(list, err, func() {
 			s.table("no exemptions", "ID\tSTATE\tFOR\tLIFTS\tEXPIRES\tUSES\tOWNER\tREVIEW\tREASON", rowsOf(list["exemptions"], func(x control.Exemption) []any {

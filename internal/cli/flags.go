@@ -63,16 +63,6 @@ func atLeast[T int | time.Duration](flag string, value, least T) error {
 	return nil
 }
 
-// needs asks for at least one argument, by name.
-func needs(what string) cobra.PositionalArgs {
-	return func(_ *cobra.Command, args []string) error {
-		if len(args) == 0 {
-			return errors.New("name " + what)
-		}
-		return nil
-	}
-}
-
 // policyAsFlag refuses arguments, of which the likeliest is a policy file, since `weir validate` takes one so.
 func policyAsFlag(cmd *cobra.Command, args []string) error {
 	if len(args) > 0 {

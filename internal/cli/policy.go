@@ -39,7 +39,7 @@ func (a *app) proposeCommand(name, path, short string) *cobra.Command {
 	f.Var(timeFlag{&proposal.EffectiveAt, 1}, "at", "take effect no sooner than this time, or this long from now")
 	f.Int64Var(&proposal.Base, "base", 0, "refuse unless this `version`, which you edited, is still the enforced one")
 	required(cmd, "reason")
-	return a.withAdmin(cmd, func(s *session) (err error) {
+	return a.withAdmin(cmd, func(s *invocation) (err error) {
 		var v control.Version
 		if proposal.Document, err = policy.ReadDocument(s.args[0]); err == nil {
 			v, err = post[control.Version](s, path, proposal)
@@ -49,7 +49,7 @@ func (a *app) proposeCommand(name, path, short string) *cobra.Command {
 }
 
 // locate prints a policy's faults as `weir validate` does.
-func (s *session) locate(file string, err error) error {
+func (s *invocation) locate(file string, err error) error {
 	problems, _ := errors.AsType[yamlfile.Problems](err)
 	if refusal, ok := errors.AsType[*client.Refusal](err); ok {
 		problems = refusal.Errors
@@ -63,7 +63,7 @@ func (s *session) locate(file string, err error) error {
 	return errReported
 }
 
-func (s *session) showVersion(v control.Version, err error, withChanges bool) error {
+func (s *invocation) showVersion(v control.Version, err error, withChanges bool) error {
 	s.warn(v.Warnings)
 	return s.show(v, err, func() {
 		state := strings.ReplaceAll(v.State, "_", " ")
@@ -90,7 +90,7 @@ func (s *session) showVersion(v control.Version, err error, withChanges bool) er
 	})
 }
 
-func (s *session) printChanges(indent string, changes []policy.Change) {
+func (s *invocation) printChanges(indent string, changes []policy.Change) {
 	for _, c := range changes {
 		s.say("%s%s", indent, oneLine(c.String()))
 	}
@@ -104,7 +104,7 @@ func addVerdictFlags(cmd *cobra.Command, v *control.Verdict) {
 	cmd.Flags().BoolVar(&v.SelfApprove, "self-approve", false, "as an admin, review your own, with a --reason; an approval is audited as a bypass")
 }
 
-func (s *session) actOnVersion(action string, question any, withChanges bool) error {
+func (s *invocation) actOnVersion(action string, question any, withChanges bool) error {
 	number, err := parseNumber("a version", s.args[0])
 	if err != nil {
 		return err
@@ -120,7 +120,7 @@ func (a *app) reviewCommand(name, short string) *cobra.Command {
 		Example: fmt.Sprintf("  weir policy %s 7\n  weir policy %[1]s 7 --self-approve --reason 'no one else is on call'", name),
 	}
 	addVerdictFlags(cmd, &verdict)
-	return a.withAdmin(cmd, func(s *session) error { return s.actOnVersion(name, verdict, name == "approve") })
+	return a.withAdmin(cmd, func(s *invocation) error { return s.actOnVersion(name, verdict, name == "approve") })
 }
 
 func (a *app) promoteCommand() *cobra.Command {
@@ -138,7 +138,7 @@ func (a *app) promoteCommand() *cobra.Command {
 	f.StringVar(&to.By, "by", "", "the `attribute` whose values those are")
 	f.StringSliceVar(&to.Include, "include", nil, "`values` that are in the canary whatever the percentage, in place of any before")
 	required(cmd, "to")
-	return a.withAdmin(cmd, func(s *session) error {
+	return a.withAdmin(cmd, func(s *invocation) error {
 		if percent != "" {
 			n, err := strconv.ParseFloat(strings.TrimSpace(strings.TrimSuffix(percent, "%")), 64)
 			if to.Percent = &n; err != nil || !(n >= 0 && n <= 100) {
@@ -158,7 +158,7 @@ func (a *app) rollbackCommand() *cobra.Command {
 	}
 	cmd.Flags().StringVar(&retreat.Reason, "reason", "", "`why`, for the audit log")
 	cmd.Flags().Int64Var(&retreat.From, "from", 0, "refuse unless this is the `version` that goes, in case someone was quicker")
-	return a.withAdmin(cmd, func(s *session) error {
+	return a.withAdmin(cmd, func(s *invocation) error {
 		done, err := post[control.Rollback](s, "/v1/policy/rollback", retreat)
 		return s.show(done, err, func() {
 			if done.Stage != "" {

@@ -28,7 +28,7 @@ func (a *app) historyCommand() *cobra.Command {
 	cmd := &cobra.Command{Use: "history", Short: "List the versions, newest first", Example: "  weir policy history --limit 5", Args: cobra.NoArgs}
 	cmd.Flags().IntVar(&limit, "limit", 100, "how many, up to 1000")
 	cmd.Flags().IntVar(&before, "before", 0, "start below this `version`")
-	return a.withAdmin(cmd, func(s *session) error {
+	return a.withAdmin(cmd, func(s *invocation) error {
 		history, err := get[map[string][]control.Version](s, fmt.Sprintf("%s?limit=%d&before=%d", versionsPath, limit, before))
 		return s.show(history, err, func() {
 			s.table("no versions", "VERSION\tSTATE\tCREATED\tAUTHOR\tREVIEW\tREASON", rowsOf(history["versions"], func(v control.Version) []any {
@@ -43,7 +43,7 @@ func (a *app) showCommand() *cobra.Command {
 		Use: "show [VERSION]", Short: "Print a version's file, by default the enforced one's", Args: cobra.MaximumNArgs(1),
 		Long:    "Print a version's file, by default the enforced one's. Who made it, and why, goes to standard error.",
 		Example: "  weir policy show > weir.yaml\n  weir policy show 7 --json",
-	}, func(s *session) error {
+	}, func(s *invocation) error {
 		path := "/v1/policy"
 		if len(s.args) > 0 {
 			number, err := parseNumber("a version", s.args[0])
@@ -72,7 +72,7 @@ func (a *app) diffCommand() *cobra.Command {
 		Long: "Say what a version or a file changes, limit by limit. With no argument it takes the version in rollout, or the latest.\n" +
 			"FROM is by default the enforced version, or for that one and older ones, the version that each was based on.",
 		Example: "  weir policy diff weir.yaml\n  weir policy diff 7\n  weir policy diff 3 7",
-	}, func(s *session) (err error) {
+	}, func(s *invocation) (err error) {
 		var c control.Comparand
 		if len(s.args) == 2 {
 			if c.From, err = parseNumber("a version", s.args[0]); err != nil {
@@ -106,13 +106,13 @@ func (a *app) diffCommand() *cobra.Command {
 func (a *app) fleetCommand() *cobra.Command {
 	return a.withAdmin(&cobra.Command{
 		Use: "status", Short: "Show the rollout, a shadow's counts, and what each node runs", Example: "  weir policy status", Args: cobra.NoArgs,
-	}, func(s *session) error {
+	}, func(s *invocation) error {
 		status, err := get[control.FleetStatus](s, "/v1/policy/status")
 		return s.show(status, err, func() { s.printFleet(status) })
 	})
 }
 
-func (s *session) printFleet(status control.FleetStatus) {
+func (s *invocation) printFleet(status control.FleetStatus) {
 	if s.say("enforced: version %d", status.Version); status.File != "" {
 		s.say("source of truth: %s", oneLine(status.File))
 	}
@@ -157,7 +157,7 @@ func running(s fleet.Status) string {
 	return fmt.Sprintf("version %d, and %d (%s)", s.Version, s.Candidate, s.Stage)
 }
 
-func (s *session) printComparison(c *engine.Comparison) {
+func (s *invocation) printComparison(c *engine.Comparison) {
 	const listed = 10
 	s.say("\nin shadow, of %d requests: %d newly denied, %d newly admitted", c.Compared, c.NewlyDenied, c.NewlyAdmitted)
 	if c.Skipped > 0 {

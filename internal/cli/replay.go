@@ -60,7 +60,7 @@ func (a *app) replayCommand() *cobra.Command {
 	f.Var(oneOf(&options.Format, logfile.Access, logfile.JSONLines, logfile.CSV), "format", "the logs' format (default: from their first lines)")
 	f.Var(oneOf(&options.DateOrder, logfile.DayFirst, logfile.MonthFirst), "date-order", "how to read a date like 01/02/2026")
 	f.IntVar(&options.MaxKeys, "max-keys", memory.DefaultMaxKeys, "the most counters to hold at once")
-	cobra.CheckErr(cmd.MarkFlagRequired("policy"))
+	required(cmd, "policy")
 	return cmd
 }
 

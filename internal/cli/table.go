@@ -22,11 +22,11 @@ func (a *app) tableCommand() *cobra.Command {
 		a.setRowCommand(), a.removeRowsCommand(), a.importCommand(), a.getRowCommand(), a.listRowsCommand())
 }
 
-func (s *session) tablePath(action string) string {
+func (s *invocation) tablePath(action string) string {
 	return "/v1/tables/" + url.PathEscape(s.args[0]) + "/" + action
 }
 
-func (s *session) showEdited(done control.Edited, err error) error {
+func (s *invocation) showEdited(done control.Edited, err error) error {
 	s.warn(done.Warnings)
 	return s.show(done, err, func() {
 		s.say("%s: %d added, %d changed, %d removed; %d in all", done.Table, done.Added, done.Changed, done.Removed, done.Rows)
@@ -45,7 +45,7 @@ func (a *app) setRowCommand() *cobra.Command {
 		Example: "  weir table set customers k-7f3a9c tenant=acme plan=pro rate:chat-user=90/min",
 	}
 	cmd.Flags().StringVar(&edit.Reason, "reason", "", "`why`, for the audit log")
-	return a.withAdmin(cmd, func(s *session) error {
+	return a.withAdmin(cmd, func(s *invocation) error {
 		edit.Set = []policy.Row{{Key: s.args[1], Cells: map[string]string{}}}
 		if err := pairs(s.args[2:], "a cell like plan=pro", func(column, text string) { edit.Set[0].Cells[column] = text }); err != nil {
 			return err
@@ -58,7 +58,7 @@ func (a *app) removeRowsCommand() *cobra.Command {
 	var edit control.Edit
 	cmd := &cobra.Command{Use: "remove TABLE KEY...", Short: "Remove rows", Example: "  weir table remove customers k-7f3a9c", Args: withKey}
 	cmd.Flags().StringVar(&edit.Reason, "reason", "", "`why`, for the audit log")
-	return a.withAdmin(cmd, func(s *session) error {
+	return a.withAdmin(cmd, func(s *invocation) error {
 		edit.Remove = s.args[1:]
 		return s.showEdited(post[control.Edited](s, s.tablePath("rows"), edit))
 	})
@@ -81,7 +81,7 @@ func (a *app) importCommand() *cobra.Command {
 	}
 	cmd.Flags().BoolVar(&replace, "replace", false, "also remove the rows that the file lacks")
 	cmd.Flags().StringVar(&reason, "reason", "", "`why`, for the audit log")
-	return a.withAdmin(cmd, func(s *session) error {
+	return a.withAdmin(cmd, func(s *invocation) error {
 		file, err := openInput(s.args[1])
 		if err != nil {
 			return err
@@ -99,7 +99,7 @@ func (a *app) importCommand() *cobra.Command {
 	})
 }
 
-func (s *session) printRows(rows []policy.Row) {
+func (s *invocation) printRows(rows []policy.Row) {
 	s.table("no rows", "KEY\tCELLS", rowsOf(rows, func(row policy.Row) []any {
 		var cells []string
 		for _, column := range slices.Sorted(maps.Keys(row.Cells)) {
@@ -112,7 +112,7 @@ func (s *session) printRows(rows []policy.Row) {
 func (a *app) getRowCommand() *cobra.Command {
 	return a.withAdmin(&cobra.Command{
 		Use: "get TABLE KEY", Short: "Show one row", Example: "  weir table get customers k-7f3a9c", Args: exactly("a table", "a row's key"),
-	}, func(s *session) error {
+	}, func(s *invocation) error {
 		row, err := post[policy.Row](s, s.tablePath("find"), admin.RowKey{Key: s.args[1]})
 		return s.show(row, err, func() { s.printRows([]policy.Row{row}) })
 	})
@@ -121,7 +121,7 @@ func (a *app) getRowCommand() *cobra.Command {
 func (a *app) listRowsCommand() *cobra.Command {
 	return a.withAdmin(&cobra.Command{
 		Use: "list [TABLE]", Short: "List the tables, or one table's rows", Example: "  weir table list customers", Args: cobra.MaximumNArgs(1),
-	}, func(s *session) error {
+	}, func(s *invocation) error {
 		if len(s.args) == 0 {
 			list, err := get[map[string][]control.Table](s, "/v1/tables")
 			return s.show(list, err, func() {

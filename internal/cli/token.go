@@ -30,7 +30,7 @@ func (a *app) createTokenCommand() *cobra.Command {
 	}
 	cmd.Flags().Var(oneOf(&wanted.Role, control.Roles()...), "role", "what it may do")
 	required(cmd, "role")
-	return a.withAdmin(cmd, func(s *session) error {
+	return a.withAdmin(cmd, func(s *invocation) error {
 		wanted.Name = s.args[0]
 		made, err := post[control.Token](s, tokensPath, wanted)
 		return s.show(made, err, func() {
@@ -41,7 +41,7 @@ func (a *app) createTokenCommand() *cobra.Command {
 }
 
 func (a *app) listTokensCommand() *cobra.Command {
-	return a.withAdmin(&cobra.Command{Use: "list", Short: "List the named tokens", Example: "  weir token list", Args: cobra.NoArgs}, func(s *session) error {
+	return a.withAdmin(&cobra.Command{Use: "list", Short: "List the named tokens", Example: "  weir token list", Args: cobra.NoArgs}, func(s *invocation) error {
 		list, err := get[map[string][]control.Token](s, tokensPath)
 		return s.show(list, err, func() {
 			s.table("no named tokens", "NAME\tROLE\tCREATED\tBY\tREVOKED", rowsOf(list["tokens"], func(k control.Token) []any {
@@ -54,7 +54,7 @@ func (a *app) listTokensCommand() *cobra.Command {
 func (a *app) revokeTokenCommand() *cobra.Command {
 	return a.withAdmin(&cobra.Command{
 		Use: "revoke NAME|TOKEN", Short: "End a token at once", Example: "  weir token revoke alice", Args: exactly("the token"),
-	}, func(s *session) error {
+	}, func(s *invocation) error {
 		if token.IsMade(s.args[0]) {
 			s.args[0] = "sha256:" + token.Digest(strings.TrimSpace(s.args[0]))
 		}

@@ -27,7 +27,7 @@ func (a *app) validateCommand() *cobra.Command {
 		Use:     "validate FILE",
 		Short:   "Check a policy or an Envoy rate limit file, and say each limit's worst case in words",
 		Example: "  weir validate weir.yaml",
-		Args:    cobra.MatchAll(needs("a policy file"), cobra.MaximumNArgs(1)),
+		Args:    exactly("a policy file"),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			v, err := validate(args[0])
 			switch {

@@ -110,9 +110,3 @@ func (c *Client) Report(ctx context.Context, report fleet.Report) error {
 	}
 	return err
 }
-
-// IsUnavailable reports whether the call may succeed if it is made again.
-func IsUnavailable(err error) bool {
-	r, refused := errors.AsType[*Refusal](err)
-	return !refused || r.Status >= http.StatusInternalServerError
-}

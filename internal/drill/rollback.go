@@ -63,8 +63,7 @@ func standalone(source []byte) ([]byte, error) {
 	strip = func(n *yamlfile.Node, keys ...string) {
 		for i := 0; yamlfile.IsMap(n) && i < len(n.Content); i += 2 {
 			// An attribute may be named regions, and then has values in place of settings.
-			value := n.Content[i+1]
-			if key := n.Content[i].Value; slices.Contains(keys, key) && (key != "regions" || yamlfile.IsMap(value) || value.Alias != nil && yamlfile.IsMap(value.Alias)) {
+			if key := n.Content[i].Value; slices.Contains(keys, key) && (key != "regions" || yamlfile.IsMap(n.Content[i+1])) {
 				n.Content, i = slices.Delete(n.Content, i, i+2), i-2
 			}
 		}

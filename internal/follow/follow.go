@@ -10,6 +10,7 @@ import (
 	"fmt"
 	"log/slog"
 	mathrand "math/rand/v2"
+	"net/http"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -155,14 +156,14 @@ func (f *Follower) First(ctx context.Context) error {
 		f.mu.Lock()
 		hasPlan, refusal := f.hasPlan, f.refusal
 		f.mu.Unlock()
-		switch _, refused := errors.AsType[*client.Refusal](err); {
+		switch answer, refused := errors.AsType[*client.Refusal](err); {
 		case hasPlan:
 			return nil
 		case err == nil && refusal != "":
 			return errors.New(refusal)
 		case errors.Is(err, client.ErrUnauthorized):
 			return fmt.Errorf("the control plane refused this node: %w; it needs a token from `weir token create NAME --role node`", err)
-		case refused && !client.IsUnavailable(err):
+		case refused && answer.Status < http.StatusInternalServerError:
 			return fmt.Errorf("the control plane refused this node: %w", err)
 		case sleep.For(ctx, pause) != nil:
 			return errors.Join(ErrNoVersion, err)

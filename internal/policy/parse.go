@@ -22,7 +22,6 @@ type node = yamlfile.Node
 type parser struct {
 	yamlfile.Reader
 	policy    *Policy
-	owner     string
 	timeUnits map[string]timeUnit
 	zones     map[string]*time.Location
 	// limitNodes is where each limit is written.
@@ -68,8 +67,7 @@ func parse(source []byte, extras Extras) (*Policy, error) {
 func (p *parser) parsePolicy(root *node) {
 	fields := p.Fields(root, "the policy", "version", "owner", "ipv6_prefix", "units", "trusted_proxies", "attributes", "jwt", "lookup", "limits", "exemptions", "baseline")
 	p.Int(fields["version"], "the format's version", 1, 1, 1)
-	p.owner, _ = p.Text(fields["owner"], "owner")
-	p.policy.Owner = p.owner
+	p.policy.Owner, _ = p.Text(fields["owner"], "owner")
 	p.policy.ipv6Prefix = p.Int(fields["ipv6_prefix"], "ipv6_prefix", 1, 128, defaultIPv6Prefix)
 	for _, unit := range p.Pairs(fields["units"], "units") {
 		decimals := p.Fields(unit.Value, "a unit", "decimals")["decimals"]
@@ -94,7 +92,7 @@ func (p *parser) parsePolicy(root *node) {
 
 func (p *parser) parseExemption(n *node, taken map[string]*node) *Exemption {
 	fields := p.Fields(n, "an exemption", "name", "owner", "reason", "match", "limits", "not_before", "expires")
-	e := &Exemption{Owner: p.owner}
+	e := &Exemption{Owner: p.policy.Owner}
 	if !yamlfile.IsMap(n) {
 		return e
 	}

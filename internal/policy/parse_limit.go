@@ -84,7 +84,7 @@ func (p *parser) impliedBaseline() *Limit {
 }
 
 func (p *parser) parseCounting(l *Limit, n *node, fields yamlfile.Fields) {
-	l.Owner, l.Unit = p.owner, amount.Requests
+	l.Owner, l.Unit = p.policy.Owner, amount.Requests
 	for key, target := range map[string]*string{"owner": &l.Owner, "description": &l.Description, "unit": &l.Unit} {
 		if text, ok := p.Text(fields[key], key); ok {
 			*target = text

@@ -2,17 +2,24 @@
 package token
 
 import (
+	"cmp"
 	"crypto/rand"
 	"crypto/sha256"
 	"crypto/subtle"
 	"errors"
 	"fmt"
+	"net/http"
 	"regexp"
 	"strings"
 )
 
 // Header carries a token. Authorization does not, since proxies relay the end user's.
 const Header = "Weir-Token"
+
+// OrBearer is the token in Header, or else in Authorization, for a listener that no proxy relays to.
+func OrBearer(h http.Header) string {
+	return cmp.Or(h.Get(Header), strings.TrimPrefix(h.Get("Authorization"), "Bearer "))
+}
 
 // Check refuses a token that a header could not carry unchanged.
 func Check(token string) error {

@@ -80,11 +80,7 @@ func (a *API) Guard(role control.Role) func(http.ResponseWriter, *http.Request) 
 
 // admit answers a caller that it does not admit.
 func (a *API) admit(w http.ResponseWriter, r *http.Request, role control.Role) (control.Actor, bool) {
-	secret := r.Header.Get(token.Header)
-	if secret == "" {
-		secret = strings.TrimPrefix(r.Header.Get("Authorization"), "Bearer ")
-	}
-	actor, err := a.Plane.Authenticate(r.Context(), secret)
+	actor, err := a.Plane.Authenticate(r.Context(), token.OrBearer(r.Header))
 	if err == nil && !actor.Role.May(role) {
 		err = &control.Refusal{Status: http.StatusForbidden, Detail: fmt.Sprintf("this needs the role %s, and the token %s has the role %s", role, actor.Name, actor.Role)}
 	}

@@ -14,6 +14,7 @@ import (
 	"github.com/getkin/kin-openapi/openapi3"
 
 	"github.com/weirhq/weir/internal/control"
+	"github.com/weirhq/weir/internal/testenv/schemas"
 	"github.com/weirhq/weir/internal/token"
 	"github.com/weirhq/weir/internal/wire"
 )
@@ -121,20 +122,9 @@ func TestSecretsTypedInTheWrongPlaceStayOutOfTheAuditLog(t *testing.T) {
 	}
 }
 
-func closeObjects(schema *openapi3.SchemaRef) {
-	if schema == nil {
-		return
-	}
-	for _, property := range schema.Value.Properties {
-		schema.Value.WithoutAdditionalProperties()
-		closeObjects(property)
-	}
-	closeObjects(schema.Value.Items)
-}
-
 func (r *rig) conforms(what string, content *openapi3.MediaType, body []byte) {
 	var value any
-	closeObjects(content.Schema)
+	schemas.CloseObjects(content.Schema)
 	if err := json.Unmarshal(body, &value); err != nil {
 		r.Fatal(what, err)
 	} else if err := content.Schema.Value.VisitJSON(value); err != nil {

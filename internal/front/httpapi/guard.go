@@ -4,7 +4,6 @@ import (
 	"net"
 	"net/http"
 	"strconv"
-	"strings"
 
 	"github.com/weirhq/weir/internal/token"
 )
@@ -33,8 +32,8 @@ func (g Guard) Admit(w http.ResponseWriter, r *http.Request) bool {
 		return true
 	}
 	sent := r.Header.Get(token.Header)
-	if sent == "" && g.Bearer {
-		sent = strings.TrimPrefix(r.Header.Get("Authorization"), "Bearer ")
+	if g.Bearer {
+		sent = token.OrBearer(r.Header)
 	}
 	if token.Matches(sent, g.Token) {
 		return true

@@ -17,6 +17,7 @@ import (
 
 	"github.com/weirhq/weir/internal/store/redis"
 	"github.com/weirhq/weir/internal/testenv"
+	"github.com/weirhq/weir/internal/testenv/schemas"
 	"github.com/weirhq/weir/internal/wire"
 )
 
@@ -75,18 +76,6 @@ func (a *auditor) conforms(schema *openapi3.Schema, body string) {
 	}
 }
 
-// closeObjects makes an undocumented field in an answer a failure.
-func closeObjects(schema *openapi3.SchemaRef) {
-	if schema == nil {
-		return
-	}
-	for _, property := range schema.Value.Properties {
-		schema.Value.WithoutAdditionalProperties()
-		closeObjects(property)
-	}
-	closeObjects(schema.Value.Items)
-}
-
 func newAuditor(t *testing.T) *auditor {
 	document, err := openapi3.NewLoader().LoadFromData(openAPI)
 	if err == nil {
@@ -105,7 +94,7 @@ func newAuditor(t *testing.T) *auditor {
 			for status, response := range operation.Responses.Map() {
 				a.seen[path+" "+status] = false
 				for _, content := range response.Value.Content {
-					closeObjects(content.Schema)
+					schemas.CloseObjects(content.Schema)
 				}
 			}
 		}
