@@ -8,6 +8,7 @@ import (
 	"path/filepath"
 	"time"
 
+	"github.com/weirhq/weir/internal/redisconn"
 	"github.com/weirhq/weir/internal/store"
 	"github.com/weirhq/weir/internal/store/memory"
 	"github.com/weirhq/weir/internal/store/redis"
@@ -41,7 +42,7 @@ func Store(o Options) (store.Store, error) {
 			options.Snapshot = filepath.Join(o.DataDir, "counters.snapshot")
 		}
 		return memory.Open(options)
-	case redis.IsURL(o.Address):
+	case redisconn.IsURL(o.Address):
 		return redis.Open(redis.Options{URL: o.Address, Namespace: o.Namespace, Timeout: o.Timeout, OnWarning: o.OnWarning})
 	}
 	return nil, errors.New("the store must be memory, or a URL that starts with redis://, redis+sentinel://, redis+cluster://, their rediss forms or unix://")

@@ -4,7 +4,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/weirhq/weir/internal/breaker"
+	"github.com/weirhq/weir/breaker"
 	"github.com/weirhq/weir/internal/store"
 )
 

@@ -7,8 +7,9 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/weirhq/weir/breaker"
 	"github.com/weirhq/weir/internal/algorithm"
-	"github.com/weirhq/weir/internal/breaker"
+	"github.com/weirhq/weir/internal/redisconn"
 	"github.com/weirhq/weir/internal/sleep"
 	"github.com/weirhq/weir/internal/store"
 )
@@ -51,8 +52,8 @@ func newLane(s *Store, number, lanes int) *lane {
 	l.queue.timeout, l.queue.most, l.queue.arrived.L = s.timeout, max(maxQueued/lanes, 64), &l.queue.mu
 	l.queue.onSilence = func(b *batch) { l.fail(b.pass, errTimeout) }
 	l.queue.admit, l.queue.onHurry = l.admit, l.sendHurried
-	l.breaker = breaker.New(breaker.Options{
-		ErrorRatio: 0.5, MinCalls: 20, Window: time.Second, OpenFor: probePause, Probes: 2, ProbeTimeout: stuckAfter,
+	l.breaker, _ = breaker.New(breaker.Options{ // these are valid
+		ErrorRatio: 0.5, MinCalls: 20, Window: time.Second, OpenFor: probePause, Probes: 2, ProbeTimeout: redisconn.StuckAfter,
 		OnChange: l.changed,
 	})
 	l.calls.Store(newLifetime())

@@ -1,7 +1,6 @@
 package redis
 
 import (
-	"crypto/tls"
 	"errors"
 	"fmt"
 	"net"
@@ -13,14 +12,8 @@ import (
 
 	"github.com/redis/rueidis"
 
+	"github.com/weirhq/weir/internal/redisconn"
 	"github.com/weirhq/weir/internal/store"
-)
-
-const (
-	// stuckAfter is when a silent connection is given up and dialled anew.
-	stuckAfter = 3 * time.Second
-	// refreshEvery is how often Sentinel or a Cluster is asked who is primary.
-	refreshEvery = time.Second
 )
 
 // link is a client that need not exist yet, since a node starts while Redis is down.
@@ -34,19 +27,7 @@ type link struct {
 	closing sync.WaitGroup
 }
 
-func newLink(option rueidis.ClientOption) *link {
-	option.DisableCache = true
-	// A charge whose outcome is unknown must never be sent again.
-	option.DisableRetry = true
-	option.AlwaysPipelining = true
-	option.PipelineMultiplex = -1 // one connection to each server
-	option.ConnWriteTimeout = stuckAfter
-	option.Dialer.Timeout, option.Sentinel.Dialer.Timeout = stuckAfter, stuckAfter
-	option.ClientSetInfo = rueidis.DisableClientSetInfo
-	option.Sentinel.TopologyRefreshInterval = refreshEvery
-	option.ClusterOption = rueidis.ClusterOption{ShardsRefreshInterval: refreshEvery, MaxMovedRedirections: 8}
-	return &link{option: option}
-}
+func newLink(option rueidis.ClientOption) *link { return &link{option: redisconn.Tune(option)} }
 
 func (l *link) client() (rueidis.Client, error) {
 	if client := l.current.Load(); client != nil {
@@ -78,7 +59,7 @@ func (l *link) client() (rueidis.Client, error) {
 func (l *link) redial() {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if time.Since(l.dialled) > refreshEvery/2 {
+	if time.Since(l.dialled) > redisconn.RefreshEvery/2 {
 		l.drop()
 	}
 }
@@ -97,36 +78,8 @@ func (l *link) close() {
 	l.closing.Wait()
 }
 
-// codeOf is the first word of an error from Redis, or empty for any other.
-func codeOf(err error) string {
-	refusal, ok := errors.AsType[*rueidis.RedisError](err)
-	if !ok {
-		return ""
-	}
-	code, _, _ := strings.Cut(refusal.Error(), " ")
-	return code
-}
-
-// isPassing has the states in which Redis refuses a script before its first write.
-func isPassing(code string) bool {
-	return slices.Contains([]string{"LOADING", "READONLY", "OOM", "BUSY", "MISCONF", "NOREPLICAS", "MASTERDOWN", "CLUSTERDOWN", "TRYAGAIN"}, code)
-}
-
 // wasNotApplied reports whether a failed call is certain to have changed nothing.
 func wasNotApplied(err error) bool {
 	failure, isNetwork := errors.AsType[*net.OpError](err)
-	return isNetwork && failure.Op == "dial" || errors.Is(err, rueidis.ErrNoSlot) || isPassing(codeOf(err))
-}
-
-// misconfiguration gives the errors that waiting will not mend, and nil for others.
-func misconfiguration(err error) error {
-	code := codeOf(err)
-	switch {
-	case code == "CROSSSLOT" || code == "MOVED":
-		return errors.New("that Redis is part of a Cluster; use redis+cluster://")
-	case code != "" && !isPassing(code) && !strings.Contains(err.Error(), "max number of clients"),
-		errors.As(err, new(*tls.CertificateVerificationError)), errors.As(err, new(tls.RecordHeaderError)):
-		return err
-	}
-	return nil
+	return isNetwork && failure.Op == "dial" || errors.Is(err, rueidis.ErrNoSlot) || redisconn.IsPassing(redisconn.CodeOf(err))
 }

@@ -6,7 +6,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/weirhq/weir/internal/breaker"
+	"github.com/weirhq/weir/breaker"
 	"github.com/weirhq/weir/internal/store"
 )
 

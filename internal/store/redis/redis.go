@@ -7,7 +7,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"regexp"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -15,6 +14,7 @@ import (
 
 	"github.com/redis/rueidis"
 
+	"github.com/weirhq/weir/internal/redisconn"
 	"github.com/weirhq/weir/internal/store"
 )
 
@@ -35,8 +35,6 @@ const (
 var (
 	errTimeout = errors.New("no answer from Redis within the store timeout")
 	errClosed  = errors.New("the store is closed")
-
-	namespacePattern = regexp.MustCompile(`^[A-Za-z0-9._:-]{1,64}$`)
 )
 
 // Options configure a Store. Only URL is required.
@@ -77,10 +75,10 @@ func Open(options Options) (*Store, error) {
 		script: rueidis.NewLuaScript(scriptSource()), namespace: cmp.Or(options.Namespace, DefaultNamespace),
 		timeout: cmp.Or(options.Timeout, DefaultTimeout), clock: options.Clock, slack: keySlack,
 	}
-	if !namespacePattern.MatchString(s.namespace) {
-		return nil, fmt.Errorf("namespace %q must be 1 to 64 letters, digits or any of . _ : -", s.namespace)
+	if err := redisconn.CheckNamespace(s.namespace); err != nil {
+		return nil, err
 	}
-	option, isCluster, err := parseURL(options.URL)
+	option, isCluster, err := redisconn.ParseURL(options.URL)
 	if err != nil {
 		return nil, fmt.Errorf("store URL: %w", err)
 	}
@@ -109,7 +107,7 @@ func (s *Store) start(warn func(string)) error {
 		first <- s.lanes[0].probe(stop, newEncoder(s.namespace), max(s.timeout, startPatience), func(err error) { first <- err })
 	})
 	err := <-first
-	if wrong := misconfiguration(err); wrong != nil {
+	if wrong := redisconn.Misconfiguration(err); wrong != nil {
 		return wrong
 	}
 	for _, l := range s.lanes {
@@ -186,11 +184,11 @@ func (s *Store) send(ctx context.Context, e *encoder, b *batch) error {
 		err = s.call(ctx, e, b)
 	}
 	// Some of the keys have moved to another shard, and the rest are about to.
-	for codeOf(err) == "TRYAGAIN" && time.Since(b.created) < s.timeout*3/4 {
+	for redisconn.CodeOf(err) == "TRYAGAIN" && time.Since(b.created) < s.timeout*3/4 {
 		time.Sleep(time.Millisecond)
 		err = s.call(ctx, e, b)
 	}
-	if codeOf(err) == "READONLY" {
+	if redisconn.CodeOf(err) == "READONLY" {
 		s.link.redial()
 	}
 	if err != nil && wasNotApplied(err) {

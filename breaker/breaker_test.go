@@ -12,8 +12,16 @@ type rig struct {
 }
 
 func run(t *testing.T, test func(rig)) {
+	runWith(t, Options{ErrorRatio: 0.5, MinCalls: 10, Window: 10 * time.Second, OpenFor: 5 * time.Second, Probes: 2, ProbeTimeout: time.Second}, test)
+}
+
+func runWith(t *testing.T, options Options, test func(rig)) {
 	synctest.Test(t, func(t *testing.T) {
-		test(rig{t, New(Options{ErrorRatio: 0.5, MinCalls: 10, Window: 10 * time.Second, OpenFor: 5 * time.Second, Probes: 2, ProbeTimeout: time.Second})})
+		b, err := New(options)
+		if err != nil {
+			t.Fatal(err)
+		}
+		test(rig{t, b})
 	})
 }
 
@@ -36,7 +44,7 @@ func (r rig) calls(n int, result Result) {
 func (r rig) want(state State) {
 	r.Helper()
 	if r.State() != state {
-		r.Fatalf("the state is %d, want %d", r.State(), state)
+		r.Fatalf("the state is %v, want %v", r.State(), state)
 	}
 }
 

@@ -1,4 +1,5 @@
-package redis
+// Package redisconn is what the clients of Redis have in common: addresses, settings and errors.
+package redisconn
 
 import (
 	"cmp"
@@ -19,11 +20,21 @@ import (
 // urlPattern picks out the list of hosts, which net/url cannot read.
 var urlPattern = regexp.MustCompile(`^(?:(rediss?)(?:\+(sentinel|cluster))?|unix)://((?:[^/?#]*@)?)([^/?#]*)(.*)$`)
 
-// IsURL reports whether the address has a scheme of this package.
+var namespacePattern = regexp.MustCompile(`^[A-Za-z0-9._:-]{1,64}$`)
+
+// CheckNamespace refuses one that could not start a key.
+func CheckNamespace(namespace string) error {
+	if !namespacePattern.MatchString(namespace) {
+		return fmt.Errorf("namespace %q must be 1 to 64 letters, digits or any of . _ : -", namespace)
+	}
+	return nil
+}
+
+// IsURL reports whether the address has a scheme of Redis.
 func IsURL(address string) bool { return urlPattern.MatchString(address) }
 
-// parseURL never quotes the URL, which may hold a password.
-func parseURL(address string) (option rueidis.ClientOption, isCluster bool, err error) {
+// ParseURL never quotes the URL, which may hold a password.
+func ParseURL(address string) (option rueidis.ClientOption, isCluster bool, err error) {
 	parts := urlPattern.FindStringSubmatch(address)
 	if parts == nil {
 		return option, false, errors.New("it has no scheme of Redis")

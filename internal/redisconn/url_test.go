@@ -1,4 +1,4 @@
-package redis
+package redisconn
 
 import (
 	"fmt"
@@ -20,7 +20,7 @@ func TestURLs(t *testing.T) {
 		"redis+cluster://:hunter2/x@a":        "percent-encode",
 		"redis+cluster://a:hunter2":           "malformed",
 	} {
-		o, isCluster, err := parseURL(url)
+		o, isCluster, err := ParseURL(url)
 		got := fmt.Sprint(o.InitAddress, " db ", o.SelectDB)
 		for _, part := range []struct {
 			given bool

@@ -1,0 +1,38 @@
+package redisconn
+
+import (
+	"crypto/tls"
+	"errors"
+	"slices"
+	"strings"
+
+	"github.com/redis/rueidis"
+)
+
+// CodeOf is the first word of an error from Redis, or empty for any other.
+func CodeOf(err error) string {
+	refusal, ok := errors.AsType[*rueidis.RedisError](err)
+	if !ok {
+		return ""
+	}
+	code, _, _ := strings.Cut(refusal.Error(), " ")
+	return code
+}
+
+// IsPassing has the states in which Redis refuses a script before its first write.
+func IsPassing(code string) bool {
+	return slices.Contains([]string{"LOADING", "READONLY", "OOM", "BUSY", "MISCONF", "NOREPLICAS", "MASTERDOWN", "CLUSTERDOWN", "TRYAGAIN"}, code)
+}
+
+// Misconfiguration gives the errors that waiting will not mend, and nil for others.
+func Misconfiguration(err error) error {
+	code := CodeOf(err)
+	switch {
+	case code == "CROSSSLOT" || code == "MOVED":
+		return errors.New("that Redis is part of a Cluster; use redis+cluster://")
+	case code != "" && !IsPassing(code) && !strings.Contains(err.Error(), "max number of clients"),
+		errors.As(err, new(*tls.CertificateVerificationError)), errors.As(err, new(tls.RecordHeaderError)):
+		return err
+	}
+	return nil
+}
