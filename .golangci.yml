@@ -17,6 +17,10 @@ linters:
           deny:
             - {pkg: github.com/weirhq/weir/internal/policy, desc: a store knows no policy}
             - {pkg: github.com/weirhq/weir/internal/engine, desc: the engine calls the store}
+        alone:
+          files: ["**/breaker/**", "**/fallback/**", "!$test"]
+          list-mode: strict
+          allow: [$gostd]
         engine:
           files: ["**/internal/engine/**", "**/internal/policy/**", "**/internal/store/**"]
           deny:

@@ -204,6 +204,16 @@ func TestMistakesAreErrors(t *testing.T) {
 	}
 }
 
+func TestCacheLinksNoBackend(t *testing.T) {
+	deps, err := exec.CommandContext(t.Context(), "go", "list", "-deps", "./cache").Output()
+	if err != nil || !strings.Contains(string(deps), "otter") {
+		t.Fatalf("go list: %v", err)
+	}
+	if found := regexp.MustCompile(`(?m)^.*(rueidis|sqlite|pgx|weir/internal/(engine|policy|store)\b).*`).FindAllString(string(deps), -1); found != nil {
+		t.Fatalf("the cache links %q", found)
+	}
+}
+
 func TestRootPackageLinksNoServers(t *testing.T) {
 	deps, err := exec.CommandContext(t.Context(), "go", "list", "-deps", ".").Output()
 	if err != nil || !strings.Contains(string(deps), "internal/engine") {

@@ -6,11 +6,9 @@ import (
 	"context"
 	"errors"
 	"net/http"
-	"sync"
-	"time"
 
 	"github.com/weirhq/weir"
-	"github.com/weirhq/weir/internal/engine"
+	"github.com/weirhq/weir/internal/keep"
 	"github.com/weirhq/weir/internal/sleep"
 )
 
@@ -28,33 +26,16 @@ func Keep(ctx context.Context, d weir.Decision) (end func(status int)) {
 	if d.Hold() == 0 {
 		return func(int) {}
 	}
-	ended, lasting := make(chan struct{}), context.WithoutCancel(ctx)
-	go func() {
-		// Two renewals in a row may fail before a permit is lost.
-		renewals := time.NewTicker(d.Hold()/4 + 1)
-		defer renewals.Stop()
-		for {
-			select {
-			case <-ended:
-				return
-			case <-ctx.Done():
-				d.Release()
-				return
-			case <-renewals.C:
-				if errors.Is(d.Renew(lasting), weir.ErrExpired) {
-					renewals.Stop()
-				}
-			}
-		}
-	}()
-	var once sync.Once
-	return func(status int) {
-		once.Do(func() {
-			close(ended)
-			_ = d.Finish(lasting, engine.KnownStatus(status)) // if the store is down, the charges stand and the permits lapse
-		})
-	}
+	return keep.Alive(ctx, ticket{d})
 }
+
+type ticket struct{ weir.Decision }
+
+func (t ticket) Renew(ctx context.Context) bool {
+	return errors.Is(t.Decision.Renew(ctx), weir.ErrExpired)
+}
+
+func (t ticket) Finish(ctx context.Context, status int) { _ = t.Decision.Finish(ctx, status) }
 
 // Run waits out the decision's delay, and calls handle, which gives an HTTP
 // status. Its error is the context's, if that ends before the turn comes.

@@ -1,35 +1,40 @@
 package cli
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"io"
 	"path/filepath"
+	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
 
 	"github.com/weirhq/weir/internal/envoyconfig"
+	"github.com/weirhq/weir/internal/gatewayfile"
 	"github.com/weirhq/weir/internal/policy"
 	"github.com/weirhq/weir/internal/yamlfile"
 )
 
 type validation struct {
-	File     string            `json:"file"`
-	Valid    bool              `json:"valid"`
-	Errors   yamlfile.Problems `json:"errors"`
-	Warnings yamlfile.Problems `json:"warnings"`
-	Limits   []policy.Summary  `json:"limits"`
+	File     string                `json:"file"`
+	Valid    bool                  `json:"valid"`
+	Errors   yamlfile.Problems     `json:"errors"`
+	Warnings yamlfile.Problems     `json:"warnings"`
+	Limits   []policy.Summary      `json:"limits"`
+	Routes   []gatewayfile.Summary `json:"routes,omitempty"`
 }
 
 func (a *app) validateCommand() *cobra.Command {
-	return &cobra.Command{
+	var against string
+	cmd := &cobra.Command{
 		Use:     "validate FILE",
-		Short:   "Check a policy or an Envoy rate limit file, and say each limit's worst case in words",
-		Example: "  weir validate weir.yaml",
+		Short:   "Check a policy, a gateway file or an Envoy rate limit file, and say what it does in words",
+		Example: "  weir validate weir.yaml\n  weir validate gateway.yaml --policy weir.yaml",
 		Args:    exactly("a policy file"),
 		RunE: func(cmd *cobra.Command, args []string) error {
-			v, err := validate(args[0])
+			v, err := validate(cmd.Context(), args[0], against)
 			switch {
 			case err != nil:
 			case a.json:
@@ -43,17 +48,22 @@ func (a *app) validateCommand() *cobra.Command {
 			return err
 		},
 	}
+	cmd.Flags().StringVar(&against, "policy", "", "for a gateway file, the policy `file` that must verify what its routes require")
+	return cmd
 }
 
-func validate(path string) (validation, error) {
+func validate(ctx context.Context, path, against string) (validation, error) {
 	v := validation{File: path, Errors: yamlfile.Problems{}, Warnings: yamlfile.Problems{}, Limits: []policy.Summary{}}
 	source, err := yamlfile.ReadFile(path)
 	if err != nil {
 		return v, err
 	}
-	if envoyconfig.Recognise(source) {
+	switch {
+	case envoyconfig.Recognise(source):
 		err = v.readEnvoyFile(source)
-	} else {
+	case gatewayfile.Recognise(source):
+		err = v.readGateway(ctx, source, against)
+	default:
 		err = v.readPolicy(source)
 	}
 	if v.Valid = err == nil; errors.As(err, &v.Errors) {
@@ -67,6 +77,27 @@ func (v *validation) readPolicy(source []byte) error {
 	if err == nil {
 		v.Warnings, v.Limits = append(v.Warnings, p.Warnings...), p.Summaries(time.Now())
 	}
+	return err
+}
+
+func (v *validation) readGateway(ctx context.Context, source []byte, against string) error {
+	config, err := gatewayfile.Parse(filepath.Dir(v.File), source)
+	if err != nil {
+		return err
+	}
+	v.Warnings, v.Routes = append(append(v.Warnings, config.Warnings...), config.CheckIDs(ctx)...), config.Summaries()
+	if against == "" {
+		return nil
+	}
+	if source, err = yamlfile.ReadFile(against); err != nil {
+		return err
+	}
+	p, err := policy.ParseIn(filepath.Dir(against), source, config.Required()...)
+	if err != nil {
+		return fmt.Errorf("%s is not a valid policy, as `weir validate` of it shows", against)
+	}
+	warnings, err := config.Against(p)
+	v.Warnings = append(v.Warnings, warnings...)
 	return err
 }
 
@@ -97,6 +128,9 @@ func (v *validation) print(out, faults io.Writer) {
 			fmt.Fprintf(out, "  %s\n", note)
 		}
 		fmt.Fprintln(out)
+	}
+	for _, r := range v.Routes {
+		fmt.Fprintf(out, "%s (to %s)\n  %s\n\n", r.Name, r.Upstream, strings.Join(r.Notes, "\n  "))
 	}
 	for _, problem := range v.Warnings {
 		fmt.Fprintf(out, "%s:%d:%d: warning: %s\n    %s\n", v.File, problem.Line, problem.Column, problem.Message, problem.Suggestion)

@@ -241,11 +241,17 @@ func (t *tx) settle() {
 		t.enforce(r.Version)
 	}
 	t.expireExemptions()
+	t.expireForces()
 	t.released()
 }
 
 func (t *tx) nextDue() (due time.Time) {
 	t.get(`SELECT coalesce(min(expires_at), 0) FROM exemptions WHERE state IN ($1, $2)`, with(proposed, active), asTime{&due})
+	for _, f := range t.Forces {
+		if due.IsZero() || f.Expires.Before(due) {
+			due = f.Expires
+		}
+	}
 	if r := t.Rollout; r != nil && r.Stage == fleet.Scheduled && (due.IsZero() || r.At.Before(due)) {
 		return r.At
 	}

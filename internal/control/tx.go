@@ -21,7 +21,8 @@ type head struct {
 	Released int64          `json:"released"`
 	Enforced int64          `json:"enforced"`
 	Rollout  *fleet.Rollout `json:"rollout,omitempty"`
-	// Due is when a scheduled version or an exemption's expiry next needs settling.
+	Forces   []fleet.Force  `json:"forces,omitempty"`
+	// Due is when a scheduled version or an expiry next needs settling.
 	Due   time.Time  `json:"due,omitzero"`
 	Audit audit.Head `json:"audit"`
 	// LacksRows is the version whose lookup's file could not be taken, or 0.

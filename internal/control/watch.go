@@ -150,7 +150,7 @@ func (t *tx) currentRelease() *fleet.Release {
 		v.Starter, v.LacksRows = author == system.Name, number == t.LacksRows
 		return v
 	}
-	r := &fleet.Release{Enforced: version(t.Enforced), Rollout: t.Rollout, Grants: t.grants()}
+	r := &fleet.Release{Enforced: version(t.Enforced), Rollout: t.Rollout, Grants: t.grants(), Forces: t.Forces}
 	if t.Rollout != nil {
 		r.Candidate = new(version(t.Rollout.Version))
 	}

@@ -42,17 +42,36 @@ const (
 	PolicyStale       Kind = "policy_stale"
 	PolicyFresh       Kind = "policy_fresh"
 	ExemptionUsed     Kind = "exemption_used"
+	GatewayLoaded     Kind = "gateway_loaded"
+	GatewayWarning    Kind = "gateway_warning"
+	GatewayRejected   Kind = "gateway_rejected"
+	BreakerOpened     Kind = "breaker_opened"
+	BreakerClosed     Kind = "breaker_closed"
+	RouteDegraded     Kind = "route_degraded"
+	RouteRecovered    Kind = "route_recovered"
+	CachePurged       Kind = "cache_purged"
+	CacheFailing      Kind = "cache_failing"
+	CacheRecovered    Kind = "cache_recovered"
+	IDsLoaded         Kind = "ids_loaded"
+	IDsRejected       Kind = "ids_rejected"
 	// SaveFailed is for the last good policy, or an event, that could not be kept on disk.
 	SaveFailed Kind = "save_failed"
 	// Dropped counts the events that found the sink full.
 	Dropped Kind = "events_dropped"
 )
 
+// Keys of the detail that is an event's subject in the audit log.
+const (
+	RouteKey    = "route"
+	UpstreamKey = "upstream"
+)
+
 // IsAudited reports whether the kind goes to the audit log, as well as the node's own.
 func (k Kind) IsAudited() bool {
 	switch k {
 	case PolicyRejected, RowsRejected, StoreFailing, StoreRecovered, StoppedInOutage, Overloaded, OverloadEnded,
-		RegionFailing, RegionRecovered, PolicyStale, PolicyFresh, ExemptionUsed, Dropped:
+		RegionFailing, RegionRecovered, PolicyStale, PolicyFresh, ExemptionUsed, Dropped,
+		GatewayRejected, BreakerOpened, BreakerClosed, RouteDegraded, RouteRecovered, CachePurged, CacheFailing, CacheRecovered:
 		return true
 	}
 	return false

@@ -113,6 +113,21 @@ func (x *Extractor) Trusts(address netip.Addr) bool {
 	return slices.ContainsFunc(x.sources.TrustedProxies, func(p netip.Prefix) bool { return p.Contains(address) })
 }
 
+// Sources are those of the declared attributes.
+func (x *Extractor) Sources() []policy.Source { return x.sources.Attributes }
+
+// NeedsProxy reports whether a header, however its hyphens are spelled, counts only from a trusted proxy.
+func (x *Extractor) NeedsProxy(header string) bool {
+	return slices.ContainsFunc(x.sources.Attributes, func(s policy.Source) bool {
+		return s.FromProxy && strings.EqualFold(strings.ReplaceAll(s.Field, "_", "-"), header)
+	})
+}
+
+// Reads reports whether an attribute comes from the header, as it is spelled.
+func (x *Extractor) Reads(header string) bool {
+	return slices.ContainsFunc(x.sources.Attributes, func(s policy.Source) bool { return s.Place == policy.Header && strings.EqualFold(s.Field, header) })
+}
+
 // client follows the hops back from the peer for as long as a trusted proxy
 // vouches for the next. Whatever lies further left is the client's own word.
 func (x *Extractor) client(peer netip.Addr, forwardedFor []string) netip.Addr {

@@ -69,6 +69,34 @@ type Release struct {
 	Candidate *Version       `json:"candidate,omitempty"`
 	Rollout   *Rollout       `json:"rollout,omitempty"`
 	Grants    []policy.Grant `json:"exemptions,omitempty"`
+	Forces    []Force        `json:"forces,omitempty"`
+}
+
+// ForcedState is what an operator holds a part of the gateways in.
+type ForcedState string
+
+// Degraded is for a route, and Open and Closed for an upstream's breaker. Auto ends a force.
+const (
+	Degraded ForcedState = "degraded"
+	Open     ForcedState = "open"
+	Closed   ForcedState = "closed"
+	Auto     ForcedState = "auto"
+)
+
+// Force has one of Route and Upstream. It is stored data.
+type Force struct {
+	Route    string      `json:"route,omitempty"`
+	Upstream string      `json:"upstream,omitempty"`
+	State    ForcedState `json:"state"`
+	Expires  time.Time   `json:"expires,omitzero"`
+	Reason   string      `json:"reason,omitempty"`
+	Author   string      `json:"author"`
+}
+
+// GatewayNames are those in a node's gateway file.
+type GatewayNames struct {
+	Routes    []string `json:"routes"`
+	Upstreams []string `json:"upstreams"`
 }
 
 // Version is one immutable policy.
@@ -114,8 +142,9 @@ type Status struct {
 	Stage     Stage   `json:"stage,omitempty"`
 	Percent   float64 `json:"percent,omitempty"`
 	// HasFile says that it runs its own policy file.
-	HasFile bool  `json:"has_file,omitempty"`
-	Uptime  int64 `json:"uptime_ms"`
+	HasFile bool          `json:"has_file,omitempty"`
+	Uptime  int64         `json:"uptime_ms"`
+	Gateway *GatewayNames `json:"gateway,omitempty"`
 	// Epoch and Revision are those of the last state that it took in.
 	Epoch    string `json:"epoch"`
 	Revision int64  `json:"revision"`

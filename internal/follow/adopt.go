@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"log/slog"
 	"math"
+	"slices"
 	"time"
 
 	"github.com/weirhq/weir/internal/engine"
@@ -67,6 +68,9 @@ func (f *Follower) holds(s fleet.State) bool {
 // adopt runs as much of what is wanted as this node can. Exemptions and rows
 // change even while it keeps an old version.
 func (f *Follower) adopt() {
+	if f.OnForces != nil {
+		f.OnForces(f.wanted.Forces)
+	}
 	if f.HasFile && f.file == nil {
 		return
 	}
@@ -80,7 +84,7 @@ func (f *Follower) adopt() {
 	for _, release := range tries {
 		err := f.run(release)
 		if refusal = cmp.Or(refusal, err); err == nil {
-			f.kept.Release = release
+			f.kept.Release, f.kept.Release.Forces = release, whole.Forces
 			break
 		}
 	}
@@ -138,7 +142,7 @@ func (f *Follower) plan(r fleet.Release) (plan engine.Plan, err error) {
 	if plan.Enforced, err = f.compile(r.Enforced, policy.Extras{Grants: r.Grants}); err != nil || r.Rollout == nil || r.Candidate == nil {
 		return plan, err
 	}
-	candidate, err := f.compile(*r.Candidate, policy.Extras{Grants: r.Grants, Reads: r.Rollout.By})
+	candidate, err := f.compile(*r.Candidate, policy.Extras{Grants: r.Grants, Reads: []string{r.Rollout.By}})
 	if err != nil {
 		return plan, err
 	}
@@ -156,6 +160,7 @@ func (f *Follower) plan(r fleet.Release) (plan engine.Plan, err error) {
 }
 
 func (f *Follower) compile(v fleet.Version, extras policy.Extras) (engine.Version, error) {
+	extras.Reads = append(extras.Reads, f.reads...)
 	p, err := v.Compile(extras)
 	if err == nil {
 		err = f.policy.Accepts(p)
@@ -197,6 +202,16 @@ func (f *Follower) fill(p *policy.Policy) {
 func (f *Follower) warnOfRows(faults []string) {
 	for _, fault := range faults {
 		f.Events.Warning(event.PolicyWarning)("a part of the lookup's table is passed over: " + fault)
+	}
+}
+
+// SetGateway says what the node's gateway has, and which attributes it needs of the policy.
+func (f *Follower) SetGateway(names fleet.GatewayNames, reads []string) {
+	f.mu.Lock()
+	defer f.unlock()
+	changed := !slices.Equal(f.reads, reads)
+	if f.gateway, f.reads = &names, reads; changed && f.hasPlan {
+		f.adopt()
 	}
 }
 

@@ -49,6 +49,8 @@ type Options struct {
 	HasFile bool
 	// OnVersion hears of each one that comes to be enforced.
 	OnVersion func(engine.Version)
+	// OnForces hears of all that operators have forced, whenever that may have changed.
+	OnForces func([]fleet.Force)
 }
 
 // Follower is safe for concurrent use.
@@ -78,6 +80,9 @@ type Follower struct {
 	wanted fleet.Release
 	kept   kept
 	file   *pinned
+	// gateway is nil on a node without one, and reads are the attributes that it needs.
+	gateway *fleet.GatewayNames
+	reads   []string
 	// hasPlan says that some version is in force.
 	hasPlan bool
 	// holding says that the control plane has lost its data, and is not being followed.

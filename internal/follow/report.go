@@ -29,7 +29,7 @@ func (f *Follower) unlock() {
 	defer f.mu.Unlock()
 	s := fleet.Status{
 		Name: f.Name, Region: f.Region, Epoch: f.cursor.Epoch, Revision: f.cursor.Revision, Refusal: f.refusal,
-		StaleAfter: f.StaleAfter.Milliseconds(), HasFile: f.HasFile,
+		StaleAfter: f.StaleAfter.Milliseconds(), HasFile: f.HasFile, Gateway: f.gateway,
 	}
 	if r := f.kept.Release.Rollout; r != nil && !f.HasFile {
 		s.Candidate, s.Stage, s.Percent = r.Version, r.Stage, r.Percent

@@ -67,8 +67,8 @@ func (s *spool) add(node string, e event.Event) {
 	details := map[string]any{}
 	for _, attr := range e.Details {
 		switch value := attr.Value; {
-		case attr.Key == exemptionKey:
-			kept.Subject = exemptionKey + " " + value.String()
+		case attr.Key == exemptionKey || attr.Key == event.RouteKey || attr.Key == event.UpstreamKey:
+			kept.Subject = attr.Key + " " + value.String()
 		case value.Kind() == slog.KindInt64 || value.Kind() == slog.KindBool:
 			details[attr.Key] = value.Any()
 		default:

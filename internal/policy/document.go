@@ -23,8 +23,8 @@ type Document struct {
 // Extras are what a control plane adds to a document.
 type Extras struct {
 	Grants []Grant
-	// Reads is an attribute that the policy must keep, even if no limit uses it.
-	Reads string
+	// Reads are attributes that the policy must keep, even if no limit uses them.
+	Reads []string
 }
 
 // Grant is a temporary exemption.

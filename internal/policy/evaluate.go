@@ -51,6 +51,8 @@ type Evaluation struct {
 	request    request
 	rowQuotas  map[string][]*Quota
 	row        int32
+	hasRow     bool
+	rowColumns []attribute
 	costs      []cost
 	captures   []capture
 	keys, name []byte
@@ -101,7 +103,7 @@ func (p *Policy) identify(e *Evaluation, attributes []string) {
 			e.request.set(a, value{text: e.Region, present: true})
 		}
 	}
-	if e.UnknownCaller, e.rowQuotas = false, nil; p.Lookup != nil {
+	if e.UnknownCaller, e.rowQuotas, e.hasRow, e.rowColumns = false, nil, false, nil; p.Lookup != nil {
 		p.Lookup.find(e)
 	}
 }

@@ -22,8 +22,9 @@ func Load(path string) (*Policy, error) {
 }
 
 // ParseIn is Parse, and also reads the files that the policy names, relative to a folder.
-func ParseIn(dir string, source []byte) (*Policy, error) {
-	p, err := Parse(source)
+// It keeps the attributes in reads, as Extras does.
+func ParseIn(dir string, source []byte, reads ...string) (*Policy, error) {
+	p, err := parse(source, Extras{Reads: reads})
 	if err != nil {
 		return nil, err
 	}

@@ -83,7 +83,7 @@ func (l *Lookup) find(e *Evaluation) {
 		e.UnknownCaller = l.denyUnknown
 		return
 	}
-	e.rowQuotas, e.row = rows.quotas, row
+	e.rowQuotas, e.row, e.hasRow, e.rowColumns = rows.quotas, row, true, rows.columns
 	for i, a := range rows.columns {
 		text := rows.cells[int(row)*len(rows.columns)+i]
 		e.request.set(a, value{text: text, present: text != ""})

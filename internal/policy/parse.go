@@ -52,8 +52,10 @@ func parse(source []byte, extras Extras) (*Policy, error) {
 	for _, g := range extras.Grants {
 		p.addGrant(g)
 	}
-	if extras.Reads != "" {
-		p.policy.attributes.add(extras.Reads)
+	for _, name := range extras.Reads {
+		if name != "" {
+			p.policy.attributes.add(name)
+		}
 	}
 	p.warnOfLeakyBuckets()
 	p.policy.Warnings = p.Warnings()

@@ -142,3 +142,33 @@ func (p *parser) parseRate(text string) (Rate, *mistake) {
 	}
 	return Rate{n, period.length, period.calendar}, wrong
 }
+
+// ReadSpan is ParseSpan for a value in another file, and gives the fallback for an absent or faulty one.
+func ReadSpan(r *yamlfile.Reader, n *yamlfile.Node, what string, fallback time.Duration) time.Duration {
+	text, ok := r.Text(n, what)
+	if !ok {
+		return fallback
+	} else if text == "0" {
+		return 0
+	}
+	unit, wrong := (&parser{timeUnits: timeUnits()}).parseSpan(text)
+	if wrong != nil {
+		r.Fail(n, wrong.suggestion, "%s: %s", what, wrong.message)
+		return fallback
+	}
+	return time.Duration(unit.length) * time.Microsecond
+}
+
+// ReadPercent is the same for a percentage, which it gives as a share of 1.
+func ReadPercent(r *yamlfile.Reader, n *yamlfile.Node, what string, fallback float64) float64 {
+	text, ok := r.Text(n, what)
+	if !ok {
+		return fallback
+	}
+	share, wrong := parsePercent(text)
+	if wrong != nil {
+		r.Fail(n, wrong.suggestion, "%s: %s", what, wrong.message)
+		return fallback
+	}
+	return float64(share) / Whole
+}

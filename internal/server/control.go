@@ -15,6 +15,7 @@ import (
 	"github.com/weirhq/weir/internal/client"
 	"github.com/weirhq/weir/internal/control"
 	"github.com/weirhq/weir/internal/event"
+	"github.com/weirhq/weir/internal/fleet"
 	"github.com/weirhq/weir/internal/follow"
 	"github.com/weirhq/weir/internal/nodefile"
 	"github.com/weirhq/weir/internal/token"
@@ -70,6 +71,11 @@ func (n *node) joinControl() (leave func() error, err error) {
 	options := follow.Options{
 		Name: n.nodeName(), Region: n.Fleet.Region.Name, DataDir: n.Store.DataDir, StaleAfter: n.Control.StaleAfter,
 		Logger: n.Logger, HasFile: n.PolicyFile != "", OnVersion: n.announce,
+		OnForces: func(forces []fleet.Force) {
+			if n.gateway != nil {
+				n.gateway.SetForces(forces)
+			}
+		},
 	}
 	disconnect := func() {}
 	switch {

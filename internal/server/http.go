@@ -46,16 +46,17 @@ func (n *node) prepareAdmin(l *listener, config *tls.Config) error {
 	mux := http.NewServeMux()
 	deciders := httpapi.Guard{Token: n.AdminToken, Bearer: true}
 	viewers := deciders.Admit
+	api := &admin.API{Plane: n.plane, Token: n.AdminToken, Gateway: n.gateway, Logger: n.Logger}
 	switch {
 	case n.plane != nil:
-		api := &admin.API{Plane: n.plane, Logger: n.Logger, Await: n.follower.Await}
-		api.Register(mux)
+		api.Await = n.follower.Await
 		deciders.Roles, viewers = api.Guard(control.Editor), api.Guard(control.Viewer)
 	case n.follower != nil:
-		admin.RegisterAbsent(mux, "this node follows a control plane, and holds none; pass --admin with the address that its --control has")
+		api.Absent = "this node follows a control plane, and holds none; pass --admin with the address that its --control has"
 	default:
-		admin.RegisterAbsent(mux, "this node has only --envoy-config, and so no control plane")
+		api.Absent = "this node has only --envoy-config, and so no control plane"
 	}
+	api.Register(mux)
 	mux.Handle("/", httpapi.New(n.api(deciders)))
 	mux.HandleFunc("GET "+wire.StatusPath, func(w http.ResponseWriter, r *http.Request) {
 		if viewers(w, r) {
@@ -92,7 +93,7 @@ func (n *node) withRegion(others http.Handler) http.Handler {
 }
 
 func (n *node) serveHTTP(l *listener, config *tls.Config, handler http.Handler) {
-	server := &http.Server{
+	l.use(&http.Server{
 		Handler:           n.withRegion(handler),
 		TLSConfig:         config,
 		ReadHeaderTimeout: 5 * time.Second,
@@ -101,9 +102,12 @@ func (n *node) serveHTTP(l *listener, config *tls.Config, handler http.Handler) 
 		IdleTimeout:       2 * time.Minute,
 		MaxHeaderBytes:    64 << 10,
 		ErrorLog:          slog.NewLogLogger(n.Logger.Handler(), slog.LevelWarn),
-	}
+	})
+}
+
+func (l *listener) use(server *http.Server) {
 	l.serve = func() error {
-		if config != nil {
+		if server.TLSConfig != nil {
 			return server.ServeTLS(l.socket, "", "")
 		}
 		return server.Serve(l.socket)

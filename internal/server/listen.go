@@ -47,14 +47,15 @@ func (n *node) listen() (ls listeners, err error) {
 	for _, plan := range []struct {
 		purpose, flag, address string
 		certificates           Certificates
-		alwaysGuarded          bool
+		needsNoToken           bool
 		prepare                func(*listener, *tls.Config) error
 	}{
 		{"decisions", "--listen", n.Listen, n.TLS, false, n.prepareDecisions},
 		{"grpc", "--grpc-listen", n.GRPC.Listen, n.GRPC.TLS.or(n.TLS), false, n.prepareGRPC},
 		{"admin", "--admin-listen", n.AdminListen, Certificates{Cert: n.TLS.Cert, Key: n.TLS.Key}, true, n.prepareAdmin},
+		{"gateway", "--gateway-listen", n.Gateway.Listen, n.Gateway.TLS.or(Certificates{Cert: n.TLS.Cert, Key: n.TLS.Key}), true, n.prepareGateway},
 	} {
-		if plan.address == Off {
+		if plan.address == Off || plan.purpose == "gateway" && n.gateway == nil {
 			continue
 		}
 		config, err := plan.certificates.config()
@@ -62,7 +63,7 @@ func (n *node) listen() (ls listeners, err error) {
 			return ls, err
 		}
 		l := &listener{purpose: plan.purpose, scheme: "http"}
-		guarded := plan.alwaysGuarded || n.APIToken != "" || plan.certificates.ClientCA != "" || n.AllowAnonymous
+		guarded := plan.needsNoToken || n.APIToken != "" || plan.certificates.ClientCA != "" || n.AllowAnonymous
 		if l.socket, err = bind(plan.flag, plan.address, guarded); err != nil {
 			return ls, err
 		}

@@ -14,6 +14,8 @@ import (
 	"github.com/weirhq/weir/internal/event"
 	"github.com/weirhq/weir/internal/follow"
 	"github.com/weirhq/weir/internal/front/envoy"
+	"github.com/weirhq/weir/internal/gateway"
+	"github.com/weirhq/weir/internal/gatewayfile"
 	"github.com/weirhq/weir/internal/live"
 	"github.com/weirhq/weir/internal/policy"
 	"github.com/weirhq/weir/internal/store/open"
@@ -36,6 +38,7 @@ type Config struct {
 	EnvoyConfig string
 	Envoy       envoy.Settings
 	GRPC        GRPC
+	Gateway     Gateway
 	// Store has an empty DataDir for a node that writes nothing.
 	Store   open.Options
 	Fleet   engine.Fleet
@@ -57,8 +60,10 @@ type node struct {
 	events *event.Sink
 	policy *live.Policy
 	// plane is nil unless the node holds one, and follower for a node with only Envoy files.
-	plane       *control.Plane
-	follower    *follow.Follower
+	plane    *control.Plane
+	follower *follow.Follower
+	// gateway is nil without a file for it.
+	gateway     *gateway.Gateway
 	envoy       *envoy.Service
 	envoyLoaded bool
 	onDrain     func()
@@ -88,11 +93,28 @@ func Run(ctx context.Context, config Config) (err error) {
 		return err
 	}
 	var tasks []func(context.Context)
+	var routes *gatewayfile.Config
+	if n.Gateway.File != "" {
+		var follow func(context.Context)
+		routes, follow, err = n.startGateway()
+		if tasks = append(tasks, follow); n.gateway != nil {
+			defer n.gateway.Close()
+		}
+		if err != nil {
+			return err
+		}
+	}
 	if n.follower != nil {
 		defer n.follower.Stop()
-		if tasks, err = n.firstPolicy(ctx); ctx.Err() != nil {
+		more, err := n.firstPolicy(ctx)
+		if tasks = append(tasks, more...); ctx.Err() != nil {
 			return nil
 		} else if err != nil {
+			return err
+		}
+	}
+	if routes != nil {
+		if err := n.announceGateway(routes); err != nil {
 			return err
 		}
 	}

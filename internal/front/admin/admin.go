@@ -15,6 +15,7 @@ import (
 
 	"github.com/weirhq/weir/internal/control"
 	"github.com/weirhq/weir/internal/fleet"
+	"github.com/weirhq/weir/internal/gateway"
 	"github.com/weirhq/weir/internal/token"
 	"github.com/weirhq/weir/internal/wire"
 )
@@ -22,10 +23,14 @@ import (
 // ownNodeTime is the longest that a change waits for the node that took it.
 const ownNodeTime = 2 * time.Second
 
-// API needs Plane and Logger.
+// API needs Logger, and either Plane, or Token and Absent.
 type API struct {
-	Plane  *control.Plane
-	Logger *slog.Logger
+	Plane *control.Plane
+	// On a node that holds no control plane, Token is its one admin's, and Absent says why.
+	Token, Absent string
+	// Gateway is nil on a node without one.
+	Gateway *gateway.Gateway
+	Logger  *slog.Logger
 	// Await returns once this node runs a revision, so that a caller's next request meets its change.
 	Await func(ctx context.Context, revision int64) fleet.Status
 }
@@ -39,7 +44,16 @@ type route struct {
 
 // Register adds every route.
 func (a *API) Register(mux *http.ServeMux) {
-	for _, r := range a.routes() {
+	served := a.routes()
+	if a.Plane == nil {
+		served = a.gatewayRoutes()
+		for _, r := range a.planeRoutes() {
+			mux.HandleFunc(r.pattern, func(w http.ResponseWriter, _ *http.Request) {
+				send(w, &control.Refusal{Status: http.StatusNotFound, Detail: a.Absent})
+			})
+		}
+	}
+	for _, r := range served {
 		mux.HandleFunc(r.pattern, func(w http.ResponseWriter, request *http.Request) {
 			actor, ok := a.admit(w, request, r.role)
 			if !ok {
@@ -61,15 +75,6 @@ func (a *API) Register(mux *http.ServeMux) {
 	}
 }
 
-// RegisterAbsent answers every route on a node that holds no control plane.
-func RegisterAbsent(mux *http.ServeMux, why string) {
-	for _, r := range new(API).routes() {
-		mux.HandleFunc(r.pattern, func(w http.ResponseWriter, _ *http.Request) {
-			send(w, &control.Refusal{Status: http.StatusNotFound, Detail: why})
-		})
-	}
-}
-
 // Guard holds the listener's other routes to a role.
 func (a *API) Guard(role control.Role) func(http.ResponseWriter, *http.Request) bool {
 	return func(w http.ResponseWriter, r *http.Request) bool {
@@ -80,7 +85,7 @@ func (a *API) Guard(role control.Role) func(http.ResponseWriter, *http.Request) 
 
 // admit answers a caller that it does not admit.
 func (a *API) admit(w http.ResponseWriter, r *http.Request, role control.Role) (control.Actor, bool) {
-	actor, err := a.Plane.Authenticate(r.Context(), token.OrBearer(r.Header))
+	actor, err := a.authenticate(r)
 	if err == nil && !actor.Role.May(role) {
 		err = &control.Refusal{Status: http.StatusForbidden, Detail: fmt.Sprintf("this needs the role %s, and the token %s has the role %s", role, actor.Name, actor.Role)}
 	}
@@ -88,6 +93,16 @@ func (a *API) admit(w http.ResponseWriter, r *http.Request, role control.Role) (
 		a.fail(w, r, actor, err)
 	}
 	return actor, err == nil
+}
+
+func (a *API) authenticate(r *http.Request) (control.Actor, error) {
+	if a.Plane != nil {
+		return a.Plane.Authenticate(r.Context(), token.OrBearer(r.Header))
+	}
+	if !token.Matches(token.OrBearer(r.Header), a.Token) {
+		return control.Actor{}, &control.Refusal{Status: http.StatusUnauthorized, Detail: "this node holds no control plane, and takes only its own admin token"}
+	}
+	return control.Actor{Name: "admin", Role: control.Admin}, nil
 }
 
 func (a *API) fail(w http.ResponseWriter, r *http.Request, actor control.Actor, err error) {
@@ -101,7 +116,7 @@ func (a *API) fail(w http.ResponseWriter, r *http.Request, actor control.Actor, 
 		send(w, &control.Refusal{Status: http.StatusServiceUnavailable, Detail: "the control plane's database is unavailable; its node's log has the cause"})
 		return
 	}
-	if r.Method != http.MethodGet || refusal.Status == http.StatusUnauthorized || refusal.Status == http.StatusForbidden {
+	if a.Plane != nil && (r.Method != http.MethodGet || refusal.Status == http.StatusUnauthorized || refusal.Status == http.StatusForbidden) {
 		ctx, cancel := context.WithTimeout(context.WithoutCancel(r.Context()), 10*time.Second)
 		defer cancel()
 		address, _, _ := net.SplitHostPort(r.RemoteAddr)

@@ -14,6 +14,8 @@ import (
 	"github.com/getkin/kin-openapi/openapi3"
 
 	"github.com/weirhq/weir/internal/control"
+	"github.com/weirhq/weir/internal/gateway"
+	"github.com/weirhq/weir/internal/gatewayfile"
 	"github.com/weirhq/weir/internal/testenv/schemas"
 	"github.com/weirhq/weir/internal/token"
 	"github.com/weirhq/weir/internal/wire"
@@ -33,7 +35,14 @@ func newRig(t *testing.T) *rig {
 		t.Fatal(err)
 	}
 	t.Cleanup(func() { _ = plane.Close() })
-	r := &rig{t, &API{Plane: plane, Logger: slog.New(slog.DiscardHandler)}, http.NewServeMux(), map[string]string{"root": "root", "none": "", "wrong": "weir_x"}}
+	logger := slog.New(slog.DiscardHandler)
+	g := gateway.New(gateway.Options{Logger: logger})
+	t.Cleanup(g.Close)
+	routes, err := gatewayfile.Parse(t.TempDir(), []byte(`{upstreams: {u: {url: "http://127.0.0.1:1"}}, routes: [{name: r, match: {path: "/{id}"}, upstream: u, cache: {valid_ids: {file: ids}}}]}`))
+	if err != nil || g.Load(routes) != nil {
+		t.Fatal(err)
+	}
+	r := &rig{t, &API{Plane: plane, Gateway: g, Logger: logger}, http.NewServeMux(), map[string]string{"root": "root", "none": "", "wrong": "weir_x"}}
 	r.api.Register(r.mux)
 	for _, name := range []string{"viewer", "editor", "approver", "admin", "node", "revoked"} {
 		var made control.Token
@@ -79,6 +88,7 @@ var allowed = map[string]string{
 	"GET /v1/tables":                  readers, "GET /v1/tables/{table}/rows": readers, "POST /v1/tables/{table}/find": readers, "POST /v1/tables/{table}/rows": editors,
 	"POST /v1/tables/{table}/import": editors,
 	"GET /v1/tokens":                 admins, "POST /v1/tokens": admins, "DELETE /v1/tokens/{name}": admins,
+	"GET /v1/forces": readers, "POST /v1/forces": editors, "GET /v1/gateway": readers, "POST /v1/gateway/purge": editors, "POST /v1/gateway/ids": editors,
 	"GET /v1/audit": readers, "GET /v1/backup": admins, "POST /v1/fleet/watch": nodes, "POST /v1/fleet/report": nodes,
 }
 
@@ -99,7 +109,8 @@ func TestEveryRouteAgainstEveryRole(t *testing.T) {
 			}
 		}
 	}
-	for who, want := range map[string]int{"(anonymous)": 2 * len(allowed), "a-revoked": len(allowed), "a-node": len(allowed) - 2 + 1} {
+	// Past 60, refusals are only counted.
+	for who, want := range map[string]int{"(anonymous)": min(2*len(allowed), 60), "a-revoked": len(allowed), "a-node": len(allowed) - 2 + 1} {
 		page, err := r.api.Plane.Entries(t.Context(), control.Filter{Actor: who, Action: "call_refused", Most: 1000})
 		if len(page.Entries) != want || err != nil {
 			t.Errorf("%d of %s's refusals are audited, want %d: %v", len(page.Entries), who, want, err)
@@ -175,6 +186,9 @@ func TestOpenAPIDescribesEveryRoute(t *testing.T) {
 		{"editor", "POST /v1/tables/t/import?replace=true&reason=why", "key,user\nk,u\n"},
 		{"editor", "POST /v1/tables/t/rows", `{"set": [{"key": "j", "cells": {"user": "v"}}], "remove": ["k"], "reason": "why"}`},
 		{"viewer", "POST /v1/tables/t/find", `{"key": "j"}`}, {"viewer", "GET /v1/tables/t/rows?after=a"}, {"viewer", "GET /v1/tables"},
+		{"editor", "POST /v1/forces", `{"route": "r", "state": "degraded", "seconds": 60, "reason": "why"}`}, {"viewer", "GET /v1/forces"},
+		{"editor", "POST /v1/forces", `{"route": "r", "state": "auto"}`}, {"viewer", "GET /v1/gateway"},
+		{"editor", "POST /v1/gateway/purge", `{"route": "r", "paths": ["/7"], "reason": "why"}`}, {"editor", "POST /v1/gateway/ids", `{"route": "r", "ids": ["7"]}`},
 		{"root", "POST /v1/tokens", `{"name": "x", "role": "viewer"}`}, {"root", "DELETE /v1/tokens/x"}, {"root", "GET /v1/tokens"},
 		{"viewer", "GET /v1/audit?latest=true&since=2020-01-01T00:00:00Z"}, {"root", "GET /v1/backup"},
 		{"node", "POST /v1/fleet/watch", `{"needs_release": true}`},
@@ -213,6 +227,14 @@ func TestBadCallsSayWhy(t *testing.T) {
 		{"POST /v1/policy/rollback", strings.Repeat(" ", maxBodySize+1), "413 the body is larger than 8 MiB"},
 		{"POST /v1/policy/versions/x/approve", "", "400 version must be a whole number"},
 		{"POST /v1/policy/versions/1/promote", `{"to": "scheduled"}`, "400 promote to shadow"},
+		{"POST /v1/forces", `{"upstream": "v", "state": "open", "seconds": 1, "reason": "why"}`, `404 no gateway has the upstream "v"; did you mean "u"?`},
+		{"POST /v1/forces", `{"upstream": "u", "state": "open", "reason": "why"}`, "400 a force must end"},
+		{"POST /v1/forces", `{"route": "r", "state": "open", "seconds": 1, "reason": "why"}`, "400 a route's state is degraded or auto"},
+		{"POST /v1/forces", `{"route": "r", "state": "auto"}`, "409 route r is not forced"},
+		{"POST /v1/gateway/purge", "", "400 name paths, a route, or both"},
+		{"POST /v1/gateway/purge", `{"paths": ["/a/b"]}`, `400 "/a/b" is on no route with a cache`},
+		{"POST /v1/gateway/purge", `{"paths": ["/*"]}`, `400 "/*" is not one path`},
+		{"POST /v1/gateway/ids", `{"route": "s", "ids": ["7"]}`, `400 there is no route "s"`},
 		{"GET /v1/audit?actr=a", "", `400 unknown parameter "actr"; did you mean "actor"?`},
 		{"GET /v1/audit?since=today", "", "400 since must be a time"},
 		{"GET /v1/audit?limit=1001", "", "400 limit must be a whole number from 1 to 1000"},

@@ -9,7 +9,9 @@ import (
 	"github.com/weirhq/weir/internal/policy"
 )
 
-func (a *API) routes() []route {
+func (a *API) routes() []route { return append(a.planeRoutes(), a.gatewayRoutes()...) }
+
+func (a *API) planeRoutes() []route {
 	p := a.Plane
 	return []route{
 		{"GET /v1/policy", control.Viewer, func(c *call) (any, error) { return p.Show(c.Context(), 0) }},
@@ -35,6 +37,9 @@ func (a *API) routes() []route {
 		{"POST /v1/tables/{table}/find", control.Viewer, a.findRow},
 		{"POST /v1/tables/{table}/rows", control.Editor, a.editTable},
 		{"POST /v1/tables/{table}/import", control.Editor, a.importTable},
+
+		{"GET /v1/forces", control.Viewer, func(c *call) (any, error) { return listed("forces")(p.Forced(c.Context())) }},
+		{"POST /v1/forces", control.Editor, changing(a, a.force)},
 
 		{"GET /v1/tokens", control.Admin, func(c *call) (any, error) { return listed("tokens")(p.Tokens(c.Context())) }},
 		{"POST /v1/tokens", control.Admin, changing(a, func(ctx context.Context, actor control.Actor, k NewToken) (control.Token, error) {

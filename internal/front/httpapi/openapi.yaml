@@ -534,6 +534,68 @@ paths:
           description: Done
           content: {application/json: {schema: {$ref: "#/components/schemas/Edited"}}}
         default: {$ref: "#/components/responses/AdminProblem"}
+  /v1/forces:
+    get:
+      operationId: forces
+      summary: The routes and breakers that are forced
+      tags: [admin]
+      security: [{token: []}]
+      x-role: viewer
+      responses:
+        "200":
+          description: Done
+          content: {application/json: {schema: {type: object, required: [forces], properties: {forces: {type: array, items: {$ref: "#/components/schemas/Force"}}}}}}
+        default: {$ref: "#/components/responses/AdminProblem"}
+    post:
+      operationId: force
+      summary: Force a route or a breaker on every node's gateway, or end that
+      tags: [admin]
+      security: [{token: []}]
+      x-role: editor
+      requestBody: {content: {application/json: {schema: {$ref: "#/components/schemas/ForceRequest"}}}}
+      responses:
+        "200":
+          description: Done
+          content: {application/json: {schema: {$ref: "#/components/schemas/Force"}}}
+        default: {$ref: "#/components/responses/AdminProblem"}
+  /v1/gateway:
+    get:
+      operationId: gateway
+      summary: This node's gateway
+      tags: [admin]
+      security: [{token: []}]
+      x-role: viewer
+      responses:
+        "200":
+          description: Done
+          content: {application/json: {schema: {$ref: "#/components/schemas/Gateway"}}}
+        default: {$ref: "#/components/responses/AdminProblem"}
+  /v1/gateway/purge:
+    post:
+      operationId: purge
+      summary: Delete cached answers, on every node that shares this one's Redis
+      tags: [admin]
+      security: [{token: []}]
+      x-role: editor
+      requestBody: {content: {application/json: {schema: {$ref: "#/components/schemas/Purge"}}}}
+      responses:
+        "200":
+          description: Done
+          content: {application/json: {schema: {$ref: "#/components/schemas/GatewayReceipt"}}}
+        default: {$ref: "#/components/responses/AdminProblem"}
+  /v1/gateway/ids:
+    post:
+      operationId: addIDs
+      summary: Make a route's filter pass new ids
+      tags: [admin]
+      security: [{token: []}]
+      x-role: editor
+      requestBody: {content: {application/json: {schema: {$ref: "#/components/schemas/NewIDs"}}}}
+      responses:
+        "200":
+          description: Done
+          content: {application/json: {schema: {$ref: "#/components/schemas/GatewayReceipt"}}}
+        default: {$ref: "#/components/responses/AdminProblem"}
   /v1/tokens:
     get:
       operationId: tokens
@@ -921,6 +983,7 @@ components:
         stale: {type: boolean}
         has_file: {type: boolean, description: It runs its own policy file}
         uptime_ms: {type: integer, format: int64}
+        gateway: {type: object, properties: {routes: {type: array, items: {type: string}}, upstreams: {type: array, items: {type: string}}}}
         seen_at: {type: string, format: date-time}
         state: {type: string, enum: [current, behind, refusing, silent, stale]}
     FleetStatus:
@@ -993,6 +1056,72 @@ components:
         removed: {type: integer, format: int64}
         warnings: {type: array, items: {type: string}}
         rows: {type: integer, format: int64}
+    ForceRequest:
+      type: object
+      required: [state]
+      properties:
+        route: {type: string}
+        upstream: {type: string, description: In place of a route}
+        state: {type: string, enum: [degraded, open, closed, auto], description: "A route is degraded, and a breaker open or closed; auto ends a force"}
+        seconds: {type: integer, minimum: 1, maximum: 86400, description: Required but for auto}
+        reason: {type: string, description: Required but for auto}
+    Force:
+      type: object
+      required: [state, author]
+      properties:
+        route: {type: string}
+        upstream: {type: string}
+        state: {type: string, enum: [degraded, open, closed, auto]}
+        expires: {type: string, format: date-time}
+        reason: {type: string}
+        author: {type: string}
+    Gateway:
+      type: object
+      required: [shared_cache, routes, upstreams, forces]
+      properties:
+        shared_cache: {type: string, enum: [none, up, down]}
+        routes:
+          type: array
+          items:
+            type: object
+            required: [name, upstream, answers, cached_bytes, owed_deletes]
+            properties:
+              name: {type: string}
+              upstream: {type: string}
+              answers: {type: object, additionalProperties: {type: integer, format: int64}, description: "By Weir-Source, since the node started"}
+              cached_bytes: {type: integer, format: int64}
+              owed_deletes: {type: integer, description: Those that have yet to reach Redis}
+              ids: {type: integer, description: "How many its filter has listed, if it has one"}
+        upstreams:
+          type: array
+          items:
+            type: object
+            required: [name, breaker, limit, in_flight]
+            properties:
+              name: {type: string}
+              breaker: {type: string, enum: [none, closed, open, half_open]}
+              limit: {type: integer, description: "The adaptive limit, or 0 while there is none"}
+              in_flight: {type: integer, description: Calls that hold a place in that limit}
+        forces: {type: array, items: {$ref: "#/components/schemas/Force"}}
+    Purge:
+      type: object
+      properties:
+        paths: {type: array, maxItems: 1000, items: {type: string}, description: "Each stands for all its answers, whatever their query, host and caller"}
+        route: {type: string, description: "The one route to purge, wholly if there are no paths"}
+        all: {type: boolean, description: In place of those}
+        reason: {type: string}
+    NewIDs:
+      type: object
+      required: [route, ids]
+      properties:
+        route: {type: string}
+        ids: {type: array, minItems: 1, maxItems: 100000, items: {type: string}}
+    GatewayReceipt:
+      type: object
+      required: [routes, pending]
+      properties:
+        routes: {type: array, items: {type: string}}
+        pending: {type: boolean, description: "Redis did not answer, so only this node has it so far"}
     NewToken:
       type: object
       required: [name, role]
@@ -1041,7 +1170,7 @@ components:
       properties:
         epoch: {type: string}
         revision: {type: integer, format: int64}
-        release: {type: object, description: "The versions, rollout and exemptions, if they have changed"}
+        release: {type: object, description: "The versions, rollout, exemptions and forces, if they have changed"}
         whole: {type: boolean, description: "The rows replace all that the node has"}
         rows: {type: array, items: {type: object}}
     Report:

@@ -1,0 +1,174 @@
+package gateway
+
+import (
+	"context"
+	"errors"
+	"net/http"
+	"net/http/httputil"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/weirhq/weir/internal/engine"
+	"github.com/weirhq/weir/internal/extract"
+	"github.com/weirhq/weir/internal/keep"
+	"github.com/weirhq/weir/internal/policy"
+	"github.com/weirhq/weir/internal/sleep"
+	"github.com/weirhq/weir/internal/wire"
+)
+
+// smallBodyTime is how long a client has to send a body that the gateway reads itself.
+const smallBodyTime = 30 * time.Second
+
+func (g *Gateway) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	g.serving.Add(1)
+	defer g.serving.Done()
+	if r.ContentLength != 0 {
+		_ = http.NewResponseController(w).SetReadDeadline(time.Now().Add(smallBodyTime)) // both protocols have one
+	}
+	x := &exchange{Gateway: g, table: g.table.Load(), w: w, in: r, call: g.Policy.Engine.NewCall()}
+	defer g.Policy.Engine.Recycle(x.call)
+	if err := x.admit(); err != nil {
+		w.Header().Set(sourceHeader, string(fromNowhere))
+		wire.NewProblem(extract.StatusOf(err)).Send(w)
+		return
+	}
+	d := &x.call.Decision
+	if !d.Allowed && (d.Reason != engine.LimitExceeded || !x.route.FallsBackOnLimit) {
+		x.deny()
+		return
+	}
+	if d.Ticket != "" {
+		end := keep.Alive(r.Context(), ticket{g.Policy.Engine, d.Ticket, d.Hold, d.HoldsPermits})
+		defer func() { end(x.finishStatus()) }()
+	}
+	if d.Delay > 0 && sleep.For(r.Context(), d.Delay) != nil {
+		return
+	}
+	proxy := httputil.ReverseProxy{
+		Rewrite: x.rewrite, Transport: x, ModifyResponse: x.finishHeader, ErrorHandler: x.fail, BufferPool: buffers{g}, ErrorLog: g.proxyLog,
+	}
+	proxy.ServeHTTP(w, r)
+}
+
+// admit finds the route, and has the limits decide.
+func (x *exchange) admit() (err error) {
+	if x.path, err = forwardedPath(x.in); err != nil {
+		return err
+	}
+	target := policy.Target{Method: x.in.Method, Host: extract.HostName(x.in.Host), Path: x.path}
+	index := x.table.Selector.First(target)
+	if index < 0 {
+		return &extract.Error{Status: http.StatusNotFound, Detail: "No route matches this request."}
+	}
+	x.route = x.table.routes[index]
+	x.extractor = x.Policy.Extractor()
+	x.fromProxy = x.extractor.Trusts(policy.ParseAddress(x.in.RemoteAddr))
+	x.dropForgedHeaders()
+	c := x.call
+	if c.Attributes, err = x.extractor.Append(c.Attributes, x.in); err != nil {
+		return err
+	}
+	if err := x.identify(target); err != nil {
+		return err
+	}
+	c.Attributes, c.LoosePath = append(c.Attributes, "route", x.route.Name), true
+	return x.Policy.Engine.Decide(x.in.Context(), c)
+}
+
+// identify comes before the limits, so that a stranger spends no one's quota.
+func (x *exchange) identify(target policy.Target) error {
+	p, _ := x.Policy.Engine.Policy()
+	if !x.table.requires && p.Lookup == nil && p.Trust("priority") == policy.Unsourced {
+		return nil
+	}
+	e, ok := x.evaluations.Get().(*policy.Evaluation)
+	if !ok {
+		e = &policy.Evaluation{}
+	}
+	defer x.evaluations.Put(e)
+	p.Identify(e, x.call.Attributes)
+	if text := p.Vouched(e, "priority"); text != "" {
+		x.priority, _ = strconv.Atoi(text) // any other text is the lowest
+	}
+	if !x.table.requires {
+		return nil
+	}
+	// The upstream may read the path as another route's.
+	for _, index := range append(x.table.Selector.Others(target), x.route.index) {
+		for _, name := range x.table.routes[index].Require {
+			if p.Vouched(e, name) == "" {
+				return &extract.Error{Status: http.StatusUnauthorized, Detail: "This request must say who is calling: it has no verified " + name + "."}
+			}
+		}
+	}
+	return nil
+}
+
+// dropForgedHeaders removes those that the upstream would take for the gateway's or a proxy's word.
+func (x *exchange) dropForgedHeaders() {
+	for name := range x.in.Header {
+		// Some servers take an underscore for a hyphen.
+		spelled := strings.ReplaceAll(name, "_", "-")
+		isProxys := hasPrefixFold(spelled, "X-Forwarded-") || strings.EqualFold(spelled, "X-Real-Ip") || name == "Forwarded" || x.extractor.NeedsProxy(spelled)
+		if hasPrefixFold(spelled, "Weir-") || isProxys && (!x.fromProxy || spelled != name && !x.extractor.Reads(name)) {
+			delete(x.in.Header, name)
+		}
+	}
+}
+
+func hasPrefixFold(text, prefix string) bool {
+	return len(text) >= len(prefix) && strings.EqualFold(text[:len(prefix)], prefix)
+}
+
+func (x *exchange) deny() {
+	d := &x.call.Decision
+	x.Dialect.SetHeaders(x.w.Header(), d)
+	wire.Denial(d.Reason, wire.Violated(d)).Send(x.w)
+}
+
+// finishStatus is unknown where the upstream may have seen the request and its answer
+// is not the client's, so that neither hanging up nor a fallback earns a refund.
+func (x *exchange) finishStatus() int {
+	if x.in.Context().Err() != nil {
+		return 0
+	}
+	return x.status
+}
+
+type ticket struct {
+	engine  *engine.Engine
+	text    string
+	hold    time.Duration
+	permits bool
+}
+
+func (t ticket) Hold() time.Duration { return t.hold }
+
+func (t ticket) Release() {
+	if t.permits {
+		_, _ = t.engine.Finish(context.Background(), t.text, engine.Usage{PermitsOnly: true})
+	}
+}
+
+func (t ticket) Renew(ctx context.Context) bool {
+	_, err := t.engine.Renew(ctx, t.text)
+	return errors.Is(err, engine.ErrTicketGone) || errors.Is(err, engine.ErrTicketFinished) || errors.Is(err, engine.ErrPermitLapsed)
+}
+
+func (t ticket) Finish(ctx context.Context, status int) {
+	_, _ = t.engine.Finish(ctx, t.text, engine.Usage{Status: status})
+}
+
+type buffer = [32 << 10]byte
+
+type buffers struct{ *Gateway }
+
+func (b buffers) Get() []byte {
+	if used, ok := b.buffers.Get().(*buffer); ok {
+		return used[:]
+	}
+	return new(buffer)[:]
+}
+
+func (b buffers) Put(used []byte) { b.buffers.Put((*buffer)(used)) }

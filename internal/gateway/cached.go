@@ -1,0 +1,134 @@
+package gateway
+
+import (
+	"context"
+	"errors"
+	"net/http"
+	"strconv"
+	"time"
+
+	"github.com/weirhq/weir/internal/httpcache"
+	"github.com/weirhq/weir/internal/tiers"
+)
+
+type entry = tiers.Entry[*httpcache.Answer]
+
+func addCacheStatus(header http.Header, parameters string) {
+	header["Cache-Status"] = append(header["Cache-Status"], "weir; "+parameters)
+}
+
+// nextSlot is for a request that the slot's answer does not suit, by the headers that it varies by.
+func nextSlot(slot tiers.Slot, e *entry, request http.Header) tiers.Slot {
+	return tiers.Slot{Key: slot.Key, Variant: digest([]byte(slot.Variant + e.Value.Selector(request)))}
+}
+
+// peek gives the answer that suits the request, however old, or nil.
+func (x *exchange) peek(ctx context.Context) *entry {
+	request := x.out.request.Header
+	e := x.route.cache.Peek(ctx, x.slot)
+	if e != nil && !e.Value.Suits(request) {
+		e = x.route.cache.Peek(ctx, nextSlot(x.slot, e, request))
+	}
+	if e == nil || e.Value.Status == 0 || !e.Value.Suits(request) {
+		return nil
+	}
+	return e
+}
+
+func (x *exchange) askCache(ctx context.Context) (*http.Response, error) {
+	request := x.out.request.Header
+	wish := httpcache.WishOf(request)
+	takes := func(e *entry) bool {
+		return (e.IsFresh() || e.Value.ServesWhileRefreshed(e.Age())) && wish.Takes(e.Value, e.Age())
+	}
+	// Neither a HEAD nor a range brings an answer that could be stored.
+	if x.in.Method == http.MethodHead || request["Range"] != nil || wish.OnlyIfCached {
+		if e := x.peek(ctx); e != nil && e.IsFresh() && takes(e) {
+			return x.respond(e, fromCache, "hit"), nil
+		} else if wish.OnlyIfCached {
+			x.source = fromNowhere
+			return httpcache.Whole(http.StatusGatewayTimeout, http.Header{"Cache-Control": {"no-store"}}, nil), nil
+		}
+		return x.pass(ctx, "miss")
+	}
+	waiting, cancel := context.WithDeadline(ctx, x.out.by)
+	defer cancel()
+	slot := x.slot
+	for hops := 0; hops < 2; hops++ {
+		f := &fill{route: x.route, call: x.out, client: ctx}
+		e, level, err := x.route.cache.Get(waiting, tiers.Query[*httpcache.Answer]{
+			Slot: slot, Load: f.load, Refresh: f.refresh, Timeout: x.route.OriginTime, Alone: wish.NoCache,
+			Accept: func(e *entry) bool { return e.Value.Suits(request) && takes(e) || hops == 0 && !e.Value.Suits(request) },
+		})
+		switch {
+		case errors.Is(err, tiers.ErrClosed) || errors.Is(err, context.Canceled) && ctx.Err() == nil: // a reload has taken the cache
+			return x.pass(ctx, "bypass")
+		case level == tiers.Loaded && f.own != nil:
+			return x.fromOrigin(f.own, f.reason)
+		case errors.As(err, new(statusError)) && !x.route.HidesErrors:
+			return x.afterAnothersFailure(ctx, err)
+		case err != nil:
+			return nil, err
+		case level == tiers.Loaded && f.revalidated:
+			return x.respond(e, fromCache, "fwd="+f.reason+"; fwd-status=304"), nil
+		case level == tiers.Loaded:
+			return x.respond(e, fromOrigin, "fwd="+f.reason+"; stored"), nil
+		case e.Value.Suits(request):
+			return x.hit(e, level), nil
+		}
+		slot = nextSlot(slot, e, request)
+	}
+	return x.pass(ctx, "vary-miss")
+}
+
+// afterAnothersFailure asks for itself what it has no copy of, since the other's 5xx may be for that one's eyes only.
+func (x *exchange) afterAnothersFailure(ctx context.Context, err error) (*http.Response, error) {
+	if x.copyToStandIn(ctx) != nil {
+		return nil, err
+	}
+	return x.pass(ctx, "miss")
+}
+
+func (x *exchange) hit(e *entry, level tiers.Level) *http.Response {
+	if e.Value.Left(e.Age()) <= 0 && e.Value.ServesWhileRefreshed(e.Age()) {
+		return x.respond(e, fromStale, "hit")
+	}
+	return x.respond(e, fromCache, map[tiers.Level]string{tiers.InMemory: "hit; detail=memory", tiers.InShared: "hit; detail=redis", tiers.Joined: "fwd=miss; collapsed"}[level])
+}
+
+func (x *exchange) respond(e *entry, from source, status string) *http.Response {
+	request, held := x.out.request.Header, e.Age()
+	if from == fromStale {
+		request = nil // a 304 would let a cache in front take its copy for fresh
+	}
+	response := e.Value.Respond(request)
+	if x.source = from; from != fromOrigin {
+		httpcache.SetAge(response.Header, e.Value.Age(held))
+	}
+	if response.StatusCode != http.StatusRequestedRangeNotSatisfiable {
+		httpcache.AddVary(response.Header, x.identityHeaders(e.Value.Advertise(response.Header, held)))
+	}
+	addCacheStatus(response.Header, status+"; ttl="+strconv.Itoa(int(e.Value.Left(held).Round(time.Second)/time.Second)))
+	return response
+}
+
+func (x *exchange) copyToStandIn(ctx context.Context) *entry {
+	e := x.peek(ctx)
+	if e == nil || !x.route.Cache.StandsIn(e.Value, e.Age()) || !x.route.Stale && e.Value.Left(e.Age()) <= 0 {
+		return nil
+	}
+	return e
+}
+
+// standIn is the ladder's first rung. Its copy is still fresh if the request was over a limit, or wanted a newer one.
+func (x *exchange) standIn(ctx context.Context) (*http.Response, time.Duration, error) {
+	e := x.copyToStandIn(ctx)
+	if e == nil {
+		return nil, 0, errNoCopy
+	}
+	from := fromStale
+	if e.IsFresh() {
+		from = fromCache
+	}
+	return x.respond(e, from, "hit"), e.Value.Age(e.Age()), nil
+}

@@ -1,0 +1,246 @@
+package gateway
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"net/http"
+	"time"
+
+	"github.com/weirhq/weir/breaker"
+	"github.com/weirhq/weir/fallback"
+	"github.com/weirhq/weir/internal/engine"
+	"github.com/weirhq/weir/internal/extract"
+	"github.com/weirhq/weir/internal/httpcache"
+	"github.com/weirhq/weir/internal/tiers"
+	"github.com/weirhq/weir/internal/wire"
+)
+
+const (
+	sourceHeader = "Weir-Source"
+	causeHeader  = "Weir-Cause"
+)
+
+var (
+	errLimited = errors.New("the request is over a limit")
+	errNoCopy  = errors.New("there is no copy that may be given")
+)
+
+// statusError is an upstream's 5xx.
+type statusError int
+
+func (e statusError) Error() string { return fmt.Sprint("the upstream answered ", int(e)) }
+
+// exchange is one request and its answer. It is the transport of its own proxy.
+type exchange struct {
+	*Gateway
+	table     *table
+	route     *route
+	w         http.ResponseWriter
+	in        *http.Request
+	call      *engine.Call
+	extractor *extract.Extractor
+	path      string
+	priority  int
+	fromProxy bool
+
+	began time.Time
+	// out is the call that the origin gets, unless the cache makes its own.
+	out call
+	// slot is where the cache has, or would have, the answer. It has no key if the request passes it by.
+	slot tiers.Slot
+	// personal says that no cache in front may share the answer.
+	personal bool
+	// failure is the upstream's own 5xx, until it is known whether it is passed on.
+	failure *http.Response
+
+	source source
+	// cause is nil unless the answer is degraded.
+	cause error
+	// status is for count_if, and 0 if the upstream may have acted and did not say how.
+	status int
+}
+
+func (x *exchange) RoundTrip(out *http.Request) (response *http.Response, err error) {
+	if x.call.Decision.Allowed {
+		if err := takeBody(x.w, out); err != nil {
+			return nil, err
+		}
+	}
+	x.began = time.Now()
+	x.out = call{request: out, path: x.path, priority: x.priority, by: x.began.Add(x.route.OriginTime)}
+	if x.route.cache != nil {
+		x.findSlot()
+	}
+	if response, err = x.ask(out.Context()); err == nil {
+		x.status = response.StatusCode
+	} else if out.Context().Err() == nil && !errors.As(err, new(clientError)) {
+		response, err = x.descend(out.Context(), err)
+	}
+	x.afterWrite(out.Context(), response, err)
+	return response, err
+}
+
+// ask gives the cache's answer or the origin's, unless that is a failure.
+func (x *exchange) ask(ctx context.Context) (*http.Response, error) {
+	if !x.call.Decision.Allowed {
+		return nil, errLimited
+	}
+	if refusal := x.screen(ctx); refusal != nil {
+		return refusal, nil
+	}
+	if x.slot.Key != "" {
+		return x.askCache(ctx)
+	}
+	reason := "bypass"
+	if !httpcache.IsSafe(x.in.Method) {
+		reason = "method"
+	}
+	return x.pass(ctx, reason)
+}
+
+// pass asks the origin, and stores nothing.
+func (x *exchange) pass(ctx context.Context, reason string) (*http.Response, error) {
+	response, err := x.route.askOrigin(ctx, ctx, &x.out)
+	if err != nil {
+		return nil, err
+	}
+	return x.fromOrigin(response, reason)
+}
+
+func (x *exchange) fromOrigin(response *http.Response, reason string) (*http.Response, error) {
+	if x.source = fromOrigin; x.route.cache != nil {
+		addCacheStatus(response.Header, "fwd="+reason)
+	}
+	if isFailure(response.StatusCode) {
+		x.failure = response
+		return nil, sentError{statusError(response.StatusCode)}
+	}
+	return response, nil
+}
+
+func (r *route) askOrigin(waiting, life context.Context, c *call) (*http.Response, error) {
+	if r.ladder.Forced() {
+		return nil, fallback.ErrForced
+	}
+	return r.origin.do(waiting, life, c)
+}
+
+// descend goes down the ladder, in what is left of the route's time.
+func (x *exchange) descend(ctx context.Context, cause error) (*http.Response, error) {
+	within, cancel := context.WithDeadline(ctx, x.began.Add(x.route.Timeout))
+	defer cancel()
+	wasSent := errors.As(cause, new(sentError))
+	if !wasSent {
+		x.status = http.StatusServiceUnavailable
+	} else if x.failure != nil {
+		x.status = x.failure.StatusCode
+	}
+	// The origin has had its turn, and a force that has come since must not make the request look unsent.
+	rungs := fallback.Rungs[*http.Response]{}
+	if x.slot.Key != "" {
+		rungs.Stale = func(ctx context.Context) (*http.Response, time.Duration, error) { return x.standIn(ctx) }
+	}
+	if x.route.backup != nil && x.call.Decision.Allowed && (!wasSent || x.out.isRepeatable()) {
+		rungs.Backup = func(waiting context.Context) (*http.Response, error) { return x.askBackup(waiting, ctx) }
+	}
+	if s := x.route.Static; s != nil && (httpcache.IsSafe(x.in.Method) || s.ForWrites) && x.out.request.Header["Upgrade"] == nil {
+		rungs.Static = func() *http.Response {
+			return httpcache.Whole(s.Status, http.Header{"Content-Type": {s.ContentType}}, []byte(s.Body))
+		}
+	}
+	result, err := fallback.Do(within, x.route.ladder, rungs)
+	if err != nil && x.failure != nil && !x.route.HidesErrors {
+		return x.failure, nil
+	} else if x.failure != nil {
+		_ = x.failure.Body.Close() // it is of no more use
+	}
+	if x.cause = cause; err != nil {
+		return nil, err
+	}
+	if result.Source != fallback.Stale {
+		x.source = source(result.Source)
+	}
+	header := result.Value.Header
+	if httpcache.Restrict(header, "no-store"); header["Age"] == nil {
+		httpcache.SetAge(header, 0)
+	}
+	return result.Value, nil
+}
+
+func (x *exchange) askBackup(waiting, life context.Context) (*http.Response, error) {
+	c := x.out
+	c.by, _ = waiting.Deadline()
+	// The call keeps that deadline itself, since it alone knows what time is the client's.
+	response, err := x.route.backup.do(life, life, &c)
+	if err == nil && isFailure(response.StatusCode) {
+		_ = response.Body.Close() // it is of no use
+		err = sentError{statusError(response.StatusCode)}
+	}
+	if err == nil {
+		x.status = response.StatusCode
+	} else if errors.As(err, new(sentError)) {
+		x.status = 0
+	}
+	return response, err
+}
+
+// finishHeader comes after any 1xx, which would have wiped the writer's header.
+func (x *exchange) finishHeader(response *http.Response) error {
+	for name := range response.Header {
+		if hasPrefixFold(name, "Weir-") {
+			delete(response.Header, name)
+		}
+	}
+	if x.personal && x.cause == nil {
+		httpcache.Restrict(response.Header, "private")
+	}
+	header := x.w.Header()
+	x.label(header)
+	if delete(header, "Retry-After"); header["X-RateLimit-Limit"] != nil {
+		for _, name := range []string{"X-Ratelimit-Limit", "X-Ratelimit-Remaining", "X-Ratelimit-Reset"} {
+			delete(response.Header, name)
+		}
+	}
+	if response.Header["Content-Type"] == nil {
+		header["Content-Type"] = nil // or one would be guessed
+	}
+	return nil
+}
+
+func (x *exchange) label(header http.Header) {
+	x.Dialect.SetHeaders(header, &x.call.Decision)
+	if header[sourceHeader] = []string{string(x.source)}; x.cause != nil {
+		header[causeHeader] = []string{causeOf(x.cause)}
+	}
+	x.route.count(x.source, x.cause)
+}
+
+// fail is the ladder's last rung.
+func (x *exchange) fail(w http.ResponseWriter, r *http.Request, err error) {
+	switch {
+	case r.Context().Err() != nil:
+		panic(http.ErrAbortHandler) // or a client that has only closed its own half would read an empty 200
+	case !x.call.Decision.Allowed:
+		x.deny()
+		return
+	}
+	problem := wire.Denial(engine.Overloaded, nil)
+	if problem.Detail = cmp.Or(x.route.Message, new(fallback.Error).Error()); errors.As(err, new(clientError)) || x.began.IsZero() {
+		problem = wire.NewProblem(http.StatusBadRequest, "The request could not be read.")
+	} else if x.cause == nil {
+		x.cause = errBadAnswer // it has failed to switch protocols
+	}
+	x.source = fromNowhere
+	x.label(w.Header())
+	// Only a request that is certain to have had no effect is invited again.
+	if x.cause != nil && (httpcache.IsSafe(x.in.Method) || x.status == http.StatusServiceUnavailable && !errors.As(x.cause, new(sentError))) {
+		wait := time.Second
+		if errors.Is(x.cause, breaker.ErrOpen) {
+			wait = min(max(x.route.origin.breaker.RetryAfter(), wait), time.Minute)
+		}
+		w.Header().Set("Retry-After", wire.RetryAfter(wait))
+	}
+	problem.Send(w)
+}

@@ -1,0 +1,144 @@
+// Package gateway is a reverse proxy for any HTTP backend. A request meets the
+// limits, the cache, the breaker and the upstream, and on a failure the ladder.
+package gateway
+
+import (
+	"context"
+	"log"
+	"log/slog"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/weirhq/weir/breaker"
+	"github.com/weirhq/weir/internal/event"
+	"github.com/weirhq/weir/internal/fleet"
+	"github.com/weirhq/weir/internal/gatewayfile"
+	"github.com/weirhq/weir/internal/live"
+	"github.com/weirhq/weir/internal/sleep"
+	"github.com/weirhq/weir/internal/tiers/redistier"
+	"github.com/weirhq/weir/internal/wire"
+)
+
+// Options configure a Gateway.
+type Options struct {
+	Policy  *live.Policy
+	Dialect wire.Dialect
+	Events  *event.Sink
+	Logger  *slog.Logger
+	// Redis has no URL for caches that are in memory alone. It is opened when the first needs it.
+	Redis redistier.Options
+	// DataDir keeps failed deletes through a restart. It may be empty.
+	DataDir string
+}
+
+// Gateway is safe for concurrent use.
+type Gateway struct {
+	Options
+	table                atomic.Pointer[table]
+	redis                atomic.Pointer[redistier.Tier]
+	buffers, evaluations sync.Pool
+	journalWarning       sync.Once
+	proxyLog             *log.Logger
+	// serving also counts the WebSockets, which a server's shutdown does not wait for.
+	serving sync.WaitGroup
+
+	mu     sync.Mutex
+	forces []fleet.Force
+
+	stop    context.CancelFunc
+	running sync.WaitGroup
+}
+
+// New gives a gateway that must be loaded before it serves. Close it when done.
+func New(options Options) *Gateway {
+	g := &Gateway{Options: options, proxyLog: slog.NewLogLogger(options.Logger.Handler(), slog.LevelDebug)}
+	g.table.Store(&table{Config: &gatewayfile.Config{}})
+	var ctx context.Context
+	ctx, g.stop = context.WithCancel(context.Background())
+	g.running.Go(func() {
+		for sleep.For(ctx, time.Second) == nil {
+			for _, r := range g.table.Load().routes {
+				r.endEpisode(episodeQuiet)
+			}
+		}
+	})
+	return g
+}
+
+// Load swaps the routes in. Requests in progress end as they began, and what has
+// not changed keeps its state. After an error the old routes stay.
+func (g *Gateway) Load(config *gatewayfile.Config) error {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	old := g.table.Load()
+	next, err := g.build(config, old)
+	if err != nil {
+		g.retire(next, old)
+		return err
+	}
+	next.force(g.forces)
+	g.table.Store(next)
+	g.retire(old, next)
+	return nil
+}
+
+// SetForces replaces all that operators have forced.
+func (g *Gateway) SetForces(forces []fleet.Force) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	g.forces = forces
+	g.table.Load().force(forces)
+}
+
+func (t *table) force(forces []fleet.Force) {
+	routes, upstreams := map[string]fleet.Force{}, map[string]fleet.Force{}
+	for _, f := range forces {
+		routes[f.Route], upstreams[f.Upstream] = f, f
+	}
+	// A state from a later release is passed over.
+	left := func(f fleet.Force, state fleet.ForcedState) time.Duration {
+		if f.State != state {
+			return 0
+		}
+		return max(time.Until(f.Expires), 0)
+	}
+	for _, r := range t.routes {
+		r.ladder.Force(left(routes[r.Name], fleet.Degraded))
+	}
+	for _, u := range t.upstreams {
+		if open := left(upstreams[u.Name], fleet.Open); open > 0 {
+			u.breaker.Force(breaker.Open, open)
+		} else {
+			u.breaker.Force(breaker.Closed, left(upstreams[u.Name], fleet.Closed))
+		}
+	}
+}
+
+// Names are those of the routes and upstreams. A nil gateway has none.
+func (g *Gateway) Names() (names fleet.GatewayNames) {
+	if g == nil {
+		return names
+	}
+	t := g.table.Load()
+	for _, r := range t.routes {
+		names.Routes = append(names.Routes, r.Name)
+	}
+	for _, u := range t.upstreams {
+		names.Upstreams = append(names.Upstreams, u.Name)
+	}
+	return names
+}
+
+// Close waits for the requests in progress, whose contexts must have ended.
+func (g *Gateway) Close() {
+	g.serving.Wait()
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	g.stop()
+	g.running.Wait()
+	g.retire(g.table.Load(), &table{})
+	if redis := g.redis.Load(); redis != nil {
+		redis.Close()
+	}
+}

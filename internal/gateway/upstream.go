@@ -1,0 +1,197 @@
+package gateway
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"log/slog"
+	"net"
+	"net/http"
+	"net/http/httptrace"
+	"sync/atomic"
+	"time"
+
+	"github.com/weirhq/weir/breaker"
+	"github.com/weirhq/weir/internal/adaptive"
+	"github.com/weirhq/weir/internal/event"
+	"github.com/weirhq/weir/internal/gatewayfile"
+	"github.com/weirhq/weir/internal/httpcache"
+)
+
+// upstream shares all that it points to with the one before, if its settings are the same.
+type upstream struct {
+	*gatewayfile.Upstream
+	basePath  string
+	transport *http.Transport
+	// upgrades is the transport for a WebSocket, which HTTP/2 cannot carry.
+	upgrades *http.Transport
+	// An upstream without a breaker has one that hears of no failure, for an operator to force.
+	breaker *breaker.Breaker
+	// limiter may be nil.
+	limiter *adaptive.Limiter
+}
+
+func newUpstream(c *gatewayfile.Upstream, old *upstream, events *event.Sink) (u *upstream, err error) {
+	u = &upstream{Upstream: c, basePath: c.URL.EscapedPath()}
+	same := old != nil && old.Settings == c.Settings
+	// A certificate may have been renewed in its file.
+	if same && c.TLS == nil {
+		u.transport, u.upgrades = old.transport, old.upgrades
+	} else {
+		u.transport, u.upgrades = newTransport(c, true), newTransport(c, false)
+	}
+	if same {
+		u.breaker, u.limiter = old.breaker, old.limiter
+		return u, nil
+	}
+	if c.MaxWait > 0 {
+		u.limiter = adaptive.New(c.MaxWait)
+	}
+	options, isOpen := *cmp.Or(c.Breaker, &breaker.Options{Probes: 1}), false
+	// A probe that fails is no news.
+	options.OnChange = func(state breaker.State) {
+		name := slog.String(event.UpstreamKey, c.Name)
+		if state == breaker.Open && !isOpen {
+			events.Emit(slog.LevelError, event.BreakerOpened, name)
+		} else if state == breaker.Closed {
+			events.Emit(slog.LevelInfo, event.BreakerClosed, name)
+		}
+		isOpen = state != breaker.Closed
+	}
+	u.breaker, err = breaker.New(options)
+	return u, err
+}
+
+func newTransport(c *gatewayfile.Upstream, http2 bool) *http.Transport {
+	t := &http.Transport{
+		// A dial outlives the call that began it, so that the next can use it.
+		DialContext: (&net.Dialer{Timeout: 2 * c.Timeout}).DialContext, TLSHandshakeTimeout: 2 * c.Timeout, TLSClientConfig: c.TLS.Clone(),
+		MaxIdleConnsPerHost: 1024, IdleConnTimeout: 50 * time.Second, MaxResponseHeaderBytes: 256 << 10,
+		DisableCompression: true, ExpectContinueTimeout: min(time.Second, c.Timeout/2),
+		Protocols: &http.Protocols{}, HTTP2: &http.HTTP2Config{SendPingTimeout: 30 * time.Second},
+	}
+	cleartext := http2 && c.HTTP2 && c.URL.Scheme == "http"
+	t.Protocols.SetHTTP1(!cleartext)
+	t.Protocols.SetHTTP2(http2)
+	t.Protocols.SetUnencryptedHTTP2(cleartext)
+	return t
+}
+
+// call is a request on its way to an upstream. Nothing changes it, so it may outlive its exchange.
+type call struct {
+	request  *http.Request
+	path     string
+	priority int
+	// by is when it is given up, if it has not been answered.
+	by time.Time
+	// read may take in the body, so that its failure counts as the call's.
+	read func(*http.Response) error
+}
+
+var (
+	errTimeout   = errors.New("the upstream did not answer in time")
+	errBadAnswer = errors.New("the upstream's answer is not valid")
+)
+
+// clientError is a failure to read the request.
+type clientError struct{ error }
+
+// sentError is the failure of a call that the upstream may have seen.
+type sentError struct{ error }
+
+func (e sentError) Unwrap() error { return e.error }
+
+// isFailure leaves out 501, which is a healthy server's answer to a method that it lacks.
+func isFailure(status int) bool {
+	return status >= http.StatusInternalServerError && status != http.StatusNotImplemented
+}
+
+// do makes the call, if the breaker and the limiter let it. waiting bounds that until
+// there is an answer, and life bounds its body too. The body must be closed, or life end.
+func (u *upstream) do(waiting, life context.Context, c *call) (*http.Response, error) {
+	pass, ok := u.breaker.Allow()
+	if !ok && (u.Breaker != nil || u.breaker.State() == breaker.Open) {
+		return nil, breaker.ErrOpen
+	}
+	verdict, took := breaker.Neutral, time.Duration(0)
+	defer func() {
+		if u.Breaker == nil {
+			verdict = breaker.Success
+		}
+		pass.ReportTook(verdict, took)
+	}()
+	var permit adaptive.Permit
+	if u.limiter != nil {
+		var err error
+		if permit, err = u.limiter.Acquire(waiting, c.priority, c.by); err != nil {
+			return nil, err
+		}
+	}
+	w := newWatchdog(life, u.Timeout, c.by, permit)
+	if waiting != life {
+		defer context.AfterFunc(waiting, func() { w.cancel(waiting.Err()) })()
+	}
+	response, sent, err := u.send(w, c)
+	if took = w.waited(); err == nil && c.read != nil {
+		if err = c.read(response); err != nil {
+			w.cancel(err)
+			err = context.Cause(w.ctx)
+		}
+	}
+	var outcome adaptive.Outcome
+	verdict, outcome = judge(response, err)
+	if w.endPermit(outcome, took) && outcome == adaptive.TimedOut {
+		verdict = breaker.Neutral
+	}
+	if err != nil && sent {
+		return nil, sentError{err}
+	} else if err != nil {
+		return nil, err
+	}
+	return response, nil
+}
+
+// send also reports whether the upstream may have seen the request.
+func (u *upstream) send(w *watchdog, c *call) (response *http.Response, sent bool, err error) {
+	r, ctx, transport := u.address(c), w.ctx, u.transport
+	if r.Header["Upgrade"] != nil {
+		transport = u.upgrades
+	}
+	if r.Body != nil && r.GetBody == nil {
+		r.Body = w.upload(r.Body)
+	}
+	var connected *atomic.Bool
+	if !c.isRepeatable() {
+		connected = new(atomic.Bool)
+		ctx = httptrace.WithClientTrace(ctx, &httptrace.ClientTrace{GotConn: func(httptrace.GotConnInfo) { connected.Store(true) }})
+	}
+	response, err = transport.RoundTrip(r.WithContext(ctx))
+	if err == nil && (response.StatusCode < http.StatusOK && r.Header["Upgrade"] == nil || response.StatusCode > 599) {
+		err = errBadAnswer
+	}
+	if err = w.answered(response, err, u.IdleTimeout); err != nil {
+		return nil, connected == nil || connected.Load(), err
+	}
+	return response, true, nil
+}
+
+// isRepeatable says that the request has no effect, and that any body can be read again.
+func (c *call) isRepeatable() bool {
+	return httpcache.IsSafe(c.request.Method) && (c.request.Body == nil || c.request.GetBody != nil)
+}
+
+func judge(response *http.Response, err error) (breaker.Result, adaptive.Outcome) {
+	switch {
+	case errors.Is(err, errTimeout) || errors.Is(err, context.DeadlineExceeded):
+		return breaker.Failure, adaptive.TimedOut
+	case errors.Is(err, context.Canceled):
+		return breaker.Neutral, adaptive.Abandoned
+	case err != nil && errors.As(err, new(clientError)):
+		return breaker.Neutral, adaptive.Unmeasured
+	case err != nil || isFailure(response.StatusCode):
+		return breaker.Failure, adaptive.Unmeasured
+	case response.StatusCode == http.StatusTooManyRequests:
+		return breaker.Success, adaptive.Unmeasured
+	}
+	return breaker.Success, adaptive.Answered
+}

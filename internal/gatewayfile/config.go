@@ -1,0 +1,131 @@
+// Package gatewayfile reads and checks the gateway's file.
+package gatewayfile
+
+import (
+	"crypto/tls"
+	"net/http"
+	"net/url"
+	"slices"
+	"time"
+
+	"github.com/weirhq/weir/breaker"
+	"github.com/weirhq/weir/internal/httpcache"
+	"github.com/weirhq/weir/internal/policy"
+	"github.com/weirhq/weir/internal/yamlfile"
+)
+
+// Config is immutable once parsed.
+type Config struct {
+	Upstreams []*Upstream
+	// Routes are in the order of Selector's matches.
+	Routes   []*Route
+	Selector *policy.Selector
+	Warnings yamlfile.Problems
+}
+
+// Upstream is a service behind the gateway.
+type Upstream struct {
+	Name string
+	URL  *url.URL
+	// Timeout is the longest that it may be silent before its answer is whole, and IdleTimeout the same in a stream.
+	Timeout, IdleTimeout time.Duration
+	Headers              http.Header
+	PreserveHost, HTTP2  bool
+	TLS                  *tls.Config
+	// Breaker is nil for none.
+	Breaker *breaker.Options
+	// MaxWait is how long a call may wait for the adaptive limit, and 0 if there is none.
+	MaxWait time.Duration
+
+	// Settings is equal between two loads if nothing above has changed but the headers and the TLS files' content.
+	Settings       string
+	hasCredentials bool
+}
+
+// Route is what happens to the requests that it matches.
+type Route struct {
+	Name     string
+	Upstream *Upstream
+	// Timeout is for the whole ladder, and OriginTime the part of it for the upstream and any wait before it.
+	Timeout, OriginTime time.Duration
+	Require             []string
+	// Cache is nil for none.
+	Cache *Cache
+	// FallsBackOnLimit gives a cached or static answer in place of a 429.
+	FallsBackOnLimit bool
+	Fallback
+
+	requireAt []*yamlfile.Node
+}
+
+// Fallback is a route's ladder.
+type Fallback struct {
+	// HidesErrors says that an upstream's 5xx is never passed on.
+	HidesErrors bool
+	Stale       bool
+	Backup      *Upstream
+	Static      *Static
+	// Message is for the last rung, or empty.
+	Message string
+}
+
+// Static is a fixed answer.
+type Static struct {
+	Status            int
+	ContentType, Body string
+	// ForWrites says that it may answer an unsafe method: it admits a failure, or its route names the method.
+	ForWrites bool
+}
+
+// Cache is a route's.
+type Cache struct {
+	httpcache.Rules
+	MaxBody, Memory int64
+	// IDs is nil for no filter.
+	IDs *IDs
+}
+
+// IDs says where the ids that exist are listed. It has one of File and URL.
+type IDs struct {
+	Segment, File, URL string
+	Reload             time.Duration
+	FalsePositives     float64
+
+	line, column int
+}
+
+// Same reports whether both list the same ids in the same way.
+func (ids IDs) Same(other IDs) bool {
+	ids.line, ids.column = other.line, other.column
+	return ids == other
+}
+
+// Required lists the attributes that any route requires.
+func (c *Config) Required() (names []string) {
+	for _, r := range c.Routes {
+		names = append(names, r.Require...)
+	}
+	slices.Sort(names)
+	return slices.Compact(names)
+}
+
+// Against holds what the routes require to what a policy can verify. Its error is a yamlfile.Problems.
+func (c *Config) Against(p *policy.Policy) (warnings yamlfile.Problems, err error) {
+	const sources = "take it from a JWT, a lookup or a header with from: proxy"
+	var r yamlfile.Reader
+	for _, route := range c.Routes {
+		for i, name := range route.Require {
+			switch at := route.requireAt[i]; p.Trust(name) {
+			case policy.ClientsWord:
+				r.Fail(at, sources, "%s is the client's word, so it cannot be required", name)
+			case policy.Unchecked:
+				r.Warn(at, "give the policy a lookup by it", "%s is a secret that nothing looks up, so any value passes for one", name)
+			case policy.Unsourced:
+				if !p.NeedsTable() {
+					r.Warn(at, sources, "the policy has no source for %s, so route %q refuses every request", name, route.Name)
+				}
+			}
+		}
+	}
+	return r.Warnings(), r.Err()
+}

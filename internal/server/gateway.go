@@ -1,0 +1,118 @@
+package server
+
+import (
+	"cmp"
+	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net"
+	"net/http"
+	"path/filepath"
+	"slices"
+	"time"
+
+	"github.com/weirhq/weir/internal/event"
+	"github.com/weirhq/weir/internal/gateway"
+	"github.com/weirhq/weir/internal/gatewayfile"
+	"github.com/weirhq/weir/internal/redisconn"
+	"github.com/weirhq/weir/internal/tiers/redistier"
+	"github.com/weirhq/weir/internal/watch"
+	"github.com/weirhq/weir/internal/yamlfile"
+)
+
+// Gateway has no File on a node without one.
+type Gateway struct {
+	File, Listen string
+	TLS          Certificates
+	// CacheStore is memory or a Redis URL, and empty for the counters' store.
+	CacheStore string
+}
+
+// startGateway comes before the first policy, which must keep the attributes that it needs.
+func (n *node) startGateway() (config *gatewayfile.Config, follow func(context.Context), err error) {
+	options := gateway.Options{Policy: n.policy, Dialect: n.Dialect, Events: n.events, Logger: n.Logger, DataDir: n.Store.DataDir}
+	if address := cmp.Or(n.Gateway.CacheStore, n.Store.Address); redisconn.IsURL(address) {
+		options.Redis = redistier.Options{URL: address, Namespace: n.Store.Namespace, Timeout: max(n.Store.Timeout, redistier.DefaultTimeout)}
+	} else if address != "memory" {
+		return nil, nil, errors.New("--cache-store must be memory, or a URL of Redis as --store takes")
+	}
+	n.gateway = gateway.New(options)
+	source := watch.One(n.Gateway.File, yamlfile.ReadFile)
+	files, err := source.Load()
+	if err != nil {
+		return nil, nil, fmt.Errorf("read the gateway's file: %w", err)
+	}
+	if config, err = gatewayfile.Parse(filepath.Dir(n.Gateway.File), files[0].Content); err != nil {
+		return nil, nil, n.invalidGateway(err)
+	}
+	return config, func(ctx context.Context) { source.Follow(ctx, files, n.reloadGateway) }, n.loadGateway(config)
+}
+
+func (n *node) invalidGateway(err error) error {
+	return fmt.Errorf("%s is not a valid gateway file:\n%w", n.Gateway.File, err)
+}
+
+func (n *node) reloadGateway(files []watch.File, err error) {
+	var config *gatewayfile.Config
+	if err == nil {
+		config, err = gatewayfile.Parse(filepath.Dir(n.Gateway.File), files[0].Content)
+	}
+	if err == nil && n.PolicyFile != "" {
+		p, _ := n.policy.Engine.Policy()
+		_, err = config.Against(p)
+	}
+	if err == nil {
+		err = n.loadGateway(config)
+	}
+	if err == nil {
+		err = n.announceGateway(config)
+	}
+	if err != nil {
+		n.events.Emit(slog.LevelError, event.GatewayRejected, brief(err))
+	}
+}
+
+func (n *node) loadGateway(config *gatewayfile.Config) error {
+	err := n.gateway.Load(config)
+	if err == nil && n.follower != nil {
+		n.follower.SetGateway(n.gateway.Names(), append(config.Required(), "priority"))
+	}
+	return err
+}
+
+// announceGateway fails only by a policy file. A control plane's policy may be about to change, and until then the route refuses.
+func (n *node) announceGateway(config *gatewayfile.Config) error {
+	p, _ := n.policy.Engine.Policy()
+	warnings, err := config.Against(p)
+	if err != nil && n.PolicyFile != "" {
+		return n.invalidGateway(err)
+	}
+	faults, _ := errors.AsType[yamlfile.Problems](err)
+	for _, warning := range slices.Concat(config.Warnings, warnings, faults) {
+		n.events.Warning(event.GatewayWarning)(warning.String())
+	}
+	n.events.Emit(slog.LevelInfo, event.GatewayLoaded, slog.String("source", n.Gateway.File), slog.Int("routes", len(config.Routes)))
+	return nil
+}
+
+// prepareGateway sets no limit on the time of a request or an answer, since either may be a stream.
+func (n *node) prepareGateway(l *listener, config *tls.Config) error {
+	requests, cutOff := context.WithCancel(context.Background())
+	server := &http.Server{
+		Handler: n.gateway, TLSConfig: config, Protocols: &http.Protocols{}, BaseContext: func(net.Listener) context.Context { return requests },
+		ReadHeaderTimeout: 10 * time.Second, IdleTimeout: 2 * time.Minute, MaxHeaderBytes: 64 << 10,
+		ErrorLog: slog.NewLogLogger(n.Logger.Handler(), slog.LevelWarn),
+	}
+	server.Protocols.SetHTTP1(true)
+	server.Protocols.SetHTTP2(true)
+	server.Protocols.SetUnencryptedHTTP2(true)
+	l.use(server)
+	stop := l.stop
+	l.stop = func(ctx context.Context) error {
+		defer cutOff()
+		return stop(ctx)
+	}
+	return nil
+}
