@@ -1,6 +1,12 @@
 package breaker
 
 import (
+	"context"
+	"errors"
+	"math"
+	"reflect"
+	"sync"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -110,4 +116,135 @@ func TestLostProbesAreReplacedAndLateResultsIgnored(t *testing.T) {
 		r.calls(1, Success)
 		r.want(Closed)
 	})
+}
+
+func TestARuleIsMetExactlyAndByAnyCall(t *testing.T) {
+	runWith(t, Options{ErrorRatio: 0.07, MinCalls: 100}, func(r rig) {
+		r.calls(7, Failure)
+		r.calls(92, Success)
+		r.want(Closed)
+		r.calls(1, Success)
+		r.want(Open)
+	})
+}
+
+func TestErrorCount(t *testing.T) {
+	runWith(t, Options{ErrorCount: 3}, func(r rig) {
+		r.calls(2, Failure)
+		time.Sleep(11 * time.Second)
+		r.calls(2, Failure)
+		r.want(Closed)
+		r.calls(1, Failure)
+		r.want(Open)
+	})
+	runWith(t, Options{ErrorCount: 3, MinCalls: 5}, func(r rig) {
+		r.calls(4, Failure)
+		r.want(Closed)
+		r.calls(1, Success)
+		r.want(Open)
+	})
+}
+
+func TestSlowCallsAndSlowProbes(t *testing.T) {
+	runWith(t, Options{SlowRatio: 0.5, SlowAfter: time.Second, MinCalls: 4, Probes: 1}, func(r rig) {
+		slow := func() {
+			pass := r.pass()
+			time.Sleep(time.Second)
+			pass.Report(Success)
+		}
+		r.calls(2, Failure)
+		slow()
+		r.want(Closed)
+		slow()
+		r.want(Open)
+		time.Sleep(5 * time.Second)
+		slow()
+		r.want(Open)
+		time.Sleep(5 * time.Second)
+		pass := r.pass()
+		time.Sleep(2 * time.Second)
+		pass.ReportTook(Success, time.Millisecond)
+		r.want(Closed)
+	})
+}
+
+func TestDoJudgesCalls(t *testing.T) {
+	runWith(t, Options{ErrorCount: 2}, func(r rig) {
+		cancelled, cancel := context.WithCancel(r.Context())
+		cancel()
+		for range 100 {
+			_ = r.Do(cancelled, func(ctx context.Context) error { return ctx.Err() })
+		}
+		late, cancel := context.WithTimeout(r.Context(), 0)
+		defer cancel()
+		_ = r.Do(late, func(ctx context.Context) error { return ctx.Err() })
+		r.want(Closed)
+		func() {
+			defer func() { _ = recover() }()
+			_ = r.Do(r.Context(), func(context.Context) error { panic("in the call") })
+		}()
+		if err := r.Do(r.Context(), nil); !errors.Is(err, ErrOpen) || r.RetryAfter() != 5*time.Second {
+			r.Fatal(err, r.RetryAfter())
+		}
+	})
+}
+
+func TestAForceHoldsForItsTime(t *testing.T) {
+	var changes []State
+	runWith(t, Options{ErrorCount: 1, Probes: 1, OnChange: func(s State) { changes = append(changes, s) }}, func(r rig) {
+		early := r.pass()
+		r.Force(Closed, time.Minute)
+		early.Report(Failure)
+		r.calls(20, Failure)
+		r.Trip()
+		r.want(Closed)
+		time.Sleep(time.Minute)
+		r.calls(1, Failure)
+		r.want(Open)
+		r.Force(Closed, 0)
+		r.wantRefusal()
+
+		r.Force(Open, time.Hour)
+		time.Sleep(time.Minute)
+		r.wantRefusal()
+		r.Force(Open, 0)
+		r.calls(1, Success)
+		if !reflect.DeepEqual(changes, []State{Open, HalfOpen, Closed}) {
+			r.Fatal(changes)
+		}
+	})
+}
+
+func TestOnlyProbesPassUnderContention(t *testing.T) {
+	run(t, func(r rig) {
+		r.Trip()
+		time.Sleep(5 * time.Second)
+		var passed atomic.Int64
+		var callers sync.WaitGroup
+		for range 100 {
+			callers.Go(func() {
+				if _, ok := r.Allow(); ok {
+					passed.Add(1)
+				}
+			})
+		}
+		if callers.Wait(); passed.Load() != 2 {
+			r.Fatal(passed.Load())
+		}
+	})
+}
+
+func TestFaultyOptions(t *testing.T) {
+	for _, o := range []Options{{ErrorRatio: 50}, {ErrorRatio: math.NaN()}, {SlowRatio: 0.5}, {SlowAfter: time.Second}, {Probes: -1}, {Window: -1}} {
+		if _, err := New(o); err == nil {
+			t.Errorf("%+v is accepted", o)
+		}
+	}
+}
+
+func TestACallAllocatesNothing(t *testing.T) {
+	b, _ := New(Options{SlowRatio: 0.5, SlowAfter: time.Hour})
+	if n := testing.AllocsPerRun(100, func() { _ = b.Do(t.Context(), func(context.Context) error { return nil }) }); n > 0 {
+		t.Fatal(n)
+	}
 }

@@ -116,7 +116,11 @@ type download struct {
 func (d *download) Read(b []byte) (int, error) {
 	d.watchdog.timer.Reset(d.timeout)
 	defer d.watchdog.timer.Stop()
-	return d.body.Read(b)
+	n, err := d.body.Read(b)
+	if err != nil && !errors.Is(err, io.EOF) {
+		d.watchdog.cancel(err) // or closing would pass for the cause
+	}
+	return n, err
 }
 
 func (d *download) Close() error {

@@ -1,0 +1,187 @@
+package gateway
+
+import (
+	"bufio"
+	"context"
+	"fmt"
+	"io"
+	"net/http"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/coder/websocket"
+
+	"github.com/weirhq/weir/internal/testenv"
+)
+
+func TestTheTargetIsPassedOnAsItIsSpelled(t *testing.T) {
+	r := newRig(t, "", `{match: {path: /v1/*}, upstream: shop}`, "")
+	r.shop.serve(func(w http.ResponseWriter, request *http.Request) { fmt.Fprint(w, request.RequestURI) })
+	for target, want := range map[string]string{
+		"/v1/a%2Fb//c/?x=1;y=%zz&&": "", "//v1/%61": "", "/v1/.well-known/a..b": "", "/v1/a%2Fb|c": "200 origin /v1/a%2Fb%7Cc",
+		"/admin/../v1/./a/%2e%2E/b/.": "200 origin /v1/b/", "/v1/../admin": "404 error", "/v1/..%2Fadmin": "400 error", "/v1/..;/admin": "400 error",
+		`/v1/a\..\..\admin`: "400 error", "/v1/a#b": "400 error", "/other": "404 error",
+	} {
+		if want == "" {
+			want = "200 origin " + target
+		}
+		r.want(want, "GET "+target)
+	}
+}
+
+func TestHeaders(t *testing.T) {
+	for proxies, want := range map[string]string{
+		"10.0.0.1":  "Authorization: the gateway's; X-Forwarded-For: 127.0.0.1; X-Forwarded-Host: site; X-Forwarded-Proto: http",
+		"127.0.0.1": "Authorization: the gateway's; X-Forwarded-For: 192.0.2.1, 127.0.0.1; X-Forwarded-Host: site; X-Forwarded-Proto: https; X-Real-Ip: 192.0.2.1; X-Team: red",
+	} {
+		t.Run(proxies, func(t *testing.T) {
+			r := newRig(t, "headers: {authorization: the gateway's}", `{upstream: shop, allow_anonymous: true, fallback: {backup: backup}}`,
+				"attributes: {team: {header: X-Team, from: proxy}}\ntrusted_proxies: ["+proxies+"]")
+			echo := func(w http.ResponseWriter, request *http.Request) {
+				w.Header().Set("Weir-Source", "forged")
+				w.Header()["Content-Type"] = nil
+				w.WriteHeader(http.StatusEarlyHints)
+				_ = request.Header.WriteSubset(w, map[string]bool{"User-Agent": true})
+			}
+			r.shop.serve(echo)
+			got := r.send("GET /", "Host", "site", "Authorization", "mine", "weir-token", "t", "Weir_Source", "s", "X-Team", "red", "X_Team", "blue",
+				"X-Forwarded-For", "192.0.2.1", "X-Forwarded-Proto", "https", "X-Real-IP", "192.0.2.1", "Connection", "X-Hop", "X-Hop", "1")
+			r.expect("the upstream's request", strings.ReplaceAll(strings.TrimSpace(got.body), "\r\n", "; "), want)
+			r.expect("the answer", fmt.Sprint(got.Values("Weir-Source"), got.Values("Weir-Policy-Version"), got.Values("Content-Type")), "[origin] [1] []")
+			r.shop.serve(hangUp)
+			r.backup.serve(echo)
+			r.expect("the backup has the upstream's credentials", strings.Contains(r.send("GET /").body, "gateway's"), false)
+		})
+	}
+}
+
+func TestRequire(t *testing.T) {
+	r := newRig(t, "", `{match: {path: /t/*}, upstream: shop, require: tenant}, {match: {path: /k}, upstream: shop, require: key}, {upstream: shop}`,
+		"attributes: {key: {header: X-Key, secret: true}, tenant: {header: X-Tenant}}\nlookup: {by: key, file: rows.csv}\nlimits: [{name: l, rate: 3/day}]",
+		"rows.csv", "key,tenant\ngood,acme\nlone,\n")
+	for _, c := range [][]string{
+		{"GET /t/a"}, {"GET /t/a", "X-Tenant", "acme"}, {"GET /t/a", "X-Key", "bad", "X-Tenant", "acme"}, {"GET /t/a", "X-Key", "lone", "X-Tenant", "acme"},
+		{"GET /k", "X-Key", "bad"}, {"GET /T/a"}, {"GET /t%2Fa"}, {"GET /t;x/a"}, {"GET /x/../t/a"},
+	} {
+		r.want("401 error", c[0], c[1:]...)
+	}
+	r.want("200 origin shop1", "GET /t/a", "X-Key", "good")
+	r.want("200 origin shop2", "GET /k", "X-Key", "lone")
+	r.want("200 origin shop3", "GET /open")
+}
+
+func TestPermitsAndCountIf(t *testing.T) {
+	r := newRig(t, "timeout: 1s", `{match: {path: /login}, upstream: shop, fallback: {static: {}}}, {upstream: shop}`,
+		"limits: [{name: one, match: {path: /stream}, concurrency: 1}, {name: bad, match: {path: /login}, rate: 2/day, count_if: {status: 401}}]")
+	r.shop.serve(func(w http.ResponseWriter, request *http.Request) {
+		fmt.Fprintln(w, "first")
+		_ = http.NewResponseController(w).Flush()
+		hang(w, request)
+	})
+	response, err := r.open(r.request("GET /stream", nil))
+	r.check(err)
+	line, _ := bufio.NewReader(response.Body).ReadString('\n')
+	r.expect("the stream's start", line, "first\n")
+	r.want("429", "GET /stream")
+	r.shop.answer(204)
+	r.check(response.Body.Close())
+	r.await("204 origin", "GET /stream")
+
+	remaining := func(want string) {
+		testenv.Eventually(t, want, func() bool { return strings.Contains(r.send("GET /login").Get("RateLimit"), want) })
+	}
+	for range 5 {
+		remaining("r=1")
+	}
+	r.shop.serve(hangUp)
+	r.await("200 static unreachable", "GET /login")
+	r.shop.answer(401)
+	r.await("401 origin", "GET /login")
+	r.want("429", "GET /login")
+}
+
+func TestSilenceEndsABodyButASlowClientIsNotTheUpstreamsFault(t *testing.T) {
+	r := newRig(t, "timeout: 1s, idle_timeout: 3s, breaker: {slow_ratio: 1%, slow_after: 1s, min_calls: 1}", `{upstream: shop}`, "")
+	r.shop.serve(func(w http.ResponseWriter, request *http.Request) {
+		body, _ := io.ReadAll(request.Body)
+		if _, _ = w.Write(body); request.Method == http.MethodGet {
+			_ = http.NewResponseController(w).Flush()
+			time.Sleep(1200 * time.Millisecond)
+			fmt.Fprint(w, "late")
+			_ = http.NewResponseController(w).Flush()
+			hang(w, request)
+		}
+	})
+	body, feed := io.Pipe()
+	go func() {
+		fmt.Fprint(feed, "a")
+		time.Sleep(1500 * time.Millisecond)
+		fmt.Fprint(feed, "b")
+		_ = feed.Close()
+	}()
+	r.expect("a slow upload", r.do(r.request("POST /", body)), "200 origin ab")
+	r.want("200 origin late (cut)", "GET /")
+	r.expect("calls in flight", r.Status().Upstreams[2].InFlight, 0)
+}
+
+func TestAWebSocketPassesAndHoldsItsPermit(t *testing.T) {
+	r := newRig(t, "timeout: 1s, idle_timeout: 1s, http2: true", cached, "limits: [{name: one, concurrency: 1}]")
+	r.shop.serve(func(w http.ResponseWriter, request *http.Request) {
+		if conn, err := websocket.Accept(w, request, &websocket.AcceptOptions{InsecureSkipVerify: true}); err == nil {
+			stream := websocket.NetConn(context.Background(), conn, websocket.MessageText)
+			_, _ = io.Copy(stream, stream)
+			_ = conn.CloseNow()
+		}
+	})
+	conn, response, err := websocket.Dial(t.Context(), r.server.URL, nil) //nolint:bodyclose // the library owns it
+	r.check(err)
+	time.Sleep(1200 * time.Millisecond)
+	r.check(conn.Write(t.Context(), websocket.MessageText, []byte("hello")))
+	_, echo, err := conn.Read(t.Context())
+	r.expect("the echo", fmt.Sprint(response.Header.Get(sourceHeader), " ", string(echo), " ", err), "origin hello <nil>")
+	r.want("429", "GET /")
+	r.check(conn.Close(websocket.StatusNormalClosure, ""))
+	r.await("426 origin", "GET /")
+}
+
+func TestHTTP2StreamsBothWaysWithTrailers(t *testing.T) {
+	r := newRig(t, "http2: true", cached, "")
+	r.shop.serve(func(w http.ResponseWriter, request *http.Request) {
+		for lines := bufio.NewScanner(request.Body); lines.Scan(); _ = http.NewResponseController(w).Flush() {
+			fmt.Fprintln(w, request.Proto, lines.Text())
+		}
+		w.Header().Set(http.TrailerPrefix+"Grpc-Status", "0")
+	})
+	transport := &http.Transport{Protocols: &http.Protocols{}}
+	transport.Protocols.SetUnencryptedHTTP2(true)
+	defer transport.CloseIdleConnections()
+	body, feed := io.Pipe()
+	go fmt.Fprintln(feed, "one")
+	response, err := transport.RoundTrip(r.request("POST /", body))
+	r.check(err)
+	defer response.Body.Close()
+	answers := bufio.NewReader(response.Body)
+	first, _ := answers.ReadString('\n')
+	fmt.Fprintln(feed, "two")
+	r.check(feed.Close())
+	rest, _ := io.ReadAll(answers)
+	r.expect("the exchange", first+string(rest)+response.Trailer.Get("Grpc-Status"), "HTTP/2.0 one\nHTTP/2.0 two\n0")
+}
+
+func TestAReloadDisturbsNoRequest(t *testing.T) {
+	r := newRig(t, "", cached, "")
+	r.send("GET /kept")
+	r.check(r.Load(r.parse("timeout: 20s", `{name: a, upstream: shop, cache: {ttl: 1s}}`)))
+	r.want("200 cache shop1", "GET /kept")
+
+	release, got := make(chan struct{}), make(chan page)
+	r.shop.serve(func(w http.ResponseWriter, _ *http.Request) { <-release; fmt.Fprint(w, "done") })
+	go func() { got <- r.send("POST /") }()
+	go func() { got <- r.send("GET /") }()
+	testenv.Eventually(t, "the calls", func() bool { return r.shop.calls.Load() == 3 })
+	r.check(r.Load(r.parse("", `{name: b, upstream: backup}`)))
+	r.want("200 origin backup1", "GET /kept")
+	close(release)
+	r.expect("those in progress", fmt.Sprint(<-got, <-got), "200 origin done 200 origin done")
+}

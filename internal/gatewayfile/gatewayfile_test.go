@@ -1,0 +1,105 @@
+package gatewayfile
+
+import (
+	"fmt"
+	"net/http"
+	"net/http/httptest"
+	"os"
+	"strings"
+	"testing"
+
+	"github.com/weirhq/weir/internal/policy"
+)
+
+func file(upstream, route string) []byte {
+	return fmt.Appendf(nil, "upstreams:\n  u: {url: \"http://h\", %s}\nroutes:\n  - {upstream: u, %s}", upstream, route)
+}
+
+func TestFaults(t *testing.T) {
+	t.Setenv("HUSH", "hunter2")
+	t.Setenv("LINES", "hunter2\nX-Other: 1")
+	for want, source := range map[string][]byte{
+		`line 2: unknown key "timout" in an upstream; did you mean "timeout"?`: file("timout: 1s", ""),
+		`line 4: unknown key "queue"`:                                          file("", "queue: {rate: 1/s}"),
+		`line 4: unknown key "user" in match`:                                  file("", "match: {user: a}"),
+		`timeout: "2" is not a length of time`:                                 file("timeout: 2", ""),
+		"timeout is too short":                                                 file("timeout: 0s", ""),
+		`error_ratio: "0.5" is not a percentage`:                               file("breaker: {error_ratio: 0.5}", ""),
+		"must be given together":                                               file("breaker: {slow_ratio: 50%}", ""),
+		"the environment variable UNSET is not set":                            file(`headers: {A: "${UNSET}"}`, ""),
+		`"${A:-b}" is not a variable`:                                          file(`headers: {A: "${A:-b}"}`, ""),
+		"a character that the header cannot carry":                             file(`headers: {A: "${LINES}"}`, "allow_anonymous: true"),
+		`line 4: upstream "u" adds credentials`:                                file(`headers: {A: "${HUSH}"}`, ""),
+		`which route "r" would lend to anyone`:                                 file("headers: {x-api-key: k}", "name: r"),
+		`"ip" says nothing of who is calling`:                                  file("", "require: ip"),
+		"both require and allow_anonymous":                                     file("", "require: user, allow_anonymous: true"),
+		`no upstream named "v"; did you mean "u"?`:                             file("", "fallback: {backup: v}"),
+		"its own upstream as its backup":                                       file("", "fallback: {backup: u}"),
+		`max_body cannot be "1GiB"`:                                            file("", "cache: {max_body: 1GiB}"),
+		"has no segment {id}":                                                  file("", "cache: {valid_ids: {file: f}}"),
+		`"../x" cannot be the name of a route`:                                 file("", "name: ../x"),
+		"cannot have a user, a password or a query":                            []byte(`{upstreams: {u: {url: "http://a:${HUSH}@h"}}, routes: [{upstream: u}]}`),
+		"url is not an http:// or https:// address":                            []byte(`{upstreams: {u: {url: "${HUSH}:9000"}}, routes: [{upstream: u}]}`),
+		`two routes are named "a"`:                                             []byte(`{upstreams: {u: {url: "http://h"}}, routes: [{name: a, upstream: u}, {name: b, upstream: u}, {name: a, upstream: u}]}`),
+		`"v" adds credentials, which route "route-1" w`:                        []byte(`{upstreams: {u: {url: "http://h"}, v: {url: "http://h", headers: {Cookie: c}}}, routes: [{upstream: u, fallback: {backup: v}}]}`),
+		"needs from 1 to 1000 routes":                                          []byte("routes: []"),
+	} {
+		if _, err := Parse("", source); err == nil || !strings.Contains(err.Error(), want) || strings.Contains(err.Error(), "hunter2") {
+			t.Errorf("got %v, want %s", err, want)
+		}
+	}
+}
+
+func TestVariablesAreValuesAndNothingMore(t *testing.T) {
+	t.Setenv("ODD", `"}, routes: [] # ${ODD}`)
+	c, err := Parse("", append(file(`headers: {A: "${ODD} $${ODD} $5", X-Env: prod}`, "allow_anonymous: true"), " # ${UNSET}"...))
+	if err != nil || c.Upstreams[0].Headers.Get("A") != `"}, routes: [] # ${ODD} ${ODD} $5` {
+		t.Fatal(c, err)
+	}
+}
+
+func TestWarnings(t *testing.T) {
+	c, err := Parse("", []byte(`{upstreams: {u: {url: "http://h"}}, routes: [
+  {name: wide, match: {path: /a/*}, upstream: u, require: [user, key, tenant, team]},
+  {name: narrow, match: {path: /a/b, method: GET}, upstream: u},
+  {name: other, match: {path: /b}, upstream: u, on_limit: fallback}]}`))
+	if err != nil {
+		t.Fatal(err)
+	}
+	p, _ := policy.Parse([]byte("limits: []\nattributes: {user: {header: U}, key: {header: K, secret: true}, team: {jwt: team}}"))
+	warnings, err := c.Against(p)
+	got := fmt.Sprint(c.Warnings, "\n", warnings, "\n", err)
+	for _, want := range []string{`line 3: route "narrow" is never reached`, `"other" has nothing to answer with`, "key is a secret that nothing looks up", "no source for tenant", "user is the client's word"} {
+		if !strings.Contains(got, want) || strings.Count(got, "line ") != 5 {
+			t.Errorf("got %s, want %s", got, want)
+		}
+	}
+}
+
+func TestTheDocsFirstFileIsTheExample(t *testing.T) {
+	example, _ := os.ReadFile("../../examples/gateway/gateway.yaml")
+	page, _ := os.ReadFile("../../docs/gateway.md")
+	if c, err := Parse("", example); err != nil || len(c.Warnings) > 0 || !strings.Contains(string(page), string(example)) {
+		t.Fatal(c, err)
+	}
+}
+
+func TestListsOfIDs(t *testing.T) {
+	for content, want := range map[string]string{
+		"1\n2": "[1 2]", "\ufeff 1 \r\n\r\n\"2\",,\r\n": "[1 2]", "\xff\xfe1\x00\n\x002\x00": "[1 2]",
+		"1\r2": "line 1 is not one id", "1\n2;tea": "line 2 is not one id", `["1"]`: "line 1 is not one id", "<html>": "line 1 is not one id",
+		"caf\xe9": "line 1 is not one id", strings.Repeat("1", 5000): "line 1 is longer than 4 KiB", "": "the URL answers 404",
+	} {
+		server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+			if content == "" {
+				w.WriteHeader(http.StatusNotFound)
+			}
+			fmt.Fprint(w, content)
+		}))
+		var ids []string
+		err := IDs{URL: server.URL}.List(t.Context(), func(id string) { ids = append(ids, id) })
+		if server.Close(); err == nil && fmt.Sprint(ids) != want || err != nil && !strings.HasPrefix(err.Error(), want) {
+			t.Errorf("%.20q: got %v, %v", content, ids, err)
+		}
+	}
+}
