@@ -38,8 +38,9 @@ type Shared interface {
 // Options configure a [Cache]. Load and TTL are required.
 type Options[V any] struct {
 	// Load gives a key's value, or ErrNotFound. Its context has the values of one
-	// caller's, and ends after LoadTimeout (10 seconds), even if all callers have left.
-	Load        func(ctx context.Context, key string) (V, error)
+	// caller's, and does not end when callers leave.
+	Load func(ctx context.Context, key string) (V, error)
+	// LoadTimeout is 10 seconds by default. A wait for another node's load can take up to two thirds of it.
 	LoadTimeout time.Duration
 
 	// TTL is how long a value is used, less a random part of up to a tenth.

@@ -152,9 +152,10 @@ func TestNginxCachesAndRevalidatesInFront(t *testing.T) {
 	version.Add(1)
 	await("/brief", "HIT v1")
 	down.Store(true)
-	await("/brief", "EXPIRED v1")
-	testenv.Eventually(t, "a stale copy", func() bool { return n.visit(http.MethodGet, "/brief").header.Get("Weir-Source") == "stale" })
-	get("/brief")
+	testenv.Eventually(t, "a stale copy", func() bool {
+		return visit(t, "127.0.0.1", http.MethodGet, address, "/brief").String() == "200 stale v1"
+	})
+	expect(t, "which nginx has not kept", get("/brief"), "EXPIRED v1")
 	version.Add(1)
 	down.Store(false)
 	await("/brief", "HIT v2")

@@ -15,8 +15,10 @@ const MaxPriority = 9
 
 const (
 	// For this long after shedding, the line is kept short, since a standing one only adds delay.
-	sheddingLasts = time.Second
-	maxWaiting    = 10_000
+	sheddingLasts, shortWait = time.Second, 100 * time.Millisecond
+	// So many callers leaving the line within that time say that it is too long for them.
+	manyLeaving = 20
+	maxWaiting  = 10_000
 )
 
 // ErrShed says that the upstream has no room for a call.
@@ -30,7 +32,8 @@ type Limiter struct {
 	gauge             gauge
 	inFlight, waiting int
 	lines             [MaxPriority + 1]list.List
-	shedAt            time.Time
+	shedAt, leftSince time.Time
+	left              int
 }
 
 // New gives a limiter at which a call waits for no longer than maxWait.
@@ -54,7 +57,7 @@ type waiter struct {
 // It fails with ErrShed, or the context's error.
 func (l *Limiter) Acquire(ctx context.Context, priority int, by time.Time) (Permit, error) {
 	l.mu.Lock()
-	if l.hasRoom() && l.waiting == 0 {
+	if l.liftIfIdle(); l.hasRoom() && l.waiting == 0 {
 		defer l.mu.Unlock()
 		return l.admit(), nil
 	}
@@ -82,6 +85,12 @@ func (l *Limiter) Acquire(ctx context.Context, priority int, by time.Time) (Perm
 	return p, nil
 }
 
+func (l *Limiter) liftIfIdle() {
+	if g := &l.gauge; g.limit > 0 && l.waiting == 0 && time.Since(g.needed) > liftAfter {
+		*g = gauge{numbered: g.numbered, judged: g.numbered}
+	}
+}
+
 func (l *Limiter) hasRoom() bool { return l.gauge.limit == 0 || l.inFlight < l.gauge.limit }
 
 func (l *Limiter) admit() Permit {
@@ -93,7 +102,7 @@ func (l *Limiter) admit() Permit {
 func (l *Limiter) lineRoom() int {
 	wait := l.maxWait
 	if time.Since(l.shedAt) < sheddingLasts {
-		wait /= 10
+		wait = min(wait/10, shortWait)
 	}
 	return min(max(int(l.gauge.throughput*wait.Seconds()), l.gauge.limit), maxWaiting)
 }
@@ -121,6 +130,12 @@ func (l *Limiter) leave(w *waiter) Permit {
 	defer l.mu.Unlock()
 	if w.place != nil {
 		l.answer(w, Permit{})
+		if time.Since(l.leftSince) > sheddingLasts {
+			l.left, l.leftSince = 0, time.Now()
+		}
+		if l.left++; l.left >= manyLeaving {
+			l.shedAt = time.Now()
+		}
 	}
 	return <-w.answer
 }
@@ -145,7 +160,9 @@ func (p Permit) End(outcome Outcome, took time.Duration) (inFlood bool) {
 	}
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	l.inFlight--
+	if l.inFlight--; l.waiting > 0 {
+		l.gauge.needed = time.Now()
+	}
 	l.gauge.record(p.cohort, outcome, took)
 	for i := MaxPriority; l.waiting > 0 && l.hasRoom(); {
 		if first := l.lines[i].Front(); first != nil {
@@ -161,5 +178,6 @@ func (p Permit) End(outcome Outcome, took time.Duration) (inFlood bool) {
 func (l *Limiter) Status() (limit, inFlight int) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
+	l.liftIfIdle()
 	return l.gauge.limit, l.inFlight
 }

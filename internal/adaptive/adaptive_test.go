@@ -77,7 +77,7 @@ func (r trial) run(l *Limiter, serve upstream) *tally {
 		}
 		calls.Go(func() {
 			into.offered[high].Add(1)
-			permit, err := l.Acquire(context.Background(), 5*high, time.Now().Add(timeout))
+			permit, err := l.Acquire(context.Background(), 5*high, time.Now().Add(2*l.maxWait))
 			if err != nil {
 				into.shed[high].Add(1)
 				return
@@ -190,6 +190,22 @@ func TestTheLimitIsLiftedAndLeavingFreesAPlace(t *testing.T) {
 		trial{steady(30), false, 0, 15 * time.Second}.run(l, serve)
 		if limit, inFlight := l.Status(); limit != 0 || inFlight != 0 || l.waiting != 0 {
 			t.Errorf("the limit is %d, with %d in flight and %d waiting", limit, inFlight, l.waiting)
+		}
+	})
+}
+
+func TestBurstsThatFitInTheWaitLoseNothingAndLeaveNoLimit(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		l, serve := New(5*time.Second), workers(1, always(4*ms))
+		for range 3 {
+			got := trial{steady(100_000), false, 0, 2 * ms}.run(l, serve)
+			if limit, _ := l.Status(); limit == 0 || got.shed[0].Load()+got.shed[1].Load() > 0 {
+				t.Fatalf("%d were shed, at a limit of %d", got.shed[0].Load(), limit)
+			}
+		}
+		time.Sleep(liftAfter + ms)
+		if limit, _ := l.Status(); limit != 0 {
+			t.Fatal(limit)
 		}
 	})
 }

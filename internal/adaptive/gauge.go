@@ -158,10 +158,6 @@ func (g *gauge) probe(p point, timedOut bool) {
 
 func (g *gauge) steer(p point, timedOut bool) {
 	g.throughput = p.concurrency / p.latency
-	if time.Since(g.needed) > liftAfter {
-		g.limit, g.mark, g.strikes = 0, p, 0
-		return
-	}
 	// If less concurrency has brought no less latency, the upstream has become slower by itself.
 	if p.concurrency < 0.8*g.mark.concurrency && p.latency > 0.9*g.mark.latency && p.latency > tolerance*g.idle && !timedOut {
 		g.idle = p.latency

@@ -6,7 +6,6 @@ import (
 	"net/http"
 	"net/http/httputil"
 	"strconv"
-	"strings"
 	"time"
 
 	"github.com/weirhq/weir/internal/engine"
@@ -48,7 +47,17 @@ func (g *Gateway) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	proxy := httputil.ReverseProxy{
 		Rewrite: x.rewrite, Transport: x, ModifyResponse: x.finishHeader, ErrorHandler: x.fail, BufferPool: buffers{g}, ErrorLog: g.proxyLog,
 	}
+	defer x.tidyUp()
 	proxy.ServeHTTP(w, r)
+}
+
+func (x *exchange) tidyUp() {
+	if x.tunnel != nil {
+		_ = x.tunnel.Close() // the proxy leaves one open that it has refused
+	}
+	if x.isStillArriving() {
+		_ = http.NewResponseController(x.w).SetReadDeadline(time.Now().Add(time.Second)) // the server reads on before it closes
+	}
 }
 
 // admit finds the route, and has the limits decide.
@@ -64,7 +73,9 @@ func (x *exchange) admit() (err error) {
 	x.route = x.table.routes[index]
 	x.extractor = x.Policy.Extractor()
 	x.fromProxy = x.extractor.Trusts(policy.ParseAddress(x.in.RemoteAddr))
-	x.dropForgedHeaders()
+	if err := x.cleanHeaders(); err != nil {
+		return err
+	}
 	c := x.call
 	if c.Attributes, err = x.extractor.Append(c.Attributes, x.in); err != nil {
 		return err
@@ -103,22 +114,6 @@ func (x *exchange) identify(target policy.Target) error {
 		}
 	}
 	return nil
-}
-
-// dropForgedHeaders removes those that the upstream would take for the gateway's or a proxy's word.
-func (x *exchange) dropForgedHeaders() {
-	for name := range x.in.Header {
-		// Some servers take an underscore for a hyphen.
-		spelled := strings.ReplaceAll(name, "_", "-")
-		isProxys := hasPrefixFold(spelled, "X-Forwarded-") || strings.EqualFold(spelled, "X-Real-Ip") || name == "Forwarded" || x.extractor.NeedsProxy(spelled)
-		if hasPrefixFold(spelled, "Weir-") || isProxys && (!x.fromProxy || spelled != name && !x.extractor.Reads(name)) {
-			delete(x.in.Header, name)
-		}
-	}
-}
-
-func hasPrefixFold(text, prefix string) bool {
-	return len(text) >= len(prefix) && strings.EqualFold(text[:len(prefix)], prefix)
 }
 
 func (x *exchange) deny() {

@@ -58,7 +58,7 @@ func TestOneUsersAnswerNeverReachesAnother(t *testing.T) {
 		r.expect(fmt.Sprint(stranger), r.send("GET /me", stranger...).status, 500)
 	}
 	for _, spelling := range []string{"/me?", "/me?a", "/me/", "/%6De", "//me", "/ME"} {
-		if got := r.send("GET " + spelling); got.status != 500 && spelling != "/me?" {
+		if got := r.send("GET " + spelling); got.status != 500 {
 			t.Errorf("%s: got %v", spelling, got)
 		}
 	}
@@ -255,6 +255,9 @@ func TestTheFilter(t *testing.T) {
 	r.check(r.Load(r.parse("", `{name: a, match: {path: "/p/{id}"}, upstream: shop, cache: {valid_ids: {file: ids, reload: 1h}}}`)))
 	r.await("404 cache", "GET /p/6")
 	r.want("204 origin", "GET /p/3")
+	r.write("ids", "Down for maintenance")
+	r.awaitEvent("ids=1")
+	r.want("204 origin", "GET /p/5")
 	r.write("ids", "id,name\n1,tea\n")
 	r.awaitEvent("ids_rejected[route=a error=line 1 is not one id")
 	r.want("204 origin", "GET /p/6")

@@ -39,7 +39,7 @@ func (x *exchange) askCache(ctx context.Context) (*http.Response, error) {
 	request := x.out.request.Header
 	wish := httpcache.WishOf(request)
 	takes := func(e *entry) bool {
-		return (e.IsFresh() || e.Value.ServesWhileRefreshed(e.Age())) && wish.Takes(e.Value, e.Age())
+		return (e.IsFresh() || e.Value.ServesWhileRefreshed(e.Age())) && wish.Takes(e.Value, e.Age()) && x.route.Cache.StillAllow(e.Value)
 	}
 	// Neither a HEAD nor a range brings an answer that could be stored.
 	if x.in.Method == http.MethodHead || request["Range"] != nil || wish.OnlyIfCached {
@@ -51,12 +51,10 @@ func (x *exchange) askCache(ctx context.Context) (*http.Response, error) {
 		}
 		return x.pass(ctx, "miss")
 	}
-	waiting, cancel := context.WithDeadline(ctx, x.out.by)
-	defer cancel()
 	slot := x.slot
 	for hops := 0; hops < 2; hops++ {
 		f := &fill{route: x.route, call: x.out, client: ctx}
-		e, level, err := x.route.cache.Get(waiting, tiers.Query[*httpcache.Answer]{
+		e, level, err := x.route.cache.Get(ctx, tiers.Query[*httpcache.Answer]{
 			Slot: slot, Load: f.load, Refresh: f.refresh, Timeout: x.route.OriginTime, Alone: wish.NoCache,
 			Accept: func(e *entry) bool { return e.Value.Suits(request) && takes(e) || hops == 0 && !e.Value.Suits(request) },
 		})

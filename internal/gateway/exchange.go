@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"net/http"
 	"time"
 
@@ -55,30 +56,38 @@ type exchange struct {
 	// failure is the upstream's own 5xx, until it is known whether it is passed on.
 	failure *http.Response
 
+	// streamed is the request's body unless that is at hand, and tunnel that of a 101.
+	streamed *streamedBody
+	tunnel   io.Closer
+
 	source source
 	// cause is nil unless the answer is degraded.
 	cause error
 	// status is for count_if, and 0 if the upstream may have acted and did not say how.
 	status int
+	// wasSent says that an upstream may have seen the request, and inDoubt that it then gave no answer.
+	wasSent, inDoubt bool
 }
 
 func (x *exchange) RoundTrip(out *http.Request) (response *http.Response, err error) {
 	if x.call.Decision.Allowed {
-		if err := takeBody(x.w, out); err != nil {
+		if err := x.takeBody(out); err != nil {
 			return nil, err
 		}
 	}
 	x.began = time.Now()
-	x.out = call{request: out, path: x.path, priority: x.priority, by: x.began.Add(x.route.OriginTime)}
+	x.out = call{request: out, path: x.path, priority: x.priority}
 	if x.route.cache != nil {
 		x.findSlot()
 	}
 	if response, err = x.ask(out.Context()); err == nil {
 		x.status = response.StatusCode
-	} else if out.Context().Err() == nil && !errors.As(err, new(clientError)) {
+	} else if x.inDoubt = errors.As(err, new(sentError)) && x.failure == nil; out.Context().Err() == nil && !errors.As(err, new(clientError)) {
 		response, err = x.descend(out.Context(), err)
 	}
-	x.afterWrite(out.Context(), response, err)
+	if x.afterWrite(out.Context(), response); err == nil && response.StatusCode == http.StatusSwitchingProtocols {
+		x.tunnel = response.Body
+	}
 	return response, err
 }
 
@@ -102,7 +111,11 @@ func (x *exchange) ask(ctx context.Context) (*http.Response, error) {
 
 // pass asks the origin, and stores nothing.
 func (x *exchange) pass(ctx context.Context, reason string) (*http.Response, error) {
-	response, err := x.route.askOrigin(ctx, ctx, &x.out)
+	c := x.out
+	c.by = time.Now().Add(x.route.OriginTime)
+	life, answered := x.lifeOfCall(ctx)
+	defer answered()
+	response, err := x.route.askOrigin(ctx, life, &c)
 	if err != nil {
 		return nil, err
 	}
@@ -129,20 +142,19 @@ func (r *route) askOrigin(waiting, life context.Context, c *call) (*http.Respons
 
 // descend goes down the ladder, in what is left of the route's time.
 func (x *exchange) descend(ctx context.Context, cause error) (*http.Response, error) {
-	within, cancel := context.WithDeadline(ctx, x.began.Add(x.route.Timeout))
+	// More than the origin's part has gone only if the client was slow, or the upstream was answering.
+	within, cancel := context.WithTimeout(ctx, x.route.Timeout-min(time.Since(x.began), x.route.OriginTime))
 	defer cancel()
-	wasSent := errors.As(cause, new(sentError))
-	if !wasSent {
+	if x.wasSent = errors.As(cause, new(sentError)); !x.wasSent {
 		x.status = http.StatusServiceUnavailable
 	} else if x.failure != nil {
 		x.status = x.failure.StatusCode
 	}
-	// The origin has had its turn, and a force that has come since must not make the request look unsent.
 	rungs := fallback.Rungs[*http.Response]{}
 	if x.slot.Key != "" {
 		rungs.Stale = func(ctx context.Context) (*http.Response, time.Duration, error) { return x.standIn(ctx) }
 	}
-	if x.route.backup != nil && x.call.Decision.Allowed && (!wasSent || x.out.isRepeatable()) {
+	if x.route.backup != nil && x.call.Decision.Allowed && (!x.wasSent || x.out.isRepeatable()) {
 		rungs.Backup = func(waiting context.Context) (*http.Response, error) { return x.askBackup(waiting, ctx) }
 	}
 	if s := x.route.Static; s != nil && (httpcache.IsSafe(x.in.Method) || s.ForWrites) && x.out.request.Header["Upgrade"] == nil {
@@ -169,11 +181,14 @@ func (x *exchange) descend(ctx context.Context, cause error) (*http.Response, er
 	return result.Value, nil
 }
 
-func (x *exchange) askBackup(waiting, life context.Context) (*http.Response, error) {
+func (x *exchange) askBackup(waiting, ctx context.Context) (*http.Response, error) {
 	c := x.out
 	c.by, _ = waiting.Deadline()
+	life, answered := x.lifeOfCall(ctx)
+	defer answered()
 	// The call keeps that deadline itself, since it alone knows what time is the client's.
-	response, err := x.route.backup.do(life, life, &c)
+	response, err := x.route.backup.do(ctx, life, &c)
+	x.inDoubt = x.inDoubt || errors.As(err, new(sentError))
 	if err == nil && isFailure(response.StatusCode) {
 		_ = response.Body.Close() // it is of no use
 		err = sentError{statusError(response.StatusCode)}
@@ -181,7 +196,7 @@ func (x *exchange) askBackup(waiting, life context.Context) (*http.Response, err
 	if err == nil {
 		x.status = response.StatusCode
 	} else if errors.As(err, new(sentError)) {
-		x.status = 0
+		x.status, x.wasSent = 0, true
 	}
 	return response, err
 }
@@ -214,7 +229,9 @@ func (x *exchange) label(header http.Header) {
 	if header[sourceHeader] = []string{string(x.source)}; x.cause != nil {
 		header[causeHeader] = []string{causeOf(x.cause)}
 	}
-	x.route.count(x.source, x.cause)
+	if x.route.count(x.source, x.cause); x.isStillArriving() {
+		header.Set("Connection", "close")
+	}
 }
 
 // fail is the ladder's last rung.
@@ -226,16 +243,18 @@ func (x *exchange) fail(w http.ResponseWriter, r *http.Request, err error) {
 		x.deny()
 		return
 	}
-	problem := wire.Denial(engine.Overloaded, nil)
-	if problem.Detail = cmp.Or(x.route.Message, new(fallback.Error).Error()); errors.As(err, new(clientError)) || x.began.IsZero() {
+	problem, isHarmless := wire.Denial(engine.Overloaded, nil), httpcache.IsSafe(x.in.Method) || !x.wasSent
+	if problem.Detail = new(fallback.Error).Error(); !isHarmless {
+		problem.Detail = "The service failed, and it is not known whether this request took effect."
+	}
+	if problem.Detail = cmp.Or(x.route.Message, problem.Detail); errors.As(err, new(clientError)) || x.began.IsZero() {
 		problem = wire.NewProblem(http.StatusBadRequest, "The request could not be read.")
 	} else if x.cause == nil {
 		x.cause = errBadAnswer // it has failed to switch protocols
 	}
 	x.source = fromNowhere
 	x.label(w.Header())
-	// Only a request that is certain to have had no effect is invited again.
-	if x.cause != nil && (httpcache.IsSafe(x.in.Method) || x.status == http.StatusServiceUnavailable && !errors.As(x.cause, new(sentError))) {
+	if x.cause != nil && isHarmless {
 		wait := time.Second
 		if errors.Is(x.cause, breaker.ErrOpen) {
 			wait = min(max(x.route.origin.breaker.RetryAfter(), wait), time.Minute)

@@ -1,10 +1,8 @@
 package gateway
 
 import (
-	"bytes"
 	"context"
 	"errors"
-	"io"
 	"net/http"
 	"time"
 
@@ -13,8 +11,6 @@ import (
 )
 
 const (
-	// A body of unknown length that takes longer than this is a stream, and is not stored.
-	streamAfter = time.Second
 	// unstorableFor is how long it is remembered that an answer could not be stored, so that its callers do not queue.
 	unstorableFor = 2 * time.Minute
 )
@@ -50,10 +46,16 @@ func (f *fill) load(ctx context.Context, old *entry) (*entry, error) {
 			context.AfterFunc(f.client, end)
 		}
 	}()
+	// The call keeps the deadline itself, since a body that is arriving may go on past it.
+	defer context.AfterFunc(ctx, func() {
+		if errors.Is(ctx.Err(), context.Canceled) {
+			end()
+		}
+	})()
 	c, asksAboutOld := f.prepare(old)
 	var answer *httpcache.Answer
 	began, rules := time.Now(), f.route.Cache.Rules
-	c.by = began.Add(f.route.OriginTime)
+	c.by, _ = ctx.Deadline()
 	c.read = func(response *http.Response) (err error) {
 		if httpcache.DropHopByHop(response.Header); response.Header["Date"] == nil {
 			response.Header.Set("Date", time.Now().UTC().Format(http.TimeFormat))
@@ -67,7 +69,7 @@ func (f *fill) load(ctx context.Context, old *entry) (*entry, error) {
 		if answer != nil && isWhole {
 			answer.Body = old.Value.Body
 		} else if answer != nil && response.Trailer == nil {
-			answer.Body, isWhole, err = gather(life, response, f.route.Cache.MaxBody)
+			answer.Body, isWhole, err = gather(life, response, f.route.Cache.MaxBody, c.by)
 		}
 		if !isWhole {
 			answer = nil
@@ -116,70 +118,4 @@ func unstorable(status int, old *entry) *entry {
 		return &entry{Value: &httpcache.Answer{}}
 	}
 	return &entry{Value: &httpcache.Answer{}, Keep: unstorableFor}
-}
-
-// gather reads a body that may be stored. If it is too large or too slow, the
-// response is left with one that reads the same as it would have.
-func gather(life context.Context, response *http.Response, most int64) (body []byte, isWhole bool, err error) {
-	if response.ContentLength > most {
-		return nil, false, nil
-	} else if response.ContentLength >= 0 {
-		defer response.Body.Close()
-		body = make([]byte, response.ContentLength)
-		_, err = io.ReadFull(response.Body, body)
-		return body, true, err
-	}
-	rest := &chunks{next: make(chan []byte)}
-	go rest.read(life, response.Body)
-	patience := time.NewTimer(streamAfter)
-	defer patience.Stop()
-	for isQuick := true; isQuick && int64(len(body)) <= most; {
-		select {
-		case chunk, more := <-rest.next:
-			if !more && errors.Is(rest.err, io.EOF) {
-				return bytes.Clone(body), true, nil
-			} else if !more {
-				return nil, false, rest.err
-			}
-			body = append(body, chunk...)
-		case <-patience.C:
-			isQuick = false
-		}
-	}
-	rest.unread, response.Body = body, io.NopCloser(rest)
-	return nil, false, nil
-}
-
-// chunks lets a read be waited for with a timer, and be taken up again after it.
-type chunks struct {
-	next   chan []byte
-	unread []byte
-	// err may be read once next is closed.
-	err error
-}
-
-func (c *chunks) read(life context.Context, body io.ReadCloser) {
-	defer close(c.next)
-	defer body.Close()
-	for buffer := make([]byte, 16<<10); c.err == nil; {
-		var n int
-		n, c.err = body.Read(buffer)
-		select {
-		case c.next <- bytes.Clone(buffer[:n]):
-		case <-life.Done():
-			c.err = life.Err()
-		}
-	}
-}
-
-func (c *chunks) Read(b []byte) (int, error) {
-	for len(c.unread) == 0 {
-		var more bool
-		if c.unread, more = <-c.next; !more {
-			return 0, c.err
-		}
-	}
-	n := copy(b, c.unread)
-	c.unread = c.unread[n:]
-	return n, nil
 }

@@ -3,16 +3,20 @@ package gateway
 import (
 	"bytes"
 	"cmp"
+	"errors"
 	"fmt"
 	"io"
+	"maps"
 	"net/http"
 	"net/http/httputil"
 	"net/url"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	"github.com/weirhq/weir/internal/extract"
+	"github.com/weirhq/weir/internal/httpcache"
 )
 
 // A body of a stated length up to this is read before the call, so that it can go to a backup.
@@ -82,10 +86,11 @@ func (x *exchange) rewrite(r *httputil.ProxyRequest) {
 }
 
 // takeBody reads a small one, and leaves any other to stream for as long as it takes.
-func takeBody(w http.ResponseWriter, r *http.Request) error {
+func (x *exchange) takeBody(r *http.Request) error {
 	if r.Body == nil {
 		return nil
 	}
+	connection := http.NewResponseController(x.w)
 	if r.ContentLength > 0 && r.ContentLength <= smallBody {
 		body := make([]byte, r.ContentLength)
 		if _, err := io.ReadFull(r.Body, body); err != nil {
@@ -93,9 +98,32 @@ func takeBody(w http.ResponseWriter, r *http.Request) error {
 		}
 		r.GetBody = func() (io.ReadCloser, error) { return io.NopCloser(bytes.NewReader(body)), nil }
 		delete(r.Header, "Expect")
+	} else {
+		// Or the server would take the rest of the body for itself once the answer begins.
+		_ = connection.EnableFullDuplex()
+		x.streamed = &streamedBody{ReadCloser: r.Body}
+		r.Body = x.streamed
 	}
-	_ = http.NewResponseController(w).SetReadDeadline(time.Time{}) // both protocols have one
+	_ = connection.SetReadDeadline(time.Time{}) // both protocols have these
 	return nil
+}
+
+type streamedBody struct {
+	io.ReadCloser
+	ended atomic.Bool
+}
+
+func (b *streamedBody) Read(into []byte) (int, error) {
+	n, err := b.ReadCloser.Read(into)
+	if errors.Is(err, io.EOF) {
+		b.ended.Store(true)
+	}
+	return n, err
+}
+
+// isStillArriving reports whether the connection is in the middle of the request, and so cannot carry another.
+func (x *exchange) isStillArriving() bool {
+	return x.streamed != nil && !x.streamed.ended.Load() && x.in.ProtoMajor == 1
 }
 
 // address gives a copy of the request that is for this upstream.
@@ -106,10 +134,15 @@ func (u *upstream) address(c *call) *http.Request {
 	if r.RequestURI = ""; !u.PreserveHost {
 		r.Host = u.Headers.Get("Host")
 	}
-	if len(u.Headers) > 0 {
-		r.Header = r.Header.Clone()
-		for name, values := range u.Headers {
-			r.Header[name] = values
+	if len(u.Headers) > 0 || !httpcache.IsSafe(r.Method) {
+		r.Header = maps.Clone(r.Header)
+		maps.Copy(r.Header, u.Headers)
+		// Under their usual spelling, these make net/http send a write again.
+		for _, name := range []string{"Idempotency-Key", "X-Idempotency-Key"} {
+			if values := r.Header[name]; values != nil {
+				r.Header[strings.ToLower(name)] = values
+				delete(r.Header, name)
+			}
 		}
 	}
 	if r.GetBody != nil {

@@ -46,6 +46,7 @@ type Gateway struct {
 	mu     sync.Mutex
 	forces []fleet.Force
 
+	life    context.Context
 	stop    context.CancelFunc
 	running sync.WaitGroup
 }
@@ -54,10 +55,9 @@ type Gateway struct {
 func New(options Options) *Gateway {
 	g := &Gateway{Options: options, proxyLog: slog.NewLogLogger(options.Logger.Handler(), slog.LevelDebug)}
 	g.table.Store(&table{Config: &gatewayfile.Config{}})
-	var ctx context.Context
-	ctx, g.stop = context.WithCancel(context.Background())
+	g.life, g.stop = context.WithCancel(context.Background())
 	g.running.Go(func() {
-		for sleep.For(ctx, time.Second) == nil {
+		for sleep.For(g.life, time.Second) == nil {
 			for _, r := range g.table.Load().routes {
 				r.endEpisode(episodeQuiet)
 			}
@@ -78,9 +78,22 @@ func (g *Gateway) Load(config *gatewayfile.Config) error {
 		return err
 	}
 	next.force(g.forces)
+	if old.routes != nil {
+		g.clearUnshared(next, old)
+		g.clearUnshared(old, next)
+	}
 	g.table.Store(next)
 	g.retire(old, next)
 	return nil
+}
+
+// clearUnshared clears the caches that only one table has, since no write deletes from a cache while it is off.
+func (g *Gateway) clearUnshared(t, other *table) {
+	for _, r := range t.cached {
+		if twin := other.route(r.Name); twin == nil || twin.cache == nil {
+			g.noteJournal(r.cache.Clear(g.life))
+		}
+	}
 }
 
 // SetForces replaces all that operators have forced.
@@ -132,10 +145,10 @@ func (g *Gateway) Names() (names fleet.GatewayNames) {
 
 // Close waits for the requests in progress, whose contexts must have ended.
 func (g *Gateway) Close() {
+	g.stop()
 	g.serving.Wait()
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	g.stop()
 	g.running.Wait()
 	g.retire(g.table.Load(), &table{})
 	if redis := g.redis.Load(); redis != nil {

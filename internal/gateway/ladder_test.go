@@ -185,3 +185,18 @@ func TestForces(t *testing.T) {
 	r.want("500 origin 3", "GET /")
 	r.want("500 origin 4", "GET /")
 }
+
+func TestAnIdempotencyKeyDoesNotSendAWriteAgain(t *testing.T) {
+	r := newRig(t, "", `{upstream: shop}`, "")
+	for _, body := range []string{"", "pay"} {
+		r.shop.answer(204)
+		r.send("GET /") // this leaves a connection to be used again
+		r.shop.serve(func(w http.ResponseWriter, request *http.Request) {
+			r.expect("the key", request.Header.Get("Idempotency-Key"), "k")
+			hangUp(w, request)
+		})
+		r.shop.calls.Store(0)
+		r.expect("the answer", r.do(r.request("POST /", strings.NewReader(body), "Idempotency-Key", "k")), "503 error unreachable")
+		r.expect("calls", r.shop.calls.Load(), 1)
+	}
+}

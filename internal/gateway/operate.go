@@ -78,7 +78,10 @@ func (g *Gateway) Status() Status {
 	}
 	for _, u := range t.upstreams {
 		status := UpstreamStatus{Name: u.Name, Breaker: u.breaker.State().String()}
-		if u.Breaker == nil && (u.breaker.State() != breaker.Open || u.breaker.RetryAfter() == 0) {
+		if u.breaker.State() == breaker.Open && u.breaker.RetryAfter() == 0 {
+			status.Breaker = breaker.HalfOpen.String() // as its next call will find it
+		}
+		if u.Breaker == nil && status.Breaker != breaker.Open.String() {
 			status.Breaker = "none"
 		}
 		if u.limiter != nil {

@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 	"io"
+	"net"
 	"net/http"
 	"strings"
 	"testing"
@@ -172,16 +173,76 @@ func TestHTTP2StreamsBothWaysWithTrailers(t *testing.T) {
 func TestAReloadDisturbsNoRequest(t *testing.T) {
 	r := newRig(t, "", cached, "")
 	r.send("GET /kept")
-	r.check(r.Load(r.parse("timeout: 20s", `{name: a, upstream: shop, cache: {ttl: 1s}}`)))
+	r.check(r.Load(r.parse("timeout: 20s", `{name: a, upstream: shop, cache: {ttl: 2h}}`)))
 	r.want("200 cache shop1", "GET /kept")
+	r.check(r.Load(r.parse("timeout: 20s", `{name: a, upstream: shop, cache: {ttl: 1min}}`)))
+	r.want("200 origin shop2", "GET /kept")
 
 	release, got := make(chan struct{}), make(chan page)
 	r.shop.serve(func(w http.ResponseWriter, _ *http.Request) { <-release; fmt.Fprint(w, "done") })
 	go func() { got <- r.send("POST /") }()
 	go func() { got <- r.send("GET /") }()
-	testenv.Eventually(t, "the calls", func() bool { return r.shop.calls.Load() == 3 })
+	testenv.Eventually(t, "the calls", func() bool { return r.shop.calls.Load() == 4 })
 	r.check(r.Load(r.parse("", `{name: b, upstream: backup}`)))
 	r.want("200 origin backup1", "GET /kept")
 	close(release)
 	r.expect("those in progress", fmt.Sprint(<-got, <-got), "200 origin done 200 origin done")
+}
+
+func TestAnUploadGoesOnAfterItsAnswerHasBegun(t *testing.T) {
+	r := newRig(t, "", `{upstream: shop}`, "")
+	r.shop.serve(func(w http.ResponseWriter, request *http.Request) {
+		connection := http.NewResponseController(w)
+		_ = connection.EnableFullDuplex()
+		_ = connection.Flush()
+		n, err := io.Copy(io.Discard, request.Body)
+		fmt.Fprint(w, n, " ", err)
+	})
+	body, feed := io.Pipe()
+	go fmt.Fprint(feed, "a")
+	response, err := r.open(r.request("POST /", body))
+	r.check(err)
+	defer response.Body.Close()
+	for range 100 {
+		fmt.Fprint(feed, strings.Repeat("x", 1000))
+	}
+	r.check(feed.Close())
+	count, _ := io.ReadAll(response.Body)
+	r.expect("the upstream's count", string(count), "100001 <nil>")
+}
+
+// sendRaw gives the answer's first line.
+func (r *rig) sendRaw(request string) string {
+	conn, err := new(net.Dialer).DialContext(r.Context(), "tcp", r.server.Listener.Addr().String())
+	r.check(err)
+	defer conn.Close()
+	fmt.Fprint(conn, strings.ReplaceAll(request, "\n", "\r\n"))
+	line, _ := bufio.NewReader(conn).ReadString('\n')
+	return strings.TrimSpace(line)
+}
+
+func TestAClientsFaultsOpenNoBreaker(t *testing.T) {
+	r := newRig(t, "breaker: {error_count: 1}", `{upstream: shop}`, "")
+	r.shop.serve(hang)
+	for _, rest := range []string{"Trailer: a b\n\n1\nx\n0\n\n", "\n1\nx\nnot a size\n"} {
+		r.expect(rest, r.sendRaw("POST / HTTP/1.1\nHost: h\nTransfer-Encoding: chunked\n"+rest), "HTTP/1.1 400 Bad Request")
+	}
+	r.shop.answer(204)
+	r.want("204 origin", "GET /")
+}
+
+func TestOnlyAWebSocketIsTunnelled(t *testing.T) {
+	r := newRig(t, "", cached, "")
+	r.want("200 origin shop1", "GET /", "Connection", "Upgrade", "Upgrade", "h2c")
+	r.want("200 cache shop1", "GET /", "Connection", "Upgrade", "Upgrade", "h2c")
+	closed := make(chan struct{})
+	r.shop.serve(func(w http.ResponseWriter, _ *http.Request) {
+		conn, _, _ := http.NewResponseController(w).Hijack()
+		defer conn.Close()
+		fmt.Fprint(conn, "HTTP/1.1 101 Switching Protocols\r\nConnection: Upgrade\r\nUpgrade: h2c\r\n\r\n")
+		_, _ = io.Copy(io.Discard, conn)
+		close(closed)
+	})
+	r.want("503 error unreachable", "GET /", "Connection", "Upgrade", "Upgrade", "websocket")
+	<-closed
 }

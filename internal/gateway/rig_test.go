@@ -165,6 +165,7 @@ func (r *rig) request(call string, body io.Reader, headers ...string) *http.Requ
 	if request.URL.Opaque, request.URL.RawQuery, _ = strings.Cut(target, "?"); strings.HasPrefix(target, "//") {
 		request.URL.Opaque = "//" + request.Host + request.URL.Opaque
 	}
+	request.URL.ForceQuery = strings.HasSuffix(target, "?")
 	for i := 0; i < len(headers); i += 2 {
 		request.Header[headers[i]] = append(request.Header[headers[i]], headers[i+1])
 	}

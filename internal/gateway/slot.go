@@ -22,15 +22,16 @@ func (x *exchange) findSlot() {
 	}
 	var scratch [512]byte
 	text := pack.Text(pack.Text(append(scratch[:0], x.route.keyBase[:]...), x.path), r.URL.RawQuery)
-	text = pack.Text(text, x.withoutOwnPort(r.Host))
+	text = pack.Text(strconv.AppendBool(text, r.URL.ForceQuery), x.withoutOwnPort(r.Host))
 	for _, name := range []string{"X-Forwarded-Host", "X-Forwarded-Proto", "X-Forwarded-Port", "X-Forwarded-Prefix"} {
 		text = pack.Text(text, x.withoutOwnPort(strings.Join(r.Header[name], "\n")))
 	}
-	hasCookie, shared := r.Header["Cookie"] != nil && !x.route.Cache.Public, len(text)
+	hasCookie, isKnown := r.Header["Cookie"] != nil && !x.route.Cache.Public, false
 	if !x.route.Cache.Public {
-		text = x.appendIdentity(text)
+		text, isKnown = x.appendIdentity(text)
 	}
-	x.personal = hasCookie || len(text) > shared
+	// A cache in front would give anyone what only some may have.
+	x.personal = hasCookie || isKnown || x.route.Require != nil
 	// Only the origin can judge the last two.
 	if hasCookie || r.Body != nil || r.Header["Upgrade"] != nil || httpcache.WishOf(r.Header).NoStore || r.Header["If-Match"] != nil || r.Header["If-Unmodified-Since"] != nil {
 		return
@@ -53,20 +54,20 @@ func (x *exchange) withoutOwnPort(host string) string {
 	return host
 }
 
-// appendIdentity adds nothing for a caller that has none.
-func (x *exchange) appendIdentity(text []byte) []byte {
-	for _, credential := range x.out.request.Header["Authorization"] {
-		text = pack.Text(pack.Text(text, ""), credential)
-	}
-	pairs := x.call.Attributes
+// appendIdentity names the absent attributes too, since an answer from before one was declared may be anyone's.
+func (x *exchange) appendIdentity(text []byte) (_ []byte, isKnown bool) {
+	credentials, pairs := x.out.request.Header["Authorization"], x.call.Attributes
+	text, isKnown = pack.Text(text, strings.Join(credentials, "\n")), credentials != nil
 	for _, source := range x.extractor.Sources() {
+		value := ""
 		for i := 0; i < len(pairs) && source.Name != "ip"; i += 2 {
 			if pairs[i] == source.Name {
-				text = pack.Text(pack.Text(pack.Text(text, string(source.Place)), source.Field), pairs[i+1])
+				value, isKnown = pairs[i+1], true
 			}
 		}
+		text = pack.Text(pack.Text(pack.Text(text, string(source.Place)), source.Field), value)
 	}
-	return text
+	return text, isKnown
 }
 
 // identityHeaders are those whose presence would have given the caller an answer of its own.

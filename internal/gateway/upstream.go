@@ -106,8 +106,8 @@ func isFailure(status int) bool {
 	return status >= http.StatusInternalServerError && status != http.StatusNotImplemented
 }
 
-// do makes the call, if the breaker and the limiter let it. waiting bounds that until
-// there is an answer, and life bounds its body too. The body must be closed, or life end.
+// do makes the call, if the breaker and the limiter let it. waiting bounds its time
+// in line, and life the rest. The body must be closed, or life end.
 func (u *upstream) do(waiting, life context.Context, c *call) (*http.Response, error) {
 	pass, ok := u.breaker.Allow()
 	if !ok && (u.Breaker != nil || u.breaker.State() == breaker.Open) {
@@ -128,9 +128,6 @@ func (u *upstream) do(waiting, life context.Context, c *call) (*http.Response, e
 		}
 	}
 	w := newWatchdog(life, u.Timeout, c.by, permit)
-	if waiting != life {
-		defer context.AfterFunc(waiting, func() { w.cancel(waiting.Err()) })()
-	}
 	response, sent, err := u.send(w, c)
 	if took = w.waited(); err == nil && c.read != nil {
 		if err = c.read(response); err != nil {
@@ -140,6 +137,10 @@ func (u *upstream) do(waiting, life context.Context, c *call) (*http.Response, e
 	}
 	var outcome adaptive.Outcome
 	verdict, outcome = judge(response, err)
+	// A server that refuses a large body may close before its answer is read.
+	if err != nil && sent && outcome == adaptive.Unmeasured && w.isUploading() {
+		verdict = breaker.Neutral
+	}
 	if w.endPermit(outcome, took) && outcome == adaptive.TimedOut {
 		verdict = breaker.Neutral
 	}

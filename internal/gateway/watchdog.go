@@ -24,10 +24,10 @@ type watchdog struct {
 
 	mu sync.Mutex
 	// since is when the upstream was last given something.
-	since     time.Time
-	hasAnswer bool
-	permit    adaptive.Permit
-	slow      *time.Timer
+	since                time.Time
+	hasAnswer, uploading bool
+	permit               adaptive.Permit
+	slow                 *time.Timer
 }
 
 func newWatchdog(ctx context.Context, timeout time.Duration, by time.Time, permit adaptive.Permit) *watchdog {
@@ -58,8 +58,15 @@ func (w *watchdog) endPermit(outcome adaptive.Outcome, took time.Duration) (inFl
 func (w *watchdog) upload(body io.Reader) io.ReadCloser {
 	w.mu.Lock()
 	defer w.mu.Unlock()
+	w.uploading = true
 	w.slow = time.AfterFunc(slowUpload, func() { w.endPermit(adaptive.Unmeasured, 0) })
 	return io.NopCloser(upload{w, body})
+}
+
+func (w *watchdog) isUploading() bool {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return w.uploading
 }
 
 type upload struct {
@@ -79,6 +86,7 @@ func (u upload) Read(b []byte) (int, error) {
 	if !u.hasAnswer {
 		u.since = time.Now()
 		if u.timer.Reset(u.timeout); errors.Is(err, io.EOF) {
+			u.uploading = false
 			u.slow.Stop()
 		} else if err != nil {
 			u.cancel(clientError{err})

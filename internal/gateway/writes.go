@@ -54,20 +54,33 @@ func (x *exchange) addIDs(ctx context.Context, path string) {
 	}
 }
 
-// afterWrite deletes what a write has outdated before its client hears of it, or when that has hung up.
-func (x *exchange) afterWrite(ctx context.Context, response *http.Response, err error) {
+// lifeOfCall lets a write that a cache must hear of run on until it is answered, even if
+// its client hangs up, since a delete before the commit would be of no use.
+func (x *exchange) lifeOfCall(client context.Context) (life context.Context, answered func()) {
+	if httpcache.IsSafe(x.in.Method) || x.in.ContentLength < 0 || !slices.ContainsFunc(x.table.cached, func(r *route) bool {
+		_, matches := x.table.idIn(r, x.path)
+		return matches || r.filter != nil
+	}) {
+		return client, func() {}
+	}
+	life, end := context.WithCancel(x.life)
+	return life, func() { context.AfterFunc(client, end) }
+}
+
+// afterWrite deletes what a write has outdated, or may have, before its client hears of it.
+func (x *exchange) afterWrite(ctx context.Context, response *http.Response) {
 	if len(x.table.cached) == 0 || httpcache.IsSafe(x.in.Method) {
 		return
 	}
 	paths := []string{x.path}
-	if err == nil && response.StatusCode < http.StatusBadRequest && x.status == response.StatusCode {
+	if response != nil && x.status > 0 && x.status < http.StatusBadRequest {
 		paths = append(paths, x.localPaths(response.Header)...)
-	} else if ctx.Err() == nil {
+	} else if !x.inDoubt {
 		return
 	}
 	ctx = context.WithoutCancel(ctx)
 	for i, path := range paths {
-		if x.in.Method != http.MethodDelete && (i > 0 || x.in.Method != http.MethodPut) && err == nil {
+		if x.in.Method != http.MethodDelete && (i > 0 || x.in.Method != http.MethodPut) {
 			x.addIDs(ctx, path)
 		}
 		for _, r := range x.table.cached {

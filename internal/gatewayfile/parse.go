@@ -29,7 +29,7 @@ type parser struct {
 func Recognise(source []byte) bool {
 	root, err := yamlfile.Load(source)
 	return err == nil && slices.ContainsFunc(new(yamlfile.Reader).Pairs(root, ""), func(pair yamlfile.Pair) bool {
-		return pair.Key.Value == "upstreams" || pair.Key.Value == "routes"
+		return strings.HasPrefix(pair.Key.Value, "upstream") || strings.HasPrefix(pair.Key.Value, "route")
 	})
 }
 

@@ -35,7 +35,7 @@ func (p *parser) parseUpstream(key, n *node) *Upstream {
 	files := p.parseTLS(u, fields["tls"])
 	u.Breaker = p.parseBreaker(fields["breaker"], u.Timeout)
 	if adaptive := p.section(fields["adaptive"], "adaptive", "max_wait"); adaptive != nil || fields["adaptive"] == nil {
-		u.MaxWait = p.timeout(adaptive["max_wait"], "max_wait", min(u.Timeout/2, time.Second))
+		u.MaxWait = p.timeout(adaptive["max_wait"], "max_wait", min(u.Timeout/2, 5*time.Second))
 	}
 	u.Settings = fmt.Sprint(u.URL, u.Timeout, u.HTTP2, files, u.Breaker, u.MaxWait)
 	return u

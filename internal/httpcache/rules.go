@@ -106,6 +106,11 @@ func (rules Rules) lifetimeFor(status int) time.Duration {
 	return 0
 }
 
+// StillAllow reports whether the answer has no longer a lifetime than it would be given now.
+func (rules Rules) StillAllow(a *Answer) bool {
+	return !a.ownLifetime || a.lifetime <= rules.lifetimeFor(a.Status)
+}
+
 // ageOf trusts Age and not Date, which would make an upstream's clock decide. An Age that is no number is endless.
 func ageOf(header http.Header, took time.Duration) time.Duration {
 	if header["Age"] == nil {

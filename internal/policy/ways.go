@@ -42,7 +42,7 @@ func (p *Policy) unsourced(l *Limit) (names []string) {
 	}
 	for _, a := range asked {
 		name := p.attributes.names[a]
-		if l.asks(a) && !isBuiltIn(name) && name != attributeRegion && !p.Lookup.gives(a) && !slices.Contains(names, name) &&
+		if l.asks(a) && !IsBuiltIn(name) && !p.Lookup.gives(a) && !slices.Contains(names, name) &&
 			!slices.ContainsFunc(p.Sources.Attributes, func(s Source) bool { return s.Name == name }) {
 			names = append(names, name)
 		}

@@ -25,8 +25,9 @@ const (
 	maxRemembered = 100_000
 	eraEvery      = 250 * time.Millisecond
 	// settleTime lets every node do so, and commits in progress end, before the ids are listed anew.
-	settleTime = 3 * time.Second
-	loadRetry  = 5 * time.Second
+	settleTime     = 3 * time.Second
+	trustLongerFor = 24 * time.Hour
+	loadRetry      = 5 * time.Second
 	// loadTimeout ends a listing that hangs.
 	loadTimeout = 10 * time.Minute
 )
@@ -66,6 +67,22 @@ type listing struct {
 	*bloom.BloomFilter
 	era string
 	ids int
+	// longer is an earlier listing of more ids, which still pass, since a list may have been cut short.
+	longer *listing
+	made   time.Time
+}
+
+func (l *listing) has(hash uint64) bool {
+	return l != nil && (l.Test(binary.LittleEndian.AppendUint64(make([]byte, 0, 8), hash)) || l.longer.has(hash))
+}
+
+// follow gives the listing that the next is compared with.
+func (l *listing) follow(last *listing) *listing {
+	if last == nil || l.ids >= last.ids || time.Since(last.made) > trustLongerFor {
+		return l
+	}
+	l.longer = last
+	return last
 }
 
 // NewFilter lists the ids in the background. Close it when done.
@@ -98,7 +115,7 @@ func (f *Filter) Close() {
 // MayHave is false only for an id that was neither listed nor added.
 func (f *Filter) MayHave(ctx context.Context, id string) bool {
 	hash, l := xxhash.Sum64String(id), f.listed.Load()
-	if l == nil || f.unsent.Load() || l.Test(binary.LittleEndian.AppendUint64(make([]byte, 0, 8), hash)) {
+	if l == nil || f.unsent.Load() || l.has(hash) {
 		return true
 	}
 	has, era, err := f.additions.Has(ctx, hash)
@@ -169,6 +186,7 @@ func (f *Filter) keepSending(ctx context.Context) {
 
 func (f *Filter) keepListing(ctx context.Context) {
 	var due <-chan time.Time
+	var longest *listing
 	settled := ""
 	for {
 		select {
@@ -183,6 +201,7 @@ func (f *Filter) keepListing(ctx context.Context) {
 		}
 		l, err := f.list(ctx, *era)
 		if settled, due = *era, time.After(f.options.ReloadEvery); err == nil {
+			longest = l.follow(longest)
 			f.listed.Store(l)
 		} else {
 			// The ids have changed in ways that are not known.
@@ -214,8 +233,8 @@ func (f *Filter) list(ctx context.Context, era string) (*listing, error) {
 	case len(hashes) == 0:
 		return nil, errors.New("no id is listed, which is more likely a fault than the truth")
 	}
-	// The other half of the rate is left for the additions.
-	l := &listing{bloom.NewWithEstimates(uint(max(len(hashes), 1000)), f.options.FalsePositives/2), era, len(hashes)}
+	// The rest of the rate is left for the additions, and a longer listing.
+	l := &listing{BloomFilter: bloom.NewWithEstimates(uint(max(len(hashes), 1000)), f.options.FalsePositives/3), era: era, ids: len(hashes), made: time.Now()}
 	var bytes [8]byte
 	for _, hash := range hashes {
 		l.Add(binary.LittleEndian.AppendUint64(bytes[:0], hash))

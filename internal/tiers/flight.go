@@ -92,6 +92,8 @@ func (c *Cache[V]) fly(ctx context.Context, f *flight[V], old *Entry[V]) (*Entry
 				old = &Entry[V]{Value: value, Fresh: found.Fresh, Keep: found.Keep, id: found.ID, born: time.Now().Add(-found.Age)}
 				if c.keep(f, old); f.Accept(old) {
 					return old, InShared, nil
+				} else if old.Fresh == 0 {
+					deadline = time.Now().Add(f.Timeout) // the wait was for an answer that cannot be shared
 				}
 			}
 		} else if lease == nil {
@@ -103,7 +105,11 @@ func (c *Cache[V]) fly(ctx context.Context, f *flight[V], old *Entry[V]) (*Entry
 	if f.Load == nil {
 		return nil, InShared, errMiss
 	}
-	e, err := c.load(ctx, f, old, lease)
+	// A Redis that is slow, or a holder that has died, must not leave the origin no time.
+	if least := time.Now().Add(f.Timeout / 3); deadline.Before(least) {
+		deadline = least
+	}
+	e, err := c.load(ctx, f, old, lease, deadline)
 	return e, Loaded, err
 }
 
@@ -117,8 +123,10 @@ func (f *flight[V]) mode(old *Entry[V]) Mode {
 	return Lock
 }
 
-func (c *Cache[V]) load(ctx context.Context, f *flight[V], old *Entry[V], lease *Lease) (*Entry[V], error) {
-	e, err := c.callLoader(ctx, f, old, lease)
+func (c *Cache[V]) load(ctx context.Context, f *flight[V], old *Entry[V], lease *Lease, deadline time.Time) (*Entry[V], error) {
+	within, cancel := context.WithDeadline(ctx, deadline)
+	defer cancel()
+	e, err := c.callLoader(within, f, old, lease)
 	if err == nil {
 		e.id, e.born = rand.Text(), time.Now()
 	}
@@ -139,7 +147,7 @@ func (c *Cache[V]) load(ctx context.Context, f *flight[V], old *Entry[V], lease 
 }
 
 func (c *Cache[V]) callLoader(ctx context.Context, f *flight[V], old *Entry[V], lease *Lease) (e *Entry[V], err error) {
-	ctx, cancel := context.WithTimeout(ctx, f.Timeout)
+	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	if lease != nil {
 		c.running.Go(func() {

@@ -145,9 +145,10 @@ type Query[V any] struct {
 	Slot
 	// Accept says whether an entry will do. If it takes one that is not fresh, that is refreshed.
 	Accept func(*Entry[V]) bool
-	// Load runs on, for up to Timeout, if its caller leaves. Refresh is a load that no one waits for, or nil for none.
+	// Load runs on if its caller leaves. Refresh is a load that no one waits for, or nil for none.
 	Load, Refresh Loader[V]
-	Timeout       time.Duration
+	// Timeout is for a load and any wait for another node's, though the load gets at least a third of it.
+	Timeout time.Duration
 	// Alone shares its load with no one.
 	Alone bool
 }

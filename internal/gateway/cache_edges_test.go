@@ -1,0 +1,71 @@
+package gateway
+
+import (
+	"context"
+	"fmt"
+	"net/http"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/weirhq/weir/internal/policy"
+)
+
+func TestWhatARouteRequiresIsPrivateToACDN(t *testing.T) {
+	r := newRig(t, "", `{upstream: shop, require: key, cache: {ttl: 1min, public: true}}`, "attributes: {key: {header: X-Key, secret: true}}")
+	r.want("200 origin shop1", "GET /", "X-Key", "a")
+	r.expect("Cache-Control", r.want("200 cache shop1", "GET /", "X-Key", "b").Get("Cache-Control"), "private, max-age=60")
+}
+
+func TestDeclaringAnAttributeEndsItsLeak(t *testing.T) {
+	r := newRig(t, "", cached, "")
+	r.want("200 origin shop1", "GET /me", "X-User", "alice")
+	p, _ := policy.Parse([]byte("attributes: {user: {header: X-User}}\nlimits: []"))
+	r.check(r.Policy.Set(p))
+	r.want("200 origin shop2", "GET /me")
+	r.want("200 cache shop2", "GET /me", "X-User", "alice", "Connection", "X-User")
+	r.want("200 origin shop3", "GET /me", "X-User", "alice")
+}
+
+func TestACacheFailsNoSlowAnswerThatWouldPassWithoutIt(t *testing.T) {
+	r := newRig(t, "timeout: 2s, adaptive: false", cached, "")
+	r.shop.serve(func(w http.ResponseWriter, request *http.Request) {
+		if request.URL.Path == "/private" {
+			time.Sleep(1100 * time.Millisecond)
+			w.Header().Set("Cache-Control", "private")
+			fmt.Fprint(w, "xxxxxxxxxx")
+			return
+		}
+		w.Header().Set("Content-Length", "10")
+		for range 10 {
+			fmt.Fprint(w, "x")
+			if _ = http.NewResponseController(w).Flush(); request.URL.Path == "/stalled" {
+				hang(w, request)
+			}
+			time.Sleep(250 * time.Millisecond)
+		}
+	})
+	var callers sync.WaitGroup
+	for _, path := range []string{"/private", "/private", "/private", "/drip", "/drip"} {
+		callers.Go(func() { r.want("200 origin xxxxxxxxxx", "GET "+path) })
+	}
+	r.want("503 error timeout", "GET /stalled")
+	callers.Wait()
+}
+
+func TestAWriteWithNoAnswerStillDeletes(t *testing.T) {
+	r := newRig(t, "", `{match: {method: GET}, upstream: shop, cache: {ttl: 1h}}, {upstream: backup}`, "")
+	r.send("GET /a")
+	ctx, leave := context.WithCancel(t.Context())
+	commit := make(chan struct{})
+	r.backup.serve(func(http.ResponseWriter, *http.Request) { leave(); <-commit })
+	r.do(r.request("PUT /a", nil).WithContext(ctx))
+	time.Sleep(100 * time.Millisecond)
+	r.want("200 cache shop1", "GET /a")
+	close(commit)
+	r.await("200 origin shop2", "GET /a")
+
+	r.backup.serve(hangUp)
+	r.want("503 error unreachable", "PUT /a")
+	r.want("200 origin shop3", "GET /a")
+}
