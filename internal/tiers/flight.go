@@ -35,7 +35,7 @@ func (c *Cache[V]) board(ctx context.Context, q Query[V], old *Entry[V]) (f *fli
 		if f := c.joinable[q.Slot]; f != nil {
 			return f, false
 		}
-		if now, ok := c.local.GetEntryQuietly(q.Key + q.Variant); ok && now.Value != old {
+		if now, ok := c.local.GetEntryQuietly(q.Key + q.Variant); ok && now.Value != old && now.Value.Age() < now.Value.Keep {
 			return nil, false
 		}
 	}
@@ -166,8 +166,7 @@ func (c *Cache[V]) callLoader(ctx context.Context, f *flight[V], old *Entry[V], 
 }
 
 func (c *Cache[V]) keep(f *flight[V], e *Entry[V]) {
-	// A millisecond covers the time between the two clocks' readings.
-	e.slot, e.calm = f.Slot, int64(e.Keep-e.Fresh+e.Fresh/aheadShare+time.Millisecond)
+	e.slot = f.Slot
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if f.outdated {

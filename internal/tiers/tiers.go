@@ -11,6 +11,8 @@ import (
 	"time"
 
 	"github.com/maypok86/otter/v2"
+
+	"github.com/weirhq/weir/internal/sleep"
 )
 
 // DefaultMaxBytes bounds the level in memory.
@@ -24,6 +26,8 @@ const (
 	aheadShare = 10
 	// refreshPause keeps a failing origin from getting a refresh for every hit.
 	refreshPause = time.Second
+	// sweepEvery is how long an entry that has expired can go on taking memory.
+	sweepEvery = 30 * time.Second
 )
 
 // ErrClosed says that a load could not start.
@@ -48,11 +52,9 @@ type Entry[V any] struct {
 	// One that is never fresh tells callers not to wait for each other's loads.
 	Fresh, Keep time.Duration
 
-	slot Slot
-	id   string
-	born time.Time
-	// calm is the time left in the cache at which it may need a refresh.
-	calm      int64
+	born      time.Time
+	slot      Slot
+	id        string
 	lateHits  atomic.Int32
 	refreshed atomic.Int64
 }
@@ -97,13 +99,13 @@ func New[V any](options Options[V]) (c *Cache[V], err error) {
 		Weigher: func(key string, e *Entry[V]) uint32 {
 			return uint32(min(entryOverhead+2*len(key)+options.Size(e.Value), 1<<31-1))
 		},
-		ExpiryCalculator: otter.ExpiryWritingFunc(func(e otter.Entry[string, *Entry[V]]) time.Duration { return max(e.Value.Keep-e.Value.Age(), 1) }),
-		OnDeletion:       func(gone otter.DeletionEvent[string, *Entry[V]]) { c.forgetVariant(gone.Value) },
+		OnDeletion: func(gone otter.DeletionEvent[string, *Entry[V]]) { c.forgetVariant(gone.Value) },
 	})
 	if c.life, c.stop = context.WithCancel(context.Background()); options.Shared != nil {
 		c.remote = options.Shared.Join(options.Name, listener[V]{c})
 		c.running.Go(c.keepRepaying)
 	}
+	c.running.Go(c.keepSweeping)
 	return c, nil
 }
 
@@ -120,7 +122,6 @@ func (c *Cache[V]) Close() {
 		c.repay()
 		c.remote.Leave()
 	}
-	c.local.StopAllGoroutines()
 }
 
 // Resize changes MaxBytes.
@@ -131,10 +132,33 @@ func (c *Cache[V]) Bytes() int64 { return int64(c.local.WeightedSize()) }
 
 // Calm gives an entry in memory that is fresh and needs no refresh, or nil. It is Get's quick half.
 func (c *Cache[V]) Calm(key string) *Entry[V] {
-	if e, ok := c.local.GetEntry(key); ok && e.ExpiresAtNano-e.SnapshotAtNano > e.Value.calm {
-		return e.Value
+	if e, ok := c.local.GetIfPresent(key); ok && e.Age() < e.Fresh-e.Fresh/aheadShare {
+		return e
 	}
 	return nil
+}
+
+// unlessExpired takes what the level in memory has. That keeps no times itself, so that a hit reads the clock once.
+func unlessExpired[V any](e *Entry[V], found bool) *Entry[V] {
+	if !found || e.Age() >= e.Keep {
+		return nil
+	}
+	return e
+}
+
+func (c *Cache[V]) keepSweeping() {
+	for sleep.For(c.life, sweepEvery) == nil {
+		for key, e := range c.local.All() {
+			if unlessExpired(e, true) == nil {
+				c.local.ComputeIfPresent(key, func(now *Entry[V]) (*Entry[V], otter.ComputeOp) {
+					if now != e {
+						return now, otter.CancelOp
+					}
+					return nil, otter.InvalidateOp
+				})
+			}
+		}
+	}
 }
 
 // Loader makes an entry. old is the one that was not good enough, or nil.
@@ -167,7 +191,7 @@ const (
 // Get gives an entry that the query accepts, or whatever its own load made.
 func (c *Cache[V]) Get(ctx context.Context, q Query[V]) (*Entry[V], Level, error) {
 	for tries := 0; ; tries++ {
-		old, _ := c.local.GetIfPresent(q.Key + q.Variant)
+		old := unlessExpired(c.local.GetIfPresent(q.Key + q.Variant))
 		if old != nil && q.Accept(old) {
 			c.refreshIfDue(ctx, &q, old)
 			return old, InMemory, nil
@@ -194,7 +218,7 @@ func (c *Cache[V]) Get(ctx context.Context, q Query[V]) (*Entry[V], Level, error
 
 // Peek gives the slot's entry however old it is, or nil. It loads nothing.
 func (c *Cache[V]) Peek(ctx context.Context, slot Slot) *Entry[V] {
-	if e, ok := c.local.GetIfPresent(slot.Key + slot.Variant); ok || c.remote == nil {
+	if e := unlessExpired(c.local.GetIfPresent(slot.Key + slot.Variant)); e != nil || c.remote == nil {
 		return e
 	}
 	e, _, _ := c.Get(ctx, Query[V]{Slot: slot, Accept: func(*Entry[V]) bool { return true }, Alone: true}) // an error is a miss

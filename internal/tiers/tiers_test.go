@@ -1,0 +1,33 @@
+package tiers
+
+import (
+	"context"
+	"strconv"
+	"testing"
+	"testing/synctest"
+	"time"
+)
+
+func TestWhatExpiresOrIsEvictedLeavesNothingBehind(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		c, _ := New(Options[int]{MaxBytes: 100_000, Size: func(int) int { return 1000 }})
+		defer c.Close()
+		for i := range 1000 {
+			_, _, _ = c.Get(t.Context(), Query[int]{
+				Slot: Slot{strconv.Itoa(i / 3), strconv.Itoa(i % 3)}, Accept: (*Entry[int]).IsFresh, Timeout: time.Second,
+				Load: func(context.Context, *Entry[int]) (*Entry[int], error) {
+					return &Entry[int]{Fresh: time.Second, Keep: time.Second}, nil
+				},
+			})
+		}
+		synctest.Wait()
+		if c.Bytes() == 0 || c.Bytes() > 100_000 || len(c.variants) > 100 {
+			t.Fatal(c.Bytes(), len(c.variants))
+		}
+		time.Sleep(sweepEvery + time.Second)
+		synctest.Wait()
+		if c.Bytes() != 0 || len(c.variants)+len(c.flights)+len(c.joinable) != 0 {
+			t.Fatal(c.Bytes(), c.variants, c.flights, c.joinable)
+		}
+	})
+}
