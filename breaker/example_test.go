@@ -28,12 +28,12 @@ func Example() {
 func ExampleBreaker_Allow() {
 	b, _ := breaker.New(breaker.Options{ErrorCount: 1, OpenFor: 10 * time.Minute})
 	for _, status := range []int{404, 503, 200} {
-		pass, ok := b.Allow()
-		if !ok {
+		switch pass, ok := b.Allow(); {
+		case !ok:
 			fmt.Println("try again in", b.RetryAfter().Round(time.Minute))
-		} else if status >= 500 {
+		case status >= 500:
 			pass.Report(breaker.Failure)
-		} else {
+		default:
 			pass.Report(breaker.Success)
 		}
 		fmt.Println(b.State())

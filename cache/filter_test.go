@@ -73,7 +73,7 @@ func TestAFilterInDoubtPassesEverything(t *testing.T) {
 	awaitRefusal(t, f)
 	expect(t, "the addition", f.MayHave(t.Context(), "added"), true)
 	failing.Store(true)
-	<-failures
+	expect(t, "the listing to fail", <-failures != nil, true)
 	expect(t, "after an empty listing", f.MayHave(t.Context(), "absent"), true)
 }
 

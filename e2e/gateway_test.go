@@ -31,8 +31,8 @@ func gatewayFlags(t *testing.T, backend, routes string) []string {
 	return []string{"--gateway", file, "--gateway-listen", "127.0.0.1:0"}
 }
 
-func (n *node) visit(method, path string, headers ...string) page {
-	return visit(n.t, "127.0.0.1", method, strings.TrimPrefix(n.listener("gateway"), "http://"), path, headers...)
+func (n *node) visit(method, path string) page {
+	return visit(n.t, "127.0.0.1", method, strings.TrimPrefix(n.listener("gateway"), "http://"), path)
 }
 
 func (p page) String() string {

@@ -227,7 +227,7 @@ func TestLargeAndSlowBodiesStreamThrough(t *testing.T) {
 	rest, _ := io.ReadAll(response.Body)
 	r.expect("the stream", fmt.Sprint(err, string(rest)), "<nil>b")
 
-	r.shop.serve(func(w http.ResponseWriter, request *http.Request) {
+	r.shop.serve(func(w http.ResponseWriter, _ *http.Request) {
 		w.Header().Set("Content-Length", "10")
 		fmt.Fprint(w, "half")
 	})

@@ -213,7 +213,7 @@ func (x *exchange) finishHeader(response *http.Response) error {
 	}
 	header := x.w.Header()
 	x.label(header)
-	if delete(header, "Retry-After"); header["X-RateLimit-Limit"] != nil {
+	if delete(header, "Retry-After"); header["X-RateLimit-Limit"] != nil { //nolint:staticcheck // it was set so spelled
 		for _, name := range []string{"X-Ratelimit-Limit", "X-Ratelimit-Remaining", "X-Ratelimit-Reset"} {
 			delete(response.Header, name)
 		}

@@ -61,8 +61,8 @@ func (f *fill) load(ctx context.Context, old *entry) (*entry, error) {
 			response.Header.Set("Date", time.Now().UTC().Format(http.TimeFormat))
 		}
 		if f.revalidated = asksAboutOld && response.StatusCode == http.StatusNotModified; f.revalidated {
-			_ = response.Body.Close() // it has none
-			*response = *httpcache.Whole(old.Value.Status, old.Value.Updated(response.Header), old.Value.Body)
+			_ = response.Body.Close()                                                                          // it has none
+			*response = *httpcache.Whole(old.Value.Status, old.Value.Updated(response.Header), old.Value.Body) //nolint:bodyclose // it is in memory
 		}
 		answer = rules.Judge(c.request.Header, response.StatusCode, response.Header, time.Since(began))
 		isWhole := f.revalidated
@@ -76,7 +76,7 @@ func (f *fill) load(ctx context.Context, old *entry) (*entry, error) {
 		}
 		return err
 	}
-	response, err := f.route.askOrigin(ctx, life, &c)
+	response, err := f.route.askOrigin(ctx, life, &c) //nolint:bodyclose // it has been gathered, or is handed on
 	switch {
 	case err != nil:
 		return nil, err

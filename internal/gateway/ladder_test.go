@@ -27,7 +27,7 @@ func (r *rig) oldCopy(path string, headers ...string) {
 }
 
 func TestEachRungInTurn(t *testing.T) {
-	for cause, failure := range map[string]http.HandlerFunc{"timeout": hang, "unreachable": hangUp, "upstream_error": func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(500) }} {
+	for cause, failure := range map[string]http.HandlerFunc{"timeout": hang, "unreachable": hangUp, "upstream_error": func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(http.StatusInternalServerError) }} {
 		t.Run(cause, func(t *testing.T) {
 			r := newRig(t, "timeout: 1s", wholeLadder, "")
 			r.want("200 origin shop1", "GET /fresh")
@@ -134,7 +134,7 @@ func TestARequestThatMayHaveHadAnEffectIsNotSentAgain(t *testing.T) {
 		fmt.Fprint(w, n)
 	})
 	small, large := strings.Repeat("x", smallBody), strings.Repeat("x", smallBody+1)
-	for _, failure := range []http.HandlerFunc{hang, hangUp, func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(503) }} {
+	for _, failure := range []http.HandlerFunc{hang, hangUp, func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(http.StatusServiceUnavailable) }} {
 		r.shop.serve(failure)
 		for call, body := range map[string]string{"POST /": small, "PUT /": large, "DELETE /": "", "GET /": large} {
 			if got := r.do(r.request(call, strings.NewReader(body))); call != "GET /" && (got.status != 503 || got.Get("Retry-After") != "") {

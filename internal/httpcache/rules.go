@@ -72,7 +72,7 @@ func isStorable(status int, header http.Header, control *cacheobject.ResponseCac
 	}
 	return status >= http.StatusOK && status < http.StatusInternalServerError && !slices.Contains(aboutTheCall, status) &&
 		!control.NoStore && !control.PrivatePresent && len(control.NoCache) == 0 && header["Set-Cookie"] == nil &&
-		!(slices.Contains(control.Extensions, "must-understand") && http.StatusText(status) == "") &&
+		(http.StatusText(status) != "" || !slices.Contains(control.Extensions, "must-understand")) &&
 		!strings.HasPrefix(strings.ToLower(header.Get("Content-Type")), "text/event-stream")
 }
 
