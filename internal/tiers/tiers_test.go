@@ -20,14 +20,18 @@ func TestWhatExpiresOrIsEvictedLeavesNothingBehind(t *testing.T) {
 				},
 			})
 		}
-		synctest.Wait()
-		if c.Bytes() == 0 || c.Bytes() > 100_000 || len(c.variants) > 100 {
-			t.Fatal(c.Bytes(), len(c.variants))
+		records := func() int {
+			synctest.Wait()
+			c.mu.Lock()
+			defer c.mu.Unlock()
+			return len(c.variants) + len(c.flights) + len(c.joinable)
+		}
+		if n := records(); c.Bytes() == 0 || c.Bytes() > 100_000 || n > 100 {
+			t.Fatal(c.Bytes(), n)
 		}
 		time.Sleep(sweepEvery + time.Second)
-		synctest.Wait()
-		if c.Bytes() != 0 || len(c.variants)+len(c.flights)+len(c.joinable) != 0 {
-			t.Fatal(c.Bytes(), c.variants, c.flights, c.joinable)
+		if n := records(); c.Bytes() != 0 || n != 0 {
+			t.Fatal(c.Bytes(), n)
 		}
 	})
 }
