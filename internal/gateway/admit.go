@@ -1,8 +1,6 @@
 package gateway
 
 import (
-	"context"
-	"errors"
 	"net/http"
 	"net/http/httputil"
 	"strconv"
@@ -38,7 +36,7 @@ func (g *Gateway) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		return
 	}
 	if d.Ticket != "" {
-		end := keep.Alive(r.Context(), ticket{g.Policy.Engine, d.Ticket, d.Hold, d.HoldsPermits})
+		end := keep.Alive(r.Context(), keep.Of(g.Policy.Engine, d))
 		defer func() { end(x.finishStatus()) }()
 	}
 	if d.Delay > 0 && sleep.For(r.Context(), d.Delay) != nil {
@@ -108,7 +106,8 @@ func (x *exchange) identify(target policy.Target) error {
 	// The upstream may read the path as another route's.
 	for _, index := range append(x.table.Selector.Others(target), x.route.index) {
 		for _, name := range x.table.routes[index].Require {
-			if p.Vouched(e, name) == "" {
+			// A cache in front would give anyone what only some may have.
+			if x.personal = true; p.Vouched(e, name) == "" {
 				return &extract.Error{Status: http.StatusUnauthorized, Detail: "This request must say who is calling: it has no verified " + name + "."}
 			}
 		}
@@ -129,30 +128,6 @@ func (x *exchange) finishStatus() int {
 		return 0
 	}
 	return x.status
-}
-
-type ticket struct {
-	engine  *engine.Engine
-	text    string
-	hold    time.Duration
-	permits bool
-}
-
-func (t ticket) Hold() time.Duration { return t.hold }
-
-func (t ticket) Release() {
-	if t.permits {
-		_, _ = t.engine.Finish(context.Background(), t.text, engine.Usage{PermitsOnly: true})
-	}
-}
-
-func (t ticket) Renew(ctx context.Context) bool {
-	_, err := t.engine.Renew(ctx, t.text)
-	return errors.Is(err, engine.ErrTicketGone) || errors.Is(err, engine.ErrTicketFinished) || errors.Is(err, engine.ErrPermitLapsed)
-}
-
-func (t ticket) Finish(ctx context.Context, status int) {
-	_, _ = t.engine.Finish(ctx, t.text, engine.Usage{Status: status})
 }
 
 type buffer = [32 << 10]byte

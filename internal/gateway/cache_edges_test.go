@@ -69,3 +69,25 @@ func TestAWriteWithNoAnswerStillDeletes(t *testing.T) {
 	r.want("503 error unreachable", "PUT /a")
 	r.want("200 origin shop3", "GET /a")
 }
+
+func TestNoCacheInFrontMayShareWhatTheGatewayDoesNotStore(t *testing.T) {
+	r := newRig(t, "", `{match: {path: /own}, upstream: shop, require: [key]}, {upstream: shop, cache: {max_body: 1}}`, "attributes: {key: {header: X-Key, secret: true}}")
+	r.shop.serve(func(w http.ResponseWriter, _ *http.Request) {
+		w.Header().Set("Cache-Control", "max-age=60")
+		fmt.Fprint(w, "too large")
+	})
+	r.expect("with require", r.send("GET /own", "X-Key", "k").Get("Cache-Control"), "private, max-age=60")
+	r.expect("too large to store", r.send("GET /other").Get("Vary"), "X-Key")
+}
+
+func TestACacheIsClearedWhenAReloadHidesWritesFromIt(t *testing.T) {
+	const whole = `{name: a, match: {path: "/*"}, upstream: shop, cache: {ttl: 1h}}`
+	r := newRig(t, "", whole, "")
+	for _, meanwhile := range []string{`{name: a, upstream: shop}`, `{name: a, match: {path: /b}, upstream: shop, cache: {ttl: 1h}}, {upstream: shop}`} {
+		r.send("GET /a")
+		r.check(r.Load(r.parse("", meanwhile)))
+		r.send("PUT /a")
+		r.check(r.Load(r.parse("", whole)))
+		r.expect(meanwhile, r.send("GET /a").Get(sourceHeader), "origin")
+	}
+}

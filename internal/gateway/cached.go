@@ -7,6 +7,7 @@ import (
 	"strconv"
 	"time"
 
+	"github.com/weirhq/weir/internal/adaptive"
 	"github.com/weirhq/weir/internal/httpcache"
 	"github.com/weirhq/weir/internal/tiers"
 )
@@ -65,6 +66,8 @@ func (x *exchange) askCache(ctx context.Context) (*http.Response, error) {
 			return x.fromOrigin(f.own, f.reason)
 		case errors.As(err, new(statusError)) && !x.route.HidesErrors:
 			return x.afterAnothersFailure(ctx, err)
+		case errors.Is(err, adaptive.ErrShed) && level != tiers.Loaded && x.priority > 0: // the call that it joined may have been a lower one's
+			return x.pass(ctx, "miss")
 		case err != nil:
 			return nil, err
 		case level == tiers.Loaded && f.revalidated:

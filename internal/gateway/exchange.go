@@ -124,7 +124,9 @@ func (x *exchange) pass(ctx context.Context, reason string) (*http.Response, err
 
 func (x *exchange) fromOrigin(response *http.Response, reason string) (*http.Response, error) {
 	if x.source = fromOrigin; x.route.cache != nil {
-		addCacheStatus(response.Header, "fwd="+reason)
+		if addCacheStatus(response.Header, "fwd="+reason); httpcache.IsSafe(x.in.Method) {
+			httpcache.AddVary(response.Header, x.identityHeaders(false))
+		}
 	}
 	if isFailure(response.StatusCode) {
 		x.failure = response

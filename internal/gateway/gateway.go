@@ -87,10 +87,10 @@ func (g *Gateway) Load(config *gatewayfile.Config) error {
 	return nil
 }
 
-// clearUnshared clears the caches that only one table has, since no write deletes from a cache while it is off.
+// clearUnshared clears the caches that only one table has, or has for other paths, since no write deletes from those meanwhile.
 func (g *Gateway) clearUnshared(t, other *table) {
 	for _, r := range t.cached {
-		if twin := other.route(r.Name); twin == nil || twin.cache == nil {
+		if twin := other.route(r.Name); twin == nil || twin.cache == nil || twin.Paths != r.Paths {
 			g.noteJournal(r.cache.Clear(g.life))
 		}
 	}

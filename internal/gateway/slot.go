@@ -30,8 +30,7 @@ func (x *exchange) findSlot() {
 	if !x.route.Cache.Public {
 		text, isKnown = x.appendIdentity(text)
 	}
-	// A cache in front would give anyone what only some may have.
-	x.personal = hasCookie || isKnown || x.route.Require != nil
+	x.personal = x.personal || hasCookie || isKnown
 	// Only the origin can judge the last two.
 	if hasCookie || r.Body != nil || r.Header["Upgrade"] != nil || httpcache.WishOf(r.Header).NoStore || r.Header["If-Match"] != nil || r.Header["If-Unmodified-Since"] != nil {
 		return

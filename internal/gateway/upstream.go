@@ -68,7 +68,8 @@ func newTransport(c *gatewayfile.Upstream, http2 bool) *http.Transport {
 		DialContext: (&net.Dialer{Timeout: 2 * c.Timeout}).DialContext, TLSHandshakeTimeout: 2 * c.Timeout, TLSClientConfig: c.TLS.Clone(),
 		MaxIdleConnsPerHost: 1024, IdleConnTimeout: 50 * time.Second, MaxResponseHeaderBytes: 256 << 10,
 		DisableCompression: true, ExpectContinueTimeout: min(time.Second, c.Timeout/2),
-		Protocols: &http.Protocols{}, HTTP2: &http.HTTP2Config{SendPingTimeout: 30 * time.Second},
+		// A gRPC server hangs up on a client that pings more often than every five minutes. TCP's keepalive finds a dead one sooner.
+		Protocols: &http.Protocols{}, HTTP2: &http.HTTP2Config{SendPingTimeout: 6 * time.Minute},
 	}
 	cleartext := http2 && c.HTTP2 && c.URL.Scheme == "http"
 	t.Protocols.SetHTTP1(!cleartext)
@@ -91,7 +92,11 @@ type call struct {
 var (
 	errTimeout   = errors.New("the upstream did not answer in time")
 	errBadAnswer = errors.New("the upstream's answer is not valid")
+	errReset     = errors.New("the upstream reset the request's stream")
+	errSilent    = errors.New("the request fell silent")
 )
+
+const grpcUnavailable = "14"
 
 // clientError is a failure to read the request.
 type clientError struct{ error }
@@ -127,7 +132,7 @@ func (u *upstream) do(waiting, life context.Context, c *call) (*http.Response, e
 			return nil, err
 		}
 	}
-	w := newWatchdog(life, u.Timeout, c.by, permit)
+	w := newWatchdog(life, u.Timeout, u.IdleTimeout, c.by, permit)
 	response, sent, err := u.send(w, c)
 	if took = w.waited(); err == nil && c.read != nil {
 		if err = c.read(response); err != nil {
@@ -162,18 +167,35 @@ func (u *upstream) send(w *watchdog, c *call) (response *http.Response, sent boo
 		r.Body = w.upload(r.Body)
 	}
 	var connected *atomic.Bool
-	if !c.isRepeatable() {
+	if !c.isRepeatable() || u.HTTP2 || u.URL.Scheme == "https" {
 		connected = new(atomic.Bool)
-		ctx = httptrace.WithClientTrace(ctx, &httptrace.ClientTrace{GotConn: func(httptrace.GotConnInfo) { connected.Store(true) }})
+		ctx = httptrace.WithClientTrace(ctx, c.trace(connected, w.cancel))
 	}
 	response, err = transport.RoundTrip(r.WithContext(ctx))
 	if err == nil && (response.StatusCode < http.StatusOK && r.Header["Upgrade"] == nil || response.StatusCode > 599) {
 		err = errBadAnswer
 	}
-	if err = w.answered(response, err, u.IdleTimeout); err != nil {
+	if err = w.answered(response, err); err != nil {
 		return nil, connected == nil || connected.Load(), err
 	}
 	return response, true, nil
+}
+
+// trace ends a call that net/http would send again over HTTP/2, which it does for any method when its stream is reset.
+func (c *call) trace(connected *atomic.Bool, cancel context.CancelCauseFunc) *httptrace.ClientTrace {
+	var sends atomic.Int32
+	return &httptrace.ClientTrace{
+		WroteHeaderField: func(name string, _ []string) {
+			if name == ":method" {
+				sends.Add(1)
+			}
+		},
+		GotConn: func(httptrace.GotConnInfo) {
+			if connected.Store(true); sends.Load() > 2 || sends.Load() > 0 && !c.isRepeatable() {
+				cancel(errReset)
+			}
+		},
+	}
 }
 
 // isRepeatable says that the request has no effect, and that any body can be read again.
@@ -189,7 +211,7 @@ func judge(response *http.Response, err error) (breaker.Result, adaptive.Outcome
 		return breaker.Neutral, adaptive.Abandoned
 	case err != nil && errors.As(err, new(clientError)):
 		return breaker.Neutral, adaptive.Unmeasured
-	case err != nil || isFailure(response.StatusCode):
+	case err != nil || isFailure(response.StatusCode) || response.Header.Get("Grpc-Status") == grpcUnavailable:
 		return breaker.Failure, adaptive.Unmeasured
 	case response.StatusCode == http.StatusTooManyRequests:
 		return breaker.Success, adaptive.Unmeasured

@@ -17,25 +17,38 @@ const slowUpload = 250 * time.Millisecond
 // watchdog ends a call whose upstream is silent for too long. Time spent waiting
 // for the client is not the upstream's, and does not count.
 type watchdog struct {
-	ctx     context.Context
-	cancel  context.CancelCauseFunc
-	timer   *time.Timer
-	timeout time.Duration
+	ctx    context.Context
+	cancel context.CancelCauseFunc
+	timer  *time.Timer
+	// timeout and idleTimeout are the upstream's, and patience the first of those within the call's own time.
+	timeout, idleTimeout, patience time.Duration
 
 	mu sync.Mutex
 	// since is when the upstream was last given something.
 	since                time.Time
 	hasAnswer, uploading bool
-	permit               adaptive.Permit
-	slow                 *time.Timer
+	// awaitsClient says that a read of the request is under way, and reading how long one of the answer may take.
+	awaitsClient bool
+	reading      time.Duration
+	permit       adaptive.Permit
+	slow         *time.Timer
 }
 
-func newWatchdog(ctx context.Context, timeout time.Duration, by time.Time, permit adaptive.Permit) *watchdog {
+func newWatchdog(ctx context.Context, timeout, idleTimeout time.Duration, by time.Time, permit adaptive.Permit) *watchdog {
 	w := &watchdog{since: time.Now(), permit: permit}
 	w.ctx, w.cancel = context.WithCancelCause(ctx)
-	w.timeout = timeout
-	w.timer = time.AfterFunc(min(timeout, by.Sub(w.since)), func() { w.cancel(errTimeout) })
+	w.timeout, w.idleTimeout, w.patience = timeout, idleTimeout, min(timeout, by.Sub(w.since))
+	w.timer = time.AfterFunc(w.patience, w.expire)
 	return w
+}
+
+func (w *watchdog) expire() {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if w.awaitsClient && !w.hasAnswer {
+		w.cancel(clientError{errSilent})
+	}
+	w.cancel(errTimeout)
 }
 
 func (w *watchdog) waited() time.Duration {
@@ -76,16 +89,18 @@ type upload struct {
 
 func (u upload) Read(b []byte) (int, error) {
 	u.mu.Lock()
-	if !u.hasAnswer {
-		u.timer.Stop()
+	if u.awaitsClient = true; !u.hasAnswer {
+		u.timer.Reset(u.idleTimeout)
 	}
 	u.mu.Unlock()
 	n, err := u.body.Read(b)
 	u.mu.Lock()
 	defer u.mu.Unlock()
-	if !u.hasAnswer {
+	if u.awaitsClient = false; u.reading > 0 {
+		u.timer.Reset(u.reading)
+	} else if !u.hasAnswer {
 		u.since = time.Now()
-		if u.timer.Reset(u.timeout); errors.Is(err, io.EOF) {
+		if u.timer.Reset(u.patience); errors.Is(err, io.EOF) {
 			u.uploading = false
 			u.slow.Stop()
 		} else if err != nil {
@@ -96,7 +111,7 @@ func (u upload) Read(b []byte) (int, error) {
 }
 
 // answered takes the end of a round trip, and gives the true cause of any error.
-func (w *watchdog) answered(response *http.Response, err error, idleTimeout time.Duration) error {
+func (w *watchdog) answered(response *http.Response, err error) error {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	w.hasAnswer = true
@@ -107,10 +122,11 @@ func (w *watchdog) answered(response *http.Response, err error, idleTimeout time
 		return context.Cause(w.ctx)
 	}
 	if response.StatusCode != http.StatusSwitchingProtocols {
+		silence := w.idleTimeout
 		if response.ContentLength >= 0 {
-			idleTimeout = w.timeout
+			silence = w.timeout
 		}
-		response.Body = &download{w, response.Body, idleTimeout}
+		response.Body = &download{w, response.Body, silence}
 	}
 	return nil
 }
@@ -121,9 +137,20 @@ type download struct {
 	timeout  time.Duration
 }
 
+// watchRead takes zero at the read's end.
+func (w *watchdog) watchRead(timeout time.Duration) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if w.reading = timeout; timeout > 0 {
+		w.timer.Reset(timeout)
+	} else {
+		w.timer.Stop()
+	}
+}
+
 func (d *download) Read(b []byte) (int, error) {
-	d.watchdog.timer.Reset(d.timeout)
-	defer d.watchdog.timer.Stop()
+	d.watchdog.watchRead(d.timeout)
+	defer d.watchdog.watchRead(0)
 	n, err := d.body.Read(b)
 	if err != nil && !errors.Is(err, io.EOF) {
 		d.watchdog.cancel(err) // or closing would pass for the cause
@@ -132,6 +159,10 @@ func (d *download) Read(b []byte) (int, error) {
 }
 
 func (d *download) Close() error {
+	// HTTP/2 would wait for a client that has yet to end its half of the stream.
+	if d.watchdog.isUploading() {
+		d.watchdog.cancel(context.Canceled)
+	}
 	defer d.watchdog.cancel(context.Canceled)
 	return d.body.Close()
 }

@@ -44,7 +44,9 @@ type Upstream struct {
 
 // Route is what happens to the requests that it matches.
 type Route struct {
-	Name     string
+	Name string
+	// Paths is equal for two routes that match the same ones.
+	Paths    string
 	Upstream *Upstream
 	// Timeout is for the whole ladder, and OriginTime the part of it for the upstream and any wait before it.
 	Timeout, OriginTime time.Duration

@@ -38,7 +38,7 @@ func (p *parser) parseRoutes(items []*node) {
 }
 
 func (p *parser) parseRoute(index int, n *node, fields yamlfile.Fields) *Route {
-	r := &Route{Name: fmt.Sprint("route-", index+1), Upstream: p.upstreamNamed(fields["upstream"], "upstream")}
+	r := &Route{Name: fmt.Sprint("route-", index+1), Paths: fmt.Sprintf("%q", p.Selector.Named(index, "path")), Upstream: p.upstreamNamed(fields["upstream"], "upstream")}
 	if name, ok := p.Text(fields["name"], "name"); ok {
 		p.checkName(fields["name"], "a route")
 		r.Name = name
@@ -160,7 +160,7 @@ func (p *parser) parseFallback(r *Route, index int, n *node) {
 	}
 	if fields["static"] != nil {
 		r.Static = p.parseStatic(fields["static"])
-		r.Static.ForWrites = r.Static.Status >= http.StatusBadRequest || p.Selector.NamesMethod(index)
+		r.Static.ForWrites = r.Static.Status >= http.StatusBadRequest || p.Selector.Named(index, "method") != nil
 	}
 }
 

@@ -83,9 +83,16 @@ func (s *Selector) Captures(match int, name string) bool {
 	return ok && s.policy.Limits[match].match.capture(a)
 }
 
-// NamesMethod reports whether a match is for certain methods only.
-func (s *Selector) NamesMethod(match int) bool {
-	return slices.ContainsFunc(s.policy.Limits[match].match, func(c condition) bool { return c.name == attributeMethod })
+// Named gives the patterns that a match has for an attribute, or nil.
+func (s *Selector) Named(match int, attribute string) (texts []string) {
+	for _, c := range s.policy.Limits[match].match {
+		for _, p := range c.patterns {
+			if c.name == attribute {
+				texts = append(texts, p.text)
+			}
+		}
+	}
+	return texts
 }
 
 // Hides reports whether it is plain that the first match takes all that the second would.

@@ -1,0 +1,38 @@
+package keep
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/weirhq/weir/internal/engine"
+)
+
+// Of is the ticket of an engine's decision.
+func Of(e *engine.Engine, d *engine.Decision) Ticket {
+	return ticket{e, d.Ticket, d.Hold, d.HoldsPermits}
+}
+
+type ticket struct {
+	engine  *engine.Engine
+	text    string
+	hold    time.Duration
+	permits bool
+}
+
+func (t ticket) Hold() time.Duration { return t.hold }
+
+func (t ticket) Release() {
+	if t.permits {
+		_, _ = t.engine.Finish(context.Background(), t.text, engine.Usage{PermitsOnly: true})
+	}
+}
+
+func (t ticket) Renew(ctx context.Context) bool {
+	_, err := t.engine.Renew(ctx, t.text)
+	return errors.Is(err, engine.ErrTicketGone) || errors.Is(err, engine.ErrTicketFinished) || errors.Is(err, engine.ErrPermitLapsed)
+}
+
+func (t ticket) Finish(ctx context.Context, status int) {
+	_, _ = t.engine.Finish(ctx, t.text, engine.Usage{Status: status})
+}
