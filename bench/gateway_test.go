@@ -41,8 +41,10 @@ func dialLine(b *testing.B, address string) *line {
 }
 
 // get gives 0 for no answer.
-func (l *line) get(path, header string) (status int) {
-	if _, err := io.WriteString(l, "GET "+path+" HTTP/1.1\r\nHost: bench\r\nUser-Agent: bench\r\nAccept: */*\r\n"+header+"\r\n\r\n"); err != nil {
+func (l *line) get(path, header string) (status int) { return l.send("GET "+path, header, "") }
+
+func (l *line) send(call, header, body string) (status int) {
+	if _, err := io.WriteString(l, call+" HTTP/1.1\r\nHost: bench\r\nUser-Agent: bench\r\nAccept: */*\r\n"+header+"\r\n\r\n"+body); err != nil {
 		return 0
 	}
 	for length := 0; ; {

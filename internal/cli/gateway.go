@@ -33,12 +33,12 @@ func (a *app) gatewayStatusCommand() *cobra.Command {
 	return a.withAdmin(cmd, func(s *invocation) error {
 		status, err := get[gateway.Status](s, gatewayPath)
 		return s.show(status, err, func() {
-			s.table("", "ROUTE\tORIGIN\tCACHE\tSTALE\tBACKUP\tSTATIC\tERROR\tCACHED KiB\tOWED DELETES\tIDS", rowsOf(status.Routes, func(r gateway.RouteStatus) []any {
+			s.table("", "ROUTE\tORIGIN\tCACHE\tSTALE\tBACKUP\tSTATIC\tQUEUE\tERROR\tCACHED KiB\tOWED DELETES\tIDS", rowsOf(status.Routes, func(r gateway.RouteStatus) []any {
 				n, ids := r.Answers, any("-")
 				if r.IDs != nil {
 					ids = *r.IDs
 				}
-				return []any{r.Name, n["origin"], n["cache"], n["stale"], n["backup"], n["static"], n["error"], (r.CachedBytes + 1023) >> 10, r.OwedDeletes, ids}
+				return []any{r.Name, n["origin"], n["cache"], n["stale"], n["backup"], n["static"], n["queue"], n["error"], (r.CachedBytes + 1023) >> 10, r.OwedDeletes, ids}
 			}))
 			s.say("")
 			s.table("", "UPSTREAM\tBREAKER\tIN FLIGHT\tADAPTIVE LIMIT", rowsOf(status.Upstreams, func(u gateway.UpstreamStatus) []any {

@@ -41,7 +41,7 @@ func (a *app) serveCommand() *cobra.Command {
 			if config.Fleet, err = fleet.read(&config); err != nil {
 				return usageError{err}
 			}
-			if err := plane.read(cmd.Flags(), &config); err != nil {
+			if err := cmp.Or(plane.read(cmd.Flags(), &config), config.Queue.Check()); err != nil {
 				return usageError{err}
 			}
 			if !config.HasPolicy() && !cmd.Flags().Changed("data-dir") {
@@ -60,7 +60,7 @@ func (a *app) serveCommand() *cobra.Command {
 	f.StringVar(&config.Store.Namespace, "namespace", redis.DefaultNamespace, "the `name` that keeps applications apart on one Redis")
 	f.DurationVar(&config.Store.Timeout, "store-timeout", redis.DefaultTimeout, "the longest wait for Redis, after which a limit's failure mode answers")
 	f.IntVar(&config.Store.MaxKeys, "max-keys", memory.DefaultMaxKeys, "the most counters and tickets that the node holds in memory")
-	f.StringVar(&config.Store.DataDir, "data-dir", defaultDataDir, "the `folder` for the database, the last good policy, the counter snapshot and the admin token")
+	f.StringVar(&config.Store.DataDir, "data-dir", defaultDataDir, "the `folder` for the database, the last good policy, the counter snapshot, the embedded queue and the admin token")
 	f.StringVar(&config.APIToken, "api-token", "", "the `token` that callers must send as Weir-Token")
 	f.StringVar(&config.AdminToken, "admin-token", "", "the admin `token`, in place of the one in the data dir")
 	f.BoolVar(&config.AllowAnonymous, "allow-anonymous", false, "serve decisions beyond loopback with no token or client certificate")
@@ -73,6 +73,7 @@ func (a *app) serveCommand() *cobra.Command {
 	plane.register(f, &config.Control)
 	fleet.register(f)
 	addGatewayFlags(f, &config.Gateway)
+	addQueueFlags(f, &config.Queue)
 	addEnvoyFlags(f, &config)
 	return cmd
 }
@@ -84,6 +85,12 @@ func addGatewayFlags(f *pflag.FlagSet, gateway *server.Gateway) {
 	f.StringVar(&gateway.TLS.Key, "gateway-tls-key", "", "as --tls-key, a `file` for the gateway alone")
 	f.StringVar(&gateway.TLS.ClientCA, "gateway-tls-client-ca", "", "let only clients with a certificate from an authority in this PEM `file` use the gateway")
 	f.StringVar(&gateway.CacheStore, "cache-store", "", "memory, or the `URL` of a Redis for the gateway's cache (default: that of --store)")
+}
+
+func addQueueFlags(f *pflag.FlagSet, queue *server.Queue) {
+	f.StringVar(&queue.Address, "queue", server.Embedded, "where the gateway's queues are: embedded, or a nats:// or kafka:// `URL`")
+	f.BoolVar(&queue.SyncAlways, "queue-sync", false, "sync the embedded queue to the disk before each 202, not each second")
+	f.BoolVar(&queue.AcceptOnly, "queue-accept-only", false, "accept requests for a shared queue, and leave their delivery to other nodes")
 }
 
 func addEnvoyFlags(f *pflag.FlagSet, config *server.Config) {

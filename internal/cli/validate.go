@@ -92,7 +92,7 @@ func (v *validation) readGateway(ctx context.Context, source []byte, against str
 	if source, err = yamlfile.ReadFile(against); err != nil {
 		return err
 	}
-	p, err := policy.ParseIn(filepath.Dir(against), source, config.Required()...)
+	p, err := policy.ParseIn(filepath.Dir(against), source, config.Reads()...)
 	if err != nil {
 		return fmt.Errorf("%s is not a valid policy, as `weir validate` of it shows", against)
 	}

@@ -54,6 +54,16 @@ const (
 	CacheRecovered    Kind = "cache_recovered"
 	IDsLoaded         Kind = "ids_loaded"
 	IDsRejected       Kind = "ids_rejected"
+	QueueFailing      Kind = "queue_failing"
+	QueueRecovered    Kind = "queue_recovered"
+	QueueRefusing     Kind = "queue_refusing"
+	QueueAccepting    Kind = "queue_accepting"
+	QueueWarning      Kind = "queue_warning"
+	QueuePaused       Kind = "queue_paused"
+	QueueResumed      Kind = "queue_resumed"
+	JobsDead          Kind = "jobs_dead"
+	JobsRedriven      Kind = "jobs_redriven"
+	JobsDiscarded     Kind = "jobs_discarded"
 	// SaveFailed is for the last good policy, or an event, that could not be kept on disk.
 	SaveFailed Kind = "save_failed"
 	// Dropped counts the events that found the sink full.
@@ -71,7 +81,8 @@ func (k Kind) IsAudited() bool {
 	switch k {
 	case PolicyRejected, RowsRejected, StoreFailing, StoreRecovered, StoppedInOutage, Overloaded, OverloadEnded,
 		RegionFailing, RegionRecovered, PolicyStale, PolicyFresh, ExemptionUsed, Dropped,
-		GatewayRejected, BreakerOpened, BreakerClosed, RouteDegraded, RouteRecovered, CachePurged, CacheFailing, CacheRecovered:
+		GatewayRejected, BreakerOpened, BreakerClosed, RouteDegraded, RouteRecovered, CachePurged, CacheFailing, CacheRecovered,
+		QueueFailing, QueueRecovered, QueueRefusing, QueueAccepting, QueuePaused, QueueResumed, JobsDead, JobsRedriven, JobsDiscarded:
 		return true
 	}
 	return false

@@ -2,6 +2,7 @@ package event
 
 import (
 	"log/slog"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -15,6 +16,8 @@ const quietFor = time.Second
 type Health struct {
 	Events             *Sink
 	Failing, Recovered Kind
+	// Subject goes before the details of both.
+	Subject []slog.Attr
 
 	failing  atomic.Bool
 	mu       sync.Mutex
@@ -34,11 +37,11 @@ func (h *Health) update(err error) {
 	defer h.mu.Unlock()
 	if err != nil {
 		if !h.failing.Swap(true) {
-			h.Events.Emit(slog.LevelError, h.Failing, slog.Any("error", err))
+			h.Events.Emit(slog.LevelError, h.Failing, append(slices.Clip(h.Subject), slog.Any("error", err))...)
 		}
 		h.failures, h.last = h.failures+1, time.Now()
 	} else if time.Since(h.last) >= quietFor && h.failing.Swap(false) {
-		h.Events.Emit(slog.LevelInfo, h.Recovered, slog.Int64("failed_calls", h.failures))
+		h.Events.Emit(slog.LevelInfo, h.Recovered, append(slices.Clip(h.Subject), slog.Int64("failed_calls", h.failures))...)
 		h.failures = 0
 	}
 }

@@ -4,6 +4,7 @@ import (
 	"net/http"
 	"net/http/httputil"
 	"strconv"
+	"strings"
 	"time"
 
 	"github.com/weirhq/weir/internal/engine"
@@ -23,15 +24,20 @@ func (g *Gateway) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	if r.ContentLength != 0 {
 		_ = http.NewResponseController(w).SetReadDeadline(time.Now().Add(smallBodyTime)) // both protocols have one
 	}
-	x := &exchange{Gateway: g, table: g.table.Load(), w: w, in: r, call: g.Policy.Engine.NewCall()}
+	t := g.table.Load()
+	if t.queued != nil && strings.HasPrefix(r.URL.Path, jobsPath) {
+		g.poll(w, r, t)
+		return
+	}
+	x := &exchange{Gateway: g, table: t, w: w, in: r, call: g.Policy.Engine.NewCall()}
 	defer g.Policy.Engine.Recycle(x.call)
 	if err := x.admit(); err != nil {
 		w.Header().Set(sourceHeader, string(fromNowhere))
 		wire.NewProblem(extract.StatusOf(err)).Send(w)
 		return
 	}
-	d := &x.call.Decision
-	if !d.Allowed && (d.Reason != engine.LimitExceeded || !x.route.FallsBackOnLimit) {
+	d, isQueued := &x.call.Decision, x.route.Queue.Takes(r.Method)
+	if !d.Allowed && (d.Reason != engine.LimitExceeded || !x.route.FallsBackOnLimit || isQueued) {
 		x.deny()
 		return
 	}
@@ -40,6 +46,10 @@ func (g *Gateway) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		defer func() { end(x.finishStatus()) }()
 	}
 	if d.Delay > 0 && sleep.For(r.Context(), d.Delay) != nil {
+		return
+	}
+	if isQueued {
+		x.accept()
 		return
 	}
 	proxy := httputil.ReverseProxy{
@@ -88,7 +98,7 @@ func (x *exchange) admit() (err error) {
 // identify comes before the limits, so that a stranger spends no one's quota.
 func (x *exchange) identify(target policy.Target) error {
 	p, _ := x.Policy.Engine.Policy()
-	if !x.table.requires && p.Lookup == nil && p.Trust("priority") == policy.Unsourced {
+	if !x.table.identifies && p.Lookup == nil && p.Trust("priority") == policy.Unsourced {
 		return nil
 	}
 	e, ok := x.evaluations.Get().(*policy.Evaluation)
@@ -100,8 +110,15 @@ func (x *exchange) identify(target policy.Target) error {
 	if text := p.Vouched(e, "priority"); text != "" {
 		x.priority, _ = strconv.Atoi(text) // any other text is the lowest
 	}
-	if !x.table.requires {
+	if !x.table.identifies {
 		return nil
+	}
+	if x.route.Queue != nil {
+		for _, name := range x.route.Queue.Attributes {
+			if value := p.Vouched(e, name); value != "" && !p.IsSecret(name) {
+				x.vouched = append(x.vouched, name, value)
+			}
+		}
 	}
 	// The upstream may read the path as another route's.
 	for _, index := range append(x.table.Selector.Others(target), x.route.index) {

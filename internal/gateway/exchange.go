@@ -45,6 +45,8 @@ type exchange struct {
 	path      string
 	priority  int
 	fromProxy bool
+	// vouched has the names and values of the attributes that a queued request takes along.
+	vouched []string
 
 	began time.Time
 	// out is the call that the origin gets, unless the cache makes its own.

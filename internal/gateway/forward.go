@@ -26,7 +26,8 @@ const smallBody = 64 << 10
 func forwardedPath(r *http.Request) (string, error) {
 	path := r.URL.EscapedPath()
 	if raw := r.URL.RawPath; raw != "" && raw != path {
-		path = escapeStrays(raw)
+		// Its escapes stay, where net/url would turn a %2F into a slash.
+		path = escape(raw, "\"<>\\^`{|}")
 	}
 	if path = cmp.Or(path, "/"); r.Method == http.MethodConnect || path[0] != '/' || r.URL.Opaque != "" || strings.Contains(r.RequestURI, "#") {
 		return "", &extract.Error{Status: http.StatusBadRequest, Detail: "The request's target must be a path."}
@@ -57,11 +58,11 @@ func forwardedPath(r *http.Request) (string, error) {
 
 func isDots(segment string) bool { return segment == ".." || strings.HasPrefix(segment, "..;") }
 
-// escapeStrays leaves alone the escapes that are there, where net/url would turn a %2F into a slash.
-func escapeStrays(path string) string {
+// escape percent-encodes all but printable ASCII, and of that the strays.
+func escape(text, strays string) string {
 	var escaped strings.Builder
-	for _, c := range []byte(path) {
-		if c > '~' || c <= ' ' || strings.IndexByte("\"<>\\^`{|}", c) >= 0 {
+	for _, c := range []byte(text) {
+		if c > '~' || c <= ' ' || strings.IndexByte(strays, c) >= 0 {
 			fmt.Fprintf(&escaped, "%%%02X", c)
 		} else {
 			escaped.WriteByte(c)

@@ -1,5 +1,5 @@
 // Package gateway is a reverse proxy for any HTTP backend. A request meets the
-// limits, the cache, the breaker and the upstream, and on a failure the ladder.
+// limits, the queue or the cache, the breaker and the upstream, and on a failure the ladder.
 package gateway
 
 import (
@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/weirhq/weir/breaker"
+	"github.com/weirhq/weir/internal/broker"
 	"github.com/weirhq/weir/internal/event"
 	"github.com/weirhq/weir/internal/fleet"
 	"github.com/weirhq/weir/internal/gatewayfile"
@@ -30,6 +31,7 @@ type Options struct {
 	Redis redistier.Options
 	// DataDir keeps failed deletes through a restart. It may be empty.
 	DataDir string
+	Queues  Queues
 }
 
 // Gateway is safe for concurrent use.
@@ -45,6 +47,10 @@ type Gateway struct {
 
 	mu     sync.Mutex
 	forces []fleet.Force
+	// broker is nil until a route has a queue. closing has the queues that are on their way out.
+	broker  broker.Broker
+	closing sync.WaitGroup
+	polls   atomic.Int32
 
 	life    context.Context
 	stop    context.CancelFunc
@@ -83,6 +89,9 @@ func (g *Gateway) Load(config *gatewayfile.Config) error {
 		g.clearUnshared(old, next)
 	}
 	g.table.Store(next)
+	for _, r := range next.queued {
+		g.adopt(next, r)
+	}
 	g.retire(old, next)
 	return nil
 }
@@ -150,7 +159,14 @@ func (g *Gateway) Close() {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	g.running.Wait()
+	// A delivery that ends still deletes from the caches.
+	for _, r := range g.table.Load().queued {
+		r.queued.workers.Wait()
+	}
 	g.retire(g.table.Load(), &table{})
+	if g.closing.Wait(); g.broker != nil {
+		g.broker.Close()
+	}
 	if redis := g.redis.Load(); redis != nil {
 		redis.Close()
 	}

@@ -13,6 +13,8 @@ import (
 	"sync/atomic"
 	"testing"
 
+	"github.com/weirhq/weir/internal/broker"
+	"github.com/weirhq/weir/internal/broker/embeddedbroker"
 	"github.com/weirhq/weir/internal/engine"
 	"github.com/weirhq/weir/internal/event"
 	"github.com/weirhq/weir/internal/gatewayfile"
@@ -91,7 +93,7 @@ func newRig(t *testing.T, shop, routes, limits string, files ...string) *rig {
 		r.write(files[i], files[i+1])
 	}
 	config := r.parse(shop, routes)
-	p, err := policy.ParseIn(r.dir, []byte("baseline: none\n"+limits), append(config.Required(), "priority")...)
+	p, err := policy.ParseIn(r.dir, []byte("baseline: none\n"+limits), config.Reads()...)
 	r.check(err)
 	counters, err := memory.Open(memory.Options{})
 	r.check(err)
@@ -102,7 +104,11 @@ func newRig(t *testing.T, shop, routes, limits string, files ...string) *rig {
 	})
 	inForce, err := live.Start(engine.Options{Store: counters, Policy: p})
 	r.check(err)
-	r.Gateway = New(Options{Policy: inForce, Events: events, Logger: slog.New(slog.DiscardHandler)})
+	r.Gateway = New(Options{Policy: inForce, Events: events, Logger: slog.New(slog.DiscardHandler), Queues: Queues{
+		Store: counters, Open: func() (broker.Broker, error) {
+			return embeddedbroker.Open(embeddedbroker.Options{Dir: filepath.Join(r.dir, "queue")})
+		},
+	}})
 	r.check(r.Load(config))
 	r.server = httptest.NewUnstartedServer(r.Gateway)
 	r.server.Config.Protocols = bothProtocols()

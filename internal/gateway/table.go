@@ -25,9 +25,9 @@ type table struct {
 	*gatewayfile.Config
 	upstreams []*upstream
 	routes    []*route
-	// cached has the routes with a cache, and requires says that any route has a require.
-	cached   []*route
-	requires bool
+	// cached and queued have the routes with either, and identifies says that any route needs to know its caller.
+	cached, queued []*route
+	identifies     bool
 }
 
 type route struct {
@@ -36,7 +36,8 @@ type route struct {
 	index          int
 	origin, backup *upstream
 	ladder         *fallback.Ladder
-	// cache and filter may be nil.
+	// queued, cache and filter may be nil.
+	queued *queued
 	cache  *tiers.Cache[*httpcache.Answer]
 	filter *filter
 	// keyBase has the settings under which a stored answer was right.
@@ -59,7 +60,9 @@ func (t *table) upstream(config *gatewayfile.Upstream) *upstream {
 
 // build gives what it has made, even with an error.
 func (g *Gateway) build(config *gatewayfile.Config, old *table) (*table, error) {
-	t := &table{Config: config, requires: config.Required() != nil}
+	t := &table{Config: config, identifies: slices.ContainsFunc(config.Routes, func(r *gatewayfile.Route) bool {
+		return r.Require != nil || r.Queue != nil && r.Queue.Attributes != nil
+	})}
 	for _, c := range config.Upstreams {
 		u, err := newUpstream(c, old.upstream(c), g.Events)
 		if err != nil {
@@ -73,6 +76,11 @@ func (g *Gateway) build(config *gatewayfile.Config, old *table) (*table, error) 
 		var err error
 		if r.ladder, err = fallback.New(fallback.Options{Timeout: c.Timeout}); err == nil && c.Cache != nil {
 			t.cached, err = append(t.cached, r), g.buildCache(r, was)
+		}
+		if err == nil && c.Queue != nil {
+			if t.queued, r.queued = append(t.queued, r), was.queued; r.queued == nil {
+				r.queued, err = g.openQueue(r)
+			}
 		}
 		if t.routes = append(t.routes, r); err != nil {
 			return t, fmt.Errorf("route %q: %w", c.Name, err)
@@ -144,6 +152,9 @@ func (g *Gateway) retire(t, kept *table) {
 		}
 		if r.filter != nil && r.filter != heir.filter {
 			r.filter.close()
+		}
+		if r.queued != nil && r.queued != heir.queued {
+			g.closeQueue(r.queued)
 		}
 		if r.tally != heir.tally {
 			r.endEpisode(0)

@@ -23,11 +23,12 @@ const (
 	fromOrigin  = source(fallback.Origin)
 	fromCache   = source("cache")
 	fromStale   = source(fallback.Stale)
+	fromQueue   = source("queue")
 	fromNowhere = source(fallback.Failed)
 )
 
-func sources() [6]source {
-	return [...]source{fromOrigin, fromCache, fromStale, source(fallback.Backup), source(fallback.Static), fromNowhere}
+func sources() [7]source {
+	return [...]source{fromOrigin, fromCache, fromStale, source(fallback.Backup), source(fallback.Static), fromQueue, fromNowhere}
 }
 
 // causeOf is a word that end users may see.
@@ -56,7 +57,7 @@ const episodeQuiet = 10 * time.Second
 type tally struct {
 	name    string
 	events  *event.Sink
-	answers [6]atomic.Int64
+	answers [7]atomic.Int64
 
 	mu sync.Mutex
 	// counts are by source and by cause. They are nil between runs.

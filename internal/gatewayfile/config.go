@@ -53,6 +53,8 @@ type Route struct {
 	Require             []string
 	// Cache is nil for none.
 	Cache *Cache
+	// Queue is nil for none.
+	Queue *Queue
 	// FallsBackOnLimit gives a cached or static answer in place of a 429.
 	FallsBackOnLimit bool
 	Fallback
@@ -102,29 +104,36 @@ func (ids IDs) Same(other IDs) bool {
 	return ids == other
 }
 
-// Required lists the attributes that any route requires.
-func (c *Config) Required() (names []string) {
+// Reads lists the attributes that the gateway needs a policy to keep.
+func (c *Config) Reads() []string {
+	names := []string{"priority"}
 	for _, r := range c.Routes {
-		names = append(names, r.Require...)
+		if names = append(names, r.Require...); r.Queue != nil {
+			names = append(names, r.Queue.Attributes...)
+		}
 	}
 	slices.Sort(names)
 	return slices.Compact(names)
 }
 
+const verifiedSources = "take it from a JWT, a lookup or a header with from: proxy"
+
 // Against holds what the routes require to what a policy can verify. Its error is a yamlfile.Problems.
 func (c *Config) Against(p *policy.Policy) (warnings yamlfile.Problems, err error) {
-	const sources = "take it from a JWT, a lookup or a header with from: proxy"
 	var r yamlfile.Reader
 	for _, route := range c.Routes {
+		if route.Queue != nil {
+			route.Queue.against(&r, p)
+		}
 		for i, name := range route.Require {
 			switch at := route.requireAt[i]; p.Trust(name) {
 			case policy.ClientsWord:
-				r.Fail(at, sources, "%s is the client's word, so it cannot be required", name)
+				r.Fail(at, verifiedSources, "%s is the client's word, so it cannot be required", name)
 			case policy.Unchecked:
 				r.Warn(at, "give the policy a lookup by it", "%s is a secret that nothing looks up, so any value passes for one", name)
 			case policy.Unsourced:
 				if !p.NeedsTable() {
-					r.Warn(at, sources, "the policy has no source for %s, so route %q refuses every request", name, route.Name)
+					r.Warn(at, verifiedSources, "the policy has no source for %s, so route %q refuses every request", name, route.Name)
 				}
 			}
 		}

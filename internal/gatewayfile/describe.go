@@ -25,13 +25,18 @@ func (c *Config) Summaries() (all []Summary) {
 		if r.Cache != nil {
 			s.Notes = append(s.Notes, r.Cache.words())
 		}
+		if r.Queue != nil {
+			s.Notes = append(s.Notes, r.Queue.words()...)
+		}
 		if r.FallsBackOnLimit {
 			s.Notes = append(s.Notes, "over a limit, gives a cached or static answer if it has one")
 		}
 		if r.Upstream.Breaker == nil {
 			s.Notes = append(s.Notes, "has no breaker, so a failing upstream gets every request")
 		}
-		s.Notes = append(s.Notes, fmt.Sprintf("on a failure, gives within %v: %s", r.Timeout, strings.Join(r.rungs(), ", else ")))
+		if r.Queue == nil || !r.Queue.takesAll {
+			s.Notes = append(s.Notes, fmt.Sprintf("on a failure, gives within %v: %s", r.Timeout, strings.Join(r.rungs(), ", else ")))
+		}
 		all = append(all, s)
 	}
 	return all

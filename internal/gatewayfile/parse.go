@@ -1,6 +1,7 @@
 package gatewayfile
 
 import (
+	"fmt"
 	"os"
 	"path/filepath"
 	"regexp"
@@ -131,7 +132,11 @@ func (p *parser) size(n *node, what string, most, fallback int64) int64 {
 			return int64(bytes)
 		}
 	}
-	p.Fail(n, "write it like 512KiB or 4MiB, up to "+strconv.FormatInt(most>>20, 10)+"MiB", "%s cannot be %.64q", what, text)
+	largest := fmt.Sprint(most>>20, "MiB")
+	if most < 1<<20 {
+		largest = fmt.Sprint(most>>10, "KiB")
+	}
+	p.Fail(n, "write it like 512KiB, up to "+largest, "%s cannot be %.64q", what, text)
 	return fallback
 }
 

@@ -19,7 +19,7 @@ func (p *parser) parseRoutes(items []*node) {
 	var all []yamlfile.Fields
 	var matches []*node
 	for _, n := range items {
-		all = append(all, p.Fields(n, "a route", "name", "match", "upstream", "timeout", "require", "allow_anonymous", "cache", "on_limit", "fallback"))
+		all = append(all, p.Fields(n, "a route", "name", "match", "upstream", "timeout", "require", "allow_anonymous", "cache", "queue", "on_limit", "fallback"))
 		matches = append(matches, all[len(all)-1]["match"])
 	}
 	p.Selector = policy.NewSelector(&p.Reader, matches)
@@ -54,6 +54,7 @@ func (p *parser) parseRoute(index int, n *node, fields yamlfile.Fields) *Route {
 	}
 	p.parseTimes(r, fields["timeout"])
 	p.parseRequire(r, n, fields)
+	p.parseQueue(r, index, fields)
 	return r
 }
 

@@ -119,29 +119,20 @@ func (a *Answer) Encode() []byte {
 	flags := map[bool]int64{true: 1}[a.ownLifetime] | map[bool]int64{true: 2}[a.mustRevalidate]
 	b := pack.Ints(make([]byte, 0, a.Size()), format, int64(a.Status), flags, int64(a.initialAge), int64(a.lifetime), int64(a.staleIfError), int64(a.staleWhileRevalidate))
 	b = pack.Text(pack.Text(pack.Text(b, a.Body), a.selector), strings.Join(a.vary, ","))
-	for name, values := range a.Header {
-		for _, value := range values {
-			b = pack.Text(pack.Text(b, name), value)
-		}
-	}
-	return b
+	return pack.Header(b, a.Header)
 }
 
 // Decode gives an answer whose body shares the content's memory.
 func Decode(content []byte) (*Answer, error) {
 	r := pack.NewReader(content)
 	version, status, flags := r.Int(), r.Int(), r.Int()
-	a := &Answer{Status: int(status), Header: http.Header{}, ownLifetime: flags&1 != 0, mustRevalidate: flags&2 != 0}
+	a := &Answer{Status: int(status), ownLifetime: flags&1 != 0, mustRevalidate: flags&2 != 0}
 	for _, span := range []*time.Duration{&a.initialAge, &a.lifetime, &a.staleIfError, &a.staleWhileRevalidate} {
 		*span = time.Duration(r.Int())
 	}
 	a.Body, a.selector = slices.Clip(r.Text()), string(r.Text())
 	a.vary = strings.FieldsFunc(string(r.Text()), func(r rune) bool { return r == ',' })
-	for r.More() {
-		name := string(r.Text())
-		a.Header[name] = append(a.Header[name], string(r.Text()))
-	}
-	if r.Failed() || version != format || status != 0 && (status < http.StatusOK || status >= http.StatusInternalServerError) {
+	if a.Header = r.Header(); r.Failed() || version != format || status != 0 && (status < http.StatusOK || status >= http.StatusInternalServerError) {
 		return nil, errors.New("it is not a stored answer that this release can read")
 	}
 	return a, nil

@@ -61,3 +61,23 @@ func (r *Reader) Text() []byte {
 	r.rest = r.rest[n:]
 	return text
 }
+
+// Header appends names and values in turn. Nothing can follow it.
+func Header(b []byte, header map[string][]string) []byte {
+	for name, values := range header {
+		for _, value := range values {
+			b = Text(Text(b, name), value)
+		}
+	}
+	return b
+}
+
+// Header reads all that is left.
+func (r *Reader) Header() map[string][]string {
+	header := map[string][]string{}
+	for r.More() {
+		name := string(r.Text())
+		header[name] = append(header[name], string(r.Text()))
+	}
+	return header
+}

@@ -127,6 +127,15 @@ func ParseSpan(text string) (time.Duration, error) {
 // SpanWords is a length of time such as "30 days".
 func SpanWords(d time.Duration) string { return spanWords(d.Microseconds()) }
 
+// ParseRate reads a rate as a policy has them, and gives it for a second.
+func ParseRate(text string) (perSecond float64, err error) {
+	rate, wrong := (&parser{timeUnits: timeUnits()}).parseRate(text)
+	if wrong != nil {
+		return 0, fmt.Errorf("%s; %s", wrong.message, wrong.suggestion)
+	}
+	return rate.Amount.Float() * second / float64(rate.Period), nil
+}
+
 func (p *parser) parseRate(text string) (Rate, *mistake) {
 	parts := rateSeparator.Split(text, -1)
 	if len(parts) != 2 {

@@ -17,6 +17,7 @@ import (
 	"github.com/weirhq/weir/internal/gateway"
 	"github.com/weirhq/weir/internal/gatewayfile"
 	"github.com/weirhq/weir/internal/redisconn"
+	"github.com/weirhq/weir/internal/store"
 	"github.com/weirhq/weir/internal/tiers/redistier"
 	"github.com/weirhq/weir/internal/watch"
 	"github.com/weirhq/weir/internal/yamlfile"
@@ -31,8 +32,8 @@ type Gateway struct {
 }
 
 // startGateway comes before the first policy, which must keep the attributes that it needs.
-func (n *node) startGateway() (config *gatewayfile.Config, follow func(context.Context), err error) {
-	options := gateway.Options{Policy: n.policy, Dialect: n.Dialect, Events: n.events, Logger: n.Logger, DataDir: n.Store.DataDir}
+func (n *node) startGateway(counters store.Store) (config *gatewayfile.Config, follow func(context.Context), err error) {
+	options := gateway.Options{Policy: n.policy, Dialect: n.Dialect, Events: n.events, Logger: n.Logger, DataDir: n.Store.DataDir, Queues: n.queues(counters)}
 	if address := cmp.Or(n.Gateway.CacheStore, n.Store.Address); redisconn.IsURL(address) {
 		options.Redis = redistier.Options{URL: address, Namespace: n.Store.Namespace, Timeout: max(n.Store.Timeout, redistier.DefaultTimeout)}
 	} else if address != "memory" {
@@ -77,7 +78,7 @@ func (n *node) reloadGateway(files []watch.File, err error) {
 func (n *node) loadGateway(config *gatewayfile.Config) error {
 	err := n.gateway.Load(config)
 	if err == nil && n.follower != nil {
-		n.follower.SetGateway(n.gateway.Names(), append(config.Required(), "priority"))
+		n.follower.SetGateway(n.gateway.Names(), config.Reads())
 	}
 	return err
 }

@@ -39,6 +39,7 @@ type Config struct {
 	Envoy       envoy.Settings
 	GRPC        GRPC
 	Gateway     Gateway
+	Queue       Queue
 	// Store has an empty DataDir for a node that writes nothing.
 	Store   open.Options
 	Fleet   engine.Fleet
@@ -96,7 +97,7 @@ func Run(ctx context.Context, config Config) (err error) {
 	var routes *gatewayfile.Config
 	if n.Gateway.File != "" {
 		var follow func(context.Context)
-		routes, follow, err = n.startGateway()
+		routes, follow, err = n.startGateway(counters)
 		if tasks = append(tasks, follow); n.gateway != nil {
 			defer n.gateway.Close()
 		}

@@ -100,6 +100,9 @@ func (p *Process) Output() string {
 	return p.output.String()
 }
 
+// Pid is the process's id.
+func (p *Process) Pid() int { return p.cmd.Process.Pid }
+
 // Exited reports whether the process has ended.
 func (p *Process) Exited() bool {
 	select {

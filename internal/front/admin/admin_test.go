@@ -13,9 +13,16 @@ import (
 
 	"github.com/getkin/kin-openapi/openapi3"
 
+	"github.com/weirhq/weir/internal/broker"
+	"github.com/weirhq/weir/internal/broker/embeddedbroker"
 	"github.com/weirhq/weir/internal/control"
+	"github.com/weirhq/weir/internal/engine"
 	"github.com/weirhq/weir/internal/gateway"
 	"github.com/weirhq/weir/internal/gatewayfile"
+	"github.com/weirhq/weir/internal/live"
+	"github.com/weirhq/weir/internal/policy"
+	"github.com/weirhq/weir/internal/store/memory"
+	"github.com/weirhq/weir/internal/testenv"
 	"github.com/weirhq/weir/internal/testenv/schemas"
 	"github.com/weirhq/weir/internal/token"
 	"github.com/weirhq/weir/internal/wire"
@@ -36,9 +43,15 @@ func newRig(t *testing.T) *rig {
 	}
 	t.Cleanup(func() { _ = plane.Close() })
 	logger := slog.New(slog.DiscardHandler)
-	g := gateway.New(gateway.Options{Logger: logger})
+	dir := t.TempDir()
+	counters, _ := memory.Open(memory.Options{})
+	inForce, _ := live.Start(engine.Options{Store: counters, Policy: policy.Empty()})
+	t.Cleanup(func() { inForce.Close(); _ = counters.Close() })
+	g := gateway.New(gateway.Options{Logger: logger, Queues: gateway.Queues{Open: func() (broker.Broker, error) {
+		return embeddedbroker.Open(embeddedbroker.Options{Dir: dir})
+	}}, Policy: inForce})
 	t.Cleanup(g.Close)
-	routes, err := gatewayfile.Parse(t.TempDir(), []byte(`{upstreams: {u: {url: "http://127.0.0.1:1"}}, routes: [{name: r, match: {path: "/{id}"}, upstream: u, cache: {valid_ids: {file: ids}}}]}`))
+	routes, err := gatewayfile.Parse(t.TempDir(), []byte(`{upstreams: {u: {url: "http://127.0.0.1:1"}}, routes: [{name: r, match: {path: "/{id}"}, upstream: u, cache: {valid_ids: {file: ids}}, queue: {rate: 9/s, attempts: 1}}]}`))
 	if err != nil || g.Load(routes) != nil {
 		t.Fatal(err)
 	}
@@ -89,12 +102,14 @@ var allowed = map[string]string{
 	"POST /v1/tables/{table}/import": editors,
 	"GET /v1/tokens":                 admins, "POST /v1/tokens": admins, "DELETE /v1/tokens/{name}": admins,
 	"GET /v1/forces": readers, "POST /v1/forces": editors, "GET /v1/gateway": readers, "POST /v1/gateway/purge": editors, "POST /v1/gateway/ids": editors,
+	"GET /v1/queues": readers, "POST /v1/queues/{route}/pause": editors, "POST /v1/queues/{route}/resume": editors,
+	"GET /v1/queues/{route}/dead": editors, "POST /v1/queues/{route}/redrive": editors, "POST /v1/queues/{route}/discard": admins,
 	"GET /v1/audit": readers, "GET /v1/backup": admins, "POST /v1/fleet/watch": nodes, "POST /v1/fleet/report": nodes,
 }
 
 func TestEveryRouteAgainstEveryRole(t *testing.T) {
 	r := newRig(t)
-	fill := strings.NewReplacer("{version}", "99", "{id}", "99", "{table}", "t", "{name}", "nobody")
+	fill := strings.NewReplacer("{version}", "99", "{id}", "99", "{table}", "t", "{name}", "nobody", "{route}", "r")
 	if len(r.api.routes()) != len(allowed) {
 		t.Errorf("there are %d routes, and the table has %d", len(r.api.routes()), len(allowed))
 	}
@@ -167,7 +182,13 @@ func TestOpenAPIDescribesEveryRoute(t *testing.T) {
 		return `{"source": "{owner: o, lookup: {table: t, by: key}, limits: [{name: a, per: user, rate: ` + rate + `}]}", "reason": "why"`
 	}
 	const exemption = `{"match": {"user": ["u"]}, "limits": ["a"], "owner": "o", "reason": "why", "seconds": 60}`
+	r.api.Gateway.ServeHTTP(httptest.NewRecorder(), httptest.NewRequest(http.MethodPost, "/7", nil))
+	testenv.Eventually(t, "a dead job to list", func() bool {
+		return strings.Contains(r.send("root", "GET /v1/queues/r/dead", "").Body.String(), "failed")
+	})
 	for _, step := range [][3]string{
+		{"editor", "POST /v1/queues/r/pause", `{"reason": "why"}`}, {"viewer", "GET /v1/queues"}, {"editor", "POST /v1/queues/r/resume", `{}`},
+		{"editor", "GET /v1/queues/r/dead?after=0&limit=5"}, {"editor", "POST /v1/queues/r/redrive", `{"ids": ["x"]}`}, {"root", "POST /v1/queues/r/discard", `{"ids": ["x"], "reason": "why"}`},
 		{"root", "POST /v1/policy/apply", proposal("9/s") + `, "base": 1, "owner": "me"}`},
 		{"editor", "POST /v1/policy/versions", proposal("5/s") + "}"},
 		{"editor", "POST /v1/policy/versions", proposal("6/s") + `, "effective_at": "2099-01-01T00:00:00Z"}`},
@@ -235,6 +256,8 @@ func TestBadCallsSayWhy(t *testing.T) {
 		{"POST /v1/gateway/purge", `{"paths": ["/a/b"]}`, `400 "/a/b" is on no route with a cache`},
 		{"POST /v1/gateway/purge", `{"paths": ["/*"]}`, `400 "/*" is not one path`},
 		{"POST /v1/gateway/ids", `{"route": "s", "ids": ["7"]}`, `400 there is no route "s"`},
+		{"POST /v1/queues/s/pause", "", `404 there is no route with a queue named "s"; did you mean "r"?`},
+		{"POST /v1/queues/r/redrive", "", "400 give from 1 to 1000 ids"},
 		{"GET /v1/audit?actr=a", "", `400 unknown parameter "actr"; did you mean "actor"?`},
 		{"GET /v1/audit?since=today", "", "400 since must be a time"},
 		{"GET /v1/audit?limit=1001", "", "400 limit must be a whole number from 1 to 1000"},

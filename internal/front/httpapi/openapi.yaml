@@ -596,6 +596,94 @@ paths:
           description: Done
           content: {application/json: {schema: {$ref: "#/components/schemas/GatewayReceipt"}}}
         default: {$ref: "#/components/responses/AdminProblem"}
+  /v1/queues:
+    get:
+      operationId: queues
+      summary: The queues of this node's gateway
+      tags: [admin]
+      security: [{token: []}]
+      x-role: viewer
+      responses:
+        "200":
+          description: Done
+          content: {application/json: {schema: {type: object, required: [queues], properties: {queues: {type: array, items: {$ref: "#/components/schemas/Queue"}}}}}}
+        default: {$ref: "#/components/responses/AdminProblem"}
+  /v1/queues/{route}/pause:
+    post:
+      operationId: pauseQueue
+      summary: Stop delivering a route's jobs, on every node
+      tags: [admin]
+      security: [{token: []}]
+      x-role: editor
+      parameters:
+        - {name: route, in: path, required: true, schema: {type: string}}
+      requestBody: {content: {application/json: {schema: {type: object, properties: {reason: {type: string}}}}}}
+      responses:
+        "200":
+          description: Done
+          content: {application/json: {schema: {$ref: "#/components/schemas/Queue"}}}
+        default: {$ref: "#/components/responses/AdminProblem"}
+  /v1/queues/{route}/resume:
+    post:
+      operationId: resumeQueue
+      summary: Deliver them again, and end any wait for a Retry-After
+      tags: [admin]
+      security: [{token: []}]
+      x-role: editor
+      parameters:
+        - {name: route, in: path, required: true, schema: {type: string}}
+      requestBody: {content: {application/json: {schema: {type: object, properties: {reason: {type: string}}}}}}
+      responses:
+        "200":
+          description: Done
+          content: {application/json: {schema: {$ref: "#/components/schemas/Queue"}}}
+        default: {$ref: "#/components/responses/AdminProblem"}
+  /v1/queues/{route}/dead:
+    get:
+      operationId: deadJobs
+      summary: A route's dead jobs, oldest first
+      tags: [admin]
+      security: [{token: []}]
+      x-role: editor
+      parameters:
+        - {name: route, in: path, required: true, schema: {type: string}}
+        - {name: after, in: query, schema: {type: integer}, description: "The next of the page before"}
+        - {$ref: "#/components/parameters/Limit"}
+      responses:
+        "200":
+          description: Done
+          content: {application/json: {schema: {$ref: "#/components/schemas/DeadJobs"}}}
+        default: {$ref: "#/components/responses/AdminProblem"}
+  /v1/queues/{route}/redrive:
+    post:
+      operationId: redrive
+      summary: Put dead jobs back in the queue
+      tags: [admin]
+      security: [{token: []}]
+      x-role: editor
+      parameters:
+        - {name: route, in: path, required: true, schema: {type: string}}
+      requestBody: {content: {application/json: {schema: {$ref: "#/components/schemas/DeadChoice"}}}}
+      responses:
+        "200":
+          description: Done
+          content: {application/json: {schema: {$ref: "#/components/schemas/DeadReceipt"}}}
+        default: {$ref: "#/components/responses/AdminProblem"}
+  /v1/queues/{route}/discard:
+    post:
+      operationId: discard
+      summary: Delete dead jobs
+      tags: [admin]
+      security: [{token: []}]
+      x-role: admin
+      parameters:
+        - {name: route, in: path, required: true, schema: {type: string}}
+      requestBody: {content: {application/json: {schema: {$ref: "#/components/schemas/DeadChoice"}}}}
+      responses:
+        "200":
+          description: Done
+          content: {application/json: {schema: {$ref: "#/components/schemas/DeadReceipt"}}}
+        default: {$ref: "#/components/responses/AdminProblem"}
   /v1/tokens:
     get:
       operationId: tokens
@@ -1122,6 +1210,51 @@ components:
       properties:
         routes: {type: array, items: {type: string}}
         pending: {type: boolean, description: "Redis did not answer, so only this node has it so far"}
+    Queue:
+      type: object
+      required: [route, state, depth, max_depth, dead, oldest_ms, per_second, drain_ms]
+      properties:
+        route: {type: string}
+        state: {type: string, enum: [idle, draining, paused, retry_after, breaker_open, forced, unavailable]}
+        depth: {type: integer, format: int64, description: Jobs that are queued or running}
+        max_depth: {type: integer, format: int64}
+        dead: {type: integer, format: int64}
+        oldest_ms: {type: integer, format: int64}
+        per_second: {type: number, description: How fast jobs have ended in the last 10 seconds}
+        drain_ms: {type: integer, format: int64, nullable: true, description: "At that rate, or else the route's, if no more came"}
+        pause: {type: object, required: [by, reason, since], properties: {by: {type: string}, reason: {type: string}, since: {type: string, format: date-time}}}
+        error: {type: string, description: "Why it is unavailable. The counts then say nothing"}
+    DeadJobs:
+      type: object
+      required: [jobs]
+      properties:
+        next: {type: integer, format: int64, description: Absent from an empty page}
+        jobs:
+          type: array
+          items:
+            type: object
+            required: [id, method, path, reason, attempts, error, accepted_at, ended_at]
+            properties:
+              id: {type: string}
+              method: {type: string}
+              path: {type: string}
+              reason: {type: string, enum: [failed, expired]}
+              attempts: {type: integer}
+              error: {type: string}
+              accepted_at: {type: string, format: date-time}
+              ended_at: {type: string, format: date-time}
+    DeadChoice:
+      type: object
+      required: [ids]
+      properties:
+        ids: {type: array, minItems: 1, maxItems: 1000, items: {type: string}}
+        reason: {type: string}
+    DeadReceipt:
+      type: object
+      required: [done, missing]
+      properties:
+        done: {type: integer}
+        missing: {type: array, items: {type: string}, description: The ids that were not among the dead}
     NewToken:
       type: object
       required: [name, role]

@@ -1,0 +1,169 @@
+// Package embeddedbroker runs NATS JetStream inside the process, with no open port.
+package embeddedbroker
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"os"
+	"path/filepath"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/gofrs/flock"
+	"github.com/nats-io/nats-server/v2/server"
+	"github.com/nats-io/nats.go"
+
+	"github.com/weirhq/weir/internal/broker"
+	"github.com/weirhq/weir/internal/broker/natsbroker"
+	"github.com/weirhq/weir/internal/sleep"
+)
+
+const startTimeout = 10 * time.Minute
+
+// Options configure a Broker.
+type Options struct {
+	Dir string
+	// SyncAlways syncs each write to the disk. Otherwise that is done each second.
+	SyncAlways bool
+	// OnError hears what the server has to say of its faults. It may be nil.
+	OnError func(error)
+}
+
+// Broker is a broker.Broker. It starts its server anew after a failed write, which JetStream does not get over by itself.
+type Broker struct {
+	Options
+	client *natsbroker.Broker
+	lock   *flock.Flock
+	server atomic.Pointer[server.Server]
+	// fault is why there is no server.
+	fault atomic.Pointer[error]
+
+	stop     context.CancelFunc
+	watching sync.WaitGroup
+}
+
+// Open succeeds on a full disk too, and starts when there is room.
+func Open(options Options) (b *Broker, err error) {
+	b = &Broker{Options: options, lock: flock.New(filepath.Join(options.Dir, "lock"))}
+	if err := os.MkdirAll(b.Dir, 0o700); err != nil {
+		return nil, fmt.Errorf("create the queue's folder: %w", err)
+	}
+	if isOurs, err := b.lock.TryLock(); err != nil {
+		return nil, fmt.Errorf("lock the queue's folder: %w", err)
+	} else if !isOurs {
+		return nil, fmt.Errorf("another process has its queue in %s; processes share a queue through NATS or Kafka", b.Dir)
+	}
+	b.start()
+	// The folder is one application's, so the namespace is always the same.
+	if b.client, err = natsbroker.Connect("", "weir", 1, nats.InProcessServer(b)); err != nil {
+		b.shutDown(err)
+		return nil, errors.Join(err, b.lock.Unlock())
+	}
+	var ctx context.Context
+	ctx, b.stop = context.WithCancel(context.Background())
+	b.watching.Go(func() {
+		for sleep.For(ctx, time.Second) == nil {
+			if s := b.server.Load(); s == nil {
+				b.start()
+			} else if health := s.Healthz(&server.HealthzOptions{}); health.Error != "" {
+				b.shutDown(errors.New(health.Error))
+			}
+		}
+	})
+	return b, nil
+}
+
+func (b *Broker) start() {
+	// Recovery writes too, and must not meet a full disk half way.
+	if err := probe(b.Dir); err != nil {
+		b.fault.Store(&err)
+		return
+	}
+	s, err := server.NewServer(&server.Options{
+		ServerName: "weir", DontListen: true, NoSigs: true, JetStream: true, StoreDir: b.Dir, DisableJetStreamBanner: true,
+		// A limit would refuse the results too, and then nothing could drain. Append keeps room for them.
+		JetStreamMaxStore: 1 << 60, JetStreamMaxMemory: 1 << 20,
+		SyncInterval: time.Second, SyncAlways: b.SyncAlways, MaxPending: 256 << 20,
+	})
+	if err != nil {
+		b.fault.Store(&err)
+		return
+	}
+	log := &logger{onError: b.OnError}
+	s.SetLogger(log, false, false)
+	s.Start()
+	if b.server.Store(s); log.fatal.Load() != nil {
+		b.shutDown(*log.fatal.Load())
+	} else if !s.ReadyForConnections(startTimeout) {
+		b.shutDown(errors.New("JetStream did not start"))
+	}
+}
+
+func (b *Broker) shutDown(cause error) {
+	b.fault.Store(&cause)
+	if s := b.server.Swap(nil); s != nil {
+		s.Shutdown()
+		s.WaitForShutdown()
+	}
+}
+
+// InProcessConn is how the client finds each new server.
+func (b *Broker) InProcessConn() (net.Conn, error) {
+	if s := b.server.Load(); s != nil {
+		return s.InProcessConn()
+	}
+	return nil, *b.fault.Load()
+}
+
+// Queue implements broker.Broker.
+func (b *Broker) Queue(name string) broker.Queue { return queue{b.client.Queue(name), b} }
+
+// Close implements broker.Broker.
+func (b *Broker) Close() {
+	b.stop()
+	b.watching.Wait()
+	b.client.Close()
+	b.shutDown(net.ErrClosed)
+	_ = b.lock.Unlock() // it ends with the process in any case
+}
+
+type queue struct {
+	broker.Queue
+	owner *Broker
+}
+
+func (q queue) Prepare(ctx context.Context, lives broker.Lives) error {
+	if q.owner.server.Load() == nil {
+		return *q.owner.fault.Load()
+	}
+	return q.Queue.Prepare(ctx, lives)
+}
+
+func (q queue) Append(ctx context.Context, data []byte) (broker.Position, error) {
+	if err := checkRoom(q.owner.Dir); err != nil {
+		return broker.Position{}, err
+	}
+	return q.Queue.Append(ctx, data)
+}
+
+// logger keeps a fatal error from ending the process.
+type logger struct {
+	onError func(error)
+	fatal   atomic.Pointer[error]
+}
+
+func (l *logger) Fatalf(format string, v ...any) { l.fatal.Store(new(fmt.Errorf(format, v...))) }
+
+func (l *logger) Errorf(format string, v ...any) {
+	if l.onError != nil {
+		l.onError(fmt.Errorf(format, v...))
+	}
+}
+
+func (*logger) Warnf(string, ...any)   {}
+func (*logger) Noticef(string, ...any) {}
+func (*logger) Debugf(string, ...any)  {}
+func (*logger) Tracef(string, ...any)  {}

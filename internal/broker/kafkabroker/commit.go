@@ -1,0 +1,109 @@
+package kafkabroker
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"strconv"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kadm"
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kgo"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/weirhq/weir/internal/sleep"
+)
+
+const (
+	commitEvery   = 200 * time.Millisecond
+	commitTimeout = 3 * time.Second
+	trimEvery     = 10 * time.Second
+)
+
+// progress is a partition's. settledAbove goes in the commit's metadata, so that any node can tell the depth.
+type progress struct{ floor, settledAbove int64 }
+
+func (p *partition) progress() progress {
+	floor := p.next
+	for offset := range p.open {
+		floor = min(floor, offset)
+	}
+	return progress{floor, p.next - floor - int64(len(p.open))}
+}
+
+func (r *receiver) keepCommitting(ctx context.Context) {
+	for trimmed := time.Now(); sleep.For(ctx, commitEvery) == nil; {
+		if r.commit(ctx, r.client); time.Since(trimmed) >= trimEvery {
+			r.trim(ctx)
+			trimmed = time.Now()
+		}
+	}
+}
+
+func (r *receiver) commit(ctx context.Context, client *kgo.Client) {
+	r.commitOrder.Lock()
+	defer r.commitOrder.Unlock()
+	made, offsets := map[int32]progress{}, map[int32]kgo.EpochOffset{}
+	r.mu.Lock()
+	for number, p := range r.owned {
+		if now := p.progress(); now != p.committed {
+			made[number], offsets[number] = now, kgo.EpochOffset{Epoch: -1, Offset: now.floor}
+		}
+	}
+	if r.mu.Unlock(); len(made) == 0 {
+		return
+	}
+	ctx, cancel := context.WithTimeout(ctx, commitTimeout)
+	defer cancel()
+	ctx = kgo.PreCommitFnContext(ctx, func(request *kmsg.OffsetCommitRequest) error {
+		for i := range request.Topics[0].Partitions {
+			p := &request.Topics[0].Partitions[i]
+			p.Metadata = new(strconv.FormatInt(made[p.Partition].settledAbove, 10))
+		}
+		return nil
+	})
+	// One that fails is made again. If Kafka is away, the queue's other calls say so.
+	client.CommitOffsetsSync(ctx, map[string]map[int32]kgo.EpochOffset{r.line(): offsets}, func(_ *kgo.Client, _ *kmsg.OffsetCommitRequest, response *kmsg.OffsetCommitResponse, err error) {
+		if err != nil || len(response.Topics) == 0 {
+			return
+		}
+		r.mu.Lock()
+		defer r.mu.Unlock()
+		for _, result := range response.Topics[0].Partitions {
+			if p := r.owned[result.Partition]; p != nil && result.ErrorCode == 0 {
+				p.committed = made[result.Partition]
+			} else if err := kerr.ErrorForCode(result.ErrorCode); errors.Is(err, kerr.GroupAuthorizationFailed) {
+				r.failed = fmt.Errorf("commit: %w", err)
+			}
+		}
+	})
+}
+
+// trim deletes what is settled. That also keeps the place if the group's offsets expire.
+func (r *receiver) trim(ctx context.Context) {
+	var floors kadm.Offsets
+	r.mu.Lock()
+	for number, p := range r.owned {
+		if p.committed.floor > p.trimmed {
+			floors.AddOffset(r.line(), number, p.committed.floor, -1)
+		}
+	}
+	if r.mu.Unlock(); floors == nil {
+		return
+	}
+	within, cancel := context.WithTimeout(ctx, commitTimeout)
+	defer cancel()
+	results, err := kadm.NewClient(r.client).DeleteRecords(within, floors)
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if err = cmp.Or(err, results.Error()); err != nil && ctx.Err() == nil {
+		r.failed = fmt.Errorf("delete what is settled from %s: %w", r.line(), err)
+	}
+	for number, floor := range floors[r.line()] {
+		if p := r.owned[number]; p != nil && err == nil {
+			p.trimmed = floor.At
+		}
+	}
+}

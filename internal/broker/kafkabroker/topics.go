@@ -1,0 +1,60 @@
+package kafkabroker
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strconv"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kadm"
+	"github.com/twmb/franz-go/pkg/kerr"
+)
+
+// prepareTopic makes it if it is missing, and holds it to the settings without which Kafka
+// would drop what is still needed. A life of zero is for good.
+func (b *Broker) prepareTopic(ctx context.Context, admin *kadm.Client, topic string, partitions int, life time.Duration) error {
+	needed := map[string]*string{"cleanup.policy": new("delete"), "retention.bytes": new("-1"), "retention.ms": new(strconv.FormatInt(cmp.Or(life.Milliseconds(), -1), 10))}
+	described, err := admin.DescribeTopicConfigs(ctx, topic)
+	if err != nil {
+		return err
+	}
+	has, err := described.On(topic, nil)
+	if err = cmp.Or(err, has.Err); errors.Is(err, kerr.UnknownTopicOrPartition) {
+		return b.createTopic(ctx, admin, topic, partitions, needed)
+	} else if err != nil {
+		return err
+	}
+	var changes []kadm.AlterConfig
+	for name, value := range needed {
+		if !slices.ContainsFunc(has.Configs, func(c kadm.Config) bool { return c.Key == name && c.MaybeValue() == *value }) {
+			changes = append(changes, kadm.AlterConfig{Name: name, Value: value})
+		}
+	}
+	if changes == nil {
+		return nil
+	}
+	altered, err := admin.AlterTopicConfigs(ctx, changes, topic)
+	if err != nil {
+		return err
+	}
+	result, err := altered.On(topic, nil)
+	return cmp.Or(err, result.Err)
+}
+
+func (b *Broker) createTopic(ctx context.Context, admin *kadm.Client, topic string, partitions int, settings map[string]*string) error {
+	brokers, err := admin.ListBrokers(ctx)
+	if err != nil {
+		return err
+	}
+	replicas := cmp.Or(b.replicas, min(len(brokers), 3))
+	settings["min.insync.replicas"] = new(strconv.Itoa((replicas + 1) / 2))
+	// Kafka drops only whole segments, and by default begins one a week.
+	settings["segment.ms"] = new(strconv.FormatInt(time.Hour.Milliseconds(), 10))
+	if _, err = admin.CreateTopic(ctx, int32(partitions), int16(replicas), settings, topic); err != nil && !errors.Is(err, kerr.TopicAlreadyExists) {
+		return fmt.Errorf("create it: %w", err)
+	}
+	return nil
+}

@@ -1,0 +1,170 @@
+package cli
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"net/url"
+	"path"
+	"slices"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/weirhq/weir/internal/gateway"
+)
+
+const queuesPath = "/v1/queues"
+
+func queuePath(route, action string) string {
+	return queuesPath + "/" + url.PathEscape(route) + "/" + action
+}
+
+func (a *app) queueCommand() *cobra.Command {
+	const short = "Show each queue's depth, oldest job and time to drain"
+	cmd := a.withAdmin(&cobra.Command{
+		Use: "queue", Short: "See a gateway's queues, pause them, and list and redrive their dead jobs", Args: cobra.NoArgs,
+		Example: "  weir queue\n  weir queue pause orders --reason 'database failover'\n  weir queue list orders\n  weir queue redrive orders --all",
+	}, showQueues)
+	cmd.AddCommand(
+		a.withAdmin(&cobra.Command{Use: "status", Short: short, Example: "  weir queue status --json", Args: cobra.NoArgs}, showQueues),
+		a.pauseCommand("pause", "Stop delivering a route's jobs, on every node. Requests are still accepted"),
+		a.pauseCommand("resume", "Deliver a route's jobs again, and end any wait for a Retry-After"),
+		a.listDeadCommand(),
+		a.takeDeadCommand("redrive", "Put dead jobs back in the queue, with new attempts and a new deadline", "redriven"),
+		a.takeDeadCommand("discard", "Delete dead jobs for good", "discarded"),
+	)
+	return cmd
+}
+
+func showQueues(s *invocation) error {
+	list, err := get[map[string][]gateway.QueueStatus](s, queuesPath)
+	return s.show(list, err, func() { s.listQueues(list["queues"]) })
+}
+
+func (s *invocation) listQueues(queues []gateway.QueueStatus) {
+	s.table("no route has a queue", "ROUTE\tSTATE\tDEPTH\tOLDEST\tPER SECOND\tDRAINS IN\tDEAD", rowsOf(queues, func(q gateway.QueueStatus) []any {
+		if q.Error != "" {
+			return []any{q.Route, q.State, "-", "-", "-", "-", "-"}
+		}
+		drain := any("-")
+		if q.DrainMS != nil {
+			drain = ago(*q.DrainMS)
+		}
+		return []any{q.Route, q.State, q.Depth, ago(q.OldestMS), fmt.Sprintf("%.1f", q.PerSecond), drain, q.Dead}
+	}))
+	for _, q := range queues {
+		if q.Error != "" {
+			s.say("%s: %s", q.Route, oneLine(q.Error))
+		} else if p := q.Pause; p != nil {
+			s.say("%s was paused by %s at %s: %s", q.Route, oneLine(p.By), instant(p.Since), oneLine(cmp.Or(p.Reason, "no reason was given")))
+		}
+	}
+}
+
+func (a *app) pauseCommand(action, short string) *cobra.Command {
+	cmd := &cobra.Command{Use: action + " ROUTE", Short: short, Example: "  weir queue " + action + " orders --reason 'database failover'", Args: exactly("a route")}
+	reason := cmd.Flags().String("reason", "", "`why`, for the audit log")
+	return a.withAdmin(cmd, func(s *invocation) error {
+		status, err := post[gateway.QueueStatus](s, queuePath(s.args[0], action), map[string]string{"reason": *reason})
+		return s.show(status, err, func() { s.listQueues([]gateway.QueueStatus{status}) })
+	})
+}
+
+// eachDeadPage stops after that many jobs.
+func (s *invocation) eachDeadPage(route string, most int64, use func([]gateway.DeadJob) error) error {
+	for after := int64(0); most > 0; {
+		page, err := get[gateway.DeadPage](s, fmt.Sprintf("%s?after=%d&limit=%d", queuePath(route, "dead"), after, min(most, 500)))
+		if err != nil || len(page.Jobs) == 0 {
+			return err
+		}
+		if err := use(page.Jobs); err != nil {
+			return err
+		}
+		after, most = page.Next, most-int64(len(page.Jobs))
+	}
+	return nil
+}
+
+func (a *app) listDeadCommand() *cobra.Command {
+	cmd := &cobra.Command{Use: "list ROUTE", Aliases: []string{"dead"}, Short: "List a route's dead jobs, oldest first", Example: "  weir queue list orders --limit 20", Args: exactly("a route")}
+	limit := cmd.Flags().Int("limit", 100, "the most `jobs` to list")
+	return a.withAdmin(cmd, func(s *invocation) error {
+		if err := atLeast("limit", *limit, 1); err != nil {
+			return err
+		}
+		all := []gateway.DeadJob{}
+		err := s.eachDeadPage(s.args[0], int64(*limit), func(page []gateway.DeadJob) error {
+			all = append(all, page...)
+			return nil
+		})
+		return s.show(map[string]any{"jobs": all}, err, func() {
+			s.table("no job is dead", "ID\tREQUEST\tDIED\tREASON\tATTEMPTS\tERROR", rowsOf(all, func(j gateway.DeadJob) []any {
+				return []any{j.ID, j.Method + " " + j.Path, j.Ended, j.Reason, j.Attempts, cmp.Or(j.Error, "-")}
+			}))
+			if len(all) == *limit {
+				s.say("there may be more; raise --limit")
+			}
+		})
+	})
+}
+
+func (a *app) takeDeadCommand(action, short, done string) *cobra.Command {
+	cmd := &cobra.Command{
+		Use: action + " ROUTE [ID...]", Short: short, Long: short + ".\nA job's Location does as its id.",
+		Example: "  weir queue " + action + " orders --all --reason 'ticket 4711'", Args: cobra.MinimumNArgs(1),
+	}
+	all, reason := cmd.Flags().Bool("all", false, "take every job that is dead now"), cmd.Flags().String("reason", "", "`why`, for the audit log")
+	return a.withAdmin(cmd, func(s *invocation) (err error) {
+		route, ids, total := s.args[0], s.args[1:], gateway.DeadReceipt{Missing: []string{}}
+		if *all == (len(ids) > 0) {
+			return usageError{errors.New("give ids, or else --all")}
+		}
+		take := func(ids []string) error {
+			receipt, err := post[gateway.DeadReceipt](s, queuePath(route, action), gateway.DeadChoice{IDs: ids, Reason: *reason})
+			total.Done, total.Missing = total.Done+receipt.Done, append(total.Missing, receipt.Missing...)
+			return err
+		}
+		for i, id := range ids {
+			ids[i] = path.Base(id)
+		}
+		for some := range slices.Chunk(ids, gateway.MaxJobs) {
+			if err == nil {
+				err = take(some)
+			}
+		}
+		if *all {
+			err = s.takeAllDead(route, take)
+		}
+		if err != nil && total.Done > 0 {
+			err = fmt.Errorf("%d were %s, and then: %w", total.Done, done, err)
+		}
+		if err = s.show(total, err, func() { s.say("%d %s", total.Done, done) }); err == nil && !*all && len(total.Missing) > 0 {
+			return fmt.Errorf("not among the dead of %s: %s", route, oneLine(strings.Join(total.Missing, ", ")))
+		}
+		return err
+	})
+}
+
+// takeAllDead counts them first, since those that die again join the end of the list.
+func (s *invocation) takeAllDead(route string, take func(ids []string) error) error {
+	list, err := get[map[string][]gateway.QueueStatus](s, queuesPath)
+	if err != nil {
+		return err
+	}
+	count := int64(1) // listing says what is wrong with any other route
+	for _, q := range list["queues"] {
+		if q.Route == route && q.Error != "" {
+			return errors.New(q.Error)
+		} else if q.Route == route {
+			count = q.Dead
+		}
+	}
+	return s.eachDeadPage(route, count, func(page []gateway.DeadJob) error {
+		var ids []string
+		for _, job := range page {
+			ids = append(ids, job.ID)
+		}
+		return take(ids)
+	})
+}

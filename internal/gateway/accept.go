@@ -1,0 +1,185 @@
+package gateway
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"math/rand/v2"
+	"net/http"
+	"net/http/httputil"
+	"net/url"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/weirhq/weir/internal/engine"
+	"github.com/weirhq/weir/internal/gatewayfile"
+	"github.com/weirhq/weir/internal/jobs"
+	"github.com/weirhq/weir/internal/pack"
+	"github.com/weirhq/weir/internal/policy"
+	"github.com/weirhq/weir/internal/wire"
+)
+
+const (
+	keyHeader       = "Idempotency-Key"
+	attributeHeader = "Weir-Attribute-"
+	maxKeySize      = 255
+)
+
+// accept stores the request, and only then answers 202.
+func (x *exchange) accept() {
+	request, once, problem := x.readQueued()
+	if problem != nil {
+		x.refuse(*problem)
+		return
+	}
+	q := x.route.queued
+	id, isRepeat, err := q.Enqueue(x.in.Context(), request.encode(), once)
+	status := jobs.Status{State: jobs.Queued}
+	if isRepeat {
+		status, err = q.Status(x.in.Context(), id)
+	}
+	switch {
+	case err == nil:
+		q.refusals.Note(nil)
+		x.source, x.status = fromQueue, http.StatusAccepted
+		header := x.w.Header()
+		x.label(header)
+		if header["Location"] = []string{jobsPath + x.route.Name + "/" + id}; isRepeat {
+			header.Set("Idempotent-Replayed", "true")
+		}
+		sendJob(x.w, http.StatusAccepted, id, status)
+	case x.in.Context().Err() != nil:
+		panic(http.ErrAbortHandler)
+	case errors.Is(err, jobs.ErrKeyReused):
+		x.refuse(wire.NewProblem(http.StatusUnprocessableEntity, "This Idempotency-Key was used for a different request."))
+	case errors.Is(err, jobs.ErrNotFound):
+		x.refuse(wire.NewProblem(http.StatusGone, "This Idempotency-Key was used for the same request, whose answer is no longer kept. It was not queued again."))
+	case errors.Is(err, jobs.ErrTooLarge):
+		x.refuse(wire.NewProblem(http.StatusRequestEntityTooLarge, "The request is too large to be queued."))
+	default:
+		q.refusals.Note(err)
+		x.refuseForNow(err)
+	}
+}
+
+func (x *exchange) refuse(problem wire.Problem) {
+	x.source, x.status = fromNowhere, problem.Status
+	x.label(x.w.Header())
+	problem.Send(x.w)
+}
+
+func (x *exchange) refuseForNow(err error) {
+	problem, cause := wire.Denial(engine.Overloaded, nil), "queue_full"
+	if problem.Detail = "The queue is full, and this request was not taken. Try again later."; !errors.Is(err, jobs.ErrFull) {
+		problem.Detail, cause = "The request could not be queued for certain. Try again with the same Idempotency-Key, if it had one.", "queue_unavailable"
+	}
+	if x.route.Message != "" {
+		problem.Detail = x.route.Message
+	}
+	x.source = fromNowhere
+	x.label(x.w.Header())
+	// Callers that were refused together should not come back together.
+	x.w.Header().Set("Retry-After", strconv.Itoa(1+rand.IntN(5)))
+	if x.w.Header().Set(causeHeader, cause); cause == "queue_full" {
+		x.status = problem.Status
+	}
+	problem.Send(x.w)
+}
+
+func (x *exchange) readQueued() (s storedRequest, once *jobs.Once, problem *wire.Problem) {
+	keys := x.in.Header[keyHeader]
+	// The standard has it in quotes, and most clients without.
+	key := strings.TrimSuffix(strings.TrimPrefix(x.in.Header.Get(keyHeader), `"`), `"`)
+	if keys != nil && (len(keys) > 1 || key == "" || len(key) > maxKeySize) {
+		return s, nil, new(wire.NewProblem(http.StatusBadRequest, fmt.Sprintf("A request may have one Idempotency-Key, of 1 to %d bytes.", maxKeySize)))
+	}
+	most, err := x.route.Queue.MaxBody, error(&http.MaxBytesError{})
+	if x.in.ContentLength <= most {
+		s.body, err = io.ReadAll(http.MaxBytesReader(x.w, x.in.Body, most))
+	}
+	if errors.As(err, new(*http.MaxBytesError)) {
+		return s, nil, new(wire.NewProblem(http.StatusRequestEntityTooLarge, fmt.Sprintf("A queued request's body may have at most %d bytes.", most)))
+	} else if err != nil {
+		return s, nil, new(wire.NewProblem(http.StatusBadRequest, "The request could not be read."))
+	}
+	s.method, s.host, s.path, s.query, s.header = x.in.Method, x.in.Host, x.path, x.withoutSecrets(x.in.URL.RawQuery), x.storedHeader()
+	if keys != nil {
+		content := pack.Text(pack.Text(pack.Text(pack.Text(nil, s.method), s.path), s.query), s.body)
+		once = &jobs.Once{Caller: x.caller(), Key: key, Content: content}
+	}
+	return s, once, nil
+}
+
+func (x *exchange) storedHeader() http.Header {
+	stored, forwarded := http.Header{}, x.in.Header
+	if slices.ContainsFunc(x.route.Queue.Headers, func(name string) bool { return strings.HasPrefix(name, "X-Forwarded-") }) {
+		out := x.in.Clone(x.in.Context())
+		x.rewrite(&httputil.ProxyRequest{In: x.in, Out: out})
+		forwarded = out.Header
+	}
+	for _, name := range x.route.Queue.Headers {
+		if values := forwarded[name]; values != nil {
+			stored[name] = values
+		}
+	}
+	for pair := range slices.Chunk(x.vouched, 2) {
+		stored.Set(attributeHeader+strings.ReplaceAll(pair[0], "_", "-"), escape(pair[1], "%"))
+	}
+	return stored
+}
+
+// withoutSecrets drops the parameters that the policy reads a secret from.
+func (x *exchange) withoutSecrets(query string) string {
+	if query == "" {
+		return ""
+	}
+	p, _ := x.Policy.Engine.Policy()
+	return strings.Join(slices.DeleteFunc(strings.Split(query, "&"), func(pair string) bool {
+		spelled, _, _ := strings.Cut(pair, "=")
+		name, _ := url.QueryUnescape(spelled) // one with a faulty escape is no attribute's
+		return slices.ContainsFunc(x.extractor.Sources(), func(s policy.Source) bool {
+			return (s.Place == policy.Query || s.Place == policy.Form) && s.Field == name && p.IsSecret(s.Name)
+		})
+	}), "&")
+}
+
+// caller has the best that is known of who sends a request, and leaves out what may change before a retry.
+func (x *exchange) caller() string {
+	var text []byte
+	add := func(name string, values ...string) {
+		if len(values) > 0 {
+			text = pack.Text(pack.Text(text, name), strings.Join(values, "\n"))
+		}
+	}
+	values, hasClaim := map[string]string{}, false
+	for pair := range slices.Chunk(x.call.Attributes, 2) {
+		values[pair[0]] = pair[1]
+	}
+	var names []string
+	for _, source := range x.extractor.Sources() {
+		if source.Name != "ip" && source.Name != "priority" && values[source.Name] != "" {
+			names, hasClaim = append(names, source.Name), hasClaim || source.Place == policy.Claim
+		}
+	}
+	for _, name := range slices.Compact(slices.Sorted(slices.Values(names))) {
+		add(name, values[name])
+	}
+	add("X-Api-Key", x.in.Header["X-Api-Key"]...)
+	// A JWT is renewed, and its claims stay.
+	if !hasClaim {
+		add("Authorization", x.in.Header["Authorization"]...)
+		for _, name := range x.route.Queue.Headers {
+			if gatewayfile.IsCredential(name) && name != "Cookie" {
+				add(name, x.in.Header[name]...)
+			}
+		}
+	}
+	if text == nil {
+		add("Cookie", x.in.Header["Cookie"]...)
+	}
+	if text == nil {
+		add("ip", values["ip"])
+	}
+	return string(text)
+}

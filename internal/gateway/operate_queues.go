@@ -1,0 +1,203 @@
+package gateway
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"sync"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/weirhq/weir/internal/event"
+	"github.com/weirhq/weir/internal/jobs"
+	"github.com/weirhq/weir/internal/yamlfile"
+)
+
+// MaxJobs is how many one call may name.
+const MaxJobs = 1000
+
+// QueueStatus is the whole fleet's, but for the states breaker_open, forced and unavailable, which are this node's.
+type QueueStatus struct {
+	Route string `json:"route"`
+	// State is idle, draining, paused, retry_after, breaker_open, forced or unavailable.
+	State    string `json:"state"`
+	Depth    int64  `json:"depth"`
+	MaxDepth int64  `json:"max_depth"`
+	Dead     int64  `json:"dead"`
+	OldestMS int64  `json:"oldest_ms"`
+	// PerSecond is measured. DrainMS goes by that, or else by the route's rate, and is nil with neither.
+	PerSecond float64     `json:"per_second"`
+	DrainMS   *int64      `json:"drain_ms"`
+	Pause     *jobs.Pause `json:"pause,omitempty"`
+	Error     string      `json:"error,omitempty"`
+}
+
+// QueueStatuses asks the broker.
+func (g *Gateway) QueueStatuses(ctx context.Context) []QueueStatus {
+	routes := g.table.Load().queued
+	all := make([]QueueStatus, len(routes))
+	var asking sync.WaitGroup
+	for i, r := range routes {
+		asking.Go(func() { all[i] = r.queueStatus(ctx) })
+	}
+	asking.Wait()
+	return all
+}
+
+func (r *route) queueStatus(ctx context.Context) QueueStatus {
+	stats, err := r.queued.Stats(ctx)
+	if err != nil {
+		return QueueStatus{Route: r.Name, State: "unavailable", MaxDepth: r.Queue.MaxDepth, Error: err.Error()}
+	}
+	s := QueueStatus{
+		Route: r.Name, State: r.blockedBy(), Depth: stats.Depth, MaxDepth: r.Queue.MaxDepth, Dead: stats.Dead,
+		OldestMS: stats.Oldest.Milliseconds(), PerSecond: stats.PerSecond, Pause: stats.Pause,
+	}
+	switch {
+	case stats.Pause != nil:
+		s.State = "paused"
+	case stats.HeldFor > 0:
+		s.State = "retry_after"
+	case s.State == "" && s.Depth > 0:
+		s.State = "draining"
+	case s.State == "":
+		s.State = "idle"
+	}
+	if rate := cmp.Or(stats.PerSecond, r.Queue.PerSecond); s.Depth == 0 {
+		s.DrainMS = new(int64(0))
+	} else if rate > 0 {
+		s.DrainMS = new(stats.HeldFor.Milliseconds() + int64(1000*float64(s.Depth)/rate))
+	}
+	return s
+}
+
+// ErrNoQueue is for a route that is not there, or has none.
+var ErrNoQueue = errors.New("there is no route with a queue")
+
+func (g *Gateway) queuedRoute(name string) (*route, error) {
+	var names []string
+	for _, r := range g.table.Load().queued {
+		if names = append(names, r.Name); r.Name == name {
+			return r, nil
+		}
+	}
+	if names == nil {
+		return nil, ErrNoQueue
+	}
+	return nil, fmt.Errorf("%w named %.64q; %s", ErrNoQueue, name, yamlfile.Suggest(name, names))
+}
+
+// PauseQueue pauses or resumes the workers of every node on the broker.
+func (g *Gateway) PauseQueue(ctx context.Context, name string, paused bool, actor, reason string) (QueueStatus, error) {
+	r, err := g.queuedRoute(name)
+	if err != nil {
+		return QueueStatus{}, err
+	}
+	pause, kind := &jobs.Pause{By: actor, Reason: reason, Since: time.Now()}, event.QueuePaused
+	if !paused {
+		pause, kind = nil, event.QueueResumed
+	}
+	if err := r.queued.SetPause(ctx, pause); err != nil {
+		return QueueStatus{}, err
+	}
+	g.Events.Emit(slog.LevelInfo, kind, slog.String(event.RouteKey, name), slog.String("by", actor), slog.String("reason", reason))
+	return r.queueStatus(ctx), nil
+}
+
+// DeadJob has neither the request's query nor its body, which are its caller's.
+type DeadJob struct {
+	ID       string    `json:"id"`
+	Method   string    `json:"method"`
+	Path     string    `json:"path"`
+	Reason   string    `json:"reason"`
+	Attempts int       `json:"attempts"`
+	Error    string    `json:"error"`
+	Accepted time.Time `json:"accepted_at"`
+	Ended    time.Time `json:"ended_at"`
+}
+
+// DeadPage has a Next for the page after it, unless it is empty.
+type DeadPage struct {
+	Jobs []DeadJob `json:"jobs"`
+	Next int64     `json:"next,omitempty"`
+}
+
+// DeadJobs lists up to that many, oldest first.
+func (g *Gateway) DeadJobs(ctx context.Context, name string, after int64, most int) (page DeadPage, err error) {
+	r, err := g.queuedRoute(name)
+	if err != nil {
+		return page, err
+	}
+	// Each may be large, so they are read a few at a time.
+	for page.Jobs = []DeadJob{}; len(page.Jobs) < most; after = page.Next {
+		list, err := r.queued.ListDead(ctx, after, min(most-len(page.Jobs), 100))
+		if err != nil || len(list) == 0 {
+			return page, err
+		}
+		for _, job := range list {
+			request, _ := decodeRequest(job.Body) // its error says so
+			page.Jobs = append(page.Jobs, DeadJob{job.ID, request.method, request.path, job.Reason, job.Attempts, job.Fault, job.Accepted, job.Ended})
+			page.Next = job.Cursor
+		}
+	}
+	return page, nil
+}
+
+// DeadChoice names jobs to redrive or discard.
+type DeadChoice struct {
+	IDs    []string `json:"ids"`
+	Reason string   `json:"reason,omitempty"`
+}
+
+// DeadReceipt counts those that were, and lists the ids that were not among the dead.
+type DeadReceipt struct {
+	Done    int      `json:"done"`
+	Missing []string `json:"missing"`
+}
+
+// TakeDead redrives or discards. After an error, some may have been.
+func (g *Gateway) TakeDead(ctx context.Context, name string, discard bool, actor string, choice DeadChoice) (DeadReceipt, error) {
+	receipt := DeadReceipt{Missing: []string{}}
+	r, err := g.queuedRoute(name)
+	if err != nil {
+		return receipt, err
+	}
+	take, kind := r.queued.Redrive, event.JobsRedriven
+	if discard {
+		take, kind = r.queued.Discard, event.JobsDiscarded
+	}
+	var mu sync.Mutex
+	var taking errgroup.Group
+	failed, seen := false, map[string]bool{}
+	taking.SetLimit(16)
+	for _, id := range choice.IDs {
+		mu.Lock()
+		isSkipped := failed || seen[id]
+		seen[id] = true
+		if mu.Unlock(); isSkipped {
+			continue
+		}
+		taking.Go(func() error {
+			err := take(ctx, id)
+			mu.Lock()
+			defer mu.Unlock()
+			if errors.Is(err, jobs.ErrNotFound) {
+				receipt.Missing, err = append(receipt.Missing, id), nil
+			} else if err == nil {
+				receipt.Done++
+			}
+			failed = failed || err != nil
+			return err
+		})
+	}
+	if err = taking.Wait(); receipt.Done > 0 {
+		g.Events.Emit(slog.LevelInfo, kind, slog.String(event.RouteKey, name), slog.String("by", actor), slog.Int("jobs", receipt.Done), slog.String("reason", choice.Reason))
+	}
+	if err != nil {
+		err = fmt.Errorf("after %d of these jobs: %w", receipt.Done, err)
+	}
+	return receipt, err
+}

@@ -1,0 +1,87 @@
+package gateway
+
+import (
+	"encoding/json"
+	"errors"
+	"net/http"
+	"strings"
+	"time"
+	"unicode/utf8"
+
+	"github.com/weirhq/weir/internal/jobs"
+	"github.com/weirhq/weir/internal/wire"
+)
+
+const (
+	// jobsPath is followed by a route's name and a job's id. It is the gateway's own while any route has a queue.
+	jobsPath = "/_weir/jobs/"
+	// maxPolls are answered at once. They meet no limit, or waiting would use up a caller's quota.
+	maxPolls = 1024
+)
+
+// jobPage is what a caller sees of its job. It has no error's text, which may name the upstream.
+type jobPage struct {
+	ID       string      `json:"id"`
+	State    jobs.State  `json:"state"`
+	Attempts int         `json:"attempts"`
+	Reason   string      `json:"reason,omitempty"`
+	Ended    time.Time   `json:"ended_at,omitzero"`
+	Response *answerPage `json:"response,omitempty"`
+}
+
+// answerPage has one of the last three.
+type answerPage struct {
+	Status     int               `json:"status"`
+	Headers    map[string]string `json:"headers"`
+	Body       *string           `json:"body,omitempty"`
+	BodyBase64 []byte            `json:"body_base64,omitempty"`
+	Omitted    string            `json:"body_omitted,omitempty"`
+}
+
+func sendJob(w http.ResponseWriter, code int, id string, s jobs.Status) {
+	page := jobPage{ID: id, State: s.State, Attempts: s.Attempts, Reason: s.Reason, Ended: s.Ended}
+	if answer, err := decodeAnswer(s.Answer); err == nil {
+		page.Response = &answerPage{Status: answer.status, Headers: map[string]string{}, Omitted: answer.omitted}
+		for name := range answer.header {
+			page.Response.Headers[name] = answer.header.Get(name)
+		}
+		if !utf8.Valid(answer.body) {
+			page.Response.BodyBase64 = answer.body
+		} else if answer.omitted == "" {
+			page.Response.Body = new(string(answer.body))
+		}
+	}
+	header := w.Header()
+	if header["Content-Type"], header["Cache-Control"] = []string{"application/json"}, []string{"no-store"}; s.Ended.IsZero() {
+		header["Retry-After"] = []string{"1"}
+	}
+	w.WriteHeader(code)
+	_ = json.NewEncoder(w).Encode(page) // a caller that has gone needs no answer
+}
+
+func (g *Gateway) poll(w http.ResponseWriter, r *http.Request, t *table) {
+	w.Header().Set(sourceHeader, string(fromNowhere))
+	if r.Method != http.MethodGet && r.Method != http.MethodHead {
+		w.Header().Set("Allow", "GET, HEAD")
+		wire.NewProblem(http.StatusMethodNotAllowed, "A job can only be read.").Send(w)
+		return
+	}
+	name, id, _ := strings.Cut(strings.TrimPrefix(r.URL.Path, jobsPath), "/")
+	status, err := jobs.Status{}, jobs.ErrNotFound
+	if route := t.route(name); route != nil && route.queued != nil {
+		if err = jobs.ErrUnavailable; g.polls.Add(1) <= maxPolls {
+			status, err = route.queued.Status(r.Context(), id)
+		}
+		g.polls.Add(-1)
+	}
+	switch {
+	case err == nil:
+		w.Header().Set(sourceHeader, string(fromQueue))
+		sendJob(w, http.StatusOK, id, status)
+	case errors.Is(err, jobs.ErrNotFound):
+		wire.NewProblem(http.StatusNotFound, "There is no such job, or its answer is no longer kept.").Send(w)
+	default:
+		w.Header().Set("Retry-After", "2")
+		wire.NewProblem(http.StatusServiceUnavailable, "The job's state cannot be read now. Try again later.").Send(w)
+	}
+}

@@ -1,0 +1,79 @@
+package jobs
+
+import (
+	"context"
+	"crypto/rand"
+	"fmt"
+	"time"
+
+	"github.com/weirhq/weir/internal/broker"
+)
+
+// Once makes a repeat give the job that the first call made.
+type Once struct {
+	Caller, Key string
+	// Content must be the same in a repeat.
+	Content []byte
+}
+
+// Enqueue returns when the job is stored. After ErrUnavailable or the context's error it may have been, and may run.
+func (q *Queue) Enqueue(ctx context.Context, body []byte, once *Once) (id string, isRepeat bool, err error) {
+	if len(body) > MaxBody {
+		return "", false, fmt.Errorf("%w: it has %d bytes, and the most is %d", ErrTooLarge, len(body), MaxBody)
+	}
+	j := record{accepted: time.Now(), body: body}
+	_, _ = rand.Read(j.token[:]) // it never fails
+	if j.deadline = j.accepted.Add(q.settings.Load().Deadline); once != nil {
+		j.key, j.content = digestOf([]byte(q.name), []byte(once.Caller), []byte(once.Key)), digestOf(once.Content)
+	}
+	err = q.use(ctx, func(ctx context.Context, v *view) error {
+		owner, err := q.store(ctx, &j)
+		if err == nil && owner.content != j.content {
+			return ErrKeyReused
+		} else if err == nil {
+			id, isRepeat = owner.seal(v.secret), owner.token != j.token
+		}
+		return err
+	})
+	return id, isRepeat, err
+}
+
+// store appends before it claims the key, so that no claim names a job that is not there.
+// Of two that race, both are appended, and a worker drops the one that lost.
+func (q *Queue) store(ctx context.Context, j *record) (owner claim, err error) {
+	if j.isKeyed() {
+		if owner, isClaimed, err := q.ownerOf(ctx, j); isClaimed || err != nil {
+			return owner, err
+		}
+	}
+	if j.at, err = q.append(ctx, j); err != nil || !j.isKeyed() {
+		return claim{ref: j.ref}, err
+	}
+	return q.claim(ctx, j)
+}
+
+func (q *Queue) append(ctx context.Context, j *record) (broker.Position, error) {
+	if most := q.settings.Load().MaxDepth; !q.gauge.admit(most) {
+		return broker.Position{}, fmt.Errorf("%w: it has %d jobs", ErrFull, most)
+	}
+	at, err := q.line.Append(ctx, j.encode())
+	q.gauge.end(err == nil)
+	return at, err
+}
+
+func (q *Queue) ownerOf(ctx context.Context, j *record) (owner claim, isClaimed bool, err error) {
+	entry, err := q.line.Table(broker.Keys).Get(ctx, claimKey+j.key.String())
+	if err != nil || entry.Value == nil {
+		return owner, false, err
+	}
+	owner, err = decodeClaim(entry.Value)
+	return owner, true, err
+}
+
+func (q *Queue) claim(ctx context.Context, j *record) (owner claim, err error) {
+	value, err := q.line.Table(broker.Keys).Claim(ctx, claimKey+j.key.String(), claim{j.ref, j.content}.encode())
+	if err != nil {
+		return owner, err
+	}
+	return decodeClaim(value)
+}

@@ -1,0 +1,85 @@
+package jobs
+
+import (
+	"sync"
+	"time"
+
+	"github.com/weirhq/weir/internal/broker"
+)
+
+// rateWindow is the time over which the rate of draining is measured.
+const rateWindow = 10 * time.Second
+
+// gauge keeps the depth between two looks at the broker, by what this process has
+// added and settled since. For one process it errs on the high side.
+type gauge struct {
+	mu      sync.Mutex
+	backlog broker.Backlog
+	// adding is the appends in progress, and added those that have ended since the last look began.
+	adding, added, settled int64
+	samples                []sample
+}
+
+type sample struct {
+	at      time.Time
+	settled int64
+}
+
+func (g *gauge) measure(isPaused bool, look func() (broker.Backlog, error)) error {
+	g.mu.Lock()
+	before := g.added
+	g.mu.Unlock()
+	backlog, err := look()
+	if err != nil {
+		return err
+	}
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	// Time with nothing to do says nothing of the rate.
+	if isPaused || g.backlog.Depth == 0 {
+		g.samples = nil
+	}
+	g.backlog, g.added, g.settled = backlog, g.added-before, 0
+	for g.samples = append(g.samples, sample{time.Now(), backlog.Appended - backlog.Depth}); time.Since(g.samples[0].at) > rateWindow; {
+		g.samples = g.samples[1:]
+	}
+	return nil
+}
+
+// admit must be followed by end, if it succeeds.
+func (g *gauge) admit(maxDepth int64) bool {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if g.backlog.Depth+g.adding+g.added-g.settled >= maxDepth {
+		return false
+	}
+	g.adding++
+	return true
+}
+
+func (g *gauge) end(isAdded bool) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if g.adding--; isAdded {
+		g.added++
+	}
+}
+
+func (g *gauge) noteSettled() {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	g.settled++
+}
+
+// read gives a rate of zero until it has a second to go by.
+func (g *gauge) read() (depth int64, perSecond float64) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if len(g.samples) > 0 {
+		first, last := g.samples[0], g.samples[len(g.samples)-1]
+		if span := last.at.Sub(first.at); span >= time.Second {
+			perSecond = float64(max(last.settled-first.settled, 0)) / span.Seconds()
+		}
+	}
+	return g.backlog.Depth, perSecond
+}

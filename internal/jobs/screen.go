@@ -1,0 +1,103 @@
+package jobs
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	"github.com/weirhq/weir/internal/broker"
+)
+
+// taken is a job that a worker has been given.
+type taken struct {
+	broker.Delivery
+	record
+	// screened is closed when the rest is known, or is nil.
+	screened chan struct{}
+	// isSettled says that the job is not to be run, and has been dealt with.
+	isSettled bool
+	// failed is its last failure in this round.
+	failed note
+}
+
+// take keeps the order of the line, though what must be looked up is looked up at once for many.
+func (w *worker) take(d broker.Delivery) {
+	j, err := decodeRecord(d.Data())
+	if err != nil {
+		w.report(fmt.Errorf("a job is left for a later release: %w", err))
+		d.Retry(time.Minute)
+		return
+	}
+	t := &taken{Delivery: d, record: j}
+	if t.round == 0 {
+		t.at = d.Position()
+	}
+	if t.isKeyed() || d.MayBeRepeat() {
+		t.screened = make(chan struct{})
+		w.busy.Go(func() {
+			defer close(t.screened)
+			if err := w.use(w.stopping, func(ctx context.Context, _ *view) error { return w.screen(ctx, t) }); err != nil {
+				t.isSettled = true
+				d.Retry(time.Second)
+			}
+		})
+	}
+	w.ready <- t
+}
+
+func (w *worker) screen(ctx context.Context, t *taken) error {
+	if isSpent, err := w.isSpent(ctx, t); err != nil {
+		return err
+	} else if t.isSettled = isSpent; isSpent {
+		w.ack(t)
+		return nil
+	}
+	if !t.MayBeRepeat() {
+		return nil
+	}
+	failed, err := w.note(ctx, broker.Keys, failedKey+t.token.String())
+	if err != nil || failed.round != t.round {
+		return err
+	}
+	// Its worker has died during the backoff.
+	if t.failed = failed; time.Until(failed.time) > time.Second {
+		t.isSettled = true
+		t.Retry(time.Until(failed.time))
+	}
+	return nil
+}
+
+// isSpent says that the job has ended already, or that its key is another's.
+func (w *worker) isSpent(ctx context.Context, t *taken) (bool, error) {
+	if t.isKeyed() && t.round == 0 {
+		owner, isClaimed, err := w.ownerOf(ctx, &t.record)
+		if err == nil && !isClaimed {
+			owner, err = w.claim(ctx, &t.record)
+		}
+		if err != nil || owner.token != t.token {
+			return true, err
+		}
+	}
+	if !t.MayBeRepeat() {
+		return false, nil
+	}
+	final, err := w.note(ctx, broker.Results, finalKey+t.token.String())
+	return final.state == Done || final.state == Dead && final.round >= t.round, err
+}
+
+// isToRun waits for the screening, and settles a job whose deadline has passed, which then takes no turn.
+func (w *worker) isToRun(t *taken) bool {
+	if t.screened != nil {
+		<-t.screened
+	}
+	if t.isSettled || t.IsLost() {
+		return false
+	}
+	if time.Now().Before(t.deadline) {
+		return true
+	}
+	w.settle(t, func() {
+		w.finish(t, note{state: Dead, attempts: t.failed.attempts, reason: Expired, fault: t.failed.fault})
+	})
+	return false
+}
