@@ -209,8 +209,18 @@ func TestCacheLinksNoBackend(t *testing.T) {
 	if err != nil || !strings.Contains(string(deps), "otter") {
 		t.Fatalf("go list: %v", err)
 	}
-	if found := regexp.MustCompile(`(?m)^.*(rueidis|sqlite|pgx|weir/internal/(engine|policy|store)\b).*`).FindAllString(string(deps), -1); found != nil {
+	if found := regexp.MustCompile(`(?m)^.*(rueidis|sqlite|pgx|weir/queue|weir/internal/(engine|policy|store|jobs)\b).*`).FindAllString(string(deps), -1); found != nil {
 		t.Fatalf("the cache links %q", found)
+	}
+}
+
+func TestQueueLinksNoBackend(t *testing.T) {
+	deps, err := exec.CommandContext(t.Context(), "go", "list", "-deps", "./queue").Output()
+	if err != nil || !strings.Contains(string(deps), "internal/jobs") {
+		t.Fatalf("go list: %v", err)
+	}
+	if found := regexp.MustCompile(`(?m)^.*(rueidis|sqlite|pgx|nats|franz-go|grpc).*`).FindAllString(string(deps), -1); found != nil {
+		t.Fatalf("the queue links %q", found)
 	}
 }
 

@@ -15,4 +15,5 @@ routes: # the first match wins
       stale: true
       backup: shop-backup
       static: {status: 200, content_type: application/json, body: '{"items": []}'}
+  - {name: orders, match: {path: /orders, method: POST}, upstream: shop, queue: {rate: 2000/s}}
   - {name: rest, upstream: shop}

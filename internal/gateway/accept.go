@@ -13,7 +13,6 @@ import (
 	"strings"
 
 	"github.com/weirhq/weir/internal/engine"
-	"github.com/weirhq/weir/internal/gatewayfile"
 	"github.com/weirhq/weir/internal/jobs"
 	"github.com/weirhq/weir/internal/pack"
 	"github.com/weirhq/weir/internal/policy"
@@ -142,44 +141,4 @@ func (x *exchange) withoutSecrets(query string) string {
 			return (s.Place == policy.Query || s.Place == policy.Form) && s.Field == name && p.IsSecret(s.Name)
 		})
 	}), "&")
-}
-
-// caller has the best that is known of who sends a request, and leaves out what may change before a retry.
-func (x *exchange) caller() string {
-	var text []byte
-	add := func(name string, values ...string) {
-		if len(values) > 0 {
-			text = pack.Text(pack.Text(text, name), strings.Join(values, "\n"))
-		}
-	}
-	values, hasClaim := map[string]string{}, false
-	for pair := range slices.Chunk(x.call.Attributes, 2) {
-		values[pair[0]] = pair[1]
-	}
-	var names []string
-	for _, source := range x.extractor.Sources() {
-		if source.Name != "ip" && source.Name != "priority" && values[source.Name] != "" {
-			names, hasClaim = append(names, source.Name), hasClaim || source.Place == policy.Claim
-		}
-	}
-	for _, name := range slices.Compact(slices.Sorted(slices.Values(names))) {
-		add(name, values[name])
-	}
-	add("X-Api-Key", x.in.Header["X-Api-Key"]...)
-	// A JWT is renewed, and its claims stay.
-	if !hasClaim {
-		add("Authorization", x.in.Header["Authorization"]...)
-		for _, name := range x.route.Queue.Headers {
-			if gatewayfile.IsCredential(name) && name != "Cookie" {
-				add(name, x.in.Header[name]...)
-			}
-		}
-	}
-	if text == nil {
-		add("Cookie", x.in.Header["Cookie"]...)
-	}
-	if text == nil {
-		add("ip", values["ip"])
-	}
-	return string(text)
 }

@@ -27,6 +27,8 @@ type Queue struct {
 	MaxBody, MaxAnswer int64
 	// Headers are those that are stored, and Attributes those that the upstream is told.
 	Headers, Attributes []string
+	// Credentials are the headers that tell callers apart, stored or not.
+	Credentials []string
 
 	takesAll     bool
 	attributesAt []*yamlfile.Node
@@ -44,9 +46,6 @@ type Pace struct {
 func (q *Queue) Takes(method string) bool {
 	return q != nil && (q.TakesReads || !httpcache.IsSafe(method))
 }
-
-// IsCredential goes by the header's name.
-func IsCredential(header string) bool { return credentialPattern.MatchString(header) }
 
 func (p *parser) parseQueue(r *Route, index int, route yamlfile.Fields) {
 	n := route["queue"]
@@ -69,6 +68,12 @@ func (p *parser) parseQueue(r *Route, index int, route yamlfile.Fields) {
 		TakesReads: methods != nil && !slices.ContainsFunc(methods, func(m string) bool { return !httpcache.IsSafe(m) }),
 		MaxBody:    p.size(fields["max_body"], "max_body", largestQueued, 256<<10), MaxAnswer: p.size(fields["max_answer"], "max_answer", largestQueued, 64<<10),
 		Headers: p.parseStoredHeaders(fields["headers"]),
+	}
+	q.Credentials = []string{"Authorization", "X-Api-Key"}
+	for _, name := range q.Headers {
+		if credentialPattern.MatchString(name) && name != "Cookie" && !slices.Contains(q.Credentials, name) {
+			q.Credentials = append(q.Credentials, name)
+		}
 	}
 	if r.Queue = q; fields["attributes"] == nil {
 		q.Attributes = r.Require
@@ -134,7 +139,7 @@ func (p *parser) parseStoredHeaders(n *node) []string {
 			p.Fail(item, "write each name in full, like [Accept-Language, X-Request-Id]", "%.64q is not a header's name", text)
 		case len(probe) == 0 || strings.HasPrefix(name, "Weir-") || slices.Contains([]string{"Idempotency-Key", "Host", "Content-Length", "Expect", "Trailer", "Accept-Encoding"}, name):
 			p.Fail(item, "remove it", "%s is the gateway's to set on a queued request", name)
-		case IsCredential(name):
+		case credentialPattern.MatchString(name):
 			p.Warn(item, "pass on attributes instead, if the upstream can take them", "%s may be a credential, and is stored in the clear until its job ends", name)
 		}
 		names = append(names, name)

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"time"
 
 	"github.com/shirou/gopsutil/v4/disk"
 
@@ -13,12 +14,21 @@ import (
 // reserve, or a tenth of a small disk, is left for the results that draining writes, and for the node's other files.
 const reserve = 256 << 20
 
-func checkRoom(dir string) error {
-	usage, err := disk.Usage(dir)
-	if err == nil && usage.Free < min(reserve, usage.Total/10) {
-		return fmt.Errorf("%w: its disk has only %d KiB free", broker.ErrFull, usage.Free>>10)
+// checkRoom asks only ten times a second while the disk is far from full.
+func (b *Broker) checkRoom() error {
+	if last := b.roomy.Load(); last != nil && time.Since(*last) < 100*time.Millisecond {
+		return nil
 	}
-	return err
+	usage, err := disk.Usage(b.Dir)
+	switch {
+	case err != nil:
+		return err
+	case usage.Free < min(reserve, usage.Total/10):
+		return fmt.Errorf("%w: its disk has only %d KiB free", broker.ErrFull, usage.Free>>10)
+	case usage.Free > 4*reserve:
+		b.roomy.Store(new(time.Now()))
+	}
+	return nil
 }
 
 // probe reports why the folder cannot take another MiB.

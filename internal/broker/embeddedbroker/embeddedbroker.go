@@ -40,6 +40,8 @@ type Broker struct {
 	server atomic.Pointer[server.Server]
 	// fault is why there is no server.
 	fault atomic.Pointer[error]
+	// roomy is when the disk was last seen to be far from full.
+	roomy atomic.Pointer[time.Time]
 
 	stop     context.CancelFunc
 	watching sync.WaitGroup
@@ -143,7 +145,7 @@ func (q queue) Prepare(ctx context.Context, lives broker.Lives) error {
 }
 
 func (q queue) Append(ctx context.Context, data []byte) (broker.Position, error) {
-	if err := checkRoom(q.owner.Dir); err != nil {
+	if err := q.owner.checkRoom(); err != nil {
 		return broker.Position{}, err
 	}
 	return q.Queue.Append(ctx, data)

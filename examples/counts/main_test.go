@@ -1,0 +1,32 @@
+package main
+
+import (
+	"fmt"
+	"strings"
+	"testing"
+
+	"github.com/jackc/pgx/v5/pgxpool"
+
+	"github.com/weirhq/weir/internal/testenv"
+	"github.com/weirhq/weir/queue"
+)
+
+func TestCountsAreExactInFewStatements(t *testing.T) {
+	database := testenv.StartPostgres(t).NewDatabase(t)
+	flushes, err := run(t.Context(), database, t.TempDir(), strings.NewReader(strings.Repeat("views:1\nviews:1\r\nviews:2\n\nlikes:1\n", 1500)))
+	if err != nil || flushes > 60 {
+		t.Fatal(flushes, err)
+	}
+	db, err := pgxpool.New(t.Context(), database)
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer db.Close()
+	twice := queue.Job{Key: "delivered again", Body: []byte("likes:1")}
+	results := append(add(t.Context(), db, []queue.Job{twice, twice}), add(t.Context(), db, []queue.Job{twice})...)
+	var totals string
+	err = db.QueryRow(t.Context(), `SELECT string_agg(key || '=' || total, ' ' ORDER BY key) FROM counts`).Scan(&totals)
+	if got := fmt.Sprint(totals, " ", err, results[0].Err, results[1].Err); got != "likes:1=1501 views:1=3000 views:2=1500 <nil> <nil> <nil>" {
+		t.Error(got)
+	}
+}

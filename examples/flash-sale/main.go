@@ -1,0 +1,80 @@
+// Command flash-sale takes orders as fast as they come, and writes them to PostgreSQL
+// at 2,000 a second. It makes the tables sale_stock and sale_orders.
+//
+//	go run ./examples/flash-sale -database postgres://localhost/test
+//	curl -i localhost:9000/orders -d alice
+package main
+
+import (
+	"context"
+	"errors"
+	"flag"
+	"log"
+	"net"
+	"net/http"
+	"os"
+	"os/signal"
+	"time"
+
+	"github.com/jackc/pgx/v5/pgxpool"
+	"golang.org/x/sync/errgroup"
+
+	"github.com/weirhq/weir/breaker"
+	"github.com/weirhq/weir/queue"
+	"github.com/weirhq/weir/queue/embedded"
+)
+
+func main() {
+	database := flag.String("database", "postgres://localhost/postgres", "the `URL` of PostgreSQL")
+	dir := flag.String("dir", "sale-data", "the `folder` for the queue")
+	address := flag.String("listen", "127.0.0.1:9000", "the `address` to take orders on")
+	units := flag.Int("units", 100, "how many are for sale")
+	flag.Parse()
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt)
+	listener, err := new(net.ListenConfig).Listen(ctx, "tcp", *address)
+	if err == nil {
+		err = run(ctx, listener, *database, *dir, *units)
+	}
+	if stop(); err != nil {
+		log.Fatal(err)
+	}
+}
+
+func run(ctx context.Context, listener net.Listener, database, dir string, units int) (err error) {
+	s := &shop{}
+	if s.db, err = pgxpool.New(ctx, database); err != nil {
+		return err
+	}
+	defer s.db.Close()
+	if _, err := s.db.Exec(ctx, schema); err != nil {
+		return err
+	}
+	if _, err := s.db.Exec(ctx, `INSERT INTO sale_stock VALUES ($1, $2) ON CONFLICT DO NOTHING`, item, units); err != nil {
+		return err
+	}
+	engine, err := embedded.Open(embedded.Options{Dir: dir})
+	if err != nil {
+		return err
+	}
+	defer engine.Close()
+	if s.orders, err = queue.Open(queue.Options{Engine: engine, Name: "orders"}); err != nil {
+		return err
+	}
+	defer s.orders.Close()
+	// While the database is down, orders wait, and use up no attempts.
+	down, err := breaker.New(breaker.Options{ErrorCount: 3, OpenFor: time.Second, Probes: 1})
+	if err != nil {
+		return err
+	}
+	server := &http.Server{Handler: s.routes(), ReadTimeout: 10 * time.Second}
+	tasks, ctx := errgroup.WithContext(ctx)
+	tasks.Go(func() error { return server.Serve(listener) })
+	tasks.Go(func() error {
+		options := queue.WorkOptions{Rate: "2000/s", Concurrency: 1, Breaker: down}
+		return errors.Join(s.orders.WorkBatches(ctx, options, queue.Batching{Size: 100}, s.place), server.Close())
+	})
+	if err := tasks.Wait(); !errors.Is(err, http.ErrServerClosed) {
+		return err
+	}
+	return nil
+}
