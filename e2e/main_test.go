@@ -21,7 +21,7 @@ import (
 // TestMain puts this binary on the PATH as weir, so that under -race the nodes
 // are checked for races too.
 func TestMain(m *testing.M) {
-	testscript.Main(m, map[string]func(){"weir": func() { os.Exit(cli.Main()) }})
+	testscript.Main(m, map[string]func(){"weir": func() { os.Exit(cli.Main()) }, "nats-server": runNATS})
 }
 
 func TestCommands(t *testing.T) {

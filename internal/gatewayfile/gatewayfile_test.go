@@ -20,29 +20,39 @@ func TestFaults(t *testing.T) {
 	t.Setenv("LINES", "hunter2\nX-Other: 1")
 	for want, source := range map[string][]byte{
 		`line 2: unknown key "timout" in an upstream; did you mean "timeout"?`: file("timout: 1s", ""),
-		`line 4: unknown key "queue"`:                                          file("", "queue: {rate: 1/s}"),
-		`line 4: unknown key "user" in match`:                                  file("", "match: {user: a}"),
-		`timeout: "2" is not a length of time`:                                 file("timeout: 2", ""),
-		"timeout is too short":                                                 file("timeout: 0s", ""),
-		`error_ratio: "0.5" is not a percentage`:                               file("breaker: {error_ratio: 0.5}", ""),
-		"must be given together":                                               file("breaker: {slow_ratio: 50%}", ""),
-		"the environment variable UNSET is not set":                            file(`headers: {A: "${UNSET}"}`, ""),
-		`"${A:-b}" is not a variable`:                                          file(`headers: {A: "${A:-b}"}`, ""),
-		"a character that the header cannot carry":                             file(`headers: {A: "${LINES}"}`, "allow_anonymous: true"),
-		`line 4: upstream "u" adds credentials`:                                file(`headers: {A: "${HUSH}"}`, ""),
-		`which route "r" would lend to anyone`:                                 file("headers: {x-api-key: k}", "name: r"),
-		`"ip" says nothing of who is calling`:                                  file("", "require: ip"),
-		"both require and allow_anonymous":                                     file("", "require: user, allow_anonymous: true"),
-		`no upstream named "v"; did you mean "u"?`:                             file("", "fallback: {backup: v}"),
-		"its own upstream as its backup":                                       file("", "fallback: {backup: u}"),
-		`max_body cannot be "1GiB"`:                                            file("", "cache: {max_body: 1GiB}"),
-		"has no segment {id}":                                                  file("", "cache: {valid_ids: {file: f}}"),
-		`"../x" cannot be the name of a route`:                                 file("", "name: ../x"),
-		"cannot have a user, a password or a query":                            []byte(`{upstreams: {u: {url: "http://a:${HUSH}@h"}}, routes: [{upstream: u}]}`),
-		"url is not an http:// or https:// address":                            []byte(`{upstreams: {u: {url: "${HUSH}:9000"}}, routes: [{upstream: u}]}`),
-		`two routes are named "a"`:                                             []byte(`{upstreams: {u: {url: "http://h"}}, routes: [{name: a, upstream: u}, {name: b, upstream: u}, {name: a, upstream: u}]}`),
-		`"v" adds credentials, which route "route-1" w`:                        []byte(`{upstreams: {u: {url: "http://h"}, v: {url: "http://h", headers: {Cookie: c}}}, routes: [{upstream: u, fallback: {backup: v}}]}`),
-		"needs from 1 to 1000 routes":                                          []byte("routes: []"),
+		`line 4: unknown key "llm"`:                     file("", "llm: {}"),
+		"a route with a queue needs a name":             file("", "queue: {rate: 1/s}"),
+		"a queue needs the pace":                        file("", "name: q, queue: true"),
+		`rate: "2000" is not a rate`:                    file("", "name: q, queue: {rate: 2000}"),
+		"a rate of zero would deliver nothing":          file("", "name: q, queue: {rate: 0/s}"),
+		"keep is too short":                             file("", "name: q, queue: {rate: 1/s, keep: 0}"),
+		"max_backoff is shorter than backoff":           file("", "name: q, queue: {rate: 1/s, backoff: 2s, max_backoff: 1s}"),
+		"up to 768KiB":                                  file("", "name: q, queue: {rate: 1/s, max_body: 1MiB}"),
+		`"X-*" is not a header's name`:                  file("", "name: q, queue: {rate: 1/s, headers: [X-*]}"),
+		"Connection is the gateway's to set":            file("", "name: q, queue: {rate: 1/s, headers: connection}"),
+		"would queue the same requests that it caches":  file("", "name: q, match: {method: get}, cache: true, queue: {rate: 1/s}"),
+		`line 4: unknown key "user" in match`:           file("", "match: {user: a}"),
+		`timeout: "2" is not a length of time`:          file("timeout: 2", ""),
+		"timeout is too short":                          file("timeout: 0s", ""),
+		`error_ratio: "0.5" is not a percentage`:        file("breaker: {error_ratio: 0.5}", ""),
+		"must be given together":                        file("breaker: {slow_ratio: 50%}", ""),
+		"the environment variable UNSET is not set":     file(`headers: {A: "${UNSET}"}`, ""),
+		`"${A:-b}" is not a variable`:                   file(`headers: {A: "${A:-b}"}`, ""),
+		"a character that the header cannot carry":      file(`headers: {A: "${LINES}"}`, "allow_anonymous: true"),
+		`line 4: upstream "u" adds credentials`:         file(`headers: {A: "${HUSH}"}`, ""),
+		`which route "r" would lend to anyone`:          file("headers: {x-api-key: k}", "name: r"),
+		`"ip" says nothing of who is calling`:           file("", "require: ip"),
+		"both require and allow_anonymous":              file("", "require: user, allow_anonymous: true"),
+		`no upstream named "v"; did you mean "u"?`:      file("", "fallback: {backup: v}"),
+		"its own upstream as its backup":                file("", "fallback: {backup: u}"),
+		`max_body cannot be "1GiB"`:                     file("", "cache: {max_body: 1GiB}"),
+		"has no segment {id}":                           file("", "cache: {valid_ids: {file: f}}"),
+		`"../x" cannot be the name of a route`:          file("", "name: ../x"),
+		"cannot have a user, a password or a query":     []byte(`{upstreams: {u: {url: "http://a:${HUSH}@h"}}, routes: [{upstream: u}]}`),
+		"url is not an http:// or https:// address":     []byte(`{upstreams: {u: {url: "${HUSH}:9000"}}, routes: [{upstream: u}]}`),
+		`two routes are named "a"`:                      []byte(`{upstreams: {u: {url: "http://h"}}, routes: [{name: a, upstream: u}, {name: b, upstream: u}, {name: a, upstream: u}]}`),
+		`"v" adds credentials, which route "route-1" w`: []byte(`{upstreams: {u: {url: "http://h"}, v: {url: "http://h", headers: {Cookie: c}}}, routes: [{upstream: u, fallback: {backup: v}}]}`),
+		"needs from 1 to 1000 routes":                   []byte("routes: []"),
 	} {
 		if _, err := Parse("", source); err == nil || !strings.Contains(err.Error(), want) || strings.Contains(err.Error(), "hunter2") {
 			t.Errorf("got %v, want %s", err, want)
@@ -71,6 +81,21 @@ func TestWarnings(t *testing.T) {
 	got := fmt.Sprint(c.Warnings, "\n", warnings, "\n", err)
 	for _, want := range []string{`line 3: route "narrow" is never reached`, `"other" has nothing to answer with`, "key is a secret that nothing looks up", "no source for tenant", "user is the client's word"} {
 		if !strings.Contains(got, want) || strings.Count(got, "line ") != 5 {
+			t.Errorf("got %s, want %s", got, want)
+		}
+	}
+}
+
+func TestAQueueStoresNoSecretUnwarned(t *testing.T) {
+	c, err := Parse("", file("", "name: q, queue: {rate: 2000/s, headers: [authorization], attributes: [key, user, team]}"))
+	if err != nil {
+		t.Fatal(err)
+	}
+	p, _ := policy.Parse([]byte("limits: []\nattributes: {user: {header: U}, key: {header: K, secret: true}}"))
+	warnings, err := c.Against(p)
+	got := fmt.Sprint(c.Warnings, warnings, err, c.Summaries())
+	for _, want := range []string{"Authorization may be a credential", "key is a secret", "user is the client's word", "no source for team", "answers within 32ms"} {
+		if !strings.Contains(got, want) {
 			t.Errorf("got %s, want %s", got, want)
 		}
 	}

@@ -1,0 +1,249 @@
+package gateway
+
+import (
+	"encoding/json"
+	"fmt"
+	"io"
+	"io/fs"
+	"net/http"
+	"os"
+	"path/filepath"
+	"strings"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/weirhq/weir/internal/fleet"
+	"github.com/weirhq/weir/internal/jobs"
+	"github.com/weirhq/weir/internal/testenv"
+)
+
+func queuedRoute(settings string) string {
+	return `{name: q, upstream: shop, queue: {rate: 1000/s, ` + settings + `}}`
+}
+
+func (r *rig) post(target, body string, headers ...string) page {
+	return r.do(r.request("POST "+target, strings.NewReader(body), headers...))
+}
+
+// enqueue gives the Location.
+func (r *rig) enqueue(target, body string, headers ...string) string {
+	got := r.post(target, body, headers...)
+	if r.Helper(); got.status != http.StatusAccepted || got.Get(sourceHeader) != "queue" {
+		r.Fatalf("got %v", got)
+	}
+	return got.Get("Location")
+}
+
+func (r *rig) job(location string) (job jobPage) {
+	got := r.send("GET " + location)
+	if r.Helper(); got.status != http.StatusOK || json.Unmarshal([]byte(got.body), &job) != nil || got.Get("Cache-Control") != "no-store" {
+		r.Fatalf("got %v", got)
+	}
+	return job
+}
+
+func (r *rig) awaitJob(location string, state jobs.State) (job jobPage) {
+	r.Helper()
+	testenv.Eventually(r, "a job to be "+string(state), func() bool { job = r.job(location); return job.State == state })
+	return job
+}
+
+func (r *rig) pause(paused bool) {
+	_, err := r.PauseQueue(r.Context(), "q", paused, "", "")
+	r.check(err)
+}
+
+func TestAQueuedRequestKeepsOnlyWhatIsListed(t *testing.T) {
+	r := newRig(t, "", `{name: q, upstream: shop, require: [key, team_id], queue: {rate: 9/s, headers: [x-request-id, X-Forwarded-For]}}`,
+		"trusted_proxies: [127.0.0.1]\nattributes: {key: {query: api_key, secret: true}, team_id: {header: X-Team, from: proxy}}")
+	r.shop.serve(func(w http.ResponseWriter, request *http.Request) {
+		body, _ := io.ReadAll(request.Body)
+		accepted, err := time.Parse(time.RFC3339, request.Header.Get("Weir-Accepted-At"))
+		if key := request.Header.Get(keyHeader); len(key) != 26 || err != nil || time.Since(accepted).Abs() > time.Hour {
+			t.Error(request.Header)
+		}
+		request.Header.Del(keyHeader)
+		request.Header.Del("Weir-Accepted-At")
+		w.Header().Set("Set-Cookie", "id=hunter2")
+		w.Header().Set("Location", "/orders/1")
+		w.WriteHeader(http.StatusCreated)
+		fmt.Fprint(w, request.Method, " ", request.RequestURI, " ", string(body), " ", request.Header)
+	})
+	location := r.enqueue("/a%2Fb?x=1&api%5Fkey=hunter2&y=%20", "an order", "Content-Type", "text/x", "Authorization", "hunter2", "Cookie", "id=hunter2",
+		"X-Request-Id", "7", "X-Team", "é 100%", "Weir-Attribute-User", "root", keyHeader, "hunter2")
+	answer := r.awaitJob(location, jobs.Done).Response
+	r.expect("the upstream's answer", fmt.Sprint(answer.Status, " ", answer.Headers), "201 map[Content-Type:text/plain; charset=utf-8 Location:/orders/1]")
+	r.expect("what it got", *answer.Body, "POST /a%2Fb?x=1&y=%20 an order map[Content-Length:[8] Content-Type:[text/x] User-Agent:[weir] "+
+		"Weir-Attempt:[1] Weir-Attribute-Team-Id:[%C3%A9%20100%25] X-Forwarded-For:[127.0.0.1] X-Request-Id:[7]]")
+	var stored []byte
+	r.check(filepath.WalkDir(r.dir, func(path string, _ fs.DirEntry, err error) error {
+		content, _ := os.ReadFile(path)
+		stored = append(stored, content...)
+		return err
+	}))
+	r.expect("the order and any secret on disk", fmt.Sprint(strings.Contains(string(stored), "an order"), strings.Contains(string(stored), "hunter2")), "true false")
+}
+
+func TestAKeyIsItsCallersOwn(t *testing.T) {
+	r := newRig(t, "", queuedRoute(""), "trusted_proxies: [127.0.0.1]\nattributes: {user: {header: X-User}, lang: {header: X-Lang}}")
+	seen := map[string]bool{}
+	// Each caller, and what changes before its retry.
+	for _, c := range [][2][]string{
+		{{"X-User", "alice"}, {"Cookie", "seen=2", "X-Forwarded-For", "192.0.2.9"}}, {{"X-User", "bob"}},
+		{{"Authorization", "a"}, {"Cookie", "seen=2"}}, {{"Authorization", "b"}}, {{"X-Api-Key", "a"}}, {{"X-User", "bob", "Authorization", "a"}},
+		{{"Cookie", "id=a", "X-Lang", "en"}, {"X-Forwarded-For", "192.0.2.9"}}, {{"Cookie", "id=b", "X-Lang", "en"}},
+		{{"X-Forwarded-For", "192.0.2.1"}, {"X-Request-Id", "2"}}, {{"X-Forwarded-For", "192.0.2.2"}},
+	} {
+		location := r.enqueue("/", "a", append(c[0], keyHeader, "k")...)
+		r.expect(fmt.Sprint(c[0], " has another's job"), seen[location], false)
+		seen[location] = true
+		r.awaitJob(location, jobs.Done)
+		again := r.post("/", "a", append(append(c[0], c[1]...), keyHeader, `"k"`)...)
+		r.expect(fmt.Sprint(c, " again"), fmt.Sprint(again.status, again.Get("Location"), again.Get("Idempotent-Replayed"), strings.Contains(again.body, "shop")), fmt.Sprint(202, location, "true", true))
+	}
+	r.expect("calls", r.shop.calls.Load(), len(seen))
+	for _, other := range [][2]string{{"/", "b"}, {"/other", "a"}, {"/?x", "a"}} {
+		r.expect(fmt.Sprint(other), r.post(other[0], other[1], "X-User", "bob", keyHeader, "k"), "422 error")
+	}
+	for _, keys := range [][]string{{keyHeader, ""}, {keyHeader, strings.Repeat("k", 256)}, {keyHeader, "a", keyHeader, "b"}} {
+		r.expect("a faulty key", r.post("/", "a", keys...), "400 error")
+	}
+}
+
+func TestAKeyOutlastsItsAnswer(t *testing.T) {
+	r := newRig(t, "", queuedRoute("keep: 1s"), "")
+	r.await("404 error", "GET "+r.enqueue("/", "a", keyHeader, "k"))
+	r.expect("a repeat", fmt.Sprint(r.post("/", "a", keyHeader, "k"), " ", r.shop.calls.Load()), "410 error 1")
+}
+
+func TestNothingThatIsRefusedIsQueuedOrPassedOff(t *testing.T) {
+	r := newRig(t, "", `{name: q, match: {method: [GET, POST]}, upstream: shop, on_limit: fallback, fallback: {static: {status: 202}}, queue: {rate: 9/s, max_depth: 2, max_body: 4}}`,
+		"attributes: {user: {header: X-User}}\nlimits: [{name: none, match: {user: blocked}, rate: 1/h}]")
+	r.pause(true)
+	r.expect("a large body", r.post("/", "12345"), "413 error")
+	r.expect("one of no stated length", r.do(r.request("POST /", io.MultiReader(strings.NewReader("12345")))), "413 error")
+	location := r.enqueue("/", "1234", "X-User", "blocked")
+	r.expect("over a limit", r.post("/", "", "X-User", "blocked"), "429")
+	r.expect("reading a job meets no limit", r.send("GET "+location, "X-User", "blocked").status, 200)
+	testenv.Eventually(t, "room for a second", func() bool { return r.post("/", "").status == http.StatusAccepted })
+	full := r.post("/", "")
+	r.expect("a full queue", fmt.Sprint(full, " ", full.Get("Retry-After") != ""), "503 error queue_full true")
+	r.awaitEvent("queue_refusing")
+	r.want("200 origin shop1", "GET /")
+	r.want("405 error", "DELETE "+location)
+	r.want("404 error", "GET "+location[:len(location)-8]+"aaaaaaaa")
+	r.want("404 error", "GET "+strings.Replace(location, "/q/", "/p/", 1))
+	r.expect("the depth", r.QueueStatuses(t.Context())[0].Depth, 2)
+}
+
+func TestWhichAnswersEndAJob(t *testing.T) {
+	r := newRig(t, "timeout: 2s", queuedRoute("attempts: 2, backoff: 1ms, max_answer: 4"), "")
+	r.shop.serve(func(w http.ResponseWriter, request *http.Request) {
+		var status int
+		switch _, _ = fmt.Sscanf(request.URL.Path, "/%d", &status); request.URL.Path {
+		case "/hang":
+			hang(w, request)
+		case "/binary":
+			fmt.Fprint(w, "\xff")
+		case "/large":
+			fmt.Fprint(w, "12345")
+		case "/cut":
+			_ = http.NewResponseController(w).Flush()
+			hang(w, request)
+		default:
+			w.WriteHeader(status)
+		}
+	})
+	wants := map[string]string{
+		"/204": `done 1 "status":204`, "/302": `done 1 "status":302`, "/409": `done 1 "status":409`, "/501": `done 1 "status":501`,
+		"/408": `dead 2 "status":408`, "/429": `dead 2 "status":429`, "/500": `dead 2 "status":500`, "/hang": `dead 2 "reason":"failed"`,
+		"/binary": `done 1 "body_base64":"/w=="`, "/large": `done 1 "body_omitted":"too_large"`, "/cut": `done 1 "body_omitted":"cut_short"`,
+	}
+	locations := map[string]string{}
+	for path := range wants {
+		locations[path] = r.enqueue(path, "")
+	}
+	for path, want := range wants {
+		parts := strings.Fields(want)
+		job := r.awaitJob(locations[path], jobs.State(parts[0]))
+		if text, _ := json.Marshal(job); fmt.Sprint(job.Attempts) != parts[1] || !strings.Contains(string(text), parts[2]) {
+			t.Errorf("%s: got %s, want %s", path, text, want)
+		}
+	}
+}
+
+func TestAnOpenBreakerCostsJobsNoAttempts(t *testing.T) {
+	r := newRig(t, "breaker: {error_count: 1, open_for: 1h}", queuedRoute("attempts: 1, concurrency: 1"), "")
+	r.shop.answer(500)
+	r.awaitJob(r.enqueue("/", ""), jobs.Dead)
+	locations := []string{r.enqueue("/", ""), r.enqueue("/", ""), r.enqueue("/", "")}
+	for _, c := range []struct {
+		state string
+		next  []fleet.Force
+	}{
+		{"breaker_open", []fleet.Force{{Route: "q", State: fleet.Degraded}, {Upstream: "shop", State: fleet.Closed}}},
+		{"forced", []fleet.Force{{Upstream: "shop", State: fleet.Closed}}},
+	} {
+		time.Sleep(500 * time.Millisecond)
+		r.expect("meanwhile", fmt.Sprint(r.QueueStatuses(t.Context())[0].State, " ", r.shop.calls.Load()), c.state+" 1")
+		r.shop.answer(200)
+		for i := range c.next {
+			c.next[i].Expires = time.Now().Add(time.Hour)
+		}
+		r.SetForces(c.next)
+	}
+	for _, location := range locations {
+		r.expect("attempts", r.awaitJob(location, jobs.Done).Attempts, 1)
+	}
+}
+
+func TestRetryAfterHoldsTheWholeQueue(t *testing.T) {
+	r := newRig(t, "", queuedRoute("backoff: 1ms, concurrency: 1"), "")
+	var refusedAt atomic.Pointer[time.Time]
+	r.shop.serve(func(w http.ResponseWriter, _ *http.Request) {
+		if refusedAt.CompareAndSwap(nil, new(time.Now())) {
+			w.Header().Set("Retry-After", "3")
+			w.WriteHeader(http.StatusServiceUnavailable)
+		} else if waited := time.Since(*refusedAt.Load()); waited < 2990*time.Millisecond {
+			t.Errorf("a call came after %v", waited)
+		}
+	})
+	for _, location := range []string{r.enqueue("/", ""), r.enqueue("/", ""), r.enqueue("/", "")} {
+		r.awaitJob(location, jobs.Done)
+	}
+	for text, want := range map[string]time.Duration{"": 0, "soon": 0, "-1": 0, "NaN": 0, "1.5": 1500 * time.Millisecond, "Thu, 01 Jan 2015 00:01:00 GMT": time.Minute} {
+		r.expect(text, retryAfter(http.Header{"Retry-After": {text}, "Date": {"Thu, 01 Jan 2015 00:00:00 GMT"}}), want)
+	}
+}
+
+func TestADeliveredWriteDeletesFromTheCache(t *testing.T) {
+	r := newRig(t, "", `{name: q, upstream: shop, cache: {ttl: 1h}, queue: {concurrency: 1}}`, "")
+	r.pause(true)
+	r.want("200 origin shop1", "GET /a")
+	location := r.enqueue("/a", "")
+	r.want("200 cache shop1", "GET /a")
+	r.pause(false)
+	r.awaitJob(location, jobs.Done)
+	r.want("200 origin shop3", "GET /a")
+}
+
+func TestJobsOutlastReloads(t *testing.T) {
+	r := newRig(t, "", `{name: q, upstream: shop, queue: {rate: 10/s}}`, "")
+	r.pause(true)
+	var locations []string
+	for range 50 {
+		locations = append(locations, r.enqueue("/", ""))
+	}
+	r.check(r.Load(r.parse("", `{name: p, upstream: shop, queue: {rate: 9/s}}`)))
+	r.awaitEvent("jobs=50")
+	r.want("404 error", "GET "+locations[0])
+	r.check(r.Load(r.parse("", `{name: q, upstream: shop, queue: {rate: 1/s, keep: 2h}}`)))
+	r.pause(false)
+	r.expect("the first", *r.awaitJob(locations[0], jobs.Done).Response.Body, "shop1")
+	r.check(r.Load(r.parse("", `{name: q, upstream: backup, queue: {rate: 1000/s}}`)))
+	for _, location := range locations {
+		r.awaitJob(location, jobs.Done)
+	}
+	r.expect("calls, and most to the new upstream", fmt.Sprint(r.shop.calls.Load()+r.backup.calls.Load(), r.backup.calls.Load() > 25), "50 true")
+}

@@ -1,0 +1,170 @@
+package queue_test
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"os"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/nats-io/nats-server/v2/server"
+
+	"github.com/weirhq/weir/breaker"
+	"github.com/weirhq/weir/internal/testenv"
+	"github.com/weirhq/weir/queue"
+	"github.com/weirhq/weir/queue/embedded"
+	"github.com/weirhq/weir/queue/redispace"
+)
+
+func newEmbeddedRig(t *testing.T) *rig {
+	t.Parallel()
+	e := openEmbedded(t, t.TempDir())
+	return newRig(t, func(*testing.T) queue.Engine { return e }, queue.Options{})
+}
+
+func (r *rig) fill(count int) {
+	for i := range count {
+		r.enqueue(fmt.Sprint(i))
+	}
+}
+
+func (r *rig) share(redis *testenv.Redis) queue.Shared {
+	store := must[*redispace.Store](r.T)(redispace.Open(redispace.Options{URL: redis.URL(), Timeout: 20 * time.Second}))
+	r.Cleanup(func() { _ = store.Close() })
+	return store
+}
+
+func TestThreeWorkersKeepOneRate(t *testing.T) {
+	r, redis := newEmbeddedRig(t), testenv.StartRedis(t)
+	r.fill(301)
+	began := time.Now()
+	for range 3 {
+		r.work(r.another(), queue.WorkOptions{Rate: "100/s", Shared: r.share(redis)}, func(context.Context, queue.Job) queue.Result {
+			if started := len(r.attempts()); float64(started) > 1+100*time.Since(began).Seconds() {
+				t.Errorf("%d have started within %v", started, time.Since(began))
+			}
+			return queue.Result{}
+		})
+	}
+	testenv.Eventually(t, "a measured rate", func() bool { s := r.stats(); return s.PerSecond > 0 || s.Depth == 0 })
+	r.awaitDepth(0)
+}
+
+func TestThreeWorkersKeepOneConcurrencyAndEachGetsATurn(t *testing.T) {
+	r, redis := newEmbeddedRig(t), testenv.StartRedis(t)
+	r.fill(2000)
+	var running atomic.Int64
+	var turns [3]atomic.Int64
+	for i := range turns {
+		r.work(r.another(), queue.WorkOptions{Concurrency: 2, Shared: r.share(redis)}, func(context.Context, queue.Job) queue.Result {
+			if turns[i].Add(1); running.Add(1) > 2 {
+				t.Error("three run at once")
+			}
+			time.Sleep(100 * time.Millisecond)
+			running.Add(-1)
+			return queue.Result{}
+		})
+	}
+	testenv.Eventually(t, "each to have had a turn", func() bool { return min(turns[0].Load(), turns[1].Load(), turns[2].Load()) > 0 })
+}
+
+func TestWorkGoesOnWithoutRedis(t *testing.T) {
+	r, redis := newEmbeddedRig(t), testenv.StartRedis(t)
+	r.fill(300)
+	r.work(r.Queue, queue.WorkOptions{Rate: "100/s", Shared: r.share(redis)}, succeed)
+	testenv.Eventually(t, "some work", func() bool { return len(r.attempts()) > 10 })
+	redis.Stop(os.Kill)
+	began, before := time.Now(), len(r.attempts())
+	r.awaitDepth(0)
+	if made := len(r.attempts()) - before; float64(made) > 64+100*time.Since(began).Seconds() {
+		t.Errorf("%d have started within %v", made, time.Since(began))
+	}
+}
+
+func TestOneAtATimeIsInOrder(t *testing.T) {
+	r := newEmbeddedRig(t)
+	for i := range 200 {
+		check(t, errorOf(r.EnqueueOnce(t.Context(), "", fmt.Sprint(i), fmt.Append(nil, i))))
+	}
+	r.work(r.Queue, queue.WorkOptions{Concurrency: 1}, succeed)
+	r.awaitDepth(0)
+	for i, job := range r.attempts() {
+		expect(t, "a job", string(job.Body), i)
+	}
+}
+
+func TestOnlyProbesRunWhileTheBreakerIsOpen(t *testing.T) {
+	r := newEmbeddedRig(t)
+	r.fill(50)
+	b, _ := breaker.New(breaker.Options{ErrorCount: 1, OpenFor: 300 * time.Millisecond, Probes: 1})
+	began := time.Now()
+	r.work(r.Queue, queue.WorkOptions{Concurrency: 1, Attempts: 1, Breaker: b}, func(ctx context.Context, job queue.Job) queue.Result {
+		if len(r.attempts()) <= 3 {
+			return fail(ctx, job)
+		}
+		return succeed(ctx, job)
+	})
+	r.awaitDepth(0)
+	expect(t, "attempts, the dead, and waits", fmt.Sprint(len(r.attempts()), len(r.dead()), time.Since(began) > 900*time.Millisecond), "50 3 true")
+}
+
+func TestClosingLetsAJobEndAndAFolderKeepsAll(t *testing.T) {
+	t.Parallel()
+	dir, began := t.TempDir(), make(chan struct{})
+	first := must[*embedded.Engine](t)(embedded.Open(embedded.Options{Dir: dir, Sync: true}))
+	r := newRig(t, func(*testing.T) queue.Engine { return first }, queue.Options{})
+	expect(t, "a second owner is refused", errorOf(embedded.Open(embedded.Options{Dir: dir})) != nil, true)
+	running, waiting := r.enqueue("a"), must[string](t)(r.EnqueueOnce(t.Context(), "", "k", nil))
+	r.work(r.Queue, queue.WorkOptions{Rate: "1/h"}, func(ctx context.Context, _ queue.Job) queue.Result {
+		close(began)
+		time.Sleep(300 * time.Millisecond)
+		return queue.Result{Err: ctx.Err()}
+	})
+	<-began
+	r.Close()
+	r.expectError("after Close", errorOf(r.Enqueue(t.Context(), nil)), queue.ErrUnavailable)
+	first.Close()
+
+	r = newRig(t, func(t *testing.T) queue.Engine { return openEmbedded(t, dir) }, queue.Options{})
+	expect(t, "the states", fmt.Sprint(r.status(running).State, " ", r.status(waiting).State), "done queued")
+	expect(t, "the key", must[string](t)(r.EnqueueOnce(t.Context(), "", "k", nil)), waiting)
+}
+
+func TestAQueueOutlastsItsServer(t *testing.T) {
+	t.Parallel()
+	address, _ := net.ResolveTCPAddr("tcp", testenv.FreeAddress(t))
+	health, options := make(chan error, 100), server.Options{Port: address.Port, StoreDir: t.TempDir()}
+	engine := must[queue.Engine](t)(connect(t, "nats://"+address.String(), ""))
+	q := must[*queue.Queue](t)(queue.Open(queue.Options{Engine: engine, Name: "a", OnHealth: func(err error) { health <- err }}))
+	defer q.Close()
+	r := &rig{T: t, Queue: q}
+	r.work(q, queue.WorkOptions{}, succeed)
+	// The last server has lost its disk.
+	for _, dir := range []string{options.StoreDir, options.StoreDir, t.TempDir()} {
+		expect(t, "the failure is told", <-health != nil, true)
+		r.expectError("meanwhile", errorOf(q.Enqueue(t.Context(), nil)), queue.ErrUnavailable)
+		options.StoreDir = dir
+		s := startNATS(t, options)
+		expect(t, "the recovery", <-health, nil)
+		r.await(r.enqueue("a"), queue.Done)
+		s.Shutdown()
+		s.WaitForShutdown()
+	}
+}
+
+func TestWrongOptionsAreRefused(t *testing.T) {
+	r := newEmbeddedRig(t)
+	engine := r.engine(t)
+	for _, o := range []queue.Options{{Name: "a"}, {Engine: engine}, {Engine: engine, Name: "route.a"}, {Engine: engine, Name: "a", MaxDepth: -1}, {Engine: engine, Name: "a", Keep: 30}} {
+		expect(t, fmt.Sprint(o, " is refused"), errorOf(queue.Open(o)) != nil, true)
+	}
+	for _, o := range []queue.WorkOptions{{Rate: "2000"}, {Rate: "0/s"}, {Rate: "1/s, burst: 9"}, {Concurrency: 5001}, {Attempts: -1}, {Backoff: time.Hour, MaxBackoff: time.Second}} {
+		expect(t, fmt.Sprint(o, " is refused"), r.Work(t.Context(), o, succeed) != nil, true)
+	}
+	ended, cancel := context.WithCancel(t.Context())
+	cancel()
+	expect(t, "a caller that has left", errors.Is(errorOf(r.Enqueue(ended, nil)), context.Canceled), true)
+}
