@@ -19,26 +19,30 @@ import (
 func runSuite(t *testing.T, engine func(*testing.T) queue.Engine) {
 	var running sync.WaitGroup
 	// The cases mostly wait, so more run at once than t.Parallel would let.
-	places := make(chan struct{}, 4)
+	places := make(chan struct{}, 6)
 	for name, c := range map[string]struct {
 		run     func(*rig)
 		options queue.Options
 	}{
-		"life":       {run: aJobIsQueuedThenRunsThenHasItsAnswer},
-		"ids":        {run: anIDCannotBeAltered},
-		"expiry":     {aResultIsKeptForItsTime, queue.Options{Keep: 3 * time.Second}},
-		"no results": {nothingIsKeptIfSoAsked, queue.Options{Keep: -1}},
-		"keys":       {run: aKeyMakesOneJobInAnyProcess},
-		"full":       {aFullQueueRefusesAllButARepeat, queue.Options{MaxDepth: 5}},
-		"sizes":      {run: theLargestJobSurvivesItsDeath},
-		"retries":    {run: attemptsAreCountedAcrossWorkers},
-		"redrive":    {run: theDeadAreListedAndRedriven},
-		"deadline":   {aLateJobIsDeadUnrun, queue.Options{Deadline: 50 * time.Millisecond}},
-		"pause":      {run: aPauseReachesEveryProcess},
-		"hold":       {run: aRetryAfterHoldsEveryWorker},
-		"slow":       {run: aSlowJobIsNotGivenToAnother},
-		"handover":   {run: workersComeAndGoAndNothingIsLost},
-		"batches":    {run: aPoisonedBatchKillsOnlyThePoison},
+		"life":           {run: aJobIsQueuedThenRunsThenHasItsAnswer},
+		"ids":            {run: anIDCannotBeAltered},
+		"expiry":         {aResultIsKeptForItsTime, queue.Options{Keep: 3 * time.Second}},
+		"no results":     {nothingIsKeptIfSoAsked, queue.Options{Keep: -1}},
+		"keys":           {run: aKeyMakesOneJobInAnyProcess},
+		"full":           {aFullQueueRefusesAllButARepeat, queue.Options{MaxDepth: 5}},
+		"sizes":          {run: theLargestJobSurvivesItsDeath},
+		"retries":        {run: attemptsAreCountedAcrossWorkers},
+		"redrive":        {run: theDeadAreListedAndRedriven},
+		"deadline":       {aLateJobIsDeadUnrun, queue.Options{Deadline: 50 * time.Millisecond}},
+		"pause":          {run: aPauseReachesEveryProcess},
+		"hold":           {run: aRetryAfterHoldsEveryWorker},
+		"slow":           {run: aSlowJobIsNotGivenToAnother},
+		"handover":       {run: workersComeAndGoAndNothingIsLost},
+		"behind a retry": {whatHasEndedBehindARetryStaysEnded, queue.Options{Keep: -1}},
+		"blocked":        {run: aBlockedWorkerKeepsNoJobs},
+		"expired key":    {aJobOutlastsItsKey, queue.Options{Deadline: time.Hour}},
+		"longest hold":   {theLongestRetryAfterStands, queue.Options{Deadline: 3 * time.Second, Keep: time.Second}},
+		"batches":        {run: aPoisonedBatchKillsOnlyThePoison},
 	} {
 		places <- struct{}{}
 		running.Go(func() {

@@ -35,7 +35,7 @@ type WorkOptions struct {
 	// Timeout ends the handler's context, after 30 seconds by default.
 	Timeout time.Duration
 
-	// Breaker hears how each call went, and no job starts while it is open. A permanent failure is no fault of the dependency.
+	// Breaker hears how each call went, and only its probes start while it is open. A permanent failure is no fault of the dependency.
 	Breaker *breaker.Breaker
 	// OnError hears of the worker's own troubles, and of panics. It goes on after all of them.
 	OnError func(error)

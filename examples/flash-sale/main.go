@@ -61,7 +61,7 @@ func run(ctx context.Context, listener net.Listener, database, dir string, units
 		return err
 	}
 	defer s.orders.Close()
-	// While the database is down, orders wait, and use up no attempts.
+	// While the database is down, orders wait, and only those that probe it use up attempts.
 	down, err := breaker.New(breaker.Options{ErrorCount: 3, OpenFor: time.Second, Probes: 1})
 	if err != nil {
 		return err
@@ -70,7 +70,7 @@ func run(ctx context.Context, listener net.Listener, database, dir string, units
 	tasks, ctx := errgroup.WithContext(ctx)
 	tasks.Go(func() error { return server.Serve(listener) })
 	tasks.Go(func() error {
-		options := queue.WorkOptions{Rate: "2000/s", Concurrency: 1, Breaker: down}
+		options := queue.WorkOptions{Rate: "2000/s", Concurrency: 1, Breaker: down, Attempts: 1000, MaxBackoff: time.Minute}
 		return errors.Join(s.orders.WorkBatches(ctx, options, queue.Batching{Size: 100}, s.place), server.Close())
 	})
 	if err := tasks.Wait(); !errors.Is(err, http.ErrServerClosed) {

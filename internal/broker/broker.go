@@ -52,6 +52,8 @@ type Queue interface {
 	Append(ctx context.Context, data []byte) (Position, error)
 	// Holds may go on saying yes for a while after the acknowledgement.
 	Holds(context.Context, Position) (bool, error)
+	// Read gives nil for an entry that is not there. It may give one that has been acknowledged.
+	Read(context.Context, Position) ([]byte, error)
 	NewReceiver() (Receiver, error)
 
 	Table(TableName) Table

@@ -14,7 +14,6 @@ import (
 
 	"github.com/weirhq/weir/internal/engine"
 	"github.com/weirhq/weir/internal/jobs"
-	"github.com/weirhq/weir/internal/pack"
 	"github.com/weirhq/weir/internal/policy"
 	"github.com/weirhq/weir/internal/wire"
 )
@@ -104,8 +103,7 @@ func (x *exchange) readQueued() (s storedRequest, once *jobs.Once, problem *wire
 	}
 	s.method, s.host, s.path, s.query, s.header = x.in.Method, x.in.Host, x.path, x.withoutSecrets(x.in.URL.RawQuery), x.storedHeader()
 	if keys != nil {
-		content := pack.Text(pack.Text(pack.Text(pack.Text(nil, s.method), s.path), s.query), s.body)
-		once = &jobs.Once{Caller: x.caller(), Key: key, Content: content}
+		once = x.once(key, &s)
 	}
 	return s, once, nil
 }

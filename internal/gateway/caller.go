@@ -1,48 +1,77 @@
 package gateway
 
 import (
+	"fmt"
 	"slices"
 	"strings"
 
+	"github.com/golang-jwt/jwt/v5"
+
+	"github.com/weirhq/weir/internal/jobs"
 	"github.com/weirhq/weir/internal/pack"
 	"github.com/weirhq/weir/internal/policy"
 )
 
-// caller scopes an Idempotency-Key. It has the best that is known of who sends a
-// request, and leaves out what may change before a retry. Stored keys depend on it.
-func (x *exchange) caller() string {
+// once says whose key it is, and what a repeat must have too. Both leave out what may change before a retry. Stored keys depend on them.
+func (x *exchange) once(key string, s *storedRequest) *jobs.Once {
+	content := pack.Text(pack.Text(pack.Text(pack.Text(nil, s.method), s.path), s.query), s.body)
+	if x.route.Upstream.PreserveHost {
+		content = pack.Text(content, x.attribute("host"))
+	}
+	content, _ = x.appendHeaders(content, x.route.Queue.Compared...)
+	return &jobs.Once{Caller: string(x.caller()), Key: key, Content: content}
+}
+
+func (x *exchange) caller() (text []byte) {
 	p, _ := x.Policy.Engine.Policy()
 	var names []string
-	isKnown, hasClaim := false, false
+	// An attribute may name one caller, or a group of them, or say nothing of who it is.
+	var isOne, isGroup, hasClaim bool
 	for _, source := range x.extractor.Sources() {
 		if name := source.Name; name != "ip" && name != "priority" && x.attribute(name) != "" {
-			names, hasClaim = append(names, name), hasClaim || source.Place == policy.Claim
-			isKnown = isKnown || hasClaim || name == "user" || name == "tenant" || p.IsSecret(name) || slices.Contains(x.route.Require, name)
+			names = append(names, name)
+			isOne, isGroup = isOne || name == "user" || p.IsSecret(name), isGroup || name == "tenant" || slices.Contains(x.route.Require, name)
+			hasClaim = hasClaim || source.Place == policy.Claim
 		}
 	}
 	slices.Sort(names)
-	var text []byte
 	for _, name := range slices.Compact(names) {
 		text = pack.Text(pack.Text(text, name), x.attribute(name))
 	}
-	add := func(headers ...string) {
-		for _, name := range headers {
-			if values := x.in.Header[name]; values != nil {
-				text, isKnown = pack.Text(pack.Text(text, name), strings.Join(values, "\n")), true
-			}
+	// A JWT is renewed, and its subject stays.
+	if subject := x.subject(hasClaim); subject != "" {
+		return pack.Text(pack.Text(text, "(subject)"), subject)
+	}
+	text, hasCredentials := x.appendHeaders(text, x.route.Queue.Credentials...)
+	if isOne || hasCredentials {
+		return text
+	}
+	text, hasCookie := x.appendHeaders(text, "Cookie")
+	if hasCookie || isGroup {
+		return text
+	}
+	return pack.Text(pack.Text(text, "ip"), x.attribute("ip"))
+}
+
+// subject is that of a JWT which has been verified, or empty.
+func (x *exchange) subject(hasClaim bool) string {
+	words, claims := strings.Fields(x.in.Header.Get("Authorization")), jwt.MapClaims{}
+	if !hasClaim || len(words) != 2 {
+		return ""
+	}
+	if _, _, err := jwt.NewParser(jwt.WithJSONNumber()).ParseUnverified(words[1], claims); err != nil || claims["sub"] == nil || claims["sub"] == "" {
+		return ""
+	}
+	return fmt.Sprintf("%q %q", fmt.Sprint(claims["iss"]), fmt.Sprint(claims["sub"]))
+}
+
+func (x *exchange) appendHeaders(text []byte, names ...string) (_ []byte, hasAny bool) {
+	for _, name := range names {
+		if values := x.in.Header[name]; values != nil {
+			text, hasAny = pack.Text(pack.Text(text, name), strings.Join(values, "\n")), true
 		}
 	}
-	// A JWT is renewed, and its claims stay.
-	if !hasClaim {
-		add(x.route.Queue.Credentials...)
-	}
-	if !isKnown {
-		add("Cookie")
-	}
-	if !isKnown {
-		text = pack.Text(pack.Text(text, "ip"), x.attribute("ip"))
-	}
-	return string(text)
+	return text, hasAny
 }
 
 func (x *exchange) attribute(name string) (value string) {

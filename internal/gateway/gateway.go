@@ -65,7 +65,9 @@ func New(options Options) *Gateway {
 	g.running.Go(func() {
 		for sleep.For(g.life, time.Second) == nil {
 			for _, r := range g.table.Load().routes {
-				r.endEpisode(episodeQuiet)
+				if r.endEpisode(episodeQuiet); r.queued != nil {
+					r.queued.deaths.flush(false)
+				}
 			}
 		}
 	})

@@ -1,7 +1,10 @@
 package gateway
 
 import (
+	"crypto/ed25519"
+	"crypto/x509"
 	"encoding/json"
+	"encoding/pem"
 	"fmt"
 	"io"
 	"io/fs"
@@ -12,6 +15,8 @@ import (
 	"sync/atomic"
 	"testing"
 	"time"
+
+	"github.com/golang-jwt/jwt/v5"
 
 	"github.com/weirhq/weir/internal/fleet"
 	"github.com/weirhq/weir/internal/jobs"
@@ -86,13 +91,30 @@ func TestAQueuedRequestKeepsOnlyWhatIsListed(t *testing.T) {
 }
 
 func TestAKeyIsItsCallersOwn(t *testing.T) {
-	r := newRig(t, "", queuedRoute(""), "trusted_proxies: [127.0.0.1]\nattributes: {user: {header: X-User}, lang: {header: X-Lang}}")
+	public, private, _ := ed25519.GenerateKey(nil)
+	der, _ := x509.MarshalPKIXPublicKey(public)
+	r := newRig(t, "", queuedRoute("headers: [X-Account, X-Request-Id]"), `trusted_proxies: [127.0.0.1]
+jwt: {key: key.pem}
+attributes: {user: {header: X-User}, tenant: {header: X-Tenant}, lang: {header: X-Lang}, plan: {jwt: plan}}`, "key.pem", string(pem.EncodeToMemory(&pem.Block{Type: "PUBLIC KEY", Bytes: der})))
+	bearer := func(subject string, life time.Duration) []string {
+		text, _ := jwt.NewWithClaims(jwt.SigningMethodEdDSA, jwt.MapClaims{"sub": subject, "plan": "pro", "exp": time.Now().Add(life).Unix()}).SignedString(private)
+		return []string{"Authorization", "Bearer " + text}
+	}
+	for _, subject := range []string{"alice", "bob"} {
+		first := r.post("/", "a", append(bearer(subject, time.Hour), keyHeader, "k")...)
+		r.expect("another subject's job", first.Get("Idempotent-Replayed"), "")
+		r.expect("with a renewed token", r.enqueue("/", "a", append(bearer(subject, 2*time.Hour), keyHeader, "k")...), first.Get("Location"))
+		r.awaitJob(first.Get("Location"), jobs.Done)
+	}
+	r.shop.calls.Store(0)
 	seen := map[string]bool{}
 	// Each caller, and what changes before its retry.
 	for _, c := range [][2][]string{
 		{{"X-User", "alice"}, {"Cookie", "seen=2", "X-Forwarded-For", "192.0.2.9"}}, {{"X-User", "bob"}},
 		{{"Authorization", "a"}, {"Cookie", "seen=2"}}, {{"Authorization", "b"}}, {{"X-Api-Key", "a"}}, {{"X-User", "bob", "Authorization", "a"}},
 		{{"Cookie", "id=a", "X-Lang", "en"}, {"X-Forwarded-For", "192.0.2.9"}}, {{"Cookie", "id=b", "X-Lang", "en"}},
+		{{"X-Tenant", "t"}, {"X-Forwarded-For", "192.0.2.9"}}, {{"X-Tenant", "t", "Cookie", "id=a"}}, {{"X-Tenant", "t", "Cookie", "id=b"}},
+		{bearer("", time.Hour)}, {bearer("", 2*time.Hour)},
 		{{"X-Forwarded-For", "192.0.2.1"}, {"X-Request-Id", "2"}}, {{"X-Forwarded-For", "192.0.2.2"}},
 	} {
 		location := r.enqueue("/", "a", append(c[0], keyHeader, "k")...)
@@ -106,6 +128,7 @@ func TestAKeyIsItsCallersOwn(t *testing.T) {
 	for _, other := range [][2]string{{"/", "b"}, {"/other", "a"}, {"/?x", "a"}} {
 		r.expect(fmt.Sprint(other), r.post(other[0], other[1], "X-User", "bob", keyHeader, "k"), "422 error")
 	}
+	r.expect("another stored header", r.post("/", "a", "X-User", "bob", keyHeader, "k", "X-Account", "b"), "422 error")
 	for _, keys := range [][]string{{keyHeader, ""}, {keyHeader, strings.Repeat("k", 256)}, {keyHeader, "a", keyHeader, "b"}} {
 		r.expect("a faulty key", r.post("/", "a", keys...), "400 error")
 	}
@@ -171,6 +194,18 @@ func TestWhichAnswersEndAJob(t *testing.T) {
 			t.Errorf("%s: got %s, want %s", path, text, want)
 		}
 	}
+	r.check(r.Load(r.parse("", `{upstream: shop}`)))
+	testenv.Eventually(t, "every death to be counted", func() bool {
+		r.heardMu.Lock()
+		defer r.heardMu.Unlock()
+		total := 0
+		for _, line := range r.heard {
+			var count int
+			_, _ = fmt.Sscanf(line, "jobs_dead[route=q jobs=%d", &count)
+			total += count
+		}
+		return total == 4
+	})
 }
 
 func TestAnOpenBreakerCostsJobsNoAttempts(t *testing.T) {
@@ -238,7 +273,7 @@ func TestJobsOutlastReloads(t *testing.T) {
 	r.check(r.Load(r.parse("", `{name: p, upstream: shop, queue: {rate: 9/s}}`)))
 	r.awaitEvent("jobs=50")
 	r.want("404 error", "GET "+locations[0])
-	r.check(r.Load(r.parse("", `{name: q, upstream: shop, queue: {rate: 1/s, keep: 2h}}`)))
+	r.check(r.Load(r.parse("", `{name: q, upstream: shop, queue: {rate: 1/h, keep: 2h}}`)))
 	r.pause(false)
 	r.expect("the first", *r.awaitJob(locations[0], jobs.Done).Response.Body, "shop1")
 	r.check(r.Load(r.parse("", `{name: q, upstream: backup, queue: {rate: 1000/s}}`)))

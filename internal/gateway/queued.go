@@ -32,9 +32,9 @@ type queued struct {
 	name string
 	// target is where jobs go now.
 	target atomic.Pointer[target]
-	// refusals and faults keep a flood of either from flooding the log.
-	refusals          event.Health
-	lastFault, deaths throttle
+	// These keep a flood of refusals, faults or deaths from flooding the log.
+	refusals       event.Health
+	faults, deaths throttle
 
 	// The gateway's lock guards pace and stopWorker.
 	pace       gatewayfile.Pace
@@ -47,19 +47,27 @@ type target struct {
 	route *route
 }
 
-// throttle lets one call through every ten seconds, with the count of calls since the last.
+// throttle emits at most one event in ten seconds: the latest, with the count of those that it stands for.
 type throttle struct {
-	mu    sync.Mutex
-	last  time.Time
-	count int64
+	mu      sync.Mutex
+	emitted time.Time
+	count   int64
+	emit    func(count int64)
 }
 
-func (t *throttle) do(emit func(count int64)) {
+func (t *throttle) add(emit func(count int64)) {
+	t.mu.Lock()
+	t.count, t.emit = t.count+1, emit
+	t.mu.Unlock()
+	t.flush(false)
+}
+
+func (t *throttle) flush(isLast bool) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if t.count++; time.Since(t.last) >= 10*time.Second {
-		emit(t.count)
-		t.last, t.count = time.Now(), 0
+	if t.count > 0 && (isLast || time.Since(t.emitted) >= 10*time.Second) {
+		t.emit(t.count)
+		t.emitted, t.count = time.Now(), 0
 	}
 }
 
@@ -101,14 +109,14 @@ func (g *Gateway) adopt(t *table, r *route) {
 	ctx, q.stopWorker = context.WithCancel(g.life)
 	name := slog.String(event.RouteKey, r.Name)
 	warn := func(err error) {
-		q.lastFault.do(func(int64) { g.Events.Emit(slog.LevelWarn, event.QueueWarning, name, slog.Any("error", err)) })
+		q.faults.add(func(int64) { g.Events.Emit(slog.LevelWarn, event.QueueWarning, name, slog.Any("error", err)) })
 	}
 	options := jobs.WorkOptions{
 		Rate: pace.Rate, Concurrency: pace.Concurrency, Store: g.Queues.Store, Nodes: g.Queues.Nodes,
 		Attempts: pace.Attempts, Backoff: pace.Backoff, MaxBackoff: pace.MaxBackoff, Timeout: longestDelivery,
 		IsBlocked: func() bool { return q.target.Load().route.blockedBy() != "" }, OnError: warn,
 		OnDead: func(s jobs.Status) {
-			q.deaths.do(func(count int64) {
+			q.deaths.add(func(count int64) {
 				g.Events.Emit(slog.LevelError, event.JobsDead, name, slog.Int64("jobs", count), slog.String("reason", s.Reason), slog.String("error", s.Fault))
 			})
 		},
@@ -138,7 +146,8 @@ func (r *route) blockedBy() string {
 func (g *Gateway) closeQueue(q *queued) {
 	q.stopWorker()
 	g.closing.Go(func() {
-		if q.workers.Wait(); g.life.Err() == nil && q.target.Load() != nil {
+		q.workers.Wait()
+		if q.deaths.flush(true); g.life.Err() == nil && q.target.Load() != nil {
 			if stats, err := q.Stats(g.life); err == nil && stats.Depth+stats.Dead > 0 {
 				g.Events.Emit(slog.LevelWarn, event.QueueWarning, slog.String(event.RouteKey, q.name), slog.Int64("jobs", stats.Depth), slog.Int64("dead", stats.Dead),
 					slog.String("error", "the route no longer has a queue here; its jobs stay in the broker until a route of that name has one"))

@@ -3,6 +3,7 @@ package gatewayfile
 import (
 	"fmt"
 	"net/http"
+	"regexp"
 	"slices"
 	"strings"
 	"time"
@@ -18,6 +19,9 @@ import (
 // largestQueued leaves room in a job for a request's target and headers.
 const largestQueued = 768 << 10
 
+// perTryPattern finds the headers that a client or a proxy may make anew for each try.
+var perTryPattern = regexp.MustCompile(`(?i)request-?id|correlation|trace|baggage|\bb3\b|forwarded|real-ip|retry|attempt|nonce|signature|timestamp|\bdate\b|user-agent`)
+
 // Queue is a route's.
 type Queue struct {
 	jobs.Settings
@@ -27,8 +31,8 @@ type Queue struct {
 	MaxBody, MaxAnswer int64
 	// Headers are those that are stored, and Attributes those that the upstream is told.
 	Headers, Attributes []string
-	// Credentials are the headers that tell callers apart, stored or not.
-	Credentials []string
+	// Credentials are the headers that tell callers apart, stored or not, and Compared the stored ones that a repeat must have too.
+	Credentials, Compared []string
 
 	takesAll     bool
 	attributesAt []*yamlfile.Node
@@ -71,8 +75,12 @@ func (p *parser) parseQueue(r *Route, index int, route yamlfile.Fields) {
 	}
 	q.Credentials = []string{"Authorization", "X-Api-Key"}
 	for _, name := range q.Headers {
-		if credentialPattern.MatchString(name) && name != "Cookie" && !slices.Contains(q.Credentials, name) {
+		switch {
+		case name == "Cookie" || slices.Contains(q.Credentials, name) || perTryPattern.MatchString(name):
+		case credentialPattern.MatchString(name):
 			q.Credentials = append(q.Credentials, name)
+		default:
+			q.Compared = append(q.Compared, name)
 		}
 	}
 	if r.Queue = q; fields["attributes"] == nil {

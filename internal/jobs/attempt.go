@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"runtime/debug"
+	"slices"
 	"strings"
 	"time"
 
@@ -24,22 +25,28 @@ const (
 // attempt runs a job alone for its last attempt, so that none dies of another's fault.
 func (w *worker) attempt(batch []*taken) {
 	var together []*taken
+	var calls [][]*taken
 	for _, t := range batch {
 		if t.failed.attempts > 0 && int(t.failed.attempts)+1 >= w.Attempts {
-			w.call([]*taken{t})
+			calls = append(calls, []*taken{t})
 		} else {
 			together = append(together, t)
 		}
 	}
-	if together != nil {
-		w.call(together)
+	for _, some := range append(calls, together) {
+		if w.isHeld() {
+			giveBack(some)
+		} else if some = slices.DeleteFunc(some, func(t *taken) bool { return !w.isToRun(t) }); len(some) > 0 {
+			w.call(some)
+		}
 	}
 }
 
 func (w *worker) call(batch []*taken) {
 	list, until := make([]Job, len(batch)), time.Now().Add(w.Timeout)
 	for i, t := range batch {
-		key := t.key
+		// A job that is stored twice for one request has one key, and a later request with other content another.
+		key := digestOf(t.key[:], t.content[:])
 		if !t.isKeyed() {
 			key = digestOf(t.token[:])
 		}
@@ -56,7 +63,7 @@ func (w *worker) call(batch []*taken) {
 		if outcome.IsUntried {
 			w.restUntil.Store(time.Now().Add(rest).UnixMilli())
 		} else if outcome.RetryAfter = min(outcome.RetryAfter, maxHold); outcome.RetryAfter > 0 {
-			w.hold(outcome.RetryAfter)
+			w.hold(w.lasting, outcome.RetryAfter)
 		}
 		w.settle(batch[i], func() { w.conclude(batch[i], outcome) })
 	}
@@ -82,21 +89,6 @@ func (w *worker) handle(ctx context.Context, list []Job) (outcomes []Outcome) {
 		}
 	}()
 	return w.Handle(ctx, list)
-}
-
-// hold takes effect here at once, and in other processes at their next look.
-func (w *worker) hold(d time.Duration) {
-	until := time.Now().Add(d)
-	w.holding.Lock()
-	defer w.holding.Unlock()
-	w.heldHere.Store(max(w.heldHere.Load(), time.Now().Add(min(d, 2*time.Second)).UnixMilli()))
-	// A burst of refusals makes one write. What this process wrote is in the view before heldHere runs out.
-	isNews := until.After(w.view.Load().heldUntil) && (until.Sub(w.lastHold.until) > tick || time.Since(w.lastHold.written) > time.Second)
-	if isNews && w.use(w.lasting, func(ctx context.Context, _ *view) error {
-		return w.putNote(ctx, broker.Keys, holdKey, note{state: Queued, time: until})
-	}) == nil {
-		w.lastHold.until, w.lastHold.written = until, time.Now()
-	}
 }
 
 // settle waits for room, so that no more jobs start than can have their outcome stored.

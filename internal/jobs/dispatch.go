@@ -1,7 +1,6 @@
 package jobs
 
 import (
-	"slices"
 	"time"
 
 	"github.com/weirhq/weir/internal/sleep"
@@ -73,6 +72,10 @@ func (w *worker) nextBatch(forFirst, forRest time.Duration) (batch []*taken) {
 			if batch = append(batch, t); len(batch) == 1 {
 				until = time.Now().Add(forRest)
 			}
+			// Half of the time that a job has left is for its permit and its turn.
+			if half := time.Until(t.deadline) / 2; half < time.Until(until) {
+				until = time.Now().Add(half)
+			}
 		case w.isHeld():
 			return batch
 		}
@@ -106,12 +109,14 @@ func (w *worker) start(calls []call) {
 	turn := w.awaitTurn(count)
 	for _, c := range calls {
 		at := turn
+		w.calls.Add(1)
 		w.busy.Go(func() {
+			defer w.calls.Add(-1)
 			defer w.pacer.release(c.permit)
-			if at.IsZero() || sleep.For(w.stopping, time.Until(at)) != nil || w.isHeld() {
+			if at.IsZero() || sleep.For(w.stopping, time.Until(at)) != nil {
 				giveBack(c.batch)
 			} else {
-				w.attempt(slices.DeleteFunc(c.batch, func(t *taken) bool { return !w.isToRun(t) }))
+				w.attempt(c.batch)
 			}
 		})
 		if !turn.IsZero() {

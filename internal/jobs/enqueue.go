@@ -27,7 +27,7 @@ func (q *Queue) Enqueue(ctx context.Context, body []byte, once *Once) (id string
 		j.key, j.content = digestOf([]byte(q.name), []byte(once.Caller), []byte(once.Key)), digestOf(once.Content)
 	}
 	err = q.use(ctx, func(ctx context.Context, v *view) error {
-		owner, err := q.store(ctx, &j)
+		owner, err := q.store(ctx, v, &j)
 		if err == nil && owner.content != j.content {
 			return ErrKeyReused
 		} else if err == nil {
@@ -40,10 +40,17 @@ func (q *Queue) Enqueue(ctx context.Context, body []byte, once *Once) (id string
 
 // store appends before it claims the key, so that no claim names a job that is not there.
 // Of two that race, both are appended, and a worker drops the one that lost.
-func (q *Queue) store(ctx context.Context, j *record) (owner claim, err error) {
+func (q *Queue) store(ctx context.Context, v *view, j *record) (owner claim, err error) {
 	if j.isKeyed() {
-		if owner, isClaimed, err := q.ownerOf(ctx, j); isClaimed || err != nil {
+		owner, revision, err := q.ownerOf(ctx, j)
+		if err != nil {
 			return owner, err
+		} else if revision != 0 {
+			if isLost, err := q.isLost(ctx, v, owner); !isLost || err != nil {
+				return owner, err
+			} else if err := q.line.Table(broker.Keys).Delete(ctx, claimKey+j.key.String(), revision); err != nil {
+				return owner, err
+			}
 		}
 	}
 	if j.at, err = q.append(ctx, j); err != nil || !j.isKeyed() {
@@ -52,8 +59,26 @@ func (q *Queue) store(ctx context.Context, j *record) (owner claim, err error) {
 	return q.claim(ctx, j)
 }
 
+// isLost finds a claim that a power cut has kept without its job. That shows only while the job's result would be kept.
+func (q *Queue) isLost(ctx context.Context, v *view, owner claim) (bool, error) {
+	if owner.accepted.After(v.since) || time.Since(owner.accepted) > q.settings.Load().Keep {
+		return false, nil
+	}
+	data, err := q.line.Read(ctx, owner.at)
+	if j, unread := decodeRecord(data); err != nil || data != nil && (unread != nil || j.token == owner.token) {
+		return false, err
+	}
+	final, err := q.note(ctx, broker.Results, finalKey+owner.token.String())
+	return final.state == "", err
+}
+
 func (q *Queue) append(ctx context.Context, j *record) (broker.Position, error) {
-	if most := q.settings.Load().MaxDepth; !q.gauge.admit(most) {
+	most := q.settings.Load().MaxDepth
+	isAdmitted := q.gauge.admit(most)
+	if !isAdmitted && q.gauge.wantsRecount() && q.refresh(ctx) == nil {
+		isAdmitted = q.gauge.admit(most)
+	}
+	if !isAdmitted {
 		return broker.Position{}, fmt.Errorf("%w: it has %d jobs", ErrFull, most)
 	}
 	at, err := q.line.Append(ctx, j.encode())
@@ -61,17 +86,18 @@ func (q *Queue) append(ctx context.Context, j *record) (broker.Position, error) 
 	return at, err
 }
 
-func (q *Queue) ownerOf(ctx context.Context, j *record) (owner claim, isClaimed bool, err error) {
+// ownerOf gives revision 0 if the key is free.
+func (q *Queue) ownerOf(ctx context.Context, j *record) (owner claim, revision int64, err error) {
 	entry, err := q.line.Table(broker.Keys).Get(ctx, claimKey+j.key.String())
 	if err != nil || entry.Value == nil {
-		return owner, false, err
+		return owner, 0, err
 	}
 	owner, err = decodeClaim(entry.Value)
-	return owner, true, err
+	return owner, entry.Revision, err
 }
 
 func (q *Queue) claim(ctx context.Context, j *record) (owner claim, err error) {
-	value, err := q.line.Table(broker.Keys).Claim(ctx, claimKey+j.key.String(), claim{j.ref, j.content}.encode())
+	value, err := q.line.Table(broker.Keys).Claim(ctx, claimKey+j.key.String(), claim{j.ref, j.content, j.accepted}.encode())
 	if err != nil {
 		return owner, err
 	}

@@ -140,13 +140,16 @@ func decodeRecord(value []byte) (j record, err error) {
 // claim gives an idempotency key to a job.
 type claim struct {
 	ref
-	content token
+	content  token
+	accepted time.Time
 }
 
-func (c claim) encode() []byte { return pack.Text(c.appendTo(pack.Ints(nil, format)), c.content[:]) }
+func (c claim) encode() []byte {
+	return pack.Text(c.appendTo(pack.Ints(nil, format, c.accepted.UnixMilli())), c.content[:])
+}
 
 func decodeClaim(value []byte) (c claim, err error) {
-	err = decode(value, func(r reader) { c.ref, c.content = r.ref(), r.token() })
+	err = decode(value, func(r reader) { c.accepted, c.ref, c.content = r.time(), r.ref(), r.token() })
 	return c, err
 }
 

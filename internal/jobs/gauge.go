@@ -18,6 +18,7 @@ type gauge struct {
 	// adding is the appends in progress, and added those that have ended since the last look began.
 	adding, added, settled int64
 	samples                []sample
+	recounted              time.Time
 }
 
 type sample struct {
@@ -54,6 +55,17 @@ func (g *gauge) admit(maxDepth int64) bool {
 		return false
 	}
 	g.adding++
+	return true
+}
+
+// wantsRecount says that the depth may be too high, and spares the broker a look for each refusal of a flood.
+func (g *gauge) wantsRecount() bool {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if g.added == 0 || time.Since(g.recounted) < lookEvery {
+		return false
+	}
+	g.recounted = time.Now()
 	return true
 }
 

@@ -26,7 +26,7 @@ func (q *Queue) Stats(ctx context.Context) (s Stats, err error) {
 		return s, err
 	}
 	err = q.use(ctx, func(ctx context.Context, v *view) error {
-		s.Pause, s.HeldFor = v.pause, max(time.Until(v.heldUntil), 0)
+		s.Pause, s.HeldFor = v.pause, max(time.Until(q.heldUntil(v)), 0)
 		s.Depth, s.PerSecond = q.gauge.read()
 		oldest, err := q.line.Oldest(ctx)
 		if err != nil {
@@ -60,12 +60,6 @@ func (q *Queue) refresh(ctx context.Context) error {
 // SetPause stops the workers of every process from starting jobs. A nil one resumes, and ends any hold too.
 func (q *Queue) SetPause(ctx context.Context, p *Pause) error {
 	err := q.use(ctx, func(ctx context.Context, _ *view) error {
-		if p == nil {
-			if err := q.putNote(ctx, broker.Keys, holdKey, note{}); err != nil {
-				return err
-			}
-			q.heldHere.Store(0)
-		}
 		return q.line.Table(broker.Marks).Put(ctx, pauseKey, p.encode())
 	})
 	if err != nil {

@@ -45,6 +45,10 @@ func CheckRate(rate string) (perSecond float64, err error) {
 func pacePolicy(name, rate string, concurrency int) (*policy.Policy, error) {
 	text := fmt.Sprintf("baseline: none\nlimits:\n- {name: %q, match: {for: permit}, concurrency: %d, hold: 4s}\n", "weir/queue:"+name+":permits", concurrency)
 	if rate != "" {
+		// A bucket keeps its next turn through a change of rate, and a slow one's may be an hour off.
+		if perSecond, _ := policy.ParseRate(rate); perSecond < 1 {
+			name += fmt.Sprintf(":%.6g", perSecond)
+		}
 		text += fmt.Sprintf("- {name: %q, match: {for: turn}, rate: %s, algorithm: leaky_bucket, max_wait: 100ms}\n", "weir/queue:"+name+":rate", strconv.Quote(rate))
 	}
 	return policy.Parse([]byte(text))

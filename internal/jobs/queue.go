@@ -63,8 +63,7 @@ type Queue struct {
 	view      atomic.Pointer[view]
 	firstLook chan struct{}
 	gauge     gauge
-	// heldHere is a hold that this process has begun, in Unix milliseconds, until the view shows it.
-	heldHere atomic.Int64
+	holds     holds
 	// running has the attempt of each job that runs in this process, by its token.
 	running sync.Map
 
@@ -83,10 +82,13 @@ type Queue struct {
 // view is what a look at the broker showed. It never changes.
 type view struct {
 	// err says why the look failed. The rest is then the last one's.
-	err       error
-	secret    cipher.AEAD
-	pause     *Pause
-	heldUntil time.Time
+	err    error
+	secret cipher.AEAD
+	// since is when the broker last came back, or was first reached.
+	since         time.Time
+	pause         *Pause
+	pauseRevision int64
+	heldUntil     time.Time
 }
 
 // Open does not wait for the broker. onHealth, if any, hears why that fails, and nil when it no longer does.
@@ -170,7 +172,7 @@ func (q *Queue) prepare(v *view) error {
 	if err != nil {
 		return errFormat
 	}
-	q.prepared, q.secret = settings, stored.Value
+	q.prepared, q.secret, v.since = settings, stored.Value, time.Now()
 	v.secret, err = cipher.NewGCMWithNonceSize(block, len(token{}))
 	return err
 }
@@ -179,17 +181,18 @@ func (q *Queue) readMarks(v *view) error {
 	ctx, cancel := context.WithTimeout(q.life, callTimeout)
 	defer cancel()
 	pause, err := q.line.Table(broker.Marks).Get(ctx, pauseKey)
-	if err == nil {
-		v.pause, err = decodePause(pause.Value)
-	}
 	if err != nil {
 		return err
 	}
-	hold, err := q.note(ctx, broker.Keys, holdKey)
-	if err != nil {
+	if v.pause, err = decodePause(pause.Value); err != nil {
 		return err
 	}
-	v.heldUntil = hold.time
+	if v.pauseRevision != pause.Revision {
+		v.pauseRevision, v.heldUntil = pause.Revision, time.Time{}
+	}
+	if err := q.readHold(ctx, v); err != nil {
+		return err
+	}
 	return q.gauge.measure(v.pause != nil, func() (broker.Backlog, error) { return q.line.Backlog(ctx) })
 }
 

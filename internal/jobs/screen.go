@@ -70,11 +70,11 @@ func (w *worker) screen(ctx context.Context, t *taken) error {
 // isSpent says that the job has ended already, or that its key is another's.
 func (w *worker) isSpent(ctx context.Context, t *taken) (bool, error) {
 	if t.isKeyed() && t.round == 0 {
-		owner, isClaimed, err := w.ownerOf(ctx, &t.record)
-		if err == nil && !isClaimed {
+		owner, revision, err := w.ownerOf(ctx, &t.record)
+		if err == nil && revision == 0 {
 			owner, err = w.claim(ctx, &t.record)
 		}
-		if err != nil || owner.token != t.token {
+		if err != nil || w.hasLostTo(owner, t) {
 			return true, err
 		}
 	}
@@ -83,6 +83,12 @@ func (w *worker) isSpent(ctx context.Context, t *taken) (bool, error) {
 	}
 	final, err := w.note(ctx, broker.Results, finalKey+t.token.String())
 	return final.state == Done || final.state == Dead && final.round >= t.round, err
+}
+
+// hasLostTo is true of a job that raced with the owner, or that its caller has sent again. It is not if the job's own claim may have expired before the owner came.
+func (w *worker) hasLostTo(owner claim, t *taken) bool {
+	apart := owner.accepted.Sub(t.accepted).Abs()
+	return owner.token != t.token && apart < w.settings.Load().lives()[broker.Keys] && (apart < time.Minute || owner.content == t.content)
 }
 
 // isToRun waits for the screening, and settles a job whose deadline has passed, which then takes no turn.

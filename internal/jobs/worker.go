@@ -23,6 +23,8 @@ const (
 const (
 	// tick is how soon a worker that waits sees a pause.
 	tick = 20 * time.Millisecond
+	// leaveAfter is when a worker that alone is blocked closes its receiver, for which Kafka would keep a share of the jobs.
+	leaveAfter = 3 * time.Second
 	// stopGrace is how long the jobs in progress get to end when a worker stops.
 	stopGrace = 10 * time.Second
 )
@@ -97,9 +99,8 @@ type worker struct {
 	// restUntil is in Unix milliseconds.
 	restUntil atomic.Int64
 	busy      sync.WaitGroup
-
-	holding  sync.Mutex
-	lastHold struct{ until, written time.Time }
+	// calls counts those that wait for their turn or run.
+	calls atomic.Int32
 }
 
 // Work runs jobs until the context ends or the queue is closed. It fails only for its options.
@@ -160,8 +161,8 @@ func (w *worker) run(giveUp func()) {
 // isHeld is true while the broker is away too, since the queue may have been paused.
 func (w *worker) isHeld() bool {
 	v, now := w.view.Load(), time.Now()
-	return w.stopping.Err() != nil || v == nil || v.err != nil || v.pause != nil || now.Before(v.heldUntil) ||
-		now.UnixMilli() < max(w.heldHere.Load(), w.restUntil.Load()) || w.IsBlocked != nil && w.IsBlocked()
+	return w.stopping.Err() != nil || v == nil || v.err != nil || v.pause != nil || now.Before(w.heldUntil(v)) ||
+		now.UnixMilli() < w.restUntil.Load() || w.IsBlocked != nil && w.IsBlocked()
 }
 
 func (w *worker) report(err error) {
@@ -171,9 +172,15 @@ func (w *worker) report(err error) {
 }
 
 func (w *worker) keepReceiving() (receiver broker.Receiver) {
-	for w.stopping.Err() == nil {
+	for unblocked := time.Now(); w.stopping.Err() == nil; {
+		if w.IsBlocked == nil || !w.IsBlocked() {
+			unblocked = time.Now()
+		}
 		var err error
 		switch {
+		case receiver != nil && time.Since(unblocked) > leaveAfter && len(w.ready)+len(w.settling)+int(w.calls.Load()) == 0:
+			receiver.Close()
+			receiver = nil
 		case w.isHeld() || len(w.ready) > w.prefetch:
 			select {
 			case <-w.drained:

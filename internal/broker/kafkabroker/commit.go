@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"strconv"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kadm"
@@ -22,17 +21,6 @@ const (
 	trimEvery     = 10 * time.Second
 )
 
-// progress is a partition's. settledAbove goes in the commit's metadata, so that any node can tell the depth.
-type progress struct{ floor, settledAbove int64 }
-
-func (p *partition) progress() progress {
-	floor := p.next
-	for offset := range p.open {
-		floor = min(floor, offset)
-	}
-	return progress{floor, p.next - floor - int64(len(p.open))}
-}
-
 func (r *receiver) keepCommitting(ctx context.Context) {
 	for trimmed := time.Now(); sleep.For(ctx, commitEvery) == nil; {
 		if r.commit(ctx, r.client); time.Since(trimmed) >= trimEvery {
@@ -48,7 +36,7 @@ func (r *receiver) commit(ctx context.Context, client *kgo.Client) {
 	made, offsets := map[int32]progress{}, map[int32]kgo.EpochOffset{}
 	r.mu.Lock()
 	for number, p := range r.owned {
-		if now := p.progress(); now != p.committed {
+		if now := p.progress(); p.next > 0 && now != p.committed {
 			made[number], offsets[number] = now, kgo.EpochOffset{Epoch: -1, Offset: now.floor}
 		}
 	}
@@ -60,7 +48,7 @@ func (r *receiver) commit(ctx context.Context, client *kgo.Client) {
 	ctx = kgo.PreCommitFnContext(ctx, func(request *kmsg.OffsetCommitRequest) error {
 		for i := range request.Topics[0].Partitions {
 			p := &request.Topics[0].Partitions[i]
-			p.Metadata = new(strconv.FormatInt(made[p.Partition].settledAbove, 10))
+			p.Metadata = new(made[p.Partition].metadata)
 		}
 		return nil
 	})

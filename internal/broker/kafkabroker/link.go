@@ -16,6 +16,8 @@ import (
 	"github.com/weirhq/weir/internal/broker"
 )
 
+var errNoRecord = errors.New("a fetch gave no record")
+
 // link is a client that writes to a queue's topics, and follows its tables.
 type link struct {
 	// A fetch by client would wait behind its long poll, so reader makes those.
@@ -161,7 +163,7 @@ func (l *link) read(ctx context.Context, topic string, partition int32, offset i
 	options := kgo.ProcessFetchPartitionOpts{Offset: offset, Topic: topic, Partition: partition}
 	fetched, _ := kgo.ProcessFetchPartition(options, &response.Topics[0].Partitions[0], kgo.DefaultDecompressor(), nil)
 	if fetched.Err == nil && len(fetched.Records) == 0 {
-		return nil, errors.New("a fetch gave no record where there is one")
+		return nil, errNoRecord
 	}
 	return fetched.Records, fetched.Err
 }

@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"strconv"
 	"sync/atomic"
 	"time"
 
@@ -24,7 +23,10 @@ type queue struct {
 }
 
 // span is the part of a partition from its oldest unsettled record to its end.
-type span struct{ floor, end int64 }
+type span struct {
+	floor, end int64
+	settled    []run
+}
 
 func (q *queue) line() string { return q.prefix + "-jobs" }
 
@@ -96,8 +98,8 @@ func (q *queue) Backlog(ctx context.Context) (backlog broker.Backlog, err error)
 	spans := map[int32]span{}
 	for partition, end := range ends[q.line()] {
 		commit := commits[q.line()][partition]
-		settledAbove, _ := strconv.ParseInt(commit.Metadata, 10, 64) // another program's commit has none
-		s := span{max(commit.At, starts[q.line()][partition].Offset), end.Offset}
+		settledAbove, settled := progress{commit.At, commit.Metadata}.read()
+		s := span{max(commit.At, starts[q.line()][partition].Offset), end.Offset, settled}
 		spans[partition] = s
 		backlog.Depth, backlog.Appended = backlog.Depth+max(s.end-s.floor-settledAbove, 0), backlog.Appended+s.end
 	}
@@ -129,7 +131,18 @@ func (q *queue) Append(ctx context.Context, data []byte) (broker.Position, error
 }
 
 func (q *queue) Holds(_ context.Context, at broker.Position) (bool, error) {
-	return at.Offset >= (*q.spans.Load())[at.Partition].floor, nil
+	s := (*q.spans.Load())[at.Partition]
+	return at.Offset >= s.floor && !isIn(s.settled, at.Offset), nil
+}
+
+func (q *queue) Read(ctx context.Context, at broker.Position) ([]byte, error) {
+	records, err := q.link.Load().read(ctx, q.line(), at.Partition, at.Offset, 1)
+	if errors.Is(err, kerr.OffsetOutOfRange) || errors.Is(err, errNoRecord) {
+		return nil, nil
+	} else if err != nil {
+		return nil, err
+	}
+	return records[0].Value, nil
 }
 
 func (q *queue) Table(name broker.TableName) broker.Table { return table{q.link.Load(), q.topic(name)} }

@@ -7,6 +7,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/weirhq/weir/internal/broker"
@@ -40,6 +41,8 @@ type partition struct {
 	openBytes int
 	next      int64
 	isLost    bool
+	// inherited has what earlier owners have settled above the floor.
+	inherited []run
 	// committed is the last that Kafka took, and trimmed the floor below which records are deleted.
 	committed progress
 	trimmed   int64
@@ -52,6 +55,7 @@ func (q *queue) NewReceiver() (_ broker.Receiver, err error) {
 	r.client, err = q.newClient(
 		kgo.WithContext(life), kgo.ConsumerGroup(q.group()), kgo.ConsumeTopics(q.line()), kgo.ConsumeResetOffset(kgo.NewOffset().AtStart()),
 		kgo.DisableAutoCommit(), kgo.BlockRebalanceOnPoll(), kgo.SessionTimeout(10*time.Second), kgo.HeartbeatInterval(time.Second), kgo.RebalanceTimeout(15*time.Second),
+		kgo.OnPartitionsAssigned(r.inherit),
 		kgo.OnPartitionsRevoked(func(ctx context.Context, client *kgo.Client, gone map[string][]int32) {
 			r.commit(ctx, client)
 			r.lose(gone[q.line()])
@@ -66,6 +70,25 @@ func (q *queue) NewReceiver() (_ broker.Receiver, err error) {
 	ctx, r.stop = context.WithCancel(context.Background())
 	r.committing.Go(func() { r.keepCommitting(ctx) })
 	return r, nil
+}
+
+func (r *receiver) inherit(ctx context.Context, client *kgo.Client, assigned map[string][]int32) {
+	ctx, cancel := context.WithTimeout(ctx, commitTimeout)
+	defer cancel()
+	commits, _ := kadm.NewClient(client).FetchOffsets(ctx, r.group()) // without them, more is delivered again
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	for _, number := range assigned[r.line()] {
+		commit := commits[r.line()][number]
+		_, r.partition(number).inherited = progress{commit.At, commit.Metadata}.read()
+	}
+}
+
+func (r *receiver) partition(number int32) *partition {
+	if r.owned[number] == nil {
+		r.owned[number] = &partition{open: map[int64]*delivery{}}
+	}
+	return r.owned[number]
 }
 
 func (r *receiver) lose(partitions []int32) {
@@ -124,14 +147,13 @@ func (r *receiver) poll(ctx context.Context, most int) (deliveries []*delivery, 
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	for record := range fetches.RecordsAll() {
-		p := r.owned[record.Partition]
-		if p == nil {
-			p = &partition{open: map[int64]*delivery{}}
-			r.owned[record.Partition] = p
+		p := r.partition(record.Partition)
+		if p.next = record.Offset + 1; isIn(p.inherited, record.Offset) {
+			continue
 		}
 		// A copy does not keep the whole fetch in memory.
 		d := &delivery{receiver: r, partition: p, at: broker.Position{Partition: record.Partition, Offset: record.Offset}, data: bytes.Clone(record.Value)}
-		p.open[record.Offset], p.openBytes, p.next = d, p.openBytes+len(d.data), record.Offset+1
+		p.open[record.Offset], p.openBytes = d, p.openBytes+len(d.data)
 		deliveries = append(deliveries, d)
 	}
 	return deliveries, err

@@ -136,11 +136,13 @@ func (q *queue) Holds(ctx context.Context, at broker.Position) (bool, error) {
 	if at.Offset > q.delivered.Load() {
 		return true, nil
 	}
-	_, err := q.line.get().GetMsg(ctx, uint64(at.Offset))
-	if errors.Is(err, jetstream.ErrMsgNotFound) {
-		return false, nil
-	}
-	return err == nil, err
+	data, err := q.Read(ctx, at)
+	return data != nil, err
+}
+
+func (q *queue) Read(ctx context.Context, at broker.Position) ([]byte, error) {
+	entry, err := entryOf(q.line.get().GetMsg(ctx, uint64(at.Offset)))
+	return entry.Value, err
 }
 
 func (q *queue) Table(name broker.TableName) broker.Table { return q.tables[name] }
