@@ -80,7 +80,7 @@ func theLongestRetryAfterStands(r *rig) {
 			both.Done()
 			both.Wait()
 			time.Sleep(time.Duration(n) * 30 * time.Millisecond)
-			return queue.Result{Err: errBackend, RetryAfter: map[int64]time.Duration{1: time.Hour, 2: time.Second}[n]}
+			return queue.Result{Err: errBackend, RetryAfter: map[int64]time.Duration{1: time.Hour, 2: 3 * time.Second}[n]}
 		})
 	}
 	testenv.Eventually(r, "both to have a job", func() bool { r.enqueue("a"); time.Sleep(50 * time.Millisecond); return waits.Load() >= 2 })
@@ -93,11 +93,16 @@ func theLongestRetryAfterStands(r *rig) {
 
 func TestAKeyWhoseJobAPowerCutTookIsFree(t *testing.T) {
 	t.Parallel()
+	afterAPowerCut(t, time.Hour)
+	afterAPowerCut(t, -1)
+}
+
+func afterAPowerCut(t *testing.T, keep time.Duration) {
 	dir, synced := t.TempDir(), t.TempDir()
 	run := func(use func(*rig)) {
 		e := must[*embedded.Engine](t)(embedded.Open(embedded.Options{Dir: dir}))
 		defer e.Close()
-		r := newRig(t, func(*testing.T) queue.Engine { return e }, queue.Options{})
+		r := newRig(t, func(*testing.T) queue.Engine { return e }, queue.Options{Keep: keep})
 		defer r.Close()
 		use(r)
 	}

@@ -21,6 +21,9 @@ const (
 // ErrFull says that there is no room, and that nothing was stored. After any other error, something may have been.
 var ErrFull = errors.New("the queue is full")
 
+// ErrPastEnd says that the line does not reach a position that it once gave, so it has lost its tail.
+var ErrPastEnd = errors.New("the line ends before that position")
+
 // Broker is a connection. Close it after its queues.
 type Broker interface {
 	// Queue does not ask the broker.
@@ -52,7 +55,7 @@ type Queue interface {
 	Append(ctx context.Context, data []byte) (Position, error)
 	// Holds may go on saying yes for a while after the acknowledgement.
 	Holds(context.Context, Position) (bool, error)
-	// Read gives nil for an entry that is not there. It may give one that has been acknowledged.
+	// Read gives nil for an entry that is not there, or ErrPastEnd. It may give one that has been acknowledged.
 	Read(context.Context, Position) ([]byte, error)
 	NewReceiver() (Receiver, error)
 
@@ -64,6 +67,8 @@ type Queue interface {
 type Receiver interface {
 	// Receive hands over up to that many, and returns within about two seconds.
 	Receive(ctx context.Context, most int, take func(Delivery)) error
+	// HoldsAShare says that a part of the line is its alone, even while it does not receive.
+	HoldsAShare() bool
 	Close()
 }
 

@@ -26,12 +26,12 @@ func (x *exchange) caller() (text []byte) {
 	p, _ := x.Policy.Engine.Policy()
 	var names []string
 	// An attribute may name one caller, or a group of them, or say nothing of who it is.
-	var isOne, isGroup, hasClaim bool
+	var isOne, isGroup, hasClaim, claimsUser bool
 	for _, source := range x.extractor.Sources() {
 		if name := source.Name; name != "ip" && name != "priority" && x.attribute(name) != "" {
 			names = append(names, name)
 			isOne, isGroup = isOne || name == "user" || p.IsSecret(name), isGroup || name == "tenant" || slices.Contains(x.route.Require, name)
-			hasClaim = hasClaim || source.Place == policy.Claim
+			hasClaim, claimsUser = hasClaim || source.Place == policy.Claim, claimsUser || source.Place == policy.Claim && name == "user"
 		}
 	}
 	slices.Sort(names)
@@ -41,6 +41,8 @@ func (x *exchange) caller() (text []byte) {
 	// A JWT is renewed, and its subject stays.
 	if subject := x.subject(hasClaim); subject != "" {
 		return pack.Text(pack.Text(text, "(subject)"), subject)
+	} else if claimsUser {
+		return text
 	}
 	text, hasCredentials := x.appendHeaders(text, x.route.Queue.Credentials...)
 	if isOne || hasCredentials {

@@ -90,10 +90,22 @@ func TestAQueuedRequestKeepsOnlyWhatIsListed(t *testing.T) {
 	r.expect("the order and any secret on disk", fmt.Sprint(strings.Contains(string(stored), "an order"), strings.Contains(string(stored), "hunter2")), "true false")
 }
 
+func TestAKeyOutlastsAJWTThatNamesItsUser(t *testing.T) {
+	public, private, _ := ed25519.GenerateKey(nil)
+	der, _ := x509.MarshalPKIXPublicKey(public)
+	r := newRig(t, "", queuedRoute(""), "jwt: {key: key.pem}\nattributes: {user: {jwt: uid}}", "key.pem", string(pem.EncodeToMemory(&pem.Block{Type: "PUBLIC KEY", Bytes: der})))
+	send := func(user string, life time.Duration) string {
+		text, _ := jwt.NewWithClaims(jwt.SigningMethodEdDSA, jwt.MapClaims{"uid": user, "exp": time.Now().Add(life).Unix()}).SignedString(private)
+		return r.enqueue("/", "a", "Authorization", "Bearer "+text, keyHeader, "k")
+	}
+	first := send("alice", time.Hour)
+	r.expect("who gets the first job", fmt.Sprint(send("alice", 2*time.Hour) == first, send("bob", time.Hour) == first), "true false")
+}
+
 func TestAKeyIsItsCallersOwn(t *testing.T) {
 	public, private, _ := ed25519.GenerateKey(nil)
 	der, _ := x509.MarshalPKIXPublicKey(public)
-	r := newRig(t, "", queuedRoute("headers: [X-Account, X-Request-Id]"), `trusted_proxies: [127.0.0.1]
+	r := newRig(t, "", queuedRoute("headers: [X-Account, X-Request-Id, X-Forwarded-Access-Token, X-Forwarded-User, X-Due-Date]"), `trusted_proxies: [127.0.0.1]
 jwt: {key: key.pem}
 attributes: {user: {header: X-User}, tenant: {header: X-Tenant}, lang: {header: X-Lang}, plan: {jwt: plan}}`, "key.pem", string(pem.EncodeToMemory(&pem.Block{Type: "PUBLIC KEY", Bytes: der})))
 	bearer := func(subject string, life time.Duration) []string {
@@ -114,6 +126,7 @@ attributes: {user: {header: X-User}, tenant: {header: X-Tenant}, lang: {header: 
 		{{"Authorization", "a"}, {"Cookie", "seen=2"}}, {{"Authorization", "b"}}, {{"X-Api-Key", "a"}}, {{"X-User", "bob", "Authorization", "a"}},
 		{{"Cookie", "id=a", "X-Lang", "en"}, {"X-Forwarded-For", "192.0.2.9"}}, {{"Cookie", "id=b", "X-Lang", "en"}},
 		{{"X-Tenant", "t"}, {"X-Forwarded-For", "192.0.2.9"}}, {{"X-Tenant", "t", "Cookie", "id=a"}}, {{"X-Tenant", "t", "Cookie", "id=b"}},
+		{{"X-Forwarded-Access-Token", "a"}}, {{"X-Forwarded-Access-Token", "b"}},
 		{bearer("", time.Hour)}, {bearer("", 2*time.Hour)},
 		{{"X-Forwarded-For", "192.0.2.1"}, {"X-Request-Id", "2"}}, {{"X-Forwarded-For", "192.0.2.2"}},
 	} {
@@ -128,7 +141,9 @@ attributes: {user: {header: X-User}, tenant: {header: X-Tenant}, lang: {header: 
 	for _, other := range [][2]string{{"/", "b"}, {"/other", "a"}, {"/?x", "a"}} {
 		r.expect(fmt.Sprint(other), r.post(other[0], other[1], "X-User", "bob", keyHeader, "k"), "422 error")
 	}
-	r.expect("another stored header", r.post("/", "a", "X-User", "bob", keyHeader, "k", "X-Account", "b"), "422 error")
+	for _, name := range []string{"X-Account", "X-Forwarded-User", "X-Due-Date"} {
+		r.expect("another "+name, r.post("/", "a", "X-User", "bob", keyHeader, "k", name, "b"), "422 error")
+	}
 	for _, keys := range [][]string{{keyHeader, ""}, {keyHeader, strings.Repeat("k", 256)}, {keyHeader, "a", keyHeader, "b"}} {
 		r.expect("a faulty key", r.post("/", "a", keys...), "400 error")
 	}

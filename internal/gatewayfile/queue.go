@@ -20,7 +20,7 @@ import (
 const largestQueued = 768 << 10
 
 // perTryPattern finds the headers that a client or a proxy may make anew for each try.
-var perTryPattern = regexp.MustCompile(`(?i)request-?id|correlation|trace|baggage|\bb3\b|forwarded|real-ip|retry|attempt|nonce|signature|timestamp|\bdate\b|user-agent`)
+var perTryPattern = regexp.MustCompile(`(?i)request-?id|correlation|trace|baggage|\bb3\b|^forwarded$|forwarded-(for|port|server)$|real-ip|retry|attempt|nonce|signature|timestamp|^(x-(amz-|ms-)?)?date$|user-agent`)
 
 // Queue is a route's.
 type Queue struct {
@@ -148,7 +148,7 @@ func (p *parser) parseStoredHeaders(n *node) []string {
 		case len(probe) == 0 || strings.HasPrefix(name, "Weir-") || slices.Contains([]string{"Idempotency-Key", "Host", "Content-Length", "Expect", "Trailer", "Accept-Encoding"}, name):
 			p.Fail(item, "remove it", "%s is the gateway's to set on a queued request", name)
 		case credentialPattern.MatchString(name):
-			p.Warn(item, "pass on attributes instead, if the upstream can take them", "%s may be a credential, and is stored in the clear until its job ends", name)
+			p.Warn(item, "pass on attributes instead, if the upstream can take them", "%s may be a credential, and is stored in the clear with its job, even a dead one", name)
 		}
 		names = append(names, name)
 	}

@@ -3,6 +3,7 @@ package jobs
 import (
 	"context"
 	"crypto/rand"
+	"errors"
 	"fmt"
 	"time"
 
@@ -21,9 +22,9 @@ func (q *Queue) Enqueue(ctx context.Context, body []byte, once *Once) (id string
 	if len(body) > MaxBody {
 		return "", false, fmt.Errorf("%w: it has %d bytes, and the most is %d", ErrTooLarge, len(body), MaxBody)
 	}
-	j := record{accepted: time.Now(), body: body}
+	j := record{body: body}
 	_, _ = rand.Read(j.token[:]) // it never fails
-	if j.deadline = j.accepted.Add(q.settings.Load().Deadline); once != nil {
+	if once != nil {
 		j.key, j.content = digestOf([]byte(q.name), []byte(once.Caller), []byte(once.Key)), digestOf(once.Content)
 	}
 	err = q.use(ctx, func(ctx context.Context, v *view) error {
@@ -53,20 +54,27 @@ func (q *Queue) store(ctx context.Context, v *view, j *record) (owner claim, err
 			}
 		}
 	}
+	// It comes after the lookup, so that a job is a whole life apart from one whose key had expired.
+	j.accepted = time.Now()
+	j.deadline = j.accepted.Add(q.settings.Load().Deadline)
 	if j.at, err = q.append(ctx, j); err != nil || !j.isKeyed() {
 		return claim{ref: j.ref}, err
 	}
 	return q.claim(ctx, j)
 }
 
-// isLost finds a claim that a power cut has kept without its job. That shows only while the job's result would be kept.
+// isLost finds a claim that a power cut has kept without its job.
 func (q *Queue) isLost(ctx context.Context, v *view, owner claim) (bool, error) {
-	if owner.accepted.After(v.since) || time.Since(owner.accepted) > q.settings.Load().Keep {
+	if owner.accepted.After(v.since) {
 		return false, nil
 	}
 	data, err := q.line.Read(ctx, owner.at)
-	if j, unread := decodeRecord(data); err != nil || data != nil && (unread != nil || j.token == owner.token) {
+	switch j, unread := decodeRecord(data); {
+	case errors.Is(err, broker.ErrPastEnd):
+	case err != nil || data != nil && (unread != nil || j.token == owner.token):
 		return false, err
+	case data == nil && time.Since(owner.accepted) > min(owner.keep, q.settings.Load().Keep):
+		return false, nil // it may have ended, and its result expired
 	}
 	final, err := q.note(ctx, broker.Results, finalKey+owner.token.String())
 	return final.state == "", err
@@ -97,7 +105,7 @@ func (q *Queue) ownerOf(ctx context.Context, j *record) (owner claim, revision i
 }
 
 func (q *Queue) claim(ctx context.Context, j *record) (owner claim, err error) {
-	value, err := q.line.Table(broker.Keys).Claim(ctx, claimKey+j.key.String(), claim{j.ref, j.content, j.accepted}.encode())
+	value, err := q.line.Table(broker.Keys).Claim(ctx, claimKey+j.key.String(), claim{j.ref, j.content, j.accepted, q.settings.Load().Keep}.encode())
 	if err != nil {
 		return owner, err
 	}

@@ -142,14 +142,18 @@ type claim struct {
 	ref
 	content  token
 	accepted time.Time
+	// keep is how long results were kept when it was made.
+	keep time.Duration
 }
 
 func (c claim) encode() []byte {
-	return pack.Text(c.appendTo(pack.Ints(nil, format, c.accepted.UnixMilli())), c.content[:])
+	return pack.Ints(pack.Text(c.appendTo(pack.Ints(nil, format, c.accepted.UnixMilli())), c.content[:]), c.keep.Milliseconds())
 }
 
 func decodeClaim(value []byte) (c claim, err error) {
-	err = decode(value, func(r reader) { c.accepted, c.ref, c.content = r.time(), r.ref(), r.token() })
+	err = decode(value, func(r reader) {
+		c.accepted, c.ref, c.content, c.keep = r.time(), r.ref(), r.token(), time.Duration(r.Int())*time.Millisecond
+	})
 	return c, err
 }
 

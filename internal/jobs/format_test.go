@@ -18,14 +18,14 @@ func TestWhatIsStoredStaysTheSame(t *testing.T) {
 	at, job := time.UnixMilli(1e12).UTC(), ref{token{1}, broker.Position{Partition: 999, Offset: 1 << 40}}
 	j := record{job, 2, at, at.Add(time.Hour), token{3}, token{4}, []byte("body")}
 	n := note{Dead, 2, 3, at, Failed, "fault", job.at, []byte("answer")}
-	c, p := claim{job, token{4}, at}, &Pause{"olga", "why", at}
+	c, p := claim{job, token{4}, at, time.Second}, &Pause{"olga", "why", at}
 	for _, pair := range [][2]string{
 		{broker.Prefix("weir", "route.orders"), "weir-route-orders-4553a97f-v1"},
 		{digestOf([]byte("a"), []byte("b")).String(), "h4tbmbr5jndon4opqhyxcpje2e"},
 		{job.seal(secret), "aeaaaaaaaaaaaaaaaaaaaaaaacottbeu4sdhhxdh2krklhmd2cmlj27lzaa6dcy2"},
 		{fmt.Sprintf("%x", j.encode()), "020480c0a8ca9a3a80fadfcd9a3ace0f80808080804020010000000000000000000000000000002003000000000000000000000000000000200400000000000000000000000000000008626f6479"},
 		{fmt.Sprintf("%x", n.encode()), "02040680c0a8ca9a3ace0f80808080804008646561640c6661696c65640a6661756c740c616e73776572"},
-		{fmt.Sprintf("%x", c.encode()), "0280c0a8ca9a3ace0f80808080804020010000000000000000000000000000002004000000000000000000000000000000"},
+		{fmt.Sprintf("%x", c.encode()), "0280c0a8ca9a3ace0f80808080804020010000000000000000000000000000002004000000000000000000000000000000d00f"},
 		{fmt.Sprintf("%x", p.encode()), "0280c0a8ca9a3a086f6c676106776879"},
 	} {
 		if pair[0] != pair[1] {

@@ -48,7 +48,13 @@ func (q *Queue) hold(ctx context.Context, d time.Duration) {
 	}
 	if q.holds.mu.Unlock(); isUrgent {
 		// If this fails, that look makes up for it.
-		_ = q.use(ctx, func(ctx context.Context, _ *view) error { return q.putHold(ctx, next) })
+		_ = q.use(ctx, func(ctx context.Context, _ *view) error {
+			stored, err := q.note(ctx, broker.Keys, holdKey)
+			if err != nil || stored.round == next.revision && stored.time.After(until) {
+				return err
+			}
+			return q.putHold(ctx, next)
+		})
 	}
 }
 

@@ -23,8 +23,6 @@ const (
 const (
 	// tick is how soon a worker that waits sees a pause.
 	tick = 20 * time.Millisecond
-	// leaveAfter is when a worker that alone is blocked closes its receiver, for which Kafka would keep a share of the jobs.
-	leaveAfter = 3 * time.Second
 	// stopGrace is how long the jobs in progress get to end when a worker stops.
 	stopGrace = 10 * time.Second
 )
@@ -172,16 +170,16 @@ func (w *worker) report(err error) {
 }
 
 func (w *worker) keepReceiving() (receiver broker.Receiver) {
-	for unblocked := time.Now(); w.stopping.Err() == nil; {
-		if w.IsBlocked == nil || !w.IsBlocked() {
-			unblocked = time.Now()
-		}
+	for away := newAbsence(time.Now()); w.stopping.Err() == nil; {
+		now := time.Now()
+		isDue := away.isDue(now, w.IsBlocked != nil && w.IsBlocked())
 		var err error
 		switch {
-		case receiver != nil && time.Since(unblocked) > leaveAfter && len(w.ready)+len(w.settling)+int(w.calls.Load()) == 0:
+		case isDue && receiver != nil && receiver.HoldsAShare() && len(w.ready)+len(w.settling)+int(w.calls.Load()) == 0:
 			receiver.Close()
 			receiver = nil
-		case w.isHeld() || len(w.ready) > w.prefetch:
+			away.begin(now)
+		case w.isHeld() || now.Before(away.until) || len(w.ready) > w.prefetch:
 			select {
 			case <-w.drained:
 			case <-time.After(tick):

@@ -37,7 +37,7 @@ func (r *receiver) commit(ctx context.Context, client *kgo.Client) {
 	r.mu.Lock()
 	for number, p := range r.owned {
 		if now := p.progress(); p.next > 0 && now != p.committed {
-			made[number], offsets[number] = now, kgo.EpochOffset{Epoch: -1, Offset: now.floor}
+			made[number], offsets[number] = now, kgo.EpochOffset{Epoch: p.epoch, Offset: now.floor}
 		}
 	}
 	if r.mu.Unlock(); len(made) == 0 {

@@ -58,9 +58,13 @@ func (x *index) isLive(m mark, at time.Time) bool {
 	return m.revision != 0 && (x.life == 0 || at.UnixMilli()-m.written < x.life.Milliseconds())
 }
 
-func (x *index) add(records []*kgo.Record) {
+// add refuses records at offsets that it has passed.
+func (x *index) add(records []*kgo.Record) (ok bool) {
 	x.mu.Lock()
 	defer x.mu.Unlock()
+	if records[0].Offset < x.next {
+		return false
+	}
 	for _, r := range records {
 		key, kind := digestOf(r.Key), kgo.RecordHeader{}
 		if i := slices.IndexFunc(r.Headers, func(h kgo.RecordHeader) bool { return h.Key == claimHeader || h.Key == deleteHeader }); i >= 0 {
@@ -76,6 +80,7 @@ func (x *index) add(records []*kgo.Record) {
 	last := records[len(records)-1]
 	x.advance(last.Offset + 1)
 	x.expire(last.Timestamp)
+	return true
 }
 
 func (x *index) advance(next int64) {

@@ -22,9 +22,9 @@ import (
 
 // Broker is a broker.Broker. Each of its queues has connections of its own.
 type Broker struct {
-	options              []kgo.Opt
-	namespace            string
-	replicas, partitions int
+	options                     []kgo.Opt
+	namespace                   string
+	replicas, partitions, hosts int
 }
 
 // Open fails if the URL is wrong, or a broker refuses the account or is not trusted. It succeeds if none answers.
@@ -37,7 +37,7 @@ func Open(url, namespace string) (*Broker, error) {
 	if err != nil {
 		return nil, err
 	}
-	b := &Broker{namespace: namespace, replicas: a.Replicas, partitions: cmp.Or(partitions, 12)}
+	b := &Broker{namespace: namespace, replicas: a.Replicas, partitions: cmp.Or(partitions, 12), hosts: len(a.Hosts)}
 	b.options = []kgo.Opt{
 		kgo.SeedBrokers(a.Hosts...), kgo.ClientID("weir"), kgo.DisableClientMetrics(), kgo.DialTimeout(3 * time.Second),
 		kgo.MetadataMinAge(250 * time.Millisecond), kgo.FetchMaxWait(500 * time.Millisecond), kgo.FetchMaxBytes(4 << 20), kgo.FetchMaxPartitionBytes(256 << 10),

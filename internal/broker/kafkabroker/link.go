@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kadm"
@@ -16,7 +17,10 @@ import (
 	"github.com/weirhq/weir/internal/broker"
 )
 
-var errNoRecord = errors.New("a fetch gave no record")
+var (
+	errNoRecord = errors.New("a fetch gave no record")
+	errLostTail = errors.New("a topic has lost its last records, and is being read anew")
+)
 
 // link is a client that writes to a queue's topics, and follows its tables.
 type link struct {
@@ -26,6 +30,8 @@ type link struct {
 	// identity changes if a topic is made anew, whose offsets then mean something else.
 	identity string
 	indexes  map[string]*index
+	// isOutdated says that a topic has lost records which its index has.
+	isOutdated atomic.Bool
 
 	// asking is a lock, for ends and askedAt.
 	asking  chan struct{}
@@ -65,8 +71,8 @@ func (q *queue) newLink(identity string, lives broker.Lives) (l *link, err error
 		// The client tries again by itself, and a reader that waits in vain reports that.
 		for ctx.Err() == nil {
 			l.client.PollFetches(ctx).EachPartition(func(p kgo.FetchTopicPartition) {
-				if len(p.Records) > 0 {
-					l.indexes[p.Topic].add(p.Records)
+				if errors.As(p.Err, new(*kgo.ErrDataLoss)) || len(p.Records) > 0 && !l.indexes[p.Topic].add(p.Records) {
+					l.isOutdated.Store(true)
 				}
 			})
 		}

@@ -64,7 +64,7 @@ func (q *queue) Prepare(ctx context.Context, lives broker.Lives) error {
 }
 
 func (q *queue) connect(identity string, lives broker.Lives) error {
-	if old := q.link.Load(); old != nil && old.identity == identity {
+	if old := q.link.Load(); old != nil && old.identity == identity && !old.isOutdated.Load() {
 		for name := range broker.Tables {
 			old.indexes[q.topic(name)].setLife(lives[name])
 		}
@@ -82,6 +82,9 @@ func (q *queue) connect(identity string, lives broker.Lives) error {
 
 // Backlog asks for the ends last, so that none is below its floor.
 func (q *queue) Backlog(ctx context.Context) (backlog broker.Backlog, err error) {
+	if q.link.Load().isOutdated.Load() {
+		return backlog, errLostTail
+	}
 	admin := q.link.Load().admin
 	commits, err := admin.FetchOffsets(ctx, q.group())
 	if err = cmp.Or(err, commits.Error()); err != nil && !errors.Is(err, kerr.GroupIDNotFound) {
@@ -137,12 +140,22 @@ func (q *queue) Holds(_ context.Context, at broker.Position) (bool, error) {
 
 func (q *queue) Read(ctx context.Context, at broker.Position) ([]byte, error) {
 	records, err := q.link.Load().read(ctx, q.line(), at.Partition, at.Offset, 1)
-	if errors.Is(err, kerr.OffsetOutOfRange) || errors.Is(err, errNoRecord) {
-		return nil, nil
-	} else if err != nil {
+	if err == nil {
+		return records[0].Value, nil
+	} else if !errors.Is(err, kerr.OffsetOutOfRange) && !errors.Is(err, errNoRecord) {
 		return nil, err
 	}
-	return records[0].Value, nil
+	// A new leader may show no record for a moment, and then refuses this question.
+	ends, failed := q.link.Load().admin.ListEndOffsets(ctx, q.line())
+	switch failed = cmp.Or(failed, ends.Error()); {
+	case failed != nil:
+		return nil, failed
+	case at.Offset >= ends[q.line()][at.Partition].Offset:
+		return nil, broker.ErrPastEnd
+	case errors.Is(err, errNoRecord):
+		return nil, err
+	}
+	return nil, nil
 }
 
 func (q *queue) Table(name broker.TableName) broker.Table { return table{q.link.Load(), q.topic(name)} }

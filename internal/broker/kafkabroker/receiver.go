@@ -40,9 +40,10 @@ type partition struct {
 	open      map[int64]*delivery
 	openBytes int
 	next      int64
-	isLost    bool
 	// inherited has what earlier owners have settled above the floor.
 	inherited []run
+	// epoch is that of the newest leader whose records any owner has read. With it, Kafka can tell that a log has lost its tail.
+	epoch int32
 	// committed is the last that Kafka took, and trimmed the floor below which records are deleted.
 	committed progress
 	trimmed   int64
@@ -79,14 +80,17 @@ func (r *receiver) inherit(ctx context.Context, client *kgo.Client, assigned map
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	for _, number := range assigned[r.line()] {
-		commit := commits[r.line()][number]
-		_, r.partition(number).inherited = progress{commit.At, commit.Metadata}.read()
+		if commit, ok := commits[r.line()][number]; ok {
+			p := r.partition(number)
+			_, p.inherited = progress{commit.At, commit.Metadata}.read()
+			p.epoch = commit.LeaderEpoch
+		}
 	}
 }
 
 func (r *receiver) partition(number int32) *partition {
 	if r.owned[number] == nil {
-		r.owned[number] = &partition{open: map[int64]*delivery{}}
+		r.owned[number] = &partition{open: map[int64]*delivery{}, epoch: -1}
 	}
 	return r.owned[number]
 }
@@ -96,16 +100,37 @@ func (r *receiver) lose(partitions []int32) {
 	defer r.mu.Unlock()
 	for _, number := range partitions {
 		if p := r.owned[number]; p != nil {
-			for _, d := range p.open {
-				if d.timer != nil {
-					d.timer.Stop()
-				}
-			}
-			p.isLost = true
+			p.forgetFrom(0)
 			delete(r.owned, number)
 		}
 	}
 }
+
+func (p *partition) forgetFrom(offset int64) {
+	for at, d := range p.open {
+		if at >= offset {
+			if d.isLost = true; d.timer != nil {
+				d.timer.Stop()
+			}
+			p.openBytes -= len(d.data)
+			delete(p.open, at)
+		}
+	}
+}
+
+// reach reports whether the record is still to be settled. After a log has lost its tail, a new record may have a settled one's offset.
+func (p *partition) reach(record *kgo.Record) (isOpen bool) {
+	if record.Offset < p.next {
+		p.forgetFrom(record.Offset)
+	}
+	if record.LeaderEpoch > p.epoch {
+		p.inherited, p.epoch = nil, record.LeaderEpoch
+	}
+	p.next = record.Offset + 1
+	return !isIn(p.inherited, record.Offset)
+}
+
+func (r *receiver) HoldsAShare() bool { return true }
 
 func (r *receiver) Receive(ctx context.Context, most int, take func(broker.Delivery)) error {
 	deliveries, hasRoom, err := r.takeDue(most)
@@ -148,7 +173,7 @@ func (r *receiver) poll(ctx context.Context, most int) (deliveries []*delivery, 
 	defer r.mu.Unlock()
 	for record := range fetches.RecordsAll() {
 		p := r.partition(record.Partition)
-		if p.next = record.Offset + 1; isIn(p.inherited, record.Offset) {
+		if !p.reach(record) {
 			continue
 		}
 		// A copy does not keep the whole fetch in memory.
@@ -177,6 +202,7 @@ type delivery struct {
 	at        broker.Position
 	data      []byte
 	timer     *time.Timer
+	isLost    bool
 }
 
 func (d *delivery) Data() []byte { return d.data }
@@ -188,21 +214,23 @@ func (d *delivery) MayBeRepeat() bool { return true }
 func (d *delivery) IsLost() bool {
 	d.receiver.mu.Lock()
 	defer d.receiver.mu.Unlock()
-	return d.partition.isLost
+	return d.isLost
 }
 
 func (d *delivery) Ack() {
 	d.receiver.mu.Lock()
 	defer d.receiver.mu.Unlock()
-	delete(d.partition.open, d.at.Offset)
-	d.partition.openBytes -= len(d.data)
+	if !d.isLost {
+		delete(d.partition.open, d.at.Offset)
+		d.partition.openBytes -= len(d.data)
+	}
 }
 
 func (d *delivery) Retry(after time.Duration) {
 	r := d.receiver
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if !d.partition.isLost {
+	if !d.isLost {
 		d.timer = time.AfterFunc(after, func() {
 			r.mu.Lock()
 			defer r.mu.Unlock()

@@ -21,10 +21,10 @@ func (t table) Get(ctx context.Context, key string) (broker.Entry, error) {
 	if err := t.catchUp(ctx, t.topic); err != nil {
 		return broker.Entry{}, err
 	}
-	return t.fetch(ctx, t.indexes[t.topic].find(key))
+	return t.fetch(ctx, key, t.indexes[t.topic].find(key))
 }
 
-func (t table) fetch(ctx context.Context, revision int64) (broker.Entry, error) {
+func (t table) fetch(ctx context.Context, key string, revision int64) (broker.Entry, error) {
 	if revision == 0 {
 		return broker.Entry{}, nil
 	}
@@ -33,6 +33,9 @@ func (t table) fetch(ctx context.Context, revision int64) (broker.Entry, error) 
 		return broker.Entry{}, nil // it has just expired
 	} else if err != nil {
 		return broker.Entry{}, err
+	} else if string(records[0].Key) != key {
+		t.isOutdated.Store(true)
+		return broker.Entry{}, errLostTail
 	}
 	return broker.Entry{Value: records[0].Value, Revision: revision}, nil
 }
@@ -55,7 +58,7 @@ func (t table) Claim(ctx context.Context, key string, value []byte) ([]byte, err
 			return value, nil
 		}
 		// The other value may have just expired.
-		if other, err := t.fetch(ctx, winner); err != nil || other.Revision != 0 {
+		if other, err := t.fetch(ctx, key, winner); err != nil || other.Revision != 0 {
 			return other.Value, err
 		}
 	}

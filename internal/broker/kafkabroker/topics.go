@@ -49,12 +49,14 @@ func (b *Broker) createTopic(ctx context.Context, admin *kadm.Client, topic stri
 	if err != nil {
 		return err
 	}
-	replicas := cmp.Or(b.replicas, min(len(brokers), 3))
+	// Kafka lists only those that are up, and a topic keeps its number of copies for good.
+	replicas := cmp.Or(b.replicas, min(max(len(brokers), b.hosts), 3))
 	settings["min.insync.replicas"] = new(strconv.Itoa((replicas + 1) / 2))
+	settings["unclean.leader.election.enable"] = new("false")
 	// Kafka drops only whole segments, and by default begins one a week.
 	settings["segment.ms"] = new(strconv.FormatInt(time.Hour.Milliseconds(), 10))
 	if _, err = admin.CreateTopic(ctx, int32(partitions), int16(replicas), settings, topic); err != nil && !errors.Is(err, kerr.TopicAlreadyExists) {
-		return fmt.Errorf("create it: %w", err)
+		return fmt.Errorf("create it with replicas=%d: %w", replicas, err)
 	}
 	return nil
 }

@@ -136,13 +136,20 @@ func (q *queue) Holds(ctx context.Context, at broker.Position) (bool, error) {
 	if at.Offset > q.delivered.Load() {
 		return true, nil
 	}
-	data, err := q.Read(ctx, at)
-	return data != nil, err
+	entry, err := entryOf(q.line.get().GetMsg(ctx, uint64(at.Offset)))
+	return entry.Value != nil, err
 }
 
 func (q *queue) Read(ctx context.Context, at broker.Position) ([]byte, error) {
 	entry, err := entryOf(q.line.get().GetMsg(ctx, uint64(at.Offset)))
-	return entry.Value, err
+	if err != nil || entry.Value != nil {
+		return entry.Value, err
+	}
+	state, err := q.line.state(ctx)
+	if err == nil && at.Offset > int64(state.LastSeq) {
+		err = broker.ErrPastEnd
+	}
+	return nil, err
 }
 
 func (q *queue) Table(name broker.TableName) broker.Table { return q.tables[name] }

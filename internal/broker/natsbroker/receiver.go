@@ -41,6 +41,8 @@ func (q *queue) NewReceiver() (broker.Receiver, error) {
 	return r, nil
 }
 
+func (r *receiver) HoldsAShare() bool { return false }
+
 // beat holds the lock, since a beat that followed a Retry would replace its delay.
 func (r *receiver) beat() {
 	r.mu.Lock()
