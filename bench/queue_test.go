@@ -97,7 +97,7 @@ func startNATS(b *testing.B) (url string) {
 }
 
 func startQueue(b *testing.B, program, backend, settings string, flags ...string) (*served, string) {
-	file := fmt.Sprintf(`{upstreams: {u: {url: %q, breaker: true}}, routes: [{name: orders, upstream: u, queue: {rate: 2000/s%s}}]}`, backend, settings)
+	file := fmt.Sprintf(`{upstreams: {u: {url: %q, breaker: true}}, routes: [{name: orders, upstream: u, queue: {%s}}]}`, backend, settings)
 	node, address := startGateway(b, program, "baseline: none", file, flags...)
 	node.weir("queue") // it waits for the broker
 	return node, address
@@ -122,7 +122,7 @@ func BenchmarkFlashSale(b *testing.B) {
 				flags = []string{"--queue", startNATS(b), "--store", testenv.StartRedis(b).URL()}
 			}
 			for range c.nodes {
-				_, address := startQueue(b, program, backend.URL, "", slices.Clip(flags)...)
+				_, address := startQueue(b, program, backend.URL, "rate: 2000/s", slices.Clip(flags)...)
 				addresses = append(addresses, address)
 			}
 			b.ReportMetric(flood(b, addresses, 0, orders, c.keyed), "accepted/s")
@@ -145,18 +145,24 @@ func residentMiB(b *testing.B, pid int) float64 {
 	return kib / 1024
 }
 
-// BenchmarkBacklogMemory floods a paused embedded queue without a break, and reads the node's memory as the backlog grows.
+// BenchmarkBacklogMemory reads the memory of a node with the embedded queue as that gets more jobs: paused, paused with a key for each, and with their results kept.
 func BenchmarkBacklogMemory(b *testing.B) {
 	program := buildWeir(b)
-	for _, keyed := range []bool{false, true} {
-		b.Run(fmt.Sprint("keys=", keyed), func(b *testing.B) {
-			node, address := startQueue(b, program, "http://127.0.0.1:1", ", max_depth: 9000000")
-			node.weir("queue", "pause", "orders")
+	for name, counts := range map[string][]int{"backlog": {100_000, 500_000, 2_000_000}, "keys": {100_000, 600_000}, "results": {100_000, 600_000}} {
+		b.Run(name, func(b *testing.B) {
+			backend := httptest.NewServer(http.HandlerFunc(func(http.ResponseWriter, *http.Request) {}))
+			defer backend.Close()
+			node, address := startQueue(b, program, backend.URL, "concurrency: 64, max_depth: 9000000")
+			if name != "results" {
+				node.weir("queue", "pause", "orders")
+			}
 			sent := 0
-			for _, depth := range []int{25_000, 50_000, 100_000, 500_000, 1_000_000, 2_000_000} {
-				flood(b, []string{address}, sent, depth, keyed)
-				sent = depth
-				b.ReportMetric(residentMiB(b, node.Pid()), fmt.Sprintf("MiB-at-%04dk", depth/1000))
+			for _, count := range counts {
+				flood(b, []string{address}, sent, count, name == "keys")
+				for sent = count; name == "results" && !strings.Contains(node.weir("queue"), "idle"); {
+					time.Sleep(time.Second)
+				}
+				b.ReportMetric(residentMiB(b, node.Pid()), fmt.Sprintf("MiB-at-%04dk", count/1000))
 			}
 			b.ReportMetric(0, "ns/op")
 		})
@@ -165,7 +171,7 @@ func BenchmarkBacklogMemory(b *testing.B) {
 
 // BenchmarkSyncedQueue depends on the disk above all.
 func BenchmarkSyncedQueue(b *testing.B) {
-	node, address := startQueue(b, buildWeir(b), "http://127.0.0.1:1", "", "--queue-sync")
+	node, address := startQueue(b, buildWeir(b), "http://127.0.0.1:1", "rate: 2000/s", "--queue-sync")
 	node.weir("queue", "pause", "orders")
 	b.ReportMetric(flood(b, []string{address}, 0, 10_000, false), "accepted/s")
 	b.ReportMetric(0, "ns/op")
