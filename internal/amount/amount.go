@@ -27,6 +27,8 @@ type Decimal struct {
 type Cost struct {
 	Unit   string
 	Amount Decimal
+	// Rounds makes any amount fit its unit: it goes up to a whole step, and down to the largest cost.
+	Rounds bool
 }
 
 var (
@@ -103,8 +105,14 @@ func (d Decimal) In(decimals int) (int64, error) {
 
 // In is Decimal.In with an error that names the cost.
 func (c Cost) In(decimals int) (int64, error) {
-	n, err := c.Amount.In(decimals)
-	if err != nil {
+	d := c.Amount
+	for ; c.Rounds && d.Decimals > decimals; d.Decimals-- {
+		d.Digits = d.Digits/10 + min(d.Digits%10, 1)
+	}
+	n, err := d.In(decimals)
+	if c.Rounds && errors.Is(err, errTooLarge) {
+		return algorithm.MaxAmount, nil
+	} else if err != nil {
 		return 0, fmt.Errorf("the cost in %.64q %w", c.Unit, err)
 	}
 	return n, nil

@@ -42,8 +42,16 @@ func TestInIsExactOrRefuses(t *testing.T) {
 	}
 }
 
+func TestACostThatRoundsAlwaysFits(t *testing.T) {
+	for d, want := range map[Decimal]int64{{0, 9}: 0, {1, 9}: 1, {1000, 9}: 1, {1001, 9}: 2, {25, 1}: 2_500_000, {1e18, 0}: 1e15} {
+		if got, err := (Cost{Amount: d, Rounds: true}).In(6); got != want || err != nil {
+			t.Errorf("%s: got %d, %v, want %d", d, got, err, want)
+		}
+	}
+}
+
 func TestCostErrorsNameTheUnit(t *testing.T) {
-	_, err := Cost{"usd", Decimal{1, 7}}.In(6)
+	_, err := Cost{Unit: "usd", Amount: Decimal{1, 7}}.In(6)
 	if want := `"usd" is finer than its unit, which counts in steps of 0.000001`; err == nil || !strings.Contains(err.Error(), want) {
 		t.Fatalf("got %v, want %s", err, want)
 	}

@@ -38,12 +38,16 @@ func (s *invocation) auditPage(f control.Filter) (control.AuditPage, error) {
 		"actor": {f.Actor}, "action": {f.Action}, "subject": {f.Subject}, "node": {f.Node},
 		"after": {fmt.Sprint(f.After)}, "latest": {fmt.Sprint(f.Latest)}, "limit": {fmt.Sprint(f.Most)},
 	}
-	for name, t := range map[string]time.Time{"since": f.Since, "until": f.Until} {
+	setSpan(query, f.Since, f.Until)
+	return get[control.AuditPage](s, "/v1/audit?"+query.Encode())
+}
+
+func setSpan(query url.Values, since, until time.Time) {
+	for name, t := range map[string]time.Time{"since": since, "until": until} {
 		if !t.IsZero() {
 			query.Set(name, t.Format(time.RFC3339Nano))
 		}
 	}
-	return get[control.AuditPage](s, "/v1/audit?"+query.Encode())
 }
 
 // eachEntry gives the head that the log had at the last page.

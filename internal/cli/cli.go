@@ -52,7 +52,7 @@ func Main() int {
 	}
 	root.PersistentFlags().BoolVar(&a.json, "json", false, "print JSON")
 	root.AddCommand(a.serveCommand(), a.initCommand(), a.validateCommand(), a.checkCommand(), a.statusCommand(), a.replayCommand(), a.drillCommand(),
-		a.policyCommand(), a.exemptCommand(), a.tableCommand(), a.gatewayCommand(), a.queueCommand(), a.tokenCommand(), a.auditCommand(), a.backupCommand(), a.restoreCommand())
+		a.policyCommand(), a.exemptCommand(), a.tableCommand(), a.gatewayCommand(), a.queueCommand(), a.usageCommand(), a.tokenCommand(), a.auditCommand(), a.backupCommand(), a.restoreCommand())
 
 	cmd, err := root.ExecuteC()
 	switch {

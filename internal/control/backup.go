@@ -36,7 +36,7 @@ type backupLine struct {
 
 // backedUp leaves out what nodes report anew.
 func backedUp() []string {
-	return []string{"plane", "versions", "standings", "exemptions", "table_rows", "tokens", "audit"}
+	return []string{"plane", "versions", "standings", "exemptions", "table_rows", "tokens", "audit", "model_usage", "usage_sources"}
 }
 
 // Backup writes the database as it is at one instant, while changes go on.

@@ -52,6 +52,7 @@ func (p *Plane) Report(ctx context.Context, actor Actor, r fleet.Report) error {
 		for _, e := range r.Events {
 			t.takeEvent(e)
 		}
+		t.takeUsage(r.Usage)
 		return nil
 	})
 }

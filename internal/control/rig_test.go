@@ -31,7 +31,7 @@ func TestSuite(t *testing.T) {
 	cases := map[string]func(*rig){
 		"approval": approval, "invalid proposals": invalidProposals, "conflicts": conflicts, "repeats": repeats, "rollback": rollback,
 		"two copies": twoCopies, "emergency": emergency, "respelling": respelling, "canary": canary, "schedule": schedule, "file": policyFile, "several planes": severalPlanes,
-		"exemptions": exemptions, "tables": tables, "tokens": tokens, "secrets": secrets, "reports": reports,
+		"exemptions": exemptions, "tables": tables, "tokens": tokens, "secrets": secrets, "reports": reports, "usage": usage,
 		"audit filters": auditFilters, "tampering": tampering, "refusals": refusalFlood, "backup": backup, "newer schema": newerSchema,
 	}
 	run := func(t *testing.T, newDatabase func(*testing.T) Options) {

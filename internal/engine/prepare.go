@@ -11,17 +11,25 @@ func (c *Call) needsStore() bool {
 	return len(c.step.Charges) > 0 || c.step.Ticket.Action != store.NoTicket
 }
 
-// prepare turns the request into a step, with a charge for each limit that
-// applies and can be keyed, and before it one for the caller's guarantee.
-func (e *Engine) prepare(c *Call) error {
+// Applying finds the limits that would decide the call, and asks no store. They last until its next use.
+func (e *Engine) Applying(c *Call) ([]policy.Applied, error) {
 	c.evaluation.LoosePath, c.evaluation.OnlyCosts, c.evaluation.Region = c.LoosePath, c.Record, e.regionName
 	plan := e.current.Load()
 	v := plan.versionFor(c)
 	if err := v.Evaluate(&c.evaluation, c.Attributes, c.Costs, e.timeFor(v)); err != nil {
-		return InvalidError{err}
+		return nil, InvalidError{err}
 	}
 	c.Decision.PolicyVersion, c.trial = v.Number, plan.trial
-	applied := c.evaluation.Applied
+	return c.evaluation.Applied, nil
+}
+
+// prepare turns the request into a step, with a charge for each limit that
+// applies and can be keyed, and before it one for the caller's guarantee.
+func (e *Engine) prepare(c *Call) error {
+	applied, err := e.Applying(c)
+	if err != nil {
+		return err
+	}
 	peek, needsTicket := c.Peek, false
 	for i := range applied {
 		a := &applied[i]

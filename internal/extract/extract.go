@@ -75,8 +75,17 @@ func (x *Extractor) Append(pairs []string, r *http.Request) ([]string, error) {
 			return pairs, err
 		}
 	}
+	return x.appendDeclared(pairs, &parts, func(s policy.Source) bool { return fromProxy || !s.FromProxy })
+}
+
+// AppendJSON adds the attributes of a body that its caller has read, and that was too large for Append.
+func (x *Extractor) AppendJSON(pairs []string, body []byte) ([]string, error) {
+	return x.appendDeclared(pairs, &parts{body: body, bodyRead: true}, func(s policy.Source) bool { return s.Place == policy.JSON && len(body) > maxBody })
+}
+
+func (x *Extractor) appendDeclared(pairs []string, parts *parts, takes func(policy.Source) bool) ([]string, error) {
 	for _, source := range x.sources.Attributes {
-		if source.FromProxy && !fromProxy {
+		if !takes(source) {
 			continue
 		}
 		value, err := theOne(source, parts.values(source))

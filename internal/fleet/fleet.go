@@ -165,6 +165,7 @@ type Report struct {
 	Leaving  bool               `json:"leaving,omitempty"`
 	Shadow   *engine.Comparison `json:"shadow,omitempty"`
 	Events   []Event            `json:"events,omitempty"`
+	Usage    []UsageBatch       `json:"usage,omitempty"`
 }
 
 // Event is for the audit log, which takes each ID once.

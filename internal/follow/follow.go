@@ -61,7 +61,10 @@ type Follower struct {
 	policy   *live.Policy
 	instance string
 	spool    *spool
-	health   event.Health
+	ledger   *ledger
+	// reporting is a lock.
+	reporting chan struct{}
+	health    event.Health
 	// reportNow and planned each wake a loop.
 	reportNow, planned chan struct{}
 
@@ -108,7 +111,7 @@ func New(options Options) *Follower {
 		Options: options, instance: rand.Text(), cursor: fleet.Cursor{NeedsRelease: true, HasFile: options.HasFile}, heard: time.Now(), began: time.Now(),
 		reportNow: make(chan struct{}, 1), planned: make(chan struct{}, 1), taken: make(chan struct{}), stop: func() {},
 	}
-	f.spool = openSpool(options.DataDir, options.Logger)
+	f.spool, f.ledger, f.reporting = openSpool(options.DataDir, options.Logger), openLedger(options.DataDir, f.instance, options.Logger), make(chan struct{}, 1)
 	log := event.Log(options.Logger)
 	f.Events = event.NewSink(func(e event.Event) {
 		if e.Kind.IsAudited() {
@@ -253,6 +256,6 @@ func (f *Follower) Close() {
 	if f.policy != nil {
 		ctx, cancel := context.WithTimeout(context.Background(), time.Second)
 		defer cancel()
-		_ = f.report(ctx, true) // the events stay on disk for the next start
+		_ = f.report(ctx, true) // events and usage stay on disk for the next start
 	}
 }

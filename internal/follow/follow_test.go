@@ -30,6 +30,7 @@ type script struct {
 	changed chan struct{}
 	status  fleet.Status
 	events  []string
+	calls   int64
 }
 
 func (s *script) do(change func()) {
@@ -74,6 +75,11 @@ func (s *script) Report(_ context.Context, r fleet.Report) error {
 	s.status = r.Status
 	for _, e := range r.Events {
 		s.events = append(s.events, e.Kind+string(e.Details))
+	}
+	for _, batch := range r.Usage {
+		for _, row := range batch.Rows {
+			s.calls += row.Calls
+		}
 	}
 	return nil
 }

@@ -89,14 +89,30 @@ func (f *Follower) keepReporting(ctx context.Context) {
 }
 
 func (f *Follower) report(ctx context.Context, leaving bool) error {
-	r := fleet.Report{Instance: f.instance, Status: f.Status(), Leaving: leaving, Events: f.spool.next()}
+	select {
+	case f.reporting <- struct{}{}:
+		defer func() { <-f.reporting }()
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+	f.ledger.seal(leaving)
+	r := fleet.Report{Instance: f.instance, Status: f.Status(), Leaving: leaving, Events: f.spool.next(), Usage: f.ledger.next()}
 	// The counts of a shadow still matter while its version is in canary.
 	if r.Status.Candidate != 0 {
 		r.Shadow = f.policy.Engine.Comparison()
 	}
 	err := f.Control.Report(ctx, r)
-	if err == nil && f.spool.delivered(f.Name, r.Events) {
+	if err != nil {
+		return err
+	}
+	if moreEvents, moreUsage := f.spool.delivered(f.Name, r.Events), f.ledger.delivered(r.Usage); moreEvents || moreUsage {
 		wake(f.reportNow)
 	}
-	return err
+	return nil
 }
+
+// AddUsage counts a call to a model, for the next report.
+func (f *Follower) AddUsage(u fleet.Usage) { f.ledger.add(u) }
+
+// SendUsage makes that report now. What fails is sent later.
+func (f *Follower) SendUsage(ctx context.Context) { _ = f.report(ctx, false) }

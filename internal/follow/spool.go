@@ -13,7 +13,6 @@ import (
 
 	"github.com/weirhq/weir/internal/event"
 	"github.com/weirhq/weir/internal/fleet"
-	"github.com/weirhq/weir/internal/wholefile"
 )
 
 const (
@@ -40,16 +39,7 @@ func openSpool(dataDir string, logger *slog.Logger) *spool {
 		return s
 	}
 	s.dir = filepath.Join(dataDir, spoolName)
-	entries, _ := os.ReadDir(s.dir) // there is none before the first event
-	for _, entry := range entries {
-		var e fleet.Event
-		path := filepath.Join(s.dir, entry.Name())
-		if content, err := os.ReadFile(path); err == nil && json.Unmarshal(content, &e) == nil && s.path(e) == path {
-			s.waiting = append(s.waiting, e)
-		} else if filepath.Ext(path) == ".json" {
-			logger.Warn("event_unreadable", "file", path)
-		}
-	}
+	s.waiting = readEach(s.dir, logger, "event_unreadable", s.path)
 	return s
 }
 
@@ -77,10 +67,7 @@ func (s *spool) add(node string, e event.Event) {
 	}
 	kept.Details, _ = json.Marshal(details) // these types always encode
 	if s.waiting = append(s.waiting, kept); s.dir != "" {
-		content, _ := json.Marshal(kept) // likewise
-		if err := wholefile.Write(s.path(kept), content); err != nil {
-			s.logger.Error(string(event.SaveFailed), "error", err)
-		}
+		save(s.path(kept), kept, s.logger)
 	}
 }
 

@@ -10,6 +10,7 @@ import (
 	"github.com/weirhq/weir/internal/engine"
 	"github.com/weirhq/weir/internal/extract"
 	"github.com/weirhq/weir/internal/keep"
+	"github.com/weirhq/weir/internal/llm"
 	"github.com/weirhq/weir/internal/policy"
 	"github.com/weirhq/weir/internal/sleep"
 	"github.com/weirhq/weir/internal/wire"
@@ -31,9 +32,15 @@ func (g *Gateway) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	}
 	x := &exchange{Gateway: g, table: t, w: w, in: r, call: g.Policy.Engine.NewCall()}
 	defer g.Policy.Engine.Recycle(x.call)
-	if err := x.admit(); err != nil {
-		w.Header().Set(sourceHeader, string(fromNowhere))
-		wire.NewProblem(extract.StatusOf(err)).Send(w)
+	err := x.recognise()
+	if err == nil && x.route.LLM != nil && !x.isUnmetered() {
+		x.callModel()
+		return
+	} else if err == nil {
+		err = g.Policy.Engine.Decide(r.Context(), x.call)
+	}
+	if err != nil {
+		x.turnAway(err)
 		return
 	}
 	d, isQueued := &x.call.Decision, x.route.Queue.Takes(r.Method)
@@ -68,13 +75,34 @@ func (x *exchange) tidyUp() {
 	}
 }
 
-// admit finds the route, and has the limits decide.
-func (x *exchange) admit() (err error) {
+func (x *exchange) turnAway(err error) {
+	x.w.Header().Set(sourceHeader, string(fromNowhere))
+	x.send(wire.NewProblem(extract.StatusOf(err)), 0)
+}
+
+// send gives a problem in the shape that the route's callers expect.
+func (x *exchange) send(problem wire.Problem, retryAfter time.Duration) {
+	if x.route != nil && x.route.LLM != nil {
+		x.sendRefusal(llm.Refusal{Status: problem.Status, Message: problem.Detail, RetryAfter: retryAfter})
+		return
+	}
+	if retryAfter > 0 {
+		x.w.Header().Set("Retry-After", wire.RetryAfter(retryAfter))
+	}
+	problem.Send(x.w)
+}
+
+// target is what routes are matched against.
+func (x *exchange) target() policy.Target {
+	return policy.Target{Method: x.in.Method, Host: extract.HostName(x.in.Host), Path: x.path}
+}
+
+// recognise finds the route and the caller.
+func (x *exchange) recognise() (err error) {
 	if x.path, err = forwardedPath(x.in); err != nil {
 		return err
 	}
-	target := policy.Target{Method: x.in.Method, Host: extract.HostName(x.in.Host), Path: x.path}
-	index := x.table.Selector.First(target)
+	index := x.table.Selector.First(x.target())
 	if index < 0 {
 		return &extract.Error{Status: http.StatusNotFound, Detail: "No route matches this request."}
 	}
@@ -84,19 +112,17 @@ func (x *exchange) admit() (err error) {
 	if err := x.cleanHeaders(); err != nil {
 		return err
 	}
-	c := x.call
-	if c.Attributes, err = x.extractor.Append(c.Attributes, x.in); err != nil {
-		return err
-	}
-	if err := x.identify(target); err != nil {
+	c, shown := x.call, x.withKeyInPlace()
+	c.Attributes, err = x.extractor.Append(c.Attributes, shown)
+	if x.in.Body = shown.Body; err != nil {
 		return err
 	}
 	c.Attributes, c.LoosePath = append(c.Attributes, "route", x.route.Name), true
-	return x.Policy.Engine.Decide(x.in.Context(), c)
+	return x.identify()
 }
 
 // identify comes before the limits, so that a stranger spends no one's quota.
-func (x *exchange) identify(target policy.Target) error {
+func (x *exchange) identify() error {
 	p, _ := x.Policy.Engine.Policy()
 	if !x.table.identifies && p.Lookup == nil && p.Trust("priority") == policy.Unsourced {
 		return nil
@@ -113,6 +139,9 @@ func (x *exchange) identify(target policy.Target) error {
 	if !x.table.identifies {
 		return nil
 	}
+	if x.route.LLM != nil {
+		x.tenant = strings.Clone(p.Value(e, x.route.LLM.Tenant))
+	}
 	if x.route.Queue != nil {
 		for _, name := range x.route.Queue.Attributes {
 			if value := p.Vouched(e, name); value != "" && !p.IsSecret(name) {
@@ -121,7 +150,7 @@ func (x *exchange) identify(target policy.Target) error {
 		}
 	}
 	// The upstream may read the path as another route's.
-	for _, index := range append(x.table.Selector.Others(target), x.route.index) {
+	for _, index := range append(x.table.Selector.Others(x.target()), x.route.index) {
 		for _, name := range x.table.routes[index].Require {
 			// A cache in front would give anyone what only some may have.
 			if x.personal = true; p.Vouched(e, name) == "" {
@@ -135,7 +164,11 @@ func (x *exchange) identify(target policy.Target) error {
 func (x *exchange) deny() {
 	d := &x.call.Decision
 	x.Dialect.SetHeaders(x.w.Header(), d)
-	wire.Denial(d.Reason, wire.Violated(d)).Send(x.w)
+	if x.route.LLM != nil {
+		x.sendRefusal(denialOf(d))
+	} else {
+		wire.Denial(d.Reason, wire.Violated(d)).Send(x.w)
+	}
 }
 
 // finishStatus is unknown where the upstream may have seen the request and its answer

@@ -28,7 +28,7 @@ var (
 	errNoCopy  = errors.New("there is no copy that may be given")
 )
 
-// statusError is an upstream's 5xx.
+// statusError is an upstream's 5xx, or a provider's 429.
 type statusError int
 
 func (e statusError) Error() string { return fmt.Sprint("the upstream answered ", int(e)) }
@@ -47,6 +47,8 @@ type exchange struct {
 	fromProxy bool
 	// vouched has the names and values of the attributes that a queued request takes along.
 	vouched []string
+	// tenant is whose usage a call to a model is.
+	tenant string
 
 	began time.Time
 	// out is the call that the origin gets, unless the cache makes its own.
@@ -207,6 +209,16 @@ func (x *exchange) askBackup(waiting, ctx context.Context) (*http.Response, erro
 
 // finishHeader comes after any 1xx, which would have wiped the writer's header.
 func (x *exchange) finishHeader(response *http.Response) error {
+	x.label(x.w.Header())
+	x.tidyHeader(response)
+	return nil
+}
+
+// tidyHeader comes after the gateway's own have been set.
+func (x *exchange) tidyHeader(response *http.Response) {
+	if x.route.LLM != nil {
+		x.hideAccount(response)
+	}
 	for name := range response.Header {
 		if hasPrefixFold(name, "Weir-") {
 			delete(response.Header, name)
@@ -216,7 +228,6 @@ func (x *exchange) finishHeader(response *http.Response) error {
 		httpcache.Restrict(response.Header, "private")
 	}
 	header := x.w.Header()
-	x.label(header)
 	if delete(header, "Retry-After"); header["X-RateLimit-Limit"] != nil { //nolint:staticcheck // it was set so spelled
 		for _, name := range []string{"X-Ratelimit-Limit", "X-Ratelimit-Remaining", "X-Ratelimit-Reset"} {
 			delete(response.Header, name)
@@ -225,11 +236,14 @@ func (x *exchange) finishHeader(response *http.Response) error {
 	if response.Header["Content-Type"] == nil {
 		header["Content-Type"] = nil // or one would be guessed
 	}
-	return nil
 }
 
 func (x *exchange) label(header http.Header) {
 	x.Dialect.SetHeaders(header, &x.call.Decision)
+	x.labelSource(header)
+}
+
+func (x *exchange) labelSource(header http.Header) {
 	if header[sourceHeader] = []string{string(x.source)}; x.cause != nil {
 		header[causeHeader] = []string{causeOf(x.cause)}
 	}
@@ -259,11 +273,15 @@ func (x *exchange) fail(w http.ResponseWriter, r *http.Request, err error) {
 	x.source = fromNowhere
 	x.label(w.Header())
 	if x.cause != nil && isHarmless {
-		wait := time.Second
-		if errors.Is(x.cause, breaker.ErrOpen) {
-			wait = min(max(x.route.origin.breaker.RetryAfter(), wait), time.Minute)
-		}
-		w.Header().Set("Retry-After", wire.RetryAfter(wait))
+		x.send(problem, x.retryAfter())
+	} else {
+		x.send(problem, 0)
 	}
-	problem.Send(w)
+}
+
+func (x *exchange) retryAfter() time.Duration {
+	if errors.Is(x.cause, breaker.ErrOpen) {
+		return min(max(x.route.origin.breaker.RetryAfter(), time.Second), time.Minute)
+	}
+	return time.Second
 }

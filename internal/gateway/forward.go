@@ -84,6 +84,9 @@ func (x *exchange) rewrite(r *httputil.ProxyRequest) {
 			r.Out.Header[name] = prior
 		}
 	}
+	if x.route.LLM != nil {
+		x.hideCaller(r.Out, x.route.origin)
+	}
 }
 
 // takeBody reads a small one, and leaves any other to stream for as long as it takes.

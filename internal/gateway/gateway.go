@@ -16,6 +16,7 @@ import (
 	"github.com/weirhq/weir/internal/fleet"
 	"github.com/weirhq/weir/internal/gatewayfile"
 	"github.com/weirhq/weir/internal/live"
+	"github.com/weirhq/weir/internal/llm"
 	"github.com/weirhq/weir/internal/sleep"
 	"github.com/weirhq/weir/internal/tiers/redistier"
 	"github.com/weirhq/weir/internal/wire"
@@ -32,6 +33,8 @@ type Options struct {
 	// DataDir keeps failed deletes through a restart. It may be empty.
 	DataDir string
 	Queues  Queues
+	// OnUsage hears of each call to a model that was charged. It may be nil.
+	OnUsage func(fleet.Usage)
 }
 
 // Gateway is safe for concurrent use.
@@ -42,6 +45,9 @@ type Gateway struct {
 	buffers, evaluations sync.Pool
 	journalWarning       sync.Once
 	proxyLog             *log.Logger
+	tokenizer            func() *llm.Tokenizer
+	// unsettled counts the tickets that wait for the store.
+	unsettled atomic.Int32
 	// serving also counts the WebSockets, which a server's shutdown does not wait for.
 	serving sync.WaitGroup
 
@@ -59,7 +65,7 @@ type Gateway struct {
 
 // New gives a gateway that must be loaded before it serves. Close it when done.
 func New(options Options) *Gateway {
-	g := &Gateway{Options: options, proxyLog: slog.NewLogLogger(options.Logger.Handler(), slog.LevelDebug)}
+	g := &Gateway{Options: options, proxyLog: slog.NewLogLogger(options.Logger.Handler(), slog.LevelDebug), tokenizer: sync.OnceValue(llm.NewTokenizer)}
 	g.table.Store(&table{Config: &gatewayfile.Config{}})
 	g.life, g.stop = context.WithCancel(context.Background())
 	g.running.Go(func() {

@@ -15,6 +15,7 @@ import (
 	"github.com/weirhq/weir/internal/event"
 	"github.com/weirhq/weir/internal/gatewayfile"
 	"github.com/weirhq/weir/internal/httpcache"
+	"github.com/weirhq/weir/internal/llm"
 	"github.com/weirhq/weir/internal/tiers"
 	"github.com/weirhq/weir/internal/tiers/redistier"
 	"github.com/weirhq/weir/internal/watch"
@@ -36,10 +37,11 @@ type route struct {
 	index          int
 	origin, backup *upstream
 	ladder         *fallback.Ladder
-	// queued, cache and filter may be nil.
-	queued *queued
-	cache  *tiers.Cache[*httpcache.Answer]
-	filter *filter
+	// tokenizer, queued, cache and filter may be nil.
+	tokenizer *llm.Tokenizer
+	queued    *queued
+	cache     *tiers.Cache[*httpcache.Answer]
+	filter    *filter
 	// keyBase has the settings under which a stored answer was right.
 	keyBase [sha256.Size]byte
 }
@@ -61,7 +63,7 @@ func (t *table) upstream(config *gatewayfile.Upstream) *upstream {
 // build gives what it has made, even with an error.
 func (g *Gateway) build(config *gatewayfile.Config, old *table) (*table, error) {
 	t := &table{Config: config, identifies: slices.ContainsFunc(config.Routes, func(r *gatewayfile.Route) bool {
-		return r.Require != nil || r.Queue != nil && r.Queue.Attributes != nil
+		return r.Require != nil || r.LLM != nil || r.Queue != nil && r.Queue.Attributes != nil
 	})}
 	for _, c := range config.Upstreams {
 		u, err := newUpstream(c, old.upstream(c), g.Events)
@@ -73,6 +75,9 @@ func (g *Gateway) build(config *gatewayfile.Config, old *table) (*table, error) 
 	for i, c := range config.Routes {
 		was := cmp.Or(old.route(c.Name), &route{tally: &tally{name: c.Name, events: g.Events}})
 		r := &route{Route: c, tally: was.tally, index: i, origin: t.upstream(c.Upstream), backup: t.upstream(c.Backup)}
+		if c.LLM != nil {
+			r.backup, r.tokenizer = nil, g.tokenizer() // its backup is among its standbys
+		}
 		var err error
 		if r.ladder, err = fallback.New(fallback.Options{Timeout: c.Timeout}); err == nil && c.Cache != nil {
 			t.cached, err = append(t.cached, r), g.buildCache(r, was)

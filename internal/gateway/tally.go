@@ -5,6 +5,7 @@ import (
 	"errors"
 	"log/slog"
 	"maps"
+	"net/http"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -44,6 +45,8 @@ func causeOf(err error) string {
 		return "overloaded"
 	case errors.Is(err, errTimeout) || errors.Is(err, context.DeadlineExceeded):
 		return "timeout"
+	case errors.Is(err, statusError(http.StatusTooManyRequests)):
+		return "rate_limited"
 	case errors.As(err, new(statusError)):
 		return "upstream_error"
 	}

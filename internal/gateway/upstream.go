@@ -87,6 +87,8 @@ type call struct {
 	by time.Time
 	// read may take in the body, so that its failure counts as the call's.
 	read func(*http.Response) error
+	// isSpared keeps a failure from the breaker, since another call to the same upstream will follow.
+	isSpared bool
 }
 
 var (
@@ -122,6 +124,8 @@ func (u *upstream) do(waiting, life context.Context, c *call) (*http.Response, e
 	defer func() {
 		if u.Breaker == nil {
 			verdict = breaker.Success
+		} else if c.isSpared && verdict == breaker.Failure {
+			verdict = breaker.Neutral
 		}
 		pass.ReportTook(verdict, took)
 	}()

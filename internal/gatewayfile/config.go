@@ -20,6 +20,8 @@ type Config struct {
 	// Routes are in the order of Selector's matches.
 	Routes   []*Route
 	Selector *policy.Selector
+	// Money has the units in which a call to a model must have a price, if a limit counts them.
+	Money    []string
 	Warnings yamlfile.Problems
 }
 
@@ -39,7 +41,7 @@ type Upstream struct {
 
 	// Settings is equal between two loads if nothing above has changed but the headers and the TLS files' content.
 	Settings       string
-	hasCredentials bool
+	HasCredentials bool
 }
 
 // Route is what happens to the requests that it matches.
@@ -55,6 +57,8 @@ type Route struct {
 	Cache *Cache
 	// Queue is nil for none.
 	Queue *Queue
+	// LLM is nil for a route that meters no tokens.
+	LLM *LLM
 	// FallsBackOnLimit gives a cached or static answer in place of a 429.
 	FallsBackOnLimit bool
 	Fallback
@@ -111,6 +115,9 @@ func (c *Config) Reads() []string {
 		if names = append(names, r.Require...); r.Queue != nil {
 			names = append(names, r.Queue.Attributes...)
 		}
+		if r.LLM != nil {
+			names = append(names, r.LLM.Tenant)
+		}
 	}
 	slices.Sort(names)
 	return slices.Compact(names)
@@ -124,6 +131,9 @@ func (c *Config) Against(p *policy.Policy) (warnings yamlfile.Problems, err erro
 	for _, route := range c.Routes {
 		if route.Queue != nil {
 			route.Queue.against(&r, p)
+		}
+		if route.LLM != nil {
+			route.LLM.against(&r, p, c.Money)
 		}
 		for i, name := range route.Require {
 			switch at := route.requireAt[i]; p.Trust(name) {

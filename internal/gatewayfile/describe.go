@@ -28,7 +28,12 @@ func (c *Config) Summaries() (all []Summary) {
 		if r.Queue != nil {
 			s.Notes = append(s.Notes, r.Queue.words()...)
 		}
-		if r.FallsBackOnLimit {
+		if r.LLM != nil {
+			s.Notes = append(s.Notes, r.LLM.words()...)
+		}
+		if r.FallsBackOnLimit && r.LLM != nil {
+			s.Notes = append(s.Notes, "over a limit, falls back to what still fits")
+		} else if r.FallsBackOnLimit {
 			s.Notes = append(s.Notes, "over a limit, gives a cached or static answer if it has one")
 		}
 		if r.Upstream.Breaker == nil {
@@ -54,7 +59,10 @@ func (r *Route) rungs() (rungs []string) {
 	if r.Stale && r.Cache.StaleFor > 0 {
 		rungs = append(rungs, "a copy stale by up to "+policy.SpanWords(r.Cache.StaleFor))
 	}
-	if r.Backup != nil {
+	for _, s := range r.LLM.standbys() {
+		rungs = append(rungs, s.words())
+	}
+	if r.Backup != nil && r.LLM == nil {
 		rungs = append(rungs, r.Backup.Name+"'s answer")
 	}
 	if r.Static != nil {

@@ -20,39 +20,48 @@ func TestFaults(t *testing.T) {
 	t.Setenv("LINES", "hunter2\nX-Other: 1")
 	for want, source := range map[string][]byte{
 		`line 2: unknown key "timout" in an upstream; did you mean "timeout"?`: file("timout: 1s", ""),
-		`line 4: unknown key "llm"`:                     file("", "llm: {}"),
-		"a route with a queue needs a name":             file("", "queue: {rate: 1/s}"),
-		"a queue needs the pace":                        file("", "name: q, queue: true"),
-		`rate: "2000" is not a rate`:                    file("", "name: q, queue: {rate: 2000}"),
-		"a rate of zero would deliver nothing":          file("", "name: q, queue: {rate: 0/s}"),
-		"keep is too short":                             file("", "name: q, queue: {rate: 1/s, keep: 0}"),
-		"max_backoff is shorter than backoff":           file("", "name: q, queue: {rate: 1/s, backoff: 2s, max_backoff: 1s}"),
-		"up to 768KiB":                                  file("", "name: q, queue: {rate: 1/s, max_body: 1MiB}"),
-		`"X-*" is not a header's name`:                  file("", "name: q, queue: {rate: 1/s, headers: [X-*]}"),
-		"Connection is the gateway's to set":            file("", "name: q, queue: {rate: 1/s, headers: connection}"),
-		"would queue the same requests that it caches":  file("", "name: q, match: {method: get}, cache: true, queue: {rate: 1/s}"),
-		`line 4: unknown key "user" in match`:           file("", "match: {user: a}"),
-		`timeout: "2" is not a length of time`:          file("timeout: 2", ""),
-		"timeout is too short":                          file("timeout: 0s", ""),
-		`error_ratio: "0.5" is not a percentage`:        file("breaker: {error_ratio: 0.5}", ""),
-		"must be given together":                        file("breaker: {slow_ratio: 50%}", ""),
-		"the environment variable UNSET is not set":     file(`headers: {A: "${UNSET}"}`, ""),
-		`"${A:-b}" is not a variable`:                   file(`headers: {A: "${A:-b}"}`, ""),
-		"a character that the header cannot carry":      file(`headers: {A: "${LINES}"}`, "allow_anonymous: true"),
-		`line 4: upstream "u" adds credentials`:         file(`headers: {A: "${HUSH}"}`, ""),
-		`which route "r" would lend to anyone`:          file("headers: {x-api-key: k}", "name: r"),
-		`"ip" says nothing of who is calling`:           file("", "require: ip"),
-		"both require and allow_anonymous":              file("", "require: user, allow_anonymous: true"),
-		`no upstream named "v"; did you mean "u"?`:      file("", "fallback: {backup: v}"),
-		"its own upstream as its backup":                file("", "fallback: {backup: u}"),
-		`max_body cannot be "1GiB"`:                     file("", "cache: {max_body: 1GiB}"),
-		"has no segment {id}":                           file("", "cache: {valid_ids: {file: f}}"),
-		`"../x" cannot be the name of a route`:          file("", "name: ../x"),
-		"cannot have a user, a password or a query":     []byte(`{upstreams: {u: {url: "http://a:${HUSH}@h"}}, routes: [{upstream: u}]}`),
-		"url is not an http:// or https:// address":     []byte(`{upstreams: {u: {url: "${HUSH}:9000"}}, routes: [{upstream: u}]}`),
-		`two routes are named "a"`:                      []byte(`{upstreams: {u: {url: "http://h"}}, routes: [{name: a, upstream: u}, {name: b, upstream: u}, {name: a, upstream: u}]}`),
-		`"v" adds credentials, which route "route-1" w`: []byte(`{upstreams: {u: {url: "http://h"}, v: {url: "http://h", headers: {Cookie: c}}}, routes: [{upstream: u, fallback: {backup: v}}]}`),
-		"needs from 1 to 1000 routes":                   []byte("routes: []"),
+		`line 4: unknown key "price" in llm`:                                   file("", "llm: {price: {}}"),
+		"needs a price for input and for output":                               file("", "llm: {prices: {models: {m: {input: 1}}}}"),
+		`input: "$1"`:                                                          file("", "llm: {prices: {models: {m: {input: $1, output: 1}}}}"),
+		"prices has no models":                                                 file("", "llm: {prices: {unit: eur}}"),
+		`"tokens" cannot be a unit of money`:                                   file("", "llm: {prices: {unit: tokens}}"),
+		`"a*b" cannot name a model`:                                            file("", "llm: {models: [a*b]}"),
+		"would make the same call again":                                       file("", "llm: {fallback: [{for: large}]}"),
+		"an unmetered endpoint needs a path":                                   file("", "llm: {unmetered: [{method: POST}]}"),
+		"a route with llm cannot have a cache":                                 file("", "llm: true, cache: true"),
+		`max_body cannot be "33MiB"`:                                           file("", "llm: {max_body: 33MiB}"),
+		"a route with a queue needs a name":                                    file("", "queue: {rate: 1/s}"),
+		"a queue needs the pace":                                               file("", "name: q, queue: true"),
+		`rate: "2000" is not a rate`:                                           file("", "name: q, queue: {rate: 2000}"),
+		"a rate of zero would deliver nothing":                                 file("", "name: q, queue: {rate: 0/s}"),
+		"keep is too short":                                                    file("", "name: q, queue: {rate: 1/s, keep: 0}"),
+		"max_backoff is shorter than backoff":                                  file("", "name: q, queue: {rate: 1/s, backoff: 2s, max_backoff: 1s}"),
+		"up to 768KiB":                                                         file("", "name: q, queue: {rate: 1/s, max_body: 1MiB}"),
+		`"X-*" is not a header's name`:                                         file("", "name: q, queue: {rate: 1/s, headers: [X-*]}"),
+		"Connection is the gateway's to set":                                   file("", "name: q, queue: {rate: 1/s, headers: connection}"),
+		"would queue the same requests that it caches":                         file("", "name: q, match: {method: get}, cache: true, queue: {rate: 1/s}"),
+		`line 4: unknown key "user" in match`:                                  file("", "match: {user: a}"),
+		`timeout: "2" is not a length of time`:                                 file("timeout: 2", ""),
+		"timeout is too short":                                                 file("timeout: 0s", ""),
+		`error_ratio: "0.5" is not a percentage`:                               file("breaker: {error_ratio: 0.5}", ""),
+		"must be given together":                                               file("breaker: {slow_ratio: 50%}", ""),
+		"the environment variable UNSET is not set":                            file(`headers: {A: "${UNSET}"}`, ""),
+		`"${A:-b}" is not a variable`:                                          file(`headers: {A: "${A:-b}"}`, ""),
+		"a character that the header cannot carry":                             file(`headers: {A: "${LINES}"}`, "allow_anonymous: true"),
+		`line 4: upstream "u" adds credentials`:                                file(`headers: {A: "${HUSH}"}`, ""),
+		`which route "r" would lend to anyone`:                                 file("headers: {x-api-key: k}", "name: r"),
+		`"ip" says nothing of who is calling`:                                  file("", "require: ip"),
+		"both require and allow_anonymous":                                     file("", "require: user, allow_anonymous: true"),
+		`no upstream named "v"; did you mean "u"?`:                             file("", "fallback: {backup: v}"),
+		"its own upstream as its backup":                                       file("", "fallback: {backup: u}"),
+		`max_body cannot be "1GiB"`:                                            file("", "cache: {max_body: 1GiB}"),
+		"has no segment {id}":                                                  file("", "cache: {valid_ids: {file: f}}"),
+		`"../x" cannot be the name of a route`:                                 file("", "name: ../x"),
+		"cannot have a user, a password or a query":                            []byte(`{upstreams: {u: {url: "http://a:${HUSH}@h"}}, routes: [{upstream: u}]}`),
+		"url is not an http:// or https:// address":                            []byte(`{upstreams: {u: {url: "${HUSH}:9000"}}, routes: [{upstream: u}]}`),
+		`two routes are named "a"`:                                             []byte(`{upstreams: {u: {url: "http://h"}}, routes: [{name: a, upstream: u}, {name: b, upstream: u}, {name: a, upstream: u}]}`),
+		`"v" adds credentials, which route "route-1" w`:                        []byte(`{upstreams: {u: {url: "http://h"}, v: {url: "http://h", headers: {Cookie: c}}}, routes: [{upstream: u, fallback: {backup: v}}]}`),
+		"needs from 1 to 1000 routes":                                          []byte("routes: []"),
 	} {
 		if _, err := Parse("", source); err == nil || !strings.Contains(err.Error(), want) || strings.Contains(err.Error(), "hunter2") {
 			t.Errorf("got %v, want %s", err, want)
@@ -101,11 +110,45 @@ func TestAQueueStoresNoSecretUnwarned(t *testing.T) {
 	}
 }
 
-func TestTheDocsFirstFileIsTheExample(t *testing.T) {
-	example, _ := os.ReadFile("../../examples/gateway/gateway.yaml")
-	page, _ := os.ReadFile("../../docs/gateway.md")
-	if c, err := Parse("", example); err != nil || len(c.Warnings) > 0 || !strings.Contains(string(page), string(example)) {
-		t.Fatal(c, err)
+func TestMoneyThatWouldGoWrong(t *testing.T) {
+	c, err := Parse("", []byte(`{upstreams: {u: {url: "http://h"}}, routes: [
+  {match: {path: /v1/*}, upstream: u, llm: {prices: {unit: eur, models: {m: {input: 1, output: 1}}}, fallback: {model: small}}},
+  {name: open, upstream: u}]}`))
+	if err != nil {
+		t.Fatal(err)
+	}
+	for want, source := range map[string]string{
+		`"small" has no price`:                      "limits: []",
+		`route "open" reaches "u" without metering`: "limits: []",
+		"counts whole eur":                          "limits: [{name: a, unit: eur, rate: 5/day}]",
+		"rounded up to 0.01 eur":                    "units: {eur: {decimals: 2}}\nlimits: [{name: a, unit: eur, rate: 5/day}]",
+		"no model here has a price in usd":          "limits: [{name: a, unit: usd, rate: 5/day}]",
+	} {
+		p, _ := policy.Parse([]byte(source))
+		warnings, err := c.Against(p)
+		if got := fmt.Sprint(c.Warnings, warnings, err); !strings.Contains(got, want) {
+			t.Errorf("got %s, want %s", got, want)
+		}
+	}
+}
+
+func TestTheDocsFirstFilesAreTheExamples(t *testing.T) {
+	t.Setenv("OPENAI_API_KEY", "k")
+	for dir, doc := range map[string]string{"gateway": "gateway.md", "llm": "gateway-llm.md"} {
+		example, _ := os.ReadFile("../../examples/" + dir + "/gateway.yaml")
+		page, _ := os.ReadFile("../../docs/" + doc)
+		c, err := Parse("", example)
+		if err != nil || len(c.Warnings) > 0 || !strings.Contains(string(page), string(example)) {
+			t.Fatal(dir, c, err)
+		} else if dir == "llm" {
+			source, _ := os.ReadFile("../../examples/llm/weir.yaml")
+			p, err := policy.ParseIn("../../examples/llm", source)
+			if err != nil || !strings.Contains(string(page), string(source)) {
+				t.Fatal(err)
+			} else if warnings, err := c.Against(p); len(warnings) > 0 || err != nil {
+				t.Fatal(warnings, err)
+			}
+		}
 	}
 }
 

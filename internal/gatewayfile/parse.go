@@ -23,7 +23,8 @@ type parser struct {
 	Config
 	dir string
 	// expanded has the values that came from the environment, wholly or in part.
-	expanded map[*node]bool
+	expanded       map[*node]bool
+	modelUpstreams []string
 }
 
 // Recognise tells a gateway's file from a policy.
@@ -46,6 +47,7 @@ func Parse(dir string, source []byte) (*Config, error) {
 	}
 	fields := p.Fields(root, "the gateway's file", "version", "upstreams", "routes")
 	p.Int(fields["version"], "version", 1, 1, 1)
+	p.modelUpstreams = modelUpstreams(fields["routes"])
 	for _, pair := range p.Pairs(fields["upstreams"], "upstreams") {
 		p.checkName(pair.Key, "an upstream")
 		p.Upstreams = append(p.Upstreams, p.parseUpstream(pair.Key, pair.Value))

@@ -19,7 +19,7 @@ func (p *parser) parseRoutes(items []*node) {
 	var all []yamlfile.Fields
 	var matches []*node
 	for _, n := range items {
-		all = append(all, p.Fields(n, "a route", "name", "match", "upstream", "timeout", "require", "allow_anonymous", "cache", "queue", "on_limit", "fallback"))
+		all = append(all, p.Fields(n, "a route", "name", "match", "upstream", "timeout", "require", "allow_anonymous", "cache", "queue", "llm", "on_limit", "fallback"))
 		matches = append(matches, all[len(all)-1]["match"])
 	}
 	p.Selector = policy.NewSelector(&p.Reader, matches)
@@ -35,6 +35,7 @@ func (p *parser) parseRoutes(items []*node) {
 		}
 		p.Routes = append(p.Routes, r)
 	}
+	p.warnOfRelays(items)
 }
 
 func (p *parser) parseRoute(index int, n *node, fields yamlfile.Fields) *Route {
@@ -49,10 +50,12 @@ func (p *parser) parseRoute(index int, n *node, fields yamlfile.Fields) *Route {
 	r.Upstream = cmp.Or(r.Upstream, &Upstream{})
 	r.Cache = p.parseCache(index, fields["cache"])
 	p.parseFallback(r, index, fields["fallback"])
-	if r.FallsBackOnLimit = p.Choice(fields["on_limit"], "on_limit", "reject", "fallback") == 1; r.FallsBackOnLimit && r.Cache == nil && r.Static == nil {
-		p.Warn(fields["on_limit"], "give the route a cache, or a static answer", "route %q has nothing to answer with in place of a 429", r.Name)
-	}
 	p.parseTimes(r, fields["timeout"])
+	p.parseLLM(r, fields)
+	r.FallsBackOnLimit = p.Choice(fields["on_limit"], "on_limit", "reject", "fallback") == 1
+	if r.FallsBackOnLimit && r.Cache == nil && r.Static == nil && r.LLM.standbys() == nil {
+		p.Warn(fields["on_limit"], "give the route a cache, a static answer or a model to fall back to", "route %q has nothing to answer with in place of a 429", r.Name)
+	}
 	p.parseRequire(r, n, fields)
 	p.parseQueue(r, index, fields)
 	return r
@@ -98,8 +101,14 @@ func (p *parser) parseRequire(r *Route, n *node, fields yamlfile.Fields) {
 	if anonymous && r.Require != nil {
 		p.Fail(fields["allow_anonymous"], "remove one of them", "route %q has both require and allow_anonymous", r.Name)
 	}
-	for _, u := range []*Upstream{r.Upstream, r.Backup} {
-		if u != nil && u.hasCredentials && r.Require == nil && !anonymous {
+	called := []*Upstream{r.Upstream, r.Backup}
+	for _, s := range r.LLM.standbys() {
+		if !slices.Contains(called, s.Upstream) {
+			called = append(called, s.Upstream)
+		}
+	}
+	for _, u := range called {
+		if u != nil && u.HasCredentials && r.Require == nil && !anonymous {
 			p.Fail(n, "add require: [ATTRIBUTE], or accept that with allow_anonymous: true", "upstream %q adds credentials, which route %q would lend to anyone", u.Name, r.Name)
 		}
 	}

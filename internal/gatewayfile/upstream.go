@@ -19,10 +19,14 @@ import (
 )
 
 func (p *parser) parseUpstream(key, n *node) *Upstream {
+	timeout, idleTimeout, servesModels := 30*time.Second, 5*time.Minute, slices.Contains(p.modelUpstreams, key.Value)
+	if servesModels {
+		timeout, idleTimeout = modelTimeout, modelTimeout
+	}
 	fields := p.Fields(n, "an upstream", "url", "timeout", "idle_timeout", "headers", "preserve_host", "http2", "tls", "breaker", "adaptive")
 	u := &Upstream{
-		Name: key.Value, URL: &url.URL{}, Timeout: p.timeout(fields["timeout"], "timeout", 30*time.Second),
-		IdleTimeout:  p.timeout(fields["idle_timeout"], "idle_timeout", 5*time.Minute),
+		Name: key.Value, URL: &url.URL{}, Timeout: p.timeout(fields["timeout"], "timeout", timeout),
+		IdleTimeout:  p.timeout(fields["idle_timeout"], "idle_timeout", idleTimeout),
 		PreserveHost: p.Bool(fields["preserve_host"], "preserve_host"), HTTP2: p.Bool(fields["http2"], "http2"),
 	}
 	if fields["url"] == nil {
@@ -34,7 +38,8 @@ func (p *parser) parseUpstream(key, n *node) *Upstream {
 	p.parseHeaders(u, fields["headers"])
 	files := p.parseTLS(u, fields["tls"])
 	u.Breaker = p.parseBreaker(fields["breaker"], u.Timeout)
-	if adaptive := p.section(fields["adaptive"], "adaptive", "max_wait"); adaptive != nil || fields["adaptive"] == nil {
+	// A model's latency says more of the answer's length than of the load.
+	if adaptive := p.section(fields["adaptive"], "adaptive", "max_wait"); adaptive != nil || fields["adaptive"] == nil && !servesModels {
 		u.MaxWait = p.timeout(adaptive["max_wait"], "max_wait", min(u.Timeout/2, 5*time.Second))
 	}
 	u.Settings = fmt.Sprint(u.URL, u.Timeout, u.HTTP2, files, u.Breaker, u.MaxWait)
@@ -73,7 +78,7 @@ func (p *parser) parseHeaders(u *Upstream, n *node) {
 			p.Fail(pair.Key, "remove one of them", "%s is given twice", name)
 		}
 		u.Headers[name] = []string{value}
-		u.hasCredentials = u.hasCredentials || name != "Host" && (p.expanded[pair.Value] || credentialPattern.MatchString(name))
+		u.HasCredentials = u.HasCredentials || name != "Host" && (p.expanded[pair.Value] || credentialPattern.MatchString(name))
 	}
 }
 
@@ -92,7 +97,7 @@ func (p *parser) parseTLS(u *Upstream, n *node) (files []string) {
 		p.Fail(n, "start the url with https://", "tls is given for an upstream that is not called with it")
 	}
 	config.ServerName, _ = p.Text(fields["server_name"], "server_name")
-	u.TLS, u.hasCredentials = config, u.hasCredentials || cert != ""
+	u.TLS, u.HasCredentials = config, u.HasCredentials || cert != ""
 	return []string{ca, cert, key, config.ServerName}
 }
 

@@ -168,6 +168,20 @@ func ReadSpan(r *yamlfile.Reader, n *yamlfile.Node, what string, fallback time.D
 	return time.Duration(unit.length) * time.Microsecond
 }
 
+// ReadQuantity is the same for a number such as 0.15 or 1M.
+func ReadQuantity(r *yamlfile.Reader, n *yamlfile.Node, what string, fallback amount.Decimal) amount.Decimal {
+	text, ok := r.Text(n, what)
+	if !ok {
+		return fallback
+	}
+	quantity, wrong := parseQuantity(text)
+	if wrong != nil {
+		r.Fail(n, wrong.suggestion, "%s: %s", what, wrong.message)
+		return fallback
+	}
+	return quantity
+}
+
 // ReadPercent is the same for a percentage, which it gives as a share of 1.
 func ReadPercent(r *yamlfile.Reader, n *yamlfile.Node, what string, fallback float64) float64 {
 	text, ok := r.Text(n, what)

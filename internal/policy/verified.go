@@ -50,6 +50,14 @@ func (p *Policy) Vouched(e *Evaluation, name string) string {
 	return e.request.values[a].text
 }
 
+// Value is an attribute as the limits see it, whatever its source, so a secret's is its digest. It lasts as long as the evaluation.
+func (p *Policy) Value(e *Evaluation, name string) string {
+	if a, known := p.attributes.find(name); known {
+		return e.request.values[a].text
+	}
+	return ""
+}
+
 // IsBuiltIn reports whether every request through the gateway has the attribute.
 func IsBuiltIn(name string) bool {
 	return isBuiltIn(name) || name == attributeRegion || name == "route"

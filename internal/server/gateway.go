@@ -39,6 +39,9 @@ func (n *node) startGateway(counters store.Store) (config *gatewayfile.Config, f
 	} else if address != "memory" {
 		return nil, nil, errors.New("--cache-store must be memory, or a URL of Redis as --store takes")
 	}
+	if n.follower != nil {
+		options.OnUsage = n.follower.AddUsage
+	}
 	n.gateway = gateway.New(options)
 	source := watch.One(n.Gateway.File, yamlfile.ReadFile)
 	files, err := source.Load()

@@ -49,7 +49,7 @@ func (n *node) prepareAdmin(l *listener, config *tls.Config) error {
 	api := &admin.API{Plane: n.plane, Token: n.AdminToken, Gateway: n.gateway, Logger: n.Logger}
 	switch {
 	case n.plane != nil:
-		api.Await = n.follower.Await
+		api.Await, api.SendUsage = n.follower.Await, n.follower.SendUsage
 		deciders.Roles, viewers = api.Guard(control.Editor), api.Guard(control.Viewer)
 	case n.follower != nil:
 		api.Absent = "this node follows a control plane, and holds none; pass --admin with the address that its --control has"

@@ -59,6 +59,11 @@ func IsList(n *Node) bool { return n.Kind == yaml.SequenceNode }
 // Scalar is a value from elsewhere, to be read like one from a file.
 func Scalar(text string) *Node { return &Node{Kind: yaml.ScalarNode, Tag: "!!str", Value: text} }
 
+// Map is one of keys and values in turn, whose faults are reported at another node.
+func Map(at *Node, content ...*Node) *Node {
+	return &Node{Kind: yaml.MappingNode, Tag: "!!map", Content: content, Line: at.Line, Column: at.Column}
+}
+
 func resolve(n *Node) *Node {
 	if n.Kind == yaml.AliasNode {
 		return n.Alias

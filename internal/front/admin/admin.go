@@ -33,6 +33,8 @@ type API struct {
 	Logger  *slog.Logger
 	// Await returns once this node runs a revision, so that a caller's next request meets its change.
 	Await func(ctx context.Context, revision int64) fleet.Status
+	// SendUsage brings the plane up to date with this node's. It may be nil.
+	SendUsage func(context.Context)
 }
 
 // route is one of the API's. A nil answer with no error says that it has written its own.

@@ -10,6 +10,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/getkin/kin-openapi/openapi3"
 
@@ -104,7 +105,7 @@ var allowed = map[string]string{
 	"GET /v1/forces": readers, "POST /v1/forces": editors, "GET /v1/gateway": readers, "POST /v1/gateway/purge": editors, "POST /v1/gateway/ids": editors,
 	"GET /v1/queues": readers, "POST /v1/queues/{route}/pause": editors, "POST /v1/queues/{route}/resume": editors,
 	"GET /v1/queues/{route}/dead": editors, "POST /v1/queues/{route}/redrive": editors, "POST /v1/queues/{route}/discard": admins,
-	"GET /v1/audit": readers, "GET /v1/backup": admins, "POST /v1/fleet/watch": nodes, "POST /v1/fleet/report": nodes,
+	"GET /v1/usage": readers, "GET /v1/audit": readers, "GET /v1/backup": admins, "POST /v1/fleet/watch": nodes, "POST /v1/fleet/report": nodes,
 }
 
 func TestEveryRouteAgainstEveryRole(t *testing.T) {
@@ -197,6 +198,8 @@ func TestOpenAPIDescribesEveryRoute(t *testing.T) {
 		{"approver", "POST /v1/policy/versions/3/approve", `{"reason": "fine"}`},
 		{"editor", "POST /v1/policy/versions/3/promote", `{"to": "canary", "by": "user", "percent": 2.5, "include": ["u"]}`},
 		{"node", "POST /v1/fleet/report", `{"instance": "i", "status": {"name": "n", "version": 2, "refusal": "old"}, "events": [{"id": "1", "details": {}}]}`},
+		{"node", "POST /v1/fleet/report", fmt.Sprintf(`{"instance": "i", "status": {"name": "n", "version": 2}, "usage": [{"source": "s", "number": 1, "rows": [{"hour": %d, "unit": "usd", "money": 5}]}]}`, time.Now().Unix()/3600)},
+		{"viewer", "GET /v1/usage?since=2020-01-01T00:00:00Z&by=day,tenant,model,route,upstream"},
 		{"viewer", "GET /v1/policy/status"}, {"viewer", "GET /v1/policy"}, {"viewer", "GET /v1/policy/versions?before=9&limit=5"}, {"viewer", "GET /v1/policy/versions/4"},
 		{"viewer", "POST /v1/policy/diff", `{"from": 2, "to": 3}`},
 		{"approver", "POST /v1/policy/versions/4/reject", `{}`},

@@ -47,6 +47,7 @@ func (a *API) planeRoutes() []route {
 		})},
 		{"DELETE /v1/tokens/{name}", control.Admin, func(c *call) (any, error) { return p.RevokeToken(c.Context(), c.actor, c.PathValue("name")) }},
 
+		{"GET /v1/usage", control.Viewer, a.usage},
 		{"GET /v1/audit", control.Viewer, a.audit},
 		{"GET /v1/backup", control.Admin, a.backup},
 
@@ -174,6 +175,19 @@ func (a *API) audit(c *call) (any, error) {
 		Since: c.instant("since"), Until: c.instant("until"), After: c.count("after"), Latest: c.flag("latest"), Most: c.limit(),
 	}
 	return unless(c, func(ctx context.Context) (control.AuditPage, error) { return a.Plane.Entries(ctx, filter) })
+}
+
+func (a *API) usage(c *call) (any, error) {
+	c.takes("since", "until", "tenant", "model", "by")
+	query := control.UsageQuery{Since: c.instant("since"), Until: c.instant("until"), Tenant: c.text("tenant"), Model: c.text("model"), By: c.text("by")}
+	return unless(c, func(ctx context.Context) (control.UsageReport, error) {
+		if a.SendUsage != nil {
+			within, cancel := context.WithTimeout(ctx, ownNodeTime)
+			defer cancel()
+			a.SendUsage(within)
+		}
+		return a.Plane.Usage(ctx, query)
+	})
 }
 
 // backupWriter notes whether the answer has begun, after which no problem can be sent.

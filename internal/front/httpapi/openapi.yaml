@@ -722,6 +722,24 @@ paths:
           description: Done
           content: {application/json: {schema: {$ref: "#/components/schemas/Token"}}}
         default: {$ref: "#/components/responses/AdminProblem"}
+  /v1/usage:
+    get:
+      operationId: usage
+      summary: What calls to models have used, in whole hours
+      tags: [admin]
+      security: [{token: []}]
+      x-role: viewer
+      parameters:
+        - {name: since, in: query, schema: {type: string}, description: "From this time, in RFC 3339. The default is the month's start, in UTC"}
+        - {name: until, in: query, schema: {type: string}, description: "Before this time"}
+        - {name: tenant, in: query, schema: {type: string}}
+        - {name: model, in: query, schema: {type: string}}
+        - {name: by, in: query, schema: {type: string, default: "tenant,model"}, description: "With commas between: day or hour, tenant, model, route, upstream"}
+      responses:
+        "200":
+          description: Done
+          content: {application/json: {schema: {$ref: "#/components/schemas/UsageReport"}}}
+        default: {$ref: "#/components/responses/AdminProblem"}
   /v1/audit:
     get:
       operationId: audit
@@ -1283,6 +1301,32 @@ components:
         node: {type: string}
         details: {type: object}
         hash: {type: string}
+    UsageReport:
+      type: object
+      required: [since, until, by, usage]
+      properties:
+        since: {type: string, format: date-time}
+        until: {type: string, format: date-time}
+        by: {type: array, items: {type: string}}
+        usage: {type: array, items: {$ref: "#/components/schemas/UsageRow"}}
+    UsageRow:
+      type: object
+      required: [calls, estimated_calls, input_tokens, cached_input_tokens, cache_write_tokens, output_tokens, tokens]
+      properties:
+        time: {type: string, format: date-time, description: "The start of the day or hour"}
+        tenant: {type: string}
+        model: {type: string}
+        route: {type: string}
+        upstream: {type: string}
+        calls: {type: integer, format: int64}
+        estimated_calls: {type: integer, format: int64, description: "Those whose usage the provider did not report"}
+        input_tokens: {type: integer, format: int64, description: "With the cached ones, and those written to the cache"}
+        cached_input_tokens: {type: integer, format: int64}
+        cache_write_tokens: {type: integer, format: int64}
+        output_tokens: {type: integer, format: int64}
+        tokens: {type: integer, format: int64}
+        cost: {type: number, description: "Absent for a model with no price"}
+        unit: {type: string}
     AuditPage:
       type: object
       required: [entries, head]
@@ -1315,3 +1359,4 @@ components:
         leaving: {type: boolean}
         shadow: {$ref: "#/components/schemas/Comparison"}
         events: {type: array, items: {type: object}}
+        usage: {type: array, items: {type: object}}

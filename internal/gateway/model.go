@@ -1,0 +1,217 @@
+package gateway
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"maps"
+	"net"
+	"net/http"
+	"slices"
+	"strings"
+	"sync/atomic"
+	"time"
+
+	"github.com/weirhq/weir/fallback"
+	"github.com/weirhq/weir/internal/engine"
+	"github.com/weirhq/weir/internal/httpcache"
+	"github.com/weirhq/weir/internal/llm"
+	"github.com/weirhq/weir/internal/sleep"
+)
+
+const (
+	modelHeader = "Weir-Model"
+	// lingerTime is how long a reply that is nearly over is read for its usage, after its client has gone.
+	lingerTime = 5 * time.Second
+	// maxFailure is the most of a provider's error that is kept while a standby is tried.
+	maxFailure = 64 << 10
+)
+
+// modelCall is a request to a model, through all of its tries.
+type modelCall struct {
+	*exchange
+	request *llm.Request
+	// caller has the attributes that every try shares.
+	caller []string
+	// quota has the headers of the last decision that admitted a try.
+	quota http.Header
+	// held is what the try in hand has reserved, or nil.
+	held *reservation
+	// denial is that of the first try, and nil if the limits admitted it.
+	denial *denial
+	// deadline is zero until the first try, and without a route's timeout.
+	deadline time.Time
+	lingers  atomic.Bool
+}
+
+type denial struct {
+	llm.Refusal
+	header http.Header
+}
+
+// try is a model, and where it runs.
+type try struct {
+	model    string
+	upstream *upstream
+}
+
+func (x *exchange) callModel() {
+	m := &modelCall{exchange: x}
+	if err := m.read(); err != nil {
+		m.refuseIfAdmitted(refusalOf(err))
+		return
+	}
+	life, end := context.WithCancel(x.life)
+	defer end()
+	defer context.AfterFunc(x.in.Context(), func() {
+		if m.lingers.Load() {
+			time.AfterFunc(lingerTime, end)
+		} else {
+			end()
+		}
+	})()
+	// After a panic the estimate stands.
+	defer func() { m.settleAsReserved(0) }()
+	m.caller = slices.Clone(x.call.Attributes)
+	if response := m.tryEach(life); response != nil {
+		m.request.DropBody()
+		m.relay(response)
+	}
+}
+
+func (m *modelCall) tries() []try {
+	all := []try{{m.request.Model, m.route.origin}}
+	for _, s := range m.route.LLM.Standbys {
+		if next := (try{cmp.Or(s.Model, m.request.Model), m.table.upstream(s.Upstream)}); s.Takes(m.request.Model) && !slices.Contains(all, next) {
+			all = append(all, next)
+		}
+	}
+	return all
+}
+
+// tryEach gives a provider's answer, or nil if the client has had the gateway's own.
+func (m *modelCall) tryEach(life context.Context) *http.Response {
+	tries, undone := m.tries(), try{}
+	for i, t := range tries {
+		switch err, d := m.reserve(t, i == 0), &m.call.Decision; {
+		case m.in.Context().Err() != nil:
+			m.settle(llm.Usage{}, true, 0)
+			panic(http.ErrAbortHandler)
+		case err == nil && d.Allowed:
+		case i > 0:
+			continue
+		case err != nil:
+			m.refuseIfAdmitted(refusalOf(err))
+			return nil
+		case !m.route.FallsBackOnLimit || d.Reason != engine.LimitExceeded:
+			m.deny()
+			return nil
+		default:
+			m.denial, m.cause = &denial{denialOf(d), m.headersOf(d)}, errLimited
+			continue
+		}
+		response, err := m.ask(life, t, i == 0, tries[i+1:])
+		if err == nil {
+			if m.source = fromOrigin; i > 0 {
+				m.source = source(fallback.Backup)
+			}
+			return response
+		}
+		m.cause = cmp.Or(m.cause, err)
+		if m.afterFailure(err, i == len(tries)-1); i == len(tries)-1 {
+			return m.lastRung()
+		}
+		undone = t
+	}
+	if undone.upstream != nil {
+		m.countRequest(undone)
+	}
+	return m.lastRung()
+}
+
+// ask takes a 429 for a failure too.
+func (m *modelCall) ask(life context.Context, t try, isFirst bool, later []try) (*http.Response, error) {
+	if isFirst && m.route.ladder.Forced() {
+		return nil, fallback.ErrForced
+	}
+	if err := sleep.For(m.in.Context(), m.call.Decision.Delay); err != nil {
+		return nil, err
+	}
+	path, parts := m.path, m.request.Body(t.model)
+	if name := llm.Deployment(path); name != "" {
+		path = strings.Replace(path, "/deployments/"+name, "/deployments/"+escape(t.model, "%?#/"), 1)
+	}
+	c := call{request: m.outbound(t.upstream), path: path, priority: m.priority, by: m.timeFor(t, len(later) == 0)}
+	c.isSpared = slices.ContainsFunc(later, func(next try) bool { return next.upstream == t.upstream })
+	for _, part := range parts {
+		c.request.ContentLength += int64(len(part))
+	}
+	// A response keeps its request, so the parts are let go as they are sent.
+	c.request.GetBody = func() (io.ReadCloser, error) { return io.NopCloser(new(net.Buffers(slices.Clone(parts)))), nil }
+	response, err := t.upstream.do(life, life, &c)
+	if parts = nil; err != nil || !isFailure(response.StatusCode) && response.StatusCode != http.StatusTooManyRequests {
+		return response, err
+	}
+	defer response.Body.Close()
+	if body, err := io.ReadAll(io.LimitReader(response.Body, maxFailure+1)); err == nil && len(body) <= maxFailure && m.failure == nil {
+		m.failure = &http.Response{StatusCode: response.StatusCode, Header: response.Header, Body: io.NopCloser(bytes.NewReader(body))}
+	}
+	return nil, sentError{statusError(response.StatusCode)}
+}
+
+func (m *modelCall) timeFor(t try, isLast bool) time.Time {
+	now, most := time.Now(), t.upstream.Timeout+t.upstream.MaxWait
+	if !m.route.LLM.HasDeadline {
+		return now.Add(most)
+	} else if m.deadline.IsZero() {
+		m.deadline = now.Add(m.route.Timeout)
+	}
+	left := m.deadline.Sub(now)
+	if !isLast {
+		left = left * 2 / 3
+	}
+	return now.Add(min(most, left))
+}
+
+// afterFailure charges for what the provider may have done, unless a standby takes the call's place.
+func (m *modelCall) afterFailure(err error, isLast bool) {
+	wasSent := errors.As(err, new(sentError))
+	status, wasAnswered := errors.AsType[statusError](err)
+	switch isGone := m.in.Context().Err() != nil; {
+	case isGone && wasSent && !wasAnswered && !m.request.Stream:
+		m.settleAsReserved(0)
+	case wasSent && !wasAnswered && (isGone || isLast && errors.Is(err, errTimeout)):
+		m.settle(llm.Usage{Input: m.request.Prompt}, false, 0)
+	case isGone || isLast:
+		m.settle(llm.Usage{}, true, cmp.Or(int(status), http.StatusServiceUnavailable))
+	default:
+		m.undo()
+	}
+	if m.in.Context().Err() != nil {
+		panic(http.ErrAbortHandler)
+	}
+}
+
+func (m *modelCall) lastRung() *http.Response {
+	switch s := m.route.Static; {
+	case s != nil && s.ForWrites:
+		m.source = source(fallback.Static)
+		return httpcache.Whole(s.Status, http.Header{"Content-Type": {s.ContentType}}, []byte(s.Body))
+	case m.denial != nil:
+		maps.Copy(m.w.Header(), m.denial.header)
+		m.sendRefusal(m.denial.Refusal)
+	case m.failure != nil && (!m.route.HidesErrors || m.failure.StatusCode == http.StatusTooManyRequests):
+		m.source, m.cause = fromOrigin, nil
+		return m.failure
+	default:
+		m.source = fromNowhere
+		maps.Copy(m.w.Header(), m.quota)
+		m.labelSource(m.w.Header())
+		message := cmp.Or(m.route.Message, fmt.Sprintf("The model could not answer (%s). Try again shortly.", causeOf(m.cause)))
+		m.sendRefusal(llm.Refusal{Status: http.StatusServiceUnavailable, Code: causeOf(m.cause), Message: message, RetryAfter: m.retryAfter()})
+	}
+	return nil
+}

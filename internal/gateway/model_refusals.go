@@ -1,0 +1,90 @@
+package gateway
+
+import (
+	"errors"
+	"fmt"
+	"net/http"
+	"time"
+
+	"github.com/weirhq/weir/internal/algorithm"
+	"github.com/weirhq/weir/internal/amount"
+	"github.com/weirhq/weir/internal/engine"
+	"github.com/weirhq/weir/internal/extract"
+	"github.com/weirhq/weir/internal/keep"
+	"github.com/weirhq/weir/internal/llm"
+	"github.com/weirhq/weir/internal/wire"
+)
+
+func (x *exchange) speaksAnthropic() bool {
+	api := llm.APIOf(x.path)
+	return api == llm.Messages || api == llm.Unknown && x.in.Header["Anthropic-Version"] != nil
+}
+
+func (x *exchange) sendRefusal(r llm.Refusal) { r.Send(x.w, x.speaksAnthropic()) }
+
+func refusalOf(err error) llm.Refusal {
+	refusal, ok := errors.AsType[llm.Refusal](err)
+	if !ok {
+		refusal.Status, refusal.Message = extract.StatusOf(err)
+	}
+	return refusal
+}
+
+func refusedKey() llm.Refusal {
+	return llm.Refusal{Status: http.StatusUnauthorized, Code: "provider_key_refused", Message: "The provider refused the gateway's key. Yours is not at fault; tell the gateway's operator."}
+}
+
+// refuseIfAdmitted counts the request, with no tokens, so that limits hold a flood of faulty ones too.
+func (m *modelCall) refuseIfAdmitted(refusal llm.Refusal) {
+	c := m.call
+	c.Costs, c.Wait = c.Costs[:0], 0
+	if err := m.Policy.Engine.Decide(m.in.Context(), c); err != nil {
+		m.turnAway(err)
+		return
+	} else if !c.Decision.Allowed {
+		m.deny()
+		return
+	} else if c.Decision.Ticket != "" {
+		keep.Of(m.Policy.Engine, &c.Decision).Finish(m.life, refusal.Status)
+	}
+	m.source = fromNowhere
+	m.label(m.w.Header())
+	m.sendRefusal(refusal)
+}
+
+func (m *modelCall) headersOf(d *engine.Decision) http.Header {
+	header := http.Header{}
+	m.Dialect.SetHeaders(header, d)
+	return header
+}
+
+func denialOf(d *engine.Decision) llm.Refusal {
+	problem := wire.Denial(d.Reason, nil)
+	r := llm.Refusal{Status: problem.Status, Code: string(d.Reason), Message: problem.Detail, RetryAfter: d.RetryAfter}
+	if d.Reason != engine.LimitExceeded && d.Reason != engine.CostTooLarge {
+		return r
+	}
+	l := d.Deciding
+	need := fmt.Sprintf("This call reserves %s %s", amount.Decimal{Digits: l.Cost, Decimals: l.Limit.Decimals}, l.Limit.Unit)
+	if d.Reason == engine.CostTooLarge {
+		r.Message = fmt.Sprintf("%s, which is more than the limit %q ever allows. Shorten the prompt, or lower the cap on its output.", need, l.Limit.Name)
+		return r
+	}
+	// A permit may be freed at any moment.
+	r.RetryAfter = 0
+	for i := range d.Limits {
+		if other := &d.Limits[i]; !other.Limit.Shadow && other.Quota.Rule.Kind == algorithm.Permits {
+			r.RetryAfter = max(r.RetryAfter, min(other.RetryAfter, time.Second))
+		} else if !other.Limit.Shadow {
+			r.RetryAfter = max(r.RetryAfter, other.RetryAfter)
+		}
+	}
+	if r.Code = "rate_limit_exceeded"; r.RetryAfter > llm.LongestRetry {
+		r.Code = "insufficient_quota"
+	}
+	if r.Message = fmt.Sprintf("The limit %q is reached.", l.Limit.Name); l.Limit.Unit != amount.Requests {
+		r.Message = fmt.Sprintf("%s, and the limit %q has %s left.", need, l.Limit.Name, l.Remaining)
+	}
+	r.Message += fmt.Sprintf(" Try again in %v.", time.Duration(wire.Seconds(r.RetryAfter))*time.Second)
+	return r
+}

@@ -1,0 +1,144 @@
+package gateway
+
+import (
+	"compress/gzip"
+	"errors"
+	"io"
+	"maps"
+	"net/http"
+	"strings"
+
+	"github.com/weirhq/weir/internal/httpcache"
+	"github.com/weirhq/weir/internal/llm"
+)
+
+// streamBuffer is small, since a stream keeps it for as long as it is open.
+const streamBuffer = 2 << 10
+
+// relay settles before the client has the answer's end, so that its next call meets the true count.
+func (m *modelCall) relay(response *http.Response) {
+	header := m.w.Header()
+	maps.Copy(header, m.quota)
+	if m.labelSource(header); m.held != nil {
+		header[modelHeader] = []string{escape(m.held.model, "%")}
+	}
+	httpcache.DropHopByHop(response.Header)
+	m.tidyHeader(response)
+	defer response.Body.Close()
+	for name, values := range response.Header {
+		header[name] = append(header[name], values...)
+	}
+	kind, coding := strings.ToLower(header.Get("Content-Type")), strings.ToLower(header.Get("Content-Encoding"))
+	isReadable := coding == "" || coding == "identity" || coding == "gzip"
+	var err error
+	switch status := response.StatusCode; {
+	case m.held == nil || status >= http.StatusMultipleChoices:
+		m.settle(llm.Usage{}, true, status)
+		m.w.WriteHeader(status)
+		_, err = io.Copy(m.w, response.Body)
+	case !isReadable:
+		m.w.WriteHeader(status)
+		_, err = io.Copy(flushing{m.w}, response.Body)
+		m.settleAsReserved(status)
+	case strings.HasPrefix(kind, "text/event-stream") || m.request.Stream && !strings.Contains(kind, "/json"):
+		err = m.relayStream(response, coding == "gzip")
+	default:
+		err = m.relayReply(response, coding == "gzip")
+	}
+	if err != nil {
+		_ = http.NewResponseController(m.w).Flush() // what did come is the client's
+		panic(http.ErrAbortHandler)
+	}
+}
+
+// flushing passes each write on at once.
+type flushing struct{ w http.ResponseWriter }
+
+func (f flushing) Write(b []byte) (int, error) {
+	n, err := f.w.Write(b)
+	if err == nil {
+		err = http.NewResponseController(f.w).Flush()
+	}
+	return n, err
+}
+
+func (m *modelCall) settleBy(meter *llm.Meter, status int) {
+	if m.held != nil {
+		u, isReported := meter.Result(m.request.Prompt)
+		m.settle(u, isReported, status)
+	}
+}
+
+// relayStream reads on after a failed write, since the client's context says when to stop.
+func (m *modelCall) relayStream(response *http.Response, isGzip bool) (err error) {
+	stream, client, body := m.route.tokenizer.NewStream(m.request.LacksUsage), flushing{m.w}, io.Reader(response.Body)
+	defer m.settleBy(stream.Meter, response.StatusCode)
+	delete(m.w.Header(), "Content-Length")
+	delete(m.w.Header(), "Content-Encoding")
+	m.w.WriteHeader(response.StatusCode)
+	if _, _ = client.Write(nil); isGzip {
+		if body, err = gzip.NewReader(body); err != nil {
+			return err
+		}
+	}
+	for buffer := make([]byte, streamBuffer); err == nil; {
+		var n int
+		n, err = body.Read(buffer)
+		passed := stream.Pass(buffer[:n])
+		if m.lingers.Store(stream.IsEnding() || stream.HasEnded()); stream.HasEnded() {
+			m.settleBy(stream.Meter, response.StatusCode)
+		}
+		if len(passed) > 0 {
+			_, _ = client.Write(passed)
+		}
+	}
+	if _, _ = m.w.Write(stream.End()); errors.Is(err, io.EOF) {
+		return nil
+	}
+	return err
+}
+
+// relayReply passes it on as it came, compressed or not, while the meter reads it.
+func (m *modelCall) relayReply(response *http.Response, isGzip bool) error {
+	m.lingers.Store(true)
+	m.w.WriteHeader(response.StatusCode)
+	meter, tee := m.route.tokenizer.NewMeter(), &lateTee{from: response.Body, to: m.w}
+	isWhole := false
+	if !isGzip {
+		isWhole = meter.ReadReply(tee)
+	} else if plain, err := gzip.NewReader(tee); err == nil {
+		isWhole = meter.ReadReply(plain)
+	}
+	// The provider has generated all of a reply that is cut short, and how much is not known.
+	if u, isReported := meter.Result(m.request.Prompt); isWhole || isReported {
+		m.settle(u, isReported, response.StatusCode)
+	} else {
+		m.settleAsReserved(response.StatusCode)
+	}
+	if _, _ = m.w.Write(tee.last); tee.err == nil {
+		_, tee.err = io.Copy(m.w, response.Body)
+	}
+	if errors.Is(tee.err, io.EOF) {
+		return nil
+	}
+	return tee.err
+}
+
+// lateTee writes what was read only when there is more, and keeps the last part back.
+type lateTee struct {
+	from io.Reader
+	to   io.Writer
+	last []byte
+	err  error
+}
+
+func (t *lateTee) Read(b []byte) (n int, err error) {
+	if t.err != nil {
+		return 0, t.err
+	}
+	if n, t.err = t.from.Read(b); n > 0 {
+		_, _ = t.to.Write(t.last) // the usage is wanted even if the client has gone
+		t.last = append(t.last[:0], b[:n]...)
+	}
+	return n, t.err
+}

@@ -1,0 +1,87 @@
+package gateway
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"strings"
+	"time"
+
+	"github.com/weirhq/weir/internal/httpcache"
+	"github.com/weirhq/weir/internal/llm"
+	"github.com/weirhq/weir/internal/policy"
+)
+
+// promptTime is how long a client has to send its body.
+const promptTime = 2 * time.Minute
+
+// isUnmetered is never true of a call that a provider could take for one that is metered.
+func (x *exchange) isUnmetered() bool {
+	mayBeMetered := strings.ContainsAny(x.path, `%;\`) || llm.APIOf(strings.ToLower(policy.NormalPath(x.path))) != llm.Unknown
+	return (x.in.Method != http.MethodPost || !mayBeMetered) && x.route.LLM.Unmetered.First(x.target()) >= 0
+}
+
+func (m *modelCall) read() error {
+	settings, api := m.route.LLM, llm.APIOf(m.path)
+	if api == llm.Unknown || m.in.Method != http.MethodPost {
+		return llm.Refusal{Status: http.StatusNotFound, Code: "unmetered_endpoint", Message: "This gateway cannot meter this endpoint, and its route does not list it as unmetered."}
+	}
+	body, err := m.readBody()
+	if err != nil {
+		return err
+	}
+	if m.request, err = m.route.tokenizer.Parse(api, body, settings.MediaTokens); err != nil {
+		return err
+	}
+	if m.request.Model = cmp.Or(llm.Deployment(m.path), m.request.Model); !llm.IsModel(m.request.Model) {
+		return llm.Refusal{Status: http.StatusBadRequest, Param: "model", Message: "model must be given."}
+	} else if _, isListed := settings.Models.Find(m.request.Model); !isListed && settings.Models != nil {
+		return llm.Refusal{Status: http.StatusForbidden, Code: "model_not_allowed", Param: "model", Message: fmt.Sprintf("The model %q is not offered here.", m.request.Model)}
+	}
+	known := len(m.call.Attributes)
+	if m.call.Attributes, err = m.extractor.AppendJSON(m.call.Attributes, body); err != nil || len(m.call.Attributes) == known {
+		return err
+	}
+	return m.identify()
+}
+
+func (m *modelCall) readBody() (body []byte, err error) {
+	if coding := m.in.Header.Get("Content-Encoding"); coding != "" && !strings.EqualFold(coding, "identity") {
+		return nil, llm.Refusal{Status: http.StatusUnsupportedMediaType, Message: "The body must not be compressed."}
+	}
+	most, connection := m.route.LLM.MaxBody, http.NewResponseController(m.w)
+	switch size := m.in.ContentLength; {
+	case size > most:
+		err = &http.MaxBytesError{}
+	case size >= 0 && size <= smallBody:
+		body = make([]byte, size)
+		_, err = io.ReadFull(m.in.Body, body)
+	default:
+		_ = connection.SetReadDeadline(time.Now().Add(promptTime)) // both protocols have one
+		body, err = io.ReadAll(http.MaxBytesReader(m.w, m.in.Body, most))
+	}
+	if errors.As(err, new(*http.MaxBytesError)) {
+		return nil, llm.Refusal{Status: http.StatusRequestEntityTooLarge, Code: "request_too_large", Message: fmt.Sprintf("The body may have at most %d bytes.", most)}
+	} else if err != nil {
+		return nil, llm.Refusal{Status: http.StatusBadRequest, Message: "The body could not be read."}
+	}
+	_ = connection.SetReadDeadline(time.Time{})
+	return body, nil
+}
+
+// outbound has no body yet.
+func (m *modelCall) outbound(to *upstream) *http.Request {
+	out := &http.Request{Method: http.MethodPost, URL: new(*m.in.URL), Host: m.in.Host, Header: m.in.Header.Clone()}
+	httpcache.DropHopByHop(out.Header)
+	m.hideCaller(out, to)
+	delete(out.Header, "Expect")
+	// The gateway must read the answer too.
+	coding := "identity"
+	if accepted := strings.ToLower(out.Header.Get("Accept-Encoding")); !m.request.Stream && strings.Contains(accepted, "gzip") && !strings.Contains(accepted, "q=0") {
+		coding = "gzip"
+	}
+	out.Header["Accept-Encoding"] = []string{coding}
+	return out
+}

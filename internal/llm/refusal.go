@@ -1,0 +1,70 @@
+package llm
+
+import (
+	"cmp"
+	"encoding/json"
+	"net/http"
+	"strconv"
+	"time"
+)
+
+// LongestRetry is the longest wait that an SDK is told to sit out.
+const LongestRetry = time.Minute
+
+// Refusal is an answer of the gateway's own, in the shape that a provider's SDK expects.
+type Refusal struct {
+	Status               int
+	Code, Param, Message string
+	// RetryAfter is zero where waiting cannot help.
+	RetryAfter time.Duration
+}
+
+func (r Refusal) Error() string { return r.Message }
+
+// Send writes it as the whole answer.
+func (r Refusal) Send(w http.ResponseWriter, asAnthropic bool) {
+	header := w.Header()
+	header.Set("Content-Type", "application/json")
+	header.Set("Cache-Control", "no-store")
+	header.Set("X-Should-Retry", strconv.FormatBool(r.RetryAfter > 0 && r.RetryAfter <= LongestRetry))
+	if r.RetryAfter > 0 {
+		header.Set("Retry-After", strconv.FormatInt(int64((r.RetryAfter+time.Second-1)/time.Second), 10))
+		header.Set("Retry-After-Ms", strconv.FormatInt(int64((r.RetryAfter+time.Millisecond-1)/time.Millisecond), 10))
+	}
+	if r.Status == http.StatusUnauthorized {
+		header.Set("WWW-Authenticate", "Bearer")
+	}
+	w.WriteHeader(r.Status)
+	_, _ = w.Write(r.Body(asAnthropic)) // a caller that has gone needs no answer
+}
+
+// Body is its JSON.
+func (r Refusal) Body(asAnthropic bool) []byte {
+	type object = map[string]any
+	body := object{"error": object{"message": r.Message, "type": r.kind(false), "param": orNull(r.Param), "code": orNull(r.Code)}}
+	if asAnthropic {
+		body = object{"type": "error", "error": object{"type": r.kind(true), "message": r.Message}}
+	}
+	text, _ := json.Marshal(body) // these types always encode
+	return append(text, '\n')
+}
+
+func (r Refusal) kind(asAnthropic bool) string {
+	kinds := map[int]string{http.StatusUnauthorized: "authentication_error", http.StatusForbidden: "permission_error", http.StatusTooManyRequests: "rate_limit_error"}
+	failure := "server_error"
+	if asAnthropic {
+		kinds[http.StatusNotFound], kinds[http.StatusRequestEntityTooLarge], kinds[http.StatusServiceUnavailable] = "not_found_error", "request_too_large", "overloaded_error"
+		failure = "api_error"
+	}
+	if r.Status >= http.StatusInternalServerError {
+		return cmp.Or(kinds[r.Status], failure)
+	}
+	return cmp.Or(kinds[r.Status], "invalid_request_error")
+}
+
+func orNull(text string) any {
+	if text == "" {
+		return nil
+	}
+	return text
+}

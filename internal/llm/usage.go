@@ -1,0 +1,75 @@
+package llm
+
+import (
+	"cmp"
+
+	"github.com/weirhq/weir/internal/amount"
+)
+
+// The units that a call carries, besides any of money.
+const (
+	TokensUnit = "tokens"
+	InputUnit  = "input_tokens"
+	OutputUnit = "output_tokens"
+)
+
+// maxTokens is far above any real count, and keeps sums from overflowing.
+const maxTokens = 1_000_000_000
+
+// Usage is in tokens. Input includes those read from the provider's cache, and those written to it.
+type Usage struct{ Input, Cached, CacheWrite, Output int64 }
+
+// AppendCosts leaves out the output of a call that has none, which a spent limit on it must not refuse.
+func (u Usage) AppendCosts(costs []amount.Cost, api API) []amount.Cost {
+	costs = append(costs, amount.Cost{Unit: TokensUnit, Amount: amount.Decimal{Digits: u.Input + u.Output}}, amount.Cost{Unit: InputUnit, Amount: amount.Decimal{Digits: u.Input}})
+	if api == Embeddings {
+		return costs
+	}
+	return append(costs, amount.Cost{Unit: OutputUnit, Amount: amount.Decimal{Digits: u.Output}})
+}
+
+// report has the fields of every API. Compatible servers mix them.
+type report struct {
+	Prompt        count   `json:"prompt_tokens"`
+	Completion    count   `json:"completion_tokens"`
+	Input         count   `json:"input_tokens"`
+	Output        count   `json:"output_tokens"`
+	Total         count   `json:"total_tokens"`
+	CacheRead     count   `json:"cache_read_input_tokens"`
+	CacheWrite    count   `json:"cache_creation_input_tokens"`
+	CacheHit      count   `json:"prompt_cache_hit_tokens"`
+	PromptDetails details `json:"prompt_tokens_details"`
+	InputDetails  details `json:"input_tokens_details"`
+}
+
+type details struct {
+	Cached     count `json:"cached_tokens"`
+	CacheWrite count `json:"cache_write_tokens"`
+}
+
+// count is a float, since some servers write 12.0.
+type count float64
+
+func (c count) tokens() int64 { return int64(max(min(c, maxTokens), 0)) }
+
+// update overwrites what a later report has, since each is cumulative.
+func (r *report) update(later *report) {
+	r.Prompt, r.Completion, r.Total = cmp.Or(later.Prompt, r.Prompt), cmp.Or(later.Completion, r.Completion), later.Total
+	r.Input, r.Output = cmp.Or(later.Input, r.Input), cmp.Or(later.Output, r.Output)
+	r.CacheRead, r.CacheWrite, r.CacheHit = cmp.Or(later.CacheRead, r.CacheRead), cmp.Or(later.CacheWrite, r.CacheWrite), cmp.Or(later.CacheHit, r.CacheHit)
+	r.PromptDetails, r.InputDetails = cmp.Or(later.PromptDetails, r.PromptDetails), cmp.Or(later.InputDetails, r.InputDetails)
+}
+
+func (r *report) usage() (u Usage) {
+	// Anthropic's input_tokens leaves out the cache's, and OpenAI's counts include them.
+	u.Input = cmp.Or(r.Prompt.tokens(), r.Input.tokens()+r.CacheRead.tokens()+r.CacheWrite.tokens())
+	u.Output = cmp.Or(r.Completion, r.Output).tokens()
+	if u.Input == 0 {
+		u.Input = max(r.Total.tokens()-u.Output, 0)
+	}
+	// Some count reasoning only in the total.
+	u.Output = max(u.Output, r.Total.tokens()-u.Input)
+	u.Cached = min(cmp.Or(r.PromptDetails.Cached, r.InputDetails.Cached, r.CacheRead, r.CacheHit).tokens(), u.Input)
+	u.CacheWrite = min(cmp.Or(r.PromptDetails.CacheWrite, r.InputDetails.CacheWrite, r.CacheWrite).tokens(), u.Input-u.Cached)
+	return u
+}
