@@ -42,7 +42,7 @@ func WishOf(ticket, final bool) TicketWish {
 
 // Microseconds.
 const (
-	// ticketLife is that of a ticket without permits.
+	// ticketLife is that of a ticket without permits, and the least of one with a charge to correct.
 	ticketLife = 600e6
 	// finishedLife is how long a finish can be repeated and still be recognised.
 	finishedLife = 60e6
@@ -92,8 +92,7 @@ func (c *Call) issueTicket() {
 		t.terms = append(t.terms, termsOf(a))
 		needed = needed || !a.Limit.Shadow && (c.Ticket == TicketAlways || a.Limit.Unit != amount.Requests || a.Limit.NeedsFinish())
 	}
-	_, life, _ := spans(c.step.Charges)
-	c.step.Ticket = store.Ticket{Action: store.Open, Life: life, Optional: !needed}
+	c.step.Ticket = store.Ticket{Action: store.Open, Life: t.life(), Optional: !needed}
 	c.ticket, c.step.Ticket.ID = t.encode()
 	c.optional = !needed
 }
@@ -110,7 +109,7 @@ func (c *Call) issueLocalTicket(owed []int) {
 		t.terms = append(t.terms, termsOf(c.owners[i]))
 	}
 	_, life, _ := spans(c.step.Charges)
-	c.local.Ticket = store.Ticket{Action: store.Open, Life: life, Optional: c.optional || len(t.charges) == 0}
+	c.local.Ticket = store.Ticket{Action: store.Open, Life: max(life, t.life()), Optional: c.optional || len(t.charges) == 0}
 	c.ticket, c.local.Ticket.ID = t.encode()
 }
 
@@ -135,6 +134,19 @@ func spans(charges []store.Charge) (hold, life int64, permits bool) {
 		return ticketLife, ticketLife, permits
 	}
 	return hold, life, permits
+}
+
+func (t *ticket) hasCorrections() bool {
+	return slices.ContainsFunc(t.terms, func(c chargeTerms) bool { return c.unit != amount.Requests || len(c.countIf) > 0 })
+}
+
+// life outlasts the permits, whose lapse must not lose what was really used.
+func (t *ticket) life() int64 {
+	_, life, _ := spans(t.charges)
+	if t.hasCorrections() {
+		return max(life, ticketLife)
+	}
+	return life
 }
 
 // Finish frees a ticket's permits and corrects its charges. It does so once, and
@@ -190,15 +202,14 @@ func (e *Engine) splitTicket(text string, usage *Usage) (string, error) {
 
 func (t *ticket) finishing(id store.TicketID, usage Usage) (*store.Step, error) {
 	step := &store.Step{Charges: t.charges, Ticket: store.Ticket{Action: store.Finish, ID: id, Life: finishedLife}}
-	if usage.PermitsOnly && slices.ContainsFunc(t.terms, func(c chargeTerms) bool { return c.unit != amount.Requests || len(c.countIf) > 0 }) {
+	if usage.PermitsOnly && t.hasCorrections() {
 		step.Ticket.Action, step.Ticket.Life = store.Renew, ticketLife
 	}
 	return step, t.settle(usage)
 }
 
 func (t *ticket) renewal(id store.TicketID) *store.Step {
-	_, life, _ := spans(t.charges)
-	step := &store.Step{Charges: slices.Clone(t.charges), Ticket: store.Ticket{Action: store.Renew, ID: id, Life: life}}
+	step := &store.Step{Charges: slices.Clone(t.charges), Ticket: store.Ticket{Action: store.Renew, ID: id, Life: t.life()}}
 	for i := range step.Charges {
 		step.Charges[i].Mode = store.Peek
 	}

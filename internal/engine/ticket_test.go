@@ -202,6 +202,18 @@ func TestRenewSaysThatAPermitIsLost(t *testing.T) {
 	})
 }
 
+func TestAnEstimateOutlastsItsPermit(t *testing.T) {
+	onBothStores(t, func(r *rig) {
+		r.publish("{name: slots, concurrency: 1, hold: 1s}, {name: budget, unit: tokens, rate: 100/365day, algorithm: sliding_window}")
+		d := r.decide(tokens(10))
+		r.pass(9 * time.Minute)
+		r.decide(tokens(0))
+		r.finish(d, used(60))
+		after := r.decide(Request{Costs: cost("tokens", 0), Peek: true})
+		expect(r, "permits and tokens left", after.Limits[0].Remaining.String()+" "+after.Limits[1].Remaining.String(), "0 40")
+	})
+}
+
 func TestFreeingPermitsLeavesTheEstimateOpen(t *testing.T) {
 	onBothStores(t, func(r *rig) {
 		r.publish("{name: slots, concurrency: 1}, {name: budget, unit: tokens, rate: 100/h}")

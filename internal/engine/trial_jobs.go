@@ -236,15 +236,16 @@ func (t *trial) describe(p *policy.Policy, s suspect) string {
 
 // addTicket lets any node's finish correct the twins too.
 func (j *job) addTicket(d *Decision) {
-	text, id := (&ticket{charges: j.step.Charges, terms: j.terms}).encode()
-	_, life, permits := spans(j.step.Charges)
+	t := ticket{charges: j.step.Charges, terms: j.terms}
+	text, id := t.encode()
+	_, _, permits := spans(j.step.Charges)
 	if d.Ticket == "" {
 		d.Hold = micros(ticketLife)
 	}
 	d.Ticket += trialMark + text
 	// A holder of permits frees them, so the candidate's must show, but they shorten no hold.
 	d.HoldsPermits = d.HoldsPermits || permits
-	j.step.Ticket = store.Ticket{Action: store.Open, ID: id, Life: max(life, d.Hold.Microseconds()), Optional: true}
+	j.step.Ticket = store.Ticket{Action: store.Open, ID: id, Life: max(t.life(), d.Hold.Microseconds()), Optional: true}
 }
 
 // redeemTrial finishes or renews the candidate's part of a ticket, in the background.

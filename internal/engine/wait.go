@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/weirhq/weir/internal/algorithm"
+	"github.com/weirhq/weir/internal/amount"
 	"github.com/weirhq/weir/internal/store"
 )
 
@@ -88,18 +89,24 @@ func (e *Engine) decideInTurn(ctx context.Context, c *Call) error {
 		_, _ = e.Renew(ctx, d.Ticket)
 	}
 	if ctx.Err() != nil {
-		e.abandon(ctx, d)
+		e.abandon(ctx, c)
 		return ctx.Err()
 	}
 	d.Delay = max(time.Until(turn), 0)
 	return nil
 }
 
-// abandon frees the permits of a caller that will never learn of its ticket.
-func (e *Engine) abandon(ctx context.Context, d *Decision) {
-	if d.HoldsPermits {
-		// If this fails, they lapse.
-		_, _ = e.Finish(context.WithoutCancel(ctx), d.Ticket, Usage{})
+// abandon frees the permits, and refunds the estimates, of a caller that will never learn of its ticket.
+func (e *Engine) abandon(ctx context.Context, c *Call) {
+	var usage Usage
+	for _, cost := range c.Costs {
+		if cost.Unit != amount.Requests {
+			usage.Used = append(usage.Used, amount.Cost{Unit: cost.Unit})
+		}
+	}
+	if c.Decision.Ticket != "" {
+		// If this fails, the permits lapse and the estimates stand.
+		_, _ = e.Finish(context.WithoutCancel(ctx), c.Decision.Ticket, usage)
 	}
 }
 

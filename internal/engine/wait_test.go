@@ -57,6 +57,16 @@ func TestWaiterThatLeavesIsNotCharged(t *testing.T) {
 	})
 }
 
+func TestLeavingDuringADelayRefundsTheEstimate(t *testing.T) {
+	inFakeTime(t, "{name: a, rate: 1/5s, algorithm: leaky_bucket, max_wait: 9s}, {name: b, unit: tokens, rate: 100/365day, algorithm: sliding_window}", func(r *rig, _ func() time.Duration) {
+		r.decide(tokens(10))
+		ctx, cancel := context.WithTimeout(r.Context(), time.Second)
+		defer cancel()
+		expect(r, "error", r.engine().Decide(ctx, &Call{Request: Request{Wait: time.Hour, Costs: cost("tokens", 50)}}), context.DeadlineExceeded)
+		expect(r, "tokens left", r.decide(tokens(0)).Limits[1].Remaining.String(), "90")
+	})
+}
+
 func TestWaiterGetsAFreedPermit(t *testing.T) {
 	inFakeTime(t, "{name: a, concurrency: 1}", func(r *rig, elapsed func() time.Duration) {
 		held := r.decide(with())

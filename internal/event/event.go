@@ -64,6 +64,7 @@ const (
 	JobsDead          Kind = "jobs_dead"
 	JobsRedriven      Kind = "jobs_redriven"
 	JobsDiscarded     Kind = "jobs_discarded"
+	UsageUnsettled    Kind = "usage_unsettled"
 	// SaveFailed is for the last good policy, or an event, that could not be kept on disk.
 	SaveFailed Kind = "save_failed"
 	// Dropped counts the events that found the sink full.

@@ -78,9 +78,15 @@ func (x *Extractor) Append(pairs []string, r *http.Request) ([]string, error) {
 	return x.appendDeclared(pairs, &parts, func(s policy.Source) bool { return fromProxy || !s.FromProxy })
 }
 
-// AppendJSON adds the attributes of a body that its caller has read, and that was too large for Append.
+// AppendJSON adds the attributes of a body that its caller has read, where Append has passed it over.
 func (x *Extractor) AppendJSON(pairs []string, body []byte) ([]string, error) {
-	return x.appendDeclared(pairs, &parts{body: body, bodyRead: true}, func(s policy.Source) bool { return s.Place == policy.JSON && len(body) > maxBody })
+	return x.appendDeclared(pairs, &parts{body: body, bodyRead: true}, func(s policy.Source) bool {
+		isNew := s.Place == policy.JSON
+		for i := 0; isNew && i < len(pairs); i += 2 {
+			isNew = pairs[i] != s.Name
+		}
+		return isNew
+	})
 }
 
 func (x *Extractor) appendDeclared(pairs []string, parts *parts, takes func(policy.Source) bool) ([]string, error) {

@@ -77,7 +77,11 @@ func (x *exchange) tidyUp() {
 
 func (x *exchange) turnAway(err error) {
 	x.w.Header().Set(sourceHeader, string(fromNowhere))
-	x.send(wire.NewProblem(extract.StatusOf(err)), 0)
+	if problem := wire.NewProblem(extract.StatusOf(err)); problem.Status == http.StatusServiceUnavailable {
+		x.send(problem, time.Second)
+	} else {
+		x.send(problem, 0)
+	}
 }
 
 // send gives a problem in the shape that the route's callers expect.

@@ -209,16 +209,19 @@ func (x *exchange) askBackup(waiting, ctx context.Context) (*http.Response, erro
 
 // finishHeader comes after any 1xx, which would have wiped the writer's header.
 func (x *exchange) finishHeader(response *http.Response) error {
+	if x.route.LLM != nil && x.source == fromOrigin {
+		x.hideAccount(response, x.route.origin)
+	} else if x.route.LLM != nil && x.source == source(fallback.Backup) {
+		x.hideAccount(response, x.route.backup)
+	}
 	x.label(x.w.Header())
 	x.tidyHeader(response)
+	x.watchClient(response)
 	return nil
 }
 
 // tidyHeader comes after the gateway's own have been set.
 func (x *exchange) tidyHeader(response *http.Response) {
-	if x.route.LLM != nil {
-		x.hideAccount(response)
-	}
 	for name := range response.Header {
 		if hasPrefixFold(name, "Weir-") {
 			delete(response.Header, name)

@@ -86,6 +86,7 @@ func (x *exchange) rewrite(r *httputil.ProxyRequest) {
 	}
 	if x.route.LLM != nil {
 		x.hideCaller(r.Out, x.route.origin)
+		acceptReadable(r.Out.Header, true)
 	}
 }
 

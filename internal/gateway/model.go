@@ -1,7 +1,6 @@
 package gateway
 
 import (
-	"bytes"
 	"cmp"
 	"context"
 	"errors"
@@ -42,6 +41,8 @@ type modelCall struct {
 	held *reservation
 	// denial is that of the first try, and nil if the limits admitted it.
 	denial *denial
+	// failedAt is where the failure that is kept came from.
+	failedAt source
 	// deadline is zero until the first try, and without a route's timeout.
 	deadline time.Time
 	lingers  atomic.Bool
@@ -85,7 +86,8 @@ func (x *exchange) callModel() {
 func (m *modelCall) tries() []try {
 	all := []try{{m.request.Model, m.route.origin}}
 	for _, s := range m.route.LLM.Standbys {
-		if next := (try{cmp.Or(s.Model, m.request.Model), m.table.upstream(s.Upstream)}); s.Takes(m.request.Model) && !slices.Contains(all, next) {
+		to := m.table.upstream(s.Upstream)
+		if next := (try{cmp.Or(llm.Deployment(to.basePath), s.Model, m.request.Model), to}); s.Takes(m.request.Model) && !slices.Contains(all, next) {
 			all = append(all, next)
 		}
 	}
@@ -113,11 +115,11 @@ func (m *modelCall) tryEach(life context.Context) *http.Response {
 			m.denial, m.cause = &denial{denialOf(d), m.headersOf(d)}, errLimited
 			continue
 		}
+		if m.source = fromOrigin; i > 0 {
+			m.source = source(fallback.Backup)
+		}
 		response, err := m.ask(life, t, i == 0, tries[i+1:])
 		if err == nil {
-			if m.source = fromOrigin; i > 0 {
-				m.source = source(fallback.Backup)
-			}
 			return response
 		}
 		m.cause = cmp.Or(m.cause, err)
@@ -152,12 +154,15 @@ func (m *modelCall) ask(life context.Context, t try, isFirst bool, later []try) 
 	// A response keeps its request, so the parts are let go as they are sent.
 	c.request.GetBody = func() (io.ReadCloser, error) { return io.NopCloser(new(net.Buffers(slices.Clone(parts)))), nil }
 	response, err := t.upstream.do(life, life, &c)
-	if parts = nil; err != nil || !isFailure(response.StatusCode) && response.StatusCode != http.StatusTooManyRequests {
-		return response, err
+	if parts = nil; err != nil {
+		return nil, err
+	}
+	if m.hideAccount(response, t.upstream); !isFailure(response.StatusCode) && response.StatusCode != http.StatusTooManyRequests {
+		return response, nil
 	}
 	defer response.Body.Close()
 	if body, err := io.ReadAll(io.LimitReader(response.Body, maxFailure+1)); err == nil && len(body) <= maxFailure && m.failure == nil {
-		m.failure = &http.Response{StatusCode: response.StatusCode, Header: response.Header, Body: io.NopCloser(bytes.NewReader(body))}
+		m.failure, m.failedAt = httpcache.Whole(response.StatusCode, response.Header, body), m.source
 	}
 	return nil, sentError{statusError(response.StatusCode)}
 }
@@ -204,7 +209,9 @@ func (m *modelCall) lastRung() *http.Response {
 		maps.Copy(m.w.Header(), m.denial.header)
 		m.sendRefusal(m.denial.Refusal)
 	case m.failure != nil && (!m.route.HidesErrors || m.failure.StatusCode == http.StatusTooManyRequests):
-		m.source, m.cause = fromOrigin, nil
+		if m.source = m.failedAt; m.source == fromOrigin {
+			m.cause = nil
+		}
 		return m.failure
 	default:
 		m.source = fromNowhere

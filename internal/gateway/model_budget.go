@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"log/slog"
 	"net/http"
 	"slices"
 	"sort"
@@ -12,6 +13,7 @@ import (
 	"github.com/weirhq/weir/internal/algorithm"
 	"github.com/weirhq/weir/internal/amount"
 	"github.com/weirhq/weir/internal/engine"
+	"github.com/weirhq/weir/internal/event"
 	"github.com/weirhq/weir/internal/fleet"
 	"github.com/weirhq/weir/internal/keep"
 	"github.com/weirhq/weir/internal/llm"
@@ -54,7 +56,9 @@ func (m *modelCall) appendCosts(costs []amount.Cost, price *llm.Price, u llm.Usa
 // reserve has the limits decide on a try's estimate. Without an error, the call has their decision.
 func (m *modelCall) reserve(t try, isFirst bool) (err error) {
 	c, r := m.call, &reservation{try: t, gateway: m.Gateway, end: func(int) {}}
-	r.price, _ = m.route.LLM.Prices.Find(t.model)
+	if !m.request.NamesOthers {
+		r.price, _ = m.route.LLM.Prices.Find(t.model)
+	}
 	m.setAttributes(t)
 	if r.estimate, err = m.estimate(t, r.price); err != nil {
 		return err
@@ -62,7 +66,12 @@ func (m *modelCall) reserve(t try, isFirst bool) (err error) {
 	if c.Costs, c.Wait = m.appendCosts(c.Costs[:0], r.price, r.estimate), 0; isFirst {
 		c.Wait = m.route.LLM.MaxWait
 	}
-	if err := m.Policy.Engine.Decide(m.in.Context(), c); err != nil || !c.Decision.Allowed {
+	// A charge whose answer is not awaited could not be refunded.
+	ctx := m.life
+	if c.Wait > 0 {
+		ctx = m.in.Context()
+	}
+	if err := m.Policy.Engine.Decide(ctx, c); err != nil || !c.Decision.Allowed {
 		return err
 	}
 	if m.held, m.quota = r, m.headersOf(&c.Decision); c.Decision.Ticket != "" {
@@ -89,6 +98,8 @@ func (m *modelCall) estimate(t try, price *llm.Price) (llm.Usage, error) {
 	for i := 0; err == nil && i < len(applied); i++ {
 		switch a := &applied[i]; {
 		case a.Limit.Shadow || a.Quota.Rule.Kind == algorithm.Permits || a.Limit.Unit == amount.Requests:
+		case !hasUnit(least, a.Limit.Unit) && m.request.NamesOthers:
+			err = refusedOthers("model_not_priced")
 		case !hasUnit(least, a.Limit.Unit):
 			err = llm.Refusal{Status: http.StatusForbidden, Code: "model_not_priced", Param: "model",
 				Message: fmt.Sprintf("The model %q has no price in %s, which the limit %q needs.", t.model, a.Limit.Unit, a.Limit.Name)}
@@ -160,14 +171,17 @@ func (m *modelCall) countRequest(t try) {
 // Finish goes on trying in the background while the store is down.
 func (r *reservation) Finish(ctx context.Context, status int) {
 	g, text, usage := r.gateway, r.text, engine.Usage{Used: r.used, Status: status}
+	var err error
 	isOwed := func() bool {
-		_, err := g.Policy.Engine.Finish(ctx, text, usage)
+		_, err = g.Policy.Engine.Finish(ctx, text, usage)
 		return errors.Is(err, engine.ErrStoreUnavailable)
 	}
 	if !isOwed() {
+		r.warnOf(err)
 		return
 	} else if g.unsettled.Add(1) > maxUnsettled {
 		g.unsettled.Add(-1)
+		r.warnOf(err)
 		return
 	}
 	g.running.Go(func() {
@@ -176,5 +190,12 @@ func (r *reservation) Finish(ctx context.Context, status int) {
 		for began := time.Now(); time.Since(began) < unsettledTime && sleep.For(g.life, pause) == nil && isOwed(); {
 			pause = min(2*pause, 2*time.Second)
 		}
+		r.warnOf(err)
 	})
+}
+
+func (r *reservation) warnOf(err error) {
+	if err != nil {
+		r.gateway.Events.Emit(slog.LevelWarn, event.UsageUnsettled, slog.String("model", r.model), slog.Int64("reserved_tokens", r.estimate.Input+r.estimate.Output), slog.Any("error", err))
+	}
 }

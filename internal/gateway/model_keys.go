@@ -2,12 +2,15 @@ package gateway
 
 import (
 	"bytes"
+	"compress/gzip"
 	"io"
 	"maps"
 	"net/http"
+	"slices"
 	"strings"
 
 	"github.com/weirhq/weir/internal/httpcache"
+	"github.com/weirhq/weir/internal/llm"
 	"github.com/weirhq/weir/internal/policy"
 )
 
@@ -60,17 +63,41 @@ func isAccountHeader(name string) bool {
 	return name == "Openai-Organization" || name == "Openai-Project" || name == "Anthropic-Organization-Id" || name == "Anthropic-Workspace-Id"
 }
 
-// hideAccount also drops the text of a 401, in which providers quote the key.
-func (x *exchange) hideAccount(response *http.Response) {
-	if !x.route.origin.HasCredentials && x.source == fromOrigin {
+// hideAccount keeps the gateway's key from the caller. Providers quote it in errors, and in a 401 a part of it.
+func (x *exchange) hideAccount(response *http.Response, from *upstream) {
+	if from == x.route.origin && !from.HasCredentials {
 		return
 	}
-	maps.DeleteFunc(response.Header, func(name string, _ []string) bool { return name == "Set-Cookie" || isAccountHeader(name) })
-	if response.StatusCode != http.StatusUnauthorized {
+	maps.DeleteFunc(response.Header, func(name string, values []string) bool {
+		hasSecret := slices.ContainsFunc(from.Secrets, func(secret string) bool { return strings.Contains(strings.Join(values, ""), secret) })
+		return hasSecret || name == "Set-Cookie" || isAccountHeader(name)
+	})
+	if response.StatusCode < http.StatusBadRequest || x.in.Method == http.MethodHead {
 		return
 	}
-	_ = response.Body.Close() // it is of no use
-	body := refusedKey().Body(x.speaksAnthropic())
-	response.Header = httpcache.Whole(response.StatusCode, http.Header{"Content-Type": {"application/json"}}, body).Header
-	response.Body, response.ContentLength = io.NopCloser(bytes.NewReader(body)), int64(len(body))
+	body, isRead := readError(response)
+	for _, secret := range from.Secrets {
+		body = bytes.ReplaceAll(body, []byte(secret), []byte("(hidden)"))
+	}
+	if isKeys := response.StatusCode == http.StatusUnauthorized; isKeys || !isRead {
+		refusal := llm.Refusal{Status: response.StatusCode, Message: "The provider answered with an error that the gateway could not read."}
+		if isKeys {
+			refusal = refusedKey()
+		}
+		body, response.Header["Content-Type"] = refusal.Body(x.speaksAnthropic()), []string{"application/json"}
+	}
+	delete(response.Header, "Content-Encoding")
+	*response = *httpcache.Whole(response.StatusCode, response.Header, body)
+}
+
+func readError(response *http.Response) (body []byte, isRead bool) {
+	defer response.Body.Close()
+	plain, err := io.Reader(response.Body), error(nil)
+	if coding := strings.ToLower(response.Header.Get("Content-Encoding")); coding != "" && coding != "identity" {
+		if plain, err = gzip.NewReader(plain); err != nil {
+			return nil, false
+		}
+	}
+	body, err = io.ReadAll(io.LimitReader(plain, maxFailure+1))
+	return body, err == nil && len(body) <= maxFailure
 }

@@ -34,6 +34,10 @@ func refusedKey() llm.Refusal {
 	return llm.Refusal{Status: http.StatusUnauthorized, Code: "provider_key_refused", Message: "The provider refused the gateway's key. Yours is not at fault; tell the gateway's operator."}
 }
 
+func refusedOthers(code string) llm.Refusal {
+	return llm.Refusal{Status: http.StatusForbidden, Code: code, Message: "This call lets the provider run other models, by fallbacks, models or a tool's model, which this gateway cannot account for."}
+}
+
 // refuseIfAdmitted counts the request, with no tokens, so that limits hold a flood of faulty ones too.
 func (m *modelCall) refuseIfAdmitted(refusal llm.Refusal) {
 	c := m.call

@@ -24,6 +24,7 @@ func (m *modelCall) relay(response *http.Response) {
 	}
 	httpcache.DropHopByHop(response.Header)
 	m.tidyHeader(response)
+	m.watchClient(response)
 	defer response.Body.Close()
 	for name, values := range response.Header {
 		header[name] = append(header[name], values...)

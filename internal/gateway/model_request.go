@@ -17,10 +17,11 @@ import (
 // promptTime is how long a client has to send its body.
 const promptTime = 2 * time.Minute
 
-// isUnmetered is never true of a call that a provider could take for one that is metered.
+// isUnmetered is never true of a call that a provider could take for one that is metered, or of a WebSocket, which can carry those.
 func (x *exchange) isUnmetered() bool {
 	mayBeMetered := strings.ContainsAny(x.path, `%;\`) || llm.APIOf(strings.ToLower(policy.NormalPath(x.path))) != llm.Unknown
-	return (x.in.Method != http.MethodPost || !mayBeMetered) && x.route.LLM.Unmetered.First(x.target()) >= 0
+	isCall := mayBeMetered && strings.EqualFold(x.in.Method, http.MethodPost) || x.in.Header["Upgrade"] != nil
+	return !isCall && x.route.LLM.Unmetered.First(x.target()) >= 0
 }
 
 func (m *modelCall) read() error {
@@ -35,11 +36,14 @@ func (m *modelCall) read() error {
 	if m.request, err = m.route.tokenizer.Parse(api, body, settings.MediaTokens); err != nil {
 		return err
 	}
-	if m.request.Model = cmp.Or(llm.Deployment(m.path), m.request.Model); !llm.IsModel(m.request.Model) {
+	if m.request.Model = cmp.Or(llm.Deployment(m.route.origin.basePath+m.path), m.request.Model); !llm.IsModel(m.request.Model) {
 		return llm.Refusal{Status: http.StatusBadRequest, Param: "model", Message: "model must be given."}
 	} else if _, isListed := settings.Models.Find(m.request.Model); !isListed && settings.Models != nil {
 		return llm.Refusal{Status: http.StatusForbidden, Code: "model_not_allowed", Param: "model", Message: fmt.Sprintf("The model %q is not offered here.", m.request.Model)}
+	} else if m.request.NamesOthers && settings.Models != nil {
+		return refusedOthers("model_not_allowed")
 	}
+	m.request.LacksUsage = m.request.LacksUsage && settings.AsksForUsage
 	known := len(m.call.Attributes)
 	if m.call.Attributes, err = m.extractor.AppendJSON(m.call.Attributes, body); err != nil || len(m.call.Attributes) == known {
 		return err
@@ -77,11 +81,15 @@ func (m *modelCall) outbound(to *upstream) *http.Request {
 	httpcache.DropHopByHop(out.Header)
 	m.hideCaller(out, to)
 	delete(out.Header, "Expect")
-	// The gateway must read the answer too.
+	acceptReadable(out.Header, !m.request.Stream)
+	return out
+}
+
+// acceptReadable asks for an answer that the gateway can read too.
+func acceptReadable(header http.Header, mayCompress bool) {
 	coding := "identity"
-	if accepted := strings.ToLower(out.Header.Get("Accept-Encoding")); !m.request.Stream && strings.Contains(accepted, "gzip") && !strings.Contains(accepted, "q=0") {
+	if accepted := strings.ToLower(header.Get("Accept-Encoding")); mayCompress && strings.Contains(accepted, "gzip") && !strings.Contains(accepted, "q=0") {
 		coding = "gzip"
 	}
-	out.Header["Accept-Encoding"] = []string{coding}
-	return out
+	header["Accept-Encoding"] = []string{coding}
 }

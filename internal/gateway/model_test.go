@@ -229,6 +229,10 @@ func TestMoney(t *testing.T) {
 	r.expect("a model with no price", refusal(r.call(chat, body("new"), "X-Tenant", "acme")), "403 permission_error model_not_priced false")
 	r.expect("where no such limit applies", r.call(chat, body("new"), "X-Tenant", "globex").status, 200)
 	r.call("/openai/deployments/large/chat/completions", body("small"), "X-Tenant", "acme")
+	r.expect("the body under a deployment", r.provider.Last().Text, body("large"))
+	for _, others := range []string{`"fallbacks":[{"model":"new"}]`, `"models":["new"]`, `"tools":[{"type":"advisor","\u006dodel":"new"}]`} {
+		r.expect(others, refusal(r.call(messages, body("small", others), "X-Tenant", "acme")), "403 error permission_error false")
+	}
 	r.expect("records", r.recorded(), "[acme/large@shop{1 0 1000 500 0 100 8500000} globex/new@shop{1 0 11 0 0 7 0} acme/large@shop{1 0 11 0 0 7 320000}]")
 }
 
@@ -246,10 +250,14 @@ func TestWhatCannotBeMeteredIsRefused(t *testing.T) {
 	}
 	r.expect("of no stated length", r.do(r.request("POST "+chat, io.MultiReader(strings.NewReader(large)))).status, 413)
 	r.expect("compressed", r.call(chat, body("m"), "Content-Encoding", "gzip").status, 415)
-	r.expect("what is left, and the provider's calls", fmt.Sprint(r.left(), " ", r.provider.Calls.Load()), "10000 88 0")
+	r.expect("with other models", refusal(r.call(chat, body("m", `"fallbacks":"default"`))), "403 permission_error model_not_allowed false")
+	r.expect("a method in lower case", r.do(r.request("post "+chat, strings.NewReader(body("m")))).status, 404)
+	r.expect("a WebSocket", r.send("GET /v1/models", "Connection", "Upgrade", "Upgrade", "websocket").status, 404)
+	r.expect("what is left, and the provider's calls", fmt.Sprint(r.left(), " ", r.provider.Calls.Load()), "10000 85 0")
 	r.send("GET /v1/models/m")
 	r.call("/v1/count", "{}")
 	r.expect("those that are listed", r.provider.Calls.Load(), 2)
+	r.expect("a tool with a parameter named model", r.call(chat, body("m", `"tools":[{"function":{"parameters":{"model":"x"}}}]`)).status, 200)
 }
 
 func TestKeysStayWhereTheyBelong(t *testing.T) {
@@ -269,10 +277,58 @@ func TestKeysStayWhereTheyBelong(t *testing.T) {
 				}
 			}
 			r.expect("left for the user in a large body", r.left("user", "ann"), 64)
+			r.do(r.request("POST "+chat, io.MultiReader(strings.NewReader(body("m", `"user":"bo"`))), "X-Api-Key", "mine", "Content-Type", "application/octet-stream"))
+			r.expect("in one of no stated length", r.left("user", "bo"), 82)
 			refused := r.call(chat, body("401"), "X-Api-Key", "mine")
 			r.expect("the provider's 401", fmt.Sprint(refusal(refused), " ", strings.Contains(refused.body, "provider-key")), "401 authentication_error provider_key_refused false")
 		})
 	}
+}
+
+func TestNoErrorQuotesTheKey(t *testing.T) {
+	r := newModelRig(t, "headers: {Authorization: Bearer provider-key}", "allow_anonymous: true, llm: {unmetered: /v1/models}", "")
+	for _, status := range []string{"403", "429", "500"} {
+		r.expect(status, r.call(chat, body(status)).body, `{"type":"error","error":{"type":"api_error","message":"the provider says no to Bearer (hidden)"}}`)
+	}
+	r.shop.serve(func(w http.ResponseWriter, request *http.Request) {
+		w.Header()["X-Error"], w.Header()["Content-Encoding"] = request.Header["Authorization"], request.Header["Accept-Encoding"]
+		w.WriteHeader(http.StatusForbidden)
+		packed := gzip.NewWriter(w)
+		defer packed.Close()
+		fmt.Fprint(packed, "key:provider-key is suspended", request.URL.RawQuery, strings.Repeat(request.URL.RawQuery, maxFailure))
+	})
+	got := r.send("GET /v1/models", "Accept-Encoding", "br, gzip")
+	r.expect("compressed, and in a header", got.String()+got.Get("X-Error")+got.Get("Content-Encoding"), "403 origin key:(hidden) is suspended")
+	r.expect("too long to read", refusal(r.send("GET /v1/models?x", "Accept-Encoding", "gzip")), "403 permission_error")
+}
+
+func TestAnErrorIsThatOfWhoeverGaveIt(t *testing.T) {
+	r := newModelRig(t, "", `llm: {fallback: [{for: "500", model: "401"}, {for: m, model: "429", upstream: backup}]}`, "")
+	r.expect("a caller's own key", refusal(r.call(chat, body("500"), "Authorization", "Bearer own-key")), "401 error api_error")
+	r.shop.serve(hangUp)
+	r.expect("a standby's", label(r.call(chat, body("m"))), "429 backup unreachable")
+}
+
+func TestAServerThatRefusesStreamOptions(t *testing.T) {
+	r, stream := newModelRig(t, "", "llm: {ask_for_usage: false}", limits(budget)), body("m", `"stream":true`)
+	r.call(chat, stream)
+	r.expect("what it got, and what is left", r.provider.Last().Text+r.left(), stream+"9989")
+}
+
+func TestAClientThatStopsReadingIsCutOff(t *testing.T) {
+	r := newModelRig(t, "timeout: 1s, idle_timeout: 1s", "llm: {unmetered: /files}", limits("{name: two, concurrency: 2}"))
+	r.shop.serve(func(w http.ResponseWriter, request *http.Request) {
+		for line := strings.Repeat(":\n", 16<<10) + "\n"; request.Context().Err() == nil; {
+			fmt.Fprint(w, line)
+		}
+	})
+	for _, request := range []*http.Request{r.request("GET /files", nil), r.request("POST "+chat, strings.NewReader(body("m", `"stream":true`)))} {
+		response, err := r.open(request)
+		r.check(err)
+		defer response.Body.Close()
+		r.expect("the answer", response.StatusCode, 200)
+	}
+	r.awaitLeft("2")
 }
 
 func TestAFallbackIsChargedAsWhatRan(t *testing.T) {

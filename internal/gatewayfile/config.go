@@ -42,6 +42,8 @@ type Upstream struct {
 	// Settings is equal between two loads if nothing above has changed but the headers and the TLS files' content.
 	Settings       string
 	HasCredentials bool
+	// Secrets are the keys in its headers.
+	Secrets []string
 }
 
 // Route is what happens to the requests that it matches.

@@ -32,6 +32,8 @@ type LLM struct {
 	MaxWait time.Duration
 	// HasDeadline says that the route's timeout was given. Otherwise each try has its upstream's.
 	HasDeadline bool
+	// AsksForUsage is false for a server that refuses stream_options.
+	AsksForUsage bool
 	// Tenant is the attribute that usage is recorded by.
 	Tenant string
 
@@ -89,7 +91,7 @@ func modelUpstreams(routes *node) (names []string) {
 }
 
 func (p *parser) parseLLM(r *Route, route yamlfile.Fields) {
-	fields := p.section(route["llm"], "llm", "prices", "models", "unmetered", "fallback", "default_output", "media_tokens", "max_body", "max_wait", "tenant")
+	fields := p.section(route["llm"], "llm", "prices", "models", "unmetered", "fallback", "default_output", "media_tokens", "max_body", "max_wait", "ask_for_usage", "tenant")
 	if fields == nil {
 		return
 	}
@@ -98,6 +100,7 @@ func (p *parser) parseLLM(r *Route, route yamlfile.Fields) {
 		DefaultOutput: int64(p.Int(fields["default_output"], "default_output", 1, 10_000_000, llm.DefaultOutput)),
 		MediaTokens:   int64(p.Int(fields["media_tokens"], "media_tokens", 0, 10_000_000, llm.DefaultMedia)),
 		MaxWait:       policy.ReadSpan(&p.Reader, fields["max_wait"], "max_wait", 0),
+		AsksForUsage:  fields["ask_for_usage"] == nil || p.Bool(fields["ask_for_usage"], "ask_for_usage"),
 	}
 	tenant, _ := p.Text(fields["tenant"], "tenant")
 	if r.LLM, l.Tenant = l, cmp.Or(tenant, "tenant"); !slices.Contains(p.Money, defaultMoney) {

@@ -62,6 +62,9 @@ func (p *parser) parseURL(n *node) *url.URL {
 	return &url.URL{}
 }
 
+// shortestSecret keeps a placeholder, such as a local server takes for a key, from being looked for in answers.
+const shortestSecret = 8
+
 var credentialPattern = regexp.MustCompile(`(?i)auth|key|token|secret|cookie|pass|credential|sign`)
 
 func (p *parser) parseHeaders(u *Upstream, n *node) {
@@ -78,7 +81,12 @@ func (p *parser) parseHeaders(u *Upstream, n *node) {
 			p.Fail(pair.Key, "remove one of them", "%s is given twice", name)
 		}
 		u.Headers[name] = []string{value}
-		u.HasCredentials = u.HasCredentials || name != "Host" && (p.expanded[pair.Value] || credentialPattern.MatchString(name))
+		if name != "Host" && (p.expanded[pair.Value] || credentialPattern.MatchString(name)) {
+			u.HasCredentials = true
+			if key := value[strings.LastIndexByte(value, ' ')+1:]; len(key) >= shortestSecret {
+				u.Secrets = append(u.Secrets, key)
+			}
+		}
 	}
 }
 

@@ -28,9 +28,10 @@ func (t ticket) Release() {
 	}
 }
 
+// Renew goes on after a permit has lapsed, for the others and for the estimate.
 func (t ticket) Renew(ctx context.Context) bool {
 	_, err := t.engine.Renew(ctx, t.text)
-	return errors.Is(err, engine.ErrTicketGone) || errors.Is(err, engine.ErrTicketFinished) || errors.Is(err, engine.ErrPermitLapsed)
+	return errors.Is(err, engine.ErrTicketGone) || errors.Is(err, engine.ErrTicketFinished)
 }
 
 func (t ticket) Finish(ctx context.Context, status int) {

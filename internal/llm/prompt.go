@@ -3,12 +3,16 @@ package llm
 import (
 	"bytes"
 
+	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
 )
 
 const (
 	tokensPerMessage = 3
 	tokensPerTool    = 20
+	// dataMark is what comes before the bytes in a data: URL.
+	dataMark     = ";base64,"
+	base64Digits = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/="
 )
 
 // prompt counts what a model would read, by the names of fields. So it knows no list of content types, which grows.
@@ -18,6 +22,7 @@ type prompt struct {
 	media   int64
 	// allowed has the tokens that are not from text. items counts messages, and prompts those of a batch.
 	allowed, items, prompts int64
+	toolHasModel            bool
 	scratch                 []byte
 }
 
@@ -49,18 +54,33 @@ func (p *prompt) tools() error {
 	}
 	return eachItem(p.decoder, func() error {
 		p.allowed += tokensPerTool
-		return p.asWritten()
+		err := p.asWritten()
+		if err == nil && bytes.Contains(p.scratch, []byte(`"model":`)) {
+			var tool struct {
+				Model jsontext.Value `json:"model"`
+			}
+			_ = json.Unmarshal(p.scratch, &tool, jsontext.AllowDuplicateNames(true), jsontext.AllowInvalidUTF8(true)) // what is no object has none
+			p.toolHasModel = p.toolHasModel || tool.Model.Kind() == '"'
+		}
+		return err
 	})
 }
 
 // asWritten counts a value's JSON, without its white space.
 func (p *prompt) asWritten() error {
 	value, err := p.decoder.ReadValue()
-	if err == nil && value.Kind() != 'n' {
-		p.scratch, _ = jsontext.AppendFormat(p.scratch[:0], value, jsontext.AllowDuplicateNames(true), jsontext.AllowInvalidUTF8(true)) // it has been read as JSON
-		p.text.addWhole(p.scratch)
+	if p.scratch = p.scratch[:0]; err != nil || value.Kind() == 'n' {
+		return err
 	}
-	return err
+	p.scratch, _ = jsontext.AppendFormat(p.scratch, value, jsontext.AllowDuplicateNames(true), jsontext.AllowInvalidUTF8(true)) // it has been read as JSON
+	for rest := p.scratch; len(rest) > 0; {
+		text, data, hasData := bytes.Cut(rest, []byte(dataMark))
+		if p.text.addWhole(text); hasData {
+			p.allowed += p.media
+		}
+		rest = bytes.TrimLeft(data, base64Digits)
+	}
+	return nil
 }
 
 func (p *prompt) addText(quoted jsontext.Value) {
@@ -83,7 +103,7 @@ func (p *prompt) value(key string) error {
 		return err
 	}
 	switch key {
-	case "url", "image_url", "video_url", "audio_url", "file_url", "file_id", "file_data", "images", "result":
+	case "url", "image_url", "video_url", "audio_url", "file_url", "file_id", "file_data", "document_url", "image", "images", "image_base64", "result":
 		p.allowed += p.media
 	case "id", "call_id", "tool_call_id", "tool_use_id", "status", "detail", "format", "media_type", "ttl", "signature", "encrypted_content", "encrypted_index":
 	default:

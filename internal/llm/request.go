@@ -36,8 +36,12 @@ type Request struct {
 	Stream       bool
 	// LacksUsage says that the stream would carry none, unless that is asked for.
 	LacksUsage bool
+	// NamesOthers says that the provider may run models besides Model.
+	NamesOthers bool
 
-	body           []byte
+	body []byte
+	// written is the model in the body, which a path may overrule.
+	written        string
 	model, options span
 }
 
@@ -49,9 +53,9 @@ func invalid(param, problem string) error {
 	return Refusal{Status: http.StatusBadRequest, Param: param, Message: cmp.Or(param, "The body") + " " + problem + "."}
 }
 
-func knownKeys() [18]string {
+func knownKeys() [20]string {
 	return [...]string{
-		"model", "stream", "stream_options", "background", "max_tokens", "max_completion_tokens", "max_output_tokens", "n", "best_of",
+		"model", "models", "fallbacks", "stream", "stream_options", "background", "max_tokens", "max_completion_tokens", "max_output_tokens", "n", "best_of",
 		"messages", "input", "prompt", "suffix", "system", "instructions", "tools", "functions", "response_format",
 	}
 }
@@ -70,6 +74,7 @@ func (t *Tokenizer) Parse(api API, body []byte, media int64) (*Request, error) {
 	} else if err != nil {
 		return nil, invalid("", fmt.Sprint("is not one JSON object: it goes wrong after byte ", p.decoder.InputOffset()))
 	}
+	r.written, r.NamesOthers = r.Model, r.NamesOthers || p.toolHasModel
 	if r.Prompt = p.text.total() + p.allowed; api == Completions {
 		r.Answers = min(r.Answers*max(p.prompts, 1), maxTokens)
 	} else if api != Embeddings {
@@ -138,6 +143,8 @@ func (r *Request) setting(name string, d *jsontext.Decoder, asksForUsage *bool) 
 		if r.model = at; len(value) > 6*maxModelSize || json.Unmarshal(value, &r.Model) != nil || !IsModel(r.Model) {
 			return invalid(name, fmt.Sprintf("must be a name of at most %d bytes", maxModelSize))
 		}
+	case "fallbacks", "models":
+		r.NamesOthers = r.NamesOthers || string(value) != "[]"
 	case "stream", "background":
 		if kind != 't' && kind != 'f' {
 			return invalid(name, "must be true or false")
@@ -185,7 +192,7 @@ func (r *Request) Body(model string) (parts [][]byte) {
 		text []byte
 	}
 	var edits []edit
-	if model != r.Model && r.model.to > 0 {
+	if model != r.written && r.model.to > 0 {
 		quoted, _ := jsontext.AppendQuote(nil, model) // a model's name is valid UTF-8
 		edits = append(edits, edit{r.model, quoted})
 	}

@@ -34,6 +34,7 @@ func TestEstimates(t *testing.T) {
 		{Responses, `"input":"hello","instructions":"hello","max_output_tokens":9`, 8, 9},
 		{Responses, `"input":[{"role":"user","content":[{"type":"input_image","image_url":"` + image + `"}]},{"type":"reasoning","encrypted_content":"` + image + `"}]`, 1010, 100},
 		{Completions, `"prompt":["hello","hello world"],"max_tokens":4,"best_of":3`, 3, 24},
+		{Responses, `"input":"hello","tools":[{"mask":"data:image/png;base64,` + image + `"}]`, 7 + 20 + 1000 + tokenizer().Count([]byte(`{"mask":"data:image/png`)) + 1, 100},
 		{Completions, `"prompt":[1,2,3],"max_tokens":4`, 3, 4},
 		{Embeddings, `"input":[[1,2],[3]]`, 3, 0},
 	} {

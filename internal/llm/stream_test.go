@@ -107,11 +107,13 @@ func FuzzStream(f *testing.F) {
 
 func TestReplies(t *testing.T) {
 	for reply, want := range map[string]string{
-		`{"data":[{"embedding":[1,2]}],"usage":{"prompt_tokens":8,"total_tokens":8}}`:                        "true {8 0 0 0} true",
-		`{"usage":{"input_tokens":3,"output_tokens":2},"content":[{"type":"text","text":"a b c d e"}]}`:      "true {3 0 0 2} true",
-		`{"choices":[{"message":{"content":"hello world","tool_calls":[{"function":{"arguments":"{}"}}]}}]}`: "true {100 0 0 3} false",
-		`{"usage":{"prompt_tokens":9,"completion_tokens":1,"cache_read_input_tokens":5}}`:                    "true {9 5 0 1} true",
-		`{"usage":{"prompt_tokens":-9,"completion_tokens":1e30}}`:                                            "true {100 0 0 1000000000} false",
+		`{"data":[{"embedding":[1,2]}],"usage":{"prompt_tokens":8,"total_tokens":8}}`:                                                                                                                  "true {8 0 0 0} true",
+		`{"usage":{"input_tokens":3,"output_tokens":2},"content":[{"type":"text","text":"a b c d e"}]}`:                                                                                                "true {3 0 0 2} true",
+		`{"choices":[{"message":{"content":"hello world","tool_calls":[{"function":{"arguments":"{}"}}]}}]}`:                                                                                           "true {100 0 0 3} false",
+		`{"usage":{"prompt_tokens":9,"completion_tokens":1,"cache_read_input_tokens":5}}`:                                                                                                              "true {9 5 0 1} true",
+		`{"usage":{"prompt_tokens":-9,"completion_tokens":1e30}}`:                                                                                                                                      "true {100 0 0 1000000000} false",
+		`{"usage":{"input_tokens":23,"output_tokens":1,"iterations":[{"type":"compaction","input_tokens":100,"cache_read_input_tokens":80,"output_tokens":4},{"input_tokens":23,"output_tokens":1}]}}`: "true {203 80 0 5} true",
+		`{"usage":{"input_tokens":23,"output_tokens":1,"iterations":3}}`:                                                                                                                               "true {23 0 0 1} true",
 		`{"error":{"message":"no"}}`: "true {0 0 0 0} true", `<html>`: "false {100 0 0 0} false",
 	} {
 		m := tokenizer().NewMeter()

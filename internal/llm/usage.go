@@ -3,6 +3,9 @@ package llm
 import (
 	"cmp"
 
+	"github.com/go-json-experiment/json"
+	"github.com/go-json-experiment/json/jsontext"
+
 	"github.com/weirhq/weir/internal/amount"
 )
 
@@ -40,6 +43,23 @@ type report struct {
 	CacheHit      count   `json:"prompt_cache_hit_tokens"`
 	PromptDetails details `json:"prompt_tokens_details"`
 	InputDetails  details `json:"input_tokens_details"`
+	Passes        passes  `json:"iterations"`
+}
+
+// passes sums Anthropic's iterations. Its other counts leave some out, such as a compaction, which is billed.
+type passes Usage
+
+func (p *passes) UnmarshalJSON(list []byte) error {
+	var each []struct {
+		report
+		Nested jsontext.Value `json:"iterations"`
+	}
+	_ = json.Unmarshal(list, &each) // another server's field of that name must not spoil the rest
+	for i := range each {
+		u := each[i].usage()
+		*p = passes{min(p.Input+u.Input, maxTokens), p.Cached + u.Cached, p.CacheWrite + u.CacheWrite, min(p.Output+u.Output, maxTokens)}
+	}
+	return nil
 }
 
 type details struct {
@@ -58,6 +78,7 @@ func (r *report) update(later *report) {
 	r.Input, r.Output = cmp.Or(later.Input, r.Input), cmp.Or(later.Output, r.Output)
 	r.CacheRead, r.CacheWrite, r.CacheHit = cmp.Or(later.CacheRead, r.CacheRead), cmp.Or(later.CacheWrite, r.CacheWrite), cmp.Or(later.CacheHit, r.CacheHit)
 	r.PromptDetails, r.InputDetails = cmp.Or(later.PromptDetails, r.PromptDetails), cmp.Or(later.InputDetails, r.InputDetails)
+	r.Passes = cmp.Or(later.Passes, r.Passes)
 }
 
 func (r *report) usage() (u Usage) {
@@ -69,7 +90,12 @@ func (r *report) usage() (u Usage) {
 	}
 	// Some count reasoning only in the total.
 	u.Output = max(u.Output, r.Total.tokens()-u.Input)
-	u.Cached = min(cmp.Or(r.PromptDetails.Cached, r.InputDetails.Cached, r.CacheRead, r.CacheHit).tokens(), u.Input)
-	u.CacheWrite = min(cmp.Or(r.PromptDetails.CacheWrite, r.InputDetails.CacheWrite, r.CacheWrite).tokens(), u.Input-u.Cached)
+	u.Cached = cmp.Or(r.PromptDetails.Cached, r.InputDetails.Cached, r.CacheRead, r.CacheHit).tokens()
+	u.CacheWrite = cmp.Or(r.PromptDetails.CacheWrite, r.InputDetails.CacheWrite, r.CacheWrite).tokens()
+	if r.Passes.Input+r.Passes.Output > u.Input+u.Output {
+		u = Usage(r.Passes)
+	}
+	u.Cached = min(u.Cached, u.Input)
+	u.CacheWrite = min(u.CacheWrite, u.Input-u.Cached)
 	return u
 }
