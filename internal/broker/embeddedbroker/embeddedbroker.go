@@ -8,6 +8,7 @@ import (
 	"net"
 	"os"
 	"path/filepath"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -31,6 +32,8 @@ type Options struct {
 	// OnError hears what the server has to say of its faults. It may be nil.
 	OnError func(error)
 }
+
+const creationTime = 10 * time.Second
 
 // Broker is a broker.Broker. It starts its server anew after a failed write, which JetStream does not get over by itself.
 type Broker struct {
@@ -66,16 +69,27 @@ func Open(options Options) (b *Broker, err error) {
 	}
 	var ctx context.Context
 	ctx, b.stop = context.WithCancel(context.Background())
-	b.watching.Go(func() {
-		for sleep.For(ctx, time.Second) == nil {
-			if s := b.server.Load(); s == nil {
-				b.start()
-			} else if health := s.Healthz(&server.HealthzOptions{}); health.Error != "" {
-				b.shutDown(errors.New(health.Error))
-			}
-		}
-	})
+	b.watching.Go(func() { b.watch(ctx) })
 	return b, nil
+}
+
+func (b *Broker) watch(ctx context.Context) {
+	last, since := "", time.Now()
+	for sleep.For(ctx, time.Second) == nil {
+		s := b.server.Load()
+		if s == nil {
+			b.start()
+			continue
+		}
+		fault := s.Healthz(&server.HealthzOptions{}).Error
+		if fault != last {
+			last, since = fault, time.Now()
+		}
+		// A stream that is being created has a folder before the server knows it, just as one that is damaged.
+		if isNew := strings.HasSuffix(fault, "could not be recovered") && time.Since(since) < creationTime; fault != "" && !isNew {
+			b.shutDown(errors.New(fault))
+		}
+	}
 }
 
 func (b *Broker) start() {
