@@ -1,8 +1,9 @@
 .PHONY: build test lint servers bench
 
 TOOLS := $(CURDIR)/.tools
-LINT_VERSION := v2.15.0
-LINT := $(TOOLS)/golangci-lint-$(LINT_VERSION)/golangci-lint
+LINT_VERSION := 2.12.2
+LINT_DIR := $(TOOLS)/golangci-lint-$(LINT_VERSION)
+LINT := $(LINT_DIR)/bin/golangci-lint
 export PATH := $(PATH):/usr/sbin:$(TOOLS)/bin
 
 build:
@@ -11,21 +12,27 @@ build:
 servers:
 	scripts/install-servers
 
+# Tests and linters compile alike, and so only once. Others' servers, SDKs and tables of data
+# are left without the race detector, which would double the time of both building and running them.
+UNWATCHED := modernc.org github.com/nats-io/nats-server github.com/twmb/franz-go/pkg/kfake github.com/twmb/franz-go/pkg/kmsg github.com/klauspost github.com/tiktoken-go
+UNOPTIMISED := github.com/openai github.com/anthropics
+CHECKED := GOFLAGS="$$(go env GOFLAGS) -race -gcflags=all=-dwarf=false \
+	$(UNWATCHED:%='-gcflags=%/...=-dwarf=false -race=false') $(UNOPTIMISED:%='-gcflags=%/...=-dwarf=false -race=false -N -l')"
+
 # Here a test that lacks its server fails, where plain `go test` skips it.
 # The second run has the tests that the race detector would upset, and the third the providers' SDKs.
 test: servers
-	WEIR_TEST_REQUIRE_SERVERS=1 go test -race -timeout 15m ./...
-	go test -run Allocates .
-	cd e2e/sdk && go test ./...
+	@$(CHECKED) WEIR_TEST_REQUIRE_SERVERS=1 go test -vet=off -timeout 15m ./...
+	@go test -vet=off -gcflags=all=-dwarf=false -run Allocates .
+	@cd e2e/sdk && $(CHECKED) go test -vet=off ./...
 
 lint: $(LINT)
-	go vet ./...
-	$(LINT) run
-	cd bench && go vet ./... && $(LINT) run
-	cd e2e/sdk && go vet ./... && $(LINT) run
+	@set -e; for module in . bench e2e/sdk; do echo "lint $$module"; (cd $$module && $(CHECKED) go vet ./... && $(CHECKED) $(LINT) run); done
 
+# conda-forge's build saves some minutes of compiling.
 $(LINT):
-	GOBIN=$(dir $@) go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(LINT_VERSION)
+	command -v micromamba >/dev/null && micromamba create -qy -p $(LINT_DIR) -c conda-forge golangci-lint=$(LINT_VERSION) || \
+		GOBIN=$(dir $@) go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v$(LINT_VERSION)
 
 bench: servers
 	cd bench && go test -run '^$$' -bench '$(or $(BENCH),.)' -benchtime 1x -timeout 30m

@@ -72,7 +72,7 @@ func theLongestRetryAfterStands(r *rig) {
 	var both sync.WaitGroup
 	both.Add(2)
 	for range 2 {
-		r.work(r.another(), queue.WorkOptions{Concurrency: 1, Attempts: 1}, func(ctx context.Context, _ queue.Job) queue.Result {
+		r.work(r.another(), queue.WorkOptions{Concurrency: 1, Attempts: 1}, func(context.Context, queue.Job) queue.Result {
 			n := waits.Add(1)
 			if n > 2 {
 				return queue.Result{}

@@ -77,7 +77,7 @@ func (x *exchange) callModel() {
 	// After a panic the estimate stands.
 	defer func() { m.settleAsReserved(0) }()
 	m.caller = slices.Clone(x.call.Attributes)
-	if response := m.tryEach(life); response != nil {
+	if response := m.tryEach(life); response != nil { //nolint:bodyclose // relay does
 		m.request.DropBody()
 		m.relay(response)
 	}

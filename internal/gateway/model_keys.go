@@ -87,7 +87,7 @@ func (x *exchange) hideAccount(response *http.Response, from *upstream) {
 		body, response.Header["Content-Type"] = refusal.Body(x.speaksAnthropic()), []string{"application/json"}
 	}
 	delete(response.Header, "Content-Encoding")
-	*response = *httpcache.Whole(response.StatusCode, response.Header, body)
+	*response = *httpcache.Whole(response.StatusCode, response.Header, body) //nolint:bodyclose // it is the caller's
 }
 
 func readError(response *http.Response) (body []byte, isRead bool) {

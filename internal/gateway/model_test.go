@@ -108,8 +108,8 @@ func label(p page) string {
 }
 
 // begin returns once the stream has said its text, and hangs up when told.
-func (r *modelRig) begin(path, body string) (hangUp func()) {
-	response, err := r.open(r.request("POST "+path, strings.NewReader(body), "X-Then", "hold"))
+func (r *modelRig) begin(body string) (hangUp func()) {
+	response, err := r.open(r.request("POST "+chat, strings.NewReader(body), "X-Then", "hold")) //nolint:bodyclose // hangUp does
 	r.check(err)
 	for lines := bufio.NewScanner(response.Body); !strings.Contains(lines.Text(), "three"); {
 		if !lines.Scan() {
@@ -155,7 +155,7 @@ func TestACompressedStreamIsMetered(t *testing.T) {
 func TestACutStreamPaysForWhatCame(t *testing.T) {
 	r := newModelRig(t, "", "llm: true", limits(budget))
 	stream := body("m", `"stream":true,"max_tokens":500`)
-	hangUp := r.begin(chat, stream)
+	hangUp := r.begin(stream)
 	r.expect("while it is open", r.left(), 10000-8-500)
 	hangUp()
 	r.awaitLeft("9989")
@@ -176,7 +176,7 @@ func TestHangingUpBeforeTheUsageSavesNothing(t *testing.T) {
 		time.Sleep(100 * time.Millisecond)
 		fmt.Fprint(w, `data: {"choices":[],"usage":{"prompt_tokens":8,"completion_tokens":992}}`+"\n\n")
 	})
-	r.begin(chat, body("m", `"stream":true,"max_tokens":5`))()
+	r.begin(body("m", `"stream":true,"max_tokens":5`))()
 	close(gone)
 	r.awaitLeft("9000")
 }
@@ -202,7 +202,7 @@ func TestWhatAFailureCosts(t *testing.T) {
 func TestConcurrentCallsReserveTheirEstimates(t *testing.T) {
 	r := newModelRig(t, "", "llm: true", limits("{name: b, unit: tokens, rate: 100/365day, algorithm: sliding_window}"))
 	forty := body("m", `"stream":true,"max_tokens":32`)
-	first, second := r.begin(chat, forty), r.begin(chat, forty)
+	first, second := r.begin(forty), r.begin(forty)
 	r.expect("a third", refusal(r.call(chat, forty)), "429 rate_limit_error insufficient_quota false")
 	first()
 	second()
@@ -215,8 +215,8 @@ func TestTheDefaultOutputFitsASmallQuota(t *testing.T) {
 	r := newModelRig(t, "", "llm: {"+priced+"}", "units: {usd: {decimals: 6}}\n"+limits(
 		"{name: t, match: {model: small}, unit: tokens, rate: 100/min, algorithm: sliding_log}", "{name: d, match: {model: large}, unit: usd, rate: 0.003/365day, algorithm: sliding_window}"))
 	r.expect("an explicit cap", refusal(r.call(chat, body("small", `"max_tokens":500`)))+" "+r.left("model", "small"), "429 rate_limit_error cost_too_large false 100")
-	defer r.begin(chat, body("small", `"stream":true`))()
-	defer r.begin(chat, body("large", `"stream":true`))()
+	defer r.begin(body("small", `"stream":true`))()
+	defer r.begin(body("large", `"stream":true`))()
 	r.expect("what is left", r.left("model", "small")+" "+r.left("model", "large"), "82 0.00262")
 	denied := r.call(chat, body("small", `"max_tokens":90`))
 	r.expect("a short wait", fmt.Sprint(refusal(denied), denied.Get("Retry-After-Ms") != "", denied.Get("Weir-Decision-Id") != ""), "429 rate_limit_error rate_limit_exceeded truetrue true")
@@ -373,7 +373,7 @@ func TestCallsArePacedToAProvidersQuota(t *testing.T) {
 
 func TestALongStreamKeepsItsPermit(t *testing.T) {
 	r := newModelRig(t, "", "llm: true", limits(budget, "{name: one, concurrency: 1, hold: 2s}"))
-	hangUp := r.begin(chat, body("m", `"stream":true`))
+	hangUp := r.begin(body("m", `"stream":true`))
 	time.Sleep(2500 * time.Millisecond)
 	denied := r.call(chat, body("m"))
 	r.expect("a second call", refusal(denied)+" "+denied.Get("Retry-After"), "429 rate_limit_error rate_limit_exceeded true 1")

@@ -146,11 +146,12 @@ func (r *Request) setting(name string, d *jsontext.Decoder, asksForUsage *bool) 
 	case "fallbacks", "models":
 		r.NamesOthers = r.NamesOthers || string(value) != "[]"
 	case "stream", "background":
-		if kind != 't' && kind != 'f' {
+		switch {
+		case kind != 't' && kind != 'f':
 			return invalid(name, "must be true or false")
-		} else if name == "stream" {
+		case name == "stream":
 			r.Stream = kind == 't'
-		} else if kind == 't' {
+		case kind == 't':
 			return invalid(name, "is not allowed, since such a call reports its usage to no one")
 		}
 	case "stream_options":

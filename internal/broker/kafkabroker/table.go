@@ -29,11 +29,12 @@ func (t table) fetch(ctx context.Context, key string, revision int64) (broker.En
 		return broker.Entry{}, nil
 	}
 	records, err := t.read(ctx, t.topic, 0, revision-1, 1)
-	if errors.Is(err, kerr.OffsetOutOfRange) {
+	switch {
+	case errors.Is(err, kerr.OffsetOutOfRange):
 		return broker.Entry{}, nil // it has just expired
-	} else if err != nil {
+	case err != nil:
 		return broker.Entry{}, err
-	} else if string(records[0].Key) != key {
+	case string(records[0].Key) != key:
 		t.isOutdated.Store(true)
 		return broker.Entry{}, errLostTail
 	}
