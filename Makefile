@@ -12,12 +12,12 @@ build:
 servers:
 	scripts/install-servers
 
-# Tests and linters compile alike, and so only once. Others' servers, SDKs and tables of data
-# are left without the race detector, which would double the time of both building and running them.
-UNWATCHED := modernc.org github.com/nats-io/nats-server github.com/twmb/franz-go/pkg/kfake github.com/twmb/franz-go/pkg/kmsg github.com/klauspost github.com/tiktoken-go
-UNOPTIMISED := github.com/openai github.com/anthropics
+# Tests and linters compile alike, and so only once. Some generated code is left without the race detector, for speed.
+# List no package that instantiates a generic type of sync: the linker may give its copy to all, and false races follow.
+UNWATCHED := modernc.org/libc modernc.org/sqlite/lib github.com/twmb/franz-go/pkg/kmsg
+UNOPTIMISED := github.com/openai github.com/anthropics github.com/tiktoken-go
 CHECKED := GOFLAGS="$$(go env GOFLAGS) -race -gcflags=all=-dwarf=false \
-	$(UNWATCHED:%='-gcflags=%/...=-dwarf=false -race=false') $(UNOPTIMISED:%='-gcflags=%/...=-dwarf=false -race=false -N -l')"
+	$(UNWATCHED:%='-gcflags=%/...=-dwarf=false -race=false') $(UNOPTIMISED:%='-gcflags=%/...=-dwarf=false -N -l')"
 
 # Here a test that lacks its server fails, where plain `go test` skips it.
 # The second run has the tests that the race detector would upset, and the third the providers' SDKs.
