@@ -64,7 +64,7 @@ func (x *exchange) accept() {
 func (x *exchange) refuse(problem wire.Problem) {
 	x.source, x.status = fromNowhere, problem.Status
 	x.label(x.w.Header())
-	problem.Send(x.w)
+	x.sendProblem(problem)
 }
 
 func (x *exchange) refuseForNow(err error) {
@@ -82,7 +82,7 @@ func (x *exchange) refuseForNow(err error) {
 	if x.w.Header().Set(causeHeader, cause); cause == "queue_full" {
 		x.status = problem.Status
 	}
-	problem.Send(x.w)
+	x.sendProblem(problem)
 }
 
 func (x *exchange) readQueued() (s storedRequest, once *jobs.Once, problem *wire.Problem) {

@@ -1,6 +1,7 @@
 package gateway
 
 import (
+	"io"
 	"net/http"
 	"net/http/httputil"
 	"strconv"
@@ -32,6 +33,12 @@ func (g *Gateway) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	}
 	x := &exchange{Gateway: g, table: t, w: w, in: r, call: g.Policy.Engine.NewCall()}
 	defer g.Policy.Engine.Recycle(x.call)
+	x.serve()
+	x.linger()
+}
+
+func (x *exchange) serve() {
+	g, r := x.Gateway, x.in
 	err := x.recognise()
 	if err == nil && x.route.LLM != nil && !x.isUnmetered() {
 		x.callModel()
@@ -63,7 +70,26 @@ func (g *Gateway) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		Rewrite: x.rewrite, Transport: x, ModifyResponse: x.finishHeader, ErrorHandler: x.fail, BufferPool: buffers{g}, ErrorLog: g.proxyLog,
 	}
 	defer x.tidyUp()
-	proxy.ServeHTTP(w, r)
+	proxy.ServeHTTP(x.w, r)
+}
+
+// lingerOnBody is how long the rest of a body is read after its answer.
+const lingerOnBody = time.Second
+
+// linger lets a client finish sending a body that was not wanted. Closing on it would reset the connection, and lose the answer.
+func (x *exchange) linger() {
+	if r := x.in; r.ContentLength == 0 || r.ProtoMajor != 1 || !x.isRefused || x.streamed != nil {
+		return
+	}
+	connection := http.NewResponseController(x.w)
+	if connection.SetReadDeadline(time.Now().Add(lingerOnBody)) == nil && connection.Flush() == nil {
+		_, _ = io.Copy(io.Discard, x.in.Body) // it is only in the way
+	}
+}
+
+func (x *exchange) sendProblem(problem wire.Problem) {
+	x.isRefused = true
+	problem.Send(x.w)
 }
 
 func (x *exchange) tidyUp() {
@@ -71,7 +97,7 @@ func (x *exchange) tidyUp() {
 		_ = x.tunnel.Close() // the proxy leaves one open that it has refused
 	}
 	if x.isStillArriving() {
-		_ = http.NewResponseController(x.w).SetReadDeadline(time.Now().Add(time.Second)) // the server reads on before it closes
+		_ = http.NewResponseController(x.w).SetReadDeadline(time.Now().Add(lingerOnBody)) // the server reads on before it closes
 	}
 }
 
@@ -93,7 +119,7 @@ func (x *exchange) send(problem wire.Problem, retryAfter time.Duration) {
 	if retryAfter > 0 {
 		x.w.Header().Set("Retry-After", wire.RetryAfter(retryAfter))
 	}
-	problem.Send(x.w)
+	x.sendProblem(problem)
 }
 
 // target is what routes are matched against.
@@ -158,7 +184,7 @@ func (x *exchange) identify() error {
 		for _, name := range x.table.routes[index].Require {
 			// A cache in front would give anyone what only some may have.
 			if x.personal = true; p.Vouched(e, name) == "" {
-				return &extract.Error{Status: http.StatusUnauthorized, Detail: "This request must say who is calling: it has no verified " + name + "."}
+				return &extract.Error{Status: http.StatusUnauthorized, Detail: "This request has no verified " + name + ": its key or token is missing, or is not known here."}
 			}
 		}
 	}
@@ -171,7 +197,7 @@ func (x *exchange) deny() {
 	if x.route.LLM != nil {
 		x.sendRefusal(denialOf(d))
 	} else {
-		wire.Denial(d.Reason, wire.Violated(d)).Send(x.w)
+		x.sendProblem(wire.Denial(d.Reason, wire.Violated(d)))
 	}
 }
 

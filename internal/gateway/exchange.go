@@ -65,6 +65,8 @@ type exchange struct {
 	tunnel   io.Closer
 
 	source source
+	// isRefused says that the answer is the gateway's own error, and has been written whole.
+	isRefused bool
 	// cause is nil unless the answer is degraded.
 	cause error
 	// status is for count_if, and 0 if the upstream may have acted and did not say how.
@@ -180,11 +182,14 @@ func (x *exchange) descend(ctx context.Context, cause error) (*http.Response, er
 	if result.Source != fallback.Stale {
 		x.source = source(result.Source)
 	}
-	header := result.Value.Header
+	markDegraded(result.Value.Header)
+	return result.Value, nil
+}
+
+func markDegraded(header http.Header) {
 	if httpcache.Restrict(header, "no-store"); header["Age"] == nil {
 		httpcache.SetAge(header, 0)
 	}
-	return result.Value, nil
 }
 
 func (x *exchange) askBackup(waiting, ctx context.Context) (*http.Response, error) {

@@ -20,7 +20,10 @@ func (x *exchange) speaksAnthropic() bool {
 	return api == llm.Messages || api == llm.Unknown && x.in.Header["Anthropic-Version"] != nil
 }
 
-func (x *exchange) sendRefusal(r llm.Refusal) { r.Send(x.w, x.speaksAnthropic()) }
+func (x *exchange) sendRefusal(r llm.Refusal) {
+	x.isRefused = true
+	r.Send(x.w, x.speaksAnthropic())
+}
 
 func refusalOf(err error) llm.Refusal {
 	refusal, ok := errors.AsType[llm.Refusal](err)

@@ -221,6 +221,19 @@ func (r *rig) sendRaw(request string) string {
 	return strings.TrimSpace(line)
 }
 
+func TestAClientThatSendsAllBeforeItReadsGetsItsRefusal(t *testing.T) {
+	r := newRig(t, "", `{match: {path: /completions}, upstream: shop, llm: {max_body: 1KiB}}, {name: q, match: {path: /q}, upstream: backup, queue: {rate: 1/s}}`, "")
+	body := strings.Repeat("x", 8<<20)
+	for path, status := range map[string]string{"/completions": "413", "/q": "413", "/nowhere": "404"} {
+		conn, err := new(net.Dialer).DialContext(r.Context(), "tcp", r.server.Listener.Addr().String())
+		r.check(err)
+		_, err = fmt.Fprintf(conn, "POST %s HTTP/1.1\r\nHost: h\r\nConnection: close\r\nContent-Length: %d\r\n\r\n%s", path, len(body), body)
+		answer, _ := io.ReadAll(conn)
+		r.expect(path, fmt.Sprintf("%v %.12s", err, answer), "<nil> HTTP/1.1 "+status)
+		r.check(conn.Close())
+	}
+}
+
 func TestAClientsFaultsOpenNoBreaker(t *testing.T) {
 	r := newRig(t, "breaker: {error_count: 1}", `{upstream: shop}`, "")
 	r.shop.serve(hang)

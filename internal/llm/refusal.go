@@ -34,8 +34,10 @@ func (r Refusal) Send(w http.ResponseWriter, asAnthropic bool) {
 	if r.Status == http.StatusUnauthorized {
 		header.Set("WWW-Authenticate", "Bearer")
 	}
+	body := r.Body(asAnthropic)
+	header.Set("Content-Length", strconv.Itoa(len(body)))
 	w.WriteHeader(r.Status)
-	_, _ = w.Write(r.Body(asAnthropic)) // a caller that has gone needs no answer
+	_, _ = w.Write(body) // a caller that has gone needs no answer
 }
 
 // Body is its JSON.

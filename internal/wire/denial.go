@@ -3,6 +3,7 @@ package wire
 import (
 	"encoding/json"
 	"net/http"
+	"strconv"
 
 	"github.com/weirhq/weir/internal/engine"
 )
@@ -51,6 +52,8 @@ func (p Problem) SendAs(w http.ResponseWriter, status int) {
 	if p.Status == http.StatusUnauthorized {
 		w.Header().Set("WWW-Authenticate", "Bearer")
 	}
+	body, _ := json.Marshal(p) // these types always encode
+	w.Header().Set("Content-Length", strconv.Itoa(len(body)+1))
 	w.WriteHeader(status)
-	_ = json.NewEncoder(w).Encode(p) // a caller that has gone needs no answer
+	_, _ = w.Write(append(body, '\n')) // a caller that has gone needs no answer
 }
