@@ -167,3 +167,10 @@ acme,m,2,0,2000,0,0,200,2200,0.0028,usd`)
 	expect(t, "the table", strings.Join(strings.Fields(f.weir(viewer, "usage", "--tenant", "acme", "--by", "upstream", "--since", "1d")), " "),
 		"UPSTREAM CALLS ESTIMATED INPUT CACHED OUTPUT COST shop 2 0 2000 0 200 0.0028 usd")
 }
+
+func TestANewPolicyIsHeldToTheGatewaysRoutes(t *testing.T) {
+	t.Parallel()
+	p := startPlane(t, gatewayFlags(t, testenv.StartProvider(t).URL, "{upstream: shop, llm: true}")...)
+	p.apply("limits: [{name: budget, unit: token, rate: 10/day}]")
+	p.awaitLog("no call has a cost in token")
+}

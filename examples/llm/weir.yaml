@@ -2,7 +2,7 @@ owner: platform
 units: {usd: {decimals: 6}}
 attributes:
   api_key: {header: Authorization, secret: true}
-lookup: {by: api_key, file: keys.csv}
+lookup: {by: api_key, file: keys.csv, unknown: deny}
 
 limits:
   - {name: user-tokens, per: [tenant, user], unit: tokens, rate: 100k/min}

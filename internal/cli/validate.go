@@ -94,7 +94,7 @@ func (v *validation) readGateway(ctx context.Context, source []byte, against str
 	}
 	p, err := policy.ParseIn(filepath.Dir(against), source, config.Reads()...)
 	if err != nil {
-		return fmt.Errorf("%s is not a valid policy, as `weir validate` of it shows", against)
+		return fmt.Errorf("%s is not a valid policy:\n%v", against, err) //nolint:errorlint // its lines are not the gateway file's
 	}
 	warnings, err := config.Against(p)
 	v.Warnings = append(v.Warnings, warnings...)

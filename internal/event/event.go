@@ -64,6 +64,8 @@ const (
 	JobsDead          Kind = "jobs_dead"
 	JobsRedriven      Kind = "jobs_redriven"
 	JobsDiscarded     Kind = "jobs_discarded"
+	KeyRefused        Kind = "provider_key_refused"
+	KeyAccepted       Kind = "provider_key_accepted"
 	UsageUnsettled    Kind = "usage_unsettled"
 	// SaveFailed is for the last good policy, or an event, that could not be kept on disk.
 	SaveFailed Kind = "save_failed"

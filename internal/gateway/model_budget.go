@@ -43,7 +43,7 @@ type reservation struct {
 }
 
 func (m *modelCall) setAttributes(t try) {
-	m.call.Attributes = append(append(m.call.Attributes[:0], m.caller...), "model", t.model, "upstream", t.upstream.Name)
+	m.call.Attributes = append(append(m.call.Attributes[:0], m.caller...), llm.ModelAttribute, t.model, llm.UpstreamAttribute, t.upstream.Name)
 }
 
 func (m *modelCall) appendCosts(costs []amount.Cost, price *llm.Price, u llm.Usage) []amount.Cost {

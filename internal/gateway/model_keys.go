@@ -68,6 +68,11 @@ func (x *exchange) hideAccount(response *http.Response, from *upstream) {
 	if from == x.route.origin && !from.HasCredentials {
 		return
 	}
+	if response.StatusCode == http.StatusUnauthorized {
+		from.key.Note(statusError(response.StatusCode))
+	} else if response.StatusCode < http.StatusBadRequest {
+		from.key.Note(nil)
+	}
 	maps.DeleteFunc(response.Header, func(name string, values []string) bool {
 		hasSecret := slices.ContainsFunc(from.Secrets, func(secret string) bool { return strings.Contains(strings.Join(values, ""), secret) })
 		return hasSecret || name == "Set-Cookie" || isAccountHeader(name)

@@ -22,7 +22,9 @@ func (m *modelCall) relay(response *http.Response) {
 	if m.labelSource(header); m.held != nil {
 		header[modelHeader] = []string{escape(m.held.model, "%")}
 	}
-	httpcache.DropHopByHop(response.Header)
+	if httpcache.DropHopByHop(response.Header); m.cause != nil {
+		markDegraded(response.Header)
+	}
 	m.tidyHeader(response)
 	m.watchClient(response)
 	defer response.Body.Close()

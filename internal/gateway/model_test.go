@@ -281,6 +281,7 @@ func TestKeysStayWhereTheyBelong(t *testing.T) {
 			r.expect("in one of no stated length", r.left("user", "bo"), 82)
 			refused := r.call(chat, body("401"), "X-Api-Key", "mine")
 			r.expect("the provider's 401", fmt.Sprint(refusal(refused), " ", strings.Contains(refused.body, "provider-key")), "401 authentication_error provider_key_refused false")
+			r.awaitEvent("provider_key_refused[upstream=shop")
 		})
 	}
 }
@@ -342,7 +343,8 @@ func TestAFallbackIsChargedAsWhatRan(t *testing.T) {
 	r.expect("when all fail", refusal(r.call(chat, body("429", `"max_tokens":50`)))+" "+r.left("model", "429"), "429 error api_error 100 94 1")
 
 	r.shop.serve(hangUp)
-	r.expect("another upstream", label(r.call(chat, body("m"), "Authorization", "Bearer own-key")), "200 backup unreachable m")
+	got := r.call(chat, body("m"), "Authorization", "Bearer own-key")
+	r.expect("another upstream", label(got)+" "+got.Get("Cache-Control"), "200 backup unreachable m no-store")
 	r.expect("the key that it saw", r.other.Last().Header.Get("Authorization"), "")
 	r.expect("the last record", r.recorded()[4:], "[/m@backup{1 0 11 0 0 7 0}]")
 	r.awaitEvent("route_degraded")

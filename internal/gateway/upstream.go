@@ -29,10 +29,14 @@ type upstream struct {
 	breaker *breaker.Breaker
 	// limiter may be nil.
 	limiter *adaptive.Limiter
+	// key hears of what a provider says to the gateway's own.
+	key event.Health
 }
 
 func newUpstream(c *gatewayfile.Upstream, old *upstream, events *event.Sink) (u *upstream, err error) {
 	u = &upstream{Upstream: c, basePath: c.URL.EscapedPath()}
+	name := slog.String(event.UpstreamKey, c.Name)
+	u.key = event.Health{Events: events, Failing: event.KeyRefused, Recovered: event.KeyAccepted, Subject: []slog.Attr{name}}
 	same := old != nil && old.Settings == c.Settings
 	// A certificate may have been renewed in its file.
 	if same && c.TLS == nil {
@@ -50,7 +54,6 @@ func newUpstream(c *gatewayfile.Upstream, old *upstream, events *event.Sink) (u 
 	options, isOpen := *cmp.Or(c.Breaker, &breaker.Options{Probes: 1}), false
 	// A probe that fails is no news.
 	options.OnChange = func(state breaker.State) {
-		name := slog.String(event.UpstreamKey, c.Name)
 		if state == breaker.Open && !isOpen {
 			events.Emit(slog.LevelError, event.BreakerOpened, name)
 		} else if state == breaker.Closed {

@@ -23,6 +23,8 @@ type Config struct {
 	// Money has the units in which a call to a model must have a price, if a limit counts them.
 	Money    []string
 	Warnings yamlfile.Problems
+
+	routesAt *yamlfile.Node
 }
 
 // Upstream is a service behind the gateway.
@@ -123,32 +125,4 @@ func (c *Config) Reads() []string {
 	}
 	slices.Sort(names)
 	return slices.Compact(names)
-}
-
-const verifiedSources = "take it from a JWT, a lookup or a header with from: proxy"
-
-// Against holds what the routes require to what a policy can verify. Its error is a yamlfile.Problems.
-func (c *Config) Against(p *policy.Policy) (warnings yamlfile.Problems, err error) {
-	var r yamlfile.Reader
-	for _, route := range c.Routes {
-		if route.Queue != nil {
-			route.Queue.against(&r, p)
-		}
-		if route.LLM != nil {
-			route.LLM.against(&r, p, c.Money)
-		}
-		for i, name := range route.Require {
-			switch at := route.requireAt[i]; p.Trust(name) {
-			case policy.ClientsWord:
-				r.Fail(at, verifiedSources, "%s is the client's word, so it cannot be required", name)
-			case policy.Unchecked:
-				r.Warn(at, "give the policy a lookup by it", "%s is a secret that nothing looks up, so any value passes for one", name)
-			case policy.Unsourced:
-				if !p.NeedsTable() {
-					r.Warn(at, verifiedSources, "the policy has no source for %s, so route %q refuses every request", name, route.Name)
-				}
-			}
-		}
-	}
-	return r.Warnings(), r.Err()
 }

@@ -123,11 +123,44 @@ func TestMoneyThatWouldGoWrong(t *testing.T) {
 		"counts whole eur":                          "limits: [{name: a, unit: eur, rate: 5/day}]",
 		"rounded up to 0.01 eur":                    "units: {eur: {decimals: 2}}\nlimits: [{name: a, unit: eur, rate: 5/day}]",
 		"no model here has a price in usd":          "limits: [{name: a, unit: usd, rate: 5/day}]",
+		`a cost in EUR; did you mean "eur"?`:        "limits: [{name: a, unit: EUR, rate: 5/day}]",
+		`in token; did you mean "tokens"?`:          "limits: [{name: a, unit: token, rate: 5/day}]",
 	} {
 		p, _ := policy.Parse([]byte(source))
 		warnings, err := c.Against(p)
 		if got := fmt.Sprint(c.Warnings, warnings, err); !strings.Contains(got, want) {
 			t.Errorf("got %s, want %s", got, want)
+		}
+	}
+}
+
+func TestSlipsAroundModels(t *testing.T) {
+	const sound = `{upstreams: {u: {url: "http://h/ai", headers: {A: b}}}, routes: [{upstream: u, llm: {tenant: team, unmetered: [/v1/responses, {method: POST, path: /x}],
+  prices: {models: {large*: {input: 1, output: 1}, small: {input: 2, output: 2}}}, fallback: {for: [large-1, sm*], model: small}}}]}
+---
+{attributes: {team: {header: T}}, limits: [{name: a, per: [team, model, upstream], unit: output_tokens, rate: 5/day}]}`
+	for _, c := range []struct{ from, to, want string }{
+		{"", "", ""},
+		{"tenant: team", "tenant: org", "no source for org, so usage"},
+		{"per: [team", "per: [taem", `limit "a" needs taem`},
+		{"output_tokens", "completion_tokens", "no call has a cost in completion_tokens"},
+		{"/ai", "/v1/", "as /v1/v1/"},
+		{"A: b", "A: Bearer $KEY", "a variable needs braces"},
+		{"large-1", "lrage-1", `is for "lrage-1", which has no price`},
+		{"path: /x", "path: /v1/chat/completions", "always metered"},
+		{"input: 2", "input: $2", `input: "$2"`},
+		{"model: small", "upstream: v", `no upstream named "v"`},
+	} {
+		routes, limits, _ := strings.Cut(strings.Replace(sound, c.from, c.to, 1), "---")
+		config, err := Parse("", []byte(routes))
+		got := fmt.Sprint(err)
+		if err == nil {
+			p, _ := policy.Parse([]byte(limits))
+			warnings, _ := config.Against(p)
+			got = append(warnings, config.Warnings...).Error()
+		}
+		if !strings.Contains(got, c.want) || strings.Count(got, "line ") != min(len(c.want), 1) {
+			t.Errorf("with %s: got %s, want only %s", c.to, got, c.want)
 		}
 	}
 }

@@ -3,6 +3,7 @@ package gatewayfile
 import (
 	"cmp"
 	"fmt"
+	"maps"
 	"net/http"
 	"slices"
 	"strings"
@@ -37,9 +38,9 @@ type LLM struct {
 	// Tenant is the attribute that usage is recorded by.
 	Tenant string
 
-	money     string
-	at        *node
-	unmetered int
+	money        string
+	at, tenantAt *node
+	unmetered    int
 }
 
 // Standby takes a call that has failed.
@@ -96,7 +97,7 @@ func (p *parser) parseLLM(r *Route, route yamlfile.Fields) {
 		return
 	}
 	l := &LLM{
-		Models: p.parseModels(fields["models"]), MaxBody: p.size(fields["max_body"], "max_body", llm.MaxBody, llm.MaxBody), at: route["llm"],
+		Models: p.parseModels(fields["models"]), MaxBody: p.size(fields["max_body"], "max_body", llm.MaxBody, llm.MaxBody), at: route["llm"], tenantAt: fields["tenant"],
 		DefaultOutput: int64(p.Int(fields["default_output"], "default_output", 1, 10_000_000, llm.DefaultOutput)),
 		MediaTokens:   int64(p.Int(fields["media_tokens"], "media_tokens", 0, 10_000_000, llm.DefaultMedia)),
 		MaxWait:       policy.ReadSpan(&p.Reader, fields["max_wait"], "max_wait", 0),
@@ -106,6 +107,7 @@ func (p *parser) parseLLM(r *Route, route yamlfile.Fields) {
 	if r.LLM, l.Tenant = l, cmp.Or(tenant, "tenant"); !slices.Contains(p.Money, defaultMoney) {
 		p.Money = append(p.Money, defaultMoney)
 	}
+	p.warnOfTwoVersions(r)
 	p.parsePrices(l, fields["prices"])
 	p.parseUnmetered(l, fields["unmetered"])
 	for _, n := range p.Items(fields["fallback"]) {
@@ -147,8 +149,14 @@ func (p *parser) parseModels(n *node) (models llm.Models[bool]) {
 
 func (p *parser) parseStandby(r *Route, n *node) Standby {
 	fields := p.Fields(n, "a model's fallback", "for", "model", "upstream")
-	s := Standby{For: p.parseModels(fields["for"]), Model: p.parseModel(fields["model"], false), Upstream: cmp.Or(p.upstreamNamed(fields["upstream"], "upstream"), r.Upstream)}
-	if _, isPriced := r.LLM.Prices.Find(s.Model); s.Model == "" && s.Upstream == r.Upstream {
+	named := p.upstreamNamed(fields["upstream"], "upstream")
+	s := Standby{For: p.parseModels(fields["for"]), Model: p.parseModel(fields["model"], false), Upstream: cmp.Or(named, r.Upstream)}
+	for name := range s.For {
+		if r.LLM.Prices != nil && !r.LLM.Prices.Overlaps(name) {
+			p.Warn(fields["for"], "check its spelling, or add it to prices", "this fallback is for %.64q, which has no price", name)
+		}
+	}
+	if _, isPriced := r.LLM.Prices.Find(s.Model); s.Model == "" && (fields["upstream"] == nil || named == r.Upstream) {
 		p.Fail(n, "write it like {for: large, model: small}, or name another upstream", "this fallback would make the same call again")
 	} else if s.Model != "" && r.LLM.Prices != nil && !isPriced {
 		p.Warn(fields["model"], "add it to prices", "%.64q has no price, so it is passed over where a limit in %s applies", s.Model, r.LLM.money)
@@ -166,9 +174,21 @@ func (p *parser) parseUnmetered(l *LLM, n *node) {
 	}
 	l.Unmetered, l.unmetered = policy.NewSelector(&p.Reader, matches), len(matches)
 	for i, match := range matches {
-		if l.Unmetered.Named(i, "path") == nil {
+		paths := l.Unmetered.Named(i, "path")
+		if paths == nil {
 			p.Fail(match, "write it like {method: POST, path: /v1/moderations}", "an unmetered endpoint needs a path")
 		}
+		isMetered := func(path string) bool { return llm.APIOf(path) != llm.Unknown }
+		if methods := l.Unmetered.Named(i, "method"); slices.ContainsFunc(paths, isMetered) && (methods == nil || slices.Contains(methods, http.MethodPost)) {
+			p.Warn(match, "remove it, or list it only for GET", "a POST to this endpoint is always metered")
+		}
+	}
+}
+
+// warnOfTwoVersions finds an SDK's base URL that was given as the upstream's.
+func (p *parser) warnOfTwoVersions(r *Route) {
+	if r.Upstream.URL != nil && strings.HasSuffix(r.Upstream.URL.Path, "/v1") && (r.Paths == "[]" || strings.Contains(r.Paths, `"/v1`)) {
+		p.Warn(r.LLM.at, "end its url before /v1, unless callers leave that out", "upstream %q gets a call to /v1/… as /v1/v1/…", r.Upstream.Name)
 	}
 }
 
@@ -193,8 +213,12 @@ func (l *LLM) words() []string {
 }
 
 func (s *Standby) words() string {
-	if s.Model == "" {
-		return s.Upstream.Name + "'s answer"
+	words := s.Upstream.Name + "'s answer"
+	if s.Model != "" {
+		words = fmt.Sprintf("that of %s at %s", policy.Printable(s.Model), s.Upstream.Name)
 	}
-	return fmt.Sprintf("that of %s at %s", policy.Printable(s.Model), s.Upstream.Name)
+	if s.For != nil {
+		words += " (for " + strings.Join(slices.Sorted(maps.Keys(s.For)), " or ") + ")"
+	}
+	return words
 }

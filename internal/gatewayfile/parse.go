@@ -55,6 +55,7 @@ func Parse(dir string, source []byte) (*Config, error) {
 	if routes := p.Items(fields["routes"]); len(routes) == 0 || len(routes) > maxRoutes {
 		p.Fail(root, "write routes like [{name: all, upstream: shop}]", "the gateway needs from 1 to %d routes", maxRoutes)
 	} else {
+		p.routesAt = fields["routes"]
 		p.parseRoutes(routes)
 	}
 	if err := p.Err(); err != nil {

@@ -2,7 +2,6 @@ package gatewayfile
 
 import (
 	"cmp"
-	"fmt"
 	"math/big"
 	"slices"
 
@@ -12,13 +11,16 @@ import (
 	"github.com/weirhq/weir/internal/yamlfile"
 )
 
+// countedUnits are those in which every call has a cost.
+var countedUnits = []string{amount.Requests, llm.TokensUnit, llm.InputUnit, llm.OutputUnit}
+
 func (p *parser) parsePrices(l *LLM, n *node) {
 	if n == nil {
 		return
 	}
 	fields := p.Fields(n, "prices", "unit", "per", "models")
 	unit, _ := p.Text(fields["unit"], "unit")
-	if l.money = cmp.Or(unit, defaultMoney); !policy.IsRegion(l.money) || slices.Contains([]string{amount.Requests, llm.TokensUnit, llm.InputUnit, llm.OutputUnit}, l.money) {
+	if l.money = cmp.Or(unit, defaultMoney); !policy.IsRegion(l.money) || slices.Contains(countedUnits, l.money) {
 		p.Fail(fields["unit"], "write it like usd", "%.64q cannot be a unit of money", l.money)
 	}
 	per, err := policy.ReadQuantity(&p.Reader, fields["per"], "per", amount.Decimal{Digits: 1e6}).In(0)
@@ -41,30 +43,11 @@ func (p *parser) parsePrice(model yamlfile.Pair) *llm.Price {
 	if fields["input"] == nil || fields["output"] == nil {
 		p.Fail(model.Key, "give both, with output: 0 for embeddings", "%.64q needs a price for input and for output", model.Key.Value)
 	}
+	input := policy.ReadQuantity(&p.Reader, fields["input"], "input", amount.Decimal{})
 	read := func(key string) *big.Int {
-		price := policy.ReadQuantity(&p.Reader, cmp.Or(fields[key], fields["input"]), key, amount.Decimal{})
+		price := policy.ReadQuantity(&p.Reader, fields[key], key, input)
 		scale := new(big.Int).Exp(big.NewInt(10), big.NewInt(int64(amount.MaxDecimals-price.Decimals)), nil)
 		return scale.Mul(scale, big.NewInt(price.Digits))
 	}
 	return &llm.Price{Input: read("input"), Cached: read("cached_input"), CacheWrite: read("cache_write"), Output: read("output")}
-}
-
-func (l *LLM) against(r *yamlfile.Reader, p *policy.Policy, money []string) {
-	var units []string
-	for _, limit := range p.AllLimits() {
-		if slices.Contains(units, limit.Unit) {
-			continue
-		}
-		units = append(units, limit.Unit)
-		switch fix := fmt.Sprintf("add units: {%s: {decimals: 6}} to the policy", limit.Unit); {
-		case limit.Unit == l.money && limit.Decimals == 0:
-			r.Fail(l.at, fix, "limit %q counts whole %s, to which each call would be rounded up", limit.Name, limit.Unit)
-		case limit.Unit == l.money && limit.Decimals < 4:
-			r.Warn(l.at, fix, "each call is rounded up to %s %s for limit %q", amount.Decimal{Digits: 1, Decimals: limit.Decimals}, limit.Unit, limit.Name)
-		case limit.Unit != l.money && slices.Contains(money, limit.Unit):
-			r.Warn(l.at, "give the route prices in it", "no model here has a price in %s, so a call that limit %q applies to is refused", limit.Unit, limit.Name)
-		case limit.Unit != l.money && limit.Decimals > 0 && limit.Unit != amount.Requests && l.Prices == nil:
-			r.Warn(l.at, "if that is money, give the route prices in it", "limit %q never applies here, since no call has a cost in %s", limit.Name, limit.Unit)
-		}
-	}
 }

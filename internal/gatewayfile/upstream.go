@@ -65,7 +65,10 @@ func (p *parser) parseURL(n *node) *url.URL {
 // shortestSecret keeps a placeholder, such as a local server takes for a key, from being looked for in answers.
 const shortestSecret = 8
 
-var credentialPattern = regexp.MustCompile(`(?i)auth|key|token|secret|cookie|pass|credential|sign`)
+var (
+	credentialPattern = regexp.MustCompile(`(?i)auth|key|token|secret|cookie|pass|credential|sign`)
+	bareVariable      = regexp.MustCompile(`(^| )\$[A-Za-z_]\w*$`)
+)
 
 func (p *parser) parseHeaders(u *Upstream, n *node) {
 	u.Headers = http.Header{}
@@ -80,7 +83,9 @@ func (p *parser) parseHeaders(u *Upstream, n *node) {
 		case u.Headers[name] != nil:
 			p.Fail(pair.Key, "remove one of them", "%s is given twice", name)
 		}
-		u.Headers[name] = []string{value}
+		if u.Headers[name] = []string{value}; !p.expanded[pair.Value] && bareVariable.MatchString(value) {
+			p.Warn(pair.Value, "write it like ${MODEL_KEY}", "the value of %s is sent as it is written, since a variable needs braces", name)
+		}
 		if name != "Host" && (p.expanded[pair.Value] || credentialPattern.MatchString(name)) {
 			u.HasCredentials = true
 			if key := value[strings.LastIndexByte(value, ' ')+1:]; len(key) >= shortestSecret {

@@ -37,6 +37,12 @@ func APIOf(path string) API {
 	return Unknown
 }
 
+// The attributes that the gateway gives a call.
+const (
+	ModelAttribute    = "model"
+	UpstreamAttribute = "upstream"
+)
+
 // Deployment is the model that a path of Azure OpenAI names, which overrules the body's.
 func Deployment(path string) string {
 	_, rest, _ := strings.Cut(path, "/deployments/")

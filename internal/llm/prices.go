@@ -28,6 +28,18 @@ func (m Models[V]) Find(model string) (value V, ok bool) {
 	return value, longest >= 0
 }
 
+// Overlaps reports whether a name, which may end in *, can mean a model that is here.
+func (m Models[V]) Overlaps(name string) bool {
+	start, isStart := strings.CutSuffix(name, "*")
+	for pattern := range m {
+		if isStart && strings.HasPrefix(pattern, start) {
+			return true
+		}
+	}
+	_, ok := m.Find(name)
+	return ok
+}
+
 // Price is of Per tokens, in parts of 10^-amount.MaxDecimals of its Unit.
 type Price struct {
 	Unit                              string

@@ -27,15 +27,18 @@ func (p *Policy) Gaps(l *Limit) (gaps []string) {
 			gaps = append(gaps, "forward-auth never has "+Printable(s.Name)+", since it gets no body")
 		}
 	}
-	// A policy with no rules for HTTP requests is not meant for them, and a table's rows may come to give any attribute.
-	if names := p.unsourced(l); names != nil && !p.NeedsTable() && len(p.Sources.Attributes)+len(p.Sources.TrustedProxies) > 0 {
+	// A policy with no rules for HTTP requests is not meant for them.
+	if names := p.Unsourced(l); names != nil && len(p.Sources.Attributes)+len(p.Sources.TrustedProxies) > 0 {
 		gaps = append(gaps, "forward-auth never has "+strings.Join(names, " or ")+", since attributes gives no source")
 	}
 	return gaps
 }
 
-// unsourced lists the attributes that a limit needs and that an HTTP request does not give.
-func (p *Policy) unsourced(l *Limit) (names []string) {
+// Unsourced lists the attributes that a limit needs and that an HTTP request does not give.
+func (p *Policy) Unsourced(l *Limit) (names []string) {
+	if p.NeedsTable() {
+		return nil // its rows may come to give any
+	}
 	asked := slices.Clone(l.per)
 	for _, c := range l.match {
 		asked = append(asked, c.attribute)

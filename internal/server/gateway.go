@@ -93,12 +93,17 @@ func (n *node) announceGateway(config *gatewayfile.Config) error {
 	if err != nil && n.PolicyFile != "" {
 		return n.invalidGateway(err)
 	}
-	faults, _ := errors.AsType[yamlfile.Problems](err)
-	for _, warning := range slices.Concat(config.Warnings, warnings, faults) {
-		n.events.Warning(event.GatewayWarning)(warning.String())
-	}
+	n.routes.Store(config)
+	n.warnOfGateway(slices.Concat(config.Warnings, warnings), err)
 	n.events.Emit(slog.LevelInfo, event.GatewayLoaded, slog.String("source", n.Gateway.File), slog.Int("routes", len(config.Routes)))
 	return nil
+}
+
+func (n *node) warnOfGateway(warnings yamlfile.Problems, err error) {
+	faults, _ := errors.AsType[yamlfile.Problems](err)
+	for _, warning := range slices.Concat(warnings, faults) {
+		n.events.Warning(event.GatewayWarning)(warning.String())
+	}
 }
 
 // prepareGateway sets no limit on the time of a request or an answer, since either may be a stream.

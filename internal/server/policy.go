@@ -17,12 +17,20 @@ func (n *node) announce(v engine.Version) {
 	for _, warning := range v.Warnings {
 		warnings = append(warnings, warning.String())
 	}
+	var gapped []string
 	for _, l := range v.AllLimits() {
 		if gaps := v.Gaps(l); gaps != nil {
-			warnings = append(warnings, fmt.Sprintf("limit %q: %s", l.Name, strings.Join(gaps, "; ")))
+			gapped = append(gapped, fmt.Sprintf("limit %q: %s", l.Name, strings.Join(gaps, "; ")))
 		}
 	}
-	n.warn(warnings)
+	// Beside a gateway, which has none of these gaps, they would read as if its limits were off.
+	if gapped != nil && n.Gateway.File != "" {
+		gapped = []string{"if you use forward-auth or Envoy as well as the gateway, some limits do less there, as `weir validate` of the policy shows"}
+	}
+	n.warn(append(warnings, gapped...))
+	if routes := n.routes.Load(); routes != nil {
+		n.warnOfGateway(routes.Against(v.Policy))
+	}
 }
 
 func (n *node) warn(warnings []string) {

@@ -64,7 +64,9 @@ type node struct {
 	plane    *control.Plane
 	follower *follow.Follower
 	// gateway is nil without a file for it.
-	gateway     *gateway.Gateway
+	gateway *gateway.Gateway
+	// routes is nil until the gateway's file has been held to a first policy.
+	routes      atomic.Pointer[gatewayfile.Config]
 	envoy       *envoy.Service
 	envoyLoaded bool
 	onDrain     func()
