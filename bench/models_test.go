@@ -104,15 +104,17 @@ func BenchmarkFirstToken(b *testing.B) {
 	program, provider := buildWeir(b), startModel(b, briefly)
 	_, inMemory := startGateway(b, program, tokenPolicy, fmt.Sprintf(modelRoute, provider))
 	_, onRedis := startGateway(b, program, tokenPolicy, fmt.Sprintf(modelRoute, provider), "--store", testenv.StartRedis(b).URL())
+	_, plain := startGateway(b, program, "baseline: none", fmt.Sprintf(`{upstreams: {u: {url: %q}}, routes: [{upstream: u}]}`, provider))
+	names := []string{"memory", "redis", "unmetered"}
 	for name, text := range map[string]string{"prose": sample(b, "../docs/failures.md"), "code": sample(b, "../limiter.go"), "chinese": chinese} {
 		b.Run(name, func(b *testing.B) {
-			for i, added := range addedTimes(b, chatBody(text, 4096), 1000, provider, inMemory, onRedis) {
+			for i, added := range addedTimes(b, chatBody(text, 4096), 1000, provider, inMemory, onRedis, plain) {
 				var times []time.Duration
 				for _, ms := range added {
 					times = append(times, time.Duration(ms*1e6))
 				}
-				b.ReportMetric(median(added), []string{"memory", "redis"}[i]+"-added-ms")
-				b.ReportMetric(percentile99(times), []string{"memory", "redis"}[i]+"-p99-ms")
+				b.ReportMetric(median(added), names[i]+"-added-ms")
+				b.ReportMetric(percentile99(times), names[i]+"-p99-ms")
 			}
 		})
 	}
