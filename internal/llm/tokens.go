@@ -14,6 +14,7 @@ const (
 	rankBits     = 18
 	noRank       = 1<<rankBits - 1
 	slots        = 1 << 19
+	batch        = 32
 )
 
 // Tokenizer counts by o200k_base. It takes only the vocabulary from the library, whose own counting
@@ -61,14 +62,25 @@ func (t *Tokenizer) rank(token []byte) uint32 {
 
 // Count allocates nothing.
 func (t *Tokenizer) Count(text []byte) (tokens int64) {
+	var pieces [batch][]byte
+	var hashes [batch]uint64
 	for len(text) > 0 {
-		size := t.piece(wholeRunes(text, longestPiece))
-		if size == 1 || t.rank(text[:size]) != noRank {
-			tokens++
-		} else {
-			tokens += t.merge(text[:size])
+		count := 0
+		for ; count < batch && len(text) > 0; count++ {
+			size := t.piece(wholeRunes(text, longestPiece))
+			pieces[count], hashes[count], text = text[:size], xxhash.Sum64(text[:size]), text[size:]
 		}
-		text = text[size:]
+		// With no branch between these reads, the processor waits for all of their cache misses at once.
+		for i, hash := range hashes[:count] {
+			hashes[i] ^= t.ranks[hash%slots]
+		}
+		for i, piece := range pieces[:count] {
+			if hashes[i]>>rankBits == 0 || t.rank(piece) != noRank {
+				tokens++
+			} else {
+				tokens += t.merge(piece)
+			}
+		}
 	}
 	return tokens
 }
