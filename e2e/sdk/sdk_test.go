@@ -147,7 +147,7 @@ func responseStream(r *rig, key, model string, most int64) string {
 }
 
 func messageParams(model string, most int64) anthropic.MessageNewParams {
-	return anthropic.MessageNewParams{Model: anthropic.Model(model), MaxTokens: most, Messages: []anthropic.MessageParam{anthropic.NewUserMessage(anthropic.NewTextBlock("hello"))}}
+	return anthropic.MessageNewParams{Model: model, MaxTokens: most, Messages: []anthropic.MessageParam{anthropic.NewUserMessage(anthropic.NewTextBlock("hello"))}}
 }
 
 func messageOutcome(m *anthropic.Message, err error) string {
