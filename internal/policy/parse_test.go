@@ -104,15 +104,16 @@ func TestFaultyFiles(t *testing.T) {
 		bomb += fmt.Sprintf("a%d: &a%[1]d [%s]\n", i+1, strings.Repeat(fmt.Sprintf("*a%d, ", i), 10))
 	}
 	for source, want := range map[string]string{
-		"":                              "empty",
-		"version: 1\n":                  "no limits",
-		"limits:\n":                     "has no value",
-		"- a\n":                         "must be a map",
-		"limits:\n\t- name: a\n":        "line 2: this is not valid YAML",
-		"limits: []\n---\nlimits: []\n": "second document",
-		"limits: &l [*l]\n":             "refer to themselves",
-		bomb:                            "aliases blow the file up",
-		strings.Repeat("[", 1<<20):      "not valid YAML",
+		"":                                     "empty",
+		"version: 1\n":                         "no limits",
+		"limits:\n":                            "has no value",
+		"- a\n":                                "must be a map",
+		"limits:\n- name:\u00a0a\n  rate: 1/s": "line 2: this is not valid YAML: it has a no-break space",
+		"limits:\n\t- name: a\n":               "line 2: this is not valid YAML",
+		"limits: []\n---\nlimits: []\n":        "second document",
+		"limits: &l [*l]\n":                    "refer to themselves",
+		bomb:                                   "aliases blow the file up",
+		strings.Repeat("[", 1<<20):             "not valid YAML",
 		"limits: []\n#" + strings.Repeat("x", yamlfile.MaxSize): "larger than 8 MiB",
 	} {
 		if got := problemsOf(t, source).Error(); !strings.Contains(got, want) {

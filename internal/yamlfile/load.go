@@ -41,7 +41,7 @@ func Load(source []byte) (*Node, error) {
 			break
 		}
 		if err != nil {
-			return nil, Problems{syntaxProblem(err)}
+			return nil, Problems{syntaxProblem(err, source)}
 		}
 		if len(document.Content) == 0 || IsNull(document.Content[0]) {
 			continue
@@ -76,7 +76,14 @@ func joinSurrogates(source []byte) []byte {
 	})
 }
 
-func syntaxProblem(err error) Problem {
+// noBreakPattern finds a no-break space that indents, or follows a key or a dash, as in text copied from a web page.
+var noBreakPattern = regexp.MustCompile(`(?m)^ *(?:- *)?(?:[\w.-]+:)?\x{a0}`)
+
+func syntaxProblem(err error, source []byte) Problem {
+	if at := noBreakPattern.FindIndex(source); at != nil {
+		line, column := bytes.Count(source[:at[0]], []byte("\n"))+1, at[1]-at[0]-1
+		return Problem{line, column, "this is not valid YAML: it has a no-break space where a plain one belongs", "type the spaces on this line again"}
+	}
 	problem := Problem{1, 1, err.Error(), "check the indentation (spaces, not tabs) and brackets, and quote any value with * { } : or #"}
 	if located, ok := errors.AsType[*yaml.LoadError](err); ok {
 		problem.Line, problem.Column = max(located.Mark.Line, 1), max(located.Mark.Column, 1)
