@@ -11,8 +11,11 @@ import (
 	"github.com/weirhq/weir/internal/sleep"
 )
 
-// subjectBusy is a cluster's code for a subject with a write under way.
-const subjectBusy = 10164
+const (
+	// subjectBusy is a cluster's code for a subject with a write under way.
+	subjectBusy = 10164
+	scanTime    = time.Second
+)
 
 type table struct{ stream }
 
@@ -55,8 +58,9 @@ func (t *table) Delete(ctx context.Context, key string, revision int64) error {
 	return t.get().Purge(ctx, jetstream.WithPurgeSubject(t.subject+key), jetstream.WithPurgeSequence(uint64(revision)+1))
 }
 
+// Scan ends a page early, since each entry takes a round trip and a whole page could outlast the caller's deadline.
 func (t *table) Scan(ctx context.Context, after int64, most int) (entries []broker.Entry, err error) {
-	for len(entries) < most {
+	for began := time.Now(); len(entries) < most && (entries == nil || time.Since(began) < scanTime); {
 		next, err := entryOf(t.get().GetMsg(ctx, uint64(after)+1, jetstream.WithGetMsgSubject(t.subject+"*")))
 		if err != nil || next.Revision == 0 {
 			return entries, err
