@@ -4,6 +4,8 @@ TOOLS := $(CURDIR)/.tools
 LINT_VERSION := 2.12.2
 LINT_DIR := $(TOOLS)/golangci-lint-$(LINT_VERSION)
 LINT := $(LINT_DIR)/bin/golangci-lint
+# A cache that is shared with another checkout has that one's paths, and then loses nolint comments.
+export GOLANGCI_LINT_CACHE := $(TOOLS)/lint-cache
 export PATH := $(PATH):/usr/sbin:$(TOOLS)/bin
 
 build:
