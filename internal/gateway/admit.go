@@ -38,13 +38,13 @@ func (g *Gateway) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 }
 
 func (x *exchange) serve() {
-	g, r := x.Gateway, x.in
+	r := x.in
 	err := x.recognise()
 	if err == nil && x.route.LLM != nil && !x.isUnmetered() {
 		x.callModel()
 		return
 	} else if err == nil {
-		err = g.Policy.Engine.Decide(r.Context(), x.call)
+		err = x.Policy.Engine.Decide(r.Context(), x.call)
 	}
 	if err != nil {
 		x.turnAway(err)
@@ -56,7 +56,7 @@ func (x *exchange) serve() {
 		return
 	}
 	if d.Ticket != "" {
-		end := keep.Alive(r.Context(), keep.Of(g.Policy.Engine, d))
+		end := keep.Alive(r.Context(), keep.Of(x.Policy.Engine, d))
 		defer func() { end(x.finishStatus()) }()
 	}
 	if d.Delay > 0 && sleep.For(r.Context(), d.Delay) != nil {
@@ -67,7 +67,7 @@ func (x *exchange) serve() {
 		return
 	}
 	proxy := httputil.ReverseProxy{
-		Rewrite: x.rewrite, Transport: x, ModifyResponse: x.finishHeader, ErrorHandler: x.fail, BufferPool: buffers{g}, ErrorLog: g.proxyLog,
+		Rewrite: x.rewrite, Transport: x, ModifyResponse: x.finishHeader, ErrorHandler: x.fail, BufferPool: buffers{x.Gateway}, ErrorLog: x.proxyLog,
 	}
 	defer x.tidyUp()
 	proxy.ServeHTTP(x.w, r)

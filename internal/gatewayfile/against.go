@@ -24,19 +24,22 @@ func (c *Config) Against(p *policy.Policy) (warnings yamlfile.Problems, err erro
 			route.LLM.against(&r, p, c.Money)
 		}
 		for i, name := range route.Require {
-			switch at := route.requireAt[i]; p.Trust(name) {
-			case policy.ClientsWord:
+			switch at, trust := route.requireAt[i], p.Trust(name); {
+			case trust == policy.ClientsWord:
 				r.Fail(at, verifiedSources, "%s is the client's word, so it cannot be required", name)
-			case policy.Unchecked:
+			case trust == policy.Unchecked:
 				r.Warn(at, "give the policy a lookup by it", "%s is a secret that nothing looks up, so any value passes for one", name)
-			case policy.Unsourced:
-				if !p.NeedsTable() {
-					r.Warn(at, verifiedSources, "the policy has no source for %s, so route %q refuses every request", name, route.Name)
-				}
+			case lacksSource(p, name):
+				r.Warn(at, verifiedSources, "the policy has no source for %s, so route %q refuses every request", name, route.Name)
 			}
 		}
 	}
 	return r.Warnings(), r.Err()
+}
+
+// lacksSource is false with a table, whose rows may come to give any attribute.
+func lacksSource(p *policy.Policy, name string) bool {
+	return p.Trust(name) == policy.Unsourced && !p.NeedsTable()
 }
 
 // warnOfUnsourced finds a misspelled attribute, which would merge a limit's counters or turn it off.
@@ -54,7 +57,7 @@ func (c *Config) warnOfUnsourced(r *yamlfile.Reader, p *policy.Policy) {
 }
 
 func (l *LLM) against(r *yamlfile.Reader, p *policy.Policy, money []string) {
-	if l.tenantAt != nil && p.Trust(l.Tenant) == policy.Unsourced && !policy.IsBuiltIn(l.Tenant) && !p.NeedsTable() {
+	if l.tenantAt != nil && lacksSource(p, l.Tenant) && !policy.IsBuiltIn(l.Tenant) {
 		r.Warn(l.tenantAt, verifiedSources, "the policy has no source for %s, so usage is recorded under no tenant", policy.Printable(l.Tenant))
 	}
 	var units []string

@@ -91,7 +91,7 @@ func modelUpstreams(routes *node) (names []string) {
 	return names
 }
 
-func (p *parser) parseLLM(r *Route, route yamlfile.Fields) {
+func (p *parser) parseLLM(r *Route, index int, route yamlfile.Fields) {
 	fields := p.section(route["llm"], "llm", "prices", "models", "unmetered", "fallback", "default_output", "media_tokens", "max_body", "max_wait", "ask_for_usage", "tenant")
 	if fields == nil {
 		return
@@ -107,7 +107,7 @@ func (p *parser) parseLLM(r *Route, route yamlfile.Fields) {
 	if r.LLM, l.Tenant = l, cmp.Or(tenant, "tenant"); !slices.Contains(p.Money, defaultMoney) {
 		p.Money = append(p.Money, defaultMoney)
 	}
-	p.warnOfTwoVersions(r)
+	p.warnOfTwoVersions(r, p.Selector.Named(index, "path"))
 	p.parsePrices(l, fields["prices"])
 	p.parseUnmetered(l, fields["unmetered"])
 	for _, n := range p.Items(fields["fallback"]) {
@@ -186,8 +186,9 @@ func (p *parser) parseUnmetered(l *LLM, n *node) {
 }
 
 // warnOfTwoVersions finds an SDK's base URL that was given as the upstream's.
-func (p *parser) warnOfTwoVersions(r *Route) {
-	if r.Upstream.URL != nil && strings.HasSuffix(r.Upstream.URL.Path, "/v1") && (r.Paths == "[]" || strings.Contains(r.Paths, `"/v1`)) {
+func (p *parser) warnOfTwoVersions(r *Route, paths []string) {
+	takesV1 := paths == nil || slices.ContainsFunc(paths, func(path string) bool { return strings.HasPrefix(path, "/v1") })
+	if takesV1 && r.Upstream.URL != nil && strings.HasSuffix(r.Upstream.URL.Path, "/v1") {
 		p.Warn(r.LLM.at, "end its url before /v1, unless callers leave that out", "upstream %q gets a call to /v1/… as /v1/v1/…", r.Upstream.Name)
 	}
 }

@@ -44,10 +44,11 @@ func (p *parser) parsePrice(model yamlfile.Pair) *llm.Price {
 		p.Fail(model.Key, "give both, with output: 0 for embeddings", "%.64q needs a price for input and for output", model.Key.Value)
 	}
 	input := policy.ReadQuantity(&p.Reader, fields["input"], "input", amount.Decimal{})
-	read := func(key string) *big.Int {
-		price := policy.ReadQuantity(&p.Reader, fields[key], key, input)
-		scale := new(big.Int).Exp(big.NewInt(10), big.NewInt(int64(amount.MaxDecimals-price.Decimals)), nil)
-		return scale.Mul(scale, big.NewInt(price.Digits))
-	}
-	return &llm.Price{Input: read("input"), Cached: read("cached_input"), CacheWrite: read("cache_write"), Output: read("output")}
+	read := func(key string) *big.Int { return finestParts(policy.ReadQuantity(&p.Reader, fields[key], key, input)) }
+	return &llm.Price{Input: finestParts(input), Cached: read("cached_input"), CacheWrite: read("cache_write"), Output: read("output")}
+}
+
+func finestParts(price amount.Decimal) *big.Int {
+	scale := new(big.Int).Exp(big.NewInt(10), big.NewInt(int64(amount.MaxDecimals-price.Decimals)), nil)
+	return scale.Mul(scale, big.NewInt(price.Digits))
 }

@@ -163,7 +163,7 @@ func (q *Queue) against(r *yamlfile.Reader, p *policy.Policy) {
 			r.Fail(at, "name a column of its lookup", "%s is a secret, so it cannot be stored", name)
 		case p.Trust(name) == policy.ClientsWord:
 			r.Fail(at, "list its header under headers", "%s is the client's word, so the gateway cannot vouch for it", name)
-		case p.Trust(name) == policy.Unsourced && !p.NeedsTable():
+		case lacksSource(p, name):
 			r.Warn(at, verifiedSources, "the policy has no source for %s, so the upstream never gets it", name)
 		}
 	}

@@ -51,7 +51,7 @@ func (p *parser) parseRoute(index int, n *node, fields yamlfile.Fields) *Route {
 	r.Cache = p.parseCache(index, fields["cache"])
 	p.parseFallback(r, index, fields["fallback"])
 	p.parseTimes(r, fields["timeout"])
-	p.parseLLM(r, fields)
+	p.parseLLM(r, index, fields)
 	r.FallsBackOnLimit = p.Choice(fields["on_limit"], "on_limit", "reject", "fallback") == 1
 	if r.FallsBackOnLimit && r.Cache == nil && r.Static == nil && r.LLM.standbys() == nil {
 		p.Warn(fields["on_limit"], "give the route a cache, a static answer or a model to fall back to", "route %q has nothing to answer with in place of a 429", r.Name)
