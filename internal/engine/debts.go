@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"sync"
-	"time"
 
 	"github.com/weirhq/weir/internal/algorithm"
 	"github.com/weirhq/weir/internal/store"
@@ -28,11 +27,6 @@ type debt struct {
 	charge store.Charge
 	// ends is when the use would no longer count.
 	ends int64
-}
-
-// Shorter windows and buckets have forgotten an outage before long.
-func isLongWindow(r *algorithm.Rule) bool {
-	return !r.Kind.IsBucket() && r.Kind != algorithm.Permits && !r.Closed && r.Period >= (24*time.Hour).Microseconds()
 }
 
 // add takes an amount below zero for a refund, which can only cancel what is still owed.

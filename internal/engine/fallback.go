@@ -145,7 +145,7 @@ func (e *Engine) decideLocally(c *Call, notApplied bool) error {
 	// A charge that timed out may have counted, so it is not charged back.
 	var owed []int
 	for i := 0; notApplied && !c.peeks && i < len(c.step.Charges); i++ {
-		if isLongWindow(c.step.Charges[i].Rule) {
+		if c.step.Charges[i].Rule.IsBudget() {
 			owed = append(owed, i)
 		}
 	}

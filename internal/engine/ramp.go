@@ -30,7 +30,7 @@ func (e *Engine) rampLeft() time.Duration {
 
 // mayFlood leaves out what an outage does not refill, and count_if, whose charges mostly come back.
 func mayFlood(l *policy.Limit, r *algorithm.Rule) bool {
-	return r.Kind != algorithm.Permits && r.Kind != algorithm.LeakyBucket && !isLongWindow(r) && len(l.CountIf) == 0
+	return r.Kind != algorithm.Permits && r.Kind != algorithm.LeakyBucket && !r.IsBudget() && len(l.CountIf) == 0
 }
 
 // beginCap charges local counters before the store, under rules that rise from the

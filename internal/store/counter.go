@@ -5,6 +5,8 @@ import (
 	"encoding/binary"
 	"encoding/hex"
 	"strings"
+
+	"github.com/weirhq/weir/internal/algorithm"
 )
 
 // Scope keeps apart counters of one limit name that must not mix.
@@ -71,6 +73,12 @@ func (t *Table) Home() string {
 	region, _, _ := strings.Cut(rest, ":")
 	region, _, _ = strings.Cut(region, homeEnd)
 	return region
+}
+
+// Counted is a table that a policy in force charges, with its rule where no override applies.
+type Counted struct {
+	Table *Table
+	Rule  *algorithm.Rule
 }
 
 // Counter names one within a namespace.
