@@ -44,6 +44,8 @@ type Recorder struct {
 	// nearby hands a processor the shard that it had last.
 	nearby  sync.Pool
 	denials denials
+	// issuer is nil while the IDs of denials are plain.
+	issuer *engine.Issuer
 
 	mu      sync.Mutex
 	totals  Totals
@@ -109,6 +111,9 @@ func (r *Recorder) Close() {
 	r.stop()
 	r.running.Wait()
 }
+
+// Issuer implements engine.Observer.
+func (r *Recorder) Issuer() *engine.Issuer { return r.issuer }
 
 func (r *Recorder) lock() *shard {
 	s := r.nearby.Get().(*shard)

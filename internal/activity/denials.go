@@ -30,7 +30,7 @@ type heldDenials struct {
 	records []*record
 	size    int
 	// groups is by the part of a cause that an id has.
-	groups map[uint32]*group
+	groups map[uint64]*group
 }
 
 type group struct {
@@ -55,7 +55,7 @@ func (d *denials) add(c *engine.Call) {
 	id := c.Decision.ID
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	g := d.groups[id.Cause]
+	g := d.groups[c.CauseInID()]
 	isRepeat := g != nil && g.cause == c.Cause()
 	if g != nil && !isRepeat {
 		g.isMixed = true
@@ -70,9 +70,9 @@ func (d *denials) add(c *engine.Call) {
 		return
 	case g == nil:
 		if g = (&group{cause: c.Cause()}); d.groups == nil {
-			d.groups = map[uint32]*group{}
+			d.groups = map[uint64]*group{}
 		}
-		d.groups[id.Cause] = g
+		d.groups[c.CauseInID()] = g
 	}
 	g.latest, g.records = &record{Snapshot: c.Snapshot(), group: g, first: math.MaxInt64}, g.records+1
 	d.records, d.size = append(d.records, g.latest), d.size+g.latest.Size

@@ -78,7 +78,7 @@ func history(r *rig) {
 	r.expect("<nil> 0 0 0", r.tidy(r.Context()), r.rows("periods"), r.rows("points"), r.rows("denials"))
 }
 
-func denialAt(at time.Time, cause uint32, attributes map[string]string) fleet.Denial {
+func denialAt(at time.Time, cause uint64, attributes map[string]string) fleet.Denial {
 	id := engine.ID{Time: at.UnixMicro(), Node: 5, Cause: cause}
 	return fleet.Denial{Explanation: engine.Explanation{Time: at, ID: id, PolicyVersion: 2, Limit: "chat", Key: "user=" + attributes["user"], Attributes: attributes}}
 }
@@ -99,7 +99,7 @@ func denials(r *rig) {
 	for _, id := range []engine.ID{{Time: among.Time + 1, Node: 5, Cause: 2}, {Time: among.Time, Node: 6, Cause: 2}, {Time: among.Time, Node: 5, Cause: 1}} {
 		r.refuses(http.StatusNotFound, "no denial with that id", failure(r.Explain(r.Context(), id)))
 	}
-	found := func(q DenialQuery) (causes []uint32) {
+	found := func(q DenialQuery) (causes []uint64) {
 		for _, x := range must(r.Denials(r.Context(), q))(r).Denials {
 			causes = append(causes, x.ID.Cause)
 		}
@@ -125,7 +125,7 @@ func denialsStayWithinTheirSize(r *rig) {
 	options.denialsSize = 2000
 	r.Plane = r.open(options)
 	n := &reporter{rig: r, instance: "a"}
-	for cause := range uint32(30) {
+	for cause := range uint64(30) {
 		n.send(fleet.Slice{Denials: []fleet.Denial{denialAt(r.now(), cause, nil)}})
 	}
 	kept := must(r.Denials(r.Context(), DenialQuery{Most: 100}))(r).Denials

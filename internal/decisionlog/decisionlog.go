@@ -80,7 +80,7 @@ type Log struct {
 	mu      sync.Mutex
 	second  int64
 	denials int
-	causes  map[uint32]bool
+	causes  map[uint64]bool
 
 	stop, stopped chan struct{}
 }
@@ -102,7 +102,7 @@ func Open(options Options) (*Log, error) {
 }
 
 func start(options Options, out io.Writer) *Log {
-	l := &Log{Options: options, out: out, queue: make(chan *engine.Snapshot, buffered), causes: map[uint32]bool{}, stop: make(chan struct{}), stopped: make(chan struct{})}
+	l := &Log{Options: options, out: out, queue: make(chan *engine.Snapshot, buffered), causes: map[uint64]bool{}, stop: make(chan struct{}), stopped: make(chan struct{})}
 	l.health = event.Health{Events: options.Events, Failing: event.DecisionLogFailing, Recovered: event.DecisionLogRecovered}
 	go l.write()
 	return l
@@ -112,7 +112,7 @@ func start(options Options, out io.Writer) *Log {
 func (l *Log) Decided(c *engine.Call) {
 	switch d := &c.Decision; {
 	case d.Allowed && rand.Float64() >= l.Sample:
-	case !d.Allowed && !l.isWithinBound(d.ID):
+	case !d.Allowed && !l.isWithinBound(d.ID, c.Cause()):
 		l.dropped[OverBound].Add(1)
 	case len(l.queue) == buffered || l.held.Load() > bufferSize:
 		l.dropped[BufferFull].Add(1)
@@ -128,7 +128,7 @@ func (l *Log) Decided(c *engine.Call) {
 }
 
 // isWithinBound keeps the last quarter of a second's room for keys that it has no line of, so that a flood crowds out no one else.
-func (l *Log) isWithinBound(id engine.ID) bool {
+func (l *Log) isWithinBound(id engine.ID, cause uint64) bool {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	// Decisions come a little out of order, and a store's clock may step back.
@@ -136,10 +136,10 @@ func (l *Log) isWithinBound(id engine.ID) bool {
 		l.second, l.denials = second, 0
 		clear(l.causes)
 	}
-	if l.denials >= l.Denials || l.denials >= l.Denials-l.Denials/4 && l.causes[id.Cause] {
+	if l.denials >= l.Denials || l.denials >= l.Denials-l.Denials/4 && l.causes[cause] {
 		return false
 	}
-	l.denials, l.causes[id.Cause] = l.denials+1, true
+	l.denials, l.causes[cause] = l.denials+1, true
 	return true
 }
 

@@ -75,9 +75,9 @@ const (
 
 // conclude turns the step's outcomes, or the error of an overload, into the decision.
 func (e *Engine) conclude(c *Call, storeErr error) {
-	if e.weigh(c, storeErr); !c.Decision.Allowed {
-		c.cause = e.causeOf(c)
-		c.Decision.ID.Cause = uint32(c.cause) & idMask
+	e.weigh(c, storeErr)
+	if !c.Decision.Allowed {
+		e.nameDenial(c)
 	}
 }
 
@@ -87,7 +87,7 @@ func (e *Engine) weigh(c *Call, storeErr error) {
 	*d = Decision{} // a literal with fields would be built aside and copied
 	d.Allowed, d.Reason, d.Limits, d.PolicyVersion, d.Degraded = true, OK, limits, version, c.degraded
 	c.serial++
-	d.ID.Time, d.ID.Node, d.ID.Cause, d.ID.Serial = c.step.Now, e.node, c.serial>>idBits, c.serial&idMask
+	d.ID.Time, d.ID.Node, d.ID.Cause, d.ID.Serial = c.step.Now, e.node, uint64(c.serial>>idBits), c.serial&idMask
 	if c.evaluation.Exemption != nil {
 		d.Reason = Exempt
 	}

@@ -37,6 +37,7 @@ type Engine struct {
 
 	current      atomic.Pointer[Plan]
 	observer     Observer
+	issuer       *Issuer
 	began        time.Time
 	seed         maphash.Seed
 	storeErrors  atomic.Int64

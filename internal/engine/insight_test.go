@@ -18,7 +18,7 @@ import (
 func TestIDSurvivesBeingCopied(t *testing.T) {
 	random := mathrand.New(mathrand.NewPCG(1, 2))
 	for range 1000 {
-		id := ID{random.Int64N(1 << 56), random.Uint32() & idMask, random.Uint32() & idMask, random.Uint32() & idMask}
+		id := ID{Time: random.Int64N(1 << 55), Node: random.Uint32() & idMask, Cause: random.Uint64() & idMask, Serial: random.Uint32() & idMask}
 		for _, form := range []string{"%s", " %s\r\n", "Weir-Decision-Id: %s", `"id": "%s",`} {
 			got, err := ParseID(strings.ToUpper(fmt.Sprintf(form, id)))
 			expect(t, fmt.Sprint(form, err), got, id)

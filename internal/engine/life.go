@@ -52,6 +52,9 @@ func New(options Options) *Engine {
 	if e.clock == nil {
 		e.clock = func() int64 { return time.Now().UnixMicro() }
 	}
+	if e.observer != nil {
+		e.issuer = e.observer.Issuer()
+	}
 	if options.HotKeys {
 		e.hotKeys = &hotkeys.Tracker{}
 	}

@@ -16,6 +16,8 @@ type Observer interface {
 	Decided(context.Context, *Call)
 	// Finished is for the first finish of each ticket, unless its request IsWatched.
 	Finished(Labels, Usage)
+	// Issuer is asked for once. It is nil unless the observer reports to a control plane.
+	Issuer() *Issuer
 }
 
 // Labels are what reports break requests down by.
