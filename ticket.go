@@ -15,7 +15,7 @@ var ErrExpired = errors.New("weir: the decision has expired or is finished")
 
 // redeemer is the engine, or the client of a node.
 type redeemer interface {
-	Finish(ctx context.Context, ticket string, usage engine.Usage) (repeated bool, err error)
+	Settle(ctx context.Context, ticket string, usage engine.Usage) (repeated bool, err error)
 	Renew(ctx context.Context, ticket string) (time.Duration, error)
 }
 
@@ -34,13 +34,14 @@ type ticket struct {
 // permits lapse.
 func (d Decision) Release() {
 	if t := d.ticket; t != nil && t.permits && !t.finished.Load() {
-		_, _ = t.at.Finish(context.Background(), t.text, engine.Usage{PermitsOnly: true})
+		_, _ = t.at.Settle(context.Background(), t.text, engine.Usage{PermitsOnly: true})
 	}
 }
 
 // Settle corrects the estimate to what was used, and frees any permits. Units
 // that it does not name stand as estimated. Only the first Settle or Finish
-// has an effect, and after an error it is safe to call again.
+// has an effect, and after an error it is safe to call again. Another spelling
+// of a unit that the policy counts, such as USD for usd, is an error.
 func (d Decision) Settle(ctx context.Context, used ...Cost) error {
 	return d.Finish(ctx, 0, used...)
 }
@@ -55,7 +56,7 @@ func (d Decision) Finish(ctx context.Context, status int, used ...Cost) error {
 	if t == nil || t.finished.Load() {
 		return nil
 	}
-	_, err := t.at.Finish(ctx, t.text, engine.Usage{Status: status, Used: appendCosts(nil, used)})
+	_, err := t.at.Settle(ctx, t.text, engine.Usage{Status: status, Used: appendCosts(nil, used)})
 	if err == nil {
 		t.finished.Store(true)
 	}

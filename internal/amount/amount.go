@@ -29,6 +29,9 @@ type Cost struct {
 	Amount Decimal
 	// Rounds makes any amount fit its unit: it goes up to a whole step, and down to the largest cost.
 	Rounds bool
+	// Checked says that the unit is not to be held against the policy's: Weir itself named it,
+	// in case a limit counts it, or has already looked at it.
+	Checked bool
 }
 
 var (

@@ -120,8 +120,8 @@ func (c *Client) Status(ctx context.Context) (status fleet.NodeStatus, err error
 	return status, err
 }
 
-// Finish is Engine.Finish on a node.
-func (c *Client) Finish(ctx context.Context, ticket string, usage engine.Usage) (repeated bool, err error) {
+// Settle is Engine.Settle on a node.
+func (c *Client) Settle(ctx context.Context, ticket string, usage engine.Usage) (repeated bool, err error) {
 	var answer wire.Finished
 	err = c.redeem(ctx, wire.FinishPath, ticket, usage, &answer)
 	return answer.Repeated, err

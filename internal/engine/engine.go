@@ -55,6 +55,7 @@ type Engine struct {
 	tally, guard atomic.Pointer[tally]
 	trials       *trials
 	jobs         sync.Pool
+	unknownUnits unknownUnits
 }
 
 // Request is a question to the engine.

@@ -17,6 +17,11 @@ func (c *Call) needsStore() bool {
 func (e *Engine) Applying(c *Call) ([]policy.Applied, error) {
 	e.setUp(&c.evaluation, c)
 	plan := e.current.Load()
+	if len(c.Costs) > 0 {
+		if err := e.checkUnits(plan, c); err != nil {
+			return nil, InvalidError{err}
+		}
+	}
 	v := plan.versionFor(c)
 	if err := v.Evaluate(&c.evaluation, c.Attributes, c.Costs, e.timeFor(v)); err != nil {
 		return nil, InvalidError{err}

@@ -33,6 +33,8 @@ type Status struct {
 	// Peers has an empty text for each other region that answers, and else the error.
 	Peers map[string]string `json:"peers,omitempty"`
 	Keys  []HotKey          `json:"hot_keys"`
+	// UnknownUnits counts, since the start, the costs in units that the policy did not know.
+	UnknownUnits []UnknownUnit `json:"unknown_units,omitempty"`
 }
 
 // HotKey is one of a limit's heaviest on this node. Amounts are in the limit's unit.
@@ -70,6 +72,7 @@ func (e *Engine) Status() Status {
 	if s.StoreErrors = e.storeErrors.Load(); e.fallback != nil {
 		s.Degraded = time.Duration(e.fallback.outage.lasted.Load()).Milliseconds()
 	}
+	s.UnknownUnits = e.unknownUnits.list()
 	if e.shared != nil {
 		s.StoreError = textOf(e.shared.Health().Down)
 	}

@@ -46,9 +46,14 @@ func (m *modelCall) setAttributes(t try) {
 	m.call.Attributes = append(append(m.call.Attributes[:0], m.caller...), llm.ModelAttribute, t.model, llm.UpstreamAttribute, t.upstream.Name)
 }
 
+// appendCosts adds a cost in every unit that a call has, whichever of them the policy counts.
 func (m *modelCall) appendCosts(costs []amount.Cost, price *llm.Price, u llm.Usage) []amount.Cost {
-	if costs = u.AppendCosts(costs, m.request.API); price != nil {
+	costs = u.AppendCosts(costs, m.request.API)
+	if price != nil {
 		costs = append(costs, price.Of(u))
+	}
+	for i := range costs {
+		costs[i].Checked = true
 	}
 	return costs
 }
@@ -91,7 +96,7 @@ func (m *modelCall) estimate(t try, price *llm.Price) (llm.Usage, error) {
 	least := c.Costs
 	for _, unit := range m.table.Money {
 		if !hasUnit(c.Costs, unit) {
-			c.Costs = append(c.Costs, amount.Cost{Unit: unit})
+			c.Costs = append(c.Costs, amount.Cost{Unit: unit, Checked: true})
 		}
 	}
 	applied, err := m.Policy.Engine.Applying(c)

@@ -136,6 +136,10 @@ func (p *Policy) loadCosts(e *Evaluation, costs []amount.Cost) error {
 			return fmt.Errorf("%.64q cannot be a unit: its name must have 1 to %d bytes", c.Unit, maxNameSize)
 		}
 		parts, err := c.In(p.Decimals(c.Unit))
+		if err != nil && !p.KnowsUnit(c.Unit) {
+			// No step is too fine for a unit that nothing counts.
+			_, err = c.In(min(c.Amount.Decimals, amount.MaxDecimals))
+		}
 		if err != nil {
 			return err
 		}

@@ -90,6 +90,7 @@ func (p *parser) parsePolicy(root *node) {
 		p.policy.Limits = append(p.policy.Limits, p.parseLimit(n))
 	}
 	p.policy.Baseline = p.parseBaseline(fields["baseline"])
+	p.collectUnits(fields["units"])
 	exemptionNodes := map[string]*node{}
 	for _, n := range p.Items(fields["exemptions"]) {
 		p.policy.Exemptions = append(p.policy.Exemptions, p.parseExemption(n, exemptionNodes))

@@ -37,6 +37,7 @@ type Policy struct {
 	secrets           []writtenSecret
 	jwksFile, keyFile *fileRef
 	decimals          map[string]int
+	units             unitTable
 	ipv6Prefix        int
 	attributes        attributeTable
 	limitIndex        index

@@ -75,6 +75,10 @@ func Run(ctx context.Context, options Options, logs []Log) (*Report, error) {
 	if options.Against != nil {
 		policies = append(policies, options.Against)
 	}
+	uncounted, err := checkCosts(options.Costs, policies)
+	if err != nil {
+		return nil, err
+	}
 	r := &run{Options: options, schema: newSchema(options.Costs, policies...)}
 	for _, p := range policies {
 		counters, err := memory.Open(memory.Options{Clock: r.now.Load, MaxKeys: options.MaxKeys})
@@ -88,7 +92,7 @@ func Run(ctx context.Context, options Options, logs []Log) (*Report, error) {
 	if err := r.each(ctx, r.schema, logs, r.sides[0].tally.skip, func(log string, e *logfile.Entry) error { return r.decide(ctx, log, e) }); err != nil {
 		return nil, err
 	}
-	report := r.sides[0].tally.report(r.Top, r.schema.warnings(r.Policy))
+	report := r.sides[0].tally.report(r.Top, append(uncounted, r.schema.warnings(r.Policy)...))
 	if report.timeline = r.timeline; r.Against != nil {
 		report.Against = r.comparison.report(r.sides[1].tally.report(r.Top, nil), r.Top, policy.Diff(r.Against, r.Policy))
 		for _, warning := range r.schema.warnings(r.Against) {

@@ -39,6 +39,23 @@ func ParseCosts(texts []string) (costs []CostColumns, err error) {
 	return costs, nil
 }
 
+// checkCosts refuses another spelling of a unit that the policies know, and warns of the
+// other units that none of them does.
+func checkCosts(costs []CostColumns, policies []*policy.Policy) (warnings []string, err error) {
+	for _, cost := range costs {
+		if slices.ContainsFunc(policies, func(p *policy.Policy) bool { return p.KnowsUnit(cost.Unit) }) {
+			continue
+		}
+		for _, p := range policies {
+			if meant := p.UnitMeant(cost.Unit); meant != "" {
+				return nil, fmt.Errorf("--cost: %w", policy.MisspelledUnit{Given: cost.Unit, Meant: meant})
+			}
+		}
+		warnings = append(warnings, "no limit counts the cost in "+policy.Printable(cost.Unit))
+	}
+	return warnings, nil
+}
+
 // The last fields of every schema.
 const (
 	statusField = iota
@@ -105,7 +122,7 @@ func (s *schema) fill(r *engine.Request, e *logfile.Entry) error {
 			return err
 		}
 		if values = values[len(cost.Columns):]; carried {
-			r.Costs = append(r.Costs, amount.Cost{Unit: cost.Unit, Amount: sum})
+			r.Costs = append(r.Costs, amount.Cost{Unit: cost.Unit, Amount: sum, Checked: true})
 		}
 	}
 	return nil

@@ -75,6 +75,9 @@ func (s *scrape) store(status engine.Status, t activity.Totals) {
 		s.add("degraded_decisions_total", "Decisions that a failure mode made.", float64(n), "mode", policy.FailureMode(mode).String())
 	}
 	s.add("nodes", "How many nodes this one takes to share its store.", float64(status.Nodes))
+	for _, unknown := range status.UnknownUnits {
+		s.add("unknown_unit_costs_total", "Costs that callers sent in a unit that the policy did not know.", float64(unknown.Costs), "unit", unknown.Unit)
+	}
 	for peer, failure := range status.Peers {
 		s.add("region_peer_up", "Whether another region answers.", oneIf(failure == ""), "peer", peer)
 	}

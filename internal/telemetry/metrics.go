@@ -28,7 +28,7 @@ type Sources struct {
 	Queues  func() []gateway.QueueStatus
 }
 
-// Metrics has no label that a caller chooses, but for a model's name, of which it takes only so many.
+// Metrics has no label that a caller chooses, but for the name of a model or of an unknown unit, of which it takes only so many.
 type Metrics struct {
 	*prometheus.Registry
 	upstreams

@@ -67,7 +67,7 @@ func (a *API) finish(w http.ResponseWriter, r *http.Request, x *exchange) error 
 	if err != nil {
 		return invalid(err)
 	}
-	repeated, err := a.Engine.Finish(r.Context(), ticket, usage)
+	repeated, err := a.Engine.Settle(r.Context(), ticket, usage)
 	if err == nil {
 		sendValue(w, http.StatusOK, jsonType, wire.Finished{Repeated: repeated})
 	}

@@ -1537,6 +1537,15 @@ components:
         store_error: {type: string, description: Present while the store is known to be down}
         overload: {type: string, description: "Why calls were refused, if any was in the last 10 seconds"}
         ramp_left_ms: {type: integer, format: int64}
+        unknown_units:
+          description: The costs that callers have sent in units that the policy did not know, since the node started. Past 32 units, the rest count as (other).
+          type: array
+          items:
+            type: object
+            required: [unit, costs]
+            properties:
+              unit: {type: string}
+              costs: {type: integer, format: int64}
         store_errors: {type: integer, format: int64, description: Since the node started}
         degraded_ms: {type: integer, format: int64, description: Since the node started}
         nodes: {type: integer}
