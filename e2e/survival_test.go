@@ -98,17 +98,3 @@ func TestEnvoysVariablesNameSentinelAndCluster(t *testing.T) {
 		}
 	}
 }
-
-func TestAFullNodeSaysWhy(t *testing.T) {
-	t.Parallel()
-	dir := t.TempDir()
-	n := startNode(t, dir, "--max-keys", "1", "--policy", testenv.File(t, "policy.yaml", "limits: [{name: a, per: tenant, rate: 4/365day}]"))
-	n.check(forTenant(1))
-	testenv.Eventually(t, "both statuses to name the cap", func() bool {
-		_, answer := n.send(http.MethodPost, wire.CheckPath, forTenant(2))
-		contains(t, answer, `"reason":"overloaded"`)
-		own, fleet := must(command(t, dir, "status").Output())(t), must(command(t, dir, "policy", "status").Output())(t)
-		return strings.Contains(string(own), "--max-keys") && strings.Contains(string(fleet), "--max-keys")
-	})
-	n.awaitLog("--max-keys")
-}

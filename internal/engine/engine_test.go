@@ -58,13 +58,13 @@ func TestInvalidRequestChargesNoneOfItsBatch(t *testing.T) {
 	expect(t, "left", r.left(with()), "5")
 }
 
-func TestFullStoreRefusesOnlyNewKeys(t *testing.T) {
+func TestFullStoreServesNewKeysAndKeepsOldOnes(t *testing.T) {
 	counters := closing[*memory.Store](t)(memory.Open(memory.Options{MaxKeys: 1}))
 	e := New(Options{Store: counters, Policy: parse(t, "{name: a, per: k, rate: 2/h}")})
 	for _, step := range []struct {
 		key  string
 		want Reason
-	}{{"old", OK}, {"new", Overloaded}, {"old", OK}, {"old", LimitExceeded}} {
+	}{{"old", OK}, {"new", OK}, {"old", OK}, {"old", LimitExceeded}} {
 		call := &Call{Request: with("k", step.key)}
 		expect(t, "error", e.Decide(t.Context(), call), nil)
 		expect(t, step.key, call.Decision.Reason, step.want)
@@ -86,5 +86,6 @@ func TestOnlyEnforcedOpenTicketsFillTheStore(t *testing.T) {
 				r.finish(d, Usage{})
 			}
 		}
+		expect(t, limit, counters.(*memory.Store).Evictions(), memory.Evictions{})
 	}
 }

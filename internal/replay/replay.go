@@ -155,7 +155,7 @@ func (r *run) decide(ctx context.Context, log string, e *logfile.Entry) error {
 		r.comparison.add(r.Policy, next, engine.Difference{NewlyDenied: 1})
 	}
 	for _, s := range r.sides {
-		if s.call.Decision.Degraded || s.counters.Uncounted() > 0 {
+		if s.call.Decision.Degraded || s.counters.Uncounted() > 0 || s.counters.Evictions() != (memory.Evictions{}) {
 			return fmt.Errorf("%s: at line %d too many counters are live for --max-keys %d; raise it", log, e.Line, cmp.Or(r.MaxKeys, memory.DefaultMaxKeys))
 		}
 		s.tally.add(&s.call.Decision, e.Time)

@@ -10,7 +10,8 @@ import (
 	"github.com/weirhq/weir/internal/store"
 )
 
-var errFull = store.NotApplied(fmt.Errorf("%w: it holds as many counters and tickets in memory as --max-keys allows", store.ErrOverloaded))
+// errFull refuses a candidate's step, or a region's new note.
+var errFull = store.NotApplied(fmt.Errorf("%w: it holds as many counters in shadow, or loans between regions, as --max-keys allows", store.ErrOverloaded))
 
 // place is where a counter or ticket lives, or would.
 type place struct {
@@ -37,23 +38,37 @@ func (s *Store) load(p *place, c *algorithm.Counter) *slot {
 	return found
 }
 
-// keep writes c to the slot that load gave, or to a new one.
-func (s *Store) keep(p *place, found *slot, c *algorithm.Counter, now int64, in pool) {
+// loadCounter is load for a counter, which may have been condensed.
+func (s *Store) loadCounter(p *place, rule *algorithm.Rule, c *algorithm.Counter, now int64) *slot {
+	found := s.load(p, c)
+	if found == nil && s.spent.inUse.Load() {
+		s.recall(p, rule, c, now)
+	}
+	return found
+}
+
+// keep writes c to the slot that load gave, or to a new one. It returns the slot, if any.
+func (s *Store) keep(p *place, found *slot, c *algorithm.Counter, now int64, in pool) *slot {
 	sh := &s.shards[p.shard]
-	switch {
-	case found == nil && c.State.Expires() == 0:
-		return
-	case found == nil && in != enforcedPool && !s.hasRoom(in, 1):
+	if found == nil && (in == shadowPool || in == sparePool) && c.State.Expires() != 0 && !s.hasRoom(in, 1) {
 		if in == shadowPool {
 			s.uncounted.Add(1)
 		}
-		return
+		return nil
+	}
+	if found == nil && s.spent.inUse.Load() {
+		s.spent.remove(fingerprintOf(p.table, p.key))
+	}
+	switch {
+	case found == nil && c.State.Expires() == 0:
+		return nil
 	case found == nil:
 		if sh.overgrown() {
 			sh.sweep(now-idleGrace, &s.census)
 		}
 		found = sh.insert(p.hash, p.table, p.key)
-		found.flags = uint8(in) << 1
+		found.setPool(in)
+		found.setStanding(standing{birth: s.birth()})
 		s.census[in].Add(1)
 	case in == sparePool && found.pool() != in:
 		if !s.hasRoom(in, 1) {
@@ -61,26 +76,50 @@ func (s *Store) keep(p *place, found *slot, c *algorithm.Counter, now int64, in 
 		}
 		s.census[found.pool()].Add(-1)
 		s.census[in].Add(1)
-		found.flags = uint8(in) << 1
+		found.setPool(in)
 	}
 	sh.keep(found, c)
+	return found
+}
+
+// regrade follows a charge that has its outcome, whether or not it was made.
+func (s *Store) regrade(p *place, found *slot, c *store.Charge) {
+	// A peek is no request, and Weir's own corrections come with a rule that anything fits.
+	if found == nil || c.Mode == store.Peek || c.Rule.Closed || c.Rule.Limit == algorithm.MaxAmount && found.grade != 0 {
+		return
+	}
+	cost := c.Cost
+	if c.Mode == store.Refund || c.Mode == store.Reset {
+		cost = 0
+	}
+	g := gradeOf(c.Rule, c.Outcome.Remaining, c.Outcome.Reset, cost)
+	if g != found.grade {
+		s.shards[p.shard].markUnsaved(found)
+	}
+	found.asked(g)
 }
 
 // Apply implements store.Store.
 func (s *Store) Apply(_ context.Context, step *store.Step) error {
-	err := s.apply(step)
-	if err != nil && s.makeRoom() {
-		return s.apply(step)
+	wanted, err := s.apply(step, false)
+	if err != nil && s.sweepIfDue() {
+		wanted, err = s.apply(step, false)
+	}
+	if wanted > 0 {
+		s.makeRoom(s.capOf(enforcedPool), wanted)
+		_, err = s.apply(step, true)
 	}
 	return err
 }
 
-func (s *Store) apply(step *store.Step) error {
+// apply does nothing if the step needs enforced keys for which there is no room, and returns
+// their number. With pastCap it adds them in any case.
+func (s *Store) apply(step *store.Step, pastCap bool) (wanted int64, err error) {
 	if len(step.Charges) == 1 && step.Ticket.Action == store.NoTicket && step.Charges[0].Mode == store.Enforce && step.Charges[0].Rule.Kind != algorithm.Note {
-		return s.applyOne(step)
+		return s.applyOne(step, pastCap)
 	}
 	if !s.hasRoom(shadowPool, 8) || !s.hasRoom(sparePool, 1) {
-		s.makeRoom()
+		s.sweepIfDue()
 	}
 
 	var fewPlaces [8]place
@@ -104,19 +143,18 @@ func (s *Store) apply(step *store.Step) error {
 		s.shards[i].Lock()
 	}
 	step.Now = s.clock()
-	var err error
 	switch {
 	case step.Ticket.Action == store.Undo:
 		s.undo(step, places)
 	case step.Ticket.Action.Redeems():
 		s.redeem(step, places, &ticket)
 	default:
-		err = s.decide(step, places, &ticket)
+		wanted, err = s.decide(step, places, &ticket, pastCap)
 	}
 	for _, i := range shards {
 		s.shards[i].Unlock()
 	}
-	return err
+	return wanted, err
 }
 
 // ApplyEach implements store.Store.
@@ -135,6 +173,7 @@ func (s *Store) Spend(table *store.Table, key *store.Key, rule *algorithm.Rule) 
 	if found := sh.find(p.hash, p.table, key); found != nil {
 		if remaining, reset, done = rule.Spend(&found.state, now, 1); done {
 			sh.markUnsaved(found)
+			found.asked(gradeOf(rule, remaining, reset, 1))
 		}
 	}
 	sh.Unlock()
@@ -142,7 +181,7 @@ func (s *Store) Spend(table *store.Table, key *store.Key, rule *algorithm.Rule) 
 }
 
 // applyOne is the commonest step, with one look-up where decide needs two.
-func (s *Store) applyOne(step *store.Step) error {
+func (s *Store) applyOne(step *store.Step, pastCap bool) (wanted int64, err error) {
 	c := &step.Charges[0]
 	p := s.locate(c.Table.ID, &c.Key)
 	sh := &s.shards[p.shard]
@@ -155,34 +194,44 @@ func (s *Store) applyOne(step *store.Step) error {
 	if found != nil && c.Floor == 0 {
 		if remaining, reset, done := c.Rule.Spend(&found.state, now, c.Cost); done {
 			sh.markUnsaved(found)
+			found.asked(gradeOf(c.Rule, remaining, reset, c.Cost))
 			c.Outcome = store.Outcome{}
 			c.Outcome.Remaining, c.Outcome.Reset, c.Outcome.Charged = remaining, reset, true
-			return nil
+			return 0, nil
 		}
 	}
 	var counter algorithm.Counter
 	if found != nil {
 		sh.load(found, &counter)
+	} else if s.spent.inUse.Load() {
+		s.recall(&p, c.Rule, &counter, now)
 	}
 	c.Rule.Advance(&counter, now)
 	c.Outcome = store.Outcome{Wait: c.Rule.Wait(&counter, now, c.Cost+c.Floor)}
 	if c.Outcome.Wait == 0 {
-		in := poolIf(c.Table.Trial, shadowPool)
-		if found == nil && !s.hasRoom(in, 1) {
-			return errFull
+		in := enforcedPool
+		if found == nil {
+			in = poolOf(c)
+			if in == shadowPool && !s.hasRoom(in, 1) {
+				return 0, errFull
+			}
+			if in == enforcedPool && c.Cost > 0 && !pastCap && !s.hasRoom(in, 1) {
+				return 1, nil
+			}
 		}
 		c.Outcome.Delay, _ = c.Rule.Take(&counter, now, c.Cost, 0)
 		c.Outcome.Charged = true
-		s.keep(&p, found, &counter, now, in)
+		found = s.keep(&p, found, &counter, now, in)
 	}
 	c.Outcome.Remaining, c.Outcome.Reset = c.Rule.Report(&counter, now)
-	return nil
+	s.regrade(&p, found, c)
+	return 0, nil
 }
 
 // decide judges every charge, and then makes those that the verdicts allow.
-func (s *Store) decide(step *store.Step, places []place, ticket *place) error {
+func (s *Store) decide(step *store.Step, places []place, ticket *place, pastCap bool) (wanted int64, err error) {
 	var counter algorithm.Counter
-	var forcedKeys, admittedKeys, trialKeys int64
+	var forcedKeys, admittedKeys, trialKeys, notes int64
 	for i := range step.Charges {
 		c := &step.Charges[i]
 		c.Outcome = store.Outcome{}
@@ -190,7 +239,7 @@ func (s *Store) decide(step *store.Step, places []place, ticket *place) error {
 			c.Outcome.Skipped = true
 			continue
 		}
-		isNew := s.load(&places[i], &counter) == nil
+		isNew := s.loadCounter(&places[i], c.Rule, &counter, step.Now) == nil
 		if c.Mode < store.Force {
 			c.Rule.Advance(&counter, step.Now)
 			c.Outcome.Wait = c.Rule.Wait(&counter, step.Now, costOf(c, &counter, step.Now)+c.Floor)
@@ -199,9 +248,13 @@ func (s *Store) decide(step *store.Step, places []place, ticket *place) error {
 		case !isNew:
 		case c.Table.Trial:
 			trialKeys++
+		case c.Cost == 0:
+		case c.Rule.Kind == algorithm.Note:
+			notes++
+		case poolOf(c) != enforcedPool:
 		case c.Mode == store.Force:
 			forcedKeys++
-		case c.Mode == store.Enforce:
+		case c.Mode == store.Enforce || c.Mode == store.Partial:
 			admittedKeys++
 		}
 	}
@@ -212,8 +265,11 @@ func (s *Store) decide(step *store.Step, places []place, ticket *place) error {
 	} else if !admitted {
 		admittedKeys = 0
 	}
-	if !s.hasRoom(enforcedPool, forcedKeys+admittedKeys) || !s.hasRoom(shadowPool, trialKeys) {
-		return errFull
+	if !s.hasRoom(shadowPool, trialKeys) || !s.hasRoom(ownPool, notes) {
+		return 0, errFull
+	}
+	if !pastCap && !s.hasRoom(enforcedPool, forcedKeys+admittedKeys) {
+		return forcedKeys + admittedKeys, nil
 	}
 
 	var record algorithm.Counter
@@ -230,7 +286,7 @@ func (s *Store) decide(step *store.Step, places []place, ticket *place) error {
 		record.State[ticketExpires] = step.Now + step.Ticket.Life
 		s.keep(ticket, s.load(ticket, &counter), &record, step.Now, poolIf(step.Ticket.Optional, sparePool))
 	}
-	return nil
+	return 0, nil
 }
 
 // perform changes one counter as its charge's mode says, and reports on it.
@@ -240,7 +296,7 @@ func (s *Store) perform(step *store.Step, c *store.Charge, p *place, admitted bo
 	}
 	var counter algorithm.Counter
 	now, holder := step.Now, step.Ticket.ID.Holder()
-	found := s.load(p, &counter)
+	found := s.loadCounter(p, c.Rule, &counter, now)
 	c.Rule.Advance(&counter, now)
 	if c.Mode == store.Force {
 		c.Outcome.Wait = c.Rule.Wait(&counter, now, c.Cost+c.Floor)
@@ -256,6 +312,7 @@ func (s *Store) perform(step *store.Step, c *store.Charge, p *place, admitted bo
 	case c.Mode == store.Reset:
 		if changed = admitted; changed {
 			counter = algorithm.Counter{}
+			s.needsRewrite.Store(true)
 		}
 	case c.Mode == store.Force, c.Mode != store.Peek && admitted && c.Outcome.Wait == 0:
 		c.Outcome.Delay, receipt = c.Rule.Take(&counter, now, costOf(c, &counter, now), holder)
@@ -266,13 +323,18 @@ func (s *Store) perform(step *store.Step, c *store.Charge, p *place, admitted bo
 		changed = false
 	}
 	if changed {
-		s.keep(p, found, &counter, now, poolIf(c.Mode == store.Shadow || c.Table.Trial, shadowPool))
+		in := enforcedPool
+		if found == nil {
+			in = poolOf(c)
+		}
+		found = s.keep(p, found, &counter, now, in)
 	}
 	if c.Outcome.Remaining, c.Outcome.Reset = c.Rule.Report(&counter, now); c.Mode == store.Force {
 		c.Outcome.Excess = c.Rule.Excess(&counter)
 	} else if c.Rule.Kind == algorithm.Note && c.Outcome.Wait != 0 {
 		c.Outcome.Note = counter.NoteText()
 	}
+	s.regrade(p, found, c)
 	return receipt
 }
 

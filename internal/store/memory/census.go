@@ -1,20 +1,42 @@
 package memory
 
-import "sync/atomic"
+import (
+	"strings"
+	"sync/atomic"
+
+	"github.com/weirhq/weir/internal/algorithm"
+	"github.com/weirhq/weir/internal/store"
+)
 
 // pool is a share of the store with a cap of its own, so that what is only
 // informative can never crowd out what is enforced.
 type pool uint8
 
 const (
-	// enforcedPool has enforced counters and their open tickets. At its cap, a step is refused.
+	// enforcedPool has enforced counters and their open tickets. At its cap, some are evicted.
 	enforcedPool pool = iota
 	// shadowPool has counters in shadow. At its cap, a new one is not kept, and a candidate's step is refused.
 	shadowPool
 	// sparePool has tickets that are optional or finished, and is like shadowPool.
 	sparePool
+	// ownPool has what Weir keeps for itself, which is never evicted. At its cap a new note is
+	// refused, so a region makes no more loans. Callers cannot add anything else to it.
+	ownPool
 	poolCount
 )
+
+// leastWithSlack is the smallest cap at which an eviction takes long enough to hold up a caller.
+const leastWithSlack = 4096
+
+func poolOf(c *store.Charge) pool {
+	switch {
+	case c.Mode == store.Shadow || c.Table.Trial:
+		return shadowPool
+	case c.Rule.Kind == algorithm.Note || strings.HasPrefix(c.Table.Name, string(store.Own)+":"):
+		return ownPool
+	}
+	return enforcedPool
+}
 
 func poolIf(condition bool, p pool) pool {
 	if condition {
@@ -28,11 +50,23 @@ type census [poolCount]atomic.Int64
 
 // hasRoom may let concurrent steps pass the cap by a few keys each.
 func (s *Store) hasRoom(p pool, keys int64) bool {
-	most := s.maxKeys
-	if p != enforcedPool {
-		most = (most + 1) / 2
+	return keys == 0 || s.census[p].Load()+keys <= s.capOf(p)
+}
+
+// capOf gives a large enforced pool some slack, so that the upkeep evicts and no caller has to.
+func (s *Store) capOf(p pool) int64 {
+	switch {
+	case p != enforcedPool:
+		return (s.maxKeys + 1) / 2
+	case s.maxKeys < leastWithSlack:
+		return s.maxKeys
 	}
-	return keys == 0 || s.census[p].Load()+keys <= most
+	return s.maxKeys + s.maxKeys/evictedPart
+}
+
+// birth is that of a counter made now; see standing.
+func (s *Store) birth() uint8 {
+	return uint8(min(4*s.census[enforcedPool].Load()/s.maxKeys, lastBirth))
 }
 
 // Len is the number of counters and tickets held.
@@ -46,9 +80,9 @@ func (s *Store) Len() (n int) {
 // Uncounted is the number of charges in shadow that found no room.
 func (s *Store) Uncounted() int64 { return s.uncounted.Load() }
 
-// makeRoom sweeps every shard, so that only live entries count against a cap.
+// sweepIfDue sweeps every shard, so that only live entries count against a cap.
 // It pauses between sweeps for many times what one takes. The caller holds no lock.
-func (s *Store) makeRoom() (swept bool) {
+func (s *Store) sweepIfDue() (swept bool) {
 	now, due := s.clock(), s.nextSweep.Load()
 	if now < due || !s.nextSweep.CompareAndSwap(due, now+s.maxKeys/2) {
 		return false

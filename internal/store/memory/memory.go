@@ -29,9 +29,8 @@ const (
 
 // Options configure a Store. The zero value is usable.
 type Options struct {
-	// MaxKeys caps counters and tickets together. A step that needs one more is
-	// refused, because evicting a counter would hand out a fresh allowance.
-	// What no enforced limit needs has caps of its own; see pool.
+	// MaxKeys caps counters and tickets together. Beyond it some give way, as evict.go
+	// describes. What no enforced limit needs has caps of its own; see pool.
 	MaxKeys int
 	// Snapshot is the file to restore from and save to, if any.
 	Snapshot string
@@ -48,8 +47,16 @@ type Store struct {
 	clock   func() int64
 	maxKeys int64
 	census  census
-	// nextSweep is when makeRoom may run again.
+	// nextSweep is when sweepIfDue may run again.
 	nextSweep, uncounted atomic.Int64
+
+	spent     spentKeys
+	evicting  sync.Mutex
+	evictedMu sync.Mutex
+	evicted   Evictions
+	// needsRewrite says that the snapshot may hold a counter that has no slot any more, which
+	// appending cannot remove.
+	needsRewrite atomic.Bool
 
 	snapshot *snapshot
 	stop     chan struct{}
@@ -65,12 +72,14 @@ func Open(options Options) (*Store, error) {
 		maxKeys: int64(min(cmp.Or(options.MaxKeys, DefaultMaxKeys), mostKeys)),
 		stop:    make(chan struct{}),
 	}
+	s.spent.generationSize = max(int(s.maxKeys/2), leastSpentKeys)
 	var savedAt int64
 	if options.Snapshot != "" {
 		var err error
 		if s.snapshot, savedAt, err = restore(s, options.Snapshot); err != nil {
 			return nil, err
 		}
+		s.spent.isSaved = true
 	}
 	if s.clock == nil {
 		s.clock = monotonicClock(savedAt)
@@ -115,5 +124,7 @@ func (s *Store) keepUp(onSaveError func(error)) {
 			}
 		}
 		s.sweep(round%sweepRounds, sweepRounds, idleGrace)
+		s.makeRoom(s.maxKeys, 0)
+		s.spent.reclaim(s.clock())
 	}
 }

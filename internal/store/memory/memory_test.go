@@ -2,7 +2,6 @@ package memory
 
 import (
 	"context"
-	"errors"
 	"os"
 	"path/filepath"
 	"strconv"
@@ -68,29 +67,6 @@ func TestIdleCountersAreReclaimed(t *testing.T) {
 				t.Fatalf("key %d has %d left after a sweep, want 7", key, got)
 			}
 		}
-	})
-}
-
-func TestOverflowGivesNoFreshAllowance(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		s := open(t, Options{MaxKeys: 100})
-		for key := range 1000 {
-			left(t, s, charge(algorithm.SlidingLog, time.Minute, -1-key, store.Shadow, 1))
-		}
-		for key := range 1000 {
-			err := s.Apply(context.Background(), charge(algorithm.SlidingLog, time.Minute, key, store.Enforce, 9))
-			if errors.Is(err, store.ErrOverloaded) != (key >= 100) {
-				t.Fatalf("key %d: %v", key, err)
-			}
-		}
-		if s.Len() > 151 {
-			t.Errorf("%d counters are held", s.Len())
-		}
-		if got := left(t, s, charge(algorithm.SlidingLog, time.Minute, 0, store.Enforce, 1)); got != 0 {
-			t.Errorf("a known key has %d left, want 0", got)
-		}
-		time.Sleep(62 * time.Second)
-		left(t, s, charge(algorithm.SlidingLog, time.Minute, 999, store.Enforce, 1))
 	})
 }
 

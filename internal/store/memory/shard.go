@@ -29,15 +29,32 @@ type slot struct {
 	flags uint8
 	state algorithm.State
 	hash  uint32
-	list  uint32 // from 1 in shard.lists, or 0
+	// listNumber counts from 1 in shard.lists, or is 0. Three bytes leave room for the grade.
+	listNumber [3]byte
+	grade      grade
 }
 
 const slotMask = 1<<24 - 1
 
-// flagUnsaved is the lowest bit of a slot's flags. The others hold its pool.
-const flagUnsaved = 1
+// From the lowest bit, a slot's flags hold whether it is unsaved, its pool, and the birth
+// and idle of its standing.
+const (
+	flagUnsaved = 1
+	poolShift   = 1
+	poolMask    = 3
+	birthShift  = 3
+	idleShift   = 5
+)
 
-func (s *slot) pool() pool { return pool(s.flags >> 1) }
+func (s *slot) pool() pool { return pool(s.flags >> poolShift & poolMask) }
+
+func (s *slot) setPool(p pool) { s.flags = s.flags&^(poolMask<<poolShift) | uint8(p)<<poolShift }
+
+func (s *slot) list() int {
+	return int(s.listNumber[0]) | int(s.listNumber[1])<<8 | int(s.listNumber[2])<<16
+}
+
+func (s *slot) setList(n int) { s.listNumber = [3]byte{byte(n), byte(n >> 8), byte(n >> 16)} }
 
 // find returns a slot that stays valid until the next insert or sweep.
 func (sh *shard) find(hash uint32, table uint64, key *store.Key) *slot {
@@ -89,18 +106,18 @@ func (sh *shard) reindex() {
 
 func (sh *shard) load(s *slot, c *algorithm.Counter) {
 	c.State, c.Entries = s.state, nil
-	if s.list != 0 {
-		c.Entries = sh.lists[s.list-1]
+	if s.list() != 0 {
+		c.Entries = sh.lists[s.list()-1]
 	}
 }
 
 func (sh *shard) keep(s *slot, c *algorithm.Counter) {
 	s.state = c.State
-	if s.list != 0 {
-		sh.lists[s.list-1] = c.Entries
+	if s.list() != 0 {
+		sh.lists[s.list()-1] = c.Entries
 	} else if len(c.Entries) > 0 {
 		sh.lists = append(sh.lists, c.Entries)
-		s.list = uint32(len(sh.lists))
+		s.setList(len(sh.lists))
 	}
 	sh.markUnsaved(s)
 }
@@ -129,9 +146,9 @@ func (sh *shard) sweep(then int64, census *census) {
 			dropped[s.pool()]++
 			continue
 		}
-		if s.list != 0 {
-			lists = append(lists, sh.lists[s.list-1])
-			s.list = uint32(len(lists))
+		if s.list() != 0 {
+			lists = append(lists, sh.lists[s.list()-1])
+			s.setList(len(lists))
 		}
 		slots = append(slots, *s)
 	}

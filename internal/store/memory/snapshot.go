@@ -50,10 +50,11 @@ func restore(s *Store, path string) (sn *snapshot, savedAt int64, err error) {
 }
 
 func (sn *snapshot) save() (err error) {
-	if sn.file == nil || sn.size > 2*sn.base+minRewrite {
+	condensed := sn.store.spent.takeUnsaved()
+	if sn.store.needsRewrite.Swap(false) || sn.file == nil || sn.size > 2*sn.base+minRewrite {
 		err = sn.rewrite()
 	} else {
-		err = sn.appendChanges()
+		err = sn.appendChanges(condensed)
 	}
 	if err != nil {
 		// The file may end in part of a frame, and the changes are no longer marked.
@@ -63,9 +64,11 @@ func (sn *snapshot) save() (err error) {
 }
 
 // appendChanges takes tickets after counters, so that a crash never keeps a
-// refund while it forgets that the ticket was finished.
-func (sn *snapshot) appendChanges() error {
-	var counters, tickets []byte
+// refund while it forgets that the ticket was finished. Condensed counters come first,
+// since a counter's own record replaces its condensed one.
+func (sn *snapshot) appendChanges(condensed []byte) error {
+	var tickets []byte
+	counters := condensed
 	for i := range sn.store.shards {
 		counters = sn.store.shards[i].appendSlots(counters, func(s *slot) bool {
 			return s.flags&flagUnsaved != 0 && s.table != ticketTable
@@ -107,6 +110,11 @@ func (sn *snapshot) rewrite() error {
 			size += n
 		}
 	}
+	now := sn.store.clock()
+	if records = sn.store.spent.records(now); len(records) > 0 {
+		n, _ := w.Write(frame(now, records))
+		size += n
+	}
 	if err := errors.Join(w.Flush(), file.Sync(), file.Close()); err != nil {
 		return err
 	}
@@ -136,5 +144,9 @@ func (sn *snapshot) closeFile() error {
 }
 
 func (sn *snapshot) close() error {
+	// A rewrite leaves out the evicted counters, which the next start would have to evict again.
+	if sn.store.Evictions() != (Evictions{}) {
+		sn.store.needsRewrite.Store(true)
+	}
 	return errors.Join(sn.save(), sn.closeFile(), sn.lock.Unlock())
 }

@@ -44,6 +44,7 @@ func (s *Store) redeem(step *store.Step, places []place, ticket *place) {
 			next.State[ticketFinished], next.Entries = 1, nil
 		}
 		s.keep(ticket, found, &next, step.Now, poolIf(step.Ticket.Action == store.Finish, sparePool))
+		found.asked(0)
 	}
 	for i := range step.Charges {
 		receipt := receiptAt(&record, i)

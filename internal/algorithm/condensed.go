@@ -1,0 +1,69 @@
+package algorithm
+
+import "math"
+
+// Condensed is a counter in a third of its size. It may overstate what was used, and
+// never understates it while the counter's rate stays the same.
+type Condensed struct {
+	// Expires is the instant from which it equals an unused counter.
+	Expires int64
+	// Used and Previous are a window's. A bucket needs only its expiry.
+	Used, Previous float32
+}
+
+// These methods are for a store, which holds counters without their rules. They tell the
+// algorithms apart by the slots that each one fills.
+
+func (c *Counter) isBucket() bool { return c.State[den] != 0 }
+
+func (c *Counter) isPermits() bool { return len(c.Entries) > 0 && c.State[used] == 0 }
+
+// IsNote reports whether the counter holds a note.
+func (c *Counter) IsNote() bool { return len(c.Entries) > 0 && c.State[textSize] != 0 }
+
+// Amount is roughly how much of the counter is in use, in its own unit.
+func (c *Counter) Amount(now int64) int64 {
+	switch {
+	case c.isBucket() && c.State[num] > 0 && c.State[den] > 0:
+		return levelOf(&c.State, now).whole
+	case c.isPermits():
+		return int64(len(c.Entries))
+	}
+	return c.State[used] + c.State[previous]
+}
+
+// Condense reports false for permits, which mean nothing without their holders.
+func (c *Counter) Condense() (Condensed, bool) {
+	switch {
+	case c.isBucket():
+		return Condensed{Expires: c.State[emptyAt]}, true
+	case c.isPermits():
+		return Condensed{}, false
+	}
+	return Condensed{c.State[expires], roundUp(c.State[used]), roundUp(c.State[previous])}, true
+}
+
+func roundUp(n int64) float32 {
+	rounded := float32(n)
+	if int64(rounded) < n {
+		return math.Nextafter32(rounded, math.MaxFloat32)
+	}
+	return rounded
+}
+
+// Expand is the reverse of Condense. A sliding log comes back as one entry, at the instant
+// of its latest.
+func (r *Rule) Expand(from Condensed) Counter {
+	var c Counter
+	switch {
+	case r.Closed:
+	case r.Kind.IsBucket():
+		c.State = State{expires: from.Expires, emptyAt: from.Expires, num: r.Num, den: r.Den}
+	case r.Kind == SlidingLog:
+		c.State = State{expires: from.Expires, used: int64(from.Used)}
+		c.Entries = []Entry{{At: from.Expires - r.Period, Value: int64(from.Used)}}
+	case r.Kind.IsWindow():
+		c.State = State{expires: from.Expires, used: int64(from.Used), previous: int64(from.Previous)}
+	}
+	return c
+}
