@@ -14,7 +14,7 @@ const (
 const refundWrap = 1 << 51
 
 // NewBucket returns a rule that drains amount every period. The caller sets a
-// token bucket's burst or a leaky bucket's longest delay.
+// token bucket's burst, or a leaky bucket's largest cost and longest delay.
 func NewBucket(kind Kind, amount, period int64) Rule {
 	if amount == 0 {
 		return Rule{Kind: kind, Closed: true}

@@ -2,8 +2,10 @@ package algorithm
 
 // A leaky bucket's next free turn is the instant at which it is empty.
 
+// leakyWait refuses a cost above Limit, which would hold back everyone after it for too
+// long. A rule from a stored ticket or from another region may have no Limit.
 func (r *Rule) leakyWait(s *State, now, cost int64) int64 {
-	if cost > r.Ceiling {
+	if cost > r.Ceiling || cost > r.Limit && r.Limit > 0 {
 		return Never
 	}
 	return max(s[emptyAt]-now-r.Period, 0)

@@ -19,6 +19,11 @@ func (r *Rule) Part(n, of int64) Rule {
 		spare, _ := divide(r.Spare, n, 0, r.Den)
 		part.Limit, part.Period = whole+(rest+spare)/of, r.Period
 		part.Spare, _ = divide((rest+spare)%of, part.Den, 0, of)
+		if r.Kind == LeakyBucket {
+			// Its Limit bounds one cost and is no allowance, and 0 would lift the bound.
+			part.Limit = max(part.Limit, min(r.Limit, 1))
+			part.Spare = 0
+		}
 	}
 	return part
 }

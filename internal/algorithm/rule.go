@@ -52,8 +52,9 @@ type Rule struct {
 	Kind Kind
 	// Closed refuses everything, even a cost of zero.
 	Closed bool
-	// Limit is a window's allowance, the number of permits, or the whole part
-	// of a token bucket's burst, whose fraction is Spare/Den.
+	// Limit is a window's allowance, the number of permits, a leaky bucket's
+	// largest cost, or the whole part of a token bucket's burst, whose fraction
+	// is Spare/Den.
 	Limit, Spare int64
 	// Period is a window's length, a leaky bucket's longest delay, or how long
 	// a permit is held.

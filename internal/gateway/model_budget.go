@@ -108,7 +108,7 @@ func (m *modelCall) estimate(t try, price *llm.Price) (llm.Usage, error) {
 		case !hasUnit(least, a.Limit.Unit):
 			err = llm.Refusal{Status: http.StatusForbidden, Code: "model_not_priced", Param: "model",
 				Message: fmt.Sprintf("The model %q has no price in %s, which the limit %q needs.", t.model, a.Limit.Unit, a.Limit.Name)}
-		case m.request.Cap == 0 && a.Quota.Rule.Kind != algorithm.LeakyBucket:
+		case m.request.Cap == 0:
 			if isTooMuch := func(n int) bool { return !fits(a, m.appendCosts(nil, price, usage(int64(n)))) }; isTooMuch(int(assumed)) {
 				assumed = int64(max(sort.Search(int(assumed), isTooMuch)-1, 0))
 			}

@@ -10,6 +10,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/weirhq/weir/internal/algorithm"
 	"github.com/weirhq/weir/internal/amount"
 	"github.com/weirhq/weir/internal/engine"
 	"github.com/weirhq/weir/internal/keep"
@@ -46,12 +47,21 @@ func pacePolicy(name, rate string, concurrency int) (*policy.Policy, error) {
 	text := fmt.Sprintf("baseline: none\nlimits:\n- {name: %q, match: {for: permit}, concurrency: %d, hold: 4s}\n", "weir/queue:"+name+":permits", concurrency)
 	if rate != "" {
 		// A bucket keeps its next turn through a change of rate, and a slow one's may be an hour off.
-		if perSecond, _ := policy.ParseRate(rate); perSecond < 1 {
+		perSecond, _ := policy.ParseRate(rate)
+		if perSecond < 1 {
 			name += fmt.Sprintf(":%.6g", perSecond)
 		}
-		text += fmt.Sprintf("- {name: %q, match: {for: turn}, rate: %s, algorithm: leaky_bucket, max_wait: 100ms}\n", "weir/queue:"+name+":rate", strconv.Quote(rate))
+		text += fmt.Sprintf("- {name: %q, match: {for: turn}, rate: %s, algorithm: leaky_bucket, max_wait: 100ms, burst: %d}\n",
+			"weir/queue:"+name+":rate", strconv.Quote(rate), mostTurns(perSecond))
 	}
 	return policy.Parse([]byte(text))
+}
+
+// mostTurns is how many turns one call may take. A batch takes a turn for each of its jobs,
+// however slow the rate, so this is nearly all that a bucket can count: 49 years' worth.
+func mostTurns(perSecond float64) int64 {
+	const longest = 49 * 365 * 24 * time.Hour
+	return int64(max(min(perSecond*longest.Seconds(), algorithm.MaxAmount), 1))
 }
 
 // pacer holds a fleet to one rate and one concurrency. A job has a permit from before its turn until

@@ -115,8 +115,8 @@ func (l *Limit) worstCase(q *Quota) string {
 		return fmt.Sprintf("%s at once, then %s: up to %s in any %s", inUnits(rule.Limit), steady, inUnits(most), period)
 	case algorithm.LeakyBucket:
 		queued, _ := rule.Drained(rule.Period)
-		return fmt.Sprintf("%s, evenly spaced: up to %s admitted at once, each told to wait at most %s for its turn; one larger cost is admitted too, and holds back those after it",
-			steady, inUnits(queued+1), spanWords(rule.Period))
+		return fmt.Sprintf("%s, evenly spaced: up to %s admitted at once, each told to wait at most %s for its turn; one request may cost up to %s, and holds back those after it",
+			steady, inUnits(queued+1), spanWords(rule.Period), inUnits(rule.Limit))
 	case algorithm.FixedWindow:
 		if rule.Calendar != algorithm.Epoch {
 			steady = fmt.Sprintf("%s every calendar %s in %s", counted(q.Rate.Amount), period, rule.Zone)

@@ -75,7 +75,7 @@ func (p *parser) refuseStrayKeys(s settings, fields yamlfile.Fields) {
 		name, needs string
 		fits        bool
 	}{
-		{"burst", "algorithm: token_bucket", s.kind == algorithm.TokenBucket},
+		{"burst", "algorithm: token_bucket or leaky_bucket", s.kind.IsBucket()},
 		{"max_wait", "algorithm: leaky_bucket", s.kind == algorithm.LeakyBucket},
 		{"timezone", "a fixed_window of one day, week or month", s.kind == algorithm.FixedWindow && (s.rate.calendar != algorithm.Epoch || s.rate.Period == 0)},
 		{"hold", "concurrency", !isRate},
@@ -164,8 +164,6 @@ func (p *parser) bucketRule(l *Limit, s settings) algorithm.Rule {
 	}
 	rule := algorithm.NewBucket(s.kind, n, s.rate.Period*int64(math.Pow10(extra)))
 	switch {
-	case s.kind == algorithm.LeakyBucket:
-		rule.Period = s.span
 	case s.burstNode != nil:
 		rule.Limit = p.quantity(s.burstNode, "burst", l.Decimals)
 		if rule.Limit == 0 && !rule.Closed {
@@ -177,6 +175,11 @@ func (p *parser) bucketRule(l *Limit, s settings) algorithm.Rule {
 		if rule.Limit, rule.Spare = rule.Drained(s.rate.Period); rule.Limit < l.oneRequest() {
 			rule.Limit, rule.Spare = l.oneRequest(), 0
 		}
+	}
+	if s.kind == algorithm.LeakyBucket {
+		// Its burst is the largest cost, and a cost has no fraction.
+		rule.Spare = 0
+		rule.Period = s.span
 	}
 	return rule
 }

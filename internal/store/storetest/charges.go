@@ -81,10 +81,28 @@ func testRateEdits(r *rig) {
 	equal(r, "the wait at the new rate", r.outcome(fast).Wait, second/10)
 
 	paced := counter(leakyBucket(1, second, minute))
+	paced.Rule.Limit = 3
 	r.do(as(paced, store.Enforce, 3))
 	quicker := under(paced, leakyBucket(10, second, minute))
 	equal(r, "the turn after those already given", r.outcome(quicker).Delay, 3*second)
 	equal(r, "the turn at the new rate", r.outcome(quicker).Delay, 3*second+second/10)
+}
+
+func testLargestCost(r *rig) {
+	paced := counter(leakyBucket(1000, second, second))
+	equal(r, "the wait of a cost above the limit", r.outcome(as(paced, store.Enforce, 1001)).Wait, algorithm.Never)
+	equal(r, "a cost at the limit is admitted", r.do(as(paced, store.Enforce, 1000)).Admitted(), true)
+	equal(r, "the next turn", r.outcome(paced).Delay, second)
+
+	// A stored ticket may have a rule with no Limit, and is still renewed and corrected.
+	stored := counter(leakyBucket(1000, second, minute))
+	stored.Rule.Limit = 0
+	id, admitted := r.open(hour, as(stored, store.Enforce, 5000))
+	equal(r, "admitted with no limit", admitted, true)
+	renewal := r.apply(store.Ticket{Action: store.Renew, ID: id, Life: hour}, as(stored, store.Peek, 5000))
+	equal(r, "the wait at a renewal", renewal.Charges[0].Outcome.Wait, 0)
+	r.finish(id, as(stored, store.Refund, 3000))
+	equal(r, "the turn after the refund", r.outcome(stored).Delay, 2*second)
 }
 
 func testClockStepsBack(r *rig) {

@@ -71,10 +71,12 @@ func (m *tokenModel) take(now, cost int64) int64 {
 
 type leakyModel struct {
 	interval, nextFree *big.Rat
-	maxWait            int64
+	maxWait, largest   int64
 }
 
-func (m *leakyModel) fits(now, _ int64) bool { return atMost(m.nextFree, whole(now+m.maxWait)) }
+func (m *leakyModel) fits(now, cost int64) bool {
+	return cost <= m.largest && atMost(m.nextFree, whole(now+m.maxWait))
+}
 
 func (m *leakyModel) take(now, cost int64) int64 {
 	turn := larger(m.nextFree, whole(now))

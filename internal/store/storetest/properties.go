@@ -29,7 +29,9 @@ func randomLimit(random *rand.Rand, kind algorithm.Kind, n, period int64) (algor
 		return rule, &tokenModel{rate: ratio(n, period), burst: add(whole(rule.Limit), ratio(rule.Spare, rule.Den)), level: whole(0)}
 	case algorithm.LeakyBucket:
 		maxWait := random.Int64N(period)
-		return leakyBucket(n, period, maxWait), &leakyModel{interval: ratio(period, n), nextFree: whole(0), maxWait: maxWait}
+		rule := leakyBucket(n, period, maxWait)
+		rule.Limit = pick(random, n, n, 1+random.Int64N(n), n+1)
+		return rule, &leakyModel{interval: ratio(period, n), nextFree: whole(0), maxWait: maxWait, largest: rule.Limit}
 	}
 	return window(kind, n, period), &windowModel{kind: kind, limit: n, period: period}
 }

@@ -31,6 +31,7 @@ func Run(t *testing.T, open Opener) {
 		"AllOrNothing":      testAllOrNothing,
 		"Modes":             testModes,
 		"FloorAndOtherwise": testFloorAndOtherwise,
+		"LargestCost":       testLargestCost,
 		"RateEdits":         testRateEdits,
 		"ClockStepsBack":    testClockStepsBack,
 		"Calendar":          testCalendar,
@@ -83,6 +84,7 @@ func tokenBucket(n, period, burst int64) algorithm.Rule {
 
 func leakyBucket(n, period, maxWait int64) algorithm.Rule {
 	rule := algorithm.NewBucket(algorithm.LeakyBucket, n, period)
+	rule.Limit = n
 	rule.Period = maxWait
 	return rule
 }

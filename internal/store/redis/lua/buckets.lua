@@ -113,7 +113,7 @@ makers[1] = function()
     decode = decode, encode = encode, refund = refund,
 
     wait = function(b, rule, cost)
-      if cost > rule.ceiling then return NEVER end
+      if cost > rule.ceiling or cost > rule.limit and rule.limit > 0 then return NEVER end
       return max(b[5] - now - rule.period, 0)
     end,
 

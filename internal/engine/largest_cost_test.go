@@ -1,0 +1,23 @@
+package engine
+
+import (
+	"testing"
+	"time"
+)
+
+func TestALeakyBucketRefusesAHugeCost(t *testing.T) {
+	onBothStores(t, func(r *rig) {
+		r.publish(`{name: paced, per: k, rate: 1000/s, algorithm: leaky_bucket, overrides: [{match: {k: fast}, rate: 2000/s}, {match: {k: bulk}, burst: 5000}]},
+			{name: slow, match: {k: slow}, rate: 0.2/s, algorithm: leaky_bucket}`)
+		send := func(key string, n int64) Decision {
+			return r.decide(Request{Attributes: []string{"k", key}, Costs: cost("requests", n)})
+		}
+		expect(r, "a cost of a million", send("a", 1_000_000).Reason, CostTooLarge)
+		expect(r, "the delay after it", send("a", 1).Delay, 0)
+		for key, largest := range map[string]int64{"b": 1000, "fast": 2000, "bulk": 5000, "slow": 1} {
+			expect(r, key+" above its largest cost", send(key, largest+1).Reason, CostTooLarge)
+			expect(r, key+" at its largest cost", send(key, largest).Reason, OK)
+		}
+		expect(r, "the delay after a period's worth", send("b", 1).Delay, time.Second)
+	})
+}
