@@ -90,6 +90,21 @@ func TestSystemdUnitsSettings(t *testing.T) {
 	must(os.Stat(m.inside("/var/lib/weir/control.db")))(t)
 }
 
+// A Go panic exits with 2, as bad usage does, so no exit status may be left out.
+func TestDeploymentsRestartAfterEveryExit(t *testing.T) {
+	t.Parallel()
+	unit := readText(t, "../deploy/systemd/weir.service")
+	settings := regexp.MustCompile(`(?m)^(Restart|StartLimit|SuccessExit).*`).FindAllString(unit, -1)
+	expect(t, "the unit", strings.Join(settings, " "), "StartLimitIntervalSec=0 Restart=always RestartSec=1")
+	var file struct {
+		Services map[string]struct{ Restart string }
+	}
+	expect(t, "reading", yaml.Unmarshal([]byte(readText(t, "../deploy/compose.yaml")), &file), nil)
+	for _, name := range []string{"weir", "redis"} {
+		expect(t, "Compose's "+name, file.Services[name].Restart, "unless-stopped")
+	}
+}
+
 func TestComposeFilesSettings(t *testing.T) {
 	t.Parallel()
 	var file struct {
