@@ -1,7 +1,9 @@
 package redisconn
 
 import (
+	"context"
 	"errors"
+	"fmt"
 	"slices"
 	"time"
 
@@ -32,17 +34,72 @@ func Tune(option rueidis.ClientOption) rueidis.ClientOption {
 	return option
 }
 
-var errNotCluster = errors.New("that Redis is not part of a Cluster, or the account may not run CLUSTER SLOTS and CLUSTER SHARDS")
+var (
+	errHiddenSlots = errors.New("that Redis is part of a Cluster, but will not list its slots; the account must be able to run CLUSTER SLOTS and CLUSTER SHARDS")
+	errNotCluster  = errors.New("several hosts must be a Cluster that answers CLUSTER SLOTS and CLUSTER SHARDS; for a sharded Redis behind one endpoint, give one host")
+)
 
-// Dial refuses a Cluster that the client would take for one server, as it does with a single seed that will not list its slots.
+// Dial connects to what the option names. A Cluster of one host that lists no slots is taken for a
+// proxy in front of shards, as Redis Enterprise has: the client sends it every command, and the
+// caller still keeps each command's keys to one hash tag.
 func Dial(option rueidis.ClientOption) (rueidis.Client, error) {
+	client, err := connect(option)
+	if option.ForceSingleClient || option.Sentinel.MasterSet != "" {
+		return client, err
+	}
+	switch {
+	case err == nil && client.Mode() == rueidis.ClientModeCluster:
+		return client, nil
+	case err != nil && !mayRefuseSlots(err):
+		return nil, err
+	case err != nil && len(option.InitAddress) > 1:
+		return nil, fmt.Errorf("%w: %w", err, errNotCluster)
+	case err != nil:
+		// rueidis falls back to one server by itself only if the refusal has certain words.
+		option.ForceSingleClient = true
+		if client, err = connect(option); err != nil {
+			return nil, err
+		}
+	}
+	if err := checkNotAShard(client); err != nil {
+		client.Close()
+		return nil, err
+	}
+	return client, nil
+}
+
+// mayRefuseSlots is true for a lasting refusal by the server of anything but the password. Each
+// proxy has its own words for a command that it does not have.
+func mayRefuseSlots(err error) bool {
+	code := CodeOf(err)
+	return code != "" && code != "WRONGPASS" && code != "NOAUTH" && Misconfiguration(err) != nil
+}
+
+// connect gives no client along with an error, which rueidis may.
+func connect(option rueidis.ClientOption) (rueidis.Client, error) {
 	option.InitAddress = slices.Clone(option.InitAddress)
 	client, err := rueidis.NewClient(option)
-	if err == nil && !option.ForceSingleClient && option.Sentinel.MasterSet == "" && client.Mode() != rueidis.ClientModeCluster {
-		err = errNotCluster
+	if err == nil {
+		return client, nil
 	}
-	if err != nil && client != nil {
+	if client != nil {
 		client.Close()
 	}
-	return client, err
+	return nil, err
+}
+
+// checkNotAShard refuses a member of a real Cluster, which would serve only its own part of the keys.
+func checkNotAShard(client rueidis.Client) error {
+	ctx, cancel := context.WithTimeout(context.Background(), StuckAfter)
+	defer cancel()
+	reply := client.Do(ctx, client.B().Hello().Build())
+	if err := reply.NonRedisError(); err != nil {
+		return err
+	}
+	greeting, _ := reply.AsMap() // a proxy may not know HELLO, but every member of a Cluster does
+	mode := greeting["mode"]
+	if text, _ := mode.ToString(); text == "cluster" {
+		return errHiddenSlots
+	}
+	return nil
 }

@@ -36,9 +36,9 @@ func Misconfiguration(err error) error {
 	code := CodeOf(err)
 	switch {
 	case code == "CROSSSLOT" || code == "MOVED":
-		return errors.New("that Redis is part of a Cluster; use redis+cluster://")
+		return errors.New("that Redis is sharded, as a Cluster or behind one endpoint; use redis+cluster://")
 	case code != "" && !IsPassing(code) && !strings.Contains(err.Error(), "max number of clients"),
-		errors.Is(err, errNotCluster), errors.As(err, new(*tls.CertificateVerificationError)), errors.As(err, new(tls.RecordHeaderError)):
+		errors.Is(err, errHiddenSlots), errors.As(err, new(*tls.CertificateVerificationError)), errors.As(err, new(tls.RecordHeaderError)):
 		return err
 	}
 	return nil

@@ -59,6 +59,7 @@ func ParseURL(address string) (option rueidis.ClientOption, isCluster bool, err 
 	}
 	if err == nil && scheme == "rediss" {
 		option.TLSConfig, err = tlsfiles.Client(query.Get("ca"), query.Get("cert"), query.Get("key"))
+		option.DialCtxFn = dialTLS(serverNames(option.InitAddress, query.Get("server_name")))
 	}
 	option.ForceSingleClient = topology == ""
 	option.Sentinel = rueidis.SentinelOption{
@@ -68,7 +69,7 @@ func ParseURL(address string) (option rueidis.ClientOption, isCluster bool, err 
 }
 
 func checkOptions(query url.Values, scheme, topology string) error {
-	forTLS, forSentinel := []string{"ca", "cert", "key"}, []string{"sentinel_user", "sentinel_password"}
+	forTLS, forSentinel := []string{"ca", "cert", "key", "server_name"}, []string{"sentinel_user", "sentinel_password"}
 	for name := range query {
 		switch {
 		case slices.Contains(forTLS, name) && scheme != "rediss":
