@@ -6,6 +6,7 @@ import (
 	"io"
 	"net/http"
 	"os"
+	"time"
 
 	"github.com/spf13/cobra"
 
@@ -51,9 +52,11 @@ func checkReplaceable(path string) error {
 
 func (a *app) restoreCommand() *cobra.Command {
 	var options control.Options
+	var revoke []string
 	cmd := &cobra.Command{
 		Use: "restore FILE", Short: "Fill a new database from a backup, before a node starts on it", Args: exactly("a backup"),
-		Long:    "Fill a new database from a backup, before a node starts on it. It takes all of the backup or none.\nA backup of SQLite can go into PostgreSQL, and the other way round.",
+		Long: "Fill a new database from a backup, before a node starts on it. It takes all of the backup or none.\nA backup of SQLite can go into PostgreSQL, and the other way round.\n" +
+			"It lists the tokens that it makes valid, since the backup knows of no later revocation.",
 		Example: "  weir restore weir.backup --data-dir ./weir-data\n  weir restore weir.backup --database postgres://weir@db/weir",
 		RunE: func(cmd *cobra.Command, args []string) error {
 			file, err := os.Open(args[0])
@@ -61,14 +64,28 @@ func (a *app) restoreCommand() *cobra.Command {
 				return err
 			}
 			defer file.Close()
-			done, err := control.Restore(cmd.Context(), options, file)
+			done, err := control.Restore(cmd.Context(), options, file, revoke...)
 			s := &invocation{out: cmd.OutOrStdout(), json: a.json}
 			return s.show(done, err, func() {
 				s.say("restored: version %d is enforced, and the audit log has %d entries", done.Version, done.AuditEntries)
+				s.printRestoredTokens(done.Tokens)
 			})
 		},
 	}
 	cmd.Flags().StringVar(&options.DataDir, "data-dir", defaultDataDir, "the `folder` for SQLite")
 	cmd.Flags().StringVar(&options.Database, "database", "", databaseUsage)
+	cmd.Flags().StringSliceVar(&revoke, "revoke", nil, "revoke the token with this `name` as part of the restore; repeat it for several")
 	return cmd
+}
+
+func (s *invocation) printRestoredTokens(tokens []control.Token) {
+	if len(tokens) == 0 {
+		s.say("it has no valid token")
+		return
+	}
+	s.say("these tokens are valid, even if they were revoked after the backup was taken:")
+	for _, k := range tokens {
+		s.say("  %s (%s), made by %s on %s", oneLine(k.Name), oneLine(string(k.Role)), oneLine(k.CreatedBy), k.CreatedAt.Format(time.DateOnly))
+	}
+	s.say("revoke any such token with `weir token revoke NAME`")
 }

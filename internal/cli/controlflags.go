@@ -23,6 +23,7 @@ func (cf *controlFlags) register(f *pflag.FlagSet, c *server.Control) {
 	f.StringVar(&c.Token, "control-token", "", "a `token` of that control plane with the role node")
 	f.StringVar(&cf.ca, "control-ca", "", "trust the authorities in this PEM `file` for it")
 	f.StringVar(&c.Database, "database", "", databaseUsage)
+	f.Int64Var(&c.ReplaceVersion, "replace-version", 0, "let --policy take over a control plane whose enforced version has this `number`")
 	f.Var(spanFlag{&c.MaxExemption}, "max-exemption", "the longest that a temporary exemption may last")
 	f.Var(spanFlag{&c.History}, "history", "how long the control plane keeps counts of traffic, for charts and reports")
 	f.Var(spanFlag{&c.StaleAfter}, "stale-after", "how long the control plane may be silent before the policy is reported as stale")
@@ -36,6 +37,8 @@ func (cf *controlFlags) read(f *pflag.FlagSet, config *server.Config) (err error
 		return errors.New("--policy and --control are two sources of truth; give one")
 	case follows && (f.Changed("database") || f.Changed("max-exemption") || f.Changed("history")):
 		return errors.New("a node with --control holds no control plane, so --database, --max-exemption and --history belong to the one that it follows")
+	case c.ReplaceVersion != 0 && config.PolicyFile == "":
+		return errors.New("--replace-version needs --policy, the file that is to replace that version")
 	case follows && c.Token == "":
 		return errors.New("--control needs WEIR_CONTROL_TOKEN, a token from `weir token create NAME --role node`")
 	}

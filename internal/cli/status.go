@@ -20,7 +20,7 @@ func (a *app) statusCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:     "status",
 		Short:   "Show a node's policy, store, regions and hot keys",
-		Long:    "Show what one node knows: whether its store and the other regions answer, and each limit's heaviest keys\nover the last 10 to 20 seconds, with their leases and their use over all regions.",
+		Long:    "Show what one node knows: whether its store and the other regions answer, whether it can save,\nand each limit's heaviest keys over the last 10 to 20 seconds, with their leases and their use over all regions.",
 		Example: "  weir status\n  weir status --admin http://10.0.0.1:8082 --json",
 		Args:    cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
@@ -60,6 +60,9 @@ func printStatus(out io.Writer, s fleet.NodeStatus) error {
 		}
 	}
 	fmt.Fprintf(out, "store: %s\nnodes: %d\n", health(s.StoreError), s.Nodes)
+	if s.SaveError != "" {
+		fmt.Fprintf(out, "data dir: cannot save, so a restart would lose what has changed: %s\n", oneLine(s.SaveError))
+	}
 	if s.Overload != "" {
 		fmt.Fprintln(out, s.Overload)
 	}

@@ -17,6 +17,8 @@ import (
 	"slices"
 	"strings"
 	"time"
+
+	"github.com/weirhq/weir/internal/nodefile"
 )
 
 // A backup is JSON Lines, the same for either database: a first line with its
@@ -122,10 +124,13 @@ func CheckBackup(r io.Reader) error { return readBackup(r, func(backupLine) erro
 type Restored struct {
 	Version      int64 `json:"version"`
 	AuditEntries int64 `json:"audit_entries"`
+	// Tokens are valid after the restore, though some may have been revoked after the backup was taken.
+	Tokens []Token `json:"tokens"`
 }
 
 // Restore fills a database that no control plane has used, with all of a backup or none of it.
-func Restore(ctx context.Context, options Options, backup io.ReadSeeker) (done Restored, err error) {
+// It revokes the named tokens in the same transaction, so that they are never valid there.
+func Restore(ctx context.Context, options Options, backup io.ReadSeeker, revoke ...string) (done Restored, err error) {
 	var schema int64
 	if err = readBackup(backup, func(line backupLine) error {
 		schema = max(schema, line.Schema)
@@ -141,6 +146,13 @@ func Restore(ctx context.Context, options Options, backup io.ReadSeeker) (done R
 	if p.db, err = openDatabase(options.Database, options.DataDir); err != nil {
 		return done, err
 	}
+	if p.db.file != "" {
+		unlock, err := nodefile.Dir(options.DataDir).Lock()
+		if err != nil {
+			return done, errors.Join(err, p.db.Close())
+		}
+		defer func() { _ = unlock() }() // the lock ends with the process in any case
+	}
 	defer p.db.Close()
 	// The rows go into the schema that they came from, and the next start migrates them.
 	reached, err := p.db.migrate(ctx, schema)
@@ -155,15 +167,19 @@ func Restore(ctx context.Context, options Options, backup io.ReadSeeker) (done R
 	if t.get(`SELECT 1 FROM plane`, nil, new(int)) || reached != schema {
 		return done, errors.New("a control plane has already used this database; stop it and move control.db* out of its data dir, or restore into a new PostgreSQL database")
 	}
-	if err := t.end(t.restore(backup)); err != nil {
+	if err := t.end(t.restore(backup, revoke)); err != nil {
 		return done, err
 	}
-	return Restored{t.Enforced, t.Audit.Seq}, t.sql.Commit()
+	done = Restored{Version: t.Enforced, AuditEntries: t.Audit.Seq, Tokens: t.tokens(`revoked_at = 0 ORDER BY name`)}
+	if t.err != nil {
+		return Restored{}, t.err
+	}
+	return done, t.sql.Commit()
 }
 
 var columnPattern = regexp.MustCompile(`^[a-z_]+$`)
 
-func (t *tx) restore(backup io.Reader) error {
+func (t *tx) restore(backup io.Reader, revoke []string) error {
 	if err := readBackup(backup, t.insert); err != nil {
 		return err
 	}
@@ -173,6 +189,11 @@ func (t *tx) restore(backup io.Reader) error {
 	// A new epoch makes nodes fetch everything.
 	t.actor, t.Epoch = system, rand.Text()
 	t.audit("backup_restored", "", details{"enforced": t.Enforced})
+	for _, name := range slices.Compact(slices.Sorted(slices.Values(revoke))) {
+		if _, found := t.revoke(name); !found {
+			return fmt.Errorf("the backup has no valid token named %.64q; nothing was restored", name)
+		}
+	}
 	t.exec(`UPDATE plane SET head = $1`, asJSON{t.head})
 	return nil
 }

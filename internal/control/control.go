@@ -35,6 +35,10 @@ type Options struct {
 	Database, DataDir string
 	// File is set if a policy file is the source of truth.
 	File string
+	// ReplaceVersion, if it is the enforced version, lets File take over from proposals or another file.
+	ReplaceVersion int64
+	// NodeName is that of the node that holds this control plane.
+	NodeName string
 	// RootToken is an admin's that is not in the database.
 	RootToken    string
 	MaxExemption time.Duration
@@ -115,6 +119,10 @@ func (p *Plane) Prepare(ctx context.Context) error {
 		err = p.transact(ctx, system, (*tx).publishStarter)
 	}
 	if err != nil {
+		// On a full disk, nodes can still fetch the policy, and tokens still work.
+		schema = p.db.readableSchema(ctx)
+	}
+	if schema == 0 {
 		return fmt.Errorf("prepare %s: %w", cmp.Or(p.db.file, "PostgreSQL"), err)
 	}
 	p.schema.Store(schema)

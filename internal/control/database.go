@@ -7,10 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
-	"net/url"
-	"os"
 	"path"
-	"path/filepath"
 	"slices"
 	"strings"
 	"time"
@@ -21,11 +18,7 @@ import (
 	"github.com/jackc/pgx/v5/stdlib"
 	"github.com/pressly/goose/v3"
 	"github.com/pressly/goose/v3/lock"
-	_ "modernc.org/sqlite" // its driver
 )
-
-// SQLiteName is the database's file in a data dir.
-const SQLiteName = "control.db"
 
 const (
 	maxConnections = 8
@@ -44,6 +37,9 @@ var ErrNewerSchema = errors.New("a later release of Weir wrote this; upgrade")
 type database struct {
 	*sql.DB
 	file string
+	// frozen reads SQLite's file as it lies on the disk. An ordinary connection must first make two
+	// files beside it, which a full or read-only disk refuses. It is nil for PostgreSQL.
+	frozen *sql.DB
 }
 
 // openDatabase connects to nothing yet.
@@ -77,52 +73,50 @@ func openDatabase(address, dataDir string) (d database, err error) {
 	return d, nil
 }
 
-func openSQLite(dataDir string) (d database, err error) {
-	if d.file, err = filepath.Abs(filepath.Join(dataDir, SQLiteName)); err == nil {
-		err = os.MkdirAll(dataDir, 0o700)
-	}
-	// SQLite would make it readable by all. Closing a file that SQLite has open would drop its locks.
-	if _, missing := os.Stat(d.file); err == nil && missing != nil {
-		var file *os.File
-		if file, err = os.OpenFile(d.file, os.O_CREATE|os.O_WRONLY, 0o600); err == nil {
-			err = file.Close()
-		}
-	}
-	if err != nil {
-		return d, err
-	}
-	settings := url.Values{"_txlock": {"immediate"}, "_pragma": {fmt.Sprintf("busy_timeout(%d)", lockTimeout.Milliseconds()), "journal_mode(WAL)", "synchronous(FULL)"}}
-	d.DB, err = sql.Open("sqlite", (&url.URL{Scheme: "file", Path: path.Join("/", filepath.ToSlash(d.file)), RawQuery: settings.Encode()}).String())
-	return d, err
-}
-
-// migrate goes up to that schema, or with 0 to the latest, while no other process does.
-func (d database) migrate(ctx context.Context, to int64) (schema int64, err error) {
-	dialect, foreign, options := goose.DialectSQLite3, "migrations/*.postgres.sql", []goose.ProviderOption{goose.WithDisableGlobalRegistry(true), goose.WithTableName("weir_migrations")}
+// migrator has the migrations for this kind of database.
+func (d database) migrator() (*goose.Provider, error) {
+	dialect := goose.DialectSQLite3
+	foreign := "migrations/*.postgres.sql"
+	options := []goose.ProviderOption{goose.WithDisableGlobalRegistry(true), goose.WithTableName("weir_migrations")}
 	if d.file == "" {
 		locker, err := lock.NewPostgresSessionLocker(lock.WithLockTimeout(1, 60))
 		if err != nil {
-			return 0, err
+			return nil, err
 		}
-		dialect, foreign, options = goose.DialectPostgres, "migrations/*.sqlite.sql", append(options, goose.WithSessionLocker(locker))
-	} else {
-		turn := flock.New(d.file + ".lock")
-		if _, err := turn.TryLockContext(ctx, 20*time.Millisecond); err != nil {
-			return 0, err
-		}
-		defer turn.Close()
+		dialect = goose.DialectPostgres
+		foreign = "migrations/*.sqlite.sql"
+		options = append(options, goose.WithSessionLocker(locker))
 	}
 	excluded, _ := fs.Glob(migrations, foreign) // the pattern is well formed
 	for i := range excluded {
 		excluded[i] = path.Base(excluded[i])
 	}
 	files, _ := fs.Sub(migrations, "migrations") // likewise
-	provider, err := goose.NewProvider(dialect, d.DB, files, append(options, goose.WithExcludeNames(excluded))...)
+	return goose.NewProvider(dialect, d.DB, files, append(options, goose.WithExcludeNames(excluded))...)
+}
+
+func latestSchema(provider *goose.Provider) int64 {
+	known := provider.ListSources()
+	return known[len(known)-1].Version
+}
+
+// migrate goes up to that schema, or with 0 to the latest, while no other process does.
+func (d database) migrate(ctx context.Context, to int64) (schema int64, err error) {
+	if d.file != "" {
+		if err := d.createFile(); err != nil {
+			return 0, err
+		}
+		turn := flock.New(d.file + ".lock")
+		if _, err := turn.TryLockContext(ctx, 20*time.Millisecond); err != nil {
+			return 0, err
+		}
+		defer turn.Close()
+	}
+	provider, err := d.migrator()
 	if err != nil {
 		return 0, err
 	}
-	known := provider.ListSources()
-	latest := known[len(known)-1].Version
+	latest := latestSchema(provider)
 	if to == 0 {
 		to = latest
 	}

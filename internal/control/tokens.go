@@ -117,17 +117,26 @@ func (p *Plane) RevokeToken(ctx context.Context, actor Actor, name string) (k To
 		return k, conflict("the node's own admin token is not in the database; replace its file or WEIR_ADMIN_TOKEN, and restart the node")
 	}
 	err = p.change(ctx, actor, func(t *tx) error {
-		found := t.tokens(`(name = $1 OR 'sha256:' || digest = $1) AND revoked_at = 0`, storable(name, maxNameSize))
-		if len(found) == 0 {
+		var found bool
+		if k, found = t.revoke(name); !found {
 			return refusal(http.StatusNotFound, "there is no such token to revoke; `weir token list` has their names")
 		}
-		k = found[0]
-		k.RevokedAt = t.at
-		t.exec(`UPDATE tokens SET revoked_at = $1 WHERE name = $2 AND revoked_at = 0`, asTime{&t.at}, k.Name)
-		t.audit("token_revoked", "token "+k.Name, details{"role": k.Role})
 		return nil
 	})
 	return k, err
+}
+
+// revoke reports whether there was a valid token with that name or digest.
+func (t *tx) revoke(name string) (Token, bool) {
+	found := t.tokens(`(name = $1 OR 'sha256:' || digest = $1) AND revoked_at = 0`, storable(name, maxNameSize))
+	if len(found) == 0 {
+		return Token{}, false
+	}
+	k := found[0]
+	k.RevokedAt = t.at
+	t.exec(`UPDATE tokens SET revoked_at = $1 WHERE name = $2 AND revoked_at = 0`, asTime{&t.at}, k.Name)
+	t.audit("token_revoked", "token "+k.Name, details{"role": k.Role})
+	return k, true
 }
 
 // Tokens lists them all, revoked or not.

@@ -176,6 +176,10 @@ func policyFile(r *rig) {
 	r.pass(silentAfter + time.Second)
 	r.expect("<nil> <nil>", r.Report(r.Context(), Actor{"fleet", Node}, report), failure(other.Apply(r.Context(), root, atRate(9))))
 
+	r.refuses(409, "add --replace-version 4", failure(r.RecordFile(r.Context(), atRate(1).Document, nil)))
+	options.File = "weir.yaml"
+	options.ReplaceVersion = 4
+	r.Plane = r.open(options)
 	before := r.sent()
 	must(r.RecordFile(r.Context(), source("lookup: {by: key, file: rows.csv}\nlimits: []").Document, []byte("key\nk")))(r)
 	after := r.sent()

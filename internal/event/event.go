@@ -72,8 +72,10 @@ const (
 	DecisionLogRecovered Kind = "decision_log_recovered"
 	TracesFailing        Kind = "traces_failing"
 	TracesRecovered      Kind = "traces_recovered"
-	// SaveFailed is for the last good policy, or an event, that could not be kept on disk.
+	// SaveFailed is for anything but counters that could not be kept in the data dir.
 	SaveFailed Kind = "save_failed"
+	// SaveRecovered says that the failures of that kind and of SnapshotFailed have ended.
+	SaveRecovered Kind = "save_recovered"
 	// Dropped counts the events that found the sink full.
 	Dropped Kind = "events_dropped"
 )

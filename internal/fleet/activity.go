@@ -60,6 +60,8 @@ type Denial struct {
 // Detail is a node's state at the time of its report.
 type Detail struct {
 	engine.Status
+	// SaveError says why the node cannot write to its data dir, and is empty while it can.
+	SaveError string `json:"save_error,omitempty"`
 	// Gateway and Queues are as the node's own admin API has them, if it has either.
 	Gateway json.RawMessage `json:"gateway,omitempty"`
 	Queues  json.RawMessage `json:"queues,omitempty"`

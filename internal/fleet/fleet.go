@@ -201,6 +201,8 @@ type Receipt struct {
 // NodeStatus is all that a node says of itself when it is asked.
 type NodeStatus struct {
 	engine.Status
+	// SaveError says why the node cannot write to its data dir, and is empty while it can.
+	SaveError string `json:"save_error,omitempty"`
 	// Policy is nil for a node with only Envoy files.
 	Policy *Status `json:"policy,omitempty"`
 }

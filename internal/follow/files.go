@@ -5,8 +5,8 @@ import (
 	"log/slog"
 	"os"
 	"path/filepath"
+	"sync"
 
-	"github.com/weirhq/weir/internal/event"
 	"github.com/weirhq/weir/internal/wholefile"
 )
 
@@ -25,9 +25,62 @@ func readEach[T any](dir string, logger *slog.Logger, complaint string, pathOf f
 	return all
 }
 
-func save(path string, value any, logger *slog.Logger) {
-	content, _ := json.Marshal(value) // these types always encode
-	if err := wholefile.Write(path, content); err != nil {
-		logger.Error(string(event.SaveFailed), "error", err)
+// outbox keeps a file for each thing that waits to be delivered. What it cannot write stays in
+// memory until retry succeeds. It is safe for concurrent use.
+type outbox struct {
+	onError func(error)
+
+	mu      sync.Mutex
+	unsaved map[string]any
+	// isOpen is false until the node has started, so that a start that fails leaves no file.
+	isOpen bool
+}
+
+func newOutbox(onError func(error)) *outbox {
+	return &outbox{onError: onError, unsaved: map[string]any{}}
+}
+
+func (o *outbox) save(path string, value any) {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	o.unsaved[path] = value
+	if o.isOpen {
+		o.write(path)
 	}
+}
+
+// open writes what has come so far, and from then on each thing as it comes.
+func (o *outbox) open() {
+	o.mu.Lock()
+	o.isOpen = true
+	o.mu.Unlock()
+	o.retry()
+}
+
+// retry stops at the first file that still cannot be written.
+func (o *outbox) retry() {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	for path := range o.unsaved {
+		if !o.isOpen || !o.write(path) {
+			return
+		}
+	}
+}
+
+func (o *outbox) write(path string) bool {
+	content, _ := json.Marshal(o.unsaved[path]) // these types always encode
+	if err := wholefile.Write(path, content); err != nil {
+		o.onError(err)
+		return false
+	}
+	delete(o.unsaved, path)
+	return true
+}
+
+func (o *outbox) remove(path string) {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	delete(o.unsaved, path)
+	_ = os.Remove(path) // one that stays is sent again, and taken once
 }

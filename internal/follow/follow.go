@@ -61,10 +61,14 @@ type Follower struct {
 	Options
 	// Events logs each one, and keeps those for the audit log until they are delivered.
 	Events *event.Sink
+	// Saves hears of the follower's own failures to write to the data dir. Give it the node's
+	// others too, and reports will have them.
+	Saves *event.Saves
 	// Activity must be the engine's observer, for reports to have its counts.
 	Activity *activity.Recorder
 	policy   *live.Policy
 	instance string
+	outbox   *outbox
 	spool    *spool
 	ledger   *ledger
 	// reporting is a lock.
@@ -97,7 +101,9 @@ type Follower struct {
 	hasPlan bool
 	// holding says that the control plane has lost its data, and is not being followed.
 	holding bool
-	unsaved bool
+	// saveError is why the copy on disk is out of date, or nil. triedAt is when it was last written.
+	saveError error
+	triedAt   time.Time
 	// room is how many bytes of changes the copy on disk takes before it is written anew.
 	room    int
 	refusal string
@@ -107,6 +113,7 @@ type Follower struct {
 	// taken is closed, and replaced, when a state has been taken in.
 	taken chan struct{}
 
+	started bool
 	stop    context.CancelFunc
 	running sync.WaitGroup
 }
@@ -118,7 +125,11 @@ func New(options Options) *Follower {
 		Options: options, instance: rand.Text(), cursor: fleet.Cursor{NeedsRelease: true, HasFile: options.HasFile}, heard: time.Now(), began: time.Now(),
 		reportNow: make(chan struct{}, 1), planned: make(chan struct{}, 1), taken: make(chan struct{}), stop: func() {},
 	}
-	f.spool, f.ledger, f.reporting = openSpool(options.DataDir, options.Logger), openLedger(options.DataDir, f.instance, options.Logger), make(chan struct{}, 1)
+	f.Saves = &event.Saves{}
+	f.outbox = newOutbox(f.Saves.Failure(event.SaveFailed))
+	f.spool = openSpool(options.DataDir, f.outbox, options.Logger)
+	f.ledger = openLedger(options.DataDir, f.instance, f.outbox, options.Logger)
+	f.reporting = make(chan struct{}, 1)
 	f.Activity = activity.New(activity.Options{Node: options.Name, Region: options.Region, History: true})
 	log := event.Log(options.Logger)
 	f.Events = event.NewSink(func(e event.Event) {
@@ -128,6 +139,7 @@ func New(options Options) *Follower {
 		}
 		log(e)
 	})
+	f.Saves.Events = f.Events
 	f.health = event.Health{Events: f.Events, Failing: event.ControlFailing, Recovered: event.ControlRecovered}
 	return f
 }
@@ -189,6 +201,8 @@ func (f *Follower) First(ctx context.Context) error {
 
 // Start goes on in the background, until Stop.
 func (f *Follower) Start() {
+	f.started = true
+	f.outbox.open()
 	var ctx context.Context
 	ctx, f.stop = context.WithCancel(context.Background())
 	f.running.Go(func() { f.watch(ctx) })
@@ -258,10 +272,13 @@ func (f *Follower) Stop() {
 	}
 }
 
-// Close comes after the engine's, whose last events it tries to deliver.
+// Close comes after the engine's, whose last events it tries to deliver. A follower that never
+// started says nothing to the control plane, so that a start that fails leaves no trace there.
 func (f *Follower) Close() {
 	f.Events.Close()
-	if f.Activity.Close(); f.policy != nil {
+	f.Activity.Close()
+	defer f.outbox.retry()
+	if f.started {
 		ctx, cancel := context.WithTimeout(context.Background(), time.Second)
 		defer cancel()
 		// A report has one slice, and the last must be that of the last moments.

@@ -288,7 +288,7 @@ func TestLargeCopyTakesChangesAtItsEnd(t *testing.T) {
 }
 
 func TestFullSpoolCountsWhatItDrops(t *testing.T) {
-	s := openSpool("", nil)
+	s := openSpool("", nil, nil)
 	for range maxSpooled + 3 {
 		s.add("n", event.Event{Time: time.Now(), Kind: event.StoreFailing})
 	}

@@ -22,6 +22,8 @@ const (
 	keptFormat = 1
 	// smallCopy bytes are written anew as quickly as they are added to.
 	smallCopy = 64 << 10
+	// resavePause keeps a node with large tables from encoding them all the time while its disk is full.
+	resavePause = 3 * time.Second
 )
 
 // kept is the copy on disk, and so stored data. In a large file, lines of change follow
@@ -36,7 +38,7 @@ type kept struct {
 	Tables  map[string]policy.Table `json:"tables"`
 }
 
-// change holds only after the revision that it starts from, since nodes may share a data dir.
+// change holds only after the revision that it starts from.
 type change struct {
 	From int64 `json:"from"`
 	fleet.State
@@ -99,7 +101,7 @@ func (f *Follower) load() bool {
 
 // saveChange appends to a large copy, until that has doubled.
 func (f *Follower) saveChange(from int64, s fleet.State) {
-	if s.Release = &f.kept.Release; f.room > 0 && !s.Whole && !f.unsaved {
+	if s.Release = &f.kept.Release; f.room > 0 && !s.Whole && f.saveError == nil {
 		line, err := json.Marshal(change{from, s})
 		if f.room -= len(line); err == nil && f.room > 0 && appendLine(f.keptPath(), line) == nil {
 			return
@@ -131,14 +133,22 @@ func (f *Follower) save() {
 		err = os.Chtimes(f.keptPath(), time.Time{}, f.heard)
 	}
 	f.room = len(content) - smallCopy
-	if f.unsaved = err != nil; f.unsaved {
-		f.Events.Failure(event.SaveFailed)(err)
+	f.saveError = err
+	f.triedAt = time.Now()
+	f.Saves.Failure(event.SaveFailed)(err)
+}
+
+// retrySave makes up for a save that failed, and until then goes on reporting the failure.
+func (f *Follower) retrySave() {
+	f.Saves.Failure(event.SaveFailed)(f.saveError)
+	if f.saveError != nil && time.Since(f.triedAt) >= resavePause {
+		f.save()
 	}
 }
 
-// touch also makes up for a save that failed.
+// touch notes on the copy that the control plane was heard, and writes it anew if it has gone.
 func (f *Follower) touch() {
-	if f.DataDir != "" && (f.unsaved || os.Chtimes(f.keptPath(), time.Time{}, f.heard) != nil) {
+	if f.DataDir != "" && f.saveError == nil && os.Chtimes(f.keptPath(), time.Time{}, f.heard) != nil {
 		f.save()
 	}
 }

@@ -4,7 +4,6 @@ import (
 	"crypto/sha256"
 	"fmt"
 	"log/slog"
-	"os"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -31,15 +30,15 @@ type ledger struct {
 
 	// The rest is for whoever is reporting. dir is empty to keep nothing on disk.
 	dir, source string
-	logger      *slog.Logger
+	files       *outbox
 	number      int64
 	sealedAt    time.Time
 	waiting     []fleet.UsageBatch
 	waitingRows int
 }
 
-func openLedger(dataDir, source string, logger *slog.Logger) *ledger {
-	l := &ledger{source: source, logger: logger}
+func openLedger(dataDir, source string, files *outbox, logger *slog.Logger) *ledger {
+	l := &ledger{source: source, files: files}
 	if dataDir != "" {
 		l.dir = filepath.Join(dataDir, ledgerName)
 		l.waiting = readEach(l.dir, logger, "usage_unreadable", l.path)
@@ -86,7 +85,7 @@ func (l *ledger) seal(isLast bool) {
 		l.number++
 		batch := fleet.UsageBatch{Source: l.source, Number: l.number, Rows: part}
 		if l.waiting, l.waitingRows, l.sealedAt = append(l.waiting, batch), l.waitingRows+len(part), time.Now(); l.dir != "" {
-			save(l.path(batch), batch, l.logger)
+			l.files.save(l.path(batch), batch)
 		}
 	}
 }
@@ -103,7 +102,7 @@ func (l *ledger) next() []fleet.UsageBatch {
 func (l *ledger) delivered(batches []fleet.UsageBatch) (more bool) {
 	for _, batch := range batches {
 		if l.waitingRows -= len(batch.Rows); l.dir != "" {
-			_ = os.Remove(l.path(batch)) // one that stays is sent again, and taken once
+			l.files.remove(l.path(batch))
 		}
 	}
 	l.waiting = slices.Clone(l.waiting[len(batches):])

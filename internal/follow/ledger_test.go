@@ -38,7 +38,7 @@ func TestUsageOutlastsAnOutageAndARestart(t *testing.T) {
 }
 
 func TestALedgerIsBoundedAndLosesNoCall(t *testing.T) {
-	l, long := openLedger("", "s", slog.New(slog.DiscardHandler)), strings.Repeat("é", 2000)
+	l, long := openLedger("", "s", nil, slog.New(slog.DiscardHandler)), strings.Repeat("é", 2000)
 	l.add(oneCall(long + "a"))
 	l.add(oneCall(long + "b"))
 	for tenant := range l.open {

@@ -44,6 +44,7 @@ func (f *Follower) unlock() {
 func (f *Follower) keepUp(ctx context.Context) {
 	for {
 		f.resetCounters(ctx)
+		f.outbox.retry()
 		select {
 		case <-ctx.Done():
 			return
@@ -56,6 +57,7 @@ func (f *Follower) keepUp(ctx context.Context) {
 func (f *Follower) upkeep() (next time.Duration) {
 	f.mu.Lock()
 	defer f.unlock()
+	f.retrySave()
 	next = upkeepEvery
 	if at := scheduledAt(f.kept.Release); !at.IsZero() && time.Until(at) > 0 {
 		next = min(next, time.Until(at))
@@ -125,7 +127,7 @@ func (f *Follower) report(ctx context.Context, why occasion) error {
 
 func (f *Follower) detail() *fleet.Detail {
 	const listedKeys = 50
-	d := &fleet.Detail{Status: f.policy.Engine.Status()}
+	d := &fleet.Detail{Status: f.policy.Engine.Status(), SaveError: f.Saves.Problem()}
 	if d.Keys = engine.Heaviest(d.Keys, listedKeys); f.Describe != nil {
 		f.Describe(d)
 	}

@@ -5,7 +5,6 @@ import (
 	"encoding/json"
 	"fmt"
 	"log/slog"
-	"os"
 	"path/filepath"
 	"slices"
 	"sync"
@@ -22,19 +21,19 @@ const (
 	eventsInReport = 200
 )
 
-// spool has a file for each event that is not yet delivered, so nodes may share a data dir.
+// spool has a file for each event that is not yet delivered.
 type spool struct {
 	// dir is empty to keep them only in memory.
-	dir    string
-	logger *slog.Logger
+	dir   string
+	files *outbox
 
 	mu      sync.Mutex
 	waiting []fleet.Event
 	dropped int64
 }
 
-func openSpool(dataDir string, logger *slog.Logger) *spool {
-	s := &spool{logger: logger}
+func openSpool(dataDir string, files *outbox, logger *slog.Logger) *spool {
+	s := &spool{files: files}
 	if dataDir == "" {
 		return s
 	}
@@ -67,7 +66,7 @@ func (s *spool) add(node string, e event.Event) {
 	}
 	kept.Details, _ = json.Marshal(details) // these types always encode
 	if s.waiting = append(s.waiting, kept); s.dir != "" {
-		save(s.path(kept), kept, s.logger)
+		s.files.save(s.path(kept), kept)
 	}
 }
 
@@ -80,7 +79,7 @@ func (s *spool) next() []fleet.Event {
 // delivered takes what next gave, and reports whether more wait.
 func (s *spool) delivered(node string, events []fleet.Event) (more bool) {
 	for i := 0; i < len(events) && s.dir != ""; i++ {
-		_ = os.Remove(s.path(events[i])) // one that stays is sent again, and taken once
+		s.files.remove(s.path(events[i]))
 	}
 	s.mu.Lock()
 	dropped := s.dropped

@@ -1,17 +1,14 @@
-// Package nodefile keeps, in a node's data dir, what lets commands on the same
-// machine reach the node.
+// Package nodefile gives a node's data dir one owner, and keeps there what lets commands on the
+// same machine reach the node.
 package nodefile
 
 import (
 	"errors"
 	"fmt"
-	"io"
-	"io/fs"
 	"os"
 	"path/filepath"
 	"strings"
 
-	"github.com/weirhq/weir/internal/token"
 	"github.com/weirhq/weir/internal/wholefile"
 )
 
@@ -32,22 +29,20 @@ func (d Dir) Token() (string, error) { return d.read(tokenName) }
 // Address is the admin URL of the node that started last.
 func (d Dir) Address() (string, error) { return d.read(addressName) }
 
-// SetAddress records the admin URL.
-func (d Dir) SetAddress(url string) error { return d.write(addressName, url, os.Rename) }
-
-// EnsureToken returns the admin token, and whether this call made it.
-func (d Dir) EnsureToken() (secret string, created bool, err error) {
-	if secret, err = d.Token(); !errors.Is(err, fs.ErrNotExist) {
-		return secret, false, err
+// SetAddress records the admin URL. It needs no room on the disk if an address is there already.
+func (d Dir) SetAddress(url string) error {
+	if stored, _ := d.Address(); stored == url {
+		return nil
 	}
-	// A link fails if the file exists, so nodes that start together agree.
-	if err = d.write(tokenName, token.New(), os.Link); err != nil && !errors.Is(err, fs.ErrExist) {
-		return "", false, err
+	err := d.write(addressName, url)
+	if err != nil && d.overwrite(addressName, url) == nil {
+		return nil
 	}
-	created = err == nil
-	secret, err = d.Token()
-	return secret, created, err
+	return err
 }
+
+// SetToken stores the admin token.
+func (d Dir) SetToken(secret string) error { return d.write(tokenName, secret) }
 
 func (d Dir) read(name string) (string, error) {
 	path := filepath.Join(string(d), name)
@@ -59,9 +54,19 @@ func (d Dir) read(name string) (string, error) {
 	return text, err
 }
 
-func (d Dir) write(name, text string, place func(from, to string) error) error {
-	return wholefile.Place(filepath.Join(string(d), name), place, func(w io.Writer) error {
-		_, err := fmt.Fprintln(w, text)
+func (d Dir) write(name, text string) error {
+	return wholefile.Write(filepath.Join(string(d), name), []byte(text+"\n"))
+}
+
+// overwrite reuses the block that a file has, where a full disk has none for a new file.
+func (d Dir) overwrite(name, text string) error {
+	file, err := os.OpenFile(filepath.Join(string(d), name), os.O_WRONLY, 0)
+	if err != nil {
 		return err
-	})
+	}
+	size, err := file.WriteString(text + "\n")
+	if err == nil {
+		err = file.Truncate(int64(size))
+	}
+	return errors.Join(err, file.Sync(), file.Close())
 }

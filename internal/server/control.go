@@ -3,7 +3,6 @@ package server
 import (
 	"cmp"
 	"context"
-	"crypto/rand"
 	"crypto/tls"
 	"errors"
 	"fmt"
@@ -17,8 +16,6 @@ import (
 	"github.com/weirhq/weir/internal/event"
 	"github.com/weirhq/weir/internal/fleet"
 	"github.com/weirhq/weir/internal/follow"
-	"github.com/weirhq/weir/internal/nodefile"
-	"github.com/weirhq/weir/internal/token"
 )
 
 // Control says which control plane a node holds or follows.
@@ -30,6 +27,8 @@ type Control struct {
 
 	Database              string
 	MaxExemption, History time.Duration
+	// ReplaceVersion, if it is the enforced version, lets a policy file take the database over.
+	ReplaceVersion int64
 
 	NodeName   string
 	StaleAfter time.Duration
@@ -47,25 +46,6 @@ func (c *Config) nodeName() string {
 	return cmp.Or(c.Control.NodeName, strings.TrimSuffix(host+":"+port, ":"))
 }
 
-// readTokens also leaves a new admin token in the data dir, if there is one.
-func (n *node) readTokens() (err error) {
-	n.APIToken, n.AdminToken = strings.TrimSpace(n.APIToken), strings.TrimSpace(n.AdminToken)
-	if err := cmp.Or(token.Check(n.APIToken), token.Check(n.AdminToken)); err != nil || n.AdminToken != "" {
-		return err
-	}
-	dir, created := nodefile.Dir(n.Store.DataDir), false
-	if dir == "" || n.AdminListen == Off {
-		n.AdminToken = rand.Text()
-	} else if n.AdminToken, created, err = dir.EnsureToken(); err != nil {
-		return fmt.Errorf("use the data dir: %w", err)
-	}
-	if created {
-		n.Logger.Info("admin_token_written", "file", dir.TokenPath())
-		n.OnNewAdminToken(n.AdminToken)
-	}
-	return nil
-}
-
 // joinControl makes the node's sink of events, and its follower and control plane if it has those.
 func (n *node) joinControl() (leave func() error, err error) {
 	options := follow.Options{
@@ -81,6 +61,7 @@ func (n *node) joinControl() (leave func() error, err error) {
 	switch {
 	case !n.HasPolicy():
 		n.events = event.NewSink(event.Log(n.Logger))
+		n.saves = &event.Saves{Events: n.events}
 		return func() error { n.events.Close(); return nil }, nil
 	case len(n.Control.Follow) > 0:
 		c, err := client.New(client.Options{Nodes: n.Control.Follow, Token: n.Control.Token, TLS: n.Control.TLS, Timeout: follow.Timeout})
@@ -91,14 +72,19 @@ func (n *node) joinControl() (leave func() error, err error) {
 	default:
 		n.plane, err = control.Open(control.Options{
 			Database: n.Control.Database, DataDir: n.Store.DataDir, File: n.PolicyFile, RootToken: n.AdminToken, MaxExemption: n.Control.MaxExemption, History: n.Control.History,
+			NodeName: n.nodeName(), ReplaceVersion: n.Control.ReplaceVersion,
 		})
 		if err != nil {
 			return nil, err
 		}
 		options.Control = n.plane.Local()
+		if !n.Control.isRemote() {
+			options.Control = controlOnDisk{options.Control, n.databaseFailed}
+		}
 	}
 	n.follower = follow.New(options)
 	n.events = n.follower.Events
+	n.saves = n.follower.Saves
 	return func() error {
 		n.follower.Close()
 		if disconnect(); n.plane != nil {
@@ -108,8 +94,19 @@ func (n *node) joinControl() (leave func() error, err error) {
 	}, nil
 }
 
-// firstPolicy returns once one is in force, with the tasks that keep it up to date.
-func (n *node) firstPolicy(ctx context.Context) (tasks []func(context.Context), err error) {
+// checkTakeover stops a node whose policy file may not replace what its database enforces.
+func (n *node) checkTakeover(ctx context.Context) error {
+	if n.PolicyFile == "" {
+		return nil
+	}
+	ctx, cancel := context.WithTimeout(ctx, shortRecordTime)
+	defer cancel()
+	return n.plane.CheckTakeover(ctx)
+}
+
+// firstPolicy returns once one is in force, with the tasks that keep it up to date. The file is
+// nil for a node that has none.
+func (n *node) firstPolicy(ctx context.Context, file *parsedPolicy) (tasks []func(context.Context), err error) {
 	if n.follower.Attach(n.policy); n.plane != nil {
 		// A node that has a policy serves it, whatever has become of the database.
 		if err := n.prepareDatabase(ctx); errors.Is(err, control.ErrNewerSchema) || err != nil && n.PolicyFile == "" && !n.follower.HasVersion() {
@@ -118,16 +115,16 @@ func (n *node) firstPolicy(ctx context.Context) (tasks []func(context.Context), 
 			n.events.Failure(event.ControlFailing)(err)
 		}
 	}
-	if n.PolicyFile != "" {
-		if tasks, err = n.startFile(ctx); err != nil {
+	if file != nil {
+		// Recording the file changes the fleet's policy, so the ports must be this node's by then.
+		if err := n.listen(); err != nil {
+			return nil, err
+		}
+		if tasks, err = n.startFile(ctx, file); err != nil {
 			return nil, err
 		}
 	}
-	if err := n.follower.First(ctx); err != nil {
-		return nil, err
-	}
-	n.follower.Start()
-	return tasks, nil
+	return tasks, n.follower.First(ctx)
 }
 
 func (c *Control) isRemote() bool { return strings.Contains(c.Database, "://") }
@@ -146,5 +143,5 @@ func (n *node) prepareDatabase(ctx context.Context) error {
 	case n.Control.isRemote():
 		return nil
 	}
-	return fmt.Errorf("%w; if the file is damaged, move it away, and restore a backup with `weir restore`", err)
+	return fmt.Errorf("%w; if the disk is full, make room; if the file is damaged, move it away, and restore a backup with `weir restore`", err)
 }

@@ -3,7 +3,6 @@ package server
 import (
 	"context"
 	"crypto/tls"
-	"errors"
 	"fmt"
 	"log/slog"
 	"time"
@@ -24,11 +23,8 @@ type GRPC struct {
 	MaxConnectionAge, MaxConnectionGrace time.Duration
 }
 
-func (n *node) prepareGRPC(l *listener, config *tls.Config) error {
+func (n *node) prepareGRPC(l *listener, config *tls.Config) {
 	if name := n.GRPC.ClientSAN; name != "" {
-		if config == nil || config.ClientCAs == nil {
-			return errors.New("--grpc-tls-client-san needs a client CA")
-		}
 		config.VerifyConnection = func(state tls.ConnectionState) error { return state.PeerCertificates[0].VerifyHostname(name) }
 	}
 	options := envoy.ServerOptions{TLS: config, Token: n.APIToken, MaxConnectionAge: n.GRPC.MaxConnectionAge, MaxConnectionGrace: n.GRPC.MaxConnectionGrace}
@@ -43,26 +39,18 @@ func (n *node) prepareGRPC(l *listener, config *tls.Config) error {
 		server.GracefulStop()
 		return ctx.Err()
 	}
-	return nil
 }
 
-// loadEnvoyFiles returns the task that reloads them.
-func (n *node) loadEnvoyFiles() (follow func(context.Context), err error) {
-	source := envoyconfig.Source(n.EnvoyConfig)
-	files, err := source.Load()
-	if err != nil {
-		return nil, fmt.Errorf("read the Envoy config: %w", err)
-	}
-	return func(ctx context.Context) {
-		source.Follow(ctx, files, func(files []watch.File, err error) {
-			if err == nil {
-				err = n.setEnvoyFiles(files)
-			}
-			if err != nil {
-				n.events.Emit(slog.LevelError, event.EnvoyRejected, brief(err))
-			}
-		})
-	}, n.setEnvoyFiles(files)
+// followEnvoyFiles reloads them whenever they change from that content, until the context ends.
+func (n *node) followEnvoyFiles(ctx context.Context, loaded []watch.File) {
+	envoyconfig.Source(n.EnvoyConfig).Follow(ctx, loaded, func(files []watch.File, err error) {
+		if err == nil {
+			err = n.setEnvoyFiles(files)
+		}
+		if err != nil {
+			n.events.Emit(slog.LevelError, event.EnvoyRejected, brief(err))
+		}
+	})
 }
 
 func (n *node) setEnvoyFiles(files []watch.File) error {

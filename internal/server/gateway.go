@@ -31,27 +31,25 @@ type Gateway struct {
 	CacheStore string
 }
 
-// startGateway comes before the first policy, which must keep the attributes that it needs.
-func (n *node) startGateway(counters store.Store) (config *gatewayfile.Config, follow func(context.Context), err error) {
+// makeGateway makes one that has no routes yet.
+func (n *node) makeGateway(counters store.Store) error {
 	options := gateway.Options{Policy: n.policy, Dialect: n.Dialect, Events: n.events, Logger: n.Logger, DataDir: n.Store.DataDir, Queues: n.queues(counters)}
 	if address := cmp.Or(n.Gateway.CacheStore, n.Store.Address); redisconn.IsURL(address) {
 		options.Redis = redistier.Options{URL: address, Namespace: n.Store.Namespace, Timeout: max(n.Store.Timeout, redistier.DefaultTimeout)}
 	} else if address != "memory" {
-		return nil, nil, errors.New("--cache-store must be memory, or a URL of Redis as --store takes")
+		return errors.New("--cache-store must be memory, or a URL of Redis as --store takes")
 	}
 	if hasTelemetry {
 		options.Watchers = n.gatewayWatchers()
 	}
 	n.gateway = gateway.New(options)
-	source := watch.One(n.Gateway.File, yamlfile.ReadFile)
-	files, err := source.Load()
-	if err != nil {
-		return nil, nil, fmt.Errorf("read the gateway's file: %w", err)
-	}
-	if config, err = gatewayfile.Parse(filepath.Dir(n.Gateway.File), files[0].Content); err != nil {
-		return nil, nil, n.invalidGateway(err)
-	}
-	return config, func(ctx context.Context) { source.Follow(ctx, files, n.reloadGateway) }, n.loadGateway(config)
+	return nil
+}
+
+func (n *node) gatewaySource() watch.Source { return watch.One(n.Gateway.File, yamlfile.ReadFile) }
+
+func (n *node) parseGateway(files []watch.File) (*gatewayfile.Config, error) {
+	return gatewayfile.Parse(filepath.Dir(n.Gateway.File), files[0].Content)
 }
 
 func (n *node) invalidGateway(err error) error {
@@ -61,7 +59,7 @@ func (n *node) invalidGateway(err error) error {
 func (n *node) reloadGateway(files []watch.File, err error) {
 	var config *gatewayfile.Config
 	if err == nil {
-		config, err = gatewayfile.Parse(filepath.Dir(n.Gateway.File), files[0].Content)
+		config, err = n.parseGateway(files)
 	}
 	if err == nil && n.PolicyFile != "" {
 		p, _ := n.policy.Engine.Policy()
@@ -107,7 +105,7 @@ func (n *node) warnOfGateway(warnings yamlfile.Problems, err error) {
 }
 
 // prepareGateway sets no limit on the time of a request or an answer, since either may be a stream.
-func (n *node) prepareGateway(l *listener, config *tls.Config) error {
+func (n *node) prepareGateway(l *listener, config *tls.Config) {
 	requests, cutOff := context.WithCancel(context.Background())
 	server := &http.Server{
 		Handler: n.gateway, TLSConfig: config, Protocols: &http.Protocols{}, BaseContext: func(net.Listener) context.Context { return requests },
@@ -126,5 +124,4 @@ func (n *node) prepareGateway(l *listener, config *tls.Config) error {
 		defer cutOff()
 		return stop(ctx)
 	}
-	return nil
 }

@@ -5,11 +5,8 @@ import (
 	"crypto/tls"
 	"encoding/json"
 	"errors"
-	"fmt"
 	"log/slog"
 	"net/http"
-	"os"
-	"path/filepath"
 	"time"
 
 	"github.com/weirhq/weir/internal/console"
@@ -18,7 +15,6 @@ import (
 	"github.com/weirhq/weir/internal/front/admin"
 	"github.com/weirhq/weir/internal/front/forwardauth"
 	"github.com/weirhq/weir/internal/front/httpapi"
-	"github.com/weirhq/weir/internal/nodefile"
 	"github.com/weirhq/weir/internal/region"
 	"github.com/weirhq/weir/internal/wire"
 )
@@ -27,7 +23,7 @@ func (n *node) api(guard httpapi.Guard) httpapi.Options {
 	return httpapi.Options{Engine: n.policy.Engine, Guard: guard, Dialect: n.Dialect, Draining: n.draining.Load, EnvoyJSON: n.envoy.AnswerJSON}
 }
 
-func (n *node) prepareDecisions(l *listener, config *tls.Config) error {
+func (n *node) prepareDecisions(l *listener, config *tls.Config) {
 	options := n.api(httpapi.Guard{Token: n.APIToken})
 	options.ForwardAuth = &forwardauth.Handler{Policy: n.policy, Dialect: n.Dialect, Events: n.events}
 	handler := http.Handler(httpapi.New(options))
@@ -35,17 +31,9 @@ func (n *node) prepareDecisions(l *listener, config *tls.Config) error {
 		handler = traces.Join(handler)
 	}
 	n.serveHTTP(l, config, handler)
-	return nil
 }
 
-func (n *node) prepareAdmin(l *listener, config *tls.Config) error {
-	// Where a follower shares a data dir with its control plane, commands are for that.
-	_, noDatabase := os.Stat(filepath.Join(n.Store.DataDir, control.SQLiteName))
-	if dir := nodefile.Dir(n.Store.DataDir); dir != "" && (len(n.Control.Follow) == 0 || noDatabase != nil) {
-		if err := dir.SetAddress(l.url()); err != nil {
-			return fmt.Errorf("use the data dir: %w", err)
-		}
-	}
+func (n *node) prepareAdmin(l *listener, config *tls.Config) {
 	mux := http.NewServeMux()
 	deciders := httpapi.Guard{Token: n.AdminToken, Bearer: true}
 	viewers := deciders.Admit
@@ -70,11 +58,10 @@ func (n *node) prepareAdmin(l *listener, config *tls.Config) error {
 	console.Register(mux)
 	// No cookie carries a token, so another site's call would fail in any case. This keeps it out of the audit log too.
 	n.serveHTTP(l, config, http.NewCrossOriginProtection().Handler(mux))
-	return nil
 }
 
 func (n *node) sendStatus(w http.ResponseWriter) {
-	status := fleet.NodeStatus{Status: n.policy.Engine.Status()}
+	status := fleet.NodeStatus{Status: n.policy.Engine.Status(), SaveError: n.saves.Problem()}
 	if n.follower != nil {
 		status.Policy = new(n.follower.Status())
 	}

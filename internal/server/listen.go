@@ -32,6 +32,8 @@ type listener struct {
 	serve           func() error
 	// stop lets calls in progress end, until the context does.
 	stop func(context.Context) error
+	// prepare makes the server, which sets serve and stop.
+	prepare func()
 }
 
 type listeners []*listener
@@ -42,37 +44,62 @@ func (ls listeners) close() {
 	}
 }
 
-// listen returns those that it bound, even with an error.
-func (n *node) listen() (ls listeners, err error) {
+// checkListeners finds a port that is taken, or a bad certificate, before anything has changed. It
+// frees the ports again: while a node waits for its store or its policy, callers must be refused
+// at once, so that they try another node.
+func (n *node) checkListeners() error {
+	ls, err := n.bindAll()
+	ls.close()
+	return err
+}
+
+// listen binds the listeners and makes their servers, unless it has done so already.
+func (n *node) listen() (err error) {
+	if n.listeners != nil {
+		return nil
+	}
+	if n.listeners, err = n.bindAll(); err != nil {
+		return err
+	}
+	for _, l := range n.listeners {
+		l.prepare()
+	}
+	return nil
+}
+
+// bindAll returns those that it bound, even with an error.
+func (n *node) bindAll() (ls listeners, err error) {
 	for _, plan := range []struct {
 		purpose, flag, address string
 		certificates           Certificates
 		needsNoToken           bool
-		prepare                func(*listener, *tls.Config) error
+		prepare                func(*listener, *tls.Config)
 	}{
 		{"decisions", "--listen", n.Listen, n.TLS, false, n.prepareDecisions},
 		{"grpc", "--grpc-listen", n.GRPC.Listen, n.GRPC.TLS.or(n.TLS), false, n.prepareGRPC},
 		{"admin", "--admin-listen", n.AdminListen, Certificates{Cert: n.TLS.Cert, Key: n.TLS.Key}, true, n.prepareAdmin},
 		{"gateway", "--gateway-listen", n.Gateway.Listen, n.Gateway.TLS.or(Certificates{Cert: n.TLS.Cert, Key: n.TLS.Key}), true, n.prepareGateway},
 	} {
-		if plan.address == Off || plan.purpose == "gateway" && n.gateway == nil {
+		if plan.address == Off || plan.purpose == "gateway" && n.Gateway.File == "" {
 			continue
 		}
 		config, err := plan.certificates.config()
 		if err != nil {
 			return ls, err
 		}
+		if plan.purpose == "grpc" && n.GRPC.ClientSAN != "" && plan.certificates.ClientCA == "" {
+			return ls, errors.New("--grpc-tls-client-san needs a client CA")
+		}
 		l := &listener{purpose: plan.purpose, scheme: "http"}
+		l.prepare = func() { plan.prepare(l, config) }
 		guarded := plan.needsNoToken || n.APIToken != "" || plan.certificates.ClientCA != "" || n.AllowAnonymous
 		if l.socket, err = bind(plan.flag, plan.address, guarded); err != nil {
 			return ls, err
 		}
-		if ls = append(ls, l); config != nil {
+		if config != nil {
 			l.scheme = "https"
 		}
-		if err := plan.prepare(l, config); err != nil {
-			return ls, err
-		}
+		ls = append(ls, l)
 	}
 	if len(ls) == 0 {
 		return nil, errors.New("every listener is off")

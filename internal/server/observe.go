@@ -146,7 +146,7 @@ func (n *node) describe(d *fleet.Detail) {
 
 func (n *node) metricsHandler() http.Handler {
 	o := &n.observer
-	from := telemetry.Sources{Engine: n.policy.Engine, Activity: o.Recorder, Log: o.log}
+	from := telemetry.Sources{Engine: n.policy.Engine, Activity: o.Recorder, Log: o.log, SaveError: n.saves.Problem}
 	if n.follower != nil {
 		from.Policy = n.follower.Status
 	}

@@ -10,6 +10,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/weirhq/weir/internal/control"
 	"github.com/weirhq/weir/internal/event"
 	"github.com/weirhq/weir/internal/fleet"
 	"github.com/weirhq/weir/internal/live"
@@ -35,71 +36,100 @@ type policyFile struct {
 	// rowsPath is empty unless the lookup has a file, whose last good content is rows.
 	rowsPath string
 	rows     []byte
-	// loads counts changes to all that, and recorded is the last of them that the database has.
+	// loads counts changes to all that, and recorded is the last of them that the database has taken or refused.
 	loads, recorded int
 	// cancel ends the recording of what a later load replaces.
 	cancel context.CancelFunc
 }
 
-func (n *node) startFile(ctx context.Context) (tasks []func(context.Context), err error) {
-	f := &policyFile{node: n, cancel: func() {}}
-	content, err := yamlfile.ReadFile(n.PolicyFile)
-	if err != nil {
-		return nil, fmt.Errorf("read the policy: %w", err)
-	}
-	if err := f.load(ctx, content); errors.As(err, new(yamlfile.Problems)) {
-		return nil, fmt.Errorf("%s is not a valid policy:\n%w", n.PolicyFile, err)
-	} else if err != nil {
+// parsedPolicy is a policy file's content, as the node enforces it and as the database stores it.
+type parsedPolicy struct {
+	*policy.Policy
+	content  []byte
+	document policy.Document
+	// rows is the content of the lookup's file, if it has one.
+	rows []byte
+}
+
+func parsePolicy(path string, content []byte) (_ *parsedPolicy, err error) {
+	p := &parsedPolicy{content: content}
+	if p.Policy, err = policy.ParseIn(filepath.Dir(path), content); err != nil {
 		return nil, err
 	}
+	if p.document, err = policy.NewDocument(filepath.Dir(path), content); err != nil {
+		return nil, err
+	}
+	if _, err := p.HideSecrets(p.document); err != nil {
+		return nil, err
+	}
+	if rowsPath := p.Lookup.File(); rowsPath != "" {
+		p.rows, err = policy.ReadRows(rowsPath)
+	}
+	return p, err
+}
+
+// invalidPolicy names the file in front of its problems.
+func (n *node) invalidPolicy(err error) error {
+	if errors.As(err, new(yamlfile.Problems)) {
+		return fmt.Errorf("%s is not a valid policy:\n%w", n.PolicyFile, err)
+	}
+	return err
+}
+
+func (n *node) startFile(ctx context.Context, p *parsedPolicy) (tasks []func(context.Context), err error) {
+	f := &policyFile{node: n, cancel: func() {}}
+	if err := f.enforce(ctx, p); err != nil {
+		return nil, n.invalidPolicy(err)
+	}
+	content := p.content
 	return append(tasks, func(ctx context.Context) { f.follow(ctx, content) }, f.followRows, f.catchUp), nil
 }
 
-// read gives what the node can enforce, and the database can store.
-func (f *policyFile) read(content []byte) (d policy.Document, rowsPath string, rows []byte, err error) {
-	p, err := policy.ParseIn(filepath.Dir(f.PolicyFile), content)
-	if err != nil {
-		return d, "", nil, err
-	}
-	if d, err = policy.NewDocument(filepath.Dir(f.PolicyFile), content); err == nil {
-		_, err = p.HideSecrets(d)
-	}
-	if rowsPath = p.Lookup.File(); err == nil && rowsPath != "" {
-		rows, err = policy.ReadRows(rowsPath)
-	}
-	if err == nil {
-		err = f.policy.Accepts(p)
-	}
-	return d, rowsPath, rows, err
-}
-
 func (f *policyFile) load(ctx context.Context, content []byte) error {
-	document, rowsPath, rows, err := f.read(content)
+	p, err := parsePolicy(f.PolicyFile, content)
 	if err != nil {
 		return err
 	}
+	if err := f.policy.Accepts(p.Policy); err != nil {
+		return err
+	}
+	return f.enforce(ctx, p)
+}
+
+// enforce fails if the database refuses the file, but not if the database is down.
+func (f *policyFile) enforce(ctx context.Context, p *parsedPolicy) (err error) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	f.cancel()
 	patience := longRecordTime
-	if f.Control.isRemote() || len(rows) > manyRowsSize {
+	if f.Control.isRemote() || len(p.rows) > manyRowsSize {
 		patience = shortRecordTime
 	}
 	ctx, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()
-	version := fleet.Version{Document: document}
-	if version.Number, err = f.record(ctx, document, rows); err != nil {
+	version := fleet.Version{Document: p.document}
+	version.Number, err = f.record(ctx, p.document, p.rows)
+	if isRefusal(err) {
+		return err
+	}
+	if err != nil {
 		f.events.Warning(event.PolicyWarning)("the file is enforced as version 0 until it has been recorded: " + err.Error())
 	}
 	f.loads++
-	if err := f.follower.Pin(version, rows); err != nil {
+	if err := f.follower.Pin(version, p.rows); err != nil {
 		return err
 	}
-	if f.version, f.rowsPath, f.rows = version, rowsPath, rows; version.Number != 0 {
+	f.version = version
+	f.rowsPath = p.Lookup.File()
+	f.rows = p.rows
+	if version.Number != 0 {
 		f.recorded = f.loads
 	}
 	return nil
 }
+
+// isRefusal tells a database that will not take the file from one that cannot for now.
+func isRefusal(err error) bool { return errors.As(err, new(*control.Refusal)) }
 
 func (f *policyFile) record(ctx context.Context, d policy.Document, rows []byte) (int64, error) {
 	done, err := f.plane.RecordFile(ctx, d, rows)
@@ -158,6 +188,11 @@ func (f *policyFile) catchUp(ctx context.Context) {
 		if f.mu.Unlock(); behind {
 			number, err := f.record(attempt, version.Document, rows)
 			f.mu.Lock()
+			if isRefusal(err) && f.loads == loads {
+				// The fleet keeps its policy, and asking again is of no use until the file changes.
+				f.recorded = loads
+				f.events.Emit(slog.LevelError, event.PolicyRejected, slog.String("file", f.PolicyFile), slog.Int64("keeping_version", version.Number), brief(err))
+			}
 			if err == nil && f.loads == loads {
 				if f.recorded, f.version.Number = loads, number; number != version.Number {
 					_ = f.follower.Pin(f.version, rows) // only its number is new

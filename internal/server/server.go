@@ -19,6 +19,7 @@ import (
 	"github.com/weirhq/weir/internal/live"
 	"github.com/weirhq/weir/internal/policy"
 	"github.com/weirhq/weir/internal/release"
+	"github.com/weirhq/weir/internal/store"
 	"github.com/weirhq/weir/internal/store/open"
 	"github.com/weirhq/weir/internal/wire"
 )
@@ -63,6 +64,7 @@ type Config struct {
 type node struct {
 	Config
 	events   *event.Sink
+	saves    *event.Saves
 	observer observer
 	policy   *live.Policy
 	// plane is nil unless the node holds one, and follower for a node with only Envoy files.
@@ -75,15 +77,34 @@ type node struct {
 	queueStatus atomic.Pointer[[]gateway.QueueStatus]
 	envoy       *envoy.Service
 	envoyLoaded bool
-	onDrain     func()
-	draining    atomic.Bool
+	// tokenUnsaved says that the admin token is new, and not yet in the data dir.
+	tokenUnsaved bool
+	// listeners is nil until they are bound.
+	listeners listeners
+	onDrain   func()
+	draining  atomic.Bool
 }
 
 // Run serves until the context ends, and then shuts down gracefully.
+//
+// A start that fails changes nothing. So whatever can fail comes first, and only then is the
+// database prepared, the policy file recorded, and the admin address and token written.
 func Run(ctx context.Context, config Config) (err error) {
 	n := &node{Config: config, onDrain: func() {}}
 	n.Logger.Info("starting", "release", release.Name())
+	in, err := n.readInputs()
+	if err != nil {
+		return err
+	}
+	unlock, err := n.dataDir().Lock()
+	if err != nil {
+		return err
+	}
+	defer func() { err = errors.Join(err, unlock()) }()
 	if err := n.readTokens(); err != nil {
+		return err
+	}
+	if err := n.checkListeners(); err != nil {
 		return err
 	}
 	leave, err := n.joinControl()
@@ -91,12 +112,16 @@ func Run(ctx context.Context, config Config) (err error) {
 		return err
 	}
 	defer func() { err = errors.Join(err, leave()) }()
+	if err := n.checkTakeover(ctx); err != nil {
+		return err
+	}
 	endObserving, err := n.startObserving()
 	defer func() { err = errors.Join(err, endObserving()) }()
 	if err != nil {
 		return err
 	}
-	n.Store.OnSaveError, n.Store.OnWarning = n.events.Failure(event.SnapshotFailed), n.events.Warning(event.StoreWarning)
+	n.Store.OnSaveError = n.saves.Failure(event.SnapshotFailed)
+	n.Store.OnWarning = n.events.Warning(event.StoreWarning)
 	counters, err := open.Store(n.Store)
 	if err != nil {
 		return err
@@ -111,50 +136,69 @@ func Run(ctx context.Context, config Config) (err error) {
 	if err != nil {
 		return err
 	}
+	return n.start(ctx, in, counters)
+}
+
+// start puts the inputs in force on a node that has its engine, and then serves.
+func (n *node) start(ctx context.Context, in inputs, counters store.Store) error {
+	if in.policy != nil {
+		if err := n.policy.Accepts(in.policy.Policy); err != nil {
+			return n.invalidPolicy(err)
+		}
+	}
 	var tasks []func(context.Context)
-	var routes *gatewayfile.Config
-	if n.Gateway.File != "" {
-		var follow func(context.Context)
-		routes, follow, err = n.startGateway(counters)
-		if tasks = append(tasks, follow, n.watchQueues); n.gateway != nil {
-			defer n.gateway.Close()
-		}
-		if err != nil {
-			return err
-		}
-	}
-	if n.follower != nil {
-		defer n.follower.Stop()
-		more, err := n.firstPolicy(ctx)
-		if tasks = append(tasks, more...); ctx.Err() != nil {
-			return nil
-		} else if err != nil {
-			return err
-		}
-	}
-	if routes != nil {
-		if err := n.announceGateway(routes); err != nil {
-			return err
-		}
-	}
 	n.envoy = envoy.New(envoy.Options{Settings: n.Envoy, Engine: n.policy.Engine, UsePolicy: n.HasPolicy(), Dialect: n.Dialect, OnDecided: n.observer.decidedByFiles})
 	if n.EnvoyConfig != "" {
-		follow, err := n.loadEnvoyFiles()
+		if err := n.setEnvoyFiles(in.envoyFiles); err != nil {
+			return err
+		}
+		tasks = append(tasks, func(ctx context.Context) { n.followEnvoyFiles(ctx, in.envoyFiles) })
+	}
+	if in.routes != nil {
+		if err := n.makeGateway(counters); err != nil {
+			return err
+		}
+		defer n.gateway.Close()
+		// This comes before the first policy, which must keep the attributes that the gateway needs.
+		if err := n.loadGateway(in.routes); err != nil {
+			return err
+		}
+		follow := func(ctx context.Context) { n.gatewaySource().Follow(ctx, in.gatewayFiles, n.reloadGateway) }
+		tasks = append(tasks, follow, n.watchQueues)
+	}
+	defer func() { n.listeners.close() }()
+	if n.follower != nil {
+		defer n.follower.Stop()
+		more, err := n.firstPolicy(ctx, in.policy)
+		if ctx.Err() != nil {
+			return nil
+		}
 		if err != nil {
 			return err
 		}
-		tasks = append(tasks, follow)
+		tasks = append(tasks, more...)
+	}
+	if in.routes != nil {
+		if err := n.announceGateway(in.routes); err != nil {
+			return err
+		}
+	}
+	if err := n.listen(); err != nil {
+		return err
+	}
+	if n.follower != nil {
+		n.follower.Start()
 	}
 	return n.serve(ctx, tasks)
 }
 
 // serve runs the listeners, and beside them tasks that end with their context.
-func (n *node) serve(ctx context.Context, tasks []func(context.Context)) error {
-	listeners, err := n.listen()
-	defer listeners.close()
-	if err != nil {
-		return err
+func (n *node) serve(ctx context.Context, tasks []func(context.Context)) (err error) {
+	urls := map[string]string{}
+	for _, l := range n.listeners {
+		urls[l.purpose] = l.url()
 	}
+	tasks = append(tasks, n.saveAccess(urls["admin"]))
 	var background sync.WaitGroup
 	defer background.Wait()
 	ctx, stop := context.WithCancel(ctx)
@@ -162,11 +206,10 @@ func (n *node) serve(ctx context.Context, tasks []func(context.Context)) error {
 	for _, task := range tasks {
 		background.Go(func() { task(ctx) })
 	}
-	failed, urls := make(chan error, len(listeners)), map[string]string{}
-	for _, l := range listeners {
+	failed := make(chan error, len(n.listeners))
+	for _, l := range n.listeners {
 		n.Logger.Info("listening", "for", l.purpose, "url", l.url())
 		background.Go(func() { failed <- l.serve() })
-		urls[l.purpose] = l.url()
 	}
 	if n.OnListening != nil {
 		n.OnListening(urls)
@@ -175,11 +218,11 @@ func (n *node) serve(ctx context.Context, tasks []func(context.Context)) error {
 	case <-ctx.Done():
 	case err = <-failed:
 	}
-	n.shutDown(listeners)
+	n.shutDown()
 	return err
 }
 
-func (n *node) shutDown(listeners listeners) {
+func (n *node) shutDown() {
 	n.Logger.Info("shutting_down")
 	n.draining.Store(true)
 	n.onDrain()
@@ -190,7 +233,7 @@ func (n *node) shutDown(listeners listeners) {
 	ctx, cancel := context.WithTimeout(context.Background(), shutdownGrace)
 	defer cancel()
 	var stopping sync.WaitGroup
-	for _, l := range listeners {
+	for _, l := range n.listeners {
 		stopping.Go(func() {
 			if err := l.stop(ctx); err != nil {
 				n.Logger.Warn("calls_cut_off", "for", l.purpose, "error", err)

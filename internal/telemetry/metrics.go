@@ -22,6 +22,8 @@ type Sources struct {
 	Activity *activity.Recorder
 	Log      *decisionlog.Log
 	Policy   func() fleet.Status
+	// SaveError is empty while the node can write to its data dir.
+	SaveError func() string
 	// Marked counts the denials that were marked as wrong.
 	Marked  func() int64
 	Gateway func() gateway.Status
@@ -61,6 +63,9 @@ func (c collector) Collect(out chan<- prometheus.Metric) {
 	if c.Policy != nil {
 		s.policy(c.Policy())
 		s.add("denials_unexplained_total", "Denials that weir explain has no record of.", float64(totals.Unexplained))
+	}
+	if c.SaveError != nil {
+		s.add("save_failing", "Whether the node cannot write to its data dir.", oneIf(c.SaveError() != ""))
 	}
 	if c.Marked != nil {
 		s.add("false_denials_total", "Denials that were marked as wrong through this control plane.", float64(c.Marked()))
