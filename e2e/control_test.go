@@ -249,7 +249,7 @@ func TestNodeOutlivesItsControlPlane(t *testing.T) {
 		p.awaitAudit("node=edge&action=" + event)
 	}
 	p.weir(rootToken, "token", "revoke", "fleet")
-	output, _ := command(t, t.TempDir(), "serve", "--control", "http://"+p.address, "--control-token", token).CombinedOutput()
+	output, _ := command(t, t.TempDir(), "serve", "--listen", "127.0.0.1:0", "--grpc-listen", "off", "--admin-listen", "off", "--control", "http://"+p.address, "--control-token", token).CombinedOutput()
 	expect(t, string(output), strings.Contains(string(output), "the control plane refused this node: the token was revoked"), true)
 }
 

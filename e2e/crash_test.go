@@ -96,8 +96,7 @@ func TestDamagedDatabaseStopsOnlyANodeWithNoPolicy(t *testing.T) {
 	expect(t, "from its copy", p.check("{}").PolicyVersion, 2)
 	p.Stop(syscall.SIGTERM)
 	expect(t, "removing", os.Remove(filepath.Join(data, "last-good-policy.json")), nil)
-	output, _ := command(t, p.dir, "serve").CombinedOutput()
-	expect(t, string(output), strings.Contains(string(output), "control.db: file is not a database") && strings.Contains(string(output), "weir restore"), true)
+	contains(t, failToServe(t, p.dir), "control.db: file is not a database", "weir restore")
 	answer := startNode(t, p.dir, "--policy", testenv.File(t, "policy.yaml", "limits: [{name: file, rate: 2/s}]")).check("{}")
 	expect(t, "from a file", fmt.Sprint(answer.PolicyVersion, answer.Limit), "0file")
 }
@@ -115,6 +114,10 @@ func TestTwoPlanesOnPostgres(t *testing.T) {
 	}
 	second.apply("limits: [{name: a, rate: 2/s}]")
 	awaitVersion(2, first.node, n)
+	// A version is in force a moment before it is on the disk.
+	testenv.Eventually(t, "the copy to be saved", func() bool {
+		return strings.Contains(readText(t, filepath.Join(first.dir, "weir-data", "last-good-policy.json")), "rate: 2/s")
+	})
 	first.Signal(syscall.SIGSTOP)
 	second.apply("limits: [{name: a, rate: 3/s}]")
 	awaitVersion(3, n)

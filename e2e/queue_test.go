@@ -347,7 +347,7 @@ func TestOperatingAQueue(t *testing.T) {
 	for flags, want := range map[string]string{
 		"--queue amqp://h": "must be embedded, or", "--queue-accept-only": "needs a --queue that other nodes share", "--queue nats://127.0.0.1:1 --queue-sync": "is for the embedded queue",
 	} {
-		output, _ := command(t, t.TempDir(), append([]string{"serve"}, strings.Fields(flags)...)...).CombinedOutput()
+		output, _ := command(t, t.TempDir(), append([]string{"serve", "--listen", "off", "--grpc-listen", "off", "--admin-listen", "off", "--gateway-listen", "127.0.0.1:0"}, strings.Fields(flags)...)...).CombinedOutput()
 		has(string(output), want)
 	}
 }

@@ -77,7 +77,7 @@ func TestNodesOfTwoRegionsShareALimit(t *testing.T) {
 	status, _ := us.send(http.MethodPost, "/v1/region", `{"From": "eu", "To": "us"}`)
 	expect(t, "a call with no token", status, http.StatusUnauthorized)
 
-	output, _ := command(t, t.TempDir(), "serve", "--policy", file, "--listen", "127.0.0.1:0").CombinedOutput()
+	output, _ := command(t, t.TempDir(), "serve", "--policy", file, "--listen", "127.0.0.1:0", "--grpc-listen", "off", "--admin-listen", "off").CombinedOutput()
 	expect(t, string(output), strings.Contains(string(output), "this node has no region (--region)"), true)
 }
 

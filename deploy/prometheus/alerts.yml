@@ -89,6 +89,14 @@ groups:
           summary: "{{ $labels.instance }} has not heard from its control plane, and would miss a rollback."
           next: Check the control plane, and the node's token.
 
+      - alert: WeirCannotSave
+        expr: weir_save_failing == 1
+        for: 1m
+        labels: {severity: ticket}
+        annotations:
+          summary: "{{ $labels.instance }} cannot write to its data dir, so a restart would lose what has changed."
+          next: Make room on its disk, and do not restart it first. weir status has the cause.
+
       - alert: WeirPolicyRefused
         expr: weir_policy_refused == 1
         for: 5m

@@ -80,6 +80,7 @@ tests:
       - {series: 'weir_store_up{job="a"}', values: 0+0x30}
       - {series: 'weir_policy_stale{job="a",instance="one"}', values: 0+0x5 1+0x20}
       - {series: 'weir_policy_stale{job="a",instance="two"}', values: 0+0x30}
+      - {series: 'weir_save_failing{job="a",instance="one"}', values: 0+0x5 1+0x20}
       - {series: 'weir_policy_refused{job="a",instance="two"}', values: 1+0x30}
     alert_rule_test:
       - eval_time: 10m
@@ -89,6 +90,14 @@ tests:
             exp_annotations:
               summary: The store is failing, and requests pass with no limit.
               next: Bring the store back, and watch the backends' load meanwhile.
+      - {eval_time: 5m, alertname: WeirCannotSave}
+      - eval_time: 10m
+        alertname: WeirCannotSave
+        exp_alerts:
+          - exp_labels: {job: a, instance: one, severity: ticket}
+            exp_annotations:
+              summary: one cannot write to its data dir, so a restart would lose what has changed.
+              next: Make room on its disk, and do not restart it first. weir status has the cause.
       - {eval_time: 5m, alertname: WeirPolicyStale}
       - eval_time: 10m
         alertname: WeirPolicyStale
