@@ -13,6 +13,10 @@ import (
 // rules for attributes. Package weirhttp has middleware that does all of this.
 // If it reads the body, it leaves in r one that reads the same. Answer its
 // error with [WriteError].
+//
+// An attribute that cannot be read from the body gets a placeholder, which starts
+// with a zero byte. [Limiter.Allow] then fails if a limit that applies needs that
+// attribute, unless the caller has appended a value for it.
 func (l *Limiter) RequestFrom(r *http.Request) (request Request, err error) {
 	var x *extract.Extractor
 	if l.remote == nil {
@@ -26,8 +30,9 @@ func (l *Limiter) RequestFrom(r *http.Request) (request Request, err error) {
 }
 
 // WriteError answers an end user whose request [Limiter.RequestFrom] or
-// [Limiter.Allow] failed on: 401 for an invalid JWT, 400 for another fault of
-// the request, and else a 5xx that does not give the cause away.
+// [Limiter.Allow] failed on: 401 for an invalid JWT, 413 or 415 for a body that
+// a limit needs and that cannot be read, 400 for another fault of the request,
+// and else a 5xx that does not give the cause away.
 func WriteError(w http.ResponseWriter, err error) {
 	wire.NewProblem(extract.StatusOf(err)).Send(w)
 }

@@ -37,6 +37,9 @@ func httpStatus(code codes.Code) int {
 
 // codeOf is for the statuses that the limiter itself gives.
 func codeOf(status int) codes.Code {
+	if status == http.StatusUnsupportedMediaType {
+		return codes.InvalidArgument
+	}
 	for _, code := range []codes.Code{codes.InvalidArgument, codes.Unauthenticated, codes.ResourceExhausted, codes.Unavailable} {
 		if httpStatus(code) == status {
 			return code

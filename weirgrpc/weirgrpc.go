@@ -97,11 +97,17 @@ func (o *Options) run(ctx context.Context, limiter *weir.Limiter, method string,
 
 func asHTTP(ctx context.Context, method string) *http.Request {
 	r := &http.Request{Method: http.MethodPost, RequestURI: method, URL: &url.URL{}, Header: http.Header{}}
+	// A call's message is a body in which no field can be read.
+	r.Body = http.NoBody
+	r.ContentLength = -1
 	sent, _ := metadata.FromIncomingContext(ctx)
 	for name, values := range sent {
 		if r.Header[http.CanonicalHeaderKey(name)] = values; name == ":authority" && len(values) > 0 {
 			r.Host = values[0]
 		}
+	}
+	if r.Header["Content-Type"] == nil {
+		r.Header.Set("Content-Type", "application/grpc")
 	}
 	if caller, ok := peer.FromContext(ctx); ok && caller.Addr != nil {
 		r.RemoteAddr = caller.Addr.String()

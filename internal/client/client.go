@@ -211,7 +211,9 @@ func readAnswer(response *http.Response, body []byte, answer any) error {
 	var problem wire.Problem
 	isProblem := response.Header.Get("Content-Type") == wire.ProblemType && json.Unmarshal(body, &problem) == nil
 	switch status := response.StatusCode; {
-	case isProblem && (status == http.StatusBadRequest || status == http.StatusRequestEntityTooLarge):
+	case isProblem && (status == http.StatusRequestEntityTooLarge || status == http.StatusUnsupportedMediaType):
+		return engine.InvalidError{Cause: policy.UnreadError{Status: status, Detail: problem.Detail}}
+	case isProblem && status == http.StatusBadRequest:
 		return engine.InvalidError{Cause: errors.New(problem.Detail)}
 	case isProblem && status == http.StatusGone:
 		return engine.ErrTicketGone

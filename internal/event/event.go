@@ -33,6 +33,7 @@ const (
 	EnvoyRejected        Kind = "envoy_config_rejected"
 	KeysUnavailable      Kind = "jwks_unavailable"
 	UntrustedProxy       Kind = "untrusted_proxy"
+	BodyNotSent          Kind = "body_not_sent"
 	UnknownUnit          Kind = "unknown_unit"
 	SnapshotFailed       Kind = "snapshot_failed"
 	NodesFailing         Kind = "nodes_failing"

@@ -60,7 +60,8 @@ func New(sources policy.Sources, previous *Extractor, onFetchError func(error)) 
 }
 
 // Append adds the request's attributes, as names and values in turn. If it reads
-// the body, it leaves one that reads the same. Its error is an *Error.
+// the body, it leaves one that reads the same. An attribute that it cannot read from
+// the body gets the value of a policy.BodyFault. Its error is an *Error.
 func (x *Extractor) Append(pairs []string, r *http.Request) ([]string, error) {
 	peer := policy.ParseAddress(r.RemoteAddr)
 	fromProxy := x.Trusts(peer)
@@ -78,15 +79,25 @@ func (x *Extractor) Append(pairs []string, r *http.Request) ([]string, error) {
 	return x.appendDeclared(pairs, &parts, func(s policy.Source) bool { return fromProxy || !s.FromProxy })
 }
 
-// AppendJSON adds the attributes of a body that its caller has read, where Append has passed it over.
-func (x *Extractor) AppendJSON(pairs []string, body []byte) ([]string, error) {
-	return x.appendDeclared(pairs, &parts{body: body, bodyRead: true}, func(s policy.Source) bool {
-		isNew := s.Place == policy.JSON
-		for i := 0; isNew && i < len(pairs); i += 2 {
-			isNew = pairs[i] != s.Name
+// ReadJSON gives their values to the attributes that Append could not read from the body,
+// now that the caller has read all of it as JSON. It reports whether there were any.
+func (x *Extractor) ReadJSON(pairs []string, r *http.Request, content []byte) (_ []string, changed bool, err error) {
+	var unread []string
+	kept := pairs[:0]
+	for pair := range slices.Chunk(pairs, 2) {
+		if policy.FaultOf(pair[1]) != 0 {
+			unread = append(unread, pair[0])
+		} else {
+			kept = append(kept, pair...)
 		}
-		return isNew
-	})
+	}
+	if unread == nil {
+		return pairs, false, nil
+	}
+	whole := &body{content: content}
+	whole.fault = whole.parse("application/json", "")
+	kept, err = x.appendDeclared(kept, &parts{Request: r, body: whole}, func(s policy.Source) bool { return slices.Contains(unread, s.Name) })
+	return kept, true, err
 }
 
 func (x *Extractor) appendDeclared(pairs []string, parts *parts, takes func(policy.Source) bool) ([]string, error) {
@@ -94,7 +105,7 @@ func (x *Extractor) appendDeclared(pairs []string, parts *parts, takes func(poli
 		if !takes(source) {
 			continue
 		}
-		value, err := theOne(source, parts.values(source))
+		value, err := parts.value(source)
 		if err != nil {
 			return pairs, err
 		}
@@ -130,6 +141,11 @@ func (x *Extractor) Trusts(address netip.Addr) bool {
 
 // Sources are those of the declared attributes.
 func (x *Extractor) Sources() []policy.Source { return x.sources.Attributes }
+
+// ReadsBody reports whether an attribute comes from the body.
+func (x *Extractor) ReadsBody() bool {
+	return slices.ContainsFunc(x.sources.Attributes, policy.Source.IsInBody)
+}
 
 // NeedsProxy reports whether a header, however its hyphens are spelled, counts only from a trusted proxy.
 func (x *Extractor) NeedsProxy(header string) bool {
@@ -191,6 +207,9 @@ func pathOf(r *http.Request) string {
 func StatusOf(err error) (status int, detail string) {
 	if refusal, ok := errors.AsType[*Error](err); ok {
 		return refusal.Status, refusal.Detail
+	}
+	if unread, ok := errors.AsType[policy.UnreadError](err); ok {
+		return unread.Status, unread.Detail
 	}
 	if invalid, ok := errors.AsType[engine.InvalidError](err); ok {
 		return http.StatusBadRequest, invalid.Error()

@@ -88,15 +88,15 @@ func TestFields(t *testing.T) {
 		{"c", "é", request("/", "", "Cookie", "x=1; c=%C3%A9")},
 		{"f", "ann", request("/", "user=ann&password=%zz", "Content-Type", form)},
 		{"f", "ann", request("/", multipart, "Content-Type", "multipart/form-data; boundary=b")},
-		{"f", twice, request("/?user=bob", "user=ann", "Content-Type", form)},
+		{"f", policy.FieldTwice.Value(), request("/?user=bob", "user=ann", "Content-Type", form)},
 		{"c", "a", request("/", "", "Cookie", "c=a"+strings.Repeat(";", 3100))},
 		{"h", "k1", request("/", "", "Authorization", "Bearer\tk1")},
 		{"f", "ann", request("/?user=ann", "")},
-		{"f", "", request("/?user=decoy", "user=ann&pad="+strings.Repeat("x", maxBody), "Content-Type", form)},
-		{"j", "ann", request("/", `{"a": [{"email": 1}], "user": {"x": {"y": 1}, "\u0045mail": "ann"}} trailing`)},
+		{"f", policy.BodyTooLarge.Value(), request("/?user=decoy", "user=ann&pad="+strings.Repeat("x", maxBody), "Content-Type", form)},
+		{"j", "ann", request("/", `{"a": [{"email": 1}], "user": {"x": {"y": 1}, "\u0045mail": "ann"}}`)},
 		{"j", "7", request("/", `{"user.email": 7}`)},
-		{"j", twice, request("/", `{"user": {"email": "ann"}, "USER": {"email": "bob"}}`)},
-		{"j", "", request("/", strings.Repeat(`{"user":`, 5000))},
+		{"j", policy.FieldTwice.Value(), request("/", `{"user": {"email": "ann"}, "USER": {"email": "bob"}}`)},
+		{"j", policy.BodyMalformed.Value(), request("/", strings.Repeat(`{"user":`, 5000))},
 	} {
 		size := c.r.ContentLength
 		if got := valueOf(x, c.r, c.name); got != c.want {
@@ -110,7 +110,7 @@ func TestFields(t *testing.T) {
 
 func TestABodyOfNoStatedLengthIsReadUnlessItIsAStream(t *testing.T) {
 	x := extractor(t, "attributes: {j: {json: user}}")
-	for kind, want := range map[string]string{"application/json ; charset=utf-8": "ann", "text/plain": "ann", "": "ann", "application/grpc+json": ""} {
+	for kind, want := range map[string]string{"application/json ; charset=utf-8": "ann", "text/plain": "ann", "": "ann", "application/grpc+json": policy.BodyType.Value()} {
 		r := request("/", `{"user": "ann"}`, "Content-Type", kind)
 		if r.ContentLength = -1; valueOf(x, r, "j") != want {
 			t.Errorf("%q does not give %q", kind, want)

@@ -78,7 +78,7 @@ func (x *exchange) appendHeaders(text []byte, names ...string) (_ []byte, hasAny
 
 func (x *exchange) attribute(name string) (value string) {
 	for pair := range slices.Chunk(x.call.Attributes, 2) {
-		if pair[0] == name {
+		if pair[0] == name && policy.FaultOf(pair[1]) == 0 {
 			value = pair[1]
 		}
 	}

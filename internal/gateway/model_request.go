@@ -46,8 +46,9 @@ func (m *modelCall) read() error {
 		return refusedOthers("model_not_allowed")
 	}
 	m.request.LacksUsage = m.request.LacksUsage && settings.AsksForUsage
-	known := len(m.call.Attributes)
-	if m.call.Attributes, err = m.extractor.AppendJSON(m.call.Attributes, body); err != nil || len(m.call.Attributes) == known {
+	var changed bool
+	m.call.Attributes, changed, err = m.extractor.ReadJSON(m.call.Attributes, m.in, body)
+	if err != nil || !changed {
 		return err
 	}
 	return m.identify()

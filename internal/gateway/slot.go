@@ -60,7 +60,7 @@ func (x *exchange) appendIdentity(text []byte) (_ []byte, isKnown bool) {
 	for _, source := range x.extractor.Sources() {
 		value := ""
 		for i := 0; i < len(pairs) && source.Name != "ip"; i += 2 {
-			if pairs[i] == source.Name {
+			if pairs[i] == source.Name && policy.FaultOf(pairs[i+1]) == 0 {
 				value, isKnown = pairs[i+1], true
 			}
 		}

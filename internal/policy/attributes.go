@@ -63,6 +63,8 @@ type value struct {
 	text    string
 	present bool
 	isIP    bool
+	// fault says why a value that is not present could not be read.
+	fault BodyFault
 }
 
 // request holds normalised attributes. Its texts may point into its arena, so
@@ -76,12 +78,18 @@ type request struct {
 	arena   []byte
 	// takesDigests leaves alone a secret that is written as its digest.
 	takesDigests bool
+	// hasUnread says that some value may have a fault.
+	hasUnread bool
 }
 
 // load takes names and values in turn, and keeps those that the policy uses.
 func (r *request) load(table *attributeTable, pairs []string) {
 	for _, a := range r.present {
 		r.values[a] = value{}
+	}
+	if r.hasUnread {
+		clear(r.values)
+		r.hasUnread = false
 	}
 	r.present, r.arena, r.ip, r.address = r.present[:0], r.arena[:0], value{}, netip.Addr{}
 	if len(r.values) < len(table.names) {
@@ -106,6 +114,11 @@ func (r *request) load(table *attributeTable, pairs []string) {
 			v.text, v.isIP = r.loadAddress(v.text), true
 			r.ip = v
 		default:
+			if fault := FaultOf(v.text); fault != 0 {
+				v = value{fault: fault}
+				r.hasUnread = true
+				break
+			}
 			if table.spellings[a].lowercase {
 				v.text = strings.ToLower(v.text)
 			}

@@ -60,6 +60,12 @@ type Evaluation struct {
 	keys, name []byte
 	candidates []int32
 	inner      []int32
+
+	// needed is the unread field for which the request is refused, if there is one.
+	needed unreadField
+	// unreadKey is the lookup's key if that is unread, and unreadRows are then its rows.
+	unreadKey  unreadField
+	unreadRows *rows
 }
 
 type cost struct {
@@ -69,7 +75,7 @@ type cost struct {
 
 // Evaluate finds the limits that apply to a request. attributes has names and
 // values in turn, and now matters only to a policy that is Timed. An error
-// names what is wrong with the request.
+// names what is wrong with the request, and may be an UnreadError.
 func (p *Policy) Evaluate(e *Evaluation, attributes []string, costs []amount.Cost, now int64) error {
 	e.Applied, e.Exemption, e.keys = e.Applied[:0], nil, e.keys[:0]
 	if err := CheckAttributes(attributes); err != nil {
@@ -95,12 +101,17 @@ func (p *Policy) Evaluate(e *Evaluation, attributes []string, costs []amount.Cos
 	if !enforced && p.Baseline != nil {
 		p.apply(e, p.Baseline, nil, now)
 	}
+	if e.needed.fault != 0 {
+		return p.unreadError(e.needed)
+	}
 	return nil
 }
 
 // identify loads the request's attributes, with the node's region and the lookup's row.
 func (p *Policy) identify(e *Evaluation, attributes []string) {
 	e.request.takesDigests = e.TakesDigests
+	e.needed = unreadField{}
+	e.unreadKey = unreadField{}
 	if e.request.load(&p.attributes, attributes); e.Region != "" {
 		if a, ok := p.attributes.find(attributeRegion); ok {
 			e.request.set(a, value{text: e.Region, present: true})
@@ -174,6 +185,15 @@ func (p *Policy) apply(e *Evaluation, l *Limit, match conditions, now int64) boo
 		}
 		parts = l.oneRequest()
 	}
+	if e.request.hasUnread {
+		if needed := p.neededBy(e, l, match, now); needed.fault != 0 {
+			// A limit in shadow refuses nothing, and has no counter for this request.
+			if !l.Shadow {
+				e.needed = needed
+			}
+			return true
+		}
+	}
 	e.captures = e.captures[:0]
 	if !l.holds(now) || !match.hold(&e.request, &e.captures) || len(l.except) > 0 && e.meets(l.except) {
 		return false
@@ -220,13 +240,19 @@ func (e *Evaluation) meets(cs conditions) bool {
 }
 
 func (p *Policy) exempts(e *Evaluation, l *Limit, now int64) bool {
+	x := p.exemptionFor(e, l, now)
+	if e.Exemption == nil && !l.Shadow {
+		e.Exemption = x
+	}
+	return x != nil
+}
+
+// exemptionFor returns the first exemption that lifts the limit for the request, or nil.
+func (p *Policy) exemptionFor(e *Evaluation, l *Limit, now int64) *Exemption {
 	for _, i := range p.exemptionIndex.candidates(&e.request, e.captures, &e.inner) {
 		if x := p.Exemptions[i]; (x.limits == nil || x.limits[l.Name]) && x.holds(now) && e.meets(x.match) {
-			if e.Exemption == nil && !l.Shadow {
-				e.Exemption = x
-			}
-			return true
+			return x
 		}
 	}
-	return false
+	return nil
 }

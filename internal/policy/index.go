@@ -13,6 +13,7 @@ import (
 type index struct {
 	unfiled []int32
 	filed   []int32
+	size    int32
 	// probes is by attribute.
 	probes [][]probe
 }
@@ -53,6 +54,7 @@ type filing struct {
 const scanLimit = 3
 
 func newIndex[T any](items []T, conditionsOf func(T) conditions) (x index) {
+	x.size = int32(len(items))
 	shared := map[filing]int{}
 	for _, item := range items {
 		for _, c := range conditionsOf(item) {
@@ -156,6 +158,14 @@ func (x *index) candidates(r *request, captures []capture, buffer *[]int32) []in
 		return x.unfiled
 	}
 	found := (*buffer)[:0]
+	if r.hasUnread {
+		// An item may be filed under a value that could not be read.
+		for i := range x.size {
+			found = append(found, i)
+		}
+		*buffer = found
+		return found
+	}
 	found = append(found, x.unfiled...)
 	for _, a := range r.present {
 		found = x.lookUp(found, a, r.values[a].text, r.address)

@@ -1,6 +1,7 @@
 package policy
 
 import (
+	"cmp"
 	"crypto/sha256"
 	"slices"
 	"sync/atomic"
@@ -75,6 +76,15 @@ func (l *Lookup) gives(a attribute) bool {
 // find adds the row's attributes to the request, in place of any that it had.
 func (l *Lookup) find(e *Evaluation) {
 	rows, key := l.rows.Load(), e.request.values[l.by].text
+	if fault := e.request.values[l.by].fault; fault != 0 {
+		// The caller may have any row, so every column is as unknown as the key.
+		e.unreadKey = unreadField{l.by, fault}
+		e.unreadRows = cmp.Or(rows.under, rows)
+		if l.denyUnknown {
+			e.needed = e.unreadKey
+		}
+		return
+	}
 	if rows.under != nil && !rows.patched[key] {
 		rows = rows.under
 	}

@@ -39,7 +39,7 @@ func (s *Sole) AppendKey(key []byte, attributes []string) ([]byte, bool) {
 		for i >= 0 && attributes[i] != name {
 			i -= 2
 		}
-		if i < 0 || attributes[i+1] == "" {
+		if i < 0 || attributes[i+1] == "" || FaultOf(attributes[i+1]) != 0 {
 			return nil, false
 		}
 		if name != attributeIP {

@@ -39,6 +39,9 @@ type Source struct {
 	FromProxy bool `json:"from_proxy"`
 }
 
+// IsInBody reports whether the attribute is a field of the request's body.
+func (s Source) IsInBody() bool { return s.Place == Form || s.Place == JSON }
+
 // JWT says which tokens to believe. It has one of JWKSURL, JWKS, PublicKey and SecretEnv.
 type JWT struct {
 	JWKSURL   string `json:"jwks_url,omitempty"`

@@ -23,8 +23,8 @@ func (p *Policy) Gaps(l *Limit) (gaps []string) {
 		gaps = append(gaps, "Envoy does not wait out its delay")
 	}
 	for _, s := range p.Sources.Attributes {
-		if (s.Place == Form || s.Place == JSON) && l.asks(p.attributes.numbers[s.Name]) {
-			gaps = append(gaps, "forward-auth never has "+Printable(s.Name)+", since it gets no body")
+		if s.IsInBody() && p.needs(l, p.attributes.numbers[s.Name]) {
+			gaps = append(gaps, "it needs "+Printable(s.Name)+", so forward-auth refuses a POST with 415 if it gets no body, as from nginx or Caddy")
 		}
 	}
 	// A policy with no rules for HTTP requests is not meant for them.
@@ -57,6 +57,31 @@ func (p *Policy) Unsourced(l *Limit) (names []string) {
 func (p *Policy) Asks(name string) bool {
 	a, known := p.attributes.numbers[name]
 	return known && !p.Lookup.gives(a) && (p.Lookup != nil && p.Lookup.by == a || slices.ContainsFunc(p.AllLimits(), func(l *Limit) bool { return l.asks(a) }))
+}
+
+// needs reports whether the limit depends on the attribute, by itself or through the lookup.
+func (p *Policy) needs(l *Limit, a attribute) bool {
+	if l.implied || p.Lookup == nil || p.Lookup.by != a {
+		return slices.Contains(l.dependsOn(), a)
+	}
+	return p.Lookup.denyUnknown || slices.ContainsFunc(l.dependsOn(), func(other attribute) bool { return other == a || p.Lookup.gives(other) })
+}
+
+// dependsOn lists the attributes that decide whether the limit applies, and with which
+// counter and quota. It has none for the default baseline.
+func (l *Limit) dependsOn() []attribute {
+	if l.implied {
+		return nil
+	}
+	all := slices.Concat(l.match, l.except)
+	for _, o := range l.overrides {
+		all = append(all, o.match...)
+	}
+	attributes := slices.Clone(l.per)
+	for _, c := range all {
+		attributes = append(attributes, c.attribute)
+	}
+	return attributes
 }
 
 func (l *Limit) asks(a attribute) bool {

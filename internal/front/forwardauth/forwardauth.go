@@ -5,12 +5,15 @@ package forwardauth
 import (
 	"cmp"
 	"encoding/json"
+	"errors"
 	"log/slog"
 	"net/http"
 	"net/url"
+	"slices"
 	"strconv"
 	"strings"
 	"sync"
+	"time"
 
 	"github.com/weirhq/weir/internal/engine"
 	"github.com/weirhq/weir/internal/event"
@@ -29,20 +32,23 @@ const (
 	NginxPath = "/v1/auth/nginx"
 )
 
+// bodyTime is how long a proxy has to send the end user's body, which it has already read.
+const bodyTime = 10 * time.Second
+
 // Handler serves both routes, to callers that are already let in.
 type Handler struct {
 	Policy  *live.Policy
 	Dialect wire.Dialect
 	Events  *event.Sink
 
-	warnedOfProxy sync.Once
+	warnedOfProxy, warnedOfBody sync.Once
 }
 
 func (h *Handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	e := h.Policy.Engine
 	call := e.NewCall()
 	defer e.Recycle(call)
-	if err := h.decide(r, call); err != nil {
+	if err := h.decide(w, r, call); err != nil {
 		refuse(w, r, wire.NewProblem(extract.StatusOf(err)))
 		return
 	}
@@ -54,7 +60,7 @@ func (h *Handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	}
 }
 
-func (h *Handler) decide(r *http.Request, call *engine.Call) (err error) {
+func (h *Handler) decide(w http.ResponseWriter, r *http.Request, call *engine.Call) (err error) {
 	x := h.Policy.Extractor()
 	if p, _ := h.Policy.Engine.Policy(); r.Header.Get("X-Forwarded-Uri") == "" && p.Reads("path") {
 		return &extract.Error{Status: http.StatusBadRequest, Detail: "the proxy sent no X-Forwarded-Uri, and the policy needs the path"}
@@ -66,10 +72,20 @@ func (h *Handler) decide(r *http.Request, call *engine.Call) (err error) {
 		})
 	}
 	call.Ticket, call.LoosePath = engine.TicketNever, true
+	if r.ContentLength != 0 && x.ReadsBody() {
+		_ = http.NewResponseController(w).SetReadDeadline(time.Now().Add(bodyTime)) // both protocols have one
+	}
 	if call.Attributes, err = x.Append(call.Attributes, original(r)); err != nil {
 		return err
 	}
-	return h.Policy.Engine.Decide(r.Context(), call)
+	err = h.Policy.Engine.Decide(r.Context(), call)
+	if err != nil && errors.As(err, new(policy.UnreadError)) && slices.Contains(call.Attributes, policy.BodyNotSent.Value()) {
+		h.warnedOfBody.Do(func() {
+			h.Events.Emit(slog.LevelWarn, event.BodyNotSent, slog.String("peer", r.RemoteAddr),
+				slog.String("warning", "a limit needs a field of the body, and this proxy sends none, so such requests are refused; have it send the body, or use the gateway or the middleware"))
+		})
+	}
+	return err
 }
 
 // original is the end user's request, as the proxy describes it. The last of each
@@ -83,10 +99,24 @@ func original(r *http.Request) *http.Request {
 	}
 	target := cmp.Or(last("X-Forwarded-Uri"), "/")
 	_, query, _ := strings.Cut(target, "?")
-	return &http.Request{
+	user := &http.Request{
 		Method: cmp.Or(last("X-Forwarded-Method"), r.Method), Host: cmp.Or(last("X-Forwarded-Host"), r.Host),
 		RequestURI: target, URL: &url.URL{RawQuery: query}, Header: r.Header, RemoteAddr: r.RemoteAddr,
 	}
+	switch {
+	case r.ContentLength != 0:
+		user.Body = r.Body
+		user.ContentLength = r.ContentLength
+	case !isBodiless(user.Method):
+		// Most proxies send no body, nor say whether there was one.
+		user.ContentLength = -1
+	}
+	return user
+}
+
+// isBodiless reports whether a body has no meaning under the method.
+func isBodiless(method string) bool {
+	return method == http.MethodGet || method == http.MethodHead || method == http.MethodOptions || method == http.MethodTrace
 }
 
 func refuse(w http.ResponseWriter, r *http.Request, problem wire.Problem) {

@@ -9,6 +9,7 @@ import (
 	"strconv"
 
 	"github.com/weirhq/weir/internal/engine"
+	"github.com/weirhq/weir/internal/policy"
 	"github.com/weirhq/weir/internal/wire"
 )
 
@@ -60,7 +61,10 @@ func (x *exchange) read(w http.ResponseWriter, r *http.Request) error {
 func invalid(cause error) error { return engine.InvalidError{Cause: cause} }
 
 func fail(w http.ResponseWriter, err error) {
+	unread, isUnread := errors.AsType[policy.UnreadError](err)
 	switch {
+	case isUnread:
+		refuse(w, unread.Status, err.Error())
 	case errors.As(err, new(*http.MaxBytesError)):
 		refuse(w, http.StatusRequestEntityTooLarge, "the body is larger than 1 MiB")
 	case errors.As(err, new(engine.InvalidError)):

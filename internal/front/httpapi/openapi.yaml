@@ -38,6 +38,10 @@ paths:
             application/json: {schema: {$ref: "#/components/schemas/Decision"}}
         "403": {$ref: "#/components/responses/WebPage"}
         "413": {$ref: "#/components/responses/TooLarge"}
+        "415":
+          description: A limit needs an attribute that Weir's middleware could not read from its end user's body. That is a 413 if the body was too large
+          content:
+            application/problem+json: {schema: {$ref: "#/components/schemas/Problem"}}
   /v1/check/batch:
     post:
       operationId: checkBatch
@@ -164,7 +168,7 @@ paths:
     get:
       operationId: forwardAuth
       summary: Decide the request that a proxy describes, and wait out any delay. Any method serves
-      description: Send the end user's headers, with X-Forwarded-Method, -Uri, -Host and -For.
+      description: Send the end user's headers, with X-Forwarded-Method, -Uri, -Host and -For, and its body if a limit needs a field of that.
       responses:
         "200": {$ref: "#/components/responses/Passed"}
         default: {$ref: "#/components/responses/Refused"}

@@ -122,8 +122,9 @@ func TestOpenAPIDescribesEveryAnswer(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	a, r := newAuditor(t), newRig(t, "{name: a, concurrency: 1, on_store_failure: closed}, {name: b, unit: usd, rate: 5/day}", Options{}, counters)
+	a, r := newAuditor(t), newRig(t, "{name: a, concurrency: 1, on_store_failure: closed}, {name: b, unit: usd, rate: 5/day}, {name: c, match: {login: ann}, rate: 1/s}", Options{}, counters)
 	locked := newRig(t, "", Options{Guard: Guard{Token: "s"}, Draining: func() bool { return true }}, nil)
+	a.exchange(r, 415, wire.CheckPath, `{"attributes": {"login": "\u0000body compressed"}}`)
 	for path, route := range r.api.routes {
 		if route.method != http.MethodPost {
 			a.exchange(r, 200, path, "")
