@@ -8,7 +8,6 @@ import (
 	"strings"
 	"time"
 
-	"github.com/MicahParks/keyfunc/v3"
 	"github.com/golang-jwt/jwt/v5"
 
 	"github.com/weirhq/weir/internal/policy"
@@ -35,7 +34,7 @@ func newVerifier(config policy.JWT, onFetchError func(error)) (*verifier, error)
 	case config.JWKSURL != "":
 		v.key = (&remoteKeys{url: config.JWKSURL, onError: onFetchError}).key
 	case config.JWKS != "":
-		keys, err := keyfunc.NewJWKSetJSON([]byte(config.JWKS))
+		keys, _, err := readKeys([]byte(config.JWKS))
 		if err != nil {
 			return nil, fmt.Errorf("read the policy's jwks: %w", err)
 		}

@@ -1,5 +1,5 @@
 // Package live keeps what belongs to the policy in force in step with it: the
-// extractor of attributes, and the rows of its lookup.
+// extractor of attributes with its keys, and the rows of its lookup.
 package live
 
 import (
@@ -15,6 +15,7 @@ import (
 	"github.com/weirhq/weir/internal/policy"
 	"github.com/weirhq/weir/internal/region"
 	"github.com/weirhq/weir/internal/watch"
+	"github.com/weirhq/weir/internal/yamlfile"
 )
 
 // Policy is an engine's. It is safe for concurrent use.
@@ -95,13 +96,51 @@ func (l *Policy) adoptWithRows(p *policy.Policy) error {
 	if p.NeedsTable() {
 		return fmt.Errorf("the lookup has no file, and its table, %s, is a control plane's", p.Lookup.Table)
 	}
-	err := l.adopt(p)
-	if err == nil && p.Lookup != nil {
-		var ctx context.Context
-		ctx, l.stopRows = context.WithCancel(context.Background())
+	if err := l.adopt(p); err != nil {
+		return err
+	}
+	var ctx context.Context
+	ctx, l.stopRows = context.WithCancel(context.Background())
+	if p.Lookup != nil {
 		l.following.Go(func() { l.followRows(ctx, p.Lookup) })
 	}
-	return err
+	if p.KeyFile() != "" {
+		x := l.Extractor()
+		l.following.Go(func() { l.followKeys(ctx, p, x) })
+	}
+	return nil
+}
+
+// followKeys replaces x, the policy's extractor, whenever its key file changes, so that a
+// key which is taken out of the file stops working.
+func (l *Policy) followKeys(ctx context.Context, p *policy.Policy, x *extract.Extractor) {
+	onError := l.events.Failure(event.KeysUnavailable)
+	reload := func(content []byte) error {
+		sources, warnings, err := p.SourcesWithKeys(content)
+		if err != nil {
+			return err
+		}
+		next, err := extract.New(sources, x, onError)
+		if err != nil {
+			return err
+		}
+		// The extractor of a later policy stays.
+		if l.extractor.CompareAndSwap(x, next) {
+			x = next
+		}
+		for _, warning := range warnings {
+			l.events.Warning(event.PolicyWarning)(p.KeyFile() + ": " + warning)
+		}
+		return nil
+	}
+	watch.One(p.KeyFile(), yamlfile.ReadFile).Follow(ctx, nil, func(files []watch.File, err error) {
+		if err == nil {
+			err = reload(files[0].Content)
+		}
+		if err != nil {
+			onError(fmt.Errorf("reload %s, whose last good keys stay: %w", p.KeyFile(), err))
+		}
+	})
 }
 
 // followRows starts from no content, so that it misses no change since the policy was read.
@@ -111,7 +150,17 @@ func (l *Policy) followRows(ctx context.Context, lookup *policy.Lookup) {
 			err = lookup.SetRows(files[0].Content)
 		}
 		AnnounceRows(l.events, lookup.File(), lookup.Len(), err)
+		if err == nil {
+			WarnOfRows(l.events, lookup)
+		}
 	})
+}
+
+// WarnOfRows logs the doubts about the rows that a lookup has just loaded.
+func WarnOfRows(events *event.Sink, lookup *policy.Lookup) {
+	for _, warning := range lookup.Warnings() {
+		events.Warning(event.PolicyWarning)("the lookup's rows: " + warning)
+	}
 }
 
 // AnnounceRows says how a load of a lookup's file went.

@@ -2,12 +2,13 @@ package policy
 
 import (
 	"bytes"
+	"cmp"
 	"crypto/x509"
-	"encoding/json"
 	"encoding/pem"
 	"errors"
 	"fmt"
 	"path/filepath"
+	"strings"
 
 	"github.com/weirhq/weir/internal/yamlfile"
 )
@@ -31,6 +32,7 @@ func ParseIn(dir string, source []byte, reads ...string) (*Policy, error) {
 	problems := p.loadKeys(func(ref *fileRef) ([]byte, error) { return yamlfile.ReadFile(ref.resolve(dir)) })
 	if p.Lookup != nil {
 		problems = append(problems, p.Lookup.file.load(func(ref *fileRef) ([]byte, error) { return ReadRows(ref.resolve(dir)) }, p.Lookup.SetRows)...)
+		p.warnAt(p.Lookup.file, p.Lookup.Warnings())
 	}
 	if problems != nil {
 		return nil, problems
@@ -39,7 +41,41 @@ func ParseIn(dir string, source []byte, reads ...string) (*Policy, error) {
 }
 
 func (p *Policy) loadKeys(read func(*fileRef) ([]byte, error)) yamlfile.Problems {
-	return append(p.jwksFile.load(read, p.Sources.JWT.setJWKS), p.keyFile.load(read, p.Sources.JWT.setPublicKey)...)
+	useJWKS := func(content []byte) error {
+		warnings, err := p.Sources.JWT.setJWKS(content)
+		p.warnAt(p.jwksFile, warnings)
+		return err
+	}
+	return append(p.jwksFile.load(read, useJWKS), p.keyFile.load(read, p.Sources.JWT.setPublicKey)...)
+}
+
+// warnAt adds warnings of a file's content, at the place where the policy names that file.
+func (p *Policy) warnAt(ref *fileRef, warnings []string) {
+	for _, warning := range warnings {
+		message, suggestion, _ := strings.Cut(warning, "; ")
+		p.Warnings = append(p.Warnings, yamlfile.Problem{
+			Line: ref.line, Column: ref.column, Message: ref.path + ": " + message, Suggestion: cmp.Or(suggestion, "correct that file if this is not meant"),
+		})
+	}
+}
+
+// KeyFile is the path of the JWKS or PEM file that verifies tokens, or "" if there is none.
+func (p *Policy) KeyFile() string {
+	if ref := cmp.Or(p.jwksFile, p.keyFile); ref != nil {
+		return ref.path
+	}
+	return ""
+}
+
+// SourcesWithKeys returns the policy's Sources with new content for its KeyFile.
+func (p *Policy) SourcesWithKeys(content []byte) (sources Sources, warnings []string, err error) {
+	sources = p.Sources
+	sources.JWT = new(*p.Sources.JWT)
+	if p.jwksFile == nil {
+		return sources, nil, sources.JWT.setPublicKey(content)
+	}
+	warnings, err = sources.JWT.setJWKS(content)
+	return sources, warnings, err
 }
 
 func (ref *fileRef) resolve(dir string) string {
@@ -62,22 +98,6 @@ func (ref *fileRef) load(read func(*fileRef) ([]byte, error), use func([]byte) e
 		err = fmt.Errorf("%s: %w", ref.path, err)
 	}
 	return yamlfile.Problems{{Line: ref.line, Column: ref.column, Message: err.Error(), Suggestion: suggestion}}
-}
-
-// setJWKS refuses private keys, since clients are sent the set.
-func (j *JWT) setJWKS(content []byte) error {
-	var set struct{ Keys []struct{ D, K string } }
-	content = bytes.TrimPrefix(content, []byte("\ufeff"))
-	if err := json.Unmarshal(content, &set); err != nil || len(set.Keys) == 0 {
-		return errors.New(`it is not a JWKS: a JSON object with a list of "keys"`)
-	}
-	for _, key := range set.Keys {
-		if key.D != "" || key.K != "" {
-			return errors.New("it holds a private or shared key; give only public ones, or use secret_env")
-		}
-	}
-	j.JWKS = string(content)
-	return nil
 }
 
 func (j *JWT) setPublicKey(content []byte) error {

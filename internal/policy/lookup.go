@@ -32,6 +32,8 @@ type rows struct {
 	// quotas has one for each row, or nil, for the limits that have a column.
 	quotas map[string][]*Quota
 	count  int
+	// warnings has the doubts about the columns, and about the rows' own quotas.
+	warnings []string
 
 	// stored names a table's columns. A patch has the rows of the patched keys that
 	// are not removed, and lies over all the others.

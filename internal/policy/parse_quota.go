@@ -131,7 +131,25 @@ func (p *parser) changeQuota(l *Limit, s settings, fields yamlfile.Fields) *Quot
 			*target = fields[key]
 		}
 	}
-	return p.newQuota(l, s)
+	q := p.newQuota(l, s)
+	if fields["rate"] != nil && fields["burst"] == nil && s.burstNode != nil {
+		p.warnOfInheritedBurst(l, q, fields["rate"])
+	}
+	return q
+}
+
+// warnOfInheritedBurst speaks of a quota whose rate is far above both the limit's own, and
+// the burst that was written for that. Its callers could use the rate only at an even pace.
+func (p *parser) warnOfInheritedBurst(l *Limit, q *Quota, at *node) {
+	const far = 5
+	if !q.Rule.Kind.IsBucket() || q.Rule.Closed || q.Rule.Den == 0 {
+		return
+	}
+	raised, _ := q.Rule.Drained(l.Quota.Rate.Period)
+	if float64(raised) >= far*float64(q.Rule.Limit) && q.Rule.PerSecond() >= far*l.Quota.Rule.PerSecond()*(1-1e-9) {
+		p.Warn(at, "give it a burst of its own, or repeat the limit's if that is meant",
+			"the rate %s keeps the burst of %s that limit %q has for %s", q.Rate, l.inUnits(q.Rule.Limit), l.Name, l.Quota.Rate)
+	}
 }
 
 func (p *parser) newQuota(l *Limit, s settings) *Quota {

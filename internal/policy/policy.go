@@ -33,6 +33,9 @@ type Policy struct {
 	// Voided says which temporary exemptions do not hold, or not wholly, under this policy.
 	Voided []error
 
+	// fromCaller has the attributes that are declared to come from programs.
+	fromCaller []string
+
 	ownerless         yamlfile.Problems
 	secrets           []writtenSecret
 	jwksFile, keyFile *fileRef

@@ -42,6 +42,8 @@ type rowReader struct {
 	// known spares each row a parse of the same rate.
 	known map[string]*Quota
 	lines []int
+	// warnedOf has the limits of which some row's quota has drawn a warning.
+	warnedOf map[*Limit]bool
 	// each hears of every row, and names has the stored spelling of its columns.
 	each  func(key string, cells []string)
 	names []string
@@ -65,7 +67,7 @@ func decodeText(content []byte) ([]byte, error) {
 }
 
 func (l *Lookup) newReader() *rowReader {
-	return &rowReader{Lookup: l, rows: rows{byKey: map[string]int32{}}, changes: map[*Limit][]quotaColumn{}, known: map[string]*Quota{}}
+	return &rowReader{Lookup: l, rows: rows{byKey: map[string]int32{}}, changes: map[*Limit][]quotaColumn{}, known: map[string]*Quota{}, warnedOf: map[*Limit]bool{}}
 }
 
 // SetRows replaces the rows with those of a CSV file. After an error, which
@@ -132,7 +134,9 @@ func (r *rowReader) setHeader(header []string, key int) error {
 			return fmt.Errorf("column %.64q %w", header[i], err)
 		}
 	}
-	return nil
+	var err error
+	r.rows.warnings, err = r.judgeColumns(header)
+	return err
 }
 
 // sameColumn takes "API Key" for api_key.
@@ -230,6 +234,10 @@ func (r *rowReader) quota(l *Limit, columns []quotaColumn, cells []string) (*Quo
 	if problems, ok := errors.AsType[yamlfile.Problems](p.Err()); ok {
 		r.known[texts] = nil
 		return nil, fmt.Errorf("for limit %q, %s (%s)", l.Name, problems[0].Message, problems[0].Suggestion)
+	}
+	if doubts := p.Warnings(); len(doubts) > 0 && !r.warnedOf[l] {
+		r.warnedOf[l] = true
+		r.rows.warnings = append(r.rows.warnings, fmt.Sprintf("in a row, %s; give such rows a cell in the column %.140q", doubts[0].Message, "burst:"+l.Name))
 	}
 	return r.known[texts], nil
 }

@@ -96,7 +96,9 @@ func (p *parser) parseSources(fields yamlfile.Fields) {
 func (p *parser) parseSource(key, n *node, hasKeys bool) {
 	places := []string{string(Header), string(Query), string(Cookie), string(Form), string(JSON), string(Claim)}
 	fields := p.Fields(n, "an attribute", append(places, "from", "secret", "lowercase")...)
-	source := Source{Name: key.Value, FromProxy: p.Choice(fields["from"], "from", "client", "proxy") == 1}
+	from := p.Choice(fields["from"], "from", "client", "proxy", "caller")
+	source := Source{Name: key.Value, FromProxy: from == 1}
+	fromCaller := from == 2
 	for _, place := range places {
 		field, ok := p.Text(fields[place], place)
 		if ok && (source.Place != "" || field == "" || Place(place) == Header && strings.ContainsAny(field, " :")) {
@@ -109,6 +111,10 @@ func (p *parser) parseSource(key, n *node, hasKeys bool) {
 	switch {
 	case isBuiltIn(source.Name) && (source.Name != attributeIP || source.Place != Header || !source.FromProxy || form != spelling{}):
 		p.Fail(key, "choose another name; only ip can be redefined, as {header: NAME, from: proxy}", "%s is built in", source.Name)
+	case fromCaller && source.Place != "":
+		p.Fail(fields["from"], "remove one of them", "from: caller says that programs send %s, so it has no %s", source.Name, source.Place)
+	case fromCaller:
+		p.policy.fromCaller = append(p.policy.fromCaller, source.Name)
 	case source.Place == "" && (form == spelling{} || source.FromProxy):
 		p.Fail(key, "add one of "+strings.Join(places, ", "), "%s has no source", source.Name)
 	case source.FromProxy && source.Place != Header:

@@ -24,13 +24,7 @@ const maxPatched = 2000
 // SetTable replaces the rows. They may have been checked against another version, and must
 // never stand in the way of a rollback, so it leaves out what it cannot use, and says what.
 func (l *Lookup) SetTable(table Table) (unused []string) {
-	columns := map[string]bool{}
-	for _, cells := range table {
-		for column := range cells {
-			columns[column] = true
-		}
-	}
-	built, unused := l.build(table, slices.Sorted(maps.Keys(columns)))
+	built, unused := l.build(table, table.columns())
 	l.rows.Store(built)
 	return unused
 }
@@ -76,6 +70,11 @@ func (l *Lookup) build(table Table, columns []string) (built *rows, unused []str
 		if err := r.addColumn(len(r.header) - 1); err != nil {
 			faults[fmt.Sprintf("column %.64q %v", column, err)] = true
 		}
+	}
+	var err error
+	r.rows.warnings, err = l.judgeColumns(r.header)
+	if err != nil {
+		faults[err.Error()] = true
 	}
 	cells := make([]string, len(r.header))
 	for key, row := range table {

@@ -1,0 +1,95 @@
+package policy
+
+import (
+	"bytes"
+	"crypto/ecdsa"
+	"crypto/ed25519"
+	"crypto/rsa"
+	"encoding/json"
+	"errors"
+	"fmt"
+
+	"github.com/MicahParks/jwkset"
+)
+
+// KeySet is a JWKS, as far as it can verify tokens.
+type KeySet struct {
+	Keys []jwkset.JWK
+	// Skipped says, for each other key, why it cannot be used.
+	Skipped []string
+	// hasSecret says that some key is private or shared.
+	hasSecret bool
+}
+
+// ReadKeySet skips each key that cannot verify a signature, as RFC 7517 section 5 asks.
+// A set with no usable key is no error, since it must still withdraw the keys before it.
+func ReadKeySet(content []byte) (KeySet, error) {
+	var set KeySet
+	var document struct{ Keys []json.RawMessage }
+	text, err := decodeText(content)
+	if err != nil || json.Unmarshal(bytes.TrimSpace(text), &document) != nil || document.Keys == nil {
+		return set, errors.New(`it is not a JWKS: a JSON object with a list of "keys"`)
+	}
+	for i, raw := range document.Keys {
+		var about struct{ Kid, Kty, Crv, D, K any }
+		_ = json.Unmarshal(raw, &about) // readKey refuses what is no object
+		set.hasSecret = set.hasSecret || isSet(about.D) || isSet(about.K)
+		key, err := readKey(raw)
+		if err != nil {
+			set.Skipped = append(set.Skipped, fmt.Sprintf("key %d (%s) is skipped: %v", i+1, describeKey(about.Kid, about.Kty, about.Crv), err))
+			continue
+		}
+		set.Keys = append(set.Keys, key)
+	}
+	return set, nil
+}
+
+func isSet(member any) bool { return member != nil && member != "" }
+
+func describeKey(kid, kty, crv any) string {
+	text := func(member any) string {
+		s, _ := member.(string)
+		return fmt.Sprintf("%.64q", s)
+	}
+	return "kid " + text(kid) + ", kty " + text(kty) + textIf(crv != nil, ", crv "+text(crv))
+}
+
+func readKey(raw json.RawMessage) (jwkset.JWK, error) {
+	key, err := jwkset.NewJWKFromRawJSON(raw, jwkset.JWKMarshalOptions{}, jwkset.JWKValidateOptions{})
+	if err != nil {
+		return key, errors.New("it is malformed, or its type or curve is not supported")
+	}
+	switch key.Key().(type) {
+	case *rsa.PublicKey, *ecdsa.PublicKey, ed25519.PublicKey:
+		// Such a key may have the id of a key for signatures, and would hide it.
+		if key.Marshal().USE == jwkset.UseEnc {
+			return key, errors.New("it is for encryption")
+		}
+		return key, nil
+	}
+	return key, errors.New("its type cannot verify a signature")
+}
+
+// Warnings says which keys are skipped, and if none is left.
+func (s KeySet) Warnings() []string {
+	const listed = 10
+	warnings := append([]string{}, s.Skipped[:min(len(s.Skipped), listed)]...)
+	if len(s.Keys) == 0 {
+		warnings = append(warnings, "the JWKS has no usable key, so every JWT is refused")
+	}
+	return warnings
+}
+
+// setJWKS refuses private keys, since clients are sent the set.
+func (j *JWT) setJWKS(content []byte) (warnings []string, err error) {
+	set, err := ReadKeySet(content)
+	if err != nil {
+		return nil, err
+	}
+	if set.hasSecret {
+		return nil, errors.New("it holds a private or shared key; give only public ones, or use secret_env")
+	}
+	text, _ := decodeText(content) // ReadKeySet has decoded it
+	j.JWKS = string(text)
+	return set.Warnings(), nil
+}
