@@ -15,6 +15,8 @@ const (
 	pollEvery = 250 * time.Millisecond
 	// coarsestTime is how long a second write can keep the first one's mtime.
 	coarsestTime = 2 * time.Second
+	// longestWrite is how long a writer is waited for, since one may never close its file.
+	longestWrite = time.Minute
 )
 
 // File is a path and what was read there.
@@ -73,7 +75,8 @@ func (r reading) equals(other reading) bool {
 }
 
 // Follow calls changed, until the context ends, each time the files settle on
-// other content than they had, or become unreadable.
+// other content than they had, or become unreadable. On Linux it waits until
+// a program that is writing one of them has closed it.
 func (s Source) Follow(ctx context.Context, files []File, changed func([]File, error)) {
 	if slices.ContainsFunc(s.stat(), func(info os.FileInfo) bool { return !info.Mode().IsRegular() }) {
 		return // a pipe can be read only once
@@ -84,11 +87,21 @@ func (s Source) Follow(ctx context.Context, files []File, changed func([]File, e
 	knownSince := time.Now()
 	ticker := time.NewTicker(pollEvery)
 	defer ticker.Stop()
+	var writing writers
+	defer writing.close()
+	isBeingWritten := func() bool {
+		paths, _ := s.List() // loading says why that failed
+		return writing.busy(paths)
+	}
+	isBeingWritten() // this begins to watch
 	for {
 		select {
 		case <-ctx.Done():
 			return
 		case <-ticker.C:
+		}
+		if isBeingWritten() {
+			continue
 		}
 		if infos := s.stat(); infos == nil || !slices.EqualFunc(infos, known, unchanged) {
 			known, knownSince = infos, time.Now()
