@@ -57,7 +57,7 @@ func openDatabase(address, dataDir string) (d database, err error) {
 		if config.ValidateConnect == nil && slices.ContainsFunc(config.Fallbacks, func(f *pgconn.FallbackConfig) bool { return f.Host != config.Host || f.Port != config.Port }) {
 			config.ValidateConnect = pgconn.ValidateConnectTargetSessionAttrsReadWrite
 		}
-		d.DB = stdlib.OpenDB(*config)
+		d.DB = stdlib.OpenDB(*config, stdlib.OptionAfterConnect(renewEpochAfterFailover))
 		d.SetConnMaxLifetime(time.Minute)
 	case address != "" && address != "sqlite":
 		return d, errors.New("--database must be a postgres:// URL, or sqlite for a file in the data dir")
