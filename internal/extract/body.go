@@ -191,8 +191,10 @@ func (b *body) value(source policy.Source, others []string) (string, policy.Body
 
 // field gathers every value that a backend could take for one field.
 type field struct {
-	name   string
-	values []string
+	name string
+	// isSigned says that an issuer wrote it, and not the client, so it is taken as it is spelled.
+	isSigned bool
+	values   []string
 	// isNotPlain says that it is also given as a list or an object, or in an encoding.
 	isNotPlain bool
 	onlyASCII  bool

@@ -39,7 +39,7 @@ func (f *field) readObject(decoder *jsontext.Decoder, rest string, same func(a, 
 			err = decoder.SkipValue()
 		case isField && kind != 'n':
 			token, err = decoder.ReadToken()
-			f.values = append(f.values, textOf(token))
+			f.values = append(f.values, f.textOf(token))
 		default:
 			err = decoder.SkipValue()
 		}
@@ -60,9 +60,9 @@ func cutParent(path, name string, same func(a, b string) bool) (inner string, fo
 }
 
 // textOf spells a whole number in one way, since a backend reads 7, 7.0 and 70e-1 as one account.
-func textOf(token jsontext.Token) string {
+func (f *field) textOf(token jsontext.Token) string {
 	text := token.String()
-	if token.Kind() != '0' || !strings.ContainsAny(text, ".eE") {
+	if f.isSigned || token.Kind() != '0' || !strings.ContainsAny(text, ".eE") {
 		return text
 	}
 	if n, err := strconv.ParseFloat(text, 64); err == nil && n == math.Trunc(n) {

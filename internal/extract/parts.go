@@ -62,7 +62,7 @@ func (p *parts) values(s policy.Source) (values []string) {
 	case policy.Query:
 		return queryValues(p.URL.RawQuery, s.Field)
 	case policy.Claim:
-		claim := field{name: s.Field}
+		claim := field{name: s.Field, isSigned: true}
 		claim.readJSON(p.claims, func(a, b string) bool { return a == b })
 		return claim.values
 	}
