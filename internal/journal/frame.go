@@ -1,0 +1,64 @@
+package journal
+
+import (
+	"bytes"
+	"encoding/binary"
+	"fmt"
+	"hash/crc32"
+)
+
+// A file is its header, and then frames. A frame has the length of its records and a
+// stamp (8 bytes each), the CRC-32 of those, the CRC-32 of the records, and the records.
+const frameHeaderSize = 24
+
+// Frame is records that are read back all together, or not at all.
+type Frame struct {
+	// Stamp is the writer's to choose, and is usually its clock.
+	Stamp   int64
+	Records []byte
+}
+
+func (f Frame) encode() []byte {
+	b := make([]byte, 0, frameHeaderSize+len(f.Records))
+	b = binary.LittleEndian.AppendUint64(b, uint64(len(f.Records)))
+	b = binary.LittleEndian.AppendUint64(b, uint64(f.Stamp))
+	b = binary.LittleEndian.AppendUint32(b, crc32.ChecksumIEEE(b))
+	b = binary.LittleEndian.AppendUint32(b, crc32.ChecksumIEEE(f.Records))
+	return append(b, f.Records...)
+}
+
+// Decode gives each frame of a file's content to read, which reports whether it understood
+// the records. Decode forgives only a last frame that a crash left unfinished.
+func Decode(content []byte, header string, read func(Frame) bool) error {
+	data, ok := bytes.CutPrefix(content, []byte(header))
+	if !ok {
+		return fmt.Errorf("it does not start with %q, so this version cannot read it", header)
+	}
+	for len(data) >= frameHeaderSize {
+		damaged := fmt.Errorf("it is damaged at byte %d", len(content)-len(data))
+		head, rest := data[:frameHeaderSize], data[frameHeaderSize:]
+		if crc32.ChecksumIEEE(head[:16]) != binary.LittleEndian.Uint32(head[16:]) {
+			// A power cut can leave a file longer than what was written.
+			if len(bytes.Trim(data, "\x00")) == 0 {
+				return nil
+			}
+			return damaged
+		}
+		size := binary.LittleEndian.Uint64(head)
+		if size > uint64(len(rest)) {
+			return nil
+		}
+		records := rest[:size]
+		data = rest[size:]
+		if crc32.ChecksumIEEE(records) != binary.LittleEndian.Uint32(head[20:]) {
+			if len(data) == 0 && bytes.HasSuffix(records, make([]byte, 16)) {
+				return nil
+			}
+			return damaged
+		}
+		if !read(Frame{int64(binary.LittleEndian.Uint64(head[8:])), records}) {
+			return damaged
+		}
+	}
+	return nil
+}
