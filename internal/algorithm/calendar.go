@@ -15,6 +15,9 @@ const (
 
 // WindowEnd is the end of the fixed window that holds now.
 func (r *Rule) WindowEnd(now int64) int64 {
+	if now < r.End {
+		return r.End
+	}
 	if r.Calendar == Epoch {
 		return now - now%r.Period + r.Period
 	}

@@ -65,6 +65,8 @@ type Rule struct {
 	// Calendar and Zone align a fixed window.
 	Calendar Calendar
 	Zone     *time.Location
+	// End, until it has come, is the end of the fixed window, whatever the alignment says.
+	End int64
 	// Text is what a note is set to, for Period.
 	Text string
 }

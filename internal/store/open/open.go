@@ -21,7 +21,7 @@ type Options struct {
 	Namespace string
 	Timeout   time.Duration
 	MaxKeys   int
-	// DataDir is where memory keeps its snapshot, if anywhere.
+	// DataDir is where memory keeps its snapshot, and Redis its copy of the budgets, if anywhere.
 	DataDir     string
 	OnSaveError func(error)
 	OnWarning   func(string)
@@ -43,7 +43,10 @@ func Store(o Options) (store.Store, error) {
 		}
 		return memory.Open(options)
 	case redisconn.IsURL(o.Address):
-		return redis.Open(redis.Options{URL: o.Address, Namespace: o.Namespace, Timeout: o.Timeout, OnWarning: o.OnWarning})
+		return redis.Open(redis.Options{
+			URL: o.Address, Namespace: o.Namespace, Timeout: o.Timeout, MaxKeys: o.MaxKeys,
+			DataDir: o.DataDir, OnSaveError: o.OnSaveError, OnWarning: o.OnWarning,
+		})
 	}
 	return nil, errors.New("the store must be memory, or a URL that starts with redis://, redis+sentinel://, redis+cluster://, their rediss forms or unix://")
 }

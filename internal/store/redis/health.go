@@ -2,7 +2,6 @@ package redis
 
 import (
 	"context"
-	"crypto/rand"
 	"fmt"
 	"regexp"
 	"slices"
@@ -88,8 +87,10 @@ func (s *Store) beat(stop context.Context, counted chan<- struct{}) {
 		Charges: []store.Charge{{Table: store.NewTable(store.Own, "nodes", ""), Rule: &rule, Cost: 1, Mode: store.Force}},
 		Ticket:  store.Ticket{Action: store.Try},
 	}
-	_, _ = rand.Read(step.Ticket.ID[:]) // it never fails
+	// A node that restarts takes its own place, and first goes by the count that it had.
+	copy(step.Ticket.ID[:], s.budgets.node[1:])
 	var counts [beatsKept]int
+	counts[beatsKept-1] = s.Health().Nodes
 	for beats, first := 0, true; stop.Err() == nil; first = false {
 		if s.Apply(stop, step) == nil {
 			counts[beats%beatsKept] = int(rule.Limit - step.Charges[0].Outcome.Remaining)

@@ -28,6 +28,7 @@ type lane struct {
 	number  int
 	queue   queue
 	breaker *breaker.Breaker
+	keeper  *keeper
 	// cause is the last failure, marked as not applied.
 	cause atomic.Pointer[error]
 	// calls is ended when the lane goes down, so that no sender stays on a dead connection.
@@ -75,7 +76,49 @@ func (l *lane) submit(ctx context.Context, steps ...*store.Step) error {
 	if err := l.refusal(); err != nil {
 		return err
 	}
-	return l.queue.submit(ctx, steps...)
+	if hasBudget(steps) && !l.keeper.isReady() {
+		return l.submitWhenReady(ctx, steps, time.Now())
+	}
+	err := l.queue.submit(ctx, steps...)
+	if refused, ok := err.(refusedBatch); ok { //nolint:errorlint // the queue passes it on as it is
+		return l.submitWhenReady(ctx, steps, refused.created)
+	}
+	return err
+}
+
+// refusedBatch is the error of a batch that the script would not run, because of the budgets in it.
+type refusedBatch struct {
+	error
+	created time.Time
+}
+
+func hasBudget(steps []*store.Step) bool {
+	for _, step := range steps {
+		for i := range step.Charges {
+			if isBudget(&step.Charges[i]) {
+				return true
+			}
+		}
+	}
+	return false
+}
+
+// submitWhenReady lets steps that have budgets wait a little for the keeper. Others were
+// refused only for the company that they had, and go again at once.
+func (l *lane) submitWhenReady(ctx context.Context, steps []*store.Step, began time.Time) error {
+	ctx, cancel := context.WithDeadline(ctx, began.Add(l.store.timeout))
+	defer cancel()
+	for {
+		if hasBudget(steps) {
+			if err := l.keeper.await(ctx, l.store.timeout/2); err != nil {
+				return store.NotApplied(err)
+			}
+		}
+		err := l.queue.submit(ctx, steps...)
+		if !errors.As(err, new(refusedBatch)) {
+			return err
+		}
+	}
 }
 
 func (l *lane) changed(state breaker.State) {
@@ -85,6 +128,7 @@ func (l *lane) changed(state breaker.State) {
 		l.store.laneChanged(l, *l.cause.Load())
 	case breaker.Closed:
 		l.store.laneChanged(l, nil)
+		l.keeper.wake()
 	}
 }
 
@@ -125,9 +169,16 @@ func (l *lane) sendHurried(b *batch) {
 }
 
 func (l *lane) send(e *encoder, b *batch) {
-	switch err := l.store.send(l.calls.Load(), e, b); {
+	err := l.store.send(l.calls.Load(), l.keeper, e, b)
+	why, isRefused := errors.AsType[refusal](err)
+	switch {
 	case errors.Is(err, context.Canceled):
 		b.settle(errTimeout)
+	case isRefused:
+		l.keeper.refused(why, e.epoch)
+		if b.settle(refusedBatch{err, b.created}) {
+			b.pass.Report(breaker.Success)
+		}
 	case !b.settle(err):
 	case err == nil:
 		b.pass.Report(breaker.Success)
@@ -187,7 +238,7 @@ func (l *lane) probe(ctx context.Context, e *encoder, patience time.Duration, on
 	}()
 	b, step := &batch{created: time.Now()}, l.probeStep()
 	b.add([]*store.Step{step}, appendQueued(nil, step))
-	err := l.store.send(ctx, e, b)
+	err := l.store.send(ctx, l.keeper, e, b)
 	if ctx.Err() != nil {
 		return context.Cause(ctx)
 	}

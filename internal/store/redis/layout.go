@@ -23,6 +23,9 @@ const (
 
 	ticketKind  algorithm.Kind = 8
 	ticketTable                = "tickets"
+	// logRecordKind is that of the hash with the totals of a budget's sliding logs.
+	logRecordKind algorithm.Kind = 9
+	markerTable                  = "own:epoch"
 )
 
 // tags holds three characters for each shard. They were chosen to fall in
@@ -77,6 +80,26 @@ func locate(c *store.Charge, shard uint8, f field) location {
 	return at
 }
 
+// isBudget reports whether the charge's counter must outlive Redis. A candidate's twins need not.
+func isBudget(c *store.Charge) bool { return c.Rule.IsBudget() && !c.Table.Trial }
+
+// budgetHash is the hash that has a budget's counter, or for a sliding log its record.
+func budgetHash(table *store.Table, rule *algorithm.Rule, shard uint8) location {
+	at := locate(&store.Charge{Table: table, Rule: rule}, shard, field{})
+	if at.kind == algorithm.SlidingLog {
+		at.kind = logRecordKind
+	}
+	return at
+}
+
+// markerName is the key of a lane's marker, which has the tag of the lane's first shard.
+func markerName(namespace string, lane int) string {
+	// Like the tickets' hash, it has no letter for its kind.
+	return (&location{table: markerTable, kind: ticketKind, shard: uint8(lane)}).name(namespace)
+}
+
+func (at *location) name(namespace string) string { return string(at.appendName(nil, namespace)) }
+
 func (at *location) appendName(b []byte, namespace string) []byte {
 	b = append(append(b, namespace...), ":"+layoutVersion+":{"...)
 	b = append(append(b, tags[3*int(at.shard):][:3]...), "}:"...)
@@ -84,7 +107,7 @@ func (at *location) appendName(b []byte, namespace string) []byte {
 	if at.kind == ticketKind {
 		return b
 	}
-	b = append(b, ':', " tlfwspn"[at.kind])
+	b = append(b, ':', " tlfwspn r"[at.kind])
 	if at.period != 0 {
 		b = strconv.AppendInt(b, at.period, 10)
 	}

@@ -6,30 +6,36 @@ import (
 	"github.com/weirhq/weir/internal/algorithm"
 )
 
-// Receipts are packed as tickets.lua has them.
+// The scripts pack each number in 7 bytes, and a receipt as tickets.lua has it.
 const (
 	numberSize  = 7
 	receiptSize = 4 * numberSize
 )
 
+func appendNumbers(b []byte, numbers ...int64) []byte {
+	for _, n := range numbers {
+		b = binary.LittleEndian.AppendUint64(b, uint64(n))[:len(b)+numberSize]
+	}
+	return b
+}
+
+func numberAt[T string | []byte](packed T, i int) int64 {
+	var b [8]byte
+	copy(b[:numberSize], packed[i*numberSize:])
+	return int64(binary.LittleEndian.Uint64(b[:]))
+}
+
 func packReceipts(receipts []algorithm.Receipt) string {
 	var b []byte
 	for _, r := range receipts {
-		for _, n := range [...]int64{r.At, r.Cost, r.Mark, r.Refunded} {
-			b = binary.LittleEndian.AppendUint64(b, uint64(n))[:len(b)+numberSize]
-		}
+		b = appendNumbers(b, r.At, r.Cost, r.Mark, r.Refunded)
 	}
 	return string(b)
 }
 
 func appendReceipts(receipts []algorithm.Receipt, packed string) []algorithm.Receipt {
-	number := func(i int) int64 {
-		var b [8]byte
-		copy(b[:numberSize], packed[i*numberSize:])
-		return int64(binary.LittleEndian.Uint64(b[:]))
-	}
 	for ; len(packed) >= receiptSize; packed = packed[receiptSize:] {
-		receipts = append(receipts, algorithm.Receipt{At: number(0), Cost: number(1), Mark: number(2), Refunded: number(3)})
+		receipts = append(receipts, algorithm.Receipt{At: numberAt(packed, 0), Cost: numberAt(packed, 1), Mark: numberAt(packed, 2), Refunded: numberAt(packed, 3)})
 	}
 	return receipts
 }

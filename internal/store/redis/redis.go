@@ -22,6 +22,7 @@ import (
 const (
 	DefaultNamespace = "weir"
 	DefaultTimeout   = 100 * time.Millisecond
+	DefaultMaxKeys   = 2_000_000
 )
 
 const (
@@ -46,6 +47,12 @@ type Options struct {
 	Timeout time.Duration
 	// OnWarning hears of a setting of Redis that can lose counters.
 	OnWarning func(string)
+	// DataDir, if given, keeps the node's copy of the budgets' counters across restarts.
+	DataDir string
+	// OnSaveError hears of a failed save there. The next one is tried within a second.
+	OnSaveError func(error)
+	// MaxKeys caps that copy, and is DefaultMaxKeys unless set.
+	MaxKeys int
 	// Clock replaces the clock of Redis in tests, in microseconds since the epoch.
 	Clock func() int64
 }
@@ -63,6 +70,7 @@ type Store struct {
 	// edges to send.
 	skew   atomic.Int64
 	health health
+	*budgets
 
 	stop             context.CancelFunc
 	beating, running sync.WaitGroup
@@ -72,7 +80,7 @@ type Store struct {
 // down, and connects when it can.
 func Open(options Options) (*Store, error) {
 	s := &Store{
-		script: rueidis.NewLuaScript(scriptSource()), namespace: cmp.Or(options.Namespace, DefaultNamespace),
+		script: newScript(stepsFiles), namespace: cmp.Or(options.Namespace, DefaultNamespace),
 		timeout: cmp.Or(options.Timeout, DefaultTimeout), clock: options.Clock, slack: keySlack,
 	}
 	if err := redisconn.CheckNamespace(s.namespace); err != nil {
@@ -92,6 +100,9 @@ func Open(options Options) (*Store, error) {
 	}
 	for i := range s.lanes {
 		s.lanes[i] = newLane(s, i, len(s.lanes))
+	}
+	if s.budgets, err = openBudgets(s, options); err != nil {
+		return nil, err
 	}
 	if err := s.start(options.OnWarning); err != nil {
 		return nil, errors.Join(err, s.Close())
@@ -125,6 +136,7 @@ func (s *Store) start(warn func(string)) error {
 	counted := make(chan struct{})
 	s.beating.Go(func() { s.beat(stop, counted) })
 	<-counted
+	s.budgets.start(stop, &s.beating)
 	return nil
 }
 
@@ -164,7 +176,7 @@ func (s *Store) ApplyEach(ctx context.Context, steps []*store.Step) {
 	}
 }
 
-// Close fails the steps that have no answer yet.
+// Close fails the steps that have no answer yet, and saves the copy of the budgets.
 func (s *Store) Close() error {
 	s.stop()
 	s.beating.Wait()
@@ -174,19 +186,19 @@ func (s *Store) Close() error {
 	}
 	s.link.close()
 	s.running.Wait()
-	return nil
+	return s.budgets.file.close()
 }
 
 // send repeats a call only when Redis says that it charged nothing.
-func (s *Store) send(ctx context.Context, e *encoder, b *batch) error {
-	err := s.call(ctx, e, b)
+func (s *Store) send(ctx context.Context, k *keeper, e *encoder, b *batch) error {
+	err := s.call(ctx, k, e, b)
 	if errors.Is(err, errClockMissed) {
-		err = s.call(ctx, e, b)
+		err = s.call(ctx, k, e, b)
 	}
 	// Some of the keys have moved to another shard, and the rest are about to.
 	for redisconn.CodeOf(err) == "TRYAGAIN" && time.Since(b.created) < s.timeout*3/4 {
 		time.Sleep(time.Millisecond)
-		err = s.call(ctx, e, b)
+		err = s.call(ctx, k, e, b)
 	}
 	if redisconn.CodeOf(err) == "READONLY" {
 		s.link.redial()
@@ -197,25 +209,37 @@ func (s *Store) send(ctx context.Context, e *encoder, b *batch) error {
 	return err
 }
 
-func (s *Store) call(ctx context.Context, e *encoder, b *batch) error {
+func (s *Store) call(ctx context.Context, k *keeper, e *encoder, b *batch) error {
 	client, err := s.link.client()
 	if err != nil {
 		return err
 	}
-	var now int64
-	if s.clock != nil {
-		now = s.clock()
-	}
 	local := time.Now().UnixMicro()
-	keys, argument := e.encode(b, now, local+s.skew.Load(), s.slack.Microseconds())
+	keys, argument := e.encode(b, k, s.testClock(), local+s.skew.Load(), s.slack.Microseconds())
 	// The batch's timer holds the deadline: the client sends a command even
 	// after its context has ended.
 	reply, err := s.script.Exec(ctx, client, keys, []string{string(argument)}).AsBytes()
 	if err != nil {
 		return err
 	}
-	if err = decode(reply, b); err == nil || errors.Is(err, errClockMissed) {
+	if err = decode(reply, b, e, k); err == nil || errors.Is(err, errClockMissed) {
 		s.skew.Store(b.now - local)
 	}
 	return err
+}
+
+// testClock is 0, which tells a script to ask Redis, unless a test sets the clock.
+func (s *Store) testClock() int64 {
+	if s.clock == nil {
+		return 0
+	}
+	return s.clock()
+}
+
+// now is the node's idea of the clock of Redis.
+func (s *Store) now() int64 {
+	if s.clock != nil {
+		return s.clock()
+	}
+	return time.Now().UnixMicro() + s.skew.Load()
 }

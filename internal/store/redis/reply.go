@@ -38,14 +38,26 @@ func (r *replyReader) text() (text string) {
 	return text
 }
 
-// decode fills in the batch's results and time. With errClockMissed it has only
-// the time, and nothing was charged.
-func decode(reply []byte, b *batch) error {
+// bytes shares the reply's memory.
+func (r *replyReader) bytes() (text []byte) {
+	if r.err == nil {
+		text, r.rest, r.err = msgp.ReadStringZC(r.rest)
+	}
+	return text
+}
+
+// decode fills in the batch's results and time, and gives the keeper what the reply says of
+// budgets. With errClockMissed or a refusal it has only the time, and nothing was charged.
+func decode(reply []byte, b *batch, e *encoder, k *keeper) error {
 	count, reply, err := msgp.ReadArrayHeaderBytes(reply)
 	r := replyReader{reply, err}
 	if count == 1 {
 		b.now = r.next()
 		return errClockMissed
+	}
+	if count == 2 && e.hasBudgets {
+		b.now = r.next()
+		return refusal(r.next())
 	}
 	var splitRuns [][]queuedCharge
 	for i := 0; i < len(b.steps); i += b.steps[i].run {
@@ -72,10 +84,22 @@ func decode(reply []byte, b *batch) error {
 	for _, run := range splitRuns {
 		r.outcomes(run)
 	}
+	if e.hasBudgets {
+		r.budgets(e.groups, k)
+	}
 	if r.err != nil {
 		return fmt.Errorf("unreadable reply from the script: %w", r.err)
 	}
 	return nil
+}
+
+func (r *replyReader) budgets(groups []group, k *keeper) {
+	for i := range groups {
+		if g := &groups[i]; g.isBudget {
+			k.budgets.copies.record(&g.at, len(g.fields), func(n int) (field, []byte) { return g.fields[n], r.bytes() })
+		}
+	}
+	k.saw(r.next())
 }
 
 func (r *replyReader) outcomes(charges []queuedCharge) {

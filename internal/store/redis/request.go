@@ -19,6 +19,10 @@ import (
 //	        and cost for each charge. A run of the same step, of one charge, is
 //	        written once, with runMark plus its length for the count. Try and
 //	        Undo have no record, and their receipts in place of life.
+//	guard   only in a batch with budgets, whose last key is then the lane's marker:
+//	        the node, its epoch and its last stamp; an array with the group, the
+//	        first counter and whether it must exist, for each hash of budgets; and
+//	        an array with the record, the counter and the rule of each sliding log.
 
 const runMark = 1 << 24
 
@@ -35,6 +39,8 @@ type group struct {
 	rule   int
 	fields []field
 	first  int // number of its first counter
+	// isBudget marks a hash of budgets' counters, or of their logs' records.
+	isBudget bool
 }
 
 type counterName struct {
@@ -54,10 +60,16 @@ type encoder struct {
 	groupNumbers map[location]int32
 	positions    map[counterName]int32
 	refs         []counterRef
+	// logs has the record and then the counter of each sliding log that is a budget.
+	logs       [][2]counterRef
+	hasBudgets bool
+	// epoch is the one that the last guard named.
+	epoch int64
 
 	keys         []string
 	name, packed []byte
 	ticketRule   algorithm.Rule
+	recordRule   algorithm.Rule
 }
 
 func newEncoder(namespace string) *encoder {
@@ -67,12 +79,16 @@ func newEncoder(namespace string) *encoder {
 		groupNumbers: map[location]int32{},
 		positions:    map[counterName]int32{},
 		ticketRule:   algorithm.Rule{Kind: ticketKind},
+		recordRule:   logRecordRule(),
 	}
 }
 
+// logRecordRule makes the script read a log's record, which has the form of a fixed window.
+func logRecordRule() algorithm.Rule { return algorithm.Rule{Kind: algorithm.FixedWindow} }
+
 // encode returns KEYS and the argument, which are valid until the next call.
 // about is the node's idea of the store's time.
-func (e *encoder) encode(b *batch, now, about, slack int64) (keys []string, argument []byte) {
+func (e *encoder) encode(b *batch, k *keeper, now, about, slack int64) (keys []string, argument []byte) {
 	numbers := e.collect(b)
 	out := msgp.AppendInt64(msgp.AppendInt64(e.packed[:0], now), slack)
 	out = msgp.AppendArrayHeader(out, uint32(len(e.rules)))
@@ -81,12 +97,48 @@ func (e *encoder) encode(b *batch, now, about, slack int64) (keys []string, argu
 	}
 	out = e.appendGroups(out)
 	e.packed = e.appendSteps(msgp.AppendArrayHeader(out, uint32(numbers)), b)
+	if e.hasBudgets {
+		e.packed = e.appendGuard(e.packed, k, about)
+	}
 	return e.keys, e.packed
+}
+
+func (e *encoder) number(ref counterRef) int { return e.groups[ref.group].first + int(ref.position) }
+
+func (e *encoder) appendGuard(out []byte, k *keeper, about int64) []byte {
+	e.keys = append(e.keys, k.marker)
+	at := k.position()
+	e.epoch = at.epoch
+	out = msgp.AppendString(msgp.AppendArrayHeader(out, 5), k.budgets.node)
+	out = msgp.AppendInt64(msgp.AppendInt64(out, at.epoch), at.seen)
+
+	hashes := 0
+	for i := range e.groups {
+		if e.groups[i].isBudget {
+			hashes++
+		}
+	}
+	out = msgp.AppendArrayHeader(out, uint32(3*hashes))
+	for i := range e.groups {
+		if g := &e.groups[i]; g.isBudget {
+			out = msgp.AppendInt(msgp.AppendInt(out, i+1), g.first)
+			out = msgp.AppendBool(out, k.budgets.copies.mustExist(&g.at, about))
+		}
+	}
+
+	out = msgp.AppendArrayHeader(out, uint32(3*len(e.logs)))
+	for _, pair := range e.logs {
+		record, log := pair[0], pair[1]
+		out = msgp.AppendInt(msgp.AppendInt(out, e.number(record)), e.number(log))
+		out = msgp.AppendInt32(out, log.rule)
+	}
+	return out
 }
 
 // collect finds the distinct rules, keys and counters, and counts the steps' numbers.
 func (e *encoder) collect(b *batch) (numbers int) {
 	e.rules, e.groups, e.refs = e.rules[:0], e.groups[:0], e.refs[:0]
+	e.logs, e.hasBudgets = e.logs[:0], false
 	clear(e.ruleNumbers)
 	clear(e.groupNumbers)
 	clear(e.positions)
@@ -103,15 +155,29 @@ func (e *encoder) collect(b *batch) (numbers int) {
 			if step.end > step.start {
 				at.shard = b.charges[step.start].shard
 			}
-			e.refer(at, field{fieldSize, step.ticket.ID}, e.ruleNumber(terms{rule: &e.ticketRule}))
+			e.refs = append(e.refs, e.refer(at, field{fieldSize, step.ticket.ID}, e.ruleNumber(terms{rule: &e.ticketRule})))
 		}
 		for j := step.start; j < step.end; j++ {
 			c := &b.charges[j]
 			rule := e.ruleNumber(terms{c.Rule, c.Floor, c.Mode, c.Otherwise})
-			e.refer(locate(&c.Charge, c.shard, c.field), c.field, rule)
+			ref := e.refer(locate(&c.Charge, c.shard, c.field), c.field, rule)
+			e.refs = append(e.refs, ref)
+			if isBudget(&c.Charge) {
+				e.noteBudget(c, ref)
+			}
 		}
 	}
 	return numbers
+}
+
+func (e *encoder) noteBudget(c *queuedCharge, ref counterRef) {
+	e.hasBudgets = true
+	if c.Rule.Kind == algorithm.SlidingLog {
+		record := e.refer(budgetHash(c.Table, c.Rule, c.shard), c.field, e.ruleNumber(terms{rule: &e.recordRule}))
+		e.logs = append(e.logs, [2]counterRef{record, ref})
+		ref = record
+	}
+	e.groups[ref.group].isBudget = true
 }
 
 func hasRecord(action store.TicketAction) bool { return action != store.NoTicket && action < store.Try }
@@ -133,7 +199,7 @@ func (e *encoder) ruleNumber(t terms) int {
 	return number
 }
 
-func (e *encoder) refer(at location, f field, rule int) {
+func (e *encoder) refer(at location, f field, rule int) counterRef {
 	number, ok := e.groupNumbers[at]
 	if !ok {
 		number = int32(len(e.groups))
@@ -151,7 +217,7 @@ func (e *encoder) refer(at location, f field, rule int) {
 		e.positions[counterName{number, f}] = position
 		g.fields = append(g.fields, f)
 	}
-	e.refs = append(e.refs, counterRef{number, position, int32(rule)})
+	return counterRef{number, position, int32(rule)}
 }
 
 func (e *encoder) appendGroups(out []byte) []byte {
@@ -163,10 +229,15 @@ func (e *encoder) appendGroups(out []byte) []byte {
 		g.first, next = next, next+len(g.fields)
 		e.name = g.at.appendName(e.name[:0], e.namespace)
 		e.keys = append(e.keys, string(e.name))
-		out = msgp.AppendInt(msgp.AppendArrayHeader(out, uint32(1+len(g.fields))), g.rule)
-		for j := range g.fields {
-			out = msgp.AppendStringFromBytes(out, g.fields[j].bytes[:g.fields[j].size])
-		}
+		out = appendGroup(out, g.rule, g.fields)
+	}
+	return out
+}
+
+func appendGroup(out []byte, rule int, fields []field) []byte {
+	out = msgp.AppendInt(msgp.AppendArrayHeader(out, uint32(1+len(fields))), rule)
+	for i := range fields {
+		out = msgp.AppendStringFromBytes(out, fields[i].bytes[:fields[i].size])
 	}
 	return out
 }
@@ -176,7 +247,7 @@ func (e *encoder) appendSteps(out []byte, b *batch) []byte {
 	appendCounter := func(out []byte) []byte {
 		ref := refs[0]
 		refs = refs[1:]
-		return msgp.AppendInt(out, e.groups[ref.group].first+int(ref.position))
+		return msgp.AppendInt(out, e.number(ref))
 	}
 	for i := 0; i < len(b.steps); i += b.steps[i].run {
 		step := &b.steps[i]
@@ -219,7 +290,7 @@ func appendTerms(out []byte, t terms, about int64) []byte {
 	out = msgp.AppendBool(msgp.AppendString(out, "closed"), r.Closed)
 	out = msgp.AppendBool(msgp.AppendString(out, "otherwise"), t.otherwise)
 	out = msgp.AppendString(out, "edges")
-	if r.Calendar == algorithm.Epoch {
+	if r.Calendar == algorithm.Epoch && r.End == 0 {
 		return msgp.AppendBool(out, false)
 	}
 	// An instant an hour back, and the ends of the two windows from there on.

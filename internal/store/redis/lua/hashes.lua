@@ -41,7 +41,8 @@ local function keepHouse(key, housekeeping, latest, written)
 end
 
 -- A group is a key's rule and fields. Counters are numbered through all groups.
-local counters, changed, housekeepings = {}, {}, {}
+-- stored has, for each hash, the values of its housekeeping and of those fields.
+local counters, changed, stored = {}, {}, {}
 
 local function readCounters()
   local n = 0
@@ -51,7 +52,7 @@ local function readCounters()
     local decode = rule.kind.decode
     if decode then
       local values = call('HMGET', KEYS[g], HOUSEKEEPING, unpack(group, 2))
-      housekeepings[g] = values[1]
+      stored[g] = values
       for i = 2, #group do
         n = n + 1
         counters[n], changed[n] = decode(values[i], rule), false
@@ -75,10 +76,12 @@ local function forget(n)
     call('UNLINK', KEYS[g])
     counters[n] = rule.kind.open(KEYS[g], rule)
   end
+  counters[n].wasReset = true
   return counters[n]
 end
 
-local function writeCounters()
+-- trailers, if there are any, has by a counter's number what to append to its value.
+local function writeCounters(trailers)
   local n, arguments = 0, {}
   for g = 1, #groups do
     local group = groups[g]
@@ -90,6 +93,7 @@ local function writeCounters()
         if changed[n] then
           local value, expires = encode(counters[n])
           if expires > 0 then
+            if trailers and trailers[n] then value = value .. trailers[n] end
             arguments[count + 1], arguments[count + 2], count = group[i], value, count + 2
             if expires > latest then latest = expires end
           end
@@ -97,7 +101,7 @@ local function writeCounters()
       end
       if count > 0 then
         call('HSET', KEYS[g], unpack(arguments, 1, count))
-        keepHouse(KEYS[g], housekeepings[g], latest, count / 2)
+        keepHouse(KEYS[g], stored[g][1], latest, count / 2)
       end
     else
       n = n + 1

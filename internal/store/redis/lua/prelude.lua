@@ -1,5 +1,5 @@
--- The files of this folder are joined into one script, which applies a batch of
--- steps. It is the twin of package algorithm, whose comments give the reasons.
+-- The files of this folder are joined into scripts, as script.go says. The main one applies a
+-- batch of steps. It is the twin of package algorithm, whose comments give the reasons.
 -- Every number is a whole one below 2^53.
 
 local call, pack, unpackFields = redis.call, struct.pack, struct.unpack
@@ -10,7 +10,7 @@ local NEVER = -1
 local MAX_AMOUNT, MAX_USED, SATURATED = 1e15, 2e15, 2 ^ 52
 
 -- See request.go for the layout.
-local now, slack, rules, groups, steps = cmsgpack.unpack(ARGV[1])
+local now, slack, rules, groups, steps, guard = cmsgpack.unpack(ARGV[1])
 if now == 0 then
   local time = call('TIME')
   now = time[1] * 1e6 + time[2]

@@ -146,6 +146,10 @@ end
 
 readCounters()
 
+local refusal, closeGuard
+if guard then refusal, closeGuard = openGuard() end
+if refusal then return cmsgpack.pack({now, refusal}) end
+
 local i, size = 1, #steps
 reply[size + 1] = now
 while i <= size do
@@ -210,5 +214,5 @@ while i <= size do
   end
 end
 
-writeCounters()
+writeCounters(closeGuard and closeGuard(reply))
 return cmsgpack.pack(reply)

@@ -1,0 +1,200 @@
+package redis
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"iter"
+	"maps"
+	"path/filepath"
+	"slices"
+	"time"
+
+	"github.com/weirhq/weir/internal/algorithm"
+	"github.com/weirhq/weir/internal/journal"
+	"github.com/weirhq/weir/internal/pack"
+	"github.com/weirhq/weir/internal/store"
+)
+
+// The checkpoint is a journal. A frame's stamp says what its records are.
+const (
+	checkpointName   = "budgets.checkpoint"
+	checkpointHeader = "weir budgets 1\n"
+
+	// nodeFrame has the node's place in the fleet, and replaces any before it.
+	nodeFrame = 1
+	// countersFrame has hashes, each with counters.
+	countersFrame = 2
+)
+
+// checkpoint keeps a node's copy of the budgets, and what it knows of the fleet, in its data
+// dir. The methods of a nil one do nothing.
+type checkpoint struct {
+	budgets *budgets
+	file    *journal.File
+	// savedNode is the last nodeFrame's records.
+	savedNode []byte
+	// isForeign says that the file was written for another namespace, whose counters are not these.
+	isForeign bool
+}
+
+func openCheckpoint(b *budgets, dir string) (*checkpoint, error) {
+	c := &checkpoint{budgets: b}
+	var err error
+	if c.file, err = journal.Open(filepath.Join(dir, checkpointName), checkpointHeader, c.read); err != nil {
+		return nil, fmt.Errorf("%w; move the file away to start with only what Redis and the other nodes have", err)
+	}
+	return c, nil
+}
+
+func (c *checkpoint) read(frame journal.Frame) bool {
+	r := pack.NewReader(frame.Records)
+	switch {
+	case frame.Stamp == nodeFrame:
+		c.readNode(r)
+	case frame.Stamp != countersFrame:
+		return false
+	case !c.isForeign:
+		return c.readCounters(r)
+	}
+	return !r.Failed()
+}
+
+func (c *checkpoint) appendNode(out []byte) []byte {
+	b, health := c.budgets, c.budgets.store.Health()
+	out = pack.Text(pack.Text(out, b.store.namespace), b.node)
+	// The time is coarse, so that an idle node seldom writes.
+	out = pack.Ints(out, time.Now().Truncate(time.Minute).Unix(), int64(health.Nodes), b.roster.Load(), int64(len(b.store.lanes)))
+	for _, l := range b.store.lanes {
+		at := l.keeper.position()
+		// A node is only sure to be alone still if no other could reach Redis while it was stopped.
+		var known []string
+		if tables := l.keeper.known.Load(); tables != nil && l.refusal() != nil && !c.hasEvicted(l.keeper) {
+			known = slices.Sorted(maps.Keys(*tables))
+		}
+		out = pack.Ints(out, at.epoch, at.seen, int64(len(known)))
+		for _, name := range known {
+			out = pack.Text(out, name)
+		}
+	}
+	return out
+}
+
+func (c *checkpoint) hasEvicted(k *keeper) bool {
+	return slices.ContainsFunc(k.shards(), func(shard uint8) bool {
+		_, evictions := c.budgets.copies.hashesIn(shard)
+		return evictions > 0
+	})
+}
+
+func (c *checkpoint) readNode(r *pack.Reader) {
+	b := c.budgets
+	c.isForeign = string(r.Text()) != b.store.namespace
+	if c.isForeign {
+		return
+	}
+	b.node = string(r.Text())
+	savedAt, nodes, roster := time.Unix(r.Int(), 0), r.Int(), r.Int()
+	isRecent := time.Since(savedAt) < rosterLife
+	if !isRecent {
+		roster = 0
+	}
+	b.roster.Store(roster)
+	b.store.health.current.Store(&store.Health{Nodes: int(nodes)})
+
+	count := r.Count()
+	for number := range count {
+		at, known := position{r.Int(), r.Int()}, map[string]bool{}
+		for range r.Count() {
+			known[string(r.Text())] = isRecent
+		}
+		// After a move between one server and a Cluster, any epoch that is not Redis's makes a lane restore.
+		if count != len(b.store.lanes) {
+			for _, l := range b.store.lanes {
+				l.keeper.at = position{epoch: max(l.keeper.at.epoch, min(at.epoch, 1))}
+			}
+			continue
+		}
+		k := b.store.lanes[number].keeper
+		k.at, k.lastBeat = at, savedAt
+		k.known.Store(&known)
+	}
+}
+
+// appendCounters encodes a shard's counters, or only those that have changed, and marks them saved.
+func (sh *copyShard) appendCounters(out []byte, all bool) []byte {
+	sh.Lock()
+	defer sh.Unlock()
+	for at, h := range sh.hashes {
+		fields, count := maps.Keys(h.counters), len(h.counters)
+		if !all && h.unsaved != nil {
+			fields, count = maps.Keys(h.unsaved), len(h.unsaved)
+		}
+		if count == 0 {
+			continue
+		}
+		out = pack.Ints(pack.Text(out, at.table), int64(at.kind), at.period, int64(at.shard), int64(count))
+		for f := range fields {
+			u := h.counters[f]
+			out = pack.Ints(pack.Text(out, f.bytes[:f.size]), u.expires, u.used, u.previous, u.stamp)
+		}
+		h.unsaved = map[field]struct{}{}
+	}
+	return out
+}
+
+func (c *checkpoint) readCounters(r *pack.Reader) bool {
+	copies := &c.budgets.copies
+	for r.More() {
+		at := location{table: string(r.Text()), kind: algorithm.Kind(r.Int()), period: r.Int(), shard: uint8(r.Int())}
+		isBudget := at.kind == algorithm.FixedWindow || at.kind == algorithm.SlidingWindow || at.kind == logRecordKind
+		if !isBudget || at.shard >= shardCount {
+			return false
+		}
+		sh := &copies.shards[at.shard]
+		h := sh.hash(&at)
+		for range r.Count() {
+			var f field
+			f.size = uint8(copy(f.bytes[:], r.Text()))
+			u := usage{r.Int(), r.Int(), r.Int(), r.Int()}
+			h.latest = max(h.latest, u.expires)
+			copies.put(sh, h, f, u)
+		}
+	}
+	return !r.Failed()
+}
+
+// frames gives the node's frame if it has changed, and then the counters that have.
+func (c *checkpoint) frames(all bool) iter.Seq[journal.Frame] {
+	return func(yield func(journal.Frame) bool) {
+		if node := c.appendNode(nil); all || !bytes.Equal(node, c.savedNode) {
+			c.savedNode = node
+			if !yield(journal.Frame{Stamp: nodeFrame, Records: node}) {
+				return
+			}
+		}
+		for i := range c.budgets.copies.shards {
+			records := c.budgets.copies.shards[i].appendCounters(nil, all)
+			if len(records) > 0 && !yield(journal.Frame{Stamp: countersFrame, Records: records}) {
+				return
+			}
+		}
+	}
+}
+
+func (c *checkpoint) save() error {
+	if c == nil {
+		return nil
+	}
+	if err := c.file.Save(c.frames); err != nil {
+		return fmt.Errorf("save the copy of the budgets: %w", err)
+	}
+	return nil
+}
+
+func (c *checkpoint) close() error {
+	if c == nil {
+		return nil
+	}
+	return errors.Join(c.save(), c.file.Close())
+}

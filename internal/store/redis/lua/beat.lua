@@ -1,0 +1,67 @@
+-- One node's beat on a lane's marker. It begins a new epoch if it finds that data was lost, and
+-- lifts the hold once every node has restored. keeper.go has the arguments and the reply.
+local beat = guard
+local MARGIN, PRUNE_EVERY, MARKER_LIFE = 1e6, 60e6, 400 * 86400e6
+
+-- These spans are real ones, even where a test sets the clock.
+local clock = call('TIME')
+local time = clock[1] * 1e6 + clock[2]
+
+local marker = openMarker(beat.node, beat.epoch, beat.seen)
+
+-- The field of a node that was long away has been pruned, which is no loss.
+local isBehind = marker.isBehind and (marker.own or not beat.wasAway)
+local foundLoss = marker.epoch < beat.epoch or marker.epoch == beat.epoch and (isBehind or beat.missesHash)
+if marker.epoch == 0 or foundLoss then
+  -- The margin puts the epoch after stamps that only other nodes saw, even if this clock is behind.
+  marker.stamp = max(marker.stamp, beat.epoch, beat.seen, now) + MARGIN
+  marker.epoch, marker.began, marker.hold, marker.awaited = marker.stamp, time, 0, 0
+end
+
+local function eachNode(visit)
+  local fields = call('HGETALL', marker.key)
+  for i = 1, #fields, 2 do
+    if string.sub(fields[i], 1, 1) == 'n' then visit(fields[i], unpackFields('<I7I7', fields[i + 1])) end
+  end
+end
+
+local mustRestore = beat.epoch > 0 and beat.epoch ~= marker.epoch
+if mustRestore and marker.awaited == 0 and time < marker.began + beat.hold then
+  marker.hold, marker.awaited = time + beat.hold, max(beat.awaited, 1)
+end
+
+-- A node's field has a stamp of this epoch only once it has restored.
+if not mustRestore then
+  call('HSET', marker.key, beat.node, pack('<I7I7', marker.nextStamp(), time))
+end
+
+if marker.hold > 0 then
+  local restored = 0
+  eachNode(function(_, stamp)
+    if stamp >= marker.epoch then restored = restored + 1 end
+  end)
+  if restored >= marker.awaited or time >= marker.hold then marker.hold = 0 end
+end
+
+local prunes = time >= marker.pruneAt
+if prunes then
+  marker.pruneAt = time + PRUNE_EVERY
+  eachNode(function(field, _, lastBeat)
+    if lastBeat + beat.rosterLife < time then call('HDEL', marker.key, field) end
+  end)
+end
+marker.save()
+if prunes then expireAt(marker.key, now + MARKER_LIFE) end
+
+local claim = call('HGET', marker.key, 'alone')
+local anotherIsAlone = claim and string.sub(claim, 8) ~= beat.node and unpackFields('<I7', claim) > time
+local isAlone = beat.isAlone and not anotherIsAlone
+if isAlone then
+  call('HSET', marker.key, 'alone', pack('<I7', time + beat.claimLife) .. beat.node)
+elseif claim and not anotherIsAlone then
+  call('HDEL', marker.key, 'alone')
+end
+if beat.isLeaving then call('HDEL', marker.key, beat.node) end
+
+local roster = call('HLEN', marker.key) - ((isAlone or anotherIsAlone) and 2 or 1)
+return {marker.epoch, marker.stamp, mustRestore and 1 or 0, marker.hold, roster, anotherIsAlone and 1 or 0}

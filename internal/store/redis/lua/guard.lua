@@ -1,0 +1,60 @@
+-- A batch that has budgets comes with a guard, which request.go describes. It is refused whole
+-- unless the marker is current. Otherwise its changes are stamped, and its reply ends with the
+-- value of each budget's counter, for the node's copy.
+
+-- Gives the reason for a refusal, or else a function to call after the steps. That gives what
+-- to append to each changed counter's value.
+local function openGuard()
+  local node, hashes, logs = guard[1], guard[4], guard[5]
+  local marker = openMarker(node, guard[2], guard[3])
+  if not (marker.isCurrent and marker.own) or marker.hold > 0 then return NOT_CURRENT end
+  for i = 1, #hashes, 3 do
+    if hashes[i + 2] and not stored[hashes[i]][1] then return HASH_MISSING end
+  end
+  local budgets = makeBudgets(marker)
+
+  -- A log that Redis evicted comes back from its record.
+  for i = 1, #logs, 3 do
+    local record, log = counters[logs[i]], counters[logs[i + 1]]
+    if log.size == 0 then budgets.matchLog(log, rules[logs[i + 2]], record) end
+  end
+
+  local function updateRecords()
+    for i = 1, #logs, 3 do
+      local n, log, period = logs[i], counters[logs[i + 1]], rules[logs[i + 2]].period
+      local record, expires = counters[n], (log.size > 0 and log.newestAt or now) + period
+      if log.wasReset or record[2] ~= log.total or log.size > 0 and record[1] ~= expires then
+        record[1], record[2], record.wasReset, changed[n] = expires, log.total, log.wasReset, true
+      end
+    end
+  end
+
+  return nil, function(reply)
+    updateRecords()
+    local trailers, stamp, last = {}, nil, #reply
+    for i = 1, #hashes, 3 do
+      local group, values, n = groups[hashes[i]], stored[hashes[i]], hashes[i + 1]
+      local rule = rules[group[1]]
+      for position = 2, #group do
+        local counter, value = counters[n], values[position]
+        -- A reset leaves an empty window, whose base is newer than anything that could be restored.
+        if counter.wasReset and counter[1] == 0 then
+          rule.kind.take(counter, rule, 0)
+          changed[n] = true
+        end
+        if changed[n] and counter[1] > 0 then
+          stamp = stamp or pack('<I7', marker.nextStamp())
+          local window = rule.kind.encode(counter)
+          local base = counter.wasReset and stamp .. window or budgets.baseOf(value, #window)
+          trailers[n] = base and stamp .. base or stamp
+          value = window .. stamp
+        end
+        last, n = last + 1, n + 1
+        reply[last] = value or ''
+      end
+    end
+    reply[last + 1] = stamp and marker.stamp or 0
+    if stamp then marker.save(node, stamp .. string.sub(marker.own, 8)) end
+    return trailers
+  end
+end
