@@ -128,3 +128,26 @@ func (s *Step) Admitted() bool {
 	}
 	return true
 }
+
+// SetAside makes the charge leave room for usage that its counter does not have. After the
+// step, call Discount with the same amount.
+func (c *Charge) SetAside(used int64) { c.Floor += used }
+
+// Discount undoes SetAside, and corrects the outcome for that usage, which counts for freeIn
+// more microseconds.
+func (c *Charge) Discount(used, freeIn int64) {
+	c.Floor -= used
+	o := &c.Outcome
+	if used == 0 || o.Skipped || c.Rule.Closed {
+		return
+	}
+	needed := c.Cost + c.Floor
+	if o.Wait == algorithm.Never && needed <= c.Rule.Limit {
+		o.Wait = max(freeIn, 1)
+		if o.Remaining < needed {
+			o.Wait = max(o.Wait, o.Reset)
+		}
+	}
+	o.Remaining = max(o.Remaining-used, 0)
+	o.Reset = max(o.Reset, freeIn)
+}
