@@ -14,6 +14,7 @@ import (
 	"github.com/weirhq/weir/internal/event"
 	"github.com/weirhq/weir/internal/follow"
 	"github.com/weirhq/weir/internal/live"
+	"github.com/weirhq/weir/internal/nodefile"
 	"github.com/weirhq/weir/internal/policy"
 	"github.com/weirhq/weir/internal/region"
 	"github.com/weirhq/weir/internal/store/open"
@@ -43,7 +44,9 @@ type Config struct {
 	Region Region
 	// MaxKeys caps the counters and tickets in memory. The default is 2,000,000.
 	MaxKeys int
-	// DataDir, if given, keeps across restarts the counters in memory, and a control plane's last good version.
+	// DataDir, if given, keeps across restarts the counters in memory, or on Redis the copy of the
+	// budgets and what an outage needs. It also keeps a control plane's last good version. Each
+	// limiter needs one of its own.
 	DataDir string
 	// Headers chooses those of [Decision.SetHeaders]: "ietf" (the default), "x-ratelimit" or "both".
 	Headers string
@@ -82,30 +85,36 @@ func New(config Config) (*Limiter, error) {
 	if err := fleet.Region.Check(); err != nil {
 		return nil, fmt.Errorf("weir: %w", err)
 	}
+	unlock, err := nodefile.Dir(config.DataDir).Lock()
+	if err != nil {
+		return nil, fmt.Errorf("weir: %w", err)
+	}
 	follower, events, endEvents, err := config.startEvents()
 	if err != nil {
-		return nil, err
+		return nil, errors.Join(err, unlock())
 	}
+	onSaveError := events.Failure(event.SnapshotFailed)
 	counters, err := open.Store(open.Options{
 		Address: config.Store, Namespace: config.Namespace, Timeout: config.StoreTimeout, MaxKeys: config.MaxKeys, DataDir: config.DataDir,
-		OnSaveError: events.Failure(event.SnapshotFailed), OnWarning: events.Warning(event.StoreWarning),
+		OnSaveError: onSaveError, OnWarning: events.Warning(event.StoreWarning),
 	})
 	if err != nil {
 		endEvents()
-		return nil, fmt.Errorf("weir: %w", err)
+		return nil, errors.Join(fmt.Errorf("weir: %w", err), unlock())
 	}
-	options := engine.Options{Store: counters, Policy: first, Events: events, Fleet: fleet, HotKeys: true}
+	options := engine.Options{Store: counters, Policy: first, Events: events, Fleet: fleet, HotKeys: true, DataDir: config.DataDir, OnSaveError: onSaveError}
 	if follower != nil {
 		options.Observer = follower.Activity
 	}
 	current, err := live.Start(options)
 	l := &Limiter{engine: current.Engine, policy: current, follower: follower, dialect: dialect, tickets: current.Engine, close: sync.OnceValue(func() error {
-		defer endEvents()
 		if follower != nil {
 			follower.Stop()
 		}
 		current.Close()
-		return counters.Close()
+		err := counters.Close()
+		endEvents()
+		return errors.Join(err, unlock())
 	})}
 	if err == nil && follower != nil {
 		err = l.follow(&config)

@@ -19,19 +19,25 @@ import (
 	"github.com/weirhq/weir/internal/policy"
 	"github.com/weirhq/weir/internal/region"
 	"github.com/weirhq/weir/internal/store"
+	"github.com/weirhq/weir/internal/store/carry"
 	"github.com/weirhq/weir/internal/store/memory"
 )
 
 // Engine is safe for concurrent use. It does not own its store.
 type Engine struct {
-	// store is the one that was given, put inside region and leases where there are those.
-	store, given store.Store
-	region       *region.Store
-	leases       *lease.Store
+	// store is the one that was given, put inside carry, and region and leases where there are those.
+	store  store.Store
+	carry  *carry.Store
+	region *region.Store
+	leases *lease.Store
 	// shared is nil for a store in memory, and fallback unless some counter can be out of reach.
 	shared   store.Shared
 	fallback *fallback
-	timeout  time.Duration
+	// durable is nil unless the store keeps a copy of its budgets on this node.
+	durable store.Durable
+	// tables is how far the store knows of the plan's.
+	tables  tableSync
+	timeout time.Duration
 	// unobserved is the store, if that is in memory and no observer must hear of each decision.
 	unobserved *memory.Store
 
@@ -102,8 +108,12 @@ type Call struct {
 	candidate *policy.Evaluation
 	step      store.Step
 	// owners has the limit of each of the step's charges.
-	owners          []*policy.Applied
-	local           localStep
+	owners []*policy.Applied
+	local  localStep
+	// While the step is with the store, unsent has the debt that each charge leaves room for,
+	// and paced the index of the charge that each of the ramp's own goes with.
+	unsent          []int64
+	paced           []int
 	ticket          string
 	peeks, degraded bool
 	// ticketed says that it needs a ticket, and optional that no enforced limit does.
@@ -171,9 +181,8 @@ func (e *Engine) attempt(ctx context.Context, c *Call) (err error) {
 		return err
 	}
 	if c.needsStore() {
-		e.beginCap(c)
+		e.beforeStore(c)
 		if err = e.store.Apply(ctx, &c.step); err != nil && ctx.Err() != nil && !errors.Is(context.Cause(ctx), errAnswerNow) {
-			e.releaseCap(c)
 			return ctx.Err()
 		}
 		err = e.afterStore(c, err)
@@ -238,7 +247,7 @@ func (e *Engine) DecideEach(ctx context.Context, calls []*Call) (invalid int, er
 	}
 	for _, c := range calls {
 		if c.step.Err = nil; c.needsStore() {
-			e.beginCap(c)
+			e.beforeStore(c)
 			steps = append(steps, &c.step)
 		}
 	}

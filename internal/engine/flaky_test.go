@@ -20,6 +20,8 @@ type flaky struct {
 	calls  atomic.Int64
 	// silent makes a step wait for its context, or the timeout.
 	silent atomic.Bool
+	// losesReplies makes a step that changes something time out after it was applied.
+	losesReplies atomic.Bool
 }
 
 var (
@@ -41,7 +43,11 @@ func (f *flaky) Apply(ctx context.Context, step *store.Step) error {
 	if err := f.Health().Down; err != nil {
 		return err
 	}
-	return f.Store.Apply(ctx, step)
+	err := f.Store.Apply(ctx, step)
+	if f.losesReplies.Load() && step.Charges[0].Mode != store.Peek {
+		return errLate
+	}
+	return err
 }
 
 func (f *flaky) ApplyEach(ctx context.Context, steps []*store.Step) {

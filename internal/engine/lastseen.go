@@ -1,8 +1,9 @@
 package engine
 
 import (
-	"hash/maphash"
 	"sync"
+
+	"github.com/cespare/xxhash/v2"
 
 	"github.com/weirhq/weir/internal/algorithm"
 	"github.com/weirhq/weir/internal/policy"
@@ -20,7 +21,8 @@ const (
 // lastSeen remembers what the store last said was left of a counter, where that
 // is little enough to hold its emergency counter back.
 type lastSeen struct {
-	seed   maphash.Seed
+	// seed is random, so that no caller can aim at another's place, and is saved with the sightings.
+	seed   uint64
 	shards [seenShards]seenShard
 }
 
@@ -33,7 +35,10 @@ type seenShard struct {
 type sighting struct{ left, at, until int64 }
 
 func (s *lastSeen) locate(c *store.Charge) (*seenShard, uint64) {
-	hash := maphash.Bytes(s.seed, c.Key.Bytes()) ^ c.Table.ID>>1
+	var digest xxhash.Digest
+	digest.ResetWithSeed(s.seed)
+	_, _ = digest.Write(c.Key.Bytes()) // it never fails
+	hash := digest.Sum64() ^ c.Table.ID>>1
 	return &s.shards[hash%seenShards], hash
 }
 
@@ -42,7 +47,7 @@ func (e *Engine) remember(c *Call) {
 	for i, a := range c.owners {
 		charge := &c.step.Charges[i]
 		o := &charge.Outcome
-		if a.Limit.OnFailure != policy.FailLocal || o.Skipped || o.Recalled {
+		if a.Limit.OnFailure != policy.FailLocal || o.Skipped || o.Recalled || e.recalls(charge) {
 			continue
 		}
 		share := charge.Rule.Limit/int64(e.Nodes()) + 1
@@ -70,6 +75,44 @@ func (s *lastSeen) correct(c *store.Charge, now int64) {
 	if o := &c.Outcome; known || c.Mode == store.Force {
 		sh.put(hash, sighting{o.Remaining, now, now + o.Reset})
 	}
+}
+
+// repaid takes a debt that the store has applied under a roomier rule.
+func (s *lastSeen) repaid(c *store.Charge, rule *algorithm.Rule, now int64) {
+	sh, hash := s.locate(c)
+	used := c.Rule.Limit - c.Outcome.Remaining
+	sh.put(hash, sighting{max(rule.Limit-used, 0), now, now + c.Outcome.Reset})
+}
+
+// recall is for a budget of which the store keeps no copy on this node.
+func (s *lastSeen) recall(c *store.Charge, rule *algorithm.Rule, now int64) (r store.Recalled) {
+	sh, hash := s.locate(c)
+	sh.Lock()
+	defer sh.Unlock()
+	seen := sh.byHash[hash]
+	if seen.until <= now {
+		return r
+	}
+	r.Used, r.Reset = max(rule.Limit-seen.left, 0), seen.until-now
+	if c.Cost > seen.left && rule.Kind == algorithm.FixedWindow {
+		r.Wait = r.Reset
+	}
+	return r
+}
+
+// leastWait is how long the store would at least have asked that cost to wait, by its own rule.
+func (seen *sighting) leastWait(rule *algorithm.Rule, cost, now int64) int64 {
+	untilWhole := seen.until - now
+	switch rule.Kind {
+	case algorithm.FixedWindow:
+		return untilWhole
+	case algorithm.TokenBucket:
+		spare := float64(rule.Limit-cost) + float64(rule.Spare)/float64(rule.Den)
+		return untilWhole - int64(min(1e6*spare/rule.PerSecond(), float64(untilWhole)))
+	case algorithm.LeakyBucket:
+		return untilWhole - rule.Period
+	}
+	return 0
 }
 
 func (s *lastSeen) add(c *store.Charge, amount int64) {
@@ -131,8 +174,9 @@ type recollection struct {
 	left, held, wait int64
 }
 
-// hold takes the cost out of what was last seen, or closes the rule if it does not fit.
-func (s *lastSeen) hold(c *store.Charge, rule *algorithm.Rule, now int64) (r recollection) {
+// hold takes the cost out of what was last seen, or closes the emergency rule if it does not fit.
+// whole and floor are the rule and the floor that the store goes by.
+func (s *lastSeen) hold(c *store.Charge, rule, whole *algorithm.Rule, floor, now int64) (r recollection) {
 	sh, hash := s.locate(c)
 	sh.Lock()
 	defer sh.Unlock()
@@ -149,9 +193,13 @@ func (s *lastSeen) hold(c *store.Charge, rule *algorithm.Rule, now int64) (r rec
 		lacking = 1 - r.left // any cost may take a turn
 	}
 	switch {
+	case c.Cost+floor > whole.Limit && c.Mode != store.Force:
+		// No wait can help, which the emergency counter says too.
+		return recollection{}
 	case lacking > 0 && c.Mode != store.Force:
-		if r.wait = seen.until - now; rule.Kind.IsBucket() {
-			r.wait = min(r.wait, int64(1e6*float64(lacking)/rule.PerSecond())+1)
+		r.wait = seen.leastWait(whole, c.Cost+floor, now)
+		if r.wait <= 0 {
+			r.wait = min(shortestWait(whole, c.Cost), seen.until-now)
 		}
 		rule.Closed = true
 	case rule.Kind == algorithm.Permits:

@@ -15,6 +15,7 @@ import (
 	"github.com/weirhq/weir/internal/policy"
 	"github.com/weirhq/weir/internal/region"
 	"github.com/weirhq/weir/internal/store"
+	"github.com/weirhq/weir/internal/store/carry"
 	"github.com/weirhq/weir/internal/store/memory"
 )
 
@@ -27,6 +28,10 @@ type Options struct {
 	// HotKeys turns on the search for each limit's heaviest keys.
 	HotKeys  bool
 	Observer Observer
+	// DataDir, if given, keeps across restarts what the engine needs while its store is down.
+	// The caller must own it. OnSaveError hears of a failed save there.
+	DataDir     string
+	OnSaveError func(error)
 	// Clock replaces the wall clock, in microseconds since the epoch.
 	Clock func() int64
 }
@@ -42,11 +47,19 @@ type Fleet struct {
 	Region  region.Options
 }
 
-// New returns an engine whose policy is version 1. Close it if its store is
-// shared, or it is in a region.
+// New returns an engine whose policy is version 1, and that has no data dir. Close it if its
+// store is shared, or it is in a region.
 func New(options Options) *Engine {
+	options.DataDir = ""
+	e, _ := Open(options) // only a data dir can fail
+	return e
+}
+
+// Open is New with the data dir. If what is there cannot be read, it gives an engine that leaves
+// the files alone, with the error. Close the engine in either case.
+func Open(options Options) (*Engine, error) {
 	e := &Engine{
-		store: options.Store, given: options.Store, observer: options.Observer, clock: options.Clock, began: time.Now(), seed: maphash.MakeSeed(),
+		observer: options.Observer, clock: options.Clock, began: time.Now(), seed: maphash.MakeSeed(),
 		node: rand.Uint32() & idMask, nodes: options.Nodes, regionName: options.Region.Name, events: options.Events,
 	}
 	if e.clock == nil {
@@ -60,11 +73,15 @@ func New(options Options) *Engine {
 	}
 	e.overload = event.Health{Events: options.Events, Failing: event.Overloaded, Recovered: event.OverloadEnded}
 	e.lines.ended = make(chan struct{})
-	e.current.Store(&Plan{Enforced: Version{options.Policy, 1}})
+	first := &Plan{Enforced: Version{options.Policy, 1}}
+	e.current.Store(first)
 
 	if e.shared, _ = options.Store.(store.Shared); e.shared != nil {
 		e.timeout = e.shared.Timeout()
 	}
+	e.durable, _ = options.Store.(store.Durable)
+	e.carry = carry.New(options.Store, e.timeout, e.clock)
+	e.store = e.carry
 	if e.regionName != "" {
 		e.region = region.New(e.store, cmp.Or(e.timeout, time.Second), options.Region, e.events)
 		e.region.SetPolicy(options.Policy, nil, nil)
@@ -74,13 +91,21 @@ func New(options Options) *Engine {
 		e.leases = lease.New(e.store, e.timeout, e.nodesForLeases)
 		e.store = e.leases
 	}
+	if e.observer == nil && e.region == nil {
+		e.unobserved, _ = options.Store.(*memory.Store)
+	}
+	var err error
 	if e.shared != nil || len(options.Region.Peers) > 0 {
-		e.startFallback(options)
+		err = e.openFallback(options)
 	}
-	if e.observer == nil {
-		e.unobserved, _ = e.store.(*memory.Store)
+	e.announceTables(first, nil)
+	if f := e.fallback; f != nil {
+		var ctx context.Context
+		ctx, f.stop = context.WithCancel(context.Background())
+		f.running.Go(func() { e.keepUp(ctx) })
+		f.running.Go(func() { e.keepStoreUp(ctx) })
 	}
-	return e
+	return e, err
 }
 
 // nodesForLeases is 0 until the other nodes have made room for this one's.
@@ -89,17 +114,6 @@ func (e *Engine) nodesForLeases() int {
 		return max(e.nodes, h.Nodes)
 	}
 	return 0
-}
-
-func (e *Engine) startFallback(options Options) {
-	f := &fallback{ramp: options.Ramp}
-	f.local, _ = memory.Open(memory.Options{MaxKeys: options.MaxKeys, Clock: options.Clock}) // only a snapshot can fail
-	f.seen.seed = maphash.MakeSeed()
-	f.rampedAt.Store(&time.Time{})
-	var ctx context.Context
-	ctx, f.stop = context.WithCancel(context.Background())
-	e.fallback = f
-	f.running.Go(func() { e.keepUp(ctx) })
 }
 
 // RegionHandler answers the other regions. It is nil for a node in none.
@@ -120,10 +134,11 @@ func (e *Engine) Close() {
 	if f := e.fallback; f != nil {
 		f.stop()
 		f.running.Wait()
-		if f.owed.repay(context.Background(), e.store, e.clock); !f.outage.began.IsZero() {
+		e.repay(context.Background())
+		if !f.outage.began.IsZero() {
 			e.endOutage(slog.LevelWarn, event.StoppedInOutage)
 		}
-		_ = f.local.Close() // it has nothing to save
+		e.closeFallback()
 	}
 	if e.leases != nil {
 		_ = e.leases.Close() // it never fails

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/weirhq/weir/internal/event"
+	"github.com/weirhq/weir/internal/sleep"
 )
 
 const (
@@ -45,18 +46,33 @@ func (o *outage) count(cause error, peek, admitted bool) {
 	}
 }
 
+// keepUp does the work that needs no store, so that a slow one does not delay it.
 func (e *Engine) keepUp(ctx context.Context) {
-	f, ticker := e.fallback, time.NewTicker(upkeepEvery)
-	defer ticker.Stop()
-	for round := 0; ; round++ {
-		select {
-		case <-ctx.Done():
-			return
-		case <-ticker.C:
-		}
-		f.owed.repay(ctx, e.store, e.clock)
+	f := e.fallback
+	for round := 0; sleep.For(ctx, upkeepEvery) == nil; round++ {
 		f.seen.sweep(round, e.clock())
+		f.ramp.sweep()
 		e.reportOutage()
+		e.reportLoss()
+		e.saveWhatIsDue()
+	}
+}
+
+// keepStoreUp gives the store what it has yet to get from this node.
+func (e *Engine) keepStoreUp(ctx context.Context) {
+	for sleep.For(ctx, upkeepEvery) == nil {
+		e.repay(ctx)
+		e.syncTablesIfDue(ctx)
+	}
+}
+
+func (e *Engine) reportLoss() {
+	if e.durable == nil {
+		return
+	}
+	if loss, ok := e.durable.TakeLoss(); ok {
+		e.events.Emit(slog.LevelError, event.StoreLostData, slog.Int64("budget_counters", loss.Copied), slog.Int64("restored_by_this_node", loss.Restored))
+		e.tables.isStale.Store(true)
 	}
 }
 
@@ -90,7 +106,7 @@ func (o *outage) counts() []slog.Attr {
 
 func (e *Engine) endOutage(level slog.Level, kind event.Kind) {
 	o := &e.fallback.outage
-	repaid, lost := e.fallback.owed.tally()
+	repaid, lost := e.fallback.owed.tally(kind == event.StoppedInOutage)
 	lasted := (o.lastFailure.Sub(o.began) + upkeepEvery).Round(time.Millisecond)
 	e.events.Emit(level, kind, append(o.counts(), slog.Duration("lasted", lasted), slog.Int64("counters_charged_back", repaid), slog.Int64("counters_not_charged_back", lost))...)
 	o.began = time.Time{}

@@ -77,6 +77,7 @@ func (e *Engine) publish(p *Plan) {
 	} else if p.Canary != nil && p.Run != "" {
 		p.trial = e.newGuard(p)
 	}
+	e.announceTables(p, e.current.Load())
 	e.current.Store(p)
 }
 

@@ -1,7 +1,10 @@
 package engine
 
 import (
-	"context"
+	"maps"
+	"math"
+	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/weirhq/weir/internal/algorithm"
@@ -9,21 +12,57 @@ import (
 	"github.com/weirhq/weir/internal/store"
 )
 
-// DefaultRamp is how long the cap takes to rise after an outage.
+// DefaultRamp is how long admissions are paced after an outage.
 const DefaultRamp = 10 * time.Second
+
+const (
+	// The pace rises in rampSteps, since each new rule costs a bucket a little rounding.
+	rampSteps = 10
+	// Its burst is this many seconds of its rate, and at least leastPaceBurst requests.
+	paceBurst, leastPaceBurst = 0.25, 10
+	// leastPace, in requests a second, keeps a slow limit's callers from being held up for long.
+	leastPace = 5
+	// catchUp is the pace after the ramp, as a multiple of the rate. It uses up what the store
+	// saved meanwhile, after which the limit holds the key back by itself.
+	catchUp = 1.25
+	// A key stays paced after the ramp until its pace has had room to spare for pressedFor.
+	pressedFor = 3 * time.Second
+	// maxPressed and maxPaceRules bound what a node remembers.
+	maxPressed, maxPaceRules = 100_000, 10_000
+)
+
+// ramp paces admissions after an outage, in which the store's buckets have refilled while callers
+// piled up. The pace is a small bucket in the store beside each counter, charged in the same step.
+// It therefore holds for the whole fleet, and a request that ends early leaves nothing to undo.
+type ramp struct {
+	length time.Duration
+	// over is the return of the store whose ramp is known to have ended.
+	over atomic.Pointer[time.Time]
+	// isBusy lets a decision skip the lock while pressed and homesFailed are empty.
+	isBusy atomic.Bool
+
+	mu sync.Mutex
+	// pressed has the counters whose pace was nearly spent of late, and until when that counts.
+	pressed map[store.Counter]time.Time
+	// homesFailed has when each other region last refused a call, if that was within the ramp's length.
+	homesFailed map[string]time.Time
+	// rules and tables let charges share theirs, which a batch then sends once.
+	rules  map[algorithm.Rule]*algorithm.Rule
+	tables map[uint64]*store.Table
+}
 
 // rampLeft is zero unless the store has just come back. Only then does it read the clock.
 func (e *Engine) rampLeft() time.Duration {
 	if e.shared == nil {
 		return 0
 	}
-	f, returned := e.fallback, e.shared.Health().Returned
-	if returned.IsZero() || f.rampedAt.Load().Equal(returned) {
+	r, returned := &e.fallback.ramp, e.shared.Health().Returned
+	if over := r.over.Load(); returned.IsZero() || over != nil && over.Equal(returned) {
 		return 0
 	}
-	left := f.ramp - time.Since(returned)
+	left := r.length - time.Since(returned)
 	if left <= 0 {
-		f.rampedAt.Store(new(returned))
+		r.over.Store(new(returned))
 	}
 	return max(left, 0)
 }
@@ -33,81 +72,167 @@ func mayFlood(l *policy.Limit, r *algorithm.Rule) bool {
 	return r.Kind != algorithm.Permits && r.Kind != algorithm.LeakyBucket && !r.IsBudget() && len(l.CountIf) == 0
 }
 
-// beginCap charges local counters before the store, under rules that rise from the
-// emergency rate to the full one. If they refuse, the store only judges.
-func (e *Engine) beginCap(c *Call) {
-	local := &c.local
-	if local.capping = false; e.rampLeft() == 0 {
+// addPace appends to the call's step a charge on the pace of each counter that needs one.
+func (e *Engine) addPace(c *Call) {
+	r := &e.fallback.ramp
+	if e.rampLeft() == 0 && !r.isBusy.Load() {
 		return
 	}
-	local.reset(len(c.step.Charges))
 	for i, a := range c.owners {
 		charge := &c.step.Charges[i]
-		risen := float64(time.Since(e.shared.Returned(charge))) / float64(e.fallback.ramp)
-		if risen < 1 && charge.Mode == store.Enforce && mayFlood(a.Limit, charge.Rule) {
-			from, to := e.emergencyRule(a.Limit, charge), e.ownRule(charge)
-			// A table of its own leaves the emergency budget for the next outage.
-			local.add(i, charge, between(&from, to, risen, charge.Cost)).Table = &store.Table{ID: charge.Table.ID ^ 2}
+		if charge.Mode != store.Enforce || !mayFlood(a.Limit, charge.Rule) {
+			continue
 		}
-	}
-	local.Ticket.Action = store.Try
-	if local.capping = e.fallback.local.Apply(context.Background(), &local.Step) == nil; local.capping && !local.Admitted() {
-		for i := range c.step.Charges {
-			c.step.Charges[i].Mode = store.Peek
+		risen := float64(time.Since(e.returned(charge))) / float64(r.length)
+		if risen >= 1 && !r.isPressed(store.Counter{Table: a.Limit.Table.ID, Key: charge.Key}) {
+			continue
 		}
-		c.step.Ticket = store.Ticket{}
-	}
-}
-
-func between(from, to *algorithm.Rule, risen float64, cost int64) algorithm.Rule {
-	if to.PerSecond() == 0 {
-		return *to
-	}
-	// A few steps, since each new rate costs a bucket a little rounding.
-	const steps = 100
-	risen = float64(int(risen*steps)) / steps
-	start := from.PerSecond() / to.PerSecond()
-	rule := to.Part(max(int64(policy.Whole*(start+(1-start)*risen)), 1), policy.Whole)
-	if to.Kind == algorithm.TokenBucket || from.Period == to.Period {
-		rule.Limit, rule.Spare = from.Limit+int64(float64(to.Limit-from.Limit)*risen), 0
-	}
-	rule.Limit = max(rule.Limit, cost)
-	return rule
-}
-
-// endCap adds the cap's verdict to the store's.
-func (e *Engine) endCap(c *Call) {
-	local := &c.local
-	switch {
-	case !local.capping:
-	case local.Admitted():
-		if !c.step.Admitted() {
-			e.releaseCap(c)
-		}
-	default:
-		left := e.rampLeft().Microseconds() + 1
-		c.degraded = true
-		for i, from := range local.from {
-			wait, outcome := local.Charges[i].Outcome.Wait, &c.step.Charges[from].Outcome
-			if wait == algorithm.Never || wait > left {
-				wait = left
-			}
-			if wait != 0 && outcome.Wait != algorithm.Never {
-				outcome.Wait, outcome.Remaining, outcome.Skipped = max(outcome.Wait, wait), 0, false
-			}
+		// A guarantee and its pool are tried as a pair, and so are their paces.
+		if pace, isNeeded := e.paceOf(a.Limit, charge, risen); isNeeded || a.Own != nil {
+			c.step.Charges, c.paced = append(c.step.Charges, pace), append(c.paced, i)
 		}
 	}
 }
 
-// releaseCap takes back the cap's charges for a request that did not pass through it.
-func (e *Engine) releaseCap(c *Call) {
-	local := &c.local
-	if !local.capping || !local.Admitted() {
+// returned is when the store with the charge's counter last came back, or the zero time.
+func (e *Engine) returned(charge *store.Charge) time.Time {
+	if e.isAbroad(charge) {
+		r := &e.fallback.ramp
+		r.mu.Lock()
+		defer r.mu.Unlock()
+		return r.homesFailed[charge.Table.Home()]
+	}
+	if e.shared == nil {
+		return time.Time{}
+	}
+	return e.shared.Returned(charge)
+}
+
+// isAbroad reports whether another region keeps the charge's counter.
+func (e *Engine) isAbroad(charge *store.Charge) bool {
+	home := charge.Table.Home()
+	return home != "" && home != e.regionName
+}
+
+// noteHomesFailed starts the ramp of the other regions that a refused call has counters in.
+func (e *Engine) noteHomesFailed(c *Call) {
+	r := &e.fallback.ramp
+	for i := 0; r.length > 0 && i < len(c.step.Charges); i++ {
+		if charge := &c.step.Charges[i]; e.isAbroad(charge) {
+			r.mu.Lock()
+			r.homesFailed[charge.Table.Home()] = time.Now()
+			r.isBusy.Store(true)
+			r.mu.Unlock()
+		}
+	}
+}
+
+// ownScope is that of a counter which Weir keeps for itself, in the same store as the table's.
+func ownScope(beside *store.Table) store.Scope {
+	if home := beside.Home(); home != "" {
+		return store.HomeIn(home)
+	}
+	return store.Own
+}
+
+// paceOf gives the charge on a counter's pace. That is not needed where the counter has no larger burst itself.
+func (e *Engine) paceOf(l *policy.Limit, charge *store.Charge, risen float64) (pace store.Charge, isNeeded bool) {
+	whole, emergency := e.ownRule(charge), e.emergencyRule(l, charge)
+	full, cost := whole.PerSecond(), float64(max(charge.Cost, 1))
+	rate := catchUp * full
+	if risen < 1 {
+		start := min(emergency.PerSecond()*float64(e.Nodes()*e.regionsSharing(l)), full)
+		rate = start + (full-start)*math.Floor(risen*rampSteps)/rampSteps
+	}
+	rate = min(max(rate, leastPace*cost), algorithm.MaxAmount)
+	rule := algorithm.NewBucket(algorithm.TokenBucket, int64(math.Round(rate)), time.Second.Microseconds())
+	rule.Limit = int64(min(max(paceBurst*rate, leastPaceBurst*cost), algorithm.MaxAmount/2))
+	isNeeded = !whole.Closed && (rule.Limit < whole.Limit || rate < full)
+
+	pace = store.Charge{Key: charge.Key, Cost: charge.Cost, Otherwise: charge.Otherwise}
+	if charge.Floor > 0 {
+		pace.Floor = int64(float64(rule.Limit) * min(float64(charge.Floor)/float64(charge.Rule.Limit), 1))
+		rule.Limit += pace.Floor
+	}
+	if charge.Slack > 0 {
+		pace.Slack = rule.Limit / 2
+	}
+	pace.Table, pace.Rule = e.fallback.ramp.share(charge.Table, rule)
+	return pace, isNeeded
+}
+
+func (r *ramp) share(paced *store.Table, rule algorithm.Rule) (*store.Table, *algorithm.Rule) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.rules == nil || len(r.rules)+len(r.tables) >= maxPaceRules {
+		r.rules, r.tables = map[algorithm.Rule]*algorithm.Rule{}, map[uint64]*store.Table{}
+	}
+	if r.rules[rule] == nil {
+		r.rules[rule] = new(rule)
+	}
+	if r.tables[paced.ID] == nil {
+		r.tables[paced.ID] = store.NewTable(ownScope(paced), "pace", paced.Name)
+	}
+	return r.tables[paced.ID], r.rules[rule]
+}
+
+// takePace takes those charges off the step again. They last until the call's next use.
+func (c *Call) takePace() []store.Charge {
+	own := len(c.owners)
+	pace := c.step.Charges[own:]
+	c.step.Charges = c.step.Charges[:own]
+	return pace
+}
+
+// applyPace notes the counters that press against their pace, and turns a refusal by the pace
+// alone into one by the limits that it stands for.
+func (e *Engine) applyPace(c *Call, pace []store.Charge) {
+	if len(pace) == 0 || !c.step.Admitted() {
 		return
 	}
-	for i := range local.Charges {
-		local.Charges[i].Mode = store.Refund
+	isRefused := !(&store.Step{Charges: pace}).Admitted()
+	c.degraded = c.degraded || isRefused
+	for n, i := range c.paced {
+		p, charge := &pace[n], &c.step.Charges[i]
+		if !p.Outcome.Skipped && p.Outcome.Remaining < p.Floor+p.Rule.Limit/4+p.Cost {
+			e.fallback.ramp.press(store.Counter{Table: c.owners[i].Limit.Table.ID, Key: charge.Key})
+		}
+		wait := p.Outcome.Wait
+		if wait == algorithm.Never {
+			wait = briefWait
+		}
+		if isRefused && wait != 0 {
+			charge.Outcome.Wait, charge.Outcome.Remaining, charge.Outcome.Skipped = max(charge.Outcome.Wait, wait), 0, false
+		}
 	}
-	local.Ticket.Action, local.capping = store.Undo, false
-	_ = e.fallback.local.Apply(context.Background(), &local.Step) // a refund needs no room
+}
+
+func (r *ramp) press(name store.Counter) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.pressed == nil {
+		r.pressed = map[store.Counter]time.Time{}
+	}
+	if _, known := r.pressed[name]; known || len(r.pressed) < maxPressed {
+		r.pressed[name] = time.Now().Add(pressedFor)
+		r.isBusy.Store(true)
+	}
+}
+
+func (r *ramp) isPressed(name store.Counter) bool {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return time.Now().Before(r.pressed[name])
+}
+
+func (r *ramp) sweep() {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	now := time.Now()
+	maps.DeleteFunc(r.pressed, func(_ store.Counter, until time.Time) bool { return !now.Before(until) })
+	maps.DeleteFunc(r.homesFailed, func(_ string, at time.Time) bool { return now.Sub(at) >= r.length })
+	if len(r.pressed)+len(r.homesFailed) == 0 {
+		r.pressed = nil
+		r.isBusy.Store(false)
+	}
 }

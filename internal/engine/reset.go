@@ -62,8 +62,6 @@ func (e *Engine) CounterOf(limit string, q Question) (Counter, error) {
 
 // Reset empties the counter in this node's store, once for each order, however many nodes share that store.
 func (e *Engine) Reset(ctx context.Context, order string, counter Counter) error {
-	once := algorithm.NewBucket(algorithm.TokenBucket, 1, (2 * ResetLife).Microseconds())
-	once.Limit = 1
 	step := &store.Step{}
 	for r := pack.NewReader(counter.Charges); r.More(); {
 		charge, ok := e.unpacker.Charge(r)
@@ -77,6 +75,12 @@ func (e *Engine) Reset(ctx context.Context, order string, counter Counter) error
 		return nil
 	}
 	// With the same key, the mark is on the same shard, and so in the same atomic step.
-	step.Charges = append(step.Charges, store.Charge{Table: store.NewTable(store.Own, "resets", order), Key: step.Charges[0].Key, Rule: &once, Cost: 1})
-	return e.given.Apply(ctx, step)
+	mark := store.Charge{Table: store.NewTable(store.Own, "resets", order), Key: step.Charges[0].Key, Rule: onceIn((2 * ResetLife).Microseconds()), Cost: 1}
+	step.Charges = append(step.Charges, mark)
+	if e.recalls(&step.Charges[0]) {
+		// A second mark is itself a budget, and so outlives the store as the counter does.
+		mark.Rule = &algorithm.Rule{Kind: algorithm.SlidingLog, Limit: 1, Period: (24 * time.Hour).Microseconds()}
+		step.Charges = append(step.Charges, mark)
+	}
+	return e.carry.Apply(ctx, step)
 }

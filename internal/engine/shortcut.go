@@ -19,7 +19,7 @@ type Admission struct {
 func (e *Engine) Shortcut(attributes []string) (Admission, bool) {
 	plan := e.current.Load()
 	sole := plan.Enforced.Sole
-	if e.unobserved == nil || sole == nil || plan.Candidate.Policy != nil {
+	if e.unobserved == nil || sole == nil || plan.Candidate.Policy != nil || !e.carry.IsIdle() {
 		return Admission{}, false
 	}
 	var space [64]byte

@@ -183,7 +183,7 @@ func (e *Engine) Finish(ctx context.Context, text string, usage Usage) (repeated
 		return false, err
 	}
 	for i := range owed {
-		e.fallback.owed.add(&owed[i], extraUse(&owed[i]), e.clock())
+		e.fallback.owed.correct(&owed[i], extraUse(&owed[i]), e.clock())
 	}
 	if e.observer != nil && t.labels != nil {
 		e.observer.Finished(*t.labels, usage)
@@ -242,10 +242,10 @@ func extraUse(c *store.Charge) int64 {
 func (e *Engine) correctSightings(corrections []store.Charge, isLocal bool) {
 	for i := range corrections {
 		switch c := &corrections[i]; {
-		case c.Cost == 0 || c.Outcome.Skipped || c.Outcome.Recalled:
+		case c.Cost == 0 || c.Outcome.Skipped || c.Outcome.Recalled || e.recalls(c):
 		case !isLocal:
 			e.fallback.seen.correct(c, e.clock())
-		case c.Rule.Kind != algorithm.Permits:
+		case c.Rule.Kind != algorithm.Permits && !c.Rule.IsBudget():
 			e.fallback.seen.add(c, -extraUse(c))
 		}
 	}

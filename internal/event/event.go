@@ -22,6 +22,7 @@ const (
 	StoreRecovered       Kind = "store_recovered"
 	StoreStillFailing    Kind = "store_still_failing"
 	StoppedInOutage      Kind = "stopped_in_outage"
+	StoreLostData        Kind = "store_lost_data"
 	StoreWarning         Kind = "store_warning"
 	Overloaded           Kind = "overloaded"
 	OverloadEnded        Kind = "overload_ended"
@@ -90,7 +91,7 @@ const (
 // IsAudited reports whether the kind goes to the audit log, as well as the node's own.
 func (k Kind) IsAudited() bool {
 	switch k {
-	case PolicyRejected, RowsRejected, StoreFailing, StoreRecovered, StoppedInOutage, Overloaded, OverloadEnded,
+	case PolicyRejected, RowsRejected, StoreFailing, StoreRecovered, StoreLostData, StoppedInOutage, Overloaded, OverloadEnded,
 		RegionFailing, RegionRecovered, PolicyStale, PolicyFresh, ExemptionUsed, Dropped,
 		GatewayRejected, BreakerOpened, BreakerClosed, RouteDegraded, RouteRecovered, CachePurged, CacheFailing, CacheRecovered,
 		QueueFailing, QueueRecovered, QueueRefusing, QueueAccepting, QueuePaused, QueueResumed, JobsDead, JobsRedriven, JobsDiscarded:

@@ -32,7 +32,11 @@ type Policy struct {
 
 // Start makes the engine. Close the result when done, even after an error.
 func Start(options engine.Options) (*Policy, error) {
-	l := &Policy{Engine: engine.New(options), events: options.Events, region: options.Region, stopRows: func() {}}
+	e, err := engine.Open(options)
+	l := &Policy{Engine: e, events: options.Events, region: options.Region, stopRows: func() {}}
+	if err != nil {
+		return l, err
+	}
 	return l, l.adoptWithRows(options.Policy)
 }
 

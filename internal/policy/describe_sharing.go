@@ -21,6 +21,8 @@ func (l *Limit) failureWords() string {
 		return "while the store is down: admits everything"
 	case l.OnFailure == FailClosed:
 		return "while the store is down: denies everything"
+	case l.Emergency == nil && l.Quota.Rule.IsBudget():
+		return "while the store is down: a lone node admits what is left, and a fleet at most 1% of the budget"
 	case l.Emergency == nil:
 		return "while the store is down: each node admits an equal share"
 	case l.emergencyExceedsRate():

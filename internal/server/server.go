@@ -127,7 +127,7 @@ func Run(ctx context.Context, config Config) (err error) {
 		return err
 	}
 	defer func() { err = errors.Join(err, counters.Close()) }()
-	options := engine.Options{Store: counters, Policy: policy.Empty(), Events: n.events, Fleet: n.Fleet}
+	options := engine.Options{Store: counters, Policy: policy.Empty(), Events: n.events, Fleet: n.Fleet, DataDir: n.Store.DataDir, OnSaveError: n.Store.OnSaveError}
 	if hasTelemetry {
 		options.HotKeys, options.Observer = true, &n.observer
 	}

@@ -1,0 +1,138 @@
+package budgets_test
+
+import (
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/weirhq/weir"
+	"github.com/weirhq/weir/internal/testenv"
+)
+
+func stopRedis(server *testenv.Redis, nodes ...*node) {
+	server.Stop(os.Kill)
+	for _, n := range nodes {
+		n.awaitOutage()
+	}
+}
+
+func TestAnOutageAdmitsAtMostAHundredthMore(t *testing.T) {
+	t.Parallel()
+	server := testenv.StartRedis(t)
+	nodes := startFleet(t, server.URL(), "rate: 900/month", 3)
+	for _, n := range nodes {
+		n.spend("spent", 1)
+	}
+	nodes[0].spend("spent", 897)
+	stopRedis(server, nodes...)
+	expect(t, "at a cost of 900", offerAll(nodes, "spent", 2, 900)+offerAll(nodes, "fresh", 2, 900), 0)
+	if admitted := offerAll(nodes, "spent", 1000, 1); admitted > 9 {
+		t.Errorf("%d were admitted of a budget that was spent", admitted)
+	}
+	expect(t, "of a fresh budget", offerAll(nodes, "fresh", 1000, 1), 9)
+}
+
+func TestRestartsInAnOutageGiveNothingAndForgetNothing(t *testing.T) {
+	t.Parallel()
+	server := testenv.StartRedis(t)
+	nodes := startFleet(t, server.URL(), "rate: 3000/month", 3)
+	nodes[0].spend("spent", 3000)
+	expect(t, "left", offerAll(nodes, "spent", 1, 1), 0)
+	stopRedis(server, nodes...)
+	expect(t, "early in the outage", offerAll(nodes, "owing", 100, 1), 30)
+	for range 2 {
+		for _, n := range nodes {
+			n.restart()
+		}
+		expect(t, "after restarts", offerAll(nodes, "spent", 100, 1)+offerAll(nodes, "owing", 100, 1), 0)
+	}
+	expect(t, "of a fresh budget, by the size of the fleet", offerAll(nodes, "fresh", 100, 1), 30)
+
+	server.Restart(t)
+	nodes[0].awaitLeft("owing", 2970)
+	for _, n := range nodes {
+		n.restart()
+	}
+	time.Sleep(500 * time.Millisecond)
+	expect(t, "left after further restarts", nodes[0].left("owing"), 2970)
+}
+
+func TestShortLimitsSurviveARestartInAnOutage(t *testing.T) {
+	t.Parallel()
+	server := testenv.StartRedis(t)
+	nodes := startFleet(t, server.URL(), "rate: 30/h", 3)
+	n := nodes[0]
+	n.spend("spent", 30)
+	stopRedis(server, n)
+	expect(t, "its share", n.offer("early", 100, 1), 10)
+	n.restart()
+	expect(t, "of what it last saw spent", n.offer("spent", 100, 1), 0)
+	expect(t, "of its spent share", n.offer("early", 100, 1), 0)
+	expect(t, "of a fresh share", n.offer("late", 100, 1), 10)
+}
+
+func TestANodeThatIsAloneAdmitsExactlyWhatIsLeft(t *testing.T) {
+	t.Parallel()
+	server := testenv.StartRedis(t)
+	n := startFleet(t, server.URL(), "rate: 100/month", 1)[0]
+	n.spend("partly", 40)
+	stopRedis(server, n)
+	expect(t, "of a fresh budget", n.offer("fresh", 200, 1), 100)
+	expect(t, "before a restart", n.offer("partly", 25, 1), 25)
+	n.restart()
+	expect(t, "after it", n.offer("partly", 200, 1), 35)
+
+	server.Restart(t)
+	for end := time.Now().Add(time.Second); time.Now().Before(end); {
+		expect(t, "as Redis returns", n.offer("partly", 1, 1), 0)
+	}
+	n.awaitLeft("partly", 0)
+}
+
+func TestANodeThatWasAloneLearnsOfASecondAtOnce(t *testing.T) {
+	t.Parallel()
+	server := testenv.StartRedis(t)
+	first := startFleet(t, server.URL(), "rate: 100/month", 1)[0]
+	startNode(t, server.URL(), "rate: 100/month").spend("acme", 100)
+	stopRedis(server, first)
+	if admitted := first.offer("acme", 200, 1); admitted > 1 {
+		t.Errorf("%d were admitted of a budget that was spent", admitted)
+	}
+}
+
+func TestANodeThatWasNeverCountedAdmitsOneRequest(t *testing.T) {
+	t.Parallel()
+	n := startNode(t, "redis://"+testenv.FreeAddress(t), "rate: 1M/month")
+	expect(t, "admitted", n.offer("acme", 100, 1), 1)
+}
+
+func TestADamagedFileStopsTheStartAndIsLeftAlone(t *testing.T) {
+	t.Parallel()
+	n := startNode(t, testenv.StartRedis(t).URL(), "rate: 100/month")
+	n.spend("acme", 60)
+	n.stop()
+	for _, name := range []string{"budgets.checkpoint", "debts.journal", "last-seen.journal", "emergency.snapshot"} {
+		path := filepath.Join(n.config.DataDir, name)
+		good, err := os.ReadFile(path)
+		expect(t, "error", err, nil)
+		expect(t, "error", os.WriteFile(path, []byte("damaged"), 0o600), nil)
+		if _, err := weir.New(n.config); err == nil || !strings.Contains(err.Error(), name) {
+			t.Fatalf("with %s damaged: %v", name, err)
+		}
+		after, _ := os.ReadFile(path)
+		expect(t, name, string(after), "damaged")
+		expect(t, "error", os.WriteFile(path, good, 0o600), nil)
+	}
+	n.start()
+	expect(t, "left", n.left("acme"), 40)
+}
+
+func TestADataDirHasOneLimiter(t *testing.T) {
+	t.Parallel()
+	n := startNode(t, testenv.StartRedis(t).URL(), "rate: 100/month")
+	if _, err := weir.New(n.config); err == nil || !strings.Contains(err.Error(), "own data dir") {
+		t.Errorf("got %v", err)
+	}
+}

@@ -1,0 +1,115 @@
+package engine
+
+import (
+	"context"
+	"fmt"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/weirhq/weir/internal/algorithm"
+	"github.com/weirhq/weir/internal/amount"
+	"github.com/weirhq/weir/internal/policy"
+	"github.com/weirhq/weir/internal/store"
+	"github.com/weirhq/weir/internal/store/carry"
+)
+
+// syncTablesEvery is how soon a node learns of a version that only other nodes run.
+const syncTablesEvery = 10 * time.Second
+
+// tableSync keeps the store told of the tables that the plan charges.
+type tableSync struct {
+	// isStale asks for a sync at once.
+	isStale atomic.Bool
+
+	mu       sync.Mutex
+	counted  []store.Counted
+	syncedAt time.Time
+}
+
+// charging lists the policies whose own tables are charged. A candidate in shadow has twins instead.
+func (p *Plan) charging() []*policy.Policy {
+	switch {
+	case p == nil:
+		return nil
+	case p.Canary == nil:
+		return []*policy.Policy{p.Enforced.Policy}
+	}
+	return p.Policies()
+}
+
+// carriedLimits lists the limits that count amounts, and of those the ones that keep wants.
+func (p *Plan) carriedLimits(keep func(*policy.Limit) bool) (limits []carry.Limit) {
+	for _, version := range p.charging() {
+		for _, l := range version.AllLimits() {
+			rule := &l.Quota.Rule
+			if (rule.Kind.IsWindow() || rule.Kind == algorithm.TokenBucket) && keep(l) {
+				family := fmt.Sprintf("%q %q %q %q", l.Name, version.Per(l), l.Unit, l.Table.Home())
+				limits = append(limits, carry.Limit{Family: family, Table: l.Table, Rule: rule, Decimals: l.Decimals})
+			}
+		}
+	}
+	return limits
+}
+
+// asIfOpen is the rule that a limit's overrides have, even if its own denies all.
+func asIfOpen(rule *algorithm.Rule) *algorithm.Rule {
+	if !rule.Closed {
+		return rule
+	}
+	open := *rule
+	open.Closed = false
+	return &open
+}
+
+// announceTables comes before a plan's first decision. before is nil at the start. It waits for
+// the store only if the plan has budgets, or limits in units, that the last one had not.
+func (e *Engine) announceTables(next, before *Plan) {
+	// A short limit on whole requests has no record in the store, unless requests just had decimals.
+	hadDecimals := before != nil && before.Enforced.Decimals(amount.Requests) > 0
+	inUse := next.carriedLimits(func(l *policy.Limit) bool {
+		return asIfOpen(&l.Quota.Rule).IsBudget() || l.Unit != amount.Requests || l.Decimals > 0 || hadDecimals
+	})
+	var counted []store.Counted
+	for _, version := range next.charging() {
+		for _, l := range version.AllLimits() {
+			counted = append(counted, store.Counted{Table: l.Table, Rule: asIfOpen(&l.Quota.Rule)})
+		}
+	}
+
+	t := &e.tables
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.counted = counted
+	if e.carry.SetLimits(inUse, before.carriedLimits(func(*policy.Limit) bool { return len(inUse) > 0 })) {
+		e.syncTables(context.Background())
+		return
+	}
+	e.trackBudgets()
+}
+
+// syncTables needs the lock.
+func (e *Engine) syncTables(ctx context.Context) {
+	t := &e.tables
+	t.isStale.Store(e.carry.Sync(ctx) != nil)
+	t.syncedAt = time.Now()
+	e.trackBudgets()
+}
+
+func (e *Engine) trackBudgets() {
+	if e.durable != nil {
+		e.durable.Track(append(e.carry.Earlier(), e.tables.counted...))
+	}
+}
+
+func (e *Engine) syncTablesIfDue(ctx context.Context) {
+	if e.shared != nil && e.shared.Health().Down != nil {
+		return
+	}
+	t := &e.tables
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if t.isStale.Load() || time.Since(t.syncedAt) >= syncTablesEvery {
+		e.syncTables(ctx)
+	}
+}
