@@ -114,12 +114,7 @@ func (a *API) authenticate(r *http.Request) (control.Actor, error) {
 func (a *API) fail(w http.ResponseWriter, r *http.Request, actor control.Actor, err error) {
 	refusal, refused := errors.AsType[*control.Refusal](err)
 	if !refused {
-		// The cause may name the database, and the caller may have no token.
-		if r.Context().Err() == nil && !strings.HasPrefix(r.URL.Path, "/v1/fleet/") {
-			a.Logger.Error("database_failing", "route", r.Pattern, "error", err)
-		}
-		w.Header().Set("Retry-After", "1")
-		send(w, &control.Refusal{Status: http.StatusServiceUnavailable, Detail: "the control plane's database is unavailable; its node's log has the cause"})
+		a.failUnexpectedly(w, r, err)
 		return
 	}
 	if a.Plane != nil && (r.Method != http.MethodGet || refusal.Status == http.StatusUnauthorized || refusal.Status == http.StatusForbidden) {
@@ -129,6 +124,24 @@ func (a *API) fail(w http.ResponseWriter, r *http.Request, actor control.Actor, 
 		a.Plane.Refused(ctx, actor, control.RefusedCall{Route: routeOf(r), Address: address, Refusal: refusal})
 	}
 	send(w, refusal)
+}
+
+// failUnexpectedly leaves the cause to the log, since it may name the database, and the caller may have no token.
+func (a *API) failUnexpectedly(w http.ResponseWriter, r *http.Request, err error) {
+	switch {
+	case r.Context().Err() != nil:
+		send(w, &control.Refusal{Status: http.StatusServiceUnavailable, Detail: "the call ended before it could be answered"})
+	case control.IsUnavailable(err):
+		// Nodes call all the time, and log the outage themselves.
+		if !strings.HasPrefix(r.URL.Path, "/v1/fleet/") {
+			a.Logger.Error("database_failing", "route", r.Pattern, "error", err)
+		}
+		w.Header().Set("Retry-After", "1")
+		send(w, &control.Refusal{Status: http.StatusServiceUnavailable, Detail: "the control plane's database is unavailable; its node's log has the cause"})
+	default:
+		a.Logger.Error("admin_call_failed", "route", r.Pattern, "error", err)
+		send(w, &control.Refusal{Status: http.StatusInternalServerError, Detail: "the node met an unexpected error; its log has the cause, as admin_call_failed"})
+	}
 }
 
 // routeOf fills in only numbers, since a secret typed in the wrong place must not reach the audit log.
