@@ -14,6 +14,8 @@ type Change struct {
 	// Kind is added, removed or changed.
 	Kind string `json:"kind"`
 	Text string `json:"text"`
+	// Budget is the limit's name, if it is a budget that the change starts afresh.
+	Budget string `json:"budget_afresh,omitempty"`
 }
 
 func (c Change) String() string { return c.Subject + ": " + c.Text }
@@ -60,20 +62,28 @@ func limitChanges(old, next *Policy) (changes []limitChange) {
 func Diff(old, next *Policy) []Change {
 	old = cmp.Or(old, &Policy{ipv6Prefix: defaultIPv6Prefix})
 	changes := []Change{}
-	for _, c := range limitChanges(old, next) {
-		name := Printable(cmp.Or(c.next, c.old).Name)
+	for _, c := range limitChangesWithUsage(old, next) {
+		change := Change{Subject: Printable(cmp.Or(c.next, c.old).Name)}
 		switch {
 		case c.old == nil:
-			changes = append(changes, Change{name, "added", "added, " + next.inBrief(c.next)})
+			change.Kind, change.Text = "added", "added, "+next.inBrief(c.next)
 		case c.next == nil:
-			changes = append(changes, Change{name, "removed", "removed, was " + old.inBrief(c.old)})
+			change.Kind, change.Text = "removed", "removed, was "+old.inBrief(c.old)+textIf(c.resetsBudget, "; under another name its counters start afresh")
 		default:
-			changes = append(changes, Change{name, "changed", c.words()})
+			change.Kind, change.Text = "changed", c.words()
 		}
+		if c.resetsBudget {
+			change.Budget = c.old.Name
+		}
+		changes = append(changes, change)
 	}
 	settings := func(p *Policy) map[string]string {
 		all := p.readingFacts()
 		all["lookup"] = p.lookupText()
+		for _, name := range p.fromCaller {
+			key := "attribute " + Printable(name)
+			all[key] = strings.TrimSpace("from the caller " + all[key])
+		}
 		for _, x := range p.Exemptions {
 			all["exemption "+Printable(x.Name)] = x.text()
 		}
@@ -86,11 +96,11 @@ func Diff(old, next *Policy) []Change {
 		switch a, b := before[key], after[key]; {
 		case a == b:
 		case a == "":
-			changes = append(changes, Change{key, "added", "added, " + b})
+			changes = append(changes, Change{Subject: key, Kind: "added", Text: "added, " + b})
 		case b == "":
-			changes = append(changes, Change{key, "removed", "removed, was " + a})
+			changes = append(changes, Change{Subject: key, Kind: "removed", Text: "removed, was " + a})
 		default:
-			changes = append(changes, Change{key, "changed", fromTo(a, b)})
+			changes = append(changes, Change{Subject: key, Kind: "changed", Text: fromTo(a, b)})
 		}
 	}
 	return changes
@@ -110,17 +120,17 @@ func (p *Policy) inBrief(l *Limit) string {
 	return strings.Join(parts, ", ")
 }
 
-func (c *limitChange) words() string {
+func (c *usageChange) words() string {
 	var parts []string
 	for _, f := range c.facts {
 		unset := cmp.Or(map[string]string{"shadow": "off", "default": "no", "in force": "always", "on_store_failure": "local", "accuracy": "exact", "if_missing": "ip",
 			"timezone": "UTC", "burst": "the default", "hold": "the default", "max_wait": "the default"}[f[0].key], "none")
 		parts = append(parts, textIf(f[0].key != "rate", f[0].key+" ")+fromTo(cmp.Or(f[0].text, unset), cmp.Or(f[1].text, unset)))
 	}
-	if c.old.Table.ID != c.next.Table.ID {
-		return strings.Join(append(parts, "counters start afresh"), ", ")
+	if parts == nil {
+		parts = []string{c.loss.why}
 	}
-	return strings.Join(append(parts, "counters kept"), ", ")
+	return strings.Join(append(parts, c.loss.String()), ", ")
 }
 
 // fromTo leaves out what two long texts share at either end, and never what differs.

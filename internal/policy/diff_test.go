@@ -25,9 +25,10 @@ func TestDiffSpeaksOfLimits(t *testing.T) {
 		{"rate: 60/min", "rate: 30/min", "60/min to 30/min, counters kept"},
 		{"rate: 60/min, per: [a, b], match: {m: [x, y], n: z}", "rate: 60 per minute, burst: 60, per: [b, a], match: {n: z, m: [y, x]}", ""},
 		{"rate: 5/15min, burst: 2", "rate: 5/15min", "burst 2 to the default, counters kept"},
-		{"rate: 9/day", "rate: 9/week", "9/day to 9/week, counters start afresh"},
-		{"rate: 9/day", "rate: 9/24h", "9/day to 9/24h, counters start afresh"},
-		{"rate: 9/month", "rate: 9/month, timezone: Asia/Shanghai", "timezone UTC to Asia/Shanghai, counters start afresh"},
+		{"rate: 9/s, algorithm: leaky_bucket", "rate: 9/s, algorithm: leaky_bucket, burst: 50", "burst the default to 50, counters kept"},
+		{"rate: 9/day", "rate: 9/week", "9/day to 9/week, counters kept"},
+		{"rate: 9/day", "rate: 9/24h", "9/day to 9/24h, counters kept"},
+		{"rate: 9/month", "rate: 9/month, timezone: Asia/Shanghai", "timezone UTC to Asia/Shanghai, counters kept"},
 		{"rate: 9/s", "rate: 9/s, per: user", "per none to [user], counters start afresh"},
 		{"rate: 9/s, shadow: true", "rate: 9/s, owner: me", "shadow on to off, owner none to me, counters kept"},
 		{"concurrency: 3", "concurrency: 2", "(3 at a time) to (2 at a time), counters kept"},
@@ -65,7 +66,7 @@ func TestEveryKeyShowsInADiff(t *testing.T) {
 		pairs = append(pairs, [2]string{oneLimit(keys[key][0]), oneLimit(keys[key][1])})
 	}
 	for _, c := range [][2]string{
-		{"", "ipv6_prefix: 48,"}, {"", "trusted_proxies: [10.0.0.0/8],"}, {"", "units: {requests: {decimals: 1}},"},
+		{"", "ipv6_prefix: 48,"}, {"", "attributes: {a: {from: caller}},"}, {"", "trusted_proxies: [10.0.0.0/8],"}, {"", "units: {requests: {decimals: 1}},"},
 		{"attributes: {a: {header: A}},", "attributes: {a: {header: A, secret: true}},"}, {"attributes: {a: {header: A}},", "attributes: {a: {query: A}},"},
 		{"jwt: {secret_env: A},", "jwt: {secret_env: A, issuer: i},"}, {"lookup: {table: t, by: k},", "lookup: {table: t, by: k, unknown: deny},"},
 		{"exemptions: {name: x, match: {a: b}},", "exemptions: {name: x, match: {a: b}, limits: a},"},

@@ -66,7 +66,7 @@ func (l *Limit) rateText(q *Quota) string {
 }
 
 func (l *Limit) burstText(q *Quota) string {
-	if q.Rule.Kind != algorithm.TokenBucket || q.Rule.Closed {
+	if !q.Rule.Kind.IsBucket() || q.Rule.Closed {
 		return ""
 	}
 	whole, _ := q.Rule.Drained(q.Rate.Period)

@@ -1,0 +1,133 @@
+package policy
+
+import (
+	"maps"
+	"slices"
+	"strings"
+)
+
+// Weakenings lists the differences by which next may let in a caller that old keeps out. It passes
+// only what is known to be safe, so a setting that it does not know is listed.
+//
+// A limit that only slows callers down keeps no one out, and may change in any way. isClosedByRow
+// reports whether a row of old's lookup sets that limit to zero, and is asked only if that matters.
+func Weakenings(old, next *Policy, isClosedByRow func(limit string) bool) (all []string) {
+	before, after := old.readingFacts(), next.readingFacts()
+	either := maps.Clone(before)
+	maps.Copy(either, after)
+	for _, key := range slices.Sorted(maps.Keys(either)) {
+		// The prefix changes only how addresses are counted.
+		if before[key] != after[key] && key != "ipv6_prefix" {
+			all = append(all, key+" changes")
+		}
+	}
+	if !keepsOutAsMany(old.Lookup, next.Lookup) {
+		all = append(all, "lookup changes")
+	}
+
+	isGate := func(l *Limit) bool {
+		return l != nil && !l.Shadow && (l.ifMissing == denyRequest || l.closesAny() || old.Lookup != nil && isClosedByRow(l.Name))
+	}
+	for _, c := range limitChanges(old, next) {
+		switch {
+		case c.old != nil && c.next == nil:
+			if isGate(c.old) {
+				all = append(all, "limit "+Printable(c.old.Name)+", which keeps some callers out, is removed")
+			}
+		case c.old != nil && !c.keepsGate(old.Lookup != nil) && isGate(c.old):
+			all = append(all, "limit "+Printable(c.old.Name)+", which keeps some callers out, changes")
+		case c.next.Name != BaselineName && !c.next.Shadow && (c.old == nil || !c.keepsScope()) && isGate(old.Baseline):
+			all = append(all, "limit "+Printable(c.next.Name)+" may take requests from the baseline, which keeps some callers out")
+		}
+	}
+	for _, x := range newExemptions(old, next) {
+		if slices.ContainsFunc(old.AllLimits(), func(l *Limit) bool { return (x.limits == nil || x.limits[l.Name]) && isGate(l) }) {
+			all = append(all, "exemption "+Printable(x.Name)+" lifts a limit that keeps some callers out")
+		}
+	}
+	return all
+}
+
+func keepsOutAsMany(old, next *Lookup) bool {
+	if old == nil || next == nil {
+		return old == next
+	}
+	return old.Table == next.Table && old.File() == next.File() && old.By() == next.By() && (next.denyUnknown || !old.denyUnknown)
+}
+
+func (l *Limit) hasClosedPool() bool {
+	return l.Sharing != nil && l.Sharing.Pool != nil && l.Sharing.Pool.Closed
+}
+
+// closesAny reports whether some caller's quota is zero.
+func (l *Limit) closesAny() bool {
+	return l.Quota.Rule.Closed || l.hasClosedPool() || slices.ContainsFunc(l.overrides, func(o override) bool { return o.quota.Rule.Closed })
+}
+
+// keepsScope reports whether the limit applies to the same requests as before.
+func (c *limitChange) keepsScope() bool {
+	for _, f := range c.facts {
+		switch f[0].key {
+		case "rate", "burst", "max_wait", "overrides", "hold", "algorithm", "timezone", "count_if", "emergency_rate",
+			"accuracy", "guarantee", "reserve", "regions", "on_store_failure", "owner", "description":
+		case "unit":
+			if c.old.Unit != c.next.Unit {
+				return false
+			}
+		case "if_missing":
+			if c.old.ifMissing == skipLimit || c.next.ifMissing == skipLimit {
+				return false
+			}
+		default:
+			return false
+		}
+	}
+	return true
+}
+
+// keepsGate reports whether the limit still refuses all whom it refused outright.
+func (c *limitChange) keepsGate(hasRows bool) bool {
+	old, next := c.old, c.next
+	switch {
+	case !c.keepsScope(), old.ifMissing == denyRequest && next.ifMissing != denyRequest, old.OnFailure != next.OnFailure && next.OnFailure == FailOpen:
+		return false
+	case hasRows && old.Quota.Rule.Kind != next.Quota.Rule.Kind:
+		return false // a row's quota is passed over if it does not fit the algorithm
+	case !old.closesAny():
+		return true
+	case old.Quota.Rule.Closed && !next.Quota.Rule.Closed:
+		return false
+	case old.hasClosedPool() && (!next.hasClosedPool() || c.changes("guarantee")):
+		return false
+	}
+	return slices.EqualFunc(old.overrides, next.overrides, func(a, b override) bool {
+		return a.match.inFull() == b.match.inFull() && (b.quota.Rule.Closed || !a.quota.Rule.Closed)
+	})
+}
+
+func (c *limitChange) changes(key string) bool {
+	return slices.ContainsFunc(c.facts, func(f [2]fact) bool { return f[0].key == key })
+}
+
+// newExemptions are those of next that old does not have on the same terms.
+func newExemptions(old, next *Policy) []*Exemption {
+	terms := func(x *Exemption) string {
+		return strings.Join(append(slices.Sorted(maps.Keys(x.limits)), textIf(x.limits == nil, "all"), x.match.inFull(), x.span()), "\n")
+	}
+	had := map[string]bool{}
+	for _, x := range old.Exemptions {
+		had[terms(x)] = true
+	}
+	return slices.DeleteFunc(slices.Clone(next.Exemptions), func(x *Exemption) bool { return had[terms(x)] })
+}
+
+// ClosedByRows names the limits that some row sets to zero.
+func (l *Lookup) ClosedByRows() map[string]bool {
+	closed := map[string]bool{}
+	for rows := l.rows.Load(); rows != nil; rows = rows.under {
+		for name, quotas := range rows.quotas {
+			closed[name] = closed[name] || slices.ContainsFunc(quotas, func(q *Quota) bool { return q != nil && q.Rule.Closed })
+		}
+	}
+	return closed
+}
