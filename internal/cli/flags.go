@@ -18,7 +18,7 @@ import (
 const defaultDataDir = "./weir-data"
 
 // typedOnly are the flags that widen a command or bypass a review. A variable left over in a shell must not do that.
-var typedOnly = []string{"all", "replace", "self-approve", "help"}
+var typedOnly = []string{"acknowledge", "all", "dry-run", "replace", "self-approve", "help"}
 
 // readEnvironment gives each flag that was not passed its WEIR_ variable.
 func readEnvironment(flags *pflag.FlagSet) (err error) {

@@ -37,6 +37,7 @@ func (a *app) proposeCommand(name, path, short string) *cobra.Command {
 	f.StringVar(&proposal.Owner, "owner", "", "`who` answers for the version (default: the policy's owner, else you)")
 	f.Var(timeFlag{&proposal.EffectiveAt, 1}, "at", "take effect no sooner than this time, or this long from now")
 	f.Int64Var(&proposal.Base, "base", 0, "refuse unless this `version`, which you edited, is still the enforced one")
+	addAcknowledgeFlag(cmd, &proposal.Acknowledge)
 	required(cmd, "reason")
 	return a.withAdmin(cmd, func(s *invocation) (err error) {
 		var v control.Version
@@ -45,6 +46,10 @@ func (a *app) proposeCommand(name, path, short string) *cobra.Command {
 		}
 		return s.showVersion(v, s.locate(s.args[0], err), true)
 	})
+}
+
+func addAcknowledgeFlag(cmd *cobra.Command, names *[]string) {
+	cmd.Flags().StringArrayVar(names, "acknowledge", nil, "let the budget of this `name` start afresh, forgetting what callers have used; repeat it for several")
 }
 
 // locate prints a policy's faults as `weir validate` does.
@@ -77,6 +82,7 @@ func (s *invocation) showVersion(v control.Version, err error, withChanges bool)
 		}
 		if s.say("version %d is %s", v.Number, state); withChanges {
 			s.printChanges("  ", v.Changes)
+			s.printAcknowledged(v)
 		}
 		switch v.State {
 		case "proposed":
@@ -90,6 +96,15 @@ func (s *invocation) showVersion(v control.Version, err error, withChanges bool)
 			}
 		}
 	})
+}
+
+func (s *invocation) printAcknowledged(v control.Version) {
+	for _, name := range v.Acknowledged {
+		s.say("It is acknowledged that budget %s starts afresh.", policy.Printable(name))
+	}
+	for _, a := range v.Unacknowledged {
+		s.say("Promoting it needs an --acknowledge: %s.", oneLine(a.String()))
+	}
 }
 
 func (s *invocation) printChanges(indent string, changes []policy.Change) {
@@ -140,6 +155,7 @@ func (a *app) promoteCommand() *cobra.Command {
 	f.StringVar(&to.By, "by", "", "the `attribute` whose values those are")
 	f.StringSliceVar(&to.Include, "include", nil, "`values` that are in the canary whatever the percentage, in place of any before")
 	f.Var(percentFlag{&budget, 1}, "error-budget", "roll the canary back by itself if it newly denies more than this share of its requests")
+	addAcknowledgeFlag(cmd, &to.Acknowledge)
 	required(cmd, "to")
 	return a.withAdmin(cmd, func(s *invocation) error {
 		if f.Changed("percent") {
@@ -153,25 +169,53 @@ func (a *app) promoteCommand() *cobra.Command {
 }
 
 func (a *app) rollbackCommand() *cobra.Command {
+	const path = "/v1/policy/rollback"
 	var request control.RollbackRequest
+	var isDryRun bool
 	cmd := &cobra.Command{
 		Use: "rollback", Short: "End a rollout, or else return to the version enforced before", Args: cobra.NoArgs,
-		Long:    "End a rollout, or else return to the version enforced before. It needs no approval, and keeps usage.\nEach further rollback goes one version further back.",
-		Example: "  weir policy rollback\n  weir policy rollback --from 7 --reason 'checkout is denied'",
+		Long: "End a rollout, or else return to the version enforced before, and show what that changes.\n" +
+			"It needs no approval, but one that may let in callers who are kept out now needs an admin.\n" +
+			"Each further rollback goes one version further back, and none goes to the starter policy.",
+		Example: "  weir policy rollback --dry-run\n  weir policy rollback --from 7 --reason 'checkout is denied'",
 	}
 	cmd.Flags().StringVar(&request.Reason, "reason", "", "`why`, for the audit log")
 	cmd.Flags().Int64Var(&request.From, "from", 0, "refuse unless this is the `version` that goes, in case someone was quicker")
+	cmd.Flags().BoolVar(&isDryRun, "dry-run", false, "show what it would change, and change nothing")
 	return a.withAdmin(cmd, func(s *invocation) error {
-		done, err := post[control.Rollback](s, "/v1/policy/rollback", request)
-		return s.show(done, err, func() {
-			if done.Stage != "" {
-				s.say("the rollout of version %d (%s) has ended; version %d is enforced", done.From, done.Stage, done.Version)
-				if done.Stage != fleet.Canary {
-					s.say("That changes no answer. To take back version %d too, run this again.", done.Version)
-				}
-			} else {
-				s.say("version %d is rolled back; version %d is enforced", done.From, done.Version)
-			}
-		})
+		if isDryRun {
+			planned, err := get[control.Rollback](s, path)
+			return s.show(planned, err, func() { s.printPlannedRollback(planned) })
+		}
+		done, err := post[control.Rollback](s, path, request)
+		return s.show(done, err, func() { s.printRollback(done) })
 	})
+}
+
+func (s *invocation) printPlannedRollback(r control.Rollback) {
+	if r.Stage != "" {
+		s.say("a rollback would end the rollout of version %d (%s), and leave version %d enforced", r.From, r.Stage, r.Version)
+	} else {
+		s.say("a rollback would take back version %d, and enforce version %d", r.From, r.Version)
+	}
+	s.printChanges("  ", r.Changes)
+	if r.Weakens != nil {
+		s.say("It needs an admin, since it may let in callers who are kept out now: %s.", oneLine(strings.Join(r.Weakens, "; ")))
+	}
+}
+
+func (s *invocation) printRollback(r control.Rollback) {
+	if r.Stage != "" {
+		s.say("the rollout of version %d (%s) has ended; version %d is enforced", r.From, r.Stage, r.Version)
+	} else {
+		s.say("version %d is rolled back; version %d is enforced", r.From, r.Version)
+	}
+	if r.Stage != "" && r.Stage != fleet.Canary {
+		s.say("That changes no answer. To take back version %d too, run this again.", r.Version)
+		return
+	}
+	s.printChanges("  ", r.Changes)
+	if r.Weakens != nil {
+		s.warn([]string{"this may let in callers who were kept out: " + strings.Join(r.Weakens, "; ")})
+	}
 }

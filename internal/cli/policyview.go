@@ -57,6 +57,9 @@ func (a *app) showCommand() *cobra.Command {
 			if v.Review != nil {
 				fmt.Fprintf(s.errs, "# %s at %s\n", reviewWords(v.Review), instant(v.Review.At))
 			}
+			for _, name := range v.Acknowledged {
+				fmt.Fprintf(s.errs, "# acknowledged: budget %s starts afresh\n", policy.Printable(name))
+			}
 			if !v.EffectiveAt.IsZero() {
 				fmt.Fprintf(s.errs, "# takes effect no sooner than %s\n", instant(v.EffectiveAt))
 			}

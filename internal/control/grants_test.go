@@ -105,8 +105,8 @@ func respelling(r *rig) {
 	plain := source(strings.Replace(withTable, "key: {header: X-Key, secret: true}, ", "", 1))
 	r.apply(plain)
 	hashed := r.approved(source(withTable))
-	done := must(r.EditTable(r.Context(), ann, "customers", row("k", "tennant", "a")))(r)
-	r.expect(`[the policy does not use the column "tennant"]`, done.Warnings)
+	done := must(r.EditTable(r.Context(), ann, "customers", row("k", "remark", "a")))(r)
+	r.expect(`[the policy does not use the column "remark"]`, done.Warnings)
 	const why = "stored by key, and this version finds them by key (secret)"
 	r.refuses(409, why, r.promote(hashed, "enforce"))
 	r.refuses(409, why, failure(r.Apply(r.Context(), root, source(withTable))))

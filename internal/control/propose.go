@@ -22,6 +22,8 @@ type Proposal struct {
 	EffectiveAt time.Time `json:"effective_at,omitzero"`
 	// Base, if given, must be the enforced version.
 	Base int64 `json:"base,omitempty"`
+	// Acknowledge must name each budget that the version starts afresh.
+	Acknowledge []string `json:"acknowledge,omitempty"`
 }
 
 // Propose stores a version that denies no one until it is approved and promoted.
@@ -73,6 +75,11 @@ func (p *Plane) propose(ctx context.Context, actor Actor, proposal Proposal, the
 			return err
 		}
 		v = t.store(proposal, compiled)
+		if v.State != enforced {
+			if err := t.acknowledge(&v, compiled, proposal.Acknowledge); err != nil {
+				return err
+			}
+		}
 		warnings := t.warningsOf(&v, compiled)
 		if err := then(t, &v); err != nil {
 			return err

@@ -58,7 +58,9 @@ func (p *Plane) changeVersion(ctx context.Context, actor Actor, number int64, do
 		if v, err = t.version(number); err != nil {
 			return err
 		}
-		return do(t, &v)
+		err = do(t, &v)
+		t.lookAhead(&v)
+		return err
 	})
 	return v, err
 }

@@ -26,6 +26,8 @@ type Promotion struct {
 	Include []string `json:"include,omitzero"`
 	// ErrorBudget is the percentage of its requests that a canary may newly deny before it is rolled back.
 	ErrorBudget *float64 `json:"error_budget,omitempty"`
+	// Acknowledge is as in a Proposal, for a version that was rolled back or that an earlier release stored.
+	Acknowledge []string `json:"acknowledge,omitempty"`
 }
 
 // Promote takes a version to shadow, to a canary, or into force.
@@ -48,6 +50,12 @@ func (t *tx) promote(v *Version, to Promotion) (err error) {
 	}
 	if err := t.checkPromotable(v, stage); err != nil {
 		return err
+	}
+	if stage != fleet.Shadow || to.Acknowledge != nil {
+		next, _ := t.policy(v.Number) // checkPromotable has read it
+		if err := t.acknowledge(v, next, to.Acknowledge); err != nil {
+			return err
+		}
 	}
 	next := fleet.Rollout{Version: v.Number, Stage: stage, Since: t.at}
 	if t.Rollout != nil {
@@ -94,6 +102,11 @@ func (t *tx) checkPromotable(v *Version, stage fleet.Stage) error {
 	p, err := t.policy(v.Number)
 	if err != nil {
 		return err
+	}
+	if stage != fleet.Shadow {
+		if err := t.checkReturn(v); err != nil {
+			return err
+		}
 	}
 	return t.checkSpelling(p.Lookup)
 }
@@ -185,55 +198,11 @@ func (t *tx) enforce(number int64) {
 
 func (t *tx) endRollout(reason string) {
 	if t.Rollout.Stage == fleet.Canary {
-		t.setPast(t.Rollout.Version, rolledBack)
+		t.markRolledBack(t.Rollout.Version)
 	}
 	t.audit("rollout_ended", versionSubject(t.Rollout.Version), details{"stage": t.Rollout.Stage, "reason": reason})
 	t.Rollout = nil
 	t.released()
-}
-
-// RollbackRequest asks for a rollback.
-type RollbackRequest struct {
-	Reason string `json:"reason,omitempty"`
-	// From, if given, must be the version that goes, so that two people on one page roll back once.
-	From int64 `json:"from,omitempty"`
-}
-
-// Rollback is what one did.
-type Rollback struct {
-	// Version is now enforced.
-	Version int64 `json:"version"`
-	From    int64 `json:"from"`
-	// Stage is that of the rollout that ended, or empty if From was enforced.
-	Stage fleet.Stage `json:"stage,omitempty"`
-}
-
-// Rollback ends a rollout, or else returns to the version that was enforced before.
-func (p *Plane) Rollback(ctx context.Context, actor Actor, r RollbackRequest) (done Rollback, err error) {
-	if err := checkText("reason", r.Reason, maxReasonSize); err != nil {
-		return done, err
-	}
-	err = p.changePolicy(ctx, actor, func(t *tx) error {
-		if done = (Rollback{Version: t.Enforced, From: t.Enforced}); t.Rollout != nil {
-			done.From, done.Stage = t.Rollout.Version, t.Rollout.Stage
-		}
-		if r.From != 0 && r.From != done.From {
-			return conflict("a rollback would now take back version %d, not %d", done.From, r.From)
-		}
-		if t.Rollout != nil {
-			t.endRollout(r.Reason)
-			return nil
-		}
-		if t.get(`SELECT base FROM versions WHERE number = $1`, with(t.Enforced), &done.Version); done.Version == 0 {
-			return conflict("no version was enforced before version %d", t.Enforced)
-		}
-		t.setPast(t.Enforced, rolledBack)
-		t.audit("version_rolled_back", versionSubject(t.Enforced), details{"to": done.Version, "reason": r.Reason})
-		t.Enforced = done.Version
-		t.released()
-		return nil
-	})
-	return done, err
 }
 
 // settle records what nodes have by now done by themselves.

@@ -8,6 +8,8 @@ import (
 	"fmt"
 	"math"
 	"net/http"
+	"strconv"
+	"strings"
 	"time"
 
 	"github.com/weirhq/weir/internal/fleet"
@@ -40,6 +42,10 @@ type Version struct {
 	Digest      string          `json:"digest"`
 	Review      *Review         `json:"review,omitempty"`
 	Changes     []policy.Change `json:"changes"`
+	// Acknowledged names the budgets that it is allowed to start afresh.
+	Acknowledged []string `json:"acknowledged,omitempty"`
+	// Unacknowledged has those that promoting it must name. It is given only for one version.
+	Unacknowledged []policy.Afresh `json:"unacknowledged,omitempty"`
 	// Rollout is given while the version is in one.
 	Rollout *fleet.Rollout `json:"rollout,omitempty"`
 	// Document is given only when one version is asked for.
@@ -51,6 +57,12 @@ type Version struct {
 
 func versionSubject(number int64) string { return fmt.Sprint("version ", number) }
 
+// versionOfSubject is 0 for a subject that is no version.
+func versionOfSubject(subject string) int64 {
+	number, _ := strconv.ParseInt(strings.TrimPrefix(subject, "version "), 10, 64)
+	return number
+}
+
 func digestOf(d policy.Document) string {
 	sum := sha256.Sum256([]byte(toJSON(d)))
 	return hex.EncodeToString(sum[:])
@@ -58,9 +70,9 @@ func digestOf(d policy.Document) string {
 
 // versions takes what follows WHERE.
 func (t *tx) versions(where string, args ...any) []Version {
-	all := list(t, `SELECT number, base, author, owner, reason, created_at, effective_at, digest, changes, review, past
+	all := list(t, `SELECT number, base, author, owner, reason, created_at, effective_at, digest, changes, review, past, acknowledged
 		FROM versions JOIN standings ON version = number WHERE `+where, args, func(v *Version) []any {
-		return with(&v.Number, &v.Base, &v.Author, &v.Owner, &v.Reason, asTime{&v.CreatedAt}, asTime{&v.EffectiveAt}, &v.Digest, asJSON{&v.Changes}, asJSON{&v.Review}, &v.State)
+		return with(&v.Number, &v.Base, &v.Author, &v.Owner, &v.Reason, asTime{&v.CreatedAt}, asTime{&v.EffectiveAt}, &v.Digest, asJSON{&v.Changes}, asJSON{&v.Review}, &v.State, asJSON{&v.Acknowledged})
 	})
 	for i := range all {
 		if all[i].State = t.stateOf(&all[i]); t.Rollout != nil && t.Rollout.Version == all[i].Number {
@@ -150,6 +162,7 @@ func (p *Plane) Show(ctx context.Context, number int64) (v Version, err error) {
 	err = p.read(ctx, func(t *tx) (err error) {
 		v, err = t.version(cmp.Or(number, t.Enforced))
 		v.Document = new(t.document(v.Number))
+		t.lookAhead(&v)
 		return err
 	})
 	return v, err

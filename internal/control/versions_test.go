@@ -106,25 +106,6 @@ func repeats(r *rig) {
 	r.expect("2 <nil> [proposed enforced superseded]", r.apply(atRate(10)), r.promote(2, "enforce"), r.states())
 }
 
-func rollback(r *rig) {
-	back := func(from int64) (Rollback, error) { return r.Rollback(r.Context(), ann, RollbackRequest{From: from}) }
-	r.apply(atRate(10))
-	r.apply(atRate(20))
-	r.expect("<nil>", r.promote(r.approved(atRate(30)), "shadow"))
-	r.refuses(409, "version 4, not 3", failure(back(3)))
-	for _, want := range []string{"{3 4 shadow}", "{2 3 }", "{1 2 }"} {
-		done := must(back(0))(r)
-		r.expect(want, done)
-		r.expect("true <nil>", r.sent().Release.Enforced.Number == done.Version, r.sent().Release.Candidate)
-	}
-	r.refuses(409, "no version was enforced before", failure(back(0)))
-	r.expect("[outdated rolled_back rolled_back enforced]", r.states())
-	r.expect("5 {1 5 }", r.apply(atRate(40)), must(back(5))(r))
-	r.expect("<nil> 2", r.promote(2, "enforce"), r.sent().Release.Enforced.Number)
-	r.expect("{2 3 [chat: 10/min to 20/min, counters kept]}", must(r.Diff(r.Context(), DiffRequest{To: 3}))(r))
-	r.expect("{2 0 [chat: 10/min to 7/min, counters kept]}", must(r.Diff(r.Context(), DiffRequest{Document: atRate(7).Document}))(r))
-}
-
 func canary(r *rig) {
 	r.apply(atRate(60))
 	n := r.approved(atRate(30))

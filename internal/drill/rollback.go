@@ -89,7 +89,18 @@ func resolveAliases(n *yamlfile.Node) {
 }
 
 func (r *rollback) apply(ctx context.Context, source string) (int64, error) {
-	v, err := r.plane.Apply(ctx, operator(), control.Proposal{Document: policy.Document{Source: source}, Reason: "a drill"})
+	proposal := control.Proposal{Document: policy.Document{Source: source}, Reason: "a drill"}
+	// The mistake may pass for one of the drilled budgets under a new name.
+	check, err := r.plane.Check(ctx, proposal.Document)
+	if err != nil {
+		return 0, err
+	}
+	for _, change := range check.Changes {
+		if change.Budget != "" {
+			proposal.Acknowledge = append(proposal.Acknowledge, change.Budget)
+		}
+	}
+	v, err := r.plane.Apply(ctx, operator(), proposal)
 	return v.Number, err
 }
 

@@ -40,3 +40,8 @@ export function ask({ title, about, fields, verb, danger, done, act, then }) {
 /** @param {boolean} [required] */
 export const reasonField = (required = true) =>
   field(required ? t('Reason') : t('Reason (optional)'), h('input', { name: 'reason', required, maxlength: 600, autocomplete: 'off' }), t('It goes in the audit log.'));
+
+/** A box to tick for each budget that a change starts afresh. @param {string[]} names */
+export const acknowledgeFields = (names) => names.map((name) => h('label.check', null,
+  h('input', { type: 'checkbox', name: 'acknowledge', value: name, required: true }),
+  t('Budget {name} starts afresh, and what callers have used is forgotten.', { name })));

@@ -44,10 +44,11 @@ export function textDiff(before, after) {
   shown.length > mostShown && h('div.gap', null, t('{n} more lines are not shown.', { n: shown.length - mostShown })));
 }
 
-/** What differs in meaning, as the control plane puts it. @param {{subject: string, kind: string, text: string}[]} changes */
+/** What differs in meaning, as the control plane puts it. @param {{subject: string, kind: string, text: string, budget_afresh?: string}[]} changes */
 export function changeList(changes) {
   if (!changes.length) return h('p.quiet', null, t('No limit or setting changes.'));
   const kinds = { added: [t('added'), 'good'], removed: [t('removed'), 'bad'], changed: [t('changed'), 'info'] };
-  return h('ul.changes', null, changes.map(({ subject, kind, text }) =>
-    h('li', null, badge(...kinds[kind]), h('div', null, code(subject), ' ', text.replace(/^(added|removed), /, '')))));
+  return h('ul.changes', null, changes.map(({ subject, kind, text, budget_afresh: budget }) =>
+    h('li', null, badge(...kinds[kind]), h('div', null, code(subject), ' ', text.replace(/^(added|removed), /, ''),
+      budget && [' ', badge(t('Budget starts afresh'), 'bad')]))));
 }

@@ -25,6 +25,7 @@ func (a *API) planeRoutes() []route {
 		{"POST /v1/policy/versions/{version}/reject", control.Approver, onVersion(a, p.Reject)},
 		{"POST /v1/policy/versions/{version}/promote", control.Editor, onVersion(a, p.Promote)},
 		{"POST /v1/policy/apply", control.Admin, a.proposing(p.Apply)},
+		{"GET /v1/policy/rollback", control.Viewer, func(c *call) (any, error) { return p.PreviewRollback(c.Context()) }},
 		{"POST /v1/policy/rollback", control.Editor, changing(a, p.Rollback)},
 
 		{"GET /v1/exemptions", control.Viewer, a.exemptions},

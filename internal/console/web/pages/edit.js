@@ -1,5 +1,5 @@
 import { caller, get, post } from '../api.js';
-import { ask, reasonField } from '../dialog.js';
+import { acknowledgeFields, ask, reasonField } from '../dialog.js';
 import { changeList, textDiff } from '../diff.js';
 import { fill, h } from '../dom.js';
 import { editor } from '../editor.js';
@@ -38,8 +38,9 @@ function workbench(signal, from, enforced, status, start) {
   const obstacle = () => (status.file && t('A file is the source of truth.')) || (checked?.errors.length > 0 && t('Correct the errors first.')) || (draft.source === enforced.source && t('Nothing has changed yet.'));
 
   const propose = () => ask({
-    title: t('Propose this version'), about: t('Someone else must approve it. Meanwhile you can try it in shadow.'), verb: t('Propose'), done: t('Proposed.'), fields: reasonField(),
-    act: (form) => post('policy/versions', { ...draft, keys: start.keys, reason: form.get('reason') }),
+    title: t('Propose this version'), about: t('Someone else must approve it. Meanwhile you can try it in shadow.'), verb: t('Propose'), done: t('Proposed.'),
+    fields: [acknowledgeFields(checked.changes.map((c) => c.budget_afresh).filter(Boolean)), reasonField()],
+    act: (form) => post('policy/versions', { ...draft, keys: start.keys, reason: form.get('reason'), acknowledge: form.getAll('acknowledge') }),
     then(v) {
       sessionStorage.removeItem(draftKey(from));
       location.hash = `#/policy/${v.version}`;

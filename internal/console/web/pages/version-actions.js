@@ -1,8 +1,9 @@
-import { caller, may, post } from '../api.js';
-import { ask, reasonField } from '../dialog.js';
+import { caller, get, may, post } from '../api.js';
+import { acknowledgeFields, ask, reasonField } from '../dialog.js';
+import { changeList } from '../diff.js';
 import { h } from '../dom.js';
 import { t } from '../language.js';
-import { button, field, notice } from '../ui.js';
+import { button, field, notice, toast } from '../ui.js';
 
 /** Approve and Reject, for a version or an exemption. It takes a second person, or an admin who says why not.
  * @param {string} path @param {string} author @param {() => void} then @param {string} [kind] */
@@ -40,20 +41,33 @@ export function versionActions(v, status, then) {
   const path = `policy/versions/${v.version}`;
   const elsewhere = !v.rollout && status.rollout && t('Version {n} is being rolled out. End that first.', { n: status.rollout.version });
   const unapproved = !v.review && t('It must be approved first.');
-  const promote = (label, question, body, options) =>
-    button(label, () => ask({ title: label, verb: label, then, ...question(), act: (form) => post(`${path}/promote`, body(form)) }), { role: 'editor', ...options });
-  const rollBack = (label, about) => button(label, () => ask({
-    title: label, verb: label, about, danger: true, done: t('Done.'), fields: reasonField(false), then,
+  const promote = (label, question, body, options) => button(label, () => {
+    const { fields, isShadow, ...words } = question();
+    ask({
+      title: label, verb: label, then, ...words, fields: [fields, !isShadow && acknowledgeFields((v.unacknowledged ?? []).map((a) => a.limit))],
+      act: (form) => post(`${path}/promote`, { ...body(form), acknowledge: isShadow ? undefined : form.getAll('acknowledge') }),
+    });
+  }, { role: 'editor', ...options });
+  const askToRollBack = (label, about, { changes, weakens }) => ask({
+    title: label, verb: label, about, danger: true, done: t('Done.'), then,
+    fields: [
+      changeList(changes),
+      weakens && notice('warn', t('It may let in callers who are kept out now, so it needs an admin: {why}.', { why: weakens.join('; ') })),
+      reasonField(false),
+    ],
     act: (form) => post('policy/rollback', { from: v.version, reason: form.get('reason') }),
-  }), { role: 'editor', kind: 'danger', unless: elsewhere });
+  });
+  const rollBack = (label, about) => button(label,
+    () => get('policy/rollback').then((planned) => askToRollBack(label, about, planned), (error) => toast(error.message, 'warn')),
+    { role: 'editor', kind: 'danger', unless: elsewhere });
 
   if (status.file) return null;
-  if (v.state === 'enforced') return v.base > 0 && rollBack(t('Roll back'), t('Version {n} is enforced again, on every node. Usage is kept.', { n: v.base }));
+  if (v.state === 'enforced') return v.base > 0 && rollBack(t('Roll back'), t('Version {n} is enforced again, on every node.', { n: v.base }));
   if (v.state === 'rejected' || v.base !== status.enforced) return null;
   return [
     v.rollout && rollBack(v.state === 'canary' ? t('Roll back') : t('End the rollout'), t('Version {n} answers every request, and stays enforced.', { n: status.enforced })),
     !v.review && reviewButtons(path, v.author, then),
-    !v.rollout && promote(t('Start a shadow'), () => ({ about: t('It is compared with live traffic, and denies no one.'), done: t('It is in shadow.') }), () => ({ to: 'shadow' }), { unless: elsewhere }),
+    !v.rollout && promote(t('Start a shadow'), () => ({ about: t('It is compared with live traffic, and denies no one.'), done: t('It is in shadow.'), isShadow: true }), () => ({ to: 'shadow' }), { unless: elsewhere }),
     v.state !== 'scheduled' && [
       promote(v.state === 'canary' ? t('Change the canary') : t('Start a canary'),
         () => ({ about: t('It is enforced for a part of the callers.'), fields: canaryFields(v.rollout), done: t('The canary runs.') }),
@@ -61,7 +75,7 @@ export function versionActions(v, status, then) {
           to: 'canary', by: form.get('by').trim(), percent: Number(form.get('percent')), include: form.get('include').split(/[,，]/).map((value) => value.trim()).filter(Boolean),
           error_budget: form.get('budget') === '' ? undefined : Number(form.get('budget')),
         }), { unless: unapproved || elsewhere, kind: v.review && v.state !== 'canary' ? 'primary' : '' }),
-      promote(t('Enforce'), () => ({ about: t('It answers every request, on every node. You can roll it back at any time.'), done: t('Done.') }), () => ({ to: 'enforce' }),
+      promote(t('Enforce'), () => ({ about: t('It answers every request, on every node.'), done: t('Done.') }), () => ({ to: 'enforce' }),
         { unless: unapproved || elsewhere, kind: v.state === 'canary' ? 'primary' : '' }),
     ],
   ];
