@@ -25,6 +25,8 @@ func TestConsole(t *testing.T) {
 	browser := startBrowser(t)
 	t.Run("a change from edit to rollback", func(t *testing.T) { changeInConsole(browser, t) })
 	t.Run("hostile names on every page", func(t *testing.T) { hostileNamesInConsole(browser, t) })
+	t.Run("changes that need care", func(t *testing.T) { carefulChangesInConsole(browser, t) })
+	t.Run("a denial with no record", func(t *testing.T) { recordlessDenialInConsole(browser, t) })
 	t.Run("another site", func(t *testing.T) { consoleFromAnotherSite(browser, t) })
 }
 
@@ -114,6 +116,66 @@ func changeInConsole(browser context.Context, t *testing.T) {
 
 	p.weir(rootToken, "token", "revoke", "author")
 	author.sees("Your token no longer works")
+}
+
+func carefulChangesInConsole(browser context.Context, t *testing.T) {
+	p := startPlane(t)
+	const limits = "limits: [{name: my budget, per: tenant, rate: 9/month}]\n"
+	p.apply(limits)
+	p.apply("attributes: {key: {header: Key, secret: true}}\n" + limits)
+	page := openTab(browser, t, "http://"+p.address+"/#token="+p.token("author", "editor"))
+	page.sees("Overview")
+	page.goTo("policy/3")
+	page.press("Roll back")
+	const inDialog = `Boolean(document.querySelector('dialog')?.innerText.includes(%s))`
+	page.await(inDialog, "was header Key (secret)")
+	page.await(inDialog, "so it needs an admin: attribute key changes.")
+	page.press("Roll back")
+	page.await(inDialog, "going back to version 2 may let in")
+	page.press("Cancel")
+
+	const tick = `((e) => Boolean(e) && !e.form.checkValidity() && (e.click(), true))(document.querySelector('dialog [name=acknowledge]'))`
+	page.goTo("policy/edit")
+	page.replace("per: tenant", "per: user")
+	page.sees("Budget starts afresh")
+	page.press("Propose")
+	page.typeIn("dialog [name=reason]", "by user")
+	page.await(tick)
+	page.press("Propose")
+	page.sees("Version 4", "It is acknowledged that budget my budget starts afresh.")
+
+	p.weir(rootToken, "policy", "approve", "4")
+	p.weir(rootToken, "policy", "promote", "4", "--to", "enforce")
+	p.weir(rootToken, "policy", "rollback")
+	page.sees("Rolled back")
+	page.press("Enforce")
+	page.await(tick)
+	page.press("Enforce")
+	testenv.Eventually(t, "version 4", func() bool { return p.ask("acme", 1).PolicyVersion == 4 })
+}
+
+func recordlessDenialInConsole(browser context.Context, t *testing.T) {
+	p := startPlane(t)
+	p.apply("limits: [{name: chat, per: tenant, rate: 1/365day}]")
+	p.checkMany(2000, `{"tenant": "t%d"}`)
+	var id string
+	// A report between the flood and the denial would make room for its record.
+	testenv.Eventually(t, "a denial with no record", func() bool {
+		p.checkMany(2000, `{"tenant": "t%d"}`)
+		id = p.ask("acme", 2).ID
+		return strings.Contains(p.weir(rootToken, "explain", id), "has no record")
+	})
+	page := openTab(browser, t, "http://"+p.address+"/#token="+rootToken)
+	page.sees("Overview")
+	page.goTo("explain")
+	page.typeIn("[name=query]", "Weir-Decision-Id: "+id+kb.Enter)
+	page.sees("The limit chat had no room for it.", "type that after the id: tenant=…")
+	page.typeIn("[name=query]", id+" tenant=globex"+kb.Enter)
+	page.sees("It was not for tenant=globex.")
+	page.typeIn("[name=query]", id+" tenant=acme"+kb.Enter)
+	page.sees("Confirmed: it was for tenant=acme.")
+	page.act("Reset the counter", "Reset", "reason", "our bug")
+	expect(t, "after the reset", p.ask("acme", 1).Allowed, true)
 }
 
 var hostileTenants = []string{`<script>window.ran=1</script><img src=x onerror="window.ran=1">`, "=1+1", "two\nlines"}

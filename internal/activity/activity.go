@@ -35,6 +35,8 @@ type Options struct {
 	Node, Region string
 	// History says that someone takes slices. Without it only totals are kept.
 	History bool
+	// DataDir keeps what the control plane needs to read this run's IDs until it has that. It may be empty.
+	DataDir string
 }
 
 // Recorder is an engine.Observer. It is safe for concurrent use.
@@ -44,13 +46,12 @@ type Recorder struct {
 	// nearby hands a processor the shard that it had last.
 	nearby  sync.Pool
 	denials denials
-	// issuer is nil while the IDs of denials are plain.
-	issuer *engine.Issuer
 
 	mu      sync.Mutex
 	totals  Totals
 	lowest  lowest
 	history history
+	issuers issuers
 
 	stop    context.CancelFunc
 	running sync.WaitGroup
@@ -91,7 +92,7 @@ type limitTally struct {
 
 // New starts a recorder. Close it when done.
 func New(options Options) *Recorder {
-	r := &Recorder{Options: options, shards: make([]shard, min(2*runtime.GOMAXPROCS(0), maxShards))}
+	r := &Recorder{Options: options, shards: make([]shard, min(2*runtime.GOMAXPROCS(0), maxShards)), issuers: openIssuers(options)}
 	var next atomic.Uint32
 	r.nearby.New = func() any { return &r.shards[int(next.Add(1))%len(r.shards)] }
 	var ctx context.Context
@@ -100,6 +101,7 @@ func New(options Options) *Recorder {
 		for sleep.For(ctx, drainEvery-time.Duration(time.Now().UnixNano())%drainEvery) == nil {
 			r.mu.Lock()
 			r.drain()
+			r.issuers.save()
 			r.mu.Unlock()
 		}
 	})
@@ -113,7 +115,7 @@ func (r *Recorder) Close() {
 }
 
 // Issuer implements engine.Observer.
-func (r *Recorder) Issuer() *engine.Issuer { return r.issuer }
+func (r *Recorder) Issuer() *engine.Issuer { return r.issuers.own }
 
 func (r *Recorder) lock() *shard {
 	s := r.nearby.Get().(*shard)

@@ -58,6 +58,7 @@ func (r *Recorder) Next(burn engine.Burn, flush bool) *fleet.Slice {
 	if len(h.waiting) == 0 || flush && len(h.waiting) < 2 || time.Since(h.sealedAt) >= slowSeal {
 		r.drain()
 		r.seal(burn, flush)
+		r.issuers.save()
 	}
 	if len(h.waiting) == 0 {
 		return nil
@@ -78,7 +79,9 @@ func (r *Recorder) seal(burn engine.Burn, flush bool) {
 	if burn != h.burnt {
 		s.Burn = engine.Burn{Run: burn.Run, Requests: burn.Requests - h.burnt.Requests, Extra: burn.Extra - h.burnt.Extra}
 	}
-	if len(s.Rows) == 0 && len(s.Points) == 0 && len(s.Denials) == 0 && s.Burn.Run == "" {
+	var isNews bool
+	s.Issuers, isNews = r.issuers.forSlice()
+	if !isNews && len(s.Rows) == 0 && len(s.Points) == 0 && len(s.Denials) == 0 && s.Burn.Run == "" {
 		return
 	}
 	if len(h.waiting) == maxWaiting {
@@ -95,6 +98,9 @@ func (r *Recorder) Delivered(s *fleet.Slice) (more bool) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	h := &r.history
+	if s != nil {
+		r.issuers.noteDelivered(s.Issuers)
+	}
 	h.waiting = slices.DeleteFunc(h.waiting, func(w fleet.Slice) bool { return s != nil && w.Number <= s.Number })
 	return len(h.waiting) > 0
 }

@@ -42,16 +42,21 @@ func (a *app) listDenialsCommand() *cobra.Command {
 func (a *app) markCommand(name, short string) *cobra.Command {
 	marking := control.MarkRequest{Undo: name == "unmark"}
 	cmd := &cobra.Command{
-		Use: name + " ID --reason REASON", Short: short, Args: exactly("a denial's id"),
+		Use: name + " ID [NAME=VALUE...] --reason REASON", Short: short,
+		Long: short + ".\nAttributes must be those of its key. They let a denial that has no record count for its tenant.",
+		Args: func(cmd *cobra.Command, args []string) error {
+			return exactly("a denial's id")(cmd, args[:min(len(args), 1)])
+		},
 		Example: "  weir denial " + name + " 065b0e1f3c2a10a1b2c3d4e5f6000001 --reason 'ticket 4711'",
 	}
 	cmd.Flags().StringVar(&marking.Reason, "reason", "", "`why`, for the audit log")
 	required(cmd, "reason")
 	return a.withAdmin(cmd, func(s *invocation) error {
-		id, err := parseDenial(s.args[0])
+		id, attributes, err := denialOf(s.args)
 		if err != nil {
 			return err
 		}
+		marking.Attributes = attributes
 		x, err := post[control.Explained](s, denialsPath+id.String()+"/mark", marking)
 		return s.show(x, err, func() {
 			if x.Wrong == nil {
@@ -66,9 +71,10 @@ func (a *app) markCommand(name, short string) *cobra.Command {
 func (a *app) resetCommand() *cobra.Command {
 	var r admin.ResetRequest
 	cmd := &cobra.Command{
-		Use: "reset ID | --limit NAME [NAME=VALUE...]", Short: "Empty one counter, on every node",
+		Use: "reset ID [NAME=VALUE...] | --limit NAME [NAME=VALUE...]", Short: "Empty one counter, on every node",
 		Long: "Empty one counter, on every node, so that its key has its whole quota again. It cannot be undone.\n" +
-			"Name a denial that the counter gave, or the limit and the attributes of a request that it applies to.",
+			"Name a denial that the counter gave, or the limit and the attributes of a request that it applies to.\n" +
+			"A denial that has no record needs the attributes of its key too.",
 		Example: "  weir reset 065b0e1f3c2a10a1b2c3d4e5f6000001 --reason 'our retry bug used it up'\n  weir reset --limit monthly-tokens tenant=acme --reason 'refund'",
 	}
 	cmd.Flags().StringVar(&r.Limit, "limit", "", "the limit's `name` (default: the one that decided the denial)")
@@ -77,7 +83,7 @@ func (a *app) resetCommand() *cobra.Command {
 	return a.withAdmin(cmd, func(s *invocation) (err error) {
 		switch {
 		case namesID(s.args):
-			r.Denial, err = parseDenial(s.args[0])
+			r.Denial, r.Attributes, err = denialOf(s.args)
 		case r.Limit == "":
 			err = usageError{errors.New("name a denial's id, or a --limit and attributes")}
 		default:

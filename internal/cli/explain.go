@@ -32,16 +32,30 @@ func parseDenial(text string) (engine.ID, error) {
 	return id, nil
 }
 
-// namesID tells one argument that is an id from a list of attributes.
-func namesID(args []string) bool { return len(args) == 1 && !strings.Contains(args[0], "=") }
+// namesID reports whether the arguments start with an id, and not with an attribute.
+func namesID(args []string) bool { return len(args) > 0 && !strings.Contains(args[0], "=") }
+
+// denialOf reads an id, and any attributes after it.
+func denialOf(args []string) (engine.ID, map[string]string, error) {
+	id, err := parseDenial(args[0])
+	if err != nil {
+		return id, nil, err
+	}
+	attributes, err := attributesOf(args[1:])
+	if err != nil {
+		return id, nil, usageError{err}
+	}
+	return id, attributes, nil
+}
 
 func (a *app) explainCommand() *cobra.Command {
 	var costs []string
 	cmd := &cobra.Command{
-		Use: "explain ID | NAME=VALUE...", Short: "Say why a request was denied, or what would apply to one now",
+		Use: "explain ID [NAME=VALUE...] | NAME=VALUE...", Short: "Say why a request was denied, or what would apply to one now",
 		Long: "With the id of a denial on any node, say which limit, version, key and numbers refused it.\n" +
-			"With attributes, say what the node would answer now, and charge nothing.",
-		Example: "  weir explain 065b0e1f3c2a10a1b2c3d4e5f6000001\n  weir explain tenant=acme user=u1 path=/api/chat",
+			"With an id and attributes, also say whether it was for that key, and fail if it was not.\n" +
+			"With attributes alone, say what the node would answer now, and charge nothing.",
+		Example: "  weir explain 065b0e1f3c2a10a1b2c3d4e5f6000001\n  weir explain 065b0e1f3c2a10a1b2c3d4e5f6000001 tenant=acme\n  weir explain tenant=acme user=u1 path=/api/chat",
 		Args: func(_ *cobra.Command, args []string) error {
 			if len(args) == 0 {
 				return errors.New("name a denial's id, or attributes; `weir denial list` has the latest ids")
@@ -54,13 +68,29 @@ func (a *app) explainCommand() *cobra.Command {
 		if !namesID(s.args) {
 			return s.explainNow(costs)
 		}
-		id, err := parseDenial(s.args[0])
-		if err != nil {
-			return err
-		}
-		x, err := get[control.Explained](s, denialsPath+id.String())
-		return s.show(x, err, func() { s.printDenial(x) })
+		return s.explainDenial()
 	})
+}
+
+func (s *invocation) explainDenial() error {
+	id, attributes, err := denialOf(s.args)
+	if err != nil {
+		return err
+	}
+	var x control.Explained
+	if len(attributes) == 0 {
+		x, err = get[control.Explained](s, denialsPath+id.String())
+	} else {
+		x, err = post[control.Explained](s, denialsPath+id.String()+"/confirm", control.Guess{Attributes: attributes})
+	}
+	if err := s.show(x, err, func() { s.printDenial(x) }); err != nil {
+		return err
+	}
+	if c := x.Confirmation; c != nil && !c.Matches {
+		fmt.Fprintf(s.errs, "It was not for %.200s.\n", c.Key)
+		return errReported
+	}
+	return nil
 }
 
 func (s *invocation) explainNow(costs []string) (err error) {
@@ -141,13 +171,39 @@ func attributeWords(attributes map[string]string) string {
 }
 
 func (s *invocation) printDenial(x control.Explained) {
-	s.say("At %s, on node %s, under %s, it was %s.", x.Time.Format("2006-01-02T15:04:05.000Z07:00"), oneLine(strings.TrimSpace(x.Node+" "+x.Region)), versionWords(&x.Explanation), verdictWords(&x.Explanation))
+	verdict := verdictWords(&x.Explanation)
+	if x.FromID && (x.Reason == engine.LimitExceeded || x.Reason == engine.CostTooLarge || x.Reason == engine.MissingAttribute) {
+		verdict = fmt.Sprintf("denied by %s (%s)", policy.Printable(x.Limit), x.Reason)
+	}
+	s.say("At %s, on node %s, under %s, it was %s.", x.Time.Format("2006-01-02T15:04:05.000Z07:00"), oneLine(strings.TrimSpace(x.Node+" "+x.Region)), versionWords(&x.Explanation), verdict)
+	if c := x.Confirmation; c != nil && c.Matches {
+		s.say("Confirmed: it was for %.200s.", c.Key)
+	}
 	if x.Like != (engine.ID{}) {
 		s.say("It was one of %d like denials that share a record, so the numbers and attributes here are those of one at %s.", x.Alike+1, x.Like.Instant().Format("15:04:05.000"))
 	}
-	if s.printVerdicts(&x.Explanation); x.Wrong != nil {
+	if x.FromID {
+		s.printWithoutRecord(x)
+	} else {
+		s.printVerdicts(&x.Explanation)
+	}
+	if x.Wrong != nil {
 		s.say("%s marked it as wrong at %s: %s", x.Wrong.By, instant(x.Wrong.At), oneLine(x.Wrong.Reason))
-	} else if x.Reason == engine.LimitExceeded && !x.Degraded {
-		s.say("\nIf that was wrong, `weir denial mark %s --reason R` says so. `weir reset` with the id empties the counter.", x.ID)
+	} else if x.Reason == engine.LimitExceeded && !x.Degraded && x.Key != "" {
+		named := "the id"
+		if len(x.KeyedBy) > 0 {
+			named = "the id and those attributes"
+		}
+		s.say("\nIf that was wrong, `weir denial mark %s --reason R` says so. `weir reset` with %s empties the counter.", x.ID, named)
+	}
+}
+
+func (s *invocation) printWithoutRecord(x control.Explained) {
+	if x.Degraded && x.Reason != engine.Overloaded {
+		s.say("The store gave no answer, so the limit's failure mode did.")
+	}
+	s.say("That is read from the id. The denial has no record, so its numbers are not known.")
+	if x.Key == "" && len(x.KeyedBy) > 0 {
+		s.say("`weir explain %s %s=VALUE` says whether it was for that key.", x.ID, oneLine(strings.Join(x.KeyedBy, "=VALUE ")))
 	}
 }

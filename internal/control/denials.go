@@ -52,28 +52,40 @@ type Mark struct {
 	Reason string    `json:"reason"`
 }
 
-// Explained is a denial's record.
+// Explained is a denial's record, or else what its ID says.
 type Explained struct {
 	fleet.Denial
 	// Like is the denial whose attributes and numbers these are, if the one that was asked for has no record of its own.
-	Like  engine.ID `json:"like,omitzero"`
-	Wrong *Mark     `json:"marked_wrong,omitempty"`
+	Like engine.ID `json:"like,omitzero"`
+	// FromID says that there is no record. It then has no numbers, and no key until one is confirmed.
+	FromID bool `json:"from_id,omitempty"`
+	// KeyedBy names the attributes that make up the key, if there is no record.
+	KeyedBy      []string      `json:"keyed_by,omitempty"`
+	Confirmation *Confirmation `json:"confirmation,omitempty"`
+	Wrong        *Mark         `json:"marked_wrong,omitempty"`
 }
 
-// Explain waits for the record of a denial that has only just happened.
+// Explain waits for the record of a denial that has only just happened. If none comes, it goes by the ID.
 func (p *Plane) Explain(ctx context.Context, id engine.ID) (x Explained, err error) {
-	var found, nodesHaveReported bool
 	for began := time.Now(); ; {
-		if err = p.read(ctx, func(t *tx) error {
-			x, found = t.denial(id)
-			// The store's clock, which an id has, may be off.
-			nodesHaveReported = t.at.Sub(id.Instant()).Abs() > clockSlack || time.Since(began) > reportDelay || !t.awaitsReport(began)
+		var found bool
+		err = p.read(ctx, func(t *tx) error {
+			stamp := t.readStamp(id)
+			x, found = t.denial(id, stamp)
+			// The store's clock, which an id has, may be off. That matters less where the id alone gives an answer.
+			age := t.at.Sub(id.Instant())
+			isOld := age.Abs() > clockSlack || stamp != nil && age > 2*fleet.ReportEvery
+			if !found && (isOld || time.Since(began) > reportDelay || !t.awaitsReport(began)) {
+				if stamp == nil {
+					return p.notOnRecord(id)
+				}
+				x, found = t.fromStamp(id, stamp), true
+			}
+			x.Wrong = t.markOf(id)
 			return nil
-		}); err != nil || found {
+		})
+		if err != nil || found {
 			return x, err
-		}
-		if nodesHaveReported {
-			return x, p.notOnRecord(id)
 		}
 		if err := sleep.For(ctx, pollEvery); err != nil {
 			return x, err
@@ -90,27 +102,40 @@ func (t *tx) awaitsReport(since time.Time) bool {
 }
 
 func (p *Plane) notOnRecord(id engine.ID) error {
-	kept := min(p.options.History, denialHistory)
-	if p.now().Sub(id.Instant()) > kept {
-		return refusal(http.StatusNotFound, "that decision was made at %s, and denials are kept for %s", id.Instant().Format(time.RFC3339), policy.SpanWords(kept))
+	at, kept := id.Instant().Format(time.RFC3339), p.options.History
+	if !id.Stamp.IsPresent {
+		kept = min(kept, denialHistory)
+	}
+	const hint = "`weir explain NAME=VALUE...` shows what applies to a caller now"
+	switch {
+	case p.now().Sub(id.Instant()) > kept:
+		return refusal(http.StatusNotFound, "that decision was made at %s, and denials are kept for %s", at, policy.SpanWords(kept))
+	case id.Stamp.IsPresent:
+		return refusal(http.StatusNotFound, "no denial with that id, from %s, is known here: the id is mistyped, or its node has not reported to this control plane. %s", at, hint)
 	}
 	return refusal(http.StatusNotFound, "no denial with that id, from %s, is on record: the request was admitted, or its node does not report to this control plane, "+
-		"or there were more denials than are kept. `weir explain NAME=VALUE...` shows what applies to a caller now", id.Instant().Format(time.RFC3339))
+		"or runs an earlier release and had more denials than are kept. %s", at, hint)
 }
 
-func (t *tx) denial(id engine.ID) (x Explained, found bool) {
+// denial finds the record of its own, or one that stands for it. stamp may be nil.
+func (t *tx) denial(id engine.ID, stamp *reading) (x Explained, found bool) {
+	isAlike := func(other engine.ID) bool {
+		if stamp != nil {
+			return stamp.Alike(id, other)
+		}
+		return other.Stamp == id.Stamp && other.Cause == id.Cause
+	}
 	for _, records := range list(t, `SELECT records FROM denials WHERE node = $1 AND last_at >= $2 AND first_at <= $2`, with(int64(id.Node), id.Time),
 		func(records *[]fleet.Denial) []any { return with(asJSON{records}) }) {
 		for _, r := range records {
 			if r.ID == id {
 				x, found = Explained{Denial: r}, true
-			} else if !found && r.ID.Cause == id.Cause && r.Alike > 0 && !id.Instant().Before(r.First) && !id.Instant().After(r.Last) {
+			} else if !found && r.Alike > 0 && !id.Instant().Before(r.First) && !id.Instant().After(r.Last) && isAlike(r.ID) {
 				x, found = Explained{Denial: r, Like: r.ID}, true
 				x.ID, x.Time = id, id.Instant()
 			}
 		}
 	}
-	x.Wrong = t.markOf(id)
 	return x, found
 }
 
@@ -209,6 +234,8 @@ func (q DenialQuery) appendMatches(found []Explained, text string) []Explained {
 type MarkRequest struct {
 	Reason string `json:"reason"`
 	Undo   bool   `json:"undo,omitempty"`
+	// Attributes, if given, must give the denial's key. Without them, one that has no record counts for no tenant.
+	Attributes map[string]string `json:"attributes,omitempty"`
 }
 
 // MarkDenial changes no counter and no limit. Marking one twice counts once.
@@ -216,7 +243,7 @@ func (p *Plane) MarkDenial(ctx context.Context, actor Actor, id engine.ID, m Mar
 	if err := checkReason(m.Reason); err != nil {
 		return x, err
 	}
-	if x, err = p.Explain(ctx, id); err != nil {
+	if x, err = p.Confirmed(ctx, id, m.Attributes); err != nil {
 		return x, err
 	}
 	var isNew bool

@@ -45,6 +45,7 @@ func (t *tx) takeSlice(instance string, s *fleet.Slice, sent time.Time) {
 	if len(s.Rows) > 0 {
 		t.addToPeriod(instant(s.At.Unix()), finePeriod, s.Period)
 	}
+	t.takeIssuers(s.Issuers)
 	t.takeDenials(s.Denials)
 	t.takeBurn(s.Burn)
 }
@@ -85,6 +86,7 @@ func (p *Plane) tidy(ctx context.Context) error {
 		t.exec(`DELETE FROM points WHERE start + span < $1 OR span = $2 AND start < $3`, oldest.Unix(), finePoint, oldestFine)
 		t.exec(`DELETE FROM periods WHERE start < $1 AND start + span < $1`, oldest.Unix())
 		t.exec(`DELETE FROM wrong_denials WHERE denied_at < $1`, oldest.UnixMicro())
+		t.exec(`DELETE FROM issuers WHERE seen_at < $1`, oldest.UnixMicro())
 		t.exec(`DELETE FROM denials WHERE taken_at < $1`, t.at.Add(-min(p.options.History, denialHistory)).UnixMicro())
 		var hour int64
 		if t.get(`SELECT start FROM periods WHERE span = $1 ORDER BY start LIMIT 1`, with(finePeriod), &hour) && hour/coarsePeriod < oldestFine/coarsePeriod {

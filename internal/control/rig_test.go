@@ -33,6 +33,7 @@ func TestSuite(t *testing.T) {
 		"two copies": twoCopies, "emergency": emergency, "respelling": respelling, "canary": canary, "schedule": schedule, "file": policyFile, "several planes": severalPlanes,
 		"exemptions": exemptions, "tables": tables, "tokens": tokens, "secrets": secrets, "reports": reports, "usage": usage,
 		"history": history, "denials": denials, "size of denials": denialsStayWithinTheirSize, "error budget": errorBudget, "version report": versionReport, "resets": resets,
+		"weakening": weakening, "acknowledging": acknowledging, "stamps": stamps, "stamps of a dead node": stampsOfADeadNode, "stamps with a lookup": stampsWithALookup,
 		"audit filters": auditFilters, "tampering": tampering, "refusals": refusalFlood, "backup": backup, "newer schema": newerSchema,
 	}
 	run := func(t *testing.T, newDatabase func(*testing.T) Options) {

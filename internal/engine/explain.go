@@ -3,12 +3,14 @@ package engine
 import (
 	"bytes"
 	"context"
+	"fmt"
 	"slices"
 	"strings"
 	"time"
 
 	"github.com/weirhq/weir/internal/amount"
 	"github.com/weirhq/weir/internal/policy"
+	"github.com/weirhq/weir/internal/store"
 )
 
 // maxVerdicts is how many limits an explanation lists.
@@ -180,4 +182,27 @@ func (e *Engine) Explain(ctx context.Context, node string, q Question) (Explanat
 	x := c.Snapshot().Explain(node, e.regionName)
 	x.ID = ID{}
 	return x, nil
+}
+
+// CounterNamed is CounterOf for attributes that give the limit's key, and need not meet its match.
+func (e *Engine) CounterNamed(limit string, attributes map[string]string) (Counter, error) {
+	v := e.Plan().versionFor(e.pose(Question{Attributes: attributes}))
+	l := v.Named(limit)
+	if l == nil {
+		return Counter{}, InvalidError{fmt.Errorf("version %d has no limit named %.64q", v.Number, limit)}
+	}
+	a, err := v.Suppose(l, attributes)
+	if err != nil {
+		return Counter{}, InvalidError{err}
+	}
+	counter := Counter{Limit: limit, Key: v.DescribeKey(l, a.Key)}
+	charge := store.Charge{Table: l.Table, Rule: a.Rule()}
+	charge.Key.Set(a.Key)
+	if a.Own != nil {
+		own := charge
+		own.Table, own.Rule = a.Own.Table, &a.Own.Rule
+		counter.Charges = own.Pack(nil)
+	}
+	counter.Charges = charge.Pack(counter.Charges)
+	return counter, nil
 }

@@ -18,6 +18,15 @@ type Slice struct {
 	Period
 	Burn    engine.Burn `json:"burn,omitzero"`
 	Denials []Denial    `json:"denials,omitempty"`
+	// Issuers has this run of the node, and then any earlier ones that died before they could report.
+	Issuers []Issuer `json:"issuers,omitempty"`
+}
+
+// Issuer is one run of a node, with the secret that its denials' IDs are read by. It is stored data.
+type Issuer struct {
+	engine.Identity
+	Node   string `json:"node"`
+	Region string `json:"region,omitempty"`
 }
 
 // Point counts what happened from an instant, in seconds since the epoch, until the next.

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"net/http"
 	"slices"
 	"strings"
@@ -26,6 +27,10 @@ func (a *API) insightRoutes() []route {
 		{"GET /v1/denials/{id}", control.Viewer, func(c *call) (any, error) {
 			id := c.decisionID()
 			return flushed(a, c, func(ctx context.Context) (control.Explained, error) { return a.Plane.Explain(ctx, id) })
+		}},
+		{"POST /v1/denials/{id}/confirm", control.Viewer, func(c *call) (any, error) {
+			id, guess := c.decisionID(), decode[control.Guess](c, maxBodySize)
+			return flushed(a, c, func(ctx context.Context) (control.Explained, error) { return a.Plane.Confirm(ctx, id, guess) })
 		}},
 		{"POST /v1/denials/{id}/mark", control.Editor, func(c *call) (any, error) {
 			id, marking := c.decisionID(), decode[control.MarkRequest](c, maxBodySize)
@@ -123,6 +128,7 @@ func (a *API) evidence(c *call) (any, error) {
 }
 
 // ResetRequest names a counter by a denial that it gave, or by its limit and a request that it applies to.
+// A denial that has no record needs the attributes of its key.
 type ResetRequest struct {
 	Denial     engine.ID         `json:"denial,omitzero"`
 	Limit      string            `json:"limit,omitempty"`
@@ -139,7 +145,7 @@ type ResetReceipt struct {
 
 func (a *API) reset(c *call) (any, error) {
 	r := decode[ResetRequest](c, maxBodySize)
-	if byDenial := r.Denial != (engine.ID{}); byDenial && r.Attributes != nil || !byDenial && r.Limit == "" {
+	if r.Denial == (engine.ID{}) && r.Limit == "" {
 		c.refuse(http.StatusBadRequest, "name a denial, or a limit and attributes")
 	}
 	return flushed(a, c, func(ctx context.Context) (receipt ResetReceipt, err error) {
@@ -166,7 +172,7 @@ func (a *API) counterOf(ctx context.Context, r ResetRequest) (engine.Counter, er
 		}
 		return counter, err
 	}
-	x, err := a.Plane.Explain(ctx, r.Denial)
+	x, err := a.Plane.Confirmed(ctx, r.Denial, r.Attributes)
 	if err != nil {
 		return engine.Counter{}, err
 	}
@@ -174,12 +180,24 @@ func (a *API) counterOf(ctx context.Context, r ResetRequest) (engine.Counter, er
 	switch {
 	case r.Limit == "" && x.Reason != engine.LimitExceeded:
 		return conflict("that request was denied as %s, which no counter has caused", x.Reason)
-	case i < 0 || x.Like != (engine.ID{}) && x.Limits[i].Name != x.Limit:
+	case x.FromID && r.Limit != "" && r.Limit != x.Limit, !x.FromID && (i < 0 || x.Like != (engine.ID{}) && x.Limits[i].Name != x.Limit):
 		return conflict("that denial's record has no counter of the limit %.64q", r.Limit)
+	case x.FromID && x.Key == "":
+		return conflict("that denial has no record, so name its key too, like %s=VALUE", strings.Join(x.KeyedBy, "=VALUE "))
 	}
-	counter, err := a.Engine.CounterOf(x.Limits[i].Name, engine.Question{Attributes: x.Attributes, LoosePath: x.LoosePath})
-	if err == nil && counter.Key != x.Limits[i].Key {
-		return conflict("that denial was for %.200s, and on this node the same request now counts as %.200s; name the limit and the attributes", x.Limits[i].Key, counter.Key)
+	var counter engine.Counter
+	key := x.Key
+	if x.FromID {
+		attributes := map[string]string{}
+		maps.Copy(attributes, r.Attributes)
+		maps.Copy(attributes, x.Attributes)
+		counter, err = a.Engine.CounterNamed(x.Limit, attributes)
+	} else {
+		key = x.Limits[i].Key
+		counter, err = a.Engine.CounterOf(x.Limits[i].Name, engine.Question{Attributes: x.Attributes, LoosePath: x.LoosePath})
+	}
+	if err == nil && counter.Key != key {
+		return conflict("that denial was for %.200s, and on this node the same request now counts as %.200s; name the limit and the attributes", key, counter.Key)
 	}
 	return counter, err
 }

@@ -17,7 +17,10 @@ export function explain(signal, query) {
   function run() {
     const text = input.value.trim();
     try {
-      fill(result, text && !text.includes('=') ? byID(signal, text.split(':').at(-1).trim()) : byAttributes(signal, Object.fromEntries(parsePairs(text))));
+      // An id may come with its header's name before it, and with attributes after it.
+      const [, id, rest] = text.match(/^(?:[^=]*:)?\s*([^\s=:]+)(?:\s+([^\s=]+\s*=.*))?$/s) ?? (text.includes('=') ? [] : [text, text]);
+      const attributes = Object.fromEntries(parsePairs(id ? rest ?? '' : text));
+      fill(result, id ? byID(signal, id, attributes) : byAttributes(signal, attributes));
     } catch (error) {
       fill(result, failure(error));
     }
@@ -34,17 +37,22 @@ export function explain(signal, query) {
   ];
 }
 
-function byID(signal, id) {
-  const view = live(signal, () => get(`denials/${encodeURIComponent(id.replaceAll('.', '') || '-')}`), (x) => {
+function byID(signal, id, guess) {
+  const path = `denials/${encodeURIComponent(id.replaceAll('.', '') || '-')}`;
+  const view = live(signal, () => (Object.keys(guess).length ? post(`${path}/confirm`, { attributes: guess }) : get(path)), (x) => {
+    const attributes = x.confirmation?.matches ? guess : undefined;
     const mark = () => ask({
       title: x.marked_wrong ? t('Take the mark back') : t('Mark as wrong'), verb: x.marked_wrong ? t('Take the mark back') : t('Mark as wrong'), done: t('Saved.'), fields: reasonField(),
       about: t('Reports count a marked denial as a false one. It changes no limit and no counter.'),
-      act: (form) => post(`denials/${x.id}/mark`, { reason: form.get('reason'), undo: Boolean(x.marked_wrong) }), then: view.refresh,
+      act: (form) => post(`denials/${x.id}/mark`, { reason: form.get('reason'), undo: Boolean(x.marked_wrong), attributes }), then: view.refresh,
     });
     return decision(x, t('Denied'), [
       button(x.marked_wrong ? t('Take the mark back') : t('Mark as wrong'), mark, { role: 'editor' }),
-      x.reason === 'limit_exceeded' && resetButton(x, { denial: x.id }, view.refresh),
+      x.reason === 'limit_exceeded' && x.key && resetButton(x, { denial: x.id, attributes }, view.refresh),
     ], [
+      x.confirmation && (attributes ? notice('info', t('Confirmed: it was for {key}.', x.confirmation)) : notice('warn', t('It was not for {key}.', x.confirmation))),
+      x.from_id && notice('info', t('That is read from the id. The denial has no record, so its numbers are not known.')),
+      x.from_id && !x.key && x.keyed_by && notice('info', t('To see whether it was for a key, type that after the id: {example}', { example: x.keyed_by.map((name) => `${name}=…`).join(' ') })),
       x.like && notice('info', t('It was one of {n} like denials that share a record. The numbers and attributes are those of one a moment before.', { n: number(x.alike + 1) })),
       x.marked_wrong && notice('warn', t('{name} marked it as wrong at {time}: {reason}', { name: x.marked_wrong.by, time: instant(x.marked_wrong.at), reason: x.marked_wrong.reason })),
     ]);
@@ -79,7 +87,7 @@ const resetButton = (x, request, then) => button(t('Reset the counter'), () => a
 const cause = (x) => ({
   ok: x.limits.length ? t('Every enforced limit that applies has room.') : t('No limit applies.'),
   exempt: t('The exemption {name} lifts a limit for it.', { name: x.exemption }),
-  limit_exceeded: t('The limit {limit} has no room for {key}. A retry passes after {wait}.', { ...x, wait: span(x.retry_after_ms ?? 0) }),
+  limit_exceeded: x.from_id ? t('The limit {limit} had no room for it.', x) : t('The limit {limit} has no room for {key}. A retry passes after {wait}.', { ...x, wait: span(x.retry_after_ms ?? 0) }),
   cost_too_large: t('Its cost is more than the limit {limit} ever allows.', x),
   missing_attribute: t('It lacks an attribute that the limit {limit} counts by.', x),
   unknown_caller: t('The lookup has no row for the caller.'),
