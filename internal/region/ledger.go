@@ -13,7 +13,7 @@ import (
 //
 //   - A lender records a loan before it grants it, and only if it has not spent it.
 //   - A borrower stops using a loan before it tells the lender, and goes on holding
-//     as much of it as its usage still needs.
+//     as much of it as its usage still needs, or hands that usage over; see handover.go.
 //   - A borrower numbers its rounds, and credits only the answer to the latest. So
 //     it credits none twice, and a lender that hears of a later round knows that
 //     no earlier grant is still on its way.
@@ -76,6 +76,11 @@ func (a loan) at(now int64) loan {
 		a.borrowed = 0
 	}
 	return a
+}
+
+// isAwaited reports whether a round began within that span, and has had no answer.
+func (a loan) isAwaited(now, span int64) bool {
+	return a.borrowedUntil < a.round+loanLife && now-a.round < span
 }
 
 // replacing leaves the ledger as it is, since others may be reading it.

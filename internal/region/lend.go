@@ -19,12 +19,26 @@ type ask struct {
 	Short bool
 	// With a Round, the offer is binding, and Held is all that the borrower holds.
 	Round, Held int64
+	// Handover is the part of Held that the borrower returns, if the lender takes it over.
+	Handover handover `json:",omitzero"`
+	// Reserves asks also for what an idle region keeps.
+	Reserves bool `json:",omitempty"`
+	// Lent is what the asker's ledger has as lent to this region.
+	Lent int64 `json:",omitempty"`
+}
+
+func (a *ask) isValid() bool {
+	return min(a.Want, a.Held, a.Round, a.Handover.Share, a.Handover.Used) >= 0 && max(a.Want, a.Held) <= whole && a.Handover.Share <= a.Held
 }
 
 // offer is the lender's answer. It gives none for a counter that it cannot speak for.
 type offer struct {
 	// Amount is the whole loan that the borrower may use, and Lent what the ledger has.
 	Amount, Lent int64
+	// TookOver says that the ask's handover is done.
+	TookOver bool `json:",omitempty"`
+	// Short says that the lender needs more than it has.
+	Short bool `json:",omitempty"`
 	// The rest is for reports.
 	Share, Used int64
 	Demand      float64
@@ -36,7 +50,7 @@ func (s *Store) lend(ctx context.Context, borrower string, asks []ask) ([]*offer
 	charges := make([]store.Charge, len(asks))
 	for i, a := range asks {
 		var ok bool
-		if charges[i], ok = s.unpacker.Charge(pack.NewReader(a.Charge)); !ok || min(a.Want, a.Held, a.Round) < 0 || max(a.Want, a.Held) > whole {
+		if charges[i], ok = s.unpacker.Charge(pack.NewReader(a.Charge)); !ok || !a.isValid() {
 			return nil, errBadAsk
 		}
 		charges[i].Cost = s.watched.largestCost(charges[i].Counter())
@@ -48,7 +62,10 @@ func (s *Store) lend(ctx context.Context, borrower string, asks []ask) ([]*offer
 		if p == nil || p.split.shares[borrower] == 0 || asks[i].Window != p.window() {
 			continue
 		}
-		if asks[i].Short && p.ledger.with(borrower, p.now).held > 0 {
+		// This region's own trade then returns a loan that is wanted, or tells of one that the
+		// other region's store has lost.
+		isWanted := asks[i].Short && p.ledger.total(p.now).held > 0
+		if isWanted || p.ledger.with(borrower, p.now).held > asks[i].Lent {
 			s.watched.add(&p.charge, true)
 		}
 		offers[i], steps[i] = p.consider(borrower, asks[i])
@@ -65,15 +82,24 @@ func (s *Store) lend(ctx context.Context, borrower string, asks []ask) ([]*offer
 // consider also gives the step that must succeed before a binding offer is sent.
 func (p *position) consider(borrower string, a ask) (*offer, *store.Step) {
 	account := p.ledger.with(borrower, p.now)
-	spare := p.split.configured - p.keeps() - (p.ledger.total(p.now).lent - account.lent)
-	o := &offer{Amount: max(min(a.Want, spare), 0), Lent: account.lent, Share: p.share(), Used: p.used, Demand: p.demand}
+	spare := p.split.configured - p.keeps(!a.Reserves) - (p.ledger.total(p.now).lent - account.lent)
+	o := &offer{Amount: max(min(a.Want, spare), 0), Lent: account.lent, Short: p.isShort(), Share: p.share(), Used: p.used, Demand: p.demand.usual}
 	if a.Round <= account.theirRound {
 		return o, nil
 	}
-	// What the borrower holds is recorded even if this store has lost it.
-	unspent := o.Amount > a.Held
-	o.Lent = max(o.Amount, a.Held)
+	var with terms
+	if lent, used, ok := p.takeOver(account, a); ok {
+		// A further cut waits for the next trade, where it can come with a handover of its own.
+		o.Amount = lent
+		o.Lent = lent
+		o.TookOver = true
+		with.takenOver = used
+	} else {
+		// What the borrower holds is recorded even if this store has lost it.
+		o.Lent = max(o.Amount, a.Held)
+		with.unspent = o.Amount > min(a.Held, account.lent)
+	}
 	account.lent, account.theirRound = o.Lent, a.Round
 	account.lentUntil = settled(p.charge.Rule, p.split.shares[borrower], p.now+loanLife)
-	return o, p.change(account, unspent)
+	return o, p.change(account, with)
 }

@@ -26,8 +26,10 @@ type position struct {
 	split  *split
 	now    int64
 	used   int64
-	// demand is the cost asked for each second, admitted or not.
-	demand float64
+	// demand is the cost asked for, admitted or not.
+	demand estimate
+	// isIdle says that nothing was asked for some seconds.
+	isIdle bool
 	view
 }
 
@@ -41,7 +43,10 @@ func (s *Store) read(ctx context.Context, charges []store.Charge) []*position {
 			usage.Rule, usage.Mode, usage.Cost = new(*c.Rule), store.Peek, 0
 			usage.Rule.Limit, usage.Rule.Spare = algorithm.MaxAmount, 0
 			// No note has version 1, so the store gives the text.
-			steps[i] = &store.Step{Charges: []store.Charge{usage, sp.demandCharge(&c, store.Peek, 0), sp.noteCharge(&c, store.Peek, &algorithm.Rule{Kind: algorithm.Note, Limit: 1})}}
+			steps[i] = &store.Step{Charges: []store.Charge{
+				usage, sp.noteCharge(&c, store.Peek, &algorithm.Rule{Kind: algorithm.Note, Limit: 1}),
+				sp.demandCharge(&c, 0, store.Peek, 0), sp.demandCharge(&c, demandPeriod, store.Peek, 0),
+			}}
 			positions[i], known = &position{charge: c, split: sp}, append(known, steps[i])
 		}
 	}
@@ -53,8 +58,10 @@ func (s *Store) read(ctx context.Context, charges []store.Charge) []*position {
 		}
 		p := positions[i]
 		p.now, p.used = step.Now, algorithm.MaxAmount-step.Charges[0].Outcome.Remaining
-		p.demand = float64(algorithm.MaxAmount-step.Charges[1].Outcome.Remaining) * second / demandPeriod
-		p.view = s.views.learn(p.charge.Counter(), &step.Charges[2].Outcome)
+		demand := readingOf(step.Charges[2:], step.Now)
+		p.demand = s.trends.add(&p.charge, demand)
+		p.isIdle = demand.average() == 0
+		p.view = s.views.learn(p.charge.Counter(), &step.Charges[1].Outcome)
 		p.ledger = p.split.current(p.ledger)
 		s.clock.set(step.Now)
 	}
@@ -81,61 +88,95 @@ func (p *position) shareFor(amount float64) int64 {
 func (p *position) secondsLeft() float64 { return float64(p.window()-p.now) / second }
 
 // steady is the share whose rate is the demand.
-func (p *position) steady() int64 { return asShare(rateMargin * p.demand / p.charge.Rule.PerSecond()) }
+func (p *position) steady(demand float64) int64 {
+	return asShare(rateMargin * demand / p.charge.Rule.PerSecond())
+}
 
 // need is the share with which nothing is denied up to the horizon.
-func (p *position) need() int64 {
+func (p *position) need(demand float64) int64 {
 	rule, used := p.charge.Rule, float64(p.used)
-	if p.demand == 0 {
+	if p.isIdle {
 		return p.shareFor(used)
 	}
 	if rule.Kind == algorithm.TokenBucket {
-		share := asShare((used + horizonMargin*p.demand*horizon) / (float64(rule.Limit) + rule.PerSecond()*horizon))
+		share := asShare((used + horizonMargin*demand*horizon) / (float64(rule.Limit) + rule.PerSecond()*horizon))
 		return max(share, p.shareFor(max(used, float64(p.charge.Cost))))
 	}
-	share := p.shareFor(used + math.Ceil(max(horizonMargin*p.demand*min(horizon, p.secondsLeft()), float64(p.charge.Cost))))
+	share := p.shareFor(used + math.Ceil(max(horizonMargin*demand*min(horizon, p.secondsLeft()), float64(p.charge.Cost))))
 	if p.secondsLeft() < nearEnd {
-		return max(share, p.steady())
+		return max(share, p.steady(demand))
 	}
 	return share
 }
 
-// keeps is what the region does not lend. While its demand is within the rate of
-// its configured share, it keeps enough to go on for good.
-func (p *position) keeps() int64 {
-	configured := p.split.configured
-	kept := max(p.need(), p.shareFor(math.Floor(idleKeeps*float64(configured)/whole*float64(p.charge.Rule.Limit))))
-	switch {
-	case float64(p.steady()) > rateMargin*float64(configured):
-		return kept
-	case p.charge.Rule.Kind == algorithm.TokenBucket:
-		return max(kept, p.steady())
+// isShort says that the region needs more than it has.
+func (p *position) isShort() bool { return p.keepsAt(p.demand.recent, true) > p.share() }
+
+// needsReserves says that waiting cannot let the latest cost in, or not for hours. Only then
+// do idle regions lend what they keep for their next requests.
+func (p *position) needsReserves() bool {
+	room := p.amountOf(p.share())
+	if p.charge.Rule.IsBudget() {
+		room -= p.used
 	}
-	return max(kept, p.shareFor(float64(p.used)+math.Ceil(rateMargin*p.demand*p.secondsLeft())))
+	return !p.isIdle && p.charge.Cost > room
 }
 
-// change is a step that writes an account, unless the ledger has changed since it
-// was read. With unspent, the new share must also have room for what is used.
-func (p *position) change(account loan, unspent bool) *store.Step {
+// keeps is what the region does not lend. Demand that has paused keeps what the region has,
+// but recalls nothing.
+func (p *position) keeps(withReserve bool) int64 {
+	own := p.split.configured - p.ledger.total(p.now).lent
+	return max(p.keepsAt(p.demand.recent, withReserve), min(p.keepsAt(p.demand.usual, withReserve), own))
+}
+
+// keepsAt is what a region with that demand does not lend. While its demand is within the rate of
+// its configured share, it keeps enough to go on for good.
+func (p *position) keepsAt(demand float64, withReserve bool) int64 {
+	configured := p.split.configured
+	kept := p.need(demand)
+	if withReserve {
+		kept = max(kept, p.shareFor(math.Floor(idleKeeps*float64(configured)/whole*float64(p.charge.Rule.Limit))))
+	}
+	switch {
+	case float64(p.steady(demand)) > rateMargin*float64(configured):
+		return kept
+	case p.charge.Rule.Kind == algorithm.TokenBucket:
+		return max(kept, p.steady(demand))
+	}
+	return max(kept, p.shareFor(float64(p.used)+math.Ceil(rateMargin*demand*p.secondsLeft())))
+}
+
+// usage is a charge on the counter itself, under that share.
+func (p *position) usage(share int64, mode store.Mode, cost int64) store.Charge {
+	return store.Charge{Table: p.charge.Table, Key: p.charge.Key, Rule: new(partOf(p.charge.Rule, share)), Mode: mode, Cost: cost}
+}
+
+// terms are what a change of an account does to the counter.
+type terms struct {
+	// unspent asks that the new share have room for what is used.
+	unspent bool
+	// takenOver is usage that comes with a larger share.
+	takenOver int64
+}
+
+// change is a step that writes an account, unless the ledger has changed since it was read.
+func (p *position) change(account loan, with terms) *store.Step {
 	next, configured := p.ledger.replacing(account), p.split.configured
 	note := p.split.noteCharge(&p.charge, store.Enforce, &algorithm.Rule{
 		Kind: algorithm.Note, Limit: p.guard.Limit, Period: next.expires(p.charge.Rule, configured, p.now) - p.now, Text: next.text(),
 	})
 	note.Cost = 1
 	step, share := &store.Step{Charges: []store.Charge{note}}, next.share(configured, p.now)
-	usage := func(mode store.Mode, cost int64) store.Charge {
-		return store.Charge{Table: p.charge.Table, Key: p.charge.Key, Rule: new(partOf(p.charge.Rule, share)), Mode: mode, Cost: cost}
-	}
-	if unspent {
-		step.Charges = append(step.Charges, usage(store.Enforce, 0))
+	if with.unspent {
+		step.Charges = append(step.Charges, p.usage(share, store.Enforce, 0))
 	}
 	// A bucket drains at the rate of its last charge. A lower rate must hold at once,
 	// and a higher one must not wait for a request that the bucket has no room for.
-	switch raised := usage(store.Enforce, 1); {
+	switch raised := p.usage(share, store.Enforce, max(with.takenOver, 1)); {
 	case p.charge.Rule.Kind != algorithm.TokenBucket:
 	case share < p.share():
-		step.Charges = append(step.Charges, usage(store.Force, 1), usage(store.Refund, 1))
-	case share > p.share() && !unspent && p.used > 0 && p.used >= raised.Rule.Limit:
+		step.Charges = append(step.Charges, p.usage(share, store.Force, 1), p.usage(share, store.Refund, 1))
+	case with.takenOver > 0, share > p.share() && !with.unspent && p.used > 0 && p.used >= raised.Rule.Limit:
 		raised.Rule.Limit = algorithm.MaxAmount
 		step.Charges = append(step.Charges, raised)
 	}

@@ -92,6 +92,7 @@ type Store struct {
 	clock    storeClock
 	views    views
 	watched  watchList
+	trends   trends
 	events   *event.Sink
 
 	stop    context.CancelFunc

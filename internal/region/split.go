@@ -14,8 +14,6 @@ import (
 
 const (
 	whole = policy.Whole
-	// demandPeriod is the span over which a region's demand is measured.
-	demandPeriod = 2 * second
 	// loanWait is suggested for a cost that only a larger share has room for.
 	loanWait = second
 	// maxViews bounds what a node remembers. A ledger that it forgot costs a second call.
@@ -28,15 +26,15 @@ type split struct {
 	shares     map[string]int64
 	configured int64
 	// Beside each counter are its ledger, and a count of its demand.
-	notes, demands *store.Table
-	demandRule     algorithm.Rule
+	notes   *store.Table
+	demands [2]*store.Table
 }
 
 func newSplit(l *policy.Limit, region string) *split {
 	return &split{
 		kind: l.Quota.Rule.Kind, shares: l.Sharing.Split, configured: l.Sharing.Split[region],
-		notes: store.TableNamed(l.Table.Name + ":loans"), demands: store.TableNamed(l.Table.Name + ":demand"),
-		demandRule: algorithm.Rule{Kind: algorithm.SlidingWindow, Limit: algorithm.MaxAmount, Period: demandPeriod},
+		notes:   store.TableNamed(l.Table.Name + ":loans"),
+		demands: [2]*store.Table{store.TableNamed(l.Table.Name + ":demand"), store.TableNamed(l.Table.Name + ":demand2")},
 	}
 }
 
@@ -53,10 +51,6 @@ func (s *Store) splitOf(c *store.Charge) *split { return (*s.splits.Load())[c.Ta
 
 func (sp *split) noteCharge(c *store.Charge, mode store.Mode, rule *algorithm.Rule) store.Charge {
 	return store.Charge{Table: sp.notes, Key: c.Key, Rule: rule, Mode: mode}
-}
-
-func (sp *split) demandCharge(c *store.Charge, mode store.Mode, cost int64) store.Charge {
-	return store.Charge{Table: sp.demands, Key: c.Key, Rule: &sp.demandRule, Mode: mode, Cost: cost}
 }
 
 // partOf is never Closed for want of a share, so its counter can still be judged.
@@ -160,7 +154,7 @@ func (s *Store) guard(step *store.Step, first bool) *guarded {
 		if first && c.Mode != store.Peek && c.Mode != store.Refund && c.Cost <= c.Rule.Limit {
 			demand = c.Cost
 		}
-		g.Charges, g.from = append(g.Charges, sp.noteCharge(c, min(c.Mode, store.Peek), guard), sp.demandCharge(c, store.Force, demand)), append(g.from, i)
+		g.Charges, g.from = append(g.Charges, sp.noteCharge(c, min(c.Mode, store.Peek), guard), sp.demandCharge(c, s.clock.now(), store.Force, demand)), append(g.from, i)
 	}
 	return g
 }

@@ -74,7 +74,7 @@ func (s site) wantRoom(want int) {
 func (s site) beginRound(percent int64) (*position, ask) {
 	time.Sleep(time.Millisecond)
 	at := s.position()
-	step, _ := at.propose("eu", &offer{Amount: percent * whole / 100})
+	step := at.propose("eu", &offer{Amount: percent * whole / 100})
 	s.write(s.Context(), []*position{at}, []*store.Step{step})
 	account := at.ledger.with("eu", at.now)
 	return at, ask{Charge: at.charge.Pack(nil), Window: at.window(), Want: percent * whole / 100, Round: account.round, Held: account.held}

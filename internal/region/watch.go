@@ -127,16 +127,38 @@ func (w *watchList) due(region string) []store.Charge {
 	return charges
 }
 
-func (w *watchList) report(own *position, region string, o *offer) {
+// report notes a region's offer, which may be nil. It returns whether that region has just run short.
+func (w *watchList) report(own *position, region string, o *offer) (ranShort bool) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	if e := w.entries[own.charge.Counter()]; e != nil {
-		if e.own = new(*own); o != nil {
-			r := e.peers[region]
-			r.heard, r.offer = time.Now(), *o
-			e.peers[region] = r
+	e := w.entries[own.charge.Counter()]
+	if e == nil {
+		return false
+	}
+	e.own = new(*own)
+	if o == nil {
+		return false
+	}
+	r := e.peers[region]
+	ranShort = o.Short && !r.offer.Short
+	r.heard = time.Now()
+	r.offer = *o
+	e.peers[region] = r
+	return ranShort
+}
+
+// isWanted reports whether another region has said of late that it is short of the counter.
+func (w *watchList) isWanted(name store.Counter) bool {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if e := w.entries[name]; e != nil {
+		for _, r := range e.peers {
+			if r.offer.Short && time.Since(r.heard) < shortFor {
+				return true
+			}
 		}
 	}
+	return false
 }
 
 // Usage is a split counter over all regions.
