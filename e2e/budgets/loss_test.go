@@ -2,7 +2,9 @@ package budgets_test
 
 import (
 	"fmt"
+	"net"
 	"os"
+	"strings"
 	"testing"
 	"time"
 
@@ -181,4 +183,27 @@ func TestAnEditAndALossTogetherKeepTheUsage(t *testing.T) {
 	n.config.Policy = policyOf(t, "rate: 100/month, timezone: Asia/Shanghai")
 	n.start()
 	expect(t, "left", n.left("acme"), 40)
+}
+
+func TestChargesOnAnOldPrimaryAreAddedToTheNewOne(t *testing.T) {
+	t.Parallel()
+	old, next := testenv.StartRedis(t), testenv.StartRedis(t, "--repl-diskless-sync-delay", "0")
+	nodes := startFleet(t, old.URL(), "rate: 100/month", 2)
+	moved, stayed := nodes[0], nodes[1]
+	moved.spend("acme", 10)
+	moved.config.Store = next.URL()
+	moved.restart()
+	expect(t, "on the new primary", moved.left("acme"), 90)
+	moved.spend("acme", 5)
+	stayed.spend("acme", 20)
+
+	// The old primary's address now leads to the new one's data, as a proxy's would.
+	host, port, _ := net.SplitHostPort(next.Address)
+	moved.stop()
+	old.Do(t, "REPLICAOF", host, port)
+	testenv.Eventually(t, "the old primary to follow", func() bool {
+		return strings.Contains(old.Text(t, "INFO", "replication"), "master_link_status:up")
+	})
+	old.Do(t, "REPLICAOF", "NO", "ONE")
+	stayed.awaitLeft("acme", 65)
 }

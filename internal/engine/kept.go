@@ -104,7 +104,8 @@ func (e *Engine) saveWhatIsDue() {
 	k.savedAt = time.Now()
 	f.saveDebts()
 	isInOutage := !f.outage.began.IsZero()
-	if isInOutage && time.Since(k.sightingsSaved) >= saveSightingsEvery || !maps.EqualFunc(k.families, e.carry.Known(), slices.Equal) {
+	hasNewFamilies := e.tables.mayHaveChanged.Swap(false) && !maps.EqualFunc(k.families, e.carry.Known(), slices.Equal)
+	if hasNewFamilies || isInOutage && time.Since(k.sightingsSaved) >= saveSightingsEvery {
 		e.saveSeen()
 	}
 }

@@ -19,8 +19,8 @@ const syncTablesEvery = 10 * time.Second
 
 // tableSync keeps the store told of the tables that the plan charges.
 type tableSync struct {
-	// isStale asks for a sync at once.
-	isStale atomic.Bool
+	// isStale asks for a sync at once, and mayHaveChanged for a look at whether to save.
+	isStale, mayHaveChanged atomic.Bool
 
 	mu       sync.Mutex
 	counted  []store.Counted
@@ -96,7 +96,9 @@ func (e *Engine) syncTables(ctx context.Context) {
 	e.trackBudgets()
 }
 
+// trackBudgets comes after any change to what the tables inherit.
 func (e *Engine) trackBudgets() {
+	e.tables.mayHaveChanged.Store(true)
 	if e.durable != nil {
 		e.durable.Track(append(e.carry.Earlier(), e.tables.counted...))
 	}

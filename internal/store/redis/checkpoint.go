@@ -102,6 +102,9 @@ func (c *checkpoint) readNode(r *pack.Reader) {
 	b.roster.Store(roster)
 	b.store.health.current.Store(&store.Health{Nodes: int(nodes)})
 
+	for _, l := range b.store.lanes {
+		l.keeper.isFromFile = true
+	}
 	count := r.Count()
 	for number := range count {
 		at, known := position{r.Int(), r.Int()}, map[string]bool{}

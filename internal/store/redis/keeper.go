@@ -67,6 +67,9 @@ type keeper struct {
 	// The rest belongs to the keeper's goroutine.
 	lastBeat time.Time
 	scan     scan
+	// isFromFile says that the position was read from the data dir, and has not been confirmed. The
+	// saved copy may then have counters of a later epoch, which must not be added to themselves.
+	isFromFile bool
 }
 
 func newKeeper(b *budgets, l *lane) *keeper {
@@ -267,7 +270,7 @@ func (k *keeper) beat(ctx context.Context, isAlone, isLeaving bool) (beatReply, 
 	if reply.mustRestore {
 		return reply, nil
 	}
-	k.lastBeat = time.Now()
+	k.lastBeat, k.isFromFile = time.Now(), false
 	if !reply.isHeld {
 		b.roster.Store(roster)
 	}

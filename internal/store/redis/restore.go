@@ -53,10 +53,12 @@ func (k *keeper) restoreSome(ctx context.Context, epoch int64, at location, fiel
 		}
 	}
 	values := make([]any, len(fields))
+	var newest int64
 	for i, f := range fields {
 		values[i] = counters[f].encode(at.kind)
+		newest = max(newest, counters[f].stamp)
 	}
-	c.arguments = map[string]any{"epoch": epoch, "copies": values, "hold": holdLife.Microseconds()}
+	c.arguments = map[string]any{"epoch": epoch, "copies": values, "newest": newest, "mayHaveEpoch": k.isFromFile, "hold": holdLife.Microseconds()}
 	reply, err := k.call(ctx, c)
 	if err != nil {
 		return 0, err

@@ -13,12 +13,14 @@ end
 local rule, logRule = rules[1], rules[2]
 
 readCounters()
+-- An old primary may have gone on giving stamps after this epoch began.
+marker.stamp = max(marker.stamp, restore.newest)
 local stamp, trailers, count = pack('<I7', marker.nextStamp()), {}, 0
 for n, copy in ipairs(restore.copies) do
   local size = #copy - 7
   local copied, known = unpackFields('<I7', copy, size + 1), rule.kind.decode(copy, rule)
   local base = budgets.baseOf(stored[1][n + 1], size)
-  if known[1] > 0 and copied < marker.epoch and copied > (base and unpackFields('<I7', base) or 0) then
+  if known[1] > 0 and (copied < marker.epoch or not restore.mayHaveEpoch) and copied > (base and unpackFields('<I7', base) or 0) then
     local counter, included = counters[n], rule.kind.decode(base and string.sub(base, 8), rule)
     for slot = 2, #known do
       counter[slot] = min(max(counter[slot] + known[slot] - included[slot], 0), MAX_USED)
