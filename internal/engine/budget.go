@@ -100,13 +100,13 @@ func (e *Engine) setDebtsAside(c *Call) {
 }
 
 // discountDebts undoes that. The debt may have reached the store meanwhile and so counted twice,
-// which is why a denial asks for only a brief wait.
+// which is why the answer is degraded, and a denial asks for only a brief wait.
 func (c *Call) discountDebts() {
 	for i, unsent := range c.unsent {
 		charge := &c.step.Charges[i]
 		charge.Discount(unsent, briefWait)
-		if unsent > 0 && charge.Outcome.Wait > 0 {
-			charge.Outcome.Wait = briefWait
+		if unsent > 0 {
+			charge.Outcome.Wait = min(charge.Outcome.Wait, briefWait)
 			c.degraded = true
 		}
 	}

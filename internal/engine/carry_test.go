@@ -76,6 +76,19 @@ func TestUsageCarriesThroughARollbackAndAMixedFleet(t *testing.T) {
 	})
 }
 
+func TestACallOnItsWayDuringAnEditStillCountsCarriedUsage(t *testing.T) {
+	onBothStores(t, func(r *rig) {
+		r.edit(2, "rate: 100/month")
+		r.admitted(100, dollar())
+		r.edit(6, "rate: 100/month")
+		e, call := r.engine(), &Call{Request: dollar()}
+		expect(r, "error", e.prepare(call), nil)
+		r.edit(6, "rate: 100/month, timezone: Asia/Tokyo")
+		expect(r, "error", e.store.Apply(r.Context(), &call.step), nil)
+		expect(r, "admitted", call.step.Admitted(), false)
+	})
+}
+
 func TestANodeThatNeverRanTheOldVersionCarriesItsUsage(t *testing.T) {
 	onBothStores(t, func(r *rig) {
 		all := r.engines

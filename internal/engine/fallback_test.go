@@ -273,6 +273,7 @@ func TestADebtCountsBeforeItIsChargedBack(t *testing.T) {
 		f.store.fail(errRefused)
 		f.offer(7, 0, with())
 		f.store.fail(nil)
+		expect(f, "degraded", f.ask(f.engine(), Request{Peek: true}).Degraded, true)
 		expect(f, "admitted", f.offer(10, 0, with()), 3)
 	})
 }

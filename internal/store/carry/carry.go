@@ -24,7 +24,7 @@ type Store struct {
 	store.Store
 	timeout time.Duration
 	clock   func() int64
-	// heirs has, by its ID, each table in use that has earlier ones. It is nil if none has.
+	// heirs has, by its ID, each table whose limit has others that count. It is nil if none has.
 	heirs atomic.Pointer[map[uint64]*heir]
 
 	mu       sync.Mutex
@@ -106,7 +106,7 @@ func (s *Store) inherits(step *store.Step) bool {
 	return false
 }
 
-// Earlier lists the tables that those in use inherit from.
+// Earlier lists the tables that others inherit from.
 func (s *Store) Earlier() (tables []store.Counted) {
 	if heirs := s.heirs.Load(); heirs != nil {
 		for _, h := range *heirs {

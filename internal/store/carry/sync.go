@@ -63,9 +63,10 @@ func (s *Store) publish() {
 	now, heirs := s.clock(), map[uint64]*heir{}
 	for _, f := range s.families {
 		f.settle(now)
-		for _, l := range f.inUse {
-			if h := f.heirOf(l, now); h != nil {
-				heirs[l.Table.ID] = h
+		// A retired table inherits too, since calls under the version before may still be on their way.
+		for _, m := range f.members {
+			if h := f.heirOf(m.Limit, now); h != nil {
+				heirs[m.Table.ID] = h
 			}
 		}
 	}
