@@ -163,7 +163,7 @@ func (p *position) want(account loan, isWanted bool) int64 {
 		return 0
 	}
 	// What the region has lent comes back to it without a loan.
-	has := p.split.configured + p.ledger.total(p.now).borrowed
+	has := p.configured + p.ledger.total(p.now).borrowed
 	if lacking := p.need(p.demand.recent) - has; lacking > 0 {
 		return min(account.borrowed+lacking, whole)
 	}
@@ -181,7 +181,7 @@ func (p *position) propose(lender string, o *offer) *store.Step {
 	account, total := p.ledger.with(lender, p.now), p.ledger.total(p.now)
 	// The lender's record stands in for one that this store has lost.
 	held := max(account.held, min(o.Lent, whole))
-	has := max(p.split.configured-total.lent, 0) + total.held - account.held + held
+	has := max(p.configured-total.lent, 0) + total.held - account.held + held
 	unused := has - max(p.shareFor(float64(p.used)), p.share())
 	account.held = max(held-max(unused, 0), account.borrowed)
 	isOld := account.held > 0 && account.borrowedUntil-p.now < loanLife-ledgerGrace

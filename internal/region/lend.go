@@ -82,7 +82,7 @@ func (s *Store) lend(ctx context.Context, borrower string, asks []ask) ([]*offer
 // consider also gives the step that must succeed before a binding offer is sent.
 func (p *position) consider(borrower string, a ask) (*offer, *store.Step) {
 	account := p.ledger.with(borrower, p.now)
-	spare := p.split.configured - p.keeps(!a.Reserves) - (p.ledger.total(p.now).lent - account.lent)
+	spare := p.configured - p.keeps(!a.Reserves) - (p.ledger.total(p.now).lent - account.lent)
 	o := &offer{Amount: max(min(a.Want, spare), 0), Lent: account.lent, Short: p.isShort(), Share: p.share(), Used: p.used, Demand: p.demand.usual}
 	if a.Round <= account.theirRound {
 		return o, nil

@@ -26,6 +26,8 @@ type position struct {
 	split  *split
 	now    int64
 	used   int64
+	// configured is the region's share before any loan.
+	configured int64
 	// demand is the cost asked for, admitted or not.
 	demand estimate
 	// isIdle says that nothing was asked for some seconds.
@@ -38,7 +40,7 @@ func (s *Store) read(ctx context.Context, charges []store.Charge) []*position {
 	positions, steps := make([]*position, len(charges)), make([]*store.Step, len(charges))
 	var known []*store.Step
 	for i, c := range charges {
-		if sp := s.splitOf(&c); sp != nil && !c.Rule.Closed && c.Rule.Limit > 0 && c.Rule.Kind == sp.kind {
+		if sp := s.splitOf(&c); sp != nil && !c.Rule.Closed && c.Rule.Limit > 0 && c.Rule.Kind == sp.rule.Kind {
 			usage := c
 			usage.Rule, usage.Mode, usage.Cost = new(*c.Rule), store.Peek, 0
 			usage.Rule.Limit, usage.Rule.Spare = algorithm.MaxAmount, 0
@@ -58,6 +60,7 @@ func (s *Store) read(ctx context.Context, charges []store.Charge) []*position {
 		}
 		p := positions[i]
 		p.now, p.used = step.Now, algorithm.MaxAmount-step.Charges[0].Outcome.Remaining
+		p.configured = p.split.allotted.Load().share(s.name, p.charge.Rule, p.now)
 		demand := readingOf(step.Charges[2:], step.Now)
 		p.demand = s.trends.add(&p.charge, demand)
 		p.isIdle = demand.average() == 0
@@ -68,7 +71,7 @@ func (s *Store) read(ctx context.Context, charges []store.Charge) []*position {
 	return positions
 }
 
-func (p *position) share() int64 { return p.ledger.share(p.split.configured, p.now) }
+func (p *position) share() int64 { return p.ledger.share(p.configured, p.now) }
 
 // window tells apart windows that the regions' clocks may not agree on.
 func (p *position) window() int64 {
@@ -125,14 +128,14 @@ func (p *position) needsReserves() bool {
 // keeps is what the region does not lend. Demand that has paused keeps what the region has,
 // but recalls nothing.
 func (p *position) keeps(withReserve bool) int64 {
-	own := p.split.configured - p.ledger.total(p.now).lent
+	own := p.configured - p.ledger.total(p.now).lent
 	return max(p.keepsAt(p.demand.recent, withReserve), min(p.keepsAt(p.demand.usual, withReserve), own))
 }
 
 // keepsAt is what a region with that demand does not lend. While its demand is within the rate of
 // its configured share, it keeps enough to go on for good.
 func (p *position) keepsAt(demand float64, withReserve bool) int64 {
-	configured := p.split.configured
+	configured := p.configured
 	kept := p.need(demand)
 	if withReserve {
 		kept = max(kept, p.shareFor(math.Floor(idleKeeps*float64(configured)/whole*float64(p.charge.Rule.Limit))))
@@ -161,7 +164,7 @@ type terms struct {
 
 // change is a step that writes an account, unless the ledger has changed since it was read.
 func (p *position) change(account loan, with terms) *store.Step {
-	next, configured := p.ledger.replacing(account), p.split.configured
+	next, configured := p.ledger.replacing(account), p.configured
 	note := p.split.noteCharge(&p.charge, store.Enforce, &algorithm.Rule{
 		Kind: algorithm.Note, Limit: p.guard.Limit, Period: next.expires(p.charge.Rule, configured, p.now) - p.now, Text: next.text(),
 	})

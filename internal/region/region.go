@@ -104,6 +104,7 @@ func New(local store.Store, timeout time.Duration, options Options, events *even
 	s := &Store{local: local, localTimeout: timeout, name: options.Name, token: strings.TrimSpace(options.Token), events: events}
 	s.splits.Store(&map[uint64]*split{})
 	s.clock.start, s.views.noLedger.Kind = time.Now(), algorithm.Note
+	s.clock.set(time.Now().UnixMicro()) // until the store has told its own
 	options.Token, options.Timeout = s.token, cmp.Or(options.Timeout, DefaultTimeout)
 	for _, name := range slices.Sorted(maps.Keys(options.Peers)) {
 		// Every region may be given the same list.
@@ -113,6 +114,7 @@ func New(local store.Store, timeout time.Duration, options Options, events *even
 	}
 	var ctx context.Context
 	ctx, s.stop = context.WithCancel(context.Background())
+	s.running.Go(func() { s.keepRecords(ctx) })
 	for _, p := range s.peers {
 		s.running.Go(func() { s.trade(ctx, p) })
 	}
@@ -126,15 +128,20 @@ func (s *Store) SetPolicy(next *policy.Policy, previous []*policy.Policy, candid
 	for _, p := range append(previous, cmp.Or(candidate, next), next) {
 		limits = append(limits, p.AllLimits()...)
 	}
+	before := *s.splits.Load()
 	splits := map[uint64]*split{}
 	for _, l := range limits {
 		if l.Sharing != nil && l.Sharing.Split != nil {
-			splits[l.Table.ID] = newSplit(l, s.name)
+			splits[l.Table.ID] = s.newSplit(l, before[l.Table.ID])
 		} else {
 			delete(splits, l.Table.ID)
 		}
 	}
-	s.warnOf(next, splits, *s.splits.Swap(&splits))
+	ctx, cancel := context.WithTimeout(context.Background(), recordPatience)
+	defer cancel()
+	s.recordShares(ctx, splits)
+	s.splits.Store(&splits)
+	s.warnOf(next, splits, before)
 }
 
 func (s *Store) warnOf(p *policy.Policy, splits, before map[uint64]*split) {
@@ -146,8 +153,8 @@ func (s *Store) warnOf(p *policy.Policy, splits, before map[uint64]*split) {
 		warn := func(warning string) {
 			s.events.Emit(slog.LevelWarn, event.PolicyWarning, slog.String("limit", l.Name), slog.String("warning", warning))
 		}
-		if old != nil && sp.configured > old.configured {
-			warn("this region's share has grown, so until what the others used under their old shares no longer counts, all together can pass the limit by that much")
+		if old != nil && !slices.Equal(regionsOf(old.shares), regionsOf(sp.shares)) {
+			warn("a region was added or removed, so until what was used under the old shares no longer counts, all together can pass the limit by the share that moved")
 		}
 		for _, region := range slices.Sorted(maps.Keys(sp.shares)) {
 			if s.placeOfRegion(region) == nowhere {

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/weirhq/weir/internal/algorithm"
@@ -22,20 +23,30 @@ const (
 
 // split is a limit that regions share.
 type split struct {
-	kind       algorithm.Kind
-	shares     map[string]int64
-	configured int64
+	// rule is the limit's where no override applies.
+	rule     *algorithm.Rule
+	shares   map[string]int64
+	allotted atomic.Pointer[allotment]
+	// record has the allotment, in one note for the whole limit.
+	record *store.Table
 	// Beside each counter are its ledger, and a count of its demand.
 	notes   *store.Table
 	demands [2]*store.Table
 }
 
-func newSplit(l *policy.Limit, region string) *split {
-	return &split{
-		kind: l.Quota.Rule.Kind, shares: l.Sharing.Split, configured: l.Sharing.Split[region],
-		notes:   store.TableNamed(l.Table.Name + ":loans"),
-		demands: [2]*store.Table{store.TableNamed(l.Table.Name + ":demand"), store.TableNamed(l.Table.Name + ":demand2")},
+// newSplit continues from the split that the limit had before, which may be nil.
+func (s *Store) newSplit(l *policy.Limit, old *split) *split {
+	beside := func(suffix string) *store.Table { return store.TableNamed(l.Table.Name + suffix) }
+	sp := &split{
+		rule: &l.Quota.Rule, shares: l.Sharing.Split,
+		record: beside(":shares"), notes: beside(":loans"), demands: [2]*store.Table{beside(":demand"), beside(":demand2")},
 	}
+	if old == nil {
+		sp.allotted.Store(&allotment{shares: sp.shares})
+	} else {
+		sp.allotted.Store(old.allotted.Load().editedTo(sp.shares, s.name, sp.rule, s.clock.now()))
+	}
+	return sp
 }
 
 // current leaves out the accounts of regions that have no share any more, so that
@@ -104,7 +115,8 @@ func (s *Store) rules(c *store.Charge, sp *split) (own, guard *algorithm.Rule) {
 	if !ok {
 		known.guard = &v.noLedger
 	}
-	name := part{*c.Rule, sp.current(known.ledger).share(sp.configured, s.clock.now())}
+	now := s.clock.now()
+	name := part{*c.Rule, sp.current(known.ledger).share(sp.allotted.Load().share(s.name, c.Rule, now), now)}
 	if v.parts[name] == nil {
 		if v.parts == nil || len(v.parts) >= maxViews/10 {
 			v.parts = map[part]*algorithm.Rule{}

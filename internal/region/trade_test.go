@@ -38,6 +38,7 @@ func inRegions(t *testing.T, test func(eu, us site)) {
 			events := event.NewSink(func(e event.Event) { s.heard <- e })
 			t.Cleanup(events.Close)
 			s.Store = New(local, time.Second, Options{Name: name}, events)
+			t.Cleanup(func() { s.Close() })
 			s.SetPolicy(s.policy, nil, nil)
 			return s
 		}
@@ -153,7 +154,7 @@ func TestDroppingARegionTakesBackItsLoan(t *testing.T) {
 		us.borrow(eu, 30)
 		eu.SetPolicy(splitPolicy(t, "eu: 100%"), []*policy.Policy{eu.policy}, nil)
 		eu.wantRoom(1000)
-		for _, want := range []string{"no peer in region us", "share has grown"} {
+		for _, want := range []string{"no peer in region us", "added or removed"} {
 			if got := fmt.Sprint((<-eu.heard).Details); !strings.Contains(got, want) {
 				t.Errorf("got %s, want %q", got, want)
 			}
