@@ -11,7 +11,7 @@ import (
 	"github.com/weirhq/weir/internal/store"
 )
 
-// leastSpentKeys is the smallest generation of spentKeys, which takes about 4 MB.
+// leastSpentKeys is the smallest generation of spentKeys, which takes about 6 MB.
 const leastSpentKeys = 100_000
 
 // fingerprint names a counter in 64 bits. It is stored data.
