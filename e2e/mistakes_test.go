@@ -1,12 +1,17 @@
 package e2e
 
 import (
+	"crypto/ed25519"
+	"encoding/base64"
+	"fmt"
 	"io"
 	"net/http"
 	"os"
 	"path/filepath"
 	"strings"
 	"testing"
+
+	"github.com/golang-jwt/jwt/v5"
 
 	"github.com/weirhq/weir/internal/testenv"
 )
@@ -72,7 +77,8 @@ func TestEveryFrontendNamesTheUnitMeant(t *testing.T) {
 	}
 	p.awaitLog("unit=credits")
 	expect(t, "lines in the log", strings.Count(p.Output(), "unit=credits"), 1)
-	wantText(t, "the status", strings.Join(strings.Fields(p.weir(rootToken, "status", "--json")), ""), `{"unit":"credits","costs":3}`)
+	wantText(t, "the status", p.weir(rootToken, "status"), "unknown unit credits: 3 costs")
+	wantText(t, "the status in JSON", strings.Join(strings.Fields(p.weir(rootToken, "status", "--json")), ""), `{"unit":"credits","costs":3}`)
 	request, _ := http.NewRequestWithContext(t.Context(), http.MethodGet, "http://"+p.address+"/metrics", nil)
 	response, err := p.client.Do(request)
 	if err != nil {
@@ -107,4 +113,40 @@ func TestAMisnamedColumnIsRefused(t *testing.T) {
 	p.wantFailure([]string{"table", "import", "customers", filepath.Join(dir, "rows.csv")}, both...)
 	p.wantFailure([]string{"table", "set", "customers", "k1", "tenant_id=acme"}, both...)
 	p.weir(rootToken, "table", "set", "customers", "k1", "tenant=acme", "tenant_id=7")
+}
+
+func TestAProposalIsHeldAgainstTheRows(t *testing.T) {
+	t.Parallel()
+	const lookup, burst = "lookup: {by: key, table: customers}", "keeps the burst of 10"
+	p := startPlane(t)
+	p.apply("limits: [{name: api, per: tenant_id, rate: 60/min, burst: 10}]\n" + lookup)
+	p.weir(rootToken, "table", "import", "customers", testenv.File(t, "rows.csv", misnamedRows))
+	proposal := testenv.File(t, "policy.yaml", "owner: ops\n"+byTenant+lookup)
+	p.wantFailure([]string{"policy", "propose", proposal, "--reason", "a test"}, `column "tenant_id"`, `goes by "tenant"`)
+
+	wantText(t, "the edit", p.weir(rootToken, "table", "set", "customers", "k1", "tenant=acme", "rate:api=600/min", "--json"), burst)
+	wantText(t, "the proposal", p.weir(rootToken, "policy", "propose", proposal, "--reason", "a test", "--json"), burst)
+
+	const leaky = "limits: [{name: api, rate: 60/min, algorithm: leaky_bucket"
+	p.apply(leaky + "}]")
+	wantText(t, "the diff", p.weir(rootToken, "policy", "diff", testenv.File(t, "policy.yaml", "owner: ops\n"+leaky+", burst: 500}]")), "burst", "500")
+}
+
+func TestANodeFollowsItsKeyFileAndWarnsOfItsRows(t *testing.T) {
+	t.Parallel()
+	public, private, _ := ed25519.GenerateKey(nil)
+	token, err := jwt.NewWithClaims(jwt.SigningMethodEdDSA, jwt.MapClaims{"sub": "ann"}).SignedString(private)
+	expect(t, "signing", err, nil)
+	dir := t.TempDir()
+	writeIn(t, dir, "jwks.json", fmt.Sprintf(`{"keys": [{"kty": "OKP", "crv": "Ed25519", "x": %q}]}`, base64.RawURLEncoding.EncodeToString(public)))
+	writeIn(t, dir, "rows.csv", "user,tenant,rate:api\nann,acme,6000/min\n")
+	policy := writeIn(t, dir, "policy.yaml", byTenant+"attributes: {user: {jwt: sub}}\njwt: {jwks: jwks.json}\nlookup: {by: user, file: rows.csv}")
+	n := startNode(t, dir, "--policy", policy)
+	n.awaitLog("keeps the burst of 10")
+	status := func() int {
+		return visit(t, "127.0.0.1", http.MethodGet, strings.TrimPrefix(n.url, "http://"), "/v1/auth", "X-Forwarded-Uri", "/", "Authorization", "Bearer "+token).status
+	}
+	expect(t, "with the key", status(), http.StatusOK)
+	writeIn(t, dir, "jwks.json", `{"keys": [{"kty": "OKP", "crv": "Ed448", "x": "AA"}]}`)
+	testenv.Eventually(t, "the key to be withdrawn", func() bool { return status() == http.StatusUnauthorized })
 }

@@ -14,6 +14,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/weirhq/weir/internal/algorithm"
 	"github.com/weirhq/weir/internal/engine"
 	"github.com/weirhq/weir/internal/fleet"
 	"github.com/weirhq/weir/internal/policy"
@@ -220,7 +221,8 @@ func (t *limitTally) judge(l *engine.LimitResult) {
 	} else {
 		t.Over++
 	}
-	if whole := l.Quota.Rule.Limit; whole > 0 && !l.Missing {
+	// A leaky bucket's Limit bounds one cost, and is no allowance.
+	if whole := l.Quota.Rule.Limit; whole > 0 && !l.Missing && l.Quota.Rule.Kind != algorithm.LeakyBucket {
 		t.left.Share = min(t.left.Share, float64(l.Remaining.Digits)/float64(whole))
 		t.left.Amount = min(t.left.Amount, l.Remaining.Float())
 	}

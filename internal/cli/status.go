@@ -66,6 +66,9 @@ func printStatus(out io.Writer, s fleet.NodeStatus) error {
 	if s.Overload != "" {
 		fmt.Fprintln(out, s.Overload)
 	}
+	for _, unknown := range s.UnknownUnits {
+		fmt.Fprintf(out, "unknown unit %s: %d costs charged nothing\n", policy.Printable(unknown.Unit), unknown.Costs)
+	}
 	if s.RampLeft > 0 && s.StoreError == "" {
 		fmt.Fprintf(out, "recovery ramp: %v left\n", time.Duration(s.RampLeft)*time.Millisecond)
 	}

@@ -71,7 +71,7 @@ func (p *Plane) propose(ctx context.Context, actor Actor, proposal Proposal, the
 		if proposal.Base != 0 && proposal.Base != t.Enforced {
 			return conflict("conflict: the proposal is based on version %d, and version %d is enforced; start from that one (`weir policy show`)", proposal.Base, t.Enforced)
 		}
-		if err := cmp.Or(t.checkEdited(edited, proposal.Document), t.checkEffective(proposal.EffectiveAt), t.checkSpelling(compiled.Lookup)); err != nil {
+		if err := cmp.Or(t.checkEdited(edited, proposal.Document), t.checkEffective(proposal.EffectiveAt), t.checkSpelling(compiled.Lookup), t.checkColumns(compiled)); err != nil {
 			return err
 		}
 		v = t.store(proposal, compiled)

@@ -108,7 +108,7 @@ func (t *tx) checkPromotable(v *Version, stage fleet.Stage) error {
 			return err
 		}
 	}
-	return t.checkSpelling(p.Lookup)
+	return cmp.Or(t.checkSpelling(p.Lookup), t.checkColumns(p))
 }
 
 func (t *tx) both(candidate int64) (old, next *policy.Policy, err error) {

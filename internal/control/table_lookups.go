@@ -52,6 +52,17 @@ func (t *tx) checkSpelling(l *policy.Lookup) error {
 	return nil
 }
 
+// checkColumns keeps a version from a table that has, under another name, what its limits go by.
+func (t *tx) checkColumns(p *policy.Policy) error {
+	if !p.NeedsTable() {
+		return nil
+	}
+	if err := p.Lookup.CheckTable(t.wholeTable(p.Lookup.Table)); err != nil {
+		return conflict("table %s: %v", p.Lookup.Table, err)
+	}
+	return nil
+}
+
 // keepSpelling comes before rows are written for that lookup.
 func (t *tx) keepSpelling(l *policy.Lookup) error {
 	if r := t.Rollout; r != nil {
@@ -67,7 +78,7 @@ func (t *tx) keepSpelling(l *policy.Lookup) error {
 	return err
 }
 
-// unusedColumns warns of what may be misspelled.
+// unusedColumns warns of what may be misspelled, and adds the lookup's own doubts about the rows.
 func unusedColumns(lookups []*policy.Lookup, rows []policy.Row) (warnings []string) {
 	columns := map[string]string{}
 	for _, row := range rows {
@@ -77,6 +88,9 @@ func unusedColumns(lookups []*policy.Lookup, rows []policy.Row) (warnings []stri
 		if columns[column] != "" && len(warnings) < 10 && !slices.ContainsFunc(lookups, func(l *policy.Lookup) bool { return l.Uses(column) }) {
 			warnings = append(warnings, fmt.Sprintf("the policy does not use the column %.64q", column))
 		}
+	}
+	if len(lookups) > 0 {
+		warnings = append(warnings, lookups[0].WarningsOf(rows)...)
 	}
 	return warnings
 }
@@ -105,6 +119,9 @@ func (t *tx) tableWarnings(l *policy.Lookup) (warnings []string) {
 	}
 	for _, fault := range l.SetTable(rows) {
 		warnings = append(warnings, fmt.Sprintf("table %s: this version passes over what it cannot use: %s", l.Table, fault))
+	}
+	for _, warning := range l.Warnings() {
+		warnings = append(warnings, fmt.Sprintf("table %s: %s", l.Table, warning))
 	}
 	return warnings
 }

@@ -97,8 +97,14 @@ func (p *Plane) EditTable(ctx context.Context, actor Actor, table string, edit E
 				return err
 			}
 		}
+		var written []policy.Row
+		for _, c := range changes {
+			if c.After != nil {
+				written = append(written, policy.Row{Key: c.Key, Cells: c.After})
+			}
+		}
 		done, err = t.writeRows(table, "table_edited", changes, edit.Reason, details{})
-		done.Warnings = unusedColumns(lookups, edit.Set)
+		done.Warnings = unusedColumns(lookups, written)
 		return err
 	})
 	return done, err

@@ -122,7 +122,12 @@ func (s *Snapshot) Explain(node, region string) Explanation {
 		x.Attributes[pair[0]] = pair[1]
 	}
 	for _, cost := range s.costs {
-		parts, _ := cost.In(s.policy.Decimals(cost.Unit)) // the decision has checked it
+		parts, err := cost.In(s.policy.Decimals(cost.Unit))
+		if err != nil {
+			// The decision has checked it, so this is a fraction of a unit that nothing counts.
+			x.Cost[cost.Unit] = cost.Amount
+			continue
+		}
 		x.Cost[cost.Unit] = amount.Decimal{Digits: parts, Decimals: s.policy.Decimals(cost.Unit)}
 	}
 	for i := range d.Limits {

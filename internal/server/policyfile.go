@@ -36,6 +36,8 @@ type policyFile struct {
 	// rowsPath is empty unless the lookup has a file, whose last good content is rows.
 	rowsPath string
 	rows     []byte
+	// keyPath is empty unless the policy names a file of JWT keys.
+	keyPath string
 	// loads counts changes to all that, and recorded is the last of them that the database has taken or refused.
 	loads, recorded int
 	// cancel ends the recording of what a later load replaces.
@@ -49,12 +51,20 @@ type parsedPolicy struct {
 	document policy.Document
 	// rows is the content of the lookup's file, if it has one.
 	rows []byte
+	// keys is that of its key file, likewise.
+	keys []byte
 }
 
 func parsePolicy(path string, content []byte) (_ *parsedPolicy, err error) {
 	p := &parsedPolicy{content: content}
 	if p.Policy, err = policy.ParseIn(filepath.Dir(path), content); err != nil {
 		return nil, err
+	}
+	// Reading these first means that no later change to them can be missed.
+	if p.KeyFile() != "" {
+		if p.keys, err = yamlfile.ReadFile(p.KeyFile()); err != nil {
+			return nil, err
+		}
 	}
 	if p.document, err = policy.NewDocument(filepath.Dir(path), content); err != nil {
 		return nil, err
@@ -81,8 +91,11 @@ func (n *node) startFile(ctx context.Context, p *parsedPolicy) (tasks []func(con
 	if err := f.enforce(ctx, p); err != nil {
 		return nil, n.invalidPolicy(err)
 	}
-	content := p.content
-	return append(tasks, func(ctx context.Context) { f.follow(ctx, content) }, f.followRows, f.catchUp), nil
+	loaded := []watch.File{{Path: f.PolicyFile, Content: p.content}}
+	if p.KeyFile() != "" {
+		loaded = append(loaded, watch.File{Path: p.KeyFile(), Content: p.keys})
+	}
+	return append(tasks, func(ctx context.Context) { f.follow(ctx, loaded) }, f.followRows, f.catchUp), nil
 }
 
 func (f *policyFile) load(ctx context.Context, content []byte) error {
@@ -121,6 +134,7 @@ func (f *policyFile) enforce(ctx context.Context, p *parsedPolicy) (err error) {
 	}
 	f.version = version
 	f.rowsPath = p.Lookup.File()
+	f.keyPath = p.KeyFile()
 	f.rows = p.rows
 	if version.Number != 0 {
 		f.recorded = f.loads
@@ -143,8 +157,8 @@ func (f *policyFile) record(ctx context.Context, d policy.Document, rows []byte)
 }
 
 // follow keeps the last good policy whenever the file is not one.
-func (f *policyFile) follow(ctx context.Context, content []byte) {
-	watch.One(f.PolicyFile, yamlfile.ReadFile).Follow(ctx, []watch.File{{Path: f.PolicyFile, Content: content}}, func(files []watch.File, err error) {
+func (f *policyFile) follow(ctx context.Context, loaded []watch.File) {
+	watch.Source{List: f.watched, Read: f.readWatched}.Follow(ctx, loaded, func(files []watch.File, err error) {
 		if err == nil {
 			err = f.load(ctx, files[0].Content)
 		}
@@ -152,6 +166,25 @@ func (f *policyFile) follow(ctx context.Context, content []byte) {
 			f.events.Emit(slog.LevelError, event.PolicyRejected, slog.String("file", f.PolicyFile), slog.Int64("keeping_version", version), brief(err))
 		}
 	})
+}
+
+// watched lists the policy and its key file, so that a key which leaves that file stops working.
+func (f *policyFile) watched() ([]string, error) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if f.keyPath == "" {
+		return []string{f.PolicyFile}, nil
+	}
+	return []string{f.PolicyFile, f.keyPath}, nil
+}
+
+// readWatched leaves an unreadable key file for the load to report, since the policy may no longer name it.
+func (f *policyFile) readWatched(path string) ([]byte, error) {
+	content, err := yamlfile.ReadFile(path)
+	if path != f.PolicyFile {
+		return content, nil
+	}
+	return content, err
 }
 
 func (f *policyFile) followRows(ctx context.Context) {
@@ -175,6 +208,9 @@ func (f *policyFile) followRows(ctx context.Context) {
 			}
 		}
 		live.AnnounceRows(f.events, f.rowsPath, f.policy.Engine.Plan().Enforced.Lookup.Len(), err)
+		if err == nil {
+			live.WarnOfRows(f.events, f.policy.Engine.Plan().Enforced.Lookup)
+		}
 	})
 }
 
