@@ -30,6 +30,10 @@ linters:
           files: ["**/internal/follow/**", "**/internal/fleet/**", "!$test"]
           deny:
             - {pkg: github.com/weirhq/weir/internal/control, desc: a following node links no SQL}
+        model:
+          files: ["**/e2e/robustness/model/**", "**/e2e/robustness/history/**"]
+          list-mode: strict
+          allow: [$gostd, github.com/weirhq/weir/e2e/robustness/history]
         wiring:
           files: ["!**/cmd/**", "!**/internal/cli/**", "!**/e2e/**", "!**/bench/**"]
           deny:

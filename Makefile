@@ -1,4 +1,4 @@
-.PHONY: build dist test test-install test-limits soak fuzz lint servers bench
+.PHONY: build dist test test-install test-limits robustness robustness-release soak fuzz lint servers bench
 
 TOOLS := $(CURDIR)/.tools
 LINT_VERSION := 2.12.2
@@ -31,15 +31,30 @@ test: servers
 	@go test -vet=off -gcflags=all=-dwarf=false -run Allocates .
 	@cd e2e/sdk && $(CHECKED) go test -vet=off ./...
 
-# Each of these four takes too long for every change.
+# Each of these takes too long for every change.
 test-install: servers
 	go test -v -timeout 30m ./e2e -run TestInstall -install
 
 test-limits:
 	go test -v -timeout 30m ./e2e -run TestInputLimits -limits
 
+robustness: servers
+	@$(CHECKED) go test -vet=off -v -timeout 0 ./e2e/robustness -run TestLong -long $(or $(LONG),15m) -seed $(or $(SEED),0)
+
+# The last release has every fault in TestPastFaults. This passes only if the suite catches them all there.
+LAST_RELEASE := 9eac37b
+RELEASE_DIR := $(TOOLS)/weir-$(LAST_RELEASE)
+
+robustness-release: servers $(RELEASE_DIR)/weir
+	go test -count 1 -v ./e2e/robustness -run 'TestPastFaults/$(FAULT)' -weir $(RELEASE_DIR)/weir -want-caught
+
+$(RELEASE_DIR)/weir:
+	mkdir -p $(RELEASE_DIR)
+	git archive -o $(RELEASE_DIR)/source.tar $(LAST_RELEASE)
+	cd $(RELEASE_DIR) && tar xf source.tar && go build -buildvcs=false -o weir ./cmd/weir
+
 soak: servers
-	@$(CHECKED) go test -vet=off -v -timeout 0 ./e2e -run TestSoak -soak $(or $(SOAK),15m)
+	@$(CHECKED) go test -vet=off -v -timeout 0 ./e2e/robustness -run TestSoak -soak $(or $(SOAK),15m) -seed $(or $(SEED),0)
 
 fuzz:
 	scripts/fuzz '$(FUZZ)'

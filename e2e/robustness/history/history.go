@@ -1,0 +1,172 @@
+// Package history is the record of one robustness run: what was asked and answered, which faults
+// were injected, and what the nodes reported. Every time is an offset from the start of the run, on
+// the clock of the test. Nodes are numbered from 0.
+package history
+
+import "time"
+
+// History is all that the model knows about a run.
+type History struct {
+	Setup  Setup
+	Calls  []Call
+	Faults []Fault
+	Events []Event
+}
+
+// Setup describes the fleet and its policy.
+type Setup struct {
+	Seed uint64 `json:"seed"`
+	// Sources has, for each node, the node whose control plane numbers its policy versions.
+	Sources      []int            `json:"sources"`
+	StoreTimeout time.Duration    `json:"store_timeout"`
+	Ramp         time.Duration    `json:"ramp"`
+	Limits       map[string]Limit `json:"limits"`
+	// Editions are the policies that the run may enforce, indexed by their number.
+	Editions []Edition `json:"editions"`
+}
+
+// Edition is what differs from one policy of a run to the next. Each policy has limits that are
+// named after its edition, so an answer shows which one decided it, whatever version it names.
+type Edition struct {
+	Budget   float64 `json:"budget"`
+	Decimals int     `json:"decimals"`
+	Timezone string  `json:"timezone,omitempty"`
+}
+
+// LimitKind selects the guarantees that hold for a limit.
+type LimitKind string
+
+// The kinds of limit.
+const (
+	// Budget is a monthly window whose size is that of the edition.
+	Budget LimitKind = "budget"
+	// Bucket is a token bucket of Size that refills at PerSecond. Each call costs 1.
+	Bucket LimitKind = "bucket"
+	// Quota admits Size calls, refills nothing within a run, and fails closed.
+	Quota LimitKind = "quota"
+	// Permits lets Size callers in at once, and fails closed.
+	Permits LimitKind = "permits"
+)
+
+// Limit is a limit that the model checks.
+type Limit struct {
+	Kind      LimitKind `json:"kind"`
+	Size      float64   `json:"size,omitempty"`
+	PerSecond float64   `json:"per_second,omitempty"`
+}
+
+// Op is what a call asked for.
+type Op string
+
+// The operations.
+const (
+	// Check decides a request, and charges it if it is admitted.
+	Check Op = "check"
+	// Peek reads a counter.
+	Peek Op = "peek"
+	// Probe is a check that no limit denies. Probes show when a node was running, and with Redis.
+	Probe Op = "probe"
+	// Finish ends the ticket of an earlier check.
+	Finish Op = "finish"
+	// Reset empties a counter.
+	Reset Op = "reset"
+	// Enforce makes an edition the policy: by applying it, promoting it or rolling back to it.
+	Enforce Op = "enforce"
+	// ReadVersion asks a control plane which version is enforced.
+	ReadVersion Op = "read_version"
+)
+
+// Outcome is how a call ended.
+type Outcome string
+
+// The outcomes.
+const (
+	// OK means that a request was admitted, or that an operation took effect.
+	OK Outcome = "ok"
+	// Denied means that a request was not admitted.
+	Denied Outcome = "denied"
+	// NoEffect means that the call reached no node, or that its ticket was gone.
+	NoEffect Outcome = "no_effect"
+	// Unknown means that the call may have taken effect, or may yet.
+	Unknown Outcome = "unknown"
+	// Invalid means an answer that the manual does not allow. Detail has it.
+	Invalid Outcome = "invalid"
+)
+
+// Call is one request and its answer. It was sent after Start, and answered before End.
+type Call struct {
+	ID    int           `json:"id"`
+	Op    Op            `json:"op"`
+	Node  int           `json:"node"`
+	Start time.Duration `json:"start"`
+	End   time.Duration `json:"end"`
+	Limit string        `json:"limit,omitempty"`
+	Key   string        `json:"key,omitempty"`
+	// Cost is what a check charges, or what a finish refunds.
+	Cost float64 `json:"cost,omitempty"`
+	// CheckID is the ID of the check whose ticket a finish ends.
+	CheckID int `json:"check_id,omitempty"`
+
+	Outcome    Outcome       `json:"outcome"`
+	Degraded   bool          `json:"degraded,omitempty"`
+	Remaining  float64       `json:"remaining,omitempty"`
+	RetryAfter time.Duration `json:"retry_after,omitempty"`
+	Version    int           `json:"version,omitempty"`
+	// Editions has the edition of each limit in the answer that names one, or the edition to enforce.
+	Editions []int  `json:"editions,omitempty"`
+	Detail   string `json:"detail,omitempty"`
+}
+
+// Answered reports whether the caller learned the result.
+func (c *Call) Answered() bool { return c.Outcome == OK || c.Outcome == Denied }
+
+// Exact reports whether the answer claims to come from the store's counters alone.
+func (c *Call) Exact() bool { return c.Answered() && !c.Degraded }
+
+// FaultKind is what was done to a process.
+type FaultKind string
+
+// The kinds of fault. A control plane is a node, and has a node's faults.
+const (
+	NodeKilled  FaultKind = "node_killed"
+	NodeStopped FaultKind = "node_stopped"
+	NodePaused  FaultKind = "node_paused"
+
+	StoreKilled       FaultKind = "store_killed"
+	StorePaused       FaultKind = "store_paused"
+	StoreFlushed      FaultKind = "store_flushed"
+	StoreFailedOver   FaultKind = "store_failed_over"
+	StoreDisconnected FaultKind = "store_disconnected"
+)
+
+// Fault took effect between Start and Applied, and was undone between Healing and End. So it was
+// certainly in force from Applied to Healing. Faults of the store never overlap each other.
+type Fault struct {
+	Kind    FaultKind     `json:"kind"`
+	Node    int           `json:"node"`
+	Start   time.Duration `json:"start"`
+	Applied time.Duration `json:"applied"`
+	Healing time.Duration `json:"healing"`
+	End     time.Duration `json:"end"`
+	// Loses is set if the store forgot what was written between LostSince and the fault.
+	Loses     bool          `json:"loses,omitempty"`
+	LostSince time.Duration `json:"lost_since,omitempty"`
+}
+
+// OnNode reports whether the fault hit Node. Otherwise it hit the store.
+func (f *Fault) OnNode() bool {
+	return f.Kind == NodeKilled || f.Kind == NodeStopped || f.Kind == NodePaused
+}
+
+// IsOutage reports whether the store gave no answer while the fault was in force.
+func (f *Fault) IsOutage() bool {
+	return f.Kind == StoreKilled || f.Kind == StorePaused || f.Kind == StoreFailedOver
+}
+
+// Event is a line of a node's log, or an entry of an audit log.
+type Event struct {
+	Name    string        `json:"name"`
+	Node    int           `json:"node"`
+	Time    time.Duration `json:"time"`
+	Audited bool          `json:"audited,omitempty"`
+}

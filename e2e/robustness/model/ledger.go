@@ -1,0 +1,181 @@
+package model
+
+import (
+	"slices"
+	"sort"
+	"time"
+
+	"github.com/weirhq/weir/e2e/robustness/history"
+)
+
+// write is a call that may have changed a budget's counter: a charge, a refund or a reset.
+type write struct {
+	*history.Call
+	// certain is set if it did. Either way it had no effect before Start, and has none after done.
+	certain bool
+	done    time.Duration
+	// saved is when the node that took the call can no longer forget it.
+	saved time.Duration
+	// refund is the finish of a charge's ticket, or nil.
+	refund *write
+}
+
+// ledger bounds what a budget's counter can hold at each moment.
+type ledger struct {
+	*checker
+	charges []*write
+	resets  []*write
+	// spent has the exact answers that showed a node that nothing was left.
+	spent []*history.Call
+}
+
+func newLedger(c *checker, k *counter) *ledger {
+	l := &ledger{checker: c}
+	charges := map[int]*write{}
+	for _, call := range k.calls {
+		switch call.Op {
+		case history.Check:
+			if call.Exact() && call.Remaining == 0 {
+				l.spent = append(l.spent, call)
+			}
+			if charge := l.chargeOf(call); charge != nil {
+				charges[call.ID] = charge
+				l.charges = append(l.charges, charge)
+			}
+		case history.Finish:
+			if charge := charges[call.CheckID]; charge != nil {
+				// The refund of an outage's ticket is not returned once the charge-back has happened.
+				charge.refund = l.newWrite(call, call.Outcome == history.OK && charge.Exact())
+			}
+		case history.Reset:
+			l.resets = append(l.resets, l.resetOf(call))
+		}
+	}
+	return l
+}
+
+func (l *ledger) newWrite(call *history.Call, certain bool) *write {
+	w := &write{Call: call, certain: certain, done: call.End}
+	if !certain || call.Degraded {
+		w.done = l.settled(call.Node, call.End)
+	}
+	w.saved = l.saved(call.Node, w.done)
+	return w
+}
+
+// chargeOf returns nil for a check that certainly charged nothing.
+func (l *ledger) chargeOf(call *history.Call) *write {
+	isClear := call.Exact() || call.Answered() && l.neverReachedStore(call)
+	if isClear && call.Outcome == history.Denied {
+		return nil
+	}
+	return l.newWrite(call, isClear)
+}
+
+// neverReachedStore tells a degraded answer that a node gave by itself from one whose call may have
+// timed out at Redis. The first is prompt, and follows a prompt probe in the same outage.
+func (l *ledger) neverReachedStore(call *history.Call) bool {
+	outage := l.outageAround(call)
+	probes := l.probes[call.Node]
+	earlier := sort.Search(len(probes), func(i int) bool { return probes[i].End > call.Start })
+	if outage == nil || earlier == 0 {
+		return false
+	}
+	probe := probes[earlier-1]
+	return probe.Answered() && l.outageAround(probe) == outage && l.isPrompt(probe) && l.isPrompt(call)
+}
+
+// resetOf allows for a loss just after a reset, which may undo it, or have it carried out again.
+func (l *ledger) resetOf(call *history.Call) *write {
+	reset := l.newWrite(call, call.Outcome == history.OK)
+	for _, loss := range l.losses {
+		if reset.Start <= loss.Applied && loss.Start < reset.saved {
+			reset.done = max(reset.done, l.settled(call.Node, loss.End))
+		}
+	}
+	return reset
+}
+
+// visible reports whether an exact answer in the span must reflect the write, despite the losses.
+func (l *ledger) visible(w *write, answer span, losses []*history.Fault) bool {
+	if !w.certain || w.done > answer.from {
+		return false
+	}
+	for _, loss := range losses {
+		if loss.Applied < w.Start || loss.Start > answer.to {
+			continue
+		}
+		if w.saved <= loss.Start && l.restoredBy(w.Node, loss, answer) {
+			continue
+		}
+		if w.Op != history.Check || !l.seenSpent(w, loss, answer) {
+			return false
+		}
+	}
+	return true
+}
+
+// seenSpent reports whether a node that is still running saw the budget spent, with the charge in
+// it, and with no loss between the charge and this one. Then even a recent charge must survive.
+func (l *ledger) seenSpent(charge *write, loss *history.Fault, answer span) bool {
+	return slices.ContainsFunc(l.spent, func(seen *history.Call) bool {
+		if seen.End >= loss.Start || seen != charge.Call && seen.Start < charge.done {
+			return false
+		}
+		until := min(l.settled(seen.Node, loss.End), answer.to)
+		return !anyDuring(l.losses, span{charge.Start, loss.Start - 1}) &&
+			l.nodeFaults(seen.Node, span{seen.Start, until}, history.NodeKilled, history.NodeStopped) == 0 &&
+			l.restoredBy(seen.Node, loss, answer)
+	})
+}
+
+// mayBeReset reports whether a reset may have come after the write, and before the moment.
+func (l *ledger) mayBeReset(w *write, moment time.Duration) bool {
+	return slices.ContainsFunc(l.resets, func(reset *write) bool { return reset.done >= w.Start && reset.Start <= moment })
+}
+
+// wasReset reports whether a reset certainly came after the write, and shows in the answer.
+func (l *ledger) wasReset(w *write, answer span) bool {
+	return slices.ContainsFunc(l.resets, func(reset *write) bool {
+		return w.done < reset.Start && l.visible(reset, answer, l.losses)
+	})
+}
+
+// refunded is the most that the refunds of charges which began before the answer ended can have
+// taken off the counter. A refund counts even if its own charge was reset or lost.
+func (l *ledger) refunded(answer span) float64 {
+	sum := 0.0
+	for _, charge := range l.charges {
+		if refund := charge.refund; refund != nil && refund.Start <= answer.to && !l.wasReset(refund, answer) {
+			sum += refund.Cost
+		}
+	}
+	return sum
+}
+
+// atLeast is the least that the counter held when an answer read it, by the charges that count.
+func (l *ledger) atLeast(answer span, losses []*history.Fault, counts func(*write) bool) float64 {
+	sum := 0.0
+	for _, charge := range l.charges {
+		if counts(charge) && l.visible(charge, answer, losses) && !l.mayBeReset(charge, answer.to) {
+			sum += charge.Cost
+		}
+	}
+	return max(sum-l.refunded(answer), 0)
+}
+
+// atMost is the most that the counter held when the call read it.
+func (l *ledger) atMost(call *history.Call) float64 {
+	answer := span{call.Start, call.End}
+	sum := 0.0
+	for _, charge := range l.charges {
+		if charge.Call == call || charge.Start > call.End || l.wasReset(charge, answer) {
+			continue
+		}
+		sum += charge.Cost
+		if charge.refund != nil && l.visible(charge.refund, answer, l.losses) {
+			sum -= charge.refund.Cost
+		}
+	}
+	return sum
+}

@@ -1,0 +1,127 @@
+package model
+
+import (
+	"cmp"
+	"slices"
+	"time"
+
+	"github.com/weirhq/weir/e2e/robustness/history"
+)
+
+const (
+	// lossWindow is how much of the time before a loss the guarantees give up.
+	lossWindow = 2 * time.Second
+	// settleTime is how long a node that has Redis may take to restore, charge back or reset.
+	settleTime = 3 * time.Second
+	// maxProbeGap is the longest that two probes in a row may take and still show a node running.
+	maxProbeGap = 400 * time.Millisecond
+)
+
+// timeline is what the record proves about the processes at each moment.
+type timeline struct {
+	// running has, for each node, when it answered promptly. connected has when it did so from Redis.
+	running   []spans
+	connected []spans
+	probes    [][]*history.Call
+	// These lists are in order of start.
+	faults      []*history.Fault
+	storeFaults []*history.Fault
+	losses      []*history.Fault
+}
+
+func newTimeline(nodes int, calls []*history.Call, faults []history.Fault) *timeline {
+	t := &timeline{running: make([]spans, nodes), connected: make([]spans, nodes), probes: make([][]*history.Call, nodes)}
+	for i := range faults {
+		t.faults = append(t.faults, &faults[i])
+	}
+	slices.SortFunc(t.faults, func(a, b *history.Fault) int { return cmp.Compare(a.Start, b.Start) })
+	for _, f := range t.faults {
+		if !f.OnNode() {
+			t.storeFaults = append(t.storeFaults, f)
+		}
+		if f.Loses {
+			t.losses = append(t.losses, f)
+		}
+	}
+	for _, call := range calls {
+		if call.Op == history.Probe {
+			t.addProbe(call)
+		}
+	}
+	return t
+}
+
+func (t *timeline) addProbe(probe *history.Call) {
+	node := probe.Node
+	t.probes[node] = append(t.probes[node], probe)
+	if len(t.probes[node]) < 2 {
+		return
+	}
+	previous := t.probes[node][len(t.probes[node])-2]
+	both := span{previous.Start, probe.End}
+	if !previous.Answered() || !probe.Answered() || both.to-both.from > maxProbeGap {
+		return
+	}
+	if t.nodeFaults(node, both, history.NodeKilled, history.NodeStopped, history.NodePaused) > 0 {
+		return
+	}
+	t.running[node].add(both)
+	if previous.Exact() && probe.Exact() && !anyDuring(t.storeFaults, both) {
+		t.connected[node].add(both)
+	}
+}
+
+// nodeFaults counts the node's faults of these kinds that overlap the span.
+func (t *timeline) nodeFaults(node int, during span, kinds ...history.FaultKind) int {
+	count := 0
+	for _, f := range t.faults {
+		if f.Node == node && slices.Contains(kinds, f.Kind) && during.overlaps(span{f.Start, f.End}) {
+			count++
+		}
+	}
+	return count
+}
+
+func anyDuring(faults []*history.Fault, during span) bool {
+	return slices.ContainsFunc(faults, func(f *history.Fault) bool { return during.overlaps(span{f.Start, f.End}) })
+}
+
+// outageAround returns the outage that was certainly in force for the whole call, or nil.
+func (t *timeline) outageAround(call *history.Call) *history.Fault {
+	for _, f := range t.storeFaults {
+		if f.IsOutage() && f.Applied <= call.Start && call.End <= f.Healing {
+			return f
+		}
+	}
+	return nil
+}
+
+// nextStoreFault returns the start of the store's first fault after this one, or never.
+func (t *timeline) nextStoreFault(f *history.Fault) time.Duration {
+	if next := slices.Index(t.storeFaults, f) + 1; next < len(t.storeFaults) {
+		return t.storeFaults[next].Start
+	}
+	return never
+}
+
+// settled returns when the node has had time to bring Redis up to date with what it knew at a moment.
+func (t *timeline) settled(node int, moment time.Duration) time.Duration {
+	return t.connected[node].after(moment, settleTime)
+}
+
+// saved returns when something that a node learned at a moment is safe in its data dir. That is
+// never if the node was killed first.
+func (t *timeline) saved(node int, moment time.Duration) time.Duration {
+	saved := t.running[node].after(moment, lossWindow)
+	if t.nodeFaults(node, span{moment, saved}, history.NodeKilled) > 0 {
+		return never
+	}
+	return saved
+}
+
+// restoredBy reports whether an exact answer in the span must reflect what the node knew before the
+// loss. It must if the node has run since the store came back, or has since had time to settle.
+func (t *timeline) restoredBy(node int, loss *history.Fault, answer span) bool {
+	settled := t.settled(node, loss.End)
+	return settled <= answer.from || t.running[node].covers(loss.Healing, min(settled, answer.to))
+}
