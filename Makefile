@@ -49,9 +49,10 @@ robustness-release: servers $(RELEASE_DIR)/weir
 	go test -count 1 -v ./e2e/robustness -run 'TestPastFaults/$(FAULT)' -weir $(RELEASE_DIR)/weir -want-caught
 
 $(RELEASE_DIR)/weir:
-	mkdir -p $(RELEASE_DIR)
-	git archive -o $(RELEASE_DIR)/source.tar $(LAST_RELEASE)
-	cd $(RELEASE_DIR) && tar xf source.tar && go build -buildvcs=false -o weir ./cmd/weir
+	mkdir -p $(RELEASE_DIR)/source
+	git archive $(LAST_RELEASE) | tar xf - -C $(RELEASE_DIR)/source
+	cd $(RELEASE_DIR)/source && go build -buildvcs=false -o $@ ./cmd/weir
+	rm -r $(RELEASE_DIR)/source
 
 soak: servers
 	@$(CHECKED) go test -vet=off -v -timeout 0 ./e2e/robustness -run TestSoak -soak $(or $(SOAK),15m) -seed $(or $(SEED),0)

@@ -40,10 +40,10 @@ func steady(length time.Duration) step {
 	return step{fmt.Sprint("run steadily for ", length), func(f *fleet) {
 		var goals []int64
 		for _, n := range f.nodes {
-			goals = append(goals, n.exactProbes.Load()+int64(length/probeEvery))
+			goals = append(goals, n.steadyTime.Load()+int64(length))
 		}
 		for i, n := range f.nodes {
-			testenv.Eventually(f.t, n.name+" to answer from Redis", func() bool { return n.exactProbes.Load() >= goals[i] || n.process().Exited() })
+			testenv.Eventually(f.t, n.name+" to answer from Redis", func() bool { return n.steadyTime.Load() >= goals[i] || n.process().Exited() })
 			n.requireAlive()
 		}
 	}}

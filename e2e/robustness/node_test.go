@@ -29,9 +29,9 @@ type node struct {
 	lives []*testenv.Process
 	fault history.Fault
 
-	// exactProbes counts the probes that Redis answered, and edition is that of the latest probe.
-	exactProbes atomic.Int64
-	edition     atomic.Int64
+	// steadyTime adds up the time in which Redis answered the node's probes. edition is that of the latest.
+	steadyTime atomic.Int64
+	edition    atomic.Int64
 }
 
 func newNode(f *fleet, index int, role role) *node {

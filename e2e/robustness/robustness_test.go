@@ -70,9 +70,10 @@ func TestPastFaults(t *testing.T) {
 	runTogether(t, scenarios...)
 }
 
-// TestFixedSeeds is the second half of the short run. It has a seed for each topology.
+// TestFixedSeeds is the second half of the short run. Its seeds cover each topology, and each way to
+// lose a node or data.
 func TestFixedSeeds(t *testing.T) {
-	runTogether(t, seeded(1), seeded(2), seeded(3))
+	runTogether(t, seeded(16), seeded(21), seeded(22), seeded(23))
 }
 
 func TestSeed(t *testing.T) {

@@ -32,8 +32,10 @@ func TestSoak(t *testing.T) {
 		plan: func(p *planner) {
 			const episodeTime = 7 * time.Second
 			for range spells {
-				p.add(steady(warmUp))
-				p.addEpisodes(max(int(*soakFor/spells/episodeTime), 2), []episode{outage, dataLoss, disconnection, rollout})
+				// These come in every spell, so that the first has filled whatever they fill.
+				p.add(steady(warmUp), rollOut(p.anyEdit()), converge(), pauseStore(), wait(3*time.Second), resumeStore())
+				p.add(steady(recovery), flushStore(), steady(recovery))
+				p.addEpisodes(max(int(*soakFor/spells/episodeTime)-3, 1), []episode{outage, outage, dataLoss, disconnection, rollout})
 				p.add(steady(recovery))
 				spellEnds = append(spellEnds, len(p.steps))
 			}
@@ -47,13 +49,14 @@ func TestSoak(t *testing.T) {
 	from := 0
 	for spell, end := range spellEnds {
 		f.stallForGood()
+		stalledAt := time.Now()
 		stop := f.load(s.workloads)
 		f.follow(p.steps[from:end]...)
 		from = end
 		stop()
 		f.client.CloseIdleConnections()
-		// This is longer than a node waits for any slow client that has not left.
-		f.follow(wait(max(15*time.Second, time.Minute-*soakFor/spells)))
+		// A minute is longer than a node waits for any slow client that has not left.
+		f.follow(wait(max(15*time.Second, time.Minute-time.Since(stalledAt))))
 		for i, n := range f.nodes {
 			now := n.footprint()
 			t.Logf("spell %d, %s: %+v", spell+1, n.name, now)

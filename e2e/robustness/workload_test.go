@@ -79,7 +79,7 @@ func probes(d *driver) {
 			for d.sleep(probeEvery) {
 				probe := n.decide(history.Call{Op: history.Probe, Limit: "probe", Key: n.name}, object{})
 				if probe.Exact() {
-					n.exactProbes.Add(1)
+					n.steadyTime.Add(int64(probeEvery + min(probe.End-probe.Start, probeEvery)))
 				}
 				if len(probe.Editions) > 0 {
 					n.edition.Store(int64(probe.Editions[0]))
