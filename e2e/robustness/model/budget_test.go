@@ -124,26 +124,36 @@ func TestBudgetAfterLoss(t *testing.T) {
 			s.flush(5)
 			s.peek(5.1, 1000)
 		}},
-		{"the node that knows is away", "", func(s *story) {
+		{"the node that took the charge is away, and the others had time to copy it", SurvivesLoss, func(s *story) {
+			s.spend(1, 0, 100, 900)
+			s.fault(history.NodeKilled, 0, 2, 10)
+			s.flush(5)
+			s.peek(5.1, 1000)
+		}},
+		{"the only node that knows is away", "", func(s *story) {
+			s.pauseOthers(0.5, 6)
 			s.spend(1, 0, 100, 900)
 			s.fault(history.NodeKilled, 0, 4, 10)
 			s.flush(5)
 			s.peek(10.5, 1000)
 		}},
-		{"the node that knows has come back", SurvivesLoss, func(s *story) {
+		{"the only node that knows has come back", SurvivesLoss, func(s *story) {
+			s.pauseOthers(0.5, 6)
 			s.spend(1, 0, 100, 900)
 			s.fault(history.NodeKilled, 0, 4, 10)
 			s.flush(5)
 			s.peek(14, 1000)
 		}},
 		{"its return overwrites newer charges", SurvivesLoss, func(s *story) {
+			s.pauseOthers(0.5, 6)
 			s.spend(1, 0, 100, 900)
 			s.fault(history.NodePaused, 0, 4, 10)
 			s.flush(5)
 			s.spend(9, 1, 30, 970)
 			s.peek(14, 900)
 		}},
-		{"the node was killed before it could save", "", func(s *story) {
+		{"the only node that knows was killed before it could save", "", func(s *story) {
+			s.pauseOthers(0.5, 10)
 			s.spend(1, 0, 100, 900)
 			s.fault(history.NodeKilled, 0, 2, 3)
 			s.flush(9)
@@ -226,6 +236,11 @@ func TestBudgetInOutage(t *testing.T) {
 			s.outage(5, 10)
 			s.refund(7, 0, s.spendDegraded(6, 0, 900), 900)
 			s.spendDegraded(8, 0, 900)
+		}},
+		{"a refund after the charge-back is not returned", NoOvercharge, func(s *story) {
+			s.outage(5, 10)
+			s.refund(15, 0, s.spendDegraded(6, 0, 5), 2)
+			s.peek(19, 995)
 		}},
 		{"it is charged back", "", func(s *story) {
 			s.outage(5, 10)

@@ -14,8 +14,8 @@ type write struct {
 	// certain is set if it did. Either way it had no effect before Start, and has none after done.
 	certain bool
 	done    time.Duration
-	// saved is when the node that took the call can no longer forget it.
-	saved time.Duration
+	// saved has, for each node, when it has the write in its data dir.
+	saved []time.Duration
 	// refund is the finish of a charge's ticket, or nil.
 	refund *write
 }
@@ -44,8 +44,8 @@ func newLedger(c *checker, k *counter) *ledger {
 			}
 		case history.Finish:
 			if charge := charges[call.CheckID]; charge != nil {
-				// The refund of an outage's ticket is not returned once the charge-back has happened.
-				charge.refund = l.newWrite(call, call.Outcome == history.OK && charge.Exact())
+				// The refund of an outage's ticket corrects a debt, and reaches Redis as that does.
+				charge.refund = l.newWrite(call, call.Outcome == history.OK && charge.certain, charge.Degraded)
 			}
 		case history.Reset:
 			l.resets = append(l.resets, l.resetOf(call))
@@ -54,12 +54,19 @@ func newLedger(c *checker, k *counter) *ledger {
 	return l
 }
 
-func (l *ledger) newWrite(call *history.Call, certain bool) *write {
+// newWrite takes isOwed for a write that the node passes on to Redis later.
+func (l *ledger) newWrite(call *history.Call, certain, isOwed bool) *write {
 	w := &write{Call: call, certain: certain, done: call.End}
-	if !certain || call.Degraded {
+	if !certain || isOwed {
 		w.done = l.settled(call.Node, call.End)
 	}
-	w.saved = l.saved(call.Node, w.done)
+	for node := range l.setup.Sources {
+		saved := l.copied(node, w.Start, w.done)
+		if node == call.Node {
+			saved = min(saved, l.saved(node, w.done))
+		}
+		w.saved = append(w.saved, saved)
+	}
 	return w
 }
 
@@ -69,7 +76,7 @@ func (l *ledger) chargeOf(call *history.Call) *write {
 	if isClear && call.Outcome == history.Denied {
 		return nil
 	}
-	return l.newWrite(call, isClear)
+	return l.newWrite(call, isClear, call.Degraded)
 }
 
 // neverReachedStore tells a degraded answer that a node gave by itself from one whose call may have
@@ -87,9 +94,9 @@ func (l *ledger) neverReachedStore(call *history.Call) bool {
 
 // resetOf allows for a loss just after a reset, which may undo it, or have it carried out again.
 func (l *ledger) resetOf(call *history.Call) *write {
-	reset := l.newWrite(call, call.Outcome == history.OK)
+	reset := l.newWrite(call, call.Outcome == history.OK, false)
 	for _, loss := range l.losses {
-		if reset.Start <= loss.Applied && loss.Start < reset.saved {
+		if reset.Start <= loss.Applied && loss.Start < reset.saved[call.Node] {
 			reset.done = max(reset.done, l.settled(call.Node, loss.End))
 		}
 	}
@@ -105,14 +112,21 @@ func (l *ledger) visible(w *write, answer span, losses []*history.Fault) bool {
 		if loss.Applied < w.Start || loss.Start > answer.to {
 			continue
 		}
-		if w.saved <= loss.Start && l.restoredBy(w.Node, loss, answer) {
-			continue
-		}
-		if w.Op != history.Check || !l.seenSpent(w, loss, answer) {
+		if !l.isRestored(w, loss, answer) && (w.Op != history.Check || !l.seenSpent(w, loss, answer)) {
 			return false
 		}
 	}
 	return true
+}
+
+// isRestored reports whether some node had saved the write before the loss, and must have put it back.
+func (l *ledger) isRestored(w *write, loss *history.Fault, answer span) bool {
+	for node, saved := range w.saved {
+		if saved <= loss.Start && l.restoredBy(node, loss, answer) {
+			return true
+		}
+	}
+	return false
 }
 
 // seenSpent reports whether a node that is still running saw the budget spent, with the charge in

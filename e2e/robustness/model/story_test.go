@@ -89,6 +89,12 @@ func (s *story) fault(kind history.FaultKind, node int, from, to float64) {
 	s.Faults = append(s.Faults, history.Fault{Kind: kind, Node: node, Start: seconds(from), Applied: seconds(from), Healing: seconds(to), End: seconds(to)})
 }
 
+// pauseOthers leaves node 0 as the only one that can know of a charge.
+func (s *story) pauseOthers(from, to float64) {
+	s.fault(history.NodePaused, 1, from, to)
+	s.fault(history.NodePaused, 2, from, to)
+}
+
 func (s *story) outage(from, to float64) { s.fault(history.StoreKilled, 0, from, to) }
 
 // flush is a loss that was logged and audited.

@@ -119,6 +119,16 @@ func (t *timeline) saved(node int, moment time.Duration) time.Duration {
 	return saved
 }
 
+// copied returns when a node has read from Redis, and saved, what any node wrote there between two
+// moments. That is never if Redis lost data or the node was killed first.
+func (t *timeline) copied(node int, from, to time.Duration) time.Duration {
+	copied := t.connected[node].after(to, lossWindow)
+	if anyDuring(t.losses, span{from, copied}) || t.nodeFaults(node, span{to, copied}, history.NodeKilled) > 0 {
+		return never
+	}
+	return copied
+}
+
 // restoredBy reports whether an exact answer in the span must reflect what the node knew before the
 // loss. It must if the node has run since the store came back, or has since had time to settle.
 func (t *timeline) restoredBy(node int, loss *history.Fault, answer span) bool {
