@@ -7,14 +7,19 @@ import (
 	"github.com/weirhq/weir/e2e/robustness/history"
 )
 
-// checkBudget holds every exact answer, and every outage, to the counter's ledger. It reports only
-// the first wrong answer of a counter, since the later ones follow from it.
+// checkBudget holds every exact answer, and every outage, to the counter's ledger. After a wrong
+// answer it judges only the last, which shows whether the error stayed.
 func checkBudget(c *checker, k *counter) {
 	l := newLedger(c, k)
-	for _, call := range k.calls {
-		if isDecision(call) && call.Exact() && !l.checkReading(k, call) {
-			break
+	readings := where(k.calls, func(call *history.Call) bool { return isDecision(call) && call.Exact() })
+	for i, call := range readings {
+		if l.checkReading(k, call) {
+			continue
 		}
+		if last := len(readings) - 1; i < last {
+			l.checkReading(k, readings[last])
+		}
+		break
 	}
 	for _, fault := range c.storeFaults {
 		l.checkOutage(k, fault)
