@@ -130,7 +130,7 @@ func New(options Options) *Follower {
 	f.spool = openSpool(options.DataDir, f.outbox, options.Logger)
 	f.ledger = openLedger(options.DataDir, f.instance, f.outbox, options.Logger)
 	f.reporting = make(chan struct{}, 1)
-	f.Activity = activity.New(activity.Options{Node: options.Name, Region: options.Region, History: true})
+	f.Activity = activity.New(activity.Options{Node: options.Name, Region: options.Region, History: true, DataDir: options.DataDir})
 	log := event.Log(options.Logger)
 	f.Events = event.NewSink(func(e event.Event) {
 		if e.Kind.IsAudited() {

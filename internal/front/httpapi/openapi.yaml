@@ -381,6 +381,17 @@ paths:
           content: {application/json: {schema: {$ref: "#/components/schemas/Version"}}}
         default: {$ref: "#/components/responses/AdminProblem"}
   /v1/policy/rollback:
+    get:
+      operationId: previewRollback
+      summary: What a rollback would do
+      tags: [admin]
+      security: [{token: []}]
+      x-role: viewer
+      responses:
+        "200":
+          description: Done
+          content: {application/json: {schema: {$ref: "#/components/schemas/Rollback"}}}
+        default: {$ref: "#/components/responses/AdminProblem"}
     post:
       operationId: rollback
       summary: End a rollout, or else return to the version enforced before
@@ -833,6 +844,21 @@ paths:
           description: Done
           content: {application/json: {schema: {$ref: "#/components/schemas/Explanation"}}}
         default: {$ref: "#/components/responses/AdminProblem"}
+  /v1/denials/{id}/confirm:
+    post:
+      operationId: confirmDenial
+      summary: Why a request was denied, and whether it was for the key that these attributes give
+      tags: [admin]
+      security: [{token: []}]
+      x-role: viewer
+      parameters:
+        - {$ref: "#/components/parameters/Denial"}
+      requestBody: {content: {application/json: {schema: {type: object, required: [attributes], properties: {attributes: {type: object, additionalProperties: {type: string}}}}}}}
+      responses:
+        "200":
+          description: Done
+          content: {application/json: {schema: {$ref: "#/components/schemas/Explanation"}}}
+        default: {$ref: "#/components/responses/AdminProblem"}
   /v1/denials/{id}/mark:
     post:
       operationId: markDenial
@@ -1110,6 +1136,7 @@ components:
         owner: {type: string}
         effective_at: {type: string, format: date-time}
         base: {type: integer, format: int64, description: "Refuse unless this version is the enforced one"}
+        acknowledge: {type: array, items: {type: string}, description: "The name of each budget that the version starts afresh"}
     Version:
       type: object
       required: [version, state, base, author, owner, reason, created_at, digest, changes]
@@ -1126,6 +1153,11 @@ components:
         rollout: {$ref: "#/components/schemas/Rollout"}
         review: {$ref: "#/components/schemas/Review"}
         changes: {type: array, items: {$ref: "#/components/schemas/Change"}}
+        acknowledged: {type: array, items: {type: string}, description: "The budgets that it is allowed to start afresh"}
+        unacknowledged:
+          type: array
+          description: The budgets that promoting it must acknowledge
+          items: {type: object, required: [limit, why], properties: {limit: {type: string}, why: {type: string}}}
         source: {type: string, description: "The policy, in YAML or JSON"}
         keys: {type: string, description: "The content of the file that its jwt names"}
         unchanged: {type: boolean, description: "The call found its work already done"}
@@ -1137,6 +1169,7 @@ components:
         subject: {type: string}
         kind: {type: string, enum: [added, removed, changed]}
         text: {type: string}
+        budget_afresh: {type: string, description: "The name to acknowledge, if the change starts a budget afresh"}
     Verdict:
       type: object
       properties:
@@ -1160,6 +1193,7 @@ components:
         error_budget: {type: number, minimum: 0, maximum: 100, description: "The percentage of its requests that a canary may newly deny"}
         by: {type: string}
         include: {type: array, items: {type: string}}
+        acknowledge: {type: array, items: {type: string}, description: "The name of each budget that the version starts afresh"}
     RollbackRequest:
       type: object
       properties:
@@ -1171,6 +1205,8 @@ components:
       properties:
         version: {type: integer, format: int64, description: "Now enforced"}
         stage: {type: string, description: "Of the rollout that ended"}
+        changes: {type: array, items: {$ref: "#/components/schemas/Change"}}
+        weakens: {type: array, items: {type: string}, description: "How it may let in callers who are kept out. It then needs an admin"}
         from: {type: integer, format: int64}
     DiffRequest:
       type: object
@@ -1667,6 +1703,9 @@ components:
         alike_from: {type: string, format: date-time}
         alike_until: {type: string, format: date-time}
         like: {type: string, description: "The denial whose numbers and attributes these are, if they are not its own"}
+        from_id: {type: boolean, description: "The denial has no record, so this is only what its id says"}
+        keyed_by: {type: array, items: {type: string}, description: "Without a record, the attributes that confirm its key"}
+        confirmation: {type: object, required: [key, matches], properties: {key: {type: string}, matches: {type: boolean}}}
         marked_wrong: {$ref: "#/components/schemas/Mark"}
     DenialQuery:
       type: object
@@ -1680,11 +1719,12 @@ components:
       properties:
         reason: {type: string}
         undo: {type: boolean}
+        attributes: {type: object, additionalProperties: {type: string}, description: "If given, they must give the key that was denied"}
     ResetRequest:
       type: object
       required: [reason]
       properties:
-        denial: {type: string, description: "Its id, in place of attributes"}
+        denial: {type: string, description: "Its id. One with no record needs the attributes of its key too"}
         limit: {type: string}
         attributes: {type: object, additionalProperties: {type: string}}
         reason: {type: string}
