@@ -40,7 +40,17 @@ func (p *position) takeOver(account loan, a ask) (lent, used int64, ok bool) {
 		return 0, 0, false
 	}
 	// If an earlier answer was lost, some or all of the share has already come back with its usage.
-	return lent, min(a.Handover.Used, p.amountOf(account.lent-lent)), true
+	return lent, max(a.Handover.Used-p.leastUsageOf(a.Held-account.lent), 0), true
+}
+
+// leastUsageOf is the least that a handover of that share can have come with. The borrower refunds
+// all of its usage, so to guess any higher would create allowance.
+func (p *position) leastUsageOf(share int64) int64 {
+	if share <= 0 {
+		return 0
+	}
+	// shareFor gives the least share that has room, or by rounding the one after it.
+	return min(p.amountOf(share), p.amountOf(max(share-2, 0))+1)
 }
 
 // refundAfter is the borrower's last step, or nil. Usage that may have drained here since it
