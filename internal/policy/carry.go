@@ -55,12 +55,12 @@ type usageChange struct {
 
 func limitChangesWithUsage(old, next *Policy) (changes []usageChange) {
 	touched := map[string]bool{}
-	// added has a new limit's name for each way to count.
+	// added has a new budget's name for each way to count.
 	added := map[string]string{}
 	for _, c := range limitChanges(old, next) {
 		changes = append(changes, usageChange{limitChange: c})
 		touched[cmp.Or(c.old, c.next).Name] = true
-		if c.old == nil && !c.next.implied {
+		if c.old == nil && next.isBudget(c.next) {
 			added[next.counted(c.next)] = cmp.Or(added[next.counted(c.next)], c.next.Name)
 		}
 	}
