@@ -93,7 +93,11 @@ func New(config Config) (*Limiter, error) {
 	if err != nil {
 		return nil, errors.Join(err, unlock())
 	}
-	onSaveError := events.Failure(event.SnapshotFailed)
+	saves := &event.Saves{Events: events}
+	if follower != nil {
+		saves = follower.Saves
+	}
+	onSaveError := saves.Failure(event.SnapshotFailed)
 	counters, err := open.Store(open.Options{
 		Address: config.Store, Namespace: config.Namespace, Timeout: config.StoreTimeout, MaxKeys: config.MaxKeys, DataDir: config.DataDir,
 		OnSaveError: onSaveError, OnWarning: events.Warning(event.StoreWarning),

@@ -257,6 +257,7 @@ routes:
 		"route,pages,0,5,upstream_5xx,,per_1000,,400,", "route,pages,0,5,overloads,,per_1000,,200,", "route,pages,0,5,outcome,bought,per_1000,,600,")
 
 	p.ask("leased", 1)
+	p.check(`{"cost": {"unheard_of": 1}}`)
 	healthy := p.metricsText()
 	redis.Stop(os.Kill)
 	for _, tenant := range []string{"open", "closed", "leased"} {

@@ -78,6 +78,8 @@ func TestReloadKeepsTheLastGoodPolicy(t *testing.T) {
 	n.awaitLog("version=2")
 	answer = n.check(`{"peek": true}`)
 	expect(t, "with a mended one", fmt.Sprint(answer.PolicyVersion, answer.Remaining), "2 140")
+	replace("limits: [{name: a, per: tenant, rate: 200/365day}]")
+	n.awaitLog("what was used of a budget no longer counts: a: ")
 }
 
 func TestShutdownAnswersCallsInProgress(t *testing.T) {

@@ -26,7 +26,7 @@ func TestNodeStartsWithoutItsStoreAndRecovers(t *testing.T) {
 	t.Parallel()
 	server, dir := testenv.StartRedis(t), t.TempDir()
 	server.Stop(os.Kill)
-	file := testenv.File(t, "policy.yaml", "limits: [{name: a, per: user, rate: 4/365day}, {name: b, match: {pay: x}, rate: 4/365day, on_store_failure: closed}]")
+	file := testenv.File(t, "policy.yaml", "limits: [{name: a, per: user, rate: 4/365day, algorithm: token_bucket}, {name: b, match: {pay: x}, rate: 4/365day, on_store_failure: closed}]")
 	n := startNode(t, dir, "--policy", file, "--store", server.URL(), "--nodes", "2", "--recovery-ramp", "0s")
 	statuses := func(body string, times int) (all string) {
 		for range times {

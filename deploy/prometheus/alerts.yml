@@ -89,6 +89,13 @@ groups:
           summary: "{{ $labels.instance }} has not heard from its control plane, and would miss a rollback."
           next: Check the control plane, and the node's token.
 
+      - alert: WeirEvicting
+        expr: sum by (instance) (increase(weir_evictions_total[10m])) > 0
+        labels: {severity: ticket}
+        annotations:
+          summary: "{{ $labels.instance }} is evicting counters for room, and forgives what they had used."
+          next: Look for a limit whose keys callers can make up. If the keys are real, give the store more room.
+
       - alert: WeirCannotSave
         expr: weir_save_failing == 1
         for: 1m

@@ -80,6 +80,7 @@ tests:
       - {series: 'weir_store_up{job="a"}', values: 0+0x30}
       - {series: 'weir_policy_stale{job="a",instance="one"}', values: 0+0x5 1+0x20}
       - {series: 'weir_policy_stale{job="a",instance="two"}', values: 0+0x30}
+      - {series: 'weir_evictions_total{job="a",instance="one",kind="part_used"}', values: 0+0x7 500+0x20}
       - {series: 'weir_save_failing{job="a",instance="one"}', values: 0+0x5 1+0x20}
       - {series: 'weir_policy_refused{job="a",instance="two"}', values: 1+0x30}
     alert_rule_test:
@@ -90,6 +91,14 @@ tests:
             exp_annotations:
               summary: The store is failing, and requests pass with no limit.
               next: Bring the store back, and watch the backends' load meanwhile.
+      - {eval_time: 5m, alertname: WeirEvicting}
+      - eval_time: 10m
+        alertname: WeirEvicting
+        exp_alerts:
+          - exp_labels: {instance: one, severity: ticket}
+            exp_annotations:
+              summary: one is evicting counters for room, and forgives what they had used.
+              next: Look for a limit whose keys callers can make up. If the keys are real, give the store more room.
       - {eval_time: 5m, alertname: WeirCannotSave}
       - eval_time: 10m
         alertname: WeirCannotSave

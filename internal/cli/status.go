@@ -13,6 +13,7 @@ import (
 
 	"github.com/weirhq/weir/internal/fleet"
 	"github.com/weirhq/weir/internal/policy"
+	"github.com/weirhq/weir/internal/store"
 )
 
 func (a *app) statusCommand() *cobra.Command {
@@ -68,6 +69,10 @@ func printStatus(out io.Writer, s fleet.NodeStatus) error {
 	}
 	for _, unknown := range s.UnknownUnits {
 		fmt.Fprintf(out, "unknown unit %s: %d costs charged nothing\n", policy.Printable(unknown.Unit), unknown.Costs)
+	}
+	if gone := s.Evictions; gone != (store.Evictions{}) {
+		fmt.Fprintf(out, "evicted for room: %d counters forgiven at most %.3g%% of their quota (%d may have been spent), %d condensed, %d tickets dropped\n",
+			gone.Dropped, 100*gone.LargestShare, gone.Spent, gone.Condensed, gone.Tickets)
 	}
 	if s.RampLeft > 0 && s.StoreError == "" {
 		fmt.Fprintf(out, "recovery ramp: %v left\n", time.Duration(s.RampLeft)*time.Millisecond)

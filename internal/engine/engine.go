@@ -62,6 +62,7 @@ type Engine struct {
 	trials       *trials
 	jobs         sync.Pool
 	unknownUnits unknownUnits
+	evictions    evictions
 }
 
 // Request is a question to the engine.

@@ -7,6 +7,7 @@ import (
 
 	"github.com/weirhq/weir/internal/amount"
 	"github.com/weirhq/weir/internal/policy"
+	"github.com/weirhq/weir/internal/store"
 	"github.com/weirhq/weir/internal/store/memory"
 )
 
@@ -86,6 +87,6 @@ func TestOnlyEnforcedOpenTicketsFillTheStore(t *testing.T) {
 				r.finish(d, Usage{})
 			}
 		}
-		expect(t, limit, counters.(*memory.Store).Evictions(), memory.Evictions{})
+		expect(t, limit, counters.(*memory.Store).Evictions(), store.Evictions{})
 	}
 }

@@ -38,6 +38,7 @@ const (
 // kept is the engine's files. Its zero value is for an engine with no data dir.
 type kept struct {
 	onError func(error)
+	gate    *journal.Gate
 	// saving lets one save of the debts run at a time.
 	saving sync.Mutex
 
@@ -49,7 +50,7 @@ type kept struct {
 
 // openFallback leaves the engine with a fallback even after an error, but then with no files.
 func (e *Engine) openFallback(options Options) error {
-	f := &fallback{ramp: ramp{length: options.Ramp, homesFailed: map[string]time.Time{}}, kept: kept{onError: options.OnSaveError}}
+	f := &fallback{ramp: ramp{length: options.Ramp, homesFailed: map[string]time.Time{}}, kept: kept{onError: options.OnSaveError, gate: options.SaveGate}}
 	f.seen.seed = rand.Uint64()
 	e.fallback = f
 	local := memory.Options{MaxKeys: options.MaxKeys, Clock: options.Clock}
@@ -57,15 +58,16 @@ func (e *Engine) openFallback(options Options) error {
 	if dir := options.DataDir; dir != "" {
 		withFile := local
 		withFile.Snapshot, withFile.OnSaveError = filepath.Join(dir, emergencyName), options.OnSaveError
+		withFile.SaveGate = options.SaveGate
 		if f.local, err = memory.Open(withFile); err == nil {
-			return e.openJournals(dir)
+			return e.openJournals(dir, options.SaveGate)
 		}
 	}
 	f.local, _ = memory.Open(local) // only a snapshot can fail
 	return err
 }
 
-func (e *Engine) openJournals(dir string) error {
+func (e *Engine) openJournals(dir string, gate *journal.Gate) error {
 	f := e.fallback
 	families := map[string][]byte{}
 	seen, seenErr := journal.Open(filepath.Join(dir, seenName), seenHeader, func(frame journal.Frame) bool {
@@ -84,10 +86,20 @@ func (e *Engine) openJournals(dir string) error {
 	if err := errors.Join(seenErr, owedErr); err != nil {
 		return fmt.Errorf("%w; move the file away to start without what it held", err)
 	}
+	seen.Gate = gate
+	owed.Gate = gate
 	e.carry.Learn(families)
 	f.kept.seen, f.kept.families, f.owed.file = seen, families, owed
 	f.saveDebts()
 	return nil
+}
+
+// BeginSaving must come between the opening of Options.SaveGate and the first decision, so that
+// every debt is written before its answer.
+func (e *Engine) BeginSaving() {
+	if e.fallback != nil {
+		e.fallback.saveDebts()
+	}
 }
 
 func (k *kept) report(what string, err error) {
@@ -98,7 +110,7 @@ func (k *kept) report(what string, err error) {
 
 func (e *Engine) saveWhatIsDue() {
 	f, k := e.fallback, &e.fallback.kept
-	if k.seen == nil || time.Since(k.savedAt) < saveEvery {
+	if k.seen == nil || !k.gate.IsOpen() || time.Since(k.savedAt) < saveEvery {
 		return
 	}
 	k.savedAt = time.Now()

@@ -11,6 +11,7 @@ import (
 
 	"github.com/weirhq/weir/internal/event"
 	"github.com/weirhq/weir/internal/hotkeys"
+	"github.com/weirhq/weir/internal/journal"
 	"github.com/weirhq/weir/internal/lease"
 	"github.com/weirhq/weir/internal/policy"
 	"github.com/weirhq/weir/internal/region"
@@ -32,6 +33,8 @@ type Options struct {
 	// The caller must own it. OnSaveError hears of a failed save there.
 	DataDir     string
 	OnSaveError func(error)
+	// SaveGate, if set, holds back all saves until it is opened.
+	SaveGate *journal.Gate
 	// Clock replaces the wall clock, in microseconds since the epoch.
 	Clock func() int64
 }
@@ -72,6 +75,10 @@ func Open(options Options) (*Engine, error) {
 		e.hotKeys = &hotkeys.Tracker{}
 	}
 	e.overload = event.Health{Events: options.Events, Failing: event.Overloaded, Recovered: event.OverloadEnded}
+	e.evictions.events = options.Events
+	if local, ok := options.Store.(*memory.Store); ok {
+		local.OnEviction(e.evictions.add)
+	}
 	e.lines.ended = make(chan struct{})
 	first := &Plan{Enforced: Version{options.Policy, 1}}
 	e.current.Store(first)
@@ -97,6 +104,7 @@ func Open(options Options) (*Engine, error) {
 	var err error
 	if e.shared != nil || len(options.Region.Peers) > 0 {
 		err = e.openFallback(options)
+		e.fallback.local.OnEviction(e.evictions.add)
 	}
 	e.announceTables(first, nil)
 	if f := e.fallback; f != nil {
@@ -104,6 +112,9 @@ func Open(options Options) (*Engine, error) {
 		ctx, f.stop = context.WithCancel(context.Background())
 		f.running.Go(func() { e.keepUp(ctx) })
 		f.running.Go(func() { e.keepStoreUp(ctx) })
+		if trimmer, ok := options.Store.(store.Trimmer); ok {
+			f.running.Go(func() { e.keepTrimmed(ctx, trimmer, options.MaxKeys) })
+		}
 	}
 	return e, err
 }

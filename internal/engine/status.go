@@ -35,6 +35,8 @@ type Status struct {
 	Keys  []HotKey          `json:"hot_keys"`
 	// UnknownUnits counts, since the start, the costs in units that the policy did not know.
 	UnknownUnits []UnknownUnit `json:"unknown_units,omitempty"`
+	// Evictions counts, since the start, what has given way to a flood of keys.
+	Evictions store.Evictions `json:"evictions,omitzero"`
 }
 
 // HotKey is one of a limit's heaviest on this node. Amounts are in the limit's unit.
@@ -73,6 +75,7 @@ func (e *Engine) Status() Status {
 		s.Degraded = time.Duration(e.fallback.outage.lasted.Load()).Milliseconds()
 	}
 	s.UnknownUnits = e.unknownUnits.list()
+	s.Evictions = e.evictions.sum()
 	if e.shared != nil {
 		s.StoreError = textOf(e.shared.Health().Down)
 	}

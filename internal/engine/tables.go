@@ -3,6 +3,7 @@ package engine
 import (
 	"context"
 	"fmt"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -22,9 +23,10 @@ type tableSync struct {
 	// isStale asks for a sync at once, and mayHaveChanged for a look at whether to save.
 	isStale, mayHaveChanged atomic.Bool
 
-	mu       sync.Mutex
-	counted  []store.Counted
-	syncedAt time.Time
+	mu sync.Mutex
+	// counted has the plan's tables, and outside those that are charged through Apply.
+	counted, outside []store.Counted
+	syncedAt         time.Time
 }
 
 // charging lists the policies whose own tables are charged. A candidate in shadow has twins instead.
@@ -88,6 +90,15 @@ func (e *Engine) announceTables(next, before *Plan) {
 	e.trackBudgets()
 }
 
+// SetOutsideTables names the tables that are charged through Apply, with each rule that they are
+// charged under, so that they are trimmed and their budgets copied as the plan's are.
+func (e *Engine) SetOutsideTables(tables []store.Counted) {
+	e.tables.mu.Lock()
+	defer e.tables.mu.Unlock()
+	e.tables.outside = tables
+	e.trackBudgets()
+}
+
 // syncTables needs the lock.
 func (e *Engine) syncTables(ctx context.Context) {
 	t := &e.tables
@@ -100,7 +111,7 @@ func (e *Engine) syncTables(ctx context.Context) {
 func (e *Engine) trackBudgets() {
 	e.tables.mayHaveChanged.Store(true)
 	if e.durable != nil {
-		e.durable.Track(append(e.carry.Earlier(), e.tables.counted...))
+		e.durable.Track(slices.Concat(e.carry.Earlier(), e.tables.counted, e.tables.outside))
 	}
 }
 

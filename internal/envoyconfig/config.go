@@ -43,6 +43,23 @@ type Config struct {
 	Warnings []string
 }
 
+// Tables lists each table that a limit of the files counts in, with that limit's rule.
+func (c *Config) Tables() (tables []store.Counted) {
+	var visit func(*node)
+	visit = func(n *node) {
+		if l := n.limit; l != nil && !l.Unlimited && l.PerUnit > 0 {
+			tables = append(tables, store.Counted{Table: l.Table, Rule: &l.Rule})
+		}
+		for _, child := range n.children {
+			visit(child)
+		}
+	}
+	for _, d := range c.Domains {
+		visit(&d.root)
+	}
+	return tables
+}
+
 // Domain is a tree of descriptors.
 type Domain struct {
 	Name string

@@ -24,6 +24,7 @@ const (
 	StoppedInOutage      Kind = "stopped_in_outage"
 	StoreLostData        Kind = "store_lost_data"
 	StoreWarning         Kind = "store_warning"
+	CountersEvicted      Kind = "counters_evicted"
 	Overloaded           Kind = "overloaded"
 	OverloadEnded        Kind = "overload_ended"
 	RegionFailing        Kind = "region_failing"
@@ -91,7 +92,7 @@ const (
 // IsAudited reports whether the kind goes to the audit log, as well as the node's own.
 func (k Kind) IsAudited() bool {
 	switch k {
-	case PolicyRejected, RowsRejected, StoreFailing, StoreRecovered, StoreLostData, StoppedInOutage, Overloaded, OverloadEnded,
+	case PolicyRejected, RowsRejected, StoreFailing, StoreRecovered, StoreLostData, StoppedInOutage, CountersEvicted, Overloaded, OverloadEnded,
 		RegionFailing, RegionRecovered, PolicyStale, PolicyFresh, ExemptionUsed, Dropped,
 		GatewayRejected, BreakerOpened, BreakerClosed, RouteDegraded, RouteRecovered, CachePurged, CacheFailing, CacheRecovered,
 		QueueFailing, QueueRecovered, QueueRefusing, QueueAccepting, QueuePaused, QueueResumed, JobsDead, JobsRedriven, JobsDiscarded:

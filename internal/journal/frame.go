@@ -18,7 +18,8 @@ type Frame struct {
 	Records []byte
 }
 
-func (f Frame) encode() []byte {
+// Encode gives the frame as it stands in a file.
+func (f Frame) Encode() []byte {
 	b := make([]byte, 0, frameHeaderSize+len(f.Records))
 	b = binary.LittleEndian.AppendUint64(b, uint64(len(f.Records)))
 	b = binary.LittleEndian.AppendUint64(b, uint64(f.Stamp))

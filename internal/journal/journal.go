@@ -11,6 +11,7 @@ import (
 	"os"
 	"path/filepath"
 	"sync"
+	"sync/atomic"
 
 	"github.com/weirhq/weir/internal/wholefile"
 )
@@ -20,8 +21,21 @@ const minRewrite = 1 << 20
 
 var errNeedsRewrite = errors.New("the file has yet to be written whole")
 
+// Gate holds back the saves of some files until it is opened, so that a process which fails to
+// start leaves them as they were. The zero Gate is closed.
+type Gate struct{ isOpen atomic.Bool }
+
+// Open lets saves through from now on.
+func (g *Gate) Open() { g.isOpen.Store(true) }
+
+// IsOpen is also true of a nil Gate.
+func (g *Gate) IsOpen() bool { return g == nil || g.isOpen.Load() }
+
 // File is one journal. It is not safe for concurrent use.
 type File struct {
+	// Gate, if set, decides whether a save writes anything.
+	Gate *Gate
+
 	path, header string
 	// file is nil until the first rewrite, and after any failure.
 	file *os.File
@@ -51,6 +65,9 @@ func (f *File) Save(frames func(all bool) iter.Seq[Frame]) error {
 // SaveUnder is Save for a file that others Append to under that lock. It takes the lock, and lets
 // go of it while it syncs the appended frames. Only one save may run at a time.
 func (f *File) SaveUnder(lock sync.Locker, frames func(all bool) iter.Seq[Frame]) error {
+	if !f.Gate.IsOpen() {
+		return nil
+	}
 	lock.Lock()
 	defer lock.Unlock()
 	if f.file == nil || f.size > 2*f.base+minRewrite {
@@ -78,7 +95,7 @@ func (f *File) Append(frame Frame) error {
 	if f.file == nil {
 		return errNeedsRewrite
 	}
-	n, err := f.file.Write(frame.encode())
+	n, err := f.file.Write(frame.Encode())
 	f.size += n
 	f.unsynced = true
 	return f.closeAfter(err)
@@ -106,7 +123,7 @@ func (f *File) rewrite(frames iter.Seq[Frame]) error {
 	w := bufio.NewWriter(next)
 	size, _ := w.WriteString(f.header)
 	for frame := range frames {
-		n, _ := w.Write(frame.encode())
+		n, _ := w.Write(frame.Encode())
 		size += n
 	}
 	if err := errors.Join(w.Flush(), next.Sync(), next.Close()); err != nil {

@@ -31,7 +31,9 @@ type rows struct {
 	cells []string
 	// quotas has one for each row, or nil, for the limits that have a column.
 	quotas map[string][]*Quota
-	count  int
+	// smallestQuotas has the least of those for each limit.
+	smallestQuotas map[string]*Quota
+	count          int
 	// warnings has the doubts about the columns, and about the rows' own quotas.
 	warnings []string
 

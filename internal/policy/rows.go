@@ -201,6 +201,7 @@ func (r *rowReader) add(cells []string, line int) error {
 			r.rows.quotas = map[string][]*Quota{}
 		}
 		r.rows.quotas[l.Name] = append(r.rows.quotas[l.Name], quota)
+		r.rows.noteQuota(l.Name, quota)
 	}
 	if r.each != nil {
 		r.each(key, cells)

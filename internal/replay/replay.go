@@ -15,6 +15,7 @@ import (
 	"github.com/weirhq/weir/internal/engine"
 	"github.com/weirhq/weir/internal/logfile"
 	"github.com/weirhq/weir/internal/policy"
+	"github.com/weirhq/weir/internal/store"
 	"github.com/weirhq/weir/internal/store/memory"
 )
 
@@ -155,7 +156,7 @@ func (r *run) decide(ctx context.Context, log string, e *logfile.Entry) error {
 		r.comparison.add(r.Policy, next, engine.Difference{NewlyDenied: 1})
 	}
 	for _, s := range r.sides {
-		if s.call.Decision.Degraded || s.counters.Uncounted() > 0 || s.counters.Evictions() != (memory.Evictions{}) {
+		if s.call.Decision.Degraded || s.counters.Uncounted() > 0 || s.counters.Evictions() != (store.Evictions{}) {
 			return fmt.Errorf("%s: at line %d too many counters are live for --max-keys %d; raise it", log, e.Line, cmp.Or(r.MaxKeys, memory.DefaultMaxKeys))
 		}
 		s.tally.add(&s.call.Decision, e.Time)

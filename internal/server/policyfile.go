@@ -106,7 +106,16 @@ func (f *policyFile) load(ctx context.Context, content []byte) error {
 	if err := f.policy.Accepts(p.Policy); err != nil {
 		return err
 	}
-	return f.enforce(ctx, p)
+	before, _ := f.policy.Engine.Policy()
+	if err := f.enforce(ctx, p); err != nil {
+		return err
+	}
+	for _, change := range policy.Diff(before, p.Policy) {
+		if change.Budget != "" {
+			f.events.Warning(event.PolicyWarning)("what was used of a budget no longer counts: " + change.String())
+		}
+	}
+	return nil
 }
 
 // enforce fails if the database refuses the file, but not if the database is down.

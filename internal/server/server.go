@@ -16,6 +16,7 @@ import (
 	"github.com/weirhq/weir/internal/front/envoy"
 	"github.com/weirhq/weir/internal/gateway"
 	"github.com/weirhq/weir/internal/gatewayfile"
+	"github.com/weirhq/weir/internal/journal"
 	"github.com/weirhq/weir/internal/live"
 	"github.com/weirhq/weir/internal/policy"
 	"github.com/weirhq/weir/internal/release"
@@ -121,13 +122,17 @@ func Run(ctx context.Context, config Config) (err error) {
 		return err
 	}
 	n.Store.OnSaveError = n.saves.Failure(event.SnapshotFailed)
+	n.Store.SaveGate = new(journal.Gate)
 	n.Store.OnWarning = n.events.Warning(event.StoreWarning)
 	counters, err := open.Store(n.Store)
 	if err != nil {
 		return err
 	}
 	defer func() { err = errors.Join(err, counters.Close()) }()
-	options := engine.Options{Store: counters, Policy: policy.Empty(), Events: n.events, Fleet: n.Fleet, DataDir: n.Store.DataDir, OnSaveError: n.Store.OnSaveError}
+	options := engine.Options{
+		Store: counters, Policy: policy.Empty(), Events: n.events, Fleet: n.Fleet,
+		DataDir: n.Store.DataDir, OnSaveError: n.Store.OnSaveError, SaveGate: n.Store.SaveGate,
+	}
 	if hasTelemetry {
 		options.HotKeys, options.Observer = true, &n.observer
 	}
@@ -186,6 +191,8 @@ func (n *node) start(ctx context.Context, in inputs, counters store.Store) error
 	if err := n.listen(); err != nil {
 		return err
 	}
+	n.Store.SaveGate.Open()
+	n.policy.Engine.BeginSaving()
 	if n.follower != nil {
 		n.follower.Start()
 	}

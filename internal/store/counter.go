@@ -75,7 +75,7 @@ func (t *Table) Home() string {
 	return region
 }
 
-// Counted is a table that a policy in force charges, with its rule where no override applies.
+// Counted is a table that a policy in force charges, with a rule that it is charged under.
 type Counted struct {
 	Table *Table
 	Rule  *algorithm.Rule

@@ -78,6 +78,11 @@ func (s *scrape) store(status engine.Status, t activity.Totals) {
 	for _, unknown := range status.UnknownUnits {
 		s.add("unknown_unit_costs_total", "Costs that callers sent in a unit that the policy did not know.", float64(unknown.Costs), "unit", unknown.Unit)
 	}
+	const evicted, gone = "Counters and tickets that gave way to a flood of keys.", "evictions_total"
+	s.add(gone, evicted, float64(status.Evictions.Dropped-status.Evictions.Spent), "kind", "part_used")
+	s.add(gone, evicted, float64(status.Evictions.Spent), "kind", "spent")
+	s.add(gone, evicted, float64(status.Evictions.Condensed), "kind", "condensed")
+	s.add(gone, evicted, float64(status.Evictions.Tickets), "kind", "ticket")
 	for peer, failure := range status.Peers {
 		s.add("region_peer_up", "Whether another region answers.", oneIf(failure == ""), "peer", peer)
 	}

@@ -67,7 +67,10 @@ func New(options Options) *Service {
 }
 
 // SetConfig swaps the files for the next request on.
-func (s *Service) SetConfig(config *envoyconfig.Config) { s.config.Store(config) }
+func (s *Service) SetConfig(config *envoyconfig.Config) {
+	s.options.Engine.SetOutsideTables(config.Tables())
+	s.config.Store(config)
+}
 
 // ShouldRateLimit implements the protocol. Its error is a gRPC status.
 func (s *Service) ShouldRateLimit(ctx context.Context, request *rls.RateLimitRequest) (*rls.RateLimitResponse, error) {

@@ -7,6 +7,7 @@ import (
 	"sort"
 
 	"github.com/weirhq/weir/internal/algorithm"
+	"github.com/weirhq/weir/internal/store"
 )
 
 // A full store evicts a sixteenth of its counters at once, so the cost for each new key is
@@ -25,42 +26,35 @@ const (
 	exposedPart = 3
 )
 
-// Evictions is what has given way to Options.MaxKeys since the store was opened.
-type Evictions struct {
-	// Dropped is the number of counters whose usage was forgiven.
-	Dropped int64
-	// Spent is how many of those may have had nothing left.
-	Spent int64
-	// LargestShare is at least the largest share of a quota that was forgiven, from 0 to 1.
-	LargestShare float64
-	// Condensed is the number of spent counters that were moved to a smaller form, in which
-	// they are still denied.
-	Condensed int64
-	// Tickets is the number of open tickets that were dropped. Their charges stand.
-	Tickets int64
-}
-
-// Evictions returns the counts so far. It does not wait for an eviction in progress.
-func (s *Store) Evictions() Evictions {
+// Evictions returns what has given way to Options.MaxKeys since the store was opened. It does
+// not wait for an eviction in progress.
+func (s *Store) Evictions() store.Evictions {
 	s.evictedMu.Lock()
 	defer s.evictedMu.Unlock()
 	return s.evicted
 }
 
-func (s *Store) countEvictions(more Evictions) {
+// OnEviction has the function called with each addition to Evictions. It may run under the
+// store's locks, so it must neither block nor use the store.
+func (s *Store) OnEviction(notify func(store.Evictions)) {
 	s.evictedMu.Lock()
 	defer s.evictedMu.Unlock()
-	s.evicted.Dropped += more.Dropped
-	s.evicted.Spent += more.Spent
-	s.evicted.Condensed += more.Condensed
-	s.evicted.Tickets += more.Tickets
-	s.evicted.LargestShare = max(s.evicted.LargestShare, more.LargestShare)
+	s.onEviction = notify
+}
+
+func (s *Store) countEvictions(more store.Evictions) {
+	s.evictedMu.Lock()
+	defer s.evictedMu.Unlock()
+	s.evicted.Add(more)
+	if s.onEviction != nil {
+		s.onEviction(more)
+	}
 }
 
 // countForgotten counts condensed counters that had to go in turn.
 func (s *Store) countForgotten(n int64) {
 	if n > 0 {
-		s.countEvictions(Evictions{Dropped: n, Spent: n, LargestShare: 1})
+		s.countEvictions(store.Evictions{Dropped: n, Spent: n, LargestShare: 1})
 	}
 }
 
@@ -193,7 +187,7 @@ func firstOf(classes []classSize, n int64) []classSize {
 
 // evict removes the victims, ages the other counters, and returns how many went.
 func (s *Store) evict(victims map[class]int64) (gone int64) {
-	var counts Evictions
+	var counts store.Evictions
 	// Equals go in the order of their shards, so a fixed start would unbalance those.
 	first := rand.IntN(shardCount)
 	for i := range shardCount {
@@ -222,7 +216,7 @@ func (s *Store) evict(victims map[class]int64) (gone int64) {
 }
 
 // giveWay empties the slot, for the next sweep to take.
-func (s *Store) giveWay(sh *shard, entry *slot, counts *Evictions) {
+func (s *Store) giveWay(sh *shard, entry *slot, counts *store.Evictions) {
 	var counter algorithm.Counter
 	sh.load(entry, &counter)
 	entry.state = algorithm.State{}

@@ -14,6 +14,7 @@ import (
 	"unsafe"
 
 	"github.com/weirhq/weir/internal/algorithm"
+	"github.com/weirhq/weir/internal/journal"
 	"github.com/weirhq/weir/internal/store"
 )
 
@@ -251,7 +252,7 @@ func TestShadowsDoNotEvict(t *testing.T) {
 	for n := range 1000 {
 		left(t, l.store, l.step(fmt.Sprint("shadow", n), store.Shadow, 1))
 	}
-	if got := l.store.Evictions(); got != (Evictions{}) || l.store.Len() != 150 {
+	if got := l.store.Evictions(); got != (store.Evictions{}) || l.store.Len() != 150 {
 		t.Errorf("got %+v, with %d held", got, l.store.Len())
 	}
 }
@@ -264,7 +265,7 @@ func TestExpiredCountersMakeRoomFirst(t *testing.T) {
 			l.flood(fmt.Sprint(n, "."), 100, 1)
 			time.Sleep(time.Millisecond)
 		}
-		if got := l.store.Evictions(); got != (Evictions{}) {
+		if got := l.store.Evictions(); got != (store.Evictions{}) {
 			t.Errorf("got %+v", got)
 		}
 	})
@@ -286,7 +287,7 @@ func TestFullSnapshotWithoutStandings(t *testing.T) {
 				records = appendRecord(records, l.table.ID, 0, []byte(strconv.Itoa(n)), &counter)
 			}
 			path := filepath.Join(t.TempDir(), "counters")
-			if err := os.WriteFile(path, append([]byte(snapshotHeader), frame(now, records)...), 0o600); err != nil {
+			if err := os.WriteFile(path, append([]byte(snapshotHeader), journal.Frame{Stamp: now, Records: records}.Encode()...), 0o600); err != nil {
 				t.Fatal(err)
 			}
 			l.store = open(t, Options{MaxKeys: 100, Snapshot: path})

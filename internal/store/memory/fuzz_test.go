@@ -4,6 +4,7 @@ import (
 	"hash/maphash"
 	"testing"
 
+	"github.com/weirhq/weir/internal/journal"
 	"github.com/weirhq/weir/internal/pack"
 )
 
@@ -11,11 +12,11 @@ import (
 func FuzzSnapshot(f *testing.F) {
 	records := pack.Ints(pack.Text(pack.Ints(nil, 7, 0), "key"), 1<<50, 1, 2, 3, 4, 5, 1, 9, 9)
 	f.Add(records)
-	f.Add(frame(1, records))
+	f.Add(journal.Frame{Stamp: 1, Records: records}.Encode())
 	f.Fuzz(func(t *testing.T, content []byte) {
-		for _, frames := range [][]byte{content, frame(1, content)} {
+		for _, frames := range [][]byte{content, journal.Frame{Stamp: 1, Records: content}.Encode()} {
 			first, second := &Store{seed: maphash.MakeSeed(), maxKeys: DefaultMaxKeys}, &Store{seed: maphash.MakeSeed(), maxKeys: DefaultMaxKeys}
-			if _, err := first.decodeSnapshot(append([]byte(snapshotHeader), frames...)); err != nil {
+			if journal.Decode(frames, "", func(f journal.Frame) bool { return first.decodeRecords(f.Records, f.Stamp) }) != nil {
 				continue
 			}
 			var saved []byte

@@ -8,6 +8,9 @@ import (
 	"sync"
 	"sync/atomic"
 	"time"
+
+	"github.com/weirhq/weir/internal/journal"
+	"github.com/weirhq/weir/internal/store"
 )
 
 const (
@@ -32,10 +35,12 @@ type Options struct {
 	// MaxKeys caps counters and tickets together. Beyond it some give way, as evict.go
 	// describes. What no enforced limit needs has caps of its own; see pool.
 	MaxKeys int
-	// Snapshot is the file to restore from and save to, if any.
+	// Snapshot is the file to restore from and save to, if any. The caller must own its folder.
 	Snapshot string
 	// OnSaveError hears of a failed save. The next upkeep tries again.
 	OnSaveError func(error)
+	// SaveGate, if set, holds back all saves until it is opened.
+	SaveGate *journal.Gate
 	// Clock replaces the monotonic clock, in microseconds since the epoch.
 	Clock func() int64
 }
@@ -50,10 +55,11 @@ type Store struct {
 	// nextSweep is when sweepIfDue may run again.
 	nextSweep, uncounted atomic.Int64
 
-	spent     spentKeys
-	evicting  sync.Mutex
-	evictedMu sync.Mutex
-	evicted   Evictions
+	spent      spentKeys
+	evicting   sync.Mutex
+	evictedMu  sync.Mutex
+	evicted    store.Evictions
+	onEviction func(store.Evictions)
 	// needsRewrite says that the snapshot may hold a counter that has no slot any more, which
 	// appending cannot remove.
 	needsRewrite atomic.Bool
@@ -79,6 +85,7 @@ func Open(options Options) (*Store, error) {
 		if s.snapshot, savedAt, err = restore(s, options.Snapshot); err != nil {
 			return nil, err
 		}
+		s.snapshot.file.Gate = options.SaveGate
 		s.spent.isSaved = true
 	}
 	if s.clock == nil {

@@ -1,152 +1,90 @@
 package memory
 
 import (
-	"bufio"
 	"errors"
 	"fmt"
-	"io/fs"
-	"os"
-	"path/filepath"
+	"iter"
 
-	"github.com/gofrs/flock"
+	"github.com/weirhq/weir/internal/journal"
+	"github.com/weirhq/weir/internal/store"
 )
 
-// minRewrite keeps a small snapshot from being rewritten all the time.
-const minRewrite = 1 << 20
-
-// snapshot keeps a store in one file: all counters, then a frame of changes for
-// each save. It is rewritten when the changes outweigh the counters.
+// snapshot keeps a store in a journal: all counters, then a frame of changes for each save.
 type snapshot struct {
 	store *Store
-	path  string
-	lock  *flock.Flock
-	// file is nil when the next save must rewrite it.
-	file       *os.File
-	size, base int
+	file  *journal.File
 }
 
 // restore loads the file into s, and returns the clock of its last save.
 func restore(s *Store, path string) (sn *snapshot, savedAt int64, err error) {
-	sn = &snapshot{store: s, path: path, lock: flock.New(path + ".lock")}
-	locked, err := sn.lock.TryLock()
+	file, err := journal.Open(path, snapshotHeader, func(frame journal.Frame) bool {
+		savedAt = frame.Stamp
+		return s.decodeRecords(frame.Records, savedAt)
+	})
 	if err != nil {
-		return nil, 0, fmt.Errorf("lock the counter snapshot: %w", err)
+		return nil, 0, fmt.Errorf("%w; move the file away to start with empty counters", err)
 	}
-	if !locked {
-		return nil, 0, fmt.Errorf("another process is using %s; give each node its own data dir", path)
-	}
-	data, err := os.ReadFile(path)
-	if errors.Is(err, fs.ErrNotExist) {
-		return sn, 0, nil
-	}
-	if err == nil {
-		savedAt, err = s.decodeSnapshot(data)
-	}
-	if err != nil {
-		err = fmt.Errorf("read %s: %w; move the file away to start with empty counters", path, err)
-		return nil, 0, errors.Join(err, sn.lock.Unlock())
-	}
-	return sn, savedAt, nil
+	return &snapshot{store: s, file: file}, savedAt, nil
 }
 
-func (sn *snapshot) save() (err error) {
+func (sn *snapshot) save() error {
 	condensed := sn.store.spent.takeUnsaved()
-	if sn.store.needsRewrite.Swap(false) || sn.file == nil || sn.size > 2*sn.base+minRewrite {
-		err = sn.rewrite()
-	} else {
-		err = sn.appendChanges(condensed)
+	var closeErr error
+	if sn.store.needsRewrite.Swap(false) {
+		// A journal that was closed is written whole.
+		closeErr = sn.file.Close()
 	}
-	if err != nil {
-		// The file may end in part of a frame, and the changes are no longer marked.
-		return errors.Join(fmt.Errorf("save counters: %w", err), sn.closeFile())
+	err := sn.file.Save(func(all bool) iter.Seq[journal.Frame] {
+		if all {
+			return sn.everything
+		}
+		return sn.changes(condensed)
+	})
+	if err = errors.Join(closeErr, err); err != nil {
+		return fmt.Errorf("save counters: %w", err)
 	}
 	return nil
 }
 
-// appendChanges takes tickets after counters, so that a crash never keeps a
-// refund while it forgets that the ticket was finished. Condensed counters come first,
-// since a counter's own record replaces its condensed one.
-func (sn *snapshot) appendChanges(condensed []byte) error {
-	var tickets []byte
-	counters := condensed
-	for i := range sn.store.shards {
-		counters = sn.store.shards[i].appendSlots(counters, func(s *slot) bool {
-			return s.flags&flagUnsaved != 0 && s.table != ticketTable
-		}, onlyIfUnsaved)
+// changes takes tickets after counters, so that a crash never keeps a refund while it forgets
+// that the ticket was finished. Condensed counters come first, since a counter's own record
+// replaces its condensed one.
+func (sn *snapshot) changes(condensed []byte) iter.Seq[journal.Frame] {
+	return func(yield func(journal.Frame) bool) {
+		records := condensed
+		for _, wantsTickets := range []bool{false, true} {
+			for i := range sn.store.shards {
+				records = sn.store.shards[i].appendSlots(records, func(s *slot) bool {
+					return s.flags&flagUnsaved != 0 && (s.table == ticketTable) == wantsTickets
+				}, onlyIfUnsaved)
+			}
+		}
+		if len(records) > 0 {
+			yield(journal.Frame{Stamp: sn.store.clock(), Records: records})
+		}
 	}
-	for i := range sn.store.shards {
-		tickets = sn.store.shards[i].appendSlots(tickets, func(s *slot) bool {
-			return s.flags&flagUnsaved != 0 && s.table == ticketTable
-		}, onlyIfUnsaved)
-	}
-	if len(counters)+len(tickets) == 0 {
-		return nil
-	}
-	n, err := sn.file.Write(frame(sn.store.clock(), append(counters, tickets...)))
-	if err != nil {
-		return err
-	}
-	sn.size += n
-	return sn.file.Sync()
 }
 
-func (sn *snapshot) rewrite() error {
-	if err := sn.closeFile(); err != nil {
-		return err
-	}
-	file, err := os.OpenFile(sn.path+".new", os.O_WRONLY|os.O_CREATE|os.O_TRUNC, 0o600)
-	if err != nil {
-		return err
-	}
-	// A bufio.Writer keeps its first error for Flush.
-	w := bufio.NewWriter(file)
-	size, _ := w.WriteString(snapshotHeader)
+// everything has a frame for each shard's live counters, and one for the condensed ones.
+func (sn *snapshot) everything(yield func(journal.Frame) bool) {
 	var records []byte
 	for i := range sn.store.shards {
 		now := sn.store.clock()
 		records = sn.store.shards[i].appendSlots(records[:0], func(s *slot) bool { return s.state.Expires() > now }, always)
-		if len(records) > 0 {
-			n, _ := w.Write(frame(now, records))
-			size += n
+		if len(records) > 0 && !yield(journal.Frame{Stamp: now, Records: records}) {
+			return
 		}
 	}
 	now := sn.store.clock()
 	if records = sn.store.spent.records(now); len(records) > 0 {
-		n, _ := w.Write(frame(now, records))
-		size += n
+		yield(journal.Frame{Stamp: now, Records: records})
 	}
-	if err := errors.Join(w.Flush(), file.Sync(), file.Close()); err != nil {
-		return err
-	}
-	if err := os.Rename(file.Name(), sn.path); err != nil {
-		return err
-	}
-	syncFolder(filepath.Dir(sn.path))
-	sn.size, sn.base = size, size
-	sn.file, err = os.OpenFile(sn.path, os.O_WRONLY|os.O_APPEND, 0)
-	return err
-}
-
-// syncFolder makes a rename survive a power cut, on the systems that can.
-func syncFolder(path string) {
-	if folder, err := os.Open(path); err == nil {
-		_ = folder.Sync()
-		_ = folder.Close()
-	}
-}
-
-func (sn *snapshot) closeFile() error {
-	file := sn.file
-	if sn.file = nil; file == nil {
-		return nil
-	}
-	return file.Close()
 }
 
 func (sn *snapshot) close() error {
 	// A rewrite leaves out the evicted counters, which the next start would have to evict again.
-	if sn.store.Evictions() != (Evictions{}) {
+	if sn.store.Evictions() != (store.Evictions{}) {
 		sn.store.needsRewrite.Store(true)
 	}
-	return errors.Join(sn.save(), sn.closeFile(), sn.lock.Unlock())
+	return errors.Join(sn.save(), sn.file.Close())
 }

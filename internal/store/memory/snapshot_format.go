@@ -1,24 +1,16 @@
 package memory
 
 import (
-	"bytes"
 	"encoding/binary"
-	"errors"
-	"fmt"
-	"hash/crc32"
 
 	"github.com/weirhq/weir/internal/algorithm"
 	"github.com/weirhq/weir/internal/pack"
 	"github.com/weirhq/weir/internal/store"
 )
 
-// After the header come frames: the records' length and the clock (8 bytes
-// each), the CRC-32 of those, that of the records, and the records. A later
-// record of a counter replaces an earlier one.
-const (
-	snapshotHeader  = "weir counters 1\n"
-	frameHeaderSize = 24
-)
+// The snapshot is a journal whose frames are stamped with the store's clock. A later record of a
+// counter replaces an earlier one.
+const snapshotHeader = "weir counters 1\n"
 
 // A record's flags hold its pool from bit 1, and these from bit 9, where a release that does
 // not know them does not look.
@@ -60,15 +52,6 @@ func appendCondensed(b []byte, name fingerprint, c algorithm.Condensed) []byte {
 	return appendRecord(b, condensedTable, int64(sparePool)<<poolShift, key[:], &record)
 }
 
-func frame(now int64, records []byte) []byte {
-	b := make([]byte, 0, frameHeaderSize+len(records))
-	b = binary.LittleEndian.AppendUint64(b, uint64(len(records)))
-	b = binary.LittleEndian.AppendUint64(b, uint64(now))
-	b = binary.LittleEndian.AppendUint32(b, crc32.ChecksumIEEE(b))
-	b = binary.LittleEndian.AppendUint32(b, crc32.ChecksumIEEE(records))
-	return append(b, records...)
-}
-
 const (
 	always        = false
 	onlyIfUnsaved = true
@@ -94,41 +77,6 @@ func (sh *shard) appendSlots(b []byte, chosen func(*slot) bool, skipSavedShard b
 		b = appendRecord(b, s.table, savedFlags(s), s.key.Bytes(), &c)
 	}
 	return b
-}
-
-// decodeSnapshot forgives only a last frame that a crash left unfinished.
-func (s *Store) decodeSnapshot(file []byte) (savedAt int64, err error) {
-	data, ok := bytes.CutPrefix(file, []byte(snapshotHeader))
-	if !ok {
-		return 0, errors.New("it is not a counter snapshot that this version can read")
-	}
-	for len(data) >= frameHeaderSize {
-		damaged := fmt.Errorf("it is damaged at byte %d", len(file)-len(data))
-		header, rest := data[:frameHeaderSize], data[frameHeaderSize:]
-		if crc32.ChecksumIEEE(header[:16]) != binary.LittleEndian.Uint32(header[16:]) {
-			if len(bytes.Trim(data, "\x00")) == 0 {
-				break // a power cut can leave a file longer than what was written
-			}
-			return 0, damaged
-		}
-		size := binary.LittleEndian.Uint64(header)
-		if size > uint64(len(rest)) {
-			break
-		}
-		records := rest[:size]
-		data = rest[size:]
-		if crc32.ChecksumIEEE(records) != binary.LittleEndian.Uint32(header[20:]) {
-			if len(data) == 0 && bytes.HasSuffix(records, make([]byte, 16)) {
-				break
-			}
-			return 0, damaged
-		}
-		savedAt = int64(binary.LittleEndian.Uint64(header[8:]))
-		if !s.decodeRecords(records, savedAt) {
-			return 0, damaged
-		}
-	}
-	return savedAt, nil
 }
 
 func (s *Store) decodeRecords(records []byte, savedAt int64) bool {

@@ -8,6 +8,7 @@ import (
 	"path/filepath"
 	"time"
 
+	"github.com/weirhq/weir/internal/journal"
 	"github.com/weirhq/weir/internal/redisconn"
 	"github.com/weirhq/weir/internal/store"
 	"github.com/weirhq/weir/internal/store/memory"
@@ -24,7 +25,9 @@ type Options struct {
 	// DataDir is where memory keeps its snapshot, and Redis its copy of the budgets, if anywhere.
 	DataDir     string
 	OnSaveError func(error)
-	OnWarning   func(string)
+	// SaveGate, if set, holds back all saves until it is opened.
+	SaveGate  *journal.Gate
+	OnWarning func(string)
 }
 
 // Store opens the store that the options name.
@@ -34,7 +37,7 @@ func Store(o Options) (store.Store, error) {
 	}
 	switch {
 	case o.Address == "" || o.Address == "memory":
-		options := memory.Options{MaxKeys: o.MaxKeys, OnSaveError: o.OnSaveError}
+		options := memory.Options{MaxKeys: o.MaxKeys, OnSaveError: o.OnSaveError, SaveGate: o.SaveGate}
 		if o.DataDir != "" {
 			if err := os.MkdirAll(o.DataDir, 0o700); err != nil {
 				return nil, fmt.Errorf("create the data dir: %w", err)
@@ -45,7 +48,7 @@ func Store(o Options) (store.Store, error) {
 	case redisconn.IsURL(o.Address):
 		return redis.Open(redis.Options{
 			URL: o.Address, Namespace: o.Namespace, Timeout: o.Timeout, MaxKeys: o.MaxKeys,
-			DataDir: o.DataDir, OnSaveError: o.OnSaveError, OnWarning: o.OnWarning,
+			DataDir: o.DataDir, OnSaveError: o.OnSaveError, SaveGate: o.SaveGate, OnWarning: o.OnWarning,
 		})
 	}
 	return nil, errors.New("the store must be memory, or a URL that starts with redis://, redis+sentinel://, redis+cluster://, their rediss forms or unix://")

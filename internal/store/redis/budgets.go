@@ -59,7 +59,7 @@ func openBudgets(s *Store, options Options) (*budgets, error) {
 		return b, nil
 	}
 	var err error
-	b.file, err = openCheckpoint(b, options.DataDir)
+	b.file, err = openCheckpoint(b, options.DataDir, options.SaveGate)
 	return b, err
 }
 

@@ -38,12 +38,13 @@ type checkpoint struct {
 	isForeign bool
 }
 
-func openCheckpoint(b *budgets, dir string) (*checkpoint, error) {
+func openCheckpoint(b *budgets, dir string, gate *journal.Gate) (*checkpoint, error) {
 	c := &checkpoint{budgets: b}
 	var err error
 	if c.file, err = journal.Open(filepath.Join(dir, checkpointName), checkpointHeader, c.read); err != nil {
 		return nil, fmt.Errorf("%w; move the file away to start with only what Redis and the other nodes have", err)
 	}
+	c.file.Gate = gate
 	return c, nil
 }
 

@@ -14,6 +14,7 @@ import (
 
 	"github.com/redis/rueidis"
 
+	"github.com/weirhq/weir/internal/journal"
 	"github.com/weirhq/weir/internal/redisconn"
 	"github.com/weirhq/weir/internal/store"
 )
@@ -51,6 +52,8 @@ type Options struct {
 	DataDir string
 	// OnSaveError hears of a failed save there. The next one is tried within a second.
 	OnSaveError func(error)
+	// SaveGate, if set, holds back all saves until it is opened.
+	SaveGate *journal.Gate
 	// MaxKeys caps that copy, and is DefaultMaxKeys unless set.
 	MaxKeys int
 	// Clock replaces the clock of Redis in tests, in microseconds since the epoch.

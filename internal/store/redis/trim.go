@@ -30,8 +30,9 @@ const (
 
 	// trimmedPart of a hash goes before the memory is looked at again.
 	trimmedPart = 16
-	// spotChecks is how many tags a Trim looks at while nothing is wrong.
-	spotChecks = 2
+	// spotChecks is how many tags a Trim looks at while nothing is wrong, and spotLimits how many
+	// of the limits, so that a large policy does not hold Redis up.
+	spotChecks, spotLimits = 2, 100
 	// trimTime is when a Trim leaves the rest to the next.
 	trimTime = 400 * time.Millisecond
 )
@@ -41,29 +42,16 @@ var trimSource string
 
 var trimScript = rueidis.NewLuaScript(trimSource)
 
-// Trimmed is what one Trim did.
-type Trimmed struct {
-	// Dropped is the number of counters whose usage was forgiven.
-	Dropped int64
-	// LargestShare is at least the largest share of a quota that was forgiven. It is below 1.
-	LargestShare float64
-	// Stuck names a table that had to give way and could not, since its counters are spent.
-	// Finding that out takes 64 calls, so the next Trim should wait for some tens of seconds.
-	Stuck string
-}
-
-// Trim keeps a flood of keys from filling Redis, by deleting the least used counters of the
-// limits that hold the most. It is meant to be called about once a second, by any number of
-// nodes, and takes two short script calls unless something must give way. It also works while
-// the store is down because Redis is full.
+// Trim implements store.Trimmer. It deletes the least used counters of the limits that hold the
+// most, and takes two short script calls unless something must give way. It also works while the
+// store is down because Redis is full.
 //
 // A table may be listed once for each of its overrides' rules. A counter that would be spent
 // under any of them stays. Trim leaves sliding logs and permits alone, and deletes no hash.
-// With an error, the result has what was done before it.
-func (s *Store) Trim(ctx context.Context, tables []store.Counted, maxKeys int) (Trimmed, error) {
+func (s *Store) Trim(ctx context.Context, tables []store.Counted, maxKeys int) (store.Trimmed, error) {
 	t := &trimmer{store: s, limits: trimmable(tables), mostKeys: keysWithoutMaxmemory * int64(maxKeys)}
 	if len(t.limits) == 0 {
-		return Trimmed{}, nil
+		return store.Trimmed{}, nil
 	}
 	if err := t.run(ctx); err != nil {
 		return t.result, fmt.Errorf("trim counters in Redis: %w", err)
@@ -79,6 +67,7 @@ type trimmedLimit struct {
 }
 
 func trimmable(tables []store.Counted) (limits []trimmedLimit) {
+	places := map[location]int{}
 	for _, table := range tables {
 		rule := table.Rule
 		if rule.Closed || rule.Kind.HasEntries() || rule.Kind == algorithm.Note {
@@ -89,9 +78,10 @@ func trimmable(tables []store.Counted) (limits []trimmedLimit) {
 			limit.spent, _ = rule.Drained(rule.Period)
 		}
 		limit.spent = max(limit.spent, 1)
-		if i := slices.IndexFunc(limits, func(l trimmedLimit) bool { return l.location == limit.location }); i >= 0 {
+		if i, ok := places[limit.location]; ok {
 			limits[i].spent = min(limits[i].spent, limit.spent)
 		} else {
+			places[limit.location] = len(limits)
 			limits = append(limits, limit)
 		}
 	}
@@ -123,7 +113,7 @@ type trimmer struct {
 	store    *Store
 	limits   []trimmedLimit
 	mostKeys int64
-	result   Trimmed
+	result   store.Trimmed
 }
 
 func (t *trimmer) run(ctx context.Context) error {
@@ -135,7 +125,7 @@ func (t *trimmer) run(ctx context.Context) error {
 		tags := make([]tagSurvey, shardCount)
 		for tag := range tags {
 			var err error
-			if tags[tag], err = t.survey(ctx, tag); err != nil {
+			if tags[tag], err = t.survey(ctx, t.limits, tag); err != nil {
 				return err
 			}
 		}
@@ -150,7 +140,9 @@ func (t *trimmer) run(ctx context.Context) error {
 // spotCheck reports whether all tags are worth a look. Keys spread evenly over the tags.
 func (t *trimmer) spotCheck(ctx context.Context) (bool, error) {
 	for range spotChecks {
-		tag, err := t.survey(ctx, rand.IntN(shardCount))
+		first := rand.IntN((len(t.limits)+spotLimits-1)/spotLimits) * spotLimits
+		some := t.limits[first:min(first+spotLimits, len(t.limits))]
+		tag, err := t.survey(ctx, some, rand.IntN(shardCount))
 		if err != nil {
 			return false, err
 		}
@@ -241,16 +233,16 @@ func (t *trimmer) makeCuts(ctx context.Context, cuts []cut, deadline time.Time) 
 	return progressed, nil
 }
 
-func (t *trimmer) hashName(limit, tag int) string {
-	at := t.limits[limit].location
+func (t *trimmer) hashName(limit *trimmedLimit, tag int) string {
+	at := limit.location
 	at.shard = uint8(tag)
 	return string(at.appendName(nil, t.store.namespace))
 }
 
-func (t *trimmer) survey(ctx context.Context, tag int) (tagSurvey, error) {
-	keys := make([]string, len(t.limits))
-	for limit := range keys {
-		keys[limit] = t.hashName(limit, tag)
+func (t *trimmer) survey(ctx context.Context, limits []trimmedLimit, tag int) (tagSurvey, error) {
+	keys := make([]string, len(limits))
+	for i := range keys {
+		keys[i] = t.hashName(&limits[i], tag)
 	}
 	reply, err := t.call(ctx, keys, 3+len(keys), "survey")
 	if err != nil {
@@ -266,7 +258,7 @@ func (t *trimmer) cutOnce(ctx context.Context, c cut) (deleted, left int64, err 
 	if t.store.clock != nil {
 		now = t.store.clock()
 	}
-	reply, err := t.call(ctx, []string{t.hashName(c.limit, c.tag)}, 4, "cut", c.keep, int64(limit.kind), limit.period, limit.spent, now)
+	reply, err := t.call(ctx, []string{t.hashName(limit, c.tag)}, 4, "cut", c.keep, int64(limit.kind), limit.period, limit.spent, now)
 	if err != nil {
 		return 0, 0, err
 	}

@@ -58,7 +58,7 @@ func (l floodedLimit) held(prefix string, keys int) (n int) {
 }
 
 // trim calls Trim as often as a node does in 20 seconds, and adds up the results.
-func (l floodedLimit) trim(maxKeys int, others ...store.Counted) (sum Trimmed) {
+func (l floodedLimit) trim(maxKeys int, others ...store.Counted) (sum store.Trimmed) {
 	l.Helper()
 	for range 20 {
 		got, err := l.store.Trim(l.Context(), append(others, l.Counted), maxKeys)
@@ -87,7 +87,7 @@ func wantFloodTrimmed(t *testing.T, s *Store, kind algorithm.Kind) {
 
 	got := l.trim(maxKeys, other.Counted)
 	held := l.held("flood", flood)
-	if held+100 > keysWithoutMaxmemory*maxKeys || got != (Trimmed{Dropped: int64(flood - held), LargestShare: 0.01}) {
+	if held+100 > keysWithoutMaxmemory*maxKeys || got != (store.Trimmed{Dropped: int64(flood - held), LargestShare: 0.01}) {
 		t.Errorf("%v: got %+v, with %d of the flood held", kind, got, held)
 	}
 	if kept := l.held("spent", 50) + l.held("in part", 50) + other.held("caller", 500); kept != 600 {
@@ -132,7 +132,7 @@ func TestTrimNeverDropsASpentCounter(t *testing.T) {
 	l.charge("spent", 1000, store.Enforce, trimQuota)
 	overridden.charge("overridden", 1000, store.Enforce, 3)
 	got := l.trim(10, overridden.Counted)
-	if got != (Trimmed{Stuck: l.Table.Name}) || l.held("spent", 1000)+l.held("overridden", 1000) != 2000 {
+	if got != (store.Trimmed{Stuck: l.Table.Name}) || l.held("spent", 1000)+l.held("overridden", 1000) != 2000 {
 		t.Errorf("got %+v", got)
 	}
 }
@@ -154,7 +154,7 @@ func TestTrimKeepsAFloodFromFillingRedis(t *testing.T) {
 	l.charge("spent", 50, store.Enforce, trimQuota)
 	l.charge("caller", 2000, store.Enforce, 2)
 	leaveRoom(t, server, 2<<20)
-	if got := l.trim(1); got != (Trimmed{}) {
+	if got := l.trim(1); got != (store.Trimmed{}) {
 		t.Errorf("with memory to spare: %+v", got)
 	}
 	// The flood takes about twice the room, and a charge that Redis refuses fails the test.
@@ -182,7 +182,7 @@ func TestTrimFreesAFullRedisButNotFromOthersData(t *testing.T) {
 	l.charge("flood", 20_000, store.Enforce, 1)
 	server.Do(t, "SETRANGE", "theirs", strconv.Itoa(30<<20), "x")
 	leaveRoom(t, server, 1<<20)
-	if got := l.trim(1); got != (Trimmed{}) {
+	if got := l.trim(1); got != (store.Trimmed{}) {
 		t.Errorf("beside another's data: %+v", got)
 	}
 	server.Do(t, "DEL", "theirs")
