@@ -157,15 +157,29 @@ func (k keySet) asking(b *testing.B, limiter *weir.Limiter) contender {
 // audit checks that the store was charged for every admission.
 func (k keySet) audit(b *testing.B, limiter *weir.Limiter, total int64, since time.Time) {
 	b.Helper()
-	var used int64
-	for _, name := range k.names {
-		d, err := limiter.Allow(b.Context(), weir.Request{Attrs: weir.Attrs{"user", name}, Peek: true})
-		if err != nil || d.Degraded {
-			b.Fatalf("got %+v, %v", d, err)
-		}
-		used += int64(k.allowance) - int64(d.Remaining)
-	}
+	used := k.used(b, limiter)
 	wantCounted(b, total, used, k.refilled(since))
+}
+
+// used is the sum of all the keys' counters.
+func (k keySet) used(b *testing.B, limiter *weir.Limiter) int64 {
+	b.Helper()
+	var used atomic.Int64
+	var running sync.WaitGroup
+	for caller := range callers {
+		running.Go(func() {
+			for n := caller; n < len(k.names); n += callers {
+				d, err := limiter.Allow(b.Context(), weir.Request{Attrs: weir.Attrs{"user", k.names[n]}, Peek: true})
+				if err != nil || d.Degraded {
+					b.Errorf("got %+v, %v", d, err)
+					return
+				}
+				used.Add(int64(k.allowance) - int64(d.Remaining))
+			}
+		})
+	}
+	running.Wait()
+	return used.Load()
 }
 
 func (k keySet) refilled(since time.Time) int64 {
