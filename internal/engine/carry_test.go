@@ -9,12 +9,17 @@ import (
 	"github.com/weirhq/weir/internal/policy"
 )
 
-// edit puts one limit on dollars in force. The rig's clock starts on Monday, 3 March 2031.
-func (r *rig) edit(decimals int, keys string) {
+func (r *rig) onDollars(decimals int, keys string) *policy.Policy {
 	p, err := policy.Parse(fmt.Appendf(nil, "{baseline: none, units: {usd: {decimals: %d}}, limits: [{name: spend, per: tenant, unit: usd, %s}]}", decimals, keys))
 	if err != nil {
 		r.Fatal(err)
 	}
+	return p
+}
+
+// edit puts one limit on dollars in force. The rig's clock starts on Monday, 3 March 2031.
+func (r *rig) edit(decimals int, keys string) {
+	p := r.onDollars(decimals, keys)
 	for _, e := range r.engines {
 		e.SetPolicy(p)
 	}
@@ -53,6 +58,34 @@ func TestUsageCarriesOverAnEdit(t *testing.T) {
 				if d := r.decide(dollar()); d.Reason != LimitExceeded || d.RetryAfter <= 0 {
 					r.Errorf("the denial is %+v", d)
 				}
+			})
+		})
+	}
+}
+
+func TestAShadowStartsFromTheUsageThatWouldCarryOver(t *testing.T) {
+	for _, c := range []struct {
+		decimals     int
+		to           string
+		spent        int
+		denied, gain int64
+	}{
+		{6, "rate: 70/month", 60, 10, 0},
+		{0, "rate: 70/month, timezone: Asia/Shanghai", 60, 10, 0},
+		{6, "rate: 105/month", 100, 0, 5},
+	} {
+		t.Run(c.to, func(t *testing.T) {
+			onBothStores(t, func(r *rig) {
+				r.edit(2, "rate: 100/month")
+				r.admitted(c.spent, dollar())
+				r.shadowPolicy(r.onDollars(c.decimals, c.to))
+				var got Comparison
+				for n := range 20 {
+					r.decide(dollar())
+					got = r.compared(n + 1)
+				}
+				expect(r, "newly denied", got.NewlyDenied, c.denied)
+				expect(r, "newly admitted", got.NewlyAdmitted, c.gain)
 			})
 		})
 	}

@@ -33,9 +33,13 @@ type twin struct {
 	// seeded marks the keys whose live usage has been copied into table.
 	table, seeded *store.Table
 	recounted     bool
-	// live is the candidate's own table, and liveRule what the enforced version counts there by, or nil.
+	// live is the table whose usage the candidate would go on from, and liveRule what the enforced
+	// version counts there by, or nil.
 	live     *store.Table
 	liveRule *algorithm.Rule
+	// isCarried says that live is not the candidate's own table, which has shift more decimals.
+	isCarried bool
+	shift     int
 }
 
 func (e *Engine) newTrial(p *Plan, latest *atomic.Pointer[tally], recounted map[string]bool) *trial {
@@ -44,12 +48,18 @@ func (e *Engine) newTrial(p *Plan, latest *atomic.Pointer[tally], recounted map[
 		t.tally = newTally(p.Run)
 		latest.Store(t.tally)
 	}
+	predecessors := policy.Predecessors(p.Enforced.Policy, p.Candidate.Policy)
 	for _, l := range p.Candidate.AllLimits() {
 		for table, rule := range l.Tables() {
 			if recounted[l.Name] {
 				t.gather = min(t.gather, max(micros(memoryOf(rule))/gatherParts, leastGather))
 			}
 			t.twins[table.ID] = &twin{table: table.InTrial(l.Name, p.Run), seeded: table.InTrial(l.Name, p.Run+" seeded"), recounted: recounted[l.Name], live: table}
+		}
+		if from := predecessors[l.Name]; from != nil {
+			own := t.twins[l.Table.ID]
+			own.live, own.liveRule = from.Table, &from.Quota.Rule
+			own.isCarried, own.shift = true, l.Decimals-from.Decimals
 		}
 	}
 	for _, l := range p.Enforced.AllLimits() {

@@ -6,6 +6,7 @@ import (
 
 	"github.com/weirhq/weir/internal/algorithm"
 	"github.com/weirhq/weir/internal/store"
+	"github.com/weirhq/weir/internal/store/carry"
 )
 
 const (
@@ -25,6 +26,8 @@ type seed struct {
 	peek    *store.Step
 	name    uint64
 	charges [2]store.Charge
+	// shift is how many decimals the twin has more than the live counter.
+	shift int
 }
 
 // seed adds none after the longest that usage from before the shadow can count.
@@ -44,10 +47,13 @@ func (t *trial) seed(j *job, c *Call, charge *store.Charge, own *twin) {
 	if t.tally.isSeeded(name) {
 		return
 	}
-	s, rules := &seed{name: name}, t.seedRulesFor(rule)
+	s, rules := &seed{name: name, shift: own.shift}, t.seedRulesFor(rule)
 	s.charges = [2]store.Charge{
 		{Table: own.seeded, Key: charge.Key, Rule: &rules.once, Cost: 1},
 		{Table: own.table, Key: charge.Key, Rule: &rules.roomy, Mode: store.Shadow},
+	}
+	if own.isCarried {
+		s.charges[1].Rule = &t.seedRulesFor(charge.Rule).roomy
 	}
 	// A counter with nothing left may hold more than its rule allows, as after that was lowered.
 	isFull := live != nil && own.liveRule != nil && live.Outcome.Remaining == 0 && !live.Outcome.Charged
@@ -59,7 +65,7 @@ func (t *trial) seed(j *job, c *Call, charge *store.Charge, own *twin) {
 	if live.Outcome.Charged {
 		used -= live.Cost
 	}
-	s.charges[1].Cost = max(used, 0)
+	s.charges[1].Cost = carry.Convert(max(used, 0), s.shift)
 }
 
 // seedRules are those of the mark, and of the copy, which always fits.
@@ -116,7 +122,8 @@ func (s *seed) takePeek() bool {
 	if s.peek == nil {
 		return true
 	}
-	s.Err, s.charges[1].Cost = s.peek.Err, algorithm.MaxAmount-s.peek.Charges[0].Outcome.Remaining
+	s.Err = s.peek.Err
+	s.charges[1].Cost = carry.Convert(algorithm.MaxAmount-s.peek.Charges[0].Outcome.Remaining, s.shift)
 	return s.Err == nil
 }
 

@@ -8,13 +8,16 @@ import (
 	"testing"
 	"time"
 
+	"github.com/weirhq/weir/internal/policy"
 	"github.com/weirhq/weir/internal/store"
 	"github.com/weirhq/weir/internal/store/memory"
 	"github.com/weirhq/weir/internal/testenv"
 )
 
-func (r *rig) shadow(limits string) {
-	plan := Plan{Candidate: Version{parse(r, limits), 99}, Run: rand.Text(), Since: time.UnixMicro(r.now.Load())}
+func (r *rig) shadow(limits string) { r.shadowPolicy(parse(r, limits)) }
+
+func (r *rig) shadowPolicy(candidate *policy.Policy) {
+	plan := Plan{Candidate: Version{candidate, 99}, Run: rand.Text(), Since: time.UnixMicro(r.now.Load())}
 	for _, e := range r.engines {
 		plan.Enforced = e.Plan().Enforced
 		e.SetPlan(plan)
@@ -41,6 +44,8 @@ func TestShadowForetellsTheCandidate(t *testing.T) {
 	for i, c := range [][2]string{
 		{"rate: 40/month", "rate: 25/month"},
 		{"rate: 25/month", "rate: 60/month"},
+		{"rate: 40/day", "rate: 25/month"},
+		{"rate: 25/week", "rate: 40/week, algorithm: sliding_log"},
 		{"rate: 6/min, burst: 20", "rate: 6/min, burst: 5"},
 		{"rate: 2/min, burst: 8", "rate: 600/min, burst: 8"},
 		{"rate: 30/h, algorithm: sliding_log", "rate: 20/h, algorithm: sliding_log"},

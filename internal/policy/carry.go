@@ -102,6 +102,17 @@ func (p *Policy) isBudget(l *Limit) bool {
 		slices.ContainsFunc(l.overrides, func(o override) bool { return o.quota.Rule.IsBudget() })
 }
 
+// Predecessors has, by name, the limits of old whose usage carries over into another table in next.
+func Predecessors(old, next *Policy) map[string]*Limit {
+	found := map[string]*Limit{}
+	for _, c := range limitChanges(old, next) {
+		if c.old != nil && c.next != nil && c.old.Table.ID != c.next.Table.ID && counterLoss(old, next, c.old, c.next).why == "" {
+			found[c.old.Name] = c.old
+		}
+	}
+	return found
+}
+
 // counterLoss follows the rule by which nodes carry usage from one table to another.
 func counterLoss(old, next *Policy, from, to *Limit) loss {
 	before, after := cmp.Or(from.Sharing, &Sharing{}), cmp.Or(to.Sharing, &Sharing{})

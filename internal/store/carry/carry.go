@@ -61,13 +61,13 @@ type earlier struct {
 	until int64
 }
 
-// convert rounds up, so that no usage is forgiven.
-func (e *earlier) convert(used int64) int64 {
-	if e.shift < 0 {
-		divisor := int64(math.Pow10(-e.shift))
+// Convert gives usage in a unit with shift more decimals. It rounds up, so that none is forgiven.
+func Convert(used int64, shift int) int64 {
+	if shift < 0 {
+		divisor := int64(math.Pow10(-shift))
 		return (used + divisor - 1) / divisor
 	}
-	factor := int64(math.Pow10(e.shift))
+	factor := int64(math.Pow10(shift))
 	if used > algorithm.MaxAmount/factor {
 		return algorithm.MaxAmount
 	}
@@ -134,7 +134,7 @@ func (h *heir) sum(c *store.Charge, now int64, usageOf func(*store.Charge) (used
 			continue
 		}
 		if used, reset := usageOf(&store.Charge{Table: e.table, Key: c.Key, Rule: e.roomy, Mode: store.Peek}); used > 0 {
-			sum = min(sum+e.convert(used), algorithm.MaxAmount)
+			sum = min(sum+Convert(used, e.shift), algorithm.MaxAmount)
 			freeIn = max(freeIn, min(reset, e.until-now))
 		}
 	}
