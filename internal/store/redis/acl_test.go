@@ -13,7 +13,7 @@ import (
 )
 
 // aclRules are those that docs/stores.md gives.
-const aclRules = "~weir:* +hello +ping +select +info +eval +evalsha +time +pexpire +unlink +@hash +@list +@sortedset"
+const aclRules = "~weir:* +hello +ping +select +info +scan +dbsize +eval +evalsha +time +pexpire +unlink +@hash +@list +@sortedset"
 
 func TestTLSAndACLUser(t *testing.T) {
 	cert, key := testenv.Certificate(t)

@@ -47,19 +47,33 @@ var trimScript = rueidis.NewLuaScript(trimSource)
 // store is down because Redis is full.
 //
 // A table may be listed once for each of its overrides' rules. A counter that would be spent
-// under any of them stays. Trim leaves sliding logs and permits alone, and deletes no hash.
+// under any of them stays. Trim leaves permits alone, and deletes no hash.
 func (s *Store) Trim(ctx context.Context, tables []store.Counted, maxKeys int) (store.Trimmed, error) {
-	t := &trimmer{store: s, limits: trimmable(tables), mostKeys: keysWithoutMaxmemory * int64(maxKeys)}
-	if len(t.limits) == 0 {
-		return store.Trimmed{}, nil
+	t := &trimmer{store: s, mostKeys: keysWithoutMaxmemory * int64(maxKeys)}
+	for _, limit := range trimmable(tables) {
+		if limit.kind == algorithm.SlidingLog {
+			t.logs = append(t.logs, limit)
+		} else {
+			t.limits = append(t.limits, limit)
+		}
 	}
-	if err := t.run(ctx); err != nil {
+	var err error
+	if len(t.limits) > 0 {
+		err = t.trimHashes(ctx, time.Now().Add(trimTime))
+	}
+	if len(t.logs) > 0 && err == nil {
+		err = t.trimLogs(ctx, time.Now().Add(trimTime))
+	}
+	if err != nil {
 		return t.result, fmt.Errorf("trim counters in Redis: %w", err)
+	}
+	if t.result.Dropped > 0 {
+		t.result.Stuck = ""
 	}
 	return t.result, nil
 }
 
-// trimmedLimit is the hashes of one table, one for each tag.
+// trimmedLimit is the hashes of one table, one for each tag, or its sliding logs.
 type trimmedLimit struct {
 	location
 	// spent is the least amount in use with which one of its counters may deny.
@@ -70,7 +84,7 @@ func trimmable(tables []store.Counted) (limits []trimmedLimit) {
 	places := map[location]int{}
 	for _, table := range tables {
 		rule := table.Rule
-		if rule.Closed || rule.Kind.HasEntries() || rule.Kind == algorithm.Note {
+		if rule.Closed || rule.Kind == algorithm.Permits || rule.Kind == algorithm.Note {
 			continue
 		}
 		limit := trimmedLimit{locate(&store.Charge{Table: table.Table, Rule: rule}, 0, field{}), rule.Limit}
@@ -110,14 +124,14 @@ type cut struct {
 
 // trimmer is one run of Trim.
 type trimmer struct {
-	store    *Store
-	limits   []trimmedLimit
-	mostKeys int64
-	result   store.Trimmed
+	store *Store
+	// limits keep their counters in hashes, and logs in a list each.
+	limits, logs []trimmedLimit
+	mostKeys     int64
+	result       store.Trimmed
 }
 
-func (t *trimmer) run(ctx context.Context) error {
-	deadline := time.Now().Add(trimTime)
+func (t *trimmer) trimHashes(ctx context.Context, deadline time.Time) error {
 	if needed, err := t.spotCheck(ctx); !needed {
 		return err
 	}
@@ -233,6 +247,7 @@ func (t *trimmer) makeCuts(ctx context.Context, cuts []cut, deadline time.Time) 
 	return progressed, nil
 }
 
+// hashName is the name of the limit's hash, or what the names of its logs begin with.
 func (t *trimmer) hashName(limit *trimmedLimit, tag int) string {
 	at := limit.location
 	at.shard = uint8(tag)
@@ -244,7 +259,7 @@ func (t *trimmer) survey(ctx context.Context, limits []trimmedLimit, tag int) (t
 	for i := range keys {
 		keys[i] = t.hashName(&limits[i], tag)
 	}
-	reply, err := t.call(ctx, keys, 3+len(keys), "survey")
+	reply, err := t.call(ctx, keys, 3+len(keys), callArguments("survey"))
 	if err != nil {
 		return tagSurvey{}, err
 	}
@@ -258,27 +273,46 @@ func (t *trimmer) cutOnce(ctx context.Context, c cut) (deleted, left int64, err 
 	if t.store.clock != nil {
 		now = t.store.clock()
 	}
-	reply, err := t.call(ctx, []string{t.hashName(limit, c.tag)}, 4, "cut", c.keep, int64(limit.kind), limit.period, limit.spent, now)
+	reply, err := t.call(ctx, []string{t.hashName(limit, c.tag)}, 4, callArguments("cut", c.keep, int64(limit.kind), limit.period, limit.spent, now))
 	if err != nil {
 		return 0, 0, err
 	}
-	t.result.Dropped += reply[2]
-	t.result.LargestShare = max(t.result.LargestShare, float64(reply[3])/float64(limit.spent))
+	t.count(limit, reply[2], reply[3])
 	return reply[0], reply[1] - reply[0], nil
 }
 
-func (t *trimmer) call(ctx context.Context, keys []string, replySize int, name string, numbers ...int64) ([]int64, error) {
-	client, err := t.store.link.client()
-	if err != nil {
-		return nil, err
-	}
+// count notes counters whose usage was forgiven, and the largest amount among them.
+func (t *trimmer) count(limit *trimmedLimit, dropped, largest int64) {
+	t.result.Dropped += dropped
+	t.result.LargestShare = max(t.result.LargestShare, float64(largest)/float64(limit.spent))
+}
+
+func callArguments(name string, numbers ...int64) []string {
 	arguments := []string{name}
 	for _, n := range numbers {
 		arguments = append(arguments, strconv.FormatInt(n, 10))
 	}
+	return arguments
+}
+
+func (t *trimmer) exec(ctx context.Context, keys, arguments []string) (rueidis.RedisResult, error) {
+	client, err := t.store.link.client()
+	if err != nil {
+		return rueidis.RedisResult{}, err
+	}
 	ctx, cancel := context.WithTimeout(ctx, max(t.store.timeout, time.Second))
 	defer cancel()
-	reply, err := trimScript.Exec(ctx, client, keys, arguments).AsIntSlice()
+	result := trimScript.Exec(ctx, client, keys, arguments)
+	return result, result.Error()
+}
+
+// call is exec for a reply of that many numbers.
+func (t *trimmer) call(ctx context.Context, keys []string, replySize int, arguments []string) ([]int64, error) {
+	result, err := t.exec(ctx, keys, arguments)
+	if err != nil {
+		return nil, err
+	}
+	reply, err := result.AsIntSlice()
 	if err == nil && len(reply) != replySize {
 		err = fmt.Errorf("the script gave %d numbers, not %d", len(reply), replySize)
 	}

@@ -1,4 +1,4 @@
--- Trim's two calls. ARGV[1] says which, and KEYS are hashes of counters with one tag.
+-- Trim's calls. ARGV[1] says which, and all of KEYS have one tag.
 local call = redis.call
 
 -- Returns the server's used memory, its maxmemory and the machine's memory, and then the size
@@ -69,5 +69,46 @@ local function cut(key, keep, kind, period, spent, now)
   return {#fields, size, live, largest}
 end
 
+-- Returns the number of keys on the server, the size of a sample of them, and those of the
+-- sample that begin with `prefix`. It returns nothing unless there are more than `fewest` keys.
+local function sample(fewest, cursor, count, prefix)
+  local size = redis.pcall('DBSIZE')
+  if type(size) ~= 'number' or size <= fewest then return {} end
+  local names = redis.pcall('SCAN', cursor, 'COUNT', count)[2]
+  if not names then return {} end
+  -- A scan that began near the end is too short to tell which logs are little used.
+  if #names < count / 2 then names = call('SCAN', 0, 'COUNT', count)[2] end
+  local reply = {tostring(size), tostring(#names)}
+  for _, name in ipairs(names) do
+    if string.sub(name, 1, #prefix) == prefix then reply[#reply + 1] = name end
+  end
+  return reply
+end
+
+-- Deletes the least used quarter of some sliding logs, and its equals, but at most `most` and none
+-- that has `spent` in use. KEYS[1] is the hash of a budget's records, the logs follow, and each
+-- has its field there in ARGV. Returns how many went, and the largest total among them.
+local function drop(most, spent)
+  local logs = {}
+  for i = 2, #KEYS do
+    local total = call('LINDEX', KEYS[i], 0)
+    if total then logs[#logs + 1] = {key = KEYS[i], field = ARGV[i + 2], total = struct.unpack('<I7', total)} end
+  end
+  if #logs == 0 then return {0, 0} end
+  table.sort(logs, function(a, b) return a.total < b.total end)
+  local highest = math.min(logs[math.ceil(#logs / 4)].total, spent - 1)
+  local dropped, largest = 0, 0
+  for i = 1, math.min(most, #logs) do
+    local log = logs[i]
+    if log.total > highest then break end
+    call('UNLINK', log.key)
+    call('HDEL', KEYS[1], log.field)
+    dropped, largest = i, log.total
+  end
+  return {dropped, largest}
+end
+
 if ARGV[1] == 'survey' then return survey() end
+if ARGV[1] == 'sample' then return sample(tonumber(ARGV[2]), ARGV[3], tonumber(ARGV[4]), ARGV[5]) end
+if ARGV[1] == 'drop' then return drop(tonumber(ARGV[2]), tonumber(ARGV[3])) end
 return cut(KEYS[1], tonumber(ARGV[2]), tonumber(ARGV[3]), tonumber(ARGV[4]), tonumber(ARGV[5]), tonumber(ARGV[6]))

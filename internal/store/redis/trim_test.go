@@ -99,11 +99,11 @@ func TestTrimBoundsAFloodedLimit(t *testing.T) {
 	t.Parallel()
 	server := testenv.StartRedis(t)
 	s := openAsUser(t, &testenv.Deployment{URL: server.URL(), Primaries: []*testenv.Redis{server}}, "")
-	for _, kind := range []algorithm.Kind{algorithm.FixedWindow, algorithm.SlidingWindow, algorithm.TokenBucket} {
+	for _, kind := range []algorithm.Kind{algorithm.FixedWindow, algorithm.SlidingWindow, algorithm.TokenBucket, algorithm.SlidingLog} {
 		wantFloodTrimmed(t, s, kind)
 	}
-	hashes, _ := server.Do(t, "KEYS", "*:live:*").AsStrSlice()
-	for _, hash := range hashes {
+	hashes, _ := server.Do(t, "SCAN", "0", "MATCH", "*:live:*", "TYPE", "hash", "COUNT", "100000").AsScanEntry()
+	for _, hash := range hashes.Elements {
 		if kept, _ := server.Do(t, "HEXISTS", hash, "housekeeping:v1").AsBool(); !kept {
 			t.Errorf("%s has lost its housekeeping", hash)
 		}
@@ -115,6 +115,15 @@ func TestTrimOnACluster(t *testing.T) {
 	t.Parallel()
 	s := openAsUser(t, testenv.StartCluster(t, false), "+asking +cluster|slots +cluster|shards")
 	wantFloodTrimmed(t, s, algorithm.FixedWindow)
+
+	// Logs are bounded on each of the three primaries.
+	l := newFloodedLimit(t, s, "logs", algorithm.SlidingLog)
+	l.charge("spent", 50, store.Enforce, trimQuota)
+	l.charge("flood", 6000, store.Enforce, 1)
+	got := l.trim(50)
+	if held := l.held("flood", 6000); held > 3*keysWithoutMaxmemory*50 || got.Dropped != int64(6000-held) || l.held("spent", 50) != 50 {
+		t.Errorf("got %+v, with %d of the flood held", got, held)
+	}
 }
 
 func TestTrimWithoutINFO(t *testing.T) {
@@ -123,9 +132,21 @@ func TestTrimWithoutINFO(t *testing.T) {
 	wantFloodTrimmed(t, open(t, Options{URL: "redis://limiter:pass@" + server.Address}), algorithm.FixedWindow)
 }
 
+// inHashesAndLogs runs a test for each of the two ways in which counters are stored.
+func inHashesAndLogs(t *testing.T, test func(*testing.T, algorithm.Kind)) {
+	t.Helper()
+	for _, kind := range []algorithm.Kind{algorithm.FixedWindow, algorithm.SlidingLog} {
+		t.Run(kind.String(), func(t *testing.T) { test(t, kind) })
+	}
+}
+
 func TestTrimNeverDropsASpentCounter(t *testing.T) {
 	t.Parallel()
-	l := newFloodedLimit(t, open(t, Options{URL: testenv.StartRedis(t).URL()}), "a", algorithm.FixedWindow)
+	inHashesAndLogs(t, wantSpentCountersKept)
+}
+
+func wantSpentCountersKept(t *testing.T, kind algorithm.Kind) {
+	l := newFloodedLimit(t, open(t, Options{URL: testenv.StartRedis(t).URL()}), "a", kind)
 	overridden := l
 	overridden.Rule = new(*l.Rule)
 	overridden.Rule.Limit = 3
@@ -149,11 +170,15 @@ func leaveRoom(t *testing.T, server *testenv.Redis, room int) {
 
 func TestTrimKeepsAFloodFromFillingRedis(t *testing.T) {
 	t.Parallel()
+	inHashesAndLogs(t, wantRoomKept)
+}
+
+func wantRoomKept(t *testing.T, kind algorithm.Kind) {
 	server := testenv.StartRedis(t, "--hash-max-listpack-entries", "16")
-	l := newFloodedLimit(t, open(t, Options{URL: server.URL()}), "a", algorithm.FixedWindow)
+	l := newFloodedLimit(t, open(t, Options{URL: server.URL()}), "a", kind)
 	l.charge("spent", 50, store.Enforce, trimQuota)
 	l.charge("caller", 2000, store.Enforce, 2)
-	leaveRoom(t, server, 2<<20)
+	leaveRoom(t, server, map[algorithm.Kind]int{algorithm.FixedWindow: 2 << 20, algorithm.SlidingLog: 8 << 20}[kind])
 	if got := l.trim(1); got != (store.Trimmed{}) {
 		t.Errorf("with memory to spare: %+v", got)
 	}
