@@ -101,3 +101,13 @@ func TestOnlyAnUnfinishedLastFrameIsForgiven(t *testing.T) {
 		}
 	}
 }
+
+func TestZerosFromAPowerCutMayBeginAnywhere(t *testing.T) {
+	path := filepath.Join(t.TempDir(), "journal")
+	first := append([]byte(testHeader), Frame{Stamp: 1, Records: []byte("first")}.Encode()...)
+	second := Frame{Stamp: 2, Records: []byte("second")}.Encode()
+	for size := range second {
+		must(t, os.WriteFile(path, slices.Concat(first, second[:size], make([]byte, 100)), 0o600))
+		wantRecords(t, path, "first")
+	}
+}
