@@ -47,6 +47,7 @@ func TestABudgetStartsAfreshOnlyWhenAcknowledged(t *testing.T) {
 	regrouped := file("name: monthly, per: [tenant, user], rate: 2/month")
 	contains(t, p.refused(rootToken, "policy", "apply", regrouped, "--reason", "r"), "budget monthly starts afresh, since its per changes", "--acknowledge monthly")
 	contains(t, p.refused(rootToken, "policy", "propose", file("name: renamed, per: tenant, rate: 2/month"), "--reason", "r"), "renamed is added", "--acknowledge monthly")
+	contains(t, p.refused(rootToken, "policy", "propose", file("name: renamed, per: user, rate: 2/month"), "--reason", "r"), "--acknowledge monthly")
 	fromVariable := command(t, p.dir, "policy", "apply", regrouped, "--reason", "r", "--admin", "http://"+p.address, "--token", rootToken)
 	fromVariable.Env = append(fromVariable.Environ(), "WEIR_ACKNOWLEDGE=monthly")
 	output, _ := fromVariable.CombinedOutput()

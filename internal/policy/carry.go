@@ -3,7 +3,6 @@ package policy
 import (
 	"cmp"
 	"slices"
-	"strings"
 
 	"github.com/weirhq/weir/internal/algorithm"
 )
@@ -55,13 +54,13 @@ type usageChange struct {
 
 func limitChangesWithUsage(old, next *Policy) (changes []usageChange) {
 	touched := map[string]bool{}
-	// added has a new budget's name for each way to count.
-	added := map[string]string{}
+	// added is a new budget's name. Any could be the successor of one that is removed.
+	added := ""
 	for _, c := range limitChanges(old, next) {
 		changes = append(changes, usageChange{limitChange: c})
 		touched[cmp.Or(c.old, c.next).Name] = true
 		if c.old == nil && next.isBudget(c.next) {
-			added[next.counted(c.next)] = cmp.Or(added[next.counted(c.next)], c.next.Name)
+			added = cmp.Or(added, c.next.Name)
 		}
 	}
 	successors := map[string]*Limit{}
@@ -83,16 +82,13 @@ func limitChangesWithUsage(old, next *Policy) (changes []usageChange) {
 				c.loss = keys.loss(c.old, c.next)
 			}
 			c.resetsBudget = c.loss.why != "" && old.isBudget(c.old)
-		case old.isBudget(c.old) && added[old.counted(c.old)] != "":
-			c.loss = loss{why: "it is removed, and " + Printable(added[old.counted(c.old)]) + " is added with the same per and unit"}
+		case old.isBudget(c.old) && added != "":
+			c.loss = loss{why: "it is removed, and " + Printable(added) + " is added in its place"}
 			c.resetsBudget = true
 		}
 	}
 	return slices.DeleteFunc(changes, func(c usageChange) bool { return c.old != nil && c.next != nil && c.facts == nil && c.loss.why == "" })
 }
-
-// counted is the same for two limits with one per and one unit.
-func (p *Policy) counted(l *Limit) string { return strings.Join(append(p.Per(l), l.Unit), "\n") }
 
 // isBudget also holds for a limit of zero that an override or a row may raise.
 func (p *Policy) isBudget(l *Limit) bool {
