@@ -26,7 +26,7 @@ func TestNodeStartsWithoutItsStoreAndRecovers(t *testing.T) {
 	t.Parallel()
 	server, dir := testenv.StartRedis(t), t.TempDir()
 	server.Stop(os.Kill)
-	file := testenv.File(t, "policy.yaml", "limits: [{name: a, per: user, rate: 4/365day, algorithm: token_bucket}, {name: b, match: {pay: x}, rate: 4/365day, on_store_failure: closed}]")
+	file := testenv.File(t, "policy.yaml", "limits: [{name: a, per: user, rate: 400/365day}, {name: b, match: {pay: x}, rate: 4/365day, on_store_failure: closed}]")
 	n := startNode(t, dir, "--policy", file, "--store", server.URL(), "--nodes", "2", "--recovery-ramp", "0s")
 	statuses := func(body string, times int) (all string) {
 		for range times {
@@ -48,7 +48,8 @@ func TestNodeStartsWithoutItsStoreAndRecovers(t *testing.T) {
 
 	server.Restart(t)
 	n.awaitLog("msg=store_recovered admitted=3 denied=2")
-	expect(t, "after the charge-back", statuses(`{"attributes": {"user": "u"}}`, 3), "200 false, 200 false, 429 false, ")
+	n.awaitExact(`{"attributes": {"user": "u"}, "peek": true}`)
+	expect(t, "after the charge-back", statuses(`{"attributes": {"user": "u"}, "cost": 133}`, 3), "200 false, 200 false, 429 false, ")
 	awaitStatus(t, dir, "store: up")
 }
 

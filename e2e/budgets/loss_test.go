@@ -5,9 +5,11 @@ import (
 	"net"
 	"os"
 	"strings"
+	"strconv"
 	"testing"
 	"time"
 
+	"github.com/weirhq/weir"
 	"github.com/weirhq/weir/internal/testenv"
 )
 
@@ -206,4 +208,60 @@ func TestChargesOnAnOldPrimaryAreAddedToTheNewOne(t *testing.T) {
 	})
 	old.Do(t, "REPLICAOF", "NO", "ONE")
 	stayed.awaitLeft("acme", 65)
+}
+
+func TestANewNodeWaitsForTheCopiesOfOthers(t *testing.T) {
+	t.Parallel()
+	server := testenv.StartRedis(t)
+	old := startFleet(t, server.URL(), "rate: 100/month", 1)[0]
+	old.spend("acme", 100)
+	stopRedis(server, old)
+	old.stop()
+	newcomer := startNode(t, server.URL(), "rate: 100/month")
+	newcomer.awaitOutage()
+
+	server.Restart(t)
+	var admitted int64
+	for end := time.Now().Add(500 * time.Millisecond); time.Now().Before(end); {
+		admitted += newcomer.offer("acme", 1, 1)
+	}
+	old.start()
+	if admitted > 1 {
+		t.Errorf("%d were admitted of a budget that was spent", admitted)
+	}
+	newcomer.awaitLeft("acme", 0)
+}
+
+func TestANodeThatStartsJustAfterAFlushWaitsForTheCopies(t *testing.T) {
+	t.Parallel()
+	server := testenv.StartRedis(t)
+	old := startFleet(t, server.URL(), "rate: 100/month", 1)[0]
+	old.spend("acme", 100)
+	server.Do(t, "FLUSHALL")
+	if admitted := startNode(t, server.URL(), "rate: 100/month").offer("acme", 200, 1); admitted > 1 {
+		t.Errorf("%d were admitted of a budget that was spent", admitted)
+	}
+}
+
+func TestAFloodOnOneBudgetLeavesTheCopyOfAnother(t *testing.T) {
+	t.Parallel()
+	server := testenv.StartRedis(t)
+	n := startNode(t, server.URL(), "rate: 100/month}, {name: free, match: {path: /free}, per: key, rate: 10k/month")
+	n.config.MaxKeys = 4000
+	n.restart()
+	for key := range 5000 {
+		_, err := n.Allow(t.Context(), weir.Request{Attrs: weir.Attrs{"path", "/free", "key", strconv.Itoa(key)}})
+		expect(t, "error", err, nil)
+	}
+	const tenants = 1000
+	for tenant := range tenants {
+		n.spend(strconv.Itoa(tenant), 100)
+	}
+	server.Do(t, "FLUSHALL")
+	var left int64
+	for tenant := range tenants {
+		left += n.left(strconv.Itoa(tenant))
+	}
+	expect(t, "left of the spent budgets", left, 0)
+	testenv.Eventually(t, "the full copy to be logged", func() bool { return n.hasLogged("counters_evicted") })
 }

@@ -136,3 +136,40 @@ func TestADataDirHasOneLimiter(t *testing.T) {
 		t.Errorf("got %v", err)
 	}
 }
+
+func TestANodeThatWasLongStoppedNoLongerTakesItselfToBeAlone(t *testing.T) {
+	t.Parallel()
+	server := testenv.StartRedis(t)
+	first := startFleet(t, server.URL(), "rate: 100/month", 1)[0]
+	stopRedis(server, first)
+	first.stop()
+	stopped := time.Now()
+
+	server.Restart(t)
+	second := startNode(t, server.URL(), "rate: 100/month")
+	second.spend("acme", 100)
+	stopRedis(server, second)
+	time.Sleep(time.Until(stopped.Add(10 * time.Second)))
+	first.start()
+	if admitted := first.offer("acme", 200, 1); admitted > 1 {
+		t.Errorf("%d were admitted of a budget that was spent", admitted)
+	}
+}
+
+func TestAnIdleNodeSeldomWrites(t *testing.T) {
+	t.Parallel()
+	n := startFleet(t, testenv.StartRedis(t).URL(), "rate: 100/month", 1)[0]
+	sizes := map[int64]bool{}
+	for range 20 {
+		time.Sleep(200 * time.Millisecond)
+		file, err := os.Stat(filepath.Join(n.config.DataDir, "budgets.checkpoint"))
+		if err != nil {
+			t.Fatal(err)
+		}
+		sizes[file.Size()] = true
+	}
+	// The node may still be settling, and the minute may turn.
+	if len(sizes) > 3 {
+		t.Errorf("in 4 idle seconds the checkpoint had the sizes %v", sizes)
+	}
+}

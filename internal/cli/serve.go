@@ -110,6 +110,7 @@ func addEnvoyFlags(f *pflag.FlagSet, config *server.Config) {
 	f.StringVar(&config.EnvoyConfig, "envoy-config", "", "a file or folder in envoyproxy/ratelimit's format, at this `path`; its environment variables are then read too")
 	f.BoolVar(&envoy.MergeDomains, "envoy-merge-domains", false, "let several of those files have one domain")
 	f.BoolVar(&envoy.Shadow, "envoy-shadow-mode", false, "count, but answer OK to every call from Envoy")
+	f.BoolVar(&envoy.BudgetsFailOpen, "envoy-budgets-fail-open", false, "while Redis is down, deny nothing for a limit of a day or longer in Envoy's files")
 	f.BoolVar(&envoy.Quota, "envoy-quota-mode", false, "put every descriptor in quota_mode")
 	f.BoolVar(&envoy.DynamicMetadata, "envoy-dynamic-metadata", false, "send Envoy dynamic metadata")
 	f.BoolVar(&envoy.ResponseHeaders, "envoy-response-headers", false, "send Envoy the three headers below")

@@ -71,8 +71,8 @@ func printStatus(out io.Writer, s fleet.NodeStatus) error {
 		fmt.Fprintf(out, "unknown unit %s: %d costs charged nothing\n", policy.Printable(unknown.Unit), unknown.Costs)
 	}
 	if gone := s.Evictions; gone != (store.Evictions{}) {
-		fmt.Fprintf(out, "evicted for room: %d counters forgiven at most %.3g%% of their quota (%d may have been spent), %d condensed, %d tickets dropped\n",
-			gone.Dropped, 100*gone.LargestShare, gone.Spent, gone.Condensed, gone.Tickets)
+		fmt.Fprintf(out, "evicted for room: %d counters forgiven at most %.3g%% of their quota (%d may have been spent), %d condensed, %d tickets dropped, %d copies of budgets dropped\n",
+			gone.Dropped, 100*gone.LargestShare, gone.Spent, gone.Condensed, gone.Tickets, gone.Copies)
 	}
 	if s.RampLeft > 0 && s.StoreError == "" {
 		fmt.Fprintf(out, "recovery ramp: %v left\n", time.Duration(s.RampLeft)*time.Millisecond)

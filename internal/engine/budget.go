@@ -86,17 +86,22 @@ func (e *Engine) holdBudget(l *policy.Limit, c *store.Charge, now int64) (holds 
 	})
 }
 
-// setDebtsAside makes a call leave room for what this node has admitted and not yet charged back.
-func (e *Engine) setDebtsAside(c *Call) {
+// setDebtsAside makes a step leave room for what this node has admitted and not yet charged back.
+// It appends that amount for each charge, unless the node owes nothing at all.
+func (e *Engine) setDebtsAside(step *store.Step, amounts []int64) []int64 {
+	if e.fallback.owed.count.Load() == 0 {
+		return amounts
+	}
 	now := e.clock()
-	for i := range c.step.Charges {
+	for i := range step.Charges {
 		var unsent int64
-		if charge := &c.step.Charges[i]; charge.Rule.IsBudget() {
+		if charge := &step.Charges[i]; charge.Rule.IsBudget() {
 			unsent = e.fallback.owed.unsent(charge, now)
 			charge.SetAside(unsent)
 		}
-		c.unsent = append(c.unsent, unsent)
+		amounts = append(amounts, unsent)
 	}
+	return amounts
 }
 
 // discountDebts undoes that. The debt may have reached the store meanwhile and so counted twice,

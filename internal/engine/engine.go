@@ -5,7 +5,6 @@ package engine
 import (
 	"context"
 	"errors"
-	"fmt"
 	"hash/maphash"
 	"math/rand/v2"
 	"sync"
@@ -215,26 +214,6 @@ func (e *Engine) attemptInTime(ctx context.Context, c *Call) error {
 		}
 	}
 	return e.attempt(ctx, c)
-}
-
-// Apply runs a step that no policy made. Its error is ErrStoreUnavailable, or
-// that of the context.
-func (e *Engine) Apply(ctx context.Context, step *store.Step) error {
-	err := e.store.Apply(ctx, step)
-	if err != nil && ctx.Err() != nil {
-		return ctx.Err()
-	}
-	if err == nil || errors.Is(err, store.ErrOverloaded) || e.fallback == nil {
-		e.overload.Note(err)
-	} else {
-		e.storeErrors.Add(1)
-		e.fallback.outage.blame(err)
-		e.fallback.outage.others.Add(1)
-	}
-	if err != nil {
-		return fmt.Errorf("%w: %w", ErrStoreUnavailable, err)
-	}
-	return nil
 }
 
 // DecideEach decides the calls in order, each on its own, and holds none for

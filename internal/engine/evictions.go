@@ -48,7 +48,7 @@ func (v *evictions) add(more store.Evictions) {
 	v.loggedAt = time.Now()
 	v.events.Emit(slog.LevelWarn, event.CountersEvicted,
 		slog.Int64("dropped", v.total.Dropped), slog.Int64("spent", v.total.Spent), slog.Float64("largest_share", v.total.LargestShare),
-		slog.Int64("condensed", v.total.Condensed), slog.Int64("tickets", v.total.Tickets))
+		slog.Int64("condensed", v.total.Condensed), slog.Int64("tickets", v.total.Tickets), slog.Int64("copies", v.total.Copies))
 }
 
 func (v *evictions) sum() store.Evictions {

@@ -22,12 +22,13 @@ const briefWait = 1e6
 type fallback struct {
 	// local has the emergency counters. They outlast an outage, so that a store
 	// that flaps gives no fresh allowance.
-	local  *memory.Store
-	seen   lastSeen
-	owed   debts
-	outage outage
-	ramp   ramp
-	kept   kept
+	local    *memory.Store
+	seen     lastSeen
+	owed     debts
+	outage   outage
+	ramp     ramp
+	kept     kept
+	finished finishedTickets
 
 	stop    context.CancelFunc
 	running sync.WaitGroup
@@ -96,9 +97,7 @@ func (e *Engine) beforeStore(c *Call) {
 	if e.fallback == nil {
 		return
 	}
-	if e.fallback.owed.count.Load() > 0 {
-		e.setDebtsAside(c)
-	}
+	c.unsent = e.setDebtsAside(&c.step, c.unsent)
 	e.addPace(c)
 }
 

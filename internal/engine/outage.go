@@ -8,6 +8,7 @@ import (
 
 	"github.com/weirhq/weir/internal/event"
 	"github.com/weirhq/weir/internal/sleep"
+	"github.com/weirhq/weir/internal/store"
 )
 
 const (
@@ -70,6 +71,7 @@ func (e *Engine) reportLoss() {
 	if e.durable == nil {
 		return
 	}
+	e.evictions.add(store.Evictions{Copies: e.durable.TakeEvictions()})
 	if loss, ok := e.durable.TakeLoss(); ok {
 		e.events.Emit(slog.LevelError, event.StoreLostData, slog.Int64("budget_counters", loss.Copied), slog.Int64("restored_by_this_node", loss.Restored))
 		e.tables.isStale.Store(true)

@@ -3,9 +3,9 @@ package engine
 import (
 	"context"
 	"errors"
-	"fmt"
 	"math/rand/v2"
 	"slices"
+	"strconv"
 
 	"github.com/weirhq/weir/internal/algorithm"
 	"github.com/weirhq/weir/internal/store"
@@ -82,19 +82,28 @@ func (e *Engine) sendRepayments(ctx context.Context, steps []*store.Step) {
 
 func (r *repayment) step() *store.Step {
 	c := r.sent.charge
-	// The charge is made under a rule that it always fits.
-	roomy := *c.Rule
-	roomy.Limit = algorithm.MaxAmount
-	c.Rule = &roomy
 	if r.sent.round == 0 {
-		c.Mode, c.Cost = store.Refund, -r.sent.open
+		c.Rule, c.Mode, c.Cost = roomy(c.Rule), store.Refund, -r.sent.open
 		return &store.Step{Charges: []store.Charge{c}}
 	}
-	c.Mode, c.Cost = store.Shadow, r.sent.sealed
+	c.Cost = r.sent.sealed
+	return chargingOnce(c, "repaid", strconv.FormatInt(r.sent.round, 10), repaidMarkLife)
+}
 
+// roomy is the rule with an allowance that every charge fits.
+func roomy(rule *algorithm.Rule) *algorithm.Rule {
+	widened := *rule
+	widened.Limit = algorithm.MaxAmount
+	return &widened
+}
+
+// chargingOnce is a step that makes the charge even beyond its limit. For span microseconds after
+// that, a step with the same kind and name is denied, and charges nothing.
+func chargingOnce(c store.Charge, kind, name string, span int64) *store.Step {
+	c.Rule, c.Mode = roomy(c.Rule), store.Shadow
 	// With the same key and home, the mark is in the same atomic step.
-	marks := store.NewTable(ownScope(c.Table), "repaid", fmt.Sprint(r.sent.round, c.Table.Name))
-	return &store.Step{Charges: []store.Charge{c, {Table: marks, Key: c.Key, Rule: onceIn(repaidMarkLife), Cost: 1}}}
+	marks := store.NewTable(ownScope(c.Table), kind, name+c.Table.Name)
+	return &store.Step{Charges: []store.Charge{c, {Table: marks, Key: c.Key, Rule: onceIn(span), Cost: 1}}}
 }
 
 // onceIn admits a cost of 1, and then no other for that many microseconds.

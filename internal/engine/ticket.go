@@ -172,7 +172,11 @@ func (e *Engine) Finish(ctx context.Context, text string, usage Usage) (repeated
 	if err != nil {
 		return false, InvalidError{err}
 	}
-	err = e.redeem(ctx, step, t.isLocal)
+	if t.isLocal {
+		err = e.redeem(ctx, step, true)
+	} else {
+		err = e.finishInStore(ctx, step)
+	}
 	if errors.Is(err, ErrTicketFinished) {
 		return true, nil
 	}

@@ -15,6 +15,8 @@ type Evictions struct {
 	Condensed int64 `json:"condensed"`
 	// Tickets is the number of open tickets that were dropped. Their charges stand.
 	Tickets int64 `json:"tickets"`
+	// Copies is how often a budget's counter was left out of the node's copy. Redis still has it.
+	Copies int64 `json:"copies"`
 }
 
 // Add counts more in.
@@ -23,6 +25,7 @@ func (e *Evictions) Add(more Evictions) {
 	e.Spent += more.Spent
 	e.Condensed += more.Condensed
 	e.Tickets += more.Tickets
+	e.Copies += more.Copies
 	e.LargestShare = max(e.LargestShare, more.LargestShare)
 }
 

@@ -38,6 +38,10 @@ type Durable interface {
 	Roster() int
 	// TakeLoss gives what was lost and restored since the last call, if anything.
 	TakeLoss() (Loss, bool)
+	// LostAt is when the store last lost data, or the zero time if the node knows of no loss.
+	LostAt() time.Time
+	// TakeEvictions is how often a counter has left the node's full copy since the last call.
+	TakeEvictions() int64
 }
 
 // Recalled is what a node knows of a budget's counter without the store.

@@ -83,6 +83,7 @@ func (s *scrape) store(status engine.Status, t activity.Totals) {
 	s.add(gone, evicted, float64(status.Evictions.Spent), "kind", "spent")
 	s.add(gone, evicted, float64(status.Evictions.Condensed), "kind", "condensed")
 	s.add(gone, evicted, float64(status.Evictions.Tickets), "kind", "ticket")
+	s.add(gone, evicted, float64(status.Evictions.Copies), "kind", "copy")
 	for peer, failure := range status.Peers {
 		s.add("region_peer_up", "Whether another region answers.", oneIf(failure == ""), "peer", peer)
 	}

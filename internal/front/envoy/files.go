@@ -44,9 +44,14 @@ func (s *Service) answerByFiles(ctx context.Context, request *rls.RateLimitReque
 	defer s.scratch.Put(x)
 	x.match(request, domain)
 	x.dropReplaced()
-	if x.charge(request); len(x.step.Charges) > 0 {
-		if err := s.options.Engine.Apply(ctx, &x.step); err != nil {
-			return nil, err
+	x.charge(request)
+	// While the store is down, only a budget can deny. Any other answer is left to Envoy.
+	var outage error
+	if len(x.step.Charges) > 0 {
+		var budgetDenies bool
+		budgetDenies, outage = s.options.Engine.Count(ctx, &x.step, s.options.budgetFailureMode())
+		if outage != nil && !budgetDenies {
+			return nil, outage
 		}
 	}
 
@@ -60,11 +65,16 @@ func (s *Service) answerByFiles(ctx context.Context, request *rls.RateLimitReque
 			statuses[i].status.LimitRemaining = math.MaxUint32
 		default:
 			statuses[i].fill(m.limit, &charges[0].Outcome)
-			s.metrics.of(domain.Name, m.limit.MetricName(m.entries)).add(&charges[0], m.limit.Shadow, s.options.NearLimitRatio)
+			if outage == nil {
+				s.metrics.of(domain.Name, m.limit.MetricName(m.entries)).add(&charges[0], m.limit.Shadow, s.options.NearLimitRatio)
+			}
 			charges = charges[1:]
 		}
 	}
 	tightest := s.conclude(response, x.matches)
+	if outage != nil && response.OverallCode == rls.RateLimitResponse_OK {
+		return nil, outage
+	}
 	if s.options.OnDecided != nil {
 		name := ""
 		if tightest != nil {

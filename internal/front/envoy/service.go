@@ -23,7 +23,7 @@ import (
 // maxDescriptors bounds a request.
 const maxDescriptors = 1000
 
-// Settings are the switches that envoyproxy/ratelimit has too.
+// Settings are the switches for the files. All but the last are those of envoyproxy/ratelimit.
 type Settings struct {
 	MergeDomains bool
 	// Shadow answers OK whatever the limits say.
@@ -36,6 +36,15 @@ type Settings struct {
 	LimitHeader, RemainingHeader, ResetHeader string
 	// NearLimitRatio is the share of a limit above which hits are counted as near it.
 	NearLimitRatio float32
+	// BudgetsFailOpen leaves it to Envoy whether to admit beyond a budget while the store is down.
+	BudgetsFailOpen bool
+}
+
+func (s *Settings) budgetFailureMode() policy.FailureMode {
+	if s.BudgetsFailOpen {
+		return policy.FailOpen
+	}
+	return policy.FailLocal
 }
 
 // Options configure a Service.

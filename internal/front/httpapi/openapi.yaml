@@ -1589,13 +1589,14 @@ components:
         evictions:
           description: What has given way to a flood of keys since the node started, if anything has
           type: object
-          required: [dropped, spent, largest_share, condensed, tickets]
+          required: [dropped, spent, largest_share, condensed, tickets, copies]
           properties:
             dropped: {type: integer, format: int64, description: Counters whose usage was forgiven}
             spent: {type: integer, format: int64, description: How many of those may have had nothing left}
             largest_share: {type: number, description: "At least the largest share of a quota that was forgiven, from 0 to 1"}
             condensed: {type: integer, format: int64, description: "Spent counters that were made smaller, and are still denied"}
             tickets: {type: integer, format: int64, description: Open tickets that were dropped}
+            copies: {type: integer, format: int64, description: "How often a budget's counter was left out of the node's copy of Redis"}
         store_errors: {type: integer, format: int64, description: Since the node started}
         degraded_ms: {type: integer, format: int64, description: Since the node started}
         nodes: {type: integer}

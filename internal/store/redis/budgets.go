@@ -40,9 +40,10 @@ type budgets struct {
 
 	beatScript, scanScript, restoreScript *rueidis.Lua
 
-	mu     sync.Mutex
-	loss   store.Loss
-	lossAt time.Time
+	mu   sync.Mutex
+	loss store.Loss
+	// lossAt is when the loss that has yet to be reported was found, and lostAt when the last one was.
+	lossAt, lostAt time.Time
 }
 
 func openBudgets(s *Store, options Options) (*budgets, error) {
@@ -144,7 +145,27 @@ func (b *budgets) noteLoss(loss store.Loss) {
 	if b.lossAt.IsZero() {
 		b.lossAt = time.Now()
 	}
+	b.lostAt = time.Now()
 }
+
+// hearOfLoss takes the time of a loss that other nodes have made good.
+func (b *budgets) hearOfLoss(at time.Time) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if at.After(b.lostAt) {
+		b.lostAt = at
+	}
+}
+
+// LostAt implements store.Durable.
+func (b *budgets) LostAt() time.Time {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return b.lostAt
+}
+
+// TakeEvictions implements store.Durable.
+func (b *budgets) TakeEvictions() int64 { return b.copies.unreported.Swap(0) }
 
 // TakeLoss implements store.Durable.
 func (b *budgets) TakeLoss() (store.Loss, bool) {

@@ -8,6 +8,7 @@ import (
 	"maps"
 	"path/filepath"
 	"slices"
+	"sync"
 	"time"
 
 	"github.com/weirhq/weir/internal/algorithm"
@@ -27,12 +28,16 @@ const (
 	countersFrame = 2
 )
 
+// longestRestart is how long a node that was alone in an outage may be stopped, and still take
+// itself to be. Any longer, and Redis may have come back to other nodes and failed again.
+const longestRestart = 10 * time.Second
+
 // checkpoint keeps a node's copy of the budgets, and what it knows of the fleet, in its data
 // dir. The methods of a nil one do nothing.
 type checkpoint struct {
 	budgets *budgets
 	file    *journal.File
-	// savedNode is the last nodeFrame's records.
+	// savedNode is the last nodeFrame's records, without their stamps.
 	savedNode []byte
 	// isForeign says that the file was written for another namespace, whose counters are not these.
 	isForeign bool
@@ -61,13 +66,21 @@ func (c *checkpoint) read(frame journal.Frame) bool {
 	return !r.Failed()
 }
 
-func (c *checkpoint) appendNode(out []byte) []byte {
+// appendNode leaves out the stamps unless asked for them, since each beat changes those.
+func (c *checkpoint) appendNode(out []byte, withStamps bool) []byte {
 	b, health := c.budgets, c.budgets.store.Health()
 	out = pack.Text(pack.Text(out, b.store.namespace), b.node)
-	// The time is coarse, so that an idle node seldom writes.
-	out = pack.Ints(out, time.Now().Truncate(time.Minute).Unix(), int64(health.Nodes), b.roster.Load(), int64(len(b.store.lanes)))
+	// Outside an outage the time is coarse, so that an idle node seldom writes.
+	step := time.Minute
+	if health.Down != nil {
+		step = time.Second
+	}
+	out = pack.Ints(out, time.Now().Truncate(step).Unix(), int64(health.Nodes), b.roster.Load(), int64(len(b.store.lanes)))
 	for _, l := range b.store.lanes {
 		at := l.keeper.position()
+		if !withStamps {
+			at.seen = 0
+		}
 		// A node is only sure to be alone still if no other could reach Redis while it was stopped.
 		var known []string
 		if tables := l.keeper.known.Load(); tables != nil && l.refusal() != nil && !c.hasEvicted(l.keeper) {
@@ -96,8 +109,7 @@ func (c *checkpoint) readNode(r *pack.Reader) {
 	}
 	b.node = string(r.Text())
 	savedAt, nodes, roster := time.Unix(r.Int(), 0), r.Int(), r.Int()
-	isRecent := time.Since(savedAt) < rosterLife
-	if !isRecent {
+	if time.Since(savedAt) >= rosterLife {
 		roster = 0
 	}
 	b.roster.Store(roster)
@@ -110,7 +122,7 @@ func (c *checkpoint) readNode(r *pack.Reader) {
 	for number := range count {
 		at, known := position{r.Int(), r.Int()}, map[string]bool{}
 		for range r.Count() {
-			known[string(r.Text())] = isRecent
+			known[string(r.Text())] = time.Since(savedAt) < longestRestart
 		}
 		// After a move between one server and a Cluster, any epoch that is not Redis's makes a lane restore.
 		if count != len(b.store.lanes) {
@@ -168,18 +180,20 @@ func (c *checkpoint) readCounters(r *pack.Reader) bool {
 	return !r.Failed()
 }
 
-// frames gives the node's frame if it has changed, and then the counters that have.
+// frames gives the node's frame and then the counters that have changed, or nothing for an idle node.
 func (c *checkpoint) frames(all bool) iter.Seq[journal.Frame] {
 	return func(yield func(journal.Frame) bool) {
-		if node := c.appendNode(nil); all || !bytes.Equal(node, c.savedNode) {
-			c.savedNode = node
-			if !yield(journal.Frame{Stamp: nodeFrame, Records: node}) {
-				return
-			}
+		node, withoutStamps := journal.Frame{Stamp: nodeFrame, Records: c.appendNode(nil, true)}, c.appendNode(nil, false)
+		yieldNode := sync.OnceValue(func() bool {
+			c.savedNode = withoutStamps
+			return yield(node)
+		})
+		if (all || !bytes.Equal(withoutStamps, c.savedNode)) && !yieldNode() {
+			return
 		}
 		for i := range c.budgets.copies.shards {
 			records := c.budgets.copies.shards[i].appendCounters(nil, all)
-			if len(records) > 0 && !yield(journal.Frame{Stamp: countersFrame, Records: records}) {
+			if len(records) > 0 && (!yieldNode() || !yield(journal.Frame{Stamp: countersFrame, Records: records})) {
 				return
 			}
 		}

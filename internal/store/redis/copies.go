@@ -2,8 +2,10 @@ package redis
 
 import (
 	"maps"
+	"math"
 	"slices"
 	"sync"
+	"sync/atomic"
 
 	"github.com/weirhq/weir/internal/algorithm"
 )
@@ -13,8 +15,9 @@ const (
 	unstamped = 1
 	// expiryMargin, in microseconds, allows for the node's idea of the clock of Redis being off.
 	expiryMargin = 60e6
-	// A full copy gives up the least used of evictionSample counters, in a hash that has at least leastEvicted.
-	evictionSample, leastEvicted = 8, 16
+	// A full copy gives up the least used of evictionSample counters of its largest hash, if that has
+	// at least leastEvicted. It looks for that hash again after largestLife evictions.
+	evictionSample, leastEvicted, largestLife = 16, 16, 32
 )
 
 // usage is the value of a budget's counter, as Redis had it.
@@ -58,6 +61,8 @@ type copies struct {
 	// most is how many counters a shard keeps.
 	most   int
 	shards [shardCount]copyShard
+	// unreported counts the evictions that the engine has yet to hear of.
+	unreported atomic.Int64
 }
 
 type copyShard struct {
@@ -66,6 +71,8 @@ type copyShard struct {
 	count  int
 	// evictions counts the counters that were given up for room.
 	evictions int64
+	// largest is the hash that had the most counters of late, or nil.
+	largest *hashCopy
 }
 
 type hashCopy struct {
@@ -122,17 +129,34 @@ func (c *copies) put(sh *copyShard, h *hashCopy, f field, u usage) {
 		return
 	}
 	sh.count++
-	if sh.count > c.most && len(h.counters) >= leastEvicted {
-		sh.evict(h, f)
+	if sh.count > c.most && sh.evict(h, f) {
+		c.unreported.Add(1)
 	}
 }
 
-// evict drops a counter that has little to lose. A flood of new keys thus pushes out its own.
-func (sh *copyShard) evict(h *hashCopy, newest field) {
-	least, sampled := newest, 0
+// evict drops a counter that has little to lose, after one was added to a hash. A flood of new
+// keys thus pushes out its own, and not those of another limit. It reports whether it dropped one.
+func (sh *copyShard) evict(grown *hashCopy, newest field) bool {
+	if sh.largest == nil || sh.evictions%largestLife == 0 {
+		sh.largest = slices.MaxFunc(slices.Collect(maps.Values(sh.hashes)), func(a, b *hashCopy) int {
+			return len(a.counters) - len(b.counters)
+		})
+	}
+	if len(grown.counters) > len(sh.largest.counters) {
+		sh.largest = grown
+	}
+	h := sh.largest
+	if len(h.counters) < leastEvicted {
+		return false
+	}
+	least, leastUsed := newest, int64(math.MaxInt64)
+	if u, ok := h.counters[newest]; ok {
+		leastUsed = u.used + u.previous
+	}
+	sampled := 0
 	for f, u := range h.counters {
-		if lightest := h.counters[least]; u.used+u.previous < lightest.used+lightest.previous {
-			least = f
+		if u.used+u.previous < leastUsed {
+			least, leastUsed = f, u.used+u.previous
 		}
 		sampled++
 		if sampled == evictionSample {
@@ -143,6 +167,7 @@ func (sh *copyShard) evict(h *hashCopy, newest field) {
 	delete(h.unsaved, least)
 	sh.count--
 	sh.evictions++
+	return true
 }
 
 // mustExist reports whether Redis has lost data if it lacks the hash.

@@ -70,6 +70,8 @@ type keeper struct {
 	// isFromFile says that the position was read from the data dir, and has not been confirmed. The
 	// saved copy may then have counters of a later epoch, which must not be added to themselves.
 	isFromFile bool
+	// sawOutage says that Redis has been down while the node ran.
+	sawOutage bool
 }
 
 func newKeeper(b *budgets, l *lane) *keeper {
@@ -174,7 +176,9 @@ func (k *keeper) isNeeded() bool {
 func (k *keeper) run(stop context.Context) {
 	for stop.Err() == nil {
 		pause := beatEvery
-		if k.isNeeded() && k.lane.refusal() == nil && k.round(stop) {
+		if k.lane.refusal() != nil {
+			k.sawOutage = true
+		} else if k.isNeeded() && k.round(stop) {
 			pause = heldPause
 		}
 		select {
@@ -231,6 +235,18 @@ func (k *keeper) call(ctx context.Context, c chore) (rueidis.RedisMessage, error
 	return k.budgets.store.run(ctx, c)
 }
 
+// firstHold is how long a new node that finds no marker waits for others to come with copies.
+// It cannot tell a Redis that was never used from one that has just lost its data.
+func (k *keeper) firstHold() time.Duration {
+	switch {
+	case len(*k.budgets.tracked.Load()) == 0:
+		return 0
+	case k.sawOutage:
+		return holdLife
+	}
+	return beatEvery * 3 / 2
+}
+
 type beatReply struct {
 	epoch               int64
 	mustRestore, isHeld bool
@@ -248,7 +264,7 @@ func (k *keeper) beat(ctx context.Context, isAlone, isLeaving bool) (beatReply, 
 	away := time.Since(k.lastBeat)
 	message, err := k.call(ctx, chore{script: b.beatScript, arguments: map[string]any{
 		"epoch": at.epoch, "seen": at.seen, "missesHash": missesHash, "wasAway": away > rosterLife/2,
-		"isAlone": isAlone, "isLeaving": isLeaving,
+		"firstHold": k.firstHold().Microseconds(), "isAlone": isAlone, "isLeaving": isLeaving,
 		// Nodes that keep no budgets have nothing to restore.
 		"awaited": min(b.store.Health().Nodes, int(b.roster.Load())),
 		"hold":    holdLife.Microseconds(), "rosterLife": rosterLife.Microseconds(), "claimLife": claimLife.Microseconds(),
@@ -257,11 +273,14 @@ func (k *keeper) beat(ctx context.Context, isAlone, isLeaving bool) (beatReply, 
 		return beatReply{}, err
 	}
 	numbers, err := message.AsIntSlice()
-	if err != nil || len(numbers) != 6 {
+	if err != nil || len(numbers) != 7 {
 		return beatReply{}, errBadReply
 	}
 	stamp, roster := numbers[1], numbers[4]
 	reply := beatReply{epoch: numbers[0], mustRestore: numbers[2] != 0, isHeld: numbers[3] != 0, anotherIsAlone: numbers[5] != 0}
+	if sinceLoss := numbers[6]; sinceLoss >= 0 {
+		b.hearOfLoss(time.Now().Add(-time.Duration(sinceLoss) * time.Microsecond))
+	}
 	// Others may have come and gone while this node was cut off.
 	if away > beatLife || reply.mustRestore {
 		k.known.Store(nil)

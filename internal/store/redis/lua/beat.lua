@@ -16,6 +16,7 @@ if marker.epoch == 0 or foundLoss then
   -- The margin puts the epoch after stamps that only other nodes saw, even if this clock is behind.
   marker.stamp = max(marker.stamp, beat.epoch, beat.seen, now) + MARGIN
   marker.epoch, marker.began, marker.hold, marker.awaited = marker.stamp, time, 0, 0
+  if beat.epoch == 0 and beat.firstHold > 0 then marker.hold = time + beat.firstHold end
 end
 
 local function eachNode(visit)
@@ -25,9 +26,21 @@ local function eachNode(visit)
   end
 end
 
+-- Counts the nodes that have a stamp of this epoch: those that have restored, and new ones.
+local function countCurrent()
+  local count = 0
+  eachNode(function(_, stamp)
+    if stamp >= marker.epoch then count = count + 1 end
+  end)
+  return count
+end
+
+-- A new node has no copy, so it is awaited as well as those that have one, and not in their place.
 local mustRestore = beat.epoch > 0 and beat.epoch ~= marker.epoch
 if mustRestore and marker.awaited == 0 and time < marker.began + beat.hold then
-  marker.hold, marker.awaited = time + beat.hold, max(beat.awaited, 1)
+  marker.hold, marker.awaited = time + beat.hold, max(beat.awaited, 1) + countCurrent()
+elseif beat.epoch == 0 and marker.hold > 0 and marker.awaited > 0 and not marker.own then
+  marker.awaited = marker.awaited + 1
 end
 
 -- A node's field has a stamp of this epoch only once it has restored.
@@ -35,12 +48,8 @@ if not mustRestore then
   call('HSET', marker.key, beat.node, pack('<I7I7', marker.nextStamp(), time))
 end
 
-if marker.hold > 0 then
-  local restored = 0
-  eachNode(function(_, stamp)
-    if stamp >= marker.epoch then restored = restored + 1 end
-  end)
-  if restored >= marker.awaited or time >= marker.hold then marker.hold = 0 end
+if marker.hold > 0 and (time >= marker.hold or marker.awaited > 0 and countCurrent() >= marker.awaited) then
+  marker.hold = 0
 end
 
 local prunes = time >= marker.pruneAt
@@ -64,4 +73,5 @@ end
 if beat.isLeaving then call('HDEL', marker.key, beat.node) end
 
 local roster = call('HLEN', marker.key) - ((isAlone or anotherIsAlone) and 2 or 1)
-return {marker.epoch, marker.stamp, mustRestore and 1 or 0, marker.hold, roster, anotherIsAlone and 1 or 0}
+local sinceLoss = marker.awaited > 0 and max(time - marker.began, 0) or -1
+return {marker.epoch, marker.stamp, mustRestore and 1 or 0, marker.hold, roster, anotherIsAlone and 1 or 0, sinceLoss}

@@ -1,0 +1,92 @@
+package engine
+
+import (
+	"context"
+	"encoding/hex"
+	"errors"
+	"sync"
+	"time"
+
+	"github.com/weirhq/weir/internal/store"
+)
+
+// maxFinished is half of the most finishes that a node remembers.
+const maxFinished = 100_000
+
+// finishedTickets remembers the tickets whose finish added to a budget. The store's own record of
+// that can be lost, while the addition is restored. It is safe for concurrent use.
+type finishedTickets struct {
+	mu            sync.Mutex
+	recent, older map[store.TicketID]bool
+	since         time.Time
+}
+
+func (f *finishedTickets) add(id store.TicketID) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if len(f.recent) >= maxFinished || time.Since(f.since) > micros(ticketLife) {
+		f.recent, f.older, f.since = map[store.TicketID]bool{}, f.recent, time.Now()
+	}
+	f.recent[id] = true
+}
+
+func (f *finishedTickets) has(id store.TicketID) bool {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	return f.recent[id] || f.older[id]
+}
+
+// budgetAdditions picks the corrections that add to a budget which outlives the store.
+func (e *Engine) budgetAdditions(finish *store.Step) (additions []store.Charge) {
+	for i := range finish.Charges {
+		if c := &finish.Charges[i]; c.Mode == store.Force && e.recalls(c) {
+			additions = append(additions, *c)
+		}
+	}
+	return additions
+}
+
+// finishInStore redeems a ticket that the store issued. If the store may have lost the ticket,
+// what was used of budgets beyond the estimate is charged all the same.
+func (e *Engine) finishInStore(ctx context.Context, finish *store.Step) error {
+	additions := e.budgetAdditions(finish)
+	if len(additions) == 0 {
+		return e.redeem(ctx, finish, false)
+	}
+	// While a ticket that is gone can be charged, one that is finished must not be gone.
+	if e.mayHaveLostTickets() {
+		finish.Ticket.Life = ticketLife
+	}
+	id := finish.Ticket.ID
+	err := e.redeem(ctx, finish, false)
+	if errors.Is(err, ErrTicketGone) && e.mayHaveLostTickets() {
+		err = e.chargeLostTicket(ctx, id, additions)
+	}
+	if err == nil {
+		e.fallback.finished.add(id)
+	}
+	return err
+}
+
+// mayHaveLostTickets reports whether a ticket from before the last loss could still be open.
+func (e *Engine) mayHaveLostTickets() bool {
+	return time.Since(e.durable.LostAt()) < micros(ticketLife)
+}
+
+// chargeLostTicket makes each addition once, however many nodes are asked to.
+func (e *Engine) chargeLostTicket(ctx context.Context, id store.TicketID, additions []store.Charge) error {
+	if e.fallback.finished.has(id) {
+		return ErrTicketFinished
+	}
+	outcome := ErrTicketFinished
+	for _, addition := range additions {
+		step := chargingOnce(addition, "lost-ticket", hex.EncodeToString(id[:]), 2*ticketLife)
+		if err := e.applyOn(ctx, e.storeOf(&addition), step); err != nil {
+			return err
+		}
+		if step.Admitted() {
+			outcome = nil
+		}
+	}
+	return outcome
+}
