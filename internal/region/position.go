@@ -49,6 +49,7 @@ func (s *Store) read(ctx context.Context, charges []store.Charge) []*position {
 				usage, sp.noteCharge(&c, store.Peek, &algorithm.Rule{Kind: algorithm.Note, Limit: 1}),
 				sp.demandCharge(&c, 0, store.Peek, 0), sp.demandCharge(&c, demandPeriod, store.Peek, 0),
 			}}
+			steps[i].Charges = sp.appendLentGuards(steps[i].Charges, &c, store.Peek, nil, 0)
 			positions[i], known = &position{charge: c, split: sp}, append(known, steps[i])
 		}
 	}
@@ -61,11 +62,12 @@ func (s *Store) read(ctx context.Context, charges []store.Charge) []*position {
 		p := positions[i]
 		p.now, p.used = step.Now, algorithm.MaxAmount-step.Charges[0].Outcome.Remaining
 		p.configured = p.split.allotted.Load().share(s.name, p.charge.Rule, p.now)
-		demand := readingOf(step.Charges[2:], step.Now)
+		demand := readingOf(step.Charges[2:4], step.Now)
 		p.demand = s.trends.add(&p.charge, demand)
 		p.isIdle = demand.average() == 0
 		p.view = s.views.learn(p.charge.Counter(), &step.Charges[1].Outcome)
 		p.ledger = p.split.current(p.ledger)
+		p.mend(step.Charges[4:])
 		s.clock.set(step.Now)
 	}
 	return positions
@@ -170,6 +172,7 @@ func (p *position) change(account loan, with terms) *store.Step {
 	})
 	note.Cost = 1
 	step, share := &store.Step{Charges: []store.Charge{note}}, next.share(configured, p.now)
+	step.Charges = p.appendLentRecord(step.Charges, account)
 	if with.unspent {
 		step.Charges = append(step.Charges, p.usage(share, store.Enforce, 0))
 	}

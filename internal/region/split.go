@@ -32,6 +32,9 @@ type split struct {
 	// Beside each counter are its ledger, and a count of its demand.
 	notes   *store.Table
 	demands [2]*store.Table
+	// lent is empty unless the limit is a budget; see lent.go.
+	lent     []lentCounters
+	lentRule *algorithm.Rule
 }
 
 // newSplit continues from the split that the limit had before, which may be nil.
@@ -41,6 +44,7 @@ func (s *Store) newSplit(l *policy.Limit, old *split) *split {
 		rule: &l.Quota.Rule, shares: l.Sharing.Split,
 		record: beside(":shares"), notes: beside(":loans"), demands: [2]*store.Table{beside(":demand"), beside(":demand2")},
 	}
+	sp.keepLoansDurable(l.Table, s.name)
 	if old == nil {
 		sp.allotted.Store(&allotment{shares: sp.shares})
 	} else {
@@ -106,8 +110,8 @@ func (v *views) learn(name store.Counter, outcome *store.Outcome) view {
 	return learnt
 }
 
-// rules gives the charge's rule for this region's share, and the guard that proves that share.
-func (s *Store) rules(c *store.Charge, sp *split) (own, guard *algorithm.Rule) {
+// rules gives the charge's rule for this region's share, and the view whose guard proves that share.
+func (s *Store) rules(c *store.Charge, sp *split) (*algorithm.Rule, view) {
 	v := &s.views
 	v.mu.Lock()
 	defer v.mu.Unlock()
@@ -123,7 +127,7 @@ func (s *Store) rules(c *store.Charge, sp *split) (own, guard *algorithm.Rule) {
 		}
 		v.parts[name] = new(partOf(c.Rule, name.share))
 	}
-	return v.parts[name], known.guard
+	return v.parts[name], known
 }
 
 // Rule is what this region last knew to be its part of the charge's.
@@ -140,12 +144,14 @@ func (s *Store) isSplit(step *store.Step) bool {
 }
 
 // guarded is a step with this region's shares in place of whole limits. After the
-// step's own charges come a guard and a demand for each that is split.
+// step's own charges come a guard, a demand and any guards on its loans, for each that is split.
 type guarded struct {
 	store.Step
 	whole *store.Step
-	// from has the index of each split charge.
-	from []int
+	// from has the index of each split charge, and guards that of the first charge that it added.
+	from, guards []int
+	// damaged has the charges whose ledgers have lost a loan.
+	damaged []store.Charge
 }
 
 // guard counts demand only for the first try of a step.
@@ -158,7 +164,7 @@ func (s *Store) guard(step *store.Step, first bool) *guarded {
 		if sp == nil {
 			continue
 		}
-		own, guard := s.rules(c, sp)
+		own, known := s.rules(c, sp)
 		if g.Charges[i].Rule = own; step.Ticket.Action.Redeems() {
 			continue
 		}
@@ -166,7 +172,10 @@ func (s *Store) guard(step *store.Step, first bool) *guarded {
 		if first && c.Mode != store.Peek && c.Mode != store.Refund && c.Cost <= c.Rule.Limit {
 			demand = c.Cost
 		}
-		g.Charges, g.from = append(g.Charges, sp.noteCharge(c, min(c.Mode, store.Peek), guard), sp.demandCharge(c, s.clock.now(), store.Force, demand)), append(g.from, i)
+		mode, now := min(c.Mode, store.Peek), s.clock.now()
+		g.from, g.guards = append(g.from, i), append(g.guards, len(g.Charges))
+		g.Charges = append(g.Charges, sp.noteCharge(c, mode, known.guard), sp.demandCharge(c, now, store.Force, demand))
+		g.Charges = sp.appendLentGuards(g.Charges, c, mode, known.ledger, now)
 	}
 	return g
 }
@@ -178,10 +187,19 @@ func (s *Store) conclude(g *guarded) (again bool) {
 	s.clock.set(g.Now)
 	onlyPeeks := !slices.ContainsFunc(step.Charges, func(c store.Charge) bool { return c.Mode != store.Peek })
 	for n, i := range g.from {
-		if guard := &g.Charges[own+2*n]; guard.Outcome.Wait != 0 {
-			s.views.learn(step.Charges[i].Counter(), &guard.Outcome)
-			again = again || guard.Mode == store.Enforce || onlyPeeks
+		added := g.Charges[g.guards[n]:]
+		if n+1 < len(g.guards) {
+			added = g.Charges[g.guards[n]:g.guards[n+1]]
 		}
+		switch {
+		case added[0].Outcome.Wait != 0:
+			s.views.learn(step.Charges[i].Counter(), &added[0].Outcome)
+		case slices.ContainsFunc(added[2:], func(c store.Charge) bool { return c.Outcome.Wait != 0 }):
+			g.damaged = append(g.damaged, step.Charges[i])
+		default:
+			continue
+		}
+		again = again || added[0].Mode == store.Enforce || onlyPeeks
 	}
 	for i := range step.Charges {
 		step.Charges[i].Outcome = g.Charges[i].Outcome
@@ -211,17 +229,18 @@ func (s *Store) applyHere(ctx context.Context, step *store.Step) error {
 	if err := s.local.Apply(ctx, &g.Step); err != nil || !s.conclude(g) {
 		return err
 	}
-	return s.tryAgain(ctx, step, start)
+	return s.tryAgain(ctx, g, start)
 }
 
 var errLedgerKeepsChanging = store.NotApplied(errors.Join(store.ErrOverloaded, errors.New("a region's share keeps changing")))
 
-func (s *Store) tryAgain(ctx context.Context, step *store.Step, start time.Time) error {
+func (s *Store) tryAgain(ctx context.Context, g *guarded, start time.Time) error {
 	const tries = 8
 	ctx, cancel := context.WithDeadline(ctx, start.Add(s.localTimeout))
 	defer cancel()
 	for range tries {
-		g := s.guard(step, false)
+		s.mendLedgers(ctx, g.damaged)
+		g = s.guard(g.whole, false)
 		if err := s.local.Apply(ctx, &g.Step); err != nil || !s.conclude(g) {
 			return err
 		}
@@ -240,7 +259,7 @@ func (s *Store) applyEachHere(ctx context.Context, steps []*store.Step) {
 	s.local.ApplyEach(ctx, sent)
 	for i, g := range guards {
 		if steps[i].Err = sent[i].Err; g != nil && g.Err == nil && s.conclude(g) {
-			steps[i].Err = s.tryAgain(ctx, steps[i], time.Now())
+			steps[i].Err = s.tryAgain(ctx, g, time.Now())
 		}
 	}
 }
