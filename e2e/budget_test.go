@@ -5,7 +5,9 @@ import (
 	"net/http"
 	"os"
 	"strings"
+	"syscall"
 	"testing"
+	"time"
 
 	"github.com/weirhq/weir/internal/testenv"
 	"github.com/weirhq/weir/internal/wire"
@@ -88,4 +90,62 @@ func TestABudgetInEnvoysFilesHoldsInAnOutage(t *testing.T) {
 	open.awaitLog("store_recovered")
 	_, answer := hit(strict, "whole", 1)
 	contains(t, strings.ReplaceAll(answer, " ", ""), `"limitRemaining":591`)
+}
+
+func TestARefundIsNotRepeatedAfterRedisGoesBackInTime(t *testing.T) {
+	t.Parallel()
+	server := testenv.StartRedis(t)
+	file := testenv.File(t, "policy.yaml", "limits: [{name: plan, unit: tokens, rate: 900/365day}]")
+	n := startNode(t, t.TempDir(), "--policy", file, "--store", server.URL(), "--store-timeout", "5s")
+	refund := fmt.Sprintf(`{"ticket": %q, "used": {"tokens": 0}}`, n.check(`{"cost": {"tokens": 400}}`).Ticket)
+	server.Do(t, "SAVE")
+	n.send(http.MethodPost, "/v1/finish", refund)
+	expect(t, "spending it all", n.check(`{"cost": {"tokens": 900}}`).Allowed, true)
+	server.Restart(t)
+
+	const peek = `{"cost": {"tokens": 0}, "peek": true}`
+	n.awaitExact(peek)
+	_, answer := n.send(http.MethodPost, "/v1/finish", refund)
+	contains(t, answer, `"repeated":true`)
+	contains(t, n.awaitExact(peek), `"remaining":0,`)
+}
+
+func TestANodeThatWasPausedNoLongerTakesItselfToBeAlone(t *testing.T) {
+	t.Parallel()
+	server := testenv.StartRedis(t)
+	file := testenv.File(t, "policy.yaml", "limits: [{name: plan, rate: 100/365day}]")
+	first := startNode(t, t.TempDir(), "--policy", file, "--store", server.URL())
+	first.awaitExact(`{"peek": true}`)
+	time.Sleep(time.Second)
+	first.Signal(syscall.SIGSTOP)
+	second := startNode(t, t.TempDir(), "--policy", file, "--store", server.URL(), "--store-timeout", "5s")
+	second.awaitExact(`{"cost": 100}`)
+	time.Sleep(2 * time.Second)
+	server.Stop(os.Kill)
+	first.Signal(syscall.SIGCONT)
+	_, answer := first.send(http.MethodPost, wire.CheckPath, `{"cost": 2}`)
+	contains(t, answer, `{"allowed":false`)
+}
+
+func TestASplitBudgetOutlivesTheRedisOfEveryRegion(t *testing.T) {
+	t.Parallel()
+	file := testenv.File(t, "policy.yaml", "limits: [{name: a, rate: 100/365day, regions: {mode: split, shares: {eu: 50%, us: 50%}}}]")
+	start := func(server *testenv.Redis, region, peer string) *node {
+		return startNode(t, t.TempDir(), "--policy", file, "--store", server.URL(), "--store-timeout", "5s",
+			"--region", region, "--region-peer", peer, "--region-token", "shared-secret", "--region-timeout", "20s")
+	}
+	euRedis, usRedis := testenv.StartRedis(t), testenv.StartRedis(t)
+	us := start(usRedis, "us", "eu=http://"+testenv.Gate(t, "127.0.0.1:0").Address())
+	eu, admitted := start(euRedis, "eu", "us="+us.url), 0
+	testenv.Eventually(t, "one region to spend it all", func() bool {
+		if eu.check("{}").Allowed {
+			admitted++
+		}
+		return admitted == 100
+	})
+	euRedis.Do(t, "FLUSHALL")
+	usRedis.Do(t, "FLUSHALL")
+	for _, n := range []*node{us, eu} {
+		contains(t, n.awaitExact("{}"), `"allowed":false`)
+	}
 }

@@ -82,7 +82,10 @@ func (n *node) awaitSaveFailing(value string) {
 	n.t.Helper()
 	url := n.listener("admin") + "/metrics"
 	testenv.Eventually(n.t, "weir_save_failing to be "+value, func() bool {
-		response := must(http.Get(url))(n.t)
+		response, err := http.Get(url)
+		if err != nil {
+			n.t.Fatal(err)
+		}
 		defer response.Body.Close()
 		return strings.Contains(string(must(io.ReadAll(response.Body))(n.t)), "\nweir_save_failing "+value+"\n")
 	})

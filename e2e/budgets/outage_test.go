@@ -173,3 +173,40 @@ func TestAnIdleNodeSeldomWrites(t *testing.T) {
 		t.Errorf("in 4 idle seconds the checkpoint had the sizes %v", sizes)
 	}
 }
+
+func TestANodeThatStartsAfterAnOutageReleasesNoBurst(t *testing.T) {
+	const limit = "rate: 20/s, burst: 1000"
+	starts := map[string]func(*testing.T, *testenv.Redis, *node) *node{
+		"a new node": func(t *testing.T, server *testenv.Redis, old *node) *node {
+			server.Restart(t)
+			old.left("acme")
+			time.Sleep(time.Second)
+			return startNode(t, server.URL(), limit)
+		},
+		"a restart while a key presses after the ramp": func(t *testing.T, server *testenv.Redis, old *node) *node {
+			server.Restart(t)
+			for end := time.Now().Add(11 * time.Second); time.Now().Before(end); time.Sleep(10 * time.Millisecond) {
+				old.offer("acme", 5, 1)
+			}
+			old.restart()
+			return old
+		},
+		"a node that was stopped when Redis returned": func(t *testing.T, server *testenv.Redis, old *node) *node {
+			old.stop()
+			server.Restart(t)
+			old.start()
+			return old
+		},
+	}
+	for name, start := range starts {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			server := testenv.StartRedis(t)
+			old := startNode(t, server.URL(), limit)
+			stopRedis(server, old)
+			if admitted := start(t, server, old).offer("acme", 500, 1); admitted > 150 {
+				t.Errorf("%d of a burst of 500 were admitted", admitted)
+			}
+		})
+	}
+}

@@ -7,6 +7,7 @@ import (
 
 	"github.com/weirhq/weir/internal/amount"
 	"github.com/weirhq/weir/internal/policy"
+	"github.com/weirhq/weir/internal/testenv"
 )
 
 func (r *rig) onDollars(decimals int, keys string) *policy.Policy {
@@ -168,4 +169,48 @@ func TestANewTimezoneGivesOneAllowanceAMonth(t *testing.T) {
 			})
 		})
 	}
+}
+
+func TestANodeOnTheOldVersionCountsWhatTheNewOneAdmits(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, testenv.StartRedis(t))
+	r.edit(2, "rate: 50/month")
+	all := r.engines
+	r.engines = all[2:]
+	r.edit(6, "rate: 50/month")
+	expect(t, "under the new version", r.admitted(60, dollar()), 50)
+	r.engines = all[:1]
+	edited := time.Now()
+	testenv.Eventually(t, "the old version to hear of the new", func() bool { return r.left(dollar()) == "0" })
+	if waited := time.Since(edited); waited > syncTablesEvery/2 {
+		t.Errorf("the old version heard of the new after %v", waited)
+	}
+}
+
+func TestALimitThatWasRemovedKeepsItsEarlierTablesThroughALoss(t *testing.T) {
+	t.Parallel()
+	server := testenv.StartRedis(t)
+	r := newRig(t, server)
+	r.engines = r.engines[:1]
+	r.edit(2, "rate: 50/month")
+	r.admitted(30, dollar())
+	r.edit(6, "rate: 50/month")
+	r.publish("")
+	server.Do(t, "FLUSHALL")
+	testenv.Eventually(t, "the loss to be found", func() bool { return !r.engines[0].durable.LostAt().IsZero() })
+	r.edit(6, "rate: 50/month")
+	expect(t, "left", r.left(dollar()), "20")
+}
+
+func TestATicketTakesUsageInDecimalsThatItsUnitHasGained(t *testing.T) {
+	onBothStores(t, func(r *rig) {
+		r.edit(2, "rate: 50/month")
+		ticket := r.decide(dollar()).Ticket
+		r.edit(6, "rate: 50/month")
+		used := []amount.Cost{{Unit: "usd", Amount: amount.Decimal{Digits: 30_123456, Decimals: 6}}}
+		if _, err := r.engine().Finish(r.Context(), ticket, Usage{Used: used}); err != nil {
+			r.Fatal(err)
+		}
+		expect(r, "left", r.left(dollar()), "19.87")
+	})
 }

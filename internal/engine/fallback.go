@@ -66,6 +66,9 @@ func (e *Engine) Nodes() int {
 	return max(e.shared.Health().Nodes, 1)
 }
 
+// isStoreDown reports whether the shared store, or a shard of it, is known to be down.
+func (e *Engine) isStoreDown() bool { return e.shared != nil && e.shared.Health().Down != nil }
+
 // ownRule is the charge's rule, or this region's part of it.
 func (e *Engine) ownRule(charge *store.Charge) *algorithm.Rule {
 	if e.region == nil {

@@ -27,6 +27,8 @@ const (
 	// That file is always written whole. A frame's stamp says what it has.
 	seenName, seenHeader        = "last-seen.journal", "weir last seen 1\n"
 	sightingsFrame, familyFrame = 1, 2
+	// An outageFrame has no records, and says that the store was down when the file was written.
+	outageFrame = 3
 )
 
 const (
@@ -46,6 +48,7 @@ type kept struct {
 	seen                    *journal.File
 	savedAt, sightingsSaved time.Time
 	families                map[string][]byte
+	savedInOutage           bool
 }
 
 // openFallback leaves the engine with a fallback even after an error, but then with no files.
@@ -72,10 +75,13 @@ func (e *Engine) openJournals(dir string, gate *journal.Gate) error {
 	families := map[string][]byte{}
 	seen, seenErr := journal.Open(filepath.Join(dir, seenName), seenHeader, func(frame journal.Frame) bool {
 		r := pack.NewReader(frame.Records)
-		if frame.Stamp == familyFrame {
+		switch frame.Stamp {
+		case familyFrame:
 			name := string(r.Text())
 			families[name] = slices.Clone(r.Text())
-		} else {
+		case outageFrame:
+			f.kept.savedInOutage = true
+		default:
 			f.seen.read(r)
 		}
 		return !r.Failed()
@@ -117,7 +123,7 @@ func (e *Engine) saveWhatIsDue() {
 	f.saveDebts()
 	isInOutage := !f.outage.began.IsZero()
 	hasNewFamilies := e.tables.mayHaveChanged.Swap(false) && !maps.EqualFunc(k.families, e.carry.Known(), slices.Equal)
-	if hasNewFamilies || isInOutage && time.Since(k.sightingsSaved) >= saveSightingsEvery {
+	if hasNewFamilies || e.isStoreDown() != k.savedInOutage || isInOutage && time.Since(k.sightingsSaved) >= saveSightingsEvery {
 		e.saveSeen()
 	}
 }
@@ -134,8 +140,12 @@ func (e *Engine) closeFallback() {
 
 func (e *Engine) saveSeen() {
 	f, k, families := e.fallback, &e.fallback.kept, e.carry.Known()
+	isDown := e.isStoreDown()
 	err := k.seen.Save(func(bool) iter.Seq[journal.Frame] {
 		return func(yield func(journal.Frame) bool) {
+			if isDown && !yield(journal.Frame{Stamp: outageFrame}) {
+				return
+			}
 			for name, text := range families {
 				if !yield(journal.Frame{Stamp: familyFrame, Records: pack.Text(pack.Text(nil, name), text)}) {
 					return
@@ -150,7 +160,7 @@ func (e *Engine) saveSeen() {
 	})
 	// Closing it makes the next save write the whole file too.
 	if err = errors.Join(err, k.seen.Close()); err == nil {
-		k.sightingsSaved, k.families = time.Now(), families
+		k.sightingsSaved, k.families, k.savedInOutage = time.Now(), families, isDown
 	}
 	k.report("what the store last said", err)
 }

@@ -107,6 +107,9 @@ func Open(options Options) (*Engine, error) {
 		e.fallback.local.OnEviction(e.evictions.add)
 	}
 	e.announceTables(first, nil)
+	if e.shared != nil {
+		e.joinRamp(e.fallback.kept.savedInOutage)
+	}
 	if f := e.fallback; f != nil {
 		var ctx context.Context
 		ctx, f.stop = context.WithCancel(context.Background())

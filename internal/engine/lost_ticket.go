@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/hex"
 	"errors"
+	"slices"
 	"sync"
 	"time"
 
@@ -13,8 +14,8 @@ import (
 // maxFinished is half of the most finishes that a node remembers.
 const maxFinished = 100_000
 
-// finishedTickets remembers the tickets whose finish added to a budget. The store's own record of
-// that can be lost, while the addition is restored. It is safe for concurrent use.
+// finishedTickets remembers the tickets whose finish corrected a budget. The store's own record
+// of that can be lost, while the correction is restored. It is safe for concurrent use.
 type finishedTickets struct {
 	mu            sync.Mutex
 	recent, older map[store.TicketID]bool
@@ -36,30 +37,33 @@ func (f *finishedTickets) has(id store.TicketID) bool {
 	return f.recent[id] || f.older[id]
 }
 
-// budgetAdditions picks the corrections that add to a budget which outlives the store.
-func (e *Engine) budgetAdditions(finish *store.Step) (additions []store.Charge) {
+// budgetCorrections picks those of a finish that change a budget which outlives the store.
+func (e *Engine) budgetCorrections(finish *store.Step) (corrections []store.Charge) {
 	for i := range finish.Charges {
-		if c := &finish.Charges[i]; c.Mode == store.Force && e.recalls(c) {
-			additions = append(additions, *c)
+		if c := &finish.Charges[i]; c.Cost > 0 && e.recalls(c) {
+			corrections = append(corrections, *c)
 		}
 	}
-	return additions
+	return corrections
 }
 
 // finishInStore redeems a ticket that the store issued. If the store may have lost the ticket,
 // what was used of budgets beyond the estimate is charged all the same.
 func (e *Engine) finishInStore(ctx context.Context, finish *store.Step) error {
-	additions := e.budgetAdditions(finish)
-	if len(additions) == 0 {
+	corrections, id := e.budgetCorrections(finish), finish.Ticket.ID
+	if len(corrections) == 0 {
 		return e.redeem(ctx, finish, false)
 	}
-	// While a ticket that is gone can be charged, one that is finished must not be gone.
 	if e.mayHaveLostTickets() {
+		if e.fallback.finished.has(id) {
+			return ErrTicketFinished
+		}
+		// While a ticket that is gone can be charged, one that is finished must not be gone.
 		finish.Ticket.Life = ticketLife
 	}
-	id := finish.Ticket.ID
 	err := e.redeem(ctx, finish, false)
-	if errors.Is(err, ErrTicketGone) && e.mayHaveLostTickets() {
+	additions := slices.DeleteFunc(corrections, func(c store.Charge) bool { return c.Mode != store.Force })
+	if errors.Is(err, ErrTicketGone) && len(additions) > 0 && e.mayHaveLostTickets() {
 		err = e.chargeLostTicket(ctx, id, additions)
 	}
 	if err == nil {

@@ -62,6 +62,7 @@ func (e *Engine) keepUp(ctx context.Context) {
 // keepStoreUp gives the store what it has yet to get from this node.
 func (e *Engine) keepStoreUp(ctx context.Context) {
 	for sleep.For(ctx, upkeepEvery) == nil {
+		e.tellOfRamp(ctx)
 		e.repay(ctx)
 		e.syncTablesIfDue(ctx)
 	}

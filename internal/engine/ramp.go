@@ -1,6 +1,8 @@
 package engine
 
 import (
+	"cmp"
+	"context"
 	"maps"
 	"math"
 	"sync"
@@ -27,6 +29,8 @@ const (
 	catchUp = 1.25
 	// A key stays paced after the ramp until its pace has had room to spare for pressedFor.
 	pressedFor = 3 * time.Second
+	// A node tells of its ramp every tellEvery. That it has pressed keys stands through a restart.
+	tellEvery, pressedSignal = 500 * time.Millisecond, 5 * time.Second
 	// maxPressed and maxPaceRules bound what a node remembers.
 	maxPressed, maxPaceRules = 100_000, 10_000
 )
@@ -38,6 +42,10 @@ type ramp struct {
 	length time.Duration
 	// over is the return of the store whose ramp is known to have ended.
 	over atomic.Pointer[time.Time]
+	// joined is a return from before the node started, or the zero time. It is set once, at the start.
+	joined time.Time
+	// toldAt is when the node last raised the ramp's signals.
+	toldAt time.Time
 	// isBusy lets a decision skip the lock while pressed and homesFailed are empty.
 	isBusy atomic.Bool
 
@@ -56,7 +64,8 @@ func (e *Engine) rampLeft() time.Duration {
 	if e.shared == nil {
 		return 0
 	}
-	r, returned := &e.fallback.ramp, e.shared.Health().Returned
+	r := &e.fallback.ramp
+	returned := cmp.Or(e.shared.Health().Returned, r.joined)
 	if over := r.over.Load(); returned.IsZero() || over != nil && over.Equal(returned) {
 		return 0
 	}
@@ -65,6 +74,45 @@ func (e *Engine) rampLeft() time.Duration {
 		r.over.Store(new(returned))
 	}
 	return max(left, 0)
+}
+
+// joinRamp keeps a node that starts from releasing the bursts that other nodes, or its own last
+// run, are holding back. It comes before the first decision.
+func (e *Engine) joinRamp(stoppedInOutage bool) {
+	r, ctx := &e.fallback.ramp, context.Background()
+	if r.length <= 0 || e.isStoreDown() {
+		return
+	}
+	left := e.timeLeft(ctx, signalRamp)
+	switch {
+	case left == 0 && stoppedInOutage && e.shared.Health().Nodes <= 1:
+		left = r.length
+	case left < pressedFor && e.timeLeft(ctx, signalPressed) > 0:
+		// That is long enough for the node to find out which keys press.
+		left = pressedFor
+	}
+	if left > 0 {
+		r.joined = time.Now().Add(min(left, r.length) - r.length)
+	}
+}
+
+// tellOfRamp raises the signals that joinRamp reads.
+func (e *Engine) tellOfRamp(ctx context.Context) {
+	r := &e.fallback.ramp
+	if e.shared == nil || e.isStoreDown() || time.Since(r.toldAt) < tellEvery {
+		return
+	}
+	if left := e.rampLeft(); left > 0 {
+		e.raise(ctx, signalRamp, left)
+		r.toldAt = time.Now()
+	}
+	r.mu.Lock()
+	isPressed := len(r.pressed) > 0
+	r.mu.Unlock()
+	if isPressed {
+		e.raise(ctx, signalPressed, pressedSignal)
+		r.toldAt = time.Now()
+	}
 }
 
 // mayFlood leaves out what an outage does not refill, and count_if, whose charges mostly come back.
@@ -105,7 +153,7 @@ func (e *Engine) returned(charge *store.Charge) time.Time {
 	if e.shared == nil {
 		return time.Time{}
 	}
-	return e.shared.Returned(charge)
+	return cmp.Or(e.shared.Returned(charge), e.fallback.ramp.joined)
 }
 
 // isAbroad reports whether another region keeps the charge's counter.

@@ -15,8 +15,13 @@ import (
 	"github.com/weirhq/weir/internal/store/carry"
 )
 
-// syncTablesEvery is how soon a node learns of a version that only other nodes run.
-const syncTablesEvery = 10 * time.Second
+const (
+	// A node that adds a table to a limit raises a signal for newTableSignal. The others look for that
+	// every listenEvery, and no node charges the table before newTableNotice has passed.
+	newTableSignal, listenEvery, newTableNotice = 2 * time.Second, 200 * time.Millisecond, 600 * time.Millisecond
+	// syncTablesEvery is for a node that has missed the signal.
+	syncTablesEvery = 10 * time.Second
+)
 
 // tableSync keeps the store told of the tables that the plan charges.
 type tableSync struct {
@@ -25,8 +30,8 @@ type tableSync struct {
 
 	mu sync.Mutex
 	// counted has the plan's tables, and outside those that are charged through Apply.
-	counted, outside []store.Counted
-	syncedAt         time.Time
+	counted, outside     []store.Counted
+	syncedAt, listenedAt time.Time
 }
 
 // charging lists the policies whose own tables are charged. A candidate in shadow has twins instead.
@@ -85,6 +90,7 @@ func (e *Engine) announceTables(next, before *Plan) {
 	t.counted = counted
 	if e.carry.SetLimits(inUse, before.carriedLimits(func(*policy.Limit) bool { return len(inUse) > 0 })) {
 		e.syncTables(context.Background())
+		e.awaitNotice()
 		return
 	}
 	e.trackBudgets()
@@ -104,25 +110,50 @@ func (e *Engine) syncTables(ctx context.Context) {
 	t := &e.tables
 	t.isStale.Store(e.carry.Sync(ctx) != nil)
 	t.syncedAt = time.Now()
+	if e.carry.TakeIntroduced() && e.shared != nil {
+		e.raise(ctx, signalNewTable, newTableSignal)
+	}
 	e.trackBudgets()
+}
+
+// awaitNotice gives the nodes that still run the version before time to hear of a new table.
+// Until they read it too, they would admit again what is charged there.
+func (e *Engine) awaitNotice() {
+	if e.shared != nil && e.shared.Health().Nodes > 1 && !e.carry.IsIdle() {
+		time.Sleep(e.timeLeft(context.Background(), signalNewTable) - (newTableSignal - newTableNotice))
+	}
+}
+
+// hearsOfNewTable needs the lock.
+func (e *Engine) hearsOfNewTable(ctx context.Context) bool {
+	if e.shared == nil || !e.carry.HasLimits() || time.Since(e.tables.listenedAt) < listenEvery {
+		return false
+	}
+	e.tables.listenedAt = time.Now()
+	return e.timeLeft(ctx, signalNewTable) > 0
 }
 
 // trackBudgets comes after any change to what the tables inherit.
 func (e *Engine) trackBudgets() {
 	e.tables.mayHaveChanged.Store(true)
-	if e.durable != nil {
-		e.durable.Track(slices.Concat(e.carry.Earlier(), e.tables.counted, e.tables.outside))
+	if e.durable == nil {
+		return
 	}
+	tables := slices.Concat(e.carry.Earlier(), e.tables.counted, e.tables.outside)
+	if e.region != nil {
+		tables = append(tables, e.region.LoanTables()...)
+	}
+	e.durable.Track(tables)
 }
 
 func (e *Engine) syncTablesIfDue(ctx context.Context) {
-	if e.shared != nil && e.shared.Health().Down != nil {
+	if e.isStoreDown() {
 		return
 	}
 	t := &e.tables
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if t.isStale.Load() || time.Since(t.syncedAt) >= syncTablesEvery {
+	if t.isStale.Load() || time.Since(t.syncedAt) >= syncTablesEvery || e.hearsOfNewTable(ctx) {
 		e.syncTables(ctx)
 	}
 }

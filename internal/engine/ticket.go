@@ -12,6 +12,7 @@ import (
 	"github.com/weirhq/weir/internal/amount"
 	"github.com/weirhq/weir/internal/policy"
 	"github.com/weirhq/weir/internal/store"
+	"github.com/weirhq/weir/internal/store/carry"
 )
 
 // TicketWish says when a request wants a ticket. One that takes a permit or
@@ -168,7 +169,7 @@ func (e *Engine) Finish(ctx context.Context, text string, usage Usage) (repeated
 		return false, InvalidError{err}
 	}
 	made, owed := t.madeAndOwed()
-	step, err := t.finishing(id, usage)
+	step, err := t.finishing(id, e.inTermsOf(&t, usage))
 	if err != nil {
 		return false, InvalidError{err}
 	}
@@ -193,6 +194,22 @@ func (e *Engine) Finish(ctx context.Context, text string, usage Usage) (repeated
 		e.observer.Finished(*t.labels, usage)
 	}
 	return false, nil
+}
+
+// inTermsOf rounds usage up to a ticket's decimals, where its unit has gained some since.
+func (e *Engine) inTermsOf(t *ticket, usage Usage) Usage {
+	usage.Used = slices.Clone(usage.Used)
+	for i, cost := range usage.Used {
+		at := slices.IndexFunc(t.terms, func(terms chargeTerms) bool { return terms.unit == cost.Unit })
+		if at < 0 {
+			continue
+		}
+		then, now := t.terms[at].decimals, e.Plan().Enforced.Decimals(cost.Unit)
+		if parts, err := cost.In(now); err == nil && now > then {
+			usage.Used[i].Amount = amount.Decimal{Digits: carry.Convert(parts, then-now), Decimals: then}
+		}
+	}
+	return usage
 }
 
 // splitTicket redeems the part that a candidate in shadow added, and gives the rest, which may be empty.

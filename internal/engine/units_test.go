@@ -26,7 +26,7 @@ func TestAMisspelledUnitIsRefused(t *testing.T) {
 	r := newRig(t, nil)
 	r.publish(spendLimits)
 	for given, meant := range map[string]string{
-		"USD": "usd", " usd": "usd", "usd\t": "usd", "Requests": "requests", "request": "requests",
+		"USD": "usd", " " + "usd": "usd", "usd\t": "usd", "Requests": "requests", "request": "requests",
 		"inputTokens": "input_tokens", "input-tokens": "input_tokens", "input_token": "input_tokens",
 	} {
 		wantUnitNamed(t, r.engine().Decide(t.Context(), &Call{Request: Request{Costs: cost(given, 1)}}), meant)

@@ -16,7 +16,7 @@ import (
 func looksURLEncoded(content []byte) bool {
 	isBinary := slices.ContainsFunc(content, func(c byte) bool { return c < ' ' && c != '\t' && c != '\r' && c != '\n' })
 	content = bytes.TrimSpace(content)
-	return !isBinary && (len(content) == 0 || !strings.Contains(`{["<`, string(content[:1])))
+	return !isBinary && (len(content) == 0 || !bytes.ContainsAny(content[:1], `{["<`))
 }
 
 // brackets turns a name such as user[email] into user.email, and user[] into "user.".

@@ -131,21 +131,21 @@ func TestBudgetAfterLoss(t *testing.T) {
 			s.peek(5.1, 1000)
 		}},
 		{"the only node that knows is away", "", func(s *story) {
-			s.pauseOthers(0.5, 6)
+			s.pauseOthers(6)
 			s.spend(1, 0, 100, 900)
 			s.fault(history.NodeKilled, 0, 4, 10)
 			s.flush(5)
 			s.peek(10.5, 1000)
 		}},
 		{"the only node that knows has come back", SurvivesLoss, func(s *story) {
-			s.pauseOthers(0.5, 6)
+			s.pauseOthers(6)
 			s.spend(1, 0, 100, 900)
 			s.fault(history.NodeKilled, 0, 4, 10)
 			s.flush(5)
 			s.peek(14, 1000)
 		}},
 		{"its return overwrites newer charges", SurvivesLoss, func(s *story) {
-			s.pauseOthers(0.5, 6)
+			s.pauseOthers(6)
 			s.spend(1, 0, 100, 900)
 			s.fault(history.NodePaused, 0, 4, 10)
 			s.flush(5)
@@ -153,7 +153,7 @@ func TestBudgetAfterLoss(t *testing.T) {
 			s.peek(14, 900)
 		}},
 		{"the only node that knows was killed before it could save", "", func(s *story) {
-			s.pauseOthers(0.5, 10)
+			s.pauseOthers(10)
 			s.spend(1, 0, 100, 900)
 			s.fault(history.NodeKilled, 0, 2, 3)
 			s.flush(9)

@@ -62,11 +62,10 @@ func (s *story) peek(at, remaining float64) *history.Call {
 	return call
 }
 
-func (s *story) refund(at float64, node int, check *history.Call, amount float64) *history.Call {
+func (s *story) refund(at float64, node int, check *history.Call, amount float64) {
 	call := s.call(at, node, history.Finish, check.Limit)
 	call.CheckID = check.ID
 	call.Cost = amount
-	return call
 }
 
 func (s *story) reset(at float64) *history.Call { return s.call(at, 0, history.Reset, "budget") }
@@ -90,7 +89,8 @@ func (s *story) fault(kind history.FaultKind, node int, from, to float64) {
 }
 
 // pauseOthers leaves node 0 as the only one that can know of a charge.
-func (s *story) pauseOthers(from, to float64) {
+func (s *story) pauseOthers(to float64) {
+	const from = 0.5
 	s.fault(history.NodePaused, 1, from, to)
 	s.fault(history.NodePaused, 2, from, to)
 }

@@ -29,9 +29,10 @@ type Store struct {
 
 	mu       sync.Mutex
 	families map[string]*family
-	// restored has the text of each family that the node knew before it restarted.
-	restored map[string][]byte
-	unpacker store.Unpacker
+	// unused has the text of each family that the node knows from an earlier run or version.
+	unused        map[string][]byte
+	hasIntroduced bool
+	unpacker      store.Unpacker
 }
 
 // New wraps a store whose steps take at most timeout, which is 0 for one in memory. The clock

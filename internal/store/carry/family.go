@@ -117,6 +117,16 @@ func (f *family) learn(text string, unpacker *store.Unpacker) {
 	}
 }
 
+// usesUnnotedTable reports whether the node uses a table that is not in the note, beside others.
+func (f *family) usesUnnotedTable(unpacker *store.Unpacker) bool {
+	noted := family{members: map[string]member{}}
+	noted.learn(f.text, unpacker)
+	return len(f.members) > 1 && slices.ContainsFunc(f.inUse, func(l Limit) bool {
+		_, isNoted := noted.members[l.Table.Name]
+		return !isNoted
+	})
+}
+
 // heirOf is nil for a table with nothing to inherit.
 func (f *family) heirOf(own Limit, now int64) *heir {
 	h := &heir{}

@@ -37,7 +37,7 @@ func (s *Store) SetLimits(inUse, before []Limit) (changed bool) {
 		if old := s.families[name]; old != nil {
 			f.members, f.text, f.version = old.members, old.text, old.version
 		} else {
-			f.learn(string(s.restored[name]), &s.unpacker)
+			f.learn(string(s.unused[name]), &s.unpacker)
 		}
 	}
 	for _, l := range before {
@@ -46,16 +46,31 @@ func (s *Store) SetLimits(inUse, before []Limit) (changed bool) {
 			f.members[l.Table.Name] = member{Limit: l}
 		}
 	}
+	s.setAside(families)
 	s.families = families
-	// A node begins with an empty policy, until its first version comes.
-	if len(families) > 0 {
-		s.restored = nil
-	}
 	s.publish()
 	for _, f := range families {
 		changed = changed || f.encode() != f.text
 	}
 	return changed
+}
+
+// setAside keeps the families that are not among those in use for as long as their counters
+// count, since a rollback may bring their limits back after the store has lost its notes.
+func (s *Store) setAside(inUse map[string]*family) {
+	unused := s.known()
+	maps.DeleteFunc(unused, func(name string, _ []byte) bool { return inUse[name] != nil })
+	for name, text := range unused {
+		f := &family{members: map[string]member{}}
+		f.learn(string(text), &s.unpacker)
+		// A node begins with an empty policy, and that retires nothing.
+		if len(inUse)+len(s.families) > 0 {
+			f.settle(s.clock())
+		}
+		unused[name] = []byte(f.encode())
+	}
+	maps.DeleteFunc(unused, func(_ string, text []byte) bool { return len(text) == 0 })
+	s.unused = unused
 }
 
 // publish settles every family, and puts what follows from that in force.
@@ -121,17 +136,38 @@ func (s *Store) syncOnce(ctx context.Context, names []string) (again []string, e
 			f.learn(f.text, &s.unpacker)
 			again = append(again, names[i])
 		case c.Outcome.Charged:
+			s.hasIntroduced = s.hasIntroduced || f.usesUnnotedTable(&s.unpacker)
 			f.text, f.version = c.Rule.Text, c.Outcome.Remaining
 		}
 	}
 	return again, err
 }
 
+// TakeIntroduced reports whether a Sync since the last call has added a table to a limit that has others.
+func (s *Store) TakeIntroduced() bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	hasIntroduced := s.hasIntroduced
+	s.hasIntroduced = false
+	return hasIntroduced
+}
+
+// HasLimits reports whether any limit's usage would be carried through an edit.
+func (s *Store) HasLimits() bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return len(s.families) > 0
+}
+
 // Known gives the text of each family, for Learn after a restart.
 func (s *Store) Known() map[string][]byte {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	known := maps.Clone(s.restored)
+	return s.known()
+}
+
+func (s *Store) known() map[string][]byte {
+	known := maps.Clone(s.unused)
 	if known == nil {
 		known = map[string][]byte{}
 	}
@@ -145,5 +181,5 @@ func (s *Store) Known() map[string][]byte {
 func (s *Store) Learn(known map[string][]byte) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.restored = known
+	s.unused = known
 }

@@ -22,6 +22,8 @@ const (
 	lossReportDelay = 500 * time.Millisecond
 	// A shard of the copy is swept at each save, and so all of them every 16 seconds.
 	saveEvery = 500 * time.Millisecond
+	// longestPause is how long a process may not run, and still take itself to be alone.
+	longestPause = 1500 * time.Millisecond
 )
 
 // budgets makes windows of a day or longer outlive Redis. The node keeps a copy of every such
@@ -34,6 +36,8 @@ type budgets struct {
 	copies  copies
 	tracked atomic.Pointer[map[string]store.Counted]
 	roster  atomic.Int64
+	// awakeAt is when the process was last seen to run.
+	awakeAt atomic.Pointer[time.Time]
 	// file is nil without a data dir.
 	file        *checkpoint
 	onSaveError func(error)
@@ -52,6 +56,7 @@ func openBudgets(s *Store, options Options) (*budgets, error) {
 		beatScript: newScript(beatFiles), scanScript: newScript(scanFiles), restoreScript: newScript(restoreFiles),
 	}
 	b.copies.most = cmp.Or(options.MaxKeys, DefaultMaxKeys)/shardCount + 1
+	b.awakeAt.Store(new(time.Now()))
 	b.tracked.Store(&map[string]store.Counted{})
 	for _, l := range s.lanes {
 		l.keeper = newKeeper(b, l)
@@ -69,7 +74,23 @@ func (b *budgets) start(stop context.Context, running *sync.WaitGroup) {
 		running.Go(func() { l.keeper.run(stop) })
 	}
 	running.Go(func() { b.keepUp(stop) })
+	running.Go(func() { b.watchForPauses(stop) })
 }
+
+// watchForPauses makes a process that was suspended forget that it was alone, since other nodes
+// may have come and spent meanwhile.
+func (b *budgets) watchForPauses(stop context.Context) {
+	for sleep.For(stop, beatEvery) == nil {
+		if b.wasPaused() {
+			for _, l := range b.store.lanes {
+				l.keeper.known.Store(nil)
+			}
+		}
+		b.awakeAt.Store(new(time.Now()))
+	}
+}
+
+func (b *budgets) wasPaused() bool { return time.Since(*b.awakeAt.Load()) > longestPause }
 
 func (b *budgets) keepUp(stop context.Context) {
 	for round := 0; ; round++ {

@@ -88,7 +88,7 @@ func (s *Store) beat(stop context.Context, counted chan<- struct{}) {
 		Ticket:  store.Ticket{Action: store.Try},
 	}
 	// A node that restarts takes its own place, and first goes by the count that it had.
-	copy(step.Ticket.ID[:], s.budgets.node[1:])
+	copy(step.Ticket.ID[:], s.node[1:])
 	var counts [beatsKept]int
 	counts[beatsKept-1] = s.Health().Nodes
 	for beats, first := 0, true; stop.Err() == nil; first = false {

@@ -89,6 +89,9 @@ func (k *keeper) hasSettled(tracked *map[string]store.Counted) bool {
 
 // knowsAllOf reports whether the copy of a table is sure to be as Redis has it.
 func (k *keeper) knowsAllOf(table *store.Table) bool {
+	if k.budgets.wasPaused() {
+		return false
+	}
 	known := k.known.Load()
 	return known != nil && (*known)[table.Name] && k.budgets.store.Health().Nodes == 1
 }

@@ -189,7 +189,7 @@ func (s *Store) Close() error {
 	}
 	s.link.close()
 	s.running.Wait()
-	return s.budgets.file.close()
+	return s.file.close()
 }
 
 // send repeats a call only when Redis says that it charged nothing.
