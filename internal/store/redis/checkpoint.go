@@ -142,19 +142,28 @@ func (sh *copyShard) appendCounters(out []byte, all bool) []byte {
 	sh.Lock()
 	defer sh.Unlock()
 	for at, h := range sh.hashes {
-		fields, count := maps.Keys(h.counters), len(h.counters)
-		if !all && h.unsaved != nil {
-			fields, count = maps.Keys(h.unsaved), len(h.unsaved)
+		var records []byte
+		var count int64
+		add := func(f field, u usage) {
+			records = pack.Ints(pack.Text(records, f.bytes[:f.size]), u.expires, u.used, u.previous, u.stamp)
+			count++
 		}
-		if count == 0 {
-			continue
+		if all || !h.wasSaved {
+			for f, u := range h.counters {
+				add(f, u)
+			}
+		} else {
+			for _, f := range h.unsaved {
+				if u, ok := h.counters[f]; ok {
+					add(f, u)
+				}
+			}
 		}
-		out = pack.Ints(pack.Text(out, at.table), int64(at.kind), at.period, int64(at.shard), int64(count))
-		for f := range fields {
-			u := h.counters[f]
-			out = pack.Ints(pack.Text(out, f.bytes[:f.size]), u.expires, u.used, u.previous, u.stamp)
+		h.wasSaved, h.unsaved = true, h.unsaved[:0]
+		if count > 0 {
+			out = pack.Ints(pack.Text(out, at.table), int64(at.kind), at.period, int64(at.shard), count)
+			out = append(out, records...)
 		}
-		h.unsaved = map[field]struct{}{}
 	}
 	return out
 }

@@ -79,8 +79,10 @@ type hashCopy struct {
 	counters map[field]usage
 	// latest is the last expiry that Redis has shown in this epoch. The hash exists until then.
 	latest int64
-	// unsaved is nil until the hash has been saved whole, and always if there is no file.
-	unsaved map[field]struct{}
+	// wasSaved says that the hash is in the file. Since then, the unsaved counters have changed.
+	wasSaved bool
+	// unsaved may name a counter twice, or one that is gone.
+	unsaved []field
 }
 
 // record takes count values from Redis, which next gives in turn. An empty value is skipped.
@@ -122,8 +124,12 @@ func (c *copies) put(sh *copyShard, h *hashCopy, f field, u usage) {
 		return
 	}
 	h.counters[f] = u
-	if h.unsaved != nil {
-		h.unsaved[f] = struct{}{}
+	if h.wasSaved {
+		h.unsaved = append(h.unsaved, f)
+	}
+	// While saves fail, or for a few hot counters, the list would outgrow the hash.
+	if len(h.unsaved) > len(h.counters) {
+		h.wasSaved, h.unsaved = false, h.unsaved[:0]
 	}
 	if known {
 		return
@@ -164,7 +170,6 @@ func (sh *copyShard) evict(grown *hashCopy, newest field) bool {
 		}
 	}
 	delete(h.counters, least)
-	delete(h.unsaved, least)
 	sh.count--
 	sh.evictions++
 	return true
@@ -221,7 +226,6 @@ func (c *copies) sweep(shard uint8, now int64) {
 		for f, u := range h.counters {
 			if u.expires+expiryMargin <= now {
 				delete(h.counters, f)
-				delete(h.unsaved, f)
 			}
 		}
 		sh.count -= before - len(h.counters)

@@ -180,7 +180,7 @@ func (k *keeper) run(stop context.Context) {
 	for stop.Err() == nil {
 		pause := beatEvery
 		if k.lane.refusal() != nil {
-			k.sawOutage = true
+			k.sawOutage, k.scan.began = true, time.Time{}
 		} else if k.isNeeded() && k.round(stop) {
 			pause = heldPause
 		}

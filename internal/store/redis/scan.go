@@ -18,6 +18,8 @@ const (
 	firstWork = 16384
 	// scanEvery is the least time between the starts of two passes.
 	scanEvery = time.Second
+	// A node that is alone has nothing to learn from a pass but what its timed-out calls did.
+	loneScanEvery = time.Minute
 )
 
 // scan is a pass over a lane's hashes of budgets. It brings the node what the other nodes
@@ -49,7 +51,11 @@ func (k *keeper) scanSome(ctx context.Context, tracked map[string]store.Counted,
 	}
 	isFirst := !covers(s.finished, tracked)
 	if len(s.pending) == 0 {
-		if !isFirst && time.Since(s.began) < scanEvery {
+		pause := scanEvery
+		if s.wasAlone && k.known.Load() != nil {
+			pause = loneScanEvery
+		}
+		if !isFirst && time.Since(s.began) < pause {
 			return
 		}
 		k.beginPass(tracked, isAlone)

@@ -2,8 +2,8 @@
 -- unless the marker is current. Otherwise its changes are stamped, and its reply ends with the
 -- value of each budget's counter, for the node's copy.
 
--- Gives the reason for a refusal, or else a function to call after the steps. That gives what
--- to append to each changed counter's value.
+-- Gives the reason for a refusal, or else a function to call after the steps. That gives the
+-- value to write for each changed counter.
 local function openGuard()
   local node, hashes, logs = guard[1], guard[4], guard[5]
   local marker = openMarker(node, guard[2], guard[3])
@@ -31,7 +31,7 @@ local function openGuard()
 
   return nil, function(reply)
     updateRecords()
-    local trailers, stamp, last = {}, nil, #reply
+    local written, stamp, stampNumber, last, epoch = {}, nil, nil, #reply, marker.epoch
     for i = 1, #hashes, 3 do
       local group, values, n = groups[hashes[i]], stored[hashes[i]], hashes[i + 1]
       local rule = rules[group[1]]
@@ -43,11 +43,21 @@ local function openGuard()
           changed[n] = true
         end
         if changed[n] and counter[1] > 0 then
-          stamp = stamp or pack('<I7', marker.nextStamp())
-          local window = rule.kind.encode(counter)
-          local base = counter.wasReset and stamp .. window or budgets.baseOf(value, #window)
-          trailers[n] = base and stamp .. base or stamp
-          value = window .. stamp
+          if not stamp then
+            stampNumber = marker.nextStamp()
+            stamp = pack('<I7', stampNumber)
+          end
+          -- Most counters are fixed windows with no base, whose value takes one call to make.
+          local isPlain = not (counter[3] or counter.wasReset) and (not value or #value == 21 and unpackFields('<I7', value, 15) >= epoch)
+          if isPlain then
+            value = pack('<I7I7I7', counter[1], counter[2], stampNumber)
+            written[n] = value
+          else
+            local window = rule.kind.encode(counter)
+            local base = counter.wasReset and stamp .. window or budgets.baseOf(value, #window)
+            value = window .. stamp
+            written[n] = base and value .. base or value
+          end
         end
         last, n = last + 1, n + 1
         reply[last] = value or ''
@@ -55,6 +65,6 @@ local function openGuard()
     end
     reply[last + 1] = stamp and marker.stamp or 0
     if stamp then marker.save(node, stamp .. string.sub(marker.own, 8)) end
-    return trailers
+    return written
   end
 end

@@ -80,8 +80,8 @@ local function forget(n)
   return counters[n]
 end
 
--- trailers, if there are any, has by a counter's number what to append to its value.
-local function writeCounters(trailers)
+-- written, if it is given, has by their numbers the values of the counters that are budgets.
+local function writeCounters(written)
   local n, arguments = 0, {}
   for g = 1, #groups do
     local group = groups[g]
@@ -91,9 +91,9 @@ local function writeCounters(trailers)
       for i = 2, #group do
         n = n + 1
         if changed[n] then
-          local value, expires = encode(counters[n])
+          local value, expires = written and written[n], counters[n][1]
+          if not value then value, expires = encode(counters[n]) end
           if expires > 0 then
-            if trailers and trailers[n] then value = value .. trailers[n] end
             arguments[count + 1], arguments[count + 2], count = group[i], value, count + 2
             if expires > latest then latest = expires end
           end

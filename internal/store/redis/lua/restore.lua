@@ -15,7 +15,7 @@ local rule, logRule = rules[1], rules[2]
 readCounters()
 -- An old primary may have gone on giving stamps after this epoch began.
 marker.stamp = max(marker.stamp, restore.newest)
-local stamp, trailers, count = pack('<I7', marker.nextStamp()), {}, 0
+local stamp, written, count = pack('<I7', marker.nextStamp()), {}, 0
 for n, copy in ipairs(restore.copies) do
   local size = #copy - 7
   local copied, known = unpackFields('<I7', copy, size + 1), rule.kind.decode(copy, rule)
@@ -27,11 +27,11 @@ for n, copy in ipairs(restore.copies) do
     end
     counter[1] = max(counter[1], known[1])
     if logRule then budgets.matchLog(logRule.kind.open(KEYS[n + 1], logRule), logRule, counter) end
-    trailers[n] = stamp .. pack('<I7', copied) .. string.sub(copy, 1, size)
+    written[n] = rule.kind.encode(counter) .. stamp .. pack('<I7', copied) .. string.sub(copy, 1, size)
     changed[n], count = true, count + 1
   end
 end
-writeCounters(trailers)
+writeCounters(written)
 
 -- The other nodes go on waiting for as long as one is still at work.
 if marker.hold > 0 then
