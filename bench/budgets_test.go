@@ -15,14 +15,14 @@ func (k keySet) window(period string) string {
 	return fmt.Sprintf("limits: [{name: plan, per: user, rate: %d/%s, algorithm: fixed_window}]", k.allowance, period)
 }
 
-// BenchmarkBudgetCost races a budget against a window that is just too short to be one. The budget's
-// node also scans Redis while the other has its rounds, so the ratio leaves that work out. The
-// last figures give it by itself.
+// BenchmarkBudgetCost races a budget against a window that is just too short to be one. It then
+// adds a second node, and measures what the scans of the two cost while no request comes.
 func BenchmarkBudgetCost(b *testing.B) {
 	keys := newKeySet(manyKeys).shuffled()
 	var entrants []entrant
+	var server *testenv.Redis
 	for _, period := range []string{"23h", "month"} {
-		server := testenv.StartRedis(b)
+		server = testenv.StartRedis(b)
 		limiter := newLimiter(b, keys.window(period), weir.Config{Store: server.URL(), DataDir: b.TempDir()})
 		entrants = append(entrants, entrant{name: period, isPeer: period == "23h", decide: keys.asking(b, limiter), server: os.Getpid(), redis: server.Pid()})
 	}
@@ -30,12 +30,12 @@ func BenchmarkBudgetCost(b *testing.B) {
 
 	b.Run("idle", func(b *testing.B) {
 		const span = 10 * time.Second
-		budget := entrants[1]
-		node, redis := cpuSeconds(b, budget.server), cpuSeconds(b, budget.redis)
+		newLimiter(b, keys.window("month"), weir.Config{Store: server.URL()})
+		time.Sleep(span / 2) // for its first copy
+		before := cpuSeconds(b, server.Pid())
 		time.Sleep(span)
 		b.ReportMetric(0, "ns/op")
-		b.ReportMetric(100*(cpuSeconds(b, budget.server)-node)/span.Seconds(), "node-cpu-%")
-		b.ReportMetric(100*(cpuSeconds(b, budget.redis)-redis)/span.Seconds(), "redis-cpu-%")
+		b.ReportMetric(100*(cpuSeconds(b, server.Pid())-before)/span.Seconds(), "redis-cpu-%")
 	})
 }
 
