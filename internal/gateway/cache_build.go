@@ -1,0 +1,112 @@
+package gateway
+
+import (
+	"context"
+	"crypto/sha256"
+	"fmt"
+	"log/slog"
+	"os"
+	"path/filepath"
+	"sync"
+
+	"github.com/weirhq/weir/internal/event"
+	"github.com/weirhq/weir/internal/gatewayfile"
+	"github.com/weirhq/weir/internal/httpcache"
+	"github.com/weirhq/weir/internal/tiers"
+	"github.com/weirhq/weir/internal/tiers/redistier"
+	"github.com/weirhq/weir/internal/watch"
+)
+
+func (g *Gateway) buildCache(r, was *route) error {
+	shared, err := g.shared()
+	if err != nil {
+		return err
+	}
+	// The colon keeps a route's name from those of Go programs' caches.
+	name := "route:" + r.Name
+	r.keyBase = sha256.Sum256(fmt.Append(nil, r.Upstream.URL, r.Upstream.Headers, r.Upstream.PreserveHost, r.Cache.Public))
+	if r.cache = was.cache; r.cache == nil {
+		options := tiers.Options[*httpcache.Answer]{
+			Name: name, MaxBytes: r.Cache.Memory, Shared: shared, Encode: (*httpcache.Answer).Encode, Decode: httpcache.Decode, Size: (*httpcache.Answer).Size,
+		}
+		if g.DataDir != "" && shared != nil {
+			options.Journal = filepath.Join(g.DataDir, "owed-deletes", r.Name+".txt")
+		}
+		if r.cache, err = tiers.New(options); err != nil {
+			return err
+		}
+	}
+	if ids := r.Cache.IDs; ids != nil && was.filter != nil && ids.Same(was.filter.source) {
+		r.filter = was.filter
+	} else if ids != nil {
+		if r.filter = g.newFilter(r.Name, name, *ids, shared); was.filter != nil {
+			r.filter.Succeed(context.Background(), was.filter.Filter)
+		}
+	}
+	return nil
+}
+
+func (g *Gateway) shared() (tiers.Shared, error) {
+	if g.Redis.URL == "" {
+		return nil, nil
+	}
+	if g.redis.Load() == nil {
+		options := g.Redis
+		options.OnHealth = func(err error) {
+			if err != nil {
+				g.Events.Failure(event.CacheFailing)(err)
+			} else {
+				g.Events.Emit(slog.LevelInfo, event.CacheRecovered)
+			}
+		}
+		redis, err := redistier.Open(options)
+		if err != nil {
+			return nil, err
+		}
+		g.redis.Store(redis)
+	}
+	return g.redis.Load(), nil
+}
+
+// filter also lists its ids anew when their file changes.
+type filter struct {
+	*tiers.Filter
+	source   gatewayfile.IDs
+	stop     context.CancelFunc
+	watching sync.WaitGroup
+}
+
+func (g *Gateway) newFilter(route, name string, ids gatewayfile.IDs, shared tiers.Shared) *filter {
+	// The file may be large, so its size and time stand for its content.
+	file := watch.One(ids.File, func(path string) ([]byte, error) {
+		info, err := os.Stat(path)
+		if err != nil {
+			return nil, err
+		}
+		return fmt.Append(nil, info.Size(), info.ModTime()), nil
+	})
+	before, _ := file.Load() // the listing says why
+	lastFailure := ""
+	f := &filter{source: ids, Filter: tiers.NewFilter(tiers.FilterOptions{
+		Name: name, Shared: shared, List: ids.List, FalsePositives: ids.FalsePositives, ReloadEvery: ids.Reload,
+		OnLoad: func(count int, err error) {
+			if err == nil {
+				g.Events.Emit(slog.LevelInfo, event.IDsLoaded, slog.String(event.RouteKey, route), slog.Int("ids", count))
+			} else if err.Error() != lastFailure {
+				g.Events.Emit(slog.LevelError, event.IDsRejected, slog.String(event.RouteKey, route), slog.Any("error", err))
+			}
+			lastFailure = fmt.Sprint(err)
+		},
+	})}
+	var ctx context.Context
+	if ctx, f.stop = context.WithCancel(context.Background()); ids.File != "" {
+		f.watching.Go(func() { file.Follow(ctx, before, func([]watch.File, error) { f.Reload() }) })
+	}
+	return f
+}
+
+func (f *filter) close() {
+	f.stop()
+	f.watching.Wait()
+	f.Close()
+}
