@@ -90,21 +90,6 @@ func addTelemetryFlags(f *pflag.FlagSet, t *server.Telemetry) {
 	f.Var(percentFlag{&t.Traces.Sample, 100}, "trace-sample", "the share of requests with no trace that start one")
 }
 
-func addGatewayFlags(f *pflag.FlagSet, gateway *server.Gateway) {
-	f.StringVar(&gateway.File, "gateway", "", "run a gateway by this `file`, reloaded when it changes")
-	f.StringVar(&gateway.Listen, "gateway-listen", "127.0.0.1:8000", "the gateway's `address`, or off")
-	f.StringVar(&gateway.TLS.Cert, "gateway-tls-cert", "", "as --tls-cert, a `file` for the gateway alone")
-	f.StringVar(&gateway.TLS.Key, "gateway-tls-key", "", "as --tls-key, a `file` for the gateway alone")
-	f.StringVar(&gateway.TLS.ClientCA, "gateway-tls-client-ca", "", "let only clients with a certificate from an authority in this PEM `file` use the gateway")
-	f.StringVar(&gateway.CacheStore, "cache-store", "", "memory, or the `URL` of a Redis for the gateway's cache (default: that of --store)")
-}
-
-func addQueueFlags(f *pflag.FlagSet, queue *server.Queue) {
-	f.StringVar(&queue.Address, "queue", server.Embedded, "where the gateway's queues are: embedded, or a nats:// or kafka:// `URL`")
-	f.BoolVar(&queue.SyncAlways, "queue-sync", false, "sync the embedded queue to the disk before each 202, not each second")
-	f.BoolVar(&queue.AcceptOnly, "queue-accept-only", false, "accept requests for a shared queue, and leave their delivery to other nodes")
-}
-
 func addEnvoyFlags(f *pflag.FlagSet, config *server.Config) {
 	envoy, grpc := &config.Envoy, &config.GRPC
 	f.StringVar(&config.EnvoyConfig, "envoy-config", "", "a file or folder in envoyproxy/ratelimit's format, at this `path`; its environment variables are then read too")
