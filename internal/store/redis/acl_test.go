@@ -1,6 +1,7 @@
 package redis
 
 import (
+	"crypto/x509"
 	"fmt"
 	"strings"
 	"testing"
@@ -27,6 +28,8 @@ func TestTLSAndACLUser(t *testing.T) {
 		return open(t, Options{URL: "rediss://limiter:p%40ss@" + server.Address + "/2" + files, Clock: clock})
 	})
 
+	// On a busy machine, loading these takes longer than a handshake may.
+	_, _ = x509.SystemCertPool()
 	for url, want := range map[string]string{
 		"rediss://limiter:wrong-secret@" + server.Address + files: "WRONGPASS",
 		"rediss://limiter:wrong-secret@" + server.Address:         "certificate",
