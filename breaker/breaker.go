@@ -48,11 +48,13 @@ const (
 
 func (p phase) state() State { return State(p & stateBits) }
 
-// Breaker is safe for concurrent use, and starts no goroutine.
+// Breaker is safe for concurrent use, and keeps no goroutine running.
 type Breaker struct {
 	options Options
 	began   time.Time
 	phase   atomic.Uint64
+	// watches has the slowWatches that are not in use.
+	watches sync.Pool
 
 	mu sync.Mutex
 	// until is when the state's time is up: that of being open or forced, or of the probes.
@@ -66,6 +68,8 @@ type Pass struct {
 	breaker *Breaker
 	phase   phase
 	start   time.Duration
+	// isCounted says that the call has already been counted, as a slow one.
+	isCounted bool
 }
 
 // New returns a closed breaker.
@@ -84,7 +88,7 @@ func (b *Breaker) current() phase { return phase(b.phase.Load()) }
 func (b *Breaker) State() State { return b.current().state() }
 
 // Do makes the call unless the breaker is open. An error or a panic is a failure,
-// unless the context was cancelled. To judge errors otherwise, use [Breaker.Allow].
+// unless the context was cancelled. A call counts as slow as soon as it is. To judge errors otherwise, use [Breaker.Allow].
 func (b *Breaker) Do(ctx context.Context, call func(context.Context) error) error {
 	pass, ok := b.Allow()
 	if !ok {
@@ -92,6 +96,10 @@ func (b *Breaker) Do(ctx context.Context, call func(context.Context) error) erro
 	}
 	result := Failure
 	defer func() { pass.Report(result) }()
+	if b.options.SlowRatio > 0 {
+		w := b.watchForSlow(pass)
+		defer func() { pass = w.stop() }()
+	}
 	err := call(ctx)
 	if err == nil {
 		result = Success
@@ -105,9 +113,9 @@ func (b *Breaker) Do(ctx context.Context, call func(context.Context) error) erro
 func (b *Breaker) Allow() (Pass, bool) {
 	if p := b.current(); p&(stateBits|forced) == 0 {
 		if b.options.SlowRatio == 0 {
-			return Pass{b, p, 0}, true
+			return Pass{breaker: b, phase: p}, true
 		}
-		return Pass{b, p, b.now()}, true
+		return Pass{breaker: b, phase: p, start: b.now()}, true
 	}
 	b.mu.Lock()
 	defer b.mu.Unlock()
@@ -119,7 +127,7 @@ func (b *Breaker) Allow() (Pass, bool) {
 		if p&forced != 0 {
 			b.enter(Closed, 0)
 		}
-		return Pass{b, b.current(), now}, true
+		return Pass{breaker: b, phase: b.current(), start: now}, true
 	case state == HalfOpen && b.probing+b.answered < b.options.Probes:
 	case now < b.until:
 		return Pass{}, false
@@ -130,33 +138,47 @@ func (b *Breaker) Allow() (Pass, bool) {
 		b.phase.Add(uint64(era))
 	}
 	b.probing, b.until = b.probing+1, now+b.options.ProbeTimeout
-	return Pass{b, b.current(), now}, true
+	return Pass{breaker: b, phase: b.current(), start: now}, true
 }
 
 // Report gives the call's result. The call took the time since [Breaker.Allow].
 func (p Pass) Report(result Result) {
 	if b := p.breaker; b != nil {
 		now := b.now()
-		b.report(p.phase, result, now, now-p.start)
+		b.report(p, result, now, now-p.start)
 	}
 }
 
 // ReportTook is [Pass.Report] for a call whose time was not all the dependency's.
 func (p Pass) ReportTook(result Result, took time.Duration) {
 	if b := p.breaker; b != nil {
-		b.report(p.phase, result, b.now(), took)
+		b.report(p, result, b.now(), took)
 	}
 }
 
-func (b *Breaker) report(p phase, result Result, now, took time.Duration) {
+// MarkSlow counts a call that is still running as slow, so that a dependency which hangs opens the
+// breaker before its calls end. Call it when SlowAfter has passed, and report on the Pass that it returns.
+func (p Pass) MarkSlow() Pass {
+	if b := p.breaker; b != nil && b.options.SlowRatio > 0 && !p.isCounted {
+		b.report(p, Success, b.now(), b.options.SlowAfter)
+		p.isCounted = true
+	}
+	return p
+}
+
+func (b *Breaker) report(p Pass, result Result, now, took time.Duration) {
 	slow := b.options.SlowRatio > 0 && took >= b.options.SlowAfter
+	call := counts{calls: 1, failures: oneIf(result == Failure), slow: oneIf(slow)}
+	if p.isCounted {
+		call.calls, call.slow = 0, 0
+	}
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	switch {
-	case p != b.current():
-	case p.state() == HalfOpen:
+	case p.phase != b.current():
+	case p.phase.state() == HalfOpen:
 		b.probed(result, slow)
-	case result != Neutral && b.options.trips(b.window.add(now, result == Failure, slow)):
+	case result != Neutral && b.options.trips(b.window.add(now, call)):
 		b.open()
 	}
 }

@@ -6,13 +6,17 @@ const slices = 10
 
 type counts struct{ calls, failures, slow int }
 
-func (c *counts) add(failed, slow bool) {
-	if c.calls++; failed {
-		c.failures++
+func (c *counts) add(more counts) {
+	c.calls += more.calls
+	c.failures += more.failures
+	c.slow += more.slow
+}
+
+func oneIf(holds bool) int {
+	if holds {
+		return 1
 	}
-	if slow {
-		c.slow++
-	}
+	return 0
 }
 
 // window counts calls over a span that slides by a tenth of itself.
@@ -28,7 +32,7 @@ type window struct {
 func newWindow(span time.Duration) window { return window{step: max(span/slices, 1)} }
 
 // add counts a call, and gives the totals.
-func (w *window) add(now time.Duration, failed, slow bool) counts {
+func (w *window) add(now time.Duration, call counts) counts {
 	if now >= w.ends {
 		number := int64(now / w.step)
 		for n := max(w.latest+1, number-slices+1); n <= number; n++ {
@@ -38,7 +42,7 @@ func (w *window) add(now time.Duration, failed, slow bool) counts {
 		}
 		w.latest, w.ends = number, time.Duration(number+1)*w.step
 	}
-	w.parts[w.latest%slices].add(failed, slow)
-	w.total.add(failed, slow)
+	w.parts[w.latest%slices].add(call)
+	w.total.add(call)
 	return w.total
 }
