@@ -40,13 +40,12 @@ func newOutbox(onError func(error)) *outbox {
 	return &outbox{onError: onError, unsaved: map[string]any{}}
 }
 
-func (o *outbox) save(path string, value any) {
+// save reports whether the file has been written.
+func (o *outbox) save(path string, value any) bool {
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	o.unsaved[path] = value
-	if o.isOpen {
-		o.write(path)
-	}
+	return o.isOpen && o.write(path)
 }
 
 // open writes what has come so far, and from then on each thing as it comes.

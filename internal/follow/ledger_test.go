@@ -3,6 +3,8 @@ package follow
 import (
 	"fmt"
 	"log/slog"
+	"os"
+	"path/filepath"
 	"strings"
 	"testing"
 	"time"
@@ -51,5 +53,41 @@ func TestALedgerIsBoundedAndLosesNoCall(t *testing.T) {
 	}
 	if rest := l.open[fleet.UsageKey{Tenant: fleet.Others, Model: fleet.Others}]; len(l.open) != maxOpenRows+1 || rest.Calls != 10 {
 		t.Fatal(len(l.open), rest)
+	}
+}
+
+func TestCallsOutliveALedgerThatIsKilled(t *testing.T) {
+	dir := t.TempDir()
+	open := func(source string) *ledger {
+		files := newOutbox(func(err error) { t.Error(err) })
+		defer files.open()
+		return openLedger(dir, source, files, slog.New(slog.DiscardHandler))
+	}
+	summary := func(l *ledger) (text string) {
+		for _, batch := range l.waiting {
+			var calls int64
+			for _, row := range batch.Rows {
+				calls += row.Calls
+			}
+			text += fmt.Sprintf("%s%d:%d ", batch.Source, batch.Number, calls)
+		}
+		return text
+	}
+	killed := open("a")
+	killed.add(oneCall("sealed"))
+	killed.seal(true)
+	for i := range 3000 {
+		killed.add(oneCall(fmt.Sprint(i % 1500)))
+	}
+	// The second run is killed too, before it has delivered anything.
+	for _, source := range []string{"b", "c"} {
+		if got := summary(open(source)); got != "a1:1 a2:2000 a3:1000 " {
+			t.Errorf("run %s has the batches %s", source, got)
+		}
+	}
+	last := open("d")
+	last.delivered(last.waiting)
+	if left, _ := os.ReadDir(filepath.Join(dir, ledgerName)); len(left) > 0 {
+		t.Errorf("after delivery there are still %v", left)
 	}
 }
