@@ -16,7 +16,7 @@ services:
     tmpfs: [/tmp]
     healthcheck: {test: [CMD, /usr/local/bin/weir, status], interval: 10s}
     # Calls in progress get 10 seconds.
-    stop_grace_period: 30s
+    stop_grace_period: 11m
     restart: unless-stopped
     depends_on: [redis]
 

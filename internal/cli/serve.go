@@ -46,6 +46,7 @@ func (a *app) serveCommand() *cobra.Command {
 			if err := cmp.Or(plane.read(cmd.Flags(), &config), config.Queue.Check()); err != nil {
 				return usageError{err}
 			}
+			config.HasShutdownGrace = cmd.Flags().Changed("shutdown-grace")
 			if !config.HasPolicy() && !cmd.Flags().Changed("data-dir") {
 				config.Store.DataDir = "" // as envoyproxy/ratelimit, it then needs no writable folder
 			}
@@ -71,6 +72,7 @@ func (a *app) serveCommand() *cobra.Command {
 	f.StringVar(&config.TLS.ClientCA, "tls-client-ca", "", "give decisions only to clients with a certificate from an authority in this PEM `file`")
 	f.Var(oneOf(&config.Dialect, wire.IETF, wire.XRateLimit, wire.Both), "headers", "which headers describe quotas")
 	f.DurationVar(&config.DrainDelay, "drain-delay", 0, "how long to go on serving after SIGTERM, while /readyz fails")
+	f.DurationVar(&config.ShutdownGrace, "shutdown-grace", 0, "how long the gateway's requests may then go on (default 1m, or 10m with a route for models)")
 	f.Var(oneOf(&level, "debug", "info", "warn", "error"), "log-level", "debug logs every decision")
 	plane.register(f, &config.Control)
 	fleet.register(f)
@@ -118,6 +120,7 @@ func (a *app) serve(ctx context.Context, config server.Config, levelName string,
 		atLeast("max-keys", config.Store.MaxKeys, 1),
 		atLeast("decision-log-denials", config.Telemetry.Log.Denials, 0),
 		atLeast("drain-delay", config.DrainDelay, 0),
+		atLeast("shutdown-grace", config.ShutdownGrace, 0),
 		level.UnmarshalText([]byte(levelName)),
 	); err != nil {
 		return err

@@ -63,6 +63,10 @@ type Usage struct {
 	Used []amount.Cost
 	// Status is the response's, or 0 if unknown, which keeps a count_if charge.
 	Status int
+	// IsUnanswered says that the backend had the request, and failed to give a status. A count_if
+	// that lists a success then takes it for a 503. Any other keeps its charge, or a caller who can
+	// make failures time out would have them for free.
+	IsUnanswered bool
 	// PermitsOnly frees the permits, and leaves any estimate or count_if for a later finish.
 	PermitsOnly bool
 	// Latency and Outcome change no charge. They are for the observer.
@@ -291,7 +295,7 @@ func (t *ticket) settle(usage Usage) error {
 				}
 			}
 		}
-		if c.Rule.Kind == algorithm.Permits || !terms.counts(usage.Status) {
+		if c.Rule.Kind == algorithm.Permits || !terms.counts(usage) {
 			used = 0
 		}
 		if used > c.Cost {
@@ -303,9 +307,15 @@ func (t *ticket) settle(usage Usage) error {
 	return nil
 }
 
-func (t *chargeTerms) counts(status int) bool {
-	return status == 0 || len(t.countIf) == 0 ||
-		slices.ContainsFunc(t.countIf, func(r policy.StatusRange) bool { return r.From <= status && status <= r.To })
+func (t *chargeTerms) counts(usage Usage) bool {
+	lists := func(from, to int) bool {
+		return slices.ContainsFunc(t.countIf, func(r policy.StatusRange) bool { return r.From <= to && from <= r.To })
+	}
+	status := usage.Status
+	if usage.IsUnanswered && lists(200, 299) {
+		status = 503
+	}
+	return status == 0 || len(t.countIf) == 0 || lists(status, status)
 }
 
 // Renew gives a ticket and its permits their whole time again, and returns how

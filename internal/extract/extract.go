@@ -69,6 +69,9 @@ func (x *Extractor) Append(pairs []string, r *http.Request) ([]string, error) {
 	if client := x.client(peer, r.Header["X-Forwarded-For"]); client.IsValid() {
 		pairs = append(pairs, "ip", client.String())
 	}
+	if methods := OverridingMethods(r); methods != nil {
+		pairs = append(pairs, policy.OtherMethods, strings.Join(methods, ","))
+	}
 	parts := parts{Request: r}
 	if x.verifier != nil {
 		var err error

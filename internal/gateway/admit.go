@@ -1,9 +1,11 @@
 package gateway
 
 import (
+	"context"
 	"io"
 	"net/http"
 	"net/http/httputil"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -50,19 +52,23 @@ func (x *exchange) serve() {
 		x.turnAway(err)
 		return
 	}
-	d, isQueued := &x.call.Decision, x.route.Queue.Takes(r.Method)
-	if !d.Allowed && (d.Reason != engine.LimitExceeded || !x.route.FallsBackOnLimit || isQueued) {
+	d := &x.call.Decision
+	if !d.Allowed && (d.Reason != engine.LimitExceeded || !x.route.FallsBackOnLimit || x.isQueued) {
 		x.deny()
 		return
 	}
 	if d.Ticket != "" {
-		end := keep.Alive(r.Context(), keep.Of(x.Policy.Engine, d))
+		end := keep.Alive(r.Context(), exchangeTicket{keep.Of(x.Policy.Engine, d), x})
 		defer func() { end(x.finishStatus()) }()
 	}
 	if d.Delay > 0 && sleep.For(r.Context(), d.Delay) != nil {
+		x.wasHeldBack = true
+		x.w.Header().Set(sourceHeader, string(fromNowhere))
+		x.send(wire.Denial(engine.Overloaded, nil), time.Second)
 		return
 	}
-	if isQueued {
+	if x.isQueued {
+		r.Body = x.impatient(r.Body)
 		x.accept()
 		return
 	}
@@ -93,6 +99,9 @@ func (x *exchange) sendProblem(problem wire.Problem) {
 }
 
 func (x *exchange) tidyUp() {
+	if x.streamed != nil {
+		x.streamed.detach()
+	}
 	if x.tunnel != nil {
 		_ = x.tunnel.Close() // the proxy leaves one open that it has refused
 	}
@@ -122,21 +131,14 @@ func (x *exchange) send(problem wire.Problem, retryAfter time.Duration) {
 	x.sendProblem(problem)
 }
 
-// target is what routes are matched against.
-func (x *exchange) target() policy.Target {
-	return policy.Target{Method: x.in.Method, Host: extract.HostName(x.in.Host), Path: x.path}
-}
-
 // recognise finds the route and the caller.
 func (x *exchange) recognise() (err error) {
 	if x.path, err = forwardedPath(x.in); err != nil {
 		return err
 	}
-	index := x.table.Selector.First(x.target())
-	if index < 0 {
-		return &extract.Error{Status: http.StatusNotFound, Detail: "No route matches this request."}
+	if err := x.findRoute(); err != nil {
+		return err
 	}
-	x.route = x.table.routes[index]
 	x.extractor = x.Policy.Extractor()
 	x.fromProxy = x.extractor.Trusts(policy.ParseAddress(x.in.RemoteAddr))
 	if err := x.cleanHeaders(); err != nil {
@@ -147,7 +149,7 @@ func (x *exchange) recognise() (err error) {
 	if x.in.Body = shown.Body; err != nil {
 		return err
 	}
-	c.Attributes, c.LoosePath, c.IsWatched = append(c.Attributes, policy.AttributeRoute, x.route.Name), true, true
+	c.Attributes, c.LoosePath, c.IsWatched = x.appendRoutes(c.Attributes), true, true
 	return x.identify()
 }
 
@@ -179,9 +181,8 @@ func (x *exchange) identify() error {
 			}
 		}
 	}
-	// The upstream may read the path as another route's.
-	for _, index := range append(x.table.Selector.Others(x.target()), x.route.index) {
-		for _, name := range x.table.routes[index].Require {
+	for _, r := range append(slices.Clip(x.otherRoutes), x.route) {
+		for _, name := range r.Require {
 			// A cache in front would give anyone what only some may have.
 			if x.personal = true; p.Vouched(e, name) == "" {
 				return &extract.Error{Status: http.StatusUnauthorized, Detail: "This request has no verified " + name + ": its key or token is missing, or is not known here."}
@@ -201,13 +202,26 @@ func (x *exchange) deny() {
 	}
 }
 
-// finishStatus is unknown where the upstream may have seen the request and its answer
-// is not the client's, so that neither hanging up nor a fallback earns a refund.
+// finishStatus is unknown if the client has gone, so that hanging up earns no refund.
 func (x *exchange) finishStatus() int {
-	if x.in.Context().Err() != nil {
+	switch {
+	case x.wasHeldBack:
+		return http.StatusServiceUnavailable
+	case x.in.Context().Err() != nil:
 		return 0
 	}
 	return x.status
+}
+
+// exchangeTicket also tells the engine when the upstream had the request and gave no answer.
+type exchangeTicket struct {
+	keep.Ticket
+	*exchange
+}
+
+func (t exchangeTicket) Finish(ctx context.Context, status int) {
+	usage := engine.Usage{Status: status, IsUnanswered: status == 0 && t.cause != nil && t.in.Context().Err() == nil}
+	_, _ = t.Policy.Engine.Finish(ctx, t.call.Decision.Ticket, usage) // the charges then stand
 }
 
 type buffer = [32 << 10]byte

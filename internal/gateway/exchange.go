@@ -45,6 +45,9 @@ type exchange struct {
 	path      string
 	priority  int
 	fromProxy bool
+	// otherRoutes are those that an upstream could take the request for.
+	otherRoutes []*route
+	isQueued    bool
 	// vouched has the names and values of the attributes that a queued request takes along.
 	vouched []string
 	// tenant is whose usage a call to a model is.
@@ -73,6 +76,8 @@ type exchange struct {
 	status int
 	// wasSent says that an upstream may have seen the request, and inDoubt that it then gave no answer.
 	wasSent, inDoubt bool
+	// wasHeldBack says that the request ended while it waited for its turn.
+	wasHeldBack bool
 }
 
 func (x *exchange) RoundTrip(out *http.Request) (response *http.Response, err error) {
@@ -82,7 +87,7 @@ func (x *exchange) RoundTrip(out *http.Request) (response *http.Response, err er
 		}
 	}
 	x.began = time.Now()
-	x.out = call{request: out, path: x.path, priority: x.priority, labels: x.labels()}
+	x.out = call{request: out, path: x.path, priority: x.priority, labels: x.labels(), streamed: x.streamed}
 	if x.route.cache != nil {
 		x.findSlot()
 	}

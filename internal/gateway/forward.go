@@ -3,7 +3,6 @@ package gateway
 import (
 	"bytes"
 	"cmp"
-	"errors"
 	"fmt"
 	"io"
 	"maps"
@@ -12,7 +11,6 @@ import (
 	"net/url"
 	"slices"
 	"strings"
-	"sync/atomic"
 	"time"
 
 	"github.com/weirhq/weir/internal/extract"
@@ -98,7 +96,7 @@ func (x *exchange) takeBody(r *http.Request) error {
 	connection := http.NewResponseController(x.w)
 	if r.ContentLength > 0 && r.ContentLength <= smallBody {
 		body := make([]byte, r.ContentLength)
-		if _, err := io.ReadFull(r.Body, body); err != nil {
+		if _, err := io.ReadFull(x.impatient(r.Body), body); err != nil {
 			return clientError{err}
 		}
 		r.GetBody = func() (io.ReadCloser, error) { return io.NopCloser(bytes.NewReader(body)), nil }
@@ -106,24 +104,11 @@ func (x *exchange) takeBody(r *http.Request) error {
 	} else {
 		// Or the server would take the rest of the body for itself once the answer begins.
 		_ = connection.EnableFullDuplex()
-		x.streamed = &streamedBody{ReadCloser: r.Body}
+		x.streamed = &streamedBody{ReadCloser: r.Body, client: x.w}
 		r.Body = x.streamed
 	}
 	_ = connection.SetReadDeadline(time.Time{}) // both protocols have these
 	return nil
-}
-
-type streamedBody struct {
-	io.ReadCloser
-	ended atomic.Bool
-}
-
-func (b *streamedBody) Read(into []byte) (int, error) {
-	n, err := b.ReadCloser.Read(into)
-	if errors.Is(err, io.EOF) {
-		b.ended.Store(true)
-	}
-	return n, err
 }
 
 // isStillArriving reports whether the connection is in the middle of the request, and so cannot carry another.

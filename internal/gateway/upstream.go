@@ -88,6 +88,8 @@ type call struct {
 	request  *http.Request
 	path     string
 	priority int
+	// streamed is the request's body, unless that is at hand.
+	streamed *streamedBody
 	// labels is nil for a call that reports leave out.
 	labels *engine.Labels
 	// by is when it is given up, if it has not been answered.
@@ -129,13 +131,14 @@ func (u *upstream) do(waiting, life context.Context, c *call) (response *http.Re
 	if !ok && (u.Breaker != nil || u.breaker.State() == breaker.Open) {
 		return nil, breaker.ErrOpen
 	}
+	counted := &breakerCall{upstream: u, pass: pass}
 	defer func() {
 		if u.Breaker == nil {
 			verdict = breaker.Success
 		} else if c.isSpared && verdict == breaker.Failure {
 			verdict = breaker.Neutral
 		}
-		pass.ReportTook(verdict, took)
+		counted.end(verdict, took)
 	}()
 	var permit adaptive.Permit
 	if u.limiter != nil {
@@ -144,6 +147,7 @@ func (u *upstream) do(waiting, life context.Context, c *call) (response *http.Re
 		}
 	}
 	w := newWatchdog(life, u.Timeout, u.IdleTimeout, c.by, permit)
+	counted.watch(w, c.streamed != nil)
 	response, sent, err := u.send(w, c)
 	if took = w.waited(); err == nil && c.read != nil {
 		if err = c.read(response); err != nil {
@@ -177,6 +181,9 @@ func (u *upstream) send(w *watchdog, c *call) (response *http.Response, sent boo
 	if r.Body != nil && r.GetBody == nil {
 		r.Body = w.upload(r.Body)
 	}
+	if c.streamed != nil {
+		defer context.AfterFunc(w.ctx, c.streamed.interrupt)()
+	}
 	if u.watchers.Trace != nil {
 		end := u.watchers.Trace(r, u.Name)
 		defer func() {
@@ -197,9 +204,17 @@ func (u *upstream) send(w *watchdog, c *call) (response *http.Response, sent boo
 		err = errBadAnswer
 	}
 	if err = w.answered(response, err); err != nil {
-		return nil, connected == nil || connected.Load(), err
+		if connected == nil {
+			return nil, !isDialError(err), err
+		}
+		return nil, connected.Load(), err
 	}
 	return response, true, nil
+}
+
+func isDialError(err error) bool {
+	failure, ok := errors.AsType[*net.OpError](err)
+	return ok && failure.Op == "dial"
 }
 
 // trace ends a call that net/http would send again over HTTP/2, which it does for any method when its stream is reset.

@@ -57,6 +57,16 @@ func (w *watchdog) waited() time.Duration {
 	return time.Since(w.since)
 }
 
+// upstreamsTime is how long the upstream has owed an answer, which is 0 while the client is awaited.
+func (w *watchdog) upstreamsTime() time.Duration {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if w.awaitsClient || w.hasAnswer {
+		return 0
+	}
+	return time.Since(w.since)
+}
+
 // endPermit does so only once.
 func (w *watchdog) endPermit(outcome adaptive.Outcome, took time.Duration) (inFlood bool) {
 	w.mu.Lock()

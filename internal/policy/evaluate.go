@@ -60,6 +60,8 @@ type Evaluation struct {
 	keys, name []byte
 	candidates []int32
 	inner      []int32
+	// needsMethodMatch makes applyAgain pass over the limits whose match names no method.
+	needsMethodMatch bool
 
 	// needed is the unread field for which the request is refused, if there is one.
 	needed unreadField
@@ -100,6 +102,9 @@ func (p *Policy) Evaluate(e *Evaluation, attributes []string, costs []amount.Cos
 	}
 	if !enforced && p.Baseline != nil {
 		p.apply(e, p.Baseline, nil, now)
+	}
+	if e.LoosePath {
+		p.applyOtherwise(e, attributes, now)
 	}
 	if e.needed.fault != 0 {
 		return p.unreadError(e.needed)

@@ -5,6 +5,8 @@ import (
 	"cmp"
 	"slices"
 	"strings"
+	"unicode"
+	"unicode/utf8"
 )
 
 // Servers read a path in more ways than the standard has, and an end user may
@@ -30,6 +32,14 @@ func readings(raw, strict string) (others []string) {
 		}
 	}
 	return others
+}
+
+// hasOneReading reports whether a path has no capital, and nothing for which readings gives another.
+func hasOneReading(raw string) bool {
+	isPlain := func(r rune) bool {
+		return r < utf8.RuneSelf && !unicode.IsUpper(r) && r != '%' && r != '\\' && r != ';'
+	}
+	return !strings.ContainsFunc(raw, func(r rune) bool { return !isPlain(r) }) && !strings.Contains(raw, "/.")
 }
 
 // applyLoosely reports whether it found an enforced limit.
@@ -69,6 +79,9 @@ func (p *Policy) applyLoosely(e *Evaluation, now int64) (enforced bool) {
 
 // applyAgain charges a counter once, under the strictest quota that any reading gives it.
 func (p *Policy) applyAgain(e *Evaluation, l *Limit, match conditions, now int64) (enforced bool) {
+	if e.needsMethodMatch && !match.names(attributeMethod) {
+		return false
+	}
 	n := len(e.Applied)
 	if enforced = p.apply(e, l, match, now) && !l.Shadow; len(e.Applied) == n {
 		return enforced

@@ -47,7 +47,11 @@ func (s *Selector) First(t Target) int {
 }
 
 // Others are the first matches under the other ways that servers read a path; see loose.go.
+// There are none for a path that all read alike.
 func (s *Selector) Others(t Target) (found []int) {
+	if s.policy.foldedIndex == nil && hasOneReading(t.Path) {
+		return nil
+	}
 	e := s.load(t)
 	defer s.scratch.Put(e)
 	path := &e.request.values[0].text

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"log/slog"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -28,8 +29,13 @@ import (
 // Off is the address of a listener that is turned off.
 const Off = "off"
 
-// shutdownGrace is how long calls in progress get to end.
-const shutdownGrace = 10 * time.Second
+const (
+	// decisionGrace is how long calls to any listener but the gateway's get to end.
+	decisionGrace = 10 * time.Second
+	// By default the gateway's requests get gatewayGrace, or modelGrace if it has a route for
+	// models, since that is how long their SDKs wait for a call.
+	gatewayGrace, modelGrace = time.Minute, 10 * time.Minute
+)
 
 // Config is a node's settings.
 type Config struct {
@@ -55,7 +61,10 @@ type Config struct {
 
 	// DrainDelay is how long a node goes on serving after it says it is not ready.
 	DrainDelay time.Duration
-	Logger     *slog.Logger
+	// ShutdownGrace is how long the gateway's requests then get to end, if HasShutdownGrace.
+	ShutdownGrace    time.Duration
+	HasShutdownGrace bool
+	Logger           *slog.Logger
 	// OnNewAdminToken hears of a token made at a first start.
 	OnNewAdminToken func(token string)
 	// OnListening hears of each listener's URL, by its purpose, once all are bound. It may be nil.
@@ -237,15 +246,28 @@ func (n *node) shutDown() {
 	if n.policy.Engine.EndWaits(); n.plane != nil {
 		n.plane.EndWaits()
 	}
-	ctx, cancel := context.WithTimeout(context.Background(), shutdownGrace)
-	defer cancel()
 	var stopping sync.WaitGroup
 	for _, l := range n.listeners {
 		stopping.Go(func() {
+			ctx, cancel := context.WithTimeout(context.Background(), n.graceOf(l))
+			defer cancel()
 			if err := l.stop(ctx); err != nil {
 				n.Logger.Warn("calls_cut_off", "for", l.purpose, "error", err)
 			}
 		})
 	}
 	stopping.Wait()
+}
+
+func (n *node) graceOf(l *listener) time.Duration {
+	hasModels := func(r *gatewayfile.Route) bool { return r.LLM != nil }
+	switch {
+	case l.purpose != "gateway":
+		return decisionGrace
+	case n.HasShutdownGrace:
+		return n.ShutdownGrace
+	case slices.ContainsFunc(n.routes.Load().Routes, hasModels):
+		return modelGrace
+	}
+	return gatewayGrace
 }

@@ -35,6 +35,8 @@ volumeMounts: []
 
 # A pod serves on for this long after it is told to stop, while it is taken out of the Service.
 drainSeconds: 5
+# The gateway's requests, such as calls to models, then get this long to end. A pod with none stops at once.
+shutdownGraceSeconds: 600
 resources:
   requests: {cpu: 500m, memory: 256Mi}
 podAnnotations:

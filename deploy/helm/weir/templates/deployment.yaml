@@ -19,7 +19,7 @@ spec:
       automountServiceAccountToken: false
       # Those would be variables that start with WEIR_, as flags do.
       enableServiceLinks: false
-      terminationGracePeriodSeconds: {{ add .Values.drainSeconds 25 }}
+      terminationGracePeriodSeconds: {{ add .Values.drainSeconds .Values.shutdownGraceSeconds 25 }}
       imagePullSecrets: {{ toJson .Values.imagePullSecrets }}
       nodeSelector: {{ toJson .Values.nodeSelector }}
       tolerations: {{ toJson .Values.tolerations }}
@@ -41,6 +41,7 @@ spec:
             - serve
             - --json
             - --drain-delay={{ .Values.drainSeconds }}s
+            - --shutdown-grace={{ .Values.shutdownGraceSeconds }}s
             {{- if .Values.allowAnonymous }}
             - --allow-anonymous
             {{- end }}

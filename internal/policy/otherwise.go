@@ -1,0 +1,81 @@
+package policy
+
+import (
+	"net/http"
+	"slices"
+	"strings"
+)
+
+// A server may take an end user's request for one with another method, and a gateway's upstream
+// may take it for another route's. Such a request also meets the limits that it would as that one.
+// Whoever reads the request lists the other values, between commas, in these attributes.
+const (
+	OtherMethods = "method.other"
+	OtherRoutes  = "route.other"
+)
+
+// maxOthers bounds the work that a caller of the API can ask for with either list.
+const maxOthers = 8
+
+// applyOtherwise adds those limits. They come on top of the baseline, since the client chose them.
+func (p *Policy) applyOtherwise(e *Evaluation, attributes []string, now int64) {
+	method, hasMethod := p.attributes.find(attributeMethod)
+	route, hasRoute := p.attributes.find(AttributeRoute)
+	if !hasMethod && !hasRoute {
+		return
+	}
+	var methods, routes []string
+	for i := 0; i+1 < len(attributes); i += 2 {
+		switch {
+		case attributes[i] == OtherMethods && hasMethod:
+			methods = strings.SplitN(strings.ToUpper(attributes[i+1]), ",", maxOthers)
+		case attributes[i] == OtherRoutes && hasRoute:
+			routes = strings.SplitN(attributes[i+1], ",", maxOthers)
+		}
+	}
+	isHead := hasMethod && e.request.values[method].text == http.MethodHead && !slices.Contains(methods, http.MethodGet)
+	if methods == nil && routes == nil && !isHead {
+		return
+	}
+
+	underEachRoute := func() {
+		p.applyAllAgain(e, now)
+		for _, name := range routes {
+			e.supposing(route, name, func() { p.applyAllAgain(e, now) })
+		}
+	}
+	underEachRoute()
+	for _, name := range methods {
+		e.supposing(method, name, underEachRoute)
+	}
+	// Servers answer HEAD with the handler for GET. A limit that does not go by the method has
+	// already had its say, which may have been to let HEAD pass.
+	if isHead {
+		e.needsMethodMatch = true
+		e.supposing(method, http.MethodGet, underEachRoute)
+		e.needsMethodMatch = false
+	}
+}
+
+// supposing gives an attribute that the request has another value while do runs.
+func (e *Evaluation) supposing(a attribute, text string, do func()) {
+	value := &e.request.values[a]
+	if !value.present {
+		return
+	}
+	actual := value.text
+	value.text = text
+	do()
+	value.text = actual
+}
+
+func (p *Policy) applyAllAgain(e *Evaluation, now int64) {
+	for _, i := range p.limitIndex.candidates(&e.request, nil, &e.candidates) {
+		p.applyAgain(e, p.Limits[i], p.Limits[i].match, now)
+	}
+	p.applyLoosely(e, now)
+}
+
+func (cs conditions) names(attribute string) bool {
+	return slices.ContainsFunc(cs, func(c condition) bool { return c.name == attribute })
+}
