@@ -111,6 +111,10 @@ func (r *rowReader) read(content []byte) error {
 func (r *rowReader) readHeader(content []byte) (records *csv.Reader, skipped int, err error) {
 	by := r.By()
 	isKey := func(name string) bool { return sameColumn(name, by) }
+	// Excel's "CSV (Macintosh)" ends its lines with a bare carriage return.
+	if !bytes.ContainsRune(content, '\n') {
+		content = bytes.ReplaceAll(content, []byte("\r"), []byte("\n"))
+	}
 	for line := range bytes.Lines(content) {
 		delimiter, header := csvheader.Parse(string(line), isKey)
 		if content, skipped = content[len(line):], skipped+1; header == nil {

@@ -52,7 +52,7 @@ limits: [{name: chat, per: tenant, rate: 5/s, overrides: [{match: {plan: pro}, r
 func TestLookup(t *testing.T) {
 	p := mustParse(t, lookupPolicy)
 	for _, text := range []string{
-		table, "\ufeff" + strings.ReplaceAll(table, "\n", "\r\n"), "Customers\n\n" + strings.ReplaceAll(table, ",", " ; ") + ";;;\n",
+		table, strings.ReplaceAll(table, "\n", "\r"), "\ufeff" + strings.ReplaceAll(table, "\n", "\r\n"), "Customers\n\n" + strings.ReplaceAll(table, ",", " ; ") + ";;;\n",
 		strings.Replace(table, "api_key,tenant", "API Key,Tenant", 1),
 	} {
 		if err := p.Lookup.SetRows([]byte(text)); err != nil {
