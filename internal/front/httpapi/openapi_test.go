@@ -160,7 +160,7 @@ func TestOpenAPIDescribesEveryAnswer(t *testing.T) {
 	server.Stop(os.Kill)
 	a.exchange(r, 503, wire.CheckPath, "{}")
 	a.exchange(r, 503, "/json", strings.Replace(descriptors, `"v"`, `"unspent"`, 1))
-	a.exchange(r, 503, wire.FinishPath, report)
+	a.exchange(r, 503, wire.FinishPath, ticket+"}")
 	a.exchange(r, 503, wire.RenewPath, ticket+"}")
 	for answer, seen := range a.seen {
 		if !seen {
