@@ -189,6 +189,11 @@ func (x *exchange) identify() error {
 			}
 		}
 	}
+	// The policy may have changed since the route was held to it.
+	isProven := func(name string) bool { return p.IsProven(e, name) }
+	if x.route.Require != nil && x.route.LendsCredentials() && !slices.ContainsFunc(x.route.Require, isProven) {
+		return &extract.Error{Status: http.StatusUnauthorized, Detail: "This request's key cannot be verified, since the policy looks no keys up."}
+	}
 	return nil
 }
 

@@ -219,9 +219,9 @@ func (x *exchange) askBackup(waiting, ctx context.Context) (*http.Response, erro
 
 // finishHeader comes after any 1xx, which would have wiped the writer's header.
 func (x *exchange) finishHeader(response *http.Response) error {
-	if x.route.LLM != nil && x.source == fromOrigin {
+	if x.source == fromOrigin && (x.route.LLM != nil || x.route.origin.hidesKey()) {
 		x.hideAccount(response, x.route.origin)
-	} else if x.route.LLM != nil && x.source == source(fallback.Backup) {
+	} else if x.source == source(fallback.Backup) && x.route.backup.hidesKey() {
 		x.hideAccount(response, x.route.backup)
 	}
 	x.label(x.w.Header())

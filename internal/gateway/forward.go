@@ -82,7 +82,7 @@ func (x *exchange) rewrite(r *httputil.ProxyRequest) {
 			r.Out.Header[name] = prior
 		}
 	}
-	if x.route.LLM != nil {
+	if x.route.LLM != nil || x.route.origin.hidesKey() {
 		x.hideCaller(r.Out, x.route.origin)
 		acceptReadable(r.Out.Header, true)
 	}
@@ -119,7 +119,7 @@ func (x *exchange) isStillArriving() bool {
 // address gives a copy of the request that is for this upstream.
 func (u *upstream) address(c *call) *http.Request {
 	r := *c.request
-	r.URL = &url.URL{Scheme: u.URL.Scheme, Host: u.URL.Host, RawPath: u.basePath + c.path, RawQuery: r.URL.RawQuery, ForceQuery: r.URL.ForceQuery}
+	r.URL = &url.URL{Scheme: u.URL.Scheme, Host: u.URL.Host, RawPath: u.basePath + c.path, RawQuery: u.query(r.URL.RawQuery), ForceQuery: r.URL.ForceQuery}
 	r.URL.Path, _ = url.PathUnescape(r.URL.RawPath) // both parts have been checked
 	if r.RequestURI = ""; !u.PreserveHost {
 		r.Host = u.Headers.Get("Host")
@@ -139,4 +139,17 @@ func (u *upstream) address(c *call) *http.Request {
 		r.Body, _ = r.GetBody() // it is takeBody's
 	}
 	return &r
+}
+
+// query is the client's as it was spelled, with the upstream's own parameters in place of any of their names.
+func (u *upstream) query(clients string) string {
+	if len(u.Query) == 0 {
+		return clients
+	}
+	pairs := slices.DeleteFunc(strings.Split(clients, "&"), func(pair string) bool {
+		spelled, _, _ := strings.Cut(pair, "=")
+		name, _ := url.QueryUnescape(spelled) // one with a faulty escape is none of the upstream's
+		return pair == "" || slices.ContainsFunc(slices.Collect(maps.Keys(u.Query)), func(own string) bool { return strings.EqualFold(own, name) })
+	})
+	return strings.Join(append(pairs, u.Query.Encode()), "&")
 }

@@ -1,7 +1,6 @@
 package gateway
 
 import (
-	"bytes"
 	"compress/gzip"
 	"io"
 	"maps"
@@ -14,30 +13,68 @@ import (
 	"github.com/weirhq/weir/internal/policy"
 )
 
-const apiKeyHeader = "X-Api-Key"
+// keyHeaders are where the SDKs of Anthropic, Azure and OpenAI send a caller's key.
+var keyHeaders = [...]string{"X-Api-Key", "Api-Key", "Authorization"}
 
-// withKeyInPlace lets one attribute serve OpenAI's SDKs, which send a key as a bearer token, and Anthropic's, which have a header for it.
+// withKeyInPlace moves a caller's key to the header that the policy reads, so that one attribute serves every SDK.
 func (x *exchange) withKeyInPlace() *http.Request {
-	if x.route.LLM == nil || x.extractor.NeedsProxy(apiKeyHeader) || x.extractor.NeedsProxy("Authorization") {
+	if x.route.LLM == nil || slices.ContainsFunc(keyHeaders[:], x.extractor.NeedsProxy) {
 		return x.in
 	}
-	key, authorization := x.in.Header.Get(apiKeyHeader), x.in.Header.Get("Authorization")
-	token, isBearer := strings.CutPrefix(authorization, "Bearer ")
-	readsKey, isJWT := x.extractor.Reads(apiKeyHeader), strings.Count(token, ".") == 2
-	from, to, value := apiKeyHeader, "Authorization", "Bearer "+key
-	if readsKey && key == "" && isBearer && !isJWT && !x.extractor.Reads("Authorization") {
-		from, to, value = to, from, token
-	} else if readsKey || key == "" || authorization != "" {
+	// Authorization is also where a JWT is looked for.
+	to := "Authorization"
+	if i := slices.IndexFunc(keyHeaders[:], x.extractor.Reads); i >= 0 {
+		to = keyHeaders[i]
+	}
+	if x.in.Header.Get(to) != "" {
 		return x.in
 	}
-	shown := *x.in
-	shown.Header = maps.Clone(x.in.Header)
-	delete(shown.Header, from)
-	shown.Header[to] = []string{value}
-	return &shown
+	for _, from := range keyHeaders {
+		key := keyIn(x.in.Header, from)
+		if key == "" || x.extractor.Reads(from) {
+			continue
+		}
+		if to == "Authorization" {
+			key = "Bearer " + key
+		}
+		shown := *x.in
+		shown.Header = maps.Clone(x.in.Header)
+		delete(shown.Header, from)
+		shown.Header[to] = []string{key}
+		return &shown
+	}
+	return x.in
 }
 
-// hideCaller leaves a caller's own key only for the route's upstream, and only if that has none.
+// keyIn takes no JWT in Authorization for a key.
+func keyIn(header http.Header, name string) string {
+	if name != "Authorization" {
+		return header.Get(name)
+	}
+	token, isBearer := strings.CutPrefix(header.Get(name), "Bearer ")
+	if !isBearer || strings.Count(token, ".") == 2 {
+		return ""
+	}
+	return token
+}
+
+// isSafeForProvider lists the request headers that are known neither to say who calls, nor to choose
+// who is billed or whose data is used. Idempotency-Key is not one: under the gateway's key, all
+// callers would share its values.
+func isSafeForProvider(name string) bool {
+	switch name {
+	case "Accept", "Accept-Encoding", "Accept-Language", "Content-Encoding", "Content-Length", "Content-Type", "User-Agent",
+		"If-Modified-Since", "If-None-Match", "Range",
+		"Anthropic-Beta", "Anthropic-Version", "Openai-Beta",
+		"Traceparent", "Tracestate", "X-Request-Id", "X-Client-Request-Id", "X-Ms-Client-Request-Id":
+		return true
+	}
+	// The SDKs describe their own version and platform in these.
+	return strings.HasPrefix(name, "X-Stainless-")
+}
+
+// hideCaller leaves only the headers that are safe, unless the call is for the route's own
+// upstream and that has no key, so that it goes under the caller's.
 func (x *exchange) hideCaller(out *http.Request, to *upstream) {
 	if to == x.route.origin && !to.HasCredentials {
 		return
@@ -49,21 +86,18 @@ func (x *exchange) hideCaller(out *http.Request, to *upstream) {
 		}
 	}
 	maps.DeleteFunc(out.Header, func(name string, _ []string) bool {
-		switch name {
-		case "Authorization", apiKeyHeader, "Api-Key", "Cookie", "Forwarded", "X-Real-Ip":
-			return true
-		}
-		return isAccountHeader(name) || strings.HasPrefix(name, "X-Forwarded-")
+		return !isSafeForProvider(name) && !slices.Contains(to.PassHeaders, name)
 	})
 	out.URL.RawQuery = x.withoutSecrets(out.URL.RawQuery)
 }
 
-// isAccountHeader is true of those that choose, or tell, whose bill a call goes on.
+// isAccountHeader is true of those that tell whose bill a call goes on.
 func isAccountHeader(name string) bool {
 	return name == "Openai-Organization" || name == "Openai-Project" || name == "Anthropic-Organization-Id" || name == "Anthropic-Workspace-Id"
 }
 
-// hideAccount keeps the gateway's key from the caller. Providers quote it in errors, and in a 401 a part of it.
+// hideAccount keeps the gateway's account from the caller. The whole key is already gone from the
+// answer, but providers quote a part of it in a 401.
 func (x *exchange) hideAccount(response *http.Response, from *upstream) {
 	if from == x.route.origin && !from.HasCredentials {
 		return
@@ -73,17 +107,11 @@ func (x *exchange) hideAccount(response *http.Response, from *upstream) {
 	} else if response.StatusCode < http.StatusBadRequest {
 		from.key.Note(nil)
 	}
-	maps.DeleteFunc(response.Header, func(name string, values []string) bool {
-		hasSecret := slices.ContainsFunc(from.Secrets, func(secret string) bool { return strings.Contains(strings.Join(values, ""), secret) })
-		return hasSecret || name == "Set-Cookie" || isAccountHeader(name)
-	})
+	maps.DeleteFunc(response.Header, func(name string, _ []string) bool { return name == "Set-Cookie" || isAccountHeader(name) })
 	if response.StatusCode < http.StatusBadRequest || x.in.Method == http.MethodHead {
 		return
 	}
 	body, isRead := readError(response)
-	for _, secret := range from.Secrets {
-		body = bytes.ReplaceAll(body, []byte(secret), []byte("(hidden)"))
-	}
 	if isKeys := response.StatusCode == http.StatusUnauthorized; isKeys || !isRead {
 		refusal := llm.Refusal{Status: response.StatusCode, Message: "The provider answered with an error that the gateway could not read."}
 		if isKeys {

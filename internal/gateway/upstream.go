@@ -209,8 +209,17 @@ func (u *upstream) send(w *watchdog, c *call) (response *http.Response, sent boo
 		}
 		return nil, connected.Load(), err
 	}
+	if u.hidesKey() {
+		if err := redact(response, u.Secrets); err != nil {
+			_ = response.Body.Close() // it cannot be passed on
+			return nil, true, err
+		}
+	}
 	return response, true, nil
 }
+
+// hidesKey reports whether the upstream is a provider of models whose key is the gateway's.
+func (u *upstream) hidesKey() bool { return u.ServesModels && len(u.Secrets) > 0 }
 
 func isDialError(err error) bool {
 	failure, ok := errors.AsType[*net.OpError](err)

@@ -23,10 +23,13 @@ func (c *Config) Against(p *policy.Policy) (warnings yamlfile.Problems, err erro
 		if route.LLM != nil {
 			route.LLM.against(&r, p, c.Money)
 		}
+		isVerified := func(name string) bool { return p.Trust(name) == policy.Verified }
 		for i, name := range route.Require {
 			switch at, trust := route.requireAt[i], p.Trust(name); {
 			case trust == policy.ClientsWord:
 				r.Fail(at, verifiedSources, "%s is the client's word, so it cannot be required", name)
+			case trust == policy.Unchecked && route.LendsCredentials() && !slices.ContainsFunc(route.Require, isVerified):
+				r.Fail(at, "give the policy a lookup by it", "%s is a secret that nothing looks up, so route %q would lend its upstream's credentials to anyone who makes one up", name, route.Name)
 			case trust == policy.Unchecked:
 				r.Warn(at, "give the policy a lookup by it", "%s is a secret that nothing looks up, so any value passes for one", name)
 			case lacksSource(p, name):

@@ -30,7 +30,9 @@ type Config struct {
 // Upstream is a service behind the gateway.
 type Upstream struct {
 	Name string
-	URL  *url.URL
+	// URL has no query. That is in Query, since it may hold a key.
+	URL   *url.URL
+	Query url.Values
 	// Timeout is the longest that it may be silent before its answer is whole, and IdleTimeout the same in a stream.
 	Timeout, IdleTimeout time.Duration
 	Headers              http.Header
@@ -44,8 +46,12 @@ type Upstream struct {
 	// Settings is equal between two loads if nothing above has changed but the headers and the TLS files' content.
 	Settings       string
 	HasCredentials bool
-	// Secrets are the keys in its headers.
+	// Secrets are the keys in its headers and query, in each spelling that an answer may quote.
 	Secrets []string
+	// ServesModels says that a route with llm calls it.
+	ServesModels bool
+	// PassHeaders are those of a caller that it gets beside the usual ones, if it serves models.
+	PassHeaders []string
 }
 
 // Route is what happens to the requests that it matches.
@@ -68,6 +74,12 @@ type Route struct {
 	Fallback
 
 	requireAt []*yamlfile.Node
+}
+
+// LendsCredentials reports whether any upstream that the route may call adds some.
+func (r *Route) LendsCredentials() bool {
+	return r.Upstream != nil && r.Upstream.HasCredentials || r.Backup != nil && r.Backup.HasCredentials ||
+		slices.ContainsFunc(r.LLM.standbys(), func(s Standby) bool { return s.Upstream != nil && s.Upstream.HasCredentials })
 }
 
 // Fallback is a route's ladder.

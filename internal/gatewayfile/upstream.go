@@ -1,6 +1,7 @@
 package gatewayfile
 
 import (
+	"encoding/json"
 	"fmt"
 	"net/http"
 	"net/url"
@@ -23,17 +24,19 @@ func (p *parser) parseUpstream(key, n *node) *Upstream {
 	if servesModels {
 		timeout, idleTimeout = modelTimeout, modelTimeout
 	}
-	fields := p.Fields(n, "an upstream", "url", "timeout", "idle_timeout", "headers", "preserve_host", "http2", "tls", "breaker", "adaptive")
+	fields := p.Fields(n, "an upstream", "url", "timeout", "idle_timeout", "headers", "pass_headers", "preserve_host", "http2", "tls", "breaker", "adaptive")
 	u := &Upstream{
-		Name: key.Value, URL: &url.URL{}, Timeout: p.timeout(fields["timeout"], "timeout", timeout),
+		Name: key.Value, URL: &url.URL{}, ServesModels: servesModels, Timeout: p.timeout(fields["timeout"], "timeout", timeout),
 		IdleTimeout:  p.timeout(fields["idle_timeout"], "idle_timeout", idleTimeout),
 		PreserveHost: p.Bool(fields["preserve_host"], "preserve_host"), HTTP2: p.Bool(fields["http2"], "http2"),
 	}
 	if fields["url"] == nil {
 		p.Fail(key, "write it like {url: \"http://127.0.0.1:9000\"}", "upstream %.64q has no url", u.Name)
-	} else if u.URL = p.parseURL(fields["url"]); u.URL.RawQuery != "" || u.URL.User != nil {
-		p.Fail(fields["url"], "put credentials in headers", "an upstream's url cannot have a user, a password or a query")
+	} else if u.URL = p.parseURL(fields["url"]); u.URL.User != nil {
+		p.Fail(fields["url"], "put credentials in headers", "an upstream's url cannot have a user or a password")
 	}
+	p.parseQuery(u, fields["url"])
+	p.parsePassHeaders(u, fields["pass_headers"])
 	u.URL.Path, u.URL.RawPath = strings.TrimRight(u.URL.Path, "/"), strings.TrimRight(u.URL.RawPath, "/")
 	p.parseHeaders(u, fields["headers"])
 	files := p.parseTLS(u, fields["tls"])
@@ -87,11 +90,58 @@ func (p *parser) parseHeaders(u *Upstream, n *node) {
 			p.Warn(pair.Value, "write it like ${MODEL_KEY}", "the value of %s is sent as it is written, since a variable needs braces", name)
 		}
 		if name != "Host" && (p.expanded[pair.Value] || credentialPattern.MatchString(name)) {
-			u.HasCredentials = true
-			if key := value[strings.LastIndexByte(value, ' ')+1:]; len(key) >= shortestSecret {
-				u.Secrets = append(u.Secrets, key)
-			}
+			u.addCredential(value[strings.LastIndexByte(value, ' ')+1:])
 		}
+	}
+}
+
+func (u *Upstream) addCredential(key string) {
+	u.HasCredentials = true
+	if len(key) < shortestSecret {
+		return
+	}
+	inJSON, _ := json.Marshal(key) // a string always encodes
+	spellings := []string{
+		key, url.QueryEscape(key), url.PathEscape(key), string(inJSON[1 : len(inJSON)-1]),
+		strings.ReplaceAll(key, "/", `\/`), strings.ReplaceAll(key, "+", `\u002B`),
+	}
+	for _, spelling := range spellings {
+		if !slices.Contains(u.Secrets, spelling) {
+			u.Secrets = append(u.Secrets, spelling)
+		}
+	}
+}
+
+// plainParameters are known to hold no key, even where a variable gives their value.
+var plainParameters = []string{"api-version", "api_version", "version"}
+
+// parseQuery moves the query out of the URL, which is shown and logged.
+func (p *parser) parseQuery(u *Upstream, n *node) {
+	query, err := url.ParseQuery(u.URL.RawQuery)
+	if err != nil {
+		p.Fail(n, "write it like ?api-version=2024-10-21, and percent-encode ; and %", "the url's query cannot be read")
+	}
+	u.URL.RawQuery, u.URL.ForceQuery, u.Query = "", false, query
+	for name, values := range query {
+		if slices.Contains(plainParameters, name) || !p.expanded[n] && !credentialPattern.MatchString(name) {
+			continue
+		}
+		for _, value := range values {
+			u.addCredential(value)
+		}
+	}
+}
+
+func (p *parser) parsePassHeaders(u *Upstream, n *node) {
+	if n != nil && !u.ServesModels {
+		p.Fail(n, "remove it: other upstreams get all of a request's headers", "pass_headers is for an upstream that a route with llm calls")
+	}
+	for _, item := range p.Items(n) {
+		name, ok := p.Text(item, "a header's name")
+		if ok && !httpguts.ValidHeaderFieldName(name) {
+			p.Fail(item, "correct its name", "%.64q is not the name of a header", name)
+		}
+		u.PassHeaders = append(u.PassHeaders, http.CanonicalHeaderKey(name))
 	}
 }
 

@@ -50,6 +50,12 @@ func (p *Policy) Vouched(e *Evaluation, name string) string {
 	return e.request.values[a].text
 }
 
+// IsProven reports whether the request has a value for the attribute that no client can make up.
+func (p *Policy) IsProven(e *Evaluation, name string) bool {
+	a, _ := p.attributes.find(name)
+	return p.Vouched(e, name) != "" && (slices.Contains(e.rowColumns, a) || p.trustOfSource(name) == Verified)
+}
+
 // Value is an attribute as the limits see it, whatever its source, so a secret's is its digest. It lasts as long as the evaluation.
 func (p *Policy) Value(e *Evaluation, name string) string {
 	if a, known := p.attributes.find(name); known {

@@ -1,0 +1,158 @@
+package gateway
+
+import (
+	"compress/gzip"
+	"fmt"
+	"io"
+	"maps"
+	"math/rand/v2"
+	"net/http"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/weirhq/weir/internal/gatewayfile"
+	"github.com/weirhq/weir/internal/policy"
+)
+
+const (
+	lentKey       = "sk-lent/0123456789+abcdefghij"
+	lendingKey    = "headers: {Authorization: Bearer " + lentKey + "}"
+	lookingUpKeys = "attributes: {api_key: {header: Authorization, secret: true}}\nlookup: {by: api_key, file: keys.csv}\nlimits: []"
+)
+
+func newLendingRig(t *testing.T, upstream, routes string) *rig {
+	return newRig(t, lendingKey+upstream, routes, lookingUpKeys, "keys.csv", "api_key,tenant\nalices,acme\n")
+}
+
+func (r *rig) postPrompt(path string, headers ...string) page {
+	const prompt = `{"model": "m", "messages": [{"role": "user", "content": "hello"}]}`
+	return r.do(r.request("POST "+path, strings.NewReader(prompt), append(headers, "Content-Type", "application/json")...))
+}
+
+func TestARouteLendsNoKeyToASecretThatNothingLooksUp(t *testing.T) {
+	r := newLendingRig(t, "", "{upstream: shop, require: [api_key]}")
+	r.want("200 origin shop1", "GET /", "Authorization", "Bearer alices")
+	r.want("401 error", "GET /", "Authorization", "Bearer made-up")
+
+	config := r.table.Load().Config
+	unchecked, err := policy.ParseIn(r.dir, []byte("attributes: {api_key: {header: Authorization, secret: true}}\nlimits: []"), config.Reads()...)
+	r.check(err)
+	if _, err := config.Against(unchecked); err == nil || !strings.Contains(err.Error(), "nothing looks up") {
+		t.Errorf("against a policy with no lookup: %v", err)
+	}
+	_, err = r.parse("", "{upstream: shop, require: [api_key]}").Against(unchecked)
+	r.expect("a route that lends nothing", err, nil)
+
+	r.check(r.Policy.Set(unchecked))
+	r.want("401 error", "GET /", "Authorization", "Bearer made-up")
+}
+
+func TestNoAnswerQuotesTheProvidersKey(t *testing.T) {
+	r := newLendingRig(t, "", `{match: {path: /plain}, upstream: shop, require: [tenant], cache: {ttl: 1h, public: true}},
+		{upstream: shop, require: [tenant], llm: {unmetered: [/v1/models]}}`)
+	quote := `{"said": "` + lentKey + `", "escaped": "` + strings.ReplaceAll(lentKey, "/", `\/`) + `"}`
+	for name, answer := range map[string]http.HandlerFunc{
+		"a body": func(w http.ResponseWriter, _ *http.Request) { fmt.Fprint(w, quote) },
+		"a stream, a byte at a time": func(w http.ResponseWriter, _ *http.Request) {
+			w.Header().Set("Content-Type", "text/event-stream")
+			for _, c := range []byte("data: " + quote + "\n\n") {
+				_, _ = flushing{w}.Write([]byte{c})
+			}
+		},
+		"a compressed body": func(w http.ResponseWriter, _ *http.Request) {
+			w.Header().Set("Content-Encoding", "gzip")
+			packed := gzip.NewWriter(w)
+			fmt.Fprint(packed, quote)
+			_ = packed.Close()
+		},
+		"a redirect": func(w http.ResponseWriter, _ *http.Request) {
+			w.Header().Set("Location", "/login?key=sk-lent%2F0123456789%2Babcdefghij")
+			w.WriteHeader(http.StatusFound)
+			fmt.Fprint(w, quote)
+		},
+		"an error": func(w http.ResponseWriter, _ *http.Request) { http.Error(w, quote, http.StatusBadRequest) },
+	} {
+		r.shop.serve(answer)
+		caller := []string{"Authorization", "Bearer alices", "Accept-Encoding", "gzip"}
+		for _, got := range []page{
+			r.postPrompt("/v1/chat/completions", caller...), r.send("GET /v1/models", caller...), r.send("GET /plain?"+strings.ReplaceAll(name, " ", ""), caller...),
+		} {
+			text := fmt.Sprint(got.Header, got.body)
+			if strings.Contains(text, "abcdefghij") || strings.Count(got.body, hiddenMark) != 2 || strings.Contains(got.body, "(cut)") {
+				t.Errorf("%s: got %d %s", name, got.status, text)
+			}
+		}
+	}
+	r.shop.answer(200, "Content-Encoding", "br")
+	r.expect("an answer that cannot be searched", r.postPrompt("/v1/chat/completions", "Authorization", "Bearer alices").status, 503)
+}
+
+// choppy gives its text in reads of random sizes.
+type choppy struct {
+	io.Reader
+	random *rand.Rand
+}
+
+func (c choppy) Read(into []byte) (int, error) {
+	return c.Reader.Read(into[:min(len(into), 1+c.random.IntN(12))])
+}
+
+func TestRedactionDoesNotDependOnHowABodyIsCut(t *testing.T) {
+	const secret = "abababcabab"
+	random := rand.New(rand.NewPCG(1, 2))
+	for range 2000 {
+		var text strings.Builder
+		for range random.IntN(12) {
+			text.WriteString([]string{secret, "ab", "abab", "c", " "}[random.IntN(5)])
+		}
+		response := &http.Response{StatusCode: 200, ContentLength: -1, Body: io.NopCloser(choppy{strings.NewReader(text.String()), random})}
+		if err := redact(response, []string{secret}); err != nil {
+			t.Fatal(err)
+		}
+		got, err := io.ReadAll(choppy{response.Body, random})
+		if want := strings.ReplaceAll(text.String(), secret, hiddenMark); err != nil || string(got) != want {
+			t.Fatalf("%q gave %q and %v, not %q", text.String(), got, err, want)
+		}
+	}
+}
+
+func TestOnlyKnownHeadersGoAlongWithTheProvidersKey(t *testing.T) {
+	r := newLendingRig(t, ", pass_headers: [helicone-session-id]", "{upstream: shop, require: [tenant], llm: {unmetered: [/v1/models]}}")
+	r.shop.serve(func(w http.ResponseWriter, request *http.Request) {
+		delete(request.Header, "Content-Length")
+		fmt.Fprint(w, slices.Sorted(maps.Keys(request.Header)))
+	})
+	headers := []string{"Authorization", "Bearer alices"}
+	for _, name := range []string{
+		"Anthropic-User-Profile-Id", "Openai-Project", "X-Goog-User-Project", "Idempotency-Key", "X-Made-Up",
+		"Anthropic-Version", "X-Stainless-Lang", "Helicone-Session-Id",
+	} {
+		headers = append(headers, name, "x")
+	}
+	const want = "[Accept-Encoding Anthropic-Version Authorization Content-Type Helicone-Session-Id User-Agent X-Stainless-Lang]"
+	r.expect("a metered call", r.postPrompt("/v1/messages", headers...).body, want)
+	r.expect("an unmetered one", r.send("GET /v1/models", append(headers, "Content-Type", "x")...).body, want)
+}
+
+func TestAzuresKeyAndVersionAreUnderstood(t *testing.T) {
+	r := newLendingRig(t, "", "{upstream: shop, require: [tenant], llm: true}")
+	source := fmt.Sprintf("upstreams: {azure: {url: \"%s/openai?api-version=2024-10-21\", headers: {Api-Key: %s}}}\nroutes: [{upstream: azure, require: [tenant], llm: true}]", r.shop.URL, lentKey)
+	config, err := gatewayfile.Parse(r.dir, []byte(source))
+	r.check(err)
+	r.check(r.Load(config))
+	r.shop.serve(func(w http.ResponseWriter, request *http.Request) {
+		fmt.Fprint(w, request.URL, " ", request.Header.Get("Api-Key") == lentKey)
+	})
+	const path = "/deployments/m/chat/completions"
+	r.expect("with no query", r.postPrompt(path, "Api-Key", "alices").body, "/openai"+path+"?api-version=2024-10-21 true")
+	r.expect("with one", r.postPrompt(path+"?api-version=old&a=%2f", "Api-Key", "alices").body, "/openai"+path+"?a=%2f&api-version=2024-10-21 true")
+	r.expect("with an unknown key", r.postPrompt(path, "Api-Key", "made-up").status, 401)
+}
+
+func TestAKeyInAnUpstreamsQueryIsACredential(t *testing.T) {
+	_, err := gatewayfile.Parse("", []byte("upstreams: {u: {url: \"http://127.0.0.1:1?key=0123456789\"}}\nroutes: [{upstream: u}]"))
+	if err == nil || !strings.Contains(err.Error(), "adds credentials") || strings.Contains(err.Error(), "0123456789") {
+		t.Errorf("got %v", err)
+	}
+}
