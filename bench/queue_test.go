@@ -169,10 +169,22 @@ func BenchmarkBacklogMemory(b *testing.B) {
 	}
 }
 
-// BenchmarkSyncedQueue depends on the disk above all.
+// BenchmarkSyncedQueue counts the requests that the gateway accepts from 64 callers, with delivery paused.
 func BenchmarkSyncedQueue(b *testing.B) {
-	node, address := startQueue(b, buildWeir(b), "http://127.0.0.1:1", "rate: 2000/s", "--queue-sync")
-	node.weir("queue", "pause", "orders")
-	b.ReportMetric(flood(b, []string{address}, 0, 10_000, false), "accepted/s")
-	b.ReportMetric(0, "ns/op")
+	defer debug.SetGCPercent(debug.SetGCPercent(400))
+	program := buildWeir(b)
+	for _, c := range []struct {
+		name  string
+		keyed bool
+		flags []string
+	}{{"default", false, nil}, {"keys", true, nil}, {"unsynced", false, []string{"--queue-sync=false"}}} {
+		b.Run(c.name, func(b *testing.B) {
+			backend := httptest.NewServer(http.NotFoundHandler())
+			defer backend.Close()
+			node, address := startQueue(b, program, backend.URL, "rate: 2000/s", c.flags...)
+			node.weir("queue", "pause", "orders")
+			b.ReportMetric(flood(b, []string{address}, 0, 50_000, c.keyed), "accepted/s")
+			b.ReportMetric(0, "ns/op")
+		})
+	}
 }

@@ -114,7 +114,7 @@ func TestOnlyProbesRunWhileTheBreakerIsOpen(t *testing.T) {
 func TestClosingLetsAJobEndAndAFolderKeepsAll(t *testing.T) {
 	t.Parallel()
 	dir, began := t.TempDir(), make(chan struct{})
-	first := must[*embedded.Engine](t)(embedded.Open(embedded.Options{Dir: dir, Sync: true}))
+	first := must[*embedded.Engine](t)(embedded.Open(embedded.Options{Dir: dir}))
 	r := newRig(t, func(*testing.T) queue.Engine { return first }, queue.Options{})
 	expect(t, "a second owner is refused", errorOf(embedded.Open(embedded.Options{Dir: dir})) != nil, true)
 	running, waiting := r.enqueue("a"), must[string](t)(r.EnqueueOnce(t.Context(), "", "k", nil))

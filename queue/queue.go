@@ -86,19 +86,21 @@ func wrap(ctx context.Context, err error) error {
 	return fmt.Errorf("queue: %w", err)
 }
 
-// Enqueue returns when the job is stored. Its id cannot be guessed.
+// Enqueue returns when the job is stored, and on the embedded engine synced to the disk. Its id cannot be guessed.
 func (q *Queue) Enqueue(ctx context.Context, body []byte) (id string, err error) {
-	id, _, err = q.core.Enqueue(ctx, body, nil)
+	id, _, err = q.core.Enqueue(ctx, jobs.Submission{Body: body})
 	return id, wrap(ctx, err)
 }
 
 // EnqueueOnce is [Queue.Enqueue] that is safe to repeat, in any process. For Deadline and Keep
 // together, the same caller and key give the same job, even while the queue is full.
+// Repeats take no room in the queue, even if they are concurrent.
 func (q *Queue) EnqueueOnce(ctx context.Context, caller, key string, body []byte) (id string, err error) {
 	if key == "" {
 		return "", errors.New("queue: the key is empty")
 	}
-	id, _, err = q.core.Enqueue(ctx, body, &jobs.Once{Caller: caller, Key: key, Content: body})
+	once := &jobs.Once{Caller: caller, Key: key, Content: body}
+	id, _, err = q.core.Enqueue(ctx, jobs.Submission{Body: body, Caller: caller, Once: once})
 	return id, wrap(ctx, err)
 }
 
@@ -159,7 +161,7 @@ func (q *Queue) Pause(ctx context.Context) error {
 	return wrap(ctx, q.core.SetPause(ctx, &jobs.Pause{Since: time.Now()}))
 }
 
-// Resume ends a pause, and any wait for a [Result.RetryAfter].
+// Resume ends a pause, and the workers' wait after a [Result.RetryAfter]. A job that was itself refused still waits.
 func (q *Queue) Resume(ctx context.Context) error { return wrap(ctx, q.core.SetPause(ctx, nil)) }
 
 // DeadJob is one that has used up its attempts, failed for good, or passed its deadline.

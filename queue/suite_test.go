@@ -35,7 +35,11 @@ func runSuite(t *testing.T, engine func(*testing.T) queue.Engine) {
 		"redrive":        {run: theDeadAreListedAndRedriven},
 		"deadline":       {aLateJobIsDeadUnrun, queue.Options{Deadline: 50 * time.Millisecond}},
 		"pause":          {run: aPauseReachesEveryProcess},
-		"hold":           {run: aRetryAfterHoldsEveryWorker},
+		"hold":           {run: aSuccessWithRetryAfterHoldsEveryWorker},
+		"one refusal":    {run: aRetryAfterDelaysOnlyItsJob},
+		"one caller":     {run: oneCallersRefusalsDelayNoOther},
+		"all refused":    {run: broadRefusalsHoldTheQueue},
+		"repeats":        {concurrentRepeatsTakeNoRoom, queue.Options{MaxDepth: 60}},
 		"slow":           {run: aSlowJobIsNotGivenToAnother},
 		"handover":       {run: workersComeAndGoAndNothingIsLost},
 		"behind a retry": {whatHasEndedBehindARetryStaysEnded, queue.Options{Keep: -1}},
@@ -259,12 +263,12 @@ func aPauseReachesEveryProcess(r *rig) {
 	expect(r.T, "attempts", r.await(id, queue.Done).Attempts, 1)
 }
 
-func aRetryAfterHoldsEveryWorker(r *rig) {
+func aSuccessWithRetryAfterHoldsEveryWorker(r *rig) {
 	first := r.enqueue("first")
 	stop := r.work(r.Queue, queue.WorkOptions{}, func(context.Context, queue.Job) queue.Result {
-		return queue.Result{Err: errBackend, RetryAfter: 10 * time.Minute}
+		return queue.Result{RetryAfter: 10 * time.Minute}
 	})
-	testenv.Eventually(r, "the refusal", func() bool { return r.status(first).Error != "" })
+	r.await(first, queue.Done)
 	stop()
 	second := r.enqueue("second")
 	r.work(r.another(), queue.WorkOptions{}, succeed)
@@ -272,8 +276,7 @@ func aRetryAfterHoldsEveryWorker(r *rig) {
 	expect(r.T, "attempts meanwhile", len(r.attempts()), 1)
 	check(r.T, r.Resume(r.Context()))
 	r.await(second, queue.Done)
-	expect(r.T, "the refused one still waits", r.status(first).State, queue.Queued)
-	r.awaitDepth(1)
+	r.awaitDepth(0)
 }
 
 func aSlowJobIsNotGivenToAnother(r *rig) {

@@ -58,7 +58,9 @@ type Result struct {
 	// Err has the job tried again, unless it is Permanent, and then it is dead at once.
 	Err       error
 	Permanent bool
-	// RetryAfter holds back all the queue's workers, for at most an hour.
+	// RetryAfter, with Err, is the least wait before this job's next attempt, up to an hour. Other
+	// jobs wait only after ten such failures in a row, and for at most a minute at a time.
+	// Without Err, it holds back all the queue's workers for that long.
 	RetryAfter time.Duration
 }
 

@@ -4,10 +4,7 @@ package broker
 
 import (
 	"context"
-	"crypto/sha256"
 	"errors"
-	"fmt"
-	"regexp"
 	"time"
 )
 
@@ -31,6 +28,9 @@ var ErrStaleReceiver = errors.New("the queue was deleted from the broker, and ha
 type Broker interface {
 	// Queue does not ask the broker.
 	Queue(name string) Queue
+	// List returns the stored queues whose names begin with start, and the lives that they have now.
+	// The rest of each name must be letters, digits, dots, hyphens and underscores.
+	List(ctx context.Context, start string) (map[string]Lives, error)
 	Close()
 }
 
@@ -63,6 +63,11 @@ type Queue interface {
 	NewReceiver() (Receiver, error)
 
 	Table(TableName) Table
+	// Sync returns when all that the line and those tables had at the call would survive a power
+	// cut. It does nothing on a broker outside the process, whose own settings decide that.
+	Sync(context.Context, ...TableName) error
+	// IsShared is false only if no other handle, in any process, can be using the queue.
+	IsShared() bool
 	Close()
 }
 
@@ -118,13 +123,4 @@ type Table interface {
 	// Scan gives up to that many entries after a revision, in order, and none only at the end.
 	Scan(ctx context.Context, after int64, most int) ([]Entry, error)
 	Len(context.Context) (int64, error)
-}
-
-var strayPattern = regexp.MustCompile(`[^A-Za-z0-9-]`)
-
-// Prefix starts the name of all that a queue stores, and ends in the layout's version.
-// The digest keeps apart names that differ only in what a broker or a file system cannot tell apart.
-func Prefix(namespace, name string) string {
-	sum := sha256.Sum256([]byte(namespace + "/" + name))
-	return fmt.Sprintf("%s-%x-v1", strayPattern.ReplaceAllString(namespace+"-"+name, "-"), sum[:4])
 }

@@ -29,7 +29,7 @@ func (a *app) queueCommand() *cobra.Command {
 	cmd.AddCommand(
 		a.withAdmin(&cobra.Command{Use: "status", Short: short, Example: "  weir queue status --json", Args: cobra.NoArgs}, showQueues),
 		a.pauseCommand("pause", "Stop delivering a route's jobs, on every node. Requests are still accepted"),
-		a.pauseCommand("resume", "Deliver a route's jobs again, and end any wait for a Retry-After"),
+		a.pauseCommand("resume", "Deliver a route's jobs again, and end the queue's wait after refusals"),
 		a.listDeadCommand(),
 		a.takeDeadCommand("redrive", "Put dead jobs back in the queue, with new attempts and a new deadline", "redriven"),
 		a.takeDeadCommand("discard", "Delete dead jobs for good", "discarded"),
@@ -54,6 +54,11 @@ func (s *invocation) listQueues(queues []gateway.QueueStatus) {
 		return []any{q.Route, q.State, q.Depth, ago(q.OldestMS), fmt.Sprintf("%.1f", q.PerSecond), drain, q.Dead}
 	}))
 	for _, q := range queues {
+		if q.State == "no_upstream" {
+			s.say("%s has lost its route and its upstream; to deliver its jobs, add a route of that name to the gateway's file", q.Route)
+		} else if q.Retired {
+			s.say("%s no longer has a queue in the gateway's file, and is listed until its jobs have ended", q.Route)
+		}
 		if q.Error != "" {
 			s.say("%s: %s", q.Route, oneLine(q.Error))
 		} else if p := q.Pause; p != nil {

@@ -27,16 +27,16 @@ const (
 
 // accept stores the request, and only then answers 202.
 func (x *exchange) accept() {
-	request, once, problem := x.readQueued()
+	submission, problem := x.readQueued()
 	if problem != nil {
 		x.refuse(*problem)
 		return
 	}
 	q := x.route.queued
-	id, isRepeat, err := q.Enqueue(x.in.Context(), request.encode(), once)
+	holder, id, isRepeat, err := x.enqueue(submission)
 	status := jobs.Status{State: jobs.Queued}
 	if isRepeat {
-		status, err = q.Status(x.in.Context(), id)
+		status, err = holder.Status(x.in.Context(), id)
 	}
 	switch {
 	case err == nil:
@@ -44,7 +44,8 @@ func (x *exchange) accept() {
 		x.source, x.status = fromQueue, http.StatusAccepted
 		header := x.w.Header()
 		x.label(header)
-		if header["Location"] = []string{jobsPath + x.route.Name + "/" + id}; isRepeat {
+		header["Location"] = []string{jobsPath + holder.name + "/" + id}
+		if isRepeat {
 			header.Set("Idempotent-Replayed", "true")
 		}
 		sendJob(x.w, http.StatusAccepted, id, status)
@@ -60,6 +61,19 @@ func (x *exchange) accept() {
 		q.refusals.Note(err)
 		x.refuseForNow(err)
 	}
+}
+
+// enqueue returns the queue that has the job, which for a repeat may be that of the route's former name.
+func (x *exchange) enqueue(s jobs.Submission) (holder *queued, id string, isRepeat bool, err error) {
+	ctx := x.in.Context()
+	if s.Once != nil {
+		holder, id, err = x.findRepeat(ctx, x.route, s.Once)
+		if err != nil || holder != nil {
+			return holder, id, err == nil, err
+		}
+	}
+	id, isRepeat, err = x.route.queued.Enqueue(ctx, s)
+	return x.route.queued, id, isRepeat, err
 }
 
 func (x *exchange) refuse(problem wire.Problem) {
@@ -88,27 +102,34 @@ func (x *exchange) refuseForNow(err error) {
 	x.sendProblem(problem)
 }
 
-func (x *exchange) readQueued() (s storedRequest, once *jobs.Once, problem *wire.Problem) {
+func (x *exchange) readQueued() (submission jobs.Submission, problem *wire.Problem) {
+	var s storedRequest
 	keys := x.in.Header[keyHeader]
 	// The standard has it in quotes, and most clients without.
 	key := strings.TrimSuffix(strings.TrimPrefix(x.in.Header.Get(keyHeader), `"`), `"`)
 	if keys != nil && (len(keys) > 1 || key == "" || len(key) > maxKeySize) {
-		return s, nil, new(wire.NewProblem(http.StatusBadRequest, fmt.Sprintf("A request may have one Idempotency-Key, of 1 to %d bytes.", maxKeySize)))
+		return submission, new(wire.NewProblem(http.StatusBadRequest, fmt.Sprintf("A request may have one Idempotency-Key, of 1 to %d bytes.", maxKeySize)))
 	}
 	most, err := x.route.Queue.MaxBody, error(&http.MaxBytesError{})
 	if x.in.ContentLength <= most {
 		s.body, err = io.ReadAll(http.MaxBytesReader(x.w, x.in.Body, most))
 	}
 	if errors.As(err, new(*http.MaxBytesError)) {
-		return s, nil, new(wire.NewProblem(http.StatusRequestEntityTooLarge, fmt.Sprintf("A queued request's body may have at most %d bytes.", most)))
+		return submission, new(wire.NewProblem(http.StatusRequestEntityTooLarge, fmt.Sprintf("A queued request's body may have at most %d bytes.", most)))
 	} else if err != nil {
-		return s, nil, new(wire.NewProblem(http.StatusBadRequest, "The request could not be read."))
+		return submission, new(wire.NewProblem(http.StatusBadRequest, "The request could not be read."))
 	}
 	s.method, s.host, s.path, s.query, s.header = x.in.Method, x.in.Host, x.path, x.withoutSecrets(x.in.URL.RawQuery), x.storedHeader()
-	if keys != nil {
-		once = x.once(key, &s)
+	caller, basis := x.caller()
+	submission.Body = s.encode()
+	// Many callers may share an address.
+	if basis != byAddress {
+		submission.Caller = string(caller)
 	}
-	return s, once, nil
+	if keys != nil {
+		submission.Once = x.once(key, &s, caller, basis)
+	}
+	return submission, nil
 }
 
 func (x *exchange) storedHeader() http.Header {

@@ -13,16 +13,49 @@ import (
 )
 
 // once says whose key it is, and what a repeat must have too. Both leave out what may change before a retry. Stored keys depend on them.
-func (x *exchange) once(key string, s *storedRequest) *jobs.Once {
+func (x *exchange) once(key string, s *storedRequest, caller []byte, basis callerBasis) *jobs.Once {
 	content := pack.Text(pack.Text(pack.Text(pack.Text(nil, s.method), s.path), s.query), s.body)
 	if x.route.Upstream.PreserveHost {
 		content = pack.Text(content, x.attribute("host"))
 	}
 	content, _ = x.appendHeaders(content, x.route.Queue.Compared...)
-	return &jobs.Once{Caller: string(x.caller()), Key: key, Content: content}
+	once := &jobs.Once{Caller: string(caller), Key: key, Content: content}
+	if basis == byIdentity {
+		return once
+	}
+	if narrower, hasAny := x.appendHeaders(caller, x.unknownHeaders()...); hasAny {
+		once.Caller, once.BroaderCaller = string(narrower), once.Caller
+	}
+	return once
 }
 
-func (x *exchange) caller() (text []byte) {
+// unknownHeaders returns, in order, the names of those that could be a credential which the gateway was not told of.
+func (x *exchange) unknownHeaders() (names []string) {
+	for name := range x.in.Header {
+		isAttribute := slices.ContainsFunc(x.extractor.Sources(), func(s policy.Source) bool {
+			return s.Place == policy.Header && strings.EqualFold(s.Field, name)
+		})
+		if name != "Cookie" && !isAttribute && x.route.Queue.MayNameCaller(name) {
+			names = append(names, name)
+		}
+	}
+	slices.Sort(names)
+	return names
+}
+
+// callerBasis says what tells a caller from others.
+type callerBasis int
+
+const (
+	// byIdentity is a user or a credential.
+	byIdentity callerBasis = iota
+	// byCookieOrGroup is the Cookie header, the tenant or a required attribute.
+	byCookieOrGroup
+	byAddress
+)
+
+// caller returns a text that is the same in every request of one caller.
+func (x *exchange) caller() (text []byte, basis callerBasis) {
 	p, _ := x.Policy.Engine.Policy()
 	var names []string
 	// An attribute may name one caller, or a group of them, or say nothing of who it is.
@@ -40,19 +73,19 @@ func (x *exchange) caller() (text []byte) {
 	}
 	// A JWT is renewed, and its subject stays.
 	if subject := x.subject(hasClaim); subject != "" {
-		return pack.Text(pack.Text(text, "(subject)"), subject)
+		return pack.Text(pack.Text(text, "(subject)"), subject), byIdentity
 	} else if claimsUser {
-		return text
+		return text, byIdentity
 	}
 	text, hasCredentials := x.appendHeaders(text, x.route.Queue.Credentials...)
 	if isOne || hasCredentials {
-		return text
+		return text, byIdentity
 	}
 	text, hasCookie := x.appendHeaders(text, "Cookie")
 	if hasCookie || isGroup {
-		return text
+		return text, byCookieOrGroup
 	}
-	return pack.Text(pack.Text(text, "ip"), x.attribute("ip"))
+	return pack.Text(pack.Text(text, "ip"), x.attribute("ip")), byAddress
 }
 
 // subject is that of a JWT which has been verified, or empty.

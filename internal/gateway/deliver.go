@@ -2,6 +2,7 @@ package gateway
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"io"
@@ -17,18 +18,29 @@ import (
 	"github.com/weirhq/weir/internal/jobs"
 )
 
-// longestDelivery is only a last resort, since the route's own times bound a call.
-const longestDelivery = 24 * time.Hour
+const (
+	// longestDelivery is only a last resort, since the route's own times bound a call.
+	longestDelivery = 24 * time.Hour
+	// strandedWait is how soon a job that has no upstream is looked at again.
+	strandedWait = 5 * time.Second
+)
 
-// deliver makes one attempt. Any answer ends the job, unless it says that the upstream could not take it now.
-func (g *Gateway) deliver(ctx context.Context, to *target, job jobs.Job) (outcome jobs.Outcome) {
+// deliver makes one attempt. An answer ends the job only if its status is final for the queue.
+func (g *Gateway) deliver(ctx context.Context, q *queued, job jobs.Job) (outcome jobs.Outcome) {
 	stored, err := decodeRequest(job.Body)
 	if err != nil {
 		return jobs.Outcome{Err: err}
 	}
+	to := q.target.Load()
+	r := g.routeOf(q, to, &stored)
+	q.isStranded.Store(r == nil)
+	if r == nil {
+		return jobs.Outcome{Err: errNoUpstream, IsUntried: true, RetryAfter: strandedWait}
+	}
+	settings := cmp.Or(r.Queue, to.queue)
 	request := stored.request(job)
-	x := &exchange{Gateway: g, table: to.table, route: to.route, in: request, path: stored.path}
-	x.out = call{request: request, path: stored.path, by: time.Now().Add(to.route.OriginTime)}
+	x := &exchange{Gateway: g, table: to.table, route: r, in: request, path: stored.path}
+	x.out = call{request: request, path: stored.path, by: time.Now().Add(r.OriginTime)}
 	if request.Method == http.MethodPut {
 		x.addIDs(ctx, x.path)
 	}
@@ -43,10 +55,12 @@ func (g *Gateway) deliver(ctx context.Context, to *target, job jobs.Job) (outcom
 	defer response.Body.Close()
 	// A stream that never ends must not hold its permit for good.
 	defer time.AfterFunc(x.route.Upstream.Timeout, end).Stop()
-	outcome.Answer = keepAnswer(response, x.route.Queue.MaxAnswer)
+	outcome.Answer = keepAnswer(response, settings.MaxAnswer)
 	x.status = response.StatusCode
-	if x.afterWrite(ctx, response); isFailure(x.status) || x.status == http.StatusRequestTimeout || x.status == http.StatusTooManyRequests {
-		outcome.Err, outcome.RetryAfter = statusError(x.status), retryAfter(response.Header)
+	x.afterWrite(ctx, response)
+	if !settings.IsFinal(response.StatusCode) {
+		outcome.Err, outcome.RetryAfter = statusError(response.StatusCode), retryAfter(response.Header)
+		outcome.IsOutage = response.StatusCode == http.StatusServiceUnavailable
 	}
 	return outcome
 }

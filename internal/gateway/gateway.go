@@ -54,8 +54,11 @@ type Gateway struct {
 
 	mu     sync.Mutex
 	forces []fleet.Force
-	// broker is nil until a route has a queue. closing has the queues that are on their way out.
-	broker  broker.Broker
+	// broker is nil until it is needed. closing has the queues that are on their way out.
+	broker broker.Broker
+	// queues has every open one by its route's name. The map is replaced under mu, and never changed.
+	queues  atomic.Pointer[map[string]*queued]
+	census  census
 	closing sync.WaitGroup
 	polls   atomic.Int32
 
@@ -68,13 +71,16 @@ type Gateway struct {
 func New(options Options) *Gateway {
 	g := &Gateway{Options: options, proxyLog: slog.NewLogLogger(options.Logger.Handler(), slog.LevelDebug), tokenizer: sync.OnceValue(llm.NewTokenizer)}
 	g.table.Store(&table{Config: &gatewayfile.Config{}})
+	g.queues.Store(&map[string]*queued{})
+	g.census.wanted = make(chan struct{}, 1)
 	g.life, g.stop = context.WithCancel(context.Background())
 	g.running.Go(func() {
 		for sleep.For(g.life, time.Second) == nil {
 			for _, r := range g.table.Load().routes {
-				if r.endEpisode(episodeQuiet); r.queued != nil {
-					r.queued.deaths.flush(false)
-				}
+				r.endEpisode(episodeQuiet)
+			}
+			for _, q := range *g.queues.Load() {
+				q.deaths.flush(false)
 			}
 		}
 	})
@@ -98,9 +104,8 @@ func (g *Gateway) Load(config *gatewayfile.Config) error {
 		g.clearUnshared(old, next)
 	}
 	g.table.Store(next)
-	for _, r := range next.queued {
-		g.adopt(next, r)
-	}
+	g.directQueues()
+	g.census.wake()
 	g.retire(old, next)
 	return nil
 }
@@ -165,15 +170,17 @@ func (g *Gateway) Names() (names fleet.GatewayNames) {
 func (g *Gateway) Close() {
 	g.stop()
 	g.serving.Wait()
+	g.census.running.Wait()
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	g.running.Wait()
 	// A delivery that ends still deletes from the caches.
-	for _, r := range g.table.Load().queued {
-		r.queued.workers.Wait()
+	for _, q := range *g.queues.Load() {
+		g.closeQueue(q)
 	}
+	g.closing.Wait()
 	g.retire(g.table.Load(), &table{})
-	if g.closing.Wait(); g.broker != nil {
+	if g.broker != nil {
 		g.broker.Close()
 	}
 	if redis := g.redis.Load(); redis != nil {

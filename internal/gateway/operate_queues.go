@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"slices"
 	"sync"
 	"time"
 
@@ -19,10 +20,15 @@ import (
 // MaxJobs is how many one call may name.
 const MaxJobs = 1000
 
-// QueueStatus is the whole fleet's, but for the states breaker_open, forced and unavailable, which are this node's.
+// noUpstream is the state of a retired queue whose jobs have nowhere to go.
+const noUpstream = "no_upstream"
+
+// QueueStatus is the whole fleet's, but for the states breaker_open, forced, no_upstream and unavailable, which are this node's.
 type QueueStatus struct {
 	Route string `json:"route"`
-	// State is idle, draining, paused, retry_after, breaker_open, forced or unavailable.
+	// Retired says that the file no longer has a route of that name with a queue.
+	Retired bool `json:"retired,omitempty"`
+	// State is idle, draining, paused, retry_after, breaker_open, forced, no_upstream or unavailable.
 	State    string `json:"state"`
 	Depth    int64  `json:"depth"`
 	MaxDepth int64  `json:"max_depth"`
@@ -35,26 +41,52 @@ type QueueStatus struct {
 	Error     string      `json:"error,omitempty"`
 }
 
-// QueueStatuses asks the broker.
+// QueueStatuses asks the broker. The routes' queues come first, and then the retired ones that have jobs, dead or not.
 func (g *Gateway) QueueStatuses(ctx context.Context) []QueueStatus {
-	routes := g.table.Load().queued
-	all := make([]QueueStatus, len(routes))
+	queues := g.listQueues(ctx)
+	all := make([]QueueStatus, len(queues))
 	var asking sync.WaitGroup
-	for i, r := range routes {
-		asking.Go(func() { all[i] = r.queueStatus(ctx) })
+	for i, q := range queues {
+		asking.Go(func() { all[i] = q.status(ctx) })
 	}
 	asking.Wait()
-	return all
+	return slices.DeleteFunc(all, func(s QueueStatus) bool { return s.Retired && s.Error == "" && s.Depth+s.Dead == 0 })
 }
 
-func (r *route) queueStatus(ctx context.Context) QueueStatus {
-	stats, err := r.queued.Stats(ctx)
+func (g *Gateway) listQueues(ctx context.Context) (queues []*queued) {
+	t := g.table.Load()
+	// While the broker is down, the routes' queues say so at once.
+	if t.queued != nil && !g.census.hasListed.Load() && (len(t.queued) == 0 || t.queued[0].queued.Ready(ctx) == nil) {
+		_ = g.census.await(ctx) // the log has its failure
+	}
+	for _, r := range t.queued {
+		if to := r.queued.target.Load(); to != nil && !to.isRetired {
+			queues = append(queues, r.queued)
+		}
+	}
+	for _, q := range g.retiredQueues() {
+		if !slices.Contains(queues, q) {
+			queues = append(queues, q)
+		}
+	}
+	return queues
+}
+
+func (q *queued) status(ctx context.Context) QueueStatus {
+	to := q.target.Load()
+	stats, err := q.Stats(ctx)
 	if err != nil {
-		return QueueStatus{Route: r.Name, State: "unavailable", MaxDepth: r.Queue.MaxDepth, Error: err.Error()}
+		return QueueStatus{Route: q.name, Retired: to.isRetired, State: "unavailable", MaxDepth: to.queue.MaxDepth, Error: err.Error()}
 	}
 	s := QueueStatus{
-		Route: r.Name, State: r.blockedBy(), Depth: stats.Depth, MaxDepth: r.Queue.MaxDepth, Dead: stats.Dead,
+		Route: q.name, Retired: to.isRetired, State: to.blockedBy(), Depth: stats.Depth, MaxDepth: to.queue.MaxDepth, Dead: stats.Dead,
 		OldestMS: stats.Oldest.Milliseconds(), PerSecond: stats.PerSecond, Pause: stats.Pause,
+	}
+	if q.isStranded.Load() && s.Depth > 0 {
+		s.State = noUpstream
+	}
+	if survey := q.survey.Load(); to.isRetired && survey != nil && survey.IsServed {
+		s.State = "" // another node delivers
 	}
 	switch {
 	case stats.Pause != nil:
@@ -66,7 +98,7 @@ func (r *route) queueStatus(ctx context.Context) QueueStatus {
 	case s.State == "":
 		s.State = "idle"
 	}
-	if rate := cmp.Or(stats.PerSecond, r.Queue.PerSecond); s.Depth == 0 {
+	if rate := cmp.Or(stats.PerSecond, to.queue.PerSecond); s.Depth == 0 {
 		s.DrainMS = new(int64(0))
 	} else if rate > 0 {
 		s.DrainMS = new(stats.HeldFor.Milliseconds() + int64(1000*float64(s.Depth)/rate))
@@ -77,12 +109,18 @@ func (r *route) queueStatus(ctx context.Context) QueueStatus {
 // ErrNoQueue is for a route that is not there, or has none.
 var ErrNoQueue = errors.New("there is no route with a queue")
 
-func (g *Gateway) queuedRoute(name string) (*route, error) {
+// operatedQueue is findQueue with an error that suggests a name.
+func (g *Gateway) operatedQueue(ctx context.Context, name string) (*queued, error) {
+	q, err := g.findQueue(ctx, name)
+	if err == nil && q.target.Load() == nil {
+		err = ErrNoQueue // its file is still being loaded
+	}
+	if !errors.Is(err, ErrNoQueue) {
+		return q, err
+	}
 	var names []string
-	for _, r := range g.table.Load().queued {
-		if names = append(names, r.Name); r.Name == name {
-			return r, nil
-		}
+	for _, q := range g.listQueues(ctx) {
+		names = append(names, q.name)
 	}
 	if names == nil {
 		return nil, ErrNoQueue
@@ -90,9 +128,10 @@ func (g *Gateway) queuedRoute(name string) (*route, error) {
 	return nil, fmt.Errorf("%w named %.64q; %s", ErrNoQueue, name, yamlfile.Suggest(name, names))
 }
 
-// PauseQueue pauses or resumes the workers of every node on the broker.
+// PauseQueue pauses or resumes the workers of every node on the broker. It does the same to the
+// retired queues that the route has succeeded.
 func (g *Gateway) PauseQueue(ctx context.Context, name string, paused bool, actor, reason string) (QueueStatus, error) {
-	r, err := g.queuedRoute(name)
+	named, err := g.operatedQueue(ctx, name)
 	if err != nil {
 		return QueueStatus{}, err
 	}
@@ -100,11 +139,17 @@ func (g *Gateway) PauseQueue(ctx context.Context, name string, paused bool, acto
 	if !paused {
 		pause, kind = nil, event.QueueResumed
 	}
-	if err := r.queued.SetPause(ctx, pause); err != nil {
-		return QueueStatus{}, err
+	for _, q := range g.listQueues(ctx) {
+		successor := q.target.Load().successor
+		if q != named && (successor == nil || successor.Name != name) {
+			continue
+		}
+		if err := q.SetPause(ctx, pause); err != nil {
+			return QueueStatus{}, err
+		}
+		g.Events.Emit(slog.LevelInfo, kind, slog.String(event.RouteKey, q.name), slog.String("by", actor), slog.String("reason", reason))
 	}
-	g.Events.Emit(slog.LevelInfo, kind, slog.String(event.RouteKey, name), slog.String("by", actor), slog.String("reason", reason))
-	return r.queueStatus(ctx), nil
+	return named.status(ctx), nil
 }
 
 // DeadJob has neither the request's query nor its body, which are its caller's.
@@ -127,13 +172,13 @@ type DeadPage struct {
 
 // DeadJobs lists up to that many, oldest first.
 func (g *Gateway) DeadJobs(ctx context.Context, name string, after int64, most int) (page DeadPage, err error) {
-	r, err := g.queuedRoute(name)
+	q, err := g.operatedQueue(ctx, name)
 	if err != nil {
 		return page, err
 	}
 	// Each may be large, so they are read a few at a time.
 	for page.Jobs = []DeadJob{}; len(page.Jobs) < most; after = page.Next {
-		list, err := r.queued.ListDead(ctx, after, min(most-len(page.Jobs), 100))
+		list, err := q.ListDead(ctx, after, min(most-len(page.Jobs), 100))
 		if err != nil || len(list) == 0 {
 			return page, err
 		}
@@ -161,13 +206,13 @@ type DeadReceipt struct {
 // TakeDead redrives or discards. After an error, some may have been.
 func (g *Gateway) TakeDead(ctx context.Context, name string, discard bool, actor string, choice DeadJobsRequest) (DeadReceipt, error) {
 	receipt := DeadReceipt{Missing: []string{}}
-	r, err := g.queuedRoute(name)
+	q, err := g.operatedQueue(ctx, name)
 	if err != nil {
 		return receipt, err
 	}
-	take, kind := r.queued.Redrive, event.JobsRedriven
+	take, kind := q.Redrive, event.JobsRedriven
 	if discard {
-		take, kind = r.queued.Discard, event.JobsDiscarded
+		take, kind = q.Discard, event.JobsDiscarded
 	}
 	var mu sync.Mutex
 	var taking errgroup.Group

@@ -1,6 +1,7 @@
 package gateway
 
 import (
+	"context"
 	"encoding/json"
 	"errors"
 	"net/http"
@@ -13,7 +14,7 @@ import (
 )
 
 const (
-	// jobsPath is followed by a route's name and a job's id. It is the gateway's own while any route has a queue.
+	// jobsPath is followed by a route's name and a job's id. It is the gateway's own while a broker is open.
 	jobsPath = "/_weir/jobs/"
 	// maxPolls are answered at once. They meet no limit, or waiting would use up a caller's quota.
 	maxPolls = 1024
@@ -59,7 +60,7 @@ func sendJob(w http.ResponseWriter, code int, id string, s jobs.Status) {
 	_ = json.NewEncoder(w).Encode(page) // a caller that has gone needs no answer
 }
 
-func (g *Gateway) poll(w http.ResponseWriter, r *http.Request, t *table) {
+func (g *Gateway) poll(w http.ResponseWriter, r *http.Request, _ *table) {
 	w.Header().Set(sourceHeader, string(fromNowhere))
 	if r.Method != http.MethodGet && r.Method != http.MethodHead {
 		w.Header().Set("Allow", "GET, HEAD")
@@ -67,21 +68,27 @@ func (g *Gateway) poll(w http.ResponseWriter, r *http.Request, t *table) {
 		return
 	}
 	name, id, _ := strings.Cut(strings.TrimPrefix(r.URL.Path, jobsPath), "/")
-	status, err := jobs.Status{}, jobs.ErrNotFound
-	if route := t.route(name); route != nil && route.queued != nil {
-		if err = jobs.ErrUnavailable; g.polls.Add(1) <= maxPolls {
-			status, err = route.queued.Status(r.Context(), id)
-		}
-		g.polls.Add(-1)
-	}
+	status, err := g.jobStatus(r.Context(), name, id)
 	switch {
 	case err == nil:
 		w.Header().Set(sourceHeader, string(fromQueue))
 		sendJob(w, http.StatusOK, id, status)
-	case errors.Is(err, jobs.ErrNotFound):
+	case errors.Is(err, jobs.ErrNotFound) || errors.Is(err, ErrNoQueue):
 		wire.NewProblem(http.StatusNotFound, "There is no such job, or its answer is no longer kept.").Send(w)
 	default:
 		w.Header().Set("Retry-After", "2")
 		wire.NewProblem(http.StatusServiceUnavailable, "The job's state cannot be read now. Try again later.").Send(w)
 	}
+}
+
+func (g *Gateway) jobStatus(ctx context.Context, route, id string) (jobs.Status, error) {
+	q, err := g.findQueue(ctx, route)
+	if err != nil {
+		return jobs.Status{}, err
+	}
+	defer g.polls.Add(-1)
+	if g.polls.Add(1) > maxPolls {
+		return jobs.Status{}, jobs.ErrUnavailable
+	}
+	return q.Status(ctx, id)
 }

@@ -12,7 +12,6 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
-	"sync/atomic"
 	"testing"
 	"time"
 
@@ -194,7 +193,10 @@ func TestWhichAnswersEndAJob(t *testing.T) {
 		}
 	})
 	wants := map[string]string{
-		"/204": `done 1 "status":204`, "/302": `done 1 "status":302`, "/409": `done 1 "status":409`, "/501": `done 1 "status":501`,
+		"/204": `done 1 "status":204`, "/400": `done 1 "status":400`, "/409": `done 1 "status":409`, "/422": `done 1 "status":422`,
+		"/302": `dead 2 "status":302`, "/308": `dead 2 "status":308`, "/401": `dead 2 "status":401`, "/403": `dead 2 "status":403`,
+		"/404": `dead 2 "status":404`, "/405": `dead 2 "status":405`, "/407": `dead 2 "status":407`, "/413": `dead 2 "status":413`,
+		"/421": `dead 2 "status":421`, "/499": `dead 2 "status":499`, "/501": `dead 2 "status":501`,
 		"/408": `dead 2 "status":408`, "/429": `dead 2 "status":429`, "/500": `dead 2 "status":500`, "/hang": `dead 2 "reason":"failed"`,
 		"/binary": `done 1 "body_base64":"/w=="`, "/large": `done 1 "body_omitted":"too_large"`, "/cut": `done 1 "body_omitted":"cut_short"`,
 	}
@@ -219,7 +221,7 @@ func TestWhichAnswersEndAJob(t *testing.T) {
 			_, _ = fmt.Sscanf(line, "jobs_dead[route=q jobs=%d", &count)
 			total += count
 		}
-		return total == 4
+		return total == 15
 	})
 }
 
@@ -248,20 +250,8 @@ func TestAnOpenBreakerCostsJobsNoAttempts(t *testing.T) {
 	}
 }
 
-func TestRetryAfterHoldsTheWholeQueue(t *testing.T) {
-	r := newRig(t, "", queuedRoute("backoff: 1ms, concurrency: 1"), "")
-	var refusedAt atomic.Pointer[time.Time]
-	r.shop.serve(func(w http.ResponseWriter, _ *http.Request) {
-		if refusedAt.CompareAndSwap(nil, new(time.Now())) {
-			w.Header().Set("Retry-After", "3")
-			w.WriteHeader(http.StatusServiceUnavailable)
-		} else if waited := time.Since(*refusedAt.Load()); waited < 2990*time.Millisecond {
-			t.Errorf("a call came after %v", waited)
-		}
-	})
-	for _, location := range []string{r.enqueue("/", ""), r.enqueue("/", ""), r.enqueue("/", "")} {
-		r.awaitJob(location, jobs.Done)
-	}
+func TestRetryAfterIsSecondsOrADate(t *testing.T) {
+	r := &rig{T: t}
 	for text, want := range map[string]time.Duration{"": 0, "soon": 0, "-1": 0, "NaN": 0, "1.5": 1500 * time.Millisecond, "Thu, 01 Jan 2015 00:01:00 GMT": time.Minute} {
 		r.expect(text, retryAfter(http.Header{"Retry-After": {text}, "Date": {"Thu, 01 Jan 2015 00:00:00 GMT"}}), want)
 	}
@@ -287,7 +277,7 @@ func TestJobsOutlastReloads(t *testing.T) {
 	}
 	r.check(r.Load(r.parse("", `{name: p, upstream: shop, queue: {rate: 9/s}}`)))
 	r.awaitEvent("jobs=50")
-	r.want("404 error", "GET "+locations[0])
+	r.expect("under its old name", r.job(locations[0]).State, jobs.Queued)
 	r.check(r.Load(r.parse("", `{name: q, upstream: shop, queue: {rate: 1/h, keep: 2h}}`)))
 	r.pause(false)
 	r.expect("the first", *r.awaitJob(locations[0], jobs.Done).Response.Body, "shop1")

@@ -4,9 +4,11 @@ import (
 	"cmp"
 	"crypto/sha256"
 	"fmt"
+	"log/slog"
 	"slices"
 
 	"github.com/weirhq/weir/fallback"
+	"github.com/weirhq/weir/internal/event"
 	"github.com/weirhq/weir/internal/gatewayfile"
 	"github.com/weirhq/weir/internal/httpcache"
 	"github.com/weirhq/weir/internal/llm"
@@ -19,6 +21,7 @@ type table struct {
 	upstreams []*upstream
 	routes    []*route
 	// cached and queued have the routes with either, and identifies says that any route needs to know its caller.
+	// queued is nil only if no broker is open, so that there can be no job, even of a route that is gone.
 	cached, queued []*route
 	identifies     bool
 }
@@ -75,9 +78,8 @@ func (g *Gateway) build(config *gatewayfile.Config, old *table) (*table, error) 
 			t.cached, err = append(t.cached, r), g.buildCache(r, was)
 		}
 		if err == nil && c.Queue != nil {
-			if t.queued, r.queued = append(t.queued, r), was.queued; r.queued == nil {
-				r.queued, err = g.openQueue(r)
-			}
+			t.queued = append(t.queued, r)
+			r.queued, err = g.openQueue(t, r)
 		}
 		if t.routes = append(t.routes, r); err != nil {
 			return t, fmt.Errorf("route %q: %w", c.Name, err)
@@ -86,10 +88,19 @@ func (g *Gateway) build(config *gatewayfile.Config, old *table) (*table, error) 
 	for _, r := range t.cached {
 		r.cache.Resize(r.Cache.Memory)
 	}
+	if g.Queues.MayHoldJobs {
+		// No route needs the broker if this fails, so the file still loads.
+		if err := g.openBroker(); err != nil {
+			g.Events.Emit(slog.LevelError, event.QueueWarning, slog.Any("error", err))
+		}
+	}
+	if g.broker != nil && t.queued == nil {
+		t.queued = []*route{}
+	}
 	return t, nil
 }
 
-// retire closes what one table has and the other does not.
+// retire closes what one table has and the other does not. Queues stay open, for the jobs that they have.
 func (g *Gateway) retire(t, kept *table) {
 	for _, r := range t.routes {
 		heir := cmp.Or(kept.route(r.Name), &route{})
@@ -98,9 +109,6 @@ func (g *Gateway) retire(t, kept *table) {
 		}
 		if r.filter != nil && r.filter != heir.filter {
 			r.filter.close()
-		}
-		if r.queued != nil && r.queued != heir.queued {
-			g.closeQueue(r.queued)
 		}
 		if r.tally != heir.tally {
 			r.endEpisode(0)

@@ -33,6 +33,8 @@ type Queue struct {
 	Headers, Attributes []string
 	// Credentials are the headers that tell callers apart, stored or not, and Compared the stored ones that a repeat must have too.
 	Credentials, Compared []string
+	// FinalStatuses end a job on this route, besides those that do on any. Each is like 404 or 3xx.
+	FinalStatuses []string
 
 	takesAll     bool
 	attributesAt []*yamlfile.Node
@@ -54,7 +56,8 @@ func (q *Queue) Takes(method string) bool {
 func (p *parser) parseQueue(r *Route, index int, route yamlfile.Fields) {
 	n := route["queue"]
 	fields := p.section(n, "queue",
-		"rate", "concurrency", "attempts", "backoff", "max_backoff", "deadline", "keep", "dead_for", "max_depth", "max_body", "max_answer", "headers", "attributes")
+		"rate", "concurrency", "attempts", "backoff", "max_backoff", "deadline", "keep", "dead_for", "max_depth", "max_body", "max_answer", "headers", "attributes",
+		"final_statuses")
 	if fields == nil {
 		return
 	}
@@ -71,7 +74,7 @@ func (p *parser) parseQueue(r *Route, index int, route yamlfile.Fields) {
 		Pace:       p.parsePace(n, fields),
 		TakesReads: methods != nil && !slices.ContainsFunc(methods, func(m string) bool { return !httpcache.IsSafe(m) }),
 		MaxBody:    p.size(fields["max_body"], "max_body", largestQueued, 256<<10), MaxAnswer: p.size(fields["max_answer"], "max_answer", largestQueued, 64<<10),
-		Headers: p.parseStoredHeaders(fields["headers"]),
+		Headers: p.parseStoredHeaders(fields["headers"]), FinalStatuses: p.parseFinalStatuses(fields["final_statuses"]),
 	}
 	q.Credentials = []string{"Authorization", "X-Api-Key"}
 	for _, name := range q.Headers {

@@ -56,15 +56,21 @@ func (w *worker) call(batch []*taken) {
 	ctx, cancel := context.WithDeadline(w.lasting, until)
 	defer cancel()
 	defer time.AfterFunc(markAfter, func() { w.markRunning(ctx, batch, until) }).Stop()
-	for i, outcome := range w.handle(ctx, list) {
+	outcomes := w.handle(ctx, list)
+	for i := range outcomes {
+		outcome := &outcomes[i]
+		outcome.RetryAfter = min(outcome.RetryAfter, maxHold)
 		if outcome.Err != nil && w.lasting.Err() != nil {
 			outcome.IsUntried = true // the worker's end is not the job's fault
 		}
-		if outcome.IsUntried {
+		if outcome.IsUntried && outcome.RetryAfter <= 0 {
 			w.restUntil.Store(time.Now().Add(rest).UnixMilli())
-		} else if outcome.RetryAfter = min(outcome.RetryAfter, maxHold); outcome.RetryAfter > 0 {
-			w.hold(w.lasting, outcome.RetryAfter)
 		}
+	}
+	if wait := w.refusals.record(batch, outcomes, w.view.Load().pauseRevision, time.Now()); wait > 0 {
+		w.hold(w.lasting, wait)
+	}
+	for i, outcome := range outcomes {
 		w.settle(batch[i], func() { w.conclude(batch[i], outcome) })
 	}
 }
@@ -114,7 +120,7 @@ func (w *worker) conclude(t *taken, o Outcome) {
 	switch {
 	case o.IsUntried:
 		w.running.Delete(t.token)
-		t.Retry(0)
+		t.Retry(max(o.RetryAfter, 0))
 	case o.Err == nil:
 		w.finish(t, n)
 	case o.IsPermanent || int(n.attempts) >= w.Attempts:
@@ -160,10 +166,10 @@ func (w *worker) ack(t *taken) {
 	w.gauge.noteSettled()
 }
 
-// persist tries until the worker's end.
+// persist stores and syncs a note, and tries until the worker's end.
 func (w *worker) persist(table broker.TableName, key string, n note) bool {
 	for {
-		err := w.use(w.lasting, func(ctx context.Context, _ *view) error { return w.putNote(ctx, table, key, n) })
+		err := w.use(w.lasting, func(ctx context.Context, _ *view) error { return w.putSynced(ctx, table, key, n) })
 		if err == nil {
 			return true
 		} else if w.view.Load().err == nil {

@@ -15,16 +15,17 @@ import (
 )
 
 // This file says what is stored, so a change here needs a new format. Each value starts with it.
+// An optional field at the end of a value needs none, since readers pass over what they do not know.
 const format = 1
 
 // A key is one of these, and then a token or a caller's key.
 const (
 	// In Results.
-	finalKey, runningKey = "f", "r"
+	finalKey, runningKey, reservedKey = "f", "r", "p"
 	// In Keys, which outlasts any job.
-	claimKey, failedKey, movedKey, holdKey = "c", "a", "m", "hold"
+	claimKey, failedKey, movedKey, holdKey, servedKey = "c", "a", "m", "hold", "served"
 	// In Marks.
-	secretKey, pauseKey = "secret", "pause"
+	secretKey, pauseKey, labelKey = "secret", "pause", "label"
 )
 
 var (
@@ -116,6 +117,20 @@ type record struct {
 	// key and content are digests, and zero without an idempotency key.
 	key, content token
 	body         []byte
+	// caller is optional.
+	caller callerTag
+}
+
+// callerTag groups the jobs of one caller, and is zero if that is not known. It has only 16 bits,
+// so that it cannot confirm a guess at the credential that it was made from.
+type callerTag int64
+
+func tagOf(caller string) callerTag {
+	if caller == "" {
+		return 0
+	}
+	digest := digestOf([]byte(caller))
+	return 1 + callerTag(binary.BigEndian.Uint16(digest[:]))
 }
 
 func (j *record) isKeyed() bool { return j.key != token{} }
@@ -126,13 +141,20 @@ func (j *record) encode() []byte {
 	if j.isKeyed() {
 		size = len(j.key)
 	}
-	return pack.Text(pack.Text(pack.Text(b, j.key[:size]), j.content[:size]), j.body)
+	b = pack.Text(pack.Text(pack.Text(b, j.key[:size]), j.content[:size]), j.body)
+	if j.caller != 0 {
+		b = pack.Ints(b, int64(j.caller))
+	}
+	return b
 }
 
 func decodeRecord(value []byte) (j record, err error) {
 	err = decode(value, func(r reader) {
 		j.round, j.accepted, j.deadline, j.ref = r.Int(), r.time(), r.time(), r.ref()
 		j.key, j.content, j.body = r.token(), r.token(), r.Text()
+		if r.More() {
+			j.caller = callerTag(r.Int())
+		}
 	})
 	return j, err
 }
@@ -144,15 +166,22 @@ type claim struct {
 	accepted time.Time
 	// keep is how long results were kept when it was made.
 	keep time.Duration
+	// isExact is optional. It is false in a claim that may have been made under Once.BroaderCaller.
+	isExact bool
 }
 
 func (c claim) encode() []byte {
-	return pack.Ints(pack.Text(c.appendTo(pack.Ints(nil, format, c.accepted.UnixMilli())), c.content[:]), c.keep.Milliseconds())
+	b := pack.Ints(pack.Text(c.appendTo(pack.Ints(nil, format, c.accepted.UnixMilli())), c.content[:]), c.keep.Milliseconds())
+	if c.isExact {
+		b = pack.Ints(b, 1)
+	}
+	return b
 }
 
 func decodeClaim(value []byte) (c claim, err error) {
 	err = decode(value, func(r reader) {
 		c.accepted, c.ref, c.content, c.keep = r.time(), r.ref(), r.token(), time.Duration(r.Int())*time.Millisecond
+		c.isExact = r.More() && r.Int() == 1
 	})
 	return c, err
 }

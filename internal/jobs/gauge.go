@@ -47,11 +47,21 @@ func (g *gauge) measure(isPaused bool, look func() (broker.Backlog, error)) erro
 	return nil
 }
 
+// depth needs the lock.
+func (g *gauge) depth() int64 { return g.backlog.Depth + g.adding + g.added - g.settled }
+
+// hasRoom reports what admit would, and takes no place.
+func (g *gauge) hasRoom(maxDepth int64) bool {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	return g.depth() < maxDepth
+}
+
 // admit must be followed by end, if it succeeds.
 func (g *gauge) admit(maxDepth int64) bool {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	if g.backlog.Depth+g.adding+g.added-g.settled >= maxDepth {
+	if g.depth() >= maxDepth {
 		return false
 	}
 	g.adding++

@@ -9,7 +9,7 @@ import (
 	"github.com/weirhq/weir/internal/broker"
 )
 
-// A hold keeps all workers to a Retry-After. It belongs to one revision of the pause, so that a resume ends it.
+// A hold stops all workers for a time. It belongs to one revision of the pause, so that a resume ends it.
 type hold struct {
 	until    time.Time
 	revision int64

@@ -15,7 +15,7 @@ type Stats struct {
 	Oldest time.Duration
 	// PerSecond is how fast jobs have ended lately, or zero if that is not known.
 	PerSecond float64
-	// Pause is nil unless the queue is paused, and HeldFor what is left of a Retry-After.
+	// Pause is nil unless the queue is paused, and HeldFor how much longer all workers back off.
 	Pause   *Pause
 	HeldFor time.Duration
 }
@@ -60,7 +60,10 @@ func (q *Queue) refresh(ctx context.Context) error {
 // SetPause stops the workers of every process from starting jobs. A nil one resumes, and ends any hold too.
 func (q *Queue) SetPause(ctx context.Context, p *Pause) error {
 	err := q.use(ctx, func(ctx context.Context, _ *view) error {
-		return q.line.Table(broker.Marks).Put(ctx, pauseKey, p.encode())
+		if err := q.line.Table(broker.Marks).Put(ctx, pauseKey, p.encode()); err != nil {
+			return err
+		}
+		return q.line.Sync(ctx, broker.Marks)
 	})
 	if err != nil {
 		return err
@@ -113,7 +116,7 @@ func (q *Queue) Redrive(ctx context.Context, id string) error {
 		if err != nil {
 			return err
 		}
-		return q.putNote(ctx, broker.Keys, movedKey+j.token.String(), note{state: Queued, round: j.round, at: at})
+		return q.putSynced(ctx, broker.Keys, movedKey+j.token.String(), note{state: Queued, round: j.round, at: at})
 	})
 }
 
@@ -143,6 +146,9 @@ func (q *Queue) takeDead(ctx context.Context, id string, first func(context.Cont
 		if err != nil {
 			return err
 		}
-		return table.Delete(ctx, job.token.String(), entry.Revision)
+		if err := table.Delete(ctx, job.token.String(), entry.Revision); err != nil {
+			return err
+		}
+		return q.line.Sync(ctx, broker.Dead)
 	})
 }

@@ -14,6 +14,8 @@ import (
 	"sync/atomic"
 	"time"
 
+	"golang.org/x/sync/singleflight"
+
 	"github.com/weirhq/weir/internal/broker"
 	"github.com/weirhq/weir/internal/sleep"
 )
@@ -40,11 +42,20 @@ type Settings struct {
 	MaxDepth int64
 	// Deadline is how long a job may wait, Keep how long its result is kept (negative for not at all), and DeadFor how long it stays among the dead.
 	Deadline, Keep, DeadFor time.Duration
+	// Label is stored with the queue for a process that finds it later; see Survey.
+	Label string
+	// IsRetired says that the queue is only being drained. This process then neither creates it,
+	// nor changes its label or how long it keeps things.
+	IsRetired bool
 }
 
 // WithDefaults fills them in.
 func (s Settings) WithDefaults() Settings {
-	return Settings{cmp.Or(s.MaxDepth, 1_000_000), cmp.Or(s.Deadline, 24*time.Hour), cmp.Or(s.Keep, time.Hour), cmp.Or(s.DeadFor, 14*24*time.Hour)}
+	s.MaxDepth = cmp.Or(s.MaxDepth, 1_000_000)
+	s.Deadline = cmp.Or(s.Deadline, 24*time.Hour)
+	s.Keep = cmp.Or(s.Keep, time.Hour)
+	s.DeadFor = cmp.Or(s.DeadFor, 14*24*time.Hour)
+	return s
 }
 
 func (s Settings) lives() broker.Lives {
@@ -54,8 +65,11 @@ func (s Settings) lives() broker.Lives {
 
 // Queue is safe for concurrent use.
 type Queue struct {
-	name     string
-	line     broker.Queue
+	name   string
+	broker broker.Broker
+	line   broker.Queue
+	// id tells this handle from those of other processes.
+	id       string
 	settings atomic.Pointer[Settings]
 	onHealth func(error)
 
@@ -64,6 +78,9 @@ type Queue struct {
 	firstLook chan struct{}
 	gauge     gauge
 	holds     holds
+	refusals  refusals
+	// writes has the keyed jobs that are being stored.
+	writes singleflight.Group
 	// running has the attempt of each job that runs in this process, by its token.
 	running sync.Map
 
@@ -93,7 +110,7 @@ type view struct {
 
 // Open does not wait for the broker. onHealth, if any, hears why that fails, and nil when it no longer does.
 func Open(b broker.Broker, name string, settings Settings, onHealth func(error)) *Queue {
-	q := &Queue{name: name, line: b.Queue(name), onHealth: onHealth, firstLook: make(chan struct{})}
+	q := &Queue{name: name, broker: b, id: rand.Text(), line: b.Queue(name), onHealth: onHealth, firstLook: make(chan struct{})}
 	q.Configure(settings)
 	q.life, q.stop = context.WithCancel(context.Background())
 	q.working, q.stopWorkers = context.WithCancel(q.life)
@@ -153,7 +170,7 @@ func (q *Queue) prepare(v *view) error {
 	}
 	ctx, cancel := context.WithTimeout(q.life, 2*callTimeout)
 	defer cancel()
-	if err := q.line.Prepare(ctx, settings.lives()); err != nil {
+	if err := q.prepareLine(ctx, settings); err != nil {
 		return err
 	}
 	marks := q.line.Table(broker.Marks)
@@ -166,6 +183,10 @@ func (q *Queue) prepare(v *view) error {
 		stored.Value, err = marks.Claim(ctx, secretKey, q.secret)
 	}
 	if err != nil {
+		return err
+	}
+	// Without the secret, no id could be read again.
+	if err := q.line.Sync(ctx, broker.Marks); err != nil {
 		return err
 	}
 	block, err := aes.NewCipher(stored.Value)
@@ -227,6 +248,14 @@ func (q *Queue) note(ctx context.Context, table broker.TableName, key string) (n
 		return note{}, err
 	}
 	return decodeNote(entry.Value)
+}
+
+// putSynced is putNote for what must survive a power cut.
+func (q *Queue) putSynced(ctx context.Context, table broker.TableName, key string, n note) error {
+	if err := q.putNote(ctx, table, key, n); err != nil {
+		return err
+	}
+	return q.line.Sync(ctx, table)
 }
 
 func (q *Queue) putNote(ctx context.Context, table broker.TableName, key string, n note) error {

@@ -70,7 +70,7 @@ func (w *worker) screen(ctx context.Context, t *taken) error {
 // isSpent says that the job has ended already, or that its key is another's.
 func (w *worker) isSpent(ctx context.Context, t *taken) (bool, error) {
 	if t.isKeyed() && t.round == 0 {
-		owner, revision, err := w.ownerOf(ctx, &t.record)
+		owner, revision, err := w.ownerOf(ctx, t.key)
 		if err == nil && revision == 0 {
 			owner, err = w.claim(ctx, &t.record)
 		}
@@ -91,7 +91,8 @@ func (w *worker) hasLostTo(owner claim, t *taken) bool {
 	return owner.token != t.token && apart < w.settings.Load().lives()[broker.Keys] && (apart < time.Minute || owner.content == t.content)
 }
 
-// isToRun waits for the screening, and settles a job whose deadline has passed, which then takes no turn.
+// isToRun waits for the screening, and settles a job whose deadline has passed or whose caller must
+// wait, which then takes no turn.
 func (w *worker) isToRun(t *taken) bool {
 	if t.screened != nil {
 		<-t.screened
@@ -99,8 +100,12 @@ func (w *worker) isToRun(t *taken) bool {
 	if t.isSettled || t.IsLost() {
 		return false
 	}
-	if time.Now().Before(t.deadline) {
-		return true
+	if now := time.Now(); now.Before(t.deadline) {
+		wait := w.refusals.waitOf(t.caller, w.view.Load().pauseRevision, now)
+		if wait > 0 {
+			t.Retry(wait)
+		}
+		return wait <= 0
 	}
 	w.settle(t, func() {
 		w.finish(t, note{state: Dead, attempts: t.failed.attempts, reason: Expired, fault: t.failed.fault})

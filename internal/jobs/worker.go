@@ -33,6 +33,8 @@ type WorkOptions struct {
 	// Rate is as in a policy, or empty. It and Concurrency are for all workers on one Store.
 	Rate        string
 	Concurrency int
+	// PaceOf names a queue whose rate and concurrency this worker shares, in place of its own queue's.
+	PaceOf string
 	// Store is nil for a worker by itself. Nodes replaces its count of them.
 	Store store.Store
 	Nodes int
@@ -77,8 +79,11 @@ type Outcome struct {
 	Err    error
 	// IsPermanent says that no retry would help, and IsUntried that the attempt was not made and does not count.
 	IsPermanent, IsUntried bool
-	// RetryAfter holds back every worker of the queue.
+	// RetryAfter is the least wait before a job that has failed, or was not tried, runs again. Many
+	// such failures in a row hold back other jobs too. After a success it holds back every worker.
 	RetryAfter time.Duration
+	// IsOutage says that the failure concerns every job, whoever its caller.
+	IsOutage bool
 }
 
 // worker has three stages. One goroutine receives, one dispatches, and each call has its own.
@@ -114,7 +119,7 @@ func (q *Queue) Work(ctx context.Context, options WorkOptions) (err error) {
 		counters, _ = memory.Open(memory.Options{}) // only a snapshot can fail
 		defer counters.Close()
 	}
-	if w.pacer, err = newPacer(q.name, &w.WorkOptions, counters); err != nil {
+	if w.pacer, err = newPacer(cmp.Or(w.PaceOf, q.name), &w.WorkOptions, counters); err != nil {
 		return err
 	}
 	defer w.pacer.close()

@@ -12,8 +12,12 @@ import (
 // Options configure an [Engine]. Dir is required, and only one process can have it.
 type Options struct {
 	Dir string
-	// Sync has each write reach the disk before it returns, which is far slower. Otherwise a
-	// crash loses nothing, and a power cut about the last second.
+	// NoSync lets Enqueue return before its job is synced to the disk. A crash then still loses
+	// nothing, but a power cut loses about the last second. By default it loses nothing either.
+	NoSync bool
+	// Sync has no effect.
+	//
+	// Deprecated: Jobs are synced unless NoSync is set.
 	Sync bool
 	// OnError hears of the server's own faults.
 	OnError func(error)
@@ -27,7 +31,7 @@ func Open(o Options) (*Engine, error) {
 	if o.Dir == "" {
 		return nil, errors.New("embedded: it needs a Dir")
 	}
-	server, err := embeddedbroker.Open(embeddedbroker.Options{Dir: o.Dir, SyncAlways: o.Sync, OnError: o.OnError})
+	server, err := embeddedbroker.Open(embeddedbroker.Options{Dir: o.Dir, NoSync: o.NoSync, OnError: o.OnError})
 	if err != nil {
 		return nil, fmt.Errorf("embedded: %w", err)
 	}

@@ -20,15 +20,20 @@ import (
 	"github.com/weirhq/weir/internal/broker"
 	"github.com/weirhq/weir/internal/broker/natsbroker"
 	"github.com/weirhq/weir/internal/sleep"
+	"github.com/weirhq/weir/internal/wholefile"
 )
 
-const startTimeout = 10 * time.Minute
+const (
+	startTimeout = 10 * time.Minute
+	// namespace is always the same, since the folder is one application's.
+	namespace = "weir"
+)
 
 // Options configure a Broker.
 type Options struct {
 	Dir string
-	// SyncAlways syncs each write to the disk. Otherwise that is done each second.
-	SyncAlways bool
+	// NoSync makes a queue's Sync do nothing, so that writes reach the disk only once a second.
+	NoSync bool
 	// OnError hears what the server has to say of its faults. It may be nil.
 	OnError func(error)
 }
@@ -46,14 +51,21 @@ type Broker struct {
 	// roomy is when the disk was last seen to be far from full.
 	roomy atomic.Pointer[time.Time]
 
+	syncPath syncFunc
+	// mu guards queues, which has each that was ever opened.
+	mu     sync.Mutex
+	queues map[string]*queueFiles
+
 	stop     context.CancelFunc
 	watching sync.WaitGroup
 }
 
 // Open succeeds on a full disk too, and starts when there is room.
-func Open(options Options) (b *Broker, err error) {
-	b = &Broker{Options: options, lock: flock.New(filepath.Join(options.Dir, "lock"))}
-	if err := os.MkdirAll(b.Dir, 0o700); err != nil {
+func Open(options Options) (*Broker, error) { return open(options, syncToDisk) }
+
+func open(options Options, syncPath syncFunc) (b *Broker, err error) {
+	b = &Broker{Options: options, lock: flock.New(filepath.Join(options.Dir, "lock")), syncPath: syncPath, queues: map[string]*queueFiles{}}
+	if err := wholefile.MakeFolder(b.Dir); err != nil {
 		return nil, fmt.Errorf("create the queue's folder: %w", err)
 	}
 	if isOurs, err := b.lock.TryLock(); err != nil {
@@ -61,9 +73,11 @@ func Open(options Options) (b *Broker, err error) {
 	} else if !isOurs {
 		return nil, fmt.Errorf("another process has its queue in %s; processes share a queue through NATS or Kafka", b.Dir)
 	}
+	if err := repair(b.Dir); err != nil {
+		return nil, errors.Join(fmt.Errorf("recover the queue's folder: %w", err), b.lock.Unlock())
+	}
 	b.start()
-	// The folder is one application's, so the namespace is always the same.
-	if b.client, err = natsbroker.Connect("", "weir", 1, nats.InProcessServer(b)); err != nil {
+	if b.client, err = natsbroker.Connect("", namespace, 1, nats.InProcessServer(b)); err != nil {
 		b.shutDown(err)
 		return nil, errors.Join(err, b.lock.Unlock())
 	}
@@ -76,6 +90,9 @@ func Open(options Options) (b *Broker, err error) {
 func (b *Broker) watch(ctx context.Context) {
 	last, since := "", time.Now()
 	for sleep.For(ctx, time.Second) == nil {
+		if err := b.sweep(); err != nil && b.OnError != nil {
+			b.OnError(fmt.Errorf("sync the queue's files: %w", err))
+		}
 		s := b.server.Load()
 		if s == nil {
 			b.start()
@@ -102,7 +119,7 @@ func (b *Broker) start() {
 		ServerName: "weir", DontListen: true, NoSigs: true, JetStream: true, StoreDir: b.Dir, DisableJetStreamBanner: true,
 		// A limit would refuse the results too, and then nothing could drain. Append keeps room for them.
 		JetStreamMaxStore: 1 << 60, JetStreamMaxMemory: 1 << 20,
-		SyncInterval: time.Second, SyncAlways: b.SyncAlways, MaxPending: 256 << 20,
+		SyncInterval: time.Second, MaxPending: 256 << 20,
 	})
 	if err != nil {
 		b.fault.Store(&err)
@@ -134,8 +151,10 @@ func (b *Broker) InProcessConn() (net.Conn, error) {
 	return nil, *b.fault.Load()
 }
 
-// Queue implements broker.Broker.
-func (b *Broker) Queue(name string) broker.Queue { return queue{b.client.Queue(name), b} }
+// List implements broker.Broker.
+func (b *Broker) List(ctx context.Context, start string) (map[string]broker.Lives, error) {
+	return b.client.List(ctx, start)
+}
 
 // Close implements broker.Broker.
 func (b *Broker) Close() {
@@ -143,26 +162,11 @@ func (b *Broker) Close() {
 	b.watching.Wait()
 	b.client.Close()
 	b.shutDown(net.ErrClosed)
+	// Once every block is synced, the links would only double the size of a backup.
+	if b.sweep() == nil {
+		_ = os.RemoveAll(filepath.Join(b.Dir, linksDir)) // the next start removes what is left
+	}
 	_ = b.lock.Unlock() // it ends with the process in any case
-}
-
-type queue struct {
-	broker.Queue
-	owner *Broker
-}
-
-func (q queue) Prepare(ctx context.Context, lives broker.Lives) error {
-	if q.owner.server.Load() == nil {
-		return *q.owner.fault.Load()
-	}
-	return q.Queue.Prepare(ctx, lives)
-}
-
-func (q queue) Append(ctx context.Context, data []byte) (broker.Position, error) {
-	if err := q.owner.checkRoom(); err != nil {
-		return broker.Position{}, err
-	}
-	return q.Queue.Append(ctx, data)
 }
 
 // logger keeps a fatal error from ending the process.

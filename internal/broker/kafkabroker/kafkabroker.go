@@ -25,6 +25,7 @@ type Broker struct {
 	options                     []kgo.Opt
 	namespace                   string
 	replicas, partitions, hosts int
+	catalog                     broker.Catalog
 }
 
 // Open fails if the URL is wrong, or a broker refuses the account or is not trusted. It succeeds if none answers.

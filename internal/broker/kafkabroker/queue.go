@@ -160,6 +160,10 @@ func (q *queue) Read(ctx context.Context, at broker.Position) ([]byte, error) {
 
 func (q *queue) Table(name broker.TableName) broker.Table { return table{q.link.Load(), q.topic(name)} }
 
+func (q *queue) Sync(context.Context, ...broker.TableName) error { return nil }
+
+func (q *queue) IsShared() bool { return true }
+
 func (q *queue) Close() {
 	if l := q.link.Load(); l != nil {
 		l.close()

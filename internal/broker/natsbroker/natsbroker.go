@@ -3,6 +3,7 @@
 package natsbroker
 
 import (
+	"context"
 	"crypto/tls"
 	"errors"
 	"fmt"
@@ -22,6 +23,7 @@ type Broker struct {
 	js        jetstream.JetStream
 	namespace string
 	replicas  int
+	catalog   broker.Catalog
 	// lost is why the connection last ended, or could not be made.
 	lost atomic.Pointer[error]
 }
@@ -94,6 +96,34 @@ func (b *Broker) Queue(name string) broker.Queue {
 	}
 	q.line = stream{js: b.js, name: q.prefix + "-jobs", subject: q.prefix + ".jobs"}
 	return q
+}
+
+// List implements broker.Broker.
+func (b *Broker) List(ctx context.Context, start string) (map[string]broker.Lives, error) {
+	if err := b.checkConnection(); err != nil {
+		return nil, err
+	}
+	streams := map[string]bool{}
+	lister := b.js.StreamNames(ctx)
+	for name := range lister.Name() {
+		streams[name] = true
+	}
+	if err := lister.Err(); err != nil {
+		return nil, fmt.Errorf("list the streams: %w", err)
+	}
+	queues := map[string]broker.Lives{}
+	for _, name := range b.catalog.Queues(b.namespace, start, streams) {
+		var lives broker.Lives
+		for table := range broker.Tables {
+			stream, err := b.js.Stream(ctx, broker.Prefix(b.namespace, name)+"-"+table.String())
+			if err != nil {
+				return nil, fmt.Errorf("read the settings of %s: %w", name, err)
+			}
+			lives[table] = stream.CachedInfo().Config.MaxAge
+		}
+		queues[name] = lives
+	}
+	return queues, nil
 }
 
 // Close sends the last acknowledgements first.

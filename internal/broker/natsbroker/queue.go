@@ -171,4 +171,8 @@ func (q *queue) Read(ctx context.Context, at broker.Position) ([]byte, error) {
 
 func (q *queue) Table(name broker.TableName) broker.Table { return q.tables[name] }
 
+func (q *queue) Sync(context.Context, ...broker.TableName) error { return nil }
+
+func (q *queue) IsShared() bool { return true }
+
 func (q *queue) Close() {}

@@ -13,7 +13,7 @@ export function stateBadge(state) {
     current: [t('Current'), 'good'], behind: [t('Behind'), 'warn'], refusing: [t('Refusing'), 'bad'], silent: [t('Silent'), 'bad'], stale: [t('Stale'), 'bad'],
     closed: [t('Closed'), 'good'], open: [t('Open'), 'bad'], half_open: [t('Half open'), 'warn'], none: [t('No breaker')],
     idle: [t('Idle'), 'good'], draining: [t('Draining'), 'info'], paused: [t('Paused'), 'warn'], retry_after: [t('Told to wait'), 'warn'],
-    breaker_open: [t('Breaker open'), 'bad'], forced: [t('Forced'), 'warn'], unavailable: [t('Unavailable'), 'bad'], degraded: [t('Degraded'), 'warn'],
+    breaker_open: [t('Breaker open'), 'bad'], forced: [t('Forced'), 'warn'], no_upstream: [t('No upstream'), 'bad'], unavailable: [t('Unavailable'), 'bad'], degraded: [t('Degraded'), 'warn'],
   };
   return badge(...(known[state] ?? [state]));
 }

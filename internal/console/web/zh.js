@@ -69,6 +69,7 @@ export default {
   'Paused': '已暂停',
   'Told to wait': '按要求等待',
   'Breaker open': '已熔断',
+  'No upstream': '无上游',
   'Forced': '已强制',
   'Unavailable': '不可用',
   'Degraded': '已降级',

@@ -1423,7 +1423,8 @@ components:
       required: [route, state, depth, max_depth, dead, oldest_ms, per_second, drain_ms]
       properties:
         route: {type: string}
-        state: {type: string, enum: [idle, draining, paused, retry_after, breaker_open, forced, unavailable]}
+        retired: {type: boolean, description: "The file no longer has a route of this name with a queue. It is listed while it has jobs, dead or not"}
+        state: {type: string, enum: [idle, draining, paused, retry_after, breaker_open, forced, no_upstream, unavailable]}
         depth: {type: integer, format: int64, description: Jobs that are queued or running}
         max_depth: {type: integer, format: int64}
         dead: {type: integer, format: int64}

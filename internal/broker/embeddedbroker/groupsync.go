@@ -1,0 +1,72 @@
+package embeddedbroker
+
+import (
+	"context"
+	"sync"
+
+	"golang.org/x/sync/errgroup"
+)
+
+// syncGroup is a group commit. Callers that arrive while one round of syncs runs share the next.
+type syncGroup struct {
+	mu sync.Mutex
+	// next is the round that callers join, or nil if none waits.
+	next      *syncRound
+	isRunning bool
+}
+
+type syncRound struct {
+	streams map[*streamFiles]scope
+	// done is closed once err is set.
+	done chan struct{}
+	err  error
+}
+
+// sync waits for a round that began after the call and covers the streams.
+func (g *syncGroup) sync(ctx context.Context, wanted scope, streams ...*streamFiles) error {
+	round := g.join(wanted, streams)
+	select {
+	case <-round.done:
+		return round.err
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}
+
+func (g *syncGroup) join(wanted scope, streams []*streamFiles) *syncRound {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if g.next == nil {
+		g.next = &syncRound{streams: map[*streamFiles]scope{}, done: make(chan struct{})}
+	}
+	for _, stream := range streams {
+		g.next.streams[stream] = max(g.next.streams[stream], wanted)
+	}
+	if !g.isRunning {
+		g.isRunning = true
+		go g.run()
+	}
+	return g.next
+}
+
+// run makes one round after another until no caller waits.
+func (g *syncGroup) run() {
+	for round := g.takeNext(); round != nil; round = g.takeNext() {
+		// Syncs that run together can share one commit of the file system's journal.
+		var syncing errgroup.Group
+		for stream, wanted := range round.streams {
+			syncing.Go(func() error { return stream.sync(wanted) })
+		}
+		round.err = syncing.Wait()
+		close(round.done)
+	}
+}
+
+func (g *syncGroup) takeNext() *syncRound {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	round := g.next
+	g.next = nil
+	g.isRunning = round != nil
+	return round
+}

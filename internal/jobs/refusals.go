@@ -1,0 +1,126 @@
+package jobs
+
+import (
+	"maps"
+	"sync"
+	"time"
+)
+
+const (
+	// broadRefusal is how many must be refused in a row before others wait too.
+	broadRefusal = 10
+	// Their wait doubles from firstBackOff to longestBackOff while the refusals go on. It stays
+	// short, since only another try can show that the others would be refused at all.
+	firstBackOff, longestBackOff = time.Second, time.Minute
+)
+
+// refusals decides who else waits when a job fails with a RetryAfter. Ten refused jobs of one
+// caller hold back that caller, and ten refused callers hold back the queue. A job whose caller
+// is not known counts as a caller of its own. It is safe for concurrent use.
+type refusals struct {
+	mu sync.Mutex
+	// revision is that of the pause. A resume changes it, and so ends every wait.
+	revision int64
+	queue    streak
+	callers  map[callerTag]*streak
+	pruned   time.Time
+}
+
+// refused is a job, or else a caller.
+type refused struct {
+	job    token
+	caller callerTag
+}
+
+// streak has the refusals since the last success.
+type streak struct {
+	// counted has those since the last wait.
+	counted map[refused]bool
+	step    time.Duration
+	// until is the end of the last wait, and latest the time of the last refusal.
+	until, latest time.Time
+}
+
+// add returns how long to wait, or zero if the refusals are not yet broad.
+func (s *streak) add(who refused, o Outcome, now time.Time) time.Duration {
+	s.latest = now
+	if now.Before(s.until) {
+		return 0 // this call began before the wait
+	}
+	if s.counted == nil {
+		s.counted = map[refused]bool{}
+	}
+	s.counted[who] = true
+	if len(s.counted) < broadRefusal {
+		return 0
+	}
+	s.counted = nil
+	s.step = min(max(2*s.step, firstBackOff), longestBackOff)
+	wait := min(s.step, o.RetryAfter)
+	if o.IsOutage {
+		wait = min(longestBackOff, o.RetryAfter)
+	}
+	s.until = now.Add(wait)
+	return wait
+}
+
+// record takes the outcomes of one call, and returns how long the whole queue should wait.
+// A batch counts once, since one of its jobs may be the cause.
+func (r *refusals) record(batch []*taken, outcomes []Outcome, revision int64, now time.Time) (wait time.Duration) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.tidy(revision, now)
+	first, hasSuccess := -1, false
+	for i, o := range outcomes {
+		switch {
+		case o.Err == nil:
+			hasSuccess = true
+			wait = max(wait, o.RetryAfter)
+			delete(r.callers, batch[i].caller)
+		case first < 0 && o.RetryAfter > 0 && !o.IsUntried:
+			first = i
+		}
+	}
+	if hasSuccess {
+		r.queue = streak{}
+	}
+	if hasSuccess || first < 0 {
+		return wait
+	}
+	t, o := batch[first], outcomes[first]
+	if t.caller == 0 || o.IsOutage || len(batch) > 1 {
+		return r.queue.add(refused{job: t.token}, o, now)
+	}
+	if r.callers[t.caller] == nil {
+		r.callers[t.caller] = &streak{}
+	}
+	r.callers[t.caller].add(refused{job: t.token}, o, now)
+	return r.queue.add(refused{caller: t.caller}, o, now)
+}
+
+// waitOf returns how much longer a caller's jobs wait, or zero.
+func (r *refusals) waitOf(caller callerTag, revision int64, now time.Time) time.Duration {
+	if caller == 0 {
+		return 0
+	}
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.tidy(revision, now)
+	if s := r.callers[caller]; s != nil && now.Before(s.until) {
+		return s.until.Sub(now)
+	}
+	return 0
+}
+
+// tidy forgets everything after a resume, and otherwise the callers that have not been refused lately.
+func (r *refusals) tidy(revision int64, now time.Time) {
+	if r.callers == nil || r.revision != revision {
+		r.revision = revision
+		r.queue = streak{}
+		r.callers = map[callerTag]*streak{}
+	}
+	if now.Sub(r.pruned) > longestBackOff {
+		r.pruned = now
+		maps.DeleteFunc(r.callers, func(_ callerTag, s *streak) bool { return now.Sub(s.latest) > 2*longestBackOff })
+	}
+}
