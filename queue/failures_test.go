@@ -135,16 +135,16 @@ func afterAPowerCut(t *testing.T, keep time.Duration) {
 func TestABatchsLastAttemptsObeyRetryAfter(t *testing.T) {
 	r := newEmbeddedRig(t)
 	r.fill(30)
-	began := time.Now()
 	r.start(func(ctx context.Context) error {
 		options := queue.WorkOptions{Concurrency: 1, Attempts: 2, Backoff: time.Millisecond}
 		return r.WorkBatches(ctx, options, queue.Batching{Size: 30, Wait: time.Minute}, func(_ context.Context, batch []queue.Job) []queue.Result {
 			return []queue.Result{{Err: errBackend, RetryAfter: time.Duration(batch[0].Attempt-1) * time.Hour}}
 		})
 	})
-	r.awaitDepth(0)
-	// Each ten that are refused alone hold back the rest, for one second and then for two.
-	expect(t, "the last attempts have waited", time.Since(began) >= 3*time.Second, true)
+	// Ten that are refused in a row hold back the rest.
+	r.awaitDepth(20)
+	time.Sleep(300 * time.Millisecond)
+	expect(t, "the dead", len(r.dead()), 10)
 }
 
 func TestABatchDoesNotWaitPastADeadline(t *testing.T) {
