@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"net/http"
 	"strings"
+	"sync"
 	"testing"
 
 	"github.com/weirhq/weir/internal/gatewayfile"
@@ -82,4 +83,18 @@ func TestAnUnknownHeaderTellsCallersApart(t *testing.T) {
 		retry := append(headers, "Traceparent", "2", "Cf-Ray", "2", "X-Stainless-Retry-Count", "1", "Referer", "/cart", "Amz-Sdk-Request", "attempt=2")
 		r.expect(fmt.Sprint(caller, " again"), r.enqueue("/", "a", retry...), location)
 	}
+}
+
+func TestConcurrentRepeatsDoNotFillAQueue(t *testing.T) {
+	r := newRig(t, "", queuedRoute("max_depth: 60"), "")
+	r.pause(true)
+	var callers sync.WaitGroup
+	for i := range 20 * 15 {
+		callers.Go(func() {
+			r.expect("a repeat", r.post("/", "a", keyHeader, fmt.Sprint(i/15)).status, http.StatusAccepted)
+		})
+	}
+	callers.Wait()
+	r.expect("the depth", r.QueueStatuses(t.Context())[0].Depth, 20)
+	r.enqueue("/", "a new order")
 }

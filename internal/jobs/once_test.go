@@ -2,6 +2,7 @@ package jobs
 
 import (
 	"context"
+	"errors"
 	"testing"
 	"time"
 
@@ -69,5 +70,17 @@ func TestADeadProcessesReservationEnds(t *testing.T) {
 	}
 	if stats, err := q.Stats(t.Context()); err != nil || stats.Depth != 1 {
 		t.Errorf("got %+v, %v", stats, err)
+	}
+}
+
+func TestARetiredQueueIsNotCreatedAgain(t *testing.T) {
+	b := openShared(t).broker
+	q := Open(b, "deleted", Settings{IsRetired: true}, nil)
+	defer q.Close()
+	if err := q.Ready(t.Context()); !errors.Is(err, ErrUnavailable) {
+		t.Errorf("got %v", err)
+	}
+	if stored, err := List(t.Context(), b, "deleted"); err != nil || len(stored) > 0 {
+		t.Errorf("got %v, %v", stored, err)
 	}
 }

@@ -26,6 +26,8 @@ const (
 	linksDir    = "synced"
 	blocksDir   = "msgs"
 	blockSuffix = ".blk"
+	// pendingLink is that of a block while its first sync runs.
+	pendingLink = "pending"
 )
 
 // scope says how much of a stream a sync covers. Each includes the ones before it.
@@ -82,6 +84,13 @@ func (s *streamFiles) sync(wanted scope) error {
 	if err != nil {
 		return err
 	}
+	highest := 0
+	if len(numbers) > 0 {
+		highest = numbers[len(numbers)-1]
+	}
+	if highest < s.last {
+		s.last = 0 // the numbers have begun anew
+	}
 	for _, number := range numbers {
 		if wanted == newBlocks && number < s.last {
 			continue
@@ -91,9 +100,7 @@ func (s *streamFiles) sync(wanted scope) error {
 			return err
 		}
 	}
-	if len(numbers) > 0 {
-		s.last = numbers[len(numbers)-1]
-	}
+	s.last = highest
 	if wanted == newBlocks {
 		return nil
 	}
@@ -137,7 +144,7 @@ func (s *streamFiles) syncBlock(number int) error {
 func (s *streamFiles) syncNewFile(number int) error {
 	path := filepath.Join(s.blocks(), blockName(number))
 	// The link comes first and the sync goes through it, since the block may be replaced meanwhile.
-	pending := filepath.Join(s.links(), "pending")
+	pending := filepath.Join(s.links(), pendingLink)
 	if err := os.RemoveAll(pending); err != nil {
 		return err
 	}

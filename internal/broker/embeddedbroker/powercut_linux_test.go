@@ -25,6 +25,8 @@ type platter struct {
 	// syncs counts those of files. While fault is set, every sync fails.
 	syncs atomic.Int64
 	fault atomic.Bool
+	// failsNewFiles fails only the first sync of a block that has been created or compacted.
+	failsNewFiles atomic.Bool
 
 	mu sync.Mutex
 	// contents has each file by its inode, and entries the names in each folder.
@@ -45,7 +47,7 @@ func (p *platter) pin(path string) (fs.FileInfo, error) {
 }
 
 func (p *platter) sync(path string, isFolder bool) error {
-	if p.fault.Load() {
+	if p.fault.Load() || p.failsNewFiles.Load() && filepath.Base(path) == pendingLink {
 		return syscall.EIO
 	}
 	time.Sleep(5 * time.Millisecond) // a disk takes time, in which more callers arrive
@@ -195,20 +197,31 @@ func TestAPowerCutLosesNoAcceptedJob(t *testing.T) {
 
 func TestAPowerCutDuringACompactionLosesNoJob(t *testing.T) {
 	p, q := openOnPlatter(t)
+	placeOrders(t, q, 1, 0)
 	ids := placeOrders(t, q, 64, 150<<10)
-	first, _ := filepath.Glob(filepath.Join(p.root, streamsDir, "*-jobs", blocksDir, "1"+blockSuffix))
+	line, _ := filepath.Glob(filepath.Join(p.root, streamsDir, "*-jobs"))
+	block, progress := filepath.Join(line[0], blocksDir, blockName(1)), filepath.Join(line[0], "obs", "workers", "o.dat")
+	before, err := p.pin(block)
+	check(t, err)
+
+	// All jobs but the first end, so that JetStream compacts its block.
+	p.failsNewFiles.Store(true)
+	work(t, q, jobs.WorkOptions{Attempts: jobs.MaxAttempts, MaxBackoff: time.Second}, func(key string) bool { return key == "0" })
+	testenv.Eventually(t, "a compaction", func() bool {
+		now, err := os.Stat(block)
+		_, noProgress := os.Stat(progress)
+		return err == nil && noProgress == nil && !os.SameFile(before, now)
+	})
 	// The new file's name reaches the disk and its content does not. So it is with the consumer's progress.
-	check(t, os.WriteFile(first[0]+".new", []byte("compacted"), 0o600))
-	p.fault.Store(true)
-	check(t, os.Rename(first[0]+".new", first[0]))
-	consumer := filepath.Join(filepath.Dir(filepath.Dir(first[0])), "obs", "workers")
-	check(t, os.RemoveAll(filepath.Join(consumer, "o.dat")))
-	check(t, os.WriteFile(filepath.Join(consumer, "o.dat"), []byte("progress"), 0o600))
 	p.mu.Lock()
-	for _, path := range []string{first[0], filepath.Join(consumer, "o.dat")} {
+	for _, path := range []string{block, progress} {
 		info, err := p.pin(path)
-		check(t, err)
+		if err != nil {
+			t.Error(err)
+			continue
+		}
 		p.entries[filepath.Dir(path)][filepath.Base(path)] = info
+		delete(p.contents, inodeOf(info))
 	}
 	p.mu.Unlock()
 	expectAllDone(t, p.cut(), ids)
@@ -235,12 +248,12 @@ func TestJobsAreDeliveredAfterAPowerCutHasTakenTheLinesTail(t *testing.T) {
 	image := p.cut()
 	ahead := placeOrders(t, q, 20, 0)
 	var taken atomic.Int64
-	work(t, q, jobs.WorkOptions{Backoff: time.Hour}, func(key string) bool { taken.Add(1); return key == "0" })
+	work(t, q, jobs.WorkOptions{Attempts: jobs.MaxAttempts, MaxBackoff: time.Second}, func(key string) bool { taken.Add(1); return key == "0" })
 	progress, _ := filepath.Glob(filepath.Join(p.root, streamsDir, "*-jobs", "obs", "workers"))
 	var content []byte
 	testenv.Eventually(t, "the progress to be written", func() bool {
 		content, _ = os.ReadFile(filepath.Join(progress[0], "o.dat"))
-		return taken.Load() == int64(len(ahead)) && strings.ContainsRune(string(content), rune(len(ahead)))
+		return taken.Load() >= int64(len(ahead)) && strings.ContainsRune(string(content), rune(len(ahead)))
 	})
 	check(t, os.WriteFile(filepath.Join(image, strings.TrimPrefix(progress[0], p.root), "o.dat"), content, 0o600))
 	expectAllDone(t, image, ids)
