@@ -80,7 +80,7 @@ func TestAnUnknownHeaderTellsCallersApart(t *testing.T) {
 		location := r.enqueue("/", "a", headers...)
 		r.expect(fmt.Sprint(caller, " has another's job"), seen[location], false)
 		seen[location] = true
-		retry := append(headers, "Traceparent", "2", "Cf-Ray", "2", "X-Stainless-Retry-Count", "1", "Referer", "/cart", "Amz-Sdk-Request", "attempt=2")
+		retry := append([]string{"Traceparent", "2", "Cf-Ray", "2", "X-Stainless-Retry-Count", "1", "Referer", "/cart", "Amz-Sdk-Request", "attempt=2"}, headers...)
 		r.expect(fmt.Sprint(caller, " again"), r.enqueue("/", "a", retry...), location)
 	}
 }
