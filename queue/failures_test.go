@@ -80,7 +80,7 @@ func theLongestRetryAfterStands(r *rig) {
 			both.Done()
 			both.Wait()
 			time.Sleep(time.Duration(n) * 30 * time.Millisecond)
-			return queue.Result{Err: errBackend, RetryAfter: map[int64]time.Duration{1: time.Hour, 2: 3 * time.Second}[n]}
+			return queue.Result{RetryAfter: map[int64]time.Duration{1: time.Hour, 2: 3 * time.Second}[n]}
 		})
 	}
 	testenv.Eventually(r, "both to have a job", func() bool { r.enqueue("a"); time.Sleep(50 * time.Millisecond); return waits.Load() >= 2 })
@@ -141,9 +141,10 @@ func TestABatchsLastAttemptsObeyRetryAfter(t *testing.T) {
 			return []queue.Result{{Err: errBackend, RetryAfter: time.Duration(batch[0].Attempt-1) * time.Hour}}
 		})
 	})
-	r.awaitDepth(29)
+	// Ten that are refused in a row hold back the rest.
+	r.awaitDepth(20)
 	time.Sleep(300 * time.Millisecond)
-	expect(t, "the dead", len(r.dead()), 1)
+	expect(t, "the dead", len(r.dead()), 10)
 }
 
 func TestABatchDoesNotWaitPastADeadline(t *testing.T) {
