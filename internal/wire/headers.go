@@ -3,7 +3,6 @@ package wire
 import (
 	"cmp"
 	"fmt"
-	"math"
 	"net/http"
 	"strconv"
 	"strings"
@@ -26,9 +25,6 @@ const (
 	Both       Dialect = "both"
 )
 
-// maxInteger is the largest that a Structured Field holds.
-const maxInteger = 999_999_999_999_999
-
 // Headers calls set with each header of a decision. Shadow limits are left out,
 // since they must not change the answer.
 func (d Dialect) Headers(decision *engine.Decision, set func(name, value string)) {
@@ -39,9 +35,10 @@ func (d Dialect) Headers(decision *engine.Decision, set func(name, value string)
 			set("RateLimit-Policy", string(appendList(scratch[:0], decision, true)))
 		}
 		if d == XRateLimit || d == Both {
-			quota, _ := quotaOf(l)
+			decimals := decimalsShown(l)
+			quota, _ := quotaOf(l, decimals)
 			set("X-RateLimit-Limit", strconv.FormatInt(quota, 10))
-			set("X-RateLimit-Remaining", strconv.FormatInt(whole(l.Remaining), 10))
+			set("X-RateLimit-Remaining", strconv.FormatInt(remainingOf(l, decimals), 10))
 			set("X-RateLimit-Reset", strconv.FormatInt(SecondsToMore(l), 10))
 		}
 	}
@@ -87,18 +84,32 @@ func appendList(b []byte, d *engine.Decision, policies bool) []byte {
 		if len(b) > 0 {
 			b = append(b, ", "...)
 		}
-		if b = appendString(b, l.Limit.Name); policies {
-			b = appendPolicy(b, l)
+		b = appendString(b, l.Limit.Name)
+		decimals := decimalsShown(l)
+		if policies {
+			b = appendPolicy(b, l, decimals)
 		} else {
-			b = strconv.AppendInt(append(b, ";r="...), whole(l.Remaining), 10)
-			b = strconv.AppendInt(append(b, ";t="...), SecondsToMore(l), 10)
+			b = appendRemaining(b, l, decimals)
+		}
+		if decimals > 0 {
+			b = strconv.AppendInt(append(b, ";weir-decimals="...), int64(decimals), 10)
 		}
 	}
 	return b
 }
 
-func appendPolicy(b []byte, l *engine.LimitResult) []byte {
-	quota, window := quotaOf(l)
+func appendRemaining(b []byte, l *engine.LimitResult, decimals int) []byte {
+	b = strconv.AppendInt(append(b, ";r="...), remainingOf(l, decimals), 10)
+	b = strconv.AppendInt(append(b, ";t="...), SecondsToMore(l), 10)
+	if decimals == 0 && isFraction(l.Remaining) {
+		// It is a string, since a Structured Field's decimal has only three places.
+		b = append(l.Remaining.Append(append(b, `;weir-remaining="`...)), '"')
+	}
+	return b
+}
+
+func appendPolicy(b []byte, l *engine.LimitResult, decimals int) []byte {
+	quota, window := quotaOf(l, decimals)
 	b = strconv.AppendInt(append(b, ";q="...), quota, 10)
 	if l.Quota.Rule.Kind == algorithm.Permits {
 		return append(b, `;qu="concurrent-requests"`...)
@@ -112,29 +123,6 @@ func appendPolicy(b []byte, l *engine.LimitResult) []byte {
 
 // SecondsToMore agrees with Retry-After on a denial.
 func SecondsToMore(l *engine.LimitResult) int64 { return Seconds(cmp.Or(l.RetryAfter, l.ResetAfter)) }
-
-// quotaOf restates a rate in whole units and seconds: 0.2/s is 1 in 5, and
-// 10/100ms is 100 in 1. Where no short window is exact, it rounds the quota down.
-func quotaOf(l *engine.LimitResult) (quota, window int64) {
-	if l.Quota.Rule.Kind == algorithm.Permits {
-		return min(l.Quota.Rule.Limit, maxInteger), 0
-	}
-	const microsecond = 1e-6
-	rate := l.Quota.Rate
-	if window = rate.Period / 1e6; rate.Period%1e6 == 0 && rate.Amount.Decimals == 0 {
-		return min(rate.Amount.Digits, maxInteger), window
-	}
-	perSecond := rate.Amount.Float() / (float64(rate.Period) * microsecond)
-	seconds := math.Ceil(float64(rate.Period) / 1e6)
-	if perSecond > 0 && l.Limit.Decimals == 0 {
-		seconds = max(seconds, math.Ceil(1/perSecond-microsecond))
-	}
-	return int64(min(perSecond*seconds+microsecond, maxInteger)), int64(min(seconds, maxInteger))
-}
-
-func whole(d amount.Decimal) int64 {
-	return min(d.Digits/int64(math.Pow10(d.Decimals)), maxInteger)
-}
 
 // appendString percent-encodes what a Structured Field string cannot hold.
 func appendString(b []byte, text string) []byte {
