@@ -16,3 +16,8 @@ func ExampleEstimator_Estimate() {
 	// {8 64} <nil>
 	// {0 0} weirllm: "/v1/images/generations" is not a path like /v1/chat/completions or /v1/messages
 }
+
+func ExampleTokens_UncachedCosts() {
+	fmt.Println(weirllm.Tokens{Input: 1000, Output: 50}.UncachedCosts(900))
+	// Output: [{uncached_tokens 150 0} {uncached_input_tokens 100 0}]
+}

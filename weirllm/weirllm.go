@@ -17,6 +17,13 @@ func (t Tokens) Costs() []weir.Cost {
 	return []weir.Cost{{Unit: llm.TokensUnit, Amount: t.Input + t.Output}, {Unit: llm.InputUnit, Amount: t.Input}, {Unit: llm.OutputUnit, Amount: t.Output}}
 }
 
+// UncachedCosts are in the units uncached_tokens and uncached_input_tokens, which leave out the
+// part of Input that was read from the provider's cache. For an estimate, cached is 0.
+func (t Tokens) UncachedCosts(cached int64) []weir.Cost {
+	input := t.Input - min(max(cached, 0), t.Input)
+	return []weir.Cost{{Unit: llm.UncachedUnit, Amount: input + t.Output}, {Unit: llm.UncachedInputUnit, Amount: input}}
+}
+
 // Estimator holds a tokenizer. It is safe for concurrent use.
 type Estimator struct{ tokenizer *llm.Tokenizer }
 

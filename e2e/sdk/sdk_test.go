@@ -24,15 +24,17 @@ import (
 const (
 	said   = "one two three, 11 in, 7 out"
 	policy = `
+units: {usd: {decimals: 6}}
 attributes: {key: {header: Authorization, secret: true}}
 lookup: {by: key, file: %q}
 limits:
   - {name: all, per: [tenant], unit: tokens, rate: 1000/365day, algorithm: sliding_window}
+  - {name: spend, per: [tenant], unit: usd, rate: 1/365day, algorithm: sliding_window}
   - {name: brief, match: {model: brief}, per: [tenant], rate: 1/3s, algorithm: sliding_log}
   - {name: long, match: {model: long}, per: [tenant], rate: 1/hour, algorithm: sliding_log}`
 	routes = `
 upstreams: {p: {url: %q, headers: {Authorization: Bearer provider-key}}}
-routes: [{upstream: p, require: [tenant], llm: {fallback: {for: "503", model: small}}}]`
+routes: [{upstream: p, require: [tenant], llm: {fallback: {for: "503", model: small}, prices: {models: {"*": {input: 1, output: 4}}}}}]`
 )
 
 type rig struct {
@@ -193,7 +195,7 @@ func TestSDKs(t *testing.T) {
 	calls := map[string]func(r *rig, key, model string, most int64) string{
 		"chat": chat, "chat-stream": chatStream, "response": response, "response-stream": responseStream, "message": message, "message-stream": messageStream,
 	}
-	keys := "key,tenant\nothers,others\n"
+	keys := "key,tenant\nothers,others\ntools,tools\n"
 	for name := range calls {
 		keys += name + "," + name + "\n"
 	}
@@ -213,6 +215,9 @@ func TestSDKs(t *testing.T) {
 			r.expect("the budget", r.left(key), `[] "remaining":928`)
 		})
 	}
+	t.Run("tools", func(t *testing.T) {
+		callWithTools(&rig{T: t, node: node, gateway: gateway})
+	})
 	t.Run("others", func(t *testing.T) {
 		r := &rig{T: t, node: node, gateway: gateway}
 		r.expect("a stream that asks for no usage", streamChat(r, "others", chatParams("m", 100)), "[200] one two three, 0 in, 0 out")

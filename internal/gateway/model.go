@@ -23,8 +23,6 @@ import (
 
 const (
 	modelHeader = "Weir-Model"
-	// lingerTime is how long a reply that is nearly over is read for its usage, after its client has gone.
-	lingerTime = 5 * time.Second
 	// maxFailure is the most of a provider's error that is kept while a standby is tried.
 	maxFailure = 64 << 10
 )
@@ -45,7 +43,12 @@ type modelCall struct {
 	failedAt source
 	// deadline is zero until the first try, and without a route's timeout.
 	deadline time.Time
-	lingers  atomic.Bool
+	// patience is how long the provider is still read after the client has left, as a time.Duration.
+	patience atomic.Int64
+	// prompt counts the body's bytes for as long as they are in memory.
+	prompt intake
+	// history is the size of the response that the call continues, where the gateway knows it.
+	history int64
 }
 
 type denial struct {
@@ -60,7 +63,8 @@ type try struct {
 }
 
 func (x *exchange) callModel() {
-	m := &modelCall{exchange: x}
+	m := &modelCall{exchange: x, prompt: intake{all: &x.arriving}}
+	defer m.prompt.release()
 	if err := m.read(); err != nil {
 		m.refuseIfAdmitted(refusalOf(err))
 		return
@@ -68,17 +72,15 @@ func (x *exchange) callModel() {
 	life, end := context.WithCancel(x.life)
 	defer end()
 	defer context.AfterFunc(x.in.Context(), func() {
-		if m.lingers.Load() {
-			time.AfterFunc(lingerTime, end)
-		} else {
-			end()
-		}
+		m.awaitUsage(life)
+		end()
 	})()
 	// After a panic the estimate stands.
 	defer func() { m.settleAsReserved(0) }()
 	m.caller = slices.Clone(x.call.Attributes)
 	if response := m.tryEach(life); response != nil { //nolint:bodyclose // relay does
 		m.request.DropBody()
+		m.prompt.release()
 		m.relay(response)
 	}
 }
@@ -100,7 +102,7 @@ func (m *modelCall) tryEach(life context.Context) *http.Response {
 	for i, t := range tries {
 		switch err, d := m.reserve(t, i == 0), &m.call.Decision; {
 		case m.in.Context().Err() != nil:
-			m.settle(llm.Usage{}, true, 0)
+			m.refund(0)
 			panic(http.ErrAbortHandler)
 		case err == nil && d.Allowed:
 		case i > 0:
@@ -109,10 +111,10 @@ func (m *modelCall) tryEach(life context.Context) *http.Response {
 			m.refuseIfAdmitted(refusalOf(err))
 			return nil
 		case !m.route.FallsBackOnLimit || d.Reason != engine.LimitExceeded:
-			m.deny()
+			m.denyCall()
 			return nil
 		default:
-			m.denial, m.cause = &denial{denialOf(d), m.headersOf(d)}, errLimited
+			m.denial, m.cause = &denial{denialWith(d, m.models.isOnlyHeld), m.headersOf(d)}, errLimited
 			continue
 		}
 		if m.source = fromOrigin; i > 0 {
@@ -142,22 +144,21 @@ func (m *modelCall) ask(life context.Context, t try, isFirst bool, later []try) 
 	if err := sleep.For(m.in.Context(), m.call.Decision.Delay); err != nil {
 		return nil, err
 	}
-	path, parts := m.path, m.request.Body(t.model)
-	if name := llm.Deployment(path); name != "" {
-		path = strings.Replace(path, "/deployments/"+name, "/deployments/"+escape(t.model, "%?#/"), 1)
+	c := call{path: m.path, priority: m.priority, labels: m.labels(), by: m.timeFor(t, len(later) == 0)}
+	if name := llm.Deployment(c.path); name != "" {
+		c.path = strings.Replace(c.path, "/deployments/"+name, "/deployments/"+escape(t.model, "%?#/"), 1)
 	}
-	c := call{request: m.outbound(t.upstream), path: path, priority: m.priority, labels: m.labels(), by: m.timeFor(t, len(later) == 0)}
 	c.isSpared = slices.ContainsFunc(later, func(next try) bool { return next.upstream == t.upstream })
-	for _, part := range parts {
-		c.request.ContentLength += int64(len(part))
+	m.setPatience(nil)
+	response, err := m.sendTry(life, t, c)
+	for retries := 0; err == nil && retries < maxCapRetries && m.mendCap(response); retries++ {
+		_ = response.Body.Close() // the client never sees it
+		response, err = m.sendTry(life, t, c)
 	}
-	// A response keeps its request, so the parts are let go as they are sent.
-	c.request.GetBody = func() (io.ReadCloser, error) { return io.NopCloser(new(net.Buffers(slices.Clone(parts)))), nil }
-	response, err := t.upstream.do(life, life, &c)
-	if parts = nil; err != nil {
+	if err != nil {
 		return nil, err
 	}
-	if m.hideAccount(response, t.upstream); !isFailure(response.StatusCode) && response.StatusCode != http.StatusTooManyRequests {
+	if !isFailure(response.StatusCode) && response.StatusCode != http.StatusTooManyRequests {
 		return response, nil
 	}
 	defer response.Body.Close()
@@ -165,6 +166,28 @@ func (m *modelCall) ask(life context.Context, t try, isFirst bool, later []try) 
 		m.failure, m.failedAt = httpcache.Whole(response.StatusCode, response.Header, body), m.source
 	}
 	return nil, sentError{statusError(response.StatusCode)}
+}
+
+// sendTry gives the call its request, and makes it.
+func (m *modelCall) sendTry(life context.Context, t try, c call) (*http.Response, error) {
+	parts := m.request.Body(t.model, m.held.cap)
+	c.request = m.outbound(t.upstream)
+	for _, part := range parts {
+		c.request.ContentLength += int64(len(part))
+	}
+	// A response keeps its request, so the parts are let go once they are sent.
+	var unsent atomic.Pointer[[][]byte]
+	unsent.Store(&parts)
+	defer unsent.Store(new([][]byte))
+	c.request.GetBody = func() (io.ReadCloser, error) {
+		return io.NopCloser(new(net.Buffers(slices.Clone(*unsent.Load())))), nil
+	}
+	response, err := t.upstream.do(m.in.Context(), life, &c)
+	if err != nil {
+		return nil, err
+	}
+	m.hideAccount(response, t.upstream)
+	return response, nil
 }
 
 func (m *modelCall) timeFor(t try, isLast bool) time.Time {
@@ -188,10 +211,12 @@ func (m *modelCall) afterFailure(err error, isLast bool) {
 	switch isGone := m.in.Context().Err() != nil; {
 	case isGone && wasSent && !wasAnswered && !m.request.Stream:
 		m.settleAsReserved(0)
-	case wasSent && !wasAnswered && (isGone || isLast && errors.Is(err, errTimeout)):
-		m.settle(llm.Usage{Input: m.request.Prompt}, false, 0)
+	case isGone && wasSent && !wasAnswered:
+		m.settleAbandoned(m.route.tokenizer.NewMeter(), 0)
+	case wasSent && !wasAnswered && isLast && errors.Is(err, errTimeout):
+		m.settle(chargeOf(llm.Bill{Usage: llm.Usage{Input: m.input()}, Asked: m.request.Tier}), false, 0)
 	case isGone || isLast:
-		m.settle(llm.Usage{}, true, cmp.Or(int(status), http.StatusServiceUnavailable))
+		m.refund(cmp.Or(int(status), http.StatusServiceUnavailable))
 	default:
 		m.undo()
 	}

@@ -1,11 +1,6 @@
 package gateway
 
 import (
-	"context"
-	"errors"
-	"fmt"
-	"log/slog"
-	"net/http"
 	"slices"
 	"sort"
 	"time"
@@ -13,44 +8,63 @@ import (
 	"github.com/weirhq/weir/internal/algorithm"
 	"github.com/weirhq/weir/internal/amount"
 	"github.com/weirhq/weir/internal/engine"
-	"github.com/weirhq/weir/internal/event"
-	"github.com/weirhq/weir/internal/fleet"
 	"github.com/weirhq/weir/internal/keep"
 	"github.com/weirhq/weir/internal/llm"
 	"github.com/weirhq/weir/internal/policy"
-	"github.com/weirhq/weir/internal/sleep"
 )
 
-const (
-	// An answer with no cap reserves at most one in this many parts of a quota.
-	uncappedShare = 10
-	// So many settlements may wait for the store, each for as long as a ticket lasts.
-	maxUnsettled  = 10_000
-	unsettledTime = 10 * time.Minute
-)
+// The default output takes at most one in this many parts of a quota.
+const uncappedShare = 10
+
+// charge is what the limits count of a call.
+type charge struct {
+	// Bill is what budgets count.
+	llm.Bill
+	// usualOutput takes the place of the bill's output for other limits. It is less only while the
+	// length of an answer with no cap is not known.
+	usualOutput int64
+}
+
+// chargeOf returns the charge that is the same for all limits.
+func chargeOf(b llm.Bill) charge { return charge{b, b.Output} }
 
 // reservation is what one try has been charged, until it is settled.
 type reservation struct {
 	keep.Ticket
 	try
 	gateway *Gateway
-	text    string
+	api     llm.API
 	// price is nil for a model without one.
-	price    *llm.Price
-	estimate llm.Usage
-	used     []amount.Cost
-	end      func(status int)
-}
-
-func (m *modelCall) setAttributes(t try) {
-	m.call.Attributes = append(append(m.call.Attributes[:0], m.caller...), llm.ModelAttribute, t.model, llm.UpstreamAttribute, t.upstream.Name)
+	price *llm.Price
+	// attributes are those of its decision.
+	attributes []string
+	estimate   charge
+	// cap is the one that the gateway adds to the request, if any.
+	cap llm.OutputCap
+	// isOpenEnded says that the request has no cap, so that the gateway chose what budgets hold.
+	isOpenEnded bool
+	holds       []budgetHold
+	began       time.Time
+	settlement
 }
 
 // appendCosts adds a cost in every unit that a call has, whichever of them the policy counts.
-func (m *modelCall) appendCosts(costs []amount.Cost, price *llm.Price, u llm.Usage) []amount.Cost {
-	costs = u.AppendCosts(costs, m.request.API)
-	if price != nil {
-		costs = append(costs, price.Of(u))
+func (r *reservation) appendCosts(costs []amount.Cost, c charge) []amount.Cost {
+	appendBill := func(costs []amount.Cost, b llm.Bill) []amount.Cost {
+		costs = b.AppendCosts(costs, r.api)
+		if r.price != nil {
+			costs = append(costs, r.price.Of(b))
+		}
+		return costs
+	}
+	start, usual := len(costs), c.Bill
+	usual.Output = c.usualOutput
+	costs = appendBill(costs, usual)
+	if c.Output != c.usualOutput {
+		forBudgets := appendBill(make([]amount.Cost, 0, len(costs)-start), c.Bill)
+		for i := range forBudgets {
+			costs[start+i].ForBudgets = &forBudgets[i].Amount
+		}
 	}
 	for i := range costs {
 		costs[i].Checked = true
@@ -58,111 +72,128 @@ func (m *modelCall) appendCosts(costs []amount.Cost, price *llm.Price, u llm.Usa
 	return costs
 }
 
+func (m *modelCall) setAttributes(t try) {
+	m.call.Attributes = append(append(m.call.Attributes[:0], m.caller...), llm.ModelAttribute, t.model, llm.UpstreamAttribute, t.upstream.Name)
+}
+
+// input is the estimate of all that the model reads.
+func (m *modelCall) input() int64 { return m.request.Prompt + m.history }
+
+// billFor is the estimate for answers of that length, unless the request has a cap of its own.
+func (m *modelCall) billFor(r *reservation, length int64) llm.Bill {
+	return r.price.Estimate(m.request, m.input(), m.request.Output(length))
+}
+
+// costIn is what that estimate costs in the smallest parts of a limit's unit, which the call must have.
+func (m *modelCall) costIn(limit *policy.Limit, r *reservation, length int64) int64 {
+	bill := m.billFor(r, length)
+	var cost amount.Cost
+	if r.price != nil && r.price.Unit == limit.Unit {
+		cost = r.price.Of(bill)
+	} else {
+		var room [8]amount.Cost
+		costs := bill.AppendCosts(room[:0], r.api)
+		cost = costs[slices.IndexFunc(costs, func(c amount.Cost) bool { return c.Unit == limit.Unit })]
+	}
+	cost.Rounds = true
+	parts, _ := cost.In(limit.Decimals) // it rounds
+	return parts
+}
+
+// longestWithin returns the longest answer, up to most, with which the call costs a limit no more
+// than allowed. That is 0 if there is none.
+func (m *modelCall) longestWithin(limit *policy.Limit, r *reservation, most, allowed int64) int64 {
+	if m.costIn(limit, r, most) <= allowed {
+		return most
+	}
+	tooLong := sort.Search(int(most), func(length int) bool { return m.costIn(limit, r, int64(length)) > allowed })
+	return int64(max(tooLong-1, 0))
+}
+
 // reserve has the limits decide on a try's estimate. Without an error, the call has their decision.
-func (m *modelCall) reserve(t try, isFirst bool) (err error) {
-	c, r := m.call, &reservation{try: t, gateway: m.Gateway, end: func(int) {}}
+func (m *modelCall) reserve(t try, isFirst bool) error {
+	c := m.call
+	r := &reservation{try: t, gateway: m.Gateway, api: m.request.API}
 	if !m.request.NamesOthers {
 		r.price, _ = m.route.LLM.Prices.Find(t.model)
 	}
+	m.history = m.models.historyOf(t.upstream, m.request.Continues)
 	m.setAttributes(t)
-	if r.estimate, err = m.estimate(t, r.price); err != nil {
-		return err
-	}
-	if c.Costs, c.Wait = m.appendCosts(c.Costs[:0], r.price, r.estimate), 0; isFirst {
+	c.Wait = 0
+	if isFirst {
 		c.Wait = m.route.LLM.MaxWait
 	}
-	// A charge whose answer is not awaited could not be refunded.
-	ctx := context.Context(withValues{m.life, m.in.Context()})
-	if c.Wait > 0 {
-		ctx = m.in.Context()
-	}
-	if err := m.Policy.Engine.Decide(ctx, c); err != nil || !c.Decision.Allowed {
+	usualLength, budgets, err := m.survey(r)
+	if err != nil {
 		return err
 	}
-	if m.held, m.quota = r, m.headersOf(&c.Decision); c.Decision.Ticket != "" {
+	if len(budgets) > 0 && m.request.NeedsCap() {
+		err = m.decideUncapped(r, usualLength, budgets)
+	} else {
+		r.estimate = chargeOf(m.billFor(r, usualLength))
+		err = m.decide(r)
+	}
+	if err != nil || !c.Decision.Allowed {
+		return err
+	}
+	r.attributes, r.began = slices.Clone(c.Attributes), time.Now()
+	m.held, m.quota = r, m.headersOf(&c.Decision)
+	if c.Decision.Ticket != "" {
 		r.Ticket, r.text = keep.Of(m.Policy.Engine, &c.Decision), c.Decision.Ticket
-		r.end = keep.Alive(context.Background(), r)
+		// The permits are freed when the client leaves, though the usage may still be awaited.
+		r.end = keep.Alive(m.in.Context(), r)
 	}
 	return nil
 }
 
-// estimate also refuses a model whose cost a limit needs, and cannot know.
-func (m *modelCall) estimate(t try, price *llm.Price) (llm.Usage, error) {
-	usage := func(assumed int64) llm.Usage {
-		return llm.Usage{Input: m.request.Prompt, Output: m.request.Output(assumed)}
+func (m *modelCall) decide(r *reservation) error {
+	c := m.call
+	c.Costs = r.appendCosts(c.Costs[:0], r.estimate)
+	if c.Wait > 0 {
+		return m.Policy.Engine.Decide(m.in.Context(), c)
 	}
-	c, assumed := m.call, m.route.LLM.DefaultOutput
-	c.Costs = m.appendCosts(c.Costs[:0], price, usage(0))
-	least := c.Costs
+	// A charge whose answer is not awaited could not be refunded.
+	return m.Policy.Engine.Decide(withValues{m.life, m.in.Context()}, c)
+}
+
+// survey finds the limits that apply to a try, and asks no store. It returns the length that is
+// reserved for an answer with no cap, and the budgets to which that length matters. It refuses a
+// call whose cost a limit needs, and cannot know.
+func (m *modelCall) survey(r *reservation) (usualLength int64, budgets []*budgetState, err error) {
+	c := m.call
+	c.Costs = r.appendCosts(c.Costs[:0], chargeOf(m.billFor(r, 0)))
 	for _, unit := range m.table.Money {
-		if !hasUnit(c.Costs, unit) {
+		if !slices.ContainsFunc(c.Costs, func(cost amount.Cost) bool { return cost.Unit == unit }) {
 			c.Costs = append(c.Costs, amount.Cost{Unit: unit, Checked: true})
 		}
 	}
 	applied, err := m.Policy.Engine.Applying(c)
-	for i := 0; err == nil && i < len(applied); i++ {
-		switch a := &applied[i]; {
-		case a.Limit.Shadow || a.Quota.Rule.Kind == algorithm.Permits || a.Limit.Unit == amount.Requests:
-		case !hasUnit(least, a.Limit.Unit) && m.request.NamesOthers:
-			err = refusedOthers("model_not_priced")
-		case !hasUnit(least, a.Limit.Unit):
-			err = llm.Refusal{Status: http.StatusForbidden, Code: "model_not_priced", Param: "model",
-				Message: fmt.Sprintf("The model %q has no price in %s, which the limit %q needs.", t.model, a.Limit.Unit, a.Limit.Name)}
-		case m.request.Cap == 0:
-			if isTooMuch := func(n int) bool { return !fits(a, m.appendCosts(nil, price, usage(int64(n)))) }; isTooMuch(int(assumed)) {
-				assumed = int64(max(sort.Search(int(assumed), isTooMuch)-1, 0))
+	if err != nil {
+		return 0, nil, err
+	}
+	usualLength = m.route.LLM.DefaultOutput
+	for i := range applied {
+		a := &applied[i]
+		rule := &a.Quota.Rule
+		if a.Limit.Shadow || rule.Kind == algorithm.Permits || a.Limit.Unit == amount.Requests {
+			continue
+		}
+		if slices.Contains(m.table.Money, a.Limit.Unit) {
+			if err := m.unpriced(r.try, r.price, a.Limit); err != nil {
+				return 0, nil, err
 			}
 		}
+		r.keepsNoDebt = r.keepsNoDebt || rule.IsBudget() && a.Limit.OnFailure == policy.FailClosed
+		if m.request.CapBinds || a.Limit.Unit == llm.InputUnit || a.Limit.Unit == llm.UncachedInputUnit {
+			continue
+		}
+		quota := rule.Limit - a.Floor
+		usualLength = m.longestWithin(a.Limit, r, usualLength, min(quota, a.Cost+(quota+uncappedShare-1)/uncappedShare))
+		if rule.IsBudget() && !a.Missing && m.request.NeedsCap() {
+			budgets = append(budgets, m.models.budget(a))
+		}
 	}
-	return usage(assumed), err
-}
-
-func hasUnit(costs []amount.Cost, unit string) bool {
-	return slices.ContainsFunc(costs, func(c amount.Cost) bool { return c.Unit == unit })
-}
-
-// fits takes a limit whose cost is that of the prompt alone.
-func fits(a *policy.Applied, costs []amount.Cost) bool {
-	i := slices.IndexFunc(costs, func(c amount.Cost) bool { return c.Unit == a.Limit.Unit })
-	cost, err := costs[i].In(a.Limit.Decimals)
-	quota := a.Quota.Rule.Limit - a.Floor
-	return err == nil && cost <= quota && cost-a.Cost <= (quota+uncappedShare-1)/uncappedShare
-}
-
-// settle does so once. Usage of nothing is a refund.
-func (m *modelCall) settle(u llm.Usage, isReported bool, status int) {
-	r := m.held
-	if r == nil {
-		return
-	}
-	m.held, r.used = nil, m.appendCosts(r.used, r.price, u)
-	if r.end(status); m.OnUsage == nil || u == (llm.Usage{}) {
-		return
-	}
-	row := fleet.Usage{
-		UsageKey:    fleet.UsageKey{Hour: time.Now().Unix() / 3600, Tenant: m.tenant, Model: r.model, Route: m.route.Name, Upstream: r.upstream.Name},
-		UsageCounts: fleet.UsageCounts{Calls: 1, Input: u.Input, Cached: u.Cached, CacheWrite: u.CacheWrite, Output: u.Output},
-	}
-	if !isReported {
-		row.Estimated = 1
-	}
-	if r.price != nil {
-		row.Unit = r.price.Unit
-		row.Money, _ = r.price.Of(u).In(fleet.MoneyDecimals) // it rounds
-	}
-	m.OnUsage(row)
-}
-
-func (m *modelCall) settleAsReserved(status int) {
-	if m.held != nil {
-		m.settle(m.held.estimate, false, status)
-	}
-}
-
-// undo refunds the request too, since the next try is decided as a whole.
-func (m *modelCall) undo() {
-	m.held.used = append(m.held.used, amount.Cost{Unit: amount.Requests})
-	m.settle(llm.Usage{}, true, 0)
+	return usualLength, budgets, nil
 }
 
 // countRequest charges again for one that was undone, and then had no other try.
@@ -171,36 +202,4 @@ func (m *modelCall) countRequest(t try) {
 	m.setAttributes(t)
 	c.Costs, c.Record, c.Ticket = append(c.Costs[:0], amount.Cost{Unit: amount.Requests, Amount: amount.Decimal{Digits: 1}}), true, engine.TicketNever
 	_ = m.Policy.Engine.Decide(m.life, c) // the answer is a failure in any case
-}
-
-// Finish goes on trying in the background while the store is down.
-func (r *reservation) Finish(ctx context.Context, status int) {
-	g, text, usage := r.gateway, r.text, engine.Usage{Used: r.used, Status: status}
-	var err error
-	isOwed := func() bool {
-		_, err = g.Policy.Engine.Finish(ctx, text, usage)
-		return errors.Is(err, engine.ErrStoreUnavailable)
-	}
-	if !isOwed() {
-		r.warnOf(err)
-		return
-	} else if g.unsettled.Add(1) > maxUnsettled {
-		g.unsettled.Add(-1)
-		r.warnOf(err)
-		return
-	}
-	g.running.Go(func() {
-		defer g.unsettled.Add(-1)
-		pause := 50 * time.Millisecond
-		for began := time.Now(); time.Since(began) < unsettledTime && sleep.For(g.life, pause) == nil && isOwed(); {
-			pause = min(2*pause, 2*time.Second)
-		}
-		r.warnOf(err)
-	})
-}
-
-func (r *reservation) warnOf(err error) {
-	if err != nil {
-		r.gateway.Events.Emit(slog.LevelWarn, event.UsageUnsettled, slog.String("model", r.model), slog.Int64("reserved_tokens", r.estimate.Input+r.estimate.Output), slog.Any("error", err))
-	}
 }

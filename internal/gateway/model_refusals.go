@@ -12,8 +12,12 @@ import (
 	"github.com/weirhq/weir/internal/extract"
 	"github.com/weirhq/weir/internal/keep"
 	"github.com/weirhq/weir/internal/llm"
+	"github.com/weirhq/weir/internal/policy"
 	"github.com/weirhq/weir/internal/wire"
 )
+
+// heldRetry is the wait that is asked for while a budget is held for calls in progress.
+const heldRetry = 5 * time.Second
 
 func (x *exchange) speaksAnthropic() bool {
 	api := llm.APIOf(x.path)
@@ -41,6 +45,26 @@ func refusedOthers(code string) llm.Refusal {
 	return llm.Refusal{Status: http.StatusForbidden, Code: code, Message: "This call lets the provider run other models, by fallbacks, models or a tool's model, which this gateway cannot account for."}
 }
 
+// unpriced refuses a call whose cost a limit needs, and the price does not cover. That may be nil.
+func (m *modelCall) unpriced(t try, price *llm.Price, limit *policy.Limit) error {
+	refusal := llm.Refusal{Status: http.StatusForbidden, Code: "model_not_priced"}
+	switch {
+	case m.request.NamesOthers:
+		return refusedOthers(refusal.Code)
+	case price == nil || price.Unit != limit.Unit:
+		refusal.Param = "model"
+		refusal.Message = fmt.Sprintf("The model %q has no price in %s, which the limit %q needs.", t.model, limit.Unit, limit.Name)
+		return refusal
+	}
+	what, key := price.Lacks(m.request, m.input())
+	if what == "" {
+		return nil
+	}
+	refusal.Message = fmt.Sprintf("The prices of %q do not cover %s, and the limit %q needs this call's cost. Leave that out, or ask the gateway's operator to state it in the prices, under %s.",
+		t.model, what, limit.Name, key)
+	return refusal
+}
+
 // refuseIfAdmitted counts the request, with no tokens, so that limits hold a flood of faulty ones too.
 func (m *modelCall) refuseIfAdmitted(refusal llm.Refusal) {
 	c := m.call
@@ -65,7 +89,19 @@ func (m *modelCall) headersOf(d *engine.Decision) http.Header {
 	return header
 }
 
+// denyCall tells an SDK to try again if a budget is only held for calls in progress.
+func (m *modelCall) denyCall() {
+	d := &m.call.Decision
+	m.Dialect.SetHeaders(m.w.Header(), d)
+	m.sendRefusal(denialWith(d, m.models.isOnlyHeld))
+}
+
 func denialOf(d *engine.Decision) llm.Refusal {
+	return denialWith(d, func(*engine.LimitResult) bool { return false })
+}
+
+// denialWith takes a test for limits that will have room once the calls in progress have ended.
+func denialWith(d *engine.Decision, isOnlyHeld func(*engine.LimitResult) bool) llm.Refusal {
 	problem := wire.Denial(d.Reason, nil)
 	r := llm.Refusal{Status: problem.Status, Code: string(d.Reason), Message: problem.Detail, RetryAfter: d.RetryAfter}
 	if d.Reason != engine.LimitExceeded && d.Reason != engine.CostTooLarge {
@@ -80,9 +116,13 @@ func denialOf(d *engine.Decision) llm.Refusal {
 	// A permit may be freed at any moment.
 	r.RetryAfter = 0
 	for i := range d.Limits {
-		if other := &d.Limits[i]; !other.Limit.Shadow && other.Quota.Rule.Kind == algorithm.Permits {
+		switch other := &d.Limits[i]; {
+		case other.Limit.Shadow:
+		case other.Quota.Rule.Kind == algorithm.Permits:
 			r.RetryAfter = max(r.RetryAfter, min(other.RetryAfter, time.Second))
-		} else if !other.Limit.Shadow {
+		case isOnlyHeld(other):
+			r.RetryAfter = max(r.RetryAfter, min(other.RetryAfter, heldRetry))
+		default:
 			r.RetryAfter = max(r.RetryAfter, other.RetryAfter)
 		}
 	}

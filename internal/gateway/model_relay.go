@@ -6,6 +6,7 @@ import (
 	"io"
 	"maps"
 	"net/http"
+	"strconv"
 	"strings"
 
 	"github.com/weirhq/weir/internal/httpcache"
@@ -19,8 +20,12 @@ const streamBuffer = 2 << 10
 func (m *modelCall) relay(response *http.Response) {
 	header := m.w.Header()
 	maps.Copy(header, m.quota)
-	if m.labelSource(header); m.held != nil {
+	m.labelSource(header)
+	if m.held != nil {
 		header[modelHeader] = []string{escape(m.held.model, "%")}
+		if tokens := m.held.cap.Tokens; tokens > 0 {
+			header[capHeader] = []string{strconv.FormatInt(tokens, 10)}
+		}
 	}
 	if httpcache.DropHopByHop(response.Header); m.cause != nil {
 		markDegraded(response.Header)
@@ -36,10 +41,12 @@ func (m *modelCall) relay(response *http.Response) {
 	var err error
 	switch status := response.StatusCode; {
 	case m.held == nil || status >= http.StatusMultipleChoices:
-		m.settle(llm.Usage{}, true, status)
+		m.refund(status)
 		m.w.WriteHeader(status)
 		_, err = io.Copy(m.w, response.Body)
 	case !isReadable:
+		// There is no telling which bytes are the last, and the usage is known already.
+		m.record(m.held, m.held.estimate.Bill, false)
 		m.w.WriteHeader(status)
 		_, err = io.Copy(flushing{m.w}, response.Body)
 		m.settleAsReserved(status)
@@ -65,45 +72,64 @@ func (f flushing) Write(b []byte) (int, error) {
 	return n, err
 }
 
-func (m *modelCall) settleBy(meter *llm.Meter, status int) {
-	if m.held != nil {
-		u, isReported := meter.Result(m.request.Prompt)
-		m.settle(u, isReported, status)
-	}
-}
-
-// relayStream reads on after a failed write, since the client's context says when to stop.
+// relayStream reads on after a failed write, since awaitUsage says when to stop.
 func (m *modelCall) relayStream(response *http.Response, isGzip bool) (err error) {
 	stream, client, body := m.route.tokenizer.NewStream(m.request.LacksUsage), flushing{m.w}, io.Reader(response.Body)
-	defer m.settleBy(stream.Meter, response.StatusCode)
+	held := m.held
 	delete(m.w.Header(), "Content-Length")
 	delete(m.w.Header(), "Content-Encoding")
 	m.w.WriteHeader(response.StatusCode)
-	if _, _ = client.Write(nil); isGzip {
-		if body, err = gzip.NewReader(body); err != nil {
-			return err
-		}
+	_, _ = client.Write(nil)
+	if isGzip {
+		body, err = gzip.NewReader(body)
 	}
 	for buffer := make([]byte, streamBuffer); err == nil; {
 		var n int
 		n, err = body.Read(buffer)
 		passed := stream.Pass(buffer[:n])
-		if m.lingers.Store(stream.IsEnding() || stream.HasEnded()); stream.HasEnded() {
-			m.settleBy(stream.Meter, response.StatusCode)
+		m.setPatience(stream)
+		if stream.HasEnded() {
+			m.settleStream(stream, true, response.StatusCode)
 		}
 		if len(passed) > 0 {
 			_, _ = client.Write(passed)
 		}
 	}
-	if _, _ = m.w.Write(stream.End()); errors.Is(err, io.EOF) {
+	rest, isWhole := stream.End(), errors.Is(err, io.EOF)
+	if m.held != nil {
+		m.settleStream(stream, isWhole, response.StatusCode)
+	} else {
+		m.chargeSequel(held, stream.Meter)
+	}
+	_, _ = m.w.Write(rest)
+	if isWhole {
 		return nil
 	}
 	return err
 }
 
+// settleStream does so once. isWhole says that the provider has ended the stream in order.
+func (m *modelCall) settleStream(stream *llm.Stream, isWhole bool, status int) {
+	if m.held == nil {
+		return
+	}
+	bill, isReported := stream.Bill(m.request, m.input())
+	switch {
+	case isReported:
+		m.learn(stream.Meter, bill)
+		m.settle(chargeOf(bill), true, status)
+	case stream.IsForeign() || isWhole && !stream.HasText() && !stream.HasFailed():
+		m.settleAsReserved(status)
+	case !isWhole && m.in.Context().Err() != nil:
+		m.settleAbandoned(stream.Meter, status)
+	default:
+		m.settle(chargeOf(bill), false, status)
+	}
+}
+
 // relayReply passes it on as it came, compressed or not, while the meter reads it.
 func (m *modelCall) relayReply(response *http.Response, isGzip bool) error {
-	m.lingers.Store(true)
+	m.patience.Store(max(m.patience.Load(), int64(endingTime)))
 	m.w.WriteHeader(response.StatusCode)
 	meter, tee := m.route.tokenizer.NewMeter(), &lateTee{from: response.Body, to: m.w}
 	isWhole := false
@@ -112,10 +138,14 @@ func (m *modelCall) relayReply(response *http.Response, isGzip bool) error {
 	} else if plain, err := gzip.NewReader(tee); err == nil {
 		isWhole = meter.ReadReply(plain)
 	}
-	// The provider has generated all of a reply that is cut short, and how much is not known.
-	if u, isReported := meter.Result(m.request.Prompt); isWhole || isReported {
-		m.settle(u, isReported, response.StatusCode)
-	} else {
+	switch bill, isReported := meter.Bill(m.request, m.input()); {
+	case isReported:
+		m.learn(meter, bill)
+		m.settle(chargeOf(bill), true, response.StatusCode)
+	case isWhole && meter.HasText():
+		m.settle(chargeOf(bill), false, response.StatusCode)
+	default:
+		// The provider has generated all of a reply that is cut short or is not understood.
 		m.settleAsReserved(response.StatusCode)
 	}
 	if _, _ = m.w.Write(tee.last); tee.err == nil {

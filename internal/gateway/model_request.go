@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"net/http"
+	"strconv"
 	"strings"
 	"time"
 
@@ -29,9 +30,7 @@ func (m *modelCall) read() error {
 	if api == llm.Unknown || m.in.Method != http.MethodPost {
 		return llm.Refusal{Status: http.StatusNotFound, Code: "unmetered_endpoint", Message: "This gateway cannot meter this endpoint, and its route does not list it as unmetered."}
 	}
-	from := intake{Reader: m.in.Body, all: &m.arriving}
-	defer from.release()
-	body, err := m.readBody(&from)
+	body, err := m.readBody()
 	if err != nil {
 		return err
 	}
@@ -54,7 +53,7 @@ func (m *modelCall) read() error {
 	return m.identify()
 }
 
-func (m *modelCall) readBody(from *intake) (body []byte, err error) {
+func (m *modelCall) readBody() (body []byte, err error) {
 	if coding := m.in.Header.Get("Content-Encoding"); coding != "" && !strings.EqualFold(coding, "identity") {
 		return nil, llm.Refusal{Status: http.StatusUnsupportedMediaType, Message: "The body must not be compressed."}
 	}
@@ -64,16 +63,19 @@ func (m *modelCall) readBody(from *intake) (body []byte, err error) {
 		err = &http.MaxBytesError{}
 	case size >= 0 && size <= smallBody:
 		body = make([]byte, size)
-		_, err = io.ReadFull(m.in.Body, body)
+		if _, err = io.ReadFull(m.in.Body, body); err == nil {
+			err = m.prompt.add(size, maxIntake+smallIntake)
+		}
 	default:
 		_ = connection.SetReadDeadline(time.Now().Add(promptTime)) // both protocols have one
-		body, err = io.ReadAll(http.MaxBytesReader(m.w, io.NopCloser(from), most))
+		m.prompt.Reader = m.in.Body
+		body, err = io.ReadAll(http.MaxBytesReader(m.w, io.NopCloser(&m.prompt), most))
 	}
 	switch {
 	case errors.As(err, new(*http.MaxBytesError)):
 		return nil, llm.Refusal{Status: http.StatusRequestEntityTooLarge, Code: "request_too_large", Message: fmt.Sprintf("The body may have at most %d bytes.", most)}
 	case errors.Is(err, errIntakeFull):
-		return nil, llm.Refusal{Status: http.StatusServiceUnavailable, Code: "overloaded", Message: "Too many large requests are arriving at once. Try again.", RetryAfter: time.Second}
+		return nil, llm.Refusal{Status: http.StatusServiceUnavailable, Code: "overloaded", Message: "Too many large requests are waiting for their answers. Try again.", RetryAfter: time.Second}
 	case err != nil:
 		return nil, llm.Refusal{Status: http.StatusBadRequest, Message: "The body could not be read."}
 	}
@@ -94,8 +96,23 @@ func (m *modelCall) outbound(to *upstream) *http.Request {
 // acceptReadable asks for an answer that the gateway can read too.
 func acceptReadable(header http.Header, mayCompress bool) {
 	coding := "identity"
-	if accepted := strings.ToLower(header.Get("Accept-Encoding")); mayCompress && strings.Contains(accepted, "gzip") && !strings.Contains(accepted, "q=0") {
+	if mayCompress && acceptsGzip(header) {
 		coding = "gzip"
 	}
 	header["Accept-Encoding"] = []string{coding}
+}
+
+// acceptsGzip reports whether Accept-Encoding gives gzip a weight above 0, by name or else by *.
+func acceptsGzip(header http.Header) (accepts bool) {
+	for item := range strings.SplitSeq(strings.ToLower(strings.Join(header["Accept-Encoding"], ",")), ",") {
+		coding, parameter, hasWeight := strings.Cut(item, ";")
+		weight, _ := strconv.ParseFloat(strings.TrimPrefix(strings.TrimSpace(parameter), "q="), 64) // a faulty one is 0
+		switch strings.TrimSpace(coding) {
+		case "gzip":
+			return !hasWeight || weight > 0
+		case "*":
+			accepts = !hasWeight || weight > 0
+		}
+	}
+	return accepts
 }

@@ -66,7 +66,7 @@ func (r *modelRig) call(path, body string, headers ...string) page {
 func (r *modelRig) left(attributes ...string) string {
 	c := r.Policy.Engine.NewCall()
 	c.Attributes, c.Peek = attributes, true
-	for _, unit := range []string{"tokens", "input_tokens", "output_tokens", "usd"} {
+	for _, unit := range []string{"tokens", "input_tokens", "output_tokens", "uncached_tokens", "uncached_input_tokens", "usd"} {
 		c.Costs = append(c.Costs, amount.Cost{Unit: unit})
 	}
 	r.check(r.Policy.Engine.Decide(r.Context(), c))
@@ -152,17 +152,18 @@ func TestACompressedStreamIsMetered(t *testing.T) {
 	r.expect("the answer, and what is left", r.call(chat, body("m", `"stream":true`)).body+r.left(), "data: [DONE]\n\n9967")
 }
 
-func TestACutStreamPaysForWhatCame(t *testing.T) {
+func TestWhatACutStreamCosts(t *testing.T) {
 	r := newModelRig(t, "", "llm: true", limits(budget))
 	stream := body("m", `"stream":true,"max_tokens":500`)
 	hangUp := r.begin(stream)
 	r.expect("while it is open", r.left(), 10000-8-500)
 	hangUp()
-	r.awaitLeft("9989")
+	testenv.Eventually(t, "the settlement", func() bool { return len(r.recorded()) == 1 })
+	r.expect("after its client left", r.left(), 9492)
 	r.expect("cut by the provider", strings.HasSuffix(r.call(chat, stream, "X-Then", "cut").body, "(cut)"), true)
-	r.expect("after that", r.left(), 9978)
+	r.expect("after that", r.left(), 9481)
 	r.call(messages, stream, "X-Then", "cut", "X-Usage", "100 9")
-	r.expect("with the prompt that was reported", r.left(), 9978-103)
+	r.expect("with the prompt that was reported", r.left(), 9481-103)
 	r.expect("the last record", r.recorded()[2], "/m@shop{1 1 100 50 0 3 0}")
 }
 
@@ -206,14 +207,13 @@ func TestConcurrentCallsReserveTheirEstimates(t *testing.T) {
 	r.expect("a third", refusal(r.call(chat, forty)), "429 rate_limit_error insufficient_quota false")
 	first()
 	second()
-	r.awaitLeft("78")
-	r.expect("one that overruns", r.call(chat, forty, "X-Usage", "120 30").status, 200)
+	r.expect("one that overruns", r.call(chat, body("m", `"max_tokens":12`), "X-Usage", "120 30").status, 200)
 	r.expect("the next", refusal(r.call(messages, body("m", `"max_tokens":1`))), "429 error rate_limit_error false")
 }
 
 func TestTheDefaultOutputFitsASmallQuota(t *testing.T) {
 	r := newModelRig(t, "", "llm: {"+priced+"}", "units: {usd: {decimals: 6}}\n"+limits(
-		"{name: t, match: {model: small}, unit: tokens, rate: 100/min, algorithm: sliding_log}", "{name: d, match: {model: large}, unit: usd, rate: 0.003/365day, algorithm: sliding_window}"))
+		"{name: t, match: {model: small}, unit: tokens, rate: 100/min, algorithm: sliding_log}", "{name: d, match: {model: large}, unit: usd, rate: 0.003/hour, algorithm: sliding_log}"))
 	r.expect("an explicit cap", refusal(r.call(chat, body("small", `"max_tokens":500`)))+" "+r.left("model", "small"), "429 rate_limit_error cost_too_large false 100")
 	defer r.begin(body("small", `"stream":true`))()
 	defer r.begin(body("large", `"stream":true`))()
@@ -311,7 +311,7 @@ func TestAnErrorIsThatOfWhoeverGaveIt(t *testing.T) {
 }
 
 func TestAServerThatRefusesStreamOptions(t *testing.T) {
-	r, stream := newModelRig(t, "", "llm: {ask_for_usage: false}", limits(budget)), body("m", `"stream":true`)
+	r, stream := newModelRig(t, "", "llm: {ask_for_usage: false}", limits(budget)), body("m", `"stream":true,"max_tokens":50`)
 	r.call(chat, stream)
 	r.expect("what it got, and what is left", r.provider.Last().Text+r.left(), stream+"9989")
 }
@@ -375,7 +375,7 @@ func TestCallsArePacedToAProvidersQuota(t *testing.T) {
 
 func TestALongStreamKeepsItsPermit(t *testing.T) {
 	r := newModelRig(t, "", "llm: true", limits(budget, "{name: one, concurrency: 1, hold: 2s}"))
-	hangUp := r.begin(body("m", `"stream":true`))
+	hangUp := r.begin(body("m", `"stream":true,"max_tokens":3`))
 	time.Sleep(2500 * time.Millisecond)
 	denied := r.call(chat, body("m"))
 	r.expect("a second call", refusal(denied)+" "+denied.Get("Retry-After"), "429 rate_limit_error rate_limit_exceeded true 1")

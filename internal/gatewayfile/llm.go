@@ -29,6 +29,8 @@ type LLM struct {
 	Unmetered                           *policy.Selector
 	Standbys                            []Standby
 	DefaultOutput, MediaTokens, MaxBody int64
+	// MaxOutput has the longest answer of the models for which that is stated.
+	MaxOutput llm.Models[int64]
 	// MaxWait is how long a call may be held for its turn.
 	MaxWait time.Duration
 	// HasDeadline says that the route's timeout was given. Otherwise each try has its upstream's.
@@ -92,7 +94,7 @@ func modelUpstreams(routes *node) (names []string) {
 }
 
 func (p *parser) parseLLM(r *Route, index int, route yamlfile.Fields) {
-	fields := p.section(route["llm"], "llm", "prices", "models", "unmetered", "fallback", "default_output", "media_tokens", "max_body", "max_wait", "ask_for_usage", "tenant")
+	fields := p.section(route["llm"], "llm", "prices", "models", "unmetered", "fallback", "default_output", "max_output", "media_tokens", "max_body", "max_wait", "ask_for_usage", "tenant")
 	if fields == nil {
 		return
 	}
@@ -109,6 +111,7 @@ func (p *parser) parseLLM(r *Route, index int, route yamlfile.Fields) {
 	}
 	p.warnOfTwoVersions(r, p.Selector.Named(index, "path"))
 	p.parsePrices(l, fields["prices"])
+	l.MaxOutput = p.parseMaxOutput(fields["max_output"])
 	p.parseUnmetered(l, fields["unmetered"])
 	for _, n := range p.Items(fields["fallback"]) {
 		l.Standbys = append(l.Standbys, p.parseStandby(r, n))
@@ -145,6 +148,22 @@ func (p *parser) parseModels(n *node) (models llm.Models[bool]) {
 		models[p.parseModel(item, true)] = true
 	}
 	return models
+}
+
+// parseMaxOutput reads one number for all models, or a number for each.
+func (p *parser) parseMaxOutput(n *node) llm.Models[int64] {
+	if n == nil {
+		return nil
+	}
+	if !yamlfile.IsMap(n) {
+		return llm.Models[int64]{"*": p.tokens(n, "max_output", llm.MaxOutput)}
+	}
+	longest := llm.Models[int64]{}
+	for _, model := range p.Pairs(n, "max_output") {
+		p.needValue(model, "write the most tokens of one answer")
+		longest[p.parseModel(model.Key, true)] = p.tokens(model.Value, "max_output", llm.MaxOutput)
+	}
+	return longest
 }
 
 func (p *parser) parseStandby(r *Route, n *node) Standby {
@@ -203,7 +222,7 @@ func (p *parser) warnOfRelays(items []*node) {
 }
 
 func (l *LLM) words() []string {
-	notes := []string{fmt.Sprintf("meters tokens, reserving up to %d for an answer with no cap; of other endpoints, passes %d and refuses the rest", l.DefaultOutput, l.unmetered)}
+	notes := []string{fmt.Sprintf("meters tokens, reserving up to %d for an answer with no cap, and against a budget the longest that it can be; of other endpoints, passes %d and refuses the rest", l.DefaultOutput, l.unmetered)}
 	if l.Prices != nil {
 		notes = append(notes, fmt.Sprintf("charges %s, by %d prices", l.money, len(l.Prices)))
 	}

@@ -14,6 +14,8 @@ const (
 	Embeddings
 	Responses
 	Messages
+	// Compact is the compaction of a conversation of Responses.
+	Compact
 )
 
 // APIOf goes by the end of an escaped path, since servers differ in what comes before.
@@ -31,6 +33,8 @@ func APIOf(path string) API {
 		return Embeddings
 	case strings.HasSuffix(path, "/responses"):
 		return Responses
+	case strings.HasSuffix(path, "/responses/compact"):
+		return Compact
 	case strings.HasSuffix(path, "/v1/messages"):
 		return Messages
 	}

@@ -2,6 +2,7 @@ package llm
 
 import (
 	"bytes"
+	"cmp"
 	"io"
 	"strings"
 
@@ -19,6 +20,14 @@ type Meter struct {
 	isFinal, hasFailed, hasText bool
 	// isEnding says that the model has stopped, for now, and hasEnded that the last event has come.
 	isEnding, hasEnded bool
+	// isFamiliar says that an event or a reply had the shape of one of the APIs.
+	isFamiliar bool
+
+	id     string
+	served Tier
+	// begun counts the uses of tools as a stream announces them, and listed those in a whole reply.
+	begun, listed uses
+	searches      int64
 
 	decoder *jsontext.Decoder
 	source  bytes.Buffer
@@ -32,6 +41,8 @@ type event struct {
 	usage      report
 	hasUsage   bool
 	hasChoices bool
+	// isLast says that it is an error, or has the flag with which some servers end a stream.
+	isLast bool
 }
 
 // NewMeter is for one reply.
@@ -50,6 +61,42 @@ func (m *Meter) Result(prompt int64) (u Usage, isReported bool) {
 		u.Output = max(u.Output, m.base+m.generated.total())
 	}
 	return u, isReported
+}
+
+// HasText reports whether any generated text was recognised.
+func (m *Meter) HasText() bool { return m.hasText }
+
+// HasFailed reports whether the provider has sent an error.
+func (m *Meter) HasFailed() bool { return m.hasFailed }
+
+// KnowsInput reports whether the provider has said how large the input is.
+func (m *Meter) KnowsInput() bool { return m.reported.usage().Input > 0 }
+
+// ID returns the id of a response of the Responses API, or "".
+func (m *Meter) ID() string { return m.id }
+
+// Bill is Result with all else that the price of that request depends on.
+func (m *Meter) Bill(r *Request, prompt int64) (b Bill, isReported bool) {
+	b.Usage, isReported = m.Result(prompt)
+	if b.Usage == (Usage{}) {
+		return b, isReported
+	}
+	b.Asked, b.Served = r.Tier, m.served
+	b.LongWrite = cmp.Or(m.reported.Creation.Long, m.reported.InputDetails.Writes.Long, m.reported.PromptDetails.Writes.Long).tokens()
+	b.AudioInput = m.reported.PromptDetails.Audio.tokens()
+	b.AudioOutput = m.reported.CompletionDetails.Audio.tokens()
+	// What a server does not break down is taken to be of the dearer kind that was asked for.
+	if r.hasLongCache && b.LongWrite == 0 && !m.reported.splitsWrites() {
+		b.LongWrite = b.CacheWrite
+	}
+	if r.hasAudioOutput && b.AudioOutput == 0 {
+		b.AudioOutput = b.Output
+	}
+	if r.audioInput > 0 && b.AudioInput == 0 {
+		b.AudioInput = r.audioInput
+	}
+	b.Uses = r.eachUse(func(tool string, _ int64) int64 { return m.usesOf(tool, r.API) })
+	return b, isReported
 }
 
 // ReadReply takes one that is no stream. It keeps none of it in memory, and may stop before its end.
@@ -74,7 +121,7 @@ func (m *Meter) readEvent(data []byte) (isOnlyUsage bool) {
 		m.decoder, m.scratch = nil, nil
 	}
 	switch kind := m.event.kind; {
-	case kind == "message_stop" || kind == "response.completed" || kind == "response.incomplete" || kind == "response.failed":
+	case m.event.isLast || kind == "message_stop" || kind == "response.completed" || kind == "response.incomplete" || kind == "response.failed":
 		m.hasEnded = true
 	case kind == "content_block_stop" || strings.HasSuffix(kind, "text.done") || strings.HasSuffix(kind, "arguments.done"):
 		m.isEnding = true
@@ -93,32 +140,71 @@ func (m *Meter) read(isEvent bool) error {
 		case name == "type" && kind == '"':
 			token, err := d.ReadToken()
 			e.kind = token.String()
+			e.isLast = e.isLast || e.kind == "error"
 			m.hasFailed = m.hasFailed || e.kind == "error" || e.kind == "response.failed"
+			m.isFamiliar = m.isFamiliar || e.kind == "message_start" || strings.HasPrefix(e.kind, "response.")
 			return err
 		case name == "error":
-			m.hasFailed = true
-		case name == "usage":
-			return m.readUsage()
+			m.hasFailed, e.isLast = true, true
+		case (name == "stop" || name == "done") && kind == 't':
+			e.isLast = true
+		case name == "usage" || name == "service_tier" || name == "tool_usage" || name == "id" && !isEvent:
+			return m.readFact(name)
+		case isEvent && (name == "content_block" || name == "item" && e.kind != "response.output_item.done"):
+			return m.readItem(&m.begun, false)
 		case kind == '{' && (name == "message" || name == "response" || name == "x_groq"):
 			return eachMember(d, func(name string) error {
-				if name == "usage" {
-					return m.readUsage()
+				if name == "output" && d.PeekKind() == '[' {
+					m.listed = nil
+					return eachItem(d, func() error { return m.readItem(&m.listed, false) })
 				}
-				return d.SkipValue()
+				return m.readFact(name)
 			})
 		case name == "choices" && kind == '[':
-			return eachItem(d, func() error { e.hasChoices = true; return m.readText(name) })
+			m.isFamiliar = true
+			return eachItem(d, func() error {
+				e.hasChoices = true
+				return m.readText(name)
+			})
+		case !isEvent && kind == '[' && (name == "content" || name == "output"):
+			return eachItem(d, func() error { return m.readItem(&m.listed, true) })
 		case name == "delta" && e.kind != "response.audio.delta", !isEvent && (name == "content" || name == "output"):
 			return m.readText(name)
 		}
 		return d.SkipValue()
 	})
 	// A server may send a report of zeros with each chunk.
+	m.served.update(Tier{e.usage.Service, e.usage.Speed, e.usage.Region})
+	e.usage.Service, e.usage.Speed, e.usage.Region = "", "", ""
 	if e.usage != (report{}) {
-		if m.reported.update(&e.usage); e.kind != "message_start" {
+		m.reported.update(&e.usage)
+		if e.kind != "message_start" {
 			m.base, m.isFinal = m.reported.usage().Output, true
 			m.generated.reset()
 		}
+	}
+	return err
+}
+
+// readFact reads a member of a reply, or of the reply that an event carries.
+func (m *Meter) readFact(name string) error {
+	switch name {
+	case "usage":
+		return m.readUsage()
+	case "id", "service_tier", "tool_usage":
+	default:
+		return m.decoder.SkipValue()
+	}
+	value, err := m.decoder.ReadValue()
+	switch {
+	case err != nil:
+	case name == "tool_usage":
+		m.searches = max(m.searches, billedSearches(value))
+	case value.Kind() != '"':
+	case name == "id":
+		m.id = textOf(value)
+	case string(value[1:len(value)-1]) != m.served.Service:
+		m.served.update(Tier{Service: textOf(value)})
 	}
 	return err
 }

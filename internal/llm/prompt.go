@@ -3,7 +3,6 @@ package llm
 import (
 	"bytes"
 
-	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
 )
 
@@ -17,12 +16,12 @@ const (
 
 // prompt counts what a model would read, by the names of fields. So it knows no list of content types, which grows.
 type prompt struct {
+	request *Request
 	decoder *jsontext.Decoder
 	text    tally
 	media   int64
 	// allowed has the tokens that are not from text. items counts messages, and prompts those of a batch.
 	allowed, items, prompts int64
-	toolHasModel            bool
 	scratch                 []byte
 }
 
@@ -48,39 +47,59 @@ func (p *prompt) field(name string) error {
 	})
 }
 
+// tools reads one tool or a list of them.
 func (p *prompt) tools() error {
-	if p.decoder.PeekKind() != '[' {
+	switch p.decoder.PeekKind() {
+	case '[':
+		return eachItem(p.decoder, p.tools)
+	case '{':
+	default:
 		return p.asWritten()
 	}
-	return eachItem(p.decoder, func() error {
-		p.allowed += tokensPerTool
-		err := p.asWritten()
-		if err == nil && bytes.Contains(p.scratch, []byte(`"model":`)) {
-			var tool struct {
-				Model jsontext.Value `json:"model"`
-			}
-			_ = json.Unmarshal(p.scratch, &tool, jsontext.AllowDuplicateNames(true), jsontext.AllowInvalidUTF8(true)) // what is no object has none
-			p.toolHasModel = p.toolHasModel || tool.Model.Kind() == '"'
-		}
+	value, err := p.decoder.ReadValue()
+	if err != nil {
 		return err
-	})
+	}
+	if isDeferred := p.request.noteTool(value); isDeferred {
+		return nil // the model reads it only once a search has found it
+	}
+	p.allowed += tokensPerTool
+	p.addJSON(value)
+	return nil
+}
+
+func (p *prompt) cacheControl() error {
+	value, err := p.decoder.ReadValue()
+	if err == nil {
+		p.request.noteCache(value)
+	}
+	return err
 }
 
 // asWritten counts a value's JSON, without its white space.
 func (p *prompt) asWritten() error {
 	value, err := p.decoder.ReadValue()
-	if p.scratch = p.scratch[:0]; err != nil || value.Kind() == 'n' {
-		return err
+	if err == nil && value.Kind() != 'n' {
+		p.addJSON(value)
 	}
-	p.scratch, _ = jsontext.AppendFormat(p.scratch, value, jsontext.AllowDuplicateNames(true), jsontext.AllowInvalidUTF8(true)) // it has been read as JSON
+	return err
+}
+
+func (p *prompt) addJSON(value jsontext.Value) {
+	p.scratch, _ = jsontext.AppendFormat(p.scratch[:0], value, jsontext.AllowDuplicateNames(true), jsontext.AllowInvalidUTF8(true)) // it has been read as JSON
 	for rest := p.scratch; len(rest) > 0; {
 		text, data, hasData := bytes.Cut(rest, []byte(dataMark))
-		if p.text.addWhole(text); hasData {
-			p.allowed += p.media
+		p.text.addWhole(text)
+		if hasData {
+			p.addMedia()
 		}
 		rest = bytes.TrimLeft(data, base64Digits)
 	}
-	return nil
+}
+
+func (p *prompt) addMedia() {
+	p.allowed += p.media
+	p.request.HasUnseenInput = true
 }
 
 func (p *prompt) addText(quoted jsontext.Value) {
@@ -104,8 +123,10 @@ func (p *prompt) value(key string) error {
 	}
 	switch key {
 	case "url", "image_url", "video_url", "audio_url", "file_url", "file_id", "file_data", "document_url", "image", "images", "image_base64", "result":
-		p.allowed += p.media
-	case "id", "call_id", "tool_call_id", "tool_use_id", "status", "detail", "format", "media_type", "ttl", "signature", "encrypted_content", "encrypted_index":
+		p.addMedia()
+	case "encrypted_content":
+		p.request.HasUnseenInput = true
+	case "id", "call_id", "tool_call_id", "tool_use_id", "status", "detail", "format", "media_type", "ttl", "signature", "encrypted_index":
 	default:
 		p.addText(value)
 	}
@@ -115,8 +136,23 @@ func (p *prompt) value(key string) error {
 // object leaves data until its end, since the type that says what that is may come later. Values stay valid meanwhile, as the decoder reads from memory.
 func (p *prompt) object() error {
 	var kind, data jsontext.Value
+	var hasModel, hasID bool
+	members := 0
 	err := eachMember(p.decoder, func(name string) (err error) {
-		switch isText := p.decoder.PeekKind() == '"'; {
+		next := p.decoder.PeekKind()
+		isText := next == '"'
+		members++
+		hasModel = hasModel || name == "model" && isText
+		hasID = hasID || name == "id"
+		switch {
+		case (name == "tools" || name == "tool") && !isText:
+			err = p.tools()
+		case name == "cache_control" || name == "prompt_cache_breakpoint":
+			err = p.cacheControl()
+		case (name == "input_audio" || name == "audio_url" || name == "audio") && next != 'n':
+			p.request.audioInput += max(p.media, 1)
+			p.request.HasUnseenInput = true
+			err = p.value(name)
 		case name == "type":
 			kind, err = p.decoder.ReadValue()
 		case name == "data" && isText && data == nil:
@@ -130,12 +166,20 @@ func (p *prompt) object() error {
 		}
 		return err
 	})
+	// An answer that is sent back as history may still name the model that gave it.
+	if hasModel && kind != nil && string(kind) != `"message"` {
+		p.request.NamesOthers = true
+	}
+	// An item with only an id and a type refers to one that the provider has stored.
+	if hasID && (members == 1 || members == 2 && kind != nil) {
+		p.request.HasUnseenInput = true
+	}
 	switch {
 	case data == nil || string(kind) == `"redacted_thinking"`:
 	case string(kind) == `"text"`:
 		p.addText(data)
 	default:
-		p.allowed += p.media
+		p.addMedia()
 	}
 	return err
 }

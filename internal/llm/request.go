@@ -6,10 +6,8 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"math"
 	"net/http"
 	"slices"
-	"strconv"
 	"strings"
 	"unicode"
 
@@ -22,7 +20,9 @@ const (
 	MaxBody       = 32 << 20
 	DefaultOutput = 1024
 	DefaultMedia  = 1000
-	maxModelSize  = 200
+	// MaxOutput is taken as the longest answer of a model of which no more is known.
+	MaxOutput    = 128 << 10
+	maxModelSize = 200
 )
 
 // Request is what a call's body says of its cost.
@@ -33,16 +33,26 @@ type Request struct {
 	Prompt int64
 	// Cap is the most tokens of one answer, or 0 if none is given. Answers is how many are asked for.
 	Cap, Answers int64
-	Stream       bool
+	// CapBinds says that a server of this API will keep to Cap. It would ignore a cap that is
+	// only in another API's field.
+	CapBinds bool
+	Stream   bool
 	// LacksUsage says that the stream would carry none, unless that is asked for.
 	LacksUsage bool
-	// NamesOthers says that the provider may run models besides Model.
-	NamesOthers bool
+	// Continues is the id of the response whose history the provider puts before the prompt.
+	Continues string
+	// HasUnseenInput says that the provider will read something else whose size the body does
+	// not show, such as a file or a stored conversation.
+	HasUnseenInput bool
+	// RunsTools says that the provider may run tools, whose results add to the input as it answers.
+	RunsTools bool
+	Extras
 
 	body []byte
 	// written is the model in the body, which a path may overrule.
 	written        string
 	model, options span
+	caps           []capField
 }
 
 // span is a value's place in the body. It is zero for one that is absent.
@@ -53,10 +63,11 @@ func invalid(param, problem string) error {
 	return Refusal{Status: http.StatusBadRequest, Param: param, Message: cmp.Or(param, "The body") + " " + problem + "."}
 }
 
-func knownKeys() [20]string {
+func knownKeys() [27]string {
 	return [...]string{
 		"model", "models", "fallbacks", "stream", "stream_options", "background", "max_tokens", "max_completion_tokens", "max_output_tokens", "n", "best_of",
 		"messages", "input", "prompt", "suffix", "system", "instructions", "tools", "functions", "response_format",
+		"n_predict", "n_cmpl", "service_tier", "speed", "inference_geo", "max_tool_calls", "previous_response_id",
 	}
 }
 
@@ -67,15 +78,17 @@ func newDecoder(r io.Reader) *jsontext.Decoder {
 // Parse counts media tokens for each image, sound or file. Its error is a Refusal.
 func (t *Tokenizer) Parse(api API, body []byte, media int64) (*Request, error) {
 	r := &Request{API: api, Answers: 1, body: body}
-	p := prompt{decoder: newDecoder(bytes.NewBuffer(body)), text: tally{tokenizer: t}, media: media}
+	p := prompt{decoder: newDecoder(bytes.NewBuffer(body)), text: tally{tokenizer: t}, media: media, request: r}
 	err := r.read(&p)
 	if errors.As(err, new(Refusal)) {
 		return nil, err
 	} else if err != nil {
 		return nil, invalid("", fmt.Sprint("is not one JSON object: it goes wrong after byte ", p.decoder.InputOffset()))
 	}
-	r.written, r.NamesOthers = r.Model, r.NamesOthers || p.toolHasModel
-	if r.Prompt = p.text.total() + p.allowed; api == Completions {
+	r.written = r.Model
+	r.Prompt = p.text.total() + p.allowed
+	r.settleCap()
+	if api == Completions {
 		r.Answers = min(r.Answers*max(p.prompts, 1), maxTokens)
 	} else if api != Embeddings {
 		r.Prompt += tokensPerMessage * (max(p.items, 1) + 1)
@@ -103,6 +116,9 @@ func (r *Request) read(p *prompt) error {
 		} else if i >= 0 {
 			seen |= 1 << i
 		}
+		if p.decoder.PeekKind() != 'n' {
+			r.noteField(name)
+		}
 		switch name {
 		case "messages", "input", "prompt", "suffix", "system", "instructions":
 			err = p.field(name)
@@ -110,6 +126,8 @@ func (r *Request) read(p *prompt) error {
 			err = p.tools()
 		case "response_format", "text", "output_config":
 			err = p.asWritten()
+		case "cache_control", "prompt_cache_options":
+			err = p.cacheControl()
 		default:
 			err = r.setting(name, p.decoder, &asksForUsage)
 		}
@@ -135,10 +153,25 @@ func (r *Request) setting(name string, d *jsontext.Decoder, asksForUsage *bool) 
 	if name == "stream_options" {
 		r.options = at
 	}
+	if isCapField(name) {
+		return r.readCap(name, value, at)
+	}
 	if kind == 'n' {
 		return nil
 	}
 	switch name {
+	case "previous_response_id":
+		r.Continues = textOf(value)
+	case "service_tier":
+		r.Tier.Service = textOf(value)
+	case "speed":
+		r.Tier.Speed = textOf(value)
+	case "inference_geo":
+		r.Tier.Region = textOf(value)
+	case "modalities":
+		r.noteModalities(value)
+	case "max_tool_calls":
+		r.maxToolCalls, _ = countOf(value)
 	case "model":
 		if r.model = at; len(value) > 6*maxModelSize || json.Unmarshal(value, &r.Model) != nil || !IsModel(r.Model) {
 			return invalid(name, fmt.Sprintf("must be a name of at most %d bytes", maxModelSize))
@@ -160,15 +193,12 @@ func (r *Request) setting(name string, d *jsontext.Decoder, asksForUsage *bool) 
 			return invalid(name, "must be a small object")
 		}
 		*asksForUsage = options["include_usage"].Kind() == 't'
-	case "max_tokens", "max_completion_tokens", "max_output_tokens", "n", "best_of":
-		number, _ := strconv.ParseFloat(string(value), 64) // one that is out of range is infinite
-		if count := int64(math.Ceil(max(min(number, maxTokens), 0))); kind != '0' {
+	case "n", "best_of", "n_cmpl":
+		count, isNumber := countOf(value)
+		if !isNumber {
 			return invalid(name, "must be a number")
-		} else if name == "n" || name == "best_of" {
-			r.Answers = max(r.Answers, count)
-		} else {
-			r.Cap = max(r.Cap, count)
 		}
+		r.Answers = max(r.Answers, count)
 	}
 	return nil
 }
@@ -180,42 +210,14 @@ func IsModel(name string) bool {
 
 // Output is the most that the call generates, with that cap for an answer if it gives none.
 func (r *Request) Output(assumed int64) int64 {
-	if r.API == Embeddings {
+	switch {
+	case r.API == Embeddings:
 		return 0
+	case r.API == Compact:
+		// It takes no cap, but a summary is no longer than what it sums up.
+		assumed = max(assumed, min(r.Prompt, MaxOutput))
+	case r.CapBinds || r.Cap > 0:
+		assumed = r.Cap
 	}
-	return min(cmp.Or(r.Cap, min(assumed, maxTokens))*r.Answers, maxTokens)
+	return min(min(assumed, maxTokens)*r.Answers, maxTokens)
 }
-
-// Body is the client's, in parts, but that it names that model and asks for usage.
-func (r *Request) Body(model string) (parts [][]byte) {
-	type edit struct {
-		span
-		text []byte
-	}
-	var edits []edit
-	if model != r.written && r.model.to > 0 {
-		quoted, _ := jsontext.AppendQuote(nil, model) // a model's name is valid UTF-8
-		edits = append(edits, edit{r.model, quoted})
-	}
-	if r.LacksUsage && r.options.to > 0 {
-		var options map[string]jsontext.Value
-		if _ = json.Unmarshal(r.body[r.options.from:r.options.to], &options); options == nil {
-			options = map[string]jsontext.Value{}
-		}
-		options["include_usage"] = jsontext.Value("true")
-		text, _ := json.Marshal(options, json.Deterministic(true)) // it has been read as JSON
-		edits = append(edits, edit{r.options, text})
-	} else if r.LacksUsage {
-		end := int64(bytes.LastIndexByte(r.body, '}'))
-		edits = append(edits, edit{span{end, end}, []byte(`,"stream_options":{"include_usage":true}`)})
-	}
-	slices.SortFunc(edits, func(a, b edit) int { return cmp.Compare(a.from, b.from) })
-	at := int64(0)
-	for _, e := range edits {
-		parts, at = append(parts, r.body[at:e.from], e.text), e.to
-	}
-	return append(parts, r.body[at:])
-}
-
-// DropBody frees the prompt, which a long stream would otherwise keep in memory.
-func (r *Request) DropBody() { r.body = nil }

@@ -74,7 +74,7 @@ func TestABodyChangesOnlyWhereItMust(t *testing.T) {
 		{"a", `{"model":"a","stream":true,"stream_options":{ "include_usage":true }}`, `{"model":"a","stream":true,"stream_options":{ "include_usage":true }}`},
 	} {
 		r, _ := tokenizer().Parse(Chat, []byte(c[1]), 0)
-		expect(t, c[1], string(bytes.Join(r.Body(c[0]), nil)), c[2])
+		expect(t, c[1], string(bytes.Join(r.Body(c[0], OutputCap{}), nil)), c[2])
 	}
 }
 
@@ -85,7 +85,7 @@ func FuzzRequest(f *testing.F) {
 		if err != nil {
 			return
 		}
-		sent := bytes.Join(r.Body("other"), nil)
+		sent := bytes.Join(r.Body("other", OutputCap{}), nil)
 		again, err := tokenizer().Parse(Chat, sent, 1)
 		if err != nil || !json.Valid(sent) || again.LacksUsage || again.Prompt != r.Prompt || r.Model != "" && again.Model != "other" {
 			t.Errorf("%q became %q: %v", body, sent, err)
@@ -103,8 +103,9 @@ func TestPaths(t *testing.T) {
 }
 
 func TestPrices(t *testing.T) {
-	price := &Price{Unit: "usd", Per: 1e6, Input: big.NewInt(0.15e12), Cached: big.NewInt(0.0375e12), CacheWrite: big.NewInt(0.2e12), Output: big.NewInt(0.6e12)}
-	cost := price.Of(Usage{Input: 1001, Cached: 101, CacheWrite: 100, Output: 10})
+	price := &Price{Unit: "usd", Per: 1e6}
+	price.Rates = Rates{Input: big.NewInt(0.15e12), Cached: big.NewInt(0.0375e12), CacheWrite: big.NewInt(0.2e12), Output: big.NewInt(0.6e12)}
+	cost := price.Of(Bill{Usage: Usage{Input: 1001, Cached: 101, CacheWrite: 100, Output: 10}})
 	micros, _ := cost.In(6)
 	expect(t, "a cost, and that in millionths", fmt.Sprint(cost.Amount, micros), "0.000149788 150")
 	models := Models[int]{"gpt*": 1, "gpt-4o*": 2, "gpt-4o-mini": 3}

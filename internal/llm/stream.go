@@ -17,9 +17,12 @@ type Stream struct {
 	held, out []byte
 	// inLine and afterCR describe the last byte. wasHidden is of the last event, to whose end a line feed may yet belong.
 	inLine, afterCR, wasHidden, isTooLong bool
+	// sent is how much of held has been passed on, since it is not an event.
+	sent    int
+	hasData bool
 }
 
-// NewStream can hide the chunk of usage, from a client that did not ask for it. It then passes each event when that is whole.
+// NewStream can hide the chunk of usage, from a client that did not ask for it.
 func (t *Tokenizer) NewStream(hidesUsage bool) *Stream {
 	return &Stream{Meter: t.NewMeter(), hidesUsage: hidesUsage}
 }
@@ -27,15 +30,22 @@ func (t *Tokenizer) NewStream(hidesUsage bool) *Stream {
 // IsEnding says that usage is likely to come next.
 func (s *Stream) IsEnding() bool { return s.isEnding }
 
+// IsForeign reports whether data has come, and none of it had the shape of one of the APIs.
+func (s *Stream) IsForeign() bool {
+	return (s.hasData || s.sent > 0) && !s.isFamiliar && !s.hasText && !s.hasFailed
+}
+
 // HasEnded says that the last event has come.
 func (s *Stream) HasEnded() bool { return s.hasEnded }
 
-// Pass gives what the client may have now, which lasts until the next call.
+// Pass gives what the client may have now, which lasts until the next call. It holds an event
+// back until that is whole, so the meter has always read what the client sees.
 func (s *Stream) Pass(chunk []byte) []byte {
 	s.out = emptied(s.out)
 	for rest := chunk; len(rest) > 0; {
 		if s.afterCR && rest[0] == '\n' && len(s.held) == 0 && !s.isTooLong {
-			if s.afterCR, rest = false, rest[1:]; s.hidesUsage && !s.wasHidden {
+			s.afterCR, rest = false, rest[1:]
+			if !s.wasHidden {
 				s.out = append(s.out, '\n')
 			}
 			continue
@@ -47,10 +57,23 @@ func (s *Stream) Pass(chunk []byte) []byte {
 			s.isTooLong = s.isTooLong && !isWhole
 		}
 	}
-	if !s.hidesUsage {
-		return chunk
+	if !mayBeEvent(s.held) {
+		s.out = append(s.out, s.held[s.sent:]...)
+		s.sent = len(s.held)
 	}
 	return s.out
+}
+
+// mayBeEvent reports whether the bytes start as an event does, as far as they go. A stream in
+// another format, such as lines of JSON, may never have the blank line that ends one.
+func mayBeEvent(b []byte) bool {
+	for _, start := range [...]string{"data", "event", "id", "retry", ":", "\ufeff"} {
+		size := min(len(b), len(start))
+		if string(b[:size]) == start[:size] {
+			return true
+		}
+	}
+	return false
 }
 
 // End gives what is left of a stream that stops within an event.
@@ -71,11 +94,14 @@ func (s *Stream) untilBlankLine(b []byte) (size int, found bool) {
 }
 
 func (s *Stream) release() {
-	isOnlyUsage := !s.isTooLong && s.readEvent(dataOf(s.held))
-	if s.wasHidden = isOnlyUsage && s.hidesUsage; s.hidesUsage && !isOnlyUsage {
-		s.out = append(s.out, s.held...)
+	data := dataOf(s.held)
+	s.hasData = s.hasData || len(data) > 0 || s.sent > 0
+	isOnlyUsage := !s.isTooLong && s.readEvent(data)
+	s.wasHidden = isOnlyUsage && s.hidesUsage && mayBeEvent(s.held)
+	if !s.wasHidden {
+		s.out = append(s.out, s.held[s.sent:]...)
 	}
-	s.held = emptied(s.held)
+	s.held, s.sent = emptied(s.held), 0
 }
 
 func emptied(b []byte) []byte {

@@ -75,7 +75,8 @@ func TestAnEventIsPassedAsSoonAsItIsWhole(t *testing.T) {
 	s := tokenizer().NewStream(true)
 	expect(t, "a part", len(s.Pass([]byte(word[:20]))), 0)
 	expect(t, "the rest", string(s.Pass([]byte(word[20:]+word[:5]))), word)
-	expect(t, "a part, with nothing to hide", string(tokenizer().NewStream(false).Pass([]byte(word[:20]))), word[:20])
+	expect(t, "a last event that the meter has yet to read", len(tokenizer().NewStream(false).Pass([]byte("data: [DONE]\n"))), 0)
+	expect(t, "what is no event", string(tokenizer().NewStream(true).Pass([]byte("{}\n{"))), "{}\n{")
 }
 
 func TestAnEndlessEventIsNotKept(t *testing.T) {

@@ -14,6 +14,9 @@ const (
 	TokensUnit = "tokens"
 	InputUnit  = "input_tokens"
 	OutputUnit = "output_tokens"
+	// These two leave out the input that was read from the provider's cache.
+	UncachedUnit      = "uncached_tokens"
+	UncachedInputUnit = "uncached_input_tokens"
 )
 
 // maxTokens is far above any real count, and keeps sums from overflowing.
@@ -24,11 +27,28 @@ type Usage struct{ Input, Cached, CacheWrite, Output int64 }
 
 // AppendCosts leaves out the output of a call that has none, which a spent limit on it must not refuse.
 func (u Usage) AppendCosts(costs []amount.Cost, api API) []amount.Cost {
-	costs = append(costs, amount.Cost{Unit: TokensUnit, Amount: amount.Decimal{Digits: u.Input + u.Output}}, amount.Cost{Unit: InputUnit, Amount: amount.Decimal{Digits: u.Input}})
-	if api == Embeddings {
-		return costs
+	add := func(unit string, tokens int64) {
+		costs = append(costs, amount.Cost{Unit: unit, Amount: amount.Decimal{Digits: tokens}})
 	}
-	return append(costs, amount.Cost{Unit: OutputUnit, Amount: amount.Decimal{Digits: u.Output}})
+	add(TokensUnit, u.Input+u.Output)
+	add(InputUnit, u.Input)
+	add(UncachedUnit, u.Input-u.Cached+u.Output)
+	add(UncachedInputUnit, u.Input-u.Cached)
+	if api != Embeddings {
+		add(OutputUnit, u.Output)
+	}
+	return costs
+}
+
+// Bill is all that the price of a call depends on.
+type Bill struct {
+	Usage
+	// LongWrite is a part of CacheWrite, AudioInput of Input, and AudioOutput of Output.
+	LongWrite, AudioInput, AudioOutput int64
+	// Asked is the tier of the request, and Served the tier that the provider has reported.
+	Asked, Served Tier
+	// Uses says how often each tool that may have a fee was used.
+	Uses map[string]int64
 }
 
 // report has the fields of every API. Compatible servers mix them.
@@ -44,6 +64,19 @@ type report struct {
 	PromptDetails details `json:"prompt_tokens_details"`
 	InputDetails  details `json:"input_tokens_details"`
 	Passes        passes  `json:"iterations"`
+	Cached        count   `json:"cached_tokens"`
+	// The rest changes only the price.
+	CompletionDetails details `json:"completion_tokens_details"`
+	Creation          struct {
+		Short count `json:"ephemeral_5m_input_tokens"`
+		Long  count `json:"ephemeral_1h_input_tokens"`
+	} `json:"cache_creation"`
+	Tools struct {
+		Searches count `json:"web_search_requests"`
+	} `json:"server_tool_use"`
+	Service string `json:"service_tier"`
+	Speed   string `json:"speed"`
+	Region  string `json:"inference_geo"`
 }
 
 // passes sums Anthropic's iterations. Its other counts leave some out, such as a compaction, which is billed.
@@ -65,6 +98,11 @@ func (p *passes) UnmarshalJSON(list []byte) error {
 type details struct {
 	Cached     count `json:"cached_tokens"`
 	CacheWrite count `json:"cache_write_tokens"`
+	Audio      count `json:"audio_tokens"`
+	Writes     struct {
+		Short count `json:"ttl_30m_tokens"`
+		Long  count `json:"ttl_12h_tokens"`
+	} `json:"cache_write_tokens_details"`
 }
 
 // count is a float, since some servers write 12.0.
@@ -78,7 +116,14 @@ func (r *report) update(later *report) {
 	r.Input, r.Output = cmp.Or(later.Input, r.Input), cmp.Or(later.Output, r.Output)
 	r.CacheRead, r.CacheWrite, r.CacheHit = cmp.Or(later.CacheRead, r.CacheRead), cmp.Or(later.CacheWrite, r.CacheWrite), cmp.Or(later.CacheHit, r.CacheHit)
 	r.PromptDetails, r.InputDetails = cmp.Or(later.PromptDetails, r.PromptDetails), cmp.Or(later.InputDetails, r.InputDetails)
-	r.Passes = cmp.Or(later.Passes, r.Passes)
+	r.Passes, r.Cached = cmp.Or(later.Passes, r.Passes), cmp.Or(later.Cached, r.Cached)
+	r.CompletionDetails = cmp.Or(later.CompletionDetails, r.CompletionDetails)
+	r.Creation, r.Tools = cmp.Or(later.Creation, r.Creation), cmp.Or(later.Tools, r.Tools)
+}
+
+// splitsWrites reports whether it says how many tokens were cached for the usual, short time.
+func (r *report) splitsWrites() bool {
+	return r.Creation.Short+r.InputDetails.Writes.Short+r.PromptDetails.Writes.Short > 0
 }
 
 func (r *report) usage() (u Usage) {
@@ -90,7 +135,7 @@ func (r *report) usage() (u Usage) {
 	}
 	// Some count reasoning only in the total.
 	u.Output = max(u.Output, r.Total.tokens()-u.Input)
-	u.Cached = cmp.Or(r.PromptDetails.Cached, r.InputDetails.Cached, r.CacheRead, r.CacheHit).tokens()
+	u.Cached = cmp.Or(r.PromptDetails.Cached, r.InputDetails.Cached, r.CacheRead, r.CacheHit, r.Cached).tokens()
 	u.CacheWrite = cmp.Or(r.PromptDetails.CacheWrite, r.InputDetails.CacheWrite, r.CacheWrite).tokens()
 	if r.Passes.Input+r.Passes.Output > u.Input+u.Output {
 		u = Usage(r.Passes)

@@ -99,3 +99,22 @@ func (e MisspelledUnit) Error() string {
 func (e MisspelledUnit) IsOnlyCase() bool {
 	return strings.EqualFold(strings.TrimSpace(e.Given), strings.TrimSpace(e.Meant))
 }
+
+// budgetParts returns what a cost charges budgets, or -1 if that is what it charges any limit.
+func (p *Policy) budgetParts(c amount.Cost) (int64, error) {
+	if c.ForBudgets == nil {
+		return -1, nil
+	}
+	c.Amount = *c.ForBudgets
+	return c.In(p.Decimals(c.Unit))
+}
+
+// budgetCostIn returns what the request charges a budget in that unit, given its usual cost.
+func (e *Evaluation) budgetCostIn(unit string, usual int64) int64 {
+	for _, c := range e.costs {
+		if c.budgetParts >= 0 && c.unit == unit {
+			return c.budgetParts
+		}
+	}
+	return usual
+}

@@ -1,0 +1,170 @@
+package e2e
+
+import (
+	"cmp"
+	"encoding/json"
+	"fmt"
+	"io"
+	"net/http"
+	"net/http/httptest"
+	"os"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"testing"
+
+	"github.com/weirhq/weir/internal/testenv"
+)
+
+const (
+	parallelCalls = 100
+	longAnswer    = 16_000
+	// wordyRoute makes a token cost a millionth, so that one count serves for both kinds of budget.
+	wordyRoute = "{upstream: shop, llm: {prices: {models: {m: {input: 1, output: 1}}}}}"
+)
+
+// wordyModel gives the longest answers that it may, once all calls have been admitted or denied.
+type wordyModel struct {
+	decided        sync.WaitGroup
+	tokens, capped atomic.Int64
+}
+
+func (m *wordyModel) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	var call struct {
+		N         int64
+		Cap       int64 `json:"max_tokens"`
+		OutputCap int64 `json:"max_output_tokens"`
+	}
+	_ = json.NewDecoder(r.Body).Decode(&call) // a faulty body has no cap
+	if strings.HasSuffix(r.URL.Path, "/responses") {
+		call.Cap = call.OutputCap
+	}
+	if call.Cap > 0 {
+		m.capped.Add(1)
+	}
+	output := min(cmp.Or(call.Cap, longAnswer), longAnswer) * max(call.N, 1)
+	m.tokens.Add(1 + output)
+	m.decided.Done()
+	m.decided.Wait()
+	w.Header().Set("Content-Type", "application/json")
+	fmt.Fprintf(w, `{"usage":{"input_tokens":1,"output_tokens":%d}}`, output)
+}
+
+// burst makes calls with no cap to each API, all at once, and returns how many were admitted.
+func (m *wordyModel) burst(t *testing.T, urls []string, tenant string) int64 {
+	m.tokens.Store(0)
+	m.capped.Store(0)
+	m.decided.Add(parallelCalls)
+	const chat = `"messages":[{"role":"user","content":"hello"}]`
+	kinds := [][2]string{
+		{"/v1/chat/completions", chat}, {"/v1/chat/completions", chat + `,"n":3`}, {"/v1/messages", chat},
+		{"/v1/responses", `"input":"hello"`}, {"/v1/completions", `"prompt":"hello","n":2`},
+	}
+	var calls sync.WaitGroup
+	var admitted atomic.Int64
+	for n := range parallelCalls {
+		calls.Go(func() {
+			kind := kinds[n%len(kinds)]
+			switch status := askModel(t, urls[n%len(urls)]+kind[0], tenant, `{"model":"m",`+kind[1]+"}"); status {
+			case http.StatusOK:
+				admitted.Add(1)
+			default:
+				expect(t, "a denial", status, http.StatusTooManyRequests)
+				m.decided.Done()
+			}
+		})
+	}
+	calls.Wait()
+	return admitted.Load()
+}
+
+func askModel(t *testing.T, url, tenant, body string) (status int) {
+	request, _ := http.NewRequestWithContext(t.Context(), http.MethodPost, url, strings.NewReader(body))
+	request.Header.Set("X-Tenant", tenant)
+	request.Close = true
+	response, err := http.DefaultClient.Do(request)
+	if err != nil {
+		t.Error(err)
+		return 0
+	}
+	defer response.Body.Close()
+	_, _ = io.Copy(io.Discard, response.Body)
+	return response.StatusCode
+}
+
+func TestCallsWithNoCapStayWithinABudget(t *testing.T) {
+	const policy = `
+units: {usd: {decimals: 6}}
+attributes: {tenant: {header: X-Tenant}}
+limits:
+  - {name: minute, per: [tenant], unit: tokens, rate: 300k/min}
+  - {name: tokens, match: {tenant: tokens}, unit: tokens, rate: 100k/month}
+  - {name: money, match: {tenant: money}, unit: usd, rate: 0.1/day, algorithm: sliding_window}
+  - {name: roomy, match: {tenant: roomy}, unit: tokens, rate: 25M/month}
+  - {name: rich, match: {tenant: roomy}, unit: usd, rate: 25/month}`
+	for _, store := range []string{"memory", "redis"} {
+		t.Run(store, func(t *testing.T) {
+			t.Parallel()
+			testenv.AvoidMidnight()
+			model := &wordyModel{}
+			provider := httptest.NewServer(model)
+			t.Cleanup(provider.Close)
+			flags, nodes := gatewayFlags(t, provider.URL, wordyRoute), 1
+			if store == "redis" {
+				flags, nodes = append(flags, "--store", testenv.StartRedis(t).URL()), 3
+			}
+			p := startPlane(t, flags...)
+			p.apply(policy)
+			urls := []string{p.listener("gateway")}
+			for len(urls) < nodes {
+				urls = append(urls, p.follow(t.TempDir(), p.token(fmt.Sprint("node", len(urls)), "node"), flags...).listener("gateway"))
+			}
+			p.awaitCurrent(nodes)
+			for _, tenant := range []string{"tokens", "money"} {
+				admitted := model.burst(t, urls, tenant)
+				if used := model.tokens.Load(); used > 100_000 || used < 50_000 {
+					t.Errorf("%d calls used %d tokens of a budget of %s that has room for 100000", admitted, used, tenant)
+				}
+			}
+			expect(t, "calls that a roomy budget admits", model.burst(t, urls, "roomy"), parallelCalls)
+			expect(t, "those of them that were capped", model.capped.Load(), 0)
+		})
+	}
+}
+
+func TestUseAboveTheEstimateOutlivesAnOutageAndAKill(t *testing.T) {
+	t.Parallel()
+	testenv.AvoidMidnight()
+	server, arrived, answer := testenv.StartRedis(t), make(chan struct{}), make(chan struct{})
+	provider := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+		close(arrived)
+		select {
+		case <-answer:
+		case <-t.Context().Done():
+		}
+		w.Header().Set("Content-Type", "application/json")
+		fmt.Fprint(w, `{"usage":{"input_tokens":4000,"output_tokens":10}}`)
+	}))
+	t.Cleanup(provider.Close)
+	dir, policy := t.TempDir(), testenv.File(t, "policy.yaml", "limits: [{name: plan, unit: tokens, rate: 10k/month}]")
+	flags := append(gatewayFlags(t, provider.URL, wordyRoute), "--policy", policy, "--store", server.URL(), "--store-timeout", "5s")
+	n := startNode(t, dir, flags...)
+	const peek = `{"peek": true, "cost": {"tokens": 0}}`
+	n.awaitExact(peek)
+	var call sync.WaitGroup
+	url := n.listener("gateway") + "/v1/responses"
+	call.Go(func() {
+		expect(t, "the call", askModel(t, url, "t", `{"model":"m","input":"hello","max_output_tokens":50}`), http.StatusOK)
+	})
+	<-arrived
+	server.Do(t, "SAVE")
+	server.Stop(os.Kill)
+	n.awaitLog("store_failing")
+	close(answer)
+	call.Wait()
+	n.Stop(os.Kill)
+
+	server.Restart(t)
+	n = startNode(t, dir, flags...)
+	contains(t, n.awaitExact(peek), `"remaining":5990`)
+}

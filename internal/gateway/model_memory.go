@@ -1,0 +1,153 @@
+package gateway
+
+import (
+	"hash/maphash"
+	"sync"
+	"sync/atomic"
+
+	"github.com/maypok86/otter/v2"
+
+	"github.com/weirhq/weir/internal/amount"
+	"github.com/weirhq/weir/internal/engine"
+	"github.com/weirhq/weir/internal/llm"
+	"github.com/weirhq/weir/internal/policy"
+	"github.com/weirhq/weir/internal/store"
+)
+
+// maxRemembered is the most responses, models or counters of budgets that a node knows of.
+const maxRemembered = 100_000
+
+// modelMemory is what a node has learned from calls to models. It only sharpens estimates, so any
+// of it may be forgotten. The zero value is ready, and is safe for concurrent use.
+type modelMemory struct {
+	once sync.Once
+	seed maphash.Seed
+	// histories has the tokens of each response with all that led to it, and longest those of each
+	// model's longest answer. Their keys are digests, so that no name is kept.
+	histories, longest *otter.Cache[uint64, int64]
+	budgets            *otter.Cache[store.Counter, *budgetState]
+}
+
+func (mm *modelMemory) open() {
+	mm.once.Do(func() {
+		mm.seed = maphash.MakeSeed()
+		mm.histories = otter.Must(&otter.Options[uint64, int64]{MaximumSize: maxRemembered})
+		mm.longest = otter.Must(&otter.Options[uint64, int64]{MaximumSize: maxRemembered})
+		mm.budgets = otter.Must(&otter.Options[store.Counter, *budgetState]{MaximumSize: maxRemembered})
+	})
+}
+
+func (mm *modelMemory) keyOf(at *upstream, name string) uint64 {
+	return maphash.Comparable(mm.seed, [2]string{at.Name, name})
+}
+
+// historyOf returns the tokens that a call reads by continuing a response, or 0 if they are not known.
+func (mm *modelMemory) historyOf(at *upstream, id string) int64 {
+	if id == "" {
+		return 0
+	}
+	mm.open()
+	tokens, _ := mm.histories.GetIfPresent(mm.keyOf(at, id))
+	return tokens
+}
+
+func (mm *modelMemory) longestSeen(t try) int64 {
+	mm.open()
+	tokens, _ := mm.longest.GetIfPresent(mm.keyOf(t.upstream, t.model))
+	return tokens
+}
+
+// learn takes the usage that a provider has reported for the try in hand.
+func (m *modelCall) learn(meter *llm.Meter, bill llm.Bill) {
+	mm, t := &m.models, m.held.try
+	mm.open()
+	if id := meter.ID(); id != "" && m.request.API == llm.Responses {
+		mm.histories.Set(mm.keyOf(t.upstream, id), bill.Input+bill.Output)
+	}
+	// With tools, the output is that of several turns.
+	if length := bill.Output / m.request.Answers; !m.request.RunsTools && length > m.longestAnswer(t) {
+		mm.longest.Set(mm.keyOf(t.upstream, t.model), length)
+	}
+}
+
+// budgetState is what a node knows of one counter of a budget.
+type budgetState struct {
+	// limit gives the unit, which is the same in all versions that share the counter.
+	limit *policy.Limit
+	// left is what the last decision left of it, less the claims since.
+	left atomic.Int64
+	// calls counts the node's calls in progress that have no cap of their own, and held is what
+	// they have reserved.
+	calls, held atomic.Int64
+	// turn is locked by the call that is being sized.
+	turn sync.Mutex
+}
+
+// claim takes a cost from what is thought to be left, if that is at least so many times the cost.
+func (b *budgetState) claim(cost, times int64) bool {
+	for {
+		left := b.left.Load()
+		if left/times < cost {
+			return false
+		}
+		if b.left.CompareAndSwap(left, left-cost) {
+			return true
+		}
+	}
+}
+
+// budgetHold is one call's part of a budgetState.
+type budgetHold struct {
+	budget *budgetState
+	cost   int64
+}
+
+func (h budgetHold) release() {
+	h.budget.calls.Add(-1)
+	h.budget.held.Add(-h.cost)
+}
+
+// isSpendable reports whether the limit is an enforced budget of tokens or money.
+func isSpendable(a *policy.Applied) bool {
+	return a.Quota.Rule.IsBudget() && !a.Limit.Shadow && !a.Missing && a.Limit.Unit != amount.Requests
+}
+
+func (mm *modelMemory) budget(a *policy.Applied) *budgetState {
+	mm.open()
+	counter := store.Counter{Table: a.Limit.Table.ID}
+	counter.Key.Set(a.Key)
+	b, isKnown := mm.budgets.GetIfPresent(counter)
+	if !isKnown {
+		b, _ = mm.budgets.SetIfAbsent(counter, &budgetState{limit: a.Limit})
+	}
+	return b
+}
+
+// noteDecision takes that on a call with no cap of its own. The holds that it returns, if the call
+// was admitted, must be released at its end.
+func (mm *modelMemory) noteDecision(d *engine.Decision) (holds []budgetHold) {
+	for i := range d.Limits {
+		l := &d.Limits[i]
+		if !isSpendable(l.Applied) {
+			continue
+		}
+		b := mm.budget(l.Applied)
+		b.left.Store(l.Remaining.Digits)
+		if d.Allowed {
+			b.calls.Add(1)
+			b.held.Add(l.Cost)
+			holds = append(holds, budgetHold{b, l.Cost})
+		}
+	}
+	return holds
+}
+
+// isOnlyHeld reports whether a budget that denies a call would have room for it, but for what this
+// node's calls with no cap of their own have reserved.
+func (mm *modelMemory) isOnlyHeld(l *engine.LimitResult) bool {
+	if l.Allowed || !isSpendable(l.Applied) {
+		return false
+	}
+	held := mm.budget(l.Applied).held.Load()
+	return held > 0 && l.Remaining.Digits+held >= l.Cost
+}

@@ -1,0 +1,85 @@
+package llm
+
+import (
+	"bytes"
+	"cmp"
+	"fmt"
+	"slices"
+	"strconv"
+
+	"github.com/go-json-experiment/json"
+	"github.com/go-json-experiment/json/jsontext"
+)
+
+// edit replaces a part of the body.
+type edit struct {
+	span
+	text []byte
+}
+
+// Body returns the client's body, in parts. It names that model, asks for usage, and has that cap
+// unless the cap is zero. All other bytes are the client's.
+func (r *Request) Body(model string, limit OutputCap) (parts [][]byte) {
+	var edits []edit
+	if model != r.written && r.model.to > 0 {
+		quoted, _ := jsontext.AppendQuote(nil, model) // a model's name is valid UTF-8
+		edits = append(edits, edit{r.model, quoted})
+	}
+	if r.LacksUsage {
+		edits = append(edits, r.askForUsage())
+	}
+	if limit.Tokens > 0 {
+		edits = append(edits, r.setCap(limit)...)
+	}
+	slices.SortStableFunc(edits, func(a, b edit) int { return cmp.Compare(a.from, b.from) })
+	at := int64(0)
+	for _, e := range edits {
+		parts = append(parts, r.body[at:e.from], e.text)
+		at = e.to
+	}
+	return append(parts, r.body[at:])
+}
+
+// addField puts one at the end of the body.
+func (r *Request) addField(name, value string) edit {
+	end := int64(bytes.LastIndexByte(r.body, '}'))
+	text := fmt.Appendf(nil, ",%q:%s", name, value)
+	if bytes.HasSuffix(bytes.TrimSpace(r.body[:end]), []byte("{")) {
+		text = text[1:]
+	}
+	return edit{span{end, end}, text}
+}
+
+func (r *Request) askForUsage() edit {
+	if r.options.to == 0 {
+		return r.addField("stream_options", `{"include_usage":true}`)
+	}
+	var options map[string]jsontext.Value
+	_ = json.Unmarshal(r.body[r.options.from:r.options.to], &options) // Parse has read it so
+	if options == nil {
+		options = map[string]jsontext.Value{}
+	}
+	options["include_usage"] = jsontext.Value("true")
+	text, _ := json.Marshal(options, json.Deterministic(true)) // it has been read as JSON
+	return edit{r.options, text}
+}
+
+// setCap also clears the caps in other fields, which a server might take in its place.
+func (r *Request) setCap(limit OutputCap) (edits []edit) {
+	number, isSet := strconv.FormatInt(limit.Tokens, 10), false
+	for _, field := range r.caps {
+		text := "null"
+		if field.name == limit.Field || field.name == predictField {
+			text = number
+		}
+		isSet = isSet || field.name == limit.Field
+		edits = append(edits, edit{field.at, []byte(text)})
+	}
+	if !isSet {
+		edits = append(edits, r.addField(limit.Field, number))
+	}
+	return edits
+}
+
+// DropBody frees the prompt, which a long stream would otherwise keep in memory.
+func (r *Request) DropBody() { r.body = nil }

@@ -1,0 +1,152 @@
+package llm
+
+import (
+	"cmp"
+	"slices"
+	"strings"
+
+	"github.com/go-json-experiment/json/jsontext"
+)
+
+// maxExtras is the most unknown fields, and the most tools with fees, that are told apart in one
+// request. No real one has so many, and one more is noted as tooMany, which has no price.
+const (
+	maxExtras = 64
+	tooMany   = "(too many)"
+)
+
+// Extras is what a request asks for that may cost more than its model's plain tokens. Anything
+// that is not known to be free of charge is among them.
+type Extras struct {
+	// NamesOthers says that the provider may run models besides the request's.
+	NamesOthers bool
+	Tier        Tier
+
+	// unlisted has the fields that are not known to be free.
+	unlisted []string
+	// tools has the same of tools, each with its max_uses, or 0 if it has none.
+	tools        map[string]int64
+	maxToolCalls int64
+	// audioInput is the part of the prompt's estimate that is audio.
+	audioInput                             int64
+	hasCache, hasLongCache, hasAudioOutput bool
+}
+
+// Tier is the class of service of a call, from service_tier, speed and inference_geo.
+type Tier struct{ Service, Speed, Region string }
+
+// flexTier costs less than the standard tier, so it needs no price.
+const flexTier = "flex"
+
+// name is that of the tier in the prices, such as priority or fast+us. The standard tier has none.
+func (t Tier) name() string {
+	var name string
+	for _, part := range [...]string{t.Service, t.Speed, t.Region} {
+		switch part {
+		case "", "auto", "default", "standard", "standard_only", "on_demand", "global", "not_available":
+		default:
+			name += "+" + part
+		}
+	}
+	return strings.TrimPrefix(name, "+")
+}
+
+// update takes what a provider has reported. A stream begins by repeating the request's "auto".
+func (t *Tier) update(reported Tier) {
+	if reported.Service != "auto" {
+		t.Service = cmp.Or(reported.Service, t.Service)
+	}
+	t.Speed = cmp.Or(reported.Speed, t.Speed)
+	t.Region = cmp.Or(reported.Region, t.Region)
+}
+
+// noteField takes the name of a field of the request that is not null.
+func (r *Request) noteField(name string) {
+	switch name {
+	case "web_search_options":
+		r.addTool(webSearch, 1)
+	case "audio":
+		r.hasAudioOutput = true
+	case "conversation":
+		r.HasUnseenInput = true
+	case "mcp_servers":
+		r.RunsTools = true
+	case "prompt":
+		// In Responses it names a stored prompt, which may bring tools of its own.
+		if r.API == Responses {
+			r.RunsTools = true
+			r.addUnlisted(name)
+		}
+	default:
+		if !isKnownField(name) {
+			r.addUnlisted(name)
+		}
+	}
+}
+
+func (r *Request) addUnlisted(name string) {
+	if len(r.unlisted) >= maxExtras {
+		r.unlisted[0] = tooMany
+	} else if !slices.Contains(r.unlisted, name) {
+		r.unlisted = append(r.unlisted, name)
+	}
+}
+
+// isKnownField reports whether a field costs nothing but the tokens that usage reports, or is one
+// whose value is judged where it is read.
+func isKnownField(name string) bool {
+	switch name {
+	case // These are judged by their values.
+		"model", "models", "fallbacks", "background", "service_tier", "speed", "inference_geo", "modalities",
+		"tools", "functions", "cache_control", "prompt_cache_options":
+	case // These are the prompt.
+		"messages", "input", "instructions", "system", "suffix", "previous_response_id", "prediction", "image":
+	case // These shape the answer.
+		tokensField, completionField, outputField, "n", "best_of", "stream", "stream_options", "temperature",
+		"top_p", "top_k", "frequency_penalty", "presence_penalty", "logit_bias", "logprobs", "top_logprobs",
+		"seed", "stop", "stop_sequences", "echo", "response_format", "text", "verbosity", "output_config",
+		"output_format", "reasoning", "reasoning_effort", "thinking", "include", "dimensions", "encoding_format",
+		"tool_choice", "function_call", "parallel_tool_calls", "max_tool_calls":
+	case // These manage the context and its cache.
+		"truncation", "context_management", "compaction", "store", "prompt_cache_key", "prompt_cache_retention",
+		"fallback_credit_token":
+	case // These label the call.
+		"user", "safety_identifier", "metadata", "diagnostics":
+	case // Compatible servers add these.
+		predictField, "n_cmpl", "min_p", "typical_p", "repetition_penalty", "repeat_penalty", "min_tokens",
+		"ignore_eos", "stop_token_ids", "random_seed", "cache_prompt", "chat_template_kwargs", "enable_thinking",
+		"input_type":
+	default:
+		return false
+	}
+	return true
+}
+
+func (r *Request) noteModalities(list jsontext.Value) {
+	if list.Kind() != '[' {
+		r.addUnlisted("modalities")
+	}
+	eachItemOf(list, func(item jsontext.Value) {
+		switch textOf(item) {
+		case "text":
+		case "audio":
+			r.hasAudioOutput = true
+		default:
+			r.addUnlisted("modalities")
+		}
+	})
+}
+
+// noteCache takes an object that asks for caching. Only the providers' default lifetimes cost no
+// more than the price of a write.
+func (r *Request) noteCache(control jsontext.Value) {
+	r.hasCache = r.hasCache || control.Kind() == '{'
+	eachMemberOf(control, func(name string, value jsontext.Value) {
+		if !strings.EqualFold(name, "ttl") || value.Kind() == 'n' {
+			return
+		}
+		if ttl := textOf(value); ttl != "5m" && ttl != "30m" {
+			r.hasLongCache = true
+		}
+	})
+}
