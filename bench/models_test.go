@@ -20,7 +20,7 @@ import (
 const (
 	tokenPolicy = "units: {usd: {decimals: 6}}\nattributes: {tenant: {header: X-Tenant}}\n" +
 		"limits: [{name: tokens, per: tenant, unit: tokens, rate: 1000G/day}, {name: spend, per: tenant, unit: usd, rate: 1M/month}]"
-	modelRoute = `{upstreams: {u: {url: %q}}, routes: [{upstream: u, llm: {prices: {models: {m: {input: 1, output: 4}}}}}]}`
+	modelRoute = `{upstreams: {u: {url: %q}}, routes: [{upstream: u, llm: {prices: {models: {m: {input: 1, output: 4, long_context: same}}}}}]}`
 	tokenEvent = `data: {"id":"1","object":"chat.completion.chunk","model":"m","choices":[{"index":0,"delta":{"content":" word"},"finish_reason":null}]}` + "\n\n"
 	lastEvents = `data: {"choices":[],"usage":{"prompt_tokens":1000,"completion_tokens":1}}` + "\n\ndata: [DONE]\n\n"
 	chinese    = "限流器在多个节点之间回答一个问题：这个请求能否通过？即使存储发生故障，它也必须又快又准确。调用模型之前先预留估算的用量，结束之后再按实际用量结算。"
