@@ -32,6 +32,16 @@ type Cost struct {
 	// Checked says that the unit is not to be held against the policy's: Weir itself named it,
 	// in case a limit counts it, or has already looked at it.
 	Checked bool
+	// ForBudgets, if it is not nil, takes the place of Amount for limits that are budgets.
+	ForBudgets *Decimal
+}
+
+// Against returns the cost as a limit with that rule counts it.
+func (c Cost) Against(rule *algorithm.Rule) Cost {
+	if c.ForBudgets != nil && rule.IsBudget() {
+		c.Amount = *c.ForBudgets
+	}
+	return c
 }
 
 var (

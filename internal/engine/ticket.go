@@ -290,7 +290,7 @@ func (t *ticket) settle(usage Usage) error {
 		for _, cost := range usage.Used {
 			if cost.Unit == terms.unit && c.Rule.Kind != algorithm.Permits {
 				var err error
-				if used, err = cost.In(terms.decimals); err != nil {
+				if used, err = cost.Against(c.Rule).In(terms.decimals); err != nil {
 					return err
 				}
 			}

@@ -49,6 +49,7 @@ type Gateway struct {
 	unsettled atomic.Int32
 	// arriving is the sum of every intake.
 	arriving atomic.Int64
+	models   modelMemory
 	// serving also counts the WebSockets, which a server's shutdown does not wait for.
 	serving sync.WaitGroup
 

@@ -73,6 +73,8 @@ type Evaluation struct {
 type cost struct {
 	unit  string
 	parts int64
+	// budgetParts is what a budget is charged in place of parts. It is -1 if that is the same.
+	budgetParts int64
 }
 
 // Evaluate finds the limits that apply to a request. attributes has names and
@@ -162,7 +164,11 @@ func (p *Policy) loadCosts(e *Evaluation, costs []amount.Cost) error {
 		if _, twice := e.costIn(c.Unit); twice {
 			return fmt.Errorf("the cost in %.64q is given twice", c.Unit)
 		}
-		e.costs = append(e.costs, cost{c.Unit, parts})
+		budgetParts, err := p.budgetParts(c)
+		if err != nil {
+			return err
+		}
+		e.costs = append(e.costs, cost{c.Unit, parts, budgetParts})
 	}
 	return nil
 }
@@ -215,6 +221,9 @@ func (p *Policy) apply(e *Evaluation, l *Limit, match conditions, now int64) boo
 	quota := l.Quota
 	if len(l.overrides) > 0 || e.rowQuotas != nil {
 		quota = e.quotaOf(l)
+	}
+	if carried && quota.Rule.IsBudget() {
+		parts = e.budgetCostIn(l.Unit, parts)
 	}
 	a := reuse.Next(&e.Applied)
 	a.Limit, a.Quota, a.Cost, a.Key, a.Missing = l, quota, parts, e.keys[start:], missing > 0 && l.ifMissing == denyRequest

@@ -148,9 +148,10 @@ func newPolicyAnswer(d *engine.Decision, descriptors int) *policyAnswer {
 		a.response.Statuses = append(a.response.Statuses, &a.status)
 	}
 	if l := d.Deciding; l != nil {
-		a.status.LimitRemaining, a.status.DurationUntilReset, a.reset.Seconds = uint32(min(l.Remaining.Float(), math.MaxUint32)), &a.reset, wire.SecondsToMore(l)
+		quota, remaining := wire.PerPeriod(l)
+		a.status.LimitRemaining, a.status.DurationUntilReset, a.reset.Seconds = uint32(min(remaining, math.MaxUint32)), &a.reset, wire.SecondsToMore(l)
 		if unit := envoyconfig.UnitOf(time.Duration(l.Quota.Rate.Period) * time.Microsecond); unit != "" {
-			a.limit.Name, a.limit.RequestsPerUnit, a.limit.Unit = l.Limit.Name, uint32(min(l.Quota.Rate.Amount.Float(), math.MaxUint32)), unitCode(unit)
+			a.limit.Name, a.limit.RequestsPerUnit, a.limit.Unit = l.Limit.Name, uint32(min(quota, math.MaxUint32)), unitCode(unit)
 			a.status.CurrentLimit = &a.limit
 		}
 	}

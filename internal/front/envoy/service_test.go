@@ -211,8 +211,8 @@ func TestSpentTokensAreRecordedBeyondTheLimit(t *testing.T) {
 	onBothStores(t, "", "{name: calls, per: tenant, rate: 900/min}, {name: spend, per: tenant, unit: usd, rate: 1/day}", func(r rig) {
 		before, after := `tenant=t weir.unit=usd;"hitsAddend": 0`, `weir.record=usd;"hitsAddend": 60`
 		r.want("OK 1", "llm", before)
-		r.want("OK 0 0", "llm", "tenant=t", after)
-		r.want("OK 0", "llm", before)
+		r.want("OK 1 1", "llm", "tenant=t", after)
+		r.want("OK 1", "llm", before)
 		r.want("OK 0 0", "llm", "tenant=t", after)
 		r.want("OVER_LIMIT 0", "llm", before)
 		r.want("OK 897", "llm", "tenant=t")
