@@ -12,6 +12,7 @@ import (
 	"github.com/weirhq/weir/internal/event"
 	"github.com/weirhq/weir/internal/gatewayfile"
 	"github.com/weirhq/weir/internal/httpcache"
+	"github.com/weirhq/weir/internal/pack"
 	"github.com/weirhq/weir/internal/tiers"
 	"github.com/weirhq/weir/internal/tiers/redistier"
 	"github.com/weirhq/weir/internal/watch"
@@ -24,7 +25,12 @@ func (g *Gateway) buildCache(r, was *route) error {
 	}
 	// The colon keeps a route's name from those of Go programs' caches.
 	name := "route:" + r.Name
-	r.keyBase = sha256.Sum256(fmt.Append(nil, r.Upstream.URL, r.Upstream.Headers, r.Upstream.PreserveHost, r.Cache.Public))
+	settings := fmt.Append(nil, r.Upstream.URL, r.Upstream.Headers, r.Upstream.PreserveHost, r.Cache.Public)
+	for _, name := range r.Cache.IgnoreHeaders {
+		settings = pack.Text(settings, name)
+	}
+	r.keyBase = sha256.Sum256(settings)
+	r.recent.names.Store(was.recent.names.Load())
 	if r.cache = was.cache; r.cache == nil {
 		options := tiers.Options[*httpcache.Answer]{
 			Name: name, MaxBytes: r.Cache.Memory, Shared: shared, Encode: (*httpcache.Answer).Encode, Decode: httpcache.Decode, Size: (*httpcache.Answer).Size,

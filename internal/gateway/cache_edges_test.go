@@ -14,7 +14,7 @@ import (
 func TestWhatARouteRequiresIsPrivateToACDN(t *testing.T) {
 	r := newRig(t, "", `{upstream: shop, require: key, cache: {ttl: 1min, public: true}}`, "attributes: {key: {header: X-Key, secret: true}}")
 	r.want("200 origin shop1", "GET /", "X-Key", "a")
-	r.expect("Cache-Control", r.want("200 cache shop1", "GET /", "X-Key", "b").Get("Cache-Control"), "private, max-age=60")
+	r.expect("Cache-Control", r.lifetime(r.want("200 cache shop1", "GET /", "X-Key", "b"), time.Minute), "private, max-age=N")
 }
 
 func TestDeclaringAnAttributeEndsItsLeak(t *testing.T) {
@@ -77,7 +77,7 @@ func TestNoCacheInFrontMayShareWhatTheGatewayDoesNotStore(t *testing.T) {
 		fmt.Fprint(w, "too large")
 	})
 	r.expect("with require", r.send("GET /own", "X-Key", "k").Get("Cache-Control"), "private, max-age=60")
-	r.expect("too large to store", r.send("GET /other").Get("Vary"), "X-Key")
+	r.expect("too large to store", r.send("GET /other").Get("Vary"), "X-Key, Authorization, Cookie, X-Api-Key")
 }
 
 func TestACacheIsClearedWhenAReloadHidesWritesFromIt(t *testing.T) {

@@ -28,6 +28,7 @@ func TestWhatIsStored(t *testing.T) {
 		{false, 200, []string{"Expires", "0"}}, {false, 200, []string{"Cache-Control", "max-age=60", "Age", "61"}},
 		{false, 200, []string{"Cache-Control", "public, max-age=60", "Set-Cookie", "a=b"}}, {false, 200, []string{"Vary", "Accept, *"}},
 		{false, 200, []string{"Content-Type", "text/event-stream"}}, {false, 200, []string{"Trailer", "Sum"}}, {false, 429, []string{"Cache-Control", "max-age=60"}},
+		{false, 400, []string{"Cache-Control", "max-age=60"}}, {false, 403, []string{"Cache-Control", "max-age=60"}}, {false, 406, []string{"Cache-Control", "max-age=60"}},
 	} {
 		r.shop.answer(c.status, c.headers...)
 		call := fmt.Sprint("GET /", i)
@@ -72,13 +73,13 @@ func TestOneUsersAnswerNeverReachesAnother(t *testing.T) {
 		}
 	}
 	r.expect("with a cookie", r.want("200 origin 13", "GET /fresh", "Cookie", "a=b").Get("Cache-Control"), "private")
-	r.expect("Vary", r.send("GET /fresh").Values("Vary"), "[Accept-Language, X-Key, X-User, X-Team]")
+	r.expect("Vary", r.send("GET /fresh").Values("Vary"), "[Accept-Language, X-Key, X-User, X-Team, Authorization, Cookie]")
 
 	r.shop.answer(200)
 	r.want("200 origin 14", "GET /unsaid", "Authorization", "a")
 	r.want("200 origin 15", "GET /unsaid", "Authorization", "a")
 	r.want("200 origin 16", "GET /open", "Authorization", "a", "X-Key", "a")
-	r.expect("a public answer", r.want("200 cache 16", "GET /open", "Cookie", "a=b").Get("Cache-Control"), "max-age=3600")
+	r.expect("a public answer", r.lifetime(r.want("200 cache 16", "GET /open", "Cookie", "a=b"), time.Hour), "max-age=N")
 }
 
 // crowd has callers ask while the upstream holds its answers, until it has that many calls.
@@ -114,7 +115,7 @@ func TestCallersShareOnlyWhatCouldBeStored(t *testing.T) {
 		distinct      int
 	}{"public": {200, "X", "", 1}, "private": {200, "Cache-Control", "private", 20}, "cookie": {200, "Set-Cookie", "a=b", 20}, "error": {500, "X", "", 20}, "vary": {200, "Vary", "X-Caller", 20}} {
 		t.Run(name, func(t *testing.T) {
-			r := newRig(t, "adaptive: false", cached, "")
+			r := newRig(t, "adaptive: false", `{upstream: shop, cache: {ttl: 1h, ignore_headers: X-Caller}}`, "")
 			bodies := r.crowd(20, int64(c.distinct), func(w http.ResponseWriter, request *http.Request) {
 				w.Header().Set(c.header, c.value)
 				w.WriteHeader(c.status)

@@ -23,17 +23,42 @@ func nextSlot(slot tiers.Slot, e *entry, request http.Header) tiers.Slot {
 	return tiers.Slot{Key: slot.Key, Variant: digest([]byte(slot.Variant + e.Value.Selector(request)))}
 }
 
-// peek gives the answer that suits the request, however old, or nil.
+// peek gives the newest answer that suits the request, however old, or nil.
 func (x *exchange) peek(ctx context.Context) *entry {
-	request := x.out.request.Header
-	e := x.route.cache.Peek(ctx, x.slot)
-	if e != nil && !e.Value.Suits(request) {
-		e = x.route.cache.Peek(ctx, nextSlot(x.slot, e, request))
+	first := x.firstSlot()
+	found := x.peekAt(ctx, first)
+	if x.route.Cache.Public || found != nil && found.IsFresh() {
+		return found
 	}
-	if e == nil || e.Value.Status == 0 || !e.Value.Suits(request) {
+	second := x.slot
+	if first == x.slot {
+		second = x.ownSlot()
+	}
+	other := x.peekAt(ctx, second)
+	if found == nil || other != nil && other.Age() < found.Age() {
+		return other
+	}
+	return found
+}
+
+func (x *exchange) peekAt(ctx context.Context, slot tiers.Slot) *entry {
+	request := x.out.request.Header
+	e := x.route.cache.Peek(ctx, slot)
+	if e != nil && e.Value.IsFor(x.key.owner) && !e.Value.Suits(request) {
+		e = x.route.cache.Peek(ctx, nextSlot(slot, e, request))
+	}
+	if e == nil || e.Value.Status == 0 || !e.Value.IsFor(x.key.owner) || !e.Value.Suits(request) {
 		return nil
 	}
 	return e
+}
+
+// firstSlot is the caller's own if that is in use, and otherwise the common one.
+func (x *exchange) firstSlot() tiers.Slot {
+	if !x.route.Cache.Public && x.route.cache.IsInMemory(x.ownSlot()) {
+		return x.ownSlot()
+	}
+	return x.slot
 }
 
 func (x *exchange) askCache(ctx context.Context) (*http.Response, error) {
@@ -52,13 +77,26 @@ func (x *exchange) askCache(ctx context.Context) (*http.Response, error) {
 		}
 		return x.pass(ctx, "miss")
 	}
-	slot := x.slot
-	for hops := 0; hops < 2; hops++ {
-		f := &fill{route: x.route, call: x.out, client: ctx}
+	// An answer for another caller leads to the own slot, and one for other headers to the next.
+	slot := x.firstSlot()
+	isOwn, isNext := slot != x.slot, false
+	accept := func(e *entry) bool {
+		switch {
+		case !e.Value.IsFor(x.key.owner):
+			return !isOwn
+		case !e.Value.Suits(request):
+			return !isNext
+		}
+		return takes(e)
+	}
+	for {
+		f := &fill{route: x.route, call: x.out, owner: x.key.owner, client: ctx}
 		e, level, err := x.route.cache.Get(ctx, tiers.Query[*httpcache.Answer]{
-			Slot: slot, Load: f.load, Refresh: f.refresh, Timeout: x.route.OriginTime, Alone: wish.NoCache,
-			Accept: func(e *entry) bool { return e.Value.Suits(request) && takes(e) || hops == 0 && !e.Value.Suits(request) },
+			Slot: slot, Load: f.load, Refresh: f.refresh, Timeout: x.route.OriginTime, Alone: wish.NoCache, Accept: accept,
 		})
+		if level != tiers.InMemory {
+			x.route.recent.note(x.key.unknown)
+		}
 		switch {
 		case errors.Is(err, tiers.ErrClosed) || errors.Is(err, context.Canceled) && ctx.Err() == nil: // a reload has taken the cache
 			return x.pass(ctx, "bypass")
@@ -74,12 +112,16 @@ func (x *exchange) askCache(ctx context.Context) (*http.Response, error) {
 			return x.respond(e, fromCache, "fwd="+f.reason+"; fwd-status=304"), nil
 		case level == tiers.Loaded:
 			return x.respond(e, fromOrigin, "fwd="+f.reason+"; stored"), nil
-		case e.Value.Suits(request):
+		case e.Value.IsFor(x.key.owner) && e.Value.Suits(request):
 			return x.hit(e, level), nil
+		case !e.Value.IsFor(x.key.owner) && !isOwn:
+			slot, isOwn, isNext = x.ownSlot(), true, false
+		case !isNext:
+			slot, isNext = nextSlot(slot, e, request), true
+		default:
+			return x.pass(ctx, "vary-miss")
 		}
-		slot = nextSlot(slot, e, request)
 	}
-	return x.pass(ctx, "vary-miss")
 }
 
 // afterAnothersFailure asks for itself what it has no copy of, since the other's 5xx may be for that one's eyes only.
@@ -94,7 +136,14 @@ func (x *exchange) hit(e *entry, level tiers.Level) *http.Response {
 	if e.Value.Left(e.Age()) <= 0 && e.Value.ServesWhileRefreshed(e.Age()) {
 		return x.respond(e, fromStale, "hit")
 	}
-	return x.respond(e, fromCache, map[tiers.Level]string{tiers.InMemory: "hit; detail=memory", tiers.InShared: "hit; detail=redis", tiers.Joined: "fwd=miss; collapsed"}[level])
+	switch level {
+	case tiers.InMemory:
+		return x.respond(e, fromCache, "hit; detail=memory")
+	case tiers.InShared:
+		return x.respond(e, fromCache, "hit; detail=redis")
+	default:
+		return x.respond(e, fromCache, "fwd=miss; collapsed")
+	}
 }
 
 func (x *exchange) respond(e *entry, from source, status string) *http.Response {
@@ -107,8 +156,9 @@ func (x *exchange) respond(e *entry, from source, status string) *http.Response 
 		httpcache.SetAge(response.Header, e.Value.Age(held))
 	}
 	if response.StatusCode != http.StatusRequestedRangeNotSatisfiable {
-		httpcache.AddVary(response.Header, x.identityHeaders(e.Value.Advertise(response.Header, held)))
+		e.Value.Advertise(response.Header, held, e.Fresh)
 	}
+	x.guardAnswer(response.Header, e.Value.VariesBy(), e.Value.IsPublic())
 	addCacheStatus(response.Header, status+"; ttl="+strconv.Itoa(int(e.Value.Left(held).Round(time.Second)/time.Second)))
 	return response
 }

@@ -19,6 +19,7 @@ const (
 type fill struct {
 	route  *route
 	call   call
+	owner  string
 	client context.Context
 
 	// These are for the exchange whose load it was. own is an answer that is for it alone.
@@ -27,14 +28,18 @@ type fill struct {
 	revalidated bool
 }
 
+// couldUse is false for the entry of another caller, or of a request with other headers.
+func (f *fill) couldUse(e *entry) bool {
+	return e.Value.IsFor(f.owner) && e.Value.Suits(f.call.request.Header)
+}
+
 func (f *fill) refresh(ctx context.Context, old *entry) (*entry, error) {
-	// The entry may be that of a request with other headers.
-	if !old.Value.Suits(f.call.request.Header) {
+	if !f.couldUse(old) {
 		return &entry{Value: &httpcache.Answer{}}, nil
 	}
 	ctx, end := context.WithCancel(ctx)
 	defer end()
-	return (&fill{route: f.route, call: f.call, client: ctx}).load(ctx, old)
+	return (&fill{route: f.route, call: f.call, owner: f.owner, client: ctx}).load(ctx, old)
 }
 
 func (f *fill) load(ctx context.Context, old *entry) (*entry, error) {
@@ -64,7 +69,7 @@ func (f *fill) load(ctx context.Context, old *entry) (*entry, error) {
 			_ = response.Body.Close()                                                                          // it has none
 			*response = *httpcache.Whole(old.Value.Status, old.Value.Updated(response.Header), old.Value.Body) //nolint:bodyclose // it is in memory
 		}
-		answer = rules.Judge(c.request.Header, response.StatusCode, response.Header, time.Since(began))
+		answer = rules.Judge(c.request.Header, f.owner, response.StatusCode, response.Header, time.Since(began))
 		isWhole := f.revalidated
 		if answer != nil && isWhole {
 			answer.Body = old.Value.Body
@@ -108,7 +113,7 @@ func (f *fill) prepare(old *entry) (c call, asksAboutOld bool) {
 	c.request = c.request.Clone(context.WithoutCancel(c.request.Context()))
 	delete(c.request.Header, "If-None-Match")
 	delete(c.request.Header, "If-Modified-Since")
-	return c, old != nil && old.Value.Suits(c.request.Header) && old.Value.Ask(c.request.Header)
+	return c, old != nil && f.couldUse(old) && old.Value.Ask(c.request.Header)
 }
 
 // unstorable replaces an old copy, unless the answer was about the caller and not the resource.

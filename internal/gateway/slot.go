@@ -4,6 +4,7 @@ import (
 	"crypto/sha256"
 	"net"
 	"net/http"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -13,29 +14,85 @@ import (
 	"github.com/weirhq/weir/internal/tiers"
 )
 
+// cacheKey is what a request's headers mean to the cache, besides its slot.
+type cacheKey struct {
+	// target and unknown are the names of the headers with those roles that the client has sent.
+	target, unknown []string
+	// owner is a digest of the slot and the unknown headers, and empty on a public route.
+	owner string
+}
+
 // findSlot gives the request its place in the cache, unless it must pass that by. The key is
 // the path, so that a write or a purge takes all of its answers; the variant tells them apart.
+//
+// Requests that differ only in unknown headers have one slot in common, so that they can share a
+// public answer. Whoever finds another caller's answer there goes on to ownSlot.
 func (x *exchange) findSlot() {
 	r := x.out.request
 	if r.Method != http.MethodGet && r.Method != http.MethodHead {
 		return
 	}
+	x.key.target, x.key.unknown = x.route.Cache.SplitHeaders(x.in.Header)
+	x.key.unknown = slices.DeleteFunc(x.key.unknown, x.saysNothingOfCaller)
+
 	var scratch [512]byte
-	text := pack.Text(pack.Text(append(scratch[:0], x.route.keyBase[:]...), x.path), r.URL.RawQuery)
-	text = pack.Text(strconv.AppendBool(text, r.URL.ForceQuery), x.withoutOwnPort(r.Host))
-	for _, name := range []string{"X-Forwarded-Host", "X-Forwarded-Proto", "X-Forwarded-Port", "X-Forwarded-Prefix"} {
-		text = pack.Text(text, x.withoutOwnPort(strings.Join(r.Header[name], "\n")))
-	}
+	text := x.appendTarget(append(scratch[:0], x.route.keyBase[:]...))
 	hasCookie, isKnown := r.Header["Cookie"] != nil && !x.route.Cache.Public, false
 	if !x.route.Cache.Public {
 		text, isKnown = x.appendIdentity(text)
 	}
 	x.personal = x.personal || hasCookie || isKnown
-	// Only the origin can judge the last two.
-	if hasCookie || r.Body != nil || r.Header["Upgrade"] != nil || httpcache.WishOf(r.Header).NoStore || r.Header["If-Match"] != nil || r.Header["If-Unmodified-Since"] != nil {
+	onlyOriginCanJudge := r.Header["If-Match"] != nil || r.Header["If-Unmodified-Since"] != nil
+	if hasCookie || onlyOriginCanJudge || r.Body != nil || r.Header["Upgrade"] != nil || httpcache.WishOf(r.Header).NoStore {
 		return
 	}
 	x.slot = tiers.Slot{Key: policy.NormalPath(x.path), Variant: digest(text)}
+	if x.route.Cache.Public {
+		return
+	}
+	text = append(scratch[:0], x.slot.Variant...)
+	for _, name := range x.key.unknown {
+		text = pack.Text(pack.Text(text, name), strings.Join(r.Header[name], "\n"))
+	}
+	x.key.owner = digest(text)
+}
+
+// ownSlot is for this caller's answers alone. A public route has none.
+func (x *exchange) ownSlot() tiers.Slot {
+	return tiers.Slot{Key: x.slot.Key, Variant: x.key.owner}
+}
+
+// saysNothingOfCaller is true of a header that the upstream does not get, and of the one that the
+// policy takes the address from.
+func (x *exchange) saysNothingOfCaller(name string) bool {
+	if x.out.request.Header[name] == nil {
+		return true
+	}
+	return slices.ContainsFunc(x.extractor.Sources(), func(source policy.Source) bool {
+		return source.Name == "ip" && source.Place == policy.Header && strings.EqualFold(source.Field, name)
+	})
+}
+
+// appendTarget appends all that says what is asked for.
+func (x *exchange) appendTarget(text []byte) []byte {
+	r := x.out.request
+	text = pack.Text(pack.Text(text, x.path), r.URL.RawQuery)
+	text = pack.Text(strconv.AppendBool(text, r.URL.ForceQuery), x.withoutOwnPort(r.Host))
+	usual := []string{"X-Forwarded-Host", "X-Forwarded-Proto", "X-Forwarded-Port", "X-Forwarded-Prefix"}
+	for _, name := range usual {
+		text = pack.Text(text, x.withoutOwnPort(strings.Join(r.Header[name], "\n")))
+	}
+	for _, name := range x.key.target {
+		if slices.Contains(usual, name) {
+			continue
+		}
+		value := httpcache.TargetValue(r.Header, name)
+		if value != "" || name != "Forwarded" {
+			// The negative number cannot be taken for the length that starts an identity.
+			text = pack.Text(pack.Text(pack.Ints(text, -1), name), value)
+		}
+	}
+	return text
 }
 
 func digest(text []byte) string {
@@ -67,22 +124,4 @@ func (x *exchange) appendIdentity(text []byte) (_ []byte, isKnown bool) {
 		text = pack.Text(pack.Text(pack.Text(text, string(source.Place)), source.Field), value)
 	}
 	return text, isKnown
-}
-
-// identityHeaders are those whose presence would have given the caller an answer of its own.
-func (x *exchange) identityHeaders(ownLifetime bool) (names []string) {
-	if x.route.Cache.Public || x.personal {
-		return nil
-	}
-	for _, source := range x.extractor.Sources() {
-		if source.Place == policy.Header && source.Name != "ip" {
-			names = append(names, source.Field)
-		}
-		ownLifetime = ownLifetime || source.Place == policy.Cookie || source.Place == policy.Claim
-	}
-	// An upstream that states a lifetime answers for these itself.
-	if ownLifetime {
-		names = append(names, "Authorization", "Cookie")
-	}
-	return names
 }

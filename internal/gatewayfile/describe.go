@@ -1,7 +1,6 @@
 package gatewayfile
 
 import (
-	"cmp"
 	"fmt"
 	"strings"
 
@@ -52,7 +51,14 @@ func (c *Cache) words() string {
 	if c.TTL > 0 {
 		words = "caches for " + policy.SpanWords(c.TTL) + " unless the upstream says otherwise"
 	}
-	return words + cmp.Or(map[bool]string{true: ", one copy for all callers"}[c.Public], ", apart for each caller, and never with a cookie")
+	if c.Public {
+		return words + ", one copy for all callers"
+	}
+	words += ", never with a cookie, and apart for each caller by every header but the ordinary ones of browsers, proxies and tracing"
+	if len(c.IgnoreHeaders) > 0 {
+		words += ", and " + strings.Join(c.IgnoreHeaders, ", ")
+	}
+	return words + "; if the upstream says public, only by Authorization and the policy's attributes"
 }
 
 func (r *Route) rungs() (rungs []string) {

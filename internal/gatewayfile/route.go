@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"net/http"
 	"slices"
+	"strings"
 	"time"
 
 	"golang.org/x/net/http/httpguts"
@@ -115,7 +116,7 @@ func (p *parser) parseRequire(r *Route, n *node, fields yamlfile.Fields) {
 }
 
 func (p *parser) parseCache(index int, n *node) *Cache {
-	fields := p.section(n, "cache", "ttl", "stale_for", "negative_ttl", "public", "max_body", "memory", "valid_ids")
+	fields := p.section(n, "cache", "ttl", "stale_for", "negative_ttl", "public", "ignore_headers", "max_body", "memory", "valid_ids")
 	if fields == nil {
 		return nil
 	}
@@ -126,10 +127,32 @@ func (p *parser) parseCache(index int, n *node) *Cache {
 		Rules:  httpcache.Rules{TTL: span("ttl", 0), StaleFor: span("stale_for", -1), NegativeTTL: span("negative_ttl", 30*time.Second), Public: p.Bool(fields["public"], "public")},
 		Memory: p.size(fields["memory"], "memory", 1<<40, tiers.DefaultMaxBytes), IDs: p.parseIDs(index, fields["valid_ids"]),
 	}
+	c.IgnoreHeaders = p.parseIgnoredHeaders(fields["ignore_headers"])
 	if c.MaxBody = p.size(fields["max_body"], "max_body", 16<<20, min(1<<20, c.Memory)); c.MaxBody > c.Memory {
 		p.Fail(fields["max_body"], "lower it, or raise memory", "max_body is larger than the cache's memory")
 	}
 	return c
+}
+
+// parseIgnoredHeaders gives canonical names in order, so that their spelling does not change the cache's keys.
+func (p *parser) parseIgnoredHeaders(n *node) (names []string) {
+	for _, item := range p.Items(n) {
+		text, ok := p.Text(item, "an ignored header")
+		name := http.CanonicalHeaderKey(text)
+		switch {
+		case !ok:
+		case !httpguts.ValidHeaderFieldName(name) || strings.Contains(name, "*"):
+			p.Fail(item, "write each whole name, like [X-Trace, X-Build]", "%.64q is not the name of a header", text)
+		case name == "Authorization" || name == "Cookie":
+			p.Fail(item, "if the answers are the same for all callers, say public: true", "%s identifies callers, so it cannot be ignored", name)
+		case httpcache.RoleOf(name) == httpcache.Target:
+			p.Fail(item, "remove it from the list", "%s changes what is asked for, so it cannot be ignored", name)
+		default:
+			names = append(names, name)
+		}
+	}
+	slices.Sort(names)
+	return slices.Compact(names)
 }
 
 func (p *parser) parseIDs(index int, n *node) *IDs {

@@ -20,6 +20,8 @@ type Answer struct {
 	// selector is a digest of the request's headers that vary names.
 	vary     []string
 	selector string
+	// owner stands for the caller that it was given to. It is empty if the answer is public.
+	owner string
 
 	initialAge, lifetime, staleIfError, staleWhileRevalidate time.Duration
 	// ownLifetime says that the lifetime is the route's, not the upstream's.
@@ -41,8 +43,8 @@ func (a *Answer) hasValidator() bool {
 	return a.Header["Etag"] != nil || a.Header["Last-Modified"] != nil
 }
 
-// varyOf gives false for an answer that suits no other request.
-func varyOf(header http.Header) (names []string, ok bool) {
+// VariesBy lists the request's headers that an answer with this header depends on.
+func VariesBy(header http.Header) (names []string) {
 	for name := range strings.SplitSeq(strings.Join(header["Vary"], ","), ",") {
 		if name = strings.TrimSpace(name); name != "" {
 			names = append(names, http.CanonicalHeaderKey(name))
@@ -52,9 +54,23 @@ func varyOf(header http.Header) (names []string, ok bool) {
 	if header["Content-Encoding"] != nil {
 		names = append(names, "Accept-Encoding")
 	}
+	// They forget this one too, and a browser refuses an answer that allows another site.
+	if allowed := header.Get("Access-Control-Allow-Origin"); allowed != "" && allowed != "*" {
+		names = append(names, "Origin")
+	}
 	slices.Sort(names)
-	return slices.Compact(names), !slices.Contains(names, "*")
+	return slices.Compact(names)
 }
+
+// VariesBy lists the request's headers that the answer depends on. The list must not be changed.
+func (a *Answer) VariesBy() []string { return a.vary }
+
+// IsPublic reports whether the route or the upstream has said that the answer is for all callers.
+func (a *Answer) IsPublic() bool { return a.owner == "" }
+
+// IsFor reports whether the answer may go to the caller that owner stands for. That is empty on a
+// public route, whose answers go to anyone.
+func (a *Answer) IsFor(owner string) bool { return a.IsPublic() || owner == "" || owner == a.owner }
 
 func selectorOf(vary []string, request http.Header) string {
 	if len(vary) == 0 {
@@ -111,15 +127,20 @@ func (a *Answer) Size() int {
 	return size
 }
 
-// format starts an encoded answer, which is stored data.
-const format = 1
+const (
+	// format starts an encoded answer, which is stored data.
+	format = 2
+	// formatWithoutOwner does not say whose the answer is, so it is no one's unless it is public.
+	formatWithoutOwner = 1
+	unknownOwner       = "unknown"
+)
 
 // Encode is undone by Decode.
 func (a *Answer) Encode() []byte {
 	flags := map[bool]int64{true: 1}[a.ownLifetime] | map[bool]int64{true: 2}[a.mustRevalidate]
 	b := pack.Ints(make([]byte, 0, a.Size()), format, int64(a.Status), flags, int64(a.initialAge), int64(a.lifetime), int64(a.staleIfError), int64(a.staleWhileRevalidate))
 	b = pack.Text(pack.Text(pack.Text(b, a.Body), a.selector), strings.Join(a.vary, ","))
-	return pack.Header(b, a.Header)
+	return pack.Header(pack.Text(b, a.owner), a.Header)
 }
 
 // Decode gives an answer whose body shares the content's memory.
@@ -132,7 +153,16 @@ func Decode(content []byte) (*Answer, error) {
 	}
 	a.Body, a.selector = slices.Clip(r.Text()), string(r.Text())
 	a.vary = strings.FieldsFunc(string(r.Text()), func(r rune) bool { return r == ',' })
-	if a.Header = r.Header(); r.Failed() || version != format || status != 0 && (status < http.StatusOK || status >= http.StatusInternalServerError) {
+	if version == format {
+		a.owner = string(r.Text())
+	}
+	a.Header = r.Header()
+	if version == formatWithoutOwner && status != 0 && !SaysPublic(a.Header) {
+		a.owner = unknownOwner
+	}
+	isKnownFormat := version == format || version == formatWithoutOwner
+	isKnownStatus := status == 0 || status >= http.StatusOK && status < http.StatusInternalServerError
+	if r.Failed() || !isKnownFormat || !isKnownStatus {
 		return nil, errors.New("it is not a stored answer that this release can read")
 	}
 	return a, nil

@@ -5,11 +5,13 @@ import (
 	"reflect"
 	"testing"
 	"time"
+
+	"github.com/weirhq/weir/internal/pack"
 )
 
 func TestAnAnswerSurvivesEncodingAndNoCutPanics(t *testing.T) {
 	header := http.Header{"Cache-Control": {"s-maxage=60", "stale-if-error=5, stale-while-revalidate=7"}, "Vary": {"b, A"}, "Age": {"3"}, "X": {"", "\xff"}}
-	a := Rules{}.Judge(http.Header{"A": {"1"}}, http.StatusOK, header, time.Second)
+	a := Rules{}.Judge(http.Header{"A": {"1"}}, "alice", http.StatusOK, header, time.Second)
 	a.Body = []byte("body\x00")
 	encoded := a.Encode()
 	if again, err := Decode(encoded); err != nil || !reflect.DeepEqual(again, a) || !again.Suits(http.Header{"A": {"1"}}) || again.Suits(http.Header{"B": {"1"}}) {
@@ -18,6 +20,17 @@ func TestAnAnswerSurvivesEncodingAndNoCutPanics(t *testing.T) {
 	for size := range 40 {
 		if _, err := Decode(encoded[:size]); err == nil {
 			t.Errorf("its first %d bytes are accepted", size)
+		}
+	}
+}
+
+func TestAnAnswerStoredWithoutAnOwnerIsSharedOnlyIfPublic(t *testing.T) {
+	for control, isShared := range map[string]bool{"max-age=60": false, "public, max-age=60": true} {
+		content := pack.Ints(nil, formatWithoutOwner, http.StatusOK, 0, 0, int64(time.Minute), 0, 0)
+		content = pack.Text(pack.Text(pack.Text(content, "body"), ""), "")
+		a, err := Decode(pack.Header(content, http.Header{"Cache-Control": {control}}))
+		if err != nil || string(a.Body) != "body" || a.IsFor("bob") != isShared || !a.IsFor("") {
+			t.Errorf("%s: got %+v, %v", control, a, err)
 		}
 	}
 }

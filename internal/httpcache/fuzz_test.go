@@ -12,7 +12,7 @@ func FuzzHeaders(f *testing.F) {
 	f.Fuzz(func(t *testing.T, control, vary, age, expires string) {
 		header := http.Header{"Cache-Control": {control}, "Vary": {vary}, "Age": {age}, "Expires": {expires}}
 		WishOf(header)
-		a := Rules{TTL: time.Minute}.Judge(header, http.StatusOK, header, 0)
+		a := Rules{TTL: time.Minute}.Judge(header, "alice", http.StatusOK, header, 0)
 		if a == nil {
 			return
 		}

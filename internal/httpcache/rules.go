@@ -26,15 +26,18 @@ type Rules struct {
 	StaleFor time.Duration
 	// Public says that the answers are the same for all callers.
 	Public bool
+	// IgnoreHeaders has the canonical names of further headers that are ordinary on this route.
+	IgnoreHeaders []string
 }
 
 func seconds(n cacheobject.DeltaSeconds) time.Duration { return time.Duration(max(n, 0)) * time.Second }
 
-// Judge gives the answer as it may be stored, still without its body, or nil. took is how long the call did.
-func (rules Rules) Judge(request http.Header, status int, header http.Header, took time.Duration) *Answer {
+// Judge gives the answer as it may be stored, still without its body, or nil. owner stands for the
+// caller, as in Answer.IsFor, and took is how long the call did.
+func (rules Rules) Judge(request http.Header, owner string, status int, header http.Header, took time.Duration) *Answer {
 	control, err := cacheobject.ParseResponseCacheControl(strings.Join(header["Cache-Control"], ", "))
-	vary, varies := varyOf(header)
-	if err != nil || !varies || !isStorable(status, header, control) {
+	vary := VariesBy(header)
+	if err != nil || slices.Contains(vary, "*") || !isStorable(status, header, control) {
 		return nil
 	}
 	if request["Authorization"] != nil && !rules.Public && !control.Public && !control.MustRevalidate && control.SMaxAge < 0 {
@@ -44,6 +47,9 @@ func (rules Rules) Judge(request http.Header, status int, header http.Header, to
 		Status: status, Header: header, vary: vary, selector: selectorOf(vary, request), initialAge: ageOf(header, took),
 		mustRevalidate: control.MustRevalidate || control.ProxyRevalidate || control.SMaxAge >= 0,
 		staleIfError:   seconds(control.StaleIfError), staleWhileRevalidate: seconds(control.StaleWhileRevalidate),
+	}
+	if !control.Public {
+		a.owner = owner
 	}
 	switch stated, isStated := lifetimeOf(header, control); {
 	case control.NoCachePresent || header["Cache-Control"] == nil && strings.EqualFold(header.Get("Pragma"), "no-cache"):
@@ -64,16 +70,23 @@ func (rules Rules) mayKeep(a *Answer) bool {
 	return keep > 0 && (a.lifetime > 0 || a.Status == http.StatusOK)
 }
 
-// isStorable leaves out errors, which would outlast their outage, and a cookie, which is one user's.
+// isStorable leaves out an answer with a cookie, which is one user's.
 func isStorable(status int, header http.Header, control *cacheobject.ResponseCacheDirectives) bool {
-	aboutTheCall := []int{
-		http.StatusPartialContent, http.StatusNotModified, http.StatusUnauthorized, http.StatusProxyAuthRequired, http.StatusRequestTimeout,
-		http.StatusPreconditionFailed, http.StatusRequestedRangeNotSatisfiable, http.StatusTooManyRequests, http.StatusRequestHeaderFieldsTooLarge,
+	isForbidden := control.NoStore || control.PrivatePresent || len(control.NoCache) > 0
+	isStream := strings.HasPrefix(strings.ToLower(header.Get("Content-Type")), "text/event-stream")
+	return isAboutResource(status) && !isForbidden && !isStream && header["Set-Cookie"] == nil
+}
+
+// isAboutResource has the statuses that are known to describe the resource. Any other may be about
+// one call, such as a 400 for a malformed header or a 403 for an address, and must not reach others.
+func isAboutResource(status int) bool {
+	switch status {
+	case http.StatusOK, http.StatusNonAuthoritativeInfo, http.StatusNoContent,
+		http.StatusMultipleChoices, http.StatusMovedPermanently, http.StatusFound, http.StatusSeeOther,
+		http.StatusTemporaryRedirect, http.StatusPermanentRedirect, http.StatusNotFound, http.StatusGone:
+		return true
 	}
-	return status >= http.StatusOK && status < http.StatusInternalServerError && !slices.Contains(aboutTheCall, status) &&
-		!control.NoStore && !control.PrivatePresent && len(control.NoCache) == 0 && header["Set-Cookie"] == nil &&
-		(http.StatusText(status) != "" || !slices.Contains(control.Extensions, "must-understand")) &&
-		!strings.HasPrefix(strings.ToLower(header.Get("Content-Type")), "text/event-stream")
+	return false
 }
 
 func lifetimeOf(header http.Header, control *cacheobject.ResponseCacheDirectives) (lifetime time.Duration, stated bool) {

@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"io"
 	"net/http"
-	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -53,41 +52,6 @@ func wholeSeconds(d time.Duration) string { return strconv.FormatInt(int64(max(d
 
 // SetAge says how long ago the upstream gave an answer.
 func SetAge(header http.Header, age time.Duration) { header["Age"] = []string{wholeSeconds(age)} }
-
-// Advertise tells the caches in front how long they may keep the answer, and reports whether that is the route's word.
-func (a *Answer) Advertise(header http.Header, held time.Duration) (isOwn bool) {
-	if a.ownLifetime && a.lifetime > 0 {
-		header.Set("Cache-Control", strings.Join(append(slices.Clip(header["Cache-Control"]), "max-age="+wholeSeconds(a.lifetime)), ", "))
-	}
-	// nginx does not count Age, and would keep the answer for its whole lifetime again.
-	if a.Age(held) >= time.Second {
-		header.Set("X-Accel-Expires", wholeSeconds(a.Left(held)))
-	}
-	return a.ownLifetime
-}
-
-// AddVary keeps to one line, since nginx before 1.23 reads only the last.
-func AddVary(header http.Header, names []string) {
-	if len(names) > 0 {
-		header.Set("Vary", strings.Join(slices.Concat(header["Vary"], names), ", "))
-	}
-}
-
-// Restrict puts private or no-store in the place of whatever lets a shared cache keep an answer.
-func Restrict(header http.Header, directive string) {
-	for _, name := range []string{"Cdn-Cache-Control", "Surrogate-Control", "X-Accel-Expires"} {
-		delete(header, name)
-	}
-	kept := []string{directive}
-	for other := range strings.SplitSeq(strings.Join(header["Cache-Control"], ","), ",") {
-		other = strings.TrimSpace(other)
-		lower := strings.ToLower(other)
-		if directive == "private" && other != "" && lower != "public" && lower != "private" && !strings.HasPrefix(lower, "s-maxage") {
-			kept = append(kept, other)
-		}
-	}
-	header.Set("Cache-Control", strings.Join(kept, ", "))
-}
 
 // DropHopByHop removes the headers that were for one connection only.
 func DropHopByHop(header http.Header) {

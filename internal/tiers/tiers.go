@@ -138,6 +138,11 @@ func (c *Cache[V]) Calm(key string) *Entry[V] {
 	return nil
 }
 
+// IsInMemory reports whether this node has an entry in the slot, however old.
+func (c *Cache[V]) IsInMemory(slot Slot) bool {
+	return unlessExpired(c.local.GetIfPresent(slot.Key+slot.Variant)) != nil
+}
+
 // unlessExpired takes what the level in memory has. That keeps no times itself, so that a hit reads the clock once.
 func unlessExpired[V any](e *Entry[V], found bool) *Entry[V] {
 	if !found || e.Age() >= e.Keep {
