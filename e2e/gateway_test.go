@@ -7,8 +7,6 @@ import (
 	"net/http"
 	"net/http/httptest"
 	"os"
-	"os/exec"
-	"path/filepath"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -124,13 +122,7 @@ func TestNginxCachesAndRevalidatesInFront(t *testing.T) {
 	})
 	routes := "{match: {path: /brief}, upstream: shop, cache: {ttl: 2s, stale_for: 1h}}, {upstream: shop, cache: {ttl: 1h}}"
 	n := startNode(t, t.TempDir(), append(gatewayFlags(t, backend, routes), "--policy", testenv.File(t, "p.yaml", "attributes: {user: {header: X-User}}\nlimits: []"))...)
-	example, _ := os.ReadFile(filepath.Join("..", "examples", "gateway", "cdn.conf"))
-	address := testenv.FreeAddress(t)
-	dir := filepath.Dir(testenv.File(t, "weir.conf", strings.NewReplacer("127.0.0.1:8888", address, "http://127.0.0.1:8000", n.listener("gateway")).Replace(string(example))))
-	expect(t, "writing", os.WriteFile(filepath.Join(dir, "nginx.conf"), []byte(nginxMain), 0o600), nil)
-	cmd := exec.Command(testenv.Program(t, "nginx"), "-e", "stderr", "-p", ".", "-c", "nginx.conf")
-	cmd.Dir = dir
-	testenv.Start(t, cmd)
+	address := startCDN(t, n)
 	get := func(path string, headers ...string) string {
 		got := visit(t, "127.0.0.1", http.MethodGet, address, path, headers...)
 		return got.header.Get("X-Cache") + " " + got.body

@@ -19,6 +19,10 @@ type Options struct {
 	Namespace string
 	// Timeout bounds each call, 250 milliseconds by default. A read then goes on without Redis.
 	Timeout time.Duration
+	// Dedicated says that this Redis holds nothing but caches, so that they may fill its maxmemory.
+	// By default they take at most a tenth of it, or 64 MiB where none is set, and give that up as
+	// Redis fills, so that a limiter's counters never lack room.
+	Dedicated bool
 	// OnHealth hears why the connection was lost or cannot be made, and nil when it is back.
 	OnHealth func(error)
 }
@@ -32,7 +36,9 @@ func Open(o Options) (*Store, error) {
 	if o.Timeout < 0 {
 		return nil, errors.New("rediscache: Timeout cannot be negative")
 	}
-	tier, err := redistier.Open(redistier.Options{URL: o.URL, Namespace: cmp.Or(o.Namespace, "weir"), Timeout: o.Timeout, OnHealth: o.OnHealth})
+	tier, err := redistier.Open(redistier.Options{
+		URL: o.URL, Namespace: cmp.Or(o.Namespace, "weir"), Timeout: o.Timeout, Dedicated: o.Dedicated, OnHealth: o.OnHealth,
+	})
 	if err != nil {
 		return nil, fmt.Errorf("rediscache: %w", err)
 	}

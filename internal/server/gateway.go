@@ -36,6 +36,10 @@ func (n *node) makeGateway(counters store.Store) error {
 	options := gateway.Options{Policy: n.policy, Dialect: n.Dialect, Events: n.events, Logger: n.Logger, DataDir: n.Store.DataDir, Queues: n.queues(counters)}
 	if address := cmp.Or(n.Gateway.CacheStore, n.Store.Address); redisconn.IsURL(address) {
 		options.Redis = redistier.Options{URL: address, Namespace: n.Store.Namespace, Timeout: max(n.Store.Timeout, redistier.DefaultTimeout)}
+		options.Redis.Dedicated = address != n.Store.Address
+		if redisconn.IsURL(n.Store.Address) {
+			options.Redis.CountersURL = n.Store.Address
+		}
 	} else if address != "memory" {
 		return errors.New("--cache-store must be memory, or a URL of Redis as --store takes")
 	}

@@ -56,7 +56,8 @@ type Remote interface {
 	// Claim gives the slot's value, unless its ID is seen, and else a lease if the mode allows.
 	Claim(ctx context.Context, slot Slot, seen string, mode Mode) (*Packed, *Lease, error)
 	Renew(ctx context.Context, slot Slot, lease *Lease) error
-	// Settle ends a lease, and stores any value. current is false if the key was deleted meanwhile.
+	// Settle ends a lease, and stores any value that there is room for. current is false
+	// if the key was deleted meanwhile.
 	Settle(ctx context.Context, slot Slot, lease *Lease, value *Packed) (current bool, err error)
 	Delete(ctx context.Context, keys []string) error
 	Clear(ctx context.Context) error

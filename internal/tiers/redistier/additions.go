@@ -2,6 +2,7 @@ package redistier
 
 import (
 	"context"
+	"errors"
 	"math/rand/v2"
 	"slices"
 	"strconv"
@@ -16,6 +17,8 @@ const (
 	// The bitmap starts with a random mark, which tells it from any that was lost.
 	markBits = 48
 	addBatch = 256
+	// additionsSize is what Redis's allocator takes for the bitmap.
+	additionsSize = 5 << 20
 )
 
 type additions struct {
@@ -28,10 +31,31 @@ func (t *Tier) Additions(name string) tiers.Additions {
 	return additions{t, t.prefix + ":" + name + ":added"}
 }
 
+// checkRoom gives errNoRoom if there is no bitmap, and no room to make one.
+func (a additions) checkRoom(ctx context.Context) error {
+	room, err := a.awaitRoom(ctx)
+	if err != nil || room.spare >= additionsSize {
+		return err
+	}
+	var mark []int64
+	err = a.call(ctx, func(ctx context.Context, l *link) (err error) {
+		mark, err = l.Do(ctx, l.B().Arbitrary("BITFIELD_RO").Keys(a.key).Args("GET", "u48", "0").Build()).AsIntSlice()
+		return err
+	})
+	if err == nil && mark[0] == 0 {
+		return errNoRoom
+	}
+	return err
+}
+
 // Era has the link in it, since a failover keeps the mark and may lose the last additions.
 func (a additions) Era(ctx context.Context) (era string, err error) {
+	if err := a.checkRoom(ctx); err != nil {
+		return "", err
+	}
 	err = a.call(ctx, func(ctx context.Context, l *link) error {
-		args := []string{strconv.FormatInt(1+rand.Int64N(1<<markBits-1), 10), millis(additionsLife)}
+		lastBit := strconv.Itoa(markBits + tiers.AdditionBits - 1)
+		args := []string{strconv.FormatInt(1+rand.Int64N(1<<markBits-1), 10), millis(additionsLife), lastBit}
 		mark, err := a.scripts.era.Exec(ctx, l.Client, []string{a.key}, args).AsStrSlice()
 		if err == nil {
 			era = l.id + mark[0]
@@ -42,6 +66,15 @@ func (a additions) Era(ctx context.Context) (era string, err error) {
 }
 
 func (a additions) Add(ctx context.Context, hashes []uint64) error {
+	if len(hashes) == 0 {
+		return nil
+	}
+	err := a.checkRoom(ctx)
+	if errors.Is(err, errNoRoom) {
+		return nil // without a bitmap every node passes every id
+	} else if err != nil {
+		return err
+	}
 	for batch := range slices.Chunk(hashes, addBatch) {
 		err := a.call(ctx, func(ctx context.Context, l *link) error {
 			set := l.B().Arbitrary("BITFIELD").Keys(a.key)

@@ -123,9 +123,16 @@ func (p *part) Claim(ctx context.Context, slot tiers.Slot, seen string, mode tie
 	if e == nil {
 		return nil, nil, errDown
 	}
+	// Even a lock takes room.
+	isFull := p.isFull()
+	if isFull {
+		mode = tiers.Look
+	}
 	token := rand.Text()
 	answer, err := p.run(ctx, p.scripts.claim, p.keys(slot), e.token, seen, string(mode), token, millis(tiers.LockLife))
 	switch {
+	case err == nil && len(answer) == 0 && isFull:
+		return nil, nil, errNoRoom
 	case err != nil || len(answer) == 0:
 		return nil, nil, err
 	case len(answer) == 1:
@@ -144,11 +151,15 @@ func (p *part) Renew(ctx context.Context, slot tiers.Slot, lease *tiers.Lease) e
 }
 
 func (p *part) Settle(ctx context.Context, slot tiers.Slot, lease *tiers.Lease, v *tiers.Packed) (bool, error) {
-	args := []string{lease.Generation, lease.Token}
+	keys, args := p.keys(slot), []string{lease.Generation, lease.Token}
+	if v != nil && p.reserve(ctx, keys[0], keys[1], v) != nil {
+		answer, err := p.run(ctx, p.scripts.forgo, keys, append(args, millis(tiers.LockLife))...)
+		return len(answer) > 0, err
+	}
 	if v != nil {
 		args = append(args, lease.Epoch, v.ID, rueidis.BinaryString(v.Data), millis(v.Fresh), millis(max(v.Keep, time.Millisecond)))
 	}
-	answer, err := p.run(ctx, p.scripts.settle, p.keys(slot), args...)
+	answer, err := p.run(ctx, p.scripts.settle, keys, args...)
 	return len(answer) > 0, err
 }
 

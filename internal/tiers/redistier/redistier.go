@@ -40,6 +40,10 @@ var (
 type Options struct {
 	URL, Namespace string
 	Timeout        time.Duration
+	// Dedicated says that this Redis is for caches alone, so that they need leave no room in it.
+	Dedicated bool
+	// CountersURL, if any, has Dedicated hold only while the servers there prove to be others.
+	CountersURL string
 	// OnHealth hears why the connection was lost or cannot be made, and nil when it is back.
 	OnHealth func(error)
 }
@@ -48,11 +52,15 @@ type Options struct {
 type Tier struct {
 	Options
 	client rueidis.ClientOption
+	// counters is nil without a CountersURL.
+	counters *rueidis.ClientOption
 	// prefix starts every key, and names the channel. Its number is the version of their format.
 	prefix  string
 	scripts scripts
 	breaker *breaker.Breaker
 	calls   chan struct{}
+	// evicting is held by the one call that is making room.
+	evicting chan struct{}
 	// link is nil unless the node hears the channel.
 	link atomic.Pointer[link]
 
@@ -68,6 +76,9 @@ type link struct {
 	rueidis.Client
 	id  string
 	end context.CancelCauseFunc
+	// room is nil until surveyed is closed.
+	room     atomic.Pointer[room]
+	surveyed chan struct{}
 }
 
 // Open fails if Redis refuses the account. It succeeds if Redis is down, and connects when it can.
@@ -82,6 +93,14 @@ func Open(options Options) (*Tier, error) {
 	options.Timeout = cmp.Or(options.Timeout, DefaultTimeout)
 	t := &Tier{Options: options, client: redisconn.Tune(client), prefix: options.Namespace + ":cache:1", scripts: newScripts(), calls: make(chan struct{}, maxCalls)}
 	t.client.ConnWriteTimeout = t.deafAfter()
+	t.evicting = make(chan struct{}, 1)
+	if options.CountersURL != "" {
+		counters, _, err := redisconn.ParseURL(options.CountersURL)
+		if err != nil {
+			return nil, fmt.Errorf("store URL: %w", err)
+		}
+		t.counters = new(redisconn.Tune(counters))
+	}
 	if t.breaker, err = breaker.New(breaker.Options{MinCalls: 4, Window: time.Second, OpenFor: beatEvery / 2, Probes: 1, ProbeTimeout: t.deafAfter()}); err != nil {
 		return nil, err
 	}
@@ -140,7 +159,9 @@ func (t *Tier) holdLink(ctx context.Context, onUp func()) error {
 	ctx, end := context.WithCancelCause(ctx)
 	defer end(nil)
 	defer t.link.Store(nil)
-	l, heard := &link{client, rand.Text(), end}, make(chan struct{}, 1)
+	l := &link{Client: client, id: rand.Text(), end: end, surveyed: make(chan struct{})}
+	t.running.Go(func() { t.keepSurveying(ctx, l) })
+	heard := make(chan struct{}, 1)
 	deaf := time.AfterFunc(t.deafAfter(), func() { end(errDeaf) })
 	defer deaf.Stop()
 	own := t.prefix + ":" + l.id

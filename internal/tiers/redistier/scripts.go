@@ -4,7 +4,7 @@ import "github.com/redis/rueidis"
 
 // scripts each answer with a list of texts. Where there are three keys, they are a
 // generation, a value and a lock.
-type scripts struct{ epoch, claim, renew, settle, remove, era, beat *rueidis.Lua }
+type scripts struct{ epoch, claim, renew, settle, forgo, remove, era, beat, ledger *rueidis.Lua }
 
 const outlast = `
 local function outlast(key, ms)
@@ -14,6 +14,8 @@ end
 
 func newScripts() scripts {
 	return scripts{
+		ledger: rueidis.NewLuaScript(ledgerSource),
+
 		epoch: rueidis.NewLuaScript(`
 local epoch = redis.call('GET', KEYS[1])
 if not epoch then
@@ -38,8 +40,11 @@ end
 if mode == 'lock' then
   -- The lock of a load that began before a delete holds no one up.
   local lock = redis.call('GET', KEYS[3])
-  if lock and lock:sub(1, #generation) == generation then return {} end
-  redis.call('SET', KEYS[3], generation .. token, 'PX', life)
+  -- Nor does anyone wait for a value that has just found no room.
+  if lock ~= generation .. 'no room' then
+    if lock and lock:sub(1, #generation) == generation then return {} end
+    redis.call('SET', KEYS[3], generation .. token, 'PX', life)
+  end
 end
 outlast(KEYS[1], life)
 return {generation}`),
@@ -64,6 +69,16 @@ end
 if redis.call('GET', KEYS[3]) == generation .. token then redis.call('UNLINK', KEYS[3]) end
 return current and {'current'} or {}`),
 
+		// forgo ends a lease whose value has no room. The older value goes, since it is outdated.
+		forgo: rueidis.NewLuaScript(`
+local generation, token, life = unpack(ARGV)
+if redis.call('GET', KEYS[1]) ~= generation then return {} end
+redis.call('UNLINK', KEYS[2])
+if redis.call('GET', KEYS[3]) == generation .. token then
+  redis.call('SET', KEYS[3], generation .. 'no room', 'PX', life)
+end
+return {'current'}`),
+
 		remove: rueidis.NewLuaScript(`
 redis.call('UNLINK', unpack(KEYS))
 redis.call('PUBLISH', ARGV[1], ARGV[2])
@@ -74,12 +89,13 @@ return {}`),
 redis.call('PUBLISH', KEYS[1], '')
 return {}`),
 
-		// The mark is in the filter's own key, so that the two are lost together.
+		// The mark is in the filter's own key, so that the two are lost together. The key gets its
+		// whole size at once, while there is known to be room for it.
 		era: rueidis.NewLuaScript(`
 local mark = redis.call('BITFIELD_RO', KEYS[1], 'GET', 'u48', 0)[1]
 if mark == 0 then
   mark = tonumber(ARGV[1])
-  redis.call('BITFIELD', KEYS[1], 'SET', 'u48', 0, ARGV[1])
+  redis.call('BITFIELD', KEYS[1], 'SET', 'u48', 0, ARGV[1], 'INCRBY', 'u1', ARGV[3], 0)
 end
 if redis.call('PTTL', KEYS[1]) < ARGV[2] - 60000 then redis.call('PEXPIRE', KEYS[1], ARGV[2]) end
 return {string.format('%.0f', mark)}`),
