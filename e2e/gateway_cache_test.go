@@ -11,6 +11,8 @@ import (
 	"strconv"
 	"strings"
 	"sync"
+	"sync/atomic"
+	"syscall"
 	"testing"
 
 	"github.com/weirhq/weir/internal/testenv"
@@ -105,4 +107,26 @@ func TestTheGatewaysCacheLeavesTheCountersTheirRoom(t *testing.T) {
 			expect(t, "whether the cache took most of its Redis", infoOf(t, caches, "used_memory") > maxmemory/2, caches != counters)
 		})
 	}
+}
+
+func TestARestartThatHidWritesFromACacheClearsIt(t *testing.T) {
+	t.Parallel()
+	var version atomic.Int64
+	backend := startBackend(t, func(w http.ResponseWriter, r *http.Request) {
+		if r.Method == http.MethodPut {
+			version.Add(1)
+		}
+		fmt.Fprint(w, "v", version.Load())
+	})
+	dir, server := t.TempDir(), testenv.StartRedis(t)
+	runOnce := func(route, method string) string {
+		n := startNode(t, dir, append(gatewayFlags(t, backend, route), "--store", server.URL(), "--store-timeout", "20s")...)
+		defer n.Stop(syscall.SIGTERM)
+		return n.visit(method, "/a").String()
+	}
+	const withCache, without = "{name: a, upstream: shop, cache: {ttl: 1h}}", "{name: a, upstream: shop}"
+	expect(t, "at first", runOnce(withCache, http.MethodGet), "200 origin v0")
+	expect(t, "after a plain restart", runOnce(withCache, http.MethodGet), "200 cache v0")
+	expect(t, "a write", runOnce(without, http.MethodPut), "200 origin v1")
+	expect(t, "with the cache back", runOnce(withCache, http.MethodGet), "200 origin v1")
 }

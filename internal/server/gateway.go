@@ -82,10 +82,17 @@ func (n *node) reloadGateway(files []watch.File, err error) {
 
 func (n *node) loadGateway(config *gatewayfile.Config) error {
 	err := n.gateway.Load(config)
-	if err == nil && n.follower != nil {
+	if err != nil {
+		return err
+	}
+	isStart := n.routes.Load() == nil
+	if err := n.gateway.RecordCaches(isStart); err != nil {
+		n.events.Failure(event.SaveFailed)(err)
+	}
+	if n.follower != nil {
 		n.follower.SetGateway(n.gateway.Names(), config.Reads())
 	}
-	return err
+	return nil
 }
 
 // announceGateway fails only by a policy file. A control plane's policy may be about to change, and until then the route refuses.

@@ -29,7 +29,11 @@ func (c *Cache[V]) DeleteOnce(ctx context.Context, keys []string) error {
 	if c.remote == nil {
 		return nil
 	}
-	return c.remote.Delete(ctx, keys)
+	err := c.remote.Delete(ctx, keys)
+	if err == nil {
+		c.history.noteDeletes(keys)
+	}
+	return err
 }
 
 // Clear is Delete for all keys.
@@ -38,10 +42,18 @@ func (c *Cache[V]) Clear(ctx context.Context) error {
 	if c.remote == nil {
 		return nil
 	}
-	if err := c.remote.Clear(ctx); err != nil {
+	if err := c.clearShared(ctx); err != nil {
 		return errors.Join(fmt.Errorf("clear the shared cache, which will be tried again: %w", err), c.debts.addAll())
 	}
 	return nil
+}
+
+func (c *Cache[V]) clearShared(ctx context.Context) error {
+	err := c.remote.Clear(ctx)
+	if err == nil {
+		c.history.noteClearing()
+	}
+	return err
 }
 
 // Owed is how many deletes have yet to reach the shared level.
@@ -54,7 +66,7 @@ func (c *Cache[V]) keepRepaying() {
 }
 
 func (c *Cache[V]) repay() {
-	c.debts.repay(func(keys []string) error { return c.DeleteOnce(context.Background(), keys) }, func() error { return c.remote.Clear(context.Background()) })
+	c.debts.repay(func(keys []string) error { return c.DeleteOnce(context.Background(), keys) }, func() error { return c.clearShared(context.Background()) })
 }
 
 func (c *Cache[V]) drop(keys ...string) {

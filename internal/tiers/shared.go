@@ -20,6 +20,8 @@ type Listener interface {
 	Deleted(key string)
 	// Reset says that anything may have been.
 	Reset()
+	// Reverted says that the shared level may have lost deletes that it had taken.
+	Reverted()
 }
 
 // Slot names one value. Deleting its key deletes every variant.

@@ -73,8 +73,9 @@ type Cache[V any] struct {
 	options Options[V]
 	local   *otter.Cache[string, *Entry[V]]
 	// remote is nil without a shared level.
-	remote Remote
-	debts  *debts
+	remote  Remote
+	debts   *debts
+	history history
 
 	// mu orders deletes and stores, so that no load undoes a delete.
 	mu       sync.Mutex

@@ -161,6 +161,11 @@ func (t *Tier) holdLink(ctx context.Context, onUp func()) error {
 	defer t.link.Store(nil)
 	l := &link{Client: client, id: rand.Text(), end: end, surveyed: make(chan struct{})}
 	t.running.Go(func() { t.keepSurveying(ctx, l) })
+	if client.Mode() == rueidis.ClientModeCluster {
+		t.running.Go(func() { t.watchShards(ctx, l) })
+	}
+	// What broke the last link may have been a failover or a restart.
+	t.announceRevert()
 	heard := make(chan struct{}, 1)
 	deaf := time.AfterFunc(t.deafAfter(), func() { end(errDeaf) })
 	defer deaf.Stop()
