@@ -151,6 +151,8 @@ func TestVaryHasWhatKeepsCopiesApart(t *testing.T) {
 		r.expect("a public route", r.send("GET /open", headers...).Get("Vary"), "Accept-Encoding")
 		r.expect("another", r.send("GET /a", headers...).Get("Vary"), "Accept-Encoding, Authorization, Cookie, X-Api-Key")
 	}
+	r.shop.answer(200, "Cache-Control", "max-age=60", "Vary", "*")
+	r.expect("a star", r.send("GET /star").Get("Vary"), "*")
 	r.shop.answer(200, "Cache-Control", "max-age=60", "Cloudflare-Cdn-Cache-Control", "max-age=60", "Edge-Control", "max-age=60")
 	for _, control := range []string{"no-store", "no-transform"} {
 		got := r.send("GET /b", "X-Token", "alice", "Cache-Control", control)

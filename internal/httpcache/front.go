@@ -16,8 +16,11 @@ func (a *Answer) Advertise(header http.Header, held, fresh time.Duration) {
 	// Rounding down would leave nothing of a lifetime of one second.
 	lifetime := min(a.lifetime, (a.initialAge + fresh + time.Second - 1).Truncate(time.Second))
 	if a.ownLifetime && lifetime > 0 {
-		directives := append(slices.Clip(header["Cache-Control"]), "max-age="+wholeSeconds(lifetime))
-		header["Cache-Control"] = []string{strings.Join(directives, ", ")}
+		control := "max-age=" + wholeSeconds(lifetime)
+		if stated := header["Cache-Control"]; stated != nil {
+			control = strings.Join(stated, ", ") + ", " + control
+		}
+		header["Cache-Control"] = []string{control}
 	}
 
 	// nginx does not count Age, and would keep the answer for its whole lifetime again.
@@ -58,7 +61,9 @@ func VaryOf(header http.Header) Vary {
 // Add passes over the names that are there already.
 func (v *Vary) Add(names ...string) {
 	for _, name := range names {
-		isThere := slices.ContainsFunc(v.names, func(other string) bool { return strings.EqualFold(name, other) })
+		isThere := slices.ContainsFunc(v.names, func(other string) bool {
+			return len(name) == len(other) && strings.EqualFold(name, other)
+		})
 		if name != "" && !isThere {
 			v.names = append(v.names, name)
 			v.size += len(name) + len(varySeparator)
@@ -77,7 +82,10 @@ func (v *Vary) AddWithin(size int, names ...string) {
 
 // Set writes one line, since nginx before 1.23 reads only the last.
 func (v *Vary) Set(header http.Header) {
-	if len(v.names) > 0 {
+	switch {
+	case slices.Contains(v.names, "*"):
+		header["Vary"] = []string{"*"} // nginx knows a star only by itself
+	case len(v.names) > 0:
 		header["Vary"] = []string{strings.Join(v.names, varySeparator)}
 	}
 }
@@ -97,14 +105,16 @@ func Restrict(header http.Header, directive string) {
 			delete(header, name)
 		}
 	}
-	kept := []string{directive}
-	for other := range strings.SplitSeq(strings.Join(header["Cache-Control"], ","), ",") {
-		other = strings.TrimSpace(other)
-		lower := strings.ToLower(other)
-		isForShared := lower == "public" || strings.HasPrefix(lower, "s-maxage")
-		if directive == "private" && other != "" && !isForShared && lower != "private" {
-			kept = append(kept, other)
+	kept := append(make([]string, 0, 4), directive)
+	for _, line := range header["Cache-Control"] {
+		for other := range strings.SplitSeq(line, ",") {
+			other = strings.TrimSpace(other)
+			lower := strings.ToLower(other)
+			isForShared := lower == "public" || strings.HasPrefix(lower, "s-maxage")
+			if directive == "private" && other != "" && !isForShared && lower != "private" {
+				kept = append(kept, other)
+			}
 		}
 	}
-	header.Set("Cache-Control", strings.Join(kept, ", "))
+	header["Cache-Control"] = []string{strings.Join(kept, ", ")}
 }

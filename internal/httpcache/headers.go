@@ -29,7 +29,7 @@ func RoleOf(name string) Role {
 		"Referer", "Te", "User-Agent":
 		return Ordinary
 	// Browsers.
-	case "Alt-Used", "Device-Memory", "Dnt", "Downlink", "Dpr", "Ect", "Origin", "Purpose", "Rtt", "Save-Data",
+	case "Alt-Used", "Device-Memory", "Dnt", "Downlink", "Dpr", "Ect", "Origin", "Purpose", "Rtt", "Save-Data", //nolint:misspell // ECT is a client hint
 		"Sec-Ch-Device-Memory", "Sec-Ch-Dpr", "Sec-Ch-Prefers-Color-Scheme", "Sec-Ch-Prefers-Reduced-Motion",
 		"Sec-Ch-Prefers-Reduced-Transparency", "Sec-Ch-Ua", "Sec-Ch-Ua-Arch", "Sec-Ch-Ua-Bitness",
 		"Sec-Ch-Ua-Form-Factors", "Sec-Ch-Ua-Full-Version", "Sec-Ch-Ua-Full-Version-List", "Sec-Ch-Ua-Mobile",
