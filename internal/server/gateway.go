@@ -36,6 +36,10 @@ func (n *node) makeGateway(counters store.Store) error {
 	options := gateway.Options{Policy: n.policy, Dialect: n.Dialect, Events: n.events, Logger: n.Logger, DataDir: n.Store.DataDir, Queues: n.queues(counters)}
 	if address := cmp.Or(n.Gateway.CacheStore, n.Store.Address); redisconn.IsURL(address) {
 		options.Redis = redistier.Options{URL: address, Namespace: n.Store.Namespace, Timeout: max(n.Store.Timeout, redistier.DefaultTimeout)}
+		options.Redis.Dedicated = address != n.Store.Address
+		if redisconn.IsURL(n.Store.Address) {
+			options.Redis.CountersURL = n.Store.Address
+		}
 	} else if address != "memory" {
 		return errors.New("--cache-store must be memory, or a URL of Redis as --store takes")
 	}
@@ -78,10 +82,17 @@ func (n *node) reloadGateway(files []watch.File, err error) {
 
 func (n *node) loadGateway(config *gatewayfile.Config) error {
 	err := n.gateway.Load(config)
-	if err == nil && n.follower != nil {
+	if err != nil {
+		return err
+	}
+	isStart := n.routes.Load() == nil
+	if err := n.gateway.RecordCaches(isStart); err != nil {
+		n.events.Failure(event.SaveFailed)(err)
+	}
+	if n.follower != nil {
 		n.follower.SetGateway(n.gateway.Names(), config.Reads())
 	}
-	return err
+	return nil
 }
 
 // announceGateway fails only by a policy file. A control plane's policy may be about to change, and until then the route refuses.

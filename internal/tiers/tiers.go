@@ -73,8 +73,9 @@ type Cache[V any] struct {
 	options Options[V]
 	local   *otter.Cache[string, *Entry[V]]
 	// remote is nil without a shared level.
-	remote Remote
-	debts  *debts
+	remote  Remote
+	debts   *debts
+	history history
 
 	// mu orders deletes and stores, so that no load undoes a delete.
 	mu       sync.Mutex
@@ -136,6 +137,11 @@ func (c *Cache[V]) Calm(key string) *Entry[V] {
 		return e
 	}
 	return nil
+}
+
+// IsInMemory reports whether this node has an entry in the slot, however old.
+func (c *Cache[V]) IsInMemory(slot Slot) bool {
+	return unlessExpired(c.local.GetIfPresent(slot.Key+slot.Variant)) != nil
 }
 
 // unlessExpired takes what the level in memory has. That keeps no times itself, so that a hit reads the clock once.
