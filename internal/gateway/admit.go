@@ -29,8 +29,8 @@ func (g *Gateway) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		_ = http.NewResponseController(w).SetReadDeadline(time.Now().Add(smallBodyTime)) // both protocols have one
 	}
 	t := g.table.Load()
-	if t.queued != nil && strings.HasPrefix(r.URL.Path, jobsPath) {
-		g.poll(w, r, t)
+	if t.hasBroker && strings.HasPrefix(r.URL.Path, jobsPath) {
+		g.poll(w, r)
 		return
 	}
 	x := &exchange{Gateway: g, table: t, w: w, in: r, call: g.Policy.Engine.NewCall()}

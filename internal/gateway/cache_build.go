@@ -25,7 +25,7 @@ func (g *Gateway) buildCache(r, was *route) error {
 	}
 	// The colon keeps a route's name from those of Go programs' caches.
 	name := "route:" + r.Name
-	settings := fmt.Append(nil, r.Upstream.URL, r.Upstream.Headers, r.Upstream.PreserveHost, r.Cache.Public)
+	settings := fmt.Append(nil, r.Upstream.URL, r.Upstream.Query.Encode(), r.Upstream.Headers, r.Upstream.PreserveHost, r.Cache.Public)
 	for _, name := range r.Cache.IgnoreHeaders {
 		settings = pack.Text(settings, name)
 	}

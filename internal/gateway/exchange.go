@@ -58,6 +58,7 @@ type exchange struct {
 	out call
 	// slot is where the cache has, or would have, the answer. It has no key if the request passes it by.
 	slot tiers.Slot
+	key  cacheKey
 	// personal says that no cache in front may share the answer.
 	personal bool
 	// failure is the upstream's own 5xx, until it is known whether it is passed on.
@@ -136,7 +137,7 @@ func (x *exchange) pass(ctx context.Context, reason string) (*http.Response, err
 func (x *exchange) fromOrigin(response *http.Response, reason string) (*http.Response, error) {
 	if x.source = fromOrigin; x.route.cache != nil {
 		if addCacheStatus(response.Header, "fwd="+reason); httpcache.IsSafe(x.in.Method) {
-			httpcache.AddVary(response.Header, x.identityHeaders(false))
+			x.guardUnstored(response.Header)
 		}
 	}
 	if isFailure(response.StatusCode) {

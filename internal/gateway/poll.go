@@ -60,7 +60,7 @@ func sendJob(w http.ResponseWriter, code int, id string, s jobs.Status) {
 	_ = json.NewEncoder(w).Encode(page) // a caller that has gone needs no answer
 }
 
-func (g *Gateway) poll(w http.ResponseWriter, r *http.Request, _ *table) {
+func (g *Gateway) poll(w http.ResponseWriter, r *http.Request) {
 	w.Header().Set(sourceHeader, string(fromNowhere))
 	if r.Method != http.MethodGet && r.Method != http.MethodHead {
 		w.Header().Set("Allow", "GET, HEAD")

@@ -51,7 +51,7 @@ func upstreamRecordOf(u *gatewayfile.Upstream) upstreamRecord {
 	return upstreamRecord{
 		Name: u.Name, Address: address.String(), Timeout: u.Timeout,
 		PreserveHost: u.PreserveHost, HTTP2: u.HTTP2, HasBreaker: u.Breaker != nil,
-		IsWhole: len(u.Headers) == 0 && u.TLS == nil && u.URL.RawQuery == "" && !u.HasCredentials,
+		IsWhole: len(u.Headers) == 0 && u.TLS == nil && len(u.Query) == 0 && !u.HasCredentials,
 	}
 }
 

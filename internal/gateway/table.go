@@ -21,9 +21,10 @@ type table struct {
 	upstreams []*upstream
 	routes    []*route
 	// cached and queued have the routes with either, and identifies says that any route needs to know its caller.
-	// queued is nil only if no broker is open, so that there can be no job, even of a route that is gone.
 	cached, queued []*route
 	identifies     bool
+	// hasBroker says that there may be jobs, if only of a route that is gone.
+	hasBroker bool
 }
 
 type route struct {
@@ -39,6 +40,7 @@ type route struct {
 	filter    *filter
 	// keyBase has the settings under which a stored answer was right.
 	keyBase [sha256.Size]byte
+	recent  recentHeaders
 }
 
 func (t *table) route(name string) *route {
@@ -94,9 +96,7 @@ func (g *Gateway) build(config *gatewayfile.Config, old *table) (*table, error) 
 			g.Events.Emit(slog.LevelError, event.QueueWarning, slog.Any("error", err))
 		}
 	}
-	if g.broker != nil && t.queued == nil {
-		t.queued = []*route{}
-	}
+	t.hasBroker = g.broker != nil
 	return t, nil
 }
 

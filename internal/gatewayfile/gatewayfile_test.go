@@ -57,7 +57,7 @@ func TestFaults(t *testing.T) {
 		`max_body cannot be "1GiB"`:                                            file("", "cache: {max_body: 1GiB}"),
 		"has no segment {id}":                                                  file("", "cache: {valid_ids: {file: f}}"),
 		`"../x" cannot be the name of a route`:                                 file("", "name: ../x"),
-		"cannot have a user or a password":                            []byte(`{upstreams: {u: {url: "http://a:${HUSH}@h"}}, routes: [{upstream: u}]}`),
+		"cannot have a user or a password":                                     []byte(`{upstreams: {u: {url: "http://a:${HUSH}@h"}}, routes: [{upstream: u}]}`),
 		"url is not an http:// or https:// address":                            []byte(`{upstreams: {u: {url: "${HUSH}:9000"}}, routes: [{upstream: u}]}`),
 		`two routes are named "a"`:                                             []byte(`{upstreams: {u: {url: "http://h"}}, routes: [{name: a, upstream: u}, {name: b, upstream: u}, {name: a, upstream: u}]}`),
 		`"v" adds credentials, which route "route-1" w`:                        []byte(`{upstreams: {u: {url: "http://h"}, v: {url: "http://h", headers: {Cookie: c}}}, routes: [{upstream: u, fallback: {backup: v}}]}`),

@@ -15,10 +15,6 @@ type Options struct {
 	// NoSync lets Enqueue return before its job is synced to the disk. A crash then still loses
 	// nothing, but a power cut loses about the last second. By default it loses nothing either.
 	NoSync bool
-	// Sync has no effect.
-	//
-	// Deprecated: Jobs are synced unless NoSync is set.
-	Sync bool
 	// OnError hears of the server's own faults.
 	OnError func(error)
 }
