@@ -54,7 +54,7 @@ type Breaker struct {
 	began   time.Time
 	phase   atomic.Uint64
 	// watches has the slowWatches that are not in use.
-	watches sync.Pool
+	watches chan *slowWatch
 
 	mu sync.Mutex
 	// until is when the state's time is up: that of being open or forced, or of the probes.
@@ -77,7 +77,11 @@ func New(options Options) (*Breaker, error) {
 	if err := options.complete(); err != nil {
 		return nil, err
 	}
-	return &Breaker{options: options, began: time.Now(), window: newWindow(options.Window)}, nil
+	b := &Breaker{options: options, began: time.Now(), window: newWindow(options.Window)}
+	if options.SlowRatio > 0 {
+		b.watches = make(chan *slowWatch, keptWatches)
+	}
+	return b, nil
 }
 
 func (b *Breaker) now() time.Duration { return time.Since(b.began) }
@@ -98,7 +102,7 @@ func (b *Breaker) Do(ctx context.Context, call func(context.Context) error) erro
 	defer func() { pass.Report(result) }()
 	if b.options.SlowRatio > 0 {
 		w := b.watchForSlow(pass)
-		defer func() { pass = w.stop() }()
+		defer func() { pass = b.endWatch(w) }()
 	}
 	err := call(ctx)
 	if err == nil {

@@ -2,6 +2,9 @@ package breaker
 
 import "time"
 
+// keptWatches is the most that wait for their next use.
+const keptWatches = 256
+
 // slowWatch marks a call as slow when its time has passed. Watches are reused, so that a call
 // allocates nothing.
 type slowWatch struct {
@@ -11,24 +14,27 @@ type slowWatch struct {
 }
 
 func (b *Breaker) watchForSlow(pass Pass) *slowWatch {
-	if w, ok := b.watches.Get().(*slowWatch); ok {
+	select {
+	case w := <-b.watches:
 		w.pass = pass
 		w.timer.Reset(b.options.SlowAfter)
 		return w
+	default:
 	}
 	w := &slowWatch{pass: pass, marked: make(chan Pass, 1)}
 	w.timer = time.AfterFunc(b.options.SlowAfter, func() { w.marked <- w.pass.MarkSlow() })
 	return w
 }
 
-// stop gives the pass to report on. The watch must not be used afterwards.
-func (w *slowWatch) stop() Pass {
+// endWatch gives the pass to report on. The watch must not be used afterwards.
+func (b *Breaker) endWatch(w *slowWatch) Pass {
 	pass := w.pass
 	if !w.timer.Stop() {
 		pass = <-w.marked
 	}
-	if pass.breaker != nil {
-		pass.breaker.watches.Put(w)
+	select {
+	case b.watches <- w:
+	default:
 	}
 	return pass
 }

@@ -214,7 +214,7 @@ func (m *modelCall) afterFailure(err error, isLast bool) {
 	case isGone && wasSent && !wasAnswered:
 		m.settleAbandoned(m.route.tokenizer.NewMeter(), 0)
 	case wasSent && !wasAnswered && isLast && errors.Is(err, errTimeout):
-		m.settle(chargeOf(llm.Bill{Usage: llm.Usage{Input: m.input()}, Asked: m.request.Tier}), false, 0)
+		m.settle(chargeOf(llm.Bill{Usage: llm.Usage{Input: m.input()}, Asked: m.request.Tier}), false, http.StatusServiceUnavailable)
 	case isGone || isLast:
 		m.refund(cmp.Or(int(status), http.StatusServiceUnavailable))
 	default:

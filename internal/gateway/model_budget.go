@@ -44,7 +44,9 @@ type reservation struct {
 	// isOpenEnded says that the request has no cap, so that the gateway chose what budgets hold.
 	isOpenEnded bool
 	holds       []budgetHold
-	began       time.Time
+	// unseenIn has the budgets of a call whose input is of unknown size.
+	unseenIn []*budgetState
+	began    time.Time
 	settlement
 }
 
@@ -124,6 +126,9 @@ func (m *modelCall) reserve(t try, isFirst bool) error {
 		c.Wait = m.route.LLM.MaxWait
 	}
 	usualLength, budgets, err := m.survey(r)
+	if err == nil {
+		err = m.awaitUnseen(r)
+	}
 	if err != nil {
 		return err
 	}
@@ -137,6 +142,7 @@ func (m *modelCall) reserve(t try, isFirst bool) error {
 		return err
 	}
 	r.attributes, r.began = slices.Clone(c.Attributes), time.Now()
+	m.noteUnseen(r)
 	m.held, m.quota = r, m.headersOf(&c.Decision)
 	if c.Decision.Ticket != "" {
 		r.Ticket, r.text = keep.Of(m.Policy.Engine, &c.Decision), c.Decision.Ticket
@@ -184,6 +190,9 @@ func (m *modelCall) survey(r *reservation) (usualLength int64, budgets []*budget
 			}
 		}
 		r.keepsNoDebt = r.keepsNoDebt || rule.IsBudget() && a.Limit.OnFailure == policy.FailClosed
+		if m.hasUnseenInput() && isSpendable(a) {
+			r.unseenIn = append(r.unseenIn, m.models.budget(a))
+		}
 		if m.request.CapBinds || a.Limit.Unit == llm.InputUnit || a.Limit.Unit == llm.UncachedInputUnit {
 			continue
 		}

@@ -32,11 +32,10 @@ const (
 // setPatience follows the state of the call. The stream is nil until one has begun.
 func (m *modelCall) setPatience(stream *llm.Stream) {
 	r, patience := m.request, graceTime
-	hasUnseenInput := r.HasUnseenInput || r.Continues != "" && m.history == 0
 	switch {
 	case stream != nil && stream.HasEnded():
 		patience = 0
-	case r.RunsTools, hasUnseenInput && (stream == nil || !stream.KnowsInput()):
+	case r.RunsTools, m.hasUnseenInput() && (stream == nil || !stream.KnowsInput()):
 		patience = unboundedTime
 	case !r.Stream && !r.CapBinds && r.API != llm.Embeddings:
 		// The provider bills all of such an answer, whether or not anyone waits for it.

@@ -88,6 +88,21 @@ func TestNoAnswerQuotesTheProvidersKey(t *testing.T) {
 	r.expect("an answer that cannot be searched", r.postPrompt("/v1/chat/completions", "Authorization", "Bearer alices").status, 503)
 }
 
+func TestAStreamEndsBeforeItHasSpelledOutTheProvidersKey(t *testing.T) {
+	r := newLendingRig(t, "", "{upstream: shop, require: [tenant], llm: true}")
+	r.shop.serve(func(w http.ResponseWriter, _ *http.Request) {
+		w.Header().Set("Content-Type", "text/event-stream")
+		for piece := range slices.Chunk([]byte(lentKey), 5) {
+			fmt.Fprintf(flushing{w}, `data: {"choices": [{"delta": {"content": %q}}]}`+"\n\n", piece)
+		}
+		fmt.Fprint(w, "data: [DONE]\n\n")
+	})
+	got := r.postPrompt("/v1/chat/completions", "Authorization", "Bearer alices").body
+	if strings.Contains(got, lentKey[len(lentKey)/5*5:]) || !strings.HasSuffix(got, "(cut)") {
+		t.Errorf("got %s", got)
+	}
+}
+
 // choppy gives its text in reads of random sizes.
 type choppy struct {
 	io.Reader
@@ -106,7 +121,7 @@ func TestRedactionDoesNotDependOnHowABodyIsCut(t *testing.T) {
 		for range random.IntN(12) {
 			text.WriteString([]string{secret, "ab", "abab", "c", " "}[random.IntN(5)])
 		}
-		response := &http.Response{StatusCode: 200, ContentLength: -1, Body: io.NopCloser(choppy{strings.NewReader(text.String()), random})}
+		response := &http.Response{StatusCode: http.StatusOK, ContentLength: -1, Body: io.NopCloser(choppy{strings.NewReader(text.String()), random})}
 		if err := redact(response, []string{secret}); err != nil {
 			t.Fatal(err)
 		}

@@ -72,6 +72,8 @@ func (m *modelCall) learn(meter *llm.Meter, bill llm.Bill) {
 
 // budgetState is what a node knows of one counter of a budget.
 type budgetState struct {
+	unseen unseenCalls
+
 	// limit gives the unit, which is the same in all versions that share the counter.
 	limit *policy.Limit
 	// left is what the last decision left of it, less the claims since.

@@ -76,6 +76,7 @@ func (f flushing) Write(b []byte) (int, error) {
 func (m *modelCall) relayStream(response *http.Response, isGzip bool) (err error) {
 	stream, client, body := m.route.tokenizer.NewStream(m.request.LacksUsage), flushing{m.w}, io.Reader(response.Body)
 	held := m.held
+	stream.WatchFor(held.upstream.Secrets)
 	delete(m.w.Header(), "Content-Length")
 	delete(m.w.Header(), "Content-Encoding")
 	m.w.WriteHeader(response.StatusCode)
@@ -87,6 +88,10 @@ func (m *modelCall) relayStream(response *http.Response, isGzip bool) (err error
 		var n int
 		n, err = body.Read(buffer)
 		passed := stream.Pass(buffer[:n])
+		if stream.HasSaidSecret() {
+			m.settleStream(stream, false, response.StatusCode)
+			return errBadAnswer
+		}
 		m.setPatience(stream)
 		if stream.HasEnded() {
 			m.settleStream(stream, true, response.StatusCode)
@@ -114,13 +119,15 @@ func (m *modelCall) settleStream(stream *llm.Stream, isWhole bool, status int) {
 		return
 	}
 	bill, isReported := stream.Bill(m.request, m.input())
+	isAbandoned := !isWhole && m.in.Context().Err() != nil
 	switch {
-	case isReported:
+	// Some servers report the usage so far with each chunk.
+	case isReported && (!isAbandoned || stream.IsEnding()):
 		m.learn(stream.Meter, bill)
 		m.settle(chargeOf(bill), true, status)
 	case stream.IsForeign() || isWhole && !stream.HasText() && !stream.HasFailed():
 		m.settleAsReserved(status)
-	case !isWhole && m.in.Context().Err() != nil:
+	case isAbandoned:
 		m.settleAbandoned(stream.Meter, status)
 	default:
 		m.settle(chargeOf(bill), false, status)

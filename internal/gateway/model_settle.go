@@ -53,6 +53,9 @@ func (m *modelCall) settle(c charge, isReported bool, status int) {
 	for _, hold := range r.holds {
 		hold.release()
 	}
+	for _, b := range r.unseenIn {
+		b.unseen.remove(r)
+	}
 	if !r.isRecorded {
 		m.record(r, c.Bill, isReported)
 	}
@@ -60,10 +63,19 @@ func (m *modelCall) settle(c charge, isReported bool, status int) {
 
 func (m *modelCall) refund(status int) { m.settle(charge{}, true, status) }
 
+// settleAsReserved is for a call whose output is not known. One with no cap keeps no more of the
+// model's longest answer than there was time for, or a provider's fault would cost all of that.
 func (m *modelCall) settleAsReserved(status int) {
-	if m.held != nil {
-		m.settle(m.held.estimate, false, status)
+	r := m.held
+	if r == nil {
+		return
 	}
+	kept := r.estimate
+	if r.isOpenEnded {
+		possible := int64(time.Since(r.began).Seconds()*hiddenRate) * m.request.Answers
+		kept.Output = min(kept.Output, max(kept.usualOutput, possible))
+	}
+	m.settle(kept, false, status)
 }
 
 // undo refunds the request too, since the next try is decided as a whole.

@@ -84,7 +84,7 @@ func (b *redactedBody) Read(into []byte) (int, error) {
 		n, b.err = b.from.Read(into)
 		text := into[:n]
 		if len(b.held) > 0 {
-			text = append(b.held, text...) //nolint:gocritic // held is replaced below
+			text = slices.Concat(b.held, text)
 		}
 		text = b.hide(text)
 		end := len(text)

@@ -112,6 +112,7 @@ func (p *parser) parseRates(at *node, name string, fields yamlfile.Fields) llm.R
 	return llm.Rates{
 		Input: input, Cached: cmp.Or(read("cached_input"), input), CacheWrite: cmp.Or(read("cache_write"), input), Output: read("output"),
 		LongWrite: read("long_cache_write"), AudioInput: read("audio_input"), AudioOutput: read("audio_output"),
+		StatesCacheWrite: fields["cache_write"] != nil,
 	}
 }
 

@@ -91,7 +91,7 @@ func (r *Request) CapFor(host string, tokens int64) OutputCap {
 var digits = regexp.MustCompile(`\d+`)
 
 // After takes a provider's refusal of a request with this cap. If the cap may be at fault, it
-// returns one to try in its place, which is never higher.
+// returns one to try in its place, which is never higher. That is the zero value if none is needed.
 func (c OutputCap) After(api API, refusal []byte) (next OutputCap, ok bool) {
 	// A model's longest answer is at least this, so a smaller number means something else.
 	const leastMaximum = 1024
@@ -113,6 +113,9 @@ func (c OutputCap) After(api API, refusal []byte) (next OutputCap, ok bool) {
 	switch {
 	case !namesField && !quotesCap:
 		return c, false
+	case bytes.Contains(bytes.ToLower(refusal), []byte("context")):
+		// What the prompt leaves of the model's context is less than the cap, and so bounds the answer.
+		return OutputCap{}, true
 	case stated > 0:
 		return OutputCap{c.Field, stated}, true
 	case api == Chat && wantsOther && !quotesCap:

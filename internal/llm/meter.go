@@ -29,6 +29,8 @@ type Meter struct {
 	begun, listed uses
 	searches      int64
 
+	secrets secretWatch
+
 	decoder *jsontext.Decoder
 	source  bytes.Buffer
 	scratch []byte
@@ -236,7 +238,9 @@ func (m *Meter) readText(key string) error {
 		case "finish_reason":
 			m.isEnding = true
 		case "delta", "content", "text", "arguments", "partial_json", "refusal", "thinking", "reasoning", "reasoning_content", "transcript":
-			m.generated.add(unquote(&m.scratch, value))
+			text := unquote(&m.scratch, value)
+			m.secrets.add(text)
+			m.generated.add(text)
 			m.hasText, m.isFinal, m.isEnding = true, false, false
 		}
 		return nil

@@ -50,6 +50,8 @@ func (m Models[V]) Overlaps(name string) bool {
 // Rates are the prices of Per tokens, in parts of 10^-amount.MaxDecimals of a unit of money.
 type Rates struct {
 	Input, Cached, CacheWrite, Output *big.Int
+	// StatesCacheWrite is false if CacheWrite is only taken to be Input.
+	StatesCacheWrite bool
 	// These are nil unless they are stated.
 	LongWrite, AudioInput, AudioOutput *big.Int
 }
@@ -108,6 +110,8 @@ func (p *Price) Lacks(r *Request, input int64) (what, key string) {
 		return fmt.Sprintf("a prompt of more than %d tokens", tier.LongAbove), "long_context"
 	case r.hasLongCache && rates.LongWrite == nil:
 		return "caching for longer than the default", "long_cache_write"
+	case r.API == Messages && r.hasCache && !rates.StatesCacheWrite:
+		return "caching", "cache_write"
 	case r.audioInput > 0 && rates.AudioInput == nil:
 		return "audio in the prompt", "audio_input"
 	case r.hasAudioOutput && rates.AudioOutput == nil:
