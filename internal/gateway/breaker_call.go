@@ -7,32 +7,42 @@ import (
 	"github.com/weirhq/weir/breaker"
 )
 
-// breakerCall is one call's dealings with its upstream's breaker. Its timers report what cannot
+// breakerCall is one call's dealings with its upstream's breaker. It reports at once what cannot
 // wait for the call's end.
 type breakerCall struct {
 	upstream *upstream
 
 	mu   sync.Mutex
 	pass breaker.Pass
-	// gaveWay says that the call was a probe, and has left its place to others.
-	gaveWay, hasEnded      bool
-	slowTimer, uploadTimer *time.Timer
+	// gaveWay says that the call was given a probe's place, and has left it to others.
+	gaveWay, hasEnded bool
+	slowTimer         *time.Timer
 }
 
-// watch starts the timers that the call needs, if any.
-func (b *breakerCall) watch(w *watchdog, isUpload bool) {
+// While a breaker is half open, so many uploads may begin at once, and then one at each spacing.
+const halfOpenUploads, uploadSpacing = 3, 100 * time.Millisecond
+
+// giveWay is for a call whose body is still to come, and reports whether it may go ahead. Its client
+// decides how long that takes, so it holds no probe's place meanwhile.
+func (b *breakerCall) giveWay() bool {
+	u := b.upstream
+	if u.Breaker == nil || u.breaker.State() != breaker.HalfOpen {
+		return true
+	}
+	b.pass.ReportTook(breaker.Neutral, 0)
+	b.pass, b.gaveWay = breaker.Pass{}, true
+	return u.uploads.Allow()
+}
+
+// watch starts the timer for a slow call, if the breaker has that rule.
+func (b *breakerCall) watch(w *watchdog) {
 	settings := b.upstream.Breaker
-	if settings == nil {
+	if settings == nil || settings.SlowAfter == 0 {
 		return
 	}
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	if settings.SlowAfter > 0 {
-		b.slowTimer = time.AfterFunc(settings.SlowAfter, func() { b.markIfSlow(w) })
-	}
-	if isUpload && b.upstream.breaker.State() == breaker.HalfOpen {
-		b.uploadTimer = time.AfterFunc(slowUpload, func() { b.giveWayIfUploading(w) })
-	}
+	b.slowTimer = time.AfterFunc(settings.SlowAfter, func() { b.markIfSlow(w) })
 }
 
 // markIfSlow counts a call as slow once the upstream has had it for that long, and else looks again.
@@ -49,26 +59,14 @@ func (b *breakerCall) markIfSlow(w *watchdog) {
 	}
 }
 
-// giveWayIfUploading keeps a client that sends slowly from holding a probe.
-func (b *breakerCall) giveWayIfUploading(w *watchdog) {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	if !b.hasEnded && w.isUploading() {
-		b.pass.ReportTook(breaker.Neutral, 0)
-		b.pass, b.gaveWay = breaker.Pass{}, true
-	}
-}
-
 // end reports the call. One that gave way still counts if there is a place for it now, so that
 // an upstream which gets only uploads can close its breaker too.
 func (b *breakerCall) end(verdict breaker.Result, took time.Duration) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	b.hasEnded = true
-	for _, timer := range [...]*time.Timer{b.slowTimer, b.uploadTimer} {
-		if timer != nil {
-			timer.Stop()
-		}
+	if b.slowTimer != nil {
+		b.slowTimer.Stop()
 	}
 	if b.gaveWay && verdict != breaker.Neutral {
 		b.pass, _ = b.upstream.breaker.Allow()

@@ -228,7 +228,24 @@ func (x *exchange) finishHeader(response *http.Response) error {
 	x.label(x.w.Header())
 	x.tidyHeader(response)
 	x.watchClient(response)
+	if x.call.Decision.Ticket != "" && response.StatusCode != http.StatusSwitchingProtocols {
+		response.Body = notingCuts{response.Body, x}
+	}
 	return nil
+}
+
+// notingCuts is an answer's body. One that the upstream does not finish is no answer to count_if.
+type notingCuts struct {
+	io.ReadCloser
+	exchange *exchange
+}
+
+func (b notingCuts) Read(into []byte) (int, error) {
+	n, err := b.ReadCloser.Read(into)
+	if x := b.exchange; err != nil && !errors.Is(err, io.EOF) {
+		x.status, x.cause = 0, err
+	}
+	return n, err
 }
 
 // tidyHeader comes after the gateway's own have been set.

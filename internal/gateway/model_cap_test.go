@@ -77,6 +77,21 @@ func TestACapThatTheProviderRefusesIsMended(t *testing.T) {
 	r.expect("the provider's calls", r.shop.calls.Load(), 4)
 }
 
+func TestACapThatDoesNotFitTheContextIsLeftOut(t *testing.T) {
+	r := newModelRig(t, "", "llm: true", limits(yearly("b", "tokens", "100k")))
+	r.shop.serve(func(w http.ResponseWriter, request *http.Request) {
+		text, _ := io.ReadAll(request.Body)
+		if strings.Contains(string(text), "max_") {
+			http.Error(w, "max_tokens is too large: the context has 8192 tokens, of which the prompt takes 7400", http.StatusBadRequest)
+			return
+		}
+		request.Body = io.NopCloser(strings.NewReader(string(text)))
+		r.provider.ServeHTTP(w, request)
+	})
+	got := r.call(chat, body("m"))
+	r.expect("the status and the cap", fmt.Sprint(got.status, got.Get("Weir-Output-Cap")), "200")
+}
+
 func TestABudgetThatIsOnlyHeldAsksForARetry(t *testing.T) {
 	r := newModelRig(t, "", "llm: true", limits(budget))
 	defer r.begin(body("m", `"stream":true`))()

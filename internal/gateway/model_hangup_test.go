@@ -199,3 +199,44 @@ func (s forgetfulStore) Apply(ctx context.Context, step *store.Step) error {
 	}
 	return s.Store.Apply(ctx, step)
 }
+
+func TestAbandonedCallsOfUnknownInputDoNotPileUp(t *testing.T) {
+	r := newModelRig(t, "", "llm: true", limits(yearly("b", "tokens", "100k")))
+	r.reportLate(time.Second)
+	request := body("m", `"stream":true,"max_output_tokens":50,"previous_response_id":"elsewhere"`)
+	r.leaveAfterText(responses, request)
+	time.Sleep(200 * time.Millisecond)
+	r.expect("the next call", r.call(responses, request).status, 429)
+	r.expect("calls to the provider", r.shop.calls.Load(), 1)
+}
+
+func TestAProvidersFaultDoesNotCostTheLongestAnswer(t *testing.T) {
+	r := newModelRig(t, "", "llm: true", limits(yearly("b", "tokens", "10M")))
+	r.reply(`{"choices": [`)
+	began := time.Now()
+	r.call(chat, body("m", `"stream":false`))
+	r.awaitRecords(1)
+	if charged := r.usage[0].Output; charged < 1024 || charged > max(1024, time.Since(began).Milliseconds()) {
+		t.Errorf("it was charged %d tokens", charged)
+	}
+}
+
+func TestUsageSoFarDoesNotSettleAStreamThatIsLeft(t *testing.T) {
+	r := newModelRig(t, "", "llm: true", limits(yearly("b", "output_tokens", "10k")))
+	r.shop.serve(func(w http.ResponseWriter, request *http.Request) {
+		w.Header().Set("Content-Type", "text/event-stream")
+		fmt.Fprint(flushing{w}, `data: {"choices":[{"delta":{"content":"three"}}],"usage":{"prompt_tokens":8,"completion_tokens":1}}`+"\n\n")
+		hang(w, request)
+	})
+	r.leaveAfterText(chat, body("m", `"stream":true,"max_tokens":4000`))
+	r.awaitRecords(1)
+	r.expect("what is left", r.left(), 6000)
+}
+
+func TestAModelsTimeoutIsNoSuccess(t *testing.T) {
+	r := newModelRig(t, "timeout: 100ms", "llm: true", limits("{name: paid, rate: 1/day, count_if: {status: [2xx]}}"))
+	r.shop.serve(hang)
+	for range 2 {
+		r.expect("the answer", r.call(chat, body("m", `"stream":false`)).status, 503)
+	}
+}

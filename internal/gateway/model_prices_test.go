@@ -43,6 +43,7 @@ func TestWhatMayCostMoreThanItsPriceIsRefused(t *testing.T) {
 		{responses, `"prompt":{"id":"stored"}`, "free_fields"},
 		{responses, `"prompt_cache_options":{"ttl":"12h"}`, "long_cache_write"},
 		{messages, block(`{"type":"text","text":"a","cache_control":{"type":"ephemeral","ttl":"1h"}}`), "long_cache_write"},
+		{messages, block(`{"type":"text","text":"a","cache_control":{"type":"ephemeral"}}`), "cache_write"},
 		{messages, block(`{"type":"tool_addition","tool":{"type":"tool_definition","definition":{"type":"advisor_20260301","model":"large"}}}`), "other models"},
 		{messages, block(`{"type":"tool_addition","tool":{"type":"tool_definition","definition":{"type":"web_search_20250305"}}}`), "web_search"},
 		{messages, `"system":"` + strings.Repeat(" a", 200_001) + `"`, "long_context"},

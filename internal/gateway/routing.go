@@ -47,7 +47,7 @@ func (x *exchange) findRoute() error {
 func (t *table) otherRoutes(target policy.Target, overrides []string, known *route) (others []*route) {
 	indexes := t.Selector.Others(target)
 	// Servers answer HEAD with the handler for GET, unless it has one of its own.
-	if target.Method == http.MethodHead && t.Selector.Named(known.index, "method") == nil {
+	if strings.EqualFold(target.Method, http.MethodHead) && t.Selector.Named(known.index, "method") == nil {
 		overrides = append(slices.Clip(overrides), http.MethodGet)
 	}
 	for _, target.Method = range overrides {

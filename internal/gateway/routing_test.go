@@ -14,12 +14,12 @@ func TestNoSpellingEscapesALimitOnARoute(t *testing.T) {
 	r.shop.answer(204)
 	r.want("204 origin", "POST /login")
 	for _, call := range []string{
-		"POST /login", "POST /Login", "POST /login;x=1", "POST /login%2F", "POST /LOGIN;x", "post /login", "HEAD /login", "HEAD /Login",
+		"POST /login", "POST /Login", "POST /login;x=1", "POST /login%2F", "POST /LOGIN;x", "post /login", "HEAD /login", "HEAD /Login", "head /login", "PUT /login?_method=HEAD",
 		"PUT /login?_method=post", "PUT /login?%5Fmethod=POST",
 	} {
 		r.want("429", call)
 	}
-	for _, header := range []string{"X-Http-Method-Override", "X-Http-Method", "X-Method-Override"} {
+	for _, header := range []string{"X-Http-Method-Override", "X-Http-Method", "X-Method-Override", "X_http_method_override"} {
 		r.want("429", "PUT /Login", header, "post")
 	}
 	for _, call := range []string{"PUT /login", "POST /Logins", "HEAD /other"} {

@@ -80,14 +80,10 @@ func TestSlowUploadsDoNotKeepABreakerFromClosing(t *testing.T) {
 		r.beginUpload("/upload", 10<<20, 10)
 		r.awaitCalls(r.shop, n+2)
 	}
-	began := time.Now()
-	testenv.Eventually(t, "the breaker to close", func() bool {
-		r.send("GET /")
-		return r.table.Load().routes[0].origin.breaker.State() == breaker.Closed
-	})
-	if waited := time.Since(began); waited > 20*time.Second {
-		t.Errorf("the breaker closed after %v", waited)
+	for range 3 {
+		r.want("204 origin", "GET /")
 	}
+	r.expect("the breaker", r.table.Load().routes[0].origin.breaker.State(), breaker.Closed)
 }
 
 func TestAnUploadThatGaveWayCanStillCloseABreaker(t *testing.T) {
@@ -142,6 +138,14 @@ func TestAnOutageIsNotChargedAsASuccess(t *testing.T) {
 		r.await("503 error timeout", "GET /silent")
 		r.await("503 error timeout", "POST /silent")
 	}
+	r.shop.serve(func(w http.ResponseWriter, _ *http.Request) {
+		w.Header().Set("Content-Length", "100")
+		_, _ = flushing{w}.Write([]byte("cut"))
+	})
+	for calls := r.shop.calls.Load() + 3; r.shop.calls.Load() < calls; {
+		testenv.Eventually(t, "an answer that is cut to cost nothing", func() bool { return r.send("GET /cut").status != 429 })
+	}
+	r.shop.serve(hang)
 	// A failed login that is made to time out is not for free.
 	r.want("503 error timeout", "POST /login")
 	time.Sleep(100 * time.Millisecond)

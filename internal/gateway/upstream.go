@@ -11,6 +11,8 @@ import (
 	"sync/atomic"
 	"time"
 
+	"golang.org/x/time/rate"
+
 	"github.com/weirhq/weir/breaker"
 	"github.com/weirhq/weir/internal/adaptive"
 	"github.com/weirhq/weir/internal/engine"
@@ -28,6 +30,8 @@ type upstream struct {
 	upgrades *http.Transport
 	// An upstream without a breaker has one that hears of no failure, for an operator to force.
 	breaker *breaker.Breaker
+	// uploads paces those that pass while the breaker is half open.
+	uploads *rate.Limiter
 	// limiter may be nil.
 	limiter *adaptive.Limiter
 	// key hears of what a provider says to the gateway's own.
@@ -36,7 +40,7 @@ type upstream struct {
 }
 
 func newUpstream(c *gatewayfile.Upstream, old *upstream, events *event.Sink, watchers *Watchers) (u *upstream, err error) {
-	u = &upstream{Upstream: c, basePath: c.URL.EscapedPath(), watchers: watchers}
+	u = &upstream{Upstream: c, basePath: c.URL.EscapedPath(), watchers: watchers, uploads: rate.NewLimiter(rate.Every(uploadSpacing), halfOpenUploads)}
 	name := slog.String(event.UpstreamKey, c.Name)
 	u.key = event.Health{Events: events, Failing: event.KeyRefused, Recovered: event.KeyAccepted, Subject: []slog.Attr{name}}
 	same := old != nil && old.Settings == c.Settings
@@ -140,6 +144,9 @@ func (u *upstream) do(waiting, life context.Context, c *call) (response *http.Re
 		}
 		counted.end(verdict, took)
 	}()
+	if c.streamed != nil && !counted.giveWay() {
+		return nil, breaker.ErrOpen
+	}
 	var permit adaptive.Permit
 	if u.limiter != nil {
 		if permit, err = u.limiter.Acquire(waiting, c.priority, c.by); err != nil {
@@ -147,7 +154,7 @@ func (u *upstream) do(waiting, life context.Context, c *call) (response *http.Re
 		}
 	}
 	w := newWatchdog(life, u.Timeout, u.IdleTimeout, c.by, permit)
-	counted.watch(w, c.streamed != nil)
+	counted.watch(w)
 	response, sent, err := u.send(w, c)
 	if took = w.waited(); err == nil && c.read != nil {
 		if err = c.read(response); err != nil {
