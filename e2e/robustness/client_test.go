@@ -60,16 +60,23 @@ func (n *node) post(call *history.Call, url string, body object, read func(statu
 	status, content, err := n.fleet.send(http.MethodPost, url, body)
 	if err == nil {
 		call.Outcome = read(status, content)
-	} else if failed, ok := errors.AsType[*net.OpError](err); ok && failed.Op == "dial" {
-		call.Outcome = history.NoEffect
 	} else {
-		call.Outcome = history.Unknown
-		call.Detail = err.Error()
+		noteFailure(call, err)
 	}
 	if call.Outcome == history.Invalid {
 		call.Detail = fmt.Sprintf("%d %s", status, content)
 	}
 	n.fleet.recorder.addCall(call)
+}
+
+// noteFailure gives the outcome of a call that got no answer.
+func noteFailure(call *history.Call, err error) {
+	if failed, ok := errors.AsType[*net.OpError](err); ok && failed.Op == "dial" {
+		call.Outcome = history.NoEffect
+		return
+	}
+	call.Outcome = history.Unknown
+	call.Detail = err.Error()
 }
 
 // decision is a recorded check, with the ticket that it got.

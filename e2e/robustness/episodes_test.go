@@ -1,7 +1,9 @@
 package robustness
 
 import (
+	"math"
 	"math/rand/v2"
+	"net/http"
 	"time"
 
 	"github.com/weirhq/weir/e2e/robustness/history"
@@ -93,6 +95,30 @@ func (p *planner) addEpisodes(count int, episodes []episode) {
 			p.add(steady(recovery))
 		}
 	}
+}
+
+// withBackendFaults returns the episodes, most of them with a queue's backend that refuses jobs
+// meanwhile, and some with a route that is renamed just before. It draws from a source of its own, so
+// that it does not change which episodes a seed has.
+func withBackendFaults(seed uint64, episodes []episode) []episode {
+	source := rand.New(rand.NewPCG(seed, math.MaxUint64))
+	var extended []episode
+	for _, inner := range episodes {
+		extended = append(extended, func(p *planner) {
+			status := pick(source, 0, http.StatusNotFound, http.StatusUnauthorized, http.StatusServiceUnavailable)
+			if status != 0 {
+				p.add(refuseJobs(status), wait(500*time.Millisecond))
+			}
+			if source.IntN(2) == 0 {
+				p.add(renameRoute())
+			}
+			inner(p)
+			if status != 0 {
+				p.add(takeJobs())
+			}
+		})
+	}
+	return extended
 }
 
 // beginOutage takes Redis away in some way, and returns the step that brings it back.

@@ -28,8 +28,6 @@ const (
 	controlPlane role = iota
 	follower
 	fileNode
-	// gatewayNode is a fileNode that also runs a gateway.
-	gatewayNode
 )
 
 // topology has the role of each node. A control plane comes first.
@@ -50,6 +48,11 @@ type fleet struct {
 	client   *http.Client
 	store    *store
 	nodes    []*node
+	// backend and provider are the upstreams of queueAndModels, in a scenario that has those routes.
+	backend  *backend
+	provider *provider
+	// renames counts the names that the queued route has had before its present one.
+	renames int
 
 	editions []history.Edition
 	// enforced has the editions that were enforced and not rolled back. The last is in force.
@@ -83,6 +86,9 @@ func startFleet(t *testing.T, s scenario, editions []history.Edition) *fleet {
 
 	f.store = newStore(f)
 	f.replacePolicyFile(f.policy(0))
+	if s.gateway != nil {
+		f.replaceGatewayFile(s.gateway(f))
+	}
 	for i, role := range s.topology {
 		n := newNode(f, i, role)
 		f.nodes = append(f.nodes, n)

@@ -54,9 +54,10 @@ func newNode(f *fleet, index int, role role) *node {
 		n.args = append(n.args, "--control", "http://"+f.nodes[0].admin, "--control-token", created.Token)
 	case fileNode:
 		n.args = append(n.args, "--policy", f.policyFile())
-	case gatewayNode:
+	}
+	if f.scenario.gateway != nil {
 		n.gateway = f.lastingAddress()
-		n.args = append(n.args, "--policy", f.policyFile(), "--gateway", f.gatewayFile(), "--gateway-listen", n.gateway)
+		n.args = append(n.args, "--gateway", f.gatewayFile(), "--gateway-listen", n.gateway)
 	}
 	return n
 }

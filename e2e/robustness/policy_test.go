@@ -19,6 +19,9 @@ type limit struct {
 const (
 	budget     = "budget"
 	budgetSize = 1000
+	// modelBudget has room for one call with no cap, so the gateway must cap those that follow.
+	modelBudget     = "model-tokens"
+	modelBudgetSize = 300_000
 	// editionPrefix starts the names of the limits that show which edition decided a call.
 	editionPrefix = "edition-"
 )
@@ -39,7 +42,10 @@ var limits = []limit{
 }
 
 func checkedLimits() map[string]history.Limit {
-	checked := map[string]history.Limit{budget: {Kind: history.Budget}}
+	checked := map[string]history.Limit{
+		budget:      {Kind: history.Budget},
+		modelBudget: {Kind: history.ModelBudget, Size: modelBudgetSize},
+	}
 	for _, l := range limits {
 		if l.Kind != "" {
 			checked[l.name] = l.Limit
@@ -56,6 +62,7 @@ func (f *fleet) policy(number int) string {
 		budgetKeys += ", timezone: " + edition.Timezone
 	}
 	var text strings.Builder
+	text.WriteString("attributes: {tenant: {header: X-Tenant}}\n")
 	fmt.Fprintf(&text, "owner: ops\nunits: {usd: {decimals: %d}}\nlimits:\n", edition.Decimals)
 	fmt.Fprintf(&text, "  - {name: %s%d-all, match: {limit: '*'}, rate: 1M/s}\n", editionPrefix, number)
 	for _, l := range append([]limit{{name: budget, keys: budgetKeys}}, limits...) {
@@ -63,6 +70,7 @@ func (f *fleet) policy(number int) string {
 	}
 	fmt.Fprintf(&text, "  - {name: %s%d-probes, match: {limit: probe}, rate: 1M/s}\n", editionPrefix, number)
 	text.WriteString("  - {name: pages, match: {path: '/pages/*'}, per: [ip], rate: 1000/s}\n")
+	fmt.Fprintf(&text, "  - {name: %s, match: {path: %s}, per: [tenant], unit: tokens, rate: %d/month}\n", modelBudget, chatPath, modelBudgetSize)
 	return text.String()
 }
 

@@ -3,6 +3,7 @@ package robustness
 import (
 	"cmp"
 	"fmt"
+	"net/http"
 	"slices"
 	"sync"
 	"testing"
@@ -56,6 +57,32 @@ var pastFaults = []scenario{
 		plan: func(p *planner) {
 			p.add(apply(p.edit(changeDecimals)), converge(), wait(time.Second), apply(p.edit(changeTimezone)), converge())
 		},
+	},
+	{
+		name: "refused-jobs", topology: alone, gateway: queueAndModels, workloads: []workload{orders},
+		catches: []model.Rule{model.NoJobLost},
+		plan: func(p *planner) {
+			p.add(untilJobDone(), refuseJobs(http.StatusUnauthorized), steady(3*time.Second))
+			p.add(refuseJobs(http.StatusNotFound), steady(time.Second), takeJobs())
+		},
+	},
+	{
+		name: "renamed-route", topology: alone, gateway: queueAndModels, workloads: []workload{orders},
+		catches: []model.Rule{model.NoJobLost},
+		plan: func(p *planner) {
+			p.add(untilJobDone(), refuseJobs(http.StatusServiceUnavailable), steady(time.Second))
+			p.add(renameRoute(), untilRenamed(), stopNode(0), takeJobs(), startNode(0))
+		},
+	},
+	{
+		name: "uncapped-calls", topology: alone, gateway: queueAndModels, workloads: []workload{chats(uncappedChat)},
+		catches: []model.Rule{model.ModelBudget},
+		plan:    func(p *planner) { p.add(untilModelDenied()) },
+	},
+	{
+		name: "abandoned-calls", topology: alone, gateway: queueAndModels, workloads: []workload{chats(abandonedChat)},
+		catches: []model.Rule{model.ModelBudget},
+		plan:    func(p *planner) { p.add(untilBilled(modelBudgetSize / 2)) },
 	},
 }
 

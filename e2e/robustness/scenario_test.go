@@ -19,6 +19,8 @@ type scenario struct {
 	topology  topology
 	workloads []workload
 	plan      func(*planner)
+	// gateway starts some upstreams, and returns the file of a gateway that every node runs. It may be nil.
+	gateway func(*fleet) string
 	// replay has the flags of `go test` that run it again.
 	replay string
 	// catches has the rules that a binary breaks if it has the scenario's past fault.
@@ -30,8 +32,12 @@ func seeded(seed uint64) scenario {
 	topologies := []topology{alone, withControlPlane, withFiles}
 	return scenario{
 		name: fmt.Sprint("seed-", seed), seed: seed, replay: fmt.Sprint("-run 'TestSeed$' -seed ", seed),
-		topology: topologies[seed%uint64(len(topologies))], workloads: everyWorkload,
-		plan: func(p *planner) { p.addEpisodes(3, everyEpisode) },
+		topology: topologies[seed%uint64(len(topologies))], gateway: queueAndModels,
+		workloads: slices.Concat(everyWorkload, gatewayWorkloads),
+		plan: func(p *planner) {
+			p.addEpisodes(3, withBackendFaults(seed, everyEpisode))
+			p.add(untilJobDone(), untilModelDenied())
+		},
 	}
 }
 
@@ -46,9 +52,12 @@ func (s scenario) run(t *testing.T) {
 	f.conclude()
 }
 
-// conclude reads every budget once more, stops the fleet, and judges the history.
+// conclude reads every budget once more, lets the queues drain, stops the fleet, and judges the history.
 func (f *fleet) conclude() {
 	f.readBudgets()
+	if f.backend != nil {
+		f.drainQueues()
+	}
 	f.collectEvents()
 	f.stopProbes()
 	for _, n := range f.nodes {

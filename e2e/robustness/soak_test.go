@@ -27,7 +27,8 @@ func TestSoak(t *testing.T) {
 	var pages atomic.Int64
 	var spellEnds []int
 	s := scenario{
-		name: "soak", seed: cmp.Or(*seed, uint64(time.Now().Unix())), topology: topology{controlPlane, follower, gatewayNode},
+		name: "soak", seed: cmp.Or(*seed, uint64(time.Now().Unix())), topology: topology{controlPlane, follower, fileNode},
+		gateway:   cachedPages,
 		workloads: slices.Concat(everyWorkload, slices.Repeat([]workload{quotas, permits, spenders}, 4), []workload{leases, visitors(&pages), dawdlers}),
 		plan: func(p *planner) {
 			const episodeTime = 7 * time.Second
@@ -100,8 +101,8 @@ func leases(d *driver) {
 	}
 }
 
-// gatewayFile starts a backend, and returns the path of a gateway file that leads to it.
-func (f *fleet) gatewayFile() string {
+// cachedPages starts a backend, and returns a gateway file that leads to it.
+func cachedPages(f *fleet) string {
 	backend := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		_, _ = io.Copy(io.Discard, r.Body)
 		if r.URL.Path == "/large" {
@@ -109,8 +110,8 @@ func (f *fleet) gatewayFile() string {
 		}
 	}))
 	f.t.Cleanup(backend.Close)
-	return f.write("gateway.yaml", `upstreams: {shop: {url: "`+backend.URL+`", idle_timeout: 20s}}
-routes: [{name: pages, match: {path: "/pages/*"}, upstream: shop, cache: {ttl: 2s}}, {name: rest, upstream: shop}]`)
+	return `upstreams: {shop: {url: "` + backend.URL + `", idle_timeout: 20s}}
+routes: [{name: pages, match: {path: "/pages/*"}, upstream: shop, cache: {ttl: 2s}}, {name: rest, upstream: shop}]`
 }
 
 func (f *fleet) gateway() string { return f.nodes[len(f.nodes)-1].gateway }

@@ -15,6 +15,9 @@ type workload func(*driver)
 
 var everyWorkload = []workload{spenders, spentBudget, trickle, stampede, resets, hourly, flood, quotas, permits}
 
+// gatewayWorkloads need the routes of queueAndModels.
+var gatewayWorkloads = []workload{orders, chats(anyChat)}
+
 // driver paces one workload. Only the workload's own goroutine may draw from it, so that the seed
 // fixes what is asked, however the answers fall.
 type driver struct {

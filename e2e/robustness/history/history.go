@@ -46,6 +46,8 @@ const (
 	Quota LimitKind = "quota"
 	// Permits lets Size callers in at once, and fails closed.
 	Permits LimitKind = "permits"
+	// ModelBudget is a monthly window of Size tokens, which the gateway charges for calls to a model.
+	ModelBudget LimitKind = "model_budget"
 )
 
 // Limit is a limit that the model checks.
@@ -74,6 +76,18 @@ const (
 	Enforce Op = "enforce"
 	// ReadVersion asks a control plane which version is enforced.
 	ReadVersion Op = "read_version"
+
+	// Submit sends a request to a queued route. It is OK if it got a 202.
+	Submit Op = "submit"
+	// Deliver is an attempt at a job, as the backend saw it.
+	Deliver Op = "deliver"
+	// ListJobs reads the depth of all of a node's queues, and then their dead jobs.
+	ListJobs Op = "list_jobs"
+
+	// AskModel calls a model through the gateway. It is OK once an answer has begun.
+	AskModel Op = "ask_model"
+	// Bill is a call to a model, as the provider saw it.
+	Bill Op = "bill"
 )
 
 // Outcome is how a call ended.
@@ -102,10 +116,12 @@ type Call struct {
 	End   time.Duration `json:"end"`
 	Limit string        `json:"limit,omitempty"`
 	Key   string        `json:"key,omitempty"`
-	// Cost is what a check charges, or what a finish refunds.
+	// Cost is what a check charges, what a finish refunds, or the tokens that a provider bills.
 	Cost float64 `json:"cost,omitempty"`
 	// CheckID is the ID of the check whose ticket a finish ends.
 	CheckID int `json:"check_id,omitempty"`
+	// Request names a request through the gateway, both in its client's call and in its upstream's.
+	Request string `json:"request,omitempty"`
 
 	Outcome    Outcome       `json:"outcome"`
 	Degraded   bool          `json:"degraded,omitempty"`
@@ -115,6 +131,19 @@ type Call struct {
 	// Editions has the edition of each limit in the answer that names one, or the edition to enforce.
 	Editions []int  `json:"editions,omitempty"`
 	Detail   string `json:"detail,omitempty"`
+
+	// Job is the id that a 202 gave.
+	Job string `json:"job,omitempty"`
+	// Status is the backend's answer to a delivery.
+	Status int `json:"status,omitempty"`
+	// Depth counts the jobs that a node lists as queued or running, and Dead has the ids of its dead.
+	Depth int      `json:"depth,omitempty"`
+	Dead  []string `json:"dead,omitempty"`
+
+	// Complete is set if the client read a model's answer to its end.
+	Complete bool `json:"complete,omitempty"`
+	// PromptError is the part of a bill by which the prompt exceeds the manual's estimate of it.
+	PromptError float64 `json:"prompt_error,omitempty"`
 }
 
 // Answered reports whether the caller learned the result.

@@ -36,6 +36,8 @@ const (
 	SaysDegraded   Rule = "says-degraded"
 	OneVersion     Rule = "one-version"
 	DurablePolicy  Rule = "durable-policy"
+	NoJobLost      Rule = "no-job-lost"
+	ModelBudget    Rule = "model-budget"
 )
 
 // Violation is a part of a history that a guarantee rules out.
@@ -68,14 +70,17 @@ func (r *Report) Broken() []Rule {
 }
 
 // historyChecks judge the history as a whole.
-var historyChecks = []func(*checker){checkAnswers, checkDegraded, checkVersions, checkDurablePolicy, checkLossReported}
+var historyChecks = []func(*checker){
+	checkAnswers, checkDegraded, checkVersions, checkDurablePolicy, checkLossReported, checkJobs,
+}
 
 // counterChecks judge the calls of one counter, by the kind of its limit.
 var counterChecks = map[history.LimitKind][]func(*checker, *counter){
-	history.Budget:  {checkBudget},
-	history.Bucket:  {checkBucketRate, checkBucketDenials, checkEmergencyShares, checkRecovery, checkRetryAfter},
-	history.Quota:   {checkQuota},
-	history.Permits: {checkPermits},
+	history.Budget:      {checkBudget},
+	history.Bucket:      {checkBucketRate, checkBucketDenials, checkEmergencyShares, checkRecovery, checkRetryAfter},
+	history.Quota:       {checkQuota},
+	history.Permits:     {checkPermits},
+	history.ModelBudget: {checkModelBudget},
 }
 
 // Check judges a history by every rule.
@@ -103,7 +108,9 @@ type counter struct {
 // checker is a history with the indexes that the checks share.
 type checker struct {
 	*timeline
-	setup    history.Setup
+	setup history.Setup
+	// recorded has the calls as the history has them, and calls has them in order of their start.
+	recorded []history.Call
 	calls    []*history.Call
 	events   []history.Event
 	counters []*counter
@@ -111,7 +118,7 @@ type checker struct {
 }
 
 func newChecker(h *history.History) *checker {
-	c := &checker{setup: h.Setup, events: h.Events, report: Report{Tested: map[Rule]int{}}}
+	c := &checker{setup: h.Setup, recorded: h.Calls, events: h.Events, report: Report{Tested: map[Rule]int{}}}
 	for i := range h.Calls {
 		c.calls = append(c.calls, &h.Calls[i])
 	}

@@ -29,6 +29,7 @@ func newStory() *story {
 			"flooded": {Kind: history.Bucket, Size: 60, PerSecond: 10},
 			"quota":   {Kind: history.Quota, Size: 2},
 			"permits": {Kind: history.Permits, Size: 1},
+			"tokens":  {Kind: history.ModelBudget, Size: 1000},
 		},
 	}}}
 }
