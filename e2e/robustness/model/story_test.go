@@ -8,7 +8,7 @@ import (
 	"github.com/weirhq/weir/e2e/robustness/history"
 )
 
-// story is a history that is written by hand, with times in seconds. It has three nodes, and a budget
+// story is a made-up history, with times in seconds. It has three nodes, and a budget
 // of 1000 that edition 2 raises to 2000. Probes are filled in for a minute, to fit its faults.
 type story struct {
 	history.History
