@@ -2,6 +2,7 @@ package model
 
 import (
 	"slices"
+	"time"
 
 	"github.com/weirhq/weir/e2e/robustness/history"
 )
@@ -27,11 +28,32 @@ func checkDegraded(c *checker) {
 			c.expect(SaysDegraded, call.Degraded, call.End, "call %d on node %d was not marked degraded in an outage", call.ID, call.Node)
 			continue
 		}
-		calm := span{call.Start - c.setup.Ramp - settleTime, call.End}
-		if call.Degraded && c.isPrompt(call) && !anyDuring(c.faults, calm) && c.wasCalm(call, calm) {
+		if !call.Degraded || !c.isPrompt(call) {
+			continue
+		}
+		calm := span{c.pressedSince(call) - c.setup.Ramp - settleTime, call.End}
+		if !anyDuring(c.faults, calm) && c.wasCalm(call, calm) {
 			c.expect(Exact, false, call.End, "call %d on node %d was degraded with no fault", call.ID, call.Node)
 		}
 	}
+}
+
+// easeTime is how long a key must ease off to be rid of the pace that a ramp gave it.
+const easeTime = 3 * time.Second
+
+// pressedSince returns, for a bucket's denial, since when its key has been asked for without easing
+// off. A ramp from then may still pace it. For any other call it returns the call's start.
+func (c *checker) pressedSince(call *history.Call) time.Duration {
+	since := call.Start
+	if call.Outcome != history.Denied || c.setup.Limits[call.Limit].Kind != history.Bucket {
+		return since
+	}
+	for _, earlier := range slices.Backward(c.calls) {
+		if earlier.Limit == call.Limit && earlier.Key == call.Key && earlier.End+easeTime > since {
+			since = min(since, earlier.Start)
+		}
+	}
+	return since
 }
 
 // wasCalm reports whether the machine kept up during the span, and the call's node had Redis until

@@ -26,6 +26,18 @@ func TestAnswers(t *testing.T) {
 			s.outage(5, 19)
 			s.peek(20, 0).Degraded = true
 		}},
+		{"a key that presses stays paced after the ramp", "", func(s *story) {
+			s.outage(5, 10)
+			for at := 11.0; at < 20; at++ {
+				s.take(at, 0, "flooded", 1, false)
+			}
+			s.deny(20, 0, "flooded", 0.05, true)
+		}},
+		{"a key that has eased off is still paced", Exact, func(s *story) {
+			s.outage(5, 10)
+			s.take(11, 0, "flooded", 1, false)
+			s.deny(20, 0, "flooded", 0.05, true)
+		}},
 		{"an answer is degraded after a stall", "", func(s *story) {
 			s.stalls.add(span{seconds(18), seconds(19)})
 			s.peek(20, 0).Degraded = true
