@@ -32,6 +32,7 @@ type node struct {
 	// steadyTime adds up the time in which Redis answered the node's probes. edition is that of the latest.
 	steadyTime atomic.Int64
 	edition    atomic.Int64
+	isLagging  atomic.Bool
 }
 
 func newNode(f *fleet, index int, role role) *node {

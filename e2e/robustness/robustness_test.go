@@ -86,15 +86,21 @@ var pastFaults = []scenario{
 	},
 }
 
-// TestPastFaults is the first half of the short run.
+// TestPastFaults is the first half of the short run. The scenarios with a gateway run after the
+// others, since all at once would be too much for a small machine.
 func TestPastFaults(t *testing.T) {
-	var scenarios []scenario
+	var plain, withGateway []scenario
 	for _, s := range pastFaults {
 		s.seed = 1
 		s.replay = fmt.Sprintf("-run TestPastFaults/%s", s.name)
-		scenarios = append(scenarios, s)
+		if s.gateway == nil {
+			plain = append(plain, s)
+		} else {
+			withGateway = append(withGateway, s)
+		}
 	}
-	runTogether(t, scenarios...)
+	runTogether(t, plain...)
+	runTogether(t, withGateway...)
 }
 
 // TestFixedSeeds is the second half of the short run. Its seeds cover each topology, and each way to

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"math/rand/v2"
+	"slices"
 	"sync"
 	"time"
 
@@ -56,8 +57,14 @@ func (d *driver) sleep(length time.Duration) bool {
 }
 
 // start makes calls in the background, so that a paused node holds up no others. It drops them if too
-// many are in flight.
+// many are in flight. It first waits while a node lags, since on a busy machine more calls would only
+// pile up until no probe came through.
 func (d *driver) start(calls func()) {
+	for slices.ContainsFunc(d.fleet.nodes, func(n *node) bool { return n.isLagging.Load() }) {
+		if !d.sleep(probeEvery) {
+			return
+		}
+	}
 	select {
 	case d.slots <- struct{}{}:
 		d.calls.Go(func() {
@@ -73,14 +80,19 @@ func (d *driver) anyNode() *node { return pick(d.Rand, d.fleet.nodes...) }
 // newKey returns a key that the run has not used.
 func (d *driver) newKey(prefix string) string { return fmt.Sprint(prefix, "-", d.fleet.keys.Add(1)) }
 
-const probeEvery = 100 * time.Millisecond
+const (
+	probeEvery = 100 * time.Millisecond
+	// A node lags while its latest probe took longer than slowProbe.
+	slowProbe = 250 * time.Millisecond
+)
 
 // probes asks each node without pause, one call at a time. Every run has it.
 func probes(d *driver) {
 	for _, n := range d.fleet.nodes {
-		d.start(func() {
+		d.calls.Go(func() {
 			for d.sleep(probeEvery) {
 				probe := n.decide(history.Call{Op: history.Probe, Limit: "probe", Key: n.name}, object{})
+				n.isLagging.Store(probe.End-probe.Start > slowProbe)
 				if probe.Exact() {
 					n.steadyTime.Add(int64(probeEvery + min(probe.End-probe.Start, probeEvery)))
 				}
