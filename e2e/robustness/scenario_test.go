@@ -27,18 +27,23 @@ type scenario struct {
 	catches []model.Rule
 }
 
-// seeded takes everything from the seed.
+// seeded takes everything from the seed. Only odd seeds have gateways, which make a run much heavier.
 func seeded(seed uint64) scenario {
 	topologies := []topology{alone, withControlPlane, withFiles}
-	return scenario{
+	s := scenario{
 		name: fmt.Sprint("seed-", seed), seed: seed, replay: fmt.Sprint("-run 'TestSeed$' -seed ", seed),
-		topology: topologies[seed%uint64(len(topologies))], gateway: queueAndModels,
-		workloads: slices.Concat(everyWorkload, gatewayWorkloads),
-		plan: func(p *planner) {
+		topology: topologies[seed%uint64(len(topologies))], workloads: everyWorkload,
+		plan: func(p *planner) { p.addEpisodes(3, everyEpisode) },
+	}
+	if seed%2 == 1 {
+		s.gateway = queueAndModels
+		s.workloads = slices.Concat(everyWorkload, gatewayWorkloads)
+		s.plan = func(p *planner) {
 			p.addEpisodes(3, withBackendFaults(seed, everyEpisode))
 			p.add(untilJobDone(), untilModelDenied())
-		},
+		}
 	}
+	return s
 }
 
 func (s scenario) run(t *testing.T) {
