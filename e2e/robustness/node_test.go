@@ -32,6 +32,7 @@ type node struct {
 	// steadyTime adds up the time in which Redis answered the node's probes. edition is that of the latest.
 	steadyTime atomic.Int64
 	edition    atomic.Int64
+	isLagging  atomic.Bool
 }
 
 func newNode(f *fleet, index int, role role) *node {
@@ -54,9 +55,10 @@ func newNode(f *fleet, index int, role role) *node {
 		n.args = append(n.args, "--control", "http://"+f.nodes[0].admin, "--control-token", created.Token)
 	case fileNode:
 		n.args = append(n.args, "--policy", f.policyFile())
-	case gatewayNode:
+	}
+	if f.scenario.gateway != nil {
 		n.gateway = f.lastingAddress()
-		n.args = append(n.args, "--policy", f.policyFile(), "--gateway", f.gatewayFile(), "--gateway-listen", n.gateway)
+		n.args = append(n.args, "--gateway", f.gatewayFile(), "--gateway-listen", n.gateway)
 	}
 	return n
 }

@@ -3,6 +3,7 @@ package robustness
 import (
 	"cmp"
 	"fmt"
+	"net/http"
 	"slices"
 	"sync"
 	"testing"
@@ -57,17 +58,49 @@ var pastFaults = []scenario{
 			p.add(apply(p.edit(changeDecimals)), converge(), wait(time.Second), apply(p.edit(changeTimezone)), converge())
 		},
 	},
+	{
+		name: "refused-jobs", topology: alone, gateway: queueAndModels, workloads: []workload{orders},
+		catches: []model.Rule{model.NoJobLost},
+		plan: func(p *planner) {
+			p.add(untilJobDone(), refuseJobs(http.StatusUnauthorized), steady(3*time.Second))
+			p.add(refuseJobs(http.StatusNotFound), steady(time.Second), takeJobs())
+		},
+	},
+	{
+		name: "renamed-route", topology: alone, gateway: queueAndModels, workloads: []workload{orders},
+		catches: []model.Rule{model.NoJobLost},
+		plan: func(p *planner) {
+			p.add(untilJobDone(), refuseJobs(http.StatusServiceUnavailable), steady(time.Second))
+			p.add(renameRoute(), untilRenamed(), stopNode(0), takeJobs(), startNode(0))
+		},
+	},
+	{
+		name: "uncapped-calls", topology: alone, gateway: queueAndModels, workloads: []workload{chats(uncappedChat)},
+		catches: []model.Rule{model.ModelBudget},
+		plan:    func(p *planner) { p.add(untilModelDenied()) },
+	},
+	{
+		name: "abandoned-calls", topology: alone, gateway: queueAndModels, workloads: []workload{chats(abandonedChat)},
+		catches: []model.Rule{model.ModelBudget},
+		plan:    func(p *planner) { p.add(untilBilled(modelBudgetSize / 2)) },
+	},
 }
 
-// TestPastFaults is the first half of the short run.
+// TestPastFaults is the first half of the short run. The scenarios with a gateway run after the
+// others, since all at once would be too much for a small machine.
 func TestPastFaults(t *testing.T) {
-	var scenarios []scenario
+	var plain, withGateway []scenario
 	for _, s := range pastFaults {
 		s.seed = 1
 		s.replay = fmt.Sprintf("-run TestPastFaults/%s", s.name)
-		scenarios = append(scenarios, s)
+		if s.gateway == nil {
+			plain = append(plain, s)
+		} else {
+			withGateway = append(withGateway, s)
+		}
 	}
-	runTogether(t, scenarios...)
+	runTogether(t, plain...)
+	runTogether(t, withGateway...)
 }
 
 // TestFixedSeeds is the second half of the short run. Its seeds cover each topology, and each way to

@@ -19,20 +19,31 @@ type scenario struct {
 	topology  topology
 	workloads []workload
 	plan      func(*planner)
+	// gateway starts some upstreams, and returns the file of a gateway that every node runs. It may be nil.
+	gateway func(*fleet) string
 	// replay has the flags of `go test` that run it again.
 	replay string
 	// catches has the rules that a binary breaks if it has the scenario's past fault.
 	catches []model.Rule
 }
 
-// seeded takes everything from the seed.
+// seeded takes everything from the seed. Only odd seeds have gateways, which make a run much heavier.
 func seeded(seed uint64) scenario {
 	topologies := []topology{alone, withControlPlane, withFiles}
-	return scenario{
+	s := scenario{
 		name: fmt.Sprint("seed-", seed), seed: seed, replay: fmt.Sprint("-run 'TestSeed$' -seed ", seed),
 		topology: topologies[seed%uint64(len(topologies))], workloads: everyWorkload,
 		plan: func(p *planner) { p.addEpisodes(3, everyEpisode) },
 	}
+	if seed%2 == 1 {
+		s.gateway = queueAndModels
+		s.workloads = slices.Concat(everyWorkload, gatewayWorkloads)
+		s.plan = func(p *planner) {
+			p.addEpisodes(3, withBackendFaults(seed, everyEpisode))
+			p.add(untilJobDone(), untilModelDenied())
+		}
+	}
+	return s
 }
 
 func (s scenario) run(t *testing.T) {
@@ -46,9 +57,12 @@ func (s scenario) run(t *testing.T) {
 	f.conclude()
 }
 
-// conclude reads every budget once more, stops the fleet, and judges the history.
+// conclude reads every budget once more, lets the queues drain, stops the fleet, and judges the history.
 func (f *fleet) conclude() {
 	f.readBudgets()
+	if f.backend != nil {
+		f.drainQueues()
+	}
 	f.collectEvents()
 	f.stopProbes()
 	for _, n := range f.nodes {
