@@ -25,6 +25,9 @@ type Options struct {
 	Store  store.Store
 	Policy *policy.Policy
 	Events *event.Sink
+	// IsGuest leaves the store's upkeep to another engine: the copies of budgets, and the reports of
+	// losses and evictions. A store has those for only one engine. A guest's policy has no budgets.
+	IsGuest bool
 	Fleet
 	// HotKeys turns on the search for each limit's heaviest keys.
 	HotKeys  bool
@@ -76,7 +79,7 @@ func Open(options Options) (*Engine, error) {
 	}
 	e.overload = event.Health{Events: options.Events, Failing: event.Overloaded, Recovered: event.OverloadEnded}
 	e.evictions.events = options.Events
-	if local, ok := options.Store.(*memory.Store); ok {
+	if local, ok := options.Store.(*memory.Store); ok && !options.IsGuest {
 		local.OnEviction(e.evictions.add)
 	}
 	e.lines.ended = make(chan struct{})
@@ -86,7 +89,9 @@ func Open(options Options) (*Engine, error) {
 	if e.shared, _ = options.Store.(store.Shared); e.shared != nil {
 		e.timeout = e.shared.Timeout()
 	}
-	e.durable, _ = options.Store.(store.Durable)
+	if !options.IsGuest {
+		e.durable, _ = options.Store.(store.Durable)
+	}
 	e.carry = carry.New(options.Store, e.timeout, e.clock)
 	e.store = e.carry
 	if e.regionName != "" {

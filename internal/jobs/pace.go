@@ -96,7 +96,10 @@ func newPacer(name string, o *WorkOptions, counters store.Store) (*pacer, error)
 	if perSecond > 0 {
 		p.interval = time.Duration(float64(time.Second)/perSecond) + 1
 	}
-	p.engine = engine.New(engine.Options{Store: counters, Policy: limits, Fleet: engine.Fleet{Nodes: o.Nodes, MaxKeys: 2*o.Concurrency + 1000}})
+	p.engine = engine.New(engine.Options{
+		Store: counters, Policy: limits, IsGuest: true,
+		Fleet: engine.Fleet{Nodes: o.Nodes, MaxKeys: 2*o.Concurrency + 1000},
+	})
 	return p, nil
 }
 
