@@ -90,14 +90,13 @@ func (x *exchange) refuseForNow(err error) {
 	if x.route.Message != "" {
 		problem.Detail = x.route.Message
 	}
-	x.source = fromNowhere
+	x.source, x.status = fromNowhere, problem.Status
 	x.label(x.w.Header())
 	// Callers that were refused together should not come back together.
 	x.w.Header().Set("Retry-After", strconv.Itoa(1+rand.IntN(5)))
-	if x.w.Header().Set(causeHeader, cause); cause == "queue_full" {
-		if x.status = problem.Status; x.Activity != nil {
-			x.Activity.Answered(x.call.Labels(), activity.Answer{Shed: true})
-		}
+	x.w.Header().Set(causeHeader, cause)
+	if cause == "queue_full" && x.Activity != nil {
+		x.Activity.Answered(x.call.Labels(), activity.Answer{Shed: true})
 	}
 	x.sendProblem(problem)
 }
@@ -144,10 +143,34 @@ func (x *exchange) storedHeader() http.Header {
 			stored[name] = values
 		}
 	}
+	for _, name := range x.methodOverrideHeaders() {
+		stored[name] = x.in.Header[name]
+	}
 	for pair := range slices.Chunk(x.vouched, 2) {
 		stored.Set(attributeHeader+strings.ReplaceAll(pair[0], "_", "-"), escape(pair[1], "%"))
 	}
 	return stored
+}
+
+// methodOverrideHeaders returns, in order, the names of the request's headers that name another method.
+// They are always stored, since without them the upstream would carry out another operation.
+func (x *exchange) methodOverrideHeaders() (names []string) {
+	for name := range x.in.Header {
+		if isMethodOverride(name) {
+			names = append(names, name)
+		}
+	}
+	slices.Sort(names)
+	return names
+}
+
+// isMethodOverride takes an underscore for a hyphen, as some servers do.
+func isMethodOverride(header string) bool {
+	switch http.CanonicalHeaderKey(strings.ReplaceAll(header, "_", "-")) {
+	case "X-Http-Method-Override", "X-Http-Method", "X-Method-Override":
+		return true
+	}
+	return false
 }
 
 // withoutSecrets drops the parameters that the policy reads a secret from.

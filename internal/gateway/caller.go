@@ -19,6 +19,11 @@ func (x *exchange) once(key string, s *storedRequest, caller []byte, basis calle
 		content = pack.Text(content, x.attribute("host"))
 	}
 	content, _ = x.appendHeaders(content, x.route.Queue.Compared...)
+	for _, name := range x.methodOverrideHeaders() {
+		if !slices.Contains(x.route.Queue.Compared, name) {
+			content, _ = x.appendHeaders(content, name)
+		}
+	}
 	once := &jobs.Once{Caller: string(caller), Key: key, Content: content}
 	if basis == byIdentity {
 		return once
@@ -35,7 +40,7 @@ func (x *exchange) unknownHeaders() (names []string) {
 		isAttribute := slices.ContainsFunc(x.extractor.Sources(), func(s policy.Source) bool {
 			return s.Place == policy.Header && strings.EqualFold(s.Field, name)
 		})
-		if name != "Cookie" && !isAttribute && x.route.Queue.MayNameCaller(name) {
+		if name != "Cookie" && !isAttribute && !isMethodOverride(name) && x.route.Queue.MayNameCaller(name) {
 			names = append(names, name)
 		}
 	}
