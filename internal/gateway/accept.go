@@ -119,11 +119,13 @@ func (x *exchange) readQueued() (submission jobs.Submission, problem *wire.Probl
 		return submission, new(wire.NewProblem(http.StatusBadRequest, "The request could not be read."))
 	}
 	s.method, s.host, s.path, s.query, s.header = x.in.Method, x.in.Host, x.path, x.withoutSecrets(x.in.URL.RawQuery), x.storedHeader()
-	caller, basis := x.caller()
+	s.header.Set(upstreamField, x.route.Upstream.Name)
 	submission.Body = s.encode()
+	caller, basis := x.caller()
+	narrowest, isNarrower := x.narrowCaller(caller, basis)
 	// Many callers may share an address.
-	if basis != byAddress {
-		submission.Caller = string(caller)
+	if basis != byAddress || isNarrower {
+		submission.Caller = string(narrowest)
 	}
 	if keys != nil {
 		submission.Once = x.once(key, &s, caller, basis)

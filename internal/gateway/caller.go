@@ -25,13 +25,18 @@ func (x *exchange) once(key string, s *storedRequest, caller []byte, basis calle
 		}
 	}
 	once := &jobs.Once{Caller: string(caller), Key: key, Content: content}
-	if basis == byIdentity {
-		return once
-	}
-	if narrower, hasAny := x.appendHeaders(caller, x.unknownHeaders()...); hasAny {
+	if narrower, isNarrower := x.narrowCaller(caller, basis); isNarrower {
 		once.Caller, once.BroaderCaller = string(narrower), once.Caller
 	}
 	return once
+}
+
+// narrowCaller adds the unknown headers to a caller that has no identity, and reports whether there were any.
+func (x *exchange) narrowCaller(caller []byte, basis callerBasis) (_ []byte, isNarrower bool) {
+	if basis == byIdentity {
+		return caller, false
+	}
+	return x.appendHeaders(slices.Clip(caller), x.unknownHeaders()...)
 }
 
 // unknownHeaders returns, in order, the names of those that could be a credential which the gateway was not told of.

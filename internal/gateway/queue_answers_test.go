@@ -39,19 +39,29 @@ func TestARouteListsItsFinalStatuses(t *testing.T) {
 }
 
 func TestOneUsersRetryAfterDelaysNoOther(t *testing.T) {
+	for _, header := range []string{"Authorization", "X-Token"} {
+		for _, status := range []int{http.StatusTooManyRequests, http.StatusServiceUnavailable} {
+			t.Run(fmt.Sprint(header, " ", status), func(t *testing.T) {
+				expectOnlyTheRefusedUserToWait(t, header, status)
+			})
+		}
+	}
+}
+
+func expectOnlyTheRefusedUserToWait(t *testing.T, header string, status int) {
 	r := newRig(t, "", queuedRoute("concurrency: 1"), "")
 	r.shop.serve(func(w http.ResponseWriter, request *http.Request) {
 		if request.URL.Path == "/alice" {
 			w.Header().Set("Retry-After", "3600")
-			w.WriteHeader(http.StatusTooManyRequests)
+			w.WriteHeader(status)
 		}
 	})
 	r.pause(true)
-	first := r.enqueue("/alice", "", "Authorization", "alice")
+	first := r.enqueue("/alice", "", header, "alice")
 	for range 150 {
-		r.enqueue("/alice", "", "Authorization", "alice")
+		r.enqueue("/alice", "", header, "alice")
 	}
-	bob := r.enqueue("/bob", "", "Authorization", "bob")
+	bob := r.enqueue("/bob", "", header, "bob")
 	r.pause(false)
 	r.awaitJob(bob, jobs.Done)
 	refused := r.job(first)
@@ -62,8 +72,8 @@ func TestAnUpstreamThatRefusesAllHoldsTheQueue(t *testing.T) {
 	r := newRig(t, "", queuedRoute("concurrency: 1"), "")
 	r.shop.answer(http.StatusServiceUnavailable, "Retry-After", "3600")
 	var last string
-	for range 30 {
-		last = r.enqueue("/", "", "Authorization", "alice")
+	for i := range 30 {
+		last = r.enqueue("/", "", "Authorization", fmt.Sprint("user ", i))
 	}
 	testenv.Eventually(t, "the queue to wait", func() bool { return r.QueueStatuses(t.Context())[0].State == "retry_after" })
 	r.expect("calls", r.shop.calls.Load(), 10)

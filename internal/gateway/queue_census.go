@@ -207,6 +207,7 @@ func (g *Gateway) findRepeat(ctx context.Context, r *route, once *jobs.Once) (*q
 		}
 		g.census.hasListed.Store(true)
 	}
+	isReused := false
 	for _, q := range *g.queues.Load() {
 		to := q.target.Load()
 		if to == nil || !to.isRetired || to.route != nil && to.route.origin.Name != r.origin.Name {
@@ -215,9 +216,22 @@ func (g *Gateway) findRepeat(ctx context.Context, r *route, once *jobs.Once) (*q
 		if survey := q.survey.Load(); survey != nil && !survey.HasKeys {
 			continue
 		}
-		if id, err := q.Find(ctx, once); !errors.Is(err, jobs.ErrNotFound) {
+		id, err := q.Find(ctx, once)
+		switch {
+		case errors.Is(err, jobs.ErrKeyReused):
+			// A key is its caller's own on one route, so another route's use of it does not count.
+			isReused = isReused || to.isSucceededBy(r)
+		case !errors.Is(err, jobs.ErrNotFound):
 			return q, id, err
 		}
 	}
-	return nil, "", nil
+	if !isReused {
+		return nil, "", nil
+	}
+	// The route's own queue may have taken this request before the other queue was retired.
+	id, err := r.queued.Find(ctx, once)
+	if errors.Is(err, jobs.ErrNotFound) {
+		err = jobs.ErrKeyReused
+	}
+	return r.queued, id, err
 }

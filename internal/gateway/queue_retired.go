@@ -1,15 +1,14 @@
 package gateway
 
 import (
+	"cmp"
 	"errors"
 	"maps"
 	"slices"
 	"time"
 
 	"github.com/weirhq/weir/fallback"
-	"github.com/weirhq/weir/internal/extract"
 	"github.com/weirhq/weir/internal/gatewayfile"
-	"github.com/weirhq/weir/internal/policy"
 )
 
 // A queue is retired when the file has no route of its name with a queue. It takes no new jobs.
@@ -24,6 +23,12 @@ type target struct {
 	route *route
 	// queue has the pace, and how answers are judged and kept.
 	queue *gatewayfile.Queue
+
+	// checksJobs says that route gets only the jobs that it matches, since the queue's name may have
+	// been another route's when they were accepted.
+	checksJobs bool
+	// former delivers to a retired queue's recorded upstream, where checksJobs is set. It may be nil.
+	former *route
 
 	isRetired bool
 	// successor has taken over a retired queue's requests, and has a queue whose pace both share. It may be nil.
@@ -67,12 +72,14 @@ func (g *Gateway) retiredTarget(t *table, q *queued, label string) *target {
 	if heir != nil {
 		to.route = heir
 		to.follow(heir)
+		// Another gateway's queue has an heir only at the recorded address.
+		to.checksJobs = q.isOwn()
+		if origin := g.recordedUpstream(t, q, record); origin != nil {
+			to.former = detachedRoute(q.name, origin, record.CallTime)
+		}
 		return to
 	}
-	origin := q.upstreamIn(t, record.Upstream)
-	if origin == nil {
-		origin = g.removedUpstream(q, record.Upstream)
-	}
+	origin := g.recordedUpstream(t, q, record)
 	if origin == nil {
 		return to
 	}
@@ -84,11 +91,27 @@ func (g *Gateway) retiredTarget(t *table, q *queued, label string) *target {
 	return to
 }
 
+// recordedUpstream returns nil if the upstream is neither in the table nor can be made again.
+func (g *Gateway) recordedUpstream(t *table, q *queued, record *routeRecord) *upstream {
+	if origin := q.upstreamIn(t, record.Upstream); origin != nil {
+		return origin
+	}
+	return g.removedUpstream(q, record.Upstream)
+}
+
 // follow makes a route the successor, if it has a queue.
 func (t *target) follow(r *route) {
 	if r != nil && r.Queue != nil {
 		t.successor, t.queue = r, r.Queue
 	}
+}
+
+// isSucceededBy reports whether a route with a queue has taken over a retired queue's requests.
+func (t *target) isSucceededBy(r *route) bool {
+	if t.successor != nil {
+		return t.successor.Name == r.Name
+	}
+	return t.isUnrecorded && len(t.table.queued) == 1
 }
 
 // detachedRoute returns a route that is in no table, and only delivers.
@@ -101,22 +124,22 @@ func detachedRoute(name string, origin *upstream, callTime time.Duration) *route
 // may be another gateway's, whose names mean other things.
 func (q *queued) isOwn() bool { return q.lastOrigin != nil || !q.IsShared() }
 
-// heirIn returns the route that has lost the queue, or that takes the same requests under a new name.
+// heirIn returns the route that takes the same requests, or else the one with the queue's name.
 func (q *queued) heirIn(t *table, record *routeRecord) *route {
-	var heir *route
+	var sameMatch, sameName *route
 	for _, r := range t.routes {
 		// A model's route meters its calls, which a delivery would bypass.
 		if r.LLM != nil || !q.isOwn() && upstreamRecordOf(r.Upstream).Address != record.Upstream.Address {
 			continue
 		}
 		if r.Name == q.name {
-			return r
+			sameName = r
 		}
-		if heir == nil && t.matchOf(r) == record.Match {
-			heir = r
+		if sameMatch == nil && t.matchOf(r) == record.Match {
+			sameMatch = r
 		}
 	}
-	return heir
+	return cmp.Or(sameMatch, sameName)
 }
 
 // upstreamIn finds the recorded upstream in the table, by its name or else by its address.
@@ -173,12 +196,15 @@ func (q *queued) matchedRoute(t *table) *route {
 
 // routeOf returns the route that delivers one job, or nil if there is none.
 func (g *Gateway) routeOf(q *queued, to *target, request *storedRequest) *route {
-	if !to.isRetired || to.successor != nil && !to.isUnrecorded {
+	if to.checksJobs {
+		return to.reroute(to.route, request)
+	}
+	if to.successor != nil && !to.isUnrecorded {
 		return to.route
 	}
 	t := to.table
 	var matched *route
-	if index := t.Selector.First(policy.Target{Method: request.method, Host: extract.HostName(request.host), Path: request.path}); index >= 0 {
+	if index := t.Selector.First(request.target()); index >= 0 {
 		matched = t.routes[index]
 	}
 	isQueued := matched != nil && matched.Queue.Takes(request.method)
@@ -189,7 +215,7 @@ func (g *Gateway) routeOf(q *queued, to *target, request *storedRequest) *route 
 		return to.route
 	}
 	if named := t.route(q.name); named != nil && named.LLM == nil {
-		return named
+		return to.reroute(named, request)
 	}
 	if isQueued {
 		return matched

@@ -175,7 +175,7 @@ func (g *Gateway) directLive(t *table, r *route) {
 	q.settings, q.lastOrigin = t.settingsOf(r), r.origin
 	q.Configure(q.settings)
 	q.survey.Store(nil)
-	q.target.Store(&target{table: t, route: r, queue: r.Queue})
+	q.target.Store(&target{table: t, route: r, queue: r.Queue, checksJobs: true})
 	g.setWork(q, work{r.Queue.Pace, r.Name})
 }
 

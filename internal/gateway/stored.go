@@ -10,6 +10,10 @@ import (
 // storedFormat starts a queued request and its answer, so a change here needs a new one.
 const storedFormat = 1
 
+// upstreamField is the stored header that names the upstream which a request was accepted for.
+// No client can set it, and it is not delivered.
+const upstreamField = "Weir-Accepted-For"
+
 var errStoredFormat = errors.New("it is not a request or an answer that this release can read")
 
 // storedRequest is a job's body.
@@ -18,6 +22,9 @@ type storedRequest struct {
 	header                    http.Header
 	body                      []byte
 }
+
+// upstream is empty for an earlier release's job.
+func (s *storedRequest) upstream() string { return s.header.Get(upstreamField) }
 
 func (s *storedRequest) encode() []byte {
 	b := pack.Ints(make([]byte, 0, 256+len(s.body)), storedFormat)

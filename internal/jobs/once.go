@@ -66,7 +66,8 @@ func (q *Queue) enqueueOnce(ctx context.Context, j *record, once *Once) (id stri
 	}
 }
 
-// Find returns the id of the job that has the key and the same content, or ErrNotFound.
+// Find returns the id of the job that has the key. It returns ErrNotFound if none has, and
+// ErrKeyReused if that job has other content.
 func (q *Queue) Find(ctx context.Context, once *Once) (id string, err error) {
 	l := q.lookupOf(once)
 	err = q.use(ctx, func(ctx context.Context, v *view) error {
@@ -74,8 +75,11 @@ func (q *Queue) Find(ctx context.Context, once *Once) (id string, err error) {
 		if err != nil {
 			return err
 		}
-		if !isFound || owner.content != l.content {
+		if !isFound {
 			return ErrNotFound
+		}
+		if owner.content != l.content {
+			return ErrKeyReused
 		}
 		id = owner.seal(v.secret)
 		return q.line.Sync(ctx, broker.Keys)

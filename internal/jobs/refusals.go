@@ -88,7 +88,7 @@ func (r *refusals) record(batch []*taken, outcomes []Outcome, revision int64, no
 		return wait
 	}
 	t, o := batch[first], outcomes[first]
-	if t.caller == 0 || o.IsOutage || len(batch) > 1 {
+	if t.caller == 0 || len(batch) > 1 {
 		return r.queue.add(refused{job: t.token}, o, now)
 	}
 	if r.callers[t.caller] == nil {

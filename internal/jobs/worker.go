@@ -82,7 +82,8 @@ type Outcome struct {
 	// RetryAfter is the least wait before a job that has failed, or was not tried, runs again. Many
 	// such failures in a row hold back other jobs too. After a success it holds back every worker.
 	RetryAfter time.Duration
-	// IsOutage says that the failure concerns every job, whoever its caller.
+	// IsOutage says that those who are held back wait for the whole RetryAfter, up to a minute,
+	// and not for a time that starts short.
 	IsOutage bool
 }
 
