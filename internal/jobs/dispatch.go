@@ -76,7 +76,7 @@ func (w *worker) nextBatch(forFirst, forRest time.Duration) (batch []*taken) {
 			if half := time.Until(t.deadline) / 2; half < time.Until(until) {
 				until = time.Now().Add(half)
 			}
-		case w.isHeld():
+		case w.isHeld(), batch != nil && !time.Now().Before(until):
 			return batch
 		}
 	}

@@ -56,6 +56,7 @@ func (q *Queue) append(ctx context.Context, j *record) (broker.Position, error) 
 	}
 	at, err := q.line.Append(ctx, j.encode())
 	q.gauge.end(err == nil)
+	q.parking.noteArrival()
 	return at, err
 }
 

@@ -111,7 +111,7 @@ func (r reader) time() time.Time { return time.UnixMilli(r.Int()).UTC() }
 type record struct {
 	// ref is where it was first put. That is not stored in round 0.
 	ref
-	// round counts its redrives.
+	// round counts its redrives and its moves.
 	round              int64
 	accepted, deadline time.Time
 	// key and content are digests, and zero without an idempotency key.
@@ -119,6 +119,8 @@ type record struct {
 	body         []byte
 	// caller is optional.
 	caller callerTag
+	// moved is when it was last moved to the tail. It is optional, and only a job with a caller has it.
+	moved time.Time
 }
 
 // callerTag groups the jobs of one caller, and is zero if that is not known. It has only 16 bits,
@@ -144,6 +146,9 @@ func (j *record) encode() []byte {
 	b = pack.Text(pack.Text(pack.Text(b, j.key[:size]), j.content[:size]), j.body)
 	if j.caller != 0 {
 		b = pack.Ints(b, int64(j.caller))
+		if !j.moved.IsZero() {
+			b = pack.Ints(b, j.moved.UnixMilli())
+		}
 	}
 	return b
 }
@@ -154,6 +159,9 @@ func decodeRecord(value []byte) (j record, err error) {
 		j.key, j.content, j.body = r.token(), r.token(), r.Text()
 		if r.More() {
 			j.caller = callerTag(r.Int())
+		}
+		if r.More() {
+			j.moved = r.time()
 		}
 	})
 	return j, err
@@ -193,7 +201,7 @@ type note struct {
 	// time is when the job ended, when its next attempt is due, or when the one that runs is given up.
 	time          time.Time
 	reason, fault string
-	// at is where a redrive has put it.
+	// at is where a redrive or a move has put it.
 	at broker.Position
 	// data is an answer, or in the list of the dead the job's record.
 	data []byte

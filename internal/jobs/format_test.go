@@ -16,7 +16,7 @@ func TestWhatIsStoredStaysTheSame(t *testing.T) {
 	block, _ := aes.NewCipher(make([]byte, 32))
 	secret, _ := cipher.NewGCMWithNonceSize(block, len(token{}))
 	at, job := time.UnixMilli(1e12).UTC(), ref{token{1}, broker.Position{Partition: 999, Offset: 1 << 40}}
-	j := record{job, 2, at, at.Add(time.Hour), token{3}, token{4}, []byte("body"), 0}
+	j := record{job, 2, at, at.Add(time.Hour), token{3}, token{4}, []byte("body"), 0, time.Time{}}
 	n := note{Dead, 2, 3, at, Failed, "fault", job.at, []byte("answer")}
 	c, p := claim{job, token{4}, at, time.Second, false}, &Pause{"olga", "why", at}
 	for _, pair := range [][2]string{

@@ -19,6 +19,8 @@ type gauge struct {
 	adding, added, settled int64
 	samples                []sample
 	recounted              time.Time
+	// moved counts this process's moves, which the broker takes for jobs that came and ended.
+	moved int64
 }
 
 type sample struct {
@@ -41,7 +43,7 @@ func (g *gauge) measure(isPaused bool, look func() (broker.Backlog, error)) erro
 		g.samples = nil
 	}
 	g.backlog, g.added, g.settled = backlog, g.added-before, 0
-	for g.samples = append(g.samples, sample{time.Now(), backlog.Appended - backlog.Depth}); time.Since(g.samples[0].at) > rateWindow; {
+	for g.samples = append(g.samples, sample{time.Now(), backlog.Appended - backlog.Depth - g.moved}); time.Since(g.samples[0].at) > rateWindow; {
 		g.samples = g.samples[1:]
 	}
 	return nil
@@ -91,6 +93,12 @@ func (g *gauge) noteSettled() {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	g.settled++
+}
+
+func (g *gauge) noteMoved() {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	g.moved++
 }
 
 // read gives a rate of zero until it has a second to go by.

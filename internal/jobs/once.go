@@ -192,7 +192,11 @@ func (q *Queue) isLost(ctx context.Context, v *view, owner claim) (bool, error) 
 		return false, nil // it may have ended, and its result expired
 	}
 	final, err := q.note(ctx, broker.Results, finalKey+owner.token.String())
-	return final.state == "", err
+	if err != nil || final.state != "" {
+		return false, err
+	}
+	moved, err := q.note(ctx, broker.Keys, movedKey+owner.token.String())
+	return moved.state == "", err
 }
 
 // ownerOf gives revision 0 if the key is free.

@@ -79,6 +79,7 @@ type Queue struct {
 	gauge     gauge
 	holds     holds
 	refusals  refusals
+	parking   parking
 	// writes has the keyed jobs that are being stored.
 	writes singleflight.Group
 	// running has the attempt of each job that runs in this process, by its token.
@@ -112,6 +113,7 @@ type view struct {
 func Open(b broker.Broker, name string, settings Settings, onHealth func(error)) *Queue {
 	q := &Queue{name: name, broker: b, id: rand.Text(), line: b.Queue(name), onHealth: onHealth, firstLook: make(chan struct{})}
 	q.Configure(settings)
+	q.parking.noteArrival()
 	q.life, q.stop = context.WithCancel(context.Background())
 	q.working, q.stopWorkers = context.WithCancel(q.life)
 	q.watching.Go(func() {

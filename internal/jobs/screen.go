@@ -67,7 +67,7 @@ func (w *worker) screen(ctx context.Context, t *taken) error {
 	return nil
 }
 
-// isSpent says that the job has ended already, or that its key is another's.
+// isSpent says that the job has ended or been moved already, or that its key is another's.
 func (w *worker) isSpent(ctx context.Context, t *taken) (bool, error) {
 	if t.isKeyed() && t.round == 0 {
 		owner, revision, err := w.ownerOf(ctx, t.key)
@@ -82,7 +82,15 @@ func (w *worker) isSpent(ctx context.Context, t *taken) (bool, error) {
 		return false, nil
 	}
 	final, err := w.note(ctx, broker.Results, finalKey+t.token.String())
-	return final.state == Done || final.state == Dead && final.round >= t.round, err
+	if err != nil || final.state == Done || final.state == Dead && final.round >= t.round {
+		return true, err
+	}
+	// Only a job with a caller is moved while it is still in the line.
+	if t.caller == 0 {
+		return false, nil
+	}
+	moved, err := w.note(ctx, broker.Keys, movedKey+t.token.String())
+	return moved.round > t.round, err
 }
 
 // hasLostTo is true of a job that raced with the owner, or that its caller has sent again. It is not if the job's own claim may have expired before the owner came.
@@ -103,7 +111,7 @@ func (w *worker) isToRun(t *taken) bool {
 	if now := time.Now(); now.Before(t.deadline) {
 		wait := w.refusals.waitOf(t.caller, w.view.Load().pauseRevision, now)
 		if wait > 0 {
-			t.Retry(wait)
+			w.putOff(t, wait)
 		}
 		return wait <= 0
 	}
