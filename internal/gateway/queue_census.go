@@ -193,7 +193,7 @@ func (g *Gateway) findQueue(ctx context.Context, name string) (*queued, error) {
 	return q, nil
 }
 
-// findRepeat looks for a request's idempotency key in the retired queues that may have taken the same
+// findRepeat looks for a request's idempotency key in the other queues that may have taken the same
 // request before its route was renamed. It returns a nil queue if none has it.
 func (g *Gateway) findRepeat(ctx context.Context, r *route, once *jobs.Once) (*queued, string, error) {
 	if !g.census.hasListed.Load() {
@@ -209,18 +209,10 @@ func (g *Gateway) findRepeat(ctx context.Context, r *route, once *jobs.Once) (*q
 	}
 	isReused := false
 	for _, q := range *g.queues.Load() {
-		to := q.target.Load()
-		if to == nil || !to.isRetired || to.route != nil && to.route.origin.Name != r.origin.Name {
-			continue
-		}
-		if survey := q.survey.Load(); survey != nil && !survey.HasKeys {
-			continue
-		}
-		id, err := q.Find(ctx, once)
+		id, err := q.findFor(ctx, r, once)
 		switch {
 		case errors.Is(err, jobs.ErrKeyReused):
-			// A key is its caller's own on one route, so another route's use of it does not count.
-			isReused = isReused || to.isSucceededBy(r)
+			isReused = true
 		case !errors.Is(err, jobs.ErrNotFound):
 			return q, id, err
 		}
@@ -234,4 +226,28 @@ func (g *Gateway) findRepeat(ctx context.Context, r *route, once *jobs.Once) (*q
 		err = jobs.ErrKeyReused
 	}
 	return r.queued, id, err
+}
+
+// findFor looks for a key that came to a route, if this queue may have been that route's.
+func (q *queued) findFor(ctx context.Context, r *route, once *jobs.Once) (id string, err error) {
+	to := q.target.Load()
+	if to == nil || q == r.queued {
+		return "", jobs.ErrNotFound
+	}
+	if !to.isRetired {
+		return q.FindFormer(ctx, r.match, once)
+	}
+	leadsThere := func(other *route) bool { return other != nil && other.origin.Name == r.origin.Name }
+	if to.route != nil && !leadsThere(to.route) && !leadsThere(to.former) {
+		return "", jobs.ErrNotFound
+	}
+	if survey := q.survey.Load(); survey != nil && !survey.HasKeys {
+		return "", jobs.ErrNotFound
+	}
+	id, err = q.Find(ctx, once)
+	// A key holds on one route, so another route's use of it does not count.
+	if errors.Is(err, jobs.ErrKeyReused) && !to.isSucceededBy(r) {
+		return "", jobs.ErrNotFound
+	}
+	return id, err
 }

@@ -59,12 +59,12 @@ func upstreamRecordOf(u *gatewayfile.Upstream) upstreamRecord {
 func (t *table) settingsOf(r *route) jobs.Settings {
 	q := r.Queue
 	label, _ := json.Marshal(routeRecord{ // it has only plain values
-		Match: t.matchOf(r), Upstream: upstreamRecordOf(r.Upstream),
+		Match: r.match, Upstream: upstreamRecordOf(r.Upstream),
 		Rate: q.Rate, Concurrency: q.Concurrency, Attempts: q.Attempts, Backoff: q.Backoff, MaxBackoff: q.MaxBackoff,
 		CallTime: r.OriginTime, MaxDepth: q.MaxDepth, MaxAnswer: q.MaxAnswer, FinalStatuses: q.FinalStatuses,
 	})
 	settings := q.Settings
-	settings.Label = string(label)
+	settings.Label, settings.Scope = string(label), r.match
 	return settings
 }
 

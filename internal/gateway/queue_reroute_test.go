@@ -44,8 +44,9 @@ func TestAReusedNameTakesNoJobsToAnotherService(t *testing.T) {
 				g := n.start(before)
 				_, err := g.PauseQueue(t.Context(), "old", true, "", "")
 				n.check(err)
+				var locations []string
 				for key := range 3 {
-					n.order(g, key)
+					locations = append(locations, n.order(g, key))
 				}
 				after := both + "routes: [" + c.routes + "]"
 				if how == "reload" {
@@ -53,6 +54,9 @@ func TestAReusedNameTakesNoJobsToAnotherService(t *testing.T) {
 				} else {
 					g.Close()
 					g = n.start(after)
+				}
+				if strings.Contains(c.routes, "{name: new") {
+					n.expect("a repeat", n.order(g, 0), locations[0])
 				}
 				n.awaitState(g, "paused")
 				n.resume(g)

@@ -135,7 +135,7 @@ func (q *queued) heirIn(t *table, record *routeRecord) *route {
 		if r.Name == q.name {
 			sameName = r
 		}
-		if sameMatch == nil && t.matchOf(r) == record.Match {
+		if sameMatch == nil && r.match == record.Match {
 			sameMatch = r
 		}
 	}

@@ -33,6 +33,8 @@ type route struct {
 	index          int
 	origin, backup *upstream
 	ladder         *fallback.Ladder
+	// match is equal for two routes that take the same requests.
+	match string
 	// tokenizer, queued, cache and filter may be nil.
 	tokenizer *llm.Tokenizer
 	queued    *queued
@@ -72,6 +74,7 @@ func (g *Gateway) build(config *gatewayfile.Config, old *table) (*table, error) 
 	for i, c := range config.Routes {
 		was := cmp.Or(old.route(c.Name), &route{tally: &tally{name: c.Name, events: g.Events}})
 		r := &route{Route: c, tally: was.tally, index: i, origin: t.upstream(c.Upstream), backup: t.upstream(c.Backup)}
+		r.match = t.matchOf(r)
 		if c.LLM != nil {
 			r.backup, r.tokenizer = nil, g.tokenizer() // its backup is among its standbys
 		}

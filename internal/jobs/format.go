@@ -25,7 +25,7 @@ const (
 	// In Keys, which outlasts any job.
 	claimKey, failedKey, movedKey, holdKey, servedKey = "c", "a", "m", "hold", "served"
 	// In Marks.
-	secretKey, pauseKey, labelKey = "secret", "pause", "label"
+	secretKey, pauseKey, labelKey, scopeKey = "secret", "pause", "label", "scope"
 )
 
 var (

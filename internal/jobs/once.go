@@ -69,13 +69,18 @@ func (q *Queue) enqueueOnce(ctx context.Context, j *record, once *Once) (id stri
 // Find returns the id of the job that has the key. It returns ErrNotFound if none has, and
 // ErrKeyReused if that job has other content.
 func (q *Queue) Find(ctx context.Context, once *Once) (id string, err error) {
+	return q.findBefore(ctx, once, time.Time{})
+}
+
+// findBefore passes over a job that was accepted after the end, unless that is zero.
+func (q *Queue) findBefore(ctx context.Context, once *Once, end time.Time) (id string, err error) {
 	l := q.lookupOf(once)
 	err = q.use(ctx, func(ctx context.Context, v *view) error {
 		owner, isFound, err := q.findOwner(ctx, v, l)
 		if err != nil {
 			return err
 		}
-		if !isFound {
+		if !isFound || !end.IsZero() && owner.accepted.After(end) {
 			return ErrNotFound
 		}
 		if owner.content != l.content {

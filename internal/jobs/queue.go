@@ -44,6 +44,8 @@ type Settings struct {
 	Deadline, Keep, DeadFor time.Duration
 	// Label is stored with the queue for a process that finds it later; see Survey.
 	Label string
+	// Scope says which jobs the queue takes, and may be empty; see FindFormer.
+	Scope string
 	// IsRetired says that the queue is only being drained. This process then neither creates it,
 	// nor changes its label or how long it keeps things.
 	IsRetired bool
@@ -107,6 +109,7 @@ type view struct {
 	pause         *Pause
 	pauseRevision int64
 	heldUntil     time.Time
+	scopes        scopes
 }
 
 // Open does not wait for the broker. onHealth, if any, hears why that fails, and nil when it no longer does.
@@ -175,6 +178,11 @@ func (q *Queue) prepare(v *view) error {
 	if err := q.prepareLine(ctx, settings); err != nil {
 		return err
 	}
+	known, err := q.storeScope(ctx, settings)
+	if err != nil {
+		return err
+	}
+	v.scopes = known
 	marks := q.line.Table(broker.Marks)
 	stored, err := marks.Get(ctx, secretKey)
 	if err == nil && stored.Value == nil {
