@@ -19,14 +19,24 @@ func (x *exchange) once(key string, s *storedRequest, caller []byte, basis calle
 		content = pack.Text(content, x.attribute("host"))
 	}
 	content, _ = x.appendHeaders(content, x.route.Queue.Compared...)
-	once := &jobs.Once{Caller: string(caller), Key: key, Content: content}
-	if basis == byIdentity {
-		return once
+	for _, name := range x.methodOverrideHeaders() {
+		if !slices.Contains(x.route.Queue.Compared, name) {
+			content, _ = x.appendHeaders(content, name)
+		}
 	}
-	if narrower, hasAny := x.appendHeaders(caller, x.unknownHeaders()...); hasAny {
+	once := &jobs.Once{Caller: string(caller), Key: key, Content: content}
+	if narrower, isNarrower := x.narrowCaller(caller, basis); isNarrower {
 		once.Caller, once.BroaderCaller = string(narrower), once.Caller
 	}
 	return once
+}
+
+// narrowCaller adds the unknown headers to a caller that has no identity, and reports whether there were any.
+func (x *exchange) narrowCaller(caller []byte, basis callerBasis) (_ []byte, isNarrower bool) {
+	if basis == byIdentity {
+		return caller, false
+	}
+	return x.appendHeaders(slices.Clip(caller), x.unknownHeaders()...)
 }
 
 // unknownHeaders returns, in order, the names of those that could be a credential which the gateway was not told of.
@@ -35,7 +45,7 @@ func (x *exchange) unknownHeaders() (names []string) {
 		isAttribute := slices.ContainsFunc(x.extractor.Sources(), func(s policy.Source) bool {
 			return s.Place == policy.Header && strings.EqualFold(s.Field, name)
 		})
-		if name != "Cookie" && !isAttribute && x.route.Queue.MayNameCaller(name) {
+		if name != "Cookie" && !isAttribute && !isMethodOverride(name) && x.route.Queue.MayNameCaller(name) {
 			names = append(names, name)
 		}
 	}

@@ -66,16 +66,25 @@ func (q *Queue) enqueueOnce(ctx context.Context, j *record, once *Once) (id stri
 	}
 }
 
-// Find returns the id of the job that has the key and the same content, or ErrNotFound.
+// Find returns the id of the job that has the key. It returns ErrNotFound if none has, and
+// ErrKeyReused if that job has other content.
 func (q *Queue) Find(ctx context.Context, once *Once) (id string, err error) {
+	return q.findBefore(ctx, once, time.Time{})
+}
+
+// findBefore passes over a job that was accepted after the end, unless that is zero.
+func (q *Queue) findBefore(ctx context.Context, once *Once, end time.Time) (id string, err error) {
 	l := q.lookupOf(once)
 	err = q.use(ctx, func(ctx context.Context, v *view) error {
 		owner, isFound, err := q.findOwner(ctx, v, l)
 		if err != nil {
 			return err
 		}
-		if !isFound || owner.content != l.content {
+		if !isFound || !end.IsZero() && owner.accepted.After(end) {
 			return ErrNotFound
+		}
+		if owner.content != l.content {
+			return ErrKeyReused
 		}
 		id = owner.seal(v.secret)
 		return q.line.Sync(ctx, broker.Keys)
@@ -188,7 +197,11 @@ func (q *Queue) isLost(ctx context.Context, v *view, owner claim) (bool, error) 
 		return false, nil // it may have ended, and its result expired
 	}
 	final, err := q.note(ctx, broker.Results, finalKey+owner.token.String())
-	return final.state == "", err
+	if err != nil || final.state != "" {
+		return false, err
+	}
+	moved, err := q.note(ctx, broker.Keys, movedKey+owner.token.String())
+	return moved.state == "", err
 }
 
 // ownerOf gives revision 0 if the key is free.

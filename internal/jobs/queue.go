@@ -44,6 +44,8 @@ type Settings struct {
 	Deadline, Keep, DeadFor time.Duration
 	// Label is stored with the queue for a process that finds it later; see Survey.
 	Label string
+	// Scope says which jobs the queue takes, and may be empty; see FindFormer.
+	Scope string
 	// IsRetired says that the queue is only being drained. This process then neither creates it,
 	// nor changes its label or how long it keeps things.
 	IsRetired bool
@@ -79,6 +81,7 @@ type Queue struct {
 	gauge     gauge
 	holds     holds
 	refusals  refusals
+	parking   parking
 	// writes has the keyed jobs that are being stored.
 	writes singleflight.Group
 	// running has the attempt of each job that runs in this process, by its token.
@@ -106,12 +109,14 @@ type view struct {
 	pause         *Pause
 	pauseRevision int64
 	heldUntil     time.Time
+	scopes        scopes
 }
 
 // Open does not wait for the broker. onHealth, if any, hears why that fails, and nil when it no longer does.
 func Open(b broker.Broker, name string, settings Settings, onHealth func(error)) *Queue {
 	q := &Queue{name: name, broker: b, id: rand.Text(), line: b.Queue(name), onHealth: onHealth, firstLook: make(chan struct{})}
 	q.Configure(settings)
+	q.parking.noteArrival()
 	q.life, q.stop = context.WithCancel(context.Background())
 	q.working, q.stopWorkers = context.WithCancel(q.life)
 	q.watching.Go(func() {
@@ -173,6 +178,11 @@ func (q *Queue) prepare(v *view) error {
 	if err := q.prepareLine(ctx, settings); err != nil {
 		return err
 	}
+	known, err := q.storeScope(ctx, settings)
+	if err != nil {
+		return err
+	}
+	v.scopes = known
 	marks := q.line.Table(broker.Marks)
 	stored, err := marks.Get(ctx, secretKey)
 	if err == nil && stored.Value == nil {
