@@ -21,9 +21,6 @@ const (
 	// A capped answer gets one in this many parts of what is left, and there is one more part for
 	// each other call with no cap of its own that the node has in progress.
 	cappedShare = 4
-	// A node's calls hold the longest answer only while they hold less than this share of what was
-	// left before them, so that a burst of calls leaves room for caps that are not tiny.
-	mostHeld = 0.55
 	// maxSizings is how often a call is sized, when other nodes take the room that it has seen.
 	maxSizings = 8
 	// maxCapRetries is how often a call is sent again because its provider refuses the cap.
@@ -87,17 +84,11 @@ func (m *modelCall) sizeAndDecide(r *reservation, longest, usualLength int64, bu
 func (m *modelCall) firstTight(r *reservation, longest int64, budgets []*budgetState) *budgetState {
 	for _, b := range budgets {
 		cost := m.costIn(b.limit, r, longest)
-		if b.isCrowded(b.left.Load(), cost) || !b.claim(cost, roomyCalls) {
+		if !b.claim(cost, roomyCalls) {
 			return b
 		}
 	}
 	return nil
-}
-
-// isCrowded reports whether one more call of that cost would take the node's holds beyond mostHeld.
-func (b *budgetState) isCrowded(left, cost int64) bool {
-	held := b.held.Load()
-	return held > 0 && float64(held+cost) > mostHeld*float64(left+held)
 }
 
 // sizeAnswer looks at what is left of the budgets, and returns the length that they are to hold.
@@ -117,11 +108,10 @@ func (m *modelCall) sizeAnswer(r *reservation, longest, usualLength int64) (leng
 			continue
 		}
 		left, prompt := l.Remaining.Digits, m.costIn(l.Limit, r, 0)
-		b, cost := m.models.budget(l.Applied), m.costIn(l.Limit, r, longest)
-		if 2*(cost-prompt) <= max(left-prompt, 0) && !b.isCrowded(left, cost) {
+		if 2*(m.costIn(l.Limit, r, longest)-prompt) <= max(left-prompt, 0) {
 			continue
 		}
-		others := b.calls.Load()
+		others := m.models.budget(l.Applied).calls.Load()
 		// The very last of a budget goes to a short answer only if no refund is to come.
 		least := int64(llm.LeastCap)
 		if others > 0 {
