@@ -11,7 +11,8 @@ import (
 	"path"
 	"path/filepath"
 
-	_ "modernc.org/sqlite" // its driver
+	"modernc.org/sqlite"
+	sqlitecodes "modernc.org/sqlite/lib"
 
 	"github.com/weirhq/weir/internal/wholefile"
 )
@@ -102,9 +103,17 @@ func (d database) readableSchema(ctx context.Context) (schema int64) {
 	return schema
 }
 
-// Reconnect closes the connections that are not in use. One that SQLite opened on a read-only
-// disk would stay read-only, even after the disk has been mended.
-func (p *Plane) Reconnect() {
+// ReconnectAfter takes a failed write, and closes the connections that are not in use. One that
+// SQLite opened on a read-only disk would stay read-only, even after the disk has been mended.
+//
+// On a full disk it keeps them. A first connection makes the index of SQLite's log anew, and
+// another file may take that room meanwhile, after which nothing could be read.
+func (p *Plane) ReconnectAfter(failure error) {
+	if answer, ok := errors.AsType[*sqlite.Error](failure); ok {
+		if code := answer.Code() & 0xff; code == sqlitecodes.SQLITE_FULL || code == sqlitecodes.SQLITE_IOERR {
+			return
+		}
+	}
 	p.db.SetMaxIdleConns(0)
 	p.db.SetMaxIdleConns(maxConnections)
 }

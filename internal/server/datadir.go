@@ -97,5 +97,5 @@ func (c controlOnDisk) Report(ctx context.Context, r fleet.Report) error {
 
 func (n *node) databaseFailed(err error) {
 	n.saves.Failure(event.SaveFailed)(fmt.Errorf("write to the control plane's database: %w", err))
-	n.plane.Reconnect()
+	n.plane.ReconnectAfter(err)
 }
