@@ -34,7 +34,7 @@ limits:
   - {name: long, match: {model: long}, per: [tenant], rate: 1/hour, algorithm: sliding_log}`
 	routes = `
 upstreams: {p: {url: %q, headers: {Authorization: Bearer provider-key}}}
-routes: [{upstream: p, require: [tenant], llm: {fallback: {for: "503", model: small}, prices: {models: {"*": {input: 1, output: 4}}}}}]`
+routes: [{upstream: p, require: [tenant], llm: {fallback: {for: "503", model: small}, prices: {models: {"*": {input: 1, cache_write: 1, output: 4}}}}}]`
 )
 
 type rig struct {
