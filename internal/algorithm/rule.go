@@ -230,3 +230,11 @@ func newest(entries []Entry) int64 {
 	}
 	return entries[len(entries)-1].At
 }
+
+// Widened returns a copy of the rule with the largest allowance. Every charge fits it, and what
+// remains of it tells what was used.
+func (r *Rule) Widened() *Rule {
+	widened := *r
+	widened.Limit, widened.Spare = MaxAmount, 0
+	return &widened
+}

@@ -83,24 +83,17 @@ func (e *Engine) sendRepayments(ctx context.Context, steps []*store.Step) {
 func (r *repayment) step() *store.Step {
 	c := r.sent.charge
 	if r.sent.round == 0 {
-		c.Rule, c.Mode, c.Cost = roomy(c.Rule), store.Refund, -r.sent.open
+		c.Rule, c.Mode, c.Cost = c.Rule.Widened(), store.Refund, -r.sent.open
 		return &store.Step{Charges: []store.Charge{c}}
 	}
 	c.Cost = r.sent.sealed
 	return chargingOnce(c, "repaid", strconv.FormatInt(r.sent.round, 10), repaidMarkLife)
 }
 
-// roomy is the rule with an allowance that every charge fits.
-func roomy(rule *algorithm.Rule) *algorithm.Rule {
-	widened := *rule
-	widened.Limit = algorithm.MaxAmount
-	return &widened
-}
-
 // chargingOnce is a step that makes the charge even beyond its limit. For span microseconds after
 // that, a step with the same kind and name is denied, and charges nothing.
 func chargingOnce(c store.Charge, kind, name string, span int64) *store.Step {
-	c.Rule, c.Mode = roomy(c.Rule), store.Shadow
+	c.Rule, c.Mode = c.Rule.Widened(), store.Shadow
 	// With the same key and home, the mark is in the same atomic step.
 	marks := store.NewTable(ownScope(c.Table), kind, name+c.Table.Name)
 	return &store.Step{Charges: []store.Charge{c, {Table: marks, Key: c.Key, Rule: onceIn(span), Cost: 1}}}

@@ -77,8 +77,8 @@ func (t *trial) seedRulesFor(live *algorithm.Rule) *seedRules {
 		return known.(*seedRules)
 	}
 	// Under the live rule, a bucket drains at the old rate until its next charge, as it would if the candidate were enforced.
-	r := &seedRules{algorithm.NewBucket(algorithm.TokenBucket, 1, memoryOf(live)+spreadTime+clockSlack), *live}
-	r.once.Limit, r.roomy.Limit, r.roomy.Spare = 1, algorithm.MaxAmount, 0
+	r := &seedRules{algorithm.NewBucket(algorithm.TokenBucket, 1, memoryOf(live)+spreadTime+clockSlack), *live.Widened()}
+	r.once.Limit = 1
 	t.seedRules.Store(*live, r)
 	return r
 }

@@ -5,7 +5,6 @@ import (
 	"maps"
 	"slices"
 
-	"github.com/weirhq/weir/internal/algorithm"
 	"github.com/weirhq/weir/internal/store"
 )
 
@@ -71,8 +70,7 @@ func (p *position) appendLentRecord(charges []store.Charge, account loan) []stor
 		if lent.borrower != account.region || account.lent == 0 && p.ledger.with(account.region, p.now).lent == 0 {
 			continue
 		}
-		reset := store.Charge{Table: lent.table, Key: p.charge.Key, Rule: new(*p.split.lentRule), Mode: store.Reset}
-		reset.Rule.Limit = algorithm.MaxAmount
+		reset := store.Charge{Table: lent.table, Key: p.charge.Key, Rule: p.split.lentRule.Widened(), Mode: store.Reset}
 		record := reset
 		record.Mode, record.Cost = store.Shadow, account.lent
 		charges = append(charges, reset, record)

@@ -42,8 +42,7 @@ func (s *Store) read(ctx context.Context, charges []store.Charge) []*position {
 	for i, c := range charges {
 		if sp := s.splitOf(&c); sp != nil && !c.Rule.Closed && c.Rule.Limit > 0 && c.Rule.Kind == sp.rule.Kind {
 			usage := c
-			usage.Rule, usage.Mode, usage.Cost = new(*c.Rule), store.Peek, 0
-			usage.Rule.Limit, usage.Rule.Spare = algorithm.MaxAmount, 0
+			usage.Rule, usage.Mode, usage.Cost = c.Rule.Widened(), store.Peek, 0
 			// No note has version 1, so the store gives the text.
 			steps[i] = &store.Step{Charges: []store.Charge{
 				usage, sp.noteCharge(&c, store.Peek, &algorithm.Rule{Kind: algorithm.Note, Limit: 1}),

@@ -145,9 +145,7 @@ func (f *family) heirOf(own Limit, now int64) *heir {
 			h.keepOldEnd(&m, own.Rule, now)
 		}
 		if now < until {
-			roomy := *m.Rule
-			roomy.Limit, roomy.Spare = algorithm.MaxAmount, 0
-			h.earlier = append(h.earlier, earlier{m.Table, &roomy, own.Decimals - m.Decimals, until})
+			h.earlier = append(h.earlier, earlier{m.Table, m.Rule.Widened(), own.Decimals - m.Decimals, until})
 		}
 	}
 	if len(h.earlier) == 0 {
