@@ -86,6 +86,21 @@ func TestSlowUploadsDoNotKeepABreakerFromClosing(t *testing.T) {
 	r.expect("the breaker", r.table.Load().routes[0].origin.breaker.State(), breaker.Closed)
 }
 
+func TestASlowEndpointDoesNotKeepABreakerFromClosing(t *testing.T) {
+	r := newRig(t, "timeout: 5min, breaker: {error_count: 1, open_for: 100ms, probes: 1}", "{upstream: shop}", "limits: []")
+	r.shop.answer(500)
+	r.send("GET /")
+	r.shop.serve(hang)
+	time.Sleep(100 * time.Millisecond)
+	go r.send("GET /long-poll")
+	r.awaitCalls(r.shop, 2)
+	r.shop.answer(204)
+	r.want("503 error breaker_open", "GET /")
+	began := time.Now()
+	r.await("204 origin", "GET /")
+	r.expect("whether the wait was shorter than a lost probe's", time.Since(began) < 4*probeTime, true)
+}
+
 func TestAnUploadThatGaveWayCanStillCloseABreaker(t *testing.T) {
 	r := newRig(t, "breaker: {error_count: 1, open_for: 100ms, probes: 1}", "{upstream: shop}", "limits: []")
 	r.shop.answer(500)
