@@ -134,6 +134,13 @@ limits:
 
 func TestUseAboveTheEstimateOutlivesAnOutageAndAKill(t *testing.T) {
 	t.Parallel()
+	for _, mode := range []string{"local", "closed"} {
+		t.Run(mode, func(t *testing.T) { overrunInAnOutage(t, mode) })
+	}
+}
+
+func overrunInAnOutage(t *testing.T, failureMode string) {
+	t.Parallel()
 	testenv.AvoidMidnight()
 	server, arrived, answer := testenv.StartRedis(t), make(chan struct{}), make(chan struct{})
 	provider := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
@@ -146,7 +153,7 @@ func TestUseAboveTheEstimateOutlivesAnOutageAndAKill(t *testing.T) {
 		fmt.Fprint(w, `{"usage":{"input_tokens":4000,"output_tokens":10}}`)
 	}))
 	t.Cleanup(provider.Close)
-	dir, policy := t.TempDir(), testenv.File(t, "policy.yaml", "limits: [{name: plan, unit: tokens, rate: 10k/month}]")
+	dir, policy := t.TempDir(), testenv.File(t, "policy.yaml", "limits: [{name: plan, unit: tokens, rate: 10k/month, on_store_failure: "+failureMode+"}]")
 	flags := append(gatewayFlags(t, provider.URL, wordyRoute), "--policy", policy, "--store", server.URL(), "--store-timeout", "5s")
 	n := startNode(t, dir, flags...)
 	const peek = `{"peek": true, "cost": {"tokens": 0}}`
@@ -166,5 +173,74 @@ func TestUseAboveTheEstimateOutlivesAnOutageAndAKill(t *testing.T) {
 
 	server.Restart(t)
 	n = startNode(t, dir, flags...)
-	contains(t, n.awaitExact(peek), `"remaining":5990`)
+	testenv.Eventually(t, "the charge", func() bool { return strings.Contains(n.awaitExact(peek), `"remaining":5990`) })
+}
+
+// startHangingModel begins a stream for each call, and never ends it.
+func startHangingModel(t *testing.T) (url string) {
+	provider := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		_, _ = io.Copy(io.Discard, r.Body)
+		w.Header().Set("Content-Type", "text/event-stream")
+		w.(http.Flusher).Flush()
+		select {
+		case <-r.Context().Done():
+		case <-t.Context().Done():
+		}
+	}))
+	t.Cleanup(provider.Close)
+	return provider.URL
+}
+
+// beginStream returns the header of the answer, and leaves its body open.
+func beginStream(t *testing.T, n *node, fields string) http.Header {
+	body := `{"model":"m","stream":true,"messages":[{"role":"user","content":"hello"}]` + fields + "}"
+	request, _ := http.NewRequestWithContext(t.Context(), http.MethodPost, n.listener("gateway")+"/v1/chat/completions", strings.NewReader(body))
+	response, err := http.DefaultClient.Do(request)
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(func() { _ = response.Body.Close() })
+	return response.Header
+}
+
+func TestAKilledNodeSettlesItsCallsWhenItIsBack(t *testing.T) {
+	t.Parallel()
+	testenv.AvoidMidnight()
+	dir, policy := t.TempDir(), testenv.File(t, "policy.yaml", "limits: [{name: plan, unit: tokens, rate: 1M/month}]")
+	flags := append(gatewayFlags(t, startHangingModel(t), wordyRoute), "--policy", policy, "--store", testenv.StartRedis(t).URL(), "--store-timeout", "5s")
+	const peek = `{"peek": true, "cost": {"tokens": 0}}`
+	n := startNode(t, dir, flags...)
+	n.awaitExact(peek)
+	beginStream(t, n, "")
+	beginStream(t, n, `,"max_tokens":100`)
+	contains(t, n.awaitExact(peek), fmt.Sprint(`"remaining":`, 1_000_000-8-131_072-8-100))
+	const charged = 8 + 16_384 + 8 + 100
+	// The second start must find nothing more to settle.
+	for range 2 {
+		n.Stop(os.Kill)
+		n = startNode(t, dir, flags...)
+		testenv.Eventually(t, "the refund", func() bool {
+			return strings.Contains(n.awaitExact(peek), fmt.Sprint(`"remaining":`, 1_000_000-charged))
+		})
+		testenv.Eventually(t, "the usage", func() bool {
+			out := string(must(command(t, dir, "usage", "--since", "2h", "--format", "csv").Output())(t))
+			return strings.Contains(out, fmt.Sprintf("m,2,2,16,0,0,%d,%d,", charged-16, charged))
+		})
+	}
+}
+
+func TestABudgetThatAnotherNodeHoldsAsksForARetry(t *testing.T) {
+	t.Parallel()
+	testenv.AvoidMidnight()
+	policy := testenv.File(t, "policy.yaml", "limits: [{name: plan, unit: tokens, rate: 10k/month}]")
+	flags := append(gatewayFlags(t, startHangingModel(t), wordyRoute), "--policy", policy, "--store", testenv.StartRedis(t).URL(), "--store-timeout", "5s")
+	holder, other := startNode(t, t.TempDir(), flags...), startNode(t, t.TempDir(), flags...)
+	holder.awaitExact(`{"peek": true, "cost": {"tokens": 0}}`)
+	other.awaitExact(`{"peek": true, "cost": {"tokens": 0}}`)
+	const large = `,"max_tokens":8000`
+	t.Run("while the call is in progress", func(t *testing.T) {
+		beginStream(t, holder, large)
+		expect(t, "X-Should-Retry", beginStream(t, other, large).Get("X-Should-Retry"), "true")
+	})
+	testenv.Eventually(t, "the abandoned call to count as spent", func() bool { return beginStream(t, other, large).Get("X-Should-Retry") == "false" })
 }

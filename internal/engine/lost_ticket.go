@@ -47,9 +47,10 @@ func (e *Engine) budgetCorrections(finish *store.Step) (corrections []store.Char
 	return corrections
 }
 
-// finishInStore redeems a ticket that the store issued. If the store may have lost the ticket,
-// what was used of budgets beyond the estimate is charged all the same.
-func (e *Engine) finishInStore(ctx context.Context, finish *store.Step) error {
+// finishInStore redeems a ticket that the store issued. If the store may have lost the ticket, or
+// this finish is known to be its first, what was used of budgets beyond the estimate is charged even
+// if the ticket is gone.
+func (e *Engine) finishInStore(ctx context.Context, finish *store.Step, isFirst bool) error {
 	corrections, id := e.budgetCorrections(finish), finish.Ticket.ID
 	if len(corrections) == 0 {
 		return e.redeem(ctx, finish, false)
@@ -63,7 +64,7 @@ func (e *Engine) finishInStore(ctx context.Context, finish *store.Step) error {
 	}
 	err := e.redeem(ctx, finish, false)
 	additions := slices.DeleteFunc(corrections, func(c store.Charge) bool { return c.Mode != store.Force })
-	if errors.Is(err, ErrTicketGone) && len(additions) > 0 && e.mayHaveLostTickets() {
+	if errors.Is(err, ErrTicketGone) && len(additions) > 0 && (isFirst || e.mayHaveLostTickets()) {
 		err = e.chargeLostTicket(ctx, id, additions)
 	}
 	if err == nil {
@@ -79,6 +80,7 @@ func (e *Engine) mayHaveLostTickets() bool {
 
 // chargeLostTicket makes each addition once, however many nodes are asked to.
 func (e *Engine) chargeLostTicket(ctx context.Context, id store.TicketID, additions []store.Charge) error {
+	// The loss may have been noticed only during the redemption.
 	if e.fallback.finished.has(id) {
 		return ErrTicketFinished
 	}

@@ -30,7 +30,7 @@ type Options struct {
 	Logger  *slog.Logger
 	// Redis has no URL for caches that are in memory alone. It is opened when the first needs it.
 	Redis redistier.Options
-	// DataDir keeps failed deletes through a restart. It may be empty.
+	// DataDir keeps failed deletes and unsettled calls to models through a restart. It may be empty.
 	DataDir string
 	Queues  Queues
 	Watchers
@@ -50,6 +50,7 @@ type Gateway struct {
 	// arriving is the sum of every intake.
 	arriving atomic.Int64
 	models   modelMemory
+	pending  pendingCalls
 	// serving also counts the WebSockets, which a server's shutdown does not wait for.
 	serving sync.WaitGroup
 
@@ -175,6 +176,7 @@ func (g *Gateway) Close() {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	g.running.Wait()
+	g.pending.close()
 	// A delivery that ends still deletes from the caches.
 	for _, q := range *g.queues.Load() {
 		g.closeQueue(q)

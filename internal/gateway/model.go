@@ -114,7 +114,7 @@ func (m *modelCall) tryEach(life context.Context) *http.Response {
 			m.denyCall()
 			return nil
 		default:
-			m.denial, m.cause = &denial{denialWith(d, m.models.isOnlyHeld), m.headersOf(d)}, errLimited
+			m.denial, m.cause = &denial{denialWith(d, m.isOnlyHeld), m.headersOf(d)}, errLimited
 			continue
 		}
 		if m.source = fromOrigin; i > 0 {

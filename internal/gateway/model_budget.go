@@ -1,6 +1,7 @@
 package gateway
 
 import (
+	"context"
 	"slices"
 	"sort"
 	"time"
@@ -8,6 +9,7 @@ import (
 	"github.com/weirhq/weir/internal/algorithm"
 	"github.com/weirhq/weir/internal/amount"
 	"github.com/weirhq/weir/internal/engine"
+	"github.com/weirhq/weir/internal/fleet"
 	"github.com/weirhq/weir/internal/keep"
 	"github.com/weirhq/weir/internal/llm"
 	"github.com/weirhq/weir/internal/policy"
@@ -34,6 +36,8 @@ type reservation struct {
 	try
 	gateway *Gateway
 	api     llm.API
+	// account is what its usage is recorded under, but for the hour and the unit.
+	account fleet.UsageKey
 	// price is nil for a model without one.
 	price *llm.Price
 	// attributes are those of its decision.
@@ -43,7 +47,8 @@ type reservation struct {
 	cap llm.OutputCap
 	// isOpenEnded says that the request has no cap, so that the gateway chose what budgets hold.
 	isOpenEnded bool
-	holds       []budgetHold
+	// releases end what noteHolds has begun.
+	releases []func()
 	// unseenIn has the budgets of a call whose input is of unknown size.
 	unseenIn []*budgetState
 	began    time.Time
@@ -88,7 +93,10 @@ func (m *modelCall) billFor(r *reservation, length int64) llm.Bill {
 
 // costIn is what that estimate costs in the smallest parts of a limit's unit, which the call must have.
 func (m *modelCall) costIn(limit *policy.Limit, r *reservation, length int64) int64 {
-	bill := m.billFor(r, length)
+	return m.costOf(limit, r, m.billFor(r, length))
+}
+
+func (m *modelCall) costOf(limit *policy.Limit, r *reservation, bill llm.Bill) int64 {
 	var cost amount.Cost
 	if r.price != nil && r.price.Unit == limit.Unit {
 		cost = r.price.Of(bill)
@@ -116,6 +124,7 @@ func (m *modelCall) longestWithin(limit *policy.Limit, r *reservation, most, all
 func (m *modelCall) reserve(t try, isFirst bool) error {
 	c := m.call
 	r := &reservation{try: t, gateway: m.Gateway, api: m.request.API}
+	r.account = fleet.UsageKey{Tenant: m.tenant, Model: t.model, Route: m.route.Name, Upstream: t.upstream.Name}
 	if !m.request.NamesOthers {
 		r.price, _ = m.route.LLM.Prices.Find(t.model)
 	}
@@ -146,6 +155,7 @@ func (m *modelCall) reserve(t try, isFirst bool) error {
 	m.held, m.quota = r, m.headersOf(&c.Decision)
 	if c.Decision.Ticket != "" {
 		r.Ticket, r.text = keep.Of(m.Policy.Engine, &c.Decision), c.Decision.Ticket
+		m.pending.put(r.text, r.inProgress(m.request))
 		// The permits are freed when the client leaves, though the usage may still be awaited.
 		r.end = keep.Alive(m.in.Context(), r)
 	}
@@ -155,11 +165,16 @@ func (m *modelCall) reserve(t try, isFirst bool) error {
 func (m *modelCall) decide(r *reservation) error {
 	c := m.call
 	c.Costs = r.appendCosts(c.Costs[:0], r.estimate)
-	if c.Wait > 0 {
-		return m.Policy.Engine.Decide(m.in.Context(), c)
-	}
 	// A charge whose answer is not awaited could not be refunded.
-	return m.Policy.Engine.Decide(withValues{m.life, m.in.Context()}, c)
+	var ctx context.Context = withValues{m.life, m.in.Context()}
+	if c.Wait > 0 {
+		ctx = m.in.Context()
+	}
+	err := m.Policy.Engine.Decide(ctx, c)
+	if err == nil {
+		m.noteHolds(r)
+	}
+	return err
 }
 
 // survey finds the limits that apply to a try, and asks no store. It returns the length that is

@@ -73,11 +73,7 @@ func (m *modelCall) sizeAndDecide(r *reservation, longest, usualLength int64, bu
 		r.cap = m.request.CapFor(r.upstream.URL.Hostname(), length)
 	}
 	r.estimate = charge{m.billFor(r, length), m.request.Output(min(usualLength, length))}
-	if err := m.decide(r); err != nil {
-		return false, err
-	}
-	r.holds = m.models.noteDecision(&m.call.Decision)
-	return wasSpent, nil
+	return wasSpent, m.decide(r)
 }
 
 // firstTight returns a budget that is not known to have plenty of room, or nil.

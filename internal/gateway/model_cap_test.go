@@ -7,6 +7,8 @@ import (
 	"strings"
 	"sync"
 	"testing"
+
+	"github.com/weirhq/weir/internal/testenv"
 )
 
 func yearly(name, unit, amount string) string {
@@ -97,6 +99,15 @@ func TestABudgetThatIsOnlyHeldAsksForARetry(t *testing.T) {
 	defer r.begin(body("m", `"stream":true`))()
 	denied := r.call(chat, body("m", `"max_tokens":8500`))
 	r.expect("the denial", refusal(denied)+" "+denied.Get("Retry-After"), "429 rate_limit_error rate_limit_exceeded true 5")
+}
+
+func TestABudgetThatACappedCallHoldsAsksForARetry(t *testing.T) {
+	r := newModelRig(t, "", "llm: true", limits(budget))
+	hangUp := r.begin(body("m", `"stream":true,"max_tokens":8000`))
+	r.expect("while it is held", refusal(r.call(chat, body("m", `"max_tokens":8000`))), "429 rate_limit_error rate_limit_exceeded true")
+	hangUp()
+	testenv.Eventually(t, "the settlement", func() bool { return len(r.recorded()) == 1 })
+	r.expect("once it is spent", refusal(r.call(chat, body("m", `"max_tokens":8000`))), "429 rate_limit_error insufficient_quota false")
 }
 
 func TestParallelCallsShareTheEndOfABudget(t *testing.T) {

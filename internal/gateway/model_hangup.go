@@ -29,6 +29,12 @@ const (
 	leastAbandoned = 16 << 10
 )
 
+// abandonedOutput is what a stream with no cap is charged if it is cut off after that time. The
+// model's longest answer would make a press of "stop" cost many times a whole one.
+func abandonedOutput(seen int64, ran time.Duration, answers int64) int64 {
+	return max(seen+int64(ran.Seconds()*hiddenRate)*answers, leastAbandoned*answers)
+}
+
 // setPatience follows the state of the call. The stream is nil until one has begun.
 func (m *modelCall) setPatience(stream *llm.Stream) {
 	r, patience := m.request, graceTime
@@ -66,9 +72,7 @@ func (m *modelCall) settleAbandoned(meter *llm.Meter, status int) {
 		kept.Input, kept.Cached, kept.CacheWrite, kept.LongWrite = seen.Input, seen.Cached, seen.CacheWrite, seen.LongWrite
 	}
 	if r.isOpenEnded {
-		// The model's longest answer would make a press of "stop" cost many times a whole one.
-		hidden := int64(time.Since(r.began).Seconds() * hiddenRate)
-		kept.Output = min(kept.Output, max(seen.Output+hidden*m.request.Answers, leastAbandoned*m.request.Answers))
+		kept.Output = min(kept.Output, abandonedOutput(seen.Output, time.Since(r.began), m.request.Answers))
 	}
 	kept.Output = max(kept.Output, seen.Output)
 	kept.usualOutput = min(max(kept.usualOutput, seen.Output), kept.Output)

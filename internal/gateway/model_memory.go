@@ -8,7 +8,6 @@ import (
 	"github.com/maypok86/otter/v2"
 
 	"github.com/weirhq/weir/internal/amount"
-	"github.com/weirhq/weir/internal/engine"
 	"github.com/weirhq/weir/internal/llm"
 	"github.com/weirhq/weir/internal/policy"
 	"github.com/weirhq/weir/internal/store"
@@ -78,9 +77,10 @@ type budgetState struct {
 	limit *policy.Limit
 	// left is what the last decision left of it, less the claims since.
 	left atomic.Int64
-	// calls counts the node's calls in progress that have no cap of their own, and held is what
-	// they have reserved.
-	calls, held atomic.Int64
+	// calls counts the node's calls in progress that have no cap of their own.
+	calls atomic.Int64
+	// held is what all of the node's calls in progress have reserved for their answers.
+	held atomic.Int64
 	// turn is locked by the call that is being sized.
 	turn sync.Mutex
 }
@@ -98,17 +98,6 @@ func (b *budgetState) claim(cost, times int64) bool {
 	}
 }
 
-// budgetHold is one call's part of a budgetState.
-type budgetHold struct {
-	budget *budgetState
-	cost   int64
-}
-
-func (h budgetHold) release() {
-	h.budget.calls.Add(-1)
-	h.budget.held.Add(-h.cost)
-}
-
 // isSpendable reports whether the limit is an enforced budget of tokens or money.
 func isSpendable(a *policy.Applied) bool {
 	return a.Quota.Rule.IsBudget() && !a.Limit.Shadow && !a.Missing && a.Limit.Unit != amount.Requests
@@ -123,33 +112,4 @@ func (mm *modelMemory) budget(a *policy.Applied) *budgetState {
 		b, _ = mm.budgets.SetIfAbsent(counter, &budgetState{limit: a.Limit})
 	}
 	return b
-}
-
-// noteDecision takes that on a call with no cap of its own. The holds that it returns, if the call
-// was admitted, must be released at its end.
-func (mm *modelMemory) noteDecision(d *engine.Decision) (holds []budgetHold) {
-	for i := range d.Limits {
-		l := &d.Limits[i]
-		if !isSpendable(l.Applied) {
-			continue
-		}
-		b := mm.budget(l.Applied)
-		b.left.Store(l.Remaining.Digits)
-		if d.Allowed {
-			b.calls.Add(1)
-			b.held.Add(l.Cost)
-			holds = append(holds, budgetHold{b, l.Cost})
-		}
-	}
-	return holds
-}
-
-// isOnlyHeld reports whether a budget that denies a call would have room for it, but for what this
-// node's calls with no cap of their own have reserved.
-func (mm *modelMemory) isOnlyHeld(l *engine.LimitResult) bool {
-	if l.Allowed || !isSpendable(l.Applied) {
-		return false
-	}
-	held := mm.budget(l.Applied).held.Load()
-	return held > 0 && l.Remaining.Digits+held >= l.Cost
 }

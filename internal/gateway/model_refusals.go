@@ -93,7 +93,7 @@ func (m *modelCall) headersOf(d *engine.Decision) http.Header {
 func (m *modelCall) denyCall() {
 	d := &m.call.Decision
 	m.Dialect.SetHeaders(m.w.Header(), d)
-	m.sendRefusal(denialWith(d, m.models.isOnlyHeld))
+	m.sendRefusal(denialWith(d, m.isOnlyHeld))
 }
 
 func denialOf(d *engine.Decision) llm.Refusal {

@@ -46,7 +46,7 @@ func (m *modelCall) relay(response *http.Response) {
 		_, err = io.Copy(m.w, response.Body)
 	case !isReadable:
 		// There is no telling which bytes are the last, and the usage is known already.
-		m.record(m.held, m.held.estimate.Bill, false)
+		m.held.record(m.held.estimate.Bill, false)
 		m.w.WriteHeader(status)
 		_, err = io.Copy(flushing{m.w}, response.Body)
 		m.settleAsReserved(status)

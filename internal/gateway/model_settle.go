@@ -1,25 +1,11 @@
 package gateway
 
 import (
-	"cmp"
-	"context"
-	"errors"
-	"log/slog"
 	"time"
 
 	"github.com/weirhq/weir/internal/amount"
-	"github.com/weirhq/weir/internal/engine"
-	"github.com/weirhq/weir/internal/event"
 	"github.com/weirhq/weir/internal/fleet"
 	"github.com/weirhq/weir/internal/llm"
-	"github.com/weirhq/weir/internal/sleep"
-	"github.com/weirhq/weir/internal/store"
-)
-
-// So many settlements may wait for the store, each for as long as a ticket lasts.
-const (
-	maxUnsettled  = 10_000
-	unsettledTime = 10 * time.Minute
 )
 
 // settlement is the part of a reservation that ends it.
@@ -34,6 +20,8 @@ type settlement struct {
 	isUndone, isRecorded bool
 	// keepsNoDebt says that a budget fails closed, and so notes no charge during an outage.
 	keepsNoDebt bool
+	// mayHaveCounted says that a try to finish got no answer, and may have reached the store.
+	mayHaveCounted bool
 }
 
 // settle does so once. The usage has been recorded when it returns.
@@ -50,14 +38,14 @@ func (m *modelCall) settle(c charge, isReported bool, status int) {
 	if r.end != nil {
 		r.end(status)
 	}
-	for _, hold := range r.holds {
-		hold.release()
+	for _, release := range r.releases {
+		release()
 	}
 	for _, b := range r.unseenIn {
 		b.unseen.remove(r)
 	}
 	if !r.isRecorded {
-		m.record(r, c.Bill, isReported)
+		r.record(c.Bill, isReported)
 	}
 }
 
@@ -85,14 +73,15 @@ func (m *modelCall) undo() {
 }
 
 // record hands a bill to OnUsage. Only the first for a try counts as a call.
-func (m *modelCall) record(r *reservation, b llm.Bill, isReported bool) {
-	if m.OnUsage == nil || b.Usage == (llm.Usage{}) {
+func (r *reservation) record(b llm.Bill, isReported bool) {
+	if r.gateway.OnUsage == nil || b.Usage == (llm.Usage{}) {
 		return
 	}
 	row := fleet.Usage{
-		UsageKey:    fleet.UsageKey{Hour: time.Now().Unix() / 3600, Tenant: m.tenant, Model: r.model, Route: m.route.Name, Upstream: r.upstream.Name},
+		UsageKey:    r.account,
 		UsageCounts: fleet.UsageCounts{Input: b.Input, Cached: b.Cached, CacheWrite: b.CacheWrite, Output: b.Output},
 	}
+	row.Hour = time.Now().Unix() / 3600
 	if !r.isRecorded {
 		row.Calls = 1
 		if !isReported {
@@ -104,7 +93,7 @@ func (m *modelCall) record(r *reservation, b llm.Bill, isReported bool) {
 		row.Money, _ = r.price.Of(b).In(fleet.MoneyDecimals) // it rounds
 	}
 	r.isRecorded = true
-	m.OnUsage(row)
+	r.gateway.OnUsage(row)
 }
 
 // chargeSequel charges what a stream has used after the event that was taken for its last, such as
@@ -117,83 +106,5 @@ func (m *modelCall) chargeSequel(r *reservation, meter *llm.Meter) {
 		return
 	}
 	r.addCharge(r.appendCosts(nil, chargeOf(more)))
-	m.record(r, more, isReported)
-}
-
-// addCharge charges costs that are already spent, apart from the ticket. In an outage, those of
-// budgets become debts in the data dir. It reports whether they were taken.
-func (r *reservation) addCharge(costs []amount.Cost) bool {
-	e := r.gateway.Policy.Engine
-	c := e.NewCall()
-	defer e.Recycle(c)
-	c.Attributes, c.Costs = append(c.Attributes, r.attributes...), append(c.Costs, costs...)
-	c.LoosePath, c.Record, c.Ticket = true, true, engine.TicketNever
-	return e.Decide(context.Background(), c) == nil && c.Decision.Allowed
-}
-
-// chargeExcess charges budgets for the use above the estimate, which then no longer depends on the
-// ticket. It takes that out of what the ticket settles, so a second call charges nothing.
-func (r *reservation) chargeExcess() {
-	var excess []amount.Cost
-	limits := map[int]*amount.Decimal{}
-	for i, reserved := range r.appendCosts(nil, r.estimate) {
-		held := *cmp.Or(reserved.ForBudgets, &reserved.Amount)
-		used := *cmp.Or(r.used[i].ForBudgets, &r.used[i].Amount)
-		if used.Digits > held.Digits {
-			reserved.Amount = amount.Decimal{}
-			reserved.ForBudgets = &amount.Decimal{Digits: used.Digits - held.Digits, Decimals: used.Decimals}
-			excess, limits[i] = append(excess, reserved), &held
-		}
-	}
-	if excess == nil || !r.addCharge(excess) {
-		return
-	}
-	for i, held := range limits {
-		r.used[i].ForBudgets = held
-	}
-}
-
-// Finish goes on trying in the background while the store is down.
-func (r *reservation) Finish(ctx context.Context, status int) {
-	g := r.gateway
-	var err error
-	mayHaveCounted := false
-	isOwed := func() bool {
-		_, err = g.Policy.Engine.Finish(ctx, r.text, engine.Usage{Used: r.used, Status: status})
-		if !errors.Is(err, engine.ErrStoreUnavailable) {
-			return false
-		}
-		mayHaveCounted = mayHaveCounted || !errors.Is(err, store.ErrNotApplied)
-		if !mayHaveCounted && !r.keepsNoDebt {
-			r.chargeExcess()
-		}
-		return true
-	}
-	if !isOwed() {
-		r.giveUpAfter(err)
-		return
-	}
-	if g.unsettled.Add(1) > maxUnsettled {
-		g.unsettled.Add(-1)
-		r.giveUpAfter(err)
-		return
-	}
-	g.running.Go(func() {
-		defer g.unsettled.Add(-1)
-		pause := 50 * time.Millisecond
-		for began := time.Now(); time.Since(began) < unsettledTime && sleep.For(g.life, pause) == nil && isOwed(); {
-			pause = min(2*pause, 2*time.Second)
-		}
-		r.giveUpAfter(err)
-	})
-}
-
-// giveUpAfter takes the outcome of the last try to finish. If that failed, only the refund is lost.
-func (r *reservation) giveUpAfter(err error) {
-	if err == nil {
-		return
-	}
-	r.chargeExcess()
-	r.gateway.Events.Emit(slog.LevelWarn, event.UsageUnsettled,
-		slog.String("model", r.model), slog.Int64("reserved_tokens", r.estimate.Input+r.estimate.Output), slog.Any("error", err))
+	r.record(more, isReported)
 }

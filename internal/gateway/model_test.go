@@ -204,9 +204,10 @@ func TestConcurrentCallsReserveTheirEstimates(t *testing.T) {
 	r := newModelRig(t, "", "llm: true", limits("{name: b, unit: tokens, rate: 100/365day, algorithm: sliding_window}"))
 	forty := body("m", `"stream":true,"max_tokens":32`)
 	first, second := r.begin(forty), r.begin(forty)
-	r.expect("a third", refusal(r.call(chat, forty)), "429 rate_limit_error insufficient_quota false")
+	r.expect("a third", refusal(r.call(chat, forty)), "429 rate_limit_error rate_limit_exceeded true")
 	first()
 	second()
+	testenv.Eventually(t, "their settlements", func() bool { return len(r.recorded()) == 2 })
 	r.expect("one that overruns", r.call(chat, body("m", `"max_tokens":12`), "X-Usage", "120 30").status, 200)
 	r.expect("the next", refusal(r.call(messages, body("m", `"max_tokens":1`))), "429 error rate_limit_error false")
 }

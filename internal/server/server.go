@@ -173,6 +173,9 @@ func (n *node) start(ctx context.Context, in inputs, counters store.Store) error
 			return err
 		}
 		defer n.gateway.Close()
+		if err := n.gateway.ReadCalls(); err != nil {
+			return err
+		}
 		// This comes before the first policy, which must keep the attributes that the gateway needs.
 		if err := n.loadGateway(in.routes); err != nil {
 			return err
@@ -202,6 +205,9 @@ func (n *node) start(ctx context.Context, in inputs, counters store.Store) error
 	}
 	n.Store.SaveGate.Open()
 	n.policy.Engine.BeginSaving()
+	if n.gateway != nil {
+		n.gateway.ResumeCalls(n.saves.Failure(event.SaveFailed))
+	}
 	if n.follower != nil {
 		n.follower.Start()
 	}
