@@ -63,13 +63,18 @@ func New(sources policy.Sources, previous *Extractor, onFetchError func(error)) 
 // the body, it leaves one that reads the same. An attribute that it cannot read from
 // the body gets the value of a policy.BodyFault. Its error is an *Error.
 func (x *Extractor) Append(pairs []string, r *http.Request) ([]string, error) {
+	return x.AppendWithMethods(pairs, r, OverridingMethods(r, x.sources.MethodInBody))
+}
+
+// AppendWithMethods is Append for a caller that already has the request's OverridingMethods.
+func (x *Extractor) AppendWithMethods(pairs []string, r *http.Request, methods []string) ([]string, error) {
 	peer := policy.ParseAddress(r.RemoteAddr)
 	fromProxy := x.Trusts(peer)
 	pairs = append(pairs, "method", r.Method, "host", HostName(r.Host), "path", pathOf(r))
 	if client := x.client(peer, r.Header["X-Forwarded-For"]); client.IsValid() {
 		pairs = append(pairs, "ip", client.String())
 	}
-	if methods := OverridingMethods(r); methods != nil {
+	if methods != nil {
 		pairs = append(pairs, policy.OtherMethods, strings.Join(methods, ","))
 	}
 	parts := parts{Request: r}
@@ -145,9 +150,12 @@ func (x *Extractor) Trusts(address netip.Addr) bool {
 // Sources are those of the declared attributes.
 func (x *Extractor) Sources() []policy.Source { return x.sources.Attributes }
 
-// ReadsBody reports whether an attribute comes from the body.
+// ReadsMethodInBody reports whether a limit could apply to a POST because of a _method in its body.
+func (x *Extractor) ReadsMethodInBody() bool { return x.sources.MethodInBody }
+
+// ReadsBody reports whether Append may read a request's body.
 func (x *Extractor) ReadsBody() bool {
-	return slices.ContainsFunc(x.sources.Attributes, policy.Source.IsInBody)
+	return x.sources.MethodInBody || slices.ContainsFunc(x.sources.Attributes, policy.Source.IsInBody)
 }
 
 // NeedsProxy reports whether a header, however its hyphens are spelled, counts only from a trusted proxy.

@@ -7,13 +7,13 @@ import (
 	"math/rand/v2"
 	"net/http"
 	"net/http/httputil"
-	"net/url"
 	"slices"
 	"strconv"
 	"strings"
 
 	"github.com/weirhq/weir/internal/activity"
 	"github.com/weirhq/weir/internal/engine"
+	"github.com/weirhq/weir/internal/extract"
 	"github.com/weirhq/weir/internal/jobs"
 	"github.com/weirhq/weir/internal/policy"
 	"github.com/weirhq/weir/internal/wire"
@@ -158,21 +158,12 @@ func (x *exchange) storedHeader() http.Header {
 // They are always stored, since without them the upstream would carry out another operation.
 func (x *exchange) methodOverrideHeaders() (names []string) {
 	for name := range x.in.Header {
-		if isMethodOverride(name) {
+		if extract.IsOverrideHeader(name) {
 			names = append(names, name)
 		}
 	}
 	slices.Sort(names)
 	return names
-}
-
-// isMethodOverride takes an underscore for a hyphen, as some servers do.
-func isMethodOverride(header string) bool {
-	switch http.CanonicalHeaderKey(strings.ReplaceAll(header, "_", "-")) {
-	case "X-Http-Method-Override", "X-Http-Method", "X-Method-Override":
-		return true
-	}
-	return false
 }
 
 // withoutSecrets drops the parameters that the policy reads a secret from.
@@ -181,11 +172,9 @@ func (x *exchange) withoutSecrets(query string) string {
 		return ""
 	}
 	p, _ := x.Policy.Engine.Policy()
-	return strings.Join(slices.DeleteFunc(strings.Split(query, "&"), func(pair string) bool {
-		spelled, _, _ := strings.Cut(pair, "=")
-		name, _ := url.QueryUnescape(spelled) // one with a faulty escape is no attribute's
+	return withoutParameters(query, func(name string) bool {
 		return slices.ContainsFunc(x.extractor.Sources(), func(s policy.Source) bool {
 			return (s.Place == policy.Query || s.Place == policy.Form) && s.Field == name && p.IsSecret(s.Name)
 		})
-	}), "&")
+	})
 }

@@ -136,16 +136,16 @@ func (x *exchange) recognise() (err error) {
 	if x.path, err = forwardedPath(x.in); err != nil {
 		return err
 	}
+	x.extractor = x.Policy.Extractor()
 	if err := x.findRoute(); err != nil {
 		return err
 	}
-	x.extractor = x.Policy.Extractor()
 	x.fromProxy = x.extractor.Trusts(policy.ParseAddress(x.in.RemoteAddr))
 	if err := x.cleanHeaders(); err != nil {
 		return err
 	}
 	c, shown := x.call, x.withKeyInPlace()
-	c.Attributes, err = x.extractor.Append(c.Attributes, shown)
+	c.Attributes, err = x.extractor.AppendWithMethods(c.Attributes, shown, x.overrides)
 	if x.in.Body = shown.Body; err != nil {
 		return err
 	}

@@ -7,6 +7,7 @@ import (
 
 	"github.com/golang-jwt/jwt/v5"
 
+	"github.com/weirhq/weir/internal/extract"
 	"github.com/weirhq/weir/internal/jobs"
 	"github.com/weirhq/weir/internal/pack"
 	"github.com/weirhq/weir/internal/policy"
@@ -45,7 +46,7 @@ func (x *exchange) unknownHeaders() (names []string) {
 		isAttribute := slices.ContainsFunc(x.extractor.Sources(), func(s policy.Source) bool {
 			return s.Place == policy.Header && strings.EqualFold(s.Field, name)
 		})
-		if name != "Cookie" && !isAttribute && !isMethodOverride(name) && x.route.Queue.MayNameCaller(name) {
+		if name != "Cookie" && !isAttribute && !extract.IsOverrideHeader(name) && x.route.Queue.MayNameCaller(name) {
 			names = append(names, name)
 		}
 	}

@@ -45,6 +45,8 @@ type exchange struct {
 	path      string
 	priority  int
 	fromProxy bool
+	// overrides are the other methods that the request asks to be taken for.
+	overrides []string
 	// otherRoutes are those that an upstream could take the request for.
 	otherRoutes []*route
 	isQueued    bool

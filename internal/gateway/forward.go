@@ -146,10 +146,22 @@ func (u *upstream) query(clients string) string {
 	if len(u.Query) == 0 {
 		return clients
 	}
-	pairs := slices.DeleteFunc(strings.Split(clients, "&"), func(pair string) bool {
-		spelled, _, _ := strings.Cut(pair, "=")
-		name, _ := url.QueryUnescape(spelled) // one with a faulty escape is none of the upstream's
-		return pair == "" || slices.ContainsFunc(slices.Collect(maps.Keys(u.Query)), func(own string) bool { return strings.EqualFold(own, name) })
+	kept := withoutParameters(clients, func(name string) bool {
+		for own := range u.Query {
+			if strings.EqualFold(own, name) {
+				return true
+			}
+		}
+		return false
 	})
-	return strings.Join(append(pairs, u.Query.Encode()), "&")
+	return strings.TrimPrefix(kept+"&"+u.Query.Encode(), "&")
+}
+
+// withoutParameters drops those of a query whose names are picked, and leaves the rest as it was spelled.
+func withoutParameters(query string, isDropped func(name string) bool) string {
+	return strings.Join(slices.DeleteFunc(strings.Split(query, "&"), func(pair string) bool {
+		spelled, _, _ := strings.Cut(pair, "=")
+		name, _ := url.QueryUnescape(spelled) // one with a faulty escape has no name
+		return isDropped(name)
+	}), "&")
 }

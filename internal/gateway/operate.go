@@ -179,7 +179,7 @@ func (t *table) plan(p Purge) (map[*route][]string, error) {
 		}
 		found := false
 		for _, r := range routes {
-			if _, matches := t.idIn(r, path); matches {
+			if _, matches := t.Selector.Segment(r.index, path, ""); matches {
 				keys[r], found = append(keys[r], policy.NormalPath(path)), true
 			}
 		}

@@ -1,6 +1,8 @@
 package gateway
 
 import (
+	"bytes"
+	"io"
 	"net/http"
 	"net/url"
 	"slices"
@@ -25,7 +27,10 @@ func (t *table) routesOf(request *storedRequest) []*route {
 	if first < 0 {
 		return nil
 	}
-	overrides := extract.OverridingMethods(&http.Request{Method: request.method, Header: request.header, URL: &url.URL{RawQuery: request.query}})
+	overrides := extract.OverridingMethods(&http.Request{
+		Method: request.method, URL: &url.URL{RawQuery: request.query}, Header: request.header,
+		Body: io.NopCloser(bytes.NewReader(request.body)), ContentLength: int64(len(request.body)),
+	}, t.readsMethodInBody)
 	routes := append([]*route{t.routes[first]}, t.otherRoutes(target, overrides, t.routes[first])...)
 	return slices.DeleteFunc(routes, func(r *route) bool { return r.LLM != nil })
 }

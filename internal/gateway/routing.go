@@ -24,11 +24,11 @@ func (x *exchange) findRoute() error {
 		return &extract.Error{Status: http.StatusNotFound, Detail: "No route matches this request."}
 	}
 	x.route = x.table.routes[first]
-	overrides := extract.OverridingMethods(x.in)
-	x.otherRoutes = x.table.otherRoutes(target, overrides, x.route)
+	x.overrides = extract.OverridingMethods(x.in, x.table.readsMethodInBody || x.extractor.ReadsMethodInBody())
+	x.otherRoutes = x.table.otherRoutes(target, x.overrides, x.route)
 
 	isQueuedBy := func(r *route) bool {
-		return r.Queue.Takes(x.in.Method) || slices.ContainsFunc(overrides, r.Queue.Takes)
+		return r.Queue.Takes(x.in.Method) || slices.ContainsFunc(x.overrides, r.Queue.Takes)
 	}
 	mustServe := func(r *route) bool { return r.LLM != nil || isQueuedBy(r) }
 	for i, other := range x.otherRoutes {

@@ -1,6 +1,9 @@
 package gateway
 
 import (
+	"fmt"
+	"io"
+	"net/http"
 	"strings"
 	"testing"
 	"time"
@@ -76,4 +79,48 @@ func TestAnotherSpellingGainsNothingFromARoute(t *testing.T) {
 	r := newRig(t, "", `{name: shared, match: {path: /shared}, upstream: backup, cache: {ttl: 1h, public: true}}, {name: rest, upstream: shop}`, "limits: []")
 	r.want("200 origin shop1", "GET /Shared")
 	r.want("200 origin shop2", "GET /Shared")
+}
+
+func TestAMethodInABodyMeetsItsLimitsAndRoutes(t *testing.T) {
+	r := newRig(t, "", `{name: edits, match: {path: /queued, method: PUT}, upstream: shop, queue: {rate: 100/s}}, {upstream: shop}`,
+		"limits: [{name: deletes, match: {method: DELETE}, rate: 0/s}]")
+	r.shop.serve(func(w http.ResponseWriter, request *http.Request) {
+		size, _ := io.Copy(io.Discard, request.Body)
+		fmt.Fprint(w, size)
+	})
+	const form, multipart = "application/x-www-form-urlencoded", "multipart/form-data; boundary=b"
+	part := func(name, value string) string {
+		return "--b\r\nContent-Disposition: form-data; name=\"" + name + "\"\r\n\r\n" + value + "\r\n"
+	}
+	padding := strings.Repeat("x", 200<<10)
+	post := func(path, kind, body string) page {
+		return r.do(r.request("POST "+path, strings.NewReader(body), "Content-Type", kind))
+	}
+	for _, c := range []struct{ kind, body string }{
+		{form, "a=1&_method=%s"}, {form, "%%5Fmethod=%s"}, {form, ".method=%s"}, {"", "_method=%s"}, {form, "_method=%s&a=" + padding},
+		{"application/json", `{"_method": "%s"}`},
+		{multipart, part("a", "1") + part("_method", "%s") + "--b--"}, {multipart, part("_method", "%s") + part("file", padding) + "--b--"},
+	} {
+		what, harmless := fmt.Sprintf("%s %.80q", c.kind, c.body), fmt.Sprintf(c.body, "patch")
+		r.expect(what, post("/item", c.kind, fmt.Sprintf(c.body, "delete")), "429")
+		r.expect(what, post("/item", c.kind, harmless), fmt.Sprint("200 origin ", len(harmless)))
+	}
+	r.expect("a route by method", post("/queued", form, "_method=put").status, 202)
+	r.expect("a value", post("/item", form, "a=_method%3Ddelete").status, 200)
+}
+
+func TestNoSpellingSkipsAFilterOrADelete(t *testing.T) {
+	r := newRig(t, "", `{name: a, match: {path: "/p/{id}"}, upstream: shop, cache: {ttl: 1h, valid_ids: {file: ids}}}, {upstream: shop}`, "", "ids", "Ab\n")
+	r.awaitEvent("ids_loaded")
+	for _, path := range []string{"/P/%s", "/p/%s;x=1", "/p%%2F%s"} {
+		r.want("404 cache", "GET "+fmt.Sprintf(path, "absent"))
+		r.expect(path, r.send("GET "+fmt.Sprintf(path, "Ab")).status, 200)
+
+		r.send("GET /p/Ab")
+		r.expect("before a write to "+path, r.send("GET /p/Ab").Get(sourceHeader), "cache")
+		r.send("POST " + fmt.Sprintf(path, "Ab"))
+		r.expect("after a write to "+path, r.send("GET /p/Ab").Get(sourceHeader), "origin")
+	}
+	r.send("PUT /P/New")
+	r.expect("an id that another spelling made", r.send("GET /p/New").status, 200)
 }

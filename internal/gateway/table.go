@@ -25,6 +25,8 @@ type table struct {
 	identifies     bool
 	// hasBroker says that there may be jobs, if only of a route that is gone.
 	hasBroker bool
+	// readsMethodInBody says that a _method in a POST's body could lead to another route.
+	readsMethodInBody bool
 }
 
 type route struct {
@@ -64,6 +66,7 @@ func (g *Gateway) build(config *gatewayfile.Config, old *table) (*table, error) 
 	t := &table{Config: config, identifies: slices.ContainsFunc(config.Routes, func(r *gatewayfile.Route) bool {
 		return r.Require != nil || r.LLM != nil || r.Queue != nil && r.Queue.Attributes != nil
 	})}
+	t.readsMethodInBody = config.Selector.SinglesOutOtherMethods()
 	for _, c := range config.Upstreams {
 		u, err := newUpstream(c, old.upstream(c), g.Events, &g.Watchers)
 		if err != nil {

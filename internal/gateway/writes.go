@@ -11,20 +11,32 @@ import (
 	"github.com/weirhq/weir/internal/event"
 	"github.com/weirhq/weir/internal/extract"
 	"github.com/weirhq/weir/internal/httpcache"
-	"github.com/weirhq/weir/internal/policy"
 	"github.com/weirhq/weir/internal/tiers"
 	"github.com/weirhq/weir/internal/wire"
 )
 
-// idIn gives a path's id on a route with a filter, and reports whether the route has that path.
-func (t *table) idIn(r *route, path string) (id string, matches bool) {
-	name := ""
-	if r.filter != nil {
-		name = r.Cache.IDs.Segment
+// idsIn returns the ids that a path can name on a route with a filter, under each of its spellings.
+func (t *table) idsIn(r *route, path string) (ids []string) {
+	if r.filter == nil {
+		return nil
 	}
-	segment, matches := t.Selector.Segment(r.index, path, name)
-	id, _ = url.PathUnescape(segment) // a normal path has no faulty escape
-	return id, matches
+	for _, spelling := range t.Selector.Spellings(r.index, path) {
+		segment, _ := t.Selector.Segment(r.index, spelling, r.Cache.IDs.Segment)
+		id, _ := url.PathUnescape(segment) // a normal path has no faulty escape
+		if id != "" {
+			ids = append(ids, id)
+		}
+	}
+	return ids
+}
+
+// namesAbsentID reports whether the filter of the request's route, or of another reading's, refuses its id.
+func (x *exchange) namesAbsentID(ctx context.Context) bool {
+	isRefusedBy := func(r *route) bool {
+		ids := x.table.idsIn(r, x.path)
+		return ids != nil && !slices.ContainsFunc(ids, func(id string) bool { return r.filter.MayHave(ctx, id) })
+	}
+	return isRefusedBy(x.route) || slices.ContainsFunc(x.otherRoutes, isRefusedBy)
 }
 
 // screen answers a read of an id that does not exist. A PUT may create its id, which must pass before that commits.
@@ -32,10 +44,8 @@ func (x *exchange) screen(ctx context.Context) *http.Response {
 	if x.in.Method == http.MethodPut {
 		x.addIDs(ctx, x.path)
 	}
-	if x.route.filter == nil || x.in.Method != http.MethodGet && x.in.Method != http.MethodHead {
-		return nil
-	}
-	if id, _ := x.table.idIn(x.route, x.path); id == "" || x.route.filter.MayHave(ctx, id) {
+	isRead := x.in.Method == http.MethodGet || x.in.Method == http.MethodHead
+	if !isRead || !x.namesAbsentID(ctx) {
 		return nil
 	}
 	x.source = fromCache
@@ -46,10 +56,8 @@ func (x *exchange) screen(ctx context.Context) *http.Response {
 
 func (x *exchange) addIDs(ctx context.Context, path string) {
 	for _, r := range x.table.cached {
-		if r.filter != nil {
-			if id, matches := x.table.idIn(r, path); matches && id != "" {
-				_ = r.filter.Add(ctx, id) // it goes on trying
-			}
+		for _, id := range x.table.idsIn(r, path) {
+			_ = r.filter.Add(ctx, id) // it goes on trying
 		}
 	}
 }
@@ -58,8 +66,7 @@ func (x *exchange) addIDs(ctx context.Context, path string) {
 // its client hangs up, since a delete before the commit would be of no use.
 func (x *exchange) lifeOfCall(client context.Context) (life context.Context, answered func()) {
 	if httpcache.IsSafe(x.in.Method) || x.in.ContentLength < 0 || !slices.ContainsFunc(x.table.cached, func(r *route) bool {
-		_, matches := x.table.idIn(r, x.path)
-		return matches || r.filter != nil
+		return r.filter != nil || x.table.Selector.Spellings(r.index, x.path) != nil
 	}) {
 		return client, func() {}
 	}
@@ -84,8 +91,8 @@ func (x *exchange) afterWrite(ctx context.Context, response *http.Response) {
 			x.addIDs(ctx, path)
 		}
 		for _, r := range x.table.cached {
-			if _, matches := x.table.idIn(r, path); matches {
-				x.noteJournal(r.cache.Delete(ctx, policy.NormalPath(path)))
+			for _, spelling := range x.table.Selector.Spellings(r.index, path) {
+				x.noteJournal(r.cache.Delete(ctx, spelling))
 			}
 		}
 	}

@@ -14,6 +14,22 @@ const (
 	OtherRoutes  = "route.other"
 )
 
+// OverridableMethods are those that a client can ask a framework to take its request for.
+var OverridableMethods = []string{
+	http.MethodGet, http.MethodHead, http.MethodPost, http.MethodPut, http.MethodPatch, http.MethodDelete, http.MethodOptions,
+}
+
+// singlesOutOtherMethods reports whether a POST could meet a further limit or quota as another method.
+func (p *Policy) singlesOutOtherMethods() bool {
+	leavesOutPost := func(c condition) bool {
+		return c.name == attributeMethod && !slices.ContainsFunc(c.patterns, func(p pattern) bool { return p.text == http.MethodPost })
+	}
+	return slices.ContainsFunc(p.Limits, func(l *Limit) bool {
+		return slices.ContainsFunc(l.match, leavesOutPost) || l.except.names(attributeMethod) ||
+			slices.ContainsFunc(l.overrides, func(o override) bool { return o.match.names(attributeMethod) })
+	})
+}
+
 // maxOthers bounds the work that a caller of the API can ask for with either list.
 const maxOthers = 8
 

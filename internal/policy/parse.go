@@ -64,6 +64,7 @@ func parse(source []byte, extras Extras) (*Policy, error) {
 	p.policy.Warnings = p.Warnings()
 	compact(p.policy.Limits)
 	p.policy.foldPaths()
+	p.policy.Sources.MethodInBody = p.policy.singlesOutOtherMethods()
 	p.policy.Sole = p.policy.findSole()
 	p.policy.limitIndex = newIndex(p.policy.Limits, func(l *Limit) conditions { return l.match })
 	p.policy.exemptionIndex = newIndex(p.policy.Exemptions, func(e *Exemption) conditions { return e.match })

@@ -81,6 +81,40 @@ func (s *Selector) Segment(match int, path, name string) (segment string, matche
 	return segment, matches
 }
 
+// Spellings returns the paths that a match takes, and that some server would take this one for.
+// They are in their normal form. For a path that all servers read alike there is at most one.
+func (s *Selector) Spellings(match int, path string) (spellings []string) {
+	normal := NormalPath(path)
+	candidates := append([]string{normal}, readings(path, normal)...)
+	if s.policy.foldedIndex != nil || !hasOneReading(path) {
+		for _, reading := range candidates {
+			for _, written := range s.Named(match, attributePath) {
+				candidates = append(candidates, inCaseOf(written, reading))
+			}
+		}
+	}
+	for _, candidate := range candidates {
+		if _, matches := s.Segment(match, candidate, ""); matches && !slices.Contains(spellings, candidate) {
+			spellings = append(spellings, candidate)
+		}
+	}
+	return spellings
+}
+
+// inCaseOf gives the fixed parts of a path the letter case that they have in a pattern.
+func inCaseOf(pattern, path string) string {
+	segments := strings.Split(path, "/")
+	for i, written := range strings.Split(strings.TrimSuffix(pattern, "*"), "/") {
+		if i < len(segments) && len(segments[i]) >= len(written) && strings.EqualFold(segments[i][:len(written)], written) {
+			segments[i] = written + segments[i][len(written):]
+		}
+	}
+	return strings.Join(segments, "/")
+}
+
+// SinglesOutOtherMethods reports whether a match names methods, and POST is not among them.
+func (s *Selector) SinglesOutOtherMethods() bool { return s.policy.singlesOutOtherMethods() }
+
 // Captures reports whether a match's path has a segment of that name.
 func (s *Selector) Captures(match int, name string) bool {
 	a, ok := s.policy.attributes.find(name)

@@ -15,6 +15,8 @@ type Sources struct {
 	TrustedProxies []netip.Prefix `json:"trusted_proxies"`
 	Attributes     []Source       `json:"attributes"`
 	JWT            *JWT           `json:"jwt,omitempty"`
+	// MethodInBody says that a limit tells POST from a method that a form's _method can name.
+	MethodInBody bool `json:"method_in_body,omitempty"`
 }
 
 // Place is a part of a request.

@@ -162,6 +162,7 @@ paths:
                         field: {type: string}
                         from_proxy: {type: boolean}
                   jwt: {type: object, additionalProperties: {type: string}}
+                  method_in_body: {type: boolean, description: "A limit could apply to a POST because of a _method in its body."}
         "401": {$ref: "#/components/responses/BadToken"}
         "403": {$ref: "#/components/responses/WebPage"}
   /v1/auth:
