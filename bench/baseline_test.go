@@ -57,6 +57,9 @@ func BenchmarkBaseline(b *testing.B) {
 			{"gateway-hit", connections, func(b *testing.B, program string) contender {
 				return throughGateway(b, program, store, keys, ", cache: {ttl: 1h, public: true}")
 			}},
+			{"gateway-own-hit", connections, func(b *testing.B, program string) contender {
+				return throughGateway(b, program, store, newKeySet(1000), ", cache: {ttl: 1h}")
+			}},
 		}
 		for _, way := range ways {
 			b.Run(store+"/"+way.name, func(b *testing.B) {
