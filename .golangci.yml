@@ -9,25 +9,25 @@ linters:
     depguard:
       rules:
         algorithm:
-          files: ["**/internal/algorithm/**"]
+          files: ["**/internal/limit/algorithm/**"]
           list-mode: strict
           allow: [$gostd]
         store:
-          files: ["**/internal/store/**"]
+          files: ["**/internal/limit/store/**"]
           deny:
-            - {pkg: github.com/weirhq/weir/internal/policy, desc: a store knows no policy}
-            - {pkg: github.com/weirhq/weir/internal/engine, desc: the engine calls the store}
+            - {pkg: github.com/weirhq/weir/internal/limit/policy, desc: a store knows no policy}
+            - {pkg: github.com/weirhq/weir/internal/limit/engine, desc: the engine calls the store}
         alone:
           files: ["**/breaker/**", "**/fallback/**", "!$test"]
           list-mode: strict
           allow: [$gostd]
         engine:
-          files: ["**/internal/engine/**", "**/internal/policy/**", "**/internal/store/**"]
+          files: ["**/internal/limit/engine/**", "**/internal/limit/policy/**", "**/internal/limit/store/**"]
           deny:
-            - {pkg: github.com/weirhq/weir/internal/wire, desc: the engine knows no way in}
+            - {pkg: github.com/weirhq/weir/internal/api/wire, desc: the engine knows no way in}
             - {pkg: github.com/weirhq/weir/internal/front, desc: the engine knows no way in}
         follow:
-          files: ["**/internal/follow/**", "**/internal/fleet/**", "!$test"]
+          files: ["**/internal/agent/follow/**", "**/internal/api/fleet/**", "!$test"]
           deny:
             - {pkg: github.com/weirhq/weir/internal/control, desc: a following node links no SQL}
         model:
@@ -35,10 +35,10 @@ linters:
           list-mode: strict
           allow: [$gostd, github.com/weirhq/weir/e2e/robustness/history]
         wiring:
-          files: ["!**/cmd/**", "!**/internal/cli/**", "!**/e2e/**", "!**/bench/**"]
+          files: ["!**/cmd/**", "!**/internal/app/cli/**", "!**/e2e/**", "!**/bench/**"]
           deny:
-            - {pkg: github.com/weirhq/weir/internal/server, desc: only the command starts a node}
-            - {pkg: github.com/weirhq/weir/internal/cli$, desc: only main runs the command}
+            - {pkg: github.com/weirhq/weir/internal/app/server, desc: only the command starts a node}
+            - {pkg: github.com/weirhq/weir/internal/app/cli$, desc: only main runs the command}
   exclusions:
     presets: [std-error-handling]
 formatters:

@@ -10,10 +10,10 @@ import (
 	"sync"
 	"time"
 
-	"github.com/weirhq/weir/internal/client"
-	"github.com/weirhq/weir/internal/engine"
-	"github.com/weirhq/weir/internal/event"
-	"github.com/weirhq/weir/internal/wire"
+	"github.com/weirhq/weir/internal/api/client"
+	"github.com/weirhq/weir/internal/api/wire"
+	"github.com/weirhq/weir/internal/base/event"
+	"github.com/weirhq/weir/internal/limit/engine"
 )
 
 // Remote configures a limiter that asks nodes. Nodes and OnFailure are required.

@@ -10,9 +10,9 @@ import (
 	"path/filepath"
 	"time"
 
-	"github.com/weirhq/weir/internal/client"
-	"github.com/weirhq/weir/internal/engine"
-	"github.com/weirhq/weir/internal/follow"
+	"github.com/weirhq/weir/internal/agent/follow"
+	"github.com/weirhq/weir/internal/api/client"
+	"github.com/weirhq/weir/internal/limit/engine"
 )
 
 // Control names a control plane for a limiter to follow. The limiter still decides

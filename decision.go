@@ -3,7 +3,7 @@ package weir
 import (
 	"time"
 
-	"github.com/weirhq/weir/internal/engine"
+	"github.com/weirhq/weir/internal/limit/engine"
 )
 
 // Reason says why a request was admitted or denied. Later versions may add more.

@@ -4,9 +4,9 @@ import (
 	"maps"
 	"net/http"
 
-	"github.com/weirhq/weir/internal/engine"
-	"github.com/weirhq/weir/internal/extract"
-	"github.com/weirhq/weir/internal/wire"
+	"github.com/weirhq/weir/internal/api/wire"
+	"github.com/weirhq/weir/internal/limit/engine"
+	"github.com/weirhq/weir/internal/limit/httpattrs"
 )
 
 // RequestFrom makes a Request of an end user's HTTP request, by the policy's
@@ -18,7 +18,7 @@ import (
 // with a zero byte. [Limiter.Allow] then fails if a limit that applies needs that
 // attribute, unless the caller has appended a value for it.
 func (l *Limiter) RequestFrom(r *http.Request) (request Request, err error) {
-	var x *extract.Extractor
+	var x *httpattrs.Extractor
 	if l.remote == nil {
 		x = l.policy.Extractor()
 	} else if x, err = l.remote.extractor(r.Context()); x == nil {
@@ -34,7 +34,7 @@ func (l *Limiter) RequestFrom(r *http.Request) (request Request, err error) {
 // a limit needs and that cannot be read, 400 for another fault of the request,
 // and else a 5xx that does not give the cause away.
 func WriteError(w http.ResponseWriter, err error) {
-	wire.NewProblem(extract.StatusOf(err)).Send(w)
+	wire.NewProblem(httpattrs.StatusOf(err)).Send(w)
 }
 
 // httpAnswer is what only a decision on an end user's request keeps.

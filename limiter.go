@@ -10,15 +10,15 @@ import (
 	"sync"
 	"time"
 
-	"github.com/weirhq/weir/internal/engine"
-	"github.com/weirhq/weir/internal/event"
-	"github.com/weirhq/weir/internal/follow"
-	"github.com/weirhq/weir/internal/live"
-	"github.com/weirhq/weir/internal/nodefile"
-	"github.com/weirhq/weir/internal/policy"
-	"github.com/weirhq/weir/internal/region"
-	"github.com/weirhq/weir/internal/store/open"
-	"github.com/weirhq/weir/internal/wire"
+	"github.com/weirhq/weir/internal/agent/follow"
+	"github.com/weirhq/weir/internal/api/wire"
+	"github.com/weirhq/weir/internal/base/event"
+	"github.com/weirhq/weir/internal/base/nodefile"
+	"github.com/weirhq/weir/internal/limit/engine"
+	"github.com/weirhq/weir/internal/limit/policy"
+	"github.com/weirhq/weir/internal/limit/region"
+	"github.com/weirhq/weir/internal/limit/reload"
+	"github.com/weirhq/weir/internal/limit/store/open"
 )
 
 // Config configures a limiter that decides in this process. It needs a Policy or a Control.
@@ -59,7 +59,7 @@ type Limiter struct {
 	// One of engine and remote is set. An interface would move every Request to the heap.
 	engine   *engine.Engine
 	remote   *remote
-	policy   *live.Policy
+	policy   *reload.Policy
 	follower *follow.Follower
 	dialect  wire.Dialect
 	tickets  redeemer
@@ -110,7 +110,7 @@ func New(config Config) (*Limiter, error) {
 	if follower != nil {
 		options.Observer = follower.Activity
 	}
-	current, err := live.Start(options)
+	current, err := reload.Start(options)
 	l := &Limiter{engine: current.Engine, policy: current, follower: follower, dialect: dialect, tickets: current.Engine, close: sync.OnceValue(func() error {
 		if follower != nil {
 			follower.Stop()

@@ -13,7 +13,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/weirhq/weir/internal/front/httpapi"
+	"github.com/weirhq/weir/internal/frontend/httpapi"
 	"github.com/weirhq/weir/internal/testenv"
 )
 
@@ -209,14 +209,14 @@ func TestCacheLinksNoBackend(t *testing.T) {
 	if err != nil || !strings.Contains(string(deps), "otter") {
 		t.Fatalf("go list: %v", err)
 	}
-	if found := regexp.MustCompile(`(?m)^.*(rueidis|sqlite|pgx|weir/queue|weir/internal/(engine|policy|store|jobs)\b).*`).FindAllString(string(deps), -1); found != nil {
+	if found := regexp.MustCompile(`(?m)^.*(rueidis|sqlite|pgx|weir/queue|weir/internal/(limit|queue)\b).*`).FindAllString(string(deps), -1); found != nil {
 		t.Fatalf("the cache links %q", found)
 	}
 }
 
 func TestQueueLinksNoBackend(t *testing.T) {
 	deps, err := exec.CommandContext(t.Context(), "go", "list", "-deps", "./queue").Output()
-	if err != nil || !strings.Contains(string(deps), "internal/jobs") {
+	if err != nil || !strings.Contains(string(deps), "internal/queue/jobs") {
 		t.Fatalf("go list: %v", err)
 	}
 	if found := regexp.MustCompile(`(?m)^.*(rueidis|sqlite|pgx|nats|franz-go|grpc).*`).FindAllString(string(deps), -1); found != nil {
@@ -226,10 +226,10 @@ func TestQueueLinksNoBackend(t *testing.T) {
 
 func TestRootPackageLinksNoServers(t *testing.T) {
 	deps, err := exec.CommandContext(t.Context(), "go", "list", "-deps", ".").Output()
-	if err != nil || !strings.Contains(string(deps), "internal/engine") {
+	if err != nil || !strings.Contains(string(deps), "internal/limit/engine") {
 		t.Fatalf("go list: %v", err)
 	}
-	heavy := regexp.MustCompile(`(?m)^(database/sql$|.*(grpc|sqlite|pgx|nats|franz-go|prometheus|opentelemetry|cobra|tiktoken|weir/internal/(front|server|cli|console|control|testenv)\b)).*`)
+	heavy := regexp.MustCompile(`(?m)^(database/sql$|.*(grpc|sqlite|pgx|nats|franz-go|prometheus|opentelemetry|cobra|tiktoken|weir/internal/(frontend|gateway|app|tools|control|testenv)\b)).*`)
 	if found := heavy.FindAllString(string(deps), -1); found != nil {
 		t.Fatalf("the root package links %q", found)
 	}

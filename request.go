@@ -1,8 +1,8 @@
 package weir
 
 import (
-	"github.com/weirhq/weir/internal/amount"
-	"github.com/weirhq/weir/internal/engine"
+	"github.com/weirhq/weir/internal/limit/amount"
+	"github.com/weirhq/weir/internal/limit/engine"
 )
 
 // Request is what a limiter decides. Building one allocates nothing.

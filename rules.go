@@ -7,9 +7,9 @@ import (
 	"sync"
 	"time"
 
-	"github.com/weirhq/weir/internal/client"
-	"github.com/weirhq/weir/internal/event"
-	"github.com/weirhq/weir/internal/extract"
+	"github.com/weirhq/weir/internal/api/client"
+	"github.com/weirhq/weir/internal/base/event"
+	"github.com/weirhq/weir/internal/limit/httpattrs"
 )
 
 const (
@@ -22,7 +22,7 @@ const (
 // nodeRules is a node's rules for attributes. The last ones fetched outlive its outage.
 type nodeRules struct {
 	mu      sync.Mutex
-	current *extract.Extractor
+	current *httpattrs.Extractor
 	err     error
 	due     time.Time
 	// fetching is nil unless a fetch is in progress, and is closed at its end.
@@ -31,7 +31,7 @@ type nodeRules struct {
 
 // extractor waits only if there are no rules yet. It gives neither them nor an
 // error if no node answers.
-func (r *remote) extractor(ctx context.Context) (*extract.Extractor, error) {
+func (r *remote) extractor(ctx context.Context) (*httpattrs.Extractor, error) {
 	rules := &r.rules
 	rules.mu.Lock()
 	defer rules.mu.Unlock()
@@ -54,11 +54,11 @@ func (r *remote) extractor(ctx context.Context) (*extract.Extractor, error) {
 }
 
 // fetchRules is bounded by the client's timeout.
-func (r *remote) fetchRules(previous *extract.Extractor) {
-	var x *extract.Extractor
+func (r *remote) fetchRules(previous *httpattrs.Extractor) {
+	var x *httpattrs.Extractor
 	sources, err := r.client.Rules(context.Background())
 	if err == nil {
-		x, err = extract.New(sources, previous, r.health.Events.Failure(event.KeysUnavailable))
+		x, err = httpattrs.New(sources, previous, r.health.Events.Failure(event.KeysUnavailable))
 	}
 	r.health.Note(err)
 	rules := &r.rules

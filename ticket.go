@@ -6,7 +6,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/weirhq/weir/internal/engine"
+	"github.com/weirhq/weir/internal/limit/engine"
 )
 
 // ErrExpired says that a decision can no longer be settled or renewed, so its

@@ -13,8 +13,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/weirhq/weir/internal/replay"
 	"github.com/weirhq/weir/internal/testenv"
+	"github.com/weirhq/weir/internal/tools/replay"
 )
 
 const replayPolicy = `limits:

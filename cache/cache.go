@@ -13,7 +13,7 @@ import (
 	"regexp"
 	"time"
 
-	"github.com/weirhq/weir/internal/tiers"
+	"github.com/weirhq/weir/internal/cache/tiers"
 )
 
 // ErrNotFound is a loader's answer for a key that does not exist. Unlike any other error, it is cached.

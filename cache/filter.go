@@ -6,7 +6,7 @@ import (
 	"errors"
 	"time"
 
-	"github.com/weirhq/weir/internal/tiers"
+	"github.com/weirhq/weir/internal/cache/tiers"
 )
 
 // FilterOptions configure a [Filter]. List is required.

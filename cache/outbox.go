@@ -13,7 +13,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/weirhq/weir/internal/sleep"
+	"github.com/weirhq/weir/internal/base/sleep"
 )
 
 const (

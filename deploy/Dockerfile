@@ -6,7 +6,7 @@ RUN go mod download
 COPY . .
 ARG TARGETOS TARGETARCH VERSION
 RUN CGO_ENABLED=0 GOOS=$TARGETOS GOARCH=$TARGETARCH \
-    go build -trimpath -ldflags "-s -w -X github.com/weirhq/weir/internal/release.stamped=$VERSION" -o /out/weir ./cmd/weir \
+    go build -trimpath -ldflags "-s -w -X github.com/weirhq/weir/internal/base/buildinfo.stamped=$VERSION" -o /out/weir ./cmd/weir \
  && mkdir -p /out/writable/var/lib/weir /out/writable/tmp
 
 FROM scratch

@@ -9,8 +9,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/weirhq/weir/internal/api/wire"
 	"github.com/weirhq/weir/internal/testenv"
-	"github.com/weirhq/weir/internal/wire"
 )
 
 // awaitExact repeats a check until the store itself answers it, and returns that answer.

@@ -8,8 +8,8 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/weirhq/weir/internal/api/wire"
 	"github.com/weirhq/weir/internal/testenv"
-	"github.com/weirhq/weir/internal/wire"
 )
 
 // refused runs a command that must fail, and gives all that it printed.

@@ -14,7 +14,7 @@ import (
 	"time"
 
 	"github.com/weirhq/weir/internal/control"
-	"github.com/weirhq/weir/internal/policy"
+	"github.com/weirhq/weir/internal/limit/policy"
 	"github.com/weirhq/weir/internal/testenv"
 )
 

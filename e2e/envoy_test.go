@@ -23,8 +23,8 @@ import (
 	"google.golang.org/protobuf/encoding/protojson"
 	"google.golang.org/protobuf/proto"
 
+	"github.com/weirhq/weir/internal/base/tlsconfig"
 	"github.com/weirhq/weir/internal/testenv"
-	"github.com/weirhq/weir/internal/tlsfiles"
 )
 
 // address is where the node listens for a purpose.
@@ -151,7 +151,7 @@ func TestEnvironmentOfEnvoyRateLimit(t *testing.T) {
 	n := watchNode(t, cmd)
 	expect(t, "warnings", fmt.Sprint(regexp.MustCompile(`variable_ignored name=\w+`).FindAllString(n.Output(), -1)), "[variable_ignored name=STATSD_HOST]")
 
-	config, err := tlsfiles.Client(cert, cert, key)
+	config, err := tlsconfig.Client(cert, cert, key)
 	expect(t, "loading", err, nil)
 	conn, request := n.dial(config), fromJSON(t, edgeRequest, &rls.RateLimitRequest{})
 	_, err = rls.NewRateLimitServiceClient(conn).ShouldRateLimit(t.Context(), request)

@@ -9,8 +9,8 @@ import (
 	"sync/atomic"
 	"testing"
 
+	"github.com/weirhq/weir/internal/api/wire"
 	"github.com/weirhq/weir/internal/testenv"
-	"github.com/weirhq/weir/internal/wire"
 )
 
 func startFleet(t *testing.T, policy string) (nodes []*node) {

@@ -8,8 +8,8 @@ import (
 	"syscall"
 	"testing"
 
+	"github.com/weirhq/weir/internal/api/wire"
 	"github.com/weirhq/weir/internal/testenv"
-	"github.com/weirhq/weir/internal/wire"
 )
 
 const floodedPolicy = "limits: [{name: a, per: api_key, rate: 1000/365day}]"

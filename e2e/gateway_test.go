@@ -14,8 +14,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/weirhq/weir/internal/base/tlsconfig"
 	"github.com/weirhq/weir/internal/testenv"
-	"github.com/weirhq/weir/internal/tlsfiles"
 )
 
 func startBackend(t *testing.T, handler http.HandlerFunc) string {
@@ -173,7 +173,7 @@ func TestTheGatewayWithTLSReloadsAndShutsDownGracefully(t *testing.T) {
 	}
 	file := testenv.File(t, "gateway.yaml", source(""))
 	n := startNode(t, t.TempDir(), "--gateway", file, "--gateway-listen", "127.0.0.1:0", "--gateway-tls-cert", cert, "--gateway-tls-key", key)
-	trust, _ := tlsfiles.Client(cert, "", "")
+	trust, _ := tlsconfig.Client(cert, "", "")
 	client := &http.Client{Transport: &http.Transport{TLSClientConfig: trust, ForceAttemptHTTP2: true}}
 	defer client.CloseIdleConnections()
 	get := func(path string) string {

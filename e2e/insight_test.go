@@ -27,11 +27,11 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/weirhq/weir"
+	"github.com/weirhq/weir/internal/api/wire"
 	"github.com/weirhq/weir/internal/control"
-	"github.com/weirhq/weir/internal/engine"
-	"github.com/weirhq/weir/internal/policy"
+	"github.com/weirhq/weir/internal/limit/engine"
+	"github.com/weirhq/weir/internal/limit/policy"
 	"github.com/weirhq/weir/internal/testenv"
-	"github.com/weirhq/weir/internal/wire"
 )
 
 func (n *node) metricsText() string {

@@ -13,9 +13,9 @@ import (
 
 	"github.com/rogpeppe/go-internal/testscript"
 
-	"github.com/weirhq/weir/internal/cli"
+	"github.com/weirhq/weir/internal/api/wire"
+	"github.com/weirhq/weir/internal/app/cli"
 	"github.com/weirhq/weir/internal/testenv"
-	"github.com/weirhq/weir/internal/wire"
 )
 
 // TestMain puts this binary on the PATH as weir, so that under -race the nodes

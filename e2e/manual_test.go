@@ -12,9 +12,9 @@ import (
 
 	"github.com/rogpeppe/go-internal/txtar"
 
-	"github.com/weirhq/weir/internal/gatewayfile"
-	"github.com/weirhq/weir/internal/policy"
-	"github.com/weirhq/weir/internal/wire"
+	"github.com/weirhq/weir/internal/api/wire"
+	"github.com/weirhq/weir/internal/gateway/config"
+	"github.com/weirhq/weir/internal/limit/policy"
 )
 
 // example is a fenced block. Its name is its page's, and its number among those that were asked for there.
@@ -79,7 +79,7 @@ func TestManualsFilesAreValid(t *testing.T) {
 			switch file := wholeFile(e.text); {
 			case strings.HasPrefix(file, "typed_per_filter_config:"): // front/envoy holds this one to Envoy's schema
 			case strings.HasPrefix(file, "upstreams:"):
-				_, err := gatewayfile.Parse(dir, []byte(file))
+				_, err := config.Parse(dir, []byte(file))
 				expect(t, e.name, err, nil)
 			default:
 				_, err := policy.ParseIn(dir, []byte(file))

@@ -22,8 +22,8 @@ import (
 
 	"github.com/redis/rueidis"
 
+	"github.com/weirhq/weir/internal/base/tlsconfig"
 	"github.com/weirhq/weir/internal/testenv"
-	"github.com/weirhq/weir/internal/tlsfiles"
 )
 
 // certificateFor writes a certificate that has the name and no address, and is its own authority.
@@ -50,7 +50,7 @@ func portIn(address string) string { return address[strings.LastIndex(address, "
 
 // askOverTLS runs a command on a server whose certificate is for localhost, and gives its answer.
 func askOverTLS(t *testing.T, server *testenv.Redis, cert string, words ...string) string {
-	config := must(tlsfiles.Client(cert, "", ""))(t)
+	config := must(tlsconfig.Client(cert, "", ""))(t)
 	config.ServerName = "localhost"
 	client := must(rueidis.NewClient(rueidis.ClientOption{InitAddress: []string{server.Address}, TLSConfig: config, ForceSingleClient: true, DisableCache: true}))(t)
 	defer client.Close()

@@ -12,7 +12,7 @@ import (
 	"github.com/santhosh-tekuri/jsonschema/v6"
 	"go.yaml.in/yaml/v4"
 
-	"github.com/weirhq/weir/internal/policy"
+	"github.com/weirhq/weir/internal/limit/policy"
 )
 
 // schemaFault is what an editor would say of a policy.

@@ -9,9 +9,9 @@ import (
 	"syscall"
 	"testing"
 
+	"github.com/weirhq/weir/internal/api/wire"
+	"github.com/weirhq/weir/internal/base/tlsconfig"
 	"github.com/weirhq/weir/internal/testenv"
-	"github.com/weirhq/weir/internal/tlsfiles"
-	"github.com/weirhq/weir/internal/wire"
 )
 
 func TestStarterPolicyAndCheckNeedNoFlags(t *testing.T) {
@@ -111,7 +111,7 @@ func TestTokenAndClientCertificates(t *testing.T) {
 	expect(t, "without a certificate", check("--ca", cert, "--token", "secret"), false)
 	expect(t, "without trust in the node", check("--client-cert", cert, "--client-key", key, "--token", "secret"), false)
 
-	config, err := tlsfiles.Client(cert, cert, key)
+	config, err := tlsconfig.Client(cert, cert, key)
 	expect(t, "loading", err, nil)
 	n.client.Transport.(*http.Transport).TLSClientConfig = config
 	status, _ := n.send(http.MethodPost, wire.CheckPath, "{}")

@@ -11,16 +11,16 @@ import (
 
 	"github.com/weirhq/weir/cache"
 	"github.com/weirhq/weir/cache/rediscache"
-	"github.com/weirhq/weir/internal/amount"
-	"github.com/weirhq/weir/internal/engine"
-	"github.com/weirhq/weir/internal/envoyconfig"
-	"github.com/weirhq/weir/internal/front/envoy"
-	"github.com/weirhq/weir/internal/policy"
-	"github.com/weirhq/weir/internal/store"
-	"github.com/weirhq/weir/internal/store/memory"
-	"github.com/weirhq/weir/internal/store/redis"
+	"github.com/weirhq/weir/internal/base/filewatch"
+	"github.com/weirhq/weir/internal/frontend/envoy"
+	"github.com/weirhq/weir/internal/frontend/envoyconfig"
+	"github.com/weirhq/weir/internal/limit/amount"
+	"github.com/weirhq/weir/internal/limit/engine"
+	"github.com/weirhq/weir/internal/limit/policy"
+	"github.com/weirhq/weir/internal/limit/store"
+	"github.com/weirhq/weir/internal/limit/store/memory"
+	"github.com/weirhq/weir/internal/limit/store/redis"
 	"github.com/weirhq/weir/internal/testenv"
-	"github.com/weirhq/weir/internal/watch"
 )
 
 // storedPolicy has each algorithm, and each form of key.
@@ -52,7 +52,7 @@ func openCounters(t *testing.T, s store.Store) counters {
 	e := engine.New(engine.Options{Store: s, Policy: must(policy.Parse([]byte(storedPolicy)))(t), Clock: clockAt(0)})
 	t.Cleanup(func() { e.Close(); expect(t, "closing", s.Close(), nil) })
 	c := counters{t, e, envoy.New(envoy.Options{Engine: e})}
-	c.envoy.SetConfig(must(envoyconfig.Parse([]watch.File{{Content: []byte("{domain: d, descriptors: [{key: k, rate_limit: {unit: hour, requests_per_unit: 100}}]}")}}, false))(t))
+	c.envoy.SetConfig(must(envoyconfig.Parse([]filewatch.File{{Content: []byte("{domain: d, descriptors: [{key: k, rate_limit: {unit: hour, requests_per_unit: 100}}]}")}}, false))(t))
 	return c
 }
 

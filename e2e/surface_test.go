@@ -20,9 +20,9 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
-	"github.com/weirhq/weir/internal/cli"
-	"github.com/weirhq/weir/internal/gatewayfile"
-	"github.com/weirhq/weir/internal/policy"
+	"github.com/weirhq/weir/internal/app/cli"
+	"github.com/weirhq/weir/internal/gateway/config"
+	"github.com/weirhq/weir/internal/limit/policy"
 )
 
 var update = flag.Bool("update", false, "add what is new to api.txt")
@@ -159,7 +159,7 @@ func (l listing) addCommand(cmd *cobra.Command) {
 
 // addRoutes reads the description that other tests hold each route and answer to.
 func (l listing) addRoutes(t *testing.T) {
-	api := must(openapi3.NewLoader().LoadFromFile("../internal/front/httpapi/openapi.yaml"))(t)
+	api := must(openapi3.NewLoader().LoadFromFile("../internal/frontend/httpapi/openapi.yaml"))(t)
 	for name, schema := range api.Components.Schemas {
 		l.addSchema("json "+name, &openapi3.SchemaRef{Value: schema.Value})
 	}
@@ -231,13 +231,15 @@ func (l listing) addMetrics(t *testing.T) {
 // addHeaders takes Weir's own from the code, since the gateway's are in no description.
 func (l listing) addHeaders(t *testing.T) {
 	header := regexp.MustCompile(`"((?:Weir|X-RateLimit)-[A-Za-z-]+|/_weir/\w+/)"`)
-	for _, file := range slices.Concat(must(filepath.Glob("../internal/*/*.go"))(t), must(filepath.Glob("../internal/front/*/*.go"))(t)) {
-		for _, name := range header.FindAllStringSubmatch(readText(t, file), -1) {
-			if !strings.HasSuffix(file, "_test.go") {
+	err := filepath.WalkDir("../internal", func(file string, _ fs.DirEntry, err error) error {
+		if strings.HasSuffix(file, ".go") && !strings.HasSuffix(file, "_test.go") {
+			for _, name := range header.FindAllStringSubmatch(readText(t, file), -1) {
 				l.add("http", name[1])
 			}
 		}
-	}
+		return err
+	})
+	expect(t, "reading the source", err, nil)
 }
 
 // Each has ? for a map of that kind.
@@ -271,7 +273,7 @@ func parsePolicy(source []byte) error {
 }
 
 func parseGateway(source []byte) error {
-	_, err := gatewayfile.Parse("", source)
+	_, err := config.Parse("", source)
 	return err
 }
 

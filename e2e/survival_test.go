@@ -8,8 +8,8 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/weirhq/weir/internal/api/wire"
 	"github.com/weirhq/weir/internal/testenv"
-	"github.com/weirhq/weir/internal/wire"
 )
 
 func awaitStatus(t *testing.T, dir, pattern string) {

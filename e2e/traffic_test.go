@@ -8,8 +8,8 @@ import (
 	"path/filepath"
 	"testing"
 
-	"github.com/weirhq/weir/internal/replay"
 	"github.com/weirhq/weir/internal/testenv"
+	"github.com/weirhq/weir/internal/tools/replay"
 )
 
 // TestRealTraffic needs logs that may not be passed on, with the counts that an

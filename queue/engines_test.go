@@ -19,9 +19,9 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/weirhq/weir/internal/broker"
+	"github.com/weirhq/weir/internal/base/tlsconfig"
+	"github.com/weirhq/weir/internal/queue/broker"
 	"github.com/weirhq/weir/internal/testenv"
-	"github.com/weirhq/weir/internal/tlsfiles"
 	"github.com/weirhq/weir/queue"
 	"github.com/weirhq/weir/queue/embedded"
 	"github.com/weirhq/weir/queue/jetstream"
@@ -145,7 +145,7 @@ func TestConformance(t *testing.T) {
 
 func TestTLSAndAccounts(t *testing.T) {
 	cert, key := testenv.Certificate(t)
-	serverTLS := func() *tls.Config { return must[*tls.Config](t)(tlsfiles.Server("", cert, key)) }
+	serverTLS := func() *tls.Config { return must[*tls.Config](t)(tlsconfig.Server("", cert, key)) }
 	nats := startNATS(t, server.Options{TLSConfig: serverTLS(), TLSTimeout: 30, AuthTimeout: 30, Username: "u", Password: "p@ss/word"}).Addr().String()
 	cluster, brokers := startKafka(t, kfake.NumBrokers(1), kfake.TLS(serverTLS()), kfake.EnableSASL(),
 		kfake.Superuser("PLAIN", "u", "p@ss/word"), kfake.Superuser("SCRAM-SHA-256", "u", "p@ss/word"), kfake.Superuser("SCRAM-SHA-512", "u", "p@ss/word"))

@@ -12,8 +12,8 @@ import (
 	"regexp"
 	"time"
 
-	"github.com/weirhq/weir/internal/broker"
-	"github.com/weirhq/weir/internal/jobs"
+	"github.com/weirhq/weir/internal/queue/broker"
+	"github.com/weirhq/weir/internal/queue/jobs"
 )
 
 var (

@@ -9,8 +9,8 @@ import (
 	"time"
 
 	"github.com/weirhq/weir/breaker"
-	"github.com/weirhq/weir/internal/jobs"
-	"github.com/weirhq/weir/internal/store"
+	"github.com/weirhq/weir/internal/limit/store"
+	"github.com/weirhq/weir/internal/queue/jobs"
 )
 
 // Shared lets the workers of many processes keep one pace. Package redispace opens one.

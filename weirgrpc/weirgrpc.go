@@ -22,10 +22,10 @@ import (
 	"google.golang.org/protobuf/types/known/durationpb"
 
 	"github.com/weirhq/weir"
-	"github.com/weirhq/weir/internal/admitted"
-	"github.com/weirhq/weir/internal/engine"
-	"github.com/weirhq/weir/internal/extract"
-	"github.com/weirhq/weir/internal/wire"
+	"github.com/weirhq/weir/internal/api/wire"
+	"github.com/weirhq/weir/internal/limit/engine"
+	"github.com/weirhq/weir/internal/limit/httpattrs"
+	"github.com/weirhq/weir/internal/middleware"
 )
 
 // Options configure the interceptors. The zero value is usable.
@@ -57,7 +57,7 @@ func StreamInterceptor(limiter *weir.Limiter, options Options) grpc.StreamServer
 
 // DecisionFrom is the decision that admitted the call, for a handler to settle
 // an estimate with. Outside the interceptors it is the zero one.
-func DecisionFrom(ctx context.Context) weir.Decision { return admitted.From(ctx) }
+func DecisionFrom(ctx context.Context) weir.Decision { return middleware.From(ctx) }
 
 type admittedStream struct {
 	grpc.ServerStream
@@ -86,7 +86,7 @@ func (o *Options) run(ctx context.Context, limiter *weir.Limiter, method string,
 	if _ = grpc.SetHeader(ctx, answer); !d.Allowed { // that fails only outside a server
 		return denial(d)
 	}
-	if late := admitted.Run(ctx, d, func(ctx context.Context) int {
+	if late := middleware.Run(ctx, d, func(ctx context.Context) int {
 		err = handle(ctx)
 		return httpStatus(status.Code(err))
 	}); late != nil {
@@ -127,6 +127,6 @@ func failure(err error) error {
 	if errors.Is(err, context.Canceled) || errors.Is(err, context.DeadlineExceeded) {
 		return status.FromContextError(err).Err()
 	}
-	code, detail := extract.StatusOf(err)
+	code, detail := httpattrs.StatusOf(err)
 	return status.Error(codeOf(code), detail)
 }

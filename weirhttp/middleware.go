@@ -9,7 +9,7 @@ import (
 	"github.com/felixge/httpsnoop"
 
 	"github.com/weirhq/weir"
-	"github.com/weirhq/weir/internal/admitted"
+	"github.com/weirhq/weir/internal/middleware"
 )
 
 // Options configure [Middleware]. The zero value is usable.
@@ -33,7 +33,7 @@ func Middleware(limiter *weir.Limiter, options Options) func(http.Handler) http.
 			switch d.SetHeaders(w.Header()); {
 			case err != nil:
 			case d.Allowed:
-				err = admitted.Run(r.Context(), d, func(ctx context.Context) int {
+				err = middleware.Run(r.Context(), d, func(ctx context.Context) int {
 					if d.Hold() == 0 {
 						next.ServeHTTP(w, r.WithContext(ctx))
 						return 0
@@ -65,4 +65,4 @@ func (o *Options) decide(limiter *weir.Limiter, r *http.Request) (weir.Decision,
 
 // DecisionFrom is the decision that admitted the request, for a handler to
 // settle an estimate with. Outside the middleware it is the zero one.
-func DecisionFrom(ctx context.Context) weir.Decision { return admitted.From(ctx) }
+func DecisionFrom(ctx context.Context) weir.Decision { return middleware.From(ctx) }

@@ -13,10 +13,10 @@ import (
 	"time"
 
 	"github.com/weirhq/weir"
-	"github.com/weirhq/weir/internal/engine"
-	"github.com/weirhq/weir/internal/front/httpapi"
-	"github.com/weirhq/weir/internal/policy"
-	"github.com/weirhq/weir/internal/store/memory"
+	"github.com/weirhq/weir/internal/frontend/httpapi"
+	"github.com/weirhq/weir/internal/limit/engine"
+	"github.com/weirhq/weir/internal/limit/policy"
+	"github.com/weirhq/weir/internal/limit/store/memory"
 	"github.com/weirhq/weir/internal/testenv"
 )
 

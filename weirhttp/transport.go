@@ -13,8 +13,8 @@ import (
 	"time"
 
 	"github.com/weirhq/weir"
-	"github.com/weirhq/weir/internal/admitted"
-	"github.com/weirhq/weir/internal/sleep"
+	"github.com/weirhq/weir/internal/base/sleep"
+	"github.com/weirhq/weir/internal/middleware"
 )
 
 // TransportOptions configure [NewTransport]. The zero value is usable.
@@ -138,7 +138,7 @@ func (t *transport) awaitTurn(r *http.Request, host *host) (weir.Decision, error
 
 // send holds any permits until the response's body ends.
 func (t *transport) send(r *http.Request, d weir.Decision) (*http.Response, error) {
-	end := admitted.Keep(r.Context(), d)
+	end := middleware.Keep(r.Context(), d)
 	response, err := t.Base.RoundTrip(r)
 	switch {
 	case err != nil:

@@ -7,8 +7,8 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/weirhq/weir/internal/tiers"
-	"github.com/weirhq/weir/internal/tiers/redistier"
+	"github.com/weirhq/weir/internal/cache/redistier"
+	"github.com/weirhq/weir/internal/cache/tiers"
 )
 
 // Options configure a [Store]. URL is required.

@@ -5,7 +5,7 @@ import (
 	"os"
 	_ "time/tzdata" // a policy's timezone must work on a machine without the database
 
-	"github.com/weirhq/weir/internal/cli"
+	"github.com/weirhq/weir/internal/app/cli"
 )
 
 func main() { os.Exit(cli.Main()) }

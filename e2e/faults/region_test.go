@@ -15,14 +15,14 @@ import (
 	"time"
 
 	"github.com/weirhq/weir"
-	"github.com/weirhq/weir/internal/gate"
+	"github.com/weirhq/weir/internal/base/faultproxy"
 	"github.com/weirhq/weir/internal/testenv"
 )
 
 // site is a region: its own Redis, and two limiters of which the first answers the others.
 type site struct {
 	redis    *testenv.Redis
-	gate     *gate.Gate
+	gate     *faultproxy.Gate
 	limiters []*weir.Limiter
 	turn     int
 }

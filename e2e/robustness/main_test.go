@@ -14,7 +14,7 @@ import (
 
 	"github.com/rogpeppe/go-internal/testscript"
 
-	"github.com/weirhq/weir/internal/cli"
+	"github.com/weirhq/weir/internal/app/cli"
 )
 
 var (

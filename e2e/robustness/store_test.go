@@ -6,7 +6,7 @@ import (
 	"strings"
 
 	"github.com/weirhq/weir/e2e/robustness/history"
-	"github.com/weirhq/weir/internal/gate"
+	"github.com/weirhq/weir/internal/base/faultproxy"
 	"github.com/weirhq/weir/internal/testenv"
 )
 
@@ -17,7 +17,7 @@ type store struct {
 	primary *server
 	replica *server
 	// link carries the replication, and holds it back to make the replica lag.
-	link    *gate.Gate
+	link    *faultproxy.Gate
 	servers []*server
 	fault   history.Fault
 }

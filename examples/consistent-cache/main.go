@@ -21,8 +21,8 @@ import (
 	_ "github.com/jackc/pgx/v5/stdlib"
 
 	"github.com/weirhq/weir/cache"
-	"github.com/weirhq/weir/internal/gate"
-	"github.com/weirhq/weir/internal/sleep"
+	"github.com/weirhq/weir/internal/base/faultproxy"
+	"github.com/weirhq/weir/internal/base/sleep"
 )
 
 const nodes, items = 3, 200
@@ -47,7 +47,7 @@ type trial struct {
 
 // node reaches Redis through a gate that can cut it off, and gets a new shop after each crash.
 type node struct {
-	gate *gate.Gate
+	gate *faultproxy.Gate
 	shop atomic.Pointer[shop]
 }
 
@@ -65,7 +65,7 @@ func run(ctx context.Context, database, redis string, span time.Duration) (t *tr
 	}
 	var all [nodes]node
 	for i := range all {
-		if all[i].gate, err = gate.To(redis); err != nil {
+		if all[i].gate, err = faultproxy.To(redis); err != nil {
 			return nil, err
 		}
 		defer all[i].gate.Close()

@@ -13,8 +13,8 @@ import (
 	"sync"
 	"time"
 
-	"github.com/weirhq/weir/internal/audit"
-	"github.com/weirhq/weir/internal/token"
+	"github.com/weirhq/weir/internal/base/authtoken"
+	"github.com/weirhq/weir/internal/control/audit"
 )
 
 // details leaves out what is empty.
@@ -120,7 +120,7 @@ func (p *Plane) Refused(ctx context.Context, actor Actor, call RefusedCall) {
 	r.mu.Unlock()
 	if count <= refusalsInSpan {
 		_ = p.change(ctx, actor, func(t *tx) error {
-			t.audit("call_refused", storable(call.Route, maxNameSize), details{"status": call.Refusal.Status, "why": storable(token.Redact(call.Refusal.Detail), 500), "address": call.Address})
+			t.audit("call_refused", storable(call.Route, maxNameSize), details{"status": call.Refusal.Status, "why": storable(authtoken.Redact(call.Refusal.Detail), 500), "address": call.Address})
 			return nil
 		})
 	}

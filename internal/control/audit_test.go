@@ -7,8 +7,8 @@ import (
 	"strings"
 	"time"
 
-	"github.com/weirhq/weir/internal/engine"
-	"github.com/weirhq/weir/internal/fleet"
+	"github.com/weirhq/weir/internal/api/fleet"
+	"github.com/weirhq/weir/internal/limit/engine"
 )
 
 func reports(r *rig) {

@@ -18,7 +18,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/weirhq/weir/internal/nodefile"
+	"github.com/weirhq/weir/internal/base/nodefile"
 )
 
 // A backup is JSON Lines, the same for either database: a first line with its

@@ -8,7 +8,7 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/weirhq/weir/internal/policy"
+	"github.com/weirhq/weir/internal/limit/policy"
 )
 
 var baseMarkPattern = regexp.MustCompile(`(?m)^# weir: based on version (\d{1,15})\b.*$`)

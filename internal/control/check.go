@@ -4,8 +4,8 @@ import (
 	"context"
 	"errors"
 
-	"github.com/weirhq/weir/internal/policy"
-	"github.com/weirhq/weir/internal/yamlfile"
+	"github.com/weirhq/weir/internal/base/yamlfile"
+	"github.com/weirhq/weir/internal/limit/policy"
 )
 
 // Check is what proposing a document would find.

@@ -22,8 +22,8 @@ import (
 
 	"golang.org/x/sync/singleflight"
 
-	"github.com/weirhq/weir/internal/policy"
-	"github.com/weirhq/weir/internal/yamlfile"
+	"github.com/weirhq/weir/internal/base/yamlfile"
+	"github.com/weirhq/weir/internal/limit/policy"
 )
 
 // DefaultMaxExemption is the longest that a temporary exemption may last.

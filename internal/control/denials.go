@@ -10,10 +10,10 @@ import (
 	"strings"
 	"time"
 
-	"github.com/weirhq/weir/internal/engine"
-	"github.com/weirhq/weir/internal/fleet"
-	"github.com/weirhq/weir/internal/policy"
-	"github.com/weirhq/weir/internal/sleep"
+	"github.com/weirhq/weir/internal/api/fleet"
+	"github.com/weirhq/weir/internal/base/sleep"
+	"github.com/weirhq/weir/internal/limit/engine"
+	"github.com/weirhq/weir/internal/limit/policy"
 )
 
 const (

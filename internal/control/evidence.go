@@ -8,8 +8,8 @@ import (
 	"slices"
 	"time"
 
-	"github.com/weirhq/weir/internal/evidence"
-	"github.com/weirhq/weir/internal/fleet"
+	"github.com/weirhq/weir/internal/api/fleet"
+	"github.com/weirhq/weir/internal/control/impact"
 )
 
 // DefaultWindow is how long before and after a version a report looks.
@@ -45,7 +45,7 @@ func (t *tx) lifeOf(number int64) (l life) {
 }
 
 // Evidence reports on a version. With 0 that is the one in canary, and else the enforced one.
-func (p *Plane) Evidence(ctx context.Context, number int64, window time.Duration) (r evidence.Report, err error) {
+func (p *Plane) Evidence(ctx context.Context, number int64, window time.Duration) (r impact.Report, err error) {
 	if window = cmp.Or(window, DefaultWindow); window < time.Minute {
 		return r, invalid("the window must be at least a minute")
 	}
@@ -57,7 +57,7 @@ func (p *Plane) Evidence(ctx context.Context, number int64, window time.Duration
 		if err != nil {
 			return err
 		}
-		r = evidence.Report{Version: v.Number, Comparisons: []evidence.Comparison{}, Notes: []string{}}
+		r = impact.Report{Version: v.Number, Comparisons: []impact.Comparison{}, Notes: []string{}}
 		l := t.lifeOf(v.Number)
 		switch {
 		case l.enforcedAt.IsZero():
@@ -73,21 +73,21 @@ func (p *Plane) Evidence(ctx context.Context, number int64, window time.Duration
 			outside := func(canary int64) bool { return canary != v.Number }
 			old, next := t.side(l.replaced, before.Add(-window), before, outside), t.side(v.Number, l.enforcedAt, l.enforcedAt.Add(window), outside)
 			t.narrowToLives(&old, &next, l)
-			r.Comparisons = append(r.Comparisons, evidence.Compare(evidence.BeforeAndAfter, old, next))
+			r.Comparisons = append(r.Comparisons, impact.Compare(impact.BeforeAndAfter, old, next))
 		}
 		if l.canaryFrom.IsZero() {
 			r.Notes = append(r.Notes, fmt.Sprintf("version %d has had no canary", v.Number))
 			return nil
 		}
 		to, during := cmp.Or(l.canaryTo, t.at), func(canary int64) bool { return canary == v.Number }
-		r.Comparisons = append(r.Comparisons, evidence.Compare(evidence.CanaryAndRest, t.side(v.Base, l.canaryFrom, to, during), t.side(v.Number, l.canaryFrom, to, during)))
+		r.Comparisons = append(r.Comparisons, impact.Compare(impact.CanaryAndRest, t.side(v.Base, l.canaryFrom, to, during), t.side(v.Number, l.canaryFrom, to, during)))
 		return nil
 	})
 	return r, err
 }
 
 // narrowToLives leaves out of the spans the time before the old version came, and after the next one went.
-func (t *tx) narrowToLives(old, next *evidence.Side, l life) {
+func (t *tx) narrowToLives(old, next *impact.Side, l life) {
 	if began := t.lifeOf(old.Version).enforcedAt; began.After(old.From) && !began.After(old.To) {
 		old.From = began
 	}
@@ -99,7 +99,7 @@ func (t *tx) narrowToLives(old, next *evidence.Side, l life) {
 }
 
 // side goes by the version that answered each request, so a period that spans a change counts for both.
-func (t *tx) side(version int64, from, to time.Time, takes func(canary int64) bool) evidence.Side {
+func (t *tx) side(version int64, from, to time.Time, takes func(canary int64) bool) impact.Side {
 	var sums fleet.Sums
 	add := func(key fleet.RowKey, counts *fleet.Counts) {
 		if key.Version == version && takes(key.Canary) {
@@ -120,5 +120,5 @@ func (t *tx) side(version int64, from, to time.Time, takes func(canary int64) bo
 	if to.After(t.at) {
 		to = t.at
 	}
-	return evidence.Side{Version: version, From: from, To: to, Rows: sums.Period(sums.Len()).Rows}
+	return impact.Side{Version: version, From: from, To: to, Rows: sums.Period(sums.Len()).Rows}
 }

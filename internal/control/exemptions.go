@@ -13,7 +13,7 @@ import (
 
 	"github.com/agnivade/levenshtein"
 
-	"github.com/weirhq/weir/internal/policy"
+	"github.com/weirhq/weir/internal/limit/policy"
 )
 
 // States of an exemption, besides proposed and rejected.

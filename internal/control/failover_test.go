@@ -3,7 +3,7 @@ package control
 import (
 	"testing"
 
-	"github.com/weirhq/weir/internal/fleet"
+	"github.com/weirhq/weir/internal/api/fleet"
 	"github.com/weirhq/weir/internal/testenv"
 )
 

@@ -4,8 +4,8 @@ import (
 	"context"
 	"slices"
 
-	"github.com/weirhq/weir/internal/fleet"
-	"github.com/weirhq/weir/internal/policy"
+	"github.com/weirhq/weir/internal/api/fleet"
+	"github.com/weirhq/weir/internal/limit/policy"
 )
 
 func (p *Plane) refuseInFileMode() error {

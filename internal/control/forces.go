@@ -7,8 +7,8 @@ import (
 	"slices"
 	"time"
 
-	"github.com/weirhq/weir/internal/fleet"
-	"github.com/weirhq/weir/internal/yamlfile"
+	"github.com/weirhq/weir/internal/api/fleet"
+	"github.com/weirhq/weir/internal/base/yamlfile"
 )
 
 const (

@@ -7,9 +7,9 @@ import (
 	"strings"
 	"time"
 
-	"github.com/weirhq/weir/internal/fleet"
-	"github.com/weirhq/weir/internal/policy"
-	"github.com/weirhq/weir/internal/token"
+	"github.com/weirhq/weir/internal/api/fleet"
+	"github.com/weirhq/weir/internal/base/authtoken"
+	"github.com/weirhq/weir/internal/limit/policy"
 )
 
 const withTable = `
@@ -125,10 +125,10 @@ func tokens(r *rig) {
 	r.refuses(409, "own admin token", failure(r.CreateToken(ctx, root, "admin", Viewer)))
 	r.refuses(400, "cannot be a token's name", failure(r.CreateToken(ctx, root, "(weir)", Viewer)))
 	r.refuses(400, "role must be", failure(r.CreateToken(ctx, root, "bob", "owner")))
-	must(r.open(r.options).RevokeToken(ctx, root, "sha256:"+token.Digest(made.Secret)))(r)
+	must(r.open(r.options).RevokeToken(ctx, root, "sha256:"+authtoken.Digest(made.Secret)))(r)
 	must(r.CreateToken(ctx, root, "ann", Viewer))(r)
 	r.refuses(401, "revoked", failure(r.Authenticate(ctx, made.Secret)))
-	r.refuses(401, "wrong", failure(r.Authenticate(ctx, token.Digest(made.Secret))))
+	r.refuses(401, "wrong", failure(r.Authenticate(ctx, authtoken.Digest(made.Secret))))
 	r.refuses(401, "send the token", failure(r.Authenticate(ctx, "")))
 }
 

@@ -5,7 +5,7 @@ import (
 	"database/sql"
 	"time"
 
-	"github.com/weirhq/weir/internal/fleet"
+	"github.com/weirhq/weir/internal/api/fleet"
 )
 
 // DefaultHistory is how long counts of traffic are kept.

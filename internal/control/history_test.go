@@ -7,8 +7,8 @@ import (
 	"net/http"
 	"time"
 
-	"github.com/weirhq/weir/internal/engine"
-	"github.com/weirhq/weir/internal/fleet"
+	"github.com/weirhq/weir/internal/api/fleet"
+	"github.com/weirhq/weir/internal/limit/engine"
 )
 
 // reporter is a node's reports, on the rig's clock.

@@ -10,10 +10,10 @@ import (
 	"time"
 	"unicode/utf8"
 
-	"github.com/weirhq/weir/internal/audit"
-	"github.com/weirhq/weir/internal/engine"
-	"github.com/weirhq/weir/internal/event"
-	"github.com/weirhq/weir/internal/fleet"
+	"github.com/weirhq/weir/internal/api/fleet"
+	"github.com/weirhq/weir/internal/base/event"
+	"github.com/weirhq/weir/internal/control/audit"
+	"github.com/weirhq/weir/internal/limit/engine"
 )
 
 const (

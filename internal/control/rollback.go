@@ -6,8 +6,8 @@ import (
 	"strings"
 	"sync"
 
-	"github.com/weirhq/weir/internal/fleet"
-	"github.com/weirhq/weir/internal/policy"
+	"github.com/weirhq/weir/internal/api/fleet"
+	"github.com/weirhq/weir/internal/limit/policy"
 )
 
 // RollbackRequest asks for a rollback.

@@ -9,8 +9,8 @@ import (
 	"strings"
 	"time"
 
-	"github.com/weirhq/weir/internal/fleet"
-	"github.com/weirhq/weir/internal/policy"
+	"github.com/weirhq/weir/internal/api/fleet"
+	"github.com/weirhq/weir/internal/limit/policy"
 )
 
 const (

@@ -14,7 +14,7 @@ import (
 	"modernc.org/sqlite"
 	sqlitecodes "modernc.org/sqlite/lib"
 
-	"github.com/weirhq/weir/internal/wholefile"
+	"github.com/weirhq/weir/internal/base/atomicfile"
 )
 
 // SQLiteName is the database's file in a data dir.
@@ -49,14 +49,14 @@ func (d database) createFile() error {
 		return nil
 	}
 	folder := filepath.Dir(d.file)
-	if err := wholefile.MakeFolder(folder); err != nil {
+	if err := atomicfile.MakeFolder(folder); err != nil {
 		return err
 	}
 	file, err := os.OpenFile(d.file, os.O_CREATE|os.O_WRONLY, 0o600)
 	if err != nil {
 		return err
 	}
-	return errors.Join(file.Close(), wholefile.SyncFolder(folder))
+	return errors.Join(file.Close(), atomicfile.SyncFolder(folder))
 }
 
 // canReadFrozen reports whether the database is SQLite, and its main file has every change.

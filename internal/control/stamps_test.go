@@ -5,21 +5,21 @@ import (
 	"net/http"
 	"time"
 
-	"github.com/weirhq/weir/internal/activity"
-	"github.com/weirhq/weir/internal/engine"
-	"github.com/weirhq/weir/internal/policy"
-	"github.com/weirhq/weir/internal/store/memory"
+	"github.com/weirhq/weir/internal/agent/stats"
+	"github.com/weirhq/weir/internal/limit/engine"
+	"github.com/weirhq/weir/internal/limit/policy"
+	"github.com/weirhq/weir/internal/limit/store/memory"
 )
 
 // denier is one run of a node, with a real engine and recorder.
 type denier struct {
 	reporter
-	recorder *activity.Recorder
+	recorder *stats.Recorder
 	engine   *engine.Engine
 }
 
 func (r *rig) startDenier(name, dataDir string, version int64, p Proposal) *denier {
-	d := &denier{reporter: reporter{rig: r, instance: name}, recorder: activity.New(activity.Options{Node: name, Region: "eu", History: true, DataDir: dataDir})}
+	d := &denier{reporter: reporter{rig: r, instance: name}, recorder: stats.New(stats.Options{Node: name, Region: "eu", History: true, DataDir: dataDir})}
 	r.Cleanup(d.recorder.Close)
 	counters := must(memory.Open(memory.Options{}))(r)
 	r.Cleanup(func() { _ = counters.Close() })

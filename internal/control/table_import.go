@@ -7,7 +7,7 @@ import (
 	"maps"
 	"slices"
 
-	"github.com/weirhq/weir/internal/policy"
+	"github.com/weirhq/weir/internal/limit/policy"
 )
 
 // Import is a CSV file of whole rows.

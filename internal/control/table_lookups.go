@@ -7,7 +7,7 @@ import (
 	"net/http"
 	"slices"
 
-	"github.com/weirhq/weir/internal/policy"
+	"github.com/weirhq/weir/internal/limit/policy"
 )
 
 // lookups are those that may come to read the table, the enforced one first. They

@@ -7,7 +7,7 @@ import (
 	"os"
 	"slices"
 
-	"github.com/weirhq/weir/internal/policy"
+	"github.com/weirhq/weir/internal/limit/policy"
 )
 
 // origin is the last change to the policy that a person or a file made, as the audit log has it.

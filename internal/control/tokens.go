@@ -9,7 +9,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/weirhq/weir/internal/token"
+	"github.com/weirhq/weir/internal/base/authtoken"
 )
 
 // Role says what a token may do.
@@ -63,14 +63,14 @@ type Token struct {
 // Authenticate gives an actor with no role along with a refusal.
 func (p *Plane) Authenticate(ctx context.Context, secret string) (a Actor, err error) {
 	if secret == "" {
-		return anonymous, refusal(http.StatusUnauthorized, "send the token in the %s header (--token, or WEIR_TOKEN)", token.Header)
+		return anonymous, refusal(http.StatusUnauthorized, "send the token in the %s header (--token, or WEIR_TOKEN)", authtoken.Header)
 	}
-	if token.Matches(secret, p.options.RootToken) {
+	if authtoken.Matches(secret, p.options.RootToken) {
 		return root, nil
 	}
 	var revokedAt time.Time
 	if err = p.Prepare(ctx); err == nil {
-		err = p.db.QueryRowContext(ctx, `SELECT name, role, revoked_at FROM tokens WHERE digest = $1`, token.Digest(secret)).Scan(&a.Name, &a.Role, asTime{&revokedAt})
+		err = p.db.QueryRowContext(ctx, `SELECT name, role, revoked_at FROM tokens WHERE digest = $1`, authtoken.Digest(secret)).Scan(&a.Name, &a.Role, asTime{&revokedAt})
 	}
 	if errors.Is(err, sql.ErrNoRows) {
 		return anonymous, refusal(http.StatusUnauthorized, "the token is wrong")
@@ -92,7 +92,7 @@ func (t *tx) tokens(where string, args ...any) []Token {
 // CreateToken may reuse a revoked token's name, which is then the same person.
 func (p *Plane) CreateToken(ctx context.Context, actor Actor, name string, role Role) (k Token, err error) {
 	switch {
-	case !tokenNamePattern.MatchString(name) || token.IsMade(name):
+	case !tokenNamePattern.MatchString(name) || authtoken.IsMade(name):
 		return k, invalid("%.64q cannot be a token's name; use up to 64 letters, digits or any of . _ - @ +", name)
 	case name == root.Name:
 		return k, conflict("the name %s is that of the node's own admin token; choose another", name)
@@ -103,8 +103,8 @@ func (p *Plane) CreateToken(ctx context.Context, actor Actor, name string, role 
 		if len(t.tokens(`name = $1 AND revoked_at = 0`, name)) > 0 {
 			return conflict("there is a token named %s; revoke it first", name)
 		}
-		k = Token{Name: name, Role: role, CreatedBy: actor.Name, CreatedAt: t.at, Secret: token.New()}
-		t.exec(`INSERT INTO tokens (digest, name, role, created_by, created_at, revoked_at) VALUES ($1, $2, $3, $4, $5, 0)`, token.Digest(k.Secret), name, string(role), actor.Name, asTime{&t.at})
+		k = Token{Name: name, Role: role, CreatedBy: actor.Name, CreatedAt: t.at, Secret: authtoken.New()}
+		t.exec(`INSERT INTO tokens (digest, name, role, created_by, created_at, revoked_at) VALUES ($1, $2, $3, $4, $5, 0)`, authtoken.Digest(k.Secret), name, string(role), actor.Name, asTime{&t.at})
 		t.audit("token_created", "token "+name, details{"role": role})
 		return nil
 	})

@@ -7,9 +7,9 @@ import (
 	"slices"
 	"time"
 
-	"github.com/weirhq/weir/internal/engine"
-	"github.com/weirhq/weir/internal/fleet"
-	"github.com/weirhq/weir/internal/policy"
+	"github.com/weirhq/weir/internal/api/fleet"
+	"github.com/weirhq/weir/internal/limit/engine"
+	"github.com/weirhq/weir/internal/limit/policy"
 )
 
 const (

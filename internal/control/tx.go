@@ -9,8 +9,8 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/weirhq/weir/internal/audit"
-	"github.com/weirhq/weir/internal/fleet"
+	"github.com/weirhq/weir/internal/api/fleet"
+	"github.com/weirhq/weir/internal/control/audit"
 )
 
 // head is the plane's row. It is stored data.

@@ -9,9 +9,9 @@ import (
 	"strings"
 	"time"
 
-	"github.com/weirhq/weir/internal/amount"
-	"github.com/weirhq/weir/internal/fleet"
-	"github.com/weirhq/weir/internal/yamlfile"
+	"github.com/weirhq/weir/internal/api/fleet"
+	"github.com/weirhq/weir/internal/base/yamlfile"
+	"github.com/weirhq/weir/internal/limit/amount"
 )
 
 const (

@@ -5,7 +5,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/weirhq/weir/internal/fleet"
+	"github.com/weirhq/weir/internal/api/fleet"
 )
 
 func usage(r *rig) {

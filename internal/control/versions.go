@@ -12,8 +12,8 @@ import (
 	"strings"
 	"time"
 
-	"github.com/weirhq/weir/internal/fleet"
-	"github.com/weirhq/weir/internal/policy"
+	"github.com/weirhq/weir/internal/api/fleet"
+	"github.com/weirhq/weir/internal/limit/policy"
 )
 
 // States of a version, besides the stages of a rollout. Some are an exemption's too.

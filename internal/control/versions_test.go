@@ -7,8 +7,8 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/weirhq/weir/internal/fleet"
-	"github.com/weirhq/weir/internal/policy"
+	"github.com/weirhq/weir/internal/api/fleet"
+	"github.com/weirhq/weir/internal/limit/policy"
 )
 
 func approval(r *rig) {

@@ -6,8 +6,8 @@ import (
 	"sync"
 	"time"
 
-	"github.com/weirhq/weir/internal/fleet"
-	"github.com/weirhq/weir/internal/sleep"
+	"github.com/weirhq/weir/internal/api/fleet"
+	"github.com/weirhq/weir/internal/base/sleep"
 )
 
 const (

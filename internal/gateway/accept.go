@@ -11,12 +11,12 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/weirhq/weir/internal/activity"
-	"github.com/weirhq/weir/internal/engine"
-	"github.com/weirhq/weir/internal/extract"
-	"github.com/weirhq/weir/internal/jobs"
-	"github.com/weirhq/weir/internal/policy"
-	"github.com/weirhq/weir/internal/wire"
+	"github.com/weirhq/weir/internal/agent/stats"
+	"github.com/weirhq/weir/internal/api/wire"
+	"github.com/weirhq/weir/internal/limit/engine"
+	"github.com/weirhq/weir/internal/limit/httpattrs"
+	"github.com/weirhq/weir/internal/limit/policy"
+	"github.com/weirhq/weir/internal/queue/jobs"
 )
 
 const (
@@ -96,7 +96,7 @@ func (x *exchange) refuseForNow(err error) {
 	x.w.Header().Set("Retry-After", strconv.Itoa(1+rand.IntN(5)))
 	x.w.Header().Set(causeHeader, cause)
 	if cause == "queue_full" && x.Activity != nil {
-		x.Activity.Answered(x.call.Labels(), activity.Answer{Shed: true})
+		x.Activity.Answered(x.call.Labels(), stats.Answer{Shed: true})
 	}
 	x.sendProblem(problem)
 }
@@ -158,7 +158,7 @@ func (x *exchange) storedHeader() http.Header {
 // They are always stored, since without them the upstream would carry out another operation.
 func (x *exchange) methodOverrideHeaders() (names []string) {
 	for name := range x.in.Header {
-		if extract.IsOverrideHeader(name) {
+		if httpattrs.IsOverrideHeader(name) {
 			names = append(names, name)
 		}
 	}

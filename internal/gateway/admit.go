@@ -10,13 +10,13 @@ import (
 	"strings"
 	"time"
 
-	"github.com/weirhq/weir/internal/engine"
-	"github.com/weirhq/weir/internal/extract"
-	"github.com/weirhq/weir/internal/keep"
+	"github.com/weirhq/weir/internal/api/wire"
+	"github.com/weirhq/weir/internal/base/sleep"
+	"github.com/weirhq/weir/internal/limit/engine"
+	"github.com/weirhq/weir/internal/limit/httpattrs"
+	"github.com/weirhq/weir/internal/limit/keepalive"
+	"github.com/weirhq/weir/internal/limit/policy"
 	"github.com/weirhq/weir/internal/llm"
-	"github.com/weirhq/weir/internal/policy"
-	"github.com/weirhq/weir/internal/sleep"
-	"github.com/weirhq/weir/internal/wire"
 )
 
 // smallBodyTime is how long a client has to send a body that the gateway reads itself.
@@ -58,7 +58,7 @@ func (x *exchange) serve() {
 		return
 	}
 	if d.Ticket != "" {
-		end := keep.Alive(r.Context(), exchangeTicket{keep.Of(x.Policy.Engine, d), x})
+		end := keepalive.Alive(r.Context(), exchangeTicket{keepalive.Of(x.Policy.Engine, d), x})
 		defer func() { end(x.finishStatus()) }()
 	}
 	if d.Delay > 0 && sleep.For(r.Context(), d.Delay) != nil {
@@ -112,7 +112,7 @@ func (x *exchange) tidyUp() {
 
 func (x *exchange) turnAway(err error) {
 	x.w.Header().Set(sourceHeader, string(fromNowhere))
-	if problem := wire.NewProblem(extract.StatusOf(err)); problem.Status == http.StatusServiceUnavailable {
+	if problem := wire.NewProblem(httpattrs.StatusOf(err)); problem.Status == http.StatusServiceUnavailable {
 		x.send(problem, time.Second)
 	} else {
 		x.send(problem, 0)
@@ -185,14 +185,14 @@ func (x *exchange) identify() error {
 		for _, name := range r.Require {
 			// A cache in front would give anyone what only some may have.
 			if x.personal = true; p.Vouched(e, name) == "" {
-				return &extract.Error{Status: http.StatusUnauthorized, Detail: "This request has no verified " + name + ": its key or token is missing, or is not known here."}
+				return &httpattrs.Error{Status: http.StatusUnauthorized, Detail: "This request has no verified " + name + ": its key or token is missing, or is not known here."}
 			}
 		}
 	}
 	// The policy may have changed since the route was held to it.
 	isProven := func(name string) bool { return p.IsProven(e, name) }
 	if x.route.Require != nil && x.route.LendsCredentials() && !slices.ContainsFunc(x.route.Require, isProven) {
-		return &extract.Error{Status: http.StatusUnauthorized, Detail: "This request's key cannot be verified, since the policy looks no keys up."}
+		return &httpattrs.Error{Status: http.StatusUnauthorized, Detail: "This request's key cannot be verified, since the policy looks no keys up."}
 	}
 	return nil
 }
@@ -220,7 +220,7 @@ func (x *exchange) finishStatus() int {
 
 // exchangeTicket also tells the engine when the upstream had the request and gave no answer.
 type exchangeTicket struct {
-	keep.Ticket
+	keepalive.Ticket
 	*exchange
 }
 

@@ -9,13 +9,13 @@ import (
 	"path/filepath"
 	"sync"
 
-	"github.com/weirhq/weir/internal/event"
-	"github.com/weirhq/weir/internal/gatewayfile"
-	"github.com/weirhq/weir/internal/httpcache"
-	"github.com/weirhq/weir/internal/pack"
-	"github.com/weirhq/weir/internal/tiers"
-	"github.com/weirhq/weir/internal/tiers/redistier"
-	"github.com/weirhq/weir/internal/watch"
+	"github.com/weirhq/weir/internal/base/binenc"
+	"github.com/weirhq/weir/internal/base/event"
+	"github.com/weirhq/weir/internal/base/filewatch"
+	"github.com/weirhq/weir/internal/cache/redistier"
+	"github.com/weirhq/weir/internal/cache/tiers"
+	"github.com/weirhq/weir/internal/gateway/config"
+	"github.com/weirhq/weir/internal/gateway/httpcache"
 )
 
 func (g *Gateway) buildCache(r, was *route) error {
@@ -27,7 +27,7 @@ func (g *Gateway) buildCache(r, was *route) error {
 	name := "route:" + r.Name
 	settings := fmt.Append(nil, r.Upstream.URL, r.Upstream.Query.Encode(), r.Upstream.Headers, r.Upstream.PreserveHost, r.Cache.Public)
 	for _, name := range r.Cache.IgnoreHeaders {
-		settings = pack.Text(settings, name)
+		settings = binenc.Text(settings, name)
 	}
 	r.keyBase = sha256.Sum256(settings)
 	r.recent.names.Store(was.recent.names.Load())
@@ -77,14 +77,14 @@ func (g *Gateway) shared() (tiers.Shared, error) {
 // filter also lists its ids anew when their file changes.
 type filter struct {
 	*tiers.Filter
-	source   gatewayfile.IDs
+	source   config.IDs
 	stop     context.CancelFunc
 	watching sync.WaitGroup
 }
 
-func (g *Gateway) newFilter(route, name string, ids gatewayfile.IDs, shared tiers.Shared) *filter {
+func (g *Gateway) newFilter(route, name string, ids config.IDs, shared tiers.Shared) *filter {
 	// The file may be large, so its size and time stand for its content.
-	file := watch.One(ids.File, func(path string) ([]byte, error) {
+	file := filewatch.One(ids.File, func(path string) ([]byte, error) {
 		info, err := os.Stat(path)
 		if err != nil {
 			return nil, err
@@ -106,7 +106,7 @@ func (g *Gateway) newFilter(route, name string, ids gatewayfile.IDs, shared tier
 	})}
 	var ctx context.Context
 	if ctx, f.stop = context.WithCancel(context.Background()); ids.File != "" {
-		f.watching.Go(func() { file.Follow(ctx, before, func([]watch.File, error) { f.Reload() }) })
+		f.watching.Go(func() { file.Follow(ctx, before, func([]filewatch.File, error) { f.Reload() }) })
 	}
 	return f
 }

@@ -9,7 +9,7 @@ import (
 	"os"
 	"path/filepath"
 
-	"github.com/weirhq/weir/internal/wholefile"
+	"github.com/weirhq/weir/internal/base/atomicfile"
 )
 
 // cacheRecordName is a file in the data dir, which is stored data: a JSON object with the paths of
@@ -43,7 +43,7 @@ func (g *Gateway) RecordCaches(isStart bool) error {
 	}
 	content, err = json.Marshal(now)
 	if err == nil {
-		err = wholefile.Write(file, content)
+		err = atomicfile.Write(file, content)
 	}
 	if err != nil {
 		return fmt.Errorf("record which routes have a cache: %w", err)

@@ -7,9 +7,9 @@ import (
 	"strconv"
 	"time"
 
-	"github.com/weirhq/weir/internal/adaptive"
-	"github.com/weirhq/weir/internal/httpcache"
-	"github.com/weirhq/weir/internal/tiers"
+	"github.com/weirhq/weir/internal/cache/tiers"
+	"github.com/weirhq/weir/internal/gateway/adaptive"
+	"github.com/weirhq/weir/internal/gateway/httpcache"
 )
 
 type entry = tiers.Entry[*httpcache.Answer]

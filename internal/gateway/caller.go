@@ -7,17 +7,17 @@ import (
 
 	"github.com/golang-jwt/jwt/v5"
 
-	"github.com/weirhq/weir/internal/extract"
-	"github.com/weirhq/weir/internal/jobs"
-	"github.com/weirhq/weir/internal/pack"
-	"github.com/weirhq/weir/internal/policy"
+	"github.com/weirhq/weir/internal/base/binenc"
+	"github.com/weirhq/weir/internal/limit/httpattrs"
+	"github.com/weirhq/weir/internal/limit/policy"
+	"github.com/weirhq/weir/internal/queue/jobs"
 )
 
 // once says whose key it is, and what a repeat must have too. Both leave out what may change before a retry. Stored keys depend on them.
 func (x *exchange) once(key string, s *storedRequest, caller []byte, basis callerBasis) *jobs.Once {
-	content := pack.Text(pack.Text(pack.Text(pack.Text(nil, s.method), s.path), s.query), s.body)
+	content := binenc.Text(binenc.Text(binenc.Text(binenc.Text(nil, s.method), s.path), s.query), s.body)
 	if x.route.Upstream.PreserveHost {
-		content = pack.Text(content, x.attribute("host"))
+		content = binenc.Text(content, x.attribute("host"))
 	}
 	content, _ = x.appendHeaders(content, x.route.Queue.Compared...)
 	for _, name := range x.methodOverrideHeaders() {
@@ -46,7 +46,7 @@ func (x *exchange) unknownHeaders() (names []string) {
 		isAttribute := slices.ContainsFunc(x.extractor.Sources(), func(s policy.Source) bool {
 			return s.Place == policy.Header && strings.EqualFold(s.Field, name)
 		})
-		if name != "Cookie" && !isAttribute && !extract.IsOverrideHeader(name) && x.route.Queue.MayNameCaller(name) {
+		if name != "Cookie" && !isAttribute && !httpattrs.IsOverrideHeader(name) && x.route.Queue.MayNameCaller(name) {
 			names = append(names, name)
 		}
 	}
@@ -80,11 +80,11 @@ func (x *exchange) caller() (text []byte, basis callerBasis) {
 	}
 	slices.Sort(names)
 	for _, name := range slices.Compact(names) {
-		text = pack.Text(pack.Text(text, name), x.attribute(name))
+		text = binenc.Text(binenc.Text(text, name), x.attribute(name))
 	}
 	// A JWT is renewed, and its subject stays.
 	if subject := x.subject(hasClaim); subject != "" {
-		return pack.Text(pack.Text(text, "(subject)"), subject), byIdentity
+		return binenc.Text(binenc.Text(text, "(subject)"), subject), byIdentity
 	} else if claimsUser {
 		return text, byIdentity
 	}
@@ -96,7 +96,7 @@ func (x *exchange) caller() (text []byte, basis callerBasis) {
 	if hasCookie || isGroup {
 		return text, byCookieOrGroup
 	}
-	return pack.Text(pack.Text(text, "ip"), x.attribute("ip")), byAddress
+	return binenc.Text(binenc.Text(text, "ip"), x.attribute("ip")), byAddress
 }
 
 // subject is that of a JWT which has been verified, or empty.
@@ -114,7 +114,7 @@ func (x *exchange) subject(hasClaim bool) string {
 func (x *exchange) appendHeaders(text []byte, names ...string) (_ []byte, hasAny bool) {
 	for _, name := range names {
 		if values := x.in.Header[name]; values != nil {
-			text, hasAny = pack.Text(pack.Text(text, name), strings.Join(values, "\n")), true
+			text, hasAny = binenc.Text(binenc.Text(text, name), strings.Join(values, "\n")), true
 		}
 	}
 	return text, hasAny

@@ -14,8 +14,8 @@ import (
 
 	"github.com/weirhq/weir/breaker"
 	"github.com/weirhq/weir/fallback"
-	"github.com/weirhq/weir/internal/adaptive"
-	"github.com/weirhq/weir/internal/jobs"
+	"github.com/weirhq/weir/internal/gateway/adaptive"
+	"github.com/weirhq/weir/internal/queue/jobs"
 )
 
 const (

@@ -11,11 +11,11 @@ import (
 
 	"github.com/weirhq/weir/breaker"
 	"github.com/weirhq/weir/fallback"
-	"github.com/weirhq/weir/internal/engine"
-	"github.com/weirhq/weir/internal/extract"
-	"github.com/weirhq/weir/internal/httpcache"
-	"github.com/weirhq/weir/internal/tiers"
-	"github.com/weirhq/weir/internal/wire"
+	"github.com/weirhq/weir/internal/api/wire"
+	"github.com/weirhq/weir/internal/cache/tiers"
+	"github.com/weirhq/weir/internal/gateway/httpcache"
+	"github.com/weirhq/weir/internal/limit/engine"
+	"github.com/weirhq/weir/internal/limit/httpattrs"
 )
 
 const (
@@ -41,7 +41,7 @@ type exchange struct {
 	w         http.ResponseWriter
 	in        *http.Request
 	call      *engine.Call
-	extractor *extract.Extractor
+	extractor *httpattrs.Extractor
 	path      string
 	priority  int
 	fromProxy bool

@@ -6,8 +6,8 @@ import (
 	"net/http"
 	"time"
 
-	"github.com/weirhq/weir/internal/httpcache"
-	"github.com/weirhq/weir/internal/tiers"
+	"github.com/weirhq/weir/internal/cache/tiers"
+	"github.com/weirhq/weir/internal/gateway/httpcache"
 )
 
 const (

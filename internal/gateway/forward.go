@@ -13,8 +13,8 @@ import (
 	"strings"
 	"time"
 
-	"github.com/weirhq/weir/internal/extract"
-	"github.com/weirhq/weir/internal/httpcache"
+	"github.com/weirhq/weir/internal/gateway/httpcache"
+	"github.com/weirhq/weir/internal/limit/httpattrs"
 )
 
 // A body of a stated length up to this is read before the call, so that it can go to a backup.
@@ -28,7 +28,7 @@ func forwardedPath(r *http.Request) (string, error) {
 		path = escape(raw, "\"<>\\^`{|}")
 	}
 	if path = cmp.Or(path, "/"); r.Method == http.MethodConnect || path[0] != '/' || r.URL.Opaque != "" || strings.Contains(r.RequestURI, "#") {
-		return "", &extract.Error{Status: http.StatusBadRequest, Detail: "The request's target must be a path."}
+		return "", &httpattrs.Error{Status: http.StatusBadRequest, Detail: "The request's target must be a path."}
 	}
 	if !strings.Contains(r.URL.Path, "/.") && !strings.Contains(r.URL.Path, `\.`) {
 		return path, nil
@@ -42,7 +42,7 @@ func forwardedPath(r *http.Request) (string, error) {
 			kept = kept[:max(len(kept)-1, 0)]
 		case plain == ".":
 		case slices.ContainsFunc(strings.FieldsFunc(plain, func(r rune) bool { return r == '/' || r == '\\' }), isDots):
-			return "", &extract.Error{Status: http.StatusBadRequest, Detail: "The path hides a .. that some servers would follow."}
+			return "", &httpattrs.Error{Status: http.StatusBadRequest, Detail: "The path hides a .. that some servers would follow."}
 		default:
 			kept = append(kept, segment)
 			continue

@@ -11,20 +11,20 @@ import (
 	"time"
 
 	"github.com/weirhq/weir/breaker"
-	"github.com/weirhq/weir/internal/broker"
-	"github.com/weirhq/weir/internal/event"
-	"github.com/weirhq/weir/internal/fleet"
-	"github.com/weirhq/weir/internal/gatewayfile"
-	"github.com/weirhq/weir/internal/live"
+	"github.com/weirhq/weir/internal/api/fleet"
+	"github.com/weirhq/weir/internal/api/wire"
+	"github.com/weirhq/weir/internal/base/event"
+	"github.com/weirhq/weir/internal/base/sleep"
+	"github.com/weirhq/weir/internal/cache/redistier"
+	"github.com/weirhq/weir/internal/gateway/config"
+	"github.com/weirhq/weir/internal/limit/reload"
 	"github.com/weirhq/weir/internal/llm"
-	"github.com/weirhq/weir/internal/sleep"
-	"github.com/weirhq/weir/internal/tiers/redistier"
-	"github.com/weirhq/weir/internal/wire"
+	"github.com/weirhq/weir/internal/queue/broker"
 )
 
 // Options configure a Gateway.
 type Options struct {
-	Policy  *live.Policy
+	Policy  *reload.Policy
 	Dialect wire.Dialect
 	Events  *event.Sink
 	Logger  *slog.Logger
@@ -72,7 +72,7 @@ type Gateway struct {
 // New gives a gateway that must be loaded before it serves. Close it when done.
 func New(options Options) *Gateway {
 	g := &Gateway{Options: options, proxyLog: slog.NewLogLogger(options.Logger.Handler(), slog.LevelDebug), tokenizer: sync.OnceValue(llm.NewTokenizer)}
-	g.table.Store(&table{Config: &gatewayfile.Config{}})
+	g.table.Store(&table{Config: &config.Config{}})
 	g.queues.Store(&map[string]*queued{})
 	g.census.wanted = make(chan struct{}, 1)
 	g.life, g.stop = context.WithCancel(context.Background())
@@ -91,7 +91,7 @@ func New(options Options) *Gateway {
 
 // Load swaps the routes in. Requests in progress end as they began, and what has
 // not changed keeps its state. After an error the old routes stay.
-func (g *Gateway) Load(config *gatewayfile.Config) error {
+func (g *Gateway) Load(config *config.Config) error {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	old := g.table.Load()

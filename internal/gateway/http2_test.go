@@ -17,7 +17,7 @@ import (
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/types/known/wrapperspb"
 
-	"github.com/weirhq/weir/internal/gatewayfile"
+	"github.com/weirhq/weir/internal/gateway/config"
 )
 
 // useOwnUpstream gives the listener of an upstream that speaks HTTP/2 and takes every request.
@@ -25,7 +25,7 @@ func (r *rig) useOwnUpstream(settings string) net.Listener {
 	listener, err := new(net.ListenConfig).Listen(r.Context(), "tcp", "127.0.0.1:0")
 	r.check(err)
 	r.Cleanup(func() { _ = listener.Close() })
-	config, err := gatewayfile.Parse("", fmt.Appendf(nil, "upstreams: {u: {url: 'http://%s', http2: true, %s}}\nroutes: [{upstream: u}]", listener.Addr(), settings))
+	config, err := config.Parse("", fmt.Appendf(nil, "upstreams: {u: {url: 'http://%s', http2: true, %s}}\nroutes: [{upstream: u}]", listener.Addr(), settings))
 	r.check(err)
 	r.check(r.Load(config))
 	return listener

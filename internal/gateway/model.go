@@ -15,10 +15,10 @@ import (
 	"time"
 
 	"github.com/weirhq/weir/fallback"
-	"github.com/weirhq/weir/internal/engine"
-	"github.com/weirhq/weir/internal/httpcache"
+	"github.com/weirhq/weir/internal/base/sleep"
+	"github.com/weirhq/weir/internal/gateway/httpcache"
+	"github.com/weirhq/weir/internal/limit/engine"
 	"github.com/weirhq/weir/internal/llm"
-	"github.com/weirhq/weir/internal/sleep"
 )
 
 const (

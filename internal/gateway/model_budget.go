@@ -6,13 +6,13 @@ import (
 	"sort"
 	"time"
 
-	"github.com/weirhq/weir/internal/algorithm"
-	"github.com/weirhq/weir/internal/amount"
-	"github.com/weirhq/weir/internal/engine"
-	"github.com/weirhq/weir/internal/fleet"
-	"github.com/weirhq/weir/internal/keep"
+	"github.com/weirhq/weir/internal/api/fleet"
+	"github.com/weirhq/weir/internal/limit/algorithm"
+	"github.com/weirhq/weir/internal/limit/amount"
+	"github.com/weirhq/weir/internal/limit/engine"
+	"github.com/weirhq/weir/internal/limit/keepalive"
+	"github.com/weirhq/weir/internal/limit/policy"
 	"github.com/weirhq/weir/internal/llm"
-	"github.com/weirhq/weir/internal/policy"
 )
 
 // The default output takes at most one in this many parts of a quota.
@@ -32,7 +32,7 @@ func chargeOf(b llm.Bill) charge { return charge{b, b.Output} }
 
 // reservation is what one try has been charged, until it is settled.
 type reservation struct {
-	keep.Ticket
+	keepalive.Ticket
 	try
 	gateway *Gateway
 	api     llm.API
@@ -154,10 +154,10 @@ func (m *modelCall) reserve(t try, isFirst bool) error {
 	m.noteUnseen(r)
 	m.held, m.quota = r, m.headersOf(&c.Decision)
 	if c.Decision.Ticket != "" {
-		r.Ticket, r.text = keep.Of(m.Policy.Engine, &c.Decision), c.Decision.Ticket
+		r.Ticket, r.text = keepalive.Of(m.Policy.Engine, &c.Decision), c.Decision.Ticket
 		m.pending.put(r.text, r.inProgress(m.request))
 		// The permits are freed when the client leaves, though the usage may still be awaited.
-		r.end = keep.Alive(m.in.Context(), r)
+		r.end = keepalive.Alive(m.in.Context(), r)
 	}
 	return nil
 }

@@ -7,9 +7,9 @@ import (
 	"net/http"
 	"slices"
 
-	"github.com/weirhq/weir/internal/engine"
+	"github.com/weirhq/weir/internal/limit/engine"
+	"github.com/weirhq/weir/internal/limit/policy"
 	"github.com/weirhq/weir/internal/llm"
-	"github.com/weirhq/weir/internal/policy"
 )
 
 const (

@@ -7,11 +7,11 @@ import (
 	"log/slog"
 	"time"
 
-	"github.com/weirhq/weir/internal/amount"
-	"github.com/weirhq/weir/internal/engine"
-	"github.com/weirhq/weir/internal/event"
-	"github.com/weirhq/weir/internal/sleep"
-	"github.com/weirhq/weir/internal/store"
+	"github.com/weirhq/weir/internal/base/event"
+	"github.com/weirhq/weir/internal/base/sleep"
+	"github.com/weirhq/weir/internal/limit/amount"
+	"github.com/weirhq/weir/internal/limit/engine"
+	"github.com/weirhq/weir/internal/limit/store"
 )
 
 // maxUnsettled is how many settlements may wait for the store.

@@ -4,8 +4,8 @@ import (
 	"context"
 	"time"
 
+	"github.com/weirhq/weir/internal/base/sleep"
 	"github.com/weirhq/weir/internal/llm"
-	"github.com/weirhq/weir/internal/sleep"
 )
 
 // After a client has left, the provider is read for one of these times, in the hope of its usage.

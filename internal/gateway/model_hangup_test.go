@@ -11,10 +11,10 @@ import (
 	"testing"
 	"time"
 
-	"github.com/weirhq/weir/internal/engine"
-	"github.com/weirhq/weir/internal/fleet"
-	"github.com/weirhq/weir/internal/live"
-	"github.com/weirhq/weir/internal/store"
+	"github.com/weirhq/weir/internal/api/fleet"
+	"github.com/weirhq/weir/internal/limit/engine"
+	"github.com/weirhq/weir/internal/limit/reload"
+	"github.com/weirhq/weir/internal/limit/store"
 	"github.com/weirhq/weir/internal/testenv"
 )
 
@@ -181,7 +181,7 @@ func TestPromptsCountUntilTheirAnswersBegin(t *testing.T) {
 func TestUseAboveTheEstimateOutlivesItsTicket(t *testing.T) {
 	r := newModelRig(t, "", "llm: true", limits(budget))
 	p, _ := r.Policy.Engine.Policy()
-	inForce, err := live.Start(engine.Options{Store: forgetfulStore{r.Queues.Store}, Policy: p})
+	inForce, err := reload.Start(engine.Options{Store: forgetfulStore{r.Queues.Store}, Policy: p})
 	r.check(err)
 	t.Cleanup(inForce.Close)
 	r.Policy = inForce

@@ -1,7 +1,7 @@
 package gateway
 
 import (
-	"github.com/weirhq/weir/internal/engine"
+	"github.com/weirhq/weir/internal/limit/engine"
 )
 
 // A budget that denies a call may be spent, or only be held by calls in progress, which will be

@@ -8,9 +8,9 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/weirhq/weir/internal/httpcache"
+	"github.com/weirhq/weir/internal/gateway/httpcache"
+	"github.com/weirhq/weir/internal/limit/policy"
 	"github.com/weirhq/weir/internal/llm"
-	"github.com/weirhq/weir/internal/policy"
 )
 
 // keyHeaders are where the SDKs of Anthropic, Azure and OpenAI send a caller's key.

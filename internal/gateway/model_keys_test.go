@@ -11,8 +11,8 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/weirhq/weir/internal/gatewayfile"
-	"github.com/weirhq/weir/internal/policy"
+	"github.com/weirhq/weir/internal/gateway/config"
+	"github.com/weirhq/weir/internal/limit/policy"
 )
 
 const (
@@ -153,7 +153,7 @@ func TestOnlyKnownHeadersGoAlongWithTheProvidersKey(t *testing.T) {
 func TestAzuresKeyAndVersionAreUnderstood(t *testing.T) {
 	r := newLendingRig(t, "", "{upstream: shop, require: [tenant], llm: true}")
 	source := fmt.Sprintf("upstreams: {azure: {url: \"%s/openai?api-version=2024-10-21\", headers: {Api-Key: %s}}}\nroutes: [{upstream: azure, require: [tenant], llm: true}]", r.shop.URL, lentKey)
-	config, err := gatewayfile.Parse(r.dir, []byte(source))
+	config, err := config.Parse(r.dir, []byte(source))
 	r.check(err)
 	r.check(r.Load(config))
 	r.shop.serve(func(w http.ResponseWriter, request *http.Request) {
@@ -166,7 +166,7 @@ func TestAzuresKeyAndVersionAreUnderstood(t *testing.T) {
 }
 
 func TestAKeyInAnUpstreamsQueryIsACredential(t *testing.T) {
-	_, err := gatewayfile.Parse("", []byte("upstreams: {u: {url: \"http://127.0.0.1:1?key=0123456789\"}}\nroutes: [{upstream: u}]"))
+	_, err := config.Parse("", []byte("upstreams: {u: {url: \"http://127.0.0.1:1?key=0123456789\"}}\nroutes: [{upstream: u}]"))
 	if err == nil || !strings.Contains(err.Error(), "adds credentials") || strings.Contains(err.Error(), "0123456789") {
 		t.Errorf("got %v", err)
 	}

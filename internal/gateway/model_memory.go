@@ -7,10 +7,10 @@ import (
 
 	"github.com/maypok86/otter/v2"
 
-	"github.com/weirhq/weir/internal/amount"
+	"github.com/weirhq/weir/internal/limit/amount"
+	"github.com/weirhq/weir/internal/limit/policy"
+	"github.com/weirhq/weir/internal/limit/store"
 	"github.com/weirhq/weir/internal/llm"
-	"github.com/weirhq/weir/internal/policy"
-	"github.com/weirhq/weir/internal/store"
 )
 
 // maxRemembered is the most responses, models or counters of budgets that a node knows of.

@@ -9,9 +9,9 @@ import (
 	"sync"
 	"time"
 
-	"github.com/weirhq/weir/internal/amount"
-	"github.com/weirhq/weir/internal/fleet"
-	"github.com/weirhq/weir/internal/journal"
+	"github.com/weirhq/weir/internal/api/fleet"
+	"github.com/weirhq/weir/internal/base/journal"
+	"github.com/weirhq/weir/internal/limit/amount"
 	"github.com/weirhq/weir/internal/llm"
 )
 

@@ -6,14 +6,14 @@ import (
 	"net/http"
 	"time"
 
-	"github.com/weirhq/weir/internal/algorithm"
-	"github.com/weirhq/weir/internal/amount"
-	"github.com/weirhq/weir/internal/engine"
-	"github.com/weirhq/weir/internal/extract"
-	"github.com/weirhq/weir/internal/keep"
+	"github.com/weirhq/weir/internal/api/wire"
+	"github.com/weirhq/weir/internal/limit/algorithm"
+	"github.com/weirhq/weir/internal/limit/amount"
+	"github.com/weirhq/weir/internal/limit/engine"
+	"github.com/weirhq/weir/internal/limit/httpattrs"
+	"github.com/weirhq/weir/internal/limit/keepalive"
+	"github.com/weirhq/weir/internal/limit/policy"
 	"github.com/weirhq/weir/internal/llm"
-	"github.com/weirhq/weir/internal/policy"
-	"github.com/weirhq/weir/internal/wire"
 )
 
 // heldRetry is the wait that is asked for while a budget is held for calls in progress.
@@ -32,7 +32,7 @@ func (x *exchange) sendRefusal(r llm.Refusal) {
 func refusalOf(err error) llm.Refusal {
 	refusal, ok := errors.AsType[llm.Refusal](err)
 	if !ok {
-		refusal.Status, refusal.Message = extract.StatusOf(err)
+		refusal.Status, refusal.Message = httpattrs.StatusOf(err)
 	}
 	return refusal
 }
@@ -76,7 +76,7 @@ func (m *modelCall) refuseIfAdmitted(refusal llm.Refusal) {
 		m.deny()
 		return
 	} else if c.Decision.Ticket != "" {
-		keep.Of(m.Policy.Engine, &c.Decision).Finish(m.life, refusal.Status)
+		keepalive.Of(m.Policy.Engine, &c.Decision).Finish(m.life, refusal.Status)
 	}
 	m.source = fromNowhere
 	m.label(m.w.Header())

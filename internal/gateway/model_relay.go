@@ -9,7 +9,7 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/weirhq/weir/internal/httpcache"
+	"github.com/weirhq/weir/internal/gateway/httpcache"
 	"github.com/weirhq/weir/internal/llm"
 )
 

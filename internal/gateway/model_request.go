@@ -10,9 +10,9 @@ import (
 	"strings"
 	"time"
 
-	"github.com/weirhq/weir/internal/httpcache"
+	"github.com/weirhq/weir/internal/gateway/httpcache"
+	"github.com/weirhq/weir/internal/limit/policy"
 	"github.com/weirhq/weir/internal/llm"
-	"github.com/weirhq/weir/internal/policy"
 )
 
 // promptTime is how long a client has to send its body.

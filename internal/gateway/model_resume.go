@@ -4,8 +4,8 @@ import (
 	"context"
 	"maps"
 
+	"github.com/weirhq/weir/internal/base/sleep"
 	"github.com/weirhq/weir/internal/llm"
-	"github.com/weirhq/weir/internal/sleep"
 )
 
 // inProgress describes a call that has been admitted.

@@ -3,8 +3,8 @@ package gateway
 import (
 	"time"
 
-	"github.com/weirhq/weir/internal/amount"
-	"github.com/weirhq/weir/internal/fleet"
+	"github.com/weirhq/weir/internal/api/fleet"
+	"github.com/weirhq/weir/internal/limit/amount"
 	"github.com/weirhq/weir/internal/llm"
 )
 

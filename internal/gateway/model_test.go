@@ -15,11 +15,11 @@ import (
 	"testing"
 	"time"
 
-	"github.com/weirhq/weir/internal/amount"
-	"github.com/weirhq/weir/internal/engine"
-	"github.com/weirhq/weir/internal/fleet"
-	"github.com/weirhq/weir/internal/live"
-	"github.com/weirhq/weir/internal/store"
+	"github.com/weirhq/weir/internal/api/fleet"
+	"github.com/weirhq/weir/internal/limit/amount"
+	"github.com/weirhq/weir/internal/limit/engine"
+	"github.com/weirhq/weir/internal/limit/reload"
+	"github.com/weirhq/weir/internal/limit/store"
 	"github.com/weirhq/weir/internal/testenv"
 )
 
@@ -403,7 +403,7 @@ func TestASettlementWaitsForTheStore(t *testing.T) {
 	r := newModelRig(t, "", "llm: true", limits(budget))
 	p, _ := r.Policy.Engine.Policy()
 	counters := &downStore{Store: r.Queues.Store}
-	inForce, err := live.Start(engine.Options{Store: counters, Policy: p})
+	inForce, err := reload.Start(engine.Options{Store: counters, Policy: p})
 	r.check(err)
 	t.Cleanup(inForce.Close)
 	r.Policy = inForce

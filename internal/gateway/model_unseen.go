@@ -6,8 +6,8 @@ import (
 	"sync"
 	"time"
 
+	"github.com/weirhq/weir/internal/base/sleep"
 	"github.com/weirhq/weir/internal/llm"
-	"github.com/weirhq/weir/internal/sleep"
 )
 
 // A call whose input the gateway cannot see reserves too little. A client that hangs up on one and

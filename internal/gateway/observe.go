@@ -7,10 +7,10 @@ import (
 	"time"
 
 	"github.com/weirhq/weir/breaker"
-	"github.com/weirhq/weir/internal/activity"
-	"github.com/weirhq/weir/internal/adaptive"
-	"github.com/weirhq/weir/internal/engine"
-	"github.com/weirhq/weir/internal/fleet"
+	"github.com/weirhq/weir/internal/agent/stats"
+	"github.com/weirhq/weir/internal/api/fleet"
+	"github.com/weirhq/weir/internal/gateway/adaptive"
+	"github.com/weirhq/weir/internal/limit/engine"
 )
 
 // outcomeHeader is how an upstream says what a request came to, for reports. No client sees it.
@@ -18,7 +18,7 @@ const outcomeHeader = "Weir-Outcome"
 
 // Watchers hear of the gateway's work. Any may be nil.
 type Watchers struct {
-	Activity *activity.Recorder
+	Activity *stats.Recorder
 	// OnCall hears of each call that was meant for an upstream. took is 0 unless that answered or timed out.
 	OnCall func(upstream, status string, took time.Duration)
 	// Trace may replace the request's header. Its result is called when the answer's header has come, or the call has failed.
@@ -36,21 +36,21 @@ func (x *exchange) labels() *engine.Labels {
 }
 
 // statusOfCall is one of a few words, and says whether the call tells anything of the upstream.
-func statusOfCall(response *http.Response, err error) (status string, answer activity.Answer) {
+func statusOfCall(response *http.Response, err error) (status string, answer stats.Answer) {
 	switch {
 	case err == nil && response == nil: // a panic is under way
-		return "abandoned", activity.Answer{}
+		return "abandoned", stats.Answer{}
 	case err == nil && response.StatusCode == http.StatusTooManyRequests:
-		return "429", activity.Answer{Known: true}
+		return "429", stats.Answer{Known: true}
 	case err == nil:
 		return [...]string{"1xx", "1xx", "2xx", "3xx", "4xx", "5xx"}[response.StatusCode/100],
-			activity.Answer{Known: true, Failed: response.StatusCode >= http.StatusInternalServerError, Outcome: response.Header.Get(outcomeHeader)}
+			stats.Answer{Known: true, Failed: response.StatusCode >= http.StatusInternalServerError, Outcome: response.Header.Get(outcomeHeader)}
 	case errors.Is(err, context.Canceled) || errors.As(err, new(clientError)):
-		return "abandoned", activity.Answer{}
+		return "abandoned", stats.Answer{}
 	case errors.Is(err, breaker.ErrOpen) || errors.Is(err, adaptive.ErrShed):
-		return causeOf(err), activity.Answer{Shed: true}
+		return causeOf(err), stats.Answer{Shed: true}
 	}
-	return causeOf(err), activity.Answer{Known: true, Failed: true}
+	return causeOf(err), stats.Answer{Known: true, Failed: true}
 }
 
 func (u *upstream) report(c *call, response *http.Response, took time.Duration, err error) {

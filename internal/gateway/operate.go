@@ -12,10 +12,10 @@ import (
 	"time"
 
 	"github.com/weirhq/weir/breaker"
-	"github.com/weirhq/weir/internal/event"
-	"github.com/weirhq/weir/internal/fleet"
-	"github.com/weirhq/weir/internal/policy"
-	"github.com/weirhq/weir/internal/yamlfile"
+	"github.com/weirhq/weir/internal/api/fleet"
+	"github.com/weirhq/weir/internal/base/event"
+	"github.com/weirhq/weir/internal/base/yamlfile"
+	"github.com/weirhq/weir/internal/limit/policy"
 )
 
 const (

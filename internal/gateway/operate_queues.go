@@ -12,9 +12,9 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"github.com/weirhq/weir/internal/event"
-	"github.com/weirhq/weir/internal/jobs"
-	"github.com/weirhq/weir/internal/yamlfile"
+	"github.com/weirhq/weir/internal/base/event"
+	"github.com/weirhq/weir/internal/base/yamlfile"
+	"github.com/weirhq/weir/internal/queue/jobs"
 )
 
 // MaxJobs is how many one call may name.

@@ -9,8 +9,8 @@ import (
 	"time"
 	"unicode/utf8"
 
-	"github.com/weirhq/weir/internal/jobs"
-	"github.com/weirhq/weir/internal/wire"
+	"github.com/weirhq/weir/internal/api/wire"
+	"github.com/weirhq/weir/internal/queue/jobs"
 )
 
 const (

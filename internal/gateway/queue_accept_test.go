@@ -5,7 +5,7 @@ import (
 	"net/http"
 	"testing"
 
-	"github.com/weirhq/weir/internal/jobs"
+	"github.com/weirhq/weir/internal/queue/jobs"
 )
 
 func TestAQueuedRequestKeepsItsMethodOverride(t *testing.T) {

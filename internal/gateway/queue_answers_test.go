@@ -7,8 +7,8 @@ import (
 	"sync"
 	"testing"
 
-	"github.com/weirhq/weir/internal/gatewayfile"
-	"github.com/weirhq/weir/internal/jobs"
+	"github.com/weirhq/weir/internal/gateway/config"
+	"github.com/weirhq/weir/internal/queue/jobs"
 	"github.com/weirhq/weir/internal/testenv"
 )
 
@@ -33,7 +33,7 @@ func TestARouteListsItsFinalStatuses(t *testing.T) {
 		r.awaitJob(r.enqueue("/", ""), want)
 	}
 	for _, wrong := range []string{"99", "600", "1xx", "40x", "gone"} {
-		_, err := gatewayfile.Parse("", fmt.Appendf(nil, "{upstreams: {shop: {url: %q}}, routes: [%s]}", r.shop.URL, queuedRoute("final_statuses: ["+wrong+"]")))
+		_, err := config.Parse("", fmt.Appendf(nil, "{upstreams: {shop: {url: %q}}, routes: [%s]}", r.shop.URL, queuedRoute("final_statuses: ["+wrong+"]")))
 		r.expect(wrong+" is refused", strings.Contains(fmt.Sprint(err), "is not a status"), true)
 	}
 }

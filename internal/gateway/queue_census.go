@@ -10,9 +10,9 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/weirhq/weir/internal/event"
-	"github.com/weirhq/weir/internal/jobs"
-	"github.com/weirhq/weir/internal/sleep"
+	"github.com/weirhq/weir/internal/base/event"
+	"github.com/weirhq/weir/internal/base/sleep"
+	"github.com/weirhq/weir/internal/queue/jobs"
 )
 
 const (

@@ -6,8 +6,8 @@ import (
 	"net/url"
 	"time"
 
-	"github.com/weirhq/weir/internal/gatewayfile"
-	"github.com/weirhq/weir/internal/jobs"
+	"github.com/weirhq/weir/internal/gateway/config"
+	"github.com/weirhq/weir/internal/queue/jobs"
 )
 
 // routeRecord is stored with a route's queue, as its label. It has what a node needs to deliver the
@@ -46,7 +46,7 @@ func (t *table) matchOf(r *route) string {
 	return fmt.Sprintf("%q %q %q", named("method"), named("host"), named("path"))
 }
 
-func upstreamRecordOf(u *gatewayfile.Upstream) upstreamRecord {
+func upstreamRecordOf(u *config.Upstream) upstreamRecord {
 	address := url.URL{Scheme: u.URL.Scheme, Host: u.URL.Host, Path: u.URL.Path, RawPath: u.URL.RawPath}
 	return upstreamRecord{
 		Name: u.Name, Address: address.String(), Timeout: u.Timeout,
@@ -78,11 +78,11 @@ func decodeRouteRecord(label string) *routeRecord {
 }
 
 // queue returns the settings that delivery needs.
-func (r *routeRecord) queue() *gatewayfile.Queue {
+func (r *routeRecord) queue() *config.Queue {
 	perSecond, _ := jobs.CheckRate(r.Rate) // the worker reports a faulty rate
-	return &gatewayfile.Queue{
+	return &config.Queue{
 		Settings: jobs.Settings{MaxDepth: r.MaxDepth}.WithDefaults(),
-		Pace: gatewayfile.Pace{
+		Pace: config.Pace{
 			Rate: r.Rate, PerSecond: perSecond, Concurrency: r.Concurrency,
 			Attempts: r.Attempts, Backoff: r.Backoff, MaxBackoff: r.MaxBackoff,
 		},
@@ -91,9 +91,9 @@ func (r *routeRecord) queue() *gatewayfile.Queue {
 }
 
 // parse rebuilds the upstream through the file's own parser, which checks it and fills in the defaults.
-func (u upstreamRecord) parse() (*gatewayfile.Upstream, error) {
+func (u upstreamRecord) parse() (*config.Upstream, error) {
 	const file = "{upstreams: {%q: {url: %q, timeout: %dms, preserve_host: %t, http2: %t, breaker: %t}}, routes: [{upstream: %[1]q}]}"
-	config, err := gatewayfile.Parse("", fmt.Appendf(nil, file, u.Name, u.Address, u.Timeout.Milliseconds(), u.PreserveHost, u.HTTP2, u.HasBreaker))
+	config, err := config.Parse("", fmt.Appendf(nil, file, u.Name, u.Address, u.Timeout.Milliseconds(), u.PreserveHost, u.HTTP2, u.HasBreaker))
 	if err != nil {
 		return nil, err
 	}

@@ -7,15 +7,15 @@ import (
 	"net/url"
 	"slices"
 
-	"github.com/weirhq/weir/internal/extract"
-	"github.com/weirhq/weir/internal/policy"
+	"github.com/weirhq/weir/internal/limit/httpattrs"
+	"github.com/weirhq/weir/internal/limit/policy"
 )
 
 // Jobs are stored under their route's name, which a later file may give to another route.
 // This file keeps them from following the name to another service.
 
 func (s *storedRequest) target() policy.Target {
-	return policy.Target{Method: s.method, Host: extract.HostName(s.host), Path: s.path}
+	return policy.Target{Method: s.method, Host: httpattrs.HostName(s.host), Path: s.path}
 }
 
 // routesOf returns the routes that a stored request matches, under each reading of its path and
@@ -27,7 +27,7 @@ func (t *table) routesOf(request *storedRequest) []*route {
 	if first < 0 {
 		return nil
 	}
-	overrides := extract.OverridingMethods(&http.Request{
+	overrides := httpattrs.OverridingMethods(&http.Request{
 		Method: request.method, URL: &url.URL{RawQuery: request.query}, Header: request.header,
 		Body: io.NopCloser(bytes.NewReader(request.body)), ContentLength: int64(len(request.body)),
 	}, t.readsMethodInBody)

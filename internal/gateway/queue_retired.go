@@ -8,7 +8,7 @@ import (
 	"time"
 
 	"github.com/weirhq/weir/fallback"
-	"github.com/weirhq/weir/internal/gatewayfile"
+	"github.com/weirhq/weir/internal/gateway/config"
 )
 
 // A queue is retired when the file has no route of its name with a queue. It takes no new jobs.
@@ -22,7 +22,7 @@ type target struct {
 	// route has the upstream. It is nil if that is not known, or differs from job to job.
 	route *route
 	// queue has the pace, and how answers are judged and kept.
-	queue *gatewayfile.Queue
+	queue *config.Queue
 
 	// checksJobs says that route gets only the jobs that it matches, since the queue's name may have
 	// been another route's when they were accepted.
@@ -117,7 +117,7 @@ func (t *target) isSucceededBy(r *route) bool {
 // detachedRoute returns a route that is in no table, and only delivers.
 func detachedRoute(name string, origin *upstream, callTime time.Duration) *route {
 	ladder, _ := fallback.New(fallback.Options{}) // the defaults are valid
-	return &route{Route: &gatewayfile.Route{Name: name, Upstream: origin.Upstream, OriginTime: callTime}, origin: origin, ladder: ladder}
+	return &route{Route: &config.Route{Name: name, Upstream: origin.Upstream, OriginTime: callTime}, origin: origin, ladder: ladder}
 }
 
 // isOwn reports whether the queue is known to come from this gateway's file. On a shared broker it

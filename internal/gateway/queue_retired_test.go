@@ -9,10 +9,10 @@ import (
 	"testing"
 	"time"
 
-	"github.com/weirhq/weir/internal/broker"
-	"github.com/weirhq/weir/internal/broker/embeddedbroker"
-	"github.com/weirhq/weir/internal/gatewayfile"
-	"github.com/weirhq/weir/internal/jobs"
+	"github.com/weirhq/weir/internal/gateway/config"
+	"github.com/weirhq/weir/internal/queue/broker"
+	"github.com/weirhq/weir/internal/queue/broker/embeddedbroker"
+	"github.com/weirhq/weir/internal/queue/jobs"
 	"github.com/weirhq/weir/internal/testenv"
 )
 
@@ -35,9 +35,9 @@ func newNodes(t *testing.T) nodes {
 	return nodes{r, b}
 }
 
-func (n nodes) file(source string) *gatewayfile.Config {
+func (n nodes) file(source string) *config.Config {
 	urls := strings.NewReplacer("SHOP", fmt.Sprintf("%q", n.shop.URL), "BACKUP", fmt.Sprintf("%q", n.backup.URL))
-	config, err := gatewayfile.Parse(n.dir, []byte(urls.Replace(source)))
+	config, err := config.Parse(n.dir, []byte(urls.Replace(source)))
 	n.check(err)
 	return config
 }

@@ -17,8 +17,8 @@ import (
 
 	"github.com/golang-jwt/jwt/v5"
 
-	"github.com/weirhq/weir/internal/fleet"
-	"github.com/weirhq/weir/internal/jobs"
+	"github.com/weirhq/weir/internal/api/fleet"
+	"github.com/weirhq/weir/internal/queue/jobs"
 	"github.com/weirhq/weir/internal/testenv"
 )
 

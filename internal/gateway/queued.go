@@ -11,11 +11,11 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/weirhq/weir/internal/broker"
-	"github.com/weirhq/weir/internal/event"
-	"github.com/weirhq/weir/internal/gatewayfile"
-	"github.com/weirhq/weir/internal/jobs"
-	"github.com/weirhq/weir/internal/store"
+	"github.com/weirhq/weir/internal/base/event"
+	"github.com/weirhq/weir/internal/gateway/config"
+	"github.com/weirhq/weir/internal/limit/store"
+	"github.com/weirhq/weir/internal/queue/broker"
+	"github.com/weirhq/weir/internal/queue/jobs"
 )
 
 // Queues configure those of a gateway.
@@ -62,7 +62,7 @@ type queued struct {
 
 // work is what a worker cannot change while it runs. It is zero for none.
 type work struct {
-	gatewayfile.Pace
+	config.Pace
 	// paceOf names the route whose rate and concurrency it counts against.
 	paceOf string
 }

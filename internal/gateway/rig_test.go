@@ -13,14 +13,14 @@ import (
 	"sync/atomic"
 	"testing"
 
-	"github.com/weirhq/weir/internal/broker"
-	"github.com/weirhq/weir/internal/broker/embeddedbroker"
-	"github.com/weirhq/weir/internal/engine"
-	"github.com/weirhq/weir/internal/event"
-	"github.com/weirhq/weir/internal/gatewayfile"
-	"github.com/weirhq/weir/internal/live"
-	"github.com/weirhq/weir/internal/policy"
-	"github.com/weirhq/weir/internal/store/memory"
+	"github.com/weirhq/weir/internal/base/event"
+	"github.com/weirhq/weir/internal/gateway/config"
+	"github.com/weirhq/weir/internal/limit/engine"
+	"github.com/weirhq/weir/internal/limit/policy"
+	"github.com/weirhq/weir/internal/limit/reload"
+	"github.com/weirhq/weir/internal/limit/store/memory"
+	"github.com/weirhq/weir/internal/queue/broker"
+	"github.com/weirhq/weir/internal/queue/broker/embeddedbroker"
 	"github.com/weirhq/weir/internal/testenv"
 )
 
@@ -102,7 +102,7 @@ func newRig(t *testing.T, shop, routes, limits string, files ...string) *rig {
 		defer r.heardMu.Unlock()
 		r.heard = append(r.heard, fmt.Sprint(e.Kind, e.Details))
 	})
-	inForce, err := live.Start(engine.Options{Store: counters, Policy: p})
+	inForce, err := reload.Start(engine.Options{Store: counters, Policy: p})
 	r.check(err)
 	r.Gateway = New(Options{Policy: inForce, Events: events, Logger: slog.New(slog.DiscardHandler), Queues: Queues{
 		Store: counters, Open: func() (broker.Broker, error) {
@@ -134,9 +134,9 @@ func (r *rig) write(name, content string) {
 	r.check(os.WriteFile(filepath.Join(r.dir, name), []byte(content), 0o600))
 }
 
-func (r *rig) parse(shop, routes string) *gatewayfile.Config {
+func (r *rig) parse(shop, routes string) *config.Config {
 	source := fmt.Sprintf("upstreams:\n  backup: {url: %q}\n  dead: {url: \"http://127.0.0.1:1\"}\n  shop: {url: %q, %s}\nroutes: [%s]", r.backup.URL, r.shop.URL, shop, routes)
-	config, err := gatewayfile.Parse(r.dir, []byte(source))
+	config, err := config.Parse(r.dir, []byte(source))
 	r.check(err)
 	return config
 }

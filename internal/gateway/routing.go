@@ -5,13 +5,13 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/weirhq/weir/internal/extract"
-	"github.com/weirhq/weir/internal/policy"
+	"github.com/weirhq/weir/internal/limit/httpattrs"
+	"github.com/weirhq/weir/internal/limit/policy"
 )
 
 // target is what routes are matched against.
 func (x *exchange) target() policy.Target {
-	return policy.Target{Method: x.in.Method, Host: extract.HostName(x.in.Host), Path: x.path}
+	return policy.Target{Method: x.in.Method, Host: httpattrs.HostName(x.in.Host), Path: x.path}
 }
 
 // findRoute picks the route that serves the request, and lists the others that an upstream could
@@ -21,10 +21,10 @@ func (x *exchange) findRoute() error {
 	target := x.target()
 	first := x.table.Selector.First(target)
 	if first < 0 {
-		return &extract.Error{Status: http.StatusNotFound, Detail: "No route matches this request."}
+		return &httpattrs.Error{Status: http.StatusNotFound, Detail: "No route matches this request."}
 	}
 	x.route = x.table.routes[first]
-	x.overrides = extract.OverridingMethods(x.in, x.table.readsMethodInBody || x.extractor.ReadsMethodInBody())
+	x.overrides = httpattrs.OverridingMethods(x.in, x.table.readsMethodInBody || x.extractor.ReadsMethodInBody())
 	x.otherRoutes = x.table.otherRoutes(target, x.overrides, x.route)
 
 	isQueuedBy := func(r *route) bool {
@@ -34,7 +34,7 @@ func (x *exchange) findRoute() error {
 	for i, other := range x.otherRoutes {
 		switch {
 		case mustServe(other) && mustServe(x.route):
-			return &extract.Error{Status: http.StatusBadRequest, Detail: "Servers differ on which route this request is for. Spell its path and method plainly."}
+			return &httpattrs.Error{Status: http.StatusBadRequest, Detail: "Servers differ on which route this request is for. Spell its path and method plainly."}
 		case mustServe(other), other.ladder.Forced() && !mustServe(x.route):
 			x.route, x.otherRoutes[i] = other, x.route
 		}

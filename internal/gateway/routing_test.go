@@ -8,7 +8,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/weirhq/weir/internal/fleet"
+	"github.com/weirhq/weir/internal/api/fleet"
 )
 
 func TestNoSpellingEscapesALimitOnARoute(t *testing.T) {

@@ -8,10 +8,10 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/weirhq/weir/internal/httpcache"
-	"github.com/weirhq/weir/internal/pack"
-	"github.com/weirhq/weir/internal/policy"
-	"github.com/weirhq/weir/internal/tiers"
+	"github.com/weirhq/weir/internal/base/binenc"
+	"github.com/weirhq/weir/internal/cache/tiers"
+	"github.com/weirhq/weir/internal/gateway/httpcache"
+	"github.com/weirhq/weir/internal/limit/policy"
 )
 
 // cacheKey is what a request's headers mean to the cache, besides its slot.
@@ -52,7 +52,7 @@ func (x *exchange) findSlot() {
 	}
 	text = append(scratch[:0], x.slot.Variant...)
 	for _, name := range x.key.unknown {
-		text = pack.Text(pack.Text(text, name), strings.Join(r.Header[name], "\n"))
+		text = binenc.Text(binenc.Text(text, name), strings.Join(r.Header[name], "\n"))
 	}
 	x.key.owner = digest(text)
 }
@@ -76,11 +76,11 @@ func (x *exchange) saysNothingOfCaller(name string) bool {
 // appendTarget appends all that says what is asked for.
 func (x *exchange) appendTarget(text []byte) []byte {
 	r := x.out.request
-	text = pack.Text(pack.Text(text, x.path), r.URL.RawQuery)
-	text = pack.Text(strconv.AppendBool(text, r.URL.ForceQuery), x.withoutOwnPort(r.Host))
+	text = binenc.Text(binenc.Text(text, x.path), r.URL.RawQuery)
+	text = binenc.Text(strconv.AppendBool(text, r.URL.ForceQuery), x.withoutOwnPort(r.Host))
 	usual := []string{"X-Forwarded-Host", "X-Forwarded-Proto", "X-Forwarded-Port", "X-Forwarded-Prefix"}
 	for _, name := range usual {
-		text = pack.Text(text, x.withoutOwnPort(strings.Join(r.Header[name], "\n")))
+		text = binenc.Text(text, x.withoutOwnPort(strings.Join(r.Header[name], "\n")))
 	}
 	for _, name := range x.key.target {
 		if slices.Contains(usual, name) {
@@ -89,7 +89,7 @@ func (x *exchange) appendTarget(text []byte) []byte {
 		value := httpcache.TargetValue(r.Header, name)
 		if value != "" || name != "Forwarded" {
 			// The negative number cannot be taken for the length that starts an identity.
-			text = pack.Text(pack.Text(pack.Ints(text, -1), name), value)
+			text = binenc.Text(binenc.Text(binenc.Ints(text, -1), name), value)
 		}
 	}
 	return text
@@ -113,7 +113,7 @@ func (x *exchange) withoutOwnPort(host string) string {
 // appendIdentity names the absent attributes too, since an answer from before one was declared may be anyone's.
 func (x *exchange) appendIdentity(text []byte) (_ []byte, isKnown bool) {
 	credentials, pairs := x.out.request.Header["Authorization"], x.call.Attributes
-	text, isKnown = pack.Text(text, strings.Join(credentials, "\n")), credentials != nil
+	text, isKnown = binenc.Text(text, strings.Join(credentials, "\n")), credentials != nil
 	for _, source := range x.extractor.Sources() {
 		value := ""
 		for i := 0; i < len(pairs) && source.Name != "ip"; i += 2 {
@@ -121,7 +121,7 @@ func (x *exchange) appendIdentity(text []byte) (_ []byte, isKnown bool) {
 				value, isKnown = pairs[i+1], true
 			}
 		}
-		text = pack.Text(pack.Text(pack.Text(text, string(source.Place)), source.Field), value)
+		text = binenc.Text(binenc.Text(binenc.Text(text, string(source.Place)), source.Field), value)
 	}
 	return text, isKnown
 }

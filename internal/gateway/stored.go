@@ -4,7 +4,7 @@ import (
 	"errors"
 	"net/http"
 
-	"github.com/weirhq/weir/internal/pack"
+	"github.com/weirhq/weir/internal/base/binenc"
 )
 
 // storedFormat starts a queued request and its answer, so a change here needs a new one.
@@ -27,15 +27,15 @@ type storedRequest struct {
 func (s *storedRequest) upstream() string { return s.header.Get(upstreamField) }
 
 func (s *storedRequest) encode() []byte {
-	b := pack.Ints(make([]byte, 0, 256+len(s.body)), storedFormat)
+	b := binenc.Ints(make([]byte, 0, 256+len(s.body)), storedFormat)
 	for _, text := range []string{s.method, s.host, s.path, s.query} {
-		b = pack.Text(b, text)
+		b = binenc.Text(b, text)
 	}
-	return pack.Header(pack.Text(b, s.body), s.header)
+	return binenc.Header(binenc.Text(b, s.body), s.header)
 }
 
 func decodeRequest(content []byte) (s storedRequest, err error) {
-	r := pack.NewReader(content)
+	r := binenc.NewReader(content)
 	version := r.Int()
 	s.method, s.host, s.path, s.query, s.body, s.header = string(r.Text()), string(r.Text()), string(r.Text()), string(r.Text()), r.Text(), r.Header()
 	if r.Failed() || version != storedFormat {
@@ -54,11 +54,11 @@ type storedAnswer struct {
 }
 
 func (s *storedAnswer) encode() []byte {
-	return pack.Header(pack.Text(pack.Text(pack.Ints(nil, storedFormat, int64(s.status)), s.omitted), s.body), s.header)
+	return binenc.Header(binenc.Text(binenc.Text(binenc.Ints(nil, storedFormat, int64(s.status)), s.omitted), s.body), s.header)
 }
 
 func decodeAnswer(content []byte) (s storedAnswer, err error) {
-	r := pack.NewReader(content)
+	r := binenc.NewReader(content)
 	version := r.Int()
 	s.status, s.omitted, s.body, s.header = int(r.Int()), string(r.Text()), r.Text(), r.Header()
 	if r.Failed() || version != storedFormat {

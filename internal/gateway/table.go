@@ -8,16 +8,16 @@ import (
 	"slices"
 
 	"github.com/weirhq/weir/fallback"
-	"github.com/weirhq/weir/internal/event"
-	"github.com/weirhq/weir/internal/gatewayfile"
-	"github.com/weirhq/weir/internal/httpcache"
+	"github.com/weirhq/weir/internal/base/event"
+	"github.com/weirhq/weir/internal/cache/tiers"
+	"github.com/weirhq/weir/internal/gateway/config"
+	"github.com/weirhq/weir/internal/gateway/httpcache"
 	"github.com/weirhq/weir/internal/llm"
-	"github.com/weirhq/weir/internal/tiers"
 )
 
 // table is one load of the file, and never changes.
 type table struct {
-	*gatewayfile.Config
+	*config.Config
 	upstreams []*upstream
 	routes    []*route
 	// cached and queued have the routes with either, and identifies says that any route needs to know its caller.
@@ -30,7 +30,7 @@ type table struct {
 }
 
 type route struct {
-	*gatewayfile.Route
+	*config.Route
 	*tally
 	index          int
 	origin, backup *upstream
@@ -54,7 +54,7 @@ func (t *table) route(name string) *route {
 	return nil
 }
 
-func (t *table) upstream(config *gatewayfile.Upstream) *upstream {
+func (t *table) upstream(config *config.Upstream) *upstream {
 	if i := slices.IndexFunc(t.upstreams, func(u *upstream) bool { return config != nil && u.Name == config.Name }); i >= 0 {
 		return t.upstreams[i]
 	}
@@ -62,19 +62,19 @@ func (t *table) upstream(config *gatewayfile.Upstream) *upstream {
 }
 
 // build gives what it has made, even with an error.
-func (g *Gateway) build(config *gatewayfile.Config, old *table) (*table, error) {
-	t := &table{Config: config, identifies: slices.ContainsFunc(config.Routes, func(r *gatewayfile.Route) bool {
+func (g *Gateway) build(file *config.Config, old *table) (*table, error) {
+	t := &table{Config: file, identifies: slices.ContainsFunc(file.Routes, func(r *config.Route) bool {
 		return r.Require != nil || r.LLM != nil || r.Queue != nil && r.Queue.Attributes != nil
 	})}
-	t.readsMethodInBody = config.Selector.SinglesOutOtherMethods()
-	for _, c := range config.Upstreams {
+	t.readsMethodInBody = file.Selector.SinglesOutOtherMethods()
+	for _, c := range file.Upstreams {
 		u, err := newUpstream(c, old.upstream(c), g.Events, &g.Watchers)
 		if err != nil {
 			return t, err
 		}
 		t.upstreams = append(t.upstreams, u)
 	}
-	for i, c := range config.Routes {
+	for i, c := range file.Routes {
 		was := cmp.Or(old.route(c.Name), &route{tally: &tally{name: c.Name, events: g.Events}})
 		r := &route{Route: c, tally: was.tally, index: i, origin: t.upstream(c.Upstream), backup: t.upstream(c.Backup)}
 		r.match = t.matchOf(r)

@@ -13,8 +13,8 @@ import (
 
 	"github.com/weirhq/weir/breaker"
 	"github.com/weirhq/weir/fallback"
-	"github.com/weirhq/weir/internal/adaptive"
-	"github.com/weirhq/weir/internal/event"
+	"github.com/weirhq/weir/internal/base/event"
+	"github.com/weirhq/weir/internal/gateway/adaptive"
 )
 
 // source is where an answer came from.

@@ -14,16 +14,16 @@ import (
 	"golang.org/x/time/rate"
 
 	"github.com/weirhq/weir/breaker"
-	"github.com/weirhq/weir/internal/adaptive"
-	"github.com/weirhq/weir/internal/engine"
-	"github.com/weirhq/weir/internal/event"
-	"github.com/weirhq/weir/internal/gatewayfile"
-	"github.com/weirhq/weir/internal/httpcache"
+	"github.com/weirhq/weir/internal/base/event"
+	"github.com/weirhq/weir/internal/gateway/adaptive"
+	"github.com/weirhq/weir/internal/gateway/config"
+	"github.com/weirhq/weir/internal/gateway/httpcache"
+	"github.com/weirhq/weir/internal/limit/engine"
 )
 
 // upstream shares all that it points to with the one before, if its settings are the same.
 type upstream struct {
-	*gatewayfile.Upstream
+	*config.Upstream
 	basePath  string
 	transport *http.Transport
 	// upgrades is the transport for a WebSocket, which HTTP/2 cannot carry.
@@ -39,7 +39,7 @@ type upstream struct {
 	watchers *Watchers
 }
 
-func newUpstream(c *gatewayfile.Upstream, old *upstream, events *event.Sink, watchers *Watchers) (u *upstream, err error) {
+func newUpstream(c *config.Upstream, old *upstream, events *event.Sink, watchers *Watchers) (u *upstream, err error) {
 	u = &upstream{Upstream: c, basePath: c.URL.EscapedPath(), watchers: watchers, uploads: rate.NewLimiter(rate.Every(uploadSpacing), halfOpenUploads)}
 	name := slog.String(event.UpstreamKey, c.Name)
 	u.key = event.Health{Events: events, Failing: event.KeyRefused, Recovered: event.KeyAccepted, Subject: []slog.Attr{name}}
@@ -71,7 +71,7 @@ func newUpstream(c *gatewayfile.Upstream, old *upstream, events *event.Sink, wat
 	return u, err
 }
 
-func newTransport(c *gatewayfile.Upstream, http2 bool) *http.Transport {
+func newTransport(c *config.Upstream, http2 bool) *http.Transport {
 	t := &http.Transport{
 		// A dial outlives the call that began it, so that the next can use it.
 		DialContext: (&net.Dialer{Timeout: 2 * c.Timeout}).DialContext, TLSHandshakeTimeout: 2 * c.Timeout, TLSClientConfig: c.TLS.Clone(),

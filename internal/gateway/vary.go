@@ -5,8 +5,8 @@ import (
 	"slices"
 	"sync/atomic"
 
-	"github.com/weirhq/weir/internal/httpcache"
-	"github.com/weirhq/weir/internal/policy"
+	"github.com/weirhq/weir/internal/gateway/httpcache"
+	"github.com/weirhq/weir/internal/limit/policy"
 )
 
 const (

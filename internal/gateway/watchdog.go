@@ -8,7 +8,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/weirhq/weir/internal/adaptive"
+	"github.com/weirhq/weir/internal/gateway/adaptive"
 )
 
 // slowUpload is when a request that is still arriving gives up its place in the adaptive limit.

@@ -8,11 +8,11 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/weirhq/weir/internal/event"
-	"github.com/weirhq/weir/internal/extract"
-	"github.com/weirhq/weir/internal/httpcache"
-	"github.com/weirhq/weir/internal/tiers"
-	"github.com/weirhq/weir/internal/wire"
+	"github.com/weirhq/weir/internal/api/wire"
+	"github.com/weirhq/weir/internal/base/event"
+	"github.com/weirhq/weir/internal/cache/tiers"
+	"github.com/weirhq/weir/internal/gateway/httpcache"
+	"github.com/weirhq/weir/internal/limit/httpattrs"
 )
 
 // idsIn returns the ids that a path can name on a route with a filter, under each of its spellings.
@@ -108,7 +108,7 @@ func (g *Gateway) noteJournal(err error) {
 // localPaths are those of this site that an answer points to.
 func (x *exchange) localPaths(header http.Header) (paths []string) {
 	u := x.route.origin
-	hosts := []string{"", extract.HostName(x.in.Host), extract.HostName(x.out.request.Header.Get("X-Forwarded-Host")), u.URL.Hostname()}
+	hosts := []string{"", httpattrs.HostName(x.in.Host), httpattrs.HostName(x.out.request.Header.Get("X-Forwarded-Host")), u.URL.Hostname()}
 	base, _ := url.Parse("//host" + u.basePath + x.path) // both parts have been checked
 	for _, location := range slices.Concat(header["Location"], header["Content-Location"]) {
 		target, err := url.Parse(location)

@@ -9,7 +9,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/weirhq/weir/internal/amount"
+	"github.com/weirhq/weir/internal/limit/amount"
 )
 
 // moneyDecimals is how finely a call's cost is worked out.

@@ -6,7 +6,7 @@ import (
 	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
 
-	"github.com/weirhq/weir/internal/amount"
+	"github.com/weirhq/weir/internal/limit/amount"
 )
 
 // The units that a call carries, besides any of money.

@@ -10,13 +10,13 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/weirhq/weir/internal/gate"
+	"github.com/weirhq/weir/internal/base/faultproxy"
 )
 
 // Gate relays to the address until the test ends.
-func Gate(tb testing.TB, address string) *gate.Gate {
+func Gate(tb testing.TB, address string) *faultproxy.Gate {
 	tb.Helper()
-	g, err := gate.To(address)
+	g, err := faultproxy.To(address)
 	if err != nil {
 		tb.Fatal(err)
 	}
@@ -29,7 +29,7 @@ type Deployment struct {
 	URL string
 	// Everyone reaches the first primary through Gate. Replica, if any, is that one's.
 	Primaries []*Redis
-	Gate      *gate.Gate
+	Gate      *faultproxy.Gate
 	Replica   *Redis
 	Sentinel  *Redis
 	// AllowFailover lets the replica take over, which it does not before, so

@@ -5,8 +5,8 @@ import (
 	"errors"
 	"fmt"
 
-	"github.com/weirhq/weir/internal/broker"
-	"github.com/weirhq/weir/internal/broker/embeddedbroker"
+	"github.com/weirhq/weir/internal/queue/broker"
+	"github.com/weirhq/weir/internal/queue/broker/embeddedbroker"
 )
 
 // Options configure an [Engine]. Dir is required, and only one process can have it.

@@ -5,8 +5,8 @@ import (
 	"cmp"
 	"fmt"
 
-	"github.com/weirhq/weir/internal/broker"
-	"github.com/weirhq/weir/internal/broker/natsbroker"
+	"github.com/weirhq/weir/internal/queue/broker"
+	"github.com/weirhq/weir/internal/queue/broker/natsbroker"
 )
 
 // Options configure an [Engine]. URL is required.

@@ -5,8 +5,8 @@ import (
 	"cmp"
 	"fmt"
 
-	"github.com/weirhq/weir/internal/broker"
-	"github.com/weirhq/weir/internal/broker/kafkabroker"
+	"github.com/weirhq/weir/internal/queue/broker"
+	"github.com/weirhq/weir/internal/queue/broker/kafkabroker"
 )
 
 // Options configure an [Engine]. URL is required.

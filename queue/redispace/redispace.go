@@ -6,8 +6,8 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/weirhq/weir/internal/store"
-	"github.com/weirhq/weir/internal/store/redis"
+	"github.com/weirhq/weir/internal/limit/store"
+	"github.com/weirhq/weir/internal/limit/store/redis"
 )
 
 // Options configure a [Store]. URL is required.

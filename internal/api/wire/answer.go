@@ -1,0 +1,131 @@
+package wire
+
+import (
+	"net/http"
+	"strconv"
+	"time"
+
+	"github.com/go-json-experiment/json/jsontext"
+
+	"github.com/weirhq/weir/internal/base/yamlfile"
+	"github.com/weirhq/weir/internal/limit/amount"
+	"github.com/weirhq/weir/internal/limit/engine"
+)
+
+// Answer is a decision as a client reads it. AppendAnswer writes it.
+type Answer struct {
+	Allowed       bool            `json:"allowed"`
+	Reason        engine.Reason   `json:"reason"`
+	Limit         string          `json:"limit,omitempty"`
+	Remaining     *amount.Decimal `json:"remaining,omitempty"`
+	RetryAfter    Milliseconds    `json:"retry_after_ms"`
+	ResetAfter    Milliseconds    `json:"reset_after_ms"`
+	Delay         Milliseconds    `json:"delay_ms"`
+	Degraded      bool            `json:"degraded"`
+	PolicyVersion int64           `json:"policy_version"`
+	ID            string          `json:"id"`
+	Ticket        string          `json:"ticket,omitempty"`
+	Hold          Milliseconds    `json:"hold_ms,omitzero"`
+	HoldsPermits  bool            `json:"holds_permits,omitzero"`
+	Limits        []LimitAnswer   `json:"limits"`
+	// Header is that of the response.
+	Header http.Header `json:"-"`
+}
+
+// LimitAnswer is one limit's own verdict.
+type LimitAnswer struct {
+	Name      string         `json:"name"`
+	Allowed   bool           `json:"allowed"`
+	Remaining amount.Decimal `json:"remaining"`
+	Shadow    bool           `json:"shadow"`
+}
+
+// Finished is the answer to a finish.
+type Finished struct {
+	// Repeated says that an earlier call finished the ticket, so this one changed nothing.
+	Repeated bool `json:"repeated"`
+}
+
+// Renewed is the answer to a renewal.
+type Renewed struct {
+	Hold Milliseconds `json:"hold_ms"`
+}
+
+// Problem is an error in the form of RFC 9457.
+type Problem struct {
+	Type   string `json:"type"`
+	Title  string `json:"title"`
+	Status int    `json:"status"`
+	Detail string `json:"detail"`
+	// Violated names the limits behind a denial that an end user sees.
+	Violated []string `json:"violated-policies,omitempty"`
+	// Errors lists the faults of a policy.
+	Errors yamlfile.Problems `json:"errors,omitempty"`
+}
+
+// AdminProblem is the Type of the admin API's problems.
+const AdminProblem = "urn:weir:problem:admin"
+
+// ProblemType is the Content-Type of a Problem.
+const ProblemType = "application/problem+json"
+
+// Milliseconds is a duration on the wire.
+type Milliseconds int64
+
+// Duration converts it.
+func (m Milliseconds) Duration() time.Duration { return time.Duration(m) * time.Millisecond }
+
+// roundUp keeps a caller that waits for so long from coming too early.
+func roundUp(d, step time.Duration) int64 { return int64((d + step - 1) / step) }
+
+// StatusOf is the HTTP status of a decision.
+func StatusOf(reason engine.Reason) int {
+	switch reason {
+	case engine.OK, engine.Exempt:
+		return http.StatusOK
+	case engine.UnknownCaller:
+		return http.StatusUnauthorized
+	case engine.StoreUnavailable, engine.Overloaded:
+		return http.StatusServiceUnavailable
+	}
+	return http.StatusTooManyRequests
+}
+
+// AppendAnswer writes a decision as JSON, without reflection or allocation.
+func AppendAnswer(b []byte, d *engine.Decision) []byte {
+	b = strconv.AppendBool(append(b, `{"allowed":`...), d.Allowed)
+	b = append(append(append(b, `,"reason":"`...), d.Reason...), '"')
+	var reset time.Duration
+	if l := d.Deciding; l != nil {
+		b = appendName(append(b, `,"limit":`...), l)
+		b, reset = l.Remaining.Append(append(b, `,"remaining":`...)), l.ResetAfter
+	}
+	b = strconv.AppendInt(append(b, `,"retry_after_ms":`...), roundUp(d.RetryAfter, time.Millisecond), 10)
+	b = strconv.AppendInt(append(b, `,"reset_after_ms":`...), roundUp(reset, time.Millisecond), 10)
+	b = strconv.AppendInt(append(b, `,"delay_ms":`...), roundUp(d.Delay, time.Millisecond), 10)
+	b = strconv.AppendBool(append(b, `,"degraded":`...), d.Degraded)
+	b = strconv.AppendInt(append(b, `,"policy_version":`...), d.PolicyVersion, 10)
+	b = append(d.ID.Append(append(b, `,"id":"`...)), '"')
+	if d.Ticket != "" {
+		b = append(append(b, `,"ticket":"`...), d.Ticket...)
+		b = strconv.AppendInt(append(b, `","hold_ms":`...), d.Hold.Milliseconds(), 10)
+		b = strconv.AppendBool(append(b, `,"holds_permits":`...), d.HoldsPermits)
+	}
+	b = append(b, `,"limits":[`...)
+	for i := range d.Limits {
+		l := &d.Limits[i]
+		if i > 0 {
+			b = append(b, ',')
+		}
+		b = appendName(append(b, `{"name":`...), l)
+		b = strconv.AppendBool(append(b, `,"allowed":`...), l.Allowed)
+		b = l.Remaining.Append(append(b, `,"remaining":`...))
+		b = append(strconv.AppendBool(append(b, `,"shadow":`...), l.Limit.Shadow), '}')
+	}
+	return append(b, "]}"...)
+}
+
+func appendName(b []byte, l *engine.LimitResult) []byte {
+	b, _ = jsontext.AppendQuote(b, l.Limit.Name) // a policy's names are valid UTF-8
+	return b
+}

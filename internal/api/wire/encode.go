@@ -1,0 +1,107 @@
+package wire
+
+import (
+	"fmt"
+	"strconv"
+	"time"
+
+	"github.com/go-json-experiment/json/jsontext"
+
+	"github.com/weirhq/weir/internal/limit/amount"
+	"github.com/weirhq/weir/internal/limit/engine"
+	"github.com/weirhq/weir/internal/limit/policy"
+)
+
+// encoder builds a body, and remembers the first text that JSON cannot carry.
+type encoder struct {
+	body []byte
+	err  error
+}
+
+func (e *encoder) raw(json string) { e.body = append(e.body, json...) }
+
+func (e *encoder) text(text string) {
+	var err error
+	if e.body, err = jsontext.AppendQuote(e.body, text); err != nil && e.err == nil {
+		e.err = fmt.Errorf("%.64q is not valid UTF-8, so it cannot be sent to a node", text)
+	}
+}
+
+// key starts a member of the open object.
+func (e *encoder) key(name string) {
+	if e.body[len(e.body)-1] != '{' {
+		e.raw(",")
+	}
+	e.text(name)
+	e.raw(":")
+}
+
+func (e *encoder) costs(name string, costs []amount.Cost) {
+	if len(costs) == 0 {
+		return
+	}
+	e.key(name)
+	e.raw("{")
+	for _, cost := range costs {
+		e.key(cost.Unit)
+		e.body = cost.Amount.Append(e.body)
+	}
+	e.raw("}")
+}
+
+func (e *encoder) integer(name string, n int64) {
+	if n != 0 {
+		e.key(name)
+		e.body = strconv.AppendInt(e.body, n, 10)
+	}
+}
+
+func (e *encoder) flag(name string, on bool) {
+	if on {
+		e.key(name)
+		e.raw("true")
+	}
+}
+
+// EncodeCheck is the body of a check.
+func EncodeCheck(r *engine.Request) ([]byte, error) {
+	if err := policy.CheckAttributes(r.Attributes); err != nil {
+		return nil, err
+	}
+	e := encoder{body: make([]byte, 0, 256)}
+	e.raw(`{"attributes":{`)
+	for i := 0; i < len(r.Attributes); i += 2 {
+		if !isReplaced(r.Attributes[i], r.Attributes[i+2:]) {
+			e.key(r.Attributes[i])
+			e.text(r.Attributes[i+1])
+		}
+	}
+	e.raw("}")
+	e.costs("cost", r.Costs)
+	e.flag("peek", r.Peek)
+	e.flag("ticket", r.Ticket == engine.TicketAlways)
+	e.flag("final", r.Ticket == engine.TicketIfNeeded)
+	e.flag("loose_path", r.LoosePath)
+	e.integer("wait_ms", roundUp(r.Wait, time.Millisecond))
+	return append(e.body, '}'), e.err
+}
+
+// isReplaced lets the last value of a name win, as it does in the engine.
+func isReplaced(name string, later []string) bool {
+	for i := 0; i < len(later); i += 2 {
+		if later[i] == name {
+			return true
+		}
+	}
+	return false
+}
+
+// EncodeTicket is the body of a finish or, with no usage, of a renewal.
+func EncodeTicket(ticket string, usage engine.Usage) ([]byte, error) {
+	e := encoder{body: []byte(`{"ticket":`)}
+	e.text(ticket)
+	e.costs("used", usage.Used)
+	e.flag("permits_only", usage.PermitsOnly)
+	e.integer("status", int64(usage.Status))
+	return append(e.body, '}'), e.err
+}

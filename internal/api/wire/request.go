@@ -1,0 +1,172 @@
+package wire
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"math"
+	"time"
+
+	"github.com/weirhq/weir/internal/limit/engine"
+	"github.com/weirhq/weir/internal/limit/policy"
+)
+
+// Bounds of a request.
+const (
+	MaxBodySize = 1 << 20
+	MaxBatch    = 1000
+	MaxWait     = 10 * time.Minute
+
+	maxOutcomeSize = 128
+	maxLatency     = 366 * 24 * time.Hour
+)
+
+// The routes.
+const (
+	CheckPath  = "/v1/check"
+	BatchPath  = "/v1/check/batch"
+	FinishPath = "/v1/finish"
+	RenewPath  = "/v1/renew"
+	RulesPath  = "/v1/attributes"
+	StatusPath = "/v1/status"
+)
+
+// Check reads the body of a check into an empty request.
+func (d *Decoder) Check(body *bytes.Buffer, r *engine.Request) error {
+	return d.document(body, func() error { return d.check("the body", r) })
+}
+
+func (d *Decoder) check(what string, r *engine.Request) error {
+	var ticket, final bool
+	err := d.object(what, func(name string) (err error) {
+		switch name {
+		case "attributes":
+			err = d.attributes(r)
+		case "cost":
+			err = d.costs(name, &r.Costs)
+		case "peek":
+			r.Peek, err = d.boolean(name)
+		case "ticket":
+			ticket, err = d.boolean(name)
+		case "final":
+			final, err = d.boolean(name)
+		case "loose_path":
+			r.LoosePath, err = d.boolean(name)
+		case "wait_ms":
+			r.Wait, err = d.milliseconds(name, MaxWait)
+		default:
+			err = unknownKey(name, "attributes", "cost", "peek", "ticket", "final", "loose_path", "wait_ms")
+		}
+		return err
+	})
+	r.Ticket = engine.WishOf(ticket, final)
+	return err
+}
+
+func (d *Decoder) attributes(r *engine.Request) error {
+	return d.object("attributes", func(name string) error {
+		text, kind, err := d.scalar()
+		if err != nil {
+			return err
+		}
+		if kind == '{' || kind == '[' {
+			return fmt.Errorf("attribute %.64q must be a string, a number or a boolean", name)
+		}
+		if r.Attributes = append(r.Attributes, name, text); len(r.Attributes) > 2*policy.MaxAttributes {
+			return policy.CheckAttributes(r.Attributes)
+		}
+		return nil
+	})
+}
+
+// Batch reads the body of a batch, and gets an empty request for each check from next.
+func (d *Decoder) Batch(body *bytes.Buffer, next func() *engine.Request) error {
+	found := false
+	err := d.document(body, func() error {
+		return d.object("the body", func(name string) error {
+			if found = name == "checks"; !found {
+				return unknownKey(name, "checks")
+			}
+			return d.checks(next)
+		})
+	})
+	if err == nil && !found {
+		return errors.New(`the body has no "checks"`)
+	}
+	return err
+}
+
+func (d *Decoder) checks(next func() *engine.Request) error {
+	if d.json.PeekKind() != '[' {
+		return d.wrongKind("checks", "an array")
+	}
+	if _, err := d.json.ReadToken(); err != nil {
+		return err
+	}
+	for i := 0; d.json.PeekKind() != ']'; i++ {
+		if i == MaxBatch {
+			return fmt.Errorf("the batch has more than %d checks", MaxBatch)
+		}
+		r := next()
+		if err := d.check("a check", r); err != nil {
+			return InCheck(i, err)
+		}
+		if r.Wait > 0 {
+			return InCheck(i, errors.New("wait_ms cannot be used in a batch"))
+		}
+	}
+	_, err := d.json.ReadToken()
+	return err
+}
+
+// InCheck says which check of a batch an error concerns.
+func InCheck(index int, err error) error { return fmt.Errorf("checks[%d]: %w", index, err) }
+
+// Finish reads the body of a finish.
+func (d *Decoder) Finish(body *bytes.Buffer) (ticket string, usage engine.Usage, err error) {
+	ticket, err = d.withTicket(body, func(name string) (err error) {
+		switch name {
+		case "used":
+			err = d.costs(name, &usage.Used)
+		case "status":
+			var status float64
+			if status, err = d.number(name, 0, 599); status != math.Trunc(status) {
+				err = errors.New("status must be a whole number")
+			}
+			usage.Status = int(status)
+		case "permits_only":
+			usage.PermitsOnly, err = d.boolean(name)
+		case "latency_ms":
+			usage.Latency, err = d.milliseconds(name, maxLatency)
+		case "outcome":
+			if usage.Outcome, err = d.text(name); len(usage.Outcome) > maxOutcomeSize {
+				err = fmt.Errorf("outcome is longer than %d bytes", maxOutcomeSize)
+			}
+		default:
+			err = unknownKey(name, "ticket", "used", "status", "permits_only", "latency_ms", "outcome")
+		}
+		return err
+	})
+	return ticket, usage, err
+}
+
+// Renew reads the body of a renewal.
+func (d *Decoder) Renew(body *bytes.Buffer) (ticket string, err error) {
+	return d.withTicket(body, func(name string) error { return unknownKey(name, "ticket") })
+}
+
+func (d *Decoder) withTicket(body *bytes.Buffer, other func(name string) error) (ticket string, err error) {
+	err = d.document(body, func() error {
+		return d.object("the body", func(name string) (err error) {
+			if name != "ticket" {
+				return other(name)
+			}
+			ticket, err = d.text(name)
+			return err
+		})
+	})
+	if err == nil && ticket == "" {
+		err = errors.New(`the body has no "ticket"`)
+	}
+	return ticket, err
+}

@@ -1,0 +1,130 @@
+package cli
+
+import (
+	"cmp"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"strings"
+	"text/tabwriter"
+
+	"github.com/spf13/cobra"
+
+	"github.com/weirhq/weir/internal/api/client"
+	"github.com/weirhq/weir/internal/api/wire"
+	"github.com/weirhq/weir/internal/limit/amount"
+	"github.com/weirhq/weir/internal/limit/engine"
+)
+
+func (a *app) checkCommand() *cobra.Command {
+	var (
+		node    nodeFlags
+		request engine.Request
+		costs   []string
+		ticket  bool
+	)
+	cmd := &cobra.Command{
+		Use:     "check [NAME=VALUE...]",
+		Short:   "Ask a node for a decision",
+		Long:    "Ask a node whether a request with these attributes may pass. It is charged, unless --peek is given.\nA denial exits with 1.",
+		Example: "  weir check user=alice path=/api/chat\n  weir check tenant=acme --cost tokens=500 --peek",
+		RunE: func(cmd *cobra.Command, args []string) error {
+			request.Ticket = engine.WishOf(ticket, false)
+			if err := cmp.Or(addAttributes(&request, args), addCosts(&request, costs), atLeast("wait", request.Wait, 0)); err != nil {
+				return usageError{err}
+			}
+			return a.check(cmd, &node, &request)
+		},
+	}
+	f := cmd.Flags()
+	f.SortFlags = false
+	f.StringArrayVar(&costs, "cost", nil, "a number of requests, or `UNIT=AMOUNT`; repeat it for several units")
+	f.BoolVar(&request.Peek, "peek", false, "answer without charging")
+	f.DurationVar(&request.Wait, "wait", 0, "wait this long for a turn")
+	f.BoolVar(&ticket, "ticket", false, "ask for a ticket")
+	node.register(f)
+	return cmd
+}
+
+func addAttributes(r *engine.Request, args []string) error {
+	return pairs(args, "an attribute like user=alice", func(name, value string) { r.Attributes = append(r.Attributes, name, value) })
+}
+
+func addCosts(r *engine.Request, texts []string) error {
+	for _, text := range texts {
+		unit, number, ok := strings.Cut(text, "=")
+		if !ok {
+			unit, number = amount.Requests, text
+		}
+		n, err := amount.Parse(number)
+		if err != nil {
+			return fmt.Errorf("--cost: %q %w", number, err)
+		}
+		r.Costs = append(r.Costs, amount.Cost{Unit: unit, Amount: n})
+	}
+	return nil
+}
+
+func (a *app) check(cmd *cobra.Command, node *nodeFlags, request *engine.Request) error {
+	c, err := node.connect()
+	if err != nil {
+		return err
+	}
+	defer c.Close()
+	answer, err := c.Check(cmd.Context(), request)
+	switch {
+	case errors.As(err, new(*tls.CertificateVerificationError)):
+		return fmt.Errorf("%w\nPass the authority of the node's certificate with --ca FILE", err)
+	case errors.Is(err, client.ErrNoAnswer) && errors.As(err, new(*net.OpError)):
+		return fmt.Errorf("%w\nStart one with 'weir serve', or name one with --admin URL", err)
+	case errors.Is(err, client.ErrUnauthorized):
+		return fmt.Errorf("%w\nPass --token, or the node's --data-dir", err)
+	case err != nil:
+	case a.json:
+		err = printJSON(cmd.OutOrStdout(), answer)
+	default:
+		err = printAnswer(cmd.OutOrStdout(), &answer)
+	}
+	if err == nil && !answer.Allowed {
+		return errReported
+	}
+	return err
+}
+
+func printAnswer(out io.Writer, answer *wire.Answer) error {
+	w := tabwriter.NewWriter(out, 0, 0, 2, ' ', 0)
+	verdicts := map[bool]string{true: "allowed", false: "denied"}
+	fmt.Fprint(w, verdicts[answer.Allowed])
+	if !answer.Allowed && answer.Limit != "" {
+		fmt.Fprint(w, " by ", answer.Limit)
+	}
+	if answer.Reason != engine.OK {
+		fmt.Fprintf(w, " (%s)", answer.Reason)
+	}
+	if answer.RetryAfter > 0 {
+		fmt.Fprint(w, ": retry after ", answer.RetryAfter.Duration())
+	}
+	if answer.Delay > 0 {
+		fmt.Fprint(w, " after a delay of ", answer.Delay.Duration())
+	}
+	if answer.Allowed && answer.Reason == engine.OK && len(answer.Limits) == 0 && !answer.Degraded {
+		fmt.Fprint(w, ": no limit applies")
+	}
+	fmt.Fprintln(w)
+	if answer.Degraded {
+		fmt.Fprintln(w, "degraded: this is not the store's exact answer; weir status says why")
+	}
+	for _, l := range answer.Limits {
+		verdict := verdicts[l.Allowed]
+		if l.Shadow {
+			verdict += " in shadow"
+		}
+		fmt.Fprintf(w, "  %s\t%s\t%s left\n", l.Name, verdict, l.Remaining)
+	}
+	if answer.Ticket != "" {
+		fmt.Fprintf(w, "ticket, good for %s: %s\n", answer.Hold.Duration(), answer.Ticket)
+	}
+	return w.Flush()
+}

@@ -1,0 +1,88 @@
+package cli
+
+import (
+	"cmp"
+	"fmt"
+	"os"
+	"os/signal"
+	"path/filepath"
+	"syscall"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/weirhq/weir/internal/base/yamlfile"
+	"github.com/weirhq/weir/internal/limit/policy"
+	"github.com/weirhq/weir/internal/limit/store/redis"
+	"github.com/weirhq/weir/internal/tools/drill"
+)
+
+// Bounds of a drill, which all runs on one machine.
+const (
+	maxDrillNodes   = 16
+	maxDrillTimeout = 5 * time.Second
+)
+
+func (a *app) drillCommand() *cobra.Command {
+	var (
+		options    drill.Options
+		policyFile string
+	)
+	cmd := &cobra.Command{
+		Use:   "drill --policy FILE",
+		Short: "Run a policy through a burst, a store outage, an empty store, a hot tenant and a rollback",
+		Long: "Run a policy through a burst, a store outage, a store that returns empty, a hot tenant and a rollback.\n" +
+			"The drill starts its own Redis and nodes on loopback, and touches no others. It takes about 20 seconds.\n" +
+			"A warning is for harm that the policy chose, and a failure, which exits with 1, for a broken bound.",
+		Example: "  weir drill --policy weir.yaml\n  weir drill --policy weir.yaml --limit chat-user --nodes 8 --strict",
+		Args:    policyAsFlag,
+		RunE: func(cmd *cobra.Command, _ []string) (err error) {
+			if options.Nodes > maxDrillNodes || options.StoreTimeout > maxDrillTimeout {
+				return usageError{fmt.Errorf("a drill has at most %d nodes, and a store timeout of at most %v", maxDrillNodes, maxDrillTimeout)}
+			}
+			if err := cmp.Or(atLeast("nodes", options.Nodes, 1), atLeast("store-timeout", options.StoreTimeout, time.Millisecond)); err != nil {
+				return err
+			}
+			if options.Source, err = yamlfile.ReadFile(policyFile); err == nil {
+				options.Policy, err = policy.ParseIn(filepath.Dir(policyFile), options.Source)
+			}
+			if err != nil {
+				return fmt.Errorf("policy %s:\n%w", policyFile, err)
+			}
+			return a.drill(cmd, options)
+		},
+	}
+	f := cmd.Flags()
+	f.SortFlags = false
+	f.StringVar(&policyFile, "policy", "", "the policy `file`")
+	f.StringSliceVar(&options.Limits, "limit", nil, "drill only the limit with this `name`; repeat it, or use commas")
+	f.IntVar(&options.Nodes, "nodes", 3, "how many nodes to start")
+	f.DurationVar(&options.StoreTimeout, "store-timeout", redis.DefaultTimeout, "their longest wait for Redis")
+	f.StringVar(&options.RedisServer, "redis-server", "redis-server", "the `program` of Redis or Valkey")
+	f.BoolVar(&options.Strict, "strict", false, "take a warning as a failure")
+	required(cmd, "policy")
+	return cmd
+}
+
+func (a *app) drill(cmd *cobra.Command, options drill.Options) error {
+	// Each of these would otherwise leave Redis running.
+	ctx, stop := signal.NotifyContext(cmd.Context(), os.Interrupt, syscall.SIGTERM, syscall.SIGHUP)
+	defer stop()
+	options.OnScenario = func(s drill.Scenario) {
+		if !a.json {
+			s.Print(cmd.OutOrStdout())
+		}
+	}
+	report, err := drill.Run(ctx, options)
+	switch {
+	case err != nil:
+	case a.json:
+		err = printJSON(cmd.OutOrStdout(), report)
+	default:
+		report.PrintSummary(cmd.OutOrStdout())
+	}
+	if err == nil && report.Verdict == drill.Fail {
+		return errReported
+	}
+	return err
+}

@@ -1,0 +1,162 @@
+package cli
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+
+	"github.com/weirhq/weir/internal/limit/policy"
+)
+
+const defaultDataDir = "./weir-data"
+
+// typedOnly are the flags that widen a command or bypass a review. A variable left over in a shell must not do that.
+var typedOnly = []string{"acknowledge", "all", "dry-run", "replace", "self-approve", "help"}
+
+// readEnvironment gives each flag that was not passed its WEIR_ variable.
+func readEnvironment(flags *pflag.FlagSet) (err error) {
+	flags.VisitAll(func(f *pflag.Flag) {
+		name := "WEIR_" + strings.ToUpper(strings.ReplaceAll(f.Name, "-", "_"))
+		if value := os.Getenv(name); value != "" && !f.Changed && !slices.Contains(typedOnly, f.Name) {
+			if failure := flags.Set(f.Name, value); failure != nil {
+				err = errors.Join(err, fmt.Errorf("%s: %w", name, failure))
+			}
+		}
+	})
+	return err
+}
+
+// choice is a flag with a few fixed values.
+type choice[T ~string] struct {
+	value   *T
+	choices []T
+}
+
+func oneOf[T ~string](value *T, choices ...T) choice[T] { return choice[T]{value, choices} }
+
+func (c choice[T]) String() string { return string(*c.value) }
+
+func (c choice[T]) Type() string {
+	names := make([]string, len(c.choices))
+	for i, name := range c.choices {
+		names[i] = string(name)
+	}
+	return strings.Join(names, "|")
+}
+
+func (c choice[T]) Set(text string) error {
+	if *c.value = T(strings.ToLower(text)); !slices.Contains(c.choices, *c.value) {
+		return fmt.Errorf("use one of %s", c.Type())
+	}
+	return nil
+}
+
+// atLeast is a usage error if the flag's value is too small.
+func atLeast[T int | time.Duration](flag string, value, least T) error {
+	if value < least {
+		return usageError{fmt.Errorf("--%s must be at least %v", flag, least)}
+	}
+	return nil
+}
+
+// policyAsFlag refuses arguments, of which the likeliest is a policy file, since `weir validate` takes one so.
+func policyAsFlag(cmd *cobra.Command, args []string) error {
+	if len(args) > 0 {
+		return fmt.Errorf("%s takes no argument; for a policy file, use --policy %q", cmd.Name(), args[0])
+	}
+	return nil
+}
+
+// spanFlag is a length of time as a policy has them, such as 7d.
+type spanFlag struct{ value *time.Duration }
+
+func (s spanFlag) Type() string { return "duration" }
+
+func (s spanFlag) String() string {
+	if *s.value == 0 {
+		return ""
+	}
+	return policy.SpanWords(*s.value)
+}
+
+func (s spanFlag) Set(text string) (err error) {
+	*s.value, err = policy.ParseSpan(text)
+	return err
+}
+
+// percentFlag is written like 2.5% or 2.5, and holds that over its divisor: 100 for a share, or 1 for the percentage itself.
+type percentFlag struct {
+	value   *float64
+	divisor float64
+}
+
+func (p percentFlag) Type() string { return "percentage" }
+func (p percentFlag) String() string {
+	if *p.value == 0 {
+		return ""
+	}
+	return fmt.Sprint(*p.value*p.divisor, "%")
+}
+
+func (p percentFlag) Set(text string) error {
+	n, err := strconv.ParseFloat(strings.TrimSpace(strings.TrimSuffix(strings.TrimSpace(text), "%")), 64)
+	if *p.value = n / p.divisor; err != nil || !(n >= 0 && n <= 100) {
+		return errors.New("it is not a number from 0 to 100, like 2.5%")
+	}
+	return nil
+}
+
+// timeFlag is a time, or a length of time from now, in the direction of its sign.
+type timeFlag struct {
+	value *time.Time
+	sign  int
+}
+
+func (t timeFlag) Type() string { return "time" }
+
+func (t timeFlag) String() string { return "" }
+
+func (t timeFlag) Set(text string) error {
+	var ok bool
+	if *t.value, ok = policy.ParseInstant(strings.TrimSpace(text)); ok {
+		return nil
+	}
+	span, err := policy.ParseSpan(text)
+	if err != nil {
+		return errors.New(policy.InstantAdvice + ", or as a length of time like 2h")
+	}
+	*t.value = time.Now().Add(time.Duration(t.sign) * span)
+	return nil
+}
+
+// exactly asks for one argument for each name.
+func exactly(names ...string) cobra.PositionalArgs {
+	return func(cmd *cobra.Command, args []string) error {
+		if len(args) < len(names) {
+			return errors.New("name " + names[len(args)])
+		}
+		return cobra.MaximumNArgs(len(names))(cmd, args)
+	}
+}
+
+// parseNumber takes 7, v7 and #7.
+func parseNumber(what, text string) (int64, error) {
+	n, err := strconv.ParseInt(strings.TrimLeft(text, "v#"), 10, 64)
+	if err != nil || n < 1 {
+		return 0, usageError{fmt.Errorf("%q is not the number of %s", text, what)}
+	}
+	return n, nil
+}
+
+func required(cmd *cobra.Command, flags ...string) {
+	for _, flag := range flags {
+		cobra.CheckErr(cmd.MarkFlagRequired(flag))
+	}
+}

@@ -1,0 +1,139 @@
+package cli
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/weirhq/weir/internal/api/fleet"
+	"github.com/weirhq/weir/internal/control"
+	"github.com/weirhq/weir/internal/gateway"
+)
+
+const (
+	gatewayPath = "/v1/gateway"
+	forcesPath  = "/v1/forces"
+)
+
+func (a *app) gatewayCommand() *cobra.Command {
+	return group("gateway", "See a gateway, purge its cache, and force its routes and breakers",
+		"  weir gateway status\n  weir gateway purge /products/7\n  weir gateway route products degraded --for 15min --reason 'database failover'",
+		a.gatewayStatusCommand(), a.purgeCommand(), a.addIDsCommand(), a.forcesCommand(),
+		a.forceCommand("route", "Keep a route's requests from its upstream for a time, on every node", fleet.Degraded),
+		a.forceCommand("breaker", "Hold an upstream's breaker open or closed for a time, on every node", fleet.Open, fleet.Closed))
+}
+
+func (a *app) gatewayStatusCommand() *cobra.Command {
+	cmd := &cobra.Command{Use: "status", Short: "Show one node's routes, upstreams and cache", Example: "  weir gateway status", Args: cobra.NoArgs}
+	return a.withAdmin(cmd, func(s *invocation) error {
+		status, err := get[gateway.Status](s, gatewayPath)
+		return s.show(status, err, func() {
+			s.table("", "ROUTE\tORIGIN\tCACHE\tSTALE\tBACKUP\tSTATIC\tQUEUE\tERROR\tCACHED KiB\tOWED DELETES\tIDS", rowsOf(status.Routes, func(r gateway.RouteStatus) []any {
+				n, ids := r.Answers, any("-")
+				if r.IDs != nil {
+					ids = *r.IDs
+				}
+				return []any{r.Name, n["origin"], n["cache"], n["stale"], n["backup"], n["static"], n["queue"], n["error"], (r.CachedBytes + 1023) >> 10, r.OwedDeletes, ids}
+			}))
+			s.say("")
+			s.table("", "UPSTREAM\tBREAKER\tIN FLIGHT\tADAPTIVE LIMIT", rowsOf(status.Upstreams, func(u gateway.UpstreamStatus) []any {
+				return []any{u.Name, u.Breaker, u.InFlight, cmp.Or(map[int]string{0: "none"}[u.Limit], fmt.Sprint(u.Limit))}
+			}))
+			if s.say("\nshared cache: %s", status.SharedCache); len(status.Forces) > 0 {
+				s.say("")
+				s.listForces(status.Forces)
+			}
+		})
+	})
+}
+
+func (s *invocation) showReceipt(receipt gateway.Receipt, err error, done string) error {
+	if receipt.Pending {
+		s.warn([]string{"Redis did not answer, so only this node has it so far; it goes on trying"})
+	}
+	return s.show(receipt, err, func() {
+		s.say("%s %s", done, cmp.Or(strings.Join(receipt.Routes, ", "), "no route, since none has a cache"))
+	})
+}
+
+func (a *app) purgeCommand() *cobra.Command {
+	var p gateway.Purge
+	cmd := &cobra.Command{
+		Use: "purge [PATH...]", Short: "Delete cached answers, on every node that shares this one's Redis",
+		Long:    "Delete cached answers, on every node that shares this one's Redis. A path stands for all its answers:\nfor every query, host and caller.",
+		Example: "  weir gateway purge /products/7 /products/8\n  weir gateway purge --route products --reason 'wrong prices'",
+	}
+	cmd.Flags().StringVar(&p.Route, "route", "", "the `name` of the one route to purge, wholly if no path is given")
+	cmd.Flags().BoolVar(&p.All, "all", false, "purge every route")
+	cmd.Flags().StringVar(&p.Reason, "reason", "", "`why`, for the audit log")
+	return a.withAdmin(cmd, func(s *invocation) error {
+		if p.Paths = s.args; p.All == (p.Route != "" || len(p.Paths) > 0) {
+			return usageError{errors.New("give paths, --route or both; or else --all")}
+		}
+		receipt, err := post[gateway.Receipt](s, gatewayPath+"/purge", p)
+		return s.showReceipt(receipt, err, "purged from")
+	})
+}
+
+func (a *app) addIDsCommand() *cobra.Command {
+	cmd := &cobra.Command{Use: "add-ids ROUTE ID...", Short: "Make a route's filter pass new ids", Example: "  weir gateway add-ids products 1041 1042", Args: cobra.MinimumNArgs(2)}
+	return a.withAdmin(cmd, func(s *invocation) error {
+		receipt, err := post[gateway.Receipt](s, gatewayPath+"/ids", gateway.NewIDs{Route: s.args[0], IDs: s.args[1:]})
+		return s.showReceipt(receipt, err, "added to")
+	})
+}
+
+func (a *app) forceCommand(name, short string, states ...fleet.ForcedState) *cobra.Command {
+	var r control.ForceRequest
+	var span time.Duration
+	var words []string
+	for _, state := range append(states, fleet.Auto) {
+		words = append(words, string(state))
+	}
+	target, into, example := "ROUTE", &r.Route, "products"
+	if name == "breaker" {
+		target, into, example = "UPSTREAM", &r.Upstream, "shop"
+	}
+	cmd := &cobra.Command{
+		Use: fmt.Sprint(name, " ", target, " ", strings.Join(words, "|")), Short: short, Long: short + ".\nThe state auto ends that early.",
+		Example: fmt.Sprintf("  weir gateway %[1]s %[2]s %[3]s --for 15min --reason 'database failover'\n  weir gateway %[1]s %[2]s auto", name, example, words[0]),
+		Args:    exactly("a name", "a state"),
+	}
+	cmd.Flags().Var(spanFlag{&span}, "for", "how long it lasts, up to 24h")
+	cmd.Flags().StringVar(&r.Reason, "reason", "", "`why`, for the audit log")
+	return a.withAdmin(cmd, func(s *invocation) error {
+		*into, r.State, r.Seconds = s.args[0], fleet.ForcedState(s.args[1]), int64((span+time.Second-1)/time.Second)
+		if !slices.Contains(words, s.args[1]) {
+			return usageError{fmt.Errorf("the state is one of %s, not %.64q", strings.Join(words, ", "), s.args[1])}
+		} else if r.State != fleet.Auto && (span == 0 || r.Reason == "") {
+			return usageError{errors.New("a force needs --for and --reason")}
+		}
+		f, err := post[fleet.Force](s, forcesPath, r)
+		return s.show(f, err, func() {
+			if f.State == fleet.Auto {
+				s.say("%s is no longer forced", s.args[0])
+			} else {
+				s.say("%s is %s until %s", s.args[0], f.State, instant(f.Expires))
+			}
+		})
+	})
+}
+
+func (a *app) forcesCommand() *cobra.Command {
+	cmd := &cobra.Command{Use: "forces", Short: "List the routes and breakers that are forced", Example: "  weir gateway forces", Args: cobra.NoArgs}
+	return a.withAdmin(cmd, func(s *invocation) error {
+		list, err := get[map[string][]fleet.Force](s, forcesPath)
+		return s.show(list, err, func() { s.listForces(list["forces"]) })
+	})
+}
+
+func (s *invocation) listForces(forces []fleet.Force) {
+	s.table("nothing is forced", "FORCED\tSTATE\tUNTIL\tBY\tREASON", rowsOf(forces, func(f fleet.Force) []any {
+		return []any{cmp.Or(f.Route, f.Upstream), f.State, f.Expires, f.Author, f.Reason}
+	}))
+}

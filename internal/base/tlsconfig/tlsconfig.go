@@ -1,0 +1,62 @@
+// Package tlsconfig builds TLS settings from PEM files.
+package tlsconfig
+
+import (
+	"crypto/tls"
+	"crypto/x509"
+	"errors"
+	"fmt"
+	"os"
+)
+
+// Client trusts the system's authorities unless ca is given, and presents a
+// certificate if one is given.
+func Client(ca, cert, key string) (*tls.Config, error) {
+	config, authorities, err := load(ca, cert, key)
+	if err != nil {
+		return nil, err
+	}
+	config.RootCAs = authorities
+	return config, nil
+}
+
+// Server requires a client certificate if clientCA is given.
+func Server(clientCA, cert, key string) (*tls.Config, error) {
+	config, authorities, err := load(clientCA, cert, key)
+	if err != nil {
+		return nil, err
+	}
+	if len(config.Certificates) == 0 {
+		return nil, errors.New("client certificates need a server certificate and key too")
+	}
+	if authorities != nil {
+		config.ClientCAs, config.ClientAuth = authorities, tls.RequireAndVerifyClientCert
+	}
+	return config, nil
+}
+
+func load(ca, cert, key string) (*tls.Config, *x509.CertPool, error) {
+	config := &tls.Config{MinVersion: tls.VersionTLS12}
+	if (cert == "") != (key == "") {
+		return nil, nil, errors.New("a TLS certificate and its key must be given together")
+	}
+	if cert != "" {
+		pair, err := tls.LoadX509KeyPair(cert, key)
+		if err != nil {
+			return nil, nil, fmt.Errorf("load TLS certificate %s with key %s: %w", cert, key, err)
+		}
+		config.Certificates = []tls.Certificate{pair}
+	}
+	if ca == "" {
+		return config, nil, nil
+	}
+	pem, err := os.ReadFile(ca)
+	if err != nil {
+		return nil, nil, fmt.Errorf("load certificate authority: %w", err)
+	}
+	authorities := x509.NewCertPool()
+	if !authorities.AppendCertsFromPEM(pem) {
+		return nil, nil, fmt.Errorf("%s holds no PEM certificate", ca)
+	}
+	return config, authorities, nil
+}

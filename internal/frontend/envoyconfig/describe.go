@@ -1,0 +1,51 @@
+package envoyconfig
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/weirhq/weir/internal/limit/policy"
+)
+
+// Summaries describes each limit, by its domain and path.
+func (c *Config) Summaries() (summaries []policy.Summary) {
+	for _, d := range c.Domains {
+		for nodes := []*node{&d.root}; len(nodes) > 0; nodes = nodes[1:] {
+			if nodes = slices.AppendSeq(nodes, maps.Values(nodes[0].children)); nodes[0].limit != nil {
+				summaries = append(summaries, nodes[0].limit.summary(d.Name))
+			}
+		}
+	}
+	slices.SortFunc(summaries, func(a, b policy.Summary) int { return strings.Compare(a.Name, b.Name) })
+	return summaries
+}
+
+func (l *Limit) summary(domain string) policy.Summary {
+	var entries []string
+	for _, n := range l.steps {
+		switch key, value := policy.Printable(n.Key), policy.Printable(n.Value); {
+		case n.Value == "":
+			entries = append(entries, "each "+key)
+		case n.pieces != nil && !n.shared:
+			entries = append(entries, "each "+key+" like "+value)
+		default:
+			entries = append(entries, key+" "+value)
+		}
+	}
+	s := policy.Summary{
+		Name: policy.Printable(domain + "." + l.Path), Algorithm: "fixed_window", AppliesTo: "descriptors of " + strings.Join(entries, ", then "),
+		WorstCase: fmt.Sprintf("%d every %s, denied ones included: up to %d in a moment, across the edge between two windows", l.PerUnit, strings.ToLower(string(l.Unit)), 2*int64(l.PerUnit)),
+	}
+	if l.Unlimited {
+		s.Algorithm, s.WorstCase = "none", "they are unlimited"
+	}
+	if l.Shadow {
+		s.Notes = append(s.Notes, "in shadow: it counts and reports, and denies nothing")
+	}
+	if l.Quota {
+		s.Notes = append(s.Notes, "in quota mode: it denies only when all of a request's quotas are spent")
+	}
+	return s
+}

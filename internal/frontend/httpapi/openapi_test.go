@@ -1,0 +1,170 @@
+package httpapi
+
+import (
+	"cmp"
+	"encoding/json"
+	"fmt"
+	"maps"
+	"net/http"
+	"os"
+	"slices"
+	"strconv"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/getkin/kin-openapi/openapi3"
+
+	"github.com/weirhq/weir/internal/api/wire"
+	"github.com/weirhq/weir/internal/limit/store/redis"
+	"github.com/weirhq/weir/internal/testenv"
+	"github.com/weirhq/weir/internal/testenv/schemas"
+)
+
+// auditor holds exchanges to the document, and notes which answers it has seen.
+type auditor struct {
+	*testing.T
+	document *openapi3.T
+	seen     map[string]bool
+}
+
+func (a *auditor) exchange(r *rig, want int, path, body string, headers ...string) reply {
+	a.Helper()
+	method := cmp.Or(r.api.routes[path].method, http.MethodGet)
+	operation := a.document.Paths.Value(path).GetOperation(method)
+	got := r.send(method, path, body, headers...)
+	code, documented := strconv.Itoa(got.status), operation.Responses.Status(got.status)
+	if documented == nil {
+		code, documented = "default", operation.Responses.Default()
+	}
+	if got.status != want || documented == nil {
+		a.Fatalf("%s: got %d %s, want a documented %d", path, got.status, got.body, want)
+	}
+	a.seen[path+" "+code] = true
+	if got.status == http.StatusOK && method == http.MethodPost {
+		a.conforms(operation.RequestBody.Value.Content[jsonType].Schema.Value, body)
+	}
+	content := documented.Value.Content[got.header.Get("Content-Type")]
+	if content == nil && got.body != "" {
+		a.Fatalf("%s %d has the undocumented type %s", path, got.status, got.header.Get("Content-Type"))
+	}
+	if strings.HasSuffix(got.header.Get("Content-Type"), "json") {
+		a.conforms(content.Schema.Value, got.body)
+	}
+	for name, header := range documented.Value.Headers {
+		if header.Value.Required && got.header.Get(name) == "" {
+			a.Errorf("%s %d lacks %s", path, got.status, name)
+		}
+		got.header.Del(name)
+	}
+	for name := range got.header {
+		if name != "Date" && !strings.HasPrefix(name, "Content-") {
+			a.Errorf("%s %d has the undocumented header %s", path, got.status, name)
+		}
+	}
+	return got
+}
+
+func (a *auditor) conforms(schema *openapi3.Schema, body string) {
+	a.Helper()
+	var value any
+	if err := json.Unmarshal([]byte(body), &value); err != nil {
+		a.Fatal(err)
+	}
+	if err := schema.VisitJSON(value); err != nil {
+		a.Errorf("%s: %v", body, err)
+	}
+}
+
+func newAuditor(t *testing.T) *auditor {
+	document, err := openapi3.NewLoader().LoadFromData(openAPI)
+	if err == nil {
+		err = document.Validate(t.Context())
+	}
+	if err != nil {
+		t.Fatal(err)
+	}
+	a := &auditor{t, document, map[string]bool{}}
+	for path, item := range document.Paths.Map() {
+		for _, operation := range item.Operations() {
+			if slices.Contains(operation.Tags, "admin") {
+				document.Paths.Delete(path) // package admin holds these to their routes
+				continue
+			}
+			for status, response := range operation.Responses.Map() {
+				a.seen[path+" "+status] = false
+				for _, content := range response.Value.Content {
+					schemas.CloseObjects(content.Schema)
+				}
+			}
+		}
+	}
+	return a
+}
+
+func TestOpenAPIListsTheRoutesAndKeys(t *testing.T) {
+	a, r := newAuditor(t), newRig(t, "", Options{}, nil)
+	expect(t, "paths", fmt.Sprint(slices.Sorted(maps.Keys(a.document.Paths.Map()))), fmt.Sprint(slices.Sorted(maps.Keys(r.api.routes))))
+	for path, item := range a.document.Paths.Map() {
+		if item.Post == nil || path == "/json" {
+			continue
+		}
+		// The handler lists its keys when it meets one that is like none of them.
+		_, list, _ := strings.Cut(decode[wire.Problem](t, r.post(path, `{"zzzzzzzzzzzz": 1}`)).Detail, ", of ")
+		documented := item.Post.RequestBody.Value.Content[jsonType].Schema.Value.Properties
+		expect(t, path, fmt.Sprint(slices.Sorted(strings.SplitSeq(list, ", "))), fmt.Sprint(slices.Sorted(maps.Keys(documented))))
+	}
+}
+
+func TestOpenAPIDescribesEveryAnswer(t *testing.T) {
+	server := testenv.StartRedis(t)
+	counters, err := redis.Open(redis.Options{URL: server.URL(), Timeout: time.Minute})
+	if err != nil {
+		t.Fatal(err)
+	}
+	a, r := newAuditor(t), newRig(t, "{name: a, concurrency: 1, on_store_failure: closed}, {name: b, unit: usd, rate: 5/day}, {name: c, match: {login: ann}, rate: 1/s}", Options{}, counters)
+	locked := newRig(t, "", Options{Guard: Guard{Token: "s"}, Draining: func() bool { return true }}, nil)
+	a.exchange(r, 415, wire.CheckPath, `{"attributes": {"login": "\u0000body compressed"}}`)
+	for path, route := range r.api.routes {
+		if route.method != http.MethodPost {
+			a.exchange(r, 200, path, "")
+			continue
+		}
+		a.exchange(r, 400, path, "{")
+		a.exchange(locked, 401, path, "{}")
+		a.exchange(r, 403, path, "{}", "Origin", "null")
+		a.exchange(r, 413, path, strings.Repeat(" ", wire.MaxBodySize+1))
+	}
+	a.exchange(locked, 503, "/readyz", "")
+	a.exchange(locked, 500, "/healthcheck", "")
+	a.exchange(locked, 401, wire.RulesPath, "")
+	a.exchange(r, 403, wire.RulesPath, "", "Origin", "null")
+	const descriptors = `{"domain": "d", "descriptors": [{"entries": [{"key": "k", "value": "v"}]}]}`
+	a.exchange(r, 200, "/json", descriptors)
+	a.exchange(r, 429, "/json", descriptors)
+
+	admitted := a.exchange(r, 200, wire.CheckPath, `{"attributes": {"a": "b", "c": 1, "d": true}, "cost": {"usd": 0.5}, "peek": false, "wait_ms": 1, "ticket": true, "final": false}`)
+	ticket := `{"ticket": ` + strconv.Quote(decode[wire.Answer](t, admitted).Ticket)
+	a.exchange(r, 429, wire.CheckPath, "{}")
+	a.exchange(r, 429, "/v1/auth", "")
+	a.exchange(r, 403, "/v1/auth/nginx", "")
+	a.exchange(r, 200, wire.BatchPath, `{"checks": [{"cost": 2}]}`)
+	expect(t, "renewal", a.exchange(r, 200, wire.RenewPath, ticket+"}").body, "{\"hold_ms\":60000}\n")
+	report := ticket + `, "used": {"usd": 0.25}, "status": 200, "latency_ms": 1.5, "outcome": "done"}`
+	expect(t, "finish", a.exchange(r, 200, wire.FinishPath, report).body, "{\"repeated\":false}\n")
+	expect(t, "second finish", a.exchange(r, 200, wire.FinishPath, report).body, "{\"repeated\":true}\n")
+	a.exchange(r, 410, wire.RenewPath, ticket+"}")
+	server.Do(t, "FLUSHALL")
+	a.exchange(r, 410, wire.FinishPath, report)
+
+	server.Stop(os.Kill)
+	a.exchange(r, 503, wire.CheckPath, "{}")
+	a.exchange(r, 503, "/json", strings.Replace(descriptors, `"v"`, `"unspent"`, 1))
+	a.exchange(r, 503, wire.FinishPath, ticket+"}")
+	a.exchange(r, 503, wire.RenewPath, ticket+"}")
+	for answer, seen := range a.seen {
+		if !seen {
+			t.Errorf("%s is documented, and was never given", answer)
+		}
+	}
+}

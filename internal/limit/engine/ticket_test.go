@@ -1,0 +1,227 @@
+package engine
+
+import (
+	"encoding/base64"
+	"encoding/binary"
+	"errors"
+	"hash/crc32"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/weirhq/weir/internal/limit/amount"
+)
+
+func TestPermitsDoNotLeak(t *testing.T) {
+	onBothStores(t, func(r *rig) {
+		r.publish("{name: slots, concurrency: 1, hold: 10s}")
+		first := r.decide(with())
+		expect(r, "while held", r.admitted(1, with()), 0)
+		expect(r, "first finish", r.finish(first, Usage{}), false)
+		second := r.decide(with())
+		expect(r, "second finish", r.finish(first, Usage{}), true)
+		expect(r, "after releasing twice", r.admitted(1, with()), 0)
+
+		r.pass(9 * time.Second)
+		hold, err := r.engine().Renew(r.Context(), second.Ticket)
+		expect(r, "renewal", err, nil)
+		expect(r, "hold", hold, 10*time.Second)
+		for range 10 {
+			expect(r, "while others keep calling", r.admitted(1, with()), 0)
+			r.pass(time.Second)
+		}
+		expect(r, "once it lapsed", r.admitted(2, with()), 1)
+		_, err = r.engine().Finish(r.Context(), second.Ticket, Usage{})
+		expect(r, "late finish", err, ErrTicketGone)
+		expect(r, "after the late finish", r.admitted(1, with()), 0)
+	})
+}
+
+func TestConcurrentEstimatesDoNotOverrun(t *testing.T) {
+	onBothStores(t, func(r *rig) {
+		for _, name := range rateAlgorithms() {
+			r.publish("{name: a, unit: tokens, rate: 100/h, algorithm: " + name + "}")
+			passed := make(chan Decision, 5)
+			var callers sync.WaitGroup
+			for range 5 {
+				callers.Go(func() {
+					if d := r.decide(tokens(40)); d.Allowed {
+						passed <- d
+					}
+				})
+			}
+			callers.Wait()
+			expect(r, name+" passed", len(passed), 2)
+			for range len(passed) {
+				d := <-passed
+				r.finish(d, used(10))
+				r.finish(d, used(0))
+			}
+			expect(r, name+" left", r.left(tokens(0)), "80")
+			r.finish(r.decide(tokens(40)), used(150))
+			r.pass(10 * time.Minute)
+			expect(r, name+" in debt", r.decide(tokens(1)).Reason, LimitExceeded)
+		}
+	})
+}
+
+func TestLateRefundMintsNothing(t *testing.T) {
+	onBothStores(t, func(r *rig) {
+		for _, name := range rateAlgorithms() {
+			r.publish("{name: a, unit: tokens, rate: 100/min, algorithm: " + name + "}")
+			early := r.decide(tokens(100))
+			r.pass(2 * time.Minute)
+			expect(r, name+" drained anew", r.admitted(1, tokens(100)), 1)
+			r.finish(early, used(0))
+			expect(r, name+" after the refund", r.admitted(1, tokens(1)), 0)
+		}
+	})
+}
+
+func TestRefundShowsOnEveryNodeAtOnce(t *testing.T) {
+	onBothStores(t, func(r *rig) {
+		r.publish("{name: a, unit: tokens, rate: 10/day}")
+		d := r.decide(tokens(10))
+		for range r.engines {
+			expect(r, "used up", r.admitted(1, tokens(1)), 0)
+		}
+		r.finish(d, used(5))
+		for range r.engines {
+			expect(r, "refunded", r.admitted(1, tokens(1)), 1)
+		}
+	})
+}
+
+func TestCountIfKeepsOnlyListedStatuses(t *testing.T) {
+	onBothStores(t, func(r *rig) {
+		r.publish("{name: logins, rate: 5/15min, count_if: {status: [401, 5xx]}}")
+		for _, step := range []struct {
+			status int
+			left   string
+		}{{200, "5"}, {401, "4"}, {403, "4"}, {503, "3"}, {0, "2"}} {
+			r.finish(r.decide(with()), Usage{Status: step.status})
+			expect(r, "left", r.left(with()), step.left)
+		}
+	})
+}
+
+func TestTicketOutlivesItsPolicyAndABadFinish(t *testing.T) {
+	onBothStores(t, func(r *rig) {
+		const spend = "{name: spend, unit: usd, rate: 50/month, timezone: Asia/Shanghai}"
+		usd := func(digits int64, decimals int) []amount.Cost {
+			return []amount.Cost{{Unit: "usd", Amount: amount.Decimal{Digits: digits, Decimals: decimals}}}
+		}
+		r.publish(spend)
+		d := r.decide(Request{Costs: usd(25, 1)})
+		r.publish("")
+		_, err := r.engine().Finish(r.Context(), d.Ticket, Usage{Used: usd(1, 7)})
+		expect(r, "too fine is invalid", errors.As(err, new(InvalidError)), true)
+		r.finish(d, Usage{Used: usd(1, 6)})
+		r.publish(spend)
+		expect(r, "left", r.left(Request{Costs: usd(0, 0)}), "49.999999")
+	})
+}
+
+func TestWhoGetsATicket(t *testing.T) {
+	r := newRig(t, nil)
+	r.publish("{name: a, rate: 9/h}")
+	for _, c := range []struct {
+		request Request
+		want    bool
+	}{
+		{with(), false},
+		{Request{Costs: cost("requests", 2)}, false},
+		{Request{Ticket: TicketAlways}, true},
+		{tokens(1), true},
+		{Request{Costs: cost("tokens", 1), Ticket: TicketIfNeeded}, false},
+		{Request{Ticket: TicketAlways, Peek: true}, false},
+		{Request{Costs: cost("requests", 9), Ticket: TicketAlways}, false},
+	} {
+		if got := r.decide(c.request).Ticket != ""; got != c.want {
+			t.Errorf("%+v: ticket is %v", c.request, got)
+		}
+	}
+}
+
+func TestAlteredTicketsChangeNothing(t *testing.T) {
+	onBothStores(t, func(r *rig) {
+		r.publish("{name: a, unit: tokens, rate: 100/day, timezone: Europe/Paris, count_if: {status: 200}}, {name: b, concurrency: 5}")
+		d := r.decide(tokens(100))
+		raw, err := base64.RawURLEncoding.DecodeString(strings.TrimPrefix(d.Ticket, ticketPrefix))
+		expect(r, "decoding", err, nil)
+		body := raw[:len(raw)-4]
+		seal := func(body []byte) string {
+			return ticketPrefix + base64.RawURLEncoding.EncodeToString(binary.BigEndian.AppendUint32(body, crc32.ChecksumIEEE(body)))
+		}
+		expect(r, "sealing anew", seal(append([]byte{}, body...)), d.Ticket)
+		for i := range body {
+			for _, flip := range []byte{1, 0x40, 0xff} {
+				forged := append([]byte{}, body...)
+				forged[i] ^= flip
+				if _, err := r.engine().Finish(r.Context(), seal(forged), used(0)); !errors.Is(err, ErrTicketGone) && !errors.As(err, new(InvalidError)) {
+					r.Fatalf("byte %d altered: got %v", i, err)
+				}
+			}
+		}
+		expect(r, "left", r.left(tokens(0)), "0")
+	})
+}
+
+func TestRefundMissesNoFasterRateInBetween(t *testing.T) {
+	onBothStores(t, func(r *rig) {
+		r.publish("{name: a, per: k, unit: tokens, rate: 100/h, overrides: [{match: {plan: pro}, rate: 1000/s}]}")
+		for _, c := range []struct {
+			pause   time.Duration
+			drained int64
+		}{{300 * time.Millisecond, 100}, {51 * time.Millisecond, 50}} {
+			request := func(n int64, plan string) Request {
+				return Request{Attributes: []string{"k", c.pause.String(), "plan", plan}, Costs: cost("tokens", n)}
+			}
+			early := r.decide(request(100, "free"))
+			r.decide(request(1, "pro"))
+			r.pass(c.pause)
+			later := r.decide(request(c.drained, "free"))
+			r.finish(early, used(0))
+			expect(r, "after the early refund", r.left(request(0, "free")), "0")
+			r.finish(later, used(c.drained-7))
+			expect(r, "after the later one", r.left(request(0, "free")), "7")
+		}
+	})
+}
+
+func TestRenewSaysThatAPermitIsLost(t *testing.T) {
+	onBothStores(t, func(r *rig) {
+		r.publish("{name: short, concurrency: 1, hold: 1s}, {name: long, concurrency: 1, hold: 1min}")
+		d := r.decide(with())
+		r.pass(time.Second)
+		_, err := r.engine().Renew(r.Context(), d.Ticket)
+		expect(r, "renewal", err, ErrPermitLapsed)
+		r.finish(d, Usage{})
+		expect(r, "after the finish", r.admitted(1, with()), 1)
+	})
+}
+
+func TestAnEstimateOutlastsItsPermit(t *testing.T) {
+	onBothStores(t, func(r *rig) {
+		r.publish("{name: slots, concurrency: 1, hold: 1s}, {name: budget, unit: tokens, rate: 100/365day, algorithm: sliding_window}")
+		d := r.decide(tokens(10))
+		r.pass(9 * time.Minute)
+		r.decide(tokens(0))
+		r.finish(d, used(60))
+		after := r.decide(Request{Costs: cost("tokens", 0), Peek: true})
+		expect(r, "permits and tokens left", after.Limits[0].Remaining.String()+" "+after.Limits[1].Remaining.String(), "0 40")
+	})
+}
+
+func TestFreeingPermitsLeavesTheEstimateOpen(t *testing.T) {
+	onBothStores(t, func(r *rig) {
+		r.publish("{name: slots, concurrency: 1}, {name: budget, unit: tokens, rate: 100/h}")
+		d := r.decide(tokens(10))
+		r.finish(d, Usage{PermitsOnly: true})
+		expect(r, "the next caller", r.admitted(1, tokens(0)), 1)
+		expect(r, "repeated", r.finish(d, used(60)), false)
+		after := r.decide(tokens(0))
+		expect(r, "permits and tokens left", after.Limits[0].Remaining.String()+" "+after.Limits[1].Remaining.String(), "0 40")
+	})
+}

@@ -1,0 +1,100 @@
+package engine
+
+import (
+	"context"
+	"fmt"
+	"sync"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/weirhq/weir/internal/limit/store/memory"
+)
+
+// inFakeTime runs a test on an engine whose clock and timers move together.
+func inFakeTime(t *testing.T, limits string, test func(*rig, func() time.Duration)) {
+	synctest.Test(t, func(t *testing.T) {
+		e := New(Options{Store: closing[*memory.Store](t)(memory.Open(memory.Options{})), Policy: parse(t, limits)})
+		start := time.Now()
+		test(&rig{T: t, engines: []*Engine{e}}, func() time.Duration { return time.Since(start) })
+	})
+}
+
+func TestWaitersPassInOrder(t *testing.T) {
+	for _, limit := range []string{"", ", algorithm: sliding_log", ", algorithm: leaky_bucket, max_wait: 2s"} {
+		inFakeTime(t, "{name: a, rate: 1/s"+limit+"}", func(r *rig, elapsed func() time.Duration) {
+			var callers sync.WaitGroup
+			for i := range 8 {
+				callers.Go(func() {
+					d := r.decide(Request{Wait: time.Minute})
+					expect(r, fmt.Sprint("caller ", i, limit), fmt.Sprint(d.Allowed, d.Delay, elapsed()), fmt.Sprint(true, time.Duration(0), time.Duration(i)*time.Second))
+				})
+				synctest.Wait()
+			}
+			callers.Wait()
+		})
+	}
+}
+
+func TestHopelessWaitEndsAtOnce(t *testing.T) {
+	inFakeTime(t, "{name: a, rate: 1/min}", func(r *rig, elapsed func() time.Duration) {
+		r.decide(with())
+		expect(r, "retry", r.decide(Request{Wait: 59 * time.Second}).RetryAfter, time.Minute)
+		expect(r, "reason", r.decide(Request{Wait: time.Hour, Costs: cost("requests", 2)}).Reason, CostTooLarge)
+		expect(r, "elapsed", elapsed(), 0)
+	})
+}
+
+func TestWaiterThatLeavesIsNotCharged(t *testing.T) {
+	inFakeTime(t, "{name: a, rate: 1/min}", func(r *rig, _ func() time.Duration) {
+		r.decide(with())
+		ctx, cancel := context.WithTimeout(r.Context(), time.Second)
+		defer cancel()
+		expect(r, "error", r.engine().Decide(ctx, &Call{Request: Request{Wait: time.Hour}}), context.DeadlineExceeded)
+		time.Sleep(59 * time.Second)
+		expect(r, "the next caller", r.admitted(1, with()), 1)
+		expect(r, "lines", len(r.engine().lines.byName), 0)
+	})
+}
+
+func TestLeavingDuringADelayRefundsTheEstimate(t *testing.T) {
+	inFakeTime(t, "{name: a, rate: 1/5s, algorithm: leaky_bucket, max_wait: 9s}, {name: b, unit: tokens, rate: 100/365day, algorithm: sliding_window}", func(r *rig, _ func() time.Duration) {
+		r.decide(tokens(10))
+		ctx, cancel := context.WithTimeout(r.Context(), time.Second)
+		defer cancel()
+		expect(r, "error", r.engine().Decide(ctx, &Call{Request: Request{Wait: time.Hour, Costs: cost("tokens", 50)}}), context.DeadlineExceeded)
+		expect(r, "tokens left", r.decide(tokens(0)).Limits[1].Remaining.String(), "90")
+	})
+}
+
+func TestWaiterGetsAFreedPermit(t *testing.T) {
+	inFakeTime(t, "{name: a, concurrency: 1}", func(r *rig, elapsed func() time.Duration) {
+		held := r.decide(with())
+		time.AfterFunc(time.Second+time.Millisecond, func() { r.finish(held, Usage{}) })
+		expect(r, "allowed", r.decide(Request{Wait: 5 * time.Second}).Allowed, true)
+		expect(r, "elapsed", elapsed(), time.Second+permitPoll)
+	})
+}
+
+func TestEndWaitsAnswersEveryWaiter(t *testing.T) {
+	inFakeTime(t, "{name: a, rate: 1/min}", func(r *rig, elapsed func() time.Duration) {
+		r.decide(with())
+		var callers sync.WaitGroup
+		for range 3 {
+			callers.Go(func() { expect(r, "reason", r.decide(Request{Wait: time.Hour}).Reason, LimitExceeded) })
+		}
+		synctest.Wait()
+		r.engine().EndWaits()
+		callers.Wait()
+		expect(r, "elapsed", elapsed(), 0)
+	})
+}
+
+func TestHoldStartsWithTheTurn(t *testing.T) {
+	inFakeTime(t, "{name: a, rate: 1/5s, algorithm: leaky_bucket, max_wait: 9s}, {name: b, concurrency: 5, hold: 1s}", func(r *rig, _ func() time.Duration) {
+		r.decide(with())
+		d := r.decide(Request{Wait: time.Minute})
+		time.Sleep(d.Hold - time.Millisecond)
+		expect(r, "repeated", r.finish(d, Usage{}), false)
+	})
+}

@@ -1,0 +1,116 @@
+package httpattrs
+
+import (
+	"bytes"
+	"errors"
+	"io"
+	"mime/multipart"
+	"net/url"
+	"slices"
+	"strings"
+
+	"github.com/weirhq/weir/internal/limit/policy"
+)
+
+// looksURLEncoded is false for binary content, such as UTF-16, and for what starts as JSON or XML does.
+func looksURLEncoded(content []byte) bool {
+	isBinary := slices.ContainsFunc(content, func(c byte) bool { return c < ' ' && c != '\t' && c != '\r' && c != '\n' })
+	content = bytes.TrimSpace(content)
+	return !isBinary && (len(content) == 0 || !bytes.ContainsAny(content[:1], `{["<`))
+}
+
+// brackets turns a name such as user[email] into user.email, and user[] into "user.".
+var brackets = strings.NewReplacer("[", ".", "]", "")
+
+// underscores spells a name as PHP reads it.
+var underscores = strings.NewReplacer(".", "_", " ", "_")
+
+// isNamed reports whether a form's name is the field's in any letter case, and with its
+// nesting written in either way. It notes a name that makes the field a list or an object.
+func (f *field) isNamed(name string) bool {
+	name = strings.TrimSpace(name)
+	if strings.EqualFold(underscores.Replace(name), underscores.Replace(f.name)) {
+		return true
+	}
+	name = brackets.Replace(name)
+	own := brackets.Replace(f.name)
+	if strings.EqualFold(name, own) {
+		return true
+	}
+	if len(name) > len(own) && name[len(own)] == '.' && strings.EqualFold(name[:len(own)], own) {
+		f.isNotPlain = true
+	}
+	return false
+}
+
+// readURLEncoded keeps the pairs that url.ParseQuery drops and other parsers take.
+func (f *field) readURLEncoded(form string) {
+	for pair := range strings.SplitSeq(form, "&") {
+		// Only some parsers end a pair at a semicolon.
+		hasSemicolon := strings.Contains(pair, ";")
+		for piece := range strings.SplitSeq(pair, ";") {
+			name, value, _ := strings.Cut(piece, "=")
+			if f.isNamed(unescape(name, url.QueryUnescape)) {
+				f.values = append(f.values, unescape(value, url.QueryUnescape))
+				f.isNotPlain = f.isNotPlain || hasSemicolon
+			}
+		}
+	}
+}
+
+// formPart is one part of a multipart form.
+type formPart struct {
+	name, value string
+	// isPlain is false for a part with a transfer encoding, or in a charset that cannot be read.
+	isPlain, onlyASCII bool
+}
+
+// parseMultipart takes only a form that every parser divides into the same parts, with the same names.
+func parseMultipart(content []byte, boundary string) (parts []formPart, fault policy.BodyFault) {
+	delimiter := []byte("--" + boundary)
+	if !bytes.HasPrefix(bytes.TrimLeft(content, "\r\n"), delimiter) {
+		return nil, policy.BodyMalformed
+	}
+	form := multipart.NewReader(bytes.NewReader(content), boundary)
+	for {
+		raw, err := form.NextRawPart()
+		if errors.Is(err, io.EOF) && bytes.Count(content, delimiter) == len(parts)+1 && bytes.Contains(content, append(delimiter, "--"...)) {
+			return parts, 0
+		}
+		if err != nil {
+			return nil, policy.BodyMalformed
+		}
+		part, ok := readPart(raw)
+		if !ok {
+			return nil, policy.BodyMalformed
+		}
+		// This field sets the charset of the others.
+		if part.name == "_charset_" && !strings.EqualFold(part.value, "utf-8") {
+			return nil, policy.BodyCharset
+		}
+		parts = append(parts, part)
+	}
+}
+
+func readPart(raw *multipart.Part) (part formPart, ok bool) {
+	value, err := io.ReadAll(raw)
+	dispositions := raw.Header["Content-Disposition"]
+	kind, parameters, isTyped := contentType(raw.Header["Content-Type"])
+	if err != nil || raw.FormName() == "" || len(dispositions) != 1 || hasExtendedParameter(dispositions[0], "name") || strings.HasPrefix(kind, "multipart/") {
+		return part, false
+	}
+	isReadable, onlyASCII := judgeCharset(parameters["charset"])
+	encoding := strings.ToLower(strings.Join(raw.Header["Content-Transfer-Encoding"], ","))
+	isVerbatim := slices.Contains([]string{"", "7bit", "8bit", "binary"}, encoding) && !isEncoded(raw.Header["Content-Encoding"])
+	return formPart{raw.FormName(), string(value), isTyped && isReadable && isVerbatim, onlyASCII}, true
+}
+
+func (f *field) readParts(parts []formPart) {
+	for _, part := range parts {
+		if f.isNamed(unescape(part.name, url.PathUnescape)) {
+			f.values = append(f.values, part.value)
+			f.isNotPlain = f.isNotPlain || !part.isPlain
+			f.onlyASCII = f.onlyASCII || part.onlyASCII
+		}
+	}
+}

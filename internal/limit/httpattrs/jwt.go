@@ -1,0 +1,82 @@
+package httpattrs
+
+import (
+	"errors"
+	"fmt"
+	"net/http"
+	"os"
+	"strings"
+	"time"
+
+	"github.com/golang-jwt/jwt/v5"
+
+	"github.com/weirhq/weir/internal/limit/policy"
+)
+
+const (
+	maxTokenSize = 16 << 10
+	// clockLeeway forgives an issuer's clock.
+	clockLeeway = 5 * time.Second
+)
+
+type verifier struct {
+	config policy.JWT
+	parser *jwt.Parser
+	key    jwt.Keyfunc
+}
+
+// newVerifier ties the algorithms to the kind of key, so that no token can have
+// a public key taken for a shared secret.
+func newVerifier(config policy.JWT, onFetchError func(error)) (*verifier, error) {
+	v := &verifier{config: config}
+	algorithms := strings.Fields("RS256 RS384 RS512 PS256 PS384 PS512 ES256 ES384 ES512 EdDSA")
+	switch {
+	case config.JWKSURL != "":
+		v.key = (&remoteKeys{url: config.JWKSURL, onError: onFetchError}).key
+	case config.JWKS != "":
+		keys, _, err := readKeys([]byte(config.JWKS))
+		if err != nil {
+			return nil, fmt.Errorf("read the policy's jwks: %w", err)
+		}
+		v.key = keys.Keyfunc
+	case config.SecretEnv != "":
+		secret := []byte(os.Getenv(config.SecretEnv))
+		if len(secret) == 0 {
+			return nil, fmt.Errorf("the policy takes its JWT secret from %s, which is not set", config.SecretEnv)
+		}
+		v.key, algorithms = func(*jwt.Token) (any, error) { return secret, nil }, strings.Fields("HS256 HS384 HS512")
+	default:
+		key, err := config.Key()
+		v.key = func(*jwt.Token) (any, error) { return key, err }
+	}
+	options := []jwt.ParserOption{jwt.WithValidMethods(algorithms), jwt.WithLeeway(clockLeeway), jwt.WithIssuer(config.Issuer)}
+	if config.Audience != "" {
+		options = append(options, jwt.WithAudience(config.Audience))
+	}
+	v.parser = jwt.NewParser(options...)
+	return v, nil
+}
+
+// claims gives the JSON of a verified token, or nothing if the request has none.
+func (v *verifier) claims(r *http.Request, bearerIsKey bool) ([]byte, error) {
+	header, err := theOne(policy.Source{Place: policy.Header, Field: "Authorization"}, r.Header["Authorization"])
+	token, isBearer := cutBearer(header)
+	if err != nil || !isBearer || bearerIsKey && strings.Count(token, ".") != 2 {
+		return nil, err
+	}
+	if err = jwt.ErrTokenMalformed; len(token) <= maxTokenSize {
+		_, err = v.parser.Parse(token, v.key)
+	}
+	switch {
+	case err == nil:
+		return v.parser.DecodeSegment(strings.Split(token, ".")[1])
+	case errors.Is(err, errNoKeys):
+		return nil, &Error{http.StatusServiceUnavailable, errNoKeys.Error()}
+	}
+	for _, cause := range []error{jwt.ErrTokenMalformed, jwt.ErrTokenExpired, jwt.ErrTokenNotValidYet, jwt.ErrTokenInvalidIssuer, jwt.ErrTokenInvalidAudience, jwt.ErrTokenRequiredClaimMissing} {
+		if errors.Is(err, cause) {
+			return nil, &Error{http.StatusUnauthorized, "the JWT is invalid: " + cause.Error()}
+		}
+	}
+	return nil, &Error{http.StatusUnauthorized, "the JWT is invalid: no known key signed it"}
+}

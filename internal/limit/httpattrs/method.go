@@ -1,0 +1,95 @@
+package httpattrs
+
+import (
+	"bytes"
+	"io"
+	"mime/multipart"
+	"net/http"
+	"slices"
+	"strings"
+
+	"github.com/weirhq/weir/internal/limit/policy"
+)
+
+// methodField is the field of a query or a form by which a client names another method.
+const methodField = "_method"
+
+// overrideHeaders are those by which common frameworks let a client name another method.
+var overrideHeaders = [...]string{"X-Http-Method-Override", "X-Http-Method", "X-Method-Override"}
+
+// IsOverrideHeader reports whether a header, in its canonical form, names another method. It allows
+// for servers that take an underscore for a hyphen.
+func IsOverrideHeader(name string) bool {
+	return len(name) >= len("X-Http-Method") && name[0] == 'X' && slices.ContainsFunc(overrideHeaders[:], func(known string) bool {
+		return len(known) == len(name) && strings.EqualFold(known, strings.ReplaceAll(name, "_", "-"))
+	})
+}
+
+// OverridingMethods lists the methods that a request asks to be taken for, in a header or as
+// _method. The backend may or may not obey, so each counts as well as the true one.
+//
+// With inBody it also looks in the first 64 KiB of a POST's body, and blocks until those have come.
+// It leaves a body that reads the same.
+func OverridingMethods(r *http.Request, inBody bool) (methods []string) {
+	asked := field{name: methodField}
+	for name, values := range r.Header {
+		if IsOverrideHeader(name) {
+			asked.values = append(asked.values, values...)
+		}
+	}
+	if query := r.URL.RawQuery; strings.Contains(query, "method") || strings.Contains(query, "%") {
+		asked.readURLEncoded(query)
+	}
+	if inBody && r.Method == http.MethodPost {
+		asked.readStartOfBody(r)
+	}
+	for _, line := range asked.values {
+		for method := range strings.SplitSeq(strings.ToUpper(line), ",") {
+			method = strings.TrimSpace(method)
+			if method != r.Method && slices.Contains(policy.OverridableMethods, method) && !slices.Contains(methods, method) {
+				methods = append(methods, method)
+			}
+		}
+	}
+	// A server answers HEAD with the handler for GET.
+	if slices.Contains(methods, http.MethodHead) && r.Method != http.MethodGet && !slices.Contains(methods, http.MethodGet) {
+		methods = append(methods, http.MethodGet)
+	}
+	slices.Sort(methods)
+	return methods
+}
+
+// readStartOfBody takes what it can from a form or from JSON, even one that is malformed or too long
+// to be read whole.
+func (f *field) readStartOfBody(r *http.Request) {
+	kind, parameters, _ := contentType(r.Header["Content-Type"])
+	isForm := kind == urlEncodedType || kind == multipartType
+	// Any other body of unknown length may be a stream that never ends.
+	isSmallDocument := r.ContentLength > 0 && r.ContentLength <= maxBody && (kind == "" || isJSONType(kind))
+	if r.Body == nil || r.ContentLength == 0 || !isForm && !isSmallDocument {
+		return
+	}
+	content, _ := peek(r)
+	switch {
+	case kind == multipartType:
+		f.readWholeParts(multipart.NewReader(bytes.NewReader(content), parameters["boundary"]))
+	case isJSONType(kind):
+		f.readJSON(content, strings.EqualFold)
+	default:
+		f.readURLEncoded(string(content))
+	}
+}
+
+// readWholeParts stops at the first part that is faulty or cut short.
+func (f *field) readWholeParts(form *multipart.Reader) {
+	for {
+		part, err := form.NextPart()
+		if err != nil {
+			return
+		}
+		if f.isNamed(part.FormName()) {
+			value, _ := io.ReadAll(part) // the next part fails likewise
+			f.values = append(f.values, string(value))
+		}
+	}
+}

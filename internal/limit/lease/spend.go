@@ -1,0 +1,117 @@
+package lease
+
+import (
+	"context"
+	"time"
+
+	"github.com/weirhq/weir/internal/limit/store"
+)
+
+// spend decides the charge, or returns no lease if the store must. It notes in
+// waited when it first had to wait for a refill.
+func (s *Store) spend(ctx context.Context, c *store.Charge, waited *time.Time) (*lease, error) {
+	name := c.Counter()
+	sh, hash := s.locate(&name)
+	for asked := c.Cost; ; asked = 0 {
+		sh.Lock()
+		now, l := s.now(), sh.leases[name]
+		if l == nil {
+			l = s.warm(sh, hash, c, now)
+		}
+		var pending *refill
+		// An override or a new policy may give the counter another rule.
+		decided := l != nil && (l.charge.Rule == c.Rule || *l.charge.Rule == *c.Rule) && l.charge.Slack == c.Slack
+		if decided {
+			decided, pending = s.decide(sh, l, c, now, asked)
+		}
+		sh.Unlock()
+		if decided {
+			return l, nil
+		}
+		if pending == nil || !waited.IsZero() && time.Since(*waited) > s.timeout/4 {
+			return nil, nil
+		}
+		if err := s.await(ctx, pending, waited); err != nil {
+			return nil, err
+		}
+	}
+}
+
+func (s *Store) await(ctx context.Context, r *refill, waited *time.Time) error {
+	// The first refill ends within the timeout by itself.
+	var late <-chan time.Time
+	if waited.IsZero() {
+		*waited = time.Now()
+	} else {
+		late = time.After(s.timeout - time.Since(*waited))
+	}
+	select {
+	case <-r.done:
+		return r.err
+	case <-late:
+		return context.DeadlineExceeded
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}
+
+// warm returns an empty lease once the key is busy.
+func (s *Store) warm(sh *shard, hash uint64, c *store.Charge, now int64) *lease {
+	cell := &sh.warming[hash/shardCount%uint64(len(sh.warming))]
+	if cell.hash != hash {
+		if cell.count.at(now); cell.count.current > 0 {
+			cell.count.current--
+			return nil
+		}
+		cell.hash, cell.count = hash, demand{}
+	}
+	if cell.count.add(now, 1) < busy || len(sh.leases) >= leasesPerShard || s.most(c) < 2*c.Cost {
+		return nil
+	}
+	l := &lease{charge: *c}
+	l.demand.add(now, busy*c.Cost)
+	sh.leases[c.Counter()] = l
+	return l
+}
+
+// decide gives a refill to wait for if the lease is empty and the store may not be.
+func (s *Store) decide(sh *shard, l *lease, c *store.Charge, now, asked int64) (decided bool, pending *refill) {
+	slice := min(l.demand.add(now, asked), s.most(c))
+	fits, worthwhile := l.held >= c.Cost, slice >= 2*c.Cost && now >= l.restUntil
+	if l.charge.Cost = c.Cost; fits {
+		l.held -= c.Cost
+	}
+	isDry := now < l.dryUntil
+	if worthwhile && !isDry && l.refill == nil && l.held <= slice/2 && s.stop.Err() == nil {
+		s.startRefill(sh, l, slice-l.held)
+	}
+	switch {
+	case fits:
+		l.answer(c, now, 0)
+	case !worthwhile:
+		return false, nil
+	case isDry:
+		l.answer(c, now, max(l.dryUntil, l.dueAt(c.Cost-l.held))-now)
+	default:
+		return false, l.refill
+	}
+	return true, nil
+}
+
+func (s *Store) startRefill(sh *shard, l *lease, tokens int64) {
+	r, c := &refill{asked: tokens, done: make(chan struct{})}, l.charge
+	c.Mode, c.Cost, l.refill = store.Partial, tokens, r
+	step := &store.Step{Charges: []store.Charge{c}, Ticket: store.Ticket{Action: store.Try}}
+	s.running.Go(func() {
+		defer close(r.done)
+		r.err = s.Store.Apply(context.Background(), step)
+		sh.Lock()
+		defer sh.Unlock()
+		if r.err == nil {
+			l.receive(step, s.now())
+		} else {
+			l.restUntil = s.now() + afterFailure
+		}
+		l.refill = nil
+	})
+}

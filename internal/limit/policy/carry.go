@@ -1,0 +1,193 @@
+package policy
+
+import (
+	"cmp"
+	"slices"
+
+	"github.com/weirhq/weir/internal/limit/algorithm"
+)
+
+// Afresh is a budget whose usage a change would forget, for all of its keys or for some.
+type Afresh struct {
+	// Limit is its name before the change.
+	Limit string `json:"limit"`
+	Why   string `json:"why"`
+}
+
+func (a Afresh) String() string {
+	return "budget " + Printable(a.Limit) + " starts afresh, since " + a.Why
+}
+
+// BudgetsAfresh lists the budgets of old whose usage does not carry over into next. old may be nil.
+func BudgetsAfresh(old, next *Policy) (all []Afresh) {
+	if old == nil {
+		return nil
+	}
+	for _, c := range limitChangesWithUsage(old, next) {
+		if c.resetsBudget {
+			all = append(all, Afresh{c.old.Name, c.loss.why})
+		}
+	}
+	return all
+}
+
+// loss says what becomes of a limit's usage. It is zero if all of that is kept.
+type loss struct {
+	why string
+	// whose is empty if every key starts afresh, and else says which do.
+	whose string
+}
+
+func (l loss) String() string {
+	if l.why == "" {
+		return "counters kept"
+	}
+	return "counters start afresh" + textIf(l.whose != "", " for "+l.whose)
+}
+
+// usageChange is a limitChange, or a limit that is itself unchanged and whose keys are not.
+type usageChange struct {
+	limitChange
+	loss         loss
+	resetsBudget bool
+}
+
+func limitChangesWithUsage(old, next *Policy) (changes []usageChange) {
+	touched := map[string]bool{}
+	// added is a new budget's name. Any could be the successor of one that is removed.
+	added := ""
+	for _, c := range limitChanges(old, next) {
+		changes = append(changes, usageChange{limitChange: c})
+		touched[cmp.Or(c.old, c.next).Name] = true
+		if c.old == nil && next.isBudget(c.next) {
+			added = cmp.Or(added, c.next.Name)
+		}
+	}
+	successors := map[string]*Limit{}
+	for _, l := range next.AllLimits() {
+		successors[l.Name] = l
+	}
+	for _, l := range old.AllLimits() {
+		if !touched[l.Name] && !l.implied {
+			changes = append(changes, usageChange{limitChange: limitChange{old: l, next: successors[l.Name]}})
+		}
+	}
+	keys := keyChanges{old: old, next: next, before: old.readingFacts(), after: next.readingFacts()}
+	for i := range changes {
+		switch c := &changes[i]; {
+		case c.old == nil:
+		case c.next != nil:
+			c.loss = counterLoss(old, next, c.old, c.next)
+			if c.loss.why == "" {
+				c.loss = keys.loss(c.old, c.next)
+			}
+			c.resetsBudget = c.loss.why != "" && old.isBudget(c.old)
+		case old.isBudget(c.old) && added != "":
+			c.loss = loss{why: "it is removed, and " + Printable(added) + " is added in its place"}
+			c.resetsBudget = true
+		}
+	}
+	return slices.DeleteFunc(changes, func(c usageChange) bool { return c.old != nil && c.next != nil && c.facts == nil && c.loss.why == "" })
+}
+
+// isBudget also holds for a limit of zero that an override or a row may raise.
+func (p *Policy) isBudget(l *Limit) bool {
+	raised := l.Quota.Rule
+	raised.Closed = false
+	return l.Quota.Rule.IsBudget() || p.Lookup != nil && raised.IsBudget() ||
+		slices.ContainsFunc(l.overrides, func(o override) bool { return o.quota.Rule.IsBudget() })
+}
+
+// Predecessors has, by name, the limits of old whose usage carries over into another table in next.
+func Predecessors(old, next *Policy) map[string]*Limit {
+	found := map[string]*Limit{}
+	for _, c := range limitChanges(old, next) {
+		if c.old != nil && c.next != nil && c.old.Table.ID != c.next.Table.ID && counterLoss(old, next, c.old, c.next).why == "" {
+			found[c.old.Name] = c.old
+		}
+	}
+	return found
+}
+
+// counterLoss follows the rule by which nodes carry usage from one table to another.
+func counterLoss(old, next *Policy, from, to *Limit) loss {
+	before, after := cmp.Or(from.Sharing, &Sharing{}), cmp.Or(to.Sharing, &Sharing{})
+	switch a, b := &from.Quota.Rule, &to.Quota.Rule; {
+	case !slices.Equal(old.Per(from), next.Per(to)):
+		return loss{why: "its per changes"}
+	case from.Unit != to.Unit:
+		return loss{why: "its unit changes"}
+	case before.Home != after.Home:
+		return loss{why: "its home region changes"}
+	case from.Table.ID == to.Table.ID:
+	case before.Split != nil || after.Split != nil:
+		return loss{why: "it is split between regions, and its algorithm, period, timezone or decimals change"}
+	case b.Continues(a):
+	case a.Kind.IsWindow() && !b.Kind.IsWindow():
+		return loss{why: "it becomes a " + b.Kind.String()}
+	case b.Kind != algorithm.Permits && b.Period < a.Period:
+		return loss{why: "its period gets shorter"}
+	default:
+		return loss{why: "its algorithm, period or decimals change"}
+	}
+	return loss{}
+}
+
+// keyChanges finds the settings that give a caller another key under an unchanged per.
+type keyChanges struct {
+	old, next *Policy
+	// before and after are the policies' readingFacts.
+	before, after map[string]string
+}
+
+func (k *keyChanges) differ(fact string) bool { return k.before[fact] != k.after[fact] }
+
+// loss needs two limits with the same per.
+func (k *keyChanges) loss(from, to *Limit) (partial loss) {
+	per := k.old.Per(from)
+	for i, name := range per {
+		a, b := from.per[i], to.per[i]
+		before, after := k.old.attributes.spellings[a], k.next.attributes.spellings[b]
+		shown := Printable(name)
+		whose := "callers whose " + shown + " changes with that"
+		switch {
+		case before.secret != after.secret:
+			return loss{why: shown + " changes whether it is secret"}
+		case before.lowercase != after.lowercase:
+			partial = loss{shown + " changes whether it is lowercase", "values of " + shown + " with a capital letter"}
+		case k.differ("attribute "+shown) || from.match.capture(a) != to.match.capture(b):
+			partial = loss{shown + " comes from another source", whose}
+		case k.differ("trusted_proxies") && k.old.isFromProxy(name):
+			partial = loss{"trusted_proxies changes", whose}
+		case k.lookupDiffers() && !isBuiltIn(name) && name != attributeRegion && (k.old.Lookup.mayGive(name) || k.next.Lookup.mayGive(name)):
+			partial = loss{"the lookup, which may give " + shown + ", changes", whose}
+		}
+	}
+	// The address stands in for an attribute that a request lacks.
+	byAddress := slices.Contains(per, attributeIP) || len(per) > 0 && from.ifMissing == countByAddress && to.ifMissing == countByAddress
+	switch {
+	case partial.why != "" || !byAddress:
+	case k.differ("ipv6_prefix"):
+		partial = loss{"ipv6_prefix changes", "IPv6 callers that are counted by address"}
+	case k.differ("trusted_proxies"):
+		partial = loss{"trusted_proxies changes", "callers behind a proxy that are counted by address"}
+	case k.differ("attribute " + attributeIP):
+		partial = loss{"ip comes from another source", "callers that are counted by address"}
+	}
+	return partial
+}
+
+func (k *keyChanges) lookupDiffers() bool {
+	a, b := k.old.Lookup, k.next.Lookup
+	if a == nil || b == nil {
+		return a != b
+	}
+	return a.Table != b.Table || a.File() != b.File() || a.By() != b.By() || k.differ("attribute "+Printable(a.By()))
+}
+
+// mayGive does not go by the rows, which can gain a column at any time.
+func (l *Lookup) mayGive(name string) bool { return l != nil && l.By() != name }
+
+func (p *Policy) isFromProxy(name string) bool {
+	return slices.ContainsFunc(p.Sources.Attributes, func(s Source) bool { return s.Name == name && s.FromProxy })
+}

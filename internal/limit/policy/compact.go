@@ -1,0 +1,69 @@
+package policy
+
+import (
+	"fmt"
+	"strings"
+
+	"github.com/weirhq/weir/internal/limit/store"
+)
+
+// compact lays out what a decision reads of the limits in a few dense arrays,
+// and shares what they have in common. Parsing leaves it scattered among
+// garbage, where a large policy pays a cache miss for every pointer.
+func compact(limits []*Limit) {
+	type packed struct {
+		table store.Table
+		Limit
+	}
+	var (
+		all      = make([]packed, len(limits))
+		quotas   = map[Quota]*Quota{}
+		pers     = map[string][]attribute{}
+		text     strings.Builder
+		matches  []condition
+		patterns []pattern
+		pieces   []piece
+	)
+	keep := func(s string) string {
+		text.WriteString(s)
+		return text.String()[text.Len()-len(s):]
+	}
+	for i, l := range limits {
+		all[i] = packed{*l.Table, *l}
+		l = &all[i].Limit
+		limits[i], l.Table, l.Name = l, &all[i].table, keep(l.Name)
+		l.Quota, l.per = share(quotas, *l.Quota, l.Quota), share(pers, fmt.Sprint(l.per), l.per)
+		l.match = move(&matches, l.match)
+		for j := range l.match {
+			c := &l.match[j]
+			c.only, c.others = keep(c.only), move(&patterns, c.others)
+			for k := range c.others {
+				p := &c.others[k]
+				p.text, p.pieces = keep(p.text), move(&pieces, p.pieces)
+				for n := range p.pieces {
+					p.pieces[n].text = keep(p.pieces[n].text)
+				}
+			}
+		}
+	}
+}
+
+func share[K comparable, V any](known map[K]V, key K, value V) V {
+	if _, ok := known[key]; !ok {
+		known[key] = value
+	}
+	return known[key]
+}
+
+// move copies items to the end of a block, and starts a larger one when it is full.
+func move[T any](block *[]T, items []T) []T {
+	if len(items) == 0 {
+		return items
+	}
+	if len(*block)+len(items) > cap(*block) {
+		*block = make([]T, 0, 2*cap(*block)+len(items))
+	}
+	from := len(*block)
+	*block = append(*block, items...)
+	return (*block)[from:len(*block):len(*block)]
+}

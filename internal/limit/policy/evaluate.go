@@ -1,0 +1,272 @@
+package policy
+
+import (
+	"fmt"
+
+	"github.com/weirhq/weir/internal/base/reuse"
+	"github.com/weirhq/weir/internal/limit/algorithm"
+	"github.com/weirhq/weir/internal/limit/amount"
+)
+
+// Bounds of a request.
+const (
+	MaxAttributes = 64
+	MaxValueSize  = 4096
+	MaxCosts      = 64
+)
+
+// Applied is a limit that applies to a request.
+type Applied struct {
+	Limit *Limit
+	Quota *Quota
+	// Cost is in the smallest parts of the limit's unit.
+	Cost int64
+	// Key tells the request's counter from the limit's others.
+	Key []byte
+	// Missing says that the limit refuses the request for lack of an attribute.
+	Missing bool
+	// Own is the caller's guarantee, which is spent before the pool, or nil.
+	Own *Guarantee
+	// Floor is how much the request must leave to reserves.
+	Floor int64
+}
+
+// Evaluation is what a policy makes of a request. Reuse one, and evaluating
+// allocates nothing; its results last until then.
+type Evaluation struct {
+	// LoosePath says that an end user spelled the path; see loose.go. Set it before evaluating.
+	LoosePath bool
+	// OnlyCosts leaves out the limits whose unit has no cost. Set it likewise.
+	OnlyCosts bool
+	// TakesDigests lets a secret be given as its digest, as an operator or a log may. Set it likewise.
+	TakesDigests bool
+	// Region is the node's, if it has one. It replaces the request's.
+	Region string
+
+	// UnknownCaller says that the lookup denies the request. No limit then applies.
+	UnknownCaller bool
+	// Applied is in the policy's order, with those that a loose path adds last.
+	Applied []Applied
+	// Exemption is the first one that lifted an enforced limit, if any did.
+	Exemption *Exemption
+
+	request    request
+	rowQuotas  map[string][]*Quota
+	row        int32
+	hasRow     bool
+	rowColumns []attribute
+	costs      []cost
+	captures   []capture
+	keys, name []byte
+	candidates []int32
+	inner      []int32
+	// needsMethodMatch makes applyAgain pass over the limits whose match names no method.
+	needsMethodMatch bool
+
+	// needed is the unread field for which the request is refused, if there is one.
+	needed unreadField
+	// unreadKey is the lookup's key if that is unread, and unreadRows are then its rows.
+	unreadKey  unreadField
+	unreadRows *rows
+}
+
+type cost struct {
+	unit  string
+	parts int64
+	// budgetParts is what a budget is charged in place of parts. It is -1 if that is the same.
+	budgetParts int64
+}
+
+// Evaluate finds the limits that apply to a request. attributes has names and
+// values in turn, and now matters only to a policy that is Timed. An error
+// names what is wrong with the request, and may be an UnreadError.
+func (p *Policy) Evaluate(e *Evaluation, attributes []string, costs []amount.Cost, now int64) error {
+	e.Applied, e.Exemption, e.keys = e.Applied[:0], nil, e.keys[:0]
+	if err := CheckAttributes(attributes); err != nil {
+		return err
+	}
+	if e.costs = e.costs[:0]; len(costs) > 0 {
+		if err := p.loadCosts(e, costs); err != nil {
+			return err
+		}
+	}
+	if p.identify(e, attributes); e.UnknownCaller {
+		return nil
+	}
+	enforced := false
+	for _, i := range p.limitIndex.candidates(&e.request, nil, &e.candidates) {
+		if l := p.Limits[i]; p.apply(e, l, l.match, now) && !l.Shadow {
+			enforced = true
+		}
+	}
+	if e.LoosePath && p.applyLoosely(e, now) {
+		enforced = true
+	}
+	if !enforced && p.Baseline != nil {
+		p.apply(e, p.Baseline, nil, now)
+	}
+	if e.LoosePath {
+		p.applyOtherwise(e, attributes, now)
+	}
+	if e.needed.fault != 0 {
+		return p.unreadError(e.needed)
+	}
+	return nil
+}
+
+// identify loads the request's attributes, with the node's region and the lookup's row.
+func (p *Policy) identify(e *Evaluation, attributes []string) {
+	e.request.takesDigests = e.TakesDigests
+	e.needed = unreadField{}
+	e.unreadKey = unreadField{}
+	if e.request.load(&p.attributes, attributes); e.Region != "" {
+		if a, ok := p.attributes.find(attributeRegion); ok {
+			e.request.set(a, value{text: e.Region, present: true})
+		}
+	}
+	if e.UnknownCaller, e.rowQuotas, e.hasRow, e.rowColumns = false, nil, false, nil; p.Lookup != nil {
+		p.Lookup.find(e)
+	}
+}
+
+// CheckAttributes holds a request's attributes to their bounds.
+func CheckAttributes(pairs []string) error {
+	if len(pairs)%2 != 0 {
+		return fmt.Errorf("attribute %.64q has no value", pairs[len(pairs)-1])
+	}
+	if len(pairs) > 2*MaxAttributes {
+		return fmt.Errorf("there are more than %d attributes", MaxAttributes)
+	}
+	for i, text := range pairs {
+		if len(text) > MaxValueSize {
+			return fmt.Errorf("the %s of attribute %.64q is longer than 4 KiB", [2]string{"name", "value"}[i%2], pairs[i&^1])
+		}
+	}
+	return nil
+}
+
+func (p *Policy) loadCosts(e *Evaluation, costs []amount.Cost) error {
+	if len(costs) > MaxCosts {
+		return fmt.Errorf("the cost has more than %d units", MaxCosts)
+	}
+	for _, c := range costs {
+		if c.Unit == "" || len(c.Unit) > maxNameSize {
+			return fmt.Errorf("%.64q cannot be a unit: its name must have 1 to %d bytes", c.Unit, maxNameSize)
+		}
+		parts, err := c.In(p.Decimals(c.Unit))
+		if err != nil && !p.KnowsUnit(c.Unit) {
+			// No step is too fine for a unit that nothing counts.
+			_, err = c.In(min(c.Amount.Decimals, amount.MaxDecimals))
+		}
+		if err != nil {
+			return err
+		}
+		if _, twice := e.costIn(c.Unit); twice {
+			return fmt.Errorf("the cost in %.64q is given twice", c.Unit)
+		}
+		budgetParts, err := p.budgetParts(c)
+		if err != nil {
+			return err
+		}
+		e.costs = append(e.costs, cost{c.Unit, parts, budgetParts})
+	}
+	return nil
+}
+
+func (e *Evaluation) costIn(unit string) (int64, bool) {
+	for _, c := range e.costs {
+		if c.unit == unit {
+			return c.parts, true
+		}
+	}
+	return 0, false
+}
+
+// apply reports whether the limit applies, which an exempted one does.
+func (p *Policy) apply(e *Evaluation, l *Limit, match conditions, now int64) bool {
+	parts, carried := e.costIn(l.Unit)
+	if e.OnlyCosts && !carried {
+		return false
+	}
+	if l.Quota.Rule.Kind == algorithm.Permits {
+		parts = 1
+	} else if !carried {
+		if l.Unit != amount.Requests {
+			return false
+		}
+		parts = l.oneRequest()
+	}
+	if e.request.hasUnread {
+		if needed := p.neededBy(e, l, match, now); needed.fault != 0 {
+			// A limit in shadow refuses nothing, and has no counter for this request.
+			if !l.Shadow {
+				e.needed = needed
+			}
+			return true
+		}
+	}
+	e.captures = e.captures[:0]
+	if !l.holds(now) || !match.hold(&e.request, &e.captures) || len(l.except) > 0 && e.meets(l.except) {
+		return false
+	}
+
+	start := len(e.keys)
+	missing := e.appendKey(l, p.ipv6Prefix)
+	if missing > 0 && l.ifMissing == skipLimit || l.implied && missing == len(l.per) {
+		return false
+	}
+	if len(p.Exemptions) > 0 && p.exempts(e, l, now) {
+		return true
+	}
+	quota := l.Quota
+	if len(l.overrides) > 0 || e.rowQuotas != nil {
+		quota = e.quotaOf(l)
+	}
+	if carried && quota.Rule.IsBudget() {
+		parts = e.budgetCostIn(l.Unit, parts)
+	}
+	a := reuse.Next(&e.Applied)
+	a.Limit, a.Quota, a.Cost, a.Key, a.Missing = l, quota, parts, e.keys[start:], missing > 0 && l.ifMissing == denyRequest
+	if a.Own, a.Floor = nil, 0; l.Sharing != nil {
+		e.share(a)
+	}
+	return true
+}
+
+func (e *Evaluation) quotaOf(l *Limit) *Quota {
+	if own := e.rowQuotas[l.Name]; own != nil && own[e.row] != nil {
+		return own[e.row]
+	}
+	for _, i := range l.overrideIndex.candidates(&e.request, e.captures, &e.inner) {
+		if e.meets(l.overrides[i].match) {
+			return l.overrides[i].quota
+		}
+	}
+	return l.Quota
+}
+
+// meets sees the limit's captures, and adds none of its own.
+func (e *Evaluation) meets(cs conditions) bool {
+	own := len(e.captures)
+	met := cs.hold(&e.request, &e.captures)
+	e.captures = e.captures[:own]
+	return met
+}
+
+func (p *Policy) exempts(e *Evaluation, l *Limit, now int64) bool {
+	x := p.exemptionFor(e, l, now)
+	if e.Exemption == nil && !l.Shadow {
+		e.Exemption = x
+	}
+	return x != nil
+}
+
+// exemptionFor returns the first exemption that lifts the limit for the request, or nil.
+func (p *Policy) exemptionFor(e *Evaluation, l *Limit, now int64) *Exemption {
+	for _, i := range p.exemptionIndex.candidates(&e.request, e.captures, &e.inner) {
+		if x := p.Exemptions[i]; (x.limits == nil || x.limits[l.Name]) && x.holds(now) && e.meets(x.match) {
+			return x
+		}
+	}
+	return nil
+}

@@ -1,0 +1,133 @@
+package policy
+
+import (
+	"bytes"
+	"cmp"
+	"crypto/x509"
+	"encoding/pem"
+	"errors"
+	"fmt"
+	"path/filepath"
+	"strings"
+
+	"github.com/weirhq/weir/internal/base/yamlfile"
+)
+
+// Load reads a policy file, and the files that it names.
+func Load(path string) (*Policy, error) {
+	source, err := yamlfile.ReadFile(path)
+	if err != nil {
+		return nil, err
+	}
+	return ParseIn(filepath.Dir(path), source)
+}
+
+// ParseIn is Parse, and also reads the files that the policy names, relative to a folder.
+// It keeps the attributes in reads, as Extras does.
+func ParseIn(dir string, source []byte, reads ...string) (*Policy, error) {
+	p, err := parse(source, Extras{Reads: reads})
+	if err != nil {
+		return nil, err
+	}
+	problems := p.loadKeys(func(ref *fileRef) ([]byte, error) { return yamlfile.ReadFile(ref.resolve(dir)) })
+	if p.Lookup != nil {
+		problems = append(problems, p.Lookup.file.load(func(ref *fileRef) ([]byte, error) { return ReadRows(ref.resolve(dir)) }, p.Lookup.SetRows)...)
+		p.warnAt(p.Lookup.file, p.Lookup.Warnings())
+	}
+	if problems != nil {
+		return nil, problems
+	}
+	return p, nil
+}
+
+func (p *Policy) loadKeys(read func(*fileRef) ([]byte, error)) yamlfile.Problems {
+	useJWKS := func(content []byte) error {
+		warnings, err := p.Sources.JWT.setJWKS(content)
+		p.warnAt(p.jwksFile, warnings)
+		return err
+	}
+	return append(p.jwksFile.load(read, useJWKS), p.keyFile.load(read, p.Sources.JWT.setPublicKey)...)
+}
+
+// warnAt adds warnings of a file's content, at the place where the policy names that file.
+func (p *Policy) warnAt(ref *fileRef, warnings []string) {
+	for _, warning := range warnings {
+		message, suggestion, _ := strings.Cut(warning, "; ")
+		p.Warnings = append(p.Warnings, yamlfile.Problem{
+			Line: ref.line, Column: ref.column, Message: ref.path + ": " + message, Suggestion: cmp.Or(suggestion, "correct that file if this is not meant"),
+		})
+	}
+}
+
+// KeyFile is the path of the JWKS or PEM file that verifies tokens, or "" if there is none.
+func (p *Policy) KeyFile() string {
+	if ref := cmp.Or(p.jwksFile, p.keyFile); ref != nil {
+		return ref.path
+	}
+	return ""
+}
+
+// SourcesWithKeys returns the policy's Sources with new content for its KeyFile.
+func (p *Policy) SourcesWithKeys(content []byte) (sources Sources, warnings []string, err error) {
+	sources = p.Sources
+	sources.JWT = new(*p.Sources.JWT)
+	if p.jwksFile == nil {
+		return sources, nil, sources.JWT.setPublicKey(content)
+	}
+	warnings, err = sources.JWT.setJWKS(content)
+	return sources, warnings, err
+}
+
+func (ref *fileRef) resolve(dir string) string {
+	if !filepath.IsAbs(ref.path) {
+		ref.path = filepath.Join(dir, ref.path)
+	}
+	return ref.path
+}
+
+func (ref *fileRef) load(read func(*fileRef) ([]byte, error), use func([]byte) error) yamlfile.Problems {
+	if ref == nil {
+		return nil
+	}
+	content, err := read(ref)
+	suggestion := "a relative path starts from the policy's folder"
+	if err == nil {
+		if err, suggestion = use(content), "correct that file"; err == nil {
+			return nil
+		}
+		err = fmt.Errorf("%s: %w", ref.path, err)
+	}
+	return yamlfile.Problems{{Line: ref.line, Column: ref.column, Message: err.Error(), Suggestion: suggestion}}
+}
+
+func (j *JWT) setPublicKey(content []byte) error {
+	block, _ := pem.Decode(bytes.TrimPrefix(content, []byte("\ufeff")))
+	_, err := parsePublicKey(block)
+	if err == nil {
+		j.PublicKey = string(pem.EncodeToMemory(block)) // whatever else the file holds stays here
+	}
+	return err
+}
+
+// Key is PublicKey, parsed.
+func (j *JWT) Key() (any, error) {
+	block, _ := pem.Decode([]byte(j.PublicKey))
+	return parsePublicKey(block)
+}
+
+func parsePublicKey(block *pem.Block) (any, error) {
+	switch {
+	case block == nil:
+	case block.Type == "PUBLIC KEY":
+		return x509.ParsePKIXPublicKey(block.Bytes)
+	case block.Type == "RSA PUBLIC KEY":
+		return x509.ParsePKCS1PublicKey(block.Bytes)
+	case block.Type == "CERTIFICATE":
+		certificate, err := x509.ParseCertificate(block.Bytes)
+		if err != nil {
+			return nil, err
+		}
+		return certificate.PublicKey, nil
+	}
+	return nil, errors.New("it does not start with a public key or a certificate in PEM")
+}

@@ -1,0 +1,190 @@
+package policy
+
+import (
+	"maps"
+	"slices"
+	"strings"
+	"time"
+	"unicode"
+
+	"github.com/weirhq/weir/internal/base/yamlfile"
+	"github.com/weirhq/weir/internal/limit/amount"
+)
+
+const (
+	maxNameSize       = 128
+	defaultIPv6Prefix = 64
+	noSuchLimit       = "there is no limit named"
+)
+
+type node = yamlfile.Node
+
+type parser struct {
+	yamlfile.Reader
+	policy    *Policy
+	timeUnits map[string]timeUnit
+	zones     map[string]*time.Location
+	// limitNodes is where each limit is written.
+	limitNodes map[string]*node
+	// clientsWord has the declared attributes, and whether an end user can set each at will.
+	clientsWord map[string]bool
+}
+
+// Parse reads YAML or JSON, but no file that it names. Its error is a yamlfile.Problems with every fault.
+func Parse(source []byte) (*Policy, error) { return parse(source, Extras{}) }
+
+func parse(source []byte, extras Extras) (*Policy, error) {
+	root, err := yamlfile.Load(source)
+	if err != nil {
+		return nil, err
+	}
+	p := &parser{
+		policy:      &Policy{decimals: map[string]int{}},
+		timeUnits:   timeUnits(),
+		zones:       map[string]*time.Location{},
+		limitNodes:  map[string]*node{},
+		clientsWord: map[string]bool{},
+	}
+	p.parsePolicy(root)
+	if err := p.Err(); err != nil {
+		return nil, err
+	}
+	for _, g := range extras.Grants {
+		p.addGrant(g)
+	}
+	for _, name := range extras.Reads {
+		if name != "" {
+			p.policy.attributes.add(name)
+		}
+	}
+	if p.policy.Lookup != nil {
+		p.policy.attributes.add(AttributeTenant) // reports go by it, even where no limit does
+	}
+	p.warnOfLeakyBuckets()
+	p.policy.Warnings = p.Warnings()
+	compact(p.policy.Limits)
+	p.policy.foldPaths()
+	p.policy.Sources.MethodInBody = p.policy.singlesOutOtherMethods()
+	p.policy.Sole = p.policy.findSole()
+	p.policy.limitIndex = newIndex(p.policy.Limits, func(l *Limit) conditions { return l.match })
+	p.policy.exemptionIndex = newIndex(p.policy.Exemptions, func(e *Exemption) conditions { return e.match })
+	return p.policy, nil
+}
+
+func (p *parser) parsePolicy(root *node) {
+	fields := p.Fields(root, "the policy", "version", "owner", "ipv6_prefix", "units", "trusted_proxies", "attributes", "jwt", "lookup", "limits", "exemptions", "baseline")
+	p.Int(fields["version"], "the format's version", 1, 1, 1)
+	p.policy.Owner, _ = p.Text(fields["owner"], "owner")
+	p.policy.ipv6Prefix = p.Int(fields["ipv6_prefix"], "ipv6_prefix", 1, 128, defaultIPv6Prefix)
+	for _, unit := range p.Pairs(fields["units"], "units") {
+		decimals := p.Fields(unit.Value, "a unit", "decimals")["decimals"]
+		p.policy.decimals[unit.Key.Value] = p.Int(decimals, "decimals", 0, amount.MaxDecimals, 0)
+	}
+	if p.parseSources(fields); fields["lookup"] != nil {
+		p.parseLookup(fields["lookup"])
+	}
+	// A file cut short while it was being written must not lift every limit.
+	if fields["limits"] == nil && fields["baseline"] == nil && p.Err() == nil {
+		p.Fail(root, "add limits, or write limits: [] to mean none", "the policy has no limits")
+	}
+	for _, n := range p.Items(fields["limits"]) {
+		p.policy.Limits = append(p.policy.Limits, p.parseLimit(n))
+	}
+	p.policy.Baseline = p.parseBaseline(fields["baseline"])
+	p.collectUnits(fields["units"])
+	exemptionNodes := map[string]*node{}
+	for _, n := range p.Items(fields["exemptions"]) {
+		p.policy.Exemptions = append(p.policy.Exemptions, p.parseExemption(n, exemptionNodes))
+	}
+}
+
+func (p *parser) parseExemption(n *node, taken map[string]*node) *Exemption {
+	fields := p.Fields(n, "an exemption", "name", "owner", "reason", "match", "limits", "not_before", "expires")
+	e := &Exemption{Owner: p.policy.Owner}
+	if !yamlfile.IsMap(n) {
+		return e
+	}
+	e.Name = p.parseName(n, fields["name"], "exemption", taken)
+	if owner, ok := p.Text(fields["owner"], "owner"); ok {
+		e.Owner = owner
+	}
+	e.Reason, _ = p.Text(fields["reason"], "reason")
+	e.validity = p.parseValidity(fields)
+	if e.match = p.parseTrustedConditions(fields["match"], "to be exempt"); len(e.match) == 0 && fields["limits"] == nil {
+		p.Fail(n, "add a match, or name the limits", "exemption %q would lift every limit for everyone", e.Name)
+	}
+	if fields["expires"] == nil {
+		p.Warn(n, "give it an expires", "exemption %q never ends", e.Name)
+	}
+	if fields["limits"] != nil {
+		e.limits = map[string]bool{}
+	}
+	for _, item := range p.Items(fields["limits"]) {
+		name, ok := p.Text(item, "a limit's name")
+		if ok && p.limitNodes[name] == nil && name != BaselineName {
+			p.Fail(item, p.suggestLimit(name), noSuchLimit+" %.64q", name)
+		}
+		e.limits[name] = true
+	}
+	return e
+}
+
+// suggestLimit compares with every name, so it gives up in a huge policy.
+func (p *parser) suggestLimit(name string) string {
+	if len(p.limitNodes) > 500 {
+		return "check the spelling"
+	}
+	return yamlfile.Suggest(name, slices.Sorted(maps.Keys(p.limitNodes)))
+}
+
+func (p *parser) parseName(parent, n *node, what string, taken map[string]*node) string {
+	name, ok := p.Text(n, "name")
+	switch {
+	case n == nil:
+		p.Fail(parent, "add a name, such as name: api", "this %s has no name", what)
+	case !ok:
+	case name == "" || len(name) > maxNameSize || strings.ContainsFunc(name, func(r rune) bool { return !unicode.IsPrint(r) }):
+		p.Fail(n, "use 1 to 128 bytes of printable text", "%.64q cannot be a name", name)
+	case taken[name] != nil:
+		p.Fail(n, "rename one of them", "another %s is named %q, on line %d", what, name, taken[name].Line)
+	default:
+		taken[name] = n
+	}
+	return name
+}
+
+func (p *parser) parseValidity(fields yamlfile.Fields) validity {
+	v := always()
+	v.notBefore = p.parseInstant(fields["not_before"], "not_before", v.notBefore)
+	v.expires = p.parseInstant(fields["expires"], "expires", v.expires)
+	if v.expires <= v.notBefore {
+		p.Fail(fields["expires"], "swap or correct them", "expires is not after not_before")
+	}
+	p.policy.timed = p.policy.timed || v != always()
+	return v
+}
+
+func (p *parser) parseInstant(n *node, what string, fallback int64) int64 {
+	text, ok := p.Text(n, what)
+	if !ok {
+		return fallback
+	}
+	if t, ok := ParseInstant(text); ok {
+		return t.UnixMicro()
+	}
+	p.Fail(n, InstantAdvice, "%s: %.64q is not a time", what, text)
+	return fallback
+}
+
+// InstantAdvice says what ParseInstant takes.
+const InstantAdvice = "write it like 2027-01-15T09:00:00Z, or 2027-01-15 for midnight UTC"
+
+// ParseInstant takes a time with no zone as UTC.
+func ParseInstant(text string) (t time.Time, ok bool) {
+	for _, layout := range []string{time.RFC3339, "2006-01-02T15:04:05", "2006-01-02T15:04Z07:00", "2006-01-02T15:04", time.DateOnly} {
+		if t, err := time.Parse(layout, strings.ToUpper(strings.Replace(text, " ", "T", 1))); err == nil {
+			return t, true
+		}
+	}
+	return t, false
+}

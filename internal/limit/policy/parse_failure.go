@@ -1,0 +1,74 @@
+package policy
+
+import (
+	"github.com/weirhq/weir/internal/base/yamlfile"
+	"github.com/weirhq/weir/internal/limit/algorithm"
+)
+
+// FailureMode says how a limit answers while the store does not.
+type FailureMode uint8
+
+// The modes.
+const (
+	// FailLocal decides in the node's memory.
+	FailLocal FailureMode = iota
+	FailOpen
+	FailClosed
+)
+
+func (m FailureMode) String() string { return [...]string{"local", "open", "closed"}[m] }
+
+func (p *parser) parseFailure(l *Limit, s settings, fields yamlfile.Fields) {
+	l.OnFailure = FailureMode(max(p.Choice(fields["on_store_failure"], "on_store_failure", "local", "open", "closed"), 0))
+	n := fields["emergency_rate"]
+	if n == nil || l.Quota == nil {
+		return
+	}
+	if l.OnFailure != FailLocal {
+		p.Fail(n, "remove it, or use on_store_failure: local", "emergency_rate has no meaning for a limit that fails %s", l.OnFailure)
+		return
+	}
+	s.rateNode, s.concurrencyNode, s.burstNode = n, n, nil
+	if s.kind != algorithm.Permits {
+		var ok bool
+		if s.rate, ok = read(p, n, "emergency_rate", Rate{}, p.parseRate); !ok {
+			return
+		}
+	}
+	if l.Emergency = p.plainQuota(l, s); l.emergencyExceedsRate() {
+		p.Warn(n, "lower it: it is what each node admits", "emergency_rate is more than limit %q allows, so the limit's own rate takes its place", l.Name)
+	}
+}
+
+func (l *Limit) emergencyExceedsRate() bool {
+	return l.Emergency.Rule.PerSecond() > l.Quota.Rule.PerSecond()
+}
+
+// EmergencyRule is what one of that many nodes admits by itself, of a rule of
+// this limit: that of a quota, or a part of it.
+func (l *Limit) EmergencyRule(rule *algorithm.Rule, nodes int) algorithm.Rule {
+	var share algorithm.Rule
+	switch {
+	case rule.Closed:
+		return *rule
+	case l.Emergency == nil:
+		share = rule.Part(1, int64(nodes))
+	case l.Emergency.Rule.Closed:
+		return l.Emergency.Rule
+	case l.Sharing != nil && l.Sharing.Pool != nil:
+		share = rule.Part(int64(Whole*min(l.Emergency.Rule.PerSecond()/l.Quota.Rule.PerSecond(), 1)), Whole)
+	case l.Emergency.Rule.PerSecond() < rule.PerSecond():
+		share = l.Emergency.Rule
+	case rule.Kind.IsBucket():
+		share = *rule
+		share.Limit = min(share.Limit, l.Emergency.Rule.Limit)
+	default:
+		share = *rule
+	}
+	if least := min(l.oneRequest(), rule.Limit); share.Limit < least {
+		share.Limit, share.Spare = least, 0
+	} else if share.Limit > rule.Limit {
+		share.Limit, share.Spare = rule.Limit, 0
+	}
+	return share
+}

@@ -1,0 +1,269 @@
+package policy
+
+import (
+	"cmp"
+	"fmt"
+	"math"
+	"slices"
+	"time"
+
+	"github.com/weirhq/weir/internal/base/yamlfile"
+	"github.com/weirhq/weir/internal/limit/algorithm"
+	"github.com/weirhq/weir/internal/limit/amount"
+)
+
+const (
+	defaultMaxWait = second
+	defaultHold    = 60 * second
+)
+
+// settings are a limit's numbers as written, for an override to change.
+type settings struct {
+	kind algorithm.Kind
+	rate Rate
+	// span is max_wait or hold.
+	span int64
+	zone *time.Location
+	// The nodes are read anew for each quota, and locate its faults.
+	rateNode, burstNode, concurrencyNode *node
+}
+
+func (p *parser) parseSettings(l *Limit, n *node, fields yamlfile.Fields) (s settings, ok bool) {
+	s = settings{rateNode: fields["rate"], burstNode: fields["burst"], concurrencyNode: fields["concurrency"], zone: p.parseZone(fields["timezone"])}
+	kinds := []algorithm.Kind{algorithm.TokenBucket, algorithm.LeakyBucket, algorithm.FixedWindow, algorithm.SlidingLog, algorithm.SlidingWindow}
+	var names []string
+	for _, kind := range kinds {
+		names = append(names, kind.String())
+	}
+	chosen := p.Choice(fields["algorithm"], "algorithm", names...)
+	maxWait, hold := p.span(fields["max_wait"], "max_wait", defaultMaxWait), p.span(fields["hold"], "hold", defaultHold)
+
+	switch {
+	case s.rateNode != nil && s.concurrencyNode != nil:
+		p.Fail(s.concurrencyNode, "split it into two limits", "a limit has a rate or a concurrency, not both")
+		return settings{}, false
+	case s.concurrencyNode != nil:
+		s.kind, s.span = algorithm.Permits, hold
+		if hold == 0 {
+			p.Fail(fields["hold"], "write how long a call may take, like 60s", "hold cannot be zero")
+		}
+	case s.rateNode == nil:
+		p.Fail(n, "add rate: 60/min or concurrency: 3", "limit %q has neither a rate nor a concurrency", l.Name)
+		return settings{}, false
+	default:
+		s.rate, ok = p.rate(s.rateNode)
+		switch {
+		case chosen >= 0:
+			s.kind = kinds[chosen]
+		case !ok || fields["algorithm"] != nil:
+			return settings{}, false
+		case s.rate.Period < day:
+			s.kind = algorithm.TokenBucket
+		default:
+			s.kind = algorithm.FixedWindow
+		}
+		s.span = maxWait
+	}
+	p.refuseStrayKeys(s, fields)
+	return s, ok || s.kind == algorithm.Permits
+}
+
+// refuseStrayKeys fails the keys that would have no effect on this kind of limit.
+func (p *parser) refuseStrayKeys(s settings, fields yamlfile.Fields) {
+	isRate := s.kind != algorithm.Permits
+	for _, key := range []struct {
+		name, needs string
+		fits        bool
+	}{
+		{"burst", "algorithm: token_bucket or leaky_bucket", s.kind.IsBucket()},
+		{"max_wait", "algorithm: leaky_bucket", s.kind == algorithm.LeakyBucket},
+		{"timezone", "a fixed_window of one day, week or month", s.kind == algorithm.FixedWindow && (s.rate.calendar != algorithm.Epoch || s.rate.Period == 0)},
+		{"hold", "concurrency", !isRate},
+		{"concurrency", "a limit with concurrency", !isRate},
+		{"rate", "a limit with a rate", isRate},
+		{"algorithm", "a rate", isRate},
+		{"unit", "a rate", isRate},
+		{"count_if", "a rate", isRate},
+	} {
+		if n := fields[key.name]; n != nil && !key.fits {
+			p.Fail(n, "remove it, or use "+key.needs, "%s has no meaning for this %s limit", key.name, s.kind)
+		}
+	}
+}
+
+func (p *parser) parseOverride(l *Limit, s settings, n *node) (o override) {
+	fields := p.Fields(n, "an override", "match", "rate", "burst", "concurrency")
+	o.match = p.parseTrustedConditions(fields["match"], "its own quota")
+	if fields["match"] == nil || len(fields) < 2 {
+		p.Fail(n, "write it like {match: {plan: pro}, rate: 600/min}", "an override needs a match, and a rate, burst or concurrency")
+	}
+	for _, c := range o.match {
+		if s.kind.IsBucket() && fields["rate"] != nil && (c.name == attributePath || c.name == attributeMethod) && !slices.Contains(l.per, c.attribute) {
+			p.Warn(n, "make it a limit of its own", "a bucket drains at the rate of its last charge, so one request with this %s sets the rate for the others", c.name)
+		}
+	}
+	o.quota = p.changeQuota(l, s, fields)
+	return o
+}
+
+// changeQuota gives the limit another rate, burst or concurrency.
+func (p *parser) changeQuota(l *Limit, s settings, fields yamlfile.Fields) *Quota {
+	base, ok := s.rate, true
+	if fields["rate"] != nil {
+		s.rateNode = fields["rate"]
+		s.rate, ok = p.rate(s.rateNode)
+	}
+	if !ok || l.Quota == nil {
+		return nil
+	}
+	if at := cmp.Or(fields["rate"], fields["burst"]); at != nil && l.Sharing != nil && l.Sharing.Pool != nil {
+		p.Fail(at, "make it a limit of its own", "a limit with a guarantee has one rate and one burst, which the guarantees divide")
+	}
+	p.refuseStrayKeys(s, fields)
+	if !s.kind.IsBucket() && s.kind != algorithm.Permits {
+		if s.rate.Period != base.Period && s.rate.Amount.Digits != 0 {
+			p.Fail(s.rateNode, "write its rate for each "+base.periodWords(), "an override cannot change a window's period")
+		}
+		s.rate.Period, s.rate.calendar = base.Period, base.calendar
+	}
+	for key, target := range map[string]**node{"burst": &s.burstNode, "concurrency": &s.concurrencyNode} {
+		if fields[key] != nil {
+			*target = fields[key]
+		}
+	}
+	q := p.newQuota(l, s)
+	if fields["rate"] != nil && fields["burst"] == nil && s.burstNode != nil {
+		p.warnOfInheritedBurst(l, q, fields["rate"])
+	}
+	return q
+}
+
+// warnOfInheritedBurst speaks of a quota whose rate is far above both the limit's own, and
+// the burst that was written for that. Its callers could use the rate only at an even pace.
+func (p *parser) warnOfInheritedBurst(l *Limit, q *Quota, at *node) {
+	const far = 5
+	if !q.Rule.Kind.IsBucket() || q.Rule.Closed || q.Rule.Den == 0 {
+		return
+	}
+	raised, _ := q.Rule.Drained(l.Quota.Rate.Period)
+	if float64(raised) >= far*float64(q.Rule.Limit) && q.Rule.PerSecond() >= far*l.Quota.Rule.PerSecond()*(1-1e-9) {
+		p.Warn(at, "give it a burst of its own, or repeat the limit's if that is meant",
+			"the rate %s keeps the burst of %s that limit %q has for %s", q.Rate, l.inUnits(q.Rule.Limit), l.Name, l.Quota.Rate)
+	}
+}
+
+func (p *parser) newQuota(l *Limit, s settings) *Quota {
+	q := p.plainQuota(l, s)
+	p.fitSharing(l, q, cmp.Or(s.burstNode, s.rateNode, s.concurrencyNode))
+	return q
+}
+
+func (p *parser) plainQuota(l *Limit, s settings) *Quota {
+	q := &Quota{Rate: s.rate}
+	switch {
+	case s.kind == algorithm.Permits:
+		q.Rule = algorithm.Rule{Kind: s.kind, Limit: p.quantity(s.concurrencyNode, "concurrency", 0), Period: s.span}
+		q.Rule.Closed = q.Rule.Limit == 0
+	case s.kind.IsBucket():
+		q.Rule = p.bucketRule(l, s)
+	default:
+		q.Rule = p.windowRule(l, s)
+	}
+	return q
+}
+
+func (p *parser) bucketRule(l *Limit, s settings) algorithm.Rule {
+	// A fraction such as 0.2/s becomes 2 for each 10 s.
+	extra := max(s.rate.Amount.Decimals-l.Decimals, 0)
+	n, err := s.rate.Amount.In(l.Decimals + extra)
+	if err != nil || float64(s.rate.Period)*math.Pow10(extra) > algorithm.MaxAmount {
+		p.Fail(s.rateNode, "use a smaller number, or fewer decimals", "the rate is too large or too fine to count exactly")
+		return algorithm.Rule{Kind: s.kind}
+	}
+	rule := algorithm.NewBucket(s.kind, n, s.rate.Period*int64(math.Pow10(extra)))
+	switch {
+	case s.burstNode != nil:
+		rule.Limit = p.quantity(s.burstNode, "burst", l.Decimals)
+		if rule.Limit == 0 && !rule.Closed {
+			p.Fail(s.burstNode, "write burst: 1 for no burst, or rate: 0/s to deny all", "burst must be more than zero")
+		} else if rule.Limit >= rule.Ceiling && !rule.Closed {
+			p.Fail(s.burstNode, "lower the burst or raise the rate", "this burst would take more than 50 years to refill")
+		}
+	case !rule.Closed:
+		if rule.Limit, rule.Spare = rule.Drained(s.rate.Period); rule.Limit < l.oneRequest() {
+			rule.Limit, rule.Spare = l.oneRequest(), 0
+		}
+	}
+	if s.kind == algorithm.LeakyBucket {
+		// Its burst is the largest cost, and a cost has no fraction.
+		rule.Spare = 0
+		rule.Period = s.span
+	}
+	return rule
+}
+
+func (p *parser) windowRule(l *Limit, s settings) algorithm.Rule {
+	n, err := s.rate.Amount.In(l.Decimals)
+	if err != nil {
+		p.Fail(s.rateNode, "use a longer period, like 1/5s for 0.2/s, or give the unit decimals under units", "a window cannot count %s: it %v", s.rate.Amount, err)
+	}
+	if s.kind == algorithm.SlidingLog && l.Unit == amount.Requests && s.rate.Amount.Float() > algorithm.MaxLogEntries {
+		p.Fail(s.rateNode, "use algorithm: sliding_window", "a sliding_log holds at most 10,000 requests a period, since trimming a huge log stalls Redis")
+	}
+	rule := algorithm.Rule{Kind: s.kind, Closed: n == 0, Limit: n, Period: s.rate.Period}
+	if s.kind == algorithm.FixedWindow && s.rate.calendar != algorithm.Epoch {
+		rule.Calendar, rule.Zone = s.rate.calendar, s.zone
+	}
+	return rule
+}
+
+// read parses a value, and gives the fallback for an absent or faulty one.
+func read[T any](p *parser, n *node, what string, fallback T, parse func(string) (T, *mistake)) (value T, ok bool) {
+	text, ok := p.Text(n, what)
+	if !ok {
+		return fallback, false
+	}
+	value, wrong := parse(text)
+	if wrong != nil {
+		p.Fail(n, wrong.suggestion, "%s: %s", what, wrong.message)
+		return fallback, false
+	}
+	return value, true
+}
+
+func (p *parser) rate(n *node) (Rate, bool) { return read(p, n, "rate", Rate{}, p.parseRate) }
+
+func (p *parser) span(n *node, what string, fallback int64) int64 {
+	unit, _ := read(p, n, what, timeUnit{length: fallback}, p.parseSpan)
+	return unit.length
+}
+
+func (p *parser) quantity(n *node, what string, decimals int) int64 {
+	value, _ := read(p, n, what, 1, func(text string) (int64, *mistake) {
+		quantity, wrong := parseQuantity(text)
+		if wrong != nil {
+			return 0, wrong
+		}
+		scaled, err := quantity.In(decimals)
+		if err != nil {
+			return 0, &mistake{fmt.Sprintf("%s %v", text, err), "round it"}
+		}
+		return scaled, nil
+	})
+	return value
+}
+
+func (p *parser) parseZone(n *node) *time.Location {
+	zone, _ := read(p, n, "timezone", time.UTC, func(name string) (*time.Location, *mistake) {
+		if p.zones[name] == nil {
+			zone, err := time.LoadLocation(name)
+			// "Local" would differ from node to node.
+			if err != nil || name == "Local" {
+				return nil, &mistake{fmt.Sprintf("unknown zone %.64q", name), "use an IANA name, like Asia/Shanghai or UTC"}
+			}
+			p.zones[name] = zone
+		}
+		return p.zones[name], nil
+	})
+	return zone
+}

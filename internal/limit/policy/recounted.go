@@ -1,0 +1,90 @@
+package policy
+
+import (
+	"maps"
+	"slices"
+
+	"github.com/weirhq/weir/internal/limit/algorithm"
+)
+
+// longQuota is the shortest window, in microseconds, that is recounted for a neighbour's sake.
+const longQuota = 3600 * second
+
+// Recounted names the limits of next whose counters would not go as those of old do.
+//
+// That is true of any limit that shares requests with a changed one. Of those it
+// names only long quotas: a second counter for a fast limit would pick other
+// requests from the same flood, and report differences that are not there.
+func Recounted(old, next *Policy) map[string]bool {
+	names := exemptedAnew(old, next)
+	var causes []*Limit
+	for _, c := range limitChanges(old, next) {
+		counts := c.old == nil || c.next == nil || c.bears(onWhatCounts, onRate, onRegions)
+		if counts && c.next != nil {
+			names[c.next.Name] = true
+		}
+		if counts || c.old.Shadow != c.next.Shadow {
+			causes = append(causes, c.old, c.next)
+		}
+	}
+	var quotas []*Limit
+	for _, l := range next.Limits {
+		if rule := &l.Quota.Rule; names[l.Name] {
+			causes = append(causes, l)
+		} else if rule.Kind == algorithm.FixedWindow && rule.Period >= longQuota {
+			quotas = append(quotas, l)
+		}
+	}
+	for i := 0; i < len(causes); i++ {
+		if cause := causes[i]; cause != nil && !cause.Shadow && cause.Name != BaselineName {
+			quotas = slices.DeleteFunc(quotas, func(l *Limit) bool {
+				if names[l.Name] = cause.match.mayOverlap(l.match); names[l.Name] {
+					causes = append(causes, l)
+				}
+				return names[l.Name]
+			})
+		}
+	}
+	return names
+}
+
+// exemptedAnew names the limits whose exemptions differ, or all of them if the lookup does.
+func exemptedAnew(old, next *Policy) map[string]bool {
+	inOne := map[string]*Exemption{}
+	for _, x := range slices.Concat(old.Exemptions, next.Exemptions) {
+		if key := x.Name + "\x00" + x.text(); inOne[key] == nil {
+			inOne[key] = x
+		} else {
+			delete(inOne, key)
+		}
+	}
+	names, all := map[string]bool{}, old.lookupText() != next.lookupText()
+	for _, x := range inOne {
+		all = all || x.limits == nil
+		maps.Copy(names, x.limits)
+	}
+	for _, l := range next.AllLimits() {
+		names[l.Name] = names[l.Name] || all
+	}
+	return names
+}
+
+// Changed names the limits of next that are new, or count or admit otherwise.
+func Changed(old, next *Policy) (limits []*Limit) {
+	for _, c := range limitChanges(old, next) {
+		if c.next != nil && !c.next.implied && (c.old == nil || c.bears(onWhatCounts, onRate)) {
+			limits = append(limits, c.next)
+		}
+	}
+	return limits
+}
+
+// Exposed is an attribute that old keeps secret and next would use in the clear, or empty.
+func Exposed(old, next *Policy) string {
+	for _, name := range next.attributes.names {
+		if old.IsSecret(name) && !next.IsSecret(name) {
+			return name
+		}
+	}
+	return ""
+}

@@ -1,0 +1,248 @@
+package policy
+
+import (
+	"bytes"
+	"crypto/sha256"
+	"encoding/csv"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"slices"
+	"strings"
+	"unicode/utf8"
+	"unique"
+
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
+
+	"github.com/weirhq/weir/internal/base/csvutil"
+	"github.com/weirhq/weir/internal/base/yamlfile"
+)
+
+const maxRowsSize = 256 << 20
+
+// ReadRows reads a lookup's file.
+func ReadRows(path string) ([]byte, error) {
+	if info, err := os.Stat(path); err == nil && info.Size() > maxRowsSize {
+		return nil, fmt.Errorf("%s is larger than 256 MiB", path)
+	}
+	return os.ReadFile(path)
+}
+
+// rowReader turns a CSV file into rows.
+type rowReader struct {
+	*Lookup
+	rows   rows
+	header []string
+	key    int
+	// sources gives the column of each of rows.columns.
+	sources []int
+	changes map[*Limit][]quotaColumn
+	// known spares each row a parse of the same rate.
+	known map[string]*Quota
+	lines []int
+	// warnedOf has the limits of which some row's quota has drawn a warning.
+	warnedOf map[*Limit]bool
+	// each hears of every row, and names has the stored spelling of its columns.
+	each  func(key string, cells []string)
+	names []string
+	// onBadQuota, if set, takes the error in place of the caller, and the row keeps the limit's own quota.
+	onBadQuota func(error)
+}
+
+// quotaColumn is one such as rate:chat-user.
+type quotaColumn struct {
+	key    string
+	column int
+}
+
+// decodeText takes UTF-16 too, if it has a byte order mark.
+func decodeText(content []byte) ([]byte, error) {
+	content, _, err := transform.Bytes(unicode.BOMOverride(transform.Nop), content)
+	if err != nil || !utf8.Valid(content) {
+		return nil, errors.New("it is not UTF-8; save it as that")
+	}
+	return content, nil
+}
+
+func (l *Lookup) newReader() *rowReader {
+	return &rowReader{Lookup: l, rows: rows{byKey: map[string]int32{}}, changes: map[*Limit][]quotaColumn{}, known: map[string]*Quota{}, warnedOf: map[*Limit]bool{}}
+}
+
+// SetRows replaces the rows with those of a CSV file. After an error, which
+// quotes no key, the old ones stay.
+func (l *Lookup) SetRows(content []byte) error {
+	r := l.newReader()
+	if r.rows.digest = sha256.Sum256(content); r.rows.digest == l.rows.Load().digest {
+		return nil
+	}
+	err := r.read(content)
+	if err == nil {
+		l.rows.Store(new(r.rows))
+	}
+	return err
+}
+
+func (r *rowReader) read(content []byte) error {
+	content, err := decodeText(content)
+	if err != nil {
+		return err
+	}
+	records, skipped, err := r.readHeader(content)
+	for err == nil {
+		var cells []string
+		if cells, err = records.Read(); err == nil {
+			line, _ := records.FieldPos(0)
+			if err = r.add(cells, line+skipped); err != nil {
+				return fmt.Errorf("line %d: %w", line+skipped, err)
+			}
+		}
+	}
+	if parse, ok := errors.AsType[*csv.ParseError](err); ok {
+		return fmt.Errorf("line %d: %w", parse.StartLine+skipped, parse.Err)
+	} else if !errors.Is(err, io.EOF) {
+		return err
+	}
+	return nil
+}
+
+// readHeader passes over any title lines.
+func (r *rowReader) readHeader(content []byte) (records *csv.Reader, skipped int, err error) {
+	by := r.By()
+	isKey := func(name string) bool { return sameColumn(name, by) }
+	// Excel's "CSV (Macintosh)" ends its lines with a bare carriage return.
+	if !bytes.ContainsRune(content, '\n') {
+		content = bytes.ReplaceAll(content, []byte("\r"), []byte("\n"))
+	}
+	for line := range bytes.Lines(content) {
+		delimiter, header := csvutil.Parse(string(line), isKey)
+		if content, skipped = content[len(line):], skipped+1; header == nil {
+			continue
+		}
+		if bytes.ContainsRune(bytes.TrimSpace(line), '\r') {
+			return nil, 0, errors.New("its lines end in a bare carriage return; save it with LF or CRLF line ends")
+		}
+		if err := r.setHeader(header, slices.IndexFunc(header, isKey)); err != nil {
+			return nil, 0, fmt.Errorf("line %d: %w", skipped, err)
+		}
+		return csvutil.NewReader(bytes.NewReader(content), delimiter), skipped, nil
+	}
+	return nil, 0, fmt.Errorf("it has no header with the column %q", by)
+}
+
+func (r *rowReader) setHeader(header []string, key int) error {
+	r.header, r.key = header, key
+	for i := range header {
+		if err := r.addColumn(i); err != nil {
+			return fmt.Errorf("column %.64q %w", header[i], err)
+		}
+	}
+	var err error
+	r.rows.warnings, err = r.judgeColumns(header)
+	return err
+}
+
+// sameColumn takes "API Key" for api_key.
+func sameColumn(a, b string) bool {
+	return strings.EqualFold(strings.ReplaceAll(a, " ", "_"), strings.ReplaceAll(b, " ", "_"))
+}
+
+func (r *rowReader) addColumn(i int) error {
+	name := r.header[i]
+	if name != "" && slices.ContainsFunc(r.header[:i], func(earlier string) bool { return sameColumn(earlier, name) }) {
+		return errors.New("is given twice")
+	}
+	if key, limit, isQuota := r.quotaColumn(name); isQuota {
+		if limit == nil {
+			return r.noSuchLimit(name)
+		}
+		r.changes[limit] = append(r.changes[limit], quotaColumn{key, i})
+		return nil
+	}
+	a := r.attributeColumn(name)
+	switch {
+	case a < 0 || i == r.key:
+	case isBuiltIn(r.policy.attributes.names[a]):
+		return errors.New("would replace a built-in attribute; rename it")
+	case slices.Contains(r.policy.attributes.captured, attribute(a)):
+		return errors.New("has the name of a path segment, so a client could choose it; rename one")
+	default:
+		r.rows.columns, r.sources = append(r.rows.columns, attribute(a)), append(r.sources, i)
+	}
+	return nil
+}
+
+func (r *rowReader) add(cells []string, line int) error {
+	if csvutil.Trim(cells); csvutil.IsBlank(cells) || slices.Equal(cells, r.header) {
+		return nil
+	}
+	if len(cells) < len(r.header) && !csvutil.IsBlank(r.header[len(cells):]) || len(cells) > len(r.header) && !csvutil.IsBlank(cells[len(r.header):]) {
+		return fmt.Errorf("it has %d cells, and the header has %d", len(cells), len(r.header))
+	}
+	if slices.ContainsFunc(cells, func(cell string) bool { return len(cell) > MaxValueSize }) {
+		return errors.New("a cell is longer than 4 KiB")
+	}
+	spellings := r.policy.attributes.spellings
+	key, row := r.policy.Spell(r.By(), cells[r.key]), len(r.lines)
+	if earlier, twice := r.rows.byKey[key]; twice {
+		return fmt.Errorf("its %s is also on line %d", r.header[r.key], r.lines[earlier])
+	} else if key == "" {
+		return fmt.Errorf("its %s is empty", r.header[r.key])
+	}
+	r.rows.byKey[r.keep(key, strings.Clone)], r.lines, r.rows.count = int32(row), append(r.lines, line), row+1
+	for i, column := range r.sources {
+		r.rows.cells = append(r.rows.cells, r.keep(spellings[r.rows.columns[i]].written(cells[column]), interned))
+	}
+	for l, columns := range r.changes {
+		quota, err := r.quota(l, columns, cells)
+		if err != nil && r.onBadQuota == nil {
+			return err
+		} else if err != nil {
+			r.onBadQuota(err)
+		}
+		if r.rows.quotas == nil {
+			r.rows.quotas = map[string][]*Quota{}
+		}
+		r.rows.quotas[l.Name] = append(r.rows.quotas[l.Name], quota)
+		r.rows.noteQuota(l.Name, quota)
+	}
+	if r.each != nil {
+		r.each(key, cells)
+	}
+	return nil
+}
+
+// keep copies a text from a file, where it is part of its line, which holds the secret too.
+func (r *rowReader) keep(text string, copied func(string) string) string {
+	if r.rows.stored != nil {
+		return text
+	}
+	return copied(text)
+}
+
+func interned(text string) string { return unique.Make(text).Value() }
+
+// quota reads a row's cells as an override would be, and is nil if they are empty.
+func (r *rowReader) quota(l *Limit, columns []quotaColumn, cells []string) (*Quota, error) {
+	fields, texts := yamlfile.Fields{}, l.Name
+	for _, c := range columns {
+		if texts += "\x00" + cells[c.column]; cells[c.column] != "" {
+			fields[c.key] = yamlfile.Scalar(cells[c.column])
+		}
+	}
+	if quota, ok := r.known[texts]; ok || len(fields) == 0 {
+		return quota, nil
+	}
+	p := &parser{timeUnits: timeUnits()}
+	r.known[texts] = p.changeQuota(l, r.settings[l.Name], fields)
+	if problems, ok := errors.AsType[yamlfile.Problems](p.Err()); ok {
+		r.known[texts] = nil
+		return nil, fmt.Errorf("for limit %q, %s (%s)", l.Name, problems[0].Message, problems[0].Suggestion)
+	}
+	if doubts := p.Warnings(); len(doubts) > 0 && !r.warnedOf[l] {
+		r.warnedOf[l] = true
+		r.rows.warnings = append(r.rows.warnings, fmt.Sprintf("in a row, %s; give such rows a cell in the column %.140q", doubts[0].Message, "burst:"+l.Name))
+	}
+	return r.known[texts], nil
+}

@@ -1,0 +1,90 @@
+package policy
+
+import (
+	"cmp"
+	"slices"
+	"strings"
+	"unicode/utf8"
+
+	"go.yaml.in/yaml/v4"
+
+	"github.com/weirhq/weir/internal/base/yamlfile"
+)
+
+// writtenSecret is a secret's value that the source has in the clear.
+type writtenSecret struct {
+	at           *node
+	text, digest string
+}
+
+// written spells a value from the policy, and notes where a secret is.
+func (p *parser) written(form spelling, n *node, text string) string {
+	spelled := form.written(text)
+	if form.secret && !strings.EqualFold(spelled, text) {
+		p.policy.secrets = append(p.policy.secrets, writtenSecret{n, text, spelled})
+	}
+	return spelled
+}
+
+// HideSecrets writes each secret of the document, which p was compiled from, as its
+// digest. It keeps the file's layout, unless a secret is escaped or spans lines.
+func (p *Policy) HideSecrets(d Document) (Document, error) {
+	if p.secrets == nil {
+		return d, nil
+	}
+	for _, hide := range []func(string) string{p.hideInPlace, p.hideInTree} {
+		hidden := Document{hide(d.Source), d.Keys}
+		if again, err := hidden.Compile(Extras{}); err == nil && again.secrets == nil && len(Diff(p, again)) == 0 {
+			return hidden, nil
+		}
+	}
+	s := p.secrets[0]
+	return d, yamlfile.Problems{{Line: s.at.Line, Column: s.at.Column,
+		Message: "a secret cannot be stored, since an alias also uses it as a value that is none", Suggestion: "write " + s.digest + " in its place"}}
+}
+
+func (p *Policy) hideInPlace(source string) string {
+	lines, secrets := strings.SplitAfter(source, "\n"), slices.Clone(p.secrets)
+	slices.SortFunc(secrets, func(a, b writtenSecret) int { return cmp.Or(b.at.Line-a.at.Line, b.at.Column-a.at.Column) })
+	for _, s := range slices.Compact(secrets) {
+		if n, column := s.at.Line-1, s.at.Column-1; n < len(lines) && column < utf8.RuneCountInString(lines[n]) {
+			line := []rune(lines[n])
+			lines[n] = string(line[:column]) + strings.Replace(string(line[column:]), s.text, s.digest, 1)
+		}
+	}
+	return strings.Join(lines, "")
+}
+
+func (p *Policy) hideInTree(source string) string {
+	digests := map[[2]int]string{}
+	for _, s := range p.secrets {
+		digests[[2]int{s.at.Line, s.at.Column}] = s.digest
+	}
+	var hide func(*node)
+	hide = func(n *node) {
+		if digest := digests[[2]int{n.Line, n.Column}]; digest != "" && n.Kind == yaml.ScalarNode {
+			n.Value, n.Tag, n.Style = digest, "!!str", 0
+		}
+		for _, child := range n.Content {
+			hide(child)
+		}
+	}
+	root, _ := yamlfile.Load([]byte(source)) // it has been loaded before
+	hide(root)
+	text, _ := yaml.Marshal(root) // the caller checks the result
+	return string(text)
+}
+
+// Spell gives a value that an operator typed as requests will have it, so a secret as its digest.
+func (p *Policy) Spell(name, text string) string {
+	a, known := p.attributes.find(name)
+	if !known {
+		return text
+	}
+	if isBuiltIn(name) && text != "" {
+		var one request
+		one.load(&p.attributes, []string{name, text})
+		return one.values[a].text
+	}
+	return p.attributes.spellings[a].written(text)
+}

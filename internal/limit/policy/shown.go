@@ -1,0 +1,65 @@
+package policy
+
+import (
+	"slices"
+
+	"github.com/weirhq/weir/internal/limit/amount"
+)
+
+// The attributes that reports are broken down by.
+const (
+	AttributeTenant = "tenant"
+	AttributeRoute  = "route"
+)
+
+// Shown is Value, or the request's own word for an attribute that the policy does not read.
+func (p *Policy) Shown(e *Evaluation, attributes []string, name string) (text string) {
+	if a, known := p.attributes.find(name); known {
+		return e.request.values[a].text
+	}
+	for i := 0; i+1 < len(attributes); i += 2 {
+		if attributes[i] == name {
+			text = attributes[i+1]
+		}
+	}
+	return text
+}
+
+// AppendShown adds the names and values that a log may have: those that the policy reads,
+// and those whose meaning is Weir's own. Any other could be a secret that no one has declared.
+func (p *Policy) AppendShown(pairs []string, e *Evaluation, attributes []string) []string {
+	for i, a := range e.request.present {
+		if v := e.request.values[a]; v.present && !slices.Contains(e.request.present[:i], a) {
+			pairs = append(pairs, p.attributes.names[a], v.text)
+		}
+	}
+	for _, name := range [...]string{attributeIP, attributeMethod, attributeHost, attributePath, AttributeTenant, AttributeRoute} {
+		if p.Reads(name) {
+			continue
+		}
+		if text := p.Shown(e, attributes, name); text != "" && name == attributePath {
+			pairs = append(pairs, name, NormalPath(text))
+		} else if text != "" {
+			pairs = append(pairs, name, text)
+		}
+	}
+	return pairs
+}
+
+// QuotaText is a quota as a policy would spell it.
+func (l *Limit) QuotaText(q *Quota) string {
+	if burst := l.burstText(q); burst != "" {
+		return l.rateText(q) + ", burst " + burst
+	}
+	return l.rateText(q)
+}
+
+// Units lists those that limits count, but for requests.
+func (p *Policy) Units() (units []string) {
+	for _, l := range p.AllLimits() {
+		if l.Unit != amount.Requests && !slices.Contains(units, l.Unit) {
+			units = append(units, l.Unit)
+		}
+	}
+	return units
+}

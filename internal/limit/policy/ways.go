@@ -1,0 +1,102 @@
+package policy
+
+import (
+	"slices"
+	"strings"
+
+	"github.com/weirhq/weir/internal/limit/algorithm"
+	"github.com/weirhq/weir/internal/limit/amount"
+)
+
+// Gaps says what a limit cannot do through forward-auth or Envoy, which never
+// learn when a request ends.
+func (p *Policy) Gaps(l *Limit) (gaps []string) {
+	switch {
+	case l.Quota.Rule.Kind == algorithm.Permits:
+		gaps = append(gaps, "forward-auth and Envoy take no permit, since they never learn when a request ends")
+	case len(l.CountIf) > 0:
+		gaps = append(gaps, "through forward-auth and Envoy every request counts, since they never learn its status")
+	case l.Unit != amount.Requests:
+		gaps = append(gaps, "it never applies through forward-auth, which has no cost in "+Printable(l.Unit))
+	}
+	if l.Quota.Rule.Kind == algorithm.LeakyBucket {
+		gaps = append(gaps, "Envoy does not wait out its delay")
+	}
+	for _, s := range p.Sources.Attributes {
+		if s.IsInBody() && p.needs(l, p.attributes.numbers[s.Name]) {
+			gaps = append(gaps, "it needs "+Printable(s.Name)+", so forward-auth refuses a POST with 415 if it gets no body, as from nginx or Caddy")
+		}
+	}
+	// A policy with no rules for HTTP requests is not meant for them.
+	if names := p.Unsourced(l); names != nil && len(p.Sources.Attributes)+len(p.Sources.TrustedProxies) > 0 {
+		gaps = append(gaps, "forward-auth never has "+strings.Join(names, " or ")+", since attributes gives no source")
+	}
+	return gaps
+}
+
+// Unsourced lists the attributes that a limit needs and that an HTTP request does not give.
+func (p *Policy) Unsourced(l *Limit) (names []string) {
+	if p.NeedsTable() {
+		return nil // its rows may come to give any
+	}
+	asked := slices.Clone(l.per)
+	for _, c := range l.match {
+		asked = append(asked, c.attribute)
+	}
+	for _, a := range asked {
+		name := p.attributes.names[a]
+		if l.asks(a) && !IsBuiltIn(name) && !p.Lookup.gives(a) && !slices.Contains(names, name) &&
+			!slices.ContainsFunc(p.Sources.Attributes, func(s Source) bool { return s.Name == name }) {
+			names = append(names, name)
+		}
+	}
+	return names
+}
+
+// Asks reports whether a limit that someone wrote needs an attribute from the caller.
+func (p *Policy) Asks(name string) bool {
+	a, known := p.attributes.numbers[name]
+	return known && !p.Lookup.gives(a) && (p.Lookup != nil && p.Lookup.by == a || slices.ContainsFunc(p.AllLimits(), func(l *Limit) bool { return l.asks(a) }))
+}
+
+// needs reports whether the limit depends on the attribute, by itself or through the lookup.
+func (p *Policy) needs(l *Limit, a attribute) bool {
+	if l.implied || p.Lookup == nil || p.Lookup.by != a {
+		return slices.Contains(l.dependsOn(), a)
+	}
+	return p.Lookup.denyUnknown || slices.ContainsFunc(l.dependsOn(), func(other attribute) bool { return other == a || p.Lookup.gives(other) })
+}
+
+// dependsOn lists the attributes that decide whether the limit applies, and with which
+// counter and quota. It has none for the default baseline.
+func (l *Limit) dependsOn() []attribute {
+	if l.implied {
+		return nil
+	}
+	all := slices.Concat(l.match, l.except)
+	for _, o := range l.overrides {
+		all = append(all, o.match...)
+	}
+	attributes := slices.Clone(l.per)
+	for _, c := range all {
+		attributes = append(attributes, c.attribute)
+	}
+	return attributes
+}
+
+func (l *Limit) asks(a attribute) bool {
+	return !l.implied && !l.match.capture(a) &&
+		(slices.Contains(l.per, a) || slices.ContainsFunc(l.match, func(c condition) bool { return c.attribute == a }))
+}
+
+// Reads reports whether an attribute can make any difference.
+func (p *Policy) Reads(name string) bool {
+	_, known := p.attributes.find(name)
+	return known
+}
+
+// IsSecret reports whether an attribute's values must not be shown.
+func (p *Policy) IsSecret(name string) bool {
+	a, known := p.attributes.find(name)
+	return known && p.attributes.spellings[a].secret
+}

@@ -1,0 +1,237 @@
+package region
+
+import (
+	"context"
+	"slices"
+	"time"
+
+	"github.com/weirhq/weir/internal/base/sleep"
+	"github.com/weirhq/weir/internal/limit/store"
+)
+
+const (
+	tradeEvery = 250 * time.Millisecond
+	// While allowance is on the move, the next trade comes sooner.
+	hurriedTradeEvery = 100 * time.Millisecond
+	// A loan is not changed by less than this, since each change costs every node a call.
+	leastChange = whole / 400
+)
+
+// trade borrows from one region, and gives back. It calls even with nothing to
+// ask, and so finds out whether the region is there.
+func (s *Store) trade(ctx context.Context, p *peer) {
+	for ctx.Err() == nil {
+		start := time.Now()
+		pause := tradeEvery
+		if s.tradeOnce(ctx, p) {
+			pause = hurriedTradeEvery
+		}
+		_ = sleep.For(ctx, pause-time.Since(start)) // the loop ends with it
+	}
+}
+
+// deal is an offer that calls for a change, and where the region stands.
+type deal struct {
+	*position
+	offer *offer
+}
+
+// tradeOnce reports whether any loan changed, or is about to.
+func (s *Store) tradeOnce(ctx context.Context, p *peer) (isMoving bool) {
+	positions := s.read(ctx, s.watched.due(p.name))
+	start := time.Now()
+	offers := s.ask(ctx, p, positions, false)
+	// Another node's round takes about as long as that call, and a later round would waste it.
+	patience := 2 * time.Since(start).Microseconds()
+	var deals []deal
+	for i, at := range positions {
+		if at == nil {
+			continue
+		}
+		if s.watched.report(at, p.name, offers[i]) {
+			isMoving = true
+		}
+		if offers[i] != nil && at.propose(p.name, offers[i]) != nil {
+			deals = append(deals, deal{at, offers[i]})
+		}
+	}
+	if len(deals) == 0 {
+		return isMoving
+	}
+	// The ledger may have changed during the call, through a trade with any region.
+	deals = slices.DeleteFunc(s.readAgain(ctx, p.name, deals), func(d deal) bool {
+		return d.ledger.with(p.name, d.now).isAwaited(d.now, patience)
+	})
+	deals = s.cutLoans(ctx, p.name, deals)
+	if asked := s.beginRounds(ctx, p.name, deals); len(asked) > 0 {
+		s.credit(ctx, p.name, asked, s.ask(ctx, p, asked, true))
+	}
+	return true
+}
+
+// readAgain leaves out the deals whose account another node has changed meanwhile.
+func (s *Store) readAgain(ctx context.Context, lender string, deals []deal) (fresh []deal) {
+	charges := make([]store.Charge, len(deals))
+	for i, d := range deals {
+		charges[i] = d.charge
+	}
+	for i, at := range s.read(ctx, charges) {
+		if at != nil && at.ledger.with(lender, at.now) == deals[i].ledger.with(lender, at.now) {
+			fresh = append(fresh, deal{at, deals[i].offer})
+		}
+	}
+	return fresh
+}
+
+// cutLoans stops using what the lender no longer offers. Usage can grow until that is
+// written, so it reads those counters again.
+func (s *Store) cutLoans(ctx context.Context, lender string, deals []deal) (ready []deal) {
+	var cut []deal
+	var positions []*position
+	var steps []*store.Step
+	for _, d := range deals {
+		account := d.ledger.with(lender, d.now)
+		if d.offer.Amount >= account.borrowed || !differ(d.offer.Amount, account.borrowed) {
+			ready = append(ready, d)
+			continue
+		}
+		account.borrowed = max(d.offer.Amount, 0)
+		cut = append(cut, d)
+		positions = append(positions, d.position)
+		steps = append(steps, d.change(account, terms{}))
+	}
+	s.write(ctx, positions, steps)
+	var written []deal
+	for i, step := range steps {
+		if step != nil {
+			written = append(written, cut[i])
+		}
+	}
+	return append(ready, s.readAgain(ctx, lender, written)...)
+}
+
+// beginRounds returns the positions whose round is recorded, and may be sent.
+func (s *Store) beginRounds(ctx context.Context, lender string, deals []deal) (begun []*position) {
+	positions := make([]*position, len(deals))
+	steps := make([]*store.Step, len(deals))
+	for i, d := range deals {
+		positions[i] = d.position
+		steps[i] = d.propose(lender, d.offer)
+	}
+	s.write(ctx, positions, steps)
+	for i, step := range steps {
+		if step != nil {
+			begun = append(begun, positions[i])
+		}
+	}
+	return begun
+}
+
+// ask gives an offer or nil for each position, which may be nil too.
+func (s *Store) ask(ctx context.Context, p *peer, positions []*position, binding bool) []*offer {
+	var m message
+	for _, at := range positions {
+		if at == nil {
+			continue
+		}
+		account := at.ledger.with(p.name, at.now)
+		a := ask{
+			Charge: at.charge.Pack(nil), Window: at.window(), Want: at.want(account, s.watched.isWanted(at.charge.Counter())),
+			Short: at.isShort(), Reserves: at.needsReserves(), Lent: account.lent,
+		}
+		if binding {
+			a.Round, a.Held = account.round, account.held
+			a.Handover = at.handover(account)
+		}
+		m.Asks = append(m.Asks, a)
+	}
+	offers := make([]*offer, len(positions))
+	if answer, err := p.callInBackground(ctx, m); err == nil {
+		for i, at := range positions {
+			if at != nil {
+				offers[i], answer.Offers = answer.Offers[0], answer.Offers[1:]
+			}
+		}
+	}
+	return offers
+}
+
+// want keeps a loan for as long as there is any demand, unless another region wants it. The
+// lender recalls what it needs itself.
+func (p *position) want(account loan, isWanted bool) int64 {
+	if p.isIdle {
+		return 0
+	}
+	// What the region has lent comes back to it without a loan.
+	has := p.configured + p.ledger.total(p.now).borrowed
+	if lacking := p.need(p.demand.recent) - has; lacking > 0 {
+		return min(account.borrowed+lacking, whole)
+	}
+	if !isWanted {
+		return account.borrowed
+	}
+	surplus := max(has-max(p.need(p.demand.usual), p.steady(p.demand.usual)), 0)
+	return max(account.borrowed-surplus, 0)
+}
+
+func differ(a, b int64) bool { return a != b && (min(a, b) == 0 || max(a-b, b-a) >= leastChange) }
+
+// propose gives the step that starts a round, if the offer calls for one.
+func (p *position) propose(lender string, o *offer) *store.Step {
+	account, total := p.ledger.with(lender, p.now), p.ledger.total(p.now)
+	// The lender's record stands in for one that this store has lost.
+	held := max(account.held, min(o.Lent, whole))
+	has := max(p.configured-total.lent, 0) + total.held - account.held + held
+	unused := has - max(p.shareFor(float64(p.used)), p.share())
+	account.held = max(held-max(unused, 0), account.borrowed)
+	isOld := account.held > 0 && account.borrowedUntil-p.now < loanLife-ledgerGrace
+	grows := differ(o.Amount, account.borrowed) || o.Amount > account.borrowed && p.needsReserves()
+	returns := differ(account.held, o.Lent) || p.handover(account).Share >= leastChange
+	if !grows && !returns && account.held <= o.Lent && !isOld {
+		return nil
+	}
+	account.round = max(account.round+1, p.now)
+	return p.change(account, terms{})
+}
+
+// credit takes binding offers, unless another node has begun a later round.
+func (s *Store) credit(ctx context.Context, lender string, asked []*position, offers []*offer) {
+	var charges []store.Charge
+	var granted []int
+	for i, o := range offers {
+		if o != nil {
+			charges = append(charges, asked[i].charge)
+			granted = append(granted, i)
+		}
+	}
+	positions := s.read(ctx, charges)
+	steps := make([]*store.Step, len(charges))
+	handed := make([]handover, len(charges))
+	for n, at := range positions {
+		then, o := asked[granted[n]], offers[granted[n]]
+		told := then.ledger.with(lender, then.now)
+		if at == nil || at.ledger.with(lender, at.now).round != told.round {
+			continue
+		}
+		if o.TookOver {
+			handed[n] = then.handover(told)
+		}
+		account := at.ledger.with(lender, at.now)
+		account.borrowed = min(max(o.Amount, 0), whole)
+		account.held = max(account.held-handed[n].Share, account.borrowed)
+		account.borrowedUntil = told.round + loanLife
+		steps[n] = at.change(account, terms{})
+	}
+	s.write(ctx, positions, steps)
+	var refunds []*store.Step
+	for n, at := range positions {
+		if steps[n] == nil {
+			continue
+		}
+		if refund := at.refundAfter(handed[n], asked[granted[n]].now); refund != nil {
+			refunds = append(refunds, refund)
+		}
+	}
+	// A refund that fails leaves the usage counted twice, until it has drained.
+	s.local.ApplyEach(ctx, refunds)
+}

@@ -1,0 +1,67 @@
+package region
+
+import (
+	"github.com/weirhq/weir/internal/limit/algorithm"
+	"github.com/weirhq/weir/internal/limit/store"
+)
+
+// A borrower whose bucket is full still holds a loan that was recalled, until its usage has
+// drained. Meanwhile it would admit nothing, and neither region would have the loan's rate.
+// So it returns the loan together with the usage that fills it. The lender charges that usage
+// in the step that takes the loan back, and only then does the borrower refund it. A lost
+// message leaves the usage counted in both.
+
+// handover is a part of what a borrower holds, and the usage that fills it.
+type handover struct {
+	Share, Used int64
+}
+
+// handover is what the region holds of the account's loan but no longer admits against.
+func (p *position) handover(account loan) handover {
+	if p.charge.Rule.Kind != algorithm.TokenBucket {
+		return handover{}
+	}
+	idle := account.held - account.borrowed
+	used := min(p.amountOf(idle), p.used)
+	return handover{Share: min(p.shareFor(float64(used)), idle), Used: used}
+}
+
+// amountOf is the usage that a share has room for.
+func (p *position) amountOf(share int64) int64 { return partOf(p.charge.Rule, share).Limit }
+
+// takeOver is the lender's side. It returns the account's new loan, and the usage to charge.
+// A ledger that is new, or was lost, cannot tell what it has taken over before, and refuses.
+func (p *position) takeOver(account loan, a ask) (lent, used int64, ok bool) {
+	if a.Handover.Share == 0 || account.theirRound == 0 || p.charge.Rule.Kind != algorithm.TokenBucket {
+		return 0, 0, false
+	}
+	lent = a.Held - a.Handover.Share
+	if account.lent < lent {
+		return 0, 0, false
+	}
+	// If an earlier answer was lost, some or all of the share has already come back with its usage.
+	return lent, max(a.Handover.Used-p.leastUsageOf(a.Held-account.lent), 0), true
+}
+
+// leastUsageOf is the least that a handover of that share can have come with. The borrower refunds
+// all of its usage, so to guess any higher would create allowance.
+func (p *position) leastUsageOf(share int64) int64 {
+	if share <= 0 {
+		return 0
+	}
+	// shareFor gives the least share that has room, or by rounding the one after it.
+	return min(p.amountOf(share), p.amountOf(max(share-2, 0))+1)
+}
+
+// refundAfter is the borrower's last step, or nil. Usage that may have drained here since it
+// was read is not refunded, since new requests may have taken its place.
+func (p *position) refundAfter(h handover, readAt int64) *store.Step {
+	// Twice the time so far leaves room for the step itself.
+	drained := int64(2 * p.charge.Rule.PerSecond() * float64(p.now-readAt) / second)
+	amount := h.Used - max(drained-p.amountOf(p.share()), 0)
+	if amount <= 0 {
+		return nil
+	}
+	refund := p.usage(p.share(), store.Refund, amount)
+	return &store.Step{Charges: []store.Charge{refund}}
+}

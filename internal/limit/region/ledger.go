@@ -1,0 +1,127 @@
+package region
+
+import (
+	"slices"
+
+	"github.com/weirhq/weir/internal/base/binenc"
+	"github.com/weirhq/weir/internal/limit/algorithm"
+)
+
+// Each region keeps a ledger for a counter, as a note in its own store. It admits
+// against its configured share, less what it has lent, plus what it has borrowed.
+// The regions together stay within the limit because:
+//
+//   - A lender records a loan before it grants it, and only if it has not spent it.
+//   - A borrower stops using a loan before it tells the lender, and goes on holding
+//     as much of it as its usage still needs, or hands that usage over; see handover.go.
+//   - A borrower numbers its rounds, and credits only the answer to the latest. So
+//     it credits none twice, and a lender that hears of a later round knows that
+//     no earlier grant is still on its way.
+//   - A loan that is not renewed lapses for the borrower first, and for the lender
+//     only when what was spent under it no longer counts.
+
+// Microseconds.
+const (
+	second = 1_000_000
+	// loanLife is how long a region that is cut off keeps its last share.
+	loanLife = 24 * 3600 * second
+	// ledgerGrace outlasts any call between regions, and any difference in their clocks.
+	ledgerGrace = 60 * second
+)
+
+type ledger []loan
+
+// loan is the account with one other region. Shares are millionths of the limit.
+type loan struct {
+	region string
+
+	lent, lentUntil int64
+	// theirRound is the latest that they told of.
+	theirRound int64
+
+	// borrowed is in use. held is what the lender must still go without.
+	borrowed, held, borrowedUntil int64
+	round                         int64
+}
+
+// readLedger reads what text wrote, which is stored data.
+func readLedger(text string) (l ledger) {
+	for r := binenc.NewReader([]byte(text)); r.More(); {
+		l = append(l, loan{string(r.Text()), r.Int(), r.Int(), r.Int(), r.Int(), r.Int(), r.Int(), r.Int()})
+	}
+	return l
+}
+
+func (l ledger) text() string {
+	var b []byte
+	for _, a := range l {
+		b = binenc.Ints(binenc.Text(b, a.region), a.lent, a.lentUntil, a.theirRound, a.borrowed, a.held, a.borrowedUntil, a.round)
+	}
+	return string(b)
+}
+
+// with is the account with that region, less what has lapsed.
+func (l ledger) with(region string, now int64) loan {
+	if i := slices.IndexFunc(l, func(a loan) bool { return a.region == region }); i >= 0 {
+		return l[i].at(now)
+	}
+	return loan{region: region}
+}
+
+func (a loan) at(now int64) loan {
+	if now >= a.lentUntil {
+		a.lent = 0
+	}
+	if now >= a.borrowedUntil {
+		a.borrowed = 0
+	}
+	return a
+}
+
+// isAwaited reports whether a round began within that span, and has had no answer.
+func (a loan) isAwaited(now, span int64) bool {
+	return a.borrowedUntil < a.round+loanLife && now-a.round < span
+}
+
+// replacing leaves the ledger as it is, since others may be reading it.
+func (l ledger) replacing(account loan) ledger {
+	return append(slices.DeleteFunc(slices.Clone(l), func(a loan) bool { return a.region == account.region }), account)
+}
+
+func (l ledger) total(now int64) (sum loan) {
+	for _, a := range l {
+		a = a.at(now)
+		sum.lent, sum.borrowed, sum.held = sum.lent+a.lent, sum.borrowed+a.borrowed, sum.held+a.held
+	}
+	return sum
+}
+
+// share is what the region admits against.
+func (l ledger) share(configured, now int64) int64 {
+	sum := l.total(now)
+	return min(max(configured-sum.lent, 0)+sum.borrowed, whole)
+}
+
+// expires is when the ledger says nothing any more.
+func (l ledger) expires(rule *algorithm.Rule, configured, now int64) int64 {
+	last := now + ledgerGrace
+	for _, a := range l {
+		if a.lent > 0 {
+			last = max(last, a.lentUntil)
+		}
+		if a.held > 0 {
+			last = max(last, settled(rule, configured, a.borrowedUntil))
+		}
+	}
+	return last
+}
+
+// settled is when usage from before an instant no longer counts, for a borrower
+// that is back at its configured share.
+func settled(rule *algorithm.Rule, configured, instant int64) int64 {
+	if instant += ledgerGrace; rule.Kind == algorithm.FixedWindow {
+		return rule.WindowEnd(instant) + ledgerGrace
+	}
+	const longest = 50 * 365 * loanLife
+	return instant + int64(min(second*float64(rule.Limit+1)/rule.PerSecond()*whole/float64(configured), longest))
+}

@@ -1,0 +1,105 @@
+package region
+
+import (
+	"context"
+	"errors"
+
+	"github.com/weirhq/weir/internal/base/binenc"
+	"github.com/weirhq/weir/internal/limit/store"
+)
+
+// ask is a borrower's question about one counter.
+type ask struct {
+	// Charge is packed, and names the counter and its whole rule.
+	Charge []byte
+	Window int64
+	// Want is the whole loan that the borrower would like.
+	Want int64
+	// Short says that it needs more than it has, so what it has lent should come back.
+	Short bool
+	// With a Round, the offer is binding, and Held is all that the borrower holds.
+	Round, Held int64
+	// Handover is the part of Held that the borrower returns, if the lender takes it over.
+	Handover handover `json:",omitzero"`
+	// Reserves asks also for what an idle region keeps.
+	Reserves bool `json:",omitempty"`
+	// Lent is what the asker's ledger has as lent to this region.
+	Lent int64 `json:",omitempty"`
+}
+
+func (a *ask) isValid() bool {
+	return min(a.Want, a.Held, a.Round, a.Handover.Share, a.Handover.Used) >= 0 && max(a.Want, a.Held) <= whole && a.Handover.Share <= a.Held
+}
+
+// offer is the lender's answer. It gives none for a counter that it cannot speak for.
+type offer struct {
+	// Amount is the whole loan that the borrower may use, and Lent what the ledger has.
+	Amount, Lent int64
+	// TookOver says that the ask's handover is done.
+	TookOver bool `json:",omitempty"`
+	// Short says that the lender needs more than it has.
+	Short bool `json:",omitempty"`
+	// The rest is for reports.
+	Share, Used int64
+	Demand      float64
+}
+
+var errBadAsk = errors.New("an ask is malformed")
+
+func (s *Store) lend(ctx context.Context, borrower string, asks []ask) ([]*offer, error) {
+	charges := make([]store.Charge, len(asks))
+	for i, a := range asks {
+		var ok bool
+		if charges[i], ok = s.unpacker.Charge(binenc.NewReader(a.Charge)); !ok || !a.isValid() {
+			return nil, errBadAsk
+		}
+		charges[i].Cost = s.watched.largestCost(charges[i].Counter())
+	}
+	positions := s.read(ctx, charges)
+	offers, steps := make([]*offer, len(asks)), make([]*store.Step, len(asks))
+	for i, p := range positions {
+		// A share that is free in one window is not free in the one before.
+		if p == nil || p.split.shares[borrower] == 0 || asks[i].Window != p.window() {
+			continue
+		}
+		// This region's own trade then returns a loan that is wanted, or tells of one that the
+		// other region's store has lost.
+		isWanted := asks[i].Short && p.ledger.total(p.now).held > 0
+		if isWanted || p.ledger.with(borrower, p.now).held > asks[i].Lent {
+			s.watched.add(&p.charge, true)
+		}
+		offers[i], steps[i] = p.consider(borrower, asks[i])
+	}
+	s.write(ctx, positions, steps)
+	for i, a := range asks {
+		if a.Round != 0 && steps[i] == nil {
+			offers[i] = nil
+		}
+	}
+	return offers, nil
+}
+
+// consider also gives the step that must succeed before a binding offer is sent.
+func (p *position) consider(borrower string, a ask) (*offer, *store.Step) {
+	account := p.ledger.with(borrower, p.now)
+	spare := p.configured - p.keeps(!a.Reserves) - (p.ledger.total(p.now).lent - account.lent)
+	o := &offer{Amount: max(min(a.Want, spare), 0), Lent: account.lent, Short: p.isShort(), Share: p.share(), Used: p.used, Demand: p.demand.usual}
+	if a.Round <= account.theirRound {
+		return o, nil
+	}
+	var with terms
+	if lent, used, ok := p.takeOver(account, a); ok {
+		// A further cut waits for the next trade, where it can come with a handover of its own.
+		o.Amount = lent
+		o.Lent = lent
+		o.TookOver = true
+		with.takenOver = used
+	} else {
+		// What the borrower holds is recorded even if this store has lost it.
+		o.Lent = max(o.Amount, a.Held)
+		with.unspent = o.Amount > min(a.Held, account.lent)
+	}
+	account.lent, account.theirRound = o.Lent, a.Round
+	account.lentUntil = settled(p.charge.Rule, p.split.shares[borrower], p.now+loanLife)
+	return o, p.change(account, with)
+}

@@ -1,0 +1,94 @@
+package region
+
+import (
+	"context"
+	"maps"
+	"slices"
+
+	"github.com/weirhq/weir/internal/limit/store"
+)
+
+// A ledger is lost with its store's data, but a budget's counters are restored. So what a region
+// has lent of a budget is also kept in such a counter, one for each borrower. A ledger that says
+// less than those is mended before anything is judged by it.
+
+// lentCounters is the table of the shares that one region has been lent.
+type lentCounters struct {
+	borrower string
+	table    *store.Table
+}
+
+// keepLoansDurable does nothing unless the limit is a budget.
+func (sp *split) keepLoansDurable(table *store.Table, own string) {
+	rule := *sp.rule
+	rule.Closed, rule.Limit, rule.Spare = false, whole, 0
+	if !rule.IsBudget() {
+		return
+	}
+	sp.lentRule = &rule
+	for _, region := range slices.Sorted(maps.Keys(sp.shares)) {
+		if region != own {
+			sp.lent = append(sp.lent, lentCounters{region, store.TableNamed(table.Name + ":lent." + region)})
+		}
+	}
+}
+
+// LoanTables lists the tables of those counters, for the store to copy.
+func (s *Store) LoanTables() (tables []store.Counted) {
+	for _, sp := range *s.splits.Load() {
+		for _, lent := range sp.lent {
+			tables = append(tables, store.Counted{Table: lent.table, Rule: sp.lentRule})
+		}
+	}
+	return tables
+}
+
+// appendLentGuards adds a charge for each borrower, which fits only if the ledger has all that it was lent.
+func (sp *split) appendLentGuards(charges []store.Charge, c *store.Charge, mode store.Mode, known ledger, now int64) []store.Charge {
+	for _, lent := range sp.lent {
+		floor := whole - known.with(lent.borrower, now).lent
+		charges = append(charges, store.Charge{Table: lent.table, Key: c.Key, Rule: sp.lentRule, Mode: mode, Floor: floor})
+	}
+	return charges
+}
+
+// mend takes the outcomes of those guards, and raises the position's ledger to them.
+func (p *position) mend(guards []store.Charge) {
+	for i, lent := range p.split.lent {
+		account := p.ledger.with(lent.borrower, p.now)
+		if recorded := whole - guards[i].Outcome.Remaining; recorded > account.lent {
+			account.lent = recorded
+			account.lentUntil = max(account.lentUntil, settled(p.charge.Rule, p.split.shares[lent.borrower], p.now))
+			p.ledger = p.ledger.replacing(account)
+		}
+	}
+}
+
+// appendLentRecord adds the charges that set an account's counter, if their step is admitted.
+func (p *position) appendLentRecord(charges []store.Charge, account loan) []store.Charge {
+	for _, lent := range p.split.lent {
+		if lent.borrower != account.region || account.lent == 0 && p.ledger.with(account.region, p.now).lent == 0 {
+			continue
+		}
+		reset := store.Charge{Table: lent.table, Key: p.charge.Key, Rule: p.split.lentRule.Widened(), Mode: store.Reset}
+		record := reset
+		record.Mode, record.Cost = store.Shadow, account.lent
+		charges = append(charges, reset, record)
+	}
+	return charges
+}
+
+// mendLedgers writes the counters' ledgers back with the loans that they had lost.
+func (s *Store) mendLedgers(ctx context.Context, charges []store.Charge) {
+	if len(charges) == 0 {
+		return
+	}
+	positions := s.read(ctx, charges)
+	steps := make([]*store.Step, len(positions))
+	for i, p := range positions {
+		if p != nil && len(p.ledger) > 0 {
+			steps[i] = p.change(p.ledger[0], terms{})
+		}
+	}
+	s.write(ctx, positions, steps)
+}

@@ -1,0 +1,132 @@
+package region
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"net/http"
+	"net/url"
+	"strings"
+	"sync/atomic"
+	"time"
+
+	"github.com/weirhq/weir/internal/base/authtoken"
+	"github.com/weirhq/weir/internal/base/event"
+	"github.com/weirhq/weir/internal/limit/store"
+)
+
+// maxCalls to one region are in flight at once.
+const maxCalls = 1024
+
+// peer is another region. It stays with one of its nodes until that fails.
+type peer struct {
+	name, from, token string
+	urls              []string
+	current           atomic.Int64
+	timeout           time.Duration
+	transport         *http.Transport
+	calls             atomic.Int64
+	// down is why the last call in the background failed. No caller waits while it is set.
+	down   atomic.Pointer[error]
+	health event.Health
+}
+
+func isNodeURL(text string) bool {
+	u, err := url.Parse(text)
+	return err == nil && (u.Scheme == "http" || u.Scheme == "https") && u.Host != "" && u.User == nil
+}
+
+func newPeer(name string, o Options, events *event.Sink) *peer {
+	return &peer{
+		name: name, from: o.Name, token: o.Token, urls: o.Peers[name], timeout: o.Timeout,
+		health: event.Health{Events: events, Failing: event.RegionFailing, Recovered: event.RegionRecovered},
+		transport: &http.Transport{
+			DialContext: (&net.Dialer{Timeout: 4 * o.Timeout}).DialContext, TLSClientConfig: o.TLS.Clone(), TLSHandshakeTimeout: 4 * o.Timeout,
+			MaxConnsPerHost: maxCalls, MaxIdleConnsPerHost: maxCalls, IdleConnTimeout: time.Minute, DisableCompression: true,
+		},
+	}
+}
+
+func (p *peer) refusal() error {
+	if err := p.down.Load(); err != nil {
+		return *err
+	}
+	return nil
+}
+
+// callInBackground tries each node, and takes the region as down if none answers.
+// A loan's messages are safe to send twice.
+func (p *peer) callInBackground(ctx context.Context, m message) (answer reply, err error) {
+	for range p.urls {
+		if answer, err = p.call(ctx, m); err == nil || ctx.Err() != nil || errors.Is(err, store.ErrOverloaded) {
+			break
+		}
+	}
+	switch {
+	case err == nil:
+		p.down.Store(nil)
+	case ctx.Err() != nil || errors.Is(err, store.ErrOverloaded):
+		return answer, err
+	default:
+		p.down.Store(new(store.NotApplied(err)))
+	}
+	p.health.Note(err)
+	return answer, err
+}
+
+func (p *peer) call(ctx context.Context, m message) (answer reply, err error) {
+	defer p.calls.Add(-1)
+	if p.calls.Add(1) > maxCalls {
+		return answer, store.NotApplied(store.ErrOverloaded)
+	}
+	n := p.current.Load()
+	m.From, m.To = p.from, p.name
+	if answer, err = p.post(ctx, p.urls[n%int64(len(p.urls))], m); err == nil {
+		return answer, nil
+	}
+	if ctx.Err() == nil {
+		p.current.CompareAndSwap(n, n+1)
+	}
+	err = fmt.Errorf("region %s: %w", p.name, err)
+	if failure, ok := errors.AsType[*net.OpError](err); ok && failure.Op == "dial" {
+		err = store.NotApplied(err)
+	}
+	return answer, err
+}
+
+func (p *peer) post(ctx context.Context, node string, m message) (answer reply, err error) {
+	ctx, cancel := context.WithTimeout(ctx, p.timeout)
+	defer cancel()
+	body, _ := json.Marshal(m) // it always encodes
+	request, err := http.NewRequestWithContext(ctx, http.MethodPost, strings.TrimRight(node, "/")+Path, bytes.NewReader(body))
+	if err != nil {
+		return answer, err
+	}
+	request.Header.Set(authtoken.Header, p.token)
+	// The transport follows no redirect, so the token goes nowhere else.
+	response, err := p.transport.RoundTrip(request)
+	if err != nil {
+		return answer, err
+	}
+	defer response.Body.Close()
+	if body, err = io.ReadAll(io.LimitReader(response.Body, maxMessageSize)); err != nil {
+		return answer, err
+	}
+	if response.StatusCode != http.StatusOK || json.Unmarshal(body, &answer) != nil || len(answer.Steps) != len(m.Steps) || len(answer.Offers) != len(m.Asks) {
+		return answer, fmt.Errorf("got %s, %.200q", response.Status, bytes.TrimSpace(body))
+	}
+	return answer, nil
+}
+
+// Peers gives the error of each other region, or nil for one that answers.
+func (s *Store) Peers() map[string]error {
+	peers := map[string]error{}
+	for _, p := range s.peers {
+		peers[p.name] = p.refusal()
+	}
+	return peers
+}

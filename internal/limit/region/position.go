@@ -1,0 +1,210 @@
+package region
+
+import (
+	"context"
+	"math"
+
+	"github.com/weirhq/weir/internal/limit/algorithm"
+	"github.com/weirhq/weir/internal/limit/store"
+)
+
+const (
+	// horizon is how many seconds ahead a region provides for.
+	horizon = 2.0
+	// Demand is taken to be this much more than was measured: as a steady rate, and up to the horizon.
+	rateMargin, horizonMargin = 1.1, 1.2
+	// An idle region keeps this much of its configured share for its next requests.
+	idleKeeps = 0.02
+	// Within this many seconds of a window's end, a region provides for the next one.
+	nearEnd = 5.0
+)
+
+// position is where a region stands with one counter.
+type position struct {
+	// charge names the counter and its whole rule. Its cost is the largest of late.
+	charge store.Charge
+	split  *split
+	now    int64
+	used   int64
+	// configured is the region's share before any loan.
+	configured int64
+	// demand is the cost asked for, admitted or not.
+	demand estimate
+	// isIdle says that nothing was asked for some seconds.
+	isIdle bool
+	view
+}
+
+// read leaves nil for a counter that it could not read.
+func (s *Store) read(ctx context.Context, charges []store.Charge) []*position {
+	positions, steps := make([]*position, len(charges)), make([]*store.Step, len(charges))
+	var known []*store.Step
+	for i, c := range charges {
+		if sp := s.splitOf(&c); sp != nil && !c.Rule.Closed && c.Rule.Limit > 0 && c.Rule.Kind == sp.rule.Kind {
+			usage := c
+			usage.Rule, usage.Mode, usage.Cost = c.Rule.Widened(), store.Peek, 0
+			// No note has version 1, so the store gives the text.
+			steps[i] = &store.Step{Charges: []store.Charge{
+				usage, sp.noteCharge(&c, store.Peek, &algorithm.Rule{Kind: algorithm.Note, Limit: 1}),
+				sp.demandCharge(&c, 0, store.Peek, 0), sp.demandCharge(&c, demandPeriod, store.Peek, 0),
+			}}
+			steps[i].Charges = sp.appendLentGuards(steps[i].Charges, &c, store.Peek, nil, 0)
+			positions[i], known = &position{charge: c, split: sp}, append(known, steps[i])
+		}
+	}
+	s.local.ApplyEach(ctx, known)
+	for i, step := range steps {
+		if step == nil || step.Err != nil {
+			positions[i] = nil
+			continue
+		}
+		p := positions[i]
+		p.now, p.used = step.Now, algorithm.MaxAmount-step.Charges[0].Outcome.Remaining
+		p.configured = p.split.allotted.Load().share(s.name, p.charge.Rule, p.now)
+		demand := readingOf(step.Charges[2:4], step.Now)
+		p.demand = s.trends.add(&p.charge, demand)
+		p.isIdle = demand.average() == 0
+		p.view = s.views.learn(p.charge.Counter(), &step.Charges[1].Outcome)
+		p.ledger = p.split.current(p.ledger)
+		p.mend(step.Charges[4:])
+		s.clock.set(step.Now)
+	}
+	return positions
+}
+
+func (p *position) share() int64 { return p.ledger.share(p.configured, p.now) }
+
+// window tells apart windows that the regions' clocks may not agree on.
+func (p *position) window() int64 {
+	if p.charge.Rule.Kind != algorithm.FixedWindow {
+		return 0
+	}
+	return p.charge.Rule.WindowEnd(p.now)
+}
+
+func asShare(fraction float64) int64 { return int64(math.Ceil(min(fraction, 1) * whole)) }
+
+// shareFor is the least share that has room for that amount.
+func (p *position) shareFor(amount float64) int64 {
+	return asShare(amount / float64(p.charge.Rule.Limit))
+}
+
+func (p *position) secondsLeft() float64 { return float64(p.window()-p.now) / second }
+
+// steady is the share whose rate is the demand.
+func (p *position) steady(demand float64) int64 {
+	return asShare(rateMargin * demand / p.charge.Rule.PerSecond())
+}
+
+// need is the share with which nothing is denied up to the horizon.
+func (p *position) need(demand float64) int64 {
+	rule, used := p.charge.Rule, float64(p.used)
+	if p.isIdle {
+		return p.shareFor(used)
+	}
+	if rule.Kind == algorithm.TokenBucket {
+		share := asShare((used + horizonMargin*demand*horizon) / (float64(rule.Limit) + rule.PerSecond()*horizon))
+		return max(share, p.shareFor(max(used, float64(p.charge.Cost))))
+	}
+	share := p.shareFor(used + math.Ceil(max(horizonMargin*demand*min(horizon, p.secondsLeft()), float64(p.charge.Cost))))
+	if p.secondsLeft() < nearEnd {
+		return max(share, p.steady(demand))
+	}
+	return share
+}
+
+// isShort says that the region needs more than it has.
+func (p *position) isShort() bool { return p.keepsAt(p.demand.recent, true) > p.share() }
+
+// needsReserves says that waiting cannot let the latest cost in, or not for hours. Only then
+// do idle regions lend what they keep for their next requests.
+func (p *position) needsReserves() bool {
+	room := p.amountOf(p.share())
+	if p.charge.Rule.IsBudget() {
+		room -= p.used
+	}
+	return !p.isIdle && p.charge.Cost > room
+}
+
+// keeps is what the region does not lend. Demand that has paused keeps what the region has,
+// but recalls nothing.
+func (p *position) keeps(withReserve bool) int64 {
+	own := p.configured - p.ledger.total(p.now).lent
+	return max(p.keepsAt(p.demand.recent, withReserve), min(p.keepsAt(p.demand.usual, withReserve), own))
+}
+
+// keepsAt is what a region with that demand does not lend. While its demand is within the rate of
+// its configured share, it keeps enough to go on for good.
+func (p *position) keepsAt(demand float64, withReserve bool) int64 {
+	configured := p.configured
+	kept := p.need(demand)
+	if withReserve {
+		kept = max(kept, p.shareFor(math.Floor(idleKeeps*float64(configured)/whole*float64(p.charge.Rule.Limit))))
+	}
+	switch {
+	case float64(p.steady(demand)) > rateMargin*float64(configured):
+		return kept
+	case p.charge.Rule.Kind == algorithm.TokenBucket:
+		return max(kept, p.steady(demand))
+	}
+	return max(kept, p.shareFor(float64(p.used)+math.Ceil(rateMargin*demand*p.secondsLeft())))
+}
+
+// usage is a charge on the counter itself, under that share.
+func (p *position) usage(share int64, mode store.Mode, cost int64) store.Charge {
+	return store.Charge{Table: p.charge.Table, Key: p.charge.Key, Rule: new(partOf(p.charge.Rule, share)), Mode: mode, Cost: cost}
+}
+
+// terms are what a change of an account does to the counter.
+type terms struct {
+	// unspent asks that the new share have room for what is used.
+	unspent bool
+	// takenOver is usage that comes with a larger share.
+	takenOver int64
+}
+
+// change is a step that writes an account, unless the ledger has changed since it was read.
+func (p *position) change(account loan, with terms) *store.Step {
+	next, configured := p.ledger.replacing(account), p.configured
+	note := p.split.noteCharge(&p.charge, store.Enforce, &algorithm.Rule{
+		Kind: algorithm.Note, Limit: p.guard.Limit, Period: next.expires(p.charge.Rule, configured, p.now) - p.now, Text: next.text(),
+	})
+	note.Cost = 1
+	step, share := &store.Step{Charges: []store.Charge{note}}, next.share(configured, p.now)
+	step.Charges = p.appendLentRecord(step.Charges, account)
+	if with.unspent {
+		step.Charges = append(step.Charges, p.usage(share, store.Enforce, 0))
+	}
+	// A bucket drains at the rate of its last charge. A lower rate must hold at once,
+	// and a higher one must not wait for a request that the bucket has no room for.
+	switch raised := p.usage(share, store.Enforce, max(with.takenOver, 1)); {
+	case p.charge.Rule.Kind != algorithm.TokenBucket:
+	case share < p.share():
+		step.Charges = append(step.Charges, p.usage(share, store.Force, 1), p.usage(share, store.Refund, 1))
+	case with.takenOver > 0, share > p.share() && !with.unspent && p.used > 0 && p.used >= raised.Rule.Limit:
+		raised.Rule.Limit = algorithm.MaxAmount
+		step.Charges = append(step.Charges, raised)
+	}
+	return step
+}
+
+// write applies the steps that are not nil, and sets to nil those that did not
+// certainly change their ledger.
+func (s *Store) write(ctx context.Context, positions []*position, steps []*store.Step) {
+	var given []*store.Step
+	for _, step := range steps {
+		if step != nil {
+			given = append(given, step)
+		}
+	}
+	s.local.ApplyEach(ctx, given)
+	for i, step := range steps {
+		if step == nil || step.Err != nil || !step.Admitted() {
+			steps[i] = nil
+			continue
+		}
+		note := &step.Charges[0]
+		note.Outcome.Note = note.Rule.Text
+		positions[i].view = s.views.learn(positions[i].charge.Counter(), &note.Outcome)
+	}
+}

@@ -1,0 +1,188 @@
+// Package region shares limits between regions that each have their own store.
+//
+// A limit with a home is charged in that region's store, over HTTP. A split limit
+// is charged here, against this region's share of it. Regions lend each other
+// unspent shares in the background; ledger.go says why that never adds up to more
+// than the limit.
+package region
+
+import (
+	"cmp"
+	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"log/slog"
+	"maps"
+	"slices"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/weirhq/weir/internal/base/authtoken"
+	"github.com/weirhq/weir/internal/base/event"
+	"github.com/weirhq/weir/internal/limit/algorithm"
+	"github.com/weirhq/weir/internal/limit/policy"
+	"github.com/weirhq/weir/internal/limit/store"
+)
+
+// DefaultTimeout bounds a call to another region.
+const DefaultTimeout = 500 * time.Millisecond
+
+// Options place a node. The zero value is a node in no region.
+type Options struct {
+	Name string
+	// Peers has the URLs of each other region's nodes.
+	Peers map[string][]string
+	// Token is sent to them, and asked of them.
+	Token   string
+	TLS     *tls.Config
+	Timeout time.Duration
+}
+
+// Check finds what is wrong with the options themselves.
+func (o *Options) Check() error {
+	switch {
+	case o.Name == "" && len(o.Peers) > 0:
+		return errors.New("a node with region peers needs a region of its own")
+	case len(o.Peers) > 0 && strings.TrimSpace(o.Token) == "":
+		return errors.New("region peers need a region token, which all regions share")
+	case o.Timeout < 0:
+		return errors.New("the region timeout cannot be negative")
+	case o.Name != "" && !policy.IsRegion(o.Name):
+		return fmt.Errorf("%.64q cannot be a region's name; %s", o.Name, policy.RegionAdvice)
+	}
+	for name, urls := range o.Peers {
+		if !policy.IsRegion(name) {
+			return fmt.Errorf("%.64q cannot be a region's name; %s", name, policy.RegionAdvice)
+		}
+		if len(urls) == 0 || slices.ContainsFunc(urls, func(u string) bool { return !isNodeURL(u) }) {
+			return fmt.Errorf("region %s needs URLs like https://10.0.0.1:8080", name)
+		}
+	}
+	return authtoken.Check(strings.TrimSpace(o.Token))
+}
+
+// CheckPolicy refuses a policy that this node could only serve by passing a limit.
+func (o *Options) CheckPolicy(p *policy.Policy) error {
+	for _, l := range p.AllLimits() {
+		switch s := l.Sharing; {
+		case s == nil || s.Split == nil && s.Home == "":
+		case o.Name == "":
+			return fmt.Errorf("limit %q is shared between regions, and this node has no region (--region)", l.Name)
+		case s.Split != nil && s.Split[o.Name] == 0:
+			return fmt.Errorf("limit %q has no share for this node's region, %s, only for %s", l.Name, o.Name, strings.Join(slices.Sorted(maps.Keys(s.Split)), ", "))
+		case s.Home != "" && s.Home != o.Name && o.Peers[s.Home] == nil:
+			return fmt.Errorf("limit %q is decided in region %s, and this node has no peer there (--region-peer %[2]s=URL)", l.Name, s.Home)
+		}
+	}
+	return nil
+}
+
+// Store is a store.Store for one region.
+type Store struct {
+	local        store.Store
+	localTimeout time.Duration
+	name, token  string
+	// peers are in the order of their names.
+	peers    []*peer
+	splits   atomic.Pointer[map[uint64]*split]
+	unpacker store.Unpacker
+	clock    storeClock
+	views    views
+	watched  watchList
+	trends   trends
+	events   *event.Sink
+
+	stop    context.CancelFunc
+	running sync.WaitGroup
+}
+
+// New wraps the region's own store, whose steps take at most timeout. Close leaves that open.
+func New(local store.Store, timeout time.Duration, options Options, events *event.Sink) *Store {
+	s := &Store{local: local, localTimeout: timeout, name: options.Name, token: strings.TrimSpace(options.Token), events: events}
+	s.splits.Store(&map[uint64]*split{})
+	s.clock.start, s.views.noLedger.Kind = time.Now(), algorithm.Note
+	s.clock.set(time.Now().UnixMicro()) // until the store has told its own
+	options.Token, options.Timeout = s.token, cmp.Or(options.Timeout, DefaultTimeout)
+	for _, name := range slices.Sorted(maps.Keys(options.Peers)) {
+		// Every region may be given the same list.
+		if name != s.name {
+			s.peers = append(s.peers, newPeer(name, options, events))
+		}
+	}
+	var ctx context.Context
+	ctx, s.stop = context.WithCancel(context.Background())
+	s.running.Go(func() { s.keepRecords(ctx) })
+	for _, p := range s.peers {
+		s.running.Go(func() { s.trade(ctx, p) })
+	}
+	return s
+}
+
+// SetPolicy comes before any charge of that policy, or of its candidate, which may be
+// nil. The limits of those before stay split for calls that are still on their way.
+func (s *Store) SetPolicy(next *policy.Policy, previous []*policy.Policy, candidate *policy.Policy) {
+	var limits []*policy.Limit
+	for _, p := range append(previous, cmp.Or(candidate, next), next) {
+		limits = append(limits, p.AllLimits()...)
+	}
+	before := *s.splits.Load()
+	splits := map[uint64]*split{}
+	for _, l := range limits {
+		if l.Sharing != nil && l.Sharing.Split != nil {
+			splits[l.Table.ID] = s.newSplit(l, before[l.Table.ID])
+		} else {
+			delete(splits, l.Table.ID)
+		}
+	}
+	ctx, cancel := context.WithTimeout(context.Background(), recordPatience)
+	defer cancel()
+	s.recordShares(ctx, splits)
+	s.splits.Store(&splits)
+	s.warnOf(next, splits, before)
+}
+
+func (s *Store) warnOf(p *policy.Policy, splits, before map[uint64]*split) {
+	for _, l := range p.AllLimits() {
+		sp, old := splits[l.Table.ID], before[l.Table.ID]
+		if sp == nil {
+			continue
+		}
+		warn := func(warning string) {
+			s.events.Emit(slog.LevelWarn, event.PolicyWarning, slog.String("limit", l.Name), slog.String("warning", warning))
+		}
+		if old != nil && !slices.Equal(regionsOf(old.shares), regionsOf(sp.shares)) {
+			warn("a region was added or removed, so until what was used under the old shares no longer counts, all together can pass the limit by the share that moved")
+		}
+		for _, region := range slices.Sorted(maps.Keys(sp.shares)) {
+			if s.placeOfRegion(region) == nowhere {
+				warn("this node has no peer in region " + region + ", so it cannot borrow from there")
+			}
+		}
+	}
+}
+
+// Count is the number of regions.
+func (s *Store) Count() int { return 1 + len(s.peers) }
+
+// Close ends the work in the background.
+func (s *Store) Close() error {
+	s.stop()
+	s.running.Wait()
+	for _, p := range s.peers {
+		p.transport.CloseIdleConnections()
+	}
+	return nil
+}
+
+// storeClock follows the store's, on which loans lapse.
+type storeClock struct {
+	start  time.Time
+	offset atomic.Int64
+}
+
+func (c *storeClock) now() int64 { return c.offset.Load() + time.Since(c.start).Microseconds() }
+
+func (c *storeClock) set(now int64) { c.offset.Store(now - time.Since(c.start).Microseconds()) }

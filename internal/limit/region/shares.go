@@ -1,0 +1,171 @@
+package region
+
+import (
+	"context"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/weirhq/weir/internal/base/binenc"
+	"github.com/weirhq/weir/internal/limit/algorithm"
+	"github.com/weirhq/weir/internal/limit/store"
+)
+
+// What other regions used under their old shares still counts after an edit. So a raised share
+// must wait, or the regions together would pass the limit:
+//
+//   - A fixed window keeps all the old shares until it turns. Loans still move allowance.
+//   - A bucket's lowered share holds at once, and its raised one when the others have drained.
+//
+// Each region records its shares in a note in its own store, for nodes that start later. An
+// edit that adds or removes a region holds at once: a new region has no record, and the usage
+// of one that is lost cannot be known.
+
+// Microseconds.
+const (
+	// editSpread is how much sooner or later another region may hear of an edit.
+	editSpread = 5 * second
+	// recordLife is how long the record outlasts the limit's period when no node renews it.
+	recordLife = 7 * 24 * 3600 * second
+)
+
+const (
+	// recordPatience bounds how long a new policy waits for the store.
+	recordPatience = 250 * time.Millisecond
+	// recordEvery is the pace of further tries.
+	recordEvery = time.Second
+)
+
+// allotment is a limit's shares, and how this region comes to its own. It is never changed.
+type allotment struct {
+	shares map[string]int64
+	// before is this region's share until the instant from, and then for as many times as
+	// an empty bucket takes to fill, in millionths.
+	before, from, fills int64
+
+	// renewAt is when to write it to the store again, or 0 if it has yet to be compared.
+	renewAt int64
+}
+
+// share is this region's, for a counter with that rule.
+func (a *allotment) share(region string, rule *algorithm.Rule, now int64) int64 {
+	if a.isPending(rule, now) {
+		return a.before
+	}
+	return a.shares[region]
+}
+
+func (a *allotment) isPending(rule *algorithm.Rule, now int64) bool {
+	if now < a.from {
+		return true
+	}
+	return a.fills > 0 && float64(now-a.from)*rule.PerSecond()/second < float64(rule.Limit+1)*float64(a.fills)/whole
+}
+
+// editedTo is the allotment that follows when the policy comes to have those shares.
+func (a *allotment) editedTo(shares map[string]int64, region string, rule *algorithm.Rule, now int64) *allotment {
+	if maps.Equal(a.shares, shares) {
+		return a
+	}
+	next := &allotment{shares: shares}
+	if !slices.Equal(regionsOf(a.shares), regionsOf(shares)) {
+		return next
+	}
+	next.before = a.share(region, rule, now)
+	isRaised := shares[region] > next.before
+	switch {
+	case rule.Closed:
+	case rule.Kind == algorithm.FixedWindow && isRaised:
+		next.from = rule.WindowEnd(now + editSpread)
+	case rule.Kind == algorithm.FixedWindow:
+		next.from = rule.WindowEnd(now - editSpread)
+	case isRaised:
+		next.from = now + editSpread
+		for other, share := range shares {
+			next.fills = max(next.fills, (a.shares[other]-share)*whole/max(share, 1))
+		}
+		if a.isPending(rule, now) {
+			next.fills += a.fills
+		}
+	}
+	return next
+}
+
+// regionsOf lists those that have a share, in order.
+func regionsOf(shares map[string]int64) []string {
+	return slices.DeleteFunc(slices.Sorted(maps.Keys(shares)), func(region string) bool { return shares[region] == 0 })
+}
+
+// text is stored data.
+func (a *allotment) text() string {
+	b := binenc.Ints(nil, a.before, a.from, a.fills)
+	for _, region := range slices.Sorted(maps.Keys(a.shares)) {
+		b = binenc.Ints(binenc.Text(b, region), a.shares[region])
+	}
+	return string(b)
+}
+
+// readAllotment returns nil for a text that is missing or damaged.
+func readAllotment(text string) *allotment {
+	r := binenc.NewReader([]byte(text))
+	a := &allotment{shares: map[string]int64{}, before: r.Int(), from: r.Int(), fills: r.Int()}
+	for r.More() {
+		region := string(r.Text())
+		a.shares[region] = r.Int()
+	}
+	if r.Failed() || a.before < 0 || a.before > whole {
+		return nil
+	}
+	return a
+}
+
+// keepRecords tries again what SetPolicy could not record, and renews the records.
+func (s *Store) keepRecords(ctx context.Context) {
+	ticker := time.NewTicker(recordEvery)
+	defer ticker.Stop()
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case <-ticker.C:
+			s.recordShares(ctx, *s.splits.Load())
+		}
+	}
+}
+
+// recordShares stops at the first error, since the store is then unlikely to take the others.
+func (s *Store) recordShares(ctx context.Context, splits map[uint64]*split) {
+	for _, sp := range splits {
+		if sp.allotted.Load().renewAt <= s.clock.now() && s.record(ctx, sp) != nil {
+			return
+		}
+	}
+}
+
+// record adopts what the region's other nodes have recorded, and adds this node's edit if
+// they have not.
+func (s *Store) record(ctx context.Context, sp *split) error {
+	// No note has version 1, so the store gives the text.
+	step := &store.Step{Charges: []store.Charge{{Table: sp.record, Rule: &algorithm.Rule{Kind: algorithm.Note, Limit: 1}, Mode: store.Peek}}}
+	if err := s.local.Apply(ctx, step); err != nil {
+		return err
+	}
+	s.clock.set(step.Now)
+	note := &step.Charges[0]
+	next := *sp.allotted.Load()
+	if recorded := readAllotment(note.Outcome.Note); recorded != nil {
+		next = *recorded.editedTo(sp.shares, s.name, sp.rule, step.Now)
+	}
+	sp.allotted.Store(new(next))
+
+	note.Rule = &algorithm.Rule{Kind: algorithm.Note, Limit: note.Outcome.Remaining, Period: sp.rule.Period + recordLife, Text: next.text()}
+	note.Mode = store.Enforce
+	note.Cost = 1
+	// If another node has written meanwhile, the next try reads that.
+	if err := s.local.Apply(ctx, step); err != nil || !step.Admitted() {
+		return err
+	}
+	next.renewAt = step.Now + recordLife/8
+	sp.allotted.Store(&next)
+	return nil
+}

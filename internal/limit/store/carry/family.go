@@ -1,0 +1,167 @@
+package carry
+
+import (
+	"cmp"
+	"maps"
+	"math"
+	"slices"
+
+	"github.com/weirhq/weir/internal/base/binenc"
+	"github.com/weirhq/weir/internal/limit/algorithm"
+	"github.com/weirhq/weir/internal/limit/store"
+)
+
+// Times are in microseconds.
+const (
+	hour = 3600e6
+	// longestMemory bounds how long a retired bucket is read.
+	longestMemory = 366 * 24 * hour
+	// maxMembers bounds a family, and with it the counters that one charge reads.
+	maxMembers = 16
+)
+
+// Limit is one version of a limit.
+type Limit struct {
+	// Family is the same for the versions that count the same keys in the same unit.
+	Family   string
+	Table    *store.Table
+	Rule     *algorithm.Rule
+	Decimals int
+}
+
+// member is a table that a family has had.
+type member struct {
+	Limit
+	// retired is when a node last found it out of use, or 0 while it is in use.
+	retired int64
+}
+
+// family is what a node knows of the tables of one limit. The store keeps the same in a note,
+// so that a node which never ran an earlier version still learns of it.
+type family struct {
+	// members is by the table's name.
+	members map[string]member
+	inUse   []Limit
+	// text and version are those of the note, as the node last saw it.
+	text    string
+	version int64
+}
+
+// opened is the rule of a limit that denies all, as its overrides would have it.
+func opened(rule *algorithm.Rule) *algorithm.Rule {
+	open := *rule
+	if open.Closed && open.Kind.IsBucket() {
+		open = algorithm.NewBucket(open.Kind, 1, 24*hour)
+	}
+	open.Closed = false
+	return &open
+}
+
+// emptyBy is when all the counters of a retired table have expired.
+func (m *member) emptyBy() int64 {
+	if r := m.Rule; r.Kind.IsBucket() {
+		// An override may have a slower rate or a larger burst, and a counter may be in debt.
+		return m.retired + int64(min(max(4e6*float64(r.Limit+1)/r.PerSecond(), hour), longestMemory))
+	}
+	return m.retired + 2*m.Rule.Period + m.Rule.Period/8
+}
+
+// settle marks which members this node uses, and forgets those that can hold nothing any more.
+func (f *family) settle(now int64) {
+	for name, m := range f.members {
+		if m.retired == 0 {
+			m.retired = max(now, 1)
+			f.members[name] = m
+		}
+		if now >= m.emptyBy() {
+			delete(f.members, name)
+		}
+	}
+	for _, l := range f.inUse {
+		f.members[l.Table.Name] = member{Limit: l}
+	}
+	for len(f.members) > maxMembers {
+		oldest := slices.MinFunc(slices.Collect(maps.Values(f.members)), func(a, b member) int {
+			return cmp.Compare(a.lastUsed(), b.lastUsed())
+		})
+		delete(f.members, oldest.Table.Name)
+	}
+}
+
+func (m *member) lastUsed() int64 {
+	if m.retired == 0 {
+		return math.MaxInt64
+	}
+	return m.retired
+}
+
+// encode gives the note's text. It is stored data.
+func (f *family) encode() string {
+	var b []byte
+	for _, name := range slices.Sorted(maps.Keys(f.members)) {
+		m := f.members[name]
+		b = (&store.Charge{Table: m.Table, Rule: m.Rule}).Pack(b)
+		b = binenc.Ints(b, int64(m.Decimals), m.retired)
+	}
+	return string(b)
+}
+
+// learn adds the members in a note's text. What the note says of one replaces what the node knew.
+func (f *family) learn(text string, unpacker *store.Unpacker) {
+	for r := binenc.NewReader([]byte(text)); r.More(); {
+		c, ok := unpacker.Charge(r)
+		m := member{Limit{Table: c.Table, Rule: c.Rule, Decimals: int(r.Int())}, r.Int()}
+		if ok && !r.Failed() && !c.Rule.Closed {
+			f.members[c.Table.Name] = m
+		}
+	}
+}
+
+// usesUnnotedTable reports whether the node uses a table that is not in the note, beside others.
+func (f *family) usesUnnotedTable(unpacker *store.Unpacker) bool {
+	noted := family{members: map[string]member{}}
+	noted.learn(f.text, unpacker)
+	return len(f.members) > 1 && slices.ContainsFunc(f.inUse, func(l Limit) bool {
+		_, isNoted := noted.members[l.Table.Name]
+		return !isNoted
+	})
+}
+
+// heirOf is nil for a table with nothing to inherit.
+func (f *family) heirOf(own Limit, now int64) *heir {
+	h := &heir{}
+	for _, name := range slices.Sorted(maps.Keys(f.members)) {
+		m := f.members[name]
+		if name == own.Table.Name || !own.Rule.Continues(m.Rule) {
+			continue
+		}
+		until := int64(math.MaxInt64)
+		if m.retired != 0 {
+			until = m.emptyBy()
+		}
+		if m.retired != 0 && own.Rule.Kind == algorithm.FixedWindow {
+			// Usage from before the edit belongs to the window of the edit, and to no later one.
+			until = own.Rule.WindowEnd(m.retired)
+			h.keepOldEnd(&m, own.Rule, now)
+		}
+		if now < until {
+			h.earlier = append(h.earlier, earlier{m.Table, m.Rule.Widened(), own.Decimals - m.Decimals, until})
+		}
+	}
+	if len(h.earlier) == 0 {
+		return nil
+	}
+	return h
+}
+
+// keepOldEnd is for an old window that ends a little before the new one. Its counters expire
+// then, and the rest of the new window would be a whole allowance.
+func (h *heir) keepOldEnd(m *member, own *algorithm.Rule, now int64) {
+	if m.Rule.Kind != algorithm.FixedWindow || m.Rule.Period != own.Period {
+		return
+	}
+	oldEnd, newEnd := m.Rule.WindowEnd(m.retired), own.WindowEnd(m.retired)
+	if oldEnd < newEnd && newEnd-oldEnd < own.Period/2 && now < newEnd && (h.oldEnd == 0 || oldEnd < h.oldEnd) {
+		h.oldEnd, h.newEnd = oldEnd, newEnd
+	}
+}

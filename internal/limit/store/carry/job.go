@@ -1,0 +1,86 @@
+package carry
+
+import (
+	"slices"
+
+	"github.com/weirhq/weir/internal/limit/algorithm"
+	"github.com/weirhq/weir/internal/limit/store"
+)
+
+// job applies one step in two: a read of the earlier tables, and the step with room left for them.
+type job struct {
+	whole      *store.Step
+	read, sent store.Step
+	// parts has one for each charge of the whole.
+	parts []part
+}
+
+type part struct {
+	// heir is nil unless the charge is judged by what it inherits.
+	heir         *heir
+	used, freeIn int64
+}
+
+func (s *Store) newJob(step *store.Step, now int64) *job {
+	j := &job{whole: step, parts: make([]part, len(step.Charges))}
+	j.sent = store.Step{Charges: slices.Clone(step.Charges), Ticket: step.Ticket, Receipts: step.Receipts}
+	for i := range step.Charges {
+		c := &step.Charges[i]
+		h := s.heirOf(c)
+		if h == nil {
+			continue
+		}
+		j.sent.Charges[i].Rule = h.rule(c.Rule, now)
+		switch {
+		case c.Mode == store.Reset:
+			for _, e := range h.earlier {
+				j.sent.Charges = append(j.sent.Charges, store.Charge{Table: e.table, Key: c.Key, Rule: e.roomy, Mode: store.Reset})
+			}
+		case c.Mode != store.Refund && !step.Ticket.Action.Redeems():
+			j.parts[i].heir = h
+			h.sum(c, now, func(peek *store.Charge) (_, _ int64) {
+				j.read.Charges = append(j.read.Charges, *peek)
+				return 0, 0
+			})
+			// A lease takes as much as is left, so it must know how much that is.
+			if c.Mode == store.Partial {
+				j.read.Charges = append(j.read.Charges, store.Charge{Table: c.Table, Key: c.Key, Rule: c.Rule, Mode: store.Peek})
+			}
+		}
+	}
+	return j
+}
+
+// setAside takes the outcomes of the read, in the order in which newJob asked.
+func (j *job) setAside(now int64) {
+	answers := j.read.Charges
+	next := func() *store.Outcome {
+		outcome := &answers[0].Outcome
+		answers = answers[1:]
+		return outcome
+	}
+	for i := range j.parts {
+		p, c := &j.parts[i], &j.sent.Charges[i]
+		if p.heir == nil {
+			continue
+		}
+		p.used, p.freeIn = p.heir.sum(c, now, func(*store.Charge) (used, reset int64) {
+			outcome := next()
+			return algorithm.MaxAmount - outcome.Remaining, outcome.Reset
+		})
+		c.SetAside(p.used)
+		if c.Mode == store.Partial {
+			c.Cost = min(c.Cost, max(next().Remaining-p.used, 1))
+		}
+	}
+}
+
+func (j *job) conclude() {
+	step := j.whole
+	step.Err, step.Now, step.Ticket.Found, step.Receipts = j.sent.Err, j.sent.Now, j.sent.Ticket.Found, j.sent.Receipts
+	for i, p := range j.parts {
+		c := &j.sent.Charges[i]
+		c.Discount(p.used, p.freeIn)
+		step.Charges[i].Outcome = c.Outcome
+	}
+}

@@ -1,0 +1,185 @@
+package carry
+
+import (
+	"context"
+	"errors"
+	"maps"
+	"slices"
+
+	"github.com/weirhq/weir/internal/limit/algorithm"
+	"github.com/weirhq/weir/internal/limit/store"
+)
+
+const (
+	// A note outlasts the longest window, and is written again when it is noteAge old.
+	noteLife = 3 * longestMemory
+	noteAge  = 24 * hour
+	// syncRounds bounds the tries at a note that other nodes keep changing.
+	syncRounds = 5
+)
+
+var errContended = errors.New("other nodes keep changing the record of a limit's tables")
+
+// SetLimits names the limits in use, and those that this node used until now. It takes effect
+// at once with what the node knows, and reports whether a Sync could tell it more.
+func (s *Store) SetLimits(inUse, before []Limit) (changed bool) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	families := map[string]*family{}
+	for _, l := range inUse {
+		if families[l.Family] == nil {
+			families[l.Family] = &family{members: map[string]member{}}
+		}
+		l.Rule = opened(l.Rule)
+		families[l.Family].inUse = append(families[l.Family].inUse, l)
+	}
+	for name, f := range families {
+		if old := s.families[name]; old != nil {
+			f.members, f.text, f.version = old.members, old.text, old.version
+		} else {
+			f.learn(string(s.unused[name]), &s.unpacker)
+		}
+	}
+	for _, l := range before {
+		if f := families[l.Family]; f != nil {
+			l.Rule = opened(l.Rule)
+			f.members[l.Table.Name] = member{Limit: l}
+		}
+	}
+	s.setAside(families)
+	s.families = families
+	s.publish()
+	for _, f := range families {
+		changed = changed || f.encode() != f.text
+	}
+	return changed
+}
+
+// setAside keeps the families that are not among those in use for as long as their counters
+// count, since a rollback may bring their limits back after the store has lost its notes.
+func (s *Store) setAside(inUse map[string]*family) {
+	unused := s.known()
+	maps.DeleteFunc(unused, func(name string, _ []byte) bool { return inUse[name] != nil })
+	for name, text := range unused {
+		f := &family{members: map[string]member{}}
+		f.learn(string(text), &s.unpacker)
+		// A node begins with an empty policy, and that retires nothing.
+		if len(inUse)+len(s.families) > 0 {
+			f.settle(s.clock())
+		}
+		unused[name] = []byte(f.encode())
+	}
+	maps.DeleteFunc(unused, func(_ string, text []byte) bool { return len(text) == 0 })
+	s.unused = unused
+}
+
+// publish settles every family, and puts what follows from that in force.
+func (s *Store) publish() {
+	now, heirs := s.clock(), map[uint64]*heir{}
+	for _, f := range s.families {
+		f.settle(now)
+		// A retired table inherits too, since calls under the version before may still be on their way.
+		for _, m := range f.members {
+			if h := f.heirOf(m.Limit, now); h != nil {
+				heirs[m.Table.ID] = h
+			}
+		}
+	}
+	if len(heirs) == 0 {
+		s.heirs.Store(nil)
+		return
+	}
+	s.heirs.Store(&heirs)
+}
+
+// Sync merges what the node knows of each family with the store's note, and drops the tables
+// that no longer count. It blocks for a few round trips. After an error, call it again.
+func (s *Store) Sync(ctx context.Context) error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	defer s.publish()
+	names := slices.Collect(maps.Keys(s.families))
+	for round := 0; len(names) > 0; round++ {
+		if round == syncRounds {
+			return errContended
+		}
+		var err error
+		if names, err = s.syncOnce(ctx, names); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// syncOnce gives the families whose notes were not as the node thought.
+func (s *Store) syncOnce(ctx context.Context, names []string) (again []string, err error) {
+	now, table := s.clock(), store.NewTable(store.Own, "tables", "")
+	steps := make([]*store.Step, len(names))
+	for i, name := range names {
+		f := s.families[name]
+		f.settle(now)
+		c := store.Charge{Table: table, Mode: store.Peek, Rule: &algorithm.Rule{Kind: algorithm.Note, Limit: f.version}}
+		if text := f.encode(); text != f.text || now-f.version > noteAge {
+			c.Mode, c.Cost, c.Rule.Text, c.Rule.Period = store.Enforce, 1, text, noteLife
+		}
+		c.Key.Set([]byte(name))
+		steps[i] = &store.Step{Charges: []store.Charge{c}}
+	}
+	s.Store.ApplyEach(ctx, steps)
+	for i, step := range steps {
+		f, c := s.families[names[i]], &step.Charges[0]
+		switch {
+		case step.Err != nil:
+			err = step.Err
+		case c.Outcome.Wait != 0:
+			f.text, f.version = c.Outcome.Note, c.Outcome.Remaining
+			f.learn(f.text, &s.unpacker)
+			again = append(again, names[i])
+		case c.Outcome.Charged:
+			s.hasIntroduced = s.hasIntroduced || f.usesUnnotedTable(&s.unpacker)
+			f.text, f.version = c.Rule.Text, c.Outcome.Remaining
+		}
+	}
+	return again, err
+}
+
+// TakeIntroduced reports whether a Sync since the last call has added a table to a limit that has others.
+func (s *Store) TakeIntroduced() bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	hasIntroduced := s.hasIntroduced
+	s.hasIntroduced = false
+	return hasIntroduced
+}
+
+// HasLimits reports whether any limit's usage would be carried through an edit.
+func (s *Store) HasLimits() bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return len(s.families) > 0
+}
+
+// Known gives the text of each family, for Learn after a restart.
+func (s *Store) Known() map[string][]byte {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.known()
+}
+
+func (s *Store) known() map[string][]byte {
+	known := maps.Clone(s.unused)
+	if known == nil {
+		known = map[string][]byte{}
+	}
+	for name, f := range s.families {
+		known[name] = []byte(f.encode())
+	}
+	return known
+}
+
+// Learn takes what Known gave, in case the store has lost its notes or is down. Call it before SetLimits.
+func (s *Store) Learn(known map[string][]byte) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.unused = known
+}

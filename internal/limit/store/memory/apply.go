@@ -1,0 +1,347 @@
+package memory
+
+import (
+	"context"
+	"fmt"
+	"hash/maphash"
+	"slices"
+
+	"github.com/weirhq/weir/internal/limit/algorithm"
+	"github.com/weirhq/weir/internal/limit/store"
+)
+
+// errFull refuses a candidate's step, or a region's new note.
+var errFull = store.NotApplied(fmt.Errorf("%w: it holds as many counters in shadow, or loans between regions, as --max-keys allows", store.ErrOverloaded))
+
+// place is where a counter or ticket lives, or would.
+type place struct {
+	shard uint8
+	hash  uint32
+	table uint64
+	key   *store.Key
+}
+
+func (s *Store) locate(table uint64, key *store.Key) place {
+	sum := (maphash.Bytes(s.seed, key.Bytes()) ^ table) * 0x9e3779b97f4a7c15
+	return place{shard: uint8(sum >> (64 - shardBits)), hash: uint32(sum >> 24), table: table, key: key}
+}
+
+// load copies what is at p into c, and returns its slot if it has one.
+func (s *Store) load(p *place, c *algorithm.Counter) *slot {
+	sh := &s.shards[p.shard]
+	found := sh.find(p.hash, p.table, p.key)
+	if found == nil {
+		*c = algorithm.Counter{}
+	} else {
+		sh.load(found, c)
+	}
+	return found
+}
+
+// loadCounter is load for a counter, which may have been condensed.
+func (s *Store) loadCounter(p *place, rule *algorithm.Rule, c *algorithm.Counter, now int64) *slot {
+	found := s.load(p, c)
+	if found == nil && s.spent.inUse.Load() {
+		s.recall(p, rule, c, now)
+	}
+	return found
+}
+
+// keep writes c to the slot that load gave, or to a new one. It returns the slot, if any.
+func (s *Store) keep(p *place, found *slot, c *algorithm.Counter, now int64, in pool) *slot {
+	sh := &s.shards[p.shard]
+	if found == nil && (in == shadowPool || in == sparePool) && c.State.Expires() != 0 && !s.hasRoom(in, 1) {
+		if in == shadowPool {
+			s.uncounted.Add(1)
+		}
+		return nil
+	}
+	if found == nil && s.spent.inUse.Load() {
+		s.spent.remove(fingerprintOf(p.table, p.key))
+	}
+	switch {
+	case found == nil && c.State.Expires() == 0:
+		return nil
+	case found == nil:
+		if sh.overgrown() {
+			sh.sweep(now-idleGrace, &s.census)
+		}
+		found = sh.insert(p.hash, p.table, p.key)
+		found.setPool(in)
+		found.setStanding(standing{birth: s.birth()})
+		s.census[in].Add(1)
+	case in == sparePool && found.pool() != in:
+		if !s.hasRoom(in, 1) {
+			c.State[ticketExpires] = now
+		}
+		s.census[found.pool()].Add(-1)
+		s.census[in].Add(1)
+		found.setPool(in)
+	}
+	sh.keep(found, c)
+	return found
+}
+
+// regrade follows a charge that has its outcome, whether or not it was made.
+func (s *Store) regrade(p *place, found *slot, c *store.Charge) {
+	// A peek is no request, and Weir's own corrections come with a rule that anything fits.
+	if found == nil || c.Mode == store.Peek || c.Rule.Closed || c.Rule.Limit == algorithm.MaxAmount && found.grade != 0 {
+		return
+	}
+	cost := c.Cost
+	if c.Mode == store.Refund || c.Mode == store.Reset {
+		cost = 0
+	}
+	g := gradeOf(c.Rule, c.Outcome.Remaining, c.Outcome.Reset, cost)
+	if g != found.grade {
+		s.shards[p.shard].markUnsaved(found)
+	}
+	found.asked(g)
+}
+
+// Apply implements store.Store.
+func (s *Store) Apply(_ context.Context, step *store.Step) error {
+	wanted, err := s.apply(step, false)
+	if err != nil && s.sweepIfDue() {
+		wanted, err = s.apply(step, false)
+	}
+	if wanted > 0 {
+		s.makeRoom(s.capOf(enforcedPool), wanted)
+		_, err = s.apply(step, true)
+	}
+	return err
+}
+
+// apply does nothing if the step needs enforced keys for which there is no room, and returns
+// their number. With pastCap it adds them in any case.
+func (s *Store) apply(step *store.Step, pastCap bool) (wanted int64, err error) {
+	if len(step.Charges) == 1 && step.Ticket.Action == store.NoTicket && step.Charges[0].Mode == store.Enforce && step.Charges[0].Rule.Kind != algorithm.Note {
+		return s.applyOne(step, pastCap)
+	}
+	if !s.hasRoom(shadowPool, 8) || !s.hasRoom(sparePool, 1) {
+		s.sweepIfDue()
+	}
+
+	var fewPlaces [8]place
+	var fewShards [9]uint8
+	places, shards := fewPlaces[:0], fewShards[:0]
+	for i := range step.Charges {
+		places = append(places, s.locate(step.Charges[i].Table.ID, &step.Charges[i].Key))
+		shards = append(shards, places[i].shard)
+	}
+	var ticket place
+	var ticketKey store.Key
+	if step.Ticket.Action != store.NoTicket {
+		ticketKey.Set(step.Ticket.ID[:])
+		ticket = s.locate(ticketTable, &ticketKey)
+		shards = append(shards, ticket.shard)
+	}
+	// One order of locking for all steps rules out deadlock.
+	slices.Sort(shards)
+	shards = slices.Compact(shards)
+	for _, i := range shards {
+		s.shards[i].Lock()
+	}
+	step.Now = s.clock()
+	switch {
+	case step.Ticket.Action == store.Undo:
+		s.undo(step, places)
+	case step.Ticket.Action.Redeems():
+		s.redeem(step, places, &ticket)
+	default:
+		wanted, err = s.decide(step, places, &ticket, pastCap)
+	}
+	for _, i := range shards {
+		s.shards[i].Unlock()
+	}
+	return wanted, err
+}
+
+// ApplyEach implements store.Store.
+func (s *Store) ApplyEach(ctx context.Context, steps []*store.Step) {
+	for _, step := range steps {
+		step.Err = s.Apply(ctx, step)
+	}
+}
+
+// Spend charges 1 to a token bucket that exists and has room to spare. Otherwise it does nothing, and says so.
+func (s *Store) Spend(table *store.Table, key *store.Key, rule *algorithm.Rule) (now, remaining, reset int64, done bool) {
+	p := s.locate(table.ID, key)
+	sh := &s.shards[p.shard]
+	sh.Lock()
+	now = s.clock()
+	if found := sh.find(p.hash, p.table, key); found != nil {
+		if remaining, reset, done = rule.Spend(&found.state, now, 1); done {
+			sh.markUnsaved(found)
+			found.asked(gradeOf(rule, remaining, reset, 1))
+		}
+	}
+	sh.Unlock()
+	return now, remaining, reset, done
+}
+
+// applyOne is the commonest step, with one look-up where decide needs two.
+func (s *Store) applyOne(step *store.Step, pastCap bool) (wanted int64, err error) {
+	c := &step.Charges[0]
+	p := s.locate(c.Table.ID, &c.Key)
+	sh := &s.shards[p.shard]
+	sh.Lock()
+	defer sh.Unlock()
+	// Reading the clock waits for earlier loads, so it goes before the look-up.
+	now := s.clock()
+	step.Now = now
+	found := sh.find(p.hash, p.table, p.key)
+	if found != nil && c.Floor == 0 {
+		if remaining, reset, done := c.Rule.Spend(&found.state, now, c.Cost); done {
+			sh.markUnsaved(found)
+			found.asked(gradeOf(c.Rule, remaining, reset, c.Cost))
+			c.Outcome = store.Outcome{}
+			c.Outcome.Remaining, c.Outcome.Reset, c.Outcome.Charged = remaining, reset, true
+			return 0, nil
+		}
+	}
+	var counter algorithm.Counter
+	if found != nil {
+		sh.load(found, &counter)
+	} else if s.spent.inUse.Load() {
+		s.recall(&p, c.Rule, &counter, now)
+	}
+	c.Rule.Advance(&counter, now)
+	c.Outcome = store.Outcome{Wait: c.Rule.Wait(&counter, now, c.Cost+c.Floor)}
+	if c.Outcome.Wait == 0 {
+		in := enforcedPool
+		if found == nil {
+			in = poolOf(c)
+			if in == shadowPool && !s.hasRoom(in, 1) {
+				return 0, errFull
+			}
+			if in == enforcedPool && c.Cost > 0 && !pastCap && !s.hasRoom(in, 1) {
+				return 1, nil
+			}
+		}
+		c.Outcome.Delay, _ = c.Rule.Take(&counter, now, c.Cost, 0)
+		c.Outcome.Charged = true
+		found = s.keep(&p, found, &counter, now, in)
+	}
+	c.Outcome.Remaining, c.Outcome.Reset = c.Rule.Report(&counter, now)
+	s.regrade(&p, found, c)
+	return 0, nil
+}
+
+// decide judges every charge, and then makes those that the verdicts allow.
+func (s *Store) decide(step *store.Step, places []place, ticket *place, pastCap bool) (wanted int64, err error) {
+	var counter algorithm.Counter
+	var forcedKeys, admittedKeys, trialKeys, notes int64
+	for i := range step.Charges {
+		c := &step.Charges[i]
+		c.Outcome = store.Outcome{}
+		if c.Otherwise && step.Charges[i-1].Outcome.Wait == 0 {
+			c.Outcome.Skipped = true
+			continue
+		}
+		isNew := s.loadCounter(&places[i], c.Rule, &counter, step.Now) == nil
+		if c.Mode < store.Force {
+			c.Rule.Advance(&counter, step.Now)
+			c.Outcome.Wait = c.Rule.Wait(&counter, step.Now, costOf(c, &counter, step.Now)+c.Floor)
+		}
+		switch {
+		case !isNew:
+		case c.Table.Trial:
+			trialKeys++
+		case c.Cost == 0:
+		case c.Rule.Kind == algorithm.Note:
+			notes++
+		case poolOf(c) != enforcedPool:
+		case c.Mode == store.Force:
+			forcedKeys++
+		case c.Mode == store.Enforce || c.Mode == store.Partial:
+			admittedKeys++
+		}
+	}
+	admitted := step.Admitted()
+	opens := admitted && step.Ticket.Action == store.Open
+	if opens && !step.Ticket.Optional {
+		admittedKeys++
+	} else if !admitted {
+		admittedKeys = 0
+	}
+	if !s.hasRoom(shadowPool, trialKeys) || !s.hasRoom(ownPool, notes) {
+		return 0, errFull
+	}
+	if !pastCap && !s.hasRoom(enforcedPool, forcedKeys+admittedKeys) {
+		return forcedKeys + admittedKeys, nil
+	}
+
+	var record algorithm.Counter
+	step.Receipts = step.Receipts[:0]
+	for i := range step.Charges {
+		receipt := s.perform(step, &step.Charges[i], &places[i], admitted, algorithm.Receipt{})
+		if opens {
+			addReceipt(&record, receipt)
+		} else if admitted && step.Ticket.Action == store.Try {
+			step.Receipts = append(step.Receipts, receipt)
+		}
+	}
+	if opens {
+		record.State[ticketExpires] = step.Now + step.Ticket.Life
+		s.keep(ticket, s.load(ticket, &counter), &record, step.Now, poolIf(step.Ticket.Optional, sparePool))
+	}
+	return 0, nil
+}
+
+// perform changes one counter as its charge's mode says, and reports on it.
+func (s *Store) perform(step *store.Step, c *store.Charge, p *place, admitted bool, earlier algorithm.Receipt) (receipt algorithm.Receipt) {
+	if c.Outcome.Skipped {
+		return receipt
+	}
+	var counter algorithm.Counter
+	now, holder := step.Now, step.Ticket.ID.Holder()
+	found := s.loadCounter(p, c.Rule, &counter, now)
+	c.Rule.Advance(&counter, now)
+	if c.Mode == store.Force {
+		c.Outcome.Wait = c.Rule.Wait(&counter, now, c.Cost+c.Floor)
+	}
+	changed := true
+	switch {
+	case step.Ticket.Action == store.Renew && c.Mode != store.Refund:
+		if !c.Rule.Renew(&counter, now, holder) {
+			c.Outcome.Wait = algorithm.Never
+		}
+	case c.Mode == store.Refund:
+		c.Rule.Refund(&counter, now, c.Cost, holder, earlier)
+	case c.Mode == store.Reset:
+		if changed = admitted; changed {
+			counter = algorithm.Counter{}
+			s.needsRewrite.Store(true)
+		}
+	case c.Mode == store.Force, c.Mode != store.Peek && admitted && c.Outcome.Wait == 0:
+		c.Outcome.Delay, receipt = c.Rule.Take(&counter, now, costOf(c, &counter, now), holder)
+		if c.Outcome.Charged = true; c.Outcome.Wait != 0 {
+			c.Outcome.Delay = 0 // a refused caller has no turn
+		}
+	default:
+		changed = false
+	}
+	if changed {
+		in := enforcedPool
+		if found == nil {
+			in = poolOf(c)
+		}
+		found = s.keep(p, found, &counter, now, in)
+	}
+	if c.Outcome.Remaining, c.Outcome.Reset = c.Rule.Report(&counter, now); c.Mode == store.Force {
+		c.Outcome.Excess = c.Rule.Excess(&counter)
+	} else if c.Rule.Kind == algorithm.Note && c.Outcome.Wait != 0 {
+		c.Outcome.Note = counter.NoteText()
+	}
+	s.regrade(p, found, c)
+	return receipt
+}
+
+func costOf(c *store.Charge, counter *algorithm.Counter, now int64) int64 {
+	if c.Mode != store.Partial {
+		return c.Cost
+	}
+	remaining, _ := c.Rule.Report(counter, now)
+	return min(c.Cost, max(remaining, 1))
+}

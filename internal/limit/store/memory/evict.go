@@ -1,0 +1,237 @@
+package memory
+
+import (
+	"cmp"
+	"math/rand/v2"
+	"slices"
+	"sort"
+
+	"github.com/weirhq/weir/internal/limit/algorithm"
+	"github.com/weirhq/weir/internal/limit/store"
+)
+
+// A full store evicts a sixteenth of its counters at once, so the cost for each new key is
+// constant. The choice is made so that no flood, whatever it spends on each key, decides it:
+//
+//   - Counters that were made while the store was under a quarter full stay. They are the
+//     callers from before the flood.
+//   - The limits with the most other counters give way first. Open tickets count as a limit.
+//   - Within a limit, the most used two thirds stay, and the older among equals.
+//   - Of the last third, those that have been idle longest go. So a store that is full of
+//     heavily used keys still counts the callers who come later.
+//
+// A spent counter that has to go is condensed, and not forgotten; see spentKeys.
+const (
+	evictedPart = 16
+	exposedPart = 3
+)
+
+// Evictions returns what has given way to Options.MaxKeys since the store was opened. It does
+// not wait for an eviction in progress.
+func (s *Store) Evictions() store.Evictions {
+	s.evictedMu.Lock()
+	defer s.evictedMu.Unlock()
+	return s.evicted
+}
+
+// OnEviction has the function called with each addition to Evictions. It may run under the
+// store's locks, so it must neither block nor use the store.
+func (s *Store) OnEviction(notify func(store.Evictions)) {
+	s.evictedMu.Lock()
+	defer s.evictedMu.Unlock()
+	s.onEviction = notify
+}
+
+func (s *Store) countEvictions(more store.Evictions) {
+	s.evictedMu.Lock()
+	defer s.evictedMu.Unlock()
+	s.evicted.Add(more)
+	if s.onEviction != nil {
+		s.onEviction(more)
+	}
+}
+
+// countForgotten counts condensed counters that had to go in turn.
+func (s *Store) countForgotten(n int64) {
+	if n > 0 {
+		s.countEvictions(store.Evictions{Dropped: n, Spent: n, LargestShare: 1})
+	}
+}
+
+// makeRoom is for a store with more than that many enforced counters. It sweeps, and evicts
+// only if the live ones and those wanted are more than the cap. The caller holds no lock.
+func (s *Store) makeRoom(above, wanted int64) {
+	s.evicting.Lock()
+	defer s.evicting.Unlock()
+	held := &s.census[enforcedPool]
+	if held.Load()+wanted <= above {
+		return
+	}
+	s.sweep(0, 1, 0)
+	// Counters that others add meanwhile are left to the next call, so that this one ends.
+	excess := held.Load() + wanted - s.maxKeys
+	if excess <= 0 {
+		return
+	}
+	for goal := excess + s.maxKeys/evictedPart; goal > s.maxKeys/evictedPart; {
+		gone := s.evict(chooseVictims(s.survey(), goal))
+		if gone == 0 {
+			return
+		}
+		goal -= gone
+	}
+}
+
+// class is the counters of one table that have the same standing.
+type class struct {
+	table uint64
+	standing
+}
+
+type classSize struct {
+	class
+	size int64
+}
+
+// survey lists, for each table, the classes that may give way.
+func (s *Store) survey() map[uint64][]classSize {
+	sizes := map[class]int64{}
+	var early int64
+	for i := range s.shards {
+		sh := &s.shards[i]
+		sh.Lock()
+		for n := range sh.slots {
+			if entry := &sh.slots[n]; entry.pool() == enforcedPool {
+				sizes[class{entry.table, entry.standing()}]++
+			}
+		}
+		sh.Unlock()
+	}
+	for c, size := range sizes {
+		if c.birth == 0 {
+			early += size
+		}
+	}
+	// A snapshot from a store with a higher cap can have too many early counters to spare them.
+	sparesEarly := early <= (s.maxKeys+1)/2
+	tables := map[uint64][]classSize{}
+	for c, size := range sizes {
+		if c.birth > 0 || !sparesEarly {
+			tables[c.table] = append(tables[c.table], classSize{c, size})
+		}
+	}
+	return tables
+}
+
+// chooseVictims says how many of each class go, for at most goal in all. It cuts the
+// largest tables down towards one level.
+func chooseVictims(tables map[uint64][]classSize, goal int64) map[class]int64 {
+	var sizes []classSize
+	var largest int64
+	for table, classes := range tables {
+		var size int64
+		for _, c := range classes {
+			size += c.size
+		}
+		sizes = append(sizes, classSize{class{table: table}, size})
+		largest = max(largest, size)
+	}
+	// A smaller table is not cut in place of the safe part of the largest.
+	lowest := largest - exposed(largest)
+	level := lowest + int64(sort.Search(int(largest-lowest), func(step int) bool {
+		var above int64
+		for _, table := range sizes {
+			above += max(table.size-(lowest+int64(step)+1), 0)
+		}
+		return above < goal
+	}))
+	slices.SortFunc(sizes, func(a, b classSize) int { return cmp.Compare(b.size, a.size) })
+	victims := map[class]int64{}
+	for _, table := range sizes {
+		cut := min(table.size-level, goal)
+		if cut <= 0 {
+			break
+		}
+		goal -= cut
+		for _, c := range firstToGo(tables[table.table], exposed(table.size), cut) {
+			victims[c.class] = c.size
+		}
+	}
+	return victims
+}
+
+// exposed is how many of a table's counters are not safe.
+func exposed(size int64) int64 { return (size + exposedPart - 1) / exposedPart }
+
+// firstToGo picks cut counters from among the least used ones of a table.
+func firstToGo(classes []classSize, leastUsed, cut int64) []classSize {
+	slices.SortFunc(classes, func(a, b classSize) int {
+		return cmp.Or(cmp.Compare(a.grade, b.grade), cmp.Compare(b.birth, a.birth), cmp.Compare(a.idle, b.idle))
+	})
+	classes = firstOf(classes, leastUsed)
+	slices.SortStableFunc(classes, func(a, b classSize) int { return cmp.Compare(b.idle, a.idle) })
+	return firstOf(classes, cut)
+}
+
+// firstOf shortens the classes to n counters in all.
+func firstOf(classes []classSize, n int64) []classSize {
+	for i := range classes {
+		if classes[i].size >= n {
+			classes[i].size = n
+			return classes[:i+1]
+		}
+		n -= classes[i].size
+	}
+	return classes
+}
+
+// evict removes the victims, ages the other counters, and returns how many went.
+func (s *Store) evict(victims map[class]int64) (gone int64) {
+	var counts store.Evictions
+	// Equals go in the order of their shards, so a fixed start would unbalance those.
+	first := rand.IntN(shardCount)
+	for i := range shardCount {
+		sh := &s.shards[(first+i)%shardCount]
+		sh.Lock()
+		before := gone
+		for n := range sh.slots {
+			entry := &sh.slots[n]
+			c := class{entry.table, entry.standing()}
+			if entry.pool() == enforcedPool && victims[c] > 0 {
+				victims[c]--
+				gone++
+				s.giveWay(sh, entry, &counts)
+			} else if c.idle < mostIdle {
+				c.idle++
+				entry.setStanding(c.standing)
+			}
+		}
+		if gone > before {
+			sh.sweep(0, &s.census)
+		}
+		sh.Unlock()
+	}
+	s.countEvictions(counts)
+	return gone
+}
+
+// giveWay empties the slot, for the next sweep to take.
+func (s *Store) giveWay(sh *shard, entry *slot, counts *store.Evictions) {
+	var counter algorithm.Counter
+	sh.load(entry, &counter)
+	entry.state = algorithm.State{}
+	if entry.table == ticketTable {
+		counts.Tickets++
+		return
+	}
+	if entry.grade.mayBeSpent() {
+		if condensed, ok := counter.Condense(); ok {
+			s.countForgotten(s.spent.add(fingerprintOf(entry.table, &entry.key), condensed, s.clock()))
+			counts.Condensed++
+			return
+		}
+		counts.Spent++
+	}
+	counts.Dropped++
+	counts.LargestShare = max(counts.LargestShare, entry.grade.share())
+}

@@ -1,0 +1,90 @@
+package memory
+
+import (
+	"errors"
+	"fmt"
+	"iter"
+
+	"github.com/weirhq/weir/internal/base/journal"
+	"github.com/weirhq/weir/internal/limit/store"
+)
+
+// snapshot keeps a store in a journal: all counters, then a frame of changes for each save.
+type snapshot struct {
+	store *Store
+	file  *journal.File
+}
+
+// restore loads the file into s, and returns the clock of its last save.
+func restore(s *Store, path string) (sn *snapshot, savedAt int64, err error) {
+	file, err := journal.Open(path, snapshotHeader, func(frame journal.Frame) bool {
+		savedAt = frame.Stamp
+		return s.decodeRecords(frame.Records, savedAt)
+	})
+	if err != nil {
+		return nil, 0, fmt.Errorf("%w; move the file away to start with empty counters", err)
+	}
+	return &snapshot{store: s, file: file}, savedAt, nil
+}
+
+func (sn *snapshot) save() error {
+	condensed := sn.store.spent.takeUnsaved()
+	var closeErr error
+	if sn.store.needsRewrite.Swap(false) {
+		// A journal that was closed is written whole.
+		closeErr = sn.file.Close()
+	}
+	err := sn.file.Save(func(all bool) iter.Seq[journal.Frame] {
+		if all {
+			return sn.everything
+		}
+		return sn.changes(condensed)
+	})
+	if err = errors.Join(closeErr, err); err != nil {
+		return fmt.Errorf("save counters: %w", err)
+	}
+	return nil
+}
+
+// changes takes tickets after counters, so that a crash never keeps a refund while it forgets
+// that the ticket was finished. Condensed counters come first, since a counter's own record
+// replaces its condensed one.
+func (sn *snapshot) changes(condensed []byte) iter.Seq[journal.Frame] {
+	return func(yield func(journal.Frame) bool) {
+		records := condensed
+		for _, wantsTickets := range []bool{false, true} {
+			for i := range sn.store.shards {
+				records = sn.store.shards[i].appendSlots(records, func(s *slot) bool {
+					return s.flags&flagUnsaved != 0 && (s.table == ticketTable) == wantsTickets
+				}, onlyIfUnsaved)
+			}
+		}
+		if len(records) > 0 {
+			yield(journal.Frame{Stamp: sn.store.clock(), Records: records})
+		}
+	}
+}
+
+// everything has a frame for each shard's live counters, and one for the condensed ones.
+func (sn *snapshot) everything(yield func(journal.Frame) bool) {
+	var records []byte
+	for i := range sn.store.shards {
+		now := sn.store.clock()
+		records = sn.store.shards[i].appendSlots(records[:0], func(s *slot) bool { return s.state.Expires() > now }, always)
+		if len(records) > 0 && !yield(journal.Frame{Stamp: now, Records: records}) {
+			return
+		}
+	}
+	now := sn.store.clock()
+	if records = sn.store.spent.records(now); len(records) > 0 {
+		yield(journal.Frame{Stamp: now, Records: records})
+	}
+}
+
+func (sn *snapshot) close() error {
+	// A rewrite leaves out the evicted counters, which the next start would have to evict again.
+	if sn.store.Evictions() != (store.Evictions{}) {
+		sn.store.needsRewrite.Store(true)
+	}
+	return errors.Join(sn.save(), sn.file.Close())
+}

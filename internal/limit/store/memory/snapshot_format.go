@@ -1,0 +1,128 @@
+package memory
+
+import (
+	"encoding/binary"
+
+	"github.com/weirhq/weir/internal/base/binenc"
+	"github.com/weirhq/weir/internal/limit/algorithm"
+	"github.com/weirhq/weir/internal/limit/store"
+)
+
+// The snapshot is a journal whose frames are stamped with the store's clock. A later record of a
+// counter replaces an earlier one.
+const snapshotHeader = "weir counters 1\n"
+
+// A record's flags hold its pool from bit 1, and these from bit 9, where a release that does
+// not know them does not look.
+const (
+	savedOwn        = 1 << 9
+	savedStanding   = 1 << 10
+	savedBirthShift = 11
+	savedIdleShift  = 13
+	savedGradeShift = 16
+)
+
+// condensedTable marks the record of a condensed counter. No Table has an even ID.
+const condensedTable = 2
+
+func savedFlags(s *slot) int64 {
+	flags := int64(s.pool()) << poolShift
+	if s.pool() == ownPool {
+		flags = savedOwn
+	}
+	st := s.standing()
+	return flags | savedStanding | int64(st.birth)<<savedBirthShift | int64(st.idle)<<savedIdleShift | int64(st.grade)<<savedGradeShift
+}
+
+func appendRecord(b []byte, table uint64, flags int64, key []byte, c *algorithm.Counter) []byte {
+	b = binenc.Ints(b, int64(table), flags)
+	b = binenc.Text(b, key)
+	b = binenc.Ints(b, c.State[:]...)
+	b = binenc.Ints(b, int64(len(c.Entries)))
+	for _, entry := range c.Entries {
+		b = binenc.Ints(b, entry.At, entry.Value)
+	}
+	return b
+}
+
+func appendCondensed(b []byte, name fingerprint, c algorithm.Condensed) []byte {
+	var key [8]byte
+	binary.LittleEndian.PutUint64(key[:], uint64(name))
+	record := algorithm.Counter{State: algorithm.State{c.Expires, int64(c.Used), int64(c.Previous)}}
+	return appendRecord(b, condensedTable, int64(sparePool)<<poolShift, key[:], &record)
+}
+
+const (
+	always        = false
+	onlyIfUnsaved = true
+)
+
+// appendSlots encodes the chosen slots and marks them saved.
+func (sh *shard) appendSlots(b []byte, chosen func(*slot) bool, skipSavedShard bool) []byte {
+	sh.Lock()
+	defer sh.Unlock()
+	if skipSavedShard && !sh.unsaved {
+		return b
+	}
+	sh.unsaved = false
+	var c algorithm.Counter
+	for i := range sh.slots {
+		s := &sh.slots[i]
+		if !chosen(s) {
+			sh.unsaved = sh.unsaved || s.flags&flagUnsaved != 0
+			continue
+		}
+		s.flags &^= flagUnsaved
+		sh.load(s, &c)
+		b = appendRecord(b, s.table, savedFlags(s), s.key.Bytes(), &c)
+	}
+	return b
+}
+
+func (s *Store) decodeRecords(records []byte, savedAt int64) bool {
+	for r := binenc.NewReader(records); r.More(); {
+		table, flags := uint64(r.Int()), r.Int()
+		var key store.Key
+		var c algorithm.Counter
+		keyOK := key.Restore(r.Text())
+		for i := range c.State {
+			c.State[i] = r.Int()
+		}
+		for range r.Count() {
+			c.Entries = append(c.Entries, algorithm.Entry{At: r.Int(), Value: r.Int()})
+		}
+		if r.Failed() || !keyOK || pool(flags>>poolShift) > sparePool {
+			return false
+		}
+		if table != condensedTable {
+			s.restoreCounter(s.locate(table, &key), &c, flags, savedAt)
+			continue
+		}
+		if len(key.Bytes()) != 8 {
+			return false
+		}
+		name := fingerprint(binary.LittleEndian.Uint64(key.Bytes()))
+		s.spent.add(name, algorithm.Condensed{Expires: c.State[0], Used: float32(c.State[1]), Previous: float32(c.State[2])}, savedAt)
+	}
+	return true
+}
+
+func (s *Store) restoreCounter(p place, c *algorithm.Counter, flags, savedAt int64) {
+	in := pool(flags >> poolShift)
+	hasStanding := flags&savedStanding != 0
+	if flags&savedOwn != 0 || !hasStanding && in == enforcedPool && p.table != ticketTable && c.IsNote() {
+		in = ownPool
+	}
+	kept := s.keep(&p, s.shards[p.shard].find(p.hash, p.table, p.key), c, savedAt, in)
+	switch {
+	case kept == nil:
+	case hasStanding:
+		kept.setStanding(standing{
+			grade: grade(flags >> savedGradeShift),
+			birth: uint8(flags>>savedBirthShift) & lastBirth,
+			idle:  uint8(flags>>savedIdleShift) & mostIdle,
+		})
+	case p.table != ticketTable:
+		kept.grade = gradeOfAmount(c.Amount(savedAt))
+	}
+}

@@ -1,0 +1,227 @@
+package redis
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"iter"
+	"maps"
+	"path/filepath"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/weirhq/weir/internal/base/binenc"
+	"github.com/weirhq/weir/internal/base/journal"
+	"github.com/weirhq/weir/internal/limit/algorithm"
+	"github.com/weirhq/weir/internal/limit/store"
+)
+
+// The checkpoint is a journal. A frame's stamp says what its records are.
+const (
+	checkpointName   = "budgets.checkpoint"
+	checkpointHeader = "weir budgets 1\n"
+
+	// nodeFrame has the node's place in the fleet, and replaces any before it.
+	nodeFrame = 1
+	// countersFrame has hashes, each with counters.
+	countersFrame = 2
+)
+
+// longestRestart is how long a node that was alone in an outage may be stopped, and still take
+// itself to be. Any longer, and Redis may have come back to other nodes and failed again.
+const longestRestart = 10 * time.Second
+
+// checkpoint keeps a node's copy of the budgets, and what it knows of the fleet, in its data
+// dir. The methods of a nil one do nothing.
+type checkpoint struct {
+	budgets *budgets
+	file    *journal.File
+	// savedNode is the last nodeFrame's records, without their stamps.
+	savedNode []byte
+	// isForeign says that the file was written for another namespace, whose counters are not these.
+	isForeign bool
+}
+
+func openCheckpoint(b *budgets, dir string, gate *journal.Gate) (*checkpoint, error) {
+	c := &checkpoint{budgets: b}
+	var err error
+	if c.file, err = journal.Open(filepath.Join(dir, checkpointName), checkpointHeader, c.read); err != nil {
+		return nil, fmt.Errorf("%w; move the file away to start with only what Redis and the other nodes have", err)
+	}
+	c.file.Gate = gate
+	return c, nil
+}
+
+func (c *checkpoint) read(frame journal.Frame) bool {
+	r := binenc.NewReader(frame.Records)
+	switch {
+	case frame.Stamp == nodeFrame:
+		c.readNode(r)
+	case frame.Stamp != countersFrame:
+		return false
+	case !c.isForeign:
+		return c.readCounters(r)
+	}
+	return !r.Failed()
+}
+
+// appendNode leaves out the stamps unless asked for them, since each beat changes those.
+func (c *checkpoint) appendNode(out []byte, withStamps bool) []byte {
+	b, health := c.budgets, c.budgets.store.Health()
+	out = binenc.Text(binenc.Text(out, b.store.namespace), b.node)
+	// Outside an outage the time is coarse, so that an idle node seldom writes.
+	step := time.Minute
+	if health.Down != nil {
+		step = time.Second
+	}
+	out = binenc.Ints(out, time.Now().Truncate(step).Unix(), int64(health.Nodes), b.roster.Load(), int64(len(b.store.lanes)))
+	for _, l := range b.store.lanes {
+		at := l.keeper.position()
+		if !withStamps {
+			at.seen = 0
+		}
+		// A node is only sure to be alone still if no other could reach Redis while it was stopped.
+		var known []string
+		if tables := l.keeper.known.Load(); tables != nil && l.refusal() != nil && !c.hasEvicted(l.keeper) {
+			known = slices.Sorted(maps.Keys(*tables))
+		}
+		out = binenc.Ints(out, at.epoch, at.seen, int64(len(known)))
+		for _, name := range known {
+			out = binenc.Text(out, name)
+		}
+	}
+	return out
+}
+
+func (c *checkpoint) hasEvicted(k *keeper) bool {
+	return slices.ContainsFunc(k.shards(), func(shard uint8) bool {
+		_, evictions := c.budgets.copies.hashesIn(shard)
+		return evictions > 0
+	})
+}
+
+func (c *checkpoint) readNode(r *binenc.Reader) {
+	b := c.budgets
+	c.isForeign = string(r.Text()) != b.store.namespace
+	if c.isForeign {
+		return
+	}
+	b.node = string(r.Text())
+	savedAt, nodes, roster := time.Unix(r.Int(), 0), r.Int(), r.Int()
+	if time.Since(savedAt) >= rosterLife {
+		roster = 0
+	}
+	b.roster.Store(roster)
+	b.store.health.current.Store(&store.Health{Nodes: int(nodes)})
+
+	for _, l := range b.store.lanes {
+		l.keeper.isFromFile = true
+	}
+	count := r.Count()
+	for number := range count {
+		at, known := position{r.Int(), r.Int()}, map[string]bool{}
+		for range r.Count() {
+			known[string(r.Text())] = time.Since(savedAt) < longestRestart
+		}
+		// After a move between one server and a Cluster, any epoch that is not Redis's makes a lane restore.
+		if count != len(b.store.lanes) {
+			for _, l := range b.store.lanes {
+				l.keeper.at = position{epoch: max(l.keeper.at.epoch, min(at.epoch, 1))}
+			}
+			continue
+		}
+		k := b.store.lanes[number].keeper
+		k.at, k.lastBeat = at, savedAt
+		k.known.Store(&known)
+	}
+}
+
+// appendCounters encodes a shard's counters, or only those that have changed, and marks them saved.
+func (sh *copyShard) appendCounters(out []byte, all bool) []byte {
+	sh.Lock()
+	defer sh.Unlock()
+	for at, h := range sh.hashes {
+		var records []byte
+		var count int64
+		add := func(f field, u usage) {
+			records = binenc.Ints(binenc.Text(records, f.bytes[:f.size]), u.expires, u.used, u.previous, u.stamp)
+			count++
+		}
+		if all || !h.wasSaved {
+			for f, u := range h.counters {
+				add(f, u)
+			}
+		} else {
+			for _, f := range h.unsaved {
+				if u, ok := h.counters[f]; ok {
+					add(f, u)
+				}
+			}
+		}
+		h.wasSaved, h.unsaved = true, h.unsaved[:0]
+		if count > 0 {
+			out = binenc.Ints(binenc.Text(out, at.table), int64(at.kind), at.period, int64(at.shard), count)
+			out = append(out, records...)
+		}
+	}
+	return out
+}
+
+func (c *checkpoint) readCounters(r *binenc.Reader) bool {
+	copies := &c.budgets.copies
+	for r.More() {
+		at := location{table: string(r.Text()), kind: algorithm.Kind(r.Int()), period: r.Int(), shard: uint8(r.Int())}
+		isBudget := at.kind == algorithm.FixedWindow || at.kind == algorithm.SlidingWindow || at.kind == logRecordKind
+		if !isBudget || at.shard >= shardCount {
+			return false
+		}
+		sh := &copies.shards[at.shard]
+		h := sh.hash(&at)
+		for range r.Count() {
+			var f field
+			f.size = uint8(copy(f.bytes[:], r.Text()))
+			u := usage{r.Int(), r.Int(), r.Int(), r.Int()}
+			h.latest = max(h.latest, u.expires)
+			copies.put(sh, h, f, u)
+		}
+	}
+	return !r.Failed()
+}
+
+// frames gives the node's frame and then the counters that have changed, or nothing for an idle node.
+func (c *checkpoint) frames(all bool) iter.Seq[journal.Frame] {
+	return func(yield func(journal.Frame) bool) {
+		node, withoutStamps := journal.Frame{Stamp: nodeFrame, Records: c.appendNode(nil, true)}, c.appendNode(nil, false)
+		yieldNode := sync.OnceValue(func() bool {
+			c.savedNode = withoutStamps
+			return yield(node)
+		})
+		if (all || !bytes.Equal(withoutStamps, c.savedNode)) && !yieldNode() {
+			return
+		}
+		for i := range c.budgets.copies.shards {
+			records := c.budgets.copies.shards[i].appendCounters(nil, all)
+			if len(records) > 0 && (!yieldNode() || !yield(journal.Frame{Stamp: countersFrame, Records: records})) {
+				return
+			}
+		}
+	}
+}
+
+func (c *checkpoint) save() error {
+	if c == nil {
+		return nil
+	}
+	if err := c.file.Save(c.frames); err != nil {
+		return fmt.Errorf("save the copy of the budgets: %w", err)
+	}
+	return nil
+}
+
+func (c *checkpoint) close() error {
+	if c == nil {
+		return nil
+	}
+	return errors.Join(c.save(), c.file.Close())
+}

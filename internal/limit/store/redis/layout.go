@@ -1,0 +1,118 @@
+package redis
+
+import (
+	"crypto/sha256"
+	"encoding/hex"
+	"strconv"
+
+	"github.com/cespare/xxhash/v2"
+
+	"github.com/weirhq/weir/internal/limit/algorithm"
+	"github.com/weirhq/weir/internal/limit/store"
+)
+
+// This file names what is stored, so a change here needs a new layoutVersion
+// and a migration. docs/stores.md describes the layout.
+const (
+	layoutVersion = "1"
+	// shardCount is the number of Cluster tags, and of hashes for each limit.
+	// Fewer make a batch cheaper, and a hash slower to free.
+	shardCount = 32
+	// fieldSize keeps a field's name within a 16-byte allocation in Redis.
+	fieldSize = 14
+
+	ticketKind  algorithm.Kind = 8
+	ticketTable                = "tickets"
+	// logRecordKind is that of the hash with the totals of a budget's sliding logs.
+	logRecordKind algorithm.Kind = 9
+	markerTable                  = "own:epoch"
+)
+
+// tags holds three characters for each shard. They were chosen to fall in
+// 32 equal ranges of Cluster slots, so that they spread evenly over
+// any number of primaries.
+const tags = "ht4if5hptakmlx9mj8duamnxhe6iw7havazoub3tp2ddcevbjvrcmkjr2blkfsggafwu7vg6bnhc8ajc0kq1fbegpdwd5o94"
+
+// shardOf depends on the key alone, so that limits with the same `per` meet on
+// one Cluster slot.
+func shardOf(key *store.Key) uint8 { return uint8(xxhash.Sum64(key.Bytes()) % shardCount) }
+
+// Shard is a number that keys share if they are cheaper in one batch.
+func (s *Store) Shard(key *store.Key) int { return int(shardOf(key)) }
+
+// field is a counter's name within its hash.
+type field struct {
+	size  uint8
+	bytes [fieldSize]byte
+}
+
+// fieldOf keeps a short key as it is. Only a digest has the full size.
+func fieldOf(key *store.Key) (f field) {
+	text := key.Bytes()
+	if len(text) >= fieldSize {
+		sum := sha256.Sum256(text)
+		text = sum[:]
+	}
+	f.size = uint8(copy(f.bytes[:], text))
+	return f
+}
+
+// location is a Redis key: a hash of counters, or one log or set of permits.
+type location struct {
+	table string
+	// kind and period decide how the script reads the key, so they are part of
+	// its name: no ticket, however altered, can make it misread another's.
+	kind   algorithm.Kind
+	period int64
+	shard  uint8
+	// counter is set for the kinds whose counters are keys.
+	counter field
+}
+
+func locate(c *store.Charge, shard uint8, f field) location {
+	at := location{table: c.Table.Name, kind: c.Rule.Kind, shard: shard}
+	if at.kind == algorithm.SlidingLog || at.kind == algorithm.SlidingWindow {
+		at.period = c.Rule.Period
+	}
+	if at.kind.HasEntries() {
+		at.counter = f
+	}
+	return at
+}
+
+// isBudget reports whether the charge's counter must outlive Redis. A candidate's twins need not.
+func isBudget(c *store.Charge) bool { return c.Rule.IsBudget() && !c.Table.Trial }
+
+// budgetHash is the hash that has a budget's counter, or for a sliding log its record.
+func budgetHash(table *store.Table, rule *algorithm.Rule, shard uint8) location {
+	at := locate(&store.Charge{Table: table, Rule: rule}, shard, field{})
+	if at.kind == algorithm.SlidingLog {
+		at.kind = logRecordKind
+	}
+	return at
+}
+
+// markerName is the key of a lane's marker, which has the tag of the lane's first shard.
+func markerName(namespace string, lane int) string {
+	// Like the tickets' hash, it has no letter for its kind.
+	return (&location{table: markerTable, kind: ticketKind, shard: uint8(lane)}).name(namespace)
+}
+
+func (at *location) name(namespace string) string { return string(at.appendName(nil, namespace)) }
+
+func (at *location) appendName(b []byte, namespace string) []byte {
+	b = append(append(b, namespace...), ":"+layoutVersion+":{"...)
+	b = append(append(b, tags[3*int(at.shard):][:3]...), "}:"...)
+	b = append(b, at.table...)
+	if at.kind == ticketKind {
+		return b
+	}
+	b = append(b, ':', " tlfwspn r"[at.kind])
+	if at.period != 0 {
+		b = strconv.AppendInt(b, at.period, 10)
+	}
+	if at.kind.HasEntries() {
+		b = hex.AppendEncode(append(b, ':'), at.counter.bytes[:at.counter.size])
+	}
+	return b
+}

@@ -1,0 +1,137 @@
+package redis
+
+import (
+	"errors"
+	"fmt"
+
+	"github.com/tinylib/msgp/msgp"
+
+	"github.com/weirhq/weir/internal/limit/algorithm"
+	"github.com/weirhq/weir/internal/limit/store"
+)
+
+// Verdicts below zero, besides algorithm.Never.
+const (
+	verdictSkipped = -2
+	verdictCharged = -3 // less the delay
+)
+
+var errClockMissed = errors.New("the clock of Redis keeps jumping")
+
+// replyReader reads the numbers that steps.lua describes.
+type replyReader struct {
+	rest []byte
+	err  error
+}
+
+func (r *replyReader) next() (n int64) {
+	if r.err == nil {
+		n, r.rest, r.err = msgp.ReadInt64Bytes(r.rest)
+	}
+	return n
+}
+
+func (r *replyReader) text() (text string) {
+	if r.err == nil {
+		text, r.rest, r.err = msgp.ReadStringBytes(r.rest)
+	}
+	return text
+}
+
+// bytes shares the reply's memory.
+func (r *replyReader) bytes() (text []byte) {
+	if r.err == nil {
+		text, r.rest, r.err = msgp.ReadStringZC(r.rest)
+	}
+	return text
+}
+
+// decode fills in the batch's results and time, and gives the keeper what the reply says of
+// budgets. With errClockMissed or a refusal it has only the time, and nothing was charged.
+func decode(reply []byte, b *batch, e *encoder, k *keeper) error {
+	count, reply, err := msgp.ReadArrayHeaderBytes(reply)
+	r := replyReader{reply, err}
+	if count == 1 {
+		b.now = r.next()
+		return errClockMissed
+	}
+	if count == 2 && e.hasBudgets {
+		b.now = r.next()
+		return refusal(r.next())
+	}
+	var splitRuns [][]queuedCharge
+	for i := 0; i < len(b.steps); i += b.steps[i].run {
+		step := &b.steps[i]
+		head := r.next()
+		if step.ticket.Action != store.NoTicket {
+			step.ticket.Found = store.TicketStatus(head)
+			if _, _ = r.next(), r.next(); hasRecord(step.ticket.Action) {
+				r.next()
+			} else {
+				step.receipts = r.text()
+			}
+			r.next()
+		}
+		if r.outcomes(b.charges[step.start:step.end]); step.run > 1 {
+			if run := b.charges[step.start:][:step.run]; head < 0 {
+				splitRuns = append(splitRuns, run)
+			} else {
+				spread(run, head)
+			}
+		}
+	}
+	b.now = r.next()
+	for _, run := range splitRuns {
+		r.outcomes(run)
+	}
+	if e.hasBudgets {
+		r.budgets(e.groups, k)
+	}
+	if r.err != nil {
+		return fmt.Errorf("unreadable reply from the script: %w", r.err)
+	}
+	return nil
+}
+
+func (r *replyReader) budgets(groups []group, k *keeper) {
+	for i := range groups {
+		if g := &groups[i]; g.isBudget {
+			k.budgets.copies.record(&g.at, len(g.fields), func(n int) (field, []byte) { return g.fields[n], r.bytes() })
+		}
+	}
+	k.saw(r.next())
+}
+
+func (r *replyReader) outcomes(charges []queuedCharge) {
+	for i := range charges {
+		c := &charges[i]
+		verdict, remaining := r.next(), r.next()
+		if c.Outcome = (store.Outcome{Remaining: max(remaining, 0)}); verdict == algorithm.Never && c.Rule.Kind == algorithm.Note {
+			c.Outcome.Note = r.text()
+		} else {
+			c.Outcome.Reset = max(r.next(), 0)
+		}
+		if c.Mode == store.Force && c.Rule.Kind == algorithm.FixedWindow {
+			c.Outcome.Excess = max(-remaining, 0)
+		}
+		switch {
+		case verdict <= verdictCharged:
+			c.Outcome.Charged, c.Outcome.Delay = true, verdictCharged-verdict
+		case verdict == verdictSkipped:
+			c.Outcome.Skipped = true
+		default:
+			c.Outcome.Wait, c.Outcome.Charged = verdict, c.Mode == store.Force
+		}
+	}
+}
+
+// spread works back from the outcome of a run that a token bucket admitted
+// whole, and its level in 1/Den, to the outcome that each step would have had.
+func spread(run []queuedCharge, level int64) {
+	outcome, rule, cost := run[0].Outcome, run[0].Rule, run[0].Cost
+	for i := len(run) - 1; i >= 0; i-- {
+		outcome.Reset = (level + rule.Num - 1) / rule.Num
+		run[i].Outcome = outcome
+		outcome.Remaining, level = outcome.Remaining+cost, level-cost*rule.Den
+	}
+}

@@ -1,0 +1,67 @@
+package redis
+
+import (
+	"context"
+	"maps"
+	"slices"
+
+	"github.com/weirhq/weir/internal/limit/algorithm"
+	"github.com/weirhq/weir/internal/limit/store"
+)
+
+// restoredAtOnce counters hold Redis for about a millisecond.
+const restoredAtOnce = 256
+
+// restore puts the node's copy back, and then takes the epoch as its own. It returns nil without
+// that if yet another epoch begins meanwhile. It is safe to repeat after any error.
+func (k *keeper) restore(ctx context.Context, epoch int64) error {
+	copies := &k.budgets.copies
+	var loss store.Loss
+	for _, shard := range k.shards() {
+		hashes, _ := copies.hashesIn(shard)
+		for _, at := range hashes {
+			counters := copies.takeForRestore(&at)
+			for fields := range slices.Chunk(slices.Collect(maps.Keys(counters)), restoredAtOnce) {
+				restored, err := k.restoreSome(ctx, epoch, at, fields, counters)
+				if err != nil || restored < 0 {
+					return err
+				}
+				loss.Copied += int64(len(fields))
+				loss.Restored += restored
+			}
+		}
+	}
+	k.budgets.noteLoss(loss)
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	k.at, k.missesHash = position{epoch: epoch}, false
+	return nil
+}
+
+func (k *keeper) restoreSome(ctx context.Context, epoch int64, at location, fields []field, counters map[field]usage) (int64, error) {
+	namespace := k.budgets.store.namespace
+	c := chore{
+		script: k.budgets.restoreScript, keys: []string{at.name(namespace)}, fields: fields,
+		rules: []terms{{rule: &algorithm.Rule{Kind: at.kind, Period: at.period}}},
+	}
+	if at.kind == logRecordKind {
+		c.rules = []terms{{rule: new(logRecordRule())}, {rule: &algorithm.Rule{Kind: algorithm.SlidingLog, Period: at.period}}}
+		log := at
+		log.kind = algorithm.SlidingLog
+		for _, log.counter = range fields {
+			c.keys = append(c.keys, log.name(namespace))
+		}
+	}
+	values := make([]any, len(fields))
+	var newest int64
+	for i, f := range fields {
+		values[i] = counters[f].encode(at.kind)
+		newest = max(newest, counters[f].stamp)
+	}
+	c.arguments = map[string]any{"epoch": epoch, "copies": values, "newest": newest, "mayHaveEpoch": k.isFromFile, "hold": holdLife.Microseconds()}
+	reply, err := k.call(ctx, c)
+	if err != nil {
+		return 0, err
+	}
+	return reply.AsInt64()
+}

@@ -1,0 +1,84 @@
+package broker
+
+import (
+	"cmp"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"net"
+	"net/url"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/weirhq/weir/internal/base/tlsconfig"
+)
+
+// urlPattern picks out the list of hosts, which net/url cannot read.
+var urlPattern = regexp.MustCompile(`^([a-z]+)://((?:[^/?#]*@)?)([^/?#]+)/?(\?[^#@]*)?$`)
+
+// Address is a broker's URL, taken apart.
+type Address struct {
+	Hosts []string
+	User  *url.Userinfo
+	// TLS is nil for none, and Replicas 0 for the default.
+	TLS      *tls.Config
+	Replicas int
+	Options  url.Values
+}
+
+// ParseAddress takes the options that all brokers have, and those named. It never quotes the URL, which may hold a password.
+func ParseAddress(text, scheme, defaultPort string, options ...string) (a Address, err error) {
+	malformed := fmt.Errorf("the URL must be like %s://user:password@host1:%s,host2:%[2]s?tls=true, with any special characters in the password percent-encoded", scheme, defaultPort)
+	parts := urlPattern.FindStringSubmatch(text)
+	if parts == nil || parts[1] != scheme {
+		return a, malformed
+	}
+	for host := range strings.SplitSeq(parts[3], ",") {
+		u, err := url.Parse("//" + parts[2] + strings.TrimPrefix(strings.TrimSpace(host), scheme+"://"))
+		if err != nil || u.Hostname() == "" {
+			return a, malformed
+		}
+		a.Hosts, a.User = append(a.Hosts, net.JoinHostPort(u.Hostname(), cmp.Or(u.Port(), defaultPort))), u.User
+	}
+	if a.Options, err = url.ParseQuery(strings.TrimPrefix(parts[4], "?")); err != nil {
+		return a, malformed
+	}
+	options = append(options, "replicas", "tls", "ca", "cert", "key")
+	for name, values := range a.Options {
+		if !slices.Contains(options, name) {
+			return a, fmt.Errorf("the URL has an unknown option, %.32q; the options are %s", name, strings.Join(options, ", "))
+		} else if len(values) > 1 {
+			return a, fmt.Errorf("the URL has the option %s twice", name)
+		}
+	}
+	if a.Replicas, err = a.Count("replicas", 5); err != nil {
+		return a, err
+	}
+	return a, a.readTLS()
+}
+
+func (a *Address) readTLS() error {
+	ca, cert, key := a.Options.Get("ca"), a.Options.Get("cert"), a.Options.Get("key")
+	hasFiles := ca+cert+key != ""
+	isOn, err := strconv.ParseBool(cmp.Or(a.Options.Get("tls"), strconv.FormatBool(hasFiles)))
+	switch {
+	case err != nil || a.Options.Has("tls") && a.Options.Get("tls") == "":
+		return errors.New("the option tls must be true or false")
+	case !isOn && hasFiles:
+		return errors.New("the options ca, cert and key cannot go with tls=false")
+	case isOn:
+		a.TLS, err = tlsconfig.Client(ca, cert, key)
+	}
+	return err
+}
+
+// Count reads an option that is a number, and gives 0 if it is absent.
+func (a *Address) Count(name string, most int) (int, error) {
+	n, err := strconv.Atoi(a.Options.Get(name))
+	if a.Options.Has(name) && (err != nil || n < 1 || n > most) {
+		return 0, fmt.Errorf("the option %s must be from 1 to %d", name, most)
+	}
+	return n, nil
+}

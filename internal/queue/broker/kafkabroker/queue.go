@@ -1,0 +1,171 @@
+package kafkabroker
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"sync/atomic"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kadm"
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kgo"
+
+	"github.com/weirhq/weir/internal/queue/broker"
+)
+
+type queue struct {
+	*Broker
+	prefix string
+	link   atomic.Pointer[link]
+	spans  atomic.Pointer[map[int32]span]
+}
+
+// span is the part of a partition from its oldest unsettled record to its end.
+type span struct {
+	floor, end int64
+	settled    []run
+}
+
+func (q *queue) line() string { return q.prefix + "-jobs" }
+
+func (q *queue) group() string { return q.prefix + "-workers" }
+
+func (q *queue) topic(name broker.TableName) string { return q.prefix + "-" + name.String() }
+
+func (q *queue) Prepare(ctx context.Context, lives broker.Lives) error {
+	// A new client has no stale idea of which topics exist.
+	client, err := q.newClient()
+	if err != nil {
+		return err
+	}
+	defer client.Close()
+	admin, topics := kadm.NewClient(client), []string{q.line()}
+	// No job is dropped for its age. Receivers delete what they have settled.
+	if err := q.prepareTopic(ctx, admin, q.line(), q.partitions, 0); err != nil {
+		return fmt.Errorf("prepare the topic %s: %w", q.line(), err)
+	}
+	for name := range broker.Tables {
+		topics = append(topics, q.topic(name))
+		if err := q.prepareTopic(ctx, admin, q.topic(name), 1, lives[name]); err != nil {
+			return fmt.Errorf("prepare the topic %s: %w", q.topic(name), err)
+		}
+	}
+	details, err := admin.ListTopics(ctx, topics...)
+	if err = cmp.Or(err, details.Error()); err != nil {
+		return err
+	}
+	identity := ""
+	for _, topic := range topics {
+		identity += details[topic].ID.String()
+	}
+	return q.connect(identity, lives)
+}
+
+func (q *queue) connect(identity string, lives broker.Lives) error {
+	if old := q.link.Load(); old != nil && old.identity == identity && !old.isOutdated.Load() {
+		for name := range broker.Tables {
+			old.indexes[q.topic(name)].setLife(lives[name])
+		}
+		return nil
+	}
+	l, err := q.newLink(identity, lives)
+	if err != nil {
+		return err
+	}
+	if old := q.link.Swap(l); old != nil {
+		old.close()
+	}
+	return nil
+}
+
+// Backlog asks for the ends last, so that none is below its floor.
+func (q *queue) Backlog(ctx context.Context) (backlog broker.Backlog, err error) {
+	if q.link.Load().isOutdated.Load() {
+		return backlog, errLostTail
+	}
+	admin := q.link.Load().admin
+	commits, err := admin.FetchOffsets(ctx, q.group())
+	if err = cmp.Or(err, commits.Error()); err != nil && !errors.Is(err, kerr.GroupIDNotFound) {
+		return backlog, err
+	}
+	starts, err := admin.ListStartOffsets(ctx, q.line())
+	if err = cmp.Or(err, starts.Error()); err != nil {
+		return backlog, err
+	}
+	ends, err := admin.ListEndOffsets(ctx, q.line())
+	if err = cmp.Or(err, ends.Error()); err != nil {
+		return backlog, err
+	}
+	spans := map[int32]span{}
+	for partition, end := range ends[q.line()] {
+		commit := commits[q.line()][partition]
+		settledAbove, settled := progress{commit.At, commit.Metadata}.read()
+		s := span{max(commit.At, starts[q.line()][partition].Offset), end.Offset, settled}
+		spans[partition] = s
+		backlog.Depth, backlog.Appended = backlog.Depth+max(s.end-s.floor-settledAbove, 0), backlog.Appended+s.end
+	}
+	q.spans.Store(&spans)
+	return backlog, nil
+}
+
+func (q *queue) Oldest(ctx context.Context) (oldest time.Time, err error) {
+	for partition, s := range *q.spans.Load() {
+		if s.floor >= s.end {
+			continue
+		}
+		records, err := q.link.Load().read(ctx, q.line(), partition, s.floor, 1)
+		if err == nil && (oldest.IsZero() || records[0].Timestamp.Before(oldest)) {
+			oldest = records[0].Timestamp
+		} else if err != nil && !errors.Is(err, kerr.OffsetOutOfRange) {
+			return oldest, err
+		}
+	}
+	return oldest, nil
+}
+
+func (q *queue) Append(ctx context.Context, data []byte) (broker.Position, error) {
+	record := &kgo.Record{Topic: q.line(), Value: data}
+	if err := q.link.Load().produce(ctx, record); err != nil {
+		return broker.Position{}, err
+	}
+	return broker.Position{Partition: record.Partition, Offset: record.Offset}, nil
+}
+
+func (q *queue) Holds(_ context.Context, at broker.Position) (bool, error) {
+	s := (*q.spans.Load())[at.Partition]
+	return at.Offset >= s.floor && !isIn(s.settled, at.Offset), nil
+}
+
+func (q *queue) Read(ctx context.Context, at broker.Position) ([]byte, error) {
+	records, err := q.link.Load().read(ctx, q.line(), at.Partition, at.Offset, 1)
+	if err == nil {
+		return records[0].Value, nil
+	} else if !errors.Is(err, kerr.OffsetOutOfRange) && !errors.Is(err, errNoRecord) {
+		return nil, err
+	}
+	// A new leader may show no record for a moment, and then refuses this question.
+	ends, failed := q.link.Load().admin.ListEndOffsets(ctx, q.line())
+	switch failed = cmp.Or(failed, ends.Error()); {
+	case failed != nil:
+		return nil, failed
+	case at.Offset >= ends[q.line()][at.Partition].Offset:
+		return nil, broker.ErrPastEnd
+	case errors.Is(err, errNoRecord):
+		return nil, err
+	}
+	return nil, nil
+}
+
+func (q *queue) Table(name broker.TableName) broker.Table { return table{q.link.Load(), q.topic(name)} }
+
+func (q *queue) Sync(context.Context, ...broker.TableName) error { return nil }
+
+func (q *queue) IsShared() bool { return true }
+
+func (q *queue) Close() {
+	if l := q.link.Load(); l != nil {
+		l.close()
+	}
+}

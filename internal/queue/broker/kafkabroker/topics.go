@@ -1,0 +1,116 @@
+package kafkabroker
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strconv"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kadm"
+	"github.com/twmb/franz-go/pkg/kerr"
+
+	"github.com/weirhq/weir/internal/queue/broker"
+)
+
+// prepareTopic makes it if it is missing, and holds it to the settings without which Kafka
+// would drop what is still needed. A life of zero is for good.
+func (b *Broker) prepareTopic(ctx context.Context, admin *kadm.Client, topic string, partitions int, life time.Duration) error {
+	needed := map[string]*string{"cleanup.policy": new("delete"), "retention.bytes": new("-1"), "retention.ms": new(strconv.FormatInt(cmp.Or(life.Milliseconds(), -1), 10))}
+	described, err := admin.DescribeTopicConfigs(ctx, topic)
+	if err != nil {
+		return err
+	}
+	has, err := described.On(topic, nil)
+	if err = cmp.Or(err, has.Err); errors.Is(err, kerr.UnknownTopicOrPartition) {
+		return b.createTopic(ctx, admin, topic, partitions, needed)
+	} else if err != nil {
+		return err
+	}
+	var changes []kadm.AlterConfig
+	for name, value := range needed {
+		if !slices.ContainsFunc(has.Configs, func(c kadm.Config) bool { return c.Key == name && c.MaybeValue() == *value }) {
+			changes = append(changes, kadm.AlterConfig{Name: name, Value: value})
+		}
+	}
+	if changes == nil {
+		return nil
+	}
+	altered, err := admin.AlterTopicConfigs(ctx, changes, topic)
+	if err != nil {
+		return err
+	}
+	result, err := altered.On(topic, nil)
+	return cmp.Or(err, result.Err)
+}
+
+func (b *Broker) createTopic(ctx context.Context, admin *kadm.Client, topic string, partitions int, settings map[string]*string) error {
+	brokers, err := admin.ListBrokers(ctx)
+	if err != nil {
+		return err
+	}
+	// Kafka lists only those that are up, and a topic keeps its number of copies for good.
+	replicas := cmp.Or(b.replicas, min(max(len(brokers), b.hosts), 3))
+	settings["min.insync.replicas"] = new(strconv.Itoa((replicas + 1) / 2))
+	settings["unclean.leader.election.enable"] = new("false")
+	// By default Kafka acknowledges a write that it has not synced.
+	settings["flush.messages"] = new("1")
+	// Kafka drops only whole segments, and by default begins one a week.
+	settings["segment.ms"] = new(strconv.FormatInt(time.Hour.Milliseconds(), 10))
+	if _, err = admin.CreateTopic(ctx, int32(partitions), int16(replicas), settings, topic); err != nil && !errors.Is(err, kerr.TopicAlreadyExists) {
+		return fmt.Errorf("create it with replicas=%d: %w", replicas, err)
+	}
+	return nil
+}
+
+// List implements broker.Broker.
+func (b *Broker) List(ctx context.Context, start string) (map[string]broker.Lives, error) {
+	// A new client has no stale idea of which topics exist.
+	client, err := b.newClient()
+	if err != nil {
+		return nil, err
+	}
+	defer client.Close()
+	admin := kadm.NewClient(client)
+	details, err := admin.ListTopics(ctx)
+	if err != nil {
+		return nil, fmt.Errorf("list the topics: %w", err)
+	}
+	topics := map[string]bool{}
+	for topic := range details {
+		topics[topic] = true
+	}
+	queues := map[string]broker.Lives{}
+	for _, name := range b.catalog.Queues(b.namespace, start, topics) {
+		var lives broker.Lives
+		for table := range broker.Tables {
+			lives[table], err = retentionOf(ctx, admin, broker.Prefix(b.namespace, name)+"-"+table.String())
+			if err != nil {
+				return nil, fmt.Errorf("read the settings of %s: %w", name, err)
+			}
+		}
+		queues[name] = lives
+	}
+	return queues, nil
+}
+
+// retentionOf returns zero for a topic that keeps its records for good.
+func retentionOf(ctx context.Context, admin *kadm.Client, topic string) (time.Duration, error) {
+	described, err := admin.DescribeTopicConfigs(ctx, topic)
+	if err != nil {
+		return 0, err
+	}
+	has, err := described.On(topic, nil)
+	if err := cmp.Or(err, has.Err); err != nil {
+		return 0, err
+	}
+	for _, config := range has.Configs {
+		if config.Key == "retention.ms" {
+			milliseconds, err := strconv.ParseInt(config.MaybeValue(), 10, 64)
+			return time.Duration(max(milliseconds, 0)) * time.Millisecond, err
+		}
+	}
+	return 0, fmt.Errorf("the topic %s has no retention.ms", topic)
+}

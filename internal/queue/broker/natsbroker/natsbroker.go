@@ -1,0 +1,135 @@
+// Package natsbroker keeps queues in NATS JetStream: a work queue stream for the
+// line, and a stream with a subject for each key for each table.
+package natsbroker
+
+import (
+	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"strings"
+	"sync/atomic"
+	"time"
+
+	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/weirhq/weir/internal/queue/broker"
+)
+
+// Broker is a broker.Broker.
+type Broker struct {
+	conn      *nats.Conn
+	js        jetstream.JetStream
+	namespace string
+	replicas  int
+	catalog   broker.Catalog
+	// lost is why the connection last ended, or could not be made.
+	lost atomic.Pointer[error]
+}
+
+// Open fails if the URL is wrong, or a server refuses the account or is not trusted.
+// It succeeds if none answers, and connects when it can.
+func Open(url, namespace string) (*Broker, error) {
+	a, err := broker.ParseAddress(url, "nats", "4222", "creds")
+	if err != nil {
+		return nil, err
+	}
+	var options []nats.Option
+	if password, hasPassword := a.User.Password(); hasPassword {
+		options = append(options, nats.UserInfo(a.User.Username(), password))
+	} else if a.User != nil {
+		options = append(options, nats.Token(a.User.Username()))
+	}
+	if file := a.Options.Get("creds"); file != "" {
+		options = append(options, nats.UserCredentials(file))
+	}
+	if a.TLS != nil {
+		options = append(options, nats.Secure(a.TLS))
+	}
+	hosts := strings.Join(a.Hosts, ",")
+	trial, err := nats.Connect(hosts, options...)
+	if trial.Close(); errors.Is(err, nats.ErrAuthorization) || errors.Is(err, nats.ErrSecureConnWanted) || errors.As(err, new(*tls.CertificateVerificationError)) {
+		return nil, fmt.Errorf("connect to NATS: %w", err)
+	}
+	return Connect(hosts, namespace, a.Replicas, options...)
+}
+
+// Connect takes 0 for three replicas in a cluster, and else one.
+func Connect(hosts, namespace string, replicas int, options ...nats.Option) (b *Broker, err error) {
+	b = &Broker{namespace: namespace, replicas: replicas}
+	noteLoss := func(_ *nats.Conn, err error) {
+		if err != nil {
+			b.lost.Store(&err)
+		}
+	}
+	b.conn, err = nats.Connect(hosts, append(options,
+		nats.Name("weir"), nats.RetryOnFailedConnect(true), nats.MaxReconnects(-1), nats.IgnoreAuthErrorAbort(),
+		nats.ReconnectWait(250*time.Millisecond), nats.PingInterval(2*time.Second), nats.MaxPingsOutstanding(3), nats.FlusherTimeout(5*time.Second),
+		// What was refused during an outage must not be sent after it.
+		nats.ReconnectBufSize(-1),
+		nats.DisconnectErrHandler(noteLoss), nats.ReconnectErrHandler(noteLoss),
+		nats.ErrorHandler(func(conn *nats.Conn, _ *nats.Subscription, err error) { noteLoss(conn, err) }),
+	)...)
+	if err != nil {
+		return nil, fmt.Errorf("connect to NATS: %w", err)
+	}
+	b.js, err = jetstream.New(b.conn)
+	return b, err
+}
+
+func (b *Broker) checkConnection() error {
+	if b.conn.IsConnected() {
+		return nil
+	}
+	if cause := b.lost.Load(); cause != nil {
+		return fmt.Errorf("there is no connection to NATS: %w", *cause)
+	}
+	return errors.New("there is no connection to NATS")
+}
+
+// Queue implements broker.Broker.
+func (b *Broker) Queue(name string) broker.Queue {
+	q := &queue{Broker: b, prefix: broker.Prefix(b.namespace, name)}
+	for name := range broker.Tables {
+		q.tables[name] = &table{stream: stream{js: b.js, name: q.prefix + "-" + name.String(), subject: q.prefix + "." + name.String() + "."}}
+	}
+	q.line = stream{js: b.js, name: q.prefix + "-jobs", subject: q.prefix + ".jobs"}
+	return q
+}
+
+// List implements broker.Broker.
+func (b *Broker) List(ctx context.Context, start string) (map[string]broker.Lives, error) {
+	if err := b.checkConnection(); err != nil {
+		return nil, err
+	}
+	streams := map[string]bool{}
+	lister := b.js.StreamNames(ctx)
+	for name := range lister.Name() {
+		streams[name] = true
+	}
+	if err := lister.Err(); err != nil {
+		return nil, fmt.Errorf("list the streams: %w", err)
+	}
+	queues := map[string]broker.Lives{}
+	for _, name := range b.catalog.Queues(b.namespace, start, streams) {
+		var lives broker.Lives
+		for table := range broker.Tables {
+			stream, err := b.js.Stream(ctx, broker.Prefix(b.namespace, name)+"-"+table.String())
+			if err != nil {
+				return nil, fmt.Errorf("read the settings of %s: %w", name, err)
+			}
+			lives[table] = stream.CachedInfo().Config.MaxAge
+		}
+		queues[name] = lives
+	}
+	return queues, nil
+}
+
+// Close sends the last acknowledgements first.
+func (b *Broker) Close() {
+	if b.conn.IsConnected() {
+		_ = b.conn.FlushTimeout(time.Second) // what is lost is delivered again
+	}
+	b.conn.Close()
+}

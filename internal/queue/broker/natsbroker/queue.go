@@ -1,0 +1,178 @@
+package natsbroker
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+	"sync/atomic"
+	"time"
+
+	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/weirhq/weir/internal/queue/broker"
+)
+
+// Codes of JetStream's errors.
+const (
+	storeFailed  = 10077
+	accountFull  = 10002
+	serverFull   = 10023
+	notClustered = 10074
+)
+
+func codeOf(err error) jetstream.ErrorCode {
+	if refusal, ok := errors.AsType[*jetstream.APIError](err); ok {
+		return refusal.ErrorCode
+	}
+	return 0
+}
+
+type queue struct {
+	*Broker
+	prefix   string
+	line     stream
+	tables   [broker.Tables]*table
+	consumer atomic.Pointer[jetstream.Consumer]
+	// delivered is the last sequence number that a receiver was known to have.
+	delivered atomic.Int64
+}
+
+type stream struct {
+	js            jetstream.JetStream
+	name, subject string
+	handle        atomic.Pointer[jetstream.Stream]
+}
+
+func (s *stream) get() jetstream.Stream { return *s.handle.Load() }
+
+// prepare changes only the life of a stream that exists, so that an operator's settings stand.
+func (s *stream) prepare(ctx context.Context, want jetstream.StreamConfig) error {
+	// A replica that answered by itself could be behind.
+	want.Name, want.Storage, want.AllowDirect = s.name, jetstream.FileStorage, want.Replicas == 1
+	handle, err := s.js.Stream(ctx, s.name)
+	if errors.Is(err, jetstream.ErrStreamNotFound) {
+		handle, err = s.js.CreateStream(ctx, want)
+	} else if err == nil {
+		has := handle.CachedInfo().Config
+		if direct := has.Replicas == 1; has.MaxAge != want.MaxAge || has.AllowDirect != direct {
+			has.MaxAge, has.Duplicates, has.AllowDirect = want.MaxAge, want.Duplicates, direct
+			handle, err = s.js.UpdateStream(ctx, has)
+		}
+	}
+	if err != nil {
+		return fmt.Errorf("prepare the stream %s: %w", s.name, err)
+	}
+	s.handle.Store(&handle)
+	return nil
+}
+
+func (s *stream) state(ctx context.Context) (jetstream.StreamState, error) {
+	info, err := s.get().Info(ctx)
+	if err != nil {
+		return jetstream.StreamState{}, err
+	}
+	// A server that is cut off from the others answers with what it last knew.
+	if info.Config.Replicas > 1 && (info.Cluster == nil || info.Cluster.Leader == "") {
+		return info.State, fmt.Errorf("the stream %s has no leader", s.name)
+	}
+	return info.State, nil
+}
+
+func (q *queue) Prepare(ctx context.Context, lives broker.Lives) error {
+	if err := q.checkConnection(); err != nil {
+		return err
+	}
+	// A lone leaf node has a cluster's name too, so only a refusal tells.
+	err := q.prepareWith(ctx, lives, cmp.Or(q.replicas, 3))
+	if q.replicas == 0 && codeOf(err) == notClustered {
+		return q.prepareWith(ctx, lives, 1)
+	}
+	return err
+}
+
+func (q *queue) prepareWith(ctx context.Context, lives broker.Lives, replicas int) error {
+	for name, t := range q.tables {
+		config := jetstream.StreamConfig{Subjects: []string{t.subject + "*"}, Replicas: replicas, MaxMsgsPerSubject: 1, MaxAge: lives[name]}
+		if err := t.prepare(ctx, config); err != nil {
+			return err
+		}
+	}
+	line := jetstream.StreamConfig{Subjects: []string{q.line.subject}, Replicas: replicas, Retention: jetstream.WorkQueuePolicy, Discard: jetstream.DiscardNew}
+	if err := q.line.prepare(ctx, line); err != nil {
+		return err
+	}
+	consumer, err := q.line.get().Consumer(ctx, "workers")
+	if errors.Is(err, jetstream.ErrConsumerNotFound) {
+		consumer, err = q.line.get().CreateConsumer(ctx, jetstream.ConsumerConfig{
+			Durable: "workers", AckPolicy: jetstream.AckExplicitPolicy, AckWait: ackWait, MaxAckPending: broker.MaxTaken, MaxWaiting: 10_000,
+		})
+	}
+	if err != nil {
+		return fmt.Errorf("prepare the consumer of %s: %w", q.line.name, err)
+	}
+	q.consumer.Store(&consumer)
+	return nil
+}
+
+func (q *queue) Backlog(ctx context.Context) (broker.Backlog, error) {
+	if err := q.checkConnection(); err != nil {
+		return broker.Backlog{}, err
+	}
+	info, err := (*q.consumer.Load()).Info(ctx)
+	if err != nil {
+		return broker.Backlog{}, err
+	}
+	q.delivered.Store(int64(info.Delivered.Stream))
+	state, err := q.line.state(ctx)
+	return broker.Backlog{Depth: int64(state.Msgs), Appended: int64(state.LastSeq)}, err
+}
+
+func (q *queue) Oldest(ctx context.Context) (time.Time, error) {
+	state, err := q.line.state(ctx)
+	if err != nil || state.Msgs == 0 {
+		return time.Time{}, err
+	}
+	return state.FirstTime, nil
+}
+
+func (q *queue) Append(ctx context.Context, data []byte) (broker.Position, error) {
+	ack, err := q.js.Publish(ctx, q.line.subject, data)
+	// An operator may have given the stream a limit.
+	if code := codeOf(err); code == accountFull || code == serverFull || code == storeFailed && strings.Contains(err.Error(), "maximum") {
+		return broker.Position{}, fmt.Errorf("%w: %w", broker.ErrFull, err)
+	} else if err != nil {
+		return broker.Position{}, err
+	}
+	return broker.Position{Offset: int64(ack.Sequence)}, nil
+}
+
+// Holds reads nothing ahead of the receivers, since that would bring the whole backlog into memory.
+func (q *queue) Holds(ctx context.Context, at broker.Position) (bool, error) {
+	if at.Offset > q.delivered.Load() {
+		return true, nil
+	}
+	entry, err := entryOf(q.line.get().GetMsg(ctx, uint64(at.Offset)))
+	return entry.Value != nil, err
+}
+
+func (q *queue) Read(ctx context.Context, at broker.Position) ([]byte, error) {
+	entry, err := entryOf(q.line.get().GetMsg(ctx, uint64(at.Offset)))
+	if err != nil || entry.Value != nil {
+		return entry.Value, err
+	}
+	state, err := q.line.state(ctx)
+	if err == nil && at.Offset > int64(state.LastSeq) {
+		err = broker.ErrPastEnd
+	}
+	return nil, err
+}
+
+func (q *queue) Table(name broker.TableName) broker.Table { return q.tables[name] }
+
+func (q *queue) Sync(context.Context, ...broker.TableName) error { return nil }
+
+func (q *queue) IsShared() bool { return true }
+
+func (q *queue) Close() {}

@@ -1,0 +1,182 @@
+package jobs
+
+import (
+	"context"
+	"fmt"
+	"math/rand/v2"
+	"runtime/debug"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/weirhq/weir/internal/base/sleep"
+	"github.com/weirhq/weir/internal/queue/broker"
+)
+
+const (
+	// markAfter spares a quick job the write that tells other processes that it runs.
+	markAfter = 100 * time.Millisecond
+	maxHold   = time.Hour
+	maxFault  = 500
+	// rest is how long a worker starts nothing after an attempt that could not be made.
+	rest = 100 * time.Millisecond
+)
+
+// attempt runs a job alone for its last attempt, so that none dies of another's fault.
+func (w *worker) attempt(batch []*taken) {
+	var together []*taken
+	var calls [][]*taken
+	for _, t := range batch {
+		if t.failed.attempts > 0 && int(t.failed.attempts)+1 >= w.Attempts {
+			calls = append(calls, []*taken{t})
+		} else {
+			together = append(together, t)
+		}
+	}
+	for _, some := range append(calls, together) {
+		if w.isHeld() {
+			giveBack(some)
+		} else if some = slices.DeleteFunc(some, func(t *taken) bool { return !w.isToRun(t) }); len(some) > 0 {
+			w.call(some)
+		}
+	}
+}
+
+func (w *worker) call(batch []*taken) {
+	list, until := make([]Job, len(batch)), time.Now().Add(w.Timeout)
+	for i, t := range batch {
+		// A job that is stored twice for one request has one key, and a later request with other content another.
+		key := digestOf(t.key[:], t.content[:])
+		if !t.isKeyed() {
+			key = digestOf(t.token[:])
+		}
+		list[i] = Job{key.String(), t.body, int(t.failed.attempts) + 1, t.accepted}
+		w.running.Store(t.token, list[i].Attempt)
+	}
+	ctx, cancel := context.WithDeadline(w.lasting, until)
+	defer cancel()
+	defer time.AfterFunc(markAfter, func() { w.markRunning(ctx, batch, until) }).Stop()
+	outcomes := w.handle(ctx, list)
+	for i := range outcomes {
+		outcome := &outcomes[i]
+		outcome.RetryAfter = min(outcome.RetryAfter, maxHold)
+		if outcome.Err != nil && w.lasting.Err() != nil {
+			outcome.IsUntried = true // the worker's end is not the job's fault
+		}
+		if outcome.IsUntried && outcome.RetryAfter <= 0 {
+			w.restUntil.Store(time.Now().Add(rest).UnixMilli())
+		}
+	}
+	if wait := w.refusals.record(batch, outcomes, w.view.Load().pauseRevision, time.Now()); wait > 0 {
+		w.hold(w.lasting, wait)
+	}
+	for i, outcome := range outcomes {
+		w.settle(batch[i], func() { w.conclude(batch[i], outcome) })
+	}
+}
+
+func (w *worker) markRunning(ctx context.Context, batch []*taken, until time.Time) {
+	for _, t := range batch {
+		if ctx.Err() == nil && w.settings.Load().Keep > 0 {
+			// Without it, the job only looks queued.
+			_ = w.putNote(ctx, broker.Results, runningKey+t.token.String(), note{state: Running, round: t.round, attempts: t.failed.attempts + 1, time: until})
+		}
+	}
+}
+
+func (w *worker) handle(ctx context.Context, list []Job) (outcomes []Outcome) {
+	defer func() {
+		if cause := recover(); cause != nil {
+			w.report(fmt.Errorf("a job's handler panicked: %v\n%s", cause, debug.Stack()))
+			outcomes = make([]Outcome, len(list))
+			for i := range outcomes {
+				outcomes[i].Err = fmt.Errorf("panic: %v", cause)
+			}
+		}
+	}()
+	return w.Handle(ctx, list)
+}
+
+// settle waits for room, so that no more jobs start than can have their outcome stored.
+func (w *worker) settle(t *taken, conclude func()) {
+	w.settling <- struct{}{}
+	w.busy.Go(func() {
+		conclude()
+		w.running.CompareAndDelete(t.token, int(t.failed.attempts)+1)
+		<-w.settling
+	})
+}
+
+func (w *worker) conclude(t *taken, o Outcome) {
+	n := note{state: Done, round: t.round, attempts: t.failed.attempts + 1, data: o.Answer}
+	if len(o.Answer) > MaxBody {
+		w.report(fmt.Errorf("an answer of %d bytes is not kept, since the most is %d", len(o.Answer), MaxBody))
+		n.data = nil
+	}
+	if o.Err != nil {
+		n.fault = o.Err.Error()
+		n.fault = strings.ToValidUTF8(n.fault[:min(len(n.fault), maxFault)], "")
+	}
+	switch {
+	case o.IsUntried:
+		w.running.Delete(t.token)
+		t.Retry(max(o.RetryAfter, 0))
+	case o.Err == nil:
+		w.finish(t, n)
+	case o.IsPermanent || int(n.attempts) >= w.Attempts:
+		n.state, n.reason = Dead, Failed
+		w.finish(t, n)
+	default:
+		wait := min(max(w.backoff(n.attempts), o.RetryAfter), time.Until(t.deadline))
+		n.state, n.time, n.data = Queued, time.Now().Add(wait), nil
+		w.persist(broker.Keys, failedKey+t.token.String(), n)
+		t.Retry(max(time.Until(n.time), 0))
+	}
+}
+
+// backoff doubles with each failure, less a random part of up to half.
+func (w *worker) backoff(failures int64) time.Duration {
+	wait := w.Backoff
+	for ; failures > 1 && wait < w.MaxBackoff; failures-- {
+		wait += min(wait, w.MaxBackoff-wait)
+	}
+	return wait - rand.N(wait/2+1)
+}
+
+// finish acknowledges last, so that a crash repeats a job and never loses it.
+func (w *worker) finish(t *taken, n note) {
+	n.round, n.time = t.round, time.Now()
+	death := n
+	if n.state == Dead {
+		death.data = t.encode()
+	}
+	isStored := (n.state != Dead || w.persist(broker.Dead, t.token.String(), death)) &&
+		(w.settings.Load().Keep < 0 || w.persist(broker.Results, finalKey+t.token.String(), n))
+	if !isStored {
+		t.Retry(0)
+		return
+	}
+	if w.ack(t); n.state == Dead && w.OnDead != nil {
+		w.OnDead(n.status())
+	}
+}
+
+func (w *worker) ack(t *taken) {
+	t.Ack()
+	w.gauge.noteSettled()
+}
+
+// persist stores and syncs a note, and tries until the worker's end.
+func (w *worker) persist(table broker.TableName, key string, n note) bool {
+	for {
+		err := w.use(w.lasting, func(ctx context.Context, _ *view) error { return w.putSynced(ctx, table, key, n) })
+		if err == nil {
+			return true
+		} else if w.view.Load().err == nil {
+			w.report(err)
+		}
+		if sleep.For(w.lasting, lookEvery) != nil {
+			return false
+		}
+	}
+}

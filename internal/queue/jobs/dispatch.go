@@ -1,0 +1,160 @@
+package jobs
+
+import (
+	"time"
+
+	"github.com/weirhq/weir/internal/base/sleep"
+)
+
+// turnsAtOnce is the time for which turns are taken in one call to the store.
+const turnsAtOnce = 20 * time.Millisecond
+
+// call is a batch and its permit.
+type call struct {
+	batch  []*taken
+	permit *permit
+}
+
+// dispatch gives each batch a permit and then a turn, until the worker stops.
+func (w *worker) dispatch() {
+	for trimmed := time.Now(); w.stopping.Err() == nil; {
+		if time.Since(trimmed) > permitTurn/4 {
+			w.pacer.trim(false)
+			trimmed = time.Now()
+		}
+		if w.isHeld() {
+			w.handBack(nil)
+			w.pacer.trim(true)
+			_ = sleep.For(w.stopping, tick) // the loop sees the end
+		} else if calls := w.gather(); calls != nil {
+			w.start(calls)
+		}
+	}
+}
+
+// gather waits for one call, and adds those that need no wait.
+func (w *worker) gather() (calls []call) {
+	first := call{batch: w.nextBatch(tick, w.BatchWait)}
+	if first.batch == nil {
+		w.pacer.trim(true)
+		return nil
+	}
+	for first.permit == nil {
+		if w.isHeld() {
+			w.handBack(first.batch)
+			return nil
+		}
+		first.permit = w.pacer.awaitPermit(w.stopping)
+	}
+	calls = append(calls, first)
+	for w.pacer.interval > 0 && time.Duration((len(calls)+1)*w.BatchSize) <= turnsAtOnce/w.pacer.interval && len(w.ready) >= w.BatchSize {
+		next := call{permit: w.pacer.tryPermit(w.stopping)}
+		if next.permit == nil {
+			break
+		}
+		if next.batch = w.nextBatch(0, 0); next.batch == nil {
+			w.pacer.release(next.permit)
+			break
+		}
+		calls = append(calls, next)
+	}
+	return calls
+}
+
+// nextBatch waits so long for a first job, and so much longer for the rest.
+func (w *worker) nextBatch(forFirst, forRest time.Duration) (batch []*taken) {
+	for until := time.Now().Add(forFirst); len(batch) < w.BatchSize; {
+		t := w.nextReady(min(time.Until(until), tick))
+		switch {
+		case t == nil && !time.Now().Before(until):
+			return batch
+		case t != nil && w.isToRun(t):
+			if batch = append(batch, t); len(batch) == 1 {
+				until = time.Now().Add(forRest)
+			}
+			// Half of the time that a job has left is for its permit and its turn.
+			if half := time.Until(t.deadline) / 2; half < time.Until(until) {
+				until = time.Now().Add(half)
+			}
+		case w.isHeld(), batch != nil && !time.Now().Before(until):
+			return batch
+		}
+	}
+	return batch
+}
+
+func (w *worker) nextReady(wait time.Duration) (t *taken) {
+	if len(w.ready) > 0 {
+		t = <-w.ready
+	} else if wait > 0 {
+		select {
+		case t = <-w.ready:
+		case <-time.After(wait):
+		}
+	}
+	if t != nil && len(w.ready) <= w.prefetch {
+		select {
+		case w.drained <- struct{}{}:
+		default:
+		}
+	}
+	return t
+}
+
+func (w *worker) start(calls []call) {
+	count := 0
+	for _, c := range calls {
+		count += len(c.batch)
+	}
+	turn := w.awaitTurn(count)
+	for _, c := range calls {
+		at := turn
+		w.calls.Add(1)
+		w.busy.Go(func() {
+			defer w.calls.Add(-1)
+			defer w.pacer.release(c.permit)
+			if at.IsZero() || sleep.For(w.stopping, time.Until(at)) != nil {
+				giveBack(c.batch)
+			} else {
+				w.attempt(c.batch)
+			}
+		})
+		if !turn.IsZero() {
+			turn = turn.Add(time.Duration(len(c.batch)) * w.pacer.interval)
+		}
+	}
+}
+
+// awaitTurn gives a zero time if the worker is held before then.
+func (w *worker) awaitTurn(count int) time.Time {
+	for next := time.Now(); !w.isHeld(); _ = sleep.For(w.stopping, min(time.Until(next), tick)) {
+		if time.Until(next) > 0 {
+			continue
+		}
+		turn, retryAfter := w.pacer.reserve(w.stopping, count)
+		if !turn.IsZero() {
+			return turn
+		}
+		next = time.Now().Add(min(retryAfter, time.Second))
+	}
+	return time.Time{}
+}
+
+// handBack leaves a batch, and all that is ready, to workers that are not held.
+func (w *worker) handBack(batch []*taken) {
+	for giveBack(batch); len(w.ready) > 0; {
+		t := <-w.ready
+		if t.screened != nil {
+			<-t.screened
+		}
+		if !t.isSettled {
+			t.Retry(0)
+		}
+	}
+}
+
+func giveBack(batch []*taken) {
+	for _, t := range batch {
+		t.Retry(0)
+	}
+}

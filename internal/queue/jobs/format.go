@@ -1,0 +1,250 @@
+package jobs
+
+import (
+	"bytes"
+	"crypto/cipher"
+	"crypto/sha256"
+	"encoding/base32"
+	"encoding/binary"
+	"errors"
+	"strings"
+	"time"
+
+	"github.com/weirhq/weir/internal/base/binenc"
+	"github.com/weirhq/weir/internal/queue/broker"
+)
+
+// This file says what is stored, so a change here needs a new format. Each value starts with it.
+// An optional field at the end of a value needs none, since readers pass over what they do not know.
+const format = 1
+
+// A key is one of these, and then a token or a caller's key.
+const (
+	// In Results.
+	finalKey, runningKey, reservedKey = "f", "r", "p"
+	// In Keys, which outlasts any job.
+	claimKey, failedKey, movedKey, holdKey, servedKey = "c", "a", "m", "hold", "served"
+	// In Marks.
+	secretKey, pauseKey, labelKey, scopeKey = "secret", "pause", "label", "scope"
+)
+
+var (
+	errFormat = errors.New("the broker has a value that this release cannot read")
+	letters   = base32.NewEncoding("abcdefghijklmnopqrstuvwxyz234567").WithPadding(base32.NoPadding)
+)
+
+// token is random, and stays a job's through every redrive.
+type token [16]byte
+
+func (t token) String() string { return letters.EncodeToString(t[:]) }
+
+func digestOf(parts ...[]byte) (t token) {
+	h := sha256.New()
+	for _, part := range parts {
+		h.Write(binenc.Ints(nil, int64(len(part))))
+		h.Write(part)
+	}
+	return token(h.Sum(nil))
+}
+
+// ref finds a job with no index, so that a backlog takes no memory.
+type ref struct {
+	token token
+	at    broker.Position
+}
+
+// seal hides the position, which would tell how many jobs there have been, and makes a wrong id plain without asking the broker.
+func (r ref) seal(secret cipher.AEAD) string {
+	position := binary.BigEndian.AppendUint64(nil, uint64(r.at.Partition)<<52|uint64(r.at.Offset))
+	return letters.EncodeToString(secret.Seal(bytes.Clone(r.token[:]), r.token[:], position, nil))
+}
+
+func unseal(secret cipher.AEAD, id string) (r ref, ok bool) {
+	if len(id) != 64 || strings.ContainsAny(id, "\r\n") {
+		return r, false
+	}
+	sealed, err := letters.DecodeString(id)
+	if err != nil {
+		return r, false
+	}
+	r.token = token(sealed)
+	position, err := secret.Open(nil, r.token[:], sealed[len(r.token):], nil)
+	if err != nil {
+		return r, false
+	}
+	n := binary.BigEndian.Uint64(position)
+	r.at = broker.Position{Partition: int32(n >> 52), Offset: int64(n & (1<<52 - 1))}
+	return r, true
+}
+
+func (r ref) appendTo(b []byte) []byte {
+	return binenc.Text(binenc.Ints(b, int64(r.at.Partition), r.at.Offset), r.token[:])
+}
+
+type reader struct{ *binenc.Reader }
+
+// decode runs read on a value of this format.
+func decode(value []byte, read func(reader)) error {
+	r := reader{binenc.NewReader(value)}
+	if r.Int() != format {
+		return errFormat
+	}
+	if read(r); r.Failed() {
+		return errFormat
+	}
+	return nil
+}
+
+func (r reader) token() (t token) {
+	copy(t[:], r.Text())
+	return t
+}
+
+func (r reader) ref() ref {
+	at := broker.Position{Partition: int32(r.Int()), Offset: r.Int()}
+	return ref{r.token(), at}
+}
+
+func (r reader) time() time.Time { return time.UnixMilli(r.Int()).UTC() }
+
+// record is a job in the line.
+type record struct {
+	// ref is where it was first put. That is not stored in round 0.
+	ref
+	// round counts its redrives and its moves.
+	round              int64
+	accepted, deadline time.Time
+	// key and content are digests, and zero without an idempotency key.
+	key, content token
+	body         []byte
+	// caller is optional.
+	caller callerTag
+	// moved is when it was last moved to the tail. It is optional, and only a job with a caller has it.
+	moved time.Time
+}
+
+// callerTag groups the jobs of one caller, and is zero if that is not known. It has only 16 bits,
+// so that it cannot confirm a guess at the credential that it was made from.
+type callerTag int64
+
+func tagOf(caller string) callerTag {
+	if caller == "" {
+		return 0
+	}
+	digest := digestOf([]byte(caller))
+	return 1 + callerTag(binary.BigEndian.Uint16(digest[:]))
+}
+
+func (j *record) isKeyed() bool { return j.key != token{} }
+
+func (j *record) encode() []byte {
+	b := j.appendTo(binenc.Ints(make([]byte, 0, 96+len(j.body)), format, j.round, j.accepted.UnixMilli(), j.deadline.UnixMilli()))
+	size := 0
+	if j.isKeyed() {
+		size = len(j.key)
+	}
+	b = binenc.Text(binenc.Text(binenc.Text(b, j.key[:size]), j.content[:size]), j.body)
+	if j.caller != 0 {
+		b = binenc.Ints(b, int64(j.caller))
+		if !j.moved.IsZero() {
+			b = binenc.Ints(b, j.moved.UnixMilli())
+		}
+	}
+	return b
+}
+
+func decodeRecord(value []byte) (j record, err error) {
+	err = decode(value, func(r reader) {
+		j.round, j.accepted, j.deadline, j.ref = r.Int(), r.time(), r.time(), r.ref()
+		j.key, j.content, j.body = r.token(), r.token(), r.Text()
+		if r.More() {
+			j.caller = callerTag(r.Int())
+		}
+		if r.More() {
+			j.moved = r.time()
+		}
+	})
+	return j, err
+}
+
+// claim gives an idempotency key to a job.
+type claim struct {
+	ref
+	content  token
+	accepted time.Time
+	// keep is how long results were kept when it was made.
+	keep time.Duration
+	// isExact is optional. It is false in a claim that may have been made under Once.BroaderCaller.
+	isExact bool
+}
+
+func (c claim) encode() []byte {
+	b := binenc.Ints(binenc.Text(c.appendTo(binenc.Ints(nil, format, c.accepted.UnixMilli())), c.content[:]), c.keep.Milliseconds())
+	if c.isExact {
+		b = binenc.Ints(b, 1)
+	}
+	return b
+}
+
+func decodeClaim(value []byte) (c claim, err error) {
+	err = decode(value, func(r reader) {
+		c.accepted, c.ref, c.content, c.keep = r.time(), r.ref(), r.token(), time.Duration(r.Int())*time.Millisecond
+		c.isExact = r.More() && r.Int() == 1
+	})
+	return c, err
+}
+
+// note is what is known of a job, or of a queue. Its state is empty if there is none.
+type note struct {
+	state           State
+	round, attempts int64
+	// time is when the job ended, when its next attempt is due, or when the one that runs is given up.
+	time          time.Time
+	reason, fault string
+	// at is where a redrive or a move has put it.
+	at broker.Position
+	// data is an answer, or in the list of the dead the job's record.
+	data []byte
+}
+
+func (n note) encode() []byte {
+	b := binenc.Ints(make([]byte, 0, 64+len(n.data)), format, n.round, n.attempts, n.time.UnixMilli(), int64(n.at.Partition), n.at.Offset)
+	return binenc.Text(binenc.Text(binenc.Text(binenc.Text(b, string(n.state)), n.reason), n.fault), n.data)
+}
+
+func decodeNote(value []byte) (n note, err error) {
+	if value == nil {
+		return n, nil
+	}
+	err = decode(value, func(r reader) {
+		n.round, n.attempts, n.time, n.at = r.Int(), r.Int(), r.time(), broker.Position{Partition: int32(r.Int()), Offset: r.Int()}
+		n.state, n.reason, n.fault, n.data = State(r.Text()), string(r.Text()), string(r.Text()), r.Text()
+	})
+	return n, err
+}
+
+// Pause says who paused a queue.
+type Pause struct {
+	By     string    `json:"by"`
+	Reason string    `json:"reason"`
+	Since  time.Time `json:"since"`
+}
+
+func (p *Pause) encode() []byte {
+	if p == nil {
+		return binenc.Ints(nil, format)
+	}
+	return binenc.Text(binenc.Text(binenc.Ints(nil, format, p.Since.UnixMilli()), p.By), p.Reason)
+}
+
+func decodePause(value []byte) (p *Pause, err error) {
+	if value == nil {
+		return nil, nil
+	}
+	err = decode(value, func(r reader) {
+		if r.More() {
+			p = &Pause{Since: r.time(), By: string(r.Text()), Reason: string(r.Text())}
+		}
+	})
+	return p, err
+}

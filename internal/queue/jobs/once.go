@@ -1,0 +1,224 @@
+package jobs
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"time"
+
+	"github.com/weirhq/weir/internal/base/sleep"
+	"github.com/weirhq/weir/internal/queue/broker"
+)
+
+// Once makes a repeat give the job that the first call made.
+type Once struct {
+	Caller, Key string
+	// Content must be the same in a repeat.
+	Content []byte
+	// BroaderCaller is the caller under which an earlier release may have stored the key. It is
+	// empty if that is Caller.
+	BroaderCaller string
+}
+
+// lookup has the digests of a Once. broaderKey is zero without a BroaderCaller.
+type lookup struct{ key, broaderKey, content token }
+
+func (q *Queue) lookupOf(once *Once) lookup {
+	keyOf := func(caller string) token { return digestOf([]byte(q.name), []byte(caller), []byte(once.Key)) }
+	l := lookup{key: keyOf(once.Caller), content: digestOf(once.Content)}
+	if once.BroaderCaller != "" {
+		l.broaderKey = keyOf(once.BroaderCaller)
+	}
+	return l
+}
+
+// enqueueOnce lets concurrent calls with one key share one write, so that repeats take no room.
+func (q *Queue) enqueueOnce(ctx context.Context, j *record, once *Once) (id string, isRepeat bool, err error) {
+	if err := ctx.Err(); err != nil {
+		return "", false, err
+	}
+	l, own := q.lookupOf(once), j.token
+	// The write outlasts a caller that gives up, who might otherwise leave a job without its key.
+	j.key, j.content, j.body = l.key, l.content, bytes.Clone(j.body)
+	written := q.writes.DoChan(string(l.key[:]), func() (any, error) {
+		var owner claim
+		err := q.use(context.WithoutCancel(ctx), func(ctx context.Context, v *view) (err error) {
+			if owner, err = q.storeOnce(ctx, v, j, l); err != nil {
+				return err
+			}
+			// A repeat syncs too, since it may have read a claim that is not yet on the disk.
+			return q.line.Sync(ctx, broker.Keys)
+		})
+		return owner, err
+	})
+	select {
+	case <-ctx.Done():
+		return "", false, ctx.Err()
+	case result := <-written:
+		owner := result.Val.(claim)
+		if result.Err != nil {
+			return "", false, result.Err
+		}
+		if owner.content != l.content {
+			return "", false, ErrKeyReused
+		}
+		return owner.seal(q.view.Load().secret), owner.token != own, nil
+	}
+}
+
+// Find returns the id of the job that has the key. It returns ErrNotFound if none has, and
+// ErrKeyReused if that job has other content.
+func (q *Queue) Find(ctx context.Context, once *Once) (id string, err error) {
+	return q.findBefore(ctx, once, time.Time{})
+}
+
+// findBefore passes over a job that was accepted after the end, unless that is zero.
+func (q *Queue) findBefore(ctx context.Context, once *Once, end time.Time) (id string, err error) {
+	l := q.lookupOf(once)
+	err = q.use(ctx, func(ctx context.Context, v *view) error {
+		owner, isFound, err := q.findOwner(ctx, v, l)
+		if err != nil {
+			return err
+		}
+		if !isFound || !end.IsZero() && owner.accepted.After(end) {
+			return ErrNotFound
+		}
+		if owner.content != l.content {
+			return ErrKeyReused
+		}
+		id = owner.seal(v.secret)
+		return q.line.Sync(ctx, broker.Keys)
+	})
+	return id, err
+}
+
+// storeOnce appends before it claims the key, so that no claim names a job that is not there.
+// If two jobs are appended for one key after all, a worker drops the one whose claim lost.
+func (q *Queue) storeOnce(ctx context.Context, v *view, j *record, l lookup) (claim, error) {
+	for {
+		owner, isFound, err := q.findOwner(ctx, v, l)
+		if err != nil || isFound {
+			return owner, err
+		}
+		isReserved, err := q.reserve(ctx, j)
+		if err != nil {
+			return claim{}, err
+		}
+		if isReserved {
+			break
+		}
+		if err := sleep.For(ctx, reservationPoll); err != nil {
+			return claim{}, err
+		}
+	}
+	// The job's time comes after the lookup, so that it is a whole life apart from one whose key had expired.
+	if err := q.appendNew(ctx, j); err != nil {
+		return claim{}, err
+	}
+	return q.claim(ctx, j)
+}
+
+const (
+	// reservationTime is how long other processes wait for the one that stores a key's job.
+	reservationTime = 3 * time.Second
+	reservationPoll = 10 * time.Millisecond
+)
+
+// reserve reports whether this process is the one to append the key's job. It only spares the line
+// the repeats: the claim decides which job runs.
+func (q *Queue) reserve(ctx context.Context, j *record) (bool, error) {
+	if !q.line.IsShared() {
+		return true, nil
+	}
+	table, key := q.line.Table(broker.Results), reservedKey+j.key.String()
+	// A full queue writes nothing for the requests that it refuses. Another process may be storing this one.
+	if full := q.checkRoom(ctx, q.gauge.hasRoom); full != nil {
+		other, err := q.note(ctx, broker.Results, key)
+		if err != nil || isCurrent(other) {
+			return false, err
+		}
+		return false, full
+	}
+	own := note{state: Queued, time: time.Now().Add(reservationTime), data: j.token[:]}.encode()
+	value, err := table.Claim(ctx, key, own)
+	if err != nil || bytes.Equal(value, own) {
+		return err == nil, err
+	}
+	other, err := decodeNote(value)
+	if err != nil || isCurrent(other) {
+		return false, err
+	}
+	// Its process has failed, so the key is freed for the next try.
+	entry, err := table.Get(ctx, key)
+	if err != nil || !bytes.Equal(entry.Value, value) {
+		return false, err
+	}
+	return false, table.Delete(ctx, key, entry.Revision)
+}
+
+// isCurrent is false for a reservation that has ended, or that a clock far ahead has made.
+func isCurrent(reservation note) bool {
+	left := time.Until(reservation.time)
+	return left > 0 && left < callTimeout
+}
+
+// findOwner returns the claim on a key, and frees a key whose job a power cut has taken.
+func (q *Queue) findOwner(ctx context.Context, v *view, l lookup) (owner claim, isFound bool, err error) {
+	key := l.key
+	owner, revision, err := q.ownerOf(ctx, key)
+	if err == nil && revision == 0 && l.broaderKey != (token{}) {
+		key = l.broaderKey
+		owner, revision, err = q.ownerOf(ctx, key)
+		if owner.isExact || owner.content != l.content {
+			revision = 0 // it is another caller's
+		}
+	}
+	if err != nil || revision == 0 {
+		return claim{}, false, err
+	}
+	isLost, err := q.isLost(ctx, v, owner)
+	if err != nil || !isLost {
+		return owner, err == nil, err
+	}
+	return claim{}, false, q.line.Table(broker.Keys).Delete(ctx, claimKey+key.String(), revision)
+}
+
+// isLost finds a claim that a power cut has kept without its job.
+func (q *Queue) isLost(ctx context.Context, v *view, owner claim) (bool, error) {
+	if owner.accepted.After(v.since) {
+		return false, nil
+	}
+	data, err := q.line.Read(ctx, owner.at)
+	switch j, unread := decodeRecord(data); {
+	case errors.Is(err, broker.ErrPastEnd):
+	case err != nil || data != nil && (unread != nil || j.token == owner.token):
+		return false, err
+	case data == nil && time.Since(owner.accepted) > min(owner.keep, q.settings.Load().Keep):
+		return false, nil // it may have ended, and its result expired
+	}
+	final, err := q.note(ctx, broker.Results, finalKey+owner.token.String())
+	if err != nil || final.state != "" {
+		return false, err
+	}
+	moved, err := q.note(ctx, broker.Keys, movedKey+owner.token.String())
+	return moved.state == "", err
+}
+
+// ownerOf gives revision 0 if the key is free.
+func (q *Queue) ownerOf(ctx context.Context, key token) (owner claim, revision int64, err error) {
+	entry, err := q.line.Table(broker.Keys).Get(ctx, claimKey+key.String())
+	if err != nil || entry.Value == nil {
+		return owner, 0, err
+	}
+	owner, err = decodeClaim(entry.Value)
+	return owner, entry.Revision, err
+}
+
+func (q *Queue) claim(ctx context.Context, j *record) (owner claim, err error) {
+	own := claim{ref: j.ref, content: j.content, accepted: j.accepted, keep: q.settings.Load().Keep, isExact: true}
+	value, err := q.line.Table(broker.Keys).Claim(ctx, claimKey+j.key.String(), own.encode())
+	if err != nil {
+		return owner, err
+	}
+	return decodeClaim(value)
+}

@@ -1,0 +1,123 @@
+package jobs
+
+import (
+	"context"
+	"fmt"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/weirhq/weir/internal/base/sleep"
+	"github.com/weirhq/weir/internal/queue/broker"
+)
+
+// A job whose caller is held back is parked: the broker delivers it again after the wait. Parked
+// jobs count against broker.MaxTaken, so enough of them would stop every other caller. Past a share,
+// they are moved to the tail of the line instead, which lets the jobs behind them through.
+
+const (
+	// parkedShare is how many a process parks before it moves any. Processes that share a queue also
+	// share broker.MaxTaken, so each of them parks only sharedParkedShare.
+	parkedShare, sharedParkedShare = broker.MaxTaken * 3 / 4, broker.MaxTaken / 10
+	// moveInterval is the least time between two moves of one process.
+	moveInterval = 500 * time.Microsecond
+	// moveRest is the least time between two moves of one job. It outlasts a move, so that the notes
+	// of where a job is are written in order.
+	moveRest = callTimeout + time.Second
+	// One in scoutEvery of the jobs past the share is parked only for scoutWait, so that some room
+	// soon comes free when a new job has arrived behind them.
+	scoutEvery, scoutWait = 32, time.Second
+)
+
+// parking is what one process knows of a queue's held jobs. It is safe for concurrent use.
+type parking struct {
+	parked atomic.Int64
+	// arrived is when this process last added a job, or opened the queue, in Unix milliseconds.
+	arrived atomic.Int64
+
+	mu       sync.Mutex
+	nextMove time.Time
+}
+
+func (p *parking) noteArrival() { p.arrived.Store(time.Now().UnixMilli()) }
+
+// takeTurn returns how long the next move must wait.
+func (p *parking) takeTurn() time.Duration {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	wait := max(time.Until(p.nextMove), 0)
+	p.nextMove = time.Now().Add(wait + moveInterval)
+	return wait
+}
+
+// putOff settles a job whose caller must wait that long.
+func (w *worker) putOff(t *taken, wait time.Duration) {
+	// A move begins a new round, which would forget the job's failures.
+	if t.failed.attempts > 0 || !w.isCrowded() {
+		w.park(t, wait)
+		return
+	}
+	restLeft := moveRest - time.Since(t.moved)
+	switch {
+	case !w.mayBlockOthers(t) && t.token[0]%scoutEvery == 0:
+		w.park(t, min(wait, scoutWait))
+	case !w.mayBlockOthers(t):
+		w.park(t, wait)
+	case restLeft > 0:
+		w.park(t, min(wait, restLeft))
+	default:
+		w.settle(t, func() { w.moveToTail(t, wait) })
+	}
+}
+
+func (w *worker) park(t *taken, wait time.Duration) {
+	parked := &w.parking.parked
+	parked.Add(1)
+	time.AfterFunc(wait, func() { parked.Add(-1) })
+	t.Retry(wait)
+}
+
+// isCrowded reports whether parked jobs are on their way to filling broker.MaxTaken.
+func (w *worker) isCrowded() bool {
+	share := int64(parkedShare)
+	if w.IsShared() {
+		share = sharedParkedShare
+	}
+	depth, _ := w.gauge.read()
+	return depth > parkedShare && w.parking.parked.Load() >= share
+}
+
+// mayBlockOthers is false if no job has arrived since this one was moved, so that an idle queue
+// moves nothing. Arrivals at other processes are not seen, and are supposed once a minute.
+func (w *worker) mayBlockOthers(t *taken) bool {
+	return t.moved.UnixMilli() <= w.parking.arrived.Load() || w.IsShared() && time.Since(t.moved) > longestBackOff
+}
+
+// moveToTail keeps the job's id, key and deadline, and needs no room under MaxDepth. Each step is
+// synced before the next, so that a crash may repeat the job and never loses it.
+func (w *worker) moveToTail(t *taken, wait time.Duration) {
+	if sleep.For(w.stopping, w.parking.takeTurn()) != nil {
+		t.Retry(0)
+		return
+	}
+	next := t.record
+	next.round++
+	next.moved = time.Now()
+	err := w.use(w.lasting, func(ctx context.Context, _ *view) error {
+		at, err := w.line.Append(ctx, next.encode())
+		if err != nil {
+			return err
+		}
+		w.gauge.noteMoved()
+		if err := w.line.Sync(ctx); err != nil {
+			return err
+		}
+		return w.putSynced(ctx, broker.Keys, movedKey+t.token.String(), note{state: Queued, round: next.round, at: at})
+	})
+	if err != nil {
+		w.report(fmt.Errorf("move a held job to the end of the queue: %w", err))
+		w.park(t, wait)
+		return
+	}
+	t.Ack()
+}

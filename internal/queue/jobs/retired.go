@@ -1,0 +1,101 @@
+package jobs
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/weirhq/weir/internal/queue/broker"
+)
+
+// This file lets a process find and drain a queue that it was not configured with.
+
+const (
+	// AnnounceEvery is how often a process that serves a queue should call Announce.
+	AnnounceEvery = 2 * time.Second
+	announceLasts = 3 * AnnounceEvery
+)
+
+var errDeleted = errors.New("the queue has been deleted from the broker")
+
+// List returns the stored queues whose names begin with start, with settings that leave each as it is.
+func List(ctx context.Context, b broker.Broker, start string) (map[string]Settings, error) {
+	ctx, cancel := context.WithTimeout(ctx, callTimeout)
+	defer cancel()
+	stored, err := b.List(ctx, start)
+	queues := map[string]Settings{}
+	for name, lives := range stored {
+		deadline := max(lives[broker.Keys]-lives[broker.Results], 0)
+		queues[name] = Settings{Deadline: deadline, Keep: lives[broker.Results], DeadFor: lives[broker.Dead], IsRetired: true}
+	}
+	return queues, err
+}
+
+// prepareLine creates what is missing and stores the label, unless the queue is retired.
+func (q *Queue) prepareLine(ctx context.Context, settings *Settings) error {
+	if settings.IsRetired {
+		stored, err := q.broker.List(ctx, q.name)
+		if err != nil {
+			return err
+		}
+		lives, exists := stored[q.name]
+		if !exists {
+			return errDeleted
+		}
+		return q.line.Prepare(ctx, lives)
+	}
+	if err := q.line.Prepare(ctx, settings.lives()); err != nil || settings.Label == "" {
+		return err
+	}
+	label, err := q.note(ctx, broker.Marks, labelKey)
+	if err != nil || string(label.data) == settings.Label {
+		return err
+	}
+	return q.putNote(ctx, broker.Marks, labelKey, note{state: Queued, data: []byte(settings.Label)})
+}
+
+// Ready returns nil if the broker answered when it was last asked. It waits only for the first answer.
+func (q *Queue) Ready(ctx context.Context) error {
+	return q.use(ctx, func(context.Context, *view) error { return nil })
+}
+
+// IsShared reports whether other processes may be using the queue.
+func (q *Queue) IsShared() bool { return q.line.IsShared() }
+
+// Announce tells other processes, for a few seconds, that this one serves the queue.
+func (q *Queue) Announce(ctx context.Context) error {
+	if !q.IsShared() {
+		return nil
+	}
+	return q.use(ctx, func(ctx context.Context, _ *view) error {
+		return q.putNote(ctx, broker.Keys, servedKey, note{state: Running, time: time.Now().Add(announceLasts), data: []byte(q.id)})
+	})
+}
+
+// Survey is what a process needs to know of a queue that it has found.
+type Survey struct {
+	// Label is that of the last process to configure the queue. It may be empty.
+	Label string
+	// IsServed says that another process has announced lately that it serves the queue.
+	IsServed bool
+	// HasKeys is false if Find can find nothing.
+	HasKeys bool
+}
+
+// Survey asks the broker.
+func (q *Queue) Survey(ctx context.Context) (s Survey, err error) {
+	err = q.use(ctx, func(ctx context.Context, _ *view) error {
+		label, err := q.note(ctx, broker.Marks, labelKey)
+		if err != nil {
+			return err
+		}
+		served, err := q.note(ctx, broker.Keys, servedKey)
+		if err != nil {
+			return err
+		}
+		keys, err := q.line.Table(broker.Keys).Len(ctx)
+		s = Survey{Label: string(label.data), IsServed: string(served.data) != q.id && time.Now().Before(served.time), HasKeys: keys > 0}
+		return err
+	})
+	return s, err
+}

@@ -1,0 +1,49 @@
+package jobs
+
+import (
+	"context"
+	"time"
+
+	"github.com/weirhq/weir/internal/queue/broker"
+)
+
+// A queue's name may pass from one kind of job to another, while the keys of the first still hold.
+// This file remembers the scope that the queue had before, so that those keys can be found.
+
+// scopes has a queue's scope, the one before it, and the time of the change.
+type scopes struct {
+	current, former string
+	changed         time.Time
+}
+
+// storeScope records a change of the scope, and returns what is then stored.
+func (q *Queue) storeScope(ctx context.Context, settings *Settings) (scopes, error) {
+	if settings.Scope == "" || settings.IsRetired {
+		return scopes{}, nil
+	}
+	stored, err := q.note(ctx, broker.Marks, scopeKey)
+	if err == nil && string(stored.data) != settings.Scope {
+		stored = note{state: Queued, time: time.Now(), reason: string(stored.data), data: []byte(settings.Scope)}
+		err = q.putNote(ctx, broker.Marks, scopeKey, stored)
+	}
+	return scopes{current: settings.Scope, former: stored.reason, changed: stored.time}, err
+}
+
+// FindFormer is Find among the keys that were stored while the queue had that scope, before its
+// current one. It does not ask the broker if there can be none.
+func (q *Queue) FindFormer(ctx context.Context, scope string, once *Once) (id string, err error) {
+	if q.view.Load() == nil {
+		if err := q.Ready(ctx); err != nil {
+			return "", err
+		}
+	}
+	settings, known := q.settings.Load(), q.view.Load().scopes
+	if known.current != settings.Scope {
+		// The change has yet to be stored.
+		known = scopes{former: known.current, changed: time.Now()}
+	}
+	if known.former != scope || time.Since(known.changed) > settings.lives()[broker.Keys] {
+		return "", ErrNotFound
+	}
+	return q.findBefore(ctx, once, known.changed)
+}

@@ -1,0 +1,85 @@
+package drill
+
+import (
+	"context"
+	"net"
+	"net/http"
+	"slices"
+	"time"
+
+	"github.com/weirhq/weir/internal/api/client"
+	"github.com/weirhq/weir/internal/base/sleep"
+	"github.com/weirhq/weir/internal/frontend/httpapi"
+	"github.com/weirhq/weir/internal/limit/engine"
+	"github.com/weirhq/weir/internal/limit/store/redis"
+)
+
+// patience is how long an answer, or a recovery, may take before it counts as none.
+const patience = 15 * time.Second
+
+// fleet is nodes that serve HTTP on loopback, each with its own connection to Redis.
+type fleet struct {
+	clients []*client.Client
+	closers []func()
+	// versions is nil unless the nodes follow a control plane.
+	versions *rollback
+}
+
+func (f *fleet) start(ctx context.Context, o *Options, url, namespace string) error {
+	for range o.Nodes {
+		counters, err := redis.Open(redis.Options{URL: url, Namespace: namespace, Timeout: o.StoreTimeout})
+		if err != nil {
+			return err
+		}
+		e, stop, err := f.startEngine(ctx, engine.Options{Store: counters, Policy: o.Policy, Fleet: engine.Fleet{Nodes: o.Nodes, Ramp: engine.DefaultRamp}})
+		server := &http.Server{Handler: httpapi.New(httpapi.Options{Engine: e}), ReadHeaderTimeout: patience}
+		f.closers = append(f.closers, func() {
+			_ = server.Close()
+			stop()
+			_ = counters.Close()
+		})
+		if err != nil {
+			return err
+		}
+		listener, err := net.Listen("tcp", "127.0.0.1:0")
+		if err != nil {
+			return err
+		}
+		go func() { _ = server.Serve(listener) }() // a node that stops leaves calls unanswered, which are counted
+		c, err := client.New(client.Options{Nodes: []string{"http://" + listener.Addr().String()}, Timeout: o.StoreTimeout + patience})
+		if err != nil {
+			return err
+		}
+		f.clients, f.closers = append(f.clients, c), append(f.closers, c.Close)
+	}
+	return nil
+}
+
+func (f *fleet) startEngine(ctx context.Context, options engine.Options) (e *engine.Engine, stop func(), err error) {
+	if f.versions != nil {
+		return f.versions.startNode(ctx, options)
+	}
+	e = engine.New(options)
+	return e, e.Close, nil
+}
+
+// recovers reports whether every node comes to answer from the store.
+func (f *fleet) recovers(ctx context.Context, request engine.Request) bool {
+	ctx, cancel := context.WithTimeout(ctx, patience)
+	defer cancel()
+	request.Peek = true
+	for _, c := range f.clients {
+		for answer, err := c.Check(ctx, &request); err != nil || answer.Degraded; answer, err = c.Check(ctx, &request) {
+			if sleep.For(ctx, 20*time.Millisecond) != nil {
+				return false
+			}
+		}
+	}
+	return true
+}
+
+func (f *fleet) close() {
+	for _, end := range slices.Backward(f.closers) {
+		end()
+	}
+}

@@ -1,0 +1,83 @@
+package replay
+
+import (
+	"context"
+
+	"github.com/weirhq/weir/internal/tools/logfile"
+)
+
+const chunkSize = 1024
+
+// chunk carries ordered entries, and the lines skipped among them, from the
+// goroutine that reads to the one that decides.
+type chunk struct {
+	entries []logfile.Entry
+	logs    []string
+	values  []logfile.Value
+	skips   []Skip
+}
+
+// pipeline is the reading side.
+type pipeline struct {
+	filling     *chunk
+	full, spare chan *chunk
+}
+
+func newPipeline() *pipeline {
+	const inFlight = 8
+	p := &pipeline{filling: &chunk{}, full: make(chan *chunk, inFlight+2), spare: make(chan *chunk, inFlight+1)}
+	for range inFlight {
+		p.spare <- &chunk{}
+	}
+	return p
+}
+
+func (p *pipeline) add(ctx context.Context, log string, e *logfile.Entry) error {
+	c := p.filling
+	from := len(c.values)
+	c.values = append(c.values, e.Values...)
+	c.entries, c.logs = append(c.entries, logfile.Entry{Line: e.Line, Time: e.Time, Values: c.values[from:]}), append(c.logs, log)
+	return p.sendIfFull(ctx)
+}
+
+func (p *pipeline) skip(ctx context.Context, s Skip) error {
+	p.filling.skips = append(p.filling.skips, s)
+	return p.sendIfFull(ctx)
+}
+
+func (p *pipeline) sendIfFull(ctx context.Context) error {
+	if len(p.filling.entries)+len(p.filling.skips) < chunkSize {
+		return nil
+	}
+	p.full <- p.filling
+	select {
+	case c := <-p.spare:
+		p.filling, *c = c, chunk{c.entries[:0], c.logs[:0], c.values[:0], c.skips[:0]}
+	case <-ctx.Done():
+		p.filling = &chunk{}
+	}
+	return ctx.Err()
+}
+
+// run reads the streams on a goroutine of its own, and hands each chunk to take.
+// If take fails, that goroutine ends after the read that it is in.
+func (p *pipeline) run(ctx context.Context, streams []*stream, take func(*chunk) error) error {
+	ctx, stop := context.WithCancel(ctx)
+	defer stop()
+	for _, s := range streams {
+		s.skip = func(skipped Skip) error { return p.skip(ctx, skipped) }
+	}
+	var readErr error
+	go func() {
+		defer close(p.full)
+		readErr = merge(streams, func(s *stream, e *logfile.Entry) error { return p.add(ctx, s.name, e) })
+		p.full <- p.filling
+	}()
+	for c := range p.full {
+		if err := take(c); err != nil {
+			return err
+		}
+		p.spare <- c
+	}
+	return readErr
+}
