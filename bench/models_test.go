@@ -106,7 +106,7 @@ func BenchmarkFirstToken(b *testing.B) {
 	_, onRedis := startGateway(b, program, tokenPolicy, fmt.Sprintf(modelRoute, provider), "--store", testenv.StartRedis(b).URL())
 	_, plain := startGateway(b, program, "baseline: none", fmt.Sprintf(`{upstreams: {u: {url: %q}}, routes: [{upstream: u}]}`, provider))
 	names := []string{"memory", "redis", "unmetered"}
-	for name, text := range map[string]string{"prose": sample(b, "../docs/failures.md"), "code": sample(b, "../limiter.go"), "chinese": chinese} {
+	for name, text := range map[string]string{"prose": sample(b, "../docs/operations/failures.md"), "code": sample(b, "../limiter.go"), "chinese": chinese} {
 		b.Run(name, func(b *testing.B) {
 			for i, added := range addedTimes(b, chatBody(text, 4096), 1000, provider, inMemory, onRedis, plain) {
 				var times []time.Duration
@@ -124,7 +124,7 @@ func BenchmarkFirstToken(b *testing.B) {
 func BenchmarkPromptSize(b *testing.B) {
 	provider := startModel(b, briefly)
 	_, address := startGateway(b, buildWeir(b), tokenPolicy, fmt.Sprintf(modelRoute, provider))
-	for name, text := range map[string]string{"prose": sample(b, "../docs/failures.md"), "chinese": strings.Repeat(chinese, 20), "one-word": strings.Repeat("abcdefghij", 400)} {
+	for name, text := range map[string]string{"prose": sample(b, "../docs/operations/failures.md"), "chinese": strings.Repeat(chinese, 20), "one-word": strings.Repeat("abcdefghij", 400)} {
 		b.Run(name, func(b *testing.B) {
 			for _, kib := range []int{64, 512, 4096, 32_700} {
 				b.ReportMetric(median(addedTimes(b, chatBody(text, kib<<10), 7, provider, address)[0]), fmt.Sprintf("ms-at-%05dKiB", kib))
@@ -145,7 +145,7 @@ func BenchmarkOpenStreams(b *testing.B) {
 	node, address := startGateway(b, buildWeir(b), tokenPolicy, fmt.Sprintf(modelRoute, provider))
 	b.ReportMetric(residentMiB(b, node.Pid()), "MiB-at-0000k")
 	var callers sync.WaitGroup
-	body := chatBody(sample(b, "../docs/failures.md"), 64<<10)
+	body := chatBody(sample(b, "../docs/operations/failures.md"), 64<<10)
 	for range streams {
 		callers.Go(func() { firstToken(b, "http://"+address, body, func() { tokens.Add(1) }) })
 		time.Sleep(2 * time.Millisecond)

@@ -18,7 +18,7 @@ import (
 
 // startRedisWithACL gives the URL of a user with the rules that the docs give.
 func startRedisWithACL(t *testing.T) (*testenv.Redis, string) {
-	page, _ := os.ReadFile("../docs/cache.md")
+	page, _ := os.ReadFile("../docs/go/cache.md")
 	redis := testenv.StartRedis(t)
 	redis.Do(t, append([]string{"ACL", "SETUSER", "app", "on", ">secret"}, strings.Fields(string(regexp.MustCompile(`(?m)^~weir.*`).Find(page)))...)...)
 	return redis, "redis://app:secret@" + redis.Address

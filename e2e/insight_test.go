@@ -292,7 +292,7 @@ routes:
 		}
 	}
 	run("", "check", "rules", testenv.File(t, "rules.yml", rules), "../deploy/prometheus/alerts.yml")
-	served, documented := healthy+p.metricsText(), readText(t, "../docs/metrics.md")
+	served, documented := healthy+p.metricsText(), readText(t, "../docs/operations/metrics.md")
 	for _, use := range regexp.MustCompile(`[^:](weir_\w+)`).FindAllStringSubmatch(rules+readText(t, "../deploy/prometheus/alerts.yml")+documented, -1) {
 		if name := use[1]; !regexp.MustCompile(`(?m)^(# TYPE )?`+name+`\b`).MatchString(served) && !strings.HasPrefix(name, "weir_region_") && name != "weir_envoy_" {
 			t.Errorf("no node serves %s", name)

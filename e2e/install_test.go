@@ -19,5 +19,5 @@ func TestInstall(t *testing.T) {
 	}
 	scenes := sections(t, "shell.txtar")
 	maps.Copy(scenes, sections(t, "install.txtar"))
-	runExamples(t, scenes["tools"], scenes, examplesOf(t, "../docs/install.md", "sh")[:buildingExamples])
+	runExamples(t, scenes["tools"], scenes, examplesOf(t, "../docs/start/install.md", "sh")[:buildingExamples])
 }

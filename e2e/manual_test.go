@@ -23,7 +23,7 @@ type example struct{ name, language, text string }
 var fenced = regexp.MustCompile("(?ms)^```(\\w*)\n(.*?)^```$")
 
 func manualPages(t *testing.T) []string {
-	return append(must(filepath.Glob("../README*.md"))(t), must(filepath.Glob("../docs/*.md"))(t)...)
+	return append(must(filepath.Glob("../README*.md"))(t), must(filepath.Glob("../docs/*/*.md"))(t)...)
 }
 
 func examplesOf(t *testing.T, page string, languages ...string) (all []example) {
@@ -73,7 +73,7 @@ func TestManualsFilesAreValid(t *testing.T) {
 	dir := t.TempDir()
 	writeBytes(t, filepath.Join(dir, "ids.txt"), []byte("7\n"))
 	writeBytes(t, filepath.Join(dir, "keys.csv"), []byte(readText(t, "../examples/llm/keys.csv")))
-	writeBytes(t, filepath.Join(dir, "customers.csv"), []byte(examplesOf(t, "../docs/attributes.md", "csv")[0].text))
+	writeBytes(t, filepath.Join(dir, "customers.csv"), []byte(examplesOf(t, "../docs/limits/attributes.md", "csv")[0].text))
 	for _, page := range manualPages(t) {
 		for _, e := range examplesOf(t, page, "yaml") {
 			switch file := wholeFile(e.text); {

@@ -216,14 +216,14 @@ func (l listing) addSchema(at string, schema *openapi3.SchemaRef) {
 // addMetrics reads the tables that another test holds a node's metrics to.
 func (l listing) addMetrics(t *testing.T) {
 	quoted := regexp.MustCompile("`([a-z_]+)`")
-	for line := range strings.Lines(readText(t, "../docs/metrics.md")) {
+	for line := range strings.Lines(readText(t, "../docs/operations/metrics.md")) {
 		if cells := strings.Split(line, "|"); strings.HasPrefix(line, "| `weir_") {
 			for _, name := range quoted.FindAllStringSubmatch(cells[1], -1) {
 				l.add("metric", name[1], strings.NewReplacer("`", "", ",", "").Replace(cells[2]))
 			}
 		}
 	}
-	for _, name := range regexp.MustCompile(`weir_envoy_\w+`).FindAllString(readText(t, "../docs/envoy.md"), -1) {
+	for _, name := range regexp.MustCompile(`weir_envoy_\w+`).FindAllString(readText(t, "../docs/frontends/envoy.md"), -1) {
 		l.add("metric", name)
 	}
 }

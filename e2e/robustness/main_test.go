@@ -1,5 +1,5 @@
 // Package robustness runs fleets of real processes through seeded schedules of faults, records every
-// call, and has an independent model check the record against docs/guarantees.md.
+// call, and has an independent model check the record against docs/internals/guarantees.md.
 //
 // The parts know little of each other. A workload (workload_*_test.go) makes calls and records them.
 // A step (faults_test.go, rollouts_test.go) disturbs the fleet, and episodes_test.go strings steps

@@ -7,7 +7,7 @@ import (
 	"github.com/weirhq/weir/e2e/robustness/history"
 )
 
-// finalStatuses are those besides 2xx that end a job, by docs/gateway-queue.md.
+// finalStatuses are those besides 2xx that end a job, by docs/gateway/gateway-queue.md.
 var finalStatuses = []int{
 	http.StatusNotModified, http.StatusBadRequest, http.StatusPaymentRequired, http.StatusConflict,
 	http.StatusGone, http.StatusPreconditionFailed, http.StatusUnprocessableEntity,

@@ -1,4 +1,4 @@
-// Package model checks a recorded history against docs/guarantees.md. It is written from the manual
+// Package model checks a recorded history against docs/internals/guarantees.md. It is written from the manual
 // and imports nothing of the product, so that it cannot share the product's mistakes.
 //
 // The model assumes nothing about speed. A call took effect at some moment between its start and its
@@ -20,7 +20,7 @@ import (
 // Rule names a guarantee.
 type Rule string
 
-// The rules. docs/development.md states each.
+// The rules. docs/internals/development.md states each.
 const (
 	ValidAnswer    Rule = "valid-answer"
 	Exact          Rule = "exact"

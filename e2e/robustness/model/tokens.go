@@ -34,7 +34,7 @@ func billedCalls(k *counter) []billedCall {
 }
 
 // checkModelBudget holds all that the provider billed a tenant to the budget and the bounds of
-// docs/gateway-llm.md and docs/budgets.md. Hanging up and a node's faults add only a prompt's error,
+// docs/gateway/gateway-llm.md and docs/limits/budgets.md. Hanging up and a node's faults add only a prompt's error,
 // since the call's reservation then stands.
 func checkModelBudget(c *checker, k *counter) {
 	var total float64

@@ -26,7 +26,7 @@ func TestExampleConfigFitsEnvoysSchema(t *testing.T) {
 	source, err := os.ReadFile("../../../examples/envoy/envoy.yaml")
 	r.must(err)
 	r.fitsSchema(source, &bootstrap.Bootstrap{})
-	page, err := os.ReadFile("../../../docs/envoy.md")
+	page, err := os.ReadFile("../../../docs/frontends/envoy.md")
 	r.must(err)
 	r.fitsSchema(regexp.MustCompile("(?s)```yaml\n(typed_per.*?)```").FindSubmatch(page)[1], &route.VirtualHost{})
 }

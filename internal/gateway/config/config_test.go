@@ -169,7 +169,7 @@ func TestTheDocsFirstFilesAreTheExamples(t *testing.T) {
 	t.Setenv("OPENAI_API_KEY", "k")
 	for dir, doc := range map[string]string{"gateway": "gateway.md", "llm": "gateway-llm.md"} {
 		example, _ := os.ReadFile("../../../examples/" + dir + "/gateway.yaml")
-		page, _ := os.ReadFile("../../../docs/" + doc)
+		page, _ := os.ReadFile("../../../docs/gateway/" + doc)
 		c, err := Parse("", example)
 		if err != nil || len(c.Warnings) > 0 || !strings.Contains(string(page), string(example)) {
 			t.Fatal(dir, c, err)

@@ -13,7 +13,7 @@ import (
 	"github.com/weirhq/weir/internal/testenv"
 )
 
-// aclRules are those that docs/stores.md gives.
+// aclRules are those that docs/operations/stores.md gives.
 const aclRules = "~weir:* +hello +ping +select +info +scan +dbsize +eval +evalsha +time +pexpire +unlink +@hash +@list +@sortedset"
 
 func TestTLSAndACLUser(t *testing.T) {

@@ -12,7 +12,7 @@ import (
 )
 
 // This file names what is stored, so a change here needs a new layoutVersion
-// and a migration. docs/stores.md describes the layout.
+// and a migration. docs/operations/stores.md describes the layout.
 const (
 	layoutVersion = "1"
 	// shardCount is the number of Cluster tags, and of hashes for each limit.

@@ -41,7 +41,7 @@ var (
 
 // Options configure a Store. Only URL is required.
 type Options struct {
-	// URL is one that docs/stores.md describes.
+	// URL is one that docs/operations/stores.md describes.
 	URL       string
 	Namespace string
 	// Timeout bounds every step, its time in the queue included.
