@@ -97,7 +97,8 @@ func (l *Limiter) askNode(ctx context.Context, r *engine.Request) (Decision, err
 			d.Release()
 			return Decision{}, ctx.Err()
 		}
-		if d.Delay = 0; d.Allowed {
+		d.Delay = 0
+		if d.Allowed {
 			return d, nil
 		}
 	}
@@ -115,7 +116,8 @@ func (l *Limiter) askOnce(ctx context.Context, r *engine.Request) (Decision, err
 	if err != nil && !errors.Is(err, client.ErrNoAnswer) {
 		return Decision{}, err
 	}
-	if l.remote.health.Note(err); err != nil {
+	l.remote.health.Note(err)
+	if err != nil {
 		return l.remote.failure(), nil
 	}
 	d := Decision{

@@ -57,7 +57,9 @@ type Decision struct {
 
 func (d *Decision) fill(from *engine.Decision, l *Limiter) {
 	d.Allowed, d.Degraded, d.Reason = from.Allowed, from.Degraded, Reason(from.Reason)
-	d.RetryAfter, d.Delay, d.PolicyVersion = from.RetryAfter, from.Delay, from.PolicyVersion
+	d.RetryAfter = from.RetryAfter
+	d.Delay = from.Delay
+	d.PolicyVersion = from.PolicyVersion
 	if deciding := from.Deciding; deciding != nil {
 		d.Limit, d.Remaining, d.ResetAfter = deciding.Limit.Name, deciding.Remaining.Float(), deciding.ResetAfter
 	}

@@ -21,8 +21,11 @@ func (l *Limiter) RequestFrom(r *http.Request) (request Request, err error) {
 	var x *httpattrs.Extractor
 	if l.remote == nil {
 		x = l.policy.Extractor()
-	} else if x, err = l.remote.extractor(r.Context()); x == nil {
-		return Request{origin: withoutRules}, wrap(r.Context(), err)
+	} else {
+		x, err = l.remote.extractor(r.Context())
+		if x == nil {
+			return Request{origin: withoutRules}, wrap(r.Context(), err)
+		}
 	}
 	request.origin = endUser
 	request.Attrs, err = x.Append(make([]string, 0, 16), r)
@@ -61,7 +64,8 @@ func (d Decision) SetHeaders(h http.Header) {
 // with the headers and a problem in JSON.
 func (d Decision) WriteDenial(w http.ResponseWriter) {
 	var violated []string
-	if d.SetHeaders(w.Header()); d.http != nil {
+	d.SetHeaders(w.Header())
+	if d.http != nil {
 		violated = d.http.violated
 	}
 	if d.RetryAfter > 0 {

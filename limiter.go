@@ -189,8 +189,10 @@ func (l *Limiter) decide(ctx context.Context, request *Request, wait time.Durati
 	call := l.engine.NewCall()
 	request.copyTo(&call.Request)
 	call.Wait = wait
-	if err = l.engine.Decide(ctx, call); err == nil {
-		if d.fill(&call.Decision, l); call.LoosePath {
+	err = l.engine.Decide(ctx, call)
+	if err == nil {
+		d.fill(&call.Decision, l)
+		if call.LoosePath {
 			d.http = newHTTPAnswer(&call.Decision, l.dialect)
 		}
 	} else {

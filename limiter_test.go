@@ -33,7 +33,8 @@ func opened(t *testing.T) func(*Limiter, error) *Limiter {
 func local(t *testing.T, limits string, config Config) *Limiter {
 	t.Helper()
 	var err error
-	if config.Policy, err = ParsePolicy([]byte("{units: {usd: {decimals: 6}}, limits: [" + limits + "]}")); err != nil {
+	config.Policy, err = ParsePolicy([]byte("{units: {usd: {decimals: 6}}, limits: [" + limits + "]}"))
+	if err != nil {
 		t.Fatal(err)
 	}
 	return opened(t)(New(config))

@@ -64,7 +64,8 @@ func (r *remote) fetchRules(previous *httpattrs.Extractor) {
 	rules := &r.rules
 	rules.mu.Lock()
 	defer rules.mu.Unlock()
-	if rules.err, rules.due = err, time.Now().Add(rulesRetry); err == nil {
+	rules.err, rules.due = err, time.Now().Add(rulesRetry)
+	if err == nil {
 		rules.current, rules.due = x, time.Now().Add(rulesLife)
 	}
 	close(rules.fetching)

@@ -58,7 +58,8 @@ func contest(b *testing.B, callers int, offered float64, entrants ...entrant) {
 			runtime.GC()
 			s, server, redis := &standings[i], cpuSeconds(b, e.server), cpuSeconds(b, e.redis)
 			count, took := load(b, callers, int(s.total), e.decide)
-			if s.total += count; round > 0 {
+			s.total += count
+			if round > 0 {
 				decisions := float64(count) * float64(max(e.batch, 1))
 				s.rates, s.decisions = append(s.rates, decisions/took.Seconds()), s.decisions+decisions
 				s.server, s.redis = s.server+cpuSeconds(b, e.server)-server, s.redis+cpuSeconds(b, e.redis)-redis
@@ -80,7 +81,8 @@ func contest(b *testing.B, callers int, offered float64, entrants ...entrant) {
 		b.Run(e.name, func(b *testing.B) {
 			b.ReportMetric(0, "ns/op")
 			b.ReportMetric(median(s.rates), "decisions/s")
-			if b.ReportMetric(1e6*s.server/s.decisions, "cpu-µs"); e.redis != 0 {
+			b.ReportMetric(1e6*s.server/s.decisions, "cpu-µs")
+			if e.redis != 0 {
 				b.ReportMetric(1e6*s.redis/s.decisions, "cpu-redis-µs")
 			}
 			b.ReportMetric(percentile(s.latencies, 50), "p50-ms")

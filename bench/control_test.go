@@ -136,11 +136,13 @@ func BenchmarkShadow(b *testing.B) {
 							address = testenv.StartRedis(b).URL()
 						}
 						n, keys := serve(b, program, "--store", address), newKeySet(manyKeys).shuffled()
-						if n.put("apply", "limits: ["+limits+"]"); i == 1 {
+						n.put("apply", "limits: ["+limits+"]")
+						if i == 1 {
 							n.put("propose", "limits: ["+strings.Replace(limits, "1000k", "900k", 1)+"]")
 							n.weir("policy", "promote", "3", "--to", "shadow")
 						}
-						switch nodes[i] = n; way {
+						nodes[i] = n
+						switch way {
 						case "http":
 							contenders[i] = overHTTP(b, n.web, keys)
 						case "grpc":

@@ -122,7 +122,8 @@ func BenchmarkGateway(b *testing.B) {
 	}
 	results := race(b, connections, contenders...)
 	for i, name := range []string{"caddy", "weir", "weir-redis", "weir-hit", "nginx"} {
-		if b.ReportMetric(median(results[i].rates), name+"/s"); i > 0 {
+		b.ReportMetric(median(results[i].rates), name+"/s")
+		if i > 0 {
 			b.ReportMetric(results[i].over(results[0]), name+"-x-caddy")
 		}
 	}
@@ -162,7 +163,8 @@ func BenchmarkOverload(b *testing.B) {
 					select {
 					case l = <-idle:
 					default:
-						if l = dialLine(b, address); l == nil {
+						l = dialLine(b, address)
+						if l == nil {
 							return
 						}
 					}

@@ -54,7 +54,8 @@ func race(b *testing.B, callers int, contenders ...contender) []result {
 		for i, decide := range contenders {
 			runtime.GC()
 			count, took := load(b, callers, int(results[i].total), decide)
-			if results[i].total += count; round > 0 {
+			results[i].total += count
+			if round > 0 {
 				results[i].rates = append(results[i].rates, float64(count)/took.Seconds())
 			}
 		}
@@ -134,7 +135,8 @@ func (k keySet) policy() string {
 func newLimiter(b *testing.B, policy string, config weir.Config) *weir.Limiter {
 	b.Helper()
 	var err error
-	if config.Policy, err = weir.ParsePolicy([]byte(policy)); err != nil {
+	config.Policy, err = weir.ParsePolicy([]byte(policy))
+	if err != nil {
 		b.Fatal(err)
 	}
 	config.StoreTimeout, config.Logger = cmp.Or(config.StoreTimeout, time.Second), slog.New(slog.DiscardHandler)

@@ -71,7 +71,8 @@ func BenchmarkLeasedFleet(b *testing.B) {
 					running.Go(func() {
 						pace(start, span, demand*hotRate*share/callersEach, func(int) {
 							d, err := nodes[i].Allow(b.Context(), weir.Request{Attrs: weir.Attrs{"user", "hot"}})
-							if offered.Add(1); err != nil || d.Degraded {
+							offered.Add(1)
+							if err != nil || d.Degraded {
 								b.Errorf("got %+v, %v", d, err)
 							} else if d.Allowed {
 								admitted.Add(1)
@@ -81,7 +82,8 @@ func BenchmarkLeasedFleet(b *testing.B) {
 				}
 			}
 			excess := max(followBucket(start, span, hotRate, &admitted)-hotRate, 0)
-			if running.Wait(); excess > maxError {
+			running.Wait()
+			if excess > maxError {
 				b.Errorf("%.0f were admitted beyond the exact answer", excess)
 			}
 			got := float64(admitted.Load())

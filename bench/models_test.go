@@ -76,7 +76,8 @@ func firstToken(b *testing.B, url, body string, heard func()) (ms float64) {
 	defer response.Body.Close()
 	for lines := bufio.NewScanner(response.Body); lines.Scan(); {
 		if strings.Contains(lines.Text(), " word") {
-			if heard(); ms == 0 {
+			heard()
+			if ms == 0 {
 				ms = time.Since(start).Seconds() * 1000
 			}
 		}

@@ -32,7 +32,8 @@ func BenchmarkPausedRedis(b *testing.B) {
 			calls.Go(func() {
 				began[n] = time.Since(start)
 				d, err := limiter.Allow(b.Context(), weir.Request{Attrs: weir.Attrs{"user", keys.at(n)}})
-				if took[n] = time.Since(start) - began[n]; err != nil || !d.Allowed || !d.Degraded {
+				took[n] = time.Since(start) - began[n]
+				if err != nil || !d.Allowed || !d.Degraded {
 					b.Errorf("got %+v, %v", d, err)
 				}
 			})

@@ -34,7 +34,8 @@ func (a *arrivals) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	n, _ := strconv.Atoi(r.URL.RawQuery)
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	if a.times = append(a.times, time.Now()); !a.seen[n] {
+	a.times = append(a.times, time.Now())
+	if !a.seen[n] {
 		a.seen[n], a.missing = true, a.missing-1
 	}
 	fmt.Fprint(w, `{"ordered": true}`)
@@ -77,7 +78,8 @@ func flood(b *testing.B, addresses []string, from, to int, keyed bool) float64 {
 			}
 		})
 	}
-	if callers.Wait(); b.Failed() {
+	callers.Wait()
+	if b.Failed() {
 		b.FailNow()
 	}
 	return float64(to-from) / time.Since(start).Seconds()
@@ -159,7 +161,8 @@ func BenchmarkBacklogMemory(b *testing.B) {
 			sent := 0
 			for _, count := range counts {
 				flood(b, []string{address}, sent, count, name == "keys")
-				for sent = count; name == "results" && !strings.Contains(node.weir("queue"), "idle"); {
+				sent = count
+				for name == "results" && !strings.Contains(node.weir("queue"), "idle") {
 					time.Sleep(time.Second)
 				}
 				b.ReportMetric(residentMiB(b, node.Pid()), fmt.Sprintf("MiB-at-%04dk", count/1000))

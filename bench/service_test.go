@@ -79,7 +79,8 @@ func (n *node) auditPolicy(each int64) func(int64) {
 				used += int64(n.keys.allowance) - result.Limits[0].Remaining
 			}
 		}
-		if wantCounted(n.b, calls*each, used, n.keys.refilled(n.started)); n.decisions() != calls*each {
+		wantCounted(n.b, calls*each, used, n.keys.refilled(n.started))
+		if n.decisions() != calls*each {
 			n.b.Fatalf("%d were admitted, and the metrics count %d exact decisions", calls*each, n.decisions())
 		}
 	}

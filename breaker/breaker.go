@@ -123,7 +123,8 @@ func (b *Breaker) Allow() (Pass, bool) {
 	}
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	now, p := b.now(), b.current()
+	now := b.now()
+	p := b.current()
 	switch state := p.state(); {
 	case p&forced != 0 && now < b.until:
 		return Pass{}, state == Closed
@@ -141,7 +142,8 @@ func (b *Breaker) Allow() (Pass, bool) {
 		b.probing = 0
 		b.phase.Add(uint64(era))
 	}
-	b.probing, b.until = b.probing+1, now+b.options.ProbeTimeout
+	b.probing = b.probing + 1
+	b.until = now + b.options.ProbeTimeout
 	return Pass{breaker: b, phase: b.current(), start: now}, true
 }
 
@@ -174,7 +176,8 @@ func (b *Breaker) report(p Pass, result Result, now, took time.Duration) {
 	slow := b.options.SlowRatio > 0 && took >= b.options.SlowAfter
 	call := counts{calls: 1, failures: oneIf(result == Failure), slow: oneIf(slow)}
 	if p.isCounted {
-		call.calls, call.slow = 0, 0
+		call.calls = 0
+		call.slow = 0
 	}
 	b.mu.Lock()
 	defer b.mu.Unlock()
@@ -188,12 +191,14 @@ func (b *Breaker) report(p Pass, result Result, now, took time.Duration) {
 }
 
 func (b *Breaker) probed(result Result, slow bool) {
-	switch b.probing--; {
+	b.probing--
+	switch {
 	case result == Neutral:
 	case result == Failure || slow:
 		b.open()
 	default:
-		if b.answered++; b.answered >= b.options.Probes {
+		b.answered++
+		if b.answered >= b.options.Probes {
 			b.enter(Closed, 0)
 		}
 	}

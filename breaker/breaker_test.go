@@ -228,7 +228,8 @@ func TestOnlyProbesPassUnderContention(t *testing.T) {
 				}
 			})
 		}
-		if callers.Wait(); passed.Load() != 2 {
+		callers.Wait()
+		if passed.Load() != 2 {
 			r.Fatal(passed.Load())
 		}
 	})

@@ -77,7 +77,8 @@ type item[V any] struct {
 }
 
 func decode[V any](content []byte) (i item[V], err error) {
-	if i.size = len(content); i.size > 0 {
+	i.size = len(content)
+	if i.size > 0 {
 		err = json.Unmarshal(content, &i.value)
 	}
 	return i, err
@@ -103,7 +104,8 @@ func New[V any](o Options[V]) (*Cache[V], error) {
 		return nil, err
 	}
 	const longest = 10 * 365 * 24 * time.Hour
-	o.TTL, o.StaleFor = min(o.TTL, longest), min(o.StaleFor, longest)
+	o.TTL = min(o.TTL, longest)
+	o.StaleFor = min(o.StaleFor, longest)
 	o.LoadTimeout, o.NegativeTTL = cmp.Or(o.LoadTimeout, 10*time.Second), min(cmp.Or(o.NegativeTTL, 30*time.Second), longest)
 	levels, err := tiers.New(tiers.Options[item[V]]{
 		Name: o.Name, MaxBytes: cmp.Or(o.MaxBytes, tiers.DefaultMaxBytes), Shared: shared, Journal: o.Journal,
@@ -158,7 +160,8 @@ func (c *Cache[V]) load(ctx context.Context, key string) (*tiers.Entry[item[V]],
 	if errors.Is(err, ErrNotFound) {
 		fresh := tiers.Jitter(c.options.NegativeTTL)
 		return &tiers.Entry[item[V]]{Fresh: fresh, Keep: fresh}, nil
-	} else if err != nil {
+	}
+	if err != nil {
 		return nil, err
 	}
 	e := &tiers.Entry[item[V]]{Fresh: tiers.Jitter(c.options.TTL)}

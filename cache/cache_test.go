@@ -59,7 +59,8 @@ func TestAHotKeyIsRefreshedAhead(t *testing.T) {
 		o.afterRead.Store(new(func(context.Context) { time.Sleep(200 * time.Millisecond) }))
 		for range 1200 {
 			before := time.Now()
-			if c.get("k"); time.Since(before) > 0 {
+			c.get("k")
+			if time.Since(before) > 0 {
 				t.Fatal("a read waited")
 			}
 			time.Sleep(50 * time.Millisecond)

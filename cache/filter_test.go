@@ -62,7 +62,8 @@ func TestAFilterInDoubtPassesEverything(t *testing.T) {
 			failures <- err
 		}
 	}, List: func(ctx context.Context, add func(string)) error {
-		if <-begin; failing.Load() {
+		<-begin
+		if failing.Load() {
 			return nil
 		}
 		return listAll(ctx, add)

@@ -138,7 +138,8 @@ func (o *Outbox) pending(ctx context.Context) (ids, keys []string, err error) {
 		if err != nil || !rowIDPattern.MatchString(id) {
 			return nil, nil, fmt.Errorf("the row %.40q of %s was not written by an outbox; remove it", id, o.table)
 		}
-		ids, keys = append(ids, id), append(keys, string(key))
+		ids = append(ids, id)
+		keys = append(keys, string(key))
 	}
 	return ids, keys, rows.Err()
 }

@@ -26,12 +26,14 @@ var errDown = errors.New("the database is down")
 func (o *origin) load(ctx context.Context, key string) (string, error) {
 	value, ok := o.values.Load(key)
 	hook := o.afterRead.Load()
-	if o.loads.Add(1); hook != nil {
+	o.loads.Add(1)
+	if hook != nil {
 		(*hook)(ctx)
 	}
 	if o.down.Load() {
 		return "", errDown
-	} else if !ok {
+	}
+	if !ok {
 		return "", cache.ErrNotFound
 	}
 	return value.(string), nil
@@ -56,7 +58,8 @@ type node struct {
 
 func (o *origin) cache(t *testing.T, options cache.Options[string]) node {
 	t.Helper()
-	if options.Name, options.Load, options.LoadTimeout = "things", o.load, time.Minute; options.TTL == 0 {
+	options.Name, options.Load, options.LoadTimeout = "things", o.load, time.Minute
+	if options.TTL == 0 {
 		options.TTL = time.Hour
 	}
 	c, err := cache.New(options)

@@ -28,7 +28,8 @@ func TestClientExamples(t *testing.T) {
 				mu.Lock()
 				defer mu.Unlock()
 				name := r.Method + r.URL.Path
-				if calls[name] = append(calls[name], time.Now()); r.URL.Path == "/down" {
+				calls[name] = append(calls[name], time.Now())
+				if r.URL.Path == "/down" {
 					w.WriteHeader(http.StatusBadGateway)
 				} else if r.URL.Path == "/busy" && len(calls[name]) == 1 {
 					w.Header().Set("Retry-After", "1")

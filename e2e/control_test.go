@@ -182,7 +182,8 @@ func TestRolloutUnderLoad(t *testing.T) {
 		answered.Store(0)
 		for _, n := range nodes {
 			answer := n.check(`{"attributes": {"tenant": "heavy"}}`)
-			if expect(t, "the heavy tenant in "+s.name, fmt.Sprint(answer.PolicyVersion, answer.Allowed), heavy); answer.Allowed {
+			expect(t, "the heavy tenant in "+s.name, fmt.Sprint(answer.PolicyVersion, answer.Allowed), heavy)
+			if answer.Allowed {
 				admitted.Add(1)
 			}
 		}

@@ -112,7 +112,8 @@ func TestNginxCachesAndRevalidatesInFront(t *testing.T) {
 	var calls, version atomic.Int64
 	var down atomic.Bool
 	backend := startBackend(t, func(w http.ResponseWriter, r *http.Request) {
-		if calls.Add(1); down.Load() {
+		calls.Add(1)
+		if down.Load() {
 			w.WriteHeader(http.StatusBadGateway)
 			return
 		}

@@ -228,7 +228,8 @@ routes:
   - {name: orders, match: {method: POST}, upstream: shop, queue: {rate: 9/s}}
   - {name: pages, upstream: shop, cache: {ttl: 1h}, fallback: {static: {status: 200, body: sorry}}}`,
 		startBackend(t, func(w http.ResponseWriter, r *http.Request) {
-			if w.Header().Set("Weir-Outcome", "bought"); r.URL.Path == "/bad" {
+			w.Header().Set("Weir-Outcome", "bought")
+			if r.URL.Path == "/bad" {
 				w.WriteHeader(http.StatusBadGateway)
 			}
 		}), testenv.StartProvider(t).URL))

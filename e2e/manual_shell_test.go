@@ -64,7 +64,8 @@ func runExamples(t *testing.T, script string, scenes map[string]string, examples
 		if e.language == "console" {
 			commands, shown[e.name] = splitConsole(e.text)
 		}
-		if commands = onLoopback.Replace(commands); regexp.MustCompile(`\w://\w|localhost`).MatchString(withoutAsides(commands)) {
+		commands = onLoopback.Replace(commands)
+		if regexp.MustCompile(`\w://\w|localhost`).MatchString(withoutAsides(commands)) {
 			t.Fatalf("%s would reach beyond this test:\n%s", e.name, commands)
 		}
 		script += fmt.Sprintf("%s{\n%s} >\"$WORK/%s\"\n%s", scenes["before "+e.name], commands, e.name, scenes["after "+e.name])

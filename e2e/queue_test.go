@@ -311,7 +311,8 @@ func TestOperatingAQueue(t *testing.T) {
 	p.awaitQueue()
 	has := func(got string, wants ...string) {
 		for _, want := range wants {
-			if t.Helper(); !strings.Contains(strings.Join(strings.Fields(got), " "), want) {
+			t.Helper()
+			if !strings.Contains(strings.Join(strings.Fields(got), " "), want) {
 				t.Errorf("got %s, want %s", got, want)
 			}
 		}

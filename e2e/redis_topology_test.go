@@ -147,7 +147,8 @@ func startShardingProxy(t *testing.T, redis, refusal string) (address string) {
 		go func() { _, _ = io.Copy(client, server) }()
 		for commands := bufio.NewReader(client); err == nil; {
 			var words []string
-			if words, err = readRedisCommand(commands); err != nil {
+			words, err = readRedisCommand(commands)
+			if err != nil {
 				return
 			}
 			// Redis itself gives each refusal, so that answers stay in order.

@@ -68,7 +68,8 @@ func readText(t *testing.T, path string) string {
 
 func must[T any](value T, err error) func(*testing.T) T {
 	return func(t *testing.T) T {
-		if t.Helper(); err != nil {
+		t.Helper()
+		if err != nil {
 			t.Fatal(err)
 		}
 		return value
@@ -190,7 +191,8 @@ func (l listing) addRoutes(t *testing.T) {
 func (l listing) addSchema(at string, schema *openapi3.SchemaRef) {
 	if schema == nil || strings.HasSuffix(schema.Ref, "/Problem") {
 		return
-	} else if schema.Ref != "" {
+	}
+	if schema.Ref != "" {
 		l.add(at, filepath.Base(schema.Ref))
 		return
 	}

@@ -90,10 +90,12 @@ func Do[T any](ctx context.Context, l *Ladder, rungs Rungs[T]) (Result[T], error
 	if !isCancelled(ctx) {
 		result = rungs.descend(within, cause)
 	}
-	if result.Cause = cause; result.Source == Failed && isCancelled(ctx) {
+	result.Cause = cause
+	if result.Source == Failed && isCancelled(ctx) {
 		return result, ctx.Err()
 	}
-	if l.count(result.Source); l.options.OnDegraded != nil {
+	l.count(result.Source)
+	if l.options.OnDegraded != nil {
 		l.options.OnDegraded(result.Source, result.Age, cause)
 	}
 	if result.Source == Failed {

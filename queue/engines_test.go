@@ -30,7 +30,8 @@ import (
 
 func must[T any](t *testing.T) func(T, error) T {
 	return func(value T, err error) T {
-		if t.Helper(); err != nil {
+		t.Helper()
+		if err != nil {
 			t.Fatal(err)
 		}
 		return value
@@ -38,13 +39,15 @@ func must[T any](t *testing.T) func(T, error) T {
 }
 
 func check(t *testing.T, err error) {
-	if t.Helper(); err != nil {
+	t.Helper()
+	if err != nil {
 		t.Fatal(err)
 	}
 }
 
 func expect(t *testing.T, what string, got, want any) {
-	if t.Helper(); fmt.Sprint(got) != fmt.Sprint(want) {
+	t.Helper()
+	if fmt.Sprint(got) != fmt.Sprint(want) {
 		t.Errorf("%s: got %v, want %v", what, got, want)
 	}
 }
@@ -74,7 +77,8 @@ func connect(t *testing.T, address, namespace string) (e queue.Engine, err error
 }
 
 func startNATS(t *testing.T, options server.Options) *server.Server {
-	if options.Host, options.NoSigs, options.JetStream = "127.0.0.1", true, true; options.Port == 0 {
+	options.Host, options.NoSigs, options.JetStream = "127.0.0.1", true, true
+	if options.Port == 0 {
 		options.Port = server.RANDOM_PORT
 	}
 	if options.StoreDir == "" {

@@ -60,7 +60,8 @@ func TestThreeWorkersKeepOneConcurrencyAndEachGetsATurn(t *testing.T) {
 	var turns [3]atomic.Int64
 	for i := range turns {
 		r.work(r.another(), queue.WorkOptions{Concurrency: 2, Shared: r.share(redis)}, func(context.Context, queue.Job) queue.Result {
-			if turns[i].Add(1); running.Add(1) > 2 {
+			turns[i].Add(1)
+			if running.Add(1) > 2 {
 				t.Error("three run at once")
 			}
 			time.Sleep(100 * time.Millisecond)

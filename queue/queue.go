@@ -178,11 +178,14 @@ func (q *Queue) Dead(ctx context.Context) iter.Seq2[DeadJob, error] {
 		stats, err := q.core.Stats(ctx)
 		for left, after := stats.Dead, int64(0); err == nil && left > 0; {
 			var page []jobs.Corpse
-			if page, err = q.core.ListDead(ctx, after, int(min(left, 100))); err != nil || len(page) == 0 {
+			page, err = q.core.ListDead(ctx, after, int(min(left, 100)))
+			if err != nil || len(page) == 0 {
 				break
 			}
 			for _, job := range page {
-				if left, after = left-1, job.Cursor; !yield(DeadJob{job.ID, job.Body, statusOf(job.Status)}, nil) {
+				left = left - 1
+				after = job.Cursor
+				if !yield(DeadJob{job.ID, job.Body, statusOf(job.Status)}, nil) {
 					return
 				}
 			}

@@ -116,7 +116,8 @@ func (r *rig) dead() (all []queue.DeadJob) {
 }
 
 func (r *rig) expectError(what string, got, want error) {
-	if r.Helper(); !errors.Is(got, want) {
+	r.Helper()
+	if !errors.Is(got, want) {
 		r.Errorf("%s: got %v, want %v", what, got, want)
 	}
 }

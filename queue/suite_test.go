@@ -213,7 +213,8 @@ func theDeadAreListedAndRedriven(r *rig) {
 	for round := range 3 {
 		testenv.Eventually(r, "all to die", func() bool { s := r.stats(); return s.Depth == 0 && s.Dead == count })
 		r.await(ids["0"], queue.Dead)
-		if mended.Store(round == 2); round == 2 {
+		mended.Store(round == 2)
+		if round == 2 {
 			check(r.T, r.Discard(r.Context(), ids["0"]))
 		}
 		for job, err := range r.Dead(r.Context()) {

@@ -107,7 +107,9 @@ func (q *Queue) WorkBatches(ctx context.Context, o WorkOptions, batching Batchin
 }
 
 func call(ctx context.Context, b *breaker.Breaker, batch []jobs.Job, handle func(context.Context, []Job) []Result) []jobs.Outcome {
-	pass, isAllowed, verdict := breaker.Pass{}, true, breaker.Failure
+	pass := breaker.Pass{}
+	isAllowed := true
+	verdict := breaker.Failure
 	if b != nil {
 		pass, isAllowed = b.Allow()
 	}
@@ -115,7 +117,8 @@ func call(ctx context.Context, b *breaker.Breaker, batch []jobs.Job, handle func
 		return slices.Repeat([]jobs.Outcome{{Err: breaker.ErrOpen, IsUntried: true}}, len(batch))
 	}
 	defer func() { pass.Report(verdict) }()
-	list, outcomes := make([]Job, len(batch)), make([]jobs.Outcome, len(batch))
+	list := make([]Job, len(batch))
+	outcomes := make([]jobs.Outcome, len(batch))
 	for i, job := range batch {
 		list[i] = Job(job)
 	}
@@ -127,7 +130,8 @@ func call(ctx context.Context, b *breaker.Breaker, batch []jobs.Job, handle func
 	}
 	for i := range outcomes {
 		r := results[min(i, len(results)-1)]
-		if outcomes[i] = (jobs.Outcome{Answer: r.Answer, Err: r.Err, IsPermanent: r.Permanent, RetryAfter: r.RetryAfter}); r.Err == nil || r.Permanent {
+		outcomes[i] = (jobs.Outcome{Answer: r.Answer, Err: r.Err, IsPermanent: r.Permanent, RetryAfter: r.RetryAfter})
+		if r.Err == nil || r.Permanent {
 			verdict = breaker.Success
 		}
 	}

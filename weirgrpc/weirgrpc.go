@@ -78,12 +78,14 @@ func (o *Options) run(ctx context.Context, limiter *weir.Limiter, method string,
 	if err != nil {
 		return failure(err)
 	}
-	header, answer := http.Header{}, metadata.MD{}
+	header := http.Header{}
+	answer := metadata.MD{}
 	d.SetHeaders(header)
 	for name, values := range header {
 		answer.Set(name, values...)
 	}
-	if _ = grpc.SetHeader(ctx, answer); !d.Allowed { // that fails only outside a server
+	_ = grpc.SetHeader(ctx, answer)
+	if !d.Allowed { // that fails only outside a server
 		return denial(d)
 	}
 	if late := middleware.Run(ctx, d, func(ctx context.Context) int {
@@ -102,7 +104,8 @@ func asHTTP(ctx context.Context, method string) *http.Request {
 	r.ContentLength = -1
 	sent, _ := metadata.FromIncomingContext(ctx)
 	for name, values := range sent {
-		if r.Header[http.CanonicalHeaderKey(name)] = values; name == ":authority" && len(values) > 0 {
+		r.Header[http.CanonicalHeaderKey(name)] = values
+		if name == ":authority" && len(values) > 0 {
 			r.Host = values[0]
 		}
 	}

@@ -30,7 +30,8 @@ func Middleware(limiter *weir.Limiter, options Options) func(http.Handler) http.
 		return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 			r = r.WithContext(r.Context()) // a copy, whose body may be replaced
 			d, err := options.decide(limiter, r)
-			switch d.SetHeaders(w.Header()); {
+			d.SetHeaders(w.Header())
+			switch {
 			case err != nil:
 			case d.Allowed:
 				err = middleware.Run(r.Context(), d, func(ctx context.Context) int {

@@ -61,7 +61,8 @@ func NewTransport(limiter *weir.Limiter, options TransportOptions) http.RoundTri
 }
 
 func (t *transport) RoundTrip(r *http.Request) (*http.Response, error) {
-	ctx, host := r.Context(), t.hosts.get(r.URL.Host)
+	ctx := r.Context()
+	host := t.hosts.get(r.URL.Host)
 	host.earn(t.RetryRatio)
 	// last is the answer to give if a retry gets no turn.
 	var last *http.Response
@@ -86,8 +87,10 @@ func (t *transport) RoundTrip(r *http.Request) (*http.Response, error) {
 		if err := sleep.For(ctx, pause); err != nil {
 			return nil, err
 		}
-		if r = r.Clone(ctx); r.GetBody != nil {
-			if r.Body, err = r.GetBody(); err != nil {
+		r = r.Clone(ctx)
+		if r.GetBody != nil {
+			r.Body, err = r.GetBody()
+			if err != nil {
 				return nil, err
 			}
 		}
@@ -101,7 +104,8 @@ func setAside(response *http.Response) *http.Response {
 		return nil
 	}
 	body, err := io.ReadAll(io.LimitReader(response.Body, small))
-	if _ = response.Body.Close(); err != nil || len(body) == small {
+	_ = response.Body.Close()
+	if err != nil || len(body) == small {
 		return nil
 	}
 	response.Body = io.NopCloser(bytes.NewReader(body))

@@ -25,7 +25,8 @@ type api struct {
 
 func (a *api) RoundTrip(r *http.Request) (*http.Response, error) {
 	answer := a.answers[min(len(a.calls), len(a.answers)-1)]
-	if a.calls = append(a.calls, time.Since(a.start)); r.Body != nil {
+	a.calls = append(a.calls, time.Since(a.start))
+	if r.Body != nil {
 		a.bodies += string(must(io.ReadAll(r.Body)))
 	}
 	code, wait, _ := strings.Cut(answer, " ")

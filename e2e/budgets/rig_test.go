@@ -55,7 +55,8 @@ func startNode(t *testing.T, url, limit string) *node {
 func (n *node) start() {
 	n.t.Helper()
 	var err error
-	if n.Limiter, err = weir.New(n.config); err != nil {
+	n.Limiter, err = weir.New(n.config)
+	if err != nil {
 		n.t.Fatal(err)
 	}
 }

@@ -37,7 +37,8 @@ func policyOfModes() (limits string) {
 func newLimiter(t *testing.T, limits string, config weir.Config) *weir.Limiter {
 	t.Helper()
 	var err error
-	if config.Policy, err = weir.ParsePolicy([]byte("{baseline: none, limits: [" + limits + "]}")); err != nil {
+	config.Policy, err = weir.ParsePolicy([]byte("{baseline: none, limits: [" + limits + "]}"))
+	if err != nil {
 		t.Fatal(err)
 	}
 	if config.Logger == nil {
@@ -145,7 +146,8 @@ func (f *fleet) awaitExactness() {
 	testenv.Eventually(f, "every node to reach every shard", func() bool {
 		for n := range nodes * 200 {
 			peek := request(1, n/nodes)
-			if peek.Peek = true; ask(f.T, f.limiters[n%nodes], peek).Degraded {
+			peek.Peek = true
+			if ask(f.T, f.limiters[n%nodes], peek).Degraded {
 				return false
 			}
 		}
@@ -163,7 +165,8 @@ func (f *fleet) audit(lost int64) {
 		var emergencies int64
 		for key := range keys {
 			exact, emergency := f.exact[mode][key].Load(), f.emergency[mode][key].Load()
-			if emergencies += emergency; exact > allowance+lost || name == "local" && emergency > allowance {
+			emergencies += emergency
+			if exact > allowance+lost || name == "local" && emergency > allowance {
 				f.Errorf("key %d of %s: %d admitted by the store and %d without it, of %d", key, name, exact, emergency, allowance)
 			}
 		}
@@ -181,7 +184,8 @@ func (f *fleet) audit(lost int64) {
 			d := ask(f.T, f.limiters[n%nodes], request(0, key))
 			if d.Degraded {
 				return false
-			} else if d.Allowed {
+			}
+			if d.Allowed {
 				admitted++
 			}
 		}
@@ -206,7 +210,8 @@ func measure() footprint {
 func (before footprint) wantFlat(t *testing.T, when string, goroutines, megabytes int) {
 	t.Helper()
 	now := measure()
-	if t.Logf("%s: %+v, from %+v", when, now, before); now.goroutines > before.goroutines+goroutines || now.bytes > before.bytes+megabytes<<20 {
+	t.Logf("%s: %+v, from %+v", when, now, before)
+	if now.goroutines > before.goroutines+goroutines || now.bytes > before.bytes+megabytes<<20 {
 		t.Errorf("%s: %+v has grown from %+v", when, now, before)
 	}
 }

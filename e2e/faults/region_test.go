@@ -57,7 +57,8 @@ func startSites(t *testing.T, limits string, between func(http.Handler) http.Han
 				Region: weir.Region{Name: names[i], Peers: peers, Token: "shared-secret", Timeout: 2 * time.Second},
 			}))
 		}
-		if servers[i].Config.Handler = s.limiters[0].RegionHandler(); between != nil {
+		servers[i].Config.Handler = s.limiters[0].RegionHandler()
+		if between != nil {
 			servers[i].Config.Handler = between(servers[i].Config.Handler)
 		}
 		servers[i].Start()
@@ -122,7 +123,8 @@ func TestSplitFollowsDemandThroughAPartition(t *testing.T) {
 		streak := 0 // one span alone could live on the burst
 		testenv.Eventually(t, what, func() bool {
 			got := m.offer(sites, 2*time.Second, eu, us)
-			if t.Logf("%s: %.0f", what, got); got[0]+got[1] < least {
+			t.Logf("%s: %.0f", what, got)
+			if got[0]+got[1] < least {
 				streak = -1
 			}
 			streak++
@@ -292,7 +294,8 @@ func TestRegionCallsAreChecked(t *testing.T) {
 	} {
 		request, answer := httptest.NewRequest(http.MethodPost, "/v1/region", strings.NewReader(c.body)), httptest.NewRecorder()
 		request.Header.Set("Weir-Token", c.token)
-		if handler.ServeHTTP(answer, request); answer.Code != c.status {
+		handler.ServeHTTP(answer, request)
+		if answer.Code != c.status {
 			t.Errorf("%+v: got %d %s", c, answer.Code, answer.Body)
 		}
 	}

@@ -61,7 +61,8 @@ func testOutage(t *testing.T, d *testenv.Deployment, fault string) {
 	if d.Replica != nil && (fault != "partition" || len(d.Primaries) == 1) {
 		d.AllowFailover()
 		f.awaitExactness()
-		if lost = unreplicated; !strings.Contains(d.Replica.Text(t, "INFO", "replication"), "role:master") {
+		lost = unreplicated
+		if !strings.Contains(d.Replica.Text(t, "INFO", "replication"), "role:master") {
 			t.Error("the replica has not taken over")
 		}
 	}
@@ -153,7 +154,8 @@ func TestReshardingAdmitsExactlyTheLimit(t *testing.T) {
 		}
 		for tenant := range tenants {
 			got := admitted[g][tenant].Load()
-			if sum += got; got != perTenant {
+			sum += got
+			if got != perTenant {
 				t.Errorf("tenant %d/%d got %d, want %d", g, tenant, got, perTenant)
 			}
 		}

@@ -21,7 +21,8 @@ type object map[string]any
 func (f *fleet) send(method, url string, body object) (status int, content []byte, err error) {
 	var encoded []byte
 	if body != nil {
-		if encoded, err = json.Marshal(body); err != nil {
+		encoded, err = json.Marshal(body)
+		if err != nil {
 			return 0, nil, err
 		}
 	}

@@ -63,7 +63,8 @@ func (r *rig) anthropic(key string) anthropic.Client {
 // expect takes the statuses since it was last called too.
 func (r *rig) expect(what, got, want string) {
 	r.Helper()
-	if got = fmt.Sprint(r.statuses, " ", got); got != want {
+	got = fmt.Sprint(r.statuses, " ", got)
+	if got != want {
 		r.Errorf("%s: got %s, want %s", what, got, want)
 	}
 	r.statuses = nil

@@ -55,7 +55,8 @@ func anyItem() string { return strconv.Itoa(rand.IntN(items)) }
 
 func run(ctx context.Context, database, redis string, span time.Duration) (t *trial, err error) {
 	t = &trial{}
-	if t.db, err = sql.Open("pgx", database); err != nil {
+	t.db, err = sql.Open("pgx", database)
+	if err != nil {
 		return nil, err
 	}
 	defer t.db.Close()
@@ -65,7 +66,8 @@ func run(ctx context.Context, database, redis string, span time.Duration) (t *tr
 	}
 	var all [nodes]node
 	for i := range all {
-		if all[i].gate, err = faultproxy.To(redis); err != nil {
+		all[i].gate, err = faultproxy.To(redis)
+		if err != nil {
 			return nil, err
 		}
 		defer all[i].gate.Close()
@@ -142,7 +144,8 @@ func (t *trial) harm(ctx context.Context, n *node) {
 // awaitAgreement gives the nodes time to reconnect, and the outbox to be swept.
 func (t *trial) awaitAgreement(ctx context.Context, all *[nodes]node) (err error) {
 	for deadline := time.Now().Add(30 * time.Second); ; time.Sleep(250 * time.Millisecond) {
-		if err = t.compare(ctx, all); err == nil || time.Now().After(deadline) {
+		err = t.compare(ctx, all)
+		if err == nil || time.Now().After(deadline) {
 			return err
 		}
 	}

@@ -21,7 +21,8 @@ type shop struct {
 // openShop calls afterRead between a load's query and its return.
 func openShop(ctx context.Context, db *sql.DB, redisURL string, afterRead func()) (s *shop, err error) {
 	s = &shop{db: db}
-	if s.redis, err = rediscache.Open(rediscache.Options{URL: redisURL, Namespace: "example"}); err != nil {
+	s.redis, err = rediscache.Open(rediscache.Options{URL: redisURL, Namespace: "example"})
+	if err != nil {
 		return nil, err
 	}
 	// No value expires during a run, so only a delete can correct one.
@@ -36,7 +37,8 @@ func openShop(ctx context.Context, db *sql.DB, redisURL string, afterRead func()
 		s.redis.Close()
 		return nil, err
 	}
-	if s.outbox, err = cache.NewOutbox(ctx, db, s.stock, cache.OutboxOptions{Table: "example_outbox"}); err != nil {
+	s.outbox, err = cache.NewOutbox(ctx, db, s.stock, cache.OutboxOptions{Table: "example_outbox"})
+	if err != nil {
 		s.stock.Close()
 		s.redis.Close()
 		return nil, err

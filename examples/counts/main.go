@@ -53,7 +53,8 @@ func main() {
 func add(ctx context.Context, db *pgxpool.Pool, batch []queue.Job) []queue.Result {
 	var jobs, keys []string
 	for _, job := range batch {
-		jobs, keys = append(jobs, job.Key), append(keys, string(job.Body))
+		jobs = append(jobs, job.Key)
+		keys = append(keys, string(job.Body))
 	}
 	_, err := db.Exec(ctx, flush, jobs, keys)
 	return []queue.Result{{Err: err}}
@@ -90,7 +91,8 @@ func run(ctx context.Context, database, dir string, input io.Reader) (flushes in
 	})
 	err = feed(ctx, events, input)
 	for stats := (queue.Stats{Depth: 1}); err == nil && stats.Depth > 0; time.Sleep(100 * time.Millisecond) {
-		if stats, err = events.Stats(ctx); stats.Dead > 0 {
+		stats, err = events.Stats(ctx)
+		if stats.Dead > 0 {
 			err = errors.New("some could not be counted, and are among the queue's dead")
 		}
 	}
@@ -109,7 +111,8 @@ func feed(ctx context.Context, events *queue.Queue, input io.Reader) error {
 		sending.Go(func() (err error) {
 			if len(key) > 200 || !utf8.Valid(key) || bytes.ContainsRune(key, 0) {
 				return fmt.Errorf("line %d is not a key of up to 200 bytes of UTF-8", number)
-			} else if len(key) > 0 {
+			}
+			if len(key) > 0 {
 				_, err = events.Enqueue(ctx, key)
 			}
 			return err

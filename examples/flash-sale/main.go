@@ -35,14 +35,16 @@ func main() {
 	if err == nil {
 		err = run(ctx, listener, *database, *dir, *units)
 	}
-	if stop(); err != nil {
+	stop()
+	if err != nil {
 		log.Fatal(err)
 	}
 }
 
 func run(ctx context.Context, listener net.Listener, database, dir string, units int) (err error) {
 	s := &shop{}
-	if s.db, err = pgxpool.New(ctx, database); err != nil {
+	s.db, err = pgxpool.New(ctx, database)
+	if err != nil {
 		return err
 	}
 	defer s.db.Close()
@@ -57,7 +59,8 @@ func run(ctx context.Context, listener net.Listener, database, dir string, units
 		return err
 	}
 	defer engine.Close()
-	if s.orders, err = queue.Open(queue.Options{Engine: engine, Name: "orders"}); err != nil {
+	s.orders, err = queue.Open(queue.Options{Engine: engine, Name: "orders"})
+	if err != nil {
 		return err
 	}
 	defer s.orders.Close()

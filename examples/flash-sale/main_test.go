@@ -28,7 +28,8 @@ func TestEveryBuyerHasOneOrderAndNothingIsOversold(t *testing.T) {
 	ended := make(chan error)
 	go func() { ended <- run(ctx, listener, database, dir, units) }()
 	defer func() {
-		if stop(); <-ended != nil {
+		stop()
+		if <-ended != nil {
 			t.Error("the shop has failed")
 		}
 	}()

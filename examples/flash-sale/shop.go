@@ -68,7 +68,8 @@ func (s *shop) status(w http.ResponseWriter, r *http.Request) {
 func (s *shop) place(ctx context.Context, batch []queue.Job) []queue.Result {
 	var keys, buyers []string
 	for _, job := range batch {
-		keys, buyers = append(keys, job.Key), append(buyers, string(job.Body))
+		keys = append(keys, job.Key)
+		buyers = append(buyers, string(job.Body))
 	}
 	results := make([]queue.Result, len(batch))
 	err := pgx.BeginFunc(ctx, s.db, func(tx pgx.Tx) error {

@@ -15,7 +15,8 @@ import (
 
 func TestAnotherProcessFinishesADelete(t *testing.T) {
 	check := func(err error) {
-		if t.Helper(); err != nil {
+		t.Helper()
+		if err != nil {
 			t.Fatal(err)
 		}
 	}

@@ -102,11 +102,13 @@ func main() {
 	flag.StringVar(&a.provider, "provider", "", "the `URL` of OpenAI or of a compatible server, without /v1")
 	flag.StringVar(&a.model, "model", "", "the model's `name`")
 	node := flag.String("node", "", "the `URL` of a Weir node")
-	if flag.Parse(); a.provider == "" || a.model == "" {
+	flag.Parse()
+	if a.provider == "" || a.model == "" {
 		log.Fatal("give -provider and -model")
 	}
 	var err error
-	if a.limiter, err = newLimiter(*node); err != nil {
+	a.limiter, err = newLimiter(*node)
+	if err != nil {
 		log.Fatal(err)
 	}
 	lines := bufio.NewScanner(os.Stdin)

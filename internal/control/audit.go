@@ -61,7 +61,8 @@ func (p *Plane) Entries(ctx context.Context, f Filter) (page AuditPage, err erro
 }
 
 func (t *tx) entries(f Filter) []audit.Entry {
-	where, args := "seq > $2", with(f.Most, f.After)
+	where := "seq > $2"
+	args := with(f.Most, f.After)
 	and := func(given bool, condition string, arg any) {
 		if given {
 			args = append(args, arg)
@@ -113,7 +114,8 @@ func (p *Plane) Refused(ctx context.Context, actor Actor, call RefusedCall) {
 	r := &p.refusals
 	r.mu.Lock()
 	if r.byActor == nil {
-		r.began, r.byActor = p.now(), map[string]int64{}
+		r.began = p.now()
+		r.byActor = map[string]int64{}
 	}
 	r.byActor[actor.Name]++
 	count := r.byActor[actor.Name]
@@ -129,7 +131,8 @@ func (p *Plane) Refused(ctx context.Context, actor Actor, call RefusedCall) {
 func (p *Plane) sumUpRefusals(ctx context.Context, early bool) {
 	r := &p.refusals
 	r.mu.Lock()
-	ended, began := r.byActor, r.began
+	ended := r.byActor
+	began := r.began
 	if ended == nil || !early && p.now().Sub(began) < refusalSpan {
 		r.mu.Unlock()
 		return

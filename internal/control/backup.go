@@ -71,7 +71,8 @@ func (p *Plane) Backup(ctx context.Context, actor Actor, w io.Writer) error {
 
 func scanAny(rows *sql.Rows) (map[string]any, error) {
 	columns, err := rows.Columns()
-	row, values := map[string]any{}, make([]any, len(columns))
+	row := map[string]any{}
+	values := make([]any, len(columns))
 	for i := range values {
 		values[i] = new(any)
 	}
@@ -88,7 +89,8 @@ var errNotABackup = errors.New("it is not a backup that `weir backup` wrote")
 
 // readBackup fails, after the last row, unless the backup is whole. Line ends and a byte order mark do not count.
 func readBackup(r io.Reader, take func(backupLine) error) error {
-	digest, lines := sha256.New(), bufio.NewScanner(r)
+	digest := sha256.New()
+	lines := bufio.NewScanner(r)
 	lines.Buffer(nil, 256<<20)
 	for number := 1; lines.Scan(); number++ {
 		text := bytes.TrimSpace(bytes.TrimPrefix(lines.Bytes(), []byte("\ufeff")))
@@ -132,10 +134,11 @@ type Restored struct {
 // It revokes the named tokens in the same transaction, so that they are never valid there.
 func Restore(ctx context.Context, options Options, backup io.ReadSeeker, revoke ...string) (done Restored, err error) {
 	var schema int64
-	if err = readBackup(backup, func(line backupLine) error {
+	err = readBackup(backup, func(line backupLine) error {
 		schema = max(schema, line.Schema)
 		return nil
-	}); err == nil {
+	})
+	if err == nil {
 		_, err = backup.Seek(0, io.SeekStart)
 	}
 	if err != nil {
@@ -143,7 +146,8 @@ func Restore(ctx context.Context, options Options, backup io.ReadSeeker, revoke 
 	}
 	options.Clock = time.Now
 	p := &Plane{options: options}
-	if p.db, err = openDatabase(options.Database, options.DataDir); err != nil {
+	p.db, err = openDatabase(options.Database, options.DataDir)
+	if err != nil {
 		return done, err
 	}
 	if p.db.file != "" {
@@ -206,9 +210,11 @@ func (t *tx) insert(line backupLine) error {
 	if !slices.Contains(backedUp(), line.Table) || slices.ContainsFunc(columns, func(name string) bool { return !columnPattern.MatchString(name) }) {
 		return errNotABackup
 	}
-	places, values := make([]string, len(columns)), make([]any, len(columns))
+	places := make([]string, len(columns))
+	values := make([]any, len(columns))
 	for i, column := range columns {
-		places[i], values[i] = fmt.Sprint("$", i+1), line.Row[column]
+		places[i] = fmt.Sprint("$", i+1)
+		values[i] = line.Row[column]
 		if number, ok := values[i].(json.Number); ok {
 			values[i], _ = number.Int64() // only whole ones are written
 		}

@@ -50,7 +50,8 @@ func (t *tx) checkEdited(edited int64, d policy.Document) error {
 	}
 	for number := t.Enforced; edited != 0 && number != edited; {
 		v, err := t.version(number)
-		if number = v.Base; err != nil || v.Number < edited || v.Author != t.actor.Name {
+		number = v.Base
+		if err != nil || v.Number < edited || v.Author != t.actor.Name {
 			return conflict("conflict: the file's last line says that it is based on version %d, and version %d is now enforced; "+
 				"make the change on that one (`weir policy show`), or pass --base %[2]d to replace it knowingly", edited, t.Enforced)
 		}

@@ -23,14 +23,17 @@ func (p *Plane) Check(ctx context.Context, d policy.Document) (c Check, err erro
 	c = Check{Errors: yamlfile.Problems{}, Warnings: yamlfile.Problems{}, Changes: []policy.Change{}, Limits: []policy.Summary{}}
 	compiled, err := compile(&d)
 	if refused, ok := errors.AsType[*Refusal](err); ok {
-		c.Errors, compiled = refused.Problems, nil
+		c.Errors = refused.Problems
+		compiled = nil
 	} else if err != nil {
 		return c, err
 	}
 	err = p.read(ctx, func(t *tx) error {
-		if c.Base = t.Enforced; compiled != nil {
+		c.Base = t.Enforced
+		if compiled != nil {
 			base, _ := t.policy(t.Enforced) // without one, everything is new
-			c.Errors, c.Warnings = append(c.Errors, compiled.ProposalProblems()...), append(c.Warnings, compiled.Warnings...)
+			c.Errors = append(c.Errors, compiled.ProposalProblems()...)
+			c.Warnings = append(c.Warnings, compiled.Warnings...)
 			c.Changes, c.Limits = policy.Diff(base, compiled), compiled.Summaries(t.at)
 		}
 		return nil

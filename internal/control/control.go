@@ -77,7 +77,8 @@ func Open(options Options) (*Plane, error) {
 		return nil, err
 	}
 	options.History = cmp.Or(options.History, DefaultHistory)
-	if options.MaxExemption = cmp.Or(options.MaxExemption, DefaultMaxExemption); options.Clock == nil {
+	options.MaxExemption = cmp.Or(options.MaxExemption, DefaultMaxExemption)
+	if options.Clock == nil {
 		options.Clock = time.Now
 	}
 	p := &Plane{options: options, db: db, turn: make(chan struct{}, 1), compiled: map[string]*policy.Policy{}}

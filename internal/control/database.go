@@ -64,7 +64,8 @@ func openDatabase(address, dataDir string) (d database, err error) {
 	case dataDir == "":
 		return d, errors.New("a control plane needs a --data-dir, or a --database")
 	default:
-		if d, err = openSQLite(dataDir); err != nil {
+		d, err = openSQLite(dataDir)
+		if err != nil {
 			return d, fmt.Errorf("use the data dir: %w", err)
 		}
 	}
@@ -120,7 +121,8 @@ func (d database) migrate(ctx context.Context, to int64) (schema int64, err erro
 	if to == 0 {
 		to = latest
 	}
-	if schema, err = provider.GetDBVersion(ctx); err != nil {
+	schema, err = provider.GetDBVersion(ctx)
+	if err != nil {
 		return 0, err
 	}
 	if max(schema, to) > latest {

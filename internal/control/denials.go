@@ -31,10 +31,13 @@ func (t *tx) takeDenials(records []fleet.Denial) {
 	if len(records) == 0 || text == "" {
 		return
 	}
-	first, last := int64(math.MaxInt64), int64(0)
+	first := int64(math.MaxInt64)
+	last := int64(0)
 	for i := range records {
 		r := &records[i]
-		if first, last = min(first, r.ID.Time), max(last, r.ID.Time); r.Alike > 0 {
+		first = min(first, r.ID.Time)
+		last = max(last, r.ID.Time)
+		if r.Alike > 0 {
 			first, last = min(first, r.First.UnixMicro()), max(last, r.Last.UnixMicro())
 		}
 	}
@@ -79,7 +82,8 @@ func (p *Plane) Explain(ctx context.Context, id engine.ID) (x Explained, err err
 				if stamp == nil {
 					return p.notOnRecord(id)
 				}
-				x, found = t.fromStamp(id, stamp), true
+				x = t.fromStamp(id, stamp)
+				found = true
 			}
 			x.Wrong = t.markOf(id)
 			return nil
@@ -102,7 +106,8 @@ func (t *tx) awaitsReport(since time.Time) bool {
 }
 
 func (p *Plane) notOnRecord(id engine.ID) error {
-	at, kept := id.Instant().Format(time.RFC3339), p.options.History
+	at := id.Instant().Format(time.RFC3339)
+	kept := p.options.History
 	if !id.Stamp.IsPresent {
 		kept = min(kept, denialHistory)
 	}
@@ -129,9 +134,11 @@ func (t *tx) denial(id engine.ID, stamp *reading) (x Explained, found bool) {
 		func(records *[]fleet.Denial) []any { return with(asJSON{records}) }) {
 		for _, r := range records {
 			if r.ID == id {
-				x, found = Explained{Denial: r}, true
+				x = Explained{Denial: r}
+				found = true
 			} else if !found && r.Alike > 0 && !id.Instant().Before(r.First) && !id.Instant().After(r.Last) && isAlike(r.ID) {
-				x, found = Explained{Denial: r, Like: r.ID}, true
+				x = Explained{Denial: r, Like: r.ID}
+				found = true
 				x.ID, x.Time = id, id.Instant()
 			}
 		}
@@ -161,7 +168,8 @@ type DenialPage struct {
 // Denials searches the records, from the latest back.
 func (p *Plane) Denials(ctx context.Context, q DenialQuery) (page DenialPage, err error) {
 	const most = 1000
-	if q.Most = cmp.Or(q.Most, 20); q.Most < 0 || q.Most > most || len(q.Attributes) > policy.MaxAttributes {
+	q.Most = cmp.Or(q.Most, 20)
+	if q.Most < 0 || q.Most > most || len(q.Attributes) > policy.MaxAttributes {
 		return page, invalid("ask for 1 to %d denials, by at most %d attributes", most, policy.MaxAttributes)
 	}
 	err = p.read(ctx, func(t *tx) error {
@@ -187,7 +195,8 @@ func (t *tx) search(q DenialQuery) DenialPage {
 		takenAt time.Time
 		records string
 	}
-	page, read := DenialPage{Denials: []Explained{}}, 0
+	page := DenialPage{Denials: []Explained{}}
+	read := 0
 	// Other nodes' reports of the same seconds may have later denials.
 	var enoughAt time.Time
 	for before := int64(math.MaxInt64); ; {
@@ -203,7 +212,8 @@ func (t *tx) search(q DenialQuery) DenialPage {
 				}
 				return page
 			}
-			if before, read, page.Denials = s.place, read+len(s.records), q.appendMatches(page.Denials, s.records); len(page.Denials) >= q.Most {
+			before, read, page.Denials = s.place, read+len(s.records), q.appendMatches(page.Denials, s.records)
+			if len(page.Denials) >= q.Most {
 				enoughAt = cmp.Or(enoughAt, s.takenAt)
 			}
 		}
@@ -243,19 +253,22 @@ func (p *Plane) MarkDenial(ctx context.Context, actor Actor, id engine.ID, m Mar
 	if err := checkReason(m.Reason); err != nil {
 		return x, err
 	}
-	if x, err = p.Confirmed(ctx, id, m.Attributes); err != nil {
+	x, err = p.Confirmed(ctx, id, m.Attributes)
+	if err != nil {
 		return x, err
 	}
 	var isNew bool
 	err = p.change(ctx, actor, func(t *tx) error {
 		about := details{"reason": m.Reason, "limit": x.Limit, "key": storable(x.Key, 500), "version": x.PolicyVersion}
-		switch x.Wrong = t.markOf(id); {
+		x.Wrong = t.markOf(id)
+		switch {
 		case m.Undo && x.Wrong != nil:
 			t.exec(`DELETE FROM wrong_denials WHERE id = $1`, id.String())
 			t.audit("denial_unmarked", "denial "+id.String(), about)
 			x.Wrong = nil
 		case !m.Undo && x.Wrong == nil:
-			x.Wrong, isNew = &Mark{actor.Name, t.at, m.Reason}, true
+			x.Wrong = &Mark{actor.Name, t.at, m.Reason}
+			isNew = true
 			t.exec(`INSERT INTO wrong_denials (id, denied_at, row_key, mark) VALUES ($1, $2, $3, $4)`, id.String(), id.Time, asJSON{fleet.RowKey{Labels: x.Labels(), Region: x.Region}}, asJSON{x.Wrong})
 			t.audit("denial_marked_wrong", "denial "+id.String(), about)
 		}

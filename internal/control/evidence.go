@@ -29,16 +29,20 @@ func (t *tx) lifeOf(number int64) (l life) {
 			Replaces int64
 		}
 		_ = json.Unmarshal(e.Details, &d) // an entry without them matters only by its action
-		inCanary, toCanary := !l.canaryFrom.IsZero() && l.canaryTo.IsZero(), e.Action == "version_promoted" && d.To == string(fleet.Canary)
+		inCanary := !l.canaryFrom.IsZero() && l.canaryTo.IsZero()
+		toCanary := e.Action == "version_promoted" && d.To == string(fleet.Canary)
 		switch {
 		case e.Node != "":
 		case toCanary && !inCanary:
-			l.canaryFrom, l.canaryTo = e.Time, time.Time{}
+			l.canaryFrom = e.Time
+			l.canaryTo = time.Time{}
 		case inCanary && !toCanary && slices.Contains([]string{"version_promoted", "version_enforced", "rollout_ended"}, e.Action):
 			l.canaryTo = e.Time
 		}
 		if e.Action == "version_enforced" {
-			l.enforcedAt, l.replaced, l.enforcedBy = e.Time, d.Replaces, e.Seq
+			l.enforcedAt = e.Time
+			l.replaced = d.Replaces
+			l.enforcedBy = e.Seq
 		}
 	}
 	return l
@@ -46,7 +50,8 @@ func (t *tx) lifeOf(number int64) (l life) {
 
 // Evidence reports on a version. With 0 that is the one in canary, and else the enforced one.
 func (p *Plane) Evidence(ctx context.Context, number int64, window time.Duration) (r impact.Report, err error) {
-	if window = cmp.Or(window, DefaultWindow); window < time.Minute {
+	window = cmp.Or(window, DefaultWindow)
+	if window < time.Minute {
 		return r, invalid("the window must be at least a minute")
 	}
 	err = p.read(ctx, func(t *tx) error {
@@ -71,7 +76,8 @@ func (p *Plane) Evidence(ctx context.Context, number int64, window time.Duration
 				before = l.canaryFrom
 			}
 			outside := func(canary int64) bool { return canary != v.Number }
-			old, next := t.side(l.replaced, before.Add(-window), before, outside), t.side(v.Number, l.enforcedAt, l.enforcedAt.Add(window), outside)
+			old := t.side(l.replaced, before.Add(-window), before, outside)
+			next := t.side(v.Number, l.enforcedAt, l.enforcedAt.Add(window), outside)
 			t.narrowToLives(&old, &next, l)
 			r.Comparisons = append(r.Comparisons, impact.Compare(impact.BeforeAndAfter, old, next))
 		}
@@ -79,7 +85,8 @@ func (p *Plane) Evidence(ctx context.Context, number int64, window time.Duration
 			r.Notes = append(r.Notes, fmt.Sprintf("version %d has had no canary", v.Number))
 			return nil
 		}
-		to, during := cmp.Or(l.canaryTo, t.at), func(canary int64) bool { return canary == v.Number }
+		to := cmp.Or(l.canaryTo, t.at)
+		during := func(canary int64) bool { return canary == v.Number }
 		r.Comparisons = append(r.Comparisons, impact.Compare(impact.CanaryAndRest, t.side(v.Base, l.canaryFrom, to, during), t.side(v.Number, l.canaryFrom, to, during)))
 		return nil
 	})

@@ -85,7 +85,8 @@ func (t *tx) grants() (grants []policy.Grant) {
 // Exemptions lists those that are open, and with ended the latest others too.
 func (p *Plane) Exemptions(ctx context.Context, ended bool) (all []Exemption, err error) {
 	err = p.read(ctx, func(t *tx) error {
-		if all = t.exemptions(`state IN ($1, $2) ORDER BY id DESC`, proposed, active); ended {
+		all = t.exemptions(`state IN ($1, $2) ORDER BY id DESC`, proposed, active)
+		if ended {
 			all = append(all, t.exemptions(`state NOT IN ($1, $2) ORDER BY id DESC LIMIT $3`, proposed, active, maxOpenExemptions)...)
 		}
 		return nil
@@ -111,7 +112,8 @@ func (p *Plane) Exempt(ctx context.Context, actor Actor, r ExemptionRequest) (x 
 		x.Owner = cmp.Or(strings.TrimSpace(x.Owner), actor.Name)
 		t.exec(`INSERT INTO exemptions (id, state, expires_at, uses, terms, review) VALUES ($1, $2, $3, 0, $4, 'null')`, x.ID, x.State, asTime{&x.Expires}, asJSON{x.authoredTerms})
 		t.audit("exemption_proposed", x.subject(), details{"match": x.Match, "limits": x.Limits, "owner": x.Owner, "reason": x.Reason, "expires": x.Expires})
-		if t.Due = t.nextDue(); r.SelfApprove {
+		t.Due = t.nextDue()
+		if r.SelfApprove {
 			return t.reviewExemption(&x, approved, Verdict{Reason: r.Reason, SelfApprove: true})
 		}
 		return nil
@@ -127,7 +129,8 @@ func (t *tx) setExpiry(x *Exemption, seconds int64) error {
 	if seconds != 0 {
 		x.Expires = t.at.Add(time.Duration(max(min(seconds, int64(longest/time.Second)+1), -1)) * time.Second)
 	}
-	if x.Expires = x.Expires.UTC().Truncate(time.Microsecond); !x.Expires.After(t.at) {
+	x.Expires = x.Expires.UTC().Truncate(time.Microsecond)
+	if !x.Expires.After(t.at) {
 		return invalid("the expiry has passed")
 	}
 	if x.Expires.After(t.at.Add(longest)) {
@@ -145,7 +148,8 @@ func (t *tx) checkTerms(x *Exemption) error {
 	if err != nil {
 		return err
 	}
-	if x.Warnings, err = checkMatch(bare, x.Match); err != nil {
+	x.Warnings, err = checkMatch(bare, x.Match)
+	if err != nil {
 		return err
 	}
 	p, err := t.document(t.Enforced).Compile(policy.Extras{Grants: []policy.Grant{x.grant()}})
@@ -213,7 +217,8 @@ func (t *tx) reviewExemption(x *Exemption, verdict string, v Verdict) (err error
 	if x.State != proposed {
 		return conflict("%s is %s, so there is nothing to review", x.subject(), x.State)
 	}
-	if x.Review, err = t.newReview(x.Author, x.subject(), verdict, v); err != nil {
+	x.Review, err = t.newReview(x.Author, x.subject(), verdict, v)
+	if err != nil {
 		return err
 	}
 	t.auditReview("exemption", x.subject(), x.Review)

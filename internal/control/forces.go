@@ -73,7 +73,8 @@ func (p *Plane) Force(ctx context.Context, actor Actor, r ForceRequest, own flee
 				return err
 			}
 		}
-		if t.Forces = others; f.State == fleet.Auto {
+		t.Forces = others
+		if f.State == fleet.Auto {
 			t.audit("force_ended", forceSubject(f), details{"reason": f.Reason})
 		} else {
 			f.Expires = t.at.Add(time.Duration(r.Seconds) * time.Second)
@@ -93,7 +94,8 @@ func (t *tx) checkNewForce(f fleet.Force, names fleet.GatewayNames) error {
 			names.Routes, names.Upstreams = slices.Concat(names.Routes, n.Gateway.Routes), slices.Concat(names.Upstreams, n.Gateway.Upstreams)
 		}
 	}
-	kind, name := map[bool]string{true: "route", false: "upstream"}[f.Route != ""], cmp.Or(f.Route, f.Upstream)
+	kind := map[bool]string{true: "route", false: "upstream"}[f.Route != ""]
+	name := cmp.Or(f.Route, f.Upstream)
 	known := slices.Compact(slices.Sorted(slices.Values(map[string][]string{"route": names.Routes, "upstream": names.Upstreams}[kind])))
 	switch {
 	case len(known) == 0:

@@ -40,13 +40,15 @@ type Burned struct {
 
 // planGuard starts the count afresh, since what a small canary has saved must not pay for a larger one.
 func (t *tx) planGuard(r *fleet.Rollout, budget *float64) error {
-	if r.Budget = cmp.Or(budget, r.Budget); r.Budget == nil {
+	r.Budget = cmp.Or(budget, r.Budget)
+	if r.Budget == nil {
 		return nil
 	}
 	if *r.Budget < 0 || *r.Budget > 100 {
 		return invalid("the error budget must be a percentage from 0 to 100")
 	}
-	r.Guard, r.GuardedSince = rand.Text(), t.at
+	r.Guard = rand.Text()
+	r.GuardedSince = t.at
 	t.exec(`DELETE FROM burns`)
 	return nil
 }

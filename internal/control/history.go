@@ -24,7 +24,8 @@ const (
 // takeSlice refuses none, since the node would send it for ever. sent is the node's clock at the report.
 func (t *tx) takeSlice(instance string, s *fleet.Slice, sent time.Time) {
 	var taken int64
-	if t.get(`SELECT slice FROM nodes WHERE instance = $1`, with(instance), &taken); s == nil || s.Number <= taken {
+	t.get(`SELECT slice FROM nodes WHERE instance = $1`, with(instance), &taken)
+	if s == nil || s.Number <= taken {
 		return
 	}
 	t.exec(`UPDATE nodes SET slice = $1 WHERE instance = $2`, s.Number, instance)
@@ -66,13 +67,15 @@ func (t *tx) addToPeriod(at, span int64, more ...fleet.Period) {
 
 // eachPeriod visits those that overlap the span, and gives the span widened to their ends.
 func (t *tx) eachPeriod(from, to time.Time, visit func(fleet.Period)) (coveredFrom, coveredTo time.Time) {
-	first, last := from.Unix(), to.Unix()
+	first := from.Unix()
+	last := to.Unix()
 	t.each(`SELECT start, span, sums FROM periods WHERE start > $1 AND start + span > $2 AND start <= $3 ORDER BY start`,
 		with(from.Unix()-coarsePeriod, from.Unix(), to.Unix()), func(rows *sql.Rows) error {
 			var start, span int64
 			var p fleet.Period
 			err := rows.Scan(&start, &span, asJSON{&p})
-			first, last = min(first, start), max(last, start+span)
+			first = min(first, start)
+			last = max(last, start+span)
 			visit(p)
 			return err
 		})
@@ -82,7 +85,8 @@ func (t *tx) eachPeriod(from, to time.Time, visit func(fleet.Period)) (coveredFr
 // tidy joins one old hour's minutes, and deletes what has had its time.
 func (p *Plane) tidy(ctx context.Context) error {
 	return p.change(ctx, system, func(t *tx) error {
-		oldest, oldestFine := t.at.Add(-p.options.History), t.at.Add(-fineHistory).Unix()
+		oldest := t.at.Add(-p.options.History)
+		oldestFine := t.at.Add(-fineHistory).Unix()
 		t.exec(`DELETE FROM points WHERE start + span < $1 OR span = $2 AND start < $3`, oldest.Unix(), finePoint, oldestFine)
 		t.exec(`DELETE FROM periods WHERE start < $1 AND start + span < $1`, oldest.Unix())
 		t.exec(`DELETE FROM wrong_denials WHERE denied_at < $1`, oldest.UnixMicro())

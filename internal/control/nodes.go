@@ -33,7 +33,8 @@ func (l local) Report(ctx context.Context, r fleet.Report) error {
 
 // Report takes a node's.
 func (p *Plane) Report(ctx context.Context, actor Actor, r fleet.Report) error {
-	if r.Instance = storable(r.Instance, maxNameSize); r.Instance == "" {
+	r.Instance = storable(r.Instance, maxNameSize)
+	if r.Instance == "" {
 		return invalid("a report needs an instance")
 	}
 	r.Status.HasFile = r.Status.HasFile && actor == system
@@ -41,7 +42,8 @@ func (p *Plane) Report(ctx context.Context, actor Actor, r fleet.Report) error {
 		t.exec(`INSERT INTO nodes (instance, seen_at, status, detail) VALUES ($1, $2, $3, $4)
 			ON CONFLICT (instance) DO UPDATE SET seen_at = excluded.seen_at, status = excluded.status, detail = excluded.detail`,
 			r.Instance, asTime{&t.at}, asJSON{r.Status}, asJSON{r.Detail})
-		if t.takeSlice(r.Instance, r.Slice, r.Sent); r.Leaving {
+		t.takeSlice(r.Instance, r.Slice, r.Sent)
+		if r.Leaving {
 			t.exec(`DELETE FROM nodes WHERE instance = $1`, r.Instance)
 		}
 		t.exec(`DELETE FROM nodes WHERE seen_at < $1`, t.at.Add(-forgetAfter).UnixMicro())
@@ -126,14 +128,17 @@ func (p *Plane) Status(ctx context.Context) (s FleetStatus, err error) {
 
 func (t *tx) nodes() []NodeStatus {
 	all := list(t, `SELECT instance, seen_at, status FROM nodes ORDER BY seen_at DESC`, nil, func(n *NodeStatus) []any { return with(&n.instance, asTime{&n.SeenAt}, asJSON{&n.Status}) })
-	shown, started := all[:0], map[string]time.Time{}
+	shown := all[:0]
+	started := map[string]time.Time{}
 	for _, n := range all {
 		silence := t.at.Sub(n.SeenAt)
-		switch n.Age += silence.Milliseconds(); {
+		n.Age += silence.Milliseconds()
+		switch {
 		case n.SeenAt.Before(started[n.Name]) || silence > silentAfter && !started[n.Name].IsZero():
 			continue // it has been restarted
 		case n.Stale || silence > silentAfter && n.Age > n.StaleAfter:
-			n.State, n.Stale = "stale", true
+			n.State = "stale"
+			n.Stale = true
 		case silence > silentAfter:
 			n.State = "silent"
 		case n.Refusal != "":
@@ -143,7 +148,8 @@ func (t *tx) nodes() []NodeStatus {
 		default:
 			n.State = "current"
 		}
-		if shown = append(shown, n); started[n.Name].IsZero() {
+		shown = append(shown, n)
+		if started[n.Name].IsZero() {
 			started[n.Name] = n.SeenAt.Add(-time.Duration(n.Uptime) * time.Millisecond)
 		}
 	}

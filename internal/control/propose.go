@@ -40,7 +40,8 @@ func (p *Plane) Apply(ctx context.Context, actor Actor, proposal Proposal) (Vers
 			t.endRollout(fmt.Sprintf("version %d was applied", v.Number))
 		}
 		if v.State == enforced {
-			v.Unchanged, v.Warnings = warnings == nil, warnings
+			v.Unchanged = warnings == nil
+			v.Warnings = warnings
 			return nil
 		}
 		if err := t.review(v, approved, Verdict{Reason: proposal.Reason, SelfApprove: true}); err != nil {
@@ -114,7 +115,8 @@ func (t *tx) store(proposal Proposal, compiled *policy.Policy) Version {
 	var number int64
 	t.get(`SELECT coalesce(max(number), 0) + 1 FROM versions`, nil, &number)
 	base, _ := t.policy(t.Enforced) // without one, everything is new
-	changes, owner := policy.Diff(base, compiled), storable(cmp.Or(strings.TrimSpace(proposal.Owner), compiled.Owner, t.actor.Name), maxNameSize)
+	changes := policy.Diff(base, compiled)
+	owner := storable(cmp.Or(strings.TrimSpace(proposal.Owner), compiled.Owner, t.actor.Name), maxNameSize)
 	t.exec(`INSERT INTO versions (number, base, author, owner, reason, created_at, effective_at, digest, changes, document) VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10)`,
 		number, t.Enforced, t.actor.Name, owner, proposal.Reason, asTime{&t.at}, asTime{&proposal.EffectiveAt}, digest, asJSON{changes}, asJSON{proposal.Document})
 	t.exec(`INSERT INTO standings (version, review, past) VALUES ($1, 'null', '')`, number)

@@ -18,7 +18,8 @@ func (p *Plane) Reset(ctx context.Context, actor Actor, counter engine.Counter, 
 		return r, err
 	}
 	err = p.change(ctx, actor, func(t *tx) error {
-		if t.Resets = slices.DeleteFunc(t.Resets, func(old fleet.Reset) bool { return !old.Expires.After(t.at) }); len(t.Resets) >= maxResets {
+		t.Resets = slices.DeleteFunc(t.Resets, func(old fleet.Reset) bool { return !old.Expires.After(t.at) })
+		if len(t.Resets) >= maxResets {
 			return conflict("%d counters have been reset in the last %s; for more callers, grant an exemption", maxResets, policy.SpanWords(engine.ResetLife))
 		}
 		r = fleet.Reset{ID: rand.Text(), Counter: counter, Expires: t.at.Add(engine.ResetLife)}

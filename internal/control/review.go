@@ -38,7 +38,8 @@ func (t *tx) newReview(author, subject, verdict string, v Verdict) (*Review, err
 }
 
 func (t *tx) auditReview(kind, subject string, r *Review) {
-	if t.audit(kind+"_"+r.Verdict, subject, details{"reason": r.Reason, "bypass": r.Bypass}); r.Bypass && r.Verdict == approved {
+	t.audit(kind+"_"+r.Verdict, subject, details{"reason": r.Reason, "bypass": r.Bypass})
+	if r.Bypass && r.Verdict == approved {
 		t.audit("approval_bypassed", subject, details{"reason": r.Reason})
 	}
 }
@@ -55,7 +56,8 @@ func (p *Plane) Reject(ctx context.Context, actor Actor, number int64, verdict V
 
 func (p *Plane) changeVersion(ctx context.Context, actor Actor, number int64, do func(*tx, *Version) error) (v Version, err error) {
 	err = p.changePolicy(ctx, actor, func(t *tx) (err error) {
-		if v, err = t.version(number); err != nil {
+		v, err = t.version(number)
+		if err != nil {
 			return err
 		}
 		err = do(t, &v)
@@ -67,7 +69,8 @@ func (p *Plane) changeVersion(ctx context.Context, actor Actor, number int64, do
 
 func (t *tx) review(v *Version, verdict string, given Verdict) error {
 	r, err := t.newReview(v.Author, versionSubject(v.Number), verdict, given)
-	switch v.Unchanged = v.Review != nil && v.Review.Verdict == verdict; {
+	v.Unchanged = v.Review != nil && v.Review.Verdict == verdict
+	switch {
 	case err != nil || v.Unchanged:
 		return err
 	case v.State == enforced || v.State == superseded:

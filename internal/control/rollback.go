@@ -48,7 +48,8 @@ func (p *Plane) Rollback(ctx context.Context, actor Actor, r RollbackRequest) (d
 		return done, err
 	}
 	err = p.changePolicy(ctx, actor, func(t *tx) (err error) {
-		if done, err = t.planRollback(r.From); err != nil {
+		done, err = t.planRollback(r.From)
+		if err != nil {
 			return err
 		}
 		if t.Rollout != nil {
@@ -72,7 +73,8 @@ func (p *Plane) Rollback(ctx context.Context, actor Actor, r RollbackRequest) (d
 func (t *tx) planRollback(from int64) (Rollback, error) {
 	planned := Rollback{Version: t.Enforced, From: t.Enforced, Changes: []policy.Change{}}
 	if t.Rollout != nil {
-		planned.From, planned.Stage = t.Rollout.Version, t.Rollout.Stage
+		planned.From = t.Rollout.Version
+		planned.Stage = t.Rollout.Stage
 	}
 	if from != 0 && from != planned.From {
 		return planned, conflict("a rollback would now take back version %d, not %d", planned.From, from)

@@ -36,7 +36,8 @@ func (p *Plane) Promote(ctx context.Context, actor Actor, number int64, to Promo
 }
 
 func (t *tx) promote(v *Version, to Promotion) (err error) {
-	stage, early := fleet.Stage(to.To), v.EffectiveAt.After(t.at)
+	stage := fleet.Stage(to.To)
+	early := v.EffectiveAt.After(t.at)
 	switch {
 	case stage != fleet.Shadow && stage != fleet.Canary && to.To != toEnforce:
 		return invalid("promote to shadow, canary or enforce, not %.64q", to.To)
@@ -45,7 +46,8 @@ func (t *tx) promote(v *Version, to Promotion) (err error) {
 	case to.To == toEnforce && early:
 		stage = fleet.Scheduled
 	}
-	if v.Unchanged = v.State == enforced && to.To == toEnforce || v.State == string(stage) && stage != fleet.Canary; v.Unchanged {
+	v.Unchanged = v.State == enforced && to.To == toEnforce || v.State == string(stage) && stage != fleet.Canary
+	if v.Unchanged {
 		return nil
 	}
 	if err := t.checkPromotable(v, stage); err != nil {
@@ -76,7 +78,8 @@ func (t *tx) promote(v *Version, to Promotion) (err error) {
 	case stage == toEnforce:
 		t.enforce(v.Number)
 	default:
-		t.Rollout, t.Burned = &next, nil
+		t.Rollout = &next
+		t.Burned = nil
 		t.released()
 		t.audit("version_promoted", versionSubject(v.Number), details{"to": stage, "by": next.By, "percent": next.Percent, "include": next.Include, "error_budget": next.Budget, "at": next.At})
 	}
@@ -112,7 +115,8 @@ func (t *tx) checkPromotable(v *Version, stage fleet.Stage) error {
 }
 
 func (t *tx) both(candidate int64) (old, next *policy.Policy, err error) {
-	if old, err = t.policy(t.Enforced); err == nil {
+	old, err = t.policy(t.Enforced)
+	if err == nil {
 		next, err = t.policy(candidate)
 	}
 	return old, next, err
@@ -144,7 +148,8 @@ func (t *tx) planCanary(r *fleet.Rollout, to Promotion) (warnings []string, err 
 	} else if was != nil {
 		r.Budget = was.Budget
 	}
-	if r.By = cmp.Or(to.By, r.By); to.Percent != nil {
+	r.By = cmp.Or(to.By, r.By)
+	if to.Percent != nil {
 		r.Percent = *to.Percent
 	}
 	if to.Include != nil {
@@ -154,7 +159,8 @@ func (t *tx) planCanary(r *fleet.Rollout, to Promotion) (warnings []string, err 
 		if err := checkText("value to include", value, policy.MaxValueSize); err != nil {
 			return nil, err
 		}
-		if value = strings.TrimSpace(value); value != "" {
+		value = strings.TrimSpace(value)
+		if value != "" {
 			r.Include = append(r.Include, next.Spell(r.By, value))
 		}
 	}
@@ -192,7 +198,9 @@ func (t *tx) setPast(number int64, past string) {
 func (t *tx) enforce(number int64) {
 	t.setPast(t.Enforced, superseded)
 	t.audit("version_enforced", versionSubject(number), details{"replaces": t.Enforced})
-	t.Enforced, t.Rollout, t.Burned = number, nil, nil
+	t.Enforced = number
+	t.Rollout = nil
+	t.Burned = nil
 	t.released()
 }
 

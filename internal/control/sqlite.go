@@ -22,14 +22,16 @@ const SQLiteName = "control.db"
 
 // openSQLite touches no file yet.
 func openSQLite(dataDir string) (d database, err error) {
-	if d.file, err = filepath.Abs(filepath.Join(dataDir, SQLiteName)); err != nil {
+	d.file, err = filepath.Abs(filepath.Join(dataDir, SQLiteName))
+	if err != nil {
 		return d, err
 	}
 	open := func(settings url.Values) (*sql.DB, error) {
 		address := url.URL{Scheme: "file", Path: path.Join("/", filepath.ToSlash(d.file)), RawQuery: settings.Encode()}
 		return sql.Open("sqlite", address.String())
 	}
-	if d.frozen, err = open(url.Values{"mode": {"ro"}, "immutable": {"1"}}); err != nil {
+	d.frozen, err = open(url.Values{"mode": {"ro"}, "immutable": {"1"}})
+	if err != nil {
 		return d, err
 	}
 	// Such a connection never notices a change, so none may outlast its query or transaction.

@@ -49,13 +49,15 @@ func (t *tx) readStamp(id engine.ID) *reading {
 	if id.Stamp.Version != 0 {
 		var err error
 		r.version = t.stampedVersion(id)
-		if p, err = t.policy(r.version); err != nil {
+		p, err = t.policy(r.version)
+		if err != nil {
 			return nil
 		}
 	}
 	r.IDReader = r.issuer.Reader(r.version, p)
 	var ok bool
-	if r.limit, ok = r.Limit(id); !ok {
+	r.limit, ok = r.Limit(id)
+	if !ok {
 		return nil
 	}
 	return r
@@ -129,7 +131,8 @@ func (p *Plane) Confirm(ctx context.Context, id engine.ID, g Guess) (x Explained
 	if len(g.Attributes) == 0 {
 		return x, invalid("name the attributes that the limit counts by")
 	}
-	if x, err = p.Explain(ctx, id); err != nil {
+	x, err = p.Explain(ctx, id)
+	if err != nil {
 		return x, err
 	}
 	err = p.read(ctx, func(t *tx) error { return t.confirm(&x, g) })

@@ -35,7 +35,8 @@ func (p *Plane) ImportTable(ctx context.Context, actor Actor, table string, file
 		return done, invalid("the file has no rows")
 	}
 	err = p.change(ctx, actor, func(t *tx) (err error) {
-		if err = t.keepSpelling(lookups[0]); err == nil {
+		err = t.keepSpelling(lookups[0])
+		if err == nil {
 			done, err = t.importRows(table, rows, file)
 		}
 		return err
@@ -47,7 +48,8 @@ func (p *Plane) ImportTable(ctx context.Context, actor Actor, table string, file
 func parseRows(l *policy.Lookup, csv []byte) ([]policy.Row, error) {
 	rows, err := l.ParseRows(csv)
 	for i := 0; err == nil && i < len(rows); i++ {
-		if err = checkKey(rows[i].Key); err != nil {
+		err = checkKey(rows[i].Key)
+		if err != nil {
 			err = fmt.Errorf("row %d: %w", i+1, err)
 		}
 	}
@@ -59,7 +61,8 @@ func parseRows(l *policy.Lookup, csv []byte) ([]policy.Row, error) {
 
 // importRows writes nothing if it refuses.
 func (t *tx) importRows(table string, rows []policy.Row, file Import) (Edited, error) {
-	stored, changes := t.wholeTable(table), make([]rowChange, 0, len(rows))
+	stored := t.wholeTable(table)
+	changes := make([]rowChange, 0, len(rows))
 	for _, row := range rows {
 		changes = append(changes, rowChange{row.Key, stored[row.Key], row.Cells})
 		delete(stored, row.Key)

@@ -101,7 +101,8 @@ func byAny[T any](lookups []*policy.Lookup, try func(*policy.Lookup) (T, error))
 		accepted, err := try(l)
 		if err == nil {
 			return accepted, nil
-		} else if first == nil {
+		}
+		if first == nil {
 			first = err
 		}
 	}

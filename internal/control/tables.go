@@ -93,7 +93,8 @@ func (p *Plane) EditTable(ctx context.Context, actor Actor, table string, edit E
 			if err == nil && slices.ContainsFunc(changes, func(earlier rowChange) bool { return earlier.Key == c.Key }) {
 				err = invalid("the row %.80s is given twice", policy.Printable(c.Key))
 			}
-			if changes = append(changes, c); err != nil {
+			changes = append(changes, c)
+			if err != nil {
 				return err
 			}
 		}
@@ -115,9 +116,11 @@ func (t *tx) planRow(table string, lookups []*policy.Lookup, row policy.Row, rem
 		return c, err
 	}
 	c.Key = lookups[0].Key(row.Key)
-	if c.Before = t.cells(table, c.Key); removes && c.Before == nil {
+	c.Before = t.cells(table, c.Key)
+	if removes && c.Before == nil {
 		return c, refusal(http.StatusNotFound, "%s has no row %.80s", policy.Printable(table), policy.Printable(c.Key))
-	} else if removes {
+	}
+	if removes {
 		return c, nil
 	}
 	if column, _, isCell := strings.Cut(row.Key, "="); isCell && c.Before == nil && lookups[0].Uses(column) {
@@ -133,7 +136,8 @@ func (t *tx) planRow(table string, lookups []*policy.Lookup, row policy.Row, rem
 		maps.DeleteFunc(cells, func(_, text string) bool { return strings.TrimSpace(text) == "" })
 		return l.CheckRow(policy.Row{Key: row.Key, Cells: cells})
 	})
-	if c.After = checked.Cells; err != nil {
+	c.After = checked.Cells
+	if err != nil {
 		return c, invalid("the row is not valid: %v", err)
 	}
 	return c, nil
@@ -154,7 +158,8 @@ func (t *tx) writeRows(table, action string, changes []rowChange, reason string,
 			done.Changed++
 		}
 	}
-	if done.Rows = t.Sizes[table] + done.Added - done.Removed; done.Rows > maxTableRows {
+	done.Rows = t.Sizes[table] + done.Added - done.Removed
+	if done.Rows > maxTableRows {
 		return done, invalid("a table has at most %d rows", maxTableRows)
 	}
 	if err := checkText("reason", reason, maxReasonSize); err != nil || len(changes) == 0 {
@@ -163,7 +168,8 @@ func (t *tx) writeRows(table, action string, changes []rowChange, reason string,
 	// In the order of their keys, rows touch each page of the index once.
 	slices.SortFunc(changes, func(a, b rowChange) int { return strings.Compare(a.Key, b.Key) })
 	for batch := range slices.Chunk(changes, 50) {
-		values, args := make([]string, len(batch)), with(table, t.next)
+		values := make([]string, len(batch))
+		args := with(table, t.next)
 		for i, c := range batch {
 			values[i] = fmt.Sprintf("($1, $2, $%d, $%d)", len(args)+1, len(args)+2)
 			args = append(args, c.Key, sql.NullString{String: toJSON(c.After), Valid: c.After != nil})
@@ -174,7 +180,8 @@ func (t *tx) writeRows(table, action string, changes []rowChange, reason string,
 	if t.Sizes == nil {
 		t.Sizes = map[string]int{}
 	}
-	t.Revision, t.Sizes[table] = t.next, done.Rows
+	t.Revision = t.next
+	t.Sizes[table] = done.Rows
 	maps.Copy(about, details{"added": done.Added, "changed": done.Changed, "removed": done.Removed, "reason": reason, "rows": changes[:min(len(changes), auditedRows)]})
 	t.audit(action, "table "+table, about)
 	return done, nil

@@ -69,7 +69,8 @@ func (p *Plane) Authenticate(ctx context.Context, secret string) (a Actor, err e
 		return root, nil
 	}
 	var revokedAt time.Time
-	if err = p.Prepare(ctx); err == nil {
+	err = p.Prepare(ctx)
+	if err == nil {
 		err = p.db.QueryRowContext(ctx, `SELECT name, role, revoked_at FROM tokens WHERE digest = $1`, authtoken.Digest(secret)).Scan(&a.Name, &a.Role, asTime{&revokedAt})
 	}
 	if errors.Is(err, sql.ErrNoRows) {
@@ -118,7 +119,8 @@ func (p *Plane) RevokeToken(ctx context.Context, actor Actor, name string) (k To
 	}
 	err = p.change(ctx, actor, func(t *tx) error {
 		var found bool
-		if k, found = t.revoke(name); !found {
+		k, found = t.revoke(name)
+		if !found {
 			return refusal(http.StatusNotFound, "there is no such token to revoke; `weir token list` has their names")
 		}
 		return nil

@@ -54,13 +54,15 @@ func (p *Plane) Traffic(ctx context.Context, span time.Duration) (traffic Traffi
 			for i := range p.Rows {
 				r := &p.Rows[i]
 				r.RowKey, r.Counts = fleet.RowKey{Labels: engine.Labels{Tenant: r.Tenant}}, fleet.Counts{Requests: r.Requests, Denied: r.Denied}
-				traffic.Requests, traffic.Denied = traffic.Requests+r.Requests, traffic.Denied+r.Denied
+				traffic.Requests = traffic.Requests + r.Requests
+				traffic.Denied = traffic.Denied + r.Denied
 			}
 			sums.Add(p)
 			sums.Trim(10 * fleet.KeptRows)
 		})
 		top := sums.Period(listedTraffic)
-		traffic.Limits, traffic.Tenants = append([]fleet.LimitCount{}, top.Limits[:min(len(top.Limits), listedTraffic)]...), []TenantCount{}
+		traffic.Limits = append([]fleet.LimitCount{}, top.Limits[:min(len(top.Limits), listedTraffic)]...)
+		traffic.Tenants = []TenantCount{}
 		for _, r := range top.Rows {
 			traffic.Tenants = append(traffic.Tenants, TenantCount{r.Tenant, r.Requests, r.Denied})
 		}
@@ -73,7 +75,8 @@ func (p *Plane) Traffic(ctx context.Context, span time.Duration) (traffic Traffi
 
 // points has one for each step, even a quiet one.
 func (t *tx) points(span time.Duration) (step int64, points []fleet.Point) {
-	seconds, stored := int64(span/time.Second), finePoint
+	seconds := int64(span / time.Second)
+	stored := finePoint
 	if span > fineHistory {
 		stored = coarsePoint
 	}

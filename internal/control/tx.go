@@ -86,7 +86,9 @@ func (p *Plane) transact(ctx context.Context, actor Actor, do func(*tx) error) e
 		t.get(`SELECT head FROM plane`, nil, asJSON{&t.head})
 	}
 	before := toJSON(t.head)
-	t.at, t.next, t.actor = p.now(), t.Revision+1, system
+	t.at = p.now()
+	t.next = t.Revision + 1
+	t.actor = system
 	t.settle()
 	t.actor = actor
 	if err := t.end(do(t)); err != nil {
@@ -98,7 +100,8 @@ func (p *Plane) transact(ctx context.Context, actor Actor, do func(*tx) error) e
 	if toJSON(t.head) != before {
 		t.exec(`UPDATE plane SET head = $1`, asJSON{t.head})
 	}
-	if err = t.err; err == nil {
+	err = t.err
+	if err == nil {
 		err = t.sql.Commit()
 	}
 	if err == nil {
@@ -117,7 +120,8 @@ func (p *Plane) read(ctx context.Context, do func(*tx) error) error {
 		if err != nil {
 			return err
 		}
-		if t.get(`SELECT head FROM plane`, nil, asJSON{&t.head}); settled || t.Due.IsZero() || t.at.Before(t.Due) {
+		t.get(`SELECT head FROM plane`, nil, asJSON{&t.head})
+		if settled || t.Due.IsZero() || t.at.Before(t.Due) {
 			defer t.rollBack()
 			return t.end(do(t))
 		}
@@ -144,7 +148,10 @@ func (t *tx) end(err error) error {
 }
 
 // released tells nodes of a change to the versions or exemptions.
-func (t *tx) released() { t.Revision, t.Released = t.next, t.next }
+func (t *tx) released() {
+	t.Revision = t.next
+	t.Released = t.next
+}
 
 func (t *tx) exec(query string, args ...any) {
 	if t.err == nil {
@@ -170,7 +177,8 @@ func (t *tx) each(query string, args []any, row func(*sql.Rows) error) {
 		return
 	}
 	rows, err := t.sql.QueryContext(t.ctx, query, args...)
-	if t.err = err; err != nil {
+	t.err = err
+	if err != nil {
 		return
 	}
 	defer rows.Close()
@@ -220,7 +228,8 @@ type asTime struct{ *time.Time }
 func (t asTime) Scan(value any) error {
 	var micros sql.NullInt64
 	err := micros.Scan(value)
-	if *t.Time = (time.Time{}); micros.Int64 != 0 {
+	*t.Time = (time.Time{})
+	if micros.Int64 != 0 {
 		*t.Time = time.UnixMicro(micros.Int64).UTC()
 	}
 	return err

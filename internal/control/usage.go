@@ -32,8 +32,10 @@ func countColumns() []string {
 func (t *tx) takeUsage(batches []fleet.UsageBatch) {
 	sums := map[fleet.UsageKey]fleet.UsageCounts{}
 	for _, b := range batches {
-		source, taken := storable(b.Source, maxNameSize), int64(0)
-		if t.get(`SELECT number FROM usage_sources WHERE source = $1`, with(source), &taken); b.Number <= taken {
+		source := storable(b.Source, maxNameSize)
+		taken := int64(0)
+		t.get(`SELECT number FROM usage_sources WHERE source = $1`, with(source), &taken)
+		if b.Number <= taken {
 			continue
 		}
 		t.exec(`INSERT INTO usage_sources (source, number, hour) VALUES ($1, $2, $3) ON CONFLICT (source) DO UPDATE SET number = excluded.number, hour = excluded.hour`,
@@ -62,7 +64,8 @@ func (t *tx) addUsage(keys []fleet.UsageKey, sums map[fleet.UsageKey]fleet.Usage
 	var rows, additions []string
 	var args []any
 	for _, k := range keys {
-		c, places := sums[k], []string{}
+		c := sums[k]
+		places := []string{}
 		for _, arg := range with(k.Hour, k.Tenant, k.Model, k.Route, k.Upstream, k.Unit, c.Calls, c.Estimated, c.Input, c.Cached, c.CacheWrite, c.Output, c.Money) {
 			args = append(args, arg)
 			places = append(places, fmt.Sprint("$", len(args)))
@@ -109,9 +112,11 @@ type UsageRow struct {
 func (q UsageQuery) groups() (by []string, err error) {
 	choices := []string{"day", "hour", "tenant", "model", "route", "upstream"}
 	for name := range strings.SplitSeq(cmp.Or(q.By, "tenant,model"), ",") {
-		if name = strings.ToLower(strings.TrimSpace(name)); !slices.Contains(choices, name) {
+		name = strings.ToLower(strings.TrimSpace(name))
+		if !slices.Contains(choices, name) {
 			return nil, invalid("usage cannot be grouped by %.64q; %s", name, yamlfile.Suggest(name, choices))
-		} else if !slices.Contains(by, name) {
+		}
+		if !slices.Contains(by, name) {
 			by = append(by, name)
 		}
 	}
@@ -123,7 +128,8 @@ func (q UsageQuery) groups() (by []string, err error) {
 
 // Usage sums what the nodes have reported.
 func (p *Plane) Usage(ctx context.Context, q UsageQuery) (r UsageReport, err error) {
-	if r.By, err = q.groups(); err != nil {
+	r.By, err = q.groups()
+	if err != nil {
 		return r, err
 	}
 	now := p.now()
@@ -134,7 +140,8 @@ func (p *Plane) Usage(ctx context.Context, q UsageQuery) (r UsageReport, err err
 		return r, invalid("since must be before until")
 	}
 	err = p.read(ctx, func(t *tx) error {
-		if r.Rows = t.usage(q, r); len(r.Rows) > maxUsageRows {
+		r.Rows = t.usage(q, r)
+		if len(r.Rows) > maxUsageRows {
 			return invalid("that is more than %d rows; ask for a shorter time, or group by less", maxUsageRows)
 		}
 		return nil
@@ -160,8 +167,10 @@ func (t *tx) usage(q UsageQuery, r UsageReport) []UsageRow {
 	})
 	for i := range rows {
 		u := &rows[i]
-		if u.Tokens = u.Input + u.Output; u.Unit != "" {
-			u.Cost, u.Money = &amount.Decimal{Digits: u.Money, Decimals: fleet.MoneyDecimals}, 0
+		u.Tokens = u.Input + u.Output
+		if u.Unit != "" {
+			u.Cost = &amount.Decimal{Digits: u.Money, Decimals: fleet.MoneyDecimals}
+			u.Money = 0
 		}
 	}
 	return rows

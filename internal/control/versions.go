@@ -75,7 +75,8 @@ func (t *tx) versions(where string, args ...any) []Version {
 		return with(&v.Number, &v.Base, &v.Author, &v.Owner, &v.Reason, asTime{&v.CreatedAt}, asTime{&v.EffectiveAt}, &v.Digest, asJSON{&v.Changes}, asJSON{&v.Review}, &v.State, asJSON{&v.Acknowledged})
 	})
 	for i := range all {
-		if all[i].State = t.stateOf(&all[i]); t.Rollout != nil && t.Rollout.Version == all[i].Number {
+		all[i].State = t.stateOf(&all[i])
+		if t.Rollout != nil && t.Rollout.Version == all[i].Number {
 			all[i].Rollout = t.Rollout
 		}
 	}
@@ -188,18 +189,22 @@ type Diff struct {
 func (p *Plane) Diff(ctx context.Context, c DiffRequest) (d Diff, err error) {
 	var from, to *policy.Policy
 	if c.Source != "" {
-		if to, err = compile(&c.Document); err != nil {
+		to, err = compile(&c.Document)
+		if err != nil {
 			return d, err
 		}
 	}
 	err = p.read(ctx, func(t *tx) (err error) {
-		if d.From = cmp.Or(c.From, t.Enforced); to == nil {
-			if d.To = c.To; d.To == 0 && t.Rollout != nil {
+		d.From = cmp.Or(c.From, t.Enforced)
+		if to == nil {
+			d.To = c.To
+			if d.To == 0 && t.Rollout != nil {
 				d.To = t.Rollout.Version
 			} else if d.To == 0 {
 				t.get(`SELECT coalesce(max(number), 0) FROM versions`, nil, &d.To)
 			}
-			if to, err = t.policy(d.To); err != nil {
+			to, err = t.policy(d.To)
+			if err != nil {
 				return err
 			}
 			if c.From == 0 && d.To <= t.Enforced {

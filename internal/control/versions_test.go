@@ -184,7 +184,8 @@ func severalPlanes(r *rig) {
 			v, err := p.Propose(r.Context(), ann, atRate(i+1))
 			err = errors.Join(err, failure(p.Approve(r.Context(), bob, v.Number, Verdict{})))
 			proposing.Done()
-			if proposing.Wait(); err != nil {
+			proposing.Wait()
+			if err != nil {
 				r.Error(err)
 			} else if _, err := p.Promote(r.Context(), ann, v.Number, Promotion{To: "enforce"}); err == nil {
 				winners.Add(1)

@@ -28,7 +28,10 @@ type news struct {
 	end     sync.Once
 }
 
-func (n *news) start() { n.changed, n.ended = make(chan struct{}), make(chan struct{}) }
+func (n *news) start() {
+	n.changed = make(chan struct{})
+	n.ended = make(chan struct{})
+}
 
 func (n *news) next() <-chan struct{} {
 	n.mu.Lock()
@@ -41,7 +44,9 @@ func (n *news) tell(h head) {
 	defer n.mu.Unlock()
 	if n.epoch != h.Epoch || n.revision != h.Revision {
 		close(n.changed)
-		n.epoch, n.revision, n.changed = h.Epoch, h.Revision, make(chan struct{})
+		n.epoch = h.Epoch
+		n.revision = h.Revision
+		n.changed = make(chan struct{})
 	}
 }
 
@@ -68,7 +73,8 @@ func (p *Plane) keepUp(ctx context.Context) {
 			}
 			return nil
 		})
-		if p.sumUpRefusals(ctx, false); time.Since(tidied) >= tidyEvery {
+		p.sumUpRefusals(ctx, false)
+		if time.Since(tidied) >= tidyEvery {
 			tidied, _ = time.Now(), p.tidy(ctx) // the next round tries again
 		}
 		cancel()
@@ -81,7 +87,8 @@ func (p *Plane) Watch(ctx context.Context, c fleet.Cursor) (s fleet.State, err e
 	defer timer.Stop()
 	for read := p.stateAfter; ; read = p.sharedStateAfter {
 		changed := p.news.next()
-		if s, err = read(ctx, c); err != nil || s.Release != nil || s.Revision != c.Revision {
+		s, err = read(ctx, c)
+		if err != nil || s.Release != nil || s.Revision != c.Revision {
 			return s, err
 		}
 		select {
@@ -149,7 +156,8 @@ func (t *tx) currentRelease() *fleet.Release {
 	version := func(number int64) (v fleet.Version) {
 		var author string
 		t.get(`SELECT number, author, document FROM versions WHERE number = $1`, with(number), &v.Number, &author, asJSON{&v.Document})
-		v.Starter, v.LacksRows = author == system.Name, number == t.LacksRows
+		v.Starter = author == system.Name
+		v.LacksRows = number == t.LacksRows
 		return v
 	}
 	r := &fleet.Release{Enforced: version(t.Enforced), Rollout: t.Rollout, Grants: t.grants(), Forces: t.Forces, Resets: t.Resets}

@@ -41,7 +41,8 @@ func (x *exchange) accept() {
 	switch {
 	case err == nil:
 		q.refusals.Note(nil)
-		x.source, x.status = fromQueue, http.StatusAccepted
+		x.source = fromQueue
+		x.status = http.StatusAccepted
 		header := x.w.Header()
 		x.label(header)
 		header["Location"] = []string{jobsPath + holder.name + "/" + id}
@@ -77,20 +78,25 @@ func (x *exchange) enqueue(s jobs.Submission) (holder *queued, id string, isRepe
 }
 
 func (x *exchange) refuse(problem wire.Problem) {
-	x.source, x.status = fromNowhere, problem.Status
+	x.source = fromNowhere
+	x.status = problem.Status
 	x.label(x.w.Header())
 	x.sendProblem(problem)
 }
 
 func (x *exchange) refuseForNow(err error) {
-	problem, cause := wire.Denial(engine.Overloaded, nil), "queue_full"
-	if problem.Detail = "The queue is full, and this request was not taken. Try again later."; !errors.Is(err, jobs.ErrFull) {
-		problem.Detail, cause = "The request could not be queued for certain. Try again with the same Idempotency-Key, if it had one.", "queue_unavailable"
+	problem := wire.Denial(engine.Overloaded, nil)
+	cause := "queue_full"
+	problem.Detail = "The queue is full, and this request was not taken. Try again later."
+	if !errors.Is(err, jobs.ErrFull) {
+		problem.Detail = "The request could not be queued for certain. Try again with the same Idempotency-Key, if it had one."
+		cause = "queue_unavailable"
 	}
 	if x.route.Message != "" {
 		problem.Detail = x.route.Message
 	}
-	x.source, x.status = fromNowhere, problem.Status
+	x.source = fromNowhere
+	x.status = problem.Status
 	x.label(x.w.Header())
 	// Callers that were refused together should not come back together.
 	x.w.Header().Set("Retry-After", strconv.Itoa(1+rand.IntN(5)))
@@ -109,13 +115,15 @@ func (x *exchange) readQueued() (submission jobs.Submission, problem *wire.Probl
 	if keys != nil && (len(keys) > 1 || key == "" || len(key) > maxKeySize) {
 		return submission, new(wire.NewProblem(http.StatusBadRequest, fmt.Sprintf("A request may have one Idempotency-Key, of 1 to %d bytes.", maxKeySize)))
 	}
-	most, err := x.route.Queue.MaxBody, error(&http.MaxBytesError{})
+	most := x.route.Queue.MaxBody
+	err := error(&http.MaxBytesError{})
 	if x.in.ContentLength <= most {
 		s.body, err = io.ReadAll(http.MaxBytesReader(x.w, x.in.Body, most))
 	}
 	if errors.As(err, new(*http.MaxBytesError)) {
 		return submission, new(wire.NewProblem(http.StatusRequestEntityTooLarge, fmt.Sprintf("A queued request's body may have at most %d bytes.", most)))
-	} else if err != nil {
+	}
+	if err != nil {
 		return submission, new(wire.NewProblem(http.StatusBadRequest, "The request could not be read."))
 	}
 	s.method, s.host, s.path, s.query, s.header = x.in.Method, x.in.Host, x.path, x.withoutSecrets(x.in.URL.RawQuery), x.storedHeader()
@@ -134,7 +142,8 @@ func (x *exchange) readQueued() (submission jobs.Submission, problem *wire.Probl
 }
 
 func (x *exchange) storedHeader() http.Header {
-	stored, forwarded := http.Header{}, x.in.Header
+	stored := http.Header{}
+	forwarded := x.in.Header
 	if slices.ContainsFunc(x.route.Queue.Headers, func(name string) bool { return strings.HasPrefix(name, "X-Forwarded-") }) {
 		out := x.in.Clone(x.in.Context())
 		x.rewrite(&httputil.ProxyRequest{In: x.in, Out: out})

@@ -45,7 +45,8 @@ func (x *exchange) serve() {
 	if err == nil && x.route.LLM != nil && !x.isUnmetered() {
 		x.callModel()
 		return
-	} else if err == nil {
+	}
+	if err == nil {
 		err = x.Policy.Engine.Decide(r.Context(), x.call)
 	}
 	if err != nil {
@@ -133,7 +134,8 @@ func (x *exchange) send(problem wire.Problem, retryAfter time.Duration) {
 
 // recognise finds the route and the caller.
 func (x *exchange) recognise() (err error) {
-	if x.path, err = forwardedPath(x.in); err != nil {
+	x.path, err = forwardedPath(x.in)
+	if err != nil {
 		return err
 	}
 	x.extractor = x.Policy.Extractor()
@@ -144,12 +146,16 @@ func (x *exchange) recognise() (err error) {
 	if err := x.cleanHeaders(); err != nil {
 		return err
 	}
-	c, shown := x.call, x.withKeyInPlace()
+	c := x.call
+	shown := x.withKeyInPlace()
 	c.Attributes, err = x.extractor.AppendWithMethods(c.Attributes, shown, x.overrides)
-	if x.in.Body = shown.Body; err != nil {
+	x.in.Body = shown.Body
+	if err != nil {
 		return err
 	}
-	c.Attributes, c.LoosePath, c.IsWatched = x.appendRoutes(c.Attributes), true, true
+	c.Attributes = x.appendRoutes(c.Attributes)
+	c.LoosePath = true
+	c.IsWatched = true
 	return x.identify()
 }
 
@@ -184,7 +190,8 @@ func (x *exchange) identify() error {
 	for _, r := range append(slices.Clip(x.otherRoutes), x.route) {
 		for _, name := range r.Require {
 			// A cache in front would give anyone what only some may have.
-			if x.personal = true; p.Vouched(e, name) == "" {
+			x.personal = true
+			if p.Vouched(e, name) == "" {
 				return &httpattrs.Error{Status: http.StatusUnauthorized, Detail: "This request has no verified " + name + ": its key or token is missing, or is not known here."}
 			}
 		}

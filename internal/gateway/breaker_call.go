@@ -59,7 +59,8 @@ func (b *breakerCall) leavePlace() {
 	defer b.mu.Unlock()
 	if !b.hasEnded {
 		b.pass.ReportTook(breaker.Neutral, 0)
-		b.pass, b.gaveWay = breaker.Pass{}, true
+		b.pass = breaker.Pass{}
+		b.gaveWay = true
 	}
 }
 

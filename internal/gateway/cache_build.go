@@ -31,21 +31,24 @@ func (g *Gateway) buildCache(r, was *route) error {
 	}
 	r.keyBase = sha256.Sum256(settings)
 	r.recent.names.Store(was.recent.names.Load())
-	if r.cache = was.cache; r.cache == nil {
+	r.cache = was.cache
+	if r.cache == nil {
 		options := tiers.Options[*httpcache.Answer]{
 			Name: name, MaxBytes: r.Cache.Memory, Shared: shared, Encode: (*httpcache.Answer).Encode, Decode: httpcache.Decode, Size: (*httpcache.Answer).Size,
 		}
 		if g.DataDir != "" && shared != nil {
 			options.Journal = filepath.Join(g.DataDir, "owed-deletes", r.Name+".txt")
 		}
-		if r.cache, err = tiers.New(options); err != nil {
+		r.cache, err = tiers.New(options)
+		if err != nil {
 			return err
 		}
 	}
 	if ids := r.Cache.IDs; ids != nil && was.filter != nil && ids.Same(was.filter.source) {
 		r.filter = was.filter
 	} else if ids != nil {
-		if r.filter = g.newFilter(r.Name, name, *ids, shared); was.filter != nil {
+		r.filter = g.newFilter(r.Name, name, *ids, shared)
+		if was.filter != nil {
 			r.filter.Succeed(context.Background(), was.filter.Filter)
 		}
 	}
@@ -105,7 +108,8 @@ func (g *Gateway) newFilter(route, name string, ids config.IDs, shared tiers.Sha
 		},
 	})}
 	var ctx context.Context
-	if ctx, f.stop = context.WithCancel(context.Background()); ids.File != "" {
+	ctx, f.stop = context.WithCancel(context.Background())
+	if ids.File != "" {
 		f.watching.Go(func() { file.Follow(ctx, before, func([]filewatch.File, error) { f.Reload() }) })
 	}
 	return f

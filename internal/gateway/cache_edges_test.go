@@ -39,7 +39,8 @@ func TestACacheFailsNoSlowAnswerThatWouldPassWithoutIt(t *testing.T) {
 		w.Header().Set("Content-Length", "10")
 		for range 10 {
 			fmt.Fprint(w, "x")
-			if _ = http.NewResponseController(w).Flush(); request.URL.Path == "/stalled" {
+			_ = http.NewResponseController(w).Flush()
+			if request.URL.Path == "/stalled" {
 				hang(w, request)
 			}
 			time.Sleep(250 * time.Millisecond)

@@ -47,7 +47,8 @@ func TestOneUsersAnswerNeverReachesAnother(t *testing.T) {
 		{"Host", "a.example"}, {"Host", "a.example:1"}, {"Accept-Language", "de"}, {"Accept-Language", "zh"}, {"Accept-Language", ""},
 	}
 	for round, source := range []string{"origin", "stale upstream_error"} {
-		if r.shop.answer(200, "Cache-Control", "public", "Vary", "Accept-Language", "Age", "3700"); round == 1 {
+		r.shop.answer(200, "Cache-Control", "public", "Vary", "Accept-Language", "Age", "3700")
+		if round == 1 {
 			r.shop.answer(500)
 		}
 		// Those that differ only by Vary come while the first of them is fresh.
@@ -130,7 +131,8 @@ func TestRevalidationConditionsAndRanges(t *testing.T) {
 	r := newRig(t, "", cached, "")
 	r.shop.serve(func(w http.ResponseWriter, request *http.Request) {
 		w.Header().Set("ETag", `"1"`)
-		if w.Header().Set("Cache-Control", "max-age=0"); request.Header.Get("If-None-Match") != "" {
+		w.Header().Set("Cache-Control", "max-age=0")
+		if request.Header.Get("If-None-Match") != "" {
 			w.Header().Set("Cache-Control", "max-age=600")
 		}
 		http.ServeContent(w, request, "", time.Time{}, strings.NewReader("abcdef"))

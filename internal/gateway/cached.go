@@ -79,7 +79,8 @@ func (x *exchange) askCache(ctx context.Context) (*http.Response, error) {
 	}
 	// An answer for another caller leads to the own slot, and one for other headers to the next.
 	slot := x.firstSlot()
-	isOwn, isNext := slot != x.slot, false
+	isOwn := slot != x.slot
+	isNext := false
 	accept := func(e *entry) bool {
 		switch {
 		case !e.Value.IsFor(x.key.owner):
@@ -115,9 +116,12 @@ func (x *exchange) askCache(ctx context.Context) (*http.Response, error) {
 		case e.Value.IsFor(x.key.owner) && e.Value.Suits(request):
 			return x.hit(e, level), nil
 		case !e.Value.IsFor(x.key.owner) && !isOwn:
-			slot, isOwn, isNext = x.ownSlot(), true, false
+			slot = x.ownSlot()
+			isOwn = true
+			isNext = false
 		case !isNext:
-			slot, isNext = nextSlot(slot, e, request), true
+			slot = nextSlot(slot, e, request)
+			isNext = true
 		default:
 			return x.pass(ctx, "vary-miss")
 		}
@@ -147,12 +151,14 @@ func (x *exchange) hit(e *entry, level tiers.Level) *http.Response {
 }
 
 func (x *exchange) respond(e *entry, from source, status string) *http.Response {
-	request, held := x.out.request.Header, e.Age()
+	request := x.out.request.Header
+	held := e.Age()
 	if from == fromStale {
 		request = nil // a 304 would let a cache in front take its copy for fresh
 	}
 	response := e.Value.Respond(request)
-	if x.source = from; from != fromOrigin {
+	x.source = from
+	if from != fromOrigin {
 		httpcache.SetAge(response.Header, e.Value.Age(held))
 	}
 	if response.StatusCode != http.StatusRequestedRangeNotSatisfiable {

@@ -75,7 +75,8 @@ func (x *exchange) caller() (text []byte, basis callerBasis) {
 		if name := source.Name; name != "ip" && name != "priority" && x.attribute(name) != "" {
 			names = append(names, name)
 			isOne, isGroup = isOne || name == "user" || p.IsSecret(name), isGroup || name == "tenant" || slices.Contains(x.route.Require, name)
-			hasClaim, claimsUser = hasClaim || source.Place == policy.Claim, claimsUser || source.Place == policy.Claim && name == "user"
+			hasClaim = hasClaim || source.Place == policy.Claim
+			claimsUser = claimsUser || source.Place == policy.Claim && name == "user"
 		}
 	}
 	slices.Sort(names)
@@ -101,7 +102,8 @@ func (x *exchange) caller() (text []byte, basis callerBasis) {
 
 // subject is that of a JWT which has been verified, or empty.
 func (x *exchange) subject(hasClaim bool) string {
-	words, claims := strings.Fields(x.in.Header.Get("Authorization")), jwt.MapClaims{}
+	words := strings.Fields(x.in.Header.Get("Authorization"))
+	claims := jwt.MapClaims{}
 	if !hasClaim || len(words) != 2 {
 		return ""
 	}
@@ -114,7 +116,8 @@ func (x *exchange) subject(hasClaim bool) string {
 func (x *exchange) appendHeaders(text []byte, names ...string) (_ []byte, hasAny bool) {
 	for _, name := range names {
 		if values := x.in.Header[name]; values != nil {
-			text, hasAny = binenc.Text(binenc.Text(text, name), strings.Join(values, "\n")), true
+			text = binenc.Text(binenc.Text(text, name), strings.Join(values, "\n"))
+			hasAny = true
 		}
 	}
 	return text, hasAny

@@ -69,7 +69,8 @@ func (s *storedRequest) request(job jobs.Job) *http.Request {
 	r := &http.Request{Method: s.method, Host: s.host, URL: &url.URL{RawQuery: s.query}, Header: s.header, ContentLength: int64(len(s.body))}
 	r.Header.Del(upstreamField)
 	r.Header[keyHeader], r.Header["Weir-Attempt"] = []string{job.Key}, []string{strconv.Itoa(job.Attempt)}
-	if r.Header["Weir-Accepted-At"] = []string{job.Accepted.Format("2006-01-02T15:04:05.000Z07:00")}; r.Header["User-Agent"] == nil {
+	r.Header["Weir-Accepted-At"] = []string{job.Accepted.Format("2006-01-02T15:04:05.000Z07:00")}
+	if r.Header["User-Agent"] == nil {
 		r.Header["User-Agent"] = []string{"weir"}
 	}
 	if len(s.body) > 0 {

@@ -94,12 +94,17 @@ func (x *exchange) RoundTrip(out *http.Request) (response *http.Response, err er
 	if x.route.cache != nil {
 		x.findSlot()
 	}
-	if response, err = x.ask(out.Context()); err == nil {
+	response, err = x.ask(out.Context())
+	if err == nil {
 		x.status = response.StatusCode
-	} else if x.inDoubt = errors.As(err, new(sentError)) && x.failure == nil; out.Context().Err() == nil && !errors.As(err, new(clientError)) {
-		response, err = x.descend(out.Context(), err)
+	} else {
+		x.inDoubt = errors.As(err, new(sentError)) && x.failure == nil
+		if out.Context().Err() == nil && !errors.As(err, new(clientError)) {
+			response, err = x.descend(out.Context(), err)
+		}
 	}
-	if x.afterWrite(out.Context(), response); err == nil && response.StatusCode == http.StatusSwitchingProtocols {
+	x.afterWrite(out.Context(), response)
+	if err == nil && response.StatusCode == http.StatusSwitchingProtocols {
 		x.tunnel = response.Body
 	}
 	return response, err
@@ -137,8 +142,10 @@ func (x *exchange) pass(ctx context.Context, reason string) (*http.Response, err
 }
 
 func (x *exchange) fromOrigin(response *http.Response, reason string) (*http.Response, error) {
-	if x.source = fromOrigin; x.route.cache != nil {
-		if addCacheStatus(response.Header, "fwd="+reason); httpcache.IsSafe(x.in.Method) {
+	x.source = fromOrigin
+	if x.route.cache != nil {
+		addCacheStatus(response.Header, "fwd="+reason)
+		if httpcache.IsSafe(x.in.Method) {
 			x.guardUnstored(response.Header)
 		}
 	}
@@ -161,7 +168,8 @@ func (x *exchange) descend(ctx context.Context, cause error) (*http.Response, er
 	// More than the origin's part has gone only if the client was slow, or the upstream was answering.
 	within, cancel := context.WithTimeout(ctx, x.route.Timeout-min(time.Since(x.began), x.route.OriginTime))
 	defer cancel()
-	if x.wasSent = errors.As(cause, new(sentError)); !x.wasSent {
+	x.wasSent = errors.As(cause, new(sentError))
+	if !x.wasSent {
 		x.status = http.StatusServiceUnavailable
 	} else if x.failure != nil {
 		x.status = x.failure.StatusCode
@@ -181,10 +189,12 @@ func (x *exchange) descend(ctx context.Context, cause error) (*http.Response, er
 	result, err := fallback.Do(within, x.route.ladder, rungs)
 	if err != nil && x.failure != nil && !x.route.HidesErrors {
 		return x.failure, nil
-	} else if x.failure != nil {
+	}
+	if x.failure != nil {
 		_ = x.failure.Body.Close() // it is of no more use
 	}
-	if x.cause = cause; err != nil {
+	x.cause = cause
+	if err != nil {
 		return nil, err
 	}
 	if result.Source != fallback.Stale {
@@ -195,7 +205,8 @@ func (x *exchange) descend(ctx context.Context, cause error) (*http.Response, er
 }
 
 func markDegraded(header http.Header) {
-	if httpcache.Restrict(header, "no-store"); header["Age"] == nil {
+	httpcache.Restrict(header, "no-store")
+	if header["Age"] == nil {
 		httpcache.SetAge(header, 0)
 	}
 }
@@ -215,7 +226,8 @@ func (x *exchange) askBackup(waiting, ctx context.Context) (*http.Response, erro
 	if err == nil {
 		x.status = response.StatusCode
 	} else if errors.As(err, new(sentError)) {
-		x.status, x.wasSent = 0, true
+		x.status = 0
+		x.wasSent = true
 	}
 	return response, err
 }
@@ -245,7 +257,8 @@ type notingCuts struct {
 func (b notingCuts) Read(into []byte) (int, error) {
 	n, err := b.ReadCloser.Read(into)
 	if x := b.exchange; err != nil && !errors.Is(err, io.EOF) {
-		x.status, x.cause = 0, err
+		x.status = 0
+		x.cause = err
 	}
 	return n, err
 }
@@ -261,7 +274,8 @@ func (x *exchange) tidyHeader(response *http.Response) {
 		httpcache.Restrict(response.Header, "private")
 	}
 	header := x.w.Header()
-	if delete(header, "Retry-After"); header["X-RateLimit-Limit"] != nil { //nolint:staticcheck // it was set so spelled
+	delete(header, "Retry-After")
+	if header["X-RateLimit-Limit"] != nil { //nolint:staticcheck // it was set so spelled
 		for _, name := range []string{"X-Ratelimit-Limit", "X-Ratelimit-Remaining", "X-Ratelimit-Reset"} {
 			delete(response.Header, name)
 		}
@@ -277,10 +291,12 @@ func (x *exchange) label(header http.Header) {
 }
 
 func (x *exchange) labelSource(header http.Header) {
-	if header[sourceHeader] = []string{string(x.source)}; x.cause != nil {
+	header[sourceHeader] = []string{string(x.source)}
+	if x.cause != nil {
 		header[causeHeader] = []string{causeOf(x.cause)}
 	}
-	if x.route.count(x.source, x.cause); x.isStillArriving() {
+	x.route.count(x.source, x.cause)
+	if x.isStillArriving() {
 		header.Set("Connection", "close")
 	}
 }
@@ -294,11 +310,14 @@ func (x *exchange) fail(w http.ResponseWriter, r *http.Request, err error) {
 		x.deny()
 		return
 	}
-	problem, isHarmless := wire.Denial(engine.Overloaded, nil), httpcache.IsSafe(x.in.Method) || !x.wasSent
-	if problem.Detail = new(fallback.Error).Error(); !isHarmless {
+	problem := wire.Denial(engine.Overloaded, nil)
+	isHarmless := httpcache.IsSafe(x.in.Method) || !x.wasSent
+	problem.Detail = new(fallback.Error).Error()
+	if !isHarmless {
 		problem.Detail = "The service failed, and it is not known whether this request took effect."
 	}
-	if problem.Detail = cmp.Or(x.route.Message, problem.Detail); errors.As(err, new(clientError)) || x.began.IsZero() {
+	problem.Detail = cmp.Or(x.route.Message, problem.Detail)
+	if errors.As(err, new(clientError)) || x.began.IsZero() {
 		problem = wire.NewProblem(http.StatusBadRequest, "The request could not be read.")
 	} else if x.cause == nil {
 		x.cause = errBadAnswer // it has failed to switch protocols

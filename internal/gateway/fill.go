@@ -59,13 +59,16 @@ func (f *fill) load(ctx context.Context, old *entry) (*entry, error) {
 	})()
 	c, asksAboutOld := f.prepare(old)
 	var answer *httpcache.Answer
-	began, rules := time.Now(), f.route.Cache.Rules
+	began := time.Now()
+	rules := f.route.Cache.Rules
 	c.by, _ = ctx.Deadline()
 	c.read = func(response *http.Response) (err error) {
-		if httpcache.DropHopByHop(response.Header); response.Header["Date"] == nil {
+		httpcache.DropHopByHop(response.Header)
+		if response.Header["Date"] == nil {
 			response.Header.Set("Date", time.Now().UTC().Format(http.TimeFormat))
 		}
-		if f.revalidated = asksAboutOld && response.StatusCode == http.StatusNotModified; f.revalidated {
+		f.revalidated = asksAboutOld && response.StatusCode == http.StatusNotModified
+		if f.revalidated {
 			_ = response.Body.Close()                                                                          // it has none
 			*response = *httpcache.Whole(old.Value.Status, old.Value.Updated(response.Header), old.Value.Body) //nolint:bodyclose // it is in memory
 		}

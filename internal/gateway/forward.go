@@ -27,7 +27,8 @@ func forwardedPath(r *http.Request) (string, error) {
 		// Its escapes stay, where net/url would turn a %2F into a slash.
 		path = escape(raw, "\"<>\\^`{|}")
 	}
-	if path = cmp.Or(path, "/"); r.Method == http.MethodConnect || path[0] != '/' || r.URL.Opaque != "" || strings.Contains(r.RequestURI, "#") {
+	path = cmp.Or(path, "/")
+	if r.Method == http.MethodConnect || path[0] != '/' || r.URL.Opaque != "" || strings.Contains(r.RequestURI, "#") {
 		return "", &httpattrs.Error{Status: http.StatusBadRequest, Detail: "The request's target must be a path."}
 	}
 	if !strings.Contains(r.URL.Path, "/.") && !strings.Contains(r.URL.Path, `\.`) {
@@ -121,7 +122,8 @@ func (u *upstream) address(c *call) *http.Request {
 	r := *c.request
 	r.URL = &url.URL{Scheme: u.URL.Scheme, Host: u.URL.Host, RawPath: u.basePath + c.path, RawQuery: u.query(r.URL.RawQuery), ForceQuery: r.URL.ForceQuery}
 	r.URL.Path, _ = url.PathUnescape(r.URL.RawPath) // both parts have been checked
-	if r.RequestURI = ""; !u.PreserveHost {
+	r.RequestURI = ""
+	if !u.PreserveHost {
 		r.Host = u.Headers.Get("Host")
 	}
 	if len(u.Headers) > 0 || !httpcache.IsSafe(r.Method) {

@@ -130,9 +130,11 @@ func (g *Gateway) SetForces(forces []fleet.Force) {
 }
 
 func (t *table) force(forces []fleet.Force) {
-	routes, upstreams := map[string]fleet.Force{}, map[string]fleet.Force{}
+	routes := map[string]fleet.Force{}
+	upstreams := map[string]fleet.Force{}
 	for _, f := range forces {
-		routes[f.Route], upstreams[f.Upstream] = f, f
+		routes[f.Route] = f
+		upstreams[f.Upstream] = f
 	}
 	// A state from a later release is passed over.
 	left := func(f fleet.Force, state fleet.ForcedState) time.Duration {

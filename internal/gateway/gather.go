@@ -21,11 +21,13 @@ func gather(life context.Context, response *http.Response, most int64, by time.T
 	if response.ContentLength > most {
 		return nil, false, nil
 	}
-	span, isStream := max(time.Until(by), leastGather), response.ContentLength < 0
+	span := max(time.Until(by), leastGather)
+	isStream := response.ContentLength < 0
 	if isStream {
 		span = min(span, streamAfter)
 	}
-	rest, heard := &chunks{next: make(chan []byte)}, time.Now()
+	rest := &chunks{next: make(chan []byte)}
+	heard := time.Now()
 	go rest.read(life, response.Body)
 	patience := time.NewTimer(span)
 	defer patience.Stop()
@@ -34,13 +36,15 @@ func gather(life context.Context, response *http.Response, most int64, by time.T
 		case chunk, more := <-rest.next:
 			if !more && errors.Is(rest.err, io.EOF) {
 				return bytes.Clone(body), true, nil
-			} else if !more {
+			}
+			if !more {
 				return nil, false, rest.err
 			}
 			body, heard = append(body, chunk...), time.Now()
 		case <-patience.C:
 			// One that has stalled is better left to the ladder than passed on to be cut.
-			if isQuick = false; !isStream && span > leastGather && time.Since(heard) > span*9/10 {
+			isQuick = false
+			if !isStream && span > leastGather && time.Since(heard) > span*9/10 {
 				return nil, false, errTimeout
 			}
 		}
@@ -74,7 +78,8 @@ func (c *chunks) read(life context.Context, body io.ReadCloser) {
 func (c *chunks) Read(b []byte) (int, error) {
 	for len(c.unread) == 0 {
 		var more bool
-		if c.unread, more = <-c.next; !more {
+		c.unread, more = <-c.next
+		if !more {
 			return 0, c.err
 		}
 	}

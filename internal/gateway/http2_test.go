@@ -37,7 +37,8 @@ func resetEveryStream(conn net.Conn, requests *atomic.Int64) {
 	framer := http2.NewFramer(conn, conn)
 	for err := framer.WriteSettings(); err == nil; {
 		var frame http2.Frame
-		if frame, err = framer.ReadFrame(); err == nil && frame.Header().Type == http2.FrameHeaders {
+		frame, err = framer.ReadFrame()
+		if err == nil && frame.Header().Type == http2.FrameHeaders {
 			requests.Add(1)
 			err = framer.WriteRSTStream(frame.Header().StreamID, http2.ErrCodeProtocol)
 		}
@@ -73,7 +74,8 @@ func TestGRPCPassesThrough(t *testing.T) {
 		case "/s/Silent":
 			<-stream.Context().Done()
 		}
-		for _ = stream.SendHeader(nil); stream.RecvMsg(message) == nil; {
+		_ = stream.SendHeader(nil)
+		for stream.RecvMsg(message) == nil {
 			count++
 		}
 		return stream.SendMsg(wrapperspb.Int32(count))

@@ -98,7 +98,8 @@ func (m *modelCall) tries() []try {
 
 // tryEach gives a provider's answer, or nil if the client has had the gateway's own.
 func (m *modelCall) tryEach(life context.Context) *http.Response {
-	tries, undone := m.tries(), try{}
+	tries := m.tries()
+	undone := try{}
 	for i, t := range tries {
 		switch err, d := m.reserve(t, i == 0), &m.call.Decision; {
 		case m.in.Context().Err() != nil:
@@ -114,10 +115,12 @@ func (m *modelCall) tryEach(life context.Context) *http.Response {
 			m.denyCall()
 			return nil
 		default:
-			m.denial, m.cause = &denial{denialWith(d, m.isOnlyHeld), m.headersOf(d)}, errLimited
+			m.denial = &denial{denialWith(d, m.isOnlyHeld), m.headersOf(d)}
+			m.cause = errLimited
 			continue
 		}
-		if m.source = fromOrigin; i > 0 {
+		m.source = fromOrigin
+		if i > 0 {
 			m.source = source(fallback.Backup)
 		}
 		response, err := m.ask(life, t, i == 0, tries[i+1:])
@@ -125,7 +128,8 @@ func (m *modelCall) tryEach(life context.Context) *http.Response {
 			return response
 		}
 		m.cause = cmp.Or(m.cause, err)
-		if m.afterFailure(err, i == len(tries)-1); i == len(tries)-1 {
+		m.afterFailure(err, i == len(tries)-1)
+		if i == len(tries)-1 {
 			return m.lastRung()
 		}
 		undone = t
@@ -163,7 +167,8 @@ func (m *modelCall) ask(life context.Context, t try, isFirst bool, later []try) 
 	}
 	defer response.Body.Close()
 	if body, err := io.ReadAll(io.LimitReader(response.Body, maxFailure+1)); err == nil && len(body) <= maxFailure && m.failure == nil {
-		m.failure, m.failedAt = httpcache.Whole(response.StatusCode, response.Header, body), m.source
+		m.failure = httpcache.Whole(response.StatusCode, response.Header, body)
+		m.failedAt = m.source
 	}
 	return nil, sentError{statusError(response.StatusCode)}
 }
@@ -191,10 +196,12 @@ func (m *modelCall) sendTry(life context.Context, t try, c call) (*http.Response
 }
 
 func (m *modelCall) timeFor(t try, isLast bool) time.Time {
-	now, most := time.Now(), t.upstream.Timeout+t.upstream.MaxWait
+	now := time.Now()
+	most := t.upstream.Timeout + t.upstream.MaxWait
 	if !m.route.LLM.HasDeadline {
 		return now.Add(most)
-	} else if m.deadline.IsZero() {
+	}
+	if m.deadline.IsZero() {
 		m.deadline = now.Add(m.route.Timeout)
 	}
 	left := m.deadline.Sub(now)
@@ -234,7 +241,8 @@ func (m *modelCall) lastRung() *http.Response {
 		maps.Copy(m.w.Header(), m.denial.header)
 		m.sendRefusal(m.denial.Refusal)
 	case m.failure != nil && (!m.route.HidesErrors || m.failure.StatusCode == http.StatusTooManyRequests):
-		if m.source = m.failedAt; m.source == fromOrigin {
+		m.source = m.failedAt
+		if m.source == fromOrigin {
 			m.cause = nil
 		}
 		return m.failure

@@ -64,7 +64,8 @@ func (r *reservation) appendCosts(costs []amount.Cost, c charge) []amount.Cost {
 		}
 		return costs
 	}
-	start, usual := len(costs), c.Bill
+	start := len(costs)
+	usual := c.Bill
 	usual.Output = c.usualOutput
 	costs = appendBill(costs, usual)
 	if c.Output != c.usualOutput {
@@ -224,6 +225,8 @@ func (m *modelCall) survey(r *reservation) (usualLength int64, budgets []*budget
 func (m *modelCall) countRequest(t try) {
 	c := m.call
 	m.setAttributes(t)
-	c.Costs, c.Record, c.Ticket = append(c.Costs[:0], amount.Cost{Unit: amount.Requests, Amount: amount.Decimal{Digits: 1}}), true, engine.TicketNever
+	c.Costs = append(c.Costs[:0], amount.Cost{Unit: amount.Requests, Amount: amount.Decimal{Digits: 1}})
+	c.Record = true
+	c.Ticket = engine.TicketNever
 	_ = m.Policy.Engine.Decide(m.life, c) // the answer is a failure in any case
 }

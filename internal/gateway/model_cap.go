@@ -90,7 +90,8 @@ func (m *modelCall) firstTight(r *reservation, longest int64, budgets []*budgetS
 // sizeAnswer looks at what is left of the budgets, and returns the length that they are to hold.
 func (m *modelCall) sizeAnswer(r *reservation, longest, usualLength int64) (length int64, isSpent bool, err error) {
 	c := m.call
-	c.Costs, c.Peek = r.appendCosts(c.Costs[:0], charge{}), true
+	c.Costs = r.appendCosts(c.Costs[:0], charge{})
+	c.Peek = true
 	err = m.Policy.Engine.Decide(m.life, c)
 	c.Peek = false
 	if err != nil {
@@ -103,7 +104,8 @@ func (m *modelCall) sizeAnswer(r *reservation, longest, usualLength int64) (leng
 		if !isSpendable(l.Applied) || c.Decision.Degraded && l.Limit.OnFailure == policy.FailOpen {
 			continue
 		}
-		left, prompt := l.Remaining.Digits, m.costIn(l.Limit, r, 0)
+		left := l.Remaining.Digits
+		prompt := m.costIn(l.Limit, r, 0)
 		if 2*(m.costIn(l.Limit, r, longest)-prompt) <= max(left-prompt, 0) {
 			continue
 		}

@@ -23,8 +23,11 @@ func (r *reservation) addCharge(costs []amount.Cost) bool {
 	e := r.gateway.Policy.Engine
 	c := e.NewCall()
 	defer e.Recycle(c)
-	c.Attributes, c.Costs = append(c.Attributes, r.attributes...), append(c.Costs, costs...)
-	c.LoosePath, c.Record, c.Ticket = true, true, engine.TicketNever
+	c.Attributes = append(c.Attributes, r.attributes...)
+	c.Costs = append(c.Costs, costs...)
+	c.LoosePath = true
+	c.Record = true
+	c.Ticket = engine.TicketNever
 	return e.Decide(context.Background(), c) == nil && c.Decision.Allowed
 }
 
@@ -42,7 +45,8 @@ func (r *reservation) chargeExcess() {
 		if used.Digits > held.Digits {
 			reserved.Amount = amount.Decimal{}
 			reserved.ForBudgets = &amount.Decimal{Digits: used.Digits - held.Digits, Decimals: used.Decimals}
-			excess, limits[i] = append(excess, reserved), &held
+			excess = append(excess, reserved)
+			limits[i] = &held
 		}
 	}
 	if excess == nil || !r.addCharge(excess) {

@@ -37,7 +37,8 @@ func abandonedOutput(seen int64, ran time.Duration, answers int64) int64 {
 
 // setPatience follows the state of the call. The stream is nil until one has begun.
 func (m *modelCall) setPatience(stream *llm.Stream) {
-	r, patience := m.request, graceTime
+	r := m.request
+	patience := graceTime
 	switch {
 	case stream != nil && stream.HasEnded():
 		patience = 0
@@ -69,14 +70,18 @@ func (m *modelCall) settleAbandoned(meter *llm.Meter, status int) {
 	seen, _ := meter.Bill(m.request, m.input())
 	kept := r.estimate
 	if meter.KnowsInput() {
-		kept.Input, kept.Cached, kept.CacheWrite, kept.LongWrite = seen.Input, seen.Cached, seen.CacheWrite, seen.LongWrite
+		kept.Input = seen.Input
+		kept.Cached = seen.Cached
+		kept.CacheWrite = seen.CacheWrite
+		kept.LongWrite = seen.LongWrite
 	}
 	if r.isOpenEnded {
 		kept.Output = min(kept.Output, abandonedOutput(seen.Output, time.Since(r.began), m.request.Answers))
 	}
 	kept.Output = max(kept.Output, seen.Output)
 	kept.usualOutput = min(max(kept.usualOutput, seen.Output), kept.Output)
-	kept.Served, kept.Uses = seen.Served, seen.Uses
+	kept.Served = seen.Served
+	kept.Uses = seen.Uses
 	for tool, reserved := range r.estimate.Uses {
 		if kept.Uses == nil {
 			kept.Uses = map[string]int64{}

@@ -117,7 +117,8 @@ func (x *exchange) hideAccount(response *http.Response, from *upstream) {
 		if isKeys {
 			refusal = refusedKey()
 		}
-		body, response.Header["Content-Type"] = refusal.Body(x.speaksAnthropic()), []string{"application/json"}
+		body = refusal.Body(x.speaksAnthropic())
+		response.Header["Content-Type"] = []string{"application/json"}
 	}
 	delete(response.Header, "Content-Encoding")
 	*response = *httpcache.Whole(response.StatusCode, response.Header, body) //nolint:bodyclose // it is the caller's
@@ -125,9 +126,11 @@ func (x *exchange) hideAccount(response *http.Response, from *upstream) {
 
 func readError(response *http.Response) (body []byte, isRead bool) {
 	defer response.Body.Close()
-	plain, err := io.Reader(response.Body), error(nil)
+	plain := io.Reader(response.Body)
+	err := error(nil)
 	if coding := strings.ToLower(response.Header.Get("Content-Encoding")); coding != "" && coding != "identity" {
-		if plain, err = gzip.NewReader(plain); err != nil {
+		plain, err = gzip.NewReader(plain)
+		if err != nil {
 			return nil, false
 		}
 	}

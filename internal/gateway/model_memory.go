@@ -58,7 +58,8 @@ func (mm *modelMemory) longestSeen(t try) int64 {
 
 // learn takes the usage that a provider has reported for the try in hand.
 func (m *modelCall) learn(meter *llm.Meter, bill llm.Bill) {
-	mm, t := &m.models, m.held.try
+	mm := &m.models
+	t := m.held.try
 	mm.open()
 	if id := meter.ID(); id != "" && m.request.API == llm.Responses {
 		mm.histories.Set(mm.keyOf(t.upstream, id), bill.Input+bill.Output)

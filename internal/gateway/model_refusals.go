@@ -68,7 +68,8 @@ func (m *modelCall) unpriced(t try, price *llm.Price, limit *policy.Limit) error
 // refuseIfAdmitted counts the request, with no tokens, so that limits hold a flood of faulty ones too.
 func (m *modelCall) refuseIfAdmitted(refusal llm.Refusal) {
 	c := m.call
-	c.Costs, c.Wait = c.Costs[:0], 0
+	c.Costs = c.Costs[:0]
+	c.Wait = 0
 	if err := m.Policy.Engine.Decide(m.in.Context(), c); err != nil {
 		m.turnAway(err)
 		return
@@ -126,10 +127,12 @@ func denialWith(d *engine.Decision, isOnlyHeld func(*engine.LimitResult) bool) l
 			r.RetryAfter = max(r.RetryAfter, other.RetryAfter)
 		}
 	}
-	if r.Code = "rate_limit_exceeded"; r.RetryAfter > llm.LongestRetry {
+	r.Code = "rate_limit_exceeded"
+	if r.RetryAfter > llm.LongestRetry {
 		r.Code = "insufficient_quota"
 	}
-	if r.Message = fmt.Sprintf("The limit %q is reached.", l.Limit.Name); l.Limit.Unit != amount.Requests {
+	r.Message = fmt.Sprintf("The limit %q is reached.", l.Limit.Name)
+	if l.Limit.Unit != amount.Requests {
 		r.Message = fmt.Sprintf("%s, and the limit %q has %s left.", need, l.Limit.Name, l.Remaining)
 	}
 	r.Message += fmt.Sprintf(" Try again in %v.", time.Duration(wire.Seconds(r.RetryAfter))*time.Second)

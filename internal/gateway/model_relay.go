@@ -27,7 +27,8 @@ func (m *modelCall) relay(response *http.Response) {
 			header[capHeader] = []string{strconv.FormatInt(tokens, 10)}
 		}
 	}
-	if httpcache.DropHopByHop(response.Header); m.cause != nil {
+	httpcache.DropHopByHop(response.Header)
+	if m.cause != nil {
 		markDegraded(response.Header)
 	}
 	m.tidyHeader(response)
@@ -36,7 +37,8 @@ func (m *modelCall) relay(response *http.Response) {
 	for name, values := range response.Header {
 		header[name] = append(header[name], values...)
 	}
-	kind, coding := strings.ToLower(header.Get("Content-Type")), strings.ToLower(header.Get("Content-Encoding"))
+	kind := strings.ToLower(header.Get("Content-Type"))
+	coding := strings.ToLower(header.Get("Content-Encoding"))
 	isReadable := coding == "" || coding == "identity" || coding == "gzip"
 	var err error
 	switch status := response.StatusCode; {
@@ -74,7 +76,9 @@ func (f flushing) Write(b []byte) (int, error) {
 
 // relayStream reads on after a failed write, since awaitUsage says when to stop.
 func (m *modelCall) relayStream(response *http.Response, isGzip bool) (err error) {
-	stream, client, body := m.route.tokenizer.NewStream(m.request.LacksUsage), flushing{m.w}, io.Reader(response.Body)
+	stream := m.route.tokenizer.NewStream(m.request.LacksUsage)
+	client := flushing{m.w}
+	body := io.Reader(response.Body)
 	held := m.held
 	stream.WatchFor(held.upstream.Secrets)
 	delete(m.w.Header(), "Content-Length")
@@ -100,7 +104,8 @@ func (m *modelCall) relayStream(response *http.Response, isGzip bool) (err error
 			_, _ = client.Write(passed)
 		}
 	}
-	rest, isWhole := stream.End(), errors.Is(err, io.EOF)
+	rest := stream.End()
+	isWhole := errors.Is(err, io.EOF)
 	if m.held != nil {
 		m.settleStream(stream, isWhole, response.StatusCode)
 	} else {
@@ -138,7 +143,8 @@ func (m *modelCall) settleStream(stream *llm.Stream, isWhole bool, status int) {
 func (m *modelCall) relayReply(response *http.Response, isGzip bool) error {
 	m.patience.Store(max(m.patience.Load(), int64(endingTime)))
 	m.w.WriteHeader(response.StatusCode)
-	meter, tee := m.route.tokenizer.NewMeter(), &lateTee{from: response.Body, to: m.w}
+	meter := m.route.tokenizer.NewMeter()
+	tee := &lateTee{from: response.Body, to: m.w}
 	isWhole := false
 	if !isGzip {
 		isWhole = meter.ReadReply(tee)
@@ -155,7 +161,8 @@ func (m *modelCall) relayReply(response *http.Response, isGzip bool) error {
 		// The provider has generated all of a reply that is cut short or is not understood.
 		m.settleAsReserved(response.StatusCode)
 	}
-	if _, _ = m.w.Write(tee.last); tee.err == nil {
+	_, _ = m.w.Write(tee.last)
+	if tee.err == nil {
 		_, tee.err = io.Copy(m.w, response.Body)
 	}
 	if errors.Is(tee.err, io.EOF) {
@@ -176,7 +183,8 @@ func (t *lateTee) Read(b []byte) (n int, err error) {
 	if t.err != nil {
 		return 0, t.err
 	}
-	if n, t.err = t.from.Read(b); n > 0 {
+	n, t.err = t.from.Read(b)
+	if n > 0 {
 		_, _ = t.to.Write(t.last) // the usage is wanted even if the client has gone
 		t.last = append(t.last[:0], b[:n]...)
 	}

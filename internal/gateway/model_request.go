@@ -26,7 +26,8 @@ func (x *exchange) isUnmetered() bool {
 }
 
 func (m *modelCall) read() error {
-	settings, api := m.route.LLM, llm.APIOf(m.path)
+	settings := m.route.LLM
+	api := llm.APIOf(m.path)
 	if api == llm.Unknown || m.in.Method != http.MethodPost {
 		return llm.Refusal{Status: http.StatusNotFound, Code: "unmetered_endpoint", Message: "This gateway cannot meter this endpoint, and its route does not list it as unmetered."}
 	}
@@ -34,12 +35,15 @@ func (m *modelCall) read() error {
 	if err != nil {
 		return err
 	}
-	if m.request, err = m.route.tokenizer.Parse(api, body, settings.MediaTokens); err != nil {
+	m.request, err = m.route.tokenizer.Parse(api, body, settings.MediaTokens)
+	if err != nil {
 		return err
 	}
-	if m.request.Model = cmp.Or(llm.Deployment(m.route.origin.basePath+m.path), m.request.Model); !llm.IsModel(m.request.Model) {
+	m.request.Model = cmp.Or(llm.Deployment(m.route.origin.basePath+m.path), m.request.Model)
+	if !llm.IsModel(m.request.Model) {
 		return llm.Refusal{Status: http.StatusBadRequest, Param: "model", Message: "model must be given."}
-	} else if _, isListed := settings.Models.Find(m.request.Model); !isListed && settings.Models != nil {
+	}
+	if _, isListed := settings.Models.Find(m.request.Model); !isListed && settings.Models != nil {
 		return llm.Refusal{Status: http.StatusForbidden, Code: "model_not_allowed", Param: "model", Message: fmt.Sprintf("The model %q is not offered here.", m.request.Model)}
 	} else if m.request.NamesOthers && settings.Models != nil {
 		return refusedOthers("model_not_allowed")
@@ -57,13 +61,15 @@ func (m *modelCall) readBody() (body []byte, err error) {
 	if coding := m.in.Header.Get("Content-Encoding"); coding != "" && !strings.EqualFold(coding, "identity") {
 		return nil, llm.Refusal{Status: http.StatusUnsupportedMediaType, Message: "The body must not be compressed."}
 	}
-	most, connection := m.route.LLM.MaxBody, http.NewResponseController(m.w)
+	most := m.route.LLM.MaxBody
+	connection := http.NewResponseController(m.w)
 	switch size := m.in.ContentLength; {
 	case size > most:
 		err = &http.MaxBytesError{}
 	case size >= 0 && size <= smallBody:
 		body = make([]byte, size)
-		if _, err = io.ReadFull(m.in.Body, body); err == nil {
+		_, err = io.ReadFull(m.in.Body, body)
+		if err == nil {
 			err = m.prompt.add(size, maxIntake+smallIntake)
 		}
 	default:

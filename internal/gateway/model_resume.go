@@ -61,7 +61,9 @@ func (g *Gateway) ResumeCalls(onSave func(error)) {
 // still in progress is charged and recorded as one that its client has left.
 func (g *Gateway) resumed(ticket string, call pendingCall) *reservation {
 	r := &reservation{gateway: g, account: call.Account, api: call.API, estimate: charge{call.Estimate, call.UsualOutput}}
-	r.text, r.used, r.mayHaveCounted = ticket, call.Used, call.MayHaveCounted
+	r.text = ticket
+	r.used = call.Used
+	r.mayHaveCounted = call.MayHaveCounted
 	if r.used != nil {
 		return r
 	}

@@ -101,7 +101,8 @@ func (r *reservation) record(b llm.Bill, isReported bool) {
 func (m *modelCall) chargeSequel(r *reservation, meter *llm.Meter) {
 	all, isReported := meter.Bill(m.request, m.input())
 	more := llm.Bill{Asked: all.Asked, Served: all.Served}
-	more.Input, more.Output = max(all.Input-r.settled.Input, 0), max(all.Output-r.settled.Output, 0)
+	more.Input = max(all.Input-r.settled.Input, 0)
+	more.Output = max(all.Output-r.settled.Output, 0)
 	if more.Usage == (llm.Usage{}) {
 		return
 	}

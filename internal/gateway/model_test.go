@@ -131,7 +131,8 @@ func TestEachAPIPassesUnchangedAndSettles(t *testing.T) {
 				request := r.request("POST "+path, strings.NewReader(body("m", how)), "Accept-Encoding", coding)
 				request.URL.Host = strings.TrimPrefix(direct.URL, "http://")
 				want, got := r.do(request), r.call(path, body("m", how), "Accept-Encoding", coding)
-				if in -= 11; path != "/v1/embeddings" {
+				in -= 11
+				if path != "/v1/embeddings" {
 					out -= 7
 				}
 				r.expect(path+how+coding, fmt.Sprint(label(got), got.body, got.Get("Content-Encoding"), r.left()), fmt.Sprint("200 origin m", want.body, want.Get("Content-Encoding"), fmt.Sprint(in+out-10000, in, out)))
@@ -273,7 +274,8 @@ func TestKeysStayWhereTheyBelong(t *testing.T) {
 				r.expect("a call", r.call(chat, body("m", `"user":"ann","x":"`+strings.Repeat("x", 70_000)+`"`), key...).status, 200)
 				seen := fmt.Sprint(r.provider.Last().Header)
 				r.send("GET /v1/models", key...)
-				if seen += fmt.Sprint(r.provider.Last().Header); strings.Contains(seen, "mine") || strings.Count(seen, "provider-key") != 2 {
+				seen += fmt.Sprint(r.provider.Last().Header)
+				if strings.Contains(seen, "mine") || strings.Count(seen, "provider-key") != 2 {
 					t.Errorf("the provider saw %s", seen)
 				}
 			}
@@ -369,7 +371,8 @@ func TestCallsArePacedToAProvidersQuota(t *testing.T) {
 	for range 6 {
 		calls.Go(func() { r.expect("a call", r.call(chat, body("m", `"max_tokens":10`)).status, 200) })
 	}
-	if calls.Wait(); time.Since(began) < 490*time.Millisecond {
+	calls.Wait()
+	if time.Since(began) < 490*time.Millisecond {
 		t.Errorf("108 tokens went out in %v", time.Since(began))
 	}
 }

@@ -59,7 +59,8 @@ type UpstreamStatus struct {
 
 // Status asks no one.
 func (g *Gateway) Status() Status {
-	s, t := Status{SharedCache: "none"}, g.table.Load()
+	s := Status{SharedCache: "none"}
+	t := g.table.Load()
 	if redis := g.redis.Load(); redis != nil {
 		s.SharedCache = map[bool]string{true: "up", false: "down"}[redis.Up()]
 	}
@@ -131,7 +132,8 @@ func (t *table) cachedRoute(name string) (*route, error) {
 
 // Purge deletes from every node that shares this one's Redis. An error is the caller's, and nothing was deleted.
 func (g *Gateway) Purge(ctx context.Context, actor string, p Purge) (Receipt, error) {
-	t, receipt := g.table.Load(), Receipt{Routes: []string{}}
+	t := g.table.Load()
+	receipt := Receipt{Routes: []string{}}
 	keys, err := t.plan(p)
 	if err != nil {
 		return receipt, err
@@ -141,7 +143,8 @@ func (g *Gateway) Purge(ctx context.Context, actor string, p Purge) (Receipt, er
 		if !ok {
 			continue
 		}
-		if receipt.Routes = append(receipt.Routes, r.Name); paths == nil {
+		receipt.Routes = append(receipt.Routes, r.Name)
+		if paths == nil {
 			err = r.cache.Clear(ctx)
 		} else {
 			err = r.cache.Delete(ctx, paths...)
@@ -156,7 +159,8 @@ func (g *Gateway) Purge(ctx context.Context, actor string, p Purge) (Receipt, er
 
 // plan gives each route's keys, and nil for all of them.
 func (t *table) plan(p Purge) (map[*route][]string, error) {
-	routes, keys := t.cached, map[*route][]string{}
+	routes := t.cached
+	keys := map[*route][]string{}
 	switch {
 	case p.All == (p.Route != "" || len(p.Paths) > 0):
 		return nil, errors.New("name paths, a route, or both; or else all")
@@ -164,7 +168,8 @@ func (t *table) plan(p Purge) (map[*route][]string, error) {
 		return nil, fmt.Errorf("there are more than %d paths; purge their route", maxPaths)
 	case p.Route != "":
 		r, err := t.cachedRoute(p.Route)
-		if routes = []*route{r}; err != nil {
+		routes = []*route{r}
+		if err != nil {
 			return nil, err
 		}
 	}
@@ -180,7 +185,8 @@ func (t *table) plan(p Purge) (map[*route][]string, error) {
 		found := false
 		for _, r := range routes {
 			if _, matches := t.Selector.Segment(r.index, path, ""); matches {
-				keys[r], found = append(keys[r], policy.NormalPath(path)), true
+				keys[r] = append(keys[r], policy.NormalPath(path))
+				found = true
 			}
 		}
 		if !found {

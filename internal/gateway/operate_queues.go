@@ -135,9 +135,11 @@ func (g *Gateway) PauseQueue(ctx context.Context, name string, paused bool, acto
 	if err != nil {
 		return QueueStatus{}, err
 	}
-	pause, kind := &jobs.Pause{By: actor, Reason: reason, Since: time.Now()}, event.QueuePaused
+	pause := &jobs.Pause{By: actor, Reason: reason, Since: time.Now()}
+	kind := event.QueuePaused
 	if !paused {
-		pause, kind = nil, event.QueueResumed
+		pause = nil
+		kind = event.QueueResumed
 	}
 	for _, q := range g.listQueues(ctx) {
 		successor := q.target.Load().successor
@@ -210,19 +212,23 @@ func (g *Gateway) TakeDead(ctx context.Context, name string, discard bool, actor
 	if err != nil {
 		return receipt, err
 	}
-	take, kind := q.Redrive, event.JobsRedriven
+	take := q.Redrive
+	kind := event.JobsRedriven
 	if discard {
-		take, kind = q.Discard, event.JobsDiscarded
+		take = q.Discard
+		kind = event.JobsDiscarded
 	}
 	var mu sync.Mutex
 	var taking errgroup.Group
-	failed, seen := false, map[string]bool{}
+	failed := false
+	seen := map[string]bool{}
 	taking.SetLimit(16)
 	for _, id := range choice.IDs {
 		mu.Lock()
 		isSkipped := failed || seen[id]
 		seen[id] = true
-		if mu.Unlock(); isSkipped {
+		mu.Unlock()
+		if isSkipped {
 			continue
 		}
 		taking.Go(func() error {
@@ -230,7 +236,8 @@ func (g *Gateway) TakeDead(ctx context.Context, name string, discard bool, actor
 			mu.Lock()
 			defer mu.Unlock()
 			if errors.Is(err, jobs.ErrNotFound) {
-				receipt.Missing, err = append(receipt.Missing, id), nil
+				receipt.Missing = append(receipt.Missing, id)
+				err = nil
 			} else if err == nil {
 				receipt.Done++
 			}
@@ -238,7 +245,8 @@ func (g *Gateway) TakeDead(ctx context.Context, name string, discard bool, actor
 			return err
 		})
 	}
-	if err = taking.Wait(); receipt.Done > 0 {
+	err = taking.Wait()
+	if receipt.Done > 0 {
 		g.Events.Emit(slog.LevelInfo, kind, slog.String(event.RouteKey, name), slog.String("by", actor), slog.Int("jobs", receipt.Done), slog.String("reason", choice.Reason))
 	}
 	if err != nil {

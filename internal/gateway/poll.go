@@ -53,7 +53,8 @@ func sendJob(w http.ResponseWriter, code int, id string, s jobs.Status) {
 		}
 	}
 	header := w.Header()
-	if header["Content-Type"], header["Cache-Control"] = []string{"application/json"}, []string{"no-store"}; s.Ended.IsZero() {
+	header["Content-Type"], header["Cache-Control"] = []string{"application/json"}, []string{"no-store"}
+	if s.Ended.IsZero() {
 		header["Retry-After"] = []string{"1"}
 	}
 	w.WriteHeader(code)

@@ -106,7 +106,8 @@ func TestSilenceEndsABodyButASlowClientIsNotTheUpstreamsFault(t *testing.T) {
 	r := newRig(t, "timeout: 1s, idle_timeout: 3s, breaker: {slow_ratio: 1%, slow_after: 1s, min_calls: 1}", `{upstream: shop}`, "")
 	r.shop.serve(func(w http.ResponseWriter, request *http.Request) {
 		body, _ := io.ReadAll(request.Body)
-		if _, _ = w.Write(body); request.Method == http.MethodGet {
+		_, _ = w.Write(body)
+		if request.Method == http.MethodGet {
 			_ = http.NewResponseController(w).Flush()
 			time.Sleep(1200 * time.Millisecond)
 			fmt.Fprint(w, "late")

@@ -64,7 +64,8 @@ func (t *table) settingsOf(r *route) jobs.Settings {
 		CallTime: r.OriginTime, MaxDepth: q.MaxDepth, MaxAnswer: q.MaxAnswer, FinalStatuses: q.FinalStatuses,
 	})
 	settings := q.Settings
-	settings.Label, settings.Scope = string(label), r.match
+	settings.Label = string(label)
+	settings.Scope = r.match
 	return settings
 }
 

@@ -102,7 +102,8 @@ func (g *Gateway) recordedUpstream(t *table, q *queued, record *routeRecord) *up
 // follow makes a route the successor, if it has a queue.
 func (t *target) follow(r *route) {
 	if r != nil && r.Queue != nil {
-		t.successor, t.queue = r, r.Queue
+		t.successor = r
+		t.queue = r.Queue
 	}
 }
 

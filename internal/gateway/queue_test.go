@@ -33,7 +33,8 @@ func (r *rig) post(target, body string, headers ...string) page {
 // enqueue gives the Location.
 func (r *rig) enqueue(target, body string, headers ...string) string {
 	got := r.post(target, body, headers...)
-	if r.Helper(); got.status != http.StatusAccepted || got.Get(sourceHeader) != "queue" {
+	r.Helper()
+	if got.status != http.StatusAccepted || got.Get(sourceHeader) != "queue" {
 		r.Fatalf("got %v", got)
 	}
 	return got.Get("Location")
@@ -41,7 +42,8 @@ func (r *rig) enqueue(target, body string, headers ...string) string {
 
 func (r *rig) job(location string) (job jobPage) {
 	got := r.send("GET " + location)
-	if r.Helper(); got.status != http.StatusOK || json.Unmarshal([]byte(got.body), &job) != nil || got.Get("Cache-Control") != "no-store" {
+	r.Helper()
+	if got.status != http.StatusOK || json.Unmarshal([]byte(got.body), &job) != nil || got.Get("Cache-Control") != "no-store" {
 		r.Fatalf("got %v", got)
 	}
 	return job
@@ -178,7 +180,8 @@ func TestWhichAnswersEndAJob(t *testing.T) {
 	r := newRig(t, "timeout: 2s", queuedRoute("attempts: 2, backoff: 1ms, max_answer: 4"), "")
 	r.shop.serve(func(w http.ResponseWriter, request *http.Request) {
 		var status int
-		switch _, _ = fmt.Sscanf(request.URL.Path, "/%d", &status); request.URL.Path {
+		_, _ = fmt.Sscanf(request.URL.Path, "/%d", &status)
+		switch request.URL.Path {
 		case "/hang":
 			hang(w, request)
 		case "/binary":

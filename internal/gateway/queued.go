@@ -77,7 +77,8 @@ type throttle struct {
 
 func (t *throttle) add(emit func(count int64)) {
 	t.mu.Lock()
-	t.count, t.emit = t.count+1, emit
+	t.count = t.count + 1
+	t.emit = emit
 	t.mu.Unlock()
 	t.flush(false)
 }
@@ -87,7 +88,8 @@ func (t *throttle) flush(isLast bool) {
 	defer t.mu.Unlock()
 	if t.count > 0 && (isLast || time.Since(t.emitted) >= 10*time.Second) {
 		t.emit(t.count)
-		t.emitted, t.count = time.Now(), 0
+		t.emitted = time.Now()
+		t.count = 0
 	}
 }
 
@@ -172,7 +174,8 @@ func (g *Gateway) directLive(t *table, r *route) {
 	if before := q.target.Load(); before != nil && before.table == t {
 		return
 	}
-	q.settings, q.lastOrigin = t.settingsOf(r), r.origin
+	q.settings = t.settingsOf(r)
+	q.lastOrigin = r.origin
 	q.Configure(q.settings)
 	q.survey.Store(nil)
 	q.target.Store(&target{table: t, route: r, queue: r.Queue, checksJobs: true})
@@ -183,10 +186,12 @@ func (g *Gateway) directRetired(t *table, q *queued) {
 	q.settings.IsRetired = true
 	q.Configure(q.settings)
 	// A queue that this node has just served needs no survey to go on.
-	label, isDelivered := q.settings.Label, q.lastOrigin != nil
+	label := q.settings.Label
+	isDelivered := q.lastOrigin != nil
 	if survey := q.survey.Load(); survey != nil {
 		// A node that still has the route knows best where its jobs go.
-		label, isDelivered = cmp.Or(survey.Label, label), !survey.IsServed
+		label = cmp.Or(survey.Label, label)
+		isDelivered = !survey.IsServed
 	}
 	to := g.retiredTarget(t, q, label)
 	q.target.Store(to)

@@ -57,7 +57,8 @@ type gunzipping struct {
 
 func (g *gunzipping) Read(into []byte) (n int, err error) {
 	if g.plain == nil {
-		if g.plain, err = gzip.NewReader(g.compressed); err != nil {
+		g.plain, err = gzip.NewReader(g.compressed)
+		if err != nil {
 			return 0, err
 		}
 	}

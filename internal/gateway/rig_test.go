@@ -125,7 +125,8 @@ func newRig(t *testing.T, shop, routes, limits string, files ...string) *rig {
 }
 
 func (r *rig) check(err error) {
-	if r.Helper(); err != nil {
+	r.Helper()
+	if err != nil {
 		r.Fatal(err)
 	}
 }
@@ -168,7 +169,8 @@ func (p page) String() string {
 func (r *rig) request(call string, body io.Reader, headers ...string) *http.Request {
 	method, target, _ := strings.Cut(call, " ")
 	request, _ := http.NewRequestWithContext(r.Context(), method, r.server.URL, body)
-	if request.URL.Opaque, request.URL.RawQuery, _ = strings.Cut(target, "?"); strings.HasPrefix(target, "//") {
+	request.URL.Opaque, request.URL.RawQuery, _ = strings.Cut(target, "?")
+	if strings.HasPrefix(target, "//") {
 		request.URL.Opaque = "//" + request.Host + request.URL.Opaque
 	}
 	request.URL.ForceQuery = strings.HasSuffix(target, "?")
@@ -208,7 +210,8 @@ func (r *rig) want(want, call string, headers ...string) page {
 }
 
 func (r *rig) expect(what string, got, want any) {
-	if r.Helper(); fmt.Sprint(got) != fmt.Sprint(want) {
+	r.Helper()
+	if fmt.Sprint(got) != fmt.Sprint(want) {
 		r.Errorf("%s: got %v, want %v", what, got, want)
 	}
 }

@@ -37,7 +37,8 @@ func (x *exchange) findSlot() {
 
 	var scratch [512]byte
 	text := x.appendTarget(append(scratch[:0], x.route.keyBase[:]...))
-	hasCookie, isKnown := r.Header["Cookie"] != nil && !x.route.Cache.Public, false
+	hasCookie := r.Header["Cookie"] != nil && !x.route.Cache.Public
+	isKnown := false
 	if !x.route.Cache.Public {
 		text, isKnown = x.appendIdentity(text)
 	}
@@ -112,13 +113,16 @@ func (x *exchange) withoutOwnPort(host string) string {
 
 // appendIdentity names the absent attributes too, since an answer from before one was declared may be anyone's.
 func (x *exchange) appendIdentity(text []byte) (_ []byte, isKnown bool) {
-	credentials, pairs := x.out.request.Header["Authorization"], x.call.Attributes
-	text, isKnown = binenc.Text(text, strings.Join(credentials, "\n")), credentials != nil
+	credentials := x.out.request.Header["Authorization"]
+	pairs := x.call.Attributes
+	text = binenc.Text(text, strings.Join(credentials, "\n"))
+	isKnown = credentials != nil
 	for _, source := range x.extractor.Sources() {
 		value := ""
 		for i := 0; i < len(pairs) && source.Name != "ip"; i += 2 {
 			if pairs[i] == source.Name && policy.FaultOf(pairs[i+1]) == 0 {
-				value, isKnown = pairs[i+1], true
+				value = pairs[i+1]
+				isKnown = true
 			}
 		}
 		text = binenc.Text(binenc.Text(binenc.Text(text, string(source.Place)), source.Field), value)

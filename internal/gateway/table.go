@@ -82,14 +82,16 @@ func (g *Gateway) build(file *config.Config, old *table) (*table, error) {
 			r.backup, r.tokenizer = nil, g.tokenizer() // its backup is among its standbys
 		}
 		var err error
-		if r.ladder, err = fallback.New(fallback.Options{Timeout: c.Timeout}); err == nil && c.Cache != nil {
+		r.ladder, err = fallback.New(fallback.Options{Timeout: c.Timeout})
+		if err == nil && c.Cache != nil {
 			t.cached, err = append(t.cached, r), g.buildCache(r, was)
 		}
 		if err == nil && c.Queue != nil {
 			t.queued = append(t.queued, r)
 			r.queued, err = g.openQueue(t, r)
 		}
-		if t.routes = append(t.routes, r); err != nil {
+		t.routes = append(t.routes, r)
+		if err != nil {
 			return t, fmt.Errorf("route %q: %w", c.Name, err)
 		}
 	}

@@ -72,14 +72,17 @@ type tally struct {
 
 func (t *tally) count(s source, cause error) {
 	all := sources()
-	if t.answers[slices.Index(all[:], s)].Add(1); cause == nil {
+	t.answers[slices.Index(all[:], s)].Add(1)
+	if cause == nil {
 		return
 	}
 	word := causeOf(cause)
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if t.last = time.Now(); t.counts == nil {
-		t.counts, t.first = map[string]int64{}, t.last
+	t.last = time.Now()
+	if t.counts == nil {
+		t.counts = map[string]int64{}
+		t.first = t.last
 		t.events.Emit(slog.LevelWarn, event.RouteDegraded,
 			slog.String(event.RouteKey, t.name), slog.String("source", string(s)), slog.String("cause", word), slog.Any("error", cause))
 	}

@@ -46,18 +46,21 @@ func newUpstream(c *config.Upstream, old *upstream, events *event.Sink, watchers
 	same := old != nil && old.Settings == c.Settings
 	// A certificate may have been renewed in its file.
 	if same && c.TLS == nil {
-		u.transport, u.upgrades = old.transport, old.upgrades
+		u.transport = old.transport
+		u.upgrades = old.upgrades
 	} else {
 		u.transport, u.upgrades = newTransport(c, true), newTransport(c, false)
 	}
 	if same {
-		u.breaker, u.limiter = old.breaker, old.limiter
+		u.breaker = old.breaker
+		u.limiter = old.limiter
 		return u, nil
 	}
 	if c.MaxWait > 0 {
 		u.limiter = adaptive.New(c.MaxWait)
 	}
-	options, isOpen := *cmp.Or(c.Breaker, &breaker.Options{Probes: 1}), false
+	options := *cmp.Or(c.Breaker, &breaker.Options{Probes: 1})
+	isOpen := false
 	// A probe that fails is no news.
 	options.OnChange = func(state breaker.State) {
 		if state == breaker.Open && !isOpen {
@@ -129,7 +132,8 @@ func isFailure(status int) bool {
 // do makes the call, if the breaker and the limiter let it. waiting bounds its time
 // in line, and life the rest. The body must be closed, or life end.
 func (u *upstream) do(waiting, life context.Context, c *call) (response *http.Response, err error) {
-	verdict, took := breaker.Neutral, time.Duration(0)
+	verdict := breaker.Neutral
+	took := time.Duration(0)
 	defer func() { u.report(c, response, took, err) }()
 	pass, ok := u.breaker.Allow()
 	if !ok && (u.Breaker != nil || u.breaker.State() == breaker.Open) {
@@ -149,15 +153,18 @@ func (u *upstream) do(waiting, life context.Context, c *call) (response *http.Re
 	}
 	var permit adaptive.Permit
 	if u.limiter != nil {
-		if permit, err = u.limiter.Acquire(waiting, c.priority, c.by); err != nil {
+		permit, err = u.limiter.Acquire(waiting, c.priority, c.by)
+		if err != nil {
 			return nil, err
 		}
 	}
 	w := newWatchdog(life, u.Timeout, u.IdleTimeout, c.by, permit)
 	counted.watch(w)
 	response, sent, err := u.send(w, c)
-	if took = w.waited(); err == nil && c.read != nil {
-		if err = c.read(response); err != nil {
+	took = w.waited()
+	if err == nil && c.read != nil {
+		err = c.read(response)
+		if err != nil {
 			w.cancel(err)
 			err = context.Cause(w.ctx)
 		}
@@ -173,7 +180,8 @@ func (u *upstream) do(waiting, life context.Context, c *call) (response *http.Re
 	}
 	if err != nil && sent {
 		return nil, sentError{err}
-	} else if err != nil {
+	}
+	if err != nil {
 		return nil, err
 	}
 	return response, nil
@@ -181,7 +189,9 @@ func (u *upstream) do(waiting, life context.Context, c *call) (response *http.Re
 
 // send also reports whether the upstream may have seen the request.
 func (u *upstream) send(w *watchdog, c *call) (response *http.Response, sent bool, err error) {
-	r, ctx, transport := u.address(c), w.ctx, u.transport
+	r := u.address(c)
+	ctx := w.ctx
+	transport := u.transport
 	if r.Header["Upgrade"] != nil {
 		transport = u.upgrades
 	}
@@ -210,7 +220,8 @@ func (u *upstream) send(w *watchdog, c *call) (response *http.Response, sent boo
 	if err == nil && (response.StatusCode < http.StatusOK && r.Header["Upgrade"] == nil || response.StatusCode > 599) {
 		err = errBadAnswer
 	}
-	if err = w.answered(response, err); err != nil {
+	err = w.answered(response, err)
+	if err != nil {
 		if connected == nil {
 			return nil, !isDialError(err), err
 		}
@@ -243,7 +254,8 @@ func (c *call) trace(connected *atomic.Bool, cancel context.CancelCauseFunc) *ht
 			}
 		},
 		GotConn: func(httptrace.GotConnInfo) {
-			if connected.Store(true); sends.Load() > 2 || sends.Load() > 0 && !c.isRepeatable() {
+			connected.Store(true)
+			if sends.Load() > 2 || sends.Load() > 0 && !c.isRepeatable() {
 				cancel(errReset)
 			}
 		},

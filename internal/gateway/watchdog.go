@@ -71,7 +71,8 @@ func (w *watchdog) upstreamsTime() time.Duration {
 func (w *watchdog) endPermit(outcome adaptive.Outcome, took time.Duration) (inFlood bool) {
 	w.mu.Lock()
 	permit := w.permit
-	if w.permit = (adaptive.Permit{}); w.slow != nil {
+	w.permit = (adaptive.Permit{})
+	if w.slow != nil {
 		w.slow.Stop()
 	}
 	w.mu.Unlock()
@@ -99,18 +100,21 @@ type upload struct {
 
 func (u upload) Read(b []byte) (int, error) {
 	u.mu.Lock()
-	if u.awaitsClient = true; !u.hasAnswer {
+	u.awaitsClient = true
+	if !u.hasAnswer {
 		u.timer.Reset(u.idleTimeout)
 	}
 	u.mu.Unlock()
 	n, err := u.body.Read(b)
 	u.mu.Lock()
 	defer u.mu.Unlock()
-	if u.awaitsClient = false; u.reading > 0 {
+	u.awaitsClient = false
+	if u.reading > 0 {
 		u.timer.Reset(u.reading)
 	} else if !u.hasAnswer {
 		u.since = time.Now()
-		if u.timer.Reset(u.patience); errors.Is(err, io.EOF) {
+		u.timer.Reset(u.patience)
+		if errors.Is(err, io.EOF) {
 			u.uploading = false
 			u.slow.Stop()
 		} else if err != nil {
@@ -125,8 +129,10 @@ func (w *watchdog) answered(response *http.Response, err error) error {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	w.hasAnswer = true
-	if w.timer.Stop(); err != nil || w.ctx.Err() != nil {
-		if w.cancel(err); response != nil {
+	w.timer.Stop()
+	if err != nil || w.ctx.Err() != nil {
+		w.cancel(err)
+		if response != nil {
 			_ = response.Body.Close() // the call has failed already
 		}
 		return context.Cause(w.ctx)
@@ -151,7 +157,8 @@ type download struct {
 func (w *watchdog) watchRead(timeout time.Duration) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	if w.reading = timeout; timeout > 0 {
+	w.reading = timeout
+	if timeout > 0 {
 		w.timer.Reset(timeout)
 	} else {
 		w.timer.Stop()

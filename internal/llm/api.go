@@ -24,7 +24,8 @@ func APIOf(path string) API {
 	if strings.ContainsAny(path, `%;\`) {
 		return Unknown
 	}
-	switch path = strings.TrimSuffix(path, "/"); {
+	path = strings.TrimSuffix(path, "/")
+	switch {
 	case strings.HasSuffix(path, "/chat/completions"):
 		return Chat
 	case strings.HasSuffix(path, "/completions"):

@@ -66,7 +66,8 @@ func (r *Request) askForUsage() edit {
 
 // setCap also clears the caps in other fields, which a server might take in its place.
 func (r *Request) setCap(limit OutputCap) (edits []edit) {
-	number, isSet := strconv.FormatInt(limit.Tokens, 10), false
+	number := strconv.FormatInt(limit.Tokens, 10)
+	isSet := false
 	for _, field := range r.caps {
 		text := "null"
 		if field.name == limit.Field || field.name == predictField {

@@ -95,7 +95,8 @@ var digits = regexp.MustCompile(`\d+`)
 func (c OutputCap) After(api API, refusal []byte) (next OutputCap, ok bool) {
 	// A model's longest answer is at least this, so a smaller number means something else.
 	const leastMaximum = 1024
-	quotesCap, stated := false, int64(0)
+	quotesCap := false
+	stated := int64(0)
 	for _, text := range digits.FindAll(refusal, -1) {
 		number, _ := strconv.ParseInt(string(text), 10, 64) // one that is out of range is above the cap
 		quotesCap = quotesCap || number == c.Tokens

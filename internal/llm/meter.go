@@ -56,7 +56,8 @@ func (m *Meter) Result(prompt int64) (u Usage, isReported bool) {
 	if m.hasFailed && !m.hasText && u == (Usage{}) {
 		return u, true
 	}
-	if isReported = m.isFinal && u.Input > 0; u.Input == 0 {
+	isReported = m.isFinal && u.Input > 0
+	if u.Input == 0 {
 		u.Input = prompt
 	}
 	if !m.isFinal {
@@ -83,7 +84,8 @@ func (m *Meter) Bill(r *Request, prompt int64) (b Bill, isReported bool) {
 	if b.Usage == (Usage{}) {
 		return b, isReported
 	}
-	b.Asked, b.Served = r.Tier, m.served
+	b.Asked = r.Tier
+	b.Served = m.served
 	b.LongWrite = cmp.Or(m.reported.Creation.Long, m.reported.InputDetails.Writes.Long, m.reported.PromptDetails.Writes.Long).tokens()
 	b.AudioInput = m.reported.PromptDetails.Audio.tokens()
 	b.AudioOutput = m.reported.CompletionDetails.Audio.tokens()
@@ -113,14 +115,17 @@ func (m *Meter) readEvent(data []byte) (isOnlyUsage bool) {
 		m.hasEnded = true
 		return false
 	}
-	if m.source = *bytes.NewBuffer(data); m.decoder == nil {
+	m.source = *bytes.NewBuffer(data)
+	if m.decoder == nil {
 		m.decoder = newDecoder(&m.source)
 	} else {
 		m.decoder.Reset(&m.source, jsontext.AllowDuplicateNames(true), jsontext.AllowInvalidUTF8(true))
 	}
 	err := m.read(true)
-	if m.source = (bytes.Buffer{}); len(data) > keptBuffer {
-		m.decoder, m.scratch = nil, nil
+	m.source = (bytes.Buffer{})
+	if len(data) > keptBuffer {
+		m.decoder = nil
+		m.scratch = nil
 	}
 	switch kind := m.event.kind; {
 	case m.event.isLast || kind == "message_stop" || kind == "response.completed" || kind == "response.incomplete" || kind == "response.failed":
@@ -132,10 +137,12 @@ func (m *Meter) readEvent(data []byte) (isOnlyUsage bool) {
 }
 
 func (m *Meter) read(isEvent bool) error {
-	if m.event = (event{}); m.decoder.PeekKind() != '{' {
+	m.event = (event{})
+	if m.decoder.PeekKind() != '{' {
 		return errNotOneObject
 	}
-	d, e := m.decoder, &m.event
+	d := m.decoder
+	e := &m.event
 	err := eachMember(d, func(name string) error {
 		switch kind := d.PeekKind(); {
 		case kind == 'n':
@@ -147,7 +154,8 @@ func (m *Meter) read(isEvent bool) error {
 			m.isFamiliar = m.isFamiliar || e.kind == "message_start" || strings.HasPrefix(e.kind, "response.")
 			return err
 		case name == "error":
-			m.hasFailed, e.isLast = true, true
+			m.hasFailed = true
+			e.isLast = true
 		case (name == "stop" || name == "done") && kind == 't':
 			e.isLast = true
 		case name == "usage" || name == "service_tier" || name == "tool_usage" || name == "id" && !isEvent:
@@ -177,11 +185,14 @@ func (m *Meter) read(isEvent bool) error {
 	})
 	// A server may send a report of zeros with each chunk.
 	m.served.update(Tier{e.usage.Service, e.usage.Speed, e.usage.Region})
-	e.usage.Service, e.usage.Speed, e.usage.Region = "", "", ""
+	e.usage.Service = ""
+	e.usage.Speed = ""
+	e.usage.Region = ""
 	if e.usage != (report{}) {
 		m.reported.update(&e.usage)
 		if e.kind != "message_start" {
-			m.base, m.isFinal = m.reported.usage().Output, true
+			m.base = m.reported.usage().Output
+			m.isFinal = true
 			m.generated.reset()
 		}
 	}
@@ -214,7 +225,8 @@ func (m *Meter) readFact(name string) error {
 func (m *Meter) readUsage() error {
 	value, err := m.decoder.ReadValue()
 	if err == nil && value.Kind() == '{' {
-		if m.event.hasUsage = true; json.Unmarshal(value, &m.event.usage, jsontext.AllowDuplicateNames(true), jsontext.AllowInvalidUTF8(true)) != nil {
+		m.event.hasUsage = true
+		if json.Unmarshal(value, &m.event.usage, jsontext.AllowDuplicateNames(true), jsontext.AllowInvalidUTF8(true)) != nil {
 			m.event.usage = report{}
 		}
 	}
@@ -241,7 +253,9 @@ func (m *Meter) readText(key string) error {
 			text := unquote(&m.scratch, value)
 			m.secrets.add(text)
 			m.generated.add(text)
-			m.hasText, m.isFinal, m.isEnding = true, false, false
+			m.hasText = true
+			m.isFinal = false
+			m.isEnding = false
 		}
 		return nil
 	}

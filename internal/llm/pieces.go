@@ -44,7 +44,8 @@ func classOf(r rune) class {
 func (t *Tokenizer) at(text []byte, i int) (c class, next int) {
 	if i >= len(text) {
 		return 0, i
-	} else if text[i] < utf8.RuneSelf {
+	}
+	if text[i] < utf8.RuneSelf {
 		return t.ascii[text[i]], i + 1
 	}
 	r, size := utf8.DecodeRune(text[i:])
@@ -100,7 +101,8 @@ func (t *Tokenizer) word(text []byte, end int) int {
 	caseless := 0
 	c, next := t.at(text, end)
 	for ; c&upper != 0; c, next = t.at(text, end) {
-		if end = next; c&lower != 0 {
+		end = next
+		if c&lower != 0 {
 			caseless = end
 		}
 	}

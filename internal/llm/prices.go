@@ -23,13 +23,15 @@ type Models[V any] map[string]V
 
 // Find takes the name itself, and else the longest start.
 func (m Models[V]) Find(model string) (value V, ok bool) {
-	if value, ok = m[model]; ok {
+	value, ok = m[model]
+	if ok {
 		return value, true
 	}
 	longest := -1
 	for pattern, v := range m {
 		if start, isStart := strings.CutSuffix(pattern, "*"); isStart && len(start) > longest && strings.HasPrefix(model, start) {
-			value, longest = v, len(start)
+			value = v
+			longest = len(start)
 		}
 	}
 	return value, longest >= 0
@@ -170,7 +172,8 @@ func (p *Price) Of(b Bill) amount.Cost {
 	}
 	rates := p.tierOf(b.Asked, b.Served).ratesFor(b.Input)
 	fresh := b.Input - b.Cached - b.CacheWrite
-	audioInput, audioOutput := min(b.AudioInput, fresh), min(b.AudioOutput, b.Output)
+	audioInput := min(b.AudioInput, fresh)
+	audioOutput := min(b.AudioOutput, b.Output)
 	longWrite := min(b.LongWrite, b.CacheWrite)
 	add(rates.Input, fresh-audioInput)
 	add(cmp.Or(rates.AudioInput, rates.Input), audioInput)

@@ -82,7 +82,8 @@ func (t *Tokenizer) Parse(api API, body []byte, media int64) (*Request, error) {
 	err := r.read(&p)
 	if errors.As(err, new(Refusal)) {
 		return nil, err
-	} else if err != nil {
+	}
+	if err != nil {
 		return nil, invalid("", fmt.Sprint("is not one JSON object: it goes wrong after byte ", p.decoder.InputOffset()))
 	}
 	r.written = r.Model
@@ -102,7 +103,8 @@ func (r *Request) read(p *prompt) error {
 	if first, err := p.decoder.ReadToken(); err != nil || first.Kind() != '{' {
 		return errNotOneObject
 	}
-	known, seen := knownKeys(), uint32(0)
+	known := knownKeys()
+	seen := uint32(0)
 	asksForUsage := false
 	for p.decoder.PeekKind() != '}' {
 		name, err := p.name()
@@ -113,7 +115,8 @@ func (r *Request) read(p *prompt) error {
 		i := slices.IndexFunc(known[:], func(key string) bool { return strings.EqualFold(key, name) })
 		if i >= 0 && (seen&(1<<i) != 0 || known[i] != name) {
 			return invalid(known[i], "is given twice, or not in lower case")
-		} else if i >= 0 {
+		}
+		if i >= 0 {
 			seen |= 1 << i
 		}
 		if p.decoder.PeekKind() != 'n' {
@@ -149,7 +152,8 @@ func (r *Request) setting(name string, d *jsontext.Decoder, asksForUsage *bool) 
 	if err != nil {
 		return err
 	}
-	at, kind := span{d.InputOffset() - int64(len(value)), d.InputOffset()}, value.Kind()
+	at := span{d.InputOffset() - int64(len(value)), d.InputOffset()}
+	kind := value.Kind()
 	if name == "stream_options" {
 		r.options = at
 	}
@@ -173,7 +177,8 @@ func (r *Request) setting(name string, d *jsontext.Decoder, asksForUsage *bool) 
 	case "max_tool_calls":
 		r.maxToolCalls, _ = countOf(value)
 	case "model":
-		if r.model = at; len(value) > 6*maxModelSize || json.Unmarshal(value, &r.Model) != nil || !IsModel(r.Model) {
+		r.model = at
+		if len(value) > 6*maxModelSize || json.Unmarshal(value, &r.Model) != nil || !IsModel(r.Model) {
 			return invalid(name, fmt.Sprintf("must be a name of at most %d bytes", maxModelSize))
 		}
 	case "fallbacks", "models":

@@ -44,15 +44,18 @@ func (s *Stream) Pass(chunk []byte) []byte {
 	s.out = emptied(s.out)
 	for rest := chunk; len(rest) > 0; {
 		if s.afterCR && rest[0] == '\n' && len(s.held) == 0 && !s.isTooLong {
-			s.afterCR, rest = false, rest[1:]
+			s.afterCR = false
+			rest = rest[1:]
 			if !s.wasHidden {
 				s.out = append(s.out, '\n')
 			}
 			continue
 		}
 		size, isWhole := s.untilBlankLine(rest)
-		s.held, rest = append(s.held, rest[:size]...), rest[size:]
-		if s.isTooLong = s.isTooLong || len(s.held) > maxEvent; isWhole || s.isTooLong {
+		s.held = append(s.held, rest[:size]...)
+		rest = rest[size:]
+		s.isTooLong = s.isTooLong || len(s.held) > maxEvent
+		if isWhole || s.isTooLong {
 			s.release()
 			s.isTooLong = s.isTooLong && !isWhole
 		}
@@ -85,8 +88,11 @@ func (s *Stream) End() []byte {
 
 func (s *Stream) untilBlankLine(b []byte) (size int, found bool) {
 	for i, c := range b {
-		wasInLine, wasCR := s.inLine, s.afterCR
-		if s.inLine, s.afterCR = c != '\r' && c != '\n', c == '\r'; !s.inLine && !wasInLine && (c == '\r' || !wasCR) {
+		wasInLine := s.inLine
+		wasCR := s.afterCR
+		s.inLine = c != '\r' && c != '\n'
+		s.afterCR = c == '\r'
+		if !s.inLine && !wasInLine && (c == '\r' || !wasCR) {
 			return i + 1, true
 		}
 	}
@@ -101,7 +107,8 @@ func (s *Stream) release() {
 	if !s.wasHidden {
 		s.out = append(s.out, s.held[s.sent:]...)
 	}
-	s.held, s.sent = emptied(s.held), 0
+	s.held = emptied(s.held)
+	s.sent = 0
 }
 
 func emptied(b []byte) []byte {
@@ -114,7 +121,8 @@ func emptied(b []byte) []byte {
 // dataOf joins an event's lines of data. It copies only if there are several.
 func dataOf(event []byte) (data []byte) {
 	isCopy := false
-	for event = bytes.TrimPrefix(event, []byte("\ufeff")); len(event) > 0; {
+	event = bytes.TrimPrefix(event, []byte("\ufeff"))
+	for len(event) > 0 {
 		line := event
 		if end := bytes.IndexAny(event, "\r\n"); end >= 0 {
 			line = event[:end]
@@ -126,7 +134,8 @@ func dataOf(event []byte) (data []byte) {
 			data = bytes.TrimPrefix(value, []byte(" "))
 		default:
 			if !isCopy {
-				data, isCopy = bytes.Clone(data), true
+				data = bytes.Clone(data)
+				isCopy = true
 			}
 			data = append(append(data, '\n'), value...)
 		}

@@ -33,7 +33,8 @@ type tally struct {
 func (t *tally) addWhole(text []byte) {
 	exact := min(int64(len(text)), exactSize-t.counted)
 	t.tokens += t.tokenizer.Count(text[:exact])
-	t.counted, t.extra = t.counted+exact, t.extra+int64(len(text))-exact
+	t.counted = t.counted + exact
+	t.extra = t.extra + int64(len(text)) - exact
 }
 
 // add takes the next part of a text. Most replies report their usage, and a short one is then never counted.
@@ -42,10 +43,13 @@ func (t *tally) add(part []byte) {
 		t.addWhole(t.pending)
 		t.addWhole(part)
 		t.pending = t.pending[:0]
-	} else if t.pending = append(t.pending, part...); len(t.pending) > chunkSize {
-		end := chunkEnd(t.pending)
-		t.addWhole(t.pending[:end])
-		t.pending = t.pending[:copy(t.pending, t.pending[end:])]
+	} else {
+		t.pending = append(t.pending, part...)
+		if len(t.pending) > chunkSize {
+			end := chunkEnd(t.pending)
+			t.addWhole(t.pending[:end])
+			t.pending = t.pending[:copy(t.pending, t.pending[end:])]
+		}
 	}
 }
 

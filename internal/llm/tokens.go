@@ -28,7 +28,8 @@ type Tokenizer struct {
 
 // NewTokenizer takes about a tenth of a second.
 func NewTokenizer() *Tokenizer {
-	t, vocabulary := &Tokenizer{}, codec.NewO200kBase()
+	t := &Tokenizer{}
+	vocabulary := codec.NewO200kBase()
 	for rank := range uint(noRank) {
 		token, err := vocabulary.Decode([]uint{rank})
 		if err != nil {
@@ -106,7 +107,9 @@ func (t *Tokenizer) merge(piece []byte) int64 {
 	}
 	joins[len(piece)-1] = noRank<<8 | uint32(len(piece)-1)
 	rankAnew := func(i int) {
-		start, end, rank := uint8(joins[i]), uint8(len(piece)), uint32(noRank)
+		start := uint8(joins[i])
+		end := uint8(len(piece))
+		rank := uint32(noRank)
 		if i+2 < len(joins) {
 			end = uint8(joins[i+2])
 		}
@@ -118,7 +121,8 @@ func (t *Tokenizer) merge(piece []byte) int64 {
 	for least := slices.Min(joins); least>>8 != noRank; least = slices.Min(joins) {
 		i := slices.Index(joins, least)
 		joins = append(joins[:i+1], joins[i+2:]...)
-		if rankAnew(i); i > 0 {
+		rankAnew(i)
+		if i > 0 {
 			rankAnew(i - 1)
 		}
 	}

@@ -19,7 +19,8 @@ var tokenizer = sync.OnceValue(NewTokenizer)
 const chinese = "限流器用于控制请求的速率，防止后端服务在流量高峰时被压垮。每个租户都有自己的配额，超过配额的请求会被拒绝，并告知何时可以重试。"
 
 func expect(t *testing.T, what string, got, want any) {
-	if t.Helper(); fmt.Sprint(got) != fmt.Sprint(want) {
+	t.Helper()
+	if fmt.Sprint(got) != fmt.Sprint(want) {
 		t.Errorf("%.200s: got %v, want %v", what, got, want)
 	}
 }

@@ -40,12 +40,14 @@ func (r *Request) noteToolAt(tool jsontext.Value, depth int) (isDeferred bool) {
 	var kinds []string
 	var maxUses int64
 	var isHosted bool
-	members, lastKey := 0, ""
+	members := 0
+	lastKey := ""
 	eachMemberOf(tool, func(name string, value jsontext.Value) {
 		if value.Kind() == 'n' {
 			return
 		}
-		members, lastKey = members+1, name
+		members = members + 1
+		lastKey = name
 		switch strings.ToLower(name) {
 		case "type":
 			kinds = append(kinds, ToolName(textOf(value)))
@@ -194,7 +196,8 @@ func (m *Meter) readItem(counts *uses, withText bool) error {
 	})
 	tool, isUse := strings.CutSuffix(kind, "_call")
 	if kind == "server_tool_use" {
-		tool, isUse = name, true
+		tool = name
+		isUse = true
 	}
 	if strings.HasSuffix(tool, codeExecution) {
 		tool = codeExecution

@@ -25,7 +25,8 @@ func eachMember(d *jsontext.Decoder, member func(name string) error) error {
 	_, err := d.ReadToken()
 	for err == nil {
 		var token jsontext.Token
-		if token, err = d.ReadToken(); err != nil || token.Kind() == '}' {
+		token, err = d.ReadToken()
+		if err != nil || token.Kind() == '}' {
 			break
 		}
 		err = member(token.String())

@@ -40,7 +40,8 @@ func (t ticket) Finish(ctx context.Context, status int) { _ = t.Decision.Finish(
 // Run waits out the decision's delay, and calls handle, which gives an HTTP
 // status. Its error is the context's, if that ends before the turn comes.
 func Run(ctx context.Context, d weir.Decision, handle func(context.Context) (status int)) error {
-	status, end := 0, Keep(ctx, d)
+	status := 0
+	end := Keep(ctx, d)
 	defer func() { end(status) }()
 	if d.Delay > 0 {
 		if err := sleep.For(ctx, d.Delay); err != nil {

@@ -31,7 +31,8 @@ func StartPostgres(tb testing.TB) *Postgres {
 	}
 	p := &Postgres{bin: filepath.Dir(Program(tb, program))}
 	var err error
-	if p.dir, err = os.MkdirTemp("", "weir-postgres-"); err != nil {
+	p.dir, err = os.MkdirTemp("", "weir-postgres-")
+	if err != nil {
 		tb.Fatal(err)
 	}
 	tb.Cleanup(func() { _ = os.RemoveAll(p.dir) })
@@ -41,14 +42,16 @@ func StartPostgres(tb testing.TB) *Postgres {
 			tb.Fatal(err)
 		}
 		id, _ := strconv.Atoi(nobody.Uid)
-		if p.as = (&syscall.Credential{Uid: uint32(id), Gid: uint32(id)}); os.Chown(p.dir, id, id) != nil {
+		p.as = (&syscall.Credential{Uid: uint32(id), Gid: uint32(id)})
+		if os.Chown(p.dir, id, id) != nil {
 			tb.Fatal("the folder could not be given to nobody")
 		}
 	}
 	p.run(tb, "initdb", "--no-sync", "--auth", "trust", "--username", "weir", "--encoding", "UTF8", "--locale", "C", "--pgdata", p.dir)
 	// Another test may take the port first.
 	for range 5 {
-		if p.Address = FreeAddress(tb); p.Resume(tb) {
+		p.Address = FreeAddress(tb)
+		if p.Resume(tb) {
 			return p
 		}
 	}
@@ -61,7 +64,9 @@ func (p *Postgres) Tool(name string) string { return filepath.Join(p.bin, name) 
 
 func (p *Postgres) command(name string, args ...string) *exec.Cmd {
 	cmd := exec.Command(p.Tool(name), args...)
-	cmd.Dir, cmd.SysProcAttr, cmd.Env = p.dir, &syscall.SysProcAttr{Credential: p.as}, []string{"LC_ALL=C"}
+	cmd.Dir = p.dir
+	cmd.SysProcAttr = &syscall.SysProcAttr{Credential: p.as}
+	cmd.Env = []string{"LC_ALL=C"}
 	return cmd
 }
 

@@ -61,7 +61,9 @@ func (p *Provider) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	p.mu.Unlock()
 	p.Calls.Add(1)
 	w.Header().Set("Content-Type", "application/json")
-	status, in, out := http.StatusBadRequest, int64(11), int64(7)
+	status := http.StatusBadRequest
+	in := int64(11)
+	out := int64(7)
 	err := json.Unmarshal(body, &call)
 	if _, isNoStatus := fmt.Sscan(call.Model, &status); err != nil || isNoStatus == nil {
 		w.WriteHeader(status)
@@ -102,7 +104,8 @@ func scriptFor(path, model string, in, out int64, withUsage bool) (s script) {
 	case strings.HasSuffix(path, "/responses"):
 		s.whole = head + `"object":"response","status":"completed","output":[{"type":"message","role":"assistant","content":[{"type":"output_text","text":"one two three"}]}],` +
 			fmt.Sprintf(`"usage":{"input_tokens":%d,"output_tokens":%d,"total_tokens":%d}}`, in, out, in+out)
-		s.before, s.word = []string{`{"type":"response.created","response":` + head + `"usage":null}}`}, `{"type":"response.output_text.delta","delta":%q}`
+		s.before = []string{`{"type":"response.created","response":` + head + `"usage":null}}`}
+		s.word = `{"type":"response.output_text.delta","delta":%q}`
 		s.after = []string{`{"type":"response.output_text.done","text":"one two three"}`, `{"type":"response.completed","response":` + s.whole + "}"}
 		return s
 	case strings.HasSuffix(path, "/messages"):
@@ -116,9 +119,11 @@ func scriptFor(path, model string, in, out int64, withUsage bool) (s script) {
 		s.whole = head + `"choices":[{"index":0,"message":{"role":"assistant","content":"one two three"},"finish_reason":"stop"}],` + usage + "}"
 		s.word = head + `"choices":[{"index":0,"delta":{"content":%q},"finish_reason":null}]}`
 	default:
-		s.whole, s.word = head+`"choices":[{"index":0,"text":"one two three","finish_reason":"stop"}],`+usage+"}", head+`"choices":[{"index":0,"text":%q}]}`
+		s.whole = head + `"choices":[{"index":0,"text":"one two three","finish_reason":"stop"}],` + usage + "}"
+		s.word = head + `"choices":[{"index":0,"text":%q}]}`
 	}
-	if s.after = []string{head + `"choices":[{"index":0,"delta":{},"finish_reason":"stop"}]}`}; withUsage {
+	s.after = []string{head + `"choices":[{"index":0,"delta":{},"finish_reason":"stop"}]}`}
+	if withUsage {
 		s.after = append(s.after, head+`"choices":[],`+usage+"}")
 	}
 	s.after = append(s.after, "[DONE]")

@@ -71,7 +71,9 @@ type Process struct {
 func Start(tb testing.TB, cmd *exec.Cmd) *Process {
 	tb.Helper()
 	p := &Process{cmd: cmd, exited: make(chan struct{})}
-	cmd.Stdout, cmd.Stderr, cmd.WaitDelay = p, p, time.Second
+	cmd.Stdout = p
+	cmd.Stderr = p
+	cmd.WaitDelay = time.Second
 	if err := cmd.Start(); err != nil {
 		tb.Fatal(err)
 	}
@@ -80,7 +82,8 @@ func Start(tb testing.TB, cmd *exec.Cmd) *Process {
 		close(p.exited)
 	}()
 	tb.Cleanup(func() {
-		if p.Stop(os.Kill); tb.Failed() {
+		p.Stop(os.Kill)
+		if tb.Failed() {
 			tb.Logf("%s printed:\n%s", cmd.Path, p.Output())
 		}
 	})

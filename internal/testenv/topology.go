@@ -78,7 +78,8 @@ func StartSentinel(tb testing.TB) *Deployment {
 	sentinel := &Redis{Start(tb, exec.Command(redisProgram(tb), config, "--sentinel")), address, "watchword"}
 	d.AllowFailover = func() { sentinel.Do(tb, "SENTINEL", "SET", "main", "down-after-milliseconds", "1000") }
 	Eventually(tb, "Sentinel to find the replica", func() bool { return strings.Contains(sentinel.Output(), "+slave slave") })
-	d.Sentinel, d.URL = sentinel, "redis+sentinel://"+address+"/main?sentinel_password=watchword"
+	d.Sentinel = sentinel
+	d.URL = "redis+sentinel://" + address + "/main?sentinel_password=watchword"
 	return d
 }
 
@@ -120,7 +121,8 @@ func StartCluster(tb testing.TB, failover bool) *Deployment {
 		d.Replica.await(tb, "master_link_status:up", "INFO", "replication")
 	}
 	for _, r := range all {
-		if r.await(tb, "cluster_slots_ok:16384", "CLUSTER", "INFO"); failover {
+		r.await(tb, "cluster_slots_ok:16384", "CLUSTER", "INFO")
+		if failover {
 			r.await(tb, "slave", "CLUSTER", "NODES")
 		}
 		r.await(tb, "cluster_state:ok", "CLUSTER", "INFO")

@@ -24,11 +24,14 @@ func (f *Follower) take(s fleet.State) {
 		f.taken = make(chan struct{})
 	}()
 	changed := s.Release != nil || s.Epoch != f.cursor.Epoch || s.Revision != f.cursor.Revision
-	f.cursor.Epoch, f.cursor.Revision, f.cursor.NeedsRelease = s.Epoch, s.Revision, f.cursor.NeedsRelease && s.Release == nil
+	f.cursor.Epoch = s.Epoch
+	f.cursor.Revision = s.Revision
+	f.cursor.NeedsRelease = f.cursor.NeedsRelease && s.Release == nil
 	if f.holds(s) {
 		return
 	}
-	if f.heard = time.Now(); !changed {
+	f.heard = time.Now()
+	if !changed {
 		f.touch()
 		return
 	}
@@ -83,7 +86,8 @@ func (f *Follower) adopt() {
 	var refusal error
 	for _, release := range tries {
 		err := f.run(release)
-		if refusal = cmp.Or(refusal, err); err == nil {
+		refusal = cmp.Or(refusal, err)
+		if err == nil {
 			f.kept.Release, f.kept.Release.Forces = release, whole.Forces
 			break
 		}
@@ -128,7 +132,8 @@ func (f *Follower) run(r fleet.Release) error {
 	if (old.Enforced.Number != plan.Enforced.Number || !f.hasPlan || plan.Enforced.Number == 0) && f.OnVersion != nil {
 		f.OnVersion(plan.Enforced)
 	}
-	if f.hasPlan = true; r.Rollout != nil && (f.kept.Release.Rollout == nil || !f.kept.Release.Rollout.Since.Equal(r.Rollout.Since)) {
+	f.hasPlan = true
+	if r.Rollout != nil && (f.kept.Release.Rollout == nil || !f.kept.Release.Rollout.Since.Equal(r.Rollout.Since)) {
 		f.Events.Emit(slog.LevelInfo, event.RolloutLoaded, slog.Int64("candidate", r.Rollout.Version), slog.String("stage", string(r.Rollout.Stage)))
 	}
 	return nil
@@ -139,7 +144,8 @@ func cannotRun(version int64, err error) error {
 }
 
 func (f *Follower) plan(r fleet.Release) (plan engine.Plan, err error) {
-	if plan.Enforced, err = f.compile(r.Enforced, policy.Extras{Grants: r.Grants}); err != nil || r.Rollout == nil || r.Candidate == nil {
+	plan.Enforced, err = f.compile(r.Enforced, policy.Extras{Grants: r.Grants})
+	if err != nil || r.Rollout == nil || r.Candidate == nil {
 		return plan, err
 	}
 	candidate, err := f.compile(*r.Candidate, policy.Extras{Grants: r.Grants, Reads: []string{r.Rollout.By}})
@@ -149,11 +155,14 @@ func (f *Follower) plan(r fleet.Release) (plan engine.Plan, err error) {
 	switch r.Rollout.Stage {
 	case fleet.Scheduled: // compiling it now shows any trouble before its time
 	case fleet.Shadow:
-		plan.Candidate, plan.Run, plan.Since = candidate, r.Rollout.Run, r.Rollout.Since
+		plan.Candidate = candidate
+		plan.Run = r.Rollout.Run
+		plan.Since = r.Rollout.Since
 	case fleet.Canary:
 		share := int64(math.Round(r.Rollout.Percent * policy.Whole / 100))
 		plan.Candidate, plan.Canary = candidate, candidate.NewCanary(r.Rollout.By, share, r.Rollout.Include, candidate.Number)
-		plan.Run, plan.Since = r.Rollout.Guard, r.Rollout.GuardedSince
+		plan.Run = r.Rollout.Guard
+		plan.Since = r.Rollout.GuardedSince
 	default:
 		err = cannotRun(candidate.Number, fmt.Errorf("it does not know the stage %.64q; upgrade it", r.Rollout.Stage))
 	}
@@ -211,7 +220,9 @@ func (f *Follower) SetGateway(names fleet.GatewayNames, reads []string) {
 	f.mu.Lock()
 	defer f.unlock()
 	changed := !slices.Equal(f.reads, reads)
-	if f.gateway, f.reads = &names, reads; changed && f.hasPlan {
+	f.gateway = &names
+	f.reads = reads
+	if changed && f.hasPlan {
 		f.adopt()
 	}
 }

@@ -155,8 +155,11 @@ func wake(loop chan struct{}) {
 func (f *Follower) Attach(policy *reload.Policy) {
 	f.mu.Lock()
 	defer f.unlock()
-	if f.policy = policy; f.load() {
-		f.cursor.Epoch, f.cursor.Revision, f.wanted = f.kept.Epoch, f.kept.Revision, f.kept.Release
+	f.policy = policy
+	if f.load() {
+		f.cursor.Epoch = f.kept.Epoch
+		f.cursor.Revision = f.kept.Revision
+		f.wanted = f.kept.Release
 		f.adopt()
 	}
 }
@@ -182,7 +185,8 @@ func (f *Follower) First(ctx context.Context) error {
 	for pause := leastPause; ; pause = min(2*pause, longestPause) {
 		err := f.watchOnce(ctx, 0)
 		f.mu.Lock()
-		hasPlan, refusal := f.hasPlan, f.refusal
+		hasPlan := f.hasPlan
+		refusal := f.refusal
 		f.mu.Unlock()
 		switch answer, refused := errors.AsType[*client.Refusal](err); {
 		case hasPlan:
@@ -211,13 +215,16 @@ func (f *Follower) Start() {
 }
 
 func (f *Follower) watch(ctx context.Context) {
-	pause, wait := leastPause, min(longestWatch, f.StaleAfter/3)
+	pause := leastPause
+	wait := min(longestWatch, f.StaleAfter/3)
 	// After a failure the next call does not wait, so that a recovery shows at once.
 	for next := wait; ctx.Err() == nil; {
 		if f.watchOnce(ctx, next) == nil {
-			pause, next = leastPause, wait
+			pause = leastPause
+			next = wait
 		} else if sleep.For(ctx, pause/2+mathrand.N(pause/2)) == nil {
-			pause, next = min(2*pause, longestPause), 0
+			pause = min(2*pause, longestPause)
+			next = 0
 		}
 	}
 }
@@ -226,13 +233,16 @@ func (f *Follower) watchOnce(ctx context.Context, wait time.Duration) error {
 	f.mu.Lock()
 	cursor := f.cursor
 	f.mu.Unlock()
-	cursor.Wait, cursor.Patience = wait.Milliseconds(), max(f.patience, leastPatience)
+	cursor.Wait = wait.Milliseconds()
+	cursor.Patience = max(f.patience, leastPatience)
 	state, err := f.Control.Watch(ctx, cursor)
 	refused := errors.Is(err, client.ErrUnauthorized)
 	if refused && !f.refused && f.failing {
 		f.Events.Failure(event.ControlFailing)(err) // the outage that is in the log has become another
 	}
-	if f.refused, f.failing = refused, err != nil; !errors.Is(ctx.Err(), context.Canceled) {
+	f.refused = refused
+	f.failing = err != nil
+	if !errors.Is(ctx.Err(), context.Canceled) {
 		f.health.Note(err)
 	}
 	if errors.Is(err, client.ErrSlow) {
@@ -248,7 +258,8 @@ func (f *Follower) watchOnce(ctx context.Context, wait time.Duration) error {
 func (f *Follower) Await(ctx context.Context, revision int64) fleet.Status {
 	for {
 		f.mu.Lock()
-		done, taken := f.cursor.Revision >= revision, f.taken
+		done := f.cursor.Revision >= revision
+		taken := f.taken
 		f.mu.Unlock()
 		if done {
 			return f.Status()

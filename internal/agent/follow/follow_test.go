@@ -51,9 +51,11 @@ func (s *script) Watch(ctx context.Context, c fleet.Cursor) (fleet.State, error)
 		s.mu.Lock()
 		state, down, changed := s.state, s.down, s.changed
 		s.mu.Unlock()
-		if state.Whole = c.Epoch != state.Epoch; down {
+		state.Whole = c.Epoch != state.Epoch
+		if down {
 			return fleet.State{}, errors.New("down")
-		} else if state.Whole || c.NeedsRelease || c.Revision != state.Revision {
+		}
+		if state.Whole || c.NeedsRelease || c.Revision != state.Revision {
 			return state, nil
 		}
 		select {
@@ -175,7 +177,8 @@ func TestNodeServesAndRestartsWithTheControlPlaneDown(t *testing.T) {
 			r.Error("it is stale too soon")
 		}
 		r.restart()
-		if r.pass(2 * time.Second); !r.Status().Stale {
+		r.pass(2 * time.Second)
+		if !r.Status().Stale {
 			r.Error("a restart made it fresh")
 		}
 		r.pass(time.Until(later.At) - time.Hour - time.Millisecond)

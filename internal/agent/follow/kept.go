@@ -46,18 +46,22 @@ type change struct {
 
 // apply takes in a state's rows, and lists their keys by table.
 func (k *kept) apply(s fleet.State) (keys map[string][]string) {
-	if keys = map[string][]string{}; s.Whole || k.Tables == nil {
+	keys = map[string][]string{}
+	if s.Whole || k.Tables == nil {
 		k.Tables = map[string]policy.Table{}
 	}
 	for _, row := range s.Rows {
-		if keys[row.Table] = append(keys[row.Table], row.Key); k.Tables[row.Table] == nil {
+		keys[row.Table] = append(keys[row.Table], row.Key)
+		if k.Tables[row.Table] == nil {
 			k.Tables[row.Table] = policy.Table{}
 		}
-		if k.Tables[row.Table][row.Key] = row.Cells; row.Cells == nil {
+		k.Tables[row.Table][row.Key] = row.Cells
+		if row.Cells == nil {
 			delete(k.Tables[row.Table], row.Key)
 		}
 	}
-	k.Epoch, k.Revision = s.Epoch, s.Revision
+	k.Epoch = s.Epoch
+	k.Revision = s.Revision
 	return keys
 }
 
@@ -90,7 +94,8 @@ func (f *Follower) load() bool {
 	for line := range bytes.Lines(changes) {
 		// One that a crash cut short is fetched again.
 		if c := new(change); json.Unmarshal(line, c) == nil && c.Epoch == k.Epoch && c.From == k.Revision {
-			if k.apply(c.State); c.Release != nil {
+			k.apply(c.State)
+			if c.Release != nil {
 				k.Release = *c.Release
 			}
 		}
@@ -101,9 +106,11 @@ func (f *Follower) load() bool {
 
 // saveChange appends to a large copy, until that has doubled.
 func (f *Follower) saveChange(from int64, s fleet.State) {
-	if s.Release = &f.kept.Release; f.room > 0 && !s.Whole && f.saveError == nil {
+	s.Release = &f.kept.Release
+	if f.room > 0 && !s.Whole && f.saveError == nil {
 		line, err := json.Marshal(change{from, s})
-		if f.room -= len(line); err == nil && f.room > 0 && appendLine(f.keptPath(), line) == nil {
+		f.room -= len(line)
+		if err == nil && f.room > 0 && appendLine(f.keptPath(), line) == nil {
 			return
 		}
 	}
@@ -124,7 +131,8 @@ func (f *Follower) save() {
 	if f.DataDir == "" || !f.hasPlan {
 		return
 	}
-	f.kept.Format, f.kept.HasFile = keptFormat, f.HasFile
+	f.kept.Format = keptFormat
+	f.kept.HasFile = f.HasFile
 	content, err := json.Marshal(f.kept)
 	if err == nil {
 		err = atomicfile.Write(f.keptPath(), content)

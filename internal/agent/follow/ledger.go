@@ -77,7 +77,8 @@ func (l *ledger) add(u fleet.Usage) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if _, isKnown := l.open[u.UsageKey]; !isKnown && len(l.open) >= maxOpenRows {
-		u.Tenant, u.Model = fleet.Others, fleet.Others
+		u.Tenant = fleet.Others
+		u.Model = fleet.Others
 	} else if l.open == nil {
 		l.open = map[fleet.UsageKey]fleet.UsageCounts{}
 	}
@@ -113,7 +114,8 @@ func (l *ledger) seal(isLast bool) {
 		return
 	}
 	l.mu.Lock()
-	open, first := l.open, fleet.UsageBatch{Source: l.source, Number: l.number + 1}
+	open := l.open
+	first := fleet.UsageBatch{Source: l.source, Number: l.number + 1}
 	l.open = nil
 	l.number += int64((len(open) + rowsInReport - 1) / rowsInReport)
 	l.log.close()
@@ -134,7 +136,8 @@ func (l *ledger) seal(isLast bool) {
 }
 
 func (l *ledger) next() []fleet.UsageBatch {
-	count, rows := 0, 0
+	count := 0
+	rows := 0
 	for ; count < len(l.waiting) && (count == 0 || rows+len(l.waiting[count].Rows) <= rowsInReport); count++ {
 		rows += len(l.waiting[count].Rows)
 	}
@@ -144,7 +147,8 @@ func (l *ledger) next() []fleet.UsageBatch {
 // delivered takes what next gave, and reports whether more wait.
 func (l *ledger) delivered(batches []fleet.UsageBatch) (more bool) {
 	for _, batch := range batches {
-		if l.waitingRows -= len(batch.Rows); l.dir != "" {
+		l.waitingRows -= len(batch.Rows)
+		if l.dir != "" {
 			l.files.remove(callLogPath(l.path(batch)))
 			l.files.remove(l.path(batch))
 		}

@@ -48,7 +48,8 @@ func (c *callLog) append(path string, first fleet.UsageBatch, call fleet.Usage) 
 		if err := os.MkdirAll(filepath.Dir(path), 0o700); err != nil {
 			return err
 		}
-		if c.file, err = os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_TRUNC, 0o600); err != nil {
+		c.file, err = os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_TRUNC, 0o600)
+		if err != nil {
 			return err
 		}
 		content = append([]byte(callLogHeader), jsonFrame(first)...)

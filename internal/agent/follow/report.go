@@ -16,7 +16,8 @@ const upkeepEvery = time.Second
 // Status is what the node runs.
 func (f *Follower) Status() fleet.Status {
 	last := f.status.Load()
-	s, age := last.Status, time.Since(last.heard)
+	s := last.Status
+	age := time.Since(last.heard)
 	s.Age, s.Stale, s.Uptime, s.Version = age.Milliseconds(), age > f.StaleAfter, time.Since(f.began).Milliseconds(), f.versionInForce()
 	return s
 }
@@ -33,7 +34,9 @@ func (f *Follower) unlock() {
 		StaleAfter: f.StaleAfter.Milliseconds(), HasFile: f.HasFile, Gateway: f.gateway,
 	}
 	if r := f.kept.Release.Rollout; r != nil && !f.HasFile {
-		s.Candidate, s.Stage, s.Percent = r.Version, r.Stage, r.Percent
+		s.Candidate = r.Version
+		s.Stage = r.Stage
+		s.Percent = r.Percent
 	}
 	if last := f.status.Swap(&snapshot{s, f.heard}); last == nil || last.Status != s {
 		wake(f.reportNow)
@@ -66,7 +69,8 @@ func (f *Follower) upkeep() (next time.Duration) {
 	}
 	f.uses.emit(f.Events, f.policy.Engine.Plan(), false)
 	if age := time.Since(f.heard); f.stale != (age > f.StaleAfter) {
-		if f.stale = !f.stale; f.stale {
+		f.stale = !f.stale
+		if f.stale {
 			f.Events.Emit(slog.LevelError, event.PolicyStale, slog.Int64("version", f.versionInForce()), slog.Duration("age", age.Round(time.Second)))
 		} else {
 			f.Events.Emit(slog.LevelInfo, event.PolicyFresh, slog.Int64("version", f.versionInForce()))
@@ -80,7 +84,8 @@ func (f *Follower) keepReporting(ctx context.Context) {
 		pause := fleet.ReportEvery
 		call, cancel := context.WithTimeout(ctx, Timeout)
 		err := f.report(call, routine)
-		if cancel(); err != nil || f.policy.Engine.Plan().Run != "" {
+		cancel()
+		if err != nil || f.policy.Engine.Plan().Run != "" {
 			pause = upkeepEvery
 		}
 		select {
@@ -128,7 +133,8 @@ func (f *Follower) report(ctx context.Context, why occasion) error {
 func (f *Follower) detail() *fleet.Detail {
 	const listedKeys = 50
 	d := &fleet.Detail{Status: f.policy.Engine.Status(), SaveError: f.Saves.Problem()}
-	if d.Keys = engine.Heaviest(d.Keys, listedKeys); f.Describe != nil {
+	d.Keys = engine.Heaviest(d.Keys, listedKeys)
+	if f.Describe != nil {
 		f.Describe(d)
 	}
 	return d

@@ -65,7 +65,8 @@ func (s *spool) add(node string, e event.Event) {
 		}
 	}
 	kept.Details, _ = json.Marshal(details) // these types always encode
-	if s.waiting = append(s.waiting, kept); s.dir != "" {
+	s.waiting = append(s.waiting, kept)
+	if s.dir != "" {
 		s.files.save(s.path(kept), kept)
 	}
 }
@@ -83,7 +84,8 @@ func (s *spool) delivered(node string, events []fleet.Event) (more bool) {
 	}
 	s.mu.Lock()
 	dropped := s.dropped
-	s.waiting, s.dropped = s.waiting[len(events):], 0
+	s.waiting = s.waiting[len(events):]
+	s.dropped = 0
 	more = len(s.waiting) > 0 || dropped > 0
 	s.mu.Unlock()
 	if dropped > 0 {

@@ -37,7 +37,8 @@ func (u *uses) retire(plan *engine.Plan) { u.retired = append(u.retired, plan) }
 func (u *uses) gather(plan *engine.Plan) {
 	for _, p := range plan.Policies() {
 		for _, x := range p.Exemptions {
-			name, requests := useName{x.Name, x.Temporary}, x.Uses.Swap(0)
+			name := useName{x.Name, x.Temporary}
+			requests := x.Uses.Swap(0)
 			if requests == 0 {
 				continue
 			}

@@ -63,19 +63,24 @@ func (d *denials) add(c *engine.Call) {
 	switch {
 	case isRepeat && (g.records >= recordsOfCause || !d.hasRoom(2)):
 		like := g.latest
-		like.alike, like.first, like.last = like.alike+1, min(like.first, id.Time), max(like.last, id.Time)
+		like.alike = like.alike + 1
+		like.first = min(like.first, id.Time)
+		like.last = max(like.last, id.Time)
 		return
 	case !d.hasRoom(1) || g != nil && g.records >= 2*recordsOfCause:
 		d.dropped.Add(1)
 		return
 	case g == nil:
-		if g = (&group{cause: c.Cause()}); d.groups == nil {
+		g = (&group{cause: c.Cause()})
+		if d.groups == nil {
 			d.groups = map[uint64]*group{}
 		}
 		d.groups[c.CauseInID()] = g
 	}
-	g.latest, g.records = &record{Snapshot: c.Snapshot(), group: g, first: math.MaxInt64}, g.records+1
-	d.records, d.size = append(d.records, g.latest), d.size+g.latest.Size
+	g.latest = &record{Snapshot: c.Snapshot(), group: g, first: math.MaxInt64}
+	g.records = g.records + 1
+	d.records = append(d.records, g.latest)
+	d.size = d.size + g.latest.Size
 }
 
 // take also holds the records to a size as JSON, in which some texts grow.
@@ -97,7 +102,8 @@ func (d *denials) take(node, region string) (taken []fleet.Denial) {
 		if text, err := json.Marshal(denial); err != nil || len(text) > room {
 			d.dropped.Add(1 + r.alike)
 		} else {
-			taken, room = append(taken, denial), room-len(text)
+			taken = append(taken, denial)
+			room = room - len(text)
 		}
 	}
 	return taken

@@ -74,7 +74,9 @@ func (r *Recorder) seal(burn engine.Burn, flush bool) {
 	s := fleet.Slice{Number: h.number + 1, At: time.Now(), Points: h.points, Denials: r.denials.take(r.Node, r.Region)}
 	// Sums are what costs the control plane most, so they keep their pace when reports come faster.
 	if flush || s.At.Sub(h.summedAt) >= fleet.ReportEvery {
-		s.Period, h.sums, h.summedAt = h.sums.Period(fleet.KeptRows), fleet.Sums{}, s.At
+		s.Period = h.sums.Period(fleet.KeptRows)
+		h.sums = fleet.Sums{}
+		h.summedAt = s.At
 	}
 	if burn != h.burnt {
 		s.Burn = engine.Burn{Run: burn.Run, Requests: burn.Requests - h.burnt.Requests, Extra: burn.Extra - h.burnt.Extra}
@@ -90,7 +92,11 @@ func (r *Recorder) seal(burn engine.Burn, flush bool) {
 		}
 		h.waiting = slices.Delete(h.waiting, 0, 1)
 	}
-	h.points, h.burnt, h.number, h.sealedAt, h.waiting = nil, burn, s.Number, s.At, append(h.waiting, s)
+	h.points = nil
+	h.burnt = burn
+	h.number = s.Number
+	h.sealedAt = s.At
+	h.waiting = append(h.waiting, s)
 }
 
 // Delivered takes what Next gave, or nil, and reports whether more wait.

@@ -130,10 +130,12 @@ func (t *tallies) row(labels engine.Labels) *row {
 		return t.lastRow
 	}
 	found := t.named(labels, shardRows)
-	if labels.Tenant = fleet.Others; found == nil && t.lastOthers != nil && t.lastOthers.Labels == labels {
+	labels.Tenant = fleet.Others
+	if found == nil && t.lastOthers != nil && t.lastOthers.Labels == labels {
 		found = t.lastOthers
 	} else if found == nil {
-		if found = t.named(labels, shardRows+shardRoutes); found == nil {
+		found = t.named(labels, shardRows+shardRoutes)
+		if found == nil {
 			labels.Route = fleet.Others
 			found = t.named(labels, math.MaxInt)
 		}
@@ -169,8 +171,10 @@ func (t *tallies) limit(name limitName, position int) *limitTally {
 	if *last != nil && (*last).limitName == name {
 		return *last
 	}
-	if *last = t.limits[name]; *last == nil {
-		if *last = (&limitTally{limitName: name, left: unseen}); t.limits == nil {
+	*last = t.limits[name]
+	if *last == nil {
+		*last = (&limitTally{limitName: name, left: unseen})
+		if t.limits == nil {
 			t.limits = map[limitName]*limitTally{}
 		}
 		t.limits[name] = *last
@@ -180,13 +184,16 @@ func (t *tallies) limit(name limitName, position int) *limitTally {
 
 // Decided implements engine.Observer.
 func (r *Recorder) Decided(_ context.Context, c *engine.Call) {
-	d, labels, operations := &c.Decision, c.Labels(), c.StoreOperations()
+	d := &c.Decision
+	labels := c.Labels()
+	operations := c.StoreOperations()
 	s := r.lock()
 	s.count(s.row(labels), d.Reason, d.Allowed, operations, c.Took)
 	for i := range d.Limits {
 		l := &d.Limits[i]
 		tally := s.limit(limitName{d.PolicyVersion, l.Limit.Name}, i)
-		if tally.judge(l); l == d.Deciding {
+		tally.judge(l)
+		if l == d.Deciding {
 			tally.decide(d.Allowed)
 		}
 	}
@@ -199,24 +206,29 @@ func (r *Recorder) Decided(_ context.Context, c *engine.Call) {
 		s.lastRow.Degraded++
 		s.Degraded[failureModeOf(d)]++
 	}
-	if s.Unlock(); !d.Allowed && r.History {
+	s.Unlock()
+	if !d.Allowed && r.History {
 		r.denials.add(c)
 	}
 }
 
 func (t *tallies) count(into *row, reason engine.Reason, allowed bool, operations int64, took time.Duration) {
-	into.Requests, into.StoreOperations = into.Requests+1, into.StoreOperations+operations
-	if t.Latency.add(took); allowed {
+	into.Requests = into.Requests + 1
+	into.StoreOperations = into.StoreOperations + operations
+	t.Latency.add(took)
+	if allowed {
 		return
 	}
-	if into.Denied++; reason == engine.Overloaded {
+	into.Denied++
+	if reason == engine.Overloaded {
 		into.Overloads++
 	}
 	t.Denials[slices.Index(Reasons[:], reason)]++
 }
 
 func (t *limitTally) judge(l *engine.LimitResult) {
-	if t.Shadow = l.Limit.Shadow; l.Allowed {
+	t.Shadow = l.Limit.Shadow
+	if l.Allowed {
 		t.Within++
 	} else {
 		t.Over++
@@ -254,7 +266,8 @@ func (r *Recorder) DecidedByFiles(name string, allowed bool, operations int64, t
 	defer s.Unlock()
 	s.count(s.row(engine.Labels{}), engine.LimitExceeded, allowed, operations, took)
 	tally := s.limit(limitName{0, cmp.Or(name, noLimit)}, 0)
-	if tally.decide(allowed); name != "" && allowed {
+	tally.decide(allowed)
+	if name != "" && allowed {
 		tally.Within++
 	} else if name != "" {
 		tally.Over++
@@ -309,7 +322,8 @@ func (r *Recorder) drain() {
 		s.tallies = tallies{}
 		s.Unlock()
 		r.totals.add(&taken, now)
-		if r.lowest.add(&taken); r.History {
+		r.lowest.add(&taken)
+		if r.History {
 			r.history.add(&taken, r.Region, now)
 		}
 	}

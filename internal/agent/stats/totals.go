@@ -37,7 +37,8 @@ func (l *Latency) add(took time.Duration) {
 	for i < len(LatencyBounds) && took > LatencyBounds[i] {
 		i++
 	}
-	l.Counts[i], l.Sum = l.Counts[i]+1, l.Sum+took
+	l.Counts[i] = l.Counts[i] + 1
+	l.Sum = l.Sum + took
 }
 
 // Outcomes count decisions, whatever their limits.
@@ -121,7 +122,8 @@ type lowest struct {
 
 func (l *lowest) turn(now time.Time) {
 	if now.Sub(l.turned) >= lowestSpan {
-		l.spans, l.turned = [2]map[string]Left{{}, l.spans[0]}, now
+		l.spans = [2]map[string]Left{{}, l.spans[0]}
+		l.turned = now
 	}
 }
 

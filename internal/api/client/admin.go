@@ -49,7 +49,8 @@ func (c *Client) Stream(ctx context.Context, method, path string, body []byte, p
 	response, err := c.transport.RoundTrip(request)
 	if err == nil {
 		defer response.Body.Close()
-		if timer.Reset(bodyTime); response.StatusCode == http.StatusOK {
+		timer.Reset(bodyTime)
+		if response.StatusCode == http.StatusOK {
 			return read(response.Body)
 		}
 		err = refusalOf(response)
@@ -81,7 +82,8 @@ func (c *Client) Admin(ctx context.Context, method, path string, question, answe
 func (c *Client) exchange(ctx context.Context, method, path string, patience time.Duration, question, answer any) (err error) {
 	body, isRaw := question.([]byte)
 	if !isRaw && question != nil {
-		if body, err = json.Marshal(question); err != nil {
+		body, err = json.Marshal(question)
+		if err != nil {
 			return err
 		}
 	}
@@ -95,7 +97,8 @@ func (c *Client) exchange(ctx context.Context, method, path string, patience tim
 
 // Watch implements fleet.Control.
 func (c *Client) Watch(ctx context.Context, cursor fleet.Cursor) (state fleet.State, err error) {
-	if err = c.exchange(ctx, http.MethodPost, fleet.WatchPath, time.Duration(cursor.Wait)*time.Millisecond+cursor.Patience, cursor, &state); err == nil && state.Epoch == "" {
+	err = c.exchange(ctx, http.MethodPost, fleet.WatchPath, time.Duration(cursor.Wait)*time.Millisecond+cursor.Patience, cursor, &state)
+	if err == nil && state.Epoch == "" {
 		err = errNotANode
 	}
 	return state, err

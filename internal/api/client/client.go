@@ -98,7 +98,8 @@ func (c *Client) Check(ctx context.Context, r *engine.Request) (answer wire.Answ
 	if err != nil {
 		return answer, engine.InvalidError{Cause: err}
 	}
-	if err = c.call(ctx, wire.CheckPath, body, r.Wait, &answer); err == nil && answer.Reason == "" {
+	err = c.call(ctx, wire.CheckPath, body, r.Wait, &answer)
+	if err == nil && answer.Reason == "" {
 		err = errNotANode
 	}
 	return answer, err
@@ -106,7 +107,8 @@ func (c *Client) Check(ctx context.Context, r *engine.Request) (answer wire.Answ
 
 // Rules fetches how the node's policy turns HTTP requests into attributes.
 func (c *Client) Rules(ctx context.Context) (rules policy.Sources, err error) {
-	if err = c.call(ctx, wire.RulesPath, nil, 0, &rules); err == nil && rules.Attributes == nil {
+	err = c.call(ctx, wire.RulesPath, nil, 0, &rules)
+	if err == nil && rules.Attributes == nil {
 		err = errNotANode
 	}
 	return rules, err
@@ -114,7 +116,8 @@ func (c *Client) Rules(ctx context.Context) (rules policy.Sources, err error) {
 
 // Status is what a node says of itself.
 func (c *Client) Status(ctx context.Context) (status fleet.NodeStatus, err error) {
-	if err = c.call(ctx, wire.StatusPath, nil, 0, &status); err == nil && status.Nodes == 0 {
+	err = c.call(ctx, wire.StatusPath, nil, 0, &status)
+	if err == nil && status.Nodes == 0 {
 		err = errNotANode
 	}
 	return status, err

@@ -40,7 +40,10 @@ type Point struct {
 
 // Add keeps the point's own instant.
 func (p *Point) Add(o Point) {
-	p.Requests, p.Denied, p.Degraded, p.Errors = p.Requests+o.Requests, p.Denied+o.Denied, p.Degraded+o.Degraded, p.Errors+o.Errors
+	p.Requests = p.Requests + o.Requests
+	p.Denied = p.Denied + o.Denied
+	p.Degraded = p.Degraded + o.Degraded
+	p.Errors = p.Errors + o.Errors
 }
 
 // Period is the sums of some span of time. It is stored data.

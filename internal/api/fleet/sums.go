@@ -82,8 +82,14 @@ func (c *Counts) AddOutcome(name string, n int64) {
 
 // Add shares nothing with the other.
 func (c *Counts) Add(o *Counts) {
-	c.Requests, c.Denied, c.Degraded, c.Overloads = c.Requests+o.Requests, c.Denied+o.Denied, c.Degraded+o.Degraded, c.Overloads+o.Overloads
-	c.StoreOperations, c.Answers, c.Errors, c.Wrong = c.StoreOperations+o.StoreOperations, c.Answers+o.Answers, c.Errors+o.Errors, c.Wrong+o.Wrong
+	c.Requests = c.Requests + o.Requests
+	c.Denied = c.Denied + o.Denied
+	c.Degraded = c.Degraded + o.Degraded
+	c.Overloads = c.Overloads + o.Overloads
+	c.StoreOperations = c.StoreOperations + o.StoreOperations
+	c.Answers = c.Answers + o.Answers
+	c.Errors = c.Errors + o.Errors
+	c.Wrong = c.Wrong + o.Wrong
 	for bucket, n := range o.Latency {
 		c.addToBucket(bucket, n)
 	}
@@ -122,7 +128,8 @@ func (s *Sums) AddLimit(l LimitCount) {
 		s.limits = map[LimitCount]LimitCount{}
 	}
 	key := LimitCount{Name: l.Name, Shadow: l.Shadow}
-	l.Requests, l.Refused = l.Requests+s.limits[key].Requests, l.Refused+s.limits[key].Refused
+	l.Requests = l.Requests + s.limits[key].Requests
+	l.Refused = l.Refused + s.limits[key].Refused
 	s.limits[key] = l
 }
 
@@ -154,7 +161,8 @@ func (s *Sums) Period(named int) (p Period) {
 	var folded Sums
 	for i, row := range s.heaviest() {
 		if i >= named {
-			if row.Tenant = Others; folded.rows[row.RowKey] == nil && len(folded.rows) >= named+named/2 {
+			row.Tenant = Others
+			if folded.rows[row.RowKey] == nil && len(folded.rows) >= named+named/2 {
 				row.Route = Others
 			}
 		}

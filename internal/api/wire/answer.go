@@ -98,7 +98,8 @@ func AppendAnswer(b []byte, d *engine.Decision) []byte {
 	var reset time.Duration
 	if l := d.Deciding; l != nil {
 		b = appendName(append(b, `,"limit":`...), l)
-		b, reset = l.Remaining.Append(append(b, `,"remaining":`...)), l.ResetAfter
+		b = l.Remaining.Append(append(b, `,"remaining":`...))
+		reset = l.ResetAfter
 	}
 	b = strconv.AppendInt(append(b, `,"retry_after_ms":`...), roundUp(d.RetryAfter, time.Millisecond), 10)
 	b = strconv.AppendInt(append(b, `,"reset_after_ms":`...), roundUp(reset, time.Millisecond), 10)

@@ -30,7 +30,8 @@ func (d *Decoder) document(body *bytes.Buffer, read func() error) error {
 	if bytes.HasPrefix(body.Bytes(), []byte("\ufeff")) {
 		body.Next(3)
 	}
-	if d.body = body.String(); strings.TrimSpace(d.body) == "" {
+	d.body = body.String()
+	if strings.TrimSpace(d.body) == "" {
 		return errors.New("the body is empty; send a JSON object")
 	}
 	d.json.Reset(body)
@@ -81,7 +82,8 @@ func (d *Decoder) object(what string, member func(name string) error) error {
 	_, err := d.json.ReadToken()
 	for err == nil && d.json.PeekKind() != '}' {
 		var name string
-		if name, _, err = d.scalar(); err != nil {
+		name, _, err = d.scalar()
+		if err != nil {
 			break
 		}
 		if d.json.PeekKind() == 'n' {
@@ -150,7 +152,8 @@ func (d *Decoder) costs(what string, costs *[]amount.Cost) error {
 		if err != nil {
 			return fmt.Errorf("the cost in %.64q %w", unit, err)
 		}
-		if *costs = append(*costs, amount.Cost{Unit: unit, Amount: n}); len(*costs) > policy.MaxCosts {
+		*costs = append(*costs, amount.Cost{Unit: unit, Amount: n})
+		if len(*costs) > policy.MaxCosts {
 			return fmt.Errorf("%s has more than %d units", what, policy.MaxCosts)
 		}
 		return nil

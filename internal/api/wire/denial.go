@@ -23,11 +23,13 @@ func Denial(reason engine.Reason, violated []string) Problem {
 		engine.MissingAttribute: "This request lacks something that its limit counts by.",
 		engine.UnknownCaller:    "The caller is not known.",
 	}[reason])
-	switch p.Violated = violated; p.Status {
+	p.Violated = violated
+	switch p.Status {
 	case http.StatusTooManyRequests:
 		p.Type = problemTypes + "quota-exceeded"
 	case http.StatusServiceUnavailable:
-		p.Type, p.Detail = problemTypes+"temporary-reduced-capacity", "The service cannot take this request now. Try again shortly."
+		p.Type = problemTypes + "temporary-reduced-capacity"
+		p.Detail = "The service cannot take this request now. Try again shortly."
 	}
 	return p
 }

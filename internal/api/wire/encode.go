@@ -22,7 +22,8 @@ func (e *encoder) raw(json string) { e.body = append(e.body, json...) }
 
 func (e *encoder) text(text string) {
 	var err error
-	if e.body, err = jsontext.AppendQuote(e.body, text); err != nil && e.err == nil {
+	e.body, err = jsontext.AppendQuote(e.body, text)
+	if err != nil && e.err == nil {
 		e.err = fmt.Errorf("%.64q is not valid UTF-8, so it cannot be sent to a node", text)
 	}
 }

@@ -72,7 +72,8 @@ func (d *Decoder) attributes(r *engine.Request) error {
 		if kind == '{' || kind == '[' {
 			return fmt.Errorf("attribute %.64q must be a string, a number or a boolean", name)
 		}
-		if r.Attributes = append(r.Attributes, name, text); len(r.Attributes) > 2*policy.MaxAttributes {
+		r.Attributes = append(r.Attributes, name, text)
+		if len(r.Attributes) > 2*policy.MaxAttributes {
 			return policy.CheckAttributes(r.Attributes)
 		}
 		return nil
@@ -84,7 +85,8 @@ func (d *Decoder) Batch(body *bytes.Buffer, next func() *engine.Request) error {
 	found := false
 	err := d.document(body, func() error {
 		return d.object("the body", func(name string) error {
-			if found = name == "checks"; !found {
+			found = name == "checks"
+			if !found {
 				return unknownKey(name, "checks")
 			}
 			return d.checks(next)
@@ -130,7 +132,8 @@ func (d *Decoder) Finish(body *bytes.Buffer) (ticket string, usage engine.Usage,
 			err = d.costs(name, &usage.Used)
 		case "status":
 			var status float64
-			if status, err = d.number(name, 0, 599); status != math.Trunc(status) {
+			status, err = d.number(name, 0, 599)
+			if status != math.Trunc(status) {
 				err = errors.New("status must be a whole number")
 			}
 			usage.Status = int(status)
@@ -139,7 +142,8 @@ func (d *Decoder) Finish(body *bytes.Buffer) (ticket string, usage engine.Usage,
 		case "latency_ms":
 			usage.Latency, err = d.milliseconds(name, maxLatency)
 		case "outcome":
-			if usage.Outcome, err = d.text(name); len(usage.Outcome) > maxOutcomeSize {
+			usage.Outcome, err = d.text(name)
+			if len(usage.Outcome) > maxOutcomeSize {
 				err = fmt.Errorf("outcome is longer than %d bytes", maxOutcomeSize)
 			}
 		default:

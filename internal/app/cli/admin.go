@@ -61,7 +61,8 @@ func get[T any](s *invocation, path string) (answer T, err error) {
 }
 
 func post[T any](s *invocation, path string, question any) (answer T, err error) {
-	if err = s.Admin(s.ctx, http.MethodPost, path, question, &answer); errors.Is(err, client.ErrNoAnswer) && !errors.Is(err, syscall.ECONNREFUSED) {
+	err = s.Admin(s.ctx, http.MethodPost, path, question, &answer)
+	if errors.Is(err, client.ErrNoAnswer) && !errors.Is(err, syscall.ECONNREFUSED) {
 		err = fmt.Errorf("%w; a change may have been made, which `weir audit` would show", err)
 	}
 	return answer, err
@@ -71,7 +72,8 @@ func post[T any](s *invocation, path string, question any) (answer T, err error)
 func (s *invocation) show(answer any, err error, inWords func()) error {
 	if err == nil && s.json {
 		return printJSON(s.out, answer)
-	} else if err == nil {
+	}
+	if err == nil {
 		inWords()
 	}
 	return err

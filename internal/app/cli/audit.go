@@ -53,7 +53,8 @@ func setSpan(query url.Values, since, until time.Time) {
 
 // eachEntry gives the head that the log had at the last page.
 func (s *invocation) eachEntry(f control.Filter, take func(audit.Entry) error) (audit.Head, error) {
-	for f.Most = 1000; ; {
+	f.Most = 1000
+	for {
 		page, err := s.auditPage(f)
 		for i := 0; err == nil && i < len(page.Entries); i++ {
 			f.After, err = page.Entries[i].Seq, take(page.Entries[i])
@@ -106,7 +107,8 @@ func detailWords(raw json.RawMessage) string {
 		if utf8.RuneCountInString(word) > longest {
 			word = fmt.Sprintf("%.*s…", longest, word)
 		}
-		if words = append(words, word); key == "reason" {
+		words = append(words, word)
+		if key == "reason" {
 			words = slices.Insert(words[:len(words)-1], 0, word)
 		}
 	}
@@ -158,11 +160,15 @@ func (a *app) verifyCommand() *cobra.Command {
 			return chain.Verify(e)
 		}
 		if len(s.args) > 0 {
-			if err = eachExported(s.args[0], verify); errors.Is(err, audit.ErrGap) {
+			err = eachExported(s.args[0], verify)
+			if errors.Is(err, audit.ErrGap) {
 				err = fmt.Errorf("%w; an export that was made with filters cannot be verified", err)
 			}
-		} else if end, err = s.eachEntry(control.Filter{}, verify); err == nil {
-			err = chain.VerifyEnd(end)
+		} else {
+			end, err = s.eachEntry(control.Filter{}, verify)
+			if err == nil {
+				err = chain.VerifyEnd(end)
+			}
 		}
 		if err == nil && !found {
 			err = errors.New("the audit log is broken: no entry has the hash given as --head, so it was rebuilt or cut short")

@@ -56,7 +56,8 @@ func addCosts(r *engine.Request, texts []string) error {
 	for _, text := range texts {
 		unit, number, ok := strings.Cut(text, "=")
 		if !ok {
-			unit, number = amount.Requests, text
+			unit = amount.Requests
+			number = text
 		}
 		n, err := amount.Parse(number)
 		if err != nil {

@@ -18,7 +18,9 @@ const databaseUsage = "the control plane's: a postgres:// `URL` (default: SQLite
 type controlFlags struct{ ca string }
 
 func (cf *controlFlags) register(f *pflag.FlagSet, c *server.Control) {
-	c.MaxExemption, c.History, c.StaleAfter = control.DefaultMaxExemption, control.DefaultHistory, follow.DefaultStaleAfter
+	c.MaxExemption = control.DefaultMaxExemption
+	c.History = control.DefaultHistory
+	c.StaleAfter = follow.DefaultStaleAfter
 	f.StringSliceVar(&c.Follow, "control", nil, "follow the control plane at this admin `URL`, and hold none; repeat it for several on one database")
 	f.StringVar(&c.Token, "control-token", "", "a `token` of that control plane with the role node")
 	f.StringVar(&cf.ca, "control-ca", "", "trust the authorities in this PEM `file` for it")

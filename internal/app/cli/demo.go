@@ -61,7 +61,8 @@ func (a *app) demo(ctx context.Context, out io.Writer, address string) error {
 		return err
 	}
 	defer d.Close()
-	listening, rootToken := make(chan map[string]string, 1), authtoken.New()
+	listening := make(chan map[string]string, 1)
+	rootToken := authtoken.New()
 	config := server.Config{
 		Listen: anyPort, AdminListen: address, GRPC: server.GRPC{Listen: server.Off}, AdminToken: rootToken,
 		Gateway: server.Gateway{File: d.GatewayFile, Listen: anyPort}, Queue: server.Queue{Address: server.Embedded},

@@ -24,7 +24,8 @@ func (a *app) listDenialsCommand() *cobra.Command {
 	cmd.Flags().StringVar(&q.Limit, "limit", "", "only those that the limit of this `name` decided")
 	cmd.Flags().IntVar(&q.Most, "max", 20, "how many, up to 1000")
 	return a.withAdmin(cmd, func(s *invocation) (err error) {
-		if q.Attributes, err = attributesOf(s.args); err != nil {
+		q.Attributes, err = attributesOf(s.args)
+		if err != nil {
 			return err
 		}
 		page, err := post[control.DenialPage](s, denialsPath+"search", q)

@@ -43,7 +43,8 @@ func (a *app) drillCommand() *cobra.Command {
 			if err := cmp.Or(atLeast("nodes", options.Nodes, 1), atLeast("store-timeout", options.StoreTimeout, time.Millisecond)); err != nil {
 				return err
 			}
-			if options.Source, err = yamlfile.ReadFile(policyFile); err == nil {
+			options.Source, err = yamlfile.ReadFile(policyFile)
+			if err == nil {
 				options.Policy, err = policy.ParseIn(filepath.Dir(policyFile), options.Source)
 			}
 			if err != nil {

@@ -34,7 +34,9 @@ var ignoredPattern = regexp.MustCompile(`^((REDIS|MEMCACHE|STATSD|PROMETHEUS|TRA
 // such as PORT mean other things elsewhere. It returns the variables that it ignores.
 func readEnvoyEnvironment(flags *pflag.FlagSet) (ignored []string, err error) {
 	e := &envoyEnvironment{flags: flags}
-	root, folder, app := e.get("RUNTIME_ROOT"), e.get("RUNTIME_SUBDIRECTORY"), e.get("RUNTIME_APPDIRECTORY")
+	root := e.get("RUNTIME_ROOT")
+	folder := e.get("RUNTIME_SUBDIRECTORY")
+	app := e.get("RUNTIME_APPDIRECTORY")
 	if root+folder != "" {
 		e.set("RUNTIME_ROOT", "envoy-config", filepath.Join(cmp.Or(root, "/srv/runtime_data/current"), folder, cmp.Or(app, "config")))
 	}
@@ -140,7 +142,8 @@ func (e *envoyEnvironment) readStore() {
 		return
 	}
 	u := &url.URL{Scheme: "redis", Host: address}
-	if e.get("REDIS_SOCKET_TYPE"); strings.HasPrefix(address, "/") {
+	e.get("REDIS_SOCKET_TYPE")
+	if strings.HasPrefix(address, "/") {
 		u = &url.URL{Scheme: "unix", Path: address}
 	} else if parsed, err := url.Parse(address); err == nil && strings.Contains(address, "://") {
 		u = parsed
@@ -168,7 +171,9 @@ func (e *envoyEnvironment) addTopology(u *url.URL, topology string) {
 		return
 	case "sentinel":
 		primary, hosts, ok := strings.Cut(u.Host, ",")
-		if u.Host, u.Path = hosts, "/"+primary; !ok {
+		u.Host = hosts
+		u.Path = "/" + primary
+		if !ok {
 			e.fail("REDIS_URL", errors.New("for Sentinel it must be the primary's name and then hosts, like mymaster,host:26379"))
 		}
 		query := u.Query()

@@ -58,7 +58,8 @@ func (a *app) addExemptionCommand() *cobra.Command {
 	f.BoolVar(&r.SelfApprove, "self-approve", false, "as an admin, put it in force at once; this is audited as a bypass")
 	required(cmd, "reason")
 	return a.withAdmin(cmd, func(s *invocation) error {
-		if r.Seconds = int64((span + time.Second - 1) / time.Second); r.Expires.IsZero() == (span == 0) {
+		r.Seconds = int64((span + time.Second - 1) / time.Second)
+		if r.Expires.IsZero() == (span == 0) {
 			return usageError{errors.New("an exemption must end: give one of --for and --expires")}
 		}
 		if cmd.Flags().Changed("limit") && len(r.Limits) == 0 {

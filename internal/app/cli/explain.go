@@ -97,7 +97,8 @@ func (s *invocation) explainNow(costs []string) (err error) {
 	var request engine.Request
 	q := engine.Question{Cost: map[string]amount.Decimal{}}
 	q.Attributes, err = attributesOf(s.args)
-	if err = cmp.Or(err, addCosts(&request, costs)); err != nil {
+	err = cmp.Or(err, addCosts(&request, costs))
+	if err != nil {
 		return usageError{err}
 	}
 	for _, cost := range request.Costs {
@@ -145,7 +146,8 @@ func (s *invocation) printVerdicts(x *engine.Explanation) {
 	}
 	s.say("")
 	s.table("No limit had a say.", "LIMIT\tVERDICT\tKEY\tQUOTA\tCOST\tLEFT\tFULL IN\tOWNER", rowsOf(x.Limits, func(v engine.Verdict) []any {
-		verdict, quota := map[bool]string{true: "within", false: "over"}[v.Allowed], v.Quota+" ("+v.Algorithm
+		verdict := map[bool]string{true: "within", false: "over"}[v.Allowed]
+		quota := v.Quota + " (" + v.Algorithm
 		if v.Shadow {
 			verdict += ", in shadow"
 		}

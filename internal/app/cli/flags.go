@@ -52,7 +52,8 @@ func (c choice[T]) Type() string {
 }
 
 func (c choice[T]) Set(text string) error {
-	if *c.value = T(strings.ToLower(text)); !slices.Contains(c.choices, *c.value) {
+	*c.value = T(strings.ToLower(text))
+	if !slices.Contains(c.choices, *c.value) {
 		return fmt.Errorf("use one of %s", c.Type())
 	}
 	return nil
@@ -107,7 +108,8 @@ func (p percentFlag) String() string {
 
 func (p percentFlag) Set(text string) error {
 	n, err := strconv.ParseFloat(strings.TrimSpace(strings.TrimSuffix(strings.TrimSpace(text), "%")), 64)
-	if *p.value = n / p.divisor; err != nil || !(n >= 0 && n <= 100) {
+	*p.value = n / p.divisor
+	if err != nil || !(n >= 0 && n <= 100) {
 		return errors.New("it is not a number from 0 to 100, like 2.5%")
 	}
 	return nil
@@ -125,7 +127,8 @@ func (t timeFlag) String() string { return "" }
 
 func (t timeFlag) Set(text string) error {
 	var ok bool
-	if *t.value, ok = policy.ParseInstant(strings.TrimSpace(text)); ok {
+	*t.value, ok = policy.ParseInstant(strings.TrimSpace(text))
+	if ok {
 		return nil
 	}
 	span, err := policy.ParseSpan(text)

@@ -34,7 +34,8 @@ func (ff *fleetFlags) register(f *pflag.FlagSet) {
 
 func (ff *fleetFlags) read(config *server.Config) (fleet engine.Fleet, err error) {
 	fleet = ff.Fleet
-	fleet.MaxKeys, fleet.Region.Peers = config.Store.MaxKeys, map[string][]string{}
+	fleet.MaxKeys = config.Store.MaxKeys
+	fleet.Region.Peers = map[string][]string{}
 	for _, peer := range ff.peers {
 		name, url, ok := strings.Cut(strings.TrimSpace(peer), "=")
 		if !ok {
@@ -42,7 +43,8 @@ func (ff *fleetFlags) read(config *server.Config) (fleet engine.Fleet, err error
 		}
 		fleet.Region.Peers[name] = append(fleet.Region.Peers[name], url)
 	}
-	switch fleet.Region.Token = cmp.Or(fleet.Region.Token, config.AdminToken); {
+	fleet.Region.Token = cmp.Or(fleet.Region.Token, config.AdminToken)
+	switch {
 	case len(ff.peers) > 0 && fleet.Region.Name == "":
 		return fleet, errors.New("--region-peer needs --region, the name of this node's own")
 	case len(ff.peers) > 0 && fleet.Region.Token == "":

@@ -34,7 +34,8 @@ func (a *app) gatewayStatusCommand() *cobra.Command {
 		status, err := get[gateway.Status](s, gatewayPath)
 		return s.show(status, err, func() {
 			s.table("", "ROUTE\tORIGIN\tCACHE\tSTALE\tBACKUP\tSTATIC\tQUEUE\tERROR\tCACHED KiB\tOWED DELETES\tIDS", rowsOf(status.Routes, func(r gateway.RouteStatus) []any {
-				n, ids := r.Answers, any("-")
+				n := r.Answers
+				ids := any("-")
 				if r.IDs != nil {
 					ids = *r.IDs
 				}
@@ -44,7 +45,8 @@ func (a *app) gatewayStatusCommand() *cobra.Command {
 			s.table("", "UPSTREAM\tBREAKER\tIN FLIGHT\tADAPTIVE LIMIT", rowsOf(status.Upstreams, func(u gateway.UpstreamStatus) []any {
 				return []any{u.Name, u.Breaker, u.InFlight, cmp.Or(map[int]string{0: "none"}[u.Limit], fmt.Sprint(u.Limit))}
 			}))
-			if s.say("\nshared cache: %s", status.SharedCache); len(status.Forces) > 0 {
+			s.say("\nshared cache: %s", status.SharedCache)
+			if len(status.Forces) > 0 {
 				s.say("")
 				s.listForces(status.Forces)
 			}
@@ -72,7 +74,8 @@ func (a *app) purgeCommand() *cobra.Command {
 	cmd.Flags().BoolVar(&p.All, "all", false, "purge every route")
 	cmd.Flags().StringVar(&p.Reason, "reason", "", "`why`, for the audit log")
 	return a.withAdmin(cmd, func(s *invocation) error {
-		if p.Paths = s.args; p.All == (p.Route != "" || len(p.Paths) > 0) {
+		p.Paths = s.args
+		if p.All == (p.Route != "" || len(p.Paths) > 0) {
 			return usageError{errors.New("give paths, --route or both; or else --all")}
 		}
 		receipt, err := post[gateway.Receipt](s, gatewayPath+"/purge", p)
@@ -95,9 +98,13 @@ func (a *app) forceCommand(name, short string, states ...fleet.ForcedState) *cob
 	for _, state := range append(states, fleet.Auto) {
 		words = append(words, string(state))
 	}
-	target, into, example := "ROUTE", &r.Route, "products"
+	target := "ROUTE"
+	into := &r.Route
+	example := "products"
 	if name == "breaker" {
-		target, into, example = "UPSTREAM", &r.Upstream, "shop"
+		target = "UPSTREAM"
+		into = &r.Upstream
+		example = "shop"
 	}
 	cmd := &cobra.Command{
 		Use: fmt.Sprint(name, " ", target, " ", strings.Join(words, "|")), Short: short, Long: short + ".\nThe state auto ends that early.",
@@ -110,7 +117,8 @@ func (a *app) forceCommand(name, short string, states ...fleet.ForcedState) *cob
 		*into, r.State, r.Seconds = s.args[0], fleet.ForcedState(s.args[1]), int64((span+time.Second-1)/time.Second)
 		if !slices.Contains(words, s.args[1]) {
 			return usageError{fmt.Errorf("the state is one of %s, not %.64q", strings.Join(words, ", "), s.args[1])}
-		} else if r.State != fleet.Auto && (span == 0 || r.Reason == "") {
+		}
+		if r.State != fleet.Auto && (span == 0 || r.Reason == "") {
 			return usageError{errors.New("a force needs --for and --reason")}
 		}
 		f, err := post[fleet.Force](s, forcesPath, r)

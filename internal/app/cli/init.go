@@ -19,7 +19,8 @@ func (a *app) initCommand() *cobra.Command {
 		Example: "  weir init && weir validate weir.yaml",
 		Args:    cobra.MaximumNArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
-			path, out := append(args, "weir.yaml")[0], cmd.OutOrStdout()
+			path := append(args, "weir.yaml")[0]
+			out := cmd.OutOrStdout()
 			if path == "-" {
 				_, err := out.Write(policy.Starter())
 				return err
@@ -40,7 +41,8 @@ func create(path string, content []byte) error {
 	file, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o644)
 	if errors.Is(err, fs.ErrExist) {
 		return fmt.Errorf("%s already exists; name another file, or remove it", path)
-	} else if err != nil {
+	}
+	if err != nil {
 		return err
 	}
 	_, err = file.Write(content)

@@ -36,7 +36,8 @@ func (n *nodeFlags) connectFor(timeout time.Duration) (*client.Client, error) {
 	if own == "" && n.admin == "" && n.dataDir != defaultDataDir {
 		return nil, fmt.Errorf("no node with an admin listener has started in %s; start one, or give its URL as --admin", n.dataDir)
 	}
-	address, token := cmp.Or(n.admin, own, "http://127.0.0.1:8082"), n.token
+	address := cmp.Or(n.admin, own, "http://127.0.0.1:8082")
+	token := n.token
 	if token == "" && (address == own || isLoopback(address)) {
 		stored, _ := dir.Token()
 		token = cmp.Or(os.Getenv("WEIR_ADMIN_TOKEN"), stored)

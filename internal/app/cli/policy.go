@@ -41,7 +41,8 @@ func (a *app) proposeCommand(name, path, short string) *cobra.Command {
 	required(cmd, "reason")
 	return a.withAdmin(cmd, func(s *invocation) (err error) {
 		var v control.Version
-		if proposal.Document, err = policy.ReadDocument(s.args[0]); err == nil {
+		proposal.Document, err = policy.ReadDocument(s.args[0])
+		if err == nil {
 			v, err = post[control.Version](s, path, proposal)
 		}
 		return s.showVersion(v, s.locate(s.args[0], err), true)
@@ -61,7 +62,8 @@ func (s *invocation) locate(file string, err error) error {
 	if problems == nil {
 		return err
 	}
-	if printErrors(s.errs, file, problems); s.json {
+	printErrors(s.errs, file, problems)
+	if s.json {
 		_ = printJSON(s.out, map[string]any{"error": problems.Error(), "errors": problems}) // it is on stderr too
 	}
 	return errReported
@@ -80,7 +82,8 @@ func (s *invocation) showVersion(v control.Version, err error, withChanges bool)
 			s.say("version %d is already %s", v.Number, state)
 			return
 		}
-		if s.say("version %d is %s", v.Number, state); withChanges {
+		s.say("version %d is %s", v.Number, state)
+		if withChanges {
 			s.printChanges("  ", v.Changes)
 			s.printAcknowledged(v)
 		}

@@ -47,7 +47,8 @@ func (a *app) showCommand() *cobra.Command {
 		path := "/v1/policy"
 		if len(s.args) > 0 {
 			number, err := parseNumber("a version", s.args[0])
-			if path = fmt.Sprint(versionsPath, "/", number); err != nil {
+			path = fmt.Sprint(versionsPath, "/", number)
+			if err != nil {
 				return err
 			}
 		}
@@ -78,14 +79,16 @@ func (a *app) diffCommand() *cobra.Command {
 	}, func(s *invocation) (err error) {
 		var c control.DiffRequest
 		if len(s.args) == 2 {
-			if c.From, err = parseNumber("a version", s.args[0]); err != nil {
+			c.From, err = parseNumber("a version", s.args[0])
+			if err != nil {
 				return err
 			}
 		}
 		last := ""
 		if len(s.args) > 0 {
 			last = s.args[len(s.args)-1]
-			if c.To, err = parseNumber("a version", last); err != nil {
+			c.To, err = parseNumber("a version", last)
+			if err != nil {
 				c.Document, err = policy.ReadDocument(last)
 			}
 			if err == nil && c.To == 0 && c.Source == "" {
@@ -116,7 +119,8 @@ func (a *app) fleetCommand() *cobra.Command {
 }
 
 func (s *invocation) printFleet(status control.FleetStatus) {
-	if s.say("enforced: version %d", status.Version); status.File != "" {
+	s.say("enforced: version %d", status.Version)
+	if status.File != "" {
 		s.say("source of truth: %s", oneLine(status.File))
 	}
 	if r := status.Rollout; r != nil {
@@ -200,7 +204,8 @@ func (s *invocation) printComparison(c *engine.Comparison) {
 		shown := 0
 		for _, key := range c.Keys {
 			if key.Limit == l.Limit && shown < listed {
-				rows, shown = append(rows, []any{"", key.Key, key.NewlyDenied, key.NewlyAdmitted}), shown+1
+				rows = append(rows, []any{"", key.Key, key.NewlyDenied, key.NewlyAdmitted})
+				shown = shown + 1
 			}
 		}
 	}

@@ -86,7 +86,8 @@ func (s *invocation) eachDeadPage(route string, most int64, use func([]gateway.D
 		if err := use(page.Jobs); err != nil {
 			return err
 		}
-		after, most = page.Next, most-int64(len(page.Jobs))
+		after = page.Next
+		most = most - int64(len(page.Jobs))
 	}
 	return nil
 }
@@ -119,15 +120,19 @@ func (a *app) takeDeadCommand(action, short, done string) *cobra.Command {
 		Use: action + " ROUTE [ID...]", Short: short, Long: short + ".\nA job's Location does as its id.",
 		Example: "  weir queue " + action + " orders --all --reason 'ticket 4711'", Args: cobra.MinimumNArgs(1),
 	}
-	all, reason := cmd.Flags().Bool("all", false, "take every job that is dead now"), cmd.Flags().String("reason", "", "`why`, for the audit log")
+	all := cmd.Flags().Bool("all", false, "take every job that is dead now")
+	reason := cmd.Flags().String("reason", "", "`why`, for the audit log")
 	return a.withAdmin(cmd, func(s *invocation) (err error) {
-		route, ids, total := s.args[0], s.args[1:], gateway.DeadReceipt{Missing: []string{}}
+		route := s.args[0]
+		ids := s.args[1:]
+		total := gateway.DeadReceipt{Missing: []string{}}
 		if *all == (len(ids) > 0) {
 			return usageError{errors.New("give ids, or else --all")}
 		}
 		take := func(ids []string) error {
 			receipt, err := post[gateway.DeadReceipt](s, queuePath(route, action), gateway.DeadJobsRequest{IDs: ids, Reason: *reason})
-			total.Done, total.Missing = total.Done+receipt.Done, append(total.Missing, receipt.Missing...)
+			total.Done = total.Done + receipt.Done
+			total.Missing = append(total.Missing, receipt.Missing...)
 			return err
 		}
 		for i, id := range ids {
@@ -144,7 +149,8 @@ func (a *app) takeDeadCommand(action, short, done string) *cobra.Command {
 		if err != nil && total.Done > 0 {
 			err = fmt.Errorf("%d were %s, and then: %w", total.Done, done, err)
 		}
-		if err = s.show(total, err, func() { s.say("%d %s", total.Done, done) }); err == nil && !*all && len(total.Missing) > 0 {
+		err = s.show(total, err, func() { s.say("%d %s", total.Done, done) })
+		if err == nil && !*all && len(total.Missing) > 0 {
 			return fmt.Errorf("not among the dead of %s: %s", route, oneLine(strings.Join(total.Missing, ", ")))
 		}
 		return err
@@ -161,7 +167,8 @@ func (s *invocation) takeAllDead(route string, take func(ids []string) error) er
 	for _, q := range list["queues"] {
 		if q.Route == route && q.Error != "" {
 			return errors.New(q.Error)
-		} else if q.Route == route {
+		}
+		if q.Route == route {
 			count = q.Dead
 		}
 	}

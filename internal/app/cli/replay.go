@@ -40,7 +40,8 @@ func (l *logFlags) register(f *pflag.FlagSet) {
 // check gives the logs' paths.
 func (l *logFlags) check(args []string) (paths []string, err error) {
 	l.Costs, err = replay.ParseCosts(l.costs)
-	if err = cmp.Or(err, atLeast("reorder", l.Reorder, 0)); err != nil {
+	err = cmp.Or(err, atLeast("reorder", l.Reorder, 0))
+	if err != nil {
 		return nil, usageError{err}
 	}
 	if len(args) > 0 {
@@ -68,13 +69,16 @@ func (a *app) replayCommand() *cobra.Command {
 			"  weir replay --policy weir.yaml --cost tokens=Input+Output calls.csv",
 		RunE: func(cmd *cobra.Command, args []string) (err error) {
 			names.Logs, err = reading.check(args)
-			if err = cmp.Or(err, atLeast("top", options.Top, 0), atLeast("max-keys", options.MaxKeys, 1), checkPage(page, names)); err != nil {
+			err = cmp.Or(err, atLeast("top", options.Top, 0), atLeast("max-keys", options.MaxKeys, 1), checkPage(page, names))
+			if err != nil {
 				return err
 			}
-			if options.Policy, err = loadForReplay(cmd, names.Policy); err == nil && names.Against != "" {
+			options.Policy, err = loadForReplay(cmd, names.Policy)
+			if err == nil && names.Against != "" {
 				options.Against, err = loadForReplay(cmd, names.Against)
 			}
-			if options.Reading = reading.Reading; err != nil {
+			options.Reading = reading.Reading
+			if err != nil {
 				return err
 			}
 			return a.replay(cmd, options, names, page)
@@ -123,10 +127,12 @@ func withLogs(paths []string, read func([]replay.Log) error) error {
 	var logs []replay.Log
 	var size int64
 	for _, path := range paths {
-		file, name := os.Stdin, "stdin"
+		file := os.Stdin
+		name := "stdin"
 		if path != "-" {
 			var err error
-			if file, err = os.Open(path); err != nil {
+			file, err = os.Open(path)
+			if err != nil {
 				return err
 			}
 			defer file.Close()

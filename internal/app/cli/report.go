@@ -15,7 +15,9 @@ import (
 )
 
 func (a *app) reportCommand() *cobra.Command {
-	window, format, by := control.DefaultWindow, "table", ""
+	window := control.DefaultWindow
+	format := "table"
+	by := ""
 	cmd := &cobra.Command{
 		Use: "report [VERSION]", Short: "Show whether a version helped: before against after, and canary against the rest", Args: cobra.MaximumNArgs(1),
 		Long: "Show whether a version helped: before against after, and canary against the rest, for each thousand requests.\n" +
@@ -29,7 +31,8 @@ func (a *app) reportCommand() *cobra.Command {
 	return a.withAdmin(cmd, func(s *invocation) (err error) {
 		var version int64
 		if len(s.args) > 0 {
-			if version, err = parseNumber("a version", s.args[0]); err != nil {
+			version, err = parseNumber("a version", s.args[0])
+			if err != nil {
 				return err
 			}
 		}
@@ -61,7 +64,8 @@ func (s *invocation) printEvidence(c impact.Comparison, by string) {
 	if c.Kind == impact.CanaryAndRest {
 		s.say("  These are different callers, so a difference may be theirs and not the version's.")
 	}
-	if s.printSection("All", c.All, names); by != "" {
+	s.printSection("All", c.All, names)
+	if by != "" {
 		for _, section := range c.By[by] {
 			s.printSection(by+" "+sectionName(section), section, names)
 		}

@@ -23,7 +23,8 @@ import (
 )
 
 func (a *app) serveCommand() *cobra.Command {
-	config, level := server.Config{Dialect: wire.IETF}, "info"
+	config := server.Config{Dialect: wire.IETF}
+	level := "info"
 	var fleet fleetFlags
 	var plane controlFlags
 	cmd := &cobra.Command{
@@ -40,7 +41,8 @@ func (a *app) serveCommand() *cobra.Command {
 			if err != nil {
 				return usageError{err}
 			}
-			if config.Fleet, err = fleet.read(&config); err != nil {
+			config.Fleet, err = fleet.read(&config)
+			if err != nil {
 				return usageError{err}
 			}
 			if err := cmp.Or(plane.read(cmd.Flags(), &config), config.Queue.Check()); err != nil {
@@ -93,7 +95,8 @@ func addTelemetryFlags(f *pflag.FlagSet, t *server.Telemetry) {
 }
 
 func addEnvoyFlags(f *pflag.FlagSet, config *server.Config) {
-	envoy, grpc := &config.Envoy, &config.GRPC
+	envoy := &config.Envoy
+	grpc := &config.GRPC
 	f.StringVar(&config.EnvoyConfig, "envoy-config", "", "a file or folder in envoyproxy/ratelimit's format, at this `path`; its environment variables are then read too")
 	f.BoolVar(&envoy.MergeDomains, "envoy-merge-domains", false, "let several of those files have one domain")
 	f.BoolVar(&envoy.Shadow, "envoy-shadow-mode", false, "count, but answer OK to every call from Envoy")
@@ -126,7 +129,8 @@ func (a *app) serve(ctx context.Context, config server.Config, levelName string,
 		return err
 	}
 	options := &slog.HandlerOptions{Level: level}
-	if config.Logger = slog.New(slog.NewTextHandler(os.Stderr, options)); a.json {
+	config.Logger = slog.New(slog.NewTextHandler(os.Stderr, options))
+	if a.json {
 		config.Logger = slog.New(slog.NewJSONHandler(os.Stderr, options))
 	}
 	for _, name := range ignored {

@@ -21,7 +21,8 @@ func (a *app) suggestCommand() *cobra.Command {
 			"  weir suggest --cost tokens=Input+Output calls.csv",
 		RunE: func(cmd *cobra.Command, args []string) error {
 			paths, err := reading.check(args)
-			if wish.Reading = reading.Reading; err != nil {
+			wish.Reading = reading.Reading
+			if err != nil {
 				return err
 			}
 			if len(wish.Costs) > 1 {

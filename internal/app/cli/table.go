@@ -131,7 +131,8 @@ func (a *app) listRowsCommand() *cobra.Command {
 		rows := []policy.Row{}
 		for after := ""; ; after = rows[len(rows)-1].Key {
 			page, err := get[map[string][]policy.Row](s, s.tablePath("rows?limit=1000&after="+url.QueryEscape(after)))
-			if rows = append(rows, page["rows"]...); err != nil || len(page["rows"]) == 0 {
+			rows = append(rows, page["rows"]...)
+			if err != nil || len(page["rows"]) == 0 {
 				return s.show(map[string]any{"rows": rows}, err, func() { s.printRows(rows) })
 			}
 		}

@@ -66,7 +66,8 @@ func validate(ctx context.Context, path, against string) (validation, error) {
 	default:
 		err = v.readPolicy(source)
 	}
-	if v.Valid = err == nil; errors.As(err, &v.Errors) {
+	v.Valid = err == nil
+	if errors.As(err, &v.Errors) {
 		return v, nil
 	}
 	return v, err
@@ -89,7 +90,8 @@ func (v *validation) readGateway(ctx context.Context, source []byte, against str
 	if against == "" {
 		return nil
 	}
-	if source, err = yamlfile.ReadFile(against); err != nil {
+	source, err = yamlfile.ReadFile(against)
+	if err != nil {
 		return err
 	}
 	p, err := policy.ParseIn(filepath.Dir(against), source, config.Reads()...)

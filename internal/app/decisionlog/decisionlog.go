@@ -133,13 +133,15 @@ func (l *Log) isWithinBound(id engine.ID, cause uint64) bool {
 	defer l.mu.Unlock()
 	// Decisions come a little out of order, and a store's clock may step back.
 	if second := id.Time / 1e6; second > l.second || second < l.second-1 {
-		l.second, l.denials = second, 0
+		l.second = second
+		l.denials = 0
 		clear(l.causes)
 	}
 	if l.denials >= l.Denials || l.denials >= l.Denials-l.Denials/4 && l.causes[cause] {
 		return false
 	}
-	l.denials, l.causes[cause] = l.denials+1, true
+	l.denials = l.denials + 1
+	l.causes[cause] = true
 	return true
 }
 
@@ -161,7 +163,8 @@ func (l *Log) write() {
 		l.held.Add(-int64(s.Size))
 		_, dropped := l.Counts()
 		next := line{Explanation: s.Explain(l.Node, l.Region), Dropped: dropped[OverBound] + dropped[BufferFull] + dropped[WriteFailed] - told}
-		if told += next.Dropped; l.Sample < 1 {
+		told += next.Dropped
+		if l.Sample < 1 {
 			next.Sample = &l.Sample
 		}
 		if encoder.Encode(next) == nil {
@@ -187,7 +190,8 @@ func (l *Log) gather() {
 
 func (l *Log) flush(batch *bytes.Buffer, lines int64) {
 	_, err := l.out.Write(batch.Bytes())
-	if l.health.Note(err); err != nil {
+	l.health.Note(err)
+	if err != nil {
 		l.dropped[WriteFailed].Add(lines)
 	} else {
 		l.written.Add(lines)

@@ -68,7 +68,8 @@ func (n *node) joinControl() (leave func() error, err error) {
 		if err != nil {
 			return nil, fmt.Errorf("--control: %w", err)
 		}
-		options.Control, disconnect = c, c.Close
+		options.Control = c
+		disconnect = c.Close
 	default:
 		n.plane, err = control.Open(control.Options{
 			Database: n.Control.Database, DataDir: n.Store.DataDir, File: n.PolicyFile, RootToken: n.AdminToken, MaxExemption: n.Control.MaxExemption, History: n.Control.History,
@@ -87,7 +88,8 @@ func (n *node) joinControl() (leave func() error, err error) {
 	n.saves = n.follower.Saves
 	return func() error {
 		n.follower.Close()
-		if disconnect(); n.plane != nil {
+		disconnect()
+		if n.plane != nil {
 			return n.plane.Close()
 		}
 		return nil
@@ -107,7 +109,8 @@ func (n *node) checkTakeover(ctx context.Context) error {
 // firstPolicy returns once one is in force, with the tasks that keep it up to date. The file is
 // nil for a node that has none.
 func (n *node) firstPolicy(ctx context.Context, file *parsedPolicy) (tasks []func(context.Context), err error) {
-	if n.follower.Attach(n.policy); n.plane != nil {
+	n.follower.Attach(n.policy)
+	if n.plane != nil {
 		// A node that has a policy serves it, whatever has become of the database.
 		if err := n.prepareDatabase(ctx); errors.Is(err, control.ErrNewerSchema) || err != nil && n.PolicyFile == "" && !n.follower.HasVersion() {
 			return nil, err
@@ -120,7 +123,8 @@ func (n *node) firstPolicy(ctx context.Context, file *parsedPolicy) (tasks []fun
 		if err := n.listen(); err != nil {
 			return nil, err
 		}
-		if tasks, err = n.startFile(ctx, file); err != nil {
+		tasks, err = n.startFile(ctx, file)
+		if err != nil {
 			return nil, err
 		}
 	}

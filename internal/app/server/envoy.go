@@ -62,7 +62,8 @@ func (n *node) setEnvoyFiles(files []filewatch.File) error {
 	if len(files) == 0 && n.envoyLoaded {
 		return fmt.Errorf("%s has no files left", n.EnvoyConfig)
 	}
-	if n.envoyLoaded = len(files) > 0; !n.envoyLoaded {
+	n.envoyLoaded = len(files) > 0
+	if !n.envoyLoaded {
 		config.Warnings = append(config.Warnings, n.EnvoyConfig+" has no files")
 	}
 	n.envoy.SetConfig(config)

@@ -40,7 +40,8 @@ func (n *node) prepareAdmin(l *listener, config *tls.Config) {
 	api := &admin.API{Plane: n.plane, Token: n.AdminToken, Engine: n.policy.Engine, Node: n.nodeName(), Gateway: n.gateway, Logger: n.Logger}
 	switch {
 	case n.plane != nil:
-		api.Await, api.Flush = n.follower.Await, n.follower.Flush
+		api.Await = n.follower.Await
+		api.Flush = n.follower.Flush
 		deciders.Roles, viewers = api.Guard(control.Editor), api.Guard(control.Viewer)
 	case n.follower != nil:
 		api.Absent = "this node follows a control plane, and holds none; pass --admin " + n.Control.Follow[0] + ", with a --token of that one's"

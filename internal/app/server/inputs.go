@@ -26,15 +26,18 @@ func (n *node) readInputs() (in inputs, err error) {
 		if err != nil {
 			return in, fmt.Errorf("read the policy: %w", err)
 		}
-		if in.policy, err = parsePolicy(n.PolicyFile, content); err != nil {
+		in.policy, err = parsePolicy(n.PolicyFile, content)
+		if err != nil {
 			return in, n.invalidPolicy(err)
 		}
 	}
 	if n.Gateway.File != "" {
-		if in.gatewayFiles, err = n.gatewaySource().Load(); err != nil {
+		in.gatewayFiles, err = n.gatewaySource().Load()
+		if err != nil {
 			return in, fmt.Errorf("read the gateway's file: %w", err)
 		}
-		if in.routes, err = n.parseGateway(in.gatewayFiles); err != nil {
+		in.routes, err = n.parseGateway(in.gatewayFiles)
+		if err != nil {
 			return in, n.invalidGateway(err)
 		}
 	}
@@ -44,7 +47,8 @@ func (n *node) readInputs() (in inputs, err error) {
 		}
 	}
 	if n.EnvoyConfig != "" {
-		if in.envoyFiles, err = envoyconfig.Source(n.EnvoyConfig).Load(); err != nil {
+		in.envoyFiles, err = envoyconfig.Source(n.EnvoyConfig).Load()
+		if err != nil {
 			return in, fmt.Errorf("read the Envoy config: %w", err)
 		}
 		_, err = envoyconfig.Parse(in.envoyFiles, n.Envoy.MergeDomains)

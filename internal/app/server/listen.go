@@ -58,7 +58,8 @@ func (n *node) listen() (err error) {
 	if n.listeners != nil {
 		return nil
 	}
-	if n.listeners, err = n.bindAll(); err != nil {
+	n.listeners, err = n.bindAll()
+	if err != nil {
 		return err
 	}
 	for _, l := range n.listeners {
@@ -93,7 +94,8 @@ func (n *node) bindAll() (ls listeners, err error) {
 		l := &listener{purpose: plan.purpose, scheme: "http"}
 		l.prepare = func() { plan.prepare(l, config) }
 		guarded := plan.needsNoToken || n.APIToken != "" || plan.certificates.ClientCA != "" || n.AllowAnonymous
-		if l.socket, err = bind(plan.flag, plan.address, guarded); err != nil {
+		l.socket, err = bind(plan.flag, plan.address, guarded)
+		if err != nil {
 			return ls, err
 		}
 		if config != nil {

@@ -38,8 +38,11 @@ type observer struct {
 
 // startObserving comes after joinControl. Call end after the engine has closed, even after an error.
 func (n *node) startObserving() (end func() error, err error) {
-	o, name, region := &n.observer, n.nodeName(), n.Fleet.Region.Name
-	if o.metrics = telemetry.NewMetrics(); n.follower != nil {
+	o := &n.observer
+	name := n.nodeName()
+	region := n.Fleet.Region.Name
+	o.metrics = telemetry.NewMetrics()
+	if n.follower != nil {
 		o.Recorder = n.follower.Activity
 	} else {
 		o.Recorder = stats.New(stats.Options{})
@@ -48,14 +51,20 @@ func (n *node) startObserving() (end func() error, err error) {
 		o.debug = n.Logger
 	}
 	if options := n.Telemetry.Log; options.Path != "" {
-		options.Node, options.Region, options.Events = name, region, n.events
-		if o.log, err = decisionlog.Open(options); err != nil {
+		options.Node = name
+		options.Region = region
+		options.Events = n.events
+		o.log, err = decisionlog.Open(options)
+		if err != nil {
 			return o.close, fmt.Errorf("--decision-log: %w", err)
 		}
 	}
 	if options := n.Telemetry.Traces; options.Endpoint != "" {
-		options.Node, options.Region, options.Events = name, region, n.events
-		if o.traces, err = telemetry.NewTraces(options); err != nil {
+		options.Node = name
+		options.Region = region
+		options.Events = n.events
+		o.traces, err = telemetry.NewTraces(options)
+		if err != nil {
 			return o.close, fmt.Errorf("--otlp-endpoint: %w", err)
 		}
 	}
@@ -63,7 +72,8 @@ func (n *node) startObserving() (end func() error, err error) {
 }
 
 func (o *observer) close() error {
-	if o.Close(); o.traces != nil {
+	o.Close()
+	if o.traces != nil {
 		o.traces.Close()
 	}
 	if o.log != nil {
@@ -73,7 +83,8 @@ func (o *observer) close() error {
 }
 
 func (o *observer) Decided(ctx context.Context, c *engine.Call) {
-	if o.Recorder.Decided(ctx, c); o.log != nil {
+	o.Recorder.Decided(ctx, c)
+	if o.log != nil {
 		o.log.Decided(c)
 	}
 	if o.traces != nil {
@@ -92,13 +103,15 @@ func (o *observer) Decided(ctx context.Context, c *engine.Call) {
 }
 
 func (o *observer) Finished(labels engine.Labels, usage engine.Usage) {
-	if o.Recorder.Finished(labels, usage); o.debug != nil {
+	o.Recorder.Finished(labels, usage)
+	if o.debug != nil {
 		o.debug.Debug("finished", "status", usage.Status, "latency", usage.Latency, "outcome", usage.Outcome)
 	}
 }
 
 func (o *observer) decidedByFiles(ctx context.Context, name string, allowed bool, operations int64, took time.Duration) {
-	if o.DecidedByFiles(name, allowed, operations, took); o.traces != nil {
+	o.DecidedByFiles(name, allowed, operations, took)
+	if o.traces != nil {
 		o.traces.DecidedByFiles(ctx, name, allowed, took)
 	}
 }
@@ -106,7 +119,8 @@ func (o *observer) decidedByFiles(ctx context.Context, name string, allowed bool
 func (n *node) gatewayWatchers() gateway.Watchers {
 	o := &n.observer
 	w := gateway.Watchers{Activity: o.Recorder, OnCall: o.metrics.CountCall, OnUsage: func(u fleet.Usage) {
-		if o.metrics.CountUsage(u); n.follower != nil {
+		o.metrics.CountUsage(u)
+		if n.follower != nil {
 			n.follower.AddUsage(u)
 		}
 	}}
@@ -128,7 +142,8 @@ func (n *node) askQueues(ctx context.Context) []gateway.QueueStatus {
 // watchQueues keeps their status at hand, so that no report waits for a broker.
 func (n *node) watchQueues(ctx context.Context) {
 	for {
-		if n.queueStatus.Store(new(n.askQueues(ctx))); sleep.For(ctx, fleet.ReportEvery) != nil {
+		n.queueStatus.Store(new(n.askQueues(ctx)))
+		if sleep.For(ctx, fleet.ReportEvery) != nil {
 			return
 		}
 	}

@@ -57,16 +57,19 @@ type parsedPolicy struct {
 
 func parsePolicy(path string, content []byte) (_ *parsedPolicy, err error) {
 	p := &parsedPolicy{content: content}
-	if p.Policy, err = policy.ParseIn(filepath.Dir(path), content); err != nil {
+	p.Policy, err = policy.ParseIn(filepath.Dir(path), content)
+	if err != nil {
 		return nil, err
 	}
 	// Reading these first means that no later change to them can be missed.
 	if p.KeyFile() != "" {
-		if p.keys, err = yamlfile.ReadFile(p.KeyFile()); err != nil {
+		p.keys, err = yamlfile.ReadFile(p.KeyFile())
+		if err != nil {
 			return nil, err
 		}
 	}
-	if p.document, err = policy.NewDocument(filepath.Dir(path), content); err != nil {
+	p.document, err = policy.NewDocument(filepath.Dir(path), content)
+	if err != nil {
 		return nil, err
 	}
 	if _, err := p.HideSecrets(p.document); err != nil {
@@ -212,8 +215,10 @@ func (f *policyFile) followRows(ctx context.Context) {
 			return
 		}
 		if err == nil && !bytes.Equal(files[0].Content, f.rows) {
-			if err = f.follower.PinRows(files[0].Content); err == nil {
-				f.rows, f.loads = files[0].Content, f.loads+1
+			err = f.follower.PinRows(files[0].Content)
+			if err == nil {
+				f.rows = files[0].Content
+				f.loads = f.loads + 1
 			}
 		}
 		reload.AnnounceRows(f.events, f.rowsPath, f.policy.Engine.Plan().Enforced.Lookup.Len(), err)
@@ -230,7 +235,8 @@ func (f *policyFile) catchUp(ctx context.Context) {
 		f.mu.Lock()
 		version, rows, loads, behind := f.version, f.rows, f.loads, f.recorded != f.loads
 		f.cancel = cancel
-		if f.mu.Unlock(); behind {
+		f.mu.Unlock()
+		if behind {
 			number, err := f.record(attempt, version.Document, rows)
 			f.mu.Lock()
 			if isRefusal(err) && f.loads == loads {
@@ -239,7 +245,9 @@ func (f *policyFile) catchUp(ctx context.Context) {
 				f.events.Emit(slog.LevelError, event.PolicyRejected, slog.String("file", f.PolicyFile), slog.Int64("keeping_version", version.Number), brief(err))
 			}
 			if err == nil && f.loads == loads {
-				if f.recorded, f.version.Number = loads, number; number != version.Number {
+				f.recorded = loads
+				f.version.Number = number
+				if number != version.Number {
 					_ = f.follower.Pin(f.version, rows) // only its number is new
 				}
 			}

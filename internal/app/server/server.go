@@ -143,7 +143,8 @@ func Run(ctx context.Context, config Config) (err error) {
 		DataDir: n.Store.DataDir, OnSaveError: n.Store.OnSaveError, SaveGate: n.Store.SaveGate,
 	}
 	if hasTelemetry {
-		options.HotKeys, options.Observer = true, &n.observer
+		options.HotKeys = true
+		options.Observer = &n.observer
 	}
 	n.policy, err = reload.Start(options)
 	defer n.policy.Close()
@@ -249,7 +250,8 @@ func (n *node) shutDown() {
 	n.draining.Store(true)
 	n.onDrain()
 	time.Sleep(n.DrainDelay)
-	if n.policy.Engine.EndWaits(); n.plane != nil {
+	n.policy.Engine.EndWaits()
+	if n.plane != nil {
 		n.plane.EndWaits()
 	}
 	var stopping sync.WaitGroup

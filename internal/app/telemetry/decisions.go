@@ -41,9 +41,11 @@ func (s *scrape) decisions(t stats.Totals, plan *engine.Plan) {
 		s.add("quota_remaining", "The least that any of the limit's keys had left of late, in its unit.", left.Amount, "limit", name)
 		s.add("quota_remaining_ratio", "The least share of its quota that any of the limit's keys had left of late.", left.Share, "limit", name)
 	}
-	buckets, count := map[float64]uint64{}, uint64(0)
+	buckets := map[float64]uint64{}
+	count := uint64(0)
 	for i, n := range t.Latency.Counts {
-		if count += uint64(n); i < len(stats.LatencyBounds) {
+		count += uint64(n)
+		if i < len(stats.LatencyBounds) {
 			buckets[stats.LatencyBounds[i].Seconds()] = count
 		}
 	}
@@ -104,8 +106,10 @@ func (s *scrape) hotKeys(limit string, keys []engine.HotKey) {
 			s.add("hot_key_requests_per_second", "The traffic of the limit's heaviest keys.", key.PerSecond, "limit", limit, "rank", rank)
 			s.add("hot_key_denials_per_second", "The denials of the limit's heaviest keys.", key.DeniedPerSecond, "limit", limit, "rank", rank)
 		}
-		most.Leased, most.MaxError = max(most.Leased, key.Leased), max(most.MaxError, key.MaxError)
-		most.GlobalError, most.GlobalLimit = max(most.GlobalError, key.GlobalError), max(most.GlobalLimit, key.GlobalLimit)
+		most.Leased = max(most.Leased, key.Leased)
+		most.MaxError = max(most.MaxError, key.MaxError)
+		most.GlobalError = max(most.GlobalError, key.GlobalError)
+		most.GlobalLimit = max(most.GlobalLimit, key.GlobalLimit)
 	}
 	if most.MaxError > 0 {
 		s.add("lease_held", "The most that this node holds of one of the limit's heaviest keys, in its unit.", most.Leased, "limit", limit)

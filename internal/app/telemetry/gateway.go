@@ -46,7 +46,8 @@ func (s *scrape) gateway(status gateway.Status) {
 
 func (s *scrape) queues(all []gateway.QueueStatus) {
 	for _, q := range all {
-		if s.add("queue_up", "Whether the queue's broker answers.", oneIf(q.Error == ""), "route", q.Route); q.Error != "" {
+		s.add("queue_up", "Whether the queue's broker answers.", oneIf(q.Error == ""), "route", q.Route)
+		if q.Error != "" {
 			continue
 		}
 		s.add("queue_depth", "Jobs that wait or run, on all nodes.", float64(q.Depth), "route", q.Route)
@@ -75,7 +76,8 @@ func (u *upstreams) register(r *prometheus.Registry) {
 
 // CountCall is a gateway's OnCall.
 func (u *upstreams) CountCall(upstream, status string, took time.Duration) {
-	if u.calls.WithLabelValues(asLabel(upstream), status).Inc(); took > 0 {
+	u.calls.WithLabelValues(asLabel(upstream), status).Inc()
+	if took > 0 {
 		u.latency.WithLabelValues(asLabel(upstream)).Observe(took.Seconds())
 	}
 }
@@ -99,8 +101,10 @@ func (m *models) register(r *prometheus.Registry) {
 
 // CountUsage is a gateway's OnUsage.
 func (m *models) CountUsage(u fleet.Usage) {
-	route, model := asLabel(u.Route), asLabel(engine.AsLabel(u.Model))
-	if m.mu.Lock(); len(m.named) < maxModels {
+	route := asLabel(u.Route)
+	model := asLabel(engine.AsLabel(u.Model))
+	m.mu.Lock()
+	if len(m.named) < maxModels {
 		m.named[model] = true
 	} else if !m.named[model] {
 		model = fleet.Others
@@ -110,7 +114,8 @@ func (m *models) CountUsage(u fleet.Usage) {
 		m.tokens.WithLabelValues(route, model, kind).Add(float64(max(n, 0)))
 	}
 	m.modelCalls.WithLabelValues(route, model, "reported").Add(float64(u.Calls - u.Estimated))
-	if m.modelCalls.WithLabelValues(route, model, "estimated").Add(float64(u.Estimated)); u.Unit != "" {
+	m.modelCalls.WithLabelValues(route, model, "estimated").Add(float64(u.Estimated))
+	if u.Unit != "" {
 		m.money.WithLabelValues(route, model, asLabel(u.Unit)).Add(amount.Decimal{Digits: u.Money, Decimals: fleet.MoneyDecimals}.Float())
 	}
 }

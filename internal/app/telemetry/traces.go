@@ -157,7 +157,8 @@ func (t *Traces) decision(ctx context.Context, allowed bool, took time.Duration,
 // Gateway adds a span around each of its requests.
 func (t *Traces) Gateway(next http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		if r = t.joined(r); !t.wants(r.Context(), true) {
+		r = t.joined(r)
+		if !t.wants(r.Context(), true) {
 			next.ServeHTTP(w, r)
 			return
 		}
@@ -174,7 +175,8 @@ func (t *Traces) Gateway(next http.Handler) http.Handler {
 }
 
 func noteStatus(span trace.Span, status int) {
-	if span.SetAttributes(attribute.Int("http.response.status_code", status)); status >= http.StatusInternalServerError {
+	span.SetAttributes(attribute.Int("http.response.status_code", status))
+	if status >= http.StatusInternalServerError {
 		span.SetStatus(codes.Error, "")
 	}
 }

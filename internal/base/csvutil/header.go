@@ -11,7 +11,9 @@ import (
 // NewReader reads rows of any length.
 func NewReader(text io.Reader, delimiter rune) *csv.Reader {
 	rows := csv.NewReader(text)
-	rows.Comma, rows.FieldsPerRecord, rows.TrimLeadingSpace = delimiter, -1, delimiter != '\t'
+	rows.Comma = delimiter
+	rows.FieldsPerRecord = -1
+	rows.TrimLeadingSpace = delimiter != '\t'
 	return rows
 }
 
@@ -19,8 +21,10 @@ func NewReader(text io.Reader, delimiter rune) *csv.Reader {
 func Parse(line string, isRequired func(name string) bool) (delimiter rune, columns []string) {
 	for _, candidate := range ",;\t|" {
 		cells, err := NewReader(strings.NewReader(line), candidate).Read()
-		if Trim(cells); err == nil && len(cells) > len(columns) && slices.ContainsFunc(cells, isRequired) {
-			delimiter, columns = candidate, cells
+		Trim(cells)
+		if err == nil && len(cells) > len(columns) && slices.ContainsFunc(cells, isRequired) {
+			delimiter = candidate
+			columns = cells
 		}
 	}
 	return delimiter, columns

@@ -10,7 +10,8 @@ func TestStuckHandlerBlocksNoOneAndDropsAreCounted(t *testing.T) {
 	release := make(chan struct{})
 	var handled, dropped int64
 	sink := NewSink(func(e Event) {
-		if <-release; e.Kind == Dropped {
+		<-release
+		if e.Kind == Dropped {
 			dropped += e.Details[0].Value.Int64()
 		} else {
 			handled++

@@ -49,7 +49,8 @@ func (g *Gate) Cut() {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	if !g.isCut {
-		g.isCut, g.mended = true, make(chan struct{})
+		g.isCut = true
+		g.mended = make(chan struct{})
 	}
 }
 

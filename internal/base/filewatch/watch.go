@@ -109,7 +109,8 @@ func (s Source) Follow(ctx context.Context, files []File, changed func([]File, e
 			continue
 		}
 		before := latest
-		if latest.files, latest.err = s.Load(); latest.equals(before) && !latest.equals(settled) {
+		latest.files, latest.err = s.Load()
+		if latest.equals(before) && !latest.equals(settled) {
 			settled = latest
 			changed(settled.files, settled.err)
 		}

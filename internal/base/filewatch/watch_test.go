@@ -49,7 +49,8 @@ func TestFollow(t *testing.T) {
 		go One(in("file"), os.ReadFile).Follow(ctx, []File{{in("file"), []byte("1")}}, func(files []File, err error) {
 			mu.Lock()
 			defer mu.Unlock()
-			if seen = append(seen, string(files[0].Content)); err != nil {
+			seen = append(seen, string(files[0].Content))
+			if err != nil {
 				seen[len(seen)-1] = "unreadable"
 			}
 		})

@@ -45,7 +45,8 @@ func Decode(content []byte, header string, read func(Frame) bool) error {
 	zeros := len(data) - len(bytes.TrimRight(data, "\x00"))
 	for len(data) >= frameHeaderSize {
 		damaged := fmt.Errorf("it is damaged at byte %d", len(content)-len(data))
-		head, rest := data[:frameHeaderSize], data[frameHeaderSize:]
+		head := data[:frameHeaderSize]
+		rest := data[frameHeaderSize:]
 		if crc32.ChecksumIEEE(head[:16]) != binary.LittleEndian.Uint32(head[16:]) {
 			if zeros > len(data)-headCheckedSize {
 				return nil

@@ -57,7 +57,8 @@ func Dial(option rueidis.ClientOption) (rueidis.Client, error) {
 	case err != nil:
 		// rueidis falls back to one server by itself only if the refusal has certain words.
 		option.ForceSingleClient = true
-		if client, err = connect(option); err != nil {
+		client, err = connect(option)
+		if err != nil {
 			return nil, err
 		}
 	}

@@ -39,7 +39,9 @@ func ParseURL(address string) (option rueidis.ClientOption, isCluster bool, err 
 	if parts == nil {
 		return option, false, errors.New("it has no scheme of Redis")
 	}
-	scheme, topology, hosts := cmp.Or(parts[1], "unix"), parts[2], parts[4]
+	scheme := cmp.Or(parts[1], "unix")
+	topology := parts[2]
+	hosts := parts[4]
 	u, err := url.Parse(scheme + "://" + parts[3] + parts[5])
 	if err != nil || strings.Contains(parts[5], "@") && scheme != "unix" && !strings.Contains(u.RawQuery, "@") {
 		return option, false, errors.New("it is malformed; percent-encode any special characters in the password")
@@ -49,12 +51,15 @@ func ParseURL(address string) (option rueidis.ClientOption, isCluster bool, err 
 		return option, false, err
 	}
 	var primary string
-	if u.RawQuery = ""; scheme != "unix" {
-		if primary, u.Path, err = splitPath(u.Path, topology); err != nil {
+	u.RawQuery = ""
+	if scheme != "unix" {
+		primary, u.Path, err = splitPath(u.Path, topology)
+		if err != nil {
 			return option, false, err
 		}
 	}
-	if option, err = rueidis.ParseURL(u.String()); err == nil && scheme != "unix" {
+	option, err = rueidis.ParseURL(u.String())
+	if err == nil && scheme != "unix" {
 		option.InitAddress, err = parseHosts(hosts, topology)
 	}
 	if err == nil && scheme == "rediss" {
@@ -69,7 +74,8 @@ func ParseURL(address string) (option rueidis.ClientOption, isCluster bool, err 
 }
 
 func checkOptions(query url.Values, scheme, topology string) error {
-	forTLS, forSentinel := []string{"ca", "cert", "key", "server_name"}, []string{"sentinel_user", "sentinel_password"}
+	forTLS := []string{"ca", "cert", "key", "server_name"}
+	forSentinel := []string{"sentinel_user", "sentinel_password"}
 	for name := range query {
 		switch {
 		case slices.Contains(forTLS, name) && scheme != "rediss":
@@ -85,8 +91,10 @@ func checkOptions(query url.Values, scheme, topology string) error {
 
 // splitPath gives Sentinel's name for the primary, and a path with only the database.
 func splitPath(path, topology string) (primary, database string, err error) {
-	if database = strings.Trim(path, "/"); topology == "sentinel" {
-		if primary, database, _ = strings.Cut(database, "/"); primary == "" {
+	database = strings.Trim(path, "/")
+	if topology == "sentinel" {
+		primary, database, _ = strings.Cut(database, "/")
+		if primary == "" {
 			return "", "", errors.New("its path must name the primary, as in redis+sentinel://host1:26379,host2:26379/mymaster")
 		}
 	}

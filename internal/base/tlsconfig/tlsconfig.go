@@ -30,7 +30,8 @@ func Server(clientCA, cert, key string) (*tls.Config, error) {
 		return nil, errors.New("client certificates need a server certificate and key too")
 	}
 	if authorities != nil {
-		config.ClientCAs, config.ClientAuth = authorities, tls.RequireAndVerifyClientCert
+		config.ClientCAs = authorities
+		config.ClientAuth = tls.RequireAndVerifyClientCert
 	}
 	return config, nil
 }

@@ -81,12 +81,14 @@ var noBreakPattern = regexp.MustCompile(`(?m)^ *(?:- *)?(?:[\w.-]+:)?\x{a0}`)
 
 func syntaxProblem(err error, source []byte) Problem {
 	if at := noBreakPattern.FindIndex(source); at != nil {
-		line, column := bytes.Count(source[:at[0]], []byte("\n"))+1, at[1]-at[0]-1
+		line := bytes.Count(source[:at[0]], []byte("\n")) + 1
+		column := at[1] - at[0] - 1
 		return Problem{line, column, "this is not valid YAML: it has a no-break space where a plain one belongs", "type the spaces on this line again"}
 	}
 	problem := Problem{1, 1, err.Error(), "check the indentation (spaces, not tabs) and brackets, and quote any value with * { } : or #"}
 	if located, ok := errors.AsType[*yaml.LoadError](err); ok {
-		problem.Line, problem.Column = max(located.Mark.Line, 1), max(located.Mark.Column, 1)
+		problem.Line = max(located.Mark.Line, 1)
+		problem.Column = max(located.Mark.Column, 1)
 		problem.Message = "this is not valid YAML: " + located.Message
 		if from := located.ContextMark.Line; from > 0 && from != problem.Line {
 			problem.Message += fmt.Sprintf(" (%s from line %d)", located.ContextMsg, from)
@@ -111,7 +113,8 @@ func expandedSize(n *Node, anchored map[*Node]int) (size int, blown *Node) {
 		if blown != nil {
 			return 0, blown
 		}
-		if size += childSize; size > MaxSize {
+		size += childSize
+		if size > MaxSize {
 			return 0, child
 		}
 	}

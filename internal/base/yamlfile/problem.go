@@ -40,7 +40,8 @@ func Nearest(name string, choices []string) (best string, isClose bool) {
 			distance = min(distance, 2)
 		}
 		if distance < least {
-			best, least = choice, distance
+			best = choice
+			least = distance
 		}
 	}
 	return best, least <= max(2, len(name)/3)

@@ -92,7 +92,8 @@ func (r *Reader) Pairs(n *Node, what string) []Pair {
 	var pairs, merged []Pair
 	seen := make(map[string]int, len(n.Content)/2)
 	for i := 0; i < len(n.Content); i += 2 {
-		key, value := resolve(n.Content[i]), resolve(n.Content[i+1])
+		key := resolve(n.Content[i])
+		value := resolve(n.Content[i+1])
 		switch {
 		case key.Kind != yaml.ScalarNode:
 			r.Fail(key, "put quotes around a value that holds braces or brackets", "a key in %s must be plain text", what)
@@ -103,12 +104,14 @@ func (r *Reader) Pairs(n *Node, what string) []Pair {
 		case seen[key.Value] != 0:
 			r.Fail(key, "remove one of them", "%.64q is given twice in %s, first on line %d", key.Value, what, seen[key.Value])
 		default:
-			pairs, seen[key.Value] = append(pairs, Pair{key, value}), key.Line
+			pairs = append(pairs, Pair{key, value})
+			seen[key.Value] = key.Line
 		}
 	}
 	for _, pair := range merged {
 		if seen[pair.Key.Value] == 0 {
-			pairs, seen[pair.Key.Value] = append(pairs, pair), pair.Key.Line
+			pairs = append(pairs, pair)
+			seen[pair.Key.Value] = pair.Key.Line
 		}
 	}
 	return pairs

@@ -72,7 +72,8 @@ func (a additions) Add(ctx context.Context, hashes []uint64) error {
 	err := a.checkRoom(ctx)
 	if errors.Is(err, errNoRoom) {
 		return nil // without a bitmap every node passes every id
-	} else if err != nil {
+	}
+	if err != nil {
 		return err
 	}
 	for batch := range slices.Chunk(hashes, addBatch) {

@@ -82,7 +82,8 @@ func (p *part) refresh(ctx context.Context) {
 }
 
 func (p *part) readEpoch(ctx context.Context) {
-	old, now := p.epoch.Load(), &epoch{link: p.link.Load(), doubts: p.doubts.Load()}
+	old := p.epoch.Load()
+	now := &epoch{link: p.link.Load(), doubts: p.doubts.Load()}
 	// A new link misses no more deletes, even if Redis is too full to hold an epoch.
 	if now.link != nil && (old == nil || old.link != now.link) {
 		old = &epoch{link: now.link, doubts: -1}
@@ -94,7 +95,8 @@ func (p *part) readEpoch(ctx context.Context) {
 		return
 	}
 	now.token = answer[0]
-	if p.epoch.Store(now); old.doubts == now.doubts && old.token != now.token {
+	p.epoch.Store(now)
+	if old.doubts == now.doubts && old.token != now.token {
 		p.listener.Reset() // Redis has lost its data, or a message has gone astray
 	}
 }
@@ -114,7 +116,8 @@ func (p *part) current(ctx context.Context) *epoch {
 // keys are those of the generation, the value and the lock. The digest keeps users' text out of them.
 func (p *part) keys(slot tiers.Slot) []string {
 	digest := sha256.Sum256([]byte(slot.Key))
-	base, variant := p.prefix+":"+p.name+":{"+hex.EncodeToString(digest[:16])+"}:", hex.EncodeToString([]byte(slot.Variant))
+	base := p.prefix + ":" + p.name + ":{" + hex.EncodeToString(digest[:16]) + "}:"
+	variant := hex.EncodeToString([]byte(slot.Variant))
 	return []string{base + "g", base + "v" + variant, base + "l" + variant}
 }
 
@@ -151,7 +154,8 @@ func (p *part) Renew(ctx context.Context, slot tiers.Slot, lease *tiers.Lease) e
 }
 
 func (p *part) Settle(ctx context.Context, slot tiers.Slot, lease *tiers.Lease, v *tiers.Packed) (bool, error) {
-	keys, args := p.keys(slot), []string{lease.Generation, lease.Token}
+	keys := p.keys(slot)
+	args := []string{lease.Generation, lease.Token}
 	if v != nil && p.reserve(ctx, keys[0], keys[1], v) != nil {
 		answer, err := p.run(ctx, p.scripts.forgo, keys, append(args, millis(tiers.LockLife))...)
 		return len(answer) > 0, err

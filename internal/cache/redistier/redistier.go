@@ -101,7 +101,8 @@ func Open(options Options) (*Tier, error) {
 		}
 		t.counters = new(redisconn.Tune(counters))
 	}
-	if t.breaker, err = breaker.New(breaker.Options{MinCalls: 4, Window: time.Second, OpenFor: beatEvery / 2, Probes: 1, ProbeTimeout: t.deafAfter()}); err != nil {
+	t.breaker, err = breaker.New(breaker.Options{MinCalls: 4, Window: time.Second, OpenFor: beatEvery / 2, Probes: 1, ProbeTimeout: t.deafAfter()})
+	if err != nil {
 		return nil, err
 	}
 	var ctx context.Context
@@ -174,8 +175,11 @@ func (t *Tier) holdLink(ctx context.Context, onUp func()) error {
 		end(cmp.Or(client.Receive(ctx, client.B().Subscribe().Channel(t.prefix, own).Build(), func(m rueidis.PubSubMessage) {
 			if m.Channel == t.prefix {
 				t.hear(m.Message)
-			} else if deaf.Reset(t.deafAfter()); len(heard) == 0 {
-				heard <- struct{}{}
+			} else {
+				deaf.Reset(t.deafAfter())
+				if len(heard) == 0 {
+					heard <- struct{}{}
+				}
 			}
 		}), errDown))
 	})
@@ -183,12 +187,14 @@ func (t *Tier) holdLink(ctx context.Context, onUp func()) error {
 		if err := t.scripts.beat.Exec(ctx, client, []string{own}, nil).Error(); err != nil {
 			end(err)
 		}
-		if pause = min(2*pause, beatEvery); len(heard) > 0 {
+		pause = min(2*pause, beatEvery)
+		if len(heard) > 0 {
 			isNew := t.link.Swap(l) == nil
 			for _, p := range t.partsNamed("") {
 				p.refresh(ctx)
 			}
-			if pause = beatEvery; isNew {
+			pause = beatEvery
+			if isNew {
 				onUp()
 			}
 		}

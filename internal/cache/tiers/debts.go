@@ -45,7 +45,8 @@ func openDebts(journal string) (*debts, error) {
 	content, err := os.ReadFile(journal)
 	if journal == "" || errors.Is(err, fs.ErrNotExist) {
 		return d, nil
-	} else if err != nil {
+	}
+	if err != nil {
 		return nil, fmt.Errorf("read the journal of deletes: %w", err)
 	}
 	lines, ok := bytes.CutPrefix(content, []byte(journalHeader))
@@ -73,7 +74,8 @@ func (d *debts) has(key string) bool {
 }
 
 func (d *debts) note(key string) (isNew bool) {
-	if isNew = d.keys[key] == 0; isNew {
+	isNew = d.keys[key] == 0
+	if isNew {
 		d.bytes += len(key) + 16
 	}
 	d.keys[key] = d.serial
@@ -111,7 +113,10 @@ func (d *debts) addAll() error {
 }
 
 func (d *debts) oweAll() {
-	d.all, d.keys, d.bytes, d.written = d.serial, map[string]uint64{}, 0, false
+	d.all = d.serial
+	d.keys = map[string]uint64{}
+	d.bytes = 0
+	d.written = false
 }
 
 func (d *debts) save(added []byte) (err error) {
@@ -120,7 +125,8 @@ func (d *debts) save(added []byte) (err error) {
 		return nil
 	case d.written:
 		var file *os.File
-		if file, err = os.OpenFile(d.journal, os.O_WRONLY|os.O_APPEND, 0); err == nil {
+		file, err = os.OpenFile(d.journal, os.O_WRONLY|os.O_APPEND, 0)
+		if err == nil {
 			_, err = file.Write(added)
 			err = errors.Join(err, file.Sync(), file.Close())
 		}
@@ -134,7 +140,8 @@ func (d *debts) save(added []byte) (err error) {
 		}
 		err = atomicfile.Write(d.journal, content)
 	}
-	if d.written = err == nil; err != nil {
+	d.written = err == nil
+	if err != nil {
 		return fmt.Errorf("%w: %w", ErrJournal, err)
 	}
 	return nil
@@ -146,7 +153,9 @@ func (d *debts) repay(remove func([]string) error, removeAll func() error) {
 		return
 	}
 	d.mu.Lock()
-	upTo, all, keys := d.serial, d.all != 0, slices.Collect(maps.Keys(d.keys))
+	upTo := d.serial
+	all := d.all != 0
+	keys := slices.Collect(maps.Keys(d.keys))
 	d.mu.Unlock()
 	if all && removeAll() != nil {
 		return
@@ -178,7 +187,8 @@ func (d *debts) forgive(keys []string, all bool, upTo uint64) {
 	}
 	// A journal that stays as it was only has some keys deleted again.
 	d.recount()
-	if d.written = false; d.count.Load() > 0 {
+	d.written = false
+	if d.count.Load() > 0 {
 		_ = d.save(nil)
 	} else if d.journal != "" {
 		_ = os.Remove(d.journal)

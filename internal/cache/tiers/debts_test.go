@@ -59,10 +59,12 @@ func TestTooManyDebtsBecomeOneClearing(t *testing.T) {
 		_ = d.add([]string{strings.Repeat("k", 4000) + strconv.Itoa(i)})
 	}
 	none := func([]string) error { return nil }
-	if d.repay(none, func() error { return errors.New("down") }); d.count.Load() != 1 || !d.has("any") {
+	d.repay(none, func() error { return errors.New("down") })
+	if d.count.Load() != 1 || !d.has("any") {
 		t.Fatal(d.count.Load())
 	}
-	if d.repay(none, func() error { return nil }); d.has("any") {
+	d.repay(none, func() error { return nil })
+	if d.has("any") {
 		t.Fatal("it is still owed")
 	}
 }

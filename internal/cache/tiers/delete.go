@@ -95,7 +95,8 @@ func (c *Cache[V]) dropAll() {
 // outdate also keeps later callers from joining loads that began before the write.
 func (c *Cache[V]) outdate(key string) {
 	for f := range c.flights[key] {
-		if f.outdated = true; c.joinable[f.Slot] == f {
+		f.outdated = true
+		if c.joinable[f.Slot] == f {
 			delete(c.joinable, f.Slot)
 		}
 	}

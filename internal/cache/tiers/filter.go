@@ -114,7 +114,8 @@ func (f *Filter) Close() {
 
 // MayHave is false only for an id that was neither listed nor added.
 func (f *Filter) MayHave(ctx context.Context, id string) bool {
-	hash, l := xxhash.Sum64String(id), f.listed.Load()
+	hash := xxhash.Sum64String(id)
+	l := f.listed.Load()
 	if l == nil || f.unsent.Load() || l.has(hash) {
 		return true
 	}
@@ -200,7 +201,8 @@ func (f *Filter) keepListing(ctx context.Context) {
 			continue
 		}
 		l, err := f.list(ctx, *era)
-		if settled, due = *era, time.After(f.options.ReloadEvery); err == nil {
+		settled, due = *era, time.After(f.options.ReloadEvery)
+		if err == nil {
 			longest = l.follow(longest)
 			f.listed.Store(l)
 		} else {

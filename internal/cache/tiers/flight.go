@@ -48,7 +48,8 @@ func (c *Cache[V]) board(ctx context.Context, q Query[V], old *Entry[V]) (f *fli
 	if c.flights[q.Key] == nil {
 		c.flights[q.Key] = map[*flight[V]]struct{}{}
 	}
-	if c.flights[q.Key][f] = struct{}{}; !q.Alone {
+	c.flights[q.Key][f] = struct{}{}
+	if !q.Alone {
 		c.joinable[q.Slot] = f
 	}
 	c.running.Go(func() {
@@ -68,21 +69,24 @@ func (c *Cache[V]) land(f *flight[V]) {
 	if c.joinable[f.Slot] == f {
 		delete(c.joinable, f.Slot)
 	}
-	if delete(c.flights[f.Key], f); len(c.flights[f.Key]) == 0 {
+	delete(c.flights[f.Key], f)
+	if len(c.flights[f.Key]) == 0 {
 		delete(c.flights, f.Key)
 	}
 	close(f.landed)
 }
 
 func (c *Cache[V]) fly(ctx context.Context, f *flight[V], old *Entry[V]) (*Entry[V], Level, error) {
-	seen, deadline := "", time.Now().Add(f.Timeout)
+	seen := ""
+	deadline := time.Now().Add(f.Timeout)
 	if old != nil {
 		seen = old.id
 	}
 	var lease *Lease
 	for pause := leastPoll; lease == nil && c.remote != nil && !c.debts.has(f.Key); {
 		found, granted, err := c.remote.Claim(ctx, f.Slot, seen, f.mode(old))
-		if lease = granted; err != nil || found == nil && f.Load == nil {
+		lease = granted
+		if err != nil || found == nil && f.Load == nil {
 			break
 		}
 		if found != nil {
@@ -90,14 +94,17 @@ func (c *Cache[V]) fly(ctx context.Context, f *flight[V], old *Entry[V]) (*Entry
 			// One that another release wrote in a shape of its own is loaded anew.
 			if value, err := c.options.Decode(found.Data); err == nil {
 				old = &Entry[V]{Value: value, Fresh: found.Fresh, Keep: found.Keep, id: found.ID, born: time.Now().Add(-found.Age)}
-				if c.keep(f, old); f.Accept(old) {
+				c.keep(f, old)
+				if f.Accept(old) {
 					return old, InShared, nil
-				} else if old.Fresh == 0 {
+				}
+				if old.Fresh == 0 {
 					deadline = time.Now().Add(f.Timeout) // the wait was for an answer that cannot be shared
 				}
 			}
 		} else if lease == nil {
-			if pause = min(2*pause, mostPoll); sleep.For(ctx, pause) != nil || time.Now().After(deadline) {
+			pause = min(2*pause, mostPoll)
+			if sleep.For(ctx, pause) != nil || time.Now().After(deadline) {
 				return nil, Joined, fmt.Errorf("wait for another node's load: %w", context.DeadlineExceeded)
 			}
 		}
@@ -172,7 +179,8 @@ func (c *Cache[V]) keep(f *flight[V], e *Entry[V]) {
 	if f.outdated {
 		return
 	}
-	if c.local.Set(f.Key+f.Variant, e); f.Variant != "" {
+	c.local.Set(f.Key+f.Variant, e)
+	if f.Variant != "" {
 		if c.variants[f.Key] == nil {
 			c.variants[f.Key] = map[string]*Entry[V]{}
 		}
@@ -187,7 +195,8 @@ func (c *Cache[V]) forgetVariant(e *Entry[V]) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if all := c.variants[e.slot.Key]; all[e.slot.Variant] == e {
-		if delete(all, e.slot.Variant); len(all) == 0 {
+		delete(all, e.slot.Variant)
+		if len(all) == 0 {
 			delete(c.variants, e.slot.Key)
 		}
 	}

@@ -51,7 +51,9 @@ func (h *history) take() (keys []string, hasCleared bool) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	keys, hasCleared = h.keys, time.Since(h.cleared) < rememberClearingFor
-	h.keys, h.bytes, h.cleared = nil, 0, time.Time{}
+	h.keys = nil
+	h.bytes = 0
+	h.cleared = time.Time{}
 	slices.Sort(keys)
 	return slices.Compact(keys), hasCleared
 }

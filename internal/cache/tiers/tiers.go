@@ -92,7 +92,8 @@ type Cache[V any] struct {
 // New fails only if the journal cannot be read.
 func New[V any](options Options[V]) (c *Cache[V], err error) {
 	c = &Cache[V]{options: options, flights: map[string]map[*flight[V]]struct{}{}, joinable: map[Slot]*flight[V]{}, variants: map[string]map[string]*Entry[V]{}}
-	if c.debts, err = openDebts(options.Journal); err != nil {
+	c.debts, err = openDebts(options.Journal)
+	if err != nil {
 		return nil, err
 	}
 	c.local = otter.Must(&otter.Options[string, *Entry[V]]{
@@ -102,7 +103,8 @@ func New[V any](options Options[V]) (c *Cache[V], err error) {
 		},
 		OnDeletion: func(gone otter.DeletionEvent[string, *Entry[V]]) { c.forgetVariant(gone.Value) },
 	})
-	if c.life, c.stop = context.WithCancel(context.Background()); options.Shared != nil {
+	c.life, c.stop = context.WithCancel(context.Background())
+	if options.Shared != nil {
 		c.remote = options.Shared.Join(options.Name, listener[V]{c})
 		c.running.Go(c.keepRepaying)
 	}
@@ -115,11 +117,13 @@ func (c *Cache[V]) Close() {
 	c.mu.Lock()
 	was := c.closed
 	c.closed = true
-	if c.mu.Unlock(); was {
+	c.mu.Unlock()
+	if was {
 		return
 	}
 	c.stop()
-	if c.running.Wait(); c.remote != nil {
+	c.running.Wait()
+	if c.remote != nil {
 		c.repay()
 		c.remote.Leave()
 	}

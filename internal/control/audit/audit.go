@@ -38,8 +38,10 @@ type Head struct {
 func (e *Entry) Sum(previous string) string {
 	// Tools that pass JSON on change its spacing, its escapes and the order of its keys.
 	var value any
-	details, decoder := []byte(e.Details), json.NewDecoder(bytes.NewReader(e.Details))
-	if decoder.UseNumber(); json.Valid(details) && decoder.Decode(&value) == nil {
+	details := []byte(e.Details)
+	decoder := json.NewDecoder(bytes.NewReader(e.Details))
+	decoder.UseNumber()
+	if json.Valid(details) && decoder.Decode(&value) == nil {
 		details, _ = json.Marshal(value) // it came from JSON
 	}
 	hash := sha256.New()

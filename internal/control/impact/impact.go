@@ -117,7 +117,8 @@ func busiest(sums map[string]*[2]fleet.Counts) []Section {
 }
 
 func newSection(name string, sides *[2]fleet.Counts) Section {
-	old, next := &sides[0], &sides[1]
+	old := &sides[0]
+	next := &sides[1]
 	s := Section{Name: name, OldRequests: old.Requests, NewRequests: next.Requests, TooLittleData: min(old.Requests, next.Requests) < LeastRequests}
 	s.NoUpstreamData = slices.ContainsFunc(sides[:], func(c fleet.Counts) bool { return c.Requests > c.Denied && c.Answers == 0 && len(c.Latency) == 0 })
 	s.Measures = measures(old, next)

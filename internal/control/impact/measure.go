@@ -50,7 +50,8 @@ func measures(old, next *fleet.Counts) []Measure {
 			}
 			return new(math.Round(1e6*float64(count(c))/float64(c.Requests)) / 1000)
 		}
-		switch m.Old, m.New = perThousand(old), perThousand(next); {
+		m.Old, m.New = perThousand(old), perThousand(next)
+		switch {
 		case m.Old == nil && old.Requests > 0 || m.New == nil && next.Requests > 0:
 			m.Verdict = NoData
 		case min(old.Requests, next.Requests) >= LeastRequests:
@@ -84,8 +85,10 @@ func measures(old, next *fleet.Counts) []Measure {
 
 // judge is a G-test of two rates, which holds up where one side is far smaller, or events are few.
 func judge(oldEvents, oldTotal, newEvents, newTotal int64) Verdict {
-	oldRate, newRate := float64(oldEvents)/float64(oldTotal), float64(newEvents)/float64(newTotal)
-	pooled, g := float64(oldEvents+newEvents)/float64(oldTotal+newTotal), 0.0
+	oldRate := float64(oldEvents) / float64(oldTotal)
+	newRate := float64(newEvents) / float64(newTotal)
+	pooled := float64(oldEvents+newEvents) / float64(oldTotal+newTotal)
+	g := 0.0
 	if oldEvents > 0 {
 		g += 2 * float64(oldEvents) * math.Log(oldRate/pooled)
 	}
@@ -125,7 +128,9 @@ func p99(old, next map[int]int64) Measure {
 	}
 	oldBucket, oldTotal, oldValue := find(old)
 	newBucket, newTotal, newValue := find(next)
-	switch m.Old, m.New = oldValue, newValue; {
+	m.Old = oldValue
+	m.New = newValue
+	switch {
 	case oldTotal == 0 || newTotal == 0:
 		m.Verdict = NoData
 	case min(oldTotal, newTotal) < leastTimed:

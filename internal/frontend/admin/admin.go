@@ -160,7 +160,8 @@ func routeOf(r *http.Request) string {
 
 func send(w http.ResponseWriter, r *control.Refusal) {
 	problem := wire.NewProblem(r.Status, r.Detail)
-	problem.Type, problem.Errors = wire.AdminProblem, r.Problems
+	problem.Type = wire.AdminProblem
+	problem.Errors = r.Problems
 	problem.Send(w)
 }
 

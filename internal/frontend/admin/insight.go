@@ -29,11 +29,13 @@ func (a *API) insightRoutes() []route {
 			return flushed(a, c, func(ctx context.Context) (control.Explained, error) { return a.Plane.Explain(ctx, id) })
 		}},
 		{"POST /v1/denials/{id}/confirm", control.Viewer, func(c *call) (any, error) {
-			id, guess := c.decisionID(), decode[control.Guess](c, maxBodySize)
+			id := c.decisionID()
+			guess := decode[control.Guess](c, maxBodySize)
 			return flushed(a, c, func(ctx context.Context) (control.Explained, error) { return a.Plane.Confirm(ctx, id, guess) })
 		}},
 		{"POST /v1/denials/{id}/mark", control.Editor, func(c *call) (any, error) {
-			id, marking := c.decisionID(), decode[control.MarkRequest](c, maxBodySize)
+			id := c.decisionID()
+			marking := decode[control.MarkRequest](c, maxBodySize)
 			return flushed(a, c, func(ctx context.Context) (control.Explained, error) {
 				return a.Plane.MarkDenial(ctx, c.actor, id, marking)
 			})
@@ -83,7 +85,8 @@ func (c *call) decisionID() engine.ID {
 func (c *call) span(name string) (span time.Duration) {
 	if text := c.text(name); text != "" {
 		var err error
-		if span, err = policy.ParseSpan(text); err != nil {
+		span, err = policy.ParseSpan(text)
+		if err != nil {
 			c.refuse(http.StatusBadRequest, "%s must be a length of time like 15min, 6h or 7d", name)
 		}
 	}
@@ -113,7 +116,9 @@ func (a *API) denials(c *call) (any, error) {
 
 func (a *API) evidence(c *call) (any, error) {
 	c.takes("version", "window", "format")
-	version, window, format := c.count("version"), c.span("window"), cmp.Or(c.text("format"), "json")
+	version := c.count("version")
+	window := c.span("window")
+	format := cmp.Or(c.text("format"), "json")
 	if format != "json" && format != "csv" {
 		c.refuse(http.StatusBadRequest, "format must be json or csv")
 	}
@@ -154,7 +159,8 @@ func (a *API) reset(c *call) (any, error) {
 			return receipt, refusedIfInvalid(err)
 		}
 		order, err := a.Plane.Reset(ctx, c.actor, counter, r.Denial, r.Reason)
-		if receipt = (ResetReceipt{Limit: counter.Limit, Key: counter.Key}); err == nil && a.Engine.Reset(ctx, order.ID, counter) != nil {
+		receipt = (ResetReceipt{Limit: counter.Limit, Key: counter.Key})
+		if err == nil && a.Engine.Reset(ctx, order.ID, counter) != nil {
 			receipt.Warnings = []string{"this node's store did not answer; nodes go on trying for " + policy.SpanWords(engine.ResetLife)}
 		}
 		return receipt, err

@@ -27,7 +27,8 @@ func (a *API) queueRoutes() []route {
 	take := func(discard bool) func(*call) (any, error) {
 		return a.withQueues(func(c *call) (any, error) {
 			choice := decode[gateway.DeadJobsRequest](c, maxBodySize)
-			if c.checkReason(choice.Reason); len(choice.IDs) == 0 || len(choice.IDs) > gateway.MaxJobs {
+			c.checkReason(choice.Reason)
+			if len(choice.IDs) == 0 || len(choice.IDs) > gateway.MaxJobs {
 				c.refuse(http.StatusBadRequest, "give from 1 to %d ids", gateway.MaxJobs)
 			}
 			return unless(c, func(ctx context.Context) (gateway.DeadReceipt, error) {
@@ -43,7 +44,8 @@ func (a *API) queueRoutes() []route {
 		{"POST /v1/queues/{route}/resume", control.Editor, pause(false)},
 		{"GET /v1/queues/{route}/dead", control.Editor, a.withQueues(func(c *call) (any, error) {
 			c.takes("after", "limit")
-			after, limit := c.count("after"), c.limit()
+			after := c.count("after")
+			limit := c.limit()
 			return unless(c, func(ctx context.Context) (gateway.DeadPage, error) {
 				return a.Gateway.DeadJobs(ctx, c.PathValue("route"), after, limit)
 			})

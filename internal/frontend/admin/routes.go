@@ -131,7 +131,8 @@ func (a *API) validate(c *call) (any, error) {
 
 func (a *API) history(c *call) (any, error) {
 	c.takes("before", "limit")
-	before, limit := c.count("before"), c.limit()
+	before := c.count("before")
+	limit := c.limit()
 	return listed("versions")(unless(c, func(ctx context.Context) ([]control.Version, error) { return a.Plane.History(ctx, before, limit) }))
 }
 

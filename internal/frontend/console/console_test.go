@@ -36,7 +36,8 @@ func TestEveryTextHasItsChinese(t *testing.T) {
 	unused := maps.Clone(chinese)
 	for path, script := range all {
 		for _, call := range regexp.MustCompile(`\bt\((?:'([^']+)')?`).FindAllStringSubmatch(script, -1) {
-			if delete(unused, call[1]); chinese[call[1]] == "" || !slices.Equal(places(call[1]), places(chinese[call[1]])) {
+			delete(unused, call[1])
+			if chinese[call[1]] == "" || !slices.Equal(places(call[1]), places(chinese[call[1]])) {
 				t.Errorf("%s: %q is %q", path, call[0], chinese[call[1]])
 			}
 		}

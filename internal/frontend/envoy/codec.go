@@ -88,7 +88,8 @@ func readPlainRequest(message string, request *rls.RateLimitRequest) bool {
 		var entries, entry string
 		entries, message, plain = cutField(message, 2)
 		d := new(oneEntry)
-		request.Descriptors, d.descriptor.Entries = append(request.Descriptors, &d.descriptor), d.entries[:0]
+		request.Descriptors = append(request.Descriptors, &d.descriptor)
+		d.descriptor.Entries = d.entries[:0]
 		for e := &d.entry; plain && entries != ""; e = nil {
 			if e == nil {
 				e = new(common.RateLimitDescriptor_Entry)
@@ -112,7 +113,8 @@ func appendResponse(b []byte, r *rls.RateLimitResponse) []byte {
 			limit := appendNumber(appendNumber(partSpace[:0], 1, uint64(l.RequestsPerUnit)), 2, uint64(l.Unit))
 			status = appendMessage(status, 2, appendText(limit, 3, l.Name))
 		}
-		if status = appendNumber(status, 3, uint64(s.LimitRemaining)); s.DurationUntilReset != nil {
+		status = appendNumber(status, 3, uint64(s.LimitRemaining))
+		if s.DurationUntilReset != nil {
 			status = appendMessage(status, 4, appendNumber(partSpace[:0], 1, uint64(s.DurationUntilReset.Seconds)))
 		}
 		b = appendMessage(b, 2, status)

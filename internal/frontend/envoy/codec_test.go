@@ -24,7 +24,8 @@ func TestQuickReadingAgreesWithProtobuf(t *testing.T) {
 		message = message[:len(message)-random.IntN(2)]
 		var got, want rls.RateLimitRequest
 		if readPlainRequest(string(message), &got) {
-			if quick++; proto.Unmarshal(message, &want) != nil || !proto.Equal(&got, &want) {
+			quick++
+			if proto.Unmarshal(message, &want) != nil || !proto.Equal(&got, &want) {
 				t.Fatalf("%q reads as %v, want %v", message, &got, &want)
 			}
 		}

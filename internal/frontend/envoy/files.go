@@ -40,7 +40,8 @@ type descriptorStatus struct {
 }
 
 func (s *Service) answerByFiles(ctx context.Context, request *rls.RateLimitRequest, domain *envoyconfig.Domain) (*rls.RateLimitResponse, error) {
-	x, began := s.scratch.Get().(*scratch), time.Now()
+	x := s.scratch.Get().(*scratch)
+	began := time.Now()
 	defer s.scratch.Put(x)
 	x.match(request, domain)
 	x.dropReplaced()
@@ -56,9 +57,11 @@ func (s *Service) answerByFiles(ctx context.Context, request *rls.RateLimitReque
 	}
 
 	response := &rls.RateLimitResponse{Statuses: make([]*rls.RateLimitResponse_DescriptorStatus, len(x.matches))}
-	statuses, charges := make([]descriptorStatus, len(x.matches)), x.step.Charges
+	statuses := make([]descriptorStatus, len(x.matches))
+	charges := x.step.Charges
 	for i, m := range x.matches {
-		response.Statuses[i], statuses[i].status.Code = &statuses[i].status, rls.RateLimitResponse_OK
+		response.Statuses[i] = &statuses[i].status
+		statuses[i].status.Code = rls.RateLimitResponse_OK
 		switch {
 		case m.limit == nil:
 		case m.limit.Unlimited:
@@ -92,7 +95,8 @@ func (s *Service) answerByFiles(ctx context.Context, request *rls.RateLimitReque
 }
 
 func (x *scratch) match(request *rls.RateLimitRequest, domain *envoyconfig.Domain) {
-	x.matches, x.entries = x.matches[:0], x.entries[:0]
+	x.matches = x.matches[:0]
+	x.entries = x.entries[:0]
 	for _, d := range request.Descriptors {
 		from := len(x.entries)
 		for _, e := range d.Entries {
@@ -141,7 +145,8 @@ func (x *scratch) charge(request *rls.RateLimitRequest) {
 		c := reuse.Next(&x.step.Charges)
 		c.Table, c.Rule, c.Cost, c.Mode = m.limit.Table, &m.limit.Rule, hitsOf(request, request.Descriptors[i]), store.Force
 		x.key = m.limit.AppendKey(x.key[:0], m.entries)
-		if c.Key.Set(x.key); request.Descriptors[i].IsNegativeHits {
+		c.Key.Set(x.key)
+		if request.Descriptors[i].IsNegativeHits {
 			c.Mode = store.Refund
 		}
 	}
@@ -169,7 +174,8 @@ func (s *Service) conclude(response *rls.RateLimitResponse, matches []match) (ti
 	var denied bool
 	var quotas, spentQuotas int
 	for i, status := range response.Statuses {
-		l, over := matches[i].limit, status.Code == rls.RateLimitResponse_OVER_LIMIT
+		l := matches[i].limit
+		over := status.Code == rls.RateLimitResponse_OVER_LIMIT
 		if l != nil && l.Unlimited {
 			continue
 		}
@@ -177,13 +183,16 @@ func (s *Service) conclude(response *rls.RateLimitResponse, matches []match) (ti
 		if l != nil && (tightest == nil || status.LimitRemaining < tightest.LimitRemaining || over && !isQuota) {
 			tightest = status
 		}
-		if denied = denied || over && !isQuota; isQuota {
-			if quotas++; over {
+		denied = denied || over && !isQuota
+		if isQuota {
+			quotas++
+			if over {
 				spentQuotas++
 			}
 		}
 	}
-	if response.OverallCode = rls.RateLimitResponse_OK; denied || quotas > 0 && spentQuotas == quotas {
+	response.OverallCode = rls.RateLimitResponse_OK
+	if denied || quotas > 0 && spentQuotas == quotas {
 		response.OverallCode = rls.RateLimitResponse_OVER_LIMIT
 	}
 	return tightest

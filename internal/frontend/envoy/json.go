@@ -22,7 +22,8 @@ func (s *Service) AnswerJSON(ctx context.Context, body []byte) (code int, answer
 	if err != nil {
 		return 0, nil, err
 	}
-	if code = http.StatusOK; response.OverallCode == rls.RateLimitResponse_OVER_LIMIT {
+	code = http.StatusOK
+	if response.OverallCode == rls.RateLimitResponse_OVER_LIMIT {
 		code = http.StatusTooManyRequests
 	}
 	answer, err = protojson.Marshal(response)

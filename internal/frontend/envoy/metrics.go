@@ -75,7 +75,8 @@ func (m *metrics) of(domain, descriptor string) *counts {
 		name[1] = otherDescriptors
 		c = m.byDescriptor[name]
 	}
-	if m.mu.RUnlock(); c != nil {
+	m.mu.RUnlock()
+	if c != nil {
 		return c
 	}
 	c, name[1] = new(counts), strings.Clone(name[1])
@@ -99,12 +100,14 @@ func (c *counts) add(charge *store.Charge, shadow bool, nearRatio float32) {
 	if charge.Mode == store.Refund {
 		return
 	}
-	hits, limit := charge.Cost, charge.Rule.Limit
+	hits := charge.Cost
+	limit := charge.Rule.Limit
 	after := limit - charge.Outcome.Remaining + charge.Outcome.Excess
 	over := min(hits, charge.Outcome.Excess)
 	c.count(allHits, hits)
 	c.count(nearLimit, min(after, limit)-max(after-hits, int64(float32(limit)*nearRatio)))
-	if c.count(overLimit, over); over == 0 {
+	c.count(overLimit, over)
+	if over == 0 {
 		c.count(withinLimit, hits)
 	} else if shadow {
 		c.count(shadowed, over)
@@ -116,7 +119,8 @@ func (c *counts) addResult(l *engine.LimitResult, nearRatio float32) {
 	c.count(allHits, 1)
 	switch limit := l.Quota.Rule.Limit; {
 	case l.Allowed:
-		if c.count(withinLimit, 1); limit > 0 && limit-l.Remaining.Digits > int64(float32(limit)*nearRatio) {
+		c.count(withinLimit, 1)
+		if limit > 0 && limit-l.Remaining.Digits > int64(float32(limit)*nearRatio) {
 			c.count(nearLimit, 1)
 		}
 	case l.Limit.Shadow:

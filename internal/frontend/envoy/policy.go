@@ -65,18 +65,21 @@ func (s *Service) answerByPolicy(ctx context.Context, request *rls.RateLimitRequ
 
 // translate makes one request of all the descriptors.
 func translate(r *engine.Request, request *rls.RateLimitRequest, p *engine.Plan) error {
-	r.Ticket, r.LoosePath = engine.TicketNever, true
+	r.Ticket = engine.TicketNever
+	r.LoosePath = true
 	r.Attributes = append(r.Attributes, "domain", request.Domain)
 	for _, d := range request.Descriptors {
 		if len(d.Entries) == 0 {
 			continue
-		} else if d.IsNegativeHits {
+		}
+		if d.IsNegativeHits {
 			return errors.New("is_negative_hits needs a domain with an Envoy file")
 		}
 		unit := amount.Requests
 		for _, e := range d.Entries {
 			if e.Key == unitKey || e.Key == recordKey {
-				unit, r.Record = e.Value, r.Record || e.Key == recordKey
+				unit = e.Value
+				r.Record = r.Record || e.Key == recordKey
 			} else if err := addAttribute(r, e, p); err != nil {
 				return err
 			}
@@ -101,7 +104,8 @@ func translate(r *engine.Request, request *rls.RateLimitRequest, p *engine.Plan)
 // addAttribute leaves out what the policy does not read, so that descriptors may
 // differ in a key such as generic_key.
 func addAttribute(r *engine.Request, e *common.RateLimitDescriptor_Entry, p *engine.Plan) error {
-	name, value := e.Key, e.Value
+	name := e.Key
+	value := e.Value
 	switch name {
 	case "remote_address":
 		name = "ip"
@@ -140,10 +144,13 @@ type policyAnswer struct {
 
 func newPolicyAnswer(d *engine.Decision, descriptors int) *policyAnswer {
 	a := new(policyAnswer)
-	if a.status.Code = rls.RateLimitResponse_OK; !d.Allowed {
+	a.status.Code = rls.RateLimitResponse_OK
+	if !d.Allowed {
 		a.status.Code = rls.RateLimitResponse_OVER_LIMIT
 	}
-	a.response.OverallCode, a.response.Statuses, a.response.ResponseHeadersToAdd = a.status.Code, a.statuses[:0], a.listed[:0]
+	a.response.OverallCode = a.status.Code
+	a.response.Statuses = a.statuses[:0]
+	a.response.ResponseHeadersToAdd = a.listed[:0]
 	for range descriptors {
 		a.response.Statuses = append(a.response.Statuses, &a.status)
 	}
@@ -165,5 +172,7 @@ func (a *policyAnswer) addHeader(name, value string) {
 	} else {
 		h = new(core.HeaderValue)
 	}
-	h.Key, h.Value, a.response.ResponseHeadersToAdd = name, value, append(a.response.ResponseHeadersToAdd, h)
+	h.Key = name
+	h.Value = value
+	a.response.ResponseHeadersToAdd = append(a.response.ResponseHeadersToAdd, h)
 }

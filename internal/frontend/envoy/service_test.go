@@ -229,7 +229,8 @@ func (c statedDeadline) Deadline() (time.Time, bool) { return c.at, true }
 
 func TestSlowStoreIsAnsweredWithinTheDeadline(t *testing.T) {
 	onBothStores(t, "{key: k, "+perMinute(1, "")+"}", "{name: a, rate: 9/h, on_store_failure: closed}", func(r rig) {
-		if r.want("OK 8", "other", "k=v"); r.redis == nil {
+		r.want("OK 8", "other", "k=v")
+		if r.redis == nil {
 			return
 		}
 		r.redis.Signal(syscall.SIGSTOP)

@@ -13,7 +13,8 @@ import (
 func (c *Config) Summaries() (summaries []policy.Summary) {
 	for _, d := range c.Domains {
 		for nodes := []*node{&d.root}; len(nodes) > 0; nodes = nodes[1:] {
-			if nodes = slices.AppendSeq(nodes, maps.Values(nodes[0].children)); nodes[0].limit != nil {
+			nodes = slices.AppendSeq(nodes, maps.Values(nodes[0].children))
+			if nodes[0].limit != nil {
 				summaries = append(summaries, nodes[0].limit.summary(d.Name))
 			}
 		}
@@ -39,7 +40,8 @@ func (l *Limit) summary(domain string) policy.Summary {
 		WorstCase: fmt.Sprintf("%d every %s, denied ones included: up to %d in a moment, across the edge between two windows", l.PerUnit, strings.ToLower(string(l.Unit)), 2*int64(l.PerUnit)),
 	}
 	if l.Unlimited {
-		s.Algorithm, s.WorstCase = "none", "they are unlimited"
+		s.Algorithm = "none"
+		s.WorstCase = "they are unlimited"
 	}
 	if l.Shadow {
 		s.Notes = append(s.Notes, "in shadow: it counts and reports, and denies nothing")

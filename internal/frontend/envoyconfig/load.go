@@ -23,7 +23,8 @@ func List(path string) (files []string, err error) {
 		if err != nil {
 			return nil, err
 		}
-		if seen++; seen > maxFiles {
+		seen++
+		if seen > maxFiles {
 			return nil, fmt.Errorf("%s has more than %d files", path, maxFiles)
 		}
 		if !info.IsDir() {

@@ -12,7 +12,8 @@ import (
 func (d *Domain) Match(entries []Entry) *Limit {
 	n := &d.root
 	for _, e := range entries {
-		if n = n.child(e); n == nil {
+		n = n.child(e)
+		if n == nil {
 			return nil
 		}
 	}

@@ -56,7 +56,8 @@ func (p *parser) text(fields yamlfile.Fields, key string) string {
 func (p *parser) parseFile(root *yamlfile.Node, config *Config, merge bool) {
 	fields := p.fields(root, "the file", "domain", "descriptors")
 	name := p.text(fields, "domain")
-	switch p.domain = config.Domains[name]; {
+	p.domain = config.Domains[name]
+	switch {
 	case name == "" && p.Err() == nil:
 		p.Fail(root, "add one, such as domain: edge", "the file has no domain")
 	case name != "" && p.domain != nil && !merge:
@@ -84,7 +85,8 @@ func (p *parser) parseDescriptors(list *yamlfile.Node, parent *node, steps []*no
 		if parent.children == nil {
 			parent.children = map[Entry]*node{}
 		}
-		if parent.children[n.Entry] = n; n.pieces != nil {
+		parent.children[n.Entry] = n
+		if n.pieces != nil {
 			parent.wildcards = append(parent.wildcards, n)
 		}
 		path := append(slices.Clip(steps), n)
@@ -101,7 +103,8 @@ func (p *parser) parseNode(at *yamlfile.Node, fields yamlfile.Fields) *node {
 		shared:        p.Bool(fields["share_threshold"], "share_threshold"),
 		valueToMetric: p.Bool(fields["value_to_metric"], "value_to_metric"),
 	}
-	switch n.starInKey = strings.Contains(n.Key, "*"); {
+	n.starInKey = strings.Contains(n.Key, "*")
+	switch {
 	case n.Key == "":
 		p.Fail(at, "add one, such as key: remote_address", "this descriptor has no key")
 	case n.starInKey:
@@ -117,7 +120,8 @@ func (p *parser) parseNode(at *yamlfile.Node, fields yamlfile.Fields) *node {
 func (p *parser) parseLimit(descriptor yamlfile.Fields, steps []*node) *Limit {
 	at := descriptor["rate_limit"]
 	fields := p.fields(at, "rate_limit", limitKeys()...)
-	unit, unlimited := Unit(strings.ToUpper(p.text(fields, "unit"))), p.Bool(fields["unlimited"], "unlimited")
+	unit := Unit(strings.ToUpper(p.text(fields, "unit")))
+	unlimited := p.Bool(fields["unlimited"], "unlimited")
 	l := p.domain.NewLimit(p.parseCount(fields["requests_per_unit"]), unit)
 	switch {
 	case l != nil && unlimited:

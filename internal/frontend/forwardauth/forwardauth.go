@@ -53,7 +53,8 @@ func (h *Handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		return
 	}
 	d := &call.Decision
-	if h.Dialect.SetHeaders(w.Header(), d); !d.Allowed {
+	h.Dialect.SetHeaders(w.Header(), d)
+	if !d.Allowed {
 		refuse(w, r, wire.Denial(d.Reason, wire.Violated(d)))
 	} else if d.Delay > 0 && sleep.For(r.Context(), d.Delay) != nil {
 		refuse(w, r, wire.Denial(engine.Overloaded, nil))
@@ -71,11 +72,13 @@ func (h *Handler) decide(w http.ResponseWriter, r *http.Request, call *engine.Ca
 				slog.String("warning", "its X-Forwarded-For is ignored, so all its clients have one ip; add it to trusted_proxies"))
 		})
 	}
-	call.Ticket, call.LoosePath = engine.TicketNever, true
+	call.Ticket = engine.TicketNever
+	call.LoosePath = true
 	if r.ContentLength != 0 && x.ReadsBody() {
 		_ = http.NewResponseController(w).SetReadDeadline(time.Now().Add(bodyTime)) // both protocols have one
 	}
-	if call.Attributes, err = x.Append(call.Attributes, original(r)); err != nil {
+	call.Attributes, err = x.Append(call.Attributes, original(r))
+	if err != nil {
 		return err
 	}
 	err = h.Policy.Engine.Decide(r.Context(), call)

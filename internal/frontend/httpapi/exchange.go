@@ -91,7 +91,8 @@ func sendValue(w http.ResponseWriter, status int, contentType string, value any)
 
 func send(w http.ResponseWriter, status int, contentType string, body []byte) {
 	body = append(body, '\n')
-	values, h := [...]string{contentType, strconv.Itoa(len(body))}, w.Header()
+	values := [...]string{contentType, strconv.Itoa(len(body))}
+	h := w.Header()
 	h["Content-Type"], h["Content-Length"] = values[:1:1], values[1:]
 	w.WriteHeader(status)
 	_, _ = w.Write(body) // a caller that has gone needs no answer

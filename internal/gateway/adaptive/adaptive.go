@@ -57,7 +57,8 @@ type waiter struct {
 // It fails with ErrShed, or the context's error.
 func (l *Limiter) Acquire(ctx context.Context, priority int, by time.Time) (Permit, error) {
 	l.mu.Lock()
-	if l.liftIfIdle(); l.hasRoom() && l.waiting == 0 {
+	l.liftIfIdle()
+	if l.hasRoom() && l.waiting == 0 {
 		defer l.mu.Unlock()
 		return l.admit(), nil
 	}
@@ -120,7 +121,8 @@ func (l *Limiter) shedOne() {
 
 func (l *Limiter) answer(w *waiter, p Permit) {
 	w.line.Remove(w.place)
-	w.place, l.waiting = nil, l.waiting-1
+	w.place = nil
+	l.waiting = l.waiting - 1
 	w.answer <- p
 }
 
@@ -133,7 +135,8 @@ func (l *Limiter) leave(w *waiter) Permit {
 		if time.Since(l.leftSince) > sheddingLasts {
 			l.left, l.leftSince = 0, time.Now()
 		}
-		if l.left++; l.left >= manyLeaving {
+		l.left++
+		if l.left >= manyLeaving {
 			l.shedAt = time.Now()
 		}
 	}
@@ -160,7 +163,8 @@ func (p Permit) End(outcome Outcome, took time.Duration) (inFlood bool) {
 	}
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if l.inFlight--; l.waiting > 0 {
+	l.inFlight--
+	if l.waiting > 0 {
 		l.gauge.needed = time.Now()
 	}
 	l.gauge.record(p.cohort, outcome, took)

@@ -85,7 +85,8 @@ func (r trial) run(l *Limiter, serve upstream) *tally {
 			ctx, cancel := context.WithTimeout(context.Background(), timeout)
 			defer cancel()
 			sent := time.Now()
-			if serve(ctx, cost, at); ctx.Err() != nil {
+			serve(ctx, cost, at)
+			if ctx.Err() != nil {
 				permit.End(TimedOut, timeout)
 				return
 			}
@@ -134,7 +135,8 @@ func TestOverloadKeepsGoodputAndPriority(t *testing.T) {
 				served := got.served[0].Load() + got.served[1].Load()
 				share, latency := float64(served)/(c.finish-c.count).Seconds()/c.capacity, time.Duration(got.latency.Load()/max(served, 1))
 				high := float64(got.served[1].Load()) / float64(got.offered[1].Load())
-				if t.Logf("goodput %.2f, latency %v, high priority %.2f", share, latency, high); share < c.least || latency > 300*ms || high < 0.85 {
+				t.Logf("goodput %.2f, latency %v, high priority %.2f", share, latency, high)
+				if share < c.least || latency > 300*ms || high < 0.85 {
 					t.Fail()
 				}
 			})

@@ -56,7 +56,8 @@ func (g *gauge) enlist(concurrency int) *cohort {
 		g.settling--
 		return nil
 	}
-	c, size := g.enlisting, watchSize
+	c := g.enlisting
+	size := watchSize
 	if c == nil || c.full && g.limit == 0 {
 		g.numbered++
 		c = &cohort{number: g.numbered, began: time.Now(), times: make([]time.Duration, 0, watchSize)}
@@ -69,7 +70,9 @@ func (g *gauge) enlist(concurrency int) *cohort {
 	} else if g.limit > 0 {
 		size = steerSize
 	}
-	c.size, c.enlisted, c.concurrency = c.size+1, c.enlisted+1, c.concurrency+concurrency
+	c.size = c.size + 1
+	c.enlisted = c.enlisted + 1
+	c.concurrency = c.concurrency + concurrency
 	c.full = c.size >= size || c.size >= watchSize && time.Since(c.began) >= cohortTime
 	return c
 }
@@ -80,8 +83,11 @@ func (g *gauge) record(c *cohort, outcome Outcome, took time.Duration) {
 	}
 	if outcome == Unmeasured || outcome == Abandoned && took.Seconds() < 2*g.mark.latency {
 		c.size--
-	} else if c.times = append(c.times, took); outcome == TimedOut {
-		c.timeouts++
+	} else {
+		c.times = append(c.times, took)
+		if outcome == TimedOut {
+			c.timeouts++
+		}
 	}
 	if c == g.enlisting && c.size < watchSize/2 {
 		c.full = false // too few are left to judge by
@@ -100,22 +106,26 @@ func (g *gauge) record(c *cohort, outcome Outcome, took time.Duration) {
 		g.steer(p, c.timedOut())
 	}
 	if g.limit > 0 || c == g.enlisting {
-		g.enlisting, g.judged = nil, g.numbered
+		g.enlisting = nil
+		g.judged = g.numbered
 	}
 }
 
 func (g *gauge) watch(p point, timedOut bool) {
 	switch rise := p.concurrency / g.mark.concurrency; {
 	case g.mark.concurrency < watchSize/2 || rise < 0.7:
-		g.mark, g.strikes = p, 0
+		g.mark = p
+		g.strikes = 0
 	case rise < 1.9:
 		if p.latency > 2*rise*g.mark.latency || p.latency < g.mark.latency/2 {
 			g.mark.latency = p.latency // it moved by itself
 		}
 	case !timedOut && p.latency < g.mark.latency*math.Pow(rise, 0.7):
-		g.mark, g.strikes = p, 0
+		g.mark = p
+		g.strikes = 0
 	default:
-		g.mark, g.strikes = p, g.strikes+1
+		g.mark = p
+		g.strikes = g.strikes + 1
 		if g.strikes >= 2 && p.concurrency >= leastSaturation && p.latency >= leastLatency {
 			g.idle, g.needed, g.throughput = 0, time.Now(), p.concurrency/p.latency
 			g.halve(p, timedOut)
@@ -129,7 +139,9 @@ func (g *gauge) setLimit(limit float64) {
 }
 
 func (g *gauge) halve(p point, timedOut bool) {
-	if g.mark, g.probing = p, true; timedOut {
+	g.mark = p
+	g.probing = true
+	if timedOut {
 		g.mark.latency = math.Inf(1) // the true one is not known, so the next is a fall
 	}
 	g.setLimit(p.concurrency / 2)
@@ -140,7 +152,8 @@ func (g *gauge) probe(p point, timedOut bool) {
 	// Under a queue latency halves too, and without one it stays. Chance moves it by a fifth.
 	agrees := p.latency > 0.7*g.idle && p.latency < 1.4*g.idle
 	fell := p.latency < 0.7*g.mark.latency && (!agrees || p.latency < 0.55*g.mark.latency && g.mark.latency > 2*g.idle)
-	if g.throughput = max(g.throughput, p.concurrency/p.latency); (fell || timedOut) && g.limit > leastLimit {
+	g.throughput = max(g.throughput, p.concurrency/p.latency)
+	if (fell || timedOut) && g.limit > leastLimit {
 		g.halve(p, timedOut)
 		return
 	}
@@ -149,7 +162,8 @@ func (g *gauge) probe(p point, timedOut bool) {
 	if agrees {
 		p.latency = (p.latency + g.idle) / 2
 	} else {
-		p.latency, pause = min(p.latency, (p.latency+g.mark.latency)/2), pause/3
+		p.latency = min(p.latency, (p.latency+g.mark.latency)/2)
+		pause = pause / 3
 	}
 	g.idle, g.probing, g.probeAt = p.latency, false, time.Now().Add(pause)
 	g.setLimit(g.mark.concurrency)

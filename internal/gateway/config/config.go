@@ -120,7 +120,8 @@ type IDs struct {
 
 // Same reports whether both list the same ids in the same way.
 func (ids IDs) Same(other IDs) bool {
-	ids.line, ids.column = other.line, other.column
+	ids.line = other.line
+	ids.column = other.column
 	return ids == other
 }
 
@@ -128,7 +129,8 @@ func (ids IDs) Same(other IDs) bool {
 func (c *Config) Reads() []string {
 	names := []string{"priority"}
 	for _, r := range c.Routes {
-		if names = append(names, r.Require...); r.Queue != nil {
+		names = append(names, r.Require...)
+		if r.Queue != nil {
 			names = append(names, r.Queue.Attributes...)
 		}
 		if r.LLM != nil {

@@ -199,7 +199,8 @@ func TestListsOfIDs(t *testing.T) {
 		}))
 		var ids []string
 		err := IDs{URL: server.URL}.List(t.Context(), func(id string) { ids = append(ids, id) })
-		if server.Close(); err == nil && fmt.Sprint(ids) != want || err != nil && !strings.HasPrefix(err.Error(), want) {
+		server.Close()
+		if err == nil && fmt.Sprint(ids) != want || err != nil && !strings.HasPrefix(err.Error(), want) {
 			t.Errorf("%.20q: got %v, %v", content, ids, err)
 		}
 	}

@@ -76,7 +76,8 @@ func (c *Config) CheckIDs(ctx context.Context) (warnings yamlfile.Problems) {
 		if r.Cache == nil || r.Cache.IDs == nil || r.Cache.IDs.File == "" {
 			continue
 		}
-		ids, count := r.Cache.IDs, 0
+		ids := r.Cache.IDs
+		count := 0
 		err := ids.List(ctx, func(string) { count++ })
 		if err == nil && count == 0 {
 			err = errors.New("it lists no id")

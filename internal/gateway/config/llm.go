@@ -106,7 +106,8 @@ func (p *parser) parseLLM(r *Route, index int, route yamlfile.Fields) {
 		AsksForUsage:  fields["ask_for_usage"] == nil || p.Bool(fields["ask_for_usage"], "ask_for_usage"),
 	}
 	tenant, _ := p.Text(fields["tenant"], "tenant")
-	if r.LLM, l.Tenant = l, cmp.Or(tenant, "tenant"); !slices.Contains(p.Money, defaultMoney) {
+	r.LLM, l.Tenant = l, cmp.Or(tenant, "tenant")
+	if !slices.Contains(p.Money, defaultMoney) {
 		p.Money = append(p.Money, defaultMoney)
 	}
 	p.warnOfTwoVersions(r, p.Selector.Named(index, "path"))
@@ -119,7 +120,8 @@ func (p *parser) parseLLM(r *Route, index int, route yamlfile.Fields) {
 	if r.Backup != nil {
 		l.Standbys = append(l.Standbys, Standby{Upstream: r.Backup})
 	}
-	if l.HasDeadline = route["timeout"] != nil; !l.HasDeadline {
+	l.HasDeadline = route["timeout"] != nil
+	if !l.HasDeadline {
 		r.Timeout = r.OriginTime
 		for _, s := range l.Standbys {
 			r.Timeout += s.Upstream.Timeout + s.Upstream.MaxWait
@@ -191,7 +193,8 @@ func (p *parser) parseUnmetered(l *LLM, n *node) {
 			matches[i] = yamlfile.Map(item, yamlfile.Scalar("method"), yamlfile.Scalar(http.MethodGet), yamlfile.Scalar("path"), item)
 		}
 	}
-	l.Unmetered, l.unmetered = policy.NewSelector(&p.Reader, matches), len(matches)
+	l.Unmetered = policy.NewSelector(&p.Reader, matches)
+	l.unmetered = len(matches)
 	for i, match := range matches {
 		paths := l.Unmetered.Named(i, "path")
 		if paths == nil {

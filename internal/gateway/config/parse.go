@@ -42,7 +42,8 @@ func Parse(dir string, source []byte) (*Config, error) {
 		return nil, err
 	}
 	p := &parser{dir: dir, expanded: map[*node]bool{}}
-	if p.expand(root); p.Err() != nil {
+	p.expand(root)
+	if p.Err() != nil {
 		return nil, p.Err()
 	}
 	fields := p.Fields(root, "the gateway's file", "version", "upstreams", "routes")
@@ -81,7 +82,8 @@ func (p *parser) expand(n *node) {
 		}
 		name, closed := strings.CutSuffix(written[2:], "}")
 		value, isSet := os.LookupEnv(name)
-		if p.expanded[n] = true; !closed || !variableName.MatchString(name) {
+		p.expanded[n] = true
+		if !closed || !variableName.MatchString(name) {
 			p.Fail(n, "write it like ${MODEL_KEY}, or $${ for those two characters", "%.64q is not a variable", written)
 		} else if !isSet || value == "" {
 			p.Fail(n, "set it for the node, or write $${ for those two characters", "the environment variable %s is not set, or is empty", name)

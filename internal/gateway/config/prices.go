@@ -21,14 +21,16 @@ func (p *parser) parsePrices(l *LLM, n *node) {
 	}
 	fields := p.Fields(n, "prices", "unit", "per", "models", "tools", "free_fields")
 	unit, _ := p.Text(fields["unit"], "unit")
-	if l.money = cmp.Or(unit, defaultMoney); !policy.IsRegion(l.money) || slices.Contains(countedUnits, l.money) {
+	l.money = cmp.Or(unit, defaultMoney)
+	if !policy.IsRegion(l.money) || slices.Contains(countedUnits, l.money) {
 		p.Fail(fields["unit"], "write it like usd", "%.64q cannot be a unit of money", l.money)
 	}
 	per, err := policy.ReadQuantity(&p.Reader, fields["per"], "per", amount.Decimal{Digits: 1e6}).In(0)
 	if err != nil || per < 1 || per > 1e9 {
 		p.Fail(fields["per"], "write it like 1M or 1k", "per must be a whole number of tokens, from 1 to 1G")
 	}
-	l.Prices, p.Money = llm.Models[*llm.Price]{}, append(p.Money, l.money)
+	l.Prices = llm.Models[*llm.Price]{}
+	p.Money = append(p.Money, l.money)
 	fees := p.parseFees(fields["tools"])
 	var freeFields []string
 	for _, item := range p.Items(fields["free_fields"]) {
@@ -37,7 +39,8 @@ func (p *parser) parsePrices(l *LLM, n *node) {
 	}
 	for _, pair := range p.Pairs(fields["models"], "models") {
 		price := p.parsePrice(pair)
-		price.Fees, price.FreeFields = fees, freeFields
+		price.Fees = fees
+		price.FreeFields = freeFields
 		price.Unit, price.Per, l.Prices[p.parseModel(pair.Key, true)] = l.money, per, price
 	}
 	if len(l.Prices) == 0 {

@@ -64,7 +64,8 @@ func (p *parser) parseQueue(r *Route, index int, route yamlfile.Fields) {
 	if route["name"] == nil {
 		p.Fail(n, "add one, like name: orders", "a route with a queue needs a name, under which its jobs are stored")
 	}
-	methods, defaults := p.Selector.Named(index, "method"), jobs.Settings{}.WithDefaults()
+	methods := p.Selector.Named(index, "method")
+	defaults := jobs.Settings{}.WithDefaults()
 	q := &Queue{
 		Settings: jobs.Settings{
 			MaxDepth: int64(p.Int(fields["max_depth"], "max_depth", 1, 1<<31-1, int(defaults.MaxDepth))),
@@ -86,7 +87,8 @@ func (p *parser) parseQueue(r *Route, index int, route yamlfile.Fields) {
 			q.Compared = append(q.Compared, name)
 		}
 	}
-	if r.Queue = q; fields["attributes"] == nil {
+	r.Queue = q
+	if fields["attributes"] == nil {
 		q.Attributes = r.Require
 	}
 	for _, item := range p.Items(fields["attributes"]) {
@@ -94,7 +96,8 @@ func (p *parser) parseQueue(r *Route, index int, route yamlfile.Fields) {
 		if !httpguts.ValidHeaderFieldName(name) || policy.IsBuiltIn(name) {
 			p.Fail(item, "name an attribute from a JWT, a lookup or a trusted proxy", "%.64q cannot be passed on as one of the caller's attributes", name)
 		}
-		q.Attributes, q.attributesAt = append(q.Attributes, name), append(q.attributesAt, item)
+		q.Attributes = append(q.Attributes, name)
+		q.attributesAt = append(q.attributesAt, item)
 	}
 	if q.TakesReads && r.Cache != nil {
 		p.Fail(route["cache"], "remove one of them", "route %q would queue the same requests that it caches", r.Name)
@@ -124,12 +127,14 @@ func (p *parser) parsePace(n *node, fields yamlfile.Fields) (pace Pace) {
 		Concurrency: p.Int(fields["concurrency"], "concurrency", 1, jobs.MaxConcurrency, 0), Attempts: p.Int(fields["attempts"], "attempts", 1, jobs.MaxAttempts, 0),
 		Backoff: span("backoff"), MaxBackoff: span("max_backoff"),
 	}.WithDefaults()
-	if pace = (Pace{Concurrency: o.Concurrency, Attempts: o.Attempts, Backoff: o.Backoff, MaxBackoff: o.MaxBackoff}); pace.MaxBackoff < pace.Backoff {
+	pace = (Pace{Concurrency: o.Concurrency, Attempts: o.Attempts, Backoff: o.Backoff, MaxBackoff: o.MaxBackoff})
+	if pace.MaxBackoff < pace.Backoff {
 		p.Fail(fields["max_backoff"], "raise it, or lower backoff", "max_backoff is shorter than backoff")
 	}
 	var err error
 	pace.Rate, _ = p.Text(fields["rate"], "rate")
-	if pace.PerSecond, err = jobs.CheckRate(pace.Rate); err != nil {
+	pace.PerSecond, err = jobs.CheckRate(pace.Rate)
+	if err != nil {
 		cause, remedy, _ := strings.Cut(err.Error(), "; ")
 		p.Fail(fields["rate"], remedy, "rate: %s", cause)
 	} else if pace.Rate == "" && (fields["rate"] != nil || fields["concurrency"] == nil) {
@@ -145,7 +150,8 @@ func (p *parser) parseStoredHeaders(n *node) []string {
 		text, _ := p.Text(item, "a header")
 		name := http.CanonicalHeaderKey(text)
 		probe := http.Header{name: {"x"}}
-		switch httpcache.DropHopByHop(probe); {
+		httpcache.DropHopByHop(probe)
+		switch {
 		case !httpguts.ValidHeaderFieldName(name) || strings.Contains(name, "*"):
 			p.Fail(item, "write each name in full, like [Accept-Language, X-Request-Id]", "%.64q is not a header's name", text)
 		case len(probe) == 0 || strings.HasPrefix(name, "Weir-") || slices.Contains([]string{"Idempotency-Key", "Host", "Content-Length", "Expect", "Trailer", "Accept-Encoding"}, name):
@@ -173,7 +179,8 @@ func (q *Queue) against(r *yamlfile.Reader, p *policy.Policy) {
 }
 
 func (q *Queue) words() []string {
-	what, pace := "writes", fmt.Sprintf("%d at once", q.Concurrency)
+	what := "writes"
+	pace := fmt.Sprintf("%d at once", q.Concurrency)
 	if q.takesAll {
 		what = "every request"
 	}

@@ -66,7 +66,8 @@ func (p *parser) upstreamNamed(n *node, what string) *Upstream {
 	name, ok := p.Text(n, what)
 	var names []string
 	for _, u := range p.Upstreams {
-		if names = append(names, u.Name); ok && u.Name == name {
+		names = append(names, u.Name)
+		if ok && u.Name == name {
 			return u
 		}
 	}
@@ -81,11 +82,14 @@ func (p *parser) upstreamNamed(n *node, what string) *Upstream {
 // parseTimes leaves the lower rungs time after an upstream that hangs.
 func (p *parser) parseTimes(r *Route, n *node) {
 	r.OriginTime = r.Upstream.Timeout + r.Upstream.MaxWait
-	rest, part := time.Second, 0.9
+	rest := time.Second
+	part := 0.9
 	if r.Backup != nil {
-		rest, part = min(r.Backup.Timeout, r.Upstream.Timeout), 2.0/3
+		rest = min(r.Backup.Timeout, r.Upstream.Timeout)
+		part = 2.0 / 3
 	}
-	if r.Timeout = p.timeout(n, "timeout", r.OriginTime+rest); n != nil {
+	r.Timeout = p.timeout(n, "timeout", r.OriginTime+rest)
+	if n != nil {
 		r.OriginTime = min(r.OriginTime, time.Duration(part*float64(r.Timeout)))
 	}
 }
@@ -96,7 +100,8 @@ func (p *parser) parseRequire(r *Route, n *node, fields yamlfile.Fields) {
 		if ok && (name == "" || policy.IsBuiltIn(name)) {
 			p.Fail(item, "name an attribute from a JWT, a lookup or a trusted proxy", "%.64q says nothing of who is calling", name)
 		}
-		r.Require, r.requireAt = append(r.Require, name), append(r.requireAt, item)
+		r.Require = append(r.Require, name)
+		r.requireAt = append(r.requireAt, item)
 	}
 	anonymous := p.Bool(fields["allow_anonymous"], "allow_anonymous")
 	if anonymous && r.Require != nil {
@@ -128,7 +133,8 @@ func (p *parser) parseCache(index int, n *node) *Cache {
 		Memory: p.size(fields["memory"], "memory", 1<<40, tiers.DefaultMaxBytes), IDs: p.parseIDs(index, fields["valid_ids"]),
 	}
 	c.IgnoreHeaders = p.parseIgnoredHeaders(fields["ignore_headers"])
-	if c.MaxBody = p.size(fields["max_body"], "max_body", 16<<20, min(1<<20, c.Memory)); c.MaxBody > c.Memory {
+	c.MaxBody = p.size(fields["max_body"], "max_body", 16<<20, min(1<<20, c.Memory))
+	if c.MaxBody > c.Memory {
 		p.Fail(fields["max_body"], "lower it, or raise memory", "max_body is larger than the cache's memory")
 	}
 	return c
@@ -171,7 +177,8 @@ func (p *parser) parseIDs(index int, n *node) *IDs {
 		p.Fail(n, "write it like {segment: id, file: ids.txt}", "valid_ids needs one of file and url")
 	}
 	segment, _ := p.Text(fields["segment"], "segment")
-	if ids.Segment = cmp.Or(segment, "id"); !p.Selector.Captures(index, ids.Segment) {
+	ids.Segment = cmp.Or(segment, "id")
+	if !p.Selector.Captures(index, ids.Segment) {
 		p.Fail(n, "write the path like /products/{"+ids.Segment+"}, or name another segment", "the route's path has no segment {%s} to take the id from", ids.Segment)
 	}
 	return ids
@@ -185,7 +192,8 @@ func (p *parser) parseFallback(r *Route, index int, n *node) {
 		p.Fail(fields["backup"], "name another upstream", "route %q has its own upstream as its backup", r.Name)
 	}
 	asked := p.Bool(fields["stale"], "stale")
-	if r.Stale = r.Cache != nil && (asked || fields["stale"] == nil); asked && r.Cache == nil {
+	r.Stale = r.Cache != nil && (asked || fields["stale"] == nil)
+	if asked && r.Cache == nil {
 		p.Warn(fields["stale"], "give the route a cache", "route %q keeps no copy that could be served stale", r.Name)
 	}
 	if r.Cache != nil && r.Cache.StaleFor < 0 {
@@ -202,7 +210,8 @@ func (p *parser) parseStatic(n *node) *Static {
 	s := &Static{Status: p.Int(fields["status"], "status", 200, 599, http.StatusOK)}
 	s.Body, _ = p.Text(fields["body"], "body")
 	kind, _ := p.Text(fields["content_type"], "content_type")
-	if s.ContentType = cmp.Or(kind, "text/plain; charset=utf-8"); !httpguts.ValidHeaderFieldValue(kind) {
+	s.ContentType = cmp.Or(kind, "text/plain; charset=utf-8")
+	if !httpguts.ValidHeaderFieldValue(kind) {
 		p.Fail(fields["content_type"], "write it like application/json", "content_type has a character that a header cannot carry")
 	}
 	if s.Body != "" && slices.Contains([]int{http.StatusNoContent, http.StatusNotModified}, s.Status) {

@@ -20,9 +20,12 @@ import (
 )
 
 func (p *parser) parseUpstream(key, n *node) *Upstream {
-	timeout, idleTimeout, servesModels := 30*time.Second, 5*time.Minute, slices.Contains(p.modelUpstreams, key.Value)
+	timeout := 30 * time.Second
+	idleTimeout := 5 * time.Minute
+	servesModels := slices.Contains(p.modelUpstreams, key.Value)
 	if servesModels {
-		timeout, idleTimeout = modelTimeout, modelTimeout
+		timeout = modelTimeout
+		idleTimeout = modelTimeout
 	}
 	fields := p.Fields(n, "an upstream", "url", "timeout", "idle_timeout", "headers", "pass_headers", "preserve_host", "http2", "tls", "breaker", "adaptive")
 	u := &Upstream{
@@ -32,8 +35,11 @@ func (p *parser) parseUpstream(key, n *node) *Upstream {
 	}
 	if fields["url"] == nil {
 		p.Fail(key, "write it like {url: \"http://127.0.0.1:9000\"}", "upstream %.64q has no url", u.Name)
-	} else if u.URL = p.parseURL(fields["url"]); u.URL.User != nil {
-		p.Fail(fields["url"], "put credentials in headers", "an upstream's url cannot have a user or a password")
+	} else {
+		u.URL = p.parseURL(fields["url"])
+		if u.URL.User != nil {
+			p.Fail(fields["url"], "put credentials in headers", "an upstream's url cannot have a user or a password")
+		}
 	}
 	p.parseQuery(u, fields["url"])
 	p.parsePassHeaders(u, fields["pass_headers"])
@@ -78,7 +84,8 @@ func (p *parser) parseHeaders(u *Upstream, n *node) {
 	for _, pair := range p.Pairs(n, "headers") {
 		name := http.CanonicalHeaderKey(pair.Key.Value)
 		value, _ := p.Text(pair.Value, "a header's value")
-		switch value = strings.TrimSpace(value); {
+		value = strings.TrimSpace(value)
+		switch {
 		case !httpguts.ValidHeaderFieldName(name) || slices.Contains([]string{"Connection", "Content-Length", "Transfer-Encoding", "Upgrade", "Te", "Trailer"}, name):
 			p.Fail(pair.Key, "remove it, or correct its name", "%.64q is not a header that can be set", pair.Key.Value)
 		case !httpguts.ValidHeaderFieldValue(value) || name == "Host" && !httpguts.ValidHostHeader(value):
@@ -86,7 +93,8 @@ func (p *parser) parseHeaders(u *Upstream, n *node) {
 		case u.Headers[name] != nil:
 			p.Fail(pair.Key, "remove one of them", "%s is given twice", name)
 		}
-		if u.Headers[name] = []string{value}; !p.expanded[pair.Value] && bareVariable.MatchString(value) {
+		u.Headers[name] = []string{value}
+		if !p.expanded[pair.Value] && bareVariable.MatchString(value) {
 			p.Warn(pair.Value, "write it like ${MODEL_KEY}", "the value of %s is sent as it is written, since a variable needs braces", name)
 		}
 		if name != "Host" && (p.expanded[pair.Value] || credentialPattern.MatchString(name)) {
@@ -121,7 +129,9 @@ func (p *parser) parseQuery(u *Upstream, n *node) {
 	if err != nil {
 		p.Fail(n, "write it like ?api-version=2024-10-21, and percent-encode ; and %", "the url's query cannot be read")
 	}
-	u.URL.RawQuery, u.URL.ForceQuery, u.Query = "", false, query
+	u.URL.RawQuery = ""
+	u.URL.ForceQuery = false
+	u.Query = query
 	for name, values := range query {
 		if slices.Contains(plainParameters, name) || !p.expanded[n] && !credentialPattern.MatchString(name) {
 			continue
@@ -150,7 +160,9 @@ func (p *parser) parseTLS(u *Upstream, n *node) (files []string) {
 		return nil
 	}
 	fields := p.Fields(n, "tls", "ca", "cert", "key", "server_name")
-	ca, cert, key := p.path(fields["ca"], "ca"), p.path(fields["cert"], "cert"), p.path(fields["key"], "key")
+	ca := p.path(fields["ca"], "ca")
+	cert := p.path(fields["cert"], "cert")
+	key := p.path(fields["key"], "key")
 	config, err := tlsconfig.Client(ca, cert, key)
 	switch {
 	case err != nil:
@@ -160,7 +172,8 @@ func (p *parser) parseTLS(u *Upstream, n *node) (files []string) {
 		p.Fail(n, "start the url with https://", "tls is given for an upstream that is not called with it")
 	}
 	config.ServerName, _ = p.Text(fields["server_name"], "server_name")
-	u.TLS, u.HasCredentials = config, u.HasCredentials || cert != ""
+	u.TLS = config
+	u.HasCredentials = u.HasCredentials || cert != ""
 	return []string{ca, cert, key, config.ServerName}
 }
 
@@ -185,7 +198,8 @@ func (p *parser) parseSlowAfter(o *breaker.Options, n *node, fields yamlfile.Fie
 	case (fields["slow_ratio"] == nil) != (fields["slow_after"] == nil):
 		p.Fail(n, "write it like slow_ratio: 50%, slow_after: 500ms", "slow_ratio and slow_after must be given together")
 	case fields["slow_after"] != nil:
-		if o.SlowAfter = p.timeout(fields["slow_after"], "slow_after", time.Second); o.SlowAfter > timeout {
+		o.SlowAfter = p.timeout(fields["slow_after"], "slow_after", time.Second)
+		if o.SlowAfter > timeout {
 			p.Warn(fields["slow_after"], "lower it, or raise the timeout", "slow_after is above the upstream's timeout, so no call is slow")
 		}
 	}

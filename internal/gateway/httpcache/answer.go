@@ -46,7 +46,8 @@ func (a *Answer) hasValidator() bool {
 // VariesBy lists the request's headers that an answer with this header depends on.
 func VariesBy(header http.Header) (names []string) {
 	for name := range strings.SplitSeq(strings.Join(header["Vary"], ","), ",") {
-		if name = strings.TrimSpace(name); name != "" {
+		name = strings.TrimSpace(name)
+		if name != "" {
 			names = append(names, http.CanonicalHeaderKey(name))
 		}
 	}
@@ -146,7 +147,9 @@ func (a *Answer) Encode() []byte {
 // Decode gives an answer whose body shares the content's memory.
 func Decode(content []byte) (*Answer, error) {
 	r := binenc.NewReader(content)
-	version, status, flags := r.Int(), r.Int(), r.Int()
+	version := r.Int()
+	status := r.Int()
+	flags := r.Int()
 	a := &Answer{Status: int(status), ownLifetime: flags&1 != 0, mustRevalidate: flags&2 != 0}
 	for _, span := range []*time.Duration{&a.initialAge, &a.lifetime, &a.staleIfError, &a.staleWhileRevalidate} {
 		*span = time.Duration(r.Int())

@@ -53,11 +53,14 @@ func (rules Rules) Judge(request http.Header, owner string, status int, header h
 	}
 	switch stated, isStated := lifetimeOf(header, control); {
 	case control.NoCachePresent || header["Cache-Control"] == nil && strings.EqualFold(header.Get("Pragma"), "no-cache"):
-		a.mustRevalidate, a.staleIfError, a.staleWhileRevalidate = true, 0, 0
+		a.mustRevalidate = true
+		a.staleIfError = 0
+		a.staleWhileRevalidate = 0
 	case isStated:
 		a.lifetime = min(stated, longest)
 	default:
-		a.lifetime, a.ownLifetime = rules.lifetimeFor(status), true
+		a.lifetime = rules.lifetimeFor(status)
+		a.ownLifetime = true
 	}
 	if a.ownLifetime && a.lifetime == 0 && !a.hasValidator() || !rules.mayKeep(a) {
 		return nil
@@ -140,7 +143,8 @@ func ageOf(header http.Header, took time.Duration) time.Duration {
 func (rules Rules) Times(a *Answer) (fresh, keep time.Duration) {
 	fresh = a.lifetime - a.initialAge
 	keep = fresh + max(rules.staleWindow(a), min(a.staleWhileRevalidate, longest))
-	if fresh = max(fresh, 0); a.hasValidator() {
+	fresh = max(fresh, 0)
+	if a.hasValidator() {
 		keep = max(keep, fresh+revalidateFor)
 	}
 	return fresh, keep

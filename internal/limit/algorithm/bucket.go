@@ -71,11 +71,13 @@ func (r *Rule) fill(s *State, now, cost int64) int64 {
 	l := levelOf(s, now)
 	if l.part > 0 && s[den] != r.Den {
 		// Rounding up costs at most a microsecond of refill.
-		if l.part = divideUp(l.part, r.Den, 0, s[den]); l.part == r.Den {
+		l.part = divideUp(l.part, r.Den, 0, s[den])
+		if l.part == r.Den {
 			l = level{l.whole + 1, 0}
 		}
 	}
-	if l.whole += cost; l.whole >= r.Ceiling {
+	l.whole += cost
+	if l.whole >= r.Ceiling {
 		l = level{r.Ceiling, 0}
 	}
 	s[num], s[den] = r.Num, r.Den

@@ -30,7 +30,8 @@ func (r *Rule) WindowEnd(now int64) int64 {
 		case Week:
 			day += 7 - int(time.Date(year, month, day, 0, 0, 0, 0, time.UTC).Weekday()+6)%7
 		default:
-			month, day = month+1, 1
+			month = month + 1
+			day = 1
 		}
 		// Where clocks go back over midnight, the next date may have begun once already.
 		if end := firstInstant(year, month, day, r.Zone).UnixMicro(); end > now {

@@ -17,7 +17,8 @@ func (r *Rule) Part(n, of int64) Rule {
 		part = NewBucket(r.Kind, num, den)
 		whole, rest := divide(r.Limit, n, 0, of)
 		spare, _ := divide(r.Spare, n, 0, r.Den)
-		part.Limit, part.Period = whole+(rest+spare)/of, r.Period
+		part.Limit = whole + (rest+spare)/of
+		part.Period = r.Period
 		part.Spare, _ = divide((rest+spare)%of, part.Den, 0, of)
 		if r.Kind == LeakyBucket {
 			// Its Limit bounds one cost and is no allowance, and 0 would lift the bound.
@@ -31,15 +32,22 @@ func (r *Rule) Part(n, of int64) Rule {
 // product is a/b × c/d, rounded down where its terms would pass MaxAmount.
 func product(a, b, c, d int64) (num, den int64) {
 	common := gcd(c, d)
-	c, d = c/common, d/common
-	first, second := gcd(a, d), gcd(c, b)
-	a, b, c, d = a/first, b/second, c/second, d/first
+	c = c / common
+	d = d / common
+	first := gcd(a, d)
+	second := gcd(c, b)
+	a = a / first
+	b = b / second
+	c = c / second
+	d = d / first
 	num, _ = divide(a, c, 0, 1)
-	if den, _ = divide(b, d, 0, 1); max(num, den) <= MaxAmount {
+	den, _ = divide(b, d, 0, 1)
+	if max(num, den) <= MaxAmount {
 		return num, den
 	}
 	// The rate falls, so it still fits when its terms are made as large as they can be.
-	a, b = a*first, b*second
+	a = a * first
+	b = b * second
 	scale := int64(1) << max(bits.Len64(MaxAmount)-1-bits.Len64(uint64(max(a, b))), 0)
 	num, _ = divide(a*scale, c*second, 0, d*first)
 	return num, b * scale

@@ -38,7 +38,8 @@ func (r *Rule) Renew(c *Counter, now, holder int64) (held bool) {
 	if r.Kind != Permits {
 		return true
 	}
-	if held = permitsRelease(c, holder); held {
+	held = permitsRelease(c, holder)
+	if held {
 		r.permitsTake(c, now, holder)
 	}
 	return held

@@ -152,11 +152,13 @@ func (r *Rule) Take(c *Counter, now, cost, holder int64) (delay int64, receipt R
 	switch r.Kind {
 	case TokenBucket:
 		r.noteRate(&c.State, now)
-		receipt.Mark, receipt.Refunded = r.fill(&c.State, now, cost), c.State[refunded]
+		receipt.Mark = r.fill(&c.State, now, cost)
+		receipt.Refunded = c.State[refunded]
 	case LeakyBucket:
 		r.noteRate(&c.State, now)
 		delay = r.leakyTurn(&c.State, now)
-		receipt.Mark, receipt.Refunded = r.fill(&c.State, now, cost), c.State[refunded]
+		receipt.Mark = r.fill(&c.State, now, cost)
+		receipt.Refunded = c.State[refunded]
 	case FixedWindow:
 		receipt.Mark = r.fixedTake(&c.State, now, cost)
 	case SlidingWindow:
@@ -180,7 +182,8 @@ func (r *Rule) Refund(c *Counter, now, amount, holder int64, receipt Receipt) {
 	if receipt.At == 0 {
 		receipt = Receipt{At: now, Cost: amount, Mark: c.State[expires]}
 		if r.Kind.IsBucket() {
-			receipt.Mark, receipt.Refunded = 0, c.State[refunded]
+			receipt.Mark = 0
+			receipt.Refunded = c.State[refunded]
 		} else if r.Kind == SlidingLog {
 			receipt.Mark -= r.Period
 		}
@@ -206,15 +209,18 @@ func (r *Rule) Report(c *Counter, now int64) (remaining, reset int64) {
 	s := &c.State
 	switch r.Kind {
 	case TokenBucket:
-		remaining, reset = r.tokenRemaining(s, now), s[emptyAt]-now
+		remaining = r.tokenRemaining(s, now)
+		reset = s[emptyAt] - now
 	case LeakyBucket:
-		remaining, reset = r.leakyRemaining(s, now), s[emptyAt]-now
+		remaining = r.leakyRemaining(s, now)
+		reset = s[emptyAt] - now
 	case FixedWindow:
 		remaining, reset = r.Limit-s[used], r.fixedEnd(s, now)-now
 	case SlidingWindow:
 		remaining, reset = r.slidingReport(s, now)
 	case SlidingLog:
-		remaining, reset = r.Limit-s[used], s[expires]-now
+		remaining = r.Limit - s[used]
+		reset = s[expires] - now
 	case Note:
 		remaining = s[version]
 	default:
@@ -235,6 +241,7 @@ func newest(entries []Entry) int64 {
 // remains of it tells what was used.
 func (r *Rule) Widened() *Rule {
 	widened := *r
-	widened.Limit, widened.Spare = MaxAmount, 0
+	widened.Limit = MaxAmount
+	widened.Spare = 0
 	return &widened
 }

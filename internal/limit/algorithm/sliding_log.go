@@ -22,7 +22,8 @@ func (r *Rule) logWait(c *Counter, now, cost int64) int64 {
 		return 0
 	}
 	for _, entry := range c.Entries {
-		if over -= entry.Value; over <= 0 {
+		over -= entry.Value
+		if over <= 0 {
 			return entry.At + r.Period - now
 		}
 	}
@@ -52,7 +53,8 @@ func (r *Rule) logRefund(c *Counter, amount, at int64) {
 	}
 	amount = min(amount, c.Entries[i].Value)
 	c.State[used] -= amount
-	if c.Entries[i].Value -= amount; c.Entries[i].Value == 0 {
+	c.Entries[i].Value -= amount
+	if c.Entries[i].Value == 0 {
 		c.Entries = slices.Delete(c.Entries, i, i+1)
 		c.State[expires] = max(newest(c.Entries)+r.Period, 0)
 	}

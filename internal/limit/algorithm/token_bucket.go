@@ -32,7 +32,8 @@ func (r *Rule) Spend(s *State, now, cost int64) (remaining, reset int64, done bo
 		*s = State{}
 	}
 	l := levelOf(s, now)
-	if l.whole += cost; l.whole >= min(r.Limit, r.Ceiling) {
+	l.whole += cost
+	if l.whole >= min(r.Limit, r.Ceiling) {
 		return 0, 0, false
 	}
 	s[num], s[den] = r.Num, r.Den

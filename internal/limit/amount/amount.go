@@ -62,7 +62,8 @@ func Parse(text string) (Decimal, error) {
 		if errors.Is(err, strconv.ErrSyntax) {
 			return Decimal{}, errNotNumber
 		}
-		mantissa, exponent = mantissa[:i], int(e)
+		mantissa = mantissa[:i]
+		exponent = int(e)
 	}
 	whole, fraction, _ := strings.Cut(mantissa, ".")
 	digits := whole + fraction
@@ -125,7 +126,8 @@ func (c Cost) In(decimals int) (int64, error) {
 	n, err := d.In(decimals)
 	if c.Rounds && errors.Is(err, errTooLarge) {
 		return algorithm.MaxAmount, nil
-	} else if err != nil {
+	}
+	if err != nil {
 		return 0, fmt.Errorf("the cost in %.64q %w", c.Unit, err)
 	}
 	return n, nil
@@ -172,7 +174,8 @@ func (d Decimal) MarshalJSON() ([]byte, error) { return d.Append(nil), nil }
 
 // UnmarshalJSON reads a number.
 func (d *Decimal) UnmarshalJSON(text []byte) (err error) {
-	if *d, err = Parse(string(text)); err != nil {
+	*d, err = Parse(string(text))
+	if err != nil {
 		return fmt.Errorf("%.40s %w", text, err)
 	}
 	return nil

@@ -31,7 +31,8 @@ func (e *Engine) Claim(ctx context.Context, a *policy.Applied) (release func()) 
 		return func() {}
 	}
 	return func() {
-		step.Ticket.Action, step.Ticket.Life = store.Finish, finishedLife
+		step.Ticket.Action = store.Finish
+		step.Ticket.Life = finishedLife
 		step.Charges[0].Mode = store.Refund
 		_ = e.Apply(ctx, step) // the claim lapses by itself
 	}

@@ -72,7 +72,8 @@ func (ds *debts) get(c *store.Charge, now int64) *debt {
 	if d.ends <= now {
 		*d = debt{held: d.held}
 	}
-	d.charge, d.ends = store.Charge{Table: c.Table, Key: c.Key, Rule: c.Rule}, now+c.Rule.Period
+	d.charge = store.Charge{Table: c.Table, Key: c.Key, Rule: c.Rule}
+	d.ends = now + c.Rule.Period
 	if c.Rule.Kind == algorithm.FixedWindow {
 		d.ends = c.Rule.WindowEnd(now)
 	}
@@ -94,7 +95,8 @@ func (ds *debts) dropSmallest() {
 		}
 	}
 	if smallest != nil {
-		smallest.open, smallest.unsure = 0, 0
+		smallest.open = 0
+		smallest.unsure = 0
 		ds.lost++
 		ds.changed(smallest)
 	}
@@ -179,10 +181,12 @@ func (ds *debts) unsent(c *store.Charge, now int64) int64 {
 func (ds *debts) tally(isStopping bool) (repaid, lost int64) {
 	ds.mu.Lock()
 	defer ds.mu.Unlock()
-	repaid, lost = ds.repaid, ds.lost
+	repaid = ds.repaid
+	lost = ds.lost
 	if isStopping && ds.file == nil {
 		lost += int64(len(ds.byName))
 	}
-	ds.repaid, ds.lost = 0, 0
+	ds.repaid = 0
+	ds.lost = 0
 	return repaid, lost
 }

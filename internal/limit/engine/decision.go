@@ -83,11 +83,19 @@ func (e *Engine) conclude(c *Call, storeErr error) {
 
 func (e *Engine) weigh(c *Call, storeErr error) {
 	d := &c.Decision
-	limits, version := d.Limits[:0], d.PolicyVersion
+	limits := d.Limits[:0]
+	version := d.PolicyVersion
 	*d = Decision{} // a literal with fields would be built aside and copied
-	d.Allowed, d.Reason, d.Limits, d.PolicyVersion, d.Degraded = true, OK, limits, version, c.degraded
+	d.Allowed = true
+	d.Reason = OK
+	d.Limits = limits
+	d.PolicyVersion = version
+	d.Degraded = c.degraded
 	c.serial++
-	d.ID.Time, d.ID.Node, d.ID.Cause, d.ID.Serial = c.step.Now, e.node, uint64(c.serial>>idBits), c.serial&idMask
+	d.ID.Time = c.step.Now
+	d.ID.Node = e.node
+	d.ID.Cause = uint64(c.serial >> idBits)
+	d.ID.Serial = c.serial & idMask
 	if c.evaluation.Exemption != nil {
 		d.Reason = Exempt
 	}
@@ -104,12 +112,16 @@ func (e *Engine) weigh(c *Call, storeErr error) {
 	}
 
 	charges := c.step.Charges
-	deciding, longest := -1, int64(0)
+	deciding := -1
+	longest := int64(0)
 	for i := range c.evaluation.Applied {
 		a := &c.evaluation.Applied[i]
-		result, rank, delay := reuse.Next(&d.Limits), int64(rankMissing), int64(0)
+		result := reuse.Next(&d.Limits)
+		rank := int64(rankMissing)
+		delay := int64(0)
 		*result = LimitResult{}
-		if result.Applied = a; !a.Missing {
+		result.Applied = a
+		if !a.Missing {
 			outcome := &charges[0].Outcome
 			if a.Limit.Sharing != nil {
 				var joined store.Outcome
@@ -119,10 +131,12 @@ func (e *Engine) weigh(c *Call, storeErr error) {
 			charges = charges[1:]
 			result.Allowed, result.ResetAfter, delay = outcome.Wait == 0, micros(outcome.Reset), outcome.Delay
 			result.Remaining = amount.Decimal{Digits: outcome.Remaining, Decimals: a.Limit.Decimals}
-			if rank = outcome.Wait; rank == algorithm.Never {
+			rank = outcome.Wait
+			if rank == algorithm.Never {
 				rank = rankNever
 			} else if rank == waitUnavailable {
-				rank, result.RetryAfter = rankUnavailable, failureRetry
+				rank = rankUnavailable
+				result.RetryAfter = failureRetry
 			} else {
 				result.RetryAfter = micros(rank)
 			}
@@ -135,7 +149,8 @@ func (e *Engine) weigh(c *Call, storeErr error) {
 		}
 		d.Delay = max(d.Delay, micros(delay))
 		if deciding < 0 || rank > longest || longest == 0 && result.Remaining.Float() < d.Limits[deciding].Remaining.Float() {
-			deciding, longest = i, rank
+			deciding = i
+			longest = rank
 		}
 	}
 	if deciding >= 0 {
@@ -162,7 +177,10 @@ func (e *Engine) weigh(c *Call, storeErr error) {
 }
 
 func (d *Decision) deny(reason Reason, retryAfter time.Duration) {
-	d.Allowed, d.Reason, d.RetryAfter, d.Delay = false, reason, retryAfter, 0
+	d.Allowed = false
+	d.Reason = reason
+	d.RetryAfter = retryAfter
+	d.Delay = 0
 }
 
 // sharedOutcome joins those of a guarantee and the pool, and leaves out of what
@@ -175,7 +193,8 @@ func sharedOutcome(a *policy.Applied, charges []store.Charge) (store.Outcome, []
 	}
 	pool := &charges[1].Outcome
 	if !pool.Skipped {
-		own.Remaining, own.Reset = own.Remaining+max(pool.Remaining-a.Floor, 0), max(own.Reset, pool.Reset)
+		own.Remaining = own.Remaining + max(pool.Remaining-a.Floor, 0)
+		own.Reset = max(own.Reset, pool.Reset)
 	}
 	if pool.Wait >= 0 && (own.Wait < 0 || pool.Wait < own.Wait) || own.Wait == algorithm.Never {
 		own.Wait = pool.Wait

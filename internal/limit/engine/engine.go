@@ -128,8 +128,15 @@ func (e *Engine) NewCall() *Call {
 	if !ok {
 		return &Call{serial: rand.Uint32(), isObserved: e.observer != nil}
 	}
-	c.Attributes, c.Costs, c.Peek, c.Ticket, c.Wait = c.Attributes[:0], c.Costs[:0], false, TicketForUnits, 0
-	c.LoosePath, c.Record, c.TakesDigests, c.IsWatched = false, false, false, false
+	c.Attributes = c.Attributes[:0]
+	c.Costs = c.Costs[:0]
+	c.Peek = false
+	c.Ticket = TicketForUnits
+	c.Wait = 0
+	c.LoosePath = false
+	c.Record = false
+	c.TakesDigests = false
+	c.IsWatched = false
 	return c
 }
 
@@ -152,7 +159,8 @@ func (e *Engine) Decide(ctx context.Context, c *Call) error {
 	}
 	began := e.elapsed()
 	err := e.attemptInTime(ctx, c)
-	if c.Took = e.elapsed() - began; err == nil && !deadline.IsZero() {
+	c.Took = e.elapsed() - began
+	if err == nil && !deadline.IsZero() {
 		err = e.awaitTurn(ctx, c, deadline)
 	}
 	if err == nil {
@@ -182,7 +190,8 @@ func (e *Engine) attempt(ctx context.Context, c *Call) (err error) {
 	}
 	if c.needsStore() {
 		e.beforeStore(c)
-		if err = e.store.Apply(ctx, &c.step); err != nil && ctx.Err() != nil && !errors.Is(context.Cause(ctx), errAnswerNow) {
+		err = e.store.Apply(ctx, &c.step)
+		if err != nil && ctx.Err() != nil && !errors.Is(context.Cause(ctx), errAnswerNow) {
 			return ctx.Err()
 		}
 		err = e.afterStore(c, err)
@@ -219,14 +228,16 @@ func (e *Engine) attemptInTime(ctx context.Context, c *Call) error {
 // DecideEach decides the calls in order, each on its own, and holds none for
 // its turn. If one is invalid, it returns that one's index and charges none.
 func (e *Engine) DecideEach(ctx context.Context, calls []*Call) (invalid int, err error) {
-	steps, began := make([]*store.Step, 0, len(calls)), e.elapsed()
+	steps := make([]*store.Step, 0, len(calls))
+	began := e.elapsed()
 	for i, c := range calls {
 		if err := e.prepare(c); err != nil {
 			return i, err
 		}
 	}
 	for _, c := range calls {
-		if c.step.Err = nil; c.needsStore() {
+		c.step.Err = nil
+		if c.needsStore() {
 			e.beforeStore(c)
 			steps = append(steps, &c.step)
 		}
@@ -237,7 +248,8 @@ func (e *Engine) DecideEach(ctx context.Context, calls []*Call) (invalid int, er
 	}
 	took := e.elapsed() - began
 	for _, c := range calls {
-		if c.Took = took; c.needsStore() {
+		c.Took = took
+		if c.needsStore() {
 			c.step.Err = e.afterStore(c, c.step.Err)
 		}
 		e.conclude(c, c.step.Err)

@@ -83,7 +83,8 @@ func TestOnlyEnforcedOpenTicketsFillTheStore(t *testing.T) {
 		r := &rig{T: t, engines: []*Engine{New(Options{Store: counters, Policy: parse(t, "{name: a, rate: 999/h}, "+limit)})}}
 		for range 50 {
 			d := r.decide(tokens(1))
-			if expect(t, limit, d.Reason, OK); finishes {
+			expect(t, limit, d.Reason, OK)
+			if finishes {
 				r.finish(d, Usage{})
 			}
 		}

@@ -89,7 +89,9 @@ func (c *Call) Snapshot() *Snapshot {
 		s.costs[i].Unit, s.Size = strings.Clone(s.costs[i].Unit), s.Size+len(s.costs[i].Unit)+48
 	}
 	d := &s.decision
-	d.Ticket, d.Limits, d.Deciding = "", make([]LimitResult, 0, min(len(d.Limits), maxVerdicts)), nil
+	d.Ticket = ""
+	d.Limits = make([]LimitResult, 0, min(len(d.Limits), maxVerdicts))
+	d.Deciding = nil
 	for i := range c.Decision.Limits {
 		l := &c.Decision.Limits[i]
 		if l != c.Decision.Deciding && len(d.Limits) >= maxVerdicts-1 {
@@ -98,7 +100,8 @@ func (c *Call) Snapshot() *Snapshot {
 		copied := *l
 		copied.Applied = new(*l.Applied)
 		copied.Key, s.Size = bytes.Clone(l.Key), s.Size+len(l.Key)+160
-		if d.Limits = append(d.Limits, copied); l == c.Decision.Deciding {
+		d.Limits = append(d.Limits, copied)
+		if l == c.Decision.Deciding {
 			d.Deciding = &d.Limits[len(d.Limits)-1]
 		}
 	}
@@ -132,8 +135,10 @@ func (s *Snapshot) Explain(node, region string) Explanation {
 	}
 	for i := range d.Limits {
 		v := s.verdict(&d.Limits[i])
-		if x.Limits = append(x.Limits, v); d.Deciding == &d.Limits[i] {
-			x.Limit, x.Key = v.Name, v.Key
+		x.Limits = append(x.Limits, v)
+		if d.Deciding == &d.Limits[i] {
+			x.Limit = v.Name
+			x.Key = v.Key
 		}
 	}
 	return x
@@ -205,7 +210,8 @@ func (e *Engine) CounterNamed(limit string, attributes map[string]string) (Count
 	charge.Key.Set(a.Key)
 	if a.Own != nil {
 		own := charge
-		own.Table, own.Rule = a.Own.Table, &a.Own.Rule
+		own.Table = a.Own.Table
+		own.Rule = &a.Own.Rule
 		counter.Charges = own.Pack(nil)
 	}
 	counter.Charges = charge.Pack(counter.Charges)

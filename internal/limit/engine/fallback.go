@@ -43,8 +43,11 @@ type localStep struct {
 }
 
 func (l *localStep) reset(size int) {
-	l.Charges, l.from, l.Ticket = l.Charges[:0], l.from[:0], store.Ticket{}
-	if l.rules = l.rules[:0]; cap(l.rules) < size {
+	l.Charges = l.Charges[:0]
+	l.from = l.from[:0]
+	l.Ticket = store.Ticket{}
+	l.rules = l.rules[:0]
+	if cap(l.rules) < size {
 		l.rules = make([]algorithm.Rule, 0, size)
 	}
 }
@@ -53,7 +56,8 @@ func (l *localStep) reset(size int) {
 func (l *localStep) add(from int, c *store.Charge, rule algorithm.Rule) {
 	l.rules, l.from, l.Charges = append(l.rules, rule), append(l.from, from), append(l.Charges, *c)
 	added := &l.Charges[len(l.Charges)-1]
-	if added.Rule = &l.rules[len(l.rules)-1]; c.Floor > 0 && rule.Kind != algorithm.Permits {
+	added.Rule = &l.rules[len(l.rules)-1]
+	if c.Floor > 0 && rule.Kind != algorithm.Permits {
 		added.Floor = int64(float64(c.Floor) * float64(rule.Limit) / float64(c.Rule.Limit))
 	}
 }
@@ -89,14 +93,16 @@ func (e *Engine) emergencyRule(l *policy.Limit, charge *store.Charge) algorithm.
 	rule := l.EmergencyRule(e.ownRule(charge), e.Nodes()*e.regionsSharing(l))
 	// A request that is larger than the share passes while the share is whole.
 	if l.Emergency == nil && charge.Cost <= charge.Rule.Limit && charge.Cost > rule.Limit {
-		rule.Limit, rule.Spare = charge.Cost, 0
+		rule.Limit = charge.Cost
+		rule.Spare = 0
 	}
 	return rule
 }
 
 // beforeStore adds to a call's step what an earlier outage still bears on it. afterStore takes that off again.
 func (e *Engine) beforeStore(c *Call) {
-	c.unsent, c.paced = c.unsent[:0], c.paced[:0]
+	c.unsent = c.unsent[:0]
+	c.paced = c.paced[:0]
 	if e.fallback == nil {
 		return
 	}
@@ -135,7 +141,9 @@ func (e *Engine) afterStore(c *Call, err error) error {
 func (e *Engine) decideLocally(c *Call, notApplied bool) error {
 	now := e.clock()
 	c.local.reset(len(c.step.Charges))
-	c.degraded, c.step.Now, c.ticket = true, now, ""
+	c.degraded = true
+	c.step.Now = now
+	c.ticket = ""
 	if notApplied && e.region != nil {
 		e.noteHomesFailed(c)
 	}
@@ -143,7 +151,8 @@ func (e *Engine) decideLocally(c *Call, notApplied bool) error {
 	var budgets, held []int
 	refused := false
 	for i, a := range c.owners {
-		charge, l := &c.step.Charges[i], a.Limit
+		charge := &c.step.Charges[i]
+		l := a.Limit
 		charge.Mode = c.modeOf(a)
 		charge.Outcome = store.Outcome{Remaining: charge.Rule.Limit, Skipped: charge.Otherwise && l.OnFailure == policy.FailOpen}
 		isBudget := charge.Rule.IsBudget()
@@ -179,11 +188,13 @@ func (e *Engine) decideLocally(c *Call, notApplied bool) error {
 // chargeLocally applies the call's step on the emergency counters, and only judges it if
 // something else has refused the call.
 func (e *Engine) chargeLocally(c *Call, budgets []int, refused bool, now int64) error {
-	f, local := e.fallback, &c.local
+	f := e.fallback
+	local := &c.local
 	var few [4]recollection
 	recalled := few[:0]
 	for i, from := range local.from {
-		made, charge := &local.Charges[i], &c.step.Charges[from]
+		made := &local.Charges[i]
+		charge := &c.step.Charges[from]
 		if refused {
 			made.Mode = store.Peek
 		}
@@ -198,7 +209,8 @@ func (e *Engine) chargeLocally(c *Call, budgets []int, refused bool, now int64) 
 	}
 	err := f.local.Apply(context.Background(), &local.Step)
 	for i, from := range local.from {
-		made, charge := &local.Charges[i], &c.step.Charges[from]
+		made := &local.Charges[i]
+		charge := &c.step.Charges[from]
 		made.Outcome.Wait = min(made.Outcome.Wait, shortestWait(e.ownRule(charge), charge.Cost))
 		f.seen.settle(made, recalled[i], err == nil && made.Outcome.Charged)
 		if charge.Outcome.Wait != 0 {

@@ -34,7 +34,8 @@ func (f *flaky) Returned(*store.Charge) time.Time { return f.Health().Returned }
 func (f *flaky) Timeout() time.Duration           { return 100 * time.Millisecond }
 
 func (f *flaky) Apply(ctx context.Context, step *store.Step) error {
-	if f.calls.Add(1); f.silent.Load() {
+	f.calls.Add(1)
+	if f.silent.Load() {
 		ctx, cancel := context.WithTimeout(ctx, f.Timeout())
 		defer cancel()
 		<-ctx.Done()
@@ -59,7 +60,8 @@ func (f *flaky) ApplyEach(ctx context.Context, steps []*store.Step) {
 // fail with nil ends the outage.
 func (f *flaky) fail(err error) {
 	next := *f.Health()
-	if next.Down = err; err == nil {
+	next.Down = err
+	if err == nil {
 		next.Returned = time.Now()
 	}
 	f.health.Store(&next)

@@ -70,7 +70,8 @@ func (g *guard) count(caller uint64, canaryDenies, enforcedDenies bool) {
 	if canaryDenies {
 		after = before + 1
 	}
-	g.balances[caller], g.extra = after, g.extra+max(after, 0)-max(before, 0)
+	g.balances[caller] = after
+	g.extra = g.extra + max(after, 0) - max(before, 0)
 }
 
 // hasPermit is false where the enforced version would have run out too. A denied request never runs, so no twin can
@@ -83,7 +84,9 @@ func (g *guard) hasPermit(c *Call, old *policy.Applied) bool {
 	if live == nil || live.Quota.Rule.Limit == 0 || live.Quota.Rule.Limit >= old.Quota.Rule.Limit {
 		return true
 	}
-	had, has, key := float64(old.Quota.Rule.Limit), float64(live.Quota.Rule.Limit), c.caller^old.Limit.Table.ID
+	had := float64(old.Quota.Rule.Limit)
+	has := float64(live.Quota.Rule.Limit)
+	key := c.caller ^ old.Limit.Table.ID
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	g.spare = withRoom(g.spare, key)

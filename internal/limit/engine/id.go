@@ -103,7 +103,8 @@ func ParseID(text string) (ID, error) {
 	if err != nil || len(raw) != 16 {
 		return ID{}, errors.New("a decision's id has 32 hex digits; it is in a denial's Weir-Decision-Id header, and in the id of its answer")
 	}
-	high, low := binary.BigEndian.Uint64(raw), binary.BigEndian.Uint64(raw[8:])
+	high := binary.BigEndian.Uint64(raw)
+	low := binary.BigEndian.Uint64(raw[8:])
 	if high>>63 == 0 {
 		return ID{Time: int64(high >> 8), Node: uint32(high&0xff<<16 | low>>(2*idBits)), Cause: low >> idBits & idMask, Serial: uint32(low & idMask)}, nil
 	}

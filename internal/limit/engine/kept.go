@@ -60,9 +60,11 @@ func (e *Engine) openFallback(options Options) error {
 	var err error
 	if dir := options.DataDir; dir != "" {
 		withFile := local
-		withFile.Snapshot, withFile.OnSaveError = filepath.Join(dir, emergencyName), options.OnSaveError
+		withFile.Snapshot = filepath.Join(dir, emergencyName)
+		withFile.OnSaveError = options.OnSaveError
 		withFile.SaveGate = options.SaveGate
-		if f.local, err = memory.Open(withFile); err == nil {
+		f.local, err = memory.Open(withFile)
+		if err == nil {
 			return e.openJournals(dir, options.SaveGate)
 		}
 	}
@@ -95,7 +97,9 @@ func (e *Engine) openJournals(dir string, gate *journal.Gate) error {
 	seen.Gate = gate
 	owed.Gate = gate
 	e.carry.Learn(families)
-	f.kept.seen, f.kept.families, f.owed.file = seen, families, owed
+	f.kept.seen = seen
+	f.kept.families = families
+	f.owed.file = owed
 	f.saveDebts()
 	return nil
 }
@@ -115,7 +119,8 @@ func (k *kept) report(what string, err error) {
 }
 
 func (e *Engine) saveWhatIsDue() {
-	f, k := e.fallback, &e.fallback.kept
+	f := e.fallback
+	k := &e.fallback.kept
 	if k.seen == nil || !k.gate.IsOpen() || time.Since(k.savedAt) < saveEvery {
 		return
 	}
@@ -139,7 +144,9 @@ func (e *Engine) closeFallback() {
 }
 
 func (e *Engine) saveSeen() {
-	f, k, families := e.fallback, &e.fallback.kept, e.carry.Known()
+	f := e.fallback
+	k := &e.fallback.kept
+	families := e.carry.Known()
 	isDown := e.isStoreDown()
 	err := k.seen.Save(func(bool) iter.Seq[journal.Frame] {
 		return func(yield func(journal.Frame) bool) {
@@ -159,8 +166,11 @@ func (e *Engine) saveSeen() {
 		}
 	})
 	// Closing it makes the next save write the whole file too.
-	if err = errors.Join(err, k.seen.Close()); err == nil {
-		k.sightingsSaved, k.families, k.savedInOutage = time.Now(), families, isDown
+	err = errors.Join(err, k.seen.Close())
+	if err == nil {
+		k.sightingsSaved = time.Now()
+		k.families = families
+		k.savedInOutage = isDown
 	}
 	k.report("what the store last said", err)
 }

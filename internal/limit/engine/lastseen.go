@@ -93,7 +93,8 @@ func (s *lastSeen) recall(c *store.Charge, rule *algorithm.Rule, now int64) (r s
 	if seen.until <= now {
 		return r
 	}
-	r.Used, r.Reset = max(rule.Limit-seen.left, 0), seen.until-now
+	r.Used = max(rule.Limit-seen.left, 0)
+	r.Reset = seen.until - now
 	if c.Cost > seen.left && rule.Kind == algorithm.FixedWindow {
 		r.Wait = r.Reset
 	}
@@ -138,15 +139,18 @@ func (sh *seenShard) put(hash uint64, s sighting) {
 	if sh.byHash == nil {
 		sh.byHash = map[uint64]sighting{}
 	}
-	if sh.byHash[hash] = s; len(sh.byHash) <= seenPerShard {
+	sh.byHash[hash] = s
+	if len(sh.byHash) <= seenPerShard {
 		return
 	}
 	looked := 0
 	for other, candidate := range sh.byHash {
 		if candidate.until < s.until {
-			hash, s = other, candidate
+			hash = other
+			s = candidate
 		}
-		if looked++; looked == 4 {
+		looked++
+		if looked == 4 {
 			break
 		}
 	}
@@ -184,7 +188,9 @@ func (s *lastSeen) hold(c *store.Charge, rule, whole *algorithm.Rule, floor, now
 	if seen.until <= now || rule.Closed {
 		return r
 	}
-	if r.known, r.left = true, seen.left; rule.Kind.IsBucket() {
+	r.known = true
+	r.left = seen.left
+	if rule.Kind.IsBucket() {
 		refilled, _ := rule.Drained(max(now-seen.at, 0))
 		r.left += refilled
 	}
@@ -220,7 +226,10 @@ func (s *lastSeen) settle(c *store.Charge, r recollection, charged bool) {
 		s.add(c, r.held)
 		r.left += r.held
 	}
-	if c.Outcome.Remaining = max(min(c.Outcome.Remaining, r.left), 0); r.wait > 0 && !c.Outcome.Skipped {
-		c.Outcome.Wait, c.Outcome.Remaining, c.Outcome.Reset = r.wait, max(r.left, 0), r.wait
+	c.Outcome.Remaining = max(min(c.Outcome.Remaining, r.left), 0)
+	if r.wait > 0 && !c.Outcome.Skipped {
+		c.Outcome.Wait = r.wait
+		c.Outcome.Remaining = max(r.left, 0)
+		c.Outcome.Reset = r.wait
 	}
 }

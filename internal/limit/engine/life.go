@@ -86,7 +86,8 @@ func Open(options Options) (*Engine, error) {
 	first := &Plan{Enforced: Version{options.Policy, 1}}
 	e.current.Store(first)
 
-	if e.shared, _ = options.Store.(store.Shared); e.shared != nil {
+	e.shared, _ = options.Store.(store.Shared)
+	if e.shared != nil {
 		e.timeout = e.shared.Timeout()
 	}
 	if !options.IsGuest {

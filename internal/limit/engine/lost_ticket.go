@@ -51,7 +51,8 @@ func (e *Engine) budgetCorrections(finish *store.Step) (corrections []store.Char
 // this finish is known to be its first, what was used of budgets beyond the estimate is charged even
 // if the ticket is gone.
 func (e *Engine) finishInStore(ctx context.Context, finish *store.Step, isFirst bool) error {
-	corrections, id := e.budgetCorrections(finish), finish.Ticket.ID
+	corrections := e.budgetCorrections(finish)
+	id := finish.Ticket.ID
 	if len(corrections) == 0 {
 		return e.redeem(ctx, finish, false)
 	}

@@ -37,7 +37,8 @@ func (o *outage) blame(cause error) {
 }
 
 func (o *outage) count(cause error, peek, admitted bool) {
-	switch o.blame(cause); {
+	o.blame(cause)
+	switch {
 	case peek:
 		o.others.Add(1)
 	case admitted:
@@ -80,7 +81,8 @@ func (e *Engine) reportLoss() {
 }
 
 func (e *Engine) reportOutage() {
-	o, now := &e.fallback.outage, time.Now()
+	o := &e.fallback.outage
+	now := time.Now()
 	var cause error
 	if failed := o.cause.Swap(nil); failed != nil {
 		cause = *failed
@@ -89,12 +91,15 @@ func (e *Engine) reportOutage() {
 	}
 	switch {
 	case cause != nil && o.began.IsZero():
-		o.began, o.lastFailure, o.reminded = now, now, now
+		o.began = now
+		o.lastFailure = now
+		o.reminded = now
 		o.lasted.Add(int64(upkeepEvery))
 		e.events.Emit(slog.LevelError, event.StoreFailing, append(o.counts(), slog.Int("nodes", e.Nodes()), slog.Any("error", cause))...)
 	case cause != nil:
 		o.lasted.Add(int64(now.Sub(o.lastFailure)))
-		if o.lastFailure = now; now.Sub(o.reminded) >= remindEvery {
+		o.lastFailure = now
+		if now.Sub(o.reminded) >= remindEvery {
 			o.reminded = now
 			e.events.Emit(slog.LevelError, event.StoreStillFailing, append(o.counts(), slog.Any("error", cause))...)
 		}

@@ -48,7 +48,8 @@ func (e *Engine) Count(ctx context.Context, step *store.Step, mode policy.Failur
 	if !errors.Is(err, ErrStoreUnavailable) {
 		return false, err
 	}
-	limit, now := &policy.Limit{OnFailure: mode}, e.clock()
+	limit := &policy.Limit{OnFailure: mode}
+	now := e.clock()
 	for i := range step.Charges {
 		c := &step.Charges[i]
 		c.Outcome = store.Outcome{Remaining: c.Rule.Limit}

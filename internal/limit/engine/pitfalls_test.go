@@ -82,7 +82,8 @@ func TestBurstsAreAsValidateSays(t *testing.T) {
 			most, inWindow := 0, 0
 			for second := range 120 {
 				passed = append(passed, r.admitted(2, with()))
-				if inWindow += passed[second]; second >= 30 {
+				inWindow += passed[second]
+				if second >= 30 {
 					inWindow -= passed[second-30]
 				}
 				most = max(most, inWindow)

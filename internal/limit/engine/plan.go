@@ -72,7 +72,8 @@ func (e *Engine) publish(p *Plan) {
 	if e.region != nil {
 		e.region.SetPolicy(p.Enforced.Policy, e.current.Load().Policies(), p.Candidate.Policy)
 	}
-	if p.trial = nil; p.Candidate.Policy != nil && p.Canary == nil {
+	p.trial = nil
+	if p.Candidate.Policy != nil && p.Canary == nil {
 		p.trial = e.newTrial(p, &e.tally, policy.Recounted(p.Enforced.Policy, p.Candidate.Policy))
 	} else if p.Canary != nil && p.Run != "" {
 		p.trial = e.newGuard(p)
@@ -85,7 +86,8 @@ func (e *Engine) publish(p *Plan) {
 func (p *Plan) versionFor(c *Call) *Version {
 	if p.Canary != nil {
 		var picked bool
-		if c.caller, picked = p.Canary.Picks(&c.evaluation, c.Attributes); picked {
+		c.caller, picked = p.Canary.Picks(&c.evaluation, c.Attributes)
+		if picked {
 			return &p.Candidate
 		}
 	}

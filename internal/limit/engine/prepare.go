@@ -26,8 +26,13 @@ func (e *Engine) Applying(c *Call) ([]policy.Applied, error) {
 	if err := v.Evaluate(&c.evaluation, c.Attributes, c.Costs, e.timeFor(v)); err != nil {
 		return nil, InvalidError{err}
 	}
-	if c.Decision.PolicyVersion, c.policy, c.trial, c.canary = v.Number, v.Policy, plan.trial, 0; plan.Canary != nil {
-		if c.canary = plan.Candidate.Number; v != &plan.Candidate {
+	c.Decision.PolicyVersion = v.Number
+	c.policy = v.Policy
+	c.trial = plan.trial
+	c.canary = 0
+	if plan.Canary != nil {
+		c.canary = plan.Candidate.Number
+		if v != &plan.Candidate {
 			c.trial = nil
 		}
 	}
@@ -45,14 +50,18 @@ func (e *Engine) prepare(c *Call) error {
 	if err != nil {
 		return err
 	}
-	peek, needsTicket := c.Peek, false
+	peek := c.Peek
+	needsTicket := false
 	for i := range applied {
 		a := &applied[i]
 		peek = peek || a.Missing && !a.Limit.Shadow
 		needsTicket = needsTicket || a.Limit.NeedsFinish()
 	}
 
-	c.step.Charges, c.owners, c.peeks, c.degraded = c.step.Charges[:0], c.owners[:0], peek && !c.Record, false
+	c.step.Charges = c.step.Charges[:0]
+	c.owners = c.owners[:0]
+	c.peeks = peek && !c.Record
+	c.degraded = false
 	for i := range applied {
 		if a := &applied[i]; a.Own != nil && !a.Missing {
 			c.addCharge(a, a.Own.Table, &a.Own.Rule, 0)
@@ -61,8 +70,11 @@ func (e *Engine) prepare(c *Call) error {
 			c.addCharge(a, a.Limit.Table, a.Rule(), a.Floor)
 		}
 	}
-	c.step.Ticket, c.step.Now, c.ticket = store.Ticket{}, 0, ""
-	if c.ticketed = !peek && c.Ticket != TicketNever && !c.evaluation.UnknownCaller && (needsTicket || c.wantsTicket()); c.ticketed {
+	c.step.Ticket = store.Ticket{}
+	c.step.Now = 0
+	c.ticket = ""
+	c.ticketed = !peek && c.Ticket != TicketNever && !c.evaluation.UnknownCaller && (needsTicket || c.wantsTicket())
+	if c.ticketed {
 		c.issueTicket()
 	}
 	return nil
@@ -77,11 +89,19 @@ func (e *Engine) timeFor(v *Version) int64 {
 
 func (c *Call) addCharge(a *policy.Applied, table *store.Table, rule *algorithm.Rule, floor int64) *store.Charge {
 	charge := reuse.Next(&c.step.Charges)
-	charge.Table, charge.Rule, charge.Cost, charge.Floor, charge.Slack = table, rule, a.Cost, floor, a.Quota.Slack
-	charge.Mode, charge.Otherwise, c.owners = c.modeOf(a), false, append(c.owners, a)
-	if charge.Key.Set(a.Key); c.Ticket == TicketNever && rule.Kind == algorithm.Permits {
+	charge.Table = table
+	charge.Rule = rule
+	charge.Cost = a.Cost
+	charge.Floor = floor
+	charge.Slack = a.Quota.Slack
+	charge.Mode = c.modeOf(a)
+	charge.Otherwise = false
+	c.owners = append(c.owners, a)
+	charge.Key.Set(a.Key)
+	if c.Ticket == TicketNever && rule.Kind == algorithm.Permits {
 		// A permit must be free, but none is taken, since nothing would free it.
-		charge.Cost, charge.Floor = 0, 1
+		charge.Cost = 0
+		charge.Floor = 1
 	}
 	return charge
 }

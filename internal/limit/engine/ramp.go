@@ -79,7 +79,8 @@ func (e *Engine) rampLeft() time.Duration {
 // joinRamp keeps a node that starts from releasing the bursts that other nodes, or its own last
 // run, are holding back. It comes before the first decision.
 func (e *Engine) joinRamp(stoppedInOutage bool) {
-	r, ctx := &e.fallback.ramp, context.Background()
+	r := &e.fallback.ramp
+	ctx := context.Background()
 	if r.length <= 0 || e.isStoreDown() {
 		return
 	}
@@ -137,7 +138,8 @@ func (e *Engine) addPace(c *Call) {
 		}
 		// A guarantee and its pool are tried as a pair, and so are their paces.
 		if pace, isNeeded := e.paceOf(a.Limit, charge, risen); isNeeded || a.Own != nil {
-			c.step.Charges, c.paced = append(c.step.Charges, pace), append(c.paced, i)
+			c.step.Charges = append(c.step.Charges, pace)
+			c.paced = append(c.paced, i)
 		}
 	}
 }
@@ -185,8 +187,10 @@ func ownScope(beside *store.Table) store.Scope {
 
 // paceOf gives the charge on a counter's pace. That is not needed where the counter has no larger burst itself.
 func (e *Engine) paceOf(l *policy.Limit, charge *store.Charge, risen float64) (pace store.Charge, isNeeded bool) {
-	whole, emergency := e.ownRule(charge), e.emergencyRule(l, charge)
-	full, cost := whole.PerSecond(), float64(max(charge.Cost, 1))
+	whole := e.ownRule(charge)
+	emergency := e.emergencyRule(l, charge)
+	full := whole.PerSecond()
+	cost := float64(max(charge.Cost, 1))
 	rate := catchUp * full
 	if risen < 1 {
 		start := min(emergency.PerSecond()*float64(e.Nodes()*e.regionsSharing(l)), full)
@@ -241,7 +245,8 @@ func (e *Engine) applyPace(c *Call, pace []store.Charge) {
 	isRefused := !(&store.Step{Charges: pace}).Admitted()
 	c.degraded = c.degraded || isRefused
 	for n, i := range c.paced {
-		p, charge := &pace[n], &c.step.Charges[i]
+		p := &pace[n]
+		charge := &c.step.Charges[i]
 		if !p.Outcome.Skipped && p.Outcome.Remaining < p.Floor+p.Rule.Limit/4+p.Cost {
 			e.fallback.ramp.press(store.Counter{Table: c.owners[i].Limit.Table.ID, Key: charge.Key})
 		}
@@ -250,7 +255,9 @@ func (e *Engine) applyPace(c *Call, pace []store.Charge) {
 			wait = briefWait
 		}
 		if isRefused && wait != 0 {
-			charge.Outcome.Wait, charge.Outcome.Remaining, charge.Outcome.Skipped = max(charge.Outcome.Wait, wait), 0, false
+			charge.Outcome.Wait = max(charge.Outcome.Wait, wait)
+			charge.Outcome.Remaining = 0
+			charge.Outcome.Skipped = false
 		}
 	}
 }

@@ -83,7 +83,9 @@ func (e *Engine) sendRepayments(ctx context.Context, steps []*store.Step) {
 func (r *repayment) step() *store.Step {
 	c := r.sent.charge
 	if r.sent.round == 0 {
-		c.Rule, c.Mode, c.Cost = c.Rule.Widened(), store.Refund, -r.sent.open
+		c.Rule = c.Rule.Widened()
+		c.Mode = store.Refund
+		c.Cost = -r.sent.open
 		return &store.Step{Charges: []store.Charge{c}}
 	}
 	c.Cost = r.sent.sealed
@@ -93,7 +95,8 @@ func (r *repayment) step() *store.Step {
 // chargingOnce is a step that makes the charge even beyond its limit. For span microseconds after
 // that, a step with the same kind and name is denied, and charges nothing.
 func chargingOnce(c store.Charge, kind, name string, span int64) *store.Step {
-	c.Rule, c.Mode = c.Rule.Widened(), store.Shadow
+	c.Rule = c.Rule.Widened()
+	c.Mode = store.Shadow
 	// With the same key and home, the mark is in the same atomic step.
 	marks := store.NewTable(ownScope(c.Table), kind, name+c.Table.Name)
 	return &store.Step{Charges: []store.Charge{c, {Table: marks, Key: c.Key, Rule: onceIn(span), Cost: 1}}}
@@ -137,7 +140,9 @@ func (ds *debts) seal(now int64) (due []repayment) {
 			due = append(due, repayment{d, debt{charge: d.charge, ends: d.ends, open: d.open}})
 			d.open = 0
 		case d.open > 0 || d.unsure > 0:
-			d.sealed, d.open, d.round = d.open, 0, round
+			d.sealed = d.open
+			d.open = 0
+			d.round = round
 			due = append(due, repayment{d, *d})
 		default:
 			continue
@@ -151,7 +156,8 @@ func (ds *debts) seal(now int64) (due []repayment) {
 func (ds *debts) finish(r *repayment, err error, now int64) {
 	ds.mu.Lock()
 	defer ds.mu.Unlock()
-	d, sent := r.debt, &r.sent
+	d := r.debt
+	sent := &r.sent
 	switch {
 	case sent.round == 0 && errors.Is(err, store.ErrNotApplied) && sent.ends > now:
 		d = ds.get(&sent.charge, now)
@@ -163,7 +169,9 @@ func (ds *debts) finish(r *repayment, err error, now int64) {
 		return
 	default:
 		// The node has now seen the counter with whatever the unsure calls did to it.
-		d.sealed, d.round, d.unsure = 0, 0, d.unsure-sent.unsure
+		d.sealed = 0
+		d.round = 0
+		d.unsure = d.unsure - sent.unsure
 		ds.notePaid(sent, sent.sealed, now)
 		if sent.sealed > 0 {
 			ds.repaid++
@@ -180,5 +188,6 @@ func (ds *debts) notePaid(d *debt, amount, now int64) {
 	if earlier := ds.paid[name]; earlier.ends > now {
 		amount += earlier.amount
 	}
-	ds.paid[name], ds.paidUntil = payment{max(amount, 0), d.ends}, now+refundsUntil
+	ds.paid[name] = payment{max(amount, 0), d.ends}
+	ds.paidUntil = now + refundsUntil
 }

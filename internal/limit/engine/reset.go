@@ -38,7 +38,8 @@ func (e *Engine) CounterOf(limit string, q Question) (Counter, error) {
 	var names []string
 	for i := range applied {
 		a := &applied[i]
-		if names = append(names, policy.Printable(a.Limit.Name)); a.Limit.Name != limit {
+		names = append(names, policy.Printable(a.Limit.Name))
+		if a.Limit.Name != limit {
 			continue
 		}
 		counter := Counter{Limit: limit, Key: c.policy.DescribeKey(a.Limit, a.Key)}
@@ -48,9 +49,11 @@ func (e *Engine) CounterOf(limit string, q Question) (Counter, error) {
 			}
 		}
 		charge := store.Charge{Table: a.Limit.Table, Rule: a.Rule()}
-		if charge.Key.Set(a.Key); a.Own != nil {
+		charge.Key.Set(a.Key)
+		if a.Own != nil {
 			own := charge
-			own.Table, own.Rule = a.Own.Table, &a.Own.Rule
+			own.Table = a.Own.Table
+			own.Rule = &a.Own.Rule
 			counter.Charges = own.Pack(nil)
 		}
 		counter.Charges = charge.Pack(counter.Charges)

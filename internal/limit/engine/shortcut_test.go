@@ -48,7 +48,8 @@ func TestTheShortcutAnswersAsDecideDoes(t *testing.T) {
 			}
 			admission, ok := engines[0].Shortcut(attributes)
 			got := fmt.Sprint(admission)
-			if taken++; !ok {
+			taken++
+			if !ok {
 				got, taken = decide(engines[0], attributes), taken-1
 			}
 			if want := decide(engines[1], attributes); got != want {

@@ -71,7 +71,8 @@ func (e *Engine) sample(c *Call) {
 // Status asks no one.
 func (e *Engine) Status() Status {
 	s := Status{Overload: textOf(e.overload.Lately(overloadShown)), RampLeft: e.rampLeft().Milliseconds(), Nodes: e.Nodes(), Region: e.regionName, Keys: []HotKey{}}
-	if s.StoreErrors = e.storeErrors.Load(); e.fallback != nil {
+	s.StoreErrors = e.storeErrors.Load()
+	if e.fallback != nil {
 		s.Degraded = time.Duration(e.fallback.outage.lasted.Load()).Milliseconds()
 	}
 	s.UnknownUnits = e.unknownUnits.list()

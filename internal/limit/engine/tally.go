@@ -71,8 +71,10 @@ func DifferencesOf(lists ...[]Difference) Differences {
 
 // Add sums two nodes' comparisons.
 func (c *Comparison) Add(other Comparison) {
-	c.Compared, c.Skipped = c.Compared+other.Compared, c.Skipped+other.Skipped
-	c.NewlyDenied, c.NewlyAdmitted = c.NewlyDenied+other.NewlyDenied, c.NewlyAdmitted+other.NewlyAdmitted
+	c.Compared = c.Compared + other.Compared
+	c.Skipped = c.Skipped + other.Skipped
+	c.NewlyDenied = c.NewlyDenied + other.NewlyDenied
+	c.NewlyAdmitted = c.NewlyAdmitted + other.NewlyAdmitted
 	c.Limits, c.Keys = DifferencesOf(c.Limits, other.Limits).Heaviest(ListedDifferences), DifferencesOf(c.Keys, other.Keys).Heaviest(ListedDifferences)
 }
 
@@ -123,10 +125,12 @@ func (t *tally) noteSeeded(name uint64) {
 func (t *tally) add(limit, key string, d Difference) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if t.limits.Add(limit, "", d); key == "" {
+	t.limits.Add(limit, "", d)
+	if key == "" {
 		return
 	}
-	if t.keys.Add(limit, key, d); len(t.keys) >= 2*trackedKeys {
+	t.keys.Add(limit, key, d)
+	if len(t.keys) >= 2*trackedKeys {
 		t.keys = DifferencesOf(t.keys.Heaviest(trackedKeys))
 	}
 }
@@ -141,7 +145,8 @@ func (e *Engine) Comparison() *Comparison {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	for _, d := range t.limits {
-		c.NewlyDenied, c.NewlyAdmitted = c.NewlyDenied+d.NewlyDenied, c.NewlyAdmitted+d.NewlyAdmitted
+		c.NewlyDenied = c.NewlyDenied + d.NewlyDenied
+		c.NewlyAdmitted = c.NewlyAdmitted + d.NewlyAdmitted
 	}
 	c.Limits, c.Keys = t.limits.Heaviest(ListedDifferences), t.keys.Heaviest(ListedDifferences)
 	return c

@@ -102,7 +102,8 @@ func (c *Call) ticketLabels() *Labels {
 }
 
 func (c *Call) issueTicket() {
-	t, needed := ticket{charges: c.step.Charges, labels: c.ticketLabels()}, false
+	t := ticket{charges: c.step.Charges, labels: c.ticketLabels()}
+	needed := false
 	for _, a := range c.owners {
 		t.terms = append(t.terms, termsOf(a))
 		needed = needed || !a.Limit.Shadow && (c.Ticket == TicketAlways || a.Limit.Unit != amount.Requests || a.Limit.NeedsFinish())
@@ -138,8 +139,10 @@ func (c *Call) hold() (time.Duration, bool) {
 func spans(charges []store.Charge) (hold, life int64, permits bool) {
 	for i := range charges {
 		if c := &charges[i]; c.Rule.Kind == algorithm.Permits {
-			if permits = true; c.Mode == store.Enforce {
-				if life = max(life, c.Rule.Period); hold == 0 || c.Rule.Period < hold {
+			permits = true
+			if c.Mode == store.Enforce {
+				life = max(life, c.Rule.Period)
+				if hold == 0 || c.Rule.Period < hold {
 					hold = c.Rule.Period
 				}
 			}
@@ -211,7 +214,8 @@ func (e *Engine) inTermsOf(t *ticket, usage Usage) Usage {
 		if at < 0 {
 			continue
 		}
-		then, now := t.terms[at].decimals, e.Plan().Enforced.Decimals(cost.Unit)
+		then := t.terms[at].decimals
+		now := e.Plan().Enforced.Decimals(cost.Unit)
 		if parts, err := cost.In(now); err == nil && now > then {
 			usage.Used[i].Amount = amount.Decimal{Digits: carry.Convert(parts, then-now), Decimals: then}
 		}
@@ -224,7 +228,8 @@ func (e *Engine) splitTicket(text string, usage *Usage) (string, error) {
 	text, added, hasTrial := strings.Cut(text, trialMark)
 	if !hasTrial && text == "" {
 		return "", InvalidError{errNotATicket}
-	} else if !hasTrial {
+	}
+	if !hasTrial {
 		return text, nil
 	}
 	t, id, err := e.decodeTicket(added)
@@ -238,7 +243,8 @@ func (e *Engine) splitTicket(text string, usage *Usage) (string, error) {
 func (t *ticket) finishing(id store.TicketID, usage Usage) (*store.Step, error) {
 	step := &store.Step{Charges: t.charges, Ticket: store.Ticket{Action: store.Finish, ID: id, Life: finishedLife}}
 	if usage.PermitsOnly && t.hasCorrections() {
-		step.Ticket.Action, step.Ticket.Life = store.Renew, ticketLife
+		step.Ticket.Action = store.Renew
+		step.Ticket.Life = ticketLife
 	}
 	return step, t.settle(usage)
 }
@@ -288,12 +294,14 @@ func (t *ticket) settle(usage Usage) error {
 		return errors.New("permits_only cannot go with used or status")
 	}
 	for i := range t.charges {
-		c, terms := &t.charges[i], &t.terms[i]
+		c := &t.charges[i]
+		terms := &t.terms[i]
 		used := c.Cost
 		for _, cost := range usage.Used {
 			if cost.Unit == terms.unit && c.Rule.Kind != algorithm.Permits {
 				var err error
-				if used, err = cost.Against(c.Rule).In(terms.decimals); err != nil {
+				used, err = cost.Against(c.Rule).In(terms.decimals)
+				if err != nil {
 					return err
 				}
 			}
@@ -302,9 +310,11 @@ func (t *ticket) settle(usage Usage) error {
 			used = 0
 		}
 		if used > c.Cost {
-			c.Mode, c.Cost = store.Force, used-c.Cost
+			c.Mode = store.Force
+			c.Cost = used - c.Cost
 		} else {
-			c.Mode, c.Cost = store.Refund, c.Cost-used
+			c.Mode = store.Refund
+			c.Cost = c.Cost - used
 		}
 	}
 	return nil

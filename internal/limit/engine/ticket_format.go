@@ -105,7 +105,8 @@ func (e *Engine) decodeTicket(text string) (t ticket, id store.TicketID, err err
 		if !ok || r.Failed() || terms.decimals < 0 || terms.decimals > amount.MaxDecimals || len(t.charges) == maxTicketCharges {
 			return ticket{}, id, errNotATicket
 		}
-		t.charges, t.terms = append(t.charges, c), append(t.terms, terms)
+		t.charges = append(t.charges, c)
+		t.terms = append(t.terms, terms)
 	}
 	return t, idOf(body), nil
 }

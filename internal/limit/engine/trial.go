@@ -58,8 +58,10 @@ func (e *Engine) newTrial(p *Plan, latest *atomic.Pointer[tally], recounted map[
 		}
 		if from := predecessors[l.Name]; from != nil {
 			own := t.twins[l.Table.ID]
-			own.live, own.liveRule = from.Table, &from.Quota.Rule
-			own.isCarried, own.shift = true, l.Decimals-from.Decimals
+			own.live = from.Table
+			own.liveRule = &from.Quota.Rule
+			own.isCarried = true
+			own.shift = l.Decimals - from.Decimals
 		}
 	}
 	for _, l := range p.Enforced.AllLimits() {
@@ -102,7 +104,8 @@ func (e *Engine) compare(t *trial, c *Call) {
 		t.judge(j, c)
 	}
 	if j.refuser.name != "" || len(j.step.Charges) == 0 {
-		j.step.Charges, j.seeds = j.step.Charges[:0], j.seeds[:0]
+		j.step.Charges = j.step.Charges[:0]
+		j.seeds = j.seeds[:0]
 	} else if d.Allowed && !c.Record && c.Ticket != TicketNever && (j.needsFinish || d.Ticket != "") {
 		j.addTicket(d)
 	}
@@ -162,7 +165,8 @@ func (t *trial) addCharge(j *job, c *Call, a *policy.Applied, own *twin, rule *a
 	if c.Record {
 		charge.Mode = store.Force
 	} else if rule.Kind == algorithm.Permits && (!c.Decision.Allowed || c.Ticket == TicketNever) {
-		charge.Cost, charge.Floor = 0, 1 // nothing would free it
+		charge.Cost = 0
+		charge.Floor = 1 // nothing would free it
 	}
 	j.owners, j.terms, j.needsFinish = append(j.owners, j.suspect(a)), append(j.terms, termsOf(a)), j.needsFinish || a.Limit.NeedsFinish() && charge.Cost > 0
 	t.seed(j, c, charge, own)

@@ -81,11 +81,20 @@ func (e *Engine) newJob(t *trial, c *Call) *job {
 	if !ok {
 		j = &job{engine: e}
 	}
-	j.trial, j.seeds, j.owners, j.terms, j.keys = t, j.seeds[:0], j.owners[:0], j.terms[:0], j.keys[:0]
-	j.step.Charges, j.step.Ticket, j.step.Err = j.step.Charges[:0], store.Ticket{}, nil
+	j.trial = t
+	j.seeds = j.seeds[:0]
+	j.owners = j.owners[:0]
+	j.terms = j.terms[:0]
+	j.keys = j.keys[:0]
+	j.step.Charges = j.step.Charges[:0]
+	j.step.Ticket = store.Ticket{}
+	j.step.Err = nil
 	j.needsFinish, j.retried, j.denier, j.refuser = false, false, suspect{name: ByLookup}, suspect{}
-	if j.counts = c != nil && !c.Record; j.counts {
-		if j.admitted, j.caller = c.Decision.Allowed, c.caller; !j.admitted && c.Decision.Deciding != nil {
+	j.counts = c != nil && !c.Record
+	if j.counts {
+		j.admitted = c.Decision.Allowed
+		j.caller = c.caller
+		if !j.admitted && c.Decision.Deciding != nil {
 			j.denier = j.suspect(c.Decision.Deciding.Applied)
 		}
 	}
@@ -104,7 +113,8 @@ func (e *Engine) submit(j *job) {
 		select {
 		case e.trials.queue <- j:
 		default:
-			j.seeds, j.step.Err = j.seeds[:0], store.ErrOverloaded
+			j.seeds = j.seeds[:0]
+			j.step.Err = store.ErrOverloaded
 			e.endJob(j)
 		}
 	}
@@ -151,7 +161,8 @@ func inGroups(jobs []*job) (groups [][]*job) {
 		for ordered && n < len(jobs) && jobs[n].shard == jobs[n-1].shard {
 			n++
 		}
-		groups, jobs = append(groups, jobs[:n]), jobs[n:]
+		groups = append(groups, jobs[:n])
+		jobs = jobs[n:]
 	}
 	return groups
 }
@@ -188,7 +199,8 @@ func (e *Engine) endJob(j *job) {
 }
 
 func (j *job) count() {
-	t, charges := j.trial, j.step.Charges
+	t := j.trial
+	charges := j.step.Charges
 	if j.step.Err != nil {
 		t.tally.skipped.Add(1)
 		return

@@ -47,7 +47,8 @@ func (t *trial) seed(j *job, c *Call, charge *store.Charge, own *twin) {
 	if t.tally.isSeeded(name) {
 		return
 	}
-	s, rules := &seed{name: name, shift: own.shift}, t.seedRulesFor(rule)
+	s := &seed{name: name, shift: own.shift}
+	rules := t.seedRulesFor(rule)
 	s.charges = [2]store.Charge{
 		{Table: own.seeded, Key: charge.Key, Rule: &rules.once, Cost: 1},
 		{Table: own.table, Key: charge.Key, Rule: &rules.roomy, Mode: store.Shadow},
@@ -57,7 +58,9 @@ func (t *trial) seed(j *job, c *Call, charge *store.Charge, own *twin) {
 	}
 	// A counter with nothing left may hold more than its rule allows, as after that was lowered.
 	isFull := live != nil && own.liveRule != nil && live.Outcome.Remaining == 0 && !live.Outcome.Charged
-	if s.Charges, j.seeds = s.charges[:], append(j.seeds, s); live == nil || isFull {
+	s.Charges = s.charges[:]
+	j.seeds = append(j.seeds, s)
+	if live == nil || isFull {
 		s.peek = &store.Step{Charges: []store.Charge{{Table: own.live, Key: charge.Key, Rule: &rules.roomy, Mode: store.Peek}}}
 		return
 	}
@@ -89,7 +92,8 @@ func firstSeeds(jobs []*job) (seeds []*seed) {
 	for _, j := range jobs {
 		for i, s := range j.seeds {
 			if byName[s.name] == nil {
-				byName[s.name], seeds = s, append(seeds, s)
+				byName[s.name] = s
+				seeds = append(seeds, s)
 			}
 			j.seeds[i] = byName[s.name]
 		}

@@ -58,7 +58,8 @@ func (ls *lines) leave(l *line) {
 	ls.mu.Lock()
 	defer ls.mu.Unlock()
 	ls.waiting--
-	if l.members--; l.members == 0 {
+	l.members--
+	if l.members == 0 {
 		delete(ls.byName, l.name)
 	}
 }
@@ -129,7 +130,8 @@ func (c *Call) mayPassBy(deadline time.Time) bool {
 func (c *Call) blocker() (name store.Counter) {
 	l := c.Decision.Deciding
 	// Callers with a guarantee or a reserve must not queue behind those without.
-	if name.Table = l.Limit.Table.ID + uint64(l.Floor); l.Own != nil {
+	name.Table = l.Limit.Table.ID + uint64(l.Floor)
+	if l.Own != nil {
 		name.Table = l.Own.Table.ID
 	}
 	name.Key.Set(l.Key)

@@ -54,7 +54,9 @@ func (t *Tracker) Weight(now int64, serial uint32) int64 {
 func (t *Tracker) Add(table uint64, text []byte, slack, weight int64, denied bool) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if t.samples, t.estimated = t.samples+1, t.estimated+weight; t.samples%(2*samplesPerSecond) == 0 && t.skip.Load() < 24 {
+	t.samples = t.samples + 1
+	t.estimated = t.estimated + weight
+	if t.samples%(2*samplesPerSecond) == 0 && t.skip.Load() < 24 {
 		t.skip.Add(1)
 	}
 	if t.tables[table] == nil {
@@ -72,15 +74,20 @@ func (t *Tracker) advance(now int64) {
 	}
 	perSecond := t.estimated * second / (now - ended + second)
 	t.skip.Store(uint32(min(bits.Len64(uint64(perSecond/samplesPerSecond)), 24)))
-	t.samples, t.estimated = 0, 0
+	t.samples = 0
+	t.estimated = 0
 	t.secondEnds.Store(now + second)
 	switch age := now - t.turned; {
 	case t.tables == nil || age >= 2*period:
-		t.tables, t.since, t.turned = map[uint64]*[2]sketch{}, now, now
+		t.tables = map[uint64]*[2]sketch{}
+		t.since = now
+		t.turned = now
 	case age >= period:
-		t.since, t.turned = t.turned, now
+		t.since = t.turned
+		t.turned = now
 		for table, pair := range t.tables {
-			if pair[0], pair[1] = pair[1][:0], pair[0]; len(pair[1]) == 0 {
+			pair[0], pair[1] = pair[1][:0], pair[0]
+			if len(pair[1]) == 0 {
 				delete(t.tables, table)
 			}
 		}
@@ -115,7 +122,9 @@ func (t *Tracker) Top(table uint64, now int64, n int) []Key {
 		}
 		i := slices.IndexFunc(keys, func(k Key) bool { return k.Key == s.key })
 		if i < 0 {
-			if i, keys = len(keys), append(keys, Key{Key: s.key, Slack: s.slack}); !s.tooLong {
+			i = len(keys)
+			keys = append(keys, Key{Key: s.key, Slack: s.slack})
+			if !s.tooLong {
 				keys[i].Text = append([]byte{}, s.text...)
 			}
 		}

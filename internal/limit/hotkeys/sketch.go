@@ -25,7 +25,9 @@ type slot struct {
 
 func (s *sketch) add(text []byte, weight int64, denied bool) *slot {
 	found := s.slotFor(text)
-	if found.count, found.sightings = found.count+weight, found.sightings+1; denied {
+	found.count = found.count + weight
+	found.sightings = found.sightings + 1
+	if denied {
 		found.denied += weight
 	}
 	return found

@@ -98,7 +98,8 @@ func judgeCharset(charset string) (isReadable, onlyASCII bool) {
 
 func isEncoded(contentEncoding []string) bool {
 	for coding := range strings.SplitSeq(strings.Join(contentEncoding, ","), ",") {
-		if coding = strings.TrimSpace(coding); coding != "" && !strings.EqualFold(coding, "identity") {
+		coding = strings.TrimSpace(coding)
+		if coding != "" && !strings.EqualFold(coding, "identity") {
 			return true
 		}
 	}

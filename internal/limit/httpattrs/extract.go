@@ -52,8 +52,11 @@ func New(sources policy.Sources, previous *Extractor, onFetchError func(error)) 
 		}
 		if previous != nil && previous.verifier != nil && previous.verifier.config == config {
 			x.verifier = previous.verifier
-		} else if x.verifier, err = newVerifier(config, onFetchError); err != nil {
-			return nil, err
+		} else {
+			x.verifier, err = newVerifier(config, onFetchError)
+			if err != nil {
+				return nil, err
+			}
 		}
 	}
 	return x, nil
@@ -80,7 +83,8 @@ func (x *Extractor) AppendWithMethods(pairs []string, r *http.Request, methods [
 	parts := parts{Request: r}
 	if x.verifier != nil {
 		var err error
-		if parts.claims, err = x.verifier.claims(r, x.bearerIsKey); err != nil {
+		parts.claims, err = x.verifier.claims(r, x.bearerIsKey)
+		if err != nil {
 			return pairs, err
 		}
 	}
@@ -134,7 +138,8 @@ func (x *Extractor) appendDeclared(pairs []string, parts *parts, takes func(poli
 // the other is counted.
 func theOne(source policy.Source, values []string) (one string, err error) {
 	for i, value := range values {
-		if value = strings.TrimSpace(value); i > 0 && value != one {
+		value = strings.TrimSpace(value)
+		if i > 0 && value != one {
 			return "", badRequest("the %s field %.64q is given twice, with different values", source.Place, source.Field)
 		}
 		one = value
@@ -180,7 +185,8 @@ func (x *Extractor) client(peer netip.Addr, forwardedFor []string) netip.Addr {
 			if !x.Trusts(peer) || !hop.IsValid() {
 				return peer
 			}
-			peer, line = hop, line[:max(comma, 0)]
+			peer = hop
+			line = line[:max(comma, 0)]
 		}
 	}
 	return peer

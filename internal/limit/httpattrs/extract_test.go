@@ -112,7 +112,8 @@ func TestABodyOfNoStatedLengthIsReadUnlessItIsAStream(t *testing.T) {
 	x := extractor(t, "attributes: {j: {json: user}}")
 	for kind, want := range map[string]string{"application/json ; charset=utf-8": "ann", "text/plain": "ann", "": "ann", "application/grpc+json": policy.BodyType.Value()} {
 		r := request("/", `{"user": "ann"}`, "Content-Type", kind)
-		if r.ContentLength = -1; valueOf(x, r, "j") != want {
+		r.ContentLength = -1
+		if valueOf(x, r, "j") != want {
 			t.Errorf("%q does not give %q", kind, want)
 		}
 	}

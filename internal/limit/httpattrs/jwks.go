@@ -68,7 +68,8 @@ func (r *remoteKeys) current(lacksKey bool) (keyfunc.Keyfunc, <-chan struct{}) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if (lacksKey || time.Since(r.fetched) > refreshAfter) && time.Since(r.tried) > fetchPause {
-		r.tried, r.fetching = time.Now(), make(chan struct{})
+		r.tried = time.Now()
+		r.fetching = make(chan struct{})
 		go r.refresh(r.fetching)
 	}
 	return r.keys, r.fetching

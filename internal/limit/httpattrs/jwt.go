@@ -64,7 +64,8 @@ func (v *verifier) claims(r *http.Request, bearerIsKey bool) ([]byte, error) {
 	if err != nil || !isBearer || bearerIsKey && strings.Count(token, ".") != 2 {
 		return nil, err
 	}
-	if err = jwt.ErrTokenMalformed; len(token) <= maxTokenSize {
+	err = jwt.ErrTokenMalformed
+	if len(token) <= maxTokenSize {
 		_, err = v.parser.Parse(token, v.key)
 	}
 	switch {

@@ -110,7 +110,8 @@ func TestKeysAtAURLRotateAndOutliveItsOutage(t *testing.T) {
 	publish(first.jwks())
 	wantOrg(t, x, "the first key", first.sign(nil), org)
 	keys.tried = time.Now().Add(time.Hour)
-	if wantOrg(t, x, "an unknown key", second.sign(nil), refused); fetches.Load() != 2 {
+	wantOrg(t, x, "an unknown key", second.sign(nil), refused)
+	if fetches.Load() != 2 {
 		t.Errorf("there were %d fetches", fetches.Load())
 	}
 	publish("")

@@ -21,7 +21,8 @@ type Ticket interface {
 // Alive renews the ticket until end is called, which finishes it with a status.
 // If the context ends first, its permits are freed then.
 func Alive(ctx context.Context, t Ticket) (end func(status int)) {
-	ended, lasting := make(chan struct{}), context.WithoutCancel(ctx)
+	ended := make(chan struct{})
+	lasting := context.WithoutCancel(ctx)
 	go func() {
 		// Two renewals in a row may fail before a permit is lost.
 		renewals := time.NewTicker(t.Hold()/4 + 1)

@@ -27,7 +27,9 @@ func (d *demand) at(now int64) int64 {
 	switch span := now / demandSpan; span - d.span {
 	case 0:
 	case 1:
-		d.span, d.previous, d.current = span, d.current, 0
+		d.span = span
+		d.previous = d.current
+		d.current = 0
 	default:
 		*d = demand{span: span}
 	}
@@ -77,8 +79,11 @@ func (l *lease) room(most int64) int64 {
 func (l *lease) answer(c *store.Charge, now, wait int64) {
 	o := &c.Outcome
 	*o = store.Outcome{}
-	o.Wait, o.Charged, o.Recalled = wait, wait == 0, !l.isNews
-	o.Remaining, o.Reset = l.outcome.Remaining+l.held, max(l.heard+l.outcome.Reset-now, 0)
+	o.Wait = wait
+	o.Charged = wait == 0
+	o.Recalled = !l.isNews
+	o.Remaining = l.outcome.Remaining + l.held
+	o.Reset = max(l.heard+l.outcome.Reset-now, 0)
 	l.isNews = false
 }
 
@@ -91,12 +96,15 @@ func (l *lease) dueAt(tokens int64) int64 {
 
 // receive takes the store's answer to a refill.
 func (l *lease) receive(step *store.Step, now int64) {
-	l.outcome, l.heard, l.isNews = step.Charges[0].Outcome, now, true
+	l.outcome = step.Charges[0].Outcome
+	l.heard = now
+	l.isNews = true
 	granted := step.Receipts[0]
 	if granted.At == 0 {
 		granted.Cost = 0
 	} else {
-		l.receipt, l.held = granted, l.held+granted.Cost
+		l.receipt = granted
+		l.held = l.held + granted.Cost
 	}
 	if granted.Cost < l.refill.asked {
 		gather := min(int64(1e6*float64(l.charge.Slack/2)/l.charge.Rule.PerSecond()), longestGather)
@@ -108,7 +116,8 @@ func (l *lease) receive(step *store.Step, now int64) {
 // bucket has not made up for by itself.
 func (l *lease) giveBack(tokens int64) *store.Step {
 	// The latest receipt stands for earlier slices too.
-	c, receipt := l.charge, l.receipt
+	c := l.charge
+	receipt := l.receipt
 	c.Mode, c.Cost, receipt.Cost, l.held = store.Refund, tokens, l.held, l.held-tokens
 	return &store.Step{Charges: []store.Charge{c}, Ticket: store.Ticket{Action: store.Undo}, Receipts: []algorithm.Receipt{receipt}}
 }

@@ -14,7 +14,8 @@ func (s *Store) spend(ctx context.Context, c *store.Charge, waited *time.Time) (
 	sh, hash := s.locate(&name)
 	for asked := c.Cost; ; asked = 0 {
 		sh.Lock()
-		now, l := s.now(), sh.leases[name]
+		now := s.now()
+		l := sh.leases[name]
 		if l == nil {
 			l = s.warm(sh, hash, c, now)
 		}
@@ -59,11 +60,13 @@ func (s *Store) await(ctx context.Context, r *refill, waited *time.Time) error {
 func (s *Store) warm(sh *shard, hash uint64, c *store.Charge, now int64) *lease {
 	cell := &sh.warming[hash/shardCount%uint64(len(sh.warming))]
 	if cell.hash != hash {
-		if cell.count.at(now); cell.count.current > 0 {
+		cell.count.at(now)
+		if cell.count.current > 0 {
 			cell.count.current--
 			return nil
 		}
-		cell.hash, cell.count = hash, demand{}
+		cell.hash = hash
+		cell.count = demand{}
 	}
 	if cell.count.add(now, 1) < busy || len(sh.leases) >= leasesPerShard || s.most(c) < 2*c.Cost {
 		return nil
@@ -77,8 +80,10 @@ func (s *Store) warm(sh *shard, hash uint64, c *store.Charge, now int64) *lease 
 // decide gives a refill to wait for if the lease is empty and the store may not be.
 func (s *Store) decide(sh *shard, l *lease, c *store.Charge, now, asked int64) (decided bool, pending *refill) {
 	slice := min(l.demand.add(now, asked), s.most(c))
-	fits, worthwhile := l.held >= c.Cost, slice >= 2*c.Cost && now >= l.restUntil
-	if l.charge.Cost = c.Cost; fits {
+	fits := l.held >= c.Cost
+	worthwhile := slice >= 2*c.Cost && now >= l.restUntil
+	l.charge.Cost = c.Cost
+	if fits {
 		l.held -= c.Cost
 	}
 	isDry := now < l.dryUntil
@@ -99,8 +104,11 @@ func (s *Store) decide(sh *shard, l *lease, c *store.Charge, now, asked int64) (
 }
 
 func (s *Store) startRefill(sh *shard, l *lease, tokens int64) {
-	r, c := &refill{asked: tokens, done: make(chan struct{})}, l.charge
-	c.Mode, c.Cost, l.refill = store.Partial, tokens, r
+	r := &refill{asked: tokens, done: make(chan struct{})}
+	c := l.charge
+	c.Mode = store.Partial
+	c.Cost = tokens
+	l.refill = r
 	step := &store.Step{Charges: []store.Charge{c}, Ticket: store.Ticket{Action: store.Try}}
 	s.running.Go(func() {
 		defer close(r.done)

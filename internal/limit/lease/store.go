@@ -81,7 +81,8 @@ func mayLease(step *store.Step, c *store.Charge) bool {
 // Apply implements store.Store.
 func (s *Store) Apply(ctx context.Context, step *store.Step) error {
 	var few [4]*lease
-	leases, first := few[:0], true
+	leases := few[:0]
+	first := true
 	var waited time.Time
 	for i := range step.Charges {
 		if !mayLease(step, &step.Charges[i]) {
@@ -97,7 +98,8 @@ func (s *Store) Apply(ctx context.Context, step *store.Step) error {
 		}
 		if l != nil {
 			if first {
-				leases, first = append(leases, make([]*lease, len(step.Charges))...), false
+				leases = append(leases, make([]*lease, len(step.Charges))...)
+				first = false
 			}
 			leases[i] = l
 		}
@@ -123,7 +125,8 @@ func (s *Store) applyRest(ctx context.Context, step *store.Step, leases []*lease
 	if !slices.Contains(leases, nil) {
 		return nil
 	}
-	rest, refused := &store.Step{}, false
+	rest := &store.Step{}
+	refused := false
 	for i, l := range leases {
 		if l == nil {
 			rest.Charges = append(rest.Charges, step.Charges[i])
@@ -137,7 +140,8 @@ func (s *Store) applyRest(ctx context.Context, step *store.Step, leases []*lease
 	err := s.Store.Apply(ctx, rest)
 	for i, l := range leases {
 		if l == nil {
-			step.Charges[i].Outcome, rest.Charges = rest.Charges[0].Outcome, rest.Charges[1:]
+			step.Charges[i].Outcome = rest.Charges[0].Outcome
+			rest.Charges = rest.Charges[1:]
 		}
 	}
 	step.Now = rest.Now
@@ -152,7 +156,8 @@ func (s *Store) ApplyEach(ctx context.Context, steps []*store.Step) {
 		var l *lease
 		var waited time.Time
 		var err error
-		if step.Err = nil; len(step.Charges) == 1 && mayLease(step, &step.Charges[0]) {
+		step.Err = nil
+		if len(step.Charges) == 1 && mayLease(step, &step.Charges[0]) {
 			l, err = s.spend(ctx, &step.Charges[0], &waited)
 		}
 		switch {
@@ -177,7 +182,8 @@ func (s *Store) putBack(step *store.Step, leases []*lease) {
 			sh.Lock()
 			l.held += min(c.Cost, l.room(s.most(c)))
 			sh.Unlock()
-			c.Outcome.Charged, c.Outcome.Remaining = false, c.Outcome.Remaining+c.Cost
+			c.Outcome.Charged = false
+			c.Outcome.Remaining = c.Outcome.Remaining + c.Cost
 		}
 	}
 }

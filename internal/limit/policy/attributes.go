@@ -40,7 +40,9 @@ func (t *attributeTable) add(name string) attribute {
 			t.numbers = map[string]attribute{}
 		}
 		a = attribute(len(t.names))
-		t.names, t.spellings, t.numbers[name] = append(t.names, name), append(t.spellings, spelling{}), a
+		t.names = append(t.names, name)
+		t.spellings = append(t.spellings, spelling{})
+		t.numbers[name] = a
 	}
 	return a
 }
@@ -91,7 +93,10 @@ func (r *request) load(table *attributeTable, pairs []string) {
 		clear(r.values)
 		r.hasUnread = false
 	}
-	r.present, r.arena, r.ip, r.address = r.present[:0], r.arena[:0], value{}, netip.Addr{}
+	r.present = r.present[:0]
+	r.arena = r.arena[:0]
+	r.ip = value{}
+	r.address = netip.Addr{}
 	if len(r.values) < len(table.names) {
 		r.values = make([]value, len(table.names))
 	}
@@ -107,11 +112,13 @@ func (r *request) load(table *attributeTable, pairs []string) {
 		case attributeHost:
 			v.text = strings.ToLower(v.text)
 		case attributePath:
-			if r.rawPath = v.text; !isNormalPath(v.text) {
+			r.rawPath = v.text
+			if !isNormalPath(v.text) {
 				v.text = r.keep(appendNormalPath(r.arena, v.text))
 			}
 		case attributeIP:
-			v.text, v.isIP = r.loadAddress(v.text), true
+			v.text = r.loadAddress(v.text)
+			v.isIP = true
 			r.ip = v
 		default:
 			if fault := FaultOf(v.text); fault != 0 {

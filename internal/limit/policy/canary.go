@@ -43,7 +43,9 @@ func (c *Canary) Picks(e *Evaluation, attributes []string) (caller uint64, picke
 		return 0, false
 	}
 	c.policy.identify(e, attributes)
-	if e.keys, e.captures = e.keys[:0], e.captures[:0]; e.appendKey(&c.by, c.policy.ipv6Prefix) > 0 {
+	e.keys = e.keys[:0]
+	e.captures = e.captures[:0]
+	if e.appendKey(&c.by, c.policy.ipv6Prefix) > 0 {
 		return 0, false
 	}
 	var hash xxhash.Digest

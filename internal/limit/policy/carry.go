@@ -111,7 +111,8 @@ func Predecessors(old, next *Policy) map[string]*Limit {
 
 // counterLoss follows the rule by which nodes carry usage from one table to another.
 func counterLoss(old, next *Policy, from, to *Limit) loss {
-	before, after := cmp.Or(from.Sharing, &Sharing{}), cmp.Or(to.Sharing, &Sharing{})
+	before := cmp.Or(from.Sharing, &Sharing{})
+	after := cmp.Or(to.Sharing, &Sharing{})
 	switch a, b := &from.Quota.Rule, &to.Quota.Rule; {
 	case !slices.Equal(old.Per(from), next.Per(to)):
 		return loss{why: "its per changes"}
@@ -146,8 +147,10 @@ func (k *keyChanges) differ(fact string) bool { return k.before[fact] != k.after
 func (k *keyChanges) loss(from, to *Limit) (partial loss) {
 	per := k.old.Per(from)
 	for i, name := range per {
-		a, b := from.per[i], to.per[i]
-		before, after := k.old.attributes.spellings[a], k.next.attributes.spellings[b]
+		a := from.per[i]
+		b := to.per[i]
+		before := k.old.attributes.spellings[a]
+		after := k.next.attributes.spellings[b]
 		shown := Printable(name)
 		whose := "callers whose " + shown + " changes with that"
 		switch {
@@ -178,7 +181,8 @@ func (k *keyChanges) loss(from, to *Limit) (partial loss) {
 }
 
 func (k *keyChanges) lookupDiffers() bool {
-	a, b := k.old.Lookup, k.next.Lookup
+	a := k.old.Lookup
+	b := k.next.Lookup
 	if a == nil || b == nil {
 		return a != b
 	}

@@ -25,7 +25,8 @@ func subjectOf(name string) string {
 func isMeantFor(column, attribute string) bool {
 	// Among shorter names, one letter makes another word, as with team and term.
 	const shortestWithSlips = 6
-	a, b := subjectOf(column), subjectOf(attribute)
+	a := subjectOf(column)
+	b := subjectOf(attribute)
 	return a == b || max(len(a), len(b)) >= shortestWithSlips && (levenshtein.ComputeDistance(a, b) == 1 || isTransposed(a, b))
 }
 

@@ -26,10 +26,12 @@ type conditions []condition
 
 func (c *condition) holds(r *request, captures *[]capture) bool {
 	v := &r.values[c.attribute]
-	text, present := v.text, v.present
+	text := v.text
+	present := v.present
 	for _, captured := range *captures {
 		if captured.attribute == c.attribute {
-			text, present = captured.text, true
+			text = captured.text
+			present = true
 		}
 	}
 	if !present {
@@ -85,7 +87,8 @@ func (p *pattern) mayOverlap(other pattern) bool {
 	if p.addresses.IsValid() || other.addresses.IsValid() {
 		return p.addresses.Overlaps(other.addresses) || p.pieces != nil || other.pieces != nil
 	}
-	a, b := p.prefix(), other.prefix()
+	a := p.prefix()
+	b := other.prefix()
 	return a == b || other.pieces != nil && strings.HasPrefix(a, b) || p.pieces != nil && strings.HasPrefix(b, a)
 }
 
@@ -117,16 +120,19 @@ func (p *parser) parseConditions(n *node, what string) (cs conditions) {
 				continue
 			}
 			pat := p.parsePattern(item, name, text)
-			if c.patterns = append(c.patterns, pat); c.plain != nil && pat.isPlain() {
+			c.patterns = append(c.patterns, pat)
+			if c.plain != nil && pat.isPlain() {
 				c.plain[pat.text] = struct{}{}
 			} else {
 				c.others = append(c.others, pat)
 			}
 		}
 		if len(c.others) == 1 && c.plain == nil && c.others[0].isPlain() && c.others[0].text != "" {
-			c.only, c.others = c.others[0].text, nil
+			c.only = c.others[0].text
+			c.others = nil
 		}
-		if cs = append(cs, c); name == attributePath {
+		cs = append(cs, c)
+		if name == attributePath {
 			cs = slices.Insert(cs[:len(cs)-1], 0, c)
 		}
 	}
@@ -154,18 +160,22 @@ func (p *parser) parsePattern(n *node, attribute, text string) pattern {
 	case attributeHost:
 		text = strings.ToLower(text)
 	case attributePath:
-		text, wildcards = p.normalPathPattern(n, text), pathPiecePattern
+		text = p.normalPathPattern(n, text)
+		wildcards = pathPiecePattern
 	case attributeIP:
-		if text = strings.ToLower(text); !strings.Contains(text, "*") {
+		text = strings.ToLower(text)
+		if !strings.Contains(text, "*") {
 			return p.parseRange(n, text)
 		}
 	}
-	pat, from := pattern{text: text}, 0
+	pat := pattern{text: text}
+	from := 0
 	for _, span := range wildcards.FindAllStringIndex(text, -1) {
 		if span[0] > from {
 			pat.pieces = append(pat.pieces, piece{kind: literal, text: text[from:span[0]]})
 		}
-		if from = span[1]; text[span[0]] == '*' {
+		from = span[1]
+		if text[span[0]] == '*' {
 			pat.pieces = append(pat.pieces, piece{kind: star})
 			continue
 		}

@@ -41,7 +41,8 @@ func (p *Policy) summarise(l *Limit, now time.Time) Summary {
 	for _, o := range l.overrides {
 		note("where %s: %s", o.match, l.worstCase(o.quota))
 	}
-	if s.Notes = append(s.Notes, l.sharingWords()...); l.Shadow {
+	s.Notes = append(s.Notes, l.sharingWords()...)
+	if l.Shadow {
 		note("in shadow: it counts and reports, and denies nothing")
 	} else {
 		note("%s", l.failureWords())
@@ -96,7 +97,8 @@ func (p *Policy) scopeWords(l *Limit) string {
 }
 
 func (l *Limit) worstCase(q *Quota) string {
-	rule, period := &q.Rule, q.Rate.periodWords()
+	rule := &q.Rule
+	period := q.Rate.periodWords()
 	if rule.Closed {
 		return "denies everything"
 	}
@@ -144,7 +146,8 @@ func spanWords(span int64) string {
 	for _, length := range slices.Backward(slices.Sorted(maps.Keys(units))) {
 		if span == length {
 			return "1 " + units[length]
-		} else if span > 0 && span%length == 0 {
+		}
+		if span > 0 && span%length == 0 {
 			return fmt.Sprintf("%d %ss", span/length, units[length])
 		}
 	}

@@ -38,7 +38,8 @@ func limitChanges(old, next *Policy) (changes []limitChange) {
 	}
 	for _, l := range next.AllLimits() {
 		c := limitChange{old: gone[l.Name], next: l}
-		if delete(gone, l.Name); c.old != nil {
+		delete(gone, l.Name)
+		if c.old != nil {
 			after := next.facts(l)
 			for i, before := range old.facts(c.old) {
 				if before != after[i] {
@@ -89,7 +90,8 @@ func Diff(old, next *Policy) []Change {
 		}
 		return all
 	}
-	before, after := settings(old), settings(next)
+	before := settings(old)
+	after := settings(next)
 	either := maps.Clone(before)
 	maps.Copy(either, after)
 	for _, key := range slices.Sorted(maps.Keys(either)) {
@@ -136,16 +138,20 @@ func (c *usageChange) words() string {
 // fromTo leaves out what two long texts share at either end, and never what differs.
 func fromTo(a, b string) string {
 	const long, context = 30, 4
-	from, to := strings.Fields(a), strings.Fields(b)
+	from := strings.Fields(a)
+	to := strings.Fields(b)
 	if len(from)+len(to) > long {
-		head, tail, shorter := 0, 0, min(len(from), len(to))
+		head := 0
+		tail := 0
+		shorter := min(len(from), len(to))
 		for head < shorter && from[head] == to[head] {
 			head++
 		}
 		for head+tail < shorter && from[len(from)-1-tail] == to[len(to)-1-tail] {
 			tail++
 		}
-		head, tail = max(head-context, 0), max(tail-context, 0)
+		head = max(head-context, 0)
+		tail = max(tail-context, 0)
 		cut := func(words []string) string {
 			return textIf(head > 0, "… ") + strings.Join(words[head:len(words)-tail], " ") + textIf(tail > 0, " …")
 		}

@@ -128,7 +128,8 @@ func TestPatchedTableIsTheWholeOne(t *testing.T) {
 	patched, whole, table, random := compiled(t, source, Extras{}), compiled(t, source, Extras{}), Table{}, rand.New(rand.NewPCG(1, 1))
 	for range 300 {
 		key := fmt.Sprint(random.IntN(4))
-		if table[key] = []map[string]string{nil, {}, {"plan": "pro"}, {"rate:a": "9/day"}}[random.IntN(4)]; table[key] == nil {
+		table[key] = []map[string]string{nil, {}, {"plan": "pro"}, {"rate:a": "9/day"}}[random.IntN(4)]
+		if table[key] == nil {
 			delete(table, key)
 		}
 		patched.Lookup.PatchTable(table, []string{key})

@@ -105,7 +105,8 @@ func (p *parser) addGrant(g Grant) {
 	for _, fault := range faults {
 		p.policy.Voided = append(p.policy.Voided, fmt.Errorf("exemption %s: %s; %s", Printable(g.Name), fault.Message, fault.Suggestion))
 	}
-	if x.Temporary = true; !slices.ContainsFunc(faults, func(f yamlfile.Problem) bool { return !strings.HasPrefix(f.Message, noSuchLimit) }) {
+	x.Temporary = true
+	if !slices.ContainsFunc(faults, func(f yamlfile.Problem) bool { return !strings.HasPrefix(f.Message, noSuchLimit) }) {
 		p.policy.Exemptions = append(p.policy.Exemptions, x)
 	}
 }

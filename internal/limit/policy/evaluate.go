@@ -81,16 +81,20 @@ type cost struct {
 // values in turn, and now matters only to a policy that is Timed. An error
 // names what is wrong with the request, and may be an UnreadError.
 func (p *Policy) Evaluate(e *Evaluation, attributes []string, costs []amount.Cost, now int64) error {
-	e.Applied, e.Exemption, e.keys = e.Applied[:0], nil, e.keys[:0]
+	e.Applied = e.Applied[:0]
+	e.Exemption = nil
+	e.keys = e.keys[:0]
 	if err := CheckAttributes(attributes); err != nil {
 		return err
 	}
-	if e.costs = e.costs[:0]; len(costs) > 0 {
+	e.costs = e.costs[:0]
+	if len(costs) > 0 {
 		if err := p.loadCosts(e, costs); err != nil {
 			return err
 		}
 	}
-	if p.identify(e, attributes); e.UnknownCaller {
+	p.identify(e, attributes)
+	if e.UnknownCaller {
 		return nil
 	}
 	enforced := false
@@ -119,12 +123,17 @@ func (p *Policy) identify(e *Evaluation, attributes []string) {
 	e.request.takesDigests = e.TakesDigests
 	e.needed = unreadField{}
 	e.unreadKey = unreadField{}
-	if e.request.load(&p.attributes, attributes); e.Region != "" {
+	e.request.load(&p.attributes, attributes)
+	if e.Region != "" {
 		if a, ok := p.attributes.find(attributeRegion); ok {
 			e.request.set(a, value{text: e.Region, present: true})
 		}
 	}
-	if e.UnknownCaller, e.rowQuotas, e.hasRow, e.rowColumns = false, nil, false, nil; p.Lookup != nil {
+	e.UnknownCaller = false
+	e.rowQuotas = nil
+	e.hasRow = false
+	e.rowColumns = nil
+	if p.Lookup != nil {
 		p.Lookup.find(e)
 	}
 }
@@ -226,8 +235,14 @@ func (p *Policy) apply(e *Evaluation, l *Limit, match conditions, now int64) boo
 		parts = e.budgetCostIn(l.Unit, parts)
 	}
 	a := reuse.Next(&e.Applied)
-	a.Limit, a.Quota, a.Cost, a.Key, a.Missing = l, quota, parts, e.keys[start:], missing > 0 && l.ifMissing == denyRequest
-	if a.Own, a.Floor = nil, 0; l.Sharing != nil {
+	a.Limit = l
+	a.Quota = quota
+	a.Cost = parts
+	a.Key = e.keys[start:]
+	a.Missing = missing > 0 && l.ifMissing == denyRequest
+	a.Own = nil
+	a.Floor = 0
+	if l.Sharing != nil {
 		e.share(a)
 	}
 	return true

@@ -155,7 +155,8 @@ func TestIndexFindsWhatAScanFinds(t *testing.T) {
 				t.Fatal(err)
 			}
 			want := slices.DeleteFunc(slices.Clone(p.Limits), func(l *Limit) bool { return !l.match.hold(&e.request, new([]capture)) })
-			if found += len(want); !slices.EqualFunc(e.Applied, want, func(a Applied, l *Limit) bool { return a.Limit == l }) {
+			found += len(want)
+			if !slices.EqualFunc(e.Applied, want, func(a Applied, l *Limit) bool { return a.Limit == l }) {
 				t.Fatalf("%q meets %d limits, and a scan finds %d, in\n%s", attributes, len(e.Applied), len(want), source)
 			}
 		}

@@ -92,7 +92,9 @@ func (ref *fileRef) load(read func(*fileRef) ([]byte, error), use func([]byte) e
 	content, err := read(ref)
 	suggestion := "a relative path starts from the policy's folder"
 	if err == nil {
-		if err, suggestion = use(content), "correct that file"; err == nil {
+		err = use(content)
+		suggestion = "correct that file"
+		if err == nil {
 			return nil
 		}
 		err = fmt.Errorf("%s: %w", ref.path, err)

@@ -95,7 +95,8 @@ func rarestFilings(cs conditions, shared map[filing]int) (best []filing) {
 		most := 0
 		for i := range c.patterns {
 			f := slices.MinFunc(c.patterns[i].filings(c.attribute), func(a, b filing) int { return shared[a] - shared[b] })
-			filings, most = append(filings, f), max(most, shared[f])
+			filings = append(filings, f)
+			most = max(most, shared[f])
 			for _, piece := range c.patterns[i].pieces {
 				if piece.kind == segment {
 					captured = append(captured, piece.capture)
@@ -103,7 +104,8 @@ func rarestFilings(cs conditions, shared map[filing]int) (best []filing) {
 			}
 		}
 		if best == nil || most < least {
-			best, least = filings, most
+			best = filings
+			least = most
 		}
 	}
 	return best
@@ -128,7 +130,8 @@ func (p *pattern) filings(a attribute) (filings []filing) {
 			filings = append(filings, filing{a, part{nthSegment, n}, text})
 		}
 	}
-	first, last := p.pieces[0].text, p.pieces[len(p.pieces)-1].text
+	first := p.pieces[0].text
+	last := p.pieces[len(p.pieces)-1].text
 	if first != "" || last == "" {
 		filings = append(filings, filing{a, part{firstBytes, len(first)}, first})
 	}
@@ -147,7 +150,9 @@ func (x *index) file(f filing, items []int32) {
 		i = len(x.probes[f.attribute])
 		x.probes[f.attribute] = append(x.probes[f.attribute], probe{f.part, map[uint64]run{}})
 	}
-	runs, hash, from := x.probes[f.attribute][i].items, xxhash.Sum64String(f.text), len(x.filed)
+	runs := x.probes[f.attribute][i].items
+	hash := xxhash.Sum64String(f.text)
+	from := len(x.filed)
 	x.filed = append(append(x.filed, x.filed[runs[hash].from:runs[hash].to]...), items...)
 	runs[hash] = run{int32(from), int32(len(x.filed))}
 }
@@ -173,7 +178,8 @@ func (x *index) candidates(r *request, captures []capture, buffer *[]int32) []in
 	for _, c := range captures {
 		found = x.lookUp(found, c.attribute, c.text, r.address)
 	}
-	if *buffer = found; len(found) > 1 {
+	*buffer = found
+	if len(found) > 1 {
 		slices.Sort(found)
 		return slices.Compact(found)
 	}

@@ -61,7 +61,8 @@ func (p *Policy) DescribeKey(l *Limit, key []byte) string {
 	words := make([]string, len(l.per))
 	for i, a := range l.per {
 		header, size := binary.Uvarint(key)
-		form, part := header&3, key[size:size+int(header>>2)]
+		form := header & 3
+		part := key[size : size+int(header>>2)]
 		key = key[size+len(part):]
 		var address [16]byte
 		copy(address[:], part)

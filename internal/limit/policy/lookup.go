@@ -79,7 +79,8 @@ func (l *Lookup) gives(a attribute) bool {
 
 // find adds the row's attributes to the request, in place of any that it had.
 func (l *Lookup) find(e *Evaluation) {
-	rows, key := l.rows.Load(), e.request.values[l.by].text
+	rows := l.rows.Load()
+	key := e.request.values[l.by].text
 	if fault := e.request.values[l.by].fault; fault != 0 {
 		// The caller may have any row, so every column is as unknown as the key.
 		e.unreadKey = unreadField{l.by, fault}
@@ -97,7 +98,10 @@ func (l *Lookup) find(e *Evaluation) {
 		e.UnknownCaller = l.denyUnknown
 		return
 	}
-	e.rowQuotas, e.row, e.hasRow, e.rowColumns = rows.quotas, row, true, rows.columns
+	e.rowQuotas = rows.quotas
+	e.row = row
+	e.hasRow = true
+	e.rowColumns = rows.columns
 	for i, a := range rows.columns {
 		text := rows.cells[int(row)*len(rows.columns)+i]
 		e.request.set(a, value{text: text, present: text != ""})

@@ -68,7 +68,8 @@ func (p *Policy) applyLoosely(e *Evaluation, now int64) (enforced bool) {
 			l := p.Limits[i]
 			*path, e.captures = reading, e.captures[:0]
 			matchedAlready := e.meets(l.match)
-			if *path = lower; !matchedAlready {
+			*path = lower
+			if !matchedAlready {
 				enforced = p.applyAgain(e, l, l.foldedMatch, now) || enforced
 			}
 		}
@@ -83,13 +84,16 @@ func (p *Policy) applyAgain(e *Evaluation, l *Limit, match conditions, now int64
 		return false
 	}
 	n := len(e.Applied)
-	if enforced = p.apply(e, l, match, now) && !l.Shadow; len(e.Applied) == n {
+	enforced = p.apply(e, l, match, now) && !l.Shadow
+	if len(e.Applied) == n {
 		return enforced
 	}
 	added := e.Applied[n]
 	if i := slices.IndexFunc(e.Applied[:n], func(a Applied) bool { return a.Limit == l && bytes.Equal(a.Key, added.Key) }); i >= 0 {
-		if e.Applied = e.Applied[:n]; added.Quota.isStricter(e.Applied[i].Quota) {
-			e.Applied[i].Quota, e.Applied[i].Floor = added.Quota, max(added.Floor, e.Applied[i].Floor)
+		e.Applied = e.Applied[:n]
+		if added.Quota.isStricter(e.Applied[i].Quota) {
+			e.Applied[i].Quota = added.Quota
+			e.Applied[i].Floor = max(added.Floor, e.Applied[i].Floor)
 		}
 	}
 	return enforced
@@ -108,16 +112,20 @@ func (p *Policy) foldPaths() {
 		if len(l.match) == 0 || l.match[0].name != attributePath {
 			continue
 		}
-		folded, hasCapitals := condition{attribute: l.match[0].attribute, name: attributePath}, false
+		folded := condition{attribute: l.match[0].attribute, name: attributePath}
+		hasCapitals := false
 		for _, written := range l.match[0].patterns {
 			lower := pattern{text: strings.ToLower(written.text), pieces: slices.Clone(written.pieces)}
 			for i := range lower.pieces {
 				lower.pieces[i].text = strings.ToLower(lower.pieces[i].text)
 			}
-			folded.patterns, hasCapitals = append(folded.patterns, lower), hasCapitals || lower.text != written.text
+			folded.patterns = append(folded.patterns, lower)
+			hasCapitals = hasCapitals || lower.text != written.text
 		}
-		if folded.others = folded.patterns; hasCapitals {
-			l.foldedMatch, differs = append(conditions{folded}, l.match[1:]...), true
+		folded.others = folded.patterns
+		if hasCapitals {
+			l.foldedMatch = append(conditions{folded}, l.match[1:]...)
+			differs = true
 		}
 	}
 	if differs {

@@ -80,7 +80,8 @@ func (p *parser) parsePolicy(root *node) {
 		decimals := p.Fields(unit.Value, "a unit", "decimals")["decimals"]
 		p.policy.decimals[unit.Key.Value] = p.Int(decimals, "decimals", 0, amount.MaxDecimals, 0)
 	}
-	if p.parseSources(fields); fields["lookup"] != nil {
+	p.parseSources(fields)
+	if fields["lookup"] != nil {
 		p.parseLookup(fields["lookup"])
 	}
 	// A file cut short while it was being written must not lift every limit.
@@ -110,7 +111,8 @@ func (p *parser) parseExemption(n *node, taken map[string]*node) *Exemption {
 	}
 	e.Reason, _ = p.Text(fields["reason"], "reason")
 	e.validity = p.parseValidity(fields)
-	if e.match = p.parseTrustedConditions(fields["match"], "to be exempt"); len(e.match) == 0 && fields["limits"] == nil {
+	e.match = p.parseTrustedConditions(fields["match"], "to be exempt")
+	if len(e.match) == 0 && fields["limits"] == nil {
 		p.Fail(n, "add a match, or name the limits", "exemption %q would lift every limit for everyone", e.Name)
 	}
 	if fields["expires"] == nil {

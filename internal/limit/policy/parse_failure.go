@@ -28,14 +28,18 @@ func (p *parser) parseFailure(l *Limit, s settings, fields yamlfile.Fields) {
 		p.Fail(n, "remove it, or use on_store_failure: local", "emergency_rate has no meaning for a limit that fails %s", l.OnFailure)
 		return
 	}
-	s.rateNode, s.concurrencyNode, s.burstNode = n, n, nil
+	s.rateNode = n
+	s.concurrencyNode = n
+	s.burstNode = nil
 	if s.kind != algorithm.Permits {
 		var ok bool
-		if s.rate, ok = read(p, n, "emergency_rate", Rate{}, p.parseRate); !ok {
+		s.rate, ok = read(p, n, "emergency_rate", Rate{}, p.parseRate)
+		if !ok {
 			return
 		}
 	}
-	if l.Emergency = p.plainQuota(l, s); l.emergencyExceedsRate() {
+	l.Emergency = p.plainQuota(l, s)
+	if l.emergencyExceedsRate() {
 		p.Warn(n, "lower it: it is what each node admits", "emergency_rate is more than limit %q allows, so the limit's own rate takes its place", l.Name)
 	}
 }
@@ -66,9 +70,11 @@ func (l *Limit) EmergencyRule(rule *algorithm.Rule, nodes int) algorithm.Rule {
 		share = *rule
 	}
 	if least := min(l.oneRequest(), rule.Limit); share.Limit < least {
-		share.Limit, share.Spare = least, 0
+		share.Limit = least
+		share.Spare = 0
 	} else if share.Limit > rule.Limit {
-		share.Limit, share.Spare = rule.Limit, 0
+		share.Limit = rule.Limit
+		share.Spare = 0
 	}
 	return share
 }

@@ -31,7 +31,8 @@ func (p *parser) parseLimit(n *node) *Limit {
 		}
 		return l
 	}
-	if l.Name = p.parseName(n, fields["name"], "limit", p.limitNodes); l.Name == BaselineName {
+	l.Name = p.parseName(n, fields["name"], "limit", p.limitNodes)
+	if l.Name == BaselineName {
 		p.Fail(fields["name"], "rename it, or move it to the top-level baseline key", "the name %q is reserved", BaselineName)
 	}
 	l.match = p.parseConditions(fields["match"], "match")
@@ -84,7 +85,8 @@ func (p *parser) impliedBaseline() *Limit {
 }
 
 func (p *parser) parseCounting(l *Limit, n *node, fields yamlfile.Fields) {
-	l.Owner, l.Unit = p.policy.Owner, amount.Requests
+	l.Owner = p.policy.Owner
+	l.Unit = amount.Requests
 	for key, target := range map[string]*string{"owner": &l.Owner, "description": &l.Description, "unit": &l.Unit} {
 		if text, ok := p.Text(fields[key], key); ok {
 			*target = text
@@ -105,7 +107,8 @@ func (p *parser) parseCounting(l *Limit, n *node, fields yamlfile.Fields) {
 	base, ok := p.parseSettings(l, n, fields)
 	if ok {
 		p.parseSharing(l, base.kind, fields)
-		if l.Quota = p.newQuota(l, base); fields["guarantee"] != nil && base.kind == algorithm.TokenBucket {
+		l.Quota = p.newQuota(l, base)
+		if fields["guarantee"] != nil && base.kind == algorithm.TokenBucket {
 			p.parseGuarantee(l, base, fields["guarantee"], shape(l, per))
 		}
 		if l.Sharing != nil {

@@ -36,14 +36,16 @@ func (p *parser) parseSettings(l *Limit, n *node, fields yamlfile.Fields) (s set
 		names = append(names, kind.String())
 	}
 	chosen := p.Choice(fields["algorithm"], "algorithm", names...)
-	maxWait, hold := p.span(fields["max_wait"], "max_wait", defaultMaxWait), p.span(fields["hold"], "hold", defaultHold)
+	maxWait := p.span(fields["max_wait"], "max_wait", defaultMaxWait)
+	hold := p.span(fields["hold"], "hold", defaultHold)
 
 	switch {
 	case s.rateNode != nil && s.concurrencyNode != nil:
 		p.Fail(s.concurrencyNode, "split it into two limits", "a limit has a rate or a concurrency, not both")
 		return settings{}, false
 	case s.concurrencyNode != nil:
-		s.kind, s.span = algorithm.Permits, hold
+		s.kind = algorithm.Permits
+		s.span = hold
 		if hold == 0 {
 			p.Fail(fields["hold"], "write how long a call may take, like 60s", "hold cannot be zero")
 		}
@@ -108,7 +110,8 @@ func (p *parser) parseOverride(l *Limit, s settings, n *node) (o override) {
 
 // changeQuota gives the limit another rate, burst or concurrency.
 func (p *parser) changeQuota(l *Limit, s settings, fields yamlfile.Fields) *Quota {
-	base, ok := s.rate, true
+	base := s.rate
+	ok := true
 	if fields["rate"] != nil {
 		s.rateNode = fields["rate"]
 		s.rate, ok = p.rate(s.rateNode)
@@ -124,7 +127,8 @@ func (p *parser) changeQuota(l *Limit, s settings, fields yamlfile.Fields) *Quot
 		if s.rate.Period != base.Period && s.rate.Amount.Digits != 0 {
 			p.Fail(s.rateNode, "write its rate for each "+base.periodWords(), "an override cannot change a window's period")
 		}
-		s.rate.Period, s.rate.calendar = base.Period, base.calendar
+		s.rate.Period = base.Period
+		s.rate.calendar = base.calendar
 	}
 	for key, target := range map[string]**node{"burst": &s.burstNode, "concurrency": &s.concurrencyNode} {
 		if fields[key] != nil {
@@ -190,8 +194,10 @@ func (p *parser) bucketRule(l *Limit, s settings) algorithm.Rule {
 			p.Fail(s.burstNode, "lower the burst or raise the rate", "this burst would take more than 50 years to refill")
 		}
 	case !rule.Closed:
-		if rule.Limit, rule.Spare = rule.Drained(s.rate.Period); rule.Limit < l.oneRequest() {
-			rule.Limit, rule.Spare = l.oneRequest(), 0
+		rule.Limit, rule.Spare = rule.Drained(s.rate.Period)
+		if rule.Limit < l.oneRequest() {
+			rule.Limit = l.oneRequest()
+			rule.Spare = 0
 		}
 	}
 	if s.kind == algorithm.LeakyBucket {
@@ -212,7 +218,8 @@ func (p *parser) windowRule(l *Limit, s settings) algorithm.Rule {
 	}
 	rule := algorithm.Rule{Kind: s.kind, Closed: n == 0, Limit: n, Period: s.rate.Period}
 	if s.kind == algorithm.FixedWindow && s.rate.calendar != algorithm.Epoch {
-		rule.Calendar, rule.Zone = s.rate.calendar, s.zone
+		rule.Calendar = s.rate.calendar
+		rule.Zone = s.zone
 	}
 	return rule
 }

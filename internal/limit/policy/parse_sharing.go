@@ -82,10 +82,12 @@ func (p *parser) parseReserves(s *Sharing, n *node) {
 	for _, item := range p.Items(n) {
 		fields := p.Fields(item, "a reserve", "match", "share")
 		r := reserve{match: p.parseTrustedConditions(fields["match"], "to use a reserve")}
-		if r.share, _ = read(p, fields["share"], "share", 0, parsePercent); len(r.match) == 0 || fields["share"] == nil {
+		r.share, _ = read(p, fields["share"], "share", 0, parsePercent)
+		if len(r.match) == 0 || fields["share"] == nil {
 			p.Fail(item, "write it like {match: {plan: paid}, share: 30%}", "a reserve needs a match and a share")
 		}
-		if s.reserves = append(s.reserves, r); s.reservedShare() > Whole {
+		s.reserves = append(s.reserves, r)
+		if s.reservedShare() > Whole {
 			p.Fail(item, "lower them", "the reserves add up to more than 100%%")
 		}
 	}
@@ -116,11 +118,14 @@ func (p *parser) parseRegions(s *Sharing, n *node) {
 		return
 	}
 	s.Split = map[string]int64{}
-	sum, allRead := int64(0), true
+	sum := int64(0)
+	allRead := true
 	for _, pair := range p.Pairs(fields["shares"], "shares") {
 		p.checkRegion(pair.Key)
 		share, ok := read(p, pair.Value, "a share", 0, parsePercent)
-		s.Split[pair.Key.Value], sum, allRead = share, sum+share, allRead && ok
+		s.Split[pair.Key.Value] = share
+		sum = sum + share
+		allRead = allRead && ok
 	}
 	// Thirds cannot be written exactly, so up to 1% may be left out.
 	if allRead && (sum > Whole || sum < Whole-Whole/100) {
@@ -139,7 +144,8 @@ func (p *parser) checkRegion(n *node) bool {
 
 // fitSharing refuses a quota that is too small to share, and bounds its leases.
 func (p *parser) fitSharing(l *Limit, q *Quota, at *node) {
-	s, rule := l.Sharing, &q.Rule
+	s := l.Sharing
+	rule := &q.Rule
 	if s == nil || rule.Closed || rule.Limit == 0 {
 		return
 	}
@@ -156,7 +162,8 @@ func (p *parser) fitSharing(l *Limit, q *Quota, at *node) {
 // parseGuarantee divides the rate exactly, and the burst in proportion.
 func (p *parser) parseGuarantee(l *Limit, s settings, n *node, shape string) {
 	fields := p.Fields(n, "guarantee", "per", "rates")
-	sharing, whole := l.Sharing, &l.Quota.Rule
+	sharing := l.Sharing
+	whole := &l.Quota.Rule
 	for _, item := range p.Items(fields["per"]) {
 		if name, ok := p.Text(item, "an attribute in per"); ok && p.checkAttributeName(item, name) {
 			p.refuseClientsWord(item, name, "another's guarantee")
@@ -174,10 +181,12 @@ func (p *parser) parseGuarantee(l *Limit, s settings, n *node, shape string) {
 	left := big.NewRat(1, 1)
 	p.eachRate(sharing.guaranteedBy, nil, fields["rates"], func(values []string, at *node) {
 		var ok bool
-		if s.rate, ok = p.rate(at); !ok {
+		s.rate, ok = p.rate(at)
+		if !ok {
 			return
 		}
-		s.rateNode, s.burstNode = at, nil
+		s.rateNode = at
+		s.burstNode = nil
 		own := p.bucketRule(l, s)
 		part := new(big.Rat).Quo(big.NewRat(own.Num, max(own.Den, 1)), big.NewRat(whole.Num, whole.Den))
 		left.Sub(left, part)
@@ -192,9 +201,11 @@ func (p *parser) parseGuarantee(l *Limit, s settings, n *node, shape string) {
 			p.Fail(at, "remove one of them", "%s has two guarantees", Printable(strings.Join(values, " ")))
 		}
 		g.Table = store.NewTable(l.scope(), l.Name, fmt.Sprintf("%s guarantee %q", shape, values))
-		sharing.guarantees[string(name)], sharing.ordered = g, append(sharing.ordered, g)
+		sharing.guarantees[string(name)] = g
+		sharing.ordered = append(sharing.ordered, g)
 	})
-	if sharing.Pool = new(partOf(whole, left)); left.Sign() < 0 {
+	sharing.Pool = new(partOf(whole, left))
+	if left.Sign() < 0 {
 		p.Fail(fields["rates"], "lower them, or raise the limit's rate", "the guarantees add up to more than the limit")
 	} else if left.Sign() > 0 && sharing.Pool.Limit < l.oneRequest() {
 		p.Fail(fields["rates"], "raise the limit's burst", "the guarantees leave a pool whose burst is less than one request")
@@ -234,7 +245,8 @@ func (l *Limit) scope() store.Scope {
 
 // warnOfIdleSharing speaks of settings that are valid and would do nothing, or too much.
 func (p *parser) warnOfIdleSharing(l *Limit, fields yamlfile.Fields) {
-	s, rule := l.Sharing, cmp.Or(l.Sharing.Pool, &l.Quota.Rule)
+	s := l.Sharing
+	rule := cmp.Or(l.Sharing.Pool, &l.Quota.Rule)
 	if rule.Closed {
 		return
 	}

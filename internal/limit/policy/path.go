@@ -56,7 +56,8 @@ func appendUnescaped(b []byte, segment string) []byte {
 		c := segment[i]
 		if c == '%' && i+2 < len(segment) {
 			if decoded, err := strconv.ParseUint(segment[i+1:i+3], 16, 8); err == nil {
-				c, i = byte(decoded), i+2
+				c = byte(decoded)
+				i = i + 2
 			}
 		}
 		if c == '/' || c == '%' || c == '?' || c == '#' {

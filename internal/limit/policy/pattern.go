@@ -47,7 +47,9 @@ func (p *pattern) matches(r *request, text string, captures *[]capture) bool {
 // glob goes back only to the last star, so no text makes it exponential.
 func (p *pattern) glob(text string, captures *[]capture) bool {
 	before := len(*captures)
-	afterStar, resumeAt, capturedAtStar := -1, 0, before
+	afterStar := -1
+	resumeAt := 0
+	capturedAtStar := before
 	for i, at := 0, 0; ; i++ {
 		size := -1
 		switch rest := text[at:]; {

@@ -157,7 +157,8 @@ func ReadSpan(r *yamlfile.Reader, n *yamlfile.Node, what string, fallback time.D
 	text, ok := r.Text(n, what)
 	if !ok {
 		return fallback
-	} else if text == "0" {
+	}
+	if text == "0" {
 		return 0
 	}
 	unit, wrong := (&parser{timeUnits: timeUnits()}).parseSpan(text)

@@ -38,7 +38,8 @@ func Recounted(old, next *Policy) map[string]bool {
 	for i := 0; i < len(causes); i++ {
 		if cause := causes[i]; cause != nil && !cause.Shadow && cause.Name != BaselineName {
 			quotas = slices.DeleteFunc(quotas, func(l *Limit) bool {
-				if names[l.Name] = cause.match.mayOverlap(l.match); names[l.Name] {
+				names[l.Name] = cause.match.mayOverlap(l.match)
+				if names[l.Name] {
 					causes = append(causes, l)
 				}
 				return names[l.Name]
@@ -58,7 +59,8 @@ func exemptedAnew(old, next *Policy) map[string]bool {
 			delete(inOne, key)
 		}
 	}
-	names, all := map[string]bool{}, old.lookupText() != next.lookupText()
+	names := map[string]bool{}
+	all := old.lookupText() != next.lookupText()
 	for _, x := range inOne {
 		all = all || x.limits == nil
 		maps.Copy(names, x.limits)

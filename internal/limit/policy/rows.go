@@ -74,7 +74,8 @@ func (l *Lookup) newReader() *rowReader {
 // quotes no key, the old ones stay.
 func (l *Lookup) SetRows(content []byte) error {
 	r := l.newReader()
-	if r.rows.digest = sha256.Sum256(content); r.rows.digest == l.rows.Load().digest {
+	r.rows.digest = sha256.Sum256(content)
+	if r.rows.digest == l.rows.Load().digest {
 		return nil
 	}
 	err := r.read(content)
@@ -92,9 +93,11 @@ func (r *rowReader) read(content []byte) error {
 	records, skipped, err := r.readHeader(content)
 	for err == nil {
 		var cells []string
-		if cells, err = records.Read(); err == nil {
+		cells, err = records.Read()
+		if err == nil {
 			line, _ := records.FieldPos(0)
-			if err = r.add(cells, line+skipped); err != nil {
+			err = r.add(cells, line+skipped)
+			if err != nil {
 				return fmt.Errorf("line %d: %w", line+skipped, err)
 			}
 		}
@@ -117,7 +120,9 @@ func (r *rowReader) readHeader(content []byte) (records *csv.Reader, skipped int
 	}
 	for line := range bytes.Lines(content) {
 		delimiter, header := csvutil.Parse(string(line), isKey)
-		if content, skipped = content[len(line):], skipped+1; header == nil {
+		content = content[len(line):]
+		skipped = skipped + 1
+		if header == nil {
 			continue
 		}
 		if bytes.ContainsRune(bytes.TrimSpace(line), '\r') {
@@ -132,7 +137,8 @@ func (r *rowReader) readHeader(content []byte) (records *csv.Reader, skipped int
 }
 
 func (r *rowReader) setHeader(header []string, key int) error {
-	r.header, r.key = header, key
+	r.header = header
+	r.key = key
 	for i := range header {
 		if err := r.addColumn(i); err != nil {
 			return fmt.Errorf("column %.64q %w", header[i], err)
@@ -168,13 +174,15 @@ func (r *rowReader) addColumn(i int) error {
 	case slices.Contains(r.policy.attributes.captured, attribute(a)):
 		return errors.New("has the name of a path segment, so a client could choose it; rename one")
 	default:
-		r.rows.columns, r.sources = append(r.rows.columns, attribute(a)), append(r.sources, i)
+		r.rows.columns = append(r.rows.columns, attribute(a))
+		r.sources = append(r.sources, i)
 	}
 	return nil
 }
 
 func (r *rowReader) add(cells []string, line int) error {
-	if csvutil.Trim(cells); csvutil.IsBlank(cells) || slices.Equal(cells, r.header) {
+	csvutil.Trim(cells)
+	if csvutil.IsBlank(cells) || slices.Equal(cells, r.header) {
 		return nil
 	}
 	if len(cells) < len(r.header) && !csvutil.IsBlank(r.header[len(cells):]) || len(cells) > len(r.header) && !csvutil.IsBlank(cells[len(r.header):]) {
@@ -184,13 +192,16 @@ func (r *rowReader) add(cells []string, line int) error {
 		return errors.New("a cell is longer than 4 KiB")
 	}
 	spellings := r.policy.attributes.spellings
-	key, row := r.policy.Spell(r.By(), cells[r.key]), len(r.lines)
+	key := r.policy.Spell(r.By(), cells[r.key])
+	row := len(r.lines)
 	if earlier, twice := r.rows.byKey[key]; twice {
 		return fmt.Errorf("its %s is also on line %d", r.header[r.key], r.lines[earlier])
 	} else if key == "" {
 		return fmt.Errorf("its %s is empty", r.header[r.key])
 	}
-	r.rows.byKey[r.keep(key, strings.Clone)], r.lines, r.rows.count = int32(row), append(r.lines, line), row+1
+	r.rows.byKey[r.keep(key, strings.Clone)] = int32(row)
+	r.lines = append(r.lines, line)
+	r.rows.count = row + 1
 	for i, column := range r.sources {
 		r.rows.cells = append(r.rows.cells, r.keep(spellings[r.rows.columns[i]].written(cells[column]), interned))
 	}
@@ -198,7 +209,8 @@ func (r *rowReader) add(cells []string, line int) error {
 		quota, err := r.quota(l, columns, cells)
 		if err != nil && r.onBadQuota == nil {
 			return err
-		} else if err != nil {
+		}
+		if err != nil {
 			r.onBadQuota(err)
 		}
 		if r.rows.quotas == nil {
@@ -225,9 +237,11 @@ func interned(text string) string { return unique.Make(text).Value() }
 
 // quota reads a row's cells as an override would be, and is nil if they are empty.
 func (r *rowReader) quota(l *Limit, columns []quotaColumn, cells []string) (*Quota, error) {
-	fields, texts := yamlfile.Fields{}, l.Name
+	fields := yamlfile.Fields{}
+	texts := l.Name
 	for _, c := range columns {
-		if texts += "\x00" + cells[c.column]; cells[c.column] != "" {
+		texts += "\x00" + cells[c.column]
+		if cells[c.column] != "" {
 			fields[c.key] = yamlfile.Scalar(cells[c.column])
 		}
 	}

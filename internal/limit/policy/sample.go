@@ -30,7 +30,8 @@ func (l *Limit) IsImplied() bool { return l.implied }
 // evaluating it tells whether it is. Attributes that tell callers apart get a value
 // from their number. A favoured caller has the first guarantee, or else the first reserve.
 func (p *Policy) Sample(l *Limit, favoured bool, number func(attribute string) int) (attributes []string) {
-	names, values := p.attributes.names, map[string]string{}
+	names := p.attributes.names
+	values := map[string]string{}
 	fresh := func(a attribute) string { return "drill-" + strconv.Itoa(number(names[a])) }
 	for _, other := range p.AllLimits() {
 		for _, a := range other.per {

@@ -44,7 +44,8 @@ func (p *Policy) HideSecrets(d Document) (Document, error) {
 }
 
 func (p *Policy) hideInPlace(source string) string {
-	lines, secrets := strings.SplitAfter(source, "\n"), slices.Clone(p.secrets)
+	lines := strings.SplitAfter(source, "\n")
+	secrets := slices.Clone(p.secrets)
 	slices.SortFunc(secrets, func(a, b writtenSecret) int { return cmp.Or(b.at.Line-a.at.Line, b.at.Column-a.at.Column) })
 	for _, s := range slices.Compact(secrets) {
 		if n, column := s.at.Line-1, s.at.Column-1; n < len(lines) && column < utf8.RuneCountInString(lines[n]) {
@@ -63,7 +64,9 @@ func (p *Policy) hideInTree(source string) string {
 	var hide func(*node)
 	hide = func(n *node) {
 		if digest := digests[[2]int{n.Line, n.Column}]; digest != "" && n.Kind == yaml.ScalarNode {
-			n.Value, n.Tag, n.Style = digest, "!!str", 0
+			n.Value = digest
+			n.Tag = "!!str"
+			n.Style = 0
 		}
 		for _, child := range n.Content {
 			hide(child)

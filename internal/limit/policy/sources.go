@@ -71,14 +71,16 @@ func (p *parser) parseFileRef(n *node, what string) *fileRef {
 // parseSources comes before the limits, whose values depend on what is secret.
 func (p *parser) parseSources(fields yamlfile.Fields) {
 	s := &p.policy.Sources
-	s.TrustedProxies, s.Attributes = []netip.Prefix{}, []Source{}
+	s.TrustedProxies = []netip.Prefix{}
+	s.Attributes = []Source{}
 	for _, n := range p.Items(fields["trusted_proxies"]) {
 		text, _ := p.Text(n, "a trusted proxy")
 		found := p.parseRange(n, text)
 		if address, err := netip.ParseAddr(found.text); err == nil {
 			found.addresses = netip.PrefixFrom(address, address.BitLen())
 		}
-		if s.TrustedProxies = append(s.TrustedProxies, found.addresses); found.addresses.Bits() == 0 {
+		s.TrustedProxies = append(s.TrustedProxies, found.addresses)
+		if found.addresses.Bits() == 0 {
 			p.Warn(n, "list only your own proxies", "every client is a trusted proxy, and so can choose its address")
 		}
 	}
@@ -106,7 +108,8 @@ func (p *parser) parseSource(key, n *node, hasKeys bool) {
 		if ok && (source.Place != "" || field == "" || Place(place) == Header && strings.ContainsAny(field, " :")) {
 			p.Fail(fields[place], "write one source, like {header: X-API-Key}", "%s has a second source, or one that is no name", source.Name)
 		} else if ok {
-			source.Place, source.Field = Place(place), field
+			source.Place = Place(place)
+			source.Field = field
 		}
 	}
 	form := spelling{secret: p.Bool(fields["secret"], "secret"), lowercase: p.Bool(fields["lowercase"], "lowercase")}
@@ -127,11 +130,13 @@ func (p *parser) parseSource(key, n *node, hasKeys bool) {
 		p.Warn(key, "add jwt: {jwks: URL}", "no key is given to verify %s with, so every JWT is refused", source.Name)
 	}
 	p.policy.attributes.spellings[p.policy.attributes.add(source.Name)] = form
-	if p.clientsWord[source.Name] = false; source.Place == "" {
+	p.clientsWord[source.Name] = false
+	if source.Place == "" {
 		return
 	}
 	p.policy.Sources.Attributes = append(p.policy.Sources.Attributes, source)
-	if p.clientsWord[source.Name] = source.Place != Claim && !source.FromProxy && !form.secret; source.Name == "priority" {
+	p.clientsWord[source.Name] = source.Place != Claim && !source.FromProxy && !form.secret
+	if source.Name == "priority" {
 		p.refuseClientsWord(key, source.Name, "a priority")
 	}
 }
@@ -170,7 +175,8 @@ func (p *parser) parseJWT(n *node) {
 	j.Audience, _ = p.Text(fields["audience"], "audience")
 	p.policy.keyFile, p.policy.jwksFile = p.parseFileRef(fields["key"], "key"), p.parseFileRef(fields["jwks"], "jwks")
 	if ref := p.policy.jwksFile; ref != nil && strings.Contains(ref.path, "://") {
-		j.JWKSURL, p.policy.jwksFile = ref.path, nil
+		j.JWKSURL = ref.path
+		p.policy.jwksFile = nil
 		if u, err := url.Parse(ref.path); err != nil || u.Host == "" || u.User != nil || u.Scheme != "https" && u.Scheme != "http" {
 			p.Fail(fields["jwks"], "write an https:// URL with no password, or a file's path", "jwks is not a URL that can be fetched")
 		} else if u.Scheme == "http" && u.Hostname() != "localhost" && !ParseAddress(u.Hostname()).IsLoopback() {

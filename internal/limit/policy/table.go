@@ -67,7 +67,8 @@ func (r *rowReader) stored(key string, cells []string) Row {
 	row := Row{Key: key, Cells: map[string]string{}}
 	for i, name := range r.names {
 		if i != r.key && name != "" && cells[i] != "" {
-			if row.Cells[name] = cells[i]; r.policy.IsSecret(name) {
+			row.Cells[name] = cells[i]
+			if r.policy.IsSecret(name) {
 				row.Cells[name] = r.policy.Spell(name, cells[i])
 			}
 		}
@@ -78,13 +79,15 @@ func (r *rowReader) stored(key string, cells []string) Row {
 // quotaColumn reads a name such as rate:chat-user. limit is nil if there is none of that name.
 func (l *Lookup) quotaColumn(name string) (key string, limit *Limit, isQuota bool) {
 	key, limitName, isQuota := strings.Cut(name, ":")
-	if key, limitName = strings.ToLower(strings.TrimSpace(key)), strings.TrimSpace(limitName); !isQuota || !slices.Contains([]string{"rate", "burst", "concurrency"}, key) {
+	key, limitName = strings.ToLower(strings.TrimSpace(key)), strings.TrimSpace(limitName)
+	if !isQuota || !slices.Contains([]string{"rate", "burst", "concurrency"}, key) {
 		return "", nil, false
 	}
 	for _, candidate := range l.policy.AllLimits() {
 		if candidate.Name == limitName {
 			return key, candidate, true
-		} else if strings.EqualFold(candidate.Name, limitName) {
+		}
+		if strings.EqualFold(candidate.Name, limitName) {
 			limit = cmp.Or(limit, candidate)
 		}
 	}

@@ -33,7 +33,8 @@ func (l *Lookup) SetTable(table Table) (unused []string) {
 // last call of either. Its cost mostly goes by their number. Calls must not overlap.
 func (l *Lookup) PatchTable(table Table, keys []string) (unused []string) {
 	last := l.rows.Load()
-	under, patch := last, Table{}
+	under := last
+	patch := Table{}
 	if last.under != nil {
 		under, keys = last.under, slices.AppendSeq(slices.Clip(keys), maps.Keys(last.patched))
 	}
@@ -48,7 +49,8 @@ func (l *Lookup) PatchTable(table Table, keys []string) (unused []string) {
 				return l.SetTable(table)
 			}
 		}
-		if patched[key] = true; l.Key(key) != key {
+		patched[key] = true
+		if l.Key(key) != key {
 			return l.SetTable(table)
 		}
 		if table[key] != nil {
@@ -56,15 +58,19 @@ func (l *Lookup) PatchTable(table Table, keys []string) (unused []string) {
 		}
 	}
 	built, unused := l.build(patch, under.stored)
-	built.under, built.patched, built.count = under, patched, len(table)
+	built.under = under
+	built.patched = patched
+	built.count = len(table)
 	l.rows.Store(built)
 	return unused
 }
 
 func (l *Lookup) build(table Table, columns []string) (built *rows, unused []string) {
-	r, faults := l.newReader(), map[string]bool{}
+	r := l.newReader()
+	faults := map[string]bool{}
 	r.header, r.onBadQuota = []string{l.By()}, func(err error) { faults[err.Error()] = true }
-	r.rows.byKey, r.rows.stored = make(map[string]int32, len(table)), columns
+	r.rows.byKey = make(map[string]int32, len(table))
+	r.rows.stored = columns
 	for _, column := range columns {
 		r.header = append(r.header, column)
 		if err := r.addColumn(len(r.header) - 1); err != nil {
@@ -81,7 +87,8 @@ func (l *Lookup) build(table Table, columns []string) (built *rows, unused []str
 		for i, column := range r.header {
 			cells[i] = row[column]
 		}
-		if cells[0] = key; r.add(cells, 0) != nil {
+		cells[0] = key
+		if r.add(cells, 0) != nil {
 			faults["two keys are the same under this version's spelling of "+l.By()] = true
 		}
 	}

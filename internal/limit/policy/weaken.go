@@ -12,7 +12,8 @@ import (
 // A limit that only slows callers down keeps no one out, and may change in any way. isClosedByRow
 // reports whether a row of old's lookup sets that limit to zero, and is asked only if that matters.
 func Weakenings(old, next *Policy, isClosedByRow func(limit string) bool) (all []string) {
-	before, after := old.readingFacts(), next.readingFacts()
+	before := old.readingFacts()
+	after := next.readingFacts()
 	either := maps.Clone(before)
 	maps.Copy(either, after)
 	for _, key := range slices.Sorted(maps.Keys(either)) {
@@ -87,7 +88,8 @@ func (c *limitChange) keepsScope() bool {
 
 // keepsGate reports whether the limit still refuses all whom it refused outright.
 func (c *limitChange) keepsGate(hasRows bool) bool {
-	old, next := c.old, c.next
+	old := c.old
+	next := c.next
 	switch {
 	case !c.keepsScope(), old.ifMissing == denyRequest && next.ifMissing != denyRequest, old.OnFailure != next.OnFailure && next.OnFailure == FailOpen:
 		return false

@@ -57,7 +57,8 @@ func TestOnlyKnownChangesWeakenNothing(t *testing.T) {
 		var both [2]*Policy
 		for i := range both {
 			var err error
-			if both[i], err = Parse([]byte("{" + c[i] + "}")); err != nil {
+			both[i], err = Parse([]byte("{" + c[i] + "}"))
+			if err != nil {
 				t.Fatal(c[i], err)
 			}
 		}

@@ -140,7 +140,8 @@ func (s *Store) ask(ctx context.Context, p *peer, positions []*position, binding
 			Short: at.isShort(), Reserves: at.needsReserves(), Lent: account.lent,
 		}
 		if binding {
-			a.Round, a.Held = account.round, account.held
+			a.Round = account.round
+			a.Held = account.held
 			a.Handover = at.handover(account)
 		}
 		m.Asks = append(m.Asks, a)
@@ -149,7 +150,8 @@ func (s *Store) ask(ctx context.Context, p *peer, positions []*position, binding
 	if answer, err := p.callInBackground(ctx, m); err == nil {
 		for i, at := range positions {
 			if at != nil {
-				offers[i], answer.Offers = answer.Offers[0], answer.Offers[1:]
+				offers[i] = answer.Offers[0]
+				answer.Offers = answer.Offers[1:]
 			}
 		}
 	}
@@ -178,7 +180,8 @@ func differ(a, b int64) bool { return a != b && (min(a, b) == 0 || max(a-b, b-a)
 
 // propose gives the step that starts a round, if the offer calls for one.
 func (p *position) propose(lender string, o *offer) *store.Step {
-	account, total := p.ledger.with(lender, p.now), p.ledger.total(p.now)
+	account := p.ledger.with(lender, p.now)
+	total := p.ledger.total(p.now)
 	// The lender's record stands in for one that this store has lost.
 	held := max(account.held, min(o.Lent, whole))
 	has := max(p.configured-total.lent, 0) + total.held - account.held + held
@@ -208,7 +211,8 @@ func (s *Store) credit(ctx context.Context, lender string, asked []*position, of
 	steps := make([]*store.Step, len(charges))
 	handed := make([]handover, len(charges))
 	for n, at := range positions {
-		then, o := asked[granted[n]], offers[granted[n]]
+		then := asked[granted[n]]
+		o := offers[granted[n]]
 		told := then.ledger.with(lender, then.now)
 		if at == nil || at.ledger.with(lender, at.now).round != told.round {
 			continue

@@ -46,7 +46,8 @@ func (s *Store) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	case len(m.Steps) > maxStepsInCall || len(m.Asks) > maxAsksInCall:
 		err = fmt.Errorf("a call has at most %d steps and %d asks", maxStepsInCall, maxAsksInCall)
 	default:
-		if answer.Offers, err = s.lend(r.Context(), m.From, m.Asks); err == nil {
+		answer.Offers, err = s.lend(r.Context(), m.From, m.Asks)
+		if err == nil {
 			answer.Steps, err = s.host(r.Context(), m.Steps)
 		}
 	}

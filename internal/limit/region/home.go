@@ -67,7 +67,8 @@ func (s *Store) Apply(ctx context.Context, step *store.Step) error {
 // ApplyEach implements store.Store. Steps that one other region decides alone travel together.
 func (s *Store) ApplyEach(ctx context.Context, steps []*store.Step) {
 	for len(steps) > 0 {
-		place, n := s.placeOfStep(steps[0]), 1
+		place := s.placeOfStep(steps[0])
+		n := 1
 		for place != nowhere && n < min(len(steps), maxStepsInCall) && s.placeOfStep(steps[n]) == place {
 			n++
 		}
@@ -130,12 +131,14 @@ func (p *peer) applyEach(ctx context.Context, steps []*store.Step) {
 		}
 		m.Steps = append(m.Steps, sent)
 	}
-	answer, err := reply{}, p.refusal()
+	answer := reply{}
+	err := p.refusal()
 	if err == nil {
 		answer, err = p.call(ctx, m)
 	}
 	for i, step := range steps {
-		if step.Err = err; err == nil {
+		step.Err = err
+		if err == nil {
 			step.Err = answer.Steps[i].fill(step, p.name)
 		}
 	}
@@ -155,7 +158,10 @@ func (d *doneStep) fill(step *store.Step, region string) error {
 	for i := range step.Charges {
 		step.Charges[i].Outcome = d.Outcomes[i]
 	}
-	if step.Ticket.Found, step.Now, step.Receipts = d.Found, d.Now, d.Receipts; step.Ticket.Action == store.Try && step.Admitted() && len(d.Receipts) != len(step.Charges) {
+	step.Ticket.Found = d.Found
+	step.Now = d.Now
+	step.Receipts = d.Receipts
+	if step.Ticket.Action == store.Try && step.Admitted() && len(d.Receipts) != len(step.Charges) {
 		return err
 	}
 	return nil
@@ -167,7 +173,8 @@ var errBadStep = errors.New("a step is malformed, or has a counter whose home is
 func (s *Store) host(ctx context.Context, sent []sentStep) ([]doneStep, error) {
 	steps := make([]*store.Step, len(sent))
 	for i := range sent {
-		if steps[i] = s.unpackStep(&sent[i]); steps[i] == nil {
+		steps[i] = s.unpackStep(&sent[i])
+		if steps[i] == nil {
 			return nil, errBadStep
 		}
 	}

@@ -91,7 +91,9 @@ func (l ledger) replacing(account loan) ledger {
 func (l ledger) total(now int64) (sum loan) {
 	for _, a := range l {
 		a = a.at(now)
-		sum.lent, sum.borrowed, sum.held = sum.lent+a.lent, sum.borrowed+a.borrowed, sum.held+a.held
+		sum.lent = sum.lent + a.lent
+		sum.borrowed = sum.borrowed + a.borrowed
+		sum.held = sum.held + a.held
 	}
 	return sum
 }
@@ -119,7 +121,8 @@ func (l ledger) expires(rule *algorithm.Rule, configured, now int64) int64 {
 // settled is when usage from before an instant no longer counts, for a borrower
 // that is back at its configured share.
 func settled(rule *algorithm.Rule, configured, instant int64) int64 {
-	if instant += ledgerGrace; rule.Kind == algorithm.FixedWindow {
+	instant += ledgerGrace
+	if rule.Kind == algorithm.FixedWindow {
 		return rule.WindowEnd(instant) + ledgerGrace
 	}
 	const longest = 50 * 365 * loanLife

@@ -50,13 +50,15 @@ func (s *Store) lend(ctx context.Context, borrower string, asks []ask) ([]*offer
 	charges := make([]store.Charge, len(asks))
 	for i, a := range asks {
 		var ok bool
-		if charges[i], ok = s.unpacker.Charge(binenc.NewReader(a.Charge)); !ok || !a.isValid() {
+		charges[i], ok = s.unpacker.Charge(binenc.NewReader(a.Charge))
+		if !ok || !a.isValid() {
 			return nil, errBadAsk
 		}
 		charges[i].Cost = s.watched.largestCost(charges[i].Counter())
 	}
 	positions := s.read(ctx, charges)
-	offers, steps := make([]*offer, len(asks)), make([]*store.Step, len(asks))
+	offers := make([]*offer, len(asks))
+	steps := make([]*store.Step, len(asks))
 	for i, p := range positions {
 		// A share that is free in one window is not free in the one before.
 		if p == nil || p.split.shares[borrower] == 0 || asks[i].Window != p.window() {
@@ -99,7 +101,8 @@ func (p *position) consider(borrower string, a ask) (*offer, *store.Step) {
 		o.Lent = max(o.Amount, a.Held)
 		with.unspent = o.Amount > min(a.Held, account.lent)
 	}
-	account.lent, account.theirRound = o.Lent, a.Round
+	account.lent = o.Lent
+	account.theirRound = a.Round
 	account.lentUntil = settled(p.charge.Rule, p.split.shares[borrower], p.now+loanLife)
 	return o, p.change(account, with)
 }

@@ -21,7 +21,9 @@ type lentCounters struct {
 // keepLoansDurable does nothing unless the limit is a budget.
 func (sp *split) keepLoansDurable(table *store.Table, own string) {
 	rule := *sp.rule
-	rule.Closed, rule.Limit, rule.Spare = false, whole, 0
+	rule.Closed = false
+	rule.Limit = whole
+	rule.Spare = 0
 	if !rule.IsBudget() {
 		return
 	}
@@ -72,7 +74,8 @@ func (p *position) appendLentRecord(charges []store.Charge, account loan) []stor
 		}
 		reset := store.Charge{Table: lent.table, Key: p.charge.Key, Rule: p.split.lentRule.Widened(), Mode: store.Reset}
 		record := reset
-		record.Mode, record.Cost = store.Shadow, account.lent
+		record.Mode = store.Shadow
+		record.Cost = account.lent
 		charges = append(charges, reset, record)
 	}
 	return charges

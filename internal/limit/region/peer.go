@@ -62,7 +62,8 @@ func (p *peer) refusal() error {
 // A loan's messages are safe to send twice.
 func (p *peer) callInBackground(ctx context.Context, m message) (answer reply, err error) {
 	for range p.urls {
-		if answer, err = p.call(ctx, m); err == nil || ctx.Err() != nil || errors.Is(err, store.ErrOverloaded) {
+		answer, err = p.call(ctx, m)
+		if err == nil || ctx.Err() != nil || errors.Is(err, store.ErrOverloaded) {
 			break
 		}
 	}
@@ -84,8 +85,10 @@ func (p *peer) call(ctx context.Context, m message) (answer reply, err error) {
 		return answer, store.NotApplied(store.ErrOverloaded)
 	}
 	n := p.current.Load()
-	m.From, m.To = p.from, p.name
-	if answer, err = p.post(ctx, p.urls[n%int64(len(p.urls))], m); err == nil {
+	m.From = p.from
+	m.To = p.name
+	answer, err = p.post(ctx, p.urls[n%int64(len(p.urls))], m)
+	if err == nil {
 		return answer, nil
 	}
 	if ctx.Err() == nil {
@@ -113,7 +116,8 @@ func (p *peer) post(ctx context.Context, node string, m message) (answer reply, 
 		return answer, err
 	}
 	defer response.Body.Close()
-	if body, err = io.ReadAll(io.LimitReader(response.Body, maxMessageSize)); err != nil {
+	body, err = io.ReadAll(io.LimitReader(response.Body, maxMessageSize))
+	if err != nil {
 		return answer, err
 	}
 	if response.StatusCode != http.StatusOK || json.Unmarshal(body, &answer) != nil || len(answer.Steps) != len(m.Steps) || len(answer.Offers) != len(m.Asks) {

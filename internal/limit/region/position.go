@@ -37,19 +37,23 @@ type position struct {
 
 // read leaves nil for a counter that it could not read.
 func (s *Store) read(ctx context.Context, charges []store.Charge) []*position {
-	positions, steps := make([]*position, len(charges)), make([]*store.Step, len(charges))
+	positions := make([]*position, len(charges))
+	steps := make([]*store.Step, len(charges))
 	var known []*store.Step
 	for i, c := range charges {
 		if sp := s.splitOf(&c); sp != nil && !c.Rule.Closed && c.Rule.Limit > 0 && c.Rule.Kind == sp.rule.Kind {
 			usage := c
-			usage.Rule, usage.Mode, usage.Cost = c.Rule.Widened(), store.Peek, 0
+			usage.Rule = c.Rule.Widened()
+			usage.Mode = store.Peek
+			usage.Cost = 0
 			// No note has version 1, so the store gives the text.
 			steps[i] = &store.Step{Charges: []store.Charge{
 				usage, sp.noteCharge(&c, store.Peek, &algorithm.Rule{Kind: algorithm.Note, Limit: 1}),
 				sp.demandCharge(&c, 0, store.Peek, 0), sp.demandCharge(&c, demandPeriod, store.Peek, 0),
 			}}
 			steps[i].Charges = sp.appendLentGuards(steps[i].Charges, &c, store.Peek, nil, 0)
-			positions[i], known = &position{charge: c, split: sp}, append(known, steps[i])
+			positions[i] = &position{charge: c, split: sp}
+			known = append(known, steps[i])
 		}
 	}
 	s.local.ApplyEach(ctx, known)
@@ -59,7 +63,8 @@ func (s *Store) read(ctx context.Context, charges []store.Charge) []*position {
 			continue
 		}
 		p := positions[i]
-		p.now, p.used = step.Now, algorithm.MaxAmount-step.Charges[0].Outcome.Remaining
+		p.now = step.Now
+		p.used = algorithm.MaxAmount - step.Charges[0].Outcome.Remaining
 		p.configured = p.split.allotted.Load().share(s.name, p.charge.Rule, p.now)
 		demand := readingOf(step.Charges[2:4], step.Now)
 		p.demand = s.trends.add(&p.charge, demand)
@@ -98,7 +103,8 @@ func (p *position) steady(demand float64) int64 {
 
 // need is the share with which nothing is denied up to the horizon.
 func (p *position) need(demand float64) int64 {
-	rule, used := p.charge.Rule, float64(p.used)
+	rule := p.charge.Rule
+	used := float64(p.used)
 	if p.isIdle {
 		return p.shareFor(used)
 	}
@@ -165,12 +171,14 @@ type terms struct {
 
 // change is a step that writes an account, unless the ledger has changed since it was read.
 func (p *position) change(account loan, with terms) *store.Step {
-	next, configured := p.ledger.replacing(account), p.configured
+	next := p.ledger.replacing(account)
+	configured := p.configured
 	note := p.split.noteCharge(&p.charge, store.Enforce, &algorithm.Rule{
 		Kind: algorithm.Note, Limit: p.guard.Limit, Period: next.expires(p.charge.Rule, configured, p.now) - p.now, Text: next.text(),
 	})
 	note.Cost = 1
-	step, share := &store.Step{Charges: []store.Charge{note}}, next.share(configured, p.now)
+	step := &store.Step{Charges: []store.Charge{note}}
+	share := next.share(configured, p.now)
 	step.Charges = p.appendLentRecord(step.Charges, account)
 	if with.unspent {
 		step.Charges = append(step.Charges, p.usage(share, store.Enforce, 0))

@@ -103,7 +103,8 @@ type Store struct {
 func New(local store.Store, timeout time.Duration, options Options, events *event.Sink) *Store {
 	s := &Store{local: local, localTimeout: timeout, name: options.Name, token: strings.TrimSpace(options.Token), events: events}
 	s.splits.Store(&map[uint64]*split{})
-	s.clock.start, s.views.noLedger.Kind = time.Now(), algorithm.Note
+	s.clock.start = time.Now()
+	s.views.noLedger.Kind = algorithm.Note
 	s.clock.set(time.Now().UnixMicro()) // until the store has told its own
 	options.Token, options.Timeout = s.token, cmp.Or(options.Timeout, DefaultTimeout)
 	for _, name := range slices.Sorted(maps.Keys(options.Peers)) {
@@ -146,7 +147,8 @@ func (s *Store) SetPolicy(next *policy.Policy, previous []*policy.Policy, candid
 
 func (s *Store) warnOf(p *policy.Policy, splits, before map[uint64]*split) {
 	for _, l := range p.AllLimits() {
-		sp, old := splits[l.Table.ID], before[l.Table.ID]
+		sp := splits[l.Table.ID]
+		old := before[l.Table.ID]
 		if sp == nil {
 			continue
 		}

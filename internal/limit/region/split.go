@@ -72,7 +72,8 @@ func (sp *split) noteCharge(c *store.Charge, mode store.Mode, rule *algorithm.Ru
 func partOf(rule *algorithm.Rule, share int64) algorithm.Rule {
 	part := rule.Part(max(share, 1), whole)
 	if share == 0 {
-		part.Limit, part.Spare = 0, 0
+		part.Limit = 0
+		part.Spare = 0
 	}
 	return part
 }
@@ -104,7 +105,8 @@ func (v *views) learn(name store.Counter, outcome *store.Outcome) view {
 	if v.byName == nil || len(v.byName) >= maxViews {
 		v.byName = map[store.Counter]view{}
 	}
-	if v.byName[name] = learnt; outcome.Remaining == 0 {
+	v.byName[name] = learnt
+	if outcome.Remaining == 0 {
 		delete(v.byName, name)
 	}
 	return learnt
@@ -165,15 +167,18 @@ func (s *Store) guard(step *store.Step, first bool) *guarded {
 			continue
 		}
 		own, known := s.rules(c, sp)
-		if g.Charges[i].Rule = own; step.Ticket.Action.Redeems() {
+		g.Charges[i].Rule = own
+		if step.Ticket.Action.Redeems() {
 			continue
 		}
 		var demand int64
 		if first && c.Mode != store.Peek && c.Mode != store.Refund && c.Cost <= c.Rule.Limit {
 			demand = c.Cost
 		}
-		mode, now := min(c.Mode, store.Peek), s.clock.now()
-		g.from, g.guards = append(g.from, i), append(g.guards, len(g.Charges))
+		mode := min(c.Mode, store.Peek)
+		now := s.clock.now()
+		g.from = append(g.from, i)
+		g.guards = append(g.guards, len(g.Charges))
 		g.Charges = append(g.Charges, sp.noteCharge(c, mode, known.guard), sp.demandCharge(c, now, store.Force, demand))
 		g.Charges = sp.appendLentGuards(g.Charges, c, mode, known.ledger, now)
 	}
@@ -183,7 +188,8 @@ func (s *Store) guard(step *store.Step, first bool) *guarded {
 // conclude reports whether the step must be tried again, since it was judged by a
 // ledger that has changed and so charged nothing.
 func (s *Store) conclude(g *guarded) (again bool) {
-	step, own := g.whole, len(g.whole.Charges)
+	step := g.whole
+	own := len(g.whole.Charges)
 	s.clock.set(g.Now)
 	onlyPeeks := !slices.ContainsFunc(step.Charges, func(c store.Charge) bool { return c.Mode != store.Peek })
 	for n, i := range g.from {
@@ -216,7 +222,9 @@ func (s *Store) conclude(g *guarded) (again bool) {
 			s.watched.add(c, c.Outcome.Wait != 0 || c.Outcome.Remaining < g.Charges[i].Rule.Limit/4)
 		}
 	}
-	step.Now, step.Ticket.Found, step.Receipts = g.Now, g.Ticket.Found, g.Receipts[:min(len(g.Receipts), own)]
+	step.Now = g.Now
+	step.Ticket.Found = g.Ticket.Found
+	step.Receipts = g.Receipts[:min(len(g.Receipts), own)]
 	return again
 }
 
@@ -225,7 +233,8 @@ func (s *Store) applyHere(ctx context.Context, step *store.Step) error {
 	if !s.isSplit(step) {
 		return s.local.Apply(ctx, step)
 	}
-	start, g := time.Now(), s.guard(step, true)
+	start := time.Now()
+	g := s.guard(step, true)
 	if err := s.local.Apply(ctx, &g.Step); err != nil || !s.conclude(g) {
 		return err
 	}
@@ -249,7 +258,8 @@ func (s *Store) tryAgain(ctx context.Context, g *guarded, start time.Time) error
 }
 
 func (s *Store) applyEachHere(ctx context.Context, steps []*store.Step) {
-	sent, guards := slices.Clone(steps), make([]*guarded, len(steps))
+	sent := slices.Clone(steps)
+	guards := make([]*guarded, len(steps))
 	for i, step := range steps {
 		if s.isSplit(step) {
 			guards[i] = s.guard(step, true)
@@ -258,7 +268,8 @@ func (s *Store) applyEachHere(ctx context.Context, steps []*store.Step) {
 	}
 	s.local.ApplyEach(ctx, sent)
 	for i, g := range guards {
-		if steps[i].Err = sent[i].Err; g != nil && g.Err == nil && s.conclude(g) {
+		steps[i].Err = sent[i].Err
+		if g != nil && g.Err == nil && s.conclude(g) {
 			steps[i].Err = s.tryAgain(ctx, g, time.Now())
 		}
 	}

@@ -109,7 +109,8 @@ func TestWhatIsSpentWhileALoanIsWeighedIsNotLent(t *testing.T) {
 		_, step := at.consider("us", a)
 		eu.spend(400)
 		steps := []*store.Step{step}
-		if eu.write(eu.Context(), []*position{at}, steps); steps[0] != nil {
+		eu.write(eu.Context(), []*position{at}, steps)
+		if steps[0] != nil {
 			t.Error("the loan was granted")
 		}
 		eu.wantRoom(100)
@@ -183,7 +184,8 @@ func TestBusyCounterIsTradedAmongManyQuietOnes(t *testing.T) {
 			time.Sleep(time.Microsecond)
 		}
 		for n := range 2 * maxWatched {
-			if add(fmt.Sprint(n)); n > maxWatched && n%10 == 0 {
+			add(fmt.Sprint(n))
+			if n > maxWatched && n%10 == 0 {
 				add("busy")
 			}
 		}

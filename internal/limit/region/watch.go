@@ -63,11 +63,15 @@ func (w *watchList) add(c *store.Charge, short bool) {
 		e = &watched{charge: store.Charge{Table: c.Table, Key: c.Key}, peers: map[string]report{}}
 		w.entries[c.Counter()] = e
 	}
-	if e.charge.Rule, e.seen, e.charges = c.Rule, now, e.charges+1; short {
+	e.charge.Rule = c.Rule
+	e.seen = now
+	e.charges = e.charges + 1
+	if short {
 		e.short = now
 	}
 	if c.Cost >= e.charge.Cost || now.Sub(e.costSince) > shortFor {
-		e.charge.Cost, e.costSince = c.Cost, now
+		e.charge.Cost = c.Cost
+		e.costSince = now
 	}
 }
 
@@ -78,7 +82,8 @@ func (w *watchList) evict() {
 		if coldest == nil || e.seen.Before(coldest.seen) {
 			coldest = e
 		}
-		if looked++; looked == evictionSample {
+		looked++
+		if looked == evictionSample {
 			break
 		}
 	}
@@ -182,7 +187,9 @@ func (s *Store) Usage(name store.Counter) (u Usage) {
 	}
 	rule := e.own.charge.Rule
 	u = Usage{Share: float64(e.own.share()) / whole, Used: e.own.used, Limit: rule.Limit}
-	unaccounted, usedOutOfTouch, allInTouch := whole-e.own.share(), int64(0), true
+	unaccounted := whole - e.own.share()
+	usedOutOfTouch := int64(0)
+	allInTouch := true
 	for region := range e.own.split.shares {
 		if region == s.name {
 			continue
@@ -193,7 +200,8 @@ func (s *Store) Usage(name store.Counter) (u Usage) {
 			unaccounted -= r.offer.Share
 			u.Error += min(max(partOf(rule, r.offer.Share).Limit-r.offer.Used, 0), int64(r.offer.Demand*age.Seconds()))
 		} else {
-			usedOutOfTouch, allInTouch = usedOutOfTouch+r.offer.Used, false
+			usedOutOfTouch = usedOutOfTouch + r.offer.Used
+			allInTouch = false
 		}
 	}
 	if !allInTouch {

@@ -16,7 +16,8 @@ const (
 
 // Pack appends the charge, for a ticket or another region. It is stored data.
 func (c *Charge) Pack(b []byte) []byte {
-	r, flags := c.Rule, int64(0)
+	r := c.Rule
+	flags := int64(0)
 	if r.Closed {
 		flags |= flagClosed
 	}

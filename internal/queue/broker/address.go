@@ -40,27 +40,33 @@ func ParseAddress(text, scheme, defaultPort string, options ...string) (a Addres
 		if err != nil || u.Hostname() == "" {
 			return a, malformed
 		}
-		a.Hosts, a.User = append(a.Hosts, net.JoinHostPort(u.Hostname(), cmp.Or(u.Port(), defaultPort))), u.User
+		a.Hosts = append(a.Hosts, net.JoinHostPort(u.Hostname(), cmp.Or(u.Port(), defaultPort)))
+		a.User = u.User
 	}
-	if a.Options, err = url.ParseQuery(strings.TrimPrefix(parts[4], "?")); err != nil {
+	a.Options, err = url.ParseQuery(strings.TrimPrefix(parts[4], "?"))
+	if err != nil {
 		return a, malformed
 	}
 	options = append(options, "replicas", "tls", "ca", "cert", "key")
 	for name, values := range a.Options {
 		if !slices.Contains(options, name) {
 			return a, fmt.Errorf("the URL has an unknown option, %.32q; the options are %s", name, strings.Join(options, ", "))
-		} else if len(values) > 1 {
+		}
+		if len(values) > 1 {
 			return a, fmt.Errorf("the URL has the option %s twice", name)
 		}
 	}
-	if a.Replicas, err = a.Count("replicas", 5); err != nil {
+	a.Replicas, err = a.Count("replicas", 5)
+	if err != nil {
 		return a, err
 	}
 	return a, a.readTLS()
 }
 
 func (a *Address) readTLS() error {
-	ca, cert, key := a.Options.Get("ca"), a.Options.Get("cert"), a.Options.Get("key")
+	ca := a.Options.Get("ca")
+	cert := a.Options.Get("cert")
+	key := a.Options.Get("key")
 	hasFiles := ca+cert+key != ""
 	isOn, err := strconv.ParseBool(cmp.Or(a.Options.Get("tls"), strconv.FormatBool(hasFiles)))
 	switch {

@@ -62,7 +62,8 @@ func nameOf(namespace, start, prefix string) string {
 	if !ok || length < 0 {
 		return ""
 	}
-	flat, end := rest[:length], rest[length:]
+	flat := rest[:length]
+	end := rest[length:]
 	isRight := func(spelling string) bool { return prefixEnd(namespace, start+spelling) == end }
 	for _, separator := range []string{"-", "_", "."} {
 		if spelling := strings.ReplaceAll(flat, "-", separator); isRight(spelling) {

@@ -27,5 +27,6 @@ func (a *absence) begin(now time.Time) {
 	if now.Sub(a.until) > longestAbsence {
 		a.next = 0
 	}
-	a.until, a.next = now.Add(a.next), min(max(2*a.next, shortestAbsence), longestAbsence)
+	a.until = now.Add(a.next)
+	a.next = min(max(2*a.next, shortestAbsence), longestAbsence)
 }

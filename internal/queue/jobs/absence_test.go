@@ -11,7 +11,8 @@ func TestAbsencesGrowWhileABreakerCycles(t *testing.T) {
 	a := newAbsence(now)
 	var got []time.Duration
 	for _, worked := range []time.Duration{0, 0, 0, 0, 0, 0, 2 * time.Minute} {
-		if now = now.Add(worked); a.isDue(now, false) || a.isDue(now.Add(leaveAfter), true) || !a.isDue(now.Add(4*time.Second), true) {
+		now = now.Add(worked)
+		if a.isDue(now, false) || a.isDue(now.Add(leaveAfter), true) || !a.isDue(now.Add(4*time.Second), true) {
 			t.Fatal("it left at the wrong time")
 		}
 		now = now.Add(4 * time.Second)

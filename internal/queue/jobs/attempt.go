@@ -36,14 +36,18 @@ func (w *worker) attempt(batch []*taken) {
 	for _, some := range append(calls, together) {
 		if w.isHeld() {
 			giveBack(some)
-		} else if some = slices.DeleteFunc(some, func(t *taken) bool { return !w.isToRun(t) }); len(some) > 0 {
-			w.call(some)
+		} else {
+			some = slices.DeleteFunc(some, func(t *taken) bool { return !w.isToRun(t) })
+			if len(some) > 0 {
+				w.call(some)
+			}
 		}
 	}
 }
 
 func (w *worker) call(batch []*taken) {
-	list, until := make([]Job, len(batch)), time.Now().Add(w.Timeout)
+	list := make([]Job, len(batch))
+	until := time.Now().Add(w.Timeout)
 	for i, t := range batch {
 		// A job that is stored twice for one request has one key, and a later request with other content another.
 		key := digestOf(t.key[:], t.content[:])
@@ -124,7 +128,8 @@ func (w *worker) conclude(t *taken, o Outcome) {
 	case o.Err == nil:
 		w.finish(t, n)
 	case o.IsPermanent || int(n.attempts) >= w.Attempts:
-		n.state, n.reason = Dead, Failed
+		n.state = Dead
+		n.reason = Failed
 		w.finish(t, n)
 	default:
 		wait := min(max(w.backoff(n.attempts), o.RetryAfter), time.Until(t.deadline))
@@ -156,7 +161,8 @@ func (w *worker) finish(t *taken, n note) {
 		t.Retry(0)
 		return
 	}
-	if w.ack(t); n.state == Dead && w.OnDead != nil {
+	w.ack(t)
+	if n.state == Dead && w.OnDead != nil {
 		w.OnDead(n.status())
 	}
 }
@@ -172,7 +178,8 @@ func (w *worker) persist(table broker.TableName, key string, n note) bool {
 		err := w.use(w.lasting, func(ctx context.Context, _ *view) error { return w.putSynced(ctx, table, key, n) })
 		if err == nil {
 			return true
-		} else if w.view.Load().err == nil {
+		}
+		if w.view.Load().err == nil {
 			w.report(err)
 		}
 		if sleep.For(w.lasting, lookEvery) != nil {

@@ -52,7 +52,8 @@ func (w *worker) gather() (calls []call) {
 		if next.permit == nil {
 			break
 		}
-		if next.batch = w.nextBatch(0, 0); next.batch == nil {
+		next.batch = w.nextBatch(0, 0)
+		if next.batch == nil {
 			w.pacer.release(next.permit)
 			break
 		}
@@ -69,7 +70,8 @@ func (w *worker) nextBatch(forFirst, forRest time.Duration) (batch []*taken) {
 		case t == nil && !time.Now().Before(until):
 			return batch
 		case t != nil && w.isToRun(t):
-			if batch = append(batch, t); len(batch) == 1 {
+			batch = append(batch, t)
+			if len(batch) == 1 {
 				until = time.Now().Add(forRest)
 			}
 			// Half of the time that a job has left is for its permit and its turn.
@@ -142,7 +144,8 @@ func (w *worker) awaitTurn(count int) time.Time {
 
 // handBack leaves a batch, and all that is ready, to workers that are not held.
 func (w *worker) handBack(batch []*taken) {
-	for giveBack(batch); len(w.ready) > 0; {
+	giveBack(batch)
+	for len(w.ready) > 0 {
 		t := <-w.ready
 		if t.screened != nil {
 			<-t.screened

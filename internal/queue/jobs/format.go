@@ -89,7 +89,8 @@ func decode(value []byte, read func(reader)) error {
 	if r.Int() != format {
 		return errFormat
 	}
-	if read(r); r.Failed() {
+	read(r)
+	if r.Failed() {
 		return errFormat
 	}
 	return nil

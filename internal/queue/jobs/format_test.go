@@ -61,7 +61,8 @@ func TestBackoffDoublesWithinItsBounds(t *testing.T) {
 		seen := map[time.Duration]bool{}
 		for range 100 {
 			wait := w.backoff(failures)
-			if seen[wait] = true; wait < most/2 || wait > most {
+			seen[wait] = true
+			if wait < most/2 || wait > most {
 				t.Fatalf("after %d failures: %v", failures, wait)
 			}
 		}

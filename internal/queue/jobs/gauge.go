@@ -42,8 +42,11 @@ func (g *gauge) measure(isPaused bool, look func() (broker.Backlog, error)) erro
 	if isPaused || g.backlog.Depth == 0 {
 		g.samples = nil
 	}
-	g.backlog, g.added, g.settled = backlog, g.added-before, 0
-	for g.samples = append(g.samples, sample{time.Now(), backlog.Appended - backlog.Depth - g.moved}); time.Since(g.samples[0].at) > rateWindow; {
+	g.backlog = backlog
+	g.added = g.added - before
+	g.settled = 0
+	g.samples = append(g.samples, sample{time.Now(), backlog.Appended - backlog.Depth - g.moved})
+	for time.Since(g.samples[0].at) > rateWindow {
 		g.samples = g.samples[1:]
 	}
 	return nil
@@ -84,7 +87,8 @@ func (g *gauge) wantsRecount() bool {
 func (g *gauge) end(isAdded bool) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	if g.adding--; isAdded {
+	g.adding--
+	if isAdded {
 		g.added++
 	}
 }
@@ -106,7 +110,8 @@ func (g *gauge) read() (depth int64, perSecond float64) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	if len(g.samples) > 0 {
-		first, last := g.samples[0], g.samples[len(g.samples)-1]
+		first := g.samples[0]
+		last := g.samples[len(g.samples)-1]
 		if span := last.at.Sub(first.at); span >= time.Second {
 			perSecond = float64(max(last.settled-first.settled, 0)) / span.Seconds()
 		}

@@ -46,7 +46,8 @@ func (q *Queue) hold(ctx context.Context, d time.Duration) {
 	if isUrgent {
 		q.holds.written = next
 	}
-	if q.holds.mu.Unlock(); isUrgent {
+	q.holds.mu.Unlock()
+	if isUrgent {
 		// If this fails, that look makes up for it.
 		_ = q.use(ctx, func(ctx context.Context, _ *view) error {
 			stored, err := q.note(ctx, broker.Keys, holdKey)
@@ -71,7 +72,8 @@ func (q *Queue) readHold(ctx context.Context, v *view) error {
 	if stored.round != v.pauseRevision {
 		stored = note{}
 	}
-	if v.heldUntil = q.heldUntil(v); !v.heldUntil.After(stored.time) {
+	v.heldUntil = q.heldUntil(v)
+	if !v.heldUntil.After(stored.time) {
 		v.heldUntil = stored.time
 	} else if time.Until(v.heldUntil) > 0 {
 		return q.putHold(ctx, hold{v.heldUntil, v.pauseRevision})

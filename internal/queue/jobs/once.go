@@ -37,13 +37,15 @@ func (q *Queue) enqueueOnce(ctx context.Context, j *record, once *Once) (id stri
 	if err := ctx.Err(); err != nil {
 		return "", false, err
 	}
-	l, own := q.lookupOf(once), j.token
+	l := q.lookupOf(once)
+	own := j.token
 	// The write outlasts a caller that gives up, who might otherwise leave a job without its key.
 	j.key, j.content, j.body = l.key, l.content, bytes.Clone(j.body)
 	written := q.writes.DoChan(string(l.key[:]), func() (any, error) {
 		var owner claim
 		err := q.use(context.WithoutCancel(ctx), func(ctx context.Context, v *view) (err error) {
-			if owner, err = q.storeOnce(ctx, v, j, l); err != nil {
+			owner, err = q.storeOnce(ctx, v, j, l)
+			if err != nil {
 				return err
 			}
 			// A repeat syncs too, since it may have read a claim that is not yet on the disk.
@@ -130,7 +132,8 @@ func (q *Queue) reserve(ctx context.Context, j *record) (bool, error) {
 	if !q.line.IsShared() {
 		return true, nil
 	}
-	table, key := q.line.Table(broker.Results), reservedKey+j.key.String()
+	table := q.line.Table(broker.Results)
+	key := reservedKey + j.key.String()
 	// A full queue writes nothing for the requests that it refuses. Another process may be storing this one.
 	if full := q.checkRoom(ctx, q.gauge.hasRoom); full != nil {
 		other, err := q.note(ctx, broker.Results, key)

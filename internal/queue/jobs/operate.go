@@ -22,7 +22,8 @@ type Stats struct {
 
 // Stats takes a new look at the broker.
 func (q *Queue) Stats(ctx context.Context) (s Stats, err error) {
-	if err = q.refresh(ctx); err != nil {
+	err = q.refresh(ctx)
+	if err != nil {
 		return s, err
 	}
 	err = q.use(ctx, func(ctx context.Context, v *view) error {
@@ -31,7 +32,8 @@ func (q *Queue) Stats(ctx context.Context) (s Stats, err error) {
 		oldest, err := q.line.Oldest(ctx)
 		if err != nil {
 			return err
-		} else if !oldest.IsZero() {
+		}
+		if !oldest.IsZero() {
 			s.Oldest = max(time.Since(oldest), 0)
 		}
 		s.Dead, err = q.line.Table(broker.Dead).Len(ctx)
@@ -101,7 +103,8 @@ func (q *Queue) ListDead(ctx context.Context, after int64, most int) (list []Cor
 }
 
 func decodeDead(value []byte) (death note, j record, err error) {
-	if death, err = decodeNote(value); err == nil {
+	death, err = decodeNote(value)
+	if err == nil {
 		j, err = decodeRecord(death.data)
 	}
 	death.data = nil
@@ -136,7 +139,8 @@ func (q *Queue) takeDead(ctx context.Context, id string, first func(context.Cont
 		entry, err := table.Get(ctx, job.token.String())
 		if err != nil {
 			return err
-		} else if entry.Value == nil {
+		}
+		if entry.Value == nil {
 			return ErrNotFound
 		}
 		_, j, err := decodeDead(entry.Value)

@@ -31,9 +31,11 @@ func CheckRate(rate string) (perSecond float64, err error) {
 	if rate == "" {
 		return 0, nil
 	}
-	if perSecond, err = policy.ParseRate(rate); err != nil {
+	perSecond, err = policy.ParseRate(rate)
+	if err != nil {
 		return 0, err
-	} else if perSecond == 0 {
+	}
+	if perSecond == 0 {
 		return 0, errors.New("a rate of zero would deliver nothing; pause the queue instead")
 	}
 	if _, err := pacePolicy("", rate, 1); err != nil || perSecond < 1/(24*time.Hour).Seconds() {

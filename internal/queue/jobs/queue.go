@@ -121,7 +121,8 @@ func Open(b broker.Broker, name string, settings Settings, onHealth func(error))
 	q.working, q.stopWorkers = context.WithCancel(q.life)
 	q.watching.Go(func() {
 		q.look()
-		for close(q.firstLook); sleep.For(q.life, lookEvery) == nil; {
+		close(q.firstLook)
+		for sleep.For(q.life, lookEvery) == nil {
 			q.look()
 		}
 	})
@@ -153,7 +154,8 @@ func (q *Queue) look() {
 	defer q.looking.Unlock()
 	old := cmp.Or(q.view.Load(), &view{})
 	next := *old
-	if next.err = q.life.Err(); next.err == nil {
+	next.err = q.life.Err()
+	if next.err == nil {
 		next.err = q.prepare(&next)
 	}
 	if next.err == nil {
@@ -215,11 +217,13 @@ func (q *Queue) readMarks(v *view) error {
 	if err != nil {
 		return err
 	}
-	if v.pause, err = decodePause(pause.Value); err != nil {
+	v.pause, err = decodePause(pause.Value)
+	if err != nil {
 		return err
 	}
 	if v.pauseRevision != pause.Revision {
-		v.pauseRevision, v.heldUntil = pause.Revision, time.Time{}
+		v.pauseRevision = pause.Revision
+		v.heldUntil = time.Time{}
 	}
 	if err := q.readHold(ctx, v); err != nil {
 		return err
@@ -235,7 +239,8 @@ func (q *Queue) use(ctx context.Context, operation func(context.Context, *view) 
 	select {
 	case <-q.firstLook:
 		v := q.view.Load()
-		if err = cmp.Or(q.life.Err(), v.err); err == nil {
+		err = cmp.Or(q.life.Err(), v.err)
+		if err == nil {
 			err = operation(within, v)
 		}
 	case <-within.Done():

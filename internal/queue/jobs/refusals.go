@@ -70,7 +70,8 @@ func (r *refusals) record(batch []*taken, outcomes []Outcome, revision int64, no
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.tidy(revision, now)
-	first, hasSuccess := -1, false
+	first := -1
+	hasSuccess := false
 	for i, o := range outcomes {
 		switch {
 		case o.Err == nil:
@@ -87,7 +88,8 @@ func (r *refusals) record(batch []*taken, outcomes []Outcome, revision int64, no
 	if hasSuccess || first < 0 {
 		return wait
 	}
-	t, o := batch[first], outcomes[first]
+	t := batch[first]
+	o := outcomes[first]
 	if t.caller == 0 || len(batch) > 1 {
 		return r.queue.add(refused{job: t.token}, o, now)
 	}

@@ -37,7 +37,8 @@ func (q *Queue) FindFormer(ctx context.Context, scope string, once *Once) (id st
 			return "", err
 		}
 	}
-	settings, known := q.settings.Load(), q.view.Load().scopes
+	settings := q.settings.Load()
+	known := q.view.Load().scopes
 	if known.current != settings.Scope {
 		// The change has yet to be stored.
 		known = scopes{former: known.current, changed: time.Now()}

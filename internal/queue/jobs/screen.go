@@ -48,9 +48,12 @@ func (w *worker) take(d broker.Delivery) {
 func (w *worker) screen(ctx context.Context, t *taken) error {
 	if isSpent, err := w.isSpent(ctx, t); err != nil {
 		return err
-	} else if t.isSettled = isSpent; isSpent {
-		w.ack(t)
-		return nil
+	} else {
+		t.isSettled = isSpent
+		if isSpent {
+			w.ack(t)
+			return nil
+		}
 	}
 	if !t.MayBeRepeat() {
 		return nil
@@ -60,7 +63,8 @@ func (w *worker) screen(ctx context.Context, t *taken) error {
 		return err
 	}
 	// Its worker has died during the backoff.
-	if t.failed = failed; time.Until(failed.time) > time.Second {
+	t.failed = failed
+	if time.Until(failed.time) > time.Second {
 		t.isSettled = true
 		t.Retry(time.Until(failed.time))
 	}

@@ -93,7 +93,8 @@ func (q *Queue) progressOf(ctx context.Context, t token, round int64) (Status, e
 	failed, err := q.note(ctx, broker.Keys, failedKey+t.String())
 	if err != nil {
 		return Status{}, err
-	} else if failed.round != round {
+	}
+	if failed.round != round {
 		failed = note{}
 	}
 	running, err := q.note(ctx, broker.Results, runningKey+t.String())

@@ -120,16 +120,19 @@ func (q *Queue) Work(ctx context.Context, options WorkOptions) (err error) {
 		counters, _ = memory.Open(memory.Options{}) // only a snapshot can fail
 		defer counters.Close()
 	}
-	if w.pacer, err = newPacer(cmp.Or(w.PaceOf, q.name), &w.WorkOptions, counters); err != nil {
+	w.pacer, err = newPacer(cmp.Or(w.PaceOf, q.name), &w.WorkOptions, counters)
+	if err != nil {
 		return err
 	}
 	defer w.pacer.close()
 	// What one worker has fetched, another cannot start.
-	if w.prefetch = min(w.Concurrency, 256); w.pacer.interval > 0 {
+	w.prefetch = min(w.Concurrency, 256)
+	if w.pacer.interval > 0 {
 		w.prefetch = min(w.prefetch, int(100*time.Millisecond/w.pacer.interval))
 	}
 	w.prefetch = max(w.prefetch, w.BatchSize)
-	w.ready, w.settling = make(chan *taken, 2*w.prefetch), make(chan struct{}, max(4*w.prefetch, 16))
+	w.ready = make(chan *taken, 2*w.prefetch)
+	w.settling = make(chan struct{}, max(4*w.prefetch, 16))
 
 	var stop, giveUp context.CancelFunc
 	w.stopping, stop = context.WithCancel(ctx)
@@ -144,7 +147,8 @@ func (q *Queue) Work(ctx context.Context, options WorkOptions) (err error) {
 func (q *Queue) addWorker() (isOpen bool) {
 	q.closing.Lock()
 	defer q.closing.Unlock()
-	if isOpen = q.working.Err() == nil; isOpen {
+	isOpen = q.working.Err() == nil
+	if isOpen {
 		q.workers.Add(1)
 	}
 	return isOpen
@@ -158,14 +162,16 @@ func (w *worker) run(giveUp func()) {
 	defer time.AfterFunc(stopGrace, giveUp).Stop()
 	receiving.Wait()
 	w.handBack(nil)
-	if w.busy.Wait(); receiver != nil {
+	w.busy.Wait()
+	if receiver != nil {
 		receiver.Close()
 	}
 }
 
 // isHeld is true while the broker is away too, since the queue may have been paused.
 func (w *worker) isHeld() bool {
-	v, now := w.view.Load(), time.Now()
+	v := w.view.Load()
+	now := time.Now()
 	return w.stopping.Err() != nil || v == nil || v.err != nil || v.pause != nil || now.Before(w.heldUntil(v)) ||
 		now.UnixMilli() < w.restUntil.Load() || w.IsBlocked != nil && w.IsBlocked()
 }
@@ -194,7 +200,8 @@ func (w *worker) keepReceiving() (receiver broker.Receiver) {
 		case receiver == nil:
 			receiver, err = w.line.NewReceiver()
 		default:
-			if err = receiver.Receive(w.stopping, w.prefetch, w.take); errors.Is(err, broker.ErrStaleReceiver) {
+			err = receiver.Receive(w.stopping, w.prefetch, w.take)
+			if errors.Is(err, broker.ErrStaleReceiver) {
 				receiver.Close()
 				receiver = nil
 			}

@@ -33,10 +33,12 @@ type Demo struct {
 // New starts the shop. Close it when done.
 func New() (d *Demo, err error) {
 	d = &Demo{}
-	if d.shop, err = openShop(); err != nil {
+	d.shop, err = openShop()
+	if err != nil {
 		return nil, err
 	}
-	if d.Dir, err = os.MkdirTemp("", "weir-demo-"); err == nil {
+	d.Dir, err = os.MkdirTemp("", "weir-demo-")
+	if err == nil {
 		d.GatewayFile = filepath.Join(d.Dir, "gateway.yaml")
 		err = os.WriteFile(d.GatewayFile, []byte(strings.Replace(gatewayFile, "BACKEND", d.shop.url, 1)), 0o600)
 	}

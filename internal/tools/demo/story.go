@@ -59,7 +59,8 @@ func (c *crowd) wait() {
 }
 
 func (c *crowd) play(ctx context.Context, s scene) *answers {
-	seen, ticker := &answers{counts: map[string]int{}}, time.NewTicker(tick)
+	seen := &answers{counts: map[string]int{}}
+	ticker := time.NewTicker(tick)
 	defer ticker.Stop()
 	rates := map[string]float64{"acme": 32, "globex": 24, noisyTenant: 16 + s.flood, "hooli": 12, "umbrella": 8}
 	for end := time.Now().Add(s.lasts); time.Now().Before(end) && ctx.Err() == nil; <-ticker.C {
@@ -81,9 +82,11 @@ func (c *crowd) play(ctx context.Context, s scene) *answers {
 
 // send says what became of the request.
 func (c *crowd) send(tenant string) string {
-	method, path := http.MethodGet, fmt.Sprint("/products/", rand.IntN(30))
+	method := http.MethodGet
+	path := fmt.Sprint("/products/", rand.IntN(30))
 	if n := rand.IntN(10); n == 0 {
-		method, path = http.MethodPost, "/orders"
+		method = http.MethodPost
+		path = "/orders"
 	} else if n < 5 {
 		path = "/search"
 	}
@@ -94,7 +97,8 @@ func (c *crowd) send(tenant string) string {
 		return "error"
 	}
 	defer response.Body.Close()
-	if _, _ = io.Copy(io.Discard, response.Body); response.StatusCode == http.StatusTooManyRequests {
+	_, _ = io.Copy(io.Discard, response.Body)
+	if response.StatusCode == http.StatusTooManyRequests {
 		return "denied for " + tenant
 	}
 	return response.Header.Get("Weir-Source")

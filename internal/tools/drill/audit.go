@@ -31,7 +31,8 @@ func compare(ctx context.Context, p *policy.Policy, calls []*call) (refused, beh
 	var now atomic.Int64
 	counters, _ := memory.Open(memory.Options{Clock: now.Load}) // only a snapshot can fail
 	defer counters.Close()
-	exact, lead := engine.New(engine.Options{Store: counters, Policy: p, Clock: now.Load}), 0
+	exact := engine.New(engine.Options{Store: counters, Policy: p, Clock: now.Load})
+	lead := 0
 	for _, c := range calls {
 		now.Store(c.at)
 		again := &engine.Call{Request: c.request}

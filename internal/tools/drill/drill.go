@@ -78,10 +78,12 @@ func Run(ctx context.Context, o Options) (Report, error) {
 	}
 	for _, s := range scripts(o.StoreTimeout) {
 		scenario, err := o.play(ctx, s, limits)
-		if err = cmp.Or(ctx.Err(), err); err != nil {
+		err = cmp.Or(ctx.Err(), err)
+		if err != nil {
 			return report, fmt.Errorf("the drill stopped at %s: %w", s.name, err)
 		}
-		report.Scenarios, report.Verdict = append(report.Scenarios, scenario), max(report.Verdict, scenario.Verdict)
+		report.Scenarios = append(report.Scenarios, scenario)
+		report.Verdict = max(report.Verdict, scenario.Verdict)
 		o.OnScenario(scenario)
 	}
 	return report, nil
@@ -110,9 +112,12 @@ func (o *Options) choose(report *Report) (chosen []*policy.Limit, err error) {
 		if len(chosen) == maxLimits {
 			report.Verdict = o.warning()
 			why = fmt.Errorf("%d limits are drilled at a time; choose them with --limit", maxLimits)
-		} else if _, why = planTraffic(o.Policy, l, script{}); why == nil {
-			chosen = append(chosen, l)
-			continue
+		} else {
+			_, why = planTraffic(o.Policy, l, script{})
+			if why == nil {
+				chosen = append(chosen, l)
+				continue
+			}
 		}
 		report.Skipped = append(report.Skipped, Skipped{l.Name, why.Error()})
 		reasons = errors.Join(reasons, fmt.Errorf("%s: %w", policy.Printable(l.Name), why))
@@ -132,7 +137,8 @@ func (o *Options) play(ctx context.Context, s script, limits []*policy.Limit) (s
 	defer server.close()
 	var versions *rollback
 	if s.fault == badVersion {
-		if versions, err = startRollback(ctx, o.Source); err != nil {
+		versions, err = startRollback(ctx, o.Source)
+		if err != nil {
 			return scenario, err
 		}
 		defer versions.close()
@@ -141,10 +147,12 @@ func (o *Options) play(ctx context.Context, s script, limits []*policy.Limit) (s
 	for i, l := range limits {
 		r := &run{script: s, Options: o, fleet: &fleet{versions: versions}}
 		defer r.fleet.close()
-		if r.traffic, err = planTraffic(o.Policy, l, s); err == nil {
+		r.traffic, err = planTraffic(o.Policy, l, s)
+		if err == nil {
 			err = r.fleet.start(ctx, o, server.url(), fmt.Sprint("drill-", i))
 		}
-		if runs[i] = r; err != nil {
+		runs[i] = r
+		if err != nil {
 			return scenario, err
 		}
 	}
@@ -157,7 +165,8 @@ func (o *Options) play(ctx context.Context, s script, limits []*policy.Limit) (s
 	for i, r := range runs {
 		sending.Go(func() { r.send(ctx, start.Add(time.Duration(i)*s.apart)) })
 	}
-	if sleepUntil(ctx, start.Add(s.from)); s.fault == emptyRestart {
+	sleepUntil(ctx, start.Add(s.from))
+	if s.fault == emptyRestart {
 		server.kill()
 	} else if s.fault == badVersion {
 		err = versions.play(ctx, s.until-s.from)
@@ -168,14 +177,16 @@ func (o *Options) play(ctx context.Context, s script, limits []*policy.Limit) (s
 	if s.fault == emptyRestart {
 		emptied, err = time.Now().UnixMicro(), server.launch(ctx)
 	}
-	if sending.Wait(); err != nil {
+	sending.Wait()
+	if err != nil {
 		return scenario, err
 	}
 
 	scenario = Scenario{Name: s.name, Verdict: Pass}
 	for _, r := range runs {
 		result := r.judge(ctx, emptied)
-		scenario.Limits, scenario.Verdict = append(scenario.Limits, result), max(scenario.Verdict, result.Verdict)
+		scenario.Limits = append(scenario.Limits, result)
+		scenario.Verdict = max(scenario.Verdict, result.Verdict)
 	}
 	return scenario, nil
 }

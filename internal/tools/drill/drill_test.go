@@ -42,7 +42,8 @@ func TestBrokenPromisesFail(t *testing.T) {
 		for i, answer := range c.answers {
 			is := func(letters string) bool { return strings.ContainsRune(letters, answer) }
 			made := &call{request: r.traffic.request(i, false), at: int64(i + 1), answered: !is("-"), admitted: is("Aa"), offline: is("ad")}
-			if r.calls = append(r.calls, made); is("s") {
+			r.calls = append(r.calls, made)
+			if is("s") {
 				made.took = time.Second
 			}
 		}

@@ -50,7 +50,8 @@ func (f *fleet) start(ctx context.Context, o *Options, url, namespace string) er
 		if err != nil {
 			return err
 		}
-		f.clients, f.closers = append(f.clients, c), append(f.closers, c.Close)
+		f.clients = append(f.clients, c)
+		f.closers = append(f.closers, c.Close)
 	}
 	return nil
 }

@@ -25,7 +25,8 @@ type redisServer struct {
 
 func startRedis(ctx context.Context, program string) (r *redisServer, err error) {
 	r = &redisServer{kill: func() {}}
-	if r.program, err = exec.LookPath(program); err != nil {
+	r.program, err = exec.LookPath(program)
+	if err != nil {
 		return nil, fmt.Errorf("%w; install Redis, or name its program or Valkey's with --redis-server", err)
 	}
 	// The port is held until the gate has another.
@@ -35,10 +36,12 @@ func startRedis(ctx context.Context, program string) (r *redisServer, err error)
 	}
 	r.address = free.Addr().String()
 	r.gate, err = faultproxy.To(r.address)
-	if _ = free.Close(); err != nil {
+	_ = free.Close()
+	if err != nil {
 		return nil, err
 	}
-	if r.dir, err = os.MkdirTemp("", "weir-drill-"); err == nil {
+	r.dir, err = os.MkdirTemp("", "weir-drill-")
+	if err == nil {
 		err = r.launch(ctx)
 	}
 	if err != nil {
@@ -56,7 +59,8 @@ func (r *redisServer) launch(ctx context.Context) error {
 	ctx, stop := context.WithCancel(ctx)
 	cmd := exec.CommandContext(ctx, r.program, "--bind", host, "--port", port, "--save", "", "--dir", r.dir)
 	output, err := cmd.StdoutPipe()
-	if cmd.Stderr = cmd.Stdout; err == nil {
+	cmd.Stderr = cmd.Stdout
+	if err == nil {
 		err = cmd.Start()
 	}
 	if err != nil {
@@ -70,7 +74,8 @@ func (r *redisServer) launch(ctx context.Context) error {
 	defer time.AfterFunc(startsWithin, stop).Stop()
 	last := "it printed nothing"
 	for lines := bufio.NewScanner(output); lines.Scan(); {
-		if last = lines.Text(); strings.Contains(last, "Ready to accept connections") {
+		last = lines.Text()
+		if strings.Contains(last, "Ready to accept connections") {
 			go func() { _, _ = io.Copy(io.Discard, output) }()
 			return nil
 		}

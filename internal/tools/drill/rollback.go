@@ -37,13 +37,16 @@ func operator() control.Actor { return control.Actor{Name: "drill", Role: contro
 
 func startRollback(ctx context.Context, source []byte) (r *rollback, err error) {
 	r = &rollback{}
-	if source, err = standalone(source); err != nil {
+	source, err = standalone(source)
+	if err != nil {
 		return nil, err
 	}
-	if r.dir, err = os.MkdirTemp("", "weir-drill-"); err != nil {
+	r.dir, err = os.MkdirTemp("", "weir-drill-")
+	if err != nil {
 		return nil, err
 	}
-	if r.plane, err = control.Open(control.Options{DataDir: r.dir}); err == nil {
+	r.plane, err = control.Open(control.Options{DataDir: r.dir})
+	if err == nil {
 		r.good, err = r.apply(ctx, string(source))
 	}
 	if err != nil {
@@ -64,7 +67,8 @@ func standalone(source []byte) ([]byte, error) {
 		for i := 0; yamlfile.IsMap(n) && i < len(n.Content); i += 2 {
 			// An attribute may be named regions, and then has values in place of settings.
 			if key := n.Content[i].Value; slices.Contains(keys, key) && (key != "regions" || yamlfile.IsMap(n.Content[i+1])) {
-				n.Content, i = slices.Delete(n.Content, i, i+2), i-2
+				n.Content = slices.Delete(n.Content, i, i+2)
+				i = i - 2
 			}
 		}
 		for _, child := range n.Content {
@@ -109,7 +113,8 @@ func (r *rollback) startNode(ctx context.Context, options engine.Options) (e *en
 	f := follow.New(follow.Options{Control: r.plane.Local(), Logger: slog.New(slog.DiscardHandler)})
 	options.Policy = policy.Empty()
 	current, err := reload.Start(options)
-	if f.Attach(current); err == nil {
+	f.Attach(current)
+	if err == nil {
 		err = f.First(ctx)
 	}
 	f.Start()
@@ -124,7 +129,8 @@ func (r *rollback) startNode(ctx context.Context, options engine.Options) (e *en
 // play enforces the mistake, leaves it on every node for a while, and rolls it back.
 func (r *rollback) play(ctx context.Context, lasts time.Duration) error {
 	bad, err := r.apply(ctx, mistake)
-	if err = errors.Join(err, r.await(ctx, bad), sleep.For(ctx, lasts)); err != nil {
+	err = errors.Join(err, r.await(ctx, bad), sleep.For(ctx, lasts))
+	if err != nil {
 		return err
 	}
 	start := time.Now()

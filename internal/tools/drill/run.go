@@ -48,7 +48,8 @@ func (r *run) send(ctx context.Context, start time.Time) {
 		waiting.Go(func() {
 			c.sent = time.Now()
 			answer, err := r.fleet.clients[i%r.Nodes].Check(ctx, &c.request)
-			if c.took = time.Since(c.sent); err == nil {
+			c.took = time.Since(c.sent)
+			if err == nil {
 				c.note(answer, r.traffic.limit.Name)
 			}
 		})
@@ -58,7 +59,9 @@ func (r *run) send(ctx context.Context, start time.Time) {
 }
 
 func (c *call) note(answer wire.Answer, limit string) {
-	c.answered, c.admitted, c.offline = true, answer.Allowed, answer.Degraded
+	c.answered = true
+	c.admitted = answer.Allowed
+	c.offline = answer.Degraded
 	c.version = answer.PolicyVersion
 	c.filled = slices.ContainsFunc(answer.Limits, func(l wire.LimitAnswer) bool { return l.Name == limit && !l.Allowed })
 	id, _ := engine.ParseID(answer.ID) // the drill's own nodes wrote it

@@ -75,7 +75,8 @@ func planTraffic(p *policy.Policy, l *policy.Limit, s script) (*traffic, error) 
 	if i < 0 {
 		return nil, errors.New("no request could be made up for it: it is not in force, matches a secret, or other rules take its requests")
 	}
-	if t.target = first[i]; allowance(&t.target) == 0 {
+	t.target = first[i]
+	if allowance(&t.target) == 0 {
 		return nil, errors.New("it admits nothing")
 	}
 	// The hot tenant has many users. In a policy with no tenants it is one caller.
@@ -105,7 +106,8 @@ func (t *traffic) fittingCost(all []policy.Applied) int64 {
 		if a.Limit.Unit != t.limit.Unit || a.Quota.Rule.Kind == algorithm.Permits {
 			continue
 		}
-		if cost = min(cost, capacity(rulesOf(&a)[0])/2); a.Limit.Emergency != nil && !a.Limit.Emergency.Rule.Closed {
+		cost = min(cost, capacity(rulesOf(&a)[0])/2)
+		if a.Limit.Emergency != nil && !a.Limit.Emergency.Rule.Closed {
 			cost = min(cost, capacity(&a.Limit.Emergency.Rule)/2)
 		}
 		if a.Floor > 0 {
@@ -176,7 +178,8 @@ func (t *traffic) schedule(s script) (calls []*call) {
 			calls = append(calls, &call{due: due, quiet: quiet, request: t.request(len(calls), quiet)})
 		}
 	}
-	cost, span := t.costFor(&t.target), s.ends.Seconds()
+	cost := t.costFor(&t.target)
+	span := s.ends.Seconds()
 	if s.surge {
 		add(min(3*math.Ceil(allowance(&t.target)/cost), mostAtOnce), 0, 0, false)
 	}

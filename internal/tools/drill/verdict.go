@@ -19,13 +19,15 @@ const (
 
 // judge takes the instant at which the store came back empty, or 0.
 func (r *run) judge(ctx context.Context, emptied int64) Result {
-	t, calls := r.traffic, inOrder(r.calls)
+	t := r.traffic
+	calls := inOrder(r.calls)
 	admitted := only(calls, func(c *call) bool { return c.admitted })
 	result := Result{
 		Limit: t.limit.Name, Verdict: Pass, Cost: r.calls[0].request.Costs[0].Amount, Unit: t.limit.Unit, Findings: []string{},
 		Requests: len(r.calls), Admitted: len(admitted), Degraded: len(only(calls, func(c *call) bool { return c.offline })),
 	}
-	if r.checkAnswers(&result, len(calls)); r.script.fault == badVersion {
+	r.checkAnswers(&result, len(calls))
+	if r.script.fault == badVersion {
 		calls = r.fleet.versions.review(&result, calls)
 	}
 	result.OverAdmitted, _ = compare(ctx, r.Policy, admitted)
@@ -61,8 +63,10 @@ func (r *run) checkAnswers(result *Result, answered int) {
 		took = append(took, c.took)
 	}
 	slices.Sort(took)
-	p99, most := took[len(took)*99/100], 2*r.StoreTimeout+latencyMargin
-	if result.P50, result.P99 = inMilliseconds(took[len(took)/2]), inMilliseconds(p99); p99 > most {
+	p99 := took[len(took)*99/100]
+	most := 2*r.StoreTimeout + latencyMargin
+	result.P50, result.P99 = inMilliseconds(took[len(took)/2]), inMilliseconds(p99)
+	if p99 > most {
 		result.add(Fail, "1%% of answers took longer than %v", most)
 	}
 	if answered < len(r.calls) {
@@ -75,7 +79,8 @@ func (r *run) checkAnswers(result *Result, answered int) {
 
 // checkBounds holds the store's admissions to the policy, in each of its lives, and the others to the failure modes.
 func (r *run) checkBounds(ctx context.Context, result *Result, admitted []*call, emptied int64) {
-	t, bound := r.traffic, 0.0
+	t := r.traffic
+	bound := 0.0
 	for _, isLater := range []bool{false, true} {
 		life := only(admitted, func(c *call) bool { return !c.offline && c.at >= emptied == isLater })
 		if over, _ := compare(ctx, r.Policy, life); over > t.leaseBound() {
@@ -89,11 +94,13 @@ func (r *run) checkBounds(ctx context.Context, result *Result, admitted []*call,
 	if flood := only(offline, func(c *call) bool { return !c.quiet }); len(flood) > 0 {
 		// A node reads the clock a moment before it charges.
 		most := t.emergencyBound(r.Nodes, flood[len(flood)-1].at-flood[0].at+r.StoreTimeout.Microseconds())
-		if bound += most; float64(len(flood)) > most {
+		bound += most
+		if float64(len(flood)) > most {
 			result.add(Fail, "%d were admitted without the store, and the failure modes allow %.0f", len(flood), most)
 		}
 	}
-	if bound += float64(t.leaseBound()); !math.IsInf(bound, 1) {
+	bound += float64(t.leaseBound())
+	if !math.IsInf(bound, 1) {
 		result.Bound = new(int(bound))
 	}
 }

@@ -41,7 +41,8 @@ func newAccessParser(options Options) *accessParser {
 	p := &accessParser{times: timeParser{order: options.DateOrder}}
 	for _, name := range options.Fields {
 		source := position(strings.Fields(accessNames), name)
-		p.sources, p.last = append(p.sources, source), max(p.last, source)
+		p.sources = append(p.sources, source)
+		p.last = max(p.last, source)
 	}
 	return p
 }
@@ -61,14 +62,16 @@ func (p *accessParser) parse(line []byte, e *Entry) (err error) {
 	if !ok {
 		return errNotAccess
 	}
-	if e.Time, err = p.times.parse(stamp); err != nil {
+	e.Time, err = p.times.parse(stamp)
+	if err != nil {
 		return err
 	}
 	var fields [fieldCount]string
 	fields[fieldIP], before, _ = strings.Cut(before, " ")
 	if second, after, _ := strings.Cut(before, " "); second != "-" && strings.Contains(after, " ") && strings.ContainsAny(second, ".:") {
 		fields[fieldHost], _, _ = strings.Cut(fields[fieldIP], ":")
-		fields[fieldIP], before = second, after
+		fields[fieldIP] = second
+		before = after
 	}
 	if _, user, _ := strings.Cut(before, " "); user != `""` {
 		fields[fieldUser] = unescape(user)
@@ -127,11 +130,13 @@ func unescape(text string) string {
 	for text != "" {
 		if text[0] == '\\' {
 			if c, isRune, rest, err := strconv.UnquoteChar(text, '"'); err == nil && !isRune {
-				plain, text = append(plain, byte(c)), rest
+				plain = append(plain, byte(c))
+				text = rest
 				continue
 			}
 		}
-		plain, text = append(plain, text[0]), text[1:]
+		plain = append(plain, text[0])
+		text = text[1:]
 	}
 	return string(plain)
 }

@@ -45,7 +45,8 @@ func newCSVReader(text *bufio.Reader, head []string, options Options) (*csvReade
 			return nil, err
 		}
 		r.lines.line += strings.Count(line, "\n")
-		if r.delimiter, r.header = csvutil.Parse(line, isTimeName); r.header != nil {
+		r.delimiter, r.header = csvutil.Parse(line, isTimeName)
+		if r.header != nil {
 			break
 		}
 	}
@@ -55,7 +56,8 @@ func newCSVReader(text *bufio.Reader, head []string, options Options) (*csvReade
 	r.timeColumn = slices.IndexFunc(r.header, isTimeName)
 	r.row.Reset(&r.rowText)
 	r.cells = csvutil.NewReader(&r.row, r.delimiter)
-	r.needed, r.cells.ReuseRecord = r.timeColumn+1, true
+	r.needed = r.timeColumn + 1
+	r.cells.ReuseRecord = true
 	for _, name := range options.Fields {
 		column := position(r.header, name)
 		if column < 0 && slices.Contains(options.Required, name) {
@@ -64,7 +66,8 @@ func newCSVReader(text *bufio.Reader, head []string, options Options) (*csvReade
 		if column >= 0 && slices.Contains(r.header[column+1:], r.header[column]) {
 			return nil, fmt.Errorf("it has two columns named %q; rename one", name)
 		}
-		r.sources, r.needed = append(r.sources, column), max(r.needed, column+1)
+		r.sources = append(r.sources, column)
+		r.needed = max(r.needed, column+1)
 	}
 	return r, nil
 }
@@ -76,7 +79,8 @@ func (r *csvReader) Read(e *Entry) error {
 			return err
 		}
 		// Joining files repeats the header.
-		if csvutil.Trim(cells); csvutil.IsBlank(cells) || len(cells) > r.timeColumn && isTimeName(strings.TrimPrefix(cells[r.timeColumn], "\ufeff")) {
+		csvutil.Trim(cells)
+		if csvutil.IsBlank(cells) || len(cells) > r.timeColumn && isTimeName(strings.TrimPrefix(cells[r.timeColumn], "\ufeff")) {
 			continue
 		}
 		if err := r.fill(e, cells); err != nil {
@@ -97,10 +101,12 @@ func (r *csvReader) peek(i int) pendingLine {
 // nextRow loses only the first line of a row that it cannot read, so a quote
 // that is left open does not swallow the rows after it.
 func (r *csvReader) nextRow(number *int) (cells []string, err error) {
-	first, taken := r.peek(0), 1
+	first := r.peek(0)
+	taken := 1
 	defer func() { r.pending = slices.Delete(r.pending, 0, taken) }()
 	text, quotes := first.text, strings.Count(first.text, `"`)
-	if *number = first.number; first.err != nil || quotes == 0 {
+	*number = first.number
+	if first.err != nil || quotes == 0 {
 		return strings.Split(text, string(r.delimiter)), first.err
 	}
 	n := 1

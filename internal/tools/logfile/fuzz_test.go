@@ -17,7 +17,8 @@ func FuzzLog(f *testing.F) {
 		reader, err := Open(strings.NewReader(text), options)
 		for last := 0; err == nil; {
 			e := Entry{Values: make([]Value, len(options.Fields))}
-			if err = reader.Read(&e); errors.As(err, new(*LineError)) {
+			err = reader.Read(&e)
+			if errors.As(err, new(*LineError)) {
 				err = nil
 			} else if err == nil && (e.Line <= last || e.Time < 0 || time.UnixMicro(e.Time).UTC().Year() > 2200) {
 				t.Fatalf("after line %d comes %+v", last, e)

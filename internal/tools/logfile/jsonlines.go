@@ -64,7 +64,11 @@ func (p *jsonParser) parse(line []byte, e *Entry) (err error) {
 	p.line.Reset()
 	p.line.Write(line)
 	p.decoder.Reset(&p.line, jsontext.AllowDuplicateNames(true), jsontext.AllowInvalidUTF8(true))
-	p.name, p.time, p.position, p.hasVersion, p.hasAttributes = p.name[:0], "", 0, false, false
+	p.name = p.name[:0]
+	p.time = ""
+	p.position = 0
+	p.hasVersion = false
+	p.hasAttributes = false
 	clear(p.logged)
 	if err := p.object(e); err != nil {
 		return fmt.Errorf("it is not valid JSON: %.200s", strings.TrimPrefix(err.Error(), "jsontext: "))
@@ -87,7 +91,8 @@ func (p *jsonParser) object(e *Entry) error {
 	_, err := p.decoder.ReadToken()
 	for err == nil && p.decoder.PeekKind() != '}' {
 		var name jsontext.Value
-		if name, err = p.decoder.ReadValue(); err == nil {
+		name, err = p.decoder.ReadValue()
+		if err == nil {
 			p.name = appendText(p.name[:prefix], name)
 			err = p.value(e)
 		}
@@ -131,7 +136,8 @@ func (p *jsonParser) value(e *Entry) error {
 
 func (p *jsonParser) role() *role {
 	r := &p.roles[p.position%maxRoles]
-	if p.position++; r.name == string(p.name) {
+	p.position++
+	if r.name == string(p.name) {
 		return r
 	}
 	name := string(p.name)

@@ -28,7 +28,8 @@ func (r *lineReader) Read(e *Entry) error {
 			return err
 		}
 		// Truncating a log under its writer leaves NULs, and joining files leaves BOMs.
-		if line = bytes.TrimSpace(bytes.TrimLeft(line, "\x00\ufeff")); len(line) == 0 {
+		line = bytes.TrimSpace(bytes.TrimLeft(line, "\x00\ufeff"))
+		if len(line) == 0 {
 			continue
 		}
 		e.Line = r.line
@@ -48,13 +49,15 @@ func (r *lineReader) next() ([]byte, error) {
 	if errors.Is(err, bufio.ErrBufferFull) {
 		r.long = append(r.long[:0], line...)
 		for errors.Is(err, bufio.ErrBufferFull) {
-			if line, err = r.text.ReadSlice('\n'); len(r.long) <= MaxLineSize {
+			line, err = r.text.ReadSlice('\n')
+			if len(r.long) <= MaxLineSize {
 				r.long = append(r.long, line...)
 			}
 		}
 		line = r.long
 	}
-	if r.cut = errors.Is(err, io.ErrUnexpectedEOF); r.cut {
+	r.cut = errors.Is(err, io.ErrUnexpectedEOF)
+	if r.cut {
 		return nil, &LineError{r.line, errCutShort}
 	}
 	if err != nil && (!errors.Is(err, io.EOF) || len(line) == 0) {

@@ -83,7 +83,8 @@ func Open(source io.Reader, options Options) (Reader, error) {
 	source = raw
 	if magic, _ := raw.Peek(2); string(magic) == "\x1f\x8b" {
 		var err error
-		if source, err = gzip.NewReader(raw); err != nil {
+		source, err = gzip.NewReader(raw)
+		if err != nil {
 			return nil, fmt.Errorf("unpack it: %w", err)
 		}
 	}
@@ -97,7 +98,8 @@ func Open(source io.Reader, options Options) (Reader, error) {
 	}
 	text = bufio.NewReaderSize(io.MultiReader(strings.NewReader(strings.Join(head, "")), text), bufferSize)
 	if options.Format == "" {
-		if options.Format, err = formatOf(head); err != nil {
+		options.Format, err = formatOf(head)
+		if err != nil {
 			return nil, err
 		}
 	}
@@ -114,10 +116,13 @@ func Open(source io.Reader, options Options) (Reader, error) {
 func readHead(text *bufio.Reader) (head []string, err error) {
 	for filled, size := 0, 0; filled < headLines && size < MaxLineSize && err == nil; {
 		var line []byte
-		if line, err = text.ReadSlice('\n'); errors.Is(err, bufio.ErrBufferFull) {
+		line, err = text.ReadSlice('\n')
+		if errors.Is(err, bufio.ErrBufferFull) {
 			err = nil
 		}
-		if head, size = append(head, string(line)), size+len(line); len(bytes.TrimSpace(line)) > 0 {
+		head = append(head, string(line))
+		size = size + len(line)
+		if len(bytes.TrimSpace(line)) > 0 {
 			filled++
 		}
 	}
@@ -131,7 +136,8 @@ func formatOf(head []string) (Format, error) {
 	blank := true
 	for _, line := range head {
 		line = strings.TrimSpace(line)
-		if blank = blank && line == ""; strings.HasPrefix(line, "{") {
+		blank = blank && line == ""
+		if strings.HasPrefix(line, "{") {
 			return JSONLines, nil
 		}
 		if _, _, _, ok := cutAccessTime(line); ok {

@@ -19,7 +19,8 @@ func readAll(text string, options Options) string {
 	var lines []string
 	for err == nil {
 		e := Entry{Values: make([]Value, len(options.Fields))}
-		if err = reader.Read(&e); errors.As(err, new(*LineError)) {
+		err = reader.Read(&e)
+		if errors.As(err, new(*LineError)) {
 			lines, err = append(lines, err.Error()), nil
 		} else if err == nil {
 			line := fmt.Sprint(e.Line, " ", time.UnixMicro(e.Time).UTC().Format("15:04:05.999999"))

@@ -57,7 +57,8 @@ func (p *timeParser) parse(text string) (int64, error) {
 	if micros < 0 || micros >= endOfTime {
 		return 0, fmt.Errorf("time %.64q is not between 1970 and 2200", text)
 	}
-	p.text, p.time = text, micros
+	p.text = text
+	p.time = micros
 	return micros, nil
 }
 

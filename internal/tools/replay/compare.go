@@ -24,7 +24,8 @@ type comparison struct{ limits, keys engine.Differences }
 // add takes the decision that denied, and its policy.
 func (c *comparison) add(p *policy.Policy, denial *engine.Decision, d engine.Difference) {
 	if c.limits == nil {
-		c.limits, c.keys = engine.Differences{}, engine.Differences{}
+		c.limits = engine.Differences{}
+		c.keys = engine.Differences{}
 	}
 	l := denial.Deciding
 	if l == nil {
@@ -32,7 +33,8 @@ func (c *comparison) add(p *policy.Policy, denial *engine.Decision, d engine.Dif
 		return
 	}
 	c.limits.Add(l.Limit.Name, "", d)
-	if c.keys.Add(l.Limit.Name, p.DescribeKey(l.Limit, l.Key), d); len(c.keys) > maxTrackedKeys {
+	c.keys.Add(l.Limit.Name, p.DescribeKey(l.Limit, l.Key), d)
+	if len(c.keys) > maxTrackedKeys {
 		c.keys = engine.DifferencesOf(c.keys.Heaviest(maxTrackedKeys / 2))
 	}
 }
@@ -40,7 +42,8 @@ func (c *comparison) add(p *policy.Policy, denial *engine.Decision, d engine.Dif
 func (c *comparison) report(old *Report, top int, changes []policy.Change) *Comparison {
 	r := &Comparison{Allowed: old.Allowed, Denied: old.Denied, Limits: old.Limits, Changes: changes, ByLimit: c.limits.Heaviest(len(c.limits)), ByKey: c.keys.Heaviest(top)}
 	for _, d := range r.ByLimit {
-		r.NewlyDenied, r.NewlyAdmitted = r.NewlyDenied+d.NewlyDenied, r.NewlyAdmitted+d.NewlyAdmitted
+		r.NewlyDenied = r.NewlyDenied + d.NewlyDenied
+		r.NewlyAdmitted = r.NewlyAdmitted + d.NewlyAdmitted
 	}
 	return r
 }

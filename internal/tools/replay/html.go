@@ -65,7 +65,9 @@ func roundUp(n int64) int64 {
 
 func (t *timeline) chart(title string, numbers *message.Printer, plots ...plot) chart {
 	width := time.Duration(t.width) * time.Second
-	c, highest, step := chart{Title: title + " in each " + strings.TrimPrefix(policy.SpanWords(width), "1 ")}, int64(0), plotWidth/float64(len(t.buckets))
+	c := chart{Title: title + " in each " + strings.TrimPrefix(policy.SpanWords(width), "1 ")}
+	highest := int64(0)
+	step := plotWidth / float64(len(t.buckets))
 	for i, b := range t.buckets {
 		at := time.Unix(t.start+int64(i)*t.width, 0).UTC()
 		text := at.Format(time.DateTime)
@@ -97,7 +99,8 @@ func (t *timeline) chart(title string, numbers *message.Printer, plots ...plot) 
 // WriteHTML writes one page that loads nothing and runs nothing.
 func (r *Report) WriteHTML(w io.Writer, names Names) error {
 	numbers := message.NewPrinter(language.English)
-	requests, denied := plot{"Requests", "requests", func(b bucket) int64 { return b.requests }}, plot{"Denied", "denied", func(b bucket) int64 { return b.denied }}
+	requests := plot{"Requests", "requests", func(b bucket) int64 { return b.requests }}
+	denied := plot{"Denied", "denied", func(b bucket) int64 { return b.denied }}
 	charts := []chart{r.timeline.chart("Requests", numbers, requests, denied)}
 	if r.Against != nil {
 		denied.name = "New policy"

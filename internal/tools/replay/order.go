@@ -47,7 +47,8 @@ func (q *queue) Push(any)      {}
 func (q *queue) Pop() any      { return nil }
 
 func (q *queue) Less(i, j int) bool {
-	a, b := &(*q)[i], &(*q)[j]
+	a := &(*q)[i]
+	b := &(*q)[j]
 	return a.time < b.time || a.time == b.time && a.position < b.position
 }
 
@@ -76,7 +77,8 @@ func (s *stream) first() (*logfile.Entry, error) {
 }
 
 func (s *stream) dropFirst() {
-	s.given, s.spare = s.held[0].time, append(s.spare, s.held[0].item)
+	s.given = s.held[0].time
+	s.spare = append(s.spare, s.held[0].item)
 	s.held.dropFirst()
 }
 
@@ -90,7 +92,8 @@ func (s *stream) readAhead() (bool, error) {
 		clear(e.Values)
 		err := s.reader.Read(e)
 		if err == nil {
-			s.spare, s.ahead = s.spare[:len(s.spare)-1], append(s.ahead, e)
+			s.spare = s.spare[:len(s.spare)-1]
+			s.ahead = append(s.ahead, e)
 			return true, nil
 		}
 		if bad, ok := errors.AsType[*logfile.LineError](err); ok {
@@ -98,7 +101,8 @@ func (s *stream) readAhead() (bool, error) {
 		}
 		if errors.Is(err, io.EOF) {
 			return false, nil
-		} else if err != nil {
+		}
+		if err != nil {
 			return false, fmt.Errorf("after line %d: %w", s.newestLine, err)
 		}
 	}
@@ -130,9 +134,11 @@ func (s *stream) read() (err error) {
 			return err
 		}
 	}
-	e, outlier := s.ahead[0], false
+	e := s.ahead[0]
+	outlier := false
 	if e.Time-s.newest > s.span.Microseconds() {
-		if outlier, err = s.isOutlier(); err != nil {
+		outlier, err = s.isOutlier()
+		if err != nil {
 			return err
 		}
 	}
@@ -147,7 +153,8 @@ func (s *stream) read() (err error) {
 		return s.skip(Skip{File: s.name, Line: e.Line, Kind: Late, Reason: reason})
 	}
 	if e.Time >= s.newest && !outlier {
-		s.newest, s.newestLine = e.Time, e.Line
+		s.newest = e.Time
+		s.newestLine = e.Line
 	}
 	s.held.add(e.Time, e.Line, e)
 	return nil
@@ -169,7 +176,8 @@ func merge(streams []*stream, visit func(*stream, *logfile.Entry) error) error {
 		}
 	}
 	for len(heads) > 0 {
-		i, e := heads[0].position, heads[0].item
+		i := heads[0].position
+		e := heads[0].item
 		if err := visit(streams[i], e); err != nil {
 			return err
 		}

@@ -36,7 +36,8 @@ func (p *pipeline) add(ctx context.Context, log string, e *logfile.Entry) error 
 	c := p.filling
 	from := len(c.values)
 	c.values = append(c.values, e.Values...)
-	c.entries, c.logs = append(c.entries, logfile.Entry{Line: e.Line, Time: e.Time, Values: c.values[from:]}), append(c.logs, log)
+	c.entries = append(c.entries, logfile.Entry{Line: e.Line, Time: e.Time, Values: c.values[from:]})
+	c.logs = append(c.logs, log)
 	return p.sendIfFull(ctx)
 }
 

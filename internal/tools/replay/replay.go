@@ -94,7 +94,8 @@ func Run(ctx context.Context, options Options, logs []Log) (*Report, error) {
 		return nil, err
 	}
 	report := r.sides[0].tally.report(r.Top, append(uncounted, r.schema.warnings(r.Policy)...))
-	if report.timeline = r.timeline; r.Against != nil {
+	report.timeline = r.timeline
+	if r.Against != nil {
 		report.Against = r.comparison.report(r.sides[1].tally.report(r.Top, nil), r.Top, policy.Diff(r.Against, r.Policy))
 		for _, warning := range r.schema.warnings(r.Against) {
 			if report.Requests > 0 && !slices.Contains(report.Warnings, warning) {
@@ -132,7 +133,8 @@ func (o Reading) each(ctx context.Context, s *schema, logs []Log, skip func(Skip
 func (r *run) check(e *logfile.Entry) error {
 	err := r.schema.fill(&r.request, e)
 	for _, s := range r.sides {
-		if s.call.Request = r.request; err == nil && len(r.sides) > 1 {
+		s.call.Request = r.request
+		if err == nil && len(r.sides) > 1 {
 			_, err = s.engine.Applying(s.call)
 		}
 	}
@@ -149,8 +151,10 @@ func (r *run) decide(ctx context.Context, log string, e *logfile.Entry) error {
 		r.sides[0].tally.skip(Skip{File: log, Line: e.Line, Kind: Unreadable, Reason: err.Error()})
 		return nil
 	}
-	next, old := &r.sides[0].call.Decision, &r.sides[len(r.sides)-1].call.Decision
-	if r.timeline.add(e.Time, next.Allowed, old.Allowed); next.Allowed && !old.Allowed {
+	next := &r.sides[0].call.Decision
+	old := &r.sides[len(r.sides)-1].call.Decision
+	r.timeline.add(e.Time, next.Allowed, old.Allowed)
+	if next.Allowed && !old.Allowed {
 		r.comparison.add(r.Against, old, engine.Difference{NewlyAdmitted: 1})
 	} else if !next.Allowed && old.Allowed {
 		r.comparison.add(r.Policy, next, engine.Difference{NewlyDenied: 1})

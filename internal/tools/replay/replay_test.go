@@ -15,7 +15,8 @@ import (
 func replay(t *testing.T, limits string, options Options, texts ...string) *Report {
 	t.Helper()
 	var err error
-	if options.Policy, err = policy.Parse([]byte("{baseline: none, limits: [" + limits + "]}")); err != nil {
+	options.Policy, err = policy.Parse([]byte("{baseline: none, limits: [" + limits + "]}"))
+	if err != nil {
 		t.Fatal(err)
 	}
 	var logs []Log
@@ -97,7 +98,8 @@ func TestTopKeysSurviveACrowdAndCannotDriveATerminal(t *testing.T) {
 	var log strings.Builder
 	log.WriteString("time,user\n")
 	for i := range maxTrackedKeys + 1000 {
-		if fmt.Fprintf(&log, "1,u%d\n", i); i%1000 == 0 {
+		fmt.Fprintf(&log, "1,u%d\n", i)
+		if i%1000 == 0 {
 			log.WriteString("1,\x1b[2Jheavy\n")
 		}
 	}

@@ -84,7 +84,8 @@ func (r *Report) Print(out io.Writer) error {
 		if r.Delayed > 0 {
 			line("%d of those allowed would have waited for their turn", r.Delayed)
 		}
-		if r.printLimits(line); r.Against != nil {
+		r.printLimits(line)
+		if r.Against != nil {
 			r.Against.print(line, r.Requests)
 		}
 	}
@@ -121,9 +122,11 @@ func (r *Report) printSkips(line func(string, ...any)) {
 		return
 	}
 	line("\nSkipped lines: %d (%d late, %d unreadable)", r.Skipped, r.Late, r.Unreadable)
-	listed, left := map[SkipKind]int{}, r.Skipped
+	listed := map[SkipKind]int{}
+	left := r.Skipped
 	for _, s := range r.SkippedLines {
-		if listed[s.Kind]++; listed[s.Kind] <= shown {
+		listed[s.Kind]++
+		if listed[s.Kind] <= shown {
 			line("  %s: %s", fmt.Sprintf("%s: line %d", policy.Printable(s.File), s.Line), s.Reason)
 			left--
 		}

@@ -90,11 +90,13 @@ func newSchema(costs []CostColumns, policies ...*policy.Policy) *schema {
 	}
 	s.attributes = len(s.fields)
 	for i, cost := range s.costs {
-		if s.fields = append(s.fields, cost.Columns...); i < len(costs) {
+		s.fields = append(s.fields, cost.Columns...)
+		if i < len(costs) {
 			s.required = append(s.required, cost.Columns...)
 		}
 	}
-	s.last, s.fields = len(s.fields), append(s.fields, "status", logfile.LogPrefix+"sample", logfile.LogPrefix+"dropped", logfile.LogPrefix+"from_end_user")
+	s.last = len(s.fields)
+	s.fields = append(s.fields, "status", logfile.LogPrefix+"sample", logfile.LogPrefix+"dropped", logfile.LogPrefix+"from_end_user")
 	s.seen = make([]bool, s.last+lastFields)
 	return s
 }
@@ -103,7 +105,8 @@ func (s *schema) fill(r *engine.Request, e *logfile.Entry) error {
 	last := e.Values[s.last:]
 	*r = engine.Request{Attributes: r.Attributes[:0], Costs: r.Costs[:0], Ticket: engine.TicketIfNeeded, TakesDigests: true, LoosePath: last[endUserField].Text == "true"}
 	for i, value := range e.Values {
-		if s.seen[i] = s.seen[i] || value.Present; value.Present && i < s.attributes {
+		s.seen[i] = s.seen[i] || value.Present
+		if value.Present && i < s.attributes {
 			r.Attributes = append(r.Attributes, s.fields[i], value.Text)
 		}
 	}
@@ -121,7 +124,8 @@ func (s *schema) fill(r *engine.Request, e *logfile.Entry) error {
 		if err != nil {
 			return err
 		}
-		if values = values[len(cost.Columns):]; carried {
+		values = values[len(cost.Columns):]
+		if carried {
 			r.Costs = append(r.Costs, amount.Cost{Unit: cost.Unit, Amount: sum, Checked: true})
 		}
 	}

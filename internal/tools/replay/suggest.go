@@ -85,7 +85,8 @@ func Suggest(ctx context.Context, w Wish, logs []Log) (*Suggestion, error) {
 		return float64(trial.Denied) <= w.Share*float64(s.Requests)
 	}
 	parts := lowest(meets)
-	if s.Trial = try(parts); err != nil {
+	s.Trial = try(parts)
+	if err != nil {
 		return nil, err
 	}
 	for _, other := range []int64{parts / 2, parts * 2} {
@@ -99,9 +100,11 @@ func Suggest(ctx context.Context, w Wish, logs []Log) (*Suggestion, error) {
 
 // lowest gives an amount that meets the test, even where a higher one may not, as with costs of many sizes.
 func lowest(meets func(int64) bool) int64 {
-	low, high := int64(0), int64(1)
+	low := int64(0)
+	high := int64(1)
 	for !meets(high) {
-		low, high = high, 2*high
+		low = high
+		high = 2 * high
 	}
 	for high-low > 1 {
 		if middle := (low + high) / 2; meets(middle) {

@@ -44,7 +44,8 @@ func newTally(p *policy.Policy) *tally {
 }
 
 func (t *tally) skip(s Skip) {
-	if t.totals.Skipped++; s.Kind == Late {
+	t.totals.Skipped++
+	if s.Kind == Late {
 		t.totals.Late++
 	} else {
 		t.totals.Unreadable++
@@ -56,10 +57,12 @@ func (t *tally) skip(s Skip) {
 }
 
 func (t *tally) add(d *engine.Decision, now int64) {
-	if t.totals.Requests++; t.totals.Requests == 1 {
+	t.totals.Requests++
+	if t.totals.Requests == 1 {
 		t.first = now
 	}
-	if t.last = now; d.Allowed {
+	t.last = now
+	if d.Allowed {
 		t.totals.Allowed++
 	} else {
 		t.totals.Denied++
@@ -70,7 +73,8 @@ func (t *tally) add(d *engine.Decision, now int64) {
 	for i := range d.Limits {
 		result := &d.Limits[i]
 		l := t.limits[result.Limit]
-		if l.applied++; result.Allowed {
+		l.applied++
+		if result.Allowed {
 			continue
 		}
 		l.denied++
@@ -79,7 +83,8 @@ func (t *tally) add(d *engine.Decision, now int64) {
 			continue
 		}
 		l.keys[string(result.Key)] = new(int64(1))
-		if t.tracked++; t.tracked > maxTrackedKeys {
+		t.tracked++
+		if t.tracked > maxTrackedKeys {
 			t.prune()
 		}
 	}
@@ -114,7 +119,9 @@ func (t *tally) prune() {
 
 func (t *tally) report(top int, warnings []string) *Report {
 	r := t.totals
-	r.Limits, r.SkippedLines, r.Warnings = []LimitReport{}, append([]Skip{}, r.SkippedLines...), []string{}
+	r.Limits = []LimitReport{}
+	r.SkippedLines = append([]Skip{}, r.SkippedLines...)
+	r.Warnings = []string{}
 	if r.Requests > 0 {
 		r.From, r.To, r.Warnings = time.UnixMicro(t.first).UTC(), time.UnixMicro(t.last).UTC(), append(r.Warnings, warnings...)
 	}

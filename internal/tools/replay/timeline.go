@@ -25,13 +25,15 @@ func wider(width int64) int64 {
 func (t *timeline) add(microseconds int64, allowed, oldAllowed bool) {
 	at := microseconds / 1e6
 	if t.width == 0 {
-		t.start, t.width = at, 1
+		t.start = at
+		t.width = 1
 	}
 	for (at-t.start)/t.width >= maxBuckets {
 		t.widen()
 	}
 	b := t.at(at)
-	if b.requests++; !allowed {
+	b.requests++
+	if !allowed {
 		b.denied++
 	}
 	if !oldAllowed {
@@ -48,7 +50,8 @@ func (t *timeline) at(seconds int64) *bucket {
 }
 
 func (t *timeline) widen() {
-	old, width := *t, wider(t.width)
+	old := *t
+	width := wider(t.width)
 	*t = timeline{start: old.start - (old.start%width+width)%width, width: width}
 	for i, b := range old.buckets {
 		into := t.at(old.start + int64(i)*old.width)

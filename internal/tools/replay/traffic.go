@@ -56,13 +56,15 @@ func (c *callers) add(e *policy.Evaluation, attributes []string) {
 		number = uint32(len(c.numbers))
 		c.numbers[key] = number
 	}
-	if c.ofRequest = append(c.ofRequest, number); !slices.ContainsFunc(c.per, func(name string) bool { return c.policy.Value(e, name) == "" }) {
+	c.ofRequest = append(c.ofRequest, number)
+	if !slices.ContainsFunc(c.per, func(name string) bool { return c.policy.Value(e, name) == "" }) {
 		c.whole++
 	}
 }
 
 func gather(ctx context.Context, w Wish, logs []Log) (*traffic, error) {
-	choices, t := [][]string{{"user"}, {"tenant"}, {"ip"}}, &traffic{unit: amount.Requests}
+	choices := [][]string{{"user"}, {"tenant"}, {"ip"}}
+	t := &traffic{unit: amount.Requests}
 	if w.Per != nil {
 		choices = [][]string{w.Per}
 	}
@@ -76,9 +78,11 @@ func gather(ctx context.Context, w Wish, logs []Log) (*traffic, error) {
 		if err != nil {
 			return nil, fmt.Errorf("--per: %w", err)
 		}
-		all, policies = append(all, &callers{per: per, policy: p, numbers: map[store.Key]uint32{}}), append(policies, p)
+		all = append(all, &callers{per: per, policy: p, numbers: map[store.Key]uint32{}})
+		policies = append(policies, p)
 	}
-	s, skips := newSchema(w.Costs, policies...), newTally(policies[0])
+	s := newSchema(w.Costs, policies...)
+	skips := newTally(policies[0])
 	var request engine.Request
 	var evaluation policy.Evaluation
 	err := w.each(ctx, s, logs, skips.skip, func(log string, e *logfile.Entry) error {
@@ -95,7 +99,8 @@ func gather(ctx context.Context, w Wish, logs []Log) (*traffic, error) {
 		t.add(e.Time, request.Costs)
 		return nil
 	})
-	if t.skipped, t.warnings = skips.totals.Skipped, append([]string{}, s.gaps()...); err != nil {
+	t.skipped, t.warnings = skips.totals.Skipped, append([]string{}, s.gaps()...)
+	if err != nil {
 		return nil, err
 	}
 	if t.skipped > 0 {
@@ -110,7 +115,8 @@ func (t *traffic) add(at int64, costs []amount.Cost) {
 		t.inSecond = 0
 	}
 	t.times, t.inSecond, t.peak = append(t.times, at), t.inSecond+1, max(t.peak, t.inSecond+1)
-	one, cost := amount.Decimal{Digits: 1}, amount.Decimal{Digits: -1}
+	one := amount.Decimal{Digits: 1}
+	cost := amount.Decimal{Digits: -1}
 	if i := slices.IndexFunc(costs, func(c amount.Cost) bool { return c.Unit == t.unit }); i >= 0 {
 		cost = costs[i].Amount
 	} else if t.unit == amount.Requests {
@@ -119,7 +125,8 @@ func (t *traffic) add(at int64, costs []amount.Cost) {
 	if t.costs == nil && cost != one {
 		t.costs = slices.Repeat([]amount.Decimal{one}, len(t.times)-1)
 	}
-	if t.decimals = max(t.decimals, cost.Decimals); t.costs != nil {
+	t.decimals = max(t.decimals, cost.Decimals)
+	if t.costs != nil {
 		t.costs = append(t.costs, cost)
 	}
 }
@@ -135,7 +142,8 @@ func (t *traffic) choose(w Wish, all []*callers) error {
 		t.callers = all[i]
 		return nil
 	}
-	switch t.callers = slices.MaxFunc(all, func(a, b *callers) int { return cmp.Compare(a.whole, b.whole) }); {
+	t.callers = slices.MaxFunc(all, func(a, b *callers) int { return cmp.Compare(a.whole, b.whole) })
+	switch {
 	case t.callers.whole > 0:
 		t.warnings = append(t.warnings, fmt.Sprintf("only %s of the requests have %s; the others are counted by their ip, or else together", share(int64(t.callers.whole), int64(len(t.times))), listSome(t.callers.per)))
 	case w.Per != nil:
@@ -143,16 +151,19 @@ func (t *traffic) choose(w Wish, all []*callers) error {
 	case w.Of == OfCallers:
 		return errors.New("no line has user, tenant or ip; name what tells callers apart with --per")
 	default:
-		t.callers.per, t.warnings = []string{}, append(t.warnings, "no line has user, tenant or ip, so all requests share one counter; --per names what tells callers apart")
+		t.callers.per = []string{}
+		t.warnings = append(t.warnings, "no line has user, tenant or ip, so all requests share one counter; --per names what tells callers apart")
 	}
 	return nil
 }
 
 // run does with one rule what an engine would, without matching each request again.
 func (t *traffic) run(rule *algorithm.Rule) (denied, deniedCallers int64) {
-	counters, wasDenied := make([]algorithm.Counter, len(t.callers.numbers)), make([]bool, len(t.callers.numbers))
+	counters := make([]algorithm.Counter, len(t.callers.numbers))
+	wasDenied := make([]bool, len(t.callers.numbers))
 	for i, now := range t.times {
-		caller, cost := t.callers.ofRequest[i], amount.Decimal{Digits: 1}
+		caller := t.callers.ofRequest[i]
+		cost := amount.Decimal{Digits: 1}
 		if t.costs != nil {
 			cost = t.costs[i]
 		}
@@ -160,12 +171,15 @@ func (t *traffic) run(rule *algorithm.Rule) (denied, deniedCallers int64) {
 		if err != nil {
 			continue // no limit applies, or the line is one that a replay skips
 		}
-		if rule.Advance(&counters[caller], now); rule.Wait(&counters[caller], now, parts) == 0 {
+		rule.Advance(&counters[caller], now)
+		if rule.Wait(&counters[caller], now, parts) == 0 {
 			rule.Take(&counters[caller], now, parts, 0)
 			continue
 		}
-		if denied++; !wasDenied[caller] {
-			wasDenied[caller], deniedCallers = true, deniedCallers+1
+		denied++
+		if !wasDenied[caller] {
+			wasDenied[caller] = true
+			deniedCallers = deniedCallers + 1
 		}
 	}
 	return denied, deniedCallers

@@ -163,7 +163,8 @@ func (s *Store) ApplyEach(ctx context.Context, steps []*store.Step) {
 		defer cancel()
 	}
 	now := s.clock()
-	jobs, reads := make([]*job, len(steps)), make([]*store.Step, 0, len(steps))
+	jobs := make([]*job, len(steps))
+	reads := make([]*store.Step, 0, len(steps))
 	for i, step := range steps {
 		jobs[i] = s.newJob(step, now)
 		if len(jobs[i].read.Charges) > 0 {

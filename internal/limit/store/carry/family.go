@@ -160,8 +160,10 @@ func (h *heir) keepOldEnd(m *member, own *algorithm.Rule, now int64) {
 	if m.Rule.Kind != algorithm.FixedWindow || m.Rule.Period != own.Period {
 		return
 	}
-	oldEnd, newEnd := m.Rule.WindowEnd(m.retired), own.WindowEnd(m.retired)
+	oldEnd := m.Rule.WindowEnd(m.retired)
+	newEnd := own.WindowEnd(m.retired)
 	if oldEnd < newEnd && newEnd-oldEnd < own.Period/2 && now < newEnd && (h.oldEnd == 0 || oldEnd < h.oldEnd) {
-		h.oldEnd, h.newEnd = oldEnd, newEnd
+		h.oldEnd = oldEnd
+		h.newEnd = newEnd
 	}
 }

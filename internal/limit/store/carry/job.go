@@ -60,7 +60,8 @@ func (j *job) setAside(now int64) {
 		return outcome
 	}
 	for i := range j.parts {
-		p, c := &j.parts[i], &j.sent.Charges[i]
+		p := &j.parts[i]
+		c := &j.sent.Charges[i]
 		if p.heir == nil {
 			continue
 		}
@@ -77,7 +78,10 @@ func (j *job) setAside(now int64) {
 
 func (j *job) conclude() {
 	step := j.whole
-	step.Err, step.Now, step.Ticket.Found, step.Receipts = j.sent.Err, j.sent.Now, j.sent.Ticket.Found, j.sent.Receipts
+	step.Err = j.sent.Err
+	step.Now = j.sent.Now
+	step.Ticket.Found = j.sent.Ticket.Found
+	step.Receipts = j.sent.Receipts
 	for i, p := range j.parts {
 		c := &j.sent.Charges[i]
 		c.Discount(p.used, p.freeIn)

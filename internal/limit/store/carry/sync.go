@@ -35,7 +35,9 @@ func (s *Store) SetLimits(inUse, before []Limit) (changed bool) {
 	}
 	for name, f := range families {
 		if old := s.families[name]; old != nil {
-			f.members, f.text, f.version = old.members, old.text, old.version
+			f.members = old.members
+			f.text = old.text
+			f.version = old.version
 		} else {
 			f.learn(string(s.unused[name]), &s.unpacker)
 		}
@@ -75,7 +77,8 @@ func (s *Store) setAside(inUse map[string]*family) {
 
 // publish settles every family, and puts what follows from that in force.
 func (s *Store) publish() {
-	now, heirs := s.clock(), map[uint64]*heir{}
+	now := s.clock()
+	heirs := map[uint64]*heir{}
 	for _, f := range s.families {
 		f.settle(now)
 		// A retired table inherits too, since calls under the version before may still be on their way.
@@ -104,7 +107,8 @@ func (s *Store) Sync(ctx context.Context) error {
 			return errContended
 		}
 		var err error
-		if names, err = s.syncOnce(ctx, names); err != nil {
+		names, err = s.syncOnce(ctx, names)
+		if err != nil {
 			return err
 		}
 	}
@@ -113,31 +117,38 @@ func (s *Store) Sync(ctx context.Context) error {
 
 // syncOnce gives the families whose notes were not as the node thought.
 func (s *Store) syncOnce(ctx context.Context, names []string) (again []string, err error) {
-	now, table := s.clock(), store.NewTable(store.Own, "tables", "")
+	now := s.clock()
+	table := store.NewTable(store.Own, "tables", "")
 	steps := make([]*store.Step, len(names))
 	for i, name := range names {
 		f := s.families[name]
 		f.settle(now)
 		c := store.Charge{Table: table, Mode: store.Peek, Rule: &algorithm.Rule{Kind: algorithm.Note, Limit: f.version}}
 		if text := f.encode(); text != f.text || now-f.version > noteAge {
-			c.Mode, c.Cost, c.Rule.Text, c.Rule.Period = store.Enforce, 1, text, noteLife
+			c.Mode = store.Enforce
+			c.Cost = 1
+			c.Rule.Text = text
+			c.Rule.Period = noteLife
 		}
 		c.Key.Set([]byte(name))
 		steps[i] = &store.Step{Charges: []store.Charge{c}}
 	}
 	s.Store.ApplyEach(ctx, steps)
 	for i, step := range steps {
-		f, c := s.families[names[i]], &step.Charges[0]
+		f := s.families[names[i]]
+		c := &step.Charges[0]
 		switch {
 		case step.Err != nil:
 			err = step.Err
 		case c.Outcome.Wait != 0:
-			f.text, f.version = c.Outcome.Note, c.Outcome.Remaining
+			f.text = c.Outcome.Note
+			f.version = c.Outcome.Remaining
 			f.learn(f.text, &s.unpacker)
 			again = append(again, names[i])
 		case c.Outcome.Charged:
 			s.hasIntroduced = s.hasIntroduced || f.usesUnnotedTable(&s.unpacker)
-			f.text, f.version = c.Rule.Text, c.Outcome.Remaining
+			f.text = c.Rule.Text
+			f.version = c.Outcome.Remaining
 		}
 	}
 	return again, err

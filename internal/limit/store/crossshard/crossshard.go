@@ -43,7 +43,8 @@ type part struct {
 func Apply(ctx context.Context, step *store.Step, places Places) error {
 	parts := split(step, places)
 	var err error
-	charged, admitted := 0, true
+	charged := 0
+	admitted := true
 	next := 0
 	for ; next < len(parts) && parts[next].rank >= 0 && admitted && err == nil; next++ {
 		p := &parts[next]
@@ -51,8 +52,10 @@ func Apply(ctx context.Context, step *store.Step, places Places) error {
 			p.Ticket.Action = store.Try
 			_, _ = rand.Read(p.Ticket.ID[:]) // it never fails
 		}
-		if err = places.Apply(ctx, p.place, &p.Step); err == nil {
-			if admitted = p.Admitted(); admitted {
+		err = places.Apply(ctx, p.place, &p.Step)
+		if err == nil {
+			admitted = p.Admitted()
+			if admitted {
 				charged++
 			}
 		}
@@ -80,10 +83,14 @@ func split(step *store.Step, places Places) []part {
 		place := places.Of(c)
 		n := slices.IndexFunc(parts, func(p part) bool { return p.place == place })
 		if n < 0 {
-			n, parts = len(parts), append(parts, part{Step: store.Step{Ticket: step.Ticket}, place: place, rank: -1})
+			n = len(parts)
+			parts = append(parts, part{Step: store.Step{Ticket: step.Ticket}, place: place, rank: -1})
 		}
 		p := &parts[n]
-		if p.Charges, p.from, p.matters = append(p.Charges, *c), append(p.from, i), p.matters || c.Mode != store.Shadow; c.Mode == store.Enforce {
+		p.Charges = append(p.Charges, *c)
+		p.from = append(p.from, i)
+		p.matters = p.matters || c.Mode != store.Shadow
+		if c.Mode == store.Enforce {
 			p.rank = max(p.rank, places.Rank(c))
 		}
 		if step.Ticket.Action == store.Undo {
@@ -131,8 +138,10 @@ func refuse(ctx context.Context, parts []part, refuser int, places Places) {
 // undo is sent even if the caller has gone, and only once: if it is lost, the charges stand.
 func (p *part) undo(ctx context.Context, places Places) {
 	back := store.Step{Charges: slices.Clone(p.Charges), Ticket: p.Ticket, Receipts: p.Receipts}
-	if back.Ticket.Action = store.Undo; p.Ticket.Action == store.Open {
-		back.Ticket.Action, back.Ticket.Life = store.Finish, 1
+	back.Ticket.Action = store.Undo
+	if p.Ticket.Action == store.Open {
+		back.Ticket.Action = store.Finish
+		back.Ticket.Life = 1
 	}
 	for i := range back.Charges {
 		c := &back.Charges[i]
@@ -151,8 +160,11 @@ func (p *part) undo(ctx context.Context, places Places) {
 	}
 	for i := range p.Charges {
 		if outcome := &p.Charges[i].Outcome; outcome.Charged && p.Charges[i].Mode < store.Peek {
-			if outcome.Charged, outcome.Delay = false, 0; err == nil {
-				outcome.Remaining, outcome.Reset = back.Charges[i].Outcome.Remaining, back.Charges[i].Outcome.Reset
+			outcome.Charged = false
+			outcome.Delay = 0
+			if err == nil {
+				outcome.Remaining = back.Charges[i].Outcome.Remaining
+				outcome.Reset = back.Charges[i].Outcome.Reset
 			}
 		}
 	}
@@ -161,7 +173,8 @@ func (p *part) undo(ctx context.Context, places Places) {
 // join gives the step its parts' results. A part that failed is left out if it
 // could not have changed the answer.
 func join(step *store.Step, parts []part, admitted bool) error {
-	step.Now, step.Ticket.Found = 0, store.TicketGone
+	step.Now = 0
+	step.Ticket.Found = store.TicketGone
 	tried := step.Ticket.Action == store.Try && admitted
 	if tried {
 		step.Receipts = make([]algorithm.Receipt, len(step.Charges))
@@ -176,7 +189,8 @@ func join(step *store.Step, parts []part, admitted bool) error {
 		}
 		for n, from := range p.from {
 			c := &step.Charges[from]
-			if c.Outcome = p.Charges[n].Outcome; p.Err != nil {
+			c.Outcome = p.Charges[n].Outcome
+			if p.Err != nil {
 				c.Outcome = store.Outcome{Remaining: c.Rule.Limit, Recalled: true}
 			} else if tried {
 				step.Receipts[from] = p.Receipts[n]
@@ -185,7 +199,8 @@ func join(step *store.Step, parts []part, admitted bool) error {
 			}
 		}
 		if p.Err == nil {
-			step.Now, step.Ticket.Found = max(step.Now, p.Now), min(step.Ticket.Found, p.Ticket.Found)
+			step.Now = max(step.Now, p.Now)
+			step.Ticket.Found = min(step.Ticket.Found, p.Ticket.Found)
 		}
 	}
 	return nil

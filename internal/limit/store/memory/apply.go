@@ -124,7 +124,8 @@ func (s *Store) apply(step *store.Step, pastCap bool) (wanted int64, err error) 
 
 	var fewPlaces [8]place
 	var fewShards [9]uint8
-	places, shards := fewPlaces[:0], fewShards[:0]
+	places := fewPlaces[:0]
+	shards := fewShards[:0]
 	for i := range step.Charges {
 		places = append(places, s.locate(step.Charges[i].Table.ID, &step.Charges[i].Key))
 		shards = append(shards, places[i].shard)
@@ -171,7 +172,8 @@ func (s *Store) Spend(table *store.Table, key *store.Key, rule *algorithm.Rule) 
 	sh.Lock()
 	now = s.clock()
 	if found := sh.find(p.hash, p.table, key); found != nil {
-		if remaining, reset, done = rule.Spend(&found.state, now, 1); done {
+		remaining, reset, done = rule.Spend(&found.state, now, 1)
+		if done {
 			sh.markUnsaved(found)
 			found.asked(gradeOf(rule, remaining, reset, 1))
 		}
@@ -196,7 +198,9 @@ func (s *Store) applyOne(step *store.Step, pastCap bool) (wanted int64, err erro
 			sh.markUnsaved(found)
 			found.asked(gradeOf(c.Rule, remaining, reset, c.Cost))
 			c.Outcome = store.Outcome{}
-			c.Outcome.Remaining, c.Outcome.Reset, c.Outcome.Charged = remaining, reset, true
+			c.Outcome.Remaining = remaining
+			c.Outcome.Reset = reset
+			c.Outcome.Charged = true
 			return 0, nil
 		}
 	}
@@ -295,7 +299,8 @@ func (s *Store) perform(step *store.Step, c *store.Charge, p *place, admitted bo
 		return receipt
 	}
 	var counter algorithm.Counter
-	now, holder := step.Now, step.Ticket.ID.Holder()
+	now := step.Now
+	holder := step.Ticket.ID.Holder()
 	found := s.loadCounter(p, c.Rule, &counter, now)
 	c.Rule.Advance(&counter, now)
 	if c.Mode == store.Force {
@@ -310,13 +315,15 @@ func (s *Store) perform(step *store.Step, c *store.Charge, p *place, admitted bo
 	case c.Mode == store.Refund:
 		c.Rule.Refund(&counter, now, c.Cost, holder, earlier)
 	case c.Mode == store.Reset:
-		if changed = admitted; changed {
+		changed = admitted
+		if changed {
 			counter = algorithm.Counter{}
 			s.needsRewrite.Store(true)
 		}
 	case c.Mode == store.Force, c.Mode != store.Peek && admitted && c.Outcome.Wait == 0:
 		c.Outcome.Delay, receipt = c.Rule.Take(&counter, now, costOf(c, &counter, now), holder)
-		if c.Outcome.Charged = true; c.Outcome.Wait != 0 {
+		c.Outcome.Charged = true
+		if c.Outcome.Wait != 0 {
 			c.Outcome.Delay = 0 // a refused caller has no turn
 		}
 	default:
@@ -329,7 +336,8 @@ func (s *Store) perform(step *store.Step, c *store.Charge, p *place, admitted bo
 		}
 		found = s.keep(p, found, &counter, now, in)
 	}
-	if c.Outcome.Remaining, c.Outcome.Reset = c.Rule.Report(&counter, now); c.Mode == store.Force {
+	c.Outcome.Remaining, c.Outcome.Reset = c.Rule.Report(&counter, now)
+	if c.Mode == store.Force {
 		c.Outcome.Excess = c.Rule.Excess(&counter)
 	} else if c.Rule.Kind == algorithm.Note && c.Outcome.Wait != 0 {
 		c.Outcome.Note = counter.NoteText()

@@ -83,7 +83,8 @@ func (s *Store) Uncounted() int64 { return s.uncounted.Load() }
 // sweepIfDue sweeps every shard, so that only live entries count against a cap.
 // It pauses between sweeps for many times what one takes. The caller holds no lock.
 func (s *Store) sweepIfDue() (swept bool) {
-	now, due := s.clock(), s.nextSweep.Load()
+	now := s.clock()
+	due := s.nextSweep.Load()
 	if now < due || !s.nextSweep.CompareAndSwap(due, now+s.maxKeys/2) {
 		return false
 	}

@@ -82,7 +82,8 @@ func Open(options Options) (*Store, error) {
 	var savedAt int64
 	if options.Snapshot != "" {
 		var err error
-		if s.snapshot, savedAt, err = restore(s, options.Snapshot); err != nil {
+		s.snapshot, savedAt, err = restore(s, options.Snapshot)
+		if err != nil {
 			return nil, err
 		}
 		s.snapshot.file.Gate = options.SaveGate

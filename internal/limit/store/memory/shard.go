@@ -89,7 +89,8 @@ func (sh *shard) insert(hash uint32, table uint64, key *store.Key) *slot {
 }
 
 func (sh *shard) link(n int) {
-	hash, mask := sh.slots[n].hash, uint32(len(sh.index)-1)
+	hash := sh.slots[n].hash
+	mask := uint32(len(sh.index) - 1)
 	i := hash & mask
 	for sh.index[i] != 0 {
 		i = (i + 1) & mask
@@ -105,7 +106,8 @@ func (sh *shard) reindex() {
 }
 
 func (sh *shard) load(s *slot, c *algorithm.Counter) {
-	c.State, c.Entries = s.state, nil
+	c.State = s.state
+	c.Entries = nil
 	if s.list() != 0 {
 		c.Entries = sh.lists[s.list()-1]
 	}
@@ -135,10 +137,12 @@ func (sh *shard) sweep(then int64, census *census) {
 			live++
 		}
 	}
-	if sh.swept = live; live == len(sh.slots) {
+	sh.swept = live
+	if live == len(sh.slots) {
 		return
 	}
-	slots, lists := make([]slot, 0, live+live/16), [][]algorithm.Entry(nil)
+	slots := make([]slot, 0, live+live/16)
+	lists := [][]algorithm.Entry(nil)
 	var dropped [poolCount]int64
 	for i := range sh.slots {
 		s := &sh.slots[i]
@@ -155,7 +159,8 @@ func (sh *shard) sweep(then int64, census *census) {
 	for p, n := range dropped {
 		census[p].Add(-n)
 	}
-	sh.slots, sh.lists = slots, lists
+	sh.slots = slots
+	sh.lists = lists
 	sh.reindex()
 }
 

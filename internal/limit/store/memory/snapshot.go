@@ -40,7 +40,8 @@ func (sn *snapshot) save() error {
 		}
 		return sn.changes(condensed)
 	})
-	if err = errors.Join(closeErr, err); err != nil {
+	err = errors.Join(closeErr, err)
+	if err != nil {
 		return fmt.Errorf("save counters: %w", err)
 	}
 	return nil
@@ -76,7 +77,8 @@ func (sn *snapshot) everything(yield func(journal.Frame) bool) {
 		}
 	}
 	now := sn.store.clock()
-	if records = sn.store.spent.records(now); len(records) > 0 {
+	records = sn.store.spent.records(now)
+	if len(records) > 0 {
 		yield(journal.Frame{Stamp: now, Records: records})
 	}
 }

@@ -81,7 +81,8 @@ func (sh *shard) appendSlots(b []byte, chosen func(*slot) bool, skipSavedShard b
 
 func (s *Store) decodeRecords(records []byte, savedAt int64) bool {
 	for r := binenc.NewReader(records); r.More(); {
-		table, flags := uint64(r.Int()), r.Int()
+		table := uint64(r.Int())
+		flags := r.Int()
 		var key store.Key
 		var c algorithm.Counter
 		keyOK := key.Restore(r.Text())

@@ -23,7 +23,8 @@ func receiptAt(record *algorithm.Counter, i int) algorithm.Receipt {
 	if 2*i >= len(record.Entries) {
 		return algorithm.Receipt{}
 	}
-	first, second := record.Entries[2*i], record.Entries[2*i+1]
+	first := record.Entries[2*i]
+	second := record.Entries[2*i+1]
 	return algorithm.Receipt{At: first.At, Cost: first.Value, Mark: second.At, Refunded: second.Value}
 }
 
@@ -33,7 +34,8 @@ func (s *Store) redeem(step *store.Step, places []place, ticket *place) {
 	found := s.load(ticket, &record)
 	switch {
 	case record.State[ticketExpires] <= step.Now:
-		step.Ticket.Found, record.Entries = store.TicketGone, nil
+		step.Ticket.Found = store.TicketGone
+		record.Entries = nil
 	case record.State[ticketFinished] != 0:
 		step.Ticket.Found = store.TicketFinished
 	default:
@@ -41,7 +43,8 @@ func (s *Store) redeem(step *store.Step, places []place, ticket *place) {
 		next := record
 		next.State[ticketExpires] = step.Now + step.Ticket.Life
 		if step.Ticket.Action == store.Finish {
-			next.State[ticketFinished], next.Entries = 1, nil
+			next.State[ticketFinished] = 1
+			next.Entries = nil
 		}
 		s.keep(ticket, found, &next, step.Now, poolIf(step.Ticket.Action == store.Finish, sparePool))
 		found.asked(0)

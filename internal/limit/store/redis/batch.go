@@ -58,7 +58,8 @@ func (b *batch) add(steps []*store.Step, charges []queuedCharge) (index int) {
 		if step.Ticket.Action == store.Undo {
 			queued.receipts = packReceipts(step.Receipts)
 		}
-		b.steps, start = append(b.steps, queued), queued.end
+		b.steps = append(b.steps, queued)
+		start = queued.end
 	}
 	b.charges = append(b.charges, charges...)
 	return index
@@ -71,7 +72,9 @@ func (b *batch) answer(steps []*store.Step, index int) {
 		for i := range step.Charges {
 			step.Charges[i].Outcome = b.charges[queued.start+i].Outcome
 		}
-		if step.Ticket.Found, step.Now = queued.ticket.Found, b.now; step.Ticket.Action == store.Try {
+		step.Ticket.Found = queued.ticket.Found
+		step.Now = b.now
+		if step.Ticket.Action == store.Try {
 			step.Receipts = appendReceipts(step.Receipts[:0], queued.receipts)
 		}
 	}
@@ -83,7 +86,8 @@ func (b *batch) runAt(i int) (run int) {
 		if step.end-step.start != 1 || step.ticket.Action != store.NoTicket {
 			break
 		}
-		first, c := &b.charges[b.steps[i].start], &b.charges[step.start]
+		first := &b.charges[b.steps[i].start]
+		c := &b.charges[step.start]
 		if c.Mode != store.Enforce || c.Rule != first.Rule || c.Table != first.Table || c.Cost != first.Cost || c.Floor != first.Floor || c.Key != first.Key {
 			break
 		}
@@ -94,7 +98,8 @@ func (b *batch) runAt(i int) (run int) {
 
 // settle wakes the callers, and reports whether it was the first to.
 func (b *batch) settle(err error) (first bool) {
-	if first = b.settled.CompareAndSwap(false, true); first {
+	first = b.settled.CompareAndSwap(false, true)
+	if first {
 		b.err = err
 		close(b.done)
 	}

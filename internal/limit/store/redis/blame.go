@@ -24,7 +24,8 @@ type blame struct {
 
 func (q *queue) noteLanding(b *batch) {
 	if took := time.Since(b.sent); took > q.timeout/2 {
-		q.blame.slowEnded, q.blame.slowTook = b.sent.Add(took), took
+		q.blame.slowEnded = b.sent.Add(took)
+		q.blame.slowTook = took
 	}
 }
 
@@ -58,7 +59,8 @@ func (q *queue) expire(b *batch) {
 
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	silent, err := isSilent(q.silence(b.created), lag, q.timeout), store.ErrOverloaded
+	silent := isSilent(q.silence(b.created), lag, q.timeout)
+	err := store.ErrOverloaded
 	if silent {
 		err = errTimeout
 	}
@@ -79,7 +81,8 @@ func (q *queue) shed() error {
 	if len(q.waiting) == 0 {
 		return nil
 	}
-	oldest, full := q.waiting[0], len(q.waiting) >= q.most
+	oldest := q.waiting[0]
+	full := len(q.waiting) >= q.most
 	if !full && time.Since(oldest.created) <= q.timeout/2 {
 		return nil
 	}

@@ -134,7 +134,8 @@ func (b *budgets) Recall(c *store.Charge) store.Recalled {
 	r := store.Recalled{IsExact: isCovered && b.store.lanes[b.store.laneOf(c)].keeper.knowsAllOf(c.Table)}
 
 	// The record of a log has no entries, and counts whole until the newest has expired.
-	rule, now := *c.Rule, b.store.now()
+	rule := *c.Rule
+	now := b.store.now()
 	if rule.Kind == algorithm.SlidingLog {
 		rule = algorithm.Rule{Kind: algorithm.FixedWindow, Limit: rule.Limit, Period: rule.Period}
 	}
@@ -145,7 +146,8 @@ func (b *budgets) Recall(c *store.Charge) store.Recalled {
 	}
 	rule.Limit = algorithm.MaxAmount
 	remaining, reset := rule.Report(&counter, now)
-	r.Used, r.Reset = algorithm.MaxAmount-remaining, reset
+	r.Used = algorithm.MaxAmount - remaining
+	r.Reset = reset
 	return r
 }
 
@@ -196,6 +198,7 @@ func (b *budgets) TakeLoss() (store.Loss, bool) {
 		return store.Loss{}, false
 	}
 	loss := b.loss
-	b.loss, b.lossAt = store.Loss{}, time.Time{}
+	b.loss = store.Loss{}
+	b.lossAt = time.Time{}
 	return loss, true
 }

@@ -46,7 +46,8 @@ type checkpoint struct {
 func openCheckpoint(b *budgets, dir string, gate *journal.Gate) (*checkpoint, error) {
 	c := &checkpoint{budgets: b}
 	var err error
-	if c.file, err = journal.Open(filepath.Join(dir, checkpointName), checkpointHeader, c.read); err != nil {
+	c.file, err = journal.Open(filepath.Join(dir, checkpointName), checkpointHeader, c.read)
+	if err != nil {
 		return nil, fmt.Errorf("%w; move the file away to start with only what Redis and the other nodes have", err)
 	}
 	c.file.Gate = gate
@@ -68,7 +69,8 @@ func (c *checkpoint) read(frame journal.Frame) bool {
 
 // appendNode leaves out the stamps unless asked for them, since each beat changes those.
 func (c *checkpoint) appendNode(out []byte, withStamps bool) []byte {
-	b, health := c.budgets, c.budgets.store.Health()
+	b := c.budgets
+	health := c.budgets.store.Health()
 	out = binenc.Text(binenc.Text(out, b.store.namespace), b.node)
 	// Outside an outage the time is coarse, so that an idle node seldom writes.
 	step := time.Minute
@@ -108,7 +110,9 @@ func (c *checkpoint) readNode(r *binenc.Reader) {
 		return
 	}
 	b.node = string(r.Text())
-	savedAt, nodes, roster := time.Unix(r.Int(), 0), r.Int(), r.Int()
+	savedAt := time.Unix(r.Int(), 0)
+	nodes := r.Int()
+	roster := r.Int()
 	if time.Since(savedAt) >= rosterLife {
 		roster = 0
 	}
@@ -120,7 +124,8 @@ func (c *checkpoint) readNode(r *binenc.Reader) {
 	}
 	count := r.Count()
 	for number := range count {
-		at, known := position{r.Int(), r.Int()}, map[string]bool{}
+		at := position{r.Int(), r.Int()}
+		known := map[string]bool{}
 		for range r.Count() {
 			known[string(r.Text())] = time.Since(savedAt) < longestRestart
 		}
@@ -132,7 +137,8 @@ func (c *checkpoint) readNode(r *binenc.Reader) {
 			continue
 		}
 		k := b.store.lanes[number].keeper
-		k.at, k.lastBeat = at, savedAt
+		k.at = at
+		k.lastBeat = savedAt
 		k.known.Store(&known)
 	}
 }
@@ -159,7 +165,8 @@ func (sh *copyShard) appendCounters(out []byte, all bool) []byte {
 				}
 			}
 		}
-		h.wasSaved, h.unsaved = true, h.unsaved[:0]
+		h.wasSaved = true
+		h.unsaved = h.unsaved[:0]
 		if count > 0 {
 			out = binenc.Ints(binenc.Text(out, at.table), int64(at.kind), at.period, int64(at.shard), count)
 			out = append(out, records...)
@@ -192,7 +199,8 @@ func (c *checkpoint) readCounters(r *binenc.Reader) bool {
 // frames gives the node's frame and then the counters that have changed, or nothing for an idle node.
 func (c *checkpoint) frames(all bool) iter.Seq[journal.Frame] {
 	return func(yield func(journal.Frame) bool) {
-		node, withoutStamps := journal.Frame{Stamp: nodeFrame, Records: c.appendNode(nil, true)}, c.appendNode(nil, false)
+		node := journal.Frame{Stamp: nodeFrame, Records: c.appendNode(nil, true)}
+		withoutStamps := c.appendNode(nil, false)
 		yieldNode := sync.OnceValue(func() bool {
 			c.savedNode = withoutStamps
 			return yield(node)

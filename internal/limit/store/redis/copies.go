@@ -129,7 +129,8 @@ func (c *copies) put(sh *copyShard, h *hashCopy, f field, u usage) {
 	}
 	// While saves fail, or for a few hot counters, the list would outgrow the hash.
 	if len(h.unsaved) > len(h.counters) {
-		h.wasSaved, h.unsaved = false, h.unsaved[:0]
+		h.wasSaved = false
+		h.unsaved = h.unsaved[:0]
 	}
 	if known {
 		return
@@ -155,14 +156,16 @@ func (sh *copyShard) evict(grown *hashCopy, newest field) bool {
 	if len(h.counters) < leastEvicted {
 		return false
 	}
-	least, leastUsed := newest, int64(math.MaxInt64)
+	least := newest
+	leastUsed := int64(math.MaxInt64)
 	if u, ok := h.counters[newest]; ok {
 		leastUsed = u.used + u.previous
 	}
 	sampled := 0
 	for f, u := range h.counters {
 		if u.used+u.previous < leastUsed {
-			least, leastUsed = f, u.used+u.previous
+			least = f
+			leastUsed = u.used + u.previous
 		}
 		sampled++
 		if sampled == evictionSample {

@@ -66,10 +66,13 @@ func (s *Store) laneChanged(l *lane, cause error) {
 			case h.returned <- struct{}{}:
 			default:
 			}
-		} else if h.down[l.number] = cause; next.Down == nil {
-			// Other tags are on the same primary, and need not each cost a caller a timeout.
-			for _, other := range s.lanes {
-				other.doubt()
+		} else {
+			h.down[l.number] = cause
+			if next.Down == nil {
+				// Other tags are on the same primary, and need not each cost a caller a timeout.
+				for _, other := range s.lanes {
+					other.doubt()
+				}
 			}
 		}
 		next.Down = nil
@@ -124,7 +127,8 @@ func (s *Store) inspect(stop context.Context, warn func(string)) {
 				info, _ := server.Do(stop, server.B().Info().Section("memory").Build()).ToString()
 				if found := evictionPattern.FindStringSubmatch(info); found != nil && found[1] != "noeviction" {
 					warning := fmt.Sprintf("Redis at %s has maxmemory-policy %s: once it is full it drops counters, and a dropped counter is a fresh allowance; set noeviction", address, found[1])
-					if warnings = append(warnings, warning); !slices.Contains(warned, warning) {
+					warnings = append(warnings, warning)
+					if !slices.Contains(warned, warning) {
 						warn(warning)
 					}
 				}

@@ -142,7 +142,8 @@ func TestSlowRedisThatAnswersInTimeIsNoOutage(t *testing.T) {
 				})
 				time.Sleep(time.Millisecond)
 			}
-			if calls.Wait(); failed.Load() > 0 {
+			calls.Wait()
+			if failed.Load() > 0 {
 				t.Errorf("%d calls failed with a round trip of %d ms", failed.Load(), roundTrip)
 			}
 		})
@@ -169,7 +170,8 @@ func TestOverloadIsNoOutage(t *testing.T) {
 			errs := make(chan error, 100*maxBatch)
 			start := time.Now()
 			inParallel(cap(errs), cap(errs), func(i int) { errs <- q.submit(context.Background(), step(algorithm.TokenBucket, 1, time.Hour, i)) })
-			if close(errs); time.Since(start) > timeout {
+			close(errs)
+			if time.Since(start) > timeout {
 				t.Errorf("the flood took %v", time.Since(start))
 			}
 			count := 0
@@ -181,7 +183,8 @@ func TestOverloadIsNoOutage(t *testing.T) {
 				}
 			}
 			q.close()
-			if time.Sleep(100 * time.Hour); count < cap(errs)/2 || (silences > 0) != errors.Is(want, errTimeout) {
+			time.Sleep(100 * time.Hour)
+			if count < cap(errs)/2 || (silences > 0) != errors.Is(want, errTimeout) {
 				t.Errorf("%d got %q, and the breaker heard of %d", count, want, silences)
 			}
 		})

@@ -149,7 +149,8 @@ func (k *keeper) await(ctx context.Context, patience time.Duration) error {
 		k.unreadySince = time.Now()
 		k.wake()
 	}
-	becameReady, left := k.becameReady, patience-time.Since(k.unreadySince)
+	becameReady := k.becameReady
+	left := patience - time.Since(k.unreadySince)
 	k.mu.Unlock()
 	select {
 	case <-becameReady:
@@ -180,7 +181,8 @@ func (k *keeper) run(stop context.Context) {
 	for stop.Err() == nil {
 		pause := beatEvery
 		if k.lane.refusal() != nil {
-			k.sawOutage, k.scan.began = true, time.Time{}
+			k.sawOutage = true
+			k.scan.began = time.Time{}
 		} else if k.isNeeded() && k.round(stop) {
 			pause = heldPause
 		}
@@ -205,7 +207,8 @@ func (k *keeper) round(stop context.Context) (waits bool) {
 	reply, err := k.beat(stop, isAlone, false)
 	for err == nil && reply.mustRestore {
 		k.setReady(refusal(0))
-		if err = k.restore(stop, reply.epoch); err == nil {
+		err = k.restore(stop, reply.epoch)
+		if err == nil {
 			reply, err = k.beat(stop, isAlone, false)
 		}
 	}
@@ -262,7 +265,8 @@ var errBadReply = errors.New("unreadable reply from a script")
 func (k *keeper) beat(ctx context.Context, isAlone, isLeaving bool) (beatReply, error) {
 	b := k.budgets
 	k.mu.Lock()
-	at, missesHash := k.at, k.missesHash
+	at := k.at
+	missesHash := k.missesHash
 	k.mu.Unlock()
 	away := time.Since(k.lastBeat)
 	message, err := k.call(ctx, chore{script: b.beatScript, arguments: map[string]any{
@@ -279,7 +283,8 @@ func (k *keeper) beat(ctx context.Context, isAlone, isLeaving bool) (beatReply, 
 	if err != nil || len(numbers) != 7 {
 		return beatReply{}, errBadReply
 	}
-	stamp, roster := numbers[1], numbers[4]
+	stamp := numbers[1]
+	roster := numbers[4]
 	reply := beatReply{epoch: numbers[0], mustRestore: numbers[2] != 0, isHeld: numbers[3] != 0, anotherIsAlone: numbers[5] != 0}
 	if sinceLoss := numbers[6]; sinceLoss >= 0 {
 		b.hearOfLoss(time.Now().Add(-time.Duration(sinceLoss) * time.Microsecond))
@@ -292,7 +297,8 @@ func (k *keeper) beat(ctx context.Context, isAlone, isLeaving bool) (beatReply, 
 	if reply.mustRestore {
 		return reply, nil
 	}
-	k.lastBeat, k.isFromFile = time.Now(), false
+	k.lastBeat = time.Now()
+	k.isFromFile = false
 	if !reply.isHeld {
 		b.roster.Store(roster)
 	}

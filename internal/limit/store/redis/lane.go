@@ -50,9 +50,12 @@ func newLifetime() *lifetime {
 
 func newLane(s *Store, number, lanes int) *lane {
 	l := &lane{store: s, number: number, suspect: make(chan struct{}, 1)}
-	l.queue.timeout, l.queue.most, l.queue.arrived.L = s.timeout, max(maxQueued/lanes, 64), &l.queue.mu
+	l.queue.timeout = s.timeout
+	l.queue.most = max(maxQueued/lanes, 64)
+	l.queue.arrived.L = &l.queue.mu
 	l.queue.onSilence = func(b *batch) { l.fail(b.pass, errTimeout) }
-	l.queue.admit, l.queue.onHurry = l.admit, l.sendHurried
+	l.queue.admit = l.admit
+	l.queue.onHurry = l.sendHurried
 	l.breaker, _ = breaker.New(breaker.Options{ // these are valid
 		ErrorRatio: 0.5, MinCalls: 20, Window: time.Second, OpenFor: probePause, Probes: 2, ProbeTimeout: redisconn.StuckAfter,
 		OnChange: l.changed,
@@ -236,7 +239,8 @@ func (l *lane) probe(ctx context.Context, e *encoder, patience time.Duration, on
 			}
 		}
 	}()
-	b, step := &batch{created: time.Now()}, l.probeStep()
+	b := &batch{created: time.Now()}
+	step := l.probeStep()
 	b.add([]*store.Step{step}, appendQueued(nil, step))
 	err := l.store.send(ctx, l.keeper, e, b)
 	if ctx.Err() != nil {
@@ -253,7 +257,8 @@ func (l *lane) probeStep() *store.Step {
 	}
 	step := &store.Step{}
 	for n := 0; len(step.Charges) < 2; n++ {
-		if c.Key.Set(strconv.AppendInt(nil, int64(n), 10)); l.store.laneOf(&c) == l.number {
+		c.Key.Set(strconv.AppendInt(nil, int64(n), 10))
+		if l.store.laneOf(&c) == l.number {
 			step.Charges = append(step.Charges, c)
 		}
 	}

@@ -41,7 +41,9 @@ func (l *link) client() (rueidis.Client, error) {
 		return nil, l.err
 	}
 	client, err := redisconn.Dial(l.option)
-	if l.dialled, l.err = time.Now(), nil; err != nil {
+	l.dialled = time.Now()
+	l.err = nil
+	if err != nil {
 		l.err = store.NotApplied(fmt.Errorf("connect to Redis at %s: %w", strings.Join(l.option.InitAddress, ", "), err))
 		return nil, l.err
 	}

@@ -95,7 +95,8 @@ func (q *queue) add(steps []*store.Step) (b *batch, index int, err error) {
 		q.hurryIn(q.timeout / patienceParts)
 	}
 	b.users.Add(1)
-	if index = b.add(steps, charges); q.isDue() {
+	index = b.add(steps, charges)
+	if q.isDue() {
 		q.arrived.Signal()
 	}
 	return b, index, nil
@@ -106,8 +107,12 @@ func (q *queue) newBatch() *batch {
 	if !recycled {
 		b = &batch{}
 	}
-	b.steps, b.charges, b.done = b.steps[:0], b.charges[:0], make(chan struct{})
-	b.created, b.sent, b.pass = time.Now(), time.Time{}, breaker.Pass{}
+	b.steps = b.steps[:0]
+	b.charges = b.charges[:0]
+	b.done = make(chan struct{})
+	b.created = time.Now()
+	b.sent = time.Time{}
+	b.pass = breaker.Pass{}
 	b.settled.Store(false)
 	b.users.Store(1)
 	if recycled {
@@ -151,7 +156,8 @@ func (q *queue) next(sent *batch) *batch {
 		q.land(sent)
 	}
 	for {
-		switch q.dropSettled(); {
+		q.dropSettled()
+		switch {
 		case q.isDue():
 			if b := q.takeOff(); b != nil {
 				return b
@@ -184,7 +190,8 @@ func (q *queue) land(sent *batch) {
 func (q *queue) landHurried(sent *batch) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	if q.land(sent); q.isDue() {
+	q.land(sent)
+	if q.isDue() {
 		q.arrived.Signal()
 	}
 }
@@ -202,7 +209,8 @@ func (q *queue) hurry() {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	q.hurrying = false
-	if q.dropSettled(); len(q.waiting) == 0 {
+	q.dropSettled()
+	if len(q.waiting) == 0 {
 		return
 	}
 	patience := q.timeout / patienceParts

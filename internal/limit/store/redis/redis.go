@@ -93,18 +93,22 @@ func Open(options Options) (*Store, error) {
 	if err != nil {
 		return nil, fmt.Errorf("store URL: %w", err)
 	}
-	if s.link = newLink(option); s.clock != nil {
+	s.link = newLink(option)
+	if s.clock != nil {
 		s.slack = time.Minute // TTLs run on while a test's clock stands still
 	}
-	s.health.down, s.health.returned = map[int]error{}, make(chan struct{}, 1)
+	s.health.down = map[int]error{}
+	s.health.returned = make(chan struct{}, 1)
 	s.health.current.Store(&store.Health{})
-	if s.lanes = make([]*lane, 1); isCluster {
+	s.lanes = make([]*lane, 1)
+	if isCluster {
 		s.lanes = make([]*lane, shardCount)
 	}
 	for i := range s.lanes {
 		s.lanes[i] = newLane(s, i, len(s.lanes))
 	}
-	if s.budgets, err = openBudgets(s, options); err != nil {
+	s.budgets, err = openBudgets(s, options)
+	if err != nil {
 		return nil, err
 	}
 	if err := s.start(options.OnWarning); err != nil {
@@ -225,7 +229,8 @@ func (s *Store) call(ctx context.Context, k *keeper, e *encoder, b *batch) error
 	if err != nil {
 		return err
 	}
-	if err = decode(reply, b, e, k); err == nil || errors.Is(err, errClockMissed) {
+	err = decode(reply, b, e, k)
+	if err == nil || errors.Is(err, errClockMissed) {
 		s.skew.Store(b.now - local)
 	}
 	return err

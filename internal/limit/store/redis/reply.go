@@ -65,14 +65,16 @@ func decode(reply []byte, b *batch, e *encoder, k *keeper) error {
 		head := r.next()
 		if step.ticket.Action != store.NoTicket {
 			step.ticket.Found = store.TicketStatus(head)
-			if _, _ = r.next(), r.next(); hasRecord(step.ticket.Action) {
+			_, _ = r.next(), r.next()
+			if hasRecord(step.ticket.Action) {
 				r.next()
 			} else {
 				step.receipts = r.text()
 			}
 			r.next()
 		}
-		if r.outcomes(b.charges[step.start:step.end]); step.run > 1 {
+		r.outcomes(b.charges[step.start:step.end])
+		if step.run > 1 {
 			if run := b.charges[step.start:][:step.run]; head < 0 {
 				splitRuns = append(splitRuns, run)
 			} else {
@@ -105,8 +107,10 @@ func (r *replyReader) budgets(groups []group, k *keeper) {
 func (r *replyReader) outcomes(charges []queuedCharge) {
 	for i := range charges {
 		c := &charges[i]
-		verdict, remaining := r.next(), r.next()
-		if c.Outcome = (store.Outcome{Remaining: max(remaining, 0)}); verdict == algorithm.Never && c.Rule.Kind == algorithm.Note {
+		verdict := r.next()
+		remaining := r.next()
+		c.Outcome = (store.Outcome{Remaining: max(remaining, 0)})
+		if verdict == algorithm.Never && c.Rule.Kind == algorithm.Note {
 			c.Outcome.Note = r.text()
 		} else {
 			c.Outcome.Reset = max(r.next(), 0)
@@ -116,11 +120,13 @@ func (r *replyReader) outcomes(charges []queuedCharge) {
 		}
 		switch {
 		case verdict <= verdictCharged:
-			c.Outcome.Charged, c.Outcome.Delay = true, verdictCharged-verdict
+			c.Outcome.Charged = true
+			c.Outcome.Delay = verdictCharged - verdict
 		case verdict == verdictSkipped:
 			c.Outcome.Skipped = true
 		default:
-			c.Outcome.Wait, c.Outcome.Charged = verdict, c.Mode == store.Force
+			c.Outcome.Wait = verdict
+			c.Outcome.Charged = c.Mode == store.Force
 		}
 	}
 }
@@ -128,10 +134,13 @@ func (r *replyReader) outcomes(charges []queuedCharge) {
 // spread works back from the outcome of a run that a token bucket admitted
 // whole, and its level in 1/Den, to the outcome that each step would have had.
 func spread(run []queuedCharge, level int64) {
-	outcome, rule, cost := run[0].Outcome, run[0].Rule, run[0].Cost
+	outcome := run[0].Outcome
+	rule := run[0].Rule
+	cost := run[0].Cost
 	for i := len(run) - 1; i >= 0; i-- {
 		outcome.Reset = (level + rule.Num - 1) / rule.Num
 		run[i].Outcome = outcome
-		outcome.Remaining, level = outcome.Remaining+cost, level-cost*rule.Den
+		outcome.Remaining = outcome.Remaining + cost
+		level = level - cost*rule.Den
 	}
 }

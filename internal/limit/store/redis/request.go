@@ -128,7 +128,8 @@ func (e *encoder) appendGuard(out []byte, k *keeper, about int64) []byte {
 
 	out = msgp.AppendArrayHeader(out, uint32(3*len(e.logs)))
 	for _, pair := range e.logs {
-		record, log := pair[0], pair[1]
+		record := pair[0]
+		log := pair[1]
 		out = msgp.AppendInt(msgp.AppendInt(out, e.number(record)), e.number(log))
 		out = msgp.AppendInt32(out, log.rule)
 	}
@@ -137,8 +138,11 @@ func (e *encoder) appendGuard(out []byte, k *keeper, about int64) []byte {
 
 // collect finds the distinct rules, keys and counters, and counts the steps' numbers.
 func (e *encoder) collect(b *batch) (numbers int) {
-	e.rules, e.groups, e.refs = e.rules[:0], e.groups[:0], e.refs[:0]
-	e.logs, e.hasBudgets = e.logs[:0], false
+	e.rules = e.rules[:0]
+	e.groups = e.groups[:0]
+	e.refs = e.refs[:0]
+	e.logs = e.logs[:0]
+	e.hasBudgets = false
 	clear(e.ruleNumbers)
 	clear(e.groupNumbers)
 	clear(e.positions)
@@ -226,7 +230,8 @@ func (e *encoder) appendGroups(out []byte) []byte {
 	next := 1
 	for i := range e.groups {
 		g := &e.groups[i]
-		g.first, next = next, next+len(g.fields)
+		g.first = next
+		next = next + len(g.fields)
 		e.name = g.at.appendName(e.name[:0], e.namespace)
 		e.keys = append(e.keys, string(e.name))
 		out = appendGroup(out, g.rule, g.fields)

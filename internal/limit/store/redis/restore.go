@@ -34,7 +34,8 @@ func (k *keeper) restore(ctx context.Context, epoch int64) error {
 	k.budgets.noteLoss(loss)
 	k.mu.Lock()
 	defer k.mu.Unlock()
-	k.at, k.missesHash = position{epoch: epoch}, false
+	k.at = position{epoch: epoch}
+	k.missesHash = false
 	return nil
 }
 

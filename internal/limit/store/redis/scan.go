@@ -44,7 +44,8 @@ func covers(names map[string]bool, tracked map[string]store.Counted) bool {
 }
 
 func (k *keeper) scanSome(ctx context.Context, tracked map[string]store.Counted, isAlone bool) {
-	s, counters := &k.scan, k.budgets.store
+	s := &k.scan
+	counters := k.budgets.store
 	if !isAlone {
 		s.wasAlone = false
 		k.known.Store(nil)
@@ -82,7 +83,8 @@ func (k *keeper) scanSome(ctx context.Context, tracked map[string]store.Counted,
 
 // beginPass covers the tracked tables, and any other hash that the node has met.
 func (k *keeper) beginPass(tracked map[string]store.Counted, isAlone bool) {
-	tables, hashes := map[string]bool{}, map[location]bool{}
+	tables := map[string]bool{}
+	hashes := map[location]bool{}
 	for _, shard := range k.shards() {
 		met, _ := k.budgets.copies.hashesIn(shard)
 		for _, at := range met {
@@ -99,9 +101,12 @@ func (k *keeper) beginPass(tracked map[string]store.Counted, isAlone bool) {
 // scanPage makes one call. Its reply is a refusal alone, or else 0, the cursor in the last
 // hash that it read, and the names and values that it read from each.
 func (k *keeper) scanPage(ctx context.Context, work int) error {
-	s, b, at := &k.scan, k.budgets, k.position()
+	s := &k.scan
+	b := k.budgets
+	at := k.position()
 	hashes := s.pending[:min(len(s.pending), work/workOfHash)]
-	c, expected := chore{script: b.scanScript}, make([]any, len(hashes))
+	c := chore{script: b.scanScript}
+	expected := make([]any, len(hashes))
 	for i := range hashes {
 		c.keys = append(c.keys, hashes[i].name(b.store.namespace))
 		expected[i] = b.copies.mustExist(&hashes[i], b.store.now())
@@ -142,6 +147,7 @@ func (k *keeper) scanPage(ctx context.Context, work int) error {
 	if cursor != "0" {
 		done--
 	}
-	s.pending, s.cursor = s.pending[done:], cursor
+	s.pending = s.pending[done:]
+	s.cursor = cursor
 	return nil
 }

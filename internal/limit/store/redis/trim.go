@@ -139,7 +139,8 @@ func (t *trimmer) trimHashes(ctx context.Context, deadline time.Time) error {
 		tags := make([]tagSurvey, shardCount)
 		for tag := range tags {
 			var err error
-			if tags[tag], err = t.survey(ctx, t.limits, tag); err != nil {
+			tags[tag], err = t.survey(ctx, t.limits, tag)
+			if err != nil {
 				return err
 			}
 		}

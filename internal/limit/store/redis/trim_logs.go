@@ -27,7 +27,8 @@ type logSurvey struct {
 // trimLogs does for sliding logs what trimHashes does for other counters. Each log is a key of
 // its own, so their number is estimated from a sample, and is bounded on each server by itself.
 func (t *trimmer) trimLogs(ctx context.Context, deadline time.Time) error {
-	hasProgressed, stuck := false, ""
+	hasProgressed := false
+	stuck := ""
 	for idle := 0; idle < spotChecks; {
 		deleted, table, err := t.cutLogsOnce(ctx, rand.IntN(shardCount))
 		if err != nil {
@@ -148,7 +149,8 @@ func (t *trimmer) sampleKeys(ctx context.Context, key string, fewest int64) (log
 		return logSurvey{}, err
 	}
 	found := logSurvey{names: reply[2:]}
-	if found.keys, err = strconv.ParseInt(reply[0], 10, 64); err != nil {
+	found.keys, err = strconv.ParseInt(reply[0], 10, 64)
+	if err != nil {
 		return logSurvey{}, err
 	}
 	found.sampled, err = strconv.ParseInt(reply[1], 10, 64)

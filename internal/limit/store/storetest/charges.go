@@ -12,7 +12,8 @@ import (
 
 func testAllOrNothing(r *rig) {
 	for _, rule := range allowing(10, minute) {
-		wide, narrow := counter(rule), counter(window(algorithm.FixedWindow, 3, minute))
+		wide := counter(rule)
+		narrow := counter(window(algorithm.FixedWindow, 3, minute))
 		for i := range 8 {
 			equal(r, "admitted", r.do(wide, narrow).Admitted(), i < 3)
 		}
@@ -22,7 +23,8 @@ func testAllOrNothing(r *rig) {
 
 func testModes(r *rig) {
 	for _, rule := range allowing(10, minute) {
-		c, gate := counter(rule), counter(window(algorithm.FixedWindow, 1, minute))
+		c := counter(rule)
+		gate := counter(window(algorithm.FixedWindow, 1, minute))
 		equal(r, "a peek is charged", r.outcome(as(c, store.Peek, 1)).Charged, false)
 		r.wantLeft(c, 10)
 
@@ -49,14 +51,17 @@ func testModes(r *rig) {
 }
 
 func testFloorAndOtherwise(r *rig) {
-	own, pool := counter(tokenBucket(2, hour, 2)), counter(tokenBucket(10, hour, 10))
-	pool.Otherwise, pool.Floor = true, 7
+	own := counter(tokenBucket(2, hour, 2))
+	pool := counter(tokenBucket(10, hour, 10))
+	pool.Otherwise = true
+	pool.Floor = 7
 	for i := range 7 {
 		step := r.do(own, pool)
 		equal(r, "admitted", step.Admitted(), i < 5)
 		equal(r, "the pool is skipped", step.Charges[1].Outcome.Skipped, i < 2)
 	}
-	pool.Otherwise, pool.Floor = false, 0
+	pool.Otherwise = false
+	pool.Floor = 0
 	r.wantLeft(pool, 7)
 }
 
@@ -212,8 +217,11 @@ func testConcurrent(r *rig) {
 func testReset(r *rig) {
 	const period = 1000e6
 	for _, rule := range append(allowing(4, period), algorithm.Rule{Kind: algorithm.Permits, Limit: 4, Period: period}) {
-		c, neighbour, gate := counter(rule), counter(rule), counter(tokenBucket(1, 1000*period, 1))
-		neighbour.Table, gate.Key = c.Table, c.Key
+		c := counter(rule)
+		neighbour := counter(rule)
+		gate := counter(tokenBucket(1, 1000*period, 1))
+		neighbour.Table = c.Table
+		gate.Key = c.Key
 		neighbour.Key.Set([]byte("neighbour"))
 		spend := func(charges ...store.Charge) {
 			_, admitted := r.open(period, charges...)

@@ -65,7 +65,8 @@ func (m *tokenModel) fits(now, cost int64) bool {
 }
 
 func (m *tokenModel) take(now, cost int64) int64 {
-	m.level, m.at = add(m.levelAt(now), whole(cost)), now
+	m.level = add(m.levelAt(now), whole(cost))
+	m.at = now
 	return 0
 }
 

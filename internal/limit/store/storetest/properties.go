@@ -56,11 +56,13 @@ func testExactFractions(r *rig) {
 			}
 			now := r.now.Load()
 			want := store.Outcome{Wait: modelWait(m, now, cost)}
-			if wait = want.Wait; wait == 0 {
+			wait = want.Wait
+			if wait == 0 {
 				want.Charged, want.Delay = true, m.take(now, cost)
 			}
 			got := r.outcome(as(c, store.Enforce, cost))
-			want.Remaining, want.Reset = modelLeft(m, now, n), got.Reset
+			want.Remaining = modelLeft(m, now, n)
+			want.Reset = got.Reset
 			if got != want {
 				r.Fatalf("seed %d step %d: cost %d under %+v\n got %+v\nwant %+v", seed, step, cost, rule, got, want)
 			}
@@ -99,13 +101,16 @@ func testRefundsMintNothing(r *rig) {
 			r.sleep(pick(random, 0, random.Int64N(second/10), random.Int64N(3*second)))
 			if i := random.IntN(2*len(history) + 1); i < len(history) {
 				back := pick(random, history[i].cost, random.Int64N(history[i].cost+1))
-				if r.finish(tickets[i], as(c, store.Refund, back)); !finished[i] {
-					finished[i], history[i].cost = true, history[i].cost-back
+				r.finish(tickets[i], as(c, store.Refund, back))
+				if !finished[i] {
+					finished[i] = true
+					history[i].cost = history[i].cost - back
 				}
 			} else {
 				cost := 1 + random.Int64N(60)
 				if id, admitted := r.open(hour, as(c, store.Enforce, cost)); admitted {
-					history, tickets = append(history, admission{r.now.Load(), cost}), append(tickets, id)
+					history = append(history, admission{r.now.Load(), cost})
+					tickets = append(tickets, id)
 				}
 			}
 			var hindsight model = &windowModel{kind: kind, limit: n, period: period}
@@ -115,7 +120,8 @@ func testRefundsMintNothing(r *rig) {
 			for _, a := range history {
 				hindsight.take(a.at, a.cost)
 			}
-			got, most := r.outcome(as(c, store.Peek, 0)).Remaining, modelRemaining(hindsight, r.now.Load(), n)
+			got := r.outcome(as(c, store.Peek, 0)).Remaining
+			most := modelRemaining(hindsight, r.now.Load(), n)
 			if got > most || got < most && kind != algorithm.TokenBucket {
 				r.Fatalf("seed %d step %d: %v has %d left, and hindsight gives %d", seed, step, kind, got, most)
 			}
@@ -171,7 +177,8 @@ func randomStep(random *rand.Rand, counters []store.Charge, n, period int64) *st
 			continue
 		}
 		if last := len(step.Charges) - 1; last >= 0 && !step.Charges[last].Otherwise && step.Charges[last].Mode < store.Force && random.IntN(5) == 0 {
-			c.Otherwise, c.Mode = true, step.Charges[last].Mode
+			c.Otherwise = true
+			c.Mode = step.Charges[last].Mode
 		}
 		step.Charges = append(step.Charges, c)
 	}
@@ -189,7 +196,8 @@ func randomRedemption(random *rand.Rand, opened *store.Step, life int64) *store.
 		default:
 			c = as(c, pick(random, store.Refund, store.Refund, store.Force), random.Int64N(c.Cost+2))
 		}
-		c.Otherwise, c.Floor = false, 0
+		c.Otherwise = false
+		c.Floor = 0
 		step.Charges = append(step.Charges, c)
 	}
 	return step

@@ -105,7 +105,8 @@ func allowing(n, period int64) []algorithm.Rule {
 }
 
 func as(c store.Charge, mode store.Mode, cost int64) store.Charge {
-	c.Mode, c.Cost = mode, cost
+	c.Mode = mode
+	c.Cost = cost
 	return c
 }
 

@@ -65,8 +65,10 @@ func testRefundAndDebt(r *rig) {
 }
 
 func testPermits(r *rig) {
-	permit, rate := counter(window(algorithm.Permits, 2, minute)), counter(tokenBucket(10, day, 10))
-	release, keep := as(permit, store.Refund, 1), as(permit, store.Peek, 1)
+	permit := counter(window(algorithm.Permits, 2, minute))
+	rate := counter(tokenBucket(10, day, 10))
+	release := as(permit, store.Refund, 1)
+	keep := as(permit, store.Peek, 1)
 	first, _ := r.open(hour, permit, rate)
 	r.sleep(10 * second)
 	abandoned, _ := r.open(hour, permit, rate)
@@ -97,7 +99,8 @@ func testTryAndUndo(r *rig) {
 		c := counter(rule)
 		try := func() *store.Step { return r.apply(store.Ticket{Action: store.Try, ID: newTicketID()}, c) }
 		undo := func(step *store.Step) {
-			step.Ticket.Action, step.Charges[0].Mode = store.Undo, store.Refund
+			step.Ticket.Action = store.Undo
+			step.Charges[0].Mode = store.Refund
 			equal(r, "undo", r.store.Apply(r.Context(), step), nil)
 		}
 		late := try()
@@ -123,7 +126,8 @@ func testPartial(r *rig) {
 }
 
 func testNotes(r *rig) {
-	note, rate := counter(algorithm.Rule{}), counter(tokenBucket(10, day, 10))
+	note := counter(algorithm.Rule{})
+	rate := counter(tokenBucket(10, day, 10))
 	at := func(version int64, text string) store.Charge {
 		return under(note, algorithm.Rule{Kind: algorithm.Note, Limit: version, Period: minute, Text: text})
 	}

@@ -77,7 +77,8 @@ func open(options Options, syncPath syncFunc) (b *Broker, err error) {
 		return nil, errors.Join(fmt.Errorf("recover the queue's folder: %w", err), b.lock.Unlock())
 	}
 	b.start()
-	if b.client, err = natsbroker.Connect("", namespace, 1, nats.InProcessServer(b)); err != nil {
+	b.client, err = natsbroker.Connect("", namespace, 1, nats.InProcessServer(b))
+	if err != nil {
 		b.shutDown(err)
 		return nil, errors.Join(err, b.lock.Unlock())
 	}
@@ -88,7 +89,8 @@ func open(options Options, syncPath syncFunc) (b *Broker, err error) {
 }
 
 func (b *Broker) watch(ctx context.Context) {
-	last, since := "", time.Now()
+	last := ""
+	since := time.Now()
 	for sleep.For(ctx, time.Second) == nil {
 		if err := b.sweep(); err != nil && b.OnError != nil {
 			b.OnError(fmt.Errorf("sync the queue's files: %w", err))
@@ -128,7 +130,8 @@ func (b *Broker) start() {
 	log := &logger{onError: b.OnError}
 	s.SetLogger(log, false, false)
 	s.Start()
-	if b.server.Store(s); log.fatal.Load() != nil {
+	b.server.Store(s)
+	if log.fatal.Load() != nil {
 		b.shutDown(*log.fatal.Load())
 	} else if !s.ReadyForConnections(startTimeout) {
 		b.shutDown(errors.New("JetStream did not start"))

@@ -22,7 +22,8 @@ func TestAStreamThatIsBeingCreatedRestartsNothing(t *testing.T) {
 	if first.Healthz(&server.HealthzOptions{}).Error == "" {
 		t.Fatal("the server does not mind the folder")
 	}
-	if time.Sleep(2500 * time.Millisecond); b.server.Load() != first {
+	time.Sleep(2500 * time.Millisecond)
+	if b.server.Load() != first {
 		t.Error("the server was stopped")
 	}
 }

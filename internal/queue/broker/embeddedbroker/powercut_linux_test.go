@@ -135,7 +135,8 @@ func placeOrders(t *testing.T, q *jobs.Queue, count, size int) map[string]string
 	for i := range ids {
 		callers.Go(func() {
 			var err error
-			if ids[i], _, err = q.Enqueue(t.Context(), order(fmt.Sprint(i), size)); err != nil {
+			ids[i], _, err = q.Enqueue(t.Context(), order(fmt.Sprint(i), size))
+			if err != nil {
 				t.Error(err)
 			}
 		})

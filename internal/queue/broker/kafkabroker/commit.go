@@ -23,7 +23,8 @@ const (
 
 func (r *receiver) keepCommitting(ctx context.Context) {
 	for trimmed := time.Now(); sleep.For(ctx, commitEvery) == nil; {
-		if r.commit(ctx, r.client); time.Since(trimmed) >= trimEvery {
+		r.commit(ctx, r.client)
+		if time.Since(trimmed) >= trimEvery {
 			r.trim(ctx)
 			trimmed = time.Now()
 		}
@@ -33,14 +34,16 @@ func (r *receiver) keepCommitting(ctx context.Context) {
 func (r *receiver) commit(ctx context.Context, client *kgo.Client) {
 	r.commitOrder.Lock()
 	defer r.commitOrder.Unlock()
-	made, offsets := map[int32]progress{}, map[int32]kgo.EpochOffset{}
+	made := map[int32]progress{}
+	offsets := map[int32]kgo.EpochOffset{}
 	r.mu.Lock()
 	for number, p := range r.owned {
 		if now := p.progress(); p.next > 0 && now != p.committed {
 			made[number], offsets[number] = now, kgo.EpochOffset{Epoch: p.epoch, Offset: now.floor}
 		}
 	}
-	if r.mu.Unlock(); len(made) == 0 || r.isStale() {
+	r.mu.Unlock()
+	if len(made) == 0 || r.isStale() {
 		return
 	}
 	ctx, cancel := context.WithTimeout(ctx, commitTimeout)
@@ -81,7 +84,8 @@ func (r *receiver) trim(ctx context.Context) {
 			floors.AddOffset(r.line(), number, p.committed.floor, -1)
 		}
 	}
-	if r.mu.Unlock(); floors == nil {
+	r.mu.Unlock()
+	if floors == nil {
 		return
 	}
 	within, cancel := context.WithTimeout(ctx, commitTimeout)
@@ -89,7 +93,8 @@ func (r *receiver) trim(ctx context.Context) {
 	results, err := kadm.NewClient(r.client).DeleteRecords(within, floors)
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if err = cmp.Or(err, results.Error()); err != nil && ctx.Err() == nil {
+	err = cmp.Or(err, results.Error())
+	if err != nil && ctx.Err() == nil {
 		r.failed = fmt.Errorf("delete what is settled from %s: %w", r.line(), err)
 	}
 	for number, floor := range floors[r.line()] {

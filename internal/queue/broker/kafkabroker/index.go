@@ -66,7 +66,8 @@ func (x *index) add(records []*kgo.Record) (ok bool) {
 		return false
 	}
 	for _, r := range records {
-		key, kind := digestOf(r.Key), kgo.RecordHeader{}
+		key := digestOf(r.Key)
+		kind := kgo.RecordHeader{}
 		if i := slices.IndexFunc(r.Headers, func(h kgo.RecordHeader) bool { return h.Key == claimHeader || h.Key == deleteHeader }); i >= 0 {
 			kind = r.Headers[i]
 		}
@@ -74,7 +75,8 @@ func (x *index) add(records []*kgo.Record) (ok bool) {
 		case kind.Key == deleteHeader && string(kind.Value) == strconv.FormatInt(old.revision, 10):
 			delete(x.marks, key)
 		case kind.Key == "" || kind.Key == claimHeader && !x.isLive(old, r.Timestamp):
-			x.marks[key], x.writes = mark{r.Offset + 1, r.Timestamp.UnixMilli()}, append(x.writes, write{key, r.Offset + 1})
+			x.marks[key] = mark{r.Offset + 1, r.Timestamp.UnixMilli()}
+			x.writes = append(x.writes, write{key, r.Offset + 1})
 		}
 	}
 	last := records[len(records)-1]
@@ -85,7 +87,8 @@ func (x *index) add(records []*kgo.Record) (ok bool) {
 
 func (x *index) advance(next int64) {
 	close(x.moved)
-	x.next, x.moved = max(x.next, next), make(chan struct{})
+	x.next = max(x.next, next)
+	x.moved = make(chan struct{})
 }
 
 func (x *index) skipTo(next int64) {

@@ -61,7 +61,8 @@ func (q *queue) newLink(identity string, lives broker.Lives) (l *link, err error
 	if err != nil {
 		return nil, err
 	}
-	if l.reader, err = q.newClient(); err != nil {
+	l.reader, err = q.newClient()
+	if err != nil {
 		l.client.Close()
 		return nil, err
 	}
@@ -121,7 +122,8 @@ func (l *link) catchUp(ctx context.Context, topic string) error {
 		err = l.askEnds(ctx)
 	}
 	end := l.ends[topic][0].Offset
-	if <-l.asking; err != nil {
+	<-l.asking
+	if err != nil {
 		return err
 	}
 	return l.reach(ctx, topic, end)
@@ -134,8 +136,10 @@ func (l *link) askEnds(ctx context.Context) error {
 	}
 	began := time.Now()
 	ends, err := l.admin.ListEndOffsets(ctx, topics...)
-	if err = cmp.Or(err, ends.Error()); err == nil {
-		l.ends, l.askedAt = ends, began
+	err = cmp.Or(err, ends.Error())
+	if err == nil {
+		l.ends = ends
+		l.askedAt = began
 	}
 	return err
 }
@@ -162,17 +166,21 @@ func (l *link) reach(ctx context.Context, topic string, end int64) error {
 // read gives the records from an offset on: at least one, and about that many bytes.
 func (l *link) read(ctx context.Context, topic string, partition int32, offset int64, bytes int32) ([]*kgo.Record, error) {
 	topics, err := l.admin.ListTopics(ctx, topic)
-	if err = cmp.Or(err, topics.Error()); err != nil {
+	err = cmp.Or(err, topics.Error())
+	if err != nil {
 		return nil, err
 	}
 	wanted := kmsg.NewFetchRequestTopicPartition()
-	wanted.Partition, wanted.FetchOffset, wanted.PartitionMaxBytes = partition, offset, bytes
+	wanted.Partition = partition
+	wanted.FetchOffset = offset
+	wanted.PartitionMaxBytes = bytes
 	request := kmsg.NewPtrFetchRequest()
 	request.MaxBytes, request.Topics = bytes, []kmsg.FetchRequestTopic{{Topic: topic, TopicID: topics[topic].ID, Partitions: []kmsg.FetchRequestTopicPartition{wanted}}}
 	response, err := request.RequestWith(ctx, l.reader.Broker(int(topics[topic].Partitions[partition].Leader)))
 	if err != nil {
 		return nil, err
-	} else if len(response.Topics) != 1 || len(response.Topics[0].Partitions) != 1 {
+	}
+	if len(response.Topics) != 1 || len(response.Topics[0].Partitions) != 1 {
 		return nil, fmt.Errorf("a fetch from %s failed with code %d", topic, response.ErrorCode)
 	}
 	options := kgo.ProcessFetchPartitionOpts{Offset: offset, Topic: topic, Partition: partition}

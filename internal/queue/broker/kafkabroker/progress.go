@@ -24,9 +24,11 @@ type progress struct {
 
 func newProgress(floor int64, settled []run) progress {
 	var lengths []byte
-	count, at := int64(0), floor
+	count := int64(0)
+	at := floor
 	for _, r := range settled {
-		if count += r.to - r.from; len(lengths) < maxMetadata-64 {
+		count += r.to - r.from
+		if len(lengths) < maxMetadata-64 {
 			lengths = strconv.AppendInt(append(strconv.AppendInt(append(lengths, ' '), r.from-at, 10), ' '), r.to-r.from, 10)
 			at = r.to
 		}

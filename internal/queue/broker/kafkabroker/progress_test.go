@@ -14,12 +14,15 @@ func TestNoOwnerSkipsWhatIsNotSettled(t *testing.T) {
 			p := &partition{open: map[int64]*delivery{}}
 			_, p.inherited = commit.read()
 			for offset, end := commit.floor, random.Int64N(size); offset < end; offset++ {
-				if p.next = offset + 1; isIn(p.inherited, offset) {
+				p.next = offset + 1
+				if isIn(p.inherited, offset) {
 					continue
-				} else if isSettled[offset] && size == 50 {
+				}
+				if isSettled[offset] && size == 50 {
 					t.Fatalf("seed %d: %d is delivered again", seed, offset)
 				}
-				if isSettled[offset] = isSettled[offset] || random.IntN(2) == 0; !isSettled[offset] {
+				isSettled[offset] = isSettled[offset] || random.IntN(2) == 0
+				if !isSettled[offset] {
 					p.open[offset] = nil
 				}
 			}

@@ -41,7 +41,8 @@ func (q *queue) Prepare(ctx context.Context, lives broker.Lives) error {
 		return err
 	}
 	defer client.Close()
-	admin, topics := kadm.NewClient(client), []string{q.line()}
+	admin := kadm.NewClient(client)
+	topics := []string{q.line()}
 	// No job is dropped for its age. Receivers delete what they have settled.
 	if err := q.prepareTopic(ctx, admin, q.line(), q.partitions, 0); err != nil {
 		return fmt.Errorf("prepare the topic %s: %w", q.line(), err)
@@ -53,7 +54,8 @@ func (q *queue) Prepare(ctx context.Context, lives broker.Lives) error {
 		}
 	}
 	details, err := admin.ListTopics(ctx, topics...)
-	if err = cmp.Or(err, details.Error()); err != nil {
+	err = cmp.Or(err, details.Error())
+	if err != nil {
 		return err
 	}
 	identity := ""
@@ -87,15 +89,18 @@ func (q *queue) Backlog(ctx context.Context) (backlog broker.Backlog, err error)
 	}
 	admin := q.link.Load().admin
 	commits, err := admin.FetchOffsets(ctx, q.group())
-	if err = cmp.Or(err, commits.Error()); err != nil && !errors.Is(err, kerr.GroupIDNotFound) {
+	err = cmp.Or(err, commits.Error())
+	if err != nil && !errors.Is(err, kerr.GroupIDNotFound) {
 		return backlog, err
 	}
 	starts, err := admin.ListStartOffsets(ctx, q.line())
-	if err = cmp.Or(err, starts.Error()); err != nil {
+	err = cmp.Or(err, starts.Error())
+	if err != nil {
 		return backlog, err
 	}
 	ends, err := admin.ListEndOffsets(ctx, q.line())
-	if err = cmp.Or(err, ends.Error()); err != nil {
+	err = cmp.Or(err, ends.Error())
+	if err != nil {
 		return backlog, err
 	}
 	spans := map[int32]span{}
@@ -104,7 +109,8 @@ func (q *queue) Backlog(ctx context.Context) (backlog broker.Backlog, err error)
 		settledAbove, settled := progress{commit.At, commit.Metadata}.read()
 		s := span{max(commit.At, starts[q.line()][partition].Offset), end.Offset, settled}
 		spans[partition] = s
-		backlog.Depth, backlog.Appended = backlog.Depth+max(s.end-s.floor-settledAbove, 0), backlog.Appended+s.end
+		backlog.Depth = backlog.Depth + max(s.end-s.floor-settledAbove, 0)
+		backlog.Appended = backlog.Appended + s.end
 	}
 	q.spans.Store(&spans)
 	return backlog, nil
@@ -142,12 +148,14 @@ func (q *queue) Read(ctx context.Context, at broker.Position) ([]byte, error) {
 	records, err := q.link.Load().read(ctx, q.line(), at.Partition, at.Offset, 1)
 	if err == nil {
 		return records[0].Value, nil
-	} else if !errors.Is(err, kerr.OffsetOutOfRange) && !errors.Is(err, errNoRecord) {
+	}
+	if !errors.Is(err, kerr.OffsetOutOfRange) && !errors.Is(err, errNoRecord) {
 		return nil, err
 	}
 	// A new leader may show no record for a moment, and then refuses this question.
 	ends, failed := q.link.Load().admin.ListEndOffsets(ctx, q.line())
-	switch failed = cmp.Or(failed, ends.Error()); {
+	failed = cmp.Or(failed, ends.Error())
+	switch {
 	case failed != nil:
 		return nil, failed
 	case at.Offset >= ends[q.line()][at.Partition].Offset:

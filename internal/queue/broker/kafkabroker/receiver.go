@@ -111,7 +111,8 @@ func (r *receiver) lose(partitions []int32) {
 func (p *partition) forgetFrom(offset int64) {
 	for at, d := range p.open {
 		if at >= offset {
-			if d.isLost = true; d.timer != nil {
+			d.isLost = true
+			if d.timer != nil {
 				d.timer.Stop()
 			}
 			p.openBytes -= len(d.data)
@@ -126,7 +127,8 @@ func (p *partition) reach(record *kgo.Record) (isOpen bool) {
 		p.forgetFrom(record.Offset)
 	}
 	if record.LeaderEpoch > p.epoch {
-		p.inherited, p.epoch = nil, record.LeaderEpoch
+		p.inherited = nil
+		p.epoch = record.LeaderEpoch
 	}
 	p.next = record.Offset + 1
 	return !isIn(p.inherited, record.Offset)
@@ -157,9 +159,11 @@ func (r *receiver) Receive(ctx context.Context, most int, take func(broker.Deliv
 func (r *receiver) takeDue(most int) (due []*delivery, hasRoom bool, err error) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	count, size := 0, 0
+	count := 0
+	size := 0
 	for _, p := range r.owned {
-		count, size = count+len(p.open), size+p.openBytes
+		count = count + len(p.open)
+		size = size + p.openBytes
 	}
 	most = min(most, len(r.due))
 	due, r.due, err, r.failed = r.due[:most:most], r.due[most:], r.failed, nil
@@ -185,7 +189,8 @@ func (r *receiver) poll(ctx context.Context, most int) (deliveries []*delivery, 
 		}
 		// A copy does not keep the whole fetch in memory.
 		d := &delivery{receiver: r, partition: p, at: broker.Position{Partition: record.Partition, Offset: record.Offset}, data: bytes.Clone(record.Value)}
-		p.open[record.Offset], p.openBytes = d, p.openBytes+len(d.data)
+		p.open[record.Offset] = d
+		p.openBytes = p.openBytes + len(d.data)
 		deliveries = append(deliveries, d)
 	}
 	return deliveries, err

@@ -24,9 +24,11 @@ func (b *Broker) prepareTopic(ctx context.Context, admin *kadm.Client, topic str
 		return err
 	}
 	has, err := described.On(topic, nil)
-	if err = cmp.Or(err, has.Err); errors.Is(err, kerr.UnknownTopicOrPartition) {
+	err = cmp.Or(err, has.Err)
+	if errors.Is(err, kerr.UnknownTopicOrPartition) {
 		return b.createTopic(ctx, admin, topic, partitions, needed)
-	} else if err != nil {
+	}
+	if err != nil {
 		return err
 	}
 	var changes []kadm.AlterConfig
@@ -59,7 +61,8 @@ func (b *Broker) createTopic(ctx context.Context, admin *kadm.Client, topic stri
 	settings["flush.messages"] = new("1")
 	// Kafka drops only whole segments, and by default begins one a week.
 	settings["segment.ms"] = new(strconv.FormatInt(time.Hour.Milliseconds(), 10))
-	if _, err = admin.CreateTopic(ctx, int32(partitions), int16(replicas), settings, topic); err != nil && !errors.Is(err, kerr.TopicAlreadyExists) {
+	_, err = admin.CreateTopic(ctx, int32(partitions), int16(replicas), settings, topic)
+	if err != nil && !errors.Is(err, kerr.TopicAlreadyExists) {
 		return fmt.Errorf("create it with replicas=%d: %w", replicas, err)
 	}
 	return nil

@@ -49,7 +49,8 @@ func Open(url, namespace string) (*Broker, error) {
 	}
 	hosts := strings.Join(a.Hosts, ",")
 	trial, err := nats.Connect(hosts, options...)
-	if trial.Close(); errors.Is(err, nats.ErrAuthorization) || errors.Is(err, nats.ErrSecureConnWanted) || errors.As(err, new(*tls.CertificateVerificationError)) {
+	trial.Close()
+	if errors.Is(err, nats.ErrAuthorization) || errors.Is(err, nats.ErrSecureConnWanted) || errors.As(err, new(*tls.CertificateVerificationError)) {
 		return nil, fmt.Errorf("connect to NATS: %w", err)
 	}
 	return Connect(hosts, namespace, a.Replicas, options...)

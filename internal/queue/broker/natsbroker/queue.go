@@ -50,14 +50,18 @@ func (s *stream) get() jetstream.Stream { return *s.handle.Load() }
 // prepare changes only the life of a stream that exists, so that an operator's settings stand.
 func (s *stream) prepare(ctx context.Context, want jetstream.StreamConfig) error {
 	// A replica that answered by itself could be behind.
-	want.Name, want.Storage, want.AllowDirect = s.name, jetstream.FileStorage, want.Replicas == 1
+	want.Name = s.name
+	want.Storage = jetstream.FileStorage
+	want.AllowDirect = want.Replicas == 1
 	handle, err := s.js.Stream(ctx, s.name)
 	if errors.Is(err, jetstream.ErrStreamNotFound) {
 		handle, err = s.js.CreateStream(ctx, want)
 	} else if err == nil {
 		has := handle.CachedInfo().Config
 		if direct := has.Replicas == 1; has.MaxAge != want.MaxAge || has.AllowDirect != direct {
-			has.MaxAge, has.Duplicates, has.AllowDirect = want.MaxAge, want.Duplicates, direct
+			has.MaxAge = want.MaxAge
+			has.Duplicates = want.Duplicates
+			has.AllowDirect = direct
 			handle, err = s.js.UpdateStream(ctx, has)
 		}
 	}

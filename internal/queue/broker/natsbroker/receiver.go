@@ -52,7 +52,8 @@ func (r *receiver) beat() {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	for d, isOld := range r.open {
-		if r.open[d] = true; isOld {
+		r.open[d] = true
+		if isOld {
 			_ = d.InProgress()
 		}
 	}

@@ -22,7 +22,8 @@ type table struct{ stream }
 func entryOf(message *jetstream.RawStreamMsg, err error) (broker.Entry, error) {
 	if errors.Is(err, jetstream.ErrMsgNotFound) {
 		return broker.Entry{}, nil
-	} else if err != nil {
+	}
+	if err != nil {
 		return broker.Entry{}, err
 	}
 	return broker.Entry{Value: message.Data, Revision: int64(message.Sequence)}, nil
@@ -65,7 +66,8 @@ func (t *table) Scan(ctx context.Context, after int64, most int) (entries []brok
 		if err != nil || next.Revision == 0 {
 			return entries, err
 		}
-		entries, after = append(entries, next), next.Revision
+		entries = append(entries, next)
+		after = next.Revision
 	}
 	return entries, nil
 }
