@@ -5,6 +5,7 @@ import (
 	"net/http"
 
 	"github.com/weirhq/weir/internal/api/wire"
+	"github.com/weirhq/weir/internal/base/httperr"
 	"github.com/weirhq/weir/internal/limit/engine"
 	"github.com/weirhq/weir/internal/limit/httpattrs"
 )
@@ -37,7 +38,7 @@ func (l *Limiter) RequestFrom(r *http.Request) (request Request, err error) {
 // a limit needs and that cannot be read, 400 for another fault of the request,
 // and else a 5xx that does not give the cause away.
 func WriteError(w http.ResponseWriter, err error) {
-	wire.NewProblem(httpattrs.StatusOf(err)).Send(w)
+	httperr.New(httpattrs.StatusOf(err)).Send(w)
 }
 
 // httpAnswer is what only a decision on an end user's request keeps.

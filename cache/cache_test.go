@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/weirhq/weir/cache"
+	"github.com/weirhq/weir/internal/testenv"
 )
 
 func alone(t *testing.T, options cache.Options[string], test func(*testing.T, *origin, node)) {
@@ -23,16 +24,16 @@ func alone(t *testing.T, options cache.Options[string], test func(*testing.T, *o
 func TestOnlyNotFoundIsCachedOfErrors(t *testing.T) {
 	alone(t, cache.Options[string]{}, func(t *testing.T, o *origin, c node) {
 		o.down.Store(true)
-		expect(t, "in an outage", c.get("k"), errDown.Error())
+		testenv.Equal(t, "in an outage", c.get("k"), errDown.Error())
 		o.down.Store(false)
-		expect(t, "after it", c.get("k"), "old")
+		testenv.Equal(t, "after it", c.get("k"), "old")
 
 		c.get("absent")
 		o.values.Store("absent", "made")
 		time.Sleep(20 * time.Second)
-		expect(t, "within 30 s", c.get("absent"), cache.ErrNotFound.Error())
+		testenv.Equal(t, "within 30 s", c.get("absent"), cache.ErrNotFound.Error())
 		time.Sleep(10 * time.Second)
-		expect(t, "after 30 s", c.get("absent"), "made")
+		testenv.Equal(t, "after 30 s", c.get("absent"), "made")
 	})
 }
 
@@ -93,28 +94,28 @@ func TestALoadOutlivesItsCallerButNotADelete(t *testing.T) {
 		ctx, cancel := context.WithTimeout(t.Context(), time.Second)
 		defer cancel()
 		_, err := c.Get(ctx, "k")
-		expect(t, "the first caller", err, context.DeadlineExceeded)
+		testenv.Equal(t, "the first caller", err, context.DeadlineExceeded)
 		second := make(chan string)
 		go func() { second <- c.get("k") }()
 		synctest.Wait()
 
 		o.afterRead.Store(nil)
 		o.values.Store("k", "new")
-		expect(t, "deleting", c.Delete(t.Context(), "k"), nil)
-		expect(t, "a read after the write", c.get("k"), "new")
+		testenv.Equal(t, "deleting", c.Delete(t.Context(), "k"), nil)
+		testenv.Equal(t, "a read after the write", c.get("k"), "new")
 		release()
-		expect(t, "a read from before it", <-second, "old")
-		expect(t, "in the end", c.get("k"), "new")
-		expect(t, "loads", o.loads.Load(), 2)
+		testenv.Equal(t, "a read from before it", <-second, "old")
+		testenv.Equal(t, "in the end", c.get("k"), "new")
+		testenv.Equal(t, "loads", o.loads.Load(), 2)
 	})
 }
 
 func TestAPanicIsTheCallersError(t *testing.T) {
 	alone(t, cache.Options[string]{}, func(t *testing.T, o *origin, c node) {
 		o.afterRead.Store(new(func(context.Context) { panic("oh") }))
-		expect(t, "the error", c.get("k"), "the loader panicked: oh")
+		testenv.Equal(t, "the error", c.get("k"), "the loader panicked: oh")
 		o.afterRead.Store(nil)
-		expect(t, "the next read", c.get("k"), "old")
+		testenv.Equal(t, "the next read", c.get("k"), "old")
 	})
 }
 

@@ -49,7 +49,7 @@ func TestAMillionAbsentIDsReachTheOriginAtMostAtTheStatedRate(t *testing.T) {
 		t.Errorf("%d reached it", n)
 	}
 	for i := range listed {
-		expect(t, "a listed id passes", f.MayHave(t.Context(), strconv.Itoa(i)), true)
+		testenv.Equal(t, "a listed id passes", f.MayHave(t.Context(), strconv.Itoa(i)), true)
 	}
 }
 
@@ -68,14 +68,14 @@ func TestAFilterInDoubtPassesEverything(t *testing.T) {
 		}
 		return listAll(ctx, add)
 	}})
-	expect(t, "before the listing", f.MayHave(t.Context(), "absent"), true)
-	expect(t, "adding during it", f.Add(t.Context(), "added"), nil)
+	testenv.Equal(t, "before the listing", f.MayHave(t.Context(), "absent"), true)
+	testenv.Equal(t, "adding during it", f.Add(t.Context(), "added"), nil)
 	close(begin)
 	awaitRefusal(t, f)
-	expect(t, "the addition", f.MayHave(t.Context(), "added"), true)
+	testenv.Equal(t, "the addition", f.MayHave(t.Context(), "added"), true)
 	failing.Store(true)
-	expect(t, "the listing to fail", <-failures != nil, true)
-	expect(t, "after an empty listing", f.MayHave(t.Context(), "absent"), true)
+	testenv.Equal(t, "the listing to fail", <-failures != nil, true)
+	testenv.Equal(t, "after an empty listing", f.MayHave(t.Context(), "absent"), true)
 }
 
 func TestNoNodeRefusesAnIDAddedThroughAnother(t *testing.T) {
@@ -85,16 +85,16 @@ func TestNoNodeRefusesAnIDAddedThroughAnother(t *testing.T) {
 	awaitRefusal(t, b)
 	for i := range 500 {
 		id := "new " + strconv.Itoa(i)
-		expect(t, "adding", a.Add(t.Context(), id), nil)
-		expect(t, "at once, on the other", b.MayHave(t.Context(), id), true)
+		testenv.Equal(t, "adding", a.Add(t.Context(), id), nil)
+		testenv.Equal(t, "at once, on the other", b.MayHave(t.Context(), id), true)
 	}
 	redis.Do(t, "FLUSHALL")
 	testenv.Eventually(t, "the filter to refuse again", func() bool {
-		expect(t, "after Redis has lost it", b.MayHave(t.Context(), "new 7"), true)
+		testenv.Equal(t, "after Redis has lost it", b.MayHave(t.Context(), "new 7"), true)
 		return !b.MayHave(t.Context(), "absent")
 	})
-	expect(t, "once it refuses again", b.MayHave(t.Context(), "new 7"), true)
+	testenv.Equal(t, "once it refuses again", b.MayHave(t.Context(), "new 7"), true)
 	redis.Stop(os.Kill)
-	expect(t, "without Redis", b.MayHave(t.Context(), "absent"), true)
-	expect(t, "adding without Redis fails", a.Add(t.Context(), "late") != nil, true)
+	testenv.Equal(t, "without Redis", b.MayHave(t.Context(), "absent"), true)
+	testenv.Equal(t, "adding without Redis fails", a.Add(t.Context(), "late") != nil, true)
 }

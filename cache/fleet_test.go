@@ -39,22 +39,22 @@ func TestAFleetLoadsOnceAndDeletesEverywhere(t *testing.T) {
 			nodes, release := o.fleet(t, start(t), 3), o.hold()
 			var readers sync.WaitGroup
 			for i := range 1000 {
-				readers.Go(func() { expect(t, "a read", nodes[i%3].get(key), "old") })
+				readers.Go(func() { testenv.Equal(t, "a read", nodes[i%3].get(key), "old") })
 			}
 			time.Sleep(3 * time.Second) // longer than a lock lasts unless it is renewed
 			release()
 			readers.Wait()
-			expect(t, "loads", o.loads.Load(), 1)
+			testenv.Equal(t, "loads", o.loads.Load(), 1)
 
 			for _, remove := range []func() error{func() error { return nodes[0].Delete(t.Context(), key, "other") }, func() error { return nodes[0].Clear(t.Context()) }} {
 				value := "after " + strconv.Itoa(int(o.loads.Load()))
 				o.values.Store(key, value)
-				expect(t, "deleting", remove(), nil)
-				expect(t, "the writer's own read", nodes[0].get(key), value)
+				testenv.Equal(t, "deleting", remove(), nil)
+				testenv.Equal(t, "the writer's own read", nodes[0].get(key), value)
 				nodes[1].await(key, value)
 				nodes[2].await(key, value)
 			}
-			expect(t, "loads", o.loads.Load(), 3)
+			testenv.Equal(t, "loads", o.loads.Load(), 3)
 		})
 	}
 }
@@ -71,10 +71,10 @@ func TestASlowLoadCannotUndoAnotherNodesDelete(t *testing.T) {
 		go func() { slow <- nodes[0].get(key) }()
 		testenv.Eventually(t, "the read", func() bool { return o.loads.Load() > before })
 		o.values.Store(key, "new")
-		expect(t, "removing", remove(key), nil)
+		testenv.Equal(t, "removing", remove(key), nil)
 		release()
-		expect(t, "the slow read", <-slow, "old")
-		expect(t, "the writer", nodes[1].get(key), "new")
+		testenv.Equal(t, "the slow read", <-slow, "old")
+		testenv.Equal(t, "the writer", nodes[1].get(key), "new")
 		nodes[0].await(key, "new")
 		nodes[2].await(key, "new")
 	}
@@ -98,7 +98,7 @@ func TestALockLapsesWithItsHolder(t *testing.T) {
 	gate.Cut()
 	defer gate.Mend()
 	o.afterRead.Store(nil)
-	expect(t, "the other's read", other.get("k"), "v")
+	testenv.Equal(t, "the other's read", other.get("k"), "v")
 }
 
 func TestReadsGoOnWithoutRedis(t *testing.T) {
@@ -115,10 +115,10 @@ func TestReadsGoOnWithoutRedis(t *testing.T) {
 			o.values.Store("k", "new")
 			for i := range 200 {
 				o.values.Store(strconv.Itoa(i), "v")
-				expect(t, "a miss", c.get(strconv.Itoa(i)), "v")
+				testenv.Equal(t, "a miss", c.get(strconv.Itoa(i)), "v")
 			}
 			testenv.Eventually(t, "the outage to show", shared.down.Load)
-			expect(t, "a hit", c.get("k"), "old")
+			testenv.Equal(t, "a hit", c.get("k"), "old")
 			redis.Restart(t)
 			c.await("k", "new")
 		})
@@ -139,18 +139,18 @@ func TestANodeThatWasCutOffForgetsAndAFailedDeleteOutlastsARestart(t *testing.T)
 	testenv.Eventually(t, "the partition to show", shared.down.Load)
 
 	o.values.Store("theirs", "new")
-	expect(t, "the other's delete", other.Delete(t.Context(), "theirs"), nil)
-	expect(t, "a read while cut off", reader.get("theirs"), "old")
+	testenv.Equal(t, "the other's delete", other.Delete(t.Context(), "theirs"), nil)
+	testenv.Equal(t, "a read while cut off", reader.get("theirs"), "old")
 	o.values.Store("mine\n", "new")
 	if err := writer.Delete(t.Context(), "mine\n"); err == nil {
 		t.Fatal("a delete succeeded while cut off")
 	}
-	expect(t, "the writer's own read", writer.get("mine\n"), "new")
+	testenv.Equal(t, "the writer's own read", writer.get("mine\n"), "new")
 	writer.Close()
 
 	gate.Mend()
 	reader.await("theirs", "new")
-	expect(t, "until the writer is back", other.get("mine\n"), "old")
+	testenv.Equal(t, "until the writer is back", other.get("mine\n"), "old")
 	o.cache(t, cache.Options[string]{Shared: connect(t, redis.URL(), patient), Journal: journal})
 	other.await("mine\n", "new")
 	testenv.Eventually(t, "the journal to go", func() bool { _, err := os.Stat(journal); return os.IsNotExist(err) })
@@ -165,8 +165,8 @@ func TestAFullRedisStopsNoReadAndNoDelete(t *testing.T) {
 	nodes[1].get("k")
 	redis.Do(t, "CONFIG", "SET", "maxmemory", "1")
 	o.values.Store("k", "new")
-	expect(t, "deleting", nodes[0].Delete(t.Context(), "k"), nil)
-	expect(t, "a miss", nodes[0].get("j"), "v")
+	testenv.Equal(t, "deleting", nodes[0].Delete(t.Context(), "k"), nil)
+	testenv.Equal(t, "a miss", nodes[0].get("j"), "v")
 	nodes[1].await("k", "new")
 }
 

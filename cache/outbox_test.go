@@ -21,7 +21,7 @@ func TestTheOutboxLosesNoDelete(t *testing.T) {
 		t.Run(driver, func(t *testing.T) {
 			const key = "it's \x00\xff'); --"
 			db, err := sql.Open(driver, address(t))
-			expect(t, "opening", err, nil)
+			testenv.Equal(t, "opening", err, nil)
 			defer db.Close()
 			o, ctx := &origin{}, t.Context()
 			nodes := o.fleet(t, testenv.StartRedis(t).URL(), 2)
@@ -35,25 +35,25 @@ func TestTheOutboxLosesNoDelete(t *testing.T) {
 			write := func(value string) *sql.Tx {
 				o.values.Store(key, value)
 				tx, err := db.BeginTx(ctx, nil)
-				expect(t, "beginning", err, nil)
+				testenv.Equal(t, "beginning", err, nil)
 				return tx
 			}
 			outbox := open(nodes[0])
 			outbox.Close() // so that nothing sweeps
 			nodes[0].get(key)
-			expect(t, "committing", outbox.Commit(ctx, write("first"), key, "other"), nil)
-			expect(t, "at once", nodes[0].get(key), "first")
+			testenv.Equal(t, "committing", outbox.Commit(ctx, write("first"), key, "other"), nil)
+			testenv.Equal(t, "at once", nodes[0].get(key), "first")
 
 			tx := write("undone")
-			expect(t, "recording", outbox.Record(ctx, tx, key), nil)
-			expect(t, "rolling back", tx.Rollback(), nil)
-			expect(t, "flushing", outbox.Flush(ctx), nil)
-			expect(t, "after a rollback", nodes[0].get(key), "first")
+			testenv.Equal(t, "recording", outbox.Record(ctx, tx, key), nil)
+			testenv.Equal(t, "rolling back", tx.Rollback(), nil)
+			testenv.Equal(t, "flushing", outbox.Flush(ctx), nil)
+			testenv.Equal(t, "after a rollback", nodes[0].get(key), "first")
 
 			tx = write("second")
-			expect(t, "recording", outbox.Record(ctx, tx, key), nil)
-			expect(t, "committing before a crash", tx.Commit(), nil)
-			expect(t, "until a sweep", nodes[0].get(key), "first")
+			testenv.Equal(t, "recording", outbox.Record(ctx, tx, key), nil)
+			testenv.Equal(t, "committing before a crash", tx.Commit(), nil)
+			testenv.Equal(t, "until a sweep", nodes[0].get(key), "first")
 			defer open(nodes[1]).Close()
 			nodes[0].await(key, "second")
 			testenv.Eventually(t, "the table to empty", func() bool {

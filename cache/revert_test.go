@@ -32,11 +32,11 @@ func TestADeleteThatRedisLosesIsMadeAgain(t *testing.T) {
 			for i := range keys {
 				o.values.Store(strconv.Itoa(i), "new")
 				if name != "clear" {
-					expect(t, "deleting", writer.Delete(t.Context(), strconv.Itoa(i)), nil)
+					testenv.Equal(t, "deleting", writer.Delete(t.Context(), strconv.Itoa(i)), nil)
 				}
 			}
 			if name == "clear" {
-				expect(t, "clearing", writer.Clear(t.Context()), nil)
+				testenv.Equal(t, "clearing", writer.Clear(t.Context()), nil)
 			}
 			server.Restart(t)
 			testenv.Eventually(t, "Redis to serve", func() bool {

@@ -108,10 +108,3 @@ func (n node) await(key, want string) {
 	n.t.Helper()
 	testenv.Eventually(n.t, key+" to be "+want, func() bool { return n.get(key) == want })
 }
-
-func expect[T comparable](t *testing.T, what string, got, want T) {
-	t.Helper()
-	if got != want {
-		t.Errorf("%s: got %v, want %v", what, got, want)
-	}
-}

@@ -31,7 +31,7 @@ end
 return bytes`
 	for _, server := range servers {
 		n, err := server.Do(t, "EVAL", sum, "0").AsInt64()
-		expect(t, "measuring", err, nil)
+		testenv.Equal(t, "measuring", err, nil)
 		bytes += int(n)
 	}
 	return bytes
@@ -46,7 +46,7 @@ func (o *origin) flood(nodes []node, prefix string, count, size int) {
 			for i := first; i < count; i += len(nodes) {
 				key := prefix + strconv.Itoa(i)
 				o.values.Store(key, value)
-				expect(n.t, "the size of "+key, len(n.get(key)), size)
+				testenv.Equal(n.t, "the size of "+key, len(n.get(key)), size)
 			}
 		})
 	}
@@ -109,7 +109,7 @@ func TestAFloodStaysWithinItsRoomInRedis(t *testing.T) {
 			// The generation of a value that found no room lapses by itself.
 			testenv.Eventually(t, "the keys to fit", func() bool { return storedIn(t, servers...) <= c.room })
 			for _, server := range servers {
-				expect(t, "evicted keys", infoOf(t, server, "evicted_keys"), 0)
+				testenv.Equal(t, "evicted keys", infoOf(t, server, "evicted_keys"), 0)
 			}
 
 			for value, remove := range map[string]func() error{
@@ -117,7 +117,7 @@ func TestAFloodStaysWithinItsRoomInRedis(t *testing.T) {
 				"cleared": func() error { return nodes[2].Clear(t.Context()) },
 			} {
 				o.values.Store(key, value)
-				expect(t, "removing", remove(), nil)
+				testenv.Equal(t, "removing", remove(), nil)
 				nodes[0].await(key, value)
 				nodes[1].await(key, value)
 			}
@@ -130,16 +130,16 @@ func TestAnIdleCacheGivesWayAsRedisFills(t *testing.T) {
 	server, o := testenv.StartRedis(t, "--maxmemory", "40mb"), &origin{}
 	nodes := o.fleet(t, server.URL(), 2)
 	o.flood(nodes, "a", 20, 100_000)
-	expect(t, "whether values are stored", storedIn(t, server) > mebibyte, true)
+	testenv.Equal(t, "whether values are stored", storedIn(t, server) > mebibyte, true)
 	for i := 0; infoOf(t, server, "used_memory")-storedIn(t, server) < 31*mebibyte; i++ {
 		server.Do(t, "SETRANGE", "counters"+strconv.Itoa(i), "900000", "x")
 	}
 	testenv.Eventually(t, "the cache to give way", func() bool { return storedIn(t, server) < 50_000 })
 
 	o.flood(nodes, "b", 20, 100_000)
-	expect(t, "whether values are stored meanwhile", storedIn(t, server) > 50_000, false)
+	testenv.Equal(t, "whether values are stored meanwhile", storedIn(t, server) > 50_000, false)
 	o.values.Store("b0", "new")
-	expect(t, "deleting", nodes[1].Delete(t.Context(), "b0"), nil)
+	testenv.Equal(t, "deleting", nodes[1].Delete(t.Context(), "b0"), nil)
 	nodes[0].await("b0", "new")
 
 	server.Do(t, "CONFIG", "SET", "maxmemory", "400mb")
@@ -152,7 +152,7 @@ func TestNodesDoNotQueueForAValueThatHasNoRoom(t *testing.T) {
 	o.values.Store("large", strings.Repeat("x", mebibyte))
 	nodes := o.fleet(t, server.URL(), 3)
 	nodes[0].get("large")
-	expect(t, "whether it is stored", storedIn(t, server) > mebibyte, false)
+	testenv.Equal(t, "whether it is stored", storedIn(t, server) > mebibyte, false)
 
 	server.Do(t, "EVAL", "for _, key in ipairs(redis.call('KEYS', '*:[gl]')) do redis.call('PERSIST', key) end", "0")
 	release := o.hold()
@@ -174,7 +174,7 @@ func TestADedicatedRedisMayBeFilled(t *testing.T) {
 	}
 	t.Cleanup(shared.Close)
 	o.flood([]node{o.cache(t, cache.Options[string]{Shared: shared})}, "a", 50, 200_000)
-	expect(t, "whether all values are stored", storedIn(t, server) > 50*200_000, true)
+	testenv.Equal(t, "whether all values are stored", storedIn(t, server) > 50*200_000, true)
 }
 
 func TestAFilterWaitsForRoomAndPassesEverythingMeanwhile(t *testing.T) {
@@ -189,11 +189,11 @@ func TestAFilterWaitsForRoomAndPassesEverythingMeanwhile(t *testing.T) {
 		t.Fatal(err)
 	}
 	defer filter.Close()
-	expect(t, "adding", filter.Add(t.Context(), "added"), nil)
-	expect(t, "whether it takes room", storedIn(t, server) > 50_000, false)
-	expect(t, "an absent id passes", filter.MayHave(t.Context(), "absent"), true)
+	testenv.Equal(t, "adding", filter.Add(t.Context(), "added"), nil)
+	testenv.Equal(t, "whether it takes room", storedIn(t, server) > 50_000, false)
+	testenv.Equal(t, "an absent id passes", filter.MayHave(t.Context(), "absent"), true)
 
 	server.Do(t, "CONFIG", "SET", "maxmemory", "60mb")
 	testenv.Eventually(t, "the filter to refuse an id", func() bool { return !filter.MayHave(t.Context(), "absent") })
-	expect(t, "the added id passes", filter.MayHave(t.Context(), "added"), true)
+	testenv.Equal(t, "the added id passes", filter.MayHave(t.Context(), "added"), true)
 }

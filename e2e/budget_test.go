@@ -76,14 +76,14 @@ func TestABudgetInEnvoysFilesHoldsInAnOutage(t *testing.T) {
 	}
 	strict, open := start(), start("--envoy-budgets-fail-open")
 	status, _ := hit(strict, "spent", 600)
-	expect(t, "spending the budget", status, http.StatusOK)
+	testenv.Equal(t, "spending the budget", status, http.StatusOK)
 	server.Stop(os.Kill)
 	strict.awaitLog("store_failing")
 	open.awaitLog("store_failing")
 
-	expect(t, "a spent budget", statuses(strict, "spent", 2), "429 429 ")
-	expect(t, "a node's part of a whole one", statuses(strict, "whole", 5), "503 503 503 429 429 ")
-	expect(t, "with --envoy-budgets-fail-open", statuses(open, "whole", 5), "503 503 503 503 503 ")
+	testenv.Equal(t, "a spent budget", statuses(strict, "spent", 2), "429 429 ")
+	testenv.Equal(t, "a node's part of a whole one", statuses(strict, "whole", 5), "503 503 503 429 429 ")
+	testenv.Equal(t, "with --envoy-budgets-fail-open", statuses(open, "whole", 5), "503 503 503 503 503 ")
 
 	server.Restart(t)
 	strict.awaitLog("store_recovered")
@@ -100,7 +100,7 @@ func TestARefundIsNotRepeatedAfterRedisGoesBackInTime(t *testing.T) {
 	refund := fmt.Sprintf(`{"ticket": %q, "used": {"tokens": 0}}`, n.check(`{"cost": {"tokens": 400}}`).Ticket)
 	server.Do(t, "SAVE")
 	n.send(http.MethodPost, "/v1/finish", refund)
-	expect(t, "spending it all", n.check(`{"cost": {"tokens": 900}}`).Allowed, true)
+	testenv.Equal(t, "spending it all", n.check(`{"cost": {"tokens": 900}}`).Allowed, true)
 	server.Restart(t)
 
 	const peek = `{"cost": {"tokens": 0}, "peek": true}`

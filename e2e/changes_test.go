@@ -31,7 +31,7 @@ func (n *node) checkMany(count int, attributes string) {
 	}
 	for batch := range slices.Chunk(checks, wire.MaxBatch) {
 		status, _ := n.send(http.MethodPost, wire.BatchPath, `{"checks": [`+strings.Join(batch, ",")+`]}`)
-		expect(n.t, "a batch's status", status, http.StatusOK)
+		testenv.Equal(n.t, "a batch's status", status, http.StatusOK)
 	}
 }
 
@@ -41,7 +41,7 @@ func TestABudgetStartsAfreshOnlyWhenAcknowledged(t *testing.T) {
 	p := startPlane(t)
 	file := func(limit string) string { return testenv.File(t, "policy.yaml", "owner: ops\nlimits: [{"+limit+"}]") }
 	p.apply("limits: [{name: monthly, per: tenant, rate: 2/month}]")
-	expect(t, "once it is spent", p.ask("acme", 3).Allowed, false)
+	testenv.Equal(t, "once it is spent", p.ask("acme", 3).Allowed, false)
 	contains(t, p.weir(rootToken, "policy", "diff", file("name: monthly, per: tenant, rate: 2/month, timezone: Asia/Tokyo")), "counters kept")
 
 	regrouped := file("name: monthly, per: [tenant, user], rate: 2/month")
@@ -52,13 +52,13 @@ func TestABudgetStartsAfreshOnlyWhenAcknowledged(t *testing.T) {
 	fromVariable.Env = append(fromVariable.Environ(), "WEIR_ACKNOWLEDGE=monthly")
 	output, _ := fromVariable.CombinedOutput()
 	contains(t, string(output), "--acknowledge monthly")
-	expect(t, "after the refusals", p.ask("acme", 1).Allowed, false)
+	testenv.Equal(t, "after the refusals", p.ask("acme", 1).Allowed, false)
 
 	author := p.token("author", "editor")
 	p.weir(author, "policy", "propose", regrouped, "--reason", "r", "--acknowledge", "monthly")
 	contains(t, p.weir(rootToken, "policy", "approve", "3"), "counters start afresh", "It is acknowledged that budget monthly starts afresh.")
 	p.weir(author, "policy", "promote", "3", "--to", "enforce")
-	expect(t, "once it is acknowledged", p.ask("acme", 1).Allowed, true)
+	testenv.Equal(t, "once it is acknowledged", p.ask("acme", 1).Allowed, true)
 	p.awaitAudit("action=budget_loss_acknowledged&actor=author")
 
 	contains(t, p.weir(author, "policy", "rollback"), "monthly: per [tenant, user] to [tenant], counters start afresh")
@@ -80,7 +80,7 @@ func TestAnEditorsRollbackLetsNoStrangerIn(t *testing.T) {
 		contains(t, p.refused(token, "policy", "rollback"), "only the starter policy")
 		p.refused(token, "policy", "promote", "1", "--to", "enforce")
 	}
-	expect(t, "after the first version", strangerPasses(), false)
+	testenv.Equal(t, "after the first version", strangerPasses(), false)
 
 	keyed("allow", "60/min")
 	keyed("deny", "60/min")
@@ -89,9 +89,9 @@ func TestAnEditorsRollbackLetsNoStrangerIn(t *testing.T) {
 	contains(t, p.weir(editor, "policy", "rollback"), "version 5 is rolled back", "api: 1/min to 60/min, counters kept")
 	contains(t, p.weir(editor, "policy", "rollback", "--dry-run"), "denying the unknown", "It needs an admin")
 	contains(t, p.refused(editor, "policy", "rollback"), "needs an admin: lookup changes")
-	expect(t, "after an editor's tries", strangerPasses(), false)
+	testenv.Equal(t, "after an editor's tries", strangerPasses(), false)
 	contains(t, p.weir(rootToken, "policy", "rollback"), "version 3 is enforced", "denying the unknown")
-	expect(t, "after an admin's", strangerPasses(), true)
+	testenv.Equal(t, "after an admin's", strangerPasses(), true)
 }
 
 func TestADenialIsExplainedAfterAFloodAndACrash(t *testing.T) {
@@ -110,11 +110,11 @@ func TestADenialIsExplainedAfterAFloodAndACrash(t *testing.T) {
 	n = p.follow(dir, token, "--store", store, "--node-name", "far")
 
 	contains(t, p.weir(support, "explain", id), "on node far, under version 2, it was denied by chat")
-	expect(t, "the id's length", len(id), 32)
+	testenv.Equal(t, "the id's length", len(id), 32)
 	contains(t, p.weir(support, "explain", id, "tenant=acme"), "Confirmed: it was for tenant=acme.")
 	contains(t, p.refused(support, "explain", id, "tenant=globex"), "It was not for tenant=globex.")
 	contains(t, p.refused(support, "reset", id, "tenant=globex", "--reason", "a slip"), "not for tenant=globex")
 	contains(t, p.weir(support, "denial", "mark", id, "tenant=acme", "--reason", "our bug"), "is marked as wrong")
 	contains(t, p.weir(support, "reset", id, "tenant=acme", "--reason", "our bug"), "the counter of chat for tenant=acme is reset")
-	expect(t, "after the reset", n.check(chat).Allowed, true)
+	testenv.Equal(t, "after the reset", n.check(chat).Allowed, true)
 }

@@ -39,19 +39,19 @@ func TestClientExamples(t *testing.T) {
 			defer api.Close()
 			run := func(method, path, count, want string) []time.Time {
 				output, _ := exec.CommandContext(t.Context(), program, filepath.Join("..", "examples", "clients", script), n.url, method, api.URL+path, count).CombinedOutput()
-				expect(t, method+path, strings.Join(strings.Fields(string(output)), " "), want)
+				testenv.Equal(t, method+path, strings.Join(strings.Fields(string(output)), " "), want)
 				mu.Lock()
 				defer mu.Unlock()
 				return calls[method+path]
 			}
 			start := time.Now()
 			paced := run("GET", "/", "5", "200 200 200 200 200")
-			expect(t, "five calls at 20/s take 200 ms", len(paced) == 5 && paced[4].Sub(start) >= 200*time.Millisecond, true)
+			testenv.Equal(t, "five calls at 20/s take 200 ms", len(paced) == 5 && paced[4].Sub(start) >= 200*time.Millisecond, true)
 			busy := run("GET", "/busy", "1", "200")
-			expect(t, "Retry-After is obeyed", len(busy) == 2 && busy[1].Sub(busy[0]) >= time.Second, true)
-			expect(t, "attempts of two POSTs", len(run("POST", "/down", "2", "502 502")), 2)
-			expect(t, "five GETs and a budget of ten retries", len(run("GET", "/down", "5", "502 502 502 502 502")), 15)
-			expect(t, "every attempt took a turn", n.check(`{"peek": true}`).Limits[1].Remaining.String(), "76")
+			testenv.Equal(t, "Retry-After is obeyed", len(busy) == 2 && busy[1].Sub(busy[0]) >= time.Second, true)
+			testenv.Equal(t, "attempts of two POSTs", len(run("POST", "/down", "2", "502 502")), 2)
+			testenv.Equal(t, "five GETs and a budget of ten retries", len(run("GET", "/down", "5", "502 502 502 502 502")), 15)
+			testenv.Equal(t, "every attempt took a turn", n.check(`{"peek": true}`).Limits[1].Remaining.String(), "76")
 		})
 	}
 }

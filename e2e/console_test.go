@@ -61,7 +61,7 @@ func changeInConsole(browser context.Context, t *testing.T) {
 	author.isBarred("Propose", "Nothing has changed")
 	author.replace("rate: 100", "rat: 5")
 	author.sees(`did you mean "rate"?`)
-	expect(t, "the marked line", author.eval(`[...document.querySelectorAll('.backdrop .bad .text')].at(-1).textContent`), "    rat: 5/365day")
+	testenv.Equal(t, "the marked line", author.eval(`[...document.querySelectorAll('.backdrop .bad .text')].at(-1).textContent`), "    rat: 5/365day")
 	author.isBarred("Propose", "Correct the errors")
 	author.replace("rat:", "rate:")
 	author.sees("100/365day to 5/365day", "-     rate: 100/365day", "+     rate: 5/365day")
@@ -71,20 +71,20 @@ func changeInConsole(browser context.Context, t *testing.T) {
 	author.sees("Version 3", "Awaiting approval")
 	author.isBarred("Approve", "role approver")
 	author.isBarred("Enforce", "approved first")
-	expect(t, "approving past the page", author.eval(`fetch('v1/policy/versions/3/approve', {method: 'POST', headers: {'Weir-Token': sessionStorage.getItem('weir-token')}}).then((r) => r.status)`), "403")
+	testenv.Equal(t, "approving past the page", author.eval(`fetch('v1/policy/versions/3/approve', {method: 'POST', headers: {'Weir-Token': sessionStorage.getItem('weir-token')}}).then((r) => r.status)`), "403")
 
 	reviewer.sees("Version 3 by author awaits approval.")
 	reviewer.press("Review")
 	author.act("Start a shadow", "Start a shadow")
 	p.awaitCurrent(2)
-	expect(t, "in shadow", follower.ask("acme", 8).Allowed, true)
+	testenv.Equal(t, "in shadow", follower.ask("acme", 8).Allowed, true)
 	reviewer.sees("37.5% of requests", "tenant=acme")
 	reviewer.act("Approve", "Approve")
 
 	author.sees("Approved by reviewer")
 	author.act("Start a canary", "Start a canary", "percent", "0", "include", "acme")
 	runs("acme", 3)
-	expect(t, "in and out of the canary", fmt.Sprint(follower.ask("acme", 2).Allowed, follower.ask("globex", 8).Allowed), "false true")
+	testenv.Equal(t, "in and out of the canary", fmt.Sprint(follower.ask("acme", 2).Allowed, follower.ask("globex", 8).Allowed), "false true")
 	author.sees("Error budget of 1%", "2 / 10")
 	author.act("Enforce", "Enforce")
 	runs("globex", 3)
@@ -99,20 +99,20 @@ func changeInConsole(browser context.Context, t *testing.T) {
 	reviewer.act("Roll back", "Roll back", "reason", "it hurts globex")
 	reviewer.sees("Rolled back")
 	runs("globex", 2)
-	expect(t, "after the rollback", follower.ask("globex", 1).Allowed, true)
+	testenv.Equal(t, "after the rollback", follower.ask("globex", 1).Allowed, true)
 
 	var story []string
 	for line := range strings.Lines(p.weir(rootToken, "audit", "--subject", "version 3")) {
 		story = append(story, strings.Join(regexp.MustCompile(`\b(author|reviewer|version_\w+)\b`).FindAllString(line, 2), " "))
 	}
-	expect(t, "the audit log", strings.Join(story[1:], ", "),
+	testenv.Equal(t, "the audit log", strings.Join(story[1:], ", "),
 		"author version_proposed, author version_promoted, reviewer version_approved, author version_promoted, author version_enforced, reviewer version_rolled_back")
 
 	author.press("Exemptions")
 	author.act("Request an exemption", "Request", "match", `tenant="big one"`, "reason", "an import")
 	reviewer.press("Exemptions")
 	reviewer.act("Approve", "Approve")
-	expect(t, "with an exemption", p.ask("big one", 1).Reason, engine.Exempt)
+	testenv.Equal(t, "with an exemption", p.ask("big one", 1).Reason, engine.Exempt)
 
 	p.weir(rootToken, "token", "revoke", "author")
 	author.sees("Your token no longer works")
@@ -175,7 +175,7 @@ func recordlessDenialInConsole(browser context.Context, t *testing.T) {
 	page.typeIn("[name=query]", id+" tenant=acme"+kb.Enter)
 	page.sees("Confirmed: it was for tenant=acme.")
 	page.act("Reset the counter", "Reset", "reason", "our bug")
-	expect(t, "after the reset", p.ask("acme", 1).Allowed, true)
+	testenv.Equal(t, "after the reset", p.ask("acme", 1).Allowed, true)
 }
 
 var hostileTenants = []string{`<script>window.ran=1</script><img src=x onerror="window.ran=1">`, "=1+1", "two\nlines"}
@@ -192,7 +192,7 @@ func hostileNamesInConsole(browser context.Context, t *testing.T) {
 	shown := []string{"<script>window.ran=1</script>", "=1+1", `two\nlines`}
 	page := openTab(browser, t, "http://"+p.address+"/#token="+rootToken)
 	page.sees("Overview")
-	expect(t, "the address", page.eval("location.hash"), "#/")
+	testenv.Equal(t, "the address", page.eval("location.hash"), "#/")
 	pages := map[string][]string{
 		"overview": shown, "explain": shown, "explain/" + ids[hostileTenants[0]]: shown[:1], "report/2": shown, "exemptions": shown, "audit": shown,
 		"policy": {"<b>chat"}, "policy/2": {"<b>chat"}, "policy/edit": {"<b>chat"}, "nodes": {"<i>node"}, "gateway": {"orders", "Purge", "Idle"},
@@ -204,9 +204,9 @@ func hostileNamesInConsole(browser context.Context, t *testing.T) {
 		page.do(chromedp.EmulateViewport(360, 700))
 		page.await(`document.documentElement.scrollWidth <= 360`)
 		page.do(chromedp.EmulateViewport(1280, 900))
-		expect(t, name+" has markup or ran script", page.eval(`Boolean(window.ran || document.querySelector('main :is(script, img)'))`), "false")
+		testenv.Equal(t, name+" has markup or ran script", page.eval(`Boolean(window.ran || document.querySelector('main :is(script, img)'))`), "false")
 	}
-	expect(t, "what came from outside", page.eval(`performance.getEntriesByType('resource').filter((r) => !r.name.startsWith(location.origin)).length`), "0")
+	testenv.Equal(t, "what came from outside", page.eval(`performance.getEntriesByType('resource').filter((r) => !r.name.startsWith(location.origin)).length`), "0")
 
 	page.goTo("overview")
 	page.press(`"two\nlines"`)
@@ -219,7 +219,7 @@ func hostileNamesInConsole(browser context.Context, t *testing.T) {
 	page.sees("Paused")
 	page.act("Force", "Force", "reason", "a test")
 	page.sees("Forced by admin")
-	expect(t, "with the breaker forced open", p.visit(http.MethodGet, "/").status, http.StatusServiceUnavailable)
+	testenv.Equal(t, "with the breaker forced open", p.visit(http.MethodGet, "/").status, http.StatusServiceUnavailable)
 
 	choose := `((e) => (e.value = %[2]s, e.dispatchEvent(new Event('change')), getComputedStyle(document.body).backgroundColor))(document.querySelector(%[1]s))`
 	if light, dark := page.eval(choose, "[name=theme]", "light"), page.eval(choose, "[name=theme]", "dark"); light == dark {
@@ -228,7 +228,7 @@ func hostileNamesInConsole(browser context.Context, t *testing.T) {
 	page.eval(choose, "[name=language]", "zh-CN")
 	page.do(chromedp.Reload())
 	page.sees("上游与熔断器", "已暂停")
-	expect(t, "the page's language", page.eval("document.documentElement.lang"), "zh-CN")
+	testenv.Equal(t, "the page's language", page.eval("document.documentElement.lang"), "zh-CN")
 }
 
 func consoleFromAnotherSite(browser context.Context, t *testing.T) {
@@ -238,8 +238,8 @@ func consoleFromAnotherSite(browser context.Context, t *testing.T) {
 	openTab(browser, t, admin+"/#token="+rootToken).sees("Overview")
 	other := openTab(browser, t, startBackend(t, func(w http.ResponseWriter, _ *http.Request) { fmt.Fprint(w, "<!doctype html><body>") }))
 	const rollBack = `fetch(%s + '/v1/policy/rollback', {method: 'POST', credentials: 'include', mode: %s, headers: {'Weir-Token': %s}}).then((r) => r.type, (e) => e.name)`
-	expect(t, "a plain call", other.eval(rollBack, admin, "no-cors", rootToken), "opaque")
-	expect(t, "a call with the token", other.eval(rollBack, admin, "cors", rootToken), "TypeError")
-	expect(t, "the enforced version", p.check("{}").PolicyVersion, 2)
-	expect(t, "what reached the API", strings.Contains(p.weir(rootToken, "audit"), "rollback"), false)
+	testenv.Equal(t, "a plain call", other.eval(rollBack, admin, "no-cors", rootToken), "opaque")
+	testenv.Equal(t, "a call with the token", other.eval(rollBack, admin, "cors", rootToken), "TypeError")
+	testenv.Equal(t, "the enforced version", p.check("{}").PolicyVersion, 2)
+	testenv.Equal(t, "what reached the API", strings.Contains(p.weir(rootToken, "audit"), "rollback"), false)
 }

@@ -182,7 +182,7 @@ func TestRolloutUnderLoad(t *testing.T) {
 		answered.Store(0)
 		for _, n := range nodes {
 			answer := n.check(`{"attributes": {"tenant": "heavy"}}`)
-			expect(t, "the heavy tenant in "+s.name, fmt.Sprint(answer.PolicyVersion, answer.Allowed), heavy)
+			testenv.Equal(t, "the heavy tenant in "+s.name, fmt.Sprint(answer.PolicyVersion, answer.Allowed), heavy)
 			if answer.Allowed {
 				admitted.Add(1)
 			}
@@ -201,20 +201,20 @@ func TestRolloutUnderLoad(t *testing.T) {
 	step(&stage{"approved", all(2)}, "2 true", approver, "approve", "3")
 	step(&stage{"shadow", all(2)}, "2 true", editor, "promote", "3", "--to", "shadow")
 	shadow := p.await("the shadow's counts", func(s control.FleetStatus) bool { return s.Shadow.NewlyDenied >= 3 }).Shadow
-	expect(t, "whom it would deny", fmt.Sprint(shadow.NewlyDenied, shadow.NewlyAdmitted, shadow.Keys), "3 0 [{api tenant=heavy 3 0}]")
+	testenv.Equal(t, "whom it would deny", fmt.Sprint(shadow.NewlyDenied, shadow.NewlyAdmitted, shadow.Keys), "3 0 [{api tenant=heavy 3 0}]")
 	step(&stage{"canary", func(tenant int) int64 { return inCanary[tenant].Load() }}, "3 false", editor, "promote", "3", "--to", "canary", "--percent", "10", "--by", "tenant", "--include", "heavy")
 	picked := 0
 	for i := range inCanary {
 		picked += int(inCanary[i].Load() - 2)
 	}
-	expect(t, fmt.Sprint("about a tenth in the canary: ", picked), picked >= 10 && picked <= 30, true)
+	testenv.Equal(t, fmt.Sprint("about a tenth in the canary: ", picked), picked >= 10 && picked <= 30, true)
 	step(&stage{"enforced", all(3)}, "3 false", editor, "promote", "3", "--to", "enforce")
 	step(&stage{"rolled back", all(2)}, "2 true", editor, "rollback")
 	end()
 
 	limitsLeft := nodes[0].check(`{"attributes": {"tenant": "heavy"}, "peek": true}`).Limits
-	expect(t, "what is left", fmt.Sprint(limitsLeft[0].Remaining, limitsLeft[1].Remaining), fmt.Sprint(500_000-12, 500_000-admitted.Load()))
-	expect(t, "the audit log", strings.HasPrefix(p.weir(editor, "audit", "verify"), "the audit log is whole"), true)
+	testenv.Equal(t, "what is left", fmt.Sprint(limitsLeft[0].Remaining, limitsLeft[1].Remaining), fmt.Sprint(500_000-12, 500_000-admitted.Load()))
+	testenv.Equal(t, "the audit log", strings.HasPrefix(p.weir(editor, "audit", "verify"), "the audit log is whole"), true)
 }
 
 func TestNodeOutlivesItsControlPlane(t *testing.T) {
@@ -225,25 +225,25 @@ func TestNodeOutlivesItsControlPlane(t *testing.T) {
 	n := p.follow(dir, token, flags...)
 	reason := func() (answer wire.Answer) {
 		_, body := n.send(http.MethodPost, wire.CheckPath, `{"attributes": {"key": "k"}}`)
-		expect(t, body, json.Unmarshal([]byte(body), &answer), nil)
+		testenv.Equal(t, body, json.Unmarshal([]byte(body), &answer), nil)
 		return answer
 	}
-	expect(t, "before the row", reason().Reason, "unknown_caller")
+	testenv.Equal(t, "before the row", reason().Reason, "unknown_caller")
 	p.weir(rootToken, "table", "set", "customers", "k", "tenant=acme")
 	p.weir(rootToken, "exempt", "add", "tenant=acme", "--limit", "api", "--for", "1h", "--reason", "import", "--self-approve")
 	p.awaitCurrent(2)
 
 	p.Stop(os.Kill)
 	redis.Stop(os.Kill)
-	expect(t, "with both down", reason().Reason, "exempt")
+	testenv.Equal(t, "with both down", reason().Reason, "exempt")
 	for _, event := range []string{"store_failing", "exemption_used", "policy_stale"} {
 		n.awaitLog(event)
 	}
 	n.Stop(os.Kill)
 	n = p.follow(dir, token, flags[2:]...)
-	expect(t, "after a restart", fmt.Sprint(reason().PolicyVersion, reason().Reason), "2exempt")
+	testenv.Equal(t, "after a restart", fmt.Sprint(reason().PolicyVersion, reason().Reason), "2exempt")
 	status, _ := command(t, dir, "status").Output()
-	expect(t, string(status), strings.Contains(string(status), "policy: version 2\n  stale"), true)
+	testenv.Equal(t, string(status), strings.Contains(string(status), "policy: version 2\n  stale"), true)
 
 	p.start()
 	for _, event := range []string{"store_failing", "exemption_used", "policy_stale", "policy_fresh"} {
@@ -251,14 +251,14 @@ func TestNodeOutlivesItsControlPlane(t *testing.T) {
 	}
 	p.weir(rootToken, "token", "revoke", "fleet")
 	output, _ := command(t, t.TempDir(), "serve", "--listen", "127.0.0.1:0", "--grpc-listen", "off", "--admin-listen", "off", "--control", "http://"+p.address, "--control-token", token).CombinedOutput()
-	expect(t, string(output), strings.Contains(string(output), "the control plane refused this node: the token was revoked"), true)
+	testenv.Equal(t, string(output), strings.Contains(string(output), "the control plane refused this node: the token was revoked"), true)
 }
 
 func TestFollowersGetAFileAndItsRows(t *testing.T) {
 	t.Parallel()
 	file := testenv.File(t, "policy.yaml", "lookup: {by: key, file: rows.csv}\nlimits: [{name: a, per: key, rate: 5/day}]")
 	rows := func(rate string) {
-		expect(t, "writing", os.Rename(testenv.File(t, "next", "key,rate:a\nk,"+rate), filepath.Join(filepath.Dir(file), "rows.csv")), nil)
+		testenv.Equal(t, "writing", os.Rename(testenv.File(t, "next", "key,rate:a\nk,"+rate), filepath.Join(filepath.Dir(file), "rows.csv")), nil)
 	}
 	rows("7/day")
 	p := startPlane(t, "--policy", file)

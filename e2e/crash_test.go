@@ -36,7 +36,7 @@ func crashRepeatedly(t *testing.T, p *plane) {
 	}
 	var sent, imported, changes atomic.Int64
 	acknowledged, random := map[int64]string{}, rand.New(rand.NewPCG(5, 5))
-	expect(t, "the first version", apply(sent.Add(1), &control.Version{}), true)
+	testenv.Equal(t, "the first version", apply(sent.Add(1), &control.Version{}), true)
 	for range kills {
 		var writers sync.WaitGroup
 		writers.Go(func() {
@@ -65,21 +65,21 @@ func crashRepeatedly(t *testing.T, p *plane) {
 
 		var history struct{ Versions []control.Version }
 		var table struct{ Rows []policy.Row }
-		expect(t, "reading", p.call(http.MethodGet, "/v1/policy/versions?limit=1000", "", &history) && p.call(http.MethodGet, "/v1/tables/t/rows?limit=1000", "", &table), true)
+		testenv.Equal(t, "reading", p.call(http.MethodGet, "/v1/policy/versions?limit=1000", "", &history) && p.call(http.MethodGet, "/v1/tables/t/rows?limit=1000", "", &table), true)
 		versions, log := history.Versions, p.weir(rootToken, "audit", "export")
 		for number, reason := range acknowledged {
-			expect(t, "an acknowledged version", versions[int64(len(versions))-number].Reason, reason)
+			testenv.Equal(t, "an acknowledged version", versions[int64(len(versions))-number].Reason, reason)
 		}
 		for i, v := range versions {
-			expect(t, fmt.Sprint("version ", v.Number), v.State, map[bool]string{true: "enforced", false: "superseded"}[i == 0])
+			testenv.Equal(t, fmt.Sprint("version ", v.Number), v.State, map[bool]string{true: "enforced", false: "superseded"}[i == 0])
 		}
-		expect(t, "the version that answers", p.check("{}").PolicyVersion, versions[0].Number)
-		expect(t, "entries for each version", fmt.Sprint(strings.Count(log, "version_proposed"), strings.Count(log, "approval_bypassed")+1, strings.Count(log, "version_enforced")),
+		testenv.Equal(t, "the version that answers", p.check("{}").PolicyVersion, versions[0].Number)
+		testenv.Equal(t, "entries for each version", fmt.Sprint(strings.Count(log, "version_proposed"), strings.Count(log, "approval_bypassed")+1, strings.Count(log, "version_enforced")),
 			fmt.Sprint(len(versions), len(versions), len(versions)))
 		round := strings.Count(log, "table_imported")
-		expect(t, "rows, and no import lost", fmt.Sprint(len(table.Rows), int64(round) >= imported.Load()), fmt.Sprint(rows, true))
+		testenv.Equal(t, "rows, and no import lost", fmt.Sprint(len(table.Rows), int64(round) >= imported.Load()), fmt.Sprint(rows, true))
 		for _, row := range table.Rows {
-			expect(t, "a row's import", row.Cells["round"], fmt.Sprint(round))
+			testenv.Equal(t, "a row's import", row.Cells["round"], fmt.Sprint(round))
 		}
 	}
 	p.weir(rootToken, "audit", "verify")
@@ -91,14 +91,14 @@ func TestDamagedDatabaseStopsOnlyANodeWithNoPolicy(t *testing.T) {
 	p.apply("limits: [{name: a, rate: 2/s}]")
 	p.Stop(syscall.SIGTERM)
 	data := filepath.Join(p.dir, "weir-data")
-	expect(t, "damaging", os.WriteFile(filepath.Join(data, control.SQLiteName), []byte(strings.Repeat("damage", 999)), 0o600), nil)
+	testenv.Equal(t, "damaging", os.WriteFile(filepath.Join(data, control.SQLiteName), []byte(strings.Repeat("damage", 999)), 0o600), nil)
 	p.start()
-	expect(t, "from its copy", p.check("{}").PolicyVersion, 2)
+	testenv.Equal(t, "from its copy", p.check("{}").PolicyVersion, 2)
 	p.Stop(syscall.SIGTERM)
-	expect(t, "removing", os.Remove(filepath.Join(data, "last-good-policy.json")), nil)
+	testenv.Equal(t, "removing", os.Remove(filepath.Join(data, "last-good-policy.json")), nil)
 	contains(t, failToServe(t, p.dir), "control.db: file is not a database", "weir restore")
 	answer := startNode(t, p.dir, "--policy", testenv.File(t, "policy.yaml", "limits: [{name: file, rate: 2/s}]")).check("{}")
-	expect(t, "from a file", fmt.Sprint(answer.PolicyVersion, answer.Limit), "0file")
+	testenv.Equal(t, "from a file", fmt.Sprint(answer.PolicyVersion, answer.Limit), "0file")
 }
 
 func TestTwoPlanesOnPostgres(t *testing.T) {
@@ -127,7 +127,7 @@ func TestTwoPlanesOnPostgres(t *testing.T) {
 	first.start()
 	awaitVersion(2, first.node)
 	output, _ := command(t, t.TempDir(), "policy", "rollback", "--admin", "http://"+second.address, "--token", rootToken).CombinedOutput()
-	expect(t, string(output), strings.Contains(string(output), "database is unavailable"), true)
-	expect(t, "PostgreSQL resumes", server.Resume(t), true)
+	testenv.Equal(t, string(output), strings.Contains(string(output), "database is unavailable"), true)
+	testenv.Equal(t, "PostgreSQL resumes", server.Resume(t), true)
 	awaitVersion(3, first.node, second.node, n)
 }

@@ -39,7 +39,7 @@ func newMachine(t *testing.T, file string) *machine {
 
 func (m *machine) set(name, value string) {
 	flag := strings.ReplaceAll(strings.ToLower(strings.TrimPrefix(name, "WEIR_")), "_", "-")
-	expect(m.t, name+" is a flag", strings.Contains(readText(m.t, listingPath), "command weir serve --"+flag+" "), true)
+	testenv.Equal(m.t, name+" is a flag", strings.Contains(readText(m.t, listingPath), "command weir serve --"+flag+" "), true)
 	m.env = append(m.env, name+"="+m.inside(value))
 }
 
@@ -86,7 +86,7 @@ func TestSystemdUnitsSettings(t *testing.T) {
 		m.set(name, ":0")
 	}
 	url, _ := m.serve(strings.Fields(regexp.MustCompile(`ExecStart=\S+(.*)`).FindStringSubmatch(readText(t, "../deploy/systemd/weir.service"))[1])...)
-	expect(t, "a check", statusOf(t, http.MethodPost, url+"/v1/check", "", "{}"), http.StatusOK)
+	testenv.Equal(t, "a check", statusOf(t, http.MethodPost, url+"/v1/check", "", "{}"), http.StatusOK)
 	must(os.Stat(m.inside("/var/lib/weir/control.db")))(t)
 }
 
@@ -95,13 +95,13 @@ func TestDeploymentsRestartAfterEveryExit(t *testing.T) {
 	t.Parallel()
 	unit := readText(t, "../deploy/systemd/weir.service")
 	settings := regexp.MustCompile(`(?m)^(Restart|StartLimit|SuccessExit).*`).FindAllString(unit, -1)
-	expect(t, "the unit", strings.Join(settings, " "), "StartLimitIntervalSec=0 Restart=always RestartSec=1")
+	testenv.Equal(t, "the unit", strings.Join(settings, " "), "StartLimitIntervalSec=0 Restart=always RestartSec=1")
 	var file struct {
 		Services map[string]struct{ Restart string }
 	}
-	expect(t, "reading", yaml.Unmarshal([]byte(readText(t, "../deploy/compose.yaml")), &file), nil)
+	testenv.Equal(t, "reading", yaml.Unmarshal([]byte(readText(t, "../deploy/compose.yaml")), &file), nil)
 	for _, name := range []string{"weir", "redis"} {
-		expect(t, "Compose's "+name, file.Services[name].Restart, "unless-stopped")
+		testenv.Equal(t, "Compose's "+name, file.Services[name].Restart, "unless-stopped")
 	}
 }
 
@@ -113,14 +113,14 @@ func TestComposeFilesSettings(t *testing.T) {
 			Healthcheck struct{ Test []string }
 		}
 	}
-	expect(t, "reading", yaml.Unmarshal([]byte(readText(t, "../deploy/compose.yaml")), &file), nil)
+	testenv.Equal(t, "reading", yaml.Unmarshal([]byte(readText(t, "../deploy/compose.yaml")), &file), nil)
 	m, redis := newMachine(t, "Dockerfile"), testenv.StartRedis(t)
 	for name, value := range file.Services["weir"].Environment {
 		m.set(name, os.Expand(strings.Replace(value, "redis:6379", redis.Address, 1), func(string) string { return "for-" + name }))
 	}
 	url, _ := m.serve("serve")
-	expect(t, "with no token", statusOf(t, http.MethodPost, url+"/v1/check", "", "{}"), http.StatusUnauthorized)
-	expect(t, "with it", statusOf(t, http.MethodPost, url+"/v1/check", "for-WEIR_API_TOKEN", "{}"), http.StatusOK)
+	testenv.Equal(t, "with no token", statusOf(t, http.MethodPost, url+"/v1/check", "", "{}"), http.StatusUnauthorized)
+	testenv.Equal(t, "with it", statusOf(t, http.MethodPost, url+"/v1/check", "for-WEIR_API_TOKEN", "{}"), http.StatusOK)
 	testenv.Eventually(t, "the health check to pass", func() bool {
 		output, err := m.command(file.Services["weir"].Healthcheck.Test[2:]...).Output()
 		return err == nil && strings.Contains(string(output), "store: up")
@@ -149,7 +149,7 @@ func TestChartRefusesWhatWouldNotWork(t *testing.T) {
 		"image=i,replica=1":                          "replica",
 	} {
 		output, err := helm(t, "template", "--set", values)
-		expect(t, values+" is refused", err != nil, true)
+		testenv.Equal(t, values+" is refused", err != nil, true)
 		contains(t, output, cause)
 	}
 }
@@ -157,7 +157,7 @@ func TestChartRefusesWhatWouldNotWork(t *testing.T) {
 func TestChartsProbesFollowTLS(t *testing.T) {
 	t.Parallel()
 	output := must(helm(t, "template", "--set", "image=i,replicas=1,apiToken=t,policy=p,tlsSecret=mine"))(t)
-	expect(t, "probes with TLS", strings.Count(output, "port: admin, scheme: HTTPS}"), 3)
+	testenv.Equal(t, "probes with TLS", strings.Count(output, "port: admin, scheme: HTTPS}"), 3)
 	contains(t, output, "--tls-key=/etc/weir-tls/tls.key", "mountPath: /etc/weir-tls,", `secretName: "mine"`)
 }
 
@@ -223,7 +223,7 @@ gateway: "{upstreams: {u: {url: 'http://127.0.0.1:1'}}, routes: [{upstream: u}]}
 		for _, volume := range pod.Volumes {
 			for name, text := range objects["ConfigMap/"+volume.ConfigMap.Name].Data {
 				if volume.Name == mount.Name {
-					expect(t, "mounting", os.MkdirAll(m.inside(mount.Path), 0o700), nil)
+					testenv.Equal(t, "mounting", os.MkdirAll(m.inside(mount.Path), 0o700), nil)
 					writeBytes(t, filepath.Join(m.inside(mount.Path), name), []byte(text))
 				}
 			}
@@ -234,7 +234,7 @@ gateway: "{upstreams: {u: {url: 'http://127.0.0.1:1'}}, routes: [{upstream: u}]}
 		testenv.Eventually(t, p.HTTPGet.Path, func() bool { return statusOf(t, http.MethodGet, admin+p.HTTPGet.Path, "", "") == http.StatusOK })
 	}
 	for _, want := range []int{http.StatusOK, http.StatusTooManyRequests} {
-		expect(t, "a check", statusOf(t, http.MethodPost, url+"/v1/check", "a: 'token'", "{}"), want)
+		testenv.Equal(t, "a check", statusOf(t, http.MethodPost, url+"/v1/check", "a: 'token'", "{}"), want)
 	}
-	expect(t, "Envoy's file", statusOf(t, http.MethodPost, url+"/json", "a: 'token'", `{"domain": "shop", "descriptors": [{"entries": [{"key": "k", "value": "v"}]}]}`), http.StatusTooManyRequests)
+	testenv.Equal(t, "Envoy's file", statusOf(t, http.MethodPost, url+"/json", "a: 'token'", `{"domain": "shop", "descriptors": [{"entries": [{"key": "k", "value": "v"}]}]}`), http.StatusTooManyRequests)
 }

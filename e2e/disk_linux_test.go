@@ -71,7 +71,7 @@ func (d *disk) fill() {
 }
 
 func (d *disk) makeRoom() {
-	expect(d.t, "making room", os.Remove(filepath.Join(d.outside, "filler")), nil)
+	testenv.Equal(d.t, "making room", os.Remove(filepath.Join(d.outside, "filler")), nil)
 }
 
 func (d *disk) remount(mode string) {
@@ -132,24 +132,24 @@ func TestANodeRestartsOnADiskThatTakesNoWrites(t *testing.T) {
 			c.begin(d)
 			n = d.serve(flags...)
 			answer := n.check(`{"cost": 30}`)
-			expect(t, "what is left", answer.Remaining.String(), "40")
-			expect(t, "the version", answer.PolicyVersion, version)
+			testenv.Equal(t, "what is left", answer.Remaining.String(), "40")
+			testenv.Equal(t, "the version", answer.PolicyVersion, version)
 			follower := startNode(t, t.TempDir(), "--control", n.listener("admin"), "--control-token", nodeToken)
-			expect(t, "a new follower's limit", follower.check(`{}`).Remaining.String(), "99")
+			testenv.Equal(t, "a new follower's limit", follower.check(`{}`).Remaining.String(), "99")
 			n.awaitSaveFailing("1")
 			contains(t, d.run("weir", "status"), "data dir: cannot save")
 			contains(t, d.run("weir", "status", "--json"), `"save_error": "`)
 
 			c.end(d)
 			n.awaitSaveFailing("0")
-			expect(t, "the status still says so", strings.Contains(d.run("weir", "status"), "cannot save"), false)
+			testenv.Equal(t, "the status still says so", strings.Contains(d.run("weir", "status"), "cannot save"), false)
 			n.awaitLog("save_recovered")
 			if failures, ends := strings.Count(n.Output(), "msg=snapshot_failed"), strings.Count(n.Output(), "msg=save_recovered"); failures > ends {
 				t.Errorf("%d failures were logged for %d outages", failures, ends)
 			}
 			d.run("weir", "token", "create", "later", "--role", "viewer")
 			n.Stop(os.Kill)
-			expect(t, "what is left after a kill", d.serve(flags...).check(`{"peek": true}`).Remaining.String(), "40")
+			testenv.Equal(t, "what is left after a kill", d.serve(flags...).check(`{"peek": true}`).Remaining.String(), "40")
 		})
 	}
 }
@@ -159,7 +159,7 @@ func TestAFirstStartOnAFullDiskSavesOnceThereIsRoom(t *testing.T) {
 	d := newDisk(t)
 	d.fill()
 	n := d.serve("--policy", testenv.File(t, "policy.yaml", fleetsPolicy))
-	expect(t, "a check", n.check(`{}`).Allowed, true)
+	testenv.Equal(t, "a check", n.check(`{}`).Allowed, true)
 	n.awaitSaveFailing("1")
 	d.makeRoom()
 	n.awaitSaveFailing("0")
@@ -187,7 +187,7 @@ func TestAFollowerOnAFullDiskSavesOnceThereIsRoom(t *testing.T) {
 	n.awaitSaveFailing("0")
 	n.Stop(os.Kill)
 	redis.Restart(t)
-	expect(t, "the limit after a restart", d.serve(flags...).check(`{}`).Remaining.String(), "99")
+	testenv.Equal(t, "the limit after a restart", d.serve(flags...).check(`{}`).Remaining.String(), "99")
 	p.start()
 	p.awaitAudit("action=store_failing")
 }

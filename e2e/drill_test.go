@@ -36,7 +36,7 @@ lookup: {by: key, file: rows.csv, unknown: deny}
 limits:
   - {name: fair, match: {path: /fair}, per: [tenant], rate: 5/min}
   - {name: open, match: {path: /open}, rate: 5/day, algorithm: token_bucket, on_store_failure: open}`} {
-		expect(t, name, os.WriteFile(filepath.Join(dir, name), []byte(content), 0o600), nil)
+		testenv.Equal(t, name, os.WriteFile(filepath.Join(dir, name), []byte(content), 0o600), nil)
 	}
 	cmd := command(t, dir, "drill", "--policy", "weir.yaml", "--strict", "--json", "--store-timeout", "1s", "--redis-server", testenv.Program(t, "redis-server"))
 	output, _ := cmd.Output()
@@ -46,11 +46,11 @@ limits:
 			Limits []drilled
 		}
 	}
-	expect(t, "the report", json.Unmarshal(output, &report), nil)
+	testenv.Equal(t, "the report", json.Unmarshal(output, &report), nil)
 	var got string
 	for _, s := range report.Scenarios {
 		got += fmt.Sprintf("%s %s %s %v, ", s.Name, s.Limits[0].untimedVerdict(), s.Limits[1].untimedVerdict(), s.Limits[1].Over > 0)
 	}
-	expect(t, string(output), got, "burst pass pass false, outage pass fail true, empty_store pass fail true, hot_tenant pass fail false, rollback pass pass false, ")
-	expect(t, "the exit code", cmd.ProcessState.ExitCode(), 1)
+	testenv.Equal(t, string(output), got, "burst pass pass false, outage pass fail true, empty_store pass fail true, hot_tenant pass fail false, rollback pass pass false, ")
+	testenv.Equal(t, "the exit code", cmd.ProcessState.ExitCode(), 1)
 }

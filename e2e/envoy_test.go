@@ -40,7 +40,7 @@ func (n *node) dial(config *tls.Config) *grpc.ClientConn {
 		security = credentials.NewTLS(config)
 	}
 	conn, err := grpc.NewClient(n.address("grpc"), grpc.WithTransportCredentials(security), grpc.WithNoProxy())
-	expect(n.t, "dialling", err, nil)
+	testenv.Equal(n.t, "dialling", err, nil)
 	n.t.Cleanup(func() { _ = conn.Close() })
 	return conn
 }
@@ -71,7 +71,7 @@ func TestAnswersMatchEnvoyRateLimit(t *testing.T) {
 	}
 	configs := t.TempDir()
 	for i, r := range recordings {
-		expect(t, "writing", os.WriteFile(filepath.Join(configs, fmt.Sprint(i, ".yaml")), r.Config, 0o600), nil)
+		testenv.Equal(t, "writing", os.WriteFile(filepath.Join(configs, fmt.Sprint(i, ".yaml")), r.Config, 0o600), nil)
 	}
 	for _, way := range []string{"grpc/memory", "json/memory", "grpc/redis", "json/redis"} {
 		t.Run(way, func(t *testing.T) {
@@ -87,14 +87,14 @@ func TestAnswersMatchEnvoyRateLimit(t *testing.T) {
 					var got *rls.RateLimitResponse
 					if strings.HasPrefix(way, "grpc") {
 						got, err = client.ShouldRateLimit(t.Context(), fromJSON(t, string(step.Request), &rls.RateLimitRequest{}))
-						expect(t, "error", err, nil)
+						testenv.Equal(t, "error", err, nil)
 					} else {
 						code, body := n.send(http.MethodPost, "/json", string(step.Request))
-						expect(t, "status", code, step.Status)
+						testenv.Equal(t, "status", code, step.Status)
 						got = fromJSON(t, body, &rls.RateLimitResponse{})
 					}
 					for _, s := range got.GetStatuses() {
-						expect(t, "a limit has a reset time", s.DurationUntilReset.GetSeconds() > 0, s.CurrentLimit != nil)
+						testenv.Equal(t, "a limit has a reset time", s.DurationUntilReset.GetSeconds() > 0, s.CurrentLimit != nil)
 						s.DurationUntilReset = nil
 					}
 					if !proto.Equal(got, fromJSON(t, string(step.Reply), &rls.RateLimitResponse{})) {
@@ -110,19 +110,19 @@ func TestEnvoyRateLimitsOwnFiles(t *testing.T) {
 	t.Parallel()
 	for kind, want := range map[string]int{"valid": 0, "invalid": 1} {
 		files, _ := filepath.Glob(filepath.Join(testenv.Data(t, "envoy", "configs", kind), "*"))
-		expect(t, "there are files", len(files) > 0, true)
+		testenv.Equal(t, "there are files", len(files) > 0, true)
 		for _, file := range files {
 			cmd := command(t, "", "validate", file)
 			output, _ := cmd.CombinedOutput()
-			expect(t, string(output), cmd.ProcessState.ExitCode(), want)
+			testenv.Equal(t, string(output), cmd.ProcessState.ExitCode(), want)
 		}
 	}
 	both := t.TempDir()
 	for _, name := range []string{"merge_domain_key1.yaml", "merge_domain_key2.yaml"} {
-		expect(t, "linking", os.Symlink(testenv.Data(t, "envoy", "configs", "valid", name), filepath.Join(both, name)), nil)
+		testenv.Equal(t, "linking", os.Symlink(testenv.Data(t, "envoy", "configs", "valid", name), filepath.Join(both, name)), nil)
 	}
 	output, _ := command(t, "", "serve", "--envoy-config", both).CombinedOutput()
-	expect(t, "refused without merging", strings.Contains(string(output), "another file has the domain"), true)
+	testenv.Equal(t, "refused without merging", strings.Contains(string(output), "another file has the domain"), true)
 	startNode(t, "", "--envoy-config", both, "--envoy-merge-domains")
 }
 
@@ -135,9 +135,9 @@ func TestEnvironmentOfEnvoyRateLimit(t *testing.T) {
 	t.Parallel()
 	root, dir := t.TempDir(), t.TempDir()
 	folder := filepath.Join(root, "ratelimit", "config")
-	expect(t, "making", os.MkdirAll(filepath.Join(folder, "..data"), 0o700), nil)
+	testenv.Equal(t, "making", os.MkdirAll(filepath.Join(folder, "..data"), 0o700), nil)
 	write := func(name, text string) {
-		expect(t, "writing", os.Rename(testenv.File(t, "next", text), filepath.Join(folder, name)), nil)
+		testenv.Equal(t, "writing", os.Rename(testenv.File(t, "next", text), filepath.Join(folder, name)), nil)
 	}
 	write("edge.yaml", fmt.Sprintf(edgeFile, 1))
 	write("..data/edge.yaml", fmt.Sprintf(edgeFile, 1))
@@ -149,23 +149,23 @@ func TestEnvironmentOfEnvoyRateLimit(t *testing.T) {
 		"GRPC_SERVER_USE_TLS=true", "GRPC_SERVER_TLS_CERT="+cert, "GRPC_SERVER_TLS_KEY="+key, "GRPC_CLIENT_TLS_CACERT="+cert, "GRPC_CLIENT_TLS_SAN=127.0.0.1",
 		"SHADOW_MODE=true", "LIMIT_RESPONSE_HEADERS_ENABLED=true", "LIMIT_REMAINING_HEADER=X-Left", "STATSD_HOST=stats", "USE_STATSD=false")
 	n := watchNode(t, cmd)
-	expect(t, "warnings", fmt.Sprint(regexp.MustCompile(`variable_ignored name=\w+`).FindAllString(n.Output(), -1)), "[variable_ignored name=STATSD_HOST]")
+	testenv.Equal(t, "warnings", fmt.Sprint(regexp.MustCompile(`variable_ignored name=\w+`).FindAllString(n.Output(), -1)), "[variable_ignored name=STATSD_HOST]")
 
 	config, err := tlsconfig.Client(cert, cert, key)
-	expect(t, "loading", err, nil)
+	testenv.Equal(t, "loading", err, nil)
 	conn, request := n.dial(config), fromJSON(t, edgeRequest, &rls.RateLimitRequest{})
 	_, err = rls.NewRateLimitServiceClient(conn).ShouldRateLimit(t.Context(), request)
-	expect(t, "without a token", status.Code(err), codes.Unauthenticated)
+	testenv.Equal(t, "without a token", status.Code(err), codes.Unauthenticated)
 	ctx := metadata.AppendToOutgoingContext(t.Context(), "weir-token", "s")
 	_, err = rls.NewRateLimitServiceClient(n.dial(&tls.Config{RootCAs: config.RootCAs})).ShouldRateLimit(ctx, request)
-	expect(t, "without a certificate", status.Code(err), codes.Unavailable)
+	testenv.Equal(t, "without a certificate", status.Code(err), codes.Unavailable)
 	ask := func(want string) {
 		t.Helper()
 		r, err := rls.NewRateLimitServiceClient(conn).ShouldRateLimit(ctx, request)
 		if err != nil {
 			t.Fatal(err)
 		}
-		expect(t, "answer", fmt.Sprintf("%s %s %s=%s", r.OverallCode, r.Statuses[0].Code, r.ResponseHeadersToAdd[1].Key, r.ResponseHeadersToAdd[1].Value), want)
+		testenv.Equal(t, "answer", fmt.Sprintf("%s %s %s=%s", r.OverallCode, r.Statuses[0].Code, r.ResponseHeadersToAdd[1].Key, r.ResponseHeadersToAdd[1].Value), want)
 	}
 	testenv.AvoidMidnight()
 	ask("OK OK X-Left=0")
@@ -178,17 +178,17 @@ func TestEnvironmentOfEnvoyRateLimit(t *testing.T) {
 	ask("OK OK X-Left=7")
 
 	state, err := health.NewHealthClient(conn).Check(t.Context(), &health.HealthCheckRequest{Service: "ratelimit"})
-	expect(t, "health", fmt.Sprint(state.GetStatus(), err), "SERVING <nil>")
+	testenv.Equal(t, "health", fmt.Sprint(state.GetStatus(), err), "SERVING <nil>")
 	stream, err := reflection.NewServerReflectionClient(conn).ServerReflectionInfo(t.Context())
-	expect(t, "reflection", err, nil)
-	expect(t, "asking", stream.Send(&reflection.ServerReflectionRequest{MessageRequest: &reflection.ServerReflectionRequest_ListServices{}}), nil)
+	testenv.Equal(t, "reflection", err, nil)
+	testenv.Equal(t, "asking", stream.Send(&reflection.ServerReflectionRequest{MessageRequest: &reflection.ServerReflectionRequest_ListServices{}}), nil)
 	services, _ := stream.Recv()
-	expect(t, "services", strings.Contains(services.String(), "RateLimitService"), true)
-	expect(t, "/healthcheck", fmt.Sprint(n.send(http.MethodGet, "/healthcheck", "")), "200OK")
+	testenv.Equal(t, "services", strings.Contains(services.String(), "RateLimitService"), true)
+	testenv.Equal(t, "/healthcheck", fmt.Sprint(n.send(http.MethodGet, "/healthcheck", "")), "200OK")
 	metrics := visit(t, "127.0.0.1", http.MethodGet, n.address("admin"), "/metrics").body
-	expect(t, "metrics", strings.Contains(metrics, `weir_envoy_over_limit_total{descriptor="user",domain="edge"} 1`+"\n"), true)
+	testenv.Equal(t, "metrics", strings.Contains(metrics, `weir_envoy_over_limit_total{descriptor="user",domain="edge"} 1`+"\n"), true)
 	written, _ := os.ReadDir(dir)
-	expect(t, "files written", len(written), 0)
+	testenv.Equal(t, "files written", len(written), 0)
 }
 
 func TestEnvoyFilesBesideAPolicyOnARedisSocket(t *testing.T) {
@@ -200,9 +200,9 @@ func TestEnvoyFilesBesideAPolicyOnARedisSocket(t *testing.T) {
 	n.awaitLog("forward-auth and Envoy take no permit")
 	for domain, want := range map[string]int{"edge": 200, "other": 429} {
 		code, _ := n.send(http.MethodPost, "/json", strings.Replace(edgeRequest, "edge", domain, 1))
-		expect(t, domain, code, want)
+		testenv.Equal(t, domain, code, want)
 	}
 	client := rls.NewRateLimitServiceClient(n.dial(nil))
 	_, err := client.ShouldRateLimit(t.Context(), &rls.RateLimitRequest{Domain: strings.Repeat("x", 1<<20)})
-	expect(t, "an oversized message", fmt.Sprint(status.Code(err), strings.Contains(err.Error(), "larger than max")), "ResourceExhausted true")
+	testenv.Equal(t, "an oversized message", fmt.Sprint(status.Code(err), strings.Contains(err.Error(), "larger than max")), "ResourceExhausted true")
 }

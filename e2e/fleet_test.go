@@ -51,9 +51,9 @@ func TestThreeNodesAdmitExactlyTheLimit(t *testing.T) {
 			})
 		}
 		callers.Wait()
-		expect(t, name, admitted.Load(), 100)
+		testenv.Equal(t, name, admitted.Load(), 100)
 	}
-	expect(t, "left of the shared limit", nodes[0].check(`{"peek": true}`).Remaining.String(), "400")
+	testenv.Equal(t, "left of the shared limit", nodes[0].check(`{"peek": true}`).Remaining.String(), "400")
 }
 
 func TestTicketOutlivesItsIssuer(t *testing.T) {
@@ -62,12 +62,12 @@ func TestTicketOutlivesItsIssuer(t *testing.T) {
 	const request = `{"cost": {"tokens": 40}}`
 	ticket := nodes[0].check(request).Ticket
 	nodes[0].Stop(os.Kill)
-	expect(t, "while the permit is held", nodes[1].check(request).Allowed, false)
+	testenv.Equal(t, "while the permit is held", nodes[1].check(request).Allowed, false)
 	for i, n := range nodes[1:] {
 		status, answer := n.send(http.MethodPost, wire.FinishPath, fmt.Sprintf(`{"ticket": %q, "used": {"tokens": 10}}`, ticket))
-		expect(t, "finish", fmt.Sprint(status, " ", answer), fmt.Sprintf("200 {\"repeated\":%v}\n", i > 0))
+		testenv.Equal(t, "finish", fmt.Sprint(status, " ", answer), fmt.Sprintf("200 {\"repeated\":%v}\n", i > 0))
 	}
 	after := nodes[2].check(request)
-	expect(t, "after the finish", after.Allowed, true)
-	expect(t, "tokens left", after.Limits[1].Remaining.String(), "50")
+	testenv.Equal(t, "after the finish", after.Allowed, true)
+	testenv.Equal(t, "tokens left", after.Limits[1].Remaining.String(), "50")
 }

@@ -34,7 +34,7 @@ func (n *node) awaitEvictions(dir string) {
 	n.t.Helper()
 	n.awaitLog("counters_evicted")
 	awaitStatus(n.t, dir, `evicted for room: \d+ counters`)
-	expect(n.t, "evictions are counted", n.metric("evictions_total") > 0, true)
+	testenv.Equal(n.t, "evictions are counted", n.metric("evictions_total") > 0, true)
 }
 
 func TestFloodOfKeysHurtsNoOtherCaller(t *testing.T) {
@@ -43,9 +43,9 @@ func TestFloodOfKeysHurtsNoOtherCaller(t *testing.T) {
 		dir := t.TempDir()
 		flags := []string{"--max-keys", "100", "--policy", testenv.File(t, "policy.yaml", floodedPolicy)}
 		n := startNode(t, dir, flags...)
-		expect(t, "spending before the flood", n.statusFor("early", 1000), http.StatusOK)
+		testenv.Equal(t, "spending before the flood", n.statusFor("early", 1000), http.StatusOK)
 		n.flood("first", cost)
-		expect(t, "spending during it", n.statusFor("late", 1000), http.StatusOK)
+		testenv.Equal(t, "spending during it", n.statusFor("late", 1000), http.StatusOK)
 		n.flood("second", cost)
 		n.awaitEvictions(dir)
 		n.Stop(syscall.SIGTERM)
@@ -53,7 +53,7 @@ func TestFloodOfKeysHurtsNoOtherCaller(t *testing.T) {
 		n = startNode(t, dir, flags...)
 		n.flood("third", cost)
 		for _, key := range []string{"early", "late"} {
-			expect(t, key, n.statusFor(key, 1), http.StatusTooManyRequests)
+			testenv.Equal(t, key, n.statusFor(key, 1), http.StatusTooManyRequests)
 		}
 	}
 }
@@ -66,9 +66,9 @@ func TestFloodOfKeysDuringAnOutageHurtsNoOtherCaller(t *testing.T) {
 	dir := t.TempDir()
 	n := startNode(t, dir, "--max-keys", "100", "--policy", file, "--store", server.URL(), "--nodes", "1")
 	n.flood("first", 1)
-	expect(t, "spending the emergency budget", n.statusFor("caller", 1), http.StatusOK)
+	testenv.Equal(t, "spending the emergency budget", n.statusFor("caller", 1), http.StatusOK)
 	n.flood("second", 1)
-	expect(t, "after the flood", n.statusFor("caller", 1), http.StatusTooManyRequests)
+	testenv.Equal(t, "after the flood", n.statusFor("caller", 1), http.StatusTooManyRequests)
 	n.awaitEvictions(dir)
 }
 
@@ -89,8 +89,8 @@ func TestFloodOfKeysDoesNotFillRedis(t *testing.T) {
 	writeIn(t, dir, "rows.csv", "api_key,rate:a\nsmall,2/365day\n")
 	file := writeIn(t, dir, "policy.yaml", floodedPolicy+"\nlookup: {file: rows.csv, by: api_key}")
 	n := startNode(t, dir, "--max-keys", "100", "--policy", file, "--store", server.URL())
-	expect(t, "spending a quota", n.statusFor("large", 1000), http.StatusOK)
-	expect(t, "spending a row's own", n.statusFor("small", 2), http.StatusOK)
+	testenv.Equal(t, "spending a quota", n.statusFor("large", 1000), http.StatusOK)
+	testenv.Equal(t, "spending a row's own", n.statusFor("small", 2), http.StatusOK)
 	// These keys have used more than the small one, so only being spent can keep that.
 	for i := range 600 {
 		n.statusFor(fmt.Sprint("used", i), 3)
@@ -99,7 +99,7 @@ func TestFloodOfKeysDoesNotFillRedis(t *testing.T) {
 	awaitTrim(t, server, "*:live:a:*")
 	n.awaitEvictions(dir)
 	for key, want := range map[string]int{"large": http.StatusTooManyRequests, "small": http.StatusTooManyRequests, "new": http.StatusOK} {
-		expect(t, key, n.statusFor(key, 1), want)
+		testenv.Equal(t, key, n.statusFor(key, 1), want)
 	}
 }
 
@@ -116,14 +116,14 @@ func TestFloodOfDescriptorsDoesNotFillRedis(t *testing.T) {
 		status, _ := n.send(http.MethodPost, "/json", fmt.Sprintf(`{"domain": "edge", "hits_addend": %d, "descriptors": [%s]}`, hits, strings.Join(descriptors, ",")))
 		return status
 	}
-	expect(t, "spending a quota", hit(5, "spent"), http.StatusOK)
+	testenv.Equal(t, "spending a quota", hit(5, "spent"), http.StatusOK)
 	for batch := range 30 {
 		var users []string
 		for i := range 100 {
 			users = append(users, fmt.Sprint("flood", batch, "-", i))
 		}
-		expect(t, "a part of the flood", hit(1, users...), http.StatusOK)
+		testenv.Equal(t, "a part of the flood", hit(1, users...), http.StatusOK)
 	}
 	awaitTrim(t, server, "*:envoy:*")
-	expect(t, "the spent user", hit(1, "spent"), http.StatusTooManyRequests)
+	testenv.Equal(t, "the spent user", hit(1, "spent"), http.StatusTooManyRequests)
 }

@@ -24,7 +24,7 @@ func startCDN(t *testing.T, n *node) (address string) {
 	address = testenv.FreeAddress(t)
 	config := strings.NewReplacer("127.0.0.1:8888", address, "http://127.0.0.1:8000", n.listener("gateway")).Replace(example)
 	dir := filepath.Dir(testenv.File(t, "weir.conf", config))
-	expect(t, "writing", os.WriteFile(filepath.Join(dir, "nginx.conf"), []byte(nginxMain), 0o600), nil)
+	testenv.Equal(t, "writing", os.WriteFile(filepath.Join(dir, "nginx.conf"), []byte(nginxMain), 0o600), nil)
 	cmd := exec.Command(testenv.Program(t, "nginx"), "-e", "stderr", "-p", ".", "-c", "nginx.conf")
 	cmd.Dir = dir
 	testenv.Start(t, cmd)
@@ -53,17 +53,17 @@ func TestNginxKeepsApartWhatTheGatewayDoes(t *testing.T) {
 		return got.header.Get("X-Cache") + " " + got.body
 	}
 	testenv.Eventually(t, "nginx to keep a copy", func() bool { return get("/a") == "HIT for-" })
-	expect(t, "a client that cannot read gzip", get("/a", "Accept-Encoding", "identity"), "MISS for-")
-	expect(t, "a key after no one", get("/a", "X-API-Key", "alice"), "MISS for-alice")
+	testenv.Equal(t, "a client that cannot read gzip", get("/a", "Accept-Encoding", "identity"), "MISS for-")
+	testenv.Equal(t, "a key after no one", get("/a", "X-API-Key", "alice"), "MISS for-alice")
 
 	for range 2 {
-		expect(t, "one caller", get("/b", "X-Token", "alice"), "MISS for-alice")
-		expect(t, "another", get("/b", "X-Token", "bob"), "MISS for-bob")
-		expect(t, "no one", strings.Fields(get("/b"))[1], "for-")
+		testenv.Equal(t, "one caller", get("/b", "X-Token", "alice"), "MISS for-alice")
+		testenv.Equal(t, "another", get("/b", "X-Token", "bob"), "MISS for-bob")
+		testenv.Equal(t, "no one", strings.Fields(get("/b"))[1], "for-")
 	}
 	for _, name := range []string{"X-Forwarded-Prefix", "X-Original-Url"} {
 		get("/"+name, name, "/other")
-		expect(t, "after a request with "+name, strings.Fields(get("/" + name))[1], "for-")
+		testenv.Equal(t, "after a request with "+name, strings.Fields(get("/" + name))[1], "for-")
 	}
 }
 
@@ -91,20 +91,20 @@ func TestTheGatewaysCacheLeavesTheCountersTheirRoom(t *testing.T) {
 			}
 			flags = append(flags, "--policy", testenv.File(t, "p.yaml", "baseline: none\nlimits: [{name: once, match: {path: /once}, rate: 1/365day, algorithm: token_bucket}]"))
 			nodes := []*node{startNode(t, t.TempDir(), flags...), startNode(t, t.TempDir(), flags...)}
-			expect(t, "the one request allowed", nodes[0].visit(http.MethodGet, "/once").status, http.StatusOK)
+			testenv.Equal(t, "the one request allowed", nodes[0].visit(http.MethodGet, "/once").status, http.StatusOK)
 
 			var readers sync.WaitGroup
 			for reader := range 4 {
 				readers.Go(func() {
 					for i := reader; i < reads; i += 4 {
-						expect(t, "a read", len(nodes[i%2].visit(http.MethodGet, fmt.Sprint("/big?", i)).body), size)
+						testenv.Equal(t, "a read", len(nodes[i%2].visit(http.MethodGet, fmt.Sprint("/big?", i)).body), size)
 					}
 				})
 			}
 			readers.Wait()
-			expect(t, "keys that the counters' Redis evicted", infoOf(t, counters, "evicted_keys"), 0)
-			expect(t, "the spent limit", nodes[1].visit(http.MethodGet, "/once").status, http.StatusTooManyRequests)
-			expect(t, "whether the cache took most of its Redis", infoOf(t, caches, "used_memory") > maxmemory/2, caches != counters)
+			testenv.Equal(t, "keys that the counters' Redis evicted", infoOf(t, counters, "evicted_keys"), 0)
+			testenv.Equal(t, "the spent limit", nodes[1].visit(http.MethodGet, "/once").status, http.StatusTooManyRequests)
+			testenv.Equal(t, "whether the cache took most of its Redis", infoOf(t, caches, "used_memory") > maxmemory/2, caches != counters)
 		})
 	}
 }
@@ -125,8 +125,8 @@ func TestARestartThatHidWritesFromACacheClearsIt(t *testing.T) {
 		return n.visit(method, "/a").String()
 	}
 	const withCache, without = "{name: a, upstream: shop, cache: {ttl: 1h}}", "{name: a, upstream: shop}"
-	expect(t, "at first", runOnce(withCache, http.MethodGet), "200 origin v0")
-	expect(t, "after a plain restart", runOnce(withCache, http.MethodGet), "200 cache v0")
-	expect(t, "a write", runOnce(without, http.MethodPut), "200 origin v1")
-	expect(t, "with the cache back", runOnce(withCache, http.MethodGet), "200 origin v1")
+	testenv.Equal(t, "at first", runOnce(withCache, http.MethodGet), "200 origin v0")
+	testenv.Equal(t, "after a plain restart", runOnce(withCache, http.MethodGet), "200 cache v0")
+	testenv.Equal(t, "a write", runOnce(without, http.MethodPut), "200 origin v1")
+	testenv.Equal(t, "with the cache back", runOnce(withCache, http.MethodGet), "200 origin v1")
 }

@@ -63,7 +63,7 @@ func TestThreeGatewaysShareOneCache(t *testing.T) {
 
 	var readers sync.WaitGroup
 	for i := range 1000 {
-		readers.Go(func() { expect(t, "a read", nodes[i%3].visit(http.MethodGet, "/a").body, "v0") })
+		readers.Go(func() { testenv.Equal(t, "a read", nodes[i%3].visit(http.MethodGet, "/a").body, "v0") })
 	}
 	testenv.Eventually(t, "every read to be waiting", func() bool {
 		admitted := 0.0
@@ -74,14 +74,14 @@ func TestThreeGatewaysShareOneCache(t *testing.T) {
 	})
 	close(release)
 	readers.Wait()
-	expect(t, "reads of the origin", reads.Load(), 1)
+	testenv.Equal(t, "reads of the origin", reads.Load(), 1)
 
 	nodes[1].visit(http.MethodPut, "/a")
-	expect(t, "the writer's read", nodes[1].visit(http.MethodGet, "/a").String(), "200 origin v1")
+	testenv.Equal(t, "the writer's read", nodes[1].visit(http.MethodGet, "/a").String(), "200 origin v1")
 	nodes[2].awaitPage("/a", "200 cache v1")
 	version.Add(1)
 	follower := &plane{node: nodes[1], address: strings.TrimPrefix(nodes[1].listener("admin"), "http://")}
-	expect(t, "a purge", follower.weir("own", "gateway", "purge", "/a?x", "--reason", "why"), "purged from all")
+	testenv.Equal(t, "a purge", follower.weir("own", "gateway", "purge", "/a?x", "--reason", "why"), "purged from all")
 	nodes[2].awaitPage("/a", "200 origin v2")
 
 	operator := p.token("olga", "editor")
@@ -89,8 +89,8 @@ func TestThreeGatewaysShareOneCache(t *testing.T) {
 	testenv.Eventually(t, "the force to reach a follower", func() bool { return nodes[2].visit(http.MethodPost, "/c").header.Get("Weir-Cause") == "forced" })
 	nodes[2].Stop(os.Kill)
 	nodes[2] = startNode(t, dir, follow...)
-	expect(t, "after a restart", nodes[2].visit(http.MethodPost, "/c").header.Get("Weir-Cause"), "forced")
-	expect(t, "a fresh copy meanwhile", nodes[2].visit(http.MethodGet, "/a").String(), "200 cache v2")
+	testenv.Equal(t, "after a restart", nodes[2].visit(http.MethodPost, "/c").header.Get("Weir-Cause"), "forced")
+	testenv.Equal(t, "a fresh copy meanwhile", nodes[2].visit(http.MethodGet, "/a").String(), "200 cache v2")
 	p.weir(operator, "gateway", "route", "all", "auto")
 	p.weir(operator, "gateway", "breaker", "shop", "open", "--for", "1s", "--reason", "a deploy")
 	for _, entry := range []string{"force_set", "force_ended", "force_expired", "route_degraded", "cache_purged"} {
@@ -101,10 +101,10 @@ func TestThreeGatewaysShareOneCache(t *testing.T) {
 	redis.Stop(os.Kill)
 	for _, n := range nodes {
 		n.awaitLog("cache_failing")
-		expect(t, "a miss without Redis", n.visit(http.MethodGet, "/new").status, http.StatusOK)
-		expect(t, "a hit without Redis", n.visit(http.MethodGet, "/new").header.Get("Weir-Source"), "cache")
+		testenv.Equal(t, "a miss without Redis", n.visit(http.MethodGet, "/new").status, http.StatusOK)
+		testenv.Equal(t, "a hit without Redis", n.visit(http.MethodGet, "/new").header.Get("Weir-Source"), "cache")
 	}
-	expect(t, "the status", strings.Contains(p.weir(operator, "gateway", "status"), "shared cache: down"), true)
+	testenv.Equal(t, "the status", strings.Contains(p.weir(operator, "gateway", "status"), "shared cache: down"), true)
 }
 
 func TestNginxCachesAndRevalidatesInFront(t *testing.T) {
@@ -133,13 +133,13 @@ func TestNginxCachesAndRevalidatesInFront(t *testing.T) {
 		testenv.Eventually(t, want, func() bool { time.Sleep(50 * time.Millisecond); return get(path) == want })
 	}
 	await("/a", "MISS v0")
-	expect(t, "again", get("/a"), "HIT v0")
-	expect(t, "calls", calls.Load(), 1)
+	testenv.Equal(t, "again", get("/a"), "HIT v0")
+	testenv.Equal(t, "calls", calls.Load(), 1)
 	for range 2 {
-		expect(t, "a user's", get("/a", "X-User", "-ann"), "MISS v0-ann")
-		expect(t, "with a cookie", get("/a", "Cookie", "-bo"), "MISS v0-bo")
+		testenv.Equal(t, "a user's", get("/a", "X-User", "-ann"), "MISS v0-ann")
+		testenv.Equal(t, "with a cookie", get("/a", "Cookie", "-bo"), "MISS v0-bo")
 	}
-	expect(t, "after those", get("/a"), "HIT v0")
+	testenv.Equal(t, "after those", get("/a"), "HIT v0")
 
 	await("/brief", "REVALIDATED v0")
 	version.Add(1)
@@ -148,7 +148,7 @@ func TestNginxCachesAndRevalidatesInFront(t *testing.T) {
 	testenv.Eventually(t, "a stale copy", func() bool {
 		return visit(t, "127.0.0.1", http.MethodGet, address, "/brief").String() == "200 stale v1"
 	})
-	expect(t, "which nginx has not kept", get("/brief"), "EXPIRED v1")
+	testenv.Equal(t, "which nginx has not kept", get("/brief"), "EXPIRED v1")
 	version.Add(1)
 	down.Store(false)
 	await("/brief", "HIT v2")
@@ -186,11 +186,11 @@ func TestTheGatewayWithTLSReloadsAndShutsDownGracefully(t *testing.T) {
 		body, _ := io.ReadAll(response.Body)
 		return response.Proto + " " + string(body)
 	}
-	expect(t, "at first", get("/a"), "HTTP/2.0 HTTP/2.0 /a https")
-	expect(t, "writing", os.WriteFile(file, []byte("routes: [{upstream: u}]"), 0o600), nil)
+	testenv.Equal(t, "at first", get("/a"), "HTTP/2.0 HTTP/2.0 /a https")
+	testenv.Equal(t, "writing", os.WriteFile(file, []byte("routes: [{upstream: u}]"), 0o600), nil)
 	n.awaitLog("gateway_rejected")
-	expect(t, "with a faulty file", get("/a"), "HTTP/2.0 HTTP/2.0 /a https")
-	expect(t, "writing", os.WriteFile(file, []byte(source("/base/")), 0o600), nil)
+	testenv.Equal(t, "with a faulty file", get("/a"), "HTTP/2.0 HTTP/2.0 /a https")
+	testenv.Equal(t, "writing", os.WriteFile(file, []byte(source("/base/")), 0o600), nil)
 	testenv.Eventually(t, "the reload", func() bool { return strings.Count(n.Output(), "gateway_loaded") == 2 })
 
 	slow := make(chan string)
@@ -199,7 +199,7 @@ func TestTheGatewayWithTLSReloadsAndShutsDownGracefully(t *testing.T) {
 	n.Signal(syscall.SIGTERM)
 	n.awaitLog("shutting_down")
 	close(release)
-	expect(t, "a request in progress", <-slow, "HTTP/2.0 HTTP/2.0 /base/slow https")
+	testenv.Equal(t, "a request in progress", <-slow, "HTTP/2.0 HTTP/2.0 /base/slow https")
 	testenv.Eventually(t, "the node to end", n.Exited)
-	expect(t, "the exit code", n.Stop(os.Kill), 0)
+	testenv.Equal(t, "the exit code", n.Stop(os.Kill), 0)
 }

@@ -120,7 +120,7 @@ func TestInputLimitsOfFiles(t *testing.T) {
 			file := must(os.Create(filepath.Join(dir, "input")))(t)
 			buffer := bufio.NewWriter(file)
 			c.input(buffer)
-			expect(t, "writing", fmt.Sprint(buffer.Flush(), file.Close()), "<nil> <nil>")
+			testenv.Equal(t, "writing", fmt.Sprint(buffer.Flush(), file.Close()), "<nil> <nil>")
 			cmd := capped(t, dir, c.memoryMiB, c.seconds, strings.Fields(c.command)...)
 			output, _ := cmd.CombinedOutput()
 			if cmd.ProcessState.ExitCode() != c.exitCode || !strings.Contains(string(output), c.says) {
@@ -187,13 +187,13 @@ func TestInputLimitsOfRequests(t *testing.T) {
 				t.Fatal(err)
 			}
 			defer response.Body.Close()
-			expect(t, "the status", response.StatusCode, c.want)
+			testenv.Equal(t, "the status", response.StatusCode, c.want)
 		})
 	}
 	for size, want := range map[int]codes.Code{mib - 100: codes.OK, mib: codes.ResourceExhausted} {
 		entries := []*descriptors.RateLimitDescriptor_Entry{{Key: "a0", Value: strings.Repeat("v", size)}}
 		_, err := rls.NewRateLimitServiceClient(n.dial(nil)).ShouldRateLimit(t.Context(), &rls.RateLimitRequest{Domain: "d", Descriptors: []*descriptors.RateLimitDescriptor{{Entries: entries}}})
-		expect(t, fmt.Sprint("a gRPC value of ", size), status.Code(err), want)
+		testenv.Equal(t, fmt.Sprint("a gRPC value of ", size), status.Code(err), want)
 	}
-	expect(t, "the node's exit code", n.Stop(syscall.SIGTERM), 0)
+	testenv.Equal(t, "the node's exit code", n.Stop(syscall.SIGTERM), 0)
 }

@@ -89,7 +89,7 @@ func TestADenialOnAnyNodeIsExplainedMarkedAndReset(t *testing.T) {
 
 			p.weir(support, "denial", "mark", last.ID, "--reason", "our bug")
 			contains(t, p.weir(support, "explain", last.ID), "support marked it as wrong", "our bug")
-			expect(t, "the metric", p.metric("false_denials_total"), 1)
+			testenv.Equal(t, "the metric", p.metric("false_denials_total"), 1)
 			testenv.Eventually(t, "the report to count it", func() bool {
 				return strings.Contains(p.weir(support, "report", "--format", "csv"), "2,before_and_after,tenant,acme,0,204,false_denials,,per_1000,,4.902,too_little_data")
 			})
@@ -99,12 +99,12 @@ func TestADenialOnAnyNodeIsExplainedMarkedAndReset(t *testing.T) {
 			contains(t, p.weir(support, "denial", "list", `tenant="acme"`, "--limit", "chat", "--max", "1"), "tenant=acme")
 			contains(t, p.weir(support, "reset", last.ID, "--reason", "our bug"), "the counter of chat for tenant=acme is reset")
 			testenv.Eventually(t, "the reset", func() bool { return n.check(`{"peek": true, "attributes": {"tenant": "acme"}}`).Allowed })
-			expect(t, "left after one more", n.ask("acme", 1).Remaining.String(), "2")
+			testenv.Equal(t, "left after one more", n.ask("acme", 1).Remaining.String(), "2")
 			// A node that starts while the order stands must not carry it out again.
 			n.Stop(os.Interrupt)
 			n = p.follow(dir, token, flags...)
 			p.awaitCurrent(2)
-			expect(t, "left after a restart", n.ask("acme", 1).Remaining.String(), "1")
+			testenv.Equal(t, "left after a restart", n.ask("acme", 1).Remaining.String(), "1")
 			p.awaitAudit("action=counter_reset&actor=support")
 			p.awaitAudit("action=denial_marked_wrong&actor=support")
 		})
@@ -131,10 +131,10 @@ func TestACanaryThatBurnsItsBudgetIsRolledBack(t *testing.T) {
 	p.awaitCurrent(3)
 
 	// The old version would deny these too.
-	expect(t, "the noisy tenant's version", n.ask("noisy", 100).PolicyVersion, 3)
+	testenv.Equal(t, "the noisy tenant's version", n.ask("noisy", 100).PolicyVersion, 3)
 	n.ask("hurt", 11)
 	status := p.await("the guard's count", func(s control.FleetStatus) bool { return s.Guard == nil || s.Guard.Whole.Requests == 111 })
-	expect(t, "within the budget", fmt.Sprint(status.Guard), "&{{111 6 10} {111 6 10}}")
+	testenv.Equal(t, "within the budget", fmt.Sprint(status.Guard), "&{{111 6 10} {111 6 10}}")
 	for range 5 {
 		if _, err := library.Allow(t.Context(), weir.Request{Attrs: weir.Attrs{"tenant", "hurt"}}); err != nil {
 			t.Fatal(err)
@@ -142,10 +142,10 @@ func TestACanaryThatBurnsItsBudgetIsRolledBack(t *testing.T) {
 	}
 	p.await("the rollback", func(s control.FleetStatus) bool { return s.Rollout == nil })
 	p.awaitCurrent(3)
-	expect(t, "the answer afterwards", n.check(`{"peek": true, "attributes": {"tenant": "hurt"}}`).PolicyVersion, 2)
+	testenv.Equal(t, "the answer afterwards", n.check(`{"peek": true, "attributes": {"tenant": "hurt"}}`).PolicyVersion, 2)
 	contains(t, p.weir(rootToken, "policy", "status"), "rolled back by itself: version 3", "denied 11 more of 116 requests")
 	p.awaitAudit("action=error_budget_burned&actor=(weir)")
-	expect(t, "the canary's denials", n.metric("decisions_total", "version", "3", "result", "denied"), 106)
+	testenv.Equal(t, "the canary's denials", n.metric("decisions_total", "version", "3", "result", "denied"), 106)
 }
 
 func TestHostileNamesStayText(t *testing.T) {
@@ -158,7 +158,7 @@ func TestHostileNamesStayText(t *testing.T) {
 		body, _ := json.Marshal(map[string]any{"ticket": true, "attributes": map[string]string{"tenant": tenant, "route": tenant}})
 		body, _ = json.Marshal(map[string]any{"ticket": p.check(string(body)).Ticket, "status": 200, "outcome": strings.ReplaceAll(tenant[:4], "two\n", "a\nb")})
 		status, _ := p.send(http.MethodPost, wire.FinishPath, string(body))
-		expect(t, "finishing", status, http.StatusOK)
+		testenv.Equal(t, "finishing", status, http.StatusOK)
 		id := p.ask(tenant, 1).ID
 		p.weir(rootToken, "denial", "mark", id, "--reason", tenant)
 		p.weir(rootToken, "reset", id, "--reason", tenant)
@@ -168,9 +168,9 @@ func TestHostileNamesStayText(t *testing.T) {
 	if err != nil || response.Body.Close() != nil {
 		t.Fatal(err)
 	}
-	expect(t, "the headers", fmt.Sprint(response.Header["Set-Cookie"], response.Header["Ratelimit"]), `[] ["<i>=\"x\\";r=1;t=0]`)
-	expect(t, "the metrics", p.metric("decisions_total", "limit", `<i>="x\`), 7)
-	expect(t, "a tenant in the metrics", regexp.MustCompile(`<script|1\+1|(?m)^lines`).FindString(p.metricsText()), "")
+	testenv.Equal(t, "the headers", fmt.Sprint(response.Header["Set-Cookie"], response.Header["Ratelimit"]), `[] ["<i>=\"x\\";r=1;t=0]`)
+	testenv.Equal(t, "the metrics", p.metric("decisions_total", "limit", `<i>="x\`), 7)
+	testenv.Equal(t, "a tenant in the metrics", regexp.MustCompile(`<script|1\+1|(?m)^lines`).FindString(p.metricsText()), "")
 
 	for _, command := range []string{"report --by tenant", "report --by route", "denial list", "status", "audit"} {
 		if text := p.weir(rootToken, strings.Fields(command)...); !strings.Contains(text, `two\nlines`) || strings.Contains(text, "two\nlines") || strings.Contains(text, "a\nb") {
@@ -185,7 +185,7 @@ func TestHostileNamesStayText(t *testing.T) {
 		}
 	}
 	p.Stop(os.Interrupt)
-	expect(t, "a broken line in the node's log", regexp.MustCompile(`(?m)^[^t\n].*`).FindString(p.Output()), "")
+	testenv.Equal(t, "a broken line in the node's log", regexp.MustCompile(`(?m)^[^t\n].*`).FindString(p.Output()), "")
 	content, _ := os.ReadFile(log)
 	var logged []string
 	for line := range strings.Lines(string(content)) {
@@ -195,7 +195,7 @@ func TestHostileNamesStayText(t *testing.T) {
 		}
 		logged = append(logged, x.Attributes["tenant"])
 	}
-	expect(t, "the decision log", fmt.Sprint(slices.Compact(logged)), fmt.Sprint(append(hostileTenants, "a\r\nSet-Cookie: x")))
+	testenv.Equal(t, "the decision log", fmt.Sprint(slices.Compact(logged)), fmt.Sprint(append(hostileTenants, "a\r\nSet-Cookie: x")))
 	replayed, err := command(t, p.dir, "replay", "--policy", testenv.File(t, "policy.yaml", limits), log).CombinedOutput()
 	contains(t, fmt.Sprint(string(replayed), err), "3 allowed, 4 denied", `tenant="two\nlines"`, "<nil>")
 }
@@ -213,7 +213,7 @@ func TestANodeOutlivesTheReaderOfItsDecisionLog(t *testing.T) {
 	n.ask("acme", 1)
 	n.awaitLog("decision_log_failing")
 	testenv.Eventually(t, "the count", func() bool { return n.metric("decision_log_dropped_total", "cause", "write_failed") == 1 })
-	expect(t, "the next answer", n.ask("acme", 1).Allowed, true)
+	testenv.Equal(t, "the next answer", n.ask("acme", 1).Allowed, true)
 }
 
 func TestMetricsAlertsAndDashboardAgree(t *testing.T) {
@@ -238,7 +238,7 @@ routes:
   {name: leased, match: {tenant: leased}, rate: 9000/s, accuracy: leased}]`)
 	p.ask("open", 3)
 	for _, path := range []string{"/good", "/good", "/bad", "/bad", "/bad"} {
-		expect(t, "the outcome's header", p.visit(http.MethodGet, path).header.Get("Weir-Outcome"), "")
+		testenv.Equal(t, "the outcome's header", p.visit(http.MethodGet, path).header.Get("Weir-Outcome"), "")
 	}
 	p.visit(http.MethodPost, "/order")
 	response, err := p.client.Post(p.listener("gateway")+"/v1/chat/completions", "application/json", strings.NewReader(`{"model": "m", "messages": []}`))
@@ -252,7 +252,7 @@ routes:
 		"breaker_state upstream shop state open": 1, "fallbacks_total route pages": 3, "fallbacks_total cause breaker_open": 1, "cache_hits_total": 1, "cache_misses_total": 1,
 		"queue_depth": 1, "policy_version": 2, "store_up": 1, "store_errors_total": 0, "degraded_seconds_total": 0,
 	} {
-		expect(t, series, p.metric(strings.Fields(series)[0], strings.Fields(series)[1:]...), want)
+		testenv.Equal(t, series, p.metric(strings.Fields(series)[0], strings.Fields(series)[1:]...), want)
 	}
 	contains(t, p.weir(rootToken, "report", "--format", "csv"),
 		"route,pages,0,5,upstream_5xx,,per_1000,,400,", "route,pages,0,5,overloads,,per_1000,,200,", "route,pages,0,5,outcome,bought,per_1000,,600,")
@@ -267,9 +267,9 @@ routes:
 	p.send(http.MethodPost, "/json", "{}")
 	testenv.Eventually(t, "the outage to show", func() bool { return p.metric("store_up") == 0 && p.metric("degraded_seconds_total") > 0 })
 	for _, mode := range []string{"open", "closed", "local"} {
-		expect(t, "failing "+mode, p.metric("degraded_decisions_total", "mode", mode), 1)
+		testenv.Equal(t, "failing "+mode, p.metric("degraded_decisions_total", "mode", mode), 1)
 	}
-	expect(t, "store errors", p.metric("store_errors_total") >= 3, true)
+	testenv.Equal(t, "store errors", p.metric("store_errors_total") >= 3, true)
 
 	run := func(input string, args ...string) {
 		cmd := exec.CommandContext(t.Context(), promtool, args...)
@@ -358,9 +358,9 @@ func TestTracesJoinTheirCallers(t *testing.T) {
 		spans[i] = span[:len(span)-16] + names[span[len(span)-16:]]
 	}
 	slices.Sort(spans)
-	expect(t, "the spans", strings.Join(spans, "\n"),
+	testenv.Equal(t, "the spans", strings.Join(spans, "\n"),
 		"01 weir.decide under caller\n03 weir.decide under weir.gateway\n03 weir.gateway under caller\n03 weir.upstream under weir.gateway\n04 weir.decide under caller")
-	expect(t, "the upstream's parent", names[strings.Split(sentOn, "-")[2]], "weir.upstream")
+	testenv.Equal(t, "the upstream's parent", names[strings.Split(sentOn, "-")[2]], "weir.upstream")
 }
 
 func TestDemoTellsItsStoryAndLeavesNothing(t *testing.T) {
@@ -373,10 +373,10 @@ func TestDemoTellsItsStoryAndLeavesNothing(t *testing.T) {
 	link := regexp.MustCompile(`http://(\S+)/#token=(\S+)`).FindStringSubmatch(demo.Output())
 	p := &plane{node: demo, dir: dir, address: link[1]}
 	contains(t, demo.Output(), "denied for initech", " stale", " queued")
-	expect(t, "another tenant's denials", regexp.MustCompile(`denied for [^i]\w+`).FindString(demo.Output()), "")
+	testenv.Equal(t, "another tenant's denials", regexp.MustCompile(`denied for [^i]\w+`).FindString(demo.Output()), "")
 	contains(t, p.weir(link[2], "audit"), "breaker_opened")
 	contains(t, p.weir(link[2], "policy", "approve", "3"), "approved, and in shadow")
-	expect(t, "the exit code", demo.Stop(os.Interrupt), 0)
+	testenv.Equal(t, "the exit code", demo.Stop(os.Interrupt), 0)
 	left, err := os.ReadDir(dir)
-	expect(t, "what is left", fmt.Sprint(left, err), "[] <nil>")
+	testenv.Equal(t, "what is left", fmt.Sprint(left, err), "[] <nil>")
 }

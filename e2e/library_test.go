@@ -33,26 +33,26 @@ func TestLibraryFollowsAControlPlane(t *testing.T) {
 		return fmt.Sprint(d.PolicyVersion, " ", d.Limit, " ", err)
 	}
 	limiter := start()
-	expect(t, "at first", answers(limiter), "1 per-user <nil>")
+	testenv.Equal(t, "at first", answers(limiter), "1 per-user <nil>")
 	p.apply("limits: [{name: new, rate: 5/s}]")
 	p.await("the limiter's report", func(s control.FleetStatus) bool { return s.Nodes[0].Name == "app" && s.Nodes[0].Version == 2 })
-	expect(t, "after a change", answers(limiter), "2 new <nil>")
+	testenv.Equal(t, "after a change", answers(limiter), "2 new <nil>")
 	own, _ := weir.OneLimit("own", "1/s")
-	expect(t, "SetPolicy is refused", limiter.SetPolicy(own) != nil, true)
+	testenv.Equal(t, "SetPolicy is refused", limiter.SetPolicy(own) != nil, true)
 	_, err := weir.New(weir.Config{Policy: own, Control: &weir.Control{URLs: config.Control.URLs, Token: "wrong", StartTimeout: time.Minute}, Logger: config.Logger})
-	expect(t, fmt.Sprint(err), strings.Contains(fmt.Sprint(err), "the token is wrong"), true)
+	testenv.Equal(t, fmt.Sprint(err), strings.Contains(fmt.Sprint(err), "the token is wrong"), true)
 
 	p.Stop(os.Kill)
 	testenv.Eventually(t, "staleness", func() bool { return limiter.PolicyStatus().Stale })
-	expect(t, "closing", limiter.Close(), nil)
+	testenv.Equal(t, "closing", limiter.Close(), nil)
 	config.Control.StartTimeout = 50 * time.Millisecond
-	expect(t, "from its copy", answers(start()), "2 new <nil>")
+	testenv.Equal(t, "from its copy", answers(start()), "2 new <nil>")
 	config.DataDir = ""
 	_, err = weir.New(config)
-	expect(t, fmt.Sprint(err), strings.Contains(fmt.Sprint(err), "no policy from an earlier run"), true)
+	testenv.Equal(t, fmt.Sprint(err), strings.Contains(fmt.Sprint(err), "no policy from an earlier run"), true)
 	config.Policy = own
 	limiter = start()
-	expect(t, "with a stand-in", answers(limiter), "0 own <nil>")
+	testenv.Equal(t, "with a stand-in", answers(limiter), "0 own <nil>")
 	p.start()
 	testenv.Eventually(t, "the stand-in to go", func() bool { return answers(limiter) == "2 new <nil>" })
 }

@@ -98,10 +98,3 @@ func (n *node) check(body string) (answer wire.Answer) {
 	}
 	return answer
 }
-
-func expect[T comparable](t *testing.T, what string, got, want T) {
-	t.Helper()
-	if got != want {
-		t.Errorf("%s: got %v, want %v", what, got, want)
-	}
-}

@@ -41,11 +41,11 @@ func TestManualsGoRuns(t *testing.T) {
 	for _, page := range manualPages(t) {
 		for _, e := range examplesOf(t, page, "go") {
 			place := "// " + e.name + "\n"
-			expect(t, "go.txtar has a place for "+e.name, strings.Contains(program, place), true)
+			testenv.Equal(t, "go.txtar has a place for "+e.name, strings.Contains(program, place), true)
 			program = strings.Replace(program, place, onLoopback.Replace(withChecks(t, e)), 1)
 		}
 	}
-	expect(t, "a place with no example", strings.Contains(program, ".md "), false)
+	testenv.Equal(t, "a place with no example", strings.Contains(program, ".md "), false)
 
 	// Inside the module, it reuses what was compiled for the tests.
 	inModule, binary := must(filepath.Abs("testdata/manual/main.go"))(t), filepath.Join(dir, "examples")

@@ -34,7 +34,7 @@ func TestManualsCommandsRun(t *testing.T) {
 	scenes := sections(t, "shell.txtar")
 	unused := maps.Clone(scenes)
 	defer func() {
-		expect(t, "the scenes of no example", fmt.Sprint(slices.Sorted(maps.Keys(unused))), "[shortcuts tools]")
+		testenv.Equal(t, "the scenes of no example", fmt.Sprint(slices.Sorted(maps.Keys(unused))), "[shortcuts tools]")
 	}()
 	for _, page := range manualPages(t) {
 		examples := examplesOf(t, page, "sh", "console")

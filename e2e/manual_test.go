@@ -13,8 +13,10 @@ import (
 	"github.com/rogpeppe/go-internal/txtar"
 
 	"github.com/weirhq/weir/internal/api/wire"
+	"github.com/weirhq/weir/internal/base/httperr"
 	"github.com/weirhq/weir/internal/gateway/config"
 	"github.com/weirhq/weir/internal/limit/policy"
+	"github.com/weirhq/weir/internal/testenv"
 )
 
 // example is a fenced block. Its name is its page's, and its number among those that were asked for there.
@@ -48,7 +50,7 @@ func TestManualHasNoUntestedLanguage(t *testing.T) {
 	t.Parallel()
 	for _, page := range manualPages(t) {
 		tested := examplesOf(t, page, "sh", "console", "go", "yaml", "csv", "json", "")
-		expect(t, page+"'s fences", strings.Count(readText(t, page), "```"), 2*len(tested))
+		testenv.Equal(t, page+"'s fences", strings.Count(readText(t, page), "```"), 2*len(tested))
 	}
 }
 
@@ -80,17 +82,17 @@ func TestManualsFilesAreValid(t *testing.T) {
 			case strings.HasPrefix(file, "typed_per_filter_config:"): // front/envoy holds this one to Envoy's schema
 			case strings.HasPrefix(file, "upstreams:"):
 				_, err := config.Parse(dir, []byte(file))
-				expect(t, e.name, err, nil)
+				testenv.Equal(t, e.name, err, nil)
 			default:
 				_, err := policy.ParseIn(dir, []byte(file))
-				expect(t, e.name, err, nil)
-				expect(t, e.name+" by the schema", schemaFault(t, file), nil)
+				testenv.Equal(t, e.name, err, nil)
+				testenv.Equal(t, e.name+" by the schema", schemaFault(t, file), nil)
 			}
 		}
 		for _, e := range examplesOf(t, page, "json") {
 			decoder := json.NewDecoder(strings.NewReader(e.text))
 			decoder.DisallowUnknownFields()
-			expect(t, e.name, decoder.Decode(map[string]any{"http-api.md 1": new(wire.Answer), "proxies.md 1": new(wire.Problem)}[e.name]), nil)
+			testenv.Equal(t, e.name, decoder.Decode(map[string]any{"http-api.md 1": new(wire.Answer), "proxies.md 1": new(httperr.Problem)}[e.name]), nil)
 		}
 	}
 }
@@ -108,7 +110,7 @@ func TestManualsLinksLead(t *testing.T) {
 	}
 	for _, page := range manualPages(t) {
 		if name := strings.TrimPrefix(page, "../"); name != "README.md" {
-			expect(t, "the README links "+name, strings.Contains(readText(t, "../README.md"), "]("+name+")"), true)
+			testenv.Equal(t, "the README links "+name, strings.Contains(readText(t, "../README.md"), "]("+name+")"), true)
 		}
 		for _, parts := range link.FindAllStringSubmatch(fenced.ReplaceAllString(readText(t, page), ""), -1) {
 			target := page

@@ -43,7 +43,7 @@ func (p *plane) wantFailure(args []string, parts ...string) {
 func writeIn(t *testing.T, dir, name, content string) string {
 	t.Helper()
 	path := filepath.Join(dir, name)
-	expect(t, "writing "+name, os.WriteFile(path, []byte(content), 0o600), nil)
+	testenv.Equal(t, "writing "+name, os.WriteFile(path, []byte(content), 0o600), nil)
 	return path
 }
 
@@ -62,7 +62,7 @@ func TestEveryFrontendNamesTheUnitMeant(t *testing.T) {
 		"/json":           `{"domain": "d", "descriptors": [{"entries": [{"key": "weir.unit", "value": "USD"}]}]}`,
 	} {
 		status, answer := p.send(http.MethodPost, path, body)
-		expect(t, path, status, http.StatusBadRequest)
+		testenv.Equal(t, path, status, http.StatusBadRequest)
 		wantText(t, path, answer, `did you mean \"usd\"?`)
 	}
 	const named = `did you mean "usd"?`
@@ -70,13 +70,13 @@ func TestEveryFrontendNamesTheUnitMeant(t *testing.T) {
 	p.wantFailure([]string{"explain", "user=ann", "--cost", "USD=5"}, named)
 	log := testenv.File(t, "log.csv", "time,price\n2030-01-01T00:00:00Z,5\n")
 	wantFailure(t, p.dir, []string{"replay", "--policy", testenv.File(t, "policy.yaml", spendPolicy), "--cost", "USD=price", log}, named)
-	expect(t, "what is left", p.check(`{"cost": {"usd": 0}}`).Remaining.String(), "49")
+	testenv.Equal(t, "what is left", p.check(`{"cost": {"usd": 0}}`).Remaining.String(), "49")
 
 	for range 3 {
-		expect(t, "a cost in a unit that is merely unknown", p.check(`{"cost": {"credits": 5}}`).Allowed, true)
+		testenv.Equal(t, "a cost in a unit that is merely unknown", p.check(`{"cost": {"credits": 5}}`).Allowed, true)
 	}
 	p.awaitLog("unit=credits")
-	expect(t, "lines in the log", strings.Count(p.Output(), "unit=credits"), 1)
+	testenv.Equal(t, "lines in the log", strings.Count(p.Output(), "unit=credits"), 1)
 	wantText(t, "the status", p.weir(rootToken, "status"), "unknown unit credits: 3 costs")
 	wantText(t, "the status in JSON", strings.Join(strings.Fields(p.weir(rootToken, "status", "--json")), ""), `{"unit":"credits","costs":3}`)
 	request, _ := http.NewRequestWithContext(t.Context(), http.MethodGet, "http://"+p.address+"/metrics", nil)
@@ -136,7 +136,7 @@ func TestANodeFollowsItsKeyFileAndWarnsOfItsRows(t *testing.T) {
 	t.Parallel()
 	public, private, _ := ed25519.GenerateKey(nil)
 	token, err := jwt.NewWithClaims(jwt.SigningMethodEdDSA, jwt.MapClaims{"sub": "ann"}).SignedString(private)
-	expect(t, "signing", err, nil)
+	testenv.Equal(t, "signing", err, nil)
 	dir := t.TempDir()
 	writeIn(t, dir, "jwks.json", fmt.Sprintf(`{"keys": [{"kty": "OKP", "crv": "Ed25519", "x": %q}]}`, base64.RawURLEncoding.EncodeToString(public)))
 	writeIn(t, dir, "rows.csv", "user,tenant,rate:api\nann,acme,6000/min\n")
@@ -146,7 +146,7 @@ func TestANodeFollowsItsKeyFileAndWarnsOfItsRows(t *testing.T) {
 	status := func() int {
 		return visit(t, "127.0.0.1", http.MethodGet, strings.TrimPrefix(n.url, "http://"), "/v1/auth", "X-Forwarded-Uri", "/", "Authorization", "Bearer "+token).status
 	}
-	expect(t, "with the key", status(), http.StatusOK)
+	testenv.Equal(t, "with the key", status(), http.StatusOK)
 	writeIn(t, dir, "jwks.json", `{"keys": [{"kty": "OKP", "crv": "Ed448", "x": "AA"}]}`)
 	testenv.Eventually(t, "the key to be withdrawn", func() bool { return status() == http.StatusUnauthorized })
 }

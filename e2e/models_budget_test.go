@@ -69,7 +69,7 @@ func (m *wordyModel) burst(t *testing.T, urls []string, tenant string) int64 {
 			case http.StatusOK:
 				admitted.Add(1)
 			default:
-				expect(t, "a denial", status, http.StatusTooManyRequests)
+				testenv.Equal(t, "a denial", status, http.StatusTooManyRequests)
 				m.decided.Done()
 			}
 		})
@@ -126,8 +126,8 @@ limits:
 					t.Errorf("%d calls used %d tokens of a budget of %s that has room for 100000", admitted, used, tenant)
 				}
 			}
-			expect(t, "calls that a roomy budget admits", model.burst(t, urls, "roomy"), parallelCalls)
-			expect(t, "those of them that were capped", model.capped.Load(), 0)
+			testenv.Equal(t, "calls that a roomy budget admits", model.burst(t, urls, "roomy"), parallelCalls)
+			testenv.Equal(t, "those of them that were capped", model.capped.Load(), 0)
 		})
 	}
 }
@@ -161,7 +161,7 @@ func overrunInAnOutage(t *testing.T, failureMode string) {
 	var call sync.WaitGroup
 	url := n.listener("gateway") + "/v1/responses"
 	call.Go(func() {
-		expect(t, "the call", askModel(t, url, "t", `{"model":"m","input":"hello","max_output_tokens":50}`), http.StatusOK)
+		testenv.Equal(t, "the call", askModel(t, url, "t", `{"model":"m","input":"hello","max_output_tokens":50}`), http.StatusOK)
 	})
 	<-arrived
 	server.Do(t, "SAVE")
@@ -240,7 +240,7 @@ func TestABudgetThatAnotherNodeHoldsAsksForARetry(t *testing.T) {
 	const large = `,"max_tokens":8000`
 	t.Run("while the call is in progress", func(t *testing.T) {
 		beginStream(t, holder, large)
-		expect(t, "X-Should-Retry", beginStream(t, other, large).Get("X-Should-Retry"), "true")
+		testenv.Equal(t, "X-Should-Retry", beginStream(t, other, large).Get("X-Should-Retry"), "true")
 	})
 	testenv.Eventually(t, "the abandoned call to count as spent", func() bool { return beginStream(t, other, large).Get("X-Should-Retry") == "false" })
 }

@@ -56,7 +56,7 @@ func (f *modelFleet) ask(n int, tenant, path, body string, in, out int64) int {
 	}
 	defer response.Body.Close()
 	_, err = io.Copy(io.Discard, response.Body)
-	expect(f.t, "reading the answer", err, nil)
+	testenv.Equal(f.t, "reading the answer", err, nil)
 	return response.StatusCode
 }
 
@@ -109,14 +109,14 @@ func TestARealTraceSettlesToTheToken(t *testing.T) {
 	f := startModelFleet(t, 100_000_000)
 	eachOfTheTrace(t, 8819, func(n int, in, out int64) {
 		path, body := modelCall(n, "a private prompt", 2000)
-		expect(t, "a call", f.ask(n, fmt.Sprint("t", n%5), path, body, in, out), http.StatusOK)
+		testenv.Equal(t, "a call", f.ask(n, fmt.Sprint("t", n%5), path, body, in, out), http.StatusOK)
 	})
-	expect(t, "the provider's total", f.provider.Tokens.Load(), total)
-	expect(t, "the settled total", f.charged(), total)
+	testenv.Equal(t, "the provider's total", f.provider.Tokens.Load(), total)
+	testenv.Equal(t, "the settled total", f.charged(), total)
 	f.gateways[1].Stop(syscall.SIGTERM)
 	testenv.Eventually(t, "the usage to add up", func() bool { return f.reported() == total })
 	for _, n := range f.gateways {
-		expect(t, "whether a prompt was logged", strings.Contains(n.Output(), "private"), false)
+		testenv.Equal(t, "whether a prompt was logged", strings.Contains(n.Output(), "private"), false)
 	}
 }
 
@@ -131,7 +131,7 @@ func TestABudgetIsPassedOnlyByThePromptsError(t *testing.T) {
 	eachOfTheTrace(t, 600, func(n int, in, out int64) {
 		path, body := modelCall(n, strings.Repeat(" a", int(in*98/100)), out)
 		estimate, err := estimator.Estimate(path, []byte(body), 0)
-		expect(t, "estimating", err, nil)
+		testenv.Equal(t, "estimating", err, nil)
 		status := f.ask(n, "t", path, body, in, out)
 		mu.Lock()
 		defer mu.Unlock()
@@ -139,7 +139,7 @@ func TestABudgetIsPassedOnlyByThePromptsError(t *testing.T) {
 			shortfalls = append(shortfalls, max(in-estimate.Input, 0))
 		} else {
 			denied++
-			expect(t, "a denial", status, http.StatusTooManyRequests)
+			testenv.Equal(t, "a denial", status, http.StatusTooManyRequests)
 		}
 	})
 	slices.SortFunc(shortfalls, func(a, b int64) int { return cmp.Compare(b, a) })
@@ -158,13 +158,13 @@ func TestUsageIsShownAndExportedAsText(t *testing.T) {
 	f := startModelFleet(t, 100_000)
 	path, body := modelCall(2, "hello", 10)
 	for _, tenant := range []string{`=1+"2",3`, "acme", "acme"} {
-		expect(t, "a call", f.ask(0, tenant, path, body, 1000, 100), http.StatusOK)
+		testenv.Equal(t, "a call", f.ask(0, tenant, path, body, 1000, 100), http.StatusOK)
 	}
 	viewer := f.token("finance", "viewer")
-	expect(t, "the export", f.weir(viewer, "usage", "--format", "csv"), `tenant,model,calls,estimated_calls,input_tokens,cached_input_tokens,cache_write_tokens,output_tokens,tokens,cost,unit
+	testenv.Equal(t, "the export", f.weir(viewer, "usage", "--format", "csv"), `tenant,model,calls,estimated_calls,input_tokens,cached_input_tokens,cache_write_tokens,output_tokens,tokens,cost,unit
 "'=1+""2"",3",m,1,0,1000,0,0,100,1100,0.0014,usd
 acme,m,2,0,2000,0,0,200,2200,0.0028,usd`)
-	expect(t, "the table", strings.Join(strings.Fields(f.weir(viewer, "usage", "--tenant", "acme", "--by", "upstream", "--since", "1d")), " "),
+	testenv.Equal(t, "the table", strings.Join(strings.Fields(f.weir(viewer, "usage", "--tenant", "acme", "--by", "upstream", "--since", "1d")), " "),
 		"UPSTREAM CALLS ESTIMATED INPUT CACHED OUTPUT COST shop 2 0 2000 0 200 0.0028 usd")
 }
 

@@ -24,11 +24,11 @@ func TestAProxyThatSendsNoBodyCannotPassALimitThatNeedsIt(t *testing.T) {
 			proxy := startProxy(t, name, args, strings.TrimPrefix(n.url, "http://"), backend.Listener.Addr().String())
 
 			login := visit(t, "127.0.0.2", http.MethodPost, proxy, "/login")
-			expect(t, "a login", login.status, http.StatusUnsupportedMediaType)
-			expect(t, login.body, strings.Contains(login.body, "the proxy did not send the body"), true)
+			testenv.Equal(t, "a login", login.status, http.StatusUnsupportedMediaType)
+			testenv.Equal(t, login.body, strings.Contains(login.body, "the proxy did not send the body"), true)
 			n.awaitLog("body_not_sent")
-			expect(t, "the login page", visit(t, "127.0.0.2", http.MethodGet, proxy, "/login").status, http.StatusOK)
-			expect(t, "a POST elsewhere", visit(t, "127.0.0.2", http.MethodPost, proxy, "/upload").status, http.StatusOK)
+			testenv.Equal(t, "the login page", visit(t, "127.0.0.2", http.MethodGet, proxy, "/login").status, http.StatusOK)
+			testenv.Equal(t, "a POST elsewhere", visit(t, "127.0.0.2", http.MethodPost, proxy, "/upload").status, http.StatusOK)
 		})
 	}
 }
@@ -48,8 +48,8 @@ func TestForwardAuthReadsABodyThatItIsSent(t *testing.T) {
 		return response.StatusCode
 	}
 	for _, want := range []int{http.StatusOK, http.StatusOK, http.StatusTooManyRequests} {
-		expect(t, "ann", ask(`{"username": "ann"}`), want)
+		testenv.Equal(t, "ann", ask(`{"username": "ann"}`), want)
 	}
-	expect(t, "bob", ask(`{"username": "bob"}`), http.StatusOK)
-	expect(t, "padded", ask(`{"username": "ann"}`+strings.Repeat(" ", 64<<10)), http.StatusRequestEntityTooLarge)
+	testenv.Equal(t, "bob", ask(`{"username": "bob"}`), http.StatusOK)
+	testenv.Equal(t, "padded", ask(`{"username": "ann"}`+strings.Repeat(" ", 64<<10)), http.StatusRequestEntityTooLarge)
 }

@@ -35,10 +35,10 @@ func startProxy(t *testing.T, name string, args []string, weir, backend string) 
 	files, _ := filepath.Glob(filepath.Join("..", "examples", name, "*"))
 	for _, file := range files {
 		content, err := os.ReadFile(file)
-		expect(t, "reading", err, nil)
-		expect(t, "writing", os.WriteFile(filepath.Join(dir, filepath.Base(file)), []byte(ports.Replace(string(content))), 0o600), nil)
+		testenv.Equal(t, "reading", err, nil)
+		testenv.Equal(t, "writing", os.WriteFile(filepath.Join(dir, filepath.Base(file)), []byte(ports.Replace(string(content))), 0o600), nil)
 	}
-	expect(t, "writing", os.WriteFile(filepath.Join(dir, "nginx.conf"), []byte(nginxMain), 0o600), nil)
+	testenv.Equal(t, "writing", os.WriteFile(filepath.Join(dir, "nginx.conf"), []byte(nginxMain), 0o600), nil)
 	cmd := exec.Command(program, args...)
 	cmd.Dir, cmd.Env = dir, []string{"HOME=" + dir}
 	process := testenv.Start(t, cmd)
@@ -88,7 +88,7 @@ func TestProxyExamples(t *testing.T) {
 
 			for range 3 {
 				got := visit(t, "127.0.0.2", http.MethodPost, proxy, "/api/moved?a=b", "Origin", "https://example.com", "Sec-Fetch-Site", "cross-site")
-				expect(t, "within the limit", fmt.Sprint(got.status, " ", got.body), "200 backend x")
+				testenv.Equal(t, "within the limit", fmt.Sprint(got.status, " ", got.body), "200 backend x")
 			}
 			for _, path := range []string{"/api/x", "/api/x.html", "//api/x", "/%61pi/x", "/a/../api/x", "/API/x", "/api;a=b/x", "/api%2Fx"} {
 				got := visit(t, "127.0.0.2", http.MethodGet, proxy, path, "X-Forwarded-For", "192.0.2.1", "X-Forwarded-Uri", "/", "Weir-Status", "200")
@@ -98,15 +98,15 @@ func TestProxyExamples(t *testing.T) {
 					t.Errorf("%s: got %+v", path, got)
 				}
 			}
-			expect(t, "another client", visit(t, "127.0.0.3", http.MethodGet, proxy, "/api/x").status, http.StatusOK)
+			testenv.Equal(t, "another client", visit(t, "127.0.0.3", http.MethodGet, proxy, "/api/x").status, http.StatusOK)
 			own := visit(t, "127.0.0.2", http.MethodGet, proxy, "/private")
-			expect(t, "the backend's 403", fmt.Sprint(own.status, " ", own.body, own.header.Get("Retry-After")), "403 backend ")
+			testenv.Equal(t, "the backend's 403", fmt.Sprint(own.status, " ", own.body, own.header.Get("Retry-After")), "403 backend ")
 			if name == "nginx" {
-				expect(t, "nginx's own 403", visit(t, "127.0.0.2", http.MethodGet, proxy, "/denied-by-nginx").status, http.StatusForbidden)
-				expect(t, "headers after a redirect", visit(t, "127.0.0.4", http.MethodGet, proxy, "/api/moved").header.Get("RateLimit"), `"api";r=2;t=20`)
+				testenv.Equal(t, "nginx's own 403", visit(t, "127.0.0.2", http.MethodGet, proxy, "/denied-by-nginx").status, http.StatusForbidden)
+				testenv.Equal(t, "headers after a redirect", visit(t, "127.0.0.4", http.MethodGet, proxy, "/api/moved").header.Get("RateLimit"), `"api";r=2;t=20`)
 			}
 			n.Stop(syscall.SIGTERM)
-			expect(t, "without Weir, nothing passes", visit(t, "127.0.0.3", http.MethodGet, proxy, "/").status >= 500, true)
+			testenv.Equal(t, "without Weir, nothing passes", visit(t, "127.0.0.3", http.MethodGet, proxy, "/").status >= 500, true)
 		})
 	}
 }

@@ -34,7 +34,7 @@ func TestAFailingDiskGetsNo202AndLosesNothing(t *testing.T) {
 		}
 	}
 	p.awaitLog("queue_failing")
-	expect(t, "meanwhile", s.order(0).status, http.StatusServiceUnavailable)
+	testenv.Equal(t, "meanwhile", s.order(0).status, http.StatusServiceUnavailable)
 	capFiles(unix.RLIM_INFINITY)
 	testenv.Eventually(t, "orders to be accepted again", func() bool { return s.order(0).status == http.StatusAccepted })
 	p.weir(rootToken, "queue", "resume", "orders")
@@ -87,13 +87,13 @@ func TestAnAcceptedJobIsOnTheDisk(t *testing.T) {
 		s.use(p)
 		p.awaitQueue()
 		p.weir(rootToken, "queue", "pause", "orders")
-		return unsyncedAnswers(t, p.dir, func(string) { expect(t, "an order", s.order(0).status, http.StatusAccepted) })
+		return unsyncedAnswers(t, p.dir, func(string) { testenv.Equal(t, "an order", s.order(0).status, http.StatusAccepted) })
 	}
-	expect(t, "202s before the sync", throughGateway(), 0)
-	expect(t, "any with --queue-sync=false", throughGateway("--queue-sync=false") > 0, true)
+	testenv.Equal(t, "202s before the sync", throughGateway(), 0)
+	testenv.Equal(t, "any with --queue-sync=false", throughGateway("--queue-sync=false") > 0, true)
 
 	dir := t.TempDir()
 	j := openJobs(t, dir)
-	expect(t, "early returns from Enqueue", unsyncedAnswers(t, dir, func(string) { must(j.Enqueue(t.Context(), nil))(t) }), 0)
-	expect(t, "and from EnqueueOnce", unsyncedAnswers(t, dir, func(key string) { must(j.EnqueueOnce(t.Context(), "", key, nil))(t) }), 0)
+	testenv.Equal(t, "early returns from Enqueue", unsyncedAnswers(t, dir, func(string) { must(j.Enqueue(t.Context(), nil))(t) }), 0)
+	testenv.Equal(t, "and from EnqueueOnce", unsyncedAnswers(t, dir, func(key string) { must(j.EnqueueOnce(t.Context(), "", key, nil))(t) }), 0)
 }

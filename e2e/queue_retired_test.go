@@ -56,7 +56,7 @@ func TestJobsOutlastTheirRoute(t *testing.T) {
 		s.use(p)
 		p.awaitQueue()
 		restartWith := func(upstream, url, route string) {
-			expect(t, "a graceful stop", p.Stop(syscall.SIGTERM), 0)
+			testenv.Equal(t, "a graceful stop", p.Stop(syscall.SIGTERM), 0)
 			write(upstream, url, route)
 			p.start()
 			s.use(p)
@@ -64,7 +64,7 @@ func TestJobsOutlastTheirRoute(t *testing.T) {
 		holdSixOrders := func(route string) {
 			p.weir(rootToken, "queue", "pause", route)
 			for range 6 {
-				expect(t, "an order", s.order(0).status, http.StatusAccepted)
+				testenv.Equal(t, "an order", s.order(0).status, http.StatusAccepted)
 			}
 		}
 		awaitAll := func() {
@@ -84,14 +84,14 @@ func TestJobsOutlastTheirRoute(t *testing.T) {
 				got = s.send(0, http.MethodPost, "/orders", order+" ", "Idempotency-Key", order)
 				return got.status != http.StatusServiceUnavailable
 			})
-			expect(t, "a repeat's Location", got.header.Get("Location"), s.accepted[order])
+			testenv.Equal(t, "a repeat's Location", got.header.Get("Location"), s.accepted[order])
 		}
 
 		// A reload renames the route and its upstream.
 		holdSixOrders("new_orders.v1")
 		write("store", s.backend, "name: second, "+queued)
 		p.awaitListing("second idle")
-		expect(t, "a Location after a reload", s.send(0, http.MethodGet, s.accepted["1"], "").status, http.StatusOK)
+		testenv.Equal(t, "a Location after a reload", s.send(0, http.MethodGet, s.accepted["1"], "").status, http.StatusOK)
 		p.awaitListing("new_orders.v1 paused 6")
 		expectRepeat("3")
 		p.weir(rootToken, "queue", "resume", "second")
@@ -114,9 +114,9 @@ func TestJobsOutlastTheirRoute(t *testing.T) {
 		p.weir(rootToken, "queue", "resume", "third")
 		testenv.Eventually(t, "all to die", func() bool { return strings.Count(p.weir(rootToken, "queue", "dead", "third"), "answered 500") == 6 })
 		s.isDown.Store(false)
-		expect(t, "discarding", p.weir(rootToken, "queue", "discard", "third", s.accepted["13"]), "1 discarded")
+		testenv.Equal(t, "discarding", p.weir(rootToken, "queue", "discard", "third", s.accepted["13"]), "1 discarded")
 		delete(s.accepted, "13")
-		expect(t, "redriving", p.weir(rootToken, "queue", "redrive", "third", "--all"), "5 redriven")
+		testenv.Equal(t, "redriving", p.weir(rootToken, "queue", "redrive", "third", "--all"), "5 redriven")
 		awaitAll()
 		p.awaitListing("no route has a queue")
 	})

@@ -213,7 +213,7 @@ func TestKillingANodeLosesNoAcceptedRequest(t *testing.T) {
 				crash()
 				p.awaitQueue()
 			}
-			expect(t, "after a restart", p.queue().State, "paused")
+			testenv.Equal(t, "after a restart", p.queue().State, "paused")
 			p.weir(rootToken, "queue", "resume", "orders")
 			for range kills {
 				s.drainSome(30)
@@ -295,12 +295,12 @@ func TestKillingAJetStreamServerLosesNoAcceptedRequest(t *testing.T) {
 	for _, process := range cluster.running {
 		process.Stop(os.Kill)
 	}
-	expect(t, "with no broker", s.order(0).header.Get("Weir-Cause"), "queue_unavailable")
+	testenv.Equal(t, "with no broker", s.order(0).header.Get("Weir-Cause"), "queue_unavailable")
 	worker.Stop(syscall.SIGTERM)
 	worker.start()
 	s.use(worker)
 	worker.awaitLog("queue_failing")
-	expect(t, "from a node that started with none", s.order(0).status, http.StatusServiceUnavailable)
+	testenv.Equal(t, "from a node that started with none", s.order(0).status, http.StatusServiceUnavailable)
 }
 
 func TestOperatingAQueue(t *testing.T) {
@@ -321,7 +321,7 @@ func TestOperatingAQueue(t *testing.T) {
 	s.floodUntil(200, func() {})
 	count, _ := s.counts()
 	status := p.queue()
-	expect(t, "the depth and the time to drain", fmt.Sprint(status.Depth, *status.DrainMS, status.OldestMS > 0), fmt.Sprint(count, 10*count, true))
+	testenv.Equal(t, "the depth and the time to drain", fmt.Sprint(status.Depth, *status.DrainMS, status.OldestMS > 0), fmt.Sprint(count, 10*count, true))
 
 	s.isDown.Store(true)
 	p.weir(rootToken, "queue", "resume", "orders")
@@ -330,7 +330,7 @@ func TestOperatingAQueue(t *testing.T) {
 	has(p.weir(rootToken, "queue", "dead", "orders", "--max", "2"), "POST /orders", "failed 1 the upstream answered 500", "there may be more")
 	var listed gateway.DeadPage
 	_ = json.Unmarshal([]byte(p.weir(rootToken, "queue", "dead", "orders", "--json", "--max", "1000")), &listed)
-	expect(t, "the list", len(listed.Jobs), count)
+	testenv.Equal(t, "the list", len(listed.Jobs), count)
 
 	s.isDown.Store(false)
 	has(p.weir(rootToken, "queue", "discard", "orders", s.accepted["1"]), "1 discarded")
@@ -338,11 +338,11 @@ func TestOperatingAQueue(t *testing.T) {
 	has(string(output), "not among the dead")
 	delete(s.accepted, "1")
 	has(p.weir(rootToken, "queue", "redrive", "orders", "--all"), fmt.Sprint(count-1, " redriven"))
-	expect(t, "a graceful stop", p.Stop(syscall.SIGTERM), 0)
+	testenv.Equal(t, "a graceful stop", p.Stop(syscall.SIGTERM), 0)
 	p.start()
 	s.use(p)
 	s.expectAllDone(p)
-	expect(t, "the discarded one", s.arrived["1"], "")
+	testenv.Equal(t, "the discarded one", s.arrived["1"], "")
 	has(p.weir(rootToken, "audit"), "queue_paused", "queue_resumed", "jobs_dead", "jobs_redriven", "jobs_discarded")
 
 	for flags, want := range map[string]string{

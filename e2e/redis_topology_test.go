@@ -77,17 +77,17 @@ routes:
 	for user := range 40 {
 		for i := range 3 {
 			answer := nodes[i%2].check(fmt.Sprintf(`{"attributes": {"kind": "check", "user": "u%d"}}`, user))
-			expect(t, "admitted", answer.Allowed, i < 2)
+			testenv.Equal(t, "admitted", answer.Allowed, i < 2)
 		}
 	}
 	for _, n := range nodes {
-		expect(t, "a page", statusOf(t, http.MethodGet, n.listener("gateway")+"/page", "", ""), http.StatusOK)
+		testenv.Equal(t, "a page", statusOf(t, http.MethodGet, n.listener("gateway")+"/page", "", ""), http.StatusOK)
 	}
-	expect(t, "calls to the origin", calls.Load(), 1)
-	expect(t, "a job", statusOf(t, http.MethodPost, nodes[0].listener("gateway")+"/jobs", "", "work"), http.StatusAccepted)
+	testenv.Equal(t, "calls to the origin", calls.Load(), 1)
+	testenv.Equal(t, "a job", statusOf(t, http.MethodPost, nodes[0].listener("gateway")+"/jobs", "", "work"), http.StatusAccepted)
 	testenv.Eventually(t, "the job's delivery", func() bool { return calls.Load() == 2 })
 	for _, n := range nodes {
-		expect(t, "a failure was logged", strings.Contains(n.Output(), "_failing"), false)
+		testenv.Equal(t, "a failure was logged", strings.Contains(n.Output(), "_failing"), false)
 	}
 }
 
@@ -113,7 +113,7 @@ func TestTLSClusterThatAnnouncesAddresses(t *testing.T) {
 	servesEverythingFrom(t, seed+"?ca="+cert)
 
 	byAddress := "rediss+cluster://" + shards[0].Address + "?ca=" + cert
-	expect(t, "with server_name", startNode(t, t.TempDir(), "--store", byAddress+"&server_name=localhost").check(`{}`).Allowed, true)
+	testenv.Equal(t, "with server_name", startNode(t, t.TempDir(), "--store", byAddress+"&server_name=localhost").check(`{}`).Allowed, true)
 	otherAuthority, _ := certificateFor(t, "localhost")
 	for _, url := range []string{byAddress, byAddress + "&server_name=other.test", seed + "?ca=" + otherAuthority,
 		"rediss+cluster://" + shards[0].Address + "?server_name=localhost&ca=" + otherAuthority} {

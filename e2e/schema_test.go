@@ -13,15 +13,16 @@ import (
 	"go.yaml.in/yaml/v4"
 
 	"github.com/weirhq/weir/internal/limit/policy"
+	"github.com/weirhq/weir/internal/testenv"
 )
 
 // schemaFault is what an editor would say of a policy.
 func schemaFault(t *testing.T, source string) error {
 	t.Helper()
 	compiler := jsonschema.NewCompiler()
-	expect(t, "the schema", compiler.AddResource("policy.json", must(jsonschema.UnmarshalJSON(bytes.NewReader(policy.Schema())))(t)), nil)
+	testenv.Equal(t, "the schema", compiler.AddResource("policy.json", must(jsonschema.UnmarshalJSON(bytes.NewReader(policy.Schema())))(t)), nil)
 	var tree any
-	expect(t, source, yaml.Unmarshal([]byte(source), &tree), nil)
+	testenv.Equal(t, source, yaml.Unmarshal([]byte(source), &tree), nil)
 	return must(compiler.Compile("policy.json"))(t).Validate(must(jsonschema.UnmarshalJSON(bytes.NewReader(must(json.Marshal(tree))(t))))(t))
 }
 
@@ -32,11 +33,11 @@ func TestSchemaHasTheParsersKeys(t *testing.T) {
 		object
 		Definitions map[string]object
 	}
-	expect(t, "reading", json.Unmarshal(must(command(t, "", "schema").Output())(t), &schema), nil)
+	testenv.Equal(t, "reading", json.Unmarshal(must(command(t, "", "schema").Output())(t), &schema), nil)
 	schema.Definitions["top"], schema.Definitions["limit"] = schema.object, schema.Definitions["counting"]
 	for kind, file := range policyMaps {
 		if kind != "baseline" {
-			expect(t, kind, fmt.Sprint(slices.Sorted(maps.Keys(schema.Definitions[kind].Properties))), fmt.Sprint(keysOf(t, parsePolicy, file)))
+			testenv.Equal(t, kind, fmt.Sprint(slices.Sorted(maps.Keys(schema.Definitions[kind].Properties))), fmt.Sprint(keysOf(t, parsePolicy, file)))
 		}
 	}
 }

@@ -19,13 +19,13 @@ func TestStarterPolicyAndCheckNeedNoFlags(t *testing.T) {
 	dir := t.TempDir()
 	n := startNode(t, dir)
 	output, err := command(t, dir, "check", "user=alice", "--cost", "5").Output()
-	expect(t, "weir check", fmt.Sprint(string(output), err), "allowed\n  per-user  allowed  0 left\n<nil>")
+	testenv.Equal(t, "weir check", fmt.Sprint(string(output), err), "allowed\n  per-user  allowed  0 left\n<nil>")
 	denied := command(t, dir, "check", "user=alice", "--cost", "6", "--json")
 	output, _ = denied.Output()
-	expect(t, "a denial's exit code", denied.ProcessState.ExitCode(), 1)
-	expect(t, "its reason", strings.Contains(string(output), `"reason": "cost_too_large"`), true)
+	testenv.Equal(t, "a denial's exit code", denied.ProcessState.ExitCode(), 1)
+	testenv.Equal(t, "its reason", strings.Contains(string(output), `"reason": "cost_too_large"`), true)
 	output, _ = command(t, dir, "check", "--token", "wrong").CombinedOutput()
-	expect(t, "a wrong admin token", strings.Contains(string(output), "the token is wrong"), true)
+	testenv.Equal(t, "a wrong admin token", strings.Contains(string(output), "the token is wrong"), true)
 
 	path := filepath.Join(dir, "weir-data", "admin-token")
 	token, err := os.ReadFile(path)
@@ -40,7 +40,7 @@ func TestQuotaSurvivesRestarts(t *testing.T) {
 	dir, policy := t.TempDir(), testenv.File(t, "policy.yaml", "limits: [{name: a, rate: 100/month, algorithm: sliding_log}]")
 	n := startNode(t, dir, "--policy", policy)
 	n.check(`{"cost": 30}`)
-	expect(t, "exit code", n.Stop(syscall.SIGTERM), 0)
+	testenv.Equal(t, "exit code", n.Stop(syscall.SIGTERM), 0)
 
 	n = startNode(t, dir, "--policy", policy)
 	snapshot := func() string {
@@ -48,24 +48,24 @@ func TestQuotaSurvivesRestarts(t *testing.T) {
 		return string(content)
 	}
 	before := snapshot()
-	expect(t, "after a restart", n.check(`{"cost": 30}`).Remaining.String(), "40")
+	testenv.Equal(t, "after a restart", n.check(`{"cost": 30}`).Remaining.String(), "40")
 	testenv.Eventually(t, "a save", func() bool { return snapshot() != before })
 	// The save that was seen may be unfinished, but it ends before the next begins.
 	before = snapshot()
 	n.check(`{"cost": 0, "ticket": true}`)
 	testenv.Eventually(t, "another save", func() bool { return snapshot() != before })
 	output, _ := command(t, dir, "serve", "--listen", "127.0.0.1:0", "--admin-listen", "off").CombinedOutput()
-	expect(t, "a second node is kept out of the data dir", strings.Contains(string(output), "its own data dir"), true)
+	testenv.Equal(t, "a second node is kept out of the data dir", strings.Contains(string(output), "its own data dir"), true)
 	n.Stop(os.Kill)
 
-	expect(t, "after kill -9", startNode(t, dir, "--policy", policy).check(`{"peek": true}`).Remaining.String(), "40")
+	testenv.Equal(t, "after kill -9", startNode(t, dir, "--policy", policy).check(`{"peek": true}`).Remaining.String(), "40")
 }
 
 func TestReloadKeepsTheLastGoodPolicy(t *testing.T) {
 	t.Parallel()
 	policy := testenv.File(t, "policy.yaml", "limits: [{name: a, rate: 100/365day}]")
 	replace := func(text string) {
-		expect(t, "replacing", os.Rename(testenv.File(t, "next.yaml", text), policy), nil)
+		testenv.Equal(t, "replacing", os.Rename(testenv.File(t, "next.yaml", text), policy), nil)
 	}
 	n := startNode(t, t.TempDir(), "--policy", policy)
 	n.check(`{"cost": 60}`)
@@ -73,11 +73,11 @@ func TestReloadKeepsTheLastGoodPolicy(t *testing.T) {
 	n.awaitLog("policy_rejected")
 	n.Signal(syscall.SIGHUP)
 	answer := n.check(`{"peek": true}`)
-	expect(t, "with a broken file", fmt.Sprint(answer.PolicyVersion, answer.Remaining), "1 40")
+	testenv.Equal(t, "with a broken file", fmt.Sprint(answer.PolicyVersion, answer.Remaining), "1 40")
 	replace("limits: [{name: a, rate: 200/365day}]")
 	n.awaitLog("version=2")
 	answer = n.check(`{"peek": true}`)
-	expect(t, "with a mended one", fmt.Sprint(answer.PolicyVersion, answer.Remaining), "2 140")
+	testenv.Equal(t, "with a mended one", fmt.Sprint(answer.PolicyVersion, answer.Remaining), "2 140")
 	replace("limits: [{name: a, per: tenant, rate: 200/365day}]")
 	n.awaitLog("what was used of a budget no longer counts: a: ")
 }
@@ -96,8 +96,8 @@ func TestShutdownAnswersCallsInProgress(t *testing.T) {
 		return status != http.StatusOK
 	})
 	answer := <-held
-	expect(t, "the held call is told the rest of its delay", answer.Allowed && answer.Delay > 0, true)
-	expect(t, "exit code", n.Stop(syscall.Signal(0)), 0)
+	testenv.Equal(t, "the held call is told the rest of its delay", answer.Allowed && answer.Delay > 0, true)
+	testenv.Equal(t, "exit code", n.Stop(syscall.Signal(0)), 0)
 }
 
 func TestTokenAndClientCertificates(t *testing.T) {
@@ -107,13 +107,13 @@ func TestTokenAndClientCertificates(t *testing.T) {
 	check := func(flags ...string) bool {
 		return command(t, t.TempDir(), append([]string{"check", "--admin", n.url}, flags...)...).Run() == nil
 	}
-	expect(t, "with everything", check("--ca", cert, "--client-cert", cert, "--client-key", key, "--token", "secret"), true)
-	expect(t, "without a certificate", check("--ca", cert, "--token", "secret"), false)
-	expect(t, "without trust in the node", check("--client-cert", cert, "--client-key", key, "--token", "secret"), false)
+	testenv.Equal(t, "with everything", check("--ca", cert, "--client-cert", cert, "--client-key", key, "--token", "secret"), true)
+	testenv.Equal(t, "without a certificate", check("--ca", cert, "--token", "secret"), false)
+	testenv.Equal(t, "without trust in the node", check("--client-cert", cert, "--client-key", key, "--token", "secret"), false)
 
 	config, err := tlsconfig.Client(cert, cert, key)
-	expect(t, "loading", err, nil)
+	testenv.Equal(t, "loading", err, nil)
 	n.client.Transport.(*http.Transport).TLSClientConfig = config
 	status, _ := n.send(http.MethodPost, wire.CheckPath, "{}")
-	expect(t, "without a token", status, http.StatusUnauthorized)
+	testenv.Equal(t, "without a token", status, http.StatusUnauthorized)
 }

@@ -45,9 +45,9 @@ func TestAStreamMayFinishWithinTheShutdownGrace(t *testing.T) {
 			defer response.Body.Close()
 			n.Signal(syscall.SIGTERM)
 			body, err := io.ReadAll(response.Body)
-			expect(t, "the stream", fmt.Sprint(string(body), " ", err), c.want)
+			testenv.Equal(t, "the stream", fmt.Sprint(string(body), " ", err), c.want)
 			testenv.Eventually(t, "the node to end", n.Exited)
-			expect(t, "the exit code", n.Stop(os.Kill), 0)
+			testenv.Equal(t, "the exit code", n.Stop(os.Kill), 0)
 		})
 	}
 }
@@ -64,8 +64,8 @@ func TestACallThatTheClientSawEndOutlivesAKill(t *testing.T) {
 			t.Fatal(err)
 		}
 		_, err = io.Copy(io.Discard, response.Body)
-		expect(t, "reading the answer", err, nil)
-		expect(t, "closing it", response.Body.Close(), nil)
+		testenv.Equal(t, "reading the answer", err, nil)
+		testenv.Equal(t, "closing it", response.Body.Close(), nil)
 	}
 	n.Stop(os.Kill)
 
@@ -73,7 +73,7 @@ func TestACallThatTheClientSawEndOutlivesAKill(t *testing.T) {
 	testenv.Eventually(t, "all three calls in weir usage", func() bool {
 		var report control.UsageReport
 		output := must(command(t, dir, "usage", "--since", "2h", "--json").Output())(t)
-		expect(t, "reading the report", json.Unmarshal(output, &report), nil)
+		testenv.Equal(t, "reading the report", json.Unmarshal(output, &report), nil)
 		return len(report.Rows) == 1 && report.Rows[0].Calls == 3
 	})
 }

@@ -38,7 +38,7 @@ func failToServe(t *testing.T, dir string, flags ...string) string {
 func filesIn(t *testing.T, dir string) string {
 	t.Helper()
 	var listing strings.Builder
-	expect(t, "listing", filepath.WalkDir(dir, func(path string, entry fs.DirEntry, err error) error {
+	testenv.Equal(t, "listing", filepath.WalkDir(dir, func(path string, entry fs.DirEntry, err error) error {
 		if err == nil && !entry.IsDir() {
 			fmt.Fprintf(&listing, "%s %.4x\n", entry.Name(), sha256.Sum256([]byte(readText(t, path))))
 		}
@@ -66,7 +66,7 @@ func TestADataDirOnRedisHasOneOwner(t *testing.T) {
 	} {
 		contains(t, failToServe(t, p.dir, append(flags, "--store", redis.URL())...), "another process is using")
 		p.enforces("real")
-		expect(t, "the address", readText(t, filepath.Join(p.dir, "weir-data", "admin-url")), "http://"+p.address+"\n")
+		testenv.Equal(t, "the address", readText(t, filepath.Join(p.dir, "weir-data", "admin-url")), "http://"+p.address+"\n")
 	}
 }
 
@@ -101,13 +101,13 @@ func TestAStartThatFailsChangesNothing(t *testing.T) {
 		for _, dir := range []string{used, t.TempDir()} {
 			before := filesIn(t, dir)
 			contains(t, failToServe(t, dir, slices.Concat([]string{"--policy", file, "--store", counters}, c.flags)...), c.cause)
-			expect(t, "the files after "+c.cause, filesIn(t, dir), before)
+			testenv.Equal(t, "the files after "+c.cause, filesIn(t, dir), before)
 		}
 	}
 
 	fresh := t.TempDir()
 	failToServe(t, fresh, "--listen", taken.Addr().String())
-	expect(t, "the files of a control plane that never started", filesIn(t, fresh), "")
+	testenv.Equal(t, "the files of a control plane that never started", filesIn(t, fresh), "")
 }
 
 func TestAStrayFileDoesNotTakeOverAStoppedControlPlane(t *testing.T) {
@@ -118,7 +118,7 @@ func TestAStrayFileDoesNotTakeOverAStoppedControlPlane(t *testing.T) {
 	before := filesIn(t, p.dir)
 	contains(t, failToServe(t, p.dir, "--policy", stray), "takes proposals", "--replace-version 2")
 	contains(t, failToServe(t, p.dir, "--policy", stray, "--replace-version", "1"), "--replace-version 2")
-	expect(t, "the files", filesIn(t, p.dir), before)
+	testenv.Equal(t, "the files", filesIn(t, p.dir), before)
 
 	// The deliberate move keeps the content, so it makes no version. It is needed only once.
 	same := testenv.File(t, "weir.yaml", "owner: ops\n"+fleetsPolicy)
@@ -164,7 +164,7 @@ func TestAStrayFileDoesNotTakeOverPostgreSQL(t *testing.T) {
 	// One that starts while the database is down cannot be stopped, but stays alone with its file.
 	postgres.Crash()
 	late := startNode(t, t.TempDir(), append(stray, "--node-name", "late")...)
-	expect(t, "PostgreSQL is back", postgres.Resume(t), true)
+	testenv.Equal(t, "PostgreSQL is back", postgres.Resume(t), true)
 	late.awaitLog("may not replace version 2")
 	p.await("the stray to report", func(s control.FleetStatus) bool {
 		return slices.ContainsFunc(s.Nodes, func(n control.NodeStatus) bool { return n.Name == "late" })
@@ -191,15 +191,15 @@ func TestRestoreListsTheTokensThatItBringsBack(t *testing.T) {
 	}
 	output := restore(t.TempDir())
 	contains(t, output, "revoked after the backup", "ann (approver)", "leaked (admin)")
-	expect(t, "one that the backup knows as revoked is listed", strings.Contains(output, "gone"), false)
+	testenv.Equal(t, "one that the backup knows as revoked is listed", strings.Contains(output, "gone"), false)
 	contains(t, restore(p.dir), "another process is using")
 
 	p.Stop(syscall.SIGTERM)
 	p.dir = t.TempDir()
 	contains(t, restore(p.dir, "--revoke", "leaky"), `no valid token named "leaky"`)
 	var done struct{ Tokens []struct{ Name, Role string } }
-	expect(t, "reading", json.Unmarshal([]byte(restore(p.dir, "--revoke", "leaked", "--json")), &done), nil)
-	expect(t, "the tokens", fmt.Sprint(done.Tokens), "[{ann approver}]")
+	testenv.Equal(t, "reading", json.Unmarshal([]byte(restore(p.dir, "--revoke", "leaked", "--json")), &done), nil)
+	testenv.Equal(t, "the tokens", fmt.Sprint(done.Tokens), "[{ann approver}]")
 	p.start()
 	refusal, _ := command(t, p.dir, "status", "--token", leaked).CombinedOutput()
 	contains(t, string(refusal), "the token was revoked")

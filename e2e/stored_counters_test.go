@@ -50,7 +50,7 @@ func clockAt(after time.Duration) func() int64 { return storedAt.Add(after).Unix
 
 func openCounters(t *testing.T, s store.Store) counters {
 	e := engine.New(engine.Options{Store: s, Policy: must(policy.Parse([]byte(storedPolicy)))(t), Clock: clockAt(0)})
-	t.Cleanup(func() { e.Close(); expect(t, "closing", s.Close(), nil) })
+	t.Cleanup(func() { e.Close(); testenv.Equal(t, "closing", s.Close(), nil) })
 	c := counters{t, e, envoy.New(envoy.Options{Engine: e})}
 	c.envoy.SetConfig(must(envoyconfig.Parse([]filewatch.File{{Content: []byte("{domain: d, descriptors: [{key: k, rate_limit: {unit: hour, requests_per_unit: 100}}]}")}}, false))(t))
 	return c
@@ -62,7 +62,7 @@ func (c counters) ask(caller int, peek bool) *engine.Decision {
 		Attributes: []string{"user", text, "tenant", text, "key", text, "login", text, "path", "/a/" + text, "ip", []string{"192.0.2.1", "2001:db8::1"}[caller]},
 		Costs:      []amount.Cost{{Unit: "usd", Amount: amount.Decimal{Digits: 125, Decimals: 2}}, {Unit: "tokens", Amount: amount.Decimal{Digits: 100}}}, Peek: peek,
 	}}
-	expect(c.T, "deciding", fmt.Sprint(c.Decide(c.Context(), call), call.Decision.Allowed, call.Decision.Degraded), "<nil> true false")
+	testenv.Equal(c.T, "deciding", fmt.Sprint(c.Decide(c.Context(), call), call.Decision.Allowed, call.Decision.Degraded), "<nil> true false")
 	return &call.Decision
 }
 
@@ -71,7 +71,7 @@ func (c counters) askEnvoy() (remaining float64) {
 		Statuses []struct{ LimitRemaining float64 }
 	}
 	_, body, err := c.envoy.AnswerJSON(c.Context(), []byte(`{"domain": "d", "descriptors": [{"entries": [{"key": "k", "value": "v"}]}], "hitsAddend": 7}`))
-	expect(c.T, "Envoy's answer", fmt.Sprint(err, json.Unmarshal(body, &answer)), "<nil> <nil>")
+	testenv.Equal(c.T, "Envoy's answer", fmt.Sprint(err, json.Unmarshal(body, &answer)), "<nil> <nil>")
 	return answer.Statuses[0].LimitRemaining
 }
 
@@ -148,7 +148,7 @@ func storedRedis() storedKind {
 		},
 		reads: map[string]func(*testing.T, string) any{"counters": func(t *testing.T, dir string) any {
 			server, keys := testenv.StartRedis(t), []dumpedKey{}
-			expect(t, "the keys", json.Unmarshal([]byte(readText(t, filepath.Join(dir, "keys.json"))), &keys), nil)
+			testenv.Equal(t, "the keys", json.Unmarshal([]byte(readText(t, filepath.Join(dir, "keys.json"))), &keys), nil)
 			for _, key := range keys {
 				server.Do(t, "RESTORE", key.Name, fmt.Sprint(key.TTL), string(key.Dump))
 			}

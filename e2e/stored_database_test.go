@@ -45,7 +45,7 @@ func fillPlane(t *testing.T, p *control.Plane) string {
 	row := fleet.Row{RowKey: fleet.RowKey{Labels: engine.Labels{Version: old, Canary: next, Tenant: "acme"}}, Counts: fleet.Counts{Requests: 2000, Denied: 20, Answers: 1980, Errors: 3}}
 	row.AddLatency(40 * time.Millisecond)
 	row.AddOutcome("paid", 7)
-	expect(t, "a node's report", p.Report(ctx, ann, fleet.Report{
+	testenv.Equal(t, "a node's report", p.Report(ctx, ann, fleet.Report{
 		Instance: "i", Status: fleet.Status{Name: "node", Version: old}, Sent: storedAt,
 		Events: []fleet.Event{{ID: "e", Time: storedAt, Node: "node", Kind: "store_failing", Details: []byte(`{"error":"down"}`)}},
 		Usage:  []fleet.UsageBatch{{Source: "s", Number: 1, Rows: []fleet.Usage{{UsageKey: fleet.UsageKey{Hour: storedAt.Unix() / 3600, Tenant: "acme", Model: "m", Unit: "usd"}, UsageCounts: fleet.UsageCounts{Calls: 1, Input: 9, Money: 5}}}}},
@@ -94,7 +94,7 @@ func storedDatabase() storedKind {
 		write: func(t *testing.T, dir string) {
 			p, backup := openPlane(t, control.Options{DataDir: dir}, 0), &bytes.Buffer{}
 			writeBytes(t, filepath.Join(dir, "sqlite.token"), []byte(fillPlane(t, p)))
-			expect(t, "the backup", p.Backup(t.Context(), control.Actor{Name: "ann"}, backup), nil)
+			testenv.Equal(t, "the backup", p.Backup(t.Context(), control.Actor{Name: "ann"}, backup), nil)
 			writeBytes(t, filepath.Join(dir, "backup"), backup.Bytes())
 
 			server := testenv.StartPostgres(t)

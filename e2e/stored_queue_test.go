@@ -42,7 +42,7 @@ func (j jobs) drain() {
 	}()
 	testenv.Eventually(j, "the queue to drain", func() bool { return must(j.Stats(j.Context()))(j.T).Depth == 0 })
 	stop()
-	expect(j.T, "the worker", <-stopped, nil)
+	testenv.Equal(j.T, "the worker", <-stopped, nil)
 }
 
 func (j jobs) once() string {
@@ -64,7 +64,7 @@ func storedQueue() storedKind {
 			enqueue := func(body string) string { return must(j.Enqueue(t.Context(), []byte(body)))(t) }
 			ids := []string{enqueue("done"), enqueue("fails")}
 			j.drain()
-			expect(t, "pausing", j.Pause(t.Context()), nil)
+			testenv.Equal(t, "pausing", j.Pause(t.Context()), nil)
 			writeBytes(t, filepath.Join(dir, "ids"), []byte(strings.Join(append(ids, enqueue("waits"), j.once()), "\n")))
 		},
 		reads: map[string]func(*testing.T, string) any{"jobs": func(t *testing.T, dir string) any {
@@ -74,7 +74,7 @@ func storedQueue() storedKind {
 			for dead, err := range j.Dead(t.Context()) {
 				found["dead"] = []any{dead.ID == ids[1], string(dead.Body), err}
 			}
-			expect(t, "resuming", j.Resume(t.Context()), nil)
+			testenv.Equal(t, "resuming", j.Resume(t.Context()), nil)
 			j.drain()
 			found["drained"] = j.statuses(ids)
 			return found

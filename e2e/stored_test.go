@@ -13,6 +13,8 @@ import (
 	"strings"
 	"testing"
 	"time"
+
+	"github.com/weirhq/weir/internal/testenv"
 )
 
 var newFixture = flag.String("store-fixture", "", "write what this build stores to a folder of that name in testdata/stored")
@@ -36,12 +38,12 @@ func TestStoredDataOpens(t *testing.T) {
 				writeFixture(t, filepath.Join("testdata", "stored", *newFixture, name), kind)
 			}
 			fixtures := must(filepath.Glob("testdata/stored/*/" + name))(t)
-			expect(t, "there is a fixture", len(fixtures) > 0, true)
+			testenv.Equal(t, "there is a fixture", len(fixtures) > 0, true)
 			for _, fixture := range fixtures {
 				for way, read := range kind.reads {
 					var want, got any
-					expect(t, way, json.Unmarshal([]byte(readText(t, filepath.Join(fixture, way+".json"))), &want), nil)
-					expect(t, way, json.Unmarshal(must(json.Marshal(read(t, unpackFixture(t, fixture))))(t), &got), nil)
+					testenv.Equal(t, way, json.Unmarshal([]byte(readText(t, filepath.Join(fixture, way+".json"))), &want), nil)
+					testenv.Equal(t, way, json.Unmarshal(must(json.Marshal(read(t, unpackFixture(t, fixture))))(t), &got), nil)
 					wantAllOf(t, fixture+"/"+way, got, want)
 				}
 			}
@@ -59,12 +61,12 @@ func wantAllOf(t *testing.T, at string, got, want any) {
 		}
 	case []any:
 		items, _ := got.([]any)
-		expect(t, at+"'s length", len(items), len(want))
+		testenv.Equal(t, at+"'s length", len(items), len(want))
 		for i := range min(len(items), len(want)) {
 			wantAllOf(t, fmt.Sprintf("%s[%d]", at, i), items[i], want[i])
 		}
 	default:
-		expect(t, at, fmt.Sprint(got), fmt.Sprint(want))
+		testenv.Equal(t, at, fmt.Sprint(got), fmt.Sprint(want))
 	}
 }
 
@@ -77,7 +79,7 @@ func writeFixture(t *testing.T, fixture string, kind storedKind) {
 	}
 	dir, files := t.TempDir(), map[string][]byte{}
 	t.Run("writing", func(t *testing.T) { kind.write(t, dir) })
-	expect(t, "reading", fs.WalkDir(os.DirFS(dir), ".", func(path string, entry fs.DirEntry, err error) error {
+	testenv.Equal(t, "reading", fs.WalkDir(os.DirFS(dir), ".", func(path string, entry fs.DirEntry, err error) error {
 		if err == nil && entry.IsDir() {
 			files[path+"/"] = nil
 		} else if err == nil {
@@ -87,7 +89,7 @@ func writeFixture(t *testing.T, fixture string, kind storedKind) {
 	}), nil)
 	var packed bytes.Buffer
 	w := gzip.NewWriter(&packed)
-	expect(t, "packing", fmt.Sprint(json.NewEncoder(w).Encode(files), w.Close()), "<nil> <nil>")
+	testenv.Equal(t, "packing", fmt.Sprint(json.NewEncoder(w).Encode(files), w.Close()), "<nil> <nil>")
 	writeBytes(t, filepath.Join(fixture, fixtureFiles), packed.Bytes())
 	for way, read := range kind.reads {
 		writeBytes(t, filepath.Join(fixture, way+".json"), append(must(json.MarshalIndent(read(t, unpackFixture(t, fixture)), "", " "))(t), '\n'))
@@ -97,10 +99,10 @@ func writeFixture(t *testing.T, fixture string, kind storedKind) {
 func unpackFixture(t *testing.T, fixture string) string {
 	dir, files := t.TempDir(), map[string][]byte{}
 	unpacked := must(gzip.NewReader(strings.NewReader(readText(t, filepath.Join(fixture, fixtureFiles)))))(t)
-	expect(t, fixture, json.Unmarshal(must(io.ReadAll(unpacked))(t), &files), nil)
+	testenv.Equal(t, fixture, json.Unmarshal(must(io.ReadAll(unpacked))(t), &files), nil)
 	for path, content := range files {
 		if strings.HasSuffix(path, "/") {
-			expect(t, path, os.MkdirAll(filepath.Join(dir, path), 0o700), nil)
+			testenv.Equal(t, path, os.MkdirAll(filepath.Join(dir, path), 0o700), nil)
 		} else {
 			writeBytes(t, filepath.Join(dir, path), content)
 		}
@@ -110,5 +112,5 @@ func unpackFixture(t *testing.T, fixture string) string {
 
 func writeBytes(t *testing.T, path string, content []byte) {
 	t.Helper()
-	expect(t, path, fmt.Sprint(os.MkdirAll(filepath.Dir(path), 0o755), os.WriteFile(path, content, 0o644)), "<nil> <nil>")
+	testenv.Equal(t, path, fmt.Sprint(os.MkdirAll(filepath.Dir(path), 0o755), os.WriteFile(path, content, 0o644)), "<nil> <nil>")
 }

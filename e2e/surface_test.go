@@ -23,6 +23,7 @@ import (
 	"github.com/weirhq/weir/internal/app/cli"
 	"github.com/weirhq/weir/internal/gateway/config"
 	"github.com/weirhq/weir/internal/limit/policy"
+	"github.com/weirhq/weir/internal/testenv"
 )
 
 var update = flag.Bool("update", false, "add what is new to api.txt")
@@ -55,7 +56,7 @@ func TestPublicSurface(t *testing.T) {
 	added := slices.Sorted(maps.Keys(now))
 	if *update {
 		all := slices.Sorted(slices.Values(append(promised, added...)))
-		expect(t, "writing", os.WriteFile(listingPath, []byte(strings.TrimSpace(strings.Join(all, "\n"))+"\n"), 0o644), nil)
+		testenv.Equal(t, "writing", os.WriteFile(listingPath, []byte(strings.TrimSpace(strings.Join(all, "\n"))+"\n"), 0o644), nil)
 	} else if len(added) > 0 {
 		t.Errorf("these are new. To promise them for good, run go test ./e2e -run Surface -update\n%s", strings.Join(added, "\n"))
 	}
@@ -77,7 +78,7 @@ func must[T any](value T, err error) func(*testing.T) T {
 }
 
 func (l listing) addPackages(t *testing.T) {
-	expect(t, "walking", fs.WalkDir(os.DirFS(".."), ".", func(path string, entry fs.DirEntry, err error) error {
+	testenv.Equal(t, "walking", fs.WalkDir(os.DirFS(".."), ".", func(path string, entry fs.DirEntry, err error) error {
 		switch {
 		case err != nil:
 			return err
@@ -241,7 +242,7 @@ func (l listing) addHeaders(t *testing.T) {
 		}
 		return err
 	})
-	expect(t, "reading the source", err, nil)
+	testenv.Equal(t, "reading the source", err, nil)
 }
 
 // Each has ? for a map of that kind.

@@ -36,11 +36,11 @@ func TestNodeStartsWithoutItsStoreAndRecovers(t *testing.T) {
 		return all
 	}
 	ready, _ := n.send(http.MethodGet, "/readyz", "")
-	expect(t, "readyz", ready, http.StatusOK)
-	expect(t, "local", statuses(`{"attributes": {"user": "u"}}`, 3), "200 true, 200 true, 429 true, ")
-	expect(t, "closed", statuses(`{"attributes": {"pay": "x"}}`, 1), "503 true, ")
+	testenv.Equal(t, "readyz", ready, http.StatusOK)
+	testenv.Equal(t, "local", statuses(`{"attributes": {"user": "u"}}`, 3), "200 true, 200 true, 429 true, ")
+	testenv.Equal(t, "closed", statuses(`{"attributes": {"pay": "x"}}`, 1), "503 true, ")
 	awaitStatus(t, dir, `(?s)store: down: .*nodes: 2\n.*\na +user=u `)
-	expect(t, "a proxy is told", visit(t, "127.0.0.1", http.MethodGet, n.address("decisions"), "/v1/auth", "X-Forwarded-Uri", "/", "X-Forwarded-Method", "GET").header.Get("Weir-Degraded"), "true")
+	testenv.Equal(t, "a proxy is told", visit(t, "127.0.0.1", http.MethodGet, n.address("decisions"), "/v1/auth", "X-Forwarded-Uri", "/", "X-Forwarded-Method", "GET").header.Get("Weir-Degraded"), "true")
 	contains(t, string(must(command(t, dir, "check", "user=other", "--peek").Output())(t)), "degraded: ")
 	testenv.Eventually(t, "the fleet's status to say so", func() bool {
 		return strings.Contains(string(must(command(t, dir, "policy", "status").Output())(t)), "its store is down: ")
@@ -49,7 +49,7 @@ func TestNodeStartsWithoutItsStoreAndRecovers(t *testing.T) {
 	server.Restart(t)
 	n.awaitLog("msg=store_recovered admitted=3 denied=2")
 	n.awaitExact(`{"attributes": {"user": "u"}, "peek": true}`)
-	expect(t, "after the charge-back", statuses(`{"attributes": {"user": "u"}, "cost": 133}`, 3), "200 false, 200 false, 429 false, ")
+	testenv.Equal(t, "after the charge-back", statuses(`{"attributes": {"user": "u"}, "cost": 133}`, 3), "200 false, 200 false, 429 false, ")
 	awaitStatus(t, dir, "store: up")
 }
 
@@ -74,12 +74,12 @@ func TestNodesOfTwoRegionsShareALimit(t *testing.T) {
 			admitted++
 		}
 	}
-	expect(t, "within the limit", admitted <= 100, true)
+	testenv.Equal(t, "within the limit", admitted <= 100, true)
 	status, _ := us.send(http.MethodPost, "/v1/region", `{"From": "eu", "To": "us"}`)
-	expect(t, "a call with no token", status, http.StatusUnauthorized)
+	testenv.Equal(t, "a call with no token", status, http.StatusUnauthorized)
 
 	output, _ := command(t, t.TempDir(), "serve", "--policy", file, "--listen", "127.0.0.1:0", "--grpc-listen", "off", "--admin-listen", "off").CombinedOutput()
-	expect(t, string(output), strings.Contains(string(output), "this node has no region (--region)"), true)
+	testenv.Equal(t, string(output), strings.Contains(string(output), "this node has no region (--region)"), true)
 }
 
 func TestEnvoysVariablesNameSentinelAndCluster(t *testing.T) {
@@ -95,7 +95,7 @@ func TestEnvoysVariablesNameSentinelAndCluster(t *testing.T) {
 			cmd := command(t, t.TempDir(), "serve", "--envoy-config", file, "--listen", "127.0.0.1:0", "--grpc-listen", "off", "--admin-listen", "off", "--store-timeout", "20s")
 			cmd.Env = append(cmd.Env, variables...)
 			status, _ := watchNode(t, cmd).send(http.MethodPost, "/json", `{"domain": "a", "descriptors": [{"entries": [{"key": "k", "value": "v"}]}]}`)
-			expect(t, variables[0], status, want)
+			testenv.Equal(t, variables[0], status, want)
 		}
 	}
 }

@@ -45,13 +45,6 @@ func check(t *testing.T, err error) {
 	}
 }
 
-func expect(t *testing.T, what string, got, want any) {
-	t.Helper()
-	if fmt.Sprint(got) != fmt.Sprint(want) {
-		t.Errorf("%s: got %v, want %v", what, got, want)
-	}
-}
-
 func openEmbedded(t *testing.T, dir string) *embedded.Engine {
 	e, err := embedded.Open(embedded.Options{Dir: dir})
 	check(t, err)

@@ -36,7 +36,7 @@ func whatHasEndedBehindARetryStaysEnded(r *rig) {
 		r.awaitDepth(20)
 		stop()
 	}
-	expect(r.T, "attempts", len(r.attempts()), 160)
+	testenv.EqualText(r.T, "attempts", len(r.attempts()), 160)
 }
 
 func aBlockedWorkerKeepsNoJobs(r *rig) {
@@ -88,7 +88,7 @@ func theLongestRetryAfterStands(r *rig) {
 		r.enqueue("a")
 		time.Sleep(500 * time.Millisecond)
 	}
-	expect(r.T, "attempts", len(r.attempts()), 2)
+	testenv.EqualText(r.T, "attempts", len(r.attempts()), 2)
 }
 
 func TestAKeyWhoseJobAPowerCutTookIsFree(t *testing.T) {
@@ -125,10 +125,10 @@ func afterAPowerCut(t *testing.T, keep time.Duration) {
 	check(t, os.RemoveAll(line))
 	check(t, os.CopyFS(line, os.DirFS(synced)))
 	run(func(r *rig) {
-		expect(t, "which are repeats", fmt.Sprint(send(r, "done"), send(r, "waiting"), send(r, "lost too"), send(r, "lost"), send(r, "lost")), "true true false false true")
+		testenv.EqualText(t, "which are repeats", fmt.Sprint(send(r, "done"), send(r, "waiting"), send(r, "lost too"), send(r, "lost"), send(r, "lost")), "true true false false true")
 		r.work(r.Queue, queue.WorkOptions{}, succeed)
 		r.awaitDepth(0)
-		expect(t, "attempts", len(r.attempts()), 3)
+		testenv.EqualText(t, "attempts", len(r.attempts()), 3)
 	})
 }
 
@@ -144,7 +144,7 @@ func TestABatchsLastAttemptsObeyRetryAfter(t *testing.T) {
 	// Ten that are refused in a row hold back the rest.
 	r.awaitDepth(20)
 	time.Sleep(300 * time.Millisecond)
-	expect(t, "the dead", len(r.dead()), 10)
+	testenv.EqualText(t, "the dead", len(r.dead()), 10)
 }
 
 func TestABatchDoesNotWaitPastADeadline(t *testing.T) {

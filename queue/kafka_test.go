@@ -8,6 +8,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kfake"
 	"github.com/twmb/franz-go/pkg/kgo"
 
+	"github.com/weirhq/weir/internal/testenv"
 	"github.com/weirhq/weir/queue"
 )
 
@@ -25,5 +26,5 @@ func TestNewKafkaTopicsFlushEveryWrite(t *testing.T) {
 			flushed++
 		}
 	}
-	expect(t, "topics that flush", flushed, 5)
+	testenv.EqualText(t, "topics that flush", flushed, 5)
 }

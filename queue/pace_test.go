@@ -93,7 +93,7 @@ func TestOneAtATimeIsInOrder(t *testing.T) {
 	r.work(r.Queue, queue.WorkOptions{Concurrency: 1}, succeed)
 	r.awaitDepth(0)
 	for i, job := range r.attempts() {
-		expect(t, "a job", string(job.Body), i)
+		testenv.EqualText(t, "a job", string(job.Body), i)
 	}
 }
 
@@ -109,7 +109,7 @@ func TestOnlyProbesRunWhileTheBreakerIsOpen(t *testing.T) {
 		return succeed(ctx, job)
 	})
 	r.awaitDepth(0)
-	expect(t, "attempts, the dead, and waits", fmt.Sprint(len(r.attempts()), len(r.dead()), time.Since(began) > 900*time.Millisecond), "50 3 true")
+	testenv.EqualText(t, "attempts, the dead, and waits", fmt.Sprint(len(r.attempts()), len(r.dead()), time.Since(began) > 900*time.Millisecond), "50 3 true")
 }
 
 func TestClosingLetsAJobEndAndAFolderKeepsAll(t *testing.T) {
@@ -117,7 +117,7 @@ func TestClosingLetsAJobEndAndAFolderKeepsAll(t *testing.T) {
 	dir, began := t.TempDir(), make(chan struct{})
 	first := must[*embedded.Engine](t)(embedded.Open(embedded.Options{Dir: dir}))
 	r := newRig(t, func(*testing.T) queue.Engine { return first }, queue.Options{})
-	expect(t, "a second owner is refused", errorOf(embedded.Open(embedded.Options{Dir: dir})) != nil, true)
+	testenv.EqualText(t, "a second owner is refused", errorOf(embedded.Open(embedded.Options{Dir: dir})) != nil, true)
 	running, waiting := r.enqueue("a"), must[string](t)(r.EnqueueOnce(t.Context(), "", "k", nil))
 	r.work(r.Queue, queue.WorkOptions{Rate: "1/h"}, func(ctx context.Context, _ queue.Job) queue.Result {
 		close(began)
@@ -130,8 +130,8 @@ func TestClosingLetsAJobEndAndAFolderKeepsAll(t *testing.T) {
 	first.Close()
 
 	r = newRig(t, func(t *testing.T) queue.Engine { return openEmbedded(t, dir) }, queue.Options{})
-	expect(t, "the states", fmt.Sprint(r.status(running).State, " ", r.status(waiting).State), "done queued")
-	expect(t, "the key", must[string](t)(r.EnqueueOnce(t.Context(), "", "k", nil)), waiting)
+	testenv.EqualText(t, "the states", fmt.Sprint(r.status(running).State, " ", r.status(waiting).State), "done queued")
+	testenv.EqualText(t, "the key", must[string](t)(r.EnqueueOnce(t.Context(), "", "k", nil)), waiting)
 }
 
 func TestAQueueOutlastsItsServer(t *testing.T) {
@@ -145,11 +145,11 @@ func TestAQueueOutlastsItsServer(t *testing.T) {
 	r.work(q, queue.WorkOptions{}, succeed)
 	// The last server has lost its disk.
 	for _, dir := range []string{options.StoreDir, options.StoreDir, t.TempDir()} {
-		expect(t, "the failure is told", <-health != nil, true)
+		testenv.EqualText(t, "the failure is told", <-health != nil, true)
 		r.expectError("meanwhile", errorOf(q.Enqueue(t.Context(), nil)), queue.ErrUnavailable)
 		options.StoreDir = dir
 		s := startNATS(t, options)
-		expect(t, "the recovery", <-health, nil)
+		testenv.EqualText(t, "the recovery", <-health, nil)
 		r.await(r.enqueue("a"), queue.Done)
 		s.Shutdown()
 		s.WaitForShutdown()
@@ -160,12 +160,12 @@ func TestWrongOptionsAreRefused(t *testing.T) {
 	r := newEmbeddedRig(t)
 	engine := r.engine(t)
 	for _, o := range []queue.Options{{Name: "a"}, {Engine: engine}, {Engine: engine, Name: "route.a"}, {Engine: engine, Name: "a", MaxDepth: -1}, {Engine: engine, Name: "a", Keep: 30}} {
-		expect(t, fmt.Sprint(o, " is refused"), errorOf(queue.Open(o)) != nil, true)
+		testenv.EqualText(t, fmt.Sprint(o, " is refused"), errorOf(queue.Open(o)) != nil, true)
 	}
 	for _, o := range []queue.WorkOptions{{Rate: "2000"}, {Rate: "0/s"}, {Rate: "1/s, burst: 9"}, {Concurrency: 5001}, {Attempts: -1}, {Backoff: time.Hour, MaxBackoff: time.Second}} {
-		expect(t, fmt.Sprint(o, " is refused"), r.Work(t.Context(), o, succeed) != nil, true)
+		testenv.EqualText(t, fmt.Sprint(o, " is refused"), r.Work(t.Context(), o, succeed) != nil, true)
 	}
 	ended, cancel := context.WithCancel(t.Context())
 	cancel()
-	expect(t, "a caller that has left", errors.Is(errorOf(r.Enqueue(ended, nil)), context.Canceled), true)
+	testenv.EqualText(t, "a caller that has left", errors.Is(errorOf(r.Enqueue(ended, nil)), context.Canceled), true)
 }

@@ -25,7 +25,7 @@ func aRetryAfterDelaysOnlyItsJob(r *rig) {
 	r.fill(20)
 	r.awaitDepth(1)
 	s := r.status(refused)
-	expect(r.T, "the refused one", fmt.Sprint(s.State, " ", s.Attempts), "queued 1")
+	testenv.EqualText(r.T, "the refused one", fmt.Sprint(s.State, " ", s.Attempts), "queued 1")
 }
 
 func oneCallersRefusalsDelayNoOther(r *rig) {
@@ -63,14 +63,14 @@ func concurrentRepeatsTakeNoRoom(r *rig) {
 		for i := range 10 * 15 {
 			sending.Go(func() {
 				_, err := queues[i%len(queues)].EnqueueOnce(r.Context(), "alice", fmt.Sprint(len(queues), " ", i/15), nil)
-				expect(r.T, "a repeat", err, nil)
+				testenv.EqualText(r.T, "a repeat", err, nil)
 			})
 		}
 		sending.Wait()
 	}
 	sendTenKeys(r.Queue)
-	expect(r.T, "the depth after one process", r.stats().Depth, 10)
+	testenv.EqualText(r.T, "the depth after one process", r.stats().Depth, 10)
 	sendTenKeys(r.Queue, r.another(), r.another())
-	expect(r.T, "and after three", r.stats().Depth, 20)
+	testenv.EqualText(r.T, "and after three", r.stats().Depth, 20)
 	r.enqueue("there is room")
 }

@@ -70,7 +70,7 @@ func (r *rig) attempts() []queue.Job {
 func (r *rig) start(work func(context.Context) error) (stop func()) {
 	ctx, cancel := context.WithCancel(r.Context())
 	var working sync.WaitGroup
-	working.Go(func() { expect(r.T, "the worker's error", work(ctx), nil) })
+	working.Go(func() { testenv.EqualText(r.T, "the worker's error", work(ctx), nil) })
 	stop = func() { cancel(); working.Wait() }
 	r.Cleanup(stop)
 	return stop

@@ -62,18 +62,18 @@ func aJobIsQueuedThenRunsThenHasItsAnswer(r *rig) {
 	id, release := r.enqueue("a"), make(chan struct{})
 	time.Sleep(20 * time.Millisecond)
 	stats := r.stats()
-	expect(r.T, "before any worker", fmt.Sprint(r.status(id).State, " ", stats.Depth), "queued 1")
+	testenv.EqualText(r.T, "before any worker", fmt.Sprint(r.status(id).State, " ", stats.Depth), "queued 1")
 	if stats.Oldest < 20*time.Millisecond || stats.Oldest > time.Since(before)+time.Millisecond {
 		r.Errorf("the oldest is %v old", stats.Oldest)
 	}
 	r.work(r.another(), queue.WorkOptions{Timeout: time.Hour}, func(ctx context.Context, job queue.Job) queue.Result { <-release; return succeed(ctx, job) })
-	expect(r.T, "while it runs", r.await(id, queue.Running).Attempts, 1)
+	testenv.EqualText(r.T, "while it runs", r.await(id, queue.Running).Attempts, 1)
 	close(release)
 	done := r.await(id, queue.Done)
-	expect(r.T, "at its end", fmt.Sprint(string(done.Answer), " ", done.Attempts, " ", done.Ended.After(before)), "did a 1 true")
+	testenv.EqualText(r.T, "at its end", fmt.Sprint(string(done.Answer), " ", done.Attempts, " ", done.Ended.After(before)), "did a 1 true")
 	r.awaitDepth(0)
-	expect(r.T, "the oldest of none", r.stats().Oldest, time.Duration(0))
-	expect(r.T, "the key gives the id away", strings.Contains(id, r.attempts()[0].Key[:20]), false)
+	testenv.EqualText(r.T, "the oldest of none", r.stats().Oldest, time.Duration(0))
+	testenv.EqualText(r.T, "the key gives the id away", strings.Contains(id, r.attempts()[0].Key[:20]), false)
 }
 
 func anIDCannotBeAltered(r *rig) {
@@ -99,8 +99,8 @@ func aResultIsKeptForItsTime(r *rig) {
 	r.work(r.Queue, queue.WorkOptions{}, succeed)
 	ended := r.await(id, queue.Done).Ended
 	r.awaitUnknown(id)
-	expect(r.T, "it was kept long enough", time.Since(ended) > 2990*time.Millisecond, true)
-	expect(r.T, "its key outlasts it", must[string](r.T)(r.EnqueueOnce(r.Context(), "alice", "k", []byte("a"))), id)
+	testenv.EqualText(r.T, "it was kept long enough", time.Since(ended) > 2990*time.Millisecond, true)
+	testenv.EqualText(r.T, "its key outlasts it", must[string](r.T)(r.EnqueueOnce(r.Context(), "alice", "k", []byte("a"))), id)
 }
 
 func nothingIsKeptIfSoAsked(r *rig) {
@@ -109,8 +109,8 @@ func nothingIsKeptIfSoAsked(r *rig) {
 		return queue.Result{Err: map[string]error{"bad": errBackend}[string(job.Body)]}
 	})
 	r.awaitUnknown(good)
-	expect(r.T, "a dead one", r.await(bad, queue.Dead).Error, errBackend)
-	expect(r.T, "attempts", len(r.attempts()), 2)
+	testenv.EqualText(r.T, "a dead one", r.await(bad, queue.Dead).Error, errBackend)
+	testenv.EqualText(r.T, "attempts", len(r.attempts()), 2)
 }
 
 func aKeyMakesOneJobInAnyProcess(r *rig) {
@@ -131,7 +131,7 @@ func aKeyMakesOneJobInAnyProcess(r *rig) {
 		})
 	}
 	sending.Wait()
-	expect(r.T, "refusals", refusals.Load(), 40)
+	testenv.EqualText(r.T, "refusals", refusals.Load(), 40)
 	for _, id := range ids.Range {
 		r.await(id.(string), queue.Done)
 	}
@@ -143,7 +143,7 @@ func aKeyMakesOneJobInAnyProcess(r *rig) {
 	for _, job := range r.attempts() {
 		keys[job.Key] = true
 	}
-	expect(r.T, "attempts and their keys", fmt.Sprint(len(r.attempts()), len(keys)), "12 12")
+	testenv.EqualText(r.T, "attempts and their keys", fmt.Sprint(len(r.attempts()), len(keys)), "12 12")
 }
 
 func aFullQueueRefusesAllButARepeat(r *rig) {
@@ -158,14 +158,14 @@ func aFullQueueRefusesAllButARepeat(r *rig) {
 	}
 	sending.Wait()
 	testenv.Eventually(r, "it to fill", func() bool { _, _ = r.Enqueue(r.Context(), nil); return r.stats().Depth >= 5 })
-	expect(r.T, "the depth", r.stats().Depth, 5)
+	testenv.EqualText(r.T, "the depth", r.stats().Depth, 5)
 	r.expectError("in another process", errorOf(r.another().Enqueue(r.Context(), nil)), queue.ErrFull)
-	expect(r.T, "a repeat", must[string](r.T)(r.EnqueueOnce(r.Context(), "", "k", nil)), first)
+	testenv.EqualText(r.T, "a repeat", must[string](r.T)(r.EnqueueOnce(r.Context(), "", "k", nil)), first)
 
 	r.options.MaxDepth = 1
 	r.work(r.another(), queue.WorkOptions{}, succeed)
 	r.awaitDepth(0)
-	expect(r.T, "jobs that outlast a lower limit", len(r.attempts()), 5)
+	testenv.EqualText(r.T, "jobs that outlast a lower limit", len(r.attempts()), 5)
 	r.enqueue("there is room again")
 }
 
@@ -178,7 +178,7 @@ func theLargestJobSurvivesItsDeath(r *rig) {
 		return queue.Result{Answer: job.Body, Err: errors.New(strings.Repeat("é", 1<<20)), Permanent: true}
 	})
 	s := r.await(id, queue.Dead)
-	expect(r.T, "its answer, body and error", fmt.Sprint(bytes.Equal(s.Answer, body), bytes.Equal(r.dead()[0].Body, body), len(s.Error), s.Attempts), "true true 500 1")
+	testenv.EqualText(r.T, "its answer, body and error", fmt.Sprint(bytes.Equal(s.Answer, body), bytes.Equal(r.dead()[0].Body, body), len(s.Error), s.Attempts), "true true 500 1")
 }
 
 func attemptsAreCountedAcrossWorkers(r *rig) {
@@ -189,10 +189,10 @@ func attemptsAreCountedAcrossWorkers(r *rig) {
 	began, made := time.Now(), len(r.attempts())
 	r.work(r.another(), options, func(context.Context, queue.Job) queue.Result { panic("a bug") })
 	s := r.await(id, queue.Dead)
-	expect(r.T, "its end", fmt.Sprint(s.Attempts, " ", s.Error, " ", s.Expired), "3 panic: a bug false")
-	expect(r.T, "it has backed off", time.Since(began) >= time.Duration(2-made)*time.Second, true)
+	testenv.EqualText(r.T, "its end", fmt.Sprint(s.Attempts, " ", s.Error, " ", s.Expired), "3 panic: a bug false")
+	testenv.EqualText(r.T, "it has backed off", time.Since(began) >= time.Duration(2-made)*time.Second, true)
 	for i, job := range r.attempts() {
-		expect(r.T, "an attempt", fmt.Sprint(job.Attempt, job.Key), fmt.Sprint(i+1, r.attempts()[0].Key))
+		testenv.EqualText(r.T, "an attempt", fmt.Sprint(job.Attempt, job.Key), fmt.Sprint(i+1, r.attempts()[0].Key))
 	}
 }
 
@@ -219,14 +219,14 @@ func theDeadAreListedAndRedriven(r *rig) {
 		}
 		for job, err := range r.Dead(r.Context()) {
 			check(r.T, err)
-			expect(r.T, "a dead job's id", job.ID, ids[string(job.Body)])
+			testenv.EqualText(r.T, "a dead job's id", job.ID, ids[string(job.Body)])
 			check(r.T, r.Redrive(r.Context(), job.ID))
 			r.status(job.ID)
 		}
 	}
 	for body, id := range ids {
 		if body != "0" {
-			expect(r.T, "an answer at the first id", string(r.await(id, queue.Done).Answer), "did "+body)
+			testenv.EqualText(r.T, "an answer at the first id", string(r.await(id, queue.Done).Answer), "did "+body)
 		}
 	}
 	r.expectError("one that is done", r.Redrive(r.Context(), ids["1"]), queue.ErrNotFound)
@@ -234,7 +234,7 @@ func theDeadAreListedAndRedriven(r *rig) {
 	for _, job := range r.attempts() {
 		keys[job.Key] = true
 	}
-	expect(r.T, "the dead, attempts and keys", fmt.Sprint(len(r.dead()), len(r.attempts()), len(keys)), fmt.Sprint(0, 4*count-1, count))
+	testenv.EqualText(r.T, "the dead, attempts and keys", fmt.Sprint(len(r.dead()), len(r.attempts()), len(keys)), fmt.Sprint(0, 4*count-1, count))
 }
 
 func aLateJobIsDeadUnrun(r *rig) {
@@ -245,9 +245,9 @@ func aLateJobIsDeadUnrun(r *rig) {
 	time.Sleep(60 * time.Millisecond)
 	r.work(r.Queue, queue.WorkOptions{Rate: "1/h"}, succeed)
 	for _, id := range ids {
-		expect(r.T, "it has expired", r.await(id, queue.Dead).Expired, true)
+		testenv.EqualText(r.T, "it has expired", r.await(id, queue.Dead).Expired, true)
 	}
-	expect(r.T, "attempts", len(r.attempts()), 0)
+	testenv.EqualText(r.T, "attempts", len(r.attempts()), 0)
 }
 
 func aPauseReachesEveryProcess(r *rig) {
@@ -255,13 +255,13 @@ func aPauseReachesEveryProcess(r *rig) {
 	r.work(other, queue.WorkOptions{}, succeed)
 	r.await(r.enqueue("before"), queue.Done)
 	check(r.T, r.Pause(r.Context()))
-	expect(r.T, "the other sees it", must[queue.Stats](r.T)(other.Stats(r.Context())).Paused, true)
+	testenv.EqualText(r.T, "the other sees it", must[queue.Stats](r.T)(other.Stats(r.Context())).Paused, true)
 	r.work(r.another(), queue.WorkOptions{}, succeed)
 	id := r.enqueue("during")
 	time.Sleep(time.Second)
-	expect(r.T, "meanwhile", fmt.Sprint(r.status(id).State, " ", len(r.attempts())), "queued 1")
+	testenv.EqualText(r.T, "meanwhile", fmt.Sprint(r.status(id).State, " ", len(r.attempts())), "queued 1")
 	check(r.T, r.Resume(r.Context()))
-	expect(r.T, "attempts", r.await(id, queue.Done).Attempts, 1)
+	testenv.EqualText(r.T, "attempts", r.await(id, queue.Done).Attempts, 1)
 }
 
 func aSuccessWithRetryAfterHoldsEveryWorker(r *rig) {
@@ -274,7 +274,7 @@ func aSuccessWithRetryAfterHoldsEveryWorker(r *rig) {
 	second := r.enqueue("second")
 	r.work(r.another(), queue.WorkOptions{}, succeed)
 	time.Sleep(time.Second)
-	expect(r.T, "attempts meanwhile", len(r.attempts()), 1)
+	testenv.EqualText(r.T, "attempts meanwhile", len(r.attempts()), 1)
 	check(r.T, r.Resume(r.Context()))
 	r.await(second, queue.Done)
 	r.awaitDepth(0)
@@ -287,7 +287,7 @@ func aSlowJobIsNotGivenToAnother(r *rig) {
 		return succeed(ctx, job)
 	})
 	r.await(id, queue.Done)
-	expect(r.T, "attempts", len(r.attempts()), 1)
+	testenv.EqualText(r.T, "attempts", len(r.attempts()), 1)
 }
 
 func workersComeAndGoAndNothingIsLost(r *rig) {
@@ -296,7 +296,7 @@ func workersComeAndGoAndNothingIsLost(r *rig) {
 	for sender := range 10 {
 		sending.Go(func() {
 			for i := range count / 10 {
-				expect(r.T, "enqueue", errorOf(r.Enqueue(r.Context(), fmt.Append(nil, sender, i))), nil)
+				testenv.EqualText(r.T, "enqueue", errorOf(r.Enqueue(r.Context(), fmt.Append(nil, sender, i))), nil)
 			}
 		})
 	}
@@ -340,5 +340,5 @@ func aPoisonedBatchKillsOnlyThePoison(r *rig) {
 	for _, id := range ids[1:] {
 		r.await(id, queue.Done)
 	}
-	expect(r.T, "the largest batch", largest.Load(), 10)
+	testenv.EqualText(r.T, "the largest batch", largest.Load(), 10)
 }

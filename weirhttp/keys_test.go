@@ -19,7 +19,7 @@ func TestAKeyThatLeavesItsFileStopsWorking(t *testing.T) {
 	handler := limited(local(t, "attributes: {user: {jwt: sub}}\nlimits: []\njwt: {jwks: "+file+"}"), nothing)
 	token := must(jwt.NewWithClaims(jwt.SigningMethodEdDSA, jwt.MapClaims{"sub": "ann"}).SignedString(private))
 	status := func() int { return post(t.Context(), handler, "/", "", "Authorization", "Bearer "+token).Code }
-	expect(t, "with the key", status(), http.StatusOK)
-	expect(t, "writing", os.WriteFile(file, []byte(`{"keys": [{"kty": "OKP", "crv": "Ed448", "x": "AA"}]}`), 0o600), nil)
+	testenv.Equal(t, "with the key", status(), http.StatusOK)
+	testenv.Equal(t, "writing", os.WriteFile(file, []byte(`{"keys": [{"kty": "OKP", "crv": "Ed448", "x": "AA"}]}`), 0o600), nil)
 	testenv.Eventually(t, "the key to be withdrawn", func() bool { return status() == http.StatusUnauthorized })
 }

@@ -27,13 +27,6 @@ func must[T any](value T, err error) T {
 	return value
 }
 
-func expect[T comparable](t *testing.T, what string, got, want T) {
-	t.Helper()
-	if got != want {
-		t.Errorf("%s: got %v, want %v", what, got, want)
-	}
-}
-
 func local(t *testing.T, source string) *weir.Limiter {
 	l := must(weir.New(weir.Config{Policy: must(weir.ParsePolicy([]byte(source))), Logger: slog.New(slog.DiscardHandler)}))
 	t.Cleanup(func() { _ = l.Close() })
@@ -90,37 +83,37 @@ limits: [{name: bad-logins, match: {path: /login}, per: login, rate: 2/h, count_
 			{"user=ann&password=right", 200}, {"user=ann&password=right", 200}, {"user=ann&password=right", 200},
 			{"user=ann", 401}, {"user=ANN+", 401}, {"user=bob&user=ann", 400}, {"user=bob&password=right", 200},
 		} {
-			expect(t, step.body, post(t.Context(), handler, "/login", step.body).Code, step.want)
+			testenv.Equal(t, step.body, post(t.Context(), handler, "/login", step.body).Code, step.want)
 		}
 		w := post(t.Context(), handler, "/LOGIN/", "user=ann&password=right")
-		expect(t, "the denial", fmt.Sprint(w.Code, w.Header()["Ratelimit-Policy"], w.Header()["Content-Type"]), `429 ["bad-logins";q=2;w=3600] [application/problem+json]`)
-		expect(t, w.Body.String(), strings.Contains(w.Body.String(), `#quota-exceeded`) && strings.Contains(w.Body.String(), `["bad-logins"]`), true)
-		expect(t, "Retry-After and the id are set", w.Header().Get("Retry-After") != "" && w.Header().Get("Weir-Decision-Id") != "", true)
+		testenv.Equal(t, "the denial", fmt.Sprint(w.Code, w.Header()["Ratelimit-Policy"], w.Header()["Content-Type"]), `429 ["bad-logins";q=2;w=3600] [application/problem+json]`)
+		testenv.Equal(t, w.Body.String(), strings.Contains(w.Body.String(), `#quota-exceeded`) && strings.Contains(w.Body.String(), `["bad-logins"]`), true)
+		testenv.Equal(t, "Retry-After and the id are set", w.Header().Get("Retry-After") != "" && w.Header().Get("Weir-Decision-Id") != "", true)
 	})
 }
 
 func TestPermitsAreFreedOnReturnPanicAndDisconnect(t *testing.T) {
 	bothWays(t, "limits: [{name: slots, concurrency: 1, hold: 1h}]", func(t *testing.T, l *weir.Limiter) {
 		isFree := func() bool { return must(l.Allow(t.Context(), weir.Request{Peek: true})).Allowed }
-		post(t.Context(), limited(l, func(http.ResponseWriter, *http.Request) { expect(t, "free within", isFree(), false) }), "/", "")
-		expect(t, "free after a return", isFree(), true)
+		post(t.Context(), limited(l, func(http.ResponseWriter, *http.Request) { testenv.Equal(t, "free within", isFree(), false) }), "/", "")
+		testenv.Equal(t, "free after a return", isFree(), true)
 		func() {
-			defer func() { expect(t, "the panic goes on", recover(), "boom") }()
+			defer func() { testenv.Equal(t, "the panic goes on", recover(), "boom") }()
 			post(t.Context(), limited(l, func(http.ResponseWriter, *http.Request) { panic("boom") }), "/", "")
 		}()
-		expect(t, "free after a panic", isFree(), true)
+		testenv.Equal(t, "free after a panic", isFree(), true)
 
 		stuck := make(chan struct{})
 		server := httptest.NewServer(limited(l, func(w http.ResponseWriter, _ *http.Request) {
-			expect(t, "flushing", http.NewResponseController(w).Flush(), nil)
+			testenv.Equal(t, "flushing", http.NewResponseController(w).Flush(), nil)
 			<-stuck
 		}))
 		defer server.Close()
 		defer close(stuck)
 		response, err := server.Client().Get(server.URL)
-		expect(t, "streaming", err, nil)
-		expect(t, "free during a stream", isFree(), false)
-		expect(t, "hanging up", response.Body.Close(), nil)
+		testenv.Equal(t, "streaming", err, nil)
+		testenv.Equal(t, "free during a stream", isFree(), false)
+		testenv.Equal(t, "hanging up", response.Body.Close(), nil)
 		testenv.Eventually(t, "the permit to be freed", isFree)
 	})
 }
@@ -136,9 +129,9 @@ func TestHangingUpAvoidsNoSettlement(t *testing.T) {
 		post(ctx, Middleware(l, estimate)(http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) {
 			hangUp()
 			testenv.Eventually(t, "the permit to be freed", func() bool { return peek(0).Allowed })
-			expect(t, "settling", DecisionFrom(r.Context()).Settle(t.Context(), weir.Cost{Unit: "tokens", Amount: 400}), nil)
+			testenv.Equal(t, "settling", DecisionFrom(r.Context()).Settle(t.Context(), weir.Cost{Unit: "tokens", Amount: 400}), nil)
 		})), "/", "")
-		expect(t, "left", peek(1000).Remaining, 600)
+		testenv.Equal(t, "left", peek(1000).Remaining, 600)
 	})
 }
 
@@ -147,9 +140,9 @@ func TestDelayIsWaitedOutAndPermitsAreRenewed(t *testing.T) {
 		l, start := local(t, "limits: [{name: a, rate: 1/5s, algorithm: leaky_bucket, max_wait: 9s}, {name: b, concurrency: 1, hold: 1s}]"), time.Now()
 		post(t.Context(), limited(l, nothing), "/", "")
 		post(t.Context(), limited(l, func(http.ResponseWriter, *http.Request) {
-			expect(t, "its turn", time.Since(start), 5*time.Second)
+			testenv.Equal(t, "its turn", time.Since(start), 5*time.Second)
 			time.Sleep(time.Minute)
-			expect(t, "meanwhile", post(t.Context(), limited(l, nothing), "/", "").Code, 429)
+			testenv.Equal(t, "meanwhile", post(t.Context(), limited(l, nothing), "/", "").Code, 429)
 		}), "/", "")
 	})
 }
@@ -159,18 +152,18 @@ func TestAPIKeysAreLookedUpAndReloaded(t *testing.T) {
 	source := "attributes: {key: {header: X-Key, secret: true}}\nlookup: {by: key, unknown: deny, file: " + rows + "}\nlimits: [{name: a, per: tenant, rate: 1/h}]"
 	bothWays(t, source, func(t *testing.T, l *weir.Limiter) {
 		for i, key := range []string{"k2", "k1", "k1"} {
-			expect(t, key, post(t.Context(), limited(l, nothing), "/", "", "X-Key", key, "Tenant", "other").Code, []int{401, 200, 429}[i])
+			testenv.Equal(t, key, post(t.Context(), limited(l, nothing), "/", "", "X-Key", key, "Tenant", "other").Code, []int{401, 200, 429}[i])
 		}
 	})
 	handler := limited(local(t, source), nothing)
-	expect(t, "replacing", os.Rename(testenv.File(t, "next.csv", "key,tenant\nk2,acme\n"), rows), nil)
+	testenv.Equal(t, "replacing", os.Rename(testenv.File(t, "next.csv", "key,tenant\nk2,acme\n"), rows), nil)
 	testenv.Eventually(t, "the new key", func() bool { return post(t.Context(), handler, "/", "", "X-Key", "k2").Code == 200 })
 	w := post(t.Context(), handler, "/", "", "X-Key", "k1")
-	expect(t, "the old key", fmt.Sprint(w.Code, w.Header()["Weir-Policy-Version"]), "401 [1]")
+	testenv.Equal(t, "the old key", fmt.Sprint(w.Code, w.Header()["Weir-Policy-Version"]), "401 [1]")
 }
 
 func TestWithoutANodeTheFailureModeAnswers(t *testing.T) {
 	for mode, want := range map[weir.FailureMode]int{weir.FailOpen: 200, weir.FailClosed: 503} {
-		expect(t, "status", post(t.Context(), limited(connect(t, "http://127.0.0.1:0", mode), nothing), "/", "").Code, want)
+		testenv.Equal(t, "status", post(t.Context(), limited(connect(t, "http://127.0.0.1:0", mode), nothing), "/", "").Code, want)
 	}
 }

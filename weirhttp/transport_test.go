@@ -12,6 +12,8 @@ import (
 	"testing"
 	"testing/synctest"
 	"time"
+
+	"github.com/weirhq/weir/internal/testenv"
 )
 
 // api is a third party in fake time. It gives its answers in turn, and then the last again.
@@ -62,13 +64,13 @@ func get(t *testing.T, transport http.RoundTripper) any {
 
 func TestEveryAttemptIsPaced(t *testing.T) {
 	withAPI(t, "rate: 1/10s", []string{"200", "502", "error", "200"}, func(t *testing.T, a *api, transport http.RoundTripper) {
-		expect(t, "answers", fmt.Sprint(get(t, transport), get(t, transport), len(a.calls)), "200 200 4")
+		testenv.Equal(t, "answers", fmt.Sprint(get(t, transport), get(t, transport), len(a.calls)), "200 200 4")
 		for i, at := range a.calls {
-			expect(t, "its turn, in the limiter's whole microseconds", at.Truncate(time.Microsecond), time.Duration(i)*10*time.Second)
+			testenv.Equal(t, "its turn, in the limiter's whole microseconds", at.Truncate(time.Microsecond), time.Duration(i)*10*time.Second)
 		}
 		ctx, cancel := context.WithTimeout(t.Context(), time.Second)
 		defer cancel()
-		expect[any](t, "with no time for a turn", call(ctx, transport, http.MethodGet, nil, nil), ErrLimited)
+		testenv.Equal[any](t, "with no time for a turn", call(ctx, transport, http.MethodGet, nil, nil), ErrLimited)
 	})
 }
 
@@ -76,21 +78,21 @@ func TestARetryWithNoTurnGivesTheLastAnswer(t *testing.T) {
 	withAPI(t, "rate: 1/min", []string{"503"}, func(t *testing.T, _ *api, transport http.RoundTripper) {
 		ctx, cancel := context.WithTimeout(t.Context(), 3*time.Second)
 		defer cancel()
-		expect[any](t, "the answer", call(ctx, transport, http.MethodGet, nil, nil), 503)
+		testenv.Equal[any](t, "the answer", call(ctx, transport, http.MethodGet, nil, nil), 503)
 	})
 }
 
 func TestBackoffDoublesWithJitterWithinABudget(t *testing.T) {
 	withAPI(t, "rate: 1000/s", []string{"503"}, func(t *testing.T, a *api, transport http.RoundTripper) {
 		for range 20 {
-			expect[any](t, "the last answer", get(t, transport), 503)
+			testenv.Equal[any](t, "the last answer", get(t, transport), 503)
 		}
 		for i, most := range []time.Duration{200 * time.Millisecond, 400 * time.Millisecond, 800 * time.Millisecond} {
 			pause := a.calls[i+1] - a.calls[i]
-			expect(t, fmt.Sprint("a pause of ", pause), pause >= most/2 && pause <= most, true)
+			testenv.Equal(t, fmt.Sprint("a pause of ", pause), pause >= most/2 && pause <= most, true)
 		}
-		expect(t, "two calls pause alike", a.calls[3] == a.calls[7]-a.calls[4], false)
-		expect(t, "attempts: the calls, the reserve, and one earned", len(a.calls), 20+10+1)
+		testenv.Equal(t, "two calls pause alike", a.calls[3] == a.calls[7]-a.calls[4], false)
+		testenv.Equal(t, "attempts: the calls, the reserve, and one earned", len(a.calls), 20+10+1)
 	})
 }
 
@@ -98,16 +100,16 @@ func TestRetryAfterIsObeyed(t *testing.T) {
 	// Fake time starts at this midnight.
 	for _, wait := range []string{"30", "Sat, 01 Jan 2000 00:00:30 GMT"} {
 		withAPI(t, "rate: 1000/s", []string{"429 " + wait, "200"}, func(t *testing.T, a *api, transport http.RoundTripper) {
-			expect[any](t, "a POST is not retried", call(t.Context(), transport, http.MethodPost, nil, nil), 429)
-			expect(t, "the next call waits", fmt.Sprint(get(t, transport), a.calls), "200 [0s 30s]")
+			testenv.Equal[any](t, "a POST is not retried", call(t.Context(), transport, http.MethodPost, nil, nil), 429)
+			testenv.Equal(t, "the next call waits", fmt.Sprint(get(t, transport), a.calls), "200 [0s 30s]")
 		})
 	}
 	withAPI(t, "rate: 1000/s", []string{"502 5", "503 3600", "200"}, func(t *testing.T, a *api, transport http.RoundTripper) {
-		expect[any](t, "too long to wait for", get(t, transport), 503)
-		expect(t, "the retry waited", a.calls[1] > 5*time.Second, true)
-		expect[any](t, "meanwhile", get(t, transport), ErrLimited)
+		testenv.Equal[any](t, "too long to wait for", get(t, transport), 503)
+		testenv.Equal(t, "the retry waited", a.calls[1] > 5*time.Second, true)
+		testenv.Equal[any](t, "meanwhile", get(t, transport), ErrLimited)
 		time.Sleep(time.Hour)
-		expect[any](t, "afterwards", get(t, transport), 200)
+		testenv.Equal[any](t, "afterwards", get(t, transport), 200)
 	})
 }
 
@@ -126,7 +128,7 @@ func TestOnlyWhatIsSafeIsSentAgain(t *testing.T) {
 	} {
 		withAPI(t, "rate: 1000/s", []string{c.answer, "200"}, func(t *testing.T, a *api, transport http.RoundTripper) {
 			call(t.Context(), transport, c.method, c.body, c.header)
-			expect(t, fmt.Sprint(c), a.bodies, c.want)
+			testenv.Equal(t, fmt.Sprint(c), a.bodies, c.want)
 		})
 	}
 }
@@ -134,9 +136,9 @@ func TestOnlyWhatIsSafeIsSentAgain(t *testing.T) {
 func TestAPermitLastsUntilTheBodyIsClosed(t *testing.T) {
 	withAPI(t, "concurrency: 1, hold: 1s", []string{"502", "200"}, func(t *testing.T, a *api, transport http.RoundTripper) {
 		response, err := transport.RoundTrip(must(http.NewRequestWithContext(t.Context(), http.MethodGet, "http://api.test/", nil)))
-		expect(t, "error", err, nil)
+		testenv.Equal(t, "error", err, nil)
 		time.AfterFunc(time.Minute, func() { _ = response.Body.Close() })
 		get(t, transport)
-		expect(t, "the second call's wait", (a.calls[2] - a.calls[1]).Round(time.Second), time.Minute)
+		testenv.Equal(t, "the second call's wait", (a.calls[2] - a.calls[1]).Round(time.Second), time.Minute)
 	})
 }

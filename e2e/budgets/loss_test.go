@@ -32,7 +32,7 @@ func TestABudgetOutlivesRedis(t *testing.T) {
 
 				nodes[1].spend("partly", 35)
 				nodes[2].spend("spent", 100)
-				expect(t, "error", estimate.Settle(t.Context(), tokens(30)), nil)
+				testenv.Equal(t, "error", estimate.Settle(t.Context(), tokens(30)), nil)
 				lose(t, server)
 
 				// Nodes that never saw it may each admit one in the moment that Redis is away.
@@ -40,9 +40,9 @@ func TestABudgetOutlivesRedis(t *testing.T) {
 					t.Errorf("%d were admitted of a budget that was spent", admitted)
 				}
 				for _, n := range nodes {
-					expect(t, "left of the spent one", n.left("spent"), 0)
-					expect(t, "left of the partly spent one", n.left("partly"), 40)
-					expect(t, "left of the refunded one", n.left("refunded"), 70)
+					testenv.Equal(t, "left of the spent one", n.left("spent"), 0)
+					testenv.Equal(t, "left of the partly spent one", n.left("partly"), 40)
+					testenv.Equal(t, "left of the refunded one", n.left("refunded"), 70)
 					testenv.Eventually(t, "the loss to be logged", func() bool { return n.hasLogged("store_lost_data") })
 				}
 			})
@@ -60,7 +60,7 @@ func TestABudgetOutlivesRedisAndEveryNode(t *testing.T) {
 	}
 	server.Restart(t)
 	nodes[0].start()
-	expect(t, "left", nodes[0].left("acme"), 40)
+	testenv.Equal(t, "left", nodes[0].left("acme"), 40)
 }
 
 func TestANodeThatComesBackLateAddsWhatOnlyItKnew(t *testing.T) {
@@ -77,14 +77,14 @@ func TestANodeThatComesBackLateAddsWhatOnlyItKnew(t *testing.T) {
 
 			server.Do(t, "FLUSHALL")
 			early.start()
-			expect(t, "before it is back", early.left("acme"), 90)
+			testenv.Equal(t, "before it is back", early.left("acme"), 90)
 			early.spend("acme", 5)
 			late.start()
 			early.awaitLeft("acme", 35)
 
 			// Putting the same copies back again adds nothing.
 			server.Do(t, "FLUSHALL")
-			expect(t, "after another loss", late.left("acme"), 35)
+			testenv.Equal(t, "after another loss", late.left("acme"), 35)
 		})
 	}
 }
@@ -94,13 +94,13 @@ func TestAnOldCopyDoesNotUndoARefund(t *testing.T) {
 	server := testenv.StartRedis(t)
 	nodes := startFleet(t, server.URL(), "rate: 100/month", 2)
 	estimate := nodes[0].spend("acme", 100)
-	expect(t, "left", nodes[1].left("acme"), 0)
+	testenv.Equal(t, "left", nodes[1].left("acme"), 0)
 	nodes[1].stop()
-	expect(t, "error", estimate.Settle(t.Context(), tokens(20)), nil)
+	testenv.Equal(t, "error", estimate.Settle(t.Context(), tokens(20)), nil)
 	server.Do(t, "FLUSHALL")
-	expect(t, "left", nodes[0].left("acme"), 80)
+	testenv.Equal(t, "left", nodes[0].left("acme"), 80)
 	nodes[1].start()
-	expect(t, "left once the old copy is back", nodes[1].left("acme"), 80)
+	testenv.Equal(t, "left once the old copy is back", nodes[1].left("acme"), 80)
 }
 
 func TestANewNodeTakesOverTheCopy(t *testing.T) {
@@ -133,7 +133,7 @@ func TestABudgetOutlivesAnEviction(t *testing.T) {
 				keys, _ := server.Do(t, "KEYS", "*:live:*").AsStrSlice()
 				for _, key := range keys {
 					server.Do(t, "DEL", key)
-					expect(t, "left without "+key, n.left("acme"), 40)
+					testenv.Equal(t, "left without "+key, n.left("acme"), 40)
 				}
 			}
 		})
@@ -149,7 +149,7 @@ func TestABudgetOutlivesAShardOfACluster(t *testing.T) {
 	}
 	cluster.Primaries[1].Do(t, "FLUSHALL")
 	for i := range 50 {
-		expect(t, "left", nodes[1].left(fmt.Sprint(i)), 0)
+		testenv.Equal(t, "left", nodes[1].left(fmt.Sprint(i)), 0)
 	}
 }
 
@@ -161,9 +161,9 @@ func TestARestartThatLosesNothingIsNoLoss(t *testing.T) {
 	server.Stop(os.Kill)
 	n.restart()
 	server.Restart(t)
-	expect(t, "left", n.left("acme"), 40)
+	testenv.Equal(t, "left", n.left("acme"), 40)
 	n.stop()
-	expect(t, "a loss was logged", n.hasLogged("store_lost_data"), false)
+	testenv.Equal(t, "a loss was logged", n.hasLogged("store_lost_data"), false)
 }
 
 func TestAnotherNamespaceGetsNoCopy(t *testing.T) {
@@ -172,7 +172,7 @@ func TestAnotherNamespaceGetsNoCopy(t *testing.T) {
 	n.spend("acme", 60)
 	n.config.Namespace = "staging"
 	n.restart()
-	expect(t, "left", n.left("acme"), 100)
+	testenv.Equal(t, "left", n.left("acme"), 100)
 }
 
 func TestAnEditAndALossTogetherKeepTheUsage(t *testing.T) {
@@ -184,7 +184,7 @@ func TestAnEditAndALossTogetherKeepTheUsage(t *testing.T) {
 	server.Restart(t)
 	n.config.Policy = policyOf(t, "rate: 100/month, timezone: Asia/Shanghai")
 	n.start()
-	expect(t, "left", n.left("acme"), 40)
+	testenv.Equal(t, "left", n.left("acme"), 40)
 }
 
 func TestChargesOnAnOldPrimaryAreAddedToTheNewOne(t *testing.T) {
@@ -195,7 +195,7 @@ func TestChargesOnAnOldPrimaryAreAddedToTheNewOne(t *testing.T) {
 	moved.spend("acme", 10)
 	moved.config.Store = next.URL()
 	moved.restart()
-	expect(t, "on the new primary", moved.left("acme"), 90)
+	testenv.Equal(t, "on the new primary", moved.left("acme"), 90)
 	moved.spend("acme", 5)
 	stayed.spend("acme", 20)
 
@@ -251,7 +251,7 @@ func TestAFloodOnOneBudgetLeavesTheCopyOfAnother(t *testing.T) {
 	n.restart()
 	for key := range 5000 {
 		_, err := n.Allow(t.Context(), weir.Request{Attrs: weir.Attrs{"path", "/free", "key", strconv.Itoa(key)}})
-		expect(t, "error", err, nil)
+		testenv.Equal(t, "error", err, nil)
 	}
 	const tenants = 1000
 	for tenant := range tenants {
@@ -262,6 +262,6 @@ func TestAFloodOnOneBudgetLeavesTheCopyOfAnother(t *testing.T) {
 	for tenant := range tenants {
 		left += n.left(strconv.Itoa(tenant))
 	}
-	expect(t, "left of the spent budgets", left, 0)
+	testenv.Equal(t, "left of the spent budgets", left, 0)
 	testenv.Eventually(t, "the full copy to be logged", func() bool { return n.hasLogged("counters_evicted") })
 }

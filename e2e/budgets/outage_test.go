@@ -27,11 +27,11 @@ func TestAnOutageAdmitsAtMostAHundredthMore(t *testing.T) {
 	}
 	nodes[0].spend("spent", 897)
 	stopRedis(server, nodes...)
-	expect(t, "at a cost of 900", offerAll(nodes, "spent", 2, 900)+offerAll(nodes, "fresh", 2, 900), 0)
+	testenv.Equal(t, "at a cost of 900", offerAll(nodes, "spent", 2, 900)+offerAll(nodes, "fresh", 2, 900), 0)
 	if admitted := offerAll(nodes, "spent", 1000, 1); admitted > 9 {
 		t.Errorf("%d were admitted of a budget that was spent", admitted)
 	}
-	expect(t, "of a fresh budget", offerAll(nodes, "fresh", 1000, 1), 9)
+	testenv.Equal(t, "of a fresh budget", offerAll(nodes, "fresh", 1000, 1), 9)
 }
 
 func TestRestartsInAnOutageGiveNothingAndForgetNothing(t *testing.T) {
@@ -39,16 +39,16 @@ func TestRestartsInAnOutageGiveNothingAndForgetNothing(t *testing.T) {
 	server := testenv.StartRedis(t)
 	nodes := startFleet(t, server.URL(), "rate: 3000/month", 3)
 	nodes[0].spend("spent", 3000)
-	expect(t, "left", offerAll(nodes, "spent", 1, 1), 0)
+	testenv.Equal(t, "left", offerAll(nodes, "spent", 1, 1), 0)
 	stopRedis(server, nodes...)
-	expect(t, "early in the outage", offerAll(nodes, "owing", 100, 1), 30)
+	testenv.Equal(t, "early in the outage", offerAll(nodes, "owing", 100, 1), 30)
 	for range 2 {
 		for _, n := range nodes {
 			n.restart()
 		}
-		expect(t, "after restarts", offerAll(nodes, "spent", 100, 1)+offerAll(nodes, "owing", 100, 1), 0)
+		testenv.Equal(t, "after restarts", offerAll(nodes, "spent", 100, 1)+offerAll(nodes, "owing", 100, 1), 0)
 	}
-	expect(t, "of a fresh budget, by the size of the fleet", offerAll(nodes, "fresh", 100, 1), 30)
+	testenv.Equal(t, "of a fresh budget, by the size of the fleet", offerAll(nodes, "fresh", 100, 1), 30)
 
 	server.Restart(t)
 	nodes[0].awaitLeft("owing", 2970)
@@ -56,7 +56,7 @@ func TestRestartsInAnOutageGiveNothingAndForgetNothing(t *testing.T) {
 		n.restart()
 	}
 	time.Sleep(500 * time.Millisecond)
-	expect(t, "left after further restarts", nodes[0].left("owing"), 2970)
+	testenv.Equal(t, "left after further restarts", nodes[0].left("owing"), 2970)
 }
 
 func TestShortLimitsSurviveARestartInAnOutage(t *testing.T) {
@@ -66,11 +66,11 @@ func TestShortLimitsSurviveARestartInAnOutage(t *testing.T) {
 	n := nodes[0]
 	n.spend("spent", 30)
 	stopRedis(server, n)
-	expect(t, "its share", n.offer("early", 100, 1), 10)
+	testenv.Equal(t, "its share", n.offer("early", 100, 1), 10)
 	n.restart()
-	expect(t, "of what it last saw spent", n.offer("spent", 100, 1), 0)
-	expect(t, "of its spent share", n.offer("early", 100, 1), 0)
-	expect(t, "of a fresh share", n.offer("late", 100, 1), 10)
+	testenv.Equal(t, "of what it last saw spent", n.offer("spent", 100, 1), 0)
+	testenv.Equal(t, "of its spent share", n.offer("early", 100, 1), 0)
+	testenv.Equal(t, "of a fresh share", n.offer("late", 100, 1), 10)
 }
 
 func TestANodeThatIsAloneAdmitsExactlyWhatIsLeft(t *testing.T) {
@@ -79,14 +79,14 @@ func TestANodeThatIsAloneAdmitsExactlyWhatIsLeft(t *testing.T) {
 	n := startFleet(t, server.URL(), "rate: 100/month", 1)[0]
 	n.spend("partly", 40)
 	stopRedis(server, n)
-	expect(t, "of a fresh budget", n.offer("fresh", 200, 1), 100)
-	expect(t, "before a restart", n.offer("partly", 25, 1), 25)
+	testenv.Equal(t, "of a fresh budget", n.offer("fresh", 200, 1), 100)
+	testenv.Equal(t, "before a restart", n.offer("partly", 25, 1), 25)
 	n.restart()
-	expect(t, "after it", n.offer("partly", 200, 1), 35)
+	testenv.Equal(t, "after it", n.offer("partly", 200, 1), 35)
 
 	server.Restart(t)
 	for end := time.Now().Add(time.Second); time.Now().Before(end); {
-		expect(t, "as Redis returns", n.offer("partly", 1, 1), 0)
+		testenv.Equal(t, "as Redis returns", n.offer("partly", 1, 1), 0)
 	}
 	n.awaitLeft("partly", 0)
 }
@@ -105,7 +105,7 @@ func TestANodeThatWasAloneLearnsOfASecondAtOnce(t *testing.T) {
 func TestANodeThatWasNeverCountedAdmitsOneRequest(t *testing.T) {
 	t.Parallel()
 	n := startNode(t, "redis://"+testenv.FreeAddress(t), "rate: 1M/month")
-	expect(t, "admitted", n.offer("acme", 100, 1), 1)
+	testenv.Equal(t, "admitted", n.offer("acme", 100, 1), 1)
 }
 
 func TestADamagedFileStopsTheStartAndIsLeftAlone(t *testing.T) {
@@ -116,17 +116,17 @@ func TestADamagedFileStopsTheStartAndIsLeftAlone(t *testing.T) {
 	for _, name := range []string{"budgets.checkpoint", "debts.journal", "last-seen.journal", "emergency.snapshot"} {
 		path := filepath.Join(n.config.DataDir, name)
 		good, err := os.ReadFile(path)
-		expect(t, "error", err, nil)
-		expect(t, "error", os.WriteFile(path, []byte("damaged"), 0o600), nil)
+		testenv.Equal(t, "error", err, nil)
+		testenv.Equal(t, "error", os.WriteFile(path, []byte("damaged"), 0o600), nil)
 		if _, err := weir.New(n.config); err == nil || !strings.Contains(err.Error(), name) {
 			t.Fatalf("with %s damaged: %v", name, err)
 		}
 		after, _ := os.ReadFile(path)
-		expect(t, name, string(after), "damaged")
-		expect(t, "error", os.WriteFile(path, good, 0o600), nil)
+		testenv.Equal(t, name, string(after), "damaged")
+		testenv.Equal(t, "error", os.WriteFile(path, good, 0o600), nil)
 	}
 	n.start()
-	expect(t, "left", n.left("acme"), 40)
+	testenv.Equal(t, "left", n.left("acme"), 40)
 }
 
 func TestADataDirHasOneLimiter(t *testing.T) {

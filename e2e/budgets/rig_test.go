@@ -140,18 +140,11 @@ func (n *node) awaitLeft(tenant string, want int64) {
 	for n.left(tenant) != want && time.Now().Before(deadline) {
 		time.Sleep(20 * time.Millisecond)
 	}
-	expect(n.t, "left of "+tenant, n.left(tenant), want)
+	testenv.Equal(n.t, "left of "+tenant, n.left(tenant), want)
 }
 
 func (n *node) awaitOutage() {
 	testenv.Eventually(n.t, "the outage to show", func() bool { return n.hasLogged("store_failing") })
-}
-
-func expect[T comparable](t *testing.T, what string, got, want T) {
-	t.Helper()
-	if got != want {
-		t.Errorf("%s: got %v, want %v", what, got, want)
-	}
 }
 
 func windows() []string {

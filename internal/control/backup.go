@@ -19,6 +19,7 @@ import (
 	"time"
 
 	"github.com/weirhq/weir/internal/base/nodefile"
+	"github.com/weirhq/weir/internal/base/utf8text"
 )
 
 // A backup is JSON Lines, the same for either database: a first line with its
@@ -90,10 +91,10 @@ var errNotABackup = errors.New("it is not a backup that `weir backup` wrote")
 // readBackup fails, after the last row, unless the backup is whole. Line ends and a byte order mark do not count.
 func readBackup(r io.Reader, take func(backupLine) error) error {
 	digest := sha256.New()
-	lines := bufio.NewScanner(r)
+	lines := bufio.NewScanner(utf8text.NewReader(r))
 	lines.Buffer(nil, 256<<20)
 	for number := 1; lines.Scan(); number++ {
-		text := bytes.TrimSpace(bytes.TrimPrefix(lines.Bytes(), []byte("\ufeff")))
+		text := bytes.TrimSpace(lines.Bytes())
 		var line backupLine
 		decoder := json.NewDecoder(bytes.NewReader(text))
 		decoder.UseNumber()

@@ -87,9 +87,7 @@ func (r *rig) refuses(status int, text string, err error) {
 
 func (r *rig) expect(want string, got ...any) {
 	r.Helper()
-	if text := strings.TrimSpace(fmt.Sprintln(got...)); text != want {
-		r.Errorf("got  %s\nwant %s", text, want)
-	}
+	testenv.Prints(r, want, got...)
 }
 
 func source(text string) Proposal {

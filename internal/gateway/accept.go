@@ -13,6 +13,7 @@ import (
 
 	"github.com/weirhq/weir/internal/agent/stats"
 	"github.com/weirhq/weir/internal/api/wire"
+	"github.com/weirhq/weir/internal/base/httperr"
 	"github.com/weirhq/weir/internal/limit/engine"
 	"github.com/weirhq/weir/internal/limit/httpattrs"
 	"github.com/weirhq/weir/internal/limit/policy"
@@ -53,11 +54,11 @@ func (x *exchange) accept() {
 	case x.in.Context().Err() != nil:
 		panic(http.ErrAbortHandler)
 	case errors.Is(err, jobs.ErrKeyReused):
-		x.refuse(wire.NewProblem(http.StatusUnprocessableEntity, "This Idempotency-Key was used for a different request."))
+		x.refuse(httperr.New(http.StatusUnprocessableEntity, "This Idempotency-Key was used for a different request."))
 	case errors.Is(err, jobs.ErrNotFound):
-		x.refuse(wire.NewProblem(http.StatusGone, "This Idempotency-Key was used for the same request, whose answer is no longer kept. It was not queued again."))
+		x.refuse(httperr.New(http.StatusGone, "This Idempotency-Key was used for the same request, whose answer is no longer kept. It was not queued again."))
 	case errors.Is(err, jobs.ErrTooLarge):
-		x.refuse(wire.NewProblem(http.StatusRequestEntityTooLarge, "The request is too large to be queued."))
+		x.refuse(httperr.New(http.StatusRequestEntityTooLarge, "The request is too large to be queued."))
 	default:
 		q.refusals.Note(err)
 		x.refuseForNow(err)
@@ -77,7 +78,7 @@ func (x *exchange) enqueue(s jobs.Submission) (holder *queued, id string, isRepe
 	return x.route.queued, id, isRepeat, err
 }
 
-func (x *exchange) refuse(problem wire.Problem) {
+func (x *exchange) refuse(problem httperr.Problem) {
 	x.source = fromNowhere
 	x.status = problem.Status
 	x.label(x.w.Header())
@@ -107,13 +108,13 @@ func (x *exchange) refuseForNow(err error) {
 	x.sendProblem(problem)
 }
 
-func (x *exchange) readQueued() (submission jobs.Submission, problem *wire.Problem) {
+func (x *exchange) readQueued() (submission jobs.Submission, problem *httperr.Problem) {
 	var s storedRequest
 	keys := x.in.Header[keyHeader]
 	// The standard has it in quotes, and most clients without.
 	key := strings.TrimSuffix(strings.TrimPrefix(x.in.Header.Get(keyHeader), `"`), `"`)
 	if keys != nil && (len(keys) > 1 || key == "" || len(key) > maxKeySize) {
-		return submission, new(wire.NewProblem(http.StatusBadRequest, fmt.Sprintf("A request may have one Idempotency-Key, of 1 to %d bytes.", maxKeySize)))
+		return submission, new(httperr.New(http.StatusBadRequest, fmt.Sprintf("A request may have one Idempotency-Key, of 1 to %d bytes.", maxKeySize)))
 	}
 	most := x.route.Queue.MaxBody
 	err := error(&http.MaxBytesError{})
@@ -121,10 +122,10 @@ func (x *exchange) readQueued() (submission jobs.Submission, problem *wire.Probl
 		s.body, err = io.ReadAll(http.MaxBytesReader(x.w, x.in.Body, most))
 	}
 	if errors.As(err, new(*http.MaxBytesError)) {
-		return submission, new(wire.NewProblem(http.StatusRequestEntityTooLarge, fmt.Sprintf("A queued request's body may have at most %d bytes.", most)))
+		return submission, new(httperr.New(http.StatusRequestEntityTooLarge, fmt.Sprintf("A queued request's body may have at most %d bytes.", most)))
 	}
 	if err != nil {
-		return submission, new(wire.NewProblem(http.StatusBadRequest, "The request could not be read."))
+		return submission, new(httperr.New(http.StatusBadRequest, "The request could not be read."))
 	}
 	s.method, s.host, s.path, s.query, s.header = x.in.Method, x.in.Host, x.path, x.withoutSecrets(x.in.URL.RawQuery), x.storedHeader()
 	s.header.Set(upstreamField, x.route.Upstream.Name)

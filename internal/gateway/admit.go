@@ -11,12 +11,12 @@ import (
 	"time"
 
 	"github.com/weirhq/weir/internal/api/wire"
+	"github.com/weirhq/weir/internal/base/httperr"
 	"github.com/weirhq/weir/internal/base/sleep"
 	"github.com/weirhq/weir/internal/limit/engine"
 	"github.com/weirhq/weir/internal/limit/httpattrs"
 	"github.com/weirhq/weir/internal/limit/keepalive"
 	"github.com/weirhq/weir/internal/limit/policy"
-	"github.com/weirhq/weir/internal/llm"
 )
 
 // smallBodyTime is how long a client has to send a body that the gateway reads itself.
@@ -94,7 +94,7 @@ func (x *exchange) linger() {
 	}
 }
 
-func (x *exchange) sendProblem(problem wire.Problem) {
+func (x *exchange) sendProblem(problem httperr.Problem) {
 	x.isRefused = true
 	problem.Send(x.w)
 }
@@ -113,7 +113,7 @@ func (x *exchange) tidyUp() {
 
 func (x *exchange) turnAway(err error) {
 	x.w.Header().Set(sourceHeader, string(fromNowhere))
-	if problem := wire.NewProblem(httpattrs.StatusOf(err)); problem.Status == http.StatusServiceUnavailable {
+	if problem := httperr.New(httpattrs.StatusOf(err)); problem.Status == http.StatusServiceUnavailable {
 		x.send(problem, time.Second)
 	} else {
 		x.send(problem, 0)
@@ -121,9 +121,9 @@ func (x *exchange) turnAway(err error) {
 }
 
 // send gives a problem in the shape that the route's callers expect.
-func (x *exchange) send(problem wire.Problem, retryAfter time.Duration) {
+func (x *exchange) send(problem httperr.Problem, retryAfter time.Duration) {
 	if x.route != nil && x.route.LLM != nil {
-		x.sendRefusal(llm.Refusal{Status: problem.Status, Message: problem.Detail, RetryAfter: retryAfter})
+		x.sendRefusal(httperr.Problem{Status: problem.Status, Detail: problem.Detail, RetryAfter: retryAfter})
 		return
 	}
 	if retryAfter > 0 {
@@ -192,14 +192,14 @@ func (x *exchange) identify() error {
 			// A cache in front would give anyone what only some may have.
 			x.personal = true
 			if p.Vouched(e, name) == "" {
-				return &httpattrs.Error{Status: http.StatusUnauthorized, Detail: "This request has no verified " + name + ": its key or token is missing, or is not known here."}
+				return httperr.New(http.StatusUnauthorized, "This request has no verified "+name+": its key or token is missing, or is not known here.")
 			}
 		}
 	}
 	// The policy may have changed since the route was held to it.
 	isProven := func(name string) bool { return p.IsProven(e, name) }
 	if x.route.Require != nil && x.route.LendsCredentials() && !slices.ContainsFunc(x.route.Require, isProven) {
-		return &httpattrs.Error{Status: http.StatusUnauthorized, Detail: "This request's key cannot be verified, since the policy looks no keys up."}
+		return httperr.New(http.StatusUnauthorized, "This request's key cannot be verified, since the policy looks no keys up.")
 	}
 	return nil
 }

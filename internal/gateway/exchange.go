@@ -12,6 +12,7 @@ import (
 	"github.com/weirhq/weir/breaker"
 	"github.com/weirhq/weir/fallback"
 	"github.com/weirhq/weir/internal/api/wire"
+	"github.com/weirhq/weir/internal/base/httperr"
 	"github.com/weirhq/weir/internal/cache/tiers"
 	"github.com/weirhq/weir/internal/gateway/httpcache"
 	"github.com/weirhq/weir/internal/limit/engine"
@@ -318,7 +319,7 @@ func (x *exchange) fail(w http.ResponseWriter, r *http.Request, err error) {
 	}
 	problem.Detail = cmp.Or(x.route.Message, problem.Detail)
 	if errors.As(err, new(clientError)) || x.began.IsZero() {
-		problem = wire.NewProblem(http.StatusBadRequest, "The request could not be read.")
+		problem = httperr.New(http.StatusBadRequest, "The request could not be read.")
 	} else if x.cause == nil {
 		x.cause = errBadAnswer // it has failed to switch protocols
 	}

@@ -13,8 +13,8 @@ import (
 	"strings"
 	"time"
 
+	"github.com/weirhq/weir/internal/base/httperr"
 	"github.com/weirhq/weir/internal/gateway/httpcache"
-	"github.com/weirhq/weir/internal/limit/httpattrs"
 )
 
 // A body of a stated length up to this is read before the call, so that it can go to a backup.
@@ -29,7 +29,7 @@ func forwardedPath(r *http.Request) (string, error) {
 	}
 	path = cmp.Or(path, "/")
 	if r.Method == http.MethodConnect || path[0] != '/' || r.URL.Opaque != "" || strings.Contains(r.RequestURI, "#") {
-		return "", &httpattrs.Error{Status: http.StatusBadRequest, Detail: "The request's target must be a path."}
+		return "", httperr.New(http.StatusBadRequest, "The request's target must be a path.")
 	}
 	if !strings.Contains(r.URL.Path, "/.") && !strings.Contains(r.URL.Path, `\.`) {
 		return path, nil
@@ -43,7 +43,7 @@ func forwardedPath(r *http.Request) (string, error) {
 			kept = kept[:max(len(kept)-1, 0)]
 		case plain == ".":
 		case slices.ContainsFunc(strings.FieldsFunc(plain, func(r rune) bool { return r == '/' || r == '\\' }), isDots):
-			return "", &httpattrs.Error{Status: http.StatusBadRequest, Detail: "The path hides a .. that some servers would follow."}
+			return "", httperr.New(http.StatusBadRequest, "The path hides a .. that some servers would follow.")
 		default:
 			kept = append(kept, segment)
 			continue

@@ -6,7 +6,7 @@ import (
 
 	"golang.org/x/net/http/httpguts"
 
-	"github.com/weirhq/weir/internal/limit/httpattrs"
+	"github.com/weirhq/weir/internal/base/httperr"
 )
 
 // cleanHeaders leaves those that the upstream will get, so that attributes are read from no other.
@@ -14,7 +14,7 @@ func (x *exchange) cleanHeaders() error {
 	header := x.in.Header
 	for name := range x.in.Trailer {
 		if !httpguts.ValidHeaderFieldName(name) {
-			return &httpattrs.Error{Status: http.StatusBadRequest, Detail: "The request announces a trailer whose name is not valid."}
+			return httperr.New(http.StatusBadRequest, "The request announces a trailer whose name is not valid.")
 		}
 	}
 	// Through a tunnel of any other protocol, such as h2c, requests would meet no route or limit.

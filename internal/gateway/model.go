@@ -15,6 +15,7 @@ import (
 	"time"
 
 	"github.com/weirhq/weir/fallback"
+	"github.com/weirhq/weir/internal/base/httperr"
 	"github.com/weirhq/weir/internal/base/sleep"
 	"github.com/weirhq/weir/internal/gateway/httpcache"
 	"github.com/weirhq/weir/internal/limit/engine"
@@ -52,7 +53,7 @@ type modelCall struct {
 }
 
 type denial struct {
-	llm.Refusal
+	httperr.Problem
 	header http.Header
 }
 
@@ -239,7 +240,7 @@ func (m *modelCall) lastRung() *http.Response {
 		return httpcache.Whole(s.Status, http.Header{"Content-Type": {s.ContentType}}, []byte(s.Body))
 	case m.denial != nil:
 		maps.Copy(m.w.Header(), m.denial.header)
-		m.sendRefusal(m.denial.Refusal)
+		m.sendRefusal(m.denial.Problem)
 	case m.failure != nil && (!m.route.HidesErrors || m.failure.StatusCode == http.StatusTooManyRequests):
 		m.source = m.failedAt
 		if m.source == fromOrigin {
@@ -251,7 +252,7 @@ func (m *modelCall) lastRung() *http.Response {
 		maps.Copy(m.w.Header(), m.quota)
 		m.labelSource(m.w.Header())
 		message := cmp.Or(m.route.Message, fmt.Sprintf("The model could not answer (%s). Try again shortly.", causeOf(m.cause)))
-		m.sendRefusal(llm.Refusal{Status: http.StatusServiceUnavailable, Code: causeOf(m.cause), Message: message, RetryAfter: m.retryAfter()})
+		m.sendRefusal(httperr.Problem{Status: http.StatusServiceUnavailable, Code: causeOf(m.cause), Detail: message, RetryAfter: m.retryAfter()})
 	}
 	return nil
 }

@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/weirhq/weir/internal/base/httperr"
 	"github.com/weirhq/weir/internal/gateway/httpcache"
 	"github.com/weirhq/weir/internal/limit/policy"
 	"github.com/weirhq/weir/internal/llm"
@@ -113,11 +114,11 @@ func (x *exchange) hideAccount(response *http.Response, from *upstream) {
 	}
 	body, isRead := readError(response)
 	if isKeys := response.StatusCode == http.StatusUnauthorized; isKeys || !isRead {
-		refusal := llm.Refusal{Status: response.StatusCode, Message: "The provider answered with an error that the gateway could not read."}
+		refusal := httperr.Problem{Status: response.StatusCode, Detail: "The provider answered with an error that the gateway could not read."}
 		if isKeys {
 			refusal = refusedKey()
 		}
-		body = refusal.Body(x.speaksAnthropic())
+		body = llm.ErrorBody(refusal, x.speaksAnthropic())
 		response.Header["Content-Type"] = []string{"application/json"}
 	}
 	delete(response.Header, "Content-Encoding")

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/weirhq/weir/internal/api/wire"
+	"github.com/weirhq/weir/internal/base/httperr"
 	"github.com/weirhq/weir/internal/limit/algorithm"
 	"github.com/weirhq/weir/internal/limit/amount"
 	"github.com/weirhq/weir/internal/limit/engine"
@@ -24,49 +25,49 @@ func (x *exchange) speaksAnthropic() bool {
 	return api == llm.Messages || api == llm.Unknown && x.in.Header["Anthropic-Version"] != nil
 }
 
-func (x *exchange) sendRefusal(r llm.Refusal) {
+func (x *exchange) sendRefusal(r httperr.Problem) {
 	x.isRefused = true
-	r.Send(x.w, x.speaksAnthropic())
+	llm.SendError(x.w, r, x.speaksAnthropic())
 }
 
-func refusalOf(err error) llm.Refusal {
-	refusal, ok := errors.AsType[llm.Refusal](err)
+func refusalOf(err error) httperr.Problem {
+	refusal, ok := errors.AsType[httperr.Problem](err)
 	if !ok {
-		refusal.Status, refusal.Message = httpattrs.StatusOf(err)
+		refusal.Status, refusal.Detail = httpattrs.StatusOf(err)
 	}
 	return refusal
 }
 
-func refusedKey() llm.Refusal {
-	return llm.Refusal{Status: http.StatusUnauthorized, Code: "provider_key_refused", Message: "The provider refused the gateway's key. Yours is not at fault; tell the gateway's operator."}
+func refusedKey() httperr.Problem {
+	return httperr.Problem{Status: http.StatusUnauthorized, Code: "provider_key_refused", Detail: "The provider refused the gateway's key. Yours is not at fault; tell the gateway's operator."}
 }
 
-func refusedOthers(code string) llm.Refusal {
-	return llm.Refusal{Status: http.StatusForbidden, Code: code, Message: "This call lets the provider run other models, by fallbacks, models or a tool's model, which this gateway cannot account for."}
+func refusedOthers(code string) httperr.Problem {
+	return httperr.Problem{Status: http.StatusForbidden, Code: code, Detail: "This call lets the provider run other models, by fallbacks, models or a tool's model, which this gateway cannot account for."}
 }
 
 // unpriced refuses a call whose cost a limit needs, and the price does not cover. That may be nil.
 func (m *modelCall) unpriced(t try, price *llm.Price, limit *policy.Limit) error {
-	refusal := llm.Refusal{Status: http.StatusForbidden, Code: "model_not_priced"}
+	refusal := httperr.Problem{Status: http.StatusForbidden, Code: "model_not_priced"}
 	switch {
 	case m.request.NamesOthers:
 		return refusedOthers(refusal.Code)
 	case price == nil || price.Unit != limit.Unit:
 		refusal.Param = "model"
-		refusal.Message = fmt.Sprintf("The model %q has no price in %s, which the limit %q needs.", t.model, limit.Unit, limit.Name)
+		refusal.Detail = fmt.Sprintf("The model %q has no price in %s, which the limit %q needs.", t.model, limit.Unit, limit.Name)
 		return refusal
 	}
 	what, key := price.Lacks(m.request, m.input())
 	if what == "" {
 		return nil
 	}
-	refusal.Message = fmt.Sprintf("The prices of %q do not cover %s, and the limit %q needs this call's cost. Leave that out, or ask the gateway's operator to state it in the prices, under %s.",
+	refusal.Detail = fmt.Sprintf("The prices of %q do not cover %s, and the limit %q needs this call's cost. Leave that out, or ask the gateway's operator to state it in the prices, under %s.",
 		t.model, what, limit.Name, key)
 	return refusal
 }
 
 // refuseIfAdmitted counts the request, with no tokens, so that limits hold a flood of faulty ones too.
-func (m *modelCall) refuseIfAdmitted(refusal llm.Refusal) {
+func (m *modelCall) refuseIfAdmitted(refusal httperr.Problem) {
 	c := m.call
 	c.Costs = c.Costs[:0]
 	c.Wait = 0
@@ -97,21 +98,21 @@ func (m *modelCall) denyCall() {
 	m.sendRefusal(denialWith(d, m.isOnlyHeld))
 }
 
-func denialOf(d *engine.Decision) llm.Refusal {
+func denialOf(d *engine.Decision) httperr.Problem {
 	return denialWith(d, func(*engine.LimitResult) bool { return false })
 }
 
 // denialWith takes a test for limits that will have room once the calls in progress have ended.
-func denialWith(d *engine.Decision, isOnlyHeld func(*engine.LimitResult) bool) llm.Refusal {
+func denialWith(d *engine.Decision, isOnlyHeld func(*engine.LimitResult) bool) httperr.Problem {
 	problem := wire.Denial(d.Reason, nil)
-	r := llm.Refusal{Status: problem.Status, Code: string(d.Reason), Message: problem.Detail, RetryAfter: d.RetryAfter}
+	r := httperr.Problem{Status: problem.Status, Code: string(d.Reason), Detail: problem.Detail, RetryAfter: d.RetryAfter}
 	if d.Reason != engine.LimitExceeded && d.Reason != engine.CostTooLarge {
 		return r
 	}
 	l := d.Deciding
 	need := fmt.Sprintf("This call reserves %s %s", amount.Decimal{Digits: l.Cost, Decimals: l.Limit.Decimals}, l.Limit.Unit)
 	if d.Reason == engine.CostTooLarge {
-		r.Message = fmt.Sprintf("%s, which is more than the limit %q ever allows. Shorten the prompt, or lower the cap on its output.", need, l.Limit.Name)
+		r.Detail = fmt.Sprintf("%s, which is more than the limit %q ever allows. Shorten the prompt, or lower the cap on its output.", need, l.Limit.Name)
 		return r
 	}
 	// A permit may be freed at any moment.
@@ -131,10 +132,10 @@ func denialWith(d *engine.Decision, isOnlyHeld func(*engine.LimitResult) bool) l
 	if r.RetryAfter > llm.LongestRetry {
 		r.Code = "insufficient_quota"
 	}
-	r.Message = fmt.Sprintf("The limit %q is reached.", l.Limit.Name)
+	r.Detail = fmt.Sprintf("The limit %q is reached.", l.Limit.Name)
 	if l.Limit.Unit != amount.Requests {
-		r.Message = fmt.Sprintf("%s, and the limit %q has %s left.", need, l.Limit.Name, l.Remaining)
+		r.Detail = fmt.Sprintf("%s, and the limit %q has %s left.", need, l.Limit.Name, l.Remaining)
 	}
-	r.Message += fmt.Sprintf(" Try again in %v.", time.Duration(wire.Seconds(r.RetryAfter))*time.Second)
+	r.Detail += fmt.Sprintf(" Try again in %v.", time.Duration(wire.Seconds(r.RetryAfter))*time.Second)
 	return r
 }

@@ -10,6 +10,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/weirhq/weir/internal/base/httperr"
 	"github.com/weirhq/weir/internal/gateway/httpcache"
 	"github.com/weirhq/weir/internal/limit/policy"
 	"github.com/weirhq/weir/internal/llm"
@@ -29,7 +30,7 @@ func (m *modelCall) read() error {
 	settings := m.route.LLM
 	api := llm.APIOf(m.path)
 	if api == llm.Unknown || m.in.Method != http.MethodPost {
-		return llm.Refusal{Status: http.StatusNotFound, Code: "unmetered_endpoint", Message: "This gateway cannot meter this endpoint, and its route does not list it as unmetered."}
+		return httperr.Problem{Status: http.StatusNotFound, Code: "unmetered_endpoint", Detail: "This gateway cannot meter this endpoint, and its route does not list it as unmetered."}
 	}
 	body, err := m.readBody()
 	if err != nil {
@@ -41,10 +42,10 @@ func (m *modelCall) read() error {
 	}
 	m.request.Model = cmp.Or(llm.Deployment(m.route.origin.basePath+m.path), m.request.Model)
 	if !llm.IsModel(m.request.Model) {
-		return llm.Refusal{Status: http.StatusBadRequest, Param: "model", Message: "model must be given."}
+		return httperr.Problem{Status: http.StatusBadRequest, Param: "model", Detail: "model must be given."}
 	}
 	if _, isListed := settings.Models.Find(m.request.Model); !isListed && settings.Models != nil {
-		return llm.Refusal{Status: http.StatusForbidden, Code: "model_not_allowed", Param: "model", Message: fmt.Sprintf("The model %q is not offered here.", m.request.Model)}
+		return httperr.Problem{Status: http.StatusForbidden, Code: "model_not_allowed", Param: "model", Detail: fmt.Sprintf("The model %q is not offered here.", m.request.Model)}
 	} else if m.request.NamesOthers && settings.Models != nil {
 		return refusedOthers("model_not_allowed")
 	}
@@ -59,7 +60,7 @@ func (m *modelCall) read() error {
 
 func (m *modelCall) readBody() (body []byte, err error) {
 	if coding := m.in.Header.Get("Content-Encoding"); coding != "" && !strings.EqualFold(coding, "identity") {
-		return nil, llm.Refusal{Status: http.StatusUnsupportedMediaType, Message: "The body must not be compressed."}
+		return nil, httperr.Problem{Status: http.StatusUnsupportedMediaType, Detail: "The body must not be compressed."}
 	}
 	most := m.route.LLM.MaxBody
 	connection := http.NewResponseController(m.w)
@@ -79,11 +80,11 @@ func (m *modelCall) readBody() (body []byte, err error) {
 	}
 	switch {
 	case errors.As(err, new(*http.MaxBytesError)):
-		return nil, llm.Refusal{Status: http.StatusRequestEntityTooLarge, Code: "request_too_large", Message: fmt.Sprintf("The body may have at most %d bytes.", most)}
+		return nil, httperr.Problem{Status: http.StatusRequestEntityTooLarge, Code: "request_too_large", Detail: fmt.Sprintf("The body may have at most %d bytes.", most)}
 	case errors.Is(err, errIntakeFull):
-		return nil, llm.Refusal{Status: http.StatusServiceUnavailable, Code: "overloaded", Message: "Too many large requests are waiting for their answers. Try again.", RetryAfter: time.Second}
+		return nil, httperr.Problem{Status: http.StatusServiceUnavailable, Code: "overloaded", Detail: "Too many large requests are waiting for their answers. Try again.", RetryAfter: time.Second}
 	case err != nil:
-		return nil, llm.Refusal{Status: http.StatusBadRequest, Message: "The body could not be read."}
+		return nil, httperr.Problem{Status: http.StatusBadRequest, Detail: "The body could not be read."}
 	}
 	_ = connection.SetReadDeadline(time.Time{})
 	return body, nil

@@ -6,8 +6,8 @@ import (
 	"sync"
 	"time"
 
+	"github.com/weirhq/weir/internal/base/httperr"
 	"github.com/weirhq/weir/internal/base/sleep"
-	"github.com/weirhq/weir/internal/llm"
 )
 
 // A call whose input the gateway cannot see reserves too little. A client that hangs up on one and
@@ -68,9 +68,9 @@ func (m *modelCall) awaitUnseen(r *reservation) error {
 		all, _ := b.unseen.count()
 		for began := time.Now(); !fits(all); _, all = b.unseen.count() {
 			if time.Since(began) > unseenWait || sleep.For(m.in.Context(), unseenStep) != nil {
-				return llm.Refusal{
+				return httperr.Problem{
 					Status: http.StatusTooManyRequests, Code: "rate_limit_exceeded", RetryAfter: unseenWait,
-					Message: "Calls that were abandoned have yet to be charged to this budget. Try again shortly.",
+					Detail: "Calls that were abandoned have yet to be charged to this budget. Try again shortly.",
 				}
 			}
 		}

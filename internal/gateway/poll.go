@@ -9,7 +9,7 @@ import (
 	"time"
 	"unicode/utf8"
 
-	"github.com/weirhq/weir/internal/api/wire"
+	"github.com/weirhq/weir/internal/base/httperr"
 	"github.com/weirhq/weir/internal/queue/jobs"
 )
 
@@ -65,7 +65,7 @@ func (g *Gateway) poll(w http.ResponseWriter, r *http.Request) {
 	w.Header().Set(sourceHeader, string(fromNowhere))
 	if r.Method != http.MethodGet && r.Method != http.MethodHead {
 		w.Header().Set("Allow", "GET, HEAD")
-		wire.NewProblem(http.StatusMethodNotAllowed, "A job can only be read.").Send(w)
+		httperr.New(http.StatusMethodNotAllowed, "A job can only be read.").Send(w)
 		return
 	}
 	name, id, _ := strings.Cut(strings.TrimPrefix(r.URL.Path, jobsPath), "/")
@@ -75,10 +75,10 @@ func (g *Gateway) poll(w http.ResponseWriter, r *http.Request) {
 		w.Header().Set(sourceHeader, string(fromQueue))
 		sendJob(w, http.StatusOK, id, status)
 	case errors.Is(err, jobs.ErrNotFound) || errors.Is(err, ErrNoQueue):
-		wire.NewProblem(http.StatusNotFound, "There is no such job, or its answer is no longer kept.").Send(w)
+		httperr.New(http.StatusNotFound, "There is no such job, or its answer is no longer kept.").Send(w)
 	default:
 		w.Header().Set("Retry-After", "2")
-		wire.NewProblem(http.StatusServiceUnavailable, "The job's state cannot be read now. Try again later.").Send(w)
+		httperr.New(http.StatusServiceUnavailable, "The job's state cannot be read now. Try again later.").Send(w)
 	}
 }
 

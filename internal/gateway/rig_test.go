@@ -211,9 +211,7 @@ func (r *rig) want(want, call string, headers ...string) page {
 
 func (r *rig) expect(what string, got, want any) {
 	r.Helper()
-	if fmt.Sprint(got) != fmt.Sprint(want) {
-		r.Errorf("%s: got %v, want %v", what, got, want)
-	}
+	testenv.EqualText(r, what, got, want)
 }
 
 func (r *rig) await(prefix, call string) {

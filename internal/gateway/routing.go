@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/weirhq/weir/internal/base/httperr"
 	"github.com/weirhq/weir/internal/limit/httpattrs"
 	"github.com/weirhq/weir/internal/limit/policy"
 )
@@ -21,7 +22,7 @@ func (x *exchange) findRoute() error {
 	target := x.target()
 	first := x.table.Selector.First(target)
 	if first < 0 {
-		return &httpattrs.Error{Status: http.StatusNotFound, Detail: "No route matches this request."}
+		return httperr.New(http.StatusNotFound, "No route matches this request.")
 	}
 	x.route = x.table.routes[first]
 	x.overrides = httpattrs.OverridingMethods(x.in, x.table.readsMethodInBody || x.extractor.ReadsMethodInBody())
@@ -34,7 +35,7 @@ func (x *exchange) findRoute() error {
 	for i, other := range x.otherRoutes {
 		switch {
 		case mustServe(other) && mustServe(x.route):
-			return &httpattrs.Error{Status: http.StatusBadRequest, Detail: "Servers differ on which route this request is for. Spell its path and method plainly."}
+			return httperr.New(http.StatusBadRequest, "Servers differ on which route this request is for. Spell its path and method plainly.")
 		case mustServe(other), other.ladder.Forced() && !mustServe(x.route):
 			x.route, x.otherRoutes[i] = other, x.route
 		}

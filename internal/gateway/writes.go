@@ -8,8 +8,8 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/weirhq/weir/internal/api/wire"
 	"github.com/weirhq/weir/internal/base/event"
+	"github.com/weirhq/weir/internal/base/httperr"
 	"github.com/weirhq/weir/internal/cache/tiers"
 	"github.com/weirhq/weir/internal/gateway/httpcache"
 	"github.com/weirhq/weir/internal/limit/httpattrs"
@@ -49,7 +49,7 @@ func (x *exchange) screen(ctx context.Context) *http.Response {
 		return nil
 	}
 	x.source = fromCache
-	header := http.Header{"Content-Type": {wire.ProblemType}, "Cache-Control": {"no-store"}}
+	header := http.Header{"Content-Type": {httperr.ContentType}, "Cache-Control": {"no-store"}}
 	addCacheStatus(header, "hit; detail=filter")
 	return httpcache.Whole(http.StatusNotFound, header, []byte(`{"type":"about:blank","title":"Not Found","status":404}`+"\n"))
 }

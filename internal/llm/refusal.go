@@ -6,23 +6,15 @@ import (
 	"net/http"
 	"strconv"
 	"time"
+
+	"github.com/weirhq/weir/internal/base/httperr"
 )
 
 // LongestRetry is the longest wait that an SDK is told to sit out.
 const LongestRetry = time.Minute
 
-// Refusal is an answer of the gateway's own, in the shape that a provider's SDK expects.
-type Refusal struct {
-	Status               int
-	Code, Param, Message string
-	// RetryAfter is zero where waiting cannot help.
-	RetryAfter time.Duration
-}
-
-func (r Refusal) Error() string { return r.Message }
-
-// Send writes it as the whole answer.
-func (r Refusal) Send(w http.ResponseWriter, asAnthropic bool) {
+// SendError writes a problem as the whole response, in the format that a provider's SDK expects.
+func SendError(w http.ResponseWriter, r httperr.Problem, asAnthropic bool) {
 	header := w.Header()
 	header.Set("Content-Type", "application/json")
 	header.Set("Cache-Control", "no-store")
@@ -34,24 +26,24 @@ func (r Refusal) Send(w http.ResponseWriter, asAnthropic bool) {
 	if r.Status == http.StatusUnauthorized {
 		header.Set("WWW-Authenticate", "Bearer")
 	}
-	body := r.Body(asAnthropic)
+	body := ErrorBody(r, asAnthropic)
 	header.Set("Content-Length", strconv.Itoa(len(body)))
 	w.WriteHeader(r.Status)
 	_, _ = w.Write(body) // a caller that has gone needs no answer
 }
 
-// Body is its JSON.
-func (r Refusal) Body(asAnthropic bool) []byte {
+// ErrorBody returns the JSON that SendError writes.
+func ErrorBody(r httperr.Problem, asAnthropic bool) []byte {
 	type object = map[string]any
-	body := object{"error": object{"message": r.Message, "type": r.kind(false), "param": orNull(r.Param), "code": orNull(r.Code)}}
+	body := object{"error": object{"message": r.Detail, "type": errorType(r, false), "param": orNull(r.Param), "code": orNull(r.Code)}}
 	if asAnthropic {
-		body = object{"type": "error", "error": object{"type": r.kind(true), "message": r.Message}}
+		body = object{"type": "error", "error": object{"type": errorType(r, true), "message": r.Detail}}
 	}
 	text, _ := json.Marshal(body) // these types always encode
 	return append(text, '\n')
 }
 
-func (r Refusal) kind(asAnthropic bool) string {
+func errorType(r httperr.Problem, asAnthropic bool) string {
 	kinds := map[int]string{http.StatusUnauthorized: "authentication_error", http.StatusForbidden: "permission_error", http.StatusTooManyRequests: "rate_limit_error"}
 	failure := "server_error"
 	if asAnthropic {

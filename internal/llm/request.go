@@ -13,6 +13,8 @@ import (
 
 	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
+
+	"github.com/weirhq/weir/internal/base/httperr"
 )
 
 // Defaults and bounds of a request.
@@ -60,7 +62,7 @@ type span struct{ from, to int64 }
 
 // invalid never quotes the request.
 func invalid(param, problem string) error {
-	return Refusal{Status: http.StatusBadRequest, Param: param, Message: cmp.Or(param, "The body") + " " + problem + "."}
+	return httperr.Problem{Status: http.StatusBadRequest, Param: param, Detail: cmp.Or(param, "The body") + " " + problem + "."}
 }
 
 func knownKeys() [27]string {
@@ -75,12 +77,12 @@ func newDecoder(r io.Reader) *jsontext.Decoder {
 	return jsontext.NewDecoder(r, jsontext.AllowDuplicateNames(true), jsontext.AllowInvalidUTF8(true))
 }
 
-// Parse counts media tokens for each image, sound or file. Its error is a Refusal.
+// Parse counts media tokens for each image, sound or file. Its error is a httperr.Problem.
 func (t *Tokenizer) Parse(api API, body []byte, media int64) (*Request, error) {
 	r := &Request{API: api, Answers: 1, body: body}
 	p := prompt{decoder: newDecoder(bytes.NewBuffer(body)), text: tally{tokenizer: t}, media: media, request: r}
 	err := r.read(&p)
-	if errors.As(err, new(Refusal)) {
+	if errors.As(err, new(httperr.Problem)) {
 		return nil, err
 	}
 	if err != nil {

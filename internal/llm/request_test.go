@@ -7,6 +7,8 @@ import (
 	"math/big"
 	"strings"
 	"testing"
+
+	"github.com/weirhq/weir/internal/testenv"
 )
 
 func TestEstimates(t *testing.T) {
@@ -42,14 +44,14 @@ func TestEstimates(t *testing.T) {
 		if err != nil {
 			t.Fatal(c.fields, err)
 		}
-		expect(t, c.fields, fmt.Sprint(r.Prompt, r.Output(100)), fmt.Sprint(c.prompt, c.output))
+		testenv.EqualText(t, c.fields, fmt.Sprint(r.Prompt, r.Output(100)), fmt.Sprint(c.prompt, c.output))
 	}
 }
 
 func TestTextPastTheExactSizeCountsAtTheSameRate(t *testing.T) {
 	sum := tally{tokenizer: tokenizer(), counted: exactSize - 6, tokens: exactSize/4 - 1}
 	sum.addWhole([]byte(" hello" + strings.Repeat("x", 4000)))
-	expect(t, "tokens", sum.total(), exactSize/4+1000)
+	testenv.EqualText(t, "tokens", sum.total(), exactSize/4+1000)
 }
 
 func TestWhatServersCouldReadDifferentlyIsRefused(t *testing.T) {
@@ -74,7 +76,7 @@ func TestABodyChangesOnlyWhereItMust(t *testing.T) {
 		{"a", `{"model":"a","stream":true,"stream_options":{ "include_usage":true }}`, `{"model":"a","stream":true,"stream_options":{ "include_usage":true }}`},
 	} {
 		r, _ := tokenizer().Parse(Chat, []byte(c[1]), 0)
-		expect(t, c[1], string(bytes.Join(r.Body(c[0], OutputCap{}), nil)), c[2])
+		testenv.EqualText(t, c[1], string(bytes.Join(r.Body(c[0], OutputCap{}), nil)), c[2])
 	}
 }
 
@@ -98,7 +100,7 @@ func TestPaths(t *testing.T) {
 		"/v1/chat/completions/": Chat, "/openai/deployments/d/completions": Completions, "/v1/embeddings": Embeddings, "/v1/responses": Responses, "/anthropic/v1/messages": Messages,
 		"/v1/threads/1/messages": Unknown, "/v1/messages/batches": Unknown, "/v1/images/generations;/chat/completions": Unknown, "/v1/files%3F/responses": Unknown,
 	} {
-		expect(t, path, APIOf(path), want)
+		testenv.EqualText(t, path, APIOf(path), want)
 	}
 }
 
@@ -107,9 +109,9 @@ func TestPrices(t *testing.T) {
 	price.Rates = Rates{Input: big.NewInt(0.15e12), Cached: big.NewInt(0.0375e12), CacheWrite: big.NewInt(0.2e12), Output: big.NewInt(0.6e12)}
 	cost := price.Of(Bill{Usage: Usage{Input: 1001, Cached: 101, CacheWrite: 100, Output: 10}})
 	micros, _ := cost.In(6)
-	expect(t, "a cost, and that in millionths", fmt.Sprint(cost.Amount, micros), "0.000149788 150")
+	testenv.EqualText(t, "a cost, and that in millionths", fmt.Sprint(cost.Amount, micros), "0.000149788 150")
 	models := Models[int]{"gpt*": 1, "gpt-4o*": 2, "gpt-4o-mini": 3}
 	for model, want := range map[string]string{"gpt-5": "1 true", "gpt-4o-x": "2 true", "gpt-4o-mini": "3 true", "GPT": "0 false"} {
-		expect(t, model, fmt.Sprint(models.Find(model)), want)
+		testenv.EqualText(t, model, fmt.Sprint(models.Find(model)), want)
 	}
 }

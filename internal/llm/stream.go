@@ -1,6 +1,10 @@
 package llm
 
-import "bytes"
+import (
+	"bytes"
+
+	"github.com/weirhq/weir/internal/base/utf8text"
+)
 
 const (
 	// maxEvent is the largest that is read. A larger one passes unread.
@@ -70,7 +74,7 @@ func (s *Stream) Pass(chunk []byte) []byte {
 // mayBeEvent reports whether the bytes start as an event does, as far as they go. A stream in
 // another format, such as lines of JSON, may never have the blank line that ends one.
 func mayBeEvent(b []byte) bool {
-	for _, start := range [...]string{"data", "event", "id", "retry", ":", "\ufeff"} {
+	for _, start := range [...]string{"data", "event", "id", "retry", ":", utf8text.BOM} {
 		size := min(len(b), len(start))
 		if string(b[:size]) == start[:size] {
 			return true
@@ -121,7 +125,7 @@ func emptied(b []byte) []byte {
 // dataOf joins an event's lines of data. It copies only if there are several.
 func dataOf(event []byte) (data []byte) {
 	isCopy := false
-	event = bytes.TrimPrefix(event, []byte("\ufeff"))
+	event = utf8text.TrimBOM(event)
 	for len(event) > 0 {
 		line := event
 		if end := bytes.IndexAny(event, "\r\n"); end >= 0 {

@@ -5,6 +5,8 @@ import (
 	"math/rand/v2"
 	"strings"
 	"testing"
+
+	"github.com/weirhq/weir/internal/testenv"
 )
 
 const (
@@ -61,10 +63,10 @@ func TestAnySplitOfAStreamGivesTheSame(t *testing.T) {
 			for most := range 60 {
 				nextSize := func() int { return 1 + random.IntN(1+most*most) }
 				passed, result := run(text, false, nextSize)
-				expect(t, text, passed+result, text+want)
+				testenv.EqualText(t, text, passed+result, text+want)
 				if strings.Contains(stream, word+counted) {
 					passed, result = run(text, true, nextSize)
-					expect(t, text, passed+result, strings.ReplaceAll(strings.Replace(stream, counted, "", 1), "\n", lineEnd)+want)
+					testenv.EqualText(t, text, passed+result, strings.ReplaceAll(strings.Replace(stream, counted, "", 1), "\n", lineEnd)+want)
 				}
 			}
 		}
@@ -73,10 +75,10 @@ func TestAnySplitOfAStreamGivesTheSame(t *testing.T) {
 
 func TestAnEventIsPassedAsSoonAsItIsWhole(t *testing.T) {
 	s := tokenizer().NewStream(true)
-	expect(t, "a part", len(s.Pass([]byte(word[:20]))), 0)
-	expect(t, "the rest", string(s.Pass([]byte(word[20:]+word[:5]))), word)
-	expect(t, "a last event that the meter has yet to read", len(tokenizer().NewStream(false).Pass([]byte("data: [DONE]\n"))), 0)
-	expect(t, "what is no event", string(tokenizer().NewStream(true).Pass([]byte("{}\n{"))), "{}\n{")
+	testenv.EqualText(t, "a part", len(s.Pass([]byte(word[:20]))), 0)
+	testenv.EqualText(t, "the rest", string(s.Pass([]byte(word[20:]+word[:5]))), word)
+	testenv.EqualText(t, "a last event that the meter has yet to read", len(tokenizer().NewStream(false).Pass([]byte("data: [DONE]\n"))), 0)
+	testenv.EqualText(t, "what is no event", string(tokenizer().NewStream(true).Pass([]byte("{}\n{"))), "{}\n{")
 }
 
 func TestAnEndlessEventIsNotKept(t *testing.T) {
@@ -86,7 +88,7 @@ func TestAnEndlessEventIsNotKept(t *testing.T) {
 		passed += len(s.Pass(chunk))
 	}
 	passed += len(s.Pass([]byte("\n\n" + counted)))
-	expect(t, "bytes passed and kept, and the usage", fmt.Sprint(passed, len(s.held), s.reported.usage()), fmt.Sprint(34<<20+2, 0, Usage{20, 4, 0, 9}))
+	testenv.EqualText(t, "bytes passed and kept, and the usage", fmt.Sprint(passed, len(s.held), s.reported.usage()), fmt.Sprint(34<<20+2, 0, Usage{20, 4, 0, 9}))
 }
 
 func FuzzStream(f *testing.F) {
@@ -120,7 +122,7 @@ func TestReplies(t *testing.T) {
 		m := tokenizer().NewMeter()
 		isWhole := m.ReadReply(strings.NewReader(reply))
 		u, isReported := m.Result(100)
-		expect(t, reply, fmt.Sprint(isWhole, u, isReported), want)
+		testenv.EqualText(t, reply, fmt.Sprint(isWhole, u, isReported), want)
 	}
 }
 

@@ -12,25 +12,20 @@ import (
 	"testing"
 
 	"github.com/tiktoken-go/tokenizer/codec"
+
+	"github.com/weirhq/weir/internal/testenv"
 )
 
 var tokenizer = sync.OnceValue(NewTokenizer)
 
 const chinese = "限流器用于控制请求的速率，防止后端服务在流量高峰时被压垮。每个租户都有自己的配额，超过配额的请求会被拒绝，并告知何时可以重试。"
 
-func expect(t *testing.T, what string, got, want any) {
-	t.Helper()
-	if fmt.Sprint(got) != fmt.Sprint(want) {
-		t.Errorf("%.200s: got %v, want %v", what, got, want)
-	}
-}
-
 func TestCountsAreTheLibrarys(t *testing.T) {
 	t.Parallel()
 	library, texts := codec.NewO200kBase(), []string{chinese, "Привет, МИР! こんにちは世界。नमस्ते दुनिया مرحبا 👩‍👩‍👧 ǅungla"}
 	for _, name := range []string{"pieces.go", "request.go", filepath.Join("..", "..", "docs", "gateway.md")} {
 		text, err := os.ReadFile(name)
-		expect(t, name, err, nil)
+		testenv.EqualText(t, name, err, nil)
 		texts = append(texts, string(text))
 	}
 	atoms := strings.Split("a|B|the|The|THE|HTTPServer| |  |\t|\n|\r\n|\u00a0|\u3000|'s|'LL|'re|'|/|//|.|-->|1|23|٣|Ⅻ|世|界|é|e\u0301|\u0301|ǅ|ʰ|😀|_|\x00|я|Я", "|")
@@ -44,10 +39,10 @@ func TestCountsAreTheLibrarys(t *testing.T) {
 	}
 	// The library ends such a run at its first line's end, against its own pattern.
 	blankLines := regexp.MustCompile(`[\r\n][\t \x{a0}\x{3000}]+[\r\n]`)
-	expect(t, "a blank line with a space", tokenizer().Count([]byte("\n \n")), 1)
+	testenv.EqualText(t, "a blank line with a space", tokenizer().Count([]byte("\n \n")), 1)
 	for _, text := range slices.DeleteFunc(texts, blankLines.MatchString) {
 		want, _ := library.Count(text)
-		expect(t, fmt.Sprintf("%q", text), tokenizer().Count([]byte(text)), want)
+		testenv.EqualText(t, fmt.Sprintf("%q", text), tokenizer().Count([]byte(text)), want)
 	}
 }
 
@@ -68,7 +63,7 @@ func TestATallyOfPartsIsThatOfTheWhole(t *testing.T) {
 	for i := 0; i < len(text); i += 5 {
 		sum.add(text[i:min(i+5, len(text))])
 	}
-	expect(t, "tokens", sum.total(), tokenizer().Count(text))
+	testenv.EqualText(t, "tokens", sum.total(), tokenizer().Count(text))
 }
 
 func BenchmarkCount(b *testing.B) {

@@ -19,6 +19,7 @@ import (
 	"github.com/weirhq/weir/internal/api/client"
 	"github.com/weirhq/weir/internal/api/fleet"
 	"github.com/weirhq/weir/internal/base/event"
+	"github.com/weirhq/weir/internal/base/httperr"
 	"github.com/weirhq/weir/internal/base/sleep"
 	"github.com/weirhq/weir/internal/limit/engine"
 	"github.com/weirhq/weir/internal/limit/reload"
@@ -188,12 +189,12 @@ func (f *Follower) First(ctx context.Context) error {
 		hasPlan := f.hasPlan
 		refusal := f.refusal
 		f.mu.Unlock()
-		switch answer, refused := errors.AsType[*client.Refusal](err); {
+		switch answer, refused := errors.AsType[httperr.Problem](err); {
 		case hasPlan:
 			return nil
 		case err == nil && refusal != "":
 			return errors.New(refusal)
-		case errors.Is(err, client.ErrUnauthorized):
+		case client.IsUnauthorized(err):
 			return fmt.Errorf("the control plane refused this node: %w; it needs a token from `weir token create NAME --role node`", err)
 		case refused && answer.Status < http.StatusInternalServerError:
 			return fmt.Errorf("the control plane refused this node: %w", err)
@@ -236,7 +237,7 @@ func (f *Follower) watchOnce(ctx context.Context, wait time.Duration) error {
 	cursor.Wait = wait.Milliseconds()
 	cursor.Patience = max(f.patience, leastPatience)
 	state, err := f.Control.Watch(ctx, cursor)
-	refused := errors.Is(err, client.ErrUnauthorized)
+	refused := client.IsUnauthorized(err)
 	if refused && !f.refused && f.failing {
 		f.Events.Failure(event.ControlFailing)(err) // the outage that is in the log has become another
 	}

@@ -63,9 +63,7 @@ func (r *rig) take() *fleet.Slice {
 
 func (r *rig) expect(want string, got ...any) {
 	r.Helper()
-	if text := strings.TrimSpace(fmt.Sprintln(got...)); text != want {
-		r.Errorf("got  %s\nwant %s", text, want)
-	}
+	testenv.Prints(r, want, got...)
 }
 
 func TestEachRequestIsCountedOnce(t *testing.T) {

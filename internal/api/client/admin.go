@@ -14,16 +14,14 @@ import (
 	"github.com/weirhq/weir/internal/api/fleet"
 	"github.com/weirhq/weir/internal/api/wire"
 	"github.com/weirhq/weir/internal/base/authtoken"
+	"github.com/weirhq/weir/internal/base/httperr"
 )
 
-// Refusal is a problem that the admin API answered with.
-type Refusal struct{ wire.Problem }
-
-func (r *Refusal) Error() string { return r.Detail }
-
-// Is implements errors.Is.
-func (r *Refusal) Is(target error) bool {
-	return target == ErrUnauthorized && (r.Status == http.StatusUnauthorized || r.Status == http.StatusForbidden)
+// IsUnauthorized reports whether a node refused a call because its token is missing or wrong, or
+// lacks the role.
+func IsUnauthorized(err error) bool {
+	problem, _ := errors.AsType[httperr.Problem](err)
+	return problem.Status == http.StatusUnauthorized || problem.Status == http.StatusForbidden || errors.Is(err, ErrUnauthorized)
 }
 
 // ErrSlow says that an answer did not begin in time.
@@ -64,14 +62,14 @@ func (c *Client) Stream(ctx context.Context, method, path string, body []byte, p
 }
 
 func refusalOf(response *http.Response) error {
-	var r Refusal
-	if response.Header.Get("Content-Type") != wire.ProblemType || json.NewDecoder(io.LimitReader(response.Body, maxAnswerSize)).Decode(&r) != nil {
+	var r httperr.Problem
+	if response.Header.Get("Content-Type") != httperr.ContentType || json.NewDecoder(io.LimitReader(response.Body, maxAnswerSize)).Decode(&r) != nil {
 		return fmt.Errorf("%w (%s)", errNotANode, response.Status)
 	}
 	if r.Status == http.StatusNotFound && r.Type != wire.AdminProblem {
 		r.Detail = response.Request.URL.Host + " has no admin API; use the address of a control plane's --admin-listen, by default port 8082"
 	}
-	return &r
+	return r
 }
 
 // Admin is Stream for JSON. A question of bytes is sent as it is.

@@ -22,6 +22,7 @@ import (
 	"github.com/weirhq/weir/internal/api/fleet"
 	"github.com/weirhq/weir/internal/api/wire"
 	"github.com/weirhq/weir/internal/base/authtoken"
+	"github.com/weirhq/weir/internal/base/httperr"
 	"github.com/weirhq/weir/internal/limit/engine"
 	"github.com/weirhq/weir/internal/limit/policy"
 )
@@ -211,11 +212,11 @@ func (c *Client) send(ctx context.Context, address string, body []byte, wait tim
 }
 
 func readAnswer(response *http.Response, body []byte, answer any) error {
-	var problem wire.Problem
-	isProblem := response.Header.Get("Content-Type") == wire.ProblemType && json.Unmarshal(body, &problem) == nil
+	var problem httperr.Problem
+	isProblem := response.Header.Get("Content-Type") == httperr.ContentType && json.Unmarshal(body, &problem) == nil
 	switch status := response.StatusCode; {
 	case isProblem && (status == http.StatusRequestEntityTooLarge || status == http.StatusUnsupportedMediaType):
-		return engine.InvalidError{Cause: policy.UnreadError{Status: status, Detail: problem.Detail}}
+		return engine.InvalidError{Cause: httperr.New(status, problem.Detail)}
 	case isProblem && status == http.StatusBadRequest:
 		return engine.InvalidError{Cause: errors.New(problem.Detail)}
 	case isProblem && status == http.StatusGone:

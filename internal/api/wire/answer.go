@@ -7,7 +7,6 @@ import (
 
 	"github.com/go-json-experiment/json/jsontext"
 
-	"github.com/weirhq/weir/internal/base/yamlfile"
 	"github.com/weirhq/weir/internal/limit/amount"
 	"github.com/weirhq/weir/internal/limit/engine"
 )
@@ -51,23 +50,8 @@ type Renewed struct {
 	Hold Milliseconds `json:"hold_ms"`
 }
 
-// Problem is an error in the form of RFC 9457.
-type Problem struct {
-	Type   string `json:"type"`
-	Title  string `json:"title"`
-	Status int    `json:"status"`
-	Detail string `json:"detail"`
-	// Violated names the limits behind a denial that an end user sees.
-	Violated []string `json:"violated-policies,omitempty"`
-	// Errors lists the faults of a policy.
-	Errors yamlfile.Problems `json:"errors,omitempty"`
-}
-
 // AdminProblem is the Type of the admin API's problems.
 const AdminProblem = "urn:weir:problem:admin"
-
-// ProblemType is the Content-Type of a Problem.
-const ProblemType = "application/problem+json"
 
 // Milliseconds is a duration on the wire.
 type Milliseconds int64

@@ -13,6 +13,7 @@ import (
 
 	"github.com/go-json-experiment/json/jsontext"
 
+	"github.com/weirhq/weir/internal/base/utf8text"
 	"github.com/weirhq/weir/internal/base/yamlfile"
 	"github.com/weirhq/weir/internal/limit/amount"
 	"github.com/weirhq/weir/internal/limit/policy"
@@ -27,9 +28,7 @@ type Decoder struct {
 
 // document runs read on a body that must hold one JSON value.
 func (d *Decoder) document(body *bytes.Buffer, read func() error) error {
-	if bytes.HasPrefix(body.Bytes(), []byte("\ufeff")) {
-		body.Next(3)
-	}
+	body.Next(body.Len() - len(utf8text.TrimBOM(body.Bytes())))
 	d.body = body.String()
 	if strings.TrimSpace(d.body) == "" {
 		return errors.New("the body is empty; send a JSON object")

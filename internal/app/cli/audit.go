@@ -17,10 +17,9 @@ import (
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
-	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
 
 	"github.com/weirhq/weir/internal/base/csvutil"
+	"github.com/weirhq/weir/internal/base/utf8text"
 	"github.com/weirhq/weir/internal/control"
 	"github.com/weirhq/weir/internal/control/audit"
 )
@@ -185,7 +184,7 @@ func eachExported(path string, take func(audit.Entry) error) error {
 		return err
 	}
 	defer file.Close()
-	entries := json.NewDecoder(transform.NewReader(file, unicode.BOMOverride(transform.Nop)))
+	entries := json.NewDecoder(utf8text.NewReader(file))
 	entries.DisallowUnknownFields()
 	for n := 1; ; n++ {
 		var e audit.Entry

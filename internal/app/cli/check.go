@@ -80,7 +80,7 @@ func (a *app) check(cmd *cobra.Command, node *nodeFlags, request *engine.Request
 		return fmt.Errorf("%w\nPass the authority of the node's certificate with --ca FILE", err)
 	case errors.Is(err, client.ErrNoAnswer) && errors.As(err, new(*net.OpError)):
 		return fmt.Errorf("%w\nStart one with 'weir serve', or name one with --admin URL", err)
-	case errors.Is(err, client.ErrUnauthorized):
+	case client.IsUnauthorized(err):
 		return fmt.Errorf("%w\nPass --token, or the node's --data-dir", err)
 	case err != nil:
 	case a.json:

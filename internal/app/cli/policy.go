@@ -7,8 +7,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/weirhq/weir/internal/api/client"
 	"github.com/weirhq/weir/internal/api/fleet"
+	"github.com/weirhq/weir/internal/base/httperr"
 	"github.com/weirhq/weir/internal/base/yamlfile"
 	"github.com/weirhq/weir/internal/control"
 	"github.com/weirhq/weir/internal/limit/policy"
@@ -56,7 +56,7 @@ func addAcknowledgeFlag(cmd *cobra.Command, names *[]string) {
 // locate prints a policy's faults as `weir validate` does.
 func (s *invocation) locate(file string, err error) error {
 	problems, _ := errors.AsType[yamlfile.Problems](err)
-	if refusal, ok := errors.AsType[*client.Refusal](err); ok {
+	if refusal, ok := errors.AsType[httperr.Problem](err); ok {
 		problems = refusal.Errors
 	}
 	if problems == nil {

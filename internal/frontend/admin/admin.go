@@ -16,6 +16,7 @@ import (
 	"github.com/weirhq/weir/internal/api/fleet"
 	"github.com/weirhq/weir/internal/api/wire"
 	"github.com/weirhq/weir/internal/base/authtoken"
+	"github.com/weirhq/weir/internal/base/httperr"
 	"github.com/weirhq/weir/internal/control"
 	"github.com/weirhq/weir/internal/gateway"
 	"github.com/weirhq/weir/internal/limit/engine"
@@ -159,7 +160,7 @@ func routeOf(r *http.Request) string {
 }
 
 func send(w http.ResponseWriter, r *control.Refusal) {
-	problem := wire.NewProblem(r.Status, r.Detail)
+	problem := httperr.New(r.Status, r.Detail)
 	problem.Type = wire.AdminProblem
 	problem.Errors = r.Problems
 	problem.Send(w)

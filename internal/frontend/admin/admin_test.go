@@ -18,6 +18,7 @@ import (
 	"github.com/weirhq/weir/internal/api/fleet"
 	"github.com/weirhq/weir/internal/api/wire"
 	"github.com/weirhq/weir/internal/base/authtoken"
+	"github.com/weirhq/weir/internal/base/httperr"
 	"github.com/weirhq/weir/internal/control"
 	"github.com/weirhq/weir/internal/gateway"
 	"github.com/weirhq/weir/internal/gateway/config"
@@ -302,7 +303,7 @@ func TestBadCallsSayWhy(t *testing.T) {
 		{"GET /v1/audit?since=today", "", "400 since must be a time"},
 		{"GET /v1/audit?limit=1001", "", "400 limit must be a whole number from 1 to 1000"},
 	} {
-		var problem wire.Problem
+		var problem httperr.Problem
 		_ = json.Unmarshal(r.send("root", c[0], c[1]).Body.Bytes(), &problem)
 		if got := fmt.Sprint(problem.Status, " ", problem.Detail); !strings.HasPrefix(got, c[2]) {
 			t.Errorf("%s: got %s, want %s", c[0], got, c[2])

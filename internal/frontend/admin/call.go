@@ -13,6 +13,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/weirhq/weir/internal/base/utf8text"
 	"github.com/weirhq/weir/internal/base/yamlfile"
 	"github.com/weirhq/weir/internal/control"
 )
@@ -52,7 +53,7 @@ func (c *call) body(most int64) []byte {
 
 // decode takes an empty body as an empty object. Only what nodes send may have unknown keys.
 func decode[T any](c *call, most int64) (value T) {
-	content := bytes.TrimSpace(bytes.TrimPrefix(c.body(most), []byte("\ufeff")))
+	content := bytes.TrimSpace(utf8text.TrimBOM(c.body(most)))
 	if len(content) == 0 || c.err != nil {
 		return value
 	}

@@ -17,6 +17,7 @@ import (
 
 	"github.com/weirhq/weir/internal/api/wire"
 	"github.com/weirhq/weir/internal/base/event"
+	"github.com/weirhq/weir/internal/base/httperr"
 	"github.com/weirhq/weir/internal/base/sleep"
 	"github.com/weirhq/weir/internal/limit/engine"
 	"github.com/weirhq/weir/internal/limit/httpattrs"
@@ -49,7 +50,7 @@ func (h *Handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	call := e.NewCall()
 	defer e.Recycle(call)
 	if err := h.decide(w, r, call); err != nil {
-		refuse(w, r, wire.NewProblem(httpattrs.StatusOf(err)))
+		refuse(w, r, httperr.New(httpattrs.StatusOf(err)))
 		return
 	}
 	d := &call.Decision
@@ -64,7 +65,7 @@ func (h *Handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 func (h *Handler) decide(w http.ResponseWriter, r *http.Request, call *engine.Call) (err error) {
 	x := h.Policy.Extractor()
 	if p, _ := h.Policy.Engine.Policy(); r.Header.Get("X-Forwarded-Uri") == "" && p.Reads("path") {
-		return &httpattrs.Error{Status: http.StatusBadRequest, Detail: "the proxy sent no X-Forwarded-Uri, and the policy needs the path"}
+		return httperr.New(http.StatusBadRequest, "the proxy sent no X-Forwarded-Uri, and the policy needs the path")
 	}
 	if r.Header["X-Forwarded-For"] != nil && !x.Trusts(policy.ParseAddress(r.RemoteAddr)) {
 		h.warnedOfProxy.Do(func() {
@@ -82,7 +83,7 @@ func (h *Handler) decide(w http.ResponseWriter, r *http.Request, call *engine.Ca
 		return err
 	}
 	err = h.Policy.Engine.Decide(r.Context(), call)
-	if err != nil && errors.As(err, new(policy.UnreadError)) && slices.Contains(call.Attributes, policy.BodyNotSent.Value()) {
+	if err != nil && errors.As(err, new(httperr.Problem)) && slices.Contains(call.Attributes, policy.BodyNotSent.Value()) {
 		h.warnedOfBody.Do(func() {
 			h.Events.Emit(slog.LevelWarn, event.BodyNotSent, slog.String("peer", r.RemoteAddr),
 				slog.String("warning", "a limit needs a field of the body, and this proxy sends none, so such requests are refused; have it send the body, or use the gateway or the middleware"))
@@ -122,7 +123,7 @@ func isBodiless(method string) bool {
 	return method == http.MethodGet || method == http.MethodHead || method == http.MethodOptions || method == http.MethodTrace
 }
 
-func refuse(w http.ResponseWriter, r *http.Request, problem wire.Problem) {
+func refuse(w http.ResponseWriter, r *http.Request, problem httperr.Problem) {
 	if r.URL.Path != NginxPath {
 		problem.Send(w)
 		return

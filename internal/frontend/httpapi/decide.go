@@ -1,13 +1,13 @@
 package httpapi
 
 import (
-	"bytes"
 	"context"
 	"errors"
 	"net/http"
 	"strconv"
 
 	"github.com/weirhq/weir/internal/api/wire"
+	"github.com/weirhq/weir/internal/base/utf8text"
 	"github.com/weirhq/weir/internal/limit/engine"
 )
 
@@ -93,7 +93,7 @@ func (a *API) rules(w http.ResponseWriter, r *http.Request) {
 }
 
 func (a *API) envoyJSON(w http.ResponseWriter, r *http.Request, x *exchange) error {
-	status, answer, err := a.EnvoyJSON(r.Context(), bytes.TrimPrefix(x.body.Bytes(), []byte("\ufeff")))
+	status, answer, err := a.EnvoyJSON(r.Context(), utf8text.TrimBOM(x.body.Bytes()))
 	if err == nil {
 		send(w, status, jsonType, answer)
 	}

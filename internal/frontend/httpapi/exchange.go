@@ -9,8 +9,8 @@ import (
 	"strconv"
 
 	"github.com/weirhq/weir/internal/api/wire"
+	"github.com/weirhq/weir/internal/base/httperr"
 	"github.com/weirhq/weir/internal/limit/engine"
-	"github.com/weirhq/weir/internal/limit/policy"
 )
 
 const (
@@ -61,7 +61,7 @@ func (x *exchange) read(w http.ResponseWriter, r *http.Request) error {
 func invalid(cause error) error { return engine.InvalidError{Cause: cause} }
 
 func fail(w http.ResponseWriter, err error) {
-	unread, isUnread := errors.AsType[policy.UnreadError](err)
+	unread, isUnread := errors.AsType[httperr.Problem](err)
 	switch {
 	case isUnread:
 		refuse(w, unread.Status, err.Error())
@@ -81,7 +81,7 @@ func fail(w http.ResponseWriter, err error) {
 }
 
 func refuse(w http.ResponseWriter, status int, detail string) {
-	sendValue(w, status, wire.ProblemType, wire.NewProblem(status, detail))
+	sendValue(w, status, httperr.ContentType, httperr.New(status, detail))
 }
 
 func sendValue(w http.ResponseWriter, status int, contentType string, value any) {

@@ -11,6 +11,8 @@ import (
 	"github.com/dunglas/httpsfv"
 
 	"github.com/weirhq/weir/internal/api/wire"
+	"github.com/weirhq/weir/internal/base/httperr"
+	"github.com/weirhq/weir/internal/testenv"
 )
 
 func TestDenial(t *testing.T) {
@@ -18,8 +20,8 @@ func TestDenial(t *testing.T) {
 	r.check(`{"attributes": {"user": "u1"}, "cost": 10}`)
 	r.now.Add(150_000)
 	got := r.post(wire.CheckPath, `{"attributes": {"user": "u1"}}`, "Content-Type", "application/x-www-form-urlencoded")
-	expect(t, "status", got.status, 429)
-	expect(t, "body", got.body, `{"allowed":false,"reason":"limit_exceeded","limit":"user","remaining":0,"retry_after_ms":850,"reset_after_ms":9850,`+
+	testenv.Equal(t, "status", got.status, 429)
+	testenv.Equal(t, "body", got.body, `{"allowed":false,"reason":"limit_exceeded","limit":"user","remaining":0,"retry_after_ms":850,"reset_after_ms":9850,`+
 		`"delay_ms":0,"degraded":false,"policy_version":1,"id":"`+got.header.Get("Weir-Decision-Id")+`","limits":[`+
 		`{"name":"total","allowed":true,"remaining":5000,"shadow":false},{"name":"user","allowed":false,"remaining":0,"shadow":false},`+
 		`{"name":"trial","allowed":true,"remaining":1,"shadow":true}]}`+"\n")
@@ -30,7 +32,7 @@ func TestDenial(t *testing.T) {
 		"Retry-After":         "1",
 		"X-RateLimit-Limit":   "",
 	} {
-		expect(t, name, got.header.Get(name), want)
+		testenv.Equal(t, name, got.header.Get(name), want)
 	}
 }
 
@@ -44,8 +46,8 @@ func TestRetryAfterRoundsUp(t *testing.T) {
 		r := newRig(t, limits, Options{}, nil)
 		r.check("{}")
 		got := r.post(wire.CheckPath, "{}")
-		expect(t, limits, got.status, 429)
-		expect(t, limits, got.header.Get("Retry-After"), want)
+		testenv.Equal(t, limits, got.status, 429)
+		testenv.Equal(t, limits, got.header.Get("Retry-After"), want)
 	}
 }
 
@@ -60,7 +62,7 @@ func TestQuotaHeadersAreStructuredFields(t *testing.T) {
 	} {
 		got := newRig(t, "{"+limit+"}", Options{}, nil).post(wire.CheckPath, `{"cost": {"usd": 0.25}}`)
 		decode[wire.Answer](t, got)
-		expect(t, limit, got.header.Get("RateLimit-Policy"), want)
+		testenv.Equal(t, limit, got.header.Get("RateLimit-Policy"), want)
 		for _, name := range []string{"RateLimit", "RateLimit-Policy"} {
 			if list, err := httpsfv.UnmarshalList(got.header.Values(name)); err != nil || len(list) != 1 {
 				t.Errorf("%s: %s is not a list of one: %v", name, got.header.Get(name), err)
@@ -71,7 +73,7 @@ func TestQuotaHeadersAreStructuredFields(t *testing.T) {
 
 func TestOtherDialect(t *testing.T) {
 	h := newRig(t, "{name: a, rate: 60/min}", Options{Dialect: wire.XRateLimit}, nil).post(wire.CheckPath, `{"cost": 5}`).header
-	expect(t, "headers", [4]string{h.Get("X-RateLimit-Limit"), h.Get("X-RateLimit-Remaining"), h.Get("X-RateLimit-Reset"), h.Get("RateLimit")}, [4]string{"60", "55", "5", ""})
+	testenv.Equal(t, "headers", [4]string{h.Get("X-RateLimit-Limit"), h.Get("X-RateLimit-Remaining"), h.Get("X-RateLimit-Reset"), h.Get("RateLimit")}, [4]string{"60", "55", "5", ""})
 }
 
 func TestSpellingsOfOneRequest(t *testing.T) {
@@ -82,7 +84,7 @@ func TestSpellingsOfOneRequest(t *testing.T) {
 		"\ufeff{\r\n\"cost\": 1.0, \"attributes\": {\"\\u0075ser\": \"\\u00342\", \"beta\": true}}\r\n",
 		`{"attributes": {"user": 42, "beta": true}, "cost": {"other": 7}}`,
 	} {
-		expect(t, body, r.check(body).Remaining.String(), fmt.Sprint(8-i))
+		testenv.Equal(t, body, r.check(body).Remaining.String(), fmt.Sprint(8-i))
 	}
 }
 
@@ -141,25 +143,25 @@ func TestBadInputNamesItsCauseAndChargesNothing(t *testing.T) {
 		{"/healthz", `{}`, 405, "takes GET"},
 	} {
 		got := r.post(c.path, c.body)
-		if got.status != c.status || c.cause != "" && !strings.Contains(decode[wire.Problem](t, got).Detail, c.cause) {
+		if got.status != c.status || c.cause != "" && !strings.Contains(decode[httperr.Problem](t, got).Detail, c.cause) {
 			t.Errorf("%s %.60q: got %d %.200s, want %d %q", c.path, c.body, got.status, got.body, c.status, c.cause)
 		}
 	}
 	unsized, _ := http.NewRequestWithContext(t.Context(), http.MethodPost, r.server.URL+wire.CheckPath, io.MultiReader(strings.NewReader(value(1<<20))))
-	expect(t, "a large body of no stated length", r.do(unsized).status, 413)
-	expect(t, "left", r.check(`{"peek": true}`).Remaining.String(), "5")
+	testenv.Equal(t, "a large body of no stated length", r.do(unsized).status, 413)
+	testenv.Equal(t, "left", r.check(`{"peek": true}`).Remaining.String(), "5")
 }
 
 func TestBatchDecidesEachInOrder(t *testing.T) {
 	r := newRig(t, "{name: a, rate: 3/h}", Options{}, nil)
 	got := r.post(wire.BatchPath, `{"checks": [{"cost": 2}, {"cost": 2}, {"peek": true}, {}, {}]}`)
-	expect(t, "status", got.status, 200)
+	testenv.Equal(t, "status", got.status, 200)
 	verdicts := regexp.MustCompile(`"reason":"(\w+)"`).FindAllStringSubmatch(got.body, -1)
-	expect(t, "results", len(decode[struct{ Results []wire.Answer }](t, got).Results), 5)
+	testenv.Equal(t, "results", len(decode[struct{ Results []wire.Answer }](t, got).Results), 5)
 	for i, want := range []string{"ok", "limit_exceeded", "ok", "ok", "limit_exceeded"} {
-		expect(t, fmt.Sprint("check ", i), verdicts[i][1], want)
+		testenv.Equal(t, fmt.Sprint("check ", i), verdicts[i][1], want)
 	}
-	expect(t, "an empty batch", r.post(wire.BatchPath, `{"checks": []}`).body, "{\"results\":[]}\n")
+	testenv.Equal(t, "an empty batch", r.post(wire.BatchPath, `{"checks": []}`).body, "{\"results\":[]}\n")
 }
 
 func TestGuard(t *testing.T) {
@@ -179,8 +181,8 @@ func TestGuard(t *testing.T) {
 		{Guard{Token: "s", Bearer: true}, []string{"Authorization", "Bearer s"}, 200},
 	} {
 		r := newRig(t, "{name: a, rate: 1/h}", Options{Guard: c.guard}, nil)
-		expect(t, fmt.Sprint(c.guard, c.headers), r.post(wire.CheckPath, "{}", c.headers...).status, c.want)
-		expect(t, "charged", r.post(wire.CheckPath, "{}", "Weir-Token", "s").status == 429, c.want == 200)
-		expect(t, "health", r.send(http.MethodGet, "/healthz", "").status, 200)
+		testenv.Equal(t, fmt.Sprint(c.guard, c.headers), r.post(wire.CheckPath, "{}", c.headers...).status, c.want)
+		testenv.Equal(t, "charged", r.post(wire.CheckPath, "{}", "Weir-Token", "s").status == 429, c.want == 200)
+		testenv.Equal(t, "health", r.send(http.MethodGet, "/healthz", "").status, 200)
 	}
 }

@@ -16,6 +16,7 @@ import (
 	"github.com/getkin/kin-openapi/openapi3"
 
 	"github.com/weirhq/weir/internal/api/wire"
+	"github.com/weirhq/weir/internal/base/httperr"
 	"github.com/weirhq/weir/internal/limit/store/redis"
 	"github.com/weirhq/weir/internal/testenv"
 	"github.com/weirhq/weir/internal/testenv/schemas"
@@ -104,15 +105,15 @@ func newAuditor(t *testing.T) *auditor {
 
 func TestOpenAPIListsTheRoutesAndKeys(t *testing.T) {
 	a, r := newAuditor(t), newRig(t, "", Options{}, nil)
-	expect(t, "paths", fmt.Sprint(slices.Sorted(maps.Keys(a.document.Paths.Map()))), fmt.Sprint(slices.Sorted(maps.Keys(r.api.routes))))
+	testenv.Equal(t, "paths", fmt.Sprint(slices.Sorted(maps.Keys(a.document.Paths.Map()))), fmt.Sprint(slices.Sorted(maps.Keys(r.api.routes))))
 	for path, item := range a.document.Paths.Map() {
 		if item.Post == nil || path == "/json" {
 			continue
 		}
 		// The handler lists its keys when it meets one that is like none of them.
-		_, list, _ := strings.Cut(decode[wire.Problem](t, r.post(path, `{"zzzzzzzzzzzz": 1}`)).Detail, ", of ")
+		_, list, _ := strings.Cut(decode[httperr.Problem](t, r.post(path, `{"zzzzzzzzzzzz": 1}`)).Detail, ", of ")
 		documented := item.Post.RequestBody.Value.Content[jsonType].Schema.Value.Properties
-		expect(t, path, fmt.Sprint(slices.Sorted(strings.SplitSeq(list, ", "))), fmt.Sprint(slices.Sorted(maps.Keys(documented))))
+		testenv.Equal(t, path, fmt.Sprint(slices.Sorted(strings.SplitSeq(list, ", "))), fmt.Sprint(slices.Sorted(maps.Keys(documented))))
 	}
 }
 
@@ -149,10 +150,10 @@ func TestOpenAPIDescribesEveryAnswer(t *testing.T) {
 	a.exchange(r, 429, "/v1/auth", "")
 	a.exchange(r, 403, "/v1/auth/nginx", "")
 	a.exchange(r, 200, wire.BatchPath, `{"checks": [{"cost": 2}]}`)
-	expect(t, "renewal", a.exchange(r, 200, wire.RenewPath, ticket+"}").body, "{\"hold_ms\":60000}\n")
+	testenv.Equal(t, "renewal", a.exchange(r, 200, wire.RenewPath, ticket+"}").body, "{\"hold_ms\":60000}\n")
 	report := ticket + `, "used": {"usd": 0.25}, "status": 200, "latency_ms": 1.5, "outcome": "done"}`
-	expect(t, "finish", a.exchange(r, 200, wire.FinishPath, report).body, "{\"repeated\":false}\n")
-	expect(t, "second finish", a.exchange(r, 200, wire.FinishPath, report).body, "{\"repeated\":true}\n")
+	testenv.Equal(t, "finish", a.exchange(r, 200, wire.FinishPath, report).body, "{\"repeated\":false}\n")
+	testenv.Equal(t, "second finish", a.exchange(r, 200, wire.FinishPath, report).body, "{\"repeated\":true}\n")
 	a.exchange(r, 410, wire.RenewPath, ticket+"}")
 	server.Do(t, "FLUSHALL")
 	a.exchange(r, 410, wire.FinishPath, report)

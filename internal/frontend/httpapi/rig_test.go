@@ -110,10 +110,3 @@ func decode[T any](t testing.TB, from reply) (value T) {
 	}
 	return value
 }
-
-func expect[T comparable](t testing.TB, what string, got, want T) {
-	t.Helper()
-	if got != want {
-		t.Errorf("%s: got %v, want %v", what, got, want)
-	}
-}

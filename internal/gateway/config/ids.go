@@ -13,9 +13,7 @@ import (
 	"unicode"
 	"unicode/utf8"
 
-	encoding "golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
-
+	"github.com/weirhq/weir/internal/base/utf8text"
 	"github.com/weirhq/weir/internal/base/yamlfile"
 )
 
@@ -26,7 +24,7 @@ func (ids IDs) List(ctx context.Context, add func(id string)) error {
 		return err
 	}
 	defer source.Close()
-	lines := bufio.NewScanner(transform.NewReader(source, encoding.BOMOverride(transform.Nop)))
+	lines := bufio.NewScanner(utf8text.NewReader(source))
 	lines.Buffer(nil, 4096)
 	number := 1
 	for ; lines.Scan() && ctx.Err() == nil; number++ {

@@ -52,10 +52,10 @@ func TestUsageCarriesOverAnEdit(t *testing.T) {
 		t.Run(c.from+" to "+c.to, func(t *testing.T) {
 			onBothStores(t, func(r *rig) {
 				r.edit(2, c.from)
-				expect(r, "before", r.admitted(60, dollar()), 60)
+				testenv.Equal(r, "before", r.admitted(60, dollar()), 60)
 				r.edit(c.decimals, c.to)
-				expect(r, "left", r.left(dollar()), fmt.Sprint(c.left))
-				expect(r, "after", r.admitted(300, dollar()), c.left)
+				testenv.Equal(r, "left", r.left(dollar()), fmt.Sprint(c.left))
+				testenv.Equal(r, "after", r.admitted(300, dollar()), c.left)
 				if d := r.decide(dollar()); d.Reason != LimitExceeded || d.RetryAfter <= 0 {
 					r.Errorf("the denial is %+v", d)
 				}
@@ -85,8 +85,8 @@ func TestAShadowStartsFromTheUsageThatWouldCarryOver(t *testing.T) {
 					r.decide(dollar())
 					got = r.compared(n + 1)
 				}
-				expect(r, "newly denied", got.NewlyDenied, c.denied)
-				expect(r, "newly admitted", got.NewlyAdmitted, c.gain)
+				testenv.Equal(r, "newly denied", got.NewlyDenied, c.denied)
+				testenv.Equal(r, "newly admitted", got.NewlyAdmitted, c.gain)
 			})
 		})
 	}
@@ -106,7 +106,7 @@ func TestUsageCarriesThroughARollbackAndAMixedFleet(t *testing.T) {
 		for range 100 {
 			admitted += r.admitted(1, dollar())
 		}
-		expect(r, "admitted", admitted, 40)
+		testenv.Equal(r, "admitted", admitted, 40)
 	})
 }
 
@@ -116,10 +116,10 @@ func TestACallOnItsWayDuringAnEditStillCountsCarriedUsage(t *testing.T) {
 		r.admitted(100, dollar())
 		r.edit(6, "rate: 100/month")
 		e, call := r.engine(), &Call{Request: dollar()}
-		expect(r, "error", e.prepare(call), nil)
+		testenv.Equal(r, "error", e.prepare(call), nil)
 		r.edit(6, "rate: 100/month, timezone: Asia/Tokyo")
-		expect(r, "error", e.store.Apply(r.Context(), &call.step), nil)
-		expect(r, "admitted", call.step.Admitted(), false)
+		testenv.Equal(r, "error", e.store.Apply(r.Context(), &call.step), nil)
+		testenv.Equal(r, "admitted", call.step.Admitted(), false)
 	})
 }
 
@@ -131,7 +131,7 @@ func TestANodeThatNeverRanTheOldVersionCarriesItsUsage(t *testing.T) {
 		r.decide(cents(6001))
 		r.engines = all[1:]
 		r.edit(0, "rate: 100/month")
-		expect(r, "whole dollars left", r.admitted(100, dollar()), 39)
+		testenv.Equal(r, "whole dollars left", r.admitted(100, dollar()), 39)
 	})
 }
 
@@ -141,11 +141,11 @@ func TestRefundsAndResetsReachCarriedUsage(t *testing.T) {
 		d := r.decide(cents(8000))
 		r.edit(6, "rate: 100/month")
 		r.finish(d, Usage{Used: cents(5000).Costs})
-		expect(r, "after the refund", r.left(dollar()), "50")
+		testenv.Equal(r, "after the refund", r.left(dollar()), "50")
 		counter, err := r.engine().CounterOf("spend", Question{Attributes: map[string]string{"tenant": "acme"}})
-		expect(r, "error", err, nil)
-		expect(r, "error", r.engine().Reset(r.Context(), "order", counter), nil)
-		expect(r, "after the reset", r.left(dollar()), "100")
+		testenv.Equal(r, "error", err, nil)
+		testenv.Equal(r, "error", r.engine().Reset(r.Context(), "order", counter), nil)
+		testenv.Equal(r, "after the reset", r.left(dollar()), "100")
 	})
 }
 
@@ -162,10 +162,10 @@ func TestANewTimezoneGivesOneAllowanceAMonth(t *testing.T) {
 					admitted += r.admitted(101, dollar())
 					r.pass(time.Hour)
 				}
-				expect(r, "around the turn of the month", admitted, 100)
+				testenv.Equal(r, "around the turn of the month", admitted, 100)
 				location, _ := time.LoadLocation(zone)
 				next := time.Date(2031, 5, 1, 0, 0, 0, 0, location).Sub(time.UnixMicro(r.now.Load()))
-				expect(r, "the next turn", r.decide(dollar()).RetryAfter, next)
+				testenv.Equal(r, "the next turn", r.decide(dollar()).RetryAfter, next)
 			})
 		})
 	}
@@ -178,7 +178,7 @@ func TestANodeOnTheOldVersionCountsWhatTheNewOneAdmits(t *testing.T) {
 	all := r.engines
 	r.engines = all[2:]
 	r.edit(6, "rate: 50/month")
-	expect(t, "under the new version", r.admitted(60, dollar()), 50)
+	testenv.Equal(t, "under the new version", r.admitted(60, dollar()), 50)
 	r.engines = all[:1]
 	edited := time.Now()
 	testenv.Eventually(t, "the old version to hear of the new", func() bool { return r.left(dollar()) == "0" })
@@ -199,7 +199,7 @@ func TestALimitThatWasRemovedKeepsItsEarlierTablesThroughALoss(t *testing.T) {
 	server.Do(t, "FLUSHALL")
 	testenv.Eventually(t, "the loss to be found", func() bool { return !r.engines[0].durable.LostAt().IsZero() })
 	r.edit(6, "rate: 50/month")
-	expect(t, "left", r.left(dollar()), "20")
+	testenv.Equal(t, "left", r.left(dollar()), "20")
 }
 
 func TestATicketTakesUsageInDecimalsThatItsUnitHasGained(t *testing.T) {
@@ -211,6 +211,6 @@ func TestATicketTakesUsageInDecimalsThatItsUnitHasGained(t *testing.T) {
 		if _, err := r.engine().Finish(r.Context(), ticket, Usage{Used: used}); err != nil {
 			r.Fatal(err)
 		}
-		expect(r, "left", r.left(dollar()), "19.87")
+		testenv.Equal(r, "left", r.left(dollar()), "19.87")
 	})
 }

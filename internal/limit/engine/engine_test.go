@@ -9,33 +9,34 @@ import (
 	"github.com/weirhq/weir/internal/limit/policy"
 	"github.com/weirhq/weir/internal/limit/store"
 	"github.com/weirhq/weir/internal/limit/store/memory"
+	"github.com/weirhq/weir/internal/testenv"
 )
 
 func TestTheLimitWithLeastLeftDecidesAnAdmission(t *testing.T) {
 	r := newRig(t, nil)
 	r.publish("{name: wide, rate: 100/s}, {name: narrow, rate: 3/s}, {name: trial, rate: 1/s, shadow: true}")
 	d := r.decide(with())
-	expect(t, "limit", d.Deciding.Limit.Name, "narrow")
-	expect(t, "version", d.PolicyVersion, 2)
+	testenv.Equal(t, "limit", d.Deciding.Limit.Name, "narrow")
+	testenv.Equal(t, "version", d.PolicyVersion, 2)
 }
 
 func TestMissingAttributeChargesNothing(t *testing.T) {
 	r := newRig(t, nil)
 	r.publish("{name: all, rate: 5/h}, {name: keyed, per: key, if_missing: deny, rate: 9/h}")
 	d := r.decide(with("key", ""))
-	expect(t, "reason", d.Reason, MissingAttribute)
-	expect(t, "limit", d.Deciding.Limit.Name, "keyed")
-	expect(t, "left", r.left(with("key", "k")), "5")
+	testenv.Equal(t, "reason", d.Reason, MissingAttribute)
+	testenv.Equal(t, "limit", d.Deciding.Limit.Name, "keyed")
+	testenv.Equal(t, "left", r.left(with("key", "k")), "5")
 }
 
 func TestExemptionLiftsOnlyItsLimits(t *testing.T) {
 	r := newRig(t, nil)
 	p, err := policy.Parse([]byte("{limits: [{name: a, rate: 1/h}, {name: b, rate: 3/h}], exemptions: [{name: x, match: {user: vip}, limits: a}]}"))
-	expect(t, "parsing", err, nil)
+	testenv.Equal(t, "parsing", err, nil)
 	r.engines = r.engines[:1]
 	r.engine().SetPolicy(p)
-	expect(t, "reason", r.decide(with("user", "vip")).Reason, Exempt)
-	expect(t, "admitted", r.admitted(5, with("user", "vip")), 2)
+	testenv.Equal(t, "reason", r.decide(with("user", "vip")).Reason, Exempt)
+	testenv.Equal(t, "admitted", r.admitted(5, with("user", "vip")), 2)
 }
 
 func TestInvalidRequestChargesNoneOfItsBatch(t *testing.T) {
@@ -56,7 +57,7 @@ func TestInvalidRequestChargesNoneOfItsBatch(t *testing.T) {
 			t.Errorf("got %v at %d, want %q", err, index, want)
 		}
 	}
-	expect(t, "left", r.left(with()), "5")
+	testenv.Equal(t, "left", r.left(with()), "5")
 }
 
 func TestFullStoreServesNewKeysAndKeepsOldOnes(t *testing.T) {
@@ -67,8 +68,8 @@ func TestFullStoreServesNewKeysAndKeepsOldOnes(t *testing.T) {
 		want Reason
 	}{{"old", OK}, {"new", OK}, {"old", OK}, {"old", LimitExceeded}} {
 		call := &Call{Request: with("k", step.key)}
-		expect(t, "error", e.Decide(t.Context(), call), nil)
-		expect(t, step.key, call.Decision.Reason, step.want)
+		testenv.Equal(t, "error", e.Decide(t.Context(), call), nil)
+		testenv.Equal(t, step.key, call.Decision.Reason, step.want)
 	}
 }
 
@@ -83,11 +84,11 @@ func TestOnlyEnforcedOpenTicketsFillTheStore(t *testing.T) {
 		r := &rig{T: t, engines: []*Engine{New(Options{Store: counters, Policy: parse(t, "{name: a, rate: 999/h}, "+limit)})}}
 		for range 50 {
 			d := r.decide(tokens(1))
-			expect(t, limit, d.Reason, OK)
+			testenv.Equal(t, limit, d.Reason, OK)
 			if finishes {
 				r.finish(d, Usage{})
 			}
 		}
-		expect(t, limit, counters.(*memory.Store).Evictions(), store.Evictions{})
+		testenv.Equal(t, limit, counters.(*memory.Store).Evictions(), store.Evictions{})
 	}
 }

@@ -9,6 +9,7 @@ import (
 
 	"github.com/weirhq/weir/internal/base/event"
 	"github.com/weirhq/weir/internal/limit/store"
+	"github.com/weirhq/weir/internal/testenv"
 )
 
 func TestFailureModes(t *testing.T) {
@@ -39,9 +40,9 @@ func TestFailureModes(t *testing.T) {
 		inFleet(t, "{name: a, "+limits+"}", 0, func(f fleet) {
 			f.store.fail(errRefused)
 			request := with("tenant", "acme")
-			expect(f, limits, f.offer(50, 0, request)+f.admitted(13, request)+f.admitted(13, request)+f.admitted(12, request)+f.admitted(12, request), want.admitted)
+			testenv.Equal(f, limits, f.offer(50, 0, request)+f.admitted(13, request)+f.admitted(13, request)+f.admitted(12, request)+f.admitted(12, request), want.admitted)
 			d := f.ask(f.engine(), request)
-			expect(f, limits, fmt.Sprint(d.Reason, d.Degraded), fmt.Sprint(want.last, true))
+			testenv.Equal(f, limits, fmt.Sprint(d.Reason, d.Degraded), fmt.Sprint(want.last, true))
 		})
 	}
 }
@@ -50,7 +51,7 @@ func TestClosedLimitSpendsNoEmergencyBudget(t *testing.T) {
 	inFleet(t, "{name: a, rate: 40/h}, {name: b, match: {pay: x}, rate: 8/h, on_store_failure: closed}", 0, func(f fleet) {
 		f.store.fail(errRefused)
 		f.offer(100, 0, with("pay", "x"))
-		expect(f, "admitted", f.offer(100, 0, with()), 40)
+		testenv.Equal(f, "admitted", f.offer(100, 0, with()), 40)
 	})
 }
 
@@ -61,8 +62,8 @@ func TestOutageGivesNoMoreThanWasLastSeen(t *testing.T) {
 			f.engines = f.engines[:1]
 			f.offer(37, 0, with("k", "low"))
 			f.store.fail(errRefused)
-			expect(f, algorithm+" with none left", f.offer(100, 0, with("k", "spent")), 0)
-			expect(f, algorithm+" with 3 left", f.offer(100, 0, with("k", "low")), 3)
+			testenv.Equal(f, algorithm+" with none left", f.offer(100, 0, with("k", "spent")), 0)
+			testenv.Equal(f, algorithm+" with 3 left", f.offer(100, 0, with("k", "low")), 3)
 		})
 	}
 }
@@ -81,9 +82,9 @@ func TestOutageKnowsOfFinishes(t *testing.T) {
 		inFleet(t, "{name: a, "+c.limit+"}", 0, func(f fleet) {
 			f.engines = f.engines[:1]
 			_, err := f.engine().Finish(f.Context(), f.ask(f.engine(), tokens(c.estimate)).Ticket, used(c.used))
-			expect(f, "error", err, nil)
+			testenv.Equal(f, "error", err, nil)
 			f.store.fail(errRefused)
-			expect(f, fmt.Sprint(c), f.offer(20, 0, tokens(100)), c.want)
+			testenv.Equal(f, fmt.Sprint(c), f.offer(20, 0, tokens(100)), c.want)
 		})
 	}
 }
@@ -94,8 +95,8 @@ func TestRefundInAnOutageRestoresWhatWasLastSeen(t *testing.T) {
 		f.ask(f.engine(), tokens(399_500))
 		f.store.fail(errRefused)
 		_, err := f.engine().Finish(f.Context(), f.ask(f.engine(), tokens(500)).Ticket, used(100))
-		expect(f, "error", err, nil)
-		expect(f, "admitted", f.offer(20, 0, tokens(100)), 4)
+		testenv.Equal(f, "error", err, nil)
+		testenv.Equal(f, "admitted", f.offer(20, 0, tokens(100)), 4)
 	})
 }
 
@@ -104,8 +105,8 @@ func TestSpentEmergencyBudgetAsksForAShortWait(t *testing.T) {
 		f.offer(44, 0, with("k", "spent"))
 		f.store.fail(errRefused)
 		f.offer(40, 0, with("k", "fresh"))
-		expect(f, "by the budget", f.ask(f.engine(), with("k", "fresh")).RetryAfter, time.Second)
-		expect(f, "by the quota", f.ask(f.engine(), with("k", "spent")).RetryAfter, 24*time.Hour)
+		testenv.Equal(f, "by the budget", f.ask(f.engine(), with("k", "fresh")).RetryAfter, time.Second)
+		testenv.Equal(f, "by the quota", f.ask(f.engine(), with("k", "spent")).RetryAfter, 24*time.Hour)
 	})
 }
 
@@ -114,9 +115,9 @@ func TestRampSpendsNoEmergencyBudget(t *testing.T) {
 		inFleet(t, "{name: a, "+limit+"}", 10*time.Second, func(f fleet) {
 			f.engines = f.engines[:1]
 			f.store.fail(nil)
-			expect(f, limit+" in the ramp", f.offer(120, 0, with()), inRamp)
+			testenv.Equal(f, limit+" in the ramp", f.offer(120, 0, with()), inRamp)
 			f.store.fail(errRefused)
-			expect(f, limit+" in the next outage", f.offer(120, 0, with()), 100)
+			testenv.Equal(f, limit+" in the next outage", f.offer(120, 0, with()), 100)
 		})
 	}
 }
@@ -130,7 +131,7 @@ func TestFlappingGivesNoFreshAllowance(t *testing.T) {
 			f.store.fail(nil)
 			time.Sleep(2 * time.Second)
 		}
-		expect(f, "admitted", admitted, 40)
+		testenv.Equal(f, "admitted", admitted, 40)
 	})
 }
 
@@ -147,7 +148,7 @@ func TestRampRisesFromTheEmergencyRate(t *testing.T) {
 		f.offer(8000, 8*time.Second, with())
 		within(f, "in the tenth", f.offer(1000, time.Second, with()), 90, 100)
 		time.Sleep(5 * time.Second)
-		expect(f, "a burst once the flood has ended", f.admitted(2000, with()), 1000)
+		testenv.Equal(f, "a burst once the flood has ended", f.admitted(2000, with()), 1000)
 	})
 }
 
@@ -179,7 +180,7 @@ func TestPaceEndsUnderAFloodThatDoesNot(t *testing.T) {
 		f.store.fail(nil)
 		f.offer(6000, 15*time.Second, with())
 		f.admitted(10, with())
-		expect(f, "degraded", f.ask(f.engine(), with()).Degraded, false)
+		testenv.Equal(f, "degraded", f.ask(f.engine(), with()).Degraded, false)
 	})
 }
 
@@ -195,9 +196,9 @@ func TestABatchThatIsCancelledSpendsNoneOfThePace(t *testing.T) {
 			calls[i] = &Call{}
 		}
 		_, err := f.engine().DecideEach(ctx, calls)
-		expect(f, "error", err, context.Canceled)
+		testenv.Equal(f, "error", err, context.Canceled)
 		f.store.silent.Store(false)
-		expect(f, "admitted", f.admitted(10, with()), 10)
+		testenv.Equal(f, "admitted", f.admitted(10, with()), 10)
 	})
 }
 
@@ -235,7 +236,7 @@ func TestOutageAdmitsAHundredthOfABudget(t *testing.T) {
 	} {
 		inFleet(t, "{name: a, unit: tokens, "+c.keys+"}", 0, func(f fleet) {
 			f.store.fail(errRefused)
-			expect(f, fmt.Sprint(c), int64(f.offer(100, 0, tokens(c.cost)))*c.cost, c.want)
+			testenv.Equal(f, fmt.Sprint(c), int64(f.offer(100, 0, tokens(c.cost)))*c.cost, c.want)
 		})
 	}
 }
@@ -247,10 +248,10 @@ func TestARefundFollowsADebtThatWasChargedBack(t *testing.T) {
 		d := f.ask(f.engine(), tokens(500))
 		f.store.fail(nil)
 		time.Sleep(time.Second)
-		expect(f, "before the finish", f.left(tokens(0)), "399500")
+		testenv.Equal(f, "before the finish", f.left(tokens(0)), "399500")
 		f.finish(d, used(100))
 		time.Sleep(time.Second)
-		expect(f, "after it", f.left(tokens(0)), "399900")
+		testenv.Equal(f, "after it", f.left(tokens(0)), "399900")
 	})
 }
 
@@ -263,7 +264,7 @@ func TestADebtIsChargedOnceHoweverOftenItTimesOut(t *testing.T) {
 		time.Sleep(time.Second)
 		f.store.losesReplies.Store(false)
 		time.Sleep(time.Second)
-		expect(f, "left", f.left(with()), "39980")
+		testenv.Equal(f, "left", f.left(with()), "39980")
 	})
 }
 
@@ -273,8 +274,8 @@ func TestADebtCountsBeforeItIsChargedBack(t *testing.T) {
 		f.store.fail(errRefused)
 		f.offer(7, 0, with())
 		f.store.fail(nil)
-		expect(f, "degraded", f.ask(f.engine(), Request{Peek: true}).Degraded, true)
-		expect(f, "admitted", f.offer(10, 0, with()), 3)
+		testenv.Equal(f, "degraded", f.ask(f.engine(), Request{Peek: true}).Degraded, true)
+		testenv.Equal(f, "admitted", f.offer(10, 0, with()), 3)
 	})
 }
 
@@ -282,14 +283,14 @@ func TestAFloodOfKeysInAnOutageKeepsTheLargeDebts(t *testing.T) {
 	inFleet(t, "{name: a, per: k, rate: 40k/day}", 0, func(f fleet) {
 		f.engines = f.engines[:1]
 		f.store.fail(errRefused)
-		expect(f, "a heavy caller", f.offer(200, 0, with("k", "heavy")), 100)
+		testenv.Equal(f, "a heavy caller", f.offer(200, 0, with("k", "heavy")), 100)
 		for n := range maxDebts + 20_000 {
 			if !f.ask(f.engine(), with("k", fmt.Sprint(n))).Allowed {
 				f.Fatalf("new caller %d was denied", n)
 			}
 		}
-		expect(f, "debts", f.engine().fallback.owed.count.Load(), maxDebts)
-		expect(f, "the heavy caller afterwards", f.offer(10, 0, with("k", "heavy")), 0)
+		testenv.Equal(f, "debts", f.engine().fallback.owed.count.Load(), maxDebts)
+		testenv.Equal(f, "the heavy caller afterwards", f.offer(10, 0, with("k", "heavy")), 0)
 	})
 }
 
@@ -309,7 +310,7 @@ func TestEmergencyUseIsChargedBack(t *testing.T) {
 			f.offer(20, time.Second, with())
 			f.store.fail(nil)
 			time.Sleep(time.Minute)
-			expect(f, fmt.Sprint(c), f.left(with()), c.left)
+			testenv.Equal(f, fmt.Sprint(c), f.left(with()), c.left)
 		})
 	}
 }
@@ -323,24 +324,24 @@ func TestTicketsInAnOutage(t *testing.T) {
 		}
 		before := f.ask(other, tokens(50))
 		f.store.fail(errRefused)
-		expect(f, "an earlier ticket is refused", errors.Is(finish(issuer, before), ErrStoreUnavailable), true)
+		testenv.Equal(f, "an earlier ticket is refused", errors.Is(finish(issuer, before), ErrStoreUnavailable), true)
 		during := f.ask(issuer, tokens(50))
-		expect(f, "a second permit", f.ask(issuer, with()).Allowed, false)
-		expect(f, "through another node", finish(other, during), ErrTicketGone)
-		expect(f, "through its own", finish(issuer, during), nil)
-		expect(f, "once it is freed", f.ask(issuer, with()).Allowed, true)
+		testenv.Equal(f, "a second permit", f.ask(issuer, with()).Allowed, false)
+		testenv.Equal(f, "through another node", finish(other, during), ErrTicketGone)
+		testenv.Equal(f, "through its own", finish(issuer, during), nil)
+		testenv.Equal(f, "once it is freed", f.ask(issuer, with()).Allowed, true)
 		f.store.fail(nil)
-		expect(f, "the earlier ticket again", finish(issuer, before), nil)
+		testenv.Equal(f, "the earlier ticket again", finish(issuer, before), nil)
 		time.Sleep(time.Second)
-		expect(f, "tokens left", f.ask(other, Request{Peek: true, Costs: cost("tokens", 0)}).Limits[1].Remaining.String(), "39980")
+		testenv.Equal(f, "tokens left", f.ask(other, Request{Peek: true, Costs: cost("tokens", 0)}).Limits[1].Remaining.String(), "39980")
 	})
 }
 
 func TestOverloadOpensNoLimit(t *testing.T) {
 	inFleet(t, "{name: a, rate: 40/h, on_store_failure: open}", 0, func(f fleet) {
 		f.store.fail(store.ErrOverloaded)
-		expect(f, "reason", f.ask(f.engine(), with()).Reason, Overloaded)
-		expect(f, "event", (<-f.events).Kind, event.Overloaded)
+		testenv.Equal(f, "reason", f.ask(f.engine(), with()).Reason, Overloaded)
+		testenv.Equal(f, "event", (<-f.events).Kind, event.Overloaded)
 	})
 }
 
@@ -350,8 +351,8 @@ func TestAnswerComesBeforeTheDeadline(t *testing.T) {
 		ctx, cancel := context.WithTimeout(f.Context(), 20*time.Millisecond)
 		defer cancel()
 		call, start := &Call{}, time.Now()
-		expect(f, "error", f.engine().Decide(ctx, call), nil)
-		expect(f, "answer", fmt.Sprint(call.Decision.Allowed, call.Decision.Degraded, time.Since(start)), "true true 15ms")
+		testenv.Equal(f, "error", f.engine().Decide(ctx, call), nil)
+		testenv.Equal(f, "answer", fmt.Sprint(call.Decision.Allowed, call.Decision.Degraded, time.Since(start)), "true true 15ms")
 	})
 }
 
@@ -361,7 +362,7 @@ func TestOutageIsReportedWithCounts(t *testing.T) {
 		f.store.fail(errRefused)
 		f.offer(25, time.Second, with())
 		f.offer(5, 0, Request{Peek: true})
-		expect(f, "status", f.engine().Status().StoreError, "refused")
+		testenv.Equal(f, "status", f.engine().Status().StoreError, "refused")
 		f.store.fail(nil)
 		time.Sleep(2 * time.Second)
 		seen := map[string]int{}
@@ -372,7 +373,7 @@ func TestOutageIsReportedWithCounts(t *testing.T) {
 				seen[fmt.Sprint(e.Kind, e.Details[:2], e.Details[4])]++
 			}
 		}
-		expect(f, "entries", seen["store_failing"], 4)
-		expect(f, fmt.Sprint("the exit, among ", seen), seen["store_recovered[admitted=10 denied=15] counters_charged_back=1"], 1)
+		testenv.Equal(f, "entries", seen["store_failing"], 4)
+		testenv.Equal(f, fmt.Sprint("the exit, among ", seen), seen["store_recovered[admitted=10 denied=15] counters_charged_back=1"], 1)
 	})
 }

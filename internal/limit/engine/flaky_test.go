@@ -11,6 +11,7 @@ import (
 	"github.com/weirhq/weir/internal/base/event"
 	"github.com/weirhq/weir/internal/limit/store"
 	"github.com/weirhq/weir/internal/limit/store/memory"
+	"github.com/weirhq/weir/internal/testenv"
 )
 
 // flaky is a shared store that fails on demand, for tests in fake time. e2e/faults has real ones.
@@ -90,7 +91,7 @@ func inFleet(t *testing.T, limits string, ramp time.Duration, test func(fleet)) 
 // ask is decide for an answer that may be degraded.
 func (f fleet) ask(e *Engine, request Request) Decision {
 	call := &Call{Request: request}
-	expect(f, "error", e.Decide(f.Context(), call), nil)
+	testenv.Equal(f, "error", e.Decide(f.Context(), call), nil)
 	return call.Decision
 }
 

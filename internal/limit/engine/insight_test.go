@@ -21,7 +21,7 @@ func TestIDSurvivesBeingCopied(t *testing.T) {
 		id := ID{Time: random.Int64N(1 << 55), Node: random.Uint32() & idMask, Cause: random.Uint64() & idMask, Serial: random.Uint32() & idMask}
 		for _, form := range []string{"%s", " %s\r\n", "Weir-Decision-Id: %s", `"id": "%s",`} {
 			got, err := ParseID(strings.ToUpper(fmt.Sprintf(form, id)))
-			expect(t, fmt.Sprint(form, err), got, id)
+			testenv.Equal(t, fmt.Sprint(form, err), got, id)
 		}
 	}
 	for _, text := range []string{"", "7", strings.Repeat("0", 31), strings.Repeat("0", 34), strings.Repeat("g", 32)} {
@@ -54,19 +54,19 @@ func TestExplanationHasTheNumbersAndNoSecret(t *testing.T) {
 	c := e.NewCall()
 	c.Attributes = []string{"key", "hush", "plan", "pro", "password", "hush", "path", "/a//b?token=hush", "tenant", "acme"}
 	for range 4 {
-		expect(t, "deciding", e.Decide(t.Context(), c), nil)
+		testenv.Equal(t, "deciding", e.Decide(t.Context(), c), nil)
 	}
 	s := c.Snapshot()
 	c.Attributes = []string{"key", "another"}
-	expect(t, "reusing the call", e.Decide(t.Context(), c), nil)
+	testenv.Equal(t, "reusing the call", e.Decide(t.Context(), c), nil)
 	x, digest := s.Explain("n", ""), p.Spell("key", "hush")
-	expect(t, "the verdict", fmt.Sprintln(x.Allowed, x.Reason, x.Limit, x.Key, x.RetryAfter, x.PolicyVersion), "false limit_exceeded tight key="+digest+" 30000 1\n")
-	expect(t, "the limits", fmt.Sprint(x.Limits), "[{roomy  (all) true false token_bucket 9/h false requests 1 6 0 1200000 } {tight ops key="+digest+" false false token_bucket 2/min, burst 3 true requests 1 0 30000 90000 }]")
-	expect(t, "the attributes", fmt.Sprint(x.Attributes), "map[key:"+digest+" path:/a/b plan:pro tenant:acme]")
+	testenv.Equal(t, "the verdict", fmt.Sprintln(x.Allowed, x.Reason, x.Limit, x.Key, x.RetryAfter, x.PolicyVersion), "false limit_exceeded tight key="+digest+" 30000 1\n")
+	testenv.Equal(t, "the limits", fmt.Sprint(x.Limits), "[{roomy  (all) true false token_bucket 9/h false requests 1 6 0 1200000 } {tight ops key="+digest+" false false token_bucket 2/min, burst 3 true requests 1 0 30000 90000 }]")
+	testenv.Equal(t, "the attributes", fmt.Sprint(x.Attributes), "map[key:"+digest+" path:/a/b plan:pro tenant:acme]")
 
 	for _, key := range []string{"hush", digest} {
 		now, err := e.Explain(t.Context(), "n", Question{Attributes: map[string]string{"key": key, "plan": "pro"}})
-		expect(t, "now, with every unit and no charge", fmt.Sprint(now.Limit, len(now.Limits), now.Limits[0].Remaining, err), "tight3 5 <nil>")
+		testenv.Equal(t, "now, with every unit and no charge", fmt.Sprint(now.Limit, len(now.Limits), now.Limits[0].Remaining, err), "tight3 5 <nil>")
 	}
 	c.Attributes = []string{"key", digest}
 	if err := e.Decide(t.Context(), c); err != nil || !c.Decision.Allowed {
@@ -78,21 +78,21 @@ func TestResetHappensOnceAmongNodes(t *testing.T) {
 	onBothStores(t, func(r *rig) {
 		r.publish("{name: a, per: user, rate: 3/day}, {name: b, per: user, rate: 99/day}, {name: shared, match: {path: /s}, rate: 4/h, guarantee: {per: tenant, rates: {acme: 2/h}}}")
 		user, other, guaranteed := with("user", "u"), with("user", "v"), with("path", "/s", "tenant", "acme")
-		expect(r, "before", r.admitted(9, user)+r.admitted(9, other), 6)
+		testenv.Equal(r, "before", r.admitted(9, user)+r.admitted(9, other), 6)
 		counter, err := r.engine().CounterOf("a", Question{Attributes: map[string]string{"user": "u"}})
-		expect(r, "the counter", fmt.Sprint(counter.Key, err), "user=u<nil>")
+		testenv.Equal(r, "the counter", fmt.Sprint(counter.Key, err), "user=u<nil>")
 		for i, want := range []int{3, 0, 0} {
-			expect(r, "resetting", r.engines[i].Reset(r.Context(), "one order", counter), nil)
-			expect(r, "after a node's reset", r.admitted(9, user), want)
+			testenv.Equal(r, "resetting", r.engines[i].Reset(r.Context(), "one order", counter), nil)
+			testenv.Equal(r, "after a node's reset", r.admitted(9, user), want)
 		}
-		expect(r, "another key", r.admitted(9, other), 0)
-		expect(r, "another limit", r.decide(user).Limits[1].Remaining.String(), "93")
+		testenv.Equal(r, "another key", r.admitted(9, other), 0)
+		testenv.Equal(r, "another limit", r.decide(user).Limits[1].Remaining.String(), "93")
 
 		r.publish("{name: shared, match: {path: /s}, rate: 4/h, guarantee: {per: tenant, rates: {acme: 2/h}}}")
-		expect(r, "a guarantee and the pool", r.admitted(9, guaranteed), 4)
+		testenv.Equal(r, "a guarantee and the pool", r.admitted(9, guaranteed), 4)
 		counter, _ = r.engine().CounterOf("shared", Question{Attributes: map[string]string{"path": "/s", "tenant": "acme"}})
-		expect(r, "resetting", r.engine().Reset(r.Context(), "the next", counter), nil)
-		expect(r, "both again", r.admitted(9, guaranteed), 4)
+		testenv.Equal(r, "resetting", r.engine().Reset(r.Context(), "the next", counter), nil)
+		testenv.Equal(r, "both again", r.admitted(9, guaranteed), 4)
 	})
 }
 
@@ -115,7 +115,7 @@ func (r *rig) extra(requests int64) int64 {
 		}
 		return sum.Requests >= requests
 	})
-	expect(r, "compared", sum.Requests, requests)
+	testenv.Equal(r, "compared", sum.Requests, requests)
 	return sum.Extra
 }
 
@@ -130,10 +130,10 @@ func TestGuardCountsOnlyWhatTheCanaryAdds(t *testing.T) {
 			admitted       int
 			requests, more int64
 		}{{"noisy", 0, 60, 0}, {"outside", 50, 60, 0}, {"lucky", 60, 120, 0}, {"hurt", 10, 180, 10}} {
-			expect(r, step.tenant, r.admitted(60, with("tenant", step.tenant)), step.admitted)
-			expect(r, "after "+step.tenant, r.extra(step.requests), step.more)
+			testenv.Equal(r, step.tenant, r.admitted(60, with("tenant", step.tenant)), step.admitted)
+			testenv.Equal(r, "after "+step.tenant, r.extra(step.requests), step.more)
 		}
-		expect(r, "a shadow's counts", r.engine().Comparison(), nil)
+		testenv.Equal(r, "a shadow's counts", r.engine().Comparison(), nil)
 	})
 }
 
@@ -157,7 +157,7 @@ func TestGuardBlamesTheCanaryForNothingElse(t *testing.T) {
 			r.guarded(parse(r, c.next), "in")
 			r.admitted(60, with("tenant", "out"))
 			r.admitted(300, with("tenant", "in"))
-			expect(r, name, r.extra(300), c.want)
+			testenv.Equal(r, name, r.extra(300), c.want)
 		}
 	})
 }
@@ -189,7 +189,7 @@ func TestOneCallersDifferencesCancelOut(t *testing.T) {
 		to     int64
 	}{{1, true, 1}, {1, false, 0}, {1, false, 0}, {2, true, 1}, {1, true, 1}, {1, true, 2}} {
 		g.count(change.caller, change.denied, !change.denied)
-		expect(t, fmt.Sprint(change), g.extra, change.to)
+		testenv.Equal(t, fmt.Sprint(change), g.extra, change.to)
 	}
 }
 
@@ -197,6 +197,6 @@ func TestAnOperatorCanNameAnotherRegionsCounter(t *testing.T) {
 	e := start(t, Options{Store: closing[*memory.Store](t)(memory.Open(memory.Options{})), Policy: parse(t, "{name: a, per: region, rate: 1/s}"), Fleet: Fleet{Region: region.Options{Name: "eu"}}})
 	for given, want := range map[string]string{"": "region=eu", "us": "region=us"} {
 		counter, _ := e.CounterOf("a", Question{Attributes: map[string]string{"region": given}})
-		expect(t, "the key", counter.Key, want)
+		testenv.Equal(t, "the key", counter.Key, want)
 	}
 }

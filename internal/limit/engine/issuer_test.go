@@ -8,6 +8,7 @@ import (
 
 	"github.com/weirhq/weir/internal/limit/policy"
 	"github.com/weirhq/weir/internal/limit/store/memory"
+	"github.com/weirhq/weir/internal/testenv"
 )
 
 // stamping is an observer that only has an issuer.
@@ -43,8 +44,8 @@ func TestAStampedIDTellsItsKeyOnlyToTheSecret(t *testing.T) {
 			}
 			id, _ := ParseID(c.Decision.ID.String())
 			limit, _ := reader.Limit(id)
-			expect(t, "the id as text", id, c.Decision.ID)
-			expect(t, "what it says", fmt.Sprint(limit, " ", id.Stamp.Version, " ", id.Stamp.Reason(), " ", reader.Confirms(id, c.Decision.Deciding.Key)), "a 7 cost_too_large true")
+			testenv.Equal(t, "the id as text", id, c.Decision.ID)
+			testenv.Equal(t, "what it says", fmt.Sprint(limit, " ", id.Stamp.Version, " ", id.Stamp.Reason(), " ", reader.Confirms(id, c.Decision.Deciding.Key)), "a 7 cost_too_large true")
 			causes[id.Cause] = true
 			if outsider.Confirms(id, c.Decision.Deciding.Key) {
 				guessed++

@@ -3,6 +3,8 @@ package engine
 import (
 	"testing"
 	"time"
+
+	"github.com/weirhq/weir/internal/testenv"
 )
 
 func TestALeakyBucketRefusesAHugeCost(t *testing.T) {
@@ -12,12 +14,12 @@ func TestALeakyBucketRefusesAHugeCost(t *testing.T) {
 		send := func(key string, n int64) Decision {
 			return r.decide(Request{Attributes: []string{"k", key}, Costs: cost("requests", n)})
 		}
-		expect(r, "a cost of a million", send("a", 1_000_000).Reason, CostTooLarge)
-		expect(r, "the delay after it", send("a", 1).Delay, 0)
+		testenv.Equal(r, "a cost of a million", send("a", 1_000_000).Reason, CostTooLarge)
+		testenv.Equal(r, "the delay after it", send("a", 1).Delay, 0)
 		for key, largest := range map[string]int64{"b": 1000, "fast": 2000, "bulk": 5000, "slow": 1} {
-			expect(r, key+" above its largest cost", send(key, largest+1).Reason, CostTooLarge)
-			expect(r, key+" at its largest cost", send(key, largest).Reason, OK)
+			testenv.Equal(r, key+" above its largest cost", send(key, largest+1).Reason, CostTooLarge)
+			testenv.Equal(r, key+" at its largest cost", send(key, largest).Reason, OK)
 		}
-		expect(r, "the delay after a period's worth", send("b", 1).Delay, time.Second)
+		testenv.Equal(r, "the delay after a period's worth", send("b", 1).Delay, time.Second)
 	})
 }

@@ -5,6 +5,8 @@ import (
 	"math/rand/v2"
 	"testing"
 	"time"
+
+	"github.com/weirhq/weir/internal/testenv"
 )
 
 const leased = "{name: a, rate: 10k/s, accuracy: leased}"
@@ -55,7 +57,7 @@ func TestLeasesSpareTheStoreAndDenyFew(t *testing.T) {
 			within(f, "admitted", admitted, want*98/100, want)
 			within(f, "store calls", int(f.store.calls.Load()), 1, admitted/25)
 			hot := f.engines[0].Status().Keys[0]
-			expect(f, "reported", fmt.Sprint(hot.Key, hot.MaxError, hot.Leased <= 125), fmt.Sprint("(all)", 500, true))
+			testenv.Equal(f, "reported", fmt.Sprint(hot.Key, hot.MaxError, hot.Leased <= 125), fmt.Sprint("(all)", 500, true))
 		})
 	}
 }
@@ -67,19 +69,19 @@ func TestUnusedTokensGoBack(t *testing.T) {
 			f.Error("nothing is leased")
 		}
 		time.Sleep(time.Second)
-		expect(f, "left", f.left(with("k", "busy")), "9600")
+		testenv.Equal(f, "left", f.left(with("k", "busy")), "9600")
 		for n := range 20 {
 			f.offer(1, time.Second/4, with("k", "quiet"))
-			expect(f, "left of a quiet key", f.left(with("k", "quiet")), fmt.Sprint(9999-n))
+			testenv.Equal(f, "left of a quiet key", f.left(with("k", "quiet")), fmt.Sprint(9999-n))
 		}
 	})
 }
 
 func TestLeaseIsNotSpentByADeniedRequest(t *testing.T) {
 	inFleet(t, "{name: a, rate: 10k/day, algorithm: token_bucket, accuracy: leased}, {name: b, match: {k: v}, rate: 100/day}", 0, func(f fleet) {
-		expect(f, "admitted", f.offer(2000, time.Second, with("k", "v")), 100)
+		testenv.Equal(f, "admitted", f.offer(2000, time.Second, with("k", "v")), 100)
 		time.Sleep(time.Second)
-		expect(f, "left", f.left(with()), "9900")
+		testenv.Equal(f, "left", f.left(with()), "9900")
 	})
 }
 
@@ -89,10 +91,10 @@ func TestRememberedDenialHidesNoRefund(t *testing.T) {
 			d := f.ask(f.engines[0], Request{Costs: cost("requests", 10), Ticket: TicketAlways})
 			a := f.engines[0]
 			f.engines = f.engines[1:2]
-			expect(f, "once it is used up", f.offer(100, 100*time.Millisecond, with()), 0)
+			testenv.Equal(f, "once it is used up", f.offer(100, 100*time.Millisecond, with()), 0)
 			_, err := a.Finish(f.Context(), d.Ticket, Usage{Used: cost("requests", 5)})
-			expect(f, "error", err, nil)
-			expect(f, accuracy, f.offer(1000, time.Second, with()), 5)
+			testenv.Equal(f, "error", err, nil)
+			testenv.Equal(f, accuracy, f.offer(1000, time.Second, with()), 5)
 		})
 	}
 }
@@ -102,7 +104,7 @@ func TestLeasedKeyFallsBackInAnOutage(t *testing.T) {
 		f.offer(2000, time.Second/4, with())
 		f.store.fail(errRefused)
 		within(f, "admitted", f.offer(4000, time.Second/2, with()), 1, 500)
-		expect(f, "reason", f.ask(f.engine(), with()).Reason, StoreUnavailable)
+		testenv.Equal(f, "reason", f.ask(f.engine(), with()).Reason, StoreUnavailable)
 	})
 }
 
@@ -115,6 +117,6 @@ func TestBatchOfLeasedKeysWaitsOnce(t *testing.T) {
 		f.store.silent.Store(true)
 		start := time.Now()
 		_, err := f.engine().DecideEach(f.Context(), calls)
-		expect(f, "outcome", fmt.Sprint(err, calls[99].Decision.Degraded, time.Since(start)), "<nil> true 100ms")
+		testenv.Equal(f, "outcome", fmt.Sprint(err, calls[99].Decision.Degraded, time.Since(start)), "<nil> true 100ms")
 	})
 }

@@ -115,14 +115,14 @@ func TestEnginesOnOneRedisAreLinearizable(t *testing.T) {
 				orgQuota, algorithms[seed%4], userQuota, algorithms[seed/4], slots)
 			r.publish(limits)
 			history := record(r, uint64(seed))
-			expect(t, limits, porcupine.CheckOperationsTimeout(model, history, time.Minute), porcupine.Ok)
+			testenv.Equal(t, limits, porcupine.CheckOperationsTimeout(model, history, time.Minute), porcupine.Ok)
 
 			// The check must be able to fail.
 			i := slices.IndexFunc(history, func(o porcupine.Operation) bool { return !o.Input.(action).finish })
 			wrong := history[i].Output.(result)
 			wrong.org = orgQuota + 1
 			history[i].Output = wrong
-			expect(t, "a wrong history", porcupine.CheckOperationsTimeout(model, history, time.Minute), porcupine.Illegal)
+			testenv.Equal(t, "a wrong history", porcupine.CheckOperationsTimeout(model, history, time.Minute), porcupine.Illegal)
 		}
 	}
 }

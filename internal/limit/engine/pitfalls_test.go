@@ -6,13 +6,15 @@ import (
 	"sync/atomic"
 	"testing"
 	"time"
+
+	"github.com/weirhq/weir/internal/testenv"
 )
 
 func TestDeniedCallsDrainNoSharedQuota(t *testing.T) {
 	onBothStores(t, func(r *rig) {
 		r.publish("{name: org, per: org, rate: 10/min}, {name: user, per: [org, user], rate: 5/min}")
-		expect(r, "A", r.admitted(8, with("org", "1", "user", "A")), 5)
-		expect(r, "B", r.admitted(5, with("org", "1", "user", "B")), 5)
+		testenv.Equal(r, "A", r.admitted(8, with("org", "1", "user", "A")), 5)
+		testenv.Equal(r, "B", r.admitted(5, with("org", "1", "user", "B")), 5)
 
 		var passed [2]atomic.Int64
 		var callers sync.WaitGroup
@@ -24,11 +26,11 @@ func TestDeniedCallsDrainNoSharedQuota(t *testing.T) {
 			})
 		}
 		callers.Wait()
-		expect(r, "A and B at once", [2]int64{passed[0].Load(), passed[1].Load()}, [2]int64{5, 5})
+		testenv.Equal(r, "A and B at once", [2]int64{passed[0].Load(), passed[1].Load()}, [2]int64{5, 5})
 
 		r.publish("{name: rate, rate: 10/min}, {name: slots, match: {slow: yes}, concurrency: 1}")
-		expect(r, "slow calls", r.admitted(5, with("slow", "yes")), 1)
-		expect(r, "left of the rate", r.left(with()), "9")
+		testenv.Equal(r, "slow calls", r.admitted(5, with("slow", "yes")), 1)
+		testenv.Equal(r, "left of the rate", r.left(with()), "9")
 	})
 }
 
@@ -37,12 +39,12 @@ func TestFrequentCallsLoseNoRefill(t *testing.T) {
 		r.publish("{name: a, per: k, rate: 10/30s}")
 		for _, step := range []time.Duration{time.Second, 100 * time.Millisecond} {
 			request, passed := with("k", step.String()), 0
-			expect(r, "burst", r.admitted(11, request), 10)
+			testenv.Equal(r, "burst", r.admitted(11, request), 10)
 			for range 30 * time.Second / step {
 				r.pass(step)
 				passed += r.admitted(1, request)
 			}
-			expect(r, "polled each "+step.String(), passed, 10)
+			testenv.Equal(r, "polled each "+step.String(), passed, 10)
 		}
 	})
 }
@@ -69,7 +71,7 @@ func TestRatesAreNotRoundedToMilliseconds(t *testing.T) {
 				r.pass(c.step)
 				passed += c.cost * int64(r.admitted(c.calls, request))
 			}
-			expect(r, c.rate, passed, c.want)
+			testenv.Equal(r, c.rate, passed, c.want)
 		}
 	})
 }
@@ -89,7 +91,7 @@ func TestBurstsAreAsValidateSays(t *testing.T) {
 				most = max(most, inWindow)
 				r.pass(time.Second)
 			}
-			expect(r, name, most, want)
+			testenv.Equal(r, name, most, want)
 		}
 	})
 }
@@ -101,12 +103,12 @@ func TestRetryAtTheStatedTimePasses(t *testing.T) {
 			for range 10 {
 				r.admitted(5, with())
 				d := r.decide(with())
-				expect(r, name+" wait", d.RetryAfter, max(d.Limits[0].RetryAfter, d.Limits[1].RetryAfter))
-				expect(r, name+" deciding wait", d.Deciding.RetryAfter, d.RetryAfter)
+				testenv.Equal(r, name+" wait", d.RetryAfter, max(d.Limits[0].RetryAfter, d.Limits[1].RetryAfter))
+				testenv.Equal(r, name+" deciding wait", d.Deciding.RetryAfter, d.RetryAfter)
 				r.pass(d.RetryAfter - time.Microsecond)
-				expect(r, name+" just before", r.admitted(1, with()), 0)
+				testenv.Equal(r, name+" just before", r.admitted(1, with()), 0)
 				r.pass(time.Microsecond)
-				expect(r, name+" on time", r.admitted(1, with()), 1)
+				testenv.Equal(r, name+" on time", r.admitted(1, with()), 1)
 			}
 		}
 	})
@@ -121,10 +123,10 @@ func TestOneLargeCostBurnsNothing(t *testing.T) {
 				want Reason
 			}{{11, CostTooLarge}, {7, OK}, {4, LimitExceeded}, {1, OK}} {
 				d := r.decide(tokens(step.cost))
-				expect(r, fmt.Sprint(name, " cost ", step.cost), d.Reason, step.want)
-				expect(r, "has a retry time", d.RetryAfter > 0, step.want == LimitExceeded)
+				testenv.Equal(r, fmt.Sprint(name, " cost ", step.cost), d.Reason, step.want)
+				testenv.Equal(r, "has a retry time", d.RetryAfter > 0, step.want == LimitExceeded)
 			}
-			expect(r, name, r.left(tokens(0)), "2")
+			testenv.Equal(r, name, r.left(tokens(0)), "2")
 		}
 	})
 }
@@ -142,10 +144,10 @@ func TestQuotasFollowTheCalendar(t *testing.T) {
 			now, _ := time.Parse(time.RFC3339, c.now)
 			r.at(now)
 			r.publish("{name: a, " + c.limit + "}")
-			expect(r, c.limit, r.admitted(2, with()), 1)
-			expect(r, c.limit, r.decide(with()).RetryAfter, c.want)
+			testenv.Equal(r, c.limit, r.admitted(2, with()), 1)
+			testenv.Equal(r, c.limit, r.decide(with()).RetryAfter, c.want)
 			r.pass(c.want)
-			expect(r, c.limit, r.admitted(2, with()), 1)
+			testenv.Equal(r, c.limit, r.admitted(2, with()), 1)
 		}
 	})
 }
@@ -157,13 +159,13 @@ func TestUsageOutlivesEdits(t *testing.T) {
 			publish("100/h")
 			r.admitted(60, with())
 			publish("50/h")
-			expect(r, name+" at 50", r.admitted(1, with()), 0)
+			testenv.Equal(r, name+" at 50", r.admitted(1, with()), 0)
 			publish("200/h")
-			expect(r, name+" at 200", r.left(with()), "140")
+			testenv.Equal(r, name+" at 200", r.left(with()), "140")
 			r.publish("{name: a, rate: 100/h, per: user, algorithm: " + name + "}")
-			expect(r, name+" with another per", r.left(with()), "100")
+			testenv.Equal(r, name+" with another per", r.left(with()), "100")
 			publish("100/h")
-			expect(r, name+" rolled back", r.left(with()), "40")
+			testenv.Equal(r, name+" rolled back", r.left(with()), "40")
 		}
 	})
 }
@@ -175,7 +177,7 @@ func TestJoinedKeysNeverCollide(t *testing.T) {
 		values := []string{"", "a", "c", "a_b", "b_c", "a:b", "b:c", "{a}", "{", "}", "\x00", "a\x00", "\x00a", "\x04a", "\xff", "192.0.2.1", "\xc0\x00\x02\x01", long + "1", long + "2"}
 		for _, x := range values {
 			for _, y := range values {
-				expect(r, fmt.Sprintf("%.9q %.9q", x, y), r.admitted(2, with("x", x, "y", y, "ip", "192.0.2.1")), 1)
+				testenv.Equal(r, fmt.Sprintf("%.9q %.9q", x, y), r.admitted(2, with("x", x, "y", y, "ip", "192.0.2.1")), 1)
 			}
 		}
 	})
@@ -195,9 +197,9 @@ func TestShadowCountsAndChangesNothing(t *testing.T) {
 				reported++
 			}
 		}
-		expect(r, "reported", reported, 90)
+		testenv.Equal(r, "reported", reported, 90)
 		r.publish(trial + ", {name: live, rate: 20/min}")
-		expect(r, "with an enforced limit", r.admitted(100, with()), 20)
+		testenv.Equal(r, "with an enforced limit", r.admitted(100, with()), 20)
 	})
 }
 
@@ -208,7 +210,7 @@ func TestIPv6MultipliesNoQuota(t *testing.T) {
 		for i := range 100 {
 			passed += r.admitted(1, with("ip", fmt.Sprintf("2001:db8::%x:1", i)))
 		}
-		expect(r, "one /64", passed, 20)
-		expect(r, "mapped and plain", r.admitted(15, with("ip", "::ffff:192.0.2.1"))+r.admitted(15, with("ip", "192.0.2.1")), 20)
+		testenv.Equal(r, "one /64", passed, 20)
+		testenv.Equal(r, "mapped and plain", r.admitted(15, with("ip", "::ffff:192.0.2.1"))+r.admitted(15, with("ip", "192.0.2.1")), 20)
 	})
 }

@@ -127,13 +127,6 @@ func (r *rig) finish(d Decision, usage Usage) (repeated bool) {
 	return repeated
 }
 
-func expect[T comparable](t testing.TB, what string, got, want T) {
-	t.Helper()
-	if got != want {
-		t.Errorf("%s: got %v, want %v", what, got, want)
-	}
-}
-
 func with(attributes ...string) Request { return Request{Attributes: attributes} }
 
 func cost(unit string, n int64) []amount.Cost {

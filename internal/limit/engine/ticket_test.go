@@ -11,30 +11,31 @@ import (
 	"time"
 
 	"github.com/weirhq/weir/internal/limit/amount"
+	"github.com/weirhq/weir/internal/testenv"
 )
 
 func TestPermitsDoNotLeak(t *testing.T) {
 	onBothStores(t, func(r *rig) {
 		r.publish("{name: slots, concurrency: 1, hold: 10s}")
 		first := r.decide(with())
-		expect(r, "while held", r.admitted(1, with()), 0)
-		expect(r, "first finish", r.finish(first, Usage{}), false)
+		testenv.Equal(r, "while held", r.admitted(1, with()), 0)
+		testenv.Equal(r, "first finish", r.finish(first, Usage{}), false)
 		second := r.decide(with())
-		expect(r, "second finish", r.finish(first, Usage{}), true)
-		expect(r, "after releasing twice", r.admitted(1, with()), 0)
+		testenv.Equal(r, "second finish", r.finish(first, Usage{}), true)
+		testenv.Equal(r, "after releasing twice", r.admitted(1, with()), 0)
 
 		r.pass(9 * time.Second)
 		hold, err := r.engine().Renew(r.Context(), second.Ticket)
-		expect(r, "renewal", err, nil)
-		expect(r, "hold", hold, 10*time.Second)
+		testenv.Equal(r, "renewal", err, nil)
+		testenv.Equal(r, "hold", hold, 10*time.Second)
 		for range 10 {
-			expect(r, "while others keep calling", r.admitted(1, with()), 0)
+			testenv.Equal(r, "while others keep calling", r.admitted(1, with()), 0)
 			r.pass(time.Second)
 		}
-		expect(r, "once it lapsed", r.admitted(2, with()), 1)
+		testenv.Equal(r, "once it lapsed", r.admitted(2, with()), 1)
 		_, err = r.engine().Finish(r.Context(), second.Ticket, Usage{})
-		expect(r, "late finish", err, ErrTicketGone)
-		expect(r, "after the late finish", r.admitted(1, with()), 0)
+		testenv.Equal(r, "late finish", err, ErrTicketGone)
+		testenv.Equal(r, "after the late finish", r.admitted(1, with()), 0)
 	})
 }
 
@@ -52,16 +53,16 @@ func TestConcurrentEstimatesDoNotOverrun(t *testing.T) {
 				})
 			}
 			callers.Wait()
-			expect(r, name+" passed", len(passed), 2)
+			testenv.Equal(r, name+" passed", len(passed), 2)
 			for range len(passed) {
 				d := <-passed
 				r.finish(d, used(10))
 				r.finish(d, used(0))
 			}
-			expect(r, name+" left", r.left(tokens(0)), "80")
+			testenv.Equal(r, name+" left", r.left(tokens(0)), "80")
 			r.finish(r.decide(tokens(40)), used(150))
 			r.pass(10 * time.Minute)
-			expect(r, name+" in debt", r.decide(tokens(1)).Reason, LimitExceeded)
+			testenv.Equal(r, name+" in debt", r.decide(tokens(1)).Reason, LimitExceeded)
 		}
 	})
 }
@@ -72,9 +73,9 @@ func TestLateRefundMintsNothing(t *testing.T) {
 			r.publish("{name: a, unit: tokens, rate: 100/min, algorithm: " + name + "}")
 			early := r.decide(tokens(100))
 			r.pass(2 * time.Minute)
-			expect(r, name+" drained anew", r.admitted(1, tokens(100)), 1)
+			testenv.Equal(r, name+" drained anew", r.admitted(1, tokens(100)), 1)
 			r.finish(early, used(0))
-			expect(r, name+" after the refund", r.admitted(1, tokens(1)), 0)
+			testenv.Equal(r, name+" after the refund", r.admitted(1, tokens(1)), 0)
 		}
 	})
 }
@@ -84,11 +85,11 @@ func TestRefundShowsOnEveryNodeAtOnce(t *testing.T) {
 		r.publish("{name: a, unit: tokens, rate: 10/day}")
 		d := r.decide(tokens(10))
 		for range r.engines {
-			expect(r, "used up", r.admitted(1, tokens(1)), 0)
+			testenv.Equal(r, "used up", r.admitted(1, tokens(1)), 0)
 		}
 		r.finish(d, used(5))
 		for range r.engines {
-			expect(r, "refunded", r.admitted(1, tokens(1)), 1)
+			testenv.Equal(r, "refunded", r.admitted(1, tokens(1)), 1)
 		}
 	})
 }
@@ -101,7 +102,7 @@ func TestCountIfKeepsOnlyListedStatuses(t *testing.T) {
 			left   string
 		}{{200, "5"}, {401, "4"}, {403, "4"}, {503, "3"}, {0, "2"}} {
 			r.finish(r.decide(with()), Usage{Status: step.status})
-			expect(r, "left", r.left(with()), step.left)
+			testenv.Equal(r, "left", r.left(with()), step.left)
 		}
 	})
 }
@@ -116,10 +117,10 @@ func TestTicketOutlivesItsPolicyAndABadFinish(t *testing.T) {
 		d := r.decide(Request{Costs: usd(25, 1)})
 		r.publish("")
 		_, err := r.engine().Finish(r.Context(), d.Ticket, Usage{Used: usd(1, 7)})
-		expect(r, "too fine is invalid", errors.As(err, new(InvalidError)), true)
+		testenv.Equal(r, "too fine is invalid", errors.As(err, new(InvalidError)), true)
 		r.finish(d, Usage{Used: usd(1, 6)})
 		r.publish(spend)
-		expect(r, "left", r.left(Request{Costs: usd(0, 0)}), "49.999999")
+		testenv.Equal(r, "left", r.left(Request{Costs: usd(0, 0)}), "49.999999")
 	})
 }
 
@@ -149,12 +150,12 @@ func TestAlteredTicketsChangeNothing(t *testing.T) {
 		r.publish("{name: a, unit: tokens, rate: 100/day, timezone: Europe/Paris, count_if: {status: 200}}, {name: b, concurrency: 5}")
 		d := r.decide(tokens(100))
 		raw, err := base64.RawURLEncoding.DecodeString(strings.TrimPrefix(d.Ticket, ticketPrefix))
-		expect(r, "decoding", err, nil)
+		testenv.Equal(r, "decoding", err, nil)
 		body := raw[:len(raw)-4]
 		seal := func(body []byte) string {
 			return ticketPrefix + base64.RawURLEncoding.EncodeToString(binary.BigEndian.AppendUint32(body, crc32.ChecksumIEEE(body)))
 		}
-		expect(r, "sealing anew", seal(append([]byte{}, body...)), d.Ticket)
+		testenv.Equal(r, "sealing anew", seal(append([]byte{}, body...)), d.Ticket)
 		for i := range body {
 			for _, flip := range []byte{1, 0x40, 0xff} {
 				forged := append([]byte{}, body...)
@@ -164,7 +165,7 @@ func TestAlteredTicketsChangeNothing(t *testing.T) {
 				}
 			}
 		}
-		expect(r, "left", r.left(tokens(0)), "0")
+		testenv.Equal(r, "left", r.left(tokens(0)), "0")
 	})
 }
 
@@ -183,9 +184,9 @@ func TestRefundMissesNoFasterRateInBetween(t *testing.T) {
 			r.pass(c.pause)
 			later := r.decide(request(c.drained, "free"))
 			r.finish(early, used(0))
-			expect(r, "after the early refund", r.left(request(0, "free")), "0")
+			testenv.Equal(r, "after the early refund", r.left(request(0, "free")), "0")
 			r.finish(later, used(c.drained-7))
-			expect(r, "after the later one", r.left(request(0, "free")), "7")
+			testenv.Equal(r, "after the later one", r.left(request(0, "free")), "7")
 		}
 	})
 }
@@ -196,9 +197,9 @@ func TestRenewSaysThatAPermitIsLost(t *testing.T) {
 		d := r.decide(with())
 		r.pass(time.Second)
 		_, err := r.engine().Renew(r.Context(), d.Ticket)
-		expect(r, "renewal", err, ErrPermitLapsed)
+		testenv.Equal(r, "renewal", err, ErrPermitLapsed)
 		r.finish(d, Usage{})
-		expect(r, "after the finish", r.admitted(1, with()), 1)
+		testenv.Equal(r, "after the finish", r.admitted(1, with()), 1)
 	})
 }
 
@@ -210,7 +211,7 @@ func TestAnEstimateOutlastsItsPermit(t *testing.T) {
 		r.decide(tokens(0))
 		r.finish(d, used(60))
 		after := r.decide(Request{Costs: cost("tokens", 0), Peek: true})
-		expect(r, "permits and tokens left", after.Limits[0].Remaining.String()+" "+after.Limits[1].Remaining.String(), "0 40")
+		testenv.Equal(r, "permits and tokens left", after.Limits[0].Remaining.String()+" "+after.Limits[1].Remaining.String(), "0 40")
 	})
 }
 
@@ -219,9 +220,9 @@ func TestFreeingPermitsLeavesTheEstimateOpen(t *testing.T) {
 		r.publish("{name: slots, concurrency: 1}, {name: budget, unit: tokens, rate: 100/h}")
 		d := r.decide(tokens(10))
 		r.finish(d, Usage{PermitsOnly: true})
-		expect(r, "the next caller", r.admitted(1, tokens(0)), 1)
-		expect(r, "repeated", r.finish(d, used(60)), false)
+		testenv.Equal(r, "the next caller", r.admitted(1, tokens(0)), 1)
+		testenv.Equal(r, "repeated", r.finish(d, used(60)), false)
 		after := r.decide(tokens(0))
-		expect(r, "permits and tokens left", after.Limits[0].Remaining.String()+" "+after.Limits[1].Remaining.String(), "0 40")
+		testenv.Equal(r, "permits and tokens left", after.Limits[0].Remaining.String()+" "+after.Limits[1].Remaining.String(), "0 40")
 	})
 }

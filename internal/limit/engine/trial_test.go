@@ -76,7 +76,7 @@ func TestShadowForetellsTheCandidate(t *testing.T) {
 					request := with("user", fmt.Sprint(n&1), "plan", "aab"[(n+24)/2%3:][:1])
 					live, without, after := r.decide(request), &Call{Request: request}, &Call{Request: request}
 					_, _ = stays.Decide(r.Context(), without), switches.Decide(r.Context(), after)
-					expect(r, "the answer", fmt.Sprint(live.Allowed, live.RetryAfter, len(live.Limits), live.Ticket), fmt.Sprint(without.Decision.Allowed, without.Decision.RetryAfter, len(without.Decision.Limits), ""))
+					testenv.Equal(r, "the answer", fmt.Sprint(live.Allowed, live.RetryAfter, len(live.Limits), live.Ticket), fmt.Sprint(without.Decision.Allowed, without.Decision.RetryAfter, len(without.Decision.Limits), ""))
 					if n < 0 {
 						continue
 					}
@@ -89,7 +89,7 @@ func TestShadowForetellsTheCandidate(t *testing.T) {
 						r.Fatalf("at request %d: got %+v, want %+v", n, got, want)
 					}
 				}
-				expect(r, "the versions differ", want.NewlyDenied+want.NewlyAdmitted > 0, true)
+				testenv.Equal(r, "the versions differ", want.NewlyDenied+want.NewlyAdmitted > 0, true)
 			})
 		})
 	}
@@ -123,7 +123,7 @@ func TestShadowSeesWhatAChangeDoesBesideIt(t *testing.T) {
 					r.admitted(b.count, with(b.attributes...))
 					got = r.compared(int(got.Compared) + b.count)
 				}
-				expect(r, "newly denied and admitted", fmt.Sprint(got.NewlyDenied, got.NewlyAdmitted), c.want)
+				testenv.Equal(r, "newly denied and admitted", fmt.Sprint(got.NewlyDenied, got.NewlyAdmitted), c.want)
 			})
 		})
 	}
@@ -136,12 +136,12 @@ func TestShadowNamesWhomAndStartsAnewWithEachRun(t *testing.T) {
 		r.admitted(60, with("user", "heavy"))
 		for used := 60; used < 100; used += 20 {
 			r.shadow("{name: a, per: user, rate: 70/month}" + others)
-			expect(r, "admitted", r.admitted(20, with("user", "heavy"))+r.admitted(5, with("user", "light")), 25)
+			testenv.Equal(r, "admitted", r.admitted(20, with("user", "heavy"))+r.admitted(5, with("user", "light")), 25)
 			r.left(with("user", "heavy"))
 			got, denied := r.compared(25), min(used-50, 20)
-			expect(r, "whom", fmt.Sprint(got.Compared, got.Limits, got.Keys), fmt.Sprintf("25 [{a  %d 0}] [{a user=heavy %[1]d 0}]", denied))
+			testenv.Equal(r, "whom", fmt.Sprint(got.Compared, got.Limits, got.Keys), fmt.Sprintf("25 [{a  %d 0}] [{a user=heavy %[1]d 0}]", denied))
 		}
-		expect(r, "the shared limit", r.decide(with("user", "new")).Limits[1].Remaining.String(), "889")
+		testenv.Equal(r, "the shared limit", r.decide(with("user", "new")).Limits[1].Remaining.String(), "889")
 	})
 }
 
@@ -152,7 +152,7 @@ func TestShadowHearsOfFinishes(t *testing.T) {
 			r.Helper()
 			d := r.decide(request)
 			asked++
-			expect(r, "newly denied", r.compared(asked).NewlyDenied, newlyDenied)
+			testenv.Equal(r, "newly denied", r.compared(asked).NewlyDenied, newlyDenied)
 			return d
 		}
 		// A finish goes through the same queue as the next request of that engine.
@@ -165,7 +165,7 @@ func TestShadowHearsOfFinishes(t *testing.T) {
 		finish(ask(tokens(90), 0), used(10))
 		ask(tokens(90), 0)
 		ask(tokens(1), 1)
-		expect(r, "live tokens", r.left(tokens(0)), "899")
+		testenv.Equal(r, "live tokens", r.left(tokens(0)), "899")
 
 		held := ask(with("path", "/p"), 1)
 		ask(with("path", "/p"), 2)
@@ -187,9 +187,9 @@ func TestShadowKeepsAPermitsJobsInOrder(t *testing.T) {
 	for i := range jobs {
 		jobs[i] = &job{shard: i / 200}
 	}
-	expect(t, "without tickets", len(inGroups(jobs)[0]), jobsInGroup)
+	testenv.Equal(t, "without tickets", len(inGroups(jobs)[0]), jobsInGroup)
 	jobs[0].step.Ticket.Action = store.Open
-	expect(t, "with one", fmt.Sprint(len(inGroups(jobs)), len(inGroups(jobs)[0])), "2 200")
+	testenv.Equal(t, "with one", fmt.Sprint(len(inGroups(jobs)), len(inGroups(jobs)[0])), "2 200")
 }
 
 func TestShadowCannotCrowdOutEnforcedCounters(t *testing.T) {
@@ -197,10 +197,10 @@ func TestShadowCannotCrowdOutEnforcedCounters(t *testing.T) {
 	r := &rig{T: t, engines: []*Engine{start(t, Options{Store: counters, Policy: parse(t, "{name: a, per: tenant, rate: 900/day}")})}}
 	r.shadow("{name: a, per: user, rate: 900/day}")
 	for n := range 200 {
-		expect(t, "admitted", r.decide(with("tenant", fmt.Sprint(n/10), "user", fmt.Sprint(n))).Allowed, true)
+		testenv.Equal(t, "admitted", r.decide(with("tenant", fmt.Sprint(n/10), "user", fmt.Sprint(n))).Allowed, true)
 	}
 	got := r.engine().Comparison()
-	expect(t, "compared, and those that found no room", fmt.Sprint(got.Compared, got.Skipped), "10 190")
+	testenv.Equal(t, "compared, and those that found no room", fmt.Sprint(got.Compared, got.Skipped), "10 190")
 }
 
 func TestCanaryIsStableAndOnlyGrows(t *testing.T) {
@@ -216,7 +216,7 @@ func TestCanaryIsStableAndOnlyGrows(t *testing.T) {
 	}
 	picked := func(attributes ...string) bool {
 		call := &Call{Request: with(attributes...)}
-		expect(t, "preparing", r.engine().prepare(call), nil)
+		testenv.Equal(t, "preparing", r.engine().prepare(call), nil)
 		return call.Decision.PolicyVersion == 7
 	}
 	before := map[int]bool{}
@@ -233,9 +233,9 @@ func TestCanaryIsStableAndOnlyGrows(t *testing.T) {
 		if off := count - 40*percent; off*off > 9*40*percent {
 			t.Errorf("%d%% picked %d of 4000", percent, count)
 		}
-		expect(t, "without the attribute", picked("ip", "192.0.2.1"), false)
-		expect(t, "the named tenant keeps its counter", r.left(with("tenant", "named")), "10")
+		testenv.Equal(t, "without the attribute", picked("ip", "192.0.2.1"), false)
+		testenv.Equal(t, "the named tenant keeps its counter", r.left(with("tenant", "named")), "10")
 	}
 	canary("ip", 0, "2001:db8::1")
-	expect(t, "a network's other address", fmt.Sprint(picked("ip", "2001:DB8::2"), picked("ip", "2001:db9::1")), "true false")
+	testenv.Equal(t, "a network's other address", fmt.Sprint(picked("ip", "2001:DB8::2"), picked("ip", "2001:db9::1")), "true false")
 }

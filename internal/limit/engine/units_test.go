@@ -11,6 +11,7 @@ import (
 	"github.com/weirhq/weir/internal/base/event"
 	"github.com/weirhq/weir/internal/limit/amount"
 	"github.com/weirhq/weir/internal/limit/store/memory"
+	"github.com/weirhq/weir/internal/testenv"
 )
 
 const spendLimits = "{name: spend, unit: usd, rate: 50/month}, {name: prompts, unit: input_tokens, rate: 1k/day}"
@@ -34,14 +35,14 @@ func TestAMisspelledUnitIsRefused(t *testing.T) {
 	fraction := []amount.Cost{{Unit: "USD", Amount: amount.Decimal{Digits: 5, Decimals: 1}}}
 	index, err := r.engine().DecideEach(t.Context(), []*Call{{Request: Request{Costs: cost("usd", 1)}}, {Request: Request{Costs: fraction}}})
 	wantUnitNamed(t, err, "usd")
-	expect(t, "the invalid check", index, 1)
-	expect(t, "left after the batch", r.left(Request{Costs: cost("usd", 0)}), "50")
+	testenv.Equal(t, "the invalid check", index, 1)
+	testenv.Equal(t, "left after the batch", r.left(Request{Costs: cost("usd", 0)}), "50")
 
 	_, err = r.engine().Explain(t.Context(), "node", Question{Cost: map[string]amount.Decimal{"USD": {Digits: 1}}})
 	wantUnitNamed(t, err, "usd")
 
 	renaming := Request{Costs: slices.Concat(cost("input_token", 5), cost("input_tokens", 5))}
-	expect(t, "a cost under both names is admitted", r.decide(renaming).Allowed, true)
+	testenv.Equal(t, "a cost under both names is admitted", r.decide(renaming).Allowed, true)
 }
 
 func TestAMisspelledUnitLeavesItsTicketOpen(t *testing.T) {
@@ -60,9 +61,9 @@ func TestAMisspelledUnitLeavesItsTicketOpen(t *testing.T) {
 	if _, err := e.Settle(t.Context(), ticket, Usage{Used: cost("usd", 30)}); err != nil {
 		t.Fatal(err)
 	}
-	expect(t, "unknown units", len(e.Status().UnknownUnits), before)
+	testenv.Equal(t, "unknown units", len(e.Status().UnknownUnits), before)
 	r.publish(spendLimits)
-	expect(t, "left", r.left(Request{Costs: cost("usd", 0)}), "20")
+	testenv.Equal(t, "left", r.left(Request{Costs: cost("usd", 0)}), "20")
 }
 
 func TestUnknownUnitsAreLoggedOnceAndCounted(t *testing.T) {
@@ -84,15 +85,15 @@ func TestUnknownUnitsAreLoggedOnceAndCounted(t *testing.T) {
 	send(Request{Costs: []amount.Cost{{Unit: "eur", Amount: amount.Decimal{Digits: 25, Decimals: 2}}}})
 	send(Request{Costs: cost("credits", 1)})
 	send(Request{Costs: []amount.Cost{{Unit: "USD", Checked: true}}})
-	expect(t, "counts", fmt.Sprint(e.Status().UnknownUnits), "[{eur 1} {usdc 3}]")
+	testenv.Equal(t, "counts", fmt.Sprint(e.Status().UnknownUnits), "[{eur 1} {usdc 3}]")
 
 	for i := range 100 {
 		send(Request{Costs: cost(fmt.Sprint("unit", i), 1)})
 	}
 	all := e.Status().UnknownUnits
-	expect(t, "names", len(all), maxUnknownUnits+1)
-	expect(t, "the rest", all[0], UnknownUnit{otherUnits, 102 - maxUnknownUnits})
+	testenv.Equal(t, "names", len(all), maxUnknownUnits+1)
+	testenv.Equal(t, "the rest", all[0], UnknownUnit{otherUnits, 102 - maxUnknownUnits})
 	events.Close()
-	expect(t, "lines logged", len(logged), maxUnknownUnits+1)
-	expect(t, "the first lines", fmt.Sprint(logged[:2]), "[usdc eur]")
+	testenv.Equal(t, "lines logged", len(logged), maxUnknownUnits+1)
+	testenv.Equal(t, "the first lines", fmt.Sprint(logged[:2]), "[usdc eur]")
 }

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/weirhq/weir/internal/limit/store/memory"
+	"github.com/weirhq/weir/internal/testenv"
 )
 
 // inFakeTime runs a test on an engine whose clock and timers move together.
@@ -27,7 +28,7 @@ func TestWaitersPassInOrder(t *testing.T) {
 			for i := range 8 {
 				callers.Go(func() {
 					d := r.decide(Request{Wait: time.Minute})
-					expect(r, fmt.Sprint("caller ", i, limit), fmt.Sprint(d.Allowed, d.Delay, elapsed()), fmt.Sprint(true, time.Duration(0), time.Duration(i)*time.Second))
+					testenv.Equal(r, fmt.Sprint("caller ", i, limit), fmt.Sprint(d.Allowed, d.Delay, elapsed()), fmt.Sprint(true, time.Duration(0), time.Duration(i)*time.Second))
 				})
 				synctest.Wait()
 			}
@@ -39,9 +40,9 @@ func TestWaitersPassInOrder(t *testing.T) {
 func TestHopelessWaitEndsAtOnce(t *testing.T) {
 	inFakeTime(t, "{name: a, rate: 1/min}", func(r *rig, elapsed func() time.Duration) {
 		r.decide(with())
-		expect(r, "retry", r.decide(Request{Wait: 59 * time.Second}).RetryAfter, time.Minute)
-		expect(r, "reason", r.decide(Request{Wait: time.Hour, Costs: cost("requests", 2)}).Reason, CostTooLarge)
-		expect(r, "elapsed", elapsed(), 0)
+		testenv.Equal(r, "retry", r.decide(Request{Wait: 59 * time.Second}).RetryAfter, time.Minute)
+		testenv.Equal(r, "reason", r.decide(Request{Wait: time.Hour, Costs: cost("requests", 2)}).Reason, CostTooLarge)
+		testenv.Equal(r, "elapsed", elapsed(), 0)
 	})
 }
 
@@ -50,10 +51,10 @@ func TestWaiterThatLeavesIsNotCharged(t *testing.T) {
 		r.decide(with())
 		ctx, cancel := context.WithTimeout(r.Context(), time.Second)
 		defer cancel()
-		expect(r, "error", r.engine().Decide(ctx, &Call{Request: Request{Wait: time.Hour}}), context.DeadlineExceeded)
+		testenv.Equal(r, "error", r.engine().Decide(ctx, &Call{Request: Request{Wait: time.Hour}}), context.DeadlineExceeded)
 		time.Sleep(59 * time.Second)
-		expect(r, "the next caller", r.admitted(1, with()), 1)
-		expect(r, "lines", len(r.engine().lines.byName), 0)
+		testenv.Equal(r, "the next caller", r.admitted(1, with()), 1)
+		testenv.Equal(r, "lines", len(r.engine().lines.byName), 0)
 	})
 }
 
@@ -62,8 +63,8 @@ func TestLeavingDuringADelayRefundsTheEstimate(t *testing.T) {
 		r.decide(tokens(10))
 		ctx, cancel := context.WithTimeout(r.Context(), time.Second)
 		defer cancel()
-		expect(r, "error", r.engine().Decide(ctx, &Call{Request: Request{Wait: time.Hour, Costs: cost("tokens", 50)}}), context.DeadlineExceeded)
-		expect(r, "tokens left", r.decide(tokens(0)).Limits[1].Remaining.String(), "90")
+		testenv.Equal(r, "error", r.engine().Decide(ctx, &Call{Request: Request{Wait: time.Hour, Costs: cost("tokens", 50)}}), context.DeadlineExceeded)
+		testenv.Equal(r, "tokens left", r.decide(tokens(0)).Limits[1].Remaining.String(), "90")
 	})
 }
 
@@ -71,8 +72,8 @@ func TestWaiterGetsAFreedPermit(t *testing.T) {
 	inFakeTime(t, "{name: a, concurrency: 1}", func(r *rig, elapsed func() time.Duration) {
 		held := r.decide(with())
 		time.AfterFunc(time.Second+time.Millisecond, func() { r.finish(held, Usage{}) })
-		expect(r, "allowed", r.decide(Request{Wait: 5 * time.Second}).Allowed, true)
-		expect(r, "elapsed", elapsed(), time.Second+permitPoll)
+		testenv.Equal(r, "allowed", r.decide(Request{Wait: 5 * time.Second}).Allowed, true)
+		testenv.Equal(r, "elapsed", elapsed(), time.Second+permitPoll)
 	})
 }
 
@@ -81,12 +82,12 @@ func TestEndWaitsAnswersEveryWaiter(t *testing.T) {
 		r.decide(with())
 		var callers sync.WaitGroup
 		for range 3 {
-			callers.Go(func() { expect(r, "reason", r.decide(Request{Wait: time.Hour}).Reason, LimitExceeded) })
+			callers.Go(func() { testenv.Equal(r, "reason", r.decide(Request{Wait: time.Hour}).Reason, LimitExceeded) })
 		}
 		synctest.Wait()
 		r.engine().EndWaits()
 		callers.Wait()
-		expect(r, "elapsed", elapsed(), 0)
+		testenv.Equal(r, "elapsed", elapsed(), 0)
 	})
 }
 
@@ -95,6 +96,6 @@ func TestHoldStartsWithTheTurn(t *testing.T) {
 		r.decide(with())
 		d := r.decide(Request{Wait: time.Minute})
 		time.Sleep(d.Hold - time.Millisecond)
-		expect(r, "repeated", r.finish(d, Usage{}), false)
+		testenv.Equal(r, "repeated", r.finish(d, Usage{}), false)
 	})
 }

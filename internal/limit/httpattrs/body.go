@@ -10,6 +10,7 @@ import (
 
 	"github.com/go-json-experiment/json/jsontext"
 
+	"github.com/weirhq/weir/internal/base/utf8text"
 	"github.com/weirhq/weir/internal/limit/policy"
 )
 
@@ -141,7 +142,7 @@ func (b *body) parse(kind, boundary string) (fault policy.BodyFault) {
 		b.parts, fault = parseMultipart(b.content, boundary)
 		return fault
 	}
-	b.content = bytes.TrimPrefix(b.content, []byte("\ufeff"))
+	b.content = utf8text.TrimBOM(b.content)
 	document := jsontext.Value(b.content)
 	b.isJSON = document.Kind() == '{' && document.IsValid(jsontext.AllowDuplicateNames(true), jsontext.AllowInvalidUTF8(true))
 	switch {

@@ -13,20 +13,13 @@ import (
 	"strings"
 	"unicode/utf8"
 
+	"github.com/weirhq/weir/internal/base/httperr"
 	"github.com/weirhq/weir/internal/limit/engine"
 	"github.com/weirhq/weir/internal/limit/policy"
 )
 
-// Error says why a request cannot be decided, in words for its sender.
-type Error struct {
-	Status int
-	Detail string
-}
-
-func (e *Error) Error() string { return e.Detail }
-
 func badRequest(format string, args ...any) error {
-	return &Error{http.StatusBadRequest, fmt.Sprintf(format, args...)}
+	return httperr.New(http.StatusBadRequest, fmt.Sprintf(format, args...))
 }
 
 // Extractor is immutable, and safe for concurrent use.
@@ -64,7 +57,7 @@ func New(sources policy.Sources, previous *Extractor, onFetchError func(error)) 
 
 // Append adds the request's attributes, as names and values in turn. If it reads
 // the body, it leaves one that reads the same. An attribute that it cannot read from
-// the body gets the value of a policy.BodyFault. Its error is an *Error.
+// the body gets the value of a policy.BodyFault. Its error is an httperr.Problem.
 func (x *Extractor) Append(pairs []string, r *http.Request) ([]string, error) {
 	return x.AppendWithMethods(pairs, r, OverridingMethods(r, x.sources.MethodInBody))
 }
@@ -222,11 +215,8 @@ func pathOf(r *http.Request) string {
 
 // StatusOf is the HTTP status for an error from deciding an end user's request.
 func StatusOf(err error) (status int, detail string) {
-	if refusal, ok := errors.AsType[*Error](err); ok {
-		return refusal.Status, refusal.Detail
-	}
-	if unread, ok := errors.AsType[policy.UnreadError](err); ok {
-		return unread.Status, unread.Detail
+	if problem, ok := errors.AsType[httperr.Problem](err); ok {
+		return problem.Status, problem.Detail
 	}
 	if invalid, ok := errors.AsType[engine.InvalidError](err); ok {
 		return http.StatusBadRequest, invalid.Error()

@@ -10,6 +10,7 @@ import (
 
 	"github.com/golang-jwt/jwt/v5"
 
+	"github.com/weirhq/weir/internal/base/httperr"
 	"github.com/weirhq/weir/internal/limit/policy"
 )
 
@@ -72,12 +73,12 @@ func (v *verifier) claims(r *http.Request, bearerIsKey bool) ([]byte, error) {
 	case err == nil:
 		return v.parser.DecodeSegment(strings.Split(token, ".")[1])
 	case errors.Is(err, errNoKeys):
-		return nil, &Error{http.StatusServiceUnavailable, errNoKeys.Error()}
+		return nil, httperr.New(http.StatusServiceUnavailable, errNoKeys.Error())
 	}
 	for _, cause := range []error{jwt.ErrTokenMalformed, jwt.ErrTokenExpired, jwt.ErrTokenNotValidYet, jwt.ErrTokenInvalidIssuer, jwt.ErrTokenInvalidAudience, jwt.ErrTokenRequiredClaimMissing} {
 		if errors.Is(err, cause) {
-			return nil, &Error{http.StatusUnauthorized, "the JWT is invalid: " + cause.Error()}
+			return nil, httperr.New(http.StatusUnauthorized, "the JWT is invalid: "+cause.Error())
 		}
 	}
-	return nil, &Error{http.StatusUnauthorized, "the JWT is invalid: no known key signed it"}
+	return nil, httperr.New(http.StatusUnauthorized, "the JWT is invalid: no known key signed it")
 }

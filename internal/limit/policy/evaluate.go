@@ -79,7 +79,7 @@ type cost struct {
 
 // Evaluate finds the limits that apply to a request. attributes has names and
 // values in turn, and now matters only to a policy that is Timed. An error
-// names what is wrong with the request, and may be an UnreadError.
+// names what is wrong with the request, and may be an httperr.Problem.
 func (p *Policy) Evaluate(e *Evaluation, attributes []string, costs []amount.Cost, now int64) error {
 	e.Applied = e.Applied[:0]
 	e.Exemption = nil

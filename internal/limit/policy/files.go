@@ -1,7 +1,6 @@
 package policy
 
 import (
-	"bytes"
 	"cmp"
 	"crypto/x509"
 	"encoding/pem"
@@ -10,6 +9,7 @@ import (
 	"path/filepath"
 	"strings"
 
+	"github.com/weirhq/weir/internal/base/utf8text"
 	"github.com/weirhq/weir/internal/base/yamlfile"
 )
 
@@ -103,7 +103,7 @@ func (ref *fileRef) load(read func(*fileRef) ([]byte, error), use func([]byte) e
 }
 
 func (j *JWT) setPublicKey(content []byte) error {
-	block, _ := pem.Decode(bytes.TrimPrefix(content, []byte("\ufeff")))
+	block, _ := pem.Decode(utf8text.TrimBOM(content))
 	_, err := parsePublicKey(block)
 	if err == nil {
 		j.PublicKey = string(pem.EncodeToMemory(block)) // whatever else the file holds stays here

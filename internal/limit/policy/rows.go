@@ -13,10 +13,8 @@ import (
 	"unicode/utf8"
 	"unique"
 
-	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
-
 	"github.com/weirhq/weir/internal/base/csvutil"
+	"github.com/weirhq/weir/internal/base/utf8text"
 	"github.com/weirhq/weir/internal/base/yamlfile"
 )
 
@@ -59,7 +57,7 @@ type quotaColumn struct {
 
 // decodeText takes UTF-16 too, if it has a byte order mark.
 func decodeText(content []byte) ([]byte, error) {
-	content, _, err := transform.Bytes(unicode.BOMOverride(transform.Nop), content)
+	content, err := utf8text.Decode(content)
 	if err != nil || !utf8.Valid(content) {
 		return nil, errors.New("it is not UTF-8; save it as that")
 	}

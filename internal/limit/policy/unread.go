@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"net/http"
 	"slices"
+
+	"github.com/weirhq/weir/internal/base/httperr"
 )
 
 // BodyFault says why a field of a request's body has no value that can be relied on.
@@ -67,15 +69,6 @@ func faultNamed(value string) BodyFault {
 	return 0
 }
 
-// UnreadError refuses a request because a limit needs a field that could not be read from
-// its body. Detail is in words for the request's sender.
-type UnreadError struct {
-	Status int
-	Detail string
-}
-
-func (e UnreadError) Error() string { return e.Detail }
-
 // unreadField is an attribute that has no value because of a fault. The zero value is none.
 type unreadField struct {
 	// from is the attribute that the body was to give, also where a lookup's column depends on it.
@@ -89,7 +82,7 @@ func (p *Policy) unreadError(u unreadField) error {
 		field = p.Sources.Attributes[i].Field
 	}
 	about := bodyFaults[u.fault]
-	return UnreadError{about.status, fmt.Sprintf("this request is limited by the field %.64q of its body, and %s", field, about.words)}
+	return httperr.New(about.status, fmt.Sprintf("this request is limited by the field %.64q of its body, and %s", field, about.words))
 }
 
 // unreadOf returns why the attribute has no value, if that is a body's fault.

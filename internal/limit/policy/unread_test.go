@@ -6,6 +6,8 @@ import (
 	"net/http"
 	"strings"
 	"testing"
+
+	"github.com/weirhq/weir/internal/base/httperr"
 )
 
 func TestAnUnreadFieldRefusesOnlyWhereALimitNeedsIt(t *testing.T) {
@@ -58,7 +60,7 @@ func TestAnUnreadFieldRefusesOnlyWhereALimitNeedsIt(t *testing.T) {
 			}
 		}
 		got := fmt.Sprint(names)
-		if refusal, ok := errors.AsType[UnreadError](err); ok && refusal.Status == http.StatusRequestEntityTooLarge {
+		if refusal, ok := errors.AsType[httperr.Problem](err); ok && refusal.Status == http.StatusRequestEntityTooLarge {
 			got = refused
 		} else if err != nil {
 			t.Fatal(err)

@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	"github.com/weirhq/weir/internal/base/csvutil"
+	"github.com/weirhq/weir/internal/base/utf8text"
 )
 
 // maxRowLines bounds a row whose quoted cells hold line breaks.
@@ -80,7 +81,7 @@ func (r *csvReader) Read(e *Entry) error {
 		}
 		// Joining files repeats the header.
 		csvutil.Trim(cells)
-		if csvutil.IsBlank(cells) || len(cells) > r.timeColumn && isTimeName(strings.TrimPrefix(cells[r.timeColumn], "\ufeff")) {
+		if csvutil.IsBlank(cells) || len(cells) > r.timeColumn && isTimeName(strings.TrimPrefix(cells[r.timeColumn], utf8text.BOM)) {
 			continue
 		}
 		if err := r.fill(e, cells); err != nil {

@@ -5,6 +5,8 @@ import (
 	"bytes"
 	"errors"
 	"io"
+
+	"github.com/weirhq/weir/internal/base/utf8text"
 )
 
 var (
@@ -28,7 +30,7 @@ func (r *lineReader) Read(e *Entry) error {
 			return err
 		}
 		// Truncating a log under its writer leaves NULs, and joining files leaves BOMs.
-		line = bytes.TrimSpace(bytes.TrimLeft(line, "\x00\ufeff"))
+		line = bytes.TrimSpace(bytes.TrimLeft(line, "\x00"+utf8text.BOM))
 		if len(line) == 0 {
 			continue
 		}

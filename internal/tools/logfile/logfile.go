@@ -11,10 +11,8 @@ import (
 	"slices"
 	"strings"
 
-	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
-
 	"github.com/weirhq/weir/internal/base/csvutil"
+	"github.com/weirhq/weir/internal/base/utf8text"
 )
 
 // MaxLineSize bounds a line.
@@ -88,7 +86,7 @@ func Open(source io.Reader, options Options) (Reader, error) {
 			return nil, fmt.Errorf("unpack it: %w", err)
 		}
 	}
-	text := bufio.NewReaderSize(transform.NewReader(source, unicode.BOMOverride(transform.Nop)), bufferSize)
+	text := bufio.NewReaderSize(utf8text.NewReader(source), bufferSize)
 	head, err := readHead(text)
 	if err != nil {
 		return nil, err
