@@ -70,6 +70,8 @@ type Pass struct {
 	start   time.Duration
 	// isCounted says that the call has already been counted, as a slow one.
 	isCounted bool
+	// isExtra says that the call holds no probe's place.
+	isExtra bool
 }
 
 // New returns a closed breaker.
@@ -147,6 +149,16 @@ func (b *Breaker) Allow() (Pass, bool) {
 	return Pass{breaker: b, phase: b.current(), start: now}, true
 }
 
+// Extra returns a Pass for a call that the caller makes beside the probes. It holds no probe's place,
+// and its result counts as a probe's does. While the breaker is open or forced, it counts for nothing.
+func (b *Breaker) Extra() Pass {
+	p := b.current()
+	if p.state() == Open || p&forced != 0 {
+		return Pass{}
+	}
+	return Pass{breaker: b, phase: p, start: b.now(), isExtra: true}
+}
+
 // Report gives the call's result. The call took the time since [Breaker.Allow].
 func (p Pass) Report(result Result) {
 	if b := p.breaker; b != nil {
@@ -184,6 +196,9 @@ func (b *Breaker) report(p Pass, result Result, now, took time.Duration) {
 	switch {
 	case p.phase != b.current():
 	case p.phase.state() == HalfOpen:
+		if !p.isExtra {
+			b.probing--
+		}
 		b.probed(result, slow)
 	case result != Neutral && b.options.trips(b.window.add(now, call)):
 		b.open()
@@ -191,7 +206,6 @@ func (b *Breaker) report(p Pass, result Result, now, took time.Duration) {
 }
 
 func (b *Breaker) probed(result Result, slow bool) {
-	b.probing--
 	switch {
 	case result == Neutral:
 	case result == Failure || slow:

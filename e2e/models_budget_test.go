@@ -12,6 +12,7 @@ import (
 	"sync"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/weirhq/weir/internal/testenv"
 )
@@ -142,19 +143,10 @@ func TestUseAboveTheEstimateOutlivesAnOutageAndAKill(t *testing.T) {
 func overrunInAnOutage(t *testing.T, failureMode string) {
 	t.Parallel()
 	testenv.AvoidMidnight()
-	server, arrived, answer := testenv.StartRedis(t), make(chan struct{}), make(chan struct{})
-	provider := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
-		close(arrived)
-		select {
-		case <-answer:
-		case <-t.Context().Done():
-		}
-		w.Header().Set("Content-Type", "application/json")
-		fmt.Fprint(w, `{"usage":{"input_tokens":4000,"output_tokens":10}}`)
-	}))
-	t.Cleanup(provider.Close)
+	server := testenv.StartRedis(t)
+	provider, arrived, answer := startHeldModel(t)
 	dir, policy := t.TempDir(), testenv.File(t, "policy.yaml", "limits: [{name: plan, unit: tokens, rate: 10k/month, on_store_failure: "+failureMode+"}]")
-	flags := append(gatewayFlags(t, provider.URL, wordyRoute), "--policy", policy, "--store", server.URL(), "--store-timeout", "5s")
+	flags := append(gatewayFlags(t, provider, wordyRoute), "--policy", policy, "--store", server.URL(), "--store-timeout", "5s")
 	n := startNode(t, dir, flags...)
 	const peek = `{"peek": true, "cost": {"tokens": 0}}`
 	n.awaitExact(peek)
@@ -243,4 +235,70 @@ func TestABudgetThatAnotherNodeHoldsAsksForARetry(t *testing.T) {
 		testenv.Equal(t, "X-Should-Retry", beginStream(t, other, large).Get("X-Should-Retry"), "true")
 	})
 	testenv.Eventually(t, "the abandoned call to count as spent", func() bool { return beginStream(t, other, large).Get("X-Should-Retry") == "false" })
+}
+
+// startHeldModel answers a call with 10 tokens of output once it is told to.
+func startHeldModel(t *testing.T) (url string, arrived, answer chan struct{}) {
+	arrived, answer = make(chan struct{}), make(chan struct{})
+	provider := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+		close(arrived)
+		select {
+		case <-answer:
+		case <-t.Context().Done():
+		}
+		w.Header().Set("Content-Type", "application/json")
+		fmt.Fprint(w, `{"usage":{"input_tokens":4000,"output_tokens":10}}`)
+	}))
+	t.Cleanup(provider.Close)
+	return provider.URL, arrived, answer
+}
+
+func TestARefundOutlivesAKillAndALossOfData(t *testing.T) {
+	t.Parallel()
+	for _, store := range []string{"memory", "redis"} {
+		t.Run(store, func(t *testing.T) {
+			t.Parallel()
+			testenv.AvoidMidnight()
+			provider, arrived, answer := startHeldModel(t)
+			dir, policy := t.TempDir(), testenv.File(t, "policy.yaml", "limits: [{name: plan, unit: tokens, rate: 1M/month}]")
+			flags := append(gatewayFlags(t, provider, wordyRoute), "--policy", policy)
+			server := testenv.StartRedis(t)
+			if store == "redis" {
+				flags = append(flags, "--store", server.URL(), "--store-timeout", "5s")
+			}
+			n := startNode(t, dir, flags...)
+			const peek = `{"peek": true, "cost": {"tokens": 0}}`
+			n.awaitExact(peek)
+			var call sync.WaitGroup
+			url := n.listener("gateway") + "/v1/responses"
+			call.Go(func() {
+				testenv.Equal(t, "the call", askModel(t, url, "t", `{"model":"m","input":"hello"}`), http.StatusOK)
+			})
+			<-arrived
+			time.Sleep(2500 * time.Millisecond) // The reservation is saved meanwhile.
+			if store == "redis" {
+				server.Do(t, "FLUSHALL")
+				n.awaitLog("store_lost_data")
+				n.awaitExact(peek)
+			}
+			close(answer)
+			call.Wait()
+			n.Stop(os.Kill)
+			n = startNode(t, dir, flags...)
+			testenv.Eventually(t, "the refund", func() bool { return strings.Contains(n.awaitExact(peek), `"remaining":995990`) })
+		})
+	}
+}
+
+func TestAKilledNodesClaimEnds(t *testing.T) {
+	t.Parallel()
+	testenv.AvoidMidnight()
+	dir, policy := t.TempDir(), testenv.File(t, "policy.yaml", "limits: [{name: plan, unit: tokens, rate: 10k/month}]")
+	flags := append(gatewayFlags(t, startHangingModel(t), wordyRoute), "--policy", policy, "--store", testenv.StartRedis(t).URL(), "--store-timeout", "5s")
+	n := startNode(t, dir, flags...)
+	n.awaitExact(`{"peek": true, "cost": {"tokens": 0}}`)
+	beginStream(t, n, `,"max_tokens":8000`)
+	n.Stop(os.Kill)
+	n = startNode(t, dir, flags...)
+	testenv.Eventually(t, "the budget to count as spent", func() bool { return beginStream(t, n, `,"max_tokens":8000`).Get("X-Should-Retry") == "false" })
 }

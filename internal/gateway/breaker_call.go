@@ -7,6 +7,18 @@ import (
 	"github.com/weirhq/weir/breaker"
 )
 
+// No client may keep a half-open breaker from closing. A client could hold a probe's place with a
+// slow upload or a slow endpoint, or take it again and again and hang up. So such calls give up
+// their places, and a few extra calls pass beside the probes.
+const (
+	// At most extraBurst extra calls begin at once, and then one in each extraSpacing.
+	extraBurst   = 3
+	extraSpacing = 100 * time.Millisecond
+	// probeTime is how long an unanswered probe keeps its place where no call counts as slow. It is
+	// also how long extra calls pass after a client has abandoned a probe.
+	probeTime = 5 * time.Second
+)
+
 // breakerCall is one call's dealings with its upstream's breaker. It reports at once what cannot
 // wait for the call's end.
 type breakerCall struct {
@@ -14,27 +26,34 @@ type breakerCall struct {
 
 	mu   sync.Mutex
 	pass breaker.Pass
-	// gaveWay says that the call was given a probe's place, and has left it to others.
-	gaveWay, hasEnded bool
-	timer             *time.Timer
+	// isProbe says that the call holds a probe's place.
+	isProbe  bool
+	hasEnded bool
+	timer    *time.Timer
 }
 
-// While a breaker is half open, so many uploads may begin at once, and then one at each spacing.
-const halfOpenUploads, uploadSpacing = 3, 100 * time.Millisecond
-
-// probeTime is how long a probe that is not answered keeps its place, where no call counts as slow.
-// A client could otherwise hold it by asking for something that takes long.
-const probeTime = 5 * time.Second
-
-// giveWay is for a call whose body is still to come, and reports whether it may go ahead. Its client
-// decides how long that takes, so it holds no probe's place meanwhile.
-func (b *breakerCall) giveWay() bool {
-	u := b.upstream
-	if u.Breaker == nil || u.breaker.State() != breaker.HalfOpen {
-		return true
+// askBreaker returns nil if the call must not be made. isUpload says that its body is still to come.
+func (u *upstream) askBreaker(isUpload bool) *breakerCall {
+	pass, isAllowed := u.breaker.Allow()
+	state := u.breaker.State()
+	b := &breakerCall{upstream: u, pass: pass}
+	if u.Breaker == nil || state != breaker.HalfOpen {
+		// Without a breaker of its own, an upstream refuses calls only while it is forced open.
+		if isAllowed || u.Breaker == nil && state != breaker.Open {
+			return b
+		}
+		return nil
+	}
+	b.isProbe = isAllowed
+	if isAllowed && !isUpload {
+		return b
 	}
 	b.leavePlace()
-	return u.uploads.Allow()
+	wasAbandoned := time.Since(time.UnixMilli(u.probeAbandoned.Load())) < probeTime
+	if (isAllowed || wasAbandoned) && u.extras.Allow() {
+		return b
+	}
+	return nil
 }
 
 // watch starts the timer for a slow call if the breaker has that rule, and otherwise for a probe.
@@ -48,19 +67,19 @@ func (b *breakerCall) watch(w *watchdog) {
 	switch {
 	case settings.SlowAfter > 0:
 		b.timer = time.AfterFunc(settings.SlowAfter, func() { b.markIfSlow(w) })
-	case b.upstream.breaker.State() == breaker.HalfOpen:
+	case b.isProbe:
 		b.timer = time.AfterFunc(probeTime, b.leavePlace)
 	}
 }
 
-// leavePlace lets another call be the probe.
+// leavePlace lets another call be the probe. This one's result still counts.
 func (b *breakerCall) leavePlace() {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	if !b.hasEnded {
 		b.pass.ReportTook(breaker.Neutral, 0)
-		b.pass = breaker.Pass{}
-		b.gaveWay = true
+		b.pass = b.upstream.breaker.Extra()
+		b.isProbe = false
 	}
 }
 
@@ -78,22 +97,16 @@ func (b *breakerCall) markIfSlow(w *watchdog) {
 	}
 }
 
-// end reports the call. One that gave way still counts if there is a place for it now, so that
-// an upstream which gets only uploads can close its breaker too.
-func (b *breakerCall) end(verdict breaker.Result, took time.Duration) {
+// end reports the call. isAbandoned says that its client has left.
+func (b *breakerCall) end(verdict breaker.Result, took time.Duration, isAbandoned bool) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	b.hasEnded = true
 	if b.timer != nil {
 		b.timer.Stop()
 	}
-	if b.gaveWay && verdict != breaker.Neutral {
-		var hasPlace bool
-		b.pass, hasPlace = b.upstream.breaker.Allow()
-		// The places of an upstream that hangs are always taken.
-		if !hasPlace && verdict == breaker.Failure {
-			b.upstream.breaker.Trip()
-		}
+	if b.isProbe && isAbandoned {
+		b.upstream.probeAbandoned.Store(time.Now().UnixMilli())
 	}
 	b.pass.ReportTook(verdict, took)
 }

@@ -237,8 +237,10 @@ func (x *exchange) askBackup(waiting, ctx context.Context) (*http.Response, erro
 func (x *exchange) finishHeader(response *http.Response) error {
 	if x.source == fromOrigin && (x.route.LLM != nil || x.route.origin.hidesKey()) {
 		x.hideAccount(response, x.route.origin)
+		watchStream(response, x.tokenizer(), x.route.origin.Secrets)
 	} else if x.source == source(fallback.Backup) && x.route.backup.hidesKey() {
 		x.hideAccount(response, x.route.backup)
+		watchStream(response, x.tokenizer(), x.route.backup.Secrets)
 	}
 	x.label(x.w.Header())
 	x.tidyHeader(response)

@@ -157,6 +157,9 @@ func (m *modelCall) reserve(t try, isFirst bool) error {
 	if c.Decision.Ticket != "" {
 		r.Ticket, r.text = keepalive.Of(m.Policy.Engine, &c.Decision), c.Decision.Ticket
 		m.pending.put(r.text, r.inProgress(m.request))
+		if r.isClaimed {
+			m.Policy.Engine.Claim(m.life, r.text)
+		}
 		// The permits are freed when the client leaves, though the usage may still be awaited.
 		r.end = keepalive.Alive(m.in.Context(), r)
 	}

@@ -71,7 +71,6 @@ func (r *reservation) Finish(ctx context.Context, status int) {
 		r.conclude(err)
 		return
 	}
-	g.pending.put(r.text, r.ended(status))
 	g.running.Go(func() {
 		defer g.unsettled.Add(-1)
 		for pause := 50 * time.Millisecond; errors.Is(err, engine.ErrStoreUnavailable); pause = min(2*pause, 2*time.Second) {
@@ -79,27 +78,37 @@ func (r *reservation) Finish(ctx context.Context, status int) {
 				return
 			}
 			err = r.tryToFinish(ctx, status)
-			g.pending.put(r.text, r.ended(status))
 		}
 		r.conclude(err)
 	})
 }
 
 func (r *reservation) tryToFinish(ctx context.Context, status int) error {
-	_, err := r.gateway.Policy.Engine.Finish(ctx, r.text, engine.Usage{Used: r.used, Status: status, IsFirst: !r.mayHaveCounted})
+	usage := engine.Usage{Used: r.used, Status: status}
+	if !r.mayHaveCounted {
+		usage.FirstSince = r.began
+	}
+	_, err := r.gateway.Policy.Engine.Finish(ctx, r.text, usage)
 	if errors.Is(err, engine.ErrStoreUnavailable) {
 		r.mayHaveCounted = r.mayHaveCounted || !errors.Is(err, store.ErrNotApplied)
 		if !r.mayHaveCounted && !r.keepsNoDebt {
 			r.chargeExcess()
 		}
 	}
+	// A try that the store has answered must not be taken for the first after a restart.
+	r.noteEnd(status, r.mayHaveCounted || !errors.Is(err, engine.ErrStoreUnavailable))
 	return err
 }
 
 // conclude takes the outcome of the last try to finish. If that failed, only the refund is lost.
 func (r *reservation) conclude(err error) {
-	r.gateway.pending.remove(r.text)
-	if err == nil {
+	r.gateway.pending.retire(r.text)
+	if r.isClaimed && !errors.Is(err, engine.ErrStoreUnavailable) {
+		r.gateway.Policy.Engine.Unclaim(r.gateway.life, r.text)
+	}
+	// An earlier run has most likely finished such a ticket.
+	isStale := r.attributes == nil && r.mayHaveCounted && errors.Is(err, engine.ErrTicketGone)
+	if err == nil || isStale {
 		return
 	}
 	r.chargeExcess()

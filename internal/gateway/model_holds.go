@@ -32,7 +32,7 @@ func (m *modelCall) noteHolds(r *reservation) {
 		b.held.Add(refundable)
 		r.releases = append(r.releases, func() { b.held.Add(-refundable) })
 		if refundable > l.Remaining.Digits/claimShare && !d.Degraded {
-			r.releases = append(r.releases, m.Policy.Engine.Claim(m.life, l.Applied))
+			r.isClaimed = true
 		}
 	}
 }

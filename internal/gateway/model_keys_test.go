@@ -8,6 +8,7 @@ import (
 	"math/rand/v2"
 	"net/http"
 	"slices"
+	"strconv"
 	"strings"
 	"testing"
 
@@ -89,17 +90,27 @@ func TestNoAnswerQuotesTheProvidersKey(t *testing.T) {
 }
 
 func TestAStreamEndsBeforeItHasSpelledOutTheProvidersKey(t *testing.T) {
-	r := newLendingRig(t, "", "{upstream: shop, require: [tenant], llm: true}")
-	r.shop.serve(func(w http.ResponseWriter, _ *http.Request) {
-		w.Header().Set("Content-Type", "text/event-stream")
-		for piece := range slices.Chunk([]byte(lentKey), 5) {
-			fmt.Fprintf(flushing{w}, `data: {"choices": [{"delta": {"content": %q}}]}`+"\n\n", piece)
+	r := newLendingRig(t, "", "{match: {path: /v1/*}, upstream: shop, require: [tenant], llm: true}, {upstream: shop, require: [tenant]}")
+	for _, event := range []string{
+		`{"choices": [{"delta": {"content": %q}}]}`,
+		`{"choices": [{"delta": {"content": %q}, "index": 1}]}` + "\n\ndata: " + `{"choices": [{"index": 0, "delta": {"content": "other"}}]}`,
+		`{"content": %q, "stop": false}`,
+		`{"token": {"id": 1, "text": %q}}`,
+	} {
+		r.shop.serve(func(w http.ResponseWriter, _ *http.Request) {
+			w.Header().Set("Content-Type", "text/event-stream")
+			for piece := range slices.Chunk([]byte(lentKey), 5) {
+				fmt.Fprintf(flushing{w}, "data: "+event+"\n\n", piece)
+			}
+			fmt.Fprint(w, "data: [DONE]\n\n")
+		})
+		for _, path := range []string{"/v1/chat/completions", "/unmetered"} {
+			got := r.postPrompt(path, "Authorization", "Bearer alices").body
+			isCut := strings.HasSuffix(got, "(cut)") || got == "no answer"
+			if strings.Contains(got, strconv.Quote(lentKey[(len(lentKey)-1)/5*5:])) || !isCut {
+				t.Errorf("%s of %s: got %s", path, event, got)
+			}
 		}
-		fmt.Fprint(w, "data: [DONE]\n\n")
-	})
-	got := r.postPrompt("/v1/chat/completions", "Authorization", "Bearer alices").body
-	if strings.Contains(got, lentKey[len(lentKey)/5*5:]) || !strings.HasSuffix(got, "(cut)") {
-		t.Errorf("got %s", got)
 	}
 }
 

@@ -21,6 +21,8 @@ const (
 	pendingName, pendingHeader = "model-calls", "weir model calls 1\n"
 	// pendingTick is how often it is synced, and notes that the node is still running.
 	pendingTick = time.Second
+	// A finished call stays for retiredTicks, since counters in memory reach the disk a little later.
+	retiredTicks = 4
 )
 
 // pendingCall is a call to a model whose ticket has yet to be finished. It has no prompt and no key.
@@ -30,8 +32,9 @@ type pendingCall struct {
 	Began       time.Time      `json:"began,omitzero"`
 	Estimate    llm.Bill       `json:"estimate"`
 	UsualOutput int64          `json:"usual_output,omitzero"`
-	// OpenStreams is the number of answers in a stream with no cap, and 0 for any other call.
-	OpenStreams int64 `json:"open_streams,omitzero"`
+	// OpenAnswers is the number of answers that a call with no cap asks for, and 0 for any other call.
+	OpenAnswers int64 `json:"open_answers,omitzero"`
+	IsClaimed   bool  `json:"claimed,omitzero"`
 
 	// Used is nil until the call has ended.
 	Used           []amount.Cost `json:"used,omitzero"`
@@ -45,6 +48,8 @@ type pendingCalls struct {
 	mu    sync.Mutex
 	file  *journal.File
 	calls map[string]pendingCall
+	// retired has the tickets that were finished in each of the last ticks, newest first.
+	retired [retiredTicks][]string
 	// stopped is a time by which the last run had stopped.
 	stopped time.Time
 }
@@ -82,13 +87,25 @@ func (p *pendingCalls) put(ticket string, call pendingCall) {
 	}
 }
 
-func (p *pendingCalls) remove(ticket string) {
+// retire removes a call a few seconds from now. Until then a restart finishes it again, which is harmless.
+func (p *pendingCalls) retire(ticket string) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if p.file != nil {
-		delete(p.calls, ticket)
-		_ = p.file.Append(frameOf(map[string]any{ticket: nil})) // as in put
+		p.retired[0] = append(p.retired[0], ticket)
 	}
+}
+
+// removeRetired ends a tick, and returns the change to store. The lock must be held.
+func (p *pendingCalls) removeRetired() map[string]any {
+	removed := map[string]any{}
+	for _, ticket := range p.retired[retiredTicks-1] {
+		delete(p.calls, ticket)
+		removed[ticket] = nil
+	}
+	copy(p.retired[1:], p.retired[:])
+	p.retired[0] = nil
+	return removed
 }
 
 func frameOf(changes any) journal.Frame {
@@ -98,12 +115,15 @@ func frameOf(changes any) journal.Frame {
 
 // save syncs the file, and must not run twice at once.
 func (p *pendingCalls) save() error {
+	p.mu.Lock()
+	removed := p.removeRetired()
+	p.mu.Unlock()
 	err := p.file.SaveUnder(&p.mu, func(all bool) iter.Seq[journal.Frame] {
 		return func(yield func(journal.Frame) bool) {
 			if all {
 				yield(frameOf(p.calls))
-			} else if len(p.calls) > 0 {
-				yield(frameOf(struct{}{}))
+			} else if len(p.calls)+len(removed) > 0 {
+				yield(frameOf(removed))
 			}
 		}
 	})

@@ -105,6 +105,9 @@ func (m *modelCall) relayStream(response *http.Response, isGzip bool) (err error
 		}
 	}
 	rest := stream.End()
+	if stream.HasSaidSecret() {
+		rest = nil
+	}
 	isWhole := errors.Is(err, io.EOF)
 	if m.held != nil {
 		m.settleStream(stream, isWhole, response.StatusCode)

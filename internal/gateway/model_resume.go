@@ -10,16 +10,19 @@ import (
 
 // inProgress describes a call that has been admitted.
 func (r *reservation) inProgress(request *llm.Request) pendingCall {
-	call := pendingCall{Account: r.account, API: r.api, Began: r.began, Estimate: r.estimate.Bill, UsualOutput: r.estimate.usualOutput}
-	if r.isOpenEnded && request.Stream {
-		call.OpenStreams = request.Answers
+	call := pendingCall{Account: r.account, API: r.api, Began: r.began, Estimate: r.estimate.Bill, UsualOutput: r.estimate.usualOutput, IsClaimed: r.isClaimed}
+	if r.isOpenEnded {
+		call.OpenAnswers = request.Answers
 	}
 	return call
 }
 
-// ended describes a call whose usage is known and recorded, and has yet to reach the store.
-func (r *reservation) ended(status int) pendingCall {
-	return pendingCall{Account: r.account, Estimate: r.estimate.Bill, Used: r.used, Status: status, MayHaveCounted: r.mayHaveCounted}
+// noteEnd stores what a call has used, so that a restart can finish its ticket with that.
+func (r *reservation) noteEnd(status int, mayHaveCounted bool) {
+	r.gateway.pending.put(r.text, pendingCall{
+		Account: r.account, Began: r.began, Estimate: r.estimate.Bill, IsClaimed: r.isClaimed,
+		Used: r.used, Status: status, MayHaveCounted: mayHaveCounted,
+	})
 }
 
 // ReadCalls reads from the data dir the calls to models that the node's last run left unsettled.
@@ -58,12 +61,14 @@ func (g *Gateway) ResumeCalls(onSave func(error)) {
 }
 
 // resumed returns the reservation of an earlier run's call, ready to be finished. A call that was
-// still in progress is charged and recorded as one that its client has left.
+// still in progress is charged and recorded as a stream that its client has left.
 func (g *Gateway) resumed(ticket string, call pendingCall) *reservation {
 	r := &reservation{gateway: g, account: call.Account, api: call.API, estimate: charge{call.Estimate, call.UsualOutput}}
 	r.text = ticket
 	r.used = call.Used
 	r.mayHaveCounted = call.MayHaveCounted
+	r.began = call.Began
+	r.isClaimed = call.IsClaimed
 	if r.used != nil {
 		return r
 	}
@@ -71,14 +76,14 @@ func (g *Gateway) resumed(ticket string, call pendingCall) *reservation {
 		r.price, _ = route.LLM.Prices.Find(call.Account.Model)
 	}
 	kept := r.estimate
-	if call.OpenStreams > 0 {
-		kept.Output = min(kept.Output, abandonedOutput(0, g.pending.stopped.Sub(call.Began), call.OpenStreams))
+	if call.OpenAnswers > 0 {
+		kept.Output = min(kept.Output, abandonedOutput(0, g.pending.stopped.Sub(call.Began), call.OpenAnswers))
 		kept.usualOutput = min(kept.usualOutput, kept.Output)
 	}
 	r.used = r.appendCosts(nil, kept)
-	// The last run may have died between its finish and the note of that.
+	// A power cut may have taken the note of its end.
 	r.mayHaveCounted = true
-	g.pending.put(ticket, r.ended(0))
+	r.noteEnd(0, true)
 	r.record(kept.Bill, false)
 	return r
 }

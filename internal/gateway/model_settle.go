@@ -22,6 +22,8 @@ type settlement struct {
 	keepsNoDebt bool
 	// mayHaveCounted says that a try to finish got no answer, and may have reached the store.
 	mayHaveCounted bool
+	// isClaimed says that other nodes are told of the reservation.
+	isClaimed bool
 }
 
 // settle does so once. The usage has been recorded when it returns.
@@ -36,6 +38,13 @@ func (m *modelCall) settle(c charge, isReported bool, status int) {
 		r.used = append(r.used, amount.Cost{Unit: amount.Requests})
 	}
 	if r.end != nil {
+		// A kill from here on leaves it open whether the finish was sent.
+		r.noteEnd(status, true)
+	}
+	if !r.isRecorded {
+		r.record(c.Bill, isReported)
+	}
+	if r.end != nil {
 		r.end(status)
 	}
 	for _, release := range r.releases {
@@ -43,9 +52,6 @@ func (m *modelCall) settle(c charge, isReported bool, status int) {
 	}
 	for _, b := range r.unseenIn {
 		b.unseen.remove(r)
-	}
-	if !r.isRecorded {
-		r.record(c.Bill, isReported)
 	}
 }
 

@@ -185,7 +185,7 @@ func (t *table) plan(p Purge) (map[*route][]string, error) {
 		found := false
 		for _, r := range routes {
 			if _, matches := t.Selector.Segment(r.index, path, ""); matches {
-				keys[r] = append(keys[r], policy.NormalPath(path))
+				keys[r] = append(keys[r], policy.PlainPath(path))
 				found = true
 			}
 		}

@@ -8,6 +8,8 @@ import (
 	"net/http"
 	"slices"
 	"strings"
+
+	"github.com/weirhq/weir/internal/llm"
 )
 
 const hiddenMark = "(hidden)"
@@ -138,4 +140,43 @@ func (b *redactedBody) openEnd(text []byte) (longest int) {
 		}
 	}
 	return longest
+}
+
+// watchedStream is an event stream that no meter reads. It fails before the event with which its
+// text would have spelled out a secret.
+type watchedStream struct {
+	io.ReadCloser
+	stream *llm.Stream
+	ready  []byte
+	err    error
+}
+
+// watchStream makes a response a watchedStream if it is an event stream.
+func watchStream(response *http.Response, tokenizer *llm.Tokenizer, secrets []string) {
+	if strings.HasPrefix(strings.ToLower(response.Header.Get("Content-Type")), "text/event-stream") {
+		stream := tokenizer.NewStream(false)
+		stream.WatchFor(secrets)
+		response.Body = &watchedStream{ReadCloser: response.Body, stream: stream}
+	}
+}
+
+func (w *watchedStream) Read(into []byte) (int, error) {
+	for len(w.ready) == 0 && w.err == nil && len(into) > 0 {
+		var n int
+		n, w.err = w.ReadCloser.Read(into)
+		w.ready = slices.Clone(w.stream.Pass(into[:n]))
+		if w.err != nil {
+			w.ready = append(w.ready, w.stream.End()...)
+		}
+		if w.stream.HasSaidSecret() {
+			w.ready = nil
+			w.err = errBadAnswer
+		}
+	}
+	if len(w.ready) == 0 {
+		return 0, w.err
+	}
+	n := copy(into, w.ready)
+	w.ready = w.ready[n:]
+	return n, nil
 }

@@ -4,6 +4,7 @@ import (
 	"net/http"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/weirhq/weir/internal/base/httperr"
 	"github.com/weirhq/weir/internal/limit/httpattrs"
@@ -25,7 +26,7 @@ func (x *exchange) findRoute() error {
 		return httperr.New(http.StatusNotFound, "No route matches this request.")
 	}
 	x.route = x.table.routes[first]
-	x.overrides = httpattrs.OverridingMethods(x.in, x.table.readsMethodInBody || x.extractor.ReadsMethodInBody())
+	x.overrides = x.overridingMethods()
 	x.otherRoutes = x.table.otherRoutes(target, x.overrides, x.route)
 
 	isQueuedBy := func(r *route) bool {
@@ -42,6 +43,17 @@ func (x *exchange) findRoute() error {
 	}
 	x.isQueued = isQueuedBy(x.route)
 	return nil
+}
+
+// overridingMethods gives an upload the route's idle_timeout for the part that may name a method.
+func (x *exchange) overridingMethods() []string {
+	inBody := x.table.readsMethodInBody || x.extractor.ReadsMethodInBody()
+	if isUpload := x.in.ContentLength < 0 || x.in.ContentLength > smallBody; inBody && isUpload {
+		connection := http.NewResponseController(x.w)
+		_ = connection.SetReadDeadline(time.Now().Add(x.route.origin.IdleTimeout)) // Both protocols have one.
+		defer func() { _ = connection.SetReadDeadline(time.Now().Add(smallBodyTime)) }()
+	}
+	return httpattrs.OverridingMethods(x.in, inBody)
 }
 
 // otherRoutes lists the first match under each other reading, less the route that is known.

@@ -1,6 +1,7 @@
 package gateway
 
 import (
+	"compress/gzip"
 	"fmt"
 	"io"
 	"net/http"
@@ -98,13 +99,21 @@ func TestAMethodInABodyMeetsItsLimitsAndRoutes(t *testing.T) {
 	}
 	for _, c := range []struct{ kind, body string }{
 		{form, "a=1&_method=%s"}, {form, "%%5Fmethod=%s"}, {form, ".method=%s"}, {"", "_method=%s"}, {form, "_method=%s&a=" + padding},
-		{"application/json", `{"_method": "%s"}`},
+		{"application/json", `{"_method": "%s"}`}, {"application/json", "\ufeff" + `{"_method": "%s", "a": "` + padding + `"}`},
+		{form, "_method[]=%s"}, {"multipart/mixed; boundary=b", part("_method", "%s") + "--b--"},
 		{multipart, part("a", "1") + part("_method", "%s") + "--b--"}, {multipart, part("_method", "%s") + part("file", padding) + "--b--"},
 	} {
 		what, harmless := fmt.Sprintf("%s %.80q", c.kind, c.body), fmt.Sprintf(c.body, "patch")
 		r.expect(what, post("/item", c.kind, fmt.Sprintf(c.body, "delete")), "429")
+		chunked := io.MultiReader(strings.NewReader(fmt.Sprintf(c.body, "delete")))
+		r.expect("chunked "+what, r.do(r.request("POST /item", chunked, "Content-Type", c.kind)), "429")
 		r.expect(what, post("/item", c.kind, harmless), fmt.Sprint("200 origin ", len(harmless)))
 	}
+	var packed strings.Builder
+	packer := gzip.NewWriter(&packed)
+	fmt.Fprint(packer, "_method=delete")
+	r.check(packer.Close())
+	r.expect("a compressed form", post("/item", form, packed.String()), "429")
 	r.expect("a route by method", post("/queued", form, "_method=put").status, 202)
 	r.expect("a value", post("/item", form, "a=_method%3Ddelete").status, 200)
 }
@@ -121,6 +130,10 @@ func TestNoSpellingSkipsAFilterOrADelete(t *testing.T) {
 		r.send("POST " + fmt.Sprintf(path, "Ab"))
 		r.expect("after a write to "+path, r.send("GET /p/Ab").Get(sourceHeader), "origin")
 	}
+	r.send("GET /p/Ab;session=1")
+	r.expect("a copy under another spelling", r.send("GET /p/Ab;session=1").Get(sourceHeader), "cache")
+	r.send("POST /p/Ab")
+	r.expect("that copy after a write", r.send("GET /p/Ab;session=1").Get(sourceHeader), "origin")
 	r.send("PUT /P/New")
 	r.expect("an id that another spelling made", r.send("GET /p/New").status, 200)
 }

@@ -47,7 +47,7 @@ func (x *exchange) findSlot() {
 	if hasCookie || onlyOriginCanJudge || r.Body != nil || r.Header["Upgrade"] != nil || httpcache.WishOf(r.Header).NoStore {
 		return
 	}
-	x.slot = tiers.Slot{Key: policy.NormalPath(x.path), Variant: digest(text)}
+	x.slot = tiers.Slot{Key: policy.PlainPath(x.path), Variant: digest(text)}
 	if x.route.Cache.Public {
 		return
 	}

@@ -2,6 +2,7 @@ package gateway
 
 import (
 	"bufio"
+	"context"
 	"fmt"
 	"io"
 	"net"
@@ -99,6 +100,47 @@ func TestASlowEndpointDoesNotKeepABreakerFromClosing(t *testing.T) {
 	began := time.Now()
 	r.await("204 origin", "GET /")
 	r.expect("whether the wait was shorter than a lost probe's", time.Since(began) < 4*probeTime, true)
+}
+
+func TestAProbeThatGaveUpItsPlaceStillCounts(t *testing.T) {
+	r := newRig(t, "timeout: 5min, breaker: {error_count: 1, open_for: 100ms, probes: 1}", "{upstream: shop}", "limits: []")
+	r.shop.answer(500)
+	r.send("GET /")
+	answer := make(chan struct{})
+	r.shop.serve(func(w http.ResponseWriter, request *http.Request) {
+		if request.URL.Path != "/first" {
+			hang(w, request)
+		}
+		<-answer
+	})
+	time.Sleep(100 * time.Millisecond)
+	go r.send("GET /first")
+	r.awaitCalls(r.shop, 2)
+	testenv.Eventually(t, "a second probe", func() bool {
+		go r.send("GET /second")
+		time.Sleep(100 * time.Millisecond)
+		return r.shop.calls.Load() > 2
+	})
+	close(answer)
+	r.awaitEvent("breaker_closed")
+}
+
+func TestHangingUpOnProbesDoesNotKeepOthersOut(t *testing.T) {
+	r := newRig(t, "breaker: {error_count: 1, open_for: 100ms, probes: 1}", "{upstream: shop}", "limits: []")
+	r.shop.answer(500)
+	r.send("GET /")
+	r.shop.serve(hang)
+	time.Sleep(100 * time.Millisecond)
+	ctx, hangUp := context.WithCancel(t.Context())
+	go r.do(r.request("GET /", nil).WithContext(ctx))
+	r.awaitCalls(r.shop, 2)
+	hangUp()
+	testenv.Eventually(t, "the hang-up", func() bool { return r.table.Load().routes[0].origin.probeAbandoned.Load() > 0 })
+	go r.send("GET /")
+	r.awaitCalls(r.shop, 3)
+	r.shop.answer(204)
+	r.want("204 origin", "GET /")
+	r.awaitEvent("breaker_closed")
 }
 
 func TestAnUploadThatGaveWayCanStillCloseABreaker(t *testing.T) {

@@ -30,8 +30,10 @@ type upstream struct {
 	upgrades *http.Transport
 	// An upstream without a breaker has one that hears of no failure, for an operator to force.
 	breaker *breaker.Breaker
-	// uploads paces those that pass while the breaker is half open.
-	uploads *rate.Limiter
+	// extras paces the calls that pass beside the probes, and probeAbandoned is when a client last
+	// left a probe, in Unix milliseconds.
+	extras         *rate.Limiter
+	probeAbandoned atomic.Int64
 	// limiter may be nil.
 	limiter *adaptive.Limiter
 	// key hears of what a provider says to the gateway's own.
@@ -40,7 +42,7 @@ type upstream struct {
 }
 
 func newUpstream(c *config.Upstream, old *upstream, events *event.Sink, watchers *Watchers) (u *upstream, err error) {
-	u = &upstream{Upstream: c, basePath: c.URL.EscapedPath(), watchers: watchers, uploads: rate.NewLimiter(rate.Every(uploadSpacing), halfOpenUploads)}
+	u = &upstream{Upstream: c, basePath: c.URL.EscapedPath(), watchers: watchers, extras: rate.NewLimiter(rate.Every(extraSpacing), extraBurst)}
 	name := slog.String(event.UpstreamKey, c.Name)
 	u.key = event.Health{Events: events, Failing: event.KeyRefused, Recovered: event.KeyAccepted, Subject: []slog.Attr{name}}
 	same := old != nil && old.Settings == c.Settings
@@ -135,22 +137,18 @@ func (u *upstream) do(waiting, life context.Context, c *call) (response *http.Re
 	verdict := breaker.Neutral
 	took := time.Duration(0)
 	defer func() { u.report(c, response, took, err) }()
-	pass, ok := u.breaker.Allow()
-	if !ok && (u.Breaker != nil || u.breaker.State() == breaker.Open) {
+	counted := u.askBreaker(c.streamed != nil)
+	if counted == nil {
 		return nil, breaker.ErrOpen
 	}
-	counted := &breakerCall{upstream: u, pass: pass}
 	defer func() {
 		if u.Breaker == nil {
 			verdict = breaker.Success
 		} else if c.isSpared && verdict == breaker.Failure {
 			verdict = breaker.Neutral
 		}
-		counted.end(verdict, took)
+		counted.end(verdict, took, errors.Is(err, context.Canceled))
 	}()
-	if c.streamed != nil && !counted.giveWay() {
-		return nil, breaker.ErrOpen
-	}
 	var permit adaptive.Permit
 	if u.limiter != nil {
 		permit, err = u.limiter.Acquire(waiting, c.priority, c.by)

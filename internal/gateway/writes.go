@@ -13,6 +13,7 @@ import (
 	"github.com/weirhq/weir/internal/cache/tiers"
 	"github.com/weirhq/weir/internal/gateway/httpcache"
 	"github.com/weirhq/weir/internal/limit/httpattrs"
+	"github.com/weirhq/weir/internal/limit/policy"
 )
 
 // idsIn returns the ids that a path can name on a route with a filter, under each of its spellings.
@@ -92,7 +93,7 @@ func (x *exchange) afterWrite(ctx context.Context, response *http.Response) {
 		}
 		for _, r := range x.table.cached {
 			for _, spelling := range x.table.Selector.Spellings(r.index, path) {
-				x.noteJournal(r.cache.Delete(ctx, spelling))
+				x.noteJournal(r.cache.Delete(ctx, policy.PlainPath(spelling)))
 			}
 		}
 	}

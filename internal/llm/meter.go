@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"cmp"
 	"io"
+	"strconv"
 	"strings"
 
 	"github.com/go-json-experiment/json"
@@ -174,15 +175,19 @@ func (m *Meter) read(isEvent bool) error {
 			m.isFamiliar = true
 			return eachItem(d, func() error {
 				e.hasChoices = true
+				defer m.secrets.endPiece()
 				return m.readText(name)
 			})
 		case !isEvent && kind == '[' && (name == "content" || name == "output"):
 			return eachItem(d, func() error { return m.readItem(&m.listed, true) })
 		case name == "delta" && e.kind != "response.audio.delta", !isEvent && (name == "content" || name == "output"):
 			return m.readText(name)
+		case isEvent:
+			return m.watchForeignText(name)
 		}
 		return d.SkipValue()
 	})
+	m.secrets.endPiece()
 	// A server may send a report of zeros with each chunk.
 	m.served.update(Tier{e.usage.Service, e.usage.Speed, e.usage.Region})
 	e.usage.Service = ""
@@ -237,6 +242,10 @@ func (m *Meter) readUsage() error {
 func (m *Meter) readText(key string) error {
 	switch kind := m.decoder.PeekKind(); {
 	case key == "logprobs":
+	case key == "index" && kind == '0':
+		value, err := m.decoder.ReadValue()
+		m.secrets.answer, _ = strconv.Atoi(string(value)) // Any other number is the first answer.
+		return err
 	case kind == '[':
 		return eachItem(m.decoder, func() error { return m.readText(key) })
 	case kind == '{':

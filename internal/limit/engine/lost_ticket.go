@@ -50,7 +50,7 @@ func (e *Engine) budgetCorrections(finish *store.Step) (corrections []store.Char
 // finishInStore redeems a ticket that the store issued. If the store may have lost the ticket, or
 // this finish is known to be its first, what was used of budgets beyond the estimate is charged even
 // if the ticket is gone.
-func (e *Engine) finishInStore(ctx context.Context, finish *store.Step, isFirst bool) error {
+func (e *Engine) finishInStore(ctx context.Context, finish *store.Step, firstSince time.Time) error {
 	corrections := e.budgetCorrections(finish)
 	id := finish.Ticket.ID
 	if len(corrections) == 0 {
@@ -64,14 +64,31 @@ func (e *Engine) finishInStore(ctx context.Context, finish *store.Step, isFirst 
 		finish.Ticket.Life = ticketLife
 	}
 	err := e.redeem(ctx, finish, false)
-	additions := slices.DeleteFunc(corrections, func(c store.Charge) bool { return c.Mode != store.Force })
-	if errors.Is(err, ErrTicketGone) && len(additions) > 0 && (isFirst || e.mayHaveLostTickets()) {
+	isGone := errors.Is(err, ErrTicketGone)
+	isFirst := !firstSince.IsZero()
+	additions := slices.DeleteFunc(slices.Clone(corrections), func(c store.Charge) bool { return c.Mode != store.Force })
+	if isGone && len(additions) > 0 && (isFirst || e.mayHaveLostTickets()) {
 		err = e.chargeLostTicket(ctx, id, additions)
+	} else if isGone && isFirst {
+		err = nil
+	}
+	if isGone && isFirst && err == nil {
+		e.refundLostTicket(ctx, corrections, firstSince)
 	}
 	if err == nil {
 		e.fallback.finished.add(id)
 	}
 	return err
+}
+
+// refundLostTicket sends each refund at most once. With no receipt a refund goes to the current
+// window, so one whose window has ended is left out.
+func (e *Engine) refundLostTicket(ctx context.Context, corrections []store.Charge, issued time.Time) {
+	for _, c := range corrections {
+		if c.Mode == store.Refund && c.Rule.WindowEnd(issued.UnixMicro()) == c.Rule.WindowEnd(e.clock()) {
+			_ = e.applyOn(ctx, e.storeOf(&c), &store.Step{Charges: []store.Charge{c}}) // The estimate then stands.
+		}
+	}
 }
 
 // mayHaveLostTickets reports whether a ticket from before the last loss could still be open.

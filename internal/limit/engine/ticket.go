@@ -69,9 +69,9 @@ type Usage struct {
 	IsUnanswered bool
 	// PermitsOnly frees the permits, and leaves any estimate or count_if for a later finish.
 	PermitsOnly bool
-	// IsFirst says that no earlier finish of the ticket can have reached the store. What was used
-	// of budgets beyond the estimate is then charged even if the ticket has expired.
-	IsFirst bool
+	// FirstSince is when the ticket was issued, if no earlier finish of it can have reached the store,
+	// and is otherwise zero. Such a finish corrects budgets even if the ticket is lost or has expired.
+	FirstSince time.Time
 	// Latency and Outcome change no charge. They are for the observer.
 	Latency time.Duration
 	Outcome string
@@ -186,7 +186,7 @@ func (e *Engine) Finish(ctx context.Context, text string, usage Usage) (repeated
 	if t.isLocal {
 		err = e.redeem(ctx, step, true)
 	} else {
-		err = e.finishInStore(ctx, step, usage.IsFirst)
+		err = e.finishInStore(ctx, step, usage.FirstSince)
 	}
 	if errors.Is(err, ErrTicketFinished) {
 		return true, nil

@@ -2,12 +2,14 @@ package httpattrs
 
 import (
 	"bytes"
+	"compress/gzip"
 	"io"
 	"mime/multipart"
 	"net/http"
 	"slices"
 	"strings"
 
+	"github.com/weirhq/weir/internal/base/utf8text"
 	"github.com/weirhq/weir/internal/limit/policy"
 )
 
@@ -63,22 +65,26 @@ func OverridingMethods(r *http.Request, inBody bool) (methods []string) {
 // to be read whole.
 func (f *field) readStartOfBody(r *http.Request) {
 	kind, parameters, _ := contentType(r.Header["Content-Type"])
-	isForm := kind == urlEncodedType || kind == multipartType
-	// Any other body of unknown length may be a stream that never ends.
-	isSmallDocument := r.ContentLength > 0 && r.ContentLength <= maxBody && (kind == "" || isJSONType(kind))
-	if r.Body == nil || r.ContentLength == 0 || !isForm && !isSmallDocument {
+	isMultipart := strings.HasPrefix(kind, "multipart/")
+	if r.Body == nil || r.ContentLength == 0 || !isMultipart && !isDocumentType(kind) || kind == "text/plain" {
 		return
 	}
 	content, _ := peek(r)
+	if unpacked, err := gzip.NewReader(bytes.NewReader(content)); err == nil {
+		content, _ = io.ReadAll(io.LimitReader(unpacked, maxBody)) // Its start is enough.
+	}
 	switch {
-	case kind == multipartType:
+	case isMultipart:
 		f.readWholeParts(multipart.NewReader(bytes.NewReader(content), parameters["boundary"]))
 	case isJSONType(kind):
-		f.readJSON(content, strings.EqualFold)
+		f.readJSON(utf8text.TrimBOM(content), strings.EqualFold)
 	default:
-		f.readURLEncoded(string(content))
+		// Some frameworks take the first of a list.
+		f.readURLEncoded(listBrackets.Replace(string(content)))
 	}
 }
+
+var listBrackets = strings.NewReplacer("[]=", "=", "%5B%5D=", "=", "%5b%5d=", "=")
 
 // readWholeParts stops at the first part that is faulty or cut short.
 func (f *field) readWholeParts(form *multipart.Reader) {

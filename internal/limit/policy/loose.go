@@ -21,17 +21,32 @@ func readings(raw, strict string) (others []string) {
 		return nil
 	}
 	withDots := string(appendPath(nil, raw, keepDots))
-	segments := strings.Split(strings.NewReplacer("%2F", "/", `\`, "/").Replace(withDots), "/")
-	for i := range segments {
-		segments[i], _, _ = strings.Cut(segments[i], ";")
-	}
-	loose := strings.Join(segments, "/")
+	loose := withoutParameters(withDots)
 	for _, reading := range []string{withDots, string(appendNormalPath(nil, loose)), string(appendPath(nil, loose, keepDots))} {
 		if reading != strict && !slices.Contains(others, reading) {
 			others = append(others, reading)
 		}
 	}
 	return others
+}
+
+// withoutParameters drops each ;parameter, and takes escaped slashes and backslashes for slashes.
+func withoutParameters(path string) string {
+	segments := strings.Split(strings.NewReplacer("%2F", "/", `\`, "/").Replace(path), "/")
+	for i := range segments {
+		segments[i], _, _ = strings.Cut(segments[i], ";")
+	}
+	return strings.Join(segments, "/")
+}
+
+// PlainPath is like NormalPath, but is also the same for paths that differ only in ;parameters or in
+// how their slashes are spelled.
+func PlainPath(path string) string {
+	normal := NormalPath(path)
+	if !strings.ContainsAny(normal, `%\;`) {
+		return normal
+	}
+	return NormalPath(withoutParameters(normal))
 }
 
 // hasOneReading reports whether a path has no capital, and nothing for which readings gives another.
