@@ -54,9 +54,13 @@ type remote struct {
 // Close it when done.
 func Connect(config Remote) (*Limiter, error) {
 	if config.OnFailure != FailOpen && config.OnFailure != FailClosed {
-		return nil, errors.New("weir: set OnFailure to FailOpen or FailClosed, to say what happens when no node answers")
+		return nil, errors.New(
+			"weir: set OnFailure to FailOpen or FailClosed, to say what happens when no node answers",
+		)
 	}
-	c, err := client.New(client.Options{Nodes: config.Nodes, Token: config.Token, TLS: config.TLS, Timeout: config.Timeout})
+	c, err := client.New(
+		client.Options{Nodes: config.Nodes, Token: config.Token, TLS: config.TLS, Timeout: config.Timeout},
+	)
 	if err != nil {
 		return nil, fmt.Errorf("weir: %w", err)
 	}
@@ -121,8 +125,14 @@ func (l *Limiter) askOnce(ctx context.Context, r *engine.Request) (Decision, err
 		return l.remote.failure(), nil
 	}
 	d := Decision{
-		Allowed: answer.Allowed, Degraded: answer.Degraded, Reason: Reason(answer.Reason), Limit: answer.Limit, PolicyVersion: answer.PolicyVersion,
-		ResetAfter: answer.ResetAfter.Duration(), RetryAfter: answer.RetryAfter.Duration(), Delay: answer.Delay.Duration(),
+		Allowed:       answer.Allowed,
+		Degraded:      answer.Degraded,
+		Reason:        Reason(answer.Reason),
+		Limit:         answer.Limit,
+		PolicyVersion: answer.PolicyVersion,
+		ResetAfter:    answer.ResetAfter.Duration(),
+		RetryAfter:    answer.RetryAfter.Duration(),
+		Delay:         answer.Delay.Duration(),
 	}
 	if answer.Remaining != nil {
 		d.Remaining = answer.Remaining.Float()
@@ -140,7 +150,12 @@ func (l *Limiter) askOnce(ctx context.Context, r *engine.Request) (Decision, err
 		}
 	}
 	if answer.Ticket != "" {
-		d.ticket = &ticket{at: l.tickets, text: answer.Ticket, hold: answer.Hold.Duration(), permits: answer.HoldsPermits}
+		d.ticket = &ticket{
+			at:      l.tickets,
+			text:    answer.Ticket,
+			hold:    answer.Hold.Duration(),
+			permits: answer.HoldsPermits,
+		}
 	}
 	return d, nil
 }

@@ -57,7 +57,9 @@ func (c *Config) newFollower() (f *follow.Follower, disconnect func(), err error
 	if c.Control.StaleAfter != 0 && c.Control.StaleAfter < time.Second || c.Control.StartTimeout < 0 {
 		return nil, nil, errors.New("weir: StaleAfter must be at least a second, and StartTimeout cannot be negative")
 	}
-	remote, err := client.New(client.Options{Nodes: c.Control.URLs, Token: c.Control.Token, TLS: c.Control.TLS, Timeout: follow.Timeout})
+	remote, err := client.New(
+		client.Options{Nodes: c.Control.URLs, Token: c.Control.Token, TLS: c.Control.TLS, Timeout: follow.Timeout},
+	)
 	if err != nil {
 		return nil, nil, fmt.Errorf("weir: Control: %w", err)
 	}

@@ -78,7 +78,12 @@ func New(config Config) (*Limiter, error) {
 	if dialect != wire.IETF && dialect != wire.XRateLimit && dialect != wire.Both {
 		return nil, errors.New(`weir: Headers must be "ietf", "x-ratelimit" or "both"`)
 	}
-	fleet := engine.Fleet{Nodes: config.Nodes, Ramp: max(cmp.Or(config.RecoveryRamp, engine.DefaultRamp), 0), MaxKeys: config.MaxKeys, Region: region.Options(config.Region)}
+	fleet := engine.Fleet{
+		Nodes:   config.Nodes,
+		Ramp:    max(cmp.Or(config.RecoveryRamp, engine.DefaultRamp), 0),
+		MaxKeys: config.MaxKeys,
+		Region:  region.Options(config.Region),
+	}
 	if config.Nodes < 0 {
 		return nil, errors.New("weir: Nodes cannot be negative")
 	}
@@ -99,27 +104,47 @@ func New(config Config) (*Limiter, error) {
 	}
 	onSaveError := saves.Failure(event.SnapshotFailed)
 	counters, err := open.Store(open.Options{
-		Address: config.Store, Namespace: config.Namespace, Timeout: config.StoreTimeout, MaxKeys: config.MaxKeys, DataDir: config.DataDir,
-		OnSaveError: onSaveError, OnWarning: events.Warning(event.StoreWarning),
+		Address:     config.Store,
+		Namespace:   config.Namespace,
+		Timeout:     config.StoreTimeout,
+		MaxKeys:     config.MaxKeys,
+		DataDir:     config.DataDir,
+		OnSaveError: onSaveError,
+		OnWarning:   events.Warning(event.StoreWarning),
 	})
 	if err != nil {
 		endEvents()
 		return nil, errors.Join(fmt.Errorf("weir: %w", err), unlock())
 	}
-	options := engine.Options{Store: counters, Policy: first, Events: events, Fleet: fleet, HotKeys: true, DataDir: config.DataDir, OnSaveError: onSaveError}
+	options := engine.Options{
+		Store:       counters,
+		Policy:      first,
+		Events:      events,
+		Fleet:       fleet,
+		HotKeys:     true,
+		DataDir:     config.DataDir,
+		OnSaveError: onSaveError,
+	}
 	if follower != nil {
 		options.Observer = follower.Activity
 	}
 	current, err := reload.Start(options)
-	l := &Limiter{engine: current.Engine, policy: current, follower: follower, dialect: dialect, tickets: current.Engine, close: sync.OnceValue(func() error {
-		if follower != nil {
-			follower.Stop()
-		}
-		current.Close()
-		err := counters.Close()
-		endEvents()
-		return errors.Join(err, unlock())
-	})}
+	l := &Limiter{
+		engine:   current.Engine,
+		policy:   current,
+		follower: follower,
+		dialect:  dialect,
+		tickets:  current.Engine,
+		close: sync.OnceValue(func() error {
+			if follower != nil {
+				follower.Stop()
+			}
+			current.Close()
+			err := counters.Close()
+			endEvents()
+			return errors.Join(err, unlock())
+		}),
+	}
 	if err == nil && follower != nil {
 		err = l.follow(&config)
 	}
@@ -156,7 +181,14 @@ func newSink(logger *slog.Logger) *event.Sink { return event.NewSink(event.Log(o
 func (l *Limiter) Allow(ctx context.Context, request Request) (Decision, error) {
 	if l.engine != nil && request.isPlain() {
 		if a, ok := l.engine.Shortcut(request.Attrs); ok {
-			return Decision{Allowed: true, Reason: ReasonOK, Limit: a.Limit, Remaining: float64(a.Remaining), ResetAfter: a.ResetAfter, PolicyVersion: a.Version}, nil
+			return Decision{
+				Allowed:       true,
+				Reason:        ReasonOK,
+				Limit:         a.Limit,
+				Remaining:     float64(a.Remaining),
+				ResetAfter:    a.ResetAfter,
+				PolicyVersion: a.Version,
+			}, nil
 		}
 	}
 	return l.decide(ctx, &request, 0)

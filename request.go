@@ -58,7 +58,10 @@ func (r *Request) copyTo(target *engine.Request) {
 
 func appendCosts(target []amount.Cost, costs []Cost) []amount.Cost {
 	for _, c := range costs {
-		target = append(target, amount.Cost{Unit: c.Unit, Amount: amount.Decimal{Digits: c.Amount, Decimals: int(c.Decimals)}})
+		target = append(
+			target,
+			amount.Cost{Unit: c.Unit, Amount: amount.Decimal{Digits: c.Amount, Decimals: int(c.Decimals)}},
+		)
 	}
 	return target
 }

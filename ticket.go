@@ -51,7 +51,9 @@ func (d Decision) Settle(ctx context.Context, used ...Cost) error {
 func (d Decision) Finish(ctx context.Context, status int, used ...Cost) error {
 	t := d.ticket
 	if t == nil && len(used) > 0 && d.Allowed && !d.Degraded {
-		return errors.New("weir: the request had no estimate to settle; give it a Cost that is not Final, or set Ticket")
+		return errors.New(
+			"weir: the request had no estimate to settle; give it a Cost that is not Final, or set Ticket",
+		)
 	}
 	if t == nil || t.finished.Load() {
 		return nil
@@ -81,7 +83,8 @@ func (d Decision) Renew(ctx context.Context) error {
 }
 
 func ticketError(ctx context.Context, err error) error {
-	if errors.Is(err, engine.ErrTicketGone) || errors.Is(err, engine.ErrTicketFinished) || errors.Is(err, engine.ErrPermitLapsed) {
+	if errors.Is(err, engine.ErrTicketGone) || errors.Is(err, engine.ErrTicketFinished) ||
+		errors.Is(err, engine.ErrPermitLapsed) {
 		return ErrExpired
 	}
 	return wrap(ctx, err)

@@ -49,7 +49,13 @@ func (o *Options) complete() error {
 		o.ErrorRatio = 0.5
 	}
 	o.Window, o.Probes = cmp.Or(o.Window, 10*time.Second), cmp.Or(o.Probes, 3)
-	o.OpenFor, o.ProbeTimeout = min(cmp.Or(o.OpenFor, 5*time.Second), longest), min(cmp.Or(o.ProbeTimeout, 30*time.Second), longest)
+	o.OpenFor, o.ProbeTimeout = min(
+		cmp.Or(o.OpenFor, 5*time.Second),
+		longest,
+	), min(
+		cmp.Or(o.ProbeTimeout, 30*time.Second),
+		longest,
+	)
 	return nil
 }
 
@@ -61,5 +67,6 @@ func (o *Options) trips(c counts) bool {
 	reaches := func(n int, ratio float64) bool {
 		return ratio > 0 && c.calls >= cmp.Or(o.MinCalls, 10) && float64(n)/float64(c.calls) >= ratio
 	}
-	return reaches(c.failures, o.ErrorRatio) || reaches(c.slow, o.SlowRatio) || o.ErrorCount > 0 && c.failures >= o.ErrorCount && c.calls >= o.MinCalls
+	return reaches(c.failures, o.ErrorRatio) || reaches(c.slow, o.SlowRatio) ||
+		o.ErrorCount > 0 && c.failures >= o.ErrorCount && c.calls >= o.MinCalls
 }

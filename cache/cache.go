@@ -106,10 +106,21 @@ func New[V any](o Options[V]) (*Cache[V], error) {
 	const longest = 10 * 365 * 24 * time.Hour
 	o.TTL = min(o.TTL, longest)
 	o.StaleFor = min(o.StaleFor, longest)
-	o.LoadTimeout, o.NegativeTTL = cmp.Or(o.LoadTimeout, 10*time.Second), min(cmp.Or(o.NegativeTTL, 30*time.Second), longest)
+	o.LoadTimeout, o.NegativeTTL = cmp.Or(
+		o.LoadTimeout,
+		10*time.Second,
+	), min(
+		cmp.Or(o.NegativeTTL, 30*time.Second),
+		longest,
+	)
 	levels, err := tiers.New(tiers.Options[item[V]]{
-		Name: o.Name, MaxBytes: cmp.Or(o.MaxBytes, tiers.DefaultMaxBytes), Shared: shared, Journal: o.Journal,
-		Encode: func(i item[V]) []byte { return i.json }, Decode: decode[V], Size: func(i item[V]) int { return i.size + len(i.json) },
+		Name:     o.Name,
+		MaxBytes: cmp.Or(o.MaxBytes, tiers.DefaultMaxBytes),
+		Shared:   shared,
+		Journal:  o.Journal,
+		Encode:   func(i item[V]) []byte { return i.json },
+		Decode:   decode[V],
+		Size:     func(i item[V]) int { return i.size + len(i.json) },
 	})
 	if err != nil {
 		return nil, fmt.Errorf("cache: %w", err)
@@ -147,7 +158,13 @@ func (c *Cache[V]) fetch(ctx context.Context, key string) (none V, err error) {
 		return c.load(ctx, key)
 	}
 	e, _, err := c.tiers.Get(ctx, tiers.Query[item[V]]{
-		Slot: tiers.Slot{Key: key}, Accept: (*tiers.Entry[item[V]]).IsFresh, Load: load, Refresh: load, Timeout: c.options.LoadTimeout,
+		Slot: tiers.Slot{
+			Key: key,
+		},
+		Accept:  (*tiers.Entry[item[V]]).IsFresh,
+		Load:    load,
+		Refresh: load,
+		Timeout: c.options.LoadTimeout,
 	})
 	if err != nil {
 		return none, err

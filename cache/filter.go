@@ -32,16 +32,27 @@ type Filter struct{ filter *tiers.Filter }
 
 // NewFilter starts to list the ids. Close it when done.
 func NewFilter(o FilterOptions) (*Filter, error) {
-	if isRate := o.FalsePositives == 0 || o.FalsePositives >= 1e-6 && o.FalsePositives < 1; o.List == nil || o.ReloadEvery < 0 || !isRate {
-		return nil, errors.New("cache: a filter needs List, a ReloadEvery that is not negative, and FalsePositives from 0.000001 to below 1")
+	if isRate := o.FalsePositives == 0 ||
+		o.FalsePositives >= 1e-6 && o.FalsePositives < 1; o.List == nil || o.ReloadEvery < 0 ||
+		!isRate {
+		return nil, errors.New(
+			"cache: a filter needs List, a ReloadEvery that is not negative, and FalsePositives from 0.000001 to below 1",
+		)
 	}
 	shared, err := sharedTier(o.Shared, o.Name)
 	if err != nil {
 		return nil, err
 	}
 	return &Filter{tiers.NewFilter(tiers.FilterOptions{
-		Name: o.Name, Shared: shared, List: o.List, OnLoad: o.OnLoad,
-		FalsePositives: cmp.Or(o.FalsePositives, tiers.DefaultFalsePositives), ReloadEvery: cmp.Or(o.ReloadEvery, time.Hour),
+		Name:   o.Name,
+		Shared: shared,
+		List:   o.List,
+		OnLoad: o.OnLoad,
+		FalsePositives: cmp.Or(
+			o.FalsePositives,
+			tiers.DefaultFalsePositives,
+		),
+		ReloadEvery: cmp.Or(o.ReloadEvery, time.Hour),
 	})}, nil
 }
 

@@ -51,13 +51,21 @@ type Outbox struct {
 
 // NewOutbox starts to sweep. Close it before the cache.
 func NewOutbox[V any](ctx context.Context, db *sql.DB, c *Cache[V], options OutboxOptions) (*Outbox, error) {
-	o := &Outbox{db: db, table: cmp.Or(options.Table, "cache_outbox"), name: hex.EncodeToString([]byte(c.options.Name)), delete: c.tiers.DeleteOnce}
+	o := &Outbox{
+		db:     db,
+		table:  cmp.Or(options.Table, "cache_outbox"),
+		name:   hex.EncodeToString([]byte(c.options.Name)),
+		delete: c.tiers.DeleteOnce,
+	}
 	if !tablePattern.MatchString(o.table) || !namePattern.MatchString(c.options.Name) {
 		return nil, errors.New("cache: an outbox needs a Table that is a plain SQL name, and a cache with a Name")
 	}
 	if _, _, err := o.pending(ctx); err != nil {
 		// Creating may fail because another process has just done it.
-		_, failed := db.ExecContext(ctx, `CREATE TABLE `+o.table+` (id VARCHAR(32) PRIMARY KEY, cache_name VARCHAR(128) NOT NULL, cache_key TEXT NOT NULL)`)
+		_, failed := db.ExecContext(
+			ctx,
+			`CREATE TABLE `+o.table+` (id VARCHAR(32) PRIMARY KEY, cache_name VARCHAR(128) NOT NULL, cache_key TEXT NOT NULL)`,
+		)
 		if _, _, err := o.pending(ctx); err != nil {
 			return nil, fmt.Errorf("cache: prepare the table %s: %w", o.table, cmp.Or(failed, err))
 		}
@@ -124,7 +132,10 @@ func (o *Outbox) Flush(ctx context.Context) error {
 }
 
 func (o *Outbox) pending(ctx context.Context) (ids, keys []string, err error) {
-	rows, err := o.db.QueryContext(ctx, fmt.Sprintf(`SELECT id, cache_key FROM %s WHERE cache_name = '%s' LIMIT %d`, o.table, o.name, sweepBatch))
+	rows, err := o.db.QueryContext(
+		ctx,
+		fmt.Sprintf(`SELECT id, cache_key FROM %s WHERE cache_name = '%s' LIMIT %d`, o.table, o.name, sweepBatch),
+	)
 	if err != nil {
 		return nil, nil, err
 	}

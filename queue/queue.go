@@ -64,14 +64,21 @@ func Open(o Options) (*Queue, error) {
 	isTooShort := func(d time.Duration) bool { return d != 0 && d < time.Second }
 	switch {
 	case o.Engine == nil || !namePattern.MatchString(o.Name):
-		return nil, errors.New("queue: it needs an Engine, and a Name of 1 to 64 letters, digits, hyphens or underscores")
+		return nil, errors.New(
+			"queue: it needs an Engine, and a Name of 1 to 64 letters, digits, hyphens or underscores",
+		)
 	case o.MaxDepth < 0 || o.Deadline < 0:
 		return nil, errors.New("queue: MaxDepth and Deadline cannot be negative")
 	case isTooShort(max(o.Keep, 0)) || isTooShort(o.DeadFor):
 		return nil, errors.New("queue: Keep and DeadFor must be at least a second")
 	}
 	const longest = 100 * 365 * 24 * time.Hour
-	settings := jobs.Settings{MaxDepth: o.MaxDepth, Deadline: min(o.Deadline, longest), Keep: min(o.Keep, longest), DeadFor: min(o.DeadFor, longest)}
+	settings := jobs.Settings{
+		MaxDepth: o.MaxDepth,
+		Deadline: min(o.Deadline, longest),
+		Keep:     min(o.Keep, longest),
+		DeadFor:  min(o.DeadFor, longest),
+	}
 	return &Queue{jobs.Open(o.Engine.Broker(), o.Name, settings, o.OnHealth)}, nil
 }
 

@@ -80,7 +80,12 @@ type Batching struct {
 
 // WorkBatches is [Queue.Work] for many jobs in a call. The handler gives a result for each job, or one for
 // all, or none for a success. A job's last retry is made alone, so that it does not die of another's fault.
-func (q *Queue) WorkBatches(ctx context.Context, o WorkOptions, batching Batching, handle func(context.Context, []Job) []Result) error {
+func (q *Queue) WorkBatches(
+	ctx context.Context,
+	o WorkOptions,
+	batching Batching,
+	handle func(context.Context, []Job) []Result,
+) error {
 	switch {
 	case o.Concurrency < 0 || o.Concurrency > jobs.MaxConcurrency || batching.Size < 0 || batching.Size > jobs.MaxBatch:
 		return errors.New("queue: Concurrency and Size must be from 0 to 5,000")
@@ -90,9 +95,19 @@ func (q *Queue) WorkBatches(ctx context.Context, o WorkOptions, batching Batchin
 		return errors.New("queue: no time can be negative, nor MaxBackoff shorter than Backoff")
 	}
 	options := jobs.WorkOptions{
-		Rate: o.Rate, Concurrency: o.Concurrency, Attempts: o.Attempts, Backoff: o.Backoff, MaxBackoff: o.MaxBackoff, Timeout: o.Timeout,
-		BatchSize: cmp.Or(batching.Size, 100), BatchWait: cmp.Or(batching.Wait, 100*time.Millisecond), OnError: o.OnError,
-		Handle: func(ctx context.Context, batch []jobs.Job) []jobs.Outcome { return call(ctx, o.Breaker, batch, handle) },
+		Rate:        o.Rate,
+		Concurrency: o.Concurrency,
+		Attempts:    o.Attempts,
+		Backoff:     o.Backoff,
+		MaxBackoff:  o.MaxBackoff,
+		Timeout:     o.Timeout,
+		BatchSize: cmp.Or(
+			batching.Size,
+			100,
+		),
+		BatchWait: cmp.Or(batching.Wait, 100*time.Millisecond),
+		OnError:   o.OnError,
+		Handle:    func(ctx context.Context, batch []jobs.Job) []jobs.Outcome { return call(ctx, o.Breaker, batch, handle) },
 	}
 	if o.Shared != nil {
 		options.Store = o.Shared.Counters()
@@ -106,7 +121,12 @@ func (q *Queue) WorkBatches(ctx context.Context, o WorkOptions, batching Batchin
 	return nil
 }
 
-func call(ctx context.Context, b *breaker.Breaker, batch []jobs.Job, handle func(context.Context, []Job) []Result) []jobs.Outcome {
+func call(
+	ctx context.Context,
+	b *breaker.Breaker,
+	batch []jobs.Job,
+	handle func(context.Context, []Job) []Result,
+) []jobs.Outcome {
 	pass := breaker.Pass{}
 	isAllowed := true
 	verdict := breaker.Failure

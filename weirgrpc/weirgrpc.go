@@ -66,7 +66,13 @@ type admittedStream struct {
 
 func (s admittedStream) Context() context.Context { return s.ctx }
 
-func (o *Options) run(ctx context.Context, limiter *weir.Limiter, method string, message any, handle func(context.Context) error) error {
+func (o *Options) run(
+	ctx context.Context,
+	limiter *weir.Limiter,
+	method string,
+	message any,
+	handle func(context.Context) error,
+) error {
 	request, err := limiter.RequestFrom(asHTTP(ctx, method))
 	if err != nil {
 		return failure(err)
@@ -119,8 +125,15 @@ func asHTTP(ctx context.Context, method string) *http.Request {
 }
 
 func denial(d weir.Decision) error {
-	refusal := status.Newf(codeOf(wire.StatusOf(engine.Reason(d.Reason))), "rate limiter: %s", strings.TrimSpace(string(d.Reason)+" "+d.Limit))
-	if detailed, err := refusal.WithDetails(&errdetails.RetryInfo{RetryDelay: durationpb.New(d.RetryAfter)}); err == nil && d.RetryAfter > 0 {
+	refusal := status.Newf(
+		codeOf(wire.StatusOf(engine.Reason(d.Reason))),
+		"rate limiter: %s",
+		strings.TrimSpace(string(d.Reason)+" "+d.Limit),
+	)
+	if detailed, err := refusal.WithDetails(
+		&errdetails.RetryInfo{RetryDelay: durationpb.New(d.RetryAfter)},
+	); err == nil &&
+		d.RetryAfter > 0 {
 		refusal = detailed
 	}
 	return refusal.Err()

@@ -80,7 +80,8 @@ func (t *transport) RoundTrip(r *http.Request) (*http.Response, error) {
 		response, err := t.send(r, d)
 		asked := host.heed(response)
 		pause := asked + jittered(backoff)
-		if attempt >= t.MaxAttempts || !isRetryable(r, response) || asked > t.MaxPause || !fits(ctx, pause) || !host.spend() {
+		if attempt >= t.MaxAttempts || !isRetryable(r, response) || asked > t.MaxPause || !fits(ctx, pause) ||
+			!host.spend() {
 			return response, err
 		}
 		last = setAside(response)
@@ -116,13 +117,28 @@ func setAside(response *http.Response) *http.Response {
 // it held back do not all go at once.
 func (t *transport) awaitTurn(r *http.Request, host *host) (weir.Decision, error) {
 	ctx := r.Context()
-	request := weir.Request{Attrs: weir.Attrs{"host", r.URL.Hostname(), "method", cmp.Or(r.Method, http.MethodGet), "path", r.URL.EscapedPath()}, Final: true}
+	request := weir.Request{
+		Attrs: weir.Attrs{
+			"host",
+			r.URL.Hostname(),
+			"method",
+			cmp.Or(r.Method, http.MethodGet),
+			"path",
+			r.URL.EscapedPath(),
+		},
+		Final: true,
+	}
 	if t.Amend != nil {
 		t.Amend(r, &request)
 	}
 	for {
 		if pause := host.pause(); pause > t.MaxPause || pause > 0 && !fits(ctx, pause) {
-			return weir.Decision{}, fmt.Errorf("%w: %s asked for a pause, of which %s is left", ErrLimited, r.URL.Host, pause.Round(time.Millisecond))
+			return weir.Decision{}, fmt.Errorf(
+				"%w: %s asked for a pause, of which %s is left",
+				ErrLimited,
+				r.URL.Host,
+				pause.Round(time.Millisecond),
+			)
 		} else if err := sleep.For(ctx, pause); err != nil {
 			return weir.Decision{}, err
 		}
@@ -177,12 +193,32 @@ func (b heldBody) Close() error {
 // isRetryable takes a nil response for a network error.
 func isRetryable(r *http.Request, response *http.Response) bool {
 	idempotent := r.Header.Get("Idempotency-Key") != "" ||
-		slices.Contains([]string{"", http.MethodGet, http.MethodHead, http.MethodOptions, http.MethodTrace, http.MethodPut, http.MethodDelete}, r.Method)
-	return idempotent && (r.Body == nil || r.Body == http.NoBody || r.GetBody != nil) && (response == nil || mayPass(response))
+		slices.Contains(
+			[]string{
+				"",
+				http.MethodGet,
+				http.MethodHead,
+				http.MethodOptions,
+				http.MethodTrace,
+				http.MethodPut,
+				http.MethodDelete,
+			},
+			r.Method,
+		)
+	return idempotent && (r.Body == nil || r.Body == http.NoBody || r.GetBody != nil) &&
+		(response == nil || mayPass(response))
 }
 
 func mayPass(response *http.Response) bool {
-	return slices.Contains([]int{http.StatusTooManyRequests, http.StatusBadGateway, http.StatusServiceUnavailable, http.StatusGatewayTimeout}, response.StatusCode)
+	return slices.Contains(
+		[]int{
+			http.StatusTooManyRequests,
+			http.StatusBadGateway,
+			http.StatusServiceUnavailable,
+			http.StatusGatewayTimeout,
+		},
+		response.StatusCode,
+	)
 }
 
 func jittered(most time.Duration) time.Duration { return most - rand.N(max(most/2, 1)) }

@@ -14,7 +14,11 @@ type Tokens struct{ Input, Output int64 }
 
 // Costs are in the units tokens, input_tokens and output_tokens.
 func (t Tokens) Costs() []weir.Cost {
-	return []weir.Cost{{Unit: llm.TokensUnit, Amount: t.Input + t.Output}, {Unit: llm.InputUnit, Amount: t.Input}, {Unit: llm.OutputUnit, Amount: t.Output}}
+	return []weir.Cost{
+		{Unit: llm.TokensUnit, Amount: t.Input + t.Output},
+		{Unit: llm.InputUnit, Amount: t.Input},
+		{Unit: llm.OutputUnit, Amount: t.Output},
+	}
 }
 
 // UncachedCosts are in the units uncached_tokens and uncached_input_tokens, which leave out the

@@ -37,7 +37,11 @@ func Open(o Options) (*Store, error) {
 		return nil, errors.New("rediscache: Timeout cannot be negative")
 	}
 	tier, err := redistier.Open(redistier.Options{
-		URL: o.URL, Namespace: cmp.Or(o.Namespace, "weir"), Timeout: o.Timeout, Dedicated: o.Dedicated, OnHealth: o.OnHealth,
+		URL:       o.URL,
+		Namespace: cmp.Or(o.Namespace, "weir"),
+		Timeout:   o.Timeout,
+		Dedicated: o.Dedicated,
+		OnHealth:  o.OnHealth,
 	})
 	if err != nil {
 		return nil, fmt.Errorf("rediscache: %w", err)

@@ -36,8 +36,14 @@ func main() {
 	if err != nil {
 		log.Fatal(err)
 	}
-	fmt.Printf("%d writes and %d reads met %d slow loads, %d crashes after a commit and %d partitions. Every node agrees with the database.\n",
-		t.writes.Load(), t.reads.Load(), t.slowLoads.Load(), t.crashes.Load(), t.partitions.Load())
+	fmt.Printf(
+		"%d writes and %d reads met %d slow loads, %d crashes after a commit and %d partitions. Every node agrees with the database.\n",
+		t.writes.Load(),
+		t.reads.Load(),
+		t.slowLoads.Load(),
+		t.crashes.Load(),
+		t.partitions.Load(),
+	)
 }
 
 type trial struct {
@@ -61,7 +67,10 @@ func run(ctx context.Context, database, redis string, span time.Duration) (t *tr
 	}
 	defer t.db.Close()
 	t.db.SetMaxIdleConns(32)
-	if _, err := t.db.ExecContext(ctx, `CREATE TABLE IF NOT EXISTS example_stock (item TEXT PRIMARY KEY, count BIGINT NOT NULL)`); err != nil {
+	if _, err := t.db.ExecContext(
+		ctx,
+		`CREATE TABLE IF NOT EXISTS example_stock (item TEXT PRIMARY KEY, count BIGINT NOT NULL)`,
+	); err != nil {
 		return nil, err
 	}
 	var all [nodes]node
@@ -158,7 +167,15 @@ func (t *trial) compare(ctx context.Context, all *[nodes]node) error {
 		for i := range all {
 			got, cacheErr := all[i].shop.Load().stock.Get(ctx, item)
 			if got != want || !errors.Is(cacheErr, err) {
-				return fmt.Errorf("for item %s the database has %d (error: %w), and node %d has %d (error: %w)", item, want, err, i, got, cacheErr)
+				return fmt.Errorf(
+					"for item %s the database has %d (error: %w), and node %d has %d (error: %w)",
+					item,
+					want,
+					err,
+					i,
+					got,
+					cacheErr,
+				)
 			}
 		}
 	}

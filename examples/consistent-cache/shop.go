@@ -67,7 +67,11 @@ func (s *shop) restock(ctx context.Context, item string, commit func(context.Con
 		return err
 	}
 	defer func() { _ = tx.Rollback() }() // it does nothing after a commit
-	_, err = tx.ExecContext(ctx, `INSERT INTO example_stock VALUES ($1, 1) ON CONFLICT (item) DO UPDATE SET count = example_stock.count + 1`, item)
+	_, err = tx.ExecContext(
+		ctx,
+		`INSERT INTO example_stock VALUES ($1, 1) ON CONFLICT (item) DO UPDATE SET count = example_stock.count + 1`,
+		item,
+	)
 	if err != nil {
 		return err
 	}

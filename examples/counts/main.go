@@ -84,10 +84,15 @@ func run(ctx context.Context, database, dir string, input io.Reader) (flushes in
 	working, stop := context.WithCancel(ctx)
 	var worker errgroup.Group
 	worker.Go(func() error {
-		return events.WorkBatches(working, queue.WorkOptions{Concurrency: 1}, queue.Batching{Size: 2000, Wait: time.Second}, func(ctx context.Context, batch []queue.Job) []queue.Result {
-			flushes++
-			return add(ctx, db, batch)
-		})
+		return events.WorkBatches(
+			working,
+			queue.WorkOptions{Concurrency: 1},
+			queue.Batching{Size: 2000, Wait: time.Second},
+			func(ctx context.Context, batch []queue.Job) []queue.Result {
+				flushes++
+				return add(ctx, db, batch)
+			},
+		)
 	})
 	err = feed(ctx, events, input)
 	for stats := (queue.Stats{Depth: 1}); err == nil && stats.Depth > 0; time.Sleep(100 * time.Millisecond) {

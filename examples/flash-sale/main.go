@@ -51,7 +51,12 @@ func run(ctx context.Context, listener net.Listener, database, dir string, units
 	if _, err := s.db.Exec(ctx, schema); err != nil {
 		return err
 	}
-	if _, err := s.db.Exec(ctx, `INSERT INTO sale_stock VALUES ($1, $2) ON CONFLICT DO NOTHING`, item, units); err != nil {
+	if _, err := s.db.Exec(
+		ctx,
+		`INSERT INTO sale_stock VALUES ($1, $2) ON CONFLICT DO NOTHING`,
+		item,
+		units,
+	); err != nil {
 		return err
 	}
 	engine, err := embedded.Open(embedded.Options{Dir: dir})
@@ -73,7 +78,13 @@ func run(ctx context.Context, listener net.Listener, database, dir string, units
 	tasks, ctx := errgroup.WithContext(ctx)
 	tasks.Go(func() error { return server.Serve(listener) })
 	tasks.Go(func() error {
-		options := queue.WorkOptions{Rate: "2000/s", Concurrency: 1, Breaker: down, Attempts: 1000, MaxBackoff: time.Minute}
+		options := queue.WorkOptions{
+			Rate:        "2000/s",
+			Concurrency: 1,
+			Breaker:     down,
+			Attempts:    1000,
+			MaxBackoff:  time.Minute,
+		}
 		return errors.Join(s.orders.WorkBatches(ctx, options, queue.Batching{Size: 100}, s.place), server.Close())
 	})
 	if err := tasks.Wait(); !errors.Is(err, http.ErrServerClosed) {

@@ -60,7 +60,11 @@ func (s *shop) status(w http.ResponseWriter, r *http.Request) {
 		http.Error(w, "try again", http.StatusServiceUnavailable)
 	default:
 		w.Header().Set("Content-Type", "application/json")
-		_ = json.NewEncoder(w).Encode(map[string]string{"state": string(status.State), "result": string(status.Answer)}) // a caller that has gone needs no answer
+		_ = json.NewEncoder(
+			w,
+		).Encode(
+			map[string]string{"state": string(status.State), "result": string(status.Answer)},
+		) // a caller that has gone needs no answer
 	}
 }
 
@@ -74,7 +78,13 @@ func (s *shop) place(ctx context.Context, batch []queue.Job) []queue.Result {
 	results := make([]queue.Result, len(batch))
 	err := pgx.BeginFunc(ctx, s.db, func(tx pgx.Tx) error {
 		var units int64
-		if err := tx.QueryRow(ctx, `SELECT units FROM sale_stock WHERE item = $1 FOR UPDATE`, item).Scan(&units); err != nil {
+		if err := tx.QueryRow(
+			ctx,
+			`SELECT units FROM sale_stock WHERE item = $1 FOR UPDATE`,
+			item,
+		).Scan(
+			&units,
+		); err != nil {
 			return err
 		}
 		if _, err := tx.Exec(ctx, `
@@ -87,7 +97,11 @@ func (s *shop) place(ctx context.Context, batch []queue.Job) []queue.Result {
 			UPDATE sale_stock SET units = units - (SELECT count(*) FROM placed WHERE won) WHERE item = $4`, keys, buyers, units, item); err != nil {
 			return err
 		}
-		rows, _ := tx.Query(ctx, `SELECT won FROM unnest($1::text[]) WITH ORDINALITY AS batch (key, place) JOIN sale_orders USING (key) ORDER BY place`, keys)
+		rows, _ := tx.Query(
+			ctx,
+			`SELECT won FROM unnest($1::text[]) WITH ORDINALITY AS batch (key, place) JOIN sale_orders USING (key) ORDER BY place`,
+			keys,
+		)
 		won, err := pgx.CollectRows(rows, pgx.RowTo[bool]) // it has the query's error too
 		for i, hasWon := range won {
 			results[i].Answer = []byte(map[bool]string{true: "yours", false: "sold out"}[hasWon])

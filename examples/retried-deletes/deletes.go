@@ -33,12 +33,22 @@ func (d Durable[V]) Delete(ctx context.Context, key string) error {
 
 // Retry runs until the context ends. Deleting twice does no harm, so it needs no record of keys.
 func (d Durable[V]) Retry(ctx context.Context) error {
-	options := queue.WorkOptions{Concurrency: 1, Attempts: 1000, Backoff: 100 * time.Millisecond, MaxBackoff: time.Minute}
-	return d.Owed.WorkBatches(ctx, options, queue.Batching{}, func(ctx context.Context, batch []queue.Job) []queue.Result {
-		keys := make([]string, len(batch))
-		for i, job := range batch {
-			keys[i] = string(job.Body)
-		}
-		return []queue.Result{{Err: d.Cache.Delete(ctx, keys...)}}
-	})
+	options := queue.WorkOptions{
+		Concurrency: 1,
+		Attempts:    1000,
+		Backoff:     100 * time.Millisecond,
+		MaxBackoff:  time.Minute,
+	}
+	return d.Owed.WorkBatches(
+		ctx,
+		options,
+		queue.Batching{},
+		func(ctx context.Context, batch []queue.Job) []queue.Result {
+			keys := make([]string, len(batch))
+			for i, job := range batch {
+				keys[i] = string(job.Body)
+			}
+			return []queue.Result{{Err: d.Cache.Delete(ctx, keys...)}}
+		},
+	)
 }

@@ -36,7 +36,9 @@ type assistant struct {
 
 func (a *assistant) ask(ctx context.Context, user, question string) (string, error) {
 	body, err := json.Marshal(map[string]any{
-		"model": a.model, "max_completion_tokens": maxOutput, "messages": []map[string]string{{"role": "user", "content": question}},
+		"model":                 a.model,
+		"max_completion_tokens": maxOutput,
+		"messages":              []map[string]string{{"role": "user", "content": question}},
 	})
 	if err != nil {
 		return "", err
@@ -45,7 +47,10 @@ func (a *assistant) ask(ctx context.Context, user, question string) (string, err
 	if err != nil {
 		return "", err
 	}
-	d, err := a.limiter.Allow(ctx, weir.Request{Attrs: weir.Attrs{"user", user, "model", a.model}, Costs: estimate.Costs()})
+	d, err := a.limiter.Allow(
+		ctx,
+		weir.Request{Attrs: weir.Attrs{"user", user, "model", a.model}, Costs: estimate.Costs()},
+	)
 	if err != nil {
 		return "", err
 	}
@@ -59,7 +64,11 @@ func (a *assistant) ask(ctx context.Context, user, question string) (string, err
 }
 
 // call gives the estimate as what was used, where the provider may have done the work and has not said.
-func (a *assistant) call(ctx context.Context, body []byte, estimate weirllm.Tokens) (answer string, used weirllm.Tokens, err error) {
+func (a *assistant) call(
+	ctx context.Context,
+	body []byte,
+	estimate weirllm.Tokens,
+) (answer string, used weirllm.Tokens, err error) {
 	request, err := http.NewRequestWithContext(ctx, http.MethodPost, a.provider+chatPath, bytes.NewReader(body))
 	if err != nil {
 		return "", weirllm.Tokens{}, err
@@ -80,7 +89,12 @@ func (a *assistant) call(ctx context.Context, body []byte, estimate weirllm.Toke
 			Output int64 `json:"completion_tokens"`
 		}
 	}
-	if err := json.NewDecoder(response.Body).Decode(&reply); err != nil || reply.Usage == nil || len(reply.Choices) == 0 {
+	if err := json.NewDecoder(
+		response.Body,
+	).Decode(
+		&reply,
+	); err != nil || reply.Usage == nil ||
+		len(reply.Choices) == 0 {
 		return "", estimate, errors.Join(errors.New("the provider's reply lacks an answer or its usage"), err)
 	}
 	return reply.Choices[0].Message.Content, weirllm.Tokens(*reply.Usage), nil
@@ -88,7 +102,9 @@ func (a *assistant) call(ctx context.Context, body []byte, estimate weirllm.Toke
 
 func newLimiter(node string) (*weir.Limiter, error) {
 	if node != "" {
-		return weir.Connect(weir.Remote{Nodes: []string{node}, Token: os.Getenv("WEIR_API_TOKEN"), OnFailure: weir.FailClosed})
+		return weir.Connect(
+			weir.Remote{Nodes: []string{node}, Token: os.Getenv("WEIR_API_TOKEN"), OnFailure: weir.FailClosed},
+		)
 	}
 	policy, err := weir.ParsePolicy([]byte(ownPolicy))
 	if err != nil {

@@ -15,7 +15,10 @@ func (t *tx) budgetsAfresh(next *policy.Policy) []policy.Afresh {
 }
 
 func unacknowledged(budgets []policy.Afresh, names []string) []policy.Afresh {
-	return slices.DeleteFunc(slices.Clone(budgets), func(a policy.Afresh) bool { return slices.Contains(names, a.Limit) })
+	return slices.DeleteFunc(
+		slices.Clone(budgets),
+		func(a policy.Afresh) bool { return slices.Contains(names, a.Limit) },
+	)
 }
 
 // acknowledge stores the names, and refuses the version unless each budget that it starts afresh has been named.
@@ -29,12 +32,18 @@ func (t *tx) acknowledge(v *Version, next *policy.Policy, names []string) error 
 			causes = append(causes, a.String())
 			flags = append(flags, "--acknowledge "+shellWord(a.Limit))
 		}
-		return conflict("%s. What callers have used would be forgotten. If that is meant, pass %s (in the API, list the names in acknowledge)",
-			strings.Join(causes, "; "), strings.Join(flags, " "))
+		return conflict(
+			"%s. What callers have used would be forgotten. If that is meant, pass %s (in the API, list the names in acknowledge)",
+			strings.Join(causes, "; "),
+			strings.Join(flags, " "),
+		)
 	}
 	for _, name := range names {
 		if !slices.ContainsFunc(budgets, func(a policy.Afresh) bool { return a.Limit == name }) {
-			return invalid("no budget named %.200q starts afresh in this version, so leave out that --acknowledge", name)
+			return invalid(
+				"no budget named %.200q starts afresh in this version, so leave out that --acknowledge",
+				name,
+			)
 		}
 	}
 	for _, a := range open {

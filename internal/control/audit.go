@@ -29,8 +29,18 @@ func (t *tx) audit(action, subject string, d details) {
 
 func (t *tx) append(e audit.Entry, eventID string) {
 	t.Audit.Append(&e)
-	t.exec(`INSERT INTO audit (seq, at, actor, action, subject, node, details, hash, event_id) VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9)`,
-		e.Seq, e.Time.UnixMicro(), e.Actor, e.Action, e.Subject, e.Node, string(e.Details), e.Hash, sql.NullString{String: eventID, Valid: eventID != ""})
+	t.exec(
+		`INSERT INTO audit (seq, at, actor, action, subject, node, details, hash, event_id) VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9)`,
+		e.Seq,
+		e.Time.UnixMicro(),
+		e.Actor,
+		e.Action,
+		e.Subject,
+		e.Node,
+		string(e.Details),
+		e.Hash,
+		sql.NullString{String: eventID, Valid: eventID != ""},
+	)
 }
 
 // Filter picks audit entries. Its zero fields pick all.
@@ -76,12 +86,28 @@ func (t *tx) entries(f Filter) []audit.Entry {
 	and(!f.Since.IsZero(), "at >= $%d", f.Since.UnixMicro())
 	and(!f.Until.IsZero(), "at < $%d", f.Until.UnixMicro())
 	order := map[bool]string{false: "ASC", true: "DESC"}[f.Latest]
-	entries := list(t, `SELECT seq, at, actor, action, subject, node, details, hash FROM audit WHERE `+where+` ORDER BY seq `+order+` LIMIT $1`, args, func(e *audit.Entry) []any {
-		return with(&e.Seq, asTime{&e.Time}, &e.Actor, &e.Action, &e.Subject, &e.Node, (*[]byte)(&e.Details), &e.Hash)
-	})
+	entries := list(
+		t,
+		`SELECT seq, at, actor, action, subject, node, details, hash FROM audit WHERE `+where+` ORDER BY seq `+order+` LIMIT $1`,
+		args,
+		func(e *audit.Entry) []any {
+			return with(
+				&e.Seq,
+				asTime{&e.Time},
+				&e.Actor,
+				&e.Action,
+				&e.Subject,
+				&e.Node,
+				(*[]byte)(&e.Details),
+				&e.Hash,
+			)
+		},
+	)
 	for i := range entries {
 		if e := &entries[i]; !json.Valid(e.Details) {
-			e.Details = json.RawMessage(toJSON(string(e.Details))) // someone altered it, and verifying must be able to say so
+			e.Details = json.RawMessage(
+				toJSON(string(e.Details)),
+			) // someone altered it, and verifying must be able to say so
 		}
 	}
 	if f.Latest {
@@ -122,7 +148,15 @@ func (p *Plane) Refused(ctx context.Context, actor Actor, call RefusedCall) {
 	r.mu.Unlock()
 	if count <= refusalsInSpan {
 		_ = p.change(ctx, actor, func(t *tx) error {
-			t.audit("call_refused", storable(call.Route, maxNameSize), details{"status": call.Refusal.Status, "why": storable(authtoken.Redact(call.Refusal.Detail), 500), "address": call.Address})
+			t.audit(
+				"call_refused",
+				storable(call.Route, maxNameSize),
+				details{
+					"status":  call.Refusal.Status,
+					"why":     storable(authtoken.Redact(call.Refusal.Detail), 500),
+					"address": call.Address,
+				},
+			)
 			return nil
 		})
 	}

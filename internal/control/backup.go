@@ -39,7 +39,18 @@ type backupLine struct {
 
 // backedUp leaves out what nodes report anew, and the history of traffic.
 func backedUp() []string {
-	return []string{"plane", "versions", "standings", "exemptions", "table_rows", "tokens", "audit", "model_usage", "usage_sources", "wrong_denials"}
+	return []string{
+		"plane",
+		"versions",
+		"standings",
+		"exemptions",
+		"table_rows",
+		"tokens",
+		"audit",
+		"model_usage",
+		"usage_sources",
+		"wrong_denials",
+	}
 }
 
 // Backup writes the database as it is at one instant, while changes go on.
@@ -170,7 +181,9 @@ func Restore(ctx context.Context, options Options, backup io.ReadSeeker, revoke 
 	}
 	defer t.rollBack()
 	if t.get(`SELECT 1 FROM plane`, nil, new(int)) || reached != schema {
-		return done, errors.New("a control plane has already used this database; stop it and move control.db* out of its data dir, or restore into a new PostgreSQL database")
+		return done, errors.New(
+			"a control plane has already used this database; stop it and move control.db* out of its data dir, or restore into a new PostgreSQL database",
+		)
 	}
 	if err := t.end(t.restore(backup, revoke)); err != nil {
 		return done, err
@@ -208,7 +221,8 @@ func (t *tx) insert(line backupLine) error {
 		return nil
 	}
 	columns := slices.Sorted(maps.Keys(line.Row))
-	if !slices.Contains(backedUp(), line.Table) || slices.ContainsFunc(columns, func(name string) bool { return !columnPattern.MatchString(name) }) {
+	if !slices.Contains(backedUp(), line.Table) ||
+		slices.ContainsFunc(columns, func(name string) bool { return !columnPattern.MatchString(name) }) {
 		return errNotABackup
 	}
 	places := make([]string, len(columns))
@@ -220,6 +234,13 @@ func (t *tx) insert(line backupLine) error {
 			values[i], _ = number.Int64() // only whole ones are written
 		}
 	}
-	t.exec(fmt.Sprintf(`INSERT INTO %s (%s) VALUES (%s)`, line.Table, strings.Join(columns, ", "), strings.Join(places, ", ")), values...)
+	t.exec(
+		fmt.Sprintf(
+			`INSERT INTO %s (%s) VALUES (%s)`,
+			line.Table,
+			strings.Join(columns, ", "),
+			strings.Join(places, ", "),
+		),
+		values...)
 	return t.err
 }

@@ -25,7 +25,11 @@ func (v *Version) ForEditing() string {
 	if json.Valid([]byte(v.Source)) {
 		return v.Source
 	}
-	return fmt.Sprintf("%s\n# weir: based on version %d. This line keeps a proposal from undoing another person's change.\n", strings.TrimSuffix(v.Source, "\n"), base)
+	return fmt.Sprintf(
+		"%s\n# weir: based on version %d. This line keeps a proposal from undoing another person's change.\n",
+		strings.TrimSuffix(v.Source, "\n"),
+		base,
+	)
 }
 
 // cutBaseMark gives the last one's version, or 0. No other line moves.
@@ -52,8 +56,12 @@ func (t *tx) checkEdited(edited int64, d policy.Document) error {
 		v, err := t.version(number)
 		number = v.Base
 		if err != nil || v.Number < edited || v.Author != t.actor.Name {
-			return conflict("conflict: the file's last line says that it is based on version %d, and version %d is now enforced; "+
-				"make the change on that one (`weir policy show`), or pass --base %[2]d to replace it knowingly", edited, t.Enforced)
+			return conflict(
+				"conflict: the file's last line says that it is based on version %d, and version %d is now enforced; "+
+					"make the change on that one (`weir policy show`), or pass --base %[2]d to replace it knowingly",
+				edited,
+				t.Enforced,
+			)
 		}
 	}
 	return nil

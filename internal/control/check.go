@@ -20,7 +20,12 @@ type Check struct {
 
 // Check stores nothing, and a faulty document is no refusal, so an editor may ask as someone types.
 func (p *Plane) Check(ctx context.Context, d policy.Document) (c Check, err error) {
-	c = Check{Errors: yamlfile.Problems{}, Warnings: yamlfile.Problems{}, Changes: []policy.Change{}, Limits: []policy.Summary{}}
+	c = Check{
+		Errors:   yamlfile.Problems{},
+		Warnings: yamlfile.Problems{},
+		Changes:  []policy.Change{},
+		Limits:   []policy.Summary{},
+	}
 	compiled, err := compile(&d)
 	if refused, ok := errors.AsType[*Refusal](err); ok {
 		c.Errors = refused.Problems

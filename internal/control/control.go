@@ -114,7 +114,11 @@ func (p *Plane) Prepare(ctx context.Context) error {
 	}
 	schema, err := p.db.migrate(ctx, 0)
 	if err == nil {
-		_, err = p.db.ExecContext(ctx, `INSERT INTO plane (id, head) VALUES (1, $1) ON CONFLICT DO NOTHING`, asJSON{head{Epoch: rand.Text()}})
+		_, err = p.db.ExecContext(
+			ctx,
+			`INSERT INTO plane (id, head) VALUES (1, $1) ON CONFLICT DO NOTHING`,
+			asJSON{head{Epoch: rand.Text()}},
+		)
 	}
 	if err == nil && p.options.File == "" {
 		err = p.transact(ctx, system, (*tx).publishStarter)
@@ -158,7 +162,11 @@ func forbidden(format string, args ...any) error {
 
 func invalidPolicy(err error) error {
 	if problems, ok := errors.AsType[yamlfile.Problems](err); ok {
-		return &Refusal{Status: http.StatusBadRequest, Detail: "the policy is not valid: " + problems[0].String(), Problems: problems}
+		return &Refusal{
+			Status:   http.StatusBadRequest,
+			Detail:   "the policy is not valid: " + problems[0].String(),
+			Problems: problems,
+		}
 	}
 	return err
 }
@@ -173,7 +181,8 @@ func checkText(what, text string, longest int) error {
 	if len(text) > longest {
 		return invalid("the %s is longer than %d bytes", what, longest)
 	}
-	if !utf8.ValidString(text) || strings.ContainsFunc(text, func(r rune) bool { return unicode.IsControl(r) && !unicode.IsSpace(r) }) {
+	if !utf8.ValidString(text) ||
+		strings.ContainsFunc(text, func(r rune) bool { return unicode.IsControl(r) && !unicode.IsSpace(r) }) {
 		return invalid("the %s has a control character, or is not UTF-8", what)
 	}
 	return nil

@@ -54,7 +54,11 @@ func openDatabase(address, dataDir string) (d database, err error) {
 			config.ConnectTimeout = connectTimeout
 		}
 		// Otherwise the pool would settle on a standby among the hosts, or on a primary that has become one.
-		if config.ValidateConnect == nil && slices.ContainsFunc(config.Fallbacks, func(f *pgconn.FallbackConfig) bool { return f.Host != config.Host || f.Port != config.Port }) {
+		if config.ValidateConnect == nil &&
+			slices.ContainsFunc(
+				config.Fallbacks,
+				func(f *pgconn.FallbackConfig) bool { return f.Host != config.Host || f.Port != config.Port },
+			) {
 			config.ValidateConnect = pgconn.ValidateConnectTargetSessionAttrsReadWrite
 		}
 		d.DB = stdlib.OpenDB(*config, stdlib.OptionAfterConnect(renewEpochAfterFailover))
@@ -126,7 +130,12 @@ func (d database) migrate(ctx context.Context, to int64) (schema int64, err erro
 		return 0, err
 	}
 	if max(schema, to) > latest {
-		return 0, fmt.Errorf("the schema is %d, and this release knows up to %d: %w", max(schema, to), latest, ErrNewerSchema)
+		return 0, fmt.Errorf(
+			"the schema is %d, and this release knows up to %d: %w",
+			max(schema, to),
+			latest,
+			ErrNewerSchema,
+		)
 	}
 	if schema < to {
 		_, err = provider.UpTo(ctx, to)

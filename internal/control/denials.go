@@ -44,7 +44,15 @@ func (t *tx) takeDenials(records []fleet.Denial) {
 	var place int64
 	t.get(`SELECT coalesce(max(place), 0) FROM denials`, nil, &place)
 	place += int64(len(text))
-	t.exec(`INSERT INTO denials (place, node, first_at, last_at, taken_at, records) VALUES ($1, $2, $3, $4, $5, $6)`, place, int64(records[0].ID.Node), first, last, asTime{&t.at}, text)
+	t.exec(
+		`INSERT INTO denials (place, node, first_at, last_at, taken_at, records) VALUES ($1, $2, $3, $4, $5, $6)`,
+		place,
+		int64(records[0].ID.Node),
+		first,
+		last,
+		asTime{&t.at},
+		text,
+	)
 	t.exec(`DELETE FROM denials WHERE place <= $1`, place-cmp.Or(t.options.denialsSize, denialsSize))
 }
 
@@ -114,12 +122,27 @@ func (p *Plane) notOnRecord(id engine.ID) error {
 	const hint = "`weir explain NAME=VALUE...` shows what applies to a caller now"
 	switch {
 	case p.now().Sub(id.Instant()) > kept:
-		return refusal(http.StatusNotFound, "that decision was made at %s, and denials are kept for %s", at, policy.SpanWords(kept))
+		return refusal(
+			http.StatusNotFound,
+			"that decision was made at %s, and denials are kept for %s",
+			at,
+			policy.SpanWords(kept),
+		)
 	case id.Stamp.IsPresent:
-		return refusal(http.StatusNotFound, "no denial with that id, from %s, is known here: the id is mistyped, or its node has not reported to this control plane. %s", at, hint)
+		return refusal(
+			http.StatusNotFound,
+			"no denial with that id, from %s, is known here: the id is mistyped, or its node has not reported to this control plane. %s",
+			at,
+			hint,
+		)
 	}
-	return refusal(http.StatusNotFound, "no denial with that id, from %s, is on record: the request was admitted, or its node does not report to this control plane, "+
-		"or runs an earlier release and had more denials than are kept. %s", at, hint)
+	return refusal(
+		http.StatusNotFound,
+		"no denial with that id, from %s, is on record: the request was admitted, or its node does not report to this control plane, "+
+			"or runs an earlier release and had more denials than are kept. %s",
+		at,
+		hint,
+	)
 }
 
 // denial finds the record of its own, or one that stands for it. stamp may be nil.
@@ -200,8 +223,12 @@ func (t *tx) search(q DenialQuery) DenialPage {
 	// Other nodes' reports of the same seconds may have later denials.
 	var enoughAt time.Time
 	for before := int64(math.MaxInt64); ; {
-		batch := list(t, `SELECT place, taken_at, records FROM denials WHERE place < $1 ORDER BY place DESC LIMIT 16`, with(before),
-			func(s *stored) []any { return with(&s.place, asTime{&s.takenAt}, &s.records) })
+		batch := list(
+			t,
+			`SELECT place, taken_at, records FROM denials WHERE place < $1 ORDER BY place DESC LIMIT 16`,
+			with(before),
+			func(s *stored) []any { return with(&s.place, asTime{&s.takenAt}, &s.records) },
+		)
 		if len(batch) == 0 {
 			return page
 		}
@@ -269,7 +296,13 @@ func (p *Plane) MarkDenial(ctx context.Context, actor Actor, id engine.ID, m Mar
 		case !m.Undo && x.Wrong == nil:
 			x.Wrong = &Mark{actor.Name, t.at, m.Reason}
 			isNew = true
-			t.exec(`INSERT INTO wrong_denials (id, denied_at, row_key, mark) VALUES ($1, $2, $3, $4)`, id.String(), id.Time, asJSON{fleet.RowKey{Labels: x.Labels(), Region: x.Region}}, asJSON{x.Wrong})
+			t.exec(
+				`INSERT INTO wrong_denials (id, denied_at, row_key, mark) VALUES ($1, $2, $3, $4)`,
+				id.String(),
+				id.Time,
+				asJSON{fleet.RowKey{Labels: x.Labels(), Region: x.Region}},
+				asJSON{x.Wrong},
+			)
 			t.audit("denial_marked_wrong", "denial "+id.String(), about)
 		}
 		return nil
@@ -284,6 +317,10 @@ func (p *Plane) MarkDenial(ctx context.Context, actor Actor, id engine.ID, m Mar
 func (p *Plane) Marked() int64 { return p.marked.Load() }
 
 func (t *tx) wrongDenials(from, to time.Time) []fleet.RowKey {
-	return list(t, `SELECT row_key FROM wrong_denials WHERE denied_at >= $1 AND denied_at < $2`, with(from.Add(-reportDelay).UnixMicro(), to.UnixMicro()),
-		func(key *fleet.RowKey) []any { return with(asJSON{key}) })
+	return list(
+		t,
+		`SELECT row_key FROM wrong_denials WHERE denied_at >= $1 AND denied_at < $2`,
+		with(from.Add(-reportDelay).UnixMicro(), to.UnixMicro()),
+		func(key *fleet.RowKey) []any { return with(asJSON{key}) },
+	)
 }

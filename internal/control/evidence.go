@@ -66,7 +66,10 @@ func (p *Plane) Evidence(ctx context.Context, number int64, window time.Duration
 		l := t.lifeOf(v.Number)
 		switch {
 		case l.enforcedAt.IsZero():
-			r.Notes = append(r.Notes, fmt.Sprintf("version %d has not been enforced, so there is no before and after", v.Number))
+			r.Notes = append(
+				r.Notes,
+				fmt.Sprintf("version %d has not been enforced, so there is no before and after", v.Number),
+			)
 		case l.replaced == 0:
 			r.Notes = append(r.Notes, fmt.Sprintf("version %d is the first, so there is no before", v.Number))
 		default:
@@ -87,7 +90,14 @@ func (p *Plane) Evidence(ctx context.Context, number int64, window time.Duration
 		}
 		to := cmp.Or(l.canaryTo, t.at)
 		during := func(canary int64) bool { return canary == v.Number }
-		r.Comparisons = append(r.Comparisons, impact.Compare(impact.CanaryAndRest, t.side(v.Base, l.canaryFrom, to, during), t.side(v.Number, l.canaryFrom, to, during)))
+		r.Comparisons = append(
+			r.Comparisons,
+			impact.Compare(
+				impact.CanaryAndRest,
+				t.side(v.Base, l.canaryFrom, to, during),
+				t.side(v.Number, l.canaryFrom, to, during),
+			),
+		)
 		return nil
 	})
 	return r, err
@@ -99,7 +109,10 @@ func (t *tx) narrowToLives(old, next *impact.Side, l life) {
 		old.From = began
 	}
 	for _, action := range []string{"version_enforced", "version_rolled_back"} {
-		if later := t.entries(Filter{Action: action, After: l.enforcedBy, Most: 1}); len(later) > 0 && next.Version != t.Enforced && later[0].Time.Before(next.To) {
+		if later := t.entries(
+			Filter{Action: action, After: l.enforcedBy, Most: 1},
+		); len(later) > 0 && next.Version != t.Enforced &&
+			later[0].Time.Before(next.To) {
 			next.To = later[0].Time
 		}
 	}

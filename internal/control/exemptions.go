@@ -70,9 +70,14 @@ func (x *Exemption) subject() string { return "exemption " + x.grant().Name }
 
 // exemptions takes what follows WHERE.
 func (t *tx) exemptions(where string, args ...any) []Exemption {
-	return list(t, `SELECT id, state, uses, terms, review FROM exemptions WHERE `+where, args, func(x *Exemption) []any {
-		return with(&x.ID, &x.State, &x.Uses, asJSON{&x.authoredTerms}, asJSON{&x.Review})
-	})
+	return list(
+		t,
+		`SELECT id, state, uses, terms, review FROM exemptions WHERE `+where,
+		args,
+		func(x *Exemption) []any {
+			return with(&x.ID, &x.State, &x.Uses, asJSON{&x.authoredTerms}, asJSON{&x.Review})
+		},
+	)
 }
 
 func (t *tx) grants() (grants []policy.Grant) {
@@ -87,7 +92,9 @@ func (p *Plane) Exemptions(ctx context.Context, ended bool) (all []Exemption, er
 	err = p.read(ctx, func(t *tx) error {
 		all = t.exemptions(`state IN ($1, $2) ORDER BY id DESC`, proposed, active)
 		if ended {
-			all = append(all, t.exemptions(`state NOT IN ($1, $2) ORDER BY id DESC LIMIT $3`, proposed, active, maxOpenExemptions)...)
+			all = append(
+				all,
+				t.exemptions(`state NOT IN ($1, $2) ORDER BY id DESC LIMIT $3`, proposed, active, maxOpenExemptions)...)
 		}
 		return nil
 	})
@@ -102,7 +109,12 @@ func (p *Plane) Exempt(ctx context.Context, actor Actor, r ExemptionRequest) (x 
 	err = p.change(ctx, actor, func(t *tx) error {
 		x = Exemption{State: proposed, authoredTerms: authoredTerms{r.Terms, actor.Name, t.at}}
 		var open int
-		t.get(`SELECT coalesce(max(id), 0) + 1, count(CASE WHEN state IN ($1, $2) THEN 1 END) FROM exemptions`, with(proposed, active), &x.ID, &open)
+		t.get(
+			`SELECT coalesce(max(id), 0) + 1, count(CASE WHEN state IN ($1, $2) THEN 1 END) FROM exemptions`,
+			with(proposed, active),
+			&x.ID,
+			&open,
+		)
 		if open >= maxOpenExemptions {
 			return conflict("%d exemptions are open; revoke some, or give those callers rows in a table", open)
 		}
@@ -110,8 +122,18 @@ func (p *Plane) Exempt(ctx context.Context, actor Actor, r ExemptionRequest) (x 
 			return err
 		}
 		x.Owner = cmp.Or(strings.TrimSpace(x.Owner), actor.Name)
-		t.exec(`INSERT INTO exemptions (id, state, expires_at, uses, terms, review) VALUES ($1, $2, $3, 0, $4, 'null')`, x.ID, x.State, asTime{&x.Expires}, asJSON{x.authoredTerms})
-		t.audit("exemption_proposed", x.subject(), details{"match": x.Match, "limits": x.Limits, "owner": x.Owner, "reason": x.Reason, "expires": x.Expires})
+		t.exec(
+			`INSERT INTO exemptions (id, state, expires_at, uses, terms, review) VALUES ($1, $2, $3, 0, $4, 'null')`,
+			x.ID,
+			x.State,
+			asTime{&x.Expires},
+			asJSON{x.authoredTerms},
+		)
+		t.audit(
+			"exemption_proposed",
+			x.subject(),
+			details{"match": x.Match, "limits": x.Limits, "owner": x.Owner, "reason": x.Reason, "expires": x.Expires},
+		)
 		t.Due = t.nextDue()
 		if r.SelfApprove {
 			return t.reviewExemption(&x, approved, Verdict{Reason: r.Reason, SelfApprove: true})
@@ -174,24 +196,44 @@ func (t *tx) checkTerms(x *Exemption) error {
 func checkMatch(p *policy.Policy, match map[string][]string) (warnings []string, err error) {
 	for _, name := range slices.Sorted(maps.Keys(match)) {
 		isSlip := func(known string) bool {
-			return levenshtein.ComputeDistance(strings.ToLower(name[:min(len(name), maxNameSize)]), strings.ToLower(known)) <= min(len(known)/3, 2)
+			return levenshtein.ComputeDistance(
+				strings.ToLower(name[:min(len(name), maxNameSize)]),
+				strings.ToLower(known),
+			) <= min(
+				len(known)/3,
+				2,
+			)
 		}
 		if i := slices.IndexFunc(p.Attributes(), isSlip); i >= 0 && !p.Reads(name) {
 			return nil, invalid("the policy has no attribute %.64q; did you mean %q?", name, p.Attributes()[i])
 		} else if !p.Reads(name) {
-			warnings = append(warnings, fmt.Sprintf("the policy does not use %.64q, so check that requests have it", name))
+			warnings = append(
+				warnings,
+				fmt.Sprintf("the policy does not use %.64q, so check that requests have it", name),
+			)
 		}
 		if slices.Contains(match[name], "") {
 			return nil, invalid("a value of %.64q is empty", name)
 		}
 		if slices.ContainsFunc(match[name], func(value string) bool { return strings.Contains(value, ",") }) {
-			warnings = append(warnings, fmt.Sprintf("a value of %.64q has a comma, which is a part of it; give the name again for another value", name))
+			warnings = append(
+				warnings,
+				fmt.Sprintf(
+					"a value of %.64q has a comma, which is a part of it; give the name again for another value",
+					name,
+				),
+			)
 		}
 	}
 	return warnings, nil
 }
 
-func (p *Plane) changeExemption(ctx context.Context, actor Actor, id int64, do func(*tx, *Exemption) error) (x Exemption, err error) {
+func (p *Plane) changeExemption(
+	ctx context.Context,
+	actor Actor,
+	id int64,
+	do func(*tx, *Exemption) error,
+) (x Exemption, err error) {
 	err = p.change(ctx, actor, func(t *tx) error {
 		found := t.exemptions(`id = $1`, id)
 		if len(found) == 0 {
@@ -205,12 +247,22 @@ func (p *Plane) changeExemption(ctx context.Context, actor Actor, id int64, do f
 
 // ApproveExemption puts one in force.
 func (p *Plane) ApproveExemption(ctx context.Context, actor Actor, id int64, v Verdict) (Exemption, error) {
-	return p.changeExemption(ctx, actor, id, func(t *tx, x *Exemption) error { return t.reviewExemption(x, approved, v) })
+	return p.changeExemption(
+		ctx,
+		actor,
+		id,
+		func(t *tx, x *Exemption) error { return t.reviewExemption(x, approved, v) },
+	)
 }
 
 // RejectExemption is final.
 func (p *Plane) RejectExemption(ctx context.Context, actor Actor, id int64, v Verdict) (Exemption, error) {
-	return p.changeExemption(ctx, actor, id, func(t *tx, x *Exemption) error { return t.reviewExemption(x, rejected, v) })
+	return p.changeExemption(
+		ctx,
+		actor,
+		id,
+		func(t *tx, x *Exemption) error { return t.reviewExemption(x, rejected, v) },
+	)
 }
 
 func (t *tx) reviewExemption(x *Exemption, verdict string, v Verdict) (err error) {

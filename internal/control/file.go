@@ -10,7 +10,10 @@ import (
 
 func (p *Plane) refuseInFileMode() error {
 	if p.options.File != "" {
-		return conflict("this node runs with --policy, so %s is the source of truth: change that file, or start the node without --policy", p.options.File)
+		return conflict(
+			"this node runs with --policy, so %s is the source of truth: change that file, or start the node without --policy",
+			p.options.File,
+		)
 	}
 	return nil
 }
@@ -22,8 +25,15 @@ func (p *Plane) changePolicy(ctx context.Context, actor Actor, do func(*tx) erro
 	}
 	return p.change(ctx, actor, func(t *tx) error {
 		nodes := t.nodes()
-		if i := slices.IndexFunc(nodes, func(n NodeStatus) bool { return n.HasFile && t.at.Sub(n.SeenAt) <= silentAfter }); i >= 0 && t.fileRules() {
-			return conflict("%s runs with --policy on this database, so its file is the source of truth", policy.Printable(nodes[i].Name))
+		if i := slices.IndexFunc(
+			nodes,
+			func(n NodeStatus) bool { return n.HasFile && t.at.Sub(n.SeenAt) <= silentAfter },
+		); i >= 0 &&
+			t.fileRules() {
+			return conflict(
+				"%s runs with --policy on this database, so its file is the source of truth",
+				policy.Printable(nodes[i].Name),
+			)
 		}
 		return do(t)
 	})
@@ -87,7 +97,11 @@ func (p *Plane) RecordFile(ctx context.Context, d policy.Document, csv []byte) (
 func (p *Plane) recordedAs(ctx context.Context, d policy.Document) (number int64) {
 	_ = p.read(ctx, func(t *tx) error { // after a failure the number is 0
 		if t.origin() == p.ownOrigin() {
-			t.get(`SELECT number FROM versions WHERE number = $1 AND digest = $2`, with(t.Enforced, digestOf(d)), &number)
+			t.get(
+				`SELECT number FROM versions WHERE number = $1 AND digest = $2`,
+				with(t.Enforced, digestOf(d)),
+				&number,
+			)
 		}
 		return nil
 	})

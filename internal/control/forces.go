@@ -61,13 +61,21 @@ func (p *Plane) Forced(ctx context.Context) (all []fleet.Force, err error) {
 
 // Force holds a part of every node's gateway in a state, in place of any earlier force.
 // It needs no approval, being for an emergency. own has the names of this node's gateway.
-func (p *Plane) Force(ctx context.Context, actor Actor, r ForceRequest, own fleet.GatewayNames) (f fleet.Force, err error) {
+func (p *Plane) Force(
+	ctx context.Context,
+	actor Actor,
+	r ForceRequest,
+	own fleet.GatewayNames,
+) (f fleet.Force, err error) {
 	if err := r.check(); err != nil {
 		return f, err
 	}
 	err = p.change(ctx, actor, func(t *tx) error {
 		f = fleet.Force{Route: r.Route, Upstream: r.Upstream, State: r.State, Reason: r.Reason, Author: actor.Name}
-		others := slices.DeleteFunc(slices.Clone(t.Forces), func(old fleet.Force) bool { return forceSubject(old) == forceSubject(f) })
+		others := slices.DeleteFunc(
+			slices.Clone(t.Forces),
+			func(old fleet.Force) bool { return forceSubject(old) == forceSubject(f) },
+		)
 		if len(others) == len(t.Forces) {
 			if err := t.checkNewForce(f, own); err != nil {
 				return err
@@ -91,17 +99,31 @@ func (p *Plane) Force(ctx context.Context, actor Actor, r ForceRequest, own flee
 func (t *tx) checkNewForce(f fleet.Force, names fleet.GatewayNames) error {
 	for _, n := range t.nodes() {
 		if n.Gateway != nil {
-			names.Routes, names.Upstreams = slices.Concat(names.Routes, n.Gateway.Routes), slices.Concat(names.Upstreams, n.Gateway.Upstreams)
+			names.Routes, names.Upstreams = slices.Concat(
+				names.Routes,
+				n.Gateway.Routes,
+			), slices.Concat(
+				names.Upstreams,
+				n.Gateway.Upstreams,
+			)
 		}
 	}
 	kind := map[bool]string{true: "route", false: "upstream"}[f.Route != ""]
 	name := cmp.Or(f.Route, f.Upstream)
-	known := slices.Compact(slices.Sorted(slices.Values(map[string][]string{"route": names.Routes, "upstream": names.Upstreams}[kind])))
+	known := slices.Compact(
+		slices.Sorted(slices.Values(map[string][]string{"route": names.Routes, "upstream": names.Upstreams}[kind])),
+	)
 	switch {
 	case len(known) == 0:
 		return refusal(http.StatusNotFound, "no node of this control plane runs a gateway")
 	case !slices.Contains(known, name):
-		return refusal(http.StatusNotFound, "no gateway has the %s %.64q; %s", kind, name, yamlfile.Suggest(name, known))
+		return refusal(
+			http.StatusNotFound,
+			"no gateway has the %s %.64q; %s",
+			kind,
+			name,
+			yamlfile.Suggest(name, known),
+		)
 	case f.State == fleet.Auto:
 		return conflict("%s is not forced", forceSubject(f))
 	case len(t.Forces) >= maxForces:

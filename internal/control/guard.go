@@ -60,7 +60,12 @@ func (t *tx) guard() *Guard {
 		return nil
 	}
 	since := func(start int64) (b Burn) {
-		t.get(`SELECT CAST(coalesce(sum(requests), 0) AS BIGINT), CAST(coalesce(sum(extra), 0) AS BIGINT) FROM burns WHERE run = $1 AND start >= $2`, with(r.Guard, start), &b.Requests, &b.Extra)
+		t.get(
+			`SELECT CAST(coalesce(sum(requests), 0) AS BIGINT), CAST(coalesce(sum(extra), 0) AS BIGINT) FROM burns WHERE run = $1 AND start >= $2`,
+			with(r.Guard, start),
+			&b.Requests,
+			&b.Extra,
+		)
 		b.Extra, b.Allowed = max(b.Extra, 0), max(int64(*r.Budget*float64(b.Requests)/100), leastAllowance)
 		return b
 	}
@@ -73,9 +78,14 @@ func (t *tx) takeBurn(b engine.Burn) {
 	if r == nil || r.Guard == "" || r.Guard != b.Run {
 		return
 	}
-	t.exec(`INSERT INTO burns (run, start, requests, extra) VALUES ($1, $2, $3, $4) ON CONFLICT (run, start) DO UPDATE SET
+	t.exec(
+		`INSERT INTO burns (run, start, requests, extra) VALUES ($1, $2, $3, $4) ON CONFLICT (run, start) DO UPDATE SET
 		requests = burns.requests + excluded.requests, extra = burns.extra + excluded.extra`,
-		b.Run, t.at.Unix()/burnSpan*burnSpan, plausible(b.Requests), plausible(b.Extra)-plausible(-b.Extra))
+		b.Run,
+		t.at.Unix()/burnSpan*burnSpan,
+		plausible(b.Requests),
+		plausible(b.Extra)-plausible(-b.Extra),
+	)
 	g := t.guard()
 	if g == nil {
 		return
@@ -84,9 +94,28 @@ func (t *tx) takeBurn(b engine.Burn) {
 		if burn.Extra > burn.Allowed {
 			reporter := t.actor
 			t.actor = system
-			t.audit("error_budget_burned", versionSubject(r.Version), details{"budget": fmt.Sprint(*r.Budget, "%"), "requests": burn.Requests, "extra_denials": burn.Extra, "allowed_denials": burn.Allowed})
-			t.Burned = &Burned{r.Version, t.at, fmt.Sprintf("the canary denied %d more of %d requests than version %d would have, and its error budget of %v%% allows %d",
-				burn.Extra, burn.Requests, t.Enforced, *r.Budget, burn.Allowed)}
+			t.audit(
+				"error_budget_burned",
+				versionSubject(r.Version),
+				details{
+					"budget":          fmt.Sprint(*r.Budget, "%"),
+					"requests":        burn.Requests,
+					"extra_denials":   burn.Extra,
+					"allowed_denials": burn.Allowed,
+				},
+			)
+			t.Burned = &Burned{
+				r.Version,
+				t.at,
+				fmt.Sprintf(
+					"the canary denied %d more of %d requests than version %d would have, and its error budget of %v%% allows %d",
+					burn.Extra,
+					burn.Requests,
+					t.Enforced,
+					*r.Budget,
+					burn.Allowed,
+				),
+			}
 			t.endRollout(t.Burned.Reason)
 			t.actor = reporter
 			return

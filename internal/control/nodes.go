@@ -48,8 +48,12 @@ func (p *Plane) Report(ctx context.Context, actor Actor, r fleet.Report) error {
 		}
 		t.exec(`DELETE FROM nodes WHERE seen_at < $1`, t.at.Add(-forgetAfter).UnixMicro())
 		if r.Shadow != nil && t.Rollout != nil && t.Rollout.Run == r.Shadow.Run {
-			t.exec(`INSERT INTO comparisons (run, instance, counts) VALUES ($1, $2, $3) ON CONFLICT (run, instance) DO UPDATE SET counts = excluded.counts`,
-				r.Shadow.Run, r.Instance, asJSON{r.Shadow})
+			t.exec(
+				`INSERT INTO comparisons (run, instance, counts) VALUES ($1, $2, $3) ON CONFLICT (run, instance) DO UPDATE SET counts = excluded.counts`,
+				r.Shadow.Run,
+				r.Instance,
+				asJSON{r.Shadow},
+			)
 		}
 		for _, e := range r.Events {
 			t.takeEvent(e)
@@ -80,7 +84,9 @@ func (t *tx) takeEvent(e fleet.Event) {
 		Node: cmp.Or(storable(e.Node, maxNameSize), "(unnamed)"), Details: e.Details,
 	}, id)
 	var use fleet.Use
-	if e.Kind == string(event.ExemptionUsed) && json.Unmarshal(e.Details, &use) == nil && use.Temporary && use.Requests > 0 && use.Requests < 1e12 {
+	if e.Kind == string(event.ExemptionUsed) && json.Unmarshal(e.Details, &use) == nil && use.Temporary &&
+		use.Requests > 0 &&
+		use.Requests < 1e12 {
 		exemption, _ := strconv.ParseInt(strings.TrimPrefix(e.Subject, "exemption "), 10, 64) // 0 is no exemption's
 		t.exec(`UPDATE exemptions SET uses = uses + $1 WHERE id = $2`, use.Requests, exemption)
 	}
@@ -113,10 +119,24 @@ type NodeStatus struct {
 // Status asks no node.
 func (p *Plane) Status(ctx context.Context) (s FleetStatus, err error) {
 	err = p.read(ctx, func(t *tx) error {
-		s = FleetStatus{Version: t.Enforced, Rollout: t.Rollout, File: p.options.File, Guard: t.guard(), Burned: t.Burned, Nodes: t.nodes()}
-		s.Open = slices.DeleteFunc(t.versions(`base = $1 ORDER BY number DESC LIMIT 20`, t.Enforced), func(v Version) bool { return v.State != proposed && v.State != approved })
+		s = FleetStatus{
+			Version: t.Enforced,
+			Rollout: t.Rollout,
+			File:    p.options.File,
+			Guard:   t.guard(),
+			Burned:  t.Burned,
+			Nodes:   t.nodes(),
+		}
+		s.Open = slices.DeleteFunc(
+			t.versions(`base = $1 ORDER BY number DESC LIMIT 20`, t.Enforced),
+			func(v Version) bool { return v.State != proposed && v.State != approved },
+		)
 		if t.Rollout != nil && t.Rollout.Run != "" {
-			s.Shadow = &engine.Comparison{Run: t.Rollout.Run, Limits: []engine.Difference{}, Keys: []engine.Difference{}}
+			s.Shadow = &engine.Comparison{
+				Run:    t.Rollout.Run,
+				Limits: []engine.Difference{},
+				Keys:   []engine.Difference{},
+			}
 			for _, c := range list(t, `SELECT counts FROM comparisons WHERE run = $1`, with(t.Rollout.Run), func(c *engine.Comparison) []any { return with(asJSON{c}) }) {
 				s.Shadow.Add(c)
 			}
@@ -127,7 +147,12 @@ func (p *Plane) Status(ctx context.Context) (s FleetStatus, err error) {
 }
 
 func (t *tx) nodes() []NodeStatus {
-	all := list(t, `SELECT instance, seen_at, status FROM nodes ORDER BY seen_at DESC`, nil, func(n *NodeStatus) []any { return with(&n.instance, asTime{&n.SeenAt}, asJSON{&n.Status}) })
+	all := list(
+		t,
+		`SELECT instance, seen_at, status FROM nodes ORDER BY seen_at DESC`,
+		nil,
+		func(n *NodeStatus) []any { return with(&n.instance, asTime{&n.SeenAt}, asJSON{&n.Status}) },
+	)
 	shown := all[:0]
 	started := map[string]time.Time{}
 	for _, n := range all {

@@ -53,8 +53,17 @@ func (p *Plane) Apply(ctx context.Context, actor Actor, proposal Proposal) (Vers
 	})
 }
 
-func (p *Plane) propose(ctx context.Context, actor Actor, proposal Proposal, then func(*tx, *Version) error) (v Version, err error) {
-	if err := cmp.Or(p.refuseInFileMode(), checkReason(proposal.Reason), checkText("owner", proposal.Owner, maxNameSize)); err != nil {
+func (p *Plane) propose(
+	ctx context.Context,
+	actor Actor,
+	proposal Proposal,
+	then func(*tx, *Version) error,
+) (v Version, err error) {
+	if err := cmp.Or(
+		p.refuseInFileMode(),
+		checkReason(proposal.Reason),
+		checkText("owner", proposal.Owner, maxNameSize),
+	); err != nil {
 		return v, err
 	}
 	edited := cutBaseMark(&proposal.Document)
@@ -70,9 +79,18 @@ func (p *Plane) propose(ctx context.Context, actor Actor, proposal Proposal, the
 	}
 	err = p.changePolicy(ctx, actor, func(t *tx) error {
 		if proposal.Base != 0 && proposal.Base != t.Enforced {
-			return conflict("conflict: the proposal is based on version %d, and version %d is enforced; start from that one (`weir policy show`)", proposal.Base, t.Enforced)
+			return conflict(
+				"conflict: the proposal is based on version %d, and version %d is enforced; start from that one (`weir policy show`)",
+				proposal.Base,
+				t.Enforced,
+			)
 		}
-		if err := cmp.Or(t.checkEdited(edited, proposal.Document), t.checkEffective(proposal.EffectiveAt), t.checkSpelling(compiled.Lookup), t.checkColumns(compiled)); err != nil {
+		if err := cmp.Or(
+			t.checkEdited(edited, proposal.Document),
+			t.checkEffective(proposal.EffectiveAt),
+			t.checkSpelling(compiled.Lookup),
+			t.checkColumns(compiled),
+		); err != nil {
 			return err
 		}
 		v = t.store(proposal, compiled)
@@ -117,11 +135,27 @@ func (t *tx) store(proposal Proposal, compiled *policy.Policy) Version {
 	base, _ := t.policy(t.Enforced) // without one, everything is new
 	changes := policy.Diff(base, compiled)
 	owner := storable(cmp.Or(strings.TrimSpace(proposal.Owner), compiled.Owner, t.actor.Name), maxNameSize)
-	t.exec(`INSERT INTO versions (number, base, author, owner, reason, created_at, effective_at, digest, changes, document) VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10)`,
-		number, t.Enforced, t.actor.Name, owner, proposal.Reason, asTime{&t.at}, asTime{&proposal.EffectiveAt}, digest, asJSON{changes}, asJSON{proposal.Document})
+	t.exec(
+		`INSERT INTO versions (number, base, author, owner, reason, created_at, effective_at, digest, changes, document) VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10)`,
+		number,
+		t.Enforced,
+		t.actor.Name,
+		owner,
+		proposal.Reason,
+		asTime{&t.at},
+		asTime{&proposal.EffectiveAt},
+		digest,
+		asJSON{changes},
+		asJSON{proposal.Document},
+	)
 	t.exec(`INSERT INTO standings (version, review, past) VALUES ($1, 'null', '')`, number)
 	t.audit("version_proposed", versionSubject(number), details{
-		"reason": proposal.Reason, "owner": owner, "base": t.Enforced, "digest": digest, "effective_at": proposal.EffectiveAt, "changes": inBrief(changes),
+		"reason":       proposal.Reason,
+		"owner":        owner,
+		"base":         t.Enforced,
+		"digest":       digest,
+		"effective_at": proposal.EffectiveAt,
+		"changes":      inBrief(changes),
 	})
 	v, _ := t.version(number) // it was just stored
 	return v
@@ -148,7 +182,14 @@ func (t *tx) warningsOf(v *Version, compiled *policy.Policy) (warnings []string)
 	}
 	for _, other := range t.versions(`base = $1 AND number <> $2 ORDER BY number DESC LIMIT 3`, t.Enforced, v.Number) {
 		if other.State != rejected && other.State != rolledBack {
-			warnings = append(warnings, fmt.Sprintf("version %d by %s is open on the same base; once one is enforced, the other conflicts", other.Number, other.Author))
+			warnings = append(
+				warnings,
+				fmt.Sprintf(
+					"version %d by %s is open on the same base; once one is enforced, the other conflicts",
+					other.Number,
+					other.Author,
+				),
+			)
 		}
 	}
 	// A copy of its own can take the rows and the exemptions.

@@ -30,7 +30,11 @@ func (t *tx) newReview(author, subject, verdict string, v Verdict) (*Review, err
 	case v.SelfApprove && t.actor.Role != Admin:
 		return nil, forbidden("only an admin may --self-approve")
 	case r.Bypass && !v.SelfApprove:
-		return nil, forbidden("%s is the author of %s, so someone else must review it; an admin may pass --self-approve with a --reason", author, subject)
+		return nil, forbidden(
+			"%s is the author of %s, so someone else must review it; an admin may pass --self-approve with a --reason",
+			author,
+			subject,
+		)
 	case v.SelfApprove && strings.TrimSpace(v.Reason) == "":
 		return nil, invalid("--self-approve needs a --reason")
 	}
@@ -54,7 +58,12 @@ func (p *Plane) Reject(ctx context.Context, actor Actor, number int64, verdict V
 	return p.changeVersion(ctx, actor, number, func(t *tx, v *Version) error { return t.review(v, rejected, verdict) })
 }
 
-func (p *Plane) changeVersion(ctx context.Context, actor Actor, number int64, do func(*tx, *Version) error) (v Version, err error) {
+func (p *Plane) changeVersion(
+	ctx context.Context,
+	actor Actor,
+	number int64,
+	do func(*tx, *Version) error,
+) (v Version, err error) {
 	err = p.changePolicy(ctx, actor, func(t *tx) (err error) {
 		v, err = t.version(number)
 		if err != nil {
@@ -74,7 +83,11 @@ func (t *tx) review(v *Version, verdict string, given Verdict) error {
 	case err != nil || v.Unchanged:
 		return err
 	case v.State == enforced || v.State == superseded:
-		return conflict("version %d is %s, so there is nothing to review; `weir policy rollback` takes a version back", v.Number, v.State)
+		return conflict(
+			"version %d is %s, so there is nothing to review; `weir policy rollback` takes a version back",
+			v.Number,
+			v.State,
+		)
 	case verdict == approved:
 		if err := t.checkOpen(v); err != nil {
 			return err
@@ -95,8 +108,12 @@ func (t *tx) checkOpen(v *Version) error {
 		return conflict("version %d was rejected by %s; propose a new one", v.Number, v.Review.By)
 	}
 	if v.Base != t.Enforced {
-		return conflict("conflict: version %d is based on version %d, and version %d is now enforced; make the change on that one (`weir policy show`), and propose it again",
-			v.Number, v.Base, t.Enforced)
+		return conflict(
+			"conflict: version %d is based on version %d, and version %d is now enforced; make the change on that one (`weir policy show`), and propose it again",
+			v.Number,
+			v.Base,
+			t.Enforced,
+		)
 	}
 	return nil
 }

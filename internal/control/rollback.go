@@ -57,11 +57,23 @@ func (p *Plane) Rollback(ctx context.Context, actor Actor, r RollbackRequest) (d
 			return nil
 		}
 		if done.Weakens != nil && !actor.Role.May(Admin) {
-			return forbidden("going back to version %d may let in callers who are kept out now, so it needs an admin: %s. `weir policy rollback --dry-run` shows the diff",
-				done.Version, listInBrief(done.Weakens))
+			return forbidden(
+				"going back to version %d may let in callers who are kept out now, so it needs an admin: %s. `weir policy rollback --dry-run` shows the diff",
+				done.Version,
+				listInBrief(done.Weakens),
+			)
 		}
 		t.markRolledBack(t.Enforced)
-		t.audit("version_rolled_back", versionSubject(t.Enforced), details{"to": done.Version, "reason": r.Reason, "changes": inBrief(done.Changes), "weakens": listInBrief(done.Weakens)})
+		t.audit(
+			"version_rolled_back",
+			versionSubject(t.Enforced),
+			details{
+				"to":      done.Version,
+				"reason":  r.Reason,
+				"changes": inBrief(done.Changes),
+				"weakens": listInBrief(done.Weakens),
+			},
+		)
 		t.Enforced = done.Version
 		t.released()
 		return nil
@@ -87,11 +99,19 @@ func (t *tx) planRollback(from int64) (Rollback, error) {
 		return planned, nil
 	}
 	var author string
-	if !t.get(`SELECT number, author FROM versions WHERE number = (SELECT base FROM versions WHERE number = $1)`, with(t.Enforced), &planned.Version, &author) {
+	if !t.get(
+		`SELECT number, author FROM versions WHERE number = (SELECT base FROM versions WHERE number = $1)`,
+		with(t.Enforced),
+		&planned.Version,
+		&author,
+	) {
 		return planned, conflict("no version was enforced before version %d", t.Enforced)
 	}
 	if author == system.Name {
-		return planned, conflict("before version %d there was only the starter policy, which is never rolled back to; correct the file and apply or propose it", t.Enforced)
+		return planned, conflict(
+			"before version %d there was only the starter policy, which is never rolled back to; correct the file and apply or propose it",
+			t.Enforced,
+		)
 	}
 	if enforced, target, err := t.both(planned.Version); err == nil {
 		planned.Changes = policy.Diff(enforced, target)
@@ -108,11 +128,16 @@ func (t *tx) markRolledBack(number int64) {
 // checkReturn keeps an old approval from undoing a rollback that shut callers out again.
 func (t *tx) checkReturn(v *Version) error {
 	isLive := v.Rollout != nil && v.Rollout.Stage != fleet.Shadow
-	if isLive || t.actor.Role.May(Admin) || !t.get(`SELECT 1 FROM standings WHERE version = $1 AND past = $2`, with(v.Number, rolledBack), new(int)) {
+	if isLive || t.actor.Role.May(Admin) ||
+		!t.get(`SELECT 1 FROM standings WHERE version = $1 AND past = $2`, with(v.Number, rolledBack), new(int)) {
 		return nil
 	}
 	if weakens := t.weakenings(v.Number); weakens != nil {
-		return forbidden("version %d was rolled back, and may let in callers who are kept out now, so promoting it again needs an admin, or a new proposal: %s", v.Number, listInBrief(weakens))
+		return forbidden(
+			"version %d was rolled back, and may let in callers who are kept out now, so promoting it again needs an admin, or a new proposal: %s",
+			v.Number,
+			listInBrief(weakens),
+		)
 	}
 	return nil
 }
@@ -135,16 +160,20 @@ func (t *tx) closedByRows() map[string]bool {
 	}
 	// Only the quotas matter, and a large table has few different ones.
 	quotas := policy.Table{}
-	t.each(`SELECT cells FROM table_rows WHERE table_name = $1 AND (cells LIKE '%"rate:%' OR cells LIKE '%"concurrency:%')`, with(tableOf(own.Lookup)), func(rows *sql.Rows) error {
-		var cells map[string]string
-		err := rows.Scan(asJSON{&cells})
-		for column, text := range cells {
-			if strings.Contains(column, ":") {
-				quotas[own.Lookup.Key(column+" "+text)] = map[string]string{column: text}
+	t.each(
+		`SELECT cells FROM table_rows WHERE table_name = $1 AND (cells LIKE '%"rate:%' OR cells LIKE '%"concurrency:%')`,
+		with(tableOf(own.Lookup)),
+		func(rows *sql.Rows) error {
+			var cells map[string]string
+			err := rows.Scan(asJSON{&cells})
+			for column, text := range cells {
+				if strings.Contains(column, ":") {
+					quotas[own.Lookup.Key(column+" "+text)] = map[string]string{column: text}
+				}
 			}
-		}
-		return err
-	})
+			return err
+		},
+	)
 	own.Lookup.SetTable(quotas)
 	return own.Lookup.ClosedByRows()
 }

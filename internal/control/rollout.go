@@ -81,7 +81,18 @@ func (t *tx) promote(v *Version, to Promotion) (err error) {
 		t.Rollout = &next
 		t.Burned = nil
 		t.released()
-		t.audit("version_promoted", versionSubject(v.Number), details{"to": stage, "by": next.By, "percent": next.Percent, "include": next.Include, "error_budget": next.Budget, "at": next.At})
+		t.audit(
+			"version_promoted",
+			versionSubject(v.Number),
+			details{
+				"to":           stage,
+				"by":           next.By,
+				"percent":      next.Percent,
+				"include":      next.Include,
+				"error_budget": next.Budget,
+				"at":           next.At,
+			},
+		)
 	}
 	*v, err = t.version(v.Number)
 	v.Warnings = warnings
@@ -96,9 +107,17 @@ func (t *tx) checkPromotable(v *Version, stage fleet.Stage) error {
 	case err != nil:
 		return err
 	case t.Rollout != nil && t.Rollout.Version != v.Number:
-		return conflict("version %d is being rolled out (%s), and only one can be; `weir policy rollback` ends that", t.Rollout.Version, t.Rollout.Stage)
+		return conflict(
+			"version %d is being rolled out (%s), and only one can be; `weir policy rollback` ends that",
+			t.Rollout.Version,
+			t.Rollout.Stage,
+		)
 	case stage != fleet.Shadow && v.Review == nil:
-		return conflict("version %d is not approved; someone other than %s must run `weir policy approve %[1]d`", v.Number, v.Author)
+		return conflict(
+			"version %d is not approved; someone other than %s must run `weir policy approve %[1]d`",
+			v.Number,
+			v.Author,
+		)
 	case stage == fleet.Canary && v.EffectiveAt.After(t.at):
 		return conflict("version %d may deny no one before %s", v.Number, v.EffectiveAt.Format(time.RFC3339))
 	}
@@ -128,10 +147,20 @@ func (t *tx) planShadow(r *fleet.Rollout) (warnings []string, err error) {
 		return nil, err
 	}
 	if name := policy.Exposed(old, next); name != "" {
-		return nil, conflict("version %d does not keep %s secret, so a shadow, which needs no approval, would store its values in the clear", r.Version, policy.Printable(name))
+		return nil, conflict(
+			"version %d does not keep %s secret, so a shadow, which needs no approval, would store its values in the clear",
+			r.Version,
+			policy.Printable(name),
+		)
 	}
 	if !policy.ReadsAlike(old, next) {
-		warnings = append(warnings, fmt.Sprintf("the versions read requests differently, and forward-auth and middleware go by version %d's attributes, jwt and trusted_proxies until this one is enforced", t.Enforced))
+		warnings = append(
+			warnings,
+			fmt.Sprintf(
+				"the versions read requests differently, and forward-auth and middleware go by version %d's attributes, jwt and trusted_proxies until this one is enforced",
+				t.Enforced,
+			),
+		)
 	}
 	r.Run = rand.Text()
 	t.exec(`DELETE FROM comparisons`)
@@ -181,11 +210,24 @@ func (t *tx) planCanary(r *fleet.Rollout, to Promotion) (warnings []string, err 
 		return nil, conflict("version %d cannot have a canary by %s: %v", r.Version, policy.Printable(r.By), err)
 	}
 	if !old.Reads(r.By) && !next.Reads(r.By) {
-		warnings = append(warnings, fmt.Sprintf("neither version uses %s, and a request without it stays out of the canary", policy.Printable(r.By)))
+		warnings = append(
+			warnings,
+			fmt.Sprintf(
+				"neither version uses %s, and a request without it stays out of the canary",
+				policy.Printable(r.By),
+			),
+		)
 	}
 	for _, l := range policy.Changed(old, next) {
 		if !slices.Contains(next.Per(l), r.By) && len(warnings) < 10 {
-			warnings = append(warnings, fmt.Sprintf("limit %s is not counted by %s, so the canary shows only a part of what it will do", policy.Printable(l.Name), policy.Printable(r.By)))
+			warnings = append(
+				warnings,
+				fmt.Sprintf(
+					"limit %s is not counted by %s, so the canary shows only a part of what it will do",
+					policy.Printable(l.Name),
+					policy.Printable(r.By),
+				),
+			)
 		}
 	}
 	return warnings, t.planGuard(r, to.ErrorBudget)
@@ -227,7 +269,11 @@ func (t *tx) settle() {
 }
 
 func (t *tx) nextDue() (due time.Time) {
-	t.get(`SELECT coalesce(min(expires_at), 0) FROM exemptions WHERE state IN ($1, $2)`, with(proposed, active), asTime{&due})
+	t.get(
+		`SELECT coalesce(min(expires_at), 0) FROM exemptions WHERE state IN ($1, $2)`,
+		with(proposed, active),
+		asTime{&due},
+	)
 	for _, f := range t.Forces {
 		if due.IsZero() || f.Expires.Before(due) {
 			due = f.Expires

@@ -39,7 +39,11 @@ func openSQLite(dataDir string) (d database, err error) {
 	d.frozen.SetMaxOpenConns(maxConnections)
 	d.DB, err = open(url.Values{
 		"_txlock": {"immediate"},
-		"_pragma": {fmt.Sprintf("busy_timeout(%d)", lockTimeout.Milliseconds()), "journal_mode(WAL)", "synchronous(FULL)"},
+		"_pragma": {
+			fmt.Sprintf("busy_timeout(%d)", lockTimeout.Milliseconds()),
+			"journal_mode(WAL)",
+			"synchronous(FULL)",
+		},
 	})
 	return d, err
 }

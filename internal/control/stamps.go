@@ -41,8 +41,11 @@ func (t *tx) readStamp(id engine.ID) *reading {
 	}
 	r := &reading{}
 	// Of two runs with one number, it is the one that was first to end after the denial, or else the last before it.
-	if !t.get(`SELECT issuer FROM issuers WHERE number = $1 ORDER BY CASE WHEN seen_at >= $2 THEN 0 ELSE 1 END, abs(seen_at - $2) LIMIT 1`,
-		with(int64(id.Node), id.Instant().Add(-clockSlack).UnixMicro()), asJSON{&r.issuer}) {
+	if !t.get(
+		`SELECT issuer FROM issuers WHERE number = $1 ORDER BY CASE WHEN seen_at >= $2 THEN 0 ELSE 1 END, abs(seen_at - $2) LIMIT 1`,
+		with(int64(id.Node), id.Instant().Add(-clockSlack).UnixMicro()),
+		asJSON{&r.issuer},
+	) {
 		return nil
 	}
 	var p *policy.Policy
@@ -68,9 +71,14 @@ func (t *tx) readStamp(id engine.ID) *reading {
 func (t *tx) stampedVersion(id engine.ID) (number int64) {
 	const fitting = `FROM versions JOIN standings ON version = number WHERE (number - 1) % $1 + 1 = $2 AND (past <> '' OR review <> 'null' OR number IN ($3, $4))`
 	args := with(engine.VersionCycle, int64(id.Stamp.Version), t.Enforced, cmp.Or(t.Rollout, &fleet.Rollout{}).Version)
-	t.get(`SELECT coalesce(max(number), 0) `+fitting+` AND created_at <= $5`, append(args, id.Instant().Add(clockSlack).UnixMicro()), &number)
+	t.get(
+		`SELECT coalesce(max(number), 0) `+fitting+` AND created_at <= $5`,
+		append(args, id.Instant().Add(clockSlack).UnixMicro()),
+		&number,
+	)
 	// The store's clock, which an ID has, may be far behind. But after a restore, the number may have been given anew.
-	if number == 0 && !t.get(`SELECT 1 FROM audit WHERE action = 'backup_restored' AND at > $1`, with(id.Time), new(int)) {
+	if number == 0 &&
+		!t.get(`SELECT 1 FROM audit WHERE action = 'backup_restored' AND at > $1`, with(id.Time), new(int)) {
 		t.get(`SELECT coalesce(min(number), 0) `+fitting, args, &number)
 	}
 	return number
@@ -80,8 +88,17 @@ func (t *tx) stampedVersion(id engine.ID) (number int64) {
 func (t *tx) fromStamp(id engine.ID, r *reading) Explained {
 	x := Explained{FromID: true}
 	x.Explanation = engine.Explanation{
-		Time: id.Instant(), ID: id, Node: r.issuer.Node, Region: r.issuer.Region, PolicyVersion: r.version, Canary: t.canaryAt(id),
-		Reason: id.Stamp.Reason(), Degraded: id.Stamp.Degraded, Limit: r.limit, Limits: []engine.Verdict{}, Attributes: map[string]string{},
+		Time:          id.Instant(),
+		ID:            id,
+		Node:          r.issuer.Node,
+		Region:        r.issuer.Region,
+		PolicyVersion: r.version,
+		Canary:        t.canaryAt(id),
+		Reason:        id.Stamp.Reason(),
+		Degraded:      id.Stamp.Degraded,
+		Limit:         r.limit,
+		Limits:        []engine.Verdict{},
+		Attributes:    map[string]string{},
 	}
 	if p := t.policyOf(&x); p != nil {
 		if l := p.Named(x.Limit); l != nil {
@@ -99,8 +116,12 @@ func (t *tx) fromStamp(id engine.ID, r *reading) Explained {
 // canaryAt is the version that was in canary at the time of a denial, or 0.
 func (t *tx) canaryAt(id engine.ID) (number int64) {
 	var subject, text string
-	t.get(`SELECT subject, details FROM audit WHERE at <= $1 AND action IN ('version_promoted', 'version_enforced', 'rollout_ended') ORDER BY seq DESC LIMIT 1`,
-		with(id.Time), &subject, &text)
+	t.get(
+		`SELECT subject, details FROM audit WHERE at <= $1 AND action IN ('version_promoted', 'version_enforced', 'rollout_ended') ORDER BY seq DESC LIMIT 1`,
+		with(id.Time),
+		&subject,
+		&text,
+	)
 	var d struct{ To fleet.Stage }
 	if json.Unmarshal([]byte(text), &d) != nil || d.To != fleet.Canary {
 		return 0

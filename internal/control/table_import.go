@@ -72,5 +72,11 @@ func (t *tx) importRows(table string, rows []policy.Row, file Import) (Edited, e
 			changes = append(changes, rowChange{Key: key, Before: stored[key]})
 		}
 	}
-	return t.writeRows(table, "table_imported", changes, file.Reason, details{"file_sha256": fmt.Sprintf("%x", sha256.Sum256(file.CSV))})
+	return t.writeRows(
+		table,
+		"table_imported",
+		changes,
+		file.Reason,
+		details{"file_sha256": fmt.Sprintf("%x", sha256.Sum256(file.CSV))},
+	)
 }

@@ -28,7 +28,10 @@ func (t *tx) lookups(table string) (lookups []*policy.Lookup, err error) {
 	}
 	if lookups == nil {
 		// The name is not repeated, since it may be a key that was typed in its place.
-		return nil, refusal(http.StatusNotFound, "no enforced or open version has a lookup with that table; check its name, or propose one first, since the policy says which values are secret")
+		return nil, refusal(
+			http.StatusNotFound,
+			"no enforced or open version has a lookup with that table; check its name, or propose one first, since the policy says which values are secret",
+		)
 	}
 	return lookups, nil
 }
@@ -47,7 +50,12 @@ func (t *tx) checkSpelling(l *policy.Lookup) error {
 		return nil
 	}
 	if stored := t.spellingOf(l.Table); stored != "" && stored != l.Spelling() {
-		return conflict("the rows of table %s are stored by %s, and this version finds them by %s; give it a table of a new name, and import the rows into that", l.Table, stored, l.Spelling())
+		return conflict(
+			"the rows of table %s are stored by %s, and this version finds them by %s; give it a table of a new name, and import the rows into that",
+			l.Table,
+			stored,
+			l.Spelling(),
+		)
 	}
 	return nil
 }
@@ -66,8 +74,16 @@ func (t *tx) checkColumns(p *policy.Policy) error {
 // keepSpelling comes before rows are written for that lookup.
 func (t *tx) keepSpelling(l *policy.Lookup) error {
 	if r := t.Rollout; r != nil {
-		if p, _ := t.policy(r.Version); p != nil && p.NeedsTable() && p.Lookup.Table == l.Table && p.Lookup.Spelling() != l.Spelling() {
-			return conflict("version %d, which is being rolled out, finds rows by %s, and these would be stored by %s; enforce it, or roll it back, first", r.Version, p.Lookup.Spelling(), l.Spelling())
+		if p, _ := t.policy(
+			r.Version,
+		); p != nil && p.NeedsTable() && p.Lookup.Table == l.Table &&
+			p.Lookup.Spelling() != l.Spelling() {
+			return conflict(
+				"version %d, which is being rolled out, finds rows by %s, and these would be stored by %s; enforce it, or roll it back, first",
+				r.Version,
+				p.Lookup.Spelling(),
+				l.Spelling(),
+			)
 		}
 	}
 	err := t.checkSpelling(l)
@@ -85,7 +101,8 @@ func unusedColumns(lookups []*policy.Lookup, rows []policy.Row) (warnings []stri
 		maps.Copy(columns, row.Cells)
 	}
 	for _, column := range slices.Sorted(maps.Keys(columns)) {
-		if columns[column] != "" && len(warnings) < 10 && !slices.ContainsFunc(lookups, func(l *policy.Lookup) bool { return l.Uses(column) }) {
+		if columns[column] != "" && len(warnings) < 10 &&
+			!slices.ContainsFunc(lookups, func(l *policy.Lookup) bool { return l.Uses(column) }) {
 			warnings = append(warnings, fmt.Sprintf("the policy does not use the column %.64q", column))
 		}
 	}
@@ -116,10 +133,15 @@ func (t *tx) tableWarnings(l *policy.Lookup) (warnings []string) {
 	}
 	rows := t.wholeTable(l.Table)
 	if len(rows) == 0 {
-		return []string{fmt.Sprintf("table %s has no rows, so every caller is unknown; `weir table import` adds them", l.Table)}
+		return []string{
+			fmt.Sprintf("table %s has no rows, so every caller is unknown; `weir table import` adds them", l.Table),
+		}
 	}
 	for _, fault := range l.SetTable(rows) {
-		warnings = append(warnings, fmt.Sprintf("table %s: this version passes over what it cannot use: %s", l.Table, fault))
+		warnings = append(
+			warnings,
+			fmt.Sprintf("table %s: this version passes over what it cannot use: %s", l.Table, fault),
+		)
 	}
 	for _, warning := range l.Warnings() {
 		warnings = append(warnings, fmt.Sprintf("table %s: %s", l.Table, warning))

@@ -59,12 +59,16 @@ func (t *tx) cells(table, key string) (cells map[string]string) {
 
 func (t *tx) wholeTable(table string) map[string]map[string]string {
 	rows := map[string]map[string]string{}
-	t.each(`SELECT row_key, cells FROM table_rows WHERE table_name = $1 AND cells IS NOT NULL`, with(table), func(r *sql.Rows) error {
-		var row policy.Row
-		err := r.Scan(&row.Key, asJSON{&row.Cells})
-		rows[row.Key] = row.Cells
-		return err
-	})
+	t.each(
+		`SELECT row_key, cells FROM table_rows WHERE table_name = $1 AND cells IS NOT NULL`,
+		with(table),
+		func(r *sql.Rows) error {
+			var row policy.Row
+			err := r.Scan(&row.Key, asJSON{&row.Cells})
+			rows[row.Key] = row.Cells
+			return err
+		},
+	)
 	return rows
 }
 
@@ -90,7 +94,8 @@ func (p *Plane) EditTable(ctx context.Context, actor Actor, table string, edit E
 				row.Key = edit.Remove[i-len(edit.Set)]
 			}
 			c, err := t.planRow(table, lookups, row, removes)
-			if err == nil && slices.ContainsFunc(changes, func(earlier rowChange) bool { return earlier.Key == c.Key }) {
+			if err == nil &&
+				slices.ContainsFunc(changes, func(earlier rowChange) bool { return earlier.Key == c.Key }) {
 				err = invalid("the row %.80s is given twice", policy.Printable(c.Key))
 			}
 			changes = append(changes, c)
@@ -124,7 +129,11 @@ func (t *tx) planRow(table string, lookups []*policy.Lookup, row policy.Row, rem
 		return c, nil
 	}
 	if column, _, isCell := strings.Cut(row.Key, "="); isCell && c.Before == nil && lookups[0].Uses(column) {
-		return c, invalid("the key starts with %s=, as a cell does; give the row's %s first, by itself", policy.Printable(column), lookups[0].By())
+		return c, invalid(
+			"the key starts with %s=, as a cell does; give the row's %s first, by itself",
+			policy.Printable(column),
+			lookups[0].By(),
+		)
 	}
 	checked, err := byAny(lookups, func(l *policy.Lookup) (policy.Row, error) {
 		cells := map[string]string{}
@@ -145,7 +154,10 @@ func (t *tx) planRow(table string, lookups []*policy.Lookup, row policy.Row, rem
 
 func (t *tx) writeRows(table, action string, changes []rowChange, reason string, about details) (Edited, error) {
 	done := Edited{Table: table}
-	changes = slices.DeleteFunc(changes, func(c rowChange) bool { return c.Before != nil && c.After != nil && maps.Equal(c.Before, c.After) })
+	changes = slices.DeleteFunc(
+		changes,
+		func(c rowChange) bool { return c.Before != nil && c.After != nil && maps.Equal(c.Before, c.After) },
+	)
 	for _, c := range changes {
 		switch {
 		case len(c.After) > maxColumns:
@@ -182,7 +194,16 @@ func (t *tx) writeRows(table, action string, changes []rowChange, reason string,
 	}
 	t.Revision = t.next
 	t.Sizes[table] = done.Rows
-	maps.Copy(about, details{"added": done.Added, "changed": done.Changed, "removed": done.Removed, "reason": reason, "rows": changes[:min(len(changes), auditedRows)]})
+	maps.Copy(
+		about,
+		details{
+			"added":   done.Added,
+			"changed": done.Changed,
+			"removed": done.Removed,
+			"reason":  reason,
+			"rows":    changes[:min(len(changes), auditedRows)],
+		},
+	)
 	t.audit(action, "table "+table, about)
 	return done, nil
 }
@@ -205,8 +226,12 @@ func (p *Plane) Tables(ctx context.Context) (all []Table, err error) {
 func (p *Plane) Rows(ctx context.Context, table, after string, most int) (rows []policy.Row, err error) {
 	err = p.read(ctx, func(t *tx) error {
 		table, after = storable(table, maxNameSize), storable(after, policy.MaxValueSize)
-		rows = list(t, `SELECT row_key, cells FROM table_rows WHERE table_name = $1 AND row_key > $2 AND cells IS NOT NULL ORDER BY row_key LIMIT $3`, with(table, after, most),
-			func(row *policy.Row) []any { return with(&row.Key, asJSON{&row.Cells}) })
+		rows = list(
+			t,
+			`SELECT row_key, cells FROM table_rows WHERE table_name = $1 AND row_key > $2 AND cells IS NOT NULL ORDER BY row_key LIMIT $3`,
+			with(table, after, most),
+			func(row *policy.Row) []any { return with(&row.Key, asJSON{&row.Cells}) },
+		)
 		if len(rows) > 0 || after != "" {
 			return nil
 		}

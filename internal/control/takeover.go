@@ -52,8 +52,13 @@ func (t *tx) checkTakeover() error {
 			why += ", where it was " + policy.Printable(current.Reason)
 		}
 	}
-	return conflict("%s, so --policy %s may not replace version %d; to try the file, give the node a data dir of its own and no --database; "+
-		"to make it the whole fleet's policy, add --replace-version %[3]d", why, t.options.File, t.Enforced)
+	return conflict(
+		"%s, so --policy %s may not replace version %d; to try the file, give the node a data dir of its own and no --database; "+
+			"to make it the whole fleet's policy, add --replace-version %[3]d",
+		why,
+		t.options.File,
+		t.Enforced,
+	)
 }
 
 // isOtherNode is false for this node, and for the rows that its earlier runs have left.

@@ -63,7 +63,11 @@ type Token struct {
 // Authenticate gives an actor with no role along with a refusal.
 func (p *Plane) Authenticate(ctx context.Context, secret string) (a Actor, err error) {
 	if secret == "" {
-		return anonymous, refusal(http.StatusUnauthorized, "send the token in the %s header (--token, or WEIR_TOKEN)", authtoken.Header)
+		return anonymous, refusal(
+			http.StatusUnauthorized,
+			"send the token in the %s header (--token, or WEIR_TOKEN)",
+			authtoken.Header,
+		)
 	}
 	if authtoken.Matches(secret, p.options.RootToken) {
 		return root, nil
@@ -71,7 +75,15 @@ func (p *Plane) Authenticate(ctx context.Context, secret string) (a Actor, err e
 	var revokedAt time.Time
 	err = p.Prepare(ctx)
 	if err == nil {
-		err = p.db.QueryRowContext(ctx, `SELECT name, role, revoked_at FROM tokens WHERE digest = $1`, authtoken.Digest(secret)).Scan(&a.Name, &a.Role, asTime{&revokedAt})
+		err = p.db.QueryRowContext(
+			ctx,
+			`SELECT name, role, revoked_at FROM tokens WHERE digest = $1`,
+			authtoken.Digest(secret),
+		).Scan(
+			&a.Name,
+			&a.Role,
+			asTime{&revokedAt},
+		)
 	}
 	if errors.Is(err, sql.ErrNoRows) {
 		return anonymous, refusal(http.StatusUnauthorized, "the token is wrong")
@@ -85,9 +97,14 @@ func (p *Plane) Authenticate(ctx context.Context, secret string) (a Actor, err e
 var tokenNamePattern = regexp.MustCompile(`^[\pL\pN][\pL\pN_.@+-]{0,63}$`)
 
 func (t *tx) tokens(where string, args ...any) []Token {
-	return list(t, `SELECT name, role, created_by, created_at, revoked_at FROM tokens WHERE `+where, args, func(k *Token) []any {
-		return with(&k.Name, &k.Role, &k.CreatedBy, asTime{&k.CreatedAt}, asTime{&k.RevokedAt})
-	})
+	return list(
+		t,
+		`SELECT name, role, created_by, created_at, revoked_at FROM tokens WHERE `+where,
+		args,
+		func(k *Token) []any {
+			return with(&k.Name, &k.Role, &k.CreatedBy, asTime{&k.CreatedAt}, asTime{&k.RevokedAt})
+		},
+	)
 }
 
 // CreateToken may reuse a revoked token's name, which is then the same person.
@@ -105,7 +122,14 @@ func (p *Plane) CreateToken(ctx context.Context, actor Actor, name string, role 
 			return conflict("there is a token named %s; revoke it first", name)
 		}
 		k = Token{Name: name, Role: role, CreatedBy: actor.Name, CreatedAt: t.at, Secret: authtoken.New()}
-		t.exec(`INSERT INTO tokens (digest, name, role, created_by, created_at, revoked_at) VALUES ($1, $2, $3, $4, $5, 0)`, authtoken.Digest(k.Secret), name, string(role), actor.Name, asTime{&t.at})
+		t.exec(
+			`INSERT INTO tokens (digest, name, role, created_by, created_at, revoked_at) VALUES ($1, $2, $3, $4, $5, 0)`,
+			authtoken.Digest(k.Secret),
+			name,
+			string(role),
+			actor.Name,
+			asTime{&t.at},
+		)
 		t.audit("token_created", "token "+name, details{"role": role})
 		return nil
 	})
@@ -115,7 +139,9 @@ func (p *Plane) CreateToken(ctx context.Context, actor Actor, name string, role 
 // RevokeToken takes a name, or "sha256:" and a digest. It holds from the next call, on every control plane.
 func (p *Plane) RevokeToken(ctx context.Context, actor Actor, name string) (k Token, err error) {
 	if name == root.Name {
-		return k, conflict("the node's own admin token is not in the database; replace its file or WEIR_ADMIN_TOKEN, and restart the node")
+		return k, conflict(
+			"the node's own admin token is not in the database; replace its file or WEIR_ADMIN_TOKEN, and restart the node",
+		)
 	}
 	err = p.change(ctx, actor, func(t *tx) error {
 		var found bool

@@ -45,7 +45,10 @@ type TenantCount struct {
 // Traffic sums what the nodes have reported.
 func (p *Plane) Traffic(ctx context.Context, span time.Duration) (traffic Traffic, err error) {
 	if span < time.Minute || span > max(p.options.History, time.Hour) {
-		return traffic, invalid("the span must be from a minute to %s (the control plane's --history)", policy.SpanWords(max(p.options.History, time.Hour)))
+		return traffic, invalid(
+			"the span must be from a minute to %s (the control plane's --history)",
+			policy.SpanWords(max(p.options.History, time.Hour)),
+		)
 	}
 	err = p.read(ctx, func(t *tx) error {
 		traffic.Step, traffic.Points = t.points(span)
@@ -53,7 +56,12 @@ func (p *Plane) Traffic(ctx context.Context, span time.Duration) (traffic Traffi
 		from, to := t.eachPeriod(t.at.Add(-span), t.at.Add(clockSlack), func(p fleet.Period) {
 			for i := range p.Rows {
 				r := &p.Rows[i]
-				r.RowKey, r.Counts = fleet.RowKey{Labels: engine.Labels{Tenant: r.Tenant}}, fleet.Counts{Requests: r.Requests, Denied: r.Denied}
+				r.RowKey, r.Counts = fleet.RowKey{
+					Labels: engine.Labels{Tenant: r.Tenant},
+				}, fleet.Counts{
+					Requests: r.Requests,
+					Denied:   r.Denied,
+				}
 				traffic.Requests = traffic.Requests + r.Requests
 				traffic.Denied = traffic.Denied + r.Denied
 			}
@@ -102,7 +110,12 @@ func (t *tx) hotKeys() []engine.HotKey {
 		}
 		for _, k := range n.Detail.Keys {
 			sum := sums[[2]string{k.Limit, k.Key}]
-			sums[[2]string{k.Limit, k.Key}] = engine.HotKey{Limit: k.Limit, Key: k.Key, PerSecond: sum.PerSecond + k.PerSecond, DeniedPerSecond: sum.DeniedPerSecond + k.DeniedPerSecond}
+			sums[[2]string{k.Limit, k.Key}] = engine.HotKey{
+				Limit:           k.Limit,
+				Key:             k.Key,
+				PerSecond:       sum.PerSecond + k.PerSecond,
+				DeniedPerSecond: sum.DeniedPerSecond + k.DeniedPerSecond,
+			}
 		}
 	}
 	return engine.Heaviest(slices.AppendSeq([]engine.HotKey{}, maps.Values(sums)), listedTraffic)

@@ -72,15 +72,24 @@ func (p *Plane) change(ctx context.Context, actor Actor, do func(*tx) error) err
 }
 
 func (p *Plane) transact(ctx context.Context, actor Actor, do func(*tx) error) error {
-	t, err := p.begin(ctx, &sql.TxOptions{Isolation: sql.LevelReadCommitted}) // to see what the last holder of the lock wrote
+	t, err := p.begin(
+		ctx,
+		&sql.TxOptions{Isolation: sql.LevelReadCommitted},
+	) // to see what the last holder of the lock wrote
 	if err != nil {
 		return err
 	}
 	defer t.rollBack()
 	if p.db.file == "" {
 		// A control plane that hangs with the lock must not hold up the others, and an acknowledged change must be on disk.
-		t.exec(fmt.Sprintf(`SELECT set_config('lock_timeout', '%[1]d', true), set_config('idle_in_transaction_session_timeout', '%[2]d', true),
-			set_config('synchronous_commit', replace(current_setting('synchronous_commit'), 'off', 'on'), true)`, lockTimeout.Milliseconds(), lockTimeout.Milliseconds()/4))
+		t.exec(
+			fmt.Sprintf(
+				`SELECT set_config('lock_timeout', '%[1]d', true), set_config('idle_in_transaction_session_timeout', '%[2]d', true),
+			set_config('synchronous_commit', replace(current_setting('synchronous_commit'), 'off', 'on'), true)`,
+				lockTimeout.Milliseconds(),
+				lockTimeout.Milliseconds()/4,
+			),
+		)
 		t.get(`SELECT head FROM plane FOR UPDATE`, nil, asJSON{&t.head})
 	} else {
 		t.get(`SELECT head FROM plane`, nil, asJSON{&t.head})

@@ -24,14 +24,32 @@ func IsUnavailable(err error) bool {
 	if answer, ok := errors.AsType[*pgconn.PgError](err); ok {
 		// These are a lost connection, a standby, an idle transaction that was ended, a conflict
 		// between transactions, a lack of resources, a lock's timeout, a shutdown and an I/O error.
-		return slices.ContainsFunc([]string{"08", "25006", "25P03", "40", "53", "55P03", "57", "58"}, func(class string) bool { return strings.HasPrefix(answer.Code, class) })
+		return slices.ContainsFunc(
+			[]string{"08", "25006", "25P03", "40", "53", "55P03", "57", "58"},
+			func(class string) bool { return strings.HasPrefix(answer.Code, class) },
+		)
 	}
 	if answer, ok := errors.AsType[*sqlite.Error](err); ok {
 		return slices.Contains([]int{
-			sqlitecodes.SQLITE_BUSY, sqlitecodes.SQLITE_LOCKED, sqlitecodes.SQLITE_NOMEM, sqlitecodes.SQLITE_READONLY, sqlitecodes.SQLITE_INTERRUPT,
-			sqlitecodes.SQLITE_IOERR, sqlitecodes.SQLITE_FULL, sqlitecodes.SQLITE_CANTOPEN, sqlitecodes.SQLITE_PROTOCOL,
+			sqlitecodes.SQLITE_BUSY,
+			sqlitecodes.SQLITE_LOCKED,
+			sqlitecodes.SQLITE_NOMEM,
+			sqlitecodes.SQLITE_READONLY,
+			sqlitecodes.SQLITE_INTERRUPT,
+			sqlitecodes.SQLITE_IOERR,
+			sqlitecodes.SQLITE_FULL,
+			sqlitecodes.SQLITE_CANTOPEN,
+			sqlitecodes.SQLITE_PROTOCOL,
 		}, answer.Code()&0xff)
 	}
-	lost := []error{driver.ErrBadConn, sql.ErrConnDone, pgconn.ErrConnClosed, io.EOF, io.ErrUnexpectedEOF, context.DeadlineExceeded}
-	return errors.As(err, new(net.Error)) || slices.ContainsFunc(lost, func(cause error) bool { return errors.Is(err, cause) })
+	lost := []error{
+		driver.ErrBadConn,
+		sql.ErrConnDone,
+		pgconn.ErrConnClosed,
+		io.EOF,
+		io.ErrUnexpectedEOF,
+		context.DeadlineExceeded,
+	}
+	return errors.As(err, new(net.Error)) ||
+		slices.ContainsFunc(lost, func(cause error) bool { return errors.Is(err, cause) })
 }

@@ -38,8 +38,12 @@ func (t *tx) takeUsage(batches []fleet.UsageBatch) {
 		if b.Number <= taken {
 			continue
 		}
-		t.exec(`INSERT INTO usage_sources (source, number, hour) VALUES ($1, $2, $3) ON CONFLICT (source) DO UPDATE SET number = excluded.number, hour = excluded.hour`,
-			source, b.Number, hourOf(t.at))
+		t.exec(
+			`INSERT INTO usage_sources (source, number, hour) VALUES ($1, $2, $3) ON CONFLICT (source) DO UPDATE SET number = excluded.number, hour = excluded.hour`,
+			source,
+			b.Number,
+			hourOf(t.at),
+		)
 		for _, u := range b.Rows {
 			for _, text := range []*string{&u.Tenant, &u.Model, &u.Route, &u.Upstream, &u.Unit} {
 				*text = storable(*text, maxUsageText)
@@ -135,7 +139,16 @@ func (p *Plane) Usage(ctx context.Context, q UsageQuery) (r UsageReport, err err
 	now := p.now()
 	until := cmp.Or(q.Until, now.Add(time.Microsecond)).UTC()
 	last := until.Add(-time.Microsecond)
-	r.Since, r.Until = cmp.Or(q.Since, time.Date(last.Year(), last.Month(), 1, 0, 0, 0, 0, time.UTC)).UTC().Truncate(time.Hour), last.Truncate(time.Hour).Add(time.Hour)
+	r.Since, r.Until = cmp.Or(
+		q.Since,
+		time.Date(last.Year(), last.Month(), 1, 0, 0, 0, 0, time.UTC),
+	).UTC().Truncate(
+		time.Hour,
+	), last.Truncate(
+		time.Hour,
+	).Add(
+		time.Hour,
+	)
 	if !r.Since.Before(r.Until) {
 		return r, invalid("since must be before until")
 	}
@@ -152,19 +165,45 @@ func (p *Plane) Usage(ctx context.Context, q UsageQuery) (r UsageReport, err err
 func (t *tx) usage(q UsageQuery, r UsageReport) []UsageRow {
 	var groups, sums []string
 	for _, name := range r.By {
-		groups = append(groups, cmp.Or(map[string]string{"hour": "hour * 3600000000", "day": "hour / 24 * 86400000000"}[name], name))
+		groups = append(
+			groups,
+			cmp.Or(map[string]string{"hour": "hour * 3600000000", "day": "hour / 24 * 86400000000"}[name], name),
+		)
 	}
 	for _, column := range countColumns() {
 		sums = append(sums, "CAST(SUM("+column+") AS BIGINT)")
 	}
-	query := fmt.Sprintf(`SELECT %[1]s, %[2]s FROM model_usage WHERE hour >= $1 AND hour < $2 AND ($3 = '' OR tenant = $3) AND ($4 = '' OR model = $4)
-		GROUP BY %[1]s ORDER BY %[1]s LIMIT %[3]d`, strings.Join(append(groups, "unit"), ", "), strings.Join(sums, ", "), maxUsageRows+1)
-	rows := list(t, query, with(hourOf(r.Since), hourOf(r.Until), storable(q.Tenant, maxUsageText), storable(q.Model, maxUsageText)), func(u *UsageRow) (fields []any) {
-		for _, name := range r.By {
-			fields = append(fields, map[string]any{"day": asTime{&u.Time}, "hour": asTime{&u.Time}, "tenant": &u.Tenant, "model": &u.Model, "route": &u.Route, "upstream": &u.Upstream}[name])
-		}
-		return append(fields, &u.Unit, &u.Calls, &u.Estimated, &u.Input, &u.Cached, &u.CacheWrite, &u.Output, &u.Money)
-	})
+	query := fmt.Sprintf(
+		`SELECT %[1]s, %[2]s FROM model_usage WHERE hour >= $1 AND hour < $2 AND ($3 = '' OR tenant = $3) AND ($4 = '' OR model = $4)
+		GROUP BY %[1]s ORDER BY %[1]s LIMIT %[3]d`,
+		strings.Join(append(groups, "unit"), ", "),
+		strings.Join(sums, ", "),
+		maxUsageRows+1,
+	)
+	rows := list(
+		t,
+		query,
+		with(hourOf(r.Since), hourOf(r.Until), storable(q.Tenant, maxUsageText), storable(q.Model, maxUsageText)),
+		func(u *UsageRow) (fields []any) {
+			for _, name := range r.By {
+				fields = append(
+					fields,
+					map[string]any{"day": asTime{&u.Time}, "hour": asTime{&u.Time}, "tenant": &u.Tenant, "model": &u.Model, "route": &u.Route, "upstream": &u.Upstream}[name],
+				)
+			}
+			return append(
+				fields,
+				&u.Unit,
+				&u.Calls,
+				&u.Estimated,
+				&u.Input,
+				&u.Cached,
+				&u.CacheWrite,
+				&u.Output,
+				&u.Money,
+			)
+		},
+	)
 	for i := range rows {
 		u := &rows[i]
 		u.Tokens = u.Input + u.Output

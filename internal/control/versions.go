@@ -70,10 +70,28 @@ func digestOf(d policy.Document) string {
 
 // versions takes what follows WHERE.
 func (t *tx) versions(where string, args ...any) []Version {
-	all := list(t, `SELECT number, base, author, owner, reason, created_at, effective_at, digest, changes, review, past, acknowledged
-		FROM versions JOIN standings ON version = number WHERE `+where, args, func(v *Version) []any {
-		return with(&v.Number, &v.Base, &v.Author, &v.Owner, &v.Reason, asTime{&v.CreatedAt}, asTime{&v.EffectiveAt}, &v.Digest, asJSON{&v.Changes}, asJSON{&v.Review}, &v.State, asJSON{&v.Acknowledged})
-	})
+	all := list(
+		t,
+		`SELECT number, base, author, owner, reason, created_at, effective_at, digest, changes, review, past, acknowledged
+		FROM versions JOIN standings ON version = number WHERE `+where,
+		args,
+		func(v *Version) []any {
+			return with(
+				&v.Number,
+				&v.Base,
+				&v.Author,
+				&v.Owner,
+				&v.Reason,
+				asTime{&v.CreatedAt},
+				asTime{&v.EffectiveAt},
+				&v.Digest,
+				asJSON{&v.Changes},
+				asJSON{&v.Review},
+				&v.State,
+				asJSON{&v.Acknowledged},
+			)
+		},
+	)
 	for i := range all {
 		all[i].State = t.stateOf(&all[i])
 		if t.Rollout != nil && t.Rollout.Version == all[i].Number {

@@ -133,8 +133,12 @@ func (t *tx) after(c fleet.Cursor) fleet.State {
 	}
 	if c.Revision < t.Revision {
 		skipped := map[bool]string{true: fleet.FileTable}[c.HasFile]
-		s.Rows = list(t, `SELECT table_name, row_key, cells FROM table_rows WHERE revision > $1 AND table_name <> $2 AND (cells IS NOT NULL OR $1 > 0)`, with(c.Revision, skipped),
-			func(r *fleet.RowChange) []any { return with(&r.Table, &r.Key, asJSON{&r.Cells}) })
+		s.Rows = list(
+			t,
+			`SELECT table_name, row_key, cells FROM table_rows WHERE revision > $1 AND table_name <> $2 AND (cells IS NOT NULL OR $1 > 0)`,
+			with(c.Revision, skipped),
+			func(r *fleet.RowChange) []any { return with(&r.Table, &r.Key, asJSON{&r.Cells}) },
+		)
 	}
 	return s
 }
@@ -155,12 +159,24 @@ func (t *tx) currentRelease() *fleet.Release {
 	}
 	version := func(number int64) (v fleet.Version) {
 		var author string
-		t.get(`SELECT number, author, document FROM versions WHERE number = $1`, with(number), &v.Number, &author, asJSON{&v.Document})
+		t.get(
+			`SELECT number, author, document FROM versions WHERE number = $1`,
+			with(number),
+			&v.Number,
+			&author,
+			asJSON{&v.Document},
+		)
 		v.Starter = author == system.Name
 		v.LacksRows = number == t.LacksRows
 		return v
 	}
-	r := &fleet.Release{Enforced: version(t.Enforced), Rollout: t.Rollout, Grants: t.grants(), Forces: t.Forces, Resets: t.Resets}
+	r := &fleet.Release{
+		Enforced: version(t.Enforced),
+		Rollout:  t.Rollout,
+		Grants:   t.grants(),
+		Forces:   t.Forces,
+		Resets:   t.Resets,
+	}
 	if t.Rollout != nil {
 		r.Candidate = new(version(t.Rollout.Version))
 	}

@@ -56,7 +56,12 @@ func (x *exchange) accept() {
 	case errors.Is(err, jobs.ErrKeyReused):
 		x.refuse(httperr.New(http.StatusUnprocessableEntity, "This Idempotency-Key was used for a different request."))
 	case errors.Is(err, jobs.ErrNotFound):
-		x.refuse(httperr.New(http.StatusGone, "This Idempotency-Key was used for the same request, whose answer is no longer kept. It was not queued again."))
+		x.refuse(
+			httperr.New(
+				http.StatusGone,
+				"This Idempotency-Key was used for the same request, whose answer is no longer kept. It was not queued again.",
+			),
+		)
 	case errors.Is(err, jobs.ErrTooLarge):
 		x.refuse(httperr.New(http.StatusRequestEntityTooLarge, "The request is too large to be queued."))
 	default:
@@ -114,7 +119,12 @@ func (x *exchange) readQueued() (submission jobs.Submission, problem *httperr.Pr
 	// The standard has it in quotes, and most clients without.
 	key := strings.TrimSuffix(strings.TrimPrefix(x.in.Header.Get(keyHeader), `"`), `"`)
 	if keys != nil && (len(keys) > 1 || key == "" || len(key) > maxKeySize) {
-		return submission, new(httperr.New(http.StatusBadRequest, fmt.Sprintf("A request may have one Idempotency-Key, of 1 to %d bytes.", maxKeySize)))
+		return submission, new(
+			httperr.New(
+				http.StatusBadRequest,
+				fmt.Sprintf("A request may have one Idempotency-Key, of 1 to %d bytes.", maxKeySize),
+			),
+		)
 	}
 	most := x.route.Queue.MaxBody
 	err := error(&http.MaxBytesError{})
@@ -122,12 +132,19 @@ func (x *exchange) readQueued() (submission jobs.Submission, problem *httperr.Pr
 		s.body, err = io.ReadAll(http.MaxBytesReader(x.w, x.in.Body, most))
 	}
 	if errors.As(err, new(*http.MaxBytesError)) {
-		return submission, new(httperr.New(http.StatusRequestEntityTooLarge, fmt.Sprintf("A queued request's body may have at most %d bytes.", most)))
+		return submission, new(
+			httperr.New(
+				http.StatusRequestEntityTooLarge,
+				fmt.Sprintf("A queued request's body may have at most %d bytes.", most),
+			),
+		)
 	}
 	if err != nil {
 		return submission, new(httperr.New(http.StatusBadRequest, "The request could not be read."))
 	}
-	s.method, s.host, s.path, s.query, s.header = x.in.Method, x.in.Host, x.path, x.withoutSecrets(x.in.URL.RawQuery), x.storedHeader()
+	s.method, s.host, s.path, s.query, s.header = x.in.Method, x.in.Host, x.path, x.withoutSecrets(
+		x.in.URL.RawQuery,
+	), x.storedHeader()
 	s.header.Set(upstreamField, x.route.Upstream.Name)
 	submission.Body = s.encode()
 	caller, basis := x.caller()
@@ -145,7 +162,10 @@ func (x *exchange) readQueued() (submission jobs.Submission, problem *httperr.Pr
 func (x *exchange) storedHeader() http.Header {
 	stored := http.Header{}
 	forwarded := x.in.Header
-	if slices.ContainsFunc(x.route.Queue.Headers, func(name string) bool { return strings.HasPrefix(name, "X-Forwarded-") }) {
+	if slices.ContainsFunc(
+		x.route.Queue.Headers,
+		func(name string) bool { return strings.HasPrefix(name, "X-Forwarded-") },
+	) {
 		out := x.in.Clone(x.in.Context())
 		x.rewrite(&httputil.ProxyRequest{In: x.in, Out: out})
 		forwarded = out.Header

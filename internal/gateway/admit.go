@@ -74,7 +74,12 @@ func (x *exchange) serve() {
 		return
 	}
 	proxy := httputil.ReverseProxy{
-		Rewrite: x.rewrite, Transport: x, ModifyResponse: x.finishHeader, ErrorHandler: x.fail, BufferPool: buffers{x.Gateway}, ErrorLog: x.proxyLog,
+		Rewrite:        x.rewrite,
+		Transport:      x,
+		ModifyResponse: x.finishHeader,
+		ErrorHandler:   x.fail,
+		BufferPool:     buffers{x.Gateway},
+		ErrorLog:       x.proxyLog,
 	}
 	defer x.tidyUp()
 	proxy.ServeHTTP(x.w, r)
@@ -107,7 +112,11 @@ func (x *exchange) tidyUp() {
 		_ = x.tunnel.Close() // the proxy leaves one open that it has refused
 	}
 	if x.isStillArriving() {
-		_ = http.NewResponseController(x.w).SetReadDeadline(time.Now().Add(lingerOnBody)) // the server reads on before it closes
+		_ = http.NewResponseController(
+			x.w,
+		).SetReadDeadline(
+			time.Now().Add(lingerOnBody),
+		) // the server reads on before it closes
 	}
 }
 
@@ -192,14 +201,20 @@ func (x *exchange) identify() error {
 			// A cache in front would give anyone what only some may have.
 			x.personal = true
 			if p.Vouched(e, name) == "" {
-				return httperr.New(http.StatusUnauthorized, "This request has no verified "+name+": its key or token is missing, or is not known here.")
+				return httperr.New(
+					http.StatusUnauthorized,
+					"This request has no verified "+name+": its key or token is missing, or is not known here.",
+				)
 			}
 		}
 	}
 	// The policy may have changed since the route was held to it.
 	isProven := func(name string) bool { return p.IsProven(e, name) }
 	if x.route.Require != nil && x.route.LendsCredentials() && !slices.ContainsFunc(x.route.Require, isProven) {
-		return httperr.New(http.StatusUnauthorized, "This request's key cannot be verified, since the policy looks no keys up.")
+		return httperr.New(
+			http.StatusUnauthorized,
+			"This request's key cannot be verified, since the policy looks no keys up.",
+		)
 	}
 	return nil
 }

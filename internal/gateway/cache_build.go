@@ -25,7 +25,14 @@ func (g *Gateway) buildCache(r, was *route) error {
 	}
 	// The colon keeps a route's name from those of Go programs' caches.
 	name := "route:" + r.Name
-	settings := fmt.Append(nil, r.Upstream.URL, r.Upstream.Query.Encode(), r.Upstream.Headers, r.Upstream.PreserveHost, r.Cache.Public)
+	settings := fmt.Append(
+		nil,
+		r.Upstream.URL,
+		r.Upstream.Query.Encode(),
+		r.Upstream.Headers,
+		r.Upstream.PreserveHost,
+		r.Cache.Public,
+	)
 	for _, name := range r.Cache.IgnoreHeaders {
 		settings = binenc.Text(settings, name)
 	}
@@ -34,7 +41,12 @@ func (g *Gateway) buildCache(r, was *route) error {
 	r.cache = was.cache
 	if r.cache == nil {
 		options := tiers.Options[*httpcache.Answer]{
-			Name: name, MaxBytes: r.Cache.Memory, Shared: shared, Encode: (*httpcache.Answer).Encode, Decode: httpcache.Decode, Size: (*httpcache.Answer).Size,
+			Name:     name,
+			MaxBytes: r.Cache.Memory,
+			Shared:   shared,
+			Encode:   (*httpcache.Answer).Encode,
+			Decode:   httpcache.Decode,
+			Size:     (*httpcache.Answer).Size,
 		}
 		if g.DataDir != "" && shared != nil {
 			options.Journal = filepath.Join(g.DataDir, "owed-deletes", r.Name+".txt")
@@ -100,9 +112,19 @@ func (g *Gateway) newFilter(route, name string, ids config.IDs, shared tiers.Sha
 		Name: name, Shared: shared, List: ids.List, FalsePositives: ids.FalsePositives, ReloadEvery: ids.Reload,
 		OnLoad: func(count int, err error) {
 			if err == nil {
-				g.Events.Emit(slog.LevelInfo, event.IDsLoaded, slog.String(event.RouteKey, route), slog.Int("ids", count))
+				g.Events.Emit(
+					slog.LevelInfo,
+					event.IDsLoaded,
+					slog.String(event.RouteKey, route),
+					slog.Int("ids", count),
+				)
 			} else if err.Error() != lastFailure {
-				g.Events.Emit(slog.LevelError, event.IDsRejected, slog.String(event.RouteKey, route), slog.Any("error", err))
+				g.Events.Emit(
+					slog.LevelError,
+					event.IDsRejected,
+					slog.String(event.RouteKey, route),
+					slog.Any("error", err),
+				)
 			}
 			lastFailure = fmt.Sprint(err)
 		},

@@ -65,7 +65,8 @@ func (x *exchange) askCache(ctx context.Context) (*http.Response, error) {
 	request := x.out.request.Header
 	wish := httpcache.WishOf(request)
 	takes := func(e *entry) bool {
-		return (e.IsFresh() || e.Value.ServesWhileRefreshed(e.Age())) && wish.Takes(e.Value, e.Age()) && x.route.Cache.StillAllow(e.Value)
+		return (e.IsFresh() || e.Value.ServesWhileRefreshed(e.Age())) && wish.Takes(e.Value, e.Age()) &&
+			x.route.Cache.StillAllow(e.Value)
 	}
 	// Neither a HEAD nor a range brings an answer that could be stored.
 	if x.in.Method == http.MethodHead || request["Range"] != nil || wish.OnlyIfCached {
@@ -93,7 +94,12 @@ func (x *exchange) askCache(ctx context.Context) (*http.Response, error) {
 	for {
 		f := &fill{route: x.route, call: x.out, owner: x.key.owner, client: ctx}
 		e, level, err := x.route.cache.Get(ctx, tiers.Query[*httpcache.Answer]{
-			Slot: slot, Load: f.load, Refresh: f.refresh, Timeout: x.route.OriginTime, Alone: wish.NoCache, Accept: accept,
+			Slot:    slot,
+			Load:    f.load,
+			Refresh: f.refresh,
+			Timeout: x.route.OriginTime,
+			Alone:   wish.NoCache,
+			Accept:  accept,
 		})
 		if level != tiers.InMemory {
 			x.route.recent.note(x.key.unknown)
@@ -165,7 +171,10 @@ func (x *exchange) respond(e *entry, from source, status string) *http.Response 
 		e.Value.Advertise(response.Header, held, e.Fresh)
 	}
 	x.guardAnswer(response.Header, e.Value.VariesBy(), e.Value.IsPublic())
-	addCacheStatus(response.Header, status+"; ttl="+strconv.Itoa(int(e.Value.Left(held).Round(time.Second)/time.Second)))
+	addCacheStatus(
+		response.Header,
+		status+"; ttl="+strconv.Itoa(int(e.Value.Left(held).Round(time.Second)/time.Second)),
+	)
 	return response
 }
 

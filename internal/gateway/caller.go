@@ -74,7 +74,9 @@ func (x *exchange) caller() (text []byte, basis callerBasis) {
 	for _, source := range x.extractor.Sources() {
 		if name := source.Name; name != "ip" && name != "priority" && x.attribute(name) != "" {
 			names = append(names, name)
-			isOne, isGroup = isOne || name == "user" || p.IsSecret(name), isGroup || name == "tenant" || slices.Contains(x.route.Require, name)
+			isOne, isGroup = isOne || name == "user" ||
+				p.IsSecret(name), isGroup || name == "tenant" ||
+				slices.Contains(x.route.Require, name)
 			hasClaim = hasClaim || source.Place == policy.Claim
 			claimsUser = claimsUser || source.Place == policy.Claim && name == "user"
 		}
@@ -107,7 +109,13 @@ func (x *exchange) subject(hasClaim bool) string {
 	if !hasClaim || len(words) != 2 {
 		return ""
 	}
-	if _, _, err := jwt.NewParser(jwt.WithJSONNumber()).ParseUnverified(words[1], claims); err != nil || claims["sub"] == nil || claims["sub"] == "" {
+	if _, _, err := jwt.NewParser(
+		jwt.WithJSONNumber(),
+	).ParseUnverified(
+		words[1],
+		claims,
+	); err != nil || claims["sub"] == nil ||
+		claims["sub"] == "" {
 		return ""
 	}
 	return fmt.Sprintf("%q %q", fmt.Sprint(claims["iss"]), fmt.Sprint(claims["sub"]))

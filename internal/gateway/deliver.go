@@ -50,7 +50,11 @@ func (g *Gateway) deliver(ctx context.Context, q *queued, job jobs.Job) (outcome
 	if err != nil {
 		x.inDoubt = errors.As(err, new(sentError))
 		x.afterWrite(ctx, nil)
-		return jobs.Outcome{Err: err, IsUntried: errors.Is(err, breaker.ErrOpen) || errors.Is(err, adaptive.ErrShed) || errors.Is(err, fallback.ErrForced)}
+		return jobs.Outcome{
+			Err: err,
+			IsUntried: errors.Is(err, breaker.ErrOpen) || errors.Is(err, adaptive.ErrShed) ||
+				errors.Is(err, fallback.ErrForced),
+		}
 	}
 	defer response.Body.Close()
 	// A stream that never ends must not hold its permit for good.
@@ -66,7 +70,13 @@ func (g *Gateway) deliver(ctx context.Context, q *queued, job jobs.Job) (outcome
 }
 
 func (s *storedRequest) request(job jobs.Job) *http.Request {
-	r := &http.Request{Method: s.method, Host: s.host, URL: &url.URL{RawQuery: s.query}, Header: s.header, ContentLength: int64(len(s.body))}
+	r := &http.Request{
+		Method:        s.method,
+		Host:          s.host,
+		URL:           &url.URL{RawQuery: s.query},
+		Header:        s.header,
+		ContentLength: int64(len(s.body)),
+	}
 	r.Header.Del(upstreamField)
 	r.Header[keyHeader], r.Header["Weir-Attempt"] = []string{job.Key}, []string{strconv.Itoa(job.Attempt)}
 	r.Header["Weir-Accepted-At"] = []string{job.Accepted.Format("2006-01-02T15:04:05.000Z07:00")}

@@ -182,7 +182,8 @@ func (x *exchange) descend(ctx context.Context, cause error) (*http.Response, er
 	if x.route.backup != nil && x.call.Decision.Allowed && (!x.wasSent || x.out.isRepeatable()) {
 		rungs.Backup = func(waiting context.Context) (*http.Response, error) { return x.askBackup(waiting, ctx) }
 	}
-	if s := x.route.Static; s != nil && (httpcache.IsSafe(x.in.Method) || s.ForWrites) && x.out.request.Header["Upgrade"] == nil {
+	if s := x.route.Static; s != nil && (httpcache.IsSafe(x.in.Method) || s.ForWrites) &&
+		x.out.request.Header["Upgrade"] == nil {
 		rungs.Static = func() *http.Response {
 			return httpcache.Whole(s.Status, http.Header{"Content-Type": {s.ContentType}}, []byte(s.Body))
 		}

@@ -120,7 +120,13 @@ func (x *exchange) isStillArriving() bool {
 // address gives a copy of the request that is for this upstream.
 func (u *upstream) address(c *call) *http.Request {
 	r := *c.request
-	r.URL = &url.URL{Scheme: u.URL.Scheme, Host: u.URL.Host, RawPath: u.basePath + c.path, RawQuery: u.query(r.URL.RawQuery), ForceQuery: r.URL.ForceQuery}
+	r.URL = &url.URL{
+		Scheme:     u.URL.Scheme,
+		Host:       u.URL.Host,
+		RawPath:    u.basePath + c.path,
+		RawQuery:   u.query(r.URL.RawQuery),
+		ForceQuery: r.URL.ForceQuery,
+	}
 	r.URL.Path, _ = url.PathUnescape(r.URL.RawPath) // both parts have been checked
 	r.RequestURI = ""
 	if !u.PreserveHost {

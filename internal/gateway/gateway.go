@@ -71,7 +71,11 @@ type Gateway struct {
 
 // New gives a gateway that must be loaded before it serves. Close it when done.
 func New(options Options) *Gateway {
-	g := &Gateway{Options: options, proxyLog: slog.NewLogLogger(options.Logger.Handler(), slog.LevelDebug), tokenizer: sync.OnceValue(llm.NewTokenizer)}
+	g := &Gateway{
+		Options:   options,
+		proxyLog:  slog.NewLogLogger(options.Logger.Handler(), slog.LevelDebug),
+		tokenizer: sync.OnceValue(llm.NewTokenizer),
+	}
 	g.table.Store(&table{Config: &config.Config{}})
 	g.queues.Store(&map[string]*queued{})
 	g.census.wanted = make(chan struct{}, 1)

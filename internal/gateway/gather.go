@@ -17,7 +17,12 @@ const (
 
 // gather reads a body that may be stored. If it is too large, or still arriving when the
 // time is up, the response is left with one that reads the same as it would have.
-func gather(life context.Context, response *http.Response, most int64, by time.Time) (body []byte, isWhole bool, err error) {
+func gather(
+	life context.Context,
+	response *http.Response,
+	most int64,
+	by time.Time,
+) (body []byte, isWhole bool, err error) {
 	if response.ContentLength > most {
 		return nil, false, nil
 	}

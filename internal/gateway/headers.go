@@ -24,7 +24,9 @@ func (x *exchange) cleanHeaders() error {
 	for name := range header {
 		// Some servers take an underscore for a hyphen.
 		spelled := strings.ReplaceAll(name, "_", "-")
-		isProxys := hasPrefixFold(spelled, "X-Forwarded-") || strings.EqualFold(spelled, "X-Real-Ip") || name == "Forwarded" || x.extractor.NeedsProxy(spelled)
+		isProxys := hasPrefixFold(spelled, "X-Forwarded-") || strings.EqualFold(spelled, "X-Real-Ip") ||
+			name == "Forwarded" ||
+			x.extractor.NeedsProxy(spelled)
 		isForged := isProxys && (!x.fromProxy || spelled != name && !x.extractor.Reads(name))
 		if isForged || hasPrefixFold(spelled, "Weir-") {
 			delete(header, name)

@@ -90,7 +90,8 @@ func (m *modelCall) tries() []try {
 	all := []try{{m.request.Model, m.route.origin}}
 	for _, s := range m.route.LLM.Standbys {
 		to := m.table.upstream(s.Upstream)
-		if next := (try{cmp.Or(llm.Deployment(to.basePath), s.Model, m.request.Model), to}); s.Takes(m.request.Model) && !slices.Contains(all, next) {
+		if next := (try{cmp.Or(llm.Deployment(to.basePath), s.Model, m.request.Model), to}); s.Takes(m.request.Model) &&
+			!slices.Contains(all, next) {
 			all = append(all, next)
 		}
 	}
@@ -167,7 +168,10 @@ func (m *modelCall) ask(life context.Context, t try, isFirst bool, later []try) 
 		return response, nil
 	}
 	defer response.Body.Close()
-	if body, err := io.ReadAll(io.LimitReader(response.Body, maxFailure+1)); err == nil && len(body) <= maxFailure && m.failure == nil {
+	if body, err := io.ReadAll(
+		io.LimitReader(response.Body, maxFailure+1),
+	); err == nil && len(body) <= maxFailure &&
+		m.failure == nil {
 		m.failure = httpcache.Whole(response.StatusCode, response.Header, body)
 		m.failedAt = m.source
 	}
@@ -222,7 +226,11 @@ func (m *modelCall) afterFailure(err error, isLast bool) {
 	case isGone && wasSent && !wasAnswered:
 		m.settleAbandoned(m.route.tokenizer.NewMeter(), 0)
 	case wasSent && !wasAnswered && isLast && errors.Is(err, errTimeout):
-		m.settle(chargeOf(llm.Bill{Usage: llm.Usage{Input: m.input()}, Asked: m.request.Tier}), false, http.StatusServiceUnavailable)
+		m.settle(
+			chargeOf(llm.Bill{Usage: llm.Usage{Input: m.input()}, Asked: m.request.Tier}),
+			false,
+			http.StatusServiceUnavailable,
+		)
 	case isGone || isLast:
 		m.refund(cmp.Or(int(status), http.StatusServiceUnavailable))
 	default:
@@ -251,8 +259,18 @@ func (m *modelCall) lastRung() *http.Response {
 		m.source = fromNowhere
 		maps.Copy(m.w.Header(), m.quota)
 		m.labelSource(m.w.Header())
-		message := cmp.Or(m.route.Message, fmt.Sprintf("The model could not answer (%s). Try again shortly.", causeOf(m.cause)))
-		m.sendRefusal(httperr.Problem{Status: http.StatusServiceUnavailable, Code: causeOf(m.cause), Detail: message, RetryAfter: m.retryAfter()})
+		message := cmp.Or(
+			m.route.Message,
+			fmt.Sprintf("The model could not answer (%s). Try again shortly.", causeOf(m.cause)),
+		)
+		m.sendRefusal(
+			httperr.Problem{
+				Status:     http.StatusServiceUnavailable,
+				Code:       causeOf(m.cause),
+				Detail:     message,
+				RetryAfter: m.retryAfter(),
+			},
+		)
 	}
 	return nil
 }

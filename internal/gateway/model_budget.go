@@ -81,7 +81,13 @@ func (r *reservation) appendCosts(costs []amount.Cost, c charge) []amount.Cost {
 }
 
 func (m *modelCall) setAttributes(t try) {
-	m.call.Attributes = append(append(m.call.Attributes[:0], m.caller...), llm.ModelAttribute, t.model, llm.UpstreamAttribute, t.upstream.Name)
+	m.call.Attributes = append(
+		append(m.call.Attributes[:0], m.caller...),
+		llm.ModelAttribute,
+		t.model,
+		llm.UpstreamAttribute,
+		t.upstream.Name,
+	)
 }
 
 // input is the estimate of all that the model reads.

@@ -48,7 +48,11 @@ func (m *modelCall) decideUncapped(r *reservation, usualLength int64, budgets []
 }
 
 // sizeAndDecide also reports whether a budget had too little left even before the decision.
-func (m *modelCall) sizeAndDecide(r *reservation, longest, usualLength int64, budgets []*budgetState) (wasSpent bool, err error) {
+func (m *modelCall) sizeAndDecide(
+	r *reservation,
+	longest, usualLength int64,
+	budgets []*budgetState,
+) (wasSpent bool, err error) {
 	length := longest
 	if tight := m.firstTight(r, longest, budgets); tight != nil {
 		// Calls take turns, so that each sees what those before it have left. One that may be held
@@ -128,7 +132,10 @@ func (m *modelCall) sizeAnswer(r *reservation, longest, usualLength int64) (leng
 }
 
 func isDeniedByBudget(d *engine.Decision) bool {
-	return slices.ContainsFunc(d.Limits, func(l engine.LimitResult) bool { return !l.Allowed && isSpendable(l.Applied) })
+	return slices.ContainsFunc(
+		d.Limits,
+		func(l engine.LimitResult) bool { return !l.Allowed && isSpendable(l.Applied) },
+	)
 }
 
 // longestAnswer is what the route states for the model, or the default. It is more if the node

@@ -112,6 +112,14 @@ func (r *reservation) conclude(err error) {
 		return
 	}
 	r.chargeExcess()
-	r.gateway.Events.Emit(slog.LevelWarn, event.UsageUnsettled,
-		slog.String("model", r.account.Model), slog.Int64("reserved_tokens", r.estimate.Input+r.estimate.Output), slog.Any("error", err))
+	r.gateway.Events.Emit(
+		slog.LevelWarn,
+		event.UsageUnsettled,
+		slog.String(
+			"model",
+			r.account.Model,
+		),
+		slog.Int64("reserved_tokens", r.estimate.Input+r.estimate.Output),
+		slog.Any("error", err),
+	)
 }

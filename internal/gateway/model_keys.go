@@ -64,10 +64,24 @@ func keyIn(header http.Header, name string) string {
 // callers would share its values.
 func isSafeForProvider(name string) bool {
 	switch name {
-	case "Accept", "Accept-Encoding", "Accept-Language", "Content-Encoding", "Content-Length", "Content-Type", "User-Agent",
-		"If-Modified-Since", "If-None-Match", "Range",
-		"Anthropic-Beta", "Anthropic-Version", "Openai-Beta",
-		"Traceparent", "Tracestate", "X-Request-Id", "X-Client-Request-Id", "X-Ms-Client-Request-Id":
+	case "Accept",
+		"Accept-Encoding",
+		"Accept-Language",
+		"Content-Encoding",
+		"Content-Length",
+		"Content-Type",
+		"User-Agent",
+		"If-Modified-Since",
+		"If-None-Match",
+		"Range",
+		"Anthropic-Beta",
+		"Anthropic-Version",
+		"Openai-Beta",
+		"Traceparent",
+		"Tracestate",
+		"X-Request-Id",
+		"X-Client-Request-Id",
+		"X-Ms-Client-Request-Id":
 		return true
 	}
 	// The SDKs describe their own version and platform in these.
@@ -94,7 +108,8 @@ func (x *exchange) hideCaller(out *http.Request, to *upstream) {
 
 // isAccountHeader is true of those that tell whose bill a call goes on.
 func isAccountHeader(name string) bool {
-	return name == "Openai-Organization" || name == "Openai-Project" || name == "Anthropic-Organization-Id" || name == "Anthropic-Workspace-Id"
+	return name == "Openai-Organization" || name == "Openai-Project" || name == "Anthropic-Organization-Id" ||
+		name == "Anthropic-Workspace-Id"
 }
 
 // hideAccount keeps the gateway's account from the caller. The whole key is already gone from the
@@ -108,13 +123,19 @@ func (x *exchange) hideAccount(response *http.Response, from *upstream) {
 	} else if response.StatusCode < http.StatusBadRequest {
 		from.key.Note(nil)
 	}
-	maps.DeleteFunc(response.Header, func(name string, _ []string) bool { return name == "Set-Cookie" || isAccountHeader(name) })
+	maps.DeleteFunc(
+		response.Header,
+		func(name string, _ []string) bool { return name == "Set-Cookie" || isAccountHeader(name) },
+	)
 	if response.StatusCode < http.StatusBadRequest || x.in.Method == http.MethodHead {
 		return
 	}
 	body, isRead := readError(response)
 	if isKeys := response.StatusCode == http.StatusUnauthorized; isKeys || !isRead {
-		refusal := httperr.Problem{Status: response.StatusCode, Detail: "The provider answered with an error that the gateway could not read."}
+		refusal := httperr.Problem{
+			Status: response.StatusCode,
+			Detail: "The provider answered with an error that the gateway could not read.",
+		}
 		if isKeys {
 			refusal = refusedKey()
 		}

@@ -39,11 +39,19 @@ func refusalOf(err error) httperr.Problem {
 }
 
 func refusedKey() httperr.Problem {
-	return httperr.Problem{Status: http.StatusUnauthorized, Code: "provider_key_refused", Detail: "The provider refused the gateway's key. Yours is not at fault; tell the gateway's operator."}
+	return httperr.Problem{
+		Status: http.StatusUnauthorized,
+		Code:   "provider_key_refused",
+		Detail: "The provider refused the gateway's key. Yours is not at fault; tell the gateway's operator.",
+	}
 }
 
 func refusedOthers(code string) httperr.Problem {
-	return httperr.Problem{Status: http.StatusForbidden, Code: code, Detail: "This call lets the provider run other models, by fallbacks, models or a tool's model, which this gateway cannot account for."}
+	return httperr.Problem{
+		Status: http.StatusForbidden,
+		Code:   code,
+		Detail: "This call lets the provider run other models, by fallbacks, models or a tool's model, which this gateway cannot account for.",
+	}
 }
 
 // unpriced refuses a call whose cost a limit needs, and the price does not cover. That may be nil.
@@ -54,15 +62,25 @@ func (m *modelCall) unpriced(t try, price *llm.Price, limit *policy.Limit) error
 		return refusedOthers(refusal.Code)
 	case price == nil || price.Unit != limit.Unit:
 		refusal.Param = "model"
-		refusal.Detail = fmt.Sprintf("The model %q has no price in %s, which the limit %q needs.", t.model, limit.Unit, limit.Name)
+		refusal.Detail = fmt.Sprintf(
+			"The model %q has no price in %s, which the limit %q needs.",
+			t.model,
+			limit.Unit,
+			limit.Name,
+		)
 		return refusal
 	}
 	what, key := price.Lacks(m.request, m.input())
 	if what == "" {
 		return nil
 	}
-	refusal.Detail = fmt.Sprintf("The prices of %q do not cover %s, and the limit %q needs this call's cost. Leave that out, or ask the gateway's operator to state it in the prices, under %s.",
-		t.model, what, limit.Name, key)
+	refusal.Detail = fmt.Sprintf(
+		"The prices of %q do not cover %s, and the limit %q needs this call's cost. Leave that out, or ask the gateway's operator to state it in the prices, under %s.",
+		t.model,
+		what,
+		limit.Name,
+		key,
+	)
 	return refusal
 }
 
@@ -105,14 +123,27 @@ func denialOf(d *engine.Decision) httperr.Problem {
 // denialWith takes a test for limits that will have room once the calls in progress have ended.
 func denialWith(d *engine.Decision, isOnlyHeld func(*engine.LimitResult) bool) httperr.Problem {
 	problem := wire.Denial(d.Reason, nil)
-	r := httperr.Problem{Status: problem.Status, Code: string(d.Reason), Detail: problem.Detail, RetryAfter: d.RetryAfter}
+	r := httperr.Problem{
+		Status:     problem.Status,
+		Code:       string(d.Reason),
+		Detail:     problem.Detail,
+		RetryAfter: d.RetryAfter,
+	}
 	if d.Reason != engine.LimitExceeded && d.Reason != engine.CostTooLarge {
 		return r
 	}
 	l := d.Deciding
-	need := fmt.Sprintf("This call reserves %s %s", amount.Decimal{Digits: l.Cost, Decimals: l.Limit.Decimals}, l.Limit.Unit)
+	need := fmt.Sprintf(
+		"This call reserves %s %s",
+		amount.Decimal{Digits: l.Cost, Decimals: l.Limit.Decimals},
+		l.Limit.Unit,
+	)
 	if d.Reason == engine.CostTooLarge {
-		r.Detail = fmt.Sprintf("%s, which is more than the limit %q ever allows. Shorten the prompt, or lower the cap on its output.", need, l.Limit.Name)
+		r.Detail = fmt.Sprintf(
+			"%s, which is more than the limit %q ever allows. Shorten the prompt, or lower the cap on its output.",
+			need,
+			l.Limit.Name,
+		)
 		return r
 	}
 	// A permit may be freed at any moment.

@@ -21,7 +21,8 @@ const promptTime = 2 * time.Minute
 
 // isUnmetered is never true of a call that a provider could take for one that is metered, or of a WebSocket, which can carry those.
 func (x *exchange) isUnmetered() bool {
-	mayBeMetered := strings.ContainsAny(x.path, `%;\`) || llm.APIOf(strings.ToLower(policy.NormalPath(x.path))) != llm.Unknown
+	mayBeMetered := strings.ContainsAny(x.path, `%;\`) ||
+		llm.APIOf(strings.ToLower(policy.NormalPath(x.path))) != llm.Unknown
 	isCall := mayBeMetered && strings.EqualFold(x.in.Method, http.MethodPost) || x.in.Header["Upgrade"] != nil
 	return !isCall && x.route.LLM.Unmetered.First(x.target()) >= 0
 }
@@ -30,7 +31,11 @@ func (m *modelCall) read() error {
 	settings := m.route.LLM
 	api := llm.APIOf(m.path)
 	if api == llm.Unknown || m.in.Method != http.MethodPost {
-		return httperr.Problem{Status: http.StatusNotFound, Code: "unmetered_endpoint", Detail: "This gateway cannot meter this endpoint, and its route does not list it as unmetered."}
+		return httperr.Problem{
+			Status: http.StatusNotFound,
+			Code:   "unmetered_endpoint",
+			Detail: "This gateway cannot meter this endpoint, and its route does not list it as unmetered.",
+		}
 	}
 	body, err := m.readBody()
 	if err != nil {
@@ -45,7 +50,12 @@ func (m *modelCall) read() error {
 		return httperr.Problem{Status: http.StatusBadRequest, Param: "model", Detail: "model must be given."}
 	}
 	if _, isListed := settings.Models.Find(m.request.Model); !isListed && settings.Models != nil {
-		return httperr.Problem{Status: http.StatusForbidden, Code: "model_not_allowed", Param: "model", Detail: fmt.Sprintf("The model %q is not offered here.", m.request.Model)}
+		return httperr.Problem{
+			Status: http.StatusForbidden,
+			Code:   "model_not_allowed",
+			Param:  "model",
+			Detail: fmt.Sprintf("The model %q is not offered here.", m.request.Model),
+		}
 	} else if m.request.NamesOthers && settings.Models != nil {
 		return refusedOthers("model_not_allowed")
 	}
@@ -80,9 +90,18 @@ func (m *modelCall) readBody() (body []byte, err error) {
 	}
 	switch {
 	case errors.As(err, new(*http.MaxBytesError)):
-		return nil, httperr.Problem{Status: http.StatusRequestEntityTooLarge, Code: "request_too_large", Detail: fmt.Sprintf("The body may have at most %d bytes.", most)}
+		return nil, httperr.Problem{
+			Status: http.StatusRequestEntityTooLarge,
+			Code:   "request_too_large",
+			Detail: fmt.Sprintf("The body may have at most %d bytes.", most),
+		}
 	case errors.Is(err, errIntakeFull):
-		return nil, httperr.Problem{Status: http.StatusServiceUnavailable, Code: "overloaded", Detail: "Too many large requests are waiting for their answers. Try again.", RetryAfter: time.Second}
+		return nil, httperr.Problem{
+			Status:     http.StatusServiceUnavailable,
+			Code:       "overloaded",
+			Detail:     "Too many large requests are waiting for their answers. Try again.",
+			RetryAfter: time.Second,
+		}
 	case err != nil:
 		return nil, httperr.Problem{Status: http.StatusBadRequest, Detail: "The body could not be read."}
 	}

@@ -10,7 +10,14 @@ import (
 
 // inProgress describes a call that has been admitted.
 func (r *reservation) inProgress(request *llm.Request) pendingCall {
-	call := pendingCall{Account: r.account, API: r.api, Began: r.began, Estimate: r.estimate.Bill, UsualOutput: r.estimate.usualOutput, IsClaimed: r.isClaimed}
+	call := pendingCall{
+		Account:     r.account,
+		API:         r.api,
+		Began:       r.began,
+		Estimate:    r.estimate.Bill,
+		UsualOutput: r.estimate.usualOutput,
+		IsClaimed:   r.isClaimed,
+	}
 	if r.isOpenEnded {
 		call.OpenAnswers = request.Answers
 	}
@@ -63,7 +70,12 @@ func (g *Gateway) ResumeCalls(onSave func(error)) {
 // resumed returns the reservation of an earlier run's call, ready to be finished. A call that was
 // still in progress is charged and recorded as a stream that its client has left.
 func (g *Gateway) resumed(ticket string, call pendingCall) *reservation {
-	r := &reservation{gateway: g, account: call.Account, api: call.API, estimate: charge{call.Estimate, call.UsualOutput}}
+	r := &reservation{
+		gateway:  g,
+		account:  call.Account,
+		api:      call.API,
+		estimate: charge{call.Estimate, call.UsualOutput},
+	}
 	r.text = ticket
 	r.used = call.Used
 	r.mayHaveCounted = call.MayHaveCounted

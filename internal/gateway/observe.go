@@ -44,7 +44,11 @@ func statusOfCall(response *http.Response, err error) (status string, answer sta
 		return "429", stats.Answer{Known: true}
 	case err == nil:
 		return [...]string{"1xx", "1xx", "2xx", "3xx", "4xx", "5xx"}[response.StatusCode/100],
-			stats.Answer{Known: true, Failed: response.StatusCode >= http.StatusInternalServerError, Outcome: response.Header.Get(outcomeHeader)}
+			stats.Answer{
+				Known:   true,
+				Failed:  response.StatusCode >= http.StatusInternalServerError,
+				Outcome: response.Header.Get(outcomeHeader),
+			}
 	case errors.Is(err, context.Canceled) || errors.As(err, new(clientError)):
 		return "abandoned", stats.Answer{}
 	case errors.Is(err, breaker.ErrOpen) || errors.Is(err, adaptive.ErrShed):

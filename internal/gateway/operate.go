@@ -65,10 +65,19 @@ func (g *Gateway) Status() Status {
 		s.SharedCache = map[bool]string{true: "up", false: "down"}[redis.Up()]
 	}
 	g.mu.Lock()
-	s.Forces = slices.DeleteFunc(append([]fleet.Force{}, g.forces...), func(f fleet.Force) bool { return time.Until(f.Expires) <= 0 })
+	s.Forces = slices.DeleteFunc(
+		append([]fleet.Force{}, g.forces...),
+		func(f fleet.Force) bool { return time.Until(f.Expires) <= 0 },
+	)
 	g.mu.Unlock()
 	for _, r := range t.routes {
-		status := RouteStatus{Name: r.Name, Upstream: r.origin.Name, Answers: map[string]int64{}, Fallbacks: r.fallbacks(), HasCache: r.cache != nil}
+		status := RouteStatus{
+			Name:      r.Name,
+			Upstream:  r.origin.Name,
+			Answers:   map[string]int64{},
+			Fallbacks: r.fallbacks(),
+			HasCache:  r.cache != nil,
+		}
 		for i, source := range sources() {
 			status.Answers[string(source)] = r.answers[i].Load()
 		}
@@ -179,7 +188,10 @@ func (t *table) plan(p Purge) (map[*route][]string, error) {
 		}
 	}
 	for _, path := range p.Paths {
-		if u, err := url.Parse(path); !strings.HasPrefix(path, "/") && (err != nil || u.Host == "") || strings.HasSuffix(path, "*") || len(path) > policy.MaxValueSize {
+		if u, err := url.Parse(
+			path,
+		); !strings.HasPrefix(path, "/") && (err != nil || u.Host == "") || strings.HasSuffix(path, "*") ||
+			len(path) > policy.MaxValueSize {
 			return nil, fmt.Errorf("%.64q is not one path or URL; to purge many, name their route", path)
 		}
 		found := false

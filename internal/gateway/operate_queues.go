@@ -76,11 +76,24 @@ func (q *queued) status(ctx context.Context) QueueStatus {
 	to := q.target.Load()
 	stats, err := q.Stats(ctx)
 	if err != nil {
-		return QueueStatus{Route: q.name, Retired: to.isRetired, State: "unavailable", MaxDepth: to.queue.MaxDepth, Error: err.Error()}
+		return QueueStatus{
+			Route:    q.name,
+			Retired:  to.isRetired,
+			State:    "unavailable",
+			MaxDepth: to.queue.MaxDepth,
+			Error:    err.Error(),
+		}
 	}
 	s := QueueStatus{
-		Route: q.name, Retired: to.isRetired, State: to.blockedBy(), Depth: stats.Depth, MaxDepth: to.queue.MaxDepth, Dead: stats.Dead,
-		OldestMS: stats.Oldest.Milliseconds(), PerSecond: stats.PerSecond, Pause: stats.Pause,
+		Route:     q.name,
+		Retired:   to.isRetired,
+		State:     to.blockedBy(),
+		Depth:     stats.Depth,
+		MaxDepth:  to.queue.MaxDepth,
+		Dead:      stats.Dead,
+		OldestMS:  stats.Oldest.Milliseconds(),
+		PerSecond: stats.PerSecond,
+		Pause:     stats.Pause,
 	}
 	if q.isStranded.Load() && s.Depth > 0 {
 		s.State = noUpstream
@@ -149,7 +162,13 @@ func (g *Gateway) PauseQueue(ctx context.Context, name string, paused bool, acto
 		if err := q.SetPause(ctx, pause); err != nil {
 			return QueueStatus{}, err
 		}
-		g.Events.Emit(slog.LevelInfo, kind, slog.String(event.RouteKey, q.name), slog.String("by", actor), slog.String("reason", reason))
+		g.Events.Emit(
+			slog.LevelInfo,
+			kind,
+			slog.String(event.RouteKey, q.name),
+			slog.String("by", actor),
+			slog.String("reason", reason),
+		)
 	}
 	return named.status(ctx), nil
 }
@@ -186,7 +205,19 @@ func (g *Gateway) DeadJobs(ctx context.Context, name string, after int64, most i
 		}
 		for _, job := range list {
 			request, _ := decodeRequest(job.Body) // its error says so
-			page.Jobs = append(page.Jobs, DeadJob{job.ID, request.method, request.path, job.Reason, job.Attempts, job.Fault, job.Accepted, job.Ended})
+			page.Jobs = append(
+				page.Jobs,
+				DeadJob{
+					job.ID,
+					request.method,
+					request.path,
+					job.Reason,
+					job.Attempts,
+					job.Fault,
+					job.Accepted,
+					job.Ended,
+				},
+			)
 			page.Next = job.Cursor
 		}
 	}
@@ -206,7 +237,13 @@ type DeadReceipt struct {
 }
 
 // TakeDead redrives or discards. After an error, some may have been.
-func (g *Gateway) TakeDead(ctx context.Context, name string, discard bool, actor string, choice DeadJobsRequest) (DeadReceipt, error) {
+func (g *Gateway) TakeDead(
+	ctx context.Context,
+	name string,
+	discard bool,
+	actor string,
+	choice DeadJobsRequest,
+) (DeadReceipt, error) {
 	receipt := DeadReceipt{Missing: []string{}}
 	q, err := g.operatedQueue(ctx, name)
 	if err != nil {
@@ -247,7 +284,14 @@ func (g *Gateway) TakeDead(ctx context.Context, name string, discard bool, actor
 	}
 	err = taking.Wait()
 	if receipt.Done > 0 {
-		g.Events.Emit(slog.LevelInfo, kind, slog.String(event.RouteKey, name), slog.String("by", actor), slog.Int("jobs", receipt.Done), slog.String("reason", choice.Reason))
+		g.Events.Emit(
+			slog.LevelInfo,
+			kind,
+			slog.String(event.RouteKey, name),
+			slog.String("by", actor),
+			slog.Int("jobs", receipt.Done),
+			slog.String("reason", choice.Reason),
+		)
 	}
 	if err != nil {
 		err = fmt.Errorf("after %d of these jobs: %w", receipt.Done, err)

@@ -119,7 +119,9 @@ func (g *Gateway) openStoredQueues() error {
 	stored, err := jobs.List(g.life, g.broker, queuePrefix)
 	if err != nil {
 		if g.life.Err() == nil {
-			g.census.faults.add(func(int64) { g.Events.Emit(slog.LevelWarn, event.QueueWarning, slog.Any("error", err)) })
+			g.census.faults.add(
+				func(int64) { g.Events.Emit(slog.LevelWarn, event.QueueWarning, slog.Any("error", err)) },
+			)
 		}
 		return fmt.Errorf("%w: %v", jobs.ErrUnavailable, err) //nolint:errorlint // a timeout here is not the caller's
 	}
@@ -172,8 +174,17 @@ func (g *Gateway) surveyQueue(q *queued) {
 		return
 	}
 	if stats, err := q.Stats(g.life); err == nil && stats.Depth+stats.Dead > 0 {
-		g.Events.Emit(slog.LevelWarn, event.QueueWarning, slog.String(event.RouteKey, q.name), slog.Int64("jobs", stats.Depth), slog.Int64("dead", stats.Dead),
-			slog.String("warning", "the route no longer has a queue here; weir queue lists its jobs under its name until they have ended"))
+		g.Events.Emit(
+			slog.LevelWarn,
+			event.QueueWarning,
+			slog.String(event.RouteKey, q.name),
+			slog.Int64("jobs", stats.Depth),
+			slog.Int64("dead", stats.Dead),
+			slog.String(
+				"warning",
+				"the route no longer has a queue here; weir queue lists its jobs under its name until they have ended",
+			),
+		)
 	}
 }
 

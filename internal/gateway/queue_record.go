@@ -72,7 +72,8 @@ func (t *table) settingsOf(r *route) jobs.Settings {
 // decodeRouteRecord returns nil if there is none that can be used.
 func decodeRouteRecord(label string) *routeRecord {
 	record := &routeRecord{}
-	if json.Unmarshal([]byte(label), record) != nil || record.Concurrency < 1 || record.Concurrency > jobs.MaxConcurrency {
+	if json.Unmarshal([]byte(label), record) != nil || record.Concurrency < 1 ||
+		record.Concurrency > jobs.MaxConcurrency {
 		return nil
 	}
 	return record
@@ -94,7 +95,10 @@ func (r *routeRecord) queue() *config.Queue {
 // parse rebuilds the upstream through the file's own parser, which checks it and fills in the defaults.
 func (u upstreamRecord) parse() (*config.Upstream, error) {
 	const file = "{upstreams: {%q: {url: %q, timeout: %dms, preserve_host: %t, http2: %t, breaker: %t}}, routes: [{upstream: %[1]q}]}"
-	config, err := config.Parse("", fmt.Appendf(nil, file, u.Name, u.Address, u.Timeout.Milliseconds(), u.PreserveHost, u.HTTP2, u.HasBreaker))
+	config, err := config.Parse(
+		"",
+		fmt.Appendf(nil, file, u.Name, u.Address, u.Timeout.Milliseconds(), u.PreserveHost, u.HTTP2, u.HasBreaker),
+	)
 	if err != nil {
 		return nil, err
 	}

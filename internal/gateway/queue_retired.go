@@ -118,7 +118,11 @@ func (t *target) isSucceededBy(r *route) bool {
 // detachedRoute returns a route that is in no table, and only delivers.
 func detachedRoute(name string, origin *upstream, callTime time.Duration) *route {
 	ladder, _ := fallback.New(fallback.Options{}) // the defaults are valid
-	return &route{Route: &config.Route{Name: name, Upstream: origin.Upstream, OriginTime: callTime}, origin: origin, ladder: ladder}
+	return &route{
+		Route:  &config.Route{Name: name, Upstream: origin.Upstream, OriginTime: callTime},
+		origin: origin,
+		ladder: ladder,
+	}
 }
 
 // isOwn reports whether the queue is known to come from this gateway's file. On a shared broker it

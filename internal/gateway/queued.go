@@ -125,7 +125,12 @@ func (g *Gateway) queueNamed(route string, settings jobs.Settings) *queued {
 	}
 	name := slog.String(event.RouteKey, route)
 	q := &queued{name: route, settings: settings, stopWorker: func() {}}
-	q.refusals = event.Health{Events: g.Events, Failing: event.QueueRefusing, Recovered: event.QueueAccepting, Subject: []slog.Attr{name}}
+	q.refusals = event.Health{
+		Events:    g.Events,
+		Failing:   event.QueueRefusing,
+		Recovered: event.QueueAccepting,
+		Subject:   []slog.Attr{name},
+	}
 	q.Queue = jobs.Open(g.broker, queuePrefix+route, settings, func(err error) {
 		if err != nil {
 			g.Events.Emit(slog.LevelError, event.QueueFailing, name, slog.Any("error", err))
@@ -219,13 +224,27 @@ func (g *Gateway) setWork(q *queued, next work) {
 	ctx, q.stopWorker = context.WithCancel(g.life)
 	name := slog.String(event.RouteKey, q.name)
 	options := jobs.WorkOptions{
-		Rate: next.Rate, Concurrency: next.Concurrency, PaceOf: queuePrefix + next.paceOf, Store: g.Queues.Store, Nodes: g.Queues.Nodes,
-		Attempts: next.Attempts, Backoff: next.Backoff, MaxBackoff: next.MaxBackoff, Timeout: longestDelivery,
-		IsBlocked: func() bool { return q.target.Load().blockedBy() != "" },
-		OnError:   func(err error) { g.warnOfQueue(q, err) },
+		Rate:        next.Rate,
+		Concurrency: next.Concurrency,
+		PaceOf:      queuePrefix + next.paceOf,
+		Store:       g.Queues.Store,
+		Nodes:       g.Queues.Nodes,
+		Attempts:    next.Attempts,
+		Backoff:     next.Backoff,
+		MaxBackoff:  next.MaxBackoff,
+		Timeout:     longestDelivery,
+		IsBlocked:   func() bool { return q.target.Load().blockedBy() != "" },
+		OnError:     func(err error) { g.warnOfQueue(q, err) },
 		OnDead: func(s jobs.Status) {
 			q.deaths.add(func(count int64) {
-				g.Events.Emit(slog.LevelError, event.JobsDead, name, slog.Int64("jobs", count), slog.String("reason", s.Reason), slog.String("error", s.Fault))
+				g.Events.Emit(
+					slog.LevelError,
+					event.JobsDead,
+					name,
+					slog.Int64("jobs", count),
+					slog.String("reason", s.Reason),
+					slog.String("error", s.Fault),
+				)
 			})
 		},
 		Handle: func(ctx context.Context, batch []jobs.Job) []jobs.Outcome {

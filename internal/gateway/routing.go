@@ -36,7 +36,10 @@ func (x *exchange) findRoute() error {
 	for i, other := range x.otherRoutes {
 		switch {
 		case mustServe(other) && mustServe(x.route):
-			return httperr.New(http.StatusBadRequest, "Servers differ on which route this request is for. Spell its path and method plainly.")
+			return httperr.New(
+				http.StatusBadRequest,
+				"Servers differ on which route this request is for. Spell its path and method plainly.",
+			)
 		case mustServe(other), other.ladder.Forced() && !mustServe(x.route):
 			x.route, x.otherRoutes[i] = other, x.route
 		}

@@ -44,7 +44,8 @@ func (x *exchange) findSlot() {
 	}
 	x.personal = x.personal || hasCookie || isKnown
 	onlyOriginCanJudge := r.Header["If-Match"] != nil || r.Header["If-Unmodified-Since"] != nil
-	if hasCookie || onlyOriginCanJudge || r.Body != nil || r.Header["Upgrade"] != nil || httpcache.WishOf(r.Header).NoStore {
+	if hasCookie || onlyOriginCanJudge || r.Body != nil || r.Header["Upgrade"] != nil ||
+		httpcache.WishOf(r.Header).NoStore {
 		return
 	}
 	x.slot = tiers.Slot{Key: policy.PlainPath(x.path), Variant: digest(text)}

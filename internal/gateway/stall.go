@@ -23,7 +23,8 @@ type stallGuard struct {
 }
 
 func (x *exchange) watchClient(response *http.Response) {
-	if response.StatusCode == http.StatusSwitchingProtocols || response.ContentLength >= 0 && response.ContentLength <= bufferedSize {
+	if response.StatusCode == http.StatusSwitchingProtocols ||
+		response.ContentLength >= 0 && response.ContentLength <= bufferedSize {
 		return
 	}
 	g := &stallGuard{ReadCloser: response.Body, patience: x.route.origin.IdleTimeout, client: x.w}

@@ -37,7 +37,15 @@ func (s *storedRequest) encode() []byte {
 func decodeRequest(content []byte) (s storedRequest, err error) {
 	r := binenc.NewReader(content)
 	version := r.Int()
-	s.method, s.host, s.path, s.query, s.body, s.header = string(r.Text()), string(r.Text()), string(r.Text()), string(r.Text()), r.Text(), r.Header()
+	s.method, s.host, s.path, s.query, s.body, s.header = string(
+		r.Text(),
+	), string(
+		r.Text(),
+	), string(
+		r.Text(),
+	), string(
+		r.Text(),
+	), r.Text(), r.Header()
 	if r.Failed() || version != storedFormat {
 		return storedRequest{}, errStoredFormat
 	}
@@ -54,7 +62,10 @@ type storedAnswer struct {
 }
 
 func (s *storedAnswer) encode() []byte {
-	return binenc.Header(binenc.Text(binenc.Text(binenc.Ints(nil, storedFormat, int64(s.status)), s.omitted), s.body), s.header)
+	return binenc.Header(
+		binenc.Text(binenc.Text(binenc.Ints(nil, storedFormat, int64(s.status)), s.omitted), s.body),
+		s.header,
+	)
 }
 
 func decodeAnswer(content []byte) (s storedAnswer, err error) {

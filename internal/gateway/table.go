@@ -55,7 +55,10 @@ func (t *table) route(name string) *route {
 }
 
 func (t *table) upstream(config *config.Upstream) *upstream {
-	if i := slices.IndexFunc(t.upstreams, func(u *upstream) bool { return config != nil && u.Name == config.Name }); i >= 0 {
+	if i := slices.IndexFunc(
+		t.upstreams,
+		func(u *upstream) bool { return config != nil && u.Name == config.Name },
+	); i >= 0 {
 		return t.upstreams[i]
 	}
 	return nil

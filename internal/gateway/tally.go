@@ -29,7 +29,15 @@ const (
 )
 
 func sources() [7]source {
-	return [...]source{fromOrigin, fromCache, fromStale, source(fallback.Backup), source(fallback.Static), fromQueue, fromNowhere}
+	return [...]source{
+		fromOrigin,
+		fromCache,
+		fromStale,
+		source(fallback.Backup),
+		source(fallback.Static),
+		fromQueue,
+		fromNowhere,
+	}
 }
 
 // causeOf is a word that end users may see.
@@ -83,8 +91,17 @@ func (t *tally) count(s source, cause error) {
 	if t.counts == nil {
 		t.counts = map[string]int64{}
 		t.first = t.last
-		t.events.Emit(slog.LevelWarn, event.RouteDegraded,
-			slog.String(event.RouteKey, t.name), slog.String("source", string(s)), slog.String("cause", word), slog.Any("error", cause))
+		t.events.Emit(
+			slog.LevelWarn,
+			event.RouteDegraded,
+			slog.String(
+				event.RouteKey,
+				t.name,
+			),
+			slog.String("source", string(s)),
+			slog.String("cause", word),
+			slog.Any("error", cause),
+		)
 	}
 	t.counts["from_"+string(s)]++
 	t.counts["for_"+word]++
@@ -106,7 +123,10 @@ func (t *tally) endEpisode(quiet time.Duration) {
 	if t.counts == nil || time.Since(t.last) < quiet {
 		return
 	}
-	details := []slog.Attr{slog.String(event.RouteKey, t.name), slog.Duration("lasted", t.last.Sub(t.first).Round(time.Millisecond))}
+	details := []slog.Attr{
+		slog.String(event.RouteKey, t.name),
+		slog.Duration("lasted", t.last.Sub(t.first).Round(time.Millisecond)),
+	}
 	for _, key := range slices.Sorted(maps.Keys(t.counts)) {
 		details = append(details, slog.Int64(key, t.counts[key]))
 	}

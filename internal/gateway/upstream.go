@@ -42,9 +42,19 @@ type upstream struct {
 }
 
 func newUpstream(c *config.Upstream, old *upstream, events *event.Sink, watchers *Watchers) (u *upstream, err error) {
-	u = &upstream{Upstream: c, basePath: c.URL.EscapedPath(), watchers: watchers, extras: rate.NewLimiter(rate.Every(extraSpacing), extraBurst)}
+	u = &upstream{
+		Upstream: c,
+		basePath: c.URL.EscapedPath(),
+		watchers: watchers,
+		extras:   rate.NewLimiter(rate.Every(extraSpacing), extraBurst),
+	}
 	name := slog.String(event.UpstreamKey, c.Name)
-	u.key = event.Health{Events: events, Failing: event.KeyRefused, Recovered: event.KeyAccepted, Subject: []slog.Attr{name}}
+	u.key = event.Health{
+		Events:    events,
+		Failing:   event.KeyRefused,
+		Recovered: event.KeyAccepted,
+		Subject:   []slog.Attr{name},
+	}
 	same := old != nil && old.Settings == c.Settings
 	// A certificate may have been renewed in its file.
 	if same && c.TLS == nil {
@@ -79,11 +89,17 @@ func newUpstream(c *config.Upstream, old *upstream, events *event.Sink, watchers
 func newTransport(c *config.Upstream, http2 bool) *http.Transport {
 	t := &http.Transport{
 		// A dial outlives the call that began it, so that the next can use it.
-		DialContext: (&net.Dialer{Timeout: 2 * c.Timeout}).DialContext, TLSHandshakeTimeout: 2 * c.Timeout, TLSClientConfig: c.TLS.Clone(),
-		MaxIdleConnsPerHost: 1024, IdleConnTimeout: 50 * time.Second, MaxResponseHeaderBytes: 256 << 10,
-		DisableCompression: true, ExpectContinueTimeout: min(time.Second, c.Timeout/2),
+		DialContext:            (&net.Dialer{Timeout: 2 * c.Timeout}).DialContext,
+		TLSHandshakeTimeout:    2 * c.Timeout,
+		TLSClientConfig:        c.TLS.Clone(),
+		MaxIdleConnsPerHost:    1024,
+		IdleConnTimeout:        50 * time.Second,
+		MaxResponseHeaderBytes: 256 << 10,
+		DisableCompression:     true,
+		ExpectContinueTimeout:  min(time.Second, c.Timeout/2),
 		// A gRPC server hangs up on a client that pings more often than every five minutes. TCP's keepalive finds a dead one sooner.
-		Protocols: &http.Protocols{}, HTTP2: &http.HTTP2Config{SendPingTimeout: 6 * time.Minute},
+		Protocols: &http.Protocols{},
+		HTTP2:     &http.HTTP2Config{SendPingTimeout: 6 * time.Minute},
 	}
 	cleartext := http2 && c.HTTP2 && c.URL.Scheme == "http"
 	t.Protocols.SetHTTP1(!cleartext)

@@ -34,7 +34,12 @@ type watchdog struct {
 	slow         *time.Timer
 }
 
-func newWatchdog(ctx context.Context, timeout, idleTimeout time.Duration, by time.Time, permit adaptive.Permit) *watchdog {
+func newWatchdog(
+	ctx context.Context,
+	timeout, idleTimeout time.Duration,
+	by time.Time,
+	permit adaptive.Permit,
+) *watchdog {
 	w := &watchdog{since: time.Now(), permit: permit}
 	w.ctx, w.cancel = context.WithCancelCause(ctx)
 	w.timeout, w.idleTimeout, w.patience = timeout, idleTimeout, min(timeout, by.Sub(w.since))

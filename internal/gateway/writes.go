@@ -52,7 +52,11 @@ func (x *exchange) screen(ctx context.Context) *http.Response {
 	x.source = fromCache
 	header := http.Header{"Content-Type": {httperr.ContentType}, "Cache-Control": {"no-store"}}
 	addCacheStatus(header, "hit; detail=filter")
-	return httpcache.Whole(http.StatusNotFound, header, []byte(`{"type":"about:blank","title":"Not Found","status":404}`+"\n"))
+	return httpcache.Whole(
+		http.StatusNotFound,
+		header,
+		[]byte(`{"type":"about:blank","title":"Not Found","status":404}`+"\n"),
+	)
 }
 
 func (x *exchange) addIDs(ctx context.Context, path string) {
@@ -66,9 +70,10 @@ func (x *exchange) addIDs(ctx context.Context, path string) {
 // lifeOfCall lets a write that a cache must hear of run on until it is answered, even if
 // its client hangs up, since a delete before the commit would be of no use.
 func (x *exchange) lifeOfCall(client context.Context) (life context.Context, answered func()) {
-	if httpcache.IsSafe(x.in.Method) || x.in.ContentLength < 0 || !slices.ContainsFunc(x.table.cached, func(r *route) bool {
-		return r.filter != nil || x.table.Selector.Spellings(r.index, x.path) != nil
-	}) {
+	if httpcache.IsSafe(x.in.Method) || x.in.ContentLength < 0 ||
+		!slices.ContainsFunc(x.table.cached, func(r *route) bool {
+			return r.filter != nil || x.table.Selector.Spellings(r.index, x.path) != nil
+		}) {
 		return client, func() {}
 	}
 	life, end := context.WithCancel(x.life)
@@ -109,11 +114,17 @@ func (g *Gateway) noteJournal(err error) {
 // localPaths are those of this site that an answer points to.
 func (x *exchange) localPaths(header http.Header) (paths []string) {
 	u := x.route.origin
-	hosts := []string{"", httpattrs.HostName(x.in.Host), httpattrs.HostName(x.out.request.Header.Get("X-Forwarded-Host")), u.URL.Hostname()}
+	hosts := []string{
+		"",
+		httpattrs.HostName(x.in.Host),
+		httpattrs.HostName(x.out.request.Header.Get("X-Forwarded-Host")),
+		u.URL.Hostname(),
+	}
 	base, _ := url.Parse("//host" + u.basePath + x.path) // both parts have been checked
 	for _, location := range slices.Concat(header["Location"], header["Content-Location"]) {
 		target, err := url.Parse(location)
-		if err != nil || !slices.ContainsFunc(hosts, func(host string) bool { return strings.EqualFold(host, target.Hostname()) }) {
+		if err != nil ||
+			!slices.ContainsFunc(hosts, func(host string) bool { return strings.EqualFold(host, target.Hostname()) }) {
 			continue
 		}
 		path := base.ResolveReference(target).EscapedPath()

@@ -46,7 +46,10 @@ func (r *Request) readCap(name string, value jsontext.Value, at span) error {
 	}
 	// At Anthropic, a cap of 0 fills the cache and generates nothing.
 	asksForNothing := r.API == Messages && name == tokensField && string(value) == "0"
-	r.caps = append(r.caps, capField{name: name, at: at, isNull: isNull, lifts: isNumber && tokens == 0 && !asksForNothing})
+	r.caps = append(
+		r.caps,
+		capField{name: name, at: at, isNull: isNull, lifts: isNumber && tokens == 0 && !asksForNothing},
+	)
 	r.Cap = max(r.Cap, tokens)
 	return nil
 }

@@ -87,7 +87,11 @@ func (m *Meter) Bill(r *Request, prompt int64) (b Bill, isReported bool) {
 	}
 	b.Asked = r.Tier
 	b.Served = m.served
-	b.LongWrite = cmp.Or(m.reported.Creation.Long, m.reported.InputDetails.Writes.Long, m.reported.PromptDetails.Writes.Long).tokens()
+	b.LongWrite = cmp.Or(
+		m.reported.Creation.Long,
+		m.reported.InputDetails.Writes.Long,
+		m.reported.PromptDetails.Writes.Long,
+	).tokens()
 	b.AudioInput = m.reported.PromptDetails.Audio.tokens()
 	b.AudioOutput = m.reported.CompletionDetails.Audio.tokens()
 	// What a server does not break down is taken to be of the dearer kind that was asked for.
@@ -231,7 +235,12 @@ func (m *Meter) readUsage() error {
 	value, err := m.decoder.ReadValue()
 	if err == nil && value.Kind() == '{' {
 		m.event.hasUsage = true
-		if json.Unmarshal(value, &m.event.usage, jsontext.AllowDuplicateNames(true), jsontext.AllowInvalidUTF8(true)) != nil {
+		if json.Unmarshal(
+			value,
+			&m.event.usage,
+			jsontext.AllowDuplicateNames(true),
+			jsontext.AllowInvalidUTF8(true),
+		) != nil {
 			m.event.usage = report{}
 		}
 	}
@@ -258,7 +267,16 @@ func (m *Meter) readText(key string) error {
 		switch key {
 		case "finish_reason":
 			m.isEnding = true
-		case "delta", "content", "text", "arguments", "partial_json", "refusal", "thinking", "reasoning", "reasoning_content", "transcript":
+		case "delta",
+			"content",
+			"text",
+			"arguments",
+			"partial_json",
+			"refusal",
+			"thinking",
+			"reasoning",
+			"reasoning_content",
+			"transcript":
 			text := unquote(&m.scratch, value)
 			m.secrets.add(text)
 			m.generated.add(text)

@@ -29,7 +29,11 @@ func (m Models[V]) Find(model string) (value V, ok bool) {
 	}
 	longest := -1
 	for pattern, v := range m {
-		if start, isStart := strings.CutSuffix(pattern, "*"); isStart && len(start) > longest && strings.HasPrefix(model, start) {
+		if start, isStart := strings.CutSuffix(
+			pattern,
+			"*",
+		); isStart && len(start) > longest &&
+			strings.HasPrefix(model, start) {
 			value = v
 			longest = len(start)
 		}

@@ -86,7 +86,12 @@ func (p *prompt) asWritten() error {
 }
 
 func (p *prompt) addJSON(value jsontext.Value) {
-	p.scratch, _ = jsontext.AppendFormat(p.scratch[:0], value, jsontext.AllowDuplicateNames(true), jsontext.AllowInvalidUTF8(true)) // it has been read as JSON
+	p.scratch, _ = jsontext.AppendFormat(
+		p.scratch[:0],
+		value,
+		jsontext.AllowDuplicateNames(true),
+		jsontext.AllowInvalidUTF8(true),
+	) // it has been read as JSON
 	for rest := p.scratch; len(rest) > 0; {
 		text, data, hasData := bytes.Cut(rest, []byte(dataMark))
 		p.text.addWhole(text)
@@ -122,11 +127,32 @@ func (p *prompt) value(key string) error {
 		return err
 	}
 	switch key {
-	case "url", "image_url", "video_url", "audio_url", "file_url", "file_id", "file_data", "document_url", "image", "images", "image_base64", "result":
+	case "url",
+		"image_url",
+		"video_url",
+		"audio_url",
+		"file_url",
+		"file_id",
+		"file_data",
+		"document_url",
+		"image",
+		"images",
+		"image_base64",
+		"result":
 		p.addMedia()
 	case "encrypted_content":
 		p.request.HasUnseenInput = true
-	case "id", "call_id", "tool_call_id", "tool_use_id", "status", "detail", "format", "media_type", "ttl", "signature", "encrypted_index":
+	case "id",
+		"call_id",
+		"tool_call_id",
+		"tool_use_id",
+		"status",
+		"detail",
+		"format",
+		"media_type",
+		"ttl",
+		"signature",
+		"encrypted_index":
 	default:
 		p.addText(value)
 	}

@@ -35,7 +35,14 @@ func SendError(w http.ResponseWriter, r httperr.Problem, asAnthropic bool) {
 // ErrorBody returns the JSON that SendError writes.
 func ErrorBody(r httperr.Problem, asAnthropic bool) []byte {
 	type object = map[string]any
-	body := object{"error": object{"message": r.Detail, "type": errorType(r, false), "param": orNull(r.Param), "code": orNull(r.Code)}}
+	body := object{
+		"error": object{
+			"message": r.Detail,
+			"type":    errorType(r, false),
+			"param":   orNull(r.Param),
+			"code":    orNull(r.Code),
+		},
+	}
 	if asAnthropic {
 		body = object{"type": "error", "error": object{"type": errorType(r, true), "message": r.Detail}}
 	}
@@ -44,7 +51,11 @@ func ErrorBody(r httperr.Problem, asAnthropic bool) []byte {
 }
 
 func errorType(r httperr.Problem, asAnthropic bool) string {
-	kinds := map[int]string{http.StatusUnauthorized: "authentication_error", http.StatusForbidden: "permission_error", http.StatusTooManyRequests: "rate_limit_error"}
+	kinds := map[int]string{
+		http.StatusUnauthorized:    "authentication_error",
+		http.StatusForbidden:       "permission_error",
+		http.StatusTooManyRequests: "rate_limit_error",
+	}
 	failure := "server_error"
 	if asAnthropic {
 		kinds[http.StatusNotFound], kinds[http.StatusRequestEntityTooLarge], kinds[http.StatusServiceUnavailable] = "not_found_error", "request_too_large", "overloaded_error"

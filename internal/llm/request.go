@@ -62,14 +62,42 @@ type span struct{ from, to int64 }
 
 // invalid never quotes the request.
 func invalid(param, problem string) error {
-	return httperr.Problem{Status: http.StatusBadRequest, Param: param, Detail: cmp.Or(param, "The body") + " " + problem + "."}
+	return httperr.Problem{
+		Status: http.StatusBadRequest,
+		Param:  param,
+		Detail: cmp.Or(param, "The body") + " " + problem + ".",
+	}
 }
 
 func knownKeys() [27]string {
 	return [...]string{
-		"model", "models", "fallbacks", "stream", "stream_options", "background", "max_tokens", "max_completion_tokens", "max_output_tokens", "n", "best_of",
-		"messages", "input", "prompt", "suffix", "system", "instructions", "tools", "functions", "response_format",
-		"n_predict", "n_cmpl", "service_tier", "speed", "inference_geo", "max_tool_calls", "previous_response_id",
+		"model",
+		"models",
+		"fallbacks",
+		"stream",
+		"stream_options",
+		"background",
+		"max_tokens",
+		"max_completion_tokens",
+		"max_output_tokens",
+		"n",
+		"best_of",
+		"messages",
+		"input",
+		"prompt",
+		"suffix",
+		"system",
+		"instructions",
+		"tools",
+		"functions",
+		"response_format",
+		"n_predict",
+		"n_cmpl",
+		"service_tier",
+		"speed",
+		"inference_geo",
+		"max_tool_calls",
+		"previous_response_id",
 	}
 }
 
@@ -86,7 +114,10 @@ func (t *Tokenizer) Parse(api API, body []byte, media int64) (*Request, error) {
 		return nil, err
 	}
 	if err != nil {
-		return nil, invalid("", fmt.Sprint("is not one JSON object: it goes wrong after byte ", p.decoder.InputOffset()))
+		return nil, invalid(
+			"",
+			fmt.Sprint("is not one JSON object: it goes wrong after byte ", p.decoder.InputOffset()),
+		)
 	}
 	r.written = r.Model
 	r.Prompt = p.text.total() + p.allowed
@@ -212,7 +243,8 @@ func (r *Request) setting(name string, d *jsontext.Decoder, asksForUsage *bool) 
 
 // IsModel reports whether a name can stand in a header and a report.
 func IsModel(name string) bool {
-	return name != "" && len(name) <= maxModelSize && strings.TrimSpace(name) == name && !strings.ContainsFunc(name, func(r rune) bool { return !unicode.IsPrint(r) })
+	return name != "" && len(name) <= maxModelSize && strings.TrimSpace(name) == name &&
+		!strings.ContainsFunc(name, func(r rune) bool { return !unicode.IsPrint(r) })
 }
 
 // Output is the most that the call generates, with that cap for an answer if it gives none.

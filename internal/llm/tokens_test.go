@@ -23,7 +23,7 @@ const chinese = "限流器用于控制请求的速率，防止后端服务在流
 func TestCountsAreTheLibrarys(t *testing.T) {
 	t.Parallel()
 	library, texts := codec.NewO200kBase(), []string{chinese, "Привет, МИР! こんにちは世界。नमस्ते दुनिया مرحبا 👩‍👩‍👧 ǅungla"}
-	for _, name := range []string{"pieces.go", "request.go", filepath.Join("..", "..", "docs", "gateway.md")} {
+	for _, name := range []string{"pieces.go", "request.go", filepath.Join("..", "..", "docs", "gateway", "gateway.md")} {
 		text, err := os.ReadFile(name)
 		testenv.EqualText(t, name, err, nil)
 		texts = append(texts, string(text))
@@ -67,7 +67,7 @@ func TestATallyOfPartsIsThatOfTheWhole(t *testing.T) {
 }
 
 func BenchmarkCount(b *testing.B) {
-	prose, _ := os.ReadFile(filepath.Join("..", "..", "docs", "gateway.md"))
+	prose, _ := os.ReadFile(filepath.Join("..", "..", "docs", "gateway", "gateway.md"))
 	code, _ := os.ReadFile("request.go")
 	library := codec.NewO200kBase()
 	for name, text := range map[string][]byte{"prose": prose[:4096], "code": code[:4096], "chinese": []byte(strings.Repeat(chinese, 30)[:4095])} {

@@ -90,7 +90,12 @@ func (p *passes) UnmarshalJSON(list []byte) error {
 	_ = json.Unmarshal(list, &each) // another server's field of that name must not spoil the rest
 	for i := range each {
 		u := each[i].usage()
-		*p = passes{min(p.Input+u.Input, maxTokens), p.Cached + u.Cached, p.CacheWrite + u.CacheWrite, min(p.Output+u.Output, maxTokens)}
+		*p = passes{
+			min(p.Input+u.Input, maxTokens),
+			p.Cached + u.Cached,
+			p.CacheWrite + u.CacheWrite,
+			min(p.Output+u.Output, maxTokens),
+		}
 	}
 	return nil
 }
@@ -112,10 +117,31 @@ func (c count) tokens() int64 { return int64(max(min(c, maxTokens), 0)) }
 
 // update overwrites what a later report has, since each is cumulative.
 func (r *report) update(later *report) {
-	r.Prompt, r.Completion, r.Total = cmp.Or(later.Prompt, r.Prompt), cmp.Or(later.Completion, r.Completion), later.Total
+	r.Prompt, r.Completion, r.Total = cmp.Or(
+		later.Prompt,
+		r.Prompt,
+	), cmp.Or(
+		later.Completion,
+		r.Completion,
+	), later.Total
 	r.Input, r.Output = cmp.Or(later.Input, r.Input), cmp.Or(later.Output, r.Output)
-	r.CacheRead, r.CacheWrite, r.CacheHit = cmp.Or(later.CacheRead, r.CacheRead), cmp.Or(later.CacheWrite, r.CacheWrite), cmp.Or(later.CacheHit, r.CacheHit)
-	r.PromptDetails, r.InputDetails = cmp.Or(later.PromptDetails, r.PromptDetails), cmp.Or(later.InputDetails, r.InputDetails)
+	r.CacheRead, r.CacheWrite, r.CacheHit = cmp.Or(
+		later.CacheRead,
+		r.CacheRead,
+	), cmp.Or(
+		later.CacheWrite,
+		r.CacheWrite,
+	), cmp.Or(
+		later.CacheHit,
+		r.CacheHit,
+	)
+	r.PromptDetails, r.InputDetails = cmp.Or(
+		later.PromptDetails,
+		r.PromptDetails,
+	), cmp.Or(
+		later.InputDetails,
+		r.InputDetails,
+	)
 	r.Passes, r.Cached = cmp.Or(later.Passes, r.Passes), cmp.Or(later.Cached, r.Cached)
 	r.CompletionDetails = cmp.Or(later.CompletionDetails, r.CompletionDetails)
 	r.Creation, r.Tools = cmp.Or(later.Creation, r.Creation), cmp.Or(later.Tools, r.Tools)

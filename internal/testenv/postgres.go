@@ -47,7 +47,21 @@ func StartPostgres(tb testing.TB) *Postgres {
 			tb.Fatal("the folder could not be given to nobody")
 		}
 	}
-	p.run(tb, "initdb", "--no-sync", "--auth", "trust", "--username", "weir", "--encoding", "UTF8", "--locale", "C", "--pgdata", p.dir)
+	p.run(
+		tb,
+		"initdb",
+		"--no-sync",
+		"--auth",
+		"trust",
+		"--username",
+		"weir",
+		"--encoding",
+		"UTF8",
+		"--locale",
+		"C",
+		"--pgdata",
+		p.dir,
+	)
 	// Another test may take the port first.
 	for range 5 {
 		p.Address = FreeAddress(tb)
@@ -81,7 +95,24 @@ func (p *Postgres) run(tb testing.TB, name string, args ...string) {
 func (p *Postgres) Resume(tb testing.TB) bool {
 	tb.Helper()
 	host, port, _ := net.SplitHostPort(p.Address)
-	process := Start(tb, p.command("postgres", "-D", p.dir, "-h", host, "-p", port, "-k", "", "-c", "fsync=off", "-c", "max_connections=200"))
+	process := Start(
+		tb,
+		p.command(
+			"postgres",
+			"-D",
+			p.dir,
+			"-h",
+			host,
+			"-p",
+			port,
+			"-k",
+			"",
+			"-c",
+			"fsync=off",
+			"-c",
+			"max_connections=200",
+		),
+	)
 	tb.Cleanup(func() { process.Stop(syscall.SIGQUIT) })
 	Eventually(tb, "PostgreSQL to start", func() bool {
 		return process.Exited() || strings.Contains(process.Output(), "ready to accept connections")

@@ -22,7 +22,21 @@ func (p *Postgres) LaggingReplica(tb testing.TB) (failOver func()) {
 		}
 	}
 	host, port, _ := net.SplitHostPort(p.Address)
-	p.run(tb, "pg_basebackup", "--host", host, "--port", port, "--username", "weir", "--pgdata", dir, "--checkpoint", "fast", "--no-sync")
+	p.run(
+		tb,
+		"pg_basebackup",
+		"--host",
+		host,
+		"--port",
+		port,
+		"--username",
+		"weir",
+		"--pgdata",
+		dir,
+		"--checkpoint",
+		"fast",
+		"--no-sync",
+	)
 	// A recovery that finds no more log ends in a promotion.
 	for name, text := range map[string]string{"recovery.signal": "", "postgresql.auto.conf": "restore_command = 'exit 1'\n"} {
 		if err := os.WriteFile(filepath.Join(dir, name), []byte(text), 0o644); err != nil {

@@ -67,7 +67,11 @@ func (p *Provider) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	err := json.Unmarshal(body, &call)
 	if _, isNoStatus := fmt.Sscan(call.Model, &status); err != nil || isNoStatus == nil {
 		w.WriteHeader(status)
-		fmt.Fprintf(w, `{"type":"error","error":{"type":"api_error","message":"the provider says no to %s"}}`, r.Header.Get("Authorization"))
+		fmt.Fprintf(
+			w,
+			`{"type":"error","error":{"type":"api_error","message":"the provider says no to %s"}}`,
+			r.Header.Get("Authorization"),
+		)
 		return
 	}
 	_, _ = fmt.Sscan(r.Header.Get("X-Usage"), &in, &out) // the defaults stay
@@ -100,20 +104,40 @@ func scriptFor(path, model string, in, out int64, withUsage bool) (s script) {
 	head := fmt.Sprintf(`{"id":"1","created":1,"model":%q,`, model)
 	switch {
 	case strings.HasSuffix(path, "/embeddings"):
-		return script{whole: head + `"object":"list","data":[{"object":"embedding","index":0,"embedding":[0.5,-0.25]}],` + usage + "}"}
+		return script{
+			whole: head + `"object":"list","data":[{"object":"embedding","index":0,"embedding":[0.5,-0.25]}],` + usage + "}",
+		}
 	case strings.HasSuffix(path, "/responses"):
 		s.whole = head + `"object":"response","status":"completed","output":[{"type":"message","role":"assistant","content":[{"type":"output_text","text":"one two three"}]}],` +
-			fmt.Sprintf(`"usage":{"input_tokens":%d,"output_tokens":%d,"total_tokens":%d}}`, in, out, in+out)
+			fmt.Sprintf(
+				`"usage":{"input_tokens":%d,"output_tokens":%d,"total_tokens":%d}}`,
+				in,
+				out,
+				in+out,
+			)
 		s.before = []string{`{"type":"response.created","response":` + head + `"usage":null}}`}
 		s.word = `{"type":"response.output_text.delta","delta":%q}`
-		s.after = []string{`{"type":"response.output_text.done","text":"one two three"}`, `{"type":"response.completed","response":` + s.whole + "}"}
+		s.after = []string{
+			`{"type":"response.output_text.done","text":"one two three"}`,
+			`{"type":"response.completed","response":` + s.whole + "}",
+		}
 		return s
 	case strings.HasSuffix(path, "/messages"):
 		message := head + `"type":"message","role":"assistant","content":[%s],"usage":{"input_tokens":%d,"cache_read_input_tokens":%d,"output_tokens":%d}}`
 		s.whole = fmt.Sprintf(message, `{"type":"text","text":"one two three"}`, in-in/2, in/2, out)
-		s.before = []string{`{"type":"message_start","message":` + fmt.Sprintf(message, "", in-in/2, in/2, 1) + "}", `{"type":"content_block_start","index":0,"content_block":{"type":"text","text":""}}`}
+		s.before = []string{
+			`{"type":"message_start","message":` + fmt.Sprintf(message, "", in-in/2, in/2, 1) + "}",
+			`{"type":"content_block_start","index":0,"content_block":{"type":"text","text":""}}`,
+		}
 		s.word = `{"type":"content_block_delta","index":0,"delta":{"type":"text_delta","text":%q}}`
-		s.after = []string{`{"type":"content_block_stop","index":0}`, fmt.Sprintf(`{"type":"message_delta","delta":{"stop_reason":"end_turn"},"usage":{"output_tokens":%d}}`, out), `{"type":"message_stop"}`}
+		s.after = []string{
+			`{"type":"content_block_stop","index":0}`,
+			fmt.Sprintf(
+				`{"type":"message_delta","delta":{"stop_reason":"end_turn"},"usage":{"output_tokens":%d}}`,
+				out,
+			),
+			`{"type":"message_stop"}`,
+		}
 		return s
 	case strings.HasSuffix(path, "/chat/completions"):
 		s.whole = head + `"choices":[{"index":0,"message":{"role":"assistant","content":"one two three"},"finish_reason":"stop"}],` + usage + "}"

@@ -73,11 +73,19 @@ func StartSentinel(tb testing.TB) *Deployment {
 	d.Replica.await(tb, "master_link_status:up", "INFO", "replication")
 	d.AwaitReplica(tb)
 	address := FreeAddress(tb)
-	config := File(tb, "sentinel.conf", fmt.Sprintf("bind 127.0.0.1\nport %s\nrequirepass watchword\nsentinel monitor main %s %s 1\n"+
-		"sentinel down-after-milliseconds main 600000\nsentinel failover-timeout main 3000\n", portOf(address), at[0], at[1]))
+	config := File(
+		tb,
+		"sentinel.conf",
+		fmt.Sprintf("bind 127.0.0.1\nport %s\nrequirepass watchword\nsentinel monitor main %s %s 1\n"+
+			"sentinel down-after-milliseconds main 600000\nsentinel failover-timeout main 3000\n", portOf(address), at[0], at[1]),
+	)
 	sentinel := &Redis{Start(tb, exec.Command(redisProgram(tb), config, "--sentinel")), address, "watchword"}
 	d.AllowFailover = func() { sentinel.Do(tb, "SENTINEL", "SET", "main", "down-after-milliseconds", "1000") }
-	Eventually(tb, "Sentinel to find the replica", func() bool { return strings.Contains(sentinel.Output(), "+slave slave") })
+	Eventually(
+		tb,
+		"Sentinel to find the replica",
+		func() bool { return strings.Contains(sentinel.Output(), "+slave slave") },
+	)
 	d.Sentinel = sentinel
 	d.URL = "redis+sentinel://" + address + "/main?sentinel_password=watchword"
 	return d
@@ -92,8 +100,21 @@ func StartCluster(tb testing.TB, failover bool) *Deployment {
 	var all []*Redis
 	join := func() *Redis {
 		bus := portOf(FreeAddress(tb))
-		r := StartRedis(tb, "--cluster-enabled", "yes", "--cluster-port", bus, "--cluster-node-timeout", patience,
-			"--cluster-require-full-coverage", "no", "--cluster-allow-replica-migration", "no", "--repl-diskless-sync-delay", "0")
+		r := StartRedis(
+			tb,
+			"--cluster-enabled",
+			"yes",
+			"--cluster-port",
+			bus,
+			"--cluster-node-timeout",
+			patience,
+			"--cluster-require-full-coverage",
+			"no",
+			"--cluster-allow-replica-migration",
+			"no",
+			"--repl-diskless-sync-delay",
+			"0",
+		)
 		r.Do(tb, "CLUSTER", "SET-CONFIG-EPOCH", strconv.Itoa(len(all)+1))
 		for _, other := range all {
 			other.Do(tb, "CLUSTER", "MEET", "127.0.0.1", portOf(r.Address), bus)

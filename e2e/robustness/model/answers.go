@@ -9,7 +9,16 @@ import (
 
 func checkAnswers(c *checker) {
 	for _, call := range c.calls {
-		c.expect(ValidAnswer, call.Outcome != history.Invalid, call.End, "call %d, a %s on node %d, got %s", call.ID, call.Op, call.Node, call.Detail)
+		c.expect(
+			ValidAnswer,
+			call.Outcome != history.Invalid,
+			call.End,
+			"call %d, a %s on node %d, got %s",
+			call.ID,
+			call.Op,
+			call.Node,
+			call.Detail,
+		)
 	}
 }
 
@@ -25,7 +34,14 @@ func checkDegraded(c *checker) {
 			continue
 		}
 		if c.outageAround(call) != nil {
-			c.expect(SaysDegraded, call.Degraded, call.End, "call %d on node %d was not marked degraded in an outage", call.ID, call.Node)
+			c.expect(
+				SaysDegraded,
+				call.Degraded,
+				call.End,
+				"call %d on node %d was not marked degraded in an outage",
+				call.ID,
+				call.Node,
+			)
 			continue
 		}
 		if !call.Degraded || !c.isPrompt(call) {

@@ -18,7 +18,10 @@ type excess struct {
 
 // findExcess looks for admissions that lie wholly within some span, and number more than it allows.
 // The calls are in order of start. A run is cut at 2,000 calls, to keep a long history quick.
-func findExcess(admissions []*history.Call, allowed func(from time.Duration) (burst, perSecond float64)) (excess, bool) {
+func findExcess(
+	admissions []*history.Call,
+	allowed func(from time.Duration) (burst, perSecond float64),
+) (excess, bool) {
 	for i, first := range admissions {
 		burst, perSecond := allowed(first.Start)
 		e := excess{during: span{first.Start, first.End}}
@@ -34,7 +37,12 @@ func findExcess(admissions []*history.Call, allowed func(from time.Duration) (bu
 	return excess{}, false
 }
 
-func (c *checker) expectNoExcess(rule Rule, what string, admissions []*history.Call, allowed func(time.Duration) (burst, perSecond float64)) {
+func (c *checker) expectNoExcess(
+	rule Rule,
+	what string,
+	admissions []*history.Call,
+	allowed func(time.Duration) (burst, perSecond float64),
+) {
 	if len(admissions) == 0 {
 		return
 	}
@@ -50,7 +58,12 @@ func checkBucketRate(c *checker, k *counter) {
 		admissions := where(k.calls, func(call *history.Call) bool {
 			return isAdmission(call) && call.Exact() && from <= call.Start && call.End < loss.Start
 		})
-		c.expectNoExcess(Exact, k.name, admissions, func(time.Duration) (float64, float64) { return k.limit.Size, k.limit.PerSecond })
+		c.expectNoExcess(
+			Exact,
+			k.name,
+			admissions,
+			func(time.Duration) (float64, float64) { return k.limit.Size, k.limit.PerSecond },
+		)
 		from = loss.Applied
 	}
 }
@@ -80,16 +93,22 @@ func checkEmergencyShares(c *checker, k *counter) {
 	for _, outage := range c.storeFaults {
 		for node := range c.setup.Sources {
 			admissions := where(k.calls, func(call *history.Call) bool {
-				return outage.IsOutage() && isAdmission(call) && call.Node == node && outage.Applied <= call.Start && call.End <= outage.Healing
+				return outage.IsOutage() && isAdmission(call) && call.Node == node && outage.Applied <= call.Start &&
+					call.End <= outage.Healing
 			})
 			if len(admissions) == 0 {
 				continue
 			}
 			nodes := float64(c.knownFleetSize(node, outage.Start))
 			shares := float64(1 + c.nodeFaults(node, span{outage.Applied, outage.Healing}, history.NodeKilled))
-			c.expectNoExcess(EmergencyShare, fmt.Sprintf("%s on node %d", k.name, node), admissions, func(time.Duration) (float64, float64) {
-				return shares * math.Ceil(k.limit.Size/nodes), k.limit.PerSecond / nodes
-			})
+			c.expectNoExcess(
+				EmergencyShare,
+				fmt.Sprintf("%s on node %d", k.name, node),
+				admissions,
+				func(time.Duration) (float64, float64) {
+					return shares * math.Ceil(k.limit.Size/nodes), k.limit.PerSecond / nodes
+				},
+			)
 		}
 	}
 }
@@ -101,8 +120,10 @@ func (c *checker) knownFleetSize(node int, moment time.Duration) int {
 	for other := range c.setup.Sources {
 		announced := c.connected[other].after(moment-4*time.Second, time.Second)
 		counted := c.connected[node].after(announced, time.Second)
-		if other != node && counted <= moment && c.nodeFaults(node, span{announced, moment}, history.NodeKilled, history.NodeStopped) == 0 &&
-			c.nodeFaults(other, span{moment - 4*time.Second, moment}, history.NodeStopped) == 0 && !anyDuring(c.storeFaults, span{moment - 4*time.Second, counted}) {
+		if other != node && counted <= moment &&
+			c.nodeFaults(node, span{announced, moment}, history.NodeKilled, history.NodeStopped) == 0 &&
+			c.nodeFaults(other, span{moment - 4*time.Second, moment}, history.NodeStopped) == 0 &&
+			!anyDuring(c.storeFaults, span{moment - 4*time.Second, counted}) {
 			size++
 		}
 	}
@@ -137,10 +158,15 @@ func checkRecovery(c *checker, k *counter) {
 		})
 		perSecond := max(1.25*k.limit.PerSecond, 5)
 		burst := max(k.limit.PerSecond/4, 10) + k.limit.PerSecond*returnSpread.Seconds()
-		c.expectNoExcess(NoBurst, k.name+" after "+string(outage.Kind), admissions, func(from time.Duration) (float64, float64) {
-			// What refilled since the key was last denied everywhere is no burst.
-			return burst + perSecond*(from-c.lastDeniedEverywhere(k, from)).Seconds(), perSecond
-		})
+		c.expectNoExcess(
+			NoBurst,
+			k.name+" after "+string(outage.Kind),
+			admissions,
+			func(from time.Duration) (float64, float64) {
+				// What refilled since the key was last denied everywhere is no burst.
+				return burst + perSecond*(from-c.lastDeniedEverywhere(k, from)).Seconds(), perSecond
+			},
+		)
 	}
 }
 
@@ -152,7 +178,8 @@ func (c *checker) floods(k *counter) []spans {
 		asked := where(k.calls, func(call *history.Call) bool { return call.Node == node && call.Answered() })
 		for i := enough; i < len(asked); i++ {
 			window := span{asked[i-enough].Start, asked[i].End}
-			if window.to-window.from <= floodWindow && c.nodeFaults(node, window, history.NodeKilled, history.NodeStopped, history.NodePaused) == 0 {
+			if window.to-window.from <= floodWindow &&
+				c.nodeFaults(node, window, history.NodeKilled, history.NodeStopped, history.NodePaused) == 0 {
 				flooded[node].add(window)
 			}
 		}
@@ -195,13 +222,24 @@ func checkRetryAfter(c *checker, k *counter) {
 		longest := oneToken
 		if before := told[call.Node]; before != nil && before.End+before.RetryAfter > call.End {
 			between := span{before.Start, call.End}
-			wasTaken := slices.ContainsFunc(taken, func(other *history.Call) bool { return between.overlaps(span{other.Start, other.End}) })
+			wasTaken := slices.ContainsFunc(
+				taken,
+				func(other *history.Call) bool { return between.overlaps(span{other.Start, other.End}) },
+			)
 			if !wasTaken && c.nodeFaults(call.Node, between, history.NodeKilled) == 0 {
 				longest = before.End + before.RetryAfter - call.Start
 			}
 		}
-		if !c.expect(RetryAfter, call.RetryAfter <= longest+time.Second, call.End,
-			"%s: call %d was told to wait %v in an outage, where Redis would say at most %v", k.name, call.ID, call.RetryAfter, longest) {
+		if !c.expect(
+			RetryAfter,
+			call.RetryAfter <= longest+time.Second,
+			call.End,
+			"%s: call %d was told to wait %v in an outage, where Redis would say at most %v",
+			k.name,
+			call.ID,
+			call.RetryAfter,
+			longest,
+		) {
 			return
 		}
 	}

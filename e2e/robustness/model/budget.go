@@ -47,11 +47,30 @@ func (l *ledger) checkReading(k *counter, call *history.Call) bool {
 		usedAtMost = math.Inf(1)
 	}
 	if call.Op == history.Check && call.Outcome == history.Denied &&
-		!l.expect(Exact, call.Cost > call.Remaining, call.End, "%s: call %d denied a cost of %v with %v left", k.name, call.ID, call.Cost, call.Remaining) {
+		!l.expect(
+			Exact,
+			call.Cost > call.Remaining,
+			call.End,
+			"%s: call %d denied a cost of %v with %v left",
+			k.name,
+			call.ID,
+			call.Cost,
+			call.Remaining,
+		) {
 		return false
 	}
 	most := l.atMost(call)
-	if !l.expect(NoOvercharge, used <= most, call.End, "%s: call %d on node %d found %v used, but at most %v can be", k.name, call.ID, call.Node, used, most) {
+	if !l.expect(
+		NoOvercharge,
+		used <= most,
+		call.End,
+		"%s: call %d on node %d found %v used, but at most %v can be",
+		k.name,
+		call.ID,
+		call.Node,
+		used,
+		most,
+	) {
 		return false
 	}
 	return l.checkNothingMissing(k, call, usedAtMost) && (!isAdmission(call) || l.checkConcurrent(k, call))
@@ -79,7 +98,17 @@ func (l *ledger) checkNothingMissing(k *counter, call *history.Call, used float6
 			continue
 		}
 		proven = least
-		if !l.expect(step.rule, used >= least, call.End, "%s: call %d on node %d found %v used, but at least %v must be", k.name, call.ID, call.Node, used, least) {
+		if !l.expect(
+			step.rule,
+			used >= least,
+			call.End,
+			"%s: call %d on node %d found %v used, but at least %v must be",
+			k.name,
+			call.ID,
+			call.Node,
+			used,
+			least,
+		) {
 			return false
 		}
 	}
@@ -113,7 +142,10 @@ func (l *ledger) checkOutage(k *counter, fault *history.Fault) {
 			during.to = min(during.to, max(call.Start, fault.Healing))
 		}
 	}
-	if slices.ContainsFunc(l.resets, func(reset *write) bool { return during.overlaps(span{reset.Start, reset.done}) }) {
+	if slices.ContainsFunc(
+		l.resets,
+		func(reset *write) bool { return during.overlaps(span{reset.Start, reset.done}) },
+	) {
 		return
 	}
 	admitted := 0.0
@@ -135,11 +167,24 @@ func (l *ledger) checkOutage(k *counter, fault *history.Fault) {
 	if size == 0 {
 		return
 	}
-	earlier := slices.DeleteFunc(slices.Clone(l.losses), func(loss *history.Fault) bool { return loss.Start >= fault.Start })
+	earlier := slices.DeleteFunc(
+		slices.Clone(l.losses),
+		func(loss *history.Fault) bool { return loss.Start >= fault.Start },
+	)
 	used := l.atLeast(span{fault.Start, during.to}, earlier, func(*write) bool { return true })
 	left := max(size-used, 0)
-	l.expect(OutageBudget, admitted <= left+size/100+float64(len(hadSingle)), during.to,
-		"%s: %v was admitted after %s at %.3fs, with at most %v left of %v", k.name, admitted, fault.Kind, fault.Start.Seconds(), left, size)
+	l.expect(
+		OutageBudget,
+		admitted <= left+size/100+float64(len(hadSingle)),
+		during.to,
+		"%s: %v was admitted after %s at %.3fs, with at most %v left of %v",
+		k.name,
+		admitted,
+		fault.Kind,
+		fault.Start.Seconds(),
+		left,
+		size,
+	)
 }
 
 // checkLossReported wants each loss of a budget's charge in a log and in an audit log.
@@ -151,7 +196,9 @@ func checkLossReported(c *checker) {
 		}
 		isNoticeable := slices.ContainsFunc(c.calls, func(call *history.Call) bool {
 			return c.setup.Limits[call.Limit].Kind == history.Budget && isAdmission(call) && call.Exact() && call.Start > since &&
-				call.End < loss.Start && c.saved(call.Node, call.End) <= loss.Start && c.settled(call.Node, loss.End) < never
+				call.End < loss.Start &&
+				c.saved(call.Node, call.End) <= loss.Start &&
+				c.settled(call.Node, loss.End) < never
 		})
 		if !isNoticeable {
 			continue
@@ -170,7 +217,14 @@ func checkLossReported(c *checker) {
 			found := slices.ContainsFunc(c.events, func(e history.Event) bool {
 				return e.Name == "store_lost_data" && e.Audited == audited && loss.Start <= e.Time && e.Time <= until
 			})
-			c.expect(LossReported, found, loss.End, "no store_lost_data followed %s (in an audit log: %v)", loss.Kind, audited)
+			c.expect(
+				LossReported,
+				found,
+				loss.End,
+				"no store_lost_data followed %s (in an audit log: %v)",
+				loss.Kind,
+				audited,
+			)
 		}
 	}
 }

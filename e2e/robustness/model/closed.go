@@ -43,7 +43,15 @@ func checkPermits(c *checker, k *counter) {
 		held := slices.DeleteFunc(slices.Clone(admissions), func(other *history.Call) bool {
 			return other.End > call.End || released[other.ID] < call.End
 		})
-		if !c.expect(Exact, float64(len(held)) <= k.limit.Size, call.End, "%s: %d permits were held of %v", k.name, len(held), k.limit.Size) {
+		if !c.expect(
+			Exact,
+			float64(len(held)) <= k.limit.Size,
+			call.End,
+			"%s: %d permits were held of %v",
+			k.name,
+			len(held),
+			k.limit.Size,
+		) {
 			return
 		}
 	}

@@ -40,7 +40,10 @@ func isAcceptedBy(call *history.Call, node int) bool {
 // checkJobs wants every accepted job done or dead, once its node has no more to deliver.
 func checkJobs(c *checker) {
 	for node := range c.setup.Sources {
-		listings := where(c.calls, func(call *history.Call) bool { return call.Op == history.ListJobs && call.Node == node })
+		listings := where(
+			c.calls,
+			func(call *history.Call) bool { return call.Op == history.ListJobs && call.Node == node },
+		)
 		if len(listings) == 0 {
 			continue
 		}
@@ -64,8 +67,15 @@ func checkJobs(c *checker) {
 			if isMissing[job.ID] && (!isDrained || job.End > emptySince) {
 				continue
 			}
-			c.expect(NoJobLost, !isMissing[job.ID], job.End,
-				"%s got a 202 from node %d as job %s, and has had no final answer, and is neither queued nor dead", job.Request, node, job.Job)
+			c.expect(
+				NoJobLost,
+				!isMissing[job.ID],
+				job.End,
+				"%s got a 202 from node %d as job %s, and has had no final answer, and is neither queued nor dead",
+				job.Request,
+				node,
+				job.Job,
+			)
 		}
 	}
 }

@@ -145,7 +145,10 @@ func (l *ledger) seenSpent(charge *write, loss *history.Fault, answer span) bool
 
 // mayBeReset reports whether a reset may have come after the write, and before the moment.
 func (l *ledger) mayBeReset(w *write, moment time.Duration) bool {
-	return slices.ContainsFunc(l.resets, func(reset *write) bool { return reset.done >= w.Start && reset.Start <= moment })
+	return slices.ContainsFunc(
+		l.resets,
+		func(reset *write) bool { return reset.done >= w.Start && reset.Start <= moment },
+	)
 }
 
 // wasReset reports whether a reset certainly came after the write, and shows in the answer.

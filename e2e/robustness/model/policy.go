@@ -16,7 +16,14 @@ func checkVersions(c *checker) {
 			continue
 		}
 		edition := call.Editions[0]
-		c.expect(OneVersion, slices.Min(call.Editions) == slices.Max(call.Editions), call.End, "call %d was decided by the editions %v", call.ID, call.Editions)
+		c.expect(
+			OneVersion,
+			slices.Min(call.Editions) == slices.Max(call.Editions),
+			call.End,
+			"call %d was decided by the editions %v",
+			call.ID,
+			call.Editions,
+		)
 		// Version 0 is any file that has yet to be recorded.
 		if call.Version == 0 {
 			continue
@@ -25,26 +32,48 @@ func checkVersions(c *checker) {
 		if _, ok := meaning[named]; !ok {
 			meaning[named] = edition
 		}
-		c.expect(OneVersion, meaning[named] == edition, call.End,
-			"call %d names version %d, which is edition %d, but edition %d decided it", call.ID, call.Version, meaning[named], edition)
+		c.expect(
+			OneVersion,
+			meaning[named] == edition,
+			call.End,
+			"call %d names version %d, which is edition %d, but edition %d decided it",
+			call.ID,
+			call.Version,
+			meaning[named],
+			edition,
+		)
 	}
 }
 
 // checkDurablePolicy wants a control plane to report the version that it last acknowledged, unless a
 // later change may have taken effect.
 func checkDurablePolicy(c *checker) {
-	changes := where(c.calls, func(call *history.Call) bool { return call.Op == history.Enforce && call.Outcome != history.NoEffect })
+	changes := where(
+		c.calls,
+		func(call *history.Call) bool { return call.Op == history.Enforce && call.Outcome != history.NoEffect },
+	)
 	for _, read := range c.calls {
 		if read.Op != history.ReadVersion || read.Outcome != history.OK {
 			continue
 		}
-		earlier := where(changes, func(change *history.Call) bool { return change.Node == read.Node && change.Start <= read.End })
+		earlier := where(
+			changes,
+			func(change *history.Call) bool { return change.Node == read.Node && change.Start <= read.End },
+		)
 		if len(earlier) == 0 {
 			continue
 		}
 		if last := earlier[len(earlier)-1]; last.Outcome == history.OK && last.End < read.Start {
-			c.expect(DurablePolicy, read.Version == last.Version, read.End,
-				"call %d found version %d enforced, after call %d acknowledged version %d", read.ID, read.Version, last.ID, last.Version)
+			c.expect(
+				DurablePolicy,
+				read.Version == last.Version,
+				read.End,
+				"call %d found version %d enforced, after call %d acknowledged version %d",
+				read.ID,
+				read.Version,
+				last.ID,
+				last.Version,
+			)
 		}
 	}
 }

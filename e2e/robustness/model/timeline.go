@@ -30,7 +30,11 @@ type timeline struct {
 }
 
 func newTimeline(nodes int, calls []*history.Call, faults []history.Fault) *timeline {
-	t := &timeline{running: make([]spans, nodes), connected: make([]spans, nodes), probes: make([][]*history.Call, nodes)}
+	t := &timeline{
+		running:   make([]spans, nodes),
+		connected: make([]spans, nodes),
+		probes:    make([][]*history.Call, nodes),
+	}
 	for i := range faults {
 		t.faults = append(t.faults, &faults[i])
 	}

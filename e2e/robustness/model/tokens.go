@@ -68,9 +68,18 @@ func checkModelBudget(c *checker, k *counter) {
 	for _, billed := range billedInOutage {
 		outageExcess += min(billed, k.limit.Size/100)
 	}
-	c.expect(ModelBudget, total <= k.limit.Size+promptErrors+outageExcess+uncharged, end,
+	c.expect(
+		ModelBudget,
+		total <= k.limit.Size+promptErrors+outageExcess+uncharged,
+		end,
 		"%s: %.0f tokens were billed of %.0f; prompts explain %.0f more, outages %.0f, and charges that may be lost %.0f",
-		k.name, total, k.limit.Size, promptErrors, outageExcess, uncharged)
+		k.name,
+		total,
+		k.limit.Size,
+		promptErrors,
+		outageExcess,
+		uncharged,
+	)
 }
 
 // wasExact reports whether the store certainly admitted the call. A client that got no answer cannot
@@ -80,7 +89,8 @@ func (l *ledger) wasExact(call billedCall) bool {
 		return call.client.Exact()
 	}
 	admission := call.admission
-	return l.isPrompt(admission) && l.connected[admission.Node].covers(admission.Start-l.setup.Ramp-settleTime, admission.End)
+	return l.isPrompt(admission) &&
+		l.connected[admission.Node].covers(admission.Start-l.setup.Ramp-settleTime, admission.End)
 }
 
 // mayBeLost reports whether the store may have lost the call's reservation, and admitted another call

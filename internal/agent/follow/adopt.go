@@ -59,7 +59,11 @@ func (f *Follower) holds(s fleet.State) bool {
 	case s.Release == nil:
 	case s.Release.Enforced.Starter && f.hasPlan && !f.HasFile && s.Epoch != f.kept.Epoch && !f.kept.Release.Enforced.Starter:
 		f.holding = true
-		f.refuse(errors.New("the control plane has a new database with only the starter policy; restore a backup or enforce a version there, or delete " + keptName + " from this node's data dir"))
+		f.refuse(
+			errors.New(
+				"the control plane has a new database with only the starter policy; restore a backup or enforce a version there, or delete " + keptName + " from this node's data dir",
+			),
+		)
 	case f.holding:
 		// The rows that came meanwhile were passed over.
 		f.holding, f.cursor = false, fleet.Cursor{NeedsRelease: true}
@@ -109,7 +113,12 @@ func (f *Follower) refuse(err error) {
 		text = fmt.Sprintf("%.1000s", err)
 	}
 	if text != "" && text != f.refusal {
-		f.Events.Emit(slog.LevelError, event.PolicyRejected, slog.Int64("keeping_version", f.versionInForce()), slog.String("error", text))
+		f.Events.Emit(
+			slog.LevelError,
+			event.PolicyRejected,
+			slog.Int64("keeping_version", f.versionInForce()),
+			slog.String("error", text),
+		)
 	}
 	f.refusal = text
 }
@@ -134,7 +143,12 @@ func (f *Follower) run(r fleet.Release) error {
 	}
 	f.hasPlan = true
 	if r.Rollout != nil && (f.kept.Release.Rollout == nil || !f.kept.Release.Rollout.Since.Equal(r.Rollout.Since)) {
-		f.Events.Emit(slog.LevelInfo, event.RolloutLoaded, slog.Int64("candidate", r.Rollout.Version), slog.String("stage", string(r.Rollout.Stage)))
+		f.Events.Emit(
+			slog.LevelInfo,
+			event.RolloutLoaded,
+			slog.Int64("candidate", r.Rollout.Version),
+			slog.String("stage", string(r.Rollout.Stage)),
+		)
 	}
 	return nil
 }
@@ -160,7 +174,12 @@ func (f *Follower) plan(r fleet.Release) (plan engine.Plan, err error) {
 		plan.Since = r.Rollout.Since
 	case fleet.Canary:
 		share := int64(math.Round(r.Rollout.Percent * policy.Whole / 100))
-		plan.Candidate, plan.Canary = candidate, candidate.NewCanary(r.Rollout.By, share, r.Rollout.Include, candidate.Number)
+		plan.Candidate, plan.Canary = candidate, candidate.NewCanary(
+			r.Rollout.By,
+			share,
+			r.Rollout.Include,
+			candidate.Number,
+		)
 		plan.Run = r.Rollout.Guard
 		plan.Since = r.Rollout.GuardedSince
 	default:

@@ -16,9 +16,14 @@ func readEach[T any](dir string, logger *slog.Logger, complaint string, pathOf f
 	for _, entry := range entries {
 		var value T
 		path := filepath.Join(dir, entry.Name())
-		if content, err := os.ReadFile(path); err == nil && json.Unmarshal(content, &value) == nil && pathOf(value) == path {
+		if content, err := os.ReadFile(
+			path,
+		); err == nil && json.Unmarshal(content, &value) == nil &&
+			pathOf(value) == path {
 			all = append(all, value)
-		} else if filepath.Ext(path) == ".json" {
+		} else if filepath.Ext(
+			path,
+		) == ".json" {
 			logger.Warn(complaint, "file", path)
 		}
 	}

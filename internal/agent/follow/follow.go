@@ -123,15 +123,24 @@ type Follower struct {
 func New(options Options) *Follower {
 	options.StaleAfter = cmp.Or(options.StaleAfter, DefaultStaleAfter)
 	f := &Follower{
-		Options: options, instance: rand.Text(), cursor: fleet.Cursor{NeedsRelease: true, HasFile: options.HasFile}, heard: time.Now(), began: time.Now(),
-		reportNow: make(chan struct{}, 1), planned: make(chan struct{}, 1), taken: make(chan struct{}), stop: func() {},
+		Options:   options,
+		instance:  rand.Text(),
+		cursor:    fleet.Cursor{NeedsRelease: true, HasFile: options.HasFile},
+		heard:     time.Now(),
+		began:     time.Now(),
+		reportNow: make(chan struct{}, 1),
+		planned:   make(chan struct{}, 1),
+		taken:     make(chan struct{}),
+		stop:      func() {},
 	}
 	f.Saves = &event.Saves{}
 	f.outbox = newOutbox(f.Saves.Failure(event.SaveFailed))
 	f.spool = openSpool(options.DataDir, f.outbox, options.Logger)
 	f.ledger = openLedger(options.DataDir, f.instance, f.outbox, options.Logger)
 	f.reporting = make(chan struct{}, 1)
-	f.Activity = stats.New(stats.Options{Node: options.Name, Region: options.Region, History: true, DataDir: options.DataDir})
+	f.Activity = stats.New(
+		stats.Options{Node: options.Name, Region: options.Region, History: true, DataDir: options.DataDir},
+	)
 	log := event.Log(options.Logger)
 	f.Events = event.NewSink(func(e event.Event) {
 		if e.Kind.IsAudited() {
@@ -195,7 +204,10 @@ func (f *Follower) First(ctx context.Context) error {
 		case err == nil && refusal != "":
 			return errors.New(refusal)
 		case client.IsUnauthorized(err):
-			return fmt.Errorf("the control plane refused this node: %w; it needs a token from `weir token create NAME --role node`", err)
+			return fmt.Errorf(
+				"the control plane refused this node: %w; it needs a token from `weir token create NAME --role node`",
+				err,
+			)
 		case refused && answer.Status < http.StatusInternalServerError:
 			return fmt.Errorf("the control plane refused this node: %w", err)
 		case sleep.For(ctx, pause) != nil:

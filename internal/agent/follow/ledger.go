@@ -57,7 +57,10 @@ func openLedger(dataDir, source string, files *outbox, logger *slog.Logger) *led
 // recoverCalls adds the batches that a run which was killed had yet to make.
 func (l *ledger) recoverCalls(logger *slog.Logger) {
 	for _, batch := range readCallLogs(l.dir, logger) {
-		if !slices.ContainsFunc(l.waiting, func(saved fleet.UsageBatch) bool { return l.path(saved) == l.path(batch) }) {
+		if !slices.ContainsFunc(
+			l.waiting,
+			func(saved fleet.UsageBatch) bool { return l.path(saved) == l.path(batch) },
+		) {
 			l.waiting = append(l.waiting, batch)
 			l.files.save(l.path(batch), batch)
 		}
@@ -72,7 +75,11 @@ func (l *ledger) path(b fleet.UsageBatch) string {
 // add returns once the call would outlive the process.
 func (l *ledger) add(u fleet.Usage) {
 	if len(u.Tenant) > maxTenantSize {
-		u.Tenant = fmt.Sprintf("%s…%.8x", strings.ToValidUTF8(u.Tenant[:maxTenantSize-20], ""), sha256.Sum256([]byte(u.Tenant)))
+		u.Tenant = fmt.Sprintf(
+			"%s…%.8x",
+			strings.ToValidUTF8(u.Tenant[:maxTenantSize-20], ""),
+			sha256.Sum256([]byte(u.Tenant)),
+		)
 	}
 	l.mu.Lock()
 	defer l.mu.Unlock()
@@ -103,7 +110,10 @@ func inBatches(first fleet.UsageBatch, sums map[fleet.UsageKey]fleet.UsageCounts
 			cmp.Compare(a.Route, b.Route), cmp.Compare(a.Upstream, b.Upstream), cmp.Compare(a.Unit, b.Unit))
 	})
 	for part := range slices.Chunk(rows, rowsInReport) {
-		batches = append(batches, fleet.UsageBatch{Source: first.Source, Number: first.Number + int64(len(batches)), Rows: part})
+		batches = append(
+			batches,
+			fleet.UsageBatch{Source: first.Source, Number: first.Number + int64(len(batches)), Rows: part},
+		)
 	}
 	return batches
 }

@@ -18,7 +18,9 @@ func (f *Follower) Status() fleet.Status {
 	last := f.status.Load()
 	s := last.Status
 	age := time.Since(last.heard)
-	s.Age, s.Stale, s.Uptime, s.Version = age.Milliseconds(), age > f.StaleAfter, time.Since(f.began).Milliseconds(), f.versionInForce()
+	s.Age, s.Stale, s.Uptime, s.Version = age.Milliseconds(), age > f.StaleAfter, time.Since(
+		f.began,
+	).Milliseconds(), f.versionInForce()
 	return s
 }
 
@@ -71,7 +73,12 @@ func (f *Follower) upkeep() (next time.Duration) {
 	if age := time.Since(f.heard); f.stale != (age > f.StaleAfter) {
 		f.stale = !f.stale
 		if f.stale {
-			f.Events.Emit(slog.LevelError, event.PolicyStale, slog.Int64("version", f.versionInForce()), slog.Duration("age", age.Round(time.Second)))
+			f.Events.Emit(
+				slog.LevelError,
+				event.PolicyStale,
+				slog.Int64("version", f.versionInForce()),
+				slog.Duration("age", age.Round(time.Second)),
+			)
 		} else {
 			f.Events.Emit(slog.LevelInfo, event.PolicyFresh, slog.Int64("version", f.versionInForce()))
 		}
@@ -114,7 +121,13 @@ func (f *Follower) report(ctx context.Context, why occasion) error {
 		return ctx.Err()
 	}
 	f.ledger.seal(why == leaving)
-	r := fleet.Report{Instance: f.instance, Status: f.Status(), Leaving: why == leaving, Events: f.spool.next(), Usage: f.ledger.next()}
+	r := fleet.Report{
+		Instance: f.instance,
+		Status:   f.Status(),
+		Leaving:  why == leaving,
+		Events:   f.spool.next(),
+		Usage:    f.ledger.next(),
+	}
 	r.Slice, r.Detail, r.Sent = f.Activity.Next(f.policy.Engine.Burn(), why != routine), f.detail(), time.Now()
 	// The counts of a shadow still matter while its version is in canary.
 	if r.Status.Candidate != 0 {
@@ -124,7 +137,15 @@ func (f *Follower) report(ctx context.Context, why occasion) error {
 	if err != nil {
 		return err
 	}
-	if moreEvents, moreUsage, moreSlices := f.spool.delivered(f.Name, r.Events), f.ledger.delivered(r.Usage), f.Activity.Delivered(r.Slice); moreEvents || moreUsage || moreSlices {
+	if moreEvents, moreUsage, moreSlices := f.spool.delivered(
+		f.Name,
+		r.Events,
+	), f.ledger.delivered(
+		r.Usage,
+	), f.Activity.Delivered(
+		r.Slice,
+	); moreEvents || moreUsage ||
+		moreSlices {
 		wake(f.reportNow)
 	}
 	return nil

@@ -12,7 +12,8 @@ func (f *Follower) resetCounters(ctx context.Context) {
 	f.mu.Unlock()
 	done := map[string]bool{}
 	for _, order := range orders {
-		done[order.ID] = f.resetsDone[order.ID] || time.Now().After(order.Expires) || f.policy.Engine.Reset(ctx, order.ID, order.Counter) == nil
+		done[order.ID] = f.resetsDone[order.ID] || time.Now().After(order.Expires) ||
+			f.policy.Engine.Reset(ctx, order.ID, order.Counter) == nil
 	}
 	f.resetsDone = done
 }

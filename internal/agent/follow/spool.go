@@ -52,7 +52,12 @@ func (s *spool) add(node string, e event.Event) {
 		return
 	}
 	// IDs sort by time, as a folder's names do.
-	kept := fleet.Event{ID: fmt.Sprintf("%020d-%s", e.Time.UnixNano(), rand.Text()), Time: e.Time.UTC(), Node: node, Kind: string(e.Kind)}
+	kept := fleet.Event{
+		ID:   fmt.Sprintf("%020d-%s", e.Time.UnixNano(), rand.Text()),
+		Time: e.Time.UTC(),
+		Node: node,
+		Kind: string(e.Kind),
+	}
 	details := map[string]any{}
 	for _, attr := range e.Details {
 		switch value := attr.Value; {
@@ -89,7 +94,10 @@ func (s *spool) delivered(node string, events []fleet.Event) (more bool) {
 	more = len(s.waiting) > 0 || dropped > 0
 	s.mu.Unlock()
 	if dropped > 0 {
-		s.add(node, event.Event{Time: time.Now(), Kind: event.Dropped, Details: []slog.Attr{slog.Int64("count", dropped)}})
+		s.add(
+			node,
+			event.Event{Time: time.Now(), Kind: event.Dropped, Details: []slog.Attr{slog.Int64("count", dropped)}},
+		)
 	}
 	return more
 }

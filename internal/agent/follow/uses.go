@@ -64,7 +64,13 @@ func (u *uses) emit(events *event.Sink, current *engine.Plan, all bool) {
 		case counted.requests == 0:
 			delete(u.byName, name)
 		default:
-			events.Emit(slog.LevelInfo, event.ExemptionUsed, slog.String(exemptionKey, name.name), slog.Bool("temporary", name.temporary), slog.Int64("requests", counted.requests))
+			events.Emit(
+				slog.LevelInfo,
+				event.ExemptionUsed,
+				slog.String(exemptionKey, name.name),
+				slog.Bool("temporary", name.temporary),
+				slog.Int64("requests", counted.requests),
+			)
 			*counted = use{gap: min(2*counted.gap, longestUseGap), due: now.Add(counted.gap)}
 		}
 	}

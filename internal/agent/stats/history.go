@@ -36,7 +36,9 @@ func (h *history) add(taken *tallies, region string, now time.Time) {
 	}
 	for _, l := range taken.limits {
 		if l.Within+l.Over > 0 {
-			h.sums.AddLimit(fleet.LimitCount{Name: l.name, Shadow: l.Shadow, Requests: l.Within + l.Over, Refused: l.Over})
+			h.sums.AddLimit(
+				fleet.LimitCount{Name: l.name, Shadow: l.Shadow, Requests: l.Within + l.Over, Refused: l.Over},
+			)
 		}
 	}
 	h.sums.Trim(2 * fleet.KeptRows)
@@ -79,7 +81,11 @@ func (r *Recorder) seal(burn engine.Burn, flush bool) {
 		h.summedAt = s.At
 	}
 	if burn != h.burnt {
-		s.Burn = engine.Burn{Run: burn.Run, Requests: burn.Requests - h.burnt.Requests, Extra: burn.Extra - h.burnt.Extra}
+		s.Burn = engine.Burn{
+			Run:      burn.Run,
+			Requests: burn.Requests - h.burnt.Requests,
+			Extra:    burn.Extra - h.burnt.Extra,
+		}
 	}
 	var isNews bool
 	s.Issuers, isNews = r.issuers.forSlice()

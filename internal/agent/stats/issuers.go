@@ -47,7 +47,10 @@ func openIssuers(options Options) issuers {
 	for _, entry := range entries {
 		var earlier fleet.Issuer
 		path := filepath.Join(s.dir, entry.Name())
-		if content, err := os.ReadFile(path); err == nil && json.Unmarshal(content, &earlier) == nil && s.path(earlier) == path {
+		if content, err := os.ReadFile(
+			path,
+		); err == nil && json.Unmarshal(content, &earlier) == nil &&
+			s.path(earlier) == path {
 			s.earlier = append(s.earlier, earlier)
 		}
 	}

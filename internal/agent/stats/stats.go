@@ -93,7 +93,11 @@ type limitTally struct {
 
 // New starts a recorder. Close it when done.
 func New(options Options) *Recorder {
-	r := &Recorder{Options: options, shards: make([]shard, min(2*runtime.GOMAXPROCS(0), maxShards)), issuers: openIssuers(options)}
+	r := &Recorder{
+		Options: options,
+		shards:  make([]shard, min(2*runtime.GOMAXPROCS(0), maxShards)),
+		issuers: openIssuers(options),
+	}
 	var next atomic.Uint32
 	r.nearby.New = func() any { return &r.shards[int(next.Add(1))%len(r.shards)] }
 	var ctx context.Context
@@ -308,7 +312,15 @@ func (r *Recorder) Answered(labels engine.Labels, a Answer) {
 
 // Finished implements engine.Observer.
 func (r *Recorder) Finished(labels engine.Labels, u engine.Usage) {
-	r.Answered(labels, Answer{Known: u.Status != 0, Failed: u.Status >= http.StatusInternalServerError, Took: u.Latency, Outcome: u.Outcome})
+	r.Answered(
+		labels,
+		Answer{
+			Known:   u.Status != 0,
+			Failed:  u.Status >= http.StatusInternalServerError,
+			Took:    u.Latency,
+			Outcome: u.Outcome,
+		},
+	)
 }
 
 // drain needs the recorder's lock.

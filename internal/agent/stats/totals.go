@@ -17,13 +17,31 @@ const (
 )
 
 // Reasons are those of a denial.
-var Reasons = [...]engine.Reason{engine.LimitExceeded, engine.CostTooLarge, engine.MissingAttribute, engine.UnknownCaller, engine.StoreUnavailable, engine.Overloaded}
+var Reasons = [...]engine.Reason{
+	engine.LimitExceeded,
+	engine.CostTooLarge,
+	engine.MissingAttribute,
+	engine.UnknownCaller,
+	engine.StoreUnavailable,
+	engine.Overloaded,
+}
 
 // LatencyBounds are where the buckets of Latency end, but for the last.
 var LatencyBounds = [...]time.Duration{
-	10 * time.Microsecond, 50 * time.Microsecond, 100 * time.Microsecond, 250 * time.Microsecond, 500 * time.Microsecond,
-	time.Millisecond, 2500 * time.Microsecond, 5 * time.Millisecond, 10 * time.Millisecond, 25 * time.Millisecond, 50 * time.Millisecond,
-	100 * time.Millisecond, 250 * time.Millisecond, time.Second,
+	10 * time.Microsecond,
+	50 * time.Microsecond,
+	100 * time.Microsecond,
+	250 * time.Microsecond,
+	500 * time.Microsecond,
+	time.Millisecond,
+	2500 * time.Microsecond,
+	5 * time.Millisecond,
+	10 * time.Millisecond,
+	25 * time.Millisecond,
+	50 * time.Millisecond,
+	100 * time.Millisecond,
+	250 * time.Millisecond,
+	time.Second,
 }
 
 // Latency is a histogram of the time that deciding took.
@@ -94,7 +112,13 @@ func (t *Totals) add(taken *tallies, now time.Time) {
 	for name, l := range taken.limits {
 		limits := t.version(name.version, now)
 		sum := limits[name.name]
-		limits[name.name] = LimitTotals{sum.Allowed + l.Allowed, sum.Denied + l.Denied, sum.Within + l.Within, sum.Over + l.Over, l.Shadow}
+		limits[name.name] = LimitTotals{
+			sum.Allowed + l.Allowed,
+			sum.Denied + l.Denied,
+			sum.Within + l.Within,
+			sum.Over + l.Over,
+			l.Shadow,
+		}
 	}
 }
 
@@ -104,7 +128,10 @@ func (t *Totals) version(number int64, now time.Time) map[string]LimitTotals {
 	}
 	if t.Versions[number] == nil {
 		if len(t.Versions) == keptVersions {
-			idlest := slices.MinFunc(slices.Sorted(maps.Keys(t.Versions)), func(a, b int64) int { return t.lastUse[a].Compare(t.lastUse[b]) })
+			idlest := slices.MinFunc(
+				slices.Sorted(maps.Keys(t.Versions)),
+				func(a, b int64) int { return t.lastUse[a].Compare(t.lastUse[b]) },
+			)
 			delete(t.Versions, idlest)
 			delete(t.lastUse, idlest)
 		}
@@ -147,7 +174,13 @@ func (r *Recorder) Totals() Totals {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.drain()
-	t := Totals{Outcomes: r.totals.Outcomes, StoreOperations: r.totals.StoreOperations, Versions: map[int64]map[string]LimitTotals{}, Left: map[string]Left{}, Unexplained: r.denials.dropped.Load()}
+	t := Totals{
+		Outcomes:        r.totals.Outcomes,
+		StoreOperations: r.totals.StoreOperations,
+		Versions:        map[int64]map[string]LimitTotals{},
+		Left:            map[string]Left{},
+		Unexplained:     r.denials.dropped.Load(),
+	}
 	for number, limits := range r.totals.Versions {
 		t.Versions[number] = maps.Clone(limits)
 	}

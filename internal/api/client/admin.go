@@ -21,7 +21,8 @@ import (
 // lacks the role.
 func IsUnauthorized(err error) bool {
 	problem, _ := errors.AsType[httperr.Problem](err)
-	return problem.Status == http.StatusUnauthorized || problem.Status == http.StatusForbidden || errors.Is(err, ErrUnauthorized)
+	return problem.Status == http.StatusUnauthorized || problem.Status == http.StatusForbidden ||
+		errors.Is(err, ErrUnauthorized)
 }
 
 // ErrSlow says that an answer did not begin in time.
@@ -33,7 +34,13 @@ const bodyTime = 10 * time.Minute
 // Stream makes one call to the admin API, and gives a good answer's body to read.
 // That must begin within patience, or with 0 the timeout. It never tries again, but
 // after a failure the next call goes to the next node.
-func (c *Client) Stream(ctx context.Context, method, path string, body []byte, patience time.Duration, read func(io.Reader) error) error {
+func (c *Client) Stream(
+	ctx context.Context,
+	method, path string,
+	body []byte,
+	patience time.Duration,
+	read func(io.Reader) error,
+) error {
 	n := c.current.Load()
 	call, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
@@ -63,7 +70,8 @@ func (c *Client) Stream(ctx context.Context, method, path string, body []byte, p
 
 func refusalOf(response *http.Response) error {
 	var r httperr.Problem
-	if response.Header.Get("Content-Type") != httperr.ContentType || json.NewDecoder(io.LimitReader(response.Body, maxAnswerSize)).Decode(&r) != nil {
+	if response.Header.Get("Content-Type") != httperr.ContentType ||
+		json.NewDecoder(io.LimitReader(response.Body, maxAnswerSize)).Decode(&r) != nil {
 		return fmt.Errorf("%w (%s)", errNotANode, response.Status)
 	}
 	if r.Status == http.StatusNotFound && r.Type != wire.AdminProblem {
@@ -77,7 +85,12 @@ func (c *Client) Admin(ctx context.Context, method, path string, question, answe
 	return c.exchange(ctx, method, path, 0, question, answer)
 }
 
-func (c *Client) exchange(ctx context.Context, method, path string, patience time.Duration, question, answer any) (err error) {
+func (c *Client) exchange(
+	ctx context.Context,
+	method, path string,
+	patience time.Duration,
+	question, answer any,
+) (err error) {
 	body, isRaw := question.([]byte)
 	if !isRaw && question != nil {
 		body, err = json.Marshal(question)
@@ -95,7 +108,14 @@ func (c *Client) exchange(ctx context.Context, method, path string, patience tim
 
 // Watch implements fleet.Control.
 func (c *Client) Watch(ctx context.Context, cursor fleet.Cursor) (state fleet.State, err error) {
-	err = c.exchange(ctx, http.MethodPost, fleet.WatchPath, time.Duration(cursor.Wait)*time.Millisecond+cursor.Patience, cursor, &state)
+	err = c.exchange(
+		ctx,
+		http.MethodPost,
+		fleet.WatchPath,
+		time.Duration(cursor.Wait)*time.Millisecond+cursor.Patience,
+		cursor,
+		&state,
+	)
 	if err == nil && state.Epoch == "" {
 		err = errNotANode
 	}

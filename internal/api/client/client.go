@@ -165,7 +165,8 @@ func (c *Client) call(ctx context.Context, path string, body []byte, wait time.D
 		if ctx.Err() != nil {
 			return ctx.Err()
 		}
-		if reached && path == wire.CheckPath || errors.Is(err, context.DeadlineExceeded) && c.patience(ctx, wait) < c.timeout {
+		if reached && path == wire.CheckPath ||
+			errors.Is(err, context.DeadlineExceeded) && c.patience(ctx, wait) < c.timeout {
 			break
 		}
 	}
@@ -182,11 +183,20 @@ func (c *Client) patience(ctx context.Context, wait time.Duration) time.Duration
 	return c.timeout + wait
 }
 
-func (c *Client) send(ctx context.Context, address string, body []byte, wait time.Duration, answer any) (reached bool, err error) {
+func (c *Client) send(
+	ctx context.Context,
+	address string,
+	body []byte,
+	wait time.Duration,
+	answer any,
+) (reached bool, err error) {
 	ctx, cancel := context.WithTimeout(ctx, c.patience(ctx, wait))
 	defer cancel()
 	var connected atomic.Bool
-	ctx = httptrace.WithClientTrace(ctx, &httptrace.ClientTrace{GotConn: func(httptrace.GotConnInfo) { connected.Store(true) }})
+	ctx = httptrace.WithClientTrace(
+		ctx,
+		&httptrace.ClientTrace{GotConn: func(httptrace.GotConnInfo) { connected.Store(true) }},
+	)
 	method := http.MethodPost
 	if body == nil {
 		method = http.MethodGet

@@ -151,7 +151,11 @@ func (s *Sums) heaviest() []Row {
 	}
 	weight := func(r *Row) int64 { return r.Requests + r.Answers + 10*(r.Denied+r.Wrong) }
 	slices.SortFunc(rows, func(a, b Row) int {
-		return cmp.Or(cmp.Compare(weight(&b), weight(&a)), strings.Compare(a.Tenant, b.Tenant), strings.Compare(a.Route, b.Route))
+		return cmp.Or(
+			cmp.Compare(weight(&b), weight(&a)),
+			strings.Compare(a.Tenant, b.Tenant),
+			strings.Compare(a.Route, b.Route),
+		)
 	})
 	return rows
 }
@@ -169,7 +173,11 @@ func (s *Sums) Period(named int) (p Period) {
 		folded.AddRow(row.RowKey, &row.Counts)
 	}
 	p.Rows, p.Limits = folded.heaviest(), slices.SortedFunc(maps.Values(s.limits), func(a, b LimitCount) int {
-		return cmp.Or(cmp.Compare(b.Refused, a.Refused), cmp.Compare(b.Requests, a.Requests), strings.Compare(a.Name, b.Name))
+		return cmp.Or(
+			cmp.Compare(b.Refused, a.Refused),
+			cmp.Compare(b.Requests, a.Requests),
+			strings.Compare(a.Name, b.Name),
+		)
 	})
 	p.Limits = p.Limits[:min(len(p.Limits), keptLimits)]
 	return p

@@ -30,7 +30,15 @@ type UsageCounts struct {
 
 // Plus adds them.
 func (c UsageCounts) Plus(o UsageCounts) UsageCounts {
-	return UsageCounts{c.Calls + o.Calls, c.Estimated + o.Estimated, c.Input + o.Input, c.Cached + o.Cached, c.CacheWrite + o.CacheWrite, c.Output + o.Output, c.Money + o.Money}
+	return UsageCounts{
+		c.Calls + o.Calls,
+		c.Estimated + o.Estimated,
+		c.Input + o.Input,
+		c.Cached + o.Cached,
+		c.CacheWrite + o.CacheWrite,
+		c.Output + o.Output,
+		c.Money + o.Money,
+	}
 }
 
 // Usage is a key's counts.

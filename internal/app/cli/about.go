@@ -12,13 +12,25 @@ import (
 
 func (a *app) versionCommand() *cobra.Command {
 	return &cobra.Command{
-		Use: "version", Short: "Say which release of Weir this is", Example: "  weir version --json", Args: cobra.NoArgs,
+		Use:     "version",
+		Short:   "Say which release of Weir this is",
+		Example: "  weir version --json",
+		Args:    cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			platform := runtime.GOOS + "/" + runtime.GOARCH
 			if a.json {
-				return printJSON(cmd.OutOrStdout(), map[string]string{"release": buildinfo.Name(), "go": runtime.Version(), "platform": platform})
+				return printJSON(
+					cmd.OutOrStdout(),
+					map[string]string{"release": buildinfo.Name(), "go": runtime.Version(), "platform": platform},
+				)
 			}
-			_, err := fmt.Fprintf(cmd.OutOrStdout(), "weir %s (%s, %s)\n", buildinfo.Name(), runtime.Version(), platform)
+			_, err := fmt.Fprintf(
+				cmd.OutOrStdout(),
+				"weir %s (%s, %s)\n",
+				buildinfo.Name(),
+				runtime.Version(),
+				platform,
+			)
 			return err
 		},
 	}
@@ -26,7 +38,9 @@ func (a *app) versionCommand() *cobra.Command {
 
 func schemaCommand() *cobra.Command {
 	return &cobra.Command{
-		Use: "schema", Short: "Print the JSON Schema of a policy, for an editor", Args: cobra.NoArgs,
+		Use:     "schema",
+		Short:   "Print the JSON Schema of a policy, for an editor",
+		Args:    cobra.NoArgs,
 		Long:    "Print the JSON Schema of a policy. An editor that uses yaml-language-server finds it by this first line in the policy:\n  # yaml-language-server: $schema=policy.schema.json",
 		Example: "  weir schema > policy.schema.json",
 		RunE: func(cmd *cobra.Command, _ []string) error {

@@ -76,12 +76,16 @@ func (a *app) auditCommand() *cobra.Command {
 	return a.withAdmin(cmd, func(s *invocation) error {
 		page, err := s.auditPage(filter)
 		return s.show(page, err, func() {
-			s.table("no entries", "SEQ\tTIME\tBY\tACTION\tSUBJECT\tDETAILS", rowsOf(page.Entries, func(e audit.Entry) []any {
-				if e.Node != "" {
-					e.Actor += " on " + e.Node
-				}
-				return []any{e.Seq, e.Time, e.Actor, e.Action, cmp.Or(e.Subject, "-"), detailWords(e.Details)}
-			}))
+			s.table(
+				"no entries",
+				"SEQ\tTIME\tBY\tACTION\tSUBJECT\tDETAILS",
+				rowsOf(page.Entries, func(e audit.Entry) []any {
+					if e.Node != "" {
+						e.Actor += " on " + e.Node
+					}
+					return []any{e.Seq, e.Time, e.Actor, e.Action, cmp.Or(e.Subject, "-"), detailWords(e.Details)}
+				}),
+			)
 		})
 	})
 }
@@ -133,7 +137,17 @@ func (a *app) exportCommand() *cobra.Command {
 		_ = w.Write(strings.Fields("seq time actor action subject node details hash")) // Error has it
 		_, err := s.eachEntry(filter, func(e audit.Entry) error {
 			return w.Write([]string{
-				strconv.FormatInt(e.Seq, 10), e.Time.Format(time.RFC3339Nano), csvutil.Text(e.Actor), csvutil.Text(e.Action), csvutil.Text(e.Subject), csvutil.Text(e.Node), csvutil.Text(string(e.Details)), e.Hash,
+				strconv.FormatInt(
+					e.Seq,
+					10,
+				),
+				e.Time.Format(time.RFC3339Nano),
+				csvutil.Text(e.Actor),
+				csvutil.Text(e.Action),
+				csvutil.Text(e.Subject),
+				csvutil.Text(e.Node),
+				csvutil.Text(string(e.Details)),
+				e.Hash,
 			})
 		})
 		w.Flush()
@@ -144,7 +158,9 @@ func (a *app) exportCommand() *cobra.Command {
 func (a *app) verifyCommand() *cobra.Command {
 	var known string
 	cmd := &cobra.Command{
-		Use: "verify [FILE]", Short: "Check the chain of hashes, in the control plane or in a whole export", Args: cobra.MaximumNArgs(1),
+		Use:   "verify [FILE]",
+		Short: "Check the chain of hashes, in the control plane or in a whole export",
+		Args:  cobra.MaximumNArgs(1),
 		Long: "Check the chain of hashes, in the control plane or in a whole export, and print its head.\n" +
 			"Whoever can write to the database could rebuild the chain, so keep a head elsewhere, and pass it later as --head.",
 		Example: "  weir audit verify\n  weir audit verify audit.jsonl --head 5f2c…",
@@ -170,7 +186,9 @@ func (a *app) verifyCommand() *cobra.Command {
 			}
 		}
 		if err == nil && !found {
-			err = errors.New("the audit log is broken: no entry has the hash given as --head, so it was rebuilt or cut short")
+			err = errors.New(
+				"the audit log is broken: no entry has the hash given as --head, so it was rebuilt or cut short",
+			)
 		}
 		return s.show(map[string]any{"valid": true, "entries": chain.Seq, "head": chain.Hash}, err, func() {
 			s.say("the audit log is whole: %d entries, and its head is %s", chain.Seq, chain.Hash)

@@ -16,7 +16,9 @@ import (
 
 func (a *app) backupCommand() *cobra.Command {
 	return a.withAdmin(&cobra.Command{
-		Use: "backup FILE", Short: "Save a running control plane's versions, exemptions, tables, tokens and audit log", Args: exactly("the file to write"),
+		Use:     "backup FILE",
+		Short:   "Save a running control plane's versions, exemptions, tables, tokens and audit log",
+		Args:    exactly("the file to write"),
 		Long:    "Save a running control plane's versions, exemptions, tables, tokens and audit log, as they are at one instant.\nFILE is replaced only once the backup is whole. Counters are not in it.",
 		Example: "  weir backup weir.backup",
 	}, func(s *invocation) error {
@@ -25,7 +27,14 @@ func (a *app) backupCommand() *cobra.Command {
 			return err
 		}
 		err := atomicfile.Place(path, os.Rename, func(w io.Writer) error {
-			return s.Stream(s.ctx, http.MethodGet, "/v1/backup", nil, 0, func(r io.Reader) error { return control.CheckBackup(io.TeeReader(r, w)) })
+			return s.Stream(
+				s.ctx,
+				http.MethodGet,
+				"/v1/backup",
+				nil,
+				0,
+				func(r io.Reader) error { return control.CheckBackup(io.TeeReader(r, w)) },
+			)
 		})
 		return s.show(map[string]string{"file": path}, err, func() { s.say("wrote %s", path) })
 	})
@@ -54,7 +63,9 @@ func (a *app) restoreCommand() *cobra.Command {
 	var options control.Options
 	var revoke []string
 	cmd := &cobra.Command{
-		Use: "restore FILE", Short: "Fill a new database from a backup, before a node starts on it", Args: exactly("a backup"),
+		Use:   "restore FILE",
+		Short: "Fill a new database from a backup, before a node starts on it",
+		Args:  exactly("a backup"),
 		Long: "Fill a new database from a backup, before a node starts on it. It takes all of the backup or none.\nA backup of SQLite can go into PostgreSQL, and the other way round.\n" +
 			"It lists the tokens that it makes valid, since the backup knows of no later revocation.",
 		Example: "  weir restore weir.backup --data-dir ./weir-data\n  weir restore weir.backup --database postgres://weir@db/weir",
@@ -67,14 +78,23 @@ func (a *app) restoreCommand() *cobra.Command {
 			done, err := control.Restore(cmd.Context(), options, file, revoke...)
 			s := &invocation{out: cmd.OutOrStdout(), json: a.json}
 			return s.show(done, err, func() {
-				s.say("restored: version %d is enforced, and the audit log has %d entries", done.Version, done.AuditEntries)
+				s.say(
+					"restored: version %d is enforced, and the audit log has %d entries",
+					done.Version,
+					done.AuditEntries,
+				)
 				s.printRestoredTokens(done.Tokens)
 			})
 		},
 	}
 	cmd.Flags().StringVar(&options.DataDir, "data-dir", defaultDataDir, "the `folder` for SQLite")
 	cmd.Flags().StringVar(&options.Database, "database", "", databaseUsage)
-	cmd.Flags().StringSliceVar(&revoke, "revoke", nil, "revoke the token with this `name` as part of the restore; repeat it for several")
+	cmd.Flags().StringSliceVar(
+		&revoke,
+		"revoke",
+		nil,
+		"revoke the token with this `name` as part of the restore; repeat it for several",
+	)
 	return cmd
 }
 
@@ -85,7 +105,13 @@ func (s *invocation) printRestoredTokens(tokens []control.Token) {
 	}
 	s.say("these tokens are valid, even if they were revoked after the backup was taken:")
 	for _, k := range tokens {
-		s.say("  %s (%s), made by %s on %s", oneLine(k.Name), oneLine(string(k.Role)), oneLine(k.CreatedBy), k.CreatedAt.Format(time.DateOnly))
+		s.say(
+			"  %s (%s), made by %s on %s",
+			oneLine(k.Name),
+			oneLine(string(k.Role)),
+			oneLine(k.CreatedBy),
+			k.CreatedAt.Format(time.DateOnly),
+		)
 	}
 	s.say("revoke any such token with `weir token revoke NAME`")
 }

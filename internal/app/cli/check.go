@@ -32,7 +32,11 @@ func (a *app) checkCommand() *cobra.Command {
 		Example: "  weir check user=alice path=/api/chat\n  weir check tenant=acme --cost tokens=500 --peek",
 		RunE: func(cmd *cobra.Command, args []string) error {
 			request.Ticket = engine.WishOf(ticket, false)
-			if err := cmp.Or(addAttributes(&request, args), addCosts(&request, costs), atLeast("wait", request.Wait, 0)); err != nil {
+			if err := cmp.Or(
+				addAttributes(&request, args),
+				addCosts(&request, costs),
+				atLeast("wait", request.Wait, 0),
+			); err != nil {
 				return usageError{err}
 			}
 			return a.check(cmd, &node, &request)
@@ -49,7 +53,11 @@ func (a *app) checkCommand() *cobra.Command {
 }
 
 func addAttributes(r *engine.Request, args []string) error {
-	return pairs(args, "an attribute like user=alice", func(name, value string) { r.Attributes = append(r.Attributes, name, value) })
+	return pairs(
+		args,
+		"an attribute like user=alice",
+		func(name, value string) { r.Attributes = append(r.Attributes, name, value) },
+	)
 }
 
 func addCosts(r *engine.Request, texts []string) error {

@@ -12,7 +12,12 @@ func addCompletions(cmd *cobra.Command) {
 	cmd.Flags().VisitAll(func(f *pflag.Flag) {
 		switch kind, _ := pflag.UnquoteUsage(f); {
 		case strings.Contains(f.Value.Type(), "|"):
-			cobra.CheckErr(cmd.RegisterFlagCompletionFunc(f.Name, cobra.FixedCompletions(strings.Split(f.Value.Type(), "|"), cobra.ShellCompDirectiveNoFileComp)))
+			cobra.CheckErr(
+				cmd.RegisterFlagCompletionFunc(
+					f.Name,
+					cobra.FixedCompletions(strings.Split(f.Value.Type(), "|"), cobra.ShellCompDirectiveNoFileComp),
+				),
+			)
 		case kind == "folder":
 			cobra.CheckErr(cmd.MarkFlagDirname(f.Name))
 		case kind != "" && kind != "file" && kind != "path" && kind != "program":

@@ -21,14 +21,28 @@ func (cf *controlFlags) register(f *pflag.FlagSet, c *server.Control) {
 	c.MaxExemption = control.DefaultMaxExemption
 	c.History = control.DefaultHistory
 	c.StaleAfter = follow.DefaultStaleAfter
-	f.StringSliceVar(&c.Follow, "control", nil, "follow the control plane at this admin `URL`, and hold none; repeat it for several on one database")
+	f.StringSliceVar(
+		&c.Follow,
+		"control",
+		nil,
+		"follow the control plane at this admin `URL`, and hold none; repeat it for several on one database",
+	)
 	f.StringVar(&c.Token, "control-token", "", "a `token` of that control plane with the role node")
 	f.StringVar(&cf.ca, "control-ca", "", "trust the authorities in this PEM `file` for it")
 	f.StringVar(&c.Database, "database", "", databaseUsage)
-	f.Int64Var(&c.ReplaceVersion, "replace-version", 0, "let --policy take over a control plane whose enforced version has this `number`")
+	f.Int64Var(
+		&c.ReplaceVersion,
+		"replace-version",
+		0,
+		"let --policy take over a control plane whose enforced version has this `number`",
+	)
 	f.Var(spanFlag{&c.MaxExemption}, "max-exemption", "the longest that a temporary exemption may last")
 	f.Var(spanFlag{&c.History}, "history", "how long the control plane keeps counts of traffic, for charts and reports")
-	f.Var(spanFlag{&c.StaleAfter}, "stale-after", "how long the control plane may be silent before the policy is reported as stale")
+	f.Var(
+		spanFlag{&c.StaleAfter},
+		"stale-after",
+		"how long the control plane may be silent before the policy is reported as stale",
+	)
 	f.StringVar(&c.NodeName, "node-name", "", "this node's `name` in the fleet (default: its host and port)")
 }
 
@@ -38,12 +52,19 @@ func (cf *controlFlags) read(f *pflag.FlagSet, config *server.Config) (err error
 	case follows && config.PolicyFile != "":
 		return errors.New("--policy and --control are two sources of truth; give one")
 	case follows && (f.Changed("database") || f.Changed("max-exemption") || f.Changed("history")):
-		return errors.New("a node with --control holds no control plane, so --database, --max-exemption and --history belong to the one that it follows")
+		return errors.New(
+			"a node with --control holds no control plane, so --database, --max-exemption and --history belong to the one that it follows",
+		)
 	case c.ReplaceVersion != 0 && config.PolicyFile == "":
 		return errors.New("--replace-version needs --policy, the file that is to replace that version")
 	case follows && c.Token == "":
 		return errors.New("--control needs WEIR_CONTROL_TOKEN, a token from `weir token create NAME --role node`")
 	}
 	c.TLS, err = tlsconfig.Client(cf.ca, "", "")
-	return errors.Join(err, atLeast("stale-after", c.StaleAfter, time.Second), atLeast("max-exemption", c.MaxExemption, time.Second), atLeast("history", c.History, time.Hour))
+	return errors.Join(
+		err,
+		atLeast("stale-after", c.StaleAfter, time.Second),
+		atLeast("max-exemption", c.MaxExemption, time.Second),
+		atLeast("history", c.History, time.Hour),
+	)
 }

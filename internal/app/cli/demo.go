@@ -26,7 +26,9 @@ func (a *app) demoCommand() *cobra.Command {
 	var lasts time.Duration
 	var address string
 	cmd := &cobra.Command{
-		Use: "demo", Short: "See it all work: a node, a toy backend, a noisy tenant and an outage", Args: cobra.NoArgs,
+		Use:   "demo",
+		Short: "See it all work: a node, a toy backend, a noisy tenant and an outage",
+		Args:  cobra.NoArgs,
 		Long: "Start a node with a gateway, a toy backend and traffic with a noisy tenant and an outage, and print a link to the console.\n" +
 			"It all runs on loopback, in a temporary folder that is deleted at the end.",
 		Example: "  weir demo\n  weir demo --for 2min --admin-listen 127.0.0.1:9090",
@@ -46,7 +48,12 @@ func (a *app) demoCommand() *cobra.Command {
 		},
 	}
 	cmd.Flags().Var(spanFlag{&lasts}, "for", "stop after this long (default: at Ctrl-C)")
-	cmd.Flags().StringVar(&address, "admin-listen", "127.0.0.1:8082", "the console's `address`; if the default is taken, any free port")
+	cmd.Flags().StringVar(
+		&address,
+		"admin-listen",
+		"127.0.0.1:8082",
+		"the console's `address`; if the default is taken, any free port",
+	)
 	return cmd
 }
 
@@ -64,10 +71,18 @@ func (a *app) demo(ctx context.Context, out io.Writer, address string) error {
 	listening := make(chan map[string]string, 1)
 	rootToken := authtoken.New()
 	config := server.Config{
-		Listen: anyPort, AdminListen: address, GRPC: server.GRPC{Listen: server.Off}, AdminToken: rootToken,
-		Gateway: server.Gateway{File: d.GatewayFile, Listen: anyPort}, Queue: server.Queue{Address: server.Embedded},
-		Control: server.Control{NodeName: "demo"}, Store: open.Options{Address: "memory", Namespace: redis.DefaultNamespace, DataDir: d.Dir},
-		Logger: slog.New(slog.DiscardHandler), OnListening: func(urls map[string]string) { listening <- urls },
+		Listen:      anyPort,
+		AdminListen: address,
+		GRPC:        server.GRPC{Listen: server.Off},
+		AdminToken:  rootToken,
+		Gateway:     server.Gateway{File: d.GatewayFile, Listen: anyPort},
+		Queue:       server.Queue{Address: server.Embedded},
+		Control: server.Control{
+			NodeName: "demo",
+		},
+		Store:       open.Options{Address: "memory", Namespace: redis.DefaultNamespace, DataDir: d.Dir},
+		Logger:      slog.New(slog.DiscardHandler),
+		OnListening: func(urls map[string]string) { listening <- urls },
 	}
 	// The node outlasts the traffic, so that no request is cut off.
 	life, end := context.WithCancel(context.Background())
@@ -78,17 +93,22 @@ func (a *app) demo(ctx context.Context, out io.Writer, address string) error {
 	case err := <-stopped:
 		return err
 	case urls := <-listening:
-		err = d.Run(ctx, demo.Node{Admin: urls["admin"], Gateway: urls["gateway"], Token: rootToken}, func(w demo.Welcome) {
-			if a.json {
-				_ = json.NewEncoder(out).Encode(w) // there is nowhere to say so
-			} else {
-				w.Print(out)
-			}
-		}, func(news string) {
-			if !a.json {
-				fmt.Fprintln(out, time.Now().Format(time.TimeOnly), news)
-			}
-		})
+		err = d.Run(
+			ctx,
+			demo.Node{Admin: urls["admin"], Gateway: urls["gateway"], Token: rootToken},
+			func(w demo.Welcome) {
+				if a.json {
+					_ = json.NewEncoder(out).Encode(w) // there is nowhere to say so
+				} else {
+					w.Print(out)
+				}
+			},
+			func(news string) {
+				if !a.json {
+					fmt.Fprintln(out, time.Now().Format(time.TimeOnly), news)
+				}
+			},
+		)
 	}
 	end()
 	return errors.Join(err, <-stopped)

@@ -13,14 +13,23 @@ import (
 )
 
 func (a *app) denialCommand() *cobra.Command {
-	return group("denial", "List the fleet's latest denials, and mark those that were wrong",
+	return group(
+		"denial",
+		"List the fleet's latest denials, and mark those that were wrong",
 		"  weir denial list tenant=acme\n  weir denial mark 065b0e1f3c2a10a1b2c3d4e5f6000001 --reason 'a paying customer at checkout'",
-		a.listDenialsCommand(), a.markCommand("mark", "Mark a denial as wrong, which reports count as a false denial"), a.markCommand("unmark", "Take that mark back"))
+		a.listDenialsCommand(),
+		a.markCommand("mark", "Mark a denial as wrong, which reports count as a false denial"),
+		a.markCommand("unmark", "Take that mark back"),
+	)
 }
 
 func (a *app) listDenialsCommand() *cobra.Command {
 	var q control.DenialQuery
-	cmd := &cobra.Command{Use: "list [NAME=VALUE...]", Short: "List the latest denials, or those with these attributes", Example: "  weir denial list tenant=acme --limit chat-user"}
+	cmd := &cobra.Command{
+		Use:     "list [NAME=VALUE...]",
+		Short:   "List the latest denials, or those with these attributes",
+		Example: "  weir denial list tenant=acme --limit chat-user",
+	}
 	cmd.Flags().StringVar(&q.Limit, "limit", "", "only those that the limit of this `name` decided")
 	cmd.Flags().IntVar(&q.Most, "max", 20, "how many, up to 1000")
 	return a.withAdmin(cmd, func(s *invocation) (err error) {
@@ -30,9 +39,22 @@ func (a *app) listDenialsCommand() *cobra.Command {
 		}
 		page, err := post[control.DenialPage](s, denialsPath+"search", q)
 		return s.show(page, err, func() {
-			s.table("no such denial is on record", "TIME\tID\tVERSION\tLIMIT\tKEY\tREASON\tALIKE\tWRONG", rowsOf(page.Denials, func(x control.Explained) []any {
-				return []any{x.Time, x.ID, x.PolicyVersion, cmp.Or(x.Limit, "-"), fmt.Sprintf("%.200s", cmp.Or(x.Key, "-")), x.Reason, x.Alike, map[bool]string{true: "yes", false: "-"}[x.Wrong != nil]}
-			}))
+			s.table(
+				"no such denial is on record",
+				"TIME\tID\tVERSION\tLIMIT\tKEY\tREASON\tALIKE\tWRONG",
+				rowsOf(page.Denials, func(x control.Explained) []any {
+					return []any{
+						x.Time,
+						x.ID,
+						x.PolicyVersion,
+						cmp.Or(x.Limit, "-"),
+						fmt.Sprintf("%.200s", cmp.Or(x.Key, "-")),
+						x.Reason,
+						x.Alike,
+						map[bool]string{true: "yes", false: "-"}[x.Wrong != nil],
+					}
+				}),
+			)
 			if !page.SearchedSince.IsZero() {
 				s.warn([]string{"the search went back only to " + instant(page.SearchedSince)})
 			}
@@ -43,8 +65,9 @@ func (a *app) listDenialsCommand() *cobra.Command {
 func (a *app) markCommand(name, short string) *cobra.Command {
 	marking := control.MarkRequest{Undo: name == "unmark"}
 	cmd := &cobra.Command{
-		Use: name + " ID [NAME=VALUE...] --reason REASON", Short: short,
-		Long: short + ".\nAttributes must be those of its key. They let a denial that has no record count for its tenant.",
+		Use:   name + " ID [NAME=VALUE...] --reason REASON",
+		Short: short,
+		Long:  short + ".\nAttributes must be those of its key. They let a denial that has no record count for its tenant.",
 		Args: func(cmd *cobra.Command, args []string) error {
 			return exactly("a denial's id")(cmd, args[:min(len(args), 1)])
 		},
@@ -63,7 +86,12 @@ func (a *app) markCommand(name, short string) *cobra.Command {
 			if x.Wrong == nil {
 				s.say("denial %s is not marked as wrong", id)
 			} else {
-				s.say("denial %s is marked as wrong by %s, and counts against version %d in `weir report`", id, x.Wrong.By, x.PolicyVersion)
+				s.say(
+					"denial %s is marked as wrong by %s, and counts against version %d in `weir report`",
+					id,
+					x.Wrong.By,
+					x.PolicyVersion,
+				)
 			}
 		})
 	})
@@ -72,7 +100,8 @@ func (a *app) markCommand(name, short string) *cobra.Command {
 func (a *app) resetCommand() *cobra.Command {
 	var r admin.ResetRequest
 	cmd := &cobra.Command{
-		Use: "reset ID [NAME=VALUE...] | --limit NAME [NAME=VALUE...]", Short: "Empty one counter, on every node",
+		Use:   "reset ID [NAME=VALUE...] | --limit NAME [NAME=VALUE...]",
+		Short: "Empty one counter, on every node",
 		Long: "Empty one counter, on every node, so that its key has its whole quota again. It cannot be undone.\n" +
 			"Name a denial that the counter gave, or the limit and the attributes of a request that it applies to.\n" +
 			"A denial that has no record needs the attributes of its key too.",

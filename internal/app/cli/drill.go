@@ -38,9 +38,18 @@ func (a *app) drillCommand() *cobra.Command {
 		Args:    policyAsFlag,
 		RunE: func(cmd *cobra.Command, _ []string) (err error) {
 			if options.Nodes > maxDrillNodes || options.StoreTimeout > maxDrillTimeout {
-				return usageError{fmt.Errorf("a drill has at most %d nodes, and a store timeout of at most %v", maxDrillNodes, maxDrillTimeout)}
+				return usageError{
+					fmt.Errorf(
+						"a drill has at most %d nodes, and a store timeout of at most %v",
+						maxDrillNodes,
+						maxDrillTimeout,
+					),
+				}
 			}
-			if err := cmp.Or(atLeast("nodes", options.Nodes, 1), atLeast("store-timeout", options.StoreTimeout, time.Millisecond)); err != nil {
+			if err := cmp.Or(
+				atLeast("nodes", options.Nodes, 1),
+				atLeast("store-timeout", options.StoreTimeout, time.Millisecond),
+			); err != nil {
 				return err
 			}
 			options.Source, err = yamlfile.ReadFile(policyFile)

@@ -26,9 +26,11 @@ type envoyEnvironment struct {
 }
 
 // ignoredPattern has that product's variables, of which those not used are warned of.
-var ignoredPattern = regexp.MustCompile(`^((REDIS|MEMCACHE|STATSD|PROMETHEUS|TRACING|RUNTIME|CONFIG_GRPC_XDS|XDS_CLIENT|USE_DOG)_\w+|` +
-	`GRPC_(UDS|SERVER_\w+|CLIENT_\w+)|USE_STATSD|USE_PROMETHEUS|DISABLE_STATS|EXTRA_TAGS|STATS_FLUSH_INTERVAL|DEBUG_(HOST|PORT)|EXPIRATION_JITTER_MAX_SECONDS|` +
-	`LOCAL_CACHE_SIZE_IN_BYTES|STOP_CACHE_KEY_INCREMENT_WHEN_OVERLIMIT|HEALTHY_WITH_AT_LEAST_ONE_CONFIG_LOADED|FORCE_START_WITHOUT_INITIAL_CONFIG)$`)
+var ignoredPattern = regexp.MustCompile(
+	`^((REDIS|MEMCACHE|STATSD|PROMETHEUS|TRACING|RUNTIME|CONFIG_GRPC_XDS|XDS_CLIENT|USE_DOG)_\w+|` +
+		`GRPC_(UDS|SERVER_\w+|CLIENT_\w+)|USE_STATSD|USE_PROMETHEUS|DISABLE_STATS|EXTRA_TAGS|STATS_FLUSH_INTERVAL|DEBUG_(HOST|PORT)|EXPIRATION_JITTER_MAX_SECONDS|` +
+		`LOCAL_CACHE_SIZE_IN_BYTES|STOP_CACHE_KEY_INCREMENT_WHEN_OVERLIMIT|HEALTHY_WITH_AT_LEAST_ONE_CONFIG_LOADED|FORCE_START_WITHOUT_INITIAL_CONFIG)$`,
+)
 
 // readEnvoyEnvironment does nothing unless the node has Envoy files, since names
 // such as PORT mean other things elsewhere. It returns the variables that it ignores.
@@ -38,7 +40,11 @@ func readEnvoyEnvironment(flags *pflag.FlagSet) (ignored []string, err error) {
 	folder := e.get("RUNTIME_SUBDIRECTORY")
 	app := e.get("RUNTIME_APPDIRECTORY")
 	if root+folder != "" {
-		e.set("RUNTIME_ROOT", "envoy-config", filepath.Join(cmp.Or(root, "/srv/runtime_data/current"), folder, cmp.Or(app, "config")))
+		e.set(
+			"RUNTIME_ROOT",
+			"envoy-config",
+			filepath.Join(cmp.Or(root, "/srv/runtime_data/current"), folder, cmp.Or(app, "config")),
+		)
 	}
 	if flags.Lookup("envoy-config").Value.String() == "" {
 		return nil, nil
@@ -47,17 +53,38 @@ func readEnvoyEnvironment(flags *pflag.FlagSet) (ignored []string, err error) {
 	e.get("RUNTIME_IGNOREDOTFILES")
 	e.only("CONFIG_TYPE", "FILE")
 	e.copyEach(
-		"SHADOW_MODE", "envoy-shadow-mode", "QUOTA_MODE", "envoy-quota-mode", "MERGE_DOMAIN_CONFIG", "envoy-merge-domains",
-		"RESPONSE_DYNAMIC_METADATA", "envoy-dynamic-metadata", "NEAR_LIMIT_RATIO", "envoy-near-limit-ratio",
-		"LIMIT_RESPONSE_HEADERS_ENABLED", "envoy-response-headers", "LIMIT_LIMIT_HEADER", "envoy-limit-header",
-		"LIMIT_REMAINING_HEADER", "envoy-remaining-header", "LIMIT_RESET_HEADER", "envoy-reset-header",
-		"GRPC_MAX_CONNECTION_AGE", "grpc-max-connection-age", "GRPC_MAX_CONNECTION_AGE_GRACE", "grpc-max-connection-grace",
+		"SHADOW_MODE",
+		"envoy-shadow-mode",
+		"QUOTA_MODE",
+		"envoy-quota-mode",
+		"MERGE_DOMAIN_CONFIG",
+		"envoy-merge-domains",
+		"RESPONSE_DYNAMIC_METADATA",
+		"envoy-dynamic-metadata",
+		"NEAR_LIMIT_RATIO",
+		"envoy-near-limit-ratio",
+		"LIMIT_RESPONSE_HEADERS_ENABLED",
+		"envoy-response-headers",
+		"LIMIT_LIMIT_HEADER",
+		"envoy-limit-header",
+		"LIMIT_REMAINING_HEADER",
+		"envoy-remaining-header",
+		"LIMIT_RESET_HEADER",
+		"envoy-reset-header",
+		"GRPC_MAX_CONNECTION_AGE",
+		"grpc-max-connection-age",
+		"GRPC_MAX_CONNECTION_AGE_GRACE",
+		"grpc-max-connection-grace",
 	)
 	e.readListeners()
 	e.readStore()
 	e.readLogging()
 	for _, variable := range os.Environ() {
-		if name, value, _ := strings.Cut(variable, "="); value != "" && ignoredPattern.MatchString(name) && !slices.Contains(e.used, name) {
+		if name, value, _ := strings.Cut(
+			variable,
+			"=",
+		); value != "" && ignoredPattern.MatchString(name) &&
+			!slices.Contains(e.used, name) {
 			ignored = append(ignored, name)
 		}
 	}
@@ -174,7 +201,10 @@ func (e *envoyEnvironment) addTopology(u *url.URL, topology string) {
 		u.Host = hosts
 		u.Path = "/" + primary
 		if !ok {
-			e.fail("REDIS_URL", errors.New("for Sentinel it must be the primary's name and then hosts, like mymaster,host:26379"))
+			e.fail(
+				"REDIS_URL",
+				errors.New("for Sentinel it must be the primary's name and then hosts, like mymaster,host:26379"),
+			)
 		}
 		query := u.Query()
 		if user, password, hasUser := strings.Cut(e.get("REDIS_SENTINEL_AUTH"), ":"); hasUser {
@@ -192,7 +222,14 @@ func (e *envoyEnvironment) addTopology(u *url.URL, topology string) {
 
 func (e *envoyEnvironment) readLogging() {
 	level := strings.ToLower(e.get("LOG_LEVEL"))
-	e.set("LOG_LEVEL", "log-level", cmp.Or(map[string]string{"trace": "debug", "warning": "warn", "fatal": "error", "panic": "error"}[level], level))
+	e.set(
+		"LOG_LEVEL",
+		"log-level",
+		cmp.Or(
+			map[string]string{"trace": "debug", "warning": "warn", "fatal": "error", "panic": "error"}[level],
+			level,
+		),
+	)
 	if strings.EqualFold(e.get("LOG_FORMAT"), "json") {
 		e.set("LOG_FORMAT", "json", "true")
 	}

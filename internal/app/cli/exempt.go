@@ -18,11 +18,19 @@ import (
 const exemptionsPath = "/v1/exemptions"
 
 func (a *app) exemptCommand() *cobra.Command {
-	return group("exempt", "Lift limits for some callers, for a while",
+	return group(
+		"exempt",
+		"Lift limits for some callers, for a while",
 		"  weir exempt add tenant=acme --limit chat-user --for 2d --reason 'data import'\n  weir exempt approve 3",
-		a.addExemptionCommand(), a.listExemptionsCommand(),
+		a.addExemptionCommand(),
+		a.listExemptionsCommand(),
 		a.judgeExemptionCommand("approve", "Put an exemption in force; it takes someone other than its author"),
-		a.judgeExemptionCommand("reject", "Turn an exemption down"), a.judgeExemptionCommand("revoke", "End an exemption now; it needs no approval"))
+		a.judgeExemptionCommand(
+			"reject",
+			"Turn an exemption down",
+		),
+		a.judgeExemptionCommand("revoke", "End an exemption now; it needs no approval"),
+	)
 }
 
 // pairs reads NAME=VALUE arguments.
@@ -45,7 +53,8 @@ func (a *app) addExemptionCommand() *cobra.Command {
 	r := control.ExemptionRequest{Terms: control.Terms{Match: map[string][]string{}}}
 	var span time.Duration
 	cmd := &cobra.Command{
-		Use: "add [NAME=VALUE...] --for DURATION --reason REASON", Short: "Ask for an exemption, which lifts nothing until it is approved",
+		Use:     "add [NAME=VALUE...] --for DURATION --reason REASON",
+		Short:   "Ask for an exemption, which lifts nothing until it is approved",
 		Long:    "Ask for an exemption, which lifts nothing until it is approved. The pairs are a match, as in a policy;\ngive a name twice for either of two values.",
 		Example: "  weir exempt add tenant=acme --limit chat-user --for 2d --reason 'data import'\n  weir exempt add ip=10.0.0.0/8 --expires 2027-01-15 --reason 'load test' --self-approve",
 	}
@@ -55,7 +64,12 @@ func (a *app) addExemptionCommand() *cobra.Command {
 	f.Var(timeFlag{&r.Expires, 1}, "expires", "in place of that, when it ends")
 	f.StringVar(&r.Reason, "reason", "", "`why`")
 	f.StringVar(&r.Owner, "owner", "", "`who` answers for it (default: you)")
-	f.BoolVar(&r.SelfApprove, "self-approve", false, "as an admin, put it in force at once; this is audited as a bypass")
+	f.BoolVar(
+		&r.SelfApprove,
+		"self-approve",
+		false,
+		"as an admin, put it in force at once; this is audited as a bypass",
+	)
 	required(cmd, "reason")
 	return a.withAdmin(cmd, func(s *invocation) error {
 		r.Seconds = int64((span + time.Second - 1) / time.Second)
@@ -65,7 +79,11 @@ func (a *app) addExemptionCommand() *cobra.Command {
 		if cmd.Flags().Changed("limit") && len(r.Limits) == 0 {
 			return usageError{errors.New("--limit is empty; name a limit, or leave it out to lift them all")}
 		}
-		if err := pairs(s.args, "an attribute like tenant=acme", func(name, value string) { r.Match[name] = append(r.Match[name], value) }); err != nil {
+		if err := pairs(
+			s.args,
+			"an attribute like tenant=acme",
+			func(name, value string) { r.Match[name] = append(r.Match[name], value) },
+		); err != nil {
 			return err
 		}
 		return s.showExemption(post[control.Exemption](s, exemptionsPath, r))
@@ -84,7 +102,14 @@ func (s *invocation) showExemption(x control.Exemption, err error) error {
 	s.warn(x.Warnings)
 	return s.show(x, err, func() {
 		match, limits := exemptionScope(x)
-		s.say("exemption %d is %s: %s for %s, until %s", x.ID, x.State, oneLine(limits), oneLine(match), instant(x.Expires))
+		s.say(
+			"exemption %d is %s: %s for %s, until %s",
+			x.ID,
+			x.State,
+			oneLine(limits),
+			oneLine(match),
+			instant(x.Expires),
+		)
 		if x.State == "proposed" {
 			s.say("Next: someone else runs `weir exempt approve %d`.", x.ID)
 		}
@@ -93,7 +118,12 @@ func (s *invocation) showExemption(x control.Exemption, err error) error {
 
 func (a *app) judgeExemptionCommand(name, short string) *cobra.Command {
 	var verdict control.Verdict
-	cmd := &cobra.Command{Use: name + " ID", Short: short, Example: "  weir exempt " + name + " 3", Args: exactly("an exemption's number")}
+	cmd := &cobra.Command{
+		Use:     name + " ID",
+		Short:   short,
+		Example: "  weir exempt " + name + " 3",
+		Args:    exactly("an exemption's number"),
+	}
 	if name == "revoke" {
 		cmd.Flags().StringVar(&verdict.Reason, "reason", "", "`why`, for the audit log")
 	} else {
@@ -110,15 +140,34 @@ func (a *app) judgeExemptionCommand(name, short string) *cobra.Command {
 
 func (a *app) listExemptionsCommand() *cobra.Command {
 	var all bool
-	cmd := &cobra.Command{Use: "list", Short: "List the open exemptions, and how often each was used", Example: "  weir exempt list --all", Args: cobra.NoArgs}
+	cmd := &cobra.Command{
+		Use:     "list",
+		Short:   "List the open exemptions, and how often each was used",
+		Example: "  weir exempt list --all",
+		Args:    cobra.NoArgs,
+	}
 	cmd.Flags().BoolVar(&all, "all", false, "also the last 1000 that have ended")
 	return a.withAdmin(cmd, func(s *invocation) error {
 		list, err := get[map[string][]control.Exemption](s, fmt.Sprint(exemptionsPath, "?all=", all))
 		return s.show(list, err, func() {
-			s.table("no exemptions", "ID\tSTATE\tFOR\tLIFTS\tEXPIRES\tUSES\tOWNER\tREVIEW\tREASON", rowsOf(list["exemptions"], func(x control.Exemption) []any {
-				match, limits := exemptionScope(x)
-				return []any{x.ID, x.State, match, limits, x.Expires, x.Uses, x.Owner, reviewWords(x.Review), x.Reason}
-			}))
+			s.table(
+				"no exemptions",
+				"ID\tSTATE\tFOR\tLIFTS\tEXPIRES\tUSES\tOWNER\tREVIEW\tREASON",
+				rowsOf(list["exemptions"], func(x control.Exemption) []any {
+					match, limits := exemptionScope(x)
+					return []any{
+						x.ID,
+						x.State,
+						match,
+						limits,
+						x.Expires,
+						x.Uses,
+						x.Owner,
+						reviewWords(x.Review),
+						x.Reason,
+					}
+				}),
+			)
 		})
 	})
 }

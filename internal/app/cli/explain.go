@@ -21,7 +21,11 @@ const denialsPath = "/v1/denials/"
 
 func attributesOf(args []string) (map[string]string, error) {
 	attributes := map[string]string{}
-	return attributes, pairs(args, "an attribute like tenant=acme", func(name, value string) { attributes[name] = value })
+	return attributes, pairs(
+		args,
+		"an attribute like tenant=acme",
+		func(name, value string) { attributes[name] = value },
+	)
 }
 
 func parseDenial(text string) (engine.ID, error) {
@@ -51,7 +55,8 @@ func denialOf(args []string) (engine.ID, map[string]string, error) {
 func (a *app) explainCommand() *cobra.Command {
 	var costs []string
 	cmd := &cobra.Command{
-		Use: "explain ID [NAME=VALUE...] | NAME=VALUE...", Short: "Say why a request was denied, or what would apply to one now",
+		Use:   "explain ID [NAME=VALUE...] | NAME=VALUE...",
+		Short: "Say why a request was denied, or what would apply to one now",
 		Long: "With the id of a denial on any node, say which limit, version, key and numbers refused it.\n" +
 			"With an id and attributes, also say whether it was for that key, and fail if it was not.\n" +
 			"With attributes alone, say what the node would answer now, and charge nothing.",
@@ -63,7 +68,12 @@ func (a *app) explainCommand() *cobra.Command {
 			return nil
 		},
 	}
-	cmd.Flags().StringArrayVar(&costs, "cost", nil, "with attributes: a number of requests, or `UNIT=AMOUNT`; repeat it for several units")
+	cmd.Flags().StringArrayVar(
+		&costs,
+		"cost",
+		nil,
+		"with attributes: a number of requests, or `UNIT=AMOUNT`; repeat it for several units",
+	)
 	return a.withAdmin(cmd, func(s *invocation) error {
 		if !namesID(s.args) {
 			return s.explainNow(costs)
@@ -108,7 +118,10 @@ func (s *invocation) explainNow(costs []string) (err error) {
 	return s.show(x, err, func() {
 		s.say("Now, on node %s, under %s, it would be %s.", oneLine(x.Node), versionWords(&x), verdictWords(&x))
 		s.printVerdicts(&x)
-		unread := slices.DeleteFunc(slices.Sorted(maps.Keys(q.Attributes)), func(name string) bool { _, read := x.Attributes[name]; return read })
+		unread := slices.DeleteFunc(
+			slices.Sorted(maps.Keys(q.Attributes)),
+			func(name string) bool { _, read := x.Attributes[name]; return read },
+		)
 		if len(unread) > 0 {
 			s.warn([]string{"the policy does not read " + strings.Join(unread, ", ")})
 		}
@@ -142,23 +155,38 @@ func verdictWords(x *engine.Explanation) string {
 
 func (s *invocation) printVerdicts(x *engine.Explanation) {
 	if x.Degraded && x.Reason != engine.Overloaded {
-		s.say("The store gave no answer, so each limit's failure mode did. Under local, the numbers are those of the node's emergency share.")
+		s.say(
+			"The store gave no answer, so each limit's failure mode did. Under local, the numbers are those of the node's emergency share.",
+		)
 	}
 	s.say("")
-	s.table("No limit had a say.", "LIMIT\tVERDICT\tKEY\tQUOTA\tCOST\tLEFT\tFULL IN\tOWNER", rowsOf(x.Limits, func(v engine.Verdict) []any {
-		verdict := map[bool]string{true: "within", false: "over"}[v.Allowed]
-		quota := v.Quota + " (" + v.Algorithm
-		if v.Shadow {
-			verdict += ", in shadow"
-		}
-		if v.OnFailure != "" {
-			verdict += ", failing " + v.OnFailure
-		}
-		if v.Override {
-			quota += ", overridden"
-		}
-		return []any{v.Name, verdict, fmt.Sprintf("%.200s", v.Key), quota + ")", strings.TrimSuffix(v.Cost.String()+" "+v.Unit, " "+amount.Requests), v.Remaining, time.Duration(v.ResetAfter) * time.Millisecond, cmp.Or(v.Owner, "-")}
-	}))
+	s.table(
+		"No limit had a say.",
+		"LIMIT\tVERDICT\tKEY\tQUOTA\tCOST\tLEFT\tFULL IN\tOWNER",
+		rowsOf(x.Limits, func(v engine.Verdict) []any {
+			verdict := map[bool]string{true: "within", false: "over"}[v.Allowed]
+			quota := v.Quota + " (" + v.Algorithm
+			if v.Shadow {
+				verdict += ", in shadow"
+			}
+			if v.OnFailure != "" {
+				verdict += ", failing " + v.OnFailure
+			}
+			if v.Override {
+				quota += ", overridden"
+			}
+			return []any{
+				v.Name,
+				verdict,
+				fmt.Sprintf("%.200s", v.Key),
+				quota + ")",
+				strings.TrimSuffix(v.Cost.String()+" "+v.Unit, " "+amount.Requests),
+				v.Remaining,
+				time.Duration(v.ResetAfter) * time.Millisecond,
+				cmp.Or(v.Owner, "-"),
+			}
+		}),
+	)
 	if len(x.Attributes) > 0 {
 		s.say("\nAttributes: %s", attributeWords(x.Attributes))
 	}
@@ -174,15 +202,26 @@ func attributeWords(attributes map[string]string) string {
 
 func (s *invocation) printDenial(x control.Explained) {
 	verdict := verdictWords(&x.Explanation)
-	if x.FromID && (x.Reason == engine.LimitExceeded || x.Reason == engine.CostTooLarge || x.Reason == engine.MissingAttribute) {
+	if x.FromID &&
+		(x.Reason == engine.LimitExceeded || x.Reason == engine.CostTooLarge || x.Reason == engine.MissingAttribute) {
 		verdict = fmt.Sprintf("denied by %s (%s)", policy.Printable(x.Limit), x.Reason)
 	}
-	s.say("At %s, on node %s, under %s, it was %s.", x.Time.Format("2006-01-02T15:04:05.000Z07:00"), oneLine(strings.TrimSpace(x.Node+" "+x.Region)), versionWords(&x.Explanation), verdict)
+	s.say(
+		"At %s, on node %s, under %s, it was %s.",
+		x.Time.Format("2006-01-02T15:04:05.000Z07:00"),
+		oneLine(strings.TrimSpace(x.Node+" "+x.Region)),
+		versionWords(&x.Explanation),
+		verdict,
+	)
 	if c := x.Confirmation; c != nil && c.Matches {
 		s.say("Confirmed: it was for %.200s.", c.Key)
 	}
 	if x.Like != (engine.ID{}) {
-		s.say("It was one of %d like denials that share a record, so the numbers and attributes here are those of one at %s.", x.Alike+1, x.Like.Instant().Format("15:04:05.000"))
+		s.say(
+			"It was one of %d like denials that share a record, so the numbers and attributes here are those of one at %s.",
+			x.Alike+1,
+			x.Like.Instant().Format("15:04:05.000"),
+		)
 	}
 	if x.FromID {
 		s.printWithoutRecord(x)
@@ -196,7 +235,11 @@ func (s *invocation) printDenial(x control.Explained) {
 		if len(x.KeyedBy) > 0 {
 			named = "the id and those attributes"
 		}
-		s.say("\nIf that was wrong, `weir denial mark %s --reason R` says so. `weir reset` with %s empties the counter.", x.ID, named)
+		s.say(
+			"\nIf that was wrong, `weir denial mark %s --reason R` says so. `weir reset` with %s empties the counter.",
+			x.ID,
+			named,
+		)
 	}
 }
 
@@ -206,6 +249,10 @@ func (s *invocation) printWithoutRecord(x control.Explained) {
 	}
 	s.say("That is read from the id. The denial has no record, so its numbers are not known.")
 	if x.Key == "" && len(x.KeyedBy) > 0 {
-		s.say("`weir explain %s %s=VALUE` says whether it was for that key.", x.ID, oneLine(strings.Join(x.KeyedBy, "=VALUE ")))
+		s.say(
+			"`weir explain %s %s=VALUE` says whether it was for that key.",
+			x.ID,
+			oneLine(strings.Join(x.KeyedBy, "=VALUE ")),
+		)
 	}
 }

@@ -23,8 +23,18 @@ type fleetFlags struct {
 }
 
 func (ff *fleetFlags) register(f *pflag.FlagSet) {
-	f.IntVar(&ff.Nodes, "nodes", 0, "how many nodes share the store, for emergency shares (default: counted in the store)")
-	f.DurationVar(&ff.Ramp, "recovery-ramp", engine.DefaultRamp, "how long admissions take to rise to the full rate after an outage, or 0s")
+	f.IntVar(
+		&ff.Nodes,
+		"nodes",
+		0,
+		"how many nodes share the store, for emergency shares (default: counted in the store)",
+	)
+	f.DurationVar(
+		&ff.Ramp,
+		"recovery-ramp",
+		engine.DefaultRamp,
+		"how long admissions take to rise to the full rate after an outage, or 0s",
+	)
 	f.StringVar(&ff.Region.Name, "region", "", "the `name` of this node's region")
 	f.StringSliceVar(&ff.peers, "region-peer", nil, "a node of another region, as `NAME=URL`; repeat it, or use commas")
 	f.StringVar(&ff.Region.Token, "region-token", "", "the `token` that all regions share (default: --admin-token)")
@@ -51,6 +61,15 @@ func (ff *fleetFlags) read(config *server.Config) (fleet engine.Fleet, err error
 		return fleet, errors.New("--region-peer needs a --region-token that all regions share")
 	}
 	fleet.Region.TLS, err = tlsconfig.Client(ff.ca, "", "")
-	return fleet, cmp.Or(err, fleet.Region.Check(),
-		atLeast("nodes", fleet.Nodes, 0), atLeast("recovery-ramp", fleet.Ramp, 0), atLeast("region-timeout", fleet.Region.Timeout, time.Millisecond))
+	return fleet, cmp.Or(
+		err,
+		fleet.Region.Check(),
+		atLeast(
+			"nodes",
+			fleet.Nodes,
+			0,
+		),
+		atLeast("recovery-ramp", fleet.Ramp, 0),
+		atLeast("region-timeout", fleet.Region.Timeout, time.Millisecond),
+	)
 }

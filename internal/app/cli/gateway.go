@@ -21,30 +21,71 @@ const (
 )
 
 func (a *app) gatewayCommand() *cobra.Command {
-	return group("gateway", "See a gateway, purge its cache, and force its routes and breakers",
+	return group(
+		"gateway",
+		"See a gateway, purge its cache, and force its routes and breakers",
 		"  weir gateway status\n  weir gateway purge /products/7\n  weir gateway route products degraded --for 15min --reason 'database failover'",
-		a.gatewayStatusCommand(), a.purgeCommand(), a.addIDsCommand(), a.forcesCommand(),
+		a.gatewayStatusCommand(),
+		a.purgeCommand(),
+		a.addIDsCommand(),
+		a.forcesCommand(),
 		a.forceCommand("route", "Keep a route's requests from its upstream for a time, on every node", fleet.Degraded),
-		a.forceCommand("breaker", "Hold an upstream's breaker open or closed for a time, on every node", fleet.Open, fleet.Closed))
+		a.forceCommand(
+			"breaker",
+			"Hold an upstream's breaker open or closed for a time, on every node",
+			fleet.Open,
+			fleet.Closed,
+		),
+	)
 }
 
 func (a *app) gatewayStatusCommand() *cobra.Command {
-	cmd := &cobra.Command{Use: "status", Short: "Show one node's routes, upstreams and cache", Example: "  weir gateway status", Args: cobra.NoArgs}
+	cmd := &cobra.Command{
+		Use:     "status",
+		Short:   "Show one node's routes, upstreams and cache",
+		Example: "  weir gateway status",
+		Args:    cobra.NoArgs,
+	}
 	return a.withAdmin(cmd, func(s *invocation) error {
 		status, err := get[gateway.Status](s, gatewayPath)
 		return s.show(status, err, func() {
-			s.table("", "ROUTE\tORIGIN\tCACHE\tSTALE\tBACKUP\tSTATIC\tQUEUE\tERROR\tCACHED KiB\tOWED DELETES\tIDS", rowsOf(status.Routes, func(r gateway.RouteStatus) []any {
-				n := r.Answers
-				ids := any("-")
-				if r.IDs != nil {
-					ids = *r.IDs
-				}
-				return []any{r.Name, n["origin"], n["cache"], n["stale"], n["backup"], n["static"], n["queue"], n["error"], (r.CachedBytes + 1023) >> 10, r.OwedDeletes, ids}
-			}))
+			s.table(
+				"",
+				"ROUTE\tORIGIN\tCACHE\tSTALE\tBACKUP\tSTATIC\tQUEUE\tERROR\tCACHED KiB\tOWED DELETES\tIDS",
+				rowsOf(status.Routes, func(r gateway.RouteStatus) []any {
+					n := r.Answers
+					ids := any("-")
+					if r.IDs != nil {
+						ids = *r.IDs
+					}
+					return []any{
+						r.Name,
+						n["origin"],
+						n["cache"],
+						n["stale"],
+						n["backup"],
+						n["static"],
+						n["queue"],
+						n["error"],
+						(r.CachedBytes + 1023) >> 10,
+						r.OwedDeletes,
+						ids,
+					}
+				}),
+			)
 			s.say("")
-			s.table("", "UPSTREAM\tBREAKER\tIN FLIGHT\tADAPTIVE LIMIT", rowsOf(status.Upstreams, func(u gateway.UpstreamStatus) []any {
-				return []any{u.Name, u.Breaker, u.InFlight, cmp.Or(map[int]string{0: "none"}[u.Limit], fmt.Sprint(u.Limit))}
-			}))
+			s.table(
+				"",
+				"UPSTREAM\tBREAKER\tIN FLIGHT\tADAPTIVE LIMIT",
+				rowsOf(status.Upstreams, func(u gateway.UpstreamStatus) []any {
+					return []any{
+						u.Name,
+						u.Breaker,
+						u.InFlight,
+						cmp.Or(map[int]string{0: "none"}[u.Limit], fmt.Sprint(u.Limit)),
+					}
+				}),
+			)
 			s.say("\nshared cache: %s", status.SharedCache)
 			if len(status.Forces) > 0 {
 				s.say("")
@@ -66,7 +107,8 @@ func (s *invocation) showReceipt(receipt gateway.Receipt, err error, done string
 func (a *app) purgeCommand() *cobra.Command {
 	var p gateway.Purge
 	cmd := &cobra.Command{
-		Use: "purge [PATH...]", Short: "Delete cached answers, on every node that shares this one's Redis",
+		Use:     "purge [PATH...]",
+		Short:   "Delete cached answers, on every node that shares this one's Redis",
 		Long:    "Delete cached answers, on every node that shares this one's Redis. A path stands for all its answers:\nfor every query, host and caller.",
 		Example: "  weir gateway purge /products/7 /products/8\n  weir gateway purge --route products --reason 'wrong prices'",
 	}
@@ -84,7 +126,12 @@ func (a *app) purgeCommand() *cobra.Command {
 }
 
 func (a *app) addIDsCommand() *cobra.Command {
-	cmd := &cobra.Command{Use: "add-ids ROUTE ID...", Short: "Make a route's filter pass new ids", Example: "  weir gateway add-ids products 1041 1042", Args: cobra.MinimumNArgs(2)}
+	cmd := &cobra.Command{
+		Use:     "add-ids ROUTE ID...",
+		Short:   "Make a route's filter pass new ids",
+		Example: "  weir gateway add-ids products 1041 1042",
+		Args:    cobra.MinimumNArgs(2),
+	}
 	return a.withAdmin(cmd, func(s *invocation) error {
 		receipt, err := post[gateway.Receipt](s, gatewayPath+"/ids", gateway.NewIDs{Route: s.args[0], IDs: s.args[1:]})
 		return s.showReceipt(receipt, err, "added to")
@@ -107,9 +154,22 @@ func (a *app) forceCommand(name, short string, states ...fleet.ForcedState) *cob
 		example = "shop"
 	}
 	cmd := &cobra.Command{
-		Use: fmt.Sprint(name, " ", target, " ", strings.Join(words, "|")), Short: short, Long: short + ".\nThe state auto ends that early.",
-		Example: fmt.Sprintf("  weir gateway %[1]s %[2]s %[3]s --for 15min --reason 'database failover'\n  weir gateway %[1]s %[2]s auto", name, example, words[0]),
-		Args:    exactly("a name", "a state"),
+		Use: fmt.Sprint(
+			name,
+			" ",
+			target,
+			" ",
+			strings.Join(words, "|"),
+		),
+		Short: short,
+		Long:  short + ".\nThe state auto ends that early.",
+		Example: fmt.Sprintf(
+			"  weir gateway %[1]s %[2]s %[3]s --for 15min --reason 'database failover'\n  weir gateway %[1]s %[2]s auto",
+			name,
+			example,
+			words[0],
+		),
+		Args: exactly("a name", "a state"),
 	}
 	cmd.Flags().Var(spanFlag{&span}, "for", "how long it lasts, up to 24h")
 	cmd.Flags().StringVar(&r.Reason, "reason", "", "`why`, for the audit log")
@@ -133,7 +193,12 @@ func (a *app) forceCommand(name, short string, states ...fleet.ForcedState) *cob
 }
 
 func (a *app) forcesCommand() *cobra.Command {
-	cmd := &cobra.Command{Use: "forces", Short: "List the routes and breakers that are forced", Example: "  weir gateway forces", Args: cobra.NoArgs}
+	cmd := &cobra.Command{
+		Use:     "forces",
+		Short:   "List the routes and breakers that are forced",
+		Example: "  weir gateway forces",
+		Args:    cobra.NoArgs,
+	}
 	return a.withAdmin(cmd, func(s *invocation) error {
 		list, err := get[map[string][]fleet.Force](s, forcesPath)
 		return s.show(list, err, func() { s.listForces(list["forces"]) })

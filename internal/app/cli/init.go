@@ -31,7 +31,11 @@ func (a *app) initCommand() *cobra.Command {
 			if a.json {
 				return printJSON(out, map[string]string{"file": path})
 			}
-			_, err := fmt.Fprintf(out, "Wrote %s. Edit it, and then run:\n  weir validate %[1]s\n  weir serve --policy %[1]s\n", path)
+			_, err := fmt.Fprintf(
+				out,
+				"Wrote %s. Edit it, and then run:\n  weir validate %[1]s\n  weir serve --policy %[1]s\n",
+				path,
+			)
 			return err
 		},
 	}

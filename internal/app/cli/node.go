@@ -34,7 +34,10 @@ func (n *nodeFlags) connectFor(timeout time.Duration) (*client.Client, error) {
 	dir := nodefile.Dir(n.dataDir)
 	own, _ := dir.Address()
 	if own == "" && n.admin == "" && n.dataDir != defaultDataDir {
-		return nil, fmt.Errorf("no node with an admin listener has started in %s; start one, or give its URL as --admin", n.dataDir)
+		return nil, fmt.Errorf(
+			"no node with an admin listener has started in %s; start one, or give its URL as --admin",
+			n.dataDir,
+		)
 	}
 	address := cmp.Or(n.admin, own, "http://127.0.0.1:8082")
 	token := n.token

@@ -17,18 +17,36 @@ import (
 const versionsPath = "/v1/policy/versions"
 
 func (a *app) policyCommand() *cobra.Command {
-	return group("policy", "Change the policy: propose, approve, roll out and roll back",
+	return group(
+		"policy",
+		"Change the policy: propose, approve, roll out and roll back",
 		"  weir policy apply weir.yaml --reason 'lower chat-user'\n  weir policy rollback",
-		a.proposeCommand("propose", versionsPath, "Store a new version, which denies no one until it is approved and promoted"),
+		a.proposeCommand(
+			"propose",
+			versionsPath,
+			"Store a new version, which denies no one until it is approved and promoted",
+		),
 		a.proposeCommand("apply", "/v1/policy/apply", "As an admin, propose, self-approve and enforce in one step"),
-		a.reviewCommand("approve", "Let a version go to a canary and be enforced"), a.reviewCommand("reject", "Turn a version down for good"),
-		a.promoteCommand(), a.rollbackCommand(), a.historyCommand(), a.showCommand(), a.diffCommand(), a.fleetCommand())
+		a.reviewCommand(
+			"approve",
+			"Let a version go to a canary and be enforced",
+		),
+		a.reviewCommand("reject", "Turn a version down for good"),
+		a.promoteCommand(),
+		a.rollbackCommand(),
+		a.historyCommand(),
+		a.showCommand(),
+		a.diffCommand(),
+		a.fleetCommand(),
+	)
 }
 
 func (a *app) proposeCommand(name, path, short string) *cobra.Command {
 	var proposal control.Proposal
 	cmd := &cobra.Command{
-		Use: name + " FILE --reason REASON", Short: short, Args: exactly("a policy file"),
+		Use:     name + " FILE --reason REASON",
+		Short:   short,
+		Args:    exactly("a policy file"),
 		Long:    short + ".\nA file that is already enforced, or a repeat of an open proposal, stores nothing and succeeds.",
 		Example: "  weir policy " + name + " weir.yaml --reason 'lower chat-user'",
 	}
@@ -50,7 +68,12 @@ func (a *app) proposeCommand(name, path, short string) *cobra.Command {
 }
 
 func addAcknowledgeFlag(cmd *cobra.Command, names *[]string) {
-	cmd.Flags().StringArrayVar(names, "acknowledge", nil, "let the budget of this `name` start afresh, forgetting what callers have used; repeat it for several")
+	cmd.Flags().StringArrayVar(
+		names,
+		"acknowledge",
+		nil,
+		"let the budget of this `name` start afresh, forgetting what callers have used; repeat it for several",
+	)
 }
 
 // locate prints a policy's faults as `weir validate` does.
@@ -89,7 +112,10 @@ func (s *invocation) showVersion(v control.Version, err error, withChanges bool)
 		}
 		switch v.State {
 		case "proposed":
-			s.say("Next: someone else runs `weir policy approve %d`. Meanwhile `weir policy promote %[1]d --to shadow` tries it.", v.Number)
+			s.say(
+				"Next: someone else runs `weir policy approve %d`. Meanwhile `weir policy promote %[1]d --to shadow` tries it.",
+				v.Number,
+			)
 		case "approved":
 			s.say("Next: `weir policy promote %d --to shadow`, `--to canary` or `--to enforce`.", v.Number)
 		case string(fleet.Shadow), string(fleet.Canary):
@@ -121,7 +147,12 @@ func (s *invocation) printChanges(indent string, changes []policy.Change) {
 
 func addVerdictFlags(cmd *cobra.Command, v *control.Verdict) {
 	cmd.Flags().StringVar(&v.Reason, "reason", "", "`why`, for the audit log")
-	cmd.Flags().BoolVar(&v.SelfApprove, "self-approve", false, "as an admin, review your own, with a --reason; an approval is audited as a bypass")
+	cmd.Flags().BoolVar(
+		&v.SelfApprove,
+		"self-approve",
+		false,
+		"as an admin, review your own, with a --reason; an approval is audited as a bypass",
+	)
 }
 
 func (s *invocation) actOnVersion(action string, question any, withChanges bool) error {
@@ -136,8 +167,14 @@ func (s *invocation) actOnVersion(action string, question any, withChanges bool)
 func (a *app) reviewCommand(name, short string) *cobra.Command {
 	var verdict control.Verdict
 	cmd := &cobra.Command{
-		Use: name + " VERSION", Short: short, Long: short + ". It takes someone other than the author.", Args: exactly("a version"),
-		Example: fmt.Sprintf("  weir policy %s 7\n  weir policy %[1]s 7 --self-approve --reason 'no one else is on call'", name),
+		Use:   name + " VERSION",
+		Short: short,
+		Long:  short + ". It takes someone other than the author.",
+		Args:  exactly("a version"),
+		Example: fmt.Sprintf(
+			"  weir policy %s 7\n  weir policy %[1]s 7 --self-approve --reason 'no one else is on call'",
+			name,
+		),
 	}
 	addVerdictFlags(cmd, &verdict)
 	return a.withAdmin(cmd, func(s *invocation) error { return s.actOnVersion(name, verdict, name == "approve") })
@@ -147,8 +184,10 @@ func (a *app) promoteCommand() *cobra.Command {
 	var to control.Promotion
 	var percent, budget float64
 	cmd := &cobra.Command{
-		Use: "promote VERSION --to shadow|canary|enforce", Short: "Take a version to shadow, to a canary, or into force", Args: exactly("a version"),
-		Long: "Take a version to shadow, to a canary, or into force. Only shadow needs no approval.\nA canary keeps the settings that are left out, so raising it needs only --percent.",
+		Use:   "promote VERSION --to shadow|canary|enforce",
+		Short: "Take a version to shadow, to a canary, or into force",
+		Args:  exactly("a version"),
+		Long:  "Take a version to shadow, to a canary, or into force. Only shadow needs no approval.\nA canary keeps the settings that are left out, so raising it needs only --percent.",
 		Example: "  weir policy promote 7 --to shadow\n  weir policy promote 7 --to canary --percent 10 --by tenant --include acme --error-budget 1%\n" +
 			"  weir policy promote 7 --to enforce",
 	}
@@ -156,8 +195,17 @@ func (a *app) promoteCommand() *cobra.Command {
 	f.Var(oneOf(&to.To, "shadow", "canary", "enforce"), "to", "the stage")
 	f.Var(percentFlag{&percent, 1}, "percent", "the percentage of values that the canary has")
 	f.StringVar(&to.By, "by", "", "the `attribute` whose values those are")
-	f.StringSliceVar(&to.Include, "include", nil, "`values` that are in the canary whatever the percentage, in place of any before")
-	f.Var(percentFlag{&budget, 1}, "error-budget", "roll the canary back by itself if it newly denies more than this share of its requests")
+	f.StringSliceVar(
+		&to.Include,
+		"include",
+		nil,
+		"`values` that are in the canary whatever the percentage, in place of any before",
+	)
+	f.Var(
+		percentFlag{&budget, 1},
+		"error-budget",
+		"roll the canary back by itself if it newly denies more than this share of its requests",
+	)
 	addAcknowledgeFlag(cmd, &to.Acknowledge)
 	required(cmd, "to")
 	return a.withAdmin(cmd, func(s *invocation) error {
@@ -183,7 +231,12 @@ func (a *app) rollbackCommand() *cobra.Command {
 		Example: "  weir policy rollback --dry-run\n  weir policy rollback --from 7 --reason 'checkout is denied'",
 	}
 	cmd.Flags().StringVar(&request.Reason, "reason", "", "`why`, for the audit log")
-	cmd.Flags().Int64Var(&request.From, "from", 0, "refuse unless this is the `version` that goes, in case someone was quicker")
+	cmd.Flags().Int64Var(
+		&request.From,
+		"from",
+		0,
+		"refuse unless this is the `version` that goes, in case someone was quicker",
+	)
 	cmd.Flags().BoolVar(&isDryRun, "dry-run", false, "show what it would change, and change nothing")
 	return a.withAdmin(cmd, func(s *invocation) error {
 		if isDryRun {
@@ -197,13 +250,21 @@ func (a *app) rollbackCommand() *cobra.Command {
 
 func (s *invocation) printPlannedRollback(r control.Rollback) {
 	if r.Stage != "" {
-		s.say("a rollback would end the rollout of version %d (%s), and leave version %d enforced", r.From, r.Stage, r.Version)
+		s.say(
+			"a rollback would end the rollout of version %d (%s), and leave version %d enforced",
+			r.From,
+			r.Stage,
+			r.Version,
+		)
 	} else {
 		s.say("a rollback would take back version %d, and enforce version %d", r.From, r.Version)
 	}
 	s.printChanges("  ", r.Changes)
 	if r.Weakens != nil {
-		s.say("It needs an admin, since it may let in callers who are kept out now: %s.", oneLine(strings.Join(r.Weakens, "; ")))
+		s.say(
+			"It needs an admin, since it may let in callers who are kept out now: %s.",
+			oneLine(strings.Join(r.Weakens, "; ")),
+		)
 	}
 }
 

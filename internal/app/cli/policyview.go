@@ -25,22 +25,36 @@ func reviewWords(r *control.Review) string {
 
 func (a *app) historyCommand() *cobra.Command {
 	var limit, before int
-	cmd := &cobra.Command{Use: "history", Short: "List the versions, newest first", Example: "  weir policy history --max 5", Args: cobra.NoArgs}
+	cmd := &cobra.Command{
+		Use:     "history",
+		Short:   "List the versions, newest first",
+		Example: "  weir policy history --max 5",
+		Args:    cobra.NoArgs,
+	}
 	cmd.Flags().IntVar(&limit, "max", 100, "how many, up to 1000")
 	cmd.Flags().IntVar(&before, "before", 0, "start below this `version`")
 	return a.withAdmin(cmd, func(s *invocation) error {
-		history, err := get[map[string][]control.Version](s, fmt.Sprintf("%s?limit=%d&before=%d", versionsPath, limit, before))
+		history, err := get[map[string][]control.Version](
+			s,
+			fmt.Sprintf("%s?limit=%d&before=%d", versionsPath, limit, before),
+		)
 		return s.show(history, err, func() {
-			s.table("no versions", "VERSION\tSTATE\tCREATED\tAUTHOR\tREVIEW\tREASON", rowsOf(history["versions"], func(v control.Version) []any {
-				return []any{v.Number, v.State, v.CreatedAt, v.Author, reviewWords(v.Review), v.Reason}
-			}))
+			s.table(
+				"no versions",
+				"VERSION\tSTATE\tCREATED\tAUTHOR\tREVIEW\tREASON",
+				rowsOf(history["versions"], func(v control.Version) []any {
+					return []any{v.Number, v.State, v.CreatedAt, v.Author, reviewWords(v.Review), v.Reason}
+				}),
+			)
 		})
 	})
 }
 
 func (a *app) showCommand() *cobra.Command {
 	return a.withAdmin(&cobra.Command{
-		Use: "show [VERSION]", Short: "Print a version's file, by default the enforced one's", Args: cobra.MaximumNArgs(1),
+		Use:     "show [VERSION]",
+		Short:   "Print a version's file, by default the enforced one's",
+		Args:    cobra.MaximumNArgs(1),
 		Long:    "Print a version's file, by default the enforced one's. Who made it, and why, goes to standard error.",
 		Example: "  weir policy show > weir.yaml\n  weir policy show 7 --json",
 	}, func(s *invocation) error {
@@ -54,7 +68,16 @@ func (a *app) showCommand() *cobra.Command {
 		}
 		v, err := get[control.Version](s, path)
 		return s.show(v, err, func() {
-			fmt.Fprintf(s.errs, "# version %d, %s\n# by %s at %s, owned by %s\n# reason: %s\n", v.Number, v.State, v.Author, instant(v.CreatedAt), oneLine(v.Owner), oneLine(v.Reason))
+			fmt.Fprintf(
+				s.errs,
+				"# version %d, %s\n# by %s at %s, owned by %s\n# reason: %s\n",
+				v.Number,
+				v.State,
+				v.Author,
+				instant(v.CreatedAt),
+				oneLine(v.Owner),
+				oneLine(v.Reason),
+			)
 			if v.Review != nil {
 				fmt.Fprintf(s.errs, "# %s at %s\n", reviewWords(v.Review), instant(v.Review.At))
 			}
@@ -72,7 +95,9 @@ func (a *app) showCommand() *cobra.Command {
 
 func (a *app) diffCommand() *cobra.Command {
 	return a.withAdmin(&cobra.Command{
-		Use: "diff [[FROM] VERSION|FILE]", Short: "Say what a version or a file changes, limit by limit", Args: cobra.MaximumNArgs(2),
+		Use:   "diff [[FROM] VERSION|FILE]",
+		Short: "Say what a version or a file changes, limit by limit",
+		Args:  cobra.MaximumNArgs(2),
 		Long: "Say what a version or a file changes, limit by limit. With no argument it takes the version in rollout, or the latest.\n" +
 			"FROM is by default the enforced version, or for that one and older ones, the version that each was based on.",
 		Example: "  weir policy diff weir.yaml\n  weir policy diff 7\n  weir policy diff 3 7",
@@ -111,7 +136,10 @@ func (a *app) diffCommand() *cobra.Command {
 
 func (a *app) fleetCommand() *cobra.Command {
 	return a.withAdmin(&cobra.Command{
-		Use: "status", Short: "Show the rollout, a shadow's counts, and what each node runs", Example: "  weir policy status", Args: cobra.NoArgs,
+		Use:     "status",
+		Short:   "Show the rollout, a shadow's counts, and what each node runs",
+		Example: "  weir policy status",
+		Args:    cobra.NoArgs,
 	}, func(s *invocation) error {
 		status, err := get[control.FleetStatus](s, "/v1/policy/status")
 		return s.show(status, err, func() { s.printFleet(status); s.printTroubles() })
@@ -130,7 +158,14 @@ func (s *invocation) printFleet(status control.FleetStatus) {
 		s.say("rolled back by itself: version %d, at %s: %s", b.Version, instant(b.At), b.Reason)
 	}
 	if g := status.Guard; g != nil {
-		s.say("error budget: %d extra denials in %d requests, of %d allowed; in the last 10 minutes %d, of %d", g.Whole.Extra, g.Whole.Requests, g.Whole.Allowed, g.Recent.Extra, g.Recent.Allowed)
+		s.say(
+			"error budget: %d extra denials in %d requests, of %d allowed; in the last 10 minutes %d, of %d",
+			g.Whole.Extra,
+			g.Whole.Requests,
+			g.Whole.Allowed,
+			g.Recent.Extra,
+			g.Recent.Allowed,
+		)
 	}
 	for _, v := range status.Open {
 		s.say("open: version %d, %s, by %s: %s", v.Number, v.State, v.Author, oneLine(v.Reason))
@@ -139,9 +174,13 @@ func (s *invocation) printFleet(status control.FleetStatus) {
 		s.printComparison(status.Shadow)
 	}
 	s.say("")
-	s.table("no node has reported", "NODE\tSTATE\tRUNS\tREPORTED", rowsOf(status.Nodes, func(n control.NodeStatus) []any {
-		return []any{strings.TrimSpace(n.Name + " " + n.Region), n.State, running(n.Status), n.SeenAt}
-	}))
+	s.table(
+		"no node has reported",
+		"NODE\tSTATE\tRUNS\tREPORTED",
+		rowsOf(status.Nodes, func(n control.NodeStatus) []any {
+			return []any{strings.TrimSpace(n.Name + " " + n.Region), n.State, running(n.Status), n.SeenAt}
+		}),
+	)
 	for _, n := range status.Nodes {
 		if n.Refusal != "" {
 			s.say("%s: %s", oneLine(n.Name), oneLine(n.Refusal))

@@ -23,15 +23,24 @@ func queuePath(route, action string) string {
 func (a *app) queueCommand() *cobra.Command {
 	const short = "Show each queue's depth, oldest job and time to drain"
 	cmd := a.withAdmin(&cobra.Command{
-		Use: "queue", Short: "See a gateway's queues, pause them, and list and redrive their dead jobs", Args: cobra.NoArgs,
+		Use:     "queue",
+		Short:   "See a gateway's queues, pause them, and list and redrive their dead jobs",
+		Args:    cobra.NoArgs,
 		Example: "  weir queue\n  weir queue pause orders --reason 'database failover'\n  weir queue dead orders\n  weir queue redrive orders --all",
 	}, showQueues)
 	cmd.AddCommand(
-		a.withAdmin(&cobra.Command{Use: "status", Short: short, Example: "  weir queue status --json", Args: cobra.NoArgs}, showQueues),
+		a.withAdmin(
+			&cobra.Command{Use: "status", Short: short, Example: "  weir queue status --json", Args: cobra.NoArgs},
+			showQueues,
+		),
 		a.pauseCommand("pause", "Stop delivering a route's jobs, on every node. Requests are still accepted"),
 		a.pauseCommand("resume", "Deliver a route's jobs again, and end the queue's wait after refusals"),
 		a.listDeadCommand(),
-		a.takeDeadCommand("redrive", "Put dead jobs back in the queue, with new attempts and a new deadline", "redriven"),
+		a.takeDeadCommand(
+			"redrive",
+			"Put dead jobs back in the queue, with new attempts and a new deadline",
+			"redriven",
+		),
 		a.takeDeadCommand("discard", "Delete dead jobs for good", "discarded"),
 	)
 	return cmd
@@ -43,32 +52,50 @@ func showQueues(s *invocation) error {
 }
 
 func (s *invocation) listQueues(queues []gateway.QueueStatus) {
-	s.table("no route has a queue", "ROUTE\tSTATE\tDEPTH\tOLDEST\tPER SECOND\tDRAINS IN\tDEAD", rowsOf(queues, func(q gateway.QueueStatus) []any {
-		if q.Error != "" {
-			return []any{q.Route, q.State, "-", "-", "-", "-", "-"}
-		}
-		drain := any("-")
-		if q.DrainMS != nil {
-			drain = ago(*q.DrainMS)
-		}
-		return []any{q.Route, q.State, q.Depth, ago(q.OldestMS), fmt.Sprintf("%.1f", q.PerSecond), drain, q.Dead}
-	}))
+	s.table(
+		"no route has a queue",
+		"ROUTE\tSTATE\tDEPTH\tOLDEST\tPER SECOND\tDRAINS IN\tDEAD",
+		rowsOf(queues, func(q gateway.QueueStatus) []any {
+			if q.Error != "" {
+				return []any{q.Route, q.State, "-", "-", "-", "-", "-"}
+			}
+			drain := any("-")
+			if q.DrainMS != nil {
+				drain = ago(*q.DrainMS)
+			}
+			return []any{q.Route, q.State, q.Depth, ago(q.OldestMS), fmt.Sprintf("%.1f", q.PerSecond), drain, q.Dead}
+		}),
+	)
 	for _, q := range queues {
 		if q.State == "no_upstream" {
-			s.say("%s has lost its route and its upstream; to deliver its jobs, add a route of that name to the gateway's file", q.Route)
+			s.say(
+				"%s has lost its route and its upstream; to deliver its jobs, add a route of that name to the gateway's file",
+				q.Route,
+			)
 		} else if q.Retired {
 			s.say("%s no longer has a queue in the gateway's file, and is listed until its jobs have ended", q.Route)
 		}
 		if q.Error != "" {
 			s.say("%s: %s", q.Route, oneLine(q.Error))
 		} else if p := q.Pause; p != nil {
-			s.say("%s was paused by %s at %s: %s", q.Route, oneLine(p.By), instant(p.Since), oneLine(cmp.Or(p.Reason, "no reason was given")))
+			s.say(
+				"%s was paused by %s at %s: %s",
+				q.Route,
+				oneLine(p.By),
+				instant(p.Since),
+				oneLine(cmp.Or(p.Reason, "no reason was given")),
+			)
 		}
 	}
 }
 
 func (a *app) pauseCommand(action, short string) *cobra.Command {
-	cmd := &cobra.Command{Use: action + " ROUTE", Short: short, Example: "  weir queue " + action + " orders --reason 'database failover'", Args: exactly("a route")}
+	cmd := &cobra.Command{
+		Use:     action + " ROUTE",
+		Short:   short,
+		Example: "  weir queue " + action + " orders --reason 'database failover'",
+		Args:    exactly("a route"),
+	}
 	reason := cmd.Flags().String("reason", "", "`why`, for the audit log")
 	return a.withAdmin(cmd, func(s *invocation) error {
 		status, err := post[gateway.QueueStatus](s, queuePath(s.args[0], action), map[string]string{"reason": *reason})
@@ -79,7 +106,10 @@ func (a *app) pauseCommand(action, short string) *cobra.Command {
 // eachDeadPage stops after that many jobs.
 func (s *invocation) eachDeadPage(route string, most int64, use func([]gateway.DeadJob) error) error {
 	for after := int64(0); most > 0; {
-		page, err := get[gateway.DeadPage](s, fmt.Sprintf("%s?after=%d&limit=%d", queuePath(route, "dead"), after, min(most, 500)))
+		page, err := get[gateway.DeadPage](
+			s,
+			fmt.Sprintf("%s?after=%d&limit=%d", queuePath(route, "dead"), after, min(most, 500)),
+		)
 		if err != nil || len(page.Jobs) == 0 {
 			return err
 		}
@@ -93,7 +123,12 @@ func (s *invocation) eachDeadPage(route string, most int64, use func([]gateway.D
 }
 
 func (a *app) listDeadCommand() *cobra.Command {
-	cmd := &cobra.Command{Use: "dead ROUTE", Short: "List a route's dead jobs, oldest first", Example: "  weir queue dead orders --max 20", Args: exactly("a route")}
+	cmd := &cobra.Command{
+		Use:     "dead ROUTE",
+		Short:   "List a route's dead jobs, oldest first",
+		Example: "  weir queue dead orders --max 20",
+		Args:    exactly("a route"),
+	}
 	limit := cmd.Flags().Int("max", 100, "the most `jobs` to list")
 	return a.withAdmin(cmd, func(s *invocation) error {
 		if err := atLeast("max", *limit, 1); err != nil {
@@ -105,9 +140,13 @@ func (a *app) listDeadCommand() *cobra.Command {
 			return nil
 		})
 		return s.show(map[string]any{"jobs": all}, err, func() {
-			s.table("no job is dead", "ID\tREQUEST\tDIED\tREASON\tATTEMPTS\tERROR", rowsOf(all, func(j gateway.DeadJob) []any {
-				return []any{j.ID, j.Method + " " + j.Path, j.Ended, j.Reason, j.Attempts, cmp.Or(j.Error, "-")}
-			}))
+			s.table(
+				"no job is dead",
+				"ID\tREQUEST\tDIED\tREASON\tATTEMPTS\tERROR",
+				rowsOf(all, func(j gateway.DeadJob) []any {
+					return []any{j.ID, j.Method + " " + j.Path, j.Ended, j.Reason, j.Attempts, cmp.Or(j.Error, "-")}
+				}),
+			)
 			if len(all) == *limit {
 				s.say("there may be more; raise --max")
 			}
@@ -130,7 +169,11 @@ func (a *app) takeDeadCommand(action, short, done string) *cobra.Command {
 			return usageError{errors.New("give ids, or else --all")}
 		}
 		take := func(ids []string) error {
-			receipt, err := post[gateway.DeadReceipt](s, queuePath(route, action), gateway.DeadJobsRequest{IDs: ids, Reason: *reason})
+			receipt, err := post[gateway.DeadReceipt](
+				s,
+				queuePath(route, action),
+				gateway.DeadJobsRequest{IDs: ids, Reason: *reason},
+			)
 			total.Done = total.Done + receipt.Done
 			total.Missing = append(total.Missing, receipt.Missing...)
 			return err

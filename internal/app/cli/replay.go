@@ -33,7 +33,11 @@ type logFlags struct {
 func (l *logFlags) register(f *pflag.FlagSet) {
 	f.StringArrayVar(&l.costs, "cost", nil, "where a unit's cost is, as `UNIT=COLUMN+COLUMN`")
 	f.DurationVar(&l.Reorder, "reorder", replay.DefaultReorder, "how far out of order a line may be")
-	f.Var(oneOf(&l.Format, logfile.Access, logfile.JSONLines, logfile.CSV), "format", "the logs' format (default: from their first lines)")
+	f.Var(
+		oneOf(&l.Format, logfile.Access, logfile.JSONLines, logfile.CSV),
+		"format",
+		"the logs' format (default: from their first lines)",
+	)
 	f.Var(oneOf(&l.DateOrder, logfile.DayFirst, logfile.MonthFirst), "date-order", "how to read a date like 01/02/2026")
 }
 
@@ -69,7 +73,12 @@ func (a *app) replayCommand() *cobra.Command {
 			"  weir replay --policy weir.yaml --cost tokens=Input+Output calls.csv",
 		RunE: func(cmd *cobra.Command, args []string) (err error) {
 			names.Logs, err = reading.check(args)
-			err = cmp.Or(err, atLeast("top", options.Top, 0), atLeast("max-keys", options.MaxKeys, 1), checkPage(page, names))
+			err = cmp.Or(
+				err,
+				atLeast("top", options.Top, 0),
+				atLeast("max-keys", options.MaxKeys, 1),
+				checkPage(page, names),
+			)
 			if err != nil {
 				return err
 			}
@@ -104,7 +113,10 @@ func checkPage(page string, names replay.Names) error {
 	if folder, err := os.Stat(filepath.Dir(page)); err != nil || !folder.IsDir() {
 		return usageError{fmt.Errorf("--html: there is no folder %s", filepath.Dir(page))}
 	}
-	if _, err := os.Stat(page); err == nil && !strings.HasPrefix(strings.ToLower(filepath.Ext(page)), ".htm") || slices.Contains(names.Logs, page) {
+	if _, err := os.Stat(
+		page,
+	); err == nil && !strings.HasPrefix(strings.ToLower(filepath.Ext(page)), ".htm") ||
+		slices.Contains(names.Logs, page) {
 		return usageError{fmt.Errorf("--html would overwrite %s; name a report, like --html report.html", page)}
 	}
 	return nil
@@ -116,7 +128,9 @@ func loadForReplay(cmd *cobra.Command, file string) (*policy.Policy, error) {
 		return nil, fmt.Errorf("policy %s:\n%w", file, err)
 	}
 	if p.NeedsTable() {
-		cmd.PrintErrln("warning: the lookup's table is a control plane's, so the logs must have the attributes that its rows give")
+		cmd.PrintErrln(
+			"warning: the lookup's table is a control plane's, so the logs must have the attributes that its rows give",
+		)
 		return p.WithoutLookup(), nil
 	}
 	return p, nil
@@ -182,9 +196,19 @@ func showProgress(logs []replay.Log, size int64) (end func()) {
 	if !isTerminal(os.Stderr) || size == 0 {
 		return func() {}
 	}
-	bar := progressbar.NewOptions64(size,
-		progressbar.OptionSetWriter(os.Stderr), progressbar.OptionSetDescription("reading"), progressbar.OptionShowBytes(true),
-		progressbar.OptionThrottle(100*time.Millisecond), progressbar.OptionSetRenderBlankState(true), progressbar.OptionClearOnFinish())
+	bar := progressbar.NewOptions64(
+		size,
+		progressbar.OptionSetWriter(
+			os.Stderr,
+		),
+		progressbar.OptionSetDescription("reading"),
+		progressbar.OptionShowBytes(true),
+		progressbar.OptionThrottle(
+			100*time.Millisecond,
+		),
+		progressbar.OptionSetRenderBlankState(true),
+		progressbar.OptionClearOnFinish(),
+	)
 	// Neither a file that grows past its size nor a failure to draw stops the replay.
 	progress := writerFunc(func(p []byte) { _ = bar.Add(len(p)) })
 	for i := range logs {

@@ -19,14 +19,20 @@ func (a *app) reportCommand() *cobra.Command {
 	format := "table"
 	by := ""
 	cmd := &cobra.Command{
-		Use: "report [VERSION]", Short: "Show whether a version helped: before against after, and canary against the rest", Args: cobra.MaximumNArgs(1),
+		Use:   "report [VERSION]",
+		Short: "Show whether a version helped: before against after, and canary against the rest",
+		Args:  cobra.MaximumNArgs(1),
 		Long: "Show whether a version helped: before against after, and canary against the rest, for each thousand requests.\n" +
 			"With no VERSION it takes the one in canary, or else the enforced one.",
 		Example: "  weir report\n  weir report 7 --window 24h --by tenant\n  weir report 7 --format csv > version-7.csv",
 	}
 	f := cmd.Flags()
 	f.Var(spanFlag{&window}, "window", "how long before and after the version to look")
-	f.Var(oneOf(&by, impact.Dimensions()...), "by", "show every measure for each of these; JSON and CSV always have all three")
+	f.Var(
+		oneOf(&by, impact.Dimensions()...),
+		"by",
+		"show every measure for each of these; JSON and CSV always have all three",
+	)
 	f.Var(oneOf(&format, "table", "csv"), "format", "how to print it")
 	return a.withAdmin(cmd, func(s *invocation) (err error) {
 		var version int64
@@ -109,12 +115,18 @@ func measureCells(m impact.Measure) []any {
 
 func (s *invocation) printSection(title string, section impact.Section, names [2]string) {
 	s.say("\n%s: %d requests (%s), %d (%s)", title, section.OldRequests, names[0], section.NewRequests, names[1])
-	s.table("", strings.ToUpper("for each 1000 requests\t"+names[0]+"\t"+names[1]+"\tverdict"), rowsOf(section.Measures, measureCells))
+	s.table(
+		"",
+		strings.ToUpper("for each 1000 requests\t"+names[0]+"\t"+names[1]+"\tverdict"),
+		rowsOf(section.Measures, measureCells),
+	)
 	if section.TooLittleData {
 		s.say("Too little data: a verdict needs %d requests on each side.", impact.LeastRequests)
 	}
 	if section.NoUpstreamData {
-		s.say("No data from upstream, on one side or both: that takes the gateway, or a status and latency_ms at /v1/finish.")
+		s.say(
+			"No data from upstream, on one side or both: that takes the gateway, or a status and latency_ms at /v1/finish.",
+		)
 	}
 }
 
@@ -124,7 +136,8 @@ func (s *invocation) printStandouts(c impact.Comparison) {
 	for _, by := range impact.Dimensions() {
 		for _, section := range c.By[by] {
 			for _, m := range section.Measures {
-				if len(c.By[by]) > 1 && m.Name != "upstream_answers" && (m.Verdict == impact.Higher || m.Verdict == impact.Lower) {
+				if len(c.By[by]) > 1 && m.Name != "upstream_answers" &&
+					(m.Verdict == impact.Higher || m.Verdict == impact.Lower) {
 					rows = append(rows, append([]any{by + " " + sectionName(section)}, measureCells(m)...))
 				}
 			}

@@ -59,22 +59,72 @@ func (a *app) serveCommand() *cobra.Command {
 	f.SortFlags = false
 	f.StringVar(&config.PolicyFile, "policy", "", "the policy `file`, reloaded when it changes")
 	f.StringVar(&config.Listen, "listen", "127.0.0.1:8080", "the `address` for decisions over HTTP, or off")
-	f.StringVar(&config.GRPC.Listen, "grpc-listen", "127.0.0.1:8081", "the `address` for Envoy's rate limit protocol, or off")
-	f.StringVar(&config.AdminListen, "admin-listen", "127.0.0.1:8082", "the `address` for the console, the admin API, /metrics and weir's own commands, or off")
-	f.StringVar(&config.Store.Address, "store", "memory", "memory, or a redis://, redis+sentinel://, redis+cluster:// or unix:// `URL`; rediss for TLS")
-	f.StringVar(&config.Store.Namespace, "namespace", redis.DefaultNamespace, "the `name` that keeps applications apart on one Redis")
-	f.DurationVar(&config.Store.Timeout, "store-timeout", redis.DefaultTimeout, "the longest wait for Redis, after which a limit's failure mode answers")
-	f.IntVar(&config.Store.MaxKeys, "max-keys", memory.DefaultMaxKeys, "the most counters and tickets that the node holds in memory")
-	f.StringVar(&config.Store.DataDir, "data-dir", defaultDataDir, "the `folder` for the database, the last good policy, the counter snapshot, the embedded queue and the admin token")
+	f.StringVar(
+		&config.GRPC.Listen,
+		"grpc-listen",
+		"127.0.0.1:8081",
+		"the `address` for Envoy's rate limit protocol, or off",
+	)
+	f.StringVar(
+		&config.AdminListen,
+		"admin-listen",
+		"127.0.0.1:8082",
+		"the `address` for the console, the admin API, /metrics and weir's own commands, or off",
+	)
+	f.StringVar(
+		&config.Store.Address,
+		"store",
+		"memory",
+		"memory, or a redis://, redis+sentinel://, redis+cluster:// or unix:// `URL`; rediss for TLS",
+	)
+	f.StringVar(
+		&config.Store.Namespace,
+		"namespace",
+		redis.DefaultNamespace,
+		"the `name` that keeps applications apart on one Redis",
+	)
+	f.DurationVar(
+		&config.Store.Timeout,
+		"store-timeout",
+		redis.DefaultTimeout,
+		"the longest wait for Redis, after which a limit's failure mode answers",
+	)
+	f.IntVar(
+		&config.Store.MaxKeys,
+		"max-keys",
+		memory.DefaultMaxKeys,
+		"the most counters and tickets that the node holds in memory",
+	)
+	f.StringVar(
+		&config.Store.DataDir,
+		"data-dir",
+		defaultDataDir,
+		"the `folder` for the database, the last good policy, the counter snapshot, the embedded queue and the admin token",
+	)
 	f.StringVar(&config.APIToken, "api-token", "", "the `token` that callers must send as Weir-Token")
 	f.StringVar(&config.AdminToken, "admin-token", "", "the admin `token`, in place of the one in the data dir")
-	f.BoolVar(&config.AllowAnonymous, "allow-anonymous", false, "serve decisions beyond loopback with no token or client certificate")
+	f.BoolVar(
+		&config.AllowAnonymous,
+		"allow-anonymous",
+		false,
+		"serve decisions beyond loopback with no token or client certificate",
+	)
 	f.StringVar(&config.TLS.Cert, "tls-cert", "", "serve TLS with the certificate in this PEM `file`")
 	f.StringVar(&config.TLS.Key, "tls-key", "", "the PEM `file` with that certificate's key")
-	f.StringVar(&config.TLS.ClientCA, "tls-client-ca", "", "give decisions only to clients with a certificate from an authority in this PEM `file`")
+	f.StringVar(
+		&config.TLS.ClientCA,
+		"tls-client-ca",
+		"",
+		"give decisions only to clients with a certificate from an authority in this PEM `file`",
+	)
 	f.Var(oneOf(&config.Dialect, wire.IETF, wire.XRateLimit, wire.Both), "headers", "which headers describe quotas")
 	f.DurationVar(&config.DrainDelay, "drain-delay", 0, "how long to go on serving after SIGTERM, while /readyz fails")
-	f.DurationVar(&config.ShutdownGrace, "shutdown-grace", 0, "how long the gateway's requests may then go on (default 1m, or 10m with a route for models)")
+	f.DurationVar(
+		&config.ShutdownGrace,
+		"shutdown-grace",
+		0,
+		"how long the gateway's requests may then go on (default 1m, or 10m with a route for models)",
+	)
 	f.Var(oneOf(&level, "debug", "info", "warn", "error"), "log-level", "debug logs every decision")
 	plane.register(f, &config.Control)
 	fleet.register(f)
@@ -87,32 +137,67 @@ func (a *app) serveCommand() *cobra.Command {
 
 func addTelemetryFlags(f *pflag.FlagSet, t *server.Telemetry) {
 	t.Log.Sample, t.Traces.Sample = decisionlog.DefaultSample, telemetry.DefaultTraceSample
-	f.StringVar(&t.Log.Path, "decision-log", "", "write decisions as JSON Lines to this `file`, or with - to standard output")
+	f.StringVar(
+		&t.Log.Path,
+		"decision-log",
+		"",
+		"write decisions as JSON Lines to this `file`, or with - to standard output",
+	)
 	f.Var(percentFlag{&t.Log.Sample, 100}, "decision-log-sample", "the share of admissions that it has")
-	f.IntVar(&t.Log.Denials, "decision-log-denials", decisionlog.DefaultDenials, "the most denials that it has in a second")
-	f.StringVar(&t.Traces.Endpoint, "otlp-endpoint", "", "send OpenTelemetry traces over HTTP to this `URL`, like http://localhost:4318")
+	f.IntVar(
+		&t.Log.Denials,
+		"decision-log-denials",
+		decisionlog.DefaultDenials,
+		"the most denials that it has in a second",
+	)
+	f.StringVar(
+		&t.Traces.Endpoint,
+		"otlp-endpoint",
+		"",
+		"send OpenTelemetry traces over HTTP to this `URL`, like http://localhost:4318",
+	)
 	f.Var(percentFlag{&t.Traces.Sample, 100}, "trace-sample", "the share of requests with no trace that start one")
 }
 
 func addEnvoyFlags(f *pflag.FlagSet, config *server.Config) {
 	envoy := &config.Envoy
 	grpc := &config.GRPC
-	f.StringVar(&config.EnvoyConfig, "envoy-config", "", "a file or folder in envoyproxy/ratelimit's format, at this `path`; its environment variables are then read too")
+	f.StringVar(
+		&config.EnvoyConfig,
+		"envoy-config",
+		"",
+		"a file or folder in envoyproxy/ratelimit's format, at this `path`; its environment variables are then read too",
+	)
 	f.BoolVar(&envoy.MergeDomains, "envoy-merge-domains", false, "let several of those files have one domain")
 	f.BoolVar(&envoy.Shadow, "envoy-shadow-mode", false, "count, but answer OK to every call from Envoy")
-	f.BoolVar(&envoy.BudgetsFailOpen, "envoy-budgets-fail-open", false, "while Redis is down, deny nothing for a limit of a day or longer in Envoy's files")
+	f.BoolVar(
+		&envoy.BudgetsFailOpen,
+		"envoy-budgets-fail-open",
+		false,
+		"while Redis is down, deny nothing for a limit of a day or longer in Envoy's files",
+	)
 	f.BoolVar(&envoy.Quota, "envoy-quota-mode", false, "put every descriptor in quota_mode")
 	f.BoolVar(&envoy.DynamicMetadata, "envoy-dynamic-metadata", false, "send Envoy dynamic metadata")
 	f.BoolVar(&envoy.ResponseHeaders, "envoy-response-headers", false, "send Envoy the three headers below")
 	f.StringVar(&envoy.LimitHeader, "envoy-limit-header", "RateLimit-Limit", "the header's `name`")
 	f.StringVar(&envoy.RemainingHeader, "envoy-remaining-header", "RateLimit-Remaining", "the header's `name`")
 	f.StringVar(&envoy.ResetHeader, "envoy-reset-header", "RateLimit-Reset", "the header's `name`")
-	f.Float32Var(&envoy.NearLimitRatio, "envoy-near-limit-ratio", 0.8, "the `share` of a limit above which hits count as near it")
+	f.Float32Var(
+		&envoy.NearLimitRatio,
+		"envoy-near-limit-ratio",
+		0.8,
+		"the `share` of a limit above which hits count as near it",
+	)
 	f.StringVar(&grpc.TLS.Cert, "grpc-tls-cert", "", "as --tls-cert, a `file` for gRPC alone")
 	f.StringVar(&grpc.TLS.Key, "grpc-tls-key", "", "as --tls-key, a `file` for gRPC alone")
 	f.StringVar(&grpc.TLS.ClientCA, "grpc-tls-client-ca", "", "as --tls-client-ca, a `file` for gRPC alone")
 	f.StringVar(&grpc.ClientSAN, "grpc-tls-client-san", "", "a `name` that a gRPC client's certificate must have")
-	f.DurationVar(&grpc.MaxConnectionAge, "grpc-max-connection-age", 24*time.Hour, "when to make a gRPC client reconnect")
+	f.DurationVar(
+		&grpc.MaxConnectionAge,
+		"grpc-max-connection-age",
+		24*time.Hour,
+		"when to make a gRPC client reconnect",
+	)
 	f.DurationVar(&grpc.MaxConnectionGrace, "grpc-max-connection-grace", time.Hour, "how long it then has to do so")
 }
 
@@ -134,10 +219,20 @@ func (a *app) serve(ctx context.Context, config server.Config, levelName string,
 		config.Logger = slog.New(slog.NewJSONHandler(os.Stderr, options))
 	}
 	for _, name := range ignored {
-		config.Logger.Warn("variable_ignored", "name", name, "warning", "this setting of envoyproxy/ratelimit is not carried over")
+		config.Logger.Warn(
+			"variable_ignored",
+			"name",
+			name,
+			"warning",
+			"this setting of envoyproxy/ratelimit is not carried over",
+		)
 	}
 	if config.EnvoyConfig != "" && config.Store.Address == "memory" {
-		config.Logger.Warn("counters_not_shared", "warning", "the store is memory; set REDIS_URL or --store to share counters between nodes")
+		config.Logger.Warn(
+			"counters_not_shared",
+			"warning",
+			"the store is memory; set REDIS_URL or --store to share counters between nodes",
+		)
 	}
 	config.OnNewAdminToken = func(token string) {
 		if isTerminal(os.Stderr) {

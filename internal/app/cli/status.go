@@ -71,8 +71,16 @@ func printStatus(out io.Writer, s fleet.NodeStatus) error {
 		fmt.Fprintf(out, "unknown unit %s: %d costs charged nothing\n", policy.Printable(unknown.Unit), unknown.Costs)
 	}
 	if gone := s.Evictions; gone != (store.Evictions{}) {
-		fmt.Fprintf(out, "evicted for room: %d counters forgiven at most %.3g%% of their quota (%d may have been spent), %d condensed, %d tickets dropped, %d copies of budgets dropped\n",
-			gone.Dropped, 100*gone.LargestShare, gone.Spent, gone.Condensed, gone.Tickets, gone.Copies)
+		fmt.Fprintf(
+			out,
+			"evicted for room: %d counters forgiven at most %.3g%% of their quota (%d may have been spent), %d condensed, %d tickets dropped, %d copies of budgets dropped\n",
+			gone.Dropped,
+			100*gone.LargestShare,
+			gone.Spent,
+			gone.Condensed,
+			gone.Tickets,
+			gone.Copies,
+		)
 	}
 	if s.RampLeft > 0 && s.StoreError == "" {
 		fmt.Fprintf(out, "recovery ramp: %v left\n", time.Duration(s.RampLeft)*time.Millisecond)
@@ -91,12 +99,26 @@ func printStatus(out io.Writer, s fleet.NodeStatus) error {
 	fmt.Fprintln(w, "\nLIMIT\tKEY\tA SECOND\tOVER")
 	number := func(n float64) string { return strconv.FormatFloat(n, 'f', -1, 64) }
 	for _, k := range s.Keys {
-		fmt.Fprintf(w, "%s\t%s\t%s\t%s", policy.Printable(k.Limit), k.Key, number(k.PerSecond), number(k.DeniedPerSecond))
+		fmt.Fprintf(
+			w,
+			"%s\t%s\t%s\t%s",
+			policy.Printable(k.Limit),
+			k.Key,
+			number(k.PerSecond),
+			number(k.DeniedPerSecond),
+		)
 		if k.MaxError > 0 {
 			fmt.Fprintf(w, "  (%s leased here, of at most %s on all nodes)", number(k.Leased), number(k.MaxError))
 		}
 		if k.GlobalLimit > 0 {
-			fmt.Fprintf(w, "  (this region has %.1f%%; all have used %s of %s, error %s)", 100*k.Share, number(k.GlobalUsed), number(k.GlobalLimit), number(k.GlobalError))
+			fmt.Fprintf(
+				w,
+				"  (this region has %.1f%%; all have used %s of %s, error %s)",
+				100*k.Share,
+				number(k.GlobalUsed),
+				number(k.GlobalLimit),
+				number(k.GlobalError),
+			)
 		}
 		fmt.Fprintln(w)
 	}

@@ -52,7 +52,12 @@ func (a *app) suggestCommand() *cobra.Command {
 	f.SortFlags = false
 	f.Var(percentFlag{&wish.Share, 100}, "deny", "the most that may be denied")
 	f.Var(oneOf(&wish.Of, replay.OfRequests, replay.OfCallers), "of", "what that is a share of")
-	f.StringSliceVar(&wish.Per, "per", nil, "the `attributes` that tell callers apart (default: the first of user, tenant and ip that nine lines in ten have)")
+	f.StringSliceVar(
+		&wish.Per,
+		"per",
+		nil,
+		"the `attributes` that tell callers apart (default: the first of user, tenant and ip that nine lines in ten have)",
+	)
 	f.StringVar(&wish.Period, "period", "min", "the rate's `period`, such as s, min, h or day")
 	f.StringVar(&wish.Owner, "owner", "platform", "`who` answers for the limits")
 	reading.register(f)

@@ -29,7 +29,14 @@ func (s *invocation) tablePath(action string) string {
 func (s *invocation) showEdited(done control.Edited, err error) error {
 	s.warn(done.Warnings)
 	return s.show(done, err, func() {
-		s.say("%s: %d added, %d changed, %d removed; %d in all", done.Table, done.Added, done.Changed, done.Removed, done.Rows)
+		s.say(
+			"%s: %d added, %d changed, %d removed; %d in all",
+			done.Table,
+			done.Added,
+			done.Changed,
+			done.Removed,
+			done.Rows,
+		)
 	})
 }
 
@@ -47,7 +54,11 @@ func (a *app) setRowCommand() *cobra.Command {
 	cmd.Flags().StringVar(&edit.Reason, "reason", "", "`why`, for the audit log")
 	return a.withAdmin(cmd, func(s *invocation) error {
 		edit.Set = []policy.Row{{Key: s.args[1], Cells: map[string]string{}}}
-		if err := pairs(s.args[2:], "a cell like plan=pro", func(column, text string) { edit.Set[0].Cells[column] = text }); err != nil {
+		if err := pairs(
+			s.args[2:],
+			"a cell like plan=pro",
+			func(column, text string) { edit.Set[0].Cells[column] = text },
+		); err != nil {
 			return err
 		}
 		return s.showEdited(post[control.Edited](s, s.tablePath("rows"), edit))
@@ -56,7 +67,12 @@ func (a *app) setRowCommand() *cobra.Command {
 
 func (a *app) removeRowsCommand() *cobra.Command {
 	var edit control.Edit
-	cmd := &cobra.Command{Use: "remove TABLE KEY...", Short: "Remove rows", Example: "  weir table remove customers k-7f3a9c", Args: withKey}
+	cmd := &cobra.Command{
+		Use:     "remove TABLE KEY...",
+		Short:   "Remove rows",
+		Example: "  weir table remove customers k-7f3a9c",
+		Args:    withKey,
+	}
 	cmd.Flags().StringVar(&edit.Reason, "reason", "", "`why`, for the audit log")
 	return a.withAdmin(cmd, func(s *invocation) error {
 		edit.Remove = s.args[1:]
@@ -76,7 +92,9 @@ func (a *app) importCommand() *cobra.Command {
 	var replace bool
 	var reason string
 	cmd := &cobra.Command{
-		Use: "import TABLE FILE", Short: "Set whole rows from a CSV file: all of them, or if one is faulty, none", Args: exactly("a table", "a CSV file, or -"),
+		Use:     "import TABLE FILE",
+		Short:   "Set whole rows from a CSV file: all of them, or if one is faulty, none",
+		Args:    exactly("a table", "a CSV file, or -"),
 		Example: "  weir table import customers customers.csv --replace",
 	}
 	cmd.Flags().BoolVar(&replace, "replace", false, "also remove the rows that the file lacks")
@@ -111,7 +129,10 @@ func (s *invocation) printRows(rows []policy.Row) {
 
 func (a *app) getRowCommand() *cobra.Command {
 	return a.withAdmin(&cobra.Command{
-		Use: "get TABLE KEY", Short: "Show one row", Example: "  weir table get customers k-7f3a9c", Args: exactly("a table", "a row's key"),
+		Use:     "get TABLE KEY",
+		Short:   "Show one row",
+		Example: "  weir table get customers k-7f3a9c",
+		Args:    exactly("a table", "a row's key"),
 	}, func(s *invocation) error {
 		row, err := post[policy.Row](s, s.tablePath("find"), admin.RowKey{Key: s.args[1]})
 		return s.show(row, err, func() { s.printRows([]policy.Row{row}) })
@@ -120,12 +141,19 @@ func (a *app) getRowCommand() *cobra.Command {
 
 func (a *app) listRowsCommand() *cobra.Command {
 	return a.withAdmin(&cobra.Command{
-		Use: "list [TABLE]", Short: "List the tables, or one table's rows", Example: "  weir table list customers", Args: cobra.MaximumNArgs(1),
+		Use:     "list [TABLE]",
+		Short:   "List the tables, or one table's rows",
+		Example: "  weir table list customers",
+		Args:    cobra.MaximumNArgs(1),
 	}, func(s *invocation) error {
 		if len(s.args) == 0 {
 			list, err := get[map[string][]control.Table](s, "/v1/tables")
 			return s.show(list, err, func() {
-				s.table("no tables", "TABLE\tROWS", rowsOf(list["tables"], func(t control.Table) []any { return []any{t.Name, t.Rows} }))
+				s.table(
+					"no tables",
+					"TABLE\tROWS",
+					rowsOf(list["tables"], func(t control.Table) []any { return []any{t.Name, t.Rows} }),
+				)
 			})
 		}
 		rows := []policy.Row{}

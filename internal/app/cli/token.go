@@ -16,13 +16,22 @@ import (
 const tokensPath = "/v1/tokens"
 
 func (a *app) tokenCommand() *cobra.Command {
-	return group("token", "Make, list and revoke named tokens", "  weir token create alice --role approver", a.createTokenCommand(), a.listTokensCommand(), a.revokeTokenCommand())
+	return group(
+		"token",
+		"Make, list and revoke named tokens",
+		"  weir token create alice --role approver",
+		a.createTokenCommand(),
+		a.listTokensCommand(),
+		a.revokeTokenCommand(),
+	)
 }
 
 func (a *app) createTokenCommand() *cobra.Command {
 	var wanted admin.NewToken
 	cmd := &cobra.Command{
-		Use: "create NAME --role ROLE", Short: "Make a token, and print it this once", Args: exactly("the token"),
+		Use:   "create NAME --role ROLE",
+		Short: "Make a token, and print it this once",
+		Args:  exactly("the token"),
 		Long: "Make a token, and print it this once. Its name is who the history and the audit log say acted.\n" +
 			"A viewer reads. An editor also proposes, promotes, rolls back and edits tables. An approver also approves.\n" +
 			"An admin does everything. A node only follows the policy.",
@@ -41,19 +50,29 @@ func (a *app) createTokenCommand() *cobra.Command {
 }
 
 func (a *app) listTokensCommand() *cobra.Command {
-	return a.withAdmin(&cobra.Command{Use: "list", Short: "List the named tokens", Example: "  weir token list", Args: cobra.NoArgs}, func(s *invocation) error {
-		list, err := get[map[string][]control.Token](s, tokensPath)
-		return s.show(list, err, func() {
-			s.table("no named tokens", "NAME\tROLE\tCREATED\tBY\tREVOKED", rowsOf(list["tokens"], func(k control.Token) []any {
-				return []any{k.Name, k.Role, k.CreatedAt, k.CreatedBy, k.RevokedAt}
-			}))
-		})
-	})
+	return a.withAdmin(
+		&cobra.Command{Use: "list", Short: "List the named tokens", Example: "  weir token list", Args: cobra.NoArgs},
+		func(s *invocation) error {
+			list, err := get[map[string][]control.Token](s, tokensPath)
+			return s.show(list, err, func() {
+				s.table(
+					"no named tokens",
+					"NAME\tROLE\tCREATED\tBY\tREVOKED",
+					rowsOf(list["tokens"], func(k control.Token) []any {
+						return []any{k.Name, k.Role, k.CreatedAt, k.CreatedBy, k.RevokedAt}
+					}),
+				)
+			})
+		},
+	)
 }
 
 func (a *app) revokeTokenCommand() *cobra.Command {
 	return a.withAdmin(&cobra.Command{
-		Use: "revoke NAME|TOKEN", Short: "End a token at once", Example: "  weir token revoke alice", Args: exactly("the token"),
+		Use:     "revoke NAME|TOKEN",
+		Short:   "End a token at once",
+		Example: "  weir token revoke alice",
+		Args:    exactly("the token"),
 	}, func(s *invocation) error {
 		if authtoken.IsMade(s.args[0]) {
 			s.args[0] = "sha256:" + authtoken.Digest(strings.TrimSpace(s.args[0]))

@@ -19,7 +19,9 @@ func (a *app) usageCommand() *cobra.Command {
 	var q control.UsageQuery
 	format := "table"
 	cmd := &cobra.Command{
-		Use: "usage", Short: "Show or export what calls to models have used, by tenant and model", Args: cobra.NoArgs,
+		Use:     "usage",
+		Short:   "Show or export what calls to models have used, by tenant and model",
+		Args:    cobra.NoArgs,
 		Example: "  weir usage\n  weir usage --tenant acme --by day,model --since 7d\n  weir usage --since 2026-11-01 --until 2026-12-01 --format csv > november.csv",
 	}
 	f := cmd.Flags()
@@ -27,7 +29,12 @@ func (a *app) usageCommand() *cobra.Command {
 	f.Var(timeFlag{&q.Until, -1}, "until", "before this time, or this long ago")
 	f.StringVar(&q.Tenant, "tenant", "", "only that of this `name`")
 	f.StringVar(&q.Model, "model", "", "only that of this `name`")
-	f.StringVar(&q.By, "by", "tenant,model", "a row for each of these `names`: day or hour, tenant, model, route, upstream")
+	f.StringVar(
+		&q.By,
+		"by",
+		"tenant,model",
+		"a row for each of these `names`: day or hour, tenant, model, route, upstream",
+	)
 	f.Var(oneOf(&format, "table", "csv"), "format", "how to print it")
 	return a.withAdmin(cmd, func(s *invocation) error {
 		query := url.Values{"tenant": {q.Tenant}, "model": {q.Model}, "by": {q.By}}
@@ -42,7 +49,14 @@ func (a *app) usageCommand() *cobra.Command {
 
 func usageKeys(by []string, u control.UsageRow) (keys []string) {
 	texts := map[string]*string{
-		"day": new(u.Time.Format(time.DateOnly)), "hour": new(instant(u.Time)), "tenant": u.Tenant, "model": u.Model, "route": u.Route, "upstream": u.Upstream,
+		"day": new(
+			u.Time.Format(time.DateOnly),
+		),
+		"hour":     new(instant(u.Time)),
+		"tenant":   u.Tenant,
+		"model":    u.Model,
+		"route":    u.Route,
+		"upstream": u.Upstream,
 	}
 	for _, name := range by {
 		keys = append(keys, *cmp.Or(texts[name], new("")))
@@ -51,7 +65,14 @@ func usageKeys(by []string, u control.UsageRow) (keys []string) {
 }
 
 func usageRecords(r control.UsageReport) [][]string {
-	records := [][]string{slices.Concat(r.By, strings.Fields("calls estimated_calls input_tokens cached_input_tokens cache_write_tokens output_tokens tokens cost unit"))}
+	records := [][]string{
+		slices.Concat(
+			r.By,
+			strings.Fields(
+				"calls estimated_calls input_tokens cached_input_tokens cache_write_tokens output_tokens tokens cost unit",
+			),
+		),
+	}
 	for _, u := range r.Rows {
 		record := usageKeys(r.By, u)
 		for i := range record {
@@ -69,14 +90,18 @@ func usageRecords(r control.UsageReport) [][]string {
 
 func (s *invocation) usageTable(r control.UsageReport) {
 	header := strings.ToUpper(strings.Join(r.By, "\t")) + "\tCALLS\tESTIMATED\tINPUT\tCACHED\tOUTPUT\tCOST"
-	s.table(fmt.Sprintf("no usage from %s to %s", instant(r.Since), instant(r.Until)), header, rowsOf(r.Rows, func(u control.UsageRow) (cells []any) {
-		for _, key := range usageKeys(r.By, u) {
-			cells = append(cells, cmp.Or(key, "-"))
-		}
-		cost := "-"
-		if u.Cost != nil {
-			cost = u.Cost.String() + " " + u.Unit
-		}
-		return append(cells, u.Calls, u.Estimated, u.Input, u.Cached, u.Output, cost)
-	}))
+	s.table(
+		fmt.Sprintf("no usage from %s to %s", instant(r.Since), instant(r.Until)),
+		header,
+		rowsOf(r.Rows, func(u control.UsageRow) (cells []any) {
+			for _, key := range usageKeys(r.By, u) {
+				cells = append(cells, cmp.Or(key, "-"))
+			}
+			cost := "-"
+			if u.Cost != nil {
+				cost = u.Cost.String() + " " + u.Unit
+			}
+			return append(cells, u.Calls, u.Estimated, u.Input, u.Cached, u.Output, cost)
+		}),
+	)
 }

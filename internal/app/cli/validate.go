@@ -48,7 +48,12 @@ func (a *app) validateCommand() *cobra.Command {
 			return err
 		},
 	}
-	cmd.Flags().StringVar(&against, "policy", "", "for a gateway file, the policy `file` that must verify what its routes require")
+	cmd.Flags().StringVar(
+		&against,
+		"policy",
+		"",
+		"for a gateway file, the policy `file` that must verify what its routes require",
+	)
 	return cmd
 }
 
@@ -96,7 +101,11 @@ func (v *validation) readGateway(ctx context.Context, source []byte, against str
 	}
 	p, err := policy.ParseIn(filepath.Dir(against), source, config.Reads()...)
 	if err != nil {
-		return fmt.Errorf("%s is not a valid policy:\n%v", against, err) //nolint:errorlint // its lines are not the gateway file's
+		return fmt.Errorf(
+			"%s is not a valid policy:\n%v",
+			against,
+			err,
+		) //nolint:errorlint // its lines are not the gateway file's
 	}
 	warnings, err := config.Against(p)
 	v.Warnings = append(v.Warnings, warnings...)
@@ -114,7 +123,15 @@ func (v *validation) readEnvoyFile(source []byte) error {
 
 func printErrors(out io.Writer, file string, problems yamlfile.Problems) {
 	for _, problem := range problems {
-		fmt.Fprintf(out, "%s:%d:%d: error: %s\n    %s\n", file, problem.Line, problem.Column, problem.Message, problem.Suggestion)
+		fmt.Fprintf(
+			out,
+			"%s:%d:%d: error: %s\n    %s\n",
+			file,
+			problem.Line,
+			problem.Column,
+			problem.Message,
+			problem.Suggestion,
+		)
 	}
 	fmt.Fprintf(out, "%s is not valid.\n", file)
 }
@@ -135,7 +152,15 @@ func (v *validation) print(out, faults io.Writer) {
 		fmt.Fprintf(out, "%s (to %s)\n  %s\n\n", r.Name, r.Upstream, strings.Join(r.Notes, "\n  "))
 	}
 	for _, problem := range v.Warnings {
-		fmt.Fprintf(out, "%s:%d:%d: warning: %s\n    %s\n", v.File, problem.Line, problem.Column, problem.Message, problem.Suggestion)
+		fmt.Fprintf(
+			out,
+			"%s:%d:%d: warning: %s\n    %s\n",
+			v.File,
+			problem.Line,
+			problem.Column,
+			problem.Message,
+			problem.Suggestion,
+		)
 	}
 	fmt.Fprintf(out, "%s is valid.\n", v.File)
 }

@@ -98,12 +98,26 @@ func Open(options Options) (*Log, error) {
 	if info, err := file.Stat(); err == nil && !info.Mode().IsRegular() {
 		return start(options, file), nil
 	}
-	return start(options, &lumberjack.Logger{Filename: options.Path, MaxSize: fileSize, MaxBackups: oldFiles}), file.Close()
+	return start(
+		options,
+		&lumberjack.Logger{Filename: options.Path, MaxSize: fileSize, MaxBackups: oldFiles},
+	), file.Close()
 }
 
 func start(options Options, out io.Writer) *Log {
-	l := &Log{Options: options, out: out, queue: make(chan *engine.Snapshot, buffered), causes: map[uint64]bool{}, stop: make(chan struct{}), stopped: make(chan struct{})}
-	l.health = event.Health{Events: options.Events, Failing: event.DecisionLogFailing, Recovered: event.DecisionLogRecovered}
+	l := &Log{
+		Options: options,
+		out:     out,
+		queue:   make(chan *engine.Snapshot, buffered),
+		causes:  map[uint64]bool{},
+		stop:    make(chan struct{}),
+		stopped: make(chan struct{}),
+	}
+	l.health = event.Health{
+		Events:    options.Events,
+		Failing:   event.DecisionLogFailing,
+		Recovered: event.DecisionLogRecovered,
+	}
 	go l.write()
 	return l
 }
@@ -162,7 +176,10 @@ func (l *Log) write() {
 		}
 		l.held.Add(-int64(s.Size))
 		_, dropped := l.Counts()
-		next := line{Explanation: s.Explain(l.Node, l.Region), Dropped: dropped[OverBound] + dropped[BufferFull] + dropped[WriteFailed] - told}
+		next := line{
+			Explanation: s.Explain(l.Node, l.Region),
+			Dropped:     dropped[OverBound] + dropped[BufferFull] + dropped[WriteFailed] - told,
+		}
 		told += next.Dropped
 		if l.Sample < 1 {
 			next.Sample = &l.Sample

@@ -64,7 +64,14 @@ func (n *node) joinControl() (leave func() error, err error) {
 		n.saves = &event.Saves{Events: n.events}
 		return func() error { n.events.Close(); return nil }, nil
 	case len(n.Control.Follow) > 0:
-		c, err := client.New(client.Options{Nodes: n.Control.Follow, Token: n.Control.Token, TLS: n.Control.TLS, Timeout: follow.Timeout})
+		c, err := client.New(
+			client.Options{
+				Nodes:   n.Control.Follow,
+				Token:   n.Control.Token,
+				TLS:     n.Control.TLS,
+				Timeout: follow.Timeout,
+			},
+		)
 		if err != nil {
 			return nil, fmt.Errorf("--control: %w", err)
 		}
@@ -72,8 +79,14 @@ func (n *node) joinControl() (leave func() error, err error) {
 		disconnect = c.Close
 	default:
 		n.plane, err = control.Open(control.Options{
-			Database: n.Control.Database, DataDir: n.Store.DataDir, File: n.PolicyFile, RootToken: n.AdminToken, MaxExemption: n.Control.MaxExemption, History: n.Control.History,
-			NodeName: n.nodeName(), ReplaceVersion: n.Control.ReplaceVersion,
+			Database:       n.Control.Database,
+			DataDir:        n.Store.DataDir,
+			File:           n.PolicyFile,
+			RootToken:      n.AdminToken,
+			MaxExemption:   n.Control.MaxExemption,
+			History:        n.Control.History,
+			NodeName:       n.nodeName(),
+			ReplaceVersion: n.Control.ReplaceVersion,
 		})
 		if err != nil {
 			return nil, err
@@ -112,7 +125,10 @@ func (n *node) firstPolicy(ctx context.Context, file *parsedPolicy) (tasks []fun
 	n.follower.Attach(n.policy)
 	if n.plane != nil {
 		// A node that has a policy serves it, whatever has become of the database.
-		if err := n.prepareDatabase(ctx); errors.Is(err, control.ErrNewerSchema) || err != nil && n.PolicyFile == "" && !n.follower.HasVersion() {
+		if err := n.prepareDatabase(
+			ctx,
+		); errors.Is(err, control.ErrNewerSchema) ||
+			err != nil && n.PolicyFile == "" && !n.follower.HasVersion() {
 			return nil, err
 		} else if err != nil {
 			n.events.Failure(event.ControlFailing)(err)
@@ -147,5 +163,8 @@ func (n *node) prepareDatabase(ctx context.Context) error {
 	case n.Control.isRemote():
 		return nil
 	}
-	return fmt.Errorf("%w; if the disk is full, make room; if the file is damaged, move it away, and restore a backup with `weir restore`", err)
+	return fmt.Errorf(
+		"%w; if the disk is full, make room; if the file is damaged, move it away, and restore a backup with `weir restore`",
+		err,
+	)
 }

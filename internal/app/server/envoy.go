@@ -27,7 +27,12 @@ func (n *node) prepareGRPC(l *listener, config *tls.Config) {
 	if name := n.GRPC.ClientSAN; name != "" {
 		config.VerifyConnection = func(state tls.ConnectionState) error { return state.PeerCertificates[0].VerifyHostname(name) }
 	}
-	options := envoy.ServerOptions{TLS: config, Token: n.APIToken, MaxConnectionAge: n.GRPC.MaxConnectionAge, MaxConnectionGrace: n.GRPC.MaxConnectionGrace}
+	options := envoy.ServerOptions{
+		TLS:                config,
+		Token:              n.APIToken,
+		MaxConnectionAge:   n.GRPC.MaxConnectionAge,
+		MaxConnectionGrace: n.GRPC.MaxConnectionGrace,
+	}
 	if traces := n.observer.traces; traces != nil {
 		options.JoinTrace = traces.JoinGRPC
 	}
@@ -67,7 +72,12 @@ func (n *node) setEnvoyFiles(files []filewatch.File) error {
 		config.Warnings = append(config.Warnings, n.EnvoyConfig+" has no files")
 	}
 	n.envoy.SetConfig(config)
-	n.events.Emit(slog.LevelInfo, event.EnvoyLoaded, slog.String("source", n.EnvoyConfig), slog.Int("domains", len(config.Domains)))
+	n.events.Emit(
+		slog.LevelInfo,
+		event.EnvoyLoaded,
+		slog.String("source", n.EnvoyConfig),
+		slog.Int("domains", len(config.Domains)),
+	)
 	n.warn(config.Warnings)
 	return nil
 }

@@ -33,9 +33,20 @@ type Gateway struct {
 
 // makeGateway makes one that has no routes yet.
 func (n *node) makeGateway(counters store.Store) error {
-	options := gateway.Options{Policy: n.policy, Dialect: n.Dialect, Events: n.events, Logger: n.Logger, DataDir: n.Store.DataDir, Queues: n.queues(counters)}
+	options := gateway.Options{
+		Policy:  n.policy,
+		Dialect: n.Dialect,
+		Events:  n.events,
+		Logger:  n.Logger,
+		DataDir: n.Store.DataDir,
+		Queues:  n.queues(counters),
+	}
 	if address := cmp.Or(n.Gateway.CacheStore, n.Store.Address); redisconn.IsURL(address) {
-		options.Redis = redistier.Options{URL: address, Namespace: n.Store.Namespace, Timeout: max(n.Store.Timeout, redistier.DefaultTimeout)}
+		options.Redis = redistier.Options{
+			URL:       address,
+			Namespace: n.Store.Namespace,
+			Timeout:   max(n.Store.Timeout, redistier.DefaultTimeout),
+		}
 		options.Redis.Dedicated = address != n.Store.Address
 		if redisconn.IsURL(n.Store.Address) {
 			options.Redis.CountersURL = n.Store.Address
@@ -106,7 +117,12 @@ func (n *node) announceGateway(config *config.Config) error {
 	}
 	n.routes.Store(config)
 	n.warnOfGateway(slices.Concat(config.Warnings, warnings), err)
-	n.events.Emit(slog.LevelInfo, event.GatewayLoaded, slog.String("source", n.Gateway.File), slog.Int("routes", len(config.Routes)))
+	n.events.Emit(
+		slog.LevelInfo,
+		event.GatewayLoaded,
+		slog.String("source", n.Gateway.File),
+		slog.Int("routes", len(config.Routes)),
+	)
 	return nil
 }
 
@@ -121,9 +137,14 @@ func (n *node) warnOfGateway(warnings yamlfile.Problems, err error) {
 func (n *node) prepareGateway(l *listener, config *tls.Config) {
 	requests, cutOff := context.WithCancel(context.Background())
 	server := &http.Server{
-		Handler: n.gateway, TLSConfig: config, Protocols: &http.Protocols{}, BaseContext: func(net.Listener) context.Context { return requests },
-		ReadHeaderTimeout: 10 * time.Second, IdleTimeout: 2 * time.Minute, MaxHeaderBytes: 64 << 10,
-		ErrorLog: slog.NewLogLogger(n.Logger.Handler(), slog.LevelWarn),
+		Handler:           n.gateway,
+		TLSConfig:         config,
+		Protocols:         &http.Protocols{},
+		BaseContext:       func(net.Listener) context.Context { return requests },
+		ReadHeaderTimeout: 10 * time.Second,
+		IdleTimeout:       2 * time.Minute,
+		MaxHeaderBytes:    64 << 10,
+		ErrorLog:          slog.NewLogLogger(n.Logger.Handler(), slog.LevelWarn),
 	}
 	if traces := n.observer.traces; traces != nil {
 		server.Handler = traces.Gateway(n.gateway)

@@ -20,7 +20,13 @@ import (
 )
 
 func (n *node) api(guard httpapi.Guard) httpapi.Options {
-	return httpapi.Options{Engine: n.policy.Engine, Guard: guard, Dialect: n.Dialect, Draining: n.draining.Load, EnvoyJSON: n.envoy.AnswerJSON}
+	return httpapi.Options{
+		Engine:    n.policy.Engine,
+		Guard:     guard,
+		Dialect:   n.Dialect,
+		Draining:  n.draining.Load,
+		EnvoyJSON: n.envoy.AnswerJSON,
+	}
 }
 
 func (n *node) prepareDecisions(l *listener, config *tls.Config) {
@@ -37,7 +43,14 @@ func (n *node) prepareAdmin(l *listener, config *tls.Config) {
 	mux := http.NewServeMux()
 	deciders := httpapi.Guard{Token: n.AdminToken, Bearer: true}
 	viewers := deciders.Admit
-	api := &admin.API{Plane: n.plane, Token: n.AdminToken, Engine: n.policy.Engine, Node: n.nodeName(), Gateway: n.gateway, Logger: n.Logger}
+	api := &admin.API{
+		Plane:   n.plane,
+		Token:   n.AdminToken,
+		Engine:  n.policy.Engine,
+		Node:    n.nodeName(),
+		Gateway: n.gateway,
+		Logger:  n.Logger,
+	}
 	switch {
 	case n.plane != nil:
 		api.Await = n.follower.Await

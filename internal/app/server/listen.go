@@ -118,7 +118,11 @@ func bind(flag, address string, guarded bool) (net.Listener, error) {
 		return nil, fmt.Errorf("%s: %w", flag, err)
 	}
 	if !guarded && !resolved.IP.IsLoopback() {
-		return nil, fmt.Errorf("%s %s is not a loopback address, so anyone who reaches it could spend any quota: set --api-token or --tls-client-ca, or accept that with --allow-anonymous", flag, address)
+		return nil, fmt.Errorf(
+			"%s %s is not a loopback address, so anyone who reaches it could spend any quota: set --api-token or --tls-client-ca, or accept that with --allow-anonymous",
+			flag,
+			address,
+		)
 	}
 	socket, err := net.ListenTCP("tcp", resolved)
 	if err != nil {

@@ -109,7 +109,13 @@ func (o *observer) Finished(labels engine.Labels, usage engine.Usage) {
 	}
 }
 
-func (o *observer) decidedByFiles(ctx context.Context, name string, allowed bool, operations int64, took time.Duration) {
+func (o *observer) decidedByFiles(
+	ctx context.Context,
+	name string,
+	allowed bool,
+	operations int64,
+	took time.Duration,
+) {
 	o.DecidedByFiles(name, allowed, operations, took)
 	if o.traces != nil {
 		o.traces.DecidedByFiles(ctx, name, allowed, took)
@@ -172,5 +178,8 @@ func (n *node) metricsHandler() http.Handler {
 		from.Gateway, from.Queues = n.gateway.Status, func() []gateway.QueueStatus { return n.askQueues(context.Background()) }
 	}
 	o.metrics.Collect(from)
-	return promhttp.HandlerFor(prometheus.Gatherers{o.metrics, n.envoy.Metrics()}, promhttp.HandlerOpts{MaxRequestsInFlight: 4, ErrorHandling: promhttp.ContinueOnError})
+	return promhttp.HandlerFor(
+		prometheus.Gatherers{o.metrics, n.envoy.Metrics()},
+		promhttp.HandlerOpts{MaxRequestsInFlight: 4, ErrorHandling: promhttp.ContinueOnError},
+	)
 }

@@ -11,8 +11,16 @@ import (
 )
 
 func (n *node) announce(v engine.Version) {
-	n.events.Emit(slog.LevelInfo, event.PolicyLoaded,
-		slog.String("source", cmp.Or(n.PolicyFile, "control")), slog.Int64("version", v.Number), slog.Int("limits", len(v.Limits)))
+	n.events.Emit(
+		slog.LevelInfo,
+		event.PolicyLoaded,
+		slog.String(
+			"source",
+			cmp.Or(n.PolicyFile, "control"),
+		),
+		slog.Int64("version", v.Number),
+		slog.Int("limits", len(v.Limits)),
+	)
 	var warnings []string
 	for _, warning := range v.Warnings {
 		warnings = append(warnings, warning.String())
@@ -25,7 +33,9 @@ func (n *node) announce(v engine.Version) {
 	}
 	// Beside a gateway, which has none of these gaps, they would read as if its limits were off.
 	if gapped != nil && n.Gateway.File != "" {
-		gapped = []string{"if you use forward-auth or Envoy as well as the gateway, some limits do less there, as `weir validate` of the policy shows"}
+		gapped = []string{
+			"if you use forward-auth or Envoy as well as the gateway, some limits do less there, as `weir validate` of the policy shows",
+		}
 	}
 	n.warn(append(warnings, gapped...))
 	if routes := n.routes.Load(); routes != nil {
@@ -36,7 +46,10 @@ func (n *node) announce(v engine.Version) {
 func (n *node) warn(warnings []string) {
 	const most = 20
 	if len(warnings) > most {
-		warnings = append(warnings[:most:most], fmt.Sprintf("and %d more, which `weir validate` shows", len(warnings)-most))
+		warnings = append(
+			warnings[:most:most],
+			fmt.Sprintf("and %d more, which `weir validate` shows", len(warnings)-most),
+		)
 	}
 	for _, warning := range warnings {
 		n.events.Emit(slog.LevelWarn, event.PolicyWarning, slog.String("warning", warning))

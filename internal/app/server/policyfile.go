@@ -138,7 +138,11 @@ func (f *policyFile) enforce(ctx context.Context, p *parsedPolicy) (err error) {
 		return err
 	}
 	if err != nil {
-		f.events.Warning(event.PolicyWarning)("the file is enforced as version 0 until it has been recorded: " + err.Error())
+		f.events.Warning(
+			event.PolicyWarning,
+		)(
+			"the file is enforced as version 0 until it has been recorded: " + err.Error(),
+		)
 	}
 	f.loads++
 	if err := f.follower.Pin(version, p.rows); err != nil {
@@ -163,7 +167,11 @@ func (f *policyFile) record(ctx context.Context, d policy.Document, rows []byte)
 		return 0, err
 	}
 	if done.RowsRefused != nil {
-		f.events.Warning(event.PolicyWarning)("nodes that follow this one do not get the lookup's rows: " + done.RowsRefused.Error())
+		f.events.Warning(
+			event.PolicyWarning,
+		)(
+			"nodes that follow this one do not get the lookup's rows: " + done.RowsRefused.Error(),
+		)
 	}
 	return done.Version, nil
 }
@@ -175,7 +183,13 @@ func (f *policyFile) follow(ctx context.Context, loaded []filewatch.File) {
 			err = f.load(ctx, files[0].Content)
 		}
 		if _, version := f.policy.Engine.Policy(); err != nil {
-			f.events.Emit(slog.LevelError, event.PolicyRejected, slog.String("file", f.PolicyFile), slog.Int64("keeping_version", version), brief(err))
+			f.events.Emit(
+				slog.LevelError,
+				event.PolicyRejected,
+				slog.String("file", f.PolicyFile),
+				slog.Int64("keeping_version", version),
+				brief(err),
+			)
 		}
 	})
 }
@@ -242,7 +256,13 @@ func (f *policyFile) catchUp(ctx context.Context) {
 			if isRefusal(err) && f.loads == loads {
 				// The fleet keeps its policy, and asking again is of no use until the file changes.
 				f.recorded = loads
-				f.events.Emit(slog.LevelError, event.PolicyRejected, slog.String("file", f.PolicyFile), slog.Int64("keeping_version", version.Number), brief(err))
+				f.events.Emit(
+					slog.LevelError,
+					event.PolicyRejected,
+					slog.String("file", f.PolicyFile),
+					slog.Int64("keeping_version", version.Number),
+					brief(err),
+				)
 			}
 			if err == nil && f.loads == loads {
 				f.recorded = loads

@@ -43,16 +43,29 @@ func (q Queue) Check() error {
 }
 
 func (n *node) queues(counters store.Store) gateway.Queues {
-	return gateway.Queues{Store: counters, Nodes: n.Fleet.Nodes, AcceptOnly: n.Queue.AcceptOnly, MayHoldJobs: n.mayHoldJobs(), Open: func() (broker.Broker, error) {
-		b, err := n.openBroker()
-		if err != nil {
-			return nil, fmt.Errorf("--queue: %w", err)
-		}
-		if _, isShared := counters.(store.Shared); !isShared && n.Queue.Address != Embedded && !n.Queue.AcceptOnly {
-			n.events.Emit(slog.LevelWarn, event.QueueWarning, slog.String("warning", "the store is memory, so each node delivers at a queue's whole rate; set --store to share it"))
-		}
-		return b, nil
-	}}
+	return gateway.Queues{
+		Store:       counters,
+		Nodes:       n.Fleet.Nodes,
+		AcceptOnly:  n.Queue.AcceptOnly,
+		MayHoldJobs: n.mayHoldJobs(),
+		Open: func() (broker.Broker, error) {
+			b, err := n.openBroker()
+			if err != nil {
+				return nil, fmt.Errorf("--queue: %w", err)
+			}
+			if _, isShared := counters.(store.Shared); !isShared && n.Queue.Address != Embedded && !n.Queue.AcceptOnly {
+				n.events.Emit(
+					slog.LevelWarn,
+					event.QueueWarning,
+					slog.String(
+						"warning",
+						"the store is memory, so each node delivers at a queue's whole rate; set --store to share it",
+					),
+				)
+			}
+			return b, nil
+		},
+	}
 }
 
 // mayHoldJobs reports whether a route may have queued any before the node started.

@@ -162,7 +162,15 @@ func (n *node) start(ctx context.Context, in inputs, counters store.Store) error
 		}
 	}
 	var tasks []func(context.Context)
-	n.envoy = envoy.New(envoy.Options{Settings: n.Envoy, Engine: n.policy.Engine, UsePolicy: n.HasPolicy(), Dialect: n.Dialect, OnDecided: n.observer.decidedByFiles})
+	n.envoy = envoy.New(
+		envoy.Options{
+			Settings:  n.Envoy,
+			Engine:    n.policy.Engine,
+			UsePolicy: n.HasPolicy(),
+			Dialect:   n.Dialect,
+			OnDecided: n.observer.decidedByFiles,
+		},
+	)
 	if n.EnvoyConfig != "" {
 		if err := n.setEnvoyFiles(in.envoyFiles); err != nil {
 			return err

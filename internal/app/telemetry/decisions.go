@@ -38,8 +38,20 @@ func (s *scrape) decisions(t stats.Totals, plan *engine.Plan) {
 		s.add("denials_total", "Denied requests.", float64(t.Denials[i]), "reason", string(reason))
 	}
 	for name, left := range t.Left {
-		s.add("quota_remaining", "The least that any of the limit's keys had left of late, in its unit.", left.Amount, "limit", name)
-		s.add("quota_remaining_ratio", "The least share of its quota that any of the limit's keys had left of late.", left.Share, "limit", name)
+		s.add(
+			"quota_remaining",
+			"The least that any of the limit's keys had left of late, in its unit.",
+			left.Amount,
+			"limit",
+			name,
+		)
+		s.add(
+			"quota_remaining_ratio",
+			"The least share of its quota that any of the limit's keys had left of late.",
+			left.Share,
+			"limit",
+			name,
+		)
 	}
 	buckets := map[float64]uint64{}
 	count := uint64(0)
@@ -63,22 +75,48 @@ func (s *scrape) limit(name, version string, l stats.LimitTotals) {
 	}
 	// A name that stands for no limit has decisions and no verdicts.
 	if l.Within+l.Over > 0 || l.Allowed+l.Denied == 0 {
-		s.add("limit_verdicts_total", verdicts, float64(l.Within), "limit", name, "verdict", "within", "version", version)
+		s.add(
+			"limit_verdicts_total",
+			verdicts,
+			float64(l.Within),
+			"limit",
+			name,
+			"verdict",
+			"within",
+			"version",
+			version,
+		)
 		s.add("limit_verdicts_total", verdicts, float64(l.Over), "limit", name, "verdict", over, "version", version)
 	}
 }
 
 func (s *scrape) store(status engine.Status, t stats.Totals) {
 	s.add("store_up", "Whether the store answers.", oneIf(status.StoreError == ""))
-	s.add("store_errors_total", "Calls that the store failed, or was known to be down for.", float64(status.StoreErrors))
+	s.add(
+		"store_errors_total",
+		"Calls that the store failed, or was known to be down for.",
+		float64(status.StoreErrors),
+	)
 	s.add("store_operations_total", "Counters that decisions asked the store about.", float64(t.StoreOperations))
 	s.add("degraded_seconds_total", "Time during which the store was failing.", seconds(status.Degraded))
 	for mode, n := range t.Degraded {
-		s.add("degraded_decisions_total", "Decisions that a failure mode made.", float64(n), "mode", policy.FailureMode(mode).String())
+		s.add(
+			"degraded_decisions_total",
+			"Decisions that a failure mode made.",
+			float64(n),
+			"mode",
+			policy.FailureMode(mode).String(),
+		)
 	}
 	s.add("nodes", "How many nodes this one takes to share its store.", float64(status.Nodes))
 	for _, unknown := range status.UnknownUnits {
-		s.add("unknown_unit_costs_total", "Costs that callers sent in a unit that the policy did not know.", float64(unknown.Costs), "unit", unknown.Unit)
+		s.add(
+			"unknown_unit_costs_total",
+			"Costs that callers sent in a unit that the policy did not know.",
+			float64(unknown.Costs),
+			"unit",
+			unknown.Unit,
+		)
 	}
 	const evicted, gone = "Counters and tickets that gave way to a flood of keys.", "evictions_total"
 	s.add(gone, evicted, float64(status.Evictions.Dropped-status.Evictions.Spent), "kind", "part_used")
@@ -103,8 +141,24 @@ func (s *scrape) hotKeys(limit string, keys []engine.HotKey) {
 	var most engine.HotKey
 	for i, key := range keys {
 		if rank := strconv.Itoa(i + 1); i < rankedKeys {
-			s.add("hot_key_requests_per_second", "The traffic of the limit's heaviest keys.", key.PerSecond, "limit", limit, "rank", rank)
-			s.add("hot_key_denials_per_second", "The denials of the limit's heaviest keys.", key.DeniedPerSecond, "limit", limit, "rank", rank)
+			s.add(
+				"hot_key_requests_per_second",
+				"The traffic of the limit's heaviest keys.",
+				key.PerSecond,
+				"limit",
+				limit,
+				"rank",
+				rank,
+			)
+			s.add(
+				"hot_key_denials_per_second",
+				"The denials of the limit's heaviest keys.",
+				key.DeniedPerSecond,
+				"limit",
+				limit,
+				"rank",
+				rank,
+			)
 		}
 		most.Leased = max(most.Leased, key.Leased)
 		most.MaxError = max(most.MaxError, key.MaxError)
@@ -112,11 +166,29 @@ func (s *scrape) hotKeys(limit string, keys []engine.HotKey) {
 		most.GlobalLimit = max(most.GlobalLimit, key.GlobalLimit)
 	}
 	if most.MaxError > 0 {
-		s.add("lease_held", "The most that this node holds of one of the limit's heaviest keys, in its unit.", most.Leased, "limit", limit)
-		s.add("lease_max_error", "The most that all nodes together may hold of one key, in the limit's unit.", most.MaxError, "limit", limit)
+		s.add(
+			"lease_held",
+			"The most that this node holds of one of the limit's heaviest keys, in its unit.",
+			most.Leased,
+			"limit",
+			limit,
+		)
+		s.add(
+			"lease_max_error",
+			"The most that all nodes together may hold of one key, in the limit's unit.",
+			most.MaxError,
+			"limit",
+			limit,
+		)
 	}
 	if most.GlobalLimit > 0 {
-		s.add("region_error", "How much more the other regions may have used of one of the limit's heaviest keys than this one knows, in its unit.", most.GlobalError, "limit", limit)
+		s.add(
+			"region_error",
+			"How much more the other regions may have used of one of the limit's heaviest keys than this one knows, in its unit.",
+			most.GlobalError,
+			"limit",
+			limit,
+		)
 	}
 }
 

@@ -20,16 +20,50 @@ const maxModels = 100
 func (s *scrape) gateway(status gateway.Status) {
 	for _, r := range status.Routes {
 		for source, n := range r.Answers {
-			s.add("gateway_answers_total", "The gateway's answers, but for denials, by their Weir-Source.", float64(n), "route", r.Name, "source", source)
+			s.add(
+				"gateway_answers_total",
+				"The gateway's answers, but for denials, by their Weir-Source.",
+				float64(n),
+				"route",
+				r.Name,
+				"source",
+				source,
+			)
 		}
 		for cause, n := range r.Fallbacks {
-			s.add("fallbacks_total", "Answers given in place of the origin's, by their Weir-Cause.", float64(n), "route", r.Name, "cause", cause)
+			s.add(
+				"fallbacks_total",
+				"Answers given in place of the origin's, by their Weir-Cause.",
+				float64(n),
+				"route",
+				r.Name,
+				"cause",
+				cause,
+			)
 		}
 		if r.HasCache {
-			s.add("cache_hits_total", "Answers from the cache, fresh or stale.", float64(r.Answers["cache"]+r.Answers["stale"]), "route", r.Name)
-			s.add("cache_misses_total", "Answers from the origin, on a route with a cache.", float64(r.Answers["origin"]), "route", r.Name)
+			s.add(
+				"cache_hits_total",
+				"Answers from the cache, fresh or stale.",
+				float64(r.Answers["cache"]+r.Answers["stale"]),
+				"route",
+				r.Name,
+			)
+			s.add(
+				"cache_misses_total",
+				"Answers from the origin, on a route with a cache.",
+				float64(r.Answers["origin"]),
+				"route",
+				r.Name,
+			)
 			s.add("cache_bytes", "What the cache holds in this node's memory.", float64(r.CachedBytes), "route", r.Name)
-			s.add("cache_owed_deletes", "Deletes that the shared cache has yet to hear of.", float64(r.OwedDeletes), "route", r.Name)
+			s.add(
+				"cache_owed_deletes",
+				"Deletes that the shared cache has yet to hear of.",
+				float64(r.OwedDeletes),
+				"route",
+				r.Name,
+			)
 		}
 	}
 	if status.SharedCache != "none" {
@@ -37,10 +71,30 @@ func (s *scrape) gateway(status gateway.Status) {
 	}
 	for _, u := range status.Upstreams {
 		for _, state := range []breaker.State{breaker.Closed, breaker.Open, breaker.HalfOpen} {
-			s.add("breaker_state", "1 for the state that the upstream's breaker is in.", oneIf(u.Breaker == state.String()), "upstream", u.Name, "state", state.String())
+			s.add(
+				"breaker_state",
+				"1 for the state that the upstream's breaker is in.",
+				oneIf(u.Breaker == state.String()),
+				"upstream",
+				u.Name,
+				"state",
+				state.String(),
+			)
 		}
-		s.add("upstream_in_flight", "Calls that the adaptive limit counts as in progress.", float64(u.InFlight), "upstream", u.Name)
-		s.add("upstream_concurrency_limit", "The adaptive limit, or 0 while there is none.", float64(u.Limit), "upstream", u.Name)
+		s.add(
+			"upstream_in_flight",
+			"Calls that the adaptive limit counts as in progress.",
+			float64(u.InFlight),
+			"upstream",
+			u.Name,
+		)
+		s.add(
+			"upstream_concurrency_limit",
+			"The adaptive limit, or 0 while there is none.",
+			float64(u.Limit),
+			"upstream",
+			u.Name,
+		)
 	}
 }
 
@@ -66,7 +120,8 @@ type upstreams struct {
 
 func (u *upstreams) register(r *prometheus.Registry) {
 	u.calls = promauto.With(r).NewCounterVec(prometheus.CounterOpts{
-		Name: "weir_upstream_requests_total", Help: "Calls meant for an upstream, by its status or by why it gave none.",
+		Name: "weir_upstream_requests_total",
+		Help: "Calls meant for an upstream, by its status or by why it gave none.",
 	}, []string{"upstream", "status"})
 	u.latency = promauto.With(r).NewHistogramVec(prometheus.HistogramOpts{
 		Name: "weir_upstream_duration_seconds", Help: "The time until an upstream's header came, or it timed out.",
@@ -91,12 +146,25 @@ type models struct {
 
 func (m *models) register(r *prometheus.Registry) {
 	counter := func(name, help, label string) *prometheus.CounterVec {
-		return promauto.With(r).NewCounterVec(prometheus.CounterOpts{Name: name, Help: help}, []string{"route", "model", label})
+		return promauto.With(
+			r,
+		).NewCounterVec(
+			prometheus.CounterOpts{Name: name, Help: help},
+			[]string{"route", "model", label},
+		)
 	}
 	m.named = map[string]bool{}
-	m.tokens = counter("weir_llm_tokens_total", "Tokens that calls to models have used. No token is of two kinds.", "kind")
+	m.tokens = counter(
+		"weir_llm_tokens_total",
+		"Tokens that calls to models have used. No token is of two kinds.",
+		"kind",
+	)
 	m.money = counter("weir_llm_cost_total", "What those calls have cost.", "unit")
-	m.modelCalls = counter("weir_llm_calls_total", "Calls to models, by whether their usage was reported or estimated.", "usage")
+	m.modelCalls = counter(
+		"weir_llm_calls_total",
+		"Calls to models, by whether their usage was reported or estimated.",
+		"usage",
+	)
 }
 
 // CountUsage is a gateway's OnUsage.
@@ -116,6 +184,12 @@ func (m *models) CountUsage(u fleet.Usage) {
 	m.modelCalls.WithLabelValues(route, model, "reported").Add(float64(u.Calls - u.Estimated))
 	m.modelCalls.WithLabelValues(route, model, "estimated").Add(float64(u.Estimated))
 	if u.Unit != "" {
-		m.money.WithLabelValues(route, model, asLabel(u.Unit)).Add(amount.Decimal{Digits: u.Money, Decimals: fleet.MoneyDecimals}.Float())
+		m.money.WithLabelValues(
+			route,
+			model,
+			asLabel(u.Unit),
+		).Add(
+			amount.Decimal{Digits: u.Money, Decimals: fleet.MoneyDecimals}.Float(),
+		)
 	}
 }

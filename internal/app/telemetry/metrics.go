@@ -68,13 +68,23 @@ func (c collector) Collect(out chan<- prometheus.Metric) {
 		s.add("save_failing", "Whether the node cannot write to its data dir.", oneIf(c.SaveError() != ""))
 	}
 	if c.Marked != nil {
-		s.add("false_denials_total", "Denials that were marked as wrong through this control plane.", float64(c.Marked()))
+		s.add(
+			"false_denials_total",
+			"Denials that were marked as wrong through this control plane.",
+			float64(c.Marked()),
+		)
 	}
 	if c.Log != nil {
 		written, dropped := c.Log.Counts()
 		s.add("decision_log_lines_total", "Lines written to the decision log.", float64(written))
 		for cause, n := range dropped {
-			s.add("decision_log_dropped_total", "Decisions that belonged in the decision log and were lost.", float64(n), "cause", decisionlog.Cause(cause).String())
+			s.add(
+				"decision_log_dropped_total",
+				"Decisions that belonged in the decision log and were lost.",
+				float64(n),
+				"cause",
+				decisionlog.Cause(cause).String(),
+			)
 		}
 	}
 	if c.Gateway != nil {

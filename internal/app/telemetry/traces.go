@@ -62,7 +62,10 @@ func NewTraces(o TraceOptions) (*Traces, error) {
 	if err != nil {
 		return nil, err
 	}
-	about := []attribute.KeyValue{attribute.String("service.name", "weir"), attribute.String("service.instance.id", o.Node)}
+	about := []attribute.KeyValue{
+		attribute.String("service.name", "weir"),
+		attribute.String("service.instance.id", o.Node),
+	}
 	if o.Region != "" {
 		about = append(about, attribute.String("cloud.region", o.Region))
 	}
@@ -72,8 +75,16 @@ func NewTraces(o TraceOptions) (*Traces, error) {
 		return nil, err
 	}
 	t := &Traces{sample: o.Sample, starts: rate.NewLimiter(maxStarts, maxStarts)}
-	t.provider = sdktrace.NewTracerProvider(sdktrace.WithResource(service), sdktrace.WithSampler(sdktrace.AlwaysSample()),
-		sdktrace.WithBatcher(quietExporter{exporter, &event.Health{Events: o.Events, Failing: event.TracesFailing, Recovered: event.TracesRecovered}}))
+	t.provider = sdktrace.NewTracerProvider(
+		sdktrace.WithResource(service),
+		sdktrace.WithSampler(sdktrace.AlwaysSample()),
+		sdktrace.WithBatcher(
+			quietExporter{
+				exporter,
+				&event.Health{Events: o.Events, Failing: event.TracesFailing, Recovered: event.TracesRecovered},
+			},
+		),
+	)
 	t.tracer = t.provider.Tracer("github.com/weirhq/weir")
 	return t, nil
 }
@@ -122,7 +133,13 @@ func (t *Traces) JoinGRPC(ctx context.Context) context.Context {
 	if len(parent) == 0 {
 		return ctx
 	}
-	return t.headers.Extract(ctx, propagation.MapCarrier{"traceparent": parent[0], "tracestate": strings.Join(metadata.ValueFromIncomingContext(ctx, "tracestate"), ",")})
+	return t.headers.Extract(
+		ctx,
+		propagation.MapCarrier{
+			"traceparent": parent[0],
+			"tracestate":  strings.Join(metadata.ValueFromIncomingContext(ctx, "tracestate"), ","),
+		},
+	)
 }
 
 // Decided adds the span of a decision that has just been made.
@@ -150,7 +167,12 @@ func (t *Traces) DecidedByFiles(ctx context.Context, name string, allowed bool, 
 
 func (t *Traces) decision(ctx context.Context, allowed bool, took time.Duration, about ...attribute.KeyValue) {
 	now := time.Now()
-	_, span := t.tracer.Start(ctx, "weir.decide", trace.WithTimestamp(now.Add(-took)), trace.WithAttributes(append(about, attribute.Bool("weir.allowed", allowed))...))
+	_, span := t.tracer.Start(
+		ctx,
+		"weir.decide",
+		trace.WithTimestamp(now.Add(-took)),
+		trace.WithAttributes(append(about, attribute.Bool("weir.allowed", allowed))...),
+	)
 	span.End(trace.WithTimestamp(now))
 }
 
@@ -162,7 +184,12 @@ func (t *Traces) Gateway(next http.Handler) http.Handler {
 			next.ServeHTTP(w, r)
 			return
 		}
-		ctx, span := t.tracer.Start(r.Context(), "weir.gateway", trace.WithSpanKind(trace.SpanKindServer), trace.WithAttributes(attribute.String("http.request.method", r.Method)))
+		ctx, span := t.tracer.Start(
+			r.Context(),
+			"weir.gateway",
+			trace.WithSpanKind(trace.SpanKindServer),
+			trace.WithAttributes(attribute.String("http.request.method", r.Method)),
+		)
 		defer span.End()
 		status := httpsnoop.CaptureMetrics(next, w, r.WithContext(ctx)).Code
 		for name, header := range map[string]string{"weir.source": "Weir-Source", "weir.cause": "Weir-Cause"} {
@@ -186,7 +213,12 @@ func (t *Traces) Upstream(r *http.Request, upstream string) (end func(status int
 	if !t.wants(r.Context(), false) {
 		return func(int, error) {}
 	}
-	ctx, span := t.tracer.Start(r.Context(), "weir.upstream", trace.WithSpanKind(trace.SpanKindClient), trace.WithAttributes(attribute.String("weir.upstream", asLabel(upstream))))
+	ctx, span := t.tracer.Start(
+		r.Context(),
+		"weir.upstream",
+		trace.WithSpanKind(trace.SpanKindClient),
+		trace.WithAttributes(attribute.String("weir.upstream", asLabel(upstream))),
+	)
 	r.Header = maps.Clone(r.Header)
 	t.headers.Inject(ctx, propagation.HeaderCarrier(r.Header))
 	return func(status int, err error) {

@@ -92,10 +92,38 @@ const (
 // IsAudited reports whether the kind goes to the audit log, as well as the node's own.
 func (k Kind) IsAudited() bool {
 	switch k {
-	case PolicyRejected, RowsRejected, StoreFailing, StoreRecovered, StoreLostData, StoppedInOutage, CountersEvicted, Overloaded, OverloadEnded,
-		RegionFailing, RegionRecovered, PolicyStale, PolicyFresh, ExemptionUsed, Dropped,
-		GatewayRejected, BreakerOpened, BreakerClosed, RouteDegraded, RouteRecovered, CachePurged, CacheFailing, CacheRecovered,
-		QueueFailing, QueueRecovered, QueueRefusing, QueueAccepting, QueuePaused, QueueResumed, JobsDead, JobsRedriven, JobsDiscarded:
+	case PolicyRejected,
+		RowsRejected,
+		StoreFailing,
+		StoreRecovered,
+		StoreLostData,
+		StoppedInOutage,
+		CountersEvicted,
+		Overloaded,
+		OverloadEnded,
+		RegionFailing,
+		RegionRecovered,
+		PolicyStale,
+		PolicyFresh,
+		ExemptionUsed,
+		Dropped,
+		GatewayRejected,
+		BreakerOpened,
+		BreakerClosed,
+		RouteDegraded,
+		RouteRecovered,
+		CachePurged,
+		CacheFailing,
+		CacheRecovered,
+		QueueFailing,
+		QueueRecovered,
+		QueueRefusing,
+		QueueAccepting,
+		QueuePaused,
+		QueueResumed,
+		JobsDead,
+		JobsRedriven,
+		JobsDiscarded:
 		return true
 	}
 	return false

@@ -52,7 +52,10 @@ func (h *Health) update(err error) {
 		}
 		h.failures, h.last, h.cause = h.failures+1, time.Now(), err
 	} else if time.Since(h.last) >= quietFor && h.failing.Swap(false) {
-		h.Events.Emit(slog.LevelInfo, h.Recovered, append(slices.Clip(h.Subject), slog.Int64("failed_calls", h.failures))...)
+		h.Events.Emit(
+			slog.LevelInfo,
+			h.Recovered,
+			append(slices.Clip(h.Subject), slog.Int64("failed_calls", h.failures))...)
 		h.failures = 0
 	}
 }

@@ -71,7 +71,11 @@ type reading struct {
 
 func (r reading) equals(other reading) bool {
 	return (r.err == nil) == (other.err == nil) &&
-		slices.EqualFunc(r.files, other.files, func(a, b File) bool { return a.Path == b.Path && bytes.Equal(a.Content, b.Content) })
+		slices.EqualFunc(
+			r.files,
+			other.files,
+			func(a, b File) bool { return a.Path == b.Path && bytes.Equal(a.Content, b.Content) },
+		)
 }
 
 // Follow calls changed, until the context ends, each time the files settle on

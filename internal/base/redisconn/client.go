@@ -35,8 +35,12 @@ func Tune(option rueidis.ClientOption) rueidis.ClientOption {
 }
 
 var (
-	errHiddenSlots = errors.New("that Redis is part of a Cluster, but will not list its slots; the account must be able to run CLUSTER SLOTS and CLUSTER SHARDS")
-	errNotCluster  = errors.New("several hosts must be a Cluster that answers CLUSTER SLOTS and CLUSTER SHARDS; for a sharded Redis behind one endpoint, give one host")
+	errHiddenSlots = errors.New(
+		"that Redis is part of a Cluster, but will not list its slots; the account must be able to run CLUSTER SLOTS and CLUSTER SHARDS",
+	)
+	errNotCluster = errors.New(
+		"several hosts must be a Cluster that answers CLUSTER SLOTS and CLUSTER SHARDS; for a sharded Redis behind one endpoint, give one host",
+	)
 )
 
 // Dial connects to what the option names. A Cluster of one host that lists no slots is taken for a

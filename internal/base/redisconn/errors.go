@@ -28,7 +28,20 @@ func CodeOf(err error) string {
 
 // IsPassing has the states in which Redis refuses a script before its first write.
 func IsPassing(code string) bool {
-	return slices.Contains([]string{"LOADING", "READONLY", "OOM", "BUSY", "MISCONF", "NOREPLICAS", "MASTERDOWN", "CLUSTERDOWN", "TRYAGAIN"}, code)
+	return slices.Contains(
+		[]string{
+			"LOADING",
+			"READONLY",
+			"OOM",
+			"BUSY",
+			"MISCONF",
+			"NOREPLICAS",
+			"MASTERDOWN",
+			"CLUSTERDOWN",
+			"TRYAGAIN",
+		},
+		code,
+	)
 }
 
 // Misconfiguration gives the errors that waiting will not mend, and nil for others.

@@ -68,7 +68,10 @@ func ParseURL(address string) (option rueidis.ClientOption, isCluster bool, err 
 	}
 	option.ForceSingleClient = topology == ""
 	option.Sentinel = rueidis.SentinelOption{
-		MasterSet: primary, Username: query.Get("sentinel_user"), Password: query.Get("sentinel_password"), TLSConfig: option.TLSConfig,
+		MasterSet: primary,
+		Username:  query.Get("sentinel_user"),
+		Password:  query.Get("sentinel_password"),
+		TLSConfig: option.TLSConfig,
 	}
 	return option, topology == "cluster", err
 }
@@ -83,7 +86,11 @@ func checkOptions(query url.Values, scheme, topology string) error {
 		case slices.Contains(forSentinel, name) && topology != "sentinel":
 			return fmt.Errorf("option %q needs redis+sentinel://", name)
 		case !slices.Contains(forTLS, name) && !slices.Contains(forSentinel, name):
-			return fmt.Errorf("unknown option %q; the options are %s", name, strings.Join(append(forTLS, forSentinel...), ", "))
+			return fmt.Errorf(
+				"unknown option %q; the options are %s",
+				name,
+				strings.Join(append(forTLS, forSentinel...), ", "),
+			)
 		}
 	}
 	return nil
@@ -95,7 +102,9 @@ func splitPath(path, topology string) (primary, database string, err error) {
 	if topology == "sentinel" {
 		primary, database, _ = strings.Cut(database, "/")
 		if primary == "" {
-			return "", "", errors.New("its path must name the primary, as in redis+sentinel://host1:26379,host2:26379/mymaster")
+			return "", "", errors.New(
+				"its path must name the primary, as in redis+sentinel://host1:26379,host2:26379/mymaster",
+			)
 		}
 	}
 	number, err := strconv.ParseUint(cmp.Or(database, "0"), 10, 16)
@@ -118,7 +127,10 @@ func parseHosts(list, topology string) (addresses []string, err error) {
 		if err != nil {
 			return nil, errors.New("a host is malformed; percent-encode any special characters in the password")
 		}
-		addresses = append(addresses, net.JoinHostPort(cmp.Or(u.Hostname(), "localhost"), cmp.Or(u.Port(), defaultPort)))
+		addresses = append(
+			addresses,
+			net.JoinHostPort(cmp.Or(u.Hostname(), "localhost"), cmp.Or(u.Port(), defaultPort)),
+		)
 	}
 	if len(addresses) > 1 && topology == "" {
 		return nil, errors.New("several hosts need redis+sentinel:// or redis+cluster://")

@@ -30,7 +30,9 @@ func ReadFile(path string) ([]byte, error) {
 // Load parses one document. Its error is a Problems.
 func Load(source []byte) (*Node, error) {
 	if len(source) > MaxSize {
-		return nil, Problems{{1, 1, "the file is larger than 8 MiB", "shorten it, for example with lists of values in one match"}}
+		return nil, Problems{
+			{1, 1, "the file is larger than 8 MiB", "shorten it, for example with lists of values in one match"},
+		}
 	}
 	decoder := yaml.NewDecoder(bytes.NewReader(joinSurrogates(source)))
 	var root *Node
@@ -47,7 +49,9 @@ func Load(source []byte) (*Node, error) {
 			continue
 		}
 		if root != nil {
-			return nil, Problems{{document.Line, 1, "a second document starts here", "join the two, and remove the ---"}}
+			return nil, Problems{
+				{document.Line, 1, "a second document starts here", "join the two, and remove the ---"},
+			}
 		}
 		root = document.Content[0]
 	}
@@ -55,7 +59,14 @@ func Load(source []byte) (*Node, error) {
 		return nil, Problems{{1, 1, "the file is empty", "start from what `weir init` writes"}}
 	}
 	if _, blown := expandedSize(root, map[*Node]int{}); blown != nil {
-		return nil, Problems{{blown.Line, blown.Column, "YAML aliases blow the file up beyond 8 MiB, or refer to themselves", "use fewer aliases"}}
+		return nil, Problems{
+			{
+				blown.Line,
+				blown.Column,
+				"YAML aliases blow the file up beyond 8 MiB, or refer to themselves",
+				"use fewer aliases",
+			},
+		}
 	}
 	return root, nil
 }
@@ -83,9 +94,19 @@ func syntaxProblem(err error, source []byte) Problem {
 	if at := noBreakPattern.FindIndex(source); at != nil {
 		line := bytes.Count(source[:at[0]], []byte("\n")) + 1
 		column := at[1] - at[0] - 1
-		return Problem{line, column, "this is not valid YAML: it has a no-break space where a plain one belongs", "type the spaces on this line again"}
+		return Problem{
+			line,
+			column,
+			"this is not valid YAML: it has a no-break space where a plain one belongs",
+			"type the spaces on this line again",
+		}
 	}
-	problem := Problem{1, 1, err.Error(), "check the indentation (spaces, not tabs) and brackets, and quote any value with * { } : or #"}
+	problem := Problem{
+		1,
+		1,
+		err.Error(),
+		"check the indentation (spaces, not tabs) and brackets, and quote any value with * { } : or #",
+	}
 	if located, ok := errors.AsType[*yaml.LoadError](err); ok {
 		problem.Line = max(located.Mark.Line, 1)
 		problem.Column = max(located.Mark.Column, 1)

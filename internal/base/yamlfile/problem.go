@@ -36,7 +36,8 @@ func Nearest(name string, choices []string) (best string, isClose bool) {
 	least := len(name) + 1000
 	for _, choice := range choices {
 		distance := levenshtein.ComputeDistance(name, strings.ToLower(choice))
-		if len(name) > 2 && (strings.Contains(choice, name) || strings.HasPrefix(name, choice) || len(name) > 4 && strings.HasPrefix(choice, name[:len(name)-1])) {
+		if len(name) > 2 &&
+			(strings.Contains(choice, name) || strings.HasPrefix(name, choice) || len(name) > 4 && strings.HasPrefix(choice, name[:len(name)-1])) {
 			distance = min(distance, 2)
 		}
 		if distance < least {

@@ -96,13 +96,25 @@ func (r *Reader) Pairs(n *Node, what string) []Pair {
 		value := resolve(n.Content[i+1])
 		switch {
 		case key.Kind != yaml.ScalarNode:
-			r.Fail(key, "put quotes around a value that holds braces or brackets", "a key in %s must be plain text", what)
+			r.Fail(
+				key,
+				"put quotes around a value that holds braces or brackets",
+				"a key in %s must be plain text",
+				what,
+			)
 		case key.ShortTag() == "!!merge":
 			for _, source := range r.Items(value) {
 				merged = append(merged, r.Pairs(source, "what << merges")...)
 			}
 		case seen[key.Value] != 0:
-			r.Fail(key, "remove one of them", "%.64q is given twice in %s, first on line %d", key.Value, what, seen[key.Value])
+			r.Fail(
+				key,
+				"remove one of them",
+				"%.64q is given twice in %s, first on line %d",
+				key.Value,
+				what,
+				seen[key.Value],
+			)
 		default:
 			pairs = append(pairs, Pair{key, value})
 			seen[key.Value] = key.Line

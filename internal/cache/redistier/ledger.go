@@ -110,7 +110,12 @@ func (t *Tier) evictFor(ctx, patience context.Context, b booking) error {
 }
 
 func (t *Tier) askLedger(ctx context.Context, b booking, evicted string) ([]string, error) {
-	args := []string{strconv.FormatInt(b.room, 10), evicted, strconv.FormatInt(time.Now().UnixMilli(), 10), millis(b.life)}
+	args := []string{
+		strconv.FormatInt(b.room, 10),
+		evicted,
+		strconv.FormatInt(time.Now().UnixMilli(), 10),
+		millis(b.life),
+	}
 	return t.run(ctx, t.scripts.ledger, []string{t.prefix + ":ledger"}, append(args, b.keys...)...)
 }
 

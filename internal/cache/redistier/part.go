@@ -121,7 +121,12 @@ func (p *part) keys(slot tiers.Slot) []string {
 	return []string{base + "g", base + "v" + variant, base + "l" + variant}
 }
 
-func (p *part) Claim(ctx context.Context, slot tiers.Slot, seen string, mode tiers.Mode) (*tiers.Packed, *tiers.Lease, error) {
+func (p *part) Claim(
+	ctx context.Context,
+	slot tiers.Slot,
+	seen string,
+	mode tiers.Mode,
+) (*tiers.Packed, *tiers.Lease, error) {
 	e := p.current(ctx)
 	if e == nil {
 		return nil, nil, errDown
@@ -145,7 +150,13 @@ func (p *part) Claim(ctx context.Context, slot tiers.Slot, seen string, mode tie
 		n, _ := strconv.ParseInt(answer[i], 10, 64) // a time that is no number is up
 		return time.Duration(n) * time.Millisecond
 	}
-	return &tiers.Packed{ID: answer[0], Data: []byte(answer[1]), Fresh: span(2), Keep: span(3), Age: span(3) - span(4)}, nil, nil
+	return &tiers.Packed{
+		ID:    answer[0],
+		Data:  []byte(answer[1]),
+		Fresh: span(2),
+		Keep:  span(3),
+		Age:   span(3) - span(4),
+	}, nil, nil
 }
 
 func (p *part) Renew(ctx context.Context, slot tiers.Slot, lease *tiers.Lease) error {
@@ -161,7 +172,14 @@ func (p *part) Settle(ctx context.Context, slot tiers.Slot, lease *tiers.Lease, 
 		return len(answer) > 0, err
 	}
 	if v != nil {
-		args = append(args, lease.Epoch, v.ID, rueidis.BinaryString(v.Data), millis(v.Fresh), millis(max(v.Keep, time.Millisecond)))
+		args = append(
+			args,
+			lease.Epoch,
+			v.ID,
+			rueidis.BinaryString(v.Data),
+			millis(v.Fresh),
+			millis(max(v.Keep, time.Millisecond)),
+		)
 	}
 	answer, err := p.run(ctx, p.scripts.settle, keys, args...)
 	return len(answer) > 0, err

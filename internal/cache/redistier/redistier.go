@@ -91,7 +91,13 @@ func Open(options Options) (*Tier, error) {
 		return nil, err
 	}
 	options.Timeout = cmp.Or(options.Timeout, DefaultTimeout)
-	t := &Tier{Options: options, client: redisconn.Tune(client), prefix: options.Namespace + ":cache:1", scripts: newScripts(), calls: make(chan struct{}, maxCalls)}
+	t := &Tier{
+		Options: options,
+		client:  redisconn.Tune(client),
+		prefix:  options.Namespace + ":cache:1",
+		scripts: newScripts(),
+		calls:   make(chan struct{}, maxCalls),
+	}
 	t.client.ConnWriteTimeout = t.deafAfter()
 	t.evicting = make(chan struct{}, 1)
 	if options.CountersURL != "" {
@@ -101,7 +107,15 @@ func Open(options Options) (*Tier, error) {
 		}
 		t.counters = new(redisconn.Tune(counters))
 	}
-	t.breaker, err = breaker.New(breaker.Options{MinCalls: 4, Window: time.Second, OpenFor: beatEvery / 2, Probes: 1, ProbeTimeout: t.deafAfter()})
+	t.breaker, err = breaker.New(
+		breaker.Options{
+			MinCalls:     4,
+			Window:       time.Second,
+			OpenFor:      beatEvery / 2,
+			Probes:       1,
+			ProbeTimeout: t.deafAfter(),
+		},
+	)
 	if err != nil {
 		return nil, err
 	}
@@ -172,16 +186,25 @@ func (t *Tier) holdLink(ctx context.Context, onUp func()) error {
 	defer deaf.Stop()
 	own := t.prefix + ":" + l.id
 	listening.Go(func() {
-		end(cmp.Or(client.Receive(ctx, client.B().Subscribe().Channel(t.prefix, own).Build(), func(m rueidis.PubSubMessage) {
-			if m.Channel == t.prefix {
-				t.hear(m.Message)
-			} else {
-				deaf.Reset(t.deafAfter())
-				if len(heard) == 0 {
-					heard <- struct{}{}
-				}
-			}
-		}), errDown))
+		end(
+			cmp.Or(
+				client.Receive(
+					ctx,
+					client.B().Subscribe().Channel(t.prefix, own).Build(),
+					func(m rueidis.PubSubMessage) {
+						if m.Channel == t.prefix {
+							t.hear(m.Message)
+						} else {
+							deaf.Reset(t.deafAfter())
+							if len(heard) == 0 {
+								heard <- struct{}{}
+							}
+						}
+					},
+				),
+				errDown,
+			),
+		)
 	})
 	for pause := time.Millisecond; ctx.Err() == nil; _ = sleep.For(ctx, pause) {
 		if err := t.scripts.beat.Exec(ctx, client, []string{own}, nil).Error(); err != nil {
@@ -255,7 +278,12 @@ func (t *Tier) call(ctx context.Context, do func(context.Context, *link) error) 
 }
 
 // run gives a script's answer, which is always a list of texts.
-func (t *Tier) run(ctx context.Context, script *rueidis.Lua, keys []string, args ...string) (answer []string, err error) {
+func (t *Tier) run(
+	ctx context.Context,
+	script *rueidis.Lua,
+	keys []string,
+	args ...string,
+) (answer []string, err error) {
 	err = t.call(ctx, func(ctx context.Context, l *link) (err error) {
 		answer, err = script.Exec(ctx, l.Client, keys, args).AsStrSlice()
 		return err

@@ -123,7 +123,10 @@ func (t *Tier) keepSurveying(ctx context.Context, l *link) {
 			continue
 		}
 		for address, i := range answers {
-			readings[address] = reading{memory{i.number("used_memory"), i.number("maxmemory"), i.number("total_system_memory")}, time.Now()}
+			readings[address] = reading{
+				memory{i.number("used_memory"), i.number("maxmemory"), i.number("total_system_memory")},
+				time.Now(),
+			}
 		}
 		least := room{values: unbounded, spare: unbounded}
 		for address, r := range readings {

@@ -16,7 +16,10 @@ const repayEvery = 100 * time.Millisecond
 func (c *Cache[V]) Delete(ctx context.Context, keys ...string) error {
 	err := c.DeleteOnce(ctx, keys)
 	if err != nil {
-		err = errors.Join(fmt.Errorf("delete from the shared cache, which will be tried again: %w", err), c.debts.add(keys))
+		err = errors.Join(
+			fmt.Errorf("delete from the shared cache, which will be tried again: %w", err),
+			c.debts.add(keys),
+		)
 		c.drop(keys...)
 	}
 	return err
@@ -66,7 +69,10 @@ func (c *Cache[V]) keepRepaying() {
 }
 
 func (c *Cache[V]) repay() {
-	c.debts.repay(func(keys []string) error { return c.DeleteOnce(context.Background(), keys) }, func() error { return c.clearShared(context.Background()) })
+	c.debts.repay(
+		func(keys []string) error { return c.DeleteOnce(context.Background(), keys) },
+		func() error { return c.clearShared(context.Background()) },
+	)
 }
 
 func (c *Cache[V]) drop(keys ...string) {

@@ -236,7 +236,12 @@ func (f *Filter) list(ctx context.Context, era string) (*listing, error) {
 		return nil, errors.New("no id is listed, which is more likely a fault than the truth")
 	}
 	// The rest of the rate is left for the additions, and a longer listing.
-	l := &listing{BloomFilter: bloom.NewWithEstimates(uint(max(len(hashes), 1000)), f.options.FalsePositives/3), era: era, ids: len(hashes), made: time.Now()}
+	l := &listing{
+		BloomFilter: bloom.NewWithEstimates(uint(max(len(hashes), 1000)), f.options.FalsePositives/3),
+		era:         era,
+		ids:         len(hashes),
+		made:        time.Now(),
+	}
 	var bytes [8]byte
 	for _, hash := range hashes {
 		l.Add(binary.LittleEndian.AppendUint64(bytes[:0], hash))

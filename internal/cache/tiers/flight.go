@@ -35,7 +35,10 @@ func (c *Cache[V]) board(ctx context.Context, q Query[V], old *Entry[V]) (f *fli
 		if f := c.joinable[q.Slot]; f != nil {
 			return f, false
 		}
-		if now, ok := c.local.GetEntryQuietly(q.Key + q.Variant); ok && now.Value != old && now.Value.Age() < now.Value.Keep {
+		if now, ok := c.local.GetEntryQuietly(
+			q.Key + q.Variant,
+		); ok && now.Value != old &&
+			now.Value.Age() < now.Value.Keep {
 			return nil, false
 		}
 	}
@@ -93,7 +96,13 @@ func (c *Cache[V]) fly(ctx context.Context, f *flight[V], old *Entry[V]) (*Entry
 			seen = found.ID
 			// One that another release wrote in a shape of its own is loaded anew.
 			if value, err := c.options.Decode(found.Data); err == nil {
-				old = &Entry[V]{Value: value, Fresh: found.Fresh, Keep: found.Keep, id: found.ID, born: time.Now().Add(-found.Age)}
+				old = &Entry[V]{
+					Value: value,
+					Fresh: found.Fresh,
+					Keep:  found.Keep,
+					id:    found.ID,
+					born:  time.Now().Add(-found.Age),
+				}
 				c.keep(f, old)
 				if f.Accept(old) {
 					return old, InShared, nil
@@ -130,7 +139,13 @@ func (f *flight[V]) mode(old *Entry[V]) Mode {
 	return Lock
 }
 
-func (c *Cache[V]) load(ctx context.Context, f *flight[V], old *Entry[V], lease *Lease, deadline time.Time) (*Entry[V], error) {
+func (c *Cache[V]) load(
+	ctx context.Context,
+	f *flight[V],
+	old *Entry[V],
+	lease *Lease,
+	deadline time.Time,
+) (*Entry[V], error) {
 	within, cancel := context.WithDeadline(ctx, deadline)
 	defer cancel()
 	e, err := c.callLoader(within, f, old, lease)

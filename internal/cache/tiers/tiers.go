@@ -91,7 +91,12 @@ type Cache[V any] struct {
 
 // New fails only if the journal cannot be read.
 func New[V any](options Options[V]) (c *Cache[V], err error) {
-	c = &Cache[V]{options: options, flights: map[string]map[*flight[V]]struct{}{}, joinable: map[Slot]*flight[V]{}, variants: map[string]map[string]*Entry[V]{}}
+	c = &Cache[V]{
+		options:  options,
+		flights:  map[string]map[*flight[V]]struct{}{},
+		joinable: map[Slot]*flight[V]{},
+		variants: map[string]map[string]*Entry[V]{},
+	}
 	c.debts, err = openDebts(options.Journal)
 	if err != nil {
 		return nil, err
@@ -231,7 +236,10 @@ func (c *Cache[V]) Peek(ctx context.Context, slot Slot) *Entry[V] {
 	if e := unlessExpired(c.local.GetIfPresent(slot.Key + slot.Variant)); e != nil || c.remote == nil {
 		return e
 	}
-	e, _, _ := c.Get(ctx, Query[V]{Slot: slot, Accept: func(*Entry[V]) bool { return true }, Alone: true}) // an error is a miss
+	e, _, _ := c.Get(
+		ctx,
+		Query[V]{Slot: slot, Accept: func(*Entry[V]) bool { return true }, Alone: true},
+	) // an error is a miss
 	return e
 }
 
@@ -240,7 +248,8 @@ func (c *Cache[V]) refreshIfDue(ctx context.Context, q *Query[V], e *Entry[V]) {
 	if q.Refresh == nil || age < e.Fresh-e.Fresh/aheadShare || age < e.Fresh && e.lateHits.Add(1) < hotHits {
 		return
 	}
-	if last := e.refreshed.Load(); (last == 0 || age-time.Duration(last) > refreshPause) && e.refreshed.CompareAndSwap(last, int64(age)) {
+	if last := e.refreshed.Load(); (last == 0 || age-time.Duration(last) > refreshPause) &&
+		e.refreshed.CompareAndSwap(last, int64(age)) {
 		c.board(ctx, Query[V]{Slot: q.Slot, Accept: (*Entry[V]).IsFresh, Load: q.Refresh, Timeout: q.Timeout}, e)
 	}
 }

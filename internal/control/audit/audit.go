@@ -76,7 +76,11 @@ func (h *Head) Verify(e Entry) error {
 // VerifyEnd fails unless the chain has come to the head that the control plane keeps apart.
 func (h *Head) VerifyEnd(end Head) error {
 	if *h != end {
-		return fmt.Errorf("the audit log is broken: its entries end at %d, and do not lead to its head, entry %d", h.Seq, end.Seq)
+		return fmt.Errorf(
+			"the audit log is broken: its entries end at %d, and do not lead to its head, entry %d",
+			h.Seq,
+			end.Seq,
+		)
 	}
 	return nil
 }

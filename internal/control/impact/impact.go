@@ -85,7 +85,9 @@ func Compare(kind string, old, next Side) Comparison {
 	}
 	c.All = newSection("", cmp.Or(sums(func(*fleet.Row) string { return "" })[""], &[2]fleet.Counts{}))
 	for i, dimension := range Dimensions() {
-		c.By[dimension] = busiest(sums(func(r *fleet.Row) string { return [...]string{r.Tenant, r.Route, r.Region}[i] }))
+		c.By[dimension] = busiest(
+			sums(func(r *fleet.Row) string { return [...]string{r.Tenant, r.Route, r.Region}[i] }),
+		)
 	}
 	return c
 }
@@ -119,15 +121,25 @@ func busiest(sums map[string]*[2]fleet.Counts) []Section {
 func newSection(name string, sides *[2]fleet.Counts) Section {
 	old := &sides[0]
 	next := &sides[1]
-	s := Section{Name: name, OldRequests: old.Requests, NewRequests: next.Requests, TooLittleData: min(old.Requests, next.Requests) < LeastRequests}
-	s.NoUpstreamData = slices.ContainsFunc(sides[:], func(c fleet.Counts) bool { return c.Requests > c.Denied && c.Answers == 0 && len(c.Latency) == 0 })
+	s := Section{
+		Name:          name,
+		OldRequests:   old.Requests,
+		NewRequests:   next.Requests,
+		TooLittleData: min(old.Requests, next.Requests) < LeastRequests,
+	}
+	s.NoUpstreamData = slices.ContainsFunc(
+		sides[:],
+		func(c fleet.Counts) bool { return c.Requests > c.Denied && c.Answers == 0 && len(c.Latency) == 0 },
+	)
 	s.Measures = measures(old, next)
 	return s
 }
 
 // WriteCSV has a row for each measure of each section.
 func (r *Report) WriteCSV(w io.Writer) error {
-	records := [][]string{strings.Fields("version comparison by name old_requests new_requests measure outcome unit old new verdict")}
+	records := [][]string{
+		strings.Fields("version comparison by name old_requests new_requests measure outcome unit old new verdict"),
+	}
 	number := func(n *float64) string {
 		if n == nil {
 			return ""
@@ -143,8 +155,20 @@ func (r *Report) WriteCSV(w io.Writer) error {
 			for _, s := range sections {
 				for _, m := range s.Measures {
 					records = append(records, []string{
-						fmt.Sprint(r.Version), c.Kind, by, csvutil.Text(s.Name), fmt.Sprint(s.OldRequests), fmt.Sprint(s.NewRequests),
-						m.Name, csvutil.Text(m.Outcome), m.Unit, number(m.Old), number(m.New), string(m.Verdict),
+						fmt.Sprint(
+							r.Version,
+						),
+						c.Kind,
+						by,
+						csvutil.Text(s.Name),
+						fmt.Sprint(s.OldRequests),
+						fmt.Sprint(s.NewRequests),
+						m.Name,
+						csvutil.Text(m.Outcome),
+						m.Unit,
+						number(m.Old),
+						number(m.New),
+						string(m.Verdict),
 					})
 				}
 			}

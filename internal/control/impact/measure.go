@@ -76,7 +76,11 @@ func measures(old, next *fleet.Counts) []Measure {
 	outcomes := slices.Concat(slices.Collect(maps.Keys(old.Outcomes)), slices.Collect(maps.Keys(next.Outcomes)))
 	slices.Sort(outcomes)
 	for _, outcome := range slices.Compact(outcomes) {
-		m := rate("outcome", func(c *fleet.Counts) int64 { return c.Outcomes[outcome] }, func(c *fleet.Counts) bool { return len(c.Outcomes) > 0 || hasAnswers(c) })
+		m := rate(
+			"outcome",
+			func(c *fleet.Counts) int64 { return c.Outcomes[outcome] },
+			func(c *fleet.Counts) bool { return len(c.Outcomes) > 0 || hasAnswers(c) },
+		)
 		m.Outcome = outcome
 		all = append(all, m)
 	}

@@ -94,7 +94,15 @@ func (a *API) Guard(role control.Role) func(http.ResponseWriter, *http.Request) 
 func (a *API) admit(w http.ResponseWriter, r *http.Request, role control.Role) (control.Actor, bool) {
 	actor, err := a.authenticate(r)
 	if err == nil && !actor.Role.May(role) {
-		err = &control.Refusal{Status: http.StatusForbidden, Detail: fmt.Sprintf("this needs the role %s, and the token %s has the role %s", role, actor.Name, actor.Role)}
+		err = &control.Refusal{
+			Status: http.StatusForbidden,
+			Detail: fmt.Sprintf(
+				"this needs the role %s, and the token %s has the role %s",
+				role,
+				actor.Name,
+				actor.Role,
+			),
+		}
 	}
 	if err != nil {
 		a.fail(w, r, actor, err)
@@ -107,7 +115,10 @@ func (a *API) authenticate(r *http.Request) (control.Actor, error) {
 		return a.Plane.Authenticate(r.Context(), authtoken.OrBearer(r.Header))
 	}
 	if !authtoken.Matches(authtoken.OrBearer(r.Header), a.Token) {
-		return control.Actor{}, &control.Refusal{Status: http.StatusUnauthorized, Detail: "this node holds no control plane, and takes only its own admin token"}
+		return control.Actor{}, &control.Refusal{
+			Status: http.StatusUnauthorized,
+			Detail: "this node holds no control plane, and takes only its own admin token",
+		}
 	}
 	return control.Actor{Name: "admin", Role: control.Admin}, nil
 }
@@ -118,7 +129,8 @@ func (a *API) fail(w http.ResponseWriter, r *http.Request, actor control.Actor, 
 		a.failUnexpectedly(w, r, err)
 		return
 	}
-	if a.Plane != nil && (r.Method != http.MethodGet || refusal.Status == http.StatusUnauthorized || refusal.Status == http.StatusForbidden) {
+	if a.Plane != nil &&
+		(r.Method != http.MethodGet || refusal.Status == http.StatusUnauthorized || refusal.Status == http.StatusForbidden) {
 		ctx, cancel := context.WithTimeout(context.WithoutCancel(r.Context()), 10*time.Second)
 		defer cancel()
 		address, _, _ := net.SplitHostPort(r.RemoteAddr)
@@ -131,17 +143,35 @@ func (a *API) fail(w http.ResponseWriter, r *http.Request, actor control.Actor, 
 func (a *API) failUnexpectedly(w http.ResponseWriter, r *http.Request, err error) {
 	switch {
 	case r.Context().Err() != nil:
-		send(w, &control.Refusal{Status: http.StatusServiceUnavailable, Detail: "the call ended before it could be answered"})
+		send(
+			w,
+			&control.Refusal{
+				Status: http.StatusServiceUnavailable,
+				Detail: "the call ended before it could be answered",
+			},
+		)
 	case control.IsUnavailable(err):
 		// Nodes call all the time, and log the outage themselves.
 		if !strings.HasPrefix(r.URL.Path, "/v1/fleet/") {
 			a.Logger.Error("database_failing", "route", r.Pattern, "error", err)
 		}
 		w.Header().Set("Retry-After", "1")
-		send(w, &control.Refusal{Status: http.StatusServiceUnavailable, Detail: "the control plane's database is unavailable; its node's log has the cause"})
+		send(
+			w,
+			&control.Refusal{
+				Status: http.StatusServiceUnavailable,
+				Detail: "the control plane's database is unavailable; its node's log has the cause",
+			},
+		)
 	default:
 		a.Logger.Error("admin_call_failed", "route", r.Pattern, "error", err)
-		send(w, &control.Refusal{Status: http.StatusInternalServerError, Detail: "the node met an unexpected error; its log has the cause, as admin_call_failed"})
+		send(
+			w,
+			&control.Refusal{
+				Status: http.StatusInternalServerError,
+				Detail: "the node met an unexpected error; its log has the cause, as admin_call_failed",
+			},
+		)
 	}
 }
 

@@ -15,7 +15,10 @@ func (a *API) gatewayRoutes() []route {
 		{"GET /v1/gateway", control.Viewer, a.withGateway(func(*call) (any, error) { return a.Gateway.Status(), nil })},
 		{"POST /v1/gateway/purge", control.Editor, a.withGateway(func(c *call) (any, error) {
 			purge := decode[gateway.Purge](c, maxBodySize)
-			return unless(c, func(ctx context.Context) (gateway.Receipt, error) { return a.Gateway.Purge(ctx, c.actor.Name, purge) })
+			return unless(
+				c,
+				func(ctx context.Context) (gateway.Receipt, error) { return a.Gateway.Purge(ctx, c.actor.Name, purge) },
+			)
 		})},
 		{"POST /v1/gateway/ids", control.Editor, a.withGateway(func(c *call) (any, error) {
 			ids := decode[gateway.NewIDs](c, maxBodySize)
@@ -27,7 +30,10 @@ func (a *API) gatewayRoutes() []route {
 func (a *API) withGateway(serve func(*call) (any, error)) func(*call) (any, error) {
 	return func(c *call) (any, error) {
 		if a.Gateway == nil {
-			return nil, &control.Refusal{Status: http.StatusNotFound, Detail: "this node runs no gateway; pass --admin with the admin address of one that does"}
+			return nil, &control.Refusal{
+				Status: http.StatusNotFound,
+				Detail: "this node runs no gateway; pass --admin with the admin address of one that does",
+			}
 		}
 		answer, err := serve(c)
 		if err != nil && c.err == nil {

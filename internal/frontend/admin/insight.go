@@ -21,17 +21,29 @@ import (
 func (a *API) insightRoutes() []route {
 	return []route{
 		{"GET /v1/traffic", control.Viewer, a.traffic},
-		{"GET /v1/nodes", control.Viewer, func(c *call) (any, error) { return listed("nodes")(a.Plane.Nodes(c.Context())) }},
+		{
+			"GET /v1/nodes",
+			control.Viewer,
+			func(c *call) (any, error) { return listed("nodes")(a.Plane.Nodes(c.Context())) },
+		},
 		{"GET /v1/report", control.Viewer, a.evidence},
 		{"POST /v1/denials/search", control.Viewer, a.denials},
 		{"GET /v1/denials/{id}", control.Viewer, func(c *call) (any, error) {
 			id := c.decisionID()
-			return flushed(a, c, func(ctx context.Context) (control.Explained, error) { return a.Plane.Explain(ctx, id) })
+			return flushed(
+				a,
+				c,
+				func(ctx context.Context) (control.Explained, error) { return a.Plane.Explain(ctx, id) },
+			)
 		}},
 		{"POST /v1/denials/{id}/confirm", control.Viewer, func(c *call) (any, error) {
 			id := c.decisionID()
 			guess := decode[control.Guess](c, maxBodySize)
-			return flushed(a, c, func(ctx context.Context) (control.Explained, error) { return a.Plane.Confirm(ctx, id, guess) })
+			return flushed(
+				a,
+				c,
+				func(ctx context.Context) (control.Explained, error) { return a.Plane.Confirm(ctx, id, guess) },
+			)
 		}},
 		{"POST /v1/denials/{id}/mark", control.Editor, func(c *call) (any, error) {
 			id := c.decisionID()
@@ -47,7 +59,11 @@ func (a *API) insightRoutes() []route {
 // nodeRoutes need no control plane.
 func (a *API) nodeRoutes() []route {
 	return append([]route{
-		{"GET /v1/whoami", control.Viewer, func(c *call) (any, error) { return Caller{c.actor.Name, c.actor.Role, a.Node, a.Absent}, nil }},
+		{
+			"GET /v1/whoami",
+			control.Viewer,
+			func(c *call) (any, error) { return Caller{c.actor.Name, c.actor.Role, a.Node, a.Absent}, nil },
+		},
 		{"POST /v1/explain", control.Viewer, func(c *call) (any, error) {
 			q := decode[engine.Question](c, maxBodySize)
 			return unless(c, func(ctx context.Context) (engine.Explanation, error) {
@@ -122,7 +138,11 @@ func (a *API) evidence(c *call) (any, error) {
 	if format != "json" && format != "csv" {
 		c.refuse(http.StatusBadRequest, "format must be json or csv")
 	}
-	answer, err := flushed(a, c, func(ctx context.Context) (impact.Report, error) { return a.Plane.Evidence(ctx, version, window) })
+	answer, err := flushed(
+		a,
+		c,
+		func(ctx context.Context) (impact.Report, error) { return a.Plane.Evidence(ctx, version, window) },
+	)
 	if err != nil || format == "json" {
 		return answer, err
 	}
@@ -161,7 +181,9 @@ func (a *API) reset(c *call) (any, error) {
 		order, err := a.Plane.Reset(ctx, c.actor, counter, r.Denial, r.Reason)
 		receipt = (ResetReceipt{Limit: counter.Limit, Key: counter.Key})
 		if err == nil && a.Engine.Reset(ctx, order.ID, counter) != nil {
-			receipt.Warnings = []string{"this node's store did not answer; nodes go on trying for " + policy.SpanWords(engine.ResetLife)}
+			receipt.Warnings = []string{
+				"this node's store did not answer; nodes go on trying for " + policy.SpanWords(engine.ResetLife),
+			}
 		}
 		return receipt, err
 	})
@@ -174,7 +196,12 @@ func (a *API) counterOf(ctx context.Context, r ResetRequest) (engine.Counter, er
 	if r.Denial == (engine.ID{}) {
 		counter, err := a.Engine.CounterOf(r.Limit, engine.Question{Attributes: r.Attributes})
 		if err == nil && counter.Lacks != nil {
-			err = engine.InvalidError{Cause: fmt.Errorf("that limit counts by %s, which is not given; for the counter of requests that lack it, give it as empty", strings.Join(counter.Lacks, " and "))}
+			err = engine.InvalidError{
+				Cause: fmt.Errorf(
+					"that limit counts by %s, which is not given; for the counter of requests that lack it, give it as empty",
+					strings.Join(counter.Lacks, " and "),
+				),
+			}
 		}
 		return counter, err
 	}
@@ -186,10 +213,14 @@ func (a *API) counterOf(ctx context.Context, r ResetRequest) (engine.Counter, er
 	switch {
 	case r.Limit == "" && x.Reason != engine.LimitExceeded:
 		return conflict("that request was denied as %s, which no counter has caused", x.Reason)
-	case x.FromID && r.Limit != "" && r.Limit != x.Limit, !x.FromID && (i < 0 || x.Like != (engine.ID{}) && x.Limits[i].Name != x.Limit):
+	case x.FromID && r.Limit != "" && r.Limit != x.Limit,
+		!x.FromID && (i < 0 || x.Like != (engine.ID{}) && x.Limits[i].Name != x.Limit):
 		return conflict("that denial's record has no counter of the limit %.64q", r.Limit)
 	case x.FromID && x.Key == "":
-		return conflict("that denial has no record, so name its key too, like %s=VALUE", strings.Join(x.KeyedBy, "=VALUE "))
+		return conflict(
+			"that denial has no record, so name its key too, like %s=VALUE",
+			strings.Join(x.KeyedBy, "=VALUE "),
+		)
 	}
 	var counter engine.Counter
 	key := x.Key
@@ -200,10 +231,17 @@ func (a *API) counterOf(ctx context.Context, r ResetRequest) (engine.Counter, er
 		counter, err = a.Engine.CounterNamed(x.Limit, attributes)
 	} else {
 		key = x.Limits[i].Key
-		counter, err = a.Engine.CounterOf(x.Limits[i].Name, engine.Question{Attributes: x.Attributes, LoosePath: x.LoosePath})
+		counter, err = a.Engine.CounterOf(
+			x.Limits[i].Name,
+			engine.Question{Attributes: x.Attributes, LoosePath: x.LoosePath},
+		)
 	}
 	if err == nil && counter.Key != key {
-		return conflict("that denial was for %.200s, and on this node the same request now counts as %.200s; name the limit and the attributes", key, counter.Key)
+		return conflict(
+			"that denial was for %.200s, and on this node the same request now counts as %.200s; name the limit and the attributes",
+			key,
+			counter.Key,
+		)
 	}
 	return counter, err
 }

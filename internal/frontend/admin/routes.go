@@ -25,7 +25,11 @@ func (a *API) planeRoutes() []route {
 		{"POST /v1/policy/versions/{version}/reject", control.Approver, onVersion(a, p.Reject)},
 		{"POST /v1/policy/versions/{version}/promote", control.Editor, onVersion(a, p.Promote)},
 		{"POST /v1/policy/apply", control.Admin, a.proposing(p.Apply)},
-		{"GET /v1/policy/rollback", control.Viewer, func(c *call) (any, error) { return p.PreviewRollback(c.Context()) }},
+		{
+			"GET /v1/policy/rollback",
+			control.Viewer,
+			func(c *call) (any, error) { return p.PreviewRollback(c.Context()) },
+		},
 		{"POST /v1/policy/rollback", control.Editor, changing(a, p.Rollback)},
 
 		{"GET /v1/exemptions", control.Viewer, a.exemptions},
@@ -34,20 +38,40 @@ func (a *API) planeRoutes() []route {
 		{"POST /v1/exemptions/{id}/reject", control.Approver, a.onExemption(p.RejectExemption)},
 		{"POST /v1/exemptions/{id}/revoke", control.Editor, a.onExemption(p.RevokeExemption)},
 
-		{"GET /v1/tables", control.Viewer, func(c *call) (any, error) { return listed("tables")(p.Tables(c.Context())) }},
+		{
+			"GET /v1/tables",
+			control.Viewer,
+			func(c *call) (any, error) { return listed("tables")(p.Tables(c.Context())) },
+		},
 		{"GET /v1/tables/{table}/rows", control.Viewer, a.rows},
 		{"POST /v1/tables/{table}/find", control.Viewer, a.findRow},
 		{"POST /v1/tables/{table}/rows", control.Editor, a.editTable},
 		{"POST /v1/tables/{table}/import", control.Editor, a.importTable},
 
-		{"GET /v1/forces", control.Viewer, func(c *call) (any, error) { return listed("forces")(p.Forced(c.Context())) }},
+		{
+			"GET /v1/forces",
+			control.Viewer,
+			func(c *call) (any, error) { return listed("forces")(p.Forced(c.Context())) },
+		},
 		{"POST /v1/forces", control.Editor, changing(a, a.force)},
 
-		{"GET /v1/tokens", control.Admin, func(c *call) (any, error) { return listed("tokens")(p.Tokens(c.Context())) }},
-		{"POST /v1/tokens", control.Admin, changing(a, func(ctx context.Context, actor control.Actor, k NewToken) (control.Token, error) {
-			return p.CreateToken(ctx, actor, k.Name, k.Role)
-		})},
-		{"DELETE /v1/tokens/{name}", control.Admin, func(c *call) (any, error) { return p.RevokeToken(c.Context(), c.actor, c.PathValue("name")) }},
+		{
+			"GET /v1/tokens",
+			control.Admin,
+			func(c *call) (any, error) { return listed("tokens")(p.Tokens(c.Context())) },
+		},
+		{
+			"POST /v1/tokens",
+			control.Admin,
+			changing(a, func(ctx context.Context, actor control.Actor, k NewToken) (control.Token, error) {
+				return p.CreateToken(ctx, actor, k.Name, k.Role)
+			}),
+		},
+		{
+			"DELETE /v1/tokens/{name}",
+			control.Admin,
+			func(c *call) (any, error) { return p.RevokeToken(c.Context(), c.actor, c.PathValue("name")) },
+		},
 
 		{"GET /v1/usage", control.Viewer, a.usage},
 		{"GET /v1/audit", control.Viewer, a.audit},
@@ -79,7 +103,12 @@ func changing[In, Out any](a *API, do func(context.Context, control.Actor, In) (
 	return func(c *call) (any, error) { return change(a, c, maxBodySize, do) }
 }
 
-func change[In, Out any](a *API, c *call, most int64, do func(context.Context, control.Actor, In) (Out, error)) (any, error) {
+func change[In, Out any](
+	a *API,
+	c *call,
+	most int64,
+	do func(context.Context, control.Actor, In) (Out, error),
+) (any, error) {
 	in := decode[In](c, most)
 	if c.err != nil {
 		return nil, c.err
@@ -92,22 +121,38 @@ func change[In, Out any](a *API, c *call, most int64, do func(context.Context, c
 	return out, err
 }
 
-func (a *API) proposing(do func(context.Context, control.Actor, control.Proposal) (control.Version, error)) func(*call) (any, error) {
+func (a *API) proposing(
+	do func(context.Context, control.Actor, control.Proposal) (control.Version, error),
+) func(*call) (any, error) {
 	return func(c *call) (any, error) { return change(a, c, maxPolicyBodySize, do) }
 }
 
-func withID[In, Out any](a *API, name string, do func(context.Context, control.Actor, int64, In) (Out, error)) func(*call) (any, error) {
+func withID[In, Out any](
+	a *API,
+	name string,
+	do func(context.Context, control.Actor, int64, In) (Out, error),
+) func(*call) (any, error) {
 	return func(c *call) (any, error) {
 		id := c.id(name)
-		return change(a, c, maxBodySize, func(ctx context.Context, actor control.Actor, in In) (Out, error) { return do(ctx, actor, id, in) })
+		return change(
+			a,
+			c,
+			maxBodySize,
+			func(ctx context.Context, actor control.Actor, in In) (Out, error) { return do(ctx, actor, id, in) },
+		)
 	}
 }
 
-func onVersion[In any](a *API, do func(context.Context, control.Actor, int64, In) (control.Version, error)) func(*call) (any, error) {
+func onVersion[In any](
+	a *API,
+	do func(context.Context, control.Actor, int64, In) (control.Version, error),
+) func(*call) (any, error) {
 	return withID(a, "version", do)
 }
 
-func (a *API) onExemption(do func(context.Context, control.Actor, int64, control.Verdict) (control.Exemption, error)) func(*call) (any, error) {
+func (a *API) onExemption(
+	do func(context.Context, control.Actor, int64, control.Verdict) (control.Exemption, error),
+) func(*call) (any, error) {
 	return withID(a, "id", do)
 }
 
@@ -133,7 +178,11 @@ func (a *API) history(c *call) (any, error) {
 	c.takes("before", "limit")
 	before := c.count("before")
 	limit := c.limit()
-	return listed("versions")(unless(c, func(ctx context.Context) ([]control.Version, error) { return a.Plane.History(ctx, before, limit) }))
+	return listed(
+		"versions",
+	)(
+		unless(c, func(ctx context.Context) ([]control.Version, error) { return a.Plane.History(ctx, before, limit) }),
+	)
 }
 
 func (a *API) show(c *call) (any, error) {
@@ -144,7 +193,11 @@ func (a *API) show(c *call) (any, error) {
 func (a *API) exemptions(c *call) (any, error) {
 	c.takes("all")
 	all := c.flag("all")
-	return listed("exemptions")(unless(c, func(ctx context.Context) ([]control.Exemption, error) { return a.Plane.Exemptions(ctx, all) }))
+	return listed(
+		"exemptions",
+	)(
+		unless(c, func(ctx context.Context) ([]control.Exemption, error) { return a.Plane.Exemptions(ctx, all) }),
+	)
 }
 
 func (a *API) rows(c *call) (any, error) {
@@ -157,13 +210,21 @@ func (a *API) rows(c *call) (any, error) {
 
 func (a *API) findRow(c *call) (any, error) {
 	key := decode[RowKey](c, maxBodySize).Key
-	return unless(c, func(ctx context.Context) (policy.Row, error) { return a.Plane.Row(ctx, c.PathValue("table"), key) })
+	return unless(
+		c,
+		func(ctx context.Context) (policy.Row, error) { return a.Plane.Row(ctx, c.PathValue("table"), key) },
+	)
 }
 
 func (a *API) editTable(c *call) (any, error) {
-	return change(a, c, maxBodySize, func(ctx context.Context, actor control.Actor, edit control.Edit) (control.Edited, error) {
-		return a.Plane.EditTable(ctx, actor, c.PathValue("table"), edit)
-	})
+	return change(
+		a,
+		c,
+		maxBodySize,
+		func(ctx context.Context, actor control.Actor, edit control.Edit) (control.Edited, error) {
+			return a.Plane.EditTable(ctx, actor, c.PathValue("table"), edit)
+		},
+	)
 }
 
 func (a *API) importTable(c *call) (any, error) {
@@ -179,15 +240,30 @@ func (a *API) importTable(c *call) (any, error) {
 func (a *API) audit(c *call) (any, error) {
 	c.takes("actor", "action", "subject", "node", "since", "until", "after", "latest", "limit")
 	filter := control.Filter{
-		Actor: c.text("actor"), Action: c.text("action"), Subject: c.text("subject"), Node: c.text("node"),
-		Since: c.instant("since"), Until: c.instant("until"), After: c.count("after"), Latest: c.flag("latest"), Most: c.limit(),
+		Actor:   c.text("actor"),
+		Action:  c.text("action"),
+		Subject: c.text("subject"),
+		Node:    c.text("node"),
+		Since: c.instant(
+			"since",
+		),
+		Until:  c.instant("until"),
+		After:  c.count("after"),
+		Latest: c.flag("latest"),
+		Most:   c.limit(),
 	}
 	return unless(c, func(ctx context.Context) (control.AuditPage, error) { return a.Plane.Entries(ctx, filter) })
 }
 
 func (a *API) usage(c *call) (any, error) {
 	c.takes("since", "until", "tenant", "model", "by")
-	query := control.UsageQuery{Since: c.instant("since"), Until: c.instant("until"), Tenant: c.text("tenant"), Model: c.text("model"), By: c.text("by")}
+	query := control.UsageQuery{
+		Since:  c.instant("since"),
+		Until:  c.instant("until"),
+		Tenant: c.text("tenant"),
+		Model:  c.text("model"),
+		By:     c.text("by"),
+	}
 	return flushed(a, c, func(ctx context.Context) (control.UsageReport, error) { return a.Plane.Usage(ctx, query) })
 }
 

@@ -44,7 +44,10 @@ func serve(w http.ResponseWriter, r *http.Request, name string) {
 	}
 	h := w.Header()
 	// The system's own table of types is wrong about scripts on some machines.
-	h.Set("Content-Type", map[string]string{".html": "text/html", ".css": "text/css", ".js": "text/javascript", ".svg": "image/svg+xml"}[filepath.Ext(name)]+"; charset=utf-8")
+	h.Set(
+		"Content-Type",
+		map[string]string{".html": "text/html", ".css": "text/css", ".js": "text/javascript", ".svg": "image/svg+xml"}[filepath.Ext(name)]+"; charset=utf-8",
+	)
 	h.Set("Content-Security-Policy", securityPolicy)
 	h.Set("X-Content-Type-Options", "nosniff")
 	h.Set("Referrer-Policy", "no-referrer")

@@ -25,7 +25,10 @@ func (c codec) Unmarshal(data mem.BufferSlice, v any) error {
 	if _, isRequest := v.(*rls.RateLimitRequest); err != nil && isRequest {
 		// Envoy passes on a header's bytes as they came, and admits a request whose check fails.
 		const descriptors, entries, value = 2, 1, 2
-		return c.CodecV2.Unmarshal(mem.BufferSlice{mem.SliceBuffer(escapeInvalid(data.Materialize(), descriptors, entries, value))}, v)
+		return c.CodecV2.Unmarshal(
+			mem.BufferSlice{mem.SliceBuffer(escapeInvalid(data.Materialize(), descriptors, entries, value))},
+			v,
+		)
 	}
 	return err
 }
@@ -59,7 +62,9 @@ func escapeInvalid(message []byte, path ...protowire.Number) (escaped []byte) {
 
 func (c codec) Marshal(v any) (mem.BufferSlice, error) {
 	if r, ok := v.(*rls.RateLimitResponse); ok && r.DynamicMetadata == nil && r.RawBody == nil {
-		return mem.BufferSlice{mem.SliceBuffer(appendResponse(make([]byte, 0, 32*len(r.Statuses)+48*len(r.ResponseHeadersToAdd)), r))}, nil
+		return mem.BufferSlice{
+			mem.SliceBuffer(appendResponse(make([]byte, 0, 32*len(r.Statuses)+48*len(r.ResponseHeadersToAdd)), r)),
+		}, nil
 	}
 	return c.CodecV2.Marshal(v)
 }
@@ -69,7 +74,8 @@ const maxPlainSize = 4096
 // cutField takes the field with that number from the front, if it is there and
 // its length fits in one byte.
 func cutField(message string, number byte) (field, rest string, ok bool) {
-	if len(message) < 2 || message[0] != number<<3|byte(protowire.BytesType) || message[1] >= 0x80 || len(message) < 2+int(message[1]) {
+	if len(message) < 2 || message[0] != number<<3|byte(protowire.BytesType) || message[1] >= 0x80 ||
+		len(message) < 2+int(message[1]) {
 		return "", message, false
 	}
 	return message[2:][:message[1]], message[2:][message[1]:], true
@@ -97,7 +103,11 @@ func readPlainRequest(message string, request *rls.RateLimitRequest) bool {
 			entry, entries, plain = cutField(entries, 1)
 			e.Key, entry, _ = cutField(entry, 1)
 			e.Value, entry, _ = cutField(entry, 2)
-			d.descriptor.Entries, plain = append(d.descriptor.Entries, e), plain && entry == "" && utf8.ValidString(e.Key) && utf8.ValidString(e.Value)
+			d.descriptor.Entries, plain = append(
+				d.descriptor.Entries,
+				e,
+			), plain && entry == "" && utf8.ValidString(e.Key) &&
+				utf8.ValidString(e.Value)
 		}
 	}
 	return plain

@@ -18,7 +18,12 @@ func (s *Settings) headers(status *rls.RateLimitResponse_DescriptorStatus) []*co
 }
 
 // addMetadata echoes the request, with the metadata of the limits that passed.
-func addMetadata(response *rls.RateLimitResponse, request *rls.RateLimitRequest, matches []match, isSecret func(key string) bool) (err error) {
+func addMetadata(
+	response *rls.RateLimitResponse,
+	request *rls.RateLimitRequest,
+	matches []match,
+	isSecret func(key string) bool,
+) (err error) {
 	var descriptors []any
 	for _, d := range request.Descriptors {
 		var entries []any

@@ -39,7 +39,11 @@ type descriptorStatus struct {
 	reset  durationpb.Duration
 }
 
-func (s *Service) answerByFiles(ctx context.Context, request *rls.RateLimitRequest, domain *envoyconfig.Domain) (*rls.RateLimitResponse, error) {
+func (s *Service) answerByFiles(
+	ctx context.Context,
+	request *rls.RateLimitRequest,
+	domain *envoyconfig.Domain,
+) (*rls.RateLimitResponse, error) {
 	x := s.scratch.Get().(*scratch)
 	began := time.Now()
 	defer s.scratch.Put(x)
@@ -69,7 +73,14 @@ func (s *Service) answerByFiles(ctx context.Context, request *rls.RateLimitReque
 		default:
 			statuses[i].fill(m.limit, &charges[0].Outcome)
 			if outage == nil {
-				s.metrics.of(domain.Name, m.limit.MetricName(m.entries)).add(&charges[0], m.limit.Shadow, s.options.NearLimitRatio)
+				s.metrics.of(
+					domain.Name,
+					m.limit.MetricName(m.entries),
+				).add(
+					&charges[0],
+					m.limit.Shadow,
+					s.options.NearLimitRatio,
+				)
 			}
 			charges = charges[1:]
 		}
@@ -83,7 +94,13 @@ func (s *Service) answerByFiles(ctx context.Context, request *rls.RateLimitReque
 		if tightest != nil {
 			name = domain.Label
 		}
-		s.options.OnDecided(ctx, name, response.OverallCode == rls.RateLimitResponse_OK || s.options.Shadow, int64(len(x.step.Charges)), time.Since(began))
+		s.options.OnDecided(
+			ctx,
+			name,
+			response.OverallCode == rls.RateLimitResponse_OK || s.options.Shadow,
+			int64(len(x.step.Charges)),
+			time.Since(began),
+		)
 	}
 	if s.options.ResponseHeaders && tightest != nil {
 		response.ResponseHeadersToAdd = s.options.headers(tightest)
@@ -143,7 +160,10 @@ func (x *scratch) charge(request *rls.RateLimitRequest) {
 			continue
 		}
 		c := reuse.Next(&x.step.Charges)
-		c.Table, c.Rule, c.Cost, c.Mode = m.limit.Table, &m.limit.Rule, hitsOf(request, request.Descriptors[i]), store.Force
+		c.Table, c.Rule, c.Cost, c.Mode = m.limit.Table, &m.limit.Rule, hitsOf(
+			request,
+			request.Descriptors[i],
+		), store.Force
 		x.key = m.limit.AppendKey(x.key[:0], m.entries)
 		c.Key.Set(x.key)
 		if request.Descriptors[i].IsNegativeHits {
@@ -162,7 +182,9 @@ func hitsOf(request *rls.RateLimitRequest, d *common.RateLimitDescriptor) int64 
 func (d *descriptorStatus) fill(l *envoyconfig.Limit, outcome *store.Outcome) {
 	d.limit.Name, d.limit.RequestsPerUnit, d.limit.Unit = l.Name, l.PerUnit, unitCode(l.Unit)
 	d.reset.Seconds = wire.Seconds(time.Duration(outcome.Reset) * time.Microsecond)
-	d.status.CurrentLimit, d.status.DurationUntilReset, d.status.LimitRemaining = &d.limit, &d.reset, uint32(outcome.Remaining)
+	d.status.CurrentLimit, d.status.DurationUntilReset, d.status.LimitRemaining = &d.limit, &d.reset, uint32(
+		outcome.Remaining,
+	)
 	if outcome.Wait != 0 && !l.Shadow {
 		d.status.Code = rls.RateLimitResponse_OVER_LIMIT
 	}
@@ -170,7 +192,10 @@ func (d *descriptorStatus) fill(l *envoyconfig.Limit, outcome *store.Outcome) {
 
 // conclude sets the overall code, and returns the status for the headers: the
 // last that denies, else the first with least left.
-func (s *Service) conclude(response *rls.RateLimitResponse, matches []match) (tightest *rls.RateLimitResponse_DescriptorStatus) {
+func (s *Service) conclude(
+	response *rls.RateLimitResponse,
+	matches []match,
+) (tightest *rls.RateLimitResponse_DescriptorStatus) {
 	var denied bool
 	var quotas, spentQuotas int
 	for i, status := range response.Statuses {

@@ -56,8 +56,14 @@ func newMetrics() *metrics {
 		m.vectors[kind] = vector(about[0], about[1], "domain", "descriptor")
 	}
 	m.errors = vector("errors", "Requests answered with a gRPC error.", "code")
-	m.globalShadow = vector("global_shadow_mode", "Requests that passed only because of global shadow mode.").WithLabelValues()
-	m.unknownDomain = vector("unknown_domain", "Requests that passed because their domain has no file.").WithLabelValues()
+	m.globalShadow = vector(
+		"global_shadow_mode",
+		"Requests that passed only because of global shadow mode.",
+	).WithLabelValues()
+	m.unknownDomain = vector(
+		"unknown_domain",
+		"Requests that passed because their domain has no file.",
+	).WithLabelValues()
 	return m
 }
 

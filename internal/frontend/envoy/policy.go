@@ -156,9 +156,17 @@ func newPolicyAnswer(d *engine.Decision, descriptors int) *policyAnswer {
 	}
 	if l := d.Deciding; l != nil {
 		quota, remaining := wire.PerPeriod(l)
-		a.status.LimitRemaining, a.status.DurationUntilReset, a.reset.Seconds = uint32(min(remaining, math.MaxUint32)), &a.reset, wire.SecondsToMore(l)
+		a.status.LimitRemaining, a.status.DurationUntilReset, a.reset.Seconds = uint32(
+			min(remaining, math.MaxUint32),
+		), &a.reset, wire.SecondsToMore(
+			l,
+		)
 		if unit := envoyconfig.UnitOf(time.Duration(l.Quota.Rate.Period) * time.Microsecond); unit != "" {
-			a.limit.Name, a.limit.RequestsPerUnit, a.limit.Unit = l.Limit.Name, uint32(min(quota, math.MaxUint32)), unitCode(unit)
+			a.limit.Name, a.limit.RequestsPerUnit, a.limit.Unit = l.Limit.Name, uint32(
+				min(quota, math.MaxUint32),
+			), unitCode(
+				unit,
+			)
 			a.status.CurrentLimit = &a.limit
 		}
 	}

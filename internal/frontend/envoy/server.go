@@ -60,7 +60,12 @@ func NewServer(service *Service, o ServerOptions) *Server {
 		grpc.MaxRecvMsgSize(wire.MaxBodySize),
 		grpc.MaxHeaderListSize(64 << 10),
 		grpc.ConnectionTimeout(10 * time.Second),
-		grpc.KeepaliveParams(keepalive.ServerParameters{MaxConnectionAge: o.MaxConnectionAge, MaxConnectionAgeGrace: o.MaxConnectionGrace}),
+		grpc.KeepaliveParams(
+			keepalive.ServerParameters{
+				MaxConnectionAge:      o.MaxConnectionAge,
+				MaxConnectionAgeGrace: o.MaxConnectionGrace,
+			},
+		),
 		grpc.KeepaliveEnforcementPolicy(keepalive.EnforcementPolicy{MinTime: time.Second, PermitWithoutStream: true}),
 	}
 	if o.TLS != nil {
@@ -84,7 +89,11 @@ type guarded struct {
 
 func (g guarded) ShouldRateLimit(ctx context.Context, request *rls.RateLimitRequest) (*rls.RateLimitResponse, error) {
 	if g.token != "" {
-		if sent := metadata.ValueFromIncomingContext(ctx, "weir-token"); len(sent) != 1 || !authtoken.Matches(sent[0], g.token) {
+		if sent := metadata.ValueFromIncomingContext(
+			ctx,
+			"weir-token",
+		); len(sent) != 1 ||
+			!authtoken.Matches(sent[0], g.token) {
 			return nil, status.Error(codes.Unauthenticated, "the token in the weir-token metadata is missing or wrong")
 		}
 	}

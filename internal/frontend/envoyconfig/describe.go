@@ -36,8 +36,17 @@ func (l *Limit) summary(domain string) policy.Summary {
 		}
 	}
 	s := policy.Summary{
-		Name: policy.Printable(domain + "." + l.Path), Algorithm: "fixed_window", AppliesTo: "descriptors of " + strings.Join(entries, ", then "),
-		WorstCase: fmt.Sprintf("%d every %s, denied ones included: up to %d in a moment, across the edge between two windows", l.PerUnit, strings.ToLower(string(l.Unit)), 2*int64(l.PerUnit)),
+		Name: policy.Printable(
+			domain + "." + l.Path,
+		),
+		Algorithm: "fixed_window",
+		AppliesTo: "descriptors of " + strings.Join(entries, ", then "),
+		WorstCase: fmt.Sprintf(
+			"%d every %s, denied ones included: up to %d in a moment, across the edge between two windows",
+			l.PerUnit,
+			strings.ToLower(string(l.Unit)),
+			2*int64(l.PerUnit),
+		),
 	}
 	if l.Unlimited {
 		s.Algorithm = "none"

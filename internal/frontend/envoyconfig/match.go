@@ -25,7 +25,8 @@ func (n *node) child(e Entry) *node {
 		return exact
 	}
 	for _, w := range n.wildcards {
-		if w.Key == e.Key && !w.starInKey && fits(w.pieces, e.Value) || w.starInKey && fits(w.pieces, e.Key+"_"+e.Value) {
+		if w.Key == e.Key && !w.starInKey && fits(w.pieces, e.Value) ||
+			w.starInKey && fits(w.pieces, e.Key+"_"+e.Value) {
 			return w
 		}
 	}

@@ -20,7 +20,18 @@ type parser struct {
 }
 
 func descriptorKeys() []string {
-	return []string{"key", "value", "rate_limit", "descriptors", "shadow_mode", "quota_mode", "detailed_metric", "value_to_metric", "share_threshold", "metadata"}
+	return []string{
+		"key",
+		"value",
+		"rate_limit",
+		"descriptors",
+		"shadow_mode",
+		"quota_mode",
+		"detailed_metric",
+		"value_to_metric",
+		"share_threshold",
+		"metadata",
+	}
 }
 
 func limitKeys() []string {
@@ -61,7 +72,12 @@ func (p *parser) parseFile(root *yamlfile.Node, config *Config, merge bool) {
 	case name == "" && p.Err() == nil:
 		p.Fail(root, "add one, such as domain: edge", "the file has no domain")
 	case name != "" && p.domain != nil && !merge:
-		p.Fail(fields["domain"], "join the files, or turn merging on with --envoy-merge-domains", "another file has the domain %.64q", name)
+		p.Fail(
+			fields["domain"],
+			"join the files, or turn merging on with --envoy-merge-domains",
+			"another file has the domain %.64q",
+			name,
+		)
 		return
 	}
 	if p.domain == nil {
@@ -127,7 +143,12 @@ func (p *parser) parseLimit(descriptor yamlfile.Fields, steps []*node) *Limit {
 	case l != nil && unlimited:
 		p.Fail(fields["unit"], "remove the unit, or unlimited", "an unlimited rate_limit cannot have a unit")
 	case l == nil && !unlimited:
-		p.Fail(cmp.Or(fields["unit"], at), "use second, minute, hour, day, week, month or year", "%.64q is not a unit", p.text(fields, "unit"))
+		p.Fail(
+			cmp.Or(fields["unit"], at),
+			"use second, minute, hour, day, week, month or year",
+			"%.64q is not a unit",
+			p.text(fields, "unit"),
+		)
 	case l != nil && fields["requests_per_unit"] == nil:
 		p.Warn(at, "add it, or write 0 to say so", "with no requests_per_unit, this limit denies everything")
 	}
@@ -150,7 +171,11 @@ func (p *parser) parseLimit(descriptor yamlfile.Fields, steps []*node) *Limit {
 		l.Replaces = append(l.Replaces, name)
 	}
 	if l.Shadow && l.Replaces != nil {
-		p.Warn(fields["replaces"], "it takes effect once shadow_mode is off", "a limit in shadow_mode replaces no enforced limit")
+		p.Warn(
+			fields["replaces"],
+			"it takes effect once shadow_mode is off",
+			"a limit in shadow_mode replaces no enforced limit",
+		)
 	}
 	return l
 }
@@ -158,7 +183,12 @@ func (p *parser) parseLimit(descriptor yamlfile.Fields, steps []*node) *Limit {
 // parseCount lets YAML read the number, which may be 1_000 or 0x10.
 func (p *parser) parseCount(n *yamlfile.Node) (count uint32) {
 	if n != nil && (n.ShortTag() != "!!int" || n.Decode(&count) != nil) {
-		p.Fail(n, fmt.Sprint("write a whole number from 0 to ", uint32(math.MaxUint32)), "requests_per_unit cannot be %.64q", n.Value)
+		p.Fail(
+			n,
+			fmt.Sprint("write a whole number from 0 to ", uint32(math.MaxUint32)),
+			"requests_per_unit cannot be %.64q",
+			n.Value,
+		)
 	}
 	return count
 }

@@ -69,8 +69,15 @@ func (h *Handler) decide(w http.ResponseWriter, r *http.Request, call *engine.Ca
 	}
 	if r.Header["X-Forwarded-For"] != nil && !x.Trusts(policy.ParseAddress(r.RemoteAddr)) {
 		h.warnedOfProxy.Do(func() {
-			h.Events.Emit(slog.LevelWarn, event.UntrustedProxy, slog.String("peer", r.RemoteAddr),
-				slog.String("warning", "its X-Forwarded-For is ignored, so all its clients have one ip; add it to trusted_proxies"))
+			h.Events.Emit(
+				slog.LevelWarn,
+				event.UntrustedProxy,
+				slog.String("peer", r.RemoteAddr),
+				slog.String(
+					"warning",
+					"its X-Forwarded-For is ignored, so all its clients have one ip; add it to trusted_proxies",
+				),
+			)
 		})
 	}
 	call.Ticket = engine.TicketNever
@@ -83,10 +90,18 @@ func (h *Handler) decide(w http.ResponseWriter, r *http.Request, call *engine.Ca
 		return err
 	}
 	err = h.Policy.Engine.Decide(r.Context(), call)
-	if err != nil && errors.As(err, new(httperr.Problem)) && slices.Contains(call.Attributes, policy.BodyNotSent.Value()) {
+	if err != nil && errors.As(err, new(httperr.Problem)) &&
+		slices.Contains(call.Attributes, policy.BodyNotSent.Value()) {
 		h.warnedOfBody.Do(func() {
-			h.Events.Emit(slog.LevelWarn, event.BodyNotSent, slog.String("peer", r.RemoteAddr),
-				slog.String("warning", "a limit needs a field of the body, and this proxy sends none, so such requests are refused; have it send the body, or use the gateway or the middleware"))
+			h.Events.Emit(
+				slog.LevelWarn,
+				event.BodyNotSent,
+				slog.String("peer", r.RemoteAddr),
+				slog.String(
+					"warning",
+					"a limit needs a field of the body, and this proxy sends none, so such requests are refused; have it send the body, or use the gateway or the middleware",
+				),
+			)
 		})
 	}
 	return err
@@ -120,7 +135,8 @@ func original(r *http.Request) *http.Request {
 
 // isBodiless reports whether a body has no meaning under the method.
 func isBodiless(method string) bool {
-	return method == http.MethodGet || method == http.MethodHead || method == http.MethodOptions || method == http.MethodTrace
+	return method == http.MethodGet || method == http.MethodHead || method == http.MethodOptions ||
+		method == http.MethodTrace
 }
 
 func refuse(w http.ResponseWriter, r *http.Request, problem httperr.Problem) {

@@ -19,7 +19,9 @@ func (a *API) check(w http.ResponseWriter, r *http.Request, x *exchange) error {
 	}
 	ctx := r.Context()
 	if call.Wait == 0 {
-		ctx = context.WithoutCancel(ctx) // the store's timeout bounds it, and watching for a caller who leaves is not free
+		ctx = context.WithoutCancel(
+			ctx,
+		) // the store's timeout bounds it, and watching for a caller who leaves is not free
 	}
 	if err := a.Engine.Decide(ctx, call); err != nil {
 		return err

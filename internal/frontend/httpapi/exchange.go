@@ -69,7 +69,9 @@ func fail(w http.ResponseWriter, err error) {
 		refuse(w, http.StatusRequestEntityTooLarge, "the body is larger than 1 MiB")
 	case errors.As(err, new(engine.InvalidError)):
 		refuse(w, http.StatusBadRequest, err.Error())
-	case errors.Is(err, engine.ErrTicketGone), errors.Is(err, engine.ErrTicketFinished), errors.Is(err, engine.ErrPermitLapsed):
+	case errors.Is(err, engine.ErrTicketGone),
+		errors.Is(err, engine.ErrTicketFinished),
+		errors.Is(err, engine.ErrPermitLapsed):
 		refuse(w, http.StatusGone, err.Error())
 	case errors.Is(err, engine.ErrStoreUnavailable):
 		// The cause names the store's address, so it goes to the log alone.

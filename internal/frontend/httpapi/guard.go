@@ -26,7 +26,11 @@ func (g Guard) Admit(w http.ResponseWriter, r *http.Request) bool {
 	if g.Token == "" {
 		// A browser adds Origin to every POST, and no page can remove it.
 		if isFromBrowser(r) {
-			refuse(w, http.StatusForbidden, "this listener has no API token, so it refuses calls with an Origin or Sec-Fetch-Site header, which web pages send")
+			refuse(
+				w,
+				http.StatusForbidden,
+				"this listener has no API token, so it refuses calls with an Origin or Sec-Fetch-Site header, which web pages send",
+			)
 			return false
 		}
 		return true
@@ -60,8 +64,14 @@ func (g Guard) AdmitProxy(w http.ResponseWriter, r *http.Request) bool {
 	}
 	local, _ := r.Context().Value(http.LocalAddrContextKey).(*net.TCPAddr)
 	name, port, _ := net.SplitHostPort(r.Host)
-	if local != nil && r.TLS == nil && local.IP.IsLoopback() && port == strconv.Itoa(local.Port) && name != "localhost" && net.ParseIP(name) == nil {
-		refuse(w, http.StatusForbidden, "this listener has no API token, so a proxy must call it as localhost or by its address")
+	if local != nil && r.TLS == nil && local.IP.IsLoopback() && port == strconv.Itoa(local.Port) &&
+		name != "localhost" &&
+		net.ParseIP(name) == nil {
+		refuse(
+			w,
+			http.StatusForbidden,
+			"this listener has no API token, so a proxy must call it as localhost or by its address",
+		)
 		return false
 	}
 	return true

@@ -71,7 +71,11 @@ func (a *API) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	route, ok := a.routes[r.URL.Path]
 	switch {
 	case !ok:
-		refuse(w, http.StatusNotFound, "there is no such route; the routes are "+strings.Join(slices.Sorted(maps.Keys(a.routes)), ", "))
+		refuse(
+			w,
+			http.StatusNotFound,
+			"there is no such route; the routes are "+strings.Join(slices.Sorted(maps.Keys(a.routes)), ", "),
+		)
 	case r.Method == route.method || route.method == "" || r.Method == http.MethodHead && route.method == http.MethodGet:
 		route.serve(w, r)
 	default:

@@ -173,7 +173,8 @@ func (g *gauge) probe(p point, timedOut bool) {
 func (g *gauge) steer(p point, timedOut bool) {
 	g.throughput = p.concurrency / p.latency
 	// If less concurrency has brought no less latency, the upstream has become slower by itself.
-	if p.concurrency < 0.8*g.mark.concurrency && p.latency > 0.9*g.mark.latency && p.latency > tolerance*g.idle && !timedOut {
+	if p.concurrency < 0.8*g.mark.concurrency && p.latency > 0.9*g.mark.latency && p.latency > tolerance*g.idle &&
+		!timedOut {
 		g.idle = p.latency
 	}
 	gain := (tolerance*g.idle + slack) / p.latency

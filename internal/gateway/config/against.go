@@ -29,11 +29,28 @@ func (c *Config) Against(p *policy.Policy) (warnings yamlfile.Problems, err erro
 			case trust == policy.ClientsWord:
 				r.Fail(at, verifiedSources, "%s is the client's word, so it cannot be required", name)
 			case trust == policy.Unchecked && route.LendsCredentials() && !slices.ContainsFunc(route.Require, isVerified):
-				r.Fail(at, "give the policy a lookup by it", "%s is a secret that nothing looks up, so route %q would lend its upstream's credentials to anyone who makes one up", name, route.Name)
+				r.Fail(
+					at,
+					"give the policy a lookup by it",
+					"%s is a secret that nothing looks up, so route %q would lend its upstream's credentials to anyone who makes one up",
+					name,
+					route.Name,
+				)
 			case trust == policy.Unchecked:
-				r.Warn(at, "give the policy a lookup by it", "%s is a secret that nothing looks up, so any value passes for one", name)
+				r.Warn(
+					at,
+					"give the policy a lookup by it",
+					"%s is a secret that nothing looks up, so any value passes for one",
+					name,
+				)
 			case lacksSource(p, name):
-				r.Warn(at, verifiedSources, "the policy has no source for %s, so route %q refuses every request", name, route.Name)
+				r.Warn(
+					at,
+					verifiedSources,
+					"the policy has no source for %s, so route %q refuses every request",
+					name,
+					route.Name,
+				)
 			}
 		}
 	}
@@ -51,9 +68,17 @@ func (c *Config) warnOfUnsourced(r *yamlfile.Reader, p *policy.Policy) {
 	var seen []string
 	for _, limit := range p.AllLimits() {
 		for _, name := range p.Unsourced(limit) {
-			if isOfModels := name == llm.ModelAttribute || name == llm.UpstreamAttribute; !slices.Contains(seen, name) && (!hasModels || !isOfModels) {
+			if isOfModels := name == llm.ModelAttribute ||
+				name == llm.UpstreamAttribute; !slices.Contains(seen, name) &&
+				(!hasModels || !isOfModels) {
 				seen = append(seen, name)
-				r.Warn(c.routesAt, "check its spelling, or give it a source in the policy's attributes", "limit %q needs %s, which no request through the gateway has", limit.Name, policy.Printable(name))
+				r.Warn(
+					c.routesAt,
+					"check its spelling, or give it a source in the policy's attributes",
+					"limit %q needs %s, which no request through the gateway has",
+					limit.Name,
+					policy.Printable(name),
+				)
 			}
 		}
 	}
@@ -61,7 +86,12 @@ func (c *Config) warnOfUnsourced(r *yamlfile.Reader, p *policy.Policy) {
 
 func (l *LLM) against(r *yamlfile.Reader, p *policy.Policy, money []string) {
 	if l.tenantAt != nil && lacksSource(p, l.Tenant) && !policy.IsBuiltIn(l.Tenant) {
-		r.Warn(l.tenantAt, verifiedSources, "the policy has no source for %s, so usage is recorded under no tenant", policy.Printable(l.Tenant))
+		r.Warn(
+			l.tenantAt,
+			verifiedSources,
+			"the policy has no source for %s, so usage is recorded under no tenant",
+			policy.Printable(l.Tenant),
+		)
 	}
 	var units []string
 	for _, limit := range p.AllLimits() {
@@ -71,17 +101,42 @@ func (l *LLM) against(r *yamlfile.Reader, p *policy.Policy, money []string) {
 		units = append(units, limit.Unit)
 		switch fix := fmt.Sprintf("add units: {%s: {decimals: 6}} to the policy", limit.Unit); {
 		case limit.Unit == l.money && limit.Decimals == 0:
-			r.Fail(l.at, fix, "limit %q counts whole %s, to which each call would be rounded up", limit.Name, limit.Unit)
+			r.Fail(
+				l.at,
+				fix,
+				"limit %q counts whole %s, to which each call would be rounded up",
+				limit.Name,
+				limit.Unit,
+			)
 		case limit.Unit == l.money && limit.Decimals < 4:
-			r.Warn(l.at, fix, "each call is rounded up to %s %s for limit %q", amount.Decimal{Digits: 1, Decimals: limit.Decimals}, limit.Unit, limit.Name)
+			r.Warn(
+				l.at,
+				fix,
+				"each call is rounded up to %s %s for limit %q",
+				amount.Decimal{Digits: 1, Decimals: limit.Decimals},
+				limit.Unit,
+				limit.Name,
+			)
 		case limit.Unit != l.money && slices.Contains(money, limit.Unit):
-			r.Warn(l.at, "give the route prices in it", "no model here has a price in %s, so a call that limit %q applies to is refused", limit.Unit, limit.Name)
+			r.Warn(
+				l.at,
+				"give the route prices in it",
+				"no model here has a price in %s, so a call that limit %q applies to is refused",
+				limit.Unit,
+				limit.Name,
+			)
 		case limit.Unit != l.money && !slices.Contains(countedUnits, limit.Unit):
 			fix = "if that is money, give the route prices in it"
 			if meant, isClose := yamlfile.Nearest(limit.Unit, slices.Concat(countedUnits, money)); isClose {
 				fix = fmt.Sprintf("did you mean %q?", meant)
 			}
-			r.Warn(l.at, fix, "limit %q never applies here, since no call has a cost in %s", limit.Name, policy.Printable(limit.Unit))
+			r.Warn(
+				l.at,
+				fix,
+				"limit %q never applies here, since no call has a cost in %s",
+				limit.Name,
+				policy.Printable(limit.Unit),
+			)
 		}
 	}
 }

@@ -79,7 +79,10 @@ type Route struct {
 // LendsCredentials reports whether any upstream that the route may call adds some.
 func (r *Route) LendsCredentials() bool {
 	return r.Upstream != nil && r.Upstream.HasCredentials || r.Backup != nil && r.Backup.HasCredentials ||
-		slices.ContainsFunc(r.LLM.standbys(), func(s Standby) bool { return s.Upstream != nil && s.Upstream.HasCredentials })
+		slices.ContainsFunc(
+			r.LLM.standbys(),
+			func(s Standby) bool { return s.Upstream != nil && s.Upstream.HasCredentials },
+		)
 }
 
 // Fallback is a route's ladder.

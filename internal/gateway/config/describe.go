@@ -39,7 +39,10 @@ func (c *Config) Summaries() (all []Summary) {
 			s.Notes = append(s.Notes, "has no breaker, so a failing upstream gets every request")
 		}
 		if r.Queue == nil || !r.Queue.takesAll {
-			s.Notes = append(s.Notes, fmt.Sprintf("on a failure, gives within %v: %s", r.Timeout, strings.Join(r.rungs(), ", else ")))
+			s.Notes = append(
+				s.Notes,
+				fmt.Sprintf("on a failure, gives within %v: %s", r.Timeout, strings.Join(r.rungs(), ", else ")),
+			)
 		}
 		all = append(all, s)
 	}

@@ -35,7 +35,10 @@ func (ids IDs) List(ctx context.Context, add func(id string)) error {
 		}
 		// To take a table or a web page for a list would refuse every real id.
 		if !utf8.ValidString(id) || strings.ContainsAny(id, `,;"<[{`) || strings.ContainsFunc(id, unicode.IsControl) {
-			return fmt.Errorf(`line %d is not one id: write one on each line, in UTF-8, with none of , ; " < [ {, a tab or a bare carriage return`, number)
+			return fmt.Errorf(
+				`line %d is not one id: write one on each line, in UTF-8, with none of , ; " < [ {, a tab or a bare carriage return`,
+				number,
+			)
 		}
 		if id != "" {
 			add(id)
@@ -81,7 +84,15 @@ func (c *Config) CheckIDs(ctx context.Context) (warnings yamlfile.Problems) {
 			err = errors.New("it lists no id")
 		}
 		if err != nil {
-			warnings = append(warnings, yamlfile.Problem{Line: ids.line, Column: ids.column, Message: fmt.Sprintf("%s: %v", ids.File, err), Suggestion: "until that is mended, every id passes"})
+			warnings = append(
+				warnings,
+				yamlfile.Problem{
+					Line:       ids.line,
+					Column:     ids.column,
+					Message:    fmt.Sprintf("%s: %v", ids.File, err),
+					Suggestion: "until that is mended, every id passes",
+				},
+			)
 		}
 	}
 	return warnings

@@ -94,12 +94,31 @@ func modelUpstreams(routes *node) (names []string) {
 }
 
 func (p *parser) parseLLM(r *Route, index int, route yamlfile.Fields) {
-	fields := p.section(route["llm"], "llm", "prices", "models", "unmetered", "fallback", "default_output", "max_output", "media_tokens", "max_body", "max_wait", "ask_for_usage", "tenant")
+	fields := p.section(
+		route["llm"],
+		"llm",
+		"prices",
+		"models",
+		"unmetered",
+		"fallback",
+		"default_output",
+		"max_output",
+		"media_tokens",
+		"max_body",
+		"max_wait",
+		"ask_for_usage",
+		"tenant",
+	)
 	if fields == nil {
 		return
 	}
 	l := &LLM{
-		Models: p.parseModels(fields["models"]), MaxBody: p.size(fields["max_body"], "max_body", llm.MaxBody, llm.MaxBody), at: route["llm"], tenantAt: fields["tenant"],
+		Models: p.parseModels(
+			fields["models"],
+		),
+		MaxBody:       p.size(fields["max_body"], "max_body", llm.MaxBody, llm.MaxBody),
+		at:            route["llm"],
+		tenantAt:      fields["tenant"],
 		DefaultOutput: int64(p.Int(fields["default_output"], "default_output", 1, 10_000_000, llm.DefaultOutput)),
 		MediaTokens:   int64(p.Int(fields["media_tokens"], "media_tokens", 0, 10_000_000, llm.DefaultMedia)),
 		MaxWait:       policy.ReadSpan(&p.Reader, fields["max_wait"], "max_wait", 0),
@@ -129,15 +148,29 @@ func (p *parser) parseLLM(r *Route, index int, route yamlfile.Fields) {
 	}
 	for _, key := range []string{"cache", "queue"} {
 		if route[key] != nil {
-			p.Fail(route[key], "remove it, or give those requests a route of their own", "a route with llm cannot have a %s", key)
+			p.Fail(
+				route[key],
+				"remove it, or give those requests a route of their own",
+				"a route with llm cannot have a %s",
+				key,
+			)
 		}
 	}
 }
 
 func (p *parser) parseModel(n *node, takesStar bool) string {
 	name, ok := p.Text(n, "a model")
-	if stem := strings.TrimSuffix(name, "*"); ok && (!llm.IsModel(name) || strings.Contains(stem, "*") || stem != name && !takesStar) {
-		p.Fail(n, map[bool]string{true: "write a name, or its start and then *", false: "write its whole name"}[takesStar], "%.64q cannot name a model here", name)
+	if stem := strings.TrimSuffix(
+		name,
+		"*",
+	); ok &&
+		(!llm.IsModel(name) || strings.Contains(stem, "*") || stem != name && !takesStar) {
+		p.Fail(
+			n,
+			map[bool]string{true: "write a name, or its start and then *", false: "write its whole name"}[takesStar],
+			"%.64q cannot name a model here",
+			name,
+		)
 	}
 	return name
 }
@@ -171,16 +204,35 @@ func (p *parser) parseMaxOutput(n *node) llm.Models[int64] {
 func (p *parser) parseStandby(r *Route, n *node) Standby {
 	fields := p.Fields(n, "a model's fallback", "for", "model", "upstream")
 	named := p.upstreamNamed(fields["upstream"], "upstream")
-	s := Standby{For: p.parseModels(fields["for"]), Model: p.parseModel(fields["model"], false), Upstream: cmp.Or(named, r.Upstream)}
+	s := Standby{
+		For:      p.parseModels(fields["for"]),
+		Model:    p.parseModel(fields["model"], false),
+		Upstream: cmp.Or(named, r.Upstream),
+	}
 	for name := range s.For {
 		if r.LLM.Prices != nil && !r.LLM.Prices.Overlaps(name) {
-			p.Warn(fields["for"], "check its spelling, or add it to prices", "this fallback is for %.64q, which has no price", name)
+			p.Warn(
+				fields["for"],
+				"check its spelling, or add it to prices",
+				"this fallback is for %.64q, which has no price",
+				name,
+			)
 		}
 	}
 	if _, isPriced := r.LLM.Prices.Find(s.Model); s.Model == "" && (fields["upstream"] == nil || named == r.Upstream) {
-		p.Fail(n, "write it like {for: large, model: small}, or name another upstream", "this fallback would make the same call again")
+		p.Fail(
+			n,
+			"write it like {for: large, model: small}, or name another upstream",
+			"this fallback would make the same call again",
+		)
 	} else if s.Model != "" && r.LLM.Prices != nil && !isPriced {
-		p.Warn(fields["model"], "add it to prices", "%.64q has no price, so it is passed over where a limit in %s applies", s.Model, r.LLM.money)
+		p.Warn(
+			fields["model"],
+			"add it to prices",
+			"%.64q has no price, so it is passed over where a limit in %s applies",
+			s.Model,
+			r.LLM.money,
+		)
 	}
 	return s
 }
@@ -190,7 +242,13 @@ func (p *parser) parseUnmetered(l *LLM, n *node) {
 	for i, item := range matches {
 		// A path by itself is for reading.
 		if !yamlfile.IsMap(item) {
-			matches[i] = yamlfile.Map(item, yamlfile.Scalar("method"), yamlfile.Scalar(http.MethodGet), yamlfile.Scalar("path"), item)
+			matches[i] = yamlfile.Map(
+				item,
+				yamlfile.Scalar("method"),
+				yamlfile.Scalar(http.MethodGet),
+				yamlfile.Scalar("path"),
+				item,
+			)
 		}
 	}
 	l.Unmetered = policy.NewSelector(&p.Reader, matches)
@@ -201,7 +259,11 @@ func (p *parser) parseUnmetered(l *LLM, n *node) {
 			p.Fail(match, "write it like {method: POST, path: /v1/moderations}", "an unmetered endpoint needs a path")
 		}
 		isMetered := func(path string) bool { return llm.APIOf(path) != llm.Unknown }
-		if methods := l.Unmetered.Named(i, "method"); slices.ContainsFunc(paths, isMetered) && (methods == nil || slices.Contains(methods, http.MethodPost)) {
+		if methods := l.Unmetered.Named(
+			i,
+			"method",
+		); slices.ContainsFunc(paths, isMetered) &&
+			(methods == nil || slices.Contains(methods, http.MethodPost)) {
 			p.Warn(match, "remove it, or list it only for GET", "a POST to this endpoint is always metered")
 		}
 	}
@@ -209,9 +271,15 @@ func (p *parser) parseUnmetered(l *LLM, n *node) {
 
 // warnOfTwoVersions finds an SDK's base URL that was given as the upstream's.
 func (p *parser) warnOfTwoVersions(r *Route, paths []string) {
-	takesV1 := paths == nil || slices.ContainsFunc(paths, func(path string) bool { return strings.HasPrefix(path, "/v1") })
+	takesV1 := paths == nil ||
+		slices.ContainsFunc(paths, func(path string) bool { return strings.HasPrefix(path, "/v1") })
 	if takesV1 && r.Upstream.URL != nil && strings.HasSuffix(r.Upstream.URL.Path, "/v1") {
-		p.Warn(r.LLM.at, "end its url before /v1, unless callers leave that out", "upstream %q gets a call to /v1/… as /v1/v1/…", r.Upstream.Name)
+		p.Warn(
+			r.LLM.at,
+			"end its url before /v1, unless callers leave that out",
+			"upstream %q gets a call to /v1/… as /v1/v1/…",
+			r.Upstream.Name,
+		)
 	}
 }
 
@@ -219,13 +287,25 @@ func (p *parser) warnOfTwoVersions(r *Route, paths []string) {
 func (p *parser) warnOfRelays(items []*node) {
 	for i, r := range p.Routes {
 		if r.LLM == nil && slices.Contains(p.modelUpstreams, r.Upstream.Name) {
-			p.Warn(items[i], "give it llm, and list other endpoints there as unmetered", "route %q reaches %q without metering its tokens", r.Name, r.Upstream.Name)
+			p.Warn(
+				items[i],
+				"give it llm, and list other endpoints there as unmetered",
+				"route %q reaches %q without metering its tokens",
+				r.Name,
+				r.Upstream.Name,
+			)
 		}
 	}
 }
 
 func (l *LLM) words() []string {
-	notes := []string{fmt.Sprintf("meters tokens, reserving up to %d for an answer with no cap, and against a budget the longest that it can be; of other endpoints, passes %d and refuses the rest", l.DefaultOutput, l.unmetered)}
+	notes := []string{
+		fmt.Sprintf(
+			"meters tokens, reserving up to %d for an answer with no cap, and against a budget the longest that it can be; of other endpoints, passes %d and refuses the rest",
+			l.DefaultOutput,
+			l.unmetered,
+		),
+	}
 	if l.Prices != nil {
 		notes = append(notes, fmt.Sprintf("charges %s, by %d prices", l.money, len(l.Prices)))
 	}

@@ -54,7 +54,12 @@ func Parse(dir string, source []byte) (*Config, error) {
 		p.Upstreams = append(p.Upstreams, p.parseUpstream(pair.Key, pair.Value))
 	}
 	if routes := p.Items(fields["routes"]); len(routes) == 0 || len(routes) > maxRoutes {
-		p.Fail(root, "write routes like [{name: all, upstream: shop}]", "the gateway needs from 1 to %d routes", maxRoutes)
+		p.Fail(
+			root,
+			"write routes like [{name: all, upstream: shop}]",
+			"the gateway needs from 1 to %d routes",
+			maxRoutes,
+		)
 	} else {
 		p.routesAt = fields["routes"]
 		p.parseRoutes(routes)
@@ -86,7 +91,12 @@ func (p *parser) expand(n *node) {
 		if !closed || !variableName.MatchString(name) {
 			p.Fail(n, "write it like ${MODEL_KEY}, or $${ for those two characters", "%.64q is not a variable", written)
 		} else if !isSet || value == "" {
-			p.Fail(n, "set it for the node, or write $${ for those two characters", "the environment variable %s is not set, or is empty", name)
+			p.Fail(
+				n,
+				"set it for the node, or write $${ for those two characters",
+				"the environment variable %s is not set, or is empty",
+				name,
+			)
 		}
 		return value
 	})

@@ -13,7 +13,14 @@ import (
 )
 
 // countedUnits are those in which every call has a cost.
-var countedUnits = []string{amount.Requests, llm.TokensUnit, llm.InputUnit, llm.OutputUnit, llm.UncachedUnit, llm.UncachedInputUnit}
+var countedUnits = []string{
+	amount.Requests,
+	llm.TokensUnit,
+	llm.InputUnit,
+	llm.OutputUnit,
+	llm.UncachedUnit,
+	llm.UncachedInputUnit,
+}
 
 func (p *parser) parsePrices(l *LLM, n *node) {
 	if n == nil {
@@ -52,7 +59,12 @@ func (p *parser) parseFees(n *node) map[string]*big.Int {
 	fees := map[string]*big.Int{}
 	for _, tool := range p.Pairs(n, "tools") {
 		if name := llm.ToolName(tool.Key.Value); name != tool.Key.Value {
-			p.Fail(tool.Key, "write "+name, "a tool's fee is for all of its versions, so %.64q must have no date", tool.Key.Value)
+			p.Fail(
+				tool.Key,
+				"write "+name,
+				"a tool's fee is for all of its versions, so %.64q must have no date",
+				tool.Key.Value,
+			)
 		}
 		p.needValue(tool, "write the fee for one use, or 0")
 		fees[tool.Key.Value] = finestParts(policy.ReadQuantity(&p.Reader, tool.Value, "a tool's fee", amount.Decimal{}))
@@ -69,7 +81,9 @@ func (p *parser) needValue(entry yamlfile.Pair, suggestion string) {
 
 // rateKeys returns the keys of a set of prices, and those others.
 func rateKeys(others ...string) []string {
-	return append([]string{"input", "cached_input", "cache_write", "output", "long_cache_write", "audio_input", "audio_output"}, others...)
+	return append(
+		[]string{"input", "cached_input", "cache_write", "output", "long_cache_write", "audio_input", "audio_output"},
+		others...)
 }
 
 func (p *parser) parsePrice(model yamlfile.Pair) *llm.Price {
@@ -95,7 +109,11 @@ func (p *parser) parseTier(name *node, fields yamlfile.Fields, longAbove int64) 
 	case long.Value == "same":
 		tier.LongAbove = math.MaxInt64
 	default:
-		p.Fail(long, "write it like {above: 200k, input: 6, output: 22.5}, or same", "long_context must be prices, or say that they are the same")
+		p.Fail(
+			long,
+			"write it like {above: 200k, input: 6, output: 22.5}, or same",
+			"long_context must be prices, or say that they are the same",
+		)
 	}
 	return tier
 }
@@ -113,8 +131,13 @@ func (p *parser) parseRates(at *node, name string, fields yamlfile.Fields) llm.R
 	}
 	input := read("input")
 	return llm.Rates{
-		Input: input, Cached: cmp.Or(read("cached_input"), input), CacheWrite: cmp.Or(read("cache_write"), input), Output: read("output"),
-		LongWrite: read("long_cache_write"), AudioInput: read("audio_input"), AudioOutput: read("audio_output"),
+		Input:            input,
+		Cached:           cmp.Or(read("cached_input"), input),
+		CacheWrite:       cmp.Or(read("cache_write"), input),
+		Output:           read("output"),
+		LongWrite:        read("long_cache_write"),
+		AudioInput:       read("audio_input"),
+		AudioOutput:      read("audio_output"),
 		StatesCacheWrite: fields["cache_write"] != nil,
 	}
 }

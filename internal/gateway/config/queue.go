@@ -20,7 +20,9 @@ import (
 const largestQueued = 768 << 10
 
 // perTryPattern finds the headers that a client or a proxy may make anew for each try.
-var perTryPattern = regexp.MustCompile(`(?i)request-?id|correlation|trace|baggage|\bb3\b|^forwarded$|forwarded-(for|port|server)$|real-ip|retry|attempt|nonce|signature|timestamp|^(x-(amz-|ms-)?)?date$|user-agent`)
+var perTryPattern = regexp.MustCompile(
+	`(?i)request-?id|correlation|trace|baggage|\bb3\b|^forwarded$|forwarded-(for|port|server)$|real-ip|retry|attempt|nonce|signature|timestamp|^(x-(amz-|ms-)?)?date$|user-agent`,
+)
 
 // Queue is a route's.
 type Queue struct {
@@ -55,9 +57,24 @@ func (q *Queue) Takes(method string) bool {
 
 func (p *parser) parseQueue(r *Route, index int, route yamlfile.Fields) {
 	n := route["queue"]
-	fields := p.section(n, "queue",
-		"rate", "concurrency", "attempts", "backoff", "max_backoff", "deadline", "keep", "dead_for", "max_depth", "max_body", "max_answer", "headers", "attributes",
-		"final_statuses")
+	fields := p.section(
+		n,
+		"queue",
+		"rate",
+		"concurrency",
+		"attempts",
+		"backoff",
+		"max_backoff",
+		"deadline",
+		"keep",
+		"dead_for",
+		"max_depth",
+		"max_body",
+		"max_answer",
+		"headers",
+		"attributes",
+		"final_statuses",
+	)
 	if fields == nil {
 		return
 	}
@@ -70,12 +87,25 @@ func (p *parser) parseQueue(r *Route, index int, route yamlfile.Fields) {
 		Settings: jobs.Settings{
 			MaxDepth: int64(p.Int(fields["max_depth"], "max_depth", 1, 1<<31-1, int(defaults.MaxDepth))),
 			Deadline: p.timeout(fields["deadline"], "deadline", defaults.Deadline),
-			Keep:     p.life(fields["keep"], "keep", defaults.Keep), DeadFor: p.life(fields["dead_for"], "dead_for", defaults.DeadFor),
+			Keep: p.life(
+				fields["keep"],
+				"keep",
+				defaults.Keep,
+			),
+			DeadFor: p.life(fields["dead_for"], "dead_for", defaults.DeadFor),
 		},
-		Pace:       p.parsePace(n, fields),
-		TakesReads: methods != nil && !slices.ContainsFunc(methods, func(m string) bool { return !httpcache.IsSafe(m) }),
-		MaxBody:    p.size(fields["max_body"], "max_body", largestQueued, 256<<10), MaxAnswer: p.size(fields["max_answer"], "max_answer", largestQueued, 64<<10),
-		Headers: p.parseStoredHeaders(fields["headers"]), FinalStatuses: p.parseFinalStatuses(fields["final_statuses"]),
+		Pace: p.parsePace(n, fields),
+		TakesReads: methods != nil &&
+			!slices.ContainsFunc(methods, func(m string) bool { return !httpcache.IsSafe(m) }),
+		MaxBody: p.size(
+			fields["max_body"],
+			"max_body",
+			largestQueued,
+			256<<10,
+		),
+		MaxAnswer:     p.size(fields["max_answer"], "max_answer", largestQueued, 64<<10),
+		Headers:       p.parseStoredHeaders(fields["headers"]),
+		FinalStatuses: p.parseFinalStatuses(fields["final_statuses"]),
 	}
 	q.Credentials = []string{"Authorization", "X-Api-Key"}
 	for _, name := range q.Headers {
@@ -94,7 +124,12 @@ func (p *parser) parseQueue(r *Route, index int, route yamlfile.Fields) {
 	for _, item := range p.Items(fields["attributes"]) {
 		name, _ := p.Text(item, "an attribute")
 		if !httpguts.ValidHeaderFieldName(name) || policy.IsBuiltIn(name) {
-			p.Fail(item, "name an attribute from a JWT, a lookup or a trusted proxy", "%.64q cannot be passed on as one of the caller's attributes", name)
+			p.Fail(
+				item,
+				"name an attribute from a JWT, a lookup or a trusted proxy",
+				"%.64q cannot be passed on as one of the caller's attributes",
+				name,
+			)
 		}
 		q.Attributes = append(q.Attributes, name)
 		q.attributesAt = append(q.attributesAt, item)
@@ -104,7 +139,12 @@ func (p *parser) parseQueue(r *Route, index int, route yamlfile.Fields) {
 	}
 	q.takesAll = q.TakesReads || methods != nil && !slices.ContainsFunc(methods, httpcache.IsSafe)
 	if q.takesAll && (r.Backup != nil || r.Static != nil) {
-		p.Warn(route["fallback"], "remove it, but for any message", "route %q queues every request, and a queued one gets no backup or static answer", r.Name)
+		p.Warn(
+			route["fallback"],
+			"remove it, but for any message",
+			"route %q queues every request, and a queued one gets no backup or static answer",
+			r.Name,
+		)
 	}
 }
 
@@ -124,8 +164,16 @@ func (p *parser) parsePace(n *node, fields yamlfile.Fields) (pace Pace) {
 		return d
 	}
 	o := jobs.WorkOptions{
-		Concurrency: p.Int(fields["concurrency"], "concurrency", 1, jobs.MaxConcurrency, 0), Attempts: p.Int(fields["attempts"], "attempts", 1, jobs.MaxAttempts, 0),
-		Backoff: span("backoff"), MaxBackoff: span("max_backoff"),
+		Concurrency: p.Int(
+			fields["concurrency"],
+			"concurrency",
+			1,
+			jobs.MaxConcurrency,
+			0,
+		),
+		Attempts:   p.Int(fields["attempts"], "attempts", 1, jobs.MaxAttempts, 0),
+		Backoff:    span("backoff"),
+		MaxBackoff: span("max_backoff"),
 	}.WithDefaults()
 	pace = (Pace{Concurrency: o.Concurrency, Attempts: o.Attempts, Backoff: o.Backoff, MaxBackoff: o.MaxBackoff})
 	if pace.MaxBackoff < pace.Backoff {
@@ -138,7 +186,11 @@ func (p *parser) parsePace(n *node, fields yamlfile.Fields) (pace Pace) {
 		cause, remedy, _ := strings.Cut(err.Error(), "; ")
 		p.Fail(fields["rate"], remedy, "rate: %s", cause)
 	} else if pace.Rate == "" && (fields["rate"] != nil || fields["concurrency"] == nil) {
-		p.Fail(n, "write it like {rate: 2000/s}, or {concurrency: 8}", "a queue needs the pace that its upstream can take")
+		p.Fail(
+			n,
+			"write it like {rate: 2000/s}, or {concurrency: 8}",
+			"a queue needs the pace that its upstream can take",
+		)
 	}
 	return pace
 }
@@ -153,11 +205,21 @@ func (p *parser) parseStoredHeaders(n *node) []string {
 		httpcache.DropHopByHop(probe)
 		switch {
 		case !httpguts.ValidHeaderFieldName(name) || strings.Contains(name, "*"):
-			p.Fail(item, "write each name in full, like [Accept-Language, X-Request-Id]", "%.64q is not a header's name", text)
+			p.Fail(
+				item,
+				"write each name in full, like [Accept-Language, X-Request-Id]",
+				"%.64q is not a header's name",
+				text,
+			)
 		case len(probe) == 0 || strings.HasPrefix(name, "Weir-") || slices.Contains([]string{"Idempotency-Key", "Host", "Content-Length", "Expect", "Trailer", "Accept-Encoding"}, name):
 			p.Fail(item, "remove it", "%s is the gateway's to set on a queued request", name)
 		case credentialPattern.MatchString(name):
-			p.Warn(item, "pass on attributes instead, if the upstream can take them", "%s may be a credential, and is stored in the clear with its job, even a dead one", name)
+			p.Warn(
+				item,
+				"pass on attributes instead, if the upstream can take them",
+				"%s may be a credential, and is stored in the clear with its job, even a dead one",
+				name,
+			)
 		}
 		names = append(names, name)
 	}
@@ -171,7 +233,12 @@ func (q *Queue) against(r *yamlfile.Reader, p *policy.Policy) {
 		case p.IsSecret(name):
 			r.Fail(at, "name a column of its lookup", "%s is a secret, so it cannot be stored", name)
 		case p.Trust(name) == policy.ClientsWord:
-			r.Fail(at, "list its header under headers", "%s is the client's word, so the gateway cannot vouch for it", name)
+			r.Fail(
+				at,
+				"list its header under headers",
+				"%s is the client's word, so the gateway cannot vouch for it",
+				name,
+			)
 		case lacksSource(p, name):
 			r.Warn(at, verifiedSources, "the policy has no source for %s, so the upstream never gets it", name)
 		}
@@ -187,13 +254,34 @@ func (q *Queue) words() []string {
 	notes := []string{""}
 	if q.Rate != "" {
 		pace = q.Rate + ", " + pace
-		if slowest := time.Duration(float64(q.Concurrency) / q.PerSecond * float64(time.Second)); slowest < time.Second {
-			notes = append(notes, fmt.Sprintf("keeps that rate only while the upstream answers within %v; for a slower one, raise concurrency", slowest.Round(100*time.Microsecond)))
+		if slowest := time.Duration(
+			float64(q.Concurrency) / q.PerSecond * float64(time.Second),
+		); slowest < time.Second {
+			notes = append(
+				notes,
+				fmt.Sprintf(
+					"keeps that rate only while the upstream answers within %v; for a slower one, raise concurrency",
+					slowest.Round(100*time.Microsecond),
+				),
+			)
 		}
 		if inTime := q.PerSecond * q.Deadline.Seconds(); inTime < float64(q.MaxDepth) {
-			notes = append(notes, fmt.Sprintf("beyond the first %.0f jobs, accepts some that will pass their deadline; lower max_depth to refuse those", inTime))
+			notes = append(
+				notes,
+				fmt.Sprintf(
+					"beyond the first %.0f jobs, accepts some that will pass their deadline; lower max_depth to refuse those",
+					inTime,
+				),
+			)
 		}
 	}
-	notes[0] = fmt.Sprintf("queues %s, up to %d, and delivers at most %s, with %d attempts within %s", what, q.MaxDepth, pace, q.Attempts, policy.SpanWords(q.Deadline))
+	notes[0] = fmt.Sprintf(
+		"queues %s, up to %d, and delivers at most %s, with %d attempts within %s",
+		what,
+		q.MaxDepth,
+		pace,
+		q.Attempts,
+		policy.SpanWords(q.Deadline),
+	)
 	return notes
 }

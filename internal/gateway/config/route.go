@@ -20,7 +20,24 @@ func (p *parser) parseRoutes(items []*node) {
 	var all []yamlfile.Fields
 	var matches []*node
 	for _, n := range items {
-		all = append(all, p.Fields(n, "a route", "name", "match", "upstream", "timeout", "require", "allow_anonymous", "cache", "queue", "llm", "on_limit", "fallback"))
+		all = append(
+			all,
+			p.Fields(
+				n,
+				"a route",
+				"name",
+				"match",
+				"upstream",
+				"timeout",
+				"require",
+				"allow_anonymous",
+				"cache",
+				"queue",
+				"llm",
+				"on_limit",
+				"fallback",
+			),
+		)
 		matches = append(matches, all[len(all)-1]["match"])
 	}
 	p.Selector = policy.NewSelector(&p.Reader, matches)
@@ -30,7 +47,13 @@ func (p *parser) parseRoutes(items []*node) {
 			if earlier.Name == r.Name {
 				p.Fail(n, "rename one", "two routes are named %q", r.Name)
 			} else if p.Selector.Hides(j, i) {
-				p.Warn(n, "put the narrower one first", "route %q is never reached, since %q matches first", r.Name, earlier.Name)
+				p.Warn(
+					n,
+					"put the narrower one first",
+					"route %q is never reached, since %q matches first",
+					r.Name,
+					earlier.Name,
+				)
 				break
 			}
 		}
@@ -40,7 +63,11 @@ func (p *parser) parseRoutes(items []*node) {
 }
 
 func (p *parser) parseRoute(index int, n *node, fields yamlfile.Fields) *Route {
-	r := &Route{Name: fmt.Sprint("route-", index+1), Paths: fmt.Sprintf("%q", p.Selector.Named(index, "path")), Upstream: p.upstreamNamed(fields["upstream"], "upstream")}
+	r := &Route{
+		Name:     fmt.Sprint("route-", index+1),
+		Paths:    fmt.Sprintf("%q", p.Selector.Named(index, "path")),
+		Upstream: p.upstreamNamed(fields["upstream"], "upstream"),
+	}
 	if name, ok := p.Text(fields["name"], "name"); ok {
 		p.checkName(fields["name"], "a route")
 		r.Name = name
@@ -55,7 +82,12 @@ func (p *parser) parseRoute(index int, n *node, fields yamlfile.Fields) *Route {
 	p.parseLLM(r, index, fields)
 	r.FallsBackOnLimit = p.Choice(fields["on_limit"], "on_limit", "reject", "fallback") == 1
 	if r.FallsBackOnLimit && r.Cache == nil && r.Static == nil && r.LLM.standbys() == nil {
-		p.Warn(fields["on_limit"], "give the route a cache, a static answer or a model to fall back to", "route %q has nothing to answer with in place of a 429", r.Name)
+		p.Warn(
+			fields["on_limit"],
+			"give the route a cache, a static answer or a model to fall back to",
+			"route %q has nothing to answer with in place of a 429",
+			r.Name,
+		)
 	}
 	p.parseRequire(r, n, fields)
 	p.parseQueue(r, index, fields)
@@ -98,7 +130,12 @@ func (p *parser) parseRequire(r *Route, n *node, fields yamlfile.Fields) {
 	for _, item := range p.Items(fields["require"]) {
 		name, ok := p.Text(item, "a required attribute")
 		if ok && (name == "" || policy.IsBuiltIn(name)) {
-			p.Fail(item, "name an attribute from a JWT, a lookup or a trusted proxy", "%.64q says nothing of who is calling", name)
+			p.Fail(
+				item,
+				"name an attribute from a JWT, a lookup or a trusted proxy",
+				"%.64q says nothing of who is calling",
+				name,
+			)
 		}
 		r.Require = append(r.Require, name)
 		r.requireAt = append(r.requireAt, item)
@@ -115,13 +152,30 @@ func (p *parser) parseRequire(r *Route, n *node, fields yamlfile.Fields) {
 	}
 	for _, u := range called {
 		if u != nil && u.HasCredentials && r.Require == nil && !anonymous {
-			p.Fail(n, "add require: [ATTRIBUTE], or accept that with allow_anonymous: true", "upstream %q adds credentials, which route %q would lend to anyone", u.Name, r.Name)
+			p.Fail(
+				n,
+				"add require: [ATTRIBUTE], or accept that with allow_anonymous: true",
+				"upstream %q adds credentials, which route %q would lend to anyone",
+				u.Name,
+				r.Name,
+			)
 		}
 	}
 }
 
 func (p *parser) parseCache(index int, n *node) *Cache {
-	fields := p.section(n, "cache", "ttl", "stale_for", "negative_ttl", "public", "ignore_headers", "max_body", "memory", "valid_ids")
+	fields := p.section(
+		n,
+		"cache",
+		"ttl",
+		"stale_for",
+		"negative_ttl",
+		"public",
+		"ignore_headers",
+		"max_body",
+		"memory",
+		"valid_ids",
+	)
 	if fields == nil {
 		return nil
 	}
@@ -129,8 +183,19 @@ func (p *parser) parseCache(index int, n *node) *Cache {
 		return policy.ReadSpan(&p.Reader, fields[key], key, fallback)
 	}
 	c := &Cache{
-		Rules:  httpcache.Rules{TTL: span("ttl", 0), StaleFor: span("stale_for", -1), NegativeTTL: span("negative_ttl", 30*time.Second), Public: p.Bool(fields["public"], "public")},
-		Memory: p.size(fields["memory"], "memory", 1<<40, tiers.DefaultMaxBytes), IDs: p.parseIDs(index, fields["valid_ids"]),
+		Rules: httpcache.Rules{
+			TTL:         span("ttl", 0),
+			StaleFor:    span("stale_for", -1),
+			NegativeTTL: span("negative_ttl", 30*time.Second),
+			Public:      p.Bool(fields["public"], "public"),
+		},
+		Memory: p.size(
+			fields["memory"],
+			"memory",
+			1<<40,
+			tiers.DefaultMaxBytes,
+		),
+		IDs: p.parseIDs(index, fields["valid_ids"]),
 	}
 	c.IgnoreHeaders = p.parseIgnoredHeaders(fields["ignore_headers"])
 	c.MaxBody = p.size(fields["max_body"], "max_body", 16<<20, min(1<<20, c.Memory))
@@ -150,7 +215,12 @@ func (p *parser) parseIgnoredHeaders(n *node) (names []string) {
 		case !httpguts.ValidHeaderFieldName(name) || strings.Contains(name, "*"):
 			p.Fail(item, "write each whole name, like [X-Trace, X-Build]", "%.64q is not the name of a header", text)
 		case name == "Authorization" || name == "Cookie":
-			p.Fail(item, "if the answers are the same for all callers, say public: true", "%s identifies callers, so it cannot be ignored", name)
+			p.Fail(
+				item,
+				"if the answers are the same for all callers, say public: true",
+				"%s identifies callers, so it cannot be ignored",
+				name,
+			)
 		case httpcache.RoleOf(name) == httpcache.Target:
 			p.Fail(item, "remove it from the list", "%s changes what is asked for, so it cannot be ignored", name)
 		default:
@@ -167,8 +237,19 @@ func (p *parser) parseIDs(index int, n *node) *IDs {
 	}
 	fields := p.Fields(n, "valid_ids", "segment", "file", "url", "reload", "false_positives")
 	ids := &IDs{
-		File: p.path(fields["file"], "file"), Reload: p.timeout(fields["reload"], "reload", 10*time.Minute), line: n.Line, column: n.Column,
-		FalsePositives: policy.ReadPercent(&p.Reader, fields["false_positives"], "false_positives", tiers.DefaultFalsePositives),
+		File: p.path(
+			fields["file"],
+			"file",
+		),
+		Reload: p.timeout(fields["reload"], "reload", 10*time.Minute),
+		line:   n.Line,
+		column: n.Column,
+		FalsePositives: policy.ReadPercent(
+			&p.Reader,
+			fields["false_positives"],
+			"false_positives",
+			tiers.DefaultFalsePositives,
+		),
 	}
 	if fields["url"] != nil {
 		ids.URL = p.parseURL(fields["url"]).String()
@@ -179,7 +260,12 @@ func (p *parser) parseIDs(index int, n *node) *IDs {
 	segment, _ := p.Text(fields["segment"], "segment")
 	ids.Segment = cmp.Or(segment, "id")
 	if !p.Selector.Captures(index, ids.Segment) {
-		p.Fail(n, "write the path like /products/{"+ids.Segment+"}, or name another segment", "the route's path has no segment {%s} to take the id from", ids.Segment)
+		p.Fail(
+			n,
+			"write the path like /products/{"+ids.Segment+"}, or name another segment",
+			"the route's path has no segment {%s} to take the id from",
+			ids.Segment,
+		)
 	}
 	return ids
 }
@@ -212,7 +298,11 @@ func (p *parser) parseStatic(n *node) *Static {
 	kind, _ := p.Text(fields["content_type"], "content_type")
 	s.ContentType = cmp.Or(kind, "text/plain; charset=utf-8")
 	if !httpguts.ValidHeaderFieldValue(kind) {
-		p.Fail(fields["content_type"], "write it like application/json", "content_type has a character that a header cannot carry")
+		p.Fail(
+			fields["content_type"],
+			"write it like application/json",
+			"content_type has a character that a header cannot carry",
+		)
 	}
 	if s.Body != "" && slices.Contains([]int{http.StatusNoContent, http.StatusNotModified}, s.Status) {
 		p.Fail(fields["body"], "remove it, or change the status", "an answer with status %d has no body", s.Status)

@@ -27,11 +27,28 @@ func (p *parser) parseUpstream(key, n *node) *Upstream {
 		timeout = modelTimeout
 		idleTimeout = modelTimeout
 	}
-	fields := p.Fields(n, "an upstream", "url", "timeout", "idle_timeout", "headers", "pass_headers", "preserve_host", "http2", "tls", "breaker", "adaptive")
+	fields := p.Fields(
+		n,
+		"an upstream",
+		"url",
+		"timeout",
+		"idle_timeout",
+		"headers",
+		"pass_headers",
+		"preserve_host",
+		"http2",
+		"tls",
+		"breaker",
+		"adaptive",
+	)
 	u := &Upstream{
-		Name: key.Value, URL: &url.URL{}, ServesModels: servesModels, Timeout: p.timeout(fields["timeout"], "timeout", timeout),
+		Name:         key.Value,
+		URL:          &url.URL{},
+		ServesModels: servesModels,
+		Timeout:      p.timeout(fields["timeout"], "timeout", timeout),
 		IdleTimeout:  p.timeout(fields["idle_timeout"], "idle_timeout", idleTimeout),
-		PreserveHost: p.Bool(fields["preserve_host"], "preserve_host"), HTTP2: p.Bool(fields["http2"], "http2"),
+		PreserveHost: p.Bool(fields["preserve_host"], "preserve_host"),
+		HTTP2:        p.Bool(fields["http2"], "http2"),
 	}
 	if fields["url"] == nil {
 		p.Fail(key, "write it like {url: \"http://127.0.0.1:9000\"}", "upstream %.64q has no url", u.Name)
@@ -48,7 +65,12 @@ func (p *parser) parseUpstream(key, n *node) *Upstream {
 	files := p.parseTLS(u, fields["tls"])
 	u.Breaker = p.parseBreaker(fields["breaker"], u.Timeout)
 	// A model's latency says more of the answer's length than of the load.
-	if adaptive := p.section(fields["adaptive"], "adaptive", "max_wait"); adaptive != nil || fields["adaptive"] == nil && !servesModels {
+	if adaptive := p.section(
+		fields["adaptive"],
+		"adaptive",
+		"max_wait",
+	); adaptive != nil ||
+		fields["adaptive"] == nil && !servesModels {
 		u.MaxWait = p.timeout(adaptive["max_wait"], "max_wait", min(u.Timeout/2, 5*time.Second))
 	}
 	u.Settings = fmt.Sprint(u.URL, u.Timeout, u.HTTP2, files, u.Breaker, u.MaxWait)
@@ -66,7 +88,11 @@ func (p *parser) parseURL(n *node) *url.URL {
 		return u
 	}
 	if ok {
-		p.Fail(n, "write it like http://127.0.0.1:9000 or https://api.example.com/v1", "url is not an http:// or https:// address")
+		p.Fail(
+			n,
+			"write it like http://127.0.0.1:9000 or https://api.example.com/v1",
+			"url is not an http:// or https:// address",
+		)
 	}
 	return &url.URL{}
 }
@@ -89,13 +115,23 @@ func (p *parser) parseHeaders(u *Upstream, n *node) {
 		case !httpguts.ValidHeaderFieldName(name) || slices.Contains([]string{"Connection", "Content-Length", "Transfer-Encoding", "Upgrade", "Te", "Trailer"}, name):
 			p.Fail(pair.Key, "remove it, or correct its name", "%.64q is not a header that can be set", pair.Key.Value)
 		case !httpguts.ValidHeaderFieldValue(value) || name == "Host" && !httpguts.ValidHostHeader(value):
-			p.Fail(pair.Value, "write it on one line", "the value of %s has a character that the header cannot carry", name)
+			p.Fail(
+				pair.Value,
+				"write it on one line",
+				"the value of %s has a character that the header cannot carry",
+				name,
+			)
 		case u.Headers[name] != nil:
 			p.Fail(pair.Key, "remove one of them", "%s is given twice", name)
 		}
 		u.Headers[name] = []string{value}
 		if !p.expanded[pair.Value] && bareVariable.MatchString(value) {
-			p.Warn(pair.Value, "write it like ${MODEL_KEY}", "the value of %s is sent as it is written, since a variable needs braces", name)
+			p.Warn(
+				pair.Value,
+				"write it like ${MODEL_KEY}",
+				"the value of %s is sent as it is written, since a variable needs braces",
+				name,
+			)
 		}
 		if name != "Host" && (p.expanded[pair.Value] || credentialPattern.MatchString(name)) {
 			u.addCredential(value[strings.LastIndexByte(value, ' ')+1:])
@@ -144,7 +180,11 @@ func (p *parser) parseQuery(u *Upstream, n *node) {
 
 func (p *parser) parsePassHeaders(u *Upstream, n *node) {
 	if n != nil && !u.ServesModels {
-		p.Fail(n, "remove it: other upstreams get all of a request's headers", "pass_headers is for an upstream that a route with llm calls")
+		p.Fail(
+			n,
+			"remove it: other upstreams get all of a request's headers",
+			"pass_headers is for an upstream that a route with llm calls",
+		)
 	}
 	for _, item := range p.Items(n) {
 		name, ok := p.Text(item, "a header's name")
@@ -178,15 +218,44 @@ func (p *parser) parseTLS(u *Upstream, n *node) (files []string) {
 }
 
 func (p *parser) parseBreaker(n *node, timeout time.Duration) *breaker.Options {
-	fields := p.section(n, "breaker", "error_ratio", "error_count", "slow_ratio", "slow_after", "min_calls", "window", "open_for", "probes")
+	fields := p.section(
+		n,
+		"breaker",
+		"error_ratio",
+		"error_count",
+		"slow_ratio",
+		"slow_after",
+		"min_calls",
+		"window",
+		"open_for",
+		"probes",
+	)
 	if fields == nil {
 		return nil
 	}
 	count := func(key string) int { return p.Int(fields[key], key, 1, 1_000_000, 0) }
 	o := &breaker.Options{
-		ErrorRatio: policy.ReadPercent(&p.Reader, fields["error_ratio"], "error_ratio", 0), ErrorCount: count("error_count"),
-		SlowRatio: policy.ReadPercent(&p.Reader, fields["slow_ratio"], "slow_ratio", 0), MinCalls: count("min_calls"), Probes: count("probes"),
-		Window: p.timeout(fields["window"], "window", 10*time.Second), OpenFor: p.timeout(fields["open_for"], "open_for", 5*time.Second),
+		ErrorRatio: policy.ReadPercent(
+			&p.Reader,
+			fields["error_ratio"],
+			"error_ratio",
+			0,
+		),
+		ErrorCount: count("error_count"),
+		SlowRatio: policy.ReadPercent(
+			&p.Reader,
+			fields["slow_ratio"],
+			"slow_ratio",
+			0,
+		),
+		MinCalls: count("min_calls"),
+		Probes:   count("probes"),
+		Window: p.timeout(
+			fields["window"],
+			"window",
+			10*time.Second,
+		),
+		OpenFor:      p.timeout(fields["open_for"], "open_for", 5*time.Second),
 		ProbeTimeout: 2 * timeout,
 	}
 	p.parseSlowAfter(o, n, fields, timeout)
@@ -196,11 +265,19 @@ func (p *parser) parseBreaker(n *node, timeout time.Duration) *breaker.Options {
 func (p *parser) parseSlowAfter(o *breaker.Options, n *node, fields yamlfile.Fields, timeout time.Duration) {
 	switch {
 	case (fields["slow_ratio"] == nil) != (fields["slow_after"] == nil):
-		p.Fail(n, "write it like slow_ratio: 50%, slow_after: 500ms", "slow_ratio and slow_after must be given together")
+		p.Fail(
+			n,
+			"write it like slow_ratio: 50%, slow_after: 500ms",
+			"slow_ratio and slow_after must be given together",
+		)
 	case fields["slow_after"] != nil:
 		o.SlowAfter = p.timeout(fields["slow_after"], "slow_after", time.Second)
 		if o.SlowAfter > timeout {
-			p.Warn(fields["slow_after"], "lower it, or raise the timeout", "slow_after is above the upstream's timeout, so no call is slow")
+			p.Warn(
+				fields["slow_after"],
+				"lower it, or raise the timeout",
+				"slow_after is above the upstream's timeout, so no call is slow",
+			)
 		}
 	}
 }

@@ -110,7 +110,10 @@ func (a *Answer) Updated(news http.Header) http.Header {
 	header := a.Header.Clone()
 	delete(header, "Age")
 	for name, values := range news {
-		if !slices.Contains([]string{"Content-Length", "Content-Encoding", "Content-Range", "Content-Md5", "Etag"}, name) {
+		if !slices.Contains(
+			[]string{"Content-Length", "Content-Encoding", "Content-Range", "Content-Md5", "Etag"},
+			name,
+		) {
 			header[name] = values
 		}
 	}
@@ -139,7 +142,16 @@ const (
 // Encode is undone by Decode.
 func (a *Answer) Encode() []byte {
 	flags := map[bool]int64{true: 1}[a.ownLifetime] | map[bool]int64{true: 2}[a.mustRevalidate]
-	b := binenc.Ints(make([]byte, 0, a.Size()), format, int64(a.Status), flags, int64(a.initialAge), int64(a.lifetime), int64(a.staleIfError), int64(a.staleWhileRevalidate))
+	b := binenc.Ints(
+		make([]byte, 0, a.Size()),
+		format,
+		int64(a.Status),
+		flags,
+		int64(a.initialAge),
+		int64(a.lifetime),
+		int64(a.staleIfError),
+		int64(a.staleWhileRevalidate),
+	)
 	b = binenc.Text(binenc.Text(binenc.Text(b, a.Body), a.selector), strings.Join(a.vary, ","))
 	return binenc.Header(binenc.Text(b, a.owner), a.Header)
 }

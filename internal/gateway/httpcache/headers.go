@@ -29,14 +29,45 @@ func RoleOf(name string) Role {
 		"Referer", "Te", "User-Agent":
 		return Ordinary
 	// Browsers.
-	case "Alt-Used", "Device-Memory", "Dnt", "Downlink", "Dpr", "Ect", "Origin", "Purpose", "Rtt", "Save-Data", //nolint:misspell // ECT is a client hint
-		"Sec-Ch-Device-Memory", "Sec-Ch-Dpr", "Sec-Ch-Prefers-Color-Scheme", "Sec-Ch-Prefers-Reduced-Motion",
-		"Sec-Ch-Prefers-Reduced-Transparency", "Sec-Ch-Ua", "Sec-Ch-Ua-Arch", "Sec-Ch-Ua-Bitness",
-		"Sec-Ch-Ua-Form-Factors", "Sec-Ch-Ua-Full-Version", "Sec-Ch-Ua-Full-Version-List", "Sec-Ch-Ua-Mobile",
-		"Sec-Ch-Ua-Model", "Sec-Ch-Ua-Platform", "Sec-Ch-Ua-Platform-Version", "Sec-Ch-Ua-Wow64",
-		"Sec-Ch-Viewport-Height", "Sec-Ch-Viewport-Width", "Sec-Ch-Width", "Sec-Fetch-Dest", "Sec-Fetch-Mode",
-		"Sec-Fetch-Site", "Sec-Fetch-Storage-Access", "Sec-Fetch-User", "Sec-Gpc", "Sec-Purpose",
-		"Upgrade-Insecure-Requests", "Viewport-Width", "Width":
+	case "Alt-Used",
+		"Device-Memory",
+		"Dnt",
+		"Downlink",
+		"Dpr",
+		"Ect",
+		"Origin",
+		"Purpose",
+		"Rtt",
+		"Save-Data", //nolint:misspell // ECT is a client hint
+		"Sec-Ch-Device-Memory",
+		"Sec-Ch-Dpr",
+		"Sec-Ch-Prefers-Color-Scheme",
+		"Sec-Ch-Prefers-Reduced-Motion",
+		"Sec-Ch-Prefers-Reduced-Transparency",
+		"Sec-Ch-Ua",
+		"Sec-Ch-Ua-Arch",
+		"Sec-Ch-Ua-Bitness",
+		"Sec-Ch-Ua-Form-Factors",
+		"Sec-Ch-Ua-Full-Version",
+		"Sec-Ch-Ua-Full-Version-List",
+		"Sec-Ch-Ua-Mobile",
+		"Sec-Ch-Ua-Model",
+		"Sec-Ch-Ua-Platform",
+		"Sec-Ch-Ua-Platform-Version",
+		"Sec-Ch-Ua-Wow64",
+		"Sec-Ch-Viewport-Height",
+		"Sec-Ch-Viewport-Width",
+		"Sec-Ch-Width",
+		"Sec-Fetch-Dest",
+		"Sec-Fetch-Mode",
+		"Sec-Fetch-Site",
+		"Sec-Fetch-Storage-Access",
+		"Sec-Fetch-User",
+		"Sec-Gpc",
+		"Sec-Purpose",
+		"Upgrade-Insecure-Requests",
+		"Viewport-Width",
+		"Width":
 		return Ordinary
 	// Proxies and load balancers.
 	case "Cdn-Loop", "Early-Data", "Surrogate-Capability", "True-Client-Ip", "Via", "X-Client-Ip",

@@ -25,7 +25,13 @@ func WishOf(request http.Header) Wish {
 	if err != nil {
 		return Wish{NoStore: true}
 	}
-	return Wish{control.NoStore, control.NoCache || control.MaxAge == 0, control.OnlyIfCached, seconds(control.MaxAge), seconds(control.MinFresh)}
+	return Wish{
+		control.NoStore,
+		control.NoCache || control.MaxAge == 0,
+		control.OnlyIfCached,
+		seconds(control.MaxAge),
+		seconds(control.MinFresh),
+	}
 }
 
 // Takes reports whether the request would have an answer that has been held that long, if the cache would give it.
@@ -35,5 +41,6 @@ func (w Wish) Takes(a *Answer, held time.Duration) bool {
 
 // IsSafe reports whether a method asks for no effect.
 func IsSafe(method string) bool {
-	return method == http.MethodGet || method == http.MethodHead || method == http.MethodOptions || method == http.MethodTrace
+	return method == http.MethodGet || method == http.MethodHead || method == http.MethodOptions ||
+		method == http.MethodTrace
 }

@@ -34,19 +34,31 @@ func seconds(n cacheobject.DeltaSeconds) time.Duration { return time.Duration(ma
 
 // Judge gives the answer as it may be stored, still without its body, or nil. owner stands for the
 // caller, as in Answer.IsFor, and took is how long the call did.
-func (rules Rules) Judge(request http.Header, owner string, status int, header http.Header, took time.Duration) *Answer {
+func (rules Rules) Judge(
+	request http.Header,
+	owner string,
+	status int,
+	header http.Header,
+	took time.Duration,
+) *Answer {
 	control, err := cacheobject.ParseResponseCacheControl(strings.Join(header["Cache-Control"], ", "))
 	vary := VariesBy(header)
 	if err != nil || slices.Contains(vary, "*") || !isStorable(status, header, control) {
 		return nil
 	}
-	if request["Authorization"] != nil && !rules.Public && !control.Public && !control.MustRevalidate && control.SMaxAge < 0 {
+	if request["Authorization"] != nil && !rules.Public && !control.Public && !control.MustRevalidate &&
+		control.SMaxAge < 0 {
 		return nil
 	}
 	a := &Answer{
-		Status: status, Header: header, vary: vary, selector: selectorOf(vary, request), initialAge: ageOf(header, took),
-		mustRevalidate: control.MustRevalidate || control.ProxyRevalidate || control.SMaxAge >= 0,
-		staleIfError:   seconds(control.StaleIfError), staleWhileRevalidate: seconds(control.StaleWhileRevalidate),
+		Status:               status,
+		Header:               header,
+		vary:                 vary,
+		selector:             selectorOf(vary, request),
+		initialAge:           ageOf(header, took),
+		mustRevalidate:       control.MustRevalidate || control.ProxyRevalidate || control.SMaxAge >= 0,
+		staleIfError:         seconds(control.StaleIfError),
+		staleWhileRevalidate: seconds(control.StaleWhileRevalidate),
 	}
 	if !control.Public {
 		a.owner = owner
@@ -92,7 +104,10 @@ func isAboutResource(status int) bool {
 	return false
 }
 
-func lifetimeOf(header http.Header, control *cacheobject.ResponseCacheDirectives) (lifetime time.Duration, stated bool) {
+func lifetimeOf(
+	header http.Header,
+	control *cacheobject.ResponseCacheDirectives,
+) (lifetime time.Duration, stated bool) {
 	switch {
 	case control.SMaxAge >= 0:
 		return seconds(control.SMaxAge), true
@@ -114,7 +129,12 @@ func lifetimeOf(header http.Header, control *cacheobject.ResponseCacheDirectives
 
 func (rules Rules) lifetimeFor(status int) time.Duration {
 	switch status {
-	case http.StatusOK, http.StatusNonAuthoritativeInfo, http.StatusNoContent, http.StatusMultipleChoices, http.StatusMovedPermanently, http.StatusPermanentRedirect:
+	case http.StatusOK,
+		http.StatusNonAuthoritativeInfo,
+		http.StatusNoContent,
+		http.StatusMultipleChoices,
+		http.StatusMovedPermanently,
+		http.StatusPermanentRedirect:
 		return rules.TTL
 	case http.StatusNotFound, http.StatusGone:
 		return rules.NegativeTTL

@@ -14,12 +14,18 @@ func Whole(status int, header http.Header, body []byte) *http.Response {
 	if status != http.StatusNoContent && status != http.StatusNotModified {
 		header["Content-Length"] = []string{strconv.Itoa(len(body))}
 	}
-	return &http.Response{StatusCode: status, Header: header, Body: io.NopCloser(bytes.NewReader(body)), ContentLength: int64(len(body))}
+	return &http.Response{
+		StatusCode:    status,
+		Header:        header,
+		Body:          io.NopCloser(bytes.NewReader(body)),
+		ContentLength: int64(len(body)),
+	}
 }
 
 // Respond gives the answer, or the 304 or the range that the request's header asks for, which may be nil.
 func (a *Answer) Respond(request http.Header) *http.Response {
-	if a.Status != http.StatusOK || request["If-None-Match"] == nil && request["If-Modified-Since"] == nil && request["Range"] == nil {
+	if a.Status != http.StatusOK ||
+		request["If-None-Match"] == nil && request["If-Modified-Since"] == nil && request["Range"] == nil {
 		return Whole(a.Status, a.Header.Clone(), a.Body)
 	}
 	w := &recorder{header: a.Header.Clone()}

@@ -19,11 +19,16 @@ func (r *Rule) noteWait(s *State) int64 {
 
 // noteTake takes the version from the clock, so that none comes back after a note is lost.
 func (r *Rule) noteTake(c *Counter, now int64) {
-	*c = Counter{State: State{expires: now + r.Period, version: max(c.State[version]+1, now), textSize: int64(len(r.Text))}}
+	*c = Counter{
+		State: State{expires: now + r.Period, version: max(c.State[version]+1, now), textSize: int64(len(r.Text))},
+	}
 	for text := r.Text; text != ""; {
 		var piece [16]byte
 		text = text[copy(piece[:], text):]
-		c.Entries = append(c.Entries, Entry{int64(binary.LittleEndian.Uint64(piece[:])), int64(binary.LittleEndian.Uint64(piece[8:]))})
+		c.Entries = append(
+			c.Entries,
+			Entry{int64(binary.LittleEndian.Uint64(piece[:])), int64(binary.LittleEndian.Uint64(piece[8:]))},
+		)
 	}
 }
 

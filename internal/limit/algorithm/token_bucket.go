@@ -25,7 +25,8 @@ func (r *Rule) tokenRemaining(s *State, now int64) int64 {
 // the commonest case: a token bucket with room to spare and an unchanged rate.
 // In any other it charges nothing, and says so.
 func (r *Rule) Spend(s *State, now, cost int64) (remaining, reset int64, done bool) {
-	if r.Kind != TokenBucket || r.Spare != 0 || cost == 0 || s[refunded] >= refundWrap || now < s[expires] && !r.sameRate(s) {
+	if r.Kind != TokenBucket || r.Spare != 0 || cost == 0 || s[refunded] >= refundWrap ||
+		now < s[expires] && !r.sameRate(s) {
 		return 0, 0, false
 	}
 	if now >= s[expires] {

@@ -105,7 +105,9 @@ func (ds *debts) dropSmallest() {
 // changed writes a debt to the journal before any answer depends on it, and forgets an empty one.
 func (ds *debts) changed(d *debt) {
 	if ds.file != nil {
-		_ = ds.file.Append(journal.Frame{Records: d.append(nil)}) // the next save writes the whole file, or reports why not
+		_ = ds.file.Append(
+			journal.Frame{Records: d.append(nil)},
+		) // the next save writes the whole file, or reports why not
 	}
 	ds.forgetIfEmpty(d)
 }

@@ -148,7 +148,8 @@ func (e *Engine) weigh(c *Call, storeErr error) {
 			continue
 		}
 		d.Delay = max(d.Delay, micros(delay))
-		if deciding < 0 || rank > longest || longest == 0 && result.Remaining.Float() < d.Limits[deciding].Remaining.Float() {
+		if deciding < 0 || rank > longest ||
+			longest == 0 && result.Remaining.Float() < d.Limits[deciding].Remaining.Float() {
 			deciding = i
 			longest = rank
 		}

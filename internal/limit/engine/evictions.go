@@ -46,9 +46,22 @@ func (v *evictions) add(more store.Evictions) {
 		return
 	}
 	v.loggedAt = time.Now()
-	v.events.Emit(slog.LevelWarn, event.CountersEvicted,
-		slog.Int64("dropped", v.total.Dropped), slog.Int64("spent", v.total.Spent), slog.Float64("largest_share", v.total.LargestShare),
-		slog.Int64("condensed", v.total.Condensed), slog.Int64("tickets", v.total.Tickets), slog.Int64("copies", v.total.Copies))
+	v.events.Emit(
+		slog.LevelWarn,
+		event.CountersEvicted,
+		slog.Int64(
+			"dropped",
+			v.total.Dropped,
+		),
+		slog.Int64("spent", v.total.Spent),
+		slog.Float64("largest_share", v.total.LargestShare),
+		slog.Int64(
+			"condensed",
+			v.total.Condensed,
+		),
+		slog.Int64("tickets", v.total.Tickets),
+		slog.Int64("copies", v.total.Copies),
+	)
 }
 
 func (v *evictions) sum() store.Evictions {
@@ -68,7 +81,12 @@ func (e *Engine) keepTrimmed(ctx context.Context, trimmer store.Trimmer, maxKeys
 		pause = trimEvery
 		switch {
 		case trimmed.Stuck != "":
-			warn(fmt.Sprintf("the store is short of room, and the counters of %s are all spent, so none can give way", trimmed.Stuck))
+			warn(
+				fmt.Sprintf(
+					"the store is short of room, and the counters of %s are all spent, so none can give way",
+					trimmed.Stuck,
+				),
+			)
 			pause = trimRetryAfter
 		case err == nil || e.shared.Health().Down != nil:
 			failures = 0

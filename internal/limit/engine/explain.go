@@ -62,7 +62,12 @@ type Verdict struct {
 
 // Labels are those of its call.
 func (x *Explanation) Labels() Labels {
-	return Labels{x.PolicyVersion, x.Canary, AsLabel(x.Attributes[policy.AttributeTenant]), AsLabel(x.Attributes[policy.AttributeRoute])}
+	return Labels{
+		x.PolicyVersion,
+		x.Canary,
+		AsLabel(x.Attributes[policy.AttributeTenant]),
+		AsLabel(x.Attributes[policy.AttributeRoute]),
+	}
 }
 
 // Snapshot is a copy of a decided call, quick to take, for explaining later.
@@ -80,7 +85,14 @@ type Snapshot struct {
 
 // Snapshot outlasts the call.
 func (c *Call) Snapshot() *Snapshot {
-	s := &Snapshot{decision: c.Decision, policy: c.policy, exemption: c.evaluation.Exemption, canary: c.canary, costs: slices.Clone(c.Costs), loosePath: c.LoosePath}
+	s := &Snapshot{
+		decision:  c.Decision,
+		policy:    c.policy,
+		exemption: c.evaluation.Exemption,
+		canary:    c.canary,
+		costs:     slices.Clone(c.Costs),
+		loosePath: c.LoosePath,
+	}
 	s.attributes = c.policy.AppendShown(make([]string, 0, len(c.Attributes)), &c.evaluation, c.Attributes)
 	for i := 1; i < len(s.attributes); i += 2 {
 		s.attributes[i], s.Size = strings.Clone(s.attributes[i]), s.Size+len(s.attributes[i])+32
@@ -115,8 +127,20 @@ func milliseconds(d time.Duration) int64 { return (d + time.Millisecond - 1).Mil
 func (s *Snapshot) Explain(node, region string) Explanation {
 	d := &s.decision
 	x := Explanation{
-		Time: d.ID.Instant(), ID: d.ID, Node: node, Region: region, PolicyVersion: d.PolicyVersion, Canary: s.canary, Allowed: d.Allowed, Reason: d.Reason,
-		Degraded: d.Degraded, RetryAfter: milliseconds(d.RetryAfter), Limits: []Verdict{}, Attributes: map[string]string{}, Cost: map[string]amount.Decimal{}, LoosePath: s.loosePath,
+		Time:          d.ID.Instant(),
+		ID:            d.ID,
+		Node:          node,
+		Region:        region,
+		PolicyVersion: d.PolicyVersion,
+		Canary:        s.canary,
+		Allowed:       d.Allowed,
+		Reason:        d.Reason,
+		Degraded:      d.Degraded,
+		RetryAfter:    milliseconds(d.RetryAfter),
+		Limits:        []Verdict{},
+		Attributes:    map[string]string{},
+		Cost:          map[string]amount.Decimal{},
+		LoosePath:     s.loosePath,
 	}
 	if s.exemption != nil {
 		x.Exemption = s.exemption.Name
@@ -147,9 +171,21 @@ func (s *Snapshot) Explain(node, region string) Explanation {
 func (s *Snapshot) verdict(r *LimitResult) Verdict {
 	l := r.Limit
 	v := Verdict{
-		Name: l.Name, Owner: l.Owner, Key: s.policy.DescribeKey(l, r.Key), Allowed: r.Allowed, Shadow: l.Shadow, Algorithm: r.Quota.Rule.Kind.String(),
-		Quota: l.QuotaText(r.Quota), Override: r.Quota != l.Quota, Unit: l.Unit, Cost: amount.Decimal{Digits: r.Cost, Decimals: l.Decimals},
-		Remaining: r.Remaining, RetryAfter: milliseconds(r.RetryAfter), ResetAfter: milliseconds(r.ResetAfter),
+		Name:      l.Name,
+		Owner:     l.Owner,
+		Key:       s.policy.DescribeKey(l, r.Key),
+		Allowed:   r.Allowed,
+		Shadow:    l.Shadow,
+		Algorithm: r.Quota.Rule.Kind.String(),
+		Quota: l.QuotaText(
+			r.Quota,
+		),
+		Override:   r.Quota != l.Quota,
+		Unit:       l.Unit,
+		Cost:       amount.Decimal{Digits: r.Cost, Decimals: l.Decimals},
+		Remaining:  r.Remaining,
+		RetryAfter: milliseconds(r.RetryAfter),
+		ResetAfter: milliseconds(r.ResetAfter),
 	}
 	if s.decision.Degraded {
 		v.OnFailure = l.OnFailure.String()
@@ -177,7 +213,10 @@ func (e *Engine) pose(q Question) *Call {
 	p := e.Plan().versionFor(c)
 	for _, unit := range p.Units() {
 		if _, given := q.Cost[unit]; !given && len(c.Costs) < policy.MaxCosts {
-			c.Costs = append(c.Costs, amount.Cost{Unit: unit, Amount: amount.Decimal{Digits: 1, Decimals: p.Decimals(unit)}})
+			c.Costs = append(
+				c.Costs,
+				amount.Cost{Unit: unit, Amount: amount.Decimal{Digits: 1, Decimals: p.Decimals(unit)}},
+			)
 		}
 	}
 	return c

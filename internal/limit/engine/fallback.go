@@ -154,7 +154,10 @@ func (e *Engine) decideLocally(c *Call, notApplied bool) error {
 		charge := &c.step.Charges[i]
 		l := a.Limit
 		charge.Mode = c.modeOf(a)
-		charge.Outcome = store.Outcome{Remaining: charge.Rule.Limit, Skipped: charge.Otherwise && l.OnFailure == policy.FailOpen}
+		charge.Outcome = store.Outcome{
+			Remaining: charge.Rule.Limit,
+			Skipped:   charge.Otherwise && l.OnFailure == policy.FailOpen,
+		}
 		isBudget := charge.Rule.IsBudget()
 		switch {
 		case l.OnFailure == policy.FailClosed:
@@ -220,7 +223,8 @@ func (e *Engine) chargeLocally(c *Call, budgets []int, refused bool, now int64) 
 			made.Outcome.Remaining = min(made.Outcome.Remaining, max(charge.Outcome.Remaining-charge.Cost, 0))
 		}
 		charge.Outcome = made.Outcome
-		if charge.Outcome.Wait == algorithm.Never && !charge.Rule.Closed && charge.Cost+charge.Floor <= charge.Rule.Limit {
+		if charge.Outcome.Wait == algorithm.Never && !charge.Rule.Closed &&
+			charge.Cost+charge.Floor <= charge.Rule.Limit {
 			charge.Outcome.Wait = waitUnavailable
 		}
 		if charge.Outcome.Remaining > 0 && charge.Rule.Kind != algorithm.Permits {

@@ -38,7 +38,11 @@ func (e *Engine) newGuard(p *Plan) *trial {
 	for _, l := range p.Enforced.AllLimits() {
 		recounted[l.Name] = p.Canary.Owns(p.Enforced.Policy, l)
 	}
-	t := e.newTrial(&Plan{Enforced: p.Candidate, Candidate: p.Enforced, Run: p.Run, Since: p.Since}, &e.guard, recounted)
+	t := e.newTrial(
+		&Plan{Enforced: p.Candidate, Candidate: p.Enforced, Run: p.Run, Since: p.Since},
+		&e.guard,
+		recounted,
+	)
 	t.guard = &t.tally.guard
 	// Where the canary counts afresh or not at all, the old counter still has what was used before it.
 	for _, l := range p.Enforced.AllLimits() {

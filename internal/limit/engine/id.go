@@ -57,7 +57,14 @@ type Stamp struct {
 }
 
 // stampedReasons may only gain entries, up to seven.
-var stampedReasons = [...]Reason{LimitExceeded, CostTooLarge, MissingAttribute, UnknownCaller, StoreUnavailable, Overloaded}
+var stampedReasons = [...]Reason{
+	LimitExceeded,
+	CostTooLarge,
+	MissingAttribute,
+	UnknownCaller,
+	StoreUnavailable,
+	Overloaded,
+}
 
 func newStamp(d *Decision) Stamp {
 	s := Stamp{IsPresent: true, Degraded: d.Degraded, reason: uint8(slices.Index(stampedReasons[:], d.Reason) + 1)}
@@ -101,12 +108,19 @@ func ParseID(text string) (ID, error) {
 	digits := strings.Trim(strings.TrimSpace(text[strings.LastIndexByte(text, ':')+1:]), `"',`)
 	raw, err := hex.DecodeString(digits)
 	if err != nil || len(raw) != 16 {
-		return ID{}, errors.New("a decision's id has 32 hex digits; it is in a denial's Weir-Decision-Id header, and in the id of its answer")
+		return ID{}, errors.New(
+			"a decision's id has 32 hex digits; it is in a denial's Weir-Decision-Id header, and in the id of its answer",
+		)
 	}
 	high := binary.BigEndian.Uint64(raw)
 	low := binary.BigEndian.Uint64(raw[8:])
 	if high>>63 == 0 {
-		return ID{Time: int64(high >> 8), Node: uint32(high&0xff<<16 | low>>(2*idBits)), Cause: low >> idBits & idMask, Serial: uint32(low & idMask)}, nil
+		return ID{
+			Time:   int64(high >> 8),
+			Node:   uint32(high&0xff<<16 | low>>(2*idBits)),
+			Cause:  low >> idBits & idMask,
+			Serial: uint32(low & idMask),
+		}, nil
 	}
 	return ID{
 		Time:   stampEpoch + int64(lowBits(high>>(serialBits+reasonBits+1), timeBits)),

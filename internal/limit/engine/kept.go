@@ -53,7 +53,10 @@ type kept struct {
 
 // openFallback leaves the engine with a fallback even after an error, but then with no files.
 func (e *Engine) openFallback(options Options) error {
-	f := &fallback{ramp: ramp{length: options.Ramp, homesFailed: map[string]time.Time{}}, kept: kept{onError: options.OnSaveError, gate: options.SaveGate}}
+	f := &fallback{
+		ramp: ramp{length: options.Ramp, homesFailed: map[string]time.Time{}},
+		kept: kept{onError: options.OnSaveError, gate: options.SaveGate},
+	}
 	f.seen.seed = rand.Uint64()
 	e.fallback = f
 	local := memory.Options{MaxKeys: options.MaxKeys, Clock: options.Clock}
@@ -128,7 +131,8 @@ func (e *Engine) saveWhatIsDue() {
 	f.saveDebts()
 	isInOutage := !f.outage.began.IsZero()
 	hasNewFamilies := e.tables.mayHaveChanged.Swap(false) && !maps.EqualFunc(k.families, e.carry.Known(), slices.Equal)
-	if hasNewFamilies || e.isStoreDown() != k.savedInOutage || isInOutage && time.Since(k.sightingsSaved) >= saveSightingsEvery {
+	if hasNewFamilies || e.isStoreDown() != k.savedInOutage ||
+		isInOutage && time.Since(k.sightingsSaved) >= saveSightingsEvery {
 		e.saveSeen()
 	}
 }

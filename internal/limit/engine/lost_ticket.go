@@ -66,7 +66,10 @@ func (e *Engine) finishInStore(ctx context.Context, finish *store.Step, firstSin
 	err := e.redeem(ctx, finish, false)
 	isGone := errors.Is(err, ErrTicketGone)
 	isFirst := !firstSince.IsZero()
-	additions := slices.DeleteFunc(slices.Clone(corrections), func(c store.Charge) bool { return c.Mode != store.Force })
+	additions := slices.DeleteFunc(
+		slices.Clone(corrections),
+		func(c store.Charge) bool { return c.Mode != store.Force },
+	)
 	if isGone && len(additions) > 0 && (isFirst || e.mayHaveLostTickets()) {
 		err = e.chargeLostTicket(ctx, id, additions)
 	} else if isGone && isFirst {

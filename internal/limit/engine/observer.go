@@ -35,8 +35,12 @@ const maxLabelSize = 128
 // Labels are a decided call's, and last as long as its decision.
 func (c *Call) Labels() Labels {
 	return Labels{
-		c.Decision.PolicyVersion, c.canary,
-		AsLabel(c.policy.Shown(&c.evaluation, c.Attributes, policy.AttributeTenant)), AsLabel(c.policy.Shown(&c.evaluation, c.Attributes, policy.AttributeRoute)),
+		c.Decision.PolicyVersion,
+		c.canary,
+		AsLabel(
+			c.policy.Shown(&c.evaluation, c.Attributes, policy.AttributeTenant),
+		),
+		AsLabel(c.policy.Shown(&c.evaluation, c.Attributes, policy.AttributeRoute)),
 	}
 }
 

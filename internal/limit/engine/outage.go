@@ -75,7 +75,12 @@ func (e *Engine) reportLoss() {
 	}
 	e.evictions.add(store.Evictions{Copies: e.durable.TakeEvictions()})
 	if loss, ok := e.durable.TakeLoss(); ok {
-		e.events.Emit(slog.LevelError, event.StoreLostData, slog.Int64("budget_counters", loss.Copied), slog.Int64("restored_by_this_node", loss.Restored))
+		e.events.Emit(
+			slog.LevelError,
+			event.StoreLostData,
+			slog.Int64("budget_counters", loss.Copied),
+			slog.Int64("restored_by_this_node", loss.Restored),
+		)
 		e.tables.isStale.Store(true)
 	}
 }
@@ -95,7 +100,10 @@ func (e *Engine) reportOutage() {
 		o.lastFailure = now
 		o.reminded = now
 		o.lasted.Add(int64(upkeepEvery))
-		e.events.Emit(slog.LevelError, event.StoreFailing, append(o.counts(), slog.Int("nodes", e.Nodes()), slog.Any("error", cause))...)
+		e.events.Emit(
+			slog.LevelError,
+			event.StoreFailing,
+			append(o.counts(), slog.Int("nodes", e.Nodes()), slog.Any("error", cause))...)
 	case cause != nil:
 		o.lasted.Add(int64(now.Sub(o.lastFailure)))
 		o.lastFailure = now
@@ -109,14 +117,26 @@ func (e *Engine) reportOutage() {
 }
 
 func (o *outage) counts() []slog.Attr {
-	return []slog.Attr{slog.Int64("admitted", o.admitted.Load()), slog.Int64("denied", o.denied.Load()), slog.Int64("other_failed_calls", o.others.Load())}
+	return []slog.Attr{
+		slog.Int64("admitted", o.admitted.Load()),
+		slog.Int64("denied", o.denied.Load()),
+		slog.Int64("other_failed_calls", o.others.Load()),
+	}
 }
 
 func (e *Engine) endOutage(level slog.Level, kind event.Kind) {
 	o := &e.fallback.outage
 	repaid, lost := e.fallback.owed.tally(kind == event.StoppedInOutage)
 	lasted := (o.lastFailure.Sub(o.began) + upkeepEvery).Round(time.Millisecond)
-	e.events.Emit(level, kind, append(o.counts(), slog.Duration("lasted", lasted), slog.Int64("counters_charged_back", repaid), slog.Int64("counters_not_charged_back", lost))...)
+	e.events.Emit(
+		level,
+		kind,
+		append(
+			o.counts(),
+			slog.Duration("lasted", lasted),
+			slog.Int64("counters_charged_back", repaid),
+			slog.Int64("counters_not_charged_back", lost),
+		)...)
 	o.began = time.Time{}
 	o.admitted.Store(0)
 	o.denied.Store(0)

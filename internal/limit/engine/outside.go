@@ -59,7 +59,12 @@ func (e *Engine) Count(ctx context.Context, step *store.Step, mode policy.Failur
 		// A hit that is denied for want of the store is no use of the budget.
 		c.Mode = store.Enforce
 		if e.holdBudget(limit, c, now) {
-			e.fallback.owed.settle(c, now, true, errors.Is(err, store.ErrNotApplied) || errors.Is(err, store.ErrOverloaded))
+			e.fallback.owed.settle(
+				c,
+				now,
+				true,
+				errors.Is(err, store.ErrNotApplied) || errors.Is(err, store.ErrOverloaded),
+			)
 		}
 		c.Mode = store.Force
 		budgetDenies = budgetDenies || c.Outcome.Wait != 0

@@ -40,7 +40,10 @@ func (e *Engine) Applying(c *Call) ([]policy.Applied, error) {
 }
 
 func (e *Engine) setUp(evaluation *policy.Evaluation, c *Call) {
-	evaluation.LoosePath, evaluation.OnlyCosts, evaluation.TakesDigests, evaluation.Region = c.LoosePath, c.Record, c.TakesDigests, cmp.Or(c.region, e.regionName)
+	evaluation.LoosePath, evaluation.OnlyCosts, evaluation.TakesDigests, evaluation.Region = c.LoosePath, c.Record, c.TakesDigests, cmp.Or(
+		c.region,
+		e.regionName,
+	)
 }
 
 // prepare turns the request into a step, with a charge for each limit that

@@ -59,8 +59,10 @@ func (e *Engine) CounterOf(limit string, q Question) (Counter, error) {
 		counter.Charges = charge.Pack(counter.Charges)
 		return counter, nil
 	}
-	return Counter{}, InvalidError{fmt.Errorf("in version %d, no limit named %.64q applies to these attributes; those that do: %.500s",
-		c.Decision.PolicyVersion, limit, cmp.Or(strings.Join(names, ", "), "none"))}
+	return Counter{}, InvalidError{
+		fmt.Errorf("in version %d, no limit named %.64q applies to these attributes; those that do: %.500s",
+			c.Decision.PolicyVersion, limit, cmp.Or(strings.Join(names, ", "), "none")),
+	}
 }
 
 // Reset empties the counter in this node's store, once for each order, however many nodes share that store.
@@ -78,7 +80,12 @@ func (e *Engine) Reset(ctx context.Context, order string, counter Counter) error
 		return nil
 	}
 	// With the same key, the mark is on the same shard, and so in the same atomic step.
-	mark := store.Charge{Table: store.NewTable(store.Own, "resets", order), Key: step.Charges[0].Key, Rule: onceIn((2 * ResetLife).Microseconds()), Cost: 1}
+	mark := store.Charge{
+		Table: store.NewTable(store.Own, "resets", order),
+		Key:   step.Charges[0].Key,
+		Rule:  onceIn((2 * ResetLife).Microseconds()),
+		Cost:  1,
+	}
 	step.Charges = append(step.Charges, mark)
 	if e.recalls(&step.Charges[0]) {
 		// A second mark is itself a budget, and so outlives the store as the counter does.

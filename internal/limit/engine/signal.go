@@ -23,7 +23,12 @@ var signalTable = store.NewTable(store.Own, "signals", "")
 
 // charge is on a bucket that takes the span to drain.
 func (s signal) charge(mode store.Mode, cost int64, span time.Duration) store.Charge {
-	c := store.Charge{Table: signalTable, Rule: onceIn(max(span, time.Millisecond).Microseconds()), Mode: mode, Cost: cost}
+	c := store.Charge{
+		Table: signalTable,
+		Rule:  onceIn(max(span, time.Millisecond).Microseconds()),
+		Mode:  mode,
+		Cost:  cost,
+	}
 	c.Key.Set([]byte(s))
 	return c
 }

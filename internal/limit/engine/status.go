@@ -70,7 +70,13 @@ func (e *Engine) sample(c *Call) {
 
 // Status asks no one.
 func (e *Engine) Status() Status {
-	s := Status{Overload: textOf(e.overload.Lately(overloadShown)), RampLeft: e.rampLeft().Milliseconds(), Nodes: e.Nodes(), Region: e.regionName, Keys: []HotKey{}}
+	s := Status{
+		Overload: textOf(e.overload.Lately(overloadShown)),
+		RampLeft: e.rampLeft().Milliseconds(),
+		Nodes:    e.Nodes(),
+		Region:   e.regionName,
+		Keys:     []HotKey{},
+	}
 	s.StoreErrors = e.storeErrors.Load()
 	if e.fallback != nil {
 		s.Degraded = time.Duration(e.fallback.outage.lasted.Load()).Milliseconds()
@@ -97,7 +103,12 @@ func (e *Engine) Status() Status {
 // Heaviest keeps that many keys, those that are denied most first.
 func Heaviest(keys []HotKey, n int) []HotKey {
 	slices.SortFunc(keys, func(a, b HotKey) int {
-		return cmp.Or(cmp.Compare(b.DeniedPerSecond, a.DeniedPerSecond), cmp.Compare(b.PerSecond, a.PerSecond), strings.Compare(a.Limit, b.Limit), strings.Compare(a.Key, b.Key))
+		return cmp.Or(
+			cmp.Compare(b.DeniedPerSecond, a.DeniedPerSecond),
+			cmp.Compare(b.PerSecond, a.PerSecond),
+			strings.Compare(a.Limit, b.Limit),
+			strings.Compare(a.Key, b.Key),
+		)
 	})
 	return keys[:min(len(keys), n)]
 }
@@ -113,7 +124,12 @@ func (e *Engine) appendHotKeys(keys []HotKey, p *policy.Policy, l *policy.Limit)
 	inUnits := func(parts int64) float64 { return float64(parts) / math.Pow10(l.Decimals) }
 	tenths := func(n float64) float64 { return math.Round(10*n) / 10 }
 	for _, hot := range e.hotKeys.Top(l.Table.ID, e.clock(), hotKeysListed) {
-		key := HotKey{Limit: l.Name, Key: "(too long to show)", PerSecond: tenths(hot.PerSecond), DeniedPerSecond: tenths(hot.DeniedPerSecond)}
+		key := HotKey{
+			Limit:           l.Name,
+			Key:             "(too long to show)",
+			PerSecond:       tenths(hot.PerSecond),
+			DeniedPerSecond: tenths(hot.DeniedPerSecond),
+		}
 		if hot.Text != nil {
 			key.Key = p.DescribeKey(l, hot.Text)
 		}
@@ -123,7 +139,13 @@ func (e *Engine) appendHotKeys(keys []HotKey, p *policy.Policy, l *policy.Limit)
 		}
 		if e.region != nil {
 			u := e.region.Usage(name)
-			key.Share, key.GlobalUsed, key.GlobalLimit, key.GlobalError = u.Share, inUnits(u.Used), inUnits(u.Limit), inUnits(u.Error)
+			key.Share, key.GlobalUsed, key.GlobalLimit, key.GlobalError = u.Share, inUnits(
+				u.Used,
+			), inUnits(
+				u.Limit,
+			), inUnits(
+				u.Error,
+			)
 		}
 		keys = append(keys, key)
 	}

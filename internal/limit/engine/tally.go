@@ -48,14 +48,23 @@ type Differences map[[2]string]Difference
 // Add takes only the counts of d.
 func (ds Differences) Add(limit, key string, d Difference) {
 	sum := ds[[2]string{limit, key}]
-	ds[[2]string{limit, key}] = Difference{limit, key, sum.NewlyDenied + d.NewlyDenied, sum.NewlyAdmitted + d.NewlyAdmitted}
+	ds[[2]string{limit, key}] = Difference{
+		limit,
+		key,
+		sum.NewlyDenied + d.NewlyDenied,
+		sum.NewlyAdmitted + d.NewlyAdmitted,
+	}
 }
 
 // Heaviest lists at most n.
 func (ds Differences) Heaviest(n int) []Difference {
 	all := slices.AppendSeq([]Difference{}, maps.Values(ds))
 	slices.SortFunc(all, func(a, b Difference) int {
-		return cmp.Or(cmp.Compare(b.NewlyDenied+b.NewlyAdmitted, a.NewlyDenied+a.NewlyAdmitted), strings.Compare(a.Limit, b.Limit), strings.Compare(a.Key, b.Key))
+		return cmp.Or(
+			cmp.Compare(b.NewlyDenied+b.NewlyAdmitted, a.NewlyDenied+a.NewlyAdmitted),
+			strings.Compare(a.Limit, b.Limit),
+			strings.Compare(a.Key, b.Key),
+		)
 	})
 	return all[:min(n, len(all))]
 }
@@ -75,7 +84,17 @@ func (c *Comparison) Add(other Comparison) {
 	c.Skipped = c.Skipped + other.Skipped
 	c.NewlyDenied = c.NewlyDenied + other.NewlyDenied
 	c.NewlyAdmitted = c.NewlyAdmitted + other.NewlyAdmitted
-	c.Limits, c.Keys = DifferencesOf(c.Limits, other.Limits).Heaviest(ListedDifferences), DifferencesOf(c.Keys, other.Keys).Heaviest(ListedDifferences)
+	c.Limits, c.Keys = DifferencesOf(
+		c.Limits,
+		other.Limits,
+	).Heaviest(
+		ListedDifferences,
+	), DifferencesOf(
+		c.Keys,
+		other.Keys,
+	).Heaviest(
+		ListedDifferences,
+	)
 }
 
 // tally is one node's count for a run. It outlives changes of the plan within the run.
@@ -92,7 +111,13 @@ type tally struct {
 }
 
 func newTally(run string) *tally {
-	return &tally{run: run, seed: maphash.MakeSeed(), seeded: make([]atomic.Uint64, seededSlots), limits: Differences{}, keys: Differences{}}
+	return &tally{
+		run:    run,
+		seed:   maphash.MakeSeed(),
+		seeded: make([]atomic.Uint64, seededSlots),
+		limits: Differences{},
+		keys:   Differences{},
+	}
 }
 
 func (t *tally) nameOf(c *store.Charge) uint64 {

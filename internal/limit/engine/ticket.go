@@ -51,7 +51,9 @@ const (
 
 // Errors of Finish and Renew, besides InvalidError.
 var (
-	ErrTicketGone       = errors.New("the ticket has expired, was never issued, or was issued by another node while the store was down")
+	ErrTicketGone = errors.New(
+		"the ticket has expired, was never issued, or was issued by another node while the store was down",
+	)
 	ErrTicketFinished   = errors.New("the ticket is already finished")
 	ErrPermitLapsed     = errors.New("a permit of the ticket has lapsed; finish it to free the others")
 	ErrStoreUnavailable = errors.New("the store is unavailable")
@@ -87,7 +89,8 @@ func KnownStatus(status int) int {
 
 func (c *Call) wantsTicket() bool {
 	return c.Ticket == TicketAlways ||
-		c.Ticket == TicketForUnits && slices.ContainsFunc(c.Costs, func(cost amount.Cost) bool { return cost.Unit != amount.Requests })
+		c.Ticket == TicketForUnits &&
+			slices.ContainsFunc(c.Costs, func(cost amount.Cost) bool { return cost.Unit != amount.Requests })
 }
 
 func termsOf(a *policy.Applied) chargeTerms {
@@ -106,7 +109,8 @@ func (c *Call) issueTicket() {
 	needed := false
 	for _, a := range c.owners {
 		t.terms = append(t.terms, termsOf(a))
-		needed = needed || !a.Limit.Shadow && (c.Ticket == TicketAlways || a.Limit.Unit != amount.Requests || a.Limit.NeedsFinish())
+		needed = needed ||
+			!a.Limit.Shadow && (c.Ticket == TicketAlways || a.Limit.Unit != amount.Requests || a.Limit.NeedsFinish())
 	}
 	c.step.Ticket = store.Ticket{Action: store.Open, Life: t.life(), Optional: !needed}
 	c.ticket, c.step.Ticket.ID = t.encode()
@@ -125,7 +129,11 @@ func (c *Call) issueLocalTicket(owed []int) {
 		t.terms = append(t.terms, termsOf(c.owners[i]))
 	}
 	_, life, _ := spans(c.step.Charges)
-	c.local.Ticket = store.Ticket{Action: store.Open, Life: max(life, t.life()), Optional: c.optional || len(t.charges) == 0}
+	c.local.Ticket = store.Ticket{
+		Action:   store.Open,
+		Life:     max(life, t.life()),
+		Optional: c.optional || len(t.charges) == 0,
+	}
 	c.ticket, c.local.Ticket.ID = t.encode()
 }
 
@@ -155,7 +163,10 @@ func spans(charges []store.Charge) (hold, life int64, permits bool) {
 }
 
 func (t *ticket) hasCorrections() bool {
-	return slices.ContainsFunc(t.terms, func(c chargeTerms) bool { return c.unit != amount.Requests || len(c.countIf) > 0 })
+	return slices.ContainsFunc(
+		t.terms,
+		func(c chargeTerms) bool { return c.unit != amount.Requests || len(c.countIf) > 0 },
+	)
 }
 
 // life outlasts the permits, whose lapse must not lose what was really used.
@@ -250,7 +261,10 @@ func (t *ticket) finishing(id store.TicketID, usage Usage) (*store.Step, error) 
 }
 
 func (t *ticket) renewal(id store.TicketID) *store.Step {
-	step := &store.Step{Charges: slices.Clone(t.charges), Ticket: store.Ticket{Action: store.Renew, ID: id, Life: t.life()}}
+	step := &store.Step{
+		Charges: slices.Clone(t.charges),
+		Ticket:  store.Ticket{Action: store.Renew, ID: id, Life: t.life()},
+	}
 	for i := range step.Charges {
 		step.Charges[i].Mode = store.Peek
 	}
@@ -259,7 +273,11 @@ func (t *ticket) renewal(id store.TicketID) *store.Step {
 
 // madeAndOwed divides the charges as issueLocalTicket wrote them. It comes before settle.
 func (t *ticket) madeAndOwed() (made, owed []store.Charge) {
-	if i := slices.IndexFunc(t.charges, func(c store.Charge) bool { return c.Mode == store.Peek }); t.isLocal && i >= 0 {
+	if i := slices.IndexFunc(
+		t.charges,
+		func(c store.Charge) bool { return c.Mode == store.Peek },
+	); t.isLocal &&
+		i >= 0 {
 		return t.charges[:i], t.charges[i:]
 	}
 	return t.charges, nil

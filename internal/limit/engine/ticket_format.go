@@ -102,7 +102,8 @@ func (e *Engine) decodeTicket(text string) (t ticket, id store.TicketID, err err
 		for range r.Count() {
 			terms.countIf = append(terms.countIf, policy.StatusRange{From: int(r.Int()), To: int(r.Int())})
 		}
-		if !ok || r.Failed() || terms.decimals < 0 || terms.decimals > amount.MaxDecimals || len(t.charges) == maxTicketCharges {
+		if !ok || r.Failed() || terms.decimals < 0 || terms.decimals > amount.MaxDecimals ||
+			len(t.charges) == maxTicketCharges {
 			return ticket{}, id, errNotATicket
 		}
 		t.charges = append(t.charges, c)

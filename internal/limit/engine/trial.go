@@ -43,7 +43,13 @@ type twin struct {
 }
 
 func (e *Engine) newTrial(p *Plan, latest *atomic.Pointer[tally], recounted map[string]bool) *trial {
-	t := &trial{Plan: p, twins: map[uint64]*twin{}, tally: latest.Load(), since: p.Since.UnixMicro(), gather: longestGather}
+	t := &trial{
+		Plan:   p,
+		twins:  map[uint64]*twin{},
+		tally:  latest.Load(),
+		since:  p.Since.UnixMicro(),
+		gather: longestGather,
+	}
 	if t.tally == nil || t.tally.run != p.Run {
 		t.tally = newTally(p.Run)
 		latest.Store(t.tally)
@@ -54,7 +60,12 @@ func (e *Engine) newTrial(p *Plan, latest *atomic.Pointer[tally], recounted map[
 			if recounted[l.Name] {
 				t.gather = min(t.gather, max(micros(memoryOf(rule))/gatherParts, leastGather))
 			}
-			t.twins[table.ID] = &twin{table: table.InTrial(l.Name, p.Run), seeded: table.InTrial(l.Name, p.Run+" seeded"), recounted: recounted[l.Name], live: table}
+			t.twins[table.ID] = &twin{
+				table:     table.InTrial(l.Name, p.Run),
+				seeded:    table.InTrial(l.Name, p.Run+" seeded"),
+				recounted: recounted[l.Name],
+				live:      table,
+			}
 		}
 		if from := predecessors[l.Name]; from != nil {
 			own := t.twins[l.Table.ID]
@@ -155,7 +166,14 @@ func (c *Call) resultOnCounter(a *policy.Applied) *LimitResult {
 	return nil
 }
 
-func (t *trial) addCharge(j *job, c *Call, a *policy.Applied, own *twin, rule *algorithm.Rule, floor int64) *store.Charge {
+func (t *trial) addCharge(
+	j *job,
+	c *Call,
+	a *policy.Applied,
+	own *twin,
+	rule *algorithm.Rule,
+	floor int64,
+) *store.Charge {
 	charge := reuse.Next(&j.step.Charges)
 	*charge = store.Charge{Table: own.table, Rule: rule, Cost: a.Cost, Floor: floor}
 	charge.Key.Set(a.Key)
@@ -168,7 +186,14 @@ func (t *trial) addCharge(j *job, c *Call, a *policy.Applied, own *twin, rule *a
 		charge.Cost = 0
 		charge.Floor = 1 // nothing would free it
 	}
-	j.owners, j.terms, j.needsFinish = append(j.owners, j.suspect(a)), append(j.terms, termsOf(a)), j.needsFinish || a.Limit.NeedsFinish() && charge.Cost > 0
+	j.owners, j.terms, j.needsFinish = append(
+		j.owners,
+		j.suspect(a),
+	), append(
+		j.terms,
+		termsOf(a),
+	), j.needsFinish ||
+		a.Limit.NeedsFinish() && charge.Cost > 0
 	t.seed(j, c, charge, own)
 	return charge
 }

@@ -186,7 +186,9 @@ func (e *Engine) endJob(j *job) {
 			j.step.Err = s.Err
 		}
 	}
-	if ticket := &j.step.Ticket; e.trials != nil && ticket.Action == store.Finish && ticket.Found == store.TicketGone && j.step.Err == nil && !j.retried {
+	if ticket := &j.step.Ticket; e.trials != nil && ticket.Action == store.Finish && ticket.Found == store.TicketGone &&
+		j.step.Err == nil &&
+		!j.retried {
 		j.retried = true
 		time.AfterFunc(openedBy, func() { e.submit(j) })
 		return
@@ -206,7 +208,9 @@ func (j *job) count() {
 		return
 	}
 	for i := range charges {
-		if hasSecond := i+1 < len(charges) && charges[i+1].Otherwise; charges[i].Outcome.Wait != 0 && !hasSecond && j.refuser.name == "" {
+		if hasSecond := i+1 < len(charges) &&
+			charges[i+1].Otherwise; charges[i].Outcome.Wait != 0 && !hasSecond &&
+			j.refuser.name == "" {
 			j.refuser = j.owners[i]
 		}
 	}

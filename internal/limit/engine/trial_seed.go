@@ -61,7 +61,9 @@ func (t *trial) seed(j *job, c *Call, charge *store.Charge, own *twin) {
 	s.Charges = s.charges[:]
 	j.seeds = append(j.seeds, s)
 	if live == nil || isFull {
-		s.peek = &store.Step{Charges: []store.Charge{{Table: own.live, Key: charge.Key, Rule: &rules.roomy, Mode: store.Peek}}}
+		s.peek = &store.Step{
+			Charges: []store.Charge{{Table: own.live, Key: charge.Key, Rule: &rules.roomy, Mode: store.Peek}},
+		}
 		return
 	}
 	used := rule.Limit - live.Outcome.Remaining
@@ -80,7 +82,10 @@ func (t *trial) seedRulesFor(live *algorithm.Rule) *seedRules {
 		return known.(*seedRules)
 	}
 	// Under the live rule, a bucket drains at the old rate until its next charge, as it would if the candidate were enforced.
-	r := &seedRules{algorithm.NewBucket(algorithm.TokenBucket, 1, memoryOf(live)+spreadTime+clockSlack), *live.Widened()}
+	r := &seedRules{
+		algorithm.NewBucket(algorithm.TokenBucket, 1, memoryOf(live)+spreadTime+clockSlack),
+		*live.Widened(),
+	}
 	r.once.Limit = 1
 	t.seedRules.Store(*live, r)
 	return r

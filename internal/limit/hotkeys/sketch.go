@@ -48,7 +48,13 @@ func (s *sketch) slotFor(text []byte) *slot {
 		least = reuse.Next((*[]slot)(s))
 		least.count = 0
 	}
-	*least = slot{key: key, count: least.count, inherited: least.count, tooLong: len(text) > maxTextSize, text: least.text[:0]}
+	*least = slot{
+		key:       key,
+		count:     least.count,
+		inherited: least.count,
+		tooLong:   len(text) > maxTextSize,
+		text:      least.text[:0],
+	}
 	if !least.tooLong {
 		least.text = append(least.text, text...)
 	}

@@ -144,7 +144,8 @@ func (b *body) parse(kind, boundary string) (fault policy.BodyFault) {
 	}
 	b.content = utf8text.TrimBOM(b.content)
 	document := jsontext.Value(b.content)
-	b.isJSON = document.Kind() == '{' && document.IsValid(jsontext.AllowDuplicateNames(true), jsontext.AllowInvalidUTF8(true))
+	b.isJSON = document.Kind() == '{' &&
+		document.IsValid(jsontext.AllowDuplicateNames(true), jsontext.AllowInvalidUTF8(true))
 	switch {
 	case b.isJSON:
 		b.isURLEncoded = kind == urlEncodedType

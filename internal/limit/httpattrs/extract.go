@@ -101,7 +101,11 @@ func (x *Extractor) ReadJSON(pairs []string, r *http.Request, content []byte) (_
 	}
 	whole := &body{content: content}
 	whole.fault = whole.parse("application/json", "")
-	kept, err = x.appendDeclared(kept, &parts{Request: r, body: whole}, func(s policy.Source) bool { return slices.Contains(unread, s.Name) })
+	kept, err = x.appendDeclared(
+		kept,
+		&parts{Request: r, body: whole},
+		func(s policy.Source) bool { return slices.Contains(unread, s.Name) },
+	)
 	return kept, true, err
 }
 
@@ -133,7 +137,11 @@ func theOne(source policy.Source, values []string) (one string, err error) {
 	for i, value := range values {
 		value = strings.TrimSpace(value)
 		if i > 0 && value != one {
-			return "", badRequest("the %s field %.64q is given twice, with different values", source.Place, source.Field)
+			return "", badRequest(
+				"the %s field %.64q is given twice, with different values",
+				source.Place,
+				source.Field,
+			)
 		}
 		one = value
 	}
@@ -165,7 +173,10 @@ func (x *Extractor) NeedsProxy(header string) bool {
 
 // Reads reports whether an attribute comes from the header, as it is spelled.
 func (x *Extractor) Reads(header string) bool {
-	return slices.ContainsFunc(x.sources.Attributes, func(s policy.Source) bool { return s.Place == policy.Header && strings.EqualFold(s.Field, header) })
+	return slices.ContainsFunc(
+		x.sources.Attributes,
+		func(s policy.Source) bool { return s.Place == policy.Header && strings.EqualFold(s.Field, header) },
+	)
 }
 
 // client follows the hops back from the peer for as long as a trusted proxy

@@ -14,7 +14,10 @@ import (
 
 // looksURLEncoded is false for binary content, such as UTF-16, and for what starts as JSON or XML does.
 func looksURLEncoded(content []byte) bool {
-	isBinary := slices.ContainsFunc(content, func(c byte) bool { return c < ' ' && c != '\t' && c != '\r' && c != '\n' })
+	isBinary := slices.ContainsFunc(
+		content,
+		func(c byte) bool { return c < ' ' && c != '\t' && c != '\r' && c != '\n' },
+	)
 	content = bytes.TrimSpace(content)
 	return !isBinary && (len(content) == 0 || !bytes.ContainsAny(content[:1], `{["<`))
 }
@@ -74,7 +77,8 @@ func parseMultipart(content []byte, boundary string) (parts []formPart, fault po
 	form := multipart.NewReader(bytes.NewReader(content), boundary)
 	for {
 		raw, err := form.NextRawPart()
-		if errors.Is(err, io.EOF) && bytes.Count(content, delimiter) == len(parts)+1 && bytes.Contains(content, append(delimiter, "--"...)) {
+		if errors.Is(err, io.EOF) && bytes.Count(content, delimiter) == len(parts)+1 &&
+			bytes.Contains(content, append(delimiter, "--"...)) {
 			return parts, 0
 		}
 		if err != nil {
@@ -96,12 +100,14 @@ func readPart(raw *multipart.Part) (part formPart, ok bool) {
 	value, err := io.ReadAll(raw)
 	dispositions := raw.Header["Content-Disposition"]
 	kind, parameters, isTyped := contentType(raw.Header["Content-Type"])
-	if err != nil || raw.FormName() == "" || len(dispositions) != 1 || hasExtendedParameter(dispositions[0], "name") || strings.HasPrefix(kind, "multipart/") {
+	if err != nil || raw.FormName() == "" || len(dispositions) != 1 || hasExtendedParameter(dispositions[0], "name") ||
+		strings.HasPrefix(kind, "multipart/") {
 		return part, false
 	}
 	isReadable, onlyASCII := judgeCharset(parameters["charset"])
 	encoding := strings.ToLower(strings.Join(raw.Header["Content-Transfer-Encoding"], ","))
-	isVerbatim := slices.Contains([]string{"", "7bit", "8bit", "binary"}, encoding) && !isEncoded(raw.Header["Content-Encoding"])
+	isVerbatim := slices.Contains([]string{"", "7bit", "8bit", "binary"}, encoding) &&
+		!isEncoded(raw.Header["Content-Encoding"])
 	return formPart{raw.FormName(), string(value), isTyped && isReadable && isVerbatim, onlyASCII}, true
 }
 

@@ -12,7 +12,11 @@ import (
 // readJSON finds a field such as user.email, whether the dot is nesting or part of a name.
 // same compares names.
 func (f *field) readJSON(document []byte, same func(a, b string) bool) {
-	decoder := jsontext.NewDecoder(bytes.NewBuffer(document), jsontext.AllowDuplicateNames(true), jsontext.AllowInvalidUTF8(true))
+	decoder := jsontext.NewDecoder(
+		bytes.NewBuffer(document),
+		jsontext.AllowDuplicateNames(true),
+		jsontext.AllowInvalidUTF8(true),
+	)
 	if decoder.PeekKind() == '{' {
 		_ = f.readObject(decoder, f.name, same) // the document has been checked
 	}

@@ -50,7 +50,11 @@ func newVerifier(config policy.JWT, onFetchError func(error)) (*verifier, error)
 		key, err := config.Key()
 		v.key = func(*jwt.Token) (any, error) { return key, err }
 	}
-	options := []jwt.ParserOption{jwt.WithValidMethods(algorithms), jwt.WithLeeway(clockLeeway), jwt.WithIssuer(config.Issuer)}
+	options := []jwt.ParserOption{
+		jwt.WithValidMethods(algorithms),
+		jwt.WithLeeway(clockLeeway),
+		jwt.WithIssuer(config.Issuer),
+	}
 	if config.Audience != "" {
 		options = append(options, jwt.WithAudience(config.Audience))
 	}

@@ -22,9 +22,10 @@ var overrideHeaders = [...]string{"X-Http-Method-Override", "X-Http-Method", "X-
 // IsOverrideHeader reports whether a header, in its canonical form, names another method. It allows
 // for servers that take an underscore for a hyphen.
 func IsOverrideHeader(name string) bool {
-	return len(name) >= len("X-Http-Method") && name[0] == 'X' && slices.ContainsFunc(overrideHeaders[:], func(known string) bool {
-		return len(known) == len(name) && strings.EqualFold(known, strings.ReplaceAll(name, "_", "-"))
-	})
+	return len(name) >= len("X-Http-Method") && name[0] == 'X' &&
+		slices.ContainsFunc(overrideHeaders[:], func(known string) bool {
+			return len(known) == len(name) && strings.EqualFold(known, strings.ReplaceAll(name, "_", "-"))
+		})
 }
 
 // OverridingMethods lists the methods that a request asks to be taken for, in a header or as
@@ -48,13 +49,15 @@ func OverridingMethods(r *http.Request, inBody bool) (methods []string) {
 	for _, line := range asked.values {
 		for method := range strings.SplitSeq(strings.ToUpper(line), ",") {
 			method = strings.TrimSpace(method)
-			if method != r.Method && slices.Contains(policy.OverridableMethods, method) && !slices.Contains(methods, method) {
+			if method != r.Method && slices.Contains(policy.OverridableMethods, method) &&
+				!slices.Contains(methods, method) {
 				methods = append(methods, method)
 			}
 		}
 	}
 	// A server answers HEAD with the handler for GET.
-	if slices.Contains(methods, http.MethodHead) && r.Method != http.MethodGet && !slices.Contains(methods, http.MethodGet) {
+	if slices.Contains(methods, http.MethodHead) && r.Method != http.MethodGet &&
+		!slices.Contains(methods, http.MethodGet) {
 		methods = append(methods, http.MethodGet)
 	}
 	slices.Sort(methods)

@@ -119,5 +119,9 @@ func (l *lease) giveBack(tokens int64) *store.Step {
 	c := l.charge
 	receipt := l.receipt
 	c.Mode, c.Cost, receipt.Cost, l.held = store.Refund, tokens, l.held, l.held-tokens
-	return &store.Step{Charges: []store.Charge{c}, Ticket: store.Ticket{Action: store.Undo}, Receipts: []algorithm.Receipt{receipt}}
+	return &store.Step{
+		Charges:  []store.Charge{c},
+		Ticket:   store.Ticket{Action: store.Undo},
+		Receipts: []algorithm.Receipt{receipt},
+	}
 }

@@ -23,7 +23,13 @@ type Canary struct {
 // them. share counts millionths, and each seed picks other values.
 func (p *Policy) NewCanary(by string, share int64, include []string, seed int64) *Canary {
 	a, _ := p.attributes.find(by)
-	c := &Canary{policy: p, by: Limit{per: []attribute{a}}, share: uint64(share), seed: uint64(seed), included: map[string]bool{}}
+	c := &Canary{
+		policy:   p,
+		by:       Limit{per: []attribute{a}},
+		share:    uint64(share),
+		seed:     uint64(seed),
+		included: map[string]bool{},
+	}
 	for _, text := range include {
 		key := appendPart(nil, formText, text)
 		if by == attributeIP {
@@ -64,23 +70,35 @@ func (c *Canary) Owns(p *Policy, l *Limit) bool {
 // what the candidate will do to all.
 func CheckCanary(enforced, candidate *Policy, by string) error {
 	if !ReadsAlike(enforced, candidate) {
-		return errors.New("the versions differ in attributes, jwt, trusted_proxies or ipv6_prefix, which apply before a caller is known; enforce that change in a version of its own first")
+		return errors.New(
+			"the versions differ in attributes, jwt, trusted_proxies or ipv6_prefix, which apply before a caller is known; enforce that change in a version of its own first",
+		)
 	}
 	if enforced.captures(by) || candidate.captures(by) {
-		return fmt.Errorf("%s is a segment of the path, which is known only once a limit has matched; choose another attribute", Printable(by))
+		return fmt.Errorf(
+			"%s is a segment of the path, which is known only once a limit has matched; choose another attribute",
+			Printable(by),
+		)
 	}
 	var unsafe []string
 	for _, c := range limitChanges(enforced, candidate) {
 		if c.bears(onRegions) {
-			return fmt.Errorf("limit %s changes its regions, which cannot differ between callers; enforce that change in a version of its own first", Printable(c.next.Name))
+			return fmt.Errorf(
+				"limit %s changes its regions, which cannot differ between callers; enforce that change in a version of its own first",
+				Printable(c.next.Name),
+			)
 		}
-		if c.bears(onRate) && (!slices.Contains(enforced.Per(c.old), by) || !slices.Contains(candidate.Per(c.next), by)) {
+		if c.bears(onRate) &&
+			(!slices.Contains(enforced.Per(c.old), by) || !slices.Contains(candidate.Per(c.next), by)) {
 			unsafe = append(unsafe, Printable(c.next.Name))
 		}
 	}
 	if unsafe != nil {
-		return fmt.Errorf("the rate of %.500s changes, and its per lacks %s, so callers in and out of the canary would spend one counter at two rates; choose an attribute from its per, or go from shadow to enforce",
-			strings.Join(unsafe, " and "), Printable(by))
+		return fmt.Errorf(
+			"the rate of %.500s changes, and its per lacks %s, so callers in and out of the canary would spend one counter at two rates; choose an attribute from its per, or go from shadow to enforce",
+			strings.Join(unsafe, " and "),
+			Printable(by),
+		)
 	}
 	return nil
 }

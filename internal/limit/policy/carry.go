@@ -87,7 +87,10 @@ func limitChangesWithUsage(old, next *Policy) (changes []usageChange) {
 			c.resetsBudget = true
 		}
 	}
-	return slices.DeleteFunc(changes, func(c usageChange) bool { return c.old != nil && c.next != nil && c.facts == nil && c.loss.why == "" })
+	return slices.DeleteFunc(
+		changes,
+		func(c usageChange) bool { return c.old != nil && c.next != nil && c.facts == nil && c.loss.why == "" },
+	)
 }
 
 // isBudget also holds for a limit of zero that an override or a row may raise.
@@ -102,7 +105,8 @@ func (p *Policy) isBudget(l *Limit) bool {
 func Predecessors(old, next *Policy) map[string]*Limit {
 	found := map[string]*Limit{}
 	for _, c := range limitChanges(old, next) {
-		if c.old != nil && c.next != nil && c.old.Table.ID != c.next.Table.ID && counterLoss(old, next, c.old, c.next).why == "" {
+		if c.old != nil && c.next != nil && c.old.Table.ID != c.next.Table.ID &&
+			counterLoss(old, next, c.old, c.next).why == "" {
 			found[c.old.Name] = c.old
 		}
 	}
@@ -167,7 +171,8 @@ func (k *keyChanges) loss(from, to *Limit) (partial loss) {
 		}
 	}
 	// The address stands in for an attribute that a request lacks.
-	byAddress := slices.Contains(per, attributeIP) || len(per) > 0 && from.ifMissing == countByAddress && to.ifMissing == countByAddress
+	byAddress := slices.Contains(per, attributeIP) ||
+		len(per) > 0 && from.ifMissing == countByAddress && to.ifMissing == countByAddress
 	switch {
 	case partial.why != "" || !byAddress:
 	case k.differ("ipv6_prefix"):

@@ -27,7 +27,8 @@ func isMeantFor(column, attribute string) bool {
 	const shortestWithSlips = 6
 	a := subjectOf(column)
 	b := subjectOf(attribute)
-	return a == b || max(len(a), len(b)) >= shortestWithSlips && (levenshtein.ComputeDistance(a, b) == 1 || isTransposed(a, b))
+	return a == b ||
+		max(len(a), len(b)) >= shortestWithSlips && (levenshtein.ComputeDistance(a, b) == 1 || isTransposed(a, b))
 }
 
 // isTransposed reports whether swapping two neighbouring bytes of a gives b.
@@ -58,7 +59,8 @@ func (l *Lookup) unsupplied(columns []string) (needs []need) {
 			}
 			seen[a] = true
 			name := p.attributes.names[a]
-			if !p.hasSource(name) && !slices.ContainsFunc(columns, func(column string) bool { return sameColumn(column, name) }) {
+			if !p.hasSource(name) &&
+				!slices.ContainsFunc(columns, func(column string) bool { return sameColumn(column, name) }) {
 				needs = append(needs, need{limit, name})
 			}
 		}
@@ -91,19 +93,36 @@ func (p *Policy) hasSource(name string) bool {
 // by, and which nothing else gives. Those limits would count all callers as one. Where that
 // is only possible, it warns.
 func (l *Lookup) judgeColumns(columns []string) (warnings []string, err error) {
-	unused := slices.DeleteFunc(slices.Clone(columns), func(column string) bool { return column == "" || l.Uses(column) })
+	unused := slices.DeleteFunc(
+		slices.Clone(columns),
+		func(column string) bool { return column == "" || l.Uses(column) },
+	)
 	isForEndUsers := l.policy.trustOfSource(l.By()) != Unsourced
 	for _, n := range l.unsupplied(columns) {
 		isMeant := func(column string) bool { return isMeantFor(column, n.attribute) }
 		goesBy := fmt.Sprintf("limit %q goes by %q, which no column or source gives", n.limit.Name, n.attribute)
 		orDeclare := fmt.Sprintf("if callers send it, declare attributes: {%s: {from: caller}}", Printable(n.attribute))
 		if i := slices.IndexFunc(unused, isMeant); i >= 0 {
-			return nil, fmt.Errorf("column %.64q is not used, and %s; rename the column to %s, or %s", unused[i], goesBy, Printable(n.attribute), orDeclare)
+			return nil, fmt.Errorf(
+				"column %.64q is not used, and %s; rename the column to %s, or %s",
+				unused[i],
+				goesBy,
+				Printable(n.attribute),
+				orDeclare,
+			)
 		}
 		if i := slices.IndexFunc(columns, isMeant); i >= 0 {
 			warnings = append(warnings, fmt.Sprintf("%s; did you mean %.64q? Or %s", goesBy, columns[i], orDeclare))
 		} else if isForEndUsers && len(unused) > 0 {
-			warnings = append(warnings, fmt.Sprintf("%s, and the column %.64q is not used; name a column so, or %s", goesBy, unused[0], orDeclare))
+			warnings = append(
+				warnings,
+				fmt.Sprintf(
+					"%s, and the column %.64q is not used; name a column so, or %s",
+					goesBy,
+					unused[0],
+					orDeclare,
+				),
+			)
 		}
 	}
 	return warnings, nil

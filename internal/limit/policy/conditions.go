@@ -183,7 +183,12 @@ func (p *parser) parsePattern(n *node, attribute, text string) pattern {
 		if !strings.HasSuffix(text[:span[0]], "/") || from < len(text) && text[from] != '/' {
 			p.Fail(n, "use * for part of a segment", "{%s} must be a whole segment of the path", name)
 		} else if _, declared := p.clientsWord[name]; name == "" || isBuiltIn(name) || declared {
-			p.Fail(n, "choose another name", "a path segment cannot be named %q, since a client could then choose that attribute", name)
+			p.Fail(
+				n,
+				"choose another name",
+				"a path segment cannot be named %q, since a client could then choose that attribute",
+				name,
+			)
 		}
 		if table := &p.policy.attributes; !slices.Contains(table.captured, table.add(name)) {
 			table.captured = append(table.captured, table.add(name))
@@ -199,7 +204,12 @@ func (p *parser) parsePattern(n *node, attribute, text string) pattern {
 func (p *parser) normalPathPattern(n *node, text string) string {
 	switch {
 	case !strings.HasPrefix(text, "/") && !strings.HasPrefix(text, "*"):
-		p.Fail(n, "start it with / or *; patterns are not URLs or regular expressions", "path %.64q could never match", text)
+		p.Fail(
+			n,
+			"start it with / or *; patterns are not URLs or regular expressions",
+			"path %.64q could never match",
+			text,
+		)
 	case strings.ContainsAny(text, "?#"):
 		p.Fail(n, "remove it: a request's path loses its query", "path %.64q has a query", text)
 	case strings.ContainsAny(pathPiecePattern.ReplaceAllString(text, ""), "{}"):
@@ -221,7 +231,12 @@ func (p *parser) parseRange(n *node, text string) pattern {
 	}
 	addresses, err := netip.ParsePrefix(text)
 	if err != nil {
-		p.Fail(n, "write it like 192.0.2.7, 10.0.0.0/8 or 2001:db8::/32", "%.64q is not an address or a CIDR range", text)
+		p.Fail(
+			n,
+			"write it like 192.0.2.7, 10.0.0.0/8 or 2001:db8::/32",
+			"%.64q is not an address or a CIDR range",
+			text,
+		)
 	}
 	if addresses.Addr().Is4In6() && addresses.Bits() >= 96 {
 		addresses = netip.PrefixFrom(addresses.Addr().Unmap(), addresses.Bits()-96)

@@ -29,14 +29,22 @@ func (p *Policy) Summaries(now time.Time) []Summary {
 	}
 	if p.Baseline == nil {
 		return append(summaries, Summary{
-			Name: BaselineName, Algorithm: "none", AppliesTo: "requests that no enforced limit applies to", WorstCase: "they are unlimited",
+			Name:      BaselineName,
+			Algorithm: "none",
+			AppliesTo: "requests that no enforced limit applies to",
+			WorstCase: "they are unlimited",
 		})
 	}
 	return append(summaries, p.summarise(p.Baseline, now))
 }
 
 func (p *Policy) summarise(l *Limit, now time.Time) Summary {
-	s := Summary{Name: l.Name, Algorithm: l.Quota.Rule.Kind.String(), AppliesTo: p.scopeWords(l), WorstCase: l.worstCase(l.Quota)}
+	s := Summary{
+		Name:      l.Name,
+		Algorithm: l.Quota.Rule.Kind.String(),
+		AppliesTo: p.scopeWords(l),
+		WorstCase: l.worstCase(l.Quota),
+	}
 	note := func(format string, args ...any) { s.Notes = append(s.Notes, fmt.Sprintf(format, args...)) }
 	for _, o := range l.overrides {
 		note("where %s: %s", o.match, l.worstCase(o.quota))
@@ -114,23 +122,42 @@ func (l *Limit) worstCase(q *Quota) string {
 	case algorithm.TokenBucket:
 		refill, spare := rule.Drained(q.Rate.Period)
 		most := rule.Limit + refill + (spare+rule.Spare)/rule.Den
-		return fmt.Sprintf("%s at once, then %s: up to %s in any %s", inUnits(rule.Limit), steady, inUnits(most), period)
+		return fmt.Sprintf(
+			"%s at once, then %s: up to %s in any %s",
+			inUnits(rule.Limit),
+			steady,
+			inUnits(most),
+			period,
+		)
 	case algorithm.LeakyBucket:
 		queued, _ := rule.Drained(rule.Period)
-		return fmt.Sprintf("%s, evenly spaced: up to %s admitted at once, each told to wait at most %s for its turn; one request may cost up to %s, and holds back those after it",
-			steady, inUnits(queued+1), spanWords(rule.Period), inUnits(rule.Limit))
+		return fmt.Sprintf(
+			"%s, evenly spaced: up to %s admitted at once, each told to wait at most %s for its turn; one request may cost up to %s, and holds back those after it",
+			steady,
+			inUnits(queued+1),
+			spanWords(rule.Period),
+			inUnits(rule.Limit),
+		)
 	case algorithm.FixedWindow:
 		if rule.Calendar != algorithm.Epoch {
 			steady = fmt.Sprintf("%s every calendar %s in %s", counted(q.Rate.Amount), period, rule.Zone)
 		}
-		return fmt.Sprintf("%s: up to %s in a moment, across the edge between two windows", steady, inUnits(2*rule.Limit))
+		return fmt.Sprintf(
+			"%s: up to %s in a moment, across the edge between two windows",
+			steady,
+			inUnits(2*rule.Limit),
+		)
 	case algorithm.SlidingWindow:
 		return fmt.Sprintf("%s, estimated from two windows: %s at once, and at worst just under %s in one %[4]s",
 			steady, inUnits(rule.Limit), inUnits(2*rule.Limit), period)
 	case algorithm.SlidingLog:
 		return fmt.Sprintf("at most %s in any %s, which may all come at once", counted(inUnits(rule.Limit)), period)
 	default:
-		return fmt.Sprintf("%s at a time; a permit lapses after %s unless renewed, even if its request still runs", counted(inUnits(rule.Limit)), spanWords(rule.Period))
+		return fmt.Sprintf(
+			"%s at a time; a permit lapses after %s unless renewed, even if its request still runs",
+			counted(inUnits(rule.Limit)),
+			spanWords(rule.Period),
+		)
 	}
 }
 
@@ -142,7 +169,13 @@ func (r Rate) periodWords() string {
 }
 
 func spanWords(span int64) string {
-	units := map[int64]string{7 * day: "week", day: "day", 3600 * second: "hour", 60 * second: "minute", second: "second"}
+	units := map[int64]string{
+		7 * day:       "week",
+		day:           "day",
+		3600 * second: "hour",
+		60 * second:   "minute",
+		second:        "second",
+	}
 	for _, length := range slices.Backward(slices.Sorted(maps.Keys(units))) {
 		if span == length {
 			return "1 " + units[length]

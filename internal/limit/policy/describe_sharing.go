@@ -30,7 +30,11 @@ func (l *Limit) failureWords() string {
 	case l.Quota.Rule.Kind == algorithm.Permits:
 		return fmt.Sprintf("while the store is down: each node admits %d at a time", l.Emergency.Rule.Limit)
 	}
-	return fmt.Sprintf("while the store is down: each node admits %s every %s", l.Emergency.Rate.Amount, l.Emergency.Rate.periodWords())
+	return fmt.Sprintf(
+		"while the store is down: each node admits %s every %s",
+		l.Emergency.Rate.Amount,
+		l.Emergency.Rate.periodWords(),
+	)
 }
 
 func (l *Limit) sharingWords() (notes []string) {
@@ -44,7 +48,13 @@ func (l *Limit) sharingWords() (notes []string) {
 		note("leased: in any span, up to %s more than that", l.inUnits(l.Quota.Slack))
 	}
 	for _, g := range s.ordered[:min(len(s.ordered), listed)] {
-		note("%s is guaranteed %s at once, then %s every %s", Printable(strings.Join(g.values, "/")), l.inUnits(g.Rule.Limit), g.rate.Amount, g.rate.periodWords())
+		note(
+			"%s is guaranteed %s at once, then %s every %s",
+			Printable(strings.Join(g.values, "/")),
+			l.inUnits(g.Rule.Limit),
+			g.rate.Amount,
+			g.rate.periodWords(),
+		)
 	}
 	if len(s.ordered) > listed {
 		note("%d more guarantees are not listed", len(s.ordered)-listed)
@@ -53,12 +63,21 @@ func (l *Limit) sharingWords() (notes []string) {
 		note("the guarantees leave no pool, so all others are denied")
 	} else if s.Pool != nil {
 		refill, _ := s.Pool.Drained(l.Quota.Rate.Period)
-		note("the pool that all share has %s at once, then %s every %s", l.inUnits(s.Pool.Limit), l.inUnits(refill), l.Quota.Rate.periodWords())
+		note(
+			"the pool that all share has %s at once, then %s every %s",
+			l.inUnits(s.Pool.Limit),
+			l.inUnits(refill),
+			l.Quota.Rate.periodWords(),
+		)
 	}
 	var above int64
 	for _, r := range s.reserves {
 		above += r.share
-		note("where %s has priority: traffic below it must leave %s", r.match, l.inUnits(reserved(cmp.Or(s.Pool, &l.Quota.Rule), above)))
+		note(
+			"where %s has priority: traffic below it must leave %s",
+			r.match,
+			l.inUnits(reserved(cmp.Or(s.Pool, &l.Quota.Rule), above)),
+		)
 	}
 	if s.Home != "" {
 		note("region %s decides for all", s.Home)

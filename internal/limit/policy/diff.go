@@ -69,7 +69,12 @@ func Diff(old, next *Policy) []Change {
 		case c.old == nil:
 			change.Kind, change.Text = "added", "added, "+next.inBrief(c.next)
 		case c.next == nil:
-			change.Kind, change.Text = "removed", "removed, was "+old.inBrief(c.old)+textIf(c.resetsBudget, "; under another name its counters start afresh")
+			change.Kind, change.Text = "removed", "removed, was "+old.inBrief(
+				c.old,
+			)+textIf(
+				c.resetsBudget,
+				"; under another name its counters start afresh",
+			)
 		default:
 			change.Kind, change.Text = "changed", c.words()
 		}
@@ -125,9 +130,15 @@ func (p *Policy) inBrief(l *Limit) string {
 func (c *usageChange) words() string {
 	var parts []string
 	for _, f := range c.facts {
-		unset := cmp.Or(map[string]string{"shadow": "off", "default": "no", "in force": "always", "on_store_failure": "local", "accuracy": "exact", "if_missing": "ip",
-			"timezone": "UTC", "burst": "the default", "hold": "the default", "max_wait": "the default"}[f[0].key], "none")
-		parts = append(parts, textIf(f[0].key != "rate", f[0].key+" ")+fromTo(cmp.Or(f[0].text, unset), cmp.Or(f[1].text, unset)))
+		unset := cmp.Or(
+			map[string]string{"shadow": "off", "default": "no", "in force": "always", "on_store_failure": "local", "accuracy": "exact", "if_missing": "ip",
+				"timezone": "UTC", "burst": "the default", "hold": "the default", "max_wait": "the default"}[f[0].key],
+			"none",
+		)
+		parts = append(
+			parts,
+			textIf(f[0].key != "rate", f[0].key+" ")+fromTo(cmp.Or(f[0].text, unset), cmp.Or(f[1].text, unset)),
+		)
 	}
 	if parts == nil {
 		parts = []string{c.loss.why}

@@ -41,11 +41,15 @@ type Grant struct {
 func NewDocument(dir string, content []byte) (Document, error) {
 	text, err := decodeText(content)
 	if err != nil {
-		return Document{}, yamlfile.Problems{{Line: 1, Column: 1, Message: "the file is not UTF-8", Suggestion: "save it as that"}}
+		return Document{}, yamlfile.Problems{
+			{Line: 1, Column: 1, Message: "the file is not UTF-8", Suggestion: "save it as that"},
+		}
 	}
 	d := Document{Source: string(text)}
 	if p, _ := Parse(text); p != nil && p.Sources.JWT != nil {
-		if problems := p.loadKeys(func(ref *fileRef) ([]byte, error) { return yamlfile.ReadFile(ref.resolve(dir)) }); problems != nil {
+		if problems := p.loadKeys(
+			func(ref *fileRef) ([]byte, error) { return yamlfile.ReadFile(ref.resolve(dir)) },
+		); problems != nil {
 			return d, problems
 		}
 		d.Keys = p.Sources.JWT.JWKS + p.Sources.JWT.PublicKey
@@ -103,10 +107,16 @@ func (p *parser) addGrant(g Grant) {
 	}
 	faults, _ := errors.AsType[yamlfile.Problems](own.Err())
 	for _, fault := range faults {
-		p.policy.Voided = append(p.policy.Voided, fmt.Errorf("exemption %s: %s; %s", Printable(g.Name), fault.Message, fault.Suggestion))
+		p.policy.Voided = append(
+			p.policy.Voided,
+			fmt.Errorf("exemption %s: %s; %s", Printable(g.Name), fault.Message, fault.Suggestion),
+		)
 	}
 	x.Temporary = true
-	if !slices.ContainsFunc(faults, func(f yamlfile.Problem) bool { return !strings.HasPrefix(f.Message, noSuchLimit) }) {
+	if !slices.ContainsFunc(
+		faults,
+		func(f yamlfile.Problem) bool { return !strings.HasPrefix(f.Message, noSuchLimit) },
+	) {
 		p.policy.Exemptions = append(p.policy.Exemptions, x)
 	}
 }
@@ -115,8 +125,19 @@ func (p *parser) addGrant(g Grant) {
 func (p *Policy) ProposalProblems() (problems yamlfile.Problems) {
 	problems = append(problems, p.ownerless...)
 	if l := p.Lookup; l != nil && l.file != nil {
-		problems = append(problems, yamlfile.Problem{Line: l.file.line, Column: l.file.column, Message: "nodes cannot read a lookup's file from here",
-			Suggestion: fmt.Sprintf("remove file, keep table: %[1]s, and after proposing run `weir table import %[1]s %[2]s`", Printable(cmp.Or(l.Table, "customers")), Printable(l.file.path))})
+		problems = append(
+			problems,
+			yamlfile.Problem{
+				Line:    l.file.line,
+				Column:  l.file.column,
+				Message: "nodes cannot read a lookup's file from here",
+				Suggestion: fmt.Sprintf(
+					"remove file, keep table: %[1]s, and after proposing run `weir table import %[1]s %[2]s`",
+					Printable(cmp.Or(l.Table, "customers")),
+					Printable(l.file.path),
+				),
+			},
+		)
 	}
 	return problems
 }

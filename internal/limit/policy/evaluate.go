@@ -148,7 +148,11 @@ func CheckAttributes(pairs []string) error {
 	}
 	for i, text := range pairs {
 		if len(text) > MaxValueSize {
-			return fmt.Errorf("the %s of attribute %.64q is longer than 4 KiB", [2]string{"name", "value"}[i%2], pairs[i&^1])
+			return fmt.Errorf(
+				"the %s of attribute %.64q is longer than 4 KiB",
+				[2]string{"name", "value"}[i%2],
+				pairs[i&^1],
+			)
 		}
 	}
 	return nil

@@ -107,7 +107,10 @@ func (p *Policy) facts(l *Limit) []fact {
 	var overrides []string
 	for _, o := range l.overrides {
 		burst := l.burstText(o.quota)
-		overrides = append(overrides, l.rateText(o.quota)+textIf(burst != "", " burst "+burst)+" where "+o.match.inFull())
+		overrides = append(
+			overrides,
+			l.rateText(o.quota)+textIf(burst != "", " burst "+burst)+" where "+o.match.inFull(),
+		)
 	}
 	var emergency string
 	if l.Emergency != nil {
@@ -116,16 +119,28 @@ func (p *Policy) facts(l *Limit) []fact {
 	return append([]fact{
 		{"rate", l.rateText(l.Quota), onRate},
 		{"burst", l.burstText(l.Quota), onRate},
-		{"max_wait", textIf(rule.Kind == algorithm.LeakyBucket && rule.Period != defaultMaxWait, spanWords(rule.Period)), onRate},
+		{
+			"max_wait",
+			textIf(rule.Kind == algorithm.LeakyBucket && rule.Period != defaultMaxWait, spanWords(rule.Period)),
+			onRate,
+		},
 		{"overrides", inBrackets(overrides), onRate},
-		{"hold", textIf(rule.Kind == algorithm.Permits && rule.Period != defaultHold, spanWords(rule.Period)), onWhatCounts},
+		{
+			"hold",
+			textIf(rule.Kind == algorithm.Permits && rule.Period != defaultHold, spanWords(rule.Period)),
+			onWhatCounts,
+		},
 		{"algorithm", rule.Kind.String(), onWhatCounts},
 		{"timezone", textIf(rule.Zone != nil && rule.Zone.String() != "UTC", rule.Zone), onWhatCounts},
 		{"per", inBrackets(printables(p.Per(l))), onWhatCounts},
 		{"if_missing", [...]string{"", "skip", "deny"}[l.ifMissing], onWhatCounts},
 		{"match", l.match.inFull(), onWhatCounts},
 		{"except", l.except.inFull(), onWhatCounts},
-		{"unit", Printable(l.Unit) + textIf(l.Decimals > 0, fmt.Sprintf(" with %d decimals", l.Decimals)), onWhatCounts},
+		{
+			"unit",
+			Printable(l.Unit) + textIf(l.Decimals > 0, fmt.Sprintf(" with %d decimals", l.Decimals)),
+			onWhatCounts,
+		},
 		{"count_if", joinWords(l.CountIf, " or "), onWhatCounts},
 		{"in force", l.span(), onWhatCounts},
 		{"default", textIf(l.implied, "yes"), onWhatCounts},
@@ -172,16 +187,33 @@ func (p *Policy) readingFacts() map[string]string {
 	slices.Sort(proxies)
 	facts := map[string]string{"trusted_proxies": inBrackets(proxies), "ipv6_prefix": strconv.Itoa(p.ipv6Prefix)}
 	for _, s := range p.Sources.Attributes {
-		facts["attribute "+Printable(s.Name)] = fmt.Sprintf("%s %s%s", s.Place, Printable(s.Field), textIf(s.FromProxy, " from a proxy"))
+		facts["attribute "+Printable(s.Name)] = fmt.Sprintf(
+			"%s %s%s",
+			s.Place,
+			Printable(s.Field),
+			textIf(s.FromProxy, " from a proxy"),
+		)
 	}
 	for a, s := range p.attributes.spellings {
 		if key := "attribute " + Printable(p.attributes.names[a]); s != (spelling{}) {
-			facts[key] = strings.TrimSpace(facts[key] + textIf(s.secret, " (secret)") + textIf(s.lowercase, " (lowercase)"))
+			facts[key] = strings.TrimSpace(
+				facts[key] + textIf(s.secret, " (secret)") + textIf(s.lowercase, " (lowercase)"),
+			)
 		}
 	}
 	if j := p.Sources.JWT; j != nil {
-		keys := cmp.Or(quoted(j.JWKSURL), textIf(j.SecretEnv != "", "secret_env "+Printable(j.SecretEnv)), fmt.Sprintf("keys %.6x", sha256.Sum256([]byte(j.JWKS+j.PublicKey))))
-		facts["jwt"] = keys + textIf(j.Issuer != "", " issuer "+Printable(j.Issuer)) + textIf(j.Audience != "", " audience "+Printable(j.Audience))
+		keys := cmp.Or(
+			quoted(j.JWKSURL),
+			textIf(j.SecretEnv != "", "secret_env "+Printable(j.SecretEnv)),
+			fmt.Sprintf("keys %.6x", sha256.Sum256([]byte(j.JWKS+j.PublicKey))),
+		)
+		facts["jwt"] = keys + textIf(
+			j.Issuer != "",
+			" issuer "+Printable(j.Issuer),
+		) + textIf(
+			j.Audience != "",
+			" audience "+Printable(j.Audience),
+		)
 	}
 	return facts
 }
@@ -191,7 +223,12 @@ func (p *Policy) lookupText() string {
 	if l == nil {
 		return ""
 	}
-	return fmt.Sprintf("%s by %s%s", cmp.Or(textIf(l.file != nil, "a file"), "table "+Printable(l.Table)), Printable(l.By()), textIf(l.denyUnknown, ", denying the unknown"))
+	return fmt.Sprintf(
+		"%s by %s%s",
+		cmp.Or(textIf(l.file != nil, "a file"), "table "+Printable(l.Table)),
+		Printable(l.By()),
+		textIf(l.denyUnknown, ", denying the unknown"),
+	)
 }
 
 func (x *Exemption) text() string {

@@ -31,7 +31,12 @@ func ParseIn(dir string, source []byte, reads ...string) (*Policy, error) {
 	}
 	problems := p.loadKeys(func(ref *fileRef) ([]byte, error) { return yamlfile.ReadFile(ref.resolve(dir)) })
 	if p.Lookup != nil {
-		problems = append(problems, p.Lookup.file.load(func(ref *fileRef) ([]byte, error) { return ReadRows(ref.resolve(dir)) }, p.Lookup.SetRows)...)
+		problems = append(
+			problems,
+			p.Lookup.file.load(
+				func(ref *fileRef) ([]byte, error) { return ReadRows(ref.resolve(dir)) },
+				p.Lookup.SetRows,
+			)...)
 		p.warnAt(p.Lookup.file, p.Lookup.Warnings())
 	}
 	if problems != nil {
@@ -54,7 +59,10 @@ func (p *Policy) warnAt(ref *fileRef, warnings []string) {
 	for _, warning := range warnings {
 		message, suggestion, _ := strings.Cut(warning, "; ")
 		p.Warnings = append(p.Warnings, yamlfile.Problem{
-			Line: ref.line, Column: ref.column, Message: ref.path + ": " + message, Suggestion: cmp.Or(suggestion, "correct that file if this is not meant"),
+			Line:       ref.line,
+			Column:     ref.column,
+			Message:    ref.path + ": " + message,
+			Suggestion: cmp.Or(suggestion, "correct that file if this is not meant"),
 		})
 	}
 }

@@ -94,7 +94,10 @@ func rarestFilings(cs conditions, shared map[filing]int) (best []filing) {
 		var filings []filing
 		most := 0
 		for i := range c.patterns {
-			f := slices.MinFunc(c.patterns[i].filings(c.attribute), func(a, b filing) int { return shared[a] - shared[b] })
+			f := slices.MinFunc(
+				c.patterns[i].filings(c.attribute),
+				func(a, b filing) int { return shared[a] - shared[b] },
+			)
 			filings = append(filings, f)
 			most = max(most, shared[f])
 			for _, piece := range c.patterns[i].pieces {

@@ -36,7 +36,10 @@ func ReadKeySet(content []byte) (KeySet, error) {
 		set.hasSecret = set.hasSecret || isSet(about.D) || isSet(about.K)
 		key, err := readKey(raw)
 		if err != nil {
-			set.Skipped = append(set.Skipped, fmt.Sprintf("key %d (%s) is skipped: %v", i+1, describeKey(about.Kid, about.Kty, about.Crv), err))
+			set.Skipped = append(
+				set.Skipped,
+				fmt.Sprintf("key %d (%s) is skipped: %v", i+1, describeKey(about.Kid, about.Kty, about.Crv), err),
+			)
 			continue
 		}
 		set.Keys = append(set.Keys, key)

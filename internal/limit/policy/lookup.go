@@ -51,10 +51,19 @@ func (p *parser) parseLookup(n *node) {
 	l.denyUnknown = p.Choice(fields["unknown"], "unknown", "allow", "deny") == 1
 	by, ok := p.Text(fields["by"], "by")
 	if l.file == nil && l.Table != "" && !IsRegion(l.Table) {
-		p.Fail(fields["table"], "use 1 to 63 letters, digits or any of . _ -", "%.64q cannot be a table's name", l.Table)
+		p.Fail(
+			fields["table"],
+			"use 1 to 63 letters, digits or any of . _ -",
+			"%.64q cannot be a table's name",
+			l.Table,
+		)
 	}
 	if !ok || l.file == nil && l.Table == "" {
-		p.Fail(n, "write it like {by: api_key, file: customers.csv}, or with a control plane {by: api_key, table: customers}", "lookup needs by, and a file or a table")
+		p.Fail(
+			n,
+			"write it like {by: api_key, file: customers.csv}, or with a control plane {by: api_key, table: customers}",
+			"lookup needs by, and a file or a table",
+		)
 	} else if p.checkAttributeName(fields["by"], by) {
 		p.refuseClientsWord(fields["by"], by, "another's row")
 	}

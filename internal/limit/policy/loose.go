@@ -104,7 +104,10 @@ func (p *Policy) applyAgain(e *Evaluation, l *Limit, match conditions, now int64
 		return enforced
 	}
 	added := e.Applied[n]
-	if i := slices.IndexFunc(e.Applied[:n], func(a Applied) bool { return a.Limit == l && bytes.Equal(a.Key, added.Key) }); i >= 0 {
+	if i := slices.IndexFunc(
+		e.Applied[:n],
+		func(a Applied) bool { return a.Limit == l && bytes.Equal(a.Key, added.Key) },
+	); i >= 0 {
 		e.Applied = e.Applied[:n]
 		if added.Quota.isStricter(e.Applied[i].Quota) {
 			e.Applied[i].Quota = added.Quota
@@ -115,7 +118,10 @@ func (p *Policy) applyAgain(e *Evaluation, l *Limit, match conditions, now int64
 }
 
 func (q *Quota) isStricter(other *Quota) bool {
-	return cmp.Or(cmp.Compare(q.Rule.PerSecond(), other.Rule.PerSecond()), cmp.Compare(q.Rule.Limit, other.Rule.Limit)) < 0
+	return cmp.Or(
+		cmp.Compare(q.Rule.PerSecond(), other.Rule.PerSecond()),
+		cmp.Compare(q.Rule.Limit, other.Rule.Limit),
+	) < 0
 }
 
 // foldPaths gives each limit its match with the path in lower case, and indexes

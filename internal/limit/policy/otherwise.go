@@ -16,13 +16,20 @@ const (
 
 // OverridableMethods are those that a client can ask a framework to take its request for.
 var OverridableMethods = []string{
-	http.MethodGet, http.MethodHead, http.MethodPost, http.MethodPut, http.MethodPatch, http.MethodDelete, http.MethodOptions,
+	http.MethodGet,
+	http.MethodHead,
+	http.MethodPost,
+	http.MethodPut,
+	http.MethodPatch,
+	http.MethodDelete,
+	http.MethodOptions,
 }
 
 // singlesOutOtherMethods reports whether a POST could meet a further limit or quota as another method.
 func (p *Policy) singlesOutOtherMethods() bool {
 	leavesOutPost := func(c condition) bool {
-		return c.name == attributeMethod && !slices.ContainsFunc(c.patterns, func(p pattern) bool { return p.text == http.MethodPost })
+		return c.name == attributeMethod &&
+			!slices.ContainsFunc(c.patterns, func(p pattern) bool { return p.text == http.MethodPost })
 	}
 	return slices.ContainsFunc(p.Limits, func(l *Limit) bool {
 		return slices.ContainsFunc(l.match, leavesOutPost) || l.except.names(attributeMethod) ||

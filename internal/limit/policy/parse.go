@@ -72,7 +72,21 @@ func parse(source []byte, extras Extras) (*Policy, error) {
 }
 
 func (p *parser) parsePolicy(root *node) {
-	fields := p.Fields(root, "the policy", "version", "owner", "ipv6_prefix", "units", "trusted_proxies", "attributes", "jwt", "lookup", "limits", "exemptions", "baseline")
+	fields := p.Fields(
+		root,
+		"the policy",
+		"version",
+		"owner",
+		"ipv6_prefix",
+		"units",
+		"trusted_proxies",
+		"attributes",
+		"jwt",
+		"lookup",
+		"limits",
+		"exemptions",
+		"baseline",
+	)
 	p.Int(fields["version"], "the format's version", 1, 1, 1)
 	p.policy.Owner, _ = p.Text(fields["owner"], "owner")
 	p.policy.ipv6Prefix = p.Int(fields["ipv6_prefix"], "ipv6_prefix", 1, 128, defaultIPv6Prefix)

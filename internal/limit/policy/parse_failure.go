@@ -19,13 +19,20 @@ const (
 func (m FailureMode) String() string { return [...]string{"local", "open", "closed"}[m] }
 
 func (p *parser) parseFailure(l *Limit, s settings, fields yamlfile.Fields) {
-	l.OnFailure = FailureMode(max(p.Choice(fields["on_store_failure"], "on_store_failure", "local", "open", "closed"), 0))
+	l.OnFailure = FailureMode(
+		max(p.Choice(fields["on_store_failure"], "on_store_failure", "local", "open", "closed"), 0),
+	)
 	n := fields["emergency_rate"]
 	if n == nil || l.Quota == nil {
 		return
 	}
 	if l.OnFailure != FailLocal {
-		p.Fail(n, "remove it, or use on_store_failure: local", "emergency_rate has no meaning for a limit that fails %s", l.OnFailure)
+		p.Fail(
+			n,
+			"remove it, or use on_store_failure: local",
+			"emergency_rate has no meaning for a limit that fails %s",
+			l.OnFailure,
+		)
 		return
 	}
 	s.rateNode = n
@@ -40,7 +47,12 @@ func (p *parser) parseFailure(l *Limit, s settings, fields yamlfile.Fields) {
 	}
 	l.Emergency = p.plainQuota(l, s)
 	if l.emergencyExceedsRate() {
-		p.Warn(n, "lower it: it is what each node admits", "emergency_rate is more than limit %q allows, so the limit's own rate takes its place", l.Name)
+		p.Warn(
+			n,
+			"lower it: it is what each node admits",
+			"emergency_rate is more than limit %q allows, so the limit's own rate takes its place",
+			l.Name,
+		)
 	}
 }
 

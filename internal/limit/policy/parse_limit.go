@@ -33,7 +33,12 @@ func (p *parser) parseLimit(n *node) *Limit {
 	}
 	l.Name = p.parseName(n, fields["name"], "limit", p.limitNodes)
 	if l.Name == BaselineName {
-		p.Fail(fields["name"], "rename it, or move it to the top-level baseline key", "the name %q is reserved", BaselineName)
+		p.Fail(
+			fields["name"],
+			"rename it, or move it to the top-level baseline key",
+			"the name %q is reserved",
+			BaselineName,
+		)
 	}
 	l.match = p.parseConditions(fields["match"], "match")
 	l.except = p.parseConditions(fields["except"], "except")
@@ -45,8 +50,15 @@ func (p *parser) parseLimit(n *node) *Limit {
 
 func (p *parser) noteOwnerless(l *Limit, n *node) {
 	if strings.TrimSpace(l.Owner) == "" {
-		p.policy.ownerless = append(p.policy.ownerless, yamlfile.Problem{Line: n.Line, Column: n.Column,
-			Message: fmt.Sprintf("limit %q has no owner", l.Name), Suggestion: "give it one, or all limits one with owner at the top"})
+		p.policy.ownerless = append(p.policy.ownerless, yamlfile.Problem{
+			Line:   n.Line,
+			Column: n.Column,
+			Message: fmt.Sprintf(
+				"limit %q has no owner",
+				l.Name,
+			),
+			Suggestion: "give it one, or all limits one with owner at the top",
+		})
 	}
 }
 
@@ -93,7 +105,12 @@ func (p *parser) parseCounting(l *Limit, n *node, fields yamlfile.Fields) {
 		}
 	}
 	if meant, isClose := yamlfile.Nearest(l.Unit, []string{amount.Requests}); isClose && meant != l.Unit {
-		p.Warn(fields["unit"], `did you mean "requests"?`, "this limit applies only to requests that carry a cost in %q", l.Unit)
+		p.Warn(
+			fields["unit"],
+			`did you mean "requests"?`,
+			"this limit applies only to requests that carry a cost in %q",
+			l.Unit,
+		)
 	}
 	if fields["concurrency"] == nil {
 		l.Decimals = p.policy.decimals[l.Unit]
@@ -162,12 +179,22 @@ func (p *parser) parsePer(l *Limit, n *node) []string {
 
 func (p *parser) checkAttributeName(n *node, name string) bool {
 	if name == "" || name != strings.TrimSpace(name) || strings.ContainsAny(name, ",\n") || len(name) > maxNameSize {
-		p.Fail(n, "use 1 to 128 bytes with no comma or outer space, and write several as a list: [tenant, user]", "%.64q cannot be an attribute's name", name)
+		p.Fail(
+			n,
+			"use 1 to 128 bytes with no comma or outer space, and write several as a list: [tenant, user]",
+			"%.64q cannot be an attribute's name",
+			name,
+		)
 		return false
 	}
 	for _, builtIn := range builtIns() {
 		if name != builtIn && strings.EqualFold(name, builtIn) {
-			p.Warn(n, fmt.Sprintf("did you mean %q?", builtIn), "%q is not the built-in attribute, since names keep their case", name)
+			p.Warn(
+				n,
+				fmt.Sprintf("did you mean %q?", builtIn),
+				"%q is not the built-in attribute, since names keep their case",
+				name,
+			)
 		}
 	}
 	return true
@@ -205,8 +232,13 @@ func (p *parser) warnOfLeakyBuckets() {
 			continue
 		}
 		if i := slices.IndexFunc(earlier, func(other *Limit) bool { return l.match.mayOverlap(other.match) }); i >= 0 {
-			p.Warn(p.limitNodes[l.Name], "make one of them a token_bucket if each must be evenly spaced",
-				"leaky buckets %q and %q can meet on one request: the longer delay applies, and only their average rates hold", earlier[i].Name, l.Name)
+			p.Warn(
+				p.limitNodes[l.Name],
+				"make one of them a token_bucket if each must be evenly spaced",
+				"leaky buckets %q and %q can meet on one request: the longer delay applies, and only their average rates hold",
+				earlier[i].Name,
+				l.Name,
+			)
 		}
 		if len(earlier) < compared {
 			earlier = append(earlier, l)

@@ -29,8 +29,19 @@ type settings struct {
 }
 
 func (p *parser) parseSettings(l *Limit, n *node, fields yamlfile.Fields) (s settings, ok bool) {
-	s = settings{rateNode: fields["rate"], burstNode: fields["burst"], concurrencyNode: fields["concurrency"], zone: p.parseZone(fields["timezone"])}
-	kinds := []algorithm.Kind{algorithm.TokenBucket, algorithm.LeakyBucket, algorithm.FixedWindow, algorithm.SlidingLog, algorithm.SlidingWindow}
+	s = settings{
+		rateNode:        fields["rate"],
+		burstNode:       fields["burst"],
+		concurrencyNode: fields["concurrency"],
+		zone:            p.parseZone(fields["timezone"]),
+	}
+	kinds := []algorithm.Kind{
+		algorithm.TokenBucket,
+		algorithm.LeakyBucket,
+		algorithm.FixedWindow,
+		algorithm.SlidingLog,
+		algorithm.SlidingWindow,
+	}
 	var names []string
 	for _, kind := range kinds {
 		names = append(names, kind.String())
@@ -97,11 +108,21 @@ func (p *parser) parseOverride(l *Limit, s settings, n *node) (o override) {
 	fields := p.Fields(n, "an override", "match", "rate", "burst", "concurrency")
 	o.match = p.parseTrustedConditions(fields["match"], "its own quota")
 	if fields["match"] == nil || len(fields) < 2 {
-		p.Fail(n, "write it like {match: {plan: pro}, rate: 600/min}", "an override needs a match, and a rate, burst or concurrency")
+		p.Fail(
+			n,
+			"write it like {match: {plan: pro}, rate: 600/min}",
+			"an override needs a match, and a rate, burst or concurrency",
+		)
 	}
 	for _, c := range o.match {
-		if s.kind.IsBucket() && fields["rate"] != nil && (c.name == attributePath || c.name == attributeMethod) && !slices.Contains(l.per, c.attribute) {
-			p.Warn(n, "make it a limit of its own", "a bucket drains at the rate of its last charge, so one request with this %s sets the rate for the others", c.name)
+		if s.kind.IsBucket() && fields["rate"] != nil && (c.name == attributePath || c.name == attributeMethod) &&
+			!slices.Contains(l.per, c.attribute) {
+			p.Warn(
+				n,
+				"make it a limit of its own",
+				"a bucket drains at the rate of its last charge, so one request with this %s sets the rate for the others",
+				c.name,
+			)
 		}
 	}
 	o.quota = p.changeQuota(l, s, fields)
@@ -120,12 +141,20 @@ func (p *parser) changeQuota(l *Limit, s settings, fields yamlfile.Fields) *Quot
 		return nil
 	}
 	if at := cmp.Or(fields["rate"], fields["burst"]); at != nil && l.Sharing != nil && l.Sharing.Pool != nil {
-		p.Fail(at, "make it a limit of its own", "a limit with a guarantee has one rate and one burst, which the guarantees divide")
+		p.Fail(
+			at,
+			"make it a limit of its own",
+			"a limit with a guarantee has one rate and one burst, which the guarantees divide",
+		)
 	}
 	p.refuseStrayKeys(s, fields)
 	if !s.kind.IsBucket() && s.kind != algorithm.Permits {
 		if s.rate.Period != base.Period && s.rate.Amount.Digits != 0 {
-			p.Fail(s.rateNode, "write its rate for each "+base.periodWords(), "an override cannot change a window's period")
+			p.Fail(
+				s.rateNode,
+				"write its rate for each "+base.periodWords(),
+				"an override cannot change a window's period",
+			)
 		}
 		s.rate.Period = base.Period
 		s.rate.calendar = base.calendar
@@ -151,8 +180,15 @@ func (p *parser) warnOfInheritedBurst(l *Limit, q *Quota, at *node) {
 	}
 	raised, _ := q.Rule.Drained(l.Quota.Rate.Period)
 	if float64(raised) >= far*float64(q.Rule.Limit) && q.Rule.PerSecond() >= far*l.Quota.Rule.PerSecond()*(1-1e-9) {
-		p.Warn(at, "give it a burst of its own, or repeat the limit's if that is meant",
-			"the rate %s keeps the burst of %s that limit %q has for %s", q.Rate, l.inUnits(q.Rule.Limit), l.Name, l.Quota.Rate)
+		p.Warn(
+			at,
+			"give it a burst of its own, or repeat the limit's if that is meant",
+			"the rate %s keeps the burst of %s that limit %q has for %s",
+			q.Rate,
+			l.inUnits(q.Rule.Limit),
+			l.Name,
+			l.Quota.Rate,
+		)
 	}
 }
 
@@ -181,7 +217,11 @@ func (p *parser) bucketRule(l *Limit, s settings) algorithm.Rule {
 	extra := max(s.rate.Amount.Decimals-l.Decimals, 0)
 	n, err := s.rate.Amount.In(l.Decimals + extra)
 	if err != nil || float64(s.rate.Period)*math.Pow10(extra) > algorithm.MaxAmount {
-		p.Fail(s.rateNode, "use a smaller number, or fewer decimals", "the rate is too large or too fine to count exactly")
+		p.Fail(
+			s.rateNode,
+			"use a smaller number, or fewer decimals",
+			"the rate is too large or too fine to count exactly",
+		)
 		return algorithm.Rule{Kind: s.kind}
 	}
 	rule := algorithm.NewBucket(s.kind, n, s.rate.Period*int64(math.Pow10(extra)))
@@ -191,7 +231,11 @@ func (p *parser) bucketRule(l *Limit, s settings) algorithm.Rule {
 		if rule.Limit == 0 && !rule.Closed {
 			p.Fail(s.burstNode, "write burst: 1 for no burst, or rate: 0/s to deny all", "burst must be more than zero")
 		} else if rule.Limit >= rule.Ceiling && !rule.Closed {
-			p.Fail(s.burstNode, "lower the burst or raise the rate", "this burst would take more than 50 years to refill")
+			p.Fail(
+				s.burstNode,
+				"lower the burst or raise the rate",
+				"this burst would take more than 50 years to refill",
+			)
 		}
 	case !rule.Closed:
 		rule.Limit, rule.Spare = rule.Drained(s.rate.Period)
@@ -211,10 +255,20 @@ func (p *parser) bucketRule(l *Limit, s settings) algorithm.Rule {
 func (p *parser) windowRule(l *Limit, s settings) algorithm.Rule {
 	n, err := s.rate.Amount.In(l.Decimals)
 	if err != nil {
-		p.Fail(s.rateNode, "use a longer period, like 1/5s for 0.2/s, or give the unit decimals under units", "a window cannot count %s: it %v", s.rate.Amount, err)
+		p.Fail(
+			s.rateNode,
+			"use a longer period, like 1/5s for 0.2/s, or give the unit decimals under units",
+			"a window cannot count %s: it %v",
+			s.rate.Amount,
+			err,
+		)
 	}
 	if s.kind == algorithm.SlidingLog && l.Unit == amount.Requests && s.rate.Amount.Float() > algorithm.MaxLogEntries {
-		p.Fail(s.rateNode, "use algorithm: sliding_window", "a sliding_log holds at most 10,000 requests a period, since trimming a huge log stalls Redis")
+		p.Fail(
+			s.rateNode,
+			"use algorithm: sliding_window",
+			"a sliding_log holds at most 10,000 requests a period, since trimming a huge log stalls Redis",
+		)
 	}
 	rule := algorithm.Rule{Kind: s.kind, Closed: n == 0, Limit: n, Period: s.rate.Period}
 	if s.kind == algorithm.FixedWindow && s.rate.calendar != algorithm.Epoch {
@@ -266,7 +320,10 @@ func (p *parser) parseZone(n *node) *time.Location {
 			zone, err := time.LoadLocation(name)
 			// "Local" would differ from node to node.
 			if err != nil || name == "Local" {
-				return nil, &mistake{fmt.Sprintf("unknown zone %.64q", name), "use an IANA name, like Asia/Shanghai or UTC"}
+				return nil, &mistake{
+					fmt.Sprintf("unknown zone %.64q", name),
+					"use an IANA name, like Asia/Shanghai or UTC",
+				}
 			}
 			p.zones[name] = zone
 		}

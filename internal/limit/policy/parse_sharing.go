@@ -24,7 +24,10 @@ func parsePercent(text string) (int64, *mistake) {
 	percent, wrong := parseQuantity(number)
 	share, err := percent.In(4)
 	if !isPercent || wrong != nil || err != nil || share <= 0 || share > Whole {
-		return 0, &mistake{fmt.Sprintf("%.64q is not a percentage", text), "write it like 30% or 2.5%: above 0, and at most 100"}
+		return 0, &mistake{
+			fmt.Sprintf("%.64q is not a percentage", text),
+			"write it like 30% or 2.5%: above 0, and at most 100",
+		}
 	}
 	return share, nil
 }
@@ -45,18 +48,37 @@ func (p *parser) parseSharing(l *Limit, kind algorithm.Kind, fields yamlfile.Fie
 	isBucket := kind == algorithm.TokenBucket
 	for _, key := range []string{"guarantee", "reserve"} {
 		if n := fields[key]; n != nil && (!isBucket || s.leased || s.Split != nil) {
-			p.Fail(n, "use algorithm: token_bucket, with no accuracy: leased and no split between regions", "%s needs one exact token bucket", key)
+			p.Fail(
+				n,
+				"use algorithm: token_bucket, with no accuracy: leased and no split between regions",
+				"%s needs one exact token bucket",
+				key,
+			)
 		}
 	}
 	switch {
 	case s.leased && !isBucket:
-		p.Fail(fields["accuracy"], "use algorithm: token_bucket, or accuracy: exact", "a %s limit cannot be leased", kind)
+		p.Fail(
+			fields["accuracy"],
+			"use algorithm: token_bucket, or accuracy: exact",
+			"a %s limit cannot be leased",
+			kind,
+		)
 	case s.leased && (s.Split != nil || s.Home != ""):
 		p.Fail(fields["accuracy"], "use accuracy: exact", "a limit that regions share cannot be leased")
 	case s.Split != nil && !isBucket && kind != algorithm.FixedWindow:
-		p.Fail(fields["regions"], "use a token_bucket or a fixed_window, or mode: home", "a %s limit cannot be split", kind)
+		p.Fail(
+			fields["regions"],
+			"use a token_bucket or a fixed_window, or mode: home",
+			"a %s limit cannot be split",
+			kind,
+		)
 	case s.leased && fields["count_if"] != nil:
-		p.Warn(fields["accuracy"], "remove one of them", "a request with a ticket is decided exactly, and count_if gives each one")
+		p.Warn(
+			fields["accuracy"],
+			"remove one of them",
+			"a request with a ticket is decided exactly, and count_if gives each one",
+		)
 	}
 	if s.leased || s.reserves != nil || s.Split != nil || s.Home != "" || fields["guarantee"] != nil {
 		l.Sharing = s
@@ -72,7 +94,12 @@ func (p *parser) parseMaxError(l *Limit, s *Sharing, n *node) {
 	case strings.Contains(n.Value, "%"):
 		s.slackShare, _ = read(p, n, "max_error", 0, parsePercent)
 	case strings.HasPrefix(n.Value, "0.") && l.Decimals == 0:
-		p.Fail(n, "write a share of the burst like 5%", "max_error %.64s is less than one of the limit's units", n.Value)
+		p.Fail(
+			n,
+			"write a share of the burst like 5%",
+			"max_error %.64s is less than one of the limit's units",
+			n.Value,
+		)
 	default:
 		s.slackAmount = p.quantity(n, "max_error", l.Decimals)
 	}
@@ -154,7 +181,13 @@ func (p *parser) fitSharing(l *Limit, q *Quota, at *node) {
 	}
 	for _, region := range slices.Sorted(maps.Keys(s.Split)) {
 		if share := s.Split[region]; share > 0 && rule.Part(share, Whole).Limit < l.oneRequest() {
-			p.Fail(at, "raise the burst or the rate, or use mode: home", "region %s could admit nothing with %s of this", region, percentWords(share))
+			p.Fail(
+				at,
+				"raise the burst or the rate, or use mode: home",
+				"region %s could admit nothing with %s of this",
+				region,
+				percentWords(share),
+			)
 		}
 	}
 }
@@ -168,13 +201,22 @@ func (p *parser) parseGuarantee(l *Limit, s settings, n *node, shape string) {
 		if name, ok := p.Text(item, "an attribute in per"); ok && p.checkAttributeName(item, name) {
 			p.refuseClientsWord(item, name, "another's guarantee")
 			if isBuiltIn(name) || l.match.capture(p.policy.attributes.add(name)) {
-				p.Fail(item, "use an attribute such as tenant", "a guarantee cannot go by %s, which is a part of the request", name)
+				p.Fail(
+					item,
+					"use an attribute such as tenant",
+					"a guarantee cannot go by %s, which is a part of the request",
+					name,
+				)
 			}
 			sharing.guaranteedBy = append(sharing.guaranteedBy, p.policy.attributes.add(name))
 		}
 	}
 	if len(sharing.guaranteedBy) == 0 || fields["rates"] == nil || whole.Num == 0 {
-		p.Fail(n, "write it like {per: [tenant], rates: {acme: 200/s}}, on a limit above 0/s", "a guarantee needs per and rates")
+		p.Fail(
+			n,
+			"write it like {per: [tenant], rates: {acme: 200/s}}, on a limit above 0/s",
+			"a guarantee needs per and rates",
+		)
 		return
 	}
 	sharing.guarantees = map[string]*Guarantee{}
@@ -196,7 +238,11 @@ func (p *parser) parseGuarantee(l *Limit, s settings, n *node, shape string) {
 			name = appendPart(name, formText, value)
 		}
 		if g.Rule.Limit < l.oneRequest() {
-			p.Fail(at, "raise this rate or the limit's burst", "this guarantee's part of the burst is less than one request")
+			p.Fail(
+				at,
+				"raise this rate or the limit's burst",
+				"this guarantee's part of the burst is less than one request",
+			)
 		} else if sharing.guarantees[string(name)] != nil {
 			p.Fail(at, "remove one of them", "%s has two guarantees", Printable(strings.Join(values, " ")))
 		}
@@ -208,7 +254,11 @@ func (p *parser) parseGuarantee(l *Limit, s settings, n *node, shape string) {
 	if left.Sign() < 0 {
 		p.Fail(fields["rates"], "lower them, or raise the limit's rate", "the guarantees add up to more than the limit")
 	} else if left.Sign() > 0 && sharing.Pool.Limit < l.oneRequest() {
-		p.Fail(fields["rates"], "raise the limit's burst", "the guarantees leave a pool whose burst is less than one request")
+		p.Fail(
+			fields["rates"],
+			"raise the limit's burst",
+			"the guarantees leave a pool whose burst is less than one request",
+		)
 	}
 }
 
@@ -251,9 +301,19 @@ func (p *parser) warnOfIdleSharing(l *Limit, fields yamlfile.Fields) {
 		return
 	}
 	if s.leased && l.Quota.Slack < 2*l.oneRequest() {
-		p.Warn(fields["accuracy"], "raise the burst or max_error", "limit %q stays exact, since max_error is less than 2 requests", l.Name)
+		p.Warn(
+			fields["accuracy"],
+			"raise the burst or max_error",
+			"limit %q stays exact, since max_error is less than 2 requests",
+			l.Name,
+		)
 	}
 	if s.reserves != nil && rule.Limit-reserved(rule, s.reservedShare()) < l.oneRequest() {
-		p.Warn(fields["reserve"], "raise the burst, or lower the shares", "the reserves of limit %q leave other traffic nothing", l.Name)
+		p.Warn(
+			fields["reserve"],
+			"raise the burst, or lower the shares",
+			"the reserves of limit %q leave other traffic nothing",
+			l.Name,
+		)
 	}
 }

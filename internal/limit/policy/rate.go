@@ -42,7 +42,10 @@ var (
 func parseQuantity(text string) (amount.Decimal, *mistake) {
 	parts := quantityPattern.FindStringSubmatch(strings.TrimSpace(text))
 	if parts == nil {
-		return amount.Decimal{}, &mistake{fmt.Sprintf("%.64q is not a number", text), "write it like 60, 0.5, 10k or 5M, with no thousands separator"}
+		return amount.Decimal{}, &mistake{
+			fmt.Sprintf("%.64q is not a number", text),
+			"write it like 60, 0.5, 10k or 5M, with no thousands separator",
+		}
 	}
 	exponent := map[string]string{"k": "e3", "K": "e3", "M": "e6", "G": "e9"}[parts[2]]
 	n, err := amount.Parse(strings.ReplaceAll(parts[1], "_", "") + exponent)
@@ -83,7 +86,10 @@ func (p *parser) parseSpan(text string) (timeUnit, *mistake) {
 	if parts == nil {
 		d, err := time.ParseDuration(text)
 		if err != nil {
-			return timeUnit{}, &mistake{fmt.Sprintf("%.64q is not a length of time", text), "write it like 500ms, 30s, 15min, 2h, day, week or month"}
+			return timeUnit{}, &mistake{
+				fmt.Sprintf("%.64q is not a length of time", text),
+				"write it like 500ms, 30s, 15min, 2h, day, week or month",
+			}
 		}
 		if d < 0 || d%time.Microsecond != 0 || d.Microseconds() > maxPeriod {
 			return timeUnit{}, outOfRange
@@ -96,7 +102,11 @@ func (p *parser) parseSpan(text string) (timeUnit, *mistake) {
 	unit, ok := p.timeUnits[strings.ToLower(parts[2])]
 	if !ok {
 		suggestion := "use ms, s, min, h, day, week or month"
-		if meant, isClose := yamlfile.Nearest(parts[2], slices.Sorted(maps.Keys(p.timeUnits))); isClose && len(meant) > 3 {
+		if meant, isClose := yamlfile.Nearest(
+			parts[2],
+			slices.Sorted(maps.Keys(p.timeUnits)),
+		); isClose &&
+			len(meant) > 3 {
 			suggestion = fmt.Sprintf("did you mean %q?", meant)
 		}
 		return unit, &mistake{fmt.Sprintf("unknown unit of time %.64q", parts[2]), suggestion}
@@ -139,7 +149,10 @@ func ParseRate(text string) (perSecond float64, err error) {
 func (p *parser) parseRate(text string) (Rate, *mistake) {
 	parts := rateSeparator.Split(text, -1)
 	if len(parts) != 2 {
-		return Rate{}, &mistake{fmt.Sprintf("%.64q is not a rate", text), "write N/period, like 20/s, 60/min or 10k/day"}
+		return Rate{}, &mistake{
+			fmt.Sprintf("%.64q is not a rate", text),
+			"write N/period, like 20/s, 60/min or 10k/day",
+		}
 	}
 	n, wrong := parseQuantity(parts[0])
 	if wrong != nil {

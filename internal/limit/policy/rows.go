@@ -65,7 +65,13 @@ func decodeText(content []byte) ([]byte, error) {
 }
 
 func (l *Lookup) newReader() *rowReader {
-	return &rowReader{Lookup: l, rows: rows{byKey: map[string]int32{}}, changes: map[*Limit][]quotaColumn{}, known: map[string]*Quota{}, warnedOf: map[*Limit]bool{}}
+	return &rowReader{
+		Lookup:   l,
+		rows:     rows{byKey: map[string]int32{}},
+		changes:  map[*Limit][]quotaColumn{},
+		known:    map[string]*Quota{},
+		warnedOf: map[*Limit]bool{},
+	}
 }
 
 // SetRows replaces the rows with those of a CSV file. After an error, which
@@ -183,7 +189,8 @@ func (r *rowReader) add(cells []string, line int) error {
 	if csvutil.IsBlank(cells) || slices.Equal(cells, r.header) {
 		return nil
 	}
-	if len(cells) < len(r.header) && !csvutil.IsBlank(r.header[len(cells):]) || len(cells) > len(r.header) && !csvutil.IsBlank(cells[len(r.header):]) {
+	if len(cells) < len(r.header) && !csvutil.IsBlank(r.header[len(cells):]) ||
+		len(cells) > len(r.header) && !csvutil.IsBlank(cells[len(r.header):]) {
 		return fmt.Errorf("it has %d cells, and the header has %d", len(cells), len(r.header))
 	}
 	if slices.ContainsFunc(cells, func(cell string) bool { return len(cell) > MaxValueSize }) {
@@ -254,7 +261,10 @@ func (r *rowReader) quota(l *Limit, columns []quotaColumn, cells []string) (*Quo
 	}
 	if doubts := p.Warnings(); len(doubts) > 0 && !r.warnedOf[l] {
 		r.warnedOf[l] = true
-		r.rows.warnings = append(r.rows.warnings, fmt.Sprintf("in a row, %s; give such rows a cell in the column %.140q", doubts[0].Message, "burst:"+l.Name))
+		r.rows.warnings = append(
+			r.rows.warnings,
+			fmt.Sprintf("in a row, %s; give such rows a cell in the column %.140q", doubts[0].Message, "burst:"+l.Name),
+		)
 	}
 	return r.known[texts], nil
 }

@@ -39,14 +39,23 @@ func (p *Policy) HideSecrets(d Document) (Document, error) {
 		}
 	}
 	s := p.secrets[0]
-	return d, yamlfile.Problems{{Line: s.at.Line, Column: s.at.Column,
-		Message: "a secret cannot be stored, since an alias also uses it as a value that is none", Suggestion: "write " + s.digest + " in its place"}}
+	return d, yamlfile.Problems{
+		{
+			Line:       s.at.Line,
+			Column:     s.at.Column,
+			Message:    "a secret cannot be stored, since an alias also uses it as a value that is none",
+			Suggestion: "write " + s.digest + " in its place",
+		},
+	}
 }
 
 func (p *Policy) hideInPlace(source string) string {
 	lines := strings.SplitAfter(source, "\n")
 	secrets := slices.Clone(p.secrets)
-	slices.SortFunc(secrets, func(a, b writtenSecret) int { return cmp.Or(b.at.Line-a.at.Line, b.at.Column-a.at.Column) })
+	slices.SortFunc(
+		secrets,
+		func(a, b writtenSecret) int { return cmp.Or(b.at.Line-a.at.Line, b.at.Column-a.at.Column) },
+	)
 	for _, s := range slices.Compact(secrets) {
 		if n, column := s.at.Line-1, s.at.Column-1; n < len(lines) && column < utf8.RuneCountInString(lines[n]) {
 			line := []rune(lines[n])

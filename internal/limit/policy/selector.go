@@ -34,7 +34,10 @@ func NewSelector(r *yamlfile.Reader, matches []*yamlfile.Node) *Selector {
 
 func (s *Selector) load(t Target) *Evaluation {
 	e := s.scratch.Get().(*Evaluation)
-	e.request.load(&s.policy.attributes, []string{attributeMethod, t.Method, attributeHost, t.Host, attributePath, t.Path})
+	e.request.load(
+		&s.policy.attributes,
+		[]string{attributeMethod, t.Method, attributeHost, t.Host, attributePath, t.Path},
+	)
 	e.captures = e.captures[:0]
 	return e
 }
@@ -105,7 +108,8 @@ func (s *Selector) Spellings(match int, path string) (spellings []string) {
 func inCaseOf(pattern, path string) string {
 	segments := strings.Split(path, "/")
 	for i, written := range strings.Split(strings.TrimSuffix(pattern, "*"), "/") {
-		if i < len(segments) && len(segments[i]) >= len(written) && strings.EqualFold(segments[i][:len(written)], written) {
+		if i < len(segments) && len(segments[i]) >= len(written) &&
+			strings.EqualFold(segments[i][:len(written)], written) {
 			segments[i] = written + segments[i][len(written):]
 		}
 	}
@@ -140,7 +144,8 @@ func (s *Selector) Hides(first, second int) bool {
 		i := slices.IndexFunc(later, func(other condition) bool { return other.name == c.name })
 		takes := func(text string) bool {
 			return slices.ContainsFunc(c.patterns, func(p pattern) bool {
-				return p.text == text || strings.HasSuffix(p.text, "*") && strings.HasPrefix(text, strings.TrimSuffix(p.text, "*"))
+				return p.text == text ||
+					strings.HasSuffix(p.text, "*") && strings.HasPrefix(text, strings.TrimSuffix(p.text, "*"))
 			})
 		}
 		if i < 0 || slices.ContainsFunc(later[i].patterns, func(p pattern) bool { return !takes(p.text) }) {

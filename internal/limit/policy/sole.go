@@ -20,10 +20,13 @@ func (p *Policy) findSole() *Sole {
 	l := p.Limits[0]
 	isRespelled := func(a attribute) bool {
 		name := p.attributes.names[a]
-		return name != attributeIP && isBuiltIn(name) || name == attributeRegion || p.attributes.spellings[a] != spelling{}
+		return name != attributeIP && isBuiltIn(name) || name == attributeRegion ||
+			p.attributes.spellings[a] != spelling{}
 	}
-	if l.Quota.Rule.Kind != algorithm.TokenBucket || l.Unit != amount.Requests || l.Decimals != 0 || l.Shadow || l.Sharing != nil ||
-		len(l.match)+len(l.except)+len(l.overrides)+len(l.CountIf) > 0 || slices.ContainsFunc(l.per, isRespelled) {
+	if l.Quota.Rule.Kind != algorithm.TokenBucket || l.Unit != amount.Requests || l.Decimals != 0 || l.Shadow ||
+		l.Sharing != nil ||
+		len(l.match)+len(l.except)+len(l.overrides)+len(l.CountIf) > 0 ||
+		slices.ContainsFunc(l.per, isRespelled) {
 		return nil
 	}
 	return &Sole{l, p.Per(l)}

@@ -106,7 +106,12 @@ func (p *parser) parseSource(key, n *node, hasKeys bool) {
 	for _, place := range places {
 		field, ok := p.Text(fields[place], place)
 		if ok && (source.Place != "" || field == "" || Place(place) == Header && strings.ContainsAny(field, " :")) {
-			p.Fail(fields[place], "write one source, like {header: X-API-Key}", "%s has a second source, or one that is no name", source.Name)
+			p.Fail(
+				fields[place],
+				"write one source, like {header: X-API-Key}",
+				"%s has a second source, or one that is no name",
+				source.Name,
+			)
 		} else if ok {
 			source.Place = Place(place)
 			source.Field = field
@@ -115,17 +120,37 @@ func (p *parser) parseSource(key, n *node, hasKeys bool) {
 	form := spelling{secret: p.Bool(fields["secret"], "secret"), lowercase: p.Bool(fields["lowercase"], "lowercase")}
 	switch {
 	case isBuiltIn(source.Name) && (source.Name != attributeIP || source.Place != Header || !source.FromProxy || form != spelling{}):
-		p.Fail(key, "choose another name; only ip can be redefined, as {header: NAME, from: proxy}", "%s is built in", source.Name)
+		p.Fail(
+			key,
+			"choose another name; only ip can be redefined, as {header: NAME, from: proxy}",
+			"%s is built in",
+			source.Name,
+		)
 	case fromCaller && source.Place != "":
-		p.Fail(fields["from"], "remove one of them", "from: caller says that programs send %s, so it has no %s", source.Name, source.Place)
+		p.Fail(
+			fields["from"],
+			"remove one of them",
+			"from: caller says that programs send %s, so it has no %s",
+			source.Name,
+			source.Place,
+		)
 	case fromCaller:
 		p.policy.fromCaller = append(p.policy.fromCaller, source.Name)
 	case source.Place == "" && (form == spelling{} || source.FromProxy):
 		p.Fail(key, "add one of "+strings.Join(places, ", "), "%s has no source", source.Name)
 	case source.FromProxy && source.Place != Header:
-		p.Fail(fields["from"], "have the proxy set a header", "from: proxy needs a header, since a proxy passes on the rest as the client wrote it")
+		p.Fail(
+			fields["from"],
+			"have the proxy set a header",
+			"from: proxy needs a header, since a proxy passes on the rest as the client wrote it",
+		)
 	case source.FromProxy && len(p.policy.Sources.TrustedProxies) == 0:
-		p.Warn(fields["from"], "list your proxies in trusted_proxies", "%s is never taken from a request, since no proxy is trusted", source.Name)
+		p.Warn(
+			fields["from"],
+			"list your proxies in trusted_proxies",
+			"%s is never taken from a request, since no proxy is trusted",
+			source.Name,
+		)
 	case source.Place == Claim && !hasKeys:
 		p.Warn(key, "add jwt: {jwks: URL}", "no key is given to verify %s with, so every JWT is refused", source.Name)
 	}
@@ -177,13 +202,26 @@ func (p *parser) parseJWT(n *node) {
 	if ref := p.policy.jwksFile; ref != nil && strings.Contains(ref.path, "://") {
 		j.JWKSURL = ref.path
 		p.policy.jwksFile = nil
-		if u, err := url.Parse(ref.path); err != nil || u.Host == "" || u.User != nil || u.Scheme != "https" && u.Scheme != "http" {
-			p.Fail(fields["jwks"], "write an https:// URL with no password, or a file's path", "jwks is not a URL that can be fetched")
-		} else if u.Scheme == "http" && u.Hostname() != "localhost" && !ParseAddress(u.Hostname()).IsLoopback() {
+		if u, err := url.Parse(
+			ref.path,
+		); err != nil || u.Host == "" || u.User != nil ||
+			u.Scheme != "https" && u.Scheme != "http" {
+			p.Fail(
+				fields["jwks"],
+				"write an https:// URL with no password, or a file's path",
+				"jwks is not a URL that can be fetched",
+			)
+		} else if u.Scheme == "http" && u.Hostname() != "localhost" &&
+			!ParseAddress(u.Hostname()).IsLoopback() {
 			p.Warn(fields["jwks"], "use https://", "whoever can alter this connection can forge any token")
 		}
 	}
-	if given := slices.DeleteFunc([]*node{fields["jwks"], fields["key"], fields["secret_env"]}, func(n *node) bool { return n == nil }); len(given) != 1 {
+	if given := slices.DeleteFunc(
+		[]*node{fields["jwks"], fields["key"], fields["secret_env"]},
+		func(n *node) bool { return n == nil },
+	); len(
+		given,
+	) != 1 {
 		p.Fail(n, "give one of jwks, key and secret_env", "jwt needs exactly one source of keys")
 	}
 }

@@ -100,7 +100,10 @@ func (l *Lookup) attributeColumn(name string) int {
 
 func (l *Lookup) noSuchLimit(column string) error {
 	_, limit, _ := strings.Cut(column, ":")
-	return fmt.Errorf("names no limit; %s", yamlfile.Suggest(strings.TrimSpace(limit), slices.Sorted(maps.Keys(l.settings))))
+	return fmt.Errorf(
+		"names no limit; %s",
+		yamlfile.Suggest(strings.TrimSpace(limit), slices.Sorted(maps.Keys(l.settings))),
+	)
 }
 
 // Key is the spelling under which a row's key is stored.

@@ -31,7 +31,13 @@ func (p *parser) collectUnits(declared *node) {
 		}
 		// A limit whose unit is nearly "requests" has its own warning.
 		if _, isKnown := t.known[unit]; !isKnown && isTaken && at != nil && (!isCounted || earlier != amount.Requests) {
-			p.Warn(at, "spell them alike if they are one unit", "%.64q and %.64q are different units, and a cost in one charges no limit in the other", earlier, unit)
+			p.Warn(
+				at,
+				"spell them alike if they are one unit",
+				"%.64q and %.64q are different units, and a cost in one charges no limit in the other",
+				earlier,
+				unit,
+			)
 		}
 		if isCounted || !isTaken {
 			t.known[unit] = struct{}{}

@@ -40,13 +40,33 @@ var bodyFaults = [...]struct {
 	BodyTooLarge:   {"\x00body too large", http.StatusRequestEntityTooLarge, "the body is larger than 64 KiB"},
 	BodyCompressed: {"\x00body compressed", http.StatusUnsupportedMediaType, "the body has a Content-Encoding"},
 	BodyCharset:    {"\x00body charset", http.StatusUnsupportedMediaType, "the body's charset is not UTF-8"},
-	BodyType:       {"\x00body type", http.StatusUnsupportedMediaType, "the body's Content-Type is not that of JSON or a form"},
-	BodyMalformed:  {"\x00body malformed", http.StatusUnsupportedMediaType, "the body is not one well-formed JSON object or form"},
-	BodyNotSent:    {"\x00body not sent", http.StatusUnsupportedMediaType, "the proxy did not send the body to the rate limiter"},
-	BodyCutShort:   {"\x00body cut short", http.StatusBadRequest, "the body did not arrive whole"},
-	FieldNotPlain:  {"\x00field not plain", http.StatusUnsupportedMediaType, "that field is a list, an object or encoded, and not one plain value"},
-	FieldTwice:     {"\x00field twice", http.StatusBadRequest, "that field is given twice, with different values"},
-	FieldNotText:   {"\x00field not text", http.StatusBadRequest, "that field is longer than 4 KiB, or is not valid UTF-8"},
+	BodyType: {
+		"\x00body type",
+		http.StatusUnsupportedMediaType,
+		"the body's Content-Type is not that of JSON or a form",
+	},
+	BodyMalformed: {
+		"\x00body malformed",
+		http.StatusUnsupportedMediaType,
+		"the body is not one well-formed JSON object or form",
+	},
+	BodyNotSent: {
+		"\x00body not sent",
+		http.StatusUnsupportedMediaType,
+		"the proxy did not send the body to the rate limiter",
+	},
+	BodyCutShort: {"\x00body cut short", http.StatusBadRequest, "the body did not arrive whole"},
+	FieldNotPlain: {
+		"\x00field not plain",
+		http.StatusUnsupportedMediaType,
+		"that field is a list, an object or encoded, and not one plain value",
+	},
+	FieldTwice: {"\x00field twice", http.StatusBadRequest, "that field is given twice, with different values"},
+	FieldNotText: {
+		"\x00field not text",
+		http.StatusBadRequest,
+		"that field is longer than 4 KiB, or is not valid UTF-8",
+	},
 }
 
 // Value is the text that stands for the fault in place of an attribute's value.
@@ -82,7 +102,10 @@ func (p *Policy) unreadError(u unreadField) error {
 		field = p.Sources.Attributes[i].Field
 	}
 	about := bodyFaults[u.fault]
-	return httperr.New(about.status, fmt.Sprintf("this request is limited by the field %.64q of its body, and %s", field, about.words))
+	return httperr.New(
+		about.status,
+		fmt.Sprintf("this request is limited by the field %.64q of its body, and %s", field, about.words),
+	)
 }
 
 // unreadOf returns why the attribute has no value, if that is a body's fault.

@@ -24,7 +24,12 @@ func (p *Policy) Gaps(l *Limit) (gaps []string) {
 	}
 	for _, s := range p.Sources.Attributes {
 		if s.IsInBody() && p.needs(l, p.attributes.numbers[s.Name]) {
-			gaps = append(gaps, "it needs "+Printable(s.Name)+", so forward-auth refuses a POST with 415 if it gets no body, as from nginx or Caddy")
+			gaps = append(
+				gaps,
+				"it needs "+Printable(
+					s.Name,
+				)+", so forward-auth refuses a POST with 415 if it gets no body, as from nginx or Caddy",
+			)
 		}
 	}
 	// A policy with no rules for HTTP requests is not meant for them.
@@ -56,7 +61,8 @@ func (p *Policy) Unsourced(l *Limit) (names []string) {
 // Asks reports whether a limit that someone wrote needs an attribute from the caller.
 func (p *Policy) Asks(name string) bool {
 	a, known := p.attributes.numbers[name]
-	return known && !p.Lookup.gives(a) && (p.Lookup != nil && p.Lookup.by == a || slices.ContainsFunc(p.AllLimits(), func(l *Limit) bool { return l.asks(a) }))
+	return known && !p.Lookup.gives(a) &&
+		(p.Lookup != nil && p.Lookup.by == a || slices.ContainsFunc(p.AllLimits(), func(l *Limit) bool { return l.asks(a) }))
 }
 
 // needs reports whether the limit depends on the attribute, by itself or through the lookup.
@@ -64,7 +70,8 @@ func (p *Policy) needs(l *Limit, a attribute) bool {
 	if l.implied || p.Lookup == nil || p.Lookup.by != a {
 		return slices.Contains(l.dependsOn(), a)
 	}
-	return p.Lookup.denyUnknown || slices.ContainsFunc(l.dependsOn(), func(other attribute) bool { return other == a || p.Lookup.gives(other) })
+	return p.Lookup.denyUnknown ||
+		slices.ContainsFunc(l.dependsOn(), func(other attribute) bool { return other == a || p.Lookup.gives(other) })
 }
 
 // dependsOn lists the attributes that decide whether the limit applies, and with which

@@ -27,7 +27,8 @@ func Weakenings(old, next *Policy, isClosedByRow func(limit string) bool) (all [
 	}
 
 	isGate := func(l *Limit) bool {
-		return l != nil && !l.Shadow && (l.ifMissing == denyRequest || l.closesAny() || old.Lookup != nil && isClosedByRow(l.Name))
+		return l != nil && !l.Shadow &&
+			(l.ifMissing == denyRequest || l.closesAny() || old.Lookup != nil && isClosedByRow(l.Name))
 	}
 	for _, c := range limitChanges(old, next) {
 		switch {
@@ -38,11 +39,17 @@ func Weakenings(old, next *Policy, isClosedByRow func(limit string) bool) (all [
 		case c.old != nil && !c.keepsGate(old.Lookup != nil) && isGate(c.old):
 			all = append(all, "limit "+Printable(c.old.Name)+", which keeps some callers out, changes")
 		case c.next.Name != BaselineName && !c.next.Shadow && (c.old == nil || !c.keepsScope()) && isGate(old.Baseline):
-			all = append(all, "limit "+Printable(c.next.Name)+" may take requests from the baseline, which keeps some callers out")
+			all = append(
+				all,
+				"limit "+Printable(c.next.Name)+" may take requests from the baseline, which keeps some callers out",
+			)
 		}
 	}
 	for _, x := range newExemptions(old, next) {
-		if slices.ContainsFunc(old.AllLimits(), func(l *Limit) bool { return (x.limits == nil || x.limits[l.Name]) && isGate(l) }) {
+		if slices.ContainsFunc(
+			old.AllLimits(),
+			func(l *Limit) bool { return (x.limits == nil || x.limits[l.Name]) && isGate(l) },
+		) {
 			all = append(all, "exemption "+Printable(x.Name)+" lifts a limit that keeps some callers out")
 		}
 	}
@@ -53,7 +60,8 @@ func keepsOutAsMany(old, next *Lookup) bool {
 	if old == nil || next == nil {
 		return old == next
 	}
-	return old.Table == next.Table && old.File() == next.File() && old.By() == next.By() && (next.denyUnknown || !old.denyUnknown)
+	return old.Table == next.Table && old.File() == next.File() && old.By() == next.By() &&
+		(next.denyUnknown || !old.denyUnknown)
 }
 
 func (l *Limit) hasClosedPool() bool {
@@ -62,7 +70,8 @@ func (l *Limit) hasClosedPool() bool {
 
 // closesAny reports whether some caller's quota is zero.
 func (l *Limit) closesAny() bool {
-	return l.Quota.Rule.Closed || l.hasClosedPool() || slices.ContainsFunc(l.overrides, func(o override) bool { return o.quota.Rule.Closed })
+	return l.Quota.Rule.Closed || l.hasClosedPool() ||
+		slices.ContainsFunc(l.overrides, func(o override) bool { return o.quota.Rule.Closed })
 }
 
 // keepsScope reports whether the limit applies to the same requests as before.
@@ -91,7 +100,9 @@ func (c *limitChange) keepsGate(hasRows bool) bool {
 	old := c.old
 	next := c.next
 	switch {
-	case !c.keepsScope(), old.ifMissing == denyRequest && next.ifMissing != denyRequest, old.OnFailure != next.OnFailure && next.OnFailure == FailOpen:
+	case !c.keepsScope(),
+		old.ifMissing == denyRequest && next.ifMissing != denyRequest,
+		old.OnFailure != next.OnFailure && next.OnFailure == FailOpen:
 		return false
 	case hasRows && old.Quota.Rule.Kind != next.Quota.Rule.Kind:
 		return false // a row's quota is passed over if it does not fit the algorithm
@@ -114,7 +125,10 @@ func (c *limitChange) changes(key string) bool {
 // newExemptions are those of next that old does not have on the same terms.
 func newExemptions(old, next *Policy) []*Exemption {
 	terms := func(x *Exemption) string {
-		return strings.Join(append(slices.Sorted(maps.Keys(x.limits)), textIf(x.limits == nil, "all"), x.match.inFull(), x.span()), "\n")
+		return strings.Join(
+			append(slices.Sorted(maps.Keys(x.limits)), textIf(x.limits == nil, "all"), x.match.inFull(), x.span()),
+			"\n",
+		)
 	}
 	had := map[string]bool{}
 	for _, x := range old.Exemptions {
@@ -128,7 +142,8 @@ func (l *Lookup) ClosedByRows() map[string]bool {
 	closed := map[string]bool{}
 	for rows := l.rows.Load(); rows != nil; rows = rows.under {
 		for name, quotas := range rows.quotas {
-			closed[name] = closed[name] || slices.ContainsFunc(quotas, func(q *Quota) bool { return q != nil && q.Rule.Closed })
+			closed[name] = closed[name] ||
+				slices.ContainsFunc(quotas, func(q *Quota) bool { return q != nil && q.Rule.Closed })
 		}
 	}
 	return closed

@@ -136,8 +136,14 @@ func (s *Store) ask(ctx context.Context, p *peer, positions []*position, binding
 		}
 		account := at.ledger.with(p.name, at.now)
 		a := ask{
-			Charge: at.charge.Pack(nil), Window: at.window(), Want: at.want(account, s.watched.isWanted(at.charge.Counter())),
-			Short: at.isShort(), Reserves: at.needsReserves(), Lent: account.lent,
+			Charge: at.charge.Pack(
+				nil,
+			),
+			Window:   at.window(),
+			Want:     at.want(account, s.watched.isWanted(at.charge.Counter())),
+			Short:    at.isShort(),
+			Reserves: at.needsReserves(),
+			Lent:     account.lent,
 		}
 		if binding {
 			a.Round = account.round

@@ -57,7 +57,9 @@ func (s *Store) Apply(ctx context.Context, step *store.Step) error {
 			case here:
 				return s.applyHere(ctx, part)
 			case nowhere:
-				return store.NotApplied(fmt.Errorf("this node has no peer in region %.64q", part.Charges[0].Table.Home()))
+				return store.NotApplied(
+					fmt.Errorf("this node has no peer in region %.64q", part.Charges[0].Table.Home()),
+				)
 			}
 			return s.peers[place].apply(ctx, part)
 		},
@@ -182,8 +184,12 @@ func (s *Store) host(ctx context.Context, sent []sentStep) ([]doneStep, error) {
 	done := make([]doneStep, len(steps))
 	for i, step := range steps {
 		done[i] = doneStep{
-			Found: step.Ticket.Found, Receipts: step.Receipts, Now: step.Now,
-			Failed: step.Err != nil, Overloaded: errors.Is(step.Err, store.ErrOverloaded), NotApplied: errors.Is(step.Err, store.ErrNotApplied),
+			Found:      step.Ticket.Found,
+			Receipts:   step.Receipts,
+			Now:        step.Now,
+			Failed:     step.Err != nil,
+			Overloaded: errors.Is(step.Err, store.ErrOverloaded),
+			NotApplied: errors.Is(step.Err, store.ErrNotApplied),
 		}
 		for _, c := range step.Charges {
 			done[i].Outcomes = append(done[i].Outcomes, c.Outcome)
@@ -196,13 +202,15 @@ func (s *Store) unpackStep(sent *sentStep) *store.Step {
 	step := &store.Step{Ticket: sent.Ticket, Receipts: sent.Receipts}
 	for r := binenc.NewReader(sent.Charges); r.More(); {
 		c, ok := s.unpacker.Charge(r)
-		if !ok || c.Table.Home() != s.name || c.Otherwise && len(step.Charges) == 0 || len(step.Charges) == maxStepCharges {
+		if !ok || c.Table.Home() != s.name || c.Otherwise && len(step.Charges) == 0 ||
+			len(step.Charges) == maxStepCharges {
 			return nil
 		}
 		step.Charges = append(step.Charges, c)
 	}
 	t := &step.Ticket
-	if t.Action > store.Undo || t.Life < 0 || t.Life > algorithm.MaxAmount || t.Action == store.Undo && len(step.Receipts) != len(step.Charges) {
+	if t.Action > store.Undo || t.Life < 0 || t.Life > algorithm.MaxAmount ||
+		t.Action == store.Undo && len(step.Receipts) != len(step.Charges) {
 		return nil
 	}
 	return step

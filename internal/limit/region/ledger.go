@@ -55,7 +55,16 @@ func readLedger(text string) (l ledger) {
 func (l ledger) text() string {
 	var b []byte
 	for _, a := range l {
-		b = binenc.Ints(binenc.Text(b, a.region), a.lent, a.lentUntil, a.theirRound, a.borrowed, a.held, a.borrowedUntil, a.round)
+		b = binenc.Ints(
+			binenc.Text(b, a.region),
+			a.lent,
+			a.lentUntil,
+			a.theirRound,
+			a.borrowed,
+			a.held,
+			a.borrowedUntil,
+			a.round,
+		)
 	}
 	return string(b)
 }

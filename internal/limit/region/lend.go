@@ -28,7 +28,8 @@ type ask struct {
 }
 
 func (a *ask) isValid() bool {
-	return min(a.Want, a.Held, a.Round, a.Handover.Share, a.Handover.Used) >= 0 && max(a.Want, a.Held) <= whole && a.Handover.Share <= a.Held
+	return min(a.Want, a.Held, a.Round, a.Handover.Share, a.Handover.Used) >= 0 && max(a.Want, a.Held) <= whole &&
+		a.Handover.Share <= a.Held
 }
 
 // offer is the lender's answer. It gives none for a counter that it cannot speak for.
@@ -85,7 +86,14 @@ func (s *Store) lend(ctx context.Context, borrower string, asks []ask) ([]*offer
 func (p *position) consider(borrower string, a ask) (*offer, *store.Step) {
 	account := p.ledger.with(borrower, p.now)
 	spare := p.configured - p.keeps(!a.Reserves) - (p.ledger.total(p.now).lent - account.lent)
-	o := &offer{Amount: max(min(a.Want, spare), 0), Lent: account.lent, Short: p.isShort(), Share: p.share(), Used: p.used, Demand: p.demand.usual}
+	o := &offer{
+		Amount: max(min(a.Want, spare), 0),
+		Lent:   account.lent,
+		Short:  p.isShort(),
+		Share:  p.share(),
+		Used:   p.used,
+		Demand: p.demand.usual,
+	}
 	if a.Round <= account.theirRound {
 		return o, nil
 	}

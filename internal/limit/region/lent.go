@@ -46,10 +46,19 @@ func (s *Store) LoanTables() (tables []store.Counted) {
 }
 
 // appendLentGuards adds a charge for each borrower, which fits only if the ledger has all that it was lent.
-func (sp *split) appendLentGuards(charges []store.Charge, c *store.Charge, mode store.Mode, known ledger, now int64) []store.Charge {
+func (sp *split) appendLentGuards(
+	charges []store.Charge,
+	c *store.Charge,
+	mode store.Mode,
+	known ledger,
+	now int64,
+) []store.Charge {
 	for _, lent := range sp.lent {
 		floor := whole - known.with(lent.borrower, now).lent
-		charges = append(charges, store.Charge{Table: lent.table, Key: c.Key, Rule: sp.lentRule, Mode: mode, Floor: floor})
+		charges = append(
+			charges,
+			store.Charge{Table: lent.table, Key: c.Key, Rule: sp.lentRule, Mode: mode, Floor: floor},
+		)
 	}
 	return charges
 }

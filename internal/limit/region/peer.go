@@ -45,8 +45,13 @@ func newPeer(name string, o Options, events *event.Sink) *peer {
 		name: name, from: o.Name, token: o.Token, urls: o.Peers[name], timeout: o.Timeout,
 		health: event.Health{Events: events, Failing: event.RegionFailing, Recovered: event.RegionRecovered},
 		transport: &http.Transport{
-			DialContext: (&net.Dialer{Timeout: 4 * o.Timeout}).DialContext, TLSClientConfig: o.TLS.Clone(), TLSHandshakeTimeout: 4 * o.Timeout,
-			MaxConnsPerHost: maxCalls, MaxIdleConnsPerHost: maxCalls, IdleConnTimeout: time.Minute, DisableCompression: true,
+			DialContext:         (&net.Dialer{Timeout: 4 * o.Timeout}).DialContext,
+			TLSClientConfig:     o.TLS.Clone(),
+			TLSHandshakeTimeout: 4 * o.Timeout,
+			MaxConnsPerHost:     maxCalls,
+			MaxIdleConnsPerHost: maxCalls,
+			IdleConnTimeout:     time.Minute,
+			DisableCompression:  true,
 		},
 	}
 }
@@ -105,7 +110,12 @@ func (p *peer) post(ctx context.Context, node string, m message) (answer reply, 
 	ctx, cancel := context.WithTimeout(ctx, p.timeout)
 	defer cancel()
 	body, _ := json.Marshal(m) // it always encodes
-	request, err := http.NewRequestWithContext(ctx, http.MethodPost, strings.TrimRight(node, "/")+Path, bytes.NewReader(body))
+	request, err := http.NewRequestWithContext(
+		ctx,
+		http.MethodPost,
+		strings.TrimRight(node, "/")+Path,
+		bytes.NewReader(body),
+	)
 	if err != nil {
 		return answer, err
 	}
@@ -120,7 +130,9 @@ func (p *peer) post(ctx context.Context, node string, m message) (answer reply, 
 	if err != nil {
 		return answer, err
 	}
-	if response.StatusCode != http.StatusOK || json.Unmarshal(body, &answer) != nil || len(answer.Steps) != len(m.Steps) || len(answer.Offers) != len(m.Asks) {
+	if response.StatusCode != http.StatusOK || json.Unmarshal(body, &answer) != nil ||
+		len(answer.Steps) != len(m.Steps) ||
+		len(answer.Offers) != len(m.Asks) {
 		return answer, fmt.Errorf("got %s, %.200q", response.Status, bytes.TrimSpace(body))
 	}
 	return answer, nil

@@ -112,7 +112,9 @@ func (p *position) need(demand float64) int64 {
 		share := asShare((used + horizonMargin*demand*horizon) / (float64(rule.Limit) + rule.PerSecond()*horizon))
 		return max(share, p.shareFor(max(used, float64(p.charge.Cost))))
 	}
-	share := p.shareFor(used + math.Ceil(max(horizonMargin*demand*min(horizon, p.secondsLeft()), float64(p.charge.Cost))))
+	share := p.shareFor(
+		used + math.Ceil(max(horizonMargin*demand*min(horizon, p.secondsLeft()), float64(p.charge.Cost))),
+	)
 	if p.secondsLeft() < nearEnd {
 		return max(share, p.steady(demand))
 	}
@@ -158,7 +160,13 @@ func (p *position) keepsAt(demand float64, withReserve bool) int64 {
 
 // usage is a charge on the counter itself, under that share.
 func (p *position) usage(share int64, mode store.Mode, cost int64) store.Charge {
-	return store.Charge{Table: p.charge.Table, Key: p.charge.Key, Rule: new(partOf(p.charge.Rule, share)), Mode: mode, Cost: cost}
+	return store.Charge{
+		Table: p.charge.Table,
+		Key:   p.charge.Key,
+		Rule:  new(partOf(p.charge.Rule, share)),
+		Mode:  mode,
+		Cost:  cost,
+	}
 }
 
 // terms are what a change of an account does to the counter.
@@ -174,7 +182,10 @@ func (p *position) change(account loan, with terms) *store.Step {
 	next := p.ledger.replacing(account)
 	configured := p.configured
 	note := p.split.noteCharge(&p.charge, store.Enforce, &algorithm.Rule{
-		Kind: algorithm.Note, Limit: p.guard.Limit, Period: next.expires(p.charge.Rule, configured, p.now) - p.now, Text: next.text(),
+		Kind:   algorithm.Note,
+		Limit:  p.guard.Limit,
+		Period: next.expires(p.charge.Rule, configured, p.now) - p.now,
+		Text:   next.text(),
 	})
 	note.Cost = 1
 	step := &store.Step{Charges: []store.Charge{note}}

@@ -72,9 +72,18 @@ func (o *Options) CheckPolicy(p *policy.Policy) error {
 		case o.Name == "":
 			return fmt.Errorf("limit %q is shared between regions, and this node has no region (--region)", l.Name)
 		case s.Split != nil && s.Split[o.Name] == 0:
-			return fmt.Errorf("limit %q has no share for this node's region, %s, only for %s", l.Name, o.Name, strings.Join(slices.Sorted(maps.Keys(s.Split)), ", "))
+			return fmt.Errorf(
+				"limit %q has no share for this node's region, %s, only for %s",
+				l.Name,
+				o.Name,
+				strings.Join(slices.Sorted(maps.Keys(s.Split)), ", "),
+			)
 		case s.Home != "" && s.Home != o.Name && o.Peers[s.Home] == nil:
-			return fmt.Errorf("limit %q is decided in region %s, and this node has no peer there (--region-peer %[2]s=URL)", l.Name, s.Home)
+			return fmt.Errorf(
+				"limit %q is decided in region %s, and this node has no peer there (--region-peer %[2]s=URL)",
+				l.Name,
+				s.Home,
+			)
 		}
 	}
 	return nil
@@ -101,7 +110,13 @@ type Store struct {
 
 // New wraps the region's own store, whose steps take at most timeout. Close leaves that open.
 func New(local store.Store, timeout time.Duration, options Options, events *event.Sink) *Store {
-	s := &Store{local: local, localTimeout: timeout, name: options.Name, token: strings.TrimSpace(options.Token), events: events}
+	s := &Store{
+		local:        local,
+		localTimeout: timeout,
+		name:         options.Name,
+		token:        strings.TrimSpace(options.Token),
+		events:       events,
+	}
 	s.splits.Store(&map[uint64]*split{})
 	s.clock.start = time.Now()
 	s.views.noLedger.Kind = algorithm.Note
@@ -153,10 +168,17 @@ func (s *Store) warnOf(p *policy.Policy, splits, before map[uint64]*split) {
 			continue
 		}
 		warn := func(warning string) {
-			s.events.Emit(slog.LevelWarn, event.PolicyWarning, slog.String("limit", l.Name), slog.String("warning", warning))
+			s.events.Emit(
+				slog.LevelWarn,
+				event.PolicyWarning,
+				slog.String("limit", l.Name),
+				slog.String("warning", warning),
+			)
 		}
 		if old != nil && !slices.Equal(regionsOf(old.shares), regionsOf(sp.shares)) {
-			warn("a region was added or removed, so until what was used under the old shares no longer counts, all together can pass the limit by the share that moved")
+			warn(
+				"a region was added or removed, so until what was used under the old shares no longer counts, all together can pass the limit by the share that moved",
+			)
 		}
 		for _, region := range slices.Sorted(maps.Keys(sp.shares)) {
 			if s.placeOfRegion(region) == nowhere {

@@ -146,7 +146,11 @@ func (s *Store) recordShares(ctx context.Context, splits map[uint64]*split) {
 // they have not.
 func (s *Store) record(ctx context.Context, sp *split) error {
 	// No note has version 1, so the store gives the text.
-	step := &store.Step{Charges: []store.Charge{{Table: sp.record, Rule: &algorithm.Rule{Kind: algorithm.Note, Limit: 1}, Mode: store.Peek}}}
+	step := &store.Step{
+		Charges: []store.Charge{
+			{Table: sp.record, Rule: &algorithm.Rule{Kind: algorithm.Note, Limit: 1}, Mode: store.Peek},
+		},
+	}
 	if err := s.local.Apply(ctx, step); err != nil {
 		return err
 	}
@@ -158,7 +162,12 @@ func (s *Store) record(ctx context.Context, sp *split) error {
 	}
 	sp.allotted.Store(new(next))
 
-	note.Rule = &algorithm.Rule{Kind: algorithm.Note, Limit: note.Outcome.Remaining, Period: sp.rule.Period + recordLife, Text: next.text()}
+	note.Rule = &algorithm.Rule{
+		Kind:   algorithm.Note,
+		Limit:  note.Outcome.Remaining,
+		Period: sp.rule.Period + recordLife,
+		Text:   next.text(),
+	}
 	note.Mode = store.Enforce
 	note.Cost = 1
 	// If another node has written meanwhile, the next try reads that.

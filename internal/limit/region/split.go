@@ -41,8 +41,13 @@ type split struct {
 func (s *Store) newSplit(l *policy.Limit, old *split) *split {
 	beside := func(suffix string) *store.Table { return store.TableNamed(l.Table.Name + suffix) }
 	sp := &split{
-		rule: &l.Quota.Rule, shares: l.Sharing.Split,
-		record: beside(":shares"), notes: beside(":loans"), demands: [2]*store.Table{beside(":demand"), beside(":demand2")},
+		rule:   &l.Quota.Rule,
+		shares: l.Sharing.Split,
+		record: beside(
+			":shares",
+		),
+		notes:   beside(":loans"),
+		demands: [2]*store.Table{beside(":demand"), beside(":demand2")},
 	}
 	sp.keepLoansDurable(l.Table, s.name)
 	if old == nil {
@@ -142,7 +147,8 @@ func (s *Store) Rule(c *store.Charge) *algorithm.Rule {
 }
 
 func (s *Store) isSplit(step *store.Step) bool {
-	return len(*s.splits.Load()) > 0 && slices.ContainsFunc(step.Charges, func(c store.Charge) bool { return s.splitOf(&c) != nil })
+	return len(*s.splits.Load()) > 0 &&
+		slices.ContainsFunc(step.Charges, func(c store.Charge) bool { return s.splitOf(&c) != nil })
 }
 
 // guarded is a step with this region's shares in place of whole limits. After the
@@ -241,7 +247,9 @@ func (s *Store) applyHere(ctx context.Context, step *store.Step) error {
 	return s.tryAgain(ctx, g, start)
 }
 
-var errLedgerKeepsChanging = store.NotApplied(errors.Join(store.ErrOverloaded, errors.New("a region's share keeps changing")))
+var errLedgerKeepsChanging = store.NotApplied(
+	errors.Join(store.ErrOverloaded, errors.New("a region's share keeps changing")),
+)
 
 func (s *Store) tryAgain(ctx context.Context, g *guarded, start time.Time) error {
 	const tries = 8

@@ -120,7 +120,10 @@ func (w *watchList) due(region string) []store.Charge {
 		}
 	}
 	if len(due) > maxAsksInCall {
-		slices.SortFunc(due, func(a, b *watched) int { return cmp.Compare(b.urgency(region, now), a.urgency(region, now)) })
+		slices.SortFunc(
+			due,
+			func(a, b *watched) int { return cmp.Compare(b.urgency(region, now), a.urgency(region, now)) },
+		)
 		due = due[:maxAsksInCall]
 	}
 	charges := make([]store.Charge, len(due))

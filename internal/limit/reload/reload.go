@@ -170,7 +170,13 @@ func WarnOfRows(events *event.Sink, lookup *policy.Lookup) {
 // AnnounceRows says how a load of a lookup's file went.
 func AnnounceRows(events *event.Sink, file string, rows int, err error) {
 	if err != nil {
-		events.Emit(slog.LevelError, event.RowsRejected, slog.String("file", file), slog.Int("keeping_rows", rows), slog.Any("error", err))
+		events.Emit(
+			slog.LevelError,
+			event.RowsRejected,
+			slog.String("file", file),
+			slog.Int("keeping_rows", rows),
+			slog.Any("error", err),
+		)
 	} else {
 		events.Emit(slog.LevelInfo, event.RowsLoaded, slog.String("file", file), slog.Int("rows", rows))
 	}

@@ -52,7 +52,11 @@ func NewTable(scope Scope, limit, shape string) *Table {
 func TableNamed(name string) *Table {
 	sum := sha256.Sum256([]byte(name))
 	scope, _, _ := strings.Cut(name, ":")
-	return &Table{Name: name, ID: binary.BigEndian.Uint64(sum[:]) | 1, Trial: scope == string(Candidate) || strings.HasSuffix(scope, homeEnd+string(Candidate))}
+	return &Table{
+		Name:  name,
+		ID:    binary.BigEndian.Uint64(sum[:]) | 1,
+		Trial: scope == string(Candidate) || strings.HasSuffix(scope, homeEnd+string(Candidate)),
+	}
 }
 
 // InTrial names the twins of a limit's counters for one run in shadow. They have the same home.

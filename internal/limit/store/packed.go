@@ -25,7 +25,21 @@ func (c *Charge) Pack(b []byte) []byte {
 		flags |= flagOtherwise
 	}
 	b = binenc.Text(binenc.Text(b, c.Table.Name), c.Key.Bytes())
-	b = binenc.Ints(b, int64(c.Mode), c.Cost, c.Floor, flags, int64(r.Kind), r.Limit, r.Spare, r.Period, r.Num, r.Den, r.Ceiling, int64(r.Calendar))
+	b = binenc.Ints(
+		b,
+		int64(c.Mode),
+		c.Cost,
+		c.Floor,
+		flags,
+		int64(r.Kind),
+		r.Limit,
+		r.Spare,
+		r.Period,
+		r.Num,
+		r.Den,
+		r.Ceiling,
+		int64(r.Calendar),
+	)
 	if r.Calendar != algorithm.Epoch {
 		b = binenc.Text(b, r.Zone.String())
 	}
@@ -53,7 +67,8 @@ func (u *Unpacker) Charge(r *binenc.Reader) (c Charge, ok bool) {
 	if c.Rule.Calendar != algorithm.Epoch {
 		c.Rule.Zone = u.zone(string(r.Text()))
 	}
-	return c, ok && !r.Failed() && c.Rule.Plausible() && c.Mode <= Refund && min(c.Cost, c.Floor) >= 0 && max(c.Cost, c.Floor) <= algorithm.MaxAmount
+	return c, ok && !r.Failed() && c.Rule.Plausible() && c.Mode <= Refund && min(c.Cost, c.Floor) >= 0 &&
+		max(c.Cost, c.Floor) <= algorithm.MaxAmount
 }
 
 // zone returns nil for an unknown one.

@@ -30,7 +30,11 @@ type Address struct {
 
 // ParseAddress takes the options that all brokers have, and those named. It never quotes the URL, which may hold a password.
 func ParseAddress(text, scheme, defaultPort string, options ...string) (a Address, err error) {
-	malformed := fmt.Errorf("the URL must be like %s://user:password@host1:%s,host2:%[2]s?tls=true, with any special characters in the password percent-encoded", scheme, defaultPort)
+	malformed := fmt.Errorf(
+		"the URL must be like %s://user:password@host1:%s,host2:%[2]s?tls=true, with any special characters in the password percent-encoded",
+		scheme,
+		defaultPort,
+	)
 	parts := urlPattern.FindStringSubmatch(text)
 	if parts == nil || parts[1] != scheme {
 		return a, malformed
@@ -50,7 +54,11 @@ func ParseAddress(text, scheme, defaultPort string, options ...string) (a Addres
 	options = append(options, "replicas", "tls", "ca", "cert", "key")
 	for name, values := range a.Options {
 		if !slices.Contains(options, name) {
-			return a, fmt.Errorf("the URL has an unknown option, %.32q; the options are %s", name, strings.Join(options, ", "))
+			return a, fmt.Errorf(
+				"the URL has an unknown option, %.32q; the options are %s",
+				name,
+				strings.Join(options, ", "),
+			)
 		}
 		if len(values) > 1 {
 			return a, fmt.Errorf("the URL has the option %s twice", name)

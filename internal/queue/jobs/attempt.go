@@ -83,7 +83,12 @@ func (w *worker) markRunning(ctx context.Context, batch []*taken, until time.Tim
 	for _, t := range batch {
 		if ctx.Err() == nil && w.settings.Load().Keep > 0 {
 			// Without it, the job only looks queued.
-			_ = w.putNote(ctx, broker.Results, runningKey+t.token.String(), note{state: Running, round: t.round, attempts: t.failed.attempts + 1, time: until})
+			_ = w.putNote(
+				ctx,
+				broker.Results,
+				runningKey+t.token.String(),
+				note{state: Running, round: t.round, attempts: t.failed.attempts + 1, time: until},
+			)
 		}
 	}
 }

@@ -139,7 +139,9 @@ func tagOf(caller string) callerTag {
 func (j *record) isKeyed() bool { return j.key != token{} }
 
 func (j *record) encode() []byte {
-	b := j.appendTo(binenc.Ints(make([]byte, 0, 96+len(j.body)), format, j.round, j.accepted.UnixMilli(), j.deadline.UnixMilli()))
+	b := j.appendTo(
+		binenc.Ints(make([]byte, 0, 96+len(j.body)), format, j.round, j.accepted.UnixMilli(), j.deadline.UnixMilli()),
+	)
 	size := 0
 	if j.isKeyed() {
 		size = len(j.key)
@@ -180,7 +182,10 @@ type claim struct {
 }
 
 func (c claim) encode() []byte {
-	b := binenc.Ints(binenc.Text(c.appendTo(binenc.Ints(nil, format, c.accepted.UnixMilli())), c.content[:]), c.keep.Milliseconds())
+	b := binenc.Ints(
+		binenc.Text(c.appendTo(binenc.Ints(nil, format, c.accepted.UnixMilli())), c.content[:]),
+		c.keep.Milliseconds(),
+	)
 	if c.isExact {
 		b = binenc.Ints(b, 1)
 	}
@@ -209,7 +214,15 @@ type note struct {
 }
 
 func (n note) encode() []byte {
-	b := binenc.Ints(make([]byte, 0, 64+len(n.data)), format, n.round, n.attempts, n.time.UnixMilli(), int64(n.at.Partition), n.at.Offset)
+	b := binenc.Ints(
+		make([]byte, 0, 64+len(n.data)),
+		format,
+		n.round,
+		n.attempts,
+		n.time.UnixMilli(),
+		int64(n.at.Partition),
+		n.at.Offset,
+	)
 	return binenc.Text(binenc.Text(binenc.Text(binenc.Text(b, string(n.state)), n.reason), n.fault), n.data)
 }
 
@@ -218,7 +231,10 @@ func decodeNote(value []byte) (n note, err error) {
 		return n, nil
 	}
 	err = decode(value, func(r reader) {
-		n.round, n.attempts, n.time, n.at = r.Int(), r.Int(), r.time(), broker.Position{Partition: int32(r.Int()), Offset: r.Int()}
+		n.round, n.attempts, n.time, n.at = r.Int(), r.Int(), r.time(), broker.Position{
+			Partition: int32(r.Int()),
+			Offset:    r.Int(),
+		}
 		n.state, n.reason, n.fault, n.data = State(r.Text()), string(r.Text()), string(r.Text()), r.Text()
 	})
 	return n, err

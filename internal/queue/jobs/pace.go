@@ -46,15 +46,23 @@ func CheckRate(rate string) (perSecond float64, err error) {
 
 // pacePolicy has names with a slash and a colon, which a user's limit is unlikely to have.
 func pacePolicy(name, rate string, concurrency int) (*policy.Policy, error) {
-	text := fmt.Sprintf("baseline: none\nlimits:\n- {name: %q, match: {for: permit}, concurrency: %d, hold: 4s}\n", "weir/queue:"+name+":permits", concurrency)
+	text := fmt.Sprintf(
+		"baseline: none\nlimits:\n- {name: %q, match: {for: permit}, concurrency: %d, hold: 4s}\n",
+		"weir/queue:"+name+":permits",
+		concurrency,
+	)
 	if rate != "" {
 		// A bucket keeps its next turn through a change of rate, and a slow one's may be an hour off.
 		perSecond, _ := policy.ParseRate(rate)
 		if perSecond < 1 {
 			name += fmt.Sprintf(":%.6g", perSecond)
 		}
-		text += fmt.Sprintf("- {name: %q, match: {for: turn}, rate: %s, algorithm: leaky_bucket, max_wait: 100ms, burst: %d}\n",
-			"weir/queue:"+name+":rate", strconv.Quote(rate), mostTurns(perSecond))
+		text += fmt.Sprintf(
+			"- {name: %q, match: {for: turn}, rate: %s, algorithm: leaky_bucket, max_wait: 100ms, burst: %d}\n",
+			"weir/queue:"+name+":rate",
+			strconv.Quote(rate),
+			mostTurns(perSecond),
+		)
 	}
 	return policy.Parse([]byte(text))
 }
@@ -106,7 +114,12 @@ func newPacer(name string, o *WorkOptions, counters store.Store) (*pacer, error)
 }
 
 // decide gives the time until the turn, or else until it is worth asking again.
-func (p *pacer) decide(ctx context.Context, what string, count int, admitted func(*engine.Decision)) (retryAfter time.Duration) {
+func (p *pacer) decide(
+	ctx context.Context,
+	what string,
+	count int,
+	admitted func(*engine.Decision),
+) (retryAfter time.Duration) {
 	c := p.engine.NewCall()
 	defer p.engine.Recycle(c)
 	c.Attributes = append(c.Attributes, "for", what)
@@ -140,7 +153,10 @@ func (p *pacer) tryPermit(ctx context.Context) (got *permit) {
 	// A call that was cut short could leave a permit that no one frees.
 	p.decide(context.WithoutCancel(ctx), "permit", 1, func(d *engine.Decision) {
 		p.held.Add(1)
-		got = &permit{time.Now().Add(permitTurn + rand.N(permitTurn)), keepalive.Alive(context.Background(), keepalive.Of(p.engine, d))}
+		got = &permit{
+			time.Now().Add(permitTurn + rand.N(permitTurn)),
+			keepalive.Alive(context.Background(), keepalive.Of(p.engine, d)),
+		}
 	})
 	if got == nil {
 		p.nextAsk = time.Now().Add(askEvery)

@@ -62,7 +62,11 @@ func (s Settings) WithDefaults() Settings {
 
 func (s Settings) lives() broker.Lives {
 	results := max(s.Keep, time.Second)
-	return broker.Lives{broker.Results: results, broker.Keys: s.Deadline + results, broker.Dead: max(s.DeadFor, time.Second)}
+	return broker.Lives{
+		broker.Results: results,
+		broker.Keys:    s.Deadline + results,
+		broker.Dead:    max(s.DeadFor, time.Second),
+	}
 }
 
 // Queue is safe for concurrent use.
@@ -114,7 +118,14 @@ type view struct {
 
 // Open does not wait for the broker. onHealth, if any, hears why that fails, and nil when it no longer does.
 func Open(b broker.Broker, name string, settings Settings, onHealth func(error)) *Queue {
-	q := &Queue{name: name, broker: b, id: rand.Text(), line: b.Queue(name), onHealth: onHealth, firstLook: make(chan struct{})}
+	q := &Queue{
+		name:      name,
+		broker:    b,
+		id:        rand.Text(),
+		line:      b.Queue(name),
+		onHealth:  onHealth,
+		firstLook: make(chan struct{}),
+	}
 	q.Configure(settings)
 	q.parking.noteArrival()
 	q.life, q.stop = context.WithCancel(context.Background())

@@ -26,7 +26,12 @@ func List(ctx context.Context, b broker.Broker, start string) (map[string]Settin
 	queues := map[string]Settings{}
 	for name, lives := range stored {
 		deadline := max(lives[broker.Keys]-lives[broker.Results], 0)
-		queues[name] = Settings{Deadline: deadline, Keep: lives[broker.Results], DeadFor: lives[broker.Dead], IsRetired: true}
+		queues[name] = Settings{
+			Deadline:  deadline,
+			Keep:      lives[broker.Results],
+			DeadFor:   lives[broker.Dead],
+			IsRetired: true,
+		}
 	}
 	return queues, err
 }
@@ -68,7 +73,12 @@ func (q *Queue) Announce(ctx context.Context) error {
 		return nil
 	}
 	return q.use(ctx, func(ctx context.Context, _ *view) error {
-		return q.putNote(ctx, broker.Keys, servedKey, note{state: Running, time: time.Now().Add(announceLasts), data: []byte(q.id)})
+		return q.putNote(
+			ctx,
+			broker.Keys,
+			servedKey,
+			note{state: Running, time: time.Now().Add(announceLasts), data: []byte(q.id)},
+		)
 	})
 }
 
@@ -94,7 +104,11 @@ func (q *Queue) Survey(ctx context.Context) (s Survey, err error) {
 			return err
 		}
 		keys, err := q.line.Table(broker.Keys).Len(ctx)
-		s = Survey{Label: string(label.data), IsServed: string(served.data) != q.id && time.Now().Before(served.time), HasKeys: keys > 0}
+		s = Survey{
+			Label:    string(label.data),
+			IsServed: string(served.data) != q.id && time.Now().Before(served.time),
+			HasKeys:  keys > 0,
+		}
 		return err
 	})
 	return s, err

@@ -36,7 +36,10 @@ func (w *worker) take(d broker.Delivery) {
 		t.screened = make(chan struct{})
 		w.busy.Go(func() {
 			defer close(t.screened)
-			if err := w.use(w.stopping, func(ctx context.Context, _ *view) error { return w.screen(ctx, t) }); err != nil {
+			if err := w.use(
+				w.stopping,
+				func(ctx context.Context, _ *view) error { return w.screen(ctx, t) },
+			); err != nil {
 				t.isSettled = true
 				d.Retry(time.Second)
 			}
@@ -100,7 +103,8 @@ func (w *worker) isSpent(ctx context.Context, t *taken) (bool, error) {
 // hasLostTo is true of a job that raced with the owner, or that its caller has sent again. It is not if the job's own claim may have expired before the owner came.
 func (w *worker) hasLostTo(owner claim, t *taken) bool {
 	apart := owner.accepted.Sub(t.accepted).Abs()
-	return owner.token != t.token && apart < w.settings.Load().lives()[broker.Keys] && (apart < time.Minute || owner.content == t.content)
+	return owner.token != t.token && apart < w.settings.Load().lives()[broker.Keys] &&
+		(apart < time.Minute || owner.content == t.content)
 }
 
 // isToRun waits for the screening, and settles a job whose deadline has passed or whose caller must

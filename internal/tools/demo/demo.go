@@ -106,16 +106,31 @@ func publish(ctx context.Context, n Node) error {
 	}
 	var editor control.Token
 	var v control.Version
-	err := post(n.Token, "/v1/policy/apply", control.Proposal{Document: policy.Document{Source: firstPolicy}, Reason: "the shop's first limits"}, &v)
+	err := post(
+		n.Token,
+		"/v1/policy/apply",
+		control.Proposal{Document: policy.Document{Source: firstPolicy}, Reason: "the shop's first limits"},
+		&v,
+	)
 	if err == nil {
 		err = post(n.Token, "/v1/tokens", map[string]any{"name": "demo-editor", "role": control.Editor}, &editor)
 	}
 	if err == nil {
 		tighter := strings.Replace(firstPolicy, "rate: 60/s\n    burst: 120", "rate: 40/s\n    burst: 80", 1)
-		err = post(editor.Secret, "/v1/policy/versions", control.Proposal{Document: policy.Document{Source: tighter}, Reason: "leave the shop more room in a flood"}, &v)
+		err = post(
+			editor.Secret,
+			"/v1/policy/versions",
+			control.Proposal{Document: policy.Document{Source: tighter}, Reason: "leave the shop more room in a flood"},
+			&v,
+		)
 	}
 	if err == nil {
-		err = post(editor.Secret, fmt.Sprintf("/v1/policy/versions/%d/promote", v.Number), control.Promotion{To: "shadow"}, &v)
+		err = post(
+			editor.Secret,
+			fmt.Sprintf("/v1/policy/versions/%d/promote", v.Number),
+			control.Promotion{To: "shadow"},
+			&v,
+		)
 	}
 	return err
 }

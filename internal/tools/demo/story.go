@@ -28,8 +28,16 @@ const noisyTenant = "initech"
 func story() []scene {
 	return []scene{
 		{news: "Five tenants browse, search and order.", lasts: 5 * time.Second},
-		{news: noisyTenant + " floods the shop. Its limit holds it back, and no one else.", lasts: 15 * time.Second, flood: 220},
-		{news: "The shop fails. The breaker opens, products come from stale copies, and orders wait in the queue.", lasts: 12 * time.Second, outage: true},
+		{
+			news:  noisyTenant + " floods the shop. Its limit holds it back, and no one else.",
+			lasts: 15 * time.Second,
+			flood: 220,
+		},
+		{
+			news:   "The shop fails. The breaker opens, products come from stale copies, and orders wait in the queue.",
+			lasts:  12 * time.Second,
+			outage: true,
+		},
 		{news: "The shop is back, and the queue drains.", lasts: 18 * time.Second},
 	}
 }
@@ -119,7 +127,14 @@ func (a *answers) add(what string) {
 func (a *answers) String() string {
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	words := map[string]string{"origin": "from the shop", "cache": "from the cache", "stale": "stale", "static": "static", "queue": "queued", "error": "failed"}
+	words := map[string]string{
+		"origin": "from the shop",
+		"cache":  "from the cache",
+		"stale":  "stale",
+		"static": "static",
+		"queue":  "queued",
+		"error":  "failed",
+	}
 	var parts []string
 	for _, what := range slices.SortedFunc(maps.Keys(a.counts), func(x, y string) int { return a.counts[y] - a.counts[x] }) {
 		parts = append(parts, fmt.Sprint(a.counts[what], " ", cmp.Or(words[what], what)))

@@ -31,7 +31,14 @@ func (f *fleet) start(ctx context.Context, o *Options, url, namespace string) er
 		if err != nil {
 			return err
 		}
-		e, stop, err := f.startEngine(ctx, engine.Options{Store: counters, Policy: o.Policy, Fleet: engine.Fleet{Nodes: o.Nodes, Ramp: engine.DefaultRamp}})
+		e, stop, err := f.startEngine(
+			ctx,
+			engine.Options{
+				Store:  counters,
+				Policy: o.Policy,
+				Fleet:  engine.Fleet{Nodes: o.Nodes, Ramp: engine.DefaultRamp},
+			},
+		)
 		server := &http.Server{Handler: httpapi.New(httpapi.Options{Engine: e}), ReadHeaderTimeout: patience}
 		f.closers = append(f.closers, func() {
 			_ = server.Close()
@@ -46,7 +53,9 @@ func (f *fleet) start(ctx context.Context, o *Options, url, namespace string) er
 			return err
 		}
 		go func() { _ = server.Serve(listener) }() // a node that stops leaves calls unanswered, which are counted
-		c, err := client.New(client.Options{Nodes: []string{"http://" + listener.Addr().String()}, Timeout: o.StoreTimeout + patience})
+		c, err := client.New(
+			client.Options{Nodes: []string{"http://" + listener.Addr().String()}, Timeout: o.StoreTimeout + patience},
+		)
 		if err != nil {
 			return err
 		}

@@ -78,8 +78,22 @@ func (s Scenario) Print(out io.Writer) {
 		if r.Bound != nil {
 			bound = strconv.Itoa(*r.Bound)
 		}
-		fmt.Fprintf(w, "  %s\t%s\t%d\t%d\t%d (%s)\t%d\t%.1f ms\t%.1f ms\t%s\n",
-			policy.Printable(r.Limit), r.Cost, r.Requests, r.Admitted, r.OverAdmitted, bound, r.FalseDenials, r.P50, r.P99, r.Verdict)
+		fmt.Fprintf(
+			w,
+			"  %s\t%s\t%d\t%d\t%d (%s)\t%d\t%.1f ms\t%.1f ms\t%s\n",
+			policy.Printable(
+				r.Limit,
+			),
+			r.Cost,
+			r.Requests,
+			r.Admitted,
+			r.OverAdmitted,
+			bound,
+			r.FalseDenials,
+			r.P50,
+			r.P99,
+			r.Verdict,
+		)
 	}
 	_ = w.Flush() // the exit code still gives the verdict
 	if took := s.Limits[0].Rollback; took > 0 {

@@ -66,7 +66,8 @@ func standalone(source []byte) ([]byte, error) {
 	strip = func(n *yamlfile.Node, keys ...string) {
 		for i := 0; yamlfile.IsMap(n) && i < len(n.Content); i += 2 {
 			// An attribute may be named regions, and then has values in place of settings.
-			if key := n.Content[i].Value; slices.Contains(keys, key) && (key != "regions" || yamlfile.IsMap(n.Content[i+1])) {
+			if key := n.Content[i].Value; slices.Contains(keys, key) &&
+				(key != "regions" || yamlfile.IsMap(n.Content[i+1])) {
 				n.Content = slices.Delete(n.Content, i, i+2)
 				i = i - 2
 			}

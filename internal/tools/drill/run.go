@@ -63,7 +63,10 @@ func (c *call) note(answer wire.Answer, limit string) {
 	c.admitted = answer.Allowed
 	c.offline = answer.Degraded
 	c.version = answer.PolicyVersion
-	c.filled = slices.ContainsFunc(answer.Limits, func(l wire.LimitAnswer) bool { return l.Name == limit && !l.Allowed })
+	c.filled = slices.ContainsFunc(
+		answer.Limits,
+		func(l wire.LimitAnswer) bool { return l.Name == limit && !l.Allowed },
+	)
 	id, _ := engine.ParseID(answer.ID) // the drill's own nodes wrote it
 	c.at = id.Time
 }

@@ -73,7 +73,9 @@ func planTraffic(p *policy.Policy, l *policy.Limit, s script) (*traffic, error) 
 	first := t.applied(0, false)
 	i := slices.IndexFunc(first, func(a policy.Applied) bool { return a.Limit == l })
 	if i < 0 {
-		return nil, errors.New("no request could be made up for it: it is not in force, matches a secret, or other rules take its requests")
+		return nil, errors.New(
+			"no request could be made up for it: it is not in force, matches a secret, or other rules take its requests",
+		)
 	}
 	t.target = first[i]
 	if allowance(&t.target) == 0 {
@@ -87,7 +89,10 @@ func planTraffic(p *policy.Policy, l *policy.Limit, s script) (*traffic, error) 
 	}
 	first, second := t.applied(0, false), t.applied(1, false)
 	for _, a := range first {
-		if slices.ContainsFunc(second, func(b policy.Applied) bool { return a.Limit == b.Limit && bytes.Equal(a.Key, b.Key) }) {
+		if slices.ContainsFunc(
+			second,
+			func(b policy.Applied) bool { return a.Limit == b.Limit && bytes.Equal(a.Key, b.Key) },
+		) {
 			t.shared = append(t.shared, a)
 		}
 	}

@@ -23,8 +23,16 @@ func (r *run) judge(ctx context.Context, emptied int64) Result {
 	calls := inOrder(r.calls)
 	admitted := only(calls, func(c *call) bool { return c.admitted })
 	result := Result{
-		Limit: t.limit.Name, Verdict: Pass, Cost: r.calls[0].request.Costs[0].Amount, Unit: t.limit.Unit, Findings: []string{},
-		Requests: len(r.calls), Admitted: len(admitted), Degraded: len(only(calls, func(c *call) bool { return c.offline })),
+		Limit:    t.limit.Name,
+		Verdict:  Pass,
+		Cost:     r.calls[0].request.Costs[0].Amount,
+		Unit:     t.limit.Unit,
+		Findings: []string{},
+		Requests: len(
+			r.calls,
+		),
+		Admitted: len(admitted),
+		Degraded: len(only(calls, func(c *call) bool { return c.offline })),
 	}
 	r.checkAnswers(&result, len(calls))
 	if r.script.fault == badVersion {
@@ -34,7 +42,11 @@ func (r *run) judge(ctx context.Context, emptied int64) Result {
 	_, result.FalseDenials = compare(ctx, r.Policy, calls)
 	r.checkBounds(ctx, &result, admitted, emptied)
 	if result.Degraded == 0 && result.FalseDenials > 0 && t.leaseBound() == 0 {
-		result.add(Fail, "%d requests were denied while the store answered and their limits had room", result.FalseDenials)
+		result.add(
+			Fail,
+			"%d requests were denied while the store answered and their limits had room",
+			result.FalseDenials,
+		)
 	}
 	r.reviewFailureModes(&result)
 	if r.script.neighbour {
@@ -43,7 +55,11 @@ func (r *run) judge(ctx context.Context, emptied int64) Result {
 		result.add(Pass, "the traffic never filled this limit: another one is tighter, or it is too large")
 	}
 	if r.script.fault == noFault && result.Degraded > 0 {
-		result.add(Pass, "%d answers were degraded although the store was up, so this machine is too busy for exact figures", result.Degraded)
+		result.add(
+			Pass,
+			"%d answers were degraded although the store was up, so this machine is too busy for exact figures",
+			result.Degraded,
+		)
 	}
 	if result.Verdict == Warn {
 		result.Verdict = r.warning()
@@ -84,7 +100,12 @@ func (r *run) checkBounds(ctx context.Context, result *Result, admitted []*call,
 	for _, isLater := range []bool{false, true} {
 		life := only(admitted, func(c *call) bool { return !c.offline && c.at >= emptied == isLater })
 		if over, _ := compare(ctx, r.Policy, life); over > t.leaseBound() {
-			result.add(Fail, "the store admitted %d more than the policy allows, of which leases explain %d", over, t.leaseBound())
+			result.add(
+				Fail,
+				"the store admitted %d more than the policy allows, of which leases explain %d",
+				over,
+				t.leaseBound(),
+			)
 		}
 		if isLater && emptied > 0 {
 			bound += r.freshBound(life)
@@ -131,11 +152,19 @@ func (r *run) reviewFailureModes(result *Result) {
 		result.add(Warn, "a Redis that comes back empty hands out this quota again; run it with appendonly yes")
 	case r.script.fault != silence:
 	case closed != "" && result.FalseDenials > 0:
-		result.add(Warn, "%s fails closed, so callers within their limits are denied; on_store_failure: local would serve them", closed)
+		result.add(
+			Warn,
+			"%s fails closed, so callers within their limits are denied; on_store_failure: local would serve them",
+			closed,
+		)
 	case t.limit.OnFailure == policy.FailOpen && result.OverAdmitted > 0:
 		result.add(Warn, "it fails open, so it holds back nothing; on_store_failure: local would")
 	case t.limit.Emergency != nil && float64(r.Nodes)*t.limit.Emergency.Rule.PerSecond() > t.target.Quota.Rule.PerSecond() && result.OverAdmitted > oneAllowance:
-		result.add(Warn, "its emergency_rate is for each node, and %d nodes together admit more than the limit", r.Nodes)
+		result.add(
+			Warn,
+			"its emergency_rate is for each node, and %d nodes together admit more than the limit",
+			r.Nodes,
+		)
 	}
 }
 
@@ -143,6 +172,11 @@ func (r *run) reviewFailureModes(result *Result) {
 func (r *run) reviewNeighbour(ctx context.Context, result *Result, quiet []*call) {
 	if _, behind := compare(ctx, r.Policy, quiet); behind > 0 {
 		result.FalseDenials = max(result.FalseDenials, behind)
-		result.add(Warn, "the flood cost a quiet caller %d of its %d requests; give each caller a limit of its own, a guarantee or a reserve", behind, len(quiet))
+		result.add(
+			Warn,
+			"the flood cost a quiet caller %d of its %d requests; give each caller a limit of its own, a guarantee or a reserve",
+			behind,
+			len(quiet),
+		)
 	}
 }

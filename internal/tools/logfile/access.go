@@ -51,7 +51,8 @@ func newAccessParser(options Options) *accessParser {
 func cutAccessTime(line string) (before, stamp, after string, ok bool) {
 	end := strings.Index(line, `] "`)
 	start := strings.LastIndex(line[:max(end, 0)], " [")
-	if start < 0 || strings.Count(line[:start], " ") < 2 || strings.Contains(line[:start], `"`) && !strings.HasSuffix(line[:start], ` ""`) {
+	if start < 0 || strings.Count(line[:start], " ") < 2 ||
+		strings.Contains(line[:start], `"`) && !strings.HasSuffix(line[:start], ` ""`) {
 		return "", "", "", false
 	}
 	return line[:start], line[start+2 : end], line[end+2:], true
@@ -68,7 +69,11 @@ func (p *accessParser) parse(line []byte, e *Entry) (err error) {
 	}
 	var fields [fieldCount]string
 	fields[fieldIP], before, _ = strings.Cut(before, " ")
-	if second, after, _ := strings.Cut(before, " "); second != "-" && strings.Contains(after, " ") && strings.ContainsAny(second, ".:") {
+	if second, after, _ := strings.Cut(
+		before,
+		" ",
+	); second != "-" && strings.Contains(after, " ") &&
+		strings.ContainsAny(second, ".:") {
 		fields[fieldHost], _, _ = strings.Cut(fields[fieldIP], ":")
 		fields[fieldIP] = second
 		before = after

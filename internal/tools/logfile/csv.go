@@ -81,7 +81,8 @@ func (r *csvReader) Read(e *Entry) error {
 		}
 		// Joining files repeats the header.
 		csvutil.Trim(cells)
-		if csvutil.IsBlank(cells) || len(cells) > r.timeColumn && isTimeName(strings.TrimPrefix(cells[r.timeColumn], utf8text.BOM)) {
+		if csvutil.IsBlank(cells) ||
+			len(cells) > r.timeColumn && isTimeName(strings.TrimPrefix(cells[r.timeColumn], utf8text.BOM)) {
 			continue
 		}
 		if err := r.fill(e, cells); err != nil {

@@ -54,7 +54,11 @@ type role struct {
 }
 
 func newJSONParser(options Options) *jsonParser {
-	return &jsonParser{fields: options.Fields, times: timeParser{order: options.DateOrder}, logged: make([]Value, len(options.Fields))}
+	return &jsonParser{
+		fields: options.Fields,
+		times:  timeParser{order: options.DateOrder},
+		logged: make([]Value, len(options.Fields)),
+	}
 }
 
 func (p *jsonParser) parse(line []byte, e *Entry) (err error) {
@@ -112,7 +116,8 @@ func (p *jsonParser) value(e *Entry) error {
 	raw, err := p.decoder.ReadValue()
 	r := p.role()
 	p.hasVersion = p.hasVersion || r.name == "policy_version"
-	if kind := raw.Kind(); err != nil || kind == 'n' || kind == '[' || kind == '{' || !r.isTime && r.exact == nil && r.folded == nil && r.logged == nil {
+	if kind := raw.Kind(); err != nil || kind == 'n' || kind == '[' || kind == '{' ||
+		!r.isTime && r.exact == nil && r.folded == nil && r.logged == nil {
 		return err
 	}
 	var scratch [128]byte
@@ -143,7 +148,8 @@ func (p *jsonParser) role() *role {
 	name := string(p.name)
 	*r = role{name: name, isTime: isTimeName(name)}
 	for i, field := range p.fields {
-		if name == "attributes."+field || LogPrefix+name == field || name == field && strings.HasPrefix(name, CostPrefix) {
+		if name == "attributes."+field || LogPrefix+name == field ||
+			name == field && strings.HasPrefix(name, CostPrefix) {
 			r.logged = append(r.logged, i)
 		}
 		if field == name {

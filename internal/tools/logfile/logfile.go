@@ -148,7 +148,9 @@ func formatOf(head []string) (Format, error) {
 	if blank {
 		return Access, nil
 	}
-	return "", errors.New("it is not an access log in the common or combined format, JSON Lines (one object a line), or CSV with a header that has a time or timestamp column")
+	return "", errors.New(
+		"it is not an access log in the common or combined format, JSON Lines (one object a line), or CSV with a header that has a time or timestamp column",
+	)
 }
 
 func isTimeName(name string) bool {

@@ -45,7 +45,10 @@ func (p *timeParser) parse(text string) (int64, error) {
 	}
 	micros, ok := parseEpoch(text)
 	if ok && p.text == "" && serialDayPattern.MatchString(text) {
-		return 0, fmt.Errorf("time %s looks like a spreadsheet's count of days; format that column as a date and time", text)
+		return 0, fmt.Errorf(
+			"time %s looks like a spreadsheet's count of days; format that column as a date and time",
+			text,
+		)
 	}
 	if !ok {
 		t, err := p.parseDate(text)
@@ -90,7 +93,10 @@ func (p *timeParser) parseDate(text string) (time.Time, error) {
 		return t, nil
 	}
 	if p.order == "" && yearLastPattern.MatchString(text) {
-		return time.Time{}, fmt.Errorf("time %.64q could have the day or the month first; pass --date-order dmy or mdy", text)
+		return time.Time{}, fmt.Errorf(
+			"time %.64q could have the day or the month first; pass --date-order dmy or mdy",
+			text,
+		)
 	}
 	if p.layouts == nil {
 		p.layouts = layouts(p.order)
@@ -106,11 +112,33 @@ func (p *timeParser) parseDate(text string) (time.Time, error) {
 
 // layouts has no zone abbreviation but UTC and GMT, since the others are ambiguous.
 func layouts(order DateOrder) []string {
-	all := []string{time.RFC3339, "02/Jan/2006:15:04:05 -0700", time.DateTime, "20060102150405", "20060102T150405Z0700", time.ANSIC}
-	dates := []string{"2006-1-2", "2006/1/2", "2006.1.2", "2/Jan/2006", "2-Jan-2006", "2 Jan 2006", "2 January 2006", "Jan 2, 2006", "January 2, 2006", "Mon, 2 Jan 2006"}
+	all := []string{
+		time.RFC3339,
+		"02/Jan/2006:15:04:05 -0700",
+		time.DateTime,
+		"20060102150405",
+		"20060102T150405Z0700",
+		time.ANSIC,
+	}
+	dates := []string{
+		"2006-1-2",
+		"2006/1/2",
+		"2006.1.2",
+		"2/Jan/2006",
+		"2-Jan-2006",
+		"2 Jan 2006",
+		"2 January 2006",
+		"Jan 2, 2006",
+		"January 2, 2006",
+		"Mon, 2 Jan 2006",
+	}
 	if day, ok := map[DateOrder]string{DayFirst: "2/1/", MonthFirst: "1/2/"}[order]; ok {
 		for _, separator := range []string{"/", "-", "."} {
-			dates = append(dates, strings.ReplaceAll(day, "/", separator)+"2006", strings.ReplaceAll(day, "/", separator)+"06")
+			dates = append(
+				dates,
+				strings.ReplaceAll(day, "/", separator)+"2006",
+				strings.ReplaceAll(day, "/", separator)+"06",
+			)
 		}
 	}
 	for _, date := range dates {

@@ -40,7 +40,14 @@ func (c *comparison) add(p *policy.Policy, denial *engine.Decision, d engine.Dif
 }
 
 func (c *comparison) report(old *Report, top int, changes []policy.Change) *Comparison {
-	r := &Comparison{Allowed: old.Allowed, Denied: old.Denied, Limits: old.Limits, Changes: changes, ByLimit: c.limits.Heaviest(len(c.limits)), ByKey: c.keys.Heaviest(top)}
+	r := &Comparison{
+		Allowed: old.Allowed,
+		Denied:  old.Denied,
+		Limits:  old.Limits,
+		Changes: changes,
+		ByLimit: c.limits.Heaviest(len(c.limits)),
+		ByKey:   c.keys.Heaviest(top),
+	}
 	for _, d := range r.ByLimit {
 		r.NewlyDenied = r.NewlyDenied + d.NewlyDenied
 		r.NewlyAdmitted = r.NewlyAdmitted + d.NewlyAdmitted
@@ -49,7 +56,13 @@ func (c *comparison) report(old *Report, top int, changes []policy.Change) *Comp
 }
 
 func (c *Comparison) print(line func(string, ...any), requests int64) {
-	line("\nThe old policy denies %d (%s). The new one denies %d that it admits, and admits %d that it denies.", c.Denied, share(c.Denied, requests), c.NewlyDenied, c.NewlyAdmitted)
+	line(
+		"\nThe old policy denies %d (%s). The new one denies %d that it admits, and admits %d that it denies.",
+		c.Denied,
+		share(c.Denied, requests),
+		c.NewlyDenied,
+		c.NewlyAdmitted,
+	)
 	if len(c.ByLimit) == 0 {
 		return
 	}

@@ -104,7 +104,15 @@ func (r *Report) WriteHTML(w io.Writer, names Names) error {
 	charts := []chart{r.timeline.chart("Requests", numbers, requests, denied)}
 	if r.Against != nil {
 		denied.name = "New policy"
-		charts = append(charts, r.timeline.chart("Denials", numbers, denied, plot{"Old policy", "old", func(b bucket) int64 { return b.oldDenied }}))
+		charts = append(
+			charts,
+			r.timeline.chart(
+				"Denials",
+				numbers,
+				denied,
+				plot{"Old policy", "old", func(b bucket) int64 { return b.oldDenied }},
+			),
+		)
 	}
 	page, err := template.New("").Funcs(template.FuncMap{
 		"number": func(n int64) string { return numbers.Sprint(n) }, "share": share, "file": filepath.Base,

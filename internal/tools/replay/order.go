@@ -149,7 +149,12 @@ func (s *stream) read() (err error) {
 			bound = "and more than a million lines lie between"
 		}
 		s.spare = append(s.spare, e)
-		reason := fmt.Sprintf("it is %s behind line %d, %s", time.Duration(behind)*time.Microsecond, s.newestLine, bound)
+		reason := fmt.Sprintf(
+			"it is %s behind line %d, %s",
+			time.Duration(behind)*time.Microsecond,
+			s.newestLine,
+			bound,
+		)
 		return s.skip(Skip{File: s.name, Line: e.Line, Kind: Late, Reason: reason})
 	}
 	if e.Time >= s.newest && !outlier {

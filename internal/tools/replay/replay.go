@@ -90,13 +90,23 @@ func Run(ctx context.Context, options Options, logs []Log) (*Report, error) {
 		e := engine.New(engine.Options{Store: counters, Policy: p, Clock: r.now.Load})
 		r.sides = append(r.sides, &side{e, counters, e.NewCall(), newTally(p)})
 	}
-	if err := r.each(ctx, r.schema, logs, r.sides[0].tally.skip, func(log string, e *logfile.Entry) error { return r.decide(ctx, log, e) }); err != nil {
+	if err := r.each(
+		ctx,
+		r.schema,
+		logs,
+		r.sides[0].tally.skip,
+		func(log string, e *logfile.Entry) error { return r.decide(ctx, log, e) },
+	); err != nil {
 		return nil, err
 	}
 	report := r.sides[0].tally.report(r.Top, append(uncounted, r.schema.warnings(r.Policy)...))
 	report.timeline = r.timeline
 	if r.Against != nil {
-		report.Against = r.comparison.report(r.sides[1].tally.report(r.Top, nil), r.Top, policy.Diff(r.Against, r.Policy))
+		report.Against = r.comparison.report(
+			r.sides[1].tally.report(r.Top, nil),
+			r.Top,
+			policy.Diff(r.Against, r.Policy),
+		)
 		for _, warning := range r.schema.warnings(r.Against) {
 			if report.Requests > 0 && !slices.Contains(report.Warnings, warning) {
 				report.Warnings = append(report.Warnings, "for the old policy, "+warning)
@@ -107,10 +117,19 @@ func Run(ctx context.Context, options Options, logs []Log) (*Report, error) {
 }
 
 // each visits the logs' entries in time order.
-func (o Reading) each(ctx context.Context, s *schema, logs []Log, skip func(Skip), visit func(log string, e *logfile.Entry) error) error {
+func (o Reading) each(
+	ctx context.Context,
+	s *schema,
+	logs []Log,
+	skip func(Skip),
+	visit func(log string, e *logfile.Entry) error,
+) error {
 	var streams []*stream
 	for _, log := range logs {
-		reader, err := logfile.Open(log, logfile.Options{Format: o.Format, DateOrder: o.DateOrder, Fields: s.fields, Required: s.required})
+		reader, err := logfile.Open(
+			log,
+			logfile.Options{Format: o.Format, DateOrder: o.DateOrder, Fields: s.fields, Required: s.required},
+		)
 		if err != nil {
 			return fmt.Errorf("%s: %w", log.Name, err)
 		}
@@ -161,7 +180,12 @@ func (r *run) decide(ctx context.Context, log string, e *logfile.Entry) error {
 	}
 	for _, s := range r.sides {
 		if s.call.Decision.Degraded || s.counters.Uncounted() > 0 || s.counters.Evictions() != (store.Evictions{}) {
-			return fmt.Errorf("%s: at line %d too many counters are live for --max-keys %d; raise it", log, e.Line, cmp.Or(r.MaxKeys, memory.DefaultMaxKeys))
+			return fmt.Errorf(
+				"%s: at line %d too many counters are live for --max-keys %d; raise it",
+				log,
+				e.Line,
+				cmp.Or(r.MaxKeys, memory.DefaultMaxKeys),
+			)
 		}
 		s.tally.add(&s.call.Decision, e.Time)
 		if err := s.finish(ctx, e.Values[r.schema.last+statusField].Text); err != nil {

@@ -81,7 +81,12 @@ type schema struct {
 func newSchema(costs []CostColumns, policies ...*policy.Policy) *schema {
 	s := &schema{costs: slices.Clone(costs), sample: 1}
 	for _, p := range policies {
-		s.fields = append(s.fields, slices.DeleteFunc(slices.Clone(p.Attributes()), func(name string) bool { return slices.Contains(s.fields, name) })...)
+		s.fields = append(
+			s.fields,
+			slices.DeleteFunc(
+				slices.Clone(p.Attributes()),
+				func(name string) bool { return slices.Contains(s.fields, name) },
+			)...)
 		for _, unit := range append(p.Units(), amount.Requests) {
 			if !slices.ContainsFunc(s.costs, func(c CostColumns) bool { return c.Unit == unit }) {
 				s.costs = append(s.costs, CostColumns{unit, []string{logfile.CostPrefix + unit}})
@@ -96,14 +101,26 @@ func newSchema(costs []CostColumns, policies ...*policy.Policy) *schema {
 		}
 	}
 	s.last = len(s.fields)
-	s.fields = append(s.fields, "status", logfile.LogPrefix+"sample", logfile.LogPrefix+"dropped", logfile.LogPrefix+"from_end_user")
+	s.fields = append(
+		s.fields,
+		"status",
+		logfile.LogPrefix+"sample",
+		logfile.LogPrefix+"dropped",
+		logfile.LogPrefix+"from_end_user",
+	)
 	s.seen = make([]bool, s.last+lastFields)
 	return s
 }
 
 func (s *schema) fill(r *engine.Request, e *logfile.Entry) error {
 	last := e.Values[s.last:]
-	*r = engine.Request{Attributes: r.Attributes[:0], Costs: r.Costs[:0], Ticket: engine.TicketIfNeeded, TakesDigests: true, LoosePath: last[endUserField].Text == "true"}
+	*r = engine.Request{
+		Attributes:   r.Attributes[:0],
+		Costs:        r.Costs[:0],
+		Ticket:       engine.TicketIfNeeded,
+		TakesDigests: true,
+		LoosePath:    last[endUserField].Text == "true",
+	}
 	for i, value := range e.Values {
 		s.seen[i] = s.seen[i] || value.Present
 		if value.Present && i < s.attributes {
@@ -140,10 +157,19 @@ func (s *schema) has(field string) bool {
 // gaps says what a decision log lacks.
 func (s *schema) gaps() (warnings []string) {
 	if s.sample < 1 {
-		warnings = append(warnings, fmt.Sprintf("the decision log has only %.4g%% of the admissions, so far too few requests are denied here; record it with --decision-log-sample 100%%", 100*s.sample))
+		warnings = append(
+			warnings,
+			fmt.Sprintf(
+				"the decision log has only %.4g%% of the admissions, so far too few requests are denied here; record it with --decision-log-sample 100%%",
+				100*s.sample,
+			),
+		)
 	}
 	if s.dropped > 0 {
-		warnings = append(warnings, fmt.Sprintf("the decision log dropped %d decisions; raise --decision-log-denials", s.dropped))
+		warnings = append(
+			warnings,
+			fmt.Sprintf("the decision log dropped %d decisions; raise --decision-log-denials", s.dropped),
+		)
 	}
 	return warnings
 }
@@ -181,7 +207,8 @@ func (s *schema) warnings(p *policy.Policy) []string {
 	var uncosted, permits, countIf []string
 	for _, l := range p.Limits {
 		name := policy.Printable(l.Name)
-		if l.Unit != amount.Requests && slices.Contains(s.fields, logfile.CostPrefix+l.Unit) && !s.has(logfile.CostPrefix+l.Unit) {
+		if l.Unit != amount.Requests && slices.Contains(s.fields, logfile.CostPrefix+l.Unit) &&
+			!s.has(logfile.CostPrefix+l.Unit) {
 			uncosted = append(uncosted, fmt.Sprintf("%s (--cost %s=COLUMN)", name, policy.Printable(l.Unit)))
 		}
 		if l.Quota.Rule.Kind == algorithm.Permits {
@@ -195,7 +222,10 @@ func (s *schema) warnings(p *policy.Policy) []string {
 		warnings = append(warnings, "no cost is given for "+listSome(uncosted))
 	}
 	if permits != nil {
-		warnings = append(warnings, "each request ends as it begins, so concurrency is not tried for "+listSome(permits))
+		warnings = append(
+			warnings,
+			"each request ends as it begins, so concurrency is not tried for "+listSome(permits),
+		)
 	}
 	if countIf != nil {
 		warnings = append(warnings, "no line has a status, so every request counts for "+listSome(countIf))

@@ -67,7 +67,14 @@ func Suggest(ctx context.Context, w Wish, logs []Log) (*Suggestion, error) {
 	if err != nil {
 		return nil, err
 	}
-	s := &Suggestion{Per: t.callers.per, Requests: int64(len(t.times)), Callers: int64(len(t.callers.numbers)), Skipped: t.skipped, Others: []Trial{}, Warnings: t.warnings}
+	s := &Suggestion{
+		Per:      t.callers.per,
+		Requests: int64(len(t.times)),
+		Callers:  int64(len(t.callers.numbers)),
+		Skipped:  t.skipped,
+		Others:   []Trial{},
+		Warnings: t.warnings,
+	}
 	try := func(parts int64) Trial {
 		trial := Trial{Rate: amount.Decimal{Digits: parts, Decimals: t.decimals}.String() + "/" + w.Period}
 		if p, failure := policy.Parse([]byte(t.source(w, trial.Rate))); failure != nil {
@@ -159,20 +166,39 @@ func (t *traffic) source(w Wish, rate string) string {
 }
 
 func (t *traffic) ceiling() string {
-	return fmt.Sprintf("\n  # Twice the busiest second, which had %d requests. Only you know what the service can take, so this one is in shadow.\n"+
-		"  - name: total\n    rate: %d/s\n    shadow: true\n", t.peak, twoDigits(2*t.peak))
+	return fmt.Sprintf(
+		"\n  # Twice the busiest second, which had %d requests. Only you know what the service can take, so this one is in shadow.\n"+
+			"  - name: total\n    rate: %d/s\n    shadow: true\n",
+		t.peak,
+		twoDigits(2*t.peak),
+	)
 }
 
 func (s *Suggestion) preamble(w Wish, t *traffic) string {
 	numbers := message.NewPrinter(language.English)
-	text := numbers.Sprintf("# Drawn from %d requests by %d callers, from %s to %s,\n# to deny at most %.4g%% of %s. Replayed:\n",
-		s.Requests, s.Callers, time.UnixMicro(t.times[0]).UTC().Format(time.RFC3339), time.UnixMicro(t.times[len(t.times)-1]).UTC().Format(time.RFC3339), 100*w.Share, w.Of)
+	text := numbers.Sprintf(
+		"# Drawn from %d requests by %d callers, from %s to %s,\n# to deny at most %.4g%% of %s. Replayed:\n",
+		s.Requests,
+		s.Callers,
+		time.UnixMicro(t.times[0]).UTC().Format(time.RFC3339),
+		time.UnixMicro(t.times[len(t.times)-1]).UTC().Format(time.RFC3339),
+		100*w.Share,
+		w.Of,
+	)
 	for i, trial := range append([]Trial{s.Trial}, s.Others...) {
 		verb := "denies"
 		if i > 0 {
 			verb = "would deny"
 		}
-		text += numbers.Sprintf("#   %s %s %d of the requests (%s), from %d of the callers (%s)\n", trial.Rate, verb, trial.Denied, share(trial.Denied, s.Requests), trial.DeniedCallers, share(trial.DeniedCallers, s.Callers))
+		text += numbers.Sprintf(
+			"#   %s %s %d of the requests (%s), from %d of the callers (%s)\n",
+			trial.Rate,
+			verb,
+			trial.Denied,
+			share(trial.Denied, s.Requests),
+			trial.DeniedCallers,
+			share(trial.DeniedCallers, s.Callers),
+		)
 	}
 	return text
 }

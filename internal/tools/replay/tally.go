@@ -123,7 +123,13 @@ func (t *tally) report(top int, warnings []string) *Report {
 	r.SkippedLines = append([]Skip{}, r.SkippedLines...)
 	r.Warnings = []string{}
 	if r.Requests > 0 {
-		r.From, r.To, r.Warnings = time.UnixMicro(t.first).UTC(), time.UnixMicro(t.last).UTC(), append(r.Warnings, warnings...)
+		r.From, r.To, r.Warnings = time.UnixMicro(
+			t.first,
+		).UTC(), time.UnixMicro(
+			t.last,
+		).UTC(), append(
+			r.Warnings,
+			warnings...)
 	}
 	for _, limit := range t.policy.AllLimits() {
 		l := t.limits[limit]

@@ -105,7 +105,16 @@ func gather(ctx context.Context, w Wish, logs []Log) (*traffic, error) {
 	}
 	if t.skipped > 0 {
 		first := skips.totals.SkippedLines[0]
-		t.warnings = append(t.warnings, fmt.Sprintf("%d lines were skipped; %s: line %d: %s", t.skipped, policy.Printable(first.File), first.Line, first.Reason))
+		t.warnings = append(
+			t.warnings,
+			fmt.Sprintf(
+				"%d lines were skipped; %s: line %d: %s",
+				t.skipped,
+				policy.Printable(first.File),
+				first.Line,
+				first.Reason,
+			),
+		)
 	}
 	return t, t.choose(w, all)
 }
@@ -138,21 +147,34 @@ func (t *traffic) choose(w Wish, all []*callers) error {
 	if !slices.ContainsFunc(t.costs, func(cost amount.Decimal) bool { return cost.Digits >= 0 }) && t.costs != nil {
 		return fmt.Errorf("no line has a cost in %s", policy.Printable(t.unit))
 	}
-	if i := slices.IndexFunc(all, func(c *callers) bool { return float64(c.whole) >= usualShare*float64(len(t.times)) }); i >= 0 {
+	if i := slices.IndexFunc(
+		all,
+		func(c *callers) bool { return float64(c.whole) >= usualShare*float64(len(t.times)) },
+	); i >= 0 {
 		t.callers = all[i]
 		return nil
 	}
 	t.callers = slices.MaxFunc(all, func(a, b *callers) int { return cmp.Compare(a.whole, b.whole) })
 	switch {
 	case t.callers.whole > 0:
-		t.warnings = append(t.warnings, fmt.Sprintf("only %s of the requests have %s; the others are counted by their ip, or else together", share(int64(t.callers.whole), int64(len(t.times))), listSome(t.callers.per)))
+		t.warnings = append(
+			t.warnings,
+			fmt.Sprintf(
+				"only %s of the requests have %s; the others are counted by their ip, or else together",
+				share(int64(t.callers.whole), int64(len(t.times))),
+				listSome(t.callers.per),
+			),
+		)
 	case w.Per != nil:
 		return fmt.Errorf("no line has %s", listSome(w.Per))
 	case w.Of == OfCallers:
 		return errors.New("no line has user, tenant or ip; name what tells callers apart with --per")
 	default:
 		t.callers.per = []string{}
-		t.warnings = append(t.warnings, "no line has user, tenant or ip, so all requests share one counter; --per names what tells callers apart")
+		t.warnings = append(
+			t.warnings,
+			"no line has user, tenant or ip, so all requests share one counter; --per names what tells callers apart",
+		)
 	}
 	return nil
 }

@@ -121,7 +121,11 @@ func (s *Store) Earlier() (tables []store.Counted) {
 
 // Inherited sums what the charge's key has used in earlier tables, in the charge's own decimals,
 // and says for how long that counts. It asks usageOf for each of those counters, in a fixed order.
-func (s *Store) Inherited(c *store.Charge, now int64, usageOf func(*store.Charge) (used, reset int64)) (used, freeIn int64) {
+func (s *Store) Inherited(
+	c *store.Charge,
+	now int64,
+	usageOf func(*store.Charge) (used, reset int64),
+) (used, freeIn int64) {
 	return s.heirOf(c).sum(c, now, usageOf)
 }
 
@@ -134,7 +138,9 @@ func (h *heir) sum(c *store.Charge, now int64, usageOf func(*store.Charge) (used
 		if now >= e.until {
 			continue
 		}
-		if used, reset := usageOf(&store.Charge{Table: e.table, Key: c.Key, Rule: e.roomy, Mode: store.Peek}); used > 0 {
+		if used, reset := usageOf(
+			&store.Charge{Table: e.table, Key: c.Key, Rule: e.roomy, Mode: store.Peek},
+		); used > 0 {
 			sum = min(sum+Convert(used, e.shift), algorithm.MaxAmount)
 			freeIn = max(freeIn, min(reset, e.until-now))
 		}

@@ -34,7 +34,10 @@ func (s *Store) newJob(step *store.Step, now int64) *job {
 		switch {
 		case c.Mode == store.Reset:
 			for _, e := range h.earlier {
-				j.sent.Charges = append(j.sent.Charges, store.Charge{Table: e.table, Key: c.Key, Rule: e.roomy, Mode: store.Reset})
+				j.sent.Charges = append(
+					j.sent.Charges,
+					store.Charge{Table: e.table, Key: c.Key, Rule: e.roomy, Mode: store.Reset},
+				)
 			}
 		case c.Mode != store.Refund && !step.Ticket.Action.Redeems():
 			j.parts[i].heir = h
@@ -44,7 +47,10 @@ func (s *Store) newJob(step *store.Step, now int64) *job {
 			})
 			// A lease takes as much as is left, so it must know how much that is.
 			if c.Mode == store.Partial {
-				j.read.Charges = append(j.read.Charges, store.Charge{Table: c.Table, Key: c.Key, Rule: c.Rule, Mode: store.Peek})
+				j.read.Charges = append(
+					j.read.Charges,
+					store.Charge{Table: c.Table, Key: c.Key, Rule: c.Rule, Mode: store.Peek},
+				)
 			}
 		}
 	}

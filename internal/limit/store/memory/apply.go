@@ -11,7 +11,12 @@ import (
 )
 
 // errFull refuses a candidate's step, or a region's new note.
-var errFull = store.NotApplied(fmt.Errorf("%w: it holds as many counters in shadow, or loans between regions, as --max-keys allows", store.ErrOverloaded))
+var errFull = store.NotApplied(
+	fmt.Errorf(
+		"%w: it holds as many counters in shadow, or loans between regions, as --max-keys allows",
+		store.ErrOverloaded,
+	),
+)
 
 // place is where a counter or ticket lives, or would.
 type place struct {
@@ -85,7 +90,8 @@ func (s *Store) keep(p *place, found *slot, c *algorithm.Counter, now int64, in 
 // regrade follows a charge that has its outcome, whether or not it was made.
 func (s *Store) regrade(p *place, found *slot, c *store.Charge) {
 	// A peek is no request, and Weir's own corrections come with a rule that anything fits.
-	if found == nil || c.Mode == store.Peek || c.Rule.Closed || c.Rule.Limit == algorithm.MaxAmount && found.grade != 0 {
+	if found == nil || c.Mode == store.Peek || c.Rule.Closed ||
+		c.Rule.Limit == algorithm.MaxAmount && found.grade != 0 {
 		return
 	}
 	cost := c.Cost
@@ -115,7 +121,8 @@ func (s *Store) Apply(_ context.Context, step *store.Step) error {
 // apply does nothing if the step needs enforced keys for which there is no room, and returns
 // their number. With pastCap it adds them in any case.
 func (s *Store) apply(step *store.Step, pastCap bool) (wanted int64, err error) {
-	if len(step.Charges) == 1 && step.Ticket.Action == store.NoTicket && step.Charges[0].Mode == store.Enforce && step.Charges[0].Rule.Kind != algorithm.Note {
+	if len(step.Charges) == 1 && step.Ticket.Action == store.NoTicket && step.Charges[0].Mode == store.Enforce &&
+		step.Charges[0].Rule.Kind != algorithm.Note {
 		return s.applyOne(step, pastCap)
 	}
 	if !s.hasRoom(shadowPool, 8) || !s.hasRoom(sparePool, 1) {
@@ -166,7 +173,11 @@ func (s *Store) ApplyEach(ctx context.Context, steps []*store.Step) {
 }
 
 // Spend charges 1 to a token bucket that exists and has room to spare. Otherwise it does nothing, and says so.
-func (s *Store) Spend(table *store.Table, key *store.Key, rule *algorithm.Rule) (now, remaining, reset int64, done bool) {
+func (s *Store) Spend(
+	table *store.Table,
+	key *store.Key,
+	rule *algorithm.Rule,
+) (now, remaining, reset int64, done bool) {
 	p := s.locate(table.ID, key)
 	sh := &s.shards[p.shard]
 	sh.Lock()
@@ -294,7 +305,13 @@ func (s *Store) decide(step *store.Step, places []place, ticket *place, pastCap 
 }
 
 // perform changes one counter as its charge's mode says, and reports on it.
-func (s *Store) perform(step *store.Step, c *store.Charge, p *place, admitted bool, earlier algorithm.Receipt) (receipt algorithm.Receipt) {
+func (s *Store) perform(
+	step *store.Step,
+	c *store.Charge,
+	p *place,
+	admitted bool,
+	earlier algorithm.Receipt,
+) (receipt algorithm.Receipt) {
 	if c.Outcome.Skipped {
 		return receipt
 	}

@@ -71,7 +71,11 @@ func (sn *snapshot) everything(yield func(journal.Frame) bool) {
 	var records []byte
 	for i := range sn.store.shards {
 		now := sn.store.clock()
-		records = sn.store.shards[i].appendSlots(records[:0], func(s *slot) bool { return s.state.Expires() > now }, always)
+		records = sn.store.shards[i].appendSlots(
+			records[:0],
+			func(s *slot) bool { return s.state.Expires() > now },
+			always,
+		)
 		if len(records) > 0 && !yield(journal.Frame{Stamp: now, Records: records}) {
 			return
 		}

@@ -31,7 +31,13 @@ func savedFlags(s *slot) int64 {
 		flags = savedOwn
 	}
 	st := s.standing()
-	return flags | savedStanding | int64(st.birth)<<savedBirthShift | int64(st.idle)<<savedIdleShift | int64(st.grade)<<savedGradeShift
+	return flags | savedStanding | int64(
+		st.birth,
+	)<<savedBirthShift | int64(
+		st.idle,
+	)<<savedIdleShift | int64(
+		st.grade,
+	)<<savedGradeShift
 }
 
 func appendRecord(b []byte, table uint64, flags int64, key []byte, c *algorithm.Counter) []byte {
@@ -103,7 +109,11 @@ func (s *Store) decodeRecords(records []byte, savedAt int64) bool {
 			return false
 		}
 		name := fingerprint(binary.LittleEndian.Uint64(key.Bytes()))
-		s.spent.add(name, algorithm.Condensed{Expires: c.State[0], Used: float32(c.State[1]), Previous: float32(c.State[2])}, savedAt)
+		s.spent.add(
+			name,
+			algorithm.Condensed{Expires: c.State[0], Used: float32(c.State[1]), Previous: float32(c.State[2])},
+			savedAt,
+		)
 	}
 	return true
 }

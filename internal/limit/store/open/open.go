@@ -51,5 +51,7 @@ func Store(o Options) (store.Store, error) {
 			DataDir: o.DataDir, OnSaveError: o.OnSaveError, SaveGate: o.SaveGate, OnWarning: o.OnWarning,
 		})
 	}
-	return nil, errors.New("the store must be memory, or a URL that starts with redis://, redis+sentinel://, redis+cluster://, their rediss forms or unix://")
+	return nil, errors.New(
+		"the store must be memory, or a URL that starts with redis://, redis+sentinel://, redis+cluster://, their rediss forms or unix://",
+	)
 }

@@ -88,7 +88,9 @@ func (b *batch) runAt(i int) (run int) {
 		}
 		first := &b.charges[b.steps[i].start]
 		c := &b.charges[step.start]
-		if c.Mode != store.Enforce || c.Rule != first.Rule || c.Table != first.Table || c.Cost != first.Cost || c.Floor != first.Floor || c.Key != first.Key {
+		if c.Mode != store.Enforce || c.Rule != first.Rule || c.Table != first.Table || c.Cost != first.Cost ||
+			c.Floor != first.Floor ||
+			c.Key != first.Key {
 			break
 		}
 		run++

@@ -77,7 +77,13 @@ func (c *checkpoint) appendNode(out []byte, withStamps bool) []byte {
 	if health.Down != nil {
 		step = time.Second
 	}
-	out = binenc.Ints(out, time.Now().Truncate(step).Unix(), int64(health.Nodes), b.roster.Load(), int64(len(b.store.lanes)))
+	out = binenc.Ints(
+		out,
+		time.Now().Truncate(step).Unix(),
+		int64(health.Nodes),
+		b.roster.Load(),
+		int64(len(b.store.lanes)),
+	)
 	for _, l := range b.store.lanes {
 		at := l.keeper.position()
 		if !withStamps {

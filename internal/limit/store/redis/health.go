@@ -87,8 +87,10 @@ func (s *Store) laneChanged(l *lane, cause error) {
 func (s *Store) beat(stop context.Context, counted chan<- struct{}) {
 	rule := algorithm.Rule{Kind: algorithm.Permits, Limit: algorithm.MaxAmount, Period: beatLife.Microseconds()}
 	step := &store.Step{
-		Charges: []store.Charge{{Table: store.NewTable(store.Own, "nodes", ""), Rule: &rule, Cost: 1, Mode: store.Force}},
-		Ticket:  store.Ticket{Action: store.Try},
+		Charges: []store.Charge{
+			{Table: store.NewTable(store.Own, "nodes", ""), Rule: &rule, Cost: 1, Mode: store.Force},
+		},
+		Ticket: store.Ticket{Action: store.Try},
 	}
 	// A node that restarts takes its own place, and first goes by the count that it had.
 	copy(step.Ticket.ID[:], s.node[1:])
@@ -126,7 +128,11 @@ func (s *Store) inspect(stop context.Context, warn func(string)) {
 			for address, server := range (*client).Nodes() {
 				info, _ := server.Do(stop, server.B().Info().Section("memory").Build()).ToString()
 				if found := evictionPattern.FindStringSubmatch(info); found != nil && found[1] != "noeviction" {
-					warning := fmt.Sprintf("Redis at %s has maxmemory-policy %s: once it is full it drops counters, and a dropped counter is a fresh allowance; set noeviction", address, found[1])
+					warning := fmt.Sprintf(
+						"Redis at %s has maxmemory-policy %s: once it is full it drops counters, and a dropped counter is a fresh allowance; set noeviction",
+						address,
+						found[1],
+					)
 					warnings = append(warnings, warning)
 					if !slices.Contains(warned, warning) {
 						warn(warning)

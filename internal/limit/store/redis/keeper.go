@@ -270,11 +270,18 @@ func (k *keeper) beat(ctx context.Context, isAlone, isLeaving bool) (beatReply, 
 	k.mu.Unlock()
 	away := time.Since(k.lastBeat)
 	message, err := k.call(ctx, chore{script: b.beatScript, arguments: map[string]any{
-		"epoch": at.epoch, "seen": at.seen, "missesHash": missesHash, "wasAway": away > rosterLife/2,
-		"firstHold": k.firstHold().Microseconds(), "isAlone": isAlone, "isLeaving": isLeaving,
+		"epoch":      at.epoch,
+		"seen":       at.seen,
+		"missesHash": missesHash,
+		"wasAway":    away > rosterLife/2,
+		"firstHold":  k.firstHold().Microseconds(),
+		"isAlone":    isAlone,
+		"isLeaving":  isLeaving,
 		// Nodes that keep no budgets have nothing to restore.
-		"awaited": min(b.store.Health().Nodes, int(b.roster.Load())),
-		"hold":    holdLife.Microseconds(), "rosterLife": rosterLife.Microseconds(), "claimLife": claimLife.Microseconds(),
+		"awaited":    min(b.store.Health().Nodes, int(b.roster.Load())),
+		"hold":       holdLife.Microseconds(),
+		"rosterLife": rosterLife.Microseconds(),
+		"claimLife":  claimLife.Microseconds(),
 	}})
 	if err != nil {
 		return beatReply{}, err
@@ -285,7 +292,12 @@ func (k *keeper) beat(ctx context.Context, isAlone, isLeaving bool) (beatReply, 
 	}
 	stamp := numbers[1]
 	roster := numbers[4]
-	reply := beatReply{epoch: numbers[0], mustRestore: numbers[2] != 0, isHeld: numbers[3] != 0, anotherIsAlone: numbers[5] != 0}
+	reply := beatReply{
+		epoch:          numbers[0],
+		mustRestore:    numbers[2] != 0,
+		isHeld:         numbers[3] != 0,
+		anotherIsAlone: numbers[5] != 0,
+	}
 	if sinceLoss := numbers[6]; sinceLoss >= 0 {
 		b.hearOfLoss(time.Now().Add(-time.Duration(sinceLoss) * time.Microsecond))
 	}

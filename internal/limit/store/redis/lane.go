@@ -57,8 +57,13 @@ func newLane(s *Store, number, lanes int) *lane {
 	l.queue.admit = l.admit
 	l.queue.onHurry = l.sendHurried
 	l.breaker, _ = breaker.New(breaker.Options{ // these are valid
-		ErrorRatio: 0.5, MinCalls: 20, Window: time.Second, OpenFor: probePause, Probes: 2, ProbeTimeout: redisconn.StuckAfter,
-		OnChange: l.changed,
+		ErrorRatio:   0.5,
+		MinCalls:     20,
+		Window:       time.Second,
+		OpenFor:      probePause,
+		Probes:       2,
+		ProbeTimeout: redisconn.StuckAfter,
+		OnChange:     l.changed,
 	})
 	l.calls.Store(newLifetime())
 	l.setCause(errTimeout)

@@ -44,7 +44,9 @@ func (l *link) client() (rueidis.Client, error) {
 	l.dialled = time.Now()
 	l.err = nil
 	if err != nil {
-		l.err = store.NotApplied(fmt.Errorf("connect to Redis at %s: %w", strings.Join(l.option.InitAddress, ", "), err))
+		l.err = store.NotApplied(
+			fmt.Errorf("connect to Redis at %s: %w", strings.Join(l.option.InitAddress, ", "), err),
+		)
 		return nil, l.err
 	}
 	l.current.Store(&client)
@@ -77,5 +79,6 @@ func (l *link) close() {
 // wasNotApplied reports whether a failed call is certain to have changed nothing.
 func wasNotApplied(err error) bool {
 	failure, isNetwork := errors.AsType[*net.OpError](err)
-	return isNetwork && failure.Op == "dial" || errors.Is(err, rueidis.ErrNoSlot) || redisconn.IsPassing(redisconn.CodeOf(err))
+	return isNetwork && failure.Op == "dial" || errors.Is(err, rueidis.ErrNoSlot) ||
+		redisconn.IsPassing(redisconn.CodeOf(err))
 }

@@ -35,7 +35,15 @@ func packReceipts(receipts []algorithm.Receipt) string {
 
 func appendReceipts(receipts []algorithm.Receipt, packed string) []algorithm.Receipt {
 	for ; len(packed) >= receiptSize; packed = packed[receiptSize:] {
-		receipts = append(receipts, algorithm.Receipt{At: numberAt(packed, 0), Cost: numberAt(packed, 1), Mark: numberAt(packed, 2), Refunded: numberAt(packed, 3)})
+		receipts = append(
+			receipts,
+			algorithm.Receipt{
+				At:       numberAt(packed, 0),
+				Cost:     numberAt(packed, 1),
+				Mark:     numberAt(packed, 2),
+				Refunded: numberAt(packed, 3),
+			},
+		)
 	}
 	return receipts
 }

@@ -159,7 +159,10 @@ func (e *encoder) collect(b *batch) (numbers int) {
 			if step.end > step.start {
 				at.shard = b.charges[step.start].shard
 			}
-			e.refs = append(e.refs, e.refer(at, field{fieldSize, step.ticket.ID}, e.ruleNumber(terms{rule: &e.ticketRule})))
+			e.refs = append(
+				e.refs,
+				e.refer(at, field{fieldSize, step.ticket.ID}, e.ruleNumber(terms{rule: &e.ticketRule})),
+			)
 		}
 		for j := step.start; j < step.end; j++ {
 			c := &b.charges[j]

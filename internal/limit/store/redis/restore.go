@@ -39,14 +39,23 @@ func (k *keeper) restore(ctx context.Context, epoch int64) error {
 	return nil
 }
 
-func (k *keeper) restoreSome(ctx context.Context, epoch int64, at location, fields []field, counters map[field]usage) (int64, error) {
+func (k *keeper) restoreSome(
+	ctx context.Context,
+	epoch int64,
+	at location,
+	fields []field,
+	counters map[field]usage,
+) (int64, error) {
 	namespace := k.budgets.store.namespace
 	c := chore{
 		script: k.budgets.restoreScript, keys: []string{at.name(namespace)}, fields: fields,
 		rules: []terms{{rule: &algorithm.Rule{Kind: at.kind, Period: at.period}}},
 	}
 	if at.kind == logRecordKind {
-		c.rules = []terms{{rule: new(logRecordRule())}, {rule: &algorithm.Rule{Kind: algorithm.SlidingLog, Period: at.period}}}
+		c.rules = []terms{
+			{rule: new(logRecordRule())},
+			{rule: &algorithm.Rule{Kind: algorithm.SlidingLog, Period: at.period}},
+		}
 		log := at
 		log.kind = algorithm.SlidingLog
 		for _, log.counter = range fields {
@@ -59,7 +68,13 @@ func (k *keeper) restoreSome(ctx context.Context, epoch int64, at location, fiel
 		values[i] = counters[f].encode(at.kind)
 		newest = max(newest, counters[f].stamp)
 	}
-	c.arguments = map[string]any{"epoch": epoch, "copies": values, "newest": newest, "mayHaveEpoch": k.isFromFile, "hold": holdLife.Microseconds()}
+	c.arguments = map[string]any{
+		"epoch":        epoch,
+		"copies":       values,
+		"newest":       newest,
+		"mayHaveEpoch": k.isFromFile,
+		"hold":         holdLife.Microseconds(),
+	}
 	reply, err := k.call(ctx, c)
 	if err != nil {
 		return 0, err

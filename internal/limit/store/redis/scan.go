@@ -95,7 +95,14 @@ func (k *keeper) beginPass(tracked map[string]store.Counted, isAlone bool) {
 			hashes[budgetHash(t.Table, t.Rule, shard)] = true
 		}
 	}
-	k.scan = scan{pending: slices.Collect(maps.Keys(hashes)), cursor: "0", began: time.Now(), tables: tables, finished: k.scan.finished, wasAlone: isAlone}
+	k.scan = scan{
+		pending:  slices.Collect(maps.Keys(hashes)),
+		cursor:   "0",
+		began:    time.Now(),
+		tables:   tables,
+		finished: k.scan.finished,
+		wasAlone: isAlone,
+	}
 }
 
 // scanPage makes one call. Its reply is a refusal alone, or else 0, the cursor in the last
@@ -111,7 +118,14 @@ func (k *keeper) scanPage(ctx context.Context, work int) error {
 		c.keys = append(c.keys, hashes[i].name(b.store.namespace))
 		expected[i] = b.copies.mustExist(&hashes[i], b.store.now())
 	}
-	c.arguments = map[string]any{"epoch": at.epoch, "seen": at.seen, "cursor": s.cursor, "work": work, "workOfHash": workOfHash, "expected": expected}
+	c.arguments = map[string]any{
+		"epoch":      at.epoch,
+		"seen":       at.seen,
+		"cursor":     s.cursor,
+		"work":       work,
+		"workOfHash": workOfHash,
+		"expected":   expected,
+	}
 	message, err := k.call(ctx, c)
 	if err != nil {
 		return err

@@ -274,7 +274,12 @@ func (t *trimmer) cutOnce(ctx context.Context, c cut) (deleted, left int64, err 
 	if t.store.clock != nil {
 		now = t.store.clock()
 	}
-	reply, err := t.call(ctx, []string{t.hashName(limit, c.tag)}, 4, callArguments("cut", c.keep, int64(limit.kind), limit.period, limit.spent, now))
+	reply, err := t.call(
+		ctx,
+		[]string{t.hashName(limit, c.tag)},
+		4,
+		callArguments("cut", c.keep, int64(limit.kind), limit.period, limit.spent, now),
+	)
 	if err != nil {
 		return 0, 0, err
 	}

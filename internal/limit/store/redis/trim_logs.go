@@ -158,7 +158,13 @@ func (t *trimmer) sampleKeys(ctx context.Context, key string, fewest int64) (log
 }
 
 // dropLogs deletes at most that many of the least used among some logs with one tag.
-func (t *trimmer) dropLogs(ctx context.Context, limit *trimmedLimit, tag int, names []string, most int64) (int64, error) {
+func (t *trimmer) dropLogs(
+	ctx context.Context,
+	limit *trimmedLimit,
+	tag int,
+	names []string,
+	most int64,
+) (int64, error) {
 	keys := []string{t.hashName(new(limit.records()), tag)}
 	arguments := callArguments("drop", most, limit.spent)
 	for _, name := range names {

@@ -145,7 +145,9 @@ func testCalendar(r *rig) {
 		if zoneErr != nil || usedErr != nil || freshErr != nil {
 			r.Fatal(zoneErr, usedErr, freshErr)
 		}
-		c := counter(algorithm.Rule{Kind: algorithm.FixedWindow, Limit: 1, Period: day, Calendar: test.calendar, Zone: zone})
+		c := counter(
+			algorithm.Rule{Kind: algorithm.FixedWindow, Limit: 1, Period: day, Calendar: test.calendar, Zone: zone},
+		)
 		r.now.Store(used.UnixMicro())
 		r.do(c)
 		equal(r, "the wait from "+test.used, r.outcome(c).Wait, fresh.Sub(used).Microseconds())
@@ -188,7 +190,8 @@ func testInOrder(r *rig) {
 	}
 	r.store.ApplyEach(r.Context(), steps)
 	for i, step := range steps {
-		if step.Err != nil || step.Admitted() != (i < 700) || step.Charges[0].Outcome.Remaining != max(699-int64(i), 0) {
+		if step.Err != nil || step.Admitted() != (i < 700) ||
+			step.Charges[0].Outcome.Remaining != max(699-int64(i), 0) {
 			r.Fatalf("step %d: %v, %+v", i, step.Err, step.Charges[0].Outcome)
 		}
 	}

@@ -26,7 +26,11 @@ func randomLimit(random *rand.Rand, kind algorithm.Kind, n, period int64) (algor
 		if random.IntN(4) == 0 {
 			rule.Spare = random.Int64N(rule.Den)
 		}
-		return rule, &tokenModel{rate: ratio(n, period), burst: add(whole(rule.Limit), ratio(rule.Spare, rule.Den)), level: whole(0)}
+		return rule, &tokenModel{
+			rate:  ratio(n, period),
+			burst: add(whole(rule.Limit), ratio(rule.Spare, rule.Den)),
+			level: whole(0),
+		}
 	case algorithm.LeakyBucket:
 		maxWait := random.Int64N(period)
 		rule := leakyBucket(n, period, maxWait)
@@ -92,7 +96,14 @@ func testRefundsMintNothing(r *rig) {
 	const n, period = 100, 10 * second
 	for seed := range uint64(80) {
 		random := rand.New(rand.NewPCG(seed, 2))
-		kind := pick(random, algorithm.TokenBucket, algorithm.TokenBucket, algorithm.FixedWindow, algorithm.SlidingWindow, algorithm.SlidingLog)
+		kind := pick(
+			random,
+			algorithm.TokenBucket,
+			algorithm.TokenBucket,
+			algorithm.FixedWindow,
+			algorithm.SlidingWindow,
+			algorithm.SlidingLog,
+		)
 		c := counter(allowing(n, period)[kind-1])
 		var history []admission
 		var tickets []store.TicketID
@@ -167,7 +178,20 @@ func randomStep(random *rand.Rand, counters []store.Charge, n, period int64) *st
 		step.Ticket = store.Ticket{Action: store.Open, ID: newTicketID(), Life: period}
 	}
 	for _, i := range random.Perm(len(counters))[:random.IntN(4)] {
-		c := as(counters[i], pick(random, store.Enforce, store.Enforce, store.Enforce, store.Shadow, store.Peek, store.Force, store.Refund), 1)
+		c := as(
+			counters[i],
+			pick(
+				random,
+				store.Enforce,
+				store.Enforce,
+				store.Enforce,
+				store.Shadow,
+				store.Peek,
+				store.Force,
+				store.Refund,
+			),
+			1,
+		)
 		if kind := c.Rule.Kind; kind != algorithm.Permits {
 			rule, _ := randomLimit(random, kind, pick(random, n, n, n, n/3+1), period)
 			rule.Closed = random.IntN(30) == 0
@@ -176,7 +200,10 @@ func randomStep(random *rand.Rand, counters []store.Charge, n, period int64) *st
 		} else if step.Ticket.Action == store.NoTicket {
 			continue
 		}
-		if last := len(step.Charges) - 1; last >= 0 && !step.Charges[last].Otherwise && step.Charges[last].Mode < store.Force && random.IntN(5) == 0 {
+		if last := len(
+			step.Charges,
+		) - 1; last >= 0 && !step.Charges[last].Otherwise && step.Charges[last].Mode < store.Force &&
+			random.IntN(5) == 0 {
 			c.Otherwise = true
 			c.Mode = step.Charges[last].Mode
 		}
@@ -186,7 +213,13 @@ func randomStep(random *rand.Rand, counters []store.Charge, n, period int64) *st
 }
 
 func randomRedemption(random *rand.Rand, opened *store.Step, life int64) *store.Step {
-	step := &store.Step{Ticket: store.Ticket{Action: pick(random, store.Finish, store.Finish, store.Renew), ID: opened.Ticket.ID, Life: life}}
+	step := &store.Step{
+		Ticket: store.Ticket{
+			Action: pick(random, store.Finish, store.Finish, store.Renew),
+			ID:     opened.Ticket.ID,
+			Life:   life,
+		},
+	}
 	for _, c := range opened.Charges {
 		switch {
 		case step.Ticket.Action == store.Renew:

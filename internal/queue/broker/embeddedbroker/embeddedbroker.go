@@ -64,14 +64,22 @@ type Broker struct {
 func Open(options Options) (*Broker, error) { return open(options, syncToDisk) }
 
 func open(options Options, syncPath syncFunc) (b *Broker, err error) {
-	b = &Broker{Options: options, lock: flock.New(filepath.Join(options.Dir, "lock")), syncPath: syncPath, queues: map[string]*queueFiles{}}
+	b = &Broker{
+		Options:  options,
+		lock:     flock.New(filepath.Join(options.Dir, "lock")),
+		syncPath: syncPath,
+		queues:   map[string]*queueFiles{},
+	}
 	if err := atomicfile.MakeFolder(b.Dir); err != nil {
 		return nil, fmt.Errorf("create the queue's folder: %w", err)
 	}
 	if isOurs, err := b.lock.TryLock(); err != nil {
 		return nil, fmt.Errorf("lock the queue's folder: %w", err)
 	} else if !isOurs {
-		return nil, fmt.Errorf("another process has its queue in %s; processes share a queue through NATS or Kafka", b.Dir)
+		return nil, fmt.Errorf(
+			"another process has its queue in %s; processes share a queue through NATS or Kafka",
+			b.Dir,
+		)
 	}
 	if err := repair(b.Dir); err != nil {
 		return nil, errors.Join(fmt.Errorf("recover the queue's folder: %w", err), b.lock.Unlock())
@@ -105,7 +113,9 @@ func (b *Broker) watch(ctx context.Context) {
 			last, since = fault, time.Now()
 		}
 		// A stream that is being created has a folder before the server knows it, just as one that is damaged.
-		if isNew := strings.HasSuffix(fault, "could not be recovered") && time.Since(since) < creationTime; fault != "" && !isNew {
+		if isNew := strings.HasSuffix(fault, "could not be recovered") &&
+			time.Since(since) < creationTime; fault != "" &&
+			!isNew {
 			b.shutDown(errors.New(fault))
 		}
 	}
@@ -118,10 +128,17 @@ func (b *Broker) start() {
 		return
 	}
 	s, err := server.NewServer(&server.Options{
-		ServerName: "weir", DontListen: true, NoSigs: true, JetStream: true, StoreDir: b.Dir, DisableJetStreamBanner: true,
+		ServerName:             "weir",
+		DontListen:             true,
+		NoSigs:                 true,
+		JetStream:              true,
+		StoreDir:               b.Dir,
+		DisableJetStreamBanner: true,
 		// A limit would refuse the results too, and then nothing could drain. Append keeps room for them.
-		JetStreamMaxStore: 1 << 60, JetStreamMaxMemory: 1 << 20,
-		SyncInterval: time.Second, MaxPending: 256 << 20,
+		JetStreamMaxStore:  1 << 60,
+		JetStreamMaxMemory: 1 << 20,
+		SyncInterval:       time.Second,
+		MaxPending:         256 << 20,
 	})
 	if err != nil {
 		b.fault.Store(&err)

@@ -23,7 +23,12 @@ type queueFiles struct {
 
 func (b *Broker) newQueueFiles(name string) *queueFiles {
 	stream := func(suffix string) *streamFiles {
-		return &streamFiles{root: b.Dir, name: broker.Prefix(namespace, name) + "-" + suffix, syncPath: b.syncPath, synced: map[int]fs.FileInfo{}}
+		return &streamFiles{
+			root:     b.Dir,
+			name:     broker.Prefix(namespace, name) + "-" + suffix,
+			syncPath: b.syncPath,
+			synced:   map[int]fs.FileInfo{},
+		}
 	}
 	files := &queueFiles{line: stream("jobs")}
 	for table := range broker.Tables {

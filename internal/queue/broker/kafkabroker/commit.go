@@ -59,20 +59,24 @@ func (r *receiver) commit(ctx context.Context, client *kgo.Client) {
 		return nil
 	})
 	// One that fails is made again. If Kafka is away, the queue's other calls say so.
-	client.CommitOffsetsSync(ctx, map[string]map[int32]kgo.EpochOffset{r.line(): offsets}, func(_ *kgo.Client, _ *kmsg.OffsetCommitRequest, response *kmsg.OffsetCommitResponse, err error) {
-		if err != nil || len(response.Topics) == 0 {
-			return
-		}
-		r.mu.Lock()
-		defer r.mu.Unlock()
-		for _, result := range response.Topics[0].Partitions {
-			if p := r.owned[result.Partition]; p != nil && result.ErrorCode == 0 {
-				p.committed = made[result.Partition]
-			} else if err := kerr.ErrorForCode(result.ErrorCode); errors.Is(err, kerr.GroupAuthorizationFailed) {
-				r.failed = fmt.Errorf("commit: %w", err)
+	client.CommitOffsetsSync(
+		ctx,
+		map[string]map[int32]kgo.EpochOffset{r.line(): offsets},
+		func(_ *kgo.Client, _ *kmsg.OffsetCommitRequest, response *kmsg.OffsetCommitResponse, err error) {
+			if err != nil || len(response.Topics) == 0 {
+				return
 			}
-		}
-	})
+			r.mu.Lock()
+			defer r.mu.Unlock()
+			for _, result := range response.Topics[0].Partitions {
+				if p := r.owned[result.Partition]; p != nil && result.ErrorCode == 0 {
+					p.committed = made[result.Partition]
+				} else if err := kerr.ErrorForCode(result.ErrorCode); errors.Is(err, kerr.GroupAuthorizationFailed) {
+					r.failed = fmt.Errorf("commit: %w", err)
+				}
+			}
+		},
+	)
 }
 
 // trim deletes what is settled. That also keeps the place if the group's offsets expire.

@@ -68,7 +68,10 @@ func (x *index) add(records []*kgo.Record) (ok bool) {
 	for _, r := range records {
 		key := digestOf(r.Key)
 		kind := kgo.RecordHeader{}
-		if i := slices.IndexFunc(r.Headers, func(h kgo.RecordHeader) bool { return h.Key == claimHeader || h.Key == deleteHeader }); i >= 0 {
+		if i := slices.IndexFunc(
+			r.Headers,
+			func(h kgo.RecordHeader) bool { return h.Key == claimHeader || h.Key == deleteHeader },
+		); i >= 0 {
 			kind = r.Headers[i]
 		}
 		switch old := x.marks[key]; {
@@ -128,7 +131,11 @@ func (x *index) after(revision int64, most int) (revisions []int64) {
 	x.mu.Lock()
 	defer x.mu.Unlock()
 	x.expire(time.Now())
-	i, _ := slices.BinarySearchFunc(x.writes, revision+1, func(w write, revision int64) int { return cmp.Compare(w.revision, revision) })
+	i, _ := slices.BinarySearchFunc(
+		x.writes,
+		revision+1,
+		func(w write, revision int64) int { return cmp.Compare(w.revision, revision) },
+	)
 	for ; i < len(x.writes) && len(revisions) < most; i++ {
 		if w := x.writes[i]; x.marks[w.key].revision == w.revision {
 			revisions = append(revisions, w.revision)

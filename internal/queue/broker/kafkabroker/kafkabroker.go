@@ -40,8 +40,16 @@ func Open(url, namespace string) (*Broker, error) {
 	}
 	b := &Broker{namespace: namespace, replicas: a.Replicas, partitions: cmp.Or(partitions, 12), hosts: len(a.Hosts)}
 	b.options = []kgo.Opt{
-		kgo.SeedBrokers(a.Hosts...), kgo.ClientID("weir"), kgo.DisableClientMetrics(), kgo.DialTimeout(3 * time.Second),
-		kgo.MetadataMinAge(250 * time.Millisecond), kgo.FetchMaxWait(500 * time.Millisecond), kgo.FetchMaxBytes(4 << 20), kgo.FetchMaxPartitionBytes(256 << 10),
+		kgo.SeedBrokers(a.Hosts...),
+		kgo.ClientID("weir"),
+		kgo.DisableClientMetrics(),
+		kgo.DialTimeout(3 * time.Second),
+		kgo.MetadataMinAge(
+			250 * time.Millisecond,
+		),
+		kgo.FetchMaxWait(500 * time.Millisecond),
+		kgo.FetchMaxBytes(4 << 20),
+		kgo.FetchMaxPartitionBytes(256 << 10),
 	}
 	if a.TLS != nil {
 		b.options = append(b.options, kgo.DialTLSConfig(a.TLS))
@@ -69,7 +77,9 @@ func mechanismOf(a broker.Address) (sasl.Mechanism, error) {
 			return scram.Auth{User: user, Pass: password}.AsSha512Mechanism(), nil
 		}
 	}
-	return nil, errors.New("SASL needs a user, a password, and the option sasl, which is plain, scram-sha-256 or scram-sha-512")
+	return nil, errors.New(
+		"SASL needs a user, a password, and the option sasl, which is plain, scram-sha-256 or scram-sha-512",
+	)
 }
 
 func (b *Broker) tryAccount() error {
@@ -81,7 +91,8 @@ func (b *Broker) tryAccount() error {
 	ctx, cancel := context.WithTimeout(context.Background(), 3*time.Second)
 	defer cancel()
 	err = client.Ping(ctx)
-	if errors.Is(err, kerr.SaslAuthenticationFailed) || errors.Is(err, kerr.UnsupportedSaslMechanism) || errors.As(err, new(*tls.CertificateVerificationError)) {
+	if errors.Is(err, kerr.SaslAuthenticationFailed) || errors.Is(err, kerr.UnsupportedSaslMechanism) ||
+		errors.As(err, new(*tls.CertificateVerificationError)) {
 		return fmt.Errorf("connect to Kafka: %w", err)
 	}
 	return nil

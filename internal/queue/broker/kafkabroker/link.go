@@ -47,10 +47,19 @@ func (q *queue) newLink(identity string, lives broker.Lives) (l *link, err error
 	l = &link{identity: identity, indexes: map[string]*index{}, asking: make(chan struct{}, 1)}
 	from := map[string]map[int32]kgo.Offset{}
 	for name := range broker.Tables {
-		l.indexes[q.topic(name)], from[q.topic(name)] = newIndex(lives[name]), map[int32]kgo.Offset{0: kgo.NewOffset().AtStart()}
+		l.indexes[q.topic(name)], from[q.topic(name)] = newIndex(
+			lives[name],
+		), map[int32]kgo.Offset{
+			0: kgo.NewOffset().AtStart(),
+		}
 	}
 	l.client, err = q.newClient(
-		kgo.ConsumePartitions(from), kgo.ProducerLinger(0), kgo.RecordDeliveryTimeout(5*time.Second), kgo.MaxBufferedBytes(256<<20),
+		kgo.ConsumePartitions(
+			from,
+		),
+		kgo.ProducerLinger(0),
+		kgo.RecordDeliveryTimeout(5*time.Second),
+		kgo.MaxBufferedBytes(256<<20),
 		kgo.RecordPartitioner(kgo.BasicConsistentPartitioner(func(topic string) func(*kgo.Record, int) int {
 			if topic == q.line() {
 				return func(_ *kgo.Record, partitions int) int { return rand.IntN(partitions) }
@@ -164,7 +173,13 @@ func (l *link) reach(ctx context.Context, topic string, end int64) error {
 }
 
 // read gives the records from an offset on: at least one, and about that many bytes.
-func (l *link) read(ctx context.Context, topic string, partition int32, offset int64, bytes int32) ([]*kgo.Record, error) {
+func (l *link) read(
+	ctx context.Context,
+	topic string,
+	partition int32,
+	offset int64,
+	bytes int32,
+) ([]*kgo.Record, error) {
 	topics, err := l.admin.ListTopics(ctx, topic)
 	err = cmp.Or(err, topics.Error())
 	if err != nil {
@@ -175,7 +190,9 @@ func (l *link) read(ctx context.Context, topic string, partition int32, offset i
 	wanted.FetchOffset = offset
 	wanted.PartitionMaxBytes = bytes
 	request := kmsg.NewPtrFetchRequest()
-	request.MaxBytes, request.Topics = bytes, []kmsg.FetchRequestTopic{{Topic: topic, TopicID: topics[topic].ID, Partitions: []kmsg.FetchRequestTopicPartition{wanted}}}
+	request.MaxBytes, request.Topics = bytes, []kmsg.FetchRequestTopic{
+		{Topic: topic, TopicID: topics[topic].ID, Partitions: []kmsg.FetchRequestTopicPartition{wanted}},
+	}
 	response, err := request.RequestWith(ctx, l.reader.Broker(int(topics[topic].Partitions[partition].Leader)))
 	if err != nil {
 		return nil, err

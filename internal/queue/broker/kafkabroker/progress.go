@@ -29,7 +29,11 @@ func newProgress(floor int64, settled []run) progress {
 	for _, r := range settled {
 		count += r.to - r.from
 		if len(lengths) < maxMetadata-64 {
-			lengths = strconv.AppendInt(append(strconv.AppendInt(append(lengths, ' '), r.from-at, 10), ' '), r.to-r.from, 10)
+			lengths = strconv.AppendInt(
+				append(strconv.AppendInt(append(lengths, ' '), r.from-at, 10), ' '),
+				r.to-r.from,
+				10,
+			)
 			at = r.to
 		}
 	}

@@ -56,14 +56,25 @@ func (q *queue) NewReceiver() (_ broker.Receiver, err error) {
 	var life context.Context
 	life, r.abandon = context.WithCancel(context.Background())
 	r.client, err = q.newClient(
-		kgo.WithContext(life), kgo.ConsumerGroup(q.group()), kgo.ConsumeTopics(q.line()), kgo.ConsumeResetOffset(kgo.NewOffset().AtStart()),
-		kgo.DisableAutoCommit(), kgo.BlockRebalanceOnPoll(), kgo.SessionTimeout(10*time.Second), kgo.HeartbeatInterval(time.Second), kgo.RebalanceTimeout(15*time.Second),
+		kgo.WithContext(
+			life,
+		),
+		kgo.ConsumerGroup(q.group()),
+		kgo.ConsumeTopics(q.line()),
+		kgo.ConsumeResetOffset(kgo.NewOffset().AtStart()),
+		kgo.DisableAutoCommit(),
+		kgo.BlockRebalanceOnPoll(),
+		kgo.SessionTimeout(10*time.Second),
+		kgo.HeartbeatInterval(time.Second),
+		kgo.RebalanceTimeout(15*time.Second),
 		kgo.OnPartitionsAssigned(r.inherit),
 		kgo.OnPartitionsRevoked(func(ctx context.Context, client *kgo.Client, gone map[string][]int32) {
 			r.commit(ctx, client)
 			r.lose(gone[q.line()])
 		}),
-		kgo.OnPartitionsLost(func(_ context.Context, _ *kgo.Client, gone map[string][]int32) { r.lose(gone[q.line()]) }),
+		kgo.OnPartitionsLost(
+			func(_ context.Context, _ *kgo.Client, gone map[string][]int32) { r.lose(gone[q.line()]) },
+		),
 	)
 	if err != nil {
 		r.abandon()
@@ -188,7 +199,12 @@ func (r *receiver) poll(ctx context.Context, most int) (deliveries []*delivery, 
 			continue
 		}
 		// A copy does not keep the whole fetch in memory.
-		d := &delivery{receiver: r, partition: p, at: broker.Position{Partition: record.Partition, Offset: record.Offset}, data: bytes.Clone(record.Value)}
+		d := &delivery{
+			receiver:  r,
+			partition: p,
+			at:        broker.Position{Partition: record.Partition, Offset: record.Offset},
+			data:      bytes.Clone(record.Value),
+		}
 		p.open[record.Offset] = d
 		p.openBytes = p.openBytes + len(d.data)
 		deliveries = append(deliveries, d)

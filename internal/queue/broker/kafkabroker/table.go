@@ -47,7 +47,12 @@ func (t table) Put(ctx context.Context, key string, value []byte) error {
 
 func (t table) Claim(ctx context.Context, key string, value []byte) ([]byte, error) {
 	for {
-		claim := &kgo.Record{Topic: t.topic, Key: []byte(key), Value: value, Headers: []kgo.RecordHeader{{Key: claimHeader}}}
+		claim := &kgo.Record{
+			Topic:   t.topic,
+			Key:     []byte(key),
+			Value:   value,
+			Headers: []kgo.RecordHeader{{Key: claimHeader}},
+		}
 		if err := t.produce(ctx, claim); err != nil {
 			return nil, err
 		}
@@ -66,7 +71,14 @@ func (t table) Claim(ctx context.Context, key string, value []byte) ([]byte, err
 }
 
 func (t table) Delete(ctx context.Context, key string, revision int64) error {
-	return t.produce(ctx, &kgo.Record{Topic: t.topic, Key: []byte(key), Headers: []kgo.RecordHeader{{Key: deleteHeader, Value: strconv.AppendInt(nil, revision, 10)}}})
+	return t.produce(
+		ctx,
+		&kgo.Record{
+			Topic:   t.topic,
+			Key:     []byte(key),
+			Headers: []kgo.RecordHeader{{Key: deleteHeader, Value: strconv.AppendInt(nil, revision, 10)}},
+		},
+	)
 }
 
 func (t table) Scan(ctx context.Context, after int64, most int) (entries []broker.Entry, err error) {

@@ -17,8 +17,18 @@ import (
 
 // prepareTopic makes it if it is missing, and holds it to the settings without which Kafka
 // would drop what is still needed. A life of zero is for good.
-func (b *Broker) prepareTopic(ctx context.Context, admin *kadm.Client, topic string, partitions int, life time.Duration) error {
-	needed := map[string]*string{"cleanup.policy": new("delete"), "retention.bytes": new("-1"), "retention.ms": new(strconv.FormatInt(cmp.Or(life.Milliseconds(), -1), 10))}
+func (b *Broker) prepareTopic(
+	ctx context.Context,
+	admin *kadm.Client,
+	topic string,
+	partitions int,
+	life time.Duration,
+) error {
+	needed := map[string]*string{
+		"cleanup.policy":  new("delete"),
+		"retention.bytes": new("-1"),
+		"retention.ms":    new(strconv.FormatInt(cmp.Or(life.Milliseconds(), -1), 10)),
+	}
 	described, err := admin.DescribeTopicConfigs(ctx, topic)
 	if err != nil {
 		return err
@@ -33,7 +43,10 @@ func (b *Broker) prepareTopic(ctx context.Context, admin *kadm.Client, topic str
 	}
 	var changes []kadm.AlterConfig
 	for name, value := range needed {
-		if !slices.ContainsFunc(has.Configs, func(c kadm.Config) bool { return c.Key == name && c.MaybeValue() == *value }) {
+		if !slices.ContainsFunc(
+			has.Configs,
+			func(c kadm.Config) bool { return c.Key == name && c.MaybeValue() == *value },
+		) {
 			changes = append(changes, kadm.AlterConfig{Name: name, Value: value})
 		}
 	}
@@ -48,7 +61,13 @@ func (b *Broker) prepareTopic(ctx context.Context, admin *kadm.Client, topic str
 	return cmp.Or(err, result.Err)
 }
 
-func (b *Broker) createTopic(ctx context.Context, admin *kadm.Client, topic string, partitions int, settings map[string]*string) error {
+func (b *Broker) createTopic(
+	ctx context.Context,
+	admin *kadm.Client,
+	topic string,
+	partitions int,
+	settings map[string]*string,
+) error {
 	brokers, err := admin.ListBrokers(ctx)
 	if err != nil {
 		return err

@@ -50,7 +50,8 @@ func Open(url, namespace string) (*Broker, error) {
 	hosts := strings.Join(a.Hosts, ",")
 	trial, err := nats.Connect(hosts, options...)
 	trial.Close()
-	if errors.Is(err, nats.ErrAuthorization) || errors.Is(err, nats.ErrSecureConnWanted) || errors.As(err, new(*tls.CertificateVerificationError)) {
+	if errors.Is(err, nats.ErrAuthorization) || errors.Is(err, nats.ErrSecureConnWanted) ||
+		errors.As(err, new(*tls.CertificateVerificationError)) {
 		return nil, fmt.Errorf("connect to NATS: %w", err)
 	}
 	return Connect(hosts, namespace, a.Replicas, options...)
@@ -64,12 +65,22 @@ func Connect(hosts, namespace string, replicas int, options ...nats.Option) (b *
 			b.lost.Store(&err)
 		}
 	}
-	b.conn, err = nats.Connect(hosts, append(options,
-		nats.Name("weir"), nats.RetryOnFailedConnect(true), nats.MaxReconnects(-1), nats.IgnoreAuthErrorAbort(),
-		nats.ReconnectWait(250*time.Millisecond), nats.PingInterval(2*time.Second), nats.MaxPingsOutstanding(3), nats.FlusherTimeout(5*time.Second),
+	b.conn, err = nats.Connect(hosts, append(
+		options,
+		nats.Name("weir"),
+		nats.RetryOnFailedConnect(true),
+		nats.MaxReconnects(-1),
+		nats.IgnoreAuthErrorAbort(),
+		nats.ReconnectWait(
+			250*time.Millisecond,
+		),
+		nats.PingInterval(2*time.Second),
+		nats.MaxPingsOutstanding(3),
+		nats.FlusherTimeout(5*time.Second),
 		// What was refused during an outage must not be sent after it.
 		nats.ReconnectBufSize(-1),
-		nats.DisconnectErrHandler(noteLoss), nats.ReconnectErrHandler(noteLoss),
+		nats.DisconnectErrHandler(noteLoss),
+		nats.ReconnectErrHandler(noteLoss),
 		nats.ErrorHandler(func(conn *nats.Conn, _ *nats.Subscription, err error) { noteLoss(conn, err) }),
 	)...)
 	if err != nil {
@@ -93,7 +104,13 @@ func (b *Broker) checkConnection() error {
 func (b *Broker) Queue(name string) broker.Queue {
 	q := &queue{Broker: b, prefix: broker.Prefix(b.namespace, name)}
 	for name := range broker.Tables {
-		q.tables[name] = &table{stream: stream{js: b.js, name: q.prefix + "-" + name.String(), subject: q.prefix + "." + name.String() + "."}}
+		q.tables[name] = &table{
+			stream: stream{
+				js:      b.js,
+				name:    q.prefix + "-" + name.String(),
+				subject: q.prefix + "." + name.String() + ".",
+			},
+		}
 	}
 	q.line = stream{js: b.js, name: q.prefix + "-jobs", subject: q.prefix + ".jobs"}
 	return q

@@ -98,19 +98,33 @@ func (q *queue) Prepare(ctx context.Context, lives broker.Lives) error {
 
 func (q *queue) prepareWith(ctx context.Context, lives broker.Lives, replicas int) error {
 	for name, t := range q.tables {
-		config := jetstream.StreamConfig{Subjects: []string{t.subject + "*"}, Replicas: replicas, MaxMsgsPerSubject: 1, MaxAge: lives[name]}
+		config := jetstream.StreamConfig{
+			Subjects:          []string{t.subject + "*"},
+			Replicas:          replicas,
+			MaxMsgsPerSubject: 1,
+			MaxAge:            lives[name],
+		}
 		if err := t.prepare(ctx, config); err != nil {
 			return err
 		}
 	}
-	line := jetstream.StreamConfig{Subjects: []string{q.line.subject}, Replicas: replicas, Retention: jetstream.WorkQueuePolicy, Discard: jetstream.DiscardNew}
+	line := jetstream.StreamConfig{
+		Subjects:  []string{q.line.subject},
+		Replicas:  replicas,
+		Retention: jetstream.WorkQueuePolicy,
+		Discard:   jetstream.DiscardNew,
+	}
 	if err := q.line.prepare(ctx, line); err != nil {
 		return err
 	}
 	consumer, err := q.line.get().Consumer(ctx, "workers")
 	if errors.Is(err, jetstream.ErrConsumerNotFound) {
 		consumer, err = q.line.get().CreateConsumer(ctx, jetstream.ConsumerConfig{
-			Durable: "workers", AckPolicy: jetstream.AckExplicitPolicy, AckWait: ackWait, MaxAckPending: broker.MaxTaken, MaxWaiting: 10_000,
+			Durable:       "workers",
+			AckPolicy:     jetstream.AckExplicitPolicy,
+			AckWait:       ackWait,
+			MaxAckPending: broker.MaxTaken,
+			MaxWaiting:    10_000,
 		})
 	}
 	if err != nil {
@@ -144,7 +158,10 @@ func (q *queue) Oldest(ctx context.Context) (time.Time, error) {
 func (q *queue) Append(ctx context.Context, data []byte) (broker.Position, error) {
 	ack, err := q.js.Publish(ctx, q.line.subject, data)
 	// An operator may have given the stream a limit.
-	if code := codeOf(err); code == accountFull || code == serverFull || code == storeFailed && strings.Contains(err.Error(), "maximum") {
+	if code := codeOf(
+		err,
+	); code == accountFull || code == serverFull ||
+		code == storeFailed && strings.Contains(err.Error(), "maximum") {
 		return broker.Position{}, fmt.Errorf("%w: %w", broker.ErrFull, err)
 	} else if err != nil {
 		return broker.Position{}, err

@@ -56,7 +56,11 @@ func (t *table) Claim(ctx context.Context, key string, value []byte) ([]byte, er
 }
 
 func (t *table) Delete(ctx context.Context, key string, revision int64) error {
-	return t.get().Purge(ctx, jetstream.WithPurgeSubject(t.subject+key), jetstream.WithPurgeSequence(uint64(revision)+1))
+	return t.get().Purge(
+		ctx,
+		jetstream.WithPurgeSubject(t.subject+key),
+		jetstream.WithPurgeSequence(uint64(revision)+1),
+	)
 }
 
 // Scan ends a page early, since each entry takes a round trip and a whole page could outlast the caller's deadline.
