@@ -17,7 +17,7 @@ func TestInstall(t *testing.T) {
 	if !*install || runtime.GOOS+"/"+runtime.GOARCH != "linux/amd64" {
 		t.Skip("it is long, and for linux/amd64: run make test-install")
 	}
-	scenes := sections(t, "shell.txtar")
+	scenes := sections(t, "shell*.txtar")
 	maps.Copy(scenes, sections(t, "install.txtar"))
 	runExamples(t, scenes["tools"], scenes, examplesOf(t, "../docs/start/install.md", "sh")[:buildingExamples])
 }

@@ -31,7 +31,7 @@ var illustrations = []string{"explain.md 1", "gateway-queue.md 1", "gateway-queu
 
 func TestManualsCommandsRun(t *testing.T) {
 	t.Parallel()
-	scenes := sections(t, "shell.txtar")
+	scenes := sections(t, "shell*.txtar")
 	unused := maps.Clone(scenes)
 	defer func() {
 		testenv.Equal(t, "the scenes of no example", fmt.Sprint(slices.Sorted(maps.Keys(unused))), "[shortcuts tools]")

@@ -37,11 +37,13 @@ func examplesOf(t *testing.T, page string, languages ...string) (all []example) 
 	return all
 }
 
-// sections reads an archive of testdata/manual.
-func sections(t *testing.T, archive string) map[string]string {
+// sections reads the archives of testdata/manual that match a pattern.
+func sections(t *testing.T, pattern string) map[string]string {
 	all := map[string]string{}
-	for _, file := range must(txtar.ParseFile("testdata/manual/" + archive))(t).Files {
-		all[file.Name] = string(file.Data)
+	for _, archive := range must(filepath.Glob("testdata/manual/" + pattern))(t) {
+		for _, file := range must(txtar.ParseFile(archive))(t).Files {
+			all[file.Name] = string(file.Data)
+		}
 	}
 	return all
 }
