@@ -15,7 +15,8 @@ import (
 	"github.com/weirhq/weir/internal/testenv"
 )
 
-// withChecks has an example stop at the first error that it leaves to its reader.
+// withChecks adds check(err) after each statement of an example that assigns err, since the manual
+// omits error handling.
 func withChecks(t *testing.T, e example) string {
 	const head = "package p; func _() {"
 	source := head + e.text + "}"

@@ -26,7 +26,8 @@ var onLoopback = strings.NewReplacer(
 	"weir_…", "$(weir token create other --role node)", "0663c35eac4407ce9b365808b7dd7c59", "$ID",
 )
 
-// These show figures that no run repeats, so only their headings and their first words are compared.
+// illustrations are the examples whose output has figures that no run repeats. Only their headings
+// and first words are compared.
 var illustrations = []string{"explain.md 1", "gateway-queue.md 1", "gateway-queue.md 2", "hot-keys.md 1", "reports.md 1"}
 
 func TestManualsCommandsRun(t *testing.T) {
@@ -54,7 +55,8 @@ func TestManualsCommandsRun(t *testing.T) {
 	}
 }
 
-// runExamples runs them in one shell, each between the scenes that are named for it.
+// runExamples runs a page's examples in one shell. Each runs between its "before" and "after" scenes,
+// which are setup and check scripts from testdata/manual.
 func runExamples(t *testing.T, script string, scenes map[string]string, examples []example) {
 	t.Helper()
 	testenv.Program(t, "curl")

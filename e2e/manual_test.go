@@ -19,13 +19,19 @@ import (
 	"github.com/weirhq/weir/internal/testenv"
 )
 
-// example is a fenced block. Its name is its page's, and its number among those that were asked for there.
+// example is a fenced block of the manual. Its name is the page's file name and the block's number
+// among that page's blocks in the requested languages, such as "install.md 2".
 type example struct{ name, language, text string }
 
 var fenced = regexp.MustCompile("(?ms)^```(\\w*)\n(.*?)^```$")
 
+// manualPages returns the paths of both READMEs, the glossary and every page in a folder of docs.
 func manualPages(t *testing.T) []string {
-	return append(must(filepath.Glob("../README*.md"))(t), must(filepath.Glob("../docs/*/*.md"))(t)...)
+	var pages []string
+	for _, pattern := range []string{"../README*.md", "../docs/*.md", "../docs/*/*.md"} {
+		pages = append(pages, must(filepath.Glob(pattern))(t)...)
+	}
+	return pages
 }
 
 func examplesOf(t *testing.T, page string, languages ...string) (all []example) {
@@ -51,12 +57,12 @@ func sections(t *testing.T, pattern string) map[string]string {
 func TestManualHasNoUntestedLanguage(t *testing.T) {
 	t.Parallel()
 	for _, page := range manualPages(t) {
-		tested := examplesOf(t, page, "sh", "console", "go", "yaml", "csv", "json", "")
+		tested := examplesOf(t, page, "sh", "console", "go", "yaml", "csv", "json", "caddyfile", "")
 		testenv.Equal(t, page+"'s fences", strings.Count(readText(t, page), "```"), 2*len(tested))
 	}
 }
 
-// wholeFile puts a part of a file in its place.
+// wholeFile completes a YAML fragment, so that it parses as a policy or a gateway file.
 func wholeFile(text string) string {
 	const gateway = "upstreams: {shop: {url: 'http://127.0.0.1:1'}, local: {url: 'http://127.0.0.1:2'}}\nroutes:\n"
 	switch {
@@ -77,11 +83,11 @@ func TestManualsFilesAreValid(t *testing.T) {
 	dir := t.TempDir()
 	writeBytes(t, filepath.Join(dir, "ids.txt"), []byte("7\n"))
 	writeBytes(t, filepath.Join(dir, "keys.csv"), []byte(readText(t, "../examples/llm/keys.csv")))
-	writeBytes(t, filepath.Join(dir, "customers.csv"), []byte(examplesOf(t, "../docs/limits/attributes.md", "csv")[0].text))
+	writeBytes(t, filepath.Join(dir, "customers.csv"), []byte(examplesOf(t, "../docs/limits/tables.md", "csv")[0].text))
 	for _, page := range manualPages(t) {
 		for _, e := range examplesOf(t, page, "yaml") {
 			switch file := wholeFile(e.text); {
-			case strings.HasPrefix(file, "typed_per_filter_config:"): // front/envoy holds this one to Envoy's schema
+			case strings.HasPrefix(file, "typed_per_filter_config:"): // frontend/envoy checks this against Envoy's schema
 			case strings.HasPrefix(file, "upstreams:"):
 				_, err := config.Parse(dir, []byte(file))
 				testenv.Equal(t, e.name, err, nil)
@@ -95,6 +101,18 @@ func TestManualsFilesAreValid(t *testing.T) {
 			decoder := json.NewDecoder(strings.NewReader(e.text))
 			decoder.DisallowUnknownFields()
 			testenv.Equal(t, e.name, decoder.Decode(map[string]any{"http-api.md 1": new(wire.Answer), "proxies.md 1": new(httperr.Problem)}[e.name]), nil)
+		}
+	}
+}
+
+// Other tests run the example Caddyfile, so the manual may only quote from that file.
+func TestManualQuotesTheTestedCaddyfile(t *testing.T) {
+	t.Parallel()
+	words := func(text string) string { return strings.Join(strings.Fields(text), " ") }
+	tested := words(readText(t, "../examples/caddy/Caddyfile"))
+	for _, page := range manualPages(t) {
+		for _, e := range examplesOf(t, page, "caddyfile") {
+			contains(t, tested, words(e.text))
 		}
 	}
 }
