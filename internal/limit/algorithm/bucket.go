@@ -1,17 +1,7 @@
 package algorithm
 
-// A bucket stores when it will be empty of usage and the rate of its last
-// charge. Its level is ((emptyAt − now) × num − early) / den: the instant and
-// its remainder are kept apart, so no refill is ever lost to rounding.
-const (
-	emptyAt = iota + 1
-	early
-	num
-	den
-	refunded // a running total below refundWrap, or a fence: see noteRate
-)
-
-const refundWrap = 1 << 51
+// RefundWrap is the modulus of a bucket's running total of refunds.
+const RefundWrap = 1 << 51
 
 // NewBucket returns a rule that drains amount every period. The caller sets a
 // token bucket's burst, or a leaky bucket's largest cost and longest delay.
@@ -22,7 +12,7 @@ func NewBucket(kind Kind, amount, period int64) Rule {
 	common := gcd(amount, period)
 	rule := Rule{Kind: kind, Num: amount / common, Den: period / common}
 	rule.Ceiling, _ = rule.Drained(horizon)
-	rule.Ceiling = min(rule.Ceiling, maxUsed)
+	rule.Ceiling = min(rule.Ceiling, MaxUsed)
 	return rule
 }
 
@@ -43,26 +33,29 @@ func levelOf(s *State, now int64) level {
 
 func setLevel(s *State, now int64, l level) {
 	span, rest := divide(l.whole, s[den], l.part, s[num])
-	s[emptyAt], s[early] = now+span, 0
+	s[emptyAt] = now + span
+	s[early] = 0
 	if rest > 0 {
-		s[emptyAt], s[early] = now+span+1, s[num]-rest
+		s[emptyAt]++
+		s[early] = s[num] - rest
 	}
 }
 
 // noteRate comes before a charge. A refund knows only the rate of its own charge
 // and the latest, so it would miss what drained at a faster one in between. When
-// the rate falls, a fence (refundWrap plus an instant) therefore voids the refunds
+// the rate falls, a fence (RefundWrap plus an instant) therefore voids the refunds
 // of earlier charges, until they have all drained in any case.
 func (r *Rule) noteRate(s *State, now int64) {
-	if s[refunded] >= refundWrap && s[refunded]-refundWrap <= now {
+	if s[refunded] >= RefundWrap && s[refunded]-RefundWrap <= now {
 		s[refunded] = 1
 	}
 	switch {
 	case s[expires] == 0 || r.sameRate(s):
 	case float64(r.Num)/float64(r.Den) < float64(s[num])/float64(s[den]):
-		s[refunded] = max(s[refunded], refundWrap+s[expires]) + 1
+		s[refunded] = max(s[refunded], RefundWrap+s[expires]) + 1
 	default:
-		s[refunded] = max(s[refunded], 1) // which keeps the counter from expiring early
+		// A total above zero keeps fill from moving the expiry earlier.
+		s[refunded] = max(s[refunded], 1)
 	}
 }
 
@@ -93,7 +86,7 @@ func (r *Rule) fill(s *State, now, cost int64) int64 {
 // the usage ahead of it has drained or been refunded. It cannot tell whose
 // refunds came since, so it assumes that all were ahead.
 func (r *Rule) bucketRefund(s *State, now, amount int64, receipt Receipt) {
-	fenced := s[refunded] >= refundWrap
+	fenced := s[refunded] >= RefundWrap
 	if fenced && receipt.Refunded != s[refunded] {
 		return
 	}
@@ -101,13 +94,14 @@ func (r *Rule) bucketRefund(s *State, now, amount int64, receipt Receipt) {
 	var drained level
 	drained.whole, drained.part = divide(elapsed, s[num], 0, s[den])
 	if !r.Closed && !r.sameRate(s) {
-		if then := (level{whole: divideUp(elapsed, r.Num, 0, r.Den)}); drained.less(then) {
-			drained = then
+		atOldRate := level{whole: divideUp(elapsed, r.Num, 0, r.Den)}
+		if drained.less(atOldRate) {
+			drained = atOldRate
 		}
 	}
-	since := (s[refunded] - receipt.Refunded + refundWrap) % refundWrap
-	if receipt.Refunded >= refundWrap {
-		since = receipt.Mark // no total was kept behind the fence
+	since := (s[refunded] - receipt.Refunded + RefundWrap) % RefundWrap
+	if receipt.Refunded >= RefundWrap {
+		since = receipt.Mark // no total of refunds was kept while the fence stood
 	}
 	back := level{whole: max(receipt.Cost, receipt.Mark-since)}.minus(drained, s[den])
 	if back.whole >= amount {
@@ -118,6 +112,6 @@ func (r *Rule) bucketRefund(s *State, now, amount int64, receipt Receipt) {
 	}
 	setLevel(s, now, levelOf(s, now).minus(back, s[den]))
 	if !fenced {
-		s[refunded] = (s[refunded] + back.whole + min(back.part, 1)) % refundWrap
+		s[refunded] = (s[refunded] + back.whole + min(back.part, 1)) % RefundWrap
 	}
 }

@@ -5,9 +5,6 @@ import "time"
 // shortestBudget is in microseconds.
 const shortestBudget = int64(24 * time.Hour / time.Microsecond)
 
-// IsWindow reports whether the kind counts what was used within a period.
-func (k Kind) IsWindow() bool { return k == FixedWindow || k == SlidingWindow || k == SlidingLog }
-
 // IsBudget reports whether the rule is a window of a day or longer. What was used of
 // such a window must outlive its store, since it does not heal soon by itself.
 func (r *Rule) IsBudget() bool { return r.Period >= shortestBudget && r.Kind.IsWindow() && !r.Closed }

@@ -5,11 +5,14 @@ import "time"
 // Calendar says what a fixed window aligns to. Its values are stored in tickets.
 type Calendar uint8
 
-// The alignments.
 const (
+	// Epoch aligns windows to multiples of the period since the Unix epoch.
 	Epoch Calendar = iota
+	// Day begins a window at each midnight in the rule's time zone.
 	Day
-	Week // from Monday
+	// Week begins a window on each Monday in the rule's time zone.
+	Week
+	// Month begins a window on the first day of each month in the rule's time zone.
 	Month
 )
 
@@ -28,9 +31,11 @@ func (r *Rule) WindowEnd(now int64) int64 {
 		case Day:
 			day++
 		case Week:
-			day += 7 - int(time.Date(year, month, day, 0, 0, 0, 0, time.UTC).Weekday()+6)%7
+			weekday := time.Date(year, month, day, 0, 0, 0, 0, time.UTC).Weekday()
+			sinceMonday := int(weekday+6) % 7
+			day += 7 - sinceMonday
 		default:
-			month = month + 1
+			month++
 			day = 1
 		}
 		// Where clocks go back over midnight, the next date may have begun once already.

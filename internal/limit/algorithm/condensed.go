@@ -11,8 +11,8 @@ type Condensed struct {
 	Used, Previous float32
 }
 
-// These methods are for a store, which holds counters without their rules. They tell the
-// algorithms apart by the slots that each one fills.
+// The methods below are for the memory store, which holds counters without their rules. They tell
+// the algorithms apart by the slots that each algorithm fills.
 
 func (c *Counter) isBucket() bool { return c.State[den] != 0 }
 
@@ -49,21 +49,4 @@ func roundUp(n int64) float32 {
 		return math.Nextafter32(rounded, math.MaxFloat32)
 	}
 	return rounded
-}
-
-// Expand is the reverse of Condense. A sliding log comes back as one entry, at the instant
-// of its latest.
-func (r *Rule) Expand(from Condensed) Counter {
-	var c Counter
-	switch {
-	case r.Closed:
-	case r.Kind.IsBucket():
-		c.State = State{expires: from.Expires, emptyAt: from.Expires, num: r.Num, den: r.Den}
-	case r.Kind == SlidingLog:
-		c.State = State{expires: from.Expires, used: int64(from.Used)}
-		c.Entries = []Entry{{At: from.Expires - r.Period, Value: int64(from.Used)}}
-	case r.Kind.IsWindow():
-		c.State = State{expires: from.Expires, used: int64(from.Used), previous: int64(from.Previous)}
-	}
-	return c
 }

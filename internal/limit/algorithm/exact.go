@@ -2,8 +2,8 @@ package algorithm
 
 import "math/bits"
 
-// saturated stands in for a quotient too large for a double to hold exactly.
-const saturated = 1 << 52
+// Saturated stands in for a quotient too large for a double to hold exactly.
+const Saturated = 1 << 52
 
 // divide returns the quotient and remainder of (a×b + add) / by, without
 // overflow. No argument is negative.
@@ -12,11 +12,11 @@ func divide(a, b, add, by int64) (quotient, remainder int64) {
 	lo, carry := bits.Add64(lo, uint64(add), 0)
 	hi += carry
 	if hi >= uint64(by) {
-		return saturated, 0
+		return Saturated, 0
 	}
 	q, r := bits.Div64(hi, lo, uint64(by))
-	if q >= saturated {
-		return saturated, 0
+	if q >= Saturated {
+		return Saturated, 0
 	}
 	return int64(q), int64(r)
 }

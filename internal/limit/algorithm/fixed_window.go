@@ -1,11 +1,5 @@
 package algorithm
 
-// Slots of the windows. A sliding log uses only the first.
-const (
-	used = iota + 1
-	previous
-)
-
 // fixedEnd trusts the counter's window over the clock, which may step back.
 func (r *Rule) fixedEnd(s *State, now int64) int64 {
 	if s[expires] != 0 {
@@ -15,6 +9,9 @@ func (r *Rule) fixedEnd(s *State, now int64) int64 {
 }
 
 func (r *Rule) fixedWait(s *State, now, cost int64) int64 {
+	if cost > r.Limit {
+		return Never
+	}
 	if s[used]+cost <= r.Limit {
 		return 0
 	}
@@ -22,7 +19,8 @@ func (r *Rule) fixedWait(s *State, now, cost int64) int64 {
 }
 
 func (r *Rule) fixedTake(s *State, now, cost int64) int64 {
-	s[expires], s[used] = r.fixedEnd(s, now), min(s[used]+cost, maxUsed)
+	s[expires] = r.fixedEnd(s, now)
+	s[used] = min(s[used]+cost, MaxUsed)
 	return s[expires]
 }
 

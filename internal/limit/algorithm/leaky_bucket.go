@@ -15,7 +15,8 @@ func (r *Rule) leakyWait(s *State, now, cost int64) int64 {
 // that turn on, since the callers before it already have theirs.
 func (r *Rule) leakyTurn(s *State, now int64) int64 {
 	if !r.sameRate(s) {
-		s[early], s[num], s[den] = 0, r.Num, r.Den
+		s[early] = 0
+		s[num], s[den] = r.Num, r.Den
 	}
 	return max(s[emptyAt]-now, 0)
 }

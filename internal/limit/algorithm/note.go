@@ -2,14 +2,6 @@ package algorithm
 
 import "encoding/binary"
 
-// A note is a short text kept beside a counter, with a version. A charge fits
-// only if its rule's Limit is that version, which is 0 for no note, so a step can
-// depend on what a node last read. A cost above zero writes the rule's Text.
-const (
-	version = iota + 1
-	textSize
-)
-
 func (r *Rule) noteWait(s *State) int64 {
 	if s[version] != r.Limit {
 		return Never
@@ -25,10 +17,10 @@ func (r *Rule) noteTake(c *Counter, now int64) {
 	for text := r.Text; text != ""; {
 		var piece [16]byte
 		text = text[copy(piece[:], text):]
-		c.Entries = append(
-			c.Entries,
-			Entry{int64(binary.LittleEndian.Uint64(piece[:])), int64(binary.LittleEndian.Uint64(piece[8:]))},
-		)
+		c.Entries = append(c.Entries, Entry{
+			At:    int64(binary.LittleEndian.Uint64(piece[:])),
+			Value: int64(binary.LittleEndian.Uint64(piece[8:])),
+		})
 	}
 }
 
@@ -36,7 +28,8 @@ func (r *Rule) noteTake(c *Counter, now int64) {
 func (c *Counter) NoteText() string {
 	var text []byte
 	for _, e := range c.Entries {
-		text = binary.LittleEndian.AppendUint64(binary.LittleEndian.AppendUint64(text, uint64(e.At)), uint64(e.Value))
+		text = binary.LittleEndian.AppendUint64(text, uint64(e.At))
+		text = binary.LittleEndian.AppendUint64(text, uint64(e.Value))
 	}
 	return string(text[:c.State[textSize]])
 }

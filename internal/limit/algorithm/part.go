@@ -21,7 +21,7 @@ func (r *Rule) Part(n, of int64) Rule {
 		part.Period = r.Period
 		part.Spare, _ = divide((rest+spare)%of, part.Den, 0, of)
 		if r.Kind == LeakyBucket {
-			// Its Limit bounds one cost and is no allowance, and 0 would lift the bound.
+			// A leaky bucket's Limit bounds a single cost, and a Limit of 0 would lift that bound.
 			part.Limit = max(part.Limit, min(r.Limit, 1))
 			part.Spare = 0
 		}
@@ -32,22 +32,23 @@ func (r *Rule) Part(n, of int64) Rule {
 // product is a/b × c/d, rounded down where its terms would pass MaxAmount.
 func product(a, b, c, d int64) (num, den int64) {
 	common := gcd(c, d)
-	c = c / common
-	d = d / common
+	c /= common
+	d /= common
 	first := gcd(a, d)
 	second := gcd(c, b)
-	a = a / first
-	b = b / second
-	c = c / second
-	d = d / first
+	a /= first
+	b /= second
+	c /= second
+	d /= first
 	num, _ = divide(a, c, 0, 1)
 	den, _ = divide(b, d, 0, 1)
 	if max(num, den) <= MaxAmount {
 		return num, den
 	}
-	// The rate falls, so it still fits when its terms are made as large as they can be.
-	a = a * first
-	b = b * second
+	// The exact terms are too large. Scale a/b up as far as MaxAmount allows, for precision, and round
+	// only the numerator. It still fits, because c/d is below 1.
+	a *= first
+	b *= second
 	scale := int64(1) << max(bits.Len64(MaxAmount)-1-bits.Len64(uint64(max(a, b))), 0)
 	num, _ = divide(a*scale, c*second, 0, d*first)
 	return num, b * scale
@@ -58,35 +59,4 @@ func gcd(a, b int64) int64 {
 		a, b = b, a%b
 	}
 	return a
-}
-
-// PerSecond is the rule's long-run rate, or for permits their number.
-func (r *Rule) PerSecond() float64 {
-	switch {
-	case r.Closed:
-		return 0
-	case r.Kind == Permits:
-		return float64(r.Limit)
-	case r.Kind.IsBucket():
-		return 1e6 * float64(r.Num) / float64(r.Den)
-	}
-	return 1e6 * float64(r.Limit) / float64(r.Period)
-}
-
-// Plausible reports whether a rule from outside is safe to compute with.
-func (r *Rule) Plausible() bool {
-	for _, n := range [...]int64{r.Limit, r.Spare, r.Period, r.Num, r.Den, r.Ceiling} {
-		if n < 0 || n > maxUsed {
-			return false
-		}
-	}
-	switch {
-	case r.Kind < TokenBucket || r.Kind > Permits || r.Calendar > Month || r.Calendar != Epoch && r.Zone == nil:
-		return false
-	case r.Closed:
-		return true
-	case r.Kind.IsBucket():
-		return r.Num > 0 && r.Den > 0
-	}
-	return r.Period > 0
 }

@@ -10,6 +10,9 @@ func permitsAdvance(c *Counter, now int64) {
 
 // permitsWait is the time until enough permits lapse. A release may come sooner.
 func (r *Rule) permitsWait(c *Counter, now, cost int64) int64 {
+	if cost > r.Limit {
+		return Never
+	}
 	over := int64(len(c.Entries)) + cost - r.Limit
 	if over <= 0 {
 		return 0

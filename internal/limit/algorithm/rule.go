@@ -1,9 +1,13 @@
-// Package algorithm is the arithmetic of limits: pure functions of a rule, a
-// counter, an instant and a cost.
+// Package algorithm is the arithmetic of limits. Its operations depend only on a rule, a counter,
+// an instant and a cost. They do no I/O, read no clock and never block.
 //
-// Instants and durations are microseconds, and amounts are whole numbers of a
-// unit's smallest part. Every number stays below 2^53, so that the Lua twin of
-// this package, which has only doubles, gives the same answers.
+// Instants and durations are microseconds, and amounts are whole numbers of a unit's smallest
+// part. Every number stays below 2^53, so that the Lua version of this package in store/redis,
+// which has only doubles, gives the same results.
+//
+// kind.go lists the algorithms and dispatches each operation, and each algorithm has a file with
+// its arithmetic. rule.go has the types that they share, and exact.go the division that cannot
+// overflow. part.go divides a rule among nodes or regions.
 package algorithm
 
 import (
@@ -16,36 +20,12 @@ const (
 	MaxAmount = 1_000_000_000_000_000
 	// Never is the wait of a cost that no passage of time lets in.
 	Never = -1
+	// MaxUsed is where debt stops growing.
+	MaxUsed = 2 * MaxAmount
 
-	// maxUsed is where debt stops growing.
-	maxUsed = 2 * MaxAmount
 	// horizon is the longest that a bucket may need to drain: 50 years.
 	horizon = 50 * 365 * 86_400 * 1_000_000
 )
-
-// Kind names an algorithm. Its values are stored in tickets.
-type Kind uint8
-
-// The algorithms.
-const (
-	TokenBucket Kind = iota + 1
-	LeakyBucket
-	FixedWindow
-	SlidingWindow
-	SlidingLog
-	Permits
-	Note
-)
-
-func (k Kind) String() string {
-	return [...]string{"", "token_bucket", "leaky_bucket", "fixed_window", "sliding_window", "sliding_log", "concurrency", "note"}[k]
-}
-
-// IsBucket reports whether the kind drains continuously.
-func (k Kind) IsBucket() bool { return k == TokenBucket || k == LeakyBucket }
-
-// HasEntries reports whether the kind's counters use Counter.Entries.
-func (k Kind) HasEntries() bool { return k == SlidingLog || k == Permits }
 
 // Rule holds the parameters of one charge.
 type Rule struct {
@@ -75,9 +55,6 @@ type Rule struct {
 // the zero State is an unused counter.
 type State [6]int64
 
-// expires is the slot that all algorithms share.
-const expires = 0
-
 // Expires is the instant from which the counter equals an unused one.
 func (s *State) Expires() int64 { return s[expires] }
 
@@ -102,133 +79,6 @@ type Receipt struct {
 	Refunded int64
 }
 
-// Advance drops what has expired by now. It comes before any other method.
-func (r *Rule) Advance(c *Counter, now int64) {
-	switch {
-	case now >= c.State[expires]:
-		*c = Counter{}
-	case r.Kind == SlidingWindow:
-		r.slidingAdvance(&c.State, now)
-	case r.Kind == SlidingLog:
-		r.logAdvance(c, now)
-	case r.Kind == Permits:
-		permitsAdvance(c, now)
-	}
-}
-
-// Wait is how long until cost fits: 0 if it does now, or Never.
-func (r *Rule) Wait(c *Counter, now, cost int64) int64 {
-	switch {
-	case r.Closed:
-		return Never
-	case r.Kind == LeakyBucket:
-		return r.leakyWait(&c.State, now, cost)
-	case r.Kind == Note:
-		return r.noteWait(&c.State)
-	case cost > r.Limit:
-		return Never
-	}
-	switch r.Kind {
-	case TokenBucket:
-		return r.tokenWait(&c.State, now, cost)
-	case FixedWindow:
-		return r.fixedWait(&c.State, now, cost)
-	case SlidingWindow:
-		return r.slidingWait(&c.State, now, cost)
-	case SlidingLog:
-		return r.logWait(c, now, cost)
-	default:
-		return r.permitsWait(c, now, cost)
-	}
-}
-
-// Take charges cost whether or not it fits, and returns how long the caller
-// must wait for its turn. holder names a permit.
-func (r *Rule) Take(c *Counter, now, cost, holder int64) (delay int64, receipt Receipt) {
-	receipt = Receipt{At: max(now, 1), Cost: cost} // a log may start at 0, which stands for no receipt
-	if cost == 0 || r.Closed {
-		return 0, receipt
-	}
-	switch r.Kind {
-	case TokenBucket:
-		r.noteRate(&c.State, now)
-		receipt.Mark = r.fill(&c.State, now, cost)
-		receipt.Refunded = c.State[refunded]
-	case LeakyBucket:
-		r.noteRate(&c.State, now)
-		delay = r.leakyTurn(&c.State, now)
-		receipt.Mark = r.fill(&c.State, now, cost)
-		receipt.Refunded = c.State[refunded]
-	case FixedWindow:
-		receipt.Mark = r.fixedTake(&c.State, now, cost)
-	case SlidingWindow:
-		receipt.Mark = r.slidingTake(&c.State, now, cost)
-	case SlidingLog:
-		receipt.Mark = r.logTake(c, now, cost)
-	case Note:
-		r.noteTake(c, now)
-	default:
-		r.permitsTake(c, now, holder)
-	}
-	return delay, receipt
-}
-
-// Refund returns up to amount of a charge, but no part that has already
-// refilled or expired. A zero receipt stands for a charge made just now.
-func (r *Rule) Refund(c *Counter, now, amount, holder int64, receipt Receipt) {
-	if amount == 0 || c.State[expires] == 0 {
-		return
-	}
-	if receipt.At == 0 {
-		receipt = Receipt{At: now, Cost: amount, Mark: c.State[expires]}
-		if r.Kind.IsBucket() {
-			receipt.Mark = 0
-			receipt.Refunded = c.State[refunded]
-		} else if r.Kind == SlidingLog {
-			receipt.Mark -= r.Period
-		}
-	}
-	amount = min(amount, receipt.Cost)
-	switch r.Kind {
-	case TokenBucket, LeakyBucket:
-		r.bucketRefund(&c.State, now, amount, receipt)
-	case FixedWindow, SlidingWindow:
-		r.windowRefund(&c.State, amount, receipt.Mark)
-	case SlidingLog:
-		r.logRefund(c, amount, receipt.Mark)
-	default:
-		permitsRelease(c, holder)
-	}
-}
-
-// Report gives what is left, and how long until the whole allowance is back.
-func (r *Rule) Report(c *Counter, now int64) (remaining, reset int64) {
-	if r.Closed {
-		return 0, 0
-	}
-	s := &c.State
-	switch r.Kind {
-	case TokenBucket:
-		remaining = r.tokenRemaining(s, now)
-		reset = s[emptyAt] - now
-	case LeakyBucket:
-		remaining = r.leakyRemaining(s, now)
-		reset = s[emptyAt] - now
-	case FixedWindow:
-		remaining, reset = r.Limit-s[used], r.fixedEnd(s, now)-now
-	case SlidingWindow:
-		remaining, reset = r.slidingReport(s, now)
-	case SlidingLog:
-		remaining = r.Limit - s[used]
-		reset = s[expires] - now
-	case Note:
-		remaining = s[version]
-	default:
-		remaining, reset = r.Limit-int64(len(c.Entries)), newest(c.Entries)-now
-	}
-	return max(remaining, 0), max(reset, 0)
-}
-
 // newest is the instant of the last entry, or long ago.
 func newest(entries []Entry) int64 {
 	if len(entries) == 0 {
@@ -244,4 +94,38 @@ func (r *Rule) Widened() *Rule {
 	widened.Limit = MaxAmount
 	widened.Spare = 0
 	return &widened
+}
+
+// PerSecond is the rule's long-run rate, or for permits their number.
+func (r *Rule) PerSecond() float64 {
+	switch {
+	case r.Closed:
+		return 0
+	case r.Kind.IsBucket():
+		return 1e6 * float64(r.Num) / float64(r.Den)
+	case r.Kind.IsWindow():
+		return 1e6 * float64(r.Limit) / float64(r.Period)
+	case r.Kind == Permits:
+		return float64(r.Limit)
+	default:
+		panic(r.Kind.Unhandled())
+	}
+}
+
+// Plausible reports whether a rule from outside is safe to compute with.
+func (r *Rule) Plausible() bool {
+	for _, n := range [...]int64{r.Limit, r.Spare, r.Period, r.Num, r.Den, r.Ceiling} {
+		if n < 0 || n > MaxUsed {
+			return false
+		}
+	}
+	switch {
+	case !r.Kind.IsLimit() || r.Calendar > Month || r.Calendar != Epoch && r.Zone == nil:
+		return false
+	case r.Closed:
+		return true
+	case r.Kind.IsBucket():
+		return r.Num > 0 && r.Den > 0
+	}
+	return r.Period > 0
 }

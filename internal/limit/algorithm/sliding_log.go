@@ -17,6 +17,9 @@ func (r *Rule) logAdvance(c *Counter, now int64) {
 }
 
 func (r *Rule) logWait(c *Counter, now, cost int64) int64 {
+	if cost > r.Limit {
+		return Never
+	}
 	over := c.State[used] + cost - r.Limit
 	if over <= 0 {
 		return 0
@@ -31,18 +34,20 @@ func (r *Rule) logWait(c *Counter, now, cost int64) int64 {
 }
 
 func (r *Rule) logTake(c *Counter, now, cost int64) int64 {
-	cost = min(cost, maxUsed-c.State[used])
+	cost = min(cost, MaxUsed-c.State[used])
 	if cost == 0 {
 		return 0
 	}
 	last := newest(c.Entries)
 	at := max(now, last)
-	if n := len(c.Entries); at == last || n >= MaxLogEntries {
+	n := len(c.Entries)
+	if at == last || n >= MaxLogEntries {
 		c.Entries[n-1] = Entry{at, c.Entries[n-1].Value + cost}
 	} else {
 		c.Entries = append(c.Entries, Entry{at, cost})
 	}
-	c.State[expires], c.State[used] = at+r.Period, c.State[used]+cost
+	c.State[expires] = at + r.Period
+	c.State[used] += cost
 	return at
 }
 

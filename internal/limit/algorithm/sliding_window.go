@@ -4,7 +4,9 @@ package algorithm
 
 func (r *Rule) slidingAdvance(s *State, now int64) {
 	if now >= s[expires]-r.Period {
-		s[expires], s[previous], s[used] = s[expires]+r.Period, s[used], 0
+		s[expires] += r.Period
+		s[previous] = s[used]
+		s[used] = 0
 	}
 }
 
@@ -19,6 +21,9 @@ func (r *Rule) slidingUsed(s *State, now int64) int64 {
 }
 
 func (r *Rule) slidingWait(s *State, now, cost int64) int64 {
+	if cost > r.Limit {
+		return Never
+	}
 	room := r.Limit - cost
 	if r.slidingUsed(s, now) <= room {
 		return 0
@@ -35,7 +40,7 @@ func (r *Rule) slidingTake(s *State, now, cost int64) int64 {
 	if s[expires] == 0 {
 		s[expires] = r.WindowEnd(now) + r.Period
 	}
-	s[used] = min(s[used]+cost, maxUsed)
+	s[used] = min(s[used]+cost, MaxUsed)
 	return s[expires]
 }
 

@@ -10,6 +10,9 @@ func (r *Rule) room(s *State, cost int64) level {
 }
 
 func (r *Rule) tokenWait(s *State, now, cost int64) int64 {
+	if cost > r.Limit {
+		return Never
+	}
 	over := levelOf(s, now).minus(r.room(s, cost), s[den])
 	if over == (level{}) {
 		return 0
@@ -25,7 +28,7 @@ func (r *Rule) tokenRemaining(s *State, now int64) int64 {
 // the commonest case: a token bucket with room to spare and an unchanged rate.
 // In any other it charges nothing, and says so.
 func (r *Rule) Spend(s *State, now, cost int64) (remaining, reset int64, done bool) {
-	if r.Kind != TokenBucket || r.Spare != 0 || cost == 0 || s[refunded] >= refundWrap ||
+	if r.Kind != TokenBucket || r.Spare != 0 || cost == 0 || s[refunded] >= RefundWrap ||
 		now < s[expires] && !r.sameRate(s) {
 		return 0, 0, false
 	}

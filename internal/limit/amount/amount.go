@@ -57,7 +57,7 @@ func Parse(text string) (Decimal, error) {
 	mantissa, negative := strings.CutPrefix(text, "-")
 	exponent := 0
 	if i := strings.IndexAny(mantissa, "eE"); i >= 0 {
-		// Out of range, it is the largest exponent of its sign.
+		// For an exponent that is out of range, ParseInt returns the largest one of the same sign.
 		e, err := strconv.ParseInt(mantissa[i+1:], 10, 32)
 		if errors.Is(err, strconv.ErrSyntax) {
 			return Decimal{}, errNotNumber

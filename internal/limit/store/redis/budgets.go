@@ -10,8 +10,6 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/redis/rueidis"
-
 	"github.com/weirhq/weir/internal/base/sleep"
 	"github.com/weirhq/weir/internal/limit/algorithm"
 	"github.com/weirhq/weir/internal/limit/store"
@@ -42,8 +40,6 @@ type budgets struct {
 	file        *checkpoint
 	onSaveError func(error)
 
-	beatScript, scanScript, restoreScript *rueidis.Lua
-
 	mu   sync.Mutex
 	loss store.Loss
 	// lossAt is when the loss that has yet to be reported was found, and lostAt when the last one was.
@@ -51,10 +47,7 @@ type budgets struct {
 }
 
 func openBudgets(s *Store, options Options) (*budgets, error) {
-	b := &budgets{
-		store: s, node: "n" + rand.Text()[:15], onSaveError: options.OnSaveError,
-		beatScript: newScript(beatFiles), scanScript: newScript(scanFiles), restoreScript: newScript(restoreFiles),
-	}
+	b := &budgets{store: s, node: "n" + rand.Text()[:15], onSaveError: options.OnSaveError}
 	b.copies.most = cmp.Or(options.MaxKeys, DefaultMaxKeys)/shardCount + 1
 	b.awakeAt.Store(new(time.Now()))
 	b.tracked.Store(&map[string]store.Counted{})

@@ -185,7 +185,7 @@ func (c *checkpoint) readCounters(r *binenc.Reader) bool {
 	copies := &c.budgets.copies
 	for r.More() {
 		at := location{table: string(r.Text()), kind: algorithm.Kind(r.Int()), period: r.Int(), shard: uint8(r.Int())}
-		isBudget := at.kind == algorithm.FixedWindow || at.kind == algorithm.SlidingWindow || at.kind == logRecordKind
+		isBudget := at.kind.IsWindow() && !at.kind.HasEntries() || at.kind == algorithm.LogRecord
 		if !isBudget || at.shard >= shardCount {
 			return false
 		}

@@ -27,21 +27,13 @@ type usage struct {
 	stamp int64
 }
 
-// windowNumbers is how many numbers of a hash's values are the window's own.
-func windowNumbers(kind algorithm.Kind) int {
-	if kind == algorithm.SlidingWindow {
-		return 3
-	}
-	return 2
-}
-
 func parseUsage(kind algorithm.Kind, value []byte) (u usage, ok bool) {
-	numbers := windowNumbers(kind)
+	numbers := kind.Slots()
 	if len(value) < numbers*numberSize {
 		return u, false
 	}
 	u = usage{expires: numberAt(value, 0), used: numberAt(value, 1), stamp: unstamped}
-	if kind == algorithm.SlidingWindow {
+	if numbers > 2 {
 		u.previous = numberAt(value, 2)
 	}
 	if len(value) >= (numbers+1)*numberSize {
@@ -52,7 +44,7 @@ func parseUsage(kind algorithm.Kind, value []byte) (u usage, ok bool) {
 
 // encode is the reverse of parseUsage.
 func (u usage) encode(kind algorithm.Kind) string {
-	window := []int64{u.expires, u.used, u.previous}[:windowNumbers(kind)]
+	window := []int64{u.expires, u.used, u.previous}[:kind.Slots()]
 	return string(appendNumbers(appendNumbers(nil, window...), u.stamp))
 }
 

@@ -28,8 +28,17 @@ const (
 // refusal is why a script would not touch budgets, as epoch.lua numbers it.
 type refusal int64
 
-// hashMissing says that a hash is gone although the marker is current, as after an eviction.
-const hashMissing refusal = 2
+const (
+	// restoring is the node's own refusal, while it restores its copy or waits for other nodes to.
+	restoring refusal = 0
+	// notCurrent says that the marker does not match the node's position, or that a hold is in force.
+	notCurrent refusal = 1
+	// hashMissing says that a hash is gone although the marker is current, as after an eviction.
+	hashMissing refusal = 2
+)
+
+// noLoss takes the place of the time since a loss in a heartbeat's reply, if there was no loss.
+const noLoss = -1
 
 func (refusal) Error() string { return "Redis has lost data, and its budgets are being restored" }
 
@@ -206,7 +215,7 @@ func (k *keeper) round(stop context.Context) (waits bool) {
 	isAlone := k.budgets.store.Health().Nodes == 1
 	reply, err := k.beat(stop, isAlone, false)
 	for err == nil && reply.mustRestore {
-		k.setReady(refusal(0))
+		k.setReady(restoring)
 		err = k.restore(stop, reply.epoch)
 		if err == nil {
 			reply, err = k.beat(stop, isAlone, false)
@@ -220,7 +229,7 @@ func (k *keeper) round(stop context.Context) (waits bool) {
 		}
 		return false
 	case reply.isHeld:
-		k.setReady(refusal(0))
+		k.setReady(restoring)
 		return true
 	}
 	k.setReady(nil)
@@ -231,8 +240,8 @@ func (k *keeper) round(stop context.Context) (waits bool) {
 	return reply.anotherIsAlone
 }
 
-// call bounds a chore, and ends it if the lane goes down.
-func (k *keeper) call(ctx context.Context, c chore) (rueidis.RedisMessage, error) {
+// call bounds a maintenanceCall, and ends it if the lane goes down.
+func (k *keeper) call(ctx context.Context, c maintenanceCall) (rueidis.RedisMessage, error) {
 	ctx, cancel := context.WithTimeout(ctx, max(k.budgets.store.timeout, redisconn.StuckAfter))
 	defer cancel()
 	defer context.AfterFunc(k.lane.calls.Load(), cancel)()
@@ -269,7 +278,7 @@ func (k *keeper) beat(ctx context.Context, isAlone, isLeaving bool) (beatReply, 
 	missesHash := k.missesHash
 	k.mu.Unlock()
 	away := time.Since(k.lastBeat)
-	message, err := k.call(ctx, chore{script: b.beatScript, arguments: map[string]any{
+	message, err := k.call(ctx, maintenanceCall{script: beatScript(), arguments: map[string]any{
 		"epoch":      at.epoch,
 		"seen":       at.seen,
 		"missesHash": missesHash,
@@ -298,7 +307,7 @@ func (k *keeper) beat(ctx context.Context, isAlone, isLeaving bool) (beatReply, 
 		isHeld:         numbers[3] != 0,
 		anotherIsAlone: numbers[5] != 0,
 	}
-	if sinceLoss := numbers[6]; sinceLoss >= 0 {
+	if sinceLoss := numbers[6]; sinceLoss != noLoss {
 		b.hearOfLoss(time.Now().Add(-time.Duration(sinceLoss) * time.Microsecond))
 	}
 	// Others may have come and gone while this node was cut off.

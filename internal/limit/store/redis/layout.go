@@ -21,11 +21,9 @@ const (
 	// fieldSize keeps a field's name within a 16-byte allocation in Redis.
 	fieldSize = 14
 
-	ticketKind  algorithm.Kind = 8
-	ticketTable                = "tickets"
-	// logRecordKind is that of the hash with the totals of a budget's sliding logs.
-	logRecordKind algorithm.Kind = 9
-	markerTable                  = "own:epoch"
+	// These take the place of a table's name in the keys of tickets and of markers.
+	ticketTable = "tickets"
+	markerTable = "own:epoch"
 )
 
 // tags holds three characters for each shard. They were chosen to fall in
@@ -71,7 +69,7 @@ type location struct {
 
 func locate(c *store.Charge, shard uint8, f field) location {
 	at := location{table: c.Table.Name, kind: c.Rule.Kind, shard: shard}
-	if at.kind == algorithm.SlidingLog || at.kind == algorithm.SlidingWindow {
+	if at.kind.PeriodInKey() {
 		at.period = c.Rule.Period
 	}
 	if at.kind.HasEntries() {
@@ -87,27 +85,30 @@ func isBudget(c *store.Charge) bool { return c.Rule.IsBudget() && !c.Table.Trial
 func budgetHash(table *store.Table, rule *algorithm.Rule, shard uint8) location {
 	at := locate(&store.Charge{Table: table, Rule: rule}, shard, field{})
 	if at.kind == algorithm.SlidingLog {
-		at.kind = logRecordKind
+		at.kind = algorithm.LogRecord
 	}
 	return at
 }
 
 // markerName is the key of a lane's marker, which has the tag of the lane's first shard.
 func markerName(namespace string, lane int) string {
-	// Like the tickets' hash, it has no letter for its kind.
-	return (&location{table: markerTable, kind: ticketKind, shard: uint8(lane)}).name(namespace)
+	// The marker borrows the tickets' kind, because the names of that kind have no letter.
+	at := location{table: markerTable, kind: algorithm.TicketRecord, shard: uint8(lane)}
+	return at.name(namespace)
 }
 
 func (at *location) name(namespace string) string { return string(at.appendName(nil, namespace)) }
 
 func (at *location) appendName(b []byte, namespace string) []byte {
-	b = append(append(b, namespace...), ":"+layoutVersion+":{"...)
-	b = append(append(b, tags[3*int(at.shard):][:3]...), "}:"...)
+	b = append(b, namespace...)
+	b = append(b, ":"+layoutVersion+":{"...)
+	b = append(b, tags[3*int(at.shard):][:3]...)
+	b = append(b, "}:"...)
 	b = append(b, at.table...)
-	if at.kind == ticketKind {
+	if at.kind == algorithm.TicketRecord {
 		return b
 	}
-	b = append(b, ':', " tlfwspn r"[at.kind])
+	b = append(b, ':', at.kind.KeyLetter())
 	if at.period != 0 {
 		b = strconv.AppendInt(b, at.period, 10)
 	}

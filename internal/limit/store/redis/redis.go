@@ -83,8 +83,11 @@ type Store struct {
 // down, and connects when it can.
 func Open(options Options) (*Store, error) {
 	s := &Store{
-		script: newScript(stepsFiles), namespace: cmp.Or(options.Namespace, DefaultNamespace),
-		timeout: cmp.Or(options.Timeout, DefaultTimeout), clock: options.Clock, slack: keySlack,
+		script:    stepsScript(),
+		namespace: cmp.Or(options.Namespace, DefaultNamespace),
+		timeout:   cmp.Or(options.Timeout, DefaultTimeout),
+		clock:     options.Clock,
+		slack:     keySlack,
 	}
 	if err := redisconn.CheckNamespace(s.namespace); err != nil {
 		return nil, err

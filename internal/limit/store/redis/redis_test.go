@@ -110,8 +110,9 @@ func TestEveryKeyExpires(t *testing.T) {
 	t.Parallel()
 	server := testenv.StartRedis(t)
 	s := open(t, Options{URL: server.URL()})
+	kinds := append(algorithm.RateKinds(), algorithm.Permits)
 	inParallel(200, 10_000, func(i int) {
-		next := step(algorithm.Kind(1+i%6), 50, 20*time.Millisecond, i%97)
+		next := step(kinds[i%len(kinds)], 50, 20*time.Millisecond, i%97)
 		next.Ticket = store.Ticket{Action: store.Open, ID: store.TicketID{byte(i), byte(i >> 8)}, Life: 20_000}
 		admits(t, s, next)
 	})

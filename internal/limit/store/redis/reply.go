@@ -10,11 +10,16 @@ import (
 	"github.com/weirhq/weir/internal/limit/store"
 )
 
-// Verdicts below zero, besides algorithm.Never.
+// A charge's verdict in the reply is its wait, algorithm.Never, or one of these.
 const (
+	// verdictSkipped says that the charge was not needed, or that its ticket has no receipt for it.
 	verdictSkipped = -2
-	verdictCharged = -3 // less the delay
+	// verdictCharged says that the charge was made. A leaky bucket's delay is subtracted from it.
+	verdictCharged = -3
 )
+
+// runSplit is the head of a run whose steps were decided one by one. Their outcomes follow the time.
+const runSplit = -1
 
 var errClockMissed = errors.New("the clock of Redis keeps jumping")
 
@@ -75,7 +80,8 @@ func decode(reply []byte, b *batch, e *encoder, k *keeper) error {
 		}
 		r.outcomes(b.charges[step.start:step.end])
 		if step.run > 1 {
-			if run := b.charges[step.start:][:step.run]; head < 0 {
+			run := b.charges[step.start:][:step.run]
+			if head == runSplit {
 				splitRuns = append(splitRuns, run)
 			} else {
 				spread(run, head)

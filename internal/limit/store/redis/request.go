@@ -24,7 +24,18 @@ import (
 //	        first counter and whether it must exist, for each hash of budgets; and
 //	        an array with the record, the counter and the rule of each sliding log.
 
-const runMark = 1 << 24
+const (
+	// runMark is added to the length of a run, to tell it from a count of charges.
+	runMark = 1 << 24
+	// chargeSize is the number of values that a charge takes in the steps.
+	chargeSize = 3
+	// ticketSize is the number of values that a ticket adds to its step.
+	ticketSize = 4
+	// guardSize is the number of values in a guard.
+	guardSize = 5
+	// guardItemSize is the number of values for each hash and for each log in a guard's lists.
+	guardItemSize = 3
+)
 
 // terms is all of a charge that many charges share.
 type terms struct {
@@ -78,7 +89,7 @@ func newEncoder(namespace string) *encoder {
 		ruleNumbers:  map[terms]int{},
 		groupNumbers: map[location]int32{},
 		positions:    map[counterName]int32{},
-		ticketRule:   algorithm.Rule{Kind: ticketKind},
+		ticketRule:   algorithm.Rule{Kind: algorithm.TicketRecord},
 		recordRule:   logRecordRule(),
 	}
 }
@@ -109,7 +120,7 @@ func (e *encoder) appendGuard(out []byte, k *keeper, about int64) []byte {
 	e.keys = append(e.keys, k.marker)
 	at := k.position()
 	e.epoch = at.epoch
-	out = msgp.AppendString(msgp.AppendArrayHeader(out, 5), k.budgets.node)
+	out = msgp.AppendString(msgp.AppendArrayHeader(out, guardSize), k.budgets.node)
 	out = msgp.AppendInt64(msgp.AppendInt64(out, at.epoch), at.seen)
 
 	hashes := 0
@@ -118,7 +129,7 @@ func (e *encoder) appendGuard(out []byte, k *keeper, about int64) []byte {
 			hashes++
 		}
 	}
-	out = msgp.AppendArrayHeader(out, uint32(3*hashes))
+	out = msgp.AppendArrayHeader(out, uint32(guardItemSize*hashes))
 	for i := range e.groups {
 		if g := &e.groups[i]; g.isBudget {
 			out = msgp.AppendInt(msgp.AppendInt(out, i+1), g.first)
@@ -126,7 +137,7 @@ func (e *encoder) appendGuard(out []byte, k *keeper, about int64) []byte {
 		}
 	}
 
-	out = msgp.AppendArrayHeader(out, uint32(3*len(e.logs)))
+	out = msgp.AppendArrayHeader(out, uint32(guardItemSize*len(e.logs)))
 	for _, pair := range e.logs {
 		record := pair[0]
 		log := pair[1]
@@ -149,13 +160,13 @@ func (e *encoder) collect(b *batch) (numbers int) {
 	for i := 0; i < len(b.steps); i += b.steps[i].run {
 		step := &b.steps[i]
 		step.run = b.runAt(i)
-		numbers += 1 + 3*(step.end-step.start)
+		numbers += 1 + chargeSize*(step.end-step.start)
 		if step.ticket.Action != store.NoTicket {
-			numbers += 4
+			numbers += ticketSize
 		}
 		if hasRecord(step.ticket.Action) {
 			// The record lives with the first counter, for one Cluster slot.
-			at := location{table: ticketTable, kind: ticketKind, shard: step.ticket.ID[0] % shardCount}
+			at := location{table: ticketTable, kind: algorithm.TicketRecord, shard: step.ticket.ID[0] % shardCount}
 			if step.end > step.start {
 				at.shard = b.charges[step.start].shard
 			}

@@ -12,6 +12,9 @@ import (
 // restoredAtOnce counters hold Redis for about a millisecond.
 const restoredAtOnce = 256
 
+// epochEnded is the reply of the restore script if yet another epoch has begun.
+const epochEnded = -1
+
 // restore puts the node's copy back, and then takes the epoch as its own. It returns nil without
 // that if yet another epoch begins meanwhile. It is safe to repeat after any error.
 func (k *keeper) restore(ctx context.Context, epoch int64) error {
@@ -23,7 +26,7 @@ func (k *keeper) restore(ctx context.Context, epoch int64) error {
 			counters := copies.takeForRestore(&at)
 			for fields := range slices.Chunk(slices.Collect(maps.Keys(counters)), restoredAtOnce) {
 				restored, err := k.restoreSome(ctx, epoch, at, fields, counters)
-				if err != nil || restored < 0 {
+				if err != nil || restored == epochEnded {
 					return err
 				}
 				loss.Copied += int64(len(fields))
@@ -47,11 +50,11 @@ func (k *keeper) restoreSome(
 	counters map[field]usage,
 ) (int64, error) {
 	namespace := k.budgets.store.namespace
-	c := chore{
-		script: k.budgets.restoreScript, keys: []string{at.name(namespace)}, fields: fields,
+	c := maintenanceCall{
+		script: restoreScript(), keys: []string{at.name(namespace)}, fields: fields,
 		rules: []terms{{rule: &algorithm.Rule{Kind: at.kind, Period: at.period}}},
 	}
-	if at.kind == logRecordKind {
+	if at.kind == algorithm.LogRecord {
 		c.rules = []terms{
 			{rule: new(logRecordRule())},
 			{rule: &algorithm.Rule{Kind: algorithm.SlidingLog, Period: at.period}},

@@ -112,7 +112,7 @@ func (k *keeper) scanPage(ctx context.Context, work int) error {
 	b := k.budgets
 	at := k.position()
 	hashes := s.pending[:min(len(s.pending), work/workOfHash)]
-	c := chore{script: b.scanScript}
+	c := maintenanceCall{script: scanScript()}
 	expected := make([]any, len(hashes))
 	for i := range hashes {
 		c.keys = append(c.keys, hashes[i].name(b.store.namespace))

@@ -2,7 +2,6 @@ package redis
 
 import (
 	"context"
-	_ "embed"
 	"fmt"
 	"math/rand/v2"
 	"slices"
@@ -36,11 +35,6 @@ const (
 	// trimTime is when a Trim leaves the rest to the next.
 	trimTime = 400 * time.Millisecond
 )
-
-//go:embed trim.lua
-var trimSource string
-
-var trimScript = rueidis.NewLuaScript(trimSource)
 
 // Trim implements store.Trimmer. It deletes the least used counters of the limits that hold the
 // most, and takes two short script calls unless something must give way. It also works while the
@@ -84,7 +78,7 @@ func trimmable(tables []store.Counted) (limits []trimmedLimit) {
 	places := map[location]int{}
 	for _, table := range tables {
 		rule := table.Rule
-		if rule.Closed || rule.Kind == algorithm.Permits || rule.Kind == algorithm.Note {
+		if rule.Closed || !rule.Kind.IsRate() {
 			continue
 		}
 		limit := trimmedLimit{locate(&store.Charge{Table: table.Table, Rule: rule}, 0, field{}), rule.Limit}
@@ -308,7 +302,7 @@ func (t *trimmer) exec(ctx context.Context, keys, arguments []string) (rueidis.R
 	}
 	ctx, cancel := context.WithTimeout(ctx, max(t.store.timeout, time.Second))
 	defer cancel()
-	result := trimScript.Exec(ctx, client, keys, arguments)
+	result := trimScript().Exec(ctx, client, keys, arguments)
 	return result, result.Error()
 }
 

@@ -7,6 +7,8 @@ import (
 	"strconv"
 	"strings"
 	"time"
+
+	"github.com/weirhq/weir/internal/limit/algorithm"
 )
 
 const (
@@ -102,7 +104,7 @@ func (t *trimmer) excessLogs(server *tagSurvey, logs int64) int64 {
 
 // records is the hash in which a budget keeps the totals of the limit's logs.
 func (l trimmedLimit) records() trimmedLimit {
-	l.kind = logRecordKind
+	l.kind = algorithm.LogRecord
 	return l
 }
 

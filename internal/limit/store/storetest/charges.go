@@ -4,7 +4,7 @@ import (
 	"sync"
 	"sync/atomic"
 	"time"
-	_ "time/tzdata" // the machine may have none
+	_ "time/tzdata" // the machine may have no time zone database
 
 	"github.com/weirhq/weir/internal/limit/algorithm"
 	"github.com/weirhq/weir/internal/limit/store"
@@ -145,9 +145,10 @@ func testCalendar(r *rig) {
 		if zoneErr != nil || usedErr != nil || freshErr != nil {
 			r.Fatal(zoneErr, usedErr, freshErr)
 		}
-		c := counter(
-			algorithm.Rule{Kind: algorithm.FixedWindow, Limit: 1, Period: day, Calendar: test.calendar, Zone: zone},
-		)
+		rule := window(algorithm.FixedWindow, 1, day)
+		rule.Calendar = test.calendar
+		rule.Zone = zone
+		c := counter(rule)
 		r.now.Store(used.UnixMicro())
 		r.do(c)
 		equal(r, "the wait from "+test.used, r.outcome(c).Wait, fresh.Sub(used).Microseconds())

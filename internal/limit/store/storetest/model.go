@@ -2,16 +2,83 @@ package storetest
 
 import (
 	"math/big"
+	"math/rand/v2"
+	"slices"
 	"sort"
 
 	"github.com/weirhq/weir/internal/limit/algorithm"
 )
 
-// The models restate each algorithm's definition in exact fractions, with no
-// thought for speed and no code shared with the real thing. Waits and remainders
-// are found by searching, not by formula.
+// spec is what the suite needs in order to test a rate algorithm.
+type spec struct {
+	// allowing returns a rule that admits n requests at once, and n in each period.
+	allowing func(n, period int64) algorithm.Rule
+	// random returns a rule for n in each period, with its other parameters drawn at random, and a
+	// model of that rule.
+	random func(random *rand.Rand, n, period int64) (algorithm.Rule, model)
+}
+
+// specs has an entry for every rate algorithm, which puts the algorithm through the whole suite.
+var specs = map[algorithm.Kind]spec{
+	algorithm.TokenBucket: {
+		allowing: func(n, period int64) algorithm.Rule { return tokenBucket(n, period, n) },
+		random:   randomTokenBucket,
+	},
+	algorithm.LeakyBucket: {
+		allowing: func(n, period int64) algorithm.Rule { return leakyBucket(n, period, (n-1)*period/n) },
+		random:   randomLeakyBucket,
+	},
+	algorithm.FixedWindow:   windowSpec(algorithm.FixedWindow),
+	algorithm.SlidingWindow: windowSpec(algorithm.SlidingWindow),
+	algorithm.SlidingLog:    windowSpec(algorithm.SlidingLog),
+}
+
+// rateKinds is sorted by number, so that a seed does not depend on the order of a policy's messages.
+var rateKinds = slices.Sorted(slices.Values(algorithm.RateKinds()))
+
+// specOf returns the spec of a rate algorithm, and panics if it has none.
+func specOf(kind algorithm.Kind) spec {
+	s, ok := specs[kind]
+	if !ok {
+		panic("storetest has no spec for " + kind.String())
+	}
+	return s
+}
+
+func randomTokenBucket(random *rand.Rand, n, period int64) (algorithm.Rule, model) {
+	rule := tokenBucket(n, period, 1+random.Int64N(n))
+	if random.IntN(4) == 0 {
+		rule.Spare = random.Int64N(rule.Den)
+	}
+	return rule, &tokenModel{
+		rate:  ratio(n, period),
+		burst: add(whole(rule.Limit), ratio(rule.Spare, rule.Den)),
+		level: whole(0),
+	}
+}
+
+func randomLeakyBucket(random *rand.Rand, n, period int64) (algorithm.Rule, model) {
+	maxWait := random.Int64N(period)
+	rule := leakyBucket(n, period, maxWait)
+	rule.Limit = pick(random, n, n, 1+random.Int64N(n), n+1)
+	return rule, &leakyModel{interval: ratio(period, n), nextFree: whole(0), maxWait: maxWait, largest: rule.Limit}
+}
+
+func windowSpec(kind algorithm.Kind) spec {
+	return spec{
+		allowing: func(n, period int64) algorithm.Rule { return window(kind, n, period) },
+		random: func(_ *rand.Rand, n, period int64) (algorithm.Rule, model) {
+			return window(kind, n, period), &windowModel{kind: kind, limit: n, period: period}
+		},
+	}
+}
+
+// model restates an algorithm's definition in exact fractions. It ignores speed and shares no code
+// with the real algorithm. Waits and remainders are found by searching, not by formula.
 type model interface {
+	// fits reports whether the cost would be admitted at that instant.
 	fits(now, cost int64) bool
+	// take charges the cost, and returns the delay until the caller's turn.
 	take(now, cost int64) (delay int64)
 }
 
@@ -97,15 +164,25 @@ type windowModel struct {
 func (m *windowModel) fits(now, cost int64) bool {
 	var full, fading int64
 	for _, a := range m.admissions {
-		switch age := now/m.period - a.at/m.period; {
-		case m.kind == algorithm.SlidingLog:
+		windowsAgo := now/m.period - a.at/m.period
+		switch m.kind {
+		case algorithm.FixedWindow:
+			if windowsAgo == 0 {
+				full += a.cost
+			}
+		case algorithm.SlidingWindow:
+			switch windowsAgo {
+			case 0:
+				full += a.cost
+			case 1:
+				fading += a.cost
+			}
+		case algorithm.SlidingLog:
 			if a.at > now-m.period {
 				full += a.cost
 			}
-		case age == 0:
-			full += a.cost
-		case age == 1 && m.kind == algorithm.SlidingWindow:
-			fading += a.cost
+		default:
+			panic(m.kind.Unhandled())
 		}
 	}
 	weight := sub(whole(1), ratio(now%m.period, m.period))

@@ -19,35 +19,14 @@ func randomRate(random *rand.Rand) (n, period int64) {
 	return n, period
 }
 
-func randomLimit(random *rand.Rand, kind algorithm.Kind, n, period int64) (algorithm.Rule, model) {
-	switch kind {
-	case algorithm.TokenBucket:
-		rule := tokenBucket(n, period, 1+random.Int64N(n))
-		if random.IntN(4) == 0 {
-			rule.Spare = random.Int64N(rule.Den)
-		}
-		return rule, &tokenModel{
-			rate:  ratio(n, period),
-			burst: add(whole(rule.Limit), ratio(rule.Spare, rule.Den)),
-			level: whole(0),
-		}
-	case algorithm.LeakyBucket:
-		maxWait := random.Int64N(period)
-		rule := leakyBucket(n, period, maxWait)
-		rule.Limit = pick(random, n, n, 1+random.Int64N(n), n+1)
-		return rule, &leakyModel{interval: ratio(period, n), nextFree: whole(0), maxWait: maxWait, largest: rule.Limit}
-	}
-	return window(kind, n, period), &windowModel{kind: kind, limit: n, period: period}
-}
-
 // testExactFractions compares verdict, wait, delay and remainder with the
 // models, on timelines that often land on or just before the promised instant.
 func testExactFractions(r *rig) {
 	for seed := range uint64(250) {
 		random := rand.New(rand.NewPCG(seed, 1))
-		kind := algorithm.Kind(1 + seed%5)
+		kind := rateKinds[seed%uint64(len(rateKinds))]
 		n, period := randomRate(random)
-		rule, m := randomLimit(random, kind, n, period)
+		rule, m := specOf(kind).random(random, n, period)
 		c := counter(rule)
 		r.now.Store(start() + random.Int64N(period))
 		var cost, wait int64
@@ -62,7 +41,8 @@ func testExactFractions(r *rig) {
 			want := store.Outcome{Wait: modelWait(m, now, cost)}
 			wait = want.Wait
 			if wait == 0 {
-				want.Charged, want.Delay = true, m.take(now, cost)
+				want.Charged = true
+				want.Delay = m.take(now, cost)
 			}
 			got := r.outcome(as(c, store.Enforce, cost))
 			want.Remaining = modelLeft(m, now, n)
@@ -94,28 +74,29 @@ func modelLeft(m model, now, limit int64) int64 {
 // known from the start. A store may be stricter than that, and never looser.
 func testRefundsMintNothing(r *rig) {
 	const n, period = 100, 10 * second
+	// The token bucket's refund is the hardest to get right, so that kind is drawn twice as often.
+	kinds := []algorithm.Kind{algorithm.TokenBucket, algorithm.TokenBucket}
+	for _, kind := range rateKinds {
+		if kind.IsWindow() {
+			kinds = append(kinds, kind)
+		}
+	}
 	for seed := range uint64(80) {
 		random := rand.New(rand.NewPCG(seed, 2))
-		kind := pick(
-			random,
-			algorithm.TokenBucket,
-			algorithm.TokenBucket,
-			algorithm.FixedWindow,
-			algorithm.SlidingWindow,
-			algorithm.SlidingLog,
-		)
-		c := counter(allowing(n, period)[kind-1])
+		kind := pick(random, kinds...)
+		c := counter(specOf(kind).allowing(n, period))
 		var history []admission
 		var tickets []store.TicketID
 		finished := map[int]bool{}
 		for step := range 60 {
 			r.sleep(pick(random, 0, random.Int64N(second/10), random.Int64N(3*second)))
-			if i := random.IntN(2*len(history) + 1); i < len(history) {
+			i := random.IntN(2*len(history) + 1)
+			if i < len(history) {
 				back := pick(random, history[i].cost, random.Int64N(history[i].cost+1))
 				r.finish(tickets[i], as(c, store.Refund, back))
 				if !finished[i] {
 					finished[i] = true
-					history[i].cost = history[i].cost - back
+					history[i].cost -= back
 				}
 			} else {
 				cost := 1 + random.Int64N(60)
@@ -124,9 +105,9 @@ func testRefundsMintNothing(r *rig) {
 					tickets = append(tickets, id)
 				}
 			}
-			var hindsight model = &windowModel{kind: kind, limit: n, period: period}
-			if kind == algorithm.TokenBucket {
-				hindsight = &tokenModel{rate: ratio(n, period), burst: whole(n), level: whole(0)}
+			var hindsight model = &tokenModel{rate: ratio(n, period), burst: whole(n), level: whole(0)}
+			if kind.IsWindow() {
+				_, hindsight = specOf(kind).random(random, n, period)
 			}
 			for _, a := range history {
 				hindsight.take(a.at, a.cost)
@@ -172,38 +153,30 @@ func Compare(t *testing.T, openOne, openOther Opener) {
 	}
 }
 
+// randomModes has Enforce three times, since most real charges are enforced.
+var randomModes = []store.Mode{
+	store.Enforce, store.Enforce, store.Enforce, store.Shadow, store.Peek, store.Force, store.Refund,
+}
+
 func randomStep(random *rand.Rand, counters []store.Charge, n, period int64) *store.Step {
 	step := &store.Step{}
 	if random.IntN(2) == 0 {
 		step.Ticket = store.Ticket{Action: store.Open, ID: newTicketID(), Life: period}
 	}
 	for _, i := range random.Perm(len(counters))[:random.IntN(4)] {
-		c := as(
-			counters[i],
-			pick(
-				random,
-				store.Enforce,
-				store.Enforce,
-				store.Enforce,
-				store.Shadow,
-				store.Peek,
-				store.Force,
-				store.Refund,
-			),
-			1,
-		)
+		c := as(counters[i], pick(random, randomModes...), 1)
 		if kind := c.Rule.Kind; kind != algorithm.Permits {
-			rule, _ := randomLimit(random, kind, pick(random, n, n, n, n/3+1), period)
+			rule, _ := specOf(kind).random(random, pick(random, n, n, n, n/3+1), period)
 			rule.Closed = random.IntN(30) == 0
 			c = under(c, rule)
-			c.Cost, c.Floor = pick(random, 0, 1, random.Int64N(n/4+2), random.Int64N(n+1)), pick(random, 0, 0, 0, n/10)
+			c.Cost = pick(random, 0, 1, random.Int64N(n/4+2), random.Int64N(n+1))
+			c.Floor = pick(random, 0, 0, 0, n/10)
 		} else if step.Ticket.Action == store.NoTicket {
 			continue
 		}
-		if last := len(
-			step.Charges,
-		) - 1; last >= 0 && !step.Charges[last].Otherwise && step.Charges[last].Mode < store.Force &&
-			random.IntN(5) == 0 {
+		last := len(step.Charges) - 1
+		mayFollow := last >= 0 && !step.Charges[last].Otherwise && step.Charges[last].Mode < store.Force
+		if mayFollow && random.IntN(5) == 0 {
 			c.Otherwise = true
 			c.Mode = step.Charges[last].Mode
 		}

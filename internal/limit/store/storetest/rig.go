@@ -95,13 +95,11 @@ func window(kind algorithm.Kind, n, period int64) algorithm.Rule {
 
 // allowing returns a rule of each rate algorithm that admits n at once.
 func allowing(n, period int64) []algorithm.Rule {
-	return []algorithm.Rule{
-		tokenBucket(n, period, n),
-		leakyBucket(n, period, (n-1)*period/n),
-		window(algorithm.FixedWindow, n, period),
-		window(algorithm.SlidingWindow, n, period),
-		window(algorithm.SlidingLog, n, period),
+	var rules []algorithm.Rule
+	for _, kind := range rateKinds {
+		rules = append(rules, specOf(kind).allowing(n, period))
 	}
+	return rules
 }
 
 func as(c store.Charge, mode store.Mode, cost int64) store.Charge {

@@ -1,28 +1,38 @@
--- One node's beat on a lane's marker. It begins a new epoch if it finds that data was lost, and
--- lifts the hold once every node has restored. keeper.go has the arguments and the reply.
-local beat = guard
-local MARGIN, PRUNE_EVERY, MARKER_LIFE = 1e6, 60e6, 400 * 86400e6
+-- This script is one node's heartbeat on a lane's marker. It begins a new epoch if it finds that
+-- Redis has lost data, and lifts the hold once every node has restored its copy. keeper.heartbeat
+-- in Go describes the arguments and the reply.
+local beat = extra
 
--- These spans are real ones, even where a test sets the clock.
+local EPOCH_MARGIN <const> = 1e6
+local PRUNE_EVERY <const> = 60e6
+local MARKER_LIFE <const> = 400 * 86400e6
+
+-- Holds, claims and pruning go by the real time, even where a test sets `now`.
 local clock = call('TIME')
 local time = clock[1] * 1e6 + clock[2]
 
 local marker = openMarker(beat.node, beat.epoch, beat.seen)
 
--- The field of a node that was long away has been pruned, which is no loss.
+-- A node that was away for long may find its field pruned, which does not mean that data was lost.
 local isBehind = marker.isBehind and (marker.own or not beat.wasAway)
-local foundLoss = marker.epoch < beat.epoch or marker.epoch == beat.epoch and (isBehind or beat.missesHash)
+local foundLoss = marker.epoch < beat.epoch
+  or marker.epoch == beat.epoch and (isBehind or beat.missesHash)
 if marker.epoch == 0 or foundLoss then
   -- The margin puts the epoch after stamps that only other nodes saw, even if this clock is behind.
-  marker.stamp = max(marker.stamp, beat.epoch, beat.seen, now) + MARGIN
-  marker.epoch, marker.began, marker.hold, marker.awaited = marker.stamp, time, 0, 0
+  marker.stamp = max(marker.stamp, beat.epoch, beat.seen, now) + EPOCH_MARGIN
+  marker.epoch = marker.stamp
+  marker.began = time
+  marker.hold, marker.awaited = 0, 0
   if beat.epoch == 0 and beat.firstHold > 0 then marker.hold = time + beat.firstHold end
 end
 
+-- Calls visit(field, stamp, lastBeat) for each node in the marker.
 local function eachNode(visit)
   local fields = call('HGETALL', marker.key)
   for i = 1, #fields, 2 do
-    if string.sub(fields[i], 1, 1) == 'n' then visit(fields[i], unpackFields('<I7I7', fields[i + 1])) end
+    if string.sub(fields[i], 1, 1) == 'n' then
+      visit(fields[i], unpackFields('<I7I7', fields[i + 1]))
+    end
   end
 end
 
@@ -35,20 +45,23 @@ local function countCurrent()
   return count
 end
 
--- A new node has no copy, so it is awaited as well as those that have one, and not in their place.
+-- The first node that must restore starts the hold. A new node has no copy, so it raises the number
+-- of awaited nodes, and cannot stand in for a node that has a copy.
 local mustRestore = beat.epoch > 0 and beat.epoch ~= marker.epoch
 if mustRestore and marker.awaited == 0 and time < marker.began + beat.hold then
-  marker.hold, marker.awaited = time + beat.hold, max(beat.awaited, 1) + countCurrent()
+  marker.hold = time + beat.hold
+  marker.awaited = max(beat.awaited, 1) + countCurrent()
 elseif beat.epoch == 0 and marker.hold > 0 and marker.awaited > 0 and not marker.own then
   marker.awaited = marker.awaited + 1
 end
 
--- A node's field has a stamp of this epoch only once it has restored.
+-- A node's field has a stamp of this epoch only once the node has restored its copy.
 if not mustRestore then
   call('HSET', marker.key, beat.node, pack('<I7I7', marker.nextStamp(), time))
 end
 
-if marker.hold > 0 and (time >= marker.hold or marker.awaited > 0 and countCurrent() >= marker.awaited) then
+if marker.hold > 0
+  and (time >= marker.hold or marker.awaited > 0 and countCurrent() >= marker.awaited) then
   marker.hold = 0
 end
 
@@ -63,7 +76,8 @@ marker.save()
 if prunes then expireAt(marker.key, now + MARKER_LIFE) end
 
 local claim = call('HGET', marker.key, 'alone')
-local anotherIsAlone = claim and string.sub(claim, 8) ~= beat.node and unpackFields('<I7', claim) > time
+local anotherIsAlone = claim and string.sub(claim, NUMBER_SIZE + 1) ~= beat.node
+  and unpackFields('<I7', claim) > time
 local isAlone = beat.isAlone and not anotherIsAlone
 if isAlone then
   call('HSET', marker.key, 'alone', pack('<I7', time + beat.claimLife) .. beat.node)
@@ -72,6 +86,15 @@ elseif claim and not anotherIsAlone then
 end
 if beat.isLeaving then call('HDEL', marker.key, beat.node) end
 
+-- Every field of the marker is a node's, but for 'state' and, if there is a claim, 'alone'.
 local roster = call('HLEN', marker.key) - ((isAlone or anotherIsAlone) and 2 or 1)
-local sinceLoss = marker.awaited > 0 and max(time - marker.began, 0) or -1
-return {marker.epoch, marker.stamp, mustRestore and 1 or 0, marker.hold, roster, anotherIsAlone and 1 or 0, sinceLoss}
+local sinceLoss = marker.awaited > 0 and max(time - marker.began, 0) or NO_LOSS
+return {
+  marker.epoch,
+  marker.stamp,
+  mustRestore and 1 or 0,
+  marker.hold,
+  roster,
+  anotherIsAlone and 1 or 0,
+  sinceLoss,
+}

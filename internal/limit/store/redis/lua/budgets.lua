@@ -1,33 +1,37 @@
--- The value of a budget's counter is that of its window, and then the stamp of its last change.
--- One that has lived through a loss goes on with its base: the stamp and the window of the
--- newest state from before the loss that it includes. A node that knows a newer state adds the
--- difference, so the order in which nodes restore does not matter, and later charges are kept.
+-- A budget's counter is stored as its window, followed by the stamp of its last change. A counter
+-- that has lived through a loss of data is followed by a base too: the stamp and the window of the
+-- newest state from before the loss that the counter includes. A node that knows a newer state adds
+-- the difference from the base. So the order in which nodes restore does not matter, and charges
+-- made after the loss are kept.
 --
--- A sliding log is a list, so its total and expiry are also kept in a record like a fixed window's.
+-- A sliding log is a list, so its total and expiry are also kept in a record, which has the form of
+-- a fixed window.
+
+-- Returns the helpers for budgets, which work in the marker's epoch.
 local function makeBudgets(marker)
-  -- A value that has no stamp is older than any that has.
-  local UNSTAMPED = 1
   local budgets = {}
 
-  -- Gives a value's base, or nil. size is that of its window.
+  -- Returns the base of a stored value, or nil. size is the length of the value's window in bytes.
+  -- A value from an earlier epoch is its own base. One with no stamp is older than any with one.
   function budgets.baseOf(value, size)
     if not value or unpackFields('<I7', value) <= now then return nil end
     local stamp = #value > size and unpackFields('<I7', value, size + 1) or UNSTAMPED
     if stamp < marker.epoch then return pack('<I7', stamp) .. string.sub(value, 1, size) end
-    return #value > size + 7 and string.sub(value, size + 8) or nil
+    return #value > size + NUMBER_SIZE and string.sub(value, size + NUMBER_SIZE + 1) or nil
   end
 
-  -- Brings a log to its record's total. What it lacks becomes one entry, at the time of the newest.
+  -- Changes a sliding log so that its total equals its record's. Missing usage becomes one entry,
+  -- at the time of the newest admission that the record knows of.
   function budgets.matchLog(log, rule, record)
-    local lacking = record[2] - log.total
+    local lacking = record[USED] - log.total
     if lacking > 0 then
       local present = now
-      now = min(record[1] - rule.period, present)
+      now = min(record[WINDOW_EXPIRES] - rule.period, present)
       rule.kind.take(log, rule, lacking)
       now = present
     end
-    while log.total > record[2] do
-      rule.kind.refund(log, rule, log.total - record[2], 0, 0)
+    while log.total > record[USED] do
+      rule.kind.refund(log, rule, log.total - record[USED], 0, 0)
     end
   end
 

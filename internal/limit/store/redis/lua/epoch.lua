@@ -1,20 +1,27 @@
--- Each lane has a marker, a hash that shows whether Redis still has all that it told the
--- nodes about budgets. It is the last of KEYS. Its fields are:
+-- Each lane has a marker: a hash that shows whether Redis still has all the usage of budgets that
+-- it has reported to the nodes. The marker is the last of KEYS. Its fields are:
 --
---   state   the epoch, the last stamp, and the hold: until when, for how many nodes, and when
---           the epoch began and the nodes' fields are next pruned
---   alone   a node that takes itself for the only one, and until when
---   nNODE   the last stamp that was given to that node, and the time of its last beat
+--   state   the epoch, the last stamp, when the hold ends (or 0), the number of nodes that the hold
+--           waits for, when the epoch began, and when the nodes' fields are next pruned
+--   alone   the expiry of a node's claim to be the only node, and then that node's name
+--   nNODE   the last stamp that was given to that node, and the time of its last heartbeat
 --
--- A stamp orders the changes of budgets. It follows the clock, but never goes back. An epoch
--- is named by its first stamp, and a new one begins whenever data was lost. While there is a
--- hold, the nodes are restoring their copies, and no budget may be charged.
+-- A stamp orders the changes to budgets. It follows the clock, but never goes back. An epoch is
+-- named by its first stamp, and a new epoch begins whenever Redis has lost data. During a hold the
+-- nodes are restoring their copies, and no budget may be charged.
+local MARKER_STATE <const> = '<I7I7I7I7I7I7'
+
+-- Reads the marker for a node, which passes the epoch and the last stamp that it has seen.
 local function openMarker(node, epoch, seen)
-  local STATE, key = '<I7I7I7I7I7I7', KEYS[#KEYS]
+  local key = KEYS[#KEYS]
   local values = call('HMGET', key, 'state', node)
-  local marker = {key = key, own = values[2], epoch = 0, stamp = 0, hold = 0, awaited = 0, began = 0, pruneAt = 0}
+  local marker = {
+    key = key, own = values[2],
+    epoch = 0, stamp = 0, hold = 0, awaited = 0, began = 0, pruneAt = 0,
+  }
   if values[1] then
-    marker.epoch, marker.stamp, marker.hold, marker.awaited, marker.began, marker.pruneAt = unpackFields(STATE, values[1])
+    marker.epoch, marker.stamp, marker.hold, marker.awaited, marker.began, marker.pruneAt =
+      unpackFields(MARKER_STATE, values[1])
   end
 
   -- A replica that lagged has the marker, but not the last stamp that the node was given.
@@ -26,13 +33,12 @@ local function openMarker(node, epoch, seen)
     return marker.stamp
   end
 
-  -- Saves the state, and any further fields and values.
+  -- Writes the state field, together with any further fields and values that are passed.
   function marker.save(...)
-    call('HSET', key, 'state', pack(STATE, marker.epoch, marker.stamp, marker.hold, marker.awaited, marker.began, marker.pruneAt), ...)
+    local state = pack(MARKER_STATE,
+      marker.epoch, marker.stamp, marker.hold, marker.awaited, marker.began, marker.pruneAt)
+    call('HSET', key, 'state', state, ...)
   end
 
   return marker
 end
-
--- Why a script refused to touch budgets. See keeper.go.
-local NOT_CURRENT, HASH_MISSING = 1, 2

@@ -1,10 +1,16 @@
--- Fields of a hash do not expire on every server that Weir supports, so each
--- hash has a housekeeping field: until when the key's TTL is good, when to
--- sweep next, and the sweep's cursor. No counter's field is as long as its name.
-local HOUSEKEEPING = 'housekeeping:v1'
-local SWEEP_PAUSE = 30e6
+-- This file reads and writes the counters of a batch.
+--
+-- Not every server that Weir supports can expire the fields of a hash, so each hash has a
+-- housekeeping field. It holds the time until which the key's TTL is good, the time of the next
+-- sweep, and the sweep's cursor. Its name is longer than that of any counter's field.
+local HOUSEKEEPING <const> = 'housekeeping:v1'
+local SWEEP_PAUSE <const> = 30e6
 
--- Deletes expired fields, looking at more of them than the batch could add.
+-- A small hash comes back whole from HSCAN, and unpack takes only so many values.
+local MAX_DELETED_AT_ONCE <const> = 1000
+
+-- Deletes the expired fields of one page of a hash, and returns the next cursor. The page is
+-- larger than the number of fields that the batch has written, so sweeping keeps up with writing.
 local function sweep(key, cursor, written)
   local reply = call('HSCAN', key, cursor, 'COUNT', 32 + 2 * written)
   local items, expired, count = reply[2], {}, 0
@@ -14,20 +20,20 @@ local function sweep(key, cursor, written)
       expired[count] = items[i]
     end
   end
-  -- A small hash comes back whole, and unpack has a limit.
-  for first = 1, count, 1000 do
-    call('HDEL', key, unpack(expired, first, min(first + 999, count)))
+  for first = 1, count, MAX_DELETED_AT_ONCE do
+    call('HDEL', key, unpack(expired, first, min(first + MAX_DELETED_AT_ONCE - 1, count)))
   end
   return reply[1]
 end
 
--- latest is the last expiry among the fields just written.
-local function keepHouse(key, housekeeping, latest, written)
+-- Extends the hash's TTL and sweeps it, if either is due. latest is the latest expiry among the
+-- fields just written, and written is their number.
+local function maintainHash(key, housekeeping, latest, written)
   local goodUntil, sweepAt, cursor = 0, now + SWEEP_PAUSE, '0'
   if housekeeping then
     goodUntil, sweepAt = unpackFields('<I7I7', housekeeping)
     if latest <= goodUntil and now < sweepAt then return end
-    cursor = string.sub(housekeeping, 15)
+    cursor = string.sub(housekeeping, 2 * NUMBER_SIZE + 1)
   end
   if latest > goodUntil then
     goodUntil = max(latest, now) + slack
@@ -40,35 +46,50 @@ local function keepHouse(key, housekeeping, latest, written)
   call('HSET', key, HOUSEKEEPING, pack('<I7I7', goodUntil, sweepAt) .. cursor)
 end
 
--- A group is a key's rule and fields. Counters are numbered through all groups.
--- stored has, for each hash, the values of its housekeeping and of those fields.
+-- groups[g] belongs to KEYS[g]. It is an array: the number of the key's rule, and then the names
+-- of the fields that the batch uses.
+local GROUP_RULE <const> = 1
+local FIRST_FIELD <const> = 2
+
+-- stored[g] has the values that were read from the hash KEYS[g]. They line up with groups[g], and
+-- the housekeeping field takes the place of the rule.
+local STORED_HOUSEKEEPING <const> = 1
+
+-- Counters are numbered from 1 through all groups. counters[n] is a decoded counter, and
+-- changed[n] says that it must be written back.
 local counters, changed, stored = {}, {}, {}
 
+-- Fills counters, changed and stored, with one HMGET for each hash.
 local function readCounters()
   local n = 0
   for g = 1, #groups do
     local group = groups[g]
-    local rule = rules[group[1]]
+    local rule = rules[group[GROUP_RULE]]
     local decode = rule.kind.decode
     if decode then
-      local values = call('HMGET', KEYS[g], HOUSEKEEPING, unpack(group, 2))
+      local values = call('HMGET', KEYS[g], HOUSEKEEPING, unpack(group, FIRST_FIELD))
       stored[g] = values
-      for i = 2, #group do
+      for i = FIRST_FIELD, #group do
         n = n + 1
-        counters[n], changed[n] = decode(values[i], rule), false
+        counters[n] = decode(values[i], rule)
+        changed[n] = false
       end
     else
       n = n + 1
-      counters[n], changed[n] = rule.kind.open(KEYS[g], rule), false
+      counters[n] = rule.kind.open(KEYS[g], rule)
+      changed[n] = false
     end
   end
 end
 
--- Deletes a counter, and returns the unused one that takes its place.
-local function forget(n)
+-- Deletes counter n from Redis, and returns the unused counter that takes its place.
+local function resetCounter(n)
   local g, position = 1, n
-  while position >= #groups[g] do g, position = g + 1, position - #groups[g] + 1 end
-  local rule = rules[groups[g][1]]
+  while position >= #groups[g] do
+    position = position - #groups[g] + 1
+    g = g + 1
+  end
+  local rule = rules[groups[g][GROUP_RULE]]
   if rule.kind.decode then
     call('HDEL', KEYS[g], groups[g][position + 1])
     counters[n] = rule.kind.decode(false, rule)
@@ -80,28 +101,30 @@ local function forget(n)
   return counters[n]
 end
 
--- written, if it is given, has by their numbers the values of the counters that are budgets.
+-- Writes the changed counters that are fields of hashes. `written` is optional. It has the stamped
+-- values of budgets' counters, by counter number, which are stored in place of the plain encoding.
 local function writeCounters(written)
   local n, arguments = 0, {}
   for g = 1, #groups do
     local group = groups[g]
-    local encode = rules[group[1]].kind.encode
+    local encode = rules[group[GROUP_RULE]].kind.encode
     if encode then
       local count, latest = 0, 0
-      for i = 2, #group do
+      for i = FIRST_FIELD, #group do
         n = n + 1
         if changed[n] then
-          local value, expires = written and written[n], counters[n][1]
+          local value, expires = written and written[n], counters[n][WINDOW_EXPIRES]
           if not value then value, expires = encode(counters[n]) end
           if expires > 0 then
-            arguments[count + 1], arguments[count + 2], count = group[i], value, count + 2
+            arguments[count + 1], arguments[count + 2] = group[i], value
+            count = count + 2
             if expires > latest then latest = expires end
           end
         end
       end
       if count > 0 then
         call('HSET', KEYS[g], unpack(arguments, 1, count))
-        keepHouse(KEYS[g], stored[g][1], latest, count / 2)
+        maintainHash(KEYS[g], stored[g][STORED_HOUSEKEEPING], latest, count / 2)
       end
     else
       n = n + 1

@@ -1,21 +1,46 @@
--- store.Mode, store.TicketAction and store.TicketStatus.
-local ENFORCE, PARTIAL, PEEK, FORCE, REFUND, RESET = 0, 2, 3, 4, 5, 6
-local OPEN, FINISH, RENEW, TRY, UNDO = 1, 2, 3, 4, 5
-local FOUND_OPEN, FOUND_FINISHED, FOUND_GONE = 0, 1, 2
--- A charge's verdict is a wait, NEVER, SKIPPED, or CHARGED less its delay.
-local SKIPPED, CHARGED = -2, -3
-local RUN_MARK = 2 ^ 24
+-- This file is the body of the main script, which applies the steps of a batch in order.
+--
+-- `steps` is one flat array; request.go describes it. A step is a head, then TICKET_SIZE values if
+-- it has a ticket, and then CHARGE_SIZE numbers for each charge. The ticket's values lie at these
+-- offsets from the head. Try and Undo have their receipts in place of the life.
+local AT_ACTION <const> = 1
+local AT_RECORD <const> = 2
+local AT_LIFE <const> = 3
+local AT_RECEIPTS <const> = AT_LIFE
+local AT_HOLDER <const> = 4
 
+-- A charge begins with its counter's number, and has these at the following offsets.
+local AT_RULE <const> = 1
+local AT_COST <const> = 2
+
+-- The reply is the same array, overwritten in place, and then the time. A charge's first number
+-- becomes its verdict: 0 if it fits but was not charged, a wait, NEVER, VERDICT_SKIPPED, or
+-- VERDICT_CHARGED minus its delay. Its other two numbers become these.
+local AT_REMAINING <const> = 1
+local AT_RESET <const> = 2
+
+-- A run is a series of equal steps that is sent once. If a token bucket admits the whole run, the
+-- head becomes the bucket's level in units of 1/den, and the charge has the last step's numbers.
+-- Otherwise the head becomes RUN_SPLIT, and each step's numbers follow the time.
+local reply = steps
+
+-- The token bucket's fast path multiplies without divide, so its products must stay below this.
+local FAST_PATH_BOUND <const> = 2 ^ 51
+
+-- onlyCounting says that every charge is forced on a plain fixed window, as Envoy's charges are.
 local onlyCounting = true
 for _, rule in ipairs(rules) do
-  rule.plain = rule.kind == 1 and rule.mode == ENFORCE and rule.floor == 0 and rule.spare == 0 and not rule.otherwise and min(rule.limit, rule.ceiling)
-  onlyCounting = onlyCounting and rule.kind == 3 and rule.mode == FORCE and rule.floor == 0 and not (rule.closed or rule.otherwise or rule.edges)
-  if not kinds[rule.kind] then makers[rule.kind]() end
-  rule.kind = kinds[rule.kind]
+  local kind = rule.kind
+  -- fastBelow is the level below which a token bucket may take the fast path, or false.
+  rule.fastBelow = kind == KIND_TOKEN_BUCKET and rule.mode == MODE_ENFORCE and rule.floor == 0
+    and rule.spare == 0 and not rule.otherwise and min(rule.limit, rule.ceiling)
+  onlyCounting = onlyCounting and kind == KIND_FIXED_WINDOW and rule.mode == MODE_FORCE
+    and rule.floor == 0 and not (rule.closed or rule.otherwise or rule.edges)
+  rule.kind = kinds[kind] or makeKind(kind)
   local edges = rule.edges
   if edges then
-    -- Only the node knows time zones. If the edges that it sent miss this
-    -- clock, it gets the time alone, and tries again.
+    -- Only the node knows time zones, so it sends the edges of the calendar windows around now. If
+    -- they miss this server's clock, the reply is the time alone, and the node tries again.
     if now < edges[1] or now >= edges[#edges] then return cmsgpack.pack({now}) end
     for i = #edges, 2, -1 do
       if edges[i] > now then rule.calendarEnd = edges[i] end
@@ -23,69 +48,71 @@ for _, rule in ipairs(rules) do
   end
 end
 
--- The reply is the steps, with the three numbers of each charge overwritten by
--- its verdict, remaining and reset, and then the time. A run that a token bucket
--- admits whole has its last step's numbers, after the level in 1/den. Any other
--- run has -1 there, and each of its steps' numbers after the time.
-local reply = steps
-
+-- Returns 0 if the cost fits above the rule's floor, or else a wait or NEVER.
 local function judge(counter, rule, cost)
   if rule.closed then return NEVER end
   return rule.kind.wait(counter, rule, cost + rule.floor)
 end
 
+-- Writes the outcome of the charge at position i into the reply.
 local function report(i, verdict, counter, rule)
-  if rule.closed or verdict == SKIPPED then
-    reply[i], reply[i + 1], reply[i + 2] = verdict, 0, 0
+  reply[i] = verdict
+  if rule.closed or verdict == VERDICT_SKIPPED then
+    reply[i + AT_REMAINING], reply[i + AT_RESET] = 0, 0
   else
-    reply[i], reply[i + 1], reply[i + 2] = verdict, rule.kind.report(counter, rule, verdict)
+    reply[i + AT_REMAINING], reply[i + AT_RESET] = rule.kind.report(counter, rule, verdict)
   end
 end
 
--- Returns the verdict, and a receipt's mark and refunded.
+-- Charges counter n, for which judge returned `wait`. Returns the verdict, and the receipt's mark
+-- and refunded.
 local function take(n, rule, cost, holder, wait)
-  if cost == 0 or rule.closed then return wait == 0 and CHARGED or wait, 0, 0 end
+  if cost == 0 or rule.closed then return wait == 0 and VERDICT_CHARGED or wait, 0, 0 end
   local delay, mark, refunded = rule.kind.take(counters[n], rule, cost, holder)
   changed[n] = true
-  return wait == 0 and CHARGED - delay or wait, mark, refunded
+  return wait == 0 and VERDICT_CHARGED - delay or wait, mark, refunded
 end
 
+-- decide keeps each charge's verdict here between its two passes, by offset within the step.
 local verdicts = {}
 
--- Decides the charges at first..last, and returns their receipts if there is a
--- holder and they were admitted.
+-- Judges the charges at positions first..last, and then makes those that the verdicts allow.
+-- Returns their packed receipts if there is a holder and the step was admitted.
 local function decide(first, last, holder)
   local admitted = true
-  for i = first, last, 3 do
-    local rule, verdict = rules[steps[i + 1]], 0
-    if rule.otherwise and verdicts[i - 3 - first] == 0 then
-      verdict = SKIPPED
-    elseif rule.mode < FORCE then
-      if rule.mode == PARTIAL and not rule.closed then
-        steps[i + 2] = min(steps[i + 2], max(rule.kind.report(counters[steps[i]], rule), 1))
+  for i = first, last, CHARGE_SIZE do
+    local rule, verdict = rules[steps[i + AT_RULE]], 0
+    if rule.otherwise and verdicts[i - CHARGE_SIZE - first] == 0 then
+      verdict = VERDICT_SKIPPED
+    elseif rule.mode < MODE_FORCE then
+      if rule.mode == MODE_PARTIAL and not rule.closed then
+        local remaining = rule.kind.report(counters[steps[i]], rule)
+        steps[i + AT_COST] = min(steps[i + AT_COST], max(remaining, 1))
       end
-      verdict = judge(counters[steps[i]], rule, steps[i + 2])
-      if verdict ~= 0 and rule.mode == ENFORCE and not (i + 3 <= last and rules[steps[i + 4]].otherwise) then
-        admitted = false
+      verdict = judge(counters[steps[i]], rule, steps[i + AT_COST])
+      if verdict ~= 0 and rule.mode == MODE_ENFORCE then
+        local following = i + CHARGE_SIZE
+        local hasAlternative = following <= last and rules[steps[following + AT_RULE]].otherwise
+        if not hasAlternative then admitted = false end
       end
     end
     verdicts[i - first] = verdict
   end
 
   local receipts = admitted and holder and ''
-  for i = first, last, 3 do
-    local n, rule, cost = steps[i], rules[steps[i + 1]], steps[i + 2]
+  for i = first, last, CHARGE_SIZE do
+    local n, rule, cost = steps[i], rules[steps[i + AT_RULE]], steps[i + AT_COST]
     local counter, mode, verdict = counters[n], rule.mode, verdicts[i - first]
     local mark, refunded
     if verdict == 0 then
-      if mode == FORCE then
+      if mode == MODE_FORCE then
         verdict, mark, refunded = take(n, rule, cost, holder or 0, judge(counter, rule, cost))
-      elseif mode == REFUND then
+      elseif mode == MODE_REFUND then
         if cost > 0 then rule.kind.refund(counter, rule, cost, holder or 0, 0) end
         changed[n] = true
-      elseif mode == RESET then
-        if admitted then counter = forget(n) end
-      elseif admitted and mode ~= PEEK then
+      elseif mode == MODE_RESET then
+        if admitted then counter = resetCounter(n) end
+      elseif admitted and mode ~= MODE_PEEK then
         verdict, mark, refunded = take(n, rule, cost, holder or 0, 0)
       end
     end
@@ -97,32 +124,37 @@ local function decide(first, last, holder)
   return receipts
 end
 
+-- Finishes or renews the ticket with that record, and applies the corrections at positions
+-- first..last against the record's receipts. Returns the status in which it found the ticket.
 local function redeem(first, last, action, record, life, holder)
-  local found, receipts = FOUND_OPEN, record[3]
-  if record[1] <= now then
-    found, receipts = FOUND_GONE, ''
-  elseif record[2] ~= 0 then
-    found = FOUND_FINISHED
-  elseif action == FINISH then
-    record[1], record[2], record[3] = now + life, 1, ''
+  local found, receipts = TICKET_OPEN, record[RECORD_RECEIPTS]
+  if record[RECORD_EXPIRES] <= now then
+    found = TICKET_GONE
+    receipts = ''
+  elseif record[RECORD_FINISHED] ~= 0 then
+    found = TICKET_FINISHED
   else
-    record[1] = now + life
+    record[RECORD_EXPIRES] = now + life
+    if action == ACTION_FINISH then
+      record[RECORD_FINISHED] = 1
+      record[RECORD_RECEIPTS] = ''
+    end
   end
 
   local position = 1
-  for i = first, last, 3 do
-    local n, rule, amount = steps[i], rules[steps[i + 1]], steps[i + 2]
-    local counter, verdict = counters[n], SKIPPED
+  for i = first, last, CHARGE_SIZE do
+    local n, rule, amount = steps[i], rules[steps[i + AT_RULE]], steps[i + AT_COST]
+    local counter, verdict = counters[n], VERDICT_SKIPPED
     if position < #receipts then
       local at, cost, mark, refunded = unpackFields(RECEIPT, receipts, position)
       position = position + RECEIPT_SIZE
       if at ~= 0 then
         verdict = 0
-        if action == RENEW and rule.mode ~= REFUND then
+        if action == ACTION_RENEW and rule.mode ~= MODE_REFUND then
           if rule.kind.renew and not rule.kind.renew(counter, rule, holder) then verdict = NEVER end
-        elseif rule.mode == FORCE then
+        elseif rule.mode == MODE_FORCE then
           verdict = take(n, rule, amount, holder, judge(counter, rule, amount))
-        elseif rule.mode == REFUND and amount > 0 then
+        elseif rule.mode == MODE_REFUND and amount > 0 then
           rule.kind.refund(counter, rule, min(amount, cost), holder, at, cost, mark, refunded)
           changed[n] = true
         end
@@ -133,61 +165,85 @@ local function redeem(first, last, action, record, life, holder)
   return found
 end
 
+-- Decides the `run` steps of the run whose head is at position i one by one, and appends their
+-- outcomes to the reply.
 local function splitRun(i, run)
-  local at = #reply + 1
-  for j = at, at + 3 * (run - 1), 3 do
-    -- A denial changes nothing, so the next step gets the same.
-    local from = j > at and reply[j - 3] > CHARGED and j - 3 or i + 1
+  local at, charge = #reply + 1, i + 1
+  for j = at, at + CHARGE_SIZE * (run - 1), CHARGE_SIZE do
+    -- A denial changes nothing, so the step after a denial gets a copy of its outcome.
+    local from = j > at and reply[j - CHARGE_SIZE] > VERDICT_CHARGED and j - CHARGE_SIZE or charge
     reply[j], reply[j + 1], reply[j + 2] = reply[from], reply[from + 1], reply[from + 2]
-    if from == i + 1 then decide(j, j) end
+    if from == charge then decide(j, j) end
   end
-  reply[i] = -1
+  reply[i] = RUN_SPLIT
 end
 
 readCounters()
 
 local refusal, closeGuard
-if guard then refusal, closeGuard = openGuard() end
+if extra then refusal, closeGuard = openGuard(extra) end
 if refusal then return cmsgpack.pack({now, refusal}) end
 
 local i, size = 1, #steps
 reply[size + 1] = now
 while i <= size do
-  local charges = steps[i]
+  local head = steps[i]
   if onlyCounting then
-    -- A batch of Envoy's charges: forced, on fixed windows, and with no ticket.
-    for j = i + 1, i + 3 * charges, 3 do
-      local n, rule, cost = steps[j], rules[steps[j + 1]], steps[j + 2]
-      local w, limit = counters[n], rule.limit
-      local ends, used = w[1] > 0 and w[1] or now - now % rule.period + rule.period, w[2] + cost
-      reply[j] = used <= limit and CHARGED or cost > limit and NEVER or ends - now
+    -- The fast path of fixed windows. No step of such a batch has a ticket.
+    local last = i + CHARGE_SIZE * head
+    for j = i + 1, last, CHARGE_SIZE do
+      local n, rule, cost = steps[j], rules[steps[j + AT_RULE]], steps[j + AT_COST]
+      local window, limit = counters[n], rule.limit
+      local ends, used = window[WINDOW_EXPIRES], window[USED] + cost
+      if ends == 0 then ends = now - now % rule.period + rule.period end
+      reply[j] = used <= limit and VERDICT_CHARGED or cost > limit and NEVER or ends - now
       if used > MAX_USED then used = MAX_USED end
-      if cost > 0 then w[1], w[2], changed[n] = ends, used, true end
-      reply[j + 1], reply[j + 2] = limit - used, ends - now
+      if cost > 0 then
+        window[WINDOW_EXPIRES] = ends
+        window[USED] = used
+        changed[n] = true
+      end
+      reply[j + AT_REMAINING] = limit - used
+      reply[j + AT_RESET] = ends - now
     end
-    i = i + 3 * charges + 1
-  elseif charges >= 0 then
-    -- The twin of Rule.Spend, in line because calls are most of what a step costs.
-    local run, last, hasRoom = 1, i + 3 * charges, true
-    if charges > RUN_MARK then run, last = charges - RUN_MARK, i + 3 end
-    for j = i + 1, last, 3 do
-      local b, rule, cost = counters[steps[j]], rules[steps[j + 1]], steps[j + 2] * run
-      local plain, den = rule.plain, rule.den
-      hasRoom = plain and b[1] + cost < plain and cost > 0 and b[8] < 2 ^ 51 and (b[1] + cost) * den < 2 ^ 51 and (b[7] == 0 or b[3] == rule.num and b[4] == den)
+    i = last + 1
+  elseif head >= 0 then
+    -- A step or a run with no ticket. First try the fast path of token buckets, which repeats
+    -- Rule.Spend. It is written inline because function calls are most of what a step costs.
+    local run, last, hasRoom = 1, i + CHARGE_SIZE * head, true
+    if head > RUN_MARK then
+      run = head - RUN_MARK
+      last = i + CHARGE_SIZE
+    end
+    for j = i + 1, last, CHARGE_SIZE do
+      local bucket, rule = counters[steps[j]], rules[steps[j + AT_RULE]]
+      local cost = steps[j + AT_COST] * run
+      local fastBelow, den = rule.fastBelow, rule.den
+      hasRoom = fastBelow and bucket[WHOLE] + cost < fastBelow and cost > 0
+        and bucket[REFUNDED] < REFUND_WRAP
+        and (bucket[WHOLE] + cost) * den < FAST_PATH_BOUND
+        and (bucket[BUCKET_EXPIRES] == 0 or bucket[NUM] == rule.num and bucket[DEN] == den)
       if not hasRoom then break end
     end
     if hasRoom then
-      for j = i + 1, last, 3 do
-        local n, rule = steps[j], rules[steps[j + 1]]
-        local b, num, den = counters[n], rule.num, rule.den
-        local whole, part = b[1] + steps[j + 2] * run, b[2]
-        local sum = whole * den + part
-        local early = -sum % num
-        local span = (sum + early) / num
-        b[1], b[3], b[4], b[5], b[6], changed[n] = whole, num, den, now + span, early, true
-        if b[7] < now + span then b[7] = now + span end
-        reply[j], reply[j + 1], reply[j + 2] = CHARGED, rule.limit - whole - (part > 0 and 1 or 0), span
-        if run > 1 then reply[i] = sum end
+      for j = i + 1, last, CHARGE_SIZE do
+        local n, rule = steps[j], rules[steps[j + AT_RULE]]
+        local bucket, num, den = counters[n], rule.num, rule.den
+        local whole, part = bucket[WHOLE] + steps[j + AT_COST] * run, bucket[PART]
+        local level = whole * den + part
+        local early = -level % num
+        local span = (level + early) / num
+        bucket[WHOLE] = whole
+        bucket[NUM] = num
+        bucket[DEN] = den
+        bucket[EMPTY_AT] = now + span
+        bucket[EARLY] = early
+        if bucket[BUCKET_EXPIRES] < now + span then bucket[BUCKET_EXPIRES] = now + span end
+        changed[n] = true
+        reply[j] = VERDICT_CHARGED
+        reply[j + AT_REMAINING] = rule.limit - whole - (part > 0 and 1 or 0)
+        reply[j + AT_RESET] = span
+        if run > 1 then reply[i] = level end
       end
     elseif run > 1 then
       splitRun(i, run)
@@ -196,19 +252,30 @@ while i <= size do
     end
     i = last + 1
   else
-    local action, n, life, holder = steps[i + 1], steps[i + 2], steps[i + 3], steps[i + 4]
-    local first, last = i + 5, i + 4 + 3 * (-charges - 1)
-    if action == OPEN then
+    -- A step with a ticket. Its head is -1 minus the number of charges, and becomes the status in
+    -- which the ticket was found.
+    local action, n = steps[i + AT_ACTION], steps[i + AT_RECORD]
+    local life, holder = steps[i + AT_LIFE], steps[i + AT_HOLDER]
+    local first, last = i + (TICKET_SIZE + 1), i + TICKET_SIZE + CHARGE_SIZE * (-head - 1)
+    if action == ACTION_OPEN then
       local receipts = decide(first, last, holder)
-      if receipts then counters[n], changed[n] = {now + life, 0, receipts}, true end
-      reply[i] = FOUND_OPEN
-    elseif action == TRY then
-      reply[i], reply[i + 3] = FOUND_OPEN, decide(first, last, holder) or ''
-    elseif action == UNDO then
-      reply[i] = redeem(first, last, FINISH, {now + 1, 0, life}, 0, holder)
-    else
+      if receipts then
+        counters[n] = {now + life, 0, receipts}
+        changed[n] = true
+      end
+      reply[i] = TICKET_OPEN
+    elseif action == ACTION_TRY then
+      reply[i + AT_RECEIPTS] = decide(first, last, holder) or ''
+      reply[i] = TICKET_OPEN
+    elseif action == ACTION_UNDO then
+      -- Undo finishes a temporary open record that holds the caller's receipts.
+      local record = {now + 1, 0, steps[i + AT_RECEIPTS]}
+      reply[i] = redeem(first, last, ACTION_FINISH, record, 0, holder)
+    elseif action == ACTION_FINISH or action == ACTION_RENEW then
       reply[i] = redeem(first, last, action, counters[n], life, holder)
-      changed[n] = changed[n] or reply[i] == FOUND_OPEN
+      changed[n] = changed[n] or reply[i] == TICKET_OPEN
+    else
+      error('unknown ticket action: ' .. action)
     end
     i = last + 1
   end

@@ -1,5 +1,6 @@
--- Permits are a sorted set of holders, scored by when they lapse.
-makers[6] = function()
+-- A concurrency limit's permits are a sorted set of holders, scored by when each permit lapses.
+makers[KIND_CONCURRENCY] = function()
+  -- Returns when the permit of that rank lapses. Rank 0 is the first to lapse, and -1 the last.
   local function lapsesAt(permits, rank)
     return tonumber(call('ZRANGE', permits.key, rank, rank, 'WITHSCORES')[2])
   end
@@ -10,12 +11,15 @@ makers[6] = function()
     return 0, 0, 0
   end
 
-  kinds[6] = {
+  kinds[KIND_CONCURRENCY] = {
     take = take,
 
     open = function(key)
-      -- After any write, even one that changes nothing, a full Redis would let the script grow it.
-      if call('ZCOUNT', key, 0, digits(now)) > 0 then call('ZREMRANGEBYSCORE', key, 0, digits(now)) end
+      -- Count before removing: after any write, even one that changes nothing, a full Redis lets
+      -- the rest of the script use more memory.
+      if call('ZCOUNT', key, 0, digits(now)) > 0 then
+        call('ZREMRANGEBYSCORE', key, 0, digits(now))
+      end
       return {key = key, held = call('ZCARD', key)}
     end,
 
