@@ -3,8 +3,8 @@ package algorithm
 // RefundWrap is the modulus of a bucket's running total of refunds.
 const RefundWrap = 1 << 51
 
-// NewBucket returns a rule that drains amount every period. The caller sets a
-// token bucket's burst, or a leaky bucket's largest cost and longest delay.
+// NewBucket returns a bucket's rule that drains amount in every period. The rule is closed if
+// amount is 0. The caller then sets Limit, and for a leaky bucket Period.
 func NewBucket(kind Kind, amount, period int64) Rule {
 	if amount == 0 {
 		return Rule{Kind: kind, Closed: true}
@@ -16,13 +16,15 @@ func NewBucket(kind Kind, amount, period int64) Rule {
 	return rule
 }
 
-// Drained is how much a bucket drains in a span: whole + spare/Den.
+// Drained returns how much a bucket drains in a span of time, which is whole + spare/Den.
 func (r *Rule) Drained(span int64) (whole, spare int64) {
 	return divide(span, r.Num, 0, r.Den)
 }
 
+// sameRate reports whether the bucket was last charged at the rule's rate.
 func (r *Rule) sameRate(s *State) bool { return s[num] == r.Num && s[den] == r.Den }
 
+// levelOf returns how much usage a bucket holds at that instant.
 func levelOf(s *State, now int64) level {
 	if s[emptyAt] <= now {
 		return level{}
@@ -31,6 +33,7 @@ func levelOf(s *State, now int64) level {
 	return level{whole, part}
 }
 
+// setLevel stores a level in a bucket, as the instant at which that level will have drained.
 func setLevel(s *State, now int64, l level) {
 	span, rest := divide(l.whole, s[den], l.part, s[num])
 	s[emptyAt] = now + span
@@ -41,10 +44,11 @@ func setLevel(s *State, now int64, l level) {
 	}
 }
 
-// noteRate comes before a charge. A refund knows only the rate of its own charge
-// and the latest, so it would miss what drained at a faster one in between. When
-// the rate falls, a fence (RefundWrap plus an instant) therefore voids the refunds
-// of earlier charges, until they have all drained in any case.
+// noteRate runs before a charge, and handles a change of rate. A refund knows only the rate of its
+// own charge and the latest rate, so it would miss what drained at a faster rate in between. When
+// the rate falls, noteRate therefore stores a fence in the refunded slot: RefundWrap plus an
+// instant. The fence voids the refunds of earlier charges until that instant, by which they have
+// all drained anyway.
 func (r *Rule) noteRate(s *State, now int64) {
 	if s[refunded] >= RefundWrap && s[refunded]-RefundWrap <= now {
 		s[refunded] = 1
@@ -59,7 +63,8 @@ func (r *Rule) noteRate(s *State, now int64) {
 	}
 }
 
-// fill adds cost at the rule's rate and returns the whole level.
+// fill adds cost to the bucket, switches the bucket to the rule's rate, and returns the whole part
+// of the new level.
 func (r *Rule) fill(s *State, now, cost int64) int64 {
 	l := levelOf(s, now)
 	if l.part > 0 && s[den] != r.Den {
@@ -82,9 +87,10 @@ func (r *Rule) fill(s *State, now, cost int64) int64 {
 	return l.whole
 }
 
-// bucketRefund treats the bucket as a queue: a charge starts to drain only once
-// the usage ahead of it has drained or been refunded. It cannot tell whose
-// refunds came since, so it assumes that all were ahead.
+// bucketRefund gives back the part of a charge that has not drained yet. It treats the bucket as a
+// FIFO queue: a charge starts to drain only once the usage ahead of it has drained or been
+// refunded. It cannot tell which charges the later refunds belonged to, so it assumes that all were
+// ahead of this charge.
 func (r *Rule) bucketRefund(s *State, now, amount int64, receipt Receipt) {
 	fenced := s[refunded] >= RefundWrap
 	if fenced && receipt.Refunded != s[refunded] {

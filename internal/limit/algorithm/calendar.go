@@ -16,7 +16,7 @@ const (
 	Month
 )
 
-// WindowEnd is the end of the fixed window that holds now.
+// WindowEnd returns the end of the fixed window that contains the instant now.
 func (r *Rule) WindowEnd(now int64) int64 {
 	if now < r.End {
 		return r.End
@@ -45,8 +45,9 @@ func (r *Rule) WindowEnd(now int64) int64 {
 	}
 }
 
-// firstInstant is when a date first begins. time.Date promises nothing where a
-// clock change skips or repeats midnight, so this walks the zone's offsets.
+// firstInstant returns the instant at which a date first begins in a zone. time.Date promises
+// nothing where a clock change skips or repeats midnight, so this function walks the zone's
+// offsets.
 func firstInstant(year int, month time.Month, day int, zone *time.Location) time.Time {
 	midnight := time.Date(year, month, day, 0, 0, 0, 0, time.UTC)
 	for from := midnight.Add(-24 * time.Hour).In(zone); ; {

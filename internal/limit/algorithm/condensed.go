@@ -2,12 +2,13 @@ package algorithm
 
 import "math"
 
-// Condensed is a counter in a third of its size. It may overstate what was used, and
-// never understates it while the counter's rate stays the same.
+// Condensed is an approximation of a counter in a third of its size. It may overstate the usage,
+// and never understates it as long as the counter's rate stays the same.
 type Condensed struct {
-	// Expires is the instant from which it equals an unused counter.
+	// Expires is the instant from which the counter equals an unused one.
 	Expires int64
-	// Used and Previous are a window's. A bucket needs only its expiry.
+	// Used and Previous are the usage of the current and the previous window. A bucket needs only
+	// Expires.
 	Used, Previous float32
 }
 
@@ -21,7 +22,7 @@ func (c *Counter) isPermits() bool { return len(c.Entries) > 0 && c.State[used] 
 // IsNote reports whether the counter holds a note.
 func (c *Counter) IsNote() bool { return len(c.Entries) > 0 && c.State[textSize] != 0 }
 
-// Amount is roughly how much of the counter is in use, in its own unit.
+// Amount returns roughly how much of the counter is in use at that instant, in the counter's unit.
 func (c *Counter) Amount(now int64) int64 {
 	switch {
 	case c.isBucket() && c.State[num] > 0 && c.State[den] > 0:
@@ -32,7 +33,8 @@ func (c *Counter) Amount(now int64) int64 {
 	return c.State[used] + c.State[previous]
 }
 
-// Condense reports false for permits, which mean nothing without their holders.
+// Condense returns the counter's condensed form, which Rule.Expand reverses. It reports false for
+// permits, which mean nothing without their holders.
 func (c *Counter) Condense() (Condensed, bool) {
 	switch {
 	case c.isBucket():
@@ -43,6 +45,7 @@ func (c *Counter) Condense() (Condensed, bool) {
 	return Condensed{c.State[expires], roundUp(c.State[used]), roundUp(c.State[previous])}, true
 }
 
+// roundUp returns the smallest float32 that is at least n.
 func roundUp(n int64) float32 {
 	rounded := float32(n)
 	if int64(rounded) < n {

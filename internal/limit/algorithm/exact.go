@@ -2,11 +2,11 @@ package algorithm
 
 import "math/bits"
 
-// Saturated stands in for a quotient too large for a double to hold exactly.
+// Saturated takes the place of a quotient that is too large for a double to hold exactly.
 const Saturated = 1 << 52
 
-// divide returns the quotient and remainder of (a×b + add) / by, without
-// overflow. No argument is negative.
+// divide returns the quotient and remainder of (a×b + add) / by, without overflow. The quotient is
+// at most Saturated. No argument may be negative.
 func divide(a, b, add, by int64) (quotient, remainder int64) {
 	hi, lo := bits.Mul64(uint64(a), uint64(b))
 	lo, carry := bits.Add64(lo, uint64(add), 0)
@@ -21,7 +21,7 @@ func divide(a, b, add, by int64) (quotient, remainder int64) {
 	return int64(q), int64(r)
 }
 
-// divideUp is (a×b + add) / by, rounded up.
+// divideUp returns (a×b + add) / by, rounded up.
 func divideUp(a, b, add, by int64) int64 {
 	q, r := divide(a, b, add, by)
 	if r > 0 {
@@ -30,14 +30,14 @@ func divideUp(a, b, add, by int64) int64 {
 	return q
 }
 
-// level is whole + part/den, where den is that of the counter it came from.
+// level is a bucket's usage as the exact fraction whole + part/den, where den is the bucket's own.
 type level struct{ whole, part int64 }
 
 func (a level) less(b level) bool {
 	return a.whole < b.whole || a.whole == b.whole && a.part < b.part
 }
 
-// minus is a − b, or zero if b is larger.
+// minus returns a − b, or zero if b is larger.
 func (a level) minus(b level, den int64) level {
 	switch {
 	case a.less(b):

@@ -1,6 +1,7 @@
 package algorithm
 
-// fixedEnd trusts the counter's window over the clock, which may step back.
+// fixedEnd returns the end of the current window. It prefers the end that the counter has stored,
+// because the clock may step back.
 func (r *Rule) fixedEnd(s *State, now int64) int64 {
 	if s[expires] != 0 {
 		return s[expires]
@@ -18,13 +19,15 @@ func (r *Rule) fixedWait(s *State, now, cost int64) int64 {
 	return s[expires] - now
 }
 
+// fixedTake charges a fixed window, and returns the window's expiry for the receipt.
 func (r *Rule) fixedTake(s *State, now, cost int64) int64 {
 	s[expires] = r.fixedEnd(s, now)
 	s[used] = min(s[used]+cost, MaxUsed)
 	return s[expires]
 }
 
-// windowRefund returns amount to the window that was charged, if it still counts.
+// windowRefund gives amount back to the window that was charged, if that window still counts.
+// charged is the counter's expiry at the time of the charge.
 func (r *Rule) windowRefund(s *State, amount, charged int64) {
 	switch {
 	case charged == s[expires]:
@@ -34,7 +37,8 @@ func (r *Rule) windowRefund(s *State, amount, charged int64) {
 	}
 }
 
-// Excess is how far a fixed window is beyond its limit. Other kinds give 0.
+// Excess returns how far a fixed window's usage is beyond its limit. It returns 0 for other kinds
+// and for a closed rule.
 func (r *Rule) Excess(c *Counter) int64 {
 	if r.Kind != FixedWindow || r.Closed {
 		return 0

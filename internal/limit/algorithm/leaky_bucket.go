@@ -2,8 +2,9 @@ package algorithm
 
 // A leaky bucket's next free turn is the instant at which it is empty.
 
-// leakyWait refuses a cost above Limit, which would hold back everyone after it for too
-// long. A rule from a stored ticket or from another region may have no Limit.
+// leakyWait returns the time until the next free turn is within the longest delay. It refuses a
+// cost above Limit, which would hold back the callers after it for too long. A Limit of 0, which a
+// stored ticket or another region may have, allows any cost.
 func (r *Rule) leakyWait(s *State, now, cost int64) int64 {
 	if cost > r.Ceiling || cost > r.Limit && r.Limit > 0 {
 		return Never
@@ -11,8 +12,8 @@ func (r *Rule) leakyWait(s *State, now, cost int64) int64 {
 	return max(s[emptyAt]-now-r.Period, 0)
 }
 
-// leakyTurn returns the delay until the next free turn. A new rate applies from
-// that turn on, since the callers before it already have theirs.
+// leakyTurn returns the delay until the next free turn. A new rate applies from that turn on, since
+// earlier callers already have their turns.
 func (r *Rule) leakyTurn(s *State, now int64) int64 {
 	if !r.sameRate(s) {
 		s[early] = 0

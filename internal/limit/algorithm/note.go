@@ -2,6 +2,7 @@ package algorithm
 
 import "encoding/binary"
 
+// noteWait returns 0 if the note has the version that the rule expects, and otherwise Never.
 func (r *Rule) noteWait(s *State) int64 {
 	if s[version] != r.Limit {
 		return Never
@@ -9,7 +10,8 @@ func (r *Rule) noteWait(s *State) int64 {
 	return 0
 }
 
-// noteTake takes the version from the clock, so that none comes back after a note is lost.
+// noteTake writes the rule's text to the note. The new version comes from the clock, so that no
+// version is used again after a note is lost.
 func (r *Rule) noteTake(c *Counter, now int64) {
 	*c = Counter{
 		State: State{expires: now + r.Period, version: max(c.State[version]+1, now), textSize: int64(len(r.Text))},
@@ -24,7 +26,8 @@ func (r *Rule) noteTake(c *Counter, now int64) {
 	}
 }
 
-// NoteText is the text of a note.
+// NoteText returns the text of the note that the counter holds. The counter must be a note or
+// unused.
 func (c *Counter) NoteText() string {
 	var text []byte
 	for _, e := range c.Entries {

@@ -2,8 +2,9 @@ package algorithm
 
 import "math/bits"
 
-// Part is the rule with n/of of its rate and of its allowance, for n at most of.
-// It rounds down, so the parts of a rule never add up to more than it.
+// Part returns the rule with the fraction n/of of its rate and of its allowance. It returns the
+// whole rule if n is at least of, and a closed rule if n is not positive. It rounds down, so the
+// parts of a rule never add up to more than the rule.
 func (r *Rule) Part(n, of int64) Rule {
 	part := *r
 	switch {
@@ -29,7 +30,8 @@ func (r *Rule) Part(n, of int64) Rule {
 	return part
 }
 
-// product is a/b × c/d, rounded down where its terms would pass MaxAmount.
+// product returns a/b × c/d as a fraction. It rounds the fraction down if the exact terms would
+// exceed MaxAmount.
 func product(a, b, c, d int64) (num, den int64) {
 	common := gcd(c, d)
 	c /= common

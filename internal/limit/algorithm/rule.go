@@ -18,59 +18,62 @@ import (
 const (
 	// MaxAmount is the largest cost, limit, burst or rate term.
 	MaxAmount = 1_000_000_000_000_000
-	// Never is the wait of a cost that no passage of time lets in.
+	// Never is the wait of a cost that will never fit, however much time passes.
 	Never = -1
-	// MaxUsed is where debt stops growing.
+	// MaxUsed is the most usage that a counter records. Debt beyond it is dropped.
 	MaxUsed = 2 * MaxAmount
 
 	// horizon is the longest that a bucket may need to drain: 50 years.
 	horizon = 50 * 365 * 86_400 * 1_000_000
 )
 
-// Rule holds the parameters of one charge.
+// Rule holds the parameters that a charge is judged by. No method changes a Rule, so goroutines may
+// share one. The operations panic if Kind is not among Kinds.
 type Rule struct {
+	// Kind selects the algorithm, which decides what the other fields mean.
 	Kind Kind
-	// Closed refuses everything, even a cost of zero.
+	// Closed makes the rule refuse everything, even a cost of zero.
 	Closed bool
-	// Limit is a window's allowance, the number of permits, a leaky bucket's
-	// largest cost, or the whole part of a token bucket's burst, whose fraction
-	// is Spare/Den.
+	// Limit is a window's allowance, the number of permits, a leaky bucket's largest cost, a note's
+	// expected version, or the whole part of a token bucket's burst. The fractional part of that
+	// burst is Spare/Den.
 	Limit, Spare int64
-	// Period is a window's length, a leaky bucket's longest delay, or how long
-	// a permit is held.
+	// Period is a window's length, a leaky bucket's longest delay, or how long a permit or a note
+	// lasts.
 	Period int64
-	// A bucket drains Num every Den microseconds, and holds at most Ceiling,
-	// debt included.
+	// A bucket drains Num every Den microseconds. It holds at most Ceiling, debt included.
 	Num, Den, Ceiling int64
-	// Calendar and Zone align a fixed window.
+	// Calendar says what a fixed window aligns to. Unless it is Epoch, Zone is the time zone.
 	Calendar Calendar
 	Zone     *time.Location
-	// End, until it has come, is the end of the fixed window, whatever the alignment says.
+	// End overrides the alignment. Until that instant has come, the fixed window ends at End.
 	End int64
-	// Text is what a note is set to, for Period.
+	// Text is the text that a charge writes to a note.
 	Text string
 }
 
-// State is the fixed part of a counter. Each algorithm names its own slots, and
-// the zero State is an unused counter.
+// State is the fixed-size part of a counter. kind.go names each algorithm's slots. The zero State
+// is an unused counter.
 type State [6]int64
 
-// Expires is the instant from which the counter equals an unused one.
+// Expires returns the instant from which the counter equals an unused one.
 func (s *State) Expires() int64 { return s[expires] }
 
-// Entry is an admission in a sliding log (its instant and cost) or a permit
-// (when it lapses, and its holder).
+// Entry is an item of a counter's list. In a sliding log, At is the instant of an admission and
+// Value is its cost. For a permit, At is when the permit lapses and Value is its holder. A note
+// keeps 16 bytes of its text in each Entry.
 type Entry struct{ At, Value int64 }
 
-// Counter is one key's usage.
+// Counter is one key's usage of one limit. The zero Counter is unused. A Counter is not safe for
+// concurrent use.
 type Counter struct {
 	State   State
 	Entries []Entry // ordered by At
 }
 
-// Receipt records a charge, so that a refund can tell how much of it still
-// counts.
+// Receipt records a charge, so that a later refund can tell how much of the charge still counts.
 type Receipt struct {
+	// At is the instant of the charge, and Cost is its amount. At is 0 if there was no charge.
 	At, Cost int64
 	// Mark is a bucket's level after the charge, a window's expiry, or the
 	// instant of a log's entry.
@@ -79,7 +82,7 @@ type Receipt struct {
 	Refunded int64
 }
 
-// newest is the instant of the last entry, or long ago.
+// newest returns the instant of the last entry, or an instant far in the past if there is none.
 func newest(entries []Entry) int64 {
 	if len(entries) == 0 {
 		return math.MinInt64 / 2
@@ -87,8 +90,8 @@ func newest(entries []Entry) int64 {
 	return entries[len(entries)-1].At
 }
 
-// Widened returns a copy of the rule with the largest allowance. Every charge fits it, and what
-// remains of it tells what was used.
+// Widened returns a copy of the rule whose allowance is MaxAmount. Under the copy, MaxAmount minus
+// what remains is the amount that a counter has used.
 func (r *Rule) Widened() *Rule {
 	widened := *r
 	widened.Limit = MaxAmount
@@ -96,7 +99,8 @@ func (r *Rule) Widened() *Rule {
 	return &widened
 }
 
-// PerSecond is the rule's long-run rate, or for permits their number.
+// PerSecond returns the long-run rate that the rule admits, or for Permits the number of permits.
+// It returns 0 for a closed rule, and panics for a kind that is not a limit.
 func (r *Rule) PerSecond() float64 {
 	switch {
 	case r.Closed:
@@ -112,7 +116,8 @@ func (r *Rule) PerSecond() float64 {
 	}
 }
 
-// Plausible reports whether a rule from outside is safe to compute with.
+// IsValid reports whether a rule that came from outside, such as from a ticket or another region,
+// is that of a limit and is safe to compute with.
 func (r *Rule) Plausible() bool {
 	for _, n := range [...]int64{r.Limit, r.Spare, r.Period, r.Num, r.Den, r.Ceiling} {
 		if n < 0 || n > MaxUsed {

@@ -5,10 +5,12 @@ import (
 	"slices"
 )
 
-// MaxLogEntries bounds a sliding log. A further admission joins the newest
-// entry, whose cost then expires with it: later than exact, never sooner.
+// MaxLogEntries is the most entries that a sliding log holds. A further admission is merged into
+// the newest entry, and the merged cost expires with that admission: later than exact, but never
+// sooner.
 const MaxLogEntries = 10_000
 
+// logAdvance drops the entries that are a whole period old.
 func (r *Rule) logAdvance(c *Counter, now int64) {
 	for len(c.Entries) > 0 && c.Entries[0].At+r.Period <= now {
 		c.State[used] -= c.Entries[0].Value
@@ -16,6 +18,7 @@ func (r *Rule) logAdvance(c *Counter, now int64) {
 	}
 }
 
+// logWait returns the time until enough of the oldest entries have expired for cost to fit.
 func (r *Rule) logWait(c *Counter, now, cost int64) int64 {
 	if cost > r.Limit {
 		return Never
@@ -33,6 +36,7 @@ func (r *Rule) logWait(c *Counter, now, cost int64) int64 {
 	return Never
 }
 
+// logTake records an admission, and returns the instant of its entry for the receipt.
 func (r *Rule) logTake(c *Counter, now, cost int64) int64 {
 	cost = min(cost, MaxUsed-c.State[used])
 	if cost == 0 {
@@ -51,6 +55,7 @@ func (r *Rule) logTake(c *Counter, now, cost int64) int64 {
 	return at
 }
 
+// logRefund takes up to amount off the entry at that instant, if the entry is still in the log.
 func (r *Rule) logRefund(c *Counter, amount, at int64) {
 	i, found := search(c.Entries, at)
 	if !found {
@@ -65,6 +70,8 @@ func (r *Rule) logRefund(c *Counter, amount, at int64) {
 	}
 }
 
+// search returns the index of the first entry at or after an instant, and whether that entry is
+// exactly at it.
 func search(entries []Entry, at int64) (int, bool) {
 	return slices.BinarySearchFunc(entries, at, func(e Entry, at int64) int { return cmp.Compare(e.At, at) })
 }

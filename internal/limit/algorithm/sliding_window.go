@@ -2,6 +2,7 @@ package algorithm
 
 // A sliding window's counter expires one period after its current window ends.
 
+// slidingAdvance makes the current window the previous one, once the current window has ended.
 func (r *Rule) slidingAdvance(s *State, now int64) {
 	if now >= s[expires]-r.Period {
 		s[expires] += r.Period
@@ -10,8 +11,8 @@ func (r *Rule) slidingAdvance(s *State, now int64) {
 	}
 }
 
-// slidingUsed rounds the previous window's share up, which is exact when
-// compared with a whole limit.
+// slidingUsed returns the current window's usage, plus the share of the previous window's that
+// still counts. It rounds that share up, which gives the exact verdict against a whole limit.
 func (r *Rule) slidingUsed(s *State, now int64) int64 {
 	if s[previous] == 0 {
 		return s[used]
@@ -20,6 +21,8 @@ func (r *Rule) slidingUsed(s *State, now int64) int64 {
 	return s[used] + divideUp(s[previous], overlap, 0, r.Period)
 }
 
+// slidingWait returns the time until the weight of older usage has fallen far enough for cost to
+// fit.
 func (r *Rule) slidingWait(s *State, now, cost int64) int64 {
 	if cost > r.Limit {
 		return Never
@@ -36,6 +39,7 @@ func (r *Rule) slidingWait(s *State, now, cost int64) int64 {
 	return s[expires] - overlap - now
 }
 
+// slidingTake charges the current window, and returns the counter's expiry for the receipt.
 func (r *Rule) slidingTake(s *State, now, cost int64) int64 {
 	if s[expires] == 0 {
 		s[expires] = r.WindowEnd(now) + r.Period

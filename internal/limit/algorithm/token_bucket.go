@@ -1,6 +1,6 @@
 package algorithm
 
-// room is the highest level at which cost fits, in the counter's own fractions.
+// room returns the highest level at which cost still fits, over the counter's own denominator.
 func (r *Rule) room(s *State, cost int64) level {
 	room := level{r.Limit - cost, r.Spare}
 	if room.part > 0 && s[den] != r.Den {
@@ -24,9 +24,9 @@ func (r *Rule) tokenRemaining(s *State, now int64) int64 {
 	return r.room(s, 0).minus(levelOf(s, now), s[den]).whole
 }
 
-// Spend is Advance, Wait, Take and Report in one, with half the divisions, for
-// the commonest case: a token bucket with room to spare and an unchanged rate.
-// In any other it charges nothing, and says so.
+// Spend is the fast path of a token bucket. It does the work of Advance, Wait, Take and Report with
+// half their divisions, if the bucket has room to spare and its rate has not changed. In any other
+// case it charges nothing and reports that it is not done, and the caller must use those methods.
 func (r *Rule) Spend(s *State, now, cost int64) (remaining, reset int64, done bool) {
 	if r.Kind != TokenBucket || r.Spare != 0 || cost == 0 || s[refunded] >= RefundWrap ||
 		now < s[expires] && !r.sameRate(s) {

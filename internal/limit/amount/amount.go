@@ -1,4 +1,5 @@
-// Package amount holds costs as exact decimals.
+// Package amount represents costs as exact decimal numbers, and converts them to the whole numbers
+// that the algorithms count in. Its types are plain values, and only UnmarshalJSON changes one.
 package amount
 
 import (
@@ -11,32 +12,34 @@ import (
 	"github.com/weirhq/weir/internal/limit/algorithm"
 )
 
-// MaxDecimals is the finest that a unit can be.
+// MaxDecimals is the most decimal places that a unit can have.
 const MaxDecimals = 12
 
-// Requests is the unit that every request carries.
+// Requests is the name of the unit in which every request has a cost.
 const Requests = "requests"
 
-// Decimal is Digits × 10^-Decimals.
+// Decimal is the exact number Digits × 10^-Decimals.
 type Decimal struct {
 	Digits   int64
 	Decimals int
 }
 
-// Cost is an amount of a unit.
+// Cost is an amount in a named unit, such as 120 tokens.
 type Cost struct {
 	Unit   string
 	Amount Decimal
-	// Rounds makes any amount fit its unit: it goes up to a whole step, and down to the largest cost.
+	// Rounds makes In accept any amount. In then rounds up to a whole step of the unit, and caps
+	// the result at the largest cost.
 	Rounds bool
-	// Checked says that the unit is not to be held against the policy's: Weir itself named it,
-	// in case a limit counts it, or has already looked at it.
+	// Checked exempts the unit from the check against the policy's units. It is set if Weir added
+	// the cost itself, in case a limit counts that unit, or has already checked the unit.
 	Checked bool
 	// ForBudgets, if it is not nil, takes the place of Amount for limits that are budgets.
 	ForBudgets *Decimal
 }
 
-// Against returns the cost as a limit with that rule counts it.
+// Against returns the cost as a limit with that rule counts it. For a budget, ForBudgets replaces
+// the amount.
 func (c Cost) Against(rule *algorithm.Rule) Cost {
 	if c.ForBudgets != nil && rule.IsBudget() {
 		c.Amount = *c.ForBudgets
@@ -51,8 +54,8 @@ var (
 	errTooFine   = errors.New("is finer than any unit")
 )
 
-// Parse reads a number that is not negative, such as 12, 0.25 or 1e-6. Its
-// errors read as the end of a sentence about the number.
+// Parse reads a number that is not negative, such as 12, 0.25 or 1e-6. The text of an error has no
+// subject, as in "is negative", so the caller puts the number's name before it.
 func Parse(text string) (Decimal, error) {
 	mantissa, negative := strings.CutPrefix(text, "-")
 	exponent := 0
@@ -92,8 +95,9 @@ func Parse(text string) (Decimal, error) {
 	return Decimal{n, decimals}, nil
 }
 
-// In gives the amount as a whole number of a unit's smallest part. Its errors
-// read like those of Parse.
+// In returns the amount as a whole number of steps of a unit with that many decimals. It fails if
+// the amount is negative, finer than a step, or more than algorithm.MaxAmount steps. As with Parse,
+// the text of an error has no subject.
 func (d Decimal) In(decimals int) (int64, error) {
 	n := d.Digits
 	if n <= 0 {
@@ -117,7 +121,8 @@ func (d Decimal) In(decimals int) (int64, error) {
 	return n, nil
 }
 
-// In is Decimal.In with an error that names the cost.
+// In converts the cost's amount as Decimal.In does, but rounds it first if Rounds is set. An error
+// names the unit.
 func (c Cost) In(decimals int) (int64, error) {
 	d := c.Amount
 	for ; c.Rounds && d.Decimals > decimals; d.Decimals-- {
@@ -133,7 +138,8 @@ func (c Cost) In(decimals int) (int64, error) {
 	return n, nil
 }
 
-// Plus adds two amounts that are not negative.
+// Plus returns the sum of two amounts. It fails if either is negative, or is more than
+// algorithm.MaxAmount steps at the finer of the two precisions.
 func (d Decimal) Plus(other Decimal) (Decimal, error) {
 	decimals := max(d.Decimals, other.Decimals)
 	a, errA := d.In(decimals)
@@ -144,7 +150,7 @@ func (d Decimal) Plus(other Decimal) (Decimal, error) {
 	return Decimal{a + b, decimals}, nil
 }
 
-// Float is the nearest float64.
+// Float returns the amount as a float64, which may not be exact.
 func (d Decimal) Float() float64 {
 	if d.Decimals == 0 {
 		return float64(d.Digits)
@@ -152,7 +158,7 @@ func (d Decimal) Float() float64 {
 	return float64(d.Digits) / math.Pow10(d.Decimals)
 }
 
-// Append writes the amount as a JSON number, with no needless zeros.
+// Append appends the amount to b as a JSON number with no trailing zeros, and returns the result.
 func (d Decimal) Append(b []byte) []byte {
 	for d.Decimals > 0 && d.Digits%10 == 0 {
 		d = Decimal{d.Digits / 10, d.Decimals - 1}
@@ -167,12 +173,13 @@ func (d Decimal) Append(b []byte) []byte {
 	return fmt.Appendf(b, "%d.%0*d", d.Digits/step, d.Decimals, d.Digits%step)
 }
 
+// String returns the amount as Append writes it.
 func (d Decimal) String() string { return string(d.Append(nil)) }
 
-// MarshalJSON writes a number.
+// MarshalJSON encodes the amount as a JSON number. It never fails.
 func (d Decimal) MarshalJSON() ([]byte, error) { return d.Append(nil), nil }
 
-// UnmarshalJSON reads a number.
+// UnmarshalJSON decodes a JSON number as Parse does. An error quotes the text.
 func (d *Decimal) UnmarshalJSON(text []byte) (err error) {
 	*d, err = Parse(string(text))
 	if err != nil {

@@ -9,40 +9,45 @@ import (
 	"github.com/weirhq/weir/internal/limit/algorithm"
 )
 
-// Scope keeps apart counters of one limit name that must not mix.
+// Scope is the first part of a table's name. It keeps apart the counters of limits that have the
+// same name but must not share usage.
 type Scope string
 
 // The scopes.
 const (
-	Live      Scope = "live"
+	// Live is the scope of the limits of the policy in force.
+	Live Scope = "live"
+	// Candidate is the scope of the limits of a candidate policy that runs in shadow.
 	Candidate Scope = "candidate"
-	Envoy     Scope = "envoy"
-	// Own has what Weir counts for itself.
+	// Envoy is the scope of the limits of Envoy's configuration files.
+	Envoy Scope = "envoy"
+	// Own is the scope of the counters that Weir keeps for itself, such as heartbeats.
 	Own Scope = "own"
 )
 
 const (
 	homePrefix = "home."
-	// homeEnd is in no region's name.
+	// homeEnd ends the region's name within a scope. No region's name contains it.
 	homeEnd = "/"
 )
 
-// HomeIn is Live for counters that only one region keeps.
+// HomeIn returns the scope that replaces Live for counters that only that region keeps.
 func HomeIn(region string) Scope { return Scope(homePrefix + region) }
 
-// Table is the set of counters of one limit. With a Key, and the store's
-// namespace, it names a counter.
+// Table is the set of counters of one limit. A Table, a Key and the store's namespace together name
+// a counter. A Table never changes, so goroutines may share it.
 type Table struct {
-	// Name is scope:limit:shape, for people who look into the store.
+	// Name has the form scope:limit:shape, so that people who look into the store can read it.
 	Name string
 	// ID is a digest of Name, and never zero.
 	ID uint64
-	// Trial says that the counters are a candidate's in shadow, and decide no answer.
+	// Trial says that the counters belong to a candidate policy in shadow, and so affect no
+	// response.
 	Trial bool
 }
 
-// NewTable names a limit's counters. shape holds whatever gives them their
-// meaning: a limit whose shape changes starts afresh.
+// NewTable returns the table of a limit's counters. shape holds every setting that gives the
+// counters their meaning, so a limit whose shape changes gets a new, empty table.
 func NewTable(scope Scope, limit, shape string) *Table {
 	sum := sha256.Sum256([]byte(shape))
 	return TableNamed(string(scope) + ":" + limit + ":" + hex.EncodeToString(sum[:5]))
@@ -59,7 +64,8 @@ func TableNamed(name string) *Table {
 	}
 }
 
-// InTrial names the twins of a limit's counters for one run in shadow. They have the same home.
+// InTrial returns the table in which a candidate policy counts the limit during one run in shadow.
+// The result has the same home region as t.
 func (t *Table) InTrial(limit, run string) *Table {
 	scope := Candidate
 	if home := t.Home(); home != "" {
@@ -68,7 +74,8 @@ func (t *Table) InTrial(limit, run string) *Table {
 	return NewTable(scope, limit, t.Name+" "+run)
 }
 
-// Home is the only region that keeps the counters, or empty.
+// Home returns the only region that keeps the table's counters, or "" if the table has no home
+// region.
 func (t *Table) Home() string {
 	rest, ok := strings.CutPrefix(t.Name, homePrefix)
 	if !ok {
@@ -85,17 +92,18 @@ type Counted struct {
 	Rule  *algorithm.Rule
 }
 
-// Counter names one within a namespace.
+// Counter identifies a counter within a namespace, by its table's ID and its key. It can be a map
+// key.
 type Counter struct {
 	Table uint64
 	Key   Key
 }
 
-// Counter is the one that the charge names.
+// Counter returns the identity of the charge's counter.
 func (c *Charge) Counter() Counter { return Counter{c.Table.ID, c.Key} }
 
-// Key tells a table's counters apart. It is a plain value, so that deciding
-// allocates nothing and a long attribute costs no memory.
+// Key identifies a counter within its table. It is a value of fixed size, so that a decision
+// allocates nothing and a long attribute takes no extra memory.
 type Key struct {
 	size  uint8
 	bytes [keySize]byte
@@ -103,8 +111,8 @@ type Key struct {
 
 const keySize = 38
 
-// Set keeps text as it is if it is short, and else its SHA-256 digest, padded
-// to a size that no short text has.
+// Set sets the key from text. A short text is kept as it is. A long text is replaced by its SHA-256
+// digest, padded to a size that no short text has.
 func (k *Key) Set(text []byte) {
 	*k = Key{}
 	if len(text) < keySize {
@@ -116,10 +124,11 @@ func (k *Key) Set(text []byte) {
 	k.size = keySize
 }
 
-// Bytes is the stored form of the key.
+// Bytes returns the stored form of the key. The result shares the key's memory.
 func (k *Key) Bytes() []byte { return k.bytes[:k.size] }
 
-// Restore sets the key from what Bytes gave, and reports whether it could.
+// Restore sets the key from the result of Bytes. It reports false if stored is too long to be a
+// key.
 func (k *Key) Restore(stored []byte) bool {
 	*k = Key{}
 	k.size = uint8(copy(k.bytes[:], stored))

@@ -14,7 +14,8 @@ const (
 	flagOtherwise
 )
 
-// Pack appends the charge, for a ticket or another region. It is stored data.
+// Pack appends the charge to b, for a ticket or for another region, and returns the result. The
+// encoding is a stored format. It leaves out Slack, the outcome, and the rule's End and Text.
 func (c *Charge) Pack(b []byte) []byte {
 	r := c.Rule
 	flags := int64(0)
@@ -24,61 +25,60 @@ func (c *Charge) Pack(b []byte) []byte {
 	if c.Otherwise {
 		flags |= flagOtherwise
 	}
-	b = binenc.Text(binenc.Text(b, c.Table.Name), c.Key.Bytes())
-	b = binenc.Ints(
-		b,
-		int64(c.Mode),
-		c.Cost,
-		c.Floor,
-		flags,
-		int64(r.Kind),
-		r.Limit,
-		r.Spare,
-		r.Period,
-		r.Num,
-		r.Den,
-		r.Ceiling,
-		int64(r.Calendar),
-	)
+	b = binenc.Text(b, c.Table.Name)
+	b = binenc.Text(b, c.Key.Bytes())
+	b = binenc.Ints(b, int64(c.Mode), c.Cost, c.Floor, flags)
+	b = binenc.Ints(b, int64(r.Kind), r.Limit, r.Spare, r.Period, r.Num, r.Den, r.Ceiling, int64(r.Calendar))
 	if r.Calendar != algorithm.Epoch {
 		b = binenc.Text(b, r.Zone.String())
 	}
 	return b
 }
 
-// Unpacker reads packed charges, and spares each a read of the time zone
-// database. The zero value is usable.
+// Unpacker reads what Charge.Pack wrote. It caches time zones, so that a charge does not cost a
+// read of the time zone database. The zero value is ready to use, and it is safe for concurrent
+// use.
 type Unpacker struct {
 	mu    sync.Mutex
 	zones map[string]*time.Location
 }
 
-// Charge refuses one that could fail a script call that others share.
+// Charge reads the next packed charge from r. It reports false if the charge is malformed or out of
+// range, since such a charge could fail a script call that other requests share.
 func (u *Unpacker) Charge(r *binenc.Reader) (c Charge, ok bool) {
 	c.Table = TableNamed(string(r.Text()))
 	ok = c.Key.Restore(r.Text())
-	c.Mode, c.Cost, c.Floor = Mode(r.Int()), r.Int(), r.Int()
+	c.Mode = Mode(r.Int())
+	c.Cost = r.Int()
+	c.Floor = r.Int()
 	flags := r.Int()
 	c.Otherwise = flags&flagOtherwise != 0
 	c.Rule = &algorithm.Rule{
-		Closed: flags&flagClosed != 0, Kind: algorithm.Kind(r.Int()), Limit: r.Int(), Spare: r.Int(), Period: r.Int(),
-		Num: r.Int(), Den: r.Int(), Ceiling: r.Int(), Calendar: algorithm.Calendar(r.Int()),
+		Closed:   flags&flagClosed != 0,
+		Kind:     algorithm.Kind(r.Int()),
+		Limit:    r.Int(),
+		Spare:    r.Int(),
+		Period:   r.Int(),
+		Num:      r.Int(),
+		Den:      r.Int(),
+		Ceiling:  r.Int(),
+		Calendar: algorithm.Calendar(r.Int()),
 	}
 	if c.Rule.Calendar != algorithm.Epoch {
 		c.Rule.Zone = u.zone(string(r.Text()))
 	}
-	return c, ok && !r.Failed() && c.Rule.Plausible() && c.Mode <= Refund && min(c.Cost, c.Floor) >= 0 &&
-		max(c.Cost, c.Floor) <= algorithm.MaxAmount
+	inRange := min(c.Cost, c.Floor) >= 0 && max(c.Cost, c.Floor) <= algorithm.MaxAmount
+	return c, ok && !r.Failed() && c.Rule.Plausible() && c.Mode <= Refund && inRange
 }
 
-// zone returns nil for an unknown one.
+// zone returns the time zone with that name, or nil if there is none.
 func (u *Unpacker) zone(name string) *time.Location {
-	const bound = 1024
+	const maxZones = 1024
 	u.mu.Lock()
 	defer u.mu.Unlock()
 	zone := u.zones[name]
 	if zone == nil {
-		if u.zones == nil || len(u.zones) >= bound {
+		if u.zones == nil || len(u.zones) >= maxZones {
 			u.zones = map[string]*time.Location{}
 		}
 		zone, _ = time.LoadLocation(name)

@@ -5,58 +5,65 @@ import "time"
 // Shared is a store that many nodes use, and that can fail.
 type Shared interface {
 	Store
-	// Health takes no lock. The result never changes.
+	// Health returns what the node knows of the store's state. It takes no lock and does no I/O.
+	// The result is a snapshot, which nobody may change.
 	Health() *Health
-	// Returned is when the shard with the charge's counter last came back, if ever.
+	// Returned returns when the shard with the charge's counter last recovered from an outage, or
+	// the zero time if it never has. It does no I/O.
 	Returned(*Charge) time.Time
-	// Timeout is the longest that Apply takes.
+	// Timeout returns the longest time that Apply can take.
 	Timeout() time.Duration
 }
 
-// Health is what a node knows of a shared store.
+// Health is a snapshot of what a node knows about a shared store.
 type Health struct {
 	// Down is why the store, or a shard of it, is known to be down, or nil.
 	Down error
-	// Returned is when it, or a shard of it, last came back.
+	// Returned is when the store, or a shard of it, last recovered from an outage.
 	Returned time.Time
-	// Nodes is how many use the store, this one included. It is 0 until they are counted.
+	// Nodes is how many nodes use the store, including this node. It is 0 until they have been
+	// counted.
 	Nodes int
-	// Known says that the other nodes have had time to count this one.
+	// Known says that the other nodes have had time to count this node.
 	Known bool
 }
 
-// Durable is a shared store whose budgets outlive a loss of its data, because each node keeps
-// a copy of their counters and puts it back.
+// Durable is a shared store whose budgets survive a loss of its data, because each node keeps a
+// copy of their counters and restores it. It is safe for concurrent use, and only Track blocks.
 type Durable interface {
-	// Track names the tables whose budgets the node copies even if it never charges them. It
-	// may block for up to a second, until the other nodes have counted this one.
+	// Track sets the tables whose budgets the node copies even if it never charges them. It may
+	// block for up to a second, until the other nodes have counted this node.
 	Track([]Counted)
-	// Recall gives the node's copy of the charge's counter. It does no I/O.
+	// Recall returns what the node's copy says of the charge's counter. It does no I/O.
 	Recall(*Charge) Recalled
-	// Roster is how many nodes may answer for budgets in an outage, or 0 if that is not known.
-	// It includes those that have stopped of late, since they can come back.
+	// Roster returns how many nodes may decide on budgets during an outage, or 0 if that is not
+	// known. The count includes nodes that have stopped recently, since they can come back.
 	Roster() int
-	// TakeLoss gives what was lost and restored since the last call, if anything.
+	// TakeLoss returns what was lost and restored since the last call. It reports false if there is
+	// no loss to report yet.
 	TakeLoss() (Loss, bool)
-	// LostAt is when the store last lost data, or the zero time if the node knows of no loss.
+	// LostAt returns when the store last lost data, or the zero time if the node knows of no loss.
 	LostAt() time.Time
-	// TakeEvictions is how often a counter has left the node's full copy since the last call.
+	// TakeEvictions returns how many counters were evicted from the node's copy since the last
+	// call, because the copy was full.
 	TakeEvictions() int64
 }
 
-// Recalled is what a node knows of a budget's counter without the store.
+// Recalled is what a node knows of a budget's counter without asking the store.
 type Recalled struct {
+	// Used is the counter's usage according to the copy.
 	Used int64
-	// Wait is the least time until the charge fits, in microseconds, and Reset that until the
-	// counter is whole. Wait is 0 if the charge fits, or if the copy cannot tell when it will.
+	// Wait is the least time until the charge fits, and Reset is the time until the whole allowance
+	// is back, both in microseconds. Wait is 0 if the charge fits, or if the copy cannot tell when
+	// it will.
 	Wait, Reset int64
-	// IsExact says that no other node can have charged the counter since.
+	// IsExact says that no other node can have charged the counter since it was copied.
 	IsExact bool
 }
 
 // Loss describes data that the store lost.
 type Loss struct {
-	// Copied counts the counters that this node had a copy of, and Restored those of them that
-	// were newer than what the store, or another node, already had.
+	// Copied counts the counters that this node had a copy of. Restored counts the copies that were
+	// newer than what the store, or another node, already had.
 	Copied, Restored int64
 }

@@ -1,5 +1,10 @@
-// Package store is the seam between deciding and counting. A store applies a
-// list of charges as one atomic step, and knows no policy.
+// Package store defines the interface between the engine, which decides, and the stores, which
+// count. A store applies a list of charges as one atomic step, and knows nothing of policies.
+//
+// store.go has the Store interface with its steps and charges, counter.go the names of counters,
+// ticket.go the actions on tickets, and packed.go the stored form of a charge. shared.go and
+// evictions.go have the optional interfaces of a store that many nodes share. The packages memory
+// and redis implement them.
 package store
 
 import (
@@ -9,15 +14,16 @@ import (
 	"github.com/weirhq/weir/internal/limit/algorithm"
 )
 
-// Store keeps counters and tickets.
+// Store keeps counters and tickets. It is safe for concurrent use.
 type Store interface {
-	// Apply runs the step and fills in its results. It keeps no reference to
-	// the step. After an error that is not ErrNotApplied, the step may or may not
-	// have been applied, so it must not be sent again.
+	// Apply runs the step and fills in its results. It may block on the network, and keeps no
+	// reference to the step. After an error that is not ErrNotApplied, the step may or may not have
+	// been applied, so it must not be sent again.
 	Apply(ctx context.Context, step *Step) error
-	// ApplyEach applies the steps in order, each on its own, and gives each
-	// one's error in its Err.
+	// ApplyEach applies the steps in order, and sets each step's Err. Each step is atomic, but the
+	// list as a whole is not. It blocks until every step has a result.
 	ApplyEach(ctx context.Context, steps []*Step)
+	// Close stops the store's background work, and saves whatever the store keeps on disk.
 	Close() error
 }
 
@@ -34,10 +40,11 @@ func (e notApplied) Is(target error) bool { return target == ErrNotApplied }
 
 func (e notApplied) Unwrap() error { return e.error }
 
-// NotApplied marks the error with ErrNotApplied, and keeps its text.
+// NotApplied wraps err so that it matches ErrNotApplied. The error's text does not change.
 func NotApplied(err error) error { return notApplied{err} }
 
-// MaybeApplied takes that mark off again.
+// MaybeApplied undoes NotApplied. It returns the error that NotApplied wrapped, or err itself if
+// there is none.
 func MaybeApplied(err error) error {
 	if marked, ok := errors.AsType[notApplied](err); ok {
 		return MaybeApplied(marked.error)
@@ -48,76 +55,90 @@ func MaybeApplied(err error) error {
 // Mode says how a charge takes part in its step.
 type Mode uint8
 
+// The modes. Their numbers are stored in tickets, and stores rely on their order.
 const (
-	// Enforce is charged only if every Enforce charge of the step fits.
+	// Enforce charges the counter only if every Enforce charge of the step fits.
 	Enforce Mode = iota
-	// Shadow is charged if it and every Enforce charge fit, and refuses nothing.
+	// Shadow charges the counter if this charge and every Enforce charge fit. It never refuses the
+	// step.
 	Shadow
-	// Partial is Shadow for as much of Cost as is left. Its receipt says how much that was.
+	// Partial is like Shadow, but charges only as much of Cost as is left. The receipt has the
+	// amount that was charged.
 	Partial
-	// Peek is judged and never charged.
+	// Peek reports whether the cost would fit, and never charges it.
 	Peek
-	// Force is judged and then charged, whatever the verdicts.
+	// Force reports whether the cost fits, and charges it in any case.
 	Force
-	// Refund returns Cost, or frees the ticket's permit.
+	// Refund gives Cost back to the counter, or releases the ticket's permit.
 	Refund
 	// Reset empties the counter, if every Enforce charge of the step fits.
 	Reset
 )
 
-// Charge is one counter's part in a step. Only Force and Refund charges may
-// name a counter twice in one step.
+// Charge is what a step does to one counter. Only Force and Refund charges may name the same
+// counter twice in one step.
 type Charge struct {
+	// Table and Key name the counter.
 	Table *Table
 	Key   Key
-	Rule  *algorithm.Rule
-	// Cost is 1 for a permit.
+	// Rule is the rule that the charge is judged by. It must not change afterwards, since a store
+	// may keep the pointer.
+	Rule *algorithm.Rule
+	// Cost is the amount to charge, in steps of the limit's unit. It is 1 for a permit.
 	Cost int64
-	// Floor is how much must be left after the charge.
+	// Floor is how much of the allowance must be left after the charge for the charge to fit.
 	Floor int64
 	Mode  Mode
-	// Otherwise makes this a second counter for the charge before it, tried
-	// only if that one does not fit.
+	// Otherwise makes this charge an alternative to the charge before it. It is tried only if that
+	// charge does not fit.
 	Otherwise bool
 	// Slack is how much of the counter all nodes together may hold as leases.
 	Slack int64
 
+	// Outcome is the result, which the store fills in.
 	Outcome Outcome
 }
 
-// Outcome is the store's answer to one charge. Durations are microseconds.
+// Outcome is the result of one charge. Durations are microseconds.
 type Outcome struct {
-	// Wait is 0 if the cost fits, else the time until it does, or algorithm.Never.
+	// Wait is 0 if the cost fits. Otherwise it is the time until the cost fits, or algorithm.Never.
 	Wait int64
-	// Delay is the time until a leaky bucket's turn.
+	// Delay is how long the caller must wait for its turn in a leaky bucket.
 	Delay int64
-	// Remaining and Reset describe the counter after the step.
+	// Remaining is what is left of the allowance after the step, and Reset is the time until all of
+	// the allowance is back.
 	Remaining, Reset int64
 	// Excess is how far a Force charge left a fixed window beyond its limit.
-	Excess  int64
+	Excess int64
+	// Charged says that the cost was added to the counter.
 	Charged bool
-	// Skipped marks a second counter that was not needed, or a charge of a
-	// ticket that was closed or never made it.
+	// Skipped says that the counter was left alone. Either the charge was an alternative that was
+	// not needed, or its ticket is no longer open or never made the charge that it corrects.
 	Skipped bool
-	// Recalled says that the node answered from what the store said earlier.
+	// Recalled says that the outcome did not come from the store just now, but from what the node
+	// already knew.
 	Recalled bool
-	// Note is the text of a note that did not fit. Remaining is its version.
+	// Note is the current text of a note whose version did not match. Remaining is then the current
+	// version.
 	Note string
 }
 
-// Step is one atomic change.
+// Step is a list of charges, and perhaps an action on a ticket, that a store applies atomically.
+// The store writes the results into the Step, so it is not safe for concurrent use.
 type Step struct {
 	Charges []Charge
 	Ticket  Ticket
-	// Receipts has one for each charge. Try gives them, and Undo takes them.
+	// Receipts has a receipt for each charge. The store fills it in for Try, and reads it for Undo.
 	Receipts []algorithm.Receipt
 
 	// Now is the store's clock at the step, in microseconds since the epoch.
 	Now int64
+	// Err is the step's error after ApplyEach.
 	Err error
 }
 
-// Admitted reports whether every Enforce charge, or its second counter, fits.
+// Admitted reports whether every Enforce charge of an applied step fits, or has an alternative that
+// fits.
 func (s *Step) Admitted() bool {
 	for i := range s.Charges {
 		c := &s.Charges[i]
@@ -129,12 +150,12 @@ func (s *Step) Admitted() bool {
 	return true
 }
 
-// SetAside makes the charge leave room for usage that its counter does not have. After the
-// step, call Discount with the same amount.
+// SetAside makes the charge leave room for usage that is recorded outside its counter, by raising
+// Floor. After the step, call Discount with the same amount.
 func (c *Charge) SetAside(used int64) { c.Floor += used }
 
-// Discount undoes SetAside, and corrects the outcome for that usage, which counts for freeIn
-// more microseconds.
+// Discount undoes SetAside, and corrects the outcome as if the counter had held that usage. The
+// usage counts for freeIn more microseconds.
 func (c *Charge) Discount(used, freeIn int64) {
 	c.Floor -= used
 	o := &c.Outcome

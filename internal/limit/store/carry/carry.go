@@ -1,9 +1,12 @@
-// Package carry keeps a limit's usage through an edit that gives it a new table, such as a
-// change of its unit's decimals or of its timezone.
+// Package carry preserves a limit's usage through an edit that gives the limit a new table, such as
+// a change of its unit's decimals or of its timezone.
 //
-// Nothing is copied. For as long as an earlier table's counters still count, a charge first
-// reads them, and then leaves room for what they hold. Each request is thus in one table only,
-// so a rollback, a canary and a fleet that runs both versions all count it once.
+// Nothing is copied. For as long as an earlier table's counters still count, a charge first reads
+// them, and then leaves room for the usage that they hold. Each request is thus recorded in one
+// table only, so a rollback, a canary and a fleet that runs both versions all count it once.
+//
+// carry.go has the Store, and job.go applies one step. family.go records which tables a limit has
+// had, and sync.go shares that record with the other nodes.
 package carry
 
 import (
@@ -18,51 +21,58 @@ import (
 	"github.com/weirhq/weir/internal/limit/store"
 )
 
-// Store is a store.Store that adds the usage in a limit's earlier tables to that in its own.
-// It is safe for concurrent use.
+// Store wraps a store.Store, and adds the usage in a limit's earlier tables to the usage in its
+// current table. It is safe for concurrent use.
 type Store struct {
 	store.Store
 	timeout time.Duration
 	clock   func() int64
-	// heirs has, by its ID, each table whose limit has others that count. It is nil if none has.
+	// heirs says, by table ID, what each table inherits from other tables of its limit. It is nil
+	// if no table inherits anything.
 	heirs atomic.Pointer[map[uint64]*heir]
 
-	mu       sync.Mutex
+	mu sync.Mutex
+	// families has the families of the limits in use, by name. mu guards it and the fields below.
 	families map[string]*family
-	// unused has the text of each family that the node knows from an earlier run or version.
+	// unused has the encoded families that the node knows from an earlier run or policy version,
+	// but does not use now.
 	unused        map[string][]byte
 	hasIntroduced bool
 	unpacker      store.Unpacker
 }
 
-// New wraps a store whose steps take at most timeout, which is 0 for one in memory. The clock
-// gives microseconds since the epoch.
+// New wraps a store whose steps take at most timeout, which is 0 for a store in memory. The clock
+// returns microseconds since the epoch.
 func New(inner store.Store, timeout time.Duration, clock func() int64) *Store {
 	return &Store{Store: inner, timeout: timeout, clock: clock}
 }
 
-// heir is what a table inherits.
+// heir describes what one table inherits from the other tables of its limit.
 type heir struct {
 	earlier []earlier
-	// After a change of timezone, the window that is running ends when it was going to, at
-	// oldEnd. The few hours from there to newEnd join the next window, so that they give no
-	// allowance of their own. Both are 0 where that is not needed.
+	// After a change of timezone, the current window still ends at its old time, oldEnd. The few
+	// hours from there to newEnd join the next window, so that they give no allowance of their own.
+	// Both are 0 if no window needs that.
 	oldEnd, newEnd int64
-	// rules lets the charges of one rule share its changed copy, which a batch then sends once.
+	// rules caches the adjusted copy of each rule. Charges then share one pointer, so a batch sends
+	// the rule only once.
 	rules sync.Map
 }
 
+// earlier is a table whose usage another table inherits.
 type earlier struct {
 	table *store.Table
-	// roomy is its rule with the largest allowance, so that what remains tells what was used.
-	roomy *algorithm.Rule
-	// shift is how many decimals the heir has more.
+	// widened is the table's rule with the largest allowance, so that what remains tells what was
+	// used.
+	widened *algorithm.Rule
+	// shift is how many more decimals the inheriting table's unit has.
 	shift int
-	// until is when its usage no longer counts.
+	// until is the instant from which the table's usage no longer counts.
 	until int64
 }
 
-// Convert gives usage in a unit with shift more decimals. It rounds up, so that none is forgiven.
+// Convert returns the usage in a unit that has shift more decimals, or fewer if shift is negative.
+// It rounds up, so that no usage is forgiven, and does not scale up beyond algorithm.MaxAmount.
 func Convert(used int64, shift int) int64 {
 	if shift < 0 {
 		divisor := int64(math.Pow10(-shift))
@@ -75,6 +85,8 @@ func Convert(used int64, shift int) int64 {
 	return used * factor
 }
 
+// rule returns the rule with its window's end moved as oldEnd and newEnd require, or the rule
+// itself.
 func (h *heir) rule(rule *algorithm.Rule, now int64) *algorithm.Rule {
 	if now >= h.newEnd || rule.Closed {
 		return rule
@@ -88,7 +100,8 @@ func (h *heir) rule(rule *algorithm.Rule, now int64) *algorithm.Rule {
 	return shared.(*algorithm.Rule)
 }
 
-// IsIdle reports whether no table has anything to inherit.
+// IsIdle reports whether no table has anything to inherit, so that steps pass straight through. It
+// takes no lock.
 func (s *Store) IsIdle() bool { return s.heirs.Load() == nil }
 
 func (s *Store) heirOf(c *store.Charge) *heir {
@@ -98,6 +111,7 @@ func (s *Store) heirOf(c *store.Charge) *heir {
 	return nil
 }
 
+// inherits reports whether any of the step's charges is on a table that inherits usage.
 func (s *Store) inherits(step *store.Step) bool {
 	for i := range step.Charges {
 		if s.heirOf(&step.Charges[i]) != nil {
@@ -107,20 +121,22 @@ func (s *Store) inherits(step *store.Step) bool {
 	return false
 }
 
-// Earlier lists the tables that others inherit from.
+// Earlier returns the tables whose usage other tables inherit, each with a widened rule. A table
+// may be listed more than once.
 func (s *Store) Earlier() (tables []store.Counted) {
 	if heirs := s.heirs.Load(); heirs != nil {
 		for _, h := range *heirs {
 			for _, e := range h.earlier {
-				tables = append(tables, store.Counted{Table: e.table, Rule: e.roomy})
+				tables = append(tables, store.Counted{Table: e.table, Rule: e.widened})
 			}
 		}
 	}
 	return tables
 }
 
-// Inherited sums what the charge's key has used in earlier tables, in the charge's own decimals,
-// and says for how long that counts. It asks usageOf for each of those counters, in a fixed order.
+// Inherited returns what the charge's key has used in earlier tables, in the charge's own decimals,
+// and for how many more microseconds that usage counts. It calls usageOf for each of those
+// counters, in a fixed order, and does no I/O itself.
 func (s *Store) Inherited(
 	c *store.Charge,
 	now int64,
@@ -129,6 +145,7 @@ func (s *Store) Inherited(
 	return s.heirOf(c).sum(c, now, usageOf)
 }
 
+// sum does the work of Inherited. A nil heir inherits nothing.
 func (h *heir) sum(c *store.Charge, now int64, usageOf func(*store.Charge) (used, reset int64)) (sum, freeIn int64) {
 	if h == nil {
 		return 0, 0
@@ -138,9 +155,9 @@ func (h *heir) sum(c *store.Charge, now int64, usageOf func(*store.Charge) (used
 		if now >= e.until {
 			continue
 		}
-		if used, reset := usageOf(
-			&store.Charge{Table: e.table, Key: c.Key, Rule: e.roomy, Mode: store.Peek},
-		); used > 0 {
+		peek := &store.Charge{Table: e.table, Key: c.Key, Rule: e.widened, Mode: store.Peek}
+		used, reset := usageOf(peek)
+		if used > 0 {
 			sum = min(sum+Convert(used, e.shift), algorithm.MaxAmount)
 			freeIn = max(freeIn, min(reset, e.until-now))
 		}
@@ -148,7 +165,8 @@ func (h *heir) sum(c *store.Charge, now int64, usageOf func(*store.Charge) (used
 	return sum, freeIn
 }
 
-// Apply implements store.Store.
+// Apply implements store.Store. A step that inherits usage takes two round trips, of which the
+// first reads the earlier tables.
 func (s *Store) Apply(ctx context.Context, step *store.Step) error {
 	if s.IsIdle() || !s.inherits(step) {
 		return s.Store.Apply(ctx, step)
@@ -157,7 +175,8 @@ func (s *Store) Apply(ctx context.Context, step *store.Step) error {
 	return step.Err
 }
 
-// ApplyEach implements store.Store. Both round trips of a lone step fit in one timeout.
+// ApplyEach implements store.Store. If there is only one step, its two round trips share one
+// timeout.
 func (s *Store) ApplyEach(ctx context.Context, steps []*store.Step) {
 	if s.IsIdle() || !slices.ContainsFunc(steps, s.inherits) {
 		s.Store.ApplyEach(ctx, steps)

@@ -14,32 +14,33 @@ import (
 // Times are in microseconds.
 const (
 	hour = 3600e6
-	// longestMemory bounds how long a retired bucket is read.
+	// longestMemory bounds how long a retired bucket's table is still read.
 	longestMemory = 366 * 24 * hour
-	// maxMembers bounds a family, and with it the counters that one charge reads.
+	// maxMembers bounds the tables of a family, and thereby the counters that one charge reads.
 	maxMembers = 16
 )
 
-// Limit is one version of a limit.
+// Limit describes one version of a limit.
 type Limit struct {
-	// Family is the same for the versions that count the same keys in the same unit.
-	Family   string
-	Table    *store.Table
-	Rule     *algorithm.Rule
+	// Family is a name that is equal for all versions that count the same keys in the same unit.
+	Family string
+	Table  *store.Table
+	Rule   *algorithm.Rule
+	// Decimals is the number of decimals of the limit's unit.
 	Decimals int
 }
 
-// member is a table that a family has had.
+// member is a table that a family uses or has used.
 type member struct {
 	Limit
-	// retired is when a node last found it out of use, or 0 while it is in use.
+	// retired is when a node found the table to be out of use, or 0 while it is in use.
 	retired int64
 }
 
-// family is what a node knows of the tables of one limit. The store keeps the same in a note,
-// so that a node which never ran an earlier version still learns of it.
+// family is what a node knows of the tables of one limit. The store keeps the same record in a
+// note, so that a node which never ran an earlier version still learns of that version's table.
 type family struct {
-	// members is by the table's name.
+	// members is keyed by the table's name.
 	members map[string]member
 	inUse   []Limit
 	// text and version are those of the note, as the node last saw it.
@@ -47,7 +48,8 @@ type family struct {
 	version int64
 }
 
-// opened is the rule of a limit that denies all, as its overrides would have it.
+// opened returns a copy of the rule that is not closed. A limit that denies everything may have
+// overrides that do count, and their counters must be read under an open rule.
 func opened(rule *algorithm.Rule) *algorithm.Rule {
 	open := *rule
 	if open.Closed && open.Kind.IsBucket() {
@@ -57,17 +59,20 @@ func opened(rule *algorithm.Rule) *algorithm.Rule {
 	return &open
 }
 
-// emptyBy is when all the counters of a retired table have expired.
+// emptyBy returns an instant by which all the counters of a retired table have expired.
 func (m *member) emptyBy() int64 {
 	if r := m.Rule; r.Kind.IsBucket() {
-		// An override may have a slower rate or a larger burst, and a counter may be in debt.
-		return m.retired + int64(min(max(4e6*float64(r.Limit+1)/r.PerSecond(), hour), longestMemory))
+		// An override may have a slower rate or a larger burst, and a counter may be in debt,
+		// so allow four times as long as a refill takes.
+		fourRefills := 4e6 * float64(r.Limit+1) / r.PerSecond()
+		return m.retired + int64(min(max(fourRefills, hour), longestMemory))
 	}
 	return m.retired + 2*m.Rule.Period + m.Rule.Period/8
 }
 
-// settle marks which members this node uses, and forgets those that can hold nothing any more.
-func (f *family) settle(now int64) {
+// updateMembers marks the members that this node uses, retires the others, and forgets the members whose
+// counters have all expired.
+func (f *family) updateMembers(now int64) {
 	for name, m := range f.members {
 		if m.retired == 0 {
 			m.retired = max(now, 1)
@@ -88,6 +93,7 @@ func (f *family) settle(now int64) {
 	}
 }
 
+// lastUsed returns when the table was retired, or the far future if it is in use.
 func (m *member) lastUsed() int64 {
 	if m.retired == 0 {
 		return math.MaxInt64
@@ -95,7 +101,7 @@ func (m *member) lastUsed() int64 {
 	return m.retired
 }
 
-// encode gives the note's text. It is stored data.
+// encode returns the text of the family's note, which is a stored format.
 func (f *family) encode() string {
 	var b []byte
 	for _, name := range slices.Sorted(maps.Keys(f.members)) {
@@ -106,18 +112,22 @@ func (f *family) encode() string {
 	return string(b)
 }
 
-// learn adds the members in a note's text. What the note says of one replaces what the node knew.
+// learn adds the members that a note's text lists. The note's record of a member replaces the
+// node's own.
 func (f *family) learn(text string, unpacker *store.Unpacker) {
 	for r := binenc.NewReader([]byte(text)); r.More(); {
 		c, ok := unpacker.Charge(r)
-		m := member{Limit{Table: c.Table, Rule: c.Rule, Decimals: int(r.Int())}, r.Int()}
+		m := member{Limit: Limit{Table: c.Table, Rule: c.Rule}}
+		m.Decimals = int(r.Int())
+		m.retired = r.Int()
 		if ok && !r.Failed() && !c.Rule.Closed {
 			f.members[c.Table.Name] = m
 		}
 	}
 }
 
-// usesUnnotedTable reports whether the node uses a table that is not in the note, beside others.
+// usesUnnotedTable reports whether the family has several tables, and the node uses a table that
+// the note does not list yet.
 func (f *family) usesUnnotedTable(unpacker *store.Unpacker) bool {
 	noted := family{members: map[string]member{}}
 	noted.learn(f.text, unpacker)
@@ -127,7 +137,7 @@ func (f *family) usesUnnotedTable(unpacker *store.Unpacker) bool {
 	})
 }
 
-// heirOf is nil for a table with nothing to inherit.
+// heirOf returns what a member inherits from the other members, or nil if it inherits nothing.
 func (f *family) heirOf(own Limit, now int64) *heir {
 	h := &heir{}
 	for _, name := range slices.Sorted(maps.Keys(f.members)) {
@@ -154,8 +164,9 @@ func (f *family) heirOf(own Limit, now int64) *heir {
 	return h
 }
 
-// keepOldEnd is for an old window that ends a little before the new one. Its counters expire
-// then, and the rest of the new window would be a whole allowance.
+// keepOldEnd sets oldEnd and newEnd if the member's window ends a little before the new rule's
+// window. The member's counters expire at that point, and the rest of the new window would
+// otherwise give a whole allowance.
 func (h *heir) keepOldEnd(m *member, own *algorithm.Rule, now int64) {
 	if m.Rule.Kind != algorithm.FixedWindow || m.Rule.Period != own.Period {
 		return

@@ -7,20 +7,24 @@ import (
 	"github.com/weirhq/weir/internal/limit/store"
 )
 
-// job applies one step in two: a read of the earlier tables, and the step with room left for them.
+// job applies one step in two stages. It first reads the earlier tables, and then sends a copy of
+// the step that leaves room for their usage.
 type job struct {
+	// whole is the caller's step.
 	whole      *store.Step
 	read, sent store.Step
-	// parts has one for each charge of the whole.
+	// parts has an element for each charge of the caller's step.
 	parts []part
 }
 
+// part is the usage that one charge inherits.
 type part struct {
 	// heir is nil unless the charge is judged by what it inherits.
 	heir         *heir
 	used, freeIn int64
 }
 
+// newJob prepares both stages of a step. A reset is extended to the earlier tables.
 func (s *Store) newJob(step *store.Step, now int64) *job {
 	j := &job{whole: step, parts: make([]part, len(step.Charges))}
 	j.sent = store.Step{Charges: slices.Clone(step.Charges), Ticket: step.Ticket, Receipts: step.Receipts}
@@ -34,30 +38,28 @@ func (s *Store) newJob(step *store.Step, now int64) *job {
 		switch {
 		case c.Mode == store.Reset:
 			for _, e := range h.earlier {
-				j.sent.Charges = append(
-					j.sent.Charges,
-					store.Charge{Table: e.table, Key: c.Key, Rule: e.roomy, Mode: store.Reset},
-				)
+				reset := store.Charge{Table: e.table, Key: c.Key, Rule: e.widened, Mode: store.Reset}
+				j.sent.Charges = append(j.sent.Charges, reset)
 			}
 		case c.Mode != store.Refund && !step.Ticket.Action.Redeems():
 			j.parts[i].heir = h
+			// This call only collects the peeks. setAside repeats it with their outcomes.
 			h.sum(c, now, func(peek *store.Charge) (_, _ int64) {
 				j.read.Charges = append(j.read.Charges, *peek)
 				return 0, 0
 			})
-			// A lease takes as much as is left, so it must know how much that is.
+			// A lease takes as much as is left, so its cost must be lowered by the inherited usage.
 			if c.Mode == store.Partial {
-				j.read.Charges = append(
-					j.read.Charges,
-					store.Charge{Table: c.Table, Key: c.Key, Rule: c.Rule, Mode: store.Peek},
-				)
+				peek := store.Charge{Table: c.Table, Key: c.Key, Rule: c.Rule, Mode: store.Peek}
+				j.read.Charges = append(j.read.Charges, peek)
 			}
 		}
 	}
 	return j
 }
 
-// setAside takes the outcomes of the read, in the order in which newJob asked.
+// setAside makes each charge leave room for the usage that the read found. It consumes the read's
+// outcomes in the order in which newJob added the peeks.
 func (j *job) setAside(now int64) {
 	answers := j.read.Charges
 	next := func() *store.Outcome {
@@ -82,6 +84,7 @@ func (j *job) setAside(now int64) {
 	}
 }
 
+// conclude copies the results to the caller's step, corrected for the inherited usage.
 func (j *job) conclude() {
 	step := j.whole
 	step.Err = j.sent.Err

@@ -11,17 +11,20 @@ import (
 )
 
 const (
-	// A note outlasts the longest window, and is written again when it is noteAge old.
+	// noteLife is how long a family's note lasts, which is longer than any window. A note is
+	// rewritten once it is noteAge old.
 	noteLife = 3 * longestMemory
 	noteAge  = 24 * hour
-	// syncRounds bounds the tries at a note that other nodes keep changing.
+	// syncRounds bounds the retries at a note that other nodes keep changing.
 	syncRounds = 5
 )
 
 var errContended = errors.New("other nodes keep changing the record of a limit's tables")
 
-// SetLimits names the limits in use, and those that this node used until now. It takes effect
-// at once with what the node knows, and reports whether a Sync could tell it more.
+// SetLimits sets the limits that are in use, and names the limits that this node used until now. It
+// takes effect at once, with what the node already knows. It reports whether that differs from the
+// store's notes as last seen, in which case the caller should call Sync. It does no I/O, but waits
+// for a Sync in progress.
 func (s *Store) SetLimits(inUse, before []Limit) (changed bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -48,7 +51,7 @@ func (s *Store) SetLimits(inUse, before []Limit) (changed bool) {
 			f.members[l.Table.Name] = member{Limit: l}
 		}
 	}
-	s.setAside(families)
+	s.keepUnused(families)
 	s.families = families
 	s.publish()
 	for _, f := range families {
@@ -57,17 +60,17 @@ func (s *Store) SetLimits(inUse, before []Limit) (changed bool) {
 	return changed
 }
 
-// setAside keeps the families that are not among those in use for as long as their counters
-// count, since a rollback may bring their limits back after the store has lost its notes.
-func (s *Store) setAside(inUse map[string]*family) {
+// keepUnused keeps the families that are no longer in use for as long as their counters count, since
+// a rollback may bring their limits back after the store has lost its notes.
+func (s *Store) keepUnused(inUse map[string]*family) {
 	unused := s.known()
 	maps.DeleteFunc(unused, func(name string, _ []byte) bool { return inUse[name] != nil })
 	for name, text := range unused {
 		f := &family{members: map[string]member{}}
 		f.learn(string(text), &s.unpacker)
-		// A node begins with an empty policy, and that retires nothing.
+		// A node starts with an empty policy, which must not retire any table.
 		if len(inUse)+len(s.families) > 0 {
-			f.settle(s.clock())
+			f.updateMembers(s.clock())
 		}
 		unused[name] = []byte(f.encode())
 	}
@@ -75,13 +78,14 @@ func (s *Store) setAside(inUse map[string]*family) {
 	s.unused = unused
 }
 
-// publish settles every family, and puts what follows from that in force.
+// publish updates every family's members, and replaces the heirs that steps read. The caller holds
+// the lock.
 func (s *Store) publish() {
 	now := s.clock()
 	heirs := map[uint64]*heir{}
 	for _, f := range s.families {
-		f.settle(now)
-		// A retired table inherits too, since calls under the version before may still be on their way.
+		f.updateMembers(now)
+		// A retired table inherits too, since calls under the version before may still be in flight.
 		for _, m := range f.members {
 			if h := f.heirOf(m.Limit, now); h != nil {
 				heirs[m.Table.ID] = h
@@ -115,14 +119,15 @@ func (s *Store) Sync(ctx context.Context) error {
 	return nil
 }
 
-// syncOnce gives the families whose notes were not as the node thought.
+// syncOnce tries once to check or write each named family's note. It returns the families whose
+// notes had changed in the store, which need another try.
 func (s *Store) syncOnce(ctx context.Context, names []string) (again []string, err error) {
 	now := s.clock()
 	table := store.NewTable(store.Own, "tables", "")
 	steps := make([]*store.Step, len(names))
 	for i, name := range names {
 		f := s.families[name]
-		f.settle(now)
+		f.updateMembers(now)
 		c := store.Charge{Table: table, Mode: store.Peek, Rule: &algorithm.Rule{Kind: algorithm.Note, Limit: f.version}}
 		if text := f.encode(); text != f.text || now-f.version > noteAge {
 			c.Mode = store.Enforce
@@ -154,7 +159,8 @@ func (s *Store) syncOnce(ctx context.Context, names []string) (again []string, e
 	return again, err
 }
 
-// TakeIntroduced reports whether a Sync since the last call has added a table to a limit that has others.
+// TakeIntroduced reports whether, since the last call, a Sync has added a new table to the note of
+// a limit that has other tables. The other nodes must then be told to sync.
 func (s *Store) TakeIntroduced() bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -170,7 +176,8 @@ func (s *Store) HasLimits() bool {
 	return len(s.families) > 0
 }
 
-// Known gives the text of each family, for Learn after a restart.
+// Known returns each family that the node knows, encoded and by name, to be passed to Learn after a
+// restart.
 func (s *Store) Known() map[string][]byte {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -188,7 +195,8 @@ func (s *Store) known() map[string][]byte {
 	return known
 }
 
-// Learn takes what Known gave, in case the store has lost its notes or is down. Call it before SetLimits.
+// Learn takes over the map that Known returned before a restart, in case the store has lost its
+// notes or is down. Call it before SetLimits.
 func (s *Store) Learn(known map[string][]byte) {
 	s.mu.Lock()
 	defer s.mu.Unlock()

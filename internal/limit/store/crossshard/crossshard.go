@@ -1,7 +1,7 @@
-// Package crossshard applies a step whose counters are in several places, and so
-// cannot change at one instant. It charges one place after another, and takes
-// the charges back if a later one refuses. Meanwhile they may deny another
-// request, and they never admit one.
+// Package crossshard applies a step whose counters are in several places, such as the shards of a
+// Redis Cluster, and so cannot change atomically. It charges one place after another, and refunds
+// the charges if a later place refuses. Until that refund, the charges may deny another request,
+// but they never cause one to be admitted.
 package crossshard
 
 import (
@@ -16,14 +16,16 @@ import (
 	"github.com/weirhq/weir/internal/limit/store"
 )
 
-// Places says where counters are.
+// Places says where counters are, and how to reach each place.
 type Places struct {
-	// Of numbers a charge's place. It must depend only on the counter, since each
+	// Of returns the number of a charge's place. It must depend only on the counter, since each
 	// place keeps its own record of a ticket.
 	Of func(*store.Charge) int
-	// Rank is higher for a charge whose place should go sooner.
+	// Rank orders the places: the place of the Enforce charge with the highest rank is charged
+	// first. A rank must not be negative.
 	Rank func(*store.Charge) int
-	// Apply must end by itself, whatever its context.
+	// Apply applies a part of the step at one place. It is called concurrently, and must return in
+	// bounded time even if its context never ends.
 	Apply func(ctx context.Context, place int, part *store.Step) error
 }
 
@@ -31,15 +33,19 @@ type Places struct {
 type part struct {
 	store.Step
 	place int
-	// from has each charge's index in the whole.
+	// from has the index of each of the part's charges in the whole step.
 	from []int
-	// rank is below zero if no charge can refuse.
+	// rank is the highest rank among the part's Enforce charges. It is below zero if the part has
+	// none, and so cannot refuse.
 	rank int
 	// matters is false if every charge is in shadow.
 	matters bool
 }
 
-// Apply is store.Store's.
+// Apply applies the step across its places and fills in its results, as store.Store.Apply does. It
+// applies the parts that can refuse one after another, and then the others concurrently. It blocks
+// until the results are known. If a place that could refuse fails, the earlier charges are refunded
+// in the background.
 func Apply(ctx context.Context, step *store.Step, places Places) error {
 	parts := split(step, places)
 	var err error
@@ -48,9 +54,11 @@ func Apply(ctx context.Context, step *store.Step, places Places) error {
 	next := 0
 	for ; next < len(parts) && parts[next].rank >= 0 && admitted && err == nil; next++ {
 		p := &parts[next]
-		if isLast := next+1 == len(parts) || parts[next+1].rank < 0; !isLast && p.Ticket.Action == store.NoTicket {
+		// A later part may refuse, and undoing this part then needs its receipts.
+		isLast := next+1 == len(parts) || parts[next+1].rank < 0
+		if !isLast && p.Ticket.Action == store.NoTicket {
 			p.Ticket.Action = store.Try
-			_, _ = rand.Read(p.Ticket.ID[:]) // it never fails
+			_, _ = rand.Read(p.Ticket.ID[:]) // rand.Read never fails
 		}
 		err = places.Apply(ctx, p.place, &p.Step)
 		if err == nil {
@@ -61,21 +69,22 @@ func Apply(ctx context.Context, step *store.Step, places Places) error {
 		}
 	}
 	if err != nil {
-		// The caller must not wait a second time.
+		// Undo in the background, so that the caller does not wait for a second timeout.
 		if charged > 0 {
 			err = store.MaybeApplied(err)
-			go all(parts[:charged], func(p *part) { p.undo(ctx, places) })
+			go forEachConcurrently(parts[:charged], func(p *part) { p.undo(ctx, places) })
 		}
 		return err
 	}
 	if admitted {
-		all(parts[next:], func(p *part) { p.Err = places.Apply(ctx, p.place, &p.Step) })
+		forEachConcurrently(parts[next:], func(p *part) { p.Err = places.Apply(ctx, p.place, &p.Step) })
 	} else {
 		refuse(ctx, parts, charged, places)
 	}
 	return join(step, parts, admitted)
 }
 
+// split divides a step into one part for each place, in descending order of rank.
 func split(step *store.Step, places Places) []part {
 	parts := make([]part, 0, len(step.Charges))
 	for i := range step.Charges {
@@ -101,8 +110,8 @@ func split(step *store.Step, places Places) []part {
 	return parts
 }
 
-// all works on the parts at once.
-func all(parts []part, work func(*part)) {
+// forEachConcurrently calls work for all the parts concurrently, and waits for the calls to return.
+func forEachConcurrently(parts []part, work func(*part)) {
 	if len(parts) == 0 {
 		return
 	}
@@ -114,13 +123,14 @@ func all(parts []part, work func(*part)) {
 	others.Wait()
 }
 
-// refuse takes back the parts before the one that refused, and only judges those
-// after it, since the answer needs the longest wait of all.
+// refuse refunds the parts before the part that refused. It also peeks at the later parts, without
+// charging them, since the response needs the longest wait of all.
 func refuse(ctx context.Context, parts []part, refuser int, places Places) {
+	// From here on, rank says whether a part came before or after the part that refused.
 	for i := range parts {
 		parts[i].rank = cmp.Compare(i, refuser)
 	}
-	all(parts, func(p *part) {
+	forEachConcurrently(parts, func(p *part) {
 		if p.rank < 0 {
 			p.undo(ctx, places)
 		} else if p.rank > 0 {
@@ -135,7 +145,8 @@ func refuse(ctx context.Context, parts []part, refuser int, places Places) {
 	})
 }
 
-// undo is sent even if the caller has gone, and only once: if it is lost, the charges stand.
+// undo refunds the part's charges and corrects their outcomes. The refund is sent even if the
+// caller has gone, and only once. If it is lost, the charges stand.
 func (p *part) undo(ctx context.Context, places Places) {
 	back := store.Step{Charges: slices.Clone(p.Charges), Ticket: p.Ticket, Receipts: p.Receipts}
 	back.Ticket.Action = store.Undo
@@ -159,7 +170,8 @@ func (p *part) undo(ctx context.Context, places Places) {
 		err = ctx.Err()
 	}
 	for i := range p.Charges {
-		if outcome := &p.Charges[i].Outcome; outcome.Charged && p.Charges[i].Mode < store.Peek {
+		outcome := &p.Charges[i].Outcome
+		if outcome.Charged && p.Charges[i].Mode < store.Peek {
 			outcome.Charged = false
 			outcome.Delay = 0
 			if err == nil {
@@ -170,8 +182,8 @@ func (p *part) undo(ctx context.Context, places Places) {
 	}
 }
 
-// join gives the step its parts' results. A part that failed is left out if it
-// could not have changed the answer.
+// join copies the parts' results into the step. It ignores the failure of a part that could not
+// have changed the verdict, and returns any other failure.
 func join(step *store.Step, parts []part, admitted bool) error {
 	step.Now = 0
 	step.Ticket.Found = store.TicketGone
@@ -190,11 +202,13 @@ func join(step *store.Step, parts []part, admitted bool) error {
 		for n, from := range p.from {
 			c := &step.Charges[from]
 			c.Outcome = p.Charges[n].Outcome
-			if p.Err != nil {
+			renewedTooLate := step.Ticket.Action == store.Renew && p.Ticket.Found == store.TicketGone
+			switch {
+			case p.Err != nil:
 				c.Outcome = store.Outcome{Remaining: c.Rule.Limit, Recalled: true}
-			} else if tried {
+			case tried:
 				step.Receipts[from] = p.Receipts[n]
-			} else if step.Ticket.Action == store.Renew && p.Ticket.Found == store.TicketGone && c.Rule.Kind == algorithm.Permits {
+			case renewedTooLate && c.Rule.Kind == algorithm.Permits:
 				c.Outcome.Wait = algorithm.Never
 			}
 		}

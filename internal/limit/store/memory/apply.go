@@ -10,15 +10,14 @@ import (
 	"github.com/weirhq/weir/internal/limit/store"
 )
 
-// errFull refuses a candidate's step, or a region's new note.
-var errFull = store.NotApplied(
-	fmt.Errorf(
-		"%w: it holds as many counters in shadow, or loans between regions, as --max-keys allows",
-		store.ErrOverloaded,
-	),
-)
+// errFull refuses a step that needs a new counter in shadow, or a new note, while that pool is
+// full.
+var errFull = store.NotApplied(fmt.Errorf(
+	"%w: it holds as many counters in shadow, or loans between regions, as --max-keys allows",
+	store.ErrOverloaded,
+))
 
-// place is where a counter or ticket lives, or would.
+// place says where a counter or a ticket is stored, or would be.
 type place struct {
 	shard uint8
 	hash  uint32
@@ -31,7 +30,8 @@ func (s *Store) locate(table uint64, key *store.Key) place {
 	return place{shard: uint8(sum >> (64 - shardBits)), hash: uint32(sum >> 24), table: table, key: key}
 }
 
-// load copies what is at p into c, and returns its slot if it has one.
+// load copies the entry at p into c, and returns its slot. If there is no entry, it zeroes c and
+// returns nil. The caller holds the shard's lock.
 func (s *Store) load(p *place, c *algorithm.Counter) *slot {
 	sh := &s.shards[p.shard]
 	found := sh.find(p.hash, p.table, p.key)
@@ -43,7 +43,8 @@ func (s *Store) load(p *place, c *algorithm.Counter) *slot {
 	return found
 }
 
-// loadCounter is load for a counter, which may have been condensed.
+// loadCounter is like load, but falls back on the counter's condensed form if the counter has no
+// slot.
 func (s *Store) loadCounter(p *place, rule *algorithm.Rule, c *algorithm.Counter, now int64) *slot {
 	found := s.load(p, c)
 	if found == nil && s.spent.inUse.Load() {
@@ -52,8 +53,9 @@ func (s *Store) loadCounter(p *place, rule *algorithm.Rule, c *algorithm.Counter
 	return found
 }
 
-// keep writes c to the slot that load gave, or to a new one. It returns the slot, if any.
-func (s *Store) keep(p *place, found *slot, c *algorithm.Counter, now int64, in pool) *slot {
+// put writes c to found, the slot that load returned, or else to a new slot in the given pool. It
+// returns the slot, or nil if it created none because c is unused or the pool is full.
+func (s *Store) put(p *place, found *slot, c *algorithm.Counter, now int64, in pool) *slot {
 	sh := &s.shards[p.shard]
 	if found == nil && (in == shadowPool || in == sparePool) && c.State.Expires() != 0 && !s.hasRoom(in, 1) {
 		if in == shadowPool {
@@ -76,6 +78,7 @@ func (s *Store) keep(p *place, found *slot, c *algorithm.Counter, now int64, in 
 		found.setStanding(standing{birth: s.birth()})
 		s.census[in].Add(1)
 	case in == sparePool && found.pool() != in:
+		// A finished ticket moves to the spare pool. If that pool is full, the record expires now.
 		if !s.hasRoom(in, 1) {
 			c.State[ticketExpires] = now
 		}
@@ -83,13 +86,14 @@ func (s *Store) keep(p *place, found *slot, c *algorithm.Counter, now int64, in 
 		s.census[in].Add(1)
 		found.setPool(in)
 	}
-	sh.keep(found, c)
+	sh.put(found, c)
 	return found
 }
 
-// regrade follows a charge that has its outcome, whether or not it was made.
+// regrade updates a counter's grade from a charge's outcome, whether or not the charge was made.
 func (s *Store) regrade(p *place, found *slot, c *store.Charge) {
-	// A peek is no request, and Weir's own corrections come with a rule that anything fits.
+	// A peek is not a request. Weir's own corrections use a widened rule, which says nothing about
+	// the real quota.
 	if found == nil || c.Mode == store.Peek || c.Rule.Closed ||
 		c.Rule.Limit == algorithm.MaxAmount && found.grade != 0 {
 		return
@@ -102,10 +106,12 @@ func (s *Store) regrade(p *place, found *slot, c *store.Charge) {
 	if g != found.grade {
 		s.shards[p.shard].markUnsaved(found)
 	}
-	found.asked(g)
+	found.noteRequest(g)
 }
 
-// Apply implements store.Store.
+// Apply implements store.Store. It ignores the context and does no I/O, but may have to evict first
+// if the store is full. It fails only if a capped pool has no room, with an error that matches
+// store.ErrOverloaded and store.ErrNotApplied.
 func (s *Store) Apply(_ context.Context, step *store.Step) error {
 	wanted, err := s.apply(step, false)
 	if err != nil && s.sweepIfDue() {
@@ -118,8 +124,9 @@ func (s *Store) Apply(_ context.Context, step *store.Step) error {
 	return err
 }
 
-// apply does nothing if the step needs enforced keys for which there is no room, and returns
-// their number. With pastCap it adds them in any case.
+// apply locks the step's shards and applies the step. If the enforced pool has no room for the
+// step's new keys, it changes nothing and returns their number. With pastCap, it adds the keys in
+// any case.
 func (s *Store) apply(step *store.Step, pastCap bool) (wanted int64, err error) {
 	if len(step.Charges) == 1 && step.Ticket.Action == store.NoTicket && step.Charges[0].Mode == store.Enforce &&
 		step.Charges[0].Rule.Kind != algorithm.Note {
@@ -144,7 +151,7 @@ func (s *Store) apply(step *store.Step, pastCap bool) (wanted int64, err error) 
 		ticket = s.locate(ticketTable, &ticketKey)
 		shards = append(shards, ticket.shard)
 	}
-	// One order of locking for all steps rules out deadlock.
+	// All steps lock their shards in the same order, which rules out deadlock.
 	slices.Sort(shards)
 	shards = slices.Compact(shards)
 	for _, i := range shards {
@@ -172,7 +179,10 @@ func (s *Store) ApplyEach(ctx context.Context, steps []*store.Step) {
 	}
 }
 
-// Spend charges 1 to a token bucket that exists and has room to spare. Otherwise it does nothing, and says so.
+// Spend is the fast path for a single request. It charges 1 to a token bucket that already exists
+// and has room to spare, and returns the store's time, what remains and the time until the bucket
+// is full. In any other case it charges nothing and reports that it is not done, and the caller
+// must use Apply.
 func (s *Store) Spend(
 	table *store.Table,
 	key *store.Key,
@@ -186,28 +196,30 @@ func (s *Store) Spend(
 		remaining, reset, done = rule.Spend(&found.state, now, 1)
 		if done {
 			sh.markUnsaved(found)
-			found.asked(gradeOf(rule, remaining, reset, 1))
+			found.noteRequest(gradeOf(rule, remaining, reset, 1))
 		}
 	}
 	sh.Unlock()
 	return now, remaining, reset, done
 }
 
-// applyOne is the commonest step, with one look-up where decide needs two.
+// applyOne applies the commonest step, a single enforced charge with no ticket. It looks the
+// counter up once, where decide does so twice.
 func (s *Store) applyOne(step *store.Step, pastCap bool) (wanted int64, err error) {
 	c := &step.Charges[0]
 	p := s.locate(c.Table.ID, &c.Key)
 	sh := &s.shards[p.shard]
 	sh.Lock()
 	defer sh.Unlock()
-	// Reading the clock waits for earlier loads, so it goes before the look-up.
+	// Reading the clock stalls until earlier memory loads finish, so do that before the look-up.
 	now := s.clock()
 	step.Now = now
 	found := sh.find(p.hash, p.table, p.key)
 	if found != nil && c.Floor == 0 {
-		if remaining, reset, done := c.Rule.Spend(&found.state, now, c.Cost); done {
+		remaining, reset, done := c.Rule.Spend(&found.state, now, c.Cost)
+		if done {
 			sh.markUnsaved(found)
-			found.asked(gradeOf(c.Rule, remaining, reset, c.Cost))
+			found.noteRequest(gradeOf(c.Rule, remaining, reset, c.Cost))
 			c.Outcome = store.Outcome{}
 			c.Outcome.Remaining = remaining
 			c.Outcome.Reset = reset
@@ -236,14 +248,15 @@ func (s *Store) applyOne(step *store.Step, pastCap bool) (wanted int64, err erro
 		}
 		c.Outcome.Delay, _ = c.Rule.Take(&counter, now, c.Cost, 0)
 		c.Outcome.Charged = true
-		found = s.keep(&p, found, &counter, now, in)
+		found = s.put(&p, found, &counter, now, in)
 	}
 	c.Outcome.Remaining, c.Outcome.Reset = c.Rule.Report(&counter, now)
 	s.regrade(&p, found, c)
 	return 0, nil
 }
 
-// decide judges every charge, and then makes those that the verdicts allow.
+// decide judges every charge, and then makes the charges that the verdicts allow. Its results are
+// those of apply.
 func (s *Store) decide(step *store.Step, places []place, ticket *place, pastCap bool) (wanted int64, err error) {
 	var counter algorithm.Counter
 	var forcedKeys, admittedKeys, trialKeys, notes int64
@@ -259,6 +272,7 @@ func (s *Store) decide(step *store.Step, places []place, ticket *place, pastCap 
 			c.Rule.Advance(&counter, step.Now)
 			c.Outcome.Wait = c.Rule.Wait(&counter, step.Now, costOf(c, &counter, step.Now)+c.Floor)
 		}
+		// Count the keys that the step would add to each pool.
 		switch {
 		case !isNew:
 		case c.Table.Trial:
@@ -299,12 +313,14 @@ func (s *Store) decide(step *store.Step, places []place, ticket *place, pastCap 
 	}
 	if opens {
 		record.State[ticketExpires] = step.Now + step.Ticket.Life
-		s.keep(ticket, s.load(ticket, &counter), &record, step.Now, poolIf(step.Ticket.Optional, sparePool))
+		found := s.load(ticket, &counter)
+		s.put(ticket, found, &record, step.Now, poolIf(step.Ticket.Optional, sparePool))
 	}
 	return 0, nil
 }
 
-// perform changes one counter as its charge's mode says, and reports on it.
+// perform changes one counter as the charge's mode says, fills in the outcome, and returns the
+// receipt if it charged. For a refund, earlier is the receipt of the original charge.
 func (s *Store) perform(
 	step *store.Step,
 	c *store.Charge,
@@ -351,7 +367,7 @@ func (s *Store) perform(
 		if found == nil {
 			in = poolOf(c)
 		}
-		found = s.keep(p, found, &counter, now, in)
+		found = s.put(p, found, &counter, now, in)
 	}
 	c.Outcome.Remaining, c.Outcome.Reset = c.Rule.Report(&counter, now)
 	if c.Mode == store.Force {
@@ -363,6 +379,8 @@ func (s *Store) perform(
 	return receipt
 }
 
+// costOf returns the amount to charge. For a Partial charge, that is at most what is left, but at
+// least 1.
 func costOf(c *store.Charge, counter *algorithm.Counter, now int64) int64 {
 	if c.Mode != store.Partial {
 		return c.Cost

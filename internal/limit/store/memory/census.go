@@ -8,8 +8,8 @@ import (
 	"github.com/weirhq/weir/internal/limit/store"
 )
 
-// pool is a share of the store with a cap of its own, so that what is only
-// informative can never crowd out what is enforced.
+// pool is a share of the store with a cap of its own, so that entries which are only informative
+// can never crowd out enforced counters.
 type pool uint8
 
 const (
@@ -17,17 +17,19 @@ const (
 	enforcedPool pool = iota
 	// shadowPool has counters in shadow. At its cap, a new one is not kept, and a candidate's step is refused.
 	shadowPool
-	// sparePool has tickets that are optional or finished, and is like shadowPool.
+	// sparePool has tickets that are optional or finished. At its cap, a new record is not kept.
 	sparePool
-	// ownPool has what Weir keeps for itself, which is never evicted. At its cap a new note is
-	// refused, so a region makes no more loans. Callers cannot add anything else to it.
+	// ownPool has the entries that Weir keeps for itself, which are never evicted. At its cap a new
+	// note is refused, so a region makes no more loans. Callers cannot add anything else to this
+	// pool.
 	ownPool
 	poolCount
 )
 
-// leastWithSlack is the smallest cap at which an eviction takes long enough to hold up a caller.
-const leastWithSlack = 4096
+// minCapWithSlack is the smallest cap at which an eviction takes long enough to hold up a caller.
+const minCapWithSlack = 4096
 
+// poolOf returns the pool for a new counter of that charge.
 func poolOf(c *store.Charge) pool {
 	switch {
 	case c.Mode == store.Shadow || c.Table.Trial:
@@ -38,6 +40,7 @@ func poolOf(c *store.Charge) pool {
 	return enforcedPool
 }
 
+// poolIf returns p if the condition holds, and otherwise enforcedPool.
 func poolIf(condition bool, p pool) pool {
 	if condition {
 		return p
@@ -48,28 +51,31 @@ func poolIf(condition bool, p pool) pool {
 // census counts each pool's entries, expired ones included until they are swept.
 type census [poolCount]atomic.Int64
 
-// hasRoom may let concurrent steps pass the cap by a few keys each.
+// hasRoom reports whether that many more keys fit in the pool. It reserves nothing, so concurrent
+// steps may pass the cap by a few keys each.
 func (s *Store) hasRoom(p pool, keys int64) bool {
 	return keys == 0 || s.census[p].Load()+keys <= s.capOf(p)
 }
 
-// capOf gives a large enforced pool some slack, so that the upkeep evicts and no caller has to.
+// capOf returns the most entries that a pool may hold. A large enforced pool may exceed maxKeys a
+// little, so that the background work evicts and no caller has to.
 func (s *Store) capOf(p pool) int64 {
 	switch {
 	case p != enforcedPool:
 		return (s.maxKeys + 1) / 2
-	case s.maxKeys < leastWithSlack:
+	case s.maxKeys < minCapWithSlack:
 		return s.maxKeys
 	}
 	return s.maxKeys + s.maxKeys/evictedPart
 }
 
-// birth is that of a counter made now; see standing.
+// birth returns standing.birth for a counter that is created now.
 func (s *Store) birth() uint8 {
 	return uint8(min(4*s.census[enforcedPool].Load()/s.maxKeys, lastBirth))
 }
 
-// Len is the number of counters and tickets held.
+// Len returns the number of counters and tickets in the store, including expired ones that have not
+// been swept yet.
 func (s *Store) Len() (n int) {
 	for p := range poolCount {
 		n += int(s.census[p].Load())
@@ -77,11 +83,12 @@ func (s *Store) Len() (n int) {
 	return n
 }
 
-// Uncounted is the number of charges in shadow that found no room.
+// Uncounted returns how many charges in shadow were not recorded because their pool was full.
 func (s *Store) Uncounted() int64 { return s.uncounted.Load() }
 
-// sweepIfDue sweeps every shard, so that only live entries count against a cap.
-// It pauses between sweeps for many times what one takes. The caller holds no lock.
+// sweepIfDue sweeps every shard, so that only live entries count against a cap, and reports whether
+// it did. It leaves a pause between sweeps that is many times as long as a sweep takes. The caller
+// holds no lock.
 func (s *Store) sweepIfDue() (swept bool) {
 	now := s.clock()
 	due := s.nextSweep.Load()
@@ -92,6 +99,8 @@ func (s *Store) sweepIfDue() (swept bool) {
 	return true
 }
 
+// sweep sweeps every stride-th shard from first on, and spares entries that expired less than grace
+// ago.
 func (s *Store) sweep(first, stride int, grace int64) {
 	for i := first; i < shardCount; i += stride {
 		sh := &s.shards[i]

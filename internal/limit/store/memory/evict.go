@@ -11,31 +11,32 @@ import (
 )
 
 // A full store evicts a sixteenth of its counters at once, so the cost for each new key is
-// constant. The choice is made so that no flood, whatever it spends on each key, decides it:
+// constant. The victims are chosen so that a flood of keys cannot control the choice, whatever it
+// spends on each key:
 //
-//   - Counters that were made while the store was under a quarter full stay. They are the
+//   - Counters that were created while the store was under a quarter full stay. They belong to the
 //     callers from before the flood.
-//   - The limits with the most other counters give way first. Open tickets count as a limit.
-//   - Within a limit, the most used two thirds stay, and the older among equals.
-//   - Of the last third, those that have been idle longest go. So a store that is full of
-//     heavily used keys still counts the callers who come later.
+//   - The limits with the most remaining counters lose theirs first. Open tickets count as a limit.
+//   - Within a limit, the most used two thirds stay. Among equally used counters, the older stay.
+//   - Of the last third, the counters that have been idle longest are evicted. So a store that is
+//     full of heavily used keys still counts the callers who come later.
 //
-// A spent counter that has to go is condensed, and not forgotten; see spentKeys.
+// An evicted counter that has nothing left is condensed, and not forgotten; see spentKeys.
 const (
 	evictedPart = 16
 	exposedPart = 3
 )
 
-// Evictions returns what has given way to Options.MaxKeys since the store was opened. It does
-// not wait for an eviction in progress.
+// Evictions returns the totals of what was evicted because of Options.MaxKeys since the store was
+// opened. It does not wait for an eviction in progress.
 func (s *Store) Evictions() store.Evictions {
 	s.evictedMu.Lock()
 	defer s.evictedMu.Unlock()
 	return s.evicted
 }
 
-// OnEviction has the function called with each addition to Evictions. It may run under the
-// store's locks, so it must neither block nor use the store.
+// OnEviction sets a function that is called with each addition to Evictions. The function may run
+// under the store's locks, so it must neither block nor use the store.
 func (s *Store) OnEviction(notify func(store.Evictions)) {
 	s.evictedMu.Lock()
 	defer s.evictedMu.Unlock()
@@ -51,15 +52,16 @@ func (s *Store) countEvictions(more store.Evictions) {
 	}
 }
 
-// countForgotten counts condensed counters that had to go in turn.
+// countForgotten adds n condensed counters that were forgotten, for lack of room, to the evictions.
 func (s *Store) countForgotten(n int64) {
 	if n > 0 {
 		s.countEvictions(store.Evictions{Dropped: n, Spent: n, LargestShare: 1})
 	}
 }
 
-// makeRoom is for a store with more than that many enforced counters. It sweeps, and evicts
-// only if the live ones and those wanted are more than the cap. The caller holds no lock.
+// makeRoom does nothing unless the enforced pool, with wanted more keys, holds more than above. It
+// then sweeps, and evicts only if the live keys and the wanted keys still exceed the cap. The
+// caller holds no lock.
 func (s *Store) makeRoom(above, wanted int64) {
 	s.evicting.Lock()
 	defer s.evicting.Unlock()
@@ -68,7 +70,7 @@ func (s *Store) makeRoom(above, wanted int64) {
 		return
 	}
 	s.sweep(0, 1, 0)
-	// Counters that others add meanwhile are left to the next call, so that this one ends.
+	// Counters that other goroutines add meanwhile are left to the next call, so that this call ends.
 	excess := held.Load() + wanted - s.maxKeys
 	if excess <= 0 {
 		return
@@ -82,7 +84,7 @@ func (s *Store) makeRoom(above, wanted int64) {
 	}
 }
 
-// class is the counters of one table that have the same standing.
+// class identifies the counters of one table that have the same standing.
 type class struct {
 	table uint64
 	standing
@@ -93,7 +95,7 @@ type classSize struct {
 	size int64
 }
 
-// survey lists, for each table, the classes that may give way.
+// survey returns, by table, the classes whose counters may be evicted, with their sizes.
 func (s *Store) survey() map[uint64][]classSize {
 	sizes := map[class]int64{}
 	var early int64
@@ -123,8 +125,8 @@ func (s *Store) survey() map[uint64][]classSize {
 	return tables
 }
 
-// chooseVictims says how many of each class go, for at most goal in all. It cuts the
-// largest tables down towards one level.
+// chooseVictims returns how many counters of each class to evict, at most goal in all. It cuts the
+// largest tables down towards a common size.
 func chooseVictims(tables map[uint64][]classSize, goal int64) map[class]int64 {
 	var sizes []classSize
 	var largest int64
@@ -136,7 +138,7 @@ func chooseVictims(tables map[uint64][]classSize, goal int64) map[class]int64 {
 		sizes = append(sizes, classSize{class{table: table}, size})
 		largest = max(largest, size)
 	}
-	// A smaller table is not cut in place of the safe part of the largest.
+	// Never cut below the protected two thirds of the largest table, which spares smaller tables.
 	lowest := largest - exposed(largest)
 	level := lowest + int64(sort.Search(int(largest-lowest), func(step int) bool {
 		var above int64
@@ -153,18 +155,19 @@ func chooseVictims(tables map[uint64][]classSize, goal int64) map[class]int64 {
 			break
 		}
 		goal -= cut
-		for _, c := range firstToGo(tables[table.table], exposed(table.size), cut) {
+		for _, c := range victimsInTable(tables[table.table], exposed(table.size), cut) {
 			victims[c.class] = c.size
 		}
 	}
 	return victims
 }
 
-// exposed is how many of a table's counters are not safe.
+// exposed returns how many counters of a table of that size may be evicted in one round: a third.
 func exposed(size int64) int64 { return (size + exposedPart - 1) / exposedPart }
 
-// firstToGo picks cut counters from among the least used ones of a table.
-func firstToGo(classes []classSize, leastUsed, cut int64) []classSize {
+// victimsInTable picks cut counters to evict, which are the longest idle among a table's leastUsed least
+// used counters.
+func victimsInTable(classes []classSize, leastUsed, cut int64) []classSize {
 	slices.SortFunc(classes, func(a, b classSize) int {
 		return cmp.Or(cmp.Compare(a.grade, b.grade), cmp.Compare(b.birth, a.birth), cmp.Compare(a.idle, b.idle))
 	})
@@ -173,7 +176,8 @@ func firstToGo(classes []classSize, leastUsed, cut int64) []classSize {
 	return firstOf(classes, cut)
 }
 
-// firstOf shortens the classes to n counters in all.
+// firstOf returns the leading classes that hold n counters in all, and shrinks the last of them to
+// fit.
 func firstOf(classes []classSize, n int64) []classSize {
 	for i := range classes {
 		if classes[i].size >= n {
@@ -185,10 +189,11 @@ func firstOf(classes []classSize, n int64) []classSize {
 	return classes
 }
 
-// evict removes the victims, ages the other counters, and returns how many went.
+// evict removes the victims, raises the idle count of the other counters, and returns how many it
+// removed.
 func (s *Store) evict(victims map[class]int64) (gone int64) {
 	var counts store.Evictions
-	// Equals go in the order of their shards, so a fixed start would unbalance those.
+	// Counters of one class are evicted in shard order, so a fixed start would unbalance the shards.
 	first := rand.IntN(shardCount)
 	for i := range shardCount {
 		sh := &s.shards[(first+i)%shardCount]
@@ -200,8 +205,8 @@ func (s *Store) evict(victims map[class]int64) (gone int64) {
 			if entry.pool() == enforcedPool && victims[c] > 0 {
 				victims[c]--
 				gone++
-				s.giveWay(sh, entry, &counts)
-			} else if c.idle < mostIdle {
+				s.evictSlot(sh, entry, &counts)
+			} else if c.idle < maxIdle {
 				c.idle++
 				entry.setStanding(c.standing)
 			}
@@ -215,8 +220,9 @@ func (s *Store) evict(victims map[class]int64) (gone int64) {
 	return gone
 }
 
-// giveWay empties the slot, for the next sweep to take.
-func (s *Store) giveWay(sh *shard, entry *slot, counts *store.Evictions) {
+// evictSlot evicts one slot and counts the eviction. It condenses a counter that may be spent, and
+// empties the slot for the next sweep to remove.
+func (s *Store) evictSlot(sh *shard, entry *slot, counts *store.Evictions) {
 	var counter algorithm.Counter
 	sh.load(entry, &counter)
 	entry.state = algorithm.State{}

@@ -316,7 +316,7 @@ func TestLoweredCapIsReached(t *testing.T) {
 }
 
 func TestConcurrentFloodStaysWithinItsSlack(t *testing.T) {
-	const maxKeys, callers = leastWithSlack, 4
+	const maxKeys, callers = minCapWithSlack, 4
 	l := newLimit(t, open(t, Options{MaxKeys: maxKeys}), "a", algorithm.TokenBucket)
 	l.admits("spent", quota)
 	var flooding sync.WaitGroup

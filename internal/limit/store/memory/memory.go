@@ -1,5 +1,10 @@
-// Package memory keeps counters in the process, and optionally in a snapshot
-// file that outlives it.
+// Package memory is the store that keeps counters in the process, and optionally in a snapshot file
+// that survives a restart.
+//
+// apply.go and ticket.go apply steps, on the hash tables of shard.go. census.go caps the number of
+// keys. evict.go chooses which counters a full store evicts, by what standing.go records of each,
+// and spent.go remembers the evicted counters that had nothing left. snapshot.go and
+// snapshot_format.go save and load the file.
 package memory
 
 import (
@@ -14,30 +19,36 @@ import (
 )
 
 const (
-	// DefaultMaxKeys bounds counters and tickets to about 250 MB.
+	// DefaultMaxKeys is the default of Options.MaxKeys. That many counters and tickets take about
+	// 250 MB.
 	DefaultMaxKeys = 2_000_000
 
-	// mostKeys keeps every shard within what its index can number.
-	mostKeys = 1_000_000_000
+	// highestCap is the highest cap. It keeps every shard within the number of slots that its index
+	// can address.
+	highestCap = 1_000_000_000
 
 	shardBits  = 8
 	shardCount = 1 << shardBits
-	// upkeepEvery is the pace of reclaiming and of saving.
+	// upkeepEvery is the interval of the background work, which saves the snapshot and reclaims
+	// memory.
 	upkeepEvery = time.Second
-	// sweepRounds is how many upkeeps it takes to visit every shard.
+	// sweepRounds is how many rounds of background work it takes to sweep every shard.
 	sweepRounds = 8
-	// idleGrace spares a counter that is likely to be used again at once.
+	// idleGrace is how long an expired counter keeps its slot, in microseconds, since it is likely
+	// to be used again at once.
 	idleGrace = 2_000_000
 )
 
 // Options configure a Store. The zero value is usable.
 type Options struct {
-	// MaxKeys caps counters and tickets together. Beyond it some give way, as evict.go
-	// describes. What no enforced limit needs has caps of its own; see pool.
+	// MaxKeys caps the enforced counters and their open tickets together. Beyond the cap some are
+	// evicted, as evict.go describes. Other entries, such as counters in shadow, have caps of their
+	// own; see pool. Zero means DefaultMaxKeys.
 	MaxKeys int
 	// Snapshot is the file to restore from and save to, if any. The caller must own its folder.
 	Snapshot string
-	// OnSaveError hears of a failed save. The next upkeep tries again.
+	// OnSaveError, if set, is called with the error of each failed save. The save is retried a
+	// second later.
 	OnSaveError func(error)
 	// SaveGate, if set, holds back all saves until it is opened.
 	SaveGate *journal.Gate
@@ -45,23 +56,25 @@ type Options struct {
 	Clock func() int64
 }
 
-// Store is a store.Store in memory.
+// Store is a store.Store in memory. It is safe for concurrent use.
 type Store struct {
 	shards  [shardCount]shard
 	seed    maphash.Seed
 	clock   func() int64
 	maxKeys int64
 	census  census
-	// nextSweep is when sweepIfDue may run again.
+	// nextSweep is when sweepIfDue may run again, and uncounted is what Uncounted returns.
 	nextSweep, uncounted atomic.Int64
 
-	spent      spentKeys
-	evicting   sync.Mutex
+	spent spentKeys
+	// evicting lets only one goroutine at a time make room.
+	evicting sync.Mutex
+	// evictedMu guards evicted and onEviction.
 	evictedMu  sync.Mutex
 	evicted    store.Evictions
 	onEviction func(store.Evictions)
-	// needsRewrite says that the snapshot may hold a counter that has no slot any more, which
-	// appending cannot remove.
+	// needsRewrite says that the snapshot may hold a counter that no longer has a slot. Appending
+	// to the file cannot remove such a counter.
 	needsRewrite atomic.Bool
 
 	snapshot *snapshot
@@ -70,15 +83,16 @@ type Store struct {
 	close    func() error
 }
 
-// Open returns a store with the snapshot's counters, if there is one.
+// Open returns a store with the counters of the snapshot file, if there is one, and starts the
+// store's background work. It fails if the file is damaged. The caller must call Close.
 func Open(options Options) (*Store, error) {
 	s := &Store{
 		seed:    maphash.MakeSeed(),
 		clock:   options.Clock,
-		maxKeys: int64(min(cmp.Or(options.MaxKeys, DefaultMaxKeys), mostKeys)),
+		maxKeys: int64(min(cmp.Or(options.MaxKeys, DefaultMaxKeys), highestCap)),
 		stop:    make(chan struct{}),
 	}
-	s.spent.generationSize = max(int(s.maxKeys/2), leastSpentKeys)
+	s.spent.generationSize = max(int(s.maxKeys/2), minSpentKeys)
 	var savedAt int64
 	if options.Snapshot != "" {
 		var err error
@@ -93,19 +107,21 @@ func Open(options Options) (*Store, error) {
 		s.clock = monotonicClock(savedAt)
 	}
 	s.close = sync.OnceValue(s.shutDown)
-	s.upkeep.Go(func() { s.keepUp(options.OnSaveError) })
+	s.upkeep.Go(func() { s.runUpkeep(options.OnSaveError) })
 	return s, nil
 }
 
-// monotonicClock reads the wall clock once, so that later steps in it neither
-// refill nor freeze a counter.
+// monotonicClock returns a clock in microseconds that starts at the wall clock's time, or at
+// notBefore if that is later. It reads the wall clock only once, so that a later jump of the wall
+// clock neither refills nor freezes a counter.
 func monotonicClock(notBefore int64) func() int64 {
 	start := time.Now()
 	origin := max(start.UnixMicro(), notBefore)
 	return func() int64 { return origin + time.Since(start).Microseconds() }
 }
 
-// Close saves the snapshot a last time.
+// Close stops the background work and saves the snapshot a last time. It blocks until both are
+// done. Further calls return the same result.
 func (s *Store) Close() error { return s.close() }
 
 func (s *Store) shutDown() error {
@@ -117,7 +133,9 @@ func (s *Store) shutDown() error {
 	return s.snapshot.close()
 }
 
-func (s *Store) keepUp(onSaveError func(error)) {
+// runUpkeep runs until the store is closed. In each round it saves the snapshot, sweeps some shards,
+// and evicts if the store is over its cap.
+func (s *Store) runUpkeep(onSaveError func(error)) {
 	ticker := time.NewTicker(upkeepEvery)
 	defer ticker.Stop()
 	for round := 0; ; round++ {

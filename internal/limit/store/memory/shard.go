@@ -8,32 +8,38 @@ import (
 	"github.com/weirhq/weir/internal/limit/store"
 )
 
-// shard is a hash table made for counters. A Go map of the same slots takes
-// half as much memory again and never shrinks. Slots hold no pointers, so the
-// garbage collector does not scan them.
+// shard is a hash table made for counters. A Go map of the same slots takes half as much memory
+// again and never shrinks. Slots hold no pointers, so the garbage collector does not scan them. The
+// caller of a method holds the lock, unless the method says otherwise.
 type shard struct {
 	sync.Mutex
-	// index is open-addressed: a cell is a hash's top byte, and a slot number from 1.
+	// index is open-addressed. A cell holds the top byte of a hash, and a slot's number counted
+	// from 1. An empty cell is 0.
 	index []uint32
 	slots []slot
+	// lists has the Entries of the counters that have any.
 	lists [][]algorithm.Entry
 	// swept is the number of slots that the last sweep left.
-	swept   int
+	swept int
+	// unsaved says that some slot has changed since the last save.
 	unsaved bool
 	_       [32]byte // keeps neighbouring locks off one cache line
 }
 
+// slot holds one counter or one ticket's record.
 type slot struct {
 	table uint64
 	key   store.Key
 	flags uint8
 	state algorithm.State
 	hash  uint32
-	// listNumber counts from 1 in shard.lists, or is 0. Three bytes leave room for the grade.
+	// listNumber is the position of the slot's entries in shard.lists, counted from 1, or 0 if
+	// there are none. It takes only three bytes, which leaves room for the grade.
 	listNumber [3]byte
 	grade      grade
 }
 
+// slotMask selects the slot's number from a cell of the index.
 const slotMask = 1<<24 - 1
 
 // From the lowest bit, a slot's flags hold whether it is unsaved, its pool, and the birth
@@ -56,7 +62,7 @@ func (s *slot) list() int {
 
 func (s *slot) setList(n int) { s.listNumber = [3]byte{byte(n), byte(n >> 8), byte(n >> 16)} }
 
-// find returns a slot that stays valid until the next insert or sweep.
+// find returns the key's slot, or nil. The pointer stays valid until the next insert or sweep.
 func (sh *shard) find(hash uint32, table uint64, key *store.Key) *slot {
 	if len(sh.index) == 0 {
 		return nil
@@ -73,10 +79,11 @@ func (sh *shard) find(hash uint32, table uint64, key *store.Key) *slot {
 	return nil
 }
 
+// insert adds an empty slot for a key that has none, and returns it.
 func (sh *shard) insert(hash uint32, table uint64, key *store.Key) *slot {
 	n := len(sh.slots)
 	if n == cap(sh.slots) {
-		// append's doubling would waste as much as the counters take.
+		// Grow by an eighth. The doubling of append would waste as much memory as the counters take.
 		sh.slots = append(make([]slot, 0, n+n/8+4), sh.slots...)
 	}
 	sh.slots = append(sh.slots, slot{table: table, key: *key, hash: hash})
@@ -88,6 +95,7 @@ func (sh *shard) insert(hash uint32, table uint64, key *store.Key) *slot {
 	return &sh.slots[n]
 }
 
+// link enters slot n in the index.
 func (sh *shard) link(n int) {
 	hash := sh.slots[n].hash
 	mask := uint32(len(sh.index) - 1)
@@ -113,7 +121,8 @@ func (sh *shard) load(s *slot, c *algorithm.Counter) {
 	}
 }
 
-func (sh *shard) keep(s *slot, c *algorithm.Counter) {
+// put writes the counter to the slot, and marks the slot unsaved.
+func (sh *shard) put(s *slot, c *algorithm.Counter) {
 	s.state = c.State
 	if s.list() != 0 {
 		sh.lists[s.list()-1] = c.Entries
@@ -129,7 +138,7 @@ func (sh *shard) markUnsaved(s *slot) {
 	sh.unsaved = true
 }
 
-// sweep drops the slots that expired by then, and gives their memory back.
+// sweep removes the slots that had expired by the instant then, and frees their memory.
 func (sh *shard) sweep(then int64, census *census) {
 	live := 0
 	for i := range sh.slots {
@@ -142,7 +151,7 @@ func (sh *shard) sweep(then int64, census *census) {
 		return
 	}
 	slots := make([]slot, 0, live+live/16)
-	lists := [][]algorithm.Entry(nil)
+	var lists [][]algorithm.Entry
 	var dropped [poolCount]int64
 	for i := range sh.slots {
 		s := &sh.slots[i]
@@ -164,6 +173,6 @@ func (sh *shard) sweep(then int64, census *census) {
 	sh.reindex()
 }
 
-// overgrown asks for a sweep in step with inserts, which bounds memory however
-// fast the clock runs.
+// overgrown reports whether the shard has doubled since its last sweep. Sweeping in step with
+// inserts bounds memory, however fast the store's clock runs.
 func (sh *shard) overgrown() bool { return len(sh.slots) >= 2*sh.swept+32 }

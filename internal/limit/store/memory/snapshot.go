@@ -9,13 +9,14 @@ import (
 	"github.com/weirhq/weir/internal/limit/store"
 )
 
-// snapshot keeps a store in a journal: all counters, then a frame of changes for each save.
+// snapshot saves a store in a journal file. The file has all the counters, and then a frame of
+// changes for each later save.
 type snapshot struct {
 	store *Store
 	file  *journal.File
 }
 
-// restore loads the file into s, and returns the clock of its last save.
+// restore loads the file into s, and returns the store's clock at the last save.
 func restore(s *Store, path string) (sn *snapshot, savedAt int64, err error) {
 	file, err := journal.Open(path, snapshotHeader, func(frame journal.Frame) bool {
 		savedAt = frame.Stamp
@@ -27,11 +28,12 @@ func restore(s *Store, path string) (sn *snapshot, savedAt int64, err error) {
 	return &snapshot{store: s, file: file}, savedAt, nil
 }
 
+// save appends the changes since the last save, or rewrites the whole file if that is due.
 func (sn *snapshot) save() error {
 	condensed := sn.store.spent.takeUnsaved()
 	var closeErr error
 	if sn.store.needsRewrite.Swap(false) {
-		// A journal that was closed is written whole.
+		// Closing the journal makes the next save rewrite the whole file.
 		closeErr = sn.file.Close()
 	}
 	err := sn.file.Save(func(all bool) iter.Seq[journal.Frame] {
@@ -47,9 +49,9 @@ func (sn *snapshot) save() error {
 	return nil
 }
 
-// changes takes tickets after counters, so that a crash never keeps a refund while it forgets
-// that the ticket was finished. Condensed counters come first, since a counter's own record
-// replaces its condensed one.
+// changes yields one frame with the unsaved records. It reads tickets after counters, so that a
+// crash never keeps a refund but forgets that the ticket was finished. Condensed counters come
+// first, since a counter's own record must replace its condensed record.
 func (sn *snapshot) changes(condensed []byte) iter.Seq[journal.Frame] {
 	return func(yield func(journal.Frame) bool) {
 		records := condensed
@@ -66,16 +68,14 @@ func (sn *snapshot) changes(condensed []byte) iter.Seq[journal.Frame] {
 	}
 }
 
-// everything has a frame for each shard's live counters, and one for the condensed ones.
+// everything yields a frame with each shard's live counters, and then a frame with the condensed
+// counters.
 func (sn *snapshot) everything(yield func(journal.Frame) bool) {
 	var records []byte
 	for i := range sn.store.shards {
 		now := sn.store.clock()
-		records = sn.store.shards[i].appendSlots(
-			records[:0],
-			func(s *slot) bool { return s.state.Expires() > now },
-			always,
-		)
+		isLive := func(s *slot) bool { return s.state.Expires() > now }
+		records = sn.store.shards[i].appendSlots(records[:0], isLive, always)
 		if len(records) > 0 && !yield(journal.Frame{Stamp: now, Records: records}) {
 			return
 		}

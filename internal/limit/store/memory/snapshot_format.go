@@ -8,12 +8,12 @@ import (
 	"github.com/weirhq/weir/internal/limit/store"
 )
 
-// The snapshot is a journal whose frames are stamped with the store's clock. A later record of a
-// counter replaces an earlier one.
+// snapshotHeader is the first line of the snapshot, which is a journal whose frames are stamped
+// with the store's clock. A later record of a counter replaces an earlier record.
 const snapshotHeader = "weir counters 1\n"
 
-// A record's flags hold its pool from bit 1, and these from bit 9, where a release that does
-// not know them does not look.
+// A record's flags hold its pool from bit 1, and these values from bit 9. A release that does not
+// know these values ignores those bits.
 const (
 	savedOwn        = 1 << 9
 	savedStanding   = 1 << 10
@@ -22,22 +22,22 @@ const (
 	savedGradeShift = 16
 )
 
-// condensedTable marks the record of a condensed counter. No Table has an even ID.
+// condensedTable takes the place of the table's ID in the record of a condensed counter. No Table
+// has an even ID.
 const condensedTable = 2
 
+// savedFlags returns the flags of a slot's record.
 func savedFlags(s *slot) int64 {
 	flags := int64(s.pool()) << poolShift
 	if s.pool() == ownPool {
 		flags = savedOwn
 	}
 	st := s.standing()
-	return flags | savedStanding | int64(
-		st.birth,
-	)<<savedBirthShift | int64(
-		st.idle,
-	)<<savedIdleShift | int64(
-		st.grade,
-	)<<savedGradeShift
+	flags |= savedStanding
+	flags |= int64(st.birth) << savedBirthShift
+	flags |= int64(st.idle) << savedIdleShift
+	flags |= int64(st.grade) << savedGradeShift
+	return flags
 }
 
 func appendRecord(b []byte, table uint64, flags int64, key []byte, c *algorithm.Counter) []byte {
@@ -58,12 +58,14 @@ func appendCondensed(b []byte, name fingerprint, c algorithm.Condensed) []byte {
 	return appendRecord(b, condensedTable, int64(sparePool)<<poolShift, key[:], &record)
 }
 
+// These are the values of the skipSavedShard parameter of appendSlots.
 const (
 	always        = false
 	onlyIfUnsaved = true
 )
 
-// appendSlots encodes the chosen slots and marks them saved.
+// appendSlots appends the records of the chosen slots to b, and marks those slots saved. It takes
+// the shard's lock itself.
 func (sh *shard) appendSlots(b []byte, chosen func(*slot) bool, skipSavedShard bool) []byte {
 	sh.Lock()
 	defer sh.Unlock()
@@ -85,6 +87,8 @@ func (sh *shard) appendSlots(b []byte, chosen func(*slot) bool, skipSavedShard b
 	return b
 }
 
+// decodeRecords loads the records of one frame into the store. It reports false if they are
+// malformed.
 func (s *Store) decodeRecords(records []byte, savedAt int64) bool {
 	for r := binenc.NewReader(records); r.More(); {
 		table := uint64(r.Int())
@@ -109,29 +113,31 @@ func (s *Store) decodeRecords(records []byte, savedAt int64) bool {
 			return false
 		}
 		name := fingerprint(binary.LittleEndian.Uint64(key.Bytes()))
-		s.spent.add(
-			name,
-			algorithm.Condensed{Expires: c.State[0], Used: float32(c.State[1]), Previous: float32(c.State[2])},
-			savedAt,
-		)
+		condensed := algorithm.Condensed{Expires: c.State[0], Used: float32(c.State[1]), Previous: float32(c.State[2])}
+		s.spent.add(name, condensed, savedAt)
 	}
 	return true
 }
 
+// restoreCounter puts a counter or ticket from the snapshot into the store, with its pool and
+// standing.
 func (s *Store) restoreCounter(p place, c *algorithm.Counter, flags, savedAt int64) {
 	in := pool(flags >> poolShift)
 	hasStanding := flags&savedStanding != 0
-	if flags&savedOwn != 0 || !hasStanding && in == enforcedPool && p.table != ticketTable && c.IsNote() {
+	// A snapshot that has no standings does not mark ownPool either, so recognise its notes by form.
+	isUnmarkedNote := !hasStanding && in == enforcedPool && p.table != ticketTable && c.IsNote()
+	if flags&savedOwn != 0 || isUnmarkedNote {
 		in = ownPool
 	}
-	kept := s.keep(&p, s.shards[p.shard].find(p.hash, p.table, p.key), c, savedAt, in)
+	found := s.shards[p.shard].find(p.hash, p.table, p.key)
+	kept := s.put(&p, found, c, savedAt, in)
 	switch {
 	case kept == nil:
 	case hasStanding:
 		kept.setStanding(standing{
 			grade: grade(flags >> savedGradeShift),
 			birth: uint8(flags>>savedBirthShift) & lastBirth,
-			idle:  uint8(flags>>savedIdleShift) & mostIdle,
+			idle:  uint8(flags>>savedIdleShift) & maxIdle,
 		})
 	case p.table != ticketTable:
 		kept.grade = gradeOfAmount(c.Amount(savedAt))

@@ -11,10 +11,11 @@ import (
 	"github.com/weirhq/weir/internal/limit/store"
 )
 
-// leastSpentKeys is the smallest generation of spentKeys, which takes about 6 MB.
-const leastSpentKeys = 100_000
+// minSpentKeys is the smallest size of a generation of spentKeys. That many take about 6 MB.
+const minSpentKeys = 100_000
 
-// fingerprint names a counter in 64 bits. It is stored data.
+// fingerprint identifies a counter in 64 bits. Snapshots store it, so its calculation must not
+// change.
 type fingerprint uint64
 
 func fingerprintOf(table uint64, key *store.Key) fingerprint {
@@ -23,26 +24,29 @@ func fingerprintOf(table uint64, key *store.Key) fingerprint {
 	return fingerprint(binary.LittleEndian.Uint64(sum[:]))
 }
 
-// spentKeys keeps denying spent counters that were evicted. It is empty unless most of a
-// full store is spent. It has two generations, and forgets the older when the newer is full.
-// So a counter stays until that many others have come since it was last asked for.
+// spentKeys holds the condensed forms of evicted counters that had nothing left, so that their
+// callers are still denied. It is empty unless most of a full store is spent. It has two
+// generations, and forgets the older when the newer is full. So a counter stays until at least
+// generationSize others have been added since its latest request.
 //
-// Its lock is taken after a shard's.
+// Its lock is taken after a shard's lock.
 type spentKeys struct {
-	// inUse lets a look-up skip the lock and the digest.
+	// inUse is false while there are no counters, which lets a look-up skip the lock and the
+	// digest.
 	inUse atomic.Bool
 
 	mu             sync.Mutex
 	generationSize int
 	newer, older   map[fingerprint]algorithm.Condensed
-	// expires is when the last of them does.
+	// expires is when the last of the counters expires.
 	expires int64
 	// unsaved has the snapshot's records for the additions since the last save.
 	unsaved []byte
+	// isSaved says that the store has a snapshot, which needs the unsaved records.
 	isSaved bool
 }
 
-// add returns how many counters that had not expired were forgotten to make room.
+// add stores a condensed counter. It returns how many unexpired counters it forgot to make room.
 func (k *spentKeys) add(name fingerprint, c algorithm.Condensed, now int64) (forgotten int64) {
 	k.mu.Lock()
 	defer k.mu.Unlock()
@@ -69,7 +73,8 @@ func (k *spentKeys) addLocked(name fingerprint, c algorithm.Condensed, now int64
 	return forgotten
 }
 
-// find also moves the counter to the newer generation, which may forget others as add does.
+// find returns a condensed counter, or the zero value. It moves the counter to the newer
+// generation, which may forget other counters as add does.
 func (k *spentKeys) find(name fingerprint, now int64) (c algorithm.Condensed, forgotten int64) {
 	k.mu.Lock()
 	defer k.mu.Unlock()
@@ -86,7 +91,7 @@ func (k *spentKeys) remove(name fingerprint) {
 	delete(k.older, name)
 }
 
-// reclaim gives the memory back once all have expired.
+// reclaim frees both generations once all their counters have expired.
 func (k *spentKeys) reclaim(now int64) {
 	k.mu.Lock()
 	defer k.mu.Unlock()
@@ -97,7 +102,7 @@ func (k *spentKeys) reclaim(now int64) {
 	}
 }
 
-// takeUnsaved returns the records that a snapshot lacks.
+// takeUnsaved returns the records that the snapshot lacks, and clears them.
 func (k *spentKeys) takeUnsaved() []byte {
 	k.mu.Lock()
 	defer k.mu.Unlock()
@@ -106,9 +111,9 @@ func (k *spentKeys) takeUnsaved() []byte {
 	return records
 }
 
-// records encodes all that have not expired, the older generation first.
+// records encodes all the counters that have not expired, the older generation first.
 func (k *spentKeys) records(now int64) (records []byte) {
-	// Requests for new keys need the lock, so it is let go at this interval.
+	// Requests for new keys need the lock, so it is released after every so many counters.
 	const stretch = 4096
 	k.mu.Lock()
 	defer k.mu.Unlock()
@@ -129,7 +134,7 @@ func (k *spentKeys) records(now int64) (records []byte) {
 	return records
 }
 
-// recall sets c to what is known of a counter that has no slot.
+// recall sets c from the condensed form of a counter that has no slot, if there is such a form.
 func (s *Store) recall(p *place, rule *algorithm.Rule, c *algorithm.Counter, now int64) {
 	condensed, forgotten := s.spent.find(fingerprintOf(p.table, p.key), now)
 	s.countForgotten(forgotten)

@@ -5,8 +5,8 @@ import (
 	"github.com/weirhq/weir/internal/limit/store"
 )
 
-// A ticket's record is kept as a counter, with two entries for each receipt, so
-// that it is capped, reclaimed and saved like one.
+// A ticket's record is kept as a counter, so that it is capped, reclaimed and saved like a counter.
+// Its State has the two slots below, and it has two entries for each receipt.
 const (
 	ticketTable = 0 // no Table has this ID
 
@@ -19,6 +19,8 @@ func addReceipt(record *algorithm.Counter, r algorithm.Receipt) {
 		algorithm.Entry{At: r.At, Value: r.Cost}, algorithm.Entry{At: r.Mark, Value: r.Refunded})
 }
 
+// receiptAt returns the receipt of the ticket's charge i, or the zero receipt if the record has
+// none.
 func receiptAt(record *algorithm.Counter, i int) algorithm.Receipt {
 	if 2*i >= len(record.Entries) {
 		return algorithm.Receipt{}
@@ -28,7 +30,8 @@ func receiptAt(record *algorithm.Counter, i int) algorithm.Receipt {
 	return algorithm.Receipt{At: first.At, Cost: first.Value, Mark: second.At, Refunded: second.Value}
 }
 
-// redeem finishes or renews a ticket. Debt is recorded even at the cap on keys.
+// redeem finishes or renews a ticket, and applies the step's corrections. It records debt even if
+// the store is at its cap on keys.
 func (s *Store) redeem(step *store.Step, places []place, ticket *place) {
 	var record algorithm.Counter
 	found := s.load(ticket, &record)
@@ -46,8 +49,8 @@ func (s *Store) redeem(step *store.Step, places []place, ticket *place) {
 			next.State[ticketFinished] = 1
 			next.Entries = nil
 		}
-		s.keep(ticket, found, &next, step.Now, poolIf(step.Ticket.Action == store.Finish, sparePool))
-		found.asked(0)
+		s.put(ticket, found, &next, step.Now, poolIf(step.Ticket.Action == store.Finish, sparePool))
+		found.noteRequest(0)
 	}
 	for i := range step.Charges {
 		receipt := receiptAt(&record, i)
@@ -56,6 +59,7 @@ func (s *Store) redeem(step *store.Step, places []place, ticket *place) {
 	}
 }
 
+// undo applies the step's corrections against the receipts that the caller got from Try.
 func (s *Store) undo(step *store.Step, places []place) {
 	for i, receipt := range step.Receipts {
 		step.Charges[i].Outcome = store.Outcome{Skipped: receipt.At == 0}

@@ -15,22 +15,31 @@ import (
 	"github.com/weirhq/weir/internal/limit/store/redis"
 )
 
-// Options are those of all stores. Each uses the ones that concern it.
+// Options are the settings of all stores. Each store ignores the settings that do not concern it.
 type Options struct {
 	// Address is "memory" (or empty), or a Redis URL.
-	Address   string
+	Address string
+	// Namespace is the prefix of every Redis key.
 	Namespace string
-	Timeout   time.Duration
-	MaxKeys   int
-	// DataDir is where memory keeps its snapshot, and Redis its copy of the budgets, if anywhere.
-	DataDir     string
+	// Timeout bounds each step in Redis. Zero means the default.
+	Timeout time.Duration
+	// MaxKeys caps the counters in memory, or with Redis the node's copy of the budgets. Zero means
+	// the default.
+	MaxKeys int
+	// DataDir is the folder for the memory store's snapshot, or with Redis for the node's copy of
+	// the budgets. If it is empty, nothing is saved.
+	DataDir string
+	// OnSaveError, if set, is called with the error of each failed save.
 	OnSaveError func(error)
 	// SaveGate, if set, holds back all saves until it is opened.
-	SaveGate  *journal.Gate
+	SaveGate *journal.Gate
+	// OnWarning, if set, is called about a setting of Redis that can lose counters.
 	OnWarning func(string)
 }
 
-// Store opens the store that the options name.
+// Store opens the store that the options name, and the caller must close it. It blocks while it
+// reads the data dir and first tries to reach Redis. It fails for invalid options or damaged files,
+// but not because Redis is down.
 func Store(o Options) (store.Store, error) {
 	if o.Timeout < 0 || o.MaxKeys < 0 {
 		return nil, errors.New("the store timeout and the cap on keys cannot be negative")
@@ -47,11 +56,16 @@ func Store(o Options) (store.Store, error) {
 		return memory.Open(options)
 	case redisconn.IsURL(o.Address):
 		return redis.Open(redis.Options{
-			URL: o.Address, Namespace: o.Namespace, Timeout: o.Timeout, MaxKeys: o.MaxKeys,
-			DataDir: o.DataDir, OnSaveError: o.OnSaveError, SaveGate: o.SaveGate, OnWarning: o.OnWarning,
+			URL:         o.Address,
+			Namespace:   o.Namespace,
+			Timeout:     o.Timeout,
+			MaxKeys:     o.MaxKeys,
+			DataDir:     o.DataDir,
+			OnSaveError: o.OnSaveError,
+			SaveGate:    o.SaveGate,
+			OnWarning:   o.OnWarning,
 		})
 	}
-	return nil, errors.New(
-		"the store must be memory, or a URL that starts with redis://, redis+sentinel://, redis+cluster://, their rediss forms or unix://",
-	)
+	return nil, errors.New("the store must be memory, or a URL that starts with " +
+		"redis://, redis+sentinel://, redis+cluster://, their rediss forms or unix://")
 }

@@ -8,34 +8,39 @@ import (
 	"github.com/weirhq/weir/internal/limit/store"
 )
 
-// batch is the steps of one script call. It holds copies, so that a caller can
-// leave at any moment.
+// batch holds the steps of one script call. It holds copies of them, so that a caller can stop
+// waiting at any moment.
 type batch struct {
 	steps   []queuedStep
 	charges []queuedCharge
 
-	// users counts the callers and the sender; the last one recycles the batch.
+	// users counts the callers and the sender. The last of them to release the batch recycles it.
 	users atomic.Int32
-	// One timer serves all callers. It starts with the first, so none waits longer.
+	// timer is the timeout of all the batch's callers. It starts with the first caller, so no
+	// caller waits longer than the timeout.
 	timer *time.Timer
-	// sent is zero while the batch is in its queue, whose lock guards these three.
+	// created is when the first step arrived, and sent is zero while the batch is waiting. The
+	// queue's lock guards both, and pass.
 	created, sent time.Time
 	pass          breaker.Pass
 
-	settled atomic.Bool
-	done    chan struct{}
-	err     error
-	now     int64
+	// completed says that the batch has its result. err and now may be read once done is closed.
+	completed atomic.Bool
+	done      chan struct{}
+	err       error
+	now       int64
 }
 
+// queuedStep is a batch's copy of a step.
 type queuedStep struct {
 	start, end int // in batch.charges
 	ticket     store.Ticket
 	receipts   string
-	// run is how many steps from this one on are the same, which the encoder finds.
+	// run is the number of equal steps from this step on. The encoder sets it.
 	run int
 }
 
+// queuedCharge is a batch's copy of a charge, with the hashes of its key.
 type queuedCharge struct {
 	store.Charge
 	shard uint8
@@ -50,9 +55,10 @@ func appendQueued(charges []queuedCharge, step *store.Step) []queuedCharge {
 	return charges
 }
 
-// add takes steps with their charges, and returns the index of the first.
+// add appends the steps and their charges, and returns the index of the first step.
 func (b *batch) add(steps []*store.Step, charges []queuedCharge) (index int) {
-	index, start := len(b.steps), len(b.charges)
+	index = len(b.steps)
+	start := len(b.charges)
 	for _, step := range steps {
 		queued := queuedStep{start: start, end: start + len(step.Charges), ticket: step.Ticket}
 		if step.Ticket.Action == store.Undo {
@@ -65,8 +71,8 @@ func (b *batch) add(steps []*store.Step, charges []queuedCharge) (index int) {
 	return index
 }
 
-// answer gives the steps that were added at index their results.
-func (b *batch) answer(steps []*store.Step, index int) {
+// copyResults copies the results to the caller's steps, which add placed at index.
+func (b *batch) copyResults(steps []*store.Step, index int) {
 	for n, step := range steps {
 		queued := &b.steps[index+n]
 		for i := range step.Charges {
@@ -80,7 +86,8 @@ func (b *batch) answer(steps []*store.Step, index int) {
 	}
 }
 
-// runAt counts the steps from i on that make one same enforced charge, as a hot key's do.
+// runAt returns how many steps from i on make the same single enforced charge, as the steps of a
+// hot key do. It returns at least 1.
 func (b *batch) runAt(i int) (run int) {
 	for _, step := range b.steps[i:] {
 		if step.end-step.start != 1 || step.ticket.Action != store.NoTicket {
@@ -89,8 +96,7 @@ func (b *batch) runAt(i int) (run int) {
 		first := &b.charges[b.steps[i].start]
 		c := &b.charges[step.start]
 		if c.Mode != store.Enforce || c.Rule != first.Rule || c.Table != first.Table || c.Cost != first.Cost ||
-			c.Floor != first.Floor ||
-			c.Key != first.Key {
+			c.Floor != first.Floor || c.Key != first.Key {
 			break
 		}
 		run++
@@ -98,9 +104,10 @@ func (b *batch) runAt(i int) (run int) {
 	return max(run, 1)
 }
 
-// settle wakes the callers, and reports whether it was the first to.
-func (b *batch) settle(err error) (first bool) {
-	first = b.settled.CompareAndSwap(false, true)
+// complete sets the batch's error and wakes its callers. Only the first call has any effect, and it
+// reports true.
+func (b *batch) complete(err error) (first bool) {
+	first = b.completed.CompareAndSwap(false, true)
 	if first {
 		b.err = err
 		close(b.done)

@@ -16,24 +16,29 @@ import (
 )
 
 const (
-	// lossReportDelay gathers the losses of all lanes into one report.
+	// lossReportDelay is how long TakeLoss waits, in order to gather the losses of all lanes into
+	// one report.
 	lossReportDelay = 500 * time.Millisecond
-	// A shard of the copy is swept at each save, and so all of them every 16 seconds.
+	// saveEvery is the interval between saves of the copy. One shard of the copy is swept at each
+	// save, so all are swept every 16 seconds.
 	saveEvery = 500 * time.Millisecond
-	// longestPause is how long a process may not run, and still take itself to be alone.
+	// longestPause is how long the process may be suspended, and still assume that it is the only
+	// node.
 	longestPause = 1500 * time.Millisecond
 )
 
-// budgets makes windows of a day or longer outlive Redis. The node keeps a copy of every such
-// counter: from the replies to its own charges at once, and from a scan for the other nodes'.
-// Each lane's keeper notices when Redis has lost data, and puts the copy back.
+// budgets makes windows of a day or longer survive a loss of Redis's data. The node keeps a copy of
+// every such counter. It learns of its own charges from their replies, and of the other nodes'
+// charges from a scan. Each lane's keeper notices when Redis has lost data, and restores the copy.
 type budgets struct {
 	store *Store
-	// node names this one in the markers. It lasts as long as the data dir.
-	node    string
-	copies  copies
+	// node is this node's name in the markers. It lasts as long as the data dir.
+	node   string
+	copies copies
+	// tracked has the budgets' tables that Track was last given, by name.
 	tracked atomic.Pointer[map[string]store.Counted]
-	roster  atomic.Int64
+	// roster is the number of nodes that a marker listed at the last heartbeat.
+	roster atomic.Int64
 	// awakeAt is when the process was last seen to run.
 	awakeAt atomic.Pointer[time.Time]
 	// file is nil without a data dir.
@@ -42,13 +47,15 @@ type budgets struct {
 
 	mu   sync.Mutex
 	loss store.Loss
-	// lossAt is when the loss that has yet to be reported was found, and lostAt when the last one was.
+	// lossAt is when the loss that has yet to be reported was found, and lostAt is when the latest
+	// loss was found.
 	lossAt, lostAt time.Time
 }
 
+// openBudgets gives each lane a keeper, and loads the checkpoint if there is a data dir.
 func openBudgets(s *Store, options Options) (*budgets, error) {
 	b := &budgets{store: s, node: "n" + rand.Text()[:15], onSaveError: options.OnSaveError}
-	b.copies.most = cmp.Or(options.MaxKeys, DefaultMaxKeys)/shardCount + 1
+	b.copies.maxPerShard = cmp.Or(options.MaxKeys, DefaultMaxKeys)/shardCount + 1
 	b.awakeAt.Store(new(time.Now()))
 	b.tracked.Store(&map[string]store.Counted{})
 	for _, l := range s.lanes {
@@ -66,17 +73,17 @@ func (b *budgets) start(stop context.Context, running *sync.WaitGroup) {
 	for _, l := range b.store.lanes {
 		running.Go(func() { l.keeper.run(stop) })
 	}
-	running.Go(func() { b.keepUp(stop) })
+	running.Go(func() { b.saveAndSweep(stop) })
 	running.Go(func() { b.watchForPauses(stop) })
 }
 
-// watchForPauses makes a process that was suspended forget that it was alone, since other nodes
-// may have come and spent meanwhile.
+// watchForPauses makes a process that was suspended forget that its copy was exact, since other
+// nodes may have started and spent in the meantime.
 func (b *budgets) watchForPauses(stop context.Context) {
 	for sleep.For(stop, beatEvery) == nil {
 		if b.wasPaused() {
 			for _, l := range b.store.lanes {
-				l.keeper.known.Store(nil)
+				l.keeper.exactTables.Store(nil)
 			}
 		}
 		b.awakeAt.Store(new(time.Now()))
@@ -85,7 +92,8 @@ func (b *budgets) watchForPauses(stop context.Context) {
 
 func (b *budgets) wasPaused() bool { return time.Since(*b.awakeAt.Load()) > longestPause }
 
-func (b *budgets) keepUp(stop context.Context) {
+// saveAndSweep saves the copy and sweeps it until the store is closed.
+func (b *budgets) saveAndSweep(stop context.Context) {
 	for round := 0; ; round++ {
 		if err := b.file.save(); err != nil && b.onSaveError != nil {
 			b.onSaveError(err)
@@ -113,7 +121,7 @@ func (b *budgets) Track(tables []store.Counted) {
 	for _, l := range b.store.lanes {
 		l.keeper.wake()
 	}
-	isUnsettled := func(l *lane) bool { return l.refusal() == nil && !l.keeper.hasSettled(&tracked) }
+	isUnsettled := func(l *lane) bool { return l.downError() == nil && !l.keeper.hasSettled(&tracked) }
 	for slices.ContainsFunc(b.store.lanes, isUnsettled) && time.Since(began) < claimLife {
 		time.Sleep(time.Millisecond)
 	}
@@ -124,9 +132,10 @@ func (b *budgets) Recall(c *store.Charge) store.Recalled {
 	at := budgetHash(c.Table, c.Rule, shardOf(&c.Key))
 	u, evictions := b.copies.get(&at, fieldOf(&c.Key))
 	isCovered := u != usage{} || evictions == 0
-	r := store.Recalled{IsExact: isCovered && b.store.lanes[b.store.laneOf(c)].keeper.knowsAllOf(c.Table)}
+	r := store.Recalled{IsExact: isCovered && b.store.lanes[b.store.laneOf(c)].keeper.hasExactCopy(c.Table)}
 
-	// The record of a log has no entries, and counts whole until the newest has expired.
+	// The copy of a sliding log has only its total, which counts in full until the newest entry
+	// expires, as in a fixed window.
 	rule := *c.Rule
 	now := b.store.now()
 	if rule.Kind == algorithm.SlidingLog {
@@ -153,6 +162,7 @@ func (b *budgets) Roster() int {
 	return max(roster, b.store.Health().Nodes)
 }
 
+// noteLoss records a loss that this node has restored, for TakeLoss and LostAt.
 func (b *budgets) noteLoss(loss store.Loss) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
@@ -164,8 +174,9 @@ func (b *budgets) noteLoss(loss store.Loss) {
 	b.lostAt = time.Now()
 }
 
-// hearOfLoss takes the time of a loss that other nodes have made good.
-func (b *budgets) hearOfLoss(at time.Time) {
+// noteLossTime records the time of a loss that a marker reported, which other nodes may have
+// restored.
+func (b *budgets) noteLossTime(at time.Time) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	if at.After(b.lostAt) {

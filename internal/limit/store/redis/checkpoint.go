@@ -22,24 +22,25 @@ const (
 	checkpointName   = "budgets.checkpoint"
 	checkpointHeader = "weir budgets 1\n"
 
-	// nodeFrame has the node's place in the fleet, and replaces any before it.
+	// nodeFrame holds the node's name, its view of the fleet and its lanes' positions. It replaces
+	// any earlier nodeFrame.
 	nodeFrame = 1
-	// countersFrame has hashes, each with counters.
+	// countersFrame holds hashes, each with some of its counters.
 	countersFrame = 2
 )
 
-// longestRestart is how long a node that was alone in an outage may be stopped, and still take
-// itself to be. Any longer, and Redis may have come back to other nodes and failed again.
+// longestRestart is how long a node that was alone in an outage may be stopped, and still assume
+// that it is alone. In a longer stop, Redis may have served other nodes and failed again.
 const longestRestart = 10 * time.Second
 
-// checkpoint keeps a node's copy of the budgets, and what it knows of the fleet, in its data
-// dir. The methods of a nil one do nothing.
+// checkpoint saves a node's copy of the budgets, and what the node knows of the fleet, in its data
+// dir. On a nil checkpoint, save and close do nothing.
 type checkpoint struct {
 	budgets *budgets
 	file    *journal.File
 	// savedNode is the last nodeFrame's records, without their stamps.
 	savedNode []byte
-	// isForeign says that the file was written for another namespace, whose counters are not these.
+	// isForeign says that the file was written for another namespace, so its counters are ignored.
 	isForeign bool
 }
 
@@ -54,6 +55,7 @@ func openCheckpoint(b *budgets, dir string, gate *journal.Gate) (*checkpoint, er
 	return c, nil
 }
 
+// read loads one frame, and reports false if the frame is malformed.
 func (c *checkpoint) read(frame journal.Frame) bool {
 	r := binenc.NewReader(frame.Records)
 	switch {
@@ -67,31 +69,29 @@ func (c *checkpoint) read(frame journal.Frame) bool {
 	return !r.Failed()
 }
 
-// appendNode leaves out the stamps unless asked for them, since each beat changes those.
+// appendNode appends the records of a nodeFrame. The stamps change at every heartbeat, so they can
+// be left out in order to see whether anything else has changed.
 func (c *checkpoint) appendNode(out []byte, withStamps bool) []byte {
 	b := c.budgets
 	health := c.budgets.store.Health()
-	out = binenc.Text(binenc.Text(out, b.store.namespace), b.node)
+	out = binenc.Text(out, b.store.namespace)
+	out = binenc.Text(out, b.node)
 	// Outside an outage the time is coarse, so that an idle node seldom writes.
 	step := time.Minute
 	if health.Down != nil {
 		step = time.Second
 	}
-	out = binenc.Ints(
-		out,
-		time.Now().Truncate(step).Unix(),
-		int64(health.Nodes),
-		b.roster.Load(),
-		int64(len(b.store.lanes)),
-	)
+	savedAt := time.Now().Truncate(step).Unix()
+	out = binenc.Ints(out, savedAt, int64(health.Nodes), b.roster.Load(), int64(len(b.store.lanes)))
 	for _, l := range b.store.lanes {
 		at := l.keeper.position()
 		if !withStamps {
 			at.seen = 0
 		}
-		// A node is only sure to be alone still if no other could reach Redis while it was stopped.
+		// Save the exact tables only during an outage. After a restart, a node is sure to be still
+		// alone only if no other node could reach Redis in the meantime.
 		var known []string
-		if tables := l.keeper.known.Load(); tables != nil && l.refusal() != nil && !c.hasEvicted(l.keeper) {
+		if tables := l.keeper.exactTables.Load(); tables != nil && l.downError() != nil && !c.hasEvicted(l.keeper) {
 			known = slices.Sorted(maps.Keys(*tables))
 		}
 		out = binenc.Ints(out, at.epoch, at.seen, int64(len(known)))
@@ -102,6 +102,7 @@ func (c *checkpoint) appendNode(out []byte, withStamps bool) []byte {
 	return out
 }
 
+// hasEvicted reports whether the copy has evicted a counter from any of the keeper's shards.
 func (c *checkpoint) hasEvicted(k *keeper) bool {
 	return slices.ContainsFunc(k.shards(), func(shard uint8) bool {
 		_, evictions := c.budgets.copies.hashesIn(shard)
@@ -135,7 +136,8 @@ func (c *checkpoint) readNode(r *binenc.Reader) {
 		for range r.Count() {
 			known[string(r.Text())] = time.Since(savedAt) < longestRestart
 		}
-		// After a move between one server and a Cluster, any epoch that is not Redis's makes a lane restore.
+		// After a move between one server and a Cluster, the saved lanes do not match. An epoch of 1
+		// is never Redis's own, so it makes every lane restore.
 		if count != len(b.store.lanes) {
 			for _, l := range b.store.lanes {
 				l.keeper.at = position{epoch: max(l.keeper.at.epoch, min(at.epoch, 1))}
@@ -145,7 +147,7 @@ func (c *checkpoint) readNode(r *binenc.Reader) {
 		k := b.store.lanes[number].keeper
 		k.at = at
 		k.lastBeat = savedAt
-		k.known.Store(&known)
+		k.exactTables.Store(&known)
 	}
 }
 
@@ -157,7 +159,8 @@ func (sh *copyShard) appendCounters(out []byte, all bool) []byte {
 		var records []byte
 		var count int64
 		add := func(f field, u usage) {
-			records = binenc.Ints(binenc.Text(records, f.bytes[:f.size]), u.expires, u.used, u.previous, u.stamp)
+			records = binenc.Text(records, f.bytes[:f.size])
+			records = binenc.Ints(records, u.expires, u.used, u.previous, u.stamp)
 			count++
 		}
 		if all || !h.wasSaved {
@@ -174,7 +177,8 @@ func (sh *copyShard) appendCounters(out []byte, all bool) []byte {
 		h.wasSaved = true
 		h.unsaved = h.unsaved[:0]
 		if count > 0 {
-			out = binenc.Ints(binenc.Text(out, at.table), int64(at.kind), at.period, int64(at.shard), count)
+			out = binenc.Text(out, at.table)
+			out = binenc.Ints(out, int64(at.kind), at.period, int64(at.shard), count)
 			out = append(out, records...)
 		}
 	}
@@ -202,7 +206,8 @@ func (c *checkpoint) readCounters(r *binenc.Reader) bool {
 	return !r.Failed()
 }
 
-// frames gives the node's frame and then the counters that have changed, or nothing for an idle node.
+// frames yields the node's frame and then the counters that have changed, or all counters if all is
+// set. It yields nothing if nothing has changed.
 func (c *checkpoint) frames(all bool) iter.Seq[journal.Frame] {
 	return func(yield func(journal.Frame) bool) {
 		node := journal.Frame{Stamp: nodeFrame, Records: c.appendNode(nil, true)}

@@ -8,7 +8,7 @@ import (
 	"github.com/weirhq/weir/internal/limit/store/crossshard"
 )
 
-// severalLanes is the lane of a step that has charges in more than one.
+// severalLanes is what laneOfStep returns for a step that has charges in more than one lane.
 const severalLanes = -1
 
 func (s *Store) laneOf(c *store.Charge) int { return int(shardOf(&c.Key)) % len(s.lanes) }
@@ -29,13 +29,13 @@ func (s *Store) laneOfStep(step *store.Step) int {
 	return number
 }
 
-// applyApart charges the counter with the longest key first. It has the fewest
-// callers, so it is the likeliest to refuse, and a flood stops there without
-// touching what others share.
-func (s *Store) applyApart(ctx context.Context, step *store.Step) error {
+// applyAcrossLanes applies a step whose charges are in several lanes. It charges the counter with the
+// longest key first. That counter has the fewest callers, so it is the likeliest to refuse, and a
+// flood stops there without touching the counters that other callers share.
+func (s *Store) applyAcrossLanes(ctx context.Context, step *store.Step) error {
 	for i := range step.Charges {
 		if c := &step.Charges[i]; c.Mode != store.Shadow && !step.Ticket.Action.Redeems() {
-			if err := s.lanes[s.laneOf(c)].refusal(); err != nil {
+			if err := s.lanes[s.laneOf(c)].downError(); err != nil {
 				return err
 			}
 		}
@@ -49,8 +49,9 @@ func (s *Store) applyApart(ctx context.Context, step *store.Step) error {
 	})
 }
 
-// applyTogether sends each lane its steps in one batch.
-func (s *Store) applyTogether(ctx context.Context, steps []*store.Step) {
+// applyByLane sends each lane its steps in one batch, waits for all the lanes, and sets each
+// step's Err.
+func (s *Store) applyByLane(ctx context.Context, steps []*store.Step) {
 	byLane := map[int][]*store.Step{}
 	for _, step := range steps {
 		lane := s.laneOfStep(step)

@@ -11,22 +11,29 @@ import (
 )
 
 const (
-	// unstamped is the stamp of a value that has none, as in budgets.lua.
+	// unstamped is the stamp that a value without one counts as. It is older than any real stamp.
 	unstamped = 1
-	// expiryMargin, in microseconds, allows for the node's idea of the clock of Redis being off.
+	// expiryMargin allows for an error in the node's estimate of the clock of Redis. It is in
+	// microseconds.
 	expiryMargin = 60e6
-	// A full copy gives up the least used of evictionSample counters of its largest hash, if that has
-	// at least leastEvicted. It looks for that hash again after largestLife evictions.
-	evictionSample, leastEvicted, largestLife = 16, 16, 32
+	// evictionSample is how many counters of its largest hash a full shard compares, in order to
+	// evict the least used.
+	evictionSample = 16
+	// leastEvicted is the fewest counters that a hash must have for one of them to be evicted.
+	leastEvicted = 16
+	// largestLife is the number of evictions after which a shard looks for its largest hash again.
+	largestLife = 32
 )
 
 // usage is the value of a budget's counter, as Redis had it.
 type usage struct {
 	expires, used, previous int64
-	// stamp is that of the change which left it so.
+	// stamp is the stamp of the counter's last change.
 	stamp int64
 }
 
+// parseUsage decodes a stored value, as budgets.lua describes it. It reports false if the value is
+// too short.
 func parseUsage(kind algorithm.Kind, value []byte) (u usage, ok bool) {
 	numbers := kind.Slots()
 	if len(value) < numbers*numberSize {
@@ -42,7 +49,7 @@ func parseUsage(kind algorithm.Kind, value []byte) (u usage, ok bool) {
 	return u, true
 }
 
-// encode is the reverse of parseUsage.
+// encode returns the window and its stamp in the form that parseUsage reads.
 func (u usage) encode(kind algorithm.Kind) string {
 	window := []int64{u.expires, u.used, u.previous}[:kind.Slots()]
 	return string(appendNumbers(appendNumbers(nil, window...), u.stamp))
@@ -50,34 +57,39 @@ func (u usage) encode(kind algorithm.Kind) string {
 
 // copies is a node's copy of the budgets' counters. It is safe for concurrent use.
 type copies struct {
-	// most is how many counters a shard keeps.
-	most   int
-	shards [shardCount]copyShard
-	// unreported counts the evictions that the engine has yet to hear of.
+	// maxPerShard is how many counters a shard keeps.
+	maxPerShard int
+	shards      [shardCount]copyShard
+	// unreported counts the evictions that TakeEvictions has not returned yet.
 	unreported atomic.Int64
 }
 
+// copyShard is the part of the copy that belongs to one shard.
 type copyShard struct {
 	sync.Mutex
 	hashes map[location]*hashCopy
 	count  int
-	// evictions counts the counters that were given up for room.
+	// evictions counts the counters that were evicted for lack of room.
 	evictions int64
-	// largest is the hash that had the most counters of late, or nil.
+	// largest is the hash that recently had the most counters, or nil.
 	largest *hashCopy
 }
 
+// hashCopy is the copy of one Redis hash.
 type hashCopy struct {
 	counters map[field]usage
-	// latest is the last expiry that Redis has shown in this epoch. The hash exists until then.
+	// latest is the latest expiry that Redis has shown in this epoch. The hash must exist until
+	// then.
 	latest int64
-	// wasSaved says that the hash is in the file. Since then, the unsaved counters have changed.
+	// wasSaved says that the checkpoint has the whole hash, but for the counters in unsaved.
 	wasSaved bool
-	// unsaved may name a counter twice, or one that is gone.
+	// unsaved lists the counters that have changed since the last save. It may name a counter
+	// twice, or a counter that is gone.
 	unsaved []field
 }
 
-// record takes count values from Redis, which next gives in turn. An empty value is skipped.
+// record stores count values of one hash that were read from Redis. It calls next for each in turn,
+// and skips an empty value.
 func (c *copies) record(at *location, count int, next func(int) (field, []byte)) {
 	sh := &c.shards[at.shard]
 	sh.Lock()
@@ -97,6 +109,7 @@ func (c *copies) record(at *location, count int, next func(int) (field, []byte))
 	}
 }
 
+// hash returns the copy of a hash, and creates it if necessary. The caller holds the lock.
 func (sh *copyShard) hash(at *location) *hashCopy {
 	h := sh.hashes[*at]
 	if h == nil {
@@ -109,7 +122,8 @@ func (sh *copyShard) hash(at *location) *hashCopy {
 	return h
 }
 
-// put keeps the newer of two states, since replies may be read out of order.
+// put stores a counter's usage, unless the copy has a newer one, since replies may be read out of
+// order. It evicts if the shard is full. The caller holds the lock.
 func (c *copies) put(sh *copyShard, h *hashCopy, f field, u usage) {
 	old, known := h.counters[f]
 	if old == u || u.stamp < old.stamp && u.stamp != unstamped {
@@ -119,7 +133,8 @@ func (c *copies) put(sh *copyShard, h *hashCopy, f field, u usage) {
 	if h.wasSaved {
 		h.unsaved = append(h.unsaved, f)
 	}
-	// While saves fail, or for a few hot counters, the list would outgrow the hash.
+	// While saves fail, or for a few hot counters, the list would outgrow the hash. Save the whole
+	// hash next time instead.
 	if len(h.unsaved) > len(h.counters) {
 		h.wasSaved = false
 		h.unsaved = h.unsaved[:0]
@@ -128,13 +143,14 @@ func (c *copies) put(sh *copyShard, h *hashCopy, f field, u usage) {
 		return
 	}
 	sh.count++
-	if sh.count > c.most && sh.evict(h, f) {
+	if sh.count > c.maxPerShard && sh.evict(h, f) {
 		c.unreported.Add(1)
 	}
 }
 
-// evict drops a counter that has little to lose, after one was added to a hash. A flood of new
-// keys thus pushes out its own, and not those of another limit. It reports whether it dropped one.
+// evict drops a little-used counter of the shard's largest hash, after the counter newest was added
+// to the hash grown. A flood of new keys thus evicts its own counters, and not those of another
+// limit. It reports whether it dropped a counter.
 func (sh *copyShard) evict(grown *hashCopy, newest field) bool {
 	if sh.largest == nil || sh.evictions%largestLife == 0 {
 		sh.largest = slices.MaxFunc(slices.Collect(maps.Values(sh.hashes)), func(a, b *hashCopy) int {
@@ -170,7 +186,7 @@ func (sh *copyShard) evict(grown *hashCopy, newest field) bool {
 	return true
 }
 
-// mustExist reports whether Redis has lost data if it lacks the hash.
+// mustExist reports whether Redis should have the hash, so that a missing hash means lost data.
 func (c *copies) mustExist(at *location, now int64) bool {
 	sh := &c.shards[at.shard]
 	sh.Lock()
@@ -179,7 +195,8 @@ func (c *copies) mustExist(at *location, now int64) bool {
 	return h != nil && h.latest > now+expiryMargin
 }
 
-// get gives the zero usage for a counter that the copy lacks. With it comes the shard's count of evictions.
+// get returns a counter's usage, or the zero usage if the copy lacks the counter. It also returns
+// the shard's count of evictions.
 func (c *copies) get(at *location, f field) (u usage, evictions int64) {
 	sh := &c.shards[at.shard]
 	sh.Lock()
@@ -190,7 +207,7 @@ func (c *copies) get(at *location, f field) (u usage, evictions int64) {
 	return u, sh.evictions
 }
 
-// hashesIn lists a shard's hashes, and gives its count of evictions.
+// hashesIn returns a shard's hashes, and the shard's count of evictions.
 func (c *copies) hashesIn(shard uint8) ([]location, int64) {
 	sh := &c.shards[shard]
 	sh.Lock()
@@ -198,7 +215,7 @@ func (c *copies) hashesIn(shard uint8) ([]location, int64) {
 	return slices.Collect(maps.Keys(sh.hashes)), sh.evictions
 }
 
-// takeForRestore gives a hash's counters, and no longer expects Redis to have the hash.
+// takeForRestore returns a clone of a hash's counters, and stops expecting Redis to have the hash.
 func (c *copies) takeForRestore(at *location) map[field]usage {
 	sh := &c.shards[at.shard]
 	sh.Lock()

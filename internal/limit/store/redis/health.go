@@ -15,24 +15,27 @@ import (
 )
 
 const (
+	// beatEvery is the interval between heartbeats.
 	beatEvery = 250 * time.Millisecond
-	// beatLife is how long a node that was killed still counts.
+	// beatLife is how long a node that was killed is still counted.
 	beatLife = 5 * time.Second
-	// beatsKept counts are remembered, and the highest stands, since after an
-	// outage the first node back finds itself alone.
+	// beatsKept is how many recent counts of the nodes are remembered. The highest of them is used,
+	// since the first node to reconnect after an outage finds itself alone.
 	beatsKept = 20
-	// beatsUntilKnown gives the others time to count a new node and to shrink their leases.
+	// beatsUntilKnown is how many heartbeats the other nodes get to count a new node and to shrink
+	// their leases.
 	beatsUntilKnown = 4
 
 	inspectEvery = time.Minute
 )
 
+// health tracks the state that Store.Health reports.
 type health struct {
 	current atomic.Pointer[store.Health]
 	mu      sync.Mutex
-	// down has the cause for each lane that is.
+	// down has the cause for each lane that is down, by the lane's number.
 	down map[int]error
-	// returned asks for a look at what may be another server.
+	// returned wakes inspect after an outage, since the address may now lead to another server.
 	returned chan struct{}
 }
 
@@ -47,6 +50,7 @@ func (s *Store) Returned(c *store.Charge) (at time.Time) {
 	return at
 }
 
+// update publishes a changed copy of the current Health.
 func (h *health) update(change func(*store.Health)) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
@@ -55,6 +59,7 @@ func (h *health) update(change func(*store.Health)) {
 	h.current.Store(&next)
 }
 
+// laneChanged records that a lane went down with that cause, or recovered if the cause is nil.
 func (s *Store) laneChanged(l *lane, cause error) {
 	h := &s.health
 	h.update(func(next *store.Health) {
@@ -69,22 +74,25 @@ func (s *Store) laneChanged(l *lane, cause error) {
 		} else {
 			h.down[l.number] = cause
 			if next.Down == nil {
-				// Other tags are on the same primary, and need not each cost a caller a timeout.
+				// Other lanes may use the same primary. Probe them now, so that no caller has to
+				// find out by a timeout.
 				for _, other := range s.lanes {
-					other.doubt()
+					other.requestProbe()
 				}
 			}
 		}
 		next.Down = nil
-		for _, next.Down = range h.down {
+		for _, anyCause := range h.down {
+			next.Down = anyCause
 			break
 		}
 	})
 }
 
-// beat holds a permit of a counter that every node shares, and so counts them.
-// It also finds an outage while no request comes.
-func (s *Store) beat(stop context.Context, counted chan<- struct{}) {
+// countNodes counts the nodes until the store is closed. Each node keeps renewing a permit of one shared
+// counter, so the number of permits is the number of nodes. The calls also detect an outage while
+// there are no requests. It closes counted after its first attempt.
+func (s *Store) countNodes(stop context.Context, counted chan<- struct{}) {
 	rule := algorithm.Rule{Kind: algorithm.Permits, Limit: algorithm.MaxAmount, Period: beatLife.Microseconds()}
 	step := &store.Step{
 		Charges: []store.Charge{
@@ -92,7 +100,8 @@ func (s *Store) beat(stop context.Context, counted chan<- struct{}) {
 		},
 		Ticket: store.Ticket{Action: store.Try},
 	}
-	// A node that restarts takes its own place, and first goes by the count that it had.
+	// The permit's holder comes from the node's name, so a node that restarts replaces its own permit.
+	// It starts from the count of nodes that it had saved.
 	copy(step.Ticket.ID[:], s.node[1:])
 	var counts [beatsKept]int
 	counts[beatsKept-1] = s.Health().Nodes
@@ -108,7 +117,7 @@ func (s *Store) beat(stop context.Context, counted chan<- struct{}) {
 		if first {
 			close(counted)
 		}
-		_ = sleep.For(stop, beatEvery) // the loop ends with it
+		_ = sleep.For(stop, beatEvery) // the loop's condition checks stop
 	}
 	step.Charges[0].Mode = store.Refund
 	leaving, cancel := context.WithTimeout(context.Background(), time.Second)
@@ -118,20 +127,20 @@ func (s *Store) beat(stop context.Context, counted chan<- struct{}) {
 
 var evictionPattern = regexp.MustCompile(`maxmemory_policy:(\S+)`)
 
-// inspect warns once of each server that may evict. Every key has a TTL, so the
-// volatile policies do too. An account that may not run INFO gets no warning.
+// inspect warns once about each server whose maxmemory-policy can evict keys. Every key has a TTL,
+// so that includes the volatile policies. An account that may not run INFO gets no warning.
 func (s *Store) inspect(stop context.Context, warn func(string)) {
 	var warned []string
 	for stop.Err() == nil {
-		if client := s.link.current.Load(); client != nil {
+		if client := s.connection.current.Load(); client != nil {
 			var warnings []string
 			for address, server := range (*client).Nodes() {
 				info, _ := server.Do(stop, server.B().Info().Section("memory").Build()).ToString()
 				if found := evictionPattern.FindStringSubmatch(info); found != nil && found[1] != "noeviction" {
 					warning := fmt.Sprintf(
-						"Redis at %s has maxmemory-policy %s: once it is full it drops counters, and a dropped counter is a fresh allowance; set noeviction",
-						address,
-						found[1],
+						"Redis at %s has maxmemory-policy %s: once it is full it drops counters, "+
+							"and a dropped counter is a fresh allowance; set noeviction",
+						address, found[1],
 					)
 					warnings = append(warnings, warning)
 					if !slices.Contains(warned, warning) {

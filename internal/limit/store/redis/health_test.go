@@ -74,7 +74,7 @@ func TestOnlyTheShardThatFailedReturns(t *testing.T) {
 		spared++
 	}
 	charge := func(key int) *store.Charge { return &step(algorithm.TokenBucket, 1000, time.Hour, key).Charges[0] }
-	testenv.Eventually(t, "an outage", func() bool { return s.lanes[s.laneOf(charge(lost))].refusal() != nil })
+	testenv.Eventually(t, "an outage", func() bool { return s.lanes[s.laneOf(charge(lost))].downError() != nil })
 	cluster.Primaries[0].Do(t, "CONFIG", "SET", "maxmemory", "0")
 	testenv.Eventually(t, "its end", func() bool { return !s.Returned(charge(lost)).IsZero() })
 	if at := s.Returned(charge(spared)); !at.IsZero() {
@@ -109,19 +109,19 @@ func TestChargeOfUnknownOutcomeIsSentOnce(t *testing.T) {
 // queueWith has a call that stands in for Redis, since only fake time can make
 // that slow by a known amount.
 func queueWith(timeout time.Duration, onSilence func(*batch), call func()) *queue {
-	q := &queue{timeout: timeout, most: 64, onSilence: onSilence, admit: func(*batch) error { return nil }}
+	q := &queue{timeout: timeout, maxWaiting: 64, onSilence: onSilence, admit: func(*batch) error { return nil }}
 	q.arrived.L = &q.mu
-	q.onHurry = func(b *batch) {
+	q.onOverdue = func(b *batch) {
 		go func() {
 			call()
-			b.settle(nil)
-			q.landHurried(b)
+			b.complete(nil)
+			q.finishOverdue(b)
 		}()
 	}
 	go func() {
 		for b := q.next(nil); b != nil; b = q.next(b) {
 			call()
-			b.settle(nil)
+			b.complete(nil)
 		}
 	}()
 	return q

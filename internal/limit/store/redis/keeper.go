@@ -15,17 +15,20 @@ import (
 )
 
 const (
-	// holdLife is how long budgets wait for a node that does not come to restore its copy.
+	// holdLife is how long charges to budgets are held after a loss, for a node that has not
+	// restored its copy.
 	holdLife = 2 * time.Second
-	// heldPause is the time between beats while they wait.
+	// heldPause is the interval between heartbeats while the keeper waits for other nodes.
 	heldPause = 20 * time.Millisecond
-	// rosterLife is how long a node with a data dir counts after it has stopped.
+	// rosterLife is how long a node with a data dir stays in the roster after it has stopped.
 	rosterLife = time.Hour
-	// claimLife is how long a node's word that it is alone keeps a new one waiting.
+	// claimLife is how long a node's claim to be alone lasts, and so how long it can keep a new
+	// node waiting.
 	claimLife = time.Second
 )
 
-// refusal is why a script would not touch budgets, as epoch.lua numbers it.
+// refusal is the reason why budgets cannot be charged or read just now. The scripts return its
+// numbers.
 type refusal int64
 
 const (
@@ -42,38 +45,45 @@ const noLoss = -1
 
 func (refusal) Error() string { return "Redis has lost data, and its budgets are being restored" }
 
-// position is what a node was last told by a lane's marker.
+// position is what a lane's marker last told the node. epoch.lua explains epochs and stamps.
 type position struct {
-	// epoch is the one that the node's copy has been restored to, and 0 before the first beat.
+	// epoch is the epoch that the node's copy has been restored to, or 0 before the first
+	// heartbeat.
 	epoch int64
 	// seen is the last stamp that the node was given.
 	seen int64
 }
 
-// keeper looks after the budgets of one lane. While the node has any, it beats on the lane's
-// marker, restores the node's copy after a loss, and keeps that copy up to date.
+// keeper looks after the budgets of one lane. While the node has budgets, the keeper sends
+// heartbeats to the lane's marker, restores the node's copy after a loss, and keeps that copy up to
+// date.
 type keeper struct {
 	budgets *budgets
 	lane    *lane
 	marker  string
 	woken   chan struct{}
-	// ready says that the script is expected to take budgets.
+	// ready says that the script is expected to accept charges to budgets.
 	ready atomic.Bool
-	// settled is the set of tables that was tracked when a whole round last went well.
+	// settled is the set of tables that was tracked during the last round that fully succeeded.
 	settled atomic.Pointer[map[string]store.Counted]
-	// known has the names of the tables that were scanned whole while the node was alone.
-	known atomic.Pointer[map[string]bool]
+	// exactTables has the names of the tables whose copy is exact, because they were scanned in full
+	// while the node was alone.
+	exactTables atomic.Pointer[map[string]bool]
 
 	mu sync.Mutex
 	at position
-	// becameReady is closed when the keeper does, and cause says why it has not.
+	// becameReady is closed when the keeper becomes ready. Until then, cause says why it is not
+	// ready.
 	becameReady chan struct{}
 	cause       error
-	// unreadySince is zero while no step has had to wait.
+	// unreadySince is when the first step had to wait for the keeper, or zero if no step has had
+	// to.
 	unreadySince time.Time
-	missesHash   bool
+	// missesHash says that a script found a hash missing, which the next heartbeat reports as a
+	// loss.
+	missesHash bool
 
-	// The rest belongs to the keeper's goroutine.
+	// Only the keeper's goroutine uses the remaining fields.
 	lastBeat time.Time
 	scan     scan
 	// isFromFile says that the position was read from the data dir, and has not been confirmed. The
@@ -85,23 +95,28 @@ type keeper struct {
 
 func newKeeper(b *budgets, l *lane) *keeper {
 	return &keeper{
-		budgets: b, lane: l, marker: markerName(b.store.namespace, l.number),
-		woken: make(chan struct{}, 1), becameReady: make(chan struct{}), cause: errTimeout,
+		budgets:     b,
+		lane:        l,
+		marker:      markerName(b.store.namespace, l.number),
+		woken:       make(chan struct{}, 1),
+		becameReady: make(chan struct{}),
+		cause:       errTimeout,
 	}
 }
 
 func (k *keeper) isReady() bool { return k.ready.Load() }
 
+// hasSettled reports whether a round has fully succeeded with that set of tracked tables.
 func (k *keeper) hasSettled(tracked *map[string]store.Counted) bool {
 	return k.settled.Load() == tracked
 }
 
-// knowsAllOf reports whether the copy of a table is sure to be as Redis has it.
-func (k *keeper) knowsAllOf(table *store.Table) bool {
+// hasExactCopy reports whether the node's copy of a table is certain to equal what Redis has.
+func (k *keeper) hasExactCopy(table *store.Table) bool {
 	if k.budgets.wasPaused() {
 		return false
 	}
-	known := k.known.Load()
+	known := k.exactTables.Load()
 	return known != nil && (*known)[table.Name] && k.budgets.store.Health().Nodes == 1
 }
 
@@ -111,8 +126,8 @@ func (k *keeper) position() position {
 	return k.at
 }
 
-// saw takes a stamp that the node was given. One of an earlier epoch says nothing any more.
-func (k *keeper) saw(stamp int64) {
+// recordStamp records a stamp that the node was given. It ignores a stamp of an earlier epoch.
+func (k *keeper) recordStamp(stamp int64) {
 	k.mu.Lock()
 	defer k.mu.Unlock()
 	if stamp >= k.at.epoch {
@@ -120,6 +135,7 @@ func (k *keeper) saw(stamp int64) {
 	}
 }
 
+// wake makes the keeper's next round start at once. It does not block.
 func (k *keeper) wake() {
 	select {
 	case k.woken <- struct{}{}:
@@ -127,7 +143,8 @@ func (k *keeper) wake() {
 	}
 }
 
-// refused takes the refusal of a call that named that epoch.
+// refused handles a script's refusal of a call that named that epoch. It marks the keeper as not
+// ready, and wakes it.
 func (k *keeper) refused(why refusal, epoch int64) {
 	k.mu.Lock()
 	k.missesHash = k.missesHash || why == hashMissing && epoch == k.at.epoch
@@ -136,12 +153,13 @@ func (k *keeper) refused(why refusal, epoch int64) {
 	k.wake()
 }
 
-// setReady takes nil, or the reason why budgets must wait.
+// setReady marks the keeper as ready if cause is nil, and otherwise records why budgets must wait.
 func (k *keeper) setReady(cause error) {
 	k.mu.Lock()
 	defer k.mu.Unlock()
 	k.cause = cause
-	switch wasReady := k.ready.Swap(cause == nil); {
+	wasReady := k.ready.Swap(cause == nil)
+	switch {
 	case cause == nil && !wasReady:
 		close(k.becameReady)
 		k.unreadySince = time.Time{}
@@ -150,8 +168,9 @@ func (k *keeper) setReady(cause error) {
 	}
 }
 
-// await returns nil once budgets can be charged. Only the first steps to find that they
-// cannot wait at all: no later one waits beyond the first one's patience.
+// await waits until budgets can be charged, and returns nil or the reason why they still cannot.
+// The patience runs from the first step that had to wait, so once it is used up, later steps fail
+// at once.
 func (k *keeper) await(ctx context.Context, patience time.Duration) error {
 	k.mu.Lock()
 	if k.unreadySince.IsZero() && k.cause != nil {
@@ -171,7 +190,7 @@ func (k *keeper) await(ctx context.Context, patience time.Duration) error {
 	return k.cause
 }
 
-// shards lists those whose counters go through the lane.
+// shards returns the shards whose counters go through the keeper's lane.
 func (k *keeper) shards() (shards []uint8) {
 	for shard := k.lane.number; shard < shardCount; shard += len(k.budgets.store.lanes) {
 		shards = append(shards, uint8(shard))
@@ -179,17 +198,19 @@ func (k *keeper) shards() (shards []uint8) {
 	return shards
 }
 
-// isNeeded spares Redis the beats of a node that has no budgets.
+// isNeeded reports whether the node has any budgets. A node that has none spares Redis its
+// heartbeats on the marker.
 func (k *keeper) isNeeded() bool {
 	k.mu.Lock()
 	defer k.mu.Unlock()
 	return k.at.epoch != 0 || !k.unreadySince.IsZero() || len(*k.budgets.tracked.Load()) > 0
 }
 
+// run does a round at each heartbeat until the store is closed, except while the lane is down.
 func (k *keeper) run(stop context.Context) {
 	for stop.Err() == nil {
 		pause := beatEvery
-		if k.lane.refusal() != nil {
+		if k.lane.downError() != nil {
 			k.sawOutage = true
 			k.scan.began = time.Time{}
 		} else if k.isNeeded() && k.round(stop) {
@@ -202,28 +223,30 @@ func (k *keeper) run(stop context.Context) {
 		}
 	}
 	// A node without a data dir never comes back, and need not stay in the roster.
-	if k.isReady() && k.lane.refusal() == nil {
+	if k.isReady() && k.lane.downError() == nil {
 		leaving, cancel := context.WithTimeout(context.Background(), time.Second)
 		defer cancel()
-		_, _ = k.beat(leaving, false, k.budgets.file == nil) // otherwise its field is pruned
+		_, _ = k.heartbeat(leaving, false, k.budgets.file == nil) // otherwise its field is pruned
 	}
 }
 
-// round reports whether it waits for other nodes, so that the next should come soon.
+// round sends a heartbeat, restores the copy if Redis has lost data, and scans a little. It reports
+// whether the keeper is waiting for other nodes, so that the next round should come soon.
 func (k *keeper) round(stop context.Context) (waits bool) {
 	tracked := k.budgets.tracked.Load()
 	isAlone := k.budgets.store.Health().Nodes == 1
-	reply, err := k.beat(stop, isAlone, false)
+	reply, err := k.heartbeat(stop, isAlone, false)
 	for err == nil && reply.mustRestore {
 		k.setReady(restoring)
 		err = k.restore(stop, reply.epoch)
 		if err == nil {
-			reply, err = k.beat(stop, isAlone, false)
+			reply, err = k.heartbeat(stop, isAlone, false)
 		}
 	}
 	switch {
 	case err != nil:
-		// An outage is the lane's to find. Until then, the script decides.
+		// Detecting an outage is the lane's job. A keeper that is ready stays so, since the main
+		// script checks the marker itself.
 		if !k.isReady() {
 			k.setReady(fmt.Errorf("restore the budgets: %w", err))
 		}
@@ -240,7 +263,8 @@ func (k *keeper) round(stop context.Context) (waits bool) {
 	return reply.anotherIsAlone
 }
 
-// call bounds a maintenanceCall, and ends it if the lane goes down.
+// call runs a maintenance script with the lane's marker and the node's name added. The call has a
+// timeout, and is cancelled if the lane goes down.
 func (k *keeper) call(ctx context.Context, c maintenanceCall) (rueidis.RedisMessage, error) {
 	ctx, cancel := context.WithTimeout(ctx, max(k.budgets.store.timeout, redisconn.StuckAfter))
 	defer cancel()
@@ -250,8 +274,9 @@ func (k *keeper) call(ctx context.Context, c maintenanceCall) (rueidis.RedisMess
 	return k.budgets.store.run(ctx, c)
 }
 
-// firstHold is how long a new node that finds no marker waits for others to come with copies.
-// It cannot tell a Redis that was never used from one that has just lost its data.
+// firstHold returns how long a new node that finds no marker waits for other nodes to restore their
+// copies. The node cannot tell a Redis that was never used from a Redis that has just lost its
+// data.
 func (k *keeper) firstHold() time.Duration {
 	switch {
 	case len(*k.budgets.tracked.Load()) == 0:
@@ -262,16 +287,32 @@ func (k *keeper) firstHold() time.Duration {
 	return beatEvery * 3 / 2
 }
 
+// beatReply is what a round needs from the reply to a heartbeat.
 type beatReply struct {
 	epoch               int64
 	mustRestore, isHeld bool
-	// anotherIsAlone says that a node has yet to learn of this one. In an outage it would spend all that is left.
+	// anotherIsAlone says that another node has yet to learn of this node. In an outage, that node
+	// would spend all that is left of a budget.
 	anotherIsAlone bool
 }
 
+// These are the positions of the numbers in the reply of beat.lua.
+const (
+	beatEpoch = iota
+	beatStamp
+	beatMustRestore
+	beatHold
+	beatRoster
+	beatAnotherIsAlone
+	beatSinceLoss
+	beatReplySize
+)
+
 var errBadReply = errors.New("unreadable reply from a script")
 
-func (k *keeper) beat(ctx context.Context, isAlone, isLeaving bool) (beatReply, error) {
+// heartbeat runs beat.lua once, and updates the keeper's position unless the copy must be restored
+// first. isAlone claims that this is the only node, and isLeaving removes the node from the roster.
+func (k *keeper) heartbeat(ctx context.Context, isAlone, isLeaving bool) (beatReply, error) {
 	b := k.budgets
 	k.mu.Lock()
 	at := k.at
@@ -296,23 +337,23 @@ func (k *keeper) beat(ctx context.Context, isAlone, isLeaving bool) (beatReply, 
 		return beatReply{}, err
 	}
 	numbers, err := message.AsIntSlice()
-	if err != nil || len(numbers) != 7 {
+	if err != nil || len(numbers) != beatReplySize {
 		return beatReply{}, errBadReply
 	}
-	stamp := numbers[1]
-	roster := numbers[4]
+	stamp := numbers[beatStamp]
+	roster := numbers[beatRoster]
 	reply := beatReply{
-		epoch:          numbers[0],
-		mustRestore:    numbers[2] != 0,
-		isHeld:         numbers[3] != 0,
-		anotherIsAlone: numbers[5] != 0,
+		epoch:          numbers[beatEpoch],
+		mustRestore:    numbers[beatMustRestore] != 0,
+		isHeld:         numbers[beatHold] != 0,
+		anotherIsAlone: numbers[beatAnotherIsAlone] != 0,
 	}
-	if sinceLoss := numbers[6]; sinceLoss != noLoss {
-		b.hearOfLoss(time.Now().Add(-time.Duration(sinceLoss) * time.Microsecond))
+	if sinceLoss := numbers[beatSinceLoss]; sinceLoss != noLoss {
+		b.noteLossTime(time.Now().Add(-time.Duration(sinceLoss) * time.Microsecond))
 	}
-	// Others may have come and gone while this node was cut off.
+	// Other nodes may have come and gone while this node was cut off.
 	if away > beatLife || reply.mustRestore {
-		k.known.Store(nil)
+		k.exactTables.Store(nil)
 		k.scan = scan{}
 	}
 	if reply.mustRestore {

@@ -15,14 +15,16 @@ import (
 )
 
 const (
-	// senders keeps Redis busy with one batch while the node handles another.
+	// senders is the number of goroutines that send a lane's batches. Two keep Redis busy with one
+	// batch while the node handles another.
 	senders = 2
 	// probePause is the time between probes of a lane that is down.
 	probePause = 100 * time.Millisecond
 )
 
-// lane carries the steps that can share a script call: all of them, or on a
-// Cluster those of one tag. It fails and recovers by itself.
+// lane carries the steps that can share a script call: all steps on a single server, or the steps
+// of one tag on a Cluster. Each lane has its own circuit breaker, so it fails and recovers
+// independently.
 type lane struct {
 	store   *Store
 	number  int
@@ -31,13 +33,16 @@ type lane struct {
 	keeper  *keeper
 	// cause is the last failure, marked as not applied.
 	cause atomic.Pointer[error]
-	// calls is ended when the lane goes down, so that no sender stays on a dead connection.
-	calls   atomic.Pointer[lifetime]
-	suspect chan struct{}
-	// returned is when it last came back, or nil.
+	// calls is the context of the lane's script calls. It is cancelled and replaced when the lane
+	// goes down, so that no sender stays on a dead connection.
+	calls atomic.Pointer[lifetime]
+	// probeRequested asks watch to probe the lane.
+	probeRequested chan struct{}
+	// returned is when the lane last recovered from an outage, or nil.
 	returned atomic.Pointer[time.Time]
 }
 
+// lifetime is a context together with the function that cancels it.
 type lifetime struct {
 	context.Context
 	end context.CancelFunc
@@ -49,14 +54,14 @@ func newLifetime() *lifetime {
 }
 
 func newLane(s *Store, number, lanes int) *lane {
-	l := &lane{store: s, number: number, suspect: make(chan struct{}, 1)}
+	l := &lane{store: s, number: number, probeRequested: make(chan struct{}, 1)}
 	l.queue.timeout = s.timeout
-	l.queue.most = max(maxQueued/lanes, 64)
+	l.queue.maxWaiting = max(maxQueued/lanes, 64)
 	l.queue.arrived.L = &l.queue.mu
 	l.queue.onSilence = func(b *batch) { l.fail(b.pass, errTimeout) }
 	l.queue.admit = l.admit
-	l.queue.onHurry = l.sendHurried
-	l.breaker, _ = breaker.New(breaker.Options{ // these are valid
+	l.queue.onOverdue = l.sendOverdue
+	l.breaker, _ = breaker.New(breaker.Options{ // New cannot fail with these options
 		ErrorRatio:   0.5,
 		MinCalls:     20,
 		Window:       time.Second,
@@ -72,16 +77,17 @@ func newLane(s *Store, number, lanes int) *lane {
 
 func (l *lane) setCause(err error) { l.cause.Store(new(store.NotApplied(err))) }
 
-// refusal is nil unless the lane is known to be down.
-func (l *lane) refusal() error {
+// downError returns the cause if the lane is known to be down, and otherwise nil.
+func (l *lane) downError() error {
 	if l.breaker.State() == breaker.Closed {
 		return nil
 	}
 	return *l.cause.Load()
 }
 
+// submit applies the steps in one batch, and blocks until they have results or have failed.
 func (l *lane) submit(ctx context.Context, steps ...*store.Step) error {
-	if err := l.refusal(); err != nil {
+	if err := l.downError(); err != nil {
 		return err
 	}
 	if hasBudget(steps) && !l.keeper.isReady() {
@@ -111,8 +117,9 @@ func hasBudget(steps []*store.Step) bool {
 	return false
 }
 
-// submitWhenReady lets steps that have budgets wait a little for the keeper. Others were
-// refused only for the company that they had, and go again at once.
+// submitWhenReady submits the steps until the script accepts them or the timeout from began has
+// passed. Steps with budgets first wait a little for the keeper. Other steps were refused only
+// because they shared a batch with budgets, and are retried at once.
 func (l *lane) submitWhenReady(ctx context.Context, steps []*store.Step, began time.Time) error {
 	ctx, cancel := context.WithDeadline(ctx, began.Add(l.store.timeout))
 	defer cancel()
@@ -129,6 +136,7 @@ func (l *lane) submitWhenReady(ctx context.Context, steps []*store.Step, began t
 	}
 }
 
+// changed is called when the lane's circuit breaker changes state.
 func (l *lane) changed(state breaker.State) {
 	switch state {
 	case breaker.Open:
@@ -140,28 +148,32 @@ func (l *lane) changed(state breaker.State) {
 	}
 }
 
+// fail reports a failed call to the circuit breaker, and asks for a probe.
 func (l *lane) fail(pass breaker.Pass, err error) {
 	l.setCause(err)
 	pass.Report(breaker.Failure)
-	l.doubt()
+	l.requestProbe()
 }
 
-func (l *lane) doubt() {
+// requestProbe asks watch to probe the lane. It does not block.
+func (l *lane) requestProbe() {
 	select {
-	case l.suspect <- struct{}{}:
+	case l.probeRequested <- struct{}{}:
 	default:
 	}
 }
 
-// admit leaves a lane that is down to its probes, so that no caller waits on it.
+// admit refuses a batch while the lane is down, so that only probes wait on a Redis that has
+// failed. Otherwise it gives the batch a pass from the circuit breaker.
 func (l *lane) admit(b *batch) error {
-	err := l.refusal()
+	err := l.downError()
 	if err == nil {
 		b.pass, _ = l.breaker.Allow()
 	}
 	return err
 }
 
+// sendBatches is a sender's loop. It returns when the queue is closed.
 func (l *lane) sendBatches() {
 	e := newEncoder(l.store.namespace)
 	for b := l.queue.next(nil); b != nil; b = l.queue.next(b) {
@@ -169,25 +181,28 @@ func (l *lane) sendBatches() {
 	}
 }
 
-func (l *lane) sendHurried(b *batch) {
+// sendOverdue sends a batch that could not wait for a sender, in a goroutine of its own.
+func (l *lane) sendOverdue(b *batch) {
 	l.store.running.Go(func() {
 		l.send(newEncoder(l.store.namespace), b)
-		l.queue.landHurried(b)
+		l.queue.finishOverdue(b)
 	})
 }
 
+// send runs one batch, completes it, and reports the result to the circuit breaker.
 func (l *lane) send(e *encoder, b *batch) {
 	err := l.store.send(l.calls.Load(), l.keeper, e, b)
 	why, isRefused := errors.AsType[refusal](err)
 	switch {
 	case errors.Is(err, context.Canceled):
-		b.settle(errTimeout)
+		b.complete(errTimeout)
 	case isRefused:
 		l.keeper.refused(why, e.epoch)
-		if b.settle(refusedBatch{err, b.created}) {
+		if b.complete(refusedBatch{err, b.created}) {
 			b.pass.Report(breaker.Success)
 		}
-	case !b.settle(err):
+	case !b.complete(err):
+		// The batch has already timed out.
 	case err == nil:
 		b.pass.Report(breaker.Success)
 	default:
@@ -195,42 +210,50 @@ func (l *lane) send(e *encoder, b *batch) {
 	}
 }
 
-// watch takes the lane down when a probe confirms a failure, so that one slow
-// call does not, and probes on until it is back.
+// watch probes the lane after a failure, and marks the lane down only if the probe fails too, so
+// that one slow call is no outage. It then keeps probing until the lane recovers.
 func (l *lane) watch(stop context.Context) {
 	e := newEncoder(l.store.namespace)
 	for {
 		var again <-chan time.Time
-		if l.refusal() != nil {
+		if l.downError() != nil {
 			again = time.After(probePause / 2)
 		}
 		select {
 		case <-stop.Done():
 			return
-		case <-l.suspect:
+		case <-l.probeRequested:
 		case <-again:
 		}
-		if pass, ok := l.breaker.Allow(); ok {
-			if err := l.probe(stop, e, l.store.timeout, l.down); err != nil && stop.Err() == nil {
-				l.down(err)
-			} else {
-				pass.Report(breaker.Success)
-			}
+		pass, ok := l.breaker.Allow()
+		if !ok {
+			continue
+		}
+		err := l.probe(stop, e, l.store.timeout, l.markDown)
+		if err != nil && stop.Err() == nil {
+			l.markDown(err)
+		} else {
+			pass.Report(breaker.Success)
 		}
 	}
 }
 
-func (l *lane) down(cause error) {
+// markDown opens the lane's circuit breaker with that cause.
+func (l *lane) markDown(cause error) {
 	l.setCause(cause)
 	l.breaker.Trip()
 }
 
-// probe writes, since a Redis that is full or read-only still answers reads. A
-// dial ignores its context, so onSilence may hear of a timeout before probe returns.
+// probe tests the lane with a write, since a Redis that is full or read-only still serves reads. A
+// dial ignores its context, so probe calls onSilence as soon as it times out, which may be before
+// it returns.
 func (l *lane) probe(ctx context.Context, e *encoder, patience time.Duration, onSilence func(error)) error {
 	ctx, cancel := context.WithCancelCause(ctx)
 	watched := make(chan struct{})
-	defer func() { cancel(nil); <-watched }()
+	defer func() {
+		cancel(nil)
+		<-watched
+	}()
 	go func() {
 		defer close(watched)
 		for start := time.Now(); ; {
@@ -238,7 +261,8 @@ func (l *lane) probe(ctx context.Context, e *encoder, patience time.Duration, on
 			if sleep.For(ctx, patience) != nil {
 				return
 			}
-			if lag := lagSince(due); isSilent(time.Since(start), lag, patience) && ctx.Err() == nil {
+			lag := lagSince(due)
+			if isSilent(time.Since(start), lag, patience) && ctx.Err() == nil {
 				cancel(errTimeout)
 				onSilence(errTimeout)
 			}
@@ -254,7 +278,8 @@ func (l *lane) probe(ctx context.Context, e *encoder, patience time.Duration, on
 	return err
 }
 
-// probeStep spans two tags where it can, which a Cluster taken for one server refuses.
+// probeStep returns the step that a probe applies. The step spans two tags if the lane has several,
+// so that it fails on a Cluster that was configured as a single server.
 func (l *lane) probeStep() *store.Step {
 	c := store.Charge{
 		Table: store.NewTable(store.Own, "probes", ""), Cost: 1, Mode: store.Force,

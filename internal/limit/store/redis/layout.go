@@ -11,12 +11,12 @@ import (
 	"github.com/weirhq/weir/internal/limit/store"
 )
 
-// This file names what is stored, so a change here needs a new layoutVersion
-// and a migration. docs/operations/stores.md describes the layout.
+// This file defines the names of stored keys, so a change here needs a new layoutVersion and a
+// migration. docs/operations/stores.md describes the layout.
 const (
 	layoutVersion = "1"
-	// shardCount is the number of Cluster tags, and of hashes for each limit.
-	// Fewer make a batch cheaper, and a hash slower to free.
+	// shardCount is the number of Cluster tags, and of hashes for each limit. Fewer shards make a
+	// batch cheaper, but make each hash larger and slower to free.
 	shardCount = 32
 	// fieldSize keeps a field's name within a 16-byte allocation in Redis.
 	fieldSize = 14
@@ -31,11 +31,12 @@ const (
 // any number of primaries.
 const tags = "ht4if5hptakmlx9mj8duamnxhe6iw7havazoub3tp2ddcevbjvrcmkjr2blkfsggafwu7vg6bnhc8ajc0kq1fbegpdwd5o94"
 
-// shardOf depends on the key alone, so that limits with the same `per` meet on
-// one Cluster slot.
+// shardOf returns a key's shard. The shard does not depend on the table, so that limits with the
+// same `per` have their counters in one Cluster slot.
 func shardOf(key *store.Key) uint8 { return uint8(xxhash.Sum64(key.Bytes()) % shardCount) }
 
-// Shard is a number that keys share if they are cheaper in one batch.
+// Shard returns the number of the key's shard. Steps are cheaper to apply in one batch if their
+// keys have the same shard.
 func (s *Store) Shard(key *store.Key) int { return int(shardOf(key)) }
 
 // field is a counter's name within its hash.
@@ -44,7 +45,8 @@ type field struct {
 	bytes [fieldSize]byte
 }
 
-// fieldOf keeps a short key as it is. Only a digest has the full size.
+// fieldOf returns the field of a key: a short key as it is, and otherwise a digest of the key. Only
+// a digest has the full size, so the two cannot collide.
 func fieldOf(key *store.Key) (f field) {
 	text := key.Bytes()
 	if len(text) >= fieldSize {
@@ -55,18 +57,19 @@ func fieldOf(key *store.Key) (f field) {
 	return f
 }
 
-// location is a Redis key: a hash of counters, or one log or set of permits.
+// location identifies a Redis key: a hash of counters, one sliding log, or one set of permits.
 type location struct {
 	table string
-	// kind and period decide how the script reads the key, so they are part of
-	// its name: no ticket, however altered, can make it misread another's.
+	// kind and period decide how the script reads the key, so they are part of the key's name. No
+	// ticket, however altered, can then make the script misread another kind's key.
 	kind   algorithm.Kind
 	period int64
 	shard  uint8
-	// counter is set for the kinds whose counters are keys.
+	// counter is set only for the kinds whose counters are keys of their own.
 	counter field
 }
 
+// locate returns the Redis key that holds the charge's counter.
 func locate(c *store.Charge, shard uint8, f field) location {
 	at := location{table: c.Table.Name, kind: c.Rule.Kind, shard: shard}
 	if at.kind.PeriodInKey() {
@@ -78,10 +81,11 @@ func locate(c *store.Charge, shard uint8, f field) location {
 	return at
 }
 
-// isBudget reports whether the charge's counter must outlive Redis. A candidate's twins need not.
+// isBudget reports whether the charge's counter must survive a loss of Redis's data. The counters
+// of a candidate policy in shadow need not.
 func isBudget(c *store.Charge) bool { return c.Rule.IsBudget() && !c.Table.Trial }
 
-// budgetHash is the hash that has a budget's counter, or for a sliding log its record.
+// budgetHash returns the hash that has a budget's counters, or for sliding logs their records.
 func budgetHash(table *store.Table, rule *algorithm.Rule, shard uint8) location {
 	at := locate(&store.Charge{Table: table, Rule: rule}, shard, field{})
 	if at.kind == algorithm.SlidingLog {
@@ -90,7 +94,8 @@ func budgetHash(table *store.Table, rule *algorithm.Rule, shard uint8) location 
 	return at
 }
 
-// markerName is the key of a lane's marker, which has the tag of the lane's first shard.
+// markerName returns the key of a lane's marker, which epoch.lua describes. The key has the tag of
+// the lane's first shard.
 func markerName(namespace string, lane int) string {
 	// The marker borrows the tickets' kind, because the names of that kind have no letter.
 	at := location{table: markerTable, kind: algorithm.TicketRecord, shard: uint8(lane)}

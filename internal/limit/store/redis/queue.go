@@ -11,37 +11,47 @@ import (
 )
 
 const (
-	// A batch is full at maxBatch steps, which hold Redis for about half a millisecond, or at maxCharges.
-	// Each limit has hashes of its own, so steps of several limits share calls within the script no sooner.
-	maxBatch, maxCharges = 128, 3 * 128
-	// worthOverlap steps go out even while another call is in flight. Fewer wait
-	// for it to end, and gather more, since each call has a cost of its own.
+	// maxBatch is the number of steps at which a batch is full. That many steps hold Redis for about
+	// half a millisecond.
+	maxBatch = 128
+	// maxCharges is the number of charges at which a batch is full. It is larger than maxBatch because
+	// each limit has hashes of its own, so a step with several limits needs as many other steps to
+	// share the script's Redis commands with.
+	maxCharges = 3 * maxBatch
+	// worthOverlap is the number of steps at which a batch is sent even while another call is in
+	// flight. A smaller batch waits for that call to end and gathers more steps, since each call
+	// has a fixed cost.
 	worthOverlap = maxBatch * 3 / 4
-	// maxQueued batches, over all lanes, bound the memory that a slow Redis can take.
+	// maxQueued is the most batches that may wait, over all lanes. It bounds the memory that a slow
+	// Redis can make the node use.
 	maxQueued = 512
-	// A batch waits for the calls in flight for at most this part of the timeout.
+	// A batch waits for the calls in flight for at most the timeout divided by patienceParts.
 	patienceParts = 8
 )
 
-// queue gathers the steps that arrive while earlier ones are in flight.
+// queue gathers into batches the steps that arrive while earlier batches are in flight. It is safe
+// for concurrent use. Methods that do not take mu themselves need it held, but for submit and
+// release.
 type queue struct {
 	timeout time.Duration
-	most    int
-	// onSilence hears of a batch that Redis left without an answer.
+	// maxWaiting is the maxWaiting batches that may wait in this queue.
+	maxWaiting int
+	// onSilence is called for a batch that timed out because Redis did not reply.
 	onSilence func(*batch)
-	// onHurry must send a batch that could not wait for a sender, and then land it.
-	onHurry func(*batch)
-	// admit may refuse a batch that is about to go out.
+	// onOverdue must send a batch that could not wait for a sender, without blocking, and then call
+	// finishOverdue.
+	onOverdue func(*batch)
+	// admit may refuse a batch that is about to be sent.
 	admit func(*batch) error
 	pool  sync.Pool
 
-	mu      sync.Mutex
-	arrived sync.Cond
-	waiting []*batch // the last one takes new steps
-	flying  []*batch
-	blame   blame
-	// hurrying says that hurry is going to run.
-	hurrying, closed bool
+	mu       sync.Mutex
+	arrived  sync.Cond
+	waiting  []*batch // oldest first; new steps join the last batch
+	inFlight []*batch
+	history  latencyHistory
+	// overdueCheckSet says that a timer will run sendOverdue.
+	overdueCheckSet, closed bool
 }
 
 // submit puts the steps in one batch, and waits for their results.
@@ -60,17 +70,19 @@ func (q *queue) submit(ctx context.Context, steps ...*store.Step) error {
 		select {
 		case <-b.done:
 		case <-cancelled:
-			return q.giveUp(ctx, b)
+			return q.contextError(ctx, b)
 		}
 	}
 	if b.err == nil {
-		b.answer(steps, index)
+		b.copyResults(steps, index)
 	}
 	return b.err
 }
 
+// add appends the steps to the newest waiting batch, or to a new batch. It returns the batch and
+// the index of the first step. The caller must release the batch.
 func (q *queue) add(steps []*store.Step) (b *batch, index int, err error) {
-	// Hashing is done before the lock, by each caller.
+	// Each caller hashes its own keys before it takes the lock.
 	var few [4]queuedCharge
 	charges := few[:0]
 	for _, step := range steps {
@@ -85,14 +97,14 @@ func (q *queue) add(steps []*store.Step) (b *batch, index int, err error) {
 	if n := len(q.waiting); n > 0 {
 		b = q.waiting[n-1]
 	}
-	if b == nil || len(b.steps) >= maxBatch || len(b.charges) >= maxCharges || b.settled.Load() {
-		q.dropSettled()
+	if b == nil || len(b.steps) >= maxBatch || len(b.charges) >= maxCharges || b.completed.Load() {
+		q.dropCompleted()
 		if err := q.shed(); err != nil {
 			return nil, 0, err
 		}
 		b = q.newBatch()
 		q.waiting = append(q.waiting, b)
-		q.hurryIn(q.timeout / patienceParts)
+		q.checkOverdueIn(q.timeout / patienceParts)
 	}
 	b.users.Add(1)
 	index = b.add(steps, charges)
@@ -102,6 +114,7 @@ func (q *queue) add(steps []*store.Step) (b *batch, index int, err error) {
 	return b, index, nil
 }
 
+// newBatch returns an empty batch, recycled if possible, whose timeout has started.
 func (q *queue) newBatch() *batch {
 	b, recycled := q.pool.Get().(*batch)
 	if !recycled {
@@ -113,7 +126,7 @@ func (q *queue) newBatch() *batch {
 	b.created = time.Now()
 	b.sent = time.Time{}
 	b.pass = breaker.Pass{}
-	b.settled.Store(false)
+	b.completed.Store(false)
 	b.users.Store(1)
 	if recycled {
 		b.timer.Reset(q.timeout)
@@ -123,16 +136,17 @@ func (q *queue) newBatch() *batch {
 	return b
 }
 
-// release recycles no batch whose timer has fired, since that may still be running.
+// release gives up one use of a batch, and recycles the batch after the last use. A batch whose
+// timer has fired is not recycled, since the timer's function may still be running.
 func (q *queue) release(b *batch) {
 	if b.users.Add(-1) == 0 && b.timer.Stop() {
 		q.pool.Put(b)
 	}
 }
 
-// dropSettled forgets the batches that timed out before they could be sent.
-func (q *queue) dropSettled() {
-	for len(q.waiting) > 0 && q.waiting[0].settled.Load() {
+// dropCompleted removes the oldest batches if they timed out before they could be sent.
+func (q *queue) dropCompleted() {
+	for len(q.waiting) > 0 && q.waiting[0].completed.Load() {
 		q.release(q.pop())
 	}
 }
@@ -143,23 +157,25 @@ func (q *queue) pop() *batch {
 	return b
 }
 
+// isDue reports whether the oldest waiting batch should be sent now.
 func (q *queue) isDue() bool {
-	return len(q.waiting) > 1 || len(q.waiting) == 1 && (len(q.flying) == 0 || len(q.waiting[0].steps) >= worthOverlap)
+	return len(q.waiting) > 1 ||
+		len(q.waiting) == 1 && (len(q.inFlight) == 0 || len(q.waiting[0].steps) >= worthOverlap)
 }
 
-// next lands the batch that a sender has sent, if any, and waits for one to send.
-// It returns nil once the queue is closed.
+// next finishes the batch that a sender has just sent, if any, and blocks until there is another
+// batch to send. It returns nil once the queue is closed.
 func (q *queue) next(sent *batch) *batch {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	if sent != nil {
-		q.land(sent)
+		q.finish(sent)
 	}
 	for {
-		q.dropSettled()
+		q.dropCompleted()
 		switch {
 		case q.isDue():
-			if b := q.takeOff(); b != nil {
+			if b := q.dispatchOldest(); b != nil {
 				return b
 			}
 		case q.closed:
@@ -170,70 +186,77 @@ func (q *queue) next(sent *batch) *batch {
 	}
 }
 
-// takeOff gives the oldest batch, or fails it and gives nil.
-func (q *queue) takeOff() *batch {
+// dispatchOldest marks the oldest waiting batch as in flight and returns it. If admit refuses the batch,
+// it fails the batch and returns nil.
+func (q *queue) dispatchOldest() *batch {
 	b := q.waiting[0]
 	if err := q.admit(b); err != nil {
-		b.settle(store.NotApplied(err))
+		b.complete(store.NotApplied(err))
 		return nil
 	}
-	b.sent, q.flying = time.Now(), append(q.flying, q.pop())
+	b.sent = time.Now()
+	q.inFlight = append(q.inFlight, q.pop())
 	return b
 }
 
-func (q *queue) land(sent *batch) {
-	q.flying = slices.DeleteFunc(q.flying, func(b *batch) bool { return b == sent })
-	q.noteLanding(sent)
+// finish removes a batch whose call has ended from the batches in flight.
+func (q *queue) finish(sent *batch) {
+	q.inFlight = slices.DeleteFunc(q.inFlight, func(b *batch) bool { return b == sent })
+	q.noteLatency(sent)
 	q.release(sent)
 }
 
-func (q *queue) landHurried(sent *batch) {
+// finishOverdue finishes a batch that onOverdue sent, and wakes a sender if another batch is due.
+func (q *queue) finishOverdue(sent *batch) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	q.land(sent)
+	q.finish(sent)
 	if q.isDue() {
 		q.arrived.Signal()
 	}
 }
 
-func (q *queue) hurryIn(wait time.Duration) {
-	if !q.hurrying {
-		q.hurrying = true
-		time.AfterFunc(wait, q.hurry)
+// checkOverdueIn makes sendOverdue run after the wait, unless it is already going to run.
+func (q *queue) checkOverdueIn(wait time.Duration) {
+	if !q.overdueCheckSet {
+		q.overdueCheckSet = true
+		time.AfterFunc(wait, q.sendOverdue)
 	}
 }
 
-// hurry is for a Redis that is far away or slow, where two round trips would not
-// fit in the timeout. A backlog is left to be shed, since more calls would only slow Redis.
-func (q *queue) hurry() {
+// sendOverdue sends the oldest batch without a sender, if the batch has waited too long for the calls in
+// flight. That serves a Redis that is far away or slow, where two round trips would not fit in the
+// timeout. It leaves a backlog to be shed, since more calls would only slow Redis down.
+func (q *queue) sendOverdue() {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	q.hurrying = false
-	q.dropSettled()
+	q.overdueCheckSet = false
+	q.dropCompleted()
 	if len(q.waiting) == 0 {
 		return
 	}
 	patience := q.timeout / patienceParts
 	if left := patience - time.Since(q.waiting[0].created); left > 0 {
-		q.hurryIn(left)
+		q.checkOverdueIn(left)
 		return
 	}
-	if len(q.waiting) <= senders && len(q.flying) < senders+patienceParts {
-		if b := q.takeOff(); b != nil {
-			q.onHurry(b)
+	if len(q.waiting) <= senders && len(q.inFlight) < senders+patienceParts {
+		if b := q.dispatchOldest(); b != nil {
+			q.onOverdue(b)
 		}
 	}
 	if len(q.waiting) > 0 {
-		q.hurryIn(patience)
+		q.checkOverdueIn(patience)
 	}
 }
 
+// close fails the waiting batches, refuses new steps, and makes the senders stop.
 func (q *queue) close() {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	q.closed = true
 	for _, b := range q.waiting {
-		b.settle(store.NotApplied(errClosed))
+		b.complete(store.NotApplied(errClosed))
 	}
 	q.arrived.Broadcast()
 }

@@ -6,7 +6,7 @@ import (
 	"github.com/weirhq/weir/internal/limit/algorithm"
 )
 
-// The scripts pack each number in 7 bytes, and a receipt as tickets.lua has it.
+// The scripts pack each number in 7 bytes, little-endian, and a receipt as four such numbers.
 const (
 	numberSize  = 7
 	receiptSize = 4 * numberSize
@@ -19,6 +19,7 @@ func appendNumbers(b []byte, numbers ...int64) []byte {
 	return b
 }
 
+// numberAt returns the packed number at index i.
 func numberAt[T string | []byte](packed T, i int) int64 {
 	var b [8]byte
 	copy(b[:numberSize], packed[i*numberSize:])
@@ -33,17 +34,15 @@ func packReceipts(receipts []algorithm.Receipt) string {
 	return string(b)
 }
 
+// appendReceipts appends the receipts that packReceipts or the script packed.
 func appendReceipts(receipts []algorithm.Receipt, packed string) []algorithm.Receipt {
 	for ; len(packed) >= receiptSize; packed = packed[receiptSize:] {
-		receipts = append(
-			receipts,
-			algorithm.Receipt{
-				At:       numberAt(packed, 0),
-				Cost:     numberAt(packed, 1),
-				Mark:     numberAt(packed, 2),
-				Refunded: numberAt(packed, 3),
-			},
-		)
+		receipts = append(receipts, algorithm.Receipt{
+			At:       numberAt(packed, 0),
+			Cost:     numberAt(packed, 1),
+			Mark:     numberAt(packed, 2),
+			Refunded: numberAt(packed, 3),
+		})
 	}
 	return receipts
 }

@@ -21,9 +21,11 @@ const (
 // runSplit is the head of a run whose steps were decided one by one. Their outcomes follow the time.
 const runSplit = -1
 
+// errClockMissed says that the time in Redis was outside the calendar edges that the node sent.
 var errClockMissed = errors.New("the clock of Redis keeps jumping")
 
-// replyReader reads the numbers that steps.lua describes.
+// replyReader reads the values of the reply that steps.lua describes. After an error, it keeps the
+// error and returns zero values.
 type replyReader struct {
 	rest []byte
 	err  error
@@ -43,7 +45,7 @@ func (r *replyReader) text() (text string) {
 	return text
 }
 
-// bytes shares the reply's memory.
+// bytes reads a string without copying it, so the result shares the reply's memory.
 func (r *replyReader) bytes() (text []byte) {
 	if r.err == nil {
 		text, r.rest, r.err = msgp.ReadStringZC(r.rest)
@@ -51,8 +53,9 @@ func (r *replyReader) bytes() (text []byte) {
 	return text
 }
 
-// decode fills in the batch's results and time, and gives the keeper what the reply says of
-// budgets. With errClockMissed or a refusal it has only the time, and nothing was charged.
+// decode fills in the batch's results and time, and passes the budgets' values in the reply to the
+// keeper. If it returns errClockMissed or a refusal, it has set only the time, and nothing was
+// charged.
 func decode(reply []byte, b *batch, e *encoder, k *keeper) error {
 	count, reply, err := msgp.ReadArrayHeaderBytes(reply)
 	r := replyReader{reply, err}
@@ -70,13 +73,14 @@ func decode(reply []byte, b *batch, e *encoder, k *keeper) error {
 		head := r.next()
 		if step.ticket.Action != store.NoTicket {
 			step.ticket.Found = store.TicketStatus(head)
-			_, _ = r.next(), r.next()
+			r.next() // the action
+			r.next() // the record
 			if hasRecord(step.ticket.Action) {
-				r.next()
+				r.next() // the life
 			} else {
 				step.receipts = r.text()
 			}
-			r.next()
+			r.next() // the holder
 		}
 		r.outcomes(b.charges[step.start:step.end])
 		if step.run > 1 {
@@ -101,21 +105,23 @@ func decode(reply []byte, b *batch, e *encoder, k *keeper) error {
 	return nil
 }
 
+// budgets reads the budgets' values into the node's copy, and then the batch's stamp.
 func (r *replyReader) budgets(groups []group, k *keeper) {
 	for i := range groups {
 		if g := &groups[i]; g.isBudget {
 			k.budgets.copies.record(&g.at, len(g.fields), func(n int) (field, []byte) { return g.fields[n], r.bytes() })
 		}
 	}
-	k.saw(r.next())
+	k.recordStamp(r.next())
 }
 
+// outcomes reads an outcome for each of the charges.
 func (r *replyReader) outcomes(charges []queuedCharge) {
 	for i := range charges {
 		c := &charges[i]
 		verdict := r.next()
 		remaining := r.next()
-		c.Outcome = (store.Outcome{Remaining: max(remaining, 0)})
+		c.Outcome = store.Outcome{Remaining: max(remaining, 0)}
 		if verdict == algorithm.Never && c.Rule.Kind == algorithm.Note {
 			c.Outcome.Note = r.text()
 		} else {
@@ -137,8 +143,9 @@ func (r *replyReader) outcomes(charges []queuedCharge) {
 	}
 }
 
-// spread works back from the outcome of a run that a token bucket admitted
-// whole, and its level in 1/Den, to the outcome that each step would have had.
+// spread gives each step of a run the outcome that it would have had by itself. A token bucket has
+// admitted the whole run, so spread works back from the last outcome and the final level, which is
+// in units of 1/Den.
 func spread(run []queuedCharge, level int64) {
 	outcome := run[0].Outcome
 	rule := run[0].Rule
@@ -146,7 +153,7 @@ func spread(run []queuedCharge, level int64) {
 	for i := len(run) - 1; i >= 0; i-- {
 		outcome.Reset = (level + rule.Num - 1) / rule.Num
 		run[i].Outcome = outcome
-		outcome.Remaining = outcome.Remaining + cost
-		level = level - cost*rule.Den
+		outcome.Remaining += cost
+		level -= cost * rule.Den
 	}
 }

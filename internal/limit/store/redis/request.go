@@ -7,22 +7,24 @@ import (
 	"github.com/weirhq/weir/internal/limit/store"
 )
 
-// A script call has one argument, a row of MessagePack values, because Lua
-// decodes that in a single C call:
+// A script call has one argument, a sequence of MessagePack values, because Lua decodes that in a
+// single C call. The values are:
 //
-//	now     0, unless a test sets the clock
-//	slack   how long a key outlives its counters
-//	rules   a map for each distinct rule, mode, floor and otherwise
-//	groups  for each of KEYS, an array: a rule's number, then the fields
-//	steps   one array of numbers. A step is its count of charges, or with a
-//	        ticket -1-count, action, record, life, holder; then counter, rule
-//	        and cost for each charge. A run of the same step, of one charge, is
-//	        written once, with runMark plus its length for the count. Try and
-//	        Undo have no record, and their receipts in place of life.
-//	guard   only in a batch with budgets, whose last key is then the lane's marker:
-//	        the node, its epoch and its last stamp; an array with the group, the
-//	        first counter and whether it must exist, for each hash of budgets; and
-//	        an array with the record, the counter and the rule of each sliding log.
+//	now     0, unless a test sets the clock.
+//	slack   How long a key outlives its counters.
+//	rules   A map for each distinct combination of rule, mode, floor and otherwise.
+//	groups  For each of KEYS, an array with the number of a rule and then the key's fields.
+//	steps   One flat array. A step begins with its count of charges. A step with a ticket begins
+//	        instead with -1-count, action, record, life and holder; Try and Undo have no record,
+//	        and have their receipts in place of life. Then come the counter, rule and cost of each
+//	        charge. A run, which is a series of equal steps of one charge each, is written once,
+//	        with runMark plus its length in place of the count.
+//	guard   Only in a batch with budgets, whose last key is then the lane's marker. It has the
+//	        node's name, epoch and last stamp, and two lists. The first has, for each hash of
+//	        budgets, its group, its first counter and whether it must exist. The second has, for
+//	        each sliding log, its record, its counter and its rule.
+//
+// Rules, groups and counters are numbered from 1.
 
 const (
 	// runMark is added to the length of a run, to tell it from a count of charges.
@@ -37,7 +39,7 @@ const (
 	guardItemSize = 3
 )
 
-// terms is all of a charge that many charges share.
+// terms holds the parts of a charge that many charges have in common. The script calls it a rule.
 type terms struct {
 	rule      *algorithm.Rule
 	floor     int64
@@ -45,6 +47,7 @@ type terms struct {
 	otherwise bool
 }
 
+// group is one Redis key of a batch, with the fields that the batch uses.
 type group struct {
 	at     location
 	rule   int
@@ -54,14 +57,18 @@ type group struct {
 	isBudget bool
 }
 
+// counterName identifies a counter within a batch.
 type counterName struct {
 	group int32
 	field field
 }
 
+// counterRef is one use of a counter: the index of its group, its index in that group, and the
+// number of its rule.
 type counterRef struct{ group, position, rule int32 }
 
-// encoder turns batches into script calls. It is reused, so as not to allocate.
+// encoder turns batches into script calls. Each sender reuses one encoder, so that encoding seldom
+// allocates. It is not safe for concurrent use.
 type encoder struct {
 	namespace string
 
@@ -70,11 +77,12 @@ type encoder struct {
 	groups       []group
 	groupNumbers map[location]int32
 	positions    map[counterName]int32
-	refs         []counterRef
+	// refs has an element for each ticket's record and each charge, in the order of the steps.
+	refs []counterRef
 	// logs has the record and then the counter of each sliding log that is a budget.
 	logs       [][2]counterRef
 	hasBudgets bool
-	// epoch is the one that the last guard named.
+	// epoch is the epoch that the last guard named.
 	epoch int64
 
 	keys         []string
@@ -94,11 +102,12 @@ func newEncoder(namespace string) *encoder {
 	}
 }
 
-// logRecordRule makes the script read a log's record, which has the form of a fixed window.
+// logRecordRule returns the rule by which the script reads a log's record, which has the form of a
+// fixed window.
 func logRecordRule() algorithm.Rule { return algorithm.Rule{Kind: algorithm.FixedWindow} }
 
-// encode returns KEYS and the argument, which are valid until the next call.
-// about is the node's idea of the store's time.
+// encode returns the script's KEYS and its argument, which are valid until the next call. about is
+// the node's estimate of the time in Redis.
 func (e *encoder) encode(b *batch, k *keeper, now, about, slack int64) (keys []string, argument []byte) {
 	numbers := e.collect(b)
 	out := msgp.AppendInt64(msgp.AppendInt64(e.packed[:0], now), slack)
@@ -114,8 +123,10 @@ func (e *encoder) encode(b *batch, k *keeper, now, about, slack int64) (keys []s
 	return e.keys, e.packed
 }
 
+// number returns the number by which the script knows a counter. It is valid after appendGroups.
 func (e *encoder) number(ref counterRef) int { return e.groups[ref.group].first + int(ref.position) }
 
+// appendGuard appends the guard, and adds the lane's marker to the keys.
 func (e *encoder) appendGuard(out []byte, k *keeper, about int64) []byte {
 	e.keys = append(e.keys, k.marker)
 	at := k.position()
@@ -147,7 +158,8 @@ func (e *encoder) appendGuard(out []byte, k *keeper, about int64) []byte {
 	return out
 }
 
-// collect finds the distinct rules, keys and counters, and counts the steps' numbers.
+// collect finds the batch's distinct rules, keys and counters, and returns the length of the array
+// of steps.
 func (e *encoder) collect(b *batch) (numbers int) {
 	e.rules = e.rules[:0]
 	e.groups = e.groups[:0]
@@ -165,15 +177,13 @@ func (e *encoder) collect(b *batch) (numbers int) {
 			numbers += ticketSize
 		}
 		if hasRecord(step.ticket.Action) {
-			// The record lives with the first counter, for one Cluster slot.
+			// The ticket's record goes in the first counter's shard, so both are in one Cluster slot.
 			at := location{table: ticketTable, kind: algorithm.TicketRecord, shard: step.ticket.ID[0] % shardCount}
 			if step.end > step.start {
 				at.shard = b.charges[step.start].shard
 			}
-			e.refs = append(
-				e.refs,
-				e.refer(at, field{fieldSize, step.ticket.ID}, e.ruleNumber(terms{rule: &e.ticketRule})),
-			)
+			rule := e.ruleNumber(terms{rule: &e.ticketRule})
+			e.refs = append(e.refs, e.refer(at, field{fieldSize, step.ticket.ID}, rule))
 		}
 		for j := step.start; j < step.end; j++ {
 			c := &b.charges[j]
@@ -188,6 +198,8 @@ func (e *encoder) collect(b *batch) (numbers int) {
 	return numbers
 }
 
+// noteBudget marks the hash of a budget's counter for the guard. For a sliding log, it also adds
+// the log's record to the batch.
 func (e *encoder) noteBudget(c *queuedCharge, ref counterRef) {
 	e.hasBudgets = true
 	if c.Rule.Kind == algorithm.SlidingLog {
@@ -198,10 +210,13 @@ func (e *encoder) noteBudget(c *queuedCharge, ref counterRef) {
 	e.groups[ref.group].isBudget = true
 }
 
+// hasRecord reports whether the action uses a ticket's record in Redis, as Open, Finish and Renew
+// do.
 func hasRecord(action store.TicketAction) bool { return action != store.NoTicket && action < store.Try }
 
+// ruleNumber returns the number of the terms within the batch, and adds them if they are new.
 func (e *encoder) ruleNumber(t terms) int {
-	// Most batches have a few rules, which a scan finds sooner than a map.
+	// Most batches have a few rules, which a linear search finds faster than a map does.
 	const scanned = 8
 	for i, known := range e.rules[:min(len(e.rules), scanned)] {
 		if known == t {
@@ -217,11 +232,13 @@ func (e *encoder) ruleNumber(t terms) int {
 	return number
 }
 
+// refer returns a reference to a counter, and adds its key and field to the batch if they are new.
 func (e *encoder) refer(at location, f field, rule int) counterRef {
 	number, ok := e.groupNumbers[at]
 	if !ok {
 		number = int32(len(e.groups))
 		e.groupNumbers[at] = number
+		// Reuse the array of fields that an earlier batch left at this position.
 		var fields []field
 		if len(e.groups) < cap(e.groups) {
 			fields = e.groups[:number+1][number].fields[:0]
@@ -238,6 +255,7 @@ func (e *encoder) refer(at location, f field, rule int) counterRef {
 	return counterRef{number, position, int32(rule)}
 }
 
+// appendGroups appends the groups, numbers their counters, and sets the keys.
 func (e *encoder) appendGroups(out []byte) []byte {
 	e.keys = e.keys[:0]
 	out = msgp.AppendArrayHeader(out, uint32(len(e.groups)))
@@ -245,7 +263,7 @@ func (e *encoder) appendGroups(out []byte) []byte {
 	for i := range e.groups {
 		g := &e.groups[i]
 		g.first = next
-		next = next + len(g.fields)
+		next += len(g.fields)
 		e.name = g.at.appendName(e.name[:0], e.namespace)
 		e.keys = append(e.keys, string(e.name))
 		out = appendGroup(out, g.rule, g.fields)
@@ -270,11 +288,13 @@ func (e *encoder) appendSteps(out []byte, b *batch) []byte {
 	}
 	for i := 0; i < len(b.steps); i += b.steps[i].run {
 		step := &b.steps[i]
-		if t := &step.ticket; step.run > 1 {
+		t := &step.ticket
+		switch {
+		case step.run > 1:
 			out = msgp.AppendInt(out, runMark+step.run)
-		} else if t.Action == store.NoTicket {
+		case t.Action == store.NoTicket:
 			out = msgp.AppendInt(out, step.end-step.start)
-		} else {
+		default:
 			out = msgp.AppendInt(msgp.AppendInt(out, -1-(step.end-step.start)), int(t.Action))
 			if hasRecord(t.Action) {
 				out = msgp.AppendInt64(appendCounter(out), t.Life)
@@ -291,6 +311,7 @@ func (e *encoder) appendSteps(out []byte, b *batch) []byte {
 	return out
 }
 
+// appendTerms appends one rule as a map. about is the node's estimate of the time in Redis.
 func appendTerms(out []byte, t terms, about int64) []byte {
 	r := t.rule
 	numbers := [...]struct {
@@ -301,7 +322,8 @@ func appendTerms(out []byte, t terms, about int64) []byte {
 		{"limit", r.Limit}, {"spare", r.Spare}, {"period", r.Period},
 		{"num", r.Num}, {"den", r.Den}, {"ceiling", r.Ceiling},
 	}
-	out = msgp.AppendMapHeader(out, uint32(len(numbers)+4))
+	const otherKeys = 4 // text, closed, otherwise and edges
+	out = msgp.AppendMapHeader(out, uint32(len(numbers)+otherKeys))
 	out = msgp.AppendString(msgp.AppendString(out, "text"), r.Text)
 	for _, n := range numbers {
 		out = msgp.AppendInt64(msgp.AppendString(out, n.name), n.value)
@@ -312,7 +334,7 @@ func appendTerms(out []byte, t terms, about int64) []byte {
 	if r.Calendar == algorithm.Epoch && r.End == 0 {
 		return msgp.AppendBool(out, false)
 	}
-	// An instant an hour back, and the ends of the two windows from there on.
+	// The edges are an instant an hour ago, and the ends of the next two windows from that instant.
 	from := about - 3600e6
 	end := r.WindowEnd(from)
 	out = msgp.AppendInt64(msgp.AppendArrayHeader(out, 3), from)

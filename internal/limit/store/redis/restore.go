@@ -9,14 +9,16 @@ import (
 	"github.com/weirhq/weir/internal/limit/store"
 )
 
-// restoredAtOnce counters hold Redis for about a millisecond.
+// restoredAtOnce is how many counters one call restores. That many hold Redis for about a
+// millisecond.
 const restoredAtOnce = 256
 
 // epochEnded is the reply of the restore script if yet another epoch has begun.
 const epochEnded = -1
 
-// restore puts the node's copy back, and then takes the epoch as its own. It returns nil without
-// that if yet another epoch begins meanwhile. It is safe to repeat after any error.
+// restore merges the node's copy of the lane's budgets into Redis, and then adopts the epoch. If
+// yet another epoch begins meanwhile, it returns nil without adopting any. It is safe to repeat
+// after any error.
 func (k *keeper) restore(ctx context.Context, epoch int64) error {
 	copies := &k.budgets.copies
 	var loss store.Loss
@@ -42,6 +44,8 @@ func (k *keeper) restore(ctx context.Context, epoch int64) error {
 	return nil
 }
 
+// restoreSome runs restore.lua for some fields of one hash. It returns how many counters changed,
+// or epochEnded.
 func (k *keeper) restoreSome(
 	ctx context.Context,
 	epoch int64,
@@ -61,7 +65,8 @@ func (k *keeper) restoreSome(
 		}
 		log := at
 		log.kind = algorithm.SlidingLog
-		for _, log.counter = range fields {
+		for _, f := range fields {
+			log.counter = f
 			c.keys = append(c.keys, log.name(namespace))
 		}
 	}

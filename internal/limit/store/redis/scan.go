@@ -9,31 +9,41 @@ import (
 	"github.com/weirhq/weir/internal/limit/store"
 )
 
-// Work is counted in fields, and a hash costs workOfHash more.
+// A scan's work is measured in fields read.
 const (
-	workOfHash, workOfCall = 8, 512
-	// At each beat all nodes together do fleetWork, which is about 16,000 counters a second.
+	// workOfHash is the work of visiting a hash, on top of its fields.
+	workOfHash = 8
+	// workOfCall is the most work that one script call does.
+	workOfCall = 512
+	// fleetWork is the work that all nodes together do at each heartbeat, which is about 16,000
+	// counters a second.
 	fleetWork = 4096
-	// A node that has yet to copy a table does firstWork by itself.
+	// firstWork is the work that a node does by itself at each heartbeat while it has yet to copy
+	// some table.
 	firstWork = 16384
 	// scanEvery is the least time between the starts of two passes.
 	scanEvery = time.Second
-	// A node that is alone has nothing to learn from a pass but what its timed-out calls did.
+	// loneScanEvery replaces scanEvery for a node that is alone. A pass can tell such a node only
+	// what its own timed-out calls did.
 	loneScanEvery = time.Minute
 )
 
-// scan is a pass over a lane's hashes of budgets. It brings the node what the other nodes
-// have charged, so that nothing is lost with them.
+// scan is the state of a pass over a lane's hashes of budgets. A pass copies what the other nodes
+// have charged, so that their charges survive even if those nodes are gone when Redis loses data.
 type scan struct {
+	// pending lists the hashes that the pass has yet to read. cursor is the position in the first
+	// of them.
 	pending []location
 	cursor  string
 	began   time.Time
-	// tables has the names of those that the pass covers, and finished those of the last whole pass.
+	// tables has the names of the tables that this pass covers, and finished has those of the last
+	// complete pass.
 	tables, finished map[string]bool
 	// wasAlone says that the node has been the only one since the pass began.
 	wasAlone bool
 }
 
+// covers reports whether names includes every tracked table.
 func covers(names map[string]bool, tracked map[string]store.Counted) bool {
 	for name := range tracked {
 		if !names[name] {
@@ -43,17 +53,18 @@ func covers(names map[string]bool, tracked map[string]store.Counted) bool {
 	return true
 }
 
+// scanSome does one heartbeat's share of the current pass, and first begins a pass if one is due.
 func (k *keeper) scanSome(ctx context.Context, tracked map[string]store.Counted, isAlone bool) {
 	s := &k.scan
 	counters := k.budgets.store
 	if !isAlone {
 		s.wasAlone = false
-		k.known.Store(nil)
+		k.exactTables.Store(nil)
 	}
 	isFirst := !covers(s.finished, tracked)
 	if len(s.pending) == 0 {
 		pause := scanEvery
-		if s.wasAlone && k.known.Load() != nil {
+		if s.wasAlone && k.exactTables.Load() != nil {
 			pause = loneScanEvery
 		}
 		if !isFirst && time.Since(s.began) < pause {
@@ -65,8 +76,10 @@ func (k *keeper) scanSome(ctx context.Context, tracked map[string]store.Counted,
 	if isFirst {
 		work = firstWork
 	}
-	for work /= len(counters.lanes); len(s.pending) > 0; work -= workOfCall {
-		if k.scanPage(ctx, max(min(work, workOfCall), 2*workOfHash)) != nil || !k.isReady() {
+	work /= len(counters.lanes)
+	for ; len(s.pending) > 0; work -= workOfCall {
+		err := k.scanPage(ctx, max(min(work, workOfCall), 2*workOfHash))
+		if err != nil || !k.isReady() {
 			return
 		}
 		if work <= workOfCall {
@@ -76,12 +89,13 @@ func (k *keeper) scanSome(ctx context.Context, tracked map[string]store.Counted,
 	if len(s.pending) == 0 {
 		s.finished = s.tables
 		if s.wasAlone {
-			k.known.Store(new(s.tables))
+			k.exactTables.Store(new(s.tables))
 		}
 	}
 }
 
-// beginPass covers the tracked tables, and any other hash that the node has met.
+// beginPass starts a pass over the hashes of the tracked tables, and any other hash that is in the
+// node's copy.
 func (k *keeper) beginPass(tracked map[string]store.Counted, isAlone bool) {
 	tables := map[string]bool{}
 	hashes := map[location]bool{}
@@ -105,8 +119,9 @@ func (k *keeper) beginPass(tracked map[string]store.Counted, isAlone bool) {
 	}
 }
 
-// scanPage makes one call. Its reply is a refusal alone, or else 0, the cursor in the last
-// hash that it read, and the names and values that it read from each.
+// scanPage runs scan.lua once, records what it read, and advances the pass. The script's reply is
+// either a refusal alone, or 0, the cursor in the last hash that it read, and then the names and
+// values from each hash.
 func (k *keeper) scanPage(ctx context.Context, work int) error {
 	s := &k.scan
 	b := k.budgets
@@ -134,7 +149,8 @@ func (k *keeper) scanPage(ctx context.Context, work int) error {
 	if err != nil || len(reply) == 0 || len(reply) > 2+len(hashes) {
 		return errBadReply
 	}
-	if why, _ := reply[0].AsInt64(); len(reply) < 3 {
+	if len(reply) < 3 {
+		why, _ := reply[0].AsInt64()
 		k.refused(refusal(why), at.epoch)
 		return refusal(why)
 	}
@@ -145,7 +161,7 @@ func (k *keeper) scanPage(ctx context.Context, work int) error {
 			return errBadReply
 		}
 		b.copies.record(&hashes[i], len(items)/2, func(n int) (f field, value []byte) {
-			// Only the housekeeping has a longer name.
+			// Skip the housekeeping field, the only field with a longer name.
 			if len(items[2*n]) > fieldSize {
 				return f, nil
 			}

@@ -169,7 +169,7 @@ type maintenanceCall struct {
 
 // run makes the call, bypassing the lanes' queues, and blocks until Redis replies or ctx ends.
 func (s *Store) run(ctx context.Context, c maintenanceCall) (rueidis.RedisMessage, error) {
-	client, err := s.link.client()
+	client, err := s.connection.client()
 	if err != nil {
 		return rueidis.RedisMessage{}, err
 	}

@@ -15,35 +15,40 @@ import (
 )
 
 const (
-	// A server is short of memory above this share of its maxmemory. With none set, it is above
-	// this share of the machine's memory, which leaves it room to fork.
+	// fullOfMaxmemory is the share of its maxmemory above which a server is short of memory.
 	fullOfMaxmemory = 0.85
-	fullOfMachine   = 0.5
-	// keysWithoutMaxmemory times --max-keys bound each limit on a server that states no
-	// maxmemory, since the machine's memory says nothing of a container's.
+	// fullOfMachine is the share of the machine's memory above which a server with no maxmemory is
+	// short of memory. It leaves the server room to fork.
+	fullOfMachine = 0.5
+	// keysWithoutMaxmemory times --max-keys is the most counters that a limit may have on a server
+	// with no maxmemory, since the machine's memory says nothing of a container's.
 	keysWithoutMaxmemory = 10
-	// A limit gives way to a shortage only if it takes this share of the memory in use, at
-	// counterSize bytes each. Otherwise the memory is someone else's, and trimming cannot help.
+	// leastShareOfMemory is the share of the used memory that a limit must take in order to be
+	// trimmed in a shortage. Below that share, something else is using the memory, and trimming
+	// cannot help.
 	leastShareOfMemory = 0.1
-	counterSize        = 80
+	// counterSize is about how many bytes a counter in a hash takes.
+	counterSize = 80
 
-	// trimmedPart of a hash goes before the memory is looked at again.
+	// A hash shrinks by 1/trimmedPart before the memory is checked again.
 	trimmedPart = 16
-	// spotChecks is how many tags a Trim looks at while nothing is wrong, and spotLimits how many
-	// of the limits, so that a large policy does not hold Redis up.
-	spotChecks, spotLimits = 2, 100
-	// trimTime is when a Trim leaves the rest to the next.
+	// spotChecks is how many tags a Trim looks at while nothing is wrong.
+	spotChecks = 2
+	// spotLimits is how many limits a spot check looks at, so that a large policy does not hold up Redis.
+	spotLimits = 100
+	// trimTime is how long a Trim works on hashes, and then on logs, before it leaves the rest to
+	// the next Trim.
 	trimTime = 400 * time.Millisecond
 )
 
 // Trim implements store.Trimmer. It deletes the least used counters of the limits that hold the
-// most, and takes two short script calls unless something must give way. It also works while the
-// store is down because Redis is full.
+// most, and takes only a few short script calls unless something must be deleted. It also works
+// while the store is down because Redis is full.
 //
-// A table may be listed once for each of its overrides' rules. A counter that would be spent
-// under any of them stays. Trim leaves permits alone, and deletes no hash.
+// A table may be listed once for each of its overrides' rules. A counter that would be spent under
+// any of those rules stays. Trim leaves permits alone, and deletes no hash.
 func (s *Store) Trim(ctx context.Context, tables []store.Counted, maxKeys int) (store.Trimmed, error) {
-	t := &trimmer{store: s, mostKeys: keysWithoutMaxmemory * int64(maxKeys)}
+	t := &trimmer{store: s, maxKeys: keysWithoutMaxmemory * int64(maxKeys)}
 	for _, limit := range trimmable(tables) {
 		if limit.kind == algorithm.SlidingLog {
 			t.logs = append(t.logs, limit)
@@ -67,13 +72,15 @@ func (s *Store) Trim(ctx context.Context, tables []store.Counted, maxKeys int) (
 	return t.result, nil
 }
 
-// trimmedLimit is the hashes of one table, one for each tag, or its sliding logs.
+// trimmedLimit stands for the keys of one table: a hash for each tag, or its sliding logs.
 type trimmedLimit struct {
 	location
-	// spent is the least amount in use with which one of its counters may deny.
+	// spent is the least usage at which one of the table's counters may deny a request.
 	spent int64
 }
 
+// trimmable returns the limits whose counters may be trimmed, with one element for each table's
+// keys.
 func trimmable(tables []store.Counted) (limits []trimmedLimit) {
 	places := map[location]int{}
 	for _, table := range tables {
@@ -96,13 +103,14 @@ func trimmable(tables []store.Counted) (limits []trimmedLimit) {
 	return limits
 }
 
-// tagSurvey is what one tag holds, and the memory of the server that has it.
+// tagSurvey has the sizes of one tag's hashes, and the memory of the server that has the tag.
 type tagSurvey struct {
 	used, maxmemory, machine int64
 	// sizes has the number of fields in each limit's hash.
 	sizes []int64
 }
 
+// isShort reports whether the server is short of memory.
 func (t *tagSurvey) isShort() bool {
 	if t.maxmemory > 0 {
 		return float64(t.used) > fullOfMaxmemory*float64(t.maxmemory)
@@ -110,21 +118,24 @@ func (t *tagSurvey) isShort() bool {
 	return t.machine > 0 && float64(t.used) > fullOfMachine*float64(t.machine)
 }
 
-// cut is a hash that must shrink to keep fields.
+// cut names a hash that must shrink until it has only keep fields.
 type cut struct {
 	limit, tag int
 	keep       int64
 }
 
-// trimmer is one run of Trim.
+// trimmer is the state of one call of Trim.
 type trimmer struct {
 	store *Store
-	// limits keep their counters in hashes, and logs in a list each.
+	// limits are the limits that keep their counters in hashes, and logs are those that keep each
+	// counter in a list.
 	limits, logs []trimmedLimit
-	mostKeys     int64
+	maxKeys      int64
 	result       store.Trimmed
 }
 
+// trimHashes surveys all tags and cuts hashes, until nothing more must or can be deleted, or the
+// deadline has passed.
 func (t *trimmer) trimHashes(ctx context.Context, deadline time.Time) error {
 	if needed, err := t.spotCheck(ctx); !needed {
 		return err
@@ -146,7 +157,8 @@ func (t *trimmer) trimHashes(ctx context.Context, deadline time.Time) error {
 	}
 }
 
-// spotCheck reports whether all tags are worth a look. Keys spread evenly over the tags.
+// spotCheck surveys a few random tags, and reports whether all tags need a survey. A sample is
+// enough, since keys spread evenly over the tags.
 func (t *trimmer) spotCheck(ctx context.Context) (bool, error) {
 	for range spotChecks {
 		first := rand.IntN((len(t.limits)+spotLimits-1)/spotLimits) * spotLimits
@@ -155,15 +167,17 @@ func (t *trimmer) spotCheck(ctx context.Context) (bool, error) {
 		if err != nil {
 			return false, err
 		}
-		if tag.isShort() || tag.maxmemory == 0 && slices.Max(tag.sizes) > t.mostKeys/shardCount {
+		if tag.isShort() || tag.maxmemory == 0 && slices.Max(tag.sizes) > t.maxKeys/shardCount {
 			return true, nil
 		}
 	}
 	return false, nil
 }
 
+// cutsForCount returns the cuts for limits that have too many counters on servers with no
+// maxmemory.
 func (t *trimmer) cutsForCount(tags []tagSurvey) (cuts []cut) {
-	keep := (t.mostKeys - t.mostKeys/trimmedPart) / shardCount
+	keep := (t.maxKeys - t.maxKeys/trimmedPart) / shardCount
 	for limit := range t.limits {
 		var total int64
 		var larger []cut
@@ -176,14 +190,15 @@ func (t *trimmer) cutsForCount(tags []tagSurvey) (cuts []cut) {
 				larger = append(larger, cut{limit, tag, keep})
 			}
 		}
-		if total > t.mostKeys {
+		if total > t.maxKeys {
 			cuts = append(cuts, larger...)
 		}
 	}
 	return cuts
 }
 
-// cutsForMemory levels the largest hashes on the servers that are short.
+// cutsForMemory returns the cuts that bring the largest hashes down to a common size, on the
+// servers that are short of memory.
 func (t *trimmer) cutsForMemory(tags []tagSurvey) (cuts []cut) {
 	var largest int64
 	for limit := range t.limits {
@@ -211,7 +226,8 @@ func (t *trimmer) cutsForMemory(tags []tagSurvey) (cuts []cut) {
 	return slices.DeleteFunc(cuts, func(c cut) bool { return tags[c.tag].sizes[c.limit] <= keep })
 }
 
-// makeCuts takes the hashes in turn, so that each has shrunk a little when the time is up.
+// makeCuts cuts the hashes in turn, so that each has shrunk a little when the time is up. It
+// reports whether it deleted anything.
 func (t *trimmer) makeCuts(ctx context.Context, cuts []cut, deadline time.Time) (progressed bool, err error) {
 	rand.Shuffle(len(cuts), func(i, j int) { cuts[i], cuts[j] = cuts[j], cuts[i] })
 	stuck := ""
@@ -242,7 +258,8 @@ func (t *trimmer) makeCuts(ctx context.Context, cuts []cut, deadline time.Time) 
 	return progressed, nil
 }
 
-// hashName is the name of the limit's hash, or what the names of its logs begin with.
+// hashName returns the name of the limit's hash with that tag, or the prefix of the names of its
+// logs.
 func (t *trimmer) hashName(limit *trimmedLimit, tag int) string {
 	at := limit.location
 	at.shard = uint8(tag)
@@ -261,32 +278,28 @@ func (t *trimmer) survey(ctx context.Context, limits []trimmedLimit, tag int) (t
 	return tagSurvey{used: reply[0], maxmemory: reply[1], machine: reply[2], sizes: reply[3:]}, nil
 }
 
-// cutOnce deletes from one sample of a hash, and returns how many fields went and how many are left.
+// cutOnce deletes from one sample of a hash, and returns how many fields it deleted and how many
+// are left.
 func (t *trimmer) cutOnce(ctx context.Context, c cut) (deleted, left int64, err error) {
 	limit := &t.limits[c.limit]
-	var now int64
-	if t.store.clock != nil {
-		now = t.store.clock()
-	}
-	reply, err := t.call(
-		ctx,
-		[]string{t.hashName(limit, c.tag)},
-		4,
-		callArguments("cut", c.keep, int64(limit.kind), limit.period, limit.spent, now),
-	)
+	arguments := callArguments("cut", c.keep, int64(limit.kind), limit.period, limit.spent, t.store.testClock())
+	reply, err := t.call(ctx, []string{t.hashName(limit, c.tag)}, 4, arguments)
 	if err != nil {
 		return 0, 0, err
 	}
-	t.count(limit, reply[2], reply[3])
-	return reply[0], reply[1] - reply[0], nil
+	deleted, size, live, largest := reply[0], reply[1], reply[2], reply[3]
+	t.count(limit, live, largest)
+	return deleted, size - deleted, nil
 }
 
-// count notes counters whose usage was forgiven, and the largest amount among them.
+// count adds to the result the counters whose usage was forgiven, and the largest amount among
+// them.
 func (t *trimmer) count(limit *trimmedLimit, dropped, largest int64) {
 	t.result.Dropped += dropped
 	t.result.LargestShare = max(t.result.LargestShare, float64(largest)/float64(limit.spent))
 }
 
+// callArguments returns the ARGV that runs the named function of trim.lua with those numbers.
 func callArguments(name string, numbers ...int64) []string {
 	arguments := []string{name}
 	for _, n := range numbers {
@@ -295,8 +308,10 @@ func callArguments(name string, numbers ...int64) []string {
 	return arguments
 }
 
+// exec runs the trim script with a timeout. It bypasses the lanes, which are down while Redis is
+// full.
 func (t *trimmer) exec(ctx context.Context, keys, arguments []string) (rueidis.RedisResult, error) {
-	client, err := t.store.link.client()
+	client, err := t.store.connection.client()
 	if err != nil {
 		return rueidis.RedisResult{}, err
 	}
@@ -306,7 +321,7 @@ func (t *trimmer) exec(ctx context.Context, keys, arguments []string) (rueidis.R
 	return result, result.Error()
 }
 
-// call is exec for a reply of that many numbers.
+// call is like exec, but expects a reply of replySize numbers and returns them.
 func (t *trimmer) call(ctx context.Context, keys []string, replySize int, arguments []string) ([]int64, error) {
 	result, err := t.exec(ctx, keys, arguments)
 	if err != nil {

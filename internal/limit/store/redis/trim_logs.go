@@ -12,22 +12,22 @@ import (
 )
 
 const (
-	// logSample is how many of a server's keys are looked at in one step.
+	// logSample is how many of a server's keys one sample looks at.
 	logSample = 4096
-	// logSize is about the memory that a sliding log with one entry takes.
+	// logSize is about how many bytes a sliding log with one entry takes.
 	logSize = 250
 )
 
 // logSurvey is a random sample of the keys on one server.
 type logSurvey struct {
-	// keys is how many the server has, and sampled how many of them were looked at.
+	// keys is how many keys the server has, and sampled is how many of them were looked at.
 	keys, sampled int64
-	// names has those in the store's namespace.
+	// names has the sampled keys that are in the store's namespace.
 	names []string
 }
 
-// trimLogs does for sliding logs what trimHashes does for other counters. Each log is a key of
-// its own, so their number is estimated from a sample, and is bounded on each server by itself.
+// trimLogs does for sliding logs what trimHashes does for other counters. Each log is a key of its
+// own, so the number of logs is estimated from a sample, and is bounded on each server separately.
 func (t *trimmer) trimLogs(ctx context.Context, deadline time.Time) error {
 	hasProgressed := false
 	stuck := ""
@@ -53,15 +53,15 @@ func (t *trimmer) trimLogs(ctx context.Context, deadline time.Time) error {
 	return nil
 }
 
-// cutLogsOnce deletes from one sample of the server that has the tag. It also names a table that
-// had too many logs there, if any had.
+// cutLogsOnce deletes logs from one sample of the server that has the tag, and returns how many. It
+// also returns the name of a table that had too many logs there, if any had.
 func (t *trimmer) cutLogsOnce(ctx context.Context, tag int) (deleted int64, table string, err error) {
 	records := t.logs[0].records()
 	server, err := t.survey(ctx, []trimmedLimit{records}, tag)
 	if err != nil || !server.isShort() && server.maxmemory > 0 {
 		return 0, "", err
 	}
-	fewest := t.mostKeys
+	fewest := t.maxKeys
 	if server.isShort() {
 		fewest = 0
 	}
@@ -91,24 +91,25 @@ func (t *trimmer) cutLogsOnce(ctx context.Context, tag int) (deleted int64, tabl
 	return deleted, table, nil
 }
 
-// excessLogs is how many of a limit's logs on a server should go before the next look.
+// excessLogs returns how many of a limit's logs on a server should be deleted before the next
+// survey.
 func (t *trimmer) excessLogs(server *tagSurvey, logs int64) int64 {
 	switch {
 	case server.isShort() && float64(logs*logSize) >= leastShareOfMemory*float64(server.used):
 		return logs/trimmedPart + 1
-	case server.maxmemory == 0 && logs > t.mostKeys:
-		return logs - t.mostKeys + t.mostKeys/trimmedPart
+	case server.maxmemory == 0 && logs > t.maxKeys:
+		return logs - t.maxKeys + t.maxKeys/trimmedPart
 	}
 	return 0
 }
 
-// records is the hash in which a budget keeps the totals of the limit's logs.
+// records returns the hash in which a budget keeps the totals of the limit's logs.
 func (l trimmedLimit) records() trimmedLimit {
 	l.kind = algorithm.LogRecord
 	return l
 }
 
-// groupLogs sorts the names of sliding logs by limit and tag, and passes over all other keys.
+// groupLogs groups the names of sliding logs by limit and tag, and ignores all other keys.
 func (t *trimmer) groupLogs(names []string) map[*trimmedLimit]map[int][]string {
 	if len(names) == 0 {
 		return nil
@@ -137,8 +138,8 @@ func (t *trimmer) groupLogs(names []string) map[*trimmedLimit]map[int][]string {
 	return groups
 }
 
-// sampleKeys asks the server that has the key. The sample is empty unless that server has more than
-// fewest keys, and the account may run SCAN and DBSIZE.
+// sampleKeys samples the keys of the server that has the given key. The sample is empty unless that
+// server has more than fewest keys, and the account may run SCAN and DBSIZE.
 func (t *trimmer) sampleKeys(ctx context.Context, key string, fewest int64) (logSurvey, error) {
 	cursor := rand.Int64N(1 << 48)
 	arguments := append(callArguments("sample", fewest, cursor, logSample), t.store.namespace+":")
@@ -159,7 +160,8 @@ func (t *trimmer) sampleKeys(ctx context.Context, key string, fewest int64) (log
 	return found, err
 }
 
-// dropLogs deletes at most that many of the least used among some logs with one tag.
+// dropLogs deletes the least used of the named logs, which have one tag, and returns how many. It
+// deletes no more than most.
 func (t *trimmer) dropLogs(
 	ctx context.Context,
 	limit *trimmedLimit,
@@ -180,6 +182,7 @@ func (t *trimmer) dropLogs(
 	if err != nil {
 		return 0, err
 	}
-	t.count(limit, reply[0], reply[1])
-	return reply[0], nil
+	dropped, largest := reply[0], reply[1]
+	t.count(limit, dropped, largest)
+	return dropped, nil
 }

@@ -103,6 +103,7 @@ func roundUp(r *big.Rat) int64 {
 // farFuture is further than any wait.
 const farFuture = 1 << 51
 
+// modelWait returns the shortest wait after which the model admits the cost, or algorithm.Never.
 func modelWait(m model, now, cost int64) int64 {
 	if m.fits(now, cost) {
 		return 0
@@ -113,7 +114,7 @@ func modelWait(m model, now, cost int64) int64 {
 	return int64(sort.Search(farFuture, func(wait int) bool { return m.fits(now+int64(wait), cost) }))
 }
 
-// modelRemaining is the largest cost that fits.
+// modelRemaining returns the largest cost that the model admits now.
 func modelRemaining(m model, now, limit int64) int64 {
 	return int64(sort.Search(int(limit)+1, func(cost int) bool { return !m.fits(now, int64(cost)+1) }))
 }
@@ -154,7 +155,7 @@ func (m *leakyModel) take(now, cost int64) int64 {
 
 type admission struct{ at, cost int64 }
 
-// windowModel keeps every admission, and weighs each by its algorithm's rule.
+// windowModel keeps every admission, and weighs each one as its kind of window prescribes.
 type windowModel struct {
 	kind          algorithm.Kind
 	limit, period int64

@@ -12,15 +12,16 @@ import (
 
 func pick[T any](random *rand.Rand, choices ...T) T { return choices[random.IntN(len(choices))] }
 
-// randomRate favours large primes, whose products overflow a double.
+// randomRate returns an amount and a period. It favours large amounts, whose products overflow a
+// double.
 func randomRate(random *rand.Rand) (n, period int64) {
 	n = pick[int64](random, 1, 2, 7, 17, 1500, 100_000, 3_000_001, 999_999_937, 899_999_999_999_999)
 	period = pick[int64](random, 1000, second, 7*second+1, 30*second, hour, 30*day, 366*day)
 	return n, period
 }
 
-// testExactFractions compares verdict, wait, delay and remainder with the
-// models, on timelines that often land on or just before the promised instant.
+// testExactFractions compares a store's verdict, wait, delay and remainder with the models'. Its
+// timelines often land on, or just before, the instant at which a denied cost should fit.
 func testExactFractions(r *rig) {
 	for seed := range uint64(250) {
 		random := rand.New(rand.NewPCG(seed, 1))
@@ -57,6 +58,8 @@ func testExactFractions(r *rig) {
 	}
 }
 
+// modelLeft returns what a store should report as remaining. For a leaky bucket, that is the number
+// of free turns.
 func modelLeft(m model, now, limit int64) int64 {
 	leaky, ok := m.(*leakyModel)
 	if !ok {
@@ -70,8 +73,9 @@ func modelLeft(m model, now, limit int64) int64 {
 	return 1 - roundUp(turns.Neg(turns))
 }
 
-// testRefundsMintNothing replays each history as if the true costs had been
-// known from the start. A store may be stricter than that, and never looser.
+// testRefundsMintNothing checks that refunds never create allowance. It replays each history in a
+// model as if the true costs had been known from the start. A token bucket may be stricter than
+// that model but never looser, and a window must match it.
 func testRefundsMintNothing(r *rig) {
 	const n, period = 100, 10 * second
 	// The token bucket's refund is the hardest to get right, so that kind is drawn twice as often.
@@ -121,8 +125,8 @@ func testRefundsMintNothing(r *rig) {
 	}
 }
 
-// Compare sends two stores the same random steps, with every mode, ticket
-// action and change of rate, and wants the same answers to the microsecond.
+// Compare sends two stores the same random steps, with many modes, ticket actions and changes of
+// rate. It fails the test unless their results agree to the microsecond.
 func Compare(t *testing.T, openOne, openOther Opener) {
 	one := newRig(t, openOne)
 	other := &rig{t, openOther(t, one.now.Load), one.now}
@@ -185,6 +189,7 @@ func randomStep(random *rand.Rand, counters []store.Charge, n, period int64) *st
 	return step
 }
 
+// randomRedemption returns a step that finishes or renews the ticket of an earlier step.
 func randomRedemption(random *rand.Rand, opened *store.Step, life int64) *store.Step {
 	step := &store.Step{
 		Ticket: store.Ticket{

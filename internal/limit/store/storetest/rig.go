@@ -1,4 +1,8 @@
-// Package storetest is the one suite that every store must pass.
+// Package storetest is the conformance suite that every store must pass.
+//
+// rig.go has the entry point and the helpers. model.go defines each rate algorithm in exact
+// fractions, and properties.go compares stores with those models and with each other on random
+// timelines. charges.go and tickets.go test fixed scenarios.
 package storetest
 
 import (
@@ -12,10 +16,11 @@ import (
 	"github.com/weirhq/weir/internal/limit/store"
 )
 
-// Opener returns a store that runs on the given clock, and closes it with the test.
+// Opener returns a store that runs on the given clock, which counts microseconds since the epoch.
+// It must arrange for the store to be closed when the test ends.
 type Opener func(t *testing.T, clock func() int64) store.Store
 
-// Microseconds.
+// These durations are in microseconds.
 const (
 	second = 1_000_000
 	minute = 60 * second
@@ -23,7 +28,7 @@ const (
 	day    = 24 * hour
 )
 
-// Run tests a store.
+// Run runs the whole suite as subtests of t, each on a store of its own from open.
 func Run(t *testing.T, open Opener) {
 	for name, test := range map[string]func(*rig){
 		"ExactFractions":    testExactFractions,
@@ -58,7 +63,8 @@ type rig struct {
 	now   *atomic.Int64
 }
 
-// start is a midnight, so that every window begins there.
+// start returns the instant at which each test begins. It is a midnight, so that every window
+// begins there.
 func start() int64 { return time.Date(2031, 3, 3, 0, 0, 0, 0, time.UTC).UnixMicro() }
 
 func newRig(t *testing.T, open Opener) *rig {
@@ -67,9 +73,10 @@ func newRig(t *testing.T, open Opener) *rig {
 	return &rig{t, open(t, now.Load), now}
 }
 
+// sleep moves the store's clock by span, without waiting.
 func (r *rig) sleep(span int64) { r.now.Add(span) }
 
-// counter is a charge of 1 on a counter that nothing else uses.
+// counter returns an enforced charge of 1, on a new counter that nothing else uses.
 func counter(rule algorithm.Rule) store.Charge {
 	c := store.Charge{Table: store.NewTable(store.Live, rand.Text(), ""), Rule: &rule, Cost: 1}
 	c.Key.Set([]byte("key"))
@@ -102,12 +109,14 @@ func allowing(n, period int64) []algorithm.Rule {
 	return rules
 }
 
+// as returns a copy of the charge with another mode and cost.
 func as(c store.Charge, mode store.Mode, cost int64) store.Charge {
 	c.Mode = mode
 	c.Cost = cost
 	return c
 }
 
+// under returns a copy of the charge with another rule.
 func under(c store.Charge, rule algorithm.Rule) store.Charge {
 	c.Rule = &rule
 	return c
@@ -121,10 +130,12 @@ func (r *rig) apply(ticket store.Ticket, charges ...store.Charge) *store.Step {
 	return step
 }
 
+// do applies the charges as one step with no ticket.
 func (r *rig) do(charges ...store.Charge) *store.Step { return r.apply(store.Ticket{}, charges...) }
 
 func (r *rig) outcome(c store.Charge) store.Outcome { return r.do(c).Charges[0].Outcome }
 
+// wantLeft fails the test unless the charge's counter has exactly that much left.
 func (r *rig) wantLeft(c store.Charge, want int64) {
 	r.Helper()
 	if got := r.outcome(as(c, store.Peek, 0)).Remaining; got != want {
@@ -140,10 +151,11 @@ func equal[T comparable](r *rig, what string, got, want T) {
 }
 
 func newTicketID() (id store.TicketID) {
-	_, _ = rand.Read(id[:]) // it never fails
+	_, _ = rand.Read(id[:]) // rand.Read never fails
 	return id
 }
 
+// open applies the charges as a step that opens a new ticket.
 func (r *rig) open(life int64, charges ...store.Charge) (id store.TicketID, admitted bool) {
 	id = newTicketID()
 	return id, r.apply(store.Ticket{Action: store.Open, ID: id, Life: life}, charges...).Admitted()

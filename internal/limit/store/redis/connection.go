@@ -15,8 +15,9 @@ import (
 	"github.com/weirhq/weir/internal/limit/store"
 )
 
-// link is a client that need not exist yet, since a node starts while Redis is down.
-type link struct {
+// connection holds the Redis client, and creates it on demand, since a node may start while Redis is
+// down. It is safe for concurrent use.
+type connection struct {
 	option  rueidis.ClientOption
 	current atomic.Pointer[rueidis.Client]
 
@@ -26,9 +27,13 @@ type link struct {
 	closing sync.WaitGroup
 }
 
-func newLink(option rueidis.ClientOption) *link { return &link{option: redisconn.Tune(option)} }
+func newConnection(option rueidis.ClientOption) *connection {
+	return &connection{option: redisconn.Tune(option)}
+}
 
-func (l *link) client() (rueidis.Client, error) {
+// client returns the client, and blocks to connect if there is none. After a failed attempt, it
+// returns the same error for probePause without trying again.
+func (l *connection) client() (rueidis.Client, error) {
 	if client := l.current.Load(); client != nil {
 		return *client, nil
 	}
@@ -44,17 +49,16 @@ func (l *link) client() (rueidis.Client, error) {
 	l.dialled = time.Now()
 	l.err = nil
 	if err != nil {
-		l.err = store.NotApplied(
-			fmt.Errorf("connect to Redis at %s: %w", strings.Join(l.option.InitAddress, ", "), err),
-		)
+		addresses := strings.Join(l.option.InitAddress, ", ")
+		l.err = store.NotApplied(fmt.Errorf("connect to Redis at %s: %w", addresses, err))
 		return nil, l.err
 	}
 	l.current.Store(&client)
 	return client, nil
 }
 
-// redial drops the connections, since the address may by now lead to a new primary.
-func (l *link) redial() {
+// redial drops the client unless it is new, since the address may by now lead to a new primary.
+func (l *connection) redial() {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if time.Since(l.dialled) > redisconn.RefreshEvery/2 {
@@ -62,13 +66,14 @@ func (l *link) redial() {
 	}
 }
 
-func (l *link) drop() {
+// drop closes the client in the background. The caller holds the lock.
+func (l *connection) drop() {
 	if client := l.current.Swap(nil); client != nil {
 		l.closing.Go((*client).Close)
 	}
 }
 
-func (l *link) close() {
+func (l *connection) close() {
 	l.mu.Lock()
 	l.err = store.NotApplied(errClosed)
 	l.drop()
