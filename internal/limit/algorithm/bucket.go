@@ -80,7 +80,8 @@ func (r *Rule) fill(s *State, now, cost int64) int64 {
 	}
 	s[num], s[den] = r.Num, r.Den
 	setLevel(s, now, l)
-	// The total of refunds must outlive every charge made before them.
+	// Once there are refunds, the expiry never moves earlier: their total must outlive every charge
+	// that was made before them.
 	if s[refunded] == 0 || s[expires] < s[emptyAt] {
 		s[expires] = s[emptyAt]
 	}

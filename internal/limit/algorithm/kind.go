@@ -27,16 +27,17 @@ const (
 	SlidingWindow Kind = 4
 	// SlidingLog counts the usage in the last period exactly, with an entry for each admission.
 	SlidingLog Kind = 5
-	// Permits limits concurrency. Each request holds a permit until it finishes or the permit lapses.
+	// Permits limits concurrency. Each request holds a permit until it finishes or the permit
+	// lapses.
 	Permits Kind = 6
-	// Note is not a limit, but a short text with a version, for compare-and-swap. A charge fits only
-	// if its rule's Limit equals the version, which is 0 while there is no note, so a step can depend
-	// on what a node last read. A cost above zero writes the rule's Text.
+	// Note is not a limit, but a short text with a version, for compare-and-swap. A charge fits
+	// only if its rule's Limit equals the version, which is 0 while there is no note, so a step can
+	// depend on what a node last read. A cost above zero writes the rule's Text.
 	Note Kind = 7
 	// TicketRecord is reserved for the Redis hashes that hold tickets. It has no operations.
 	TicketRecord Kind = 8
-	// LogRecord is reserved for the Redis hashes that hold the totals of a budget's sliding logs. It
-	// has no operations.
+	// LogRecord is reserved for the Redis hashes that hold the totals of a budget's sliding logs.
+	// It has no operations.
 	LogRecord Kind = 9
 )
 
@@ -88,9 +89,9 @@ const (
 	expires = 0
 
 	// A bucket stores when it will be empty, and the rate num/den of its last charge. Its level is
-	// ((emptyAt − now) × num − early) / den. The instant and its remainder, early, are kept apart, so
-	// that no refill is ever lost to rounding. refunded is a running total of refunds while it is
-	// below RefundWrap, and otherwise a fence; see noteRate.
+	// ((emptyAt − now) × num − early) / den. The instant and its remainder, early, are kept apart,
+	// so that no refill is ever lost to rounding. refunded is a running total of refunds while it
+	// is below RefundWrap, and otherwise a fence; see noteRate.
 	emptyAt  = 1
 	early    = 2
 	num      = 3
@@ -140,7 +141,8 @@ func (k Kind) IsBucket() bool { return kinds[k].family == bucketFamily }
 // IsWindow reports whether the kind counts what was used within the Period of its rule.
 func (k Kind) IsWindow() bool { return kinds[k].family == windowFamily }
 
-// IsRate reports whether the kind limits usage over time, that is, whether it is a bucket or a window.
+// IsRate reports whether the kind limits usage over time, that is, whether it is a bucket or a
+// window.
 func (k Kind) IsRate() bool { return k.IsBucket() || k.IsWindow() }
 
 // IsLimit reports whether a policy's limit can have the kind: a rate algorithm, or Permits.
@@ -213,9 +215,9 @@ func (r *Rule) Wait(c *Counter, now, cost int64) int64 {
 	}
 }
 
-// Take charges cost to the counter, whether or not it fits. It returns how long the caller must wait
-// for its turn in a leaky bucket, and a receipt for Refund. For Permits, holder identifies the new
-// permit. A closed rule charges nothing.
+// Take charges cost to the counter, whether or not it fits. It returns how long the caller must
+// wait for its turn in a leaky bucket, and a receipt for Refund. For Permits, holder identifies the
+// new permit. A closed rule charges nothing.
 func (r *Rule) Take(c *Counter, now, cost, holder int64) (delay int64, receipt Receipt) {
 	// The clock of a replayed log may start at 0, but an At of 0 means that there is no receipt.
 	receipt = Receipt{At: max(now, 1), Cost: cost}

@@ -47,8 +47,8 @@ func product(a, b, c, d int64) (num, den int64) {
 	if max(num, den) <= MaxAmount {
 		return num, den
 	}
-	// The exact terms are too large. Scale a/b up as far as MaxAmount allows, for precision, and round
-	// only the numerator. It still fits, because c/d is below 1.
+	// The exact terms are too large. Scale a/b up as far as MaxAmount allows, for precision, and
+	// round only the numerator. It still fits, because c/d is below 1.
 	a *= first
 	b *= second
 	scale := int64(1) << max(bits.Len64(MaxAmount)-1-bits.Len64(uint64(max(a, b))), 0)

@@ -13,7 +13,7 @@ import (
 // same name but must not share usage.
 type Scope string
 
-// The scopes.
+// These are the scopes that do not depend on a region.
 const (
 	// Live is the scope of the limits of the policy in force.
 	Live Scope = "live"

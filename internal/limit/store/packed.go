@@ -8,7 +8,7 @@ import (
 	"github.com/weirhq/weir/internal/limit/algorithm"
 )
 
-// Flags of a packed charge.
+// These are the bits in the flags of a packed charge.
 const (
 	flagClosed = 1 << iota
 	flagOtherwise

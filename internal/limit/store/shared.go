@@ -2,7 +2,7 @@ package store
 
 import "time"
 
-// Shared is a store that many nodes use, and that can fail.
+// Shared is a store that many nodes use, and that can fail. It is safe for concurrent use.
 type Shared interface {
 	Store
 	// Health returns what the node knows of the store's state. It takes no lock and does no I/O.

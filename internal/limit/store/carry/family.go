@@ -70,8 +70,8 @@ func (m *member) emptyBy() int64 {
 	return m.retired + 2*m.Rule.Period + m.Rule.Period/8
 }
 
-// updateMembers marks the members that this node uses, retires the others, and forgets the members whose
-// counters have all expired.
+// updateMembers marks the members that this node uses, retires the others, and forgets the members
+// whose counters have all expired.
 func (f *family) updateMembers(now int64) {
 	for name, m := range f.members {
 		if m.retired == 0 {

@@ -60,8 +60,8 @@ func (s *Store) SetLimits(inUse, before []Limit) (changed bool) {
 	return changed
 }
 
-// keepUnused keeps the families that are no longer in use for as long as their counters count, since
-// a rollback may bring their limits back after the store has lost its notes.
+// keepUnused keeps the families that are no longer in use for as long as their counters count,
+// since a rollback may bring their limits back after the store has lost its notes.
 func (s *Store) keepUnused(inUse map[string]*family) {
 	unused := s.known()
 	maps.DeleteFunc(unused, func(name string, _ []byte) bool { return inUse[name] != nil })
@@ -85,7 +85,8 @@ func (s *Store) publish() {
 	heirs := map[uint64]*heir{}
 	for _, f := range s.families {
 		f.updateMembers(now)
-		// A retired table inherits too, since calls under the version before may still be in flight.
+		// A retired table inherits too, since calls under the version before may still be in
+		// flight.
 		for _, m := range f.members {
 			if h := f.heirOf(m.Limit, now); h != nil {
 				heirs[m.Table.ID] = h

@@ -15,7 +15,8 @@ type pool uint8
 const (
 	// enforcedPool has enforced counters and their open tickets. At its cap, some are evicted.
 	enforcedPool pool = iota
-	// shadowPool has counters in shadow. At its cap, a new one is not kept, and a candidate's step is refused.
+	// shadowPool has counters in shadow. At its cap, a new one is not kept, and a candidate's step
+	// is refused.
 	shadowPool
 	// sparePool has tickets that are optional or finished. At its cap, a new record is not kept.
 	sparePool

@@ -70,7 +70,8 @@ func (s *Store) makeRoom(above, wanted int64) {
 		return
 	}
 	s.sweep(0, 1, 0)
-	// Counters that other goroutines add meanwhile are left to the next call, so that this call ends.
+	// Counters that other goroutines add meanwhile are left to the next call, so that this call
+	// ends.
 	excess := held.Load() + wanted - s.maxKeys
 	if excess <= 0 {
 		return
@@ -165,8 +166,8 @@ func chooseVictims(tables map[uint64][]classSize, goal int64) map[class]int64 {
 // exposed returns how many counters of a table of that size may be evicted in one round: a third.
 func exposed(size int64) int64 { return (size + exposedPart - 1) / exposedPart }
 
-// victimsInTable picks cut counters to evict, which are the longest idle among a table's leastUsed least
-// used counters.
+// victimsInTable picks cut counters to evict, which are the longest idle among a table's leastUsed
+// least used counters.
 func victimsInTable(classes []classSize, leastUsed, cut int64) []classSize {
 	slices.SortFunc(classes, func(a, b classSize) int {
 		return cmp.Or(cmp.Compare(a.grade, b.grade), cmp.Compare(b.birth, a.birth), cmp.Compare(a.idle, b.idle))
@@ -193,7 +194,8 @@ func firstOf(classes []classSize, n int64) []classSize {
 // removed.
 func (s *Store) evict(victims map[class]int64) (gone int64) {
 	var counts store.Evictions
-	// Counters of one class are evicted in shard order, so a fixed start would unbalance the shards.
+	// Counters of one class are evicted in shard order, so a fixed start would unbalance the
+	// shards.
 	first := rand.IntN(shardCount)
 	for i := range shardCount {
 		sh := &s.shards[(first+i)%shardCount]

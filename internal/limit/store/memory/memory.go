@@ -133,8 +133,8 @@ func (s *Store) shutDown() error {
 	return s.snapshot.close()
 }
 
-// runUpkeep runs until the store is closed. In each round it saves the snapshot, sweeps some shards,
-// and evicts if the store is over its cap.
+// runUpkeep runs until the store is closed. In each round it saves the snapshot, sweeps some
+// shards, and evicts if the store is over its cap.
 func (s *Store) runUpkeep(onSaveError func(error)) {
 	ticker := time.NewTicker(upkeepEvery)
 	defer ticker.Stop()

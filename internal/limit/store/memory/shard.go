@@ -83,7 +83,8 @@ func (sh *shard) find(hash uint32, table uint64, key *store.Key) *slot {
 func (sh *shard) insert(hash uint32, table uint64, key *store.Key) *slot {
 	n := len(sh.slots)
 	if n == cap(sh.slots) {
-		// Grow by an eighth. The doubling of append would waste as much memory as the counters take.
+		// Grow by an eighth. The doubling of append would waste as much memory as the counters
+		// take.
 		sh.slots = append(make([]slot, 0, n+n/8+4), sh.slots...)
 	}
 	sh.slots = append(sh.slots, slot{table: table, key: *key, hash: hash})

@@ -124,7 +124,8 @@ func (s *Store) decodeRecords(records []byte, savedAt int64) bool {
 func (s *Store) restoreCounter(p place, c *algorithm.Counter, flags, savedAt int64) {
 	in := pool(flags >> poolShift)
 	hasStanding := flags&savedStanding != 0
-	// A snapshot that has no standings does not mark ownPool either, so recognise its notes by form.
+	// A snapshot that has no standings does not mark ownPool either, so recognise its notes by
+	// form.
 	isUnmarkedNote := !hasStanding && in == enforcedPool && p.table != ticketTable && c.IsNote()
 	if flags&savedOwn != 0 || isUnmarkedNote {
 		in = ownPool

@@ -105,7 +105,7 @@ func (b *budgets) saveAndSweep(stop context.Context) {
 	}
 }
 
-// Track implements store.Durable.
+// Track implements store.Durable. It may block for up to a second.
 func (b *budgets) Track(tables []store.Counted) {
 	tracked := map[string]store.Counted{}
 	for _, t := range tables {
@@ -127,7 +127,7 @@ func (b *budgets) Track(tables []store.Counted) {
 	}
 }
 
-// Recall implements store.Durable.
+// Recall implements store.Durable. It reads only the node's copy.
 func (b *budgets) Recall(c *store.Charge) store.Recalled {
 	at := budgetHash(c.Table, c.Rule, shardOf(&c.Key))
 	u, evictions := b.copies.get(&at, fieldOf(&c.Key))

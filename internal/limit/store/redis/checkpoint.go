@@ -17,7 +17,7 @@ import (
 	"github.com/weirhq/weir/internal/limit/store"
 )
 
-// The checkpoint is a journal. A frame's stamp says what its records are.
+// The checkpoint is a journal file. A frame's Stamp is nodeFrame or countersFrame.
 const (
 	checkpointName   = "budgets.checkpoint"
 	checkpointHeader = "weir budgets 1\n"
@@ -38,7 +38,7 @@ const longestRestart = 10 * time.Second
 type checkpoint struct {
 	budgets *budgets
 	file    *journal.File
-	// savedNode is the last nodeFrame's records, without their stamps.
+	// savedNode is the last saved nodeFrame's records, without the lanes' stamps.
 	savedNode []byte
 	// isForeign says that the file was written for another namespace, so its counters are ignored.
 	isForeign bool
@@ -136,8 +136,8 @@ func (c *checkpoint) readNode(r *binenc.Reader) {
 		for range r.Count() {
 			known[string(r.Text())] = time.Since(savedAt) < longestRestart
 		}
-		// After a move between one server and a Cluster, the saved lanes do not match. An epoch of 1
-		// is never Redis's own, so it makes every lane restore.
+		// After a move between one server and a Cluster, the saved lanes do not match. An epoch of
+		// 1 is never Redis's own, so it makes every lane restore.
 		if count != len(b.store.lanes) {
 			for _, l := range b.store.lanes {
 				l.keeper.at = position{epoch: max(l.keeper.at.epoch, min(at.epoch, 1))}

@@ -29,9 +29,9 @@ func (s *Store) laneOfStep(step *store.Step) int {
 	return number
 }
 
-// applyAcrossLanes applies a step whose charges are in several lanes. It charges the counter with the
-// longest key first. That counter has the fewest callers, so it is the likeliest to refuse, and a
-// flood stops there without touching the counters that other callers share.
+// applyAcrossLanes applies a step whose charges are in several lanes. It charges the counter with
+// the longest key first. That counter has the fewest callers, so it is the likeliest to refuse, and
+// a flood stops there without touching the counters that other callers share.
 func (s *Store) applyAcrossLanes(ctx context.Context, step *store.Step) error {
 	for i := range step.Charges {
 		if c := &step.Charges[i]; c.Mode != store.Shadow && !step.Ticket.Action.Redeems() {

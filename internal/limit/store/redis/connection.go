@@ -15,8 +15,8 @@ import (
 	"github.com/weirhq/weir/internal/limit/store"
 )
 
-// connection holds the Redis client, and creates it on demand, since a node may start while Redis is
-// down. It is safe for concurrent use.
+// connection holds the Redis client, and creates it on demand, since a node may start while Redis
+// is down. It is safe for concurrent use.
 type connection struct {
 	option  rueidis.ClientOption
 	current atomic.Pointer[rueidis.Client]

@@ -89,9 +89,9 @@ func (s *Store) laneChanged(l *lane, cause error) {
 	})
 }
 
-// countNodes counts the nodes until the store is closed. Each node keeps renewing a permit of one shared
-// counter, so the number of permits is the number of nodes. The calls also detect an outage while
-// there are no requests. It closes counted after its first attempt.
+// countNodes counts the nodes until the store is closed. Each node keeps renewing a permit of one
+// shared counter, so the number of permits is the number of nodes. The calls also detect an outage
+// while there are no requests. It closes counted after its first attempt.
 func (s *Store) countNodes(stop context.Context, counted chan<- struct{}) {
 	rule := algorithm.Rule{Kind: algorithm.Permits, Limit: algorithm.MaxAmount, Period: beatLife.Microseconds()}
 	step := &store.Step{
@@ -100,8 +100,8 @@ func (s *Store) countNodes(stop context.Context, counted chan<- struct{}) {
 		},
 		Ticket: store.Ticket{Action: store.Try},
 	}
-	// The permit's holder comes from the node's name, so a node that restarts replaces its own permit.
-	// It starts from the count of nodes that it had saved.
+	// The permit's holder comes from the node's name, so a node that restarts replaces its own
+	// permit. It starts from the count of nodes that it had saved.
 	copy(step.Ticket.ID[:], s.node[1:])
 	var counts [beatsKept]int
 	counts[beatsKept-1] = s.Health().Nodes

@@ -34,7 +34,8 @@ type refusal int64
 const (
 	// restoring is the node's own refusal, while it restores its copy or waits for other nodes to.
 	restoring refusal = 0
-	// notCurrent says that the marker does not match the node's position, or that a hold is in force.
+	// notCurrent says that the marker does not match the node's position, or that a hold is in
+	// force.
 	notCurrent refusal = 1
 	// hashMissing says that a hash is gone although the marker is current, as after an eviction.
 	hashMissing refusal = 2
@@ -66,8 +67,8 @@ type keeper struct {
 	ready atomic.Bool
 	// settled is the set of tables that was tracked during the last round that fully succeeded.
 	settled atomic.Pointer[map[string]store.Counted]
-	// exactTables has the names of the tables whose copy is exact, because they were scanned in full
-	// while the node was alone.
+	// exactTables has the names of the tables whose copy is exact, because they were scanned in
+	// full while the node was alone.
 	exactTables atomic.Pointer[map[string]bool]
 
 	mu sync.Mutex
@@ -87,7 +88,8 @@ type keeper struct {
 	lastBeat time.Time
 	scan     scan
 	// isFromFile says that the position was read from the data dir, and has not been confirmed. The
-	// saved copy may then have counters of a later epoch, which must not be added to themselves.
+	// saved copy may then have counters of a later epoch, which Redis already has and which
+	// must not be restored on top of themselves.
 	isFromFile bool
 	// sawOutage says that Redis has been down while the node ran.
 	sawOutage bool
@@ -327,7 +329,7 @@ func (k *keeper) heartbeat(ctx context.Context, isAlone, isLeaving bool) (beatRe
 		"firstHold":  k.firstHold().Microseconds(),
 		"isAlone":    isAlone,
 		"isLeaving":  isLeaving,
-		// Nodes that keep no budgets have nothing to restore.
+		// Wait only for nodes in the roster, since a node with no budgets has nothing to restore.
 		"awaited":    min(b.store.Health().Nodes, int(b.roster.Load())),
 		"hold":       holdLife.Microseconds(),
 		"rosterLife": rosterLife.Microseconds(),

@@ -11,12 +11,12 @@ import (
 )
 
 const (
-	// maxBatch is the number of steps at which a batch is full. That many steps hold Redis for about
-	// half a millisecond.
+	// maxBatch is the number of steps at which a batch is full. That many steps hold Redis for
+	// about half a millisecond.
 	maxBatch = 128
-	// maxCharges is the number of charges at which a batch is full. It is larger than maxBatch because
-	// each limit has hashes of its own, so a step with several limits needs as many other steps to
-	// share the script's Redis commands with.
+	// maxCharges is the number of charges at which a batch is full. It is larger than maxBatch
+	// because each limit has hashes of its own, so a step with several limits needs as many other
+	// steps to share the script's Redis commands with.
 	maxCharges = 3 * maxBatch
 	// worthOverlap is the number of steps at which a batch is sent even while another call is in
 	// flight. A smaller batch waits for that call to end and gathers more steps, since each call
@@ -186,8 +186,8 @@ func (q *queue) next(sent *batch) *batch {
 	}
 }
 
-// dispatchOldest marks the oldest waiting batch as in flight and returns it. If admit refuses the batch,
-// it fails the batch and returns nil.
+// dispatchOldest marks the oldest waiting batch as in flight and returns it. If admit refuses the
+// batch, it fails the batch and returns nil.
 func (q *queue) dispatchOldest() *batch {
 	b := q.waiting[0]
 	if err := q.admit(b); err != nil {
@@ -224,9 +224,9 @@ func (q *queue) checkOverdueIn(wait time.Duration) {
 	}
 }
 
-// sendOverdue sends the oldest batch without a sender, if the batch has waited too long for the calls in
-// flight. That serves a Redis that is far away or slow, where two round trips would not fit in the
-// timeout. It leaves a backlog to be shed, since more calls would only slow Redis down.
+// sendOverdue sends the oldest batch without a sender, if the batch has waited too long for the
+// calls in flight. That serves a Redis that is far away or slow, where two round trips would not
+// fit in the timeout. It leaves a backlog to be shed, since more calls would only slow Redis down.
 func (q *queue) sendOverdue() {
 	q.mu.Lock()
 	defer q.mu.Unlock()

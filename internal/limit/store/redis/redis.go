@@ -230,7 +230,8 @@ func (s *Store) send(ctx context.Context, k *keeper, e *encoder, b *batch) error
 	if errors.Is(err, errClockMissed) {
 		err = s.call(ctx, k, e, b)
 	}
-	// TRYAGAIN means that some of the keys have moved to another Cluster node, and the rest will soon.
+	// TRYAGAIN means that some of the keys have moved to another Cluster node, and the rest will
+	// soon.
 	for redisconn.CodeOf(err) == "TRYAGAIN" && time.Since(b.created) < s.timeout*3/4 {
 		time.Sleep(time.Millisecond)
 		err = s.call(ctx, k, e, b)

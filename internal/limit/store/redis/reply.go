@@ -18,7 +18,8 @@ const (
 	verdictCharged = -3
 )
 
-// runSplit is the head of a run whose steps were decided one by one. Their outcomes follow the time.
+// runSplit is the head of a run whose steps were decided one by one. Their outcomes follow the
+// time.
 const runSplit = -1
 
 // errClockMissed says that the time in Redis was outside the calendar edges that the node sent.

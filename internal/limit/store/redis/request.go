@@ -177,7 +177,8 @@ func (e *encoder) collect(b *batch) (numbers int) {
 			numbers += ticketSize
 		}
 		if hasRecord(step.ticket.Action) {
-			// The ticket's record goes in the first counter's shard, so both are in one Cluster slot.
+			// The ticket's record goes in the first counter's shard, so both are in one Cluster
+			// slot.
 			at := location{table: ticketTable, kind: algorithm.TicketRecord, shard: step.ticket.ID[0] % shardCount}
 			if step.end > step.start {
 				at.shard = b.charges[step.start].shard

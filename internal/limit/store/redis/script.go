@@ -137,9 +137,9 @@ func readLua(patterns string) string {
 	return source.String()
 }
 
-// inlineConstants replaces each constant by its value and removes the comments. Lua's compiler folds
-// the values, whereas a variable would cost an upvalue or a table look-up at each use. It panics on
-// a name in capitals that is not defined.
+// inlineConstants replaces each constant by its value and removes the comments. Lua's compiler
+// folds the values, whereas a variable would cost an upvalue or a table look-up at each use. It
+// panics on a name in capitals that is not defined.
 func inlineConstants(source string) string {
 	return luaToken.ReplaceAllStringFunc(source, func(token string) string {
 		switch {

@@ -34,7 +34,8 @@ const (
 	trimmedPart = 16
 	// spotChecks is how many tags a Trim looks at while nothing is wrong.
 	spotChecks = 2
-	// spotLimits is how many limits a spot check looks at, so that a large policy does not hold up Redis.
+	// spotLimits is how many limits a spot check looks at, so that a large policy does not hold up
+	// Redis.
 	spotLimits = 100
 	// trimTime is how long a Trim works on hashes, and then on logs, before it leaves the rest to
 	// the next Trim.

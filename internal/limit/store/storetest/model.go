@@ -33,7 +33,8 @@ var specs = map[algorithm.Kind]spec{
 	algorithm.SlidingLog:    windowSpec(algorithm.SlidingLog),
 }
 
-// rateKinds is sorted by number, so that a seed does not depend on the order of a policy's messages.
+// rateKinds is sorted by number, so that a seed does not depend on the order of a policy's
+// messages.
 var rateKinds = slices.Sorted(slices.Values(algorithm.RateKinds()))
 
 // specOf returns the spec of a rate algorithm, and panics if it has none.

@@ -80,9 +80,9 @@ local function sample(fewest, cursor, count, prefix)
 end
 
 -- Deletes the least used quarter of the given sliding logs, together with the logs that tie with
--- it. It deletes at most `most` logs, and none with `spent` or more in use. KEYS[1] is the hash of a
--- budget's records, the logs follow in KEYS, and each log's field in that hash follows the numbers
--- in ARGV. Returns the number of logs deleted, and the largest total among them.
+-- it. It deletes at most `most` logs, and none with `spent` or more in use. KEYS[1] is the hash of
+-- a budget's records, and the logs follow. Each log's field in that hash follows the numbers in
+-- ARGV. Returns the number of logs deleted, and the largest total among them.
 local function drop(most, spent)
   local logs = {}
   for i = 2, #KEYS do

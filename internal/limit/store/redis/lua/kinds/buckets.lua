@@ -40,7 +40,8 @@ makers[KIND_TOKEN_BUCKET] = function()
       return pack(SHORT_BUCKET, expires, bucket[EARLY], bucket[NUM], bucket[DEN]), expires
     end
     local emptyAt, refunded = bucket[EMPTY_AT], bucket[REFUNDED]
-    return pack(LONG_BUCKET, expires, bucket[EARLY], bucket[NUM], bucket[DEN], emptyAt, refunded), expires
+    local num, den = bucket[NUM], bucket[DEN]
+    return pack(LONG_BUCKET, expires, bucket[EARLY], num, den, emptyAt, refunded), expires
   end
 
   -- Subtracts one level from another, and returns zero if the second is larger.

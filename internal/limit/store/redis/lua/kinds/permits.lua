@@ -6,7 +6,8 @@ makers[KIND_CONCURRENCY] = function()
   end
 
   local function take(permits, rule, _, holder)
-    permits.held = permits.held + call('ZADD', permits.key, digits(now + rule.period), digits(holder))
+    local added = call('ZADD', permits.key, digits(now + rule.period), digits(holder))
+    permits.held = permits.held + added
     expireAt(permits.key, lapsesAt(permits, -1))
     return 0, 0, 0
   end
