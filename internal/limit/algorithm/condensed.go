@@ -2,17 +2,18 @@ package algorithm
 
 import "math"
 
-// Condensed is a counter in a third of its size. It may overstate what was used, and
-// never understates it while the counter's rate stays the same.
+// Condensed is an approximation of a counter in a third of its size. It may overstate the usage,
+// and never understates it as long as the counter's rate stays the same.
 type Condensed struct {
-	// Expires is the instant from which it equals an unused counter.
+	// Expires is the instant from which the counter equals an unused one.
 	Expires int64
-	// Used and Previous are a window's. A bucket needs only its expiry.
+	// Used and Previous are the usage of the current and the previous window. A bucket needs only
+	// Expires.
 	Used, Previous float32
 }
 
-// These methods are for a store, which holds counters without their rules. They tell the
-// algorithms apart by the slots that each one fills.
+// The methods below are for the memory store, which holds counters without their rules. They tell
+// the algorithms apart by the slots that each algorithm fills.
 
 func (c *Counter) isBucket() bool { return c.State[den] != 0 }
 
@@ -21,7 +22,7 @@ func (c *Counter) isPermits() bool { return len(c.Entries) > 0 && c.State[used] 
 // IsNote reports whether the counter holds a note.
 func (c *Counter) IsNote() bool { return len(c.Entries) > 0 && c.State[textSize] != 0 }
 
-// Amount is roughly how much of the counter is in use, in its own unit.
+// Amount returns roughly how much of the counter is in use at that instant, in the counter's unit.
 func (c *Counter) Amount(now int64) int64 {
 	switch {
 	case c.isBucket() && c.State[num] > 0 && c.State[den] > 0:
@@ -32,7 +33,8 @@ func (c *Counter) Amount(now int64) int64 {
 	return c.State[used] + c.State[previous]
 }
 
-// Condense reports false for permits, which mean nothing without their holders.
+// Condense returns the counter's condensed form, which Rule.Expand reverses. It reports false for
+// permits, which mean nothing without their holders.
 func (c *Counter) Condense() (Condensed, bool) {
 	switch {
 	case c.isBucket():
@@ -43,27 +45,11 @@ func (c *Counter) Condense() (Condensed, bool) {
 	return Condensed{c.State[expires], roundUp(c.State[used]), roundUp(c.State[previous])}, true
 }
 
+// roundUp returns the smallest float32 that is at least n.
 func roundUp(n int64) float32 {
 	rounded := float32(n)
 	if int64(rounded) < n {
 		return math.Nextafter32(rounded, math.MaxFloat32)
 	}
 	return rounded
-}
-
-// Expand is the reverse of Condense. A sliding log comes back as one entry, at the instant
-// of its latest.
-func (r *Rule) Expand(from Condensed) Counter {
-	var c Counter
-	switch {
-	case r.Closed:
-	case r.Kind.IsBucket():
-		c.State = State{expires: from.Expires, emptyAt: from.Expires, num: r.Num, den: r.Den}
-	case r.Kind == SlidingLog:
-		c.State = State{expires: from.Expires, used: int64(from.Used)}
-		c.Entries = []Entry{{At: from.Expires - r.Period, Value: int64(from.Used)}}
-	case r.Kind.IsWindow():
-		c.State = State{expires: from.Expires, used: int64(from.Used), previous: int64(from.Previous)}
-	}
-	return c
 }

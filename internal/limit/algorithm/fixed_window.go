@@ -1,12 +1,7 @@
 package algorithm
 
-// Slots of the windows. A sliding log uses only the first.
-const (
-	used = iota + 1
-	previous
-)
-
-// fixedEnd trusts the counter's window over the clock, which may step back.
+// fixedEnd returns the end of the current window. It prefers the end that the counter has stored,
+// because the clock may step back.
 func (r *Rule) fixedEnd(s *State, now int64) int64 {
 	if s[expires] != 0 {
 		return s[expires]
@@ -15,18 +10,24 @@ func (r *Rule) fixedEnd(s *State, now int64) int64 {
 }
 
 func (r *Rule) fixedWait(s *State, now, cost int64) int64 {
+	if cost > r.Limit {
+		return Never
+	}
 	if s[used]+cost <= r.Limit {
 		return 0
 	}
 	return s[expires] - now
 }
 
+// fixedTake charges a fixed window, and returns the window's expiry for the receipt.
 func (r *Rule) fixedTake(s *State, now, cost int64) int64 {
-	s[expires], s[used] = r.fixedEnd(s, now), min(s[used]+cost, maxUsed)
+	s[expires] = r.fixedEnd(s, now)
+	s[used] = min(s[used]+cost, MaxUsed)
 	return s[expires]
 }
 
-// windowRefund returns amount to the window that was charged, if it still counts.
+// windowRefund gives amount back to the window that was charged, if that window still counts.
+// charged is the counter's expiry at the time of the charge.
 func (r *Rule) windowRefund(s *State, amount, charged int64) {
 	switch {
 	case charged == s[expires]:
@@ -36,7 +37,8 @@ func (r *Rule) windowRefund(s *State, amount, charged int64) {
 	}
 }
 
-// Excess is how far a fixed window is beyond its limit. Other kinds give 0.
+// Excess returns how far a fixed window's usage is beyond its limit. It returns 0 for other kinds
+// and for a closed rule.
 func (r *Rule) Excess(c *Counter) int64 {
 	if r.Kind != FixedWindow || r.Closed {
 		return 0
