@@ -1,5 +1,7 @@
-.PHONY: build dist test test-install test-limits robustness robustness-release soak fuzz lint servers bench
+.PHONY: build dist unit test test-install test-limits robustness robustness-release soak fuzz lint tidy servers bench
 
+# e2e and bench are modules of their own, so that the product's go.mod has only what the product needs.
+MODULES := . e2e e2e/sdk bench
 TOOLS := $(CURDIR)/.tools
 LINT_VERSION := 2.12.2
 LINT_DIR := $(TOOLS)/golangci-lint-$(LINT_VERSION)
@@ -24,29 +26,39 @@ UNOPTIMISED := github.com/openai github.com/anthropics github.com/tiktoken-go gi
 CHECKED := GOFLAGS="$$(go env GOFLAGS) -race -gcflags=all=-dwarf=false \
 	$(UNWATCHED:%='-gcflags=%/...=-dwarf=false -race=false') $(UNOPTIMISED:%='-gcflags=%/...=-dwarf=false -N -l')"
 
-# Here a test that lacks its server fails, where plain `go test` skips it.
-# The second run has the tests that the race detector would upset, and the third the providers' SDKs.
+# The tests that are quick and start no server. With -short, the others skip themselves.
+# Many of them mostly wait, so more run at once than there are cores.
+unit:
+	go test -short -vet=off -count=1 -parallel 8 ./...
+	go test -C e2e -short -vet=off -count=1 ./robustness/history ./robustness/model
+
+# A test that lacks its server is skipped by name, but in CI it fails.
+ifeq ($(CI),true)
+export WEIR_TEST_REQUIRE_SERVERS := 1
+endif
+
+# The second run has the tests that the race detector would upset.
 test: servers
-	@$(CHECKED) WEIR_TEST_REQUIRE_SERVERS=1 go test -vet=off -timeout 15m ./...
+	@$(CHECKED) go test -vet=off -timeout 15m ./...
 	@go test -vet=off -gcflags=all=-dwarf=false -run Allocates .
-	@cd e2e/sdk && $(CHECKED) go test -vet=off ./...
+	@set -e; for module in $(filter-out .,$(MODULES)); do $(CHECKED) go test -C $$module -vet=off -timeout 15m ./...; done
 
 # Each of these takes too long for every change.
 test-install: servers
-	go test -v -timeout 30m ./e2e -run TestInstall -install
+	go test -C e2e -v -timeout 30m . -run TestInstall -install
 
 test-limits:
-	go test -v -timeout 30m ./e2e -run TestInputLimits -limits
+	go test -C e2e -v -timeout 30m . -run TestInputLimits -limits
 
 robustness: servers
-	@$(CHECKED) go test -vet=off -v -timeout 0 ./e2e/robustness -run TestLong -long $(or $(LONG),15m) -seed $(or $(SEED),0)
+	@$(CHECKED) go test -C e2e -vet=off -v -timeout 0 ./robustness -run TestLong -long $(or $(LONG),15m) -seed $(or $(SEED),0)
 
 # The last release has every fault in TestPastFaults. This passes only if the suite catches them all there.
 LAST_RELEASE := 9eac37b
 RELEASE_DIR := $(TOOLS)/weir-$(LAST_RELEASE)
 
 robustness-release: servers $(RELEASE_DIR)/weir
-	go test -count 1 -v ./e2e/robustness -run 'TestPastFaults/$(FAULT)' -weir $(RELEASE_DIR)/weir -want-caught
+	go test -C e2e -count 1 -v ./robustness -run 'TestPastFaults/$(FAULT)' -weir $(RELEASE_DIR)/weir -want-caught
 
 $(RELEASE_DIR)/weir:
 	mkdir -p $(RELEASE_DIR)/source
@@ -55,13 +67,20 @@ $(RELEASE_DIR)/weir:
 	rm -r $(RELEASE_DIR)/source
 
 soak: servers
-	@$(CHECKED) go test -vet=off -v -timeout 0 ./e2e/robustness -run TestSoak -soak $(or $(SOAK),15m) -seed $(or $(SEED),0)
+	@$(CHECKED) go test -C e2e -vet=off -v -timeout 0 ./robustness -run TestSoak -soak $(or $(SOAK),15m) -seed $(or $(SEED),0)
 
 fuzz:
 	scripts/fuzz '$(FUZZ)'
 
+# golangci-lint formats no test, so that a table can keep one case on a line. gofmt checks the tests.
 lint: $(LINT)
-	@set -e; for module in . bench e2e/sdk; do echo "lint $$module"; (cd $$module && $(CHECKED) go vet ./... && $(CHECKED) $(LINT) run); done
+	@unformatted=$$("$$(go env GOROOT)/bin/gofmt" -l $$(find . -name '.?*' -prune -o -name '*.go' -print)) || exit; \
+		[ -z "$$unformatted" ] || { echo "gofmt would change:"; echo "$$unformatted"; exit 1; }
+	@set -e; for module in $(MODULES); do echo "lint $$module"; (cd $$module && $(CHECKED) go vet ./... && $(CHECKED) $(LINT) run); done
+
+# The other modules import the product, so a change to its dependencies reaches their go.mod too.
+tidy:
+	@set -e; for module in $(MODULES); do go mod tidy -C $$module; done
 
 # conda-forge's build saves some minutes of compiling.
 $(LINT):

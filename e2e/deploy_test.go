@@ -128,10 +128,7 @@ func TestComposeFilesSettings(t *testing.T) {
 }
 
 func helm(t *testing.T, verb string, args ...string) (string, error) {
-	if _, err := exec.LookPath("helm"); err != nil {
-		testenv.Skip(t, "helm is not installed")
-	}
-	output, err := exec.CommandContext(t.Context(), "helm", append([]string{verb, "../deploy/helm/weir"}, args...)...).CombinedOutput()
+	output, err := exec.CommandContext(t.Context(), testenv.Program(t, "helm"), append([]string{verb, "../deploy/helm/weir"}, args...)...).CombinedOutput()
 	return string(output), err
 }
 

@@ -26,9 +26,6 @@ http { access_log off; client_body_temp_path .; proxy_temp_path .; fastcgi_temp_
 
 // startProxy runs an example as it is, but for its ports.
 func startProxy(t *testing.T, name string, args []string, weir, backend string) (address string) {
-	if _, err := exec.LookPath(name); err != nil && name == "traefik" {
-		testenv.Skip(t, "traefik is not installed; `make test` installs it if it has micromamba")
-	}
 	program, dir := testenv.Program(t, name), t.TempDir()
 	address = testenv.FreeAddress(t)
 	ports := strings.NewReplacer("127.0.0.1:8080", weir, "127.0.0.1:9000", backend, ":8000", strings.TrimPrefix(address, "127.0.0.1"), "location / {", nginxLocations)

@@ -58,7 +58,7 @@ func TestPublicSurface(t *testing.T) {
 		all := slices.Sorted(slices.Values(append(promised, added...)))
 		testenv.Equal(t, "writing", os.WriteFile(listingPath, []byte(strings.TrimSpace(strings.Join(all, "\n"))+"\n"), 0o644), nil)
 	} else if len(added) > 0 {
-		t.Errorf("these are new. To promise them for good, run go test ./e2e -run Surface -update\n%s", strings.Join(added, "\n"))
+		t.Errorf("these are new. To promise them for good, run go test -C e2e -run Surface -update\n%s", strings.Join(added, "\n"))
 	}
 }
 

@@ -105,7 +105,9 @@ func Example_fleet() {
 	defer redis.Close()
 	orders, _ := queue.Open(queue.Options{Engine: engine, Name: "orders"})
 	defer orders.Close()
-	_ = orders.Work(context.Background(), queue.WorkOptions{Rate: "2000/s", Concurrency: 32, Shared: redis}, succeed)
+	_ = orders.Work(context.Background(), queue.WorkOptions{Rate: "2000/s", Concurrency: 32, Shared: redis}, func(_ context.Context, job queue.Job) queue.Result {
+		return queue.Result{Answer: append([]byte("did "), job.Body...)}
+	})
 }
 
 func Example_kafka() {

@@ -111,7 +111,7 @@ func (f *fleet) keepIfFailed() {
 	if f.store != nil {
 		f.write("redis.log", f.store.output())
 	}
-	replay := "go test ./e2e/robustness " + f.scenario.replay
+	replay := "go test -C e2e ./robustness " + f.scenario.replay
 	if *binary != "" {
 		replay += " -weir " + *binary
 	}

@@ -28,15 +28,17 @@ const schema = `
 CREATE TABLE IF NOT EXISTS counts (key text PRIMARY KEY, total bigint NOT NULL);
 CREATE TABLE IF NOT EXISTS counted (job text PRIMARY KEY, at timestamptz NOT NULL DEFAULT now())`
 
-// flush leaves out jobs that have been counted, since a crash delivers some twice. Where that
-// error is of no matter, drop the table counted, which has a row for each job.
+// flush adds a batch of jobs to the counts. It leaves out the jobs that have been counted before,
+// since a crash delivers some twice. If a small overcount does not matter, do without the table
+// counted, which has a row for each job.
 const flush = `
 WITH batch AS (SELECT DISTINCT * FROM unnest($1::text[], $2::text[]) AS batch (job, key)),
 fresh AS (INSERT INTO counted (job) SELECT job FROM batch ON CONFLICT DO NOTHING RETURNING job)
 INSERT INTO counts SELECT key, count(*) FROM batch JOIN fresh USING (job) GROUP BY key ORDER BY key
 ON CONFLICT (key) DO UPDATE SET total = counts.total + excluded.total`
 
-// forget keeps a job's row for longer than the job can come again: its deadline, and its time among the dead.
+// forget deletes old rows of the table counted. A row must outlast the time in which its job can be
+// delivered again, which is the job's deadline plus the time that a dead job is kept.
 const forget = `DELETE FROM counted WHERE at < now() - interval '16 days'`
 
 func main() {
@@ -50,6 +52,7 @@ func main() {
 	fmt.Println("flushed in", flushes, "statements")
 }
 
+// add counts the batch in one statement. Its single result stands for the whole batch.
 func add(ctx context.Context, db *pgxpool.Pool, batch []queue.Job) []queue.Result {
 	var jobs, keys []string
 	for _, job := range batch {
@@ -60,7 +63,8 @@ func add(ctx context.Context, db *pgxpool.Pool, batch []queue.Job) []queue.Resul
 	return []queue.Result{{Err: err}}
 }
 
-// run returns when the input has ended and the queue is empty.
+// run counts the input's lines, and returns the number of statements that it took. It blocks until
+// the input has ended and the queue is empty.
 func run(ctx context.Context, database, dir string, input io.Reader) (flushes int, err error) {
 	db, err := pgxpool.New(ctx, database)
 	if err != nil {
@@ -83,30 +87,39 @@ func run(ctx context.Context, database, dir string, input io.Reader) (flushes in
 
 	working, stop := context.WithCancel(ctx)
 	var worker errgroup.Group
-	worker.Go(func() error {
-		return events.WorkBatches(
-			working,
-			queue.WorkOptions{Concurrency: 1},
-			queue.Batching{Size: 2000, Wait: time.Second},
-			func(ctx context.Context, batch []queue.Job) []queue.Result {
-				flushes++
-				return add(ctx, db, batch)
-			},
-		)
-	})
+	handle := func(ctx context.Context, batch []queue.Job) []queue.Result {
+		flushes++
+		return add(ctx, db, batch)
+	}
+	batching := queue.Batching{Size: 2000, Wait: time.Second}
+	worker.Go(func() error { return events.WorkBatches(working, queue.WorkOptions{Concurrency: 1}, batching, handle) })
 	err = feed(ctx, events, input)
-	for stats := (queue.Stats{Depth: 1}); err == nil && stats.Depth > 0; time.Sleep(100 * time.Millisecond) {
-		stats, err = events.Stats(ctx)
-		if stats.Dead > 0 {
-			err = errors.New("some could not be counted, and are among the queue's dead")
-		}
+	if err == nil {
+		err = awaitEmpty(ctx, events)
 	}
 	stop()
 	err = errors.Join(err, worker.Wait())
 	return flushes, err
 }
 
-// feed stores many at once, as a server's handlers would.
+// awaitEmpty blocks until the queue has no job left. It fails as soon as a job is dead.
+func awaitEmpty(ctx context.Context, events *queue.Queue) error {
+	for {
+		stats, err := events.Stats(ctx)
+		switch {
+		case err != nil:
+			return err
+		case stats.Dead > 0:
+			return errors.New("some keys could not be counted, and are among the queue's dead jobs")
+		case stats.Depth == 0:
+			return nil
+		}
+		time.Sleep(100 * time.Millisecond)
+	}
+}
+
+// feed enqueues a job for each line of the input. It enqueues many at once, as a server's handlers
+// would.
 func feed(ctx context.Context, events *queue.Queue, input io.Reader) error {
 	sending, ctx := errgroup.WithContext(ctx)
 	sending.SetLimit(64)

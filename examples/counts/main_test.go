@@ -2,17 +2,21 @@ package main
 
 import (
 	"fmt"
+	"os"
 	"strings"
 	"testing"
 
 	"github.com/jackc/pgx/v5/pgxpool"
 
-	"github.com/weirhq/weir/internal/testenv"
 	"github.com/weirhq/weir/queue"
 )
 
+// e2e/exampletests runs this test on a database of its own.
 func TestCountsAreExactInFewStatements(t *testing.T) {
-	database := testenv.StartPostgres(t).NewDatabase(t)
+	database := os.Getenv("WEIR_TEST_POSTGRES")
+	if database == "" {
+		t.Skip("set WEIR_TEST_POSTGRES to the URL of an empty database")
+	}
 	flushes, err := run(t.Context(), database, t.TempDir(), strings.NewReader(strings.Repeat("views:1\nviews:1\r\nviews:2\n\nlikes:1\n", 1500)))
 	if err != nil || flushes > 60 {
 		t.Fatal(flushes, err)

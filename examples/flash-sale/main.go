@@ -41,6 +41,8 @@ func main() {
 	}
 }
 
+// run serves the shop on the listener, and writes its orders to the database, until the context
+// ends.
 func run(ctx context.Context, listener net.Listener, database, dir string, units int) (err error) {
 	s := &shop{}
 	s.db, err = pgxpool.New(ctx, database)
@@ -48,15 +50,7 @@ func run(ctx context.Context, listener net.Listener, database, dir string, units
 		return err
 	}
 	defer s.db.Close()
-	if _, err := s.db.Exec(ctx, schema); err != nil {
-		return err
-	}
-	if _, err := s.db.Exec(
-		ctx,
-		`INSERT INTO sale_stock VALUES ($1, $2) ON CONFLICT DO NOTHING`,
-		item,
-		units,
-	); err != nil {
+	if err := s.prepare(ctx, units); err != nil {
 		return err
 	}
 	engine, err := embedded.Open(embedded.Options{Dir: dir})
@@ -69,7 +63,7 @@ func run(ctx context.Context, listener net.Listener, database, dir string, units
 		return err
 	}
 	defer s.orders.Close()
-	// While the database is down, orders wait, and only those that probe it use up attempts.
+	// While the database is down, orders wait. Only the breaker's probes use up attempts.
 	down, err := breaker.New(breaker.Options{ErrorCount: 3, OpenFor: time.Second, Probes: 1})
 	if err != nil {
 		return err

@@ -18,6 +18,27 @@ const schema = `
 CREATE TABLE IF NOT EXISTS sale_stock (item text PRIMARY KEY, units bigint NOT NULL);
 CREATE TABLE IF NOT EXISTS sale_orders (key text PRIMARY KEY, buyer text NOT NULL, won boolean NOT NULL)`
 
+const (
+	insertStock = `INSERT INTO sale_stock VALUES ($1, $2) ON CONFLICT DO NOTHING`
+	lockStock   = `SELECT units FROM sale_stock WHERE item = $1 FOR UPDATE`
+)
+
+// insertOrders stores the orders that are new, of which the first $3 win, and takes the winners'
+// units from the stock.
+const insertOrders = `
+WITH fresh AS (
+	SELECT key, buyer, min(place) AS place
+	FROM unnest($1::text[], $2::text[]) WITH ORDINALITY AS batch (key, buyer, place)
+	WHERE NOT EXISTS (SELECT FROM sale_orders WHERE sale_orders.key = batch.key) GROUP BY key, buyer
+), placed AS (
+	INSERT INTO sale_orders SELECT key, buyer, row_number() OVER (ORDER BY place) <= $3 FROM fresh RETURNING won
+)
+UPDATE sale_stock SET units = units - (SELECT count(*) FROM placed WHERE won) WHERE item = $4`
+
+// selectResults reads whether each order has won, in the order of the keys.
+const selectResults = `
+SELECT won FROM unnest($1::text[]) WITH ORDINALITY AS batch (key, place) JOIN sale_orders USING (key) ORDER BY place`
+
 const item = "ticket"
 
 var buyerPattern = regexp.MustCompile(`^[\pL\pN]+$`)
@@ -27,6 +48,15 @@ type shop struct {
 	orders *queue.Queue
 }
 
+// prepare creates the tables, and stocks the item unless an earlier run has done so.
+func (s *shop) prepare(ctx context.Context, units int) error {
+	if _, err := s.db.Exec(ctx, schema); err != nil {
+		return err
+	}
+	_, err := s.db.Exec(ctx, insertStock, item, units)
+	return err
+}
+
 func (s *shop) routes() http.Handler {
 	mux := http.NewServeMux()
 	mux.HandleFunc("POST /orders", s.order)
@@ -34,7 +64,8 @@ func (s *shop) routes() http.Handler {
 	return mux
 }
 
-// order takes the buyer's name as the body. A real shop would know it from a login.
+// order enqueues an order, and responds with a 202 whose Location has the order's status. The body
+// is the buyer's name, which a real shop would know from a login.
 func (s *shop) order(w http.ResponseWriter, r *http.Request) {
 	buyer, err := io.ReadAll(http.MaxBytesReader(w, r.Body, 100))
 	if err != nil || !buyerPattern.Match(buyer) {
@@ -52,23 +83,23 @@ func (s *shop) order(w http.ResponseWriter, r *http.Request) {
 	w.WriteHeader(http.StatusAccepted)
 }
 
+// status responds with the state of an order, and with its result once it has one.
 func (s *shop) status(w http.ResponseWriter, r *http.Request) {
-	switch status, err := s.orders.Status(r.Context(), r.PathValue("id")); {
+	status, err := s.orders.Status(r.Context(), r.PathValue("id"))
+	switch {
 	case errors.Is(err, queue.ErrNotFound):
 		http.NotFound(w, r)
 	case err != nil:
 		http.Error(w, "try again", http.StatusServiceUnavailable)
 	default:
 		w.Header().Set("Content-Type", "application/json")
-		_ = json.NewEncoder(
-			w,
-		).Encode(
-			map[string]string{"state": string(status.State), "result": string(status.Answer)},
-		) // a caller that has gone needs no answer
+		body := map[string]string{"state": string(status.State), "result": string(status.Answer)}
+		_ = json.NewEncoder(w).Encode(body) // A client that has gone needs no response.
 	}
 }
 
-// place writes a batch in one transaction. An order that is there already keeps its result, and takes no second unit.
+// place writes a batch of orders in one transaction. An order that is stored already keeps its
+// result, and takes no second unit.
 func (s *shop) place(ctx context.Context, batch []queue.Job) []queue.Result {
 	var keys, buyers []string
 	for _, job := range batch {
@@ -78,33 +109,19 @@ func (s *shop) place(ctx context.Context, batch []queue.Job) []queue.Result {
 	results := make([]queue.Result, len(batch))
 	err := pgx.BeginFunc(ctx, s.db, func(tx pgx.Tx) error {
 		var units int64
-		if err := tx.QueryRow(
-			ctx,
-			`SELECT units FROM sale_stock WHERE item = $1 FOR UPDATE`,
-			item,
-		).Scan(
-			&units,
-		); err != nil {
+		if err := tx.QueryRow(ctx, lockStock, item).Scan(&units); err != nil {
 			return err
 		}
-		if _, err := tx.Exec(ctx, `
-			WITH fresh AS (
-				SELECT key, buyer, min(place) AS place FROM unnest($1::text[], $2::text[]) WITH ORDINALITY AS batch (key, buyer, place)
-				WHERE NOT EXISTS (SELECT FROM sale_orders WHERE sale_orders.key = batch.key) GROUP BY key, buyer
-			), placed AS (
-				INSERT INTO sale_orders SELECT key, buyer, row_number() OVER (ORDER BY place) <= $3 FROM fresh RETURNING won
-			)
-			UPDATE sale_stock SET units = units - (SELECT count(*) FROM placed WHERE won) WHERE item = $4`, keys, buyers, units, item); err != nil {
+		if _, err := tx.Exec(ctx, insertOrders, keys, buyers, units, item); err != nil {
 			return err
 		}
-		rows, _ := tx.Query(
-			ctx,
-			`SELECT won FROM unnest($1::text[]) WITH ORDINALITY AS batch (key, place) JOIN sale_orders USING (key) ORDER BY place`,
-			keys,
-		)
-		won, err := pgx.CollectRows(rows, pgx.RowTo[bool]) // it has the query's error too
+		rows, _ := tx.Query(ctx, selectResults, keys) // CollectRows returns the query's error.
+		won, err := pgx.CollectRows(rows, pgx.RowTo[bool])
 		for i, hasWon := range won {
-			results[i].Answer = []byte(map[bool]string{true: "yours", false: "sold out"}[hasWon])
+			results[i].Answer = []byte("sold out")
+			if hasWon {
+				results[i].Answer = []byte("yours")
+			}
 		}
 		return err
 	})

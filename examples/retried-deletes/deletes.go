@@ -1,5 +1,6 @@
-// Package deletes retries a cache's failed deletes through a queue. A cache retries them by itself
-// for as long as its process lives. On a shared engine, any process finishes what a dead one owed.
+// Package deletes retries a cache's failed deletes through a queue. A cache retries them by itself,
+// but only while its process lives. With a queue on a shared engine, any process can finish the
+// deletes of a process that has died.
 package deletes
 
 import (
@@ -11,15 +12,17 @@ import (
 	"github.com/weirhq/weir/queue"
 )
 
-// Durable is a cache and its queue of keys to delete, which needs no results: open it with Keep -1.
+// Durable pairs a cache with a queue of the keys that are still to be deleted. The queue needs no
+// results, so open it with Keep set to -1. A Durable is safe for concurrent use.
 type Durable[V any] struct {
 	Cache *cache.Cache[V]
 	Owed  *queue.Queue
 }
 
-// Delete comes after the commit. It fails only if Redis and the queue both do.
+// Delete deletes the key from the cache, or if that fails, enqueues the key for Retry. Call it
+// after the database's commit. It returns an error only if Redis and the queue both fail.
 func (d Durable[V]) Delete(ctx context.Context, key string) error {
-	// The write is committed, so the caller's leaving must not stop this.
+	// The write is committed, so the delete must go on even if the caller has left.
 	ctx = context.WithoutCancel(ctx)
 	failed := d.Cache.Delete(ctx, key)
 	if failed == nil {
@@ -31,7 +34,8 @@ func (d Durable[V]) Delete(ctx context.Context, key string) error {
 	return nil
 }
 
-// Retry runs until the context ends. Deleting twice does no harm, so it needs no record of keys.
+// Retry deletes the queued keys from the cache, and blocks until the context ends. Deleting a key
+// twice does no harm, so a job that is delivered again needs no special care.
 func (d Durable[V]) Retry(ctx context.Context) error {
 	options := queue.WorkOptions{
 		Concurrency: 1,
@@ -39,16 +43,14 @@ func (d Durable[V]) Retry(ctx context.Context) error {
 		Backoff:     100 * time.Millisecond,
 		MaxBackoff:  time.Minute,
 	}
-	return d.Owed.WorkBatches(
-		ctx,
-		options,
-		queue.Batching{},
-		func(ctx context.Context, batch []queue.Job) []queue.Result {
-			keys := make([]string, len(batch))
-			for i, job := range batch {
-				keys[i] = string(job.Body)
-			}
-			return []queue.Result{{Err: d.Cache.Delete(ctx, keys...)}}
-		},
-	)
+	return d.Owed.WorkBatches(ctx, options, queue.Batching{}, d.deleteBatch)
+}
+
+// deleteBatch deletes the key of each job. Its single result stands for the whole batch.
+func (d Durable[V]) deleteBatch(ctx context.Context, batch []queue.Job) []queue.Result {
+	keys := make([]string, len(batch))
+	for i, job := range batch {
+		keys[i] = string(job.Body)
+	}
+	return []queue.Result{{Err: d.Cache.Delete(ctx, keys...)}}
 }

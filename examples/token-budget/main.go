@@ -34,6 +34,8 @@ type assistant struct {
 	provider, key, model string
 }
 
+// ask reserves the estimated tokens, asks the model, and settles on the tokens that were used. It
+// returns an error if the user's budget does not cover the estimate.
 func (a *assistant) ask(ctx context.Context, user, question string) (string, error) {
 	body, err := json.Marshal(map[string]any{
 		"model":                 a.model,
@@ -47,10 +49,8 @@ func (a *assistant) ask(ctx context.Context, user, question string) (string, err
 	if err != nil {
 		return "", err
 	}
-	d, err := a.limiter.Allow(
-		ctx,
-		weir.Request{Attrs: weir.Attrs{"user", user, "model", a.model}, Costs: estimate.Costs()},
-	)
+	request := weir.Request{Attrs: weir.Attrs{"user", user, "model", a.model}, Costs: estimate.Costs()}
+	d, err := a.limiter.Allow(ctx, request)
 	if err != nil {
 		return "", err
 	}
@@ -63,7 +63,8 @@ func (a *assistant) ask(ctx context.Context, user, question string) (string, err
 	return answer, errors.Join(err, d.Settle(context.WithoutCancel(ctx), used.Costs()...))
 }
 
-// call gives the estimate as what was used, where the provider may have done the work and has not said.
+// call sends the request to the provider, and returns the answer and the tokens used. If the
+// provider may have done the work but reported no usage, it returns the estimate as the usage.
 func (a *assistant) call(
 	ctx context.Context,
 	body []byte,
@@ -89,22 +90,18 @@ func (a *assistant) call(
 			Output int64 `json:"completion_tokens"`
 		}
 	}
-	if err := json.NewDecoder(
-		response.Body,
-	).Decode(
-		&reply,
-	); err != nil || reply.Usage == nil ||
-		len(reply.Choices) == 0 {
+	err = json.NewDecoder(response.Body).Decode(&reply)
+	if err != nil || reply.Usage == nil || len(reply.Choices) == 0 {
 		return "", estimate, errors.Join(errors.New("the provider's reply lacks an answer or its usage"), err)
 	}
 	return reply.Choices[0].Message.Content, weirllm.Tokens(*reply.Usage), nil
 }
 
+// newLimiter connects to the node, or if node is empty, makes a limiter in this process.
 func newLimiter(node string) (*weir.Limiter, error) {
 	if node != "" {
-		return weir.Connect(
-			weir.Remote{Nodes: []string{node}, Token: os.Getenv("WEIR_API_TOKEN"), OnFailure: weir.FailClosed},
-		)
+		remote := weir.Remote{Nodes: []string{node}, Token: os.Getenv("WEIR_API_TOKEN"), OnFailure: weir.FailClosed}
+		return weir.Connect(remote)
 	}
 	policy, err := weir.ParsePolicy([]byte(ownPolicy))
 	if err != nil {
@@ -129,11 +126,12 @@ func main() {
 	}
 	lines := bufio.NewScanner(os.Stdin)
 	for lines.Scan() {
-		if answer, err := a.ask(context.Background(), "demo", lines.Text()); err != nil {
+		answer, err := a.ask(context.Background(), "demo", lines.Text())
+		if err != nil {
 			log.Print(err)
-		} else {
-			fmt.Println(answer)
+			continue
 		}
+		fmt.Println(answer)
 	}
 	if err := errors.Join(lines.Err(), a.limiter.Close()); err != nil {
 		log.Fatal(err)

@@ -1,12 +1,27 @@
 package main
 
 import (
+	"encoding/json"
 	"fmt"
+	"net/http"
+	"net/http/httptest"
 	"testing"
 
-	"github.com/weirhq/weir/internal/testenv"
 	"github.com/weirhq/weir/weirllm"
 )
+
+// complete stands in for a provider. It fails for the model "500".
+func complete(w http.ResponseWriter, r *http.Request) {
+	var call struct{ Model string }
+	switch {
+	case r.URL.Path != "/v1/chat/completions" || json.NewDecoder(r.Body).Decode(&call) != nil:
+		w.WriteHeader(http.StatusBadRequest)
+	case call.Model == "500":
+		w.WriteHeader(http.StatusInternalServerError)
+	default:
+		fmt.Fprint(w, `{"choices": [{"message": {"content": "one two three"}}], "usage": {"prompt_tokens": 11, "completion_tokens": 7}}`)
+	}
+}
 
 // Each call reserves 208 of 250 tokens, and uses 18.
 func TestCallsSettleOnWhatWasUsed(t *testing.T) {
@@ -15,7 +30,9 @@ func TestCallsSettleOnWhatWasUsed(t *testing.T) {
 		t.Fatal(err)
 	}
 	defer limiter.Close()
-	a := &assistant{limiter: limiter, estimator: weirllm.NewEstimator(), provider: testenv.StartProvider(t).URL}
+	provider := httptest.NewServer(http.HandlerFunc(complete))
+	defer provider.Close()
+	a := &assistant{limiter: limiter, estimator: weirllm.NewEstimator(), provider: provider.URL}
 	for _, c := range [][2]string{
 		{"500", "the provider answered 500 Internal Server Error"},
 		{"m", "one two three<nil>"}, {"m", "one two three<nil>"}, {"m", "one two three<nil>"},

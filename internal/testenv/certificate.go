@@ -14,8 +14,8 @@ import (
 	"time"
 )
 
-// Certificate writes a certificate for 127.0.0.1 that serves as server, client
-// and its own authority, and returns its file and its key's.
+// Certificate writes a certificate for 127.0.0.1, which serves as a server's, a client's and its
+// own authority. It returns the paths of the certificate and of its key.
 func Certificate(tb testing.TB) (cert, key string) {
 	tb.Helper()
 	private, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)

@@ -27,3 +27,21 @@ func Prints(tb testing.TB, want string, got ...any) {
 		tb.Errorf("got  %s\nwant %s", text, want)
 	}
 }
+
+// NoError ends the test if err is not nil.
+func NoError(tb testing.TB, err error) {
+	tb.Helper()
+	if err != nil {
+		tb.Fatal(err)
+	}
+}
+
+// Must returns a function that takes the two results of a call, ends the test if the error is not
+// nil, and otherwise returns the value. It is used as in Must[int](t)(strconv.Atoi(text)).
+func Must[T any](tb testing.TB) func(T, error) T {
+	return func(value T, err error) T {
+		tb.Helper()
+		NoError(tb, err)
+		return value
+	}
+}

@@ -14,15 +14,17 @@ import (
 	"testing"
 )
 
-// Postgres is a running server.
+// Postgres is a running PostgreSQL server. Resume must not run concurrently with its other methods.
 type Postgres struct {
 	*Process
 	Address  string
 	bin, dir string
-	as       *syscall.Credential
+	// as is the user who runs the server, or nil for the current user.
+	as *syscall.Credential
 }
 
-// StartPostgres runs one with no password. It refuses to run as root, so root runs it as nobody.
+// StartPostgres starts a server that asks for no password, and blocks until it accepts connections.
+// PostgreSQL refuses to run as root, so under root it runs as the user nobody.
 func StartPostgres(tb testing.TB) *Postgres {
 	tb.Helper()
 	program := "postgres"
@@ -42,26 +44,12 @@ func StartPostgres(tb testing.TB) *Postgres {
 			tb.Fatal(err)
 		}
 		id, _ := strconv.Atoi(nobody.Uid)
-		p.as = (&syscall.Credential{Uid: uint32(id), Gid: uint32(id)})
+		p.as = &syscall.Credential{Uid: uint32(id), Gid: uint32(id)}
 		if os.Chown(p.dir, id, id) != nil {
 			tb.Fatal("the folder could not be given to nobody")
 		}
 	}
-	p.run(
-		tb,
-		"initdb",
-		"--no-sync",
-		"--auth",
-		"trust",
-		"--username",
-		"weir",
-		"--encoding",
-		"UTF8",
-		"--locale",
-		"C",
-		"--pgdata",
-		p.dir,
-	)
+	p.run(tb, "initdb", "--no-sync", "--auth=trust", "--username=weir", "--encoding=UTF8", "--locale=C", p.dir)
 	// Another test may take the port first.
 	for range 5 {
 		p.Address = FreeAddress(tb)
@@ -73,7 +61,7 @@ func StartPostgres(tb testing.TB) *Postgres {
 	return nil
 }
 
-// Tool is the path of a program that came with the server.
+// Tool returns the path of a program that came with the server, such as pg_dump.
 func (p *Postgres) Tool(name string) string { return filepath.Join(p.bin, name) }
 
 func (p *Postgres) command(name string, args ...string) *exec.Cmd {
@@ -91,28 +79,13 @@ func (p *Postgres) run(tb testing.TB, name string, args ...string) {
 	}
 }
 
-// Resume starts the server after Crash, and reports whether it could.
+// Resume starts the server again after Crash, on the same address and data. It blocks until the
+// server is ready or has exited, and reports whether it is ready.
 func (p *Postgres) Resume(tb testing.TB) bool {
 	tb.Helper()
 	host, port, _ := net.SplitHostPort(p.Address)
-	process := Start(
-		tb,
-		p.command(
-			"postgres",
-			"-D",
-			p.dir,
-			"-h",
-			host,
-			"-p",
-			port,
-			"-k",
-			"",
-			"-c",
-			"fsync=off",
-			"-c",
-			"max_connections=200",
-		),
-	)
+	args := []string{"-D", p.dir, "-h", host, "-p", port, "-k", "", "-c", "fsync=off", "-c", "max_connections=200"}
+	process := Start(tb, p.command("postgres", args...))
 	tb.Cleanup(func() { process.Stop(syscall.SIGQUIT) })
 	Eventually(tb, "PostgreSQL to start", func() bool {
 		return process.Exited() || strings.Contains(process.Output(), "ready to accept connections")
@@ -121,10 +94,10 @@ func (p *Postgres) Resume(tb testing.TB) bool {
 	return !process.Exited()
 }
 
-// Crash ends the server without a checkpoint.
+// Crash ends the server without a checkpoint, and blocks until it has exited.
 func (p *Postgres) Crash() { p.Stop(syscall.SIGQUIT) }
 
-// NewDatabase gives the URL of an empty one.
+// NewDatabase creates an empty database and returns its URL.
 func (p *Postgres) NewDatabase(tb testing.TB) string {
 	tb.Helper()
 	name := "weir_" + strings.ToLower(rand.Text())

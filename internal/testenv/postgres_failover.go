@@ -7,8 +7,8 @@ import (
 	"testing"
 )
 
-// LaggingReplica copies the server as it is now. Calling failOver crashes the server, and promotes
-// the copy on the same address, so that all that was written in between is lost.
+// LaggingReplica copies the server's data as it is now. The returned function crashes the server
+// and promotes the copy on the same address, so that every write since the copy is lost.
 func (p *Postgres) LaggingReplica(tb testing.TB) (failOver func()) {
 	tb.Helper()
 	dir, err := os.MkdirTemp("", "weir-postgres-")
@@ -22,23 +22,11 @@ func (p *Postgres) LaggingReplica(tb testing.TB) (failOver func()) {
 		}
 	}
 	host, port, _ := net.SplitHostPort(p.Address)
-	p.run(
-		tb,
-		"pg_basebackup",
-		"--host",
-		host,
-		"--port",
-		port,
-		"--username",
-		"weir",
-		"--pgdata",
-		dir,
-		"--checkpoint",
-		"fast",
-		"--no-sync",
-	)
-	// A recovery that finds no more log ends in a promotion.
-	for name, text := range map[string]string{"recovery.signal": "", "postgresql.auto.conf": "restore_command = 'exit 1'\n"} {
+	source := []string{"--host", host, "--port", port, "--username", "weir"}
+	p.run(tb, "pg_basebackup", append(source, "--pgdata", dir, "--checkpoint", "fast", "--no-sync")...)
+	// These files start a recovery that finds no more log to replay, and so ends in a promotion.
+	files := map[string]string{"recovery.signal": "", "postgresql.auto.conf": "restore_command = 'exit 1'\n"}
+	for name, text := range files {
 		if err := os.WriteFile(filepath.Join(dir, name), []byte(text), 0o644); err != nil {
 			tb.Fatal(err)
 		}

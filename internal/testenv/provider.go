@@ -13,40 +13,47 @@ import (
 	"testing"
 )
 
-// Provider stands in for OpenAI and Anthropic. It answers "one two three" and reports 11 tokens in and 7 out.
-// The header X-Usage, such as "20 5", changes those counts, and X-Then is what a stream does after its
-// text: "hold" or "cut". A model named after a status, such as "503", is answered with that.
+// Provider is an HTTP server that stands in for OpenAI and Anthropic. It responds "one two three",
+// and reports 11 input tokens and 7 output tokens. It is safe for concurrent use.
+//
+// The request header X-Usage, such as "20 5", changes those counts. X-Then says what a stream does
+// after its text: "hold" waits for the client to leave, and "cut" breaks the connection. A request
+// for a model that is named after a status, such as "503", gets that status.
 type Provider struct {
 	URL string
-	// Calls counts all, and Tokens those that it has reported.
+	// Calls counts the requests, and Tokens sums the tokens that the responses have reported.
 	Calls, Tokens atomic.Int64
 
 	mu   sync.Mutex
 	last ProviderCall
 }
 
-// ProviderCall is a request as the provider got it.
+// ProviderCall is a request as the provider received it. Text is its body.
 type ProviderCall struct {
 	*http.Request
 	Text string
 }
 
-// StartProvider stops it when the test ends.
+// StartProvider starts a Provider, and stops it when the test ends.
 func StartProvider(tb testing.TB) *Provider {
 	p := &Provider{}
 	server := httptest.NewServer(p)
-	tb.Cleanup(func() { server.CloseClientConnections(); server.Close() })
+	tb.Cleanup(func() {
+		server.CloseClientConnections()
+		server.Close()
+	})
 	p.URL = server.URL
 	return p
 }
 
-// Last is the latest call.
+// Last returns the latest request, or the zero value if there has been none.
 func (p *Provider) Last() ProviderCall {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	return p.last
 }
 
+// ServeHTTP responds in the format of the API that the request's path belongs to.
 func (p *Provider) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	var call struct {
 		Model   string
@@ -55,7 +62,7 @@ func (p *Provider) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 			IncludeUsage bool `json:"include_usage"`
 		} `json:"stream_options"`
 	}
-	body, _ := io.ReadAll(r.Body) // what is cut short is not JSON
+	body, _ := io.ReadAll(r.Body) // A body that is cut short fails as JSON below.
 	p.mu.Lock()
 	p.last = ProviderCall{r, string(body)}
 	p.mu.Unlock()
@@ -65,16 +72,14 @@ func (p *Provider) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	in := int64(11)
 	out := int64(7)
 	err := json.Unmarshal(body, &call)
-	if _, isNoStatus := fmt.Sscan(call.Model, &status); err != nil || isNoStatus == nil {
+	_, statusErr := fmt.Sscan(call.Model, &status)
+	if err != nil || statusErr == nil {
+		const refusal = `{"type":"error","error":{"type":"api_error","message":"the provider says no to %s"}}`
 		w.WriteHeader(status)
-		fmt.Fprintf(
-			w,
-			`{"type":"error","error":{"type":"api_error","message":"the provider says no to %s"}}`,
-			r.Header.Get("Authorization"),
-		)
+		fmt.Fprintf(w, refusal, r.Header.Get("Authorization"))
 		return
 	}
-	_, _ = fmt.Sscan(r.Header.Get("X-Usage"), &in, &out) // the defaults stay
+	_, _ = fmt.Sscan(r.Header.Get("X-Usage"), &in, &out) // Without the header, the defaults stay.
 	if strings.HasSuffix(r.URL.Path, "/embeddings") {
 		out = 0
 	}
@@ -85,7 +90,7 @@ func (p *Provider) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		s.stream(w, r)
 	case strings.Contains(r.Header.Get("Accept-Encoding"), "gzip"):
 		w.Header().Set("Content-Encoding", "gzip")
-		packed, _ := gzip.NewWriterLevel(w, gzip.HuffmanOnly) // the level is valid
+		packed, _ := gzip.NewWriterLevel(w, gzip.HuffmanOnly) // The level is valid.
 		defer packed.Close()
 		fmt.Fprint(packed, s.whole)
 	default:
@@ -93,12 +98,15 @@ func (p *Provider) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	}
 }
 
-// script has a reply's JSON, and that of its events: before the text, for a word of it, and after it.
+// script is the JSON of one response. whole is the body if it is not streamed. A stream sends the
+// events in before, then word formatted with each word of the text, and then the events in after.
 type script struct {
 	whole, word   string
 	before, after []string
 }
 
+// scriptFor returns the response of the API at path, which reports in and out as its token counts.
+// A stream of completions reports them only if withUsage is set.
 func scriptFor(path, model string, in, out int64, withUsage bool) (s script) {
 	usage := fmt.Sprintf(`"usage":{"prompt_tokens":%d,"completion_tokens":%d,"total_tokens":%d}`, in, out, in+out)
 	head := fmt.Sprintf(`{"id":"1","created":1,"model":%q,`, model)
@@ -108,13 +116,9 @@ func scriptFor(path, model string, in, out int64, withUsage bool) (s script) {
 			whole: head + `"object":"list","data":[{"object":"embedding","index":0,"embedding":[0.5,-0.25]}],` + usage + "}",
 		}
 	case strings.HasSuffix(path, "/responses"):
-		s.whole = head + `"object":"response","status":"completed","output":[{"type":"message","role":"assistant","content":[{"type":"output_text","text":"one two three"}]}],` +
-			fmt.Sprintf(
-				`"usage":{"input_tokens":%d,"output_tokens":%d,"total_tokens":%d}}`,
-				in,
-				out,
-				in+out,
-			)
+		usage = fmt.Sprintf(`"usage":{"input_tokens":%d,"output_tokens":%d,"total_tokens":%d}`, in, out, in+out)
+		s.whole = head + `"object":"response","status":"completed","output":[{"type":"message","role":"assistant",` +
+			`"content":[{"type":"output_text","text":"one two three"}]}],` + usage + "}"
 		s.before = []string{`{"type":"response.created","response":` + head + `"usage":null}}`}
 		s.word = `{"type":"response.output_text.delta","delta":%q}`
 		s.after = []string{
@@ -130,12 +134,10 @@ func scriptFor(path, model string, in, out int64, withUsage bool) (s script) {
 			`{"type":"content_block_start","index":0,"content_block":{"type":"text","text":""}}`,
 		}
 		s.word = `{"type":"content_block_delta","index":0,"delta":{"type":"text_delta","text":%q}}`
+		const delta = `{"type":"message_delta","delta":{"stop_reason":"end_turn"},"usage":{"output_tokens":%d}}`
 		s.after = []string{
 			`{"type":"content_block_stop","index":0}`,
-			fmt.Sprintf(
-				`{"type":"message_delta","delta":{"stop_reason":"end_turn"},"usage":{"output_tokens":%d}}`,
-				out,
-			),
+			fmt.Sprintf(delta, out),
 			`{"type":"message_stop"}`,
 		}
 		return s

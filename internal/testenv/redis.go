@@ -13,15 +13,16 @@ import (
 	"github.com/redis/rueidis"
 )
 
-// Redis is a running server.
+// Redis is a running Redis server. Restart must not run concurrently with its other methods.
 type Redis struct {
 	*Process
 	Address  string
 	password string
 }
 
-// StartRedis runs redis-server, or the program that WEIR_TEST_REDIS_SERVER
-// names, with any extra settings. With a --tls-cert-file it speaks only TLS.
+// StartRedis starts redis-server, or the program that WEIR_TEST_REDIS_SERVER names, and blocks
+// until it accepts connections. The settings are extra arguments. With --tls-cert-file among them,
+// the server speaks only TLS.
 func StartRedis(tb testing.TB, settings ...string) *Redis {
 	tb.Helper()
 	// Another test may take the port first.
@@ -34,7 +35,8 @@ func StartRedis(tb testing.TB, settings ...string) *Redis {
 	return nil
 }
 
-// StartRedisAt is StartRedis on a given address.
+// StartRedisAt is like StartRedis, but listens on the given address. If the server cannot start,
+// the test goes on, and the result's Exited reports true.
 func StartRedisAt(tb testing.TB, address string, settings ...string) *Redis {
 	tb.Helper()
 	host, port, _ := net.SplitHostPort(address)
@@ -58,10 +60,10 @@ func (r *Redis) awaitStart(tb testing.TB) {
 	})
 }
 
-// URL is the server as a store address.
+// URL returns the server's address as a redis:// URL.
 func (r *Redis) URL() string { return "redis://" + r.Address }
 
-// Do runs a command on a connection of its own.
+// Do runs a command on a new connection and returns the reply. An error reply fails the test.
 func (r *Redis) Do(tb testing.TB, command ...string) rueidis.RedisResult {
 	tb.Helper()
 	client, err := rueidis.NewClient(rueidis.ClientOption{

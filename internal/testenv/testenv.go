@@ -1,5 +1,10 @@
-// Package testenv starts the real servers that tests and benchmarks use, on
-// free loopback ports.
+// Package testenv has what tests and benchmarks share. It starts real servers on free loopback
+// ports, and stops them when the test ends. A helper that takes a testing.TB fails the test instead
+// of returning an error.
+//
+// testenv.go finds and runs programs, and expect.go has the assertions. redis.go, topology.go and
+// the postgres files start servers, and provider.go stands in for an LLM provider. The subpackages
+// have the rigs that a package's own tests share with the e2e module.
 package testenv
 
 import (
@@ -13,21 +18,33 @@ import (
 	"time"
 )
 
-// Program finds a server's executable. Without it the test is skipped, or fails
-// if WEIR_TEST_REQUIRE_SERVERS is set, as under `make test`.
+// Program returns the path of an executable, and skips the test under -short. If the program is not
+// installed, it skips the test too, or fails it if WEIR_TEST_REQUIRE_SERVERS is set, as in CI.
 func Program(tb testing.TB, name string) string {
 	tb.Helper()
+	if testing.Short() {
+		Skip(tb, "-short starts no "+name)
+	}
 	path, err := exec.LookPath(name)
 	if err != nil {
 		if os.Getenv("WEIR_TEST_REQUIRE_SERVERS") != "" {
 			tb.Fatalf("%s is required: %v", name, err)
 		}
-		Skip(tb, name+" is not installed; `make test` installs it")
+		Skip(tb, name+" is not installed; `make servers` fetches it if it can")
 	}
 	return path
 }
 
-// Skip also names the test on the terminal, since `go test` without -v hides skips.
+// SkipIfShort skips a slow test under -short, which `make unit` sets.
+func SkipIfShort(tb testing.TB) {
+	tb.Helper()
+	if testing.Short() {
+		Skip(tb, "too slow for -short")
+	}
+}
+
+// Skip skips the test, and prints its name and the reason on the terminal, since `go test` without
+// -v hides skips.
 func Skip(tb testing.TB, why string) {
 	tb.Helper()
 	if terminal, err := os.OpenFile("/dev/tty", os.O_WRONLY, 0); err == nil && !testing.Verbose() {
@@ -48,7 +65,8 @@ func FreeAddress(tb testing.TB) string {
 	return listener.Addr().String()
 }
 
-// Eventually fails the test if done does not hold within a generous time.
+// Eventually polls done until it returns true, and fails the test after 90 seconds. what names the
+// awaited condition in the failure message.
 func Eventually(tb testing.TB, what string, done func() bool) {
 	tb.Helper()
 	for deadline := time.Now().Add(90 * time.Second); !done(); time.Sleep(5 * time.Millisecond) {
@@ -58,7 +76,7 @@ func Eventually(tb testing.TB, what string, done func() bool) {
 	}
 }
 
-// Process is a program that ends with its test.
+// Process is a child process that is killed when its test ends. It is safe for concurrent use.
 type Process struct {
 	cmd    *exec.Cmd
 	exited chan struct{}
@@ -67,7 +85,8 @@ type Process struct {
 	output bytes.Buffer
 }
 
-// Start runs the command and gathers what it prints.
+// Start starts the command without waiting for it, and collects its standard output and error. If
+// the test fails, the output is logged.
 func Start(tb testing.TB, cmd *exec.Cmd) *Process {
 	tb.Helper()
 	p := &Process{cmd: cmd, exited: make(chan struct{})}
@@ -78,7 +97,7 @@ func Start(tb testing.TB, cmd *exec.Cmd) *Process {
 		tb.Fatal(err)
 	}
 	go func() {
-		_ = cmd.Wait() // Stop gives the exit code
+		_ = cmd.Wait() // Stop returns the exit code.
 		close(p.exited)
 	}()
 	tb.Cleanup(func() {
@@ -90,20 +109,21 @@ func Start(tb testing.TB, cmd *exec.Cmd) *Process {
 	return p
 }
 
+// Write appends to the collected output. It implements io.Writer for the process's two streams.
 func (p *Process) Write(b []byte) (int, error) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	return p.output.Write(b)
 }
 
-// Output is all that the process has printed.
+// Output returns all that the process has printed so far.
 func (p *Process) Output() string {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	return p.output.String()
 }
 
-// Pid is the process's id.
+// Pid returns the operating system's id of the process.
 func (p *Process) Pid() int { return p.cmd.Process.Pid }
 
 // Exited reports whether the process has ended.
@@ -116,10 +136,10 @@ func (p *Process) Exited() bool {
 	}
 }
 
-// Signal does nothing to a process that has ended.
+// Signal sends the signal without waiting. It does nothing if the process has ended.
 func (p *Process) Signal(signal os.Signal) { _ = p.cmd.Process.Signal(signal) }
 
-// Stop signals the process and returns its exit code.
+// Stop sends the signal, blocks until the process has ended, and returns its exit code.
 func (p *Process) Stop(signal os.Signal) int {
 	p.Signal(signal)
 	<-p.exited

@@ -13,7 +13,8 @@ import (
 	"github.com/weirhq/weir/internal/base/faultproxy"
 )
 
-// Gate relays to the address until the test ends.
+// Gate starts a TCP proxy to the address, which the test can cut to simulate a partition. The proxy
+// is closed when the test ends.
 func Gate(tb testing.TB, address string) *faultproxy.Gate {
 	tb.Helper()
 	g, err := faultproxy.To(address)
@@ -24,16 +25,19 @@ func Gate(tb testing.TB, address string) *faultproxy.Gate {
 	return g
 }
 
-// Deployment is Redis as users run it.
+// Deployment is a set of Redis servers in a topology that users run: one primary, Sentinel or a
+// Cluster. A field is nil if the topology has no such part.
 type Deployment struct {
-	URL string
-	// Everyone reaches the first primary through Gate. Replica, if any, is that one's.
+	// URL is the store address that a node is given.
+	URL       string
 	Primaries []*Redis
-	Gate      *faultproxy.Gate
-	Replica   *Redis
-	Sentinel  *Redis
-	// AllowFailover lets the replica take over, which it does not before, so
-	// that an outage lasts as long as a slow machine needs.
+	// Gate is the proxy through which clients and the other servers reach the first primary.
+	Gate *faultproxy.Gate
+	// Replica replicates the first primary.
+	Replica  *Redis
+	Sentinel *Redis
+	// AllowFailover lets the replica take over from a failed primary. Until it is called there is
+	// no failover, so an outage lasts as long as a slow machine needs.
 	AllowFailover func()
 }
 
@@ -44,19 +48,20 @@ func hostAndPort(address string) []string {
 
 func portOf(address string) string { return hostAndPort(address)[1] }
 
-// Text is a command's answer.
+// Text runs a command and returns its reply as a string, or "" if the reply is not a string.
 func (r *Redis) Text(tb testing.TB, command ...string) string {
 	tb.Helper()
 	text, _ := r.Do(tb, command...).ToString()
 	return text
 }
 
+// await repeats the command until its reply contains want.
 func (r *Redis) await(tb testing.TB, want string, command ...string) {
 	tb.Helper()
 	Eventually(tb, want, func() bool { return strings.Contains(r.Text(tb, command...), want) })
 }
 
-// StartPrimary is one server behind a gate.
+// StartPrimary starts one server behind a gate. The settings are as for StartRedis.
 func StartPrimary(tb testing.TB, settings ...string) *Deployment {
 	tb.Helper()
 	primary := StartRedis(tb, append(settings, "--repl-diskless-sync-delay", "0")...)
@@ -64,7 +69,17 @@ func StartPrimary(tb testing.TB, settings ...string) *Deployment {
 	return &Deployment{URL: "redis://" + g.Address(), Primaries: []*Redis{primary}, Gate: g}
 }
 
-// StartSentinel is a primary, a replica, and a Sentinel.
+// sentinelConfig takes the Sentinel's port, and the primary's host and port.
+const sentinelConfig = `bind 127.0.0.1
+port %s
+requirepass watchword
+sentinel monitor main %s %s 1
+sentinel down-after-milliseconds main 600000
+sentinel failover-timeout main 3000
+`
+
+// StartSentinel starts a primary behind a gate, a replica and a Sentinel. It blocks until the
+// Sentinel has found the replica.
 func StartSentinel(tb testing.TB) *Deployment {
 	tb.Helper()
 	d := StartPrimary(tb)
@@ -73,48 +88,34 @@ func StartSentinel(tb testing.TB) *Deployment {
 	d.Replica.await(tb, "master_link_status:up", "INFO", "replication")
 	d.AwaitReplica(tb)
 	address := FreeAddress(tb)
-	config := File(
-		tb,
-		"sentinel.conf",
-		fmt.Sprintf("bind 127.0.0.1\nport %s\nrequirepass watchword\nsentinel monitor main %s %s 1\n"+
-			"sentinel down-after-milliseconds main 600000\nsentinel failover-timeout main 3000\n", portOf(address), at[0], at[1]),
-	)
+	config := File(tb, "sentinel.conf", fmt.Sprintf(sentinelConfig, portOf(address), at[0], at[1]))
 	sentinel := &Redis{Start(tb, exec.Command(redisProgram(tb), config, "--sentinel")), address, "watchword"}
 	d.AllowFailover = func() { sentinel.Do(tb, "SENTINEL", "SET", "main", "down-after-milliseconds", "1000") }
-	Eventually(
-		tb,
-		"Sentinel to find the replica",
-		func() bool { return strings.Contains(sentinel.Output(), "+slave slave") },
-	)
+	Eventually(tb, "Sentinel to find the replica", func() bool {
+		return strings.Contains(sentinel.Output(), "+slave slave")
+	})
 	d.Sentinel = sentinel
 	d.URL = "redis+sentinel://" + address + "/main?sentinel_password=watchword"
 	return d
 }
 
+// slots is the number of hash slots in a Redis Cluster.
 const slots = 16384
 
-// StartCluster is three shards. With failover, the first has a replica.
+// StartCluster starts a Cluster of three shards, and blocks until every server reports it healthy.
+// If failover is set, the first shard is behind a gate and has a replica.
 func StartCluster(tb testing.TB, failover bool) *Deployment {
 	tb.Helper()
-	patience := map[bool]string{true: "2000", false: "60000"}[failover]
+	nodeTimeout := "60000"
+	if failover {
+		nodeTimeout = "2000"
+	}
 	var all []*Redis
 	join := func() *Redis {
 		bus := portOf(FreeAddress(tb))
-		r := StartRedis(
-			tb,
-			"--cluster-enabled",
-			"yes",
-			"--cluster-port",
-			bus,
-			"--cluster-node-timeout",
-			patience,
-			"--cluster-require-full-coverage",
-			"no",
-			"--cluster-allow-replica-migration",
-			"no",
-			"--repl-diskless-sync-delay",
-			"0",
-		)
+		settings := "--cluster-enabled yes --cluster-port " + bus + " --cluster-node-timeout " + nodeTimeout +
+			" --cluster-require-full-coverage no --cluster-allow-replica-migration no --repl-diskless-sync-delay 0"
+		r := StartRedis(tb, strings.Fields(settings)...)
 		r.Do(tb, "CLUSTER", "SET-CONFIG-EPOCH", strconv.Itoa(len(all)+1))
 		for _, other := range all {
 			other.Do(tb, "CLUSTER", "MEET", "127.0.0.1", portOf(r.Address), bus)
@@ -149,12 +150,14 @@ func StartCluster(tb testing.TB, failover bool) *Deployment {
 		r.await(tb, "cluster_state:ok", "CLUSTER", "INFO")
 	}
 	if failover {
-		d.AwaitReplica(tb) // one that has had no byte of the stream does not stand for election
+		// A replica that has had no byte of the replication stream does not stand for election.
+		d.AwaitReplica(tb)
 	}
 	return d
 }
 
-// AwaitReplica waits until it has all that was written before.
+// AwaitReplica blocks until the replica has every write that the first primary took before the
+// call.
 func (d *Deployment) AwaitReplica(tb testing.TB) {
 	tb.Helper()
 	offset := func(r *Redis) (n int64) {
@@ -169,10 +172,11 @@ func (d *Deployment) AwaitReplica(tb testing.TB) {
 	Eventually(tb, "the replica to catch up", func() bool { return offset(d.Replica) >= written })
 }
 
-// ID is a server's in its Cluster.
+// ID returns the server's node id in its Cluster.
 func (r *Redis) ID(tb testing.TB) string { return r.Text(tb, "CLUSTER", "MYID") }
 
-// MoveSlot reshards as redis-cli does, but a key at a time.
+// MoveSlot moves a hash slot between two primaries of a Cluster, as redis-cli does, but one key at
+// a time. It blocks until the move is complete.
 func MoveSlot(tb testing.TB, slot string, from, to *Redis) {
 	tb.Helper()
 	to.Do(tb, "CLUSTER", "SETSLOT", slot, "IMPORTING", from.ID(tb))
@@ -188,7 +192,8 @@ func MoveSlot(tb testing.TB, slot string, from, to *Redis) {
 	from.Do(tb, "CLUSTER", "SETSLOT", slot, "NODE", to.ID(tb))
 }
 
-// Restart runs a server again on its address and folder, killing it if it still runs.
+// Restart kills the server if it still runs, starts it again on the same address and folder, and
+// blocks until it is ready.
 func (r *Redis) Restart(tb testing.TB) {
 	tb.Helper()
 	r.Stop(os.Kill)

@@ -1,17 +1,18 @@
-package admin
+package admin_test
 
 import (
 	"bytes"
 	"database/sql"
 	"fmt"
 	"log/slog"
-	"net/http"
 	"path/filepath"
 	"strings"
 	"testing"
 
 	"github.com/weirhq/weir/internal/control"
+	"github.com/weirhq/weir/internal/frontend/admin"
 	"github.com/weirhq/weir/internal/testenv"
+	"github.com/weirhq/weir/internal/testenv/admintest"
 )
 
 func TestOnlyAnUnavailableDatabaseIsReportedAsOne(t *testing.T) {
@@ -24,11 +25,10 @@ func TestOnlyAnUnavailableDatabaseIsReportedAsOne(t *testing.T) {
 		}
 		t.Cleanup(func() { _ = plane.Close() })
 		var log bytes.Buffer
-		r := &rig{t, &API{Plane: plane, Logger: slog.New(slog.NewTextHandler(&log, nil))}, http.NewServeMux(), map[string]string{"root": "root"}}
-		r.api.Register(r.mux)
+		r := admintest.Serve(t, &admin.API{Plane: plane, Logger: slog.New(slog.NewTextHandler(&log, nil))})
 		return func() string {
 			log.Reset()
-			w := r.send("root", "GET /v1/policy", "")
+			w := r.Send("root", "GET /v1/policy", "")
 			return fmt.Sprint(w.Code, " ", strings.Contains(w.Body.String(), "database is unavailable"), " ", strings.Contains(log.String(), "admin_call_failed"))
 		}
 	}

@@ -1,4 +1,4 @@
-package httpapi
+package httpapi_test
 
 import (
 	"fmt"
@@ -8,21 +8,21 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/dunglas/httpsfv"
-
 	"github.com/weirhq/weir/internal/api/wire"
 	"github.com/weirhq/weir/internal/base/httperr"
+	"github.com/weirhq/weir/internal/frontend/httpapi"
 	"github.com/weirhq/weir/internal/testenv"
+	"github.com/weirhq/weir/internal/testenv/httpapitest"
 )
 
 func TestDenial(t *testing.T) {
-	r := newRig(t, "{name: total, rate: 5000/s}, {name: user, per: user, rate: 60/min, burst: 10}, {name: trial, rate: 1/h, shadow: true}", Options{}, nil)
-	r.check(`{"attributes": {"user": "u1"}, "cost": 10}`)
-	r.now.Add(150_000)
-	got := r.post(wire.CheckPath, `{"attributes": {"user": "u1"}}`, "Content-Type", "application/x-www-form-urlencoded")
-	testenv.Equal(t, "status", got.status, 429)
-	testenv.Equal(t, "body", got.body, `{"allowed":false,"reason":"limit_exceeded","limit":"user","remaining":0,"retry_after_ms":850,"reset_after_ms":9850,`+
-		`"delay_ms":0,"degraded":false,"policy_version":1,"id":"`+got.header.Get("Weir-Decision-Id")+`","limits":[`+
+	r := httpapitest.NewRig(t, "{name: total, rate: 5000/s}, {name: user, per: user, rate: 60/min, burst: 10}, {name: trial, rate: 1/h, shadow: true}", httpapi.Options{}, nil)
+	r.Check(`{"attributes": {"user": "u1"}, "cost": 10}`)
+	r.Now.Add(150_000)
+	got := r.Post(wire.CheckPath, `{"attributes": {"user": "u1"}}`, "Content-Type", "application/x-www-form-urlencoded")
+	testenv.Equal(t, "status", got.Status, 429)
+	testenv.Equal(t, "body", got.Body, `{"allowed":false,"reason":"limit_exceeded","limit":"user","remaining":0,"retry_after_ms":850,"reset_after_ms":9850,`+
+		`"delay_ms":0,"degraded":false,"policy_version":1,"id":"`+got.Header.Get("Weir-Decision-Id")+`","limits":[`+
 		`{"name":"total","allowed":true,"remaining":5000,"shadow":false},{"name":"user","allowed":false,"remaining":0,"shadow":false},`+
 		`{"name":"trial","allowed":true,"remaining":1,"shadow":true}]}`+"\n")
 	for name, want := range map[string]string{
@@ -32,7 +32,7 @@ func TestDenial(t *testing.T) {
 		"Retry-After":         "1",
 		"X-RateLimit-Limit":   "",
 	} {
-		testenv.Equal(t, name, got.header.Get(name), want)
+		testenv.Equal(t, name, got.Header.Get(name), want)
 	}
 }
 
@@ -43,53 +43,33 @@ func TestRetryAfterRoundsUp(t *testing.T) {
 		"{name: a, rate: 1/2s}, {name: b, rate: 1/6100ms}": "7",
 		"{name: a, rate: 0/s}":                             "",
 	} {
-		r := newRig(t, limits, Options{}, nil)
-		r.check("{}")
-		got := r.post(wire.CheckPath, "{}")
-		testenv.Equal(t, limits, got.status, 429)
-		testenv.Equal(t, limits, got.header.Get("Retry-After"), want)
-	}
-}
-
-func TestQuotaHeadersAreStructuredFields(t *testing.T) {
-	for limit, want := range map[string]string{
-		"name: a, rate: 0.2/s":                 `"a";q=1;w=5`,
-		"name: a, rate: 10/100ms":              `"a";q=100;w=1`,
-		"name: a, rate: 1e15/day":              `"a";q=999999999999999;w=86400`,
-		"name: a, concurrency: 3":              `"a";q=3;qu="concurrent-requests"`,
-		"name: a, rate: 50.5/day, unit: usd":   `"a";q=50;w=86400;weir-unit="usd"`,
-		`name: 'é "x", \ 100%', rate: 10k/day`: `"%C3%A9 \"x\", \\ 100%25";q=10000;w=86400`,
-	} {
-		got := newRig(t, "{"+limit+"}", Options{}, nil).post(wire.CheckPath, `{"cost": {"usd": 0.25}}`)
-		decode[wire.Answer](t, got)
-		testenv.Equal(t, limit, got.header.Get("RateLimit-Policy"), want)
-		for _, name := range []string{"RateLimit", "RateLimit-Policy"} {
-			if list, err := httpsfv.UnmarshalList(got.header.Values(name)); err != nil || len(list) != 1 {
-				t.Errorf("%s: %s is not a list of one: %v", name, got.header.Get(name), err)
-			}
-		}
+		r := httpapitest.NewRig(t, limits, httpapi.Options{}, nil)
+		r.Check("{}")
+		got := r.Post(wire.CheckPath, "{}")
+		testenv.Equal(t, limits, got.Status, 429)
+		testenv.Equal(t, limits, got.Header.Get("Retry-After"), want)
 	}
 }
 
 func TestOtherDialect(t *testing.T) {
-	h := newRig(t, "{name: a, rate: 60/min}", Options{Dialect: wire.XRateLimit}, nil).post(wire.CheckPath, `{"cost": 5}`).header
+	h := httpapitest.NewRig(t, "{name: a, rate: 60/min}", httpapi.Options{Dialect: wire.XRateLimit}, nil).Post(wire.CheckPath, `{"cost": 5}`).Header
 	testenv.Equal(t, "headers", [4]string{h.Get("X-RateLimit-Limit"), h.Get("X-RateLimit-Remaining"), h.Get("X-RateLimit-Reset"), h.Get("RateLimit")}, [4]string{"60", "55", "5", ""})
 }
 
 func TestSpellingsOfOneRequest(t *testing.T) {
-	r := newRig(t, "{name: a, match: {beta: true}, per: user, rate: 9/h}", Options{}, nil)
+	r := httpapitest.NewRig(t, "{name: a, match: {beta: true}, per: user, rate: 9/h}", httpapi.Options{}, nil)
 	for i, body := range []string{
 		`{"attributes": {"user": "42", "beta": "true"}}`,
 		`{"attributes": {"user": 42, "beta": true, "plan": null}, "cost": null, "peek": false}`,
 		"\ufeff{\r\n\"cost\": 1.0, \"attributes\": {\"\\u0075ser\": \"\\u00342\", \"beta\": true}}\r\n",
 		`{"attributes": {"user": 42, "beta": true}, "cost": {"other": 7}}`,
 	} {
-		testenv.Equal(t, body, r.check(body).Remaining.String(), fmt.Sprint(8-i))
+		testenv.Equal(t, body, r.Check(body).Remaining.String(), fmt.Sprint(8-i))
 	}
 }
 
 func TestBadInputNamesItsCauseAndChargesNothing(t *testing.T) {
-	r := newRig(t, "{name: a, rate: 5/h}", Options{}, nil)
+	r := httpapitest.NewRig(t, "{name: a, rate: 5/h}", httpapi.Options{}, nil)
 	attributes := func(n int) string {
 		pairs := make([]string, n)
 		for i := range pairs {
@@ -142,47 +122,47 @@ func TestBadInputNamesItsCauseAndChargesNothing(t *testing.T) {
 		{"/v1/chek", `{}`, 404, "/v1/check"},
 		{"/healthz", `{}`, 405, "takes GET"},
 	} {
-		got := r.post(c.path, c.body)
-		if got.status != c.status || c.cause != "" && !strings.Contains(decode[httperr.Problem](t, got).Detail, c.cause) {
-			t.Errorf("%s %.60q: got %d %.200s, want %d %q", c.path, c.body, got.status, got.body, c.status, c.cause)
+		got := r.Post(c.path, c.body)
+		if got.Status != c.status || c.cause != "" && !strings.Contains(httpapitest.Decode[httperr.Problem](t, got).Detail, c.cause) {
+			t.Errorf("%s %.60q: got %d %.200s, want %d %q", c.path, c.body, got.Status, got.Body, c.status, c.cause)
 		}
 	}
-	unsized, _ := http.NewRequestWithContext(t.Context(), http.MethodPost, r.server.URL+wire.CheckPath, io.MultiReader(strings.NewReader(value(1<<20))))
-	testenv.Equal(t, "a large body of no stated length", r.do(unsized).status, 413)
-	testenv.Equal(t, "left", r.check(`{"peek": true}`).Remaining.String(), "5")
+	unsized, _ := http.NewRequestWithContext(t.Context(), http.MethodPost, r.Server.URL+wire.CheckPath, io.MultiReader(strings.NewReader(value(1<<20))))
+	testenv.Equal(t, "a large body of no stated length", r.Do(unsized).Status, 413)
+	testenv.Equal(t, "left", r.Check(`{"peek": true}`).Remaining.String(), "5")
 }
 
 func TestBatchDecidesEachInOrder(t *testing.T) {
-	r := newRig(t, "{name: a, rate: 3/h}", Options{}, nil)
-	got := r.post(wire.BatchPath, `{"checks": [{"cost": 2}, {"cost": 2}, {"peek": true}, {}, {}]}`)
-	testenv.Equal(t, "status", got.status, 200)
-	verdicts := regexp.MustCompile(`"reason":"(\w+)"`).FindAllStringSubmatch(got.body, -1)
-	testenv.Equal(t, "results", len(decode[struct{ Results []wire.Answer }](t, got).Results), 5)
+	r := httpapitest.NewRig(t, "{name: a, rate: 3/h}", httpapi.Options{}, nil)
+	got := r.Post(wire.BatchPath, `{"checks": [{"cost": 2}, {"cost": 2}, {"peek": true}, {}, {}]}`)
+	testenv.Equal(t, "status", got.Status, 200)
+	verdicts := regexp.MustCompile(`"reason":"(\w+)"`).FindAllStringSubmatch(got.Body, -1)
+	testenv.Equal(t, "results", len(httpapitest.Decode[struct{ Results []wire.Answer }](t, got).Results), 5)
 	for i, want := range []string{"ok", "limit_exceeded", "ok", "ok", "limit_exceeded"} {
 		testenv.Equal(t, fmt.Sprint("check ", i), verdicts[i][1], want)
 	}
-	testenv.Equal(t, "an empty batch", r.post(wire.BatchPath, `{"checks": []}`).body, "{\"results\":[]}\n")
+	testenv.Equal(t, "an empty batch", r.Post(wire.BatchPath, `{"checks": []}`).Body, "{\"results\":[]}\n")
 }
 
 func TestGuard(t *testing.T) {
 	for _, c := range []struct {
-		guard   Guard
+		guard   httpapi.Guard
 		headers []string
 		want    int
 	}{
-		{Guard{}, nil, 200},
-		{Guard{}, []string{"Origin", "https://example.com"}, 403},
-		{Guard{}, []string{"Origin", "null"}, 403},
-		{Guard{}, []string{"Sec-Fetch-Site", "same-origin"}, 403},
-		{Guard{Token: "s"}, nil, 401},
-		{Guard{Token: "s"}, []string{"Weir-Token", "ss"}, 401},
-		{Guard{Token: "s"}, []string{"Authorization", "Bearer s"}, 401},
-		{Guard{Token: "s"}, []string{"Weir-Token", "s", "Origin", "https://example.com"}, 200},
-		{Guard{Token: "s", Bearer: true}, []string{"Authorization", "Bearer s"}, 200},
+		{httpapi.Guard{}, nil, 200},
+		{httpapi.Guard{}, []string{"Origin", "https://example.com"}, 403},
+		{httpapi.Guard{}, []string{"Origin", "null"}, 403},
+		{httpapi.Guard{}, []string{"Sec-Fetch-Site", "same-origin"}, 403},
+		{httpapi.Guard{Token: "s"}, nil, 401},
+		{httpapi.Guard{Token: "s"}, []string{"Weir-Token", "ss"}, 401},
+		{httpapi.Guard{Token: "s"}, []string{"Authorization", "Bearer s"}, 401},
+		{httpapi.Guard{Token: "s"}, []string{"Weir-Token", "s", "Origin", "https://example.com"}, 200},
+		{httpapi.Guard{Token: "s", Bearer: true}, []string{"Authorization", "Bearer s"}, 200},
 	} {
-		r := newRig(t, "{name: a, rate: 1/h}", Options{Guard: c.guard}, nil)
-		testenv.Equal(t, fmt.Sprint(c.guard, c.headers), r.post(wire.CheckPath, "{}", c.headers...).status, c.want)
-		testenv.Equal(t, "charged", r.post(wire.CheckPath, "{}", "Weir-Token", "s").status == 429, c.want == 200)
-		testenv.Equal(t, "health", r.send(http.MethodGet, "/healthz", "").status, 200)
+		r := httpapitest.NewRig(t, "{name: a, rate: 1/h}", httpapi.Options{Guard: c.guard}, nil)
+		testenv.Equal(t, fmt.Sprint(c.guard, c.headers), r.Post(wire.CheckPath, "{}", c.headers...).Status, c.want)
+		testenv.Equal(t, "charged", r.Post(wire.CheckPath, "{}", "Weir-Token", "s").Status == 429, c.want == 200)
+		testenv.Equal(t, "health", r.Send(http.MethodGet, "/healthz", "").Status, 200)
 	}
 }

@@ -1,4 +1,6 @@
-package engine
+// Package linearizability checks with Porcupine that engines which share a store decide as if they
+// took their calls one at a time.
+package linearizability
 
 import (
 	"fmt"
@@ -11,6 +13,7 @@ import (
 
 	"github.com/anishathalye/porcupine"
 
+	"github.com/weirhq/weir/internal/limit/engine"
 	"github.com/weirhq/weir/internal/testenv"
 )
 
@@ -80,10 +83,11 @@ func record(r *rig, seed uint64) []porcupine.Operation {
 				start := clock.Add(1)
 				var got result
 				if o.finish {
-					got.yes = r.finish(Decision{Ticket: o.ticket}, used(o.used))
+					got.yes = r.finish(o.ticket, o.used)
 				} else {
-					d := r.decide(Request{Attributes: []string{"user", fmt.Sprint(o.user)}, Costs: cost("tokens", o.cost), Peek: o.peek})
-					got, o.ticket = result{d.Allowed, d.Limits[0].Remaining.Digits, d.Limits[1].Remaining.Digits, d.Limits[2].Remaining.Digits}, d.Ticket
+					d := r.decide(engine.Request{Attributes: []string{"user", fmt.Sprint(o.user)}, Costs: tokens(o.cost), Peek: o.peek})
+					got = result{d.Allowed, d.Limits[0].Remaining.Digits, d.Limits[1].Remaining.Digits, d.Limits[2].Remaining.Digits}
+					o.ticket = d.Ticket
 				}
 				history[i] = porcupine.Operation{ClientId: client, Input: o.action, Call: start, Output: got, Return: clock.Add(1)}
 				if !o.finish && o.ticket != "" {
@@ -107,7 +111,7 @@ func TestEnginesOnOneRedisAreLinearizable(t *testing.T) {
 			return output == want, next
 		},
 	}
-	algorithms := rateAlgorithms()
+	algorithms := []string{"token_bucket", "fixed_window", "sliding_log", "sliding_window"}
 	for seed := range 16 {
 		for _, r := range []*rig{newRig(t, server), newRig(t, nil)} {
 			limits := fmt.Sprintf(`{name: org, unit: tokens, rate: %d/h, algorithm: %s},
