@@ -15,7 +15,7 @@ type line struct {
 	Call  *Call  `json:"call,omitempty"`
 }
 
-// Save writes the history as JSON Lines, so that grep finds all the calls of one key.
+// Save writes the history to path as JSON Lines, so that grep finds all the calls of one key.
 func (h *History) Save(path string) error {
 	lines := []line{{Setup: &h.Setup}}
 	for i := range h.Faults {
@@ -37,7 +37,7 @@ func (h *History) Save(path string) error {
 	return os.WriteFile(path, text.Bytes(), 0o600)
 }
 
-// Load reads what Save wrote.
+// Load reads a history that Save wrote. It fails on a malformed line, or if the file has no setup.
 func Load(path string) (*History, error) {
 	text, err := os.ReadFile(path)
 	if err != nil {

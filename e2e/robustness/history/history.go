@@ -5,7 +5,7 @@ package history
 
 import "time"
 
-// History is all that the model knows about a run.
+// History is all that the model knows about a run. It is plain data, with no lock.
 type History struct {
 	Setup  Setup
 	Calls  []Call
@@ -17,16 +17,18 @@ type History struct {
 type Setup struct {
 	Seed uint64 `json:"seed"`
 	// Sources has, for each node, the node whose control plane numbers its policy versions.
-	Sources      []int            `json:"sources"`
-	StoreTimeout time.Duration    `json:"store_timeout"`
-	Ramp         time.Duration    `json:"ramp"`
-	Limits       map[string]Limit `json:"limits"`
+	Sources      []int         `json:"sources"`
+	StoreTimeout time.Duration `json:"store_timeout"`
+	// Ramp is how long a node takes to return to the full rate after an outage of the store.
+	Ramp   time.Duration    `json:"ramp"`
+	Limits map[string]Limit `json:"limits"`
 	// Editions are the policies that the run may enforce, indexed by their number.
 	Editions []Edition `json:"editions"`
 }
 
-// Edition is what differs from one policy of a run to the next. Each policy has limits that are
-// named after its edition, so an answer shows which one decided it, whatever version it names.
+// Edition is one of the policies that a run may enforce, and has the settings that differ among
+// them. Each policy has limits that are named after its edition, so a response shows which edition
+// decided it, whatever version the response names.
 type Edition struct {
 	Budget   float64 `json:"budget"`
 	Decimals int     `json:"decimals"`
@@ -57,7 +59,7 @@ type Limit struct {
 	PerSecond float64   `json:"per_second,omitempty"`
 }
 
-// Op is what a call asked for.
+// Op is the operation that a call asked for.
 type Op string
 
 // The operations.
@@ -107,7 +109,8 @@ const (
 	Invalid Outcome = "invalid"
 )
 
-// Call is one request and its answer. It was sent after Start, and answered before End.
+// Call is one request and its response. The request was sent after Start, and the response came
+// before End.
 type Call struct {
 	ID    int           `json:"id"`
 	Op    Op            `json:"op"`
@@ -120,7 +123,8 @@ type Call struct {
 	Cost float64 `json:"cost,omitempty"`
 	// CheckID is the ID of the check whose ticket a finish ends.
 	CheckID int `json:"check_id,omitempty"`
-	// Request names a request through the gateway, both in its client's call and in its upstream's.
+	// Request identifies a request through the gateway. The client's call and the upstream's call
+	// have the same value.
 	Request string `json:"request,omitempty"`
 
 	Outcome    Outcome       `json:"outcome"`
@@ -128,15 +132,17 @@ type Call struct {
 	Remaining  float64       `json:"remaining,omitempty"`
 	RetryAfter time.Duration `json:"retry_after,omitempty"`
 	Version    int           `json:"version,omitempty"`
-	// Editions has the edition of each limit in the answer that names one, or the edition to enforce.
+	// Editions has, for a decision, the edition of each limit in the response that is named after
+	// an edition. For Enforce, it has the edition to enforce.
 	Editions []int  `json:"editions,omitempty"`
 	Detail   string `json:"detail,omitempty"`
 
-	// Job is the id that a 202 gave.
+	// Job is the job id that came with a 202.
 	Job string `json:"job,omitempty"`
-	// Status is the backend's answer to a delivery.
+	// Status is the HTTP status with which the backend responded to a delivery.
 	Status int `json:"status,omitempty"`
-	// Depth counts the jobs that a node lists as queued or running, and Dead has the ids of its dead.
+	// Depth counts the jobs that a node lists as queued or running, and Dead has the ids of its
+	// dead jobs.
 	Depth int      `json:"depth,omitempty"`
 	Dead  []string `json:"dead,omitempty"`
 
@@ -146,13 +152,15 @@ type Call struct {
 	PromptError float64 `json:"prompt_error,omitempty"`
 }
 
-// Answered reports whether the caller learned the result.
+// Answered reports whether the caller learned the result, which is when the outcome is OK or
+// Denied.
 func (c *Call) Answered() bool { return c.Outcome == OK || c.Outcome == Denied }
 
-// Exact reports whether the answer claims to come from the store's counters alone.
+// Exact reports whether the call was answered and not marked as degraded, so that its result claims
+// to come from the store's counters alone.
 func (c *Call) Exact() bool { return c.Answered() && !c.Degraded }
 
-// FaultKind is what was done to a process.
+// FaultKind says what a fault did to a node or to the store.
 type FaultKind string
 
 // The kinds of fault. A control plane is a node, and has a node's faults.
@@ -168,8 +176,9 @@ const (
 	StoreDisconnected FaultKind = "store_disconnected"
 )
 
-// Fault took effect between Start and Applied, and was undone between Healing and End. So it was
-// certainly in force from Applied to Healing. Faults of the store never overlap each other.
+// Fault is one injected failure. It took effect between Start and Applied, and was undone between
+// Healing and End, so it was certainly in force from Applied to Healing. Faults of the store never
+// overlap each other.
 type Fault struct {
 	Kind    FaultKind     `json:"kind"`
 	Node    int           `json:"node"`
@@ -182,7 +191,7 @@ type Fault struct {
 	LostSince time.Duration `json:"lost_since,omitempty"`
 }
 
-// OnNode reports whether the fault hit Node. Otherwise it hit the store.
+// OnNode reports whether the fault hit the node that the field Node numbers, rather than the store.
 func (f *Fault) OnNode() bool {
 	return f.Kind == NodeKilled || f.Kind == NodeStopped || f.Kind == NodePaused
 }

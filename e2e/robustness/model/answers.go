@@ -7,18 +7,11 @@ import (
 	"github.com/weirhq/weir/e2e/robustness/history"
 )
 
+// checkAnswers requires that no call got a response that the manual does not allow.
 func checkAnswers(c *checker) {
 	for _, call := range c.calls {
-		c.expect(
-			ValidAnswer,
-			call.Outcome != history.Invalid,
-			call.End,
-			"call %d, a %s on node %d, got %s",
-			call.ID,
-			call.Op,
-			call.Node,
-			call.Detail,
-		)
+		c.expect(ValidAnswer, call.Outcome != history.Invalid, call.End,
+			"call %d, a %s on node %d, got %s", call.ID, call.Op, call.Node, call.Detail)
 	}
 }
 
@@ -27,21 +20,16 @@ func (c *checker) isPrompt(call *history.Call) bool {
 	return call.End-call.Start < c.setup.StoreTimeout/2
 }
 
-// checkDegraded wants an answer marked as degraded in an outage, and not when all has long been well.
+// checkDegraded requires that every decision in an outage is marked as degraded, and that none is
+// marked when there has been no fault for a while.
 func checkDegraded(c *checker) {
 	for _, call := range c.calls {
 		if !isDecision(call) {
 			continue
 		}
 		if c.outageAround(call) != nil {
-			c.expect(
-				SaysDegraded,
-				call.Degraded,
-				call.End,
-				"call %d on node %d was not marked degraded in an outage",
-				call.ID,
-				call.Node,
-			)
+			c.expect(SaysDegraded, call.Degraded, call.End,
+				"call %d on node %d was not marked degraded in an outage", call.ID, call.Node)
 			continue
 		}
 		if !call.Degraded || !c.isPrompt(call) {
@@ -54,11 +42,13 @@ func checkDegraded(c *checker) {
 	}
 }
 
-// easeTime is how long a key must ease off to be rid of the pace that a ramp gave it.
+// easeTime is how long a key must go without requests before the ramp after an outage stops pacing
+// it.
 const easeTime = 3 * time.Second
 
-// pressedSince returns, for a bucket's denial, since when its key has been asked for without easing
-// off. A ramp from then may still pace it. For any other call it returns the call's start.
+// pressedSince returns, for a bucket's denial, when the key's current run of requests began, where
+// a pause of easeTime ends a run. A ramp from that time may still pace the key. For any other call
+// it returns the call's start.
 func (c *checker) pressedSince(call *history.Call) time.Duration {
 	since := call.Start
 	if call.Outcome != history.Denied || c.setup.Limits[call.Limit].Kind != history.Bucket {
@@ -73,7 +63,7 @@ func (c *checker) pressedSince(call *history.Call) time.Duration {
 }
 
 // wasCalm reports whether the machine kept up during the span, and the call's node had Redis until
-// just before it. A stall of the machine is an outage too, though nobody injected it.
+// just before the call. A stall of the machine is an outage too, though the test did not inject it.
 func (c *checker) wasCalm(call *history.Call, during span) bool {
 	isSlow := func(other *history.Call) bool {
 		return isDecision(other) && during.overlaps(span{other.Start, other.End}) && !c.isPrompt(other)

@@ -9,19 +9,21 @@ import (
 	"github.com/weirhq/weir/e2e/robustness/history"
 )
 
-// excess is a run of admissions that is too many for its time.
+// excess is a run of admissions that has more of them than the limit allows in its time.
 type excess struct {
 	during  span
 	count   int
 	allowed float64
 }
 
-// findExcess looks for admissions that lie wholly within some span, and number more than it allows.
-// The calls are in order of start. A run is cut at 2,000 calls, to keep a long history quick.
-func findExcess(
-	admissions []*history.Call,
-	allowed func(from time.Duration) (burst, perSecond float64),
-) (excess, bool) {
+// allowance returns how many admissions a span that begins at from may have: burst, and perSecond
+// more for each second that it lasts.
+type allowance func(from time.Duration) (burst, perSecond float64)
+
+// findExcess looks for a span that wholly contains more admissions than allowed permits. The
+// admissions must be in order of start. It looks at no more than 2,000 in a row, to keep a long
+// history quick.
+func findExcess(admissions []*history.Call, allowed allowance) (excess, bool) {
 	for i, first := range admissions {
 		burst, perSecond := allowed(first.Start)
 		e := excess{during: span{first.Start, first.End}}
@@ -37,12 +39,8 @@ func findExcess(
 	return excess{}, false
 }
 
-func (c *checker) expectNoExcess(
-	rule Rule,
-	what string,
-	admissions []*history.Call,
-	allowed func(time.Duration) (burst, perSecond float64),
-) {
+// expectNoExcess records a violation of the rule if findExcess finds an excess.
+func (c *checker) expectNoExcess(rule Rule, what string, admissions []*history.Call, allowed allowance) {
 	if len(admissions) == 0 {
 		return
 	}
@@ -51,24 +49,21 @@ func (c *checker) expectNoExcess(
 		what, e.count, e.during.from.Seconds(), e.during.to.Seconds(), e.allowed)
 }
 
-// checkBucketRate holds exact answers to the bucket's rule, between one loss and the next.
+// checkBucketRate requires that exact admissions keep to the bucket's size and rate, between one
+// loss of data and the next.
 func checkBucketRate(c *checker, k *counter) {
 	from := time.Duration(0)
 	for _, loss := range append(slices.Clone(c.losses), &history.Fault{Start: never}) {
 		admissions := where(k.calls, func(call *history.Call) bool {
 			return isAdmission(call) && call.Exact() && from <= call.Start && call.End < loss.Start
 		})
-		c.expectNoExcess(
-			Exact,
-			k.name,
-			admissions,
-			func(time.Duration) (float64, float64) { return k.limit.Size, k.limit.PerSecond },
-		)
+		allowed := func(time.Duration) (float64, float64) { return k.limit.Size, k.limit.PerSecond }
+		c.expectNoExcess(Exact, k.name, admissions, allowed)
 		from = loss.Applied
 	}
 }
 
-// checkBucketDenials wants a bucket to give out all its tokens before its first exact denial.
+// checkBucketDenials requires that a bucket gives out all its tokens before its first exact denial.
 func checkBucketDenials(c *checker, k *counter) {
 	taken := 0
 	next := 0
@@ -88,7 +83,8 @@ func checkBucketDenials(c *checker, k *counter) {
 	}
 }
 
-// checkEmergencyShares bounds what each node admits in an outage. Only a kill gives a fresh share.
+// checkEmergencyShares requires that each node admits no more than its emergency share in an
+// outage. A node gets a fresh share only by being killed.
 func checkEmergencyShares(c *checker, k *counter) {
 	for _, outage := range c.storeFaults {
 		for node := range c.setup.Sources {
@@ -101,20 +97,16 @@ func checkEmergencyShares(c *checker, k *counter) {
 			}
 			nodes := float64(c.knownFleetSize(node, outage.Start))
 			shares := float64(1 + c.nodeFaults(node, span{outage.Applied, outage.Healing}, history.NodeKilled))
-			c.expectNoExcess(
-				EmergencyShare,
-				fmt.Sprintf("%s on node %d", k.name, node),
-				admissions,
-				func(time.Duration) (float64, float64) {
-					return shares * math.Ceil(k.limit.Size/nodes), k.limit.PerSecond / nodes
-				},
-			)
+			allowed := func(time.Duration) (float64, float64) {
+				return shares * math.Ceil(k.limit.Size/nodes), k.limit.PerSecond / nodes
+			}
+			c.expectNoExcess(EmergencyShare, fmt.Sprintf("%s on node %d", k.name, node), admissions, allowed)
 		}
 	}
 }
 
-// knownFleetSize is how many nodes this one must have counted by the moment. Nodes count each other
-// in Redis four times a second, and a count stands for 5 seconds.
+// knownFleetSize returns how many nodes the given node must have counted by the moment. Nodes count
+// each other in Redis four times a second, and a count stands for 5 seconds.
 func (c *checker) knownFleetSize(node int, moment time.Duration) int {
 	size := 1
 	for other := range c.setup.Sources {
@@ -137,8 +129,9 @@ const (
 	returnSpread = 500 * time.Millisecond
 )
 
-// checkRecovery bounds a flooded key from the store's return, past the ramp's end, until the next fault
-// of the store or until the record no longer shows a flood on every node.
+// checkRecovery requires that a flooded key gets no burst after an outage. It checks from the
+// store's return, past the end of the ramp, until the store's next fault or until the history no
+// longer shows a flood on every node.
 func checkRecovery(c *checker, k *counter) {
 	flooded := c.floods(k)
 	for _, outage := range c.storeFaults {
@@ -158,19 +151,16 @@ func checkRecovery(c *checker, k *counter) {
 		})
 		perSecond := max(1.25*k.limit.PerSecond, 5)
 		burst := max(k.limit.PerSecond/4, 10) + k.limit.PerSecond*returnSpread.Seconds()
-		c.expectNoExcess(
-			NoBurst,
-			k.name+" after "+string(outage.Kind),
-			admissions,
-			func(from time.Duration) (float64, float64) {
-				// What refilled since the key was last denied everywhere is no burst.
-				return burst + perSecond*(from-c.lastDeniedEverywhere(k, from)).Seconds(), perSecond
-			},
-		)
+		allowed := func(from time.Duration) (float64, float64) {
+			// Tokens that refilled since every node last denied the key do not count as a burst.
+			return burst + perSecond*(from-c.lastDeniedEverywhere(k, from)).Seconds(), perSecond
+		}
+		c.expectNoExcess(NoBurst, k.name+" after "+string(outage.Kind), admissions, allowed)
 	}
 }
 
-// floods has, for each node, when it was asked for at least twice its share of the rate.
+// floods returns, for each node, the times at which it was asked for at least twice its share of
+// the rate.
 func (c *checker) floods(k *counter) []spans {
 	flooded := make([]spans, len(c.setup.Sources))
 	enough := int(math.Ceil(2 * k.limit.PerSecond * floodWindow.Seconds() / float64(len(flooded))))
@@ -187,7 +177,8 @@ func (c *checker) floods(k *counter) []spans {
 	return flooded
 }
 
-// lastDeniedEverywhere is the latest time since which every node has denied the key, by the moment.
+// lastDeniedEverywhere returns the latest time such that every node denied the key between that
+// time and the moment.
 func (c *checker) lastDeniedEverywhere(k *counter, moment time.Duration) time.Duration {
 	last := make([]time.Duration, len(c.setup.Sources))
 	for _, call := range k.calls {
@@ -201,9 +192,10 @@ func (c *checker) lastDeniedEverywhere(k *counter, moment time.Duration) time.Du
 	return slices.Min(last)
 }
 
-// checkRetryAfter compares a denial in an outage with the longest wait that Redis could have given:
-// the time for one token, or what is left of the wait that it gave the same node before, if nothing
-// was admitted since. Retry-After is in whole seconds.
+// checkRetryAfter requires that a denial in an outage asks for no longer a wait than Redis could
+// have. That wait is the time for one token or, if nothing was admitted since Redis last denied the
+// same node, the rest of the wait that Redis gave then. One more second is allowed, since
+// Retry-After is in whole seconds.
 func checkRetryAfter(c *checker, k *counter) {
 	oneToken := time.Duration(float64(time.Second) / k.limit.PerSecond)
 	told := map[int]*history.Call{}
@@ -222,24 +214,16 @@ func checkRetryAfter(c *checker, k *counter) {
 		longest := oneToken
 		if before := told[call.Node]; before != nil && before.End+before.RetryAfter > call.End {
 			between := span{before.Start, call.End}
-			wasTaken := slices.ContainsFunc(
-				taken,
-				func(other *history.Call) bool { return between.overlaps(span{other.Start, other.End}) },
-			)
+			wasTaken := slices.ContainsFunc(taken, func(other *history.Call) bool {
+				return between.overlaps(span{other.Start, other.End})
+			})
 			if !wasTaken && c.nodeFaults(call.Node, between, history.NodeKilled) == 0 {
 				longest = before.End + before.RetryAfter - call.Start
 			}
 		}
-		if !c.expect(
-			RetryAfter,
-			call.RetryAfter <= longest+time.Second,
-			call.End,
+		if !c.expect(RetryAfter, call.RetryAfter <= longest+time.Second, call.End,
 			"%s: call %d was told to wait %v in an outage, where Redis would say at most %v",
-			k.name,
-			call.ID,
-			call.RetryAfter,
-			longest,
-		) {
+			k.name, call.ID, call.RetryAfter, longest) {
 			return
 		}
 	}

@@ -7,8 +7,8 @@ import (
 	"github.com/weirhq/weir/e2e/robustness/history"
 )
 
-// checkBudget holds every exact answer, and every outage, to the counter's ledger. After a wrong
-// answer it judges only the last, which shows whether the error stayed.
+// checkBudget checks every exact response, and every outage, against the counter's ledger. After
+// one wrong response it checks only the last response, which shows whether the error lasted.
 func checkBudget(c *checker, k *counter) {
 	l := newLedger(c, k)
 	readings := where(k.calls, func(call *history.Call) bool { return isDecision(call) && call.Exact() })
@@ -26,7 +26,7 @@ func checkBudget(c *checker, k *counter) {
 	}
 }
 
-// edition returns the policy that decided the call. It is the zero value if the answer showed none.
+// edition returns the edition that decided the call, or the zero value if the response showed none.
 func (c *checker) edition(call *history.Call) history.Edition {
 	if len(call.Editions) == 0 || call.Editions[0] >= len(c.setup.Editions) {
 		return history.Edition{}
@@ -34,7 +34,8 @@ func (c *checker) edition(call *history.Call) history.Edition {
 	return c.setup.Editions[call.Editions[0]]
 }
 
-// checkReading compares what an exact answer says was used before it with the ledger's bounds.
+// checkReading checks the usage that an exact response implies, before the call's own cost, against
+// the ledger's bounds. It reports whether every check passed.
 func (l *ledger) checkReading(k *counter, call *history.Call) bool {
 	size := l.edition(call).Budget
 	used := size - call.Remaining
@@ -47,36 +48,20 @@ func (l *ledger) checkReading(k *counter, call *history.Call) bool {
 		usedAtMost = math.Inf(1)
 	}
 	if call.Op == history.Check && call.Outcome == history.Denied &&
-		!l.expect(
-			Exact,
-			call.Cost > call.Remaining,
-			call.End,
-			"%s: call %d denied a cost of %v with %v left",
-			k.name,
-			call.ID,
-			call.Cost,
-			call.Remaining,
-		) {
+		!l.expect(Exact, call.Cost > call.Remaining, call.End,
+			"%s: call %d denied a cost of %v with %v left", k.name, call.ID, call.Cost, call.Remaining) {
 		return false
 	}
 	most := l.atMost(call)
-	if !l.expect(
-		NoOvercharge,
-		used <= most,
-		call.End,
-		"%s: call %d on node %d found %v used, but at most %v can be",
-		k.name,
-		call.ID,
-		call.Node,
-		used,
-		most,
-	) {
+	if !l.expect(NoOvercharge, used <= most, call.End,
+		"%s: call %d on node %d found %v used, but at most %v can be", k.name, call.ID, call.Node, used, most) {
 		return false
 	}
 	return l.checkNothingMissing(k, call, usedAtMost) && (!isAdmission(call) || l.checkConcurrent(k, call))
 }
 
-// checkNothingMissing takes in more kinds of charge step by step, so that a violation names the
+// checkNothingMissing requires that used includes every charge that must be in the counter, and
+// reports whether it does. It adds the kinds of charge one at a time, so that a violation names the
 // guarantee that covers the first kind that is missing.
 func (l *ledger) checkNothingMissing(k *counter, call *history.Call, used float64) bool {
 	answer := span{call.Start, call.End}
@@ -98,25 +83,17 @@ func (l *ledger) checkNothingMissing(k *counter, call *history.Call, used float6
 			continue
 		}
 		proven = least
-		if !l.expect(
-			step.rule,
-			used >= least,
-			call.End,
-			"%s: call %d on node %d found %v used, but at least %v must be",
-			k.name,
-			call.ID,
-			call.Node,
-			used,
-			least,
-		) {
+		if !l.expect(step.rule, used >= least, call.End,
+			"%s: call %d on node %d found %v used, but at least %v must be", k.name, call.ID, call.Node, used, least) {
 			return false
 		}
 	}
 	return true
 }
 
-// checkConcurrent adds up admissions that overlap, which no single reading has to show. Whichever
-// of them came last saw all the others.
+// checkConcurrent requires that the admissions up to the call add up to no more than the budget,
+// and reports whether they do. No single response has to show the sum of admissions that overlap,
+// but whichever of them took effect last saw all the others.
 func (l *ledger) checkConcurrent(k *counter, call *history.Call) bool {
 	sum := 0.0
 	size := 0.0
@@ -134,7 +111,8 @@ func (l *ledger) checkConcurrent(k *counter, call *history.Call) bool {
 }
 
 // checkOutage bounds the degraded admissions from a fault of the store until the counter is exact
-// again: what was left, 1% of the budget, and one request of cost 1 on each node.
+// again. They may add up to what was left of the budget, plus 1% of the budget, plus one request of
+// cost 1 on each node.
 func (l *ledger) checkOutage(k *counter, fault *history.Fault) {
 	during := span{fault.Start, min(fault.End+settleTime, l.nextStoreFault(fault))}
 	for _, call := range k.calls {
@@ -142,10 +120,8 @@ func (l *ledger) checkOutage(k *counter, fault *history.Fault) {
 			during.to = min(during.to, max(call.Start, fault.Healing))
 		}
 	}
-	if slices.ContainsFunc(
-		l.resets,
-		func(reset *write) bool { return during.overlaps(span{reset.Start, reset.done}) },
-	) {
+	isDuring := func(reset *write) bool { return during.overlaps(span{reset.Start, reset.done}) }
+	if slices.ContainsFunc(l.resets, isDuring) {
 		return
 	}
 	admitted := 0.0
@@ -167,27 +143,18 @@ func (l *ledger) checkOutage(k *counter, fault *history.Fault) {
 	if size == 0 {
 		return
 	}
-	earlier := slices.DeleteFunc(
-		slices.Clone(l.losses),
-		func(loss *history.Fault) bool { return loss.Start >= fault.Start },
-	)
+	earlier := slices.DeleteFunc(slices.Clone(l.losses), func(loss *history.Fault) bool {
+		return loss.Start >= fault.Start
+	})
 	used := l.atLeast(span{fault.Start, during.to}, earlier, func(*write) bool { return true })
 	left := max(size-used, 0)
-	l.expect(
-		OutageBudget,
-		admitted <= left+size/100+float64(len(hadSingle)),
-		during.to,
+	l.expect(OutageBudget, admitted <= left+size/100+float64(len(hadSingle)), during.to,
 		"%s: %v was admitted after %s at %.3fs, with at most %v left of %v",
-		k.name,
-		admitted,
-		fault.Kind,
-		fault.Start.Seconds(),
-		left,
-		size,
-	)
+		k.name, admitted, fault.Kind, fault.Start.Seconds(), left, size)
 }
 
-// checkLossReported wants each loss of a budget's charge in a log and in an audit log.
+// checkLossReported requires that each loss of a budget's charge shows in a node's log and in an
+// audit log.
 func checkLossReported(c *checker) {
 	for i, loss := range c.losses {
 		since := loss.LostSince
@@ -195,8 +162,8 @@ func checkLossReported(c *checker) {
 			since = max(since, c.losses[i-1].End)
 		}
 		isNoticeable := slices.ContainsFunc(c.calls, func(call *history.Call) bool {
-			return c.setup.Limits[call.Limit].Kind == history.Budget && isAdmission(call) && call.Exact() && call.Start > since &&
-				call.End < loss.Start &&
+			return c.setup.Limits[call.Limit].Kind == history.Budget && isAdmission(call) && call.Exact() &&
+				call.Start > since && call.End < loss.Start &&
 				c.saved(call.Node, call.End) <= loss.Start &&
 				c.settled(call.Node, loss.End) < never
 		})
@@ -217,14 +184,8 @@ func checkLossReported(c *checker) {
 			found := slices.ContainsFunc(c.events, func(e history.Event) bool {
 				return e.Name == "store_lost_data" && e.Audited == audited && loss.Start <= e.Time && e.Time <= until
 			})
-			c.expect(
-				LossReported,
-				found,
-				loss.End,
-				"no store_lost_data followed %s (in an audit log: %v)",
-				loss.Kind,
-				audited,
-			)
+			c.expect(LossReported, found, loss.End,
+				"no store_lost_data followed %s (in an audit log: %v)", loss.Kind, audited)
 		}
 	}
 }

@@ -16,7 +16,8 @@ func (c *checker) hadLoss(k *counter) bool {
 	return anyDuring(c.losses, life)
 }
 
-// checkQuota holds a limit that fails closed to its size, through any fault that loses no data.
+// checkQuota requires that a limit which fails closed admits no more than its size, through any
+// fault that loses no data.
 func checkQuota(c *checker, k *counter) {
 	admissions := where(k.calls, isAdmission)
 	if c.hadLoss(k) || float64(len(admissions)) < k.limit.Size {
@@ -26,8 +27,8 @@ func checkQuota(c *checker, k *counter) {
 		"%s: %d were admitted of %v", k.name, len(admissions), k.limit.Size)
 }
 
-// checkPermits counts the permits that were certainly held at once: each from its answer until its
-// finish was sent.
+// checkPermits requires that no more permits were held at once than the limit has. A permit was
+// certainly held from its admission's response until its finish was sent.
 func checkPermits(c *checker, k *counter) {
 	if c.hadLoss(k) {
 		return
@@ -43,15 +44,8 @@ func checkPermits(c *checker, k *counter) {
 		held := slices.DeleteFunc(slices.Clone(admissions), func(other *history.Call) bool {
 			return other.End > call.End || released[other.ID] < call.End
 		})
-		if !c.expect(
-			Exact,
-			float64(len(held)) <= k.limit.Size,
-			call.End,
-			"%s: %d permits were held of %v",
-			k.name,
-			len(held),
-			k.limit.Size,
-		) {
+		if !c.expect(Exact, float64(len(held)) <= k.limit.Size, call.End,
+			"%s: %d permits were held of %v", k.name, len(held), k.limit.Size) {
 			return
 		}
 	}

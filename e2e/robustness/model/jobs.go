@@ -7,7 +7,8 @@ import (
 	"github.com/weirhq/weir/e2e/robustness/history"
 )
 
-// finalStatuses are those besides 2xx that end a job, by docs/gateway/gateway-queue.md.
+// finalStatuses are the backend's statuses, besides 2xx, that end a job.
+// docs/gateway/gateway-queue.md lists them.
 var finalStatuses = []int{
 	http.StatusNotModified, http.StatusBadRequest, http.StatusPaymentRequired, http.StatusConflict,
 	http.StatusGone, http.StatusPreconditionFailed, http.StatusUnprocessableEntity,
@@ -15,8 +16,9 @@ var finalStatuses = []int{
 
 func isFinal(status int) bool { return status/100 == 2 || slices.Contains(finalStatuses, status) }
 
-// MissingJobs returns the requests that the listing's node accepted, that the backend never gave a
-// final answer, and that the listing does not have as dead. An embedded queue is its node's alone.
+// MissingJobs returns the requests that the listing's node accepted, but that have had no final
+// response from the backend and are not dead in the listing. Other nodes' jobs do not count, since
+// each node has an embedded queue of its own.
 func MissingJobs(calls []history.Call, listing *history.Call) []history.Call {
 	isDone := map[string]bool{}
 	for _, call := range calls {
@@ -37,13 +39,12 @@ func isAcceptedBy(call *history.Call, node int) bool {
 	return call.Op == history.Submit && call.Outcome == history.OK && call.Node == node
 }
 
-// checkJobs wants every accepted job done or dead, once its node has no more to deliver.
+// checkJobs requires that every accepted job is done or dead, once its node has no more to deliver.
 func checkJobs(c *checker) {
 	for node := range c.setup.Sources {
-		listings := where(
-			c.calls,
-			func(call *history.Call) bool { return call.Op == history.ListJobs && call.Node == node },
-		)
+		listings := where(c.calls, func(call *history.Call) bool {
+			return call.Op == history.ListJobs && call.Node == node
+		})
 		if len(listings) == 0 {
 			continue
 		}
@@ -67,15 +68,9 @@ func checkJobs(c *checker) {
 			if isMissing[job.ID] && (!isDrained || job.End > emptySince) {
 				continue
 			}
-			c.expect(
-				NoJobLost,
-				!isMissing[job.ID],
-				job.End,
+			c.expect(NoJobLost, !isMissing[job.ID], job.End,
 				"%s got a 202 from node %d as job %s, and has had no final answer, and is neither queued nor dead",
-				job.Request,
-				node,
-				job.Job,
-			)
+				job.Request, node, job.Job)
 		}
 	}
 }

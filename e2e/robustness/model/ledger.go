@@ -11,10 +11,11 @@ import (
 // write is a call that may have changed a budget's counter: a charge, a refund or a reset.
 type write struct {
 	*history.Call
-	// certain is set if it did. Either way it had no effect before Start, and has none after done.
+	// certain is set if the call surely changed the counter.
 	certain bool
-	done    time.Duration
-	// saved has, for each node, when it has the write in its data dir.
+	// done is the latest time at which the call can have taken effect. The earliest is Start.
+	done time.Duration
+	// saved has, for each node, the time by which the write is in that node's data dir.
 	saved []time.Duration
 	// refund is the finish of a charge's ticket, or nil.
 	refund *write
@@ -25,7 +26,7 @@ type ledger struct {
 	*checker
 	charges []*write
 	resets  []*write
-	// spent has the exact answers that showed a node that nothing was left.
+	// spent has the exact responses that showed a node that the budget was used up.
 	spent []*history.Call
 }
 
@@ -44,7 +45,8 @@ func newLedger(c *checker, k *counter) *ledger {
 			}
 		case history.Finish:
 			if charge := charges[call.CheckID]; charge != nil {
-				// The refund of an outage's ticket corrects a debt, and reaches Redis as that does.
+				// The refund of a ticket from an outage corrects the node's debt, and so reaches
+				// Redis as late as the debt does.
 				charge.refund = l.newWrite(call, call.Outcome == history.OK && charge.certain, charge.Degraded)
 			}
 		case history.Reset:
@@ -54,7 +56,8 @@ func newLedger(c *checker, k *counter) *ledger {
 	return l
 }
 
-// newWrite takes isOwed for a write that the node passes on to Redis later.
+// newWrite returns the write that the call may have made. isOwed says that the node passes the
+// write on to Redis later, as it does after an outage.
 func (l *ledger) newWrite(call *history.Call, certain, isOwed bool) *write {
 	w := &write{Call: call, certain: certain, done: call.End}
 	if !certain || isOwed {
@@ -70,7 +73,7 @@ func (l *ledger) newWrite(call *history.Call, certain, isOwed bool) *write {
 	return w
 }
 
-// chargeOf returns nil for a check that certainly charged nothing.
+// chargeOf returns the charge that a check may have made, or nil if it certainly charged nothing.
 func (l *ledger) chargeOf(call *history.Call) *write {
 	isClear := call.Exact() || call.Answered() && l.neverReachedStore(call)
 	if isClear && call.Outcome == history.Denied {
@@ -79,8 +82,9 @@ func (l *ledger) chargeOf(call *history.Call) *write {
 	return l.newWrite(call, isClear, call.Degraded)
 }
 
-// neverReachedStore tells a degraded answer that a node gave by itself from one whose call may have
-// timed out at Redis. The first is prompt, and follows a prompt probe in the same outage.
+// neverReachedStore reports whether the node decided a degraded call by itself, so that the call
+// cannot have timed out at Redis. Such a call is prompt, and follows a prompt probe in the same
+// outage.
 func (l *ledger) neverReachedStore(call *history.Call) bool {
 	outage := l.outageAround(call)
 	probes := l.probes[call.Node]
@@ -92,7 +96,8 @@ func (l *ledger) neverReachedStore(call *history.Call) bool {
 	return probe.Answered() && l.outageAround(probe) == outage && l.isPrompt(probe) && l.isPrompt(call)
 }
 
-// resetOf allows for a loss just after a reset, which may undo it, or have it carried out again.
+// resetOf returns the write that a reset made. A loss of data just after a reset may undo the reset
+// or have it carried out again, so the write then ends later.
 func (l *ledger) resetOf(call *history.Call) *write {
 	reset := l.newWrite(call, call.Outcome == history.OK, false)
 	for _, loss := range l.losses {
@@ -103,7 +108,8 @@ func (l *ledger) resetOf(call *history.Call) *write {
 	return reset
 }
 
-// visible reports whether an exact answer in the span must reflect the write, despite the losses.
+// visible reports whether an exact response in the span answer must reflect the write, despite the
+// losses.
 func (l *ledger) visible(w *write, answer span, losses []*history.Fault) bool {
 	if !w.certain || w.done > answer.from {
 		return false
@@ -119,7 +125,8 @@ func (l *ledger) visible(w *write, answer span, losses []*history.Fault) bool {
 	return true
 }
 
-// isRestored reports whether some node had saved the write before the loss, and must have put it back.
+// isRestored reports whether some node had saved the write before the loss, and must have put the
+// write back in Redis by the span answer.
 func (l *ledger) isRestored(w *write, loss *history.Fault, answer span) bool {
 	for node, saved := range w.saved {
 		if saved <= loss.Start && l.restoredBy(node, loss, answer) {
@@ -129,8 +136,9 @@ func (l *ledger) isRestored(w *write, loss *history.Fault, answer span) bool {
 	return false
 }
 
-// seenSpent reports whether a node that is still running saw the budget spent, with the charge in
-// it, and with no loss between the charge and this one. Then even a recent charge must survive.
+// seenSpent reports whether a node that is still running saw the budget used up, with the charge
+// included, and with no other loss between the charge and this loss. Then even a recent charge must
+// survive.
 func (l *ledger) seenSpent(charge *write, loss *history.Fault, answer span) bool {
 	return slices.ContainsFunc(l.spent, func(seen *history.Call) bool {
 		if seen.End >= loss.Start || seen != charge.Call && seen.Start < charge.done {
@@ -145,21 +153,21 @@ func (l *ledger) seenSpent(charge *write, loss *history.Fault, answer span) bool
 
 // mayBeReset reports whether a reset may have come after the write, and before the moment.
 func (l *ledger) mayBeReset(w *write, moment time.Duration) bool {
-	return slices.ContainsFunc(
-		l.resets,
-		func(reset *write) bool { return reset.done >= w.Start && reset.Start <= moment },
-	)
+	return slices.ContainsFunc(l.resets, func(reset *write) bool {
+		return reset.done >= w.Start && reset.Start <= moment
+	})
 }
 
-// wasReset reports whether a reset certainly came after the write, and shows in the answer.
+// wasReset reports whether a reset certainly came after the write, and must show in a response in
+// the span answer.
 func (l *ledger) wasReset(w *write, answer span) bool {
 	return slices.ContainsFunc(l.resets, func(reset *write) bool {
 		return w.done < reset.Start && l.visible(reset, answer, l.losses)
 	})
 }
 
-// refunded is the most that the refunds of charges which began before the answer ended can have
-// taken off the counter. A refund counts even if its own charge was reset or lost.
+// refunded returns the most that refunds can have taken off the counter by the end of the span
+// answer. A refund counts even if its own charge was reset or lost.
 func (l *ledger) refunded(answer span) float64 {
 	sum := 0.0
 	for _, charge := range l.charges {
@@ -170,7 +178,8 @@ func (l *ledger) refunded(answer span) float64 {
 	return sum
 }
 
-// atLeast is the least that the counter held when an answer read it, by the charges that count.
+// atLeast returns the least that the counter held when a response in the span answer read it. It
+// sums only the charges for which counts returns true.
 func (l *ledger) atLeast(answer span, losses []*history.Fault, counts func(*write) bool) float64 {
 	sum := 0.0
 	for _, charge := range l.charges {
@@ -181,7 +190,7 @@ func (l *ledger) atLeast(answer span, losses []*history.Fault, counts func(*writ
 	return max(sum-l.refunded(answer), 0)
 }
 
-// atMost is the most that the counter held when the call read it.
+// atMost returns the most that the counter held when the call read it.
 func (l *ledger) atMost(call *history.Call) float64 {
 	answer := span{call.Start, call.End}
 	sum := 0.0

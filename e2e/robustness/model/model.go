@@ -5,6 +5,9 @@
 // end, and a violation is reported only if no choice of those moments explains the history. Where a
 // guarantee gives a node some seconds, they are counted only while the node's probes show that it
 // ran. A slow machine thus makes the model more lenient, and never wrong.
+//
+// model.go lists the checks, and timeline.go and spans.go work out when each process was running.
+// ledger.go bounds what a budget's counter can hold. Each other file has the checks for one subject.
 package model
 
 import (
@@ -17,7 +20,7 @@ import (
 	"github.com/weirhq/weir/e2e/robustness/history"
 )
 
-// Rule names a guarantee.
+// Rule is the name of a guarantee that the model checks.
 type Rule string
 
 // The rules. docs/internals/development.md states each.
@@ -47,11 +50,12 @@ type Violation struct {
 	Text string
 }
 
+// String returns the rule, the time and the description on one line.
 func (v Violation) String() string {
 	return fmt.Sprintf("%s at %.3fs: %s", v.Rule, v.At.Seconds(), v.Text)
 }
 
-// Report is the verdict on a history.
+// Report is the result of checking a history.
 type Report struct {
 	// Violations are in order of time.
 	Violations []Violation
@@ -59,7 +63,7 @@ type Report struct {
 	Tested map[Rule]int
 }
 
-// Broken lists the rules that were violated, each once, in alphabetical order.
+// Broken returns the rules that were violated, each once, in alphabetical order.
 func (r *Report) Broken() []Rule {
 	var rules []Rule
 	for _, v := range r.Violations {
@@ -83,7 +87,8 @@ var counterChecks = map[history.LimitKind][]func(*checker, *counter){
 	history.ModelBudget: {checkModelBudget},
 }
 
-// Check judges a history by every rule.
+// Check checks a history against every rule, and returns what it found. It does not change the
+// history.
 func Check(h *history.History) *Report {
 	c := newChecker(h)
 	for _, check := range historyChecks {
@@ -109,7 +114,7 @@ type counter struct {
 type checker struct {
 	*timeline
 	setup history.Setup
-	// recorded has the calls as the history has them, and calls has them in order of their start.
+	// recorded has the calls in the history's order, and calls has them in order of their start.
 	recorded []history.Call
 	calls    []*history.Call
 	events   []history.Event
@@ -143,7 +148,8 @@ func newChecker(h *history.History) *checker {
 	return c
 }
 
-// expect counts a test of the rule, and records a violation unless it holds. It returns holds.
+// expect counts one test of the rule, and records a violation at the given time if holds is false.
+// It returns holds.
 func (c *checker) expect(rule Rule, holds bool, at time.Duration, format string, args ...any) bool {
 	c.report.Tested[rule]++
 	if !holds {
@@ -167,6 +173,7 @@ func isAdmission(call *history.Call) bool {
 	return call.Op == history.Check && call.Outcome == history.OK
 }
 
+// isDecision reports whether the call asked the limiter for a decision and got one.
 func isDecision(call *history.Call) bool {
 	return call.Answered() && (call.Op == history.Check || call.Op == history.Peek || call.Op == history.Probe)
 }

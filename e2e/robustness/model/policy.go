@@ -6,8 +6,8 @@ import (
 	"github.com/weirhq/weir/e2e/robustness/history"
 )
 
-// checkVersions wants all the limits of an answer from one edition, and a version to mean the same
-// edition in every answer and acknowledgement.
+// checkVersions requires that all the limits in one response come from one edition, and that a
+// version number means the same edition in every response and acknowledgement.
 func checkVersions(c *checker) {
 	type version struct{ source, number int }
 	meaning := map[version]int{}
@@ -16,14 +16,8 @@ func checkVersions(c *checker) {
 			continue
 		}
 		edition := call.Editions[0]
-		c.expect(
-			OneVersion,
-			slices.Min(call.Editions) == slices.Max(call.Editions),
-			call.End,
-			"call %d was decided by the editions %v",
-			call.ID,
-			call.Editions,
-		)
+		c.expect(OneVersion, slices.Min(call.Editions) == slices.Max(call.Editions), call.End,
+			"call %d was decided by the editions %v", call.ID, call.Editions)
 		// Version 0 is any file that has yet to be recorded.
 		if call.Version == 0 {
 			continue
@@ -32,48 +26,32 @@ func checkVersions(c *checker) {
 		if _, ok := meaning[named]; !ok {
 			meaning[named] = edition
 		}
-		c.expect(
-			OneVersion,
-			meaning[named] == edition,
-			call.End,
+		c.expect(OneVersion, meaning[named] == edition, call.End,
 			"call %d names version %d, which is edition %d, but edition %d decided it",
-			call.ID,
-			call.Version,
-			meaning[named],
-			edition,
-		)
+			call.ID, call.Version, meaning[named], edition)
 	}
 }
 
-// checkDurablePolicy wants a control plane to report the version that it last acknowledged, unless a
-// later change may have taken effect.
+// checkDurablePolicy requires that a control plane reports the version that it last acknowledged,
+// unless a later change may have taken effect.
 func checkDurablePolicy(c *checker) {
-	changes := where(
-		c.calls,
-		func(call *history.Call) bool { return call.Op == history.Enforce && call.Outcome != history.NoEffect },
-	)
+	changes := where(c.calls, func(call *history.Call) bool {
+		return call.Op == history.Enforce && call.Outcome != history.NoEffect
+	})
 	for _, read := range c.calls {
 		if read.Op != history.ReadVersion || read.Outcome != history.OK {
 			continue
 		}
-		earlier := where(
-			changes,
-			func(change *history.Call) bool { return change.Node == read.Node && change.Start <= read.End },
-		)
+		earlier := where(changes, func(change *history.Call) bool {
+			return change.Node == read.Node && change.Start <= read.End
+		})
 		if len(earlier) == 0 {
 			continue
 		}
 		if last := earlier[len(earlier)-1]; last.Outcome == history.OK && last.End < read.Start {
-			c.expect(
-				DurablePolicy,
-				read.Version == last.Version,
-				read.End,
+			c.expect(DurablePolicy, read.Version == last.Version, read.End,
 				"call %d found version %d enforced, after call %d acknowledged version %d",
-				read.ID,
-				read.Version,
-				last.ID,
-				last.Version,
-			)
+				read.ID, read.Version, last.ID, last.Version)
 		}
 	}
 }

@@ -6,9 +6,10 @@ import (
 	"time"
 )
 
-// never is later than anything in a history, and far from overflowing.
+// never is a time later than any in a history, and small enough to add to without overflow.
 const never = time.Duration(math.MaxInt64 / 4)
 
+// span is an interval of a run's time, including both ends.
 type span struct{ from, to time.Duration }
 
 func (s span) overlaps(other span) bool { return s.from <= other.to && other.from <= s.to }
@@ -16,7 +17,7 @@ func (s span) overlaps(other span) bool { return s.from <= other.to && other.fro
 // spans is a set of moments, as sorted spans that do not touch.
 type spans []span
 
-// add takes spans in order of their start.
+// add adds a span to the set. Spans must be added in order of their start.
 func (s *spans) add(next span) {
 	if last := len(*s) - 1; last >= 0 && (*s)[last].to >= next.from {
 		(*s)[last].to = max((*s)[last].to, next.to)
@@ -25,7 +26,7 @@ func (s *spans) add(next span) {
 	*s = append(*s, next)
 }
 
-// since drops the spans that ended before the moment.
+// since returns the set without the spans that ended before the moment.
 func (s spans) since(moment time.Duration) spans {
 	return s[sort.Search(len(s), func(i int) bool { return s[i].to >= moment }):]
 }
@@ -36,7 +37,8 @@ func (s spans) covers(from, to time.Duration) bool {
 	return len(rest) > 0 && rest[0].from <= from && to <= rest[0].to
 }
 
-// after returns the moment by which the set has had this much time since from, or never.
+// after returns the moment at which the set's spans since from add up to length. It returns never
+// if they do not.
 func (s spans) after(from, length time.Duration) time.Duration {
 	for _, next := range s.since(from) {
 		start := max(from, next.from)

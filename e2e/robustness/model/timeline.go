@@ -9,7 +9,7 @@ import (
 )
 
 const (
-	// lossWindow is how much of the time before a loss the guarantees give up.
+	// lossWindow is how recent a charge must be for the guarantees to let a loss of data erase it.
 	lossWindow = 2 * time.Second
 	// settleTime is how long a node that has Redis may take to restore, charge back or reset.
 	settleTime = 3 * time.Second
@@ -19,11 +19,13 @@ const (
 
 // timeline is what the record proves about the processes at each moment.
 type timeline struct {
-	// running has, for each node, when it answered promptly. connected has when it did so from Redis.
-	running   []spans
+	// running has, for each node, the times at which it answered its probes promptly.
+	running []spans
+	// connected is the part of running in which the node also had Redis.
 	connected []spans
 	probes    [][]*history.Call
-	// These lists are in order of start.
+	// faults has every fault, storeFaults those of the store, and losses those that lost data. Each
+	// list is in order of start.
 	faults      []*history.Fault
 	storeFaults []*history.Fault
 	losses      []*history.Fault
@@ -55,6 +57,8 @@ func newTimeline(nodes int, calls []*history.Call, faults []history.Fault) *time
 	return t
 }
 
+// addProbe records a probe. If it and the node's previous probe were both prompt, the node counts
+// as running from the one to the other.
 func (t *timeline) addProbe(probe *history.Call) {
 	node := probe.Node
 	t.probes[node] = append(t.probes[node], probe)
@@ -86,6 +90,7 @@ func (t *timeline) nodeFaults(node int, during span, kinds ...history.FaultKind)
 	return count
 }
 
+// anyDuring reports whether any of the faults overlaps the span.
 func anyDuring(faults []*history.Fault, during span) bool {
 	return slices.ContainsFunc(faults, func(f *history.Fault) bool { return during.overlaps(span{f.Start, f.End}) })
 }
@@ -100,7 +105,7 @@ func (t *timeline) outageAround(call *history.Call) *history.Fault {
 	return nil
 }
 
-// nextStoreFault returns the start of the store's first fault after this one, or never.
+// nextStoreFault returns the start of the store's first fault after f, or never.
 func (t *timeline) nextStoreFault(f *history.Fault) time.Duration {
 	if next := slices.Index(t.storeFaults, f) + 1; next < len(t.storeFaults) {
 		return t.storeFaults[next].Start
@@ -108,13 +113,14 @@ func (t *timeline) nextStoreFault(f *history.Fault) time.Duration {
 	return never
 }
 
-// settled returns when the node has had time to bring Redis up to date with what it knew at a moment.
+// settled returns the time by which the node must have brought Redis up to date with what the node
+// knew at the moment.
 func (t *timeline) settled(node int, moment time.Duration) time.Duration {
 	return t.connected[node].after(moment, settleTime)
 }
 
-// saved returns when something that a node learned at a moment is safe in its data dir. That is
-// never if the node was killed first.
+// saved returns the time by which something that the node learned at the moment is safe in its data
+// dir. It returns never if the node was killed first.
 func (t *timeline) saved(node int, moment time.Duration) time.Duration {
 	saved := t.running[node].after(moment, lossWindow)
 	if t.nodeFaults(node, span{moment, saved}, history.NodeKilled) > 0 {
@@ -123,8 +129,8 @@ func (t *timeline) saved(node int, moment time.Duration) time.Duration {
 	return saved
 }
 
-// copied returns when a node has read from Redis, and saved, what any node wrote there between two
-// moments. That is never if Redis lost data or the node was killed first.
+// copied returns the time by which the node has read from Redis, and saved, what any node wrote
+// there between from and to. It returns never if Redis lost data or the node was killed first.
 func (t *timeline) copied(node int, from, to time.Duration) time.Duration {
 	copied := t.connected[node].after(to, lossWindow)
 	if anyDuring(t.losses, span{from, copied}) || t.nodeFaults(node, span{to, copied}, history.NodeKilled) > 0 {
@@ -133,8 +139,9 @@ func (t *timeline) copied(node int, from, to time.Duration) time.Duration {
 	return copied
 }
 
-// restoredBy reports whether an exact answer in the span must reflect what the node knew before the
-// loss. It must if the node has run since the store came back, or has since had time to settle.
+// restoredBy reports whether an exact response in the span answer must reflect what the node knew
+// before the loss. That is so if the node has run ever since the store came back, or has since had
+// time to settle.
 func (t *timeline) restoredBy(node int, loss *history.Fault, answer span) bool {
 	settled := t.settled(node, loss.End)
 	return settled <= answer.from || t.running[node].covers(loss.Healing, min(settled, answer.to))

@@ -15,6 +15,7 @@ type billedCall struct {
 	bill      *history.Call
 }
 
+// billedCalls pairs each of the provider's bills with the client's call that caused it.
 func billedCalls(k *counter) []billedCall {
 	clients := map[string]*history.Call{}
 	for _, call := range k.calls {
@@ -33,9 +34,10 @@ func billedCalls(k *counter) []billedCall {
 	return billed
 }
 
-// checkModelBudget holds all that the provider billed a tenant to the budget and the bounds of
-// docs/gateway/gateway-llm.md and docs/limits/budgets.md. Hanging up and a node's faults add only a prompt's error,
-// since the call's reservation then stands.
+// checkModelBudget requires that the provider billed a tenant no more than the budget, plus the
+// allowances in docs/gateway/gateway-llm.md and docs/limits/budgets.md. A client that hangs up, or
+// a node's fault, adds only the error in a prompt's estimate, since the call's reservation then
+// stands.
 func checkModelBudget(c *checker, k *counter) {
 	var total float64
 	var end time.Duration
@@ -68,22 +70,14 @@ func checkModelBudget(c *checker, k *counter) {
 	for _, billed := range billedInOutage {
 		outageExcess += min(billed, k.limit.Size/100)
 	}
-	c.expect(
-		ModelBudget,
-		total <= k.limit.Size+promptErrors+outageExcess+uncharged,
-		end,
-		"%s: %.0f tokens were billed of %.0f; prompts explain %.0f more, outages %.0f, and charges that may be lost %.0f",
-		k.name,
-		total,
-		k.limit.Size,
-		promptErrors,
-		outageExcess,
-		uncharged,
-	)
+	const format = "%s: %.0f tokens were billed of %.0f; " +
+		"prompts explain %.0f more, outages %.0f, and charges that may be lost %.0f"
+	c.expect(ModelBudget, total <= k.limit.Size+promptErrors+outageExcess+uncharged, end,
+		format, k.name, total, k.limit.Size, promptErrors, outageExcess, uncharged)
 }
 
-// wasExact reports whether the store certainly admitted the call. A client that got no answer cannot
-// tell, and then the node's probes must show that it had the store, and was past its ramp.
+// wasExact reports whether the store certainly admitted the call. If the client got no response,
+// the node's probes must show that the node had the store and was past its ramp.
 func (l *ledger) wasExact(call billedCall) bool {
 	if call.client.Answered() {
 		return call.client.Exact()
@@ -113,7 +107,7 @@ func (l *ledger) mayBeLost(call billedCall, isOutageDebt bool, all []billedCall)
 }
 
 // wasSettledInTime reports whether the store had the call's true usage before it admitted a later
-// call. Then the error in its prompt's estimate was known, and excuses nothing.
+// call. If so, the error in the estimate of the call's prompt excuses no overspending.
 func (l *ledger) wasSettledInTime(call billedCall, all []billedCall) bool {
 	client := call.client
 	if !client.Complete {
