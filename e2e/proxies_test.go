@@ -18,8 +18,9 @@ import (
 )
 
 // The example's own config, with two locations that a site might add to it.
+// The user is named because conda-forge's nginx, run as root, defaults to a group that Debian lacks.
 const (
-	nginxMain = `daemon off; master_process off; pid nginx.pid; error_log stderr; events {}
+	nginxMain = `daemon off; master_process off; user root; pid nginx.pid; error_log stderr; events {}
 http { access_log off; client_body_temp_path .; proxy_temp_path .; fastcgi_temp_path .; uwsgi_temp_path .; scgi_temp_path .; include weir.conf; }`
 	nginxLocations = "location /denied-by-nginx { deny all; }\nlocation /api/moved { try_files /absent /api/new; }\nlocation / {"
 )
