@@ -18,17 +18,15 @@ import (
 )
 
 // The example's own config, with two locations that a site might add to it.
+// The user is named because conda-forge's nginx, run as root, defaults to a group that Debian lacks.
 const (
-	nginxMain = `daemon off; master_process off; pid nginx.pid; error_log stderr; events {}
+	nginxMain = `daemon off; master_process off; user root; pid nginx.pid; error_log stderr; events {}
 http { access_log off; client_body_temp_path .; proxy_temp_path .; fastcgi_temp_path .; uwsgi_temp_path .; scgi_temp_path .; include weir.conf; }`
 	nginxLocations = "location /denied-by-nginx { deny all; }\nlocation /api/moved { try_files /absent /api/new; }\nlocation / {"
 )
 
 // startProxy runs an example as it is, but for its ports.
 func startProxy(t *testing.T, name string, args []string, weir, backend string) (address string) {
-	if _, err := exec.LookPath(name); err != nil && name == "traefik" {
-		testenv.Skip(t, "traefik is not installed; `make test` installs it if it has micromamba")
-	}
 	program, dir := testenv.Program(t, name), t.TempDir()
 	address = testenv.FreeAddress(t)
 	ports := strings.NewReplacer("127.0.0.1:8080", weir, "127.0.0.1:9000", backend, ":8000", strings.TrimPrefix(address, "127.0.0.1"), "location / {", nginxLocations)
