@@ -1,4 +1,5 @@
-// Package atomicfile writes private files that are never seen, or left by a crash, half written.
+// Package atomicfile writes files atomically, so that neither a reader nor a crash finds one half
+// written. Only the owner can read the files and folders that it creates.
 package atomicfile
 
 import (
@@ -11,7 +12,8 @@ import (
 	"syscall"
 )
 
-// Write replaces the file, and makes its folder if need be.
+// Write atomically replaces the file at path with content, and creates its folder if needed. It
+// blocks until the data is on disk.
 func Write(path string, content []byte) error {
 	return Place(path, os.Rename, func(w io.Writer) error {
 		_, err := w.Write(content)
@@ -19,8 +21,9 @@ func Write(path string, content []byte) error {
 	})
 }
 
-// Place fills a file beside the path, and if that succeeds, gives both to place. Once it has
-// returned nil, the file survives a power cut under its name.
+// Place calls fill to write a temporary file next to path, syncs that file, and then calls place,
+// such as os.Rename, to move it to path. If fill fails, path is left unchanged. Once Place has
+// returned nil, the file survives a power cut under its final name.
 func Place(path string, place func(from, to string) error, fill func(io.Writer) error) error {
 	if err := MakeFolder(filepath.Dir(path)); err != nil {
 		return err
@@ -39,8 +42,8 @@ func Place(path string, place func(from, to string) error, fill func(io.Writer) 
 	return SyncFolder(filepath.Dir(path))
 }
 
-// MakeFolder makes a private folder and any missing parents, so that they survive a power cut.
-// It leaves an existing folder as it is.
+// MakeFolder creates a folder that only its owner can use, with any missing parents, and syncs them
+// so that they survive a power cut. It leaves an existing folder unchanged.
 func MakeFolder(path string) error {
 	path = filepath.Clean(path)
 	parent := filepath.Dir(path)
@@ -78,5 +81,5 @@ func SyncFolder(path string) error {
 	return err
 }
 
-// syncFile is a variable because a test cannot otherwise see a sync.
+// syncFile is a variable so that tests can observe syncs.
 var syncFile = (*os.File).Sync

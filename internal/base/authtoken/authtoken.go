@@ -1,4 +1,5 @@
-// Package authtoken is how callers prove who they are to a node.
+// Package authtoken generates, validates and compares the tokens with which callers authenticate to
+// a node.
 package authtoken
 
 import (
@@ -13,15 +14,19 @@ import (
 	"strings"
 )
 
-// Header carries a token. Authorization does not, since proxies relay the end user's.
+// Header is the HTTP header that carries a token. Weir does not rely on Authorization, because
+// proxies forward the end user's credentials in that header.
 const Header = "Weir-Token"
 
-// OrBearer is the token in Header, or else in Authorization, for a listener that no proxy relays to.
+// FromHeaders returns the token in the Weir-Token header, or else the bearer token in
+// Authorization, or else "". Use it only on a listener to which no proxy forwards end users'
+// headers.
 func OrBearer(h http.Header) string {
 	return cmp.Or(h.Get(Header), strings.TrimPrefix(h.Get("Authorization"), "Bearer "))
 }
 
-// Check refuses a token that a header could not carry unchanged.
+// Check returns an error unless the token is printable ASCII, which an HTTP header can carry
+// unchanged.
 func Check(token string) error {
 	if strings.ContainsFunc(token, func(r rune) bool { return r < ' ' || r > '~' }) {
 		return errors.New("a token must be one line of printable ASCII")
@@ -29,21 +34,23 @@ func Check(token string) error {
 	return nil
 }
 
-// New makes one with 128 random bits.
+// New returns a new token with 128 random bits.
 func New() string { return "weir_" + rand.Text() }
 
-var madePattern = regexp.MustCompile(`weir_[A-Z2-7]{26,}`)
+var generatedPattern = regexp.MustCompile(`weir_[A-Z2-7]{26,}`)
 
-// IsMade reports whether the text has in it one that New made.
-func IsMade(text string) bool { return madePattern.MatchString(text) }
+// ContainsGenerated reports whether text contains something that looks like a token from New.
+func IsMade(text string) bool { return generatedPattern.MatchString(text) }
 
-// Redact takes those out.
-func Redact(text string) string { return madePattern.ReplaceAllString(text, "weir_…") }
+// Redact returns text with a placeholder in place of everything that looks like a token from New.
+func Redact(text string) string { return generatedPattern.ReplaceAllString(text, "weir_…") }
 
-// Digest is what is stored of one. With so many random bits, a fast hash is enough.
+// Digest returns the token's SHA-256 hash in hex, which is stored in place of the token. A fast
+// hash is enough, because tokens have too many random bits to guess.
 func Digest(token string) string { return fmt.Sprintf("%x", sha256.Sum256([]byte(token))) }
 
-// Matches takes no longer for a guess that is partly right.
+// Matches reports whether sent equals token. The comparison takes constant time, so it does not
+// reveal how much of a guess is right.
 func Matches(sent, token string) bool {
 	return subtle.ConstantTimeCompare([]byte(sent), []byte(token)) == 1
 }

@@ -1,4 +1,5 @@
-// Package buildinfo says which build of Weir this is. "Version" is taken, by policies.
+// Package buildinfo identifies this build of Weir. It avoids the word "version", which elsewhere in
+// Weir means a version of a policy.
 package buildinfo
 
 import (
@@ -6,10 +7,11 @@ import (
 	"runtime/debug"
 )
 
-// stamped is set by the linker, in `make dist`.
+// stamped is the name of the release. `make dist` sets it through the linker.
 var stamped string
 
-// Name is the release's, or else what Go recorded of the commit.
+// Name returns the name of the release. For other builds it returns the module version that Go
+// recorded, or "unknown".
 func Name() string {
 	if info, ok := debug.ReadBuildInfo(); ok {
 		return cmp.Or(stamped, info.Main.Version, "unknown")

@@ -1,4 +1,5 @@
-// Package csvutil reads CSV as people save it, and writes cells that a spreadsheet will not run.
+// Package csvutil reads CSV in the dialects that people save it in (header.go), and escapes cells
+// so that a spreadsheet will not run them as formulas (spreadsheet.go).
 package csvutil
 
 import (
@@ -8,7 +9,7 @@ import (
 	"strings"
 )
 
-// NewReader reads rows of any length.
+// NewReader returns a CSV reader that uses the delimiter and accepts rows with any number of cells.
 func NewReader(text io.Reader, delimiter rune) *csv.Reader {
 	rows := csv.NewReader(text)
 	rows.Comma = delimiter
@@ -17,7 +18,9 @@ func NewReader(text io.Reader, delimiter rune) *csv.Reader {
 	return rows
 }
 
-// Parse gives no columns unless one of them is the one that a header must have.
+// ParseHeader reads line as a header row, and returns its delimiter and trimmed column names. It
+// tries comma, semicolon, tab and pipe, and picks the delimiter that gives the most columns. At
+// least one column must satisfy isRequired. Otherwise the line is not a header, and columns is nil.
 func Parse(line string, isRequired func(name string) bool) (delimiter rune, columns []string) {
 	for _, candidate := range ",;\t|" {
 		cells, err := NewReader(strings.NewReader(line), candidate).Read()
@@ -30,7 +33,7 @@ func Parse(line string, isRequired func(name string) bool) (delimiter rune, colu
 	return delimiter, columns
 }
 
-// Trim drops the space around each cell.
+// Trim removes the white space around each cell, in place.
 func Trim(cells []string) {
 	for i, cell := range cells {
 		cells[i] = strings.TrimSpace(cell)

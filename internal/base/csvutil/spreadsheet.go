@@ -2,7 +2,8 @@ package csvutil
 
 import "strings"
 
-// Text puts an apostrophe before a cell that a spreadsheet would take for a formula.
+// EscapeFormula returns the cell with an apostrophe in front if a spreadsheet would take it for a
+// formula. It returns any other cell unchanged.
 func Text(cell string) string {
 	if trimmed := strings.TrimSpace(cell); trimmed != "" && strings.ContainsAny(trimmed[:1], "=+-@") {
 		return "'" + cell

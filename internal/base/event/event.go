@@ -1,5 +1,8 @@
-// Package event carries what a node has to say about itself, without ever
-// making a decision wait.
+// Package event delivers a node's operational events, such as a store outage, to its logs without
+// ever blocking a decision.
+//
+// event.go has the Sink that delivers events, and kind.go lists their kinds. health.go and saves.go
+// turn repeated failures into one event when they start and one when they end.
 package event
 
 import (
@@ -10,126 +13,13 @@ import (
 	"time"
 )
 
-// Kind says what happened.
-type Kind string
-
-// The kinds.
-const (
-	PolicyLoaded         Kind = "policy_loaded"
-	PolicyWarning        Kind = "policy_warning"
-	PolicyRejected       Kind = "policy_rejected"
-	StoreFailing         Kind = "store_failing"
-	StoreRecovered       Kind = "store_recovered"
-	StoreStillFailing    Kind = "store_still_failing"
-	StoppedInOutage      Kind = "stopped_in_outage"
-	StoreLostData        Kind = "store_lost_data"
-	StoreWarning         Kind = "store_warning"
-	CountersEvicted      Kind = "counters_evicted"
-	Overloaded           Kind = "overloaded"
-	OverloadEnded        Kind = "overload_ended"
-	RegionFailing        Kind = "region_failing"
-	RegionRecovered      Kind = "region_recovered"
-	RowsLoaded           Kind = "rows_loaded"
-	RowsRejected         Kind = "rows_rejected"
-	EnvoyLoaded          Kind = "envoy_config_loaded"
-	EnvoyRejected        Kind = "envoy_config_rejected"
-	KeysUnavailable      Kind = "jwks_unavailable"
-	UntrustedProxy       Kind = "untrusted_proxy"
-	BodyNotSent          Kind = "body_not_sent"
-	UnknownUnit          Kind = "unknown_unit"
-	SnapshotFailed       Kind = "snapshot_failed"
-	NodesFailing         Kind = "nodes_failing"
-	NodesRecovered       Kind = "nodes_recovered"
-	RolloutLoaded        Kind = "rollout_loaded"
-	ControlFailing       Kind = "control_failing"
-	ControlRecovered     Kind = "control_recovered"
-	PolicyStale          Kind = "policy_stale"
-	PolicyFresh          Kind = "policy_fresh"
-	ExemptionUsed        Kind = "exemption_used"
-	GatewayLoaded        Kind = "gateway_loaded"
-	GatewayWarning       Kind = "gateway_warning"
-	GatewayRejected      Kind = "gateway_rejected"
-	BreakerOpened        Kind = "breaker_opened"
-	BreakerClosed        Kind = "breaker_closed"
-	RouteDegraded        Kind = "route_degraded"
-	RouteRecovered       Kind = "route_recovered"
-	CachePurged          Kind = "cache_purged"
-	CacheFailing         Kind = "cache_failing"
-	CacheRecovered       Kind = "cache_recovered"
-	IDsLoaded            Kind = "ids_loaded"
-	IDsRejected          Kind = "ids_rejected"
-	QueueFailing         Kind = "queue_failing"
-	QueueRecovered       Kind = "queue_recovered"
-	QueueRefusing        Kind = "queue_refusing"
-	QueueAccepting       Kind = "queue_accepting"
-	QueueWarning         Kind = "queue_warning"
-	QueuePaused          Kind = "queue_paused"
-	QueueResumed         Kind = "queue_resumed"
-	JobsDead             Kind = "jobs_dead"
-	JobsRedriven         Kind = "jobs_redriven"
-	JobsDiscarded        Kind = "jobs_discarded"
-	KeyRefused           Kind = "provider_key_refused"
-	KeyAccepted          Kind = "provider_key_accepted"
-	UsageUnsettled       Kind = "usage_unsettled"
-	DecisionLogFailing   Kind = "decision_log_failing"
-	DecisionLogRecovered Kind = "decision_log_recovered"
-	TracesFailing        Kind = "traces_failing"
-	TracesRecovered      Kind = "traces_recovered"
-	// SaveFailed is for anything but counters that could not be kept in the data dir.
-	SaveFailed Kind = "save_failed"
-	// SaveRecovered says that the failures of that kind and of SnapshotFailed have ended.
-	SaveRecovered Kind = "save_recovered"
-	// Dropped counts the events that found the sink full.
-	Dropped Kind = "events_dropped"
-)
-
-// Keys of the detail that is an event's subject in the audit log.
+// A detail with one of these keys becomes the subject of the event's entry in the audit log.
 const (
 	RouteKey    = "route"
 	UpstreamKey = "upstream"
 )
 
-// IsAudited reports whether the kind goes to the audit log, as well as the node's own.
-func (k Kind) IsAudited() bool {
-	switch k {
-	case PolicyRejected,
-		RowsRejected,
-		StoreFailing,
-		StoreRecovered,
-		StoreLostData,
-		StoppedInOutage,
-		CountersEvicted,
-		Overloaded,
-		OverloadEnded,
-		RegionFailing,
-		RegionRecovered,
-		PolicyStale,
-		PolicyFresh,
-		ExemptionUsed,
-		Dropped,
-		GatewayRejected,
-		BreakerOpened,
-		BreakerClosed,
-		RouteDegraded,
-		RouteRecovered,
-		CachePurged,
-		CacheFailing,
-		CacheRecovered,
-		QueueFailing,
-		QueueRecovered,
-		QueueRefusing,
-		QueueAccepting,
-		QueuePaused,
-		QueueResumed,
-		JobsDead,
-		JobsRedriven,
-		JobsDiscarded:
-		return true
-	}
-	return false
-}
-
-// Event is one thing that happened.
+// Event is one thing that happened on a node, with its log level and details.
 type Event struct {
 	Time    time.Time
 	Kind    Kind
@@ -137,9 +27,11 @@ type Event struct {
 	Details []slog.Attr
 }
 
-const buffered = 1024
+// sinkCapacity is how many events can wait for the handler before new ones are dropped.
+const sinkCapacity = 1024
 
-// Sink hands events to one handler, in order. A nil Sink discards them.
+// Sink passes events to one handler, in order and in the background. It is safe for concurrent use.
+// A nil *Sink is valid, and discards events.
 type Sink struct {
 	events  chan Event
 	dropped atomic.Int64
@@ -147,9 +39,10 @@ type Sink struct {
 	running sync.WaitGroup
 }
 
-// NewSink calls handle from a goroutine of its own, until Close.
+// NewSink returns a Sink that calls handle for each event, on one background goroutine, until Close
+// is called.
 func NewSink(handle func(Event)) *Sink {
-	s := &Sink{events: make(chan Event, buffered), stop: make(chan struct{})}
+	s := &Sink{events: make(chan Event, sinkCapacity), stop: make(chan struct{})}
 	s.running.Go(func() {
 		for {
 			select {
@@ -168,7 +61,8 @@ func NewSink(handle func(Event)) *Sink {
 	return s
 }
 
-// Emit never blocks.
+// Emit queues an event for the handler, and never blocks. If the buffer is full, it drops the
+// event, and the handler later gets a Dropped event with the count.
 func (s *Sink) Emit(level slog.Level, kind Kind, details ...slog.Attr) {
 	if s == nil {
 		return
@@ -180,17 +74,17 @@ func (s *Sink) Emit(level slog.Level, kind Kind, details ...slog.Attr) {
 	}
 }
 
-// Failure gives a function that emits each error as an event of that kind.
+// Failure returns a function that emits its error as an error-level event of the given kind.
 func (s *Sink) Failure(kind Kind) func(error) {
 	return func(err error) { s.Emit(slog.LevelError, kind, slog.Any("error", err)) }
 }
 
-// Warning is Failure for a warning's text.
+// Warning returns a function that emits its text as a warning-level event of the given kind.
 func (s *Sink) Warning(kind Kind) func(string) {
 	return func(warning string) { s.Emit(slog.LevelWarn, kind, slog.String("warning", warning)) }
 }
 
-// Close waits until the events so far are handled. Call it once.
+// Close blocks until the queued events have been handled, and stops the Sink. Call it only once.
 func (s *Sink) Close() {
 	if s != nil {
 		close(s.stop)
@@ -198,7 +92,7 @@ func (s *Sink) Close() {
 	}
 }
 
-// Log is a handler that writes events to a logger.
+// Log returns a handler for NewSink that writes each event to logger.
 func Log(logger *slog.Logger) func(Event) {
 	return func(e Event) { logger.LogAttrs(context.Background(), e.Level, string(e.Kind), e.Details...) }
 }

@@ -6,7 +6,7 @@ import (
 )
 
 func TestStuckHandlerBlocksNoOneAndDropsAreCounted(t *testing.T) {
-	const sent = 3 * buffered
+	const sent = 3 * sinkCapacity
 	release := make(chan struct{})
 	var handled, dropped int64
 	sink := NewSink(func(e Event) {

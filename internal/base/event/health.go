@@ -8,41 +8,47 @@ import (
 	"time"
 )
 
-// quietFor is how long calls must succeed before they count as recovered, so
-// that a flapping dependency does not flood the log.
-const quietFor = time.Second
+// recoveryDelay is how long a dependency must go without a failure before it counts as recovered,
+// so that a flapping dependency does not flood the log.
+const recoveryDelay = time.Second
 
-// Health reports when calls to a dependency start and stop failing.
+// Health tracks the calls to one dependency. It emits one event when they start to fail, and
+// another when they recover. Set the exported fields before first use. It is safe for concurrent
+// use.
 type Health struct {
-	Events             *Sink
+	// Events receives the events.
+	Events *Sink
+	// Failing and Recovered are the kinds of the two events.
 	Failing, Recovered Kind
-	// Subject goes before the details of both.
+	// Subject identifies the dependency. It comes first in the details of both events.
 	Subject []slog.Attr
 
-	failing  atomic.Bool
-	mu       sync.Mutex
-	failures int64
-	last     time.Time
-	cause    error
+	failing     atomic.Bool
+	mu          sync.Mutex
+	failures    int64
+	lastFailure time.Time
+	cause       error
 }
 
-// Note takes the outcome of a call.
+// Note records the outcome of one call, with nil for success. It takes no lock for a success while
+// the dependency is healthy.
 func (h *Health) Note(err error) {
 	if err != nil || h.failing.Load() {
 		h.update(err)
 	}
 }
 
-// Lately gives the last failure, if it was within that time.
+// RecentError returns the latest failure if it happened within the given duration, or else nil.
 func (h *Health) Lately(within time.Duration) error {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	if time.Since(h.last) > within {
+	if time.Since(h.lastFailure) > within {
 		return nil
 	}
 	return h.cause
 }
 
+// update records an outcome under the lock, and emits an event if the state changes.
 func (h *Health) update(err error) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
@@ -50,12 +56,12 @@ func (h *Health) update(err error) {
 		if !h.failing.Swap(true) {
 			h.Events.Emit(slog.LevelError, h.Failing, append(slices.Clip(h.Subject), slog.Any("error", err))...)
 		}
-		h.failures, h.last, h.cause = h.failures+1, time.Now(), err
-	} else if time.Since(h.last) >= quietFor && h.failing.Swap(false) {
-		h.Events.Emit(
-			slog.LevelInfo,
-			h.Recovered,
-			append(slices.Clip(h.Subject), slog.Int64("failed_calls", h.failures))...)
+		h.failures++
+		h.lastFailure = time.Now()
+		h.cause = err
+	} else if time.Since(h.lastFailure) >= recoveryDelay && h.failing.Swap(false) {
+		details := append(slices.Clip(h.Subject), slog.Int64("failed_calls", h.failures))
+		h.Events.Emit(slog.LevelInfo, h.Recovered, details...)
 		h.failures = 0
 	}
 }

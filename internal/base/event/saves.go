@@ -11,21 +11,22 @@ import (
 // times the pause between retries, so that a slow disk does not make the state flap.
 const savesQuietFor = 5 * time.Second
 
-// Saves knows whether a node can write to its data dir. Each writer reports every failure, and
-// goes on reporting about once a second until it has saved. So when no report has come for a few
-// seconds, everything is saved. Saves is safe for concurrent use.
+// Saves tracks whether a node can write to its data dir. Each writer reports every failure, and
+// repeats the report about once a second until its save succeeds. So a few seconds without a report
+// mean that everything is saved. Saves is safe for concurrent use.
 type Saves struct {
 	// Events gets the first failure of each kind, and SaveRecovered once the failures have ended.
 	Events *Sink
 
-	mu     sync.Mutex
-	cause  error
-	last   time.Time
-	logged []Kind
-	quiet  *time.Timer
+	mu          sync.Mutex
+	cause       error
+	lastFailure time.Time
+	logged      []Kind
+	quiet       *time.Timer
 }
 
-// Failure gives a function that takes a writer's failures, and ignores nil.
+// Failure returns the function through which a writer reports failures of the given kind. The
+// function ignores a nil error.
 func (s *Saves) Failure(kind Kind) func(error) {
 	return func(err error) {
 		if err != nil {
@@ -34,7 +35,7 @@ func (s *Saves) Failure(kind Kind) func(error) {
 	}
 }
 
-// Problem is the text of the latest failure, or empty while saving works.
+// Problem returns the text of the latest failure, or "" while saving works.
 func (s *Saves) Problem() string {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -48,7 +49,7 @@ func (s *Saves) fail(kind Kind, err error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.cause = err
-	s.last = time.Now()
+	s.lastFailure = time.Now()
 	if !slices.Contains(s.logged, kind) {
 		s.logged = append(s.logged, kind)
 		s.Events.Failure(kind)(err)
@@ -58,10 +59,12 @@ func (s *Saves) fail(kind Kind, err error) {
 	}
 }
 
+// endIfQuiet emits SaveRecovered if no save has failed for savesQuietFor. Otherwise it resets the
+// timer to check again.
 func (s *Saves) endIfQuiet() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if left := savesQuietFor - time.Since(s.last); left > 0 {
+	if left := savesQuietFor - time.Since(s.lastFailure); left > 0 {
 		s.quiet.Reset(left)
 		return
 	}

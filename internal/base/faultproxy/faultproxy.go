@@ -1,4 +1,4 @@
-// Package faultproxy is a loopback TCP relay that can fall silent, as a network does in a partition.
+// Package faultproxy is a TCP proxy on loopback that can simulate a network partition.
 package faultproxy
 
 import (
@@ -8,27 +8,29 @@ import (
 	"sync"
 )
 
-// Gate starts open.
+// Proxy forwards TCP connections to one target. Traffic flows until Cut is called. A Proxy is safe
+// for concurrent use.
 type Gate struct {
 	listener net.Listener
 	stop     context.CancelFunc
 	running  sync.WaitGroup
 
 	mu sync.Mutex
-	// mended is closed while the gate is open.
-	mended chan struct{}
-	isCut  bool
+	// flowing is a closed channel while traffic flows. During a cut, writers wait on it.
+	flowing chan struct{}
+	isCut   bool
 }
 
-// To relays a free loopback port to the target.
+// Start listens on a free loopback port, and forwards each connection to target in the background.
+// Call Close when done.
 func To(target string) (*Gate, error) {
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
 	if err != nil {
 		return nil, err
 	}
 	ctx, stop := context.WithCancel(context.Background())
-	g := &Gate{listener: listener, stop: stop, mended: make(chan struct{})}
-	close(g.mended)
+	g := &Gate{listener: listener, stop: stop, flowing: make(chan struct{})}
+	close(g.flowing)
 	g.running.Go(func() {
 		for {
 			near, err := listener.Accept()
@@ -41,36 +43,38 @@ func To(target string) (*Gate, error) {
 	return g, nil
 }
 
-// Address is where to connect.
+// Address returns the host and port on which the proxy listens.
 func (g *Gate) Address() string { return g.listener.Addr().String() }
 
-// Cut holds back all bytes, both ways, and closes nothing.
+// Cut starts a partition. The proxy holds back all bytes in both directions until Heal is called,
+// but keeps the connections open.
 func (g *Gate) Cut() {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	if !g.isCut {
 		g.isCut = true
-		g.mended = make(chan struct{})
+		g.flowing = make(chan struct{})
 	}
 }
 
-// Mend delivers what was held back, as TCP would.
+// Heal ends a partition. The bytes that were held back are then delivered, as TCP would do.
 func (g *Gate) Mend() {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	if g.isCut {
 		g.isCut = false
-		close(g.mended)
+		close(g.flowing)
 	}
 }
 
-// Close ends every connection.
+// Close stops listening, closes every connection, and waits for the proxy's goroutines to end.
 func (g *Gate) Close() {
 	g.stop()
-	_ = g.listener.Close() // it can only be closed already
+	_ = g.listener.Close() // This fails only if the listener is already closed.
 	g.running.Wait()
 }
 
+// relay connects a client to target, and copies in both directions until either side closes.
 func (g *Gate) relay(ctx context.Context, near net.Conn, target string) {
 	defer near.Close()
 	far, err := new(net.Dialer).DialContext(ctx, "tcp", target)
@@ -83,23 +87,23 @@ func (g *Gate) relay(ctx context.Context, near net.Conn, target string) {
 	for _, ends := range [][2]net.Conn{{near, far}, {far, near}} {
 		g.running.Go(func() {
 			defer end()
-			_, _ = io.Copy(held{ctx, g, ends[0]}, ends[1]) // either end learns of it by being closed
+			_, _ = io.Copy(pausableWriter{ctx, g, ends[0]}, ends[1]) // Any error closes both connections.
 		})
 	}
 	<-ctx.Done()
 }
 
-// held writes only while the gate is open.
-type held struct {
-	ctx  context.Context
-	gate *Gate
-	to   io.Writer
+// pausableWriter is a writer that blocks while its proxy is cut.
+type pausableWriter struct {
+	ctx   context.Context
+	proxy *Gate
+	to    io.Writer
 }
 
-func (h held) Write(b []byte) (int, error) {
-	h.gate.mu.Lock()
-	mended := h.gate.mended
-	h.gate.mu.Unlock()
+func (h pausableWriter) Write(b []byte) (int, error) {
+	h.proxy.mu.Lock()
+	mended := h.proxy.flowing
+	h.proxy.mu.Unlock()
 	select {
 	case <-mended:
 		return h.to.Write(b)

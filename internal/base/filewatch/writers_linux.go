@@ -8,16 +8,17 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// writers knows, through inotify, which files have been written to and not yet closed. Where
-// inotify is used up or sees nothing, as on a network mount, it knows of none.
+// writers uses inotify to track the files that have been written to and not yet closed. It finds
+// no writers if inotify's limits are exhausted, or if inotify sees nothing, as on a network mount.
 type writers struct {
 	inotify int
 	isOpen  bool
-	// since has, by watch, when the writing of a file was first seen.
+	// since holds, by watch descriptor, the time at which an unfinished write was first seen.
 	since map[int32]time.Time
 }
 
-// busy watches the paths from this call on, and reports whether a file is still being written.
+// busy reports whether any of the files is still being written. It sees only the writes that came
+// after the first call with that path.
 func (w *writers) busy(paths []string) bool {
 	if !w.isOpen && (len(paths) == 0 || !w.open()) {
 		return false
@@ -25,13 +26,13 @@ func (w *writers) busy(paths []string) bool {
 	w.readEvents()
 	current := map[int32]bool{}
 	for _, path := range paths {
-		// A file that is watched already keeps its watch, and one that has replaced it gets a new one.
+		// A file that is already watched keeps its descriptor. A replacement file gets a new one.
 		if watch, err := unix.InotifyAddWatch(w.inotify, path, unix.IN_MODIFY|unix.IN_CLOSE_WRITE); err == nil {
 			current[int32(watch)] = true
 		}
 	}
 	maps.DeleteFunc(w.since, func(watch int32, since time.Time) bool {
-		return !current[watch] || time.Since(since) > longestWrite
+		return !current[watch] || time.Since(since) > maxWriteWait
 	})
 	return len(w.since) > 0
 }
@@ -44,6 +45,7 @@ func (w *writers) open() bool {
 	return w.isOpen
 }
 
+// readEvents updates w.since from the queued inotify events. It does not block.
 func (w *writers) readEvents() {
 	var buffer [4096]byte
 	for {
@@ -53,7 +55,7 @@ func (w *writers) readEvents() {
 		}
 		for events := buffer[:size]; len(events) >= unix.SizeofInotifyEvent; {
 			var event unix.InotifyEvent
-			_, _ = binary.Decode(events, binary.NativeEndian, &event) // there is enough for one
+			_, _ = binary.Decode(events, binary.NativeEndian, &event) // The loop checked the length.
 			events = events[unix.SizeofInotifyEvent+int(event.Len):]
 			if event.Mask&unix.IN_MODIFY == 0 {
 				delete(w.since, event.Wd)
@@ -66,6 +68,6 @@ func (w *writers) readEvents() {
 
 func (w *writers) close() {
 	if w.isOpen {
-		_ = unix.Close(w.inotify) // nothing was written to it
+		_ = unix.Close(w.inotify) // The descriptor is only read, so no data can be lost.
 	}
 }

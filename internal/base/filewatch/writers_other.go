@@ -2,7 +2,7 @@
 
 package filewatch
 
-// writers knows of none, since only Linux tells when a writer closes a file.
+// writers never finds a write in progress, since only Linux reports when a writer closes a file.
 type writers struct{}
 
 func (*writers) busy([]string) bool { return false }

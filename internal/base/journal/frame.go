@@ -7,24 +7,26 @@ import (
 	"hash/crc32"
 )
 
-// A file is its header, and then frames. A frame has the length of its records and a
-// stamp (8 bytes each), the CRC-32 of those, the CRC-32 of the records, and the records.
+// A file is a header followed by frames. A frame holds, in order: the length of its records (8
+// bytes), a stamp (8 bytes), the CRC-32 of those 16 bytes, the CRC-32 of the records, and the
+// records.
 const (
 	frameHeaderSize = 24
-	// headCheckedSize is where the first CRC-32 ends.
+	// headCheckedSize is the offset in a frame at which the first CRC-32 ends.
 	headCheckedSize = 20
-	// leastTornZeros tells a torn frame from a damaged one whose records happen to end in zeros.
-	leastTornZeros = 16
+	// minTornZeros is how many trailing zeros mark a frame as an unfinished write. With fewer, it
+	// is taken for a damaged frame whose records happen to end in zeros.
+	minTornZeros = 16
 )
 
-// Frame is records that are read back all together, or not at all.
+// Frame is the unit of atomic writing: its records are read back either all together or not at all.
 type Frame struct {
-	// Stamp is the writer's to choose, and is usually its clock.
+	// Stamp is any number that the writer chooses, usually the time of the write.
 	Stamp   int64
 	Records []byte
 }
 
-// Encode gives the frame as it stands in a file.
+// Encode returns the frame's bytes as they are stored in a file.
 func (f Frame) Encode() []byte {
 	b := make([]byte, 0, frameHeaderSize+len(f.Records))
 	b = binary.LittleEndian.AppendUint64(b, uint64(len(f.Records)))
@@ -34,14 +36,16 @@ func (f Frame) Encode() []byte {
 	return append(b, f.Records...)
 }
 
-// Decode gives each frame of a file's content to read, which reports whether it understood
-// the records. Decode forgives only an end that a crash left unfinished.
+// Decode calls read for each frame in content, which must start with header. The read function
+// reports whether it understood the records. Decode ignores a last frame that a crash left
+// unfinished. It returns an error for any other damage, and if read returns false.
 func Decode(content []byte, header string, read func(Frame) bool) error {
 	data, ok := bytes.CutPrefix(content, []byte(header))
 	if !ok {
 		return fmt.Errorf("it does not start with %q, so this version cannot read it", header)
 	}
 	// A power cut can leave a file longer than what was written, with zeros from any point on.
+	// A bad checksum is forgiven if these trailing zeros reach into the bytes that it covers.
 	zeros := len(data) - len(bytes.TrimRight(data, "\x00"))
 	for len(data) >= frameHeaderSize {
 		damaged := fmt.Errorf("it is damaged at byte %d", len(content)-len(data))
@@ -60,7 +64,7 @@ func Decode(content []byte, header string, read func(Frame) bool) error {
 		records := rest[:size]
 		data = rest[size:]
 		if crc32.ChecksumIEEE(records) != binary.LittleEndian.Uint32(head[20:]) {
-			if zeros > len(data) && zeros >= leastTornZeros {
+			if zeros > len(data) && zeros >= minTornZeros {
 				return nil
 			}
 			return damaged

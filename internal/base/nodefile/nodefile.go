@@ -1,5 +1,6 @@
-// Package nodefile gives a node's data dir one owner, and keeps there what lets commands on the
-// same machine reach the node.
+// Package nodefile manages a node's data dir. lock.go makes sure that only one process uses the
+// folder. nodefile.go stores the admin URL and token there, so that commands on the same machine
+// can reach the node.
 package nodefile
 
 import (
@@ -17,19 +18,20 @@ const (
 	addressName = "admin-url"
 )
 
-// Dir is a data dir.
+// Dir is the path of a node's data dir.
 type Dir string
 
-// TokenPath is where the admin token is kept.
+// TokenPath returns the path of the file that holds the admin token.
 func (d Dir) TokenPath() string { return filepath.Join(string(d), tokenName) }
 
-// Token is the stored admin token.
+// Token returns the stored admin token. It fails if the file is missing or empty.
 func (d Dir) Token() (string, error) { return d.read(tokenName) }
 
-// Address is the admin URL of the node that started last.
+// Address returns the admin URL of the last node that started in this folder. It fails if the file
+// is missing or empty.
 func (d Dir) Address() (string, error) { return d.read(addressName) }
 
-// SetAddress records the admin URL. It needs no room on the disk if an address is there already.
+// SetAddress stores the admin URL. It works even on a full disk if an address is already stored.
 func (d Dir) SetAddress(url string) error {
 	if stored, _ := d.Address(); stored == url {
 		return nil
@@ -41,7 +43,7 @@ func (d Dir) SetAddress(url string) error {
 	return err
 }
 
-// SetToken stores the admin token.
+// SetToken stores the admin token in a file that only its owner can read.
 func (d Dir) SetToken(secret string) error { return d.write(tokenName, secret) }
 
 func (d Dir) read(name string) (string, error) {
@@ -58,7 +60,8 @@ func (d Dir) write(name, text string) error {
 	return atomicfile.Write(filepath.Join(string(d), name), []byte(text+"\n"))
 }
 
-// overwrite reuses the block that a file has, where a full disk has none for a new file.
+// overwrite rewrites an existing file in place. That reuses the file's disk block, so it works on a
+// disk that is too full for a new file.
 func (d Dir) overwrite(name, text string) error {
 	file, err := os.OpenFile(filepath.Join(string(d), name), os.O_WRONLY, 0)
 	if err != nil {

@@ -11,22 +11,24 @@ import (
 )
 
 const (
-	// StuckAfter is when a silent connection is given up and dialled anew.
+	// StuckAfter is how long a connection may be unresponsive before it is closed and redialled.
 	StuckAfter = 3 * time.Second
-	// RefreshEvery is how often Sentinel or a Cluster is asked who is primary.
+	// RefreshEvery is how often Sentinel or a Cluster is asked which servers are primaries.
 	RefreshEvery = time.Second
 )
 
-// Tune sets what all of Weir's clients have in common.
+// Tune returns option with the settings that all of Weir's Redis clients use: no retries, no
+// client-side cache, and one pipelined connection to each server.
 func Tune(option rueidis.ClientOption) rueidis.ClientOption {
 	option.DisableCache = true
-	// A command whose outcome is unknown must never be sent again, nor a lost subscription go unseen.
+	// Retries could repeat a command whose outcome is unknown, and would hide a lost subscription.
 	option.DisableRetry = true
 	option.AlwaysPipelining = true
 	option.PipelineMultiplex = -1 // one connection to each server
 	option.ConnWriteTimeout = StuckAfter
-	option.Dialer.Timeout, option.Sentinel.Dialer.Timeout = StuckAfter, StuckAfter
-	// Without this no ping watches a Sentinel's connection, and a silent one would be asked for ever.
+	option.Dialer.Timeout = StuckAfter
+	option.Sentinel.Dialer.Timeout = StuckAfter
+	// Without a keep-alive, rueidis never pings a Sentinel, and would wait on a silent one forever.
 	option.Sentinel.Dialer.KeepAlive = time.Second
 	option.ClientSetInfo = rueidis.DisableClientSetInfo
 	option.Sentinel.TopologyRefreshInterval = RefreshEvery
@@ -35,17 +37,17 @@ func Tune(option rueidis.ClientOption) rueidis.ClientOption {
 }
 
 var (
-	errHiddenSlots = errors.New(
-		"that Redis is part of a Cluster, but will not list its slots; the account must be able to run CLUSTER SLOTS and CLUSTER SHARDS",
-	)
-	errNotCluster = errors.New(
-		"several hosts must be a Cluster that answers CLUSTER SLOTS and CLUSTER SHARDS; for a sharded Redis behind one endpoint, give one host",
-	)
+	errHiddenSlots = errors.New("that Redis is part of a Cluster, but will not list its slots; " +
+		"the account must be able to run CLUSTER SLOTS and CLUSTER SHARDS")
+	errNotCluster = errors.New("several hosts must be a Cluster that answers CLUSTER SLOTS and CLUSTER SHARDS; " +
+		"for a sharded Redis behind one endpoint, give one host")
 )
 
-// Dial connects to what the option names. A Cluster of one host that lists no slots is taken for a
-// proxy in front of shards, as Redis Enterprise has: the client sends it every command, and the
-// caller still keeps each command's keys to one hash tag.
+// Dial connects to the Redis that option describes, and blocks until that succeeds or fails.
+//
+// If option names a Cluster of one host and that host lists no slots, Dial treats it as a proxy in
+// front of shards, as in Redis Enterprise. The client then sends every command to that host, and
+// the caller must still keep the keys of each command to one hash tag.
 func Dial(option rueidis.ClientOption) (rueidis.Client, error) {
 	client, err := connect(option)
 	if option.ForceSingleClient || option.Sentinel.MasterSet != "" {
@@ -59,7 +61,7 @@ func Dial(option rueidis.ClientOption) (rueidis.Client, error) {
 	case err != nil && len(option.InitAddress) > 1:
 		return nil, fmt.Errorf("%w: %w", err, errNotCluster)
 	case err != nil:
-		// rueidis falls back to one server by itself only if the refusal has certain words.
+		// rueidis falls back to a single server by itself only for certain error messages.
 		option.ForceSingleClient = true
 		client, err = connect(option)
 		if err != nil {
@@ -73,14 +75,15 @@ func Dial(option rueidis.ClientOption) (rueidis.Client, error) {
 	return client, nil
 }
 
-// mayRefuseSlots is true for a lasting refusal by the server of anything but the password. Each
-// proxy has its own words for a command that it does not have.
+// mayRefuseSlots reports whether err may mean that the server lacks the commands that list slots.
+// Each proxy words that differently, so any permanent error from Redis counts, unless it is about
+// authentication.
 func mayRefuseSlots(err error) bool {
 	code := CodeOf(err)
 	return code != "" && code != "WRONGPASS" && code != "NOAUTH" && Misconfiguration(err) != nil
 }
 
-// connect gives no client along with an error, which rueidis may.
+// connect is like rueidis.NewClient, but never returns a client together with an error.
 func connect(option rueidis.ClientOption) (rueidis.Client, error) {
 	option.InitAddress = slices.Clone(option.InitAddress)
 	client, err := rueidis.NewClient(option)
@@ -93,7 +96,8 @@ func connect(option rueidis.ClientOption) (rueidis.Client, error) {
 	return nil, err
 }
 
-// checkNotAShard refuses a member of a real Cluster, which would serve only its own part of the keys.
+// checkNotAShard returns an error if the server is a member of a real Cluster. Used as a single
+// server, it would serve only its own share of the keys.
 func checkNotAShard(client rueidis.Client) error {
 	ctx, cancel := context.WithTimeout(context.Background(), StuckAfter)
 	defer cancel()
@@ -101,7 +105,7 @@ func checkNotAShard(client rueidis.Client) error {
 	if err := reply.NonRedisError(); err != nil {
 		return err
 	}
-	greeting, _ := reply.AsMap() // a proxy may not know HELLO, but every member of a Cluster does
+	greeting, _ := reply.AsMap() // A proxy may not know HELLO, but every Cluster member does.
 	mode := greeting["mode"]
 	if text, _ := mode.ToString(); text == "cluster" {
 		return errHiddenSlots

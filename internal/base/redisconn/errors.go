@@ -4,16 +4,16 @@ import (
 	"crypto/tls"
 	"errors"
 	"regexp"
-	"slices"
 	"strings"
 
 	"github.com/redis/rueidis"
 )
 
-// wrappedPattern is how Redis 6.2 passes on the refusal of a command in a script.
+// wrappedPattern matches the text in which Redis 6.2 wraps an error from a command inside a script.
 var wrappedPattern = regexp.MustCompile(`^Error running script .*: -?([A-Z]{3,}) `)
 
-// CodeOf is the first word of an error from Redis, or empty for any other.
+// ErrorCode returns the code at the start of an error reply from Redis, such as "OOM". It returns
+// "" if err is not such a reply.
 func CodeOf(err error) string {
 	refusal, ok := errors.AsType[*rueidis.RedisError](err)
 	if !ok {
@@ -26,32 +26,28 @@ func CodeOf(err error) string {
 	return code
 }
 
-// IsPassing has the states in which Redis refuses a script before its first write.
+// IsTransient reports whether an error code means that Redis is temporarily unable to serve. In
+// these states Redis refuses a script before the script's first write.
 func IsPassing(code string) bool {
-	return slices.Contains(
-		[]string{
-			"LOADING",
-			"READONLY",
-			"OOM",
-			"BUSY",
-			"MISCONF",
-			"NOREPLICAS",
-			"MASTERDOWN",
-			"CLUSTERDOWN",
-			"TRYAGAIN",
-		},
-		code,
-	)
+	switch code {
+	case "LOADING", "READONLY", "OOM", "BUSY", "MISCONF", "NOREPLICAS", "MASTERDOWN", "CLUSTERDOWN", "TRYAGAIN":
+		return true
+	}
+	return false
 }
 
-// Misconfiguration gives the errors that waiting will not mend, and nil for others.
+// Misconfiguration returns an error to show to the operator if err is permanent, such as a wrong
+// password or a bad certificate. It returns nil if waiting may fix err.
 func Misconfiguration(err error) error {
 	code := CodeOf(err)
 	switch {
 	case code == "CROSSSLOT" || code == "MOVED":
 		return errors.New("that Redis is sharded, as a Cluster or behind one endpoint; use redis+cluster://")
-	case code != "" && !IsPassing(code) && !strings.Contains(err.Error(), "max number of clients"),
-		errors.Is(err, errHiddenSlots), errors.As(err, new(*tls.CertificateVerificationError)), errors.As(err, new(tls.RecordHeaderError)):
+	case code != "" && !IsPassing(code) && !strings.Contains(err.Error(), "max number of clients"):
+		return err
+	case errors.Is(err, errHiddenSlots):
+		return err
+	case errors.As(err, new(*tls.CertificateVerificationError)), errors.As(err, new(tls.RecordHeaderError)):
 		return err
 	}
 	return nil

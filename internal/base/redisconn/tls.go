@@ -10,13 +10,14 @@ import (
 	"slices"
 )
 
-// serverNames are the names that the URL vouches for: those of its hosts, and its server_name.
+// serverNames returns the names that a server's certificate may have: the URL's server_name option,
+// if given, and each of its hosts that is not an IP address.
 func serverNames(addresses []string, given string) (names []string) {
 	if given != "" {
 		names = append(names, given)
 	}
 	for _, address := range addresses {
-		host, _, _ := net.SplitHostPort(address) // parseHosts joined them
+		host, _, _ := net.SplitHostPort(address) // parseHosts built the address, so it is valid.
 		if _, err := netip.ParseAddr(host); err != nil {
 			names = append(names, host)
 		}
@@ -24,11 +25,12 @@ func serverNames(addresses []string, given string) (names []string) {
 	return names
 }
 
-// dialTLS accepts a certificate for the host that it dials, or for one of the names. A Cluster or
-// a Sentinel often announces IP addresses, while the certificates have only the URL's name.
+// dialTLS returns a dial function that accepts a certificate for the dialled host or for any of
+// names. A Cluster or a Sentinel often announces IP addresses, while its certificates have only the
+// name in the URL.
 //
-// It learns from a first handshake which name to ask for in a second, so that each one is
-// verified in full by crypto/tls.
+// If the first handshake fails on the name, the function makes a second with a name that the
+// certificate has. That way crypto/tls does all the verification.
 func dialTLS(names []string) func(context.Context, string, *net.Dialer, *tls.Config) (net.Conn, error) {
 	return func(ctx context.Context, address string, dialer *net.Dialer, config *tls.Config) (net.Conn, error) {
 		secure := tls.Dialer{NetDialer: dialer, Config: config}

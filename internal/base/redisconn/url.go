@@ -1,4 +1,5 @@
-// Package redisconn is what the clients of Redis have in common: addresses, settings and errors.
+// Package redisconn holds what all of Weir's Redis clients share. url.go parses Redis URLs,
+// client.go sets options and connects, tls.go checks certificates, and errors.go classifies errors.
 package redisconn
 
 import (
@@ -17,12 +18,13 @@ import (
 	"github.com/weirhq/weir/internal/base/tlsconfig"
 )
 
-// urlPattern picks out the list of hosts, which net/url cannot read.
+// urlPattern splits a Redis URL into scheme, topology, credentials, hosts and the rest. It is
+// needed because net/url cannot parse a list of hosts.
 var urlPattern = regexp.MustCompile(`^(?:(rediss?)(?:\+(sentinel|cluster))?|unix)://((?:[^/?#]*@)?)([^/?#]*)(.*)$`)
 
 var namespacePattern = regexp.MustCompile(`^[A-Za-z0-9._:-]{1,64}$`)
 
-// CheckNamespace refuses one that could not start a key.
+// CheckNamespace returns an error if namespace is not valid as a prefix of Redis keys.
 func CheckNamespace(namespace string) error {
 	if !namespacePattern.MatchString(namespace) {
 		return fmt.Errorf("namespace %q must be 1 to 64 letters, digits or any of . _ : -", namespace)
@@ -30,10 +32,12 @@ func CheckNamespace(namespace string) error {
 	return nil
 }
 
-// IsURL reports whether the address has a scheme of Redis.
+// IsURL reports whether address starts with a scheme that ParseURL accepts.
 func IsURL(address string) bool { return urlPattern.MatchString(address) }
 
-// ParseURL never quotes the URL, which may hold a password.
+// ParseURL turns a Redis URL into client options, and reports whether the URL names a Cluster. It
+// reads any TLS files that the URL names. Its errors never quote the URL, which may hold a
+// password.
 func ParseURL(address string) (option rueidis.ClientOption, isCluster bool, err error) {
 	parts := urlPattern.FindStringSubmatch(address)
 	if parts == nil {
@@ -41,9 +45,12 @@ func ParseURL(address string) (option rueidis.ClientOption, isCluster bool, err 
 	}
 	scheme := cmp.Or(parts[1], "unix")
 	topology := parts[2]
+	credentials := parts[3]
 	hosts := parts[4]
-	u, err := url.Parse(scheme + "://" + parts[3] + parts[5])
-	if err != nil || strings.Contains(parts[5], "@") && scheme != "unix" && !strings.Contains(u.RawQuery, "@") {
+	pathAndQuery := parts[5]
+	u, err := url.Parse(scheme + "://" + credentials + pathAndQuery)
+	// An @ after the hosts, but not in the query, means that a password has an unescaped / ? or #.
+	if err != nil || strings.Contains(pathAndQuery, "@") && scheme != "unix" && !strings.Contains(u.RawQuery, "@") {
 		return option, false, errors.New("it is malformed; percent-encode any special characters in the password")
 	}
 	query := u.Query()
@@ -76,6 +83,8 @@ func ParseURL(address string) (option rueidis.ClientOption, isCluster bool, err 
 	return option, topology == "cluster", err
 }
 
+// checkOptions returns an error for a query option that is unknown, or that does not suit the
+// scheme or the topology.
 func checkOptions(query url.Values, scheme, topology string) error {
 	forTLS := []string{"ca", "cert", "key", "server_name"}
 	forSentinel := []string{"sentinel_user", "sentinel_password"}
@@ -86,17 +95,15 @@ func checkOptions(query url.Values, scheme, topology string) error {
 		case slices.Contains(forSentinel, name) && topology != "sentinel":
 			return fmt.Errorf("option %q needs redis+sentinel://", name)
 		case !slices.Contains(forTLS, name) && !slices.Contains(forSentinel, name):
-			return fmt.Errorf(
-				"unknown option %q; the options are %s",
-				name,
-				strings.Join(append(forTLS, forSentinel...), ", "),
-			)
+			known := strings.Join(append(forTLS, forSentinel...), ", ")
+			return fmt.Errorf("unknown option %q; the options are %s", name, known)
 		}
 	}
 	return nil
 }
 
-// splitPath gives Sentinel's name for the primary, and a path with only the database.
+// splitPath splits a URL's path into Sentinel's name for the primary, if the topology has one, and
+// a path that holds only the database number.
 func splitPath(path, topology string) (primary, database string, err error) {
 	database = strings.Trim(path, "/")
 	if topology == "sentinel" {
@@ -117,6 +124,7 @@ func splitPath(path, topology string) (primary, database string, err error) {
 	return primary, "/" + database, nil
 }
 
+// parseHosts turns a comma-separated list of hosts into host:port addresses, filling in defaults.
 func parseHosts(list, topology string) (addresses []string, err error) {
 	defaultPort := "6379"
 	if topology == "sentinel" {
@@ -127,10 +135,8 @@ func parseHosts(list, topology string) (addresses []string, err error) {
 		if err != nil {
 			return nil, errors.New("a host is malformed; percent-encode any special characters in the password")
 		}
-		addresses = append(
-			addresses,
-			net.JoinHostPort(cmp.Or(u.Hostname(), "localhost"), cmp.Or(u.Port(), defaultPort)),
-		)
+		address := net.JoinHostPort(cmp.Or(u.Hostname(), "localhost"), cmp.Or(u.Port(), defaultPort))
+		addresses = append(addresses, address)
 	}
 	if len(addresses) > 1 && topology == "" {
 		return nil, errors.New("several hosts need redis+sentinel:// or redis+cluster://")

@@ -1,4 +1,4 @@
-// Package sleep waits for a time, or for a context to end.
+// Package sleep provides a sleep that a context can interrupt.
 package sleep
 
 import (
@@ -6,7 +6,8 @@ import (
 	"time"
 )
 
-// For returns the context's error, which is nil only if the whole time passed.
+// For blocks until d has passed or ctx ends. It returns ctx.Err(), so nil means that the whole
+// duration passed.
 func For(ctx context.Context, d time.Duration) error {
 	if d > 0 {
 		select {

@@ -9,8 +9,8 @@ import (
 	"os"
 )
 
-// Client trusts the system's authorities unless ca is given, and presents a
-// certificate if one is given.
+// Client returns TLS settings for a client, from the paths of PEM files. It trusts the authorities
+// in ca, or the system's if ca is empty. It presents a certificate if cert and key are given.
 func Client(ca, cert, key string) (*tls.Config, error) {
 	config, authorities, err := load(ca, cert, key)
 	if err != nil {
@@ -20,7 +20,8 @@ func Client(ca, cert, key string) (*tls.Config, error) {
 	return config, nil
 }
 
-// Server requires a client certificate if clientCA is given.
+// Server returns TLS settings for a server, from the paths of PEM files. The cert and key are
+// required. If clientCA is given, clients must present a certificate that it has signed.
 func Server(clientCA, cert, key string) (*tls.Config, error) {
 	config, authorities, err := load(clientCA, cert, key)
 	if err != nil {
@@ -36,6 +37,7 @@ func Server(clientCA, cert, key string) (*tls.Config, error) {
 	return config, nil
 }
 
+// load reads the files whose paths are not empty. The pool is nil if ca is empty.
 func load(ca, cert, key string) (*tls.Config, *x509.CertPool, error) {
 	config := &tls.Config{MinVersion: tls.VersionTLS12}
 	if (cert == "") != (key == "") {

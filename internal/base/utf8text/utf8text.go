@@ -1,5 +1,5 @@
-// Package utf8text turns text as editors and Windows save it into plain UTF-8. It is the only
-// package that knows of byte order marks.
+// Package utf8text converts text with a byte order mark, as some editors and Windows tools save it,
+// into plain UTF-8. No other package decodes byte order marks.
 package utf8text
 
 import (
@@ -13,13 +13,13 @@ import (
 // BOM is the byte order mark in UTF-8.
 const BOM = "\ufeff"
 
-// NewReader returns a reader of a file's text. It drops a byte order mark at the start, and converts
-// UTF-16 that has one. Text with no mark passes unchanged, even if it is not valid UTF-8.
+// NewReader returns a reader of a file's text. It drops a byte order mark at the start, and
+// converts UTF-16 that starts with a mark. Other text passes unchanged, even if it is not UTF-8.
 func NewReader(file io.Reader) io.Reader {
 	return transform.NewReader(file, unicode.BOMOverride(transform.Nop))
 }
 
-// Decode is NewReader for a file that is already in memory.
+// Decode returns the file's text, converted in the same way as by NewReader.
 func Decode(file []byte) ([]byte, error) {
 	return io.ReadAll(NewReader(bytes.NewReader(file)))
 }

@@ -1,5 +1,8 @@
-// Package yamlfile reads YAML or JSON that people write, and gathers every
-// fault with its line and a suggestion.
+// Package yamlfile reads hand-written YAML or JSON, and collects every error with its line and a
+// suggested fix.
+//
+// load.go parses a file into nodes, reader.go reads typed values from the nodes, and problem.go
+// describes errors and suggests corrections for typos.
 package yamlfile
 
 import (
@@ -14,10 +17,11 @@ import (
 	"go.yaml.in/yaml/v4"
 )
 
-// MaxSize bounds a file, both as written and with its aliases expanded.
+// MaxSize is the most bytes that a file may have, both as written and with its aliases expanded.
 const MaxSize = 8 << 20
 
-// ReadFile reads just enough of a large file for Load to refuse it.
+// ReadFile returns the content of a file, but at most MaxSize+1 bytes, which is enough for Load to
+// reject a file that is too large.
 func ReadFile(path string) ([]byte, error) {
 	file, err := os.Open(path)
 	if err != nil {
@@ -27,7 +31,8 @@ func ReadFile(path string) ([]byte, error) {
 	return io.ReadAll(io.LimitReader(file, MaxSize+1))
 }
 
-// Load parses one document. Its error is a Problems.
+// Load parses source, which must hold exactly one non-empty document, and returns its root node.
+// Any error is of type Problems.
 func Load(source []byte) (*Node, error) {
 	if len(source) > MaxSize {
 		return nil, Problems{
@@ -59,21 +64,16 @@ func Load(source []byte) (*Node, error) {
 		return nil, Problems{{1, 1, "the file is empty", "start from what `weir init` writes"}}
 	}
 	if _, blown := expandedSize(root, map[*Node]int{}); blown != nil {
-		return nil, Problems{
-			{
-				blown.Line,
-				blown.Column,
-				"YAML aliases blow the file up beyond 8 MiB, or refer to themselves",
-				"use fewer aliases",
-			},
-		}
+		const message = "YAML aliases blow the file up beyond 8 MiB, or refer to themselves"
+		return nil, Problems{{blown.Line, blown.Column, message, "use fewer aliases"}}
 	}
 	return root, nil
 }
 
 var escapePattern = regexp.MustCompile(`\\\\|(?i:\\ud[89ab][0-9a-f]{2}\\ud[c-f][0-9a-f]{2})`)
 
-// joinSurrogates rewrites the one escape of JSON that YAML lacks.
+// joinSurrogates replaces each escaped UTF-16 surrogate pair in a JSON document with its character.
+// That is the only JSON escape that YAML does not support. Other input is returned unchanged.
 func joinSurrogates(source []byte) []byte {
 	if !bytes.Contains(source, []byte(`\u`)) || !json.Valid(source) {
 		return source
@@ -87,25 +87,26 @@ func joinSurrogates(source []byte) []byte {
 	})
 }
 
-// noBreakPattern finds a no-break space that indents, or follows a key or a dash, as in text copied from a web page.
+// noBreakPattern matches a no-break space in a line's indentation, or after a key or a dash. Text
+// that is copied from a web page often has them.
 var noBreakPattern = regexp.MustCompile(`(?m)^ *(?:- *)?(?:[\w.-]+:)?\x{a0}`)
 
+// syntaxProblem turns an error from the YAML parser into a Problem with a position and a
+// suggestion.
 func syntaxProblem(err error, source []byte) Problem {
 	if at := noBreakPattern.FindIndex(source); at != nil {
-		line := bytes.Count(source[:at[0]], []byte("\n")) + 1
-		column := at[1] - at[0] - 1
 		return Problem{
-			line,
-			column,
-			"this is not valid YAML: it has a no-break space where a plain one belongs",
-			"type the spaces on this line again",
+			Line:       bytes.Count(source[:at[0]], []byte("\n")) + 1,
+			Column:     at[1] - at[0] - 1,
+			Message:    "this is not valid YAML: it has a no-break space where a plain one belongs",
+			Suggestion: "type the spaces on this line again",
 		}
 	}
 	problem := Problem{
-		1,
-		1,
-		err.Error(),
-		"check the indentation (spaces, not tabs) and brackets, and quote any value with * { } : or #",
+		Line:       1,
+		Column:     1,
+		Message:    err.Error(),
+		Suggestion: "check the indentation (spaces, not tabs) and brackets, and quote any value with * { } : or #",
 	}
 	if located, ok := errors.AsType[*yaml.LoadError](err); ok {
 		problem.Line = max(located.Mark.Line, 1)
@@ -118,8 +119,9 @@ func syntaxProblem(err error, source []byte) Problem {
 	return problem
 }
 
-// expandedSize measures without expanding, and returns the node at which the
-// size passes MaxSize.
+// expandedSize returns the size that n would have with its aliases expanded, without expanding
+// them. The anchored map holds the sizes of the anchors so far. If the size passes MaxSize, or an
+// alias refers to itself, blown is the node at which that happens.
 func expandedSize(n *Node, anchored map[*Node]int) (size int, blown *Node) {
 	if n.Kind == yaml.AliasNode {
 		size, done := anchored[n.Alias]

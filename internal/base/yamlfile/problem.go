@@ -7,7 +7,7 @@ import (
 	"github.com/agnivade/levenshtein"
 )
 
-// Problem is a fault or a doubt at one place in a file.
+// Problem is an error or a warning at one position in a file, with a suggested fix.
 type Problem struct {
 	Line       int    `json:"line"`
 	Column     int    `json:"column"`
@@ -15,13 +15,15 @@ type Problem struct {
 	Suggestion string `json:"suggestion"`
 }
 
+// String returns the line number, the message and the suggestion, on one line.
 func (p Problem) String() string {
 	return fmt.Sprintf("line %d: %s; %s", p.Line, p.Message, p.Suggestion)
 }
 
-// Problems is every fault of a file, in the order of their lines.
+// Problems lists the errors or the warnings of a file, in line order.
 type Problems []Problem
 
+// Error returns the problems, one on each line.
 func (ps Problems) Error() string {
 	lines := make([]string, len(ps))
 	for i, p := range ps {
@@ -30,14 +32,14 @@ func (ps Problems) Error() string {
 	return strings.Join(lines, "\n")
 }
 
-// Nearest is the choice most like a mistyped name, if one is like it at all.
+// Nearest returns the choice that is most similar to name, ignoring case. isClose reports whether
+// it is similar enough for name to be a typo of it.
 func Nearest(name string, choices []string) (best string, isClose bool) {
 	name = strings.ToLower(name[:min(len(name), 64)])
 	least := len(name) + 1000
 	for _, choice := range choices {
 		distance := levenshtein.ComputeDistance(name, strings.ToLower(choice))
-		if len(name) > 2 &&
-			(strings.Contains(choice, name) || strings.HasPrefix(name, choice) || len(name) > 4 && strings.HasPrefix(choice, name[:len(name)-1])) {
+		if overlaps(name, choice) {
 			distance = min(distance, 2)
 		}
 		if distance < least {
@@ -48,7 +50,18 @@ func Nearest(name string, choices []string) (best string, isClose bool) {
 	return best, least <= max(2, len(name)/3)
 }
 
-// Suggest says what to write in place of a name that is not among the choices.
+// overlaps reports whether name looks like a shortened or an extended form of choice.
+func overlaps(name, choice string) bool {
+	if len(name) <= 2 {
+		return false
+	}
+	if strings.Contains(choice, name) || strings.HasPrefix(name, choice) {
+		return true
+	}
+	return len(name) > 4 && strings.HasPrefix(choice, name[:len(name)-1])
+}
+
+// Suggest returns a hint, such as `did you mean "rate"?`, for a name that is not among the choices.
 func Suggest(name string, choices []string) string {
 	best, isClose := Nearest(name, choices)
 	switch {

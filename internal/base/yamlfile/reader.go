@@ -10,50 +10,54 @@ import (
 	"go.yaml.in/yaml/v4"
 )
 
-// Node is a value with its place in the file. Nil stands for an absent one.
+// Node is a YAML value with its position in the file. A nil *Node stands for an absent value.
 type Node = yaml.Node
 
-// Reader reads values. It notes a fault and goes on, so that one run finds all.
+// Reader reads typed values from nodes. It records each error and carries on, so that one pass
+// finds them all. Check Err at the end. In every method, what names the value for error messages.
+//
+// The zero Reader is ready to use. It is not safe for concurrent use.
 type Reader struct {
-	faults, warnings Problems
+	errors, warnings Problems
 }
 
-// Fail notes a fault.
+// Fail records an error at the node, with a formatted message and a suggested fix.
 func (r *Reader) Fail(at *Node, suggestion, format string, args ...any) {
-	r.faults = append(r.faults, problemAt(at, fmt.Sprintf(format, args...), suggestion))
+	r.errors = append(r.errors, problemAt(at, fmt.Sprintf(format, args...), suggestion))
 }
 
-// Warn notes something valid that is probably not what was meant.
+// Warn records a warning at the node, for something that is valid but probably a mistake.
 func (r *Reader) Warn(at *Node, suggestion, format string, args ...any) {
 	r.warnings = append(r.warnings, problemAt(at, fmt.Sprintf(format, args...), suggestion))
 }
 
-// problemAt takes the file's start for an absent value, since a reload must never end a node.
+// problemAt returns a Problem at the node's position. It uses the start of the file for a nil node,
+// since a panic during a reload would end the process.
 func problemAt(at *Node, message, suggestion string) Problem {
 	at = cmp.Or(at, &Node{Line: 1, Column: 1})
 	return Problem{at.Line, at.Column, message, suggestion}
 }
 
-// Err is nil, or the faults as Problems.
+// Err returns the recorded errors as Problems, or nil if there are none.
 func (r *Reader) Err() error {
-	if len(r.faults) == 0 {
+	if len(r.errors) == 0 {
 		return nil
 	}
-	return inOrder(r.faults)
+	return sortProblems(r.errors)
 }
 
-// Warnings lists the warnings.
-func (r *Reader) Warnings() Problems { return inOrder(r.warnings) }
+// Warnings returns the recorded warnings in line order.
+func (r *Reader) Warnings() Problems { return sortProblems(r.warnings) }
 
-// inOrder also drops the repeats that aliases cause.
-func inOrder(problems Problems) Problems {
+// sortProblems sorts problems by position, and drops the duplicates that aliases cause.
+func sortProblems(problems Problems) Problems {
 	slices.SortFunc(problems, func(a, b Problem) int {
 		return cmp.Or(a.Line-b.Line, a.Column-b.Column, strings.Compare(a.Message, b.Message))
 	})
 	return slices.Compact(problems)
 }
 
-// IsNull reports whether a key was given no value.
+// IsNull reports whether n is YAML's null, as for a key that was given no value.
 func IsNull(n *Node) bool { return n.Kind == yaml.ScalarNode && n.ShortTag() == "!!null" }
 
 // IsMap reports whether n holds keys and values.
@@ -62,14 +66,16 @@ func IsMap(n *Node) bool { return n.Kind == yaml.MappingNode }
 // IsList reports whether n holds items.
 func IsList(n *Node) bool { return n.Kind == yaml.SequenceNode }
 
-// Scalar is a value from elsewhere, to be read like one from a file.
+// Scalar returns a string node, so that a value from outside a file can be read with a Reader.
 func Scalar(text string) *Node { return &Node{Kind: yaml.ScalarNode, Tag: "!!str", Value: text} }
 
-// Map is one of keys and values in turn, whose faults are reported at another node.
+// Map returns a map node whose content is alternating keys and values. Errors in the map itself are
+// reported at the position of at.
 func Map(at *Node, content ...*Node) *Node {
 	return &Node{Kind: yaml.MappingNode, Tag: "!!map", Content: content, Line: at.Line, Column: at.Column}
 }
 
+// resolve returns the node that an alias refers to, or n itself if it is not an alias.
 func resolve(n *Node) *Node {
 	if n.Kind == yaml.AliasNode {
 		return n.Alias
@@ -80,7 +86,8 @@ func resolve(n *Node) *Node {
 // Pair is a key and its value.
 type Pair struct{ Key, Value *Node }
 
-// Pairs lists a map's entries, with those that << merges in.
+// Pairs returns the entries of a map, followed by any that the << key merges in. It returns nil for
+// an absent or null node. It records an error if n is not a map, or repeats a key.
 func (r *Reader) Pairs(n *Node, what string) []Pair {
 	if n == nil || IsNull(n) {
 		return nil
@@ -96,24 +103,21 @@ func (r *Reader) Pairs(n *Node, what string) []Pair {
 		value := resolve(n.Content[i+1])
 		switch {
 		case key.Kind != yaml.ScalarNode:
-			r.Fail(
-				key,
-				"put quotes around a value that holds braces or brackets",
-				"a key in %s must be plain text",
-				what,
-			)
+			const suggestion = "put quotes around a value that holds braces or brackets"
+			r.Fail(key, suggestion, "a key in %s must be plain text", what)
 		case key.ShortTag() == "!!merge":
 			for _, source := range r.Items(value) {
 				merged = append(merged, r.Pairs(source, "what << merges")...)
 			}
 		case seen[key.Value] != 0:
+			firstLine := seen[key.Value]
 			r.Fail(
 				key,
 				"remove one of them",
 				"%.64q is given twice in %s, first on line %d",
 				key.Value,
 				what,
-				seen[key.Value],
+				firstLine,
 			)
 		default:
 			pairs = append(pairs, Pair{key, value})
@@ -129,11 +133,12 @@ func (r *Reader) Pairs(n *Node, what string) []Pair {
 	return pairs
 }
 
-// Fields is a map's values by key.
+// Fields holds the values of a map by key. An absent key gives nil.
 type Fields map[string]*Node
 
-// Fields reads a map that may have only the given keys. A key that is plainly
-// a slip for one of them is also read as that one, to spare follow-on errors.
+// Fields reads a map that may have only the given keys, and records an error for any other key or
+// for a key with no value. An obvious typo of a valid key is also read as that key, to avoid
+// follow-on errors.
 func (r *Reader) Fields(n *Node, what string, keys ...string) Fields {
 	fields := Fields{}
 	for _, pair := range r.Pairs(n, what) {
@@ -155,7 +160,8 @@ func (r *Reader) Fields(n *Node, what string, keys ...string) Fields {
 	return fields
 }
 
-// Items lists a list's items. Any other value is a list of one.
+// Items returns the items of a list. It treats any other value as a list of one item, and returns
+// nil for an absent value.
 func (r *Reader) Items(n *Node) []*Node {
 	if n == nil {
 		return nil
@@ -170,7 +176,8 @@ func (r *Reader) Items(n *Node) []*Node {
 	return items
 }
 
-// Text reads a single value of any type as text. ok is false for an absent one.
+// Text returns a scalar of any type as text. If the value is absent, ok is false. If the value is
+// null or not a scalar, ok is false and an error is recorded.
 func (r *Reader) Text(n *Node, what string) (text string, ok bool) {
 	switch {
 	case n == nil:
@@ -184,7 +191,8 @@ func (r *Reader) Text(n *Node, what string) (text string, ok bool) {
 	return n.Value, true
 }
 
-// Bool is false for an absent value.
+// Bool reads true, yes or on as true, and false, no or off as false. It returns false for an absent
+// value, and records an error for anything else.
 func (r *Reader) Bool(n *Node, what string) bool {
 	text, ok := r.Text(n, what)
 	switch strings.ToLower(text) {
@@ -199,7 +207,8 @@ func (r *Reader) Bool(n *Node, what string) bool {
 	return false
 }
 
-// Int reads a whole number within bounds, or gives the fallback.
+// Int reads a whole number from least to most, inclusive. It returns fallback if the value is
+// absent or invalid, and records an error if it is invalid.
 func (r *Reader) Int(n *Node, what string, least, most, fallback int) int {
 	text, ok := r.Text(n, what)
 	if !ok {
@@ -217,10 +226,13 @@ func (r *Reader) Int(n *Node, what string, least, most, fallback int) int {
 	return number
 }
 
-// Choice gives the index of the value among the choices, or -1.
+// Choice returns the index of the value among choices, ignoring case and reading hyphens and spaces
+// as underscores. It returns -1 if the value is absent or unknown, and records an error if it is
+// unknown.
 func (r *Reader) Choice(n *Node, what string, choices ...string) int {
 	text, ok := r.Text(n, what)
-	index := slices.Index(choices, strings.NewReplacer("-", "_", " ", "_").Replace(strings.ToLower(text)))
+	normalized := strings.NewReplacer("-", "_", " ", "_").Replace(strings.ToLower(text))
+	index := slices.Index(choices, normalized)
 	if ok && index < 0 {
 		r.Fail(n, Suggest(text, choices), "unknown %s %.64q", what, text)
 	}
