@@ -17,34 +17,37 @@ import (
 	"github.com/weirhq/weir/internal/base/httperr"
 )
 
-// IsUnauthorized reports whether a node refused a call because its token is missing or wrong, or
-// lacks the role.
+// IsUnauthorized reports whether a node refused a call because the token is missing, is wrong, or
+// lacks the required role.
 func IsUnauthorized(err error) bool {
 	problem, _ := errors.AsType[httperr.Problem](err)
 	return problem.Status == http.StatusUnauthorized || problem.Status == http.StatusForbidden ||
 		errors.Is(err, ErrUnauthorized)
 }
 
-// ErrSlow says that an answer did not begin in time.
+// ErrSlow means that a response from the admin API did not arrive within its timeout.
 var ErrSlow = errors.New("it took too long")
 
-// bodyTime is how long a large answer may take to arrive once it has begun.
-const bodyTime = 10 * time.Minute
+// bodyTimeout is how long a response body may take to arrive after its headers.
+const bodyTimeout = 10 * time.Minute
 
-// Stream makes one call to the admin API, and gives a good answer's body to read.
-// That must begin within patience, or with 0 the timeout. It never tries again, but
-// after a failure the next call goes to the next node.
+// Stream makes one call to the admin API, and blocks until it is done. If the status is 200, it
+// passes the body to read and returns read's error. If the node refuses the call, the error is an
+// httperr.Problem.
+//
+// The response must begin within timeout, or within the client's own timeout if that is 0. Stream
+// never retries, but after a failure the next call goes to the next node.
 func (c *Client) Stream(
 	ctx context.Context,
 	method, path string,
 	body []byte,
-	patience time.Duration,
+	timeout time.Duration,
 	read func(io.Reader) error,
 ) error {
 	n := c.current.Load()
 	call, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
-	timer := time.AfterFunc(cmp.Or(patience, c.timeout), func() { cancel(ErrSlow) })
+	timer := time.AfterFunc(cmp.Or(timeout, c.timeout), func() { cancel(ErrSlow) })
 	defer timer.Stop()
 	request, err := http.NewRequestWithContext(call, method, c.nodes[n%int64(len(c.nodes))]+path, bytes.NewReader(body))
 	if err != nil {
@@ -54,11 +57,11 @@ func (c *Client) Stream(
 	response, err := c.transport.RoundTrip(request)
 	if err == nil {
 		defer response.Body.Close()
-		timer.Reset(bodyTime)
+		timer.Reset(bodyTimeout)
 		if response.StatusCode == http.StatusOK {
 			return read(response.Body)
 		}
-		err = refusalOf(response)
+		err = responseError(response)
 	} else {
 		err = fmt.Errorf("%w: %s: %w", ErrNoAnswer, request.URL.Host, err)
 	}
@@ -68,65 +71,65 @@ func (c *Client) Stream(
 	return err
 }
 
-func refusalOf(response *http.Response) error {
-	var r httperr.Problem
+// responseError returns the httperr.Problem in a failed response, or errNotANode if it has none.
+func responseError(response *http.Response) error {
+	var problem httperr.Problem
 	if response.Header.Get("Content-Type") != httperr.ContentType ||
-		json.NewDecoder(io.LimitReader(response.Body, maxAnswerSize)).Decode(&r) != nil {
+		json.NewDecoder(io.LimitReader(response.Body, maxResponseSize)).Decode(&problem) != nil {
 		return fmt.Errorf("%w (%s)", errNotANode, response.Status)
 	}
-	if r.Status == http.StatusNotFound && r.Type != wire.AdminProblem {
-		r.Detail = response.Request.URL.Host + " has no admin API; use the address of a control plane's --admin-listen, by default port 8082"
+	if problem.Status == http.StatusNotFound && problem.Type != wire.AdminProblem {
+		problem.Detail = response.Request.URL.Host +
+			" has no admin API; use the address of a control plane's --admin-listen, by default port 8082"
 	}
-	return r
+	return problem
 }
 
-// Admin is Stream for JSON. A question of bytes is sent as it is.
-func (c *Client) Admin(ctx context.Context, method, path string, question, answer any) error {
-	return c.exchange(ctx, method, path, 0, question, answer)
+// Admin is like Stream, but sends payload as JSON and decodes the response into result. A payload
+// of type []byte is sent unchanged, and a nil payload sends no body.
+func (c *Client) Admin(ctx context.Context, method, path string, payload, result any) error {
+	return c.adminJSON(ctx, method, path, 0, payload, result)
 }
 
-func (c *Client) exchange(
+// adminJSON is like Admin, with a timeout for the start of the response.
+func (c *Client) adminJSON(
 	ctx context.Context,
 	method, path string,
-	patience time.Duration,
-	question, answer any,
+	timeout time.Duration,
+	payload, result any,
 ) (err error) {
-	body, isRaw := question.([]byte)
-	if !isRaw && question != nil {
-		body, err = json.Marshal(question)
+	body, isRaw := payload.([]byte)
+	if !isRaw && payload != nil {
+		body, err = json.Marshal(payload)
 		if err != nil {
 			return err
 		}
 	}
-	return c.Stream(ctx, method, path, body, patience, func(r io.Reader) error {
-		if err := json.NewDecoder(r).Decode(answer); err != nil {
-			return fmt.Errorf("%w: the answer could not be read: %w", ErrNoAnswer, err)
+	return c.Stream(ctx, method, path, body, timeout, func(r io.Reader) error {
+		if err := json.NewDecoder(r).Decode(result); err != nil {
+			return fmt.Errorf("%w: the response could not be read: %w", ErrNoAnswer, err)
 		}
 		return nil
 	})
 }
 
-// Watch implements fleet.Control.
+// Watch implements fleet.Control. It blocks for up to the cursor's Wait plus its Timeout for the
+// response to begin.
 func (c *Client) Watch(ctx context.Context, cursor fleet.Cursor) (state fleet.State, err error) {
-	err = c.exchange(
-		ctx,
-		http.MethodPost,
-		fleet.WatchPath,
-		time.Duration(cursor.Wait)*time.Millisecond+cursor.Patience,
-		cursor,
-		&state,
-	)
+	timeout := time.Duration(cursor.Wait)*time.Millisecond + cursor.Patience
+	err = c.adminJSON(ctx, http.MethodPost, fleet.WatchPath, timeout, cursor, &state)
 	if err == nil && state.Epoch == "" {
 		err = errNotANode
 	}
 	return state, err
 }
 
-// Report implements fleet.Control.
+// Report implements fleet.Control. It returns nil only if the control plane confirms that it has
+// stored the report.
 func (c *Client) Report(ctx context.Context, report fleet.Report) error {
-	var answer fleet.Receipt
-	err := c.Admin(ctx, http.MethodPost, fleet.ReportPath, report, &answer)
-	if err == nil && !answer.Stored {
+	var result fleet.Receipt
+	err := c.Admin(ctx, http.MethodPost, fleet.ReportPath, report, &result)
+	if err == nil && !result.Stored {
 		err = errNotANode
 	}
 	return err

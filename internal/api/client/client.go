@@ -1,4 +1,5 @@
-// Package client calls Weir nodes over HTTP.
+// Package client calls Weir nodes over HTTP, and fails over between them. client.go covers the
+// decision API. admin.go covers the admin API, including a node's calls to its control plane.
 package client
 
 import (
@@ -14,7 +15,6 @@ import (
 	"net/http"
 	"net/http/httptrace"
 	"net/url"
-	"slices"
 	"strings"
 	"sync/atomic"
 	"time"
@@ -27,40 +27,46 @@ import (
 	"github.com/weirhq/weir/internal/limit/policy"
 )
 
-// DefaultTimeout bounds a call to one node, besides any wait that it asks for.
+// DefaultTimeout bounds a call to one node, not counting any wait that the request asks for.
 const DefaultTimeout = time.Second
 
 const (
-	maxAnswerSize = 16 << 20
-	idleConns     = 256
+	maxResponseSize = 16 << 20
+	idleConns       = 256
 )
 
-// ErrNoAnswer says that no node gave an answer. A charge may still have counted.
+// ErrNoResponse means that no node gave a usable response. The request may still have been charged.
 var ErrNoAnswer = errors.New("no node answered")
 
 var errNotANode = fmt.Errorf("%w: what answered is not a Weir node", ErrNoAnswer)
 
-// ErrUnauthorized says that the token is missing or wrong.
+// ErrUnauthorized means that the token is missing or wrong.
 var ErrUnauthorized = errors.New("the node refused the call")
 
 // Options configure a Client.
 type Options struct {
-	Nodes   []string
-	Token   string
-	TLS     *tls.Config
+	// Nodes lists the base URLs of the nodes, in the order in which they are tried.
+	Nodes []string
+	// Token authenticates the client. It may be empty.
+	Token string
+	// TLS is used for https URLs. Nil means Go's defaults.
+	TLS *tls.Config
+	// Timeout bounds a call to one node. Zero means DefaultTimeout.
 	Timeout time.Duration
 }
 
-// Client stays with one node until that fails. It is safe for concurrent use.
+// Client sends every call to one node until that node fails, and then moves on to the next. Its
+// calls block until the response arrives or times out. It is safe for concurrent use.
 type Client struct {
-	nodes     []string
+	nodes []string
+	// current, modulo the number of nodes, is the index of the node in use.
 	current   atomic.Int64
 	token     string
 	timeout   time.Duration
 	transport *http.Transport
 }
 
-// New connects to nothing yet.
+// New validates the options and returns a Client. It does not connect until the first call.
 func New(o Options) (*Client, error) {
 	if len(o.Nodes) == 0 {
 		return nil, errors.New("no node is given")
@@ -90,23 +96,24 @@ func New(o Options) (*Client, error) {
 	return c, nil
 }
 
-// Close drops the idle connections.
+// Close closes the idle connections. It does not interrupt calls in flight.
 func (c *Client) Close() { c.transport.CloseIdleConnections() }
 
-// Check asks for a decision. A denial is an answer, not an error.
-func (c *Client) Check(ctx context.Context, r *engine.Request) (answer wire.Answer, err error) {
+// Check asks a node to decide the request. A denial is a normal result, not an error. An invalid
+// request gives an engine.InvalidError.
+func (c *Client) Check(ctx context.Context, r *engine.Request) (result wire.Answer, err error) {
 	body, err := wire.EncodeCheck(r)
 	if err != nil {
-		return answer, engine.InvalidError{Cause: err}
+		return result, engine.InvalidError{Cause: err}
 	}
-	err = c.call(ctx, wire.CheckPath, body, r.Wait, &answer)
-	if err == nil && answer.Reason == "" {
+	err = c.call(ctx, wire.CheckPath, body, r.Wait, &result)
+	if err == nil && result.Reason == "" {
 		err = errNotANode
 	}
-	return answer, err
+	return result, err
 }
 
-// Rules fetches how the node's policy turns HTTP requests into attributes.
+// Rules fetches the rules by which the node's policy extracts attributes from HTTP requests.
 func (c *Client) Rules(ctx context.Context) (rules policy.Sources, err error) {
 	err = c.call(ctx, wire.RulesPath, nil, 0, &rules)
 	if err == nil && rules.Attributes == nil {
@@ -115,7 +122,7 @@ func (c *Client) Rules(ctx context.Context) (rules policy.Sources, err error) {
 	return rules, err
 }
 
-// Status is what a node says of itself.
+// Status fetches the status of the node in use.
 func (c *Client) Status(ctx context.Context) (status fleet.NodeStatus, err error) {
 	err = c.call(ctx, wire.StatusPath, nil, 0, &status)
 	if err == nil && status.Nodes == 0 {
@@ -124,38 +131,40 @@ func (c *Client) Status(ctx context.Context) (status fleet.NodeStatus, err error
 	return status, err
 }
 
-// Settle is Engine.Settle on a node.
+// Settle finishes a ticket with the request's actual usage. repeated is true if an earlier call had
+// already finished the ticket. It returns engine.ErrTicketGone if the ticket is no longer valid.
 func (c *Client) Settle(ctx context.Context, ticket string, usage engine.Usage) (repeated bool, err error) {
-	var answer wire.Finished
-	err = c.redeem(ctx, wire.FinishPath, ticket, usage, &answer)
-	return answer.Repeated, err
+	var result wire.Finished
+	err = c.sendTicket(ctx, wire.FinishPath, ticket, usage, &result)
+	return result.Repeated, err
 }
 
-// Renew is Engine.Renew on a node.
+// Renew extends a ticket, and returns how long the ticket is now held. It returns
+// engine.ErrTicketGone if the ticket is no longer valid.
 func (c *Client) Renew(ctx context.Context, ticket string) (time.Duration, error) {
-	var answer wire.Renewed
-	err := c.redeem(ctx, wire.RenewPath, ticket, engine.Usage{}, &answer)
-	return answer.Hold.Duration(), err
+	var result wire.Renewed
+	err := c.sendTicket(ctx, wire.RenewPath, ticket, engine.Usage{}, &result)
+	return result.Hold.Duration(), err
 }
 
-func (c *Client) redeem(ctx context.Context, path, ticket string, usage engine.Usage, answer any) error {
+func (c *Client) sendTicket(ctx context.Context, path, ticket string, usage engine.Usage, result any) error {
 	body, err := wire.EncodeTicket(ticket, usage)
 	if err != nil {
 		return engine.InvalidError{Cause: err}
 	}
-	return c.call(ctx, path, body, 0, answer)
+	return c.call(ctx, path, body, 0, result)
 }
 
-// call tries each node once. A check goes to another node only if it cannot
-// have reached the first, since it would otherwise be charged twice.
-func (c *Client) call(ctx context.Context, path string, body []byte, wait time.Duration, answer any) (err error) {
+// call tries each node at most once, until one responds. A check is retried on another node only if
+// it cannot have reached the first, since it could otherwise be charged twice.
+func (c *Client) call(ctx context.Context, path string, body []byte, wait time.Duration, result any) (err error) {
 	if err := ctx.Err(); err != nil {
 		return err
 	}
 	first := c.current.Load()
 	for n := first; n < first+int64(len(c.nodes)); n++ {
 		var reached bool
-		reached, err = c.send(ctx, c.nodes[n%int64(len(c.nodes))]+path, body, wait, answer)
+		reached, err = c.send(ctx, c.nodes[n%int64(len(c.nodes))]+path, body, wait, result)
 		if !errors.Is(err, ErrNoAnswer) {
 			break
 		}
@@ -165,38 +174,42 @@ func (c *Client) call(ctx context.Context, path string, body []byte, wait time.D
 		if ctx.Err() != nil {
 			return ctx.Err()
 		}
-		if reached && path == wire.CheckPath ||
-			errors.Is(err, context.DeadlineExceeded) && c.patience(ctx, wait) < c.timeout {
-			break
+		if reached && path == wire.CheckPath {
+			break // The check may have been charged.
+		}
+		if errors.Is(err, context.DeadlineExceeded) && c.attemptTimeout(ctx, wait) < c.timeout {
+			break // The caller's deadline leaves too little time for another node.
 		}
 	}
 	return err
 }
 
-// patience ends a little before the caller's deadline, so that a node that
-// hangs gives ErrNoAnswer while the caller can still act on it.
-func (c *Client) patience(ctx context.Context, wait time.Duration) time.Duration {
+// attemptTimeout returns the timeout for one attempt. It ends slightly before the caller's
+// deadline, so that a hung node gives ErrNoResponse while the caller still has time to act.
+func (c *Client) attemptTimeout(ctx context.Context, wait time.Duration) time.Duration {
 	deadline, ok := ctx.Deadline()
-	if left := time.Until(deadline); ok {
-		return min(c.timeout+wait, left-min(left/20, 25*time.Millisecond))
+	if !ok {
+		return c.timeout + wait
 	}
-	return c.timeout + wait
+	left := time.Until(deadline)
+	margin := min(left/20, 25*time.Millisecond)
+	return min(c.timeout+wait, left-margin)
 }
 
+// send makes one attempt: a POST, or a GET if body is nil. reached reports whether a connection was
+// made, in which case the node may have acted on the request.
 func (c *Client) send(
 	ctx context.Context,
 	address string,
 	body []byte,
 	wait time.Duration,
-	answer any,
+	result any,
 ) (reached bool, err error) {
-	ctx, cancel := context.WithTimeout(ctx, c.patience(ctx, wait))
+	ctx, cancel := context.WithTimeout(ctx, c.attemptTimeout(ctx, wait))
 	defer cancel()
 	var connected atomic.Bool
-	ctx = httptrace.WithClientTrace(
-		ctx,
-		&httptrace.ClientTrace{GotConn: func(httptrace.GotConnInfo) { connected.Store(true) }},
-	)
+	trace := &httptrace.ClientTrace{GotConn: func(httptrace.GotConnInfo) { connected.Store(true) }}
+	ctx = httptrace.WithClientTrace(ctx, trace)
 	method := http.MethodPost
 	if body == nil {
 		method = http.MethodGet
@@ -213,18 +226,20 @@ func (c *Client) send(
 	response, err := c.transport.RoundTrip(request)
 	if err == nil {
 		defer response.Body.Close()
-		body, err = io.ReadAll(io.LimitReader(response.Body, maxAnswerSize))
+		body, err = io.ReadAll(io.LimitReader(response.Body, maxResponseSize))
 	}
 	if err != nil {
 		return connected.Load(), fmt.Errorf("%w: %s: %w", ErrNoAnswer, request.URL.Host, err)
 	}
-	return true, readAnswer(response, body, answer)
+	return true, decodeResponse(response, body, result)
 }
 
-func readAnswer(response *http.Response, body []byte, answer any) error {
+// decodeResponse decodes a successful response into result, or turns a failed one into an error.
+func decodeResponse(response *http.Response, body []byte, result any) error {
 	var problem httperr.Problem
 	isProblem := response.Header.Get("Content-Type") == httperr.ContentType && json.Unmarshal(body, &problem) == nil
-	switch status := response.StatusCode; {
+	status := response.StatusCode
+	switch {
 	case isProblem && (status == http.StatusRequestEntityTooLarge || status == http.StatusUnsupportedMediaType):
 		return engine.InvalidError{Cause: httperr.New(status, problem.Detail)}
 	case isProblem && status == http.StatusBadRequest:
@@ -237,12 +252,20 @@ func readAnswer(response *http.Response, body []byte, answer any) error {
 		return fmt.Errorf("%w: %s", ErrUnauthorized, problem.Detail)
 	case isProblem:
 		return fmt.Errorf("the node refused the call (%s): %s", response.Status, problem.Detail)
-	case !slices.Contains([]int{http.StatusOK, http.StatusUnauthorized, http.StatusTooManyRequests, http.StatusServiceUnavailable}, status),
-		json.Unmarshal(body, answer) != nil:
+	case !isResultStatus(status), json.Unmarshal(body, result) != nil:
 		return fmt.Errorf("%w: got %s, %.100q", ErrNoAnswer, response.Status, body)
 	}
-	if decision, ok := answer.(*wire.Answer); ok {
+	if decision, ok := result.(*wire.Answer); ok {
 		decision.Header = response.Header
 	}
 	return nil
+}
+
+// isResultStatus reports whether a node sends a result, such as a decision, with this HTTP status.
+func isResultStatus(status int) bool {
+	switch status {
+	case http.StatusOK, http.StatusUnauthorized, http.StatusTooManyRequests, http.StatusServiceUnavailable:
+		return true
+	}
+	return false
 }

@@ -7,30 +7,35 @@ import (
 	"github.com/weirhq/weir/internal/limit/engine"
 )
 
-// PointSpan is the step of the finest chart.
+// PointSpan is the length of time that one Point covers, and so the finest step of a chart.
 const PointSpan = 5 * time.Second
 
-// Slice is what a node has done since its last one. It is taken once, since they are sent in the order of their numbers.
+// Slice is a node's activity since its previous slice. A node sends slices in the order of their
+// numbers, so the control plane can ignore a slice that it already has.
 type Slice struct {
 	Number int64     `json:"number"`
 	At     time.Time `json:"at"`
 	Points []Point   `json:"points,omitempty"`
 	Period
+	// Burn is how much of a canary's error budget was spent during this slice.
 	Burn    engine.Burn `json:"burn,omitzero"`
 	Denials []Denial    `json:"denials,omitempty"`
-	// Issuers has this run of the node, and then any earlier ones that died before they could report.
+	// Issuers lists this run of the node first, and then any earlier runs that ended before they
+	// could report.
 	Issuers []Issuer `json:"issuers,omitempty"`
 }
 
-// Issuer is one run of a node, with the secret that its denials' IDs are read by. It is stored data.
+// Issuer identifies one run of a node, and holds the secret that is needed to decode the IDs of
+// that run's denials. It is stored data.
 type Issuer struct {
 	engine.Identity
 	Node   string `json:"node"`
 	Region string `json:"region,omitempty"`
 }
 
-// Point counts what happened from an instant, in seconds since the epoch, until the next.
+// Point counts the requests in one interval of a chart.
 type Point struct {
+	// At is the start of the interval, in seconds since the Unix epoch.
 	At       int64 `json:"at"`
 	Requests int64 `json:"requests"`
 	Denied   int64 `json:"denied"`
@@ -38,21 +43,22 @@ type Point struct {
 	Errors   int64 `json:"upstream_errors"`
 }
 
-// Add keeps the point's own instant.
+// Add adds the counts of o to p. It leaves p.At unchanged.
 func (p *Point) Add(o Point) {
-	p.Requests = p.Requests + o.Requests
-	p.Denied = p.Denied + o.Denied
-	p.Degraded = p.Degraded + o.Degraded
-	p.Errors = p.Errors + o.Errors
+	p.Requests += o.Requests
+	p.Denied += o.Denied
+	p.Degraded += o.Degraded
+	p.Errors += o.Errors
 }
 
-// Period is the sums of some span of time. It is stored data.
+// Period holds the request counts for a span of time, by row and by limit. It is stored data.
 type Period struct {
 	Rows   []Row        `json:"rows,omitempty"`
 	Limits []LimitCount `json:"limits,omitempty"`
 }
 
-// LimitCount has the requests that a limit applied to, and those that it refused, or in shadow would have.
+// LimitCount counts the requests that a limit applied to, and how many of them it refused. For a
+// shadow limit, Refused counts the requests that it would have refused.
 type LimitCount struct {
 	Name     string `json:"name"`
 	Shadow   bool   `json:"shadow,omitempty"`
@@ -60,10 +66,12 @@ type LimitCount struct {
 	Refused  int64  `json:"refused"`
 }
 
-// Denial is the record of one, and of any like it that had no room for their own. It is stored data.
+// Denial is the record of one denied request. It also stands for any denials with the same cause
+// that got no record of their own. It is stored data.
 type Denial struct {
 	engine.Explanation
-	// Alike counts those others. They came between First and Last.
+	// Alike counts the other denials that this record stands for. They happened between First and
+	// Last.
 	Alike int64     `json:"alike,omitempty"`
 	First time.Time `json:"alike_from,omitzero"`
 	Last  time.Time `json:"alike_until,omitzero"`
@@ -74,12 +82,14 @@ type Detail struct {
 	engine.Status
 	// SaveError says why the node cannot write to its data dir, and is empty while it can.
 	SaveError string `json:"save_error,omitempty"`
-	// Gateway and Queues are as the node's own admin API has them, if it has either.
+	// Gateway and Queues hold the same JSON as the node's admin API serves for its gateway and its
+	// queues. They are empty if the node has none.
 	Gateway json.RawMessage `json:"gateway,omitempty"`
 	Queues  json.RawMessage `json:"queues,omitempty"`
 }
 
-// Reset is an operator's order to empty a counter. It is stored data.
+// Reset is an operator's order to clear the usage of one counter. Nodes ignore it after Expires. It
+// is stored data.
 type Reset struct {
 	ID string `json:"id"`
 	engine.Counter

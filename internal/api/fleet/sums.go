@@ -11,56 +11,65 @@ import (
 	"github.com/weirhq/weir/internal/limit/engine"
 )
 
-// Others stands for the tenants, routes, models or outcomes that are too many to count by name.
+// Others is the name under which tenants, routes, models or outcomes are counted together when
+// there are too many to count by name.
 const Others = "(others)"
 
 const (
-	// KeptRows is about how many a period has, besides those of the others.
-	KeptRows    = 200
-	keptLimits  = 500
+	// KeptRows is the usual number of rows that a Period keeps under their own tenant's name.
+	KeptRows = 200
+	// maxLimits bounds the limits in a Period, and maxOutcomes the named outcomes in one Counts.
+	maxLimits   = 500
 	maxOutcomes = 20
-	// A latency's bucket ends at 2^(its number/bucketsInDoubling) microseconds.
-	bucketsInDoubling = 4
-	lastBucket        = 36 * bucketsInDoubling
+	// bucketsPerDoubling sets the resolution of the latency histogram. Bucket n ends at
+	// 2^(n/bucketsPerDoubling) microseconds.
+	bucketsPerDoubling = 4
+	lastBucket         = 36 * bucketsPerDoubling
 )
 
-// RowKey is what requests are summed by.
+// RowKey is the set of labels by which requests are grouped and counted.
 type RowKey struct {
 	engine.Labels
 	Region string `json:"region,omitempty"`
 }
 
-// Counts are sums over requests.
+// Counts holds the totals for a group of requests. It is not safe for concurrent use.
 type Counts struct {
 	Requests int64 `json:"requests,omitempty"`
 	Denied   int64 `json:"denied,omitempty"`
 	Degraded int64 `json:"degraded,omitempty"`
-	// Overloads were turned away for want of room, in the node or the upstream.
+	// Overloads counts the requests that were shed because the node or the upstream was at
+	// capacity.
 	Overloads       int64 `json:"overloads,omitempty"`
 	StoreOperations int64 `json:"store_operations,omitempty"`
-	// Answers counts the calls to an upstream whose end is known, and Errors those with a 5xx or no answer.
-	Answers  int64            `json:"answers,omitempty"`
-	Errors   int64            `json:"errors,omitempty"`
+	// Responses counts the upstream calls whose result is known. Errors counts those of them that
+	// got a 5xx status or no response.
+	Answers int64 `json:"answers,omitempty"`
+	Errors  int64 `json:"errors,omitempty"`
+	// Latency is a histogram by bucket number. LatencyOf converts a bucket to a duration.
 	Latency  map[int]int64    `json:"latency,omitempty"`
 	Outcomes map[string]int64 `json:"outcomes,omitempty"`
-	// Wrong counts the denials that an operator has marked so. No node sends it.
+	// Wrong counts the denials that an operator has marked as mistaken. Nodes never send it.
 	Wrong int64 `json:"-"`
 }
 
-// Row is a key's counts.
+// Row holds the counts for one RowKey.
 type Row struct {
 	RowKey
 	Counts
 }
 
-// LatencyOf is the middle of a bucket, which is within a tenth of any latency in it.
+// LatencyOf returns the latency in the middle of a histogram bucket. It is within 10% of every
+// latency in that bucket.
 func LatencyOf(bucket int) time.Duration {
-	return time.Duration(math.Exp2((float64(bucket)-0.5)/bucketsInDoubling) * float64(time.Microsecond))
+	return time.Duration(math.Exp2((float64(bucket)-0.5)/bucketsPerDoubling) * float64(time.Microsecond))
 }
 
-// AddLatency counts one answer's.
+// AddLatency adds the latency of one response to the histogram.
 func (c *Counts) AddLatency(took time.Duration) {
-	c.addToBucket(int(math.Ceil(bucketsInDoubling*math.Log2(float64(max(took.Microseconds(), 1))))), 1)
+	microseconds := float64(max(took.Microseconds(), 1))
+	bucket := int(math.Ceil(bucketsPerDoubling * math.Log2(microseconds)))
+	c.addToBucket(bucket, 1)
 }
 
 func (c *Counts) addToBucket(bucket int, n int64) {
@@ -70,7 +79,8 @@ func (c *Counts) addToBucket(bucket int, n int64) {
 	c.Latency[min(max(bucket, 0), lastBucket)] += n
 }
 
-// AddOutcome copies the name if it is new.
+// AddOutcome adds n to the count for the named outcome, or for Others if there are already too many
+// names. It keeps a copy of name, so name may point into a reused buffer.
 func (c *Counts) AddOutcome(name string, n int64) {
 	if _, known := c.Outcomes[name]; !known && len(c.Outcomes) >= maxOutcomes {
 		name = Others
@@ -80,38 +90,41 @@ func (c *Counts) AddOutcome(name string, n int64) {
 	c.Outcomes[strings.Clone(name)] += n
 }
 
-// Add shares nothing with the other.
+// Add adds every count in o to c. The two share no memory afterwards.
 func (c *Counts) Add(o *Counts) {
-	c.Requests = c.Requests + o.Requests
-	c.Denied = c.Denied + o.Denied
-	c.Degraded = c.Degraded + o.Degraded
-	c.Overloads = c.Overloads + o.Overloads
-	c.StoreOperations = c.StoreOperations + o.StoreOperations
-	c.Answers = c.Answers + o.Answers
-	c.Errors = c.Errors + o.Errors
-	c.Wrong = c.Wrong + o.Wrong
+	c.Requests += o.Requests
+	c.Denied += o.Denied
+	c.Degraded += o.Degraded
+	c.Overloads += o.Overloads
+	c.StoreOperations += o.StoreOperations
+	c.Answers += o.Answers
+	c.Errors += o.Errors
+	c.Wrong += o.Wrong
 	for bucket, n := range o.Latency {
 		c.addToBucket(bucket, n)
 	}
 	if len(o.Outcomes) == 0 {
 		return
 	}
-	// The commonest get the room that is left.
-	for _, name := range slices.SortedFunc(maps.Keys(o.Outcomes), func(a, b string) int { return cmp.Compare(o.Outcomes[b], o.Outcomes[a]) }) {
+	// Add the most frequent outcomes first, so that they keep their names if the map fills up.
+	byCount := func(a, b string) int { return cmp.Compare(o.Outcomes[b], o.Outcomes[a]) }
+	for _, name := range slices.SortedFunc(maps.Keys(o.Outcomes), byCount) {
 		c.AddOutcome(name, o.Outcomes[name])
 	}
 }
 
-// Sums adds up periods. The zero value is usable.
+// Sums adds up rows, limits and whole periods. The zero value is ready to use. It is not safe for
+// concurrent use.
 type Sums struct {
 	rows   map[RowKey]*Counts
 	limits map[LimitCount]LimitCount
 }
 
-// Len is the number of rows.
+// Len returns the number of distinct rows.
 func (s *Sums) Len() int { return len(s.rows) }
 
-// AddRow keeps the key's texts.
+// AddRow adds c to the row for key. It retains the strings in key, so they must not point into a
+// reused buffer.
 func (s *Sums) AddRow(key RowKey, c *Counts) {
 	if s.rows == nil {
 		s.rows = map[RowKey]*Counts{}
@@ -122,18 +135,19 @@ func (s *Sums) AddRow(key RowKey, c *Counts) {
 	s.rows[key].Add(c)
 }
 
-// AddLimit keeps a limit's time in shadow apart.
+// AddLimit adds to the counts for a limit. The limit's counts in shadow are kept separate from its
+// counts while enforced.
 func (s *Sums) AddLimit(l LimitCount) {
 	if s.limits == nil {
 		s.limits = map[LimitCount]LimitCount{}
 	}
 	key := LimitCount{Name: l.Name, Shadow: l.Shadow}
-	l.Requests = l.Requests + s.limits[key].Requests
-	l.Refused = l.Refused + s.limits[key].Refused
+	l.Requests += s.limits[key].Requests
+	l.Refused += s.limits[key].Refused
 	s.limits[key] = l
 }
 
-// Add takes a whole period.
+// Add adds every row and limit in p.
 func (s *Sums) Add(p Period) {
 	for i := range p.Rows {
 		s.AddRow(p.Rows[i].RowKey, &p.Rows[i].Counts)
@@ -143,7 +157,8 @@ func (s *Sums) Add(p Period) {
 	}
 }
 
-// heaviest favours those who are denied, since they are the ones that an operator looks for.
+// heaviest returns the rows, busiest first. A denial weighs ten times as much as a request, since
+// operators mostly look for the callers who are denied.
 func (s *Sums) heaviest() []Row {
 	rows := make([]Row, 0, len(s.rows))
 	for key, counts := range s.rows {
@@ -160,7 +175,9 @@ func (s *Sums) heaviest() []Row {
 	return rows
 }
 
-// Period has that many rows by name, the heaviest first. The rest lose their tenant, and if they are still too many, their route.
+// Period returns the sums, busiest row first, in a bounded size. The first named rows keep their
+// tenant. The rest are merged under the tenant Others, and if they are still too many, under the
+// route Others too.
 func (s *Sums) Period(named int) (p Period) {
 	var folded Sums
 	for i, row := range s.heaviest() {
@@ -172,18 +189,19 @@ func (s *Sums) Period(named int) (p Period) {
 		}
 		folded.AddRow(row.RowKey, &row.Counts)
 	}
-	p.Rows, p.Limits = folded.heaviest(), slices.SortedFunc(maps.Values(s.limits), func(a, b LimitCount) int {
+	p.Rows = folded.heaviest()
+	p.Limits = slices.SortedFunc(maps.Values(s.limits), func(a, b LimitCount) int {
 		return cmp.Or(
 			cmp.Compare(b.Refused, a.Refused),
 			cmp.Compare(b.Requests, a.Requests),
 			strings.Compare(a.Name, b.Name),
 		)
 	})
-	p.Limits = p.Limits[:min(len(p.Limits), keptLimits)]
+	p.Limits = p.Limits[:min(len(p.Limits), maxLimits)]
 	return p
 }
 
-// Trim bounds the sums as Period does, once they are several times that size.
+// Trim merges rows in place, as Period does, if there are more than four times named of them.
 func (s *Sums) Trim(named int) {
 	if len(s.rows) > 4*named {
 		p := s.Period(named)

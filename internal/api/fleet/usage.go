@@ -1,21 +1,22 @@
 package fleet
 
-// MoneyDecimals is how finely usage has money.
+// MoneyDecimals is the number of decimal places in UsageCounts.Money.
 const MoneyDecimals = 9
 
-// UsageKey is what the usage of models is summed by.
+// UsageKey is the set of labels by which calls to models are grouped and counted.
 type UsageKey struct {
-	// Hour counts from the epoch.
+	// Hour is the number of hours since the Unix epoch.
 	Hour     int64  `json:"hour"`
 	Tenant   string `json:"tenant"`
 	Model    string `json:"model"`
 	Route    string `json:"route"`
 	Upstream string `json:"upstream"`
-	// Unit is that of the money, and empty for a model with no price.
+	// Unit is the currency of UsageCounts.Money. It is empty for a model with no price.
 	Unit string `json:"unit"`
 }
 
-// UsageCounts are sums. Input includes Cached and CacheWrite.
+// UsageCounts holds the totals for a group of calls to models. Input includes the tokens in Cached
+// and CacheWrite.
 type UsageCounts struct {
 	Calls int64 `json:"calls"`
 	// Estimated counts the calls whose usage the provider did not report.
@@ -24,30 +25,31 @@ type UsageCounts struct {
 	Cached     int64 `json:"cached_input_tokens"`
 	CacheWrite int64 `json:"cache_write_tokens"`
 	Output     int64 `json:"output_tokens"`
-	// Money has MoneyDecimals.
+	// Money is the cost, as a fixed-point number with MoneyDecimals decimal places.
 	Money int64 `json:"money,omitempty"`
 }
 
-// Plus adds them.
+// Plus returns the sum of c and o, and changes neither.
 func (c UsageCounts) Plus(o UsageCounts) UsageCounts {
-	return UsageCounts{
-		c.Calls + o.Calls,
-		c.Estimated + o.Estimated,
-		c.Input + o.Input,
-		c.Cached + o.Cached,
-		c.CacheWrite + o.CacheWrite,
-		c.Output + o.Output,
-		c.Money + o.Money,
-	}
+	c.Calls += o.Calls
+	c.Estimated += o.Estimated
+	c.Input += o.Input
+	c.Cached += o.Cached
+	c.CacheWrite += o.CacheWrite
+	c.Output += o.Output
+	c.Money += o.Money
+	return c
 }
 
-// Usage is a key's counts.
+// Usage holds the counts for one UsageKey.
 type Usage struct {
 	UsageKey
 	UsageCounts
 }
 
-// UsageBatch is taken once, since a source's are sent in the order of their numbers.
+// UsageBatch is a numbered set of usage rows from one run of a node, which Source identifies.
+// Batches are sent in the order of their numbers, so the control plane can ignore a batch that it
+// already has.
 type UsageBatch struct {
 	Source string  `json:"source"`
 	Number int64   `json:"number"`

@@ -1,5 +1,8 @@
-// Package wire is the HTTP form of requests and answers, for nodes and for
-// their clients.
+// Package wire defines the HTTP form of the decision API, for both nodes and clients.
+//
+// A node reads requests with decoder.go and request.go, and a client writes them with encode.go.
+// response.go has the response bodies, denial.go the error that an end user sees, and headers.go
+// and quota.go the rate limit headers.
 package wire
 
 import (
@@ -19,14 +22,17 @@ import (
 	"github.com/weirhq/weir/internal/limit/policy"
 )
 
-// Decoder reads request bodies. It can be reused, and its zero value is ready.
+// Decoder parses the JSON bodies of requests. Its errors are fit to show to the sender. The zero
+// value is ready to use, and can be reused for many bodies. It is not safe for concurrent use.
 type Decoder struct {
 	json jsontext.Decoder
-	// body is copied once, so that the texts in it need no copy each.
+	// body is one copy of the whole body. Decoded strings are slices of it, and so need no
+	// allocation of their own.
 	body string
 }
 
-// document runs read on a body that must hold one JSON value.
+// document starts decoding body, calls read to consume one JSON value, and checks that nothing
+// follows that value.
 func (d *Decoder) document(body *bytes.Buffer, read func() error) error {
 	body.Next(body.Len() - len(utf8text.TrimBOM(body.Bytes())))
 	d.body = body.String()
@@ -46,15 +52,16 @@ func (d *Decoder) document(body *bytes.Buffer, read func() error) error {
 	return err
 }
 
-// scalar reads the next value, whole, and gives a string's text or the JSON of
-// any other.
+// scalar consumes the next value. It returns the unquoted text of a string, and the raw JSON of any
+// other kind of value.
 func (d *Decoder) scalar() (text string, kind jsontext.Kind, err error) {
 	raw, err := d.json.ReadValue()
 	if err != nil {
 		return "", 0, err
 	}
 	end := int(d.json.InputOffset())
-	text, kind = d.body[end-len(raw):end], raw.Kind()
+	text = d.body[end-len(raw) : end]
+	kind = raw.Kind()
 	if kind != '"' {
 		return text, kind, nil
 	}
@@ -65,7 +72,8 @@ func (d *Decoder) scalar() (text string, kind jsontext.Kind, err error) {
 	return string(unquoted), kind, err
 }
 
-// wrongKind skips the value, so that a syntax error in it is the one reported.
+// wrongKind returns the error for a value of the wrong JSON type. It skips the value first, so that
+// a syntax error inside the value is reported instead.
 func (d *Decoder) wrongKind(what, want string) error {
 	if err := d.json.SkipValue(); err != nil {
 		return err
@@ -73,7 +81,7 @@ func (d *Decoder) wrongKind(what, want string) error {
 	return fmt.Errorf("%s must be %s", what, want)
 }
 
-// object calls member for each name whose value is not null.
+// object reads a JSON object, and calls member to consume each value that is not null.
 func (d *Decoder) object(what string, member func(name string) error) error {
 	if d.json.PeekKind() != '{' {
 		return d.wrongKind(what, "an object")
@@ -137,7 +145,8 @@ func (d *Decoder) milliseconds(what string, most time.Duration) (time.Duration, 
 	return time.Duration(n * float64(time.Millisecond)), err
 }
 
-// costs reads a number of requests, or an object of amounts by unit.
+// costs appends to costs. The value is either a number of requests, or an object of amounts by
+// unit.
 func (d *Decoder) costs(what string, costs *[]amount.Cost) error {
 	add := func(unit string) error {
 		text, kind, err := d.scalar()

@@ -9,14 +9,18 @@ import (
 
 const problemTypes = "https://iana.org/assignments/http-problem-types#"
 
-// Denial is a denial as an end user sees it. violated names the limits that refused.
+// denialDetails holds the message that an end user sees for each reason.
+var denialDetails = map[engine.Reason]string{
+	engine.LimitExceeded:    "Too many requests. Try again after the time in Retry-After.",
+	engine.CostTooLarge:     "This request is more than its limit ever allows.",
+	engine.MissingAttribute: "This request lacks something that its limit counts by.",
+	engine.UnknownCaller:    "The caller is not known.",
+}
+
+// Denial returns the error response that an end user gets for a denied request. The violated
+// argument names the limits that refused the request.
 func Denial(reason engine.Reason, violated []string) httperr.Problem {
-	p := httperr.New(StatusOf(reason), map[engine.Reason]string{
-		engine.LimitExceeded:    "Too many requests. Try again after the time in Retry-After.",
-		engine.CostTooLarge:     "This request is more than its limit ever allows.",
-		engine.MissingAttribute: "This request lacks something that its limit counts by.",
-		engine.UnknownCaller:    "The caller is not known.",
-	}[reason])
+	p := httperr.New(StatusOf(reason), denialDetails[reason])
 	p.Violated = violated
 	switch p.Status {
 	case http.StatusTooManyRequests:
@@ -28,10 +32,11 @@ func Denial(reason engine.Reason, violated []string) httperr.Problem {
 	return p
 }
 
-// Violated names the enforced limits that refused.
+// Violated returns the names of the limits that refused the request, leaving out shadow limits.
 func Violated(d *engine.Decision) (names []string) {
 	for i := range d.Limits {
-		if l := &d.Limits[i]; !l.Allowed && !l.Limit.Shadow {
+		l := &d.Limits[i]
+		if !l.Allowed && !l.Limit.Shadow {
 			names = append(names, l.Limit.Name)
 		}
 	}

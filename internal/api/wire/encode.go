@@ -12,7 +12,8 @@ import (
 	"github.com/weirhq/weir/internal/limit/policy"
 )
 
-// encoder builds a body, and remembers the first text that JSON cannot carry.
+// encoder builds a JSON body. It records an error for the first string that is not valid UTF-8. Its
+// costs, integer and flag methods leave out a member whose value is empty, zero or false.
 type encoder struct {
 	body []byte
 	err  error
@@ -28,7 +29,7 @@ func (e *encoder) text(text string) {
 	}
 }
 
-// key starts a member of the open object.
+// key writes the name of the next member of the current object, after a comma if needed.
 func (e *encoder) key(name string) {
 	if e.body[len(e.body)-1] != '{' {
 		e.raw(",")
@@ -64,7 +65,8 @@ func (e *encoder) flag(name string, on bool) {
 	}
 }
 
-// EncodeCheck is the body of a check.
+// EncodeCheck returns the JSON body of a request to CheckPath. It fails if the attributes are
+// invalid, or if a string is not UTF-8.
 func EncodeCheck(r *engine.Request) ([]byte, error) {
 	if err := policy.CheckAttributes(r.Attributes); err != nil {
 		return nil, err
@@ -87,7 +89,8 @@ func EncodeCheck(r *engine.Request) ([]byte, error) {
 	return append(e.body, '}'), e.err
 }
 
-// isReplaced lets the last value of a name win, as it does in the engine.
+// isReplaced reports whether name appears again in the later name-value pairs. Only the last value
+// of a name is sent, since that is the value that the engine uses.
 func isReplaced(name string, later []string) bool {
 	for i := 0; i < len(later); i += 2 {
 		if later[i] == name {
@@ -97,7 +100,8 @@ func isReplaced(name string, later []string) bool {
 	return false
 }
 
-// EncodeTicket is the body of a finish or, with no usage, of a renewal.
+// EncodeTicket returns the JSON body of a request to FinishPath or, if usage is zero, to RenewPath.
+// It fails if a string is not UTF-8.
 func EncodeTicket(ticket string, usage engine.Usage) ([]byte, error) {
 	e := encoder{body: []byte(`{"ticket":`)}
 	e.text(ticket)

@@ -13,26 +13,27 @@ import (
 	"github.com/weirhq/weir/internal/limit/engine"
 )
 
-// Dialect chooses the headers that describe quotas. The zero value is IETF.
+// Dialect chooses which rate limit headers a response gets. The zero value means IETF.
 type Dialect string
 
-// The dialects.
+// These are the supported dialects.
 const (
-	// IETF is RateLimit and RateLimit-Policy, as in draft 10.
+	// IETF sends RateLimit and RateLimit-Policy, as in draft 10 of the IETF specification.
 	IETF Dialect = "ietf"
-	// XRateLimit is X-RateLimit-Limit, -Remaining and -Reset, of the deciding limit.
+	// XRateLimit sends X-RateLimit-Limit, -Remaining and -Reset, for the deciding limit only.
 	XRateLimit Dialect = "x-ratelimit"
-	Both       Dialect = "both"
+	// Both sends the headers of IETF and of XRateLimit.
+	Both Dialect = "both"
 )
 
-// Headers calls set with each header of a decision. Shadow limits are left out,
-// since they must not change the answer.
+// Headers calls set for each response header that describes the decision. It leaves out shadow
+// limits, since they must not affect the response.
 func (d Dialect) Headers(decision *engine.Decision, set func(name, value string)) {
 	var scratch [256]byte
 	if l := decision.Deciding; l != nil {
 		if d != XRateLimit {
-			set("RateLimit", string(appendList(scratch[:0], decision, false)))
-			set("RateLimit-Policy", string(appendList(scratch[:0], decision, true)))
+			set("RateLimit", string(appendLimitList(scratch[:0], decision, false)))
+			set("RateLimit-Policy", string(appendLimitList(scratch[:0], decision, true)))
 		}
 		if d == XRateLimit || d == Both {
 			decimals := decimalsShown(l)
@@ -54,20 +55,23 @@ func (d Dialect) Headers(decision *engine.Decision, set func(name, value string)
 	}
 }
 
-// Seconds rounds a wait up to whole ones.
+// Seconds returns wait in whole seconds, rounded up.
 func Seconds(wait time.Duration) int64 { return roundUp(wait, time.Second) }
 
-// RetryAfter is that header, rounded up.
+// RetryAfter returns the value of a Retry-After header for wait, rounded up to whole seconds.
 func RetryAfter(wait time.Duration) string { return strconv.FormatInt(Seconds(wait), 10) }
 
-// IsDecisionHeader reports whether Headers may set one of that name.
+// IsDecisionHeader reports whether name, in any letter case, may be one of the headers that
+// Dialect.Headers sets.
 func IsDecisionHeader(name string) bool {
 	name = strings.ToLower(name)
 	return strings.Contains(name, "ratelimit") || strings.HasPrefix(name, "weir-") || name == "retry-after"
 }
 
-// SetHeaders keeps each name's usual spelling, which Header.Set would change.
+// SetHeaders sets the decision's headers in h. It keeps spellings such as "RateLimit", which
+// Header.Set would change to "Ratelimit".
 func (d Dialect) SetHeaders(h http.Header, decision *engine.Decision) {
+	// All the headers share one backing array, which saves an allocation for each.
 	values := make([]string, 0, 5)
 	d.Headers(decision, func(name, value string) {
 		values = append(values, value)
@@ -75,7 +79,9 @@ func (d Dialect) SetHeaders(h http.Header, decision *engine.Decision) {
 	})
 }
 
-func appendList(b []byte, d *engine.Decision, policies bool) []byte {
+// appendLimitList appends the value of the RateLimit-Policy header if policies is true, and
+// otherwise the value of the RateLimit header.
+func appendLimitList(b []byte, d *engine.Decision, policies bool) []byte {
 	for i := range d.Limits {
 		l := &d.Limits[i]
 		if l.Limit.Shadow {
@@ -98,16 +104,18 @@ func appendList(b []byte, d *engine.Decision, policies bool) []byte {
 	return b
 }
 
+// appendRemaining appends one limit's parameters for the RateLimit header.
 func appendRemaining(b []byte, l *engine.LimitResult, decimals int) []byte {
 	b = strconv.AppendInt(append(b, ";r="...), remainingOf(l, decimals), 10)
 	b = strconv.AppendInt(append(b, ";t="...), SecondsToMore(l), 10)
 	if decimals == 0 && isFraction(l.Remaining) {
-		// It is a string, since a Structured Field's decimal has only three places.
+		// The exact amount is a string, since a Structured Field decimal has only three places.
 		b = append(l.Remaining.Append(append(b, `;weir-remaining="`...)), '"')
 	}
 	return b
 }
 
+// appendPolicy appends one limit's parameters for the RateLimit-Policy header.
 func appendPolicy(b []byte, l *engine.LimitResult, decimals int) []byte {
 	quota, window := quotaOf(l, decimals)
 	b = strconv.AppendInt(append(b, ";q="...), quota, 10)
@@ -121,14 +129,17 @@ func appendPolicy(b []byte, l *engine.LimitResult, decimals int) []byte {
 	return b
 }
 
-// SecondsToMore agrees with Retry-After on a denial.
+// SecondsToReset returns the reset time that headers give for a limit, in seconds. If the limit
+// denied the request, that is the time until a retry, so that it agrees with Retry-After.
 func SecondsToMore(l *engine.LimitResult) int64 { return Seconds(cmp.Or(l.RetryAfter, l.ResetAfter)) }
 
-// appendString percent-encodes what a Structured Field string cannot hold.
+// appendString appends text as a Structured Field string. It percent-encodes the bytes that such a
+// string cannot hold.
 func appendString(b []byte, text string) []byte {
 	b = append(b, '"')
 	for i := range len(text) {
-		switch c := text[i]; {
+		c := text[i]
+		switch {
 		case c == '"' || c == '\\':
 			b = append(b, '\\', c)
 		case c < ' ' || c > '~' || c == '%':

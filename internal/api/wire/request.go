@@ -11,17 +11,20 @@ import (
 	"github.com/weirhq/weir/internal/limit/policy"
 )
 
-// Bounds of a request.
+// These constants bound a request.
 const (
+	// MaxBodySize is the most bytes in a body.
 	MaxBodySize = 1 << 20
-	MaxBatch    = 1000
-	MaxWait     = 10 * time.Minute
+	// MaxBatch is the most checks in a batch.
+	MaxBatch = 1000
+	// MaxWait is the longest that a check may ask to wait.
+	MaxWait = 10 * time.Minute
 
 	maxOutcomeSize = 128
 	maxLatency     = 366 * 24 * time.Hour
 )
 
-// The routes.
+// These are the routes of the decision API.
 const (
 	CheckPath  = "/v1/check"
 	BatchPath  = "/v1/check/batch"
@@ -31,7 +34,7 @@ const (
 	StatusPath = "/v1/status"
 )
 
-// Check reads the body of a check into an empty request.
+// Check decodes the body of a request to CheckPath into r, which must be empty.
 func (d *Decoder) Check(body *bytes.Buffer, r *engine.Request) error {
 	return d.document(body, func() error { return d.check("the body", r) })
 }
@@ -80,7 +83,8 @@ func (d *Decoder) attributes(r *engine.Request) error {
 	})
 }
 
-// Batch reads the body of a batch, and gets an empty request for each check from next.
+// Batch decodes the body of a request to BatchPath. For each check, it calls next to get an empty
+// request to fill.
 func (d *Decoder) Batch(body *bytes.Buffer, next func() *engine.Request) error {
 	found := false
 	err := d.document(body, func() error {
@@ -121,10 +125,10 @@ func (d *Decoder) checks(next func() *engine.Request) error {
 	return err
 }
 
-// InCheck says which check of a batch an error concerns.
+// BatchError wraps err with the index of the check in a batch that caused it.
 func InCheck(index int, err error) error { return fmt.Errorf("checks[%d]: %w", index, err) }
 
-// Finish reads the body of a finish.
+// Finish decodes the body of a request to FinishPath, and returns its ticket and usage.
 func (d *Decoder) Finish(body *bytes.Buffer) (ticket string, usage engine.Usage, err error) {
 	ticket, err = d.withTicket(body, func(name string) (err error) {
 		switch name {
@@ -154,11 +158,13 @@ func (d *Decoder) Finish(body *bytes.Buffer) (ticket string, usage engine.Usage,
 	return ticket, usage, err
 }
 
-// Renew reads the body of a renewal.
+// Renew decodes the body of a request to RenewPath, and returns its ticket.
 func (d *Decoder) Renew(body *bytes.Buffer) (ticket string, err error) {
 	return d.withTicket(body, func(name string) error { return unknownKey(name, "ticket") })
 }
 
+// withTicket decodes an object that must have a "ticket", and calls other to consume each of its
+// other members.
 func (d *Decoder) withTicket(body *bytes.Buffer, other func(name string) error) (ticket string, err error) {
 	err = d.document(body, func() error {
 		return d.object("the body", func(name string) (err error) {

@@ -11,7 +11,8 @@ import (
 	"github.com/weirhq/weir/internal/limit/engine"
 )
 
-// Answer is a decision as a client reads it. AppendAnswer writes it.
+// CheckResponse is the body of the response to a check, as a client decodes it. A node writes the
+// same JSON with AppendCheckResponse.
 type Answer struct {
 	Allowed       bool            `json:"allowed"`
 	Reason        engine.Reason   `json:"reason"`
@@ -27,11 +28,11 @@ type Answer struct {
 	Hold          Milliseconds    `json:"hold_ms,omitzero"`
 	HoldsPermits  bool            `json:"holds_permits,omitzero"`
 	Limits        []LimitAnswer   `json:"limits"`
-	// Header is that of the response.
+	// Header holds the HTTP headers that came with the body.
 	Header http.Header `json:"-"`
 }
 
-// LimitAnswer is one limit's own verdict.
+// LimitResponse is the result of one limit, within a CheckResponse.
 type LimitAnswer struct {
 	Name      string         `json:"name"`
 	Allowed   bool           `json:"allowed"`
@@ -39,30 +40,31 @@ type LimitAnswer struct {
 	Shadow    bool           `json:"shadow"`
 }
 
-// Finished is the answer to a finish.
+// FinishResponse is the body of the response from FinishPath.
 type Finished struct {
-	// Repeated says that an earlier call finished the ticket, so this one changed nothing.
+	// Repeated is true if an earlier call finished the ticket, so this call changed nothing.
 	Repeated bool `json:"repeated"`
 }
 
-// Renewed is the answer to a renewal.
+// RenewResponse is the body of the response from RenewPath. Hold is how long the ticket now lasts.
 type Renewed struct {
 	Hold Milliseconds `json:"hold_ms"`
 }
 
-// AdminProblem is the Type of the admin API's problems.
+// AdminProblem is the Type of every httperr.Problem that the admin API sends.
 const AdminProblem = "urn:weir:problem:admin"
 
-// Milliseconds is a duration on the wire.
+// Milliseconds is a duration in whole milliseconds, as the API's JSON has it.
 type Milliseconds int64
 
-// Duration converts it.
+// Duration returns m as a time.Duration.
 func (m Milliseconds) Duration() time.Duration { return time.Duration(m) * time.Millisecond }
 
-// roundUp keeps a caller that waits for so long from coming too early.
+// roundUp returns d as a number of steps. It rounds up, so that a caller who waits that long does
+// not retry too early.
 func roundUp(d, step time.Duration) int64 { return int64((d + step - 1) / step) }
 
-// StatusOf is the HTTP status of a decision.
+// StatusOf returns the HTTP status for a decision with the given reason.
 func StatusOf(reason engine.Reason) int {
 	switch reason {
 	case engine.OK, engine.Exempt:
@@ -75,7 +77,8 @@ func StatusOf(reason engine.Reason) int {
 	return http.StatusTooManyRequests
 }
 
-// AppendAnswer writes a decision as JSON, without reflection or allocation.
+// AppendCheckResponse appends the decision to b as the JSON of a CheckResponse, and returns the
+// extended slice. It uses no reflection, and allocates only if b must grow.
 func AppendAnswer(b []byte, d *engine.Decision) []byte {
 	b = strconv.AppendBool(append(b, `{"allowed":`...), d.Allowed)
 	b = append(append(append(b, `,"reason":"`...), d.Reason...), '"')
@@ -111,6 +114,6 @@ func AppendAnswer(b []byte, d *engine.Decision) []byte {
 }
 
 func appendName(b []byte, l *engine.LimitResult) []byte {
-	b, _ = jsontext.AppendQuote(b, l.Limit.Name) // a policy's names are valid UTF-8
+	b, _ = jsontext.AppendQuote(b, l.Limit.Name) // A policy's names are valid UTF-8.
 	return b
 }
