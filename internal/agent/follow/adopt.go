@@ -15,91 +15,94 @@ import (
 	"github.com/weirhq/weir/internal/limit/policy"
 )
 
-// take puts a state in force, and then on disk.
-func (f *Follower) take(s fleet.State) {
+// applyState puts a state from the control plane into effect, and then saves it to disk.
+func (f *Follower) applyState(s fleet.State) {
 	f.mu.Lock()
 	defer f.unlock()
 	defer func() {
-		close(f.taken)
-		f.taken = make(chan struct{})
+		close(f.applied)
+		f.applied = make(chan struct{})
 	}()
 	changed := s.Release != nil || s.Epoch != f.cursor.Epoch || s.Revision != f.cursor.Revision
 	f.cursor.Epoch = s.Epoch
 	f.cursor.Revision = s.Revision
 	f.cursor.NeedsRelease = f.cursor.NeedsRelease && s.Release == nil
-	if f.holds(s) {
+	if f.shouldIgnore(s) {
 		return
 	}
-	f.heard = time.Now()
+	f.lastContact = time.Now()
 	if !changed {
 		f.touch()
 		return
 	}
-	since := f.kept.Revision
-	keys := f.kept.apply(s)
+	since := f.saved.Revision
+	keys := f.saved.apply(s)
 	if s.Release != nil {
 		f.wanted = *s.Release
 		f.adopt()
 	} else {
-		for _, p := range f.policy.Engine.Plan().Policies() {
-			if f.fillsRows(p) && s.Whole {
-				f.fill(p)
-			} else if f.fillsRows(p) && keys[tableOf(p.Lookup)] != nil {
-				f.warnOfRows(p.Lookup.PatchTable(f.kept.Tables[tableOf(p.Lookup)], keys[tableOf(p.Lookup)]))
-			}
-		}
+		f.updateRows(s.Whole, keys)
 	}
 	f.saveChange(since, s)
 }
 
-// holds keeps a control plane that has lost its database from putting the
-// starter policy in the place of a fleet's own.
-func (f *Follower) holds(s fleet.State) bool {
+// shouldIgnore reports whether s must not be applied. A control plane that has lost its database
+// serves the starter policy, which must not replace the fleet's real policy. The caller must hold
+// f.mu.
+func (f *Follower) shouldIgnore(s fleet.State) bool {
+	if s.Release == nil {
+		return f.ignoring
+	}
+	isNewDatabase := s.Release.Enforced.Starter && s.Epoch != f.saved.Epoch
+	runsFleetPolicy := f.hasPlan && !f.HasFile && !f.saved.Release.Enforced.Starter
 	switch {
-	case s.Release == nil:
-	case s.Release.Enforced.Starter && f.hasPlan && !f.HasFile && s.Epoch != f.kept.Epoch && !f.kept.Release.Enforced.Starter:
-		f.holding = true
-		f.refuse(
-			errors.New(
-				"the control plane has a new database with only the starter policy; restore a backup or enforce a version there, or delete " + keptName + " from this node's data dir",
-			),
-		)
-	case f.holding:
-		// The rows that came meanwhile were passed over.
-		f.holding, f.cursor = false, fleet.Cursor{NeedsRelease: true}
+	case isNewDatabase && runsFleetPolicy:
+		f.ignoring = true
+		f.setRefusal(errors.New("the control plane has a new database with only the starter policy; " +
+			"restore a backup or enforce a version there, or delete " + savedName + " from this node's data dir"))
+	case f.ignoring:
+		// The control plane has a real policy again. Row changes were ignored in the meantime, so
+		// reset the cursor to fetch everything.
+		f.ignoring = false
+		f.cursor = fleet.Cursor{NeedsRelease: true}
 		return true
 	}
-	return f.holding
+	return f.ignoring
 }
 
-// adopt runs as much of what is wanted as this node can. Exemptions and rows
-// change even while it keeps an old version.
+// adopt runs as much of f.wanted as this node can. It tries the whole release, then the enforced
+// version alone, and then the version that it already runs. Exemptions and rows are updated in
+// every case. The caller must hold f.mu.
 func (f *Follower) adopt() {
 	if f.OnForces != nil {
 		f.OnForces(f.wanted.Forces)
 	}
-	if f.HasFile && f.file == nil {
+	if f.HasFile && f.pinned == nil {
 		return
 	}
 	whole := f.wanted
 	enforced := fleet.Release{Enforced: whole.Enforced, Grants: whole.Grants}
-	tries := []fleet.Release{whole, enforced, {Enforced: f.kept.Release.Enforced, Grants: whole.Grants}}
+	previous := fleet.Release{Enforced: f.saved.Release.Enforced, Grants: whole.Grants}
+	tries := []fleet.Release{whole, enforced, previous}
 	if at := scheduledAt(whole); !at.IsZero() && !time.Now().Before(at) {
 		tries[0] = fleet.Release{Enforced: *whole.Candidate, Grants: whole.Grants}
 	}
 	var refusal error
 	for _, release := range tries {
-		err := f.run(release)
+		err := f.runRelease(release)
 		refusal = cmp.Or(refusal, err)
 		if err == nil {
-			f.kept.Release, f.kept.Release.Forces = release, whole.Forces
+			f.saved.Release = release
+			f.saved.Release.Forces = whole.Forces
 			break
 		}
 	}
-	f.refuse(refusal)
-	wake(f.planned)
+	f.setRefusal(refusal)
+	wake(f.upkeepNow)
 }
 
+// scheduledAt returns when the release's candidate is due to be enforced, or the zero time if it is
+// not scheduled.
 func scheduledAt(r fleet.Release) time.Time {
 	if r.Rollout == nil || r.Candidate == nil || r.Rollout.Stage != fleet.Scheduled {
 		return time.Time{}
@@ -107,7 +110,9 @@ func scheduledAt(r fleet.Release) time.Time {
 	return r.Rollout.At
 }
 
-func (f *Follower) refuse(err error) {
+// setRefusal records why the node is not running what it was sent, or clears that if err is nil. It
+// emits an event when the reason is new.
+func (f *Follower) setRefusal(err error) {
 	text := ""
 	if err != nil {
 		text = fmt.Sprintf("%.1000s", err)
@@ -116,20 +121,22 @@ func (f *Follower) refuse(err error) {
 		f.Events.Emit(
 			slog.LevelError,
 			event.PolicyRejected,
-			slog.Int64("keeping_version", f.versionInForce()),
+			slog.Int64("keeping_version", f.enforcedVersion()),
 			slog.String("error", text),
 		)
 	}
 	f.refusal = text
 }
 
-func (f *Follower) versionInForce() int64 { return f.policy.Engine.Plan().Enforced.Number }
+func (f *Follower) enforcedVersion() int64 { return f.policy.Engine.Plan().Enforced.Number }
 
-func (f *Follower) run(r fleet.Release) error {
-	if f.file != nil {
-		r = fleet.Release{Enforced: f.file.Version, Grants: r.Grants}
+// runRelease compiles r and installs it in the engine. A pinned file takes the place of the
+// versions in r. After an error the engine keeps its old plan. The caller must hold f.mu.
+func (f *Follower) runRelease(r fleet.Release) error {
+	if f.pinned != nil {
+		r = fleet.Release{Enforced: f.pinned.Version, Grants: r.Grants}
 	}
-	plan, err := f.plan(r)
+	plan, err := f.buildPlan(r)
 	if err != nil {
 		return err
 	}
@@ -137,12 +144,14 @@ func (f *Follower) run(r fleet.Release) error {
 	if err := f.policy.SetPlan(plan); err != nil {
 		return cannotRun(r.Enforced.Number, err)
 	}
-	f.uses.retire(old)
-	if (old.Enforced.Number != plan.Enforced.Number || !f.hasPlan || plan.Enforced.Number == 0) && f.OnVersion != nil {
+	f.exemptions.retire(old)
+	// Version 0 is a policy file that has no number, so its content may have changed.
+	isNewVersion := old.Enforced.Number != plan.Enforced.Number || !f.hasPlan || plan.Enforced.Number == 0
+	if isNewVersion && f.OnVersion != nil {
 		f.OnVersion(plan.Enforced)
 	}
 	f.hasPlan = true
-	if r.Rollout != nil && (f.kept.Release.Rollout == nil || !f.kept.Release.Rollout.Since.Equal(r.Rollout.Since)) {
+	if r.Rollout != nil && (f.saved.Release.Rollout == nil || !f.saved.Release.Rollout.Since.Equal(r.Rollout.Since)) {
 		f.Events.Emit(
 			slog.LevelInfo,
 			event.RolloutLoaded,
@@ -157,7 +166,8 @@ func cannotRun(version int64, err error) error {
 	return fmt.Errorf("this node cannot run version %d: %w", version, err)
 }
 
-func (f *Follower) plan(r fleet.Release) (plan engine.Plan, err error) {
+// buildPlan compiles the enforced version and any candidate into a plan for the engine.
+func (f *Follower) buildPlan(r fleet.Release) (plan engine.Plan, err error) {
 	plan.Enforced, err = f.compile(r.Enforced, policy.Extras{Grants: r.Grants})
 	if err != nil || r.Rollout == nil || r.Candidate == nil {
 		return plan, err
@@ -167,19 +177,16 @@ func (f *Follower) plan(r fleet.Release) (plan engine.Plan, err error) {
 		return plan, err
 	}
 	switch r.Rollout.Stage {
-	case fleet.Scheduled: // compiling it now shows any trouble before its time
+	case fleet.Scheduled:
+		// The candidate does not run yet. It was compiled only so that errors show up early.
 	case fleet.Shadow:
 		plan.Candidate = candidate
 		plan.Run = r.Rollout.Run
 		plan.Since = r.Rollout.Since
 	case fleet.Canary:
 		share := int64(math.Round(r.Rollout.Percent * policy.Whole / 100))
-		plan.Candidate, plan.Canary = candidate, candidate.NewCanary(
-			r.Rollout.By,
-			share,
-			r.Rollout.Include,
-			candidate.Number,
-		)
+		plan.Candidate = candidate
+		plan.Canary = candidate.NewCanary(r.Rollout.By, share, r.Rollout.Include, candidate.Number)
 		plan.Run = r.Rollout.Guard
 		plan.Since = r.Rollout.GuardedSince
 	default:
@@ -188,14 +195,15 @@ func (f *Follower) plan(r fleet.Release) (plan engine.Plan, err error) {
 	return plan, err
 }
 
+// compile compiles one version, checks that this node can run it, and fills its lookup with rows.
 func (f *Follower) compile(v fleet.Version, extras policy.Extras) (engine.Version, error) {
 	extras.Reads = append(extras.Reads, f.reads...)
 	p, err := v.Compile(extras)
 	if err == nil {
 		err = f.policy.Accepts(p)
 	}
-	if err == nil && f.file != nil && p.Lookup.File() != "" {
-		err = p.Lookup.SetRows(f.file.rows)
+	if err == nil && f.pinned != nil && p.Lookup.File() != "" {
+		err = p.Lookup.SetRows(f.pinned.rows)
 	}
 	if err == nil && !f.HasFile && v.LacksRows {
 		err = errors.New("the control plane could not take the rows of its lookup's file; its log says why")
@@ -206,35 +214,13 @@ func (f *Follower) compile(v fleet.Version, extras policy.Extras) (engine.Versio
 	for _, voided := range p.Voided {
 		f.Events.Warning(event.PolicyWarning)(fmt.Sprintf("in version %d, temporary %v", v.Number, voided))
 	}
-	f.fill(p)
+	f.fillRows(p)
 	return engine.Version{Policy: p, Number: v.Number}, nil
 }
 
-func tableOf(l *policy.Lookup) string {
-	if l.File() != "" {
-		return fleet.FileTable
-	}
-	return l.Table
-}
-
-// fillsRows is false for a lookup that has the node's own file.
-func (f *Follower) fillsRows(p *policy.Policy) bool {
-	return p.Lookup != nil && (!f.HasFile || p.Lookup.File() == "")
-}
-
-func (f *Follower) fill(p *policy.Policy) {
-	if f.fillsRows(p) {
-		f.warnOfRows(p.Lookup.SetTable(f.kept.Tables[tableOf(p.Lookup)]))
-	}
-}
-
-func (f *Follower) warnOfRows(faults []string) {
-	for _, fault := range faults {
-		f.Events.Warning(event.PolicyWarning)("a part of the lookup's table is passed over: " + fault)
-	}
-}
-
-// SetGateway says what the node's gateway has, and which attributes it needs of the policy.
+// SetGateway records the routes and upstreams of the node's gateway, for reports, and the
+// attributes that the gateway reads from the policy. If those attributes have changed, it
+// recompiles the policy before it returns.
 func (f *Follower) SetGateway(names fleet.GatewayNames, reads []string) {
 	f.mu.Lock()
 	defer f.unlock()
@@ -244,37 +230,4 @@ func (f *Follower) SetGateway(names fleet.GatewayNames, reads []string) {
 	if changed && f.hasPlan {
 		f.adopt()
 	}
-}
-
-// pinned is the node's own policy file, and the last good content of its lookup's.
-type pinned struct {
-	fleet.Version
-	rows []byte
-}
-
-// Pin puts the node's own file in force. After an error the old one stays.
-func (f *Follower) Pin(v fleet.Version, rows []byte) error {
-	f.mu.Lock()
-	defer f.unlock()
-	old := f.file
-	f.file = &pinned{v, rows}
-	err := f.run(f.wanted)
-	if err != nil {
-		f.file = old
-		return errors.Unwrap(err)
-	}
-	f.refusal = ""
-	wake(f.reportNow)
-	return nil
-}
-
-// PinRows replaces the rows of the pinned policy's lookup, which must have a file.
-func (f *Follower) PinRows(content []byte) error {
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	err := f.policy.Engine.Plan().Enforced.Lookup.SetRows(content)
-	if err == nil {
-		f.file.rows = content
-	}
-	return err
 }

@@ -1,5 +1,14 @@
-// Package follow is a node's side of the control plane. It watches for versions,
-// keeps the last good one on disk, and reports back. No decision waits for any of that.
+// Package follow is a node's side of the control plane. It watches for new policy versions, keeps
+// the last good version on disk, and reports back. Decisions never wait for any of this.
+//
+// follow.go has the Follower and its life cycle, which runs three loops:
+//
+//   - watch.go fetches changes. adopt.go and rows.go apply them, pin.go applies a node's own
+//     policy file, and saved.go keeps the copy on disk.
+//   - report.go sends reports, with the status from status.go. Audit events wait for delivery in
+//     spool.go, and the usage of models in ledger.go and ledger_log.go. Both write their files
+//     through outbox.go.
+//   - upkeep.go does the timed work, such as auditing the use of exemptions (exemptions.go).
 package follow
 
 import (
@@ -7,140 +16,163 @@ import (
 	"context"
 	"crypto/rand"
 	"errors"
-	"fmt"
 	"log/slog"
-	mathrand "math/rand/v2"
-	"net/http"
 	"sync"
 	"sync/atomic"
 	"time"
 
 	"github.com/weirhq/weir/internal/agent/stats"
-	"github.com/weirhq/weir/internal/api/client"
 	"github.com/weirhq/weir/internal/api/fleet"
 	"github.com/weirhq/weir/internal/base/event"
-	"github.com/weirhq/weir/internal/base/httperr"
-	"github.com/weirhq/weir/internal/base/sleep"
 	"github.com/weirhq/weir/internal/limit/engine"
 	"github.com/weirhq/weir/internal/limit/reload"
 )
 
 const (
-	// DefaultStaleAfter is how long a node may go without its control plane before it says so.
+	// DefaultStaleAfter is the default for Options.StaleAfter.
 	DefaultStaleAfter = 5 * time.Minute
-	// Timeout bounds a report.
+	// Timeout bounds the sending of one report.
 	Timeout = 20 * time.Second
 
-	longestWatch = 5 * time.Second
-	// A watch that is this late goes to the next control plane. Each time it then gets twice as long, in case a large table is the cause.
-	leastPatience, mostPatience = 2 * time.Second, 2 * time.Minute
-	// startPatience is how long a node that has a copy waits for a newer one before it serves.
-	startPatience            = 2 * time.Second
-	leastPause, longestPause = 100 * time.Millisecond, 2 * time.Second
+	// maxWatchWait is the longest that the control plane is asked to hold a watch open.
+	maxWatchWait = 5 * time.Second
+	// A watch fails over to the next control plane if its response is later than a timeout. The
+	// timeout doubles each time, within these bounds, in case a large table is the cause.
+	minWatchTimeout = 2 * time.Second
+	maxWatchTimeout = 2 * time.Minute
+	// startupWait is how long a node that has a saved policy waits for a newer one before it starts
+	// to serve.
+	startupWait = 2 * time.Second
+	// The backoff between failed watches doubles within these bounds.
+	minBackoff = 100 * time.Millisecond
+	maxBackoff = 2 * time.Second
 )
 
 // Options configure a Follower.
 type Options struct {
-	Control      fleet.Control
+	// Control is the control plane to follow.
+	Control fleet.Control
+	// Name and Region identify the node in reports.
 	Name, Region string
-	// DataDir is empty to keep nothing on disk.
-	DataDir    string
+	// DataDir is the folder for the saved policy and undelivered reports. If it is empty, nothing
+	// is kept on disk.
+	DataDir string
+	// StaleAfter is how long the node may be out of contact with the control plane before it
+	// reports its policy as stale.
 	StaleAfter time.Duration
 	Logger     *slog.Logger
-	// HasFile says that Pin gives the policy, and the control plane only exemptions and tables.
+	// HasFile is true if the node has its own policy file, which is given to Pin. The control plane
+	// then supplies only exemptions and lookup tables.
 	HasFile bool
-	// OnVersion hears of each one that comes to be enforced.
+	// OnVersion, if set, is called with each version that becomes the enforced one. It runs under
+	// the follower's lock.
 	OnVersion func(engine.Version)
-	// OnForces hears of all that operators have forced, whenever that may have changed.
+	// OnForces, if set, is called with all the states that operators have forced, whenever they may
+	// have changed. It runs under the follower's lock.
 	OnForces func([]fleet.Force)
-	// Describe adds to a report what only the node's other parts know. It may be nil.
+	// Describe, if set, adds the state of the node's other parts, such as its gateway, to a report.
 	Describe func(*fleet.Detail)
 }
 
-// Follower is safe for concurrent use.
+// Follower keeps a node's policy in step with the control plane, and reports the node's activity.
+//
+// Call New, Attach, WaitForPolicy and Start, in that order, and at shutdown Stop and then Close.
+// The other methods are safe for concurrent use once Attach has returned.
 type Follower struct {
 	Options
-	// Events logs each one, and keeps those for the audit log until they are delivered.
+	// Events logs every event, and keeps those for the audit log until they are delivered.
 	Events *event.Sink
-	// Saves hears of the follower's own failures to write to the data dir. Give it the node's
-	// others too, and reports will have them.
+	// Saves tracks the follower's failures to write to the data dir. The node's other writers
+	// should use it too, so that reports include their failures.
 	Saves *event.Saves
-	// Activity must be the engine's observer, for reports to have its counts.
+	// Activity counts decisions for reports. The caller must make it the engine's observer.
 	Activity *stats.Recorder
 	policy   *reload.Policy
 	instance string
 	outbox   *outbox
 	spool    *spool
 	ledger   *ledger
-	// reporting is a lock.
+	// reporting allows one report at a time. It is a channel so that a context can end the wait.
 	reporting chan struct{}
 	health    event.Health
-	// reportNow and planned each wake a loop.
-	reportNow, planned chan struct{}
+	// reportNow wakes reportLoop, and upkeepNow wakes upkeepLoop.
+	reportNow, upkeepNow chan struct{}
 
-	// These are the watcher's own.
-	patience         time.Duration
+	// Only watchOnce uses these three fields, so they need no lock. watchTimeout is the extended
+	// timeout after slow watches, or 0. refused and failing tell whether the last watch was
+	// unauthorized, and whether it failed at all.
+	watchTimeout     time.Duration
 	refused, failing bool
-	// resetsDone is the upkeep's own.
+	// resetsDone records, by ID, the counter resets that need no more work. Only upkeepLoop uses
+	// it.
 	resetsDone map[string]bool
 
-	began time.Time
-	// status is kept apart, so that asking for it never waits for a large table.
-	status atomic.Pointer[snapshot]
+	createdAt time.Time
+	// status is readable without mu, so that Status never waits while a large table is loaded.
+	status atomic.Pointer[statusSnapshot]
 
-	// mu is released with unlock, after any change.
+	// mu guards the fields from here to applied. After changing any, release it with f.unlock,
+	// which publishes the new status.
 	mu     sync.Mutex
 	cursor fleet.Cursor
-	// wanted was sent last, and kept.Release is the part of it, or of an earlier one, that is in force.
+
+	// wanted is the last release that the control plane sent. The release in force is
+	// saved.Release, which differs if the node cannot run all of wanted.
 	wanted fleet.Release
-	kept   kept
-	file   *pinned
-	// gateway is nil on a node without one, and reads are the attributes that it needs.
+	saved  savedState
+	pinned *pinnedFile
+
+	// gateway is nil if the node has no gateway. reads lists the attributes that the gateway needs.
 	gateway *fleet.GatewayNames
 	reads   []string
-	// hasPlan says that some version is in force.
+	// hasPlan is true once a version is in force.
 	hasPlan bool
-	// holding says that the control plane has lost its data, and is not being followed.
-	holding bool
-	// saveError is why the copy on disk is out of date, or nil. triedAt is when it was last written.
-	saveError error
-	triedAt   time.Time
-	// room is how many bytes of changes the copy on disk takes before it is written anew.
-	room    int
-	refusal string
-	heard   time.Time
-	stale   bool
-	uses    uses
-	// taken is closed, and replaced, when a state has been taken in.
-	taken chan struct{}
+	// ignoring is true while the control plane is not being followed because it has lost its data.
+	ignoring bool
+	// saveError is the reason that the copy on disk is out of date, or nil.
+	saveError       error
+	lastSaveAttempt time.Time
+	// appendRoom is how many more bytes of changes may be appended to the copy on disk before it is
+	// rewritten.
+	appendRoom  int
+	refusal     string
+	lastContact time.Time
+	stale       bool
+	exemptions  exemptionCounter
+	// applied is closed and replaced each time that a state has been handled.
+	applied chan struct{}
 
 	started bool
 	stop    context.CancelFunc
 	running sync.WaitGroup
 }
 
-// New does nothing yet but take events. Close it when done.
+// New returns a Follower whose Events and Activity are ready to use. It does not contact the
+// control plane. Call Close when done.
 func New(options Options) *Follower {
 	options.StaleAfter = cmp.Or(options.StaleAfter, DefaultStaleAfter)
 	f := &Follower{
-		Options:   options,
-		instance:  rand.Text(),
-		cursor:    fleet.Cursor{NeedsRelease: true, HasFile: options.HasFile},
-		heard:     time.Now(),
-		began:     time.Now(),
-		reportNow: make(chan struct{}, 1),
-		planned:   make(chan struct{}, 1),
-		taken:     make(chan struct{}),
-		stop:      func() {},
+		Options:     options,
+		instance:    rand.Text(),
+		cursor:      fleet.Cursor{NeedsRelease: true, HasFile: options.HasFile},
+		lastContact: time.Now(),
+		createdAt:   time.Now(),
+		reportNow:   make(chan struct{}, 1),
+		upkeepNow:   make(chan struct{}, 1),
+		applied:     make(chan struct{}),
+		stop:        func() {},
 	}
 	f.Saves = &event.Saves{}
 	f.outbox = newOutbox(f.Saves.Failure(event.SaveFailed))
 	f.spool = openSpool(options.DataDir, f.outbox, options.Logger)
 	f.ledger = openLedger(options.DataDir, f.instance, f.outbox, options.Logger)
 	f.reporting = make(chan struct{}, 1)
-	f.Activity = stats.New(
-		stats.Options{Node: options.Name, Region: options.Region, History: true, DataDir: options.DataDir},
-	)
+	f.Activity = stats.New(stats.Options{
+		Node:    options.Name,
+		Region:  options.Region,
+		History: true,
+		DataDir: options.DataDir,
+	})
 	log := event.Log(options.Logger)
 	f.Events = event.NewSink(func(e event.Event) {
 		if e.Kind.IsAudited() {
@@ -154,6 +186,7 @@ func New(options Options) *Follower {
 	return f
 }
 
+// wake signals a loop to run now. It never blocks.
 func wake(loop chan struct{}) {
 	select {
 	case loop <- struct{}{}:
@@ -161,143 +194,55 @@ func wake(loop chan struct{}) {
 	}
 }
 
-// Attach gives the follower what it keeps up to date, and puts in force any copy from the disk.
+// Attach gives the follower the policy to keep up to date. If the data dir has a saved version,
+// Attach puts that version in force.
 func (f *Follower) Attach(policy *reload.Policy) {
 	f.mu.Lock()
 	defer f.unlock()
 	f.policy = policy
 	if f.load() {
-		f.cursor.Epoch = f.kept.Epoch
-		f.cursor.Revision = f.kept.Revision
-		f.wanted = f.kept.Release
+		f.cursor.Epoch = f.saved.Epoch
+		f.cursor.Revision = f.saved.Revision
+		f.wanted = f.saved.Release
 		f.adopt()
 	}
 }
 
-// HasVersion reports whether one is in force.
+// HasVersion reports whether a policy version is in force.
 func (f *Follower) HasVersion() bool {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	return f.hasPlan
 }
 
-// ErrNoVersion says that the control plane has not answered, and the node has no copy.
+// ErrNoVersion means that the control plane did not respond, and the node has no saved policy.
 var ErrNoVersion = errors.New("the control plane has not answered, and there is no policy from an earlier run")
 
-// First returns once a version is in force: the control plane's, or if that is
-// slow to answer, the copy. With neither, it tries until the context ends.
-func (f *Follower) First(ctx context.Context) error {
-	if f.HasVersion() {
-		var cancel context.CancelFunc
-		ctx, cancel = context.WithTimeout(ctx, startPatience)
-		defer cancel()
-	}
-	for pause := leastPause; ; pause = min(2*pause, longestPause) {
-		err := f.watchOnce(ctx, 0)
-		f.mu.Lock()
-		hasPlan := f.hasPlan
-		refusal := f.refusal
-		f.mu.Unlock()
-		switch answer, refused := errors.AsType[httperr.Problem](err); {
-		case hasPlan:
-			return nil
-		case err == nil && refusal != "":
-			return errors.New(refusal)
-		case client.IsUnauthorized(err):
-			return fmt.Errorf(
-				"the control plane refused this node: %w; it needs a token from `weir token create NAME --role node`",
-				err,
-			)
-		case refused && answer.Status < http.StatusInternalServerError:
-			return fmt.Errorf("the control plane refused this node: %w", err)
-		case sleep.For(ctx, pause) != nil:
-			return errors.Join(ErrNoVersion, err)
-		}
-	}
-}
-
-// Start goes on in the background, until Stop.
+// Start begins watching and reporting in the background, until Stop is called.
 func (f *Follower) Start() {
 	f.started = true
 	f.outbox.open()
 	var ctx context.Context
 	ctx, f.stop = context.WithCancel(context.Background())
-	f.running.Go(func() { f.watch(ctx) })
-	f.running.Go(func() { f.keepUp(ctx) })
-	f.running.Go(func() { f.keepReporting(ctx) })
+	f.running.Go(func() { f.watchLoop(ctx) })
+	f.running.Go(func() { f.upkeepLoop(ctx) })
+	f.running.Go(func() { f.reportLoop(ctx) })
 }
 
-func (f *Follower) watch(ctx context.Context) {
-	pause := leastPause
-	wait := min(longestWatch, f.StaleAfter/3)
-	// After a failure the next call does not wait, so that a recovery shows at once.
-	for next := wait; ctx.Err() == nil; {
-		if f.watchOnce(ctx, next) == nil {
-			pause = leastPause
-			next = wait
-		} else if sleep.For(ctx, pause/2+mathrand.N(pause/2)) == nil {
-			pause = min(2*pause, longestPause)
-			next = 0
-		}
-	}
-}
-
-func (f *Follower) watchOnce(ctx context.Context, wait time.Duration) error {
-	f.mu.Lock()
-	cursor := f.cursor
-	f.mu.Unlock()
-	cursor.Wait = wait.Milliseconds()
-	cursor.Patience = max(f.patience, leastPatience)
-	state, err := f.Control.Watch(ctx, cursor)
-	refused := client.IsUnauthorized(err)
-	if refused && !f.refused && f.failing {
-		f.Events.Failure(event.ControlFailing)(err) // the outage that is in the log has become another
-	}
-	f.refused = refused
-	f.failing = err != nil
-	if !errors.Is(ctx.Err(), context.Canceled) {
-		f.health.Note(err)
-	}
-	if errors.Is(err, client.ErrSlow) {
-		f.patience = min(2*cursor.Patience, mostPatience)
-	} else if err == nil {
-		f.patience = 0
-		f.take(state)
-	}
-	return err
-}
-
-// Await returns once the node has taken in that revision, with its status.
-func (f *Follower) Await(ctx context.Context, revision int64) fleet.Status {
-	for {
-		f.mu.Lock()
-		done := f.cursor.Revision >= revision
-		taken := f.taken
-		f.mu.Unlock()
-		if done {
-			return f.Status()
-		}
-		select {
-		case <-taken:
-		case <-ctx.Done():
-			return f.Status()
-		}
-	}
-}
-
-// Stop comes before the engine is closed.
+// Stop ends the background loops and waits for them. Call it before closing the engine.
 func (f *Follower) Stop() {
 	f.stop()
 	f.running.Wait()
 	if f.policy != nil {
 		f.mu.Lock()
 		defer f.mu.Unlock()
-		f.uses.emit(f.Events, f.policy.Engine.Plan(), true)
+		f.exemptions.emit(f.Events, f.policy.Engine.Plan(), true)
 	}
 }
 
-// Close comes after the engine's, whose last events it tries to deliver. A follower that never
-// started says nothing to the control plane, so that a start that fails leaves no trace there.
+// Close spends up to a second sending the final reports. Call it after closing the engine, so that
+// the reports include the engine's last events. A follower that was never started sends nothing, so
+// a failed start leaves no trace on the control plane.
 func (f *Follower) Close() {
 	f.Events.Close()
 	f.Activity.Close()
@@ -305,10 +250,13 @@ func (f *Follower) Close() {
 	if f.started {
 		ctx, cancel := context.WithTimeout(context.Background(), time.Second)
 		defer cancel()
-		// A report has one slice, and the last must be that of the last moments.
-		for more := f.Activity.Delivered(nil); more; {
-			more = f.report(ctx, routine) == nil && f.Activity.Delivered(nil)
+		// A report carries one slice. Send the backlog first, so that the final report has room
+		// for the most recent activity.
+		for f.Activity.Delivered(nil) {
+			if f.report(ctx, routine) != nil {
+				break
+			}
 		}
-		_ = f.report(ctx, leaving) // events and usage stay on disk for the next start
+		_ = f.report(ctx, leaving) // Undelivered events and usage stay on disk for the next start.
 	}
 }

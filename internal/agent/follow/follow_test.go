@@ -246,7 +246,7 @@ func TestLostDatabaseDoesNotPutTheStarterInForce(t *testing.T) {
 func TestNodeWithADamagedCopyNeedsTheControlPlane(t *testing.T) {
 	inBubble(t, func(r *rig) {
 		r.control.do(func() { r.control.down = true })
-		if err := os.WriteFile(r.keptPath(), []byte(`{"format": 1, "rel`), 0o600); err != nil {
+		if err := os.WriteFile(r.savedPath(), []byte(`{"format": 1, "rel`), 0o600); err != nil {
 			r.Fatal(err)
 		}
 		if err := r.start(); !errors.Is(err, ErrNoVersion) {
@@ -274,7 +274,7 @@ func TestLargeCopyTakesChangesAtItsEnd(t *testing.T) {
 		})
 		r.answers("1 exempt", "key", "new")
 		r.answers("1 cost_too_large", "key", "7")
-		if err := appendLine(r.keptPath(), []byte(`{"from": 3, "epo`)); err != nil {
+		if err := appendLine(r.savedPath(), []byte(`{"from": 3, "epo`)); err != nil {
 			r.Fatal(err)
 		}
 		release.Enforced.Number = 2
@@ -284,7 +284,7 @@ func TestLargeCopyTakesChangesAtItsEnd(t *testing.T) {
 		for key, want := range map[string]string{"1": "2 exempt", "7": "2 cost_too_large", "new": "2 exempt", "newer": "2 exempt"} {
 			r.answers(want, "key", key)
 		}
-		if content, _ := os.ReadFile(r.keptPath()); strings.Count(string(content), "\n") != 3 {
+		if content, _ := os.ReadFile(r.savedPath()); strings.Count(string(content), "\n") != 3 {
 			r.Error("the copy was written anew")
 		}
 	})

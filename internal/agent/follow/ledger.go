@@ -16,23 +16,30 @@ import (
 
 const (
 	ledgerName = "usage"
-	// Beyond maxOpenRows, calls are summed under a tenant and a model named others.
-	maxOpenRows, maxSealedRows = 100_000, 500_000
-	rowsInReport               = 1000
-	maxTenantSize              = 200
-	// slowSeal is the pace of new files while older ones wait.
-	slowSeal = time.Minute
+	// maxOpenRows bounds the sums that are not yet in a batch. Calls that would need more rows are
+	// summed under the tenant and model fleet.Others.
+	maxOpenRows = 100_000
+	// maxSealedRows is the number of undelivered rows at which no more batches are made.
+	maxSealedRows = 500_000
+	// maxReportRows is the most rows in one batch, and in one report.
+	maxReportRows = 1000
+	// maxTenantSize is the length in bytes above which a tenant's name is shortened.
+	maxTenantSize = 200
+	// backlogSealInterval is the least time between new batches while older ones are undelivered.
+	backlogSealInterval = time.Minute
 )
 
-// ledger sums the usage of models, and has a file for each batch of it that is not yet delivered.
+// ledger sums the usage of models until it is delivered. Calls are summed in open, and then sealed
+// into numbered batches. Each undelivered batch has a file.
 type ledger struct {
 	mu   sync.Mutex
 	open map[fleet.UsageKey]fleet.UsageCounts
-	// log has the open calls, and number is that of the last batch before them.
+	// log has the calls in open on disk. number is the number of the last sealed batch.
 	log    callLog
 	number int64
 
-	// The rest is for whoever is reporting. dir is empty to keep nothing on disk.
+	// mu does not guard the fields below. dir, source and files never change, and the others belong
+	// to the goroutine that is sending a report. If dir is empty, nothing is kept on disk.
 	dir, source string
 	files       *outbox
 	sealedAt    time.Time
@@ -40,11 +47,12 @@ type ledger struct {
 	waitingRows int
 }
 
+// openLedger returns a ledger that holds any usage that earlier runs left undelivered in dataDir.
 func openLedger(dataDir, source string, files *outbox, logger *slog.Logger) *ledger {
 	l := &ledger{source: source, files: files}
 	if dataDir != "" {
 		l.dir = filepath.Join(dataDir, ledgerName)
-		l.waiting = readEach(l.dir, logger, "usage_unreadable", l.path)
+		l.waiting = readJSONFiles(l.dir, logger, "usage_unreadable", l.path)
 		l.recoverCalls(logger)
 	}
 	for _, batch := range l.waiting {
@@ -53,14 +61,11 @@ func openLedger(dataDir, source string, files *outbox, logger *slog.Logger) *led
 	return l
 }
 
-// path sorts a source's batches by their numbers.
-// recoverCalls adds the batches that a run which was killed had yet to make.
+// recoverCalls makes batches of the calls that a killed run had logged but not yet sealed.
 func (l *ledger) recoverCalls(logger *slog.Logger) {
 	for _, batch := range readCallLogs(l.dir, logger) {
-		if !slices.ContainsFunc(
-			l.waiting,
-			func(saved fleet.UsageBatch) bool { return l.path(saved) == l.path(batch) },
-		) {
+		isSame := func(saved fleet.UsageBatch) bool { return l.path(saved) == l.path(batch) }
+		if !slices.ContainsFunc(l.waiting, isSame) {
 			l.waiting = append(l.waiting, batch)
 			l.files.save(l.path(batch), batch)
 		}
@@ -68,18 +73,18 @@ func (l *ledger) recoverCalls(logger *slog.Logger) {
 	slices.SortFunc(l.waiting, func(a, b fleet.UsageBatch) int { return strings.Compare(l.path(a), l.path(b)) })
 }
 
+// path returns the name of a batch's file. The names of one source sort by batch number.
 func (l *ledger) path(b fleet.UsageBatch) string {
 	return filepath.Join(l.dir, fmt.Sprintf("%s-%012d.json", b.Source, b.Number))
 }
 
-// add returns once the call would outlive the process.
+// add counts one call. With a data dir, it logs the call before it returns, so that the call
+// survives a crash of the process.
 func (l *ledger) add(u fleet.Usage) {
 	if len(u.Tenant) > maxTenantSize {
-		u.Tenant = fmt.Sprintf(
-			"%s…%.8x",
-			strings.ToValidUTF8(u.Tenant[:maxTenantSize-20], ""),
-			sha256.Sum256([]byte(u.Tenant)),
-		)
+		// The hash keeps apart tenants whose names start alike.
+		prefix := strings.ToValidUTF8(u.Tenant[:maxTenantSize-20], "")
+		u.Tenant = fmt.Sprintf("%s…%.8x", prefix, sha256.Sum256([]byte(u.Tenant)))
 	}
 	l.mu.Lock()
 	defer l.mu.Unlock()
@@ -99,8 +104,9 @@ func (l *ledger) add(u fleet.Usage) {
 	}
 }
 
-// inBatches numbers them from the first one on. The same sums always give the same batches.
-func inBatches(first fleet.UsageBatch, sums map[fleet.UsageKey]fleet.UsageCounts) (batches []fleet.UsageBatch) {
+// splitIntoBatches splits sums into batches with first's source, numbered from first's number. The
+// same sums always give the same batches.
+func splitIntoBatches(first fleet.UsageBatch, sums map[fleet.UsageKey]fleet.UsageCounts) (batches []fleet.UsageBatch) {
 	var rows []fleet.Usage
 	for key, counts := range sums {
 		rows = append(rows, fleet.Usage{UsageKey: key, UsageCounts: counts})
@@ -109,52 +115,59 @@ func inBatches(first fleet.UsageBatch, sums map[fleet.UsageKey]fleet.UsageCounts
 		return cmp.Or(cmp.Compare(a.Hour, b.Hour), cmp.Compare(a.Tenant, b.Tenant), cmp.Compare(a.Model, b.Model),
 			cmp.Compare(a.Route, b.Route), cmp.Compare(a.Upstream, b.Upstream), cmp.Compare(a.Unit, b.Unit))
 	})
-	for part := range slices.Chunk(rows, rowsInReport) {
-		batches = append(
-			batches,
-			fleet.UsageBatch{Source: first.Source, Number: first.Number + int64(len(batches)), Rows: part},
-		)
+	for part := range slices.Chunk(rows, maxReportRows) {
+		number := first.Number + int64(len(batches))
+		batches = append(batches, fleet.UsageBatch{Source: first.Source, Number: number, Rows: part})
 	}
 	return batches
 }
 
-// seal turns what is open into batches, which never change, so that they can be sent again.
+// seal turns the open sums into batches. A batch never changes, so it is safe to send again. While
+// there is a backlog, seal runs less often or not at all, unless isLast is true.
 func (l *ledger) seal(isLast bool) {
-	if !isLast && len(l.waiting) > 0 && (time.Since(l.sealedAt) < slowSeal || l.waitingRows >= maxSealedRows) {
+	if !isLast && len(l.waiting) > 0 &&
+		(time.Since(l.sealedAt) < backlogSealInterval || l.waitingRows >= maxSealedRows) {
 		return
 	}
 	l.mu.Lock()
 	open := l.open
 	first := fleet.UsageBatch{Source: l.source, Number: l.number + 1}
 	l.open = nil
-	l.number += int64((len(open) + rowsInReport - 1) / rowsInReport)
+	l.number += int64((len(open) + maxReportRows - 1) / maxReportRows)
 	l.log.close()
 	l.mu.Unlock()
 
 	isSaved := l.dir != "" && len(open) > 0
-	for _, batch := range inBatches(first, open) {
+	for _, batch := range splitIntoBatches(first, open) {
 		l.waiting = append(l.waiting, batch)
 		l.waitingRows += len(batch.Rows)
 		l.sealedAt = time.Now()
-		if l.dir != "" && !l.files.save(l.path(batch), batch) {
-			isSaved = false
+		if l.dir == "" {
+			continue
 		}
+		isWritten := l.files.save(l.path(batch), batch)
+		isSaved = isSaved && isWritten
 	}
 	if isSaved {
 		l.files.remove(callLogPath(l.path(first)))
 	}
 }
 
+// next returns the oldest undelivered batches, as many as fit in one report.
 func (l *ledger) next() []fleet.UsageBatch {
 	count := 0
 	rows := 0
-	for ; count < len(l.waiting) && (count == 0 || rows+len(l.waiting[count].Rows) <= rowsInReport); count++ {
-		rows += len(l.waiting[count].Rows)
+	for _, batch := range l.waiting {
+		rows += len(batch.Rows)
+		if count > 0 && rows > maxReportRows {
+			break
+		}
+		count++
 	}
 	return l.waiting[:count:count]
 }
 
-// delivered takes what next gave, and reports whether more wait.
+// delivered removes the batches that next returned, and reports whether more are waiting.
 func (l *ledger) delivered(batches []fleet.UsageBatch) (more bool) {
 	for _, batch := range batches {
 		l.waitingRows -= len(batch.Rows)

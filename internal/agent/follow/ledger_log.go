@@ -12,19 +12,22 @@ import (
 )
 
 // A call log has a frame for each call that is not yet in a batch, so that killing the node loses
-// none. Its first frame names the first batch that it will become, and each holds JSON.
+// no usage. Its first frame names the first batch that the calls will go into. Every frame holds
+// JSON.
 const (
 	callLogHeader = "weir usage 1\n"
 	callLogSuffix = ".journal"
-	// maxCallLog is only reached while no batch can be made, after a very long time with no control plane.
+	// maxCallLog bounds the file. It is reached only if no batch can be sealed, after a very long
+	// time without a control plane.
 	maxCallLog = 256 << 20
 )
 
-// callLog appends to one such file. The zero value has yet to make it.
+// callLog appends to one call log file. The zero value creates the file on its first append.
 type callLog struct {
 	file *os.File
 	size int
-	// hasFailed says that the file may end in part of a frame, and so takes no more.
+	// hasFailed is true after a failed write. The file may end in part of a frame, so nothing more
+	// is appended.
 	hasFailed bool
 }
 
@@ -33,11 +36,12 @@ func callLogPath(batchPath string) string {
 }
 
 func jsonFrame(value any) []byte {
-	content, _ := json.Marshal(value) // these types always encode
+	content, _ := json.Marshal(value) // Batches and calls always encode.
 	return journal.Frame{Records: content}.Encode()
 }
 
-// append makes the file if need be. It does not sync, so the call outlives the process but not the machine.
+// append logs one call, and creates the file if needed. It does not sync, so the call survives a
+// crash of the process but not of the machine.
 func (c *callLog) append(path string, first fleet.UsageBatch, call fleet.Usage) (err error) {
 	if c.hasFailed || c.size > maxCallLog {
 		return nil
@@ -61,15 +65,15 @@ func (c *callLog) append(path string, first fleet.UsageBatch, call fleet.Usage) 
 
 func (c *callLog) close() {
 	if c.file != nil {
-		_ = c.file.Close() // its calls are in memory too
+		_ = c.file.Close() // The ledger also has the calls in memory.
 	}
 	*c = callLog{}
 }
 
-// readCallLogs gives the batches that the logs in a folder were to become. A log gives the same
-// batches however often it is read, so the control plane takes them once.
+// readCallLogs returns the batches that the call logs in dir would have been sealed into. A log
+// gives the same batches each time it is read, so the control plane counts them only once.
 func readCallLogs(dir string, logger *slog.Logger) (batches []fleet.UsageBatch) {
-	entries, _ := os.ReadDir(dir) // there is none before the first file
+	entries, _ := os.ReadDir(dir) // The folder does not exist until a file is written.
 	for _, entry := range entries {
 		if filepath.Ext(entry.Name()) != callLogSuffix {
 			continue
@@ -91,7 +95,7 @@ func readCallLogs(dir string, logger *slog.Logger) (batches []fleet.UsageBatch) 
 		if err != nil {
 			logger.Warn("usage_unreadable", "file", path, "error", err)
 		}
-		batches = append(batches, inBatches(first, sums)...)
+		batches = append(batches, splitIntoBatches(first, sums)...)
 	}
 	return batches
 }

@@ -11,46 +11,57 @@ import (
 	"github.com/weirhq/weir/internal/limit/engine"
 )
 
-// The bounds of one slice's denials. Half of each is kept for causes that have no record yet, so that a flood crowds out no one else.
+// These constants bound the denial records in one slice. Half of the count and half of the size are
+// reserved for causes that have no record yet, so that one flood cannot crowd out other callers.
 const (
 	maxDenials    = 1000
 	maxDenialSize = 1 << 20
-	// recordsOfCause is how many denials with one cause get a record of their own.
-	recordsOfCause = 5
+	// maxRecordsPerCause is how many denials with the same cause get a record of their own.
+	maxRecordsPerCause = 5
 )
 
-// denials keeps records until the next slice.
+// denials holds the records of denials until the next slice takes them. It is safe for concurrent
+// use.
 type denials struct {
 	mu sync.Mutex
-	heldDenials
+	denialBuffer
+	// dropped counts the denials that no record stands for.
 	dropped atomic.Int64
 }
 
-type heldDenials struct {
+// denialBuffer holds the records for one slice, and their approximate size in bytes.
+type denialBuffer struct {
 	records []*record
 	size    int
-	// groups is by the part of a cause that an id has.
+	// groups is keyed by the part of a cause that can be read from a denial's ID.
 	groups map[uint64]*group
 }
 
+// group tracks the records of the denials whose IDs show the same cause.
 type group struct {
 	cause   uint64
 	records int
 	latest  *record
-	// isMixed says that another cause has the same part, so that an id cannot tell which record stands for it.
+	// isMixed is true if different causes have collided in this group. An ID then cannot tell which
+	// record stands for it.
 	isMixed bool
 }
 
+// record is one recorded denial. alike counts the later denials with the same cause that it stands
+// for, and first and last bound their times, in microseconds.
 type record struct {
 	*engine.Snapshot
 	group              *group
 	alike, first, last int64
 }
 
+// hasRoom reports whether the records fill less than 1/parts of their bounds.
 func (d *denials) hasRoom(parts int) bool {
 	return len(d.records) < maxDenials/parts && d.size < maxDenialSize/parts
 }
 
+// add gives a denied call its own record, counts it on a record with the same cause, or drops it if
+// there is no room.
 func (d *denials) add(c *engine.Call) {
 	id := c.Decision.ID
 	d.mu.Lock()
@@ -61,33 +72,35 @@ func (d *denials) add(c *engine.Call) {
 		g.isMixed = true
 	}
 	switch {
-	case isRepeat && (g.records >= recordsOfCause || !d.hasRoom(2)):
-		like := g.latest
-		like.alike = like.alike + 1
-		like.first = min(like.first, id.Time)
-		like.last = max(like.last, id.Time)
+	case isRepeat && (g.records >= maxRecordsPerCause || !d.hasRoom(2)):
+		// Count the denial on the latest record with the same cause.
+		similar := g.latest
+		similar.alike++
+		similar.first = min(similar.first, id.Time)
+		similar.last = max(similar.last, id.Time)
 		return
-	case !d.hasRoom(1) || g != nil && g.records >= 2*recordsOfCause:
+	case !d.hasRoom(1) || g != nil && g.records >= 2*maxRecordsPerCause:
 		d.dropped.Add(1)
 		return
 	case g == nil:
-		g = (&group{cause: c.Cause()})
+		g = &group{cause: c.Cause()}
 		if d.groups == nil {
 			d.groups = map[uint64]*group{}
 		}
 		d.groups[c.CauseInID()] = g
 	}
 	g.latest = &record{Snapshot: c.Snapshot(), group: g, first: math.MaxInt64}
-	g.records = g.records + 1
+	g.records++
 	d.records = append(d.records, g.latest)
-	d.size = d.size + g.latest.Size
+	d.size += g.latest.Size
 }
 
-// take also holds the records to a size as JSON, in which some texts grow.
+// take returns the records and empties the buffer. It also bounds their total size as JSON, since
+// escaping makes some strings longer.
 func (d *denials) take(node, region string) (taken []fleet.Denial) {
 	d.mu.Lock()
 	records := d.records
-	d.heldDenials = heldDenials{}
+	d.denialBuffer = denialBuffer{}
 	d.mu.Unlock()
 	room := 2 * maxDenialSize
 	for _, r := range records {
@@ -97,14 +110,16 @@ func (d *denials) take(node, region string) (taken []fleet.Denial) {
 		}
 		denial := fleet.Denial{Explanation: r.Explain(node, region), Alike: r.alike}
 		if r.alike > 0 {
-			denial.First, denial.Last = time.UnixMicro(r.first).UTC(), time.UnixMicro(r.last).UTC()
+			denial.First = time.UnixMicro(r.first).UTC()
+			denial.Last = time.UnixMicro(r.last).UTC()
 		}
-		if text, err := json.Marshal(denial); err != nil || len(text) > room {
+		text, err := json.Marshal(denial)
+		if err != nil || len(text) > room {
 			d.dropped.Add(1 + r.alike)
-		} else {
-			taken = append(taken, denial)
-			room = room - len(text)
+			continue
 		}
+		taken = append(taken, denial)
+		room -= len(text)
 	}
 	return taken
 }

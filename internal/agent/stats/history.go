@@ -9,41 +9,45 @@ import (
 )
 
 const (
-	// While a slice waits for the control plane, the next takes in slowSeal. Beyond maxWaiting, the oldest is lost.
-	slowSeal   = time.Minute
+	// backlogSealInterval is the time that a new slice covers while older slices are undelivered.
+	backlogSealInterval = time.Minute
+	// maxWaiting bounds the undelivered slices. Beyond it, the oldest is dropped.
 	maxWaiting = 15
-	// maxPoints bounds a slice that no one comes for.
+	// maxPoints bounds the points that pile up if nobody calls Next.
 	maxPoints = 1000
 )
 
-// history is what the control plane has yet to get.
+// history holds the activity that has not reached the control plane: the sums and points for the
+// next slice, and the finished slices in waiting.
 type history struct {
 	sums   fleet.Sums
 	points []fleet.Point
-	// burnt is how much of the guard's count earlier slices have.
-	burnt              engine.Burn
+	// reportedBurn is the part of a canary's error count that earlier slices have covered.
+	reportedBurn       engine.Burn
 	number             int64
 	sealedAt, summedAt time.Time
 	waiting            []fleet.Slice
 }
 
 func (h *history) add(taken *tallies, region string, now time.Time) {
-	// A drain comes just after the second that it is for.
+	// A drain runs just after the end of the second that it covers, so step back into that second.
 	point := fleet.Point{At: now.Add(-drainEvery / 10).Truncate(fleet.PointSpan).Unix()}
 	for _, r := range taken.rows {
 		h.sums.AddRow(fleet.RowKey{Labels: r.Labels, Region: region}, &r.Counts)
 		point.Add(fleet.Point{Requests: r.Requests, Denied: r.Denied, Degraded: r.Degraded, Errors: r.Errors})
 	}
 	for _, l := range taken.limits {
-		if l.Within+l.Over > 0 {
-			h.sums.AddLimit(
-				fleet.LimitCount{Name: l.name, Shadow: l.Shadow, Requests: l.Within + l.Over, Refused: l.Over},
-			)
+		requests := l.Within + l.Over
+		if requests > 0 {
+			h.sums.AddLimit(fleet.LimitCount{Name: l.name, Shadow: l.Shadow, Requests: requests, Refused: l.Over})
 		}
 	}
 	h.sums.Trim(2 * fleet.KeptRows)
-	switch n := len(h.points); {
-	case len(taken.rows) == 0:
+	if len(taken.rows) == 0 {
+		return
+	}
+	n := len(h.points)
+	switch {
 	case n > 0 && h.points[n-1].At == point.At:
 		h.points[n-1].Add(point)
 	case n < maxPoints:
@@ -51,13 +55,16 @@ func (h *history) add(taken *tallies, region string, now time.Time) {
 	}
 }
 
-// Next gives the oldest slice that has not been delivered, or nil. It takes the engine's count for a guarded canary.
-// With flush, nothing is held back for a later slice.
+// Next returns the oldest undelivered slice, or nil if there is nothing to report. It returns the
+// same slice until Delivered is called or the backlog overflows.
+//
+// The burn argument is the engine's running count for a canary's error budget. If flush is true, a
+// new slice includes the sums even if they are not due yet.
 func (r *Recorder) Next(burn engine.Burn, flush bool) *fleet.Slice {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	h := &r.history
-	if len(h.waiting) == 0 || flush && len(h.waiting) < 2 || time.Since(h.sealedAt) >= slowSeal {
+	if len(h.waiting) == 0 || flush && len(h.waiting) < 2 || time.Since(h.sealedAt) >= backlogSealInterval {
 		r.drain()
 		r.seal(burn, flush)
 		r.issuers.save()
@@ -68,23 +75,26 @@ func (r *Recorder) Next(burn engine.Burn, flush bool) *fleet.Slice {
 	return new(h.waiting[0])
 }
 
+// seal makes a slice of the activity so far and queues it, unless there is nothing to report. The
+// caller must hold r.mu.
 func (r *Recorder) seal(burn engine.Burn, flush bool) {
 	h := &r.history
-	if burn.Run != h.burnt.Run {
-		h.burnt = engine.Burn{Run: burn.Run}
+	if burn.Run != h.reportedBurn.Run {
+		h.reportedBurn = engine.Burn{Run: burn.Run}
 	}
 	s := fleet.Slice{Number: h.number + 1, At: time.Now(), Points: h.points, Denials: r.denials.take(r.Node, r.Region)}
-	// Sums are what costs the control plane most, so they keep their pace when reports come faster.
+	// Sums are the most expensive part for the control plane to store, so they are included at most
+	// once in fleet.ReportEvery, even when reports are more frequent.
 	if flush || s.At.Sub(h.summedAt) >= fleet.ReportEvery {
 		s.Period = h.sums.Period(fleet.KeptRows)
 		h.sums = fleet.Sums{}
 		h.summedAt = s.At
 	}
-	if burn != h.burnt {
+	if burn != h.reportedBurn {
 		s.Burn = engine.Burn{
 			Run:      burn.Run,
-			Requests: burn.Requests - h.burnt.Requests,
-			Extra:    burn.Extra - h.burnt.Extra,
+			Requests: burn.Requests - h.reportedBurn.Requests,
+			Extra:    burn.Extra - h.reportedBurn.Extra,
 		}
 	}
 	var isNews bool
@@ -99,13 +109,14 @@ func (r *Recorder) seal(burn engine.Burn, flush bool) {
 		h.waiting = slices.Delete(h.waiting, 0, 1)
 	}
 	h.points = nil
-	h.burnt = burn
+	h.reportedBurn = burn
 	h.number = s.Number
 	h.sealedAt = s.At
 	h.waiting = append(h.waiting, s)
 }
 
-// Delivered takes what Next gave, or nil, and reports whether more wait.
+// Delivered removes a slice that Next returned, and reports whether more are waiting. With nil, it
+// removes nothing.
 func (r *Recorder) Delivered(s *fleet.Slice) (more bool) {
 	r.mu.Lock()
 	defer r.mu.Unlock()

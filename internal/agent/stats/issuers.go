@@ -13,23 +13,26 @@ import (
 )
 
 const (
-	issuersName    = "issuers"
-	issuersInSlice = 100
-	// never stands in for a count of limits that has not been saved or delivered at all.
+	issuersName        = "issuers"
+	maxIssuersPerSlice = 100
+	// never is the value of issuers.sealed, saved or delivered until that step has happened.
 	never = -1
 )
 
-// issuers tells the control plane how to read this node's IDs. Until it has heard, a run's
-// identity is kept in a file, so that the next run can deliver it if this one dies.
+// issuers delivers the identities that the control plane needs to decode this node's denial IDs. A
+// run's identity is kept in a file until it is delivered, so that the next run can deliver it if
+// this run dies.
 type issuers struct {
-	// own is nil for a recorder with no history.
+	// own is this run's issuer. It is nil if Options.History is false.
 	own          *engine.Issuer
 	node, region string
-	// dir is empty to keep nothing on disk.
-	dir     string
+	// dir is empty if nothing is kept on disk.
+	dir string
+	// earlier holds the undelivered identities of earlier runs.
 	earlier []fleet.Issuer
-	// An identity changes only by gaining unrecorded limits. These say how many of them are
-	// in a slice, are in the file, and have reached the control plane.
+	// An identity changes only when its Unrecorded list grows, so the length of that list serves as
+	// its revision. These fields hold the revision that was last put in a slice, saved to the file,
+	// and delivered.
 	sealed, saved, delivered int
 }
 
@@ -43,14 +46,12 @@ func openIssuers(options Options) issuers {
 		return s
 	}
 	s.dir = filepath.Join(options.DataDir, issuersName)
-	entries, _ := os.ReadDir(s.dir) // there is none before the first file
+	entries, _ := os.ReadDir(s.dir) // The folder does not exist until a file is written.
 	for _, entry := range entries {
 		var earlier fleet.Issuer
 		path := filepath.Join(s.dir, entry.Name())
-		if content, err := os.ReadFile(
-			path,
-		); err == nil && json.Unmarshal(content, &earlier) == nil &&
-			s.path(earlier) == path {
+		content, err := os.ReadFile(path)
+		if err == nil && json.Unmarshal(content, &earlier) == nil && s.path(earlier) == path {
 			s.earlier = append(s.earlier, earlier)
 		}
 	}
@@ -65,8 +66,9 @@ func (s *issuers) current() fleet.Issuer {
 	return fleet.Issuer{Identity: s.own.Identity(), Node: s.node, Region: s.region}
 }
 
-// forSlice lists this run first. Every slice has it, in case the control plane has lost its
-// database. isNews says that a slice is due even if the node has done nothing.
+// forSlice returns the identities for the next slice, with this run's first. Every slice has this
+// run's identity, in case the control plane has lost its database. isNews is true if a slice should
+// be sent even when the node has been idle.
 func (s *issuers) forSlice() (all []fleet.Issuer, isNews bool) {
 	if s.own == nil {
 		return nil, false
@@ -74,11 +76,12 @@ func (s *issuers) forSlice() (all []fleet.Issuer, isNews bool) {
 	current := s.current()
 	isNews = s.sealed < len(current.Unrecorded) || s.delivered != never && len(s.earlier) > 0
 	s.sealed = len(current.Unrecorded)
-	return append([]fleet.Issuer{current}, s.earlier[:min(len(s.earlier), issuersInSlice)]...), isNews
+	return append([]fleet.Issuer{current}, s.earlier[:min(len(s.earlier), maxIssuersPerSlice)]...), isNews
 }
 
-// save does nothing before the first slice, so that a start that fails leaves no file.
-// After a failure the next call tries again.
+// save writes this run's identity to its file, unless that revision is already saved or delivered.
+// It does nothing before the first slice, so that a failed start leaves no file. After a failure,
+// the next call tries again.
 func (s *issuers) save() {
 	if s.dir == "" || s.sealed == never {
 		return
@@ -87,13 +90,14 @@ func (s *issuers) save() {
 	if len(current.Unrecorded) <= max(s.saved, s.delivered) {
 		return
 	}
-	content, _ := json.Marshal(current) // this type always encodes
+	content, _ := json.Marshal(current) // An Issuer always encodes.
 	if atomicfile.Write(s.path(current), content) == nil {
 		s.saved = len(current.Unrecorded)
 	}
 }
 
-// noteDelivered takes what forSlice gave.
+// noteDelivered records that the control plane has the identities that forSlice returned, and
+// removes the files that are no longer needed.
 func (s *issuers) noteDelivered(all []fleet.Issuer) {
 	for position, i := range all {
 		if position == 0 {
@@ -101,7 +105,7 @@ func (s *issuers) noteDelivered(all []fleet.Issuer) {
 		}
 		s.earlier = slices.DeleteFunc(s.earlier, func(earlier fleet.Issuer) bool { return earlier.Number == i.Number })
 		if s.dir != "" && (position > 0 || s.saved != never && s.saved <= s.delivered) {
-			_ = os.Remove(s.path(i)) // one that stays is sent again, which does no harm
+			_ = os.Remove(s.path(i)) // A leftover file is sent again, which does no harm.
 		}
 	}
 	if s.saved <= s.delivered {

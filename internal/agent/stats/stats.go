@@ -1,22 +1,20 @@
-// Package stats counts what a node decides, and what comes of it, in bounded memory.
-// It gives totals for metrics, and slices for a control plane.
+// Package stats counts a node's decisions and their results, in bounded memory.
+//
+// The Recorder (stats.go) counts into shards (shard.go), which it drains every second into running
+// totals for metrics (totals.go) and slices for the control plane (history.go). A slice also
+// carries records of denials (denials.go), and the secrets that decode their IDs (issuers.go).
 package stats
 
 import (
 	"cmp"
 	"context"
-	"hash/maphash"
-	"math"
 	"net/http"
 	"runtime"
-	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
 
-	"github.com/weirhq/weir/internal/api/fleet"
 	"github.com/weirhq/weir/internal/base/sleep"
-	"github.com/weirhq/weir/internal/limit/algorithm"
 	"github.com/weirhq/weir/internal/limit/engine"
 	"github.com/weirhq/weir/internal/limit/policy"
 )
@@ -24,74 +22,47 @@ import (
 const (
 	drainEvery = time.Second
 	maxShards  = 32
-	// Between drains a shard names this many tenants, and then this many more routes.
-	shardRows, shardRoutes = 512, 128
+	// shardRows is how many rows a shard keeps with their tenant's name, between two drains.
+	shardRows = 512
+	// shardRoutes is how many more rows a shard keeps with only their route's name.
+	shardRoutes = 128
 )
 
-// noLimit is the name under which a decision is counted when no limit gave it.
+// noLimit is the limit name under which a decision is counted if it had no deciding limit.
 const noLimit = "(none)"
 
 // Options configure a Recorder.
 type Options struct {
 	Node, Region string
-	// History says that someone takes slices. Without it only totals are kept.
+	// History must be true if the caller collects slices with Next. If it is false, only totals are
+	// kept.
 	History bool
-	// DataDir keeps what the control plane needs to read this run's IDs until it has that. It may be empty.
+	// DataDir is where the secret for this run's denial IDs is kept until the control plane has it.
+	// If it is empty, nothing is kept on disk.
 	DataDir string
 }
 
-// Recorder is an engine.Observer. It is safe for concurrent use.
+// Recorder counts decisions and upstream results. It implements engine.Observer, and is safe for
+// concurrent use. Counting does no I/O.
 type Recorder struct {
 	Options
 	shards []shard
-	// nearby hands a processor the shard that it had last.
-	nearby  sync.Pool
-	denials denials
+	// shardPool tends to give each processor the shard that it used last, which avoids contention.
+	shardPool sync.Pool
+	denials   denials
 
-	mu      sync.Mutex
-	totals  Totals
-	lowest  lowest
-	history history
-	issuers issuers
+	// mu guards totals, minRemaining, history and issuers.
+	mu           sync.Mutex
+	totals       Totals
+	minRemaining minRemaining
+	history      history
+	issuers      issuers
 
 	stop    context.CancelFunc
 	running sync.WaitGroup
 }
 
-// shard takes what comes between two drains.
-type shard struct {
-	sync.Mutex
-	tallies
-	_ [64]byte
-}
-
-type tallies struct {
-	rows   map[uint64]*row
-	seed   maphash.Seed
-	limits map[limitName]*limitTally
-	// These spare most decisions the maps.
-	lastRow, lastOthers *row
-	lastLimits          [4]*limitTally
-	Outcomes
-}
-
-type row struct {
-	engine.Labels
-	fleet.Counts
-}
-
-type limitName struct {
-	version int64
-	name    string
-}
-
-type limitTally struct {
-	limitName
-	LimitTotals
-	left Left
-}
-
-// New starts a recorder. Close it when done.
+// New returns a Recorder, and starts the goroutine that drains its shards. Call Close when done.
 func New(options Options) *Recorder {
 	r := &Recorder{
 		Options: options,
@@ -99,10 +70,11 @@ func New(options Options) *Recorder {
 		issuers: openIssuers(options),
 	}
 	var next atomic.Uint32
-	r.nearby.New = func() any { return &r.shards[int(next.Add(1))%len(r.shards)] }
+	r.shardPool.New = func() any { return &r.shards[int(next.Add(1))%len(r.shards)] }
 	var ctx context.Context
 	ctx, r.stop = context.WithCancel(context.Background())
 	r.running.Go(func() {
+		// Drain at each whole second of the clock.
 		for sleep.For(ctx, drainEvery-time.Duration(time.Now().UnixNano())%drainEvery) == nil {
 			r.mu.Lock()
 			r.drain()
@@ -113,98 +85,44 @@ func New(options Options) *Recorder {
 	return r
 }
 
-// Close leaves what has been counted for a last slice.
+// Close stops the background goroutine and waits for it. Next still works afterwards, so that the
+// final counts can be reported.
 func (r *Recorder) Close() {
 	r.stop()
 	r.running.Wait()
 }
 
-// Issuer implements engine.Observer.
+// Issuer implements engine.Observer. It returns nil unless Options.History is true.
 func (r *Recorder) Issuer() *engine.Issuer { return r.issuers.own }
 
-func (r *Recorder) lock() *shard {
-	s := r.nearby.Get().(*shard)
-	r.nearby.Put(s)
+// lockShard picks a shard, and returns it locked.
+func (r *Recorder) lockShard() *shard {
+	s := r.shardPool.Get().(*shard)
+	r.shardPool.Put(s)
 	s.Lock()
 	return s
 }
 
-func (t *tallies) row(labels engine.Labels) *row {
-	if t.lastRow != nil && t.lastRow.Labels == labels {
-		return t.lastRow
-	}
-	found := t.named(labels, shardRows)
-	labels.Tenant = fleet.Others
-	if found == nil && t.lastOthers != nil && t.lastOthers.Labels == labels {
-		found = t.lastOthers
-	} else if found == nil {
-		found = t.named(labels, shardRows+shardRoutes)
-		if found == nil {
-			labels.Route = fleet.Others
-			found = t.named(labels, math.MaxInt)
-		}
-		t.lastOthers = found
-	}
-	t.lastRow = found
-	return found
-}
-
-// named gives nil for new labels if there are that many rows. A map by the labels themselves takes twice as long.
-func (t *tallies) named(labels engine.Labels, most int) *row {
-	if t.rows == nil {
-		t.rows, t.seed = map[uint64]*row{}, maphash.MakeSeed()
-	}
-	hash := maphash.String(t.seed, labels.Tenant) + uint64(labels.Version)<<20 + uint64(labels.Canary)<<40
-	if labels.Route != "" {
-		hash += 3 * maphash.String(t.seed, labels.Route)
-	}
-	found := t.rows[hash]
-	for ; found != nil && found.Labels != labels; found = t.rows[hash] {
-		hash++
-	}
-	if found == nil && len(t.rows) < most {
-		found = &row{Labels: labels.Clone()}
-		t.rows[hash] = found
-	}
-	return found
-}
-
-// limit takes its position among the request's limits.
-func (t *tallies) limit(name limitName, position int) *limitTally {
-	last := &t.lastLimits[position%len(t.lastLimits)]
-	if *last != nil && (*last).limitName == name {
-		return *last
-	}
-	*last = t.limits[name]
-	if *last == nil {
-		*last = (&limitTally{limitName: name, left: unseen})
-		if t.limits == nil {
-			t.limits = map[limitName]*limitTally{}
-		}
-		t.limits[name] = *last
-	}
-	return *last
-}
-
-// Decided implements engine.Observer.
+// Decided implements engine.Observer. It counts a decision, and records a denial for the next
+// slice.
 func (r *Recorder) Decided(_ context.Context, c *engine.Call) {
 	d := &c.Decision
 	labels := c.Labels()
 	operations := c.StoreOperations()
-	s := r.lock()
+	s := r.lockShard()
 	s.count(s.row(labels), d.Reason, d.Allowed, operations, c.Took)
 	for i := range d.Limits {
 		l := &d.Limits[i]
 		tally := s.limit(limitName{d.PolicyVersion, l.Limit.Name}, i)
-		tally.judge(l)
+		tally.countVerdict(l)
 		if l == d.Deciding {
-			tally.decide(d.Allowed)
+			tally.countDecision(d.Allowed)
 		}
 	}
 	if d.Deciding == nil && d.Reason == engine.UnknownCaller {
-		s.limit(limitName{d.PolicyVersion, engine.ByLookup}, 0).decide(false)
+		s.limit(limitName{d.PolicyVersion, engine.ByLookup}, 0).countDecision(false)
 	} else if d.Deciding == nil {
-		s.limit(limitName{d.PolicyVersion, noLimit}, len(d.Limits)).decide(d.Allowed)
+		s.limit(limitName{d.PolicyVersion, noLimit}, len(d.Limits)).countDecision(d.Allowed)
 	}
 	if d.Degraded && d.Reason != engine.Overloaded {
 		s.lastRow.Degraded++
@@ -216,61 +134,29 @@ func (r *Recorder) Decided(_ context.Context, c *engine.Call) {
 	}
 }
 
-func (t *tallies) count(into *row, reason engine.Reason, allowed bool, operations int64, took time.Duration) {
-	into.Requests = into.Requests + 1
-	into.StoreOperations = into.StoreOperations + operations
-	t.Latency.add(took)
-	if allowed {
-		return
-	}
-	into.Denied++
-	if reason == engine.Overloaded {
-		into.Overloads++
-	}
-	t.Denials[slices.Index(Reasons[:], reason)]++
-}
-
-func (t *limitTally) judge(l *engine.LimitResult) {
-	t.Shadow = l.Limit.Shadow
-	if l.Allowed {
-		t.Within++
-	} else {
-		t.Over++
-	}
-	// A leaky bucket's Limit bounds one cost, and is no allowance.
-	if whole := l.Quota.Rule.Limit; whole > 0 && !l.Missing && l.Quota.Rule.Kind != algorithm.LeakyBucket {
-		t.left.Share = min(t.left.Share, float64(l.Remaining.Digits)/float64(whole))
-		t.left.Amount = min(t.left.Amount, l.Remaining.Float())
-	}
-}
-
-func (t *limitTally) decide(allowed bool) {
-	if allowed {
-		t.Allowed++
-	} else {
-		t.Denied++
-	}
-}
-
+// failureModeOf returns the failure mode to which a degraded decision is attributed.
 func failureModeOf(d *engine.Decision) policy.FailureMode {
 	if d.Reason == engine.StoreUnavailable {
 		return policy.FailClosed
 	}
 	for i := range d.Limits {
-		if l := d.Limits[i].Limit; d.Allowed && !l.Shadow && l.OnFailure == policy.FailOpen {
+		l := d.Limits[i].Limit
+		if d.Allowed && !l.Shadow && l.OnFailure == policy.FailOpen {
 			return policy.FailOpen
 		}
 	}
 	return policy.FailLocal
 }
 
-// DecidedByFiles counts an answer from Envoy's files, which have no version. The name must be the operator's.
+// DecidedByFiles counts a decision that was made from Envoy configuration files, under version 0.
+// The name is that of the limit, or empty if none applied. It must come from the operator's files
+// and not from a request, since the number of names is not bounded here.
 func (r *Recorder) DecidedByFiles(name string, allowed bool, operations int64, took time.Duration) {
-	s := r.lock()
+	s := r.lockShard()
 	defer s.Unlock()
 	s.count(s.row(engine.Labels{}), engine.LimitExceeded, allowed, operations, took)
 	tally := s.limit(limitName{0, cmp.Or(name, noLimit)}, 0)
-	tally.decide(allowed)
+	tally.countDecision(allowed)
 	if name != "" && allowed {
 		tally.Within++
 	} else if name != "" {
@@ -278,19 +164,23 @@ func (r *Recorder) DecidedByFiles(name string, allowed bool, operations int64, t
 	}
 }
 
-// Answer is what came of an admitted request. Any part of it may be unknown.
+// UpstreamResult is what happened to a request after it was admitted. Any field may be left zero if
+// it is unknown.
 type Answer struct {
-	// Known says that the upstream answered or failed, and Failed that it gave a 5xx or nothing.
+	// Known is true if the upstream responded or failed. Failed is true if it gave a 5xx status or
+	// no response.
 	Known, Failed bool
-	// Shed says that the request was kept from an upstream that had no room.
-	Shed    bool
-	Took    time.Duration
+	// Shed is true if the request was not sent because the upstream was at capacity.
+	Shed bool
+	// Took is the upstream's latency.
+	Took time.Duration
+	// Outcome is a name that the application gave to the result, such as "paid".
 	Outcome string
 }
 
-// Answered counts it for reports.
+// Answered counts the result of an admitted request under the given labels.
 func (r *Recorder) Answered(labels engine.Labels, a Answer) {
-	s := r.lock()
+	s := r.lockShard()
 	defer s.Unlock()
 	into := s.row(labels)
 	if a.Known {
@@ -310,23 +200,21 @@ func (r *Recorder) Answered(labels engine.Labels, a Answer) {
 	}
 }
 
-// Finished implements engine.Observer.
+// Finished implements engine.Observer. It counts the result that a caller reported with a ticket.
 func (r *Recorder) Finished(labels engine.Labels, u engine.Usage) {
-	r.Answered(
-		labels,
-		Answer{
-			Known:   u.Status != 0,
-			Failed:  u.Status >= http.StatusInternalServerError,
-			Took:    u.Latency,
-			Outcome: u.Outcome,
-		},
-	)
+	r.Answered(labels, Answer{
+		Known:   u.Status != 0,
+		Failed:  u.Status >= http.StatusInternalServerError,
+		Took:    u.Latency,
+		Outcome: u.Outcome,
+	})
 }
 
-// drain needs the recorder's lock.
+// drain moves the counts out of every shard, into the totals and the history. The caller must hold
+// r.mu.
 func (r *Recorder) drain() {
 	now := time.Now()
-	r.lowest.turn(now)
+	r.minRemaining.rotate(now)
 	for i := range r.shards {
 		s := &r.shards[i]
 		s.Lock()
@@ -334,7 +222,7 @@ func (r *Recorder) drain() {
 		s.tallies = tallies{}
 		s.Unlock()
 		r.totals.add(&taken, now)
-		r.lowest.add(&taken)
+		r.minRemaining.add(&taken)
 		if r.History {
 			r.history.add(&taken, r.Region, now)
 		}

@@ -165,7 +165,7 @@ func TestSlicesWaitWithinABound(t *testing.T) {
 		for range 100 {
 			r.decide(with())
 			r.Next(engine.Burn{Run: "r", Requests: 7}, false)
-			time.Sleep(slowSeal)
+			time.Sleep(backlogSealInterval)
 		}
 		first := r.Next(engine.Burn{Run: "r", Requests: 9}, false)
 		r.expect("15 87 86", len(r.history.waiting), first.Number, r.Totals().Unexplained)

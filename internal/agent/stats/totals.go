@@ -10,13 +10,15 @@ import (
 )
 
 const (
-	// keptVersions have totals. An older one's series end, so that their number stays bounded.
-	keptVersions = 4
-	// lowestSpan is how long a limit's lowest quota is remembered, at least.
-	lowestSpan = 15 * time.Second
+	// maxVersions is how many policy versions have totals. The least recently used version is
+	// dropped, so that the number of metric series stays bounded.
+	maxVersions = 4
+	// minRemainingWindow is the least time for which a limit's lowest remaining quota is
+	// remembered.
+	minRemainingWindow = 15 * time.Second
 )
 
-// Reasons are those of a denial.
+// Reasons lists every reason for a denial, in the order of Outcomes.Denials.
 var Reasons = [...]engine.Reason{
 	engine.LimitExceeded,
 	engine.CostTooLarge,
@@ -26,7 +28,8 @@ var Reasons = [...]engine.Reason{
 	engine.Overloaded,
 }
 
-// LatencyBounds are where the buckets of Latency end, but for the last.
+// LatencyBounds lists the inclusive upper bounds of the buckets in Latency. One more bucket holds
+// everything above the last bound.
 var LatencyBounds = [...]time.Duration{
 	10 * time.Microsecond,
 	50 * time.Microsecond,
@@ -44,7 +47,7 @@ var LatencyBounds = [...]time.Duration{
 	time.Second,
 }
 
-// Latency is a histogram of the time that deciding took.
+// Latency is a histogram of the time that decisions took. Its counts are not cumulative.
 type Latency struct {
 	Counts [len(LatencyBounds) + 1]int64
 	Sum    time.Duration
@@ -55,39 +58,42 @@ func (l *Latency) add(took time.Duration) {
 	for i < len(LatencyBounds) && took > LatencyBounds[i] {
 		i++
 	}
-	l.Counts[i] = l.Counts[i] + 1
-	l.Sum = l.Sum + took
+	l.Counts[i]++
+	l.Sum += took
 }
 
-// Outcomes count decisions, whatever their limits.
+// Outcomes holds the counts of decisions that are not broken down by limit.
 type Outcomes struct {
 	Latency Latency
-	// Denials is by Reasons, and Degraded by policy.FailureMode.
+	// Denials is indexed like Reasons, and Degraded is indexed by policy.FailureMode.
 	Denials  [len(Reasons)]int64
 	Degraded [3]int64
 }
 
-// LimitTotals are a limit's in one version.
+// LimitTotals holds the counts for one limit in one policy version.
 type LimitTotals struct {
-	// Allowed and Denied count the requests that it decided, so that each request is counted once.
+	// Allowed and Denied count the requests for which this was the deciding limit, so each request
+	// is counted under exactly one limit.
 	Allowed, Denied int64
-	// Within and Over count its own verdicts on all that it applied to.
+	// Within and Over count the limit's own verdicts on every request that it applied to.
 	Within, Over int64
 	Shadow       bool
 }
 
-// Left is the least that any key of a limit had left: in its unit, and as a share of its quota.
+// Left is the lowest remaining quota among a limit's keys: as an Amount in the limit's unit, and as
+// a Share of the whole quota.
 type Left struct{ Amount, Share float64 }
 
+// unseen is the Left of a limit for which no remaining quota has been recorded.
 var unseen = Left{math.MaxFloat64, math.MaxFloat64}
 
-// Totals count from the node's start.
+// Totals holds a node's counts since it started.
 type Totals struct {
 	Outcomes
 	StoreOperations int64
-	// Versions has each limit's totals, by its name.
+	// Versions holds the totals by policy version, and then by the limit's name.
 	Versions map[int64]map[string]LimitTotals
-	// Left is by the limit's name, for those that have decided of late.
+	// Left is keyed by the limit's name. It has only the limits that applied to recent requests.
 	Left map[string]Left
 	// Unexplained counts the denials that no record stands for.
 	Unexplained int64
@@ -112,26 +118,26 @@ func (t *Totals) add(taken *tallies, now time.Time) {
 	for name, l := range taken.limits {
 		limits := t.version(name.version, now)
 		sum := limits[name.name]
-		limits[name.name] = LimitTotals{
-			sum.Allowed + l.Allowed,
-			sum.Denied + l.Denied,
-			sum.Within + l.Within,
-			sum.Over + l.Over,
-			l.Shadow,
-		}
+		sum.Allowed += l.Allowed
+		sum.Denied += l.Denied
+		sum.Within += l.Within
+		sum.Over += l.Over
+		sum.Shadow = l.Shadow
+		limits[name.name] = sum
 	}
 }
 
+// version returns the totals of a policy version, and marks it as used. To make room for a new
+// version, it drops the least recently used.
 func (t *Totals) version(number int64, now time.Time) map[string]LimitTotals {
 	if t.Versions == nil {
-		t.Versions, t.lastUse = map[int64]map[string]LimitTotals{}, map[int64]time.Time{}
+		t.Versions = map[int64]map[string]LimitTotals{}
+		t.lastUse = map[int64]time.Time{}
 	}
 	if t.Versions[number] == nil {
-		if len(t.Versions) == keptVersions {
-			idlest := slices.MinFunc(
-				slices.Sorted(maps.Keys(t.Versions)),
-				func(a, b int64) int { return t.lastUse[a].Compare(t.lastUse[b]) },
-			)
+		if len(t.Versions) == maxVersions {
+			byLastUse := func(a, b int64) int { return t.lastUse[a].Compare(t.lastUse[b]) }
+			idlest := slices.MinFunc(slices.Sorted(maps.Keys(t.Versions)), byLastUse)
 			delete(t.Versions, idlest)
 			delete(t.lastUse, idlest)
 		}
@@ -141,35 +147,39 @@ func (t *Totals) version(number int64, now time.Time) map[string]LimitTotals {
 	return t.Versions[number]
 }
 
-// lowest has the span in progress, and the one before.
-type lowest struct {
-	spans  [2]map[string]Left
-	turned time.Time
+// minRemaining tracks each limit's lowest remaining quota, in the current window and the one
+// before.
+type minRemaining struct {
+	windows   [2]map[string]Left
+	rotatedAt time.Time
 }
 
-func (l *lowest) turn(now time.Time) {
-	if now.Sub(l.turned) >= lowestSpan {
-		l.spans = [2]map[string]Left{{}, l.spans[0]}
-		l.turned = now
+// rotate starts a new window if the current one is over.
+func (l *minRemaining) rotate(now time.Time) {
+	if now.Sub(l.rotatedAt) >= minRemainingWindow {
+		l.windows = [2]map[string]Left{{}, l.windows[0]}
+		l.rotatedAt = now
 	}
 }
 
-func lower(in map[string]Left, name string, left Left) {
+// keepMin lowers in[name] to left, field by field, or sets it if it is missing.
+func keepMin(in map[string]Left, name string, left Left) {
 	if known, ok := in[name]; ok {
 		left = Left{min(left.Amount, known.Amount), min(left.Share, known.Share)}
 	}
 	in[name] = left
 }
 
-func (l *lowest) add(taken *tallies) {
+func (l *minRemaining) add(taken *tallies) {
 	for name, tally := range taken.limits {
 		if tally.left != unseen {
-			lower(l.spans[0], name.name, tally.left)
+			keepMin(l.windows[0], name.name, tally.left)
 		}
 	}
 }
 
-// Totals includes every decision that has been answered.
+// Totals returns a copy of the totals, which includes every decision that was counted before the
+// call.
 func (r *Recorder) Totals() Totals {
 	r.mu.Lock()
 	defer r.mu.Unlock()
@@ -184,9 +194,9 @@ func (r *Recorder) Totals() Totals {
 	for number, limits := range r.totals.Versions {
 		t.Versions[number] = maps.Clone(limits)
 	}
-	for _, span := range r.lowest.spans {
+	for _, span := range r.minRemaining.windows {
 		for name, left := range span {
-			lower(t.Left, name, left)
+			keepMin(t.Left, name, left)
 		}
 	}
 	return t
