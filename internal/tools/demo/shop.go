@@ -9,12 +9,12 @@ import (
 	"time"
 )
 
-// shop is the toy backend. It slows down with the requests that it has in hand.
+// shop is the toy backend. Its latency grows with the number of requests in flight.
 type shop struct {
 	*http.Server
-	url    string
-	isDown atomic.Bool
-	busy   atomic.Int64
+	url      string
+	isDown   atomic.Bool
+	inFlight atomic.Int64
 }
 
 func openShop() (*shop, error) {
@@ -23,18 +23,19 @@ func openShop() (*shop, error) {
 		return nil, err
 	}
 	s := &shop{url: "http://" + socket.Addr().String()}
-	s.Server = &http.Server{Handler: http.HandlerFunc(s.answer), ReadHeaderTimeout: time.Second}
-	go func() { _ = s.Serve(socket) }() // it ends with Close
+	s.Server = &http.Server{Handler: http.HandlerFunc(s.handle), ReadHeaderTimeout: time.Second}
+	go func() { _ = s.Serve(socket) }() // Serve returns when the shop is closed.
 	return s, nil
 }
 
-func (s *shop) answer(w http.ResponseWriter, r *http.Request) {
+func (s *shop) handle(w http.ResponseWriter, r *http.Request) {
 	if s.isDown.Load() {
 		http.Error(w, "the shop's database is down", http.StatusServiceUnavailable)
 		return
 	}
-	defer s.busy.Add(-1)
-	time.Sleep(time.Duration(s.busy.Add(1))*4*time.Millisecond + rand.N(8*time.Millisecond))
+	inFlight := s.inFlight.Add(1)
+	defer s.inFlight.Add(-1)
+	time.Sleep(time.Duration(inFlight)*4*time.Millisecond + rand.N(8*time.Millisecond))
 	if r.URL.Path == "/search" && rand.IntN(4) == 0 {
 		w.Header().Set("Weir-Outcome", "added_to_cart")
 	}

@@ -14,31 +14,32 @@ import (
 	"time"
 )
 
-// scene is a stretch of the story.
+// scene is one phase of the demo, with its own traffic.
 type scene struct {
-	news  string
-	lasts time.Duration
-	// flood is how many more requests a second the noisy tenant sends.
+	caption  string
+	duration time.Duration
+	// flood is how many extra requests per second the noisy tenant sends.
 	flood  float64
 	outage bool
 }
 
 const noisyTenant = "initech"
 
+// story returns the scenes in the order in which they play.
 func story() []scene {
 	return []scene{
-		{news: "Five tenants browse, search and order.", lasts: 5 * time.Second},
+		{caption: "Five tenants browse, search and order.", duration: 5 * time.Second},
 		{
-			news:  noisyTenant + " floods the shop. Its limit holds it back, and no one else.",
-			lasts: 15 * time.Second,
-			flood: 220,
+			caption:  noisyTenant + " floods the shop. Its limit holds it back, and no one else.",
+			duration: 15 * time.Second,
+			flood:    220,
 		},
 		{
-			news:   "The shop fails. The breaker opens, products come from stale copies, and orders wait in the queue.",
-			lasts:  12 * time.Second,
-			outage: true,
+			caption:  "The shop fails. The breaker opens, products come from stale copies, and orders wait in the queue.",
+			duration: 12 * time.Second,
+			outage:   true,
 		},
-		{news: "The shop is back, and the queue drains.", lasts: 18 * time.Second},
+		{caption: "The shop is back, and the queue drains.", duration: 18 * time.Second},
 	}
 }
 
@@ -48,31 +49,36 @@ const (
 	maxInFlight = 64
 )
 
-// crowd sends the tenants' requests.
-type crowd struct {
+// loadGenerator sends the tenants' requests.
+type loadGenerator struct {
 	gateway  string
 	client   *http.Client
 	inFlight chan struct{}
 	sending  sync.WaitGroup
 }
 
-func newCrowd(gateway string) *crowd {
+func newLoadGenerator(gateway string) *loadGenerator {
 	client := &http.Client{Timeout: 5 * time.Second, Transport: &http.Transport{MaxIdleConnsPerHost: maxInFlight}}
-	return &crowd{gateway: gateway, client: client, inFlight: make(chan struct{}, maxInFlight)}
+	return &loadGenerator{gateway: gateway, client: client, inFlight: make(chan struct{}, maxInFlight)}
 }
 
-func (c *crowd) wait() {
+// wait blocks until the requests in flight have ended, and closes the idle connections.
+func (c *loadGenerator) wait() {
 	c.sending.Wait()
 	c.client.CloseIdleConnections()
 }
 
-func (c *crowd) play(ctx context.Context, s scene) *answers {
-	seen := &answers{counts: map[string]int{}}
+// play sends a scene's traffic, and blocks until the scene is over or ctx ends. It returns the
+// counts of the outcomes, to which requests that are still in flight go on adding.
+func (c *loadGenerator) play(ctx context.Context, s scene) *outcomeCounts {
+	seen := &outcomeCounts{counts: map[string]int{}}
 	ticker := time.NewTicker(tick)
 	defer ticker.Stop()
 	rates := map[string]float64{"acme": 32, "globex": 24, noisyTenant: 16 + s.flood, "hooli": 12, "umbrella": 8}
-	for end := time.Now().Add(s.lasts); time.Now().Before(end) && ctx.Err() == nil; <-ticker.C {
+	end := time.Now().Add(s.duration)
+	for time.Now().Before(end) && ctx.Err() == nil {
 		for tenant, perSecond := range rates {
+			// Rounding at random keeps the average rate right.
 			for range int(perSecond*tick.Seconds() + rand.Float64()) {
 				select {
 				case c.inFlight <- struct{}{}:
@@ -80,16 +86,17 @@ func (c *crowd) play(ctx context.Context, s scene) *answers {
 						seen.add(c.send(tenant))
 						<-c.inFlight
 					})
-				default:
+				default: // Too many requests are in flight, so skip this request.
 				}
 			}
 		}
+		<-ticker.C
 	}
 	return seen
 }
 
-// send says what became of the request.
-func (c *crowd) send(tenant string) string {
+// send makes one random request as the tenant, and returns a label for its outcome.
+func (c *loadGenerator) send(tenant string) string {
 	method := http.MethodGet
 	path := fmt.Sprint("/products/", rand.IntN(30))
 	if n := rand.IntN(10); n == 0 {
@@ -98,7 +105,7 @@ func (c *crowd) send(tenant string) string {
 	} else if n < 5 {
 		path = "/search"
 	}
-	request, _ := http.NewRequest(method, c.gateway+path, nil) // its parts are well formed
+	request, _ := http.NewRequest(method, c.gateway+path, nil) // The method and the URL are valid.
 	request.Header = http.Header{"X-Tenant": {tenant}, "X-User": {fmt.Sprint("u", 1+rand.IntN(8))}}
 	response, err := c.client.Do(request)
 	if err != nil {
@@ -112,19 +119,20 @@ func (c *crowd) send(tenant string) string {
 	return response.Header.Get("Weir-Source")
 }
 
-// answers counts a scene's, by what became of them.
-type answers struct {
+// outcomeCounts counts a scene's requests by outcome. It is safe for concurrent use.
+type outcomeCounts struct {
 	mu     sync.Mutex
 	counts map[string]int
 }
 
-func (a *answers) add(what string) {
+func (a *outcomeCounts) add(what string) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	a.counts[what]++
 }
 
-func (a *answers) String() string {
+// String lists the outcomes in words, most frequent first.
+func (a *outcomeCounts) String() string {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	words := map[string]string{
@@ -136,7 +144,8 @@ func (a *answers) String() string {
 		"error":  "failed",
 	}
 	var parts []string
-	for _, what := range slices.SortedFunc(maps.Keys(a.counts), func(x, y string) int { return a.counts[y] - a.counts[x] }) {
+	byCount := func(x, y string) int { return a.counts[y] - a.counts[x] }
+	for _, what := range slices.SortedFunc(maps.Keys(a.counts), byCount) {
 		parts = append(parts, fmt.Sprint(a.counts[what], " ", cmp.Or(words[what], what)))
 	}
 	return strings.Join(parts, ", ")

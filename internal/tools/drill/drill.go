@@ -1,5 +1,10 @@
-// Package drill runs a policy through bad days, on servers of its own, and
-// compares the answers with those of a limiter that never fails.
+// Package drill implements `weir drill`, which tests a policy under floods and failures. It starts
+// its own nodes and Redis, and compares their decisions with those of a reference limiter that
+// never fails.
+//
+// drill.go runs the scenarios, on the servers in fleet.go, redis.go and rollback.go. traffic.go
+// makes up the requests, and run.go sends them. verdict.go judges the results against bounds.go,
+// and report.go prints them.
 package drill
 
 import (
@@ -15,69 +20,79 @@ import (
 	"github.com/weirhq/weir/internal/limit/policy"
 )
 
-// maxLimits are drilled at once, so that the drill does not overload its own nodes.
+// maxLimits is the most limits in one drill, so that the drill does not overload its own nodes.
 const maxLimits = 12
 
 // Options configure a drill.
 type Options struct {
 	Policy *policy.Policy
-	// Source is what Policy was read from.
+	// Source is the text from which Policy was parsed.
 	Source []byte
-	// Limits names those to drill. Empty means all.
-	Limits       []string
+	// Limits names the limits to drill. If it is empty, all are drilled.
+	Limits []string
+	// Nodes is how many nodes to start for each limit.
 	Nodes        int
 	StoreTimeout time.Duration
-	// RedisServer is the program to run.
+	// RedisServer is the name or path of the Redis server program.
 	RedisServer string
 	// Strict turns each warning into a failure.
 	Strict bool
-	// OnScenario hears of each one as it ends.
+	// OnScenario is called with the result of each scenario as it ends. It must not be nil.
 	OnScenario func(Scenario)
 }
 
-// script is what happens to the store, or to the policy, while the traffic runs.
+// script describes one scenario: its traffic, and the fault that is injected meanwhile.
 type script struct {
 	name string
-	// Things go wrong at from, and are put right at until.
-	from, until, ends time.Duration
-	fault             fault
-	// apart keeps the limits' surges from coming at one instant.
-	apart time.Duration
-	// surge sends several allowances at once. neighbour adds a quiet caller beside a flooding tenant.
-	surge, neighbour bool
+	// faultStart, faultEnd and duration are measured from the start of the traffic.
+	faultStart, faultEnd, duration time.Duration
+	fault                          fault
+	// stagger is the delay between the starts of the limits' traffic, so that their bursts do not
+	// coincide.
+	stagger time.Duration
+	// burst starts the traffic with a burst of several times the limit's capacity.
+	burst bool
+	// neighbour adds a quiet caller beside the flooding tenant.
+	neighbour bool
 }
 
+// fault is the failure that a scenario injects.
 type fault uint8
 
 const (
 	noFault fault = iota
-	silence
+	// partition cuts the network between the nodes and Redis.
+	partition
+	// emptyRestart kills Redis, and starts it again without its data.
 	emptyRestart
+	// badVersion enforces a policy that denies everything, and then rolls it back.
 	badVersion
 )
 
+// scripts returns the scenarios for nodes with the given store timeout.
 func scripts(timeout time.Duration) []script {
 	const s = time.Second
 	outage := max(2*s, 3*timeout)
 	return []script{
-		{name: "burst", ends: s, apart: s / 4, surge: true},
-		{name: "outage", fault: silence, until: outage, ends: outage + 2*s},
-		{name: "empty_store", fault: emptyRestart, from: 3 * s / 2, until: 2 * s, ends: 4 * s},
-		{name: "hot_tenant", ends: 4 * s, neighbour: true},
-		{name: "rollback", fault: badVersion, from: s, until: 3 * s / 2, ends: 5 * s / 2},
+		{name: "burst", duration: s, stagger: s / 4, burst: true},
+		{name: "outage", fault: partition, faultEnd: outage, duration: outage + 2*s},
+		{name: "empty_store", fault: emptyRestart, faultStart: 3 * s / 2, faultEnd: 2 * s, duration: 4 * s},
+		{name: "hot_tenant", duration: 4 * s, neighbour: true},
+		{name: "rollback", fault: badVersion, faultStart: s, faultEnd: 3 * s / 2, duration: 5 * s / 2},
 	}
 }
 
-// Run gives an error only if the drill could not be held.
+// Run plays every scenario in real time, and blocks until all are done. A policy that fails the
+// drill is reported in the Report's verdict. An error means that the drill itself could not run.
 func Run(ctx context.Context, o Options) (Report, error) {
 	o.Policy = o.Policy.WithoutLookup()
 	report := Report{Verdict: Pass, Nodes: o.Nodes, Skipped: []Skipped{}}
-	limits, err := o.choose(&report)
+	limits, err := o.chooseLimits(&report)
 	if err != nil {
 		return report, err
 	}
 	for _, s := range scripts(o.StoreTimeout) {
-		scenario, err := o.play(ctx, s, limits)
+		scenario, err := o.runScenario(ctx, s, limits)
 		err = cmp.Or(ctx.Err(), err)
 		if err != nil {
 			return report, fmt.Errorf("the drill stopped at %s: %w", s.name, err)
@@ -89,14 +104,17 @@ func Run(ctx context.Context, o Options) (Report, error) {
 	return report, nil
 }
 
-func (o *Options) warning() Verdict {
+// warningVerdict returns the verdict that a warning leads to.
+func (o *Options) warningVerdict() Verdict {
 	if o.Strict {
 		return Fail
 	}
 	return Warn
 }
 
-func (o *Options) choose(report *Report) (chosen []*policy.Limit, err error) {
+// chooseLimits returns the limits to drill, and lists the skipped limits in report. It fails if a
+// requested limit is unknown, or if no limit can be drilled.
+func (o *Options) chooseLimits(report *Report) (chosen []*policy.Limit, err error) {
 	all := o.Policy.AllLimits()
 	for _, name := range o.Limits {
 		if !slices.ContainsFunc(all, func(l *policy.Limit) bool { return l.Name == name }) {
@@ -110,7 +128,7 @@ func (o *Options) choose(report *Report) (chosen []*policy.Limit, err error) {
 		}
 		var why error
 		if len(chosen) == maxLimits {
-			report.Verdict = o.warning()
+			report.Verdict = o.warningVerdict()
 			why = fmt.Errorf("%d limits are drilled at a time; choose them with --limit", maxLimits)
 		} else {
 			_, why = planTraffic(o.Policy, l, script{})
@@ -128,8 +146,9 @@ func (o *Options) choose(report *Report) (chosen []*policy.Limit, err error) {
 	return chosen, nil
 }
 
-// play gives each limit nodes and a namespace of its own, on one new Redis.
-func (o *Options) play(ctx context.Context, s script, limits []*policy.Limit) (scenario Scenario, err error) {
+// runScenario plays one script on a new Redis, and judges the results. Each limit gets its own
+// nodes and its own namespace.
+func (o *Options) runScenario(ctx context.Context, s script, limits []*policy.Limit) (scenario Scenario, err error) {
 	server, err := startRedis(ctx, o.RedisServer)
 	if err != nil {
 		return scenario, err
@@ -158,24 +177,25 @@ func (o *Options) play(ctx context.Context, s script, limits []*policy.Limit) (s
 	}
 
 	var sending sync.WaitGroup
-	if s.fault == silence {
-		server.gate.Cut()
+	if s.fault == partition {
+		server.proxy.Cut()
 	}
 	start := time.Now()
 	for i, r := range runs {
-		sending.Go(func() { r.send(ctx, start.Add(time.Duration(i)*s.apart)) })
+		sending.Go(func() { r.send(ctx, start.Add(time.Duration(i)*s.stagger)) })
 	}
-	sleepUntil(ctx, start.Add(s.from))
+	sleepUntil(ctx, start.Add(s.faultStart))
 	if s.fault == emptyRestart {
 		server.kill()
 	} else if s.fault == badVersion {
-		err = versions.play(ctx, s.until-s.from)
+		err = versions.play(ctx, s.faultEnd-s.faultStart)
 	}
-	sleepUntil(ctx, start.Add(s.until))
-	server.gate.Mend()
+	sleepUntil(ctx, start.Add(s.faultEnd))
+	server.proxy.Mend()
 	var emptied int64
 	if s.fault == emptyRestart {
-		emptied, err = time.Now().UnixMicro(), server.launch(ctx)
+		emptied = time.Now().UnixMicro()
+		err = server.launch(ctx)
 	}
 	sending.Wait()
 	if err != nil {
@@ -191,6 +211,7 @@ func (o *Options) play(ctx context.Context, s script, limits []*policy.Limit) (s
 	return scenario, nil
 }
 
+// sleepUntil blocks until the instant, and returns false if ctx ended first.
 func sleepUntil(ctx context.Context, instant time.Time) (awake bool) {
 	return sleep.For(ctx, time.Until(instant)) == nil
 }

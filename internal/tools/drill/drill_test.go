@@ -37,11 +37,11 @@ func TestBrokenPromisesFail(t *testing.T) {
 		{"", "AAAAAA-", "fail 0 0 [1 requests got no answer"},
 	} {
 		p := parse(t, "limits: [{name: a, rate: 6/h"+c.keys+"}]")
-		r := &run{Options: &Options{Policy: p, Nodes: 3, StoreTimeout: time.Millisecond}, script: script{fault: silence}, recovered: true}
+		r := &run{Options: &Options{Policy: p, Nodes: 3, StoreTimeout: time.Millisecond}, script: script{fault: partition}, recovered: true}
 		r.traffic, _ = planTraffic(p, p.Limits[0], r.script)
 		for i, answer := range c.answers {
 			is := func(letters string) bool { return strings.ContainsRune(letters, answer) }
-			made := &call{request: r.traffic.request(i, false), at: int64(i + 1), answered: !is("-"), admitted: is("Aa"), offline: is("ad")}
+			made := &call{request: r.traffic.request(i, false), at: int64(i + 1), answered: !is("-"), admitted: is("Aa"), degraded: is("ad")}
 			r.calls = append(r.calls, made)
 			if is("s") {
 				made.took = time.Second
@@ -70,7 +70,7 @@ limits:
   - {name: shadow, rate: 5/s, shadow: true}
 baseline: {per: [ip], rate: 5/s}`)
 	var report Report
-	chosen, err := (&Options{Policy: p}).choose(&report)
+	chosen, err := (&Options{Policy: p}).chooseLimits(&report)
 	var names []string
 	for _, l := range chosen {
 		names = append(names, l.Name)
@@ -85,7 +85,7 @@ func TestLimitsLeftOverDrawAWarning(t *testing.T) {
 	for n := range maxLimits + 1 {
 		limits += fmt.Sprintf("{name: a%d, rate: 5/s},", n)
 		var report Report
-		if _, err := (&Options{Policy: parse(t, "limits: ["+limits+"]")}).choose(&report); err != nil || (report.Verdict == Warn) != (n == maxLimits) {
+		if _, err := (&Options{Policy: parse(t, "limits: ["+limits+"]")}).chooseLimits(&report); err != nil || (report.Verdict == Warn) != (n == maxLimits) {
 			t.Errorf("%d limits got %v, %v", n+1, report.Verdict, err)
 		}
 	}

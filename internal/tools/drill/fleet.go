@@ -14,10 +14,10 @@ import (
 	"github.com/weirhq/weir/internal/limit/store/redis"
 )
 
-// patience is how long an answer, or a recovery, may take before it counts as none.
-const patience = 15 * time.Second
+// waitTimeout is how long the drill waits for a response or a recovery before it counts a failure.
+const waitTimeout = 15 * time.Second
 
-// fleet is nodes that serve HTTP on loopback, each with its own connection to Redis.
+// fleet is a set of nodes that serve HTTP on loopback, each with its own connection to Redis.
 type fleet struct {
 	clients []*client.Client
 	closers []func()
@@ -25,21 +25,19 @@ type fleet struct {
 	versions *rollback
 }
 
+// start starts the nodes, and a client for each. Call close afterwards, even if it fails.
 func (f *fleet) start(ctx context.Context, o *Options, url, namespace string) error {
 	for range o.Nodes {
 		counters, err := redis.Open(redis.Options{URL: url, Namespace: namespace, Timeout: o.StoreTimeout})
 		if err != nil {
 			return err
 		}
-		e, stop, err := f.startEngine(
-			ctx,
-			engine.Options{
-				Store:  counters,
-				Policy: o.Policy,
-				Fleet:  engine.Fleet{Nodes: o.Nodes, Ramp: engine.DefaultRamp},
-			},
-		)
-		server := &http.Server{Handler: httpapi.New(httpapi.Options{Engine: e}), ReadHeaderTimeout: patience}
+		e, stop, err := f.startEngine(ctx, engine.Options{
+			Store:  counters,
+			Policy: o.Policy,
+			Fleet:  engine.Fleet{Nodes: o.Nodes, Ramp: engine.DefaultRamp},
+		})
+		server := &http.Server{Handler: httpapi.New(httpapi.Options{Engine: e}), ReadHeaderTimeout: waitTimeout}
 		f.closers = append(f.closers, func() {
 			_ = server.Close()
 			stop()
@@ -52,10 +50,10 @@ func (f *fleet) start(ctx context.Context, o *Options, url, namespace string) er
 		if err != nil {
 			return err
 		}
-		go func() { _ = server.Serve(listener) }() // a node that stops leaves calls unanswered, which are counted
-		c, err := client.New(
-			client.Options{Nodes: []string{"http://" + listener.Addr().String()}, Timeout: o.StoreTimeout + patience},
-		)
+		// If Serve fails, the drill reports the calls that got no response.
+		go func() { _ = server.Serve(listener) }()
+		nodeURL := "http://" + listener.Addr().String()
+		c, err := client.New(client.Options{Nodes: []string{nodeURL}, Timeout: o.StoreTimeout + waitTimeout})
 		if err != nil {
 			return err
 		}
@@ -73,13 +71,17 @@ func (f *fleet) startEngine(ctx context.Context, options engine.Options) (e *eng
 	return e, e.Close, nil
 }
 
-// recovers reports whether every node comes to answer from the store.
+// recovers reports whether every node stops giving degraded decisions within waitTimeout.
 func (f *fleet) recovers(ctx context.Context, request engine.Request) bool {
-	ctx, cancel := context.WithTimeout(ctx, patience)
+	ctx, cancel := context.WithTimeout(ctx, waitTimeout)
 	defer cancel()
 	request.Peek = true
 	for _, c := range f.clients {
-		for answer, err := c.Check(ctx, &request); err != nil || answer.Degraded; answer, err = c.Check(ctx, &request) {
+		for {
+			response, err := c.Check(ctx, &request)
+			if err == nil && !response.Degraded {
+				break
+			}
 			if sleep.For(ctx, 20*time.Millisecond) != nil {
 				return false
 			}

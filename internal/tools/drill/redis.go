@@ -14,12 +14,13 @@ import (
 	"github.com/weirhq/weir/internal/base/faultproxy"
 )
 
-const startsWithin = 20 * time.Second
+const redisStartTimeout = 20 * time.Second
 
-// redisServer keeps nothing on disk, and is reached through a gate.
+// redisServer is a Redis process that saves nothing to disk. Nodes reach it through a proxy, which
+// can simulate a partition.
 type redisServer struct {
 	program, address, dir string
-	gate                  *faultproxy.Gate
+	proxy                 *faultproxy.Gate
 	kill                  func()
 }
 
@@ -29,13 +30,13 @@ func startRedis(ctx context.Context, program string) (r *redisServer, err error)
 	if err != nil {
 		return nil, fmt.Errorf("%w; install Redis, or name its program or Valkey's with --redis-server", err)
 	}
-	// The port is held until the gate has another.
+	// Hold the port for Redis until the proxy is listening, so that the proxy cannot take it.
 	free, err := net.Listen("tcp", "127.0.0.1:0")
 	if err != nil {
 		return nil, err
 	}
 	r.address = free.Addr().String()
-	r.gate, err = faultproxy.To(r.address)
+	r.proxy, err = faultproxy.To(r.address)
 	_ = free.Close()
 	if err != nil {
 		return nil, err
@@ -51,9 +52,10 @@ func startRedis(ctx context.Context, program string) (r *redisServer, err error)
 	return r, nil
 }
 
-func (r *redisServer) url() string { return "redis://" + r.gate.Address() }
+func (r *redisServer) url() string { return "redis://" + r.proxy.Address() }
 
-// launch returns once this very process has the port.
+// launch starts the process, and waits for its log to say that it is ready. Probing the port
+// instead could reach some other process.
 func (r *redisServer) launch(ctx context.Context) error {
 	host, port, _ := net.SplitHostPort(r.address)
 	ctx, stop := context.WithCancel(ctx)
@@ -69,11 +71,13 @@ func (r *redisServer) launch(ctx context.Context) error {
 	}
 	r.kill = func() {
 		stop()
-		_ = cmd.Wait() // it was killed
+		_ = cmd.Wait() // The error only says that the process was killed.
 	}
-	defer time.AfterFunc(startsWithin, stop).Stop()
+	timeout := time.AfterFunc(redisStartTimeout, stop)
+	defer timeout.Stop()
 	last := "it printed nothing"
-	for lines := bufio.NewScanner(output); lines.Scan(); {
+	lines := bufio.NewScanner(output)
+	for lines.Scan() {
 		last = lines.Text()
 		if strings.Contains(last, "Ready to accept connections") {
 			go func() { _, _ = io.Copy(io.Discard, output) }()
@@ -85,6 +89,6 @@ func (r *redisServer) launch(ctx context.Context) error {
 
 func (r *redisServer) close() {
 	r.kill()
-	r.gate.Close()
-	_ = os.Remove(r.dir) // it is empty, and in the system's temporary folder
+	r.proxy.Close()
+	_ = os.Remove(r.dir) // At worst, an empty temporary folder is left behind.
 }

@@ -19,22 +19,25 @@ import (
 	"github.com/weirhq/weir/internal/limit/reload"
 )
 
-// mistake is the version that has to be taken back.
-const mistake = "{owner: drill, limits: [{name: mistake, rate: 0/s}]}"
+// badPolicy denies every request. The rollback scenario enforces it and then rolls it back.
+const badPolicy = "{owner: drill, limits: [{name: mistake, rate: 0/s}]}"
 
-// rollback is a control plane with the drilled policy, and what became of a mistake on it.
+// rollback is the control plane of the rollback scenario, with the timing of the rollback.
 type rollback struct {
 	plane     *control.Plane
 	dir       string
 	followers []*follow.Follower
-	good      int64
-	// took is from the command until every node had the good version back, which was at restored.
+	// good is the version number of the drilled policy.
+	good int64
+	// took is the time from the rollback command until every node ran the good version again.
+	// restored is when that happened, and is zero if it never did.
 	took     time.Duration
 	restored time.Time
 }
 
 func operator() control.Actor { return control.Actor{Name: "drill", Role: control.Admin} }
 
+// startRollback starts a control plane in a temporary folder, and enforces the policy in source.
 func startRollback(ctx context.Context, source []byte) (r *rollback, err error) {
 	r = &rollback{}
 	source, err = standalone(source)
@@ -56,7 +59,8 @@ func startRollback(ctx context.Context, source []byte) (r *rollback, err error) 
 	return r, nil
 }
 
-// standalone takes out of a policy what a drill does without, and gives it the owner that a control plane needs.
+// standalone returns the policy without the parts that a drill cannot run: its lookup, JWT and
+// region settings. It also sets an owner, which a control plane requires.
 func standalone(source []byte) ([]byte, error) {
 	root, err := yamlfile.Load(source)
 	if err != nil {
@@ -65,11 +69,12 @@ func standalone(source []byte) ([]byte, error) {
 	var strip func(n *yamlfile.Node, keys ...string)
 	strip = func(n *yamlfile.Node, keys ...string) {
 		for i := 0; yamlfile.IsMap(n) && i < len(n.Content); i += 2 {
-			// An attribute may be named regions, and then has values in place of settings.
-			if key := n.Content[i].Value; slices.Contains(keys, key) &&
-				(key != "regions" || yamlfile.IsMap(n.Content[i+1])) {
+			key := n.Content[i].Value
+			// An attribute may also be named "regions". Its value is not a map, and it must stay.
+			isAttribute := key == "regions" && !yamlfile.IsMap(n.Content[i+1])
+			if slices.Contains(keys, key) && !isAttribute {
 				n.Content = slices.Delete(n.Content, i, i+2)
-				i = i - 2
+				i -= 2
 			}
 		}
 		for _, child := range n.Content {
@@ -82,7 +87,8 @@ func standalone(source []byte) ([]byte, error) {
 	return yaml.Marshal(root)
 }
 
-// resolveAliases lets a node with an anchor be taken out.
+// resolveAliases replaces each alias with the node that it refers to, so that removing an anchored
+// node leaves no dangling alias.
 func resolveAliases(n *yamlfile.Node) {
 	n.Anchor = ""
 	for i, child := range n.Content {
@@ -93,9 +99,11 @@ func resolveAliases(n *yamlfile.Node) {
 	}
 }
 
+// apply enforces source as a new version, and returns the version's number.
 func (r *rollback) apply(ctx context.Context, source string) (int64, error) {
 	proposal := control.Proposal{Document: policy.Document{Source: source}, Reason: "a drill"}
-	// The mistake may pass for one of the drilled budgets under a new name.
+	// The control plane may take the bad policy's limit for a renamed budget, and would then refuse
+	// the version unless that change is acknowledged.
 	check, err := r.plane.Check(ctx, proposal.Document)
 	if err != nil {
 		return 0, err
@@ -109,7 +117,7 @@ func (r *rollback) apply(ctx context.Context, source string) (int64, error) {
 	return v.Number, err
 }
 
-// startNode gives an engine that follows the control plane.
+// startNode returns an engine that follows the control plane. Call stop even after an error.
 func (r *rollback) startNode(ctx context.Context, options engine.Options) (e *engine.Engine, stop func(), err error) {
 	f := follow.New(follow.Options{Control: r.plane.Local(), Logger: slog.New(slog.DiscardHandler)})
 	options.Policy = policy.Empty()
@@ -120,16 +128,17 @@ func (r *rollback) startNode(ctx context.Context, options engine.Options) (e *en
 	}
 	f.Start()
 	r.followers = append(r.followers, f)
-	return current.Engine, func() {
+	stop = func() {
 		f.Stop()
 		current.Close()
 		f.Close()
-	}, err
+	}
+	return current.Engine, stop, err
 }
 
-// play enforces the mistake, leaves it on every node for a while, and rolls it back.
+// play enforces badPolicy, leaves it on every node for the given duration, and rolls it back.
 func (r *rollback) play(ctx context.Context, lasts time.Duration) error {
-	bad, err := r.apply(ctx, mistake)
+	bad, err := r.apply(ctx, badPolicy)
 	err = errors.Join(err, r.await(ctx, bad), sleep.For(ctx, lasts))
 	if err != nil {
 		return err
@@ -139,13 +148,16 @@ func (r *rollback) play(ctx context.Context, lasts time.Duration) error {
 		return err
 	}
 	if r.await(ctx, r.good) == nil {
-		r.took, r.restored = time.Since(start), time.Now()
+		r.took = time.Since(start)
+		r.restored = time.Now()
 	}
 	return nil
 }
 
+// await waits for every node to receive the latest revision, and fails unless each then runs the
+// given version.
 func (r *rollback) await(ctx context.Context, version int64) error {
-	ctx, cancel := context.WithTimeout(ctx, patience)
+	ctx, cancel := context.WithTimeout(ctx, waitTimeout)
 	defer cancel()
 	for _, f := range r.followers {
 		if f.Await(ctx, r.plane.LatestRevision()).Version != version {
@@ -155,24 +167,31 @@ func (r *rollback) await(ctx context.Context, version int64) error {
 	return nil
 }
 
-// review leaves the calls that the good version answered, which must be as if there had been no mistake.
+// review adds the findings about the rollback to result. It returns the calls that the good version
+// decided, which must look as if the bad version had never run.
 func (r *rollback) review(result *Result, calls []*call) []*call {
-	mistaken := only(calls, func(c *call) bool { return c.version != r.good })
+	mistaken := filter(calls, func(c *call) bool { return c.version != r.good })
+	late := filter(mistaken, func(c *call) bool { return c.sent.After(r.restored) })
 	if r.restored.IsZero() {
-		result.add(Fail, "a node still ran the mistake %v after the rollback", patience)
-	} else if late := only(mistaken, func(c *call) bool { return c.sent.After(r.restored) }); len(late) > 0 {
-		result.add(Fail, "%d requests met the mistake after every node said that it had rolled back", len(late))
+		result.addFinding(Fail, "a node still ran the mistake %v after the rollback", waitTimeout)
+	} else if len(late) > 0 {
+		result.addFinding(
+			Fail,
+			"%d requests were decided by the mistaken version after every node said that it had rolled back",
+			len(late),
+		)
 	}
-	if admitted := only(mistaken, func(c *call) bool { return c.admitted }); len(admitted) > 0 {
-		result.add(Fail, "%d requests were admitted in the name of a version that denies all", len(admitted))
+	if admitted := filter(mistaken, func(c *call) bool { return c.admitted }); len(admitted) > 0 {
+		result.addFinding(Fail, "%d requests were admitted in the name of a version that denies all", len(admitted))
 	}
-	result.Mistaken, result.Rollback = len(mistaken), inMilliseconds(r.took)
-	return only(calls, func(c *call) bool { return c.version == r.good })
+	result.Mistaken = len(mistaken)
+	result.Rollback = inMilliseconds(r.took)
+	return filter(calls, func(c *call) bool { return c.version == r.good })
 }
 
 func (r *rollback) close() {
 	if r.plane != nil {
-		_ = r.plane.Close() // its folder goes next
+		_ = r.plane.Close() // Its data is deleted next, so an error does not matter.
 	}
 	_ = os.RemoveAll(r.dir)
 }

@@ -10,7 +10,7 @@ import (
 	"github.com/weirhq/weir/internal/limit/engine"
 )
 
-// run is one limit's part in a scenario.
+// run holds the traffic, the nodes and the calls of one limit in one scenario.
 type run struct {
 	*Options
 	script  script
@@ -21,23 +21,28 @@ type run struct {
 	recovered bool
 }
 
-// call is a request and what became of it.
+// call is one scheduled request and its result.
 type call struct {
-	due     time.Duration
+	// due is when to send the request, measured from the start of the traffic.
+	due time.Duration
+	// quiet is true for a request from the quiet caller, and false for one from the flood.
 	quiet   bool
 	request engine.Request
 
-	sent                        time.Time
-	took                        time.Duration
-	version                     int64
-	answered, admitted, offline bool
-	// filled says that the drilled limit itself had no room.
+	sent               time.Time
+	took               time.Duration
+	version            int64
+	answered, admitted bool
+	degraded           bool
+	// filled is true if the drilled limit itself denied the request.
 	filled bool
-	// at is when it was decided, in microseconds. Redis and the nodes share this machine's clock.
+	// at is the time of the decision, in microseconds. Times from Redis and from the nodes are
+	// comparable, since all run on this machine.
 	at int64
 }
 
-// send keeps to the schedule however slow the answers are, as real callers do.
+// send sends every call on schedule, however slow the responses are, as real callers do. It then
+// waits for the responses, and for the nodes to recover.
 func (r *run) send(ctx context.Context, start time.Time) {
 	r.calls = r.traffic.schedule(r.script)
 	var waiting sync.WaitGroup
@@ -50,7 +55,7 @@ func (r *run) send(ctx context.Context, start time.Time) {
 			answer, err := r.fleet.clients[i%r.Nodes].Check(ctx, &c.request)
 			c.took = time.Since(c.sent)
 			if err == nil {
-				c.note(answer, r.traffic.limit.Name)
+				c.record(answer, r.traffic.limit.Name)
 			}
 		})
 	}
@@ -58,15 +63,14 @@ func (r *run) send(ctx context.Context, start time.Time) {
 	r.recovered = r.fleet.recovers(ctx, r.calls[0].request)
 }
 
-func (c *call) note(answer wire.Answer, limit string) {
+func (c *call) record(answer wire.Answer, limit string) {
 	c.answered = true
 	c.admitted = answer.Allowed
-	c.offline = answer.Degraded
+	c.degraded = answer.Degraded
 	c.version = answer.PolicyVersion
-	c.filled = slices.ContainsFunc(
-		answer.Limits,
-		func(l wire.LimitAnswer) bool { return l.Name == limit && !l.Allowed },
-	)
-	id, _ := engine.ParseID(answer.ID) // the drill's own nodes wrote it
+	c.filled = slices.ContainsFunc(answer.Limits, func(l wire.LimitAnswer) bool {
+		return l.Name == limit && !l.Allowed
+	})
+	id, _ := engine.ParseID(answer.ID) // The drill's own nodes wrote the ID, so it is valid.
 	c.at = id.Time
 }

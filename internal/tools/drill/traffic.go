@@ -15,32 +15,43 @@ import (
 )
 
 const (
-	// A large limit is filled by about this many requests of a larger cost.
+	// requestsToFill is about how many requests exhaust a large limit. Their cost is raised to
+	// match.
 	requestsToFill = 40
-	// Bounds of the flood, in requests a second, and of the requests that come at once.
-	leastRate, mostRate = 60, 600
-	mostAtOnce          = 150
-	mostQuietRate       = 10
+	// minFloodRate and mostRate bound the flood, in requests per second.
+	minFloodRate = 60
+	maxFloodRate = 600
+	// maxBurst bounds the requests in a burst.
+	maxBurst = 150
+	// maxQuietRate bounds the quiet caller, in requests per second.
+	maxQuietRate = 10
 
-	// Numbers of callers. Those of the flood's many come after them.
-	quietCaller, floodCaller = 1, 2
-	tenant                   = "tenant"
+	// quietCaller and floodCaller are the numbers from which those callers' attribute values are
+	// made. Attributes that vary within the flood use the numbers after them.
+	quietCaller = 1
+	floodCaller = 2
+
+	// tenantAttribute is the attribute that the hot tenant's requests share.
+	tenantAttribute = "tenant"
 )
 
-// traffic floods one counter of a limit, under the whole policy.
+// traffic makes up the requests that flood one counter of a limit. The whole policy applies to
+// them.
 type traffic struct {
 	policy *policy.Policy
 	limit  *policy.Limit
-	// fixed has the attributes that all of the flood shares, or is nil for every one.
+	// fixed lists the attributes that have the same value in every request of the flood. Nil means
+	// all attributes.
 	fixed []string
-	// cost is in the smallest parts of the limit's unit.
+	// cost is the cost of each request, in the smallest parts of the limit's unit.
 	cost int64
-	// target is the limit as it applies to the flood. shared has each enforced limit
-	// that counts all of the flood in one counter.
+	// target is the drilled limit as it applies to the flood. shared lists every enforced limit
+	// that counts the whole flood in a single counter.
 	target policy.Applied
 	shared []policy.Applied
 }
 
+// request returns the nth request of the flood, or the quiet caller's request.
 func (t *traffic) request(n int, quiet bool) engine.Request {
 	r := engine.Request{Attributes: t.policy.Sample(t.limit, quiet, func(attribute string) int {
 		switch {
@@ -58,13 +69,15 @@ func (t *traffic) request(n int, quiet bool) engine.Request {
 // applied lists the enforced limits that apply to a request.
 func (t *traffic) applied(n int, quiet bool) []policy.Applied {
 	var e policy.Evaluation
-	if r := t.request(n, quiet); t.policy.Evaluate(&e, r.Attributes, r.Costs, time.Now().UnixMicro()) != nil {
+	r := t.request(n, quiet)
+	if err := t.policy.Evaluate(&e, r.Attributes, r.Costs, time.Now().UnixMicro()); err != nil {
 		return nil
 	}
 	return slices.DeleteFunc(e.Applied, func(a policy.Applied) bool { return a.Limit.Shadow })
 }
 
-// planTraffic says why it cannot, if so.
+// planTraffic returns the traffic that drills l in the given script. Its error explains why l
+// cannot be drilled.
 func planTraffic(p *policy.Policy, l *policy.Limit, s script) (*traffic, error) {
 	if l.Shadow {
 		return nil, errors.New("it is in shadow, so it denies nothing")
@@ -73,26 +86,25 @@ func planTraffic(p *policy.Policy, l *policy.Limit, s script) (*traffic, error) 
 	first := t.applied(0, false)
 	i := slices.IndexFunc(first, func(a policy.Applied) bool { return a.Limit == l })
 	if i < 0 {
-		return nil, errors.New(
-			"no request could be made up for it: it is not in force, matches a secret, or other rules take its requests",
-		)
+		return nil, errors.New("no request could be made up for it: " +
+			"it is not in force, matches a secret, or other rules take its requests")
 	}
 	t.target = first[i]
 	if allowance(&t.target) == 0 {
 		return nil, errors.New("it admits nothing")
 	}
-	// The hot tenant has many users. In a policy with no tenants it is one caller.
-	if s.neighbour && p.Reads(tenant) {
-		t.fixed = append(t.fixed, tenant)
+	// The hot tenant's flood comes from many users. In a policy with no tenants, it is one caller.
+	if s.neighbour && p.Reads(tenantAttribute) {
+		t.fixed = append(t.fixed, tenantAttribute)
 	} else if s.neighbour {
 		t.fixed = nil
 	}
-	first, second := t.applied(0, false), t.applied(1, false)
+	// A counter is shared by the flood if two different requests of the flood both use it.
+	first = t.applied(0, false)
+	second := t.applied(1, false)
 	for _, a := range first {
-		if slices.ContainsFunc(
-			second,
-			func(b policy.Applied) bool { return a.Limit == b.Limit && bytes.Equal(a.Key, b.Key) },
-		) {
+		isSameCounter := func(b policy.Applied) bool { return a.Limit == b.Limit && bytes.Equal(a.Key, b.Key) }
+		if slices.ContainsFunc(second, isSameCounter) {
 			t.shared = append(t.shared, a)
 		}
 	}
@@ -100,7 +112,8 @@ func planTraffic(p *policy.Policy, l *policy.Limit, s script) (*traffic, error) 
 	return t, nil
 }
 
-// fittingCost is one that a single request of any of the callers can have.
+// fittingCost returns a cost per request that is high enough to exhaust the drilled limit quickly,
+// but low enough for every limit in all to admit a single request.
 func (t *traffic) fittingCost(all []policy.Applied) int64 {
 	unit := int64(math.Pow10(t.limit.Decimals))
 	if t.limit.Quota.Rule.Kind == algorithm.Permits {
@@ -125,7 +138,8 @@ func (t *traffic) fittingCost(all []policy.Applied) int64 {
 	return max(int64(cost), 1)
 }
 
-// rulesOf are those that a caller may spend, its guarantee first.
+// rulesOf returns the rules that a caller can spend from: its guarantee first, if it has one, and
+// then the limit's own rule.
 func rulesOf(a *policy.Applied) []*algorithm.Rule {
 	if a.Own != nil {
 		return []*algorithm.Rule{&a.Own.Rule, a.Rule()}
@@ -133,7 +147,7 @@ func rulesOf(a *policy.Applied) []*algorithm.Rule {
 	return []*algorithm.Rule{a.Rule()}
 }
 
-// capacity is what an unused counter admits at once.
+// capacity returns how much an unused counter admits at once.
 func capacity(r *algorithm.Rule) float64 {
 	switch {
 	case r.Closed:
@@ -144,6 +158,7 @@ func capacity(r *algorithm.Rule) float64 {
 	return float64(r.Limit)
 }
 
+// allowance returns how much a caller can spend at once, over all the rules of a limit.
 func allowance(a *policy.Applied) (sum float64) {
 	for _, r := range rulesOf(a) {
 		sum += capacity(r)
@@ -151,7 +166,8 @@ func allowance(a *policy.Applied) (sum float64) {
 	return sum
 }
 
-// perSecond is 0 for permits, since the drill holds those that it gets.
+// perSecond returns the rate at which a rule refills. It is 0 for permits, since the drill never
+// releases them.
 func perSecond(r *algorithm.Rule) float64 {
 	if r.Kind == algorithm.Permits {
 		return 0
@@ -159,6 +175,7 @@ func perSecond(r *algorithm.Rule) float64 {
 	return r.PerSecond()
 }
 
+// refill returns how much a caller regains per second, over all the rules of a limit.
 func refill(a *policy.Applied) (sum float64) {
 	for _, r := range rulesOf(a) {
 		sum += perSecond(r)
@@ -166,7 +183,7 @@ func refill(a *policy.Applied) (sum float64) {
 	return sum
 }
 
-// costFor is what each request charges that limit.
+// costFor returns what each request charges to the limit a.
 func (t *traffic) costFor(a *policy.Applied) float64 {
 	if a.Limit.Unit == t.limit.Unit && a.Quota.Rule.Kind != algorithm.Permits {
 		return float64(t.cost)
@@ -174,8 +191,8 @@ func (t *traffic) costFor(a *policy.Applied) float64 {
 	return float64(a.Cost)
 }
 
-// schedule lists a script's calls in order. The flood is several times the limit,
-// and the quiet caller asks for a fraction of what each of its limits gives.
+// schedule returns a script's calls in the order in which they are due. The flood asks for several
+// times the limit. The quiet caller asks for a fraction of what each of its limits allows.
 func (t *traffic) schedule(s script) (calls []*call) {
 	add := func(count float64, from, until time.Duration, quiet bool) {
 		for n := range int(count) {
@@ -184,19 +201,20 @@ func (t *traffic) schedule(s script) (calls []*call) {
 		}
 	}
 	cost := t.costFor(&t.target)
-	span := s.ends.Seconds()
-	if s.surge {
-		add(min(3*math.Ceil(allowance(&t.target)/cost), mostAtOnce), 0, 0, false)
+	span := s.duration.Seconds()
+	if s.burst {
+		add(min(3*math.Ceil(allowance(&t.target)/cost), maxBurst), 0, 0, false)
 	}
-	add(span*min(max((3*refill(&t.target)+2*allowance(&t.target))/cost, leastRate), mostRate), 0, s.ends, false)
+	rate := (3*refill(&t.target) + 2*allowance(&t.target)) / cost
+	add(span*min(max(rate, minFloodRate), maxFloodRate), 0, s.duration, false)
 	if s.neighbour {
-		count := mostQuietRate * span
+		count := maxQuietRate * span
 		for _, a := range t.applied(0, true) {
 			own := rulesOf(&a)[0]
 			count = min(count, (capacity(own)+perSecond(own)*span)/4/t.costFor(&a))
 		}
-		// It comes once the flood has had its effect.
-		add(max(count, 1), s.ends/4, s.ends, true)
+		// The quiet caller starts late, once the flood has had its effect.
+		add(max(count, 1), s.duration/4, s.duration, true)
 	}
 	slices.SortStableFunc(calls, func(a, b *call) int { return cmp.Compare(a.due, b.due) })
 	return calls

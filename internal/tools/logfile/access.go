@@ -6,7 +6,7 @@ import (
 	"strings"
 )
 
-// The fields of an access log, in the order of accessNames.
+// These are the fields of an access log, in the order of accessNames.
 const (
 	fieldHost = iota
 	fieldIP
@@ -30,9 +30,11 @@ var (
 // accessParser reads nginx's and Apache's common and combined formats, with or
 // without Apache's leading virtual host.
 type accessParser struct {
-	// sources gives each wanted field's place among the log's, or -1.
+	// sources maps each wanted field to one of the field constants, or to -1 if access logs lack
+	// it.
 	sources []int
-	// last is the furthest field that is wanted.
+	// last is the highest value in sources. It lets parse skip the end of a line that is not
+	// needed.
 	last  int
 	times timeParser
 }
@@ -40,7 +42,7 @@ type accessParser struct {
 func newAccessParser(options Options) *accessParser {
 	p := &accessParser{times: timeParser{order: options.DateOrder}}
 	for _, name := range options.Fields {
-		source := position(strings.Fields(accessNames), name)
+		source := indexOfName(strings.Fields(accessNames), name)
 		p.sources = append(p.sources, source)
 		p.last = max(p.last, source)
 	}
@@ -69,16 +71,15 @@ func (p *accessParser) parse(line []byte, e *Entry) (err error) {
 	}
 	var fields [fieldCount]string
 	fields[fieldIP], before, _ = strings.Cut(before, " ")
-	if second, after, _ := strings.Cut(
-		before,
-		" ",
-	); second != "-" && strings.Contains(after, " ") &&
-		strings.ContainsAny(second, ".:") {
+	// If the second field looks like an address, then the first is Apache's virtual host.
+	second, after, _ := strings.Cut(before, " ")
+	if second != "-" && strings.Contains(after, " ") && strings.ContainsAny(second, ".:") {
 		fields[fieldHost], _, _ = strings.Cut(fields[fieldIP], ":")
 		fields[fieldIP] = second
 		before = after
 	}
-	if _, user, _ := strings.Cut(before, " "); user != `""` {
+	_, user, _ := strings.Cut(before, " ")
+	if user != `""` {
 		fields[fieldUser] = unescape(user)
 	}
 
@@ -86,13 +87,14 @@ func (p *accessParser) parse(line []byte, e *Entry) (err error) {
 	if !whole {
 		return errNoRequest
 	}
-	// A request that is not HTTP still came from its address.
+	// A request line that is not HTTP has no method or path, but still counts for its address.
 	if method, target, ok := strings.Cut(request, " "); ok {
 		if end := strings.LastIndex(target, " HTTP/"); end >= 0 {
 			target = target[:end]
 		}
 		target, _, _ = strings.Cut(target, "?")
-		fields[fieldMethod], fields[fieldPath] = method, target
+		fields[fieldMethod] = method
+		fields[fieldPath] = target
 	}
 	fields[fieldStatus], rest, _ = strings.Cut(rest, " ")
 	fields[fieldBytes], rest, _ = strings.Cut(rest, " ")
@@ -108,7 +110,8 @@ func (p *accessParser) parse(line []byte, e *Entry) (err error) {
 	return nil
 }
 
-// cutQuoted gives what there is of a field that is cut short.
+// cutQuoted returns the unescaped quoted field at the start of text, and the text after it. If the
+// closing quote is missing, it returns the partial field, and whole is false.
 func cutQuoted(text string) (field, rest string, whole bool) {
 	text, ok := strings.CutPrefix(text, `"`)
 	if !ok {
@@ -120,13 +123,14 @@ func cutQuoted(text string) (field, rest string, whole bool) {
 			return unescape(text), "", false
 		}
 		end += next
-		if backslashes := end - len(strings.TrimRight(text[:end], `\`)); backslashes%2 == 0 {
+		backslashes := end - len(strings.TrimRight(text[:end], `\`))
+		if backslashes%2 == 0 {
 			return unescape(text[:end]), strings.TrimPrefix(text[end+1:], " "), true
 		}
 	}
 }
 
-// unescape undoes the C-style escapes that both servers write.
+// unescape decodes the C-style escapes that nginx and Apache write.
 func unescape(text string) string {
 	if !strings.Contains(text, `\`) {
 		return text

@@ -15,17 +15,18 @@ import (
 // maxRowLines bounds a row whose quoted cells hold line breaks.
 const maxRowLines = 100
 
+// csvReader is the Reader for CSV.
 type csvReader struct {
 	lines lineReader
-	// pending has lines that were read to find a closing quote.
+	// pending holds the lines that were read ahead in search of a closing quote.
 	pending   []pendingLine
 	delimiter rune
 	header    []string
-	// cells reads from row, which is given one row at a time.
+	// cells parses one row at a time. It reads from row, which buffers rowText.
 	cells   *csv.Reader
 	row     bufio.Reader
 	rowText strings.Reader
-	// sources gives each wanted field's column, or -1.
+	// sources maps each wanted field to its column, or to -1 if the file lacks it.
 	sources    []int
 	timeColumn int
 	// needed is how many cells a row must have.
@@ -39,6 +40,8 @@ type pendingLine struct {
 	err    error
 }
 
+// newCSVReader finds the header among the head lines, and consumes text up to the end of that
+// header.
 func newCSVReader(text *bufio.Reader, head []string, options Options) (*csvReader, error) {
 	r := &csvReader{lines: lineReader{text: text}, times: timeParser{order: options.DateOrder}}
 	for _, line := range head {
@@ -60,7 +63,7 @@ func newCSVReader(text *bufio.Reader, head []string, options Options) (*csvReade
 	r.needed = r.timeColumn + 1
 	r.cells.ReuseRecord = true
 	for _, name := range options.Fields {
-		column := position(r.header, name)
+		column := indexOfName(r.header, name)
 		if column < 0 && slices.Contains(options.Required, name) {
 			return nil, fmt.Errorf("it has no column %q; its columns are %.500q", name, strings.Join(r.header, ", "))
 		}
@@ -79,10 +82,10 @@ func (r *csvReader) Read(e *Entry) error {
 		if err != nil {
 			return err
 		}
-		// Joining files repeats the header.
 		csvutil.Trim(cells)
-		if csvutil.IsBlank(cells) ||
-			len(cells) > r.timeColumn && isTimeName(strings.TrimPrefix(cells[r.timeColumn], utf8text.BOM)) {
+		// A file that was concatenated from several repeats the header.
+		isHeader := len(cells) > r.timeColumn && isTimeName(strings.TrimPrefix(cells[r.timeColumn], utf8text.BOM))
+		if isHeader || csvutil.IsBlank(cells) {
 			continue
 		}
 		if err := r.fill(e, cells); err != nil {
@@ -92,6 +95,7 @@ func (r *csvReader) Read(e *Entry) error {
 	}
 }
 
+// peek returns the pending line at index i, and reads it first if i is one past the end.
 func (r *csvReader) peek(i int) pendingLine {
 	if i == len(r.pending) {
 		text, err := r.lines.next()
@@ -100,20 +104,28 @@ func (r *csvReader) peek(i int) pendingLine {
 	return r.pending[i]
 }
 
-// nextRow loses only the first line of a row that it cannot read, so a quote
-// that is left open does not swallow the rows after it.
+// nextRow returns the cells of the next row, and sets *number to its line number. If the row is
+// malformed, only its first line is dropped, so an unclosed quote does not swallow later rows.
 func (r *csvReader) nextRow(number *int) (cells []string, err error) {
 	first := r.peek(0)
 	taken := 1
 	defer func() { r.pending = slices.Delete(r.pending, 0, taken) }()
-	text, quotes := first.text, strings.Count(first.text, `"`)
+	text := first.text
+	quotes := strings.Count(first.text, `"`)
 	*number = first.number
 	if first.err != nil || quotes == 0 {
 		return strings.Split(text, string(r.delimiter)), first.err
 	}
+	// An odd number of quotes means that a quoted cell continues on the next line.
 	n := 1
-	for ; quotes%2 == 1 && n < maxRowLines && len(text) < MaxLineSize && r.peek(n).err == nil; n++ {
-		text, quotes = text+r.pending[n].text, quotes+strings.Count(r.pending[n].text, `"`)
+	for quotes%2 == 1 && n < maxRowLines && len(text) < MaxLineSize {
+		next := r.peek(n)
+		if next.err != nil {
+			break
+		}
+		text += next.text
+		quotes += strings.Count(next.text, `"`)
+		n++
 	}
 	r.rowText.Reset(text)
 	r.row.Reset(&r.rowText)

@@ -13,14 +13,17 @@ import (
 const (
 	// maxNesting is how deep a field such as user.id is looked for.
 	maxNesting = 8
-	// maxRoles is for how many of a line's fields the last line's names are kept.
+	// maxRoles is how many of a line's fields have their role cached for the next line.
 	maxRoles = 256
 )
 
-// In Weir's own decision log, a field is an attribute. With one of these before it, it is a unit's cost, or a key of the line itself.
+// In Weir's own decision log, a plain name in Options.Fields refers to an attribute. These prefixes
+// select the other parts of a line.
 const (
+	// CostPrefix, followed by a unit, names the request's cost in that unit.
 	CostPrefix = "cost."
-	LogPrefix  = "(decision log)."
+	// LogPrefix, followed by a key, names that key of the line itself.
+	LogPrefix = "(decision log)."
 )
 
 var (
@@ -28,28 +31,33 @@ var (
 	errNoTime    = errors.New("it has no time or timestamp field")
 )
 
+// jsonParser parses one JSON object on each line. Nested fields have dotted names, such as user.id.
 type jsonParser struct {
 	fields  []string
 	times   timeParser
 	line    bytes.Buffer
 	decoder jsontext.Decoder
-	// name is the dotted path of the field in hand.
+	// name is the dotted path of the field that is being read.
 	name []byte
-	// roles is by position, since most lines have the same fields in the same order.
-	roles    [maxRoles]role
+	// roles caches each field's role by its position in the line, since most lines have the same
+	// fields in the same order.
+	roles    [maxRoles]fieldRole
 	position int
 	time     string
-	// logged has the values as a decision log gives them, which count if the line has both marks of one.
+	// logged holds the values that the line gives if it is from a decision log. They are used if
+	// the line has both a policy_version and an attributes object.
 	logged                    []Value
 	hasVersion, hasAttributes bool
 }
 
-// role is what one of the log's names is for.
-type role struct {
-	name          string
-	exact, folded []int
-	isTime        bool
-	// logged has the fields that it gives in a decision log.
+// fieldRole tells which of the wanted fields a JSON field supplies.
+type fieldRole struct {
+	name string
+	// exact holds the indexes of the wanted fields with this very name, and otherCase those of the
+	// fields whose names differ only in letter case.
+	exact, otherCase []int
+	isTime           bool
+	// logged holds the indexes of the wanted fields that this field supplies in a decision log.
 	logged []int
 }
 
@@ -107,6 +115,7 @@ func (p *jsonParser) object(e *Entry) error {
 	return err
 }
 
+// value reads the value of the current field, and stores it wherever its role says.
 func (p *jsonParser) value(e *Entry) error {
 	if p.decoder.PeekKind() == '{' && p.decoder.StackDepth() < maxNesting {
 		p.hasAttributes = p.hasAttributes || string(p.name) == "attributes"
@@ -116,8 +125,9 @@ func (p *jsonParser) value(e *Entry) error {
 	raw, err := p.decoder.ReadValue()
 	r := p.role()
 	p.hasVersion = p.hasVersion || r.name == "policy_version"
-	if kind := raw.Kind(); err != nil || kind == 'n' || kind == '[' || kind == '{' ||
-		!r.isTime && r.exact == nil && r.folded == nil && r.logged == nil {
+	kind := raw.Kind()
+	isWanted := r.isTime || r.exact != nil || r.otherCase != nil || r.logged != nil
+	if err != nil || kind == 'n' || kind == '[' || kind == '{' || !isWanted {
 		return err
 	}
 	var scratch [128]byte
@@ -131,7 +141,7 @@ func (p *jsonParser) value(e *Entry) error {
 	for _, i := range r.logged {
 		p.logged[i] = value
 	}
-	for _, i := range r.folded {
+	for _, i := range r.otherCase {
 		if !e.Values[i].Present {
 			e.Values[i] = value
 		}
@@ -139,14 +149,15 @@ func (p *jsonParser) value(e *Entry) error {
 	return nil
 }
 
-func (p *jsonParser) role() *role {
+// role returns the role of the current field, and advances to the next position.
+func (p *jsonParser) role() *fieldRole {
 	r := &p.roles[p.position%maxRoles]
 	p.position++
 	if r.name == string(p.name) {
 		return r
 	}
 	name := string(p.name)
-	*r = role{name: name, isTime: isTimeName(name)}
+	*r = fieldRole{name: name, isTime: isTimeName(name)}
 	for i, field := range p.fields {
 		if name == "attributes."+field || LogPrefix+name == field ||
 			name == field && strings.HasPrefix(name, CostPrefix) {
@@ -155,13 +166,13 @@ func (p *jsonParser) role() *role {
 		if field == name {
 			r.exact = append(r.exact, i)
 		} else if strings.EqualFold(field, name) {
-			r.folded = append(r.folded, i)
+			r.otherCase = append(r.otherCase, i)
 		}
 	}
 	return r
 }
 
-// appendText gives a string's text, or the JSON of a number or boolean.
+// appendText appends the unquoted text of a JSON string, or the raw JSON of a number or a boolean.
 func appendText(b []byte, raw jsontext.Value) []byte {
 	if raw[0] != '"' {
 		return append(b, raw...)
@@ -169,6 +180,6 @@ func appendText(b []byte, raw jsontext.Value) []byte {
 	if bytes.IndexByte(raw, '\\') < 0 {
 		return append(b, raw[1:len(raw)-1]...)
 	}
-	b, _ = jsontext.AppendUnquote(b, raw) // invalid UTF-8 is replaced
+	b, _ = jsontext.AppendUnquote(b, raw) // Invalid UTF-8 is replaced, so the error is harmless.
 	return b
 }

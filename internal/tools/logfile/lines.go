@@ -11,16 +11,17 @@ import (
 
 var (
 	errLineTooLong = errors.New("it is longer than 1 MiB")
-	errCutShort    = errors.New("the gzipped file is cut short here")
+	errTruncated   = errors.New("the gzipped file is cut short here")
 )
 
-// lineReader reads formats with one entry a line.
+// lineReader is the Reader for formats that have one entry on each line.
 type lineReader struct {
 	text  *bufio.Reader
 	parse func(line []byte, e *Entry) error
 	line  int
-	long  []byte
-	cut   bool
+	// long is a reused buffer for lines that do not fit in the buffer of text.
+	long        []byte
+	isTruncated bool
 }
 
 func (r *lineReader) Read(e *Entry) error {
@@ -29,7 +30,7 @@ func (r *lineReader) Read(e *Entry) error {
 		if err != nil {
 			return err
 		}
-		// Truncating a log under its writer leaves NULs, and joining files leaves BOMs.
+		// Truncating a log that is being written leaves NULs, and concatenating files leaves BOMs.
 		line = bytes.TrimSpace(bytes.TrimLeft(line, "\x00"+utf8text.BOM))
 		if len(line) == 0 {
 			continue
@@ -42,8 +43,10 @@ func (r *lineReader) Read(e *Entry) error {
 	}
 }
 
+// next returns the next line, which is valid until the next call. It returns a *LineError for a
+// line that is too long, and at the point where a gzipped file is truncated.
 func (r *lineReader) next() ([]byte, error) {
-	if r.cut {
+	if r.isTruncated {
 		return nil, io.EOF
 	}
 	r.line++
@@ -58,9 +61,9 @@ func (r *lineReader) next() ([]byte, error) {
 		}
 		line = r.long
 	}
-	r.cut = errors.Is(err, io.ErrUnexpectedEOF)
-	if r.cut {
-		return nil, &LineError{r.line, errCutShort}
+	r.isTruncated = errors.Is(err, io.ErrUnexpectedEOF)
+	if r.isTruncated {
+		return nil, &LineError{r.line, errTruncated}
 	}
 	if err != nil && (!errors.Is(err, io.EOF) || len(line) == 0) {
 		return nil, err

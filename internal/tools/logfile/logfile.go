@@ -1,4 +1,8 @@
-// Package logfile streams the entries of access logs, JSON Lines and CSV.
+// Package logfile reads request logs as a stream of entries.
+//
+// logfile.go detects the format. access.go parses nginx and Apache access logs, jsonlines.go JSON
+// Lines, and csv.go CSV. They share lines.go, which splits lines, and time.go, which parses
+// timestamps.
 package logfile
 
 import (
@@ -15,19 +19,19 @@ import (
 	"github.com/weirhq/weir/internal/base/utf8text"
 )
 
-// MaxLineSize bounds a line.
+// MaxLineSize is the most bytes in a line. A longer line gives a *LineError.
 const MaxLineSize = 1 << 20
 
 const (
 	bufferSize = 64 << 10
-	// headLines is how many lines may come before the first that shows the format.
+	// headLines is how many non-blank lines are searched for one that reveals the format.
 	headLines = 50
 )
 
-// Format is the kind of a log. The zero value finds it from the first lines.
+// Format is the format of a log. With the zero value, Open detects it from the first lines.
 type Format string
 
-// The formats.
+// These are the supported formats. Access is the common or combined format of nginx and Apache.
 const (
 	Access    Format = "access"
 	JSONLines Format = "jsonl"
@@ -38,44 +42,48 @@ const (
 type Options struct {
 	Format    Format
 	DateOrder DateOrder
-	// Fields names the fields to keep. A log's field that differs from one only
-	// in letter case stands in for it.
+	// Fields names the fields to read. If the log has no field with exactly that name, one that
+	// differs only in letter case is used.
 	Fields []string
-	// Required names those of Fields without which a CSV file is refused.
+	// Required lists the Fields that a CSV file must have as columns. Open fails if one is missing.
 	Required []string
 }
 
-// Entry is one request.
+// Entry is one request in a log.
 type Entry struct {
+	// Line is the number of the line on which the entry starts, counting from 1.
 	Line int
 	// Time is in microseconds since the epoch.
 	Time int64
-	// Values has one for each of Options.Fields.
+	// Values has one element for each name in Options.Fields, in the same order.
 	Values []Value
 }
 
-// Value is a field of an entry.
+// Value is one field of an entry. Present is false if the entry lacks the field.
 type Value struct {
 	Text    string
 	Present bool
 }
 
-// LineError says why a line holds no entry. Reading can go on after it.
+// LineError explains why one line could not be read as an entry. Reading can continue after it.
 type LineError struct {
 	Line  int
 	Cause error
 }
 
+// Error returns the line number and the cause.
 func (e *LineError) Error() string { return fmt.Sprintf("line %d: %v", e.Line, e.Cause) }
 
-// Reader gives entries in the file's order.
+// Reader returns a log's entries in file order. It is not safe for concurrent use.
 type Reader interface {
-	// Read fills in an entry whose Values are empty. Its error is io.EOF at the
-	// end, a *LineError, or else fatal.
+	// Read fills in the next entry. The caller must pass Values that are zeroed and as long as
+	// Options.Fields. Read returns io.EOF at the end, and a *LineError for a line that can be
+	// skipped. Any other error is fatal.
 	Read(*Entry) error
 }
 
-// Open reads a log that may be gzipped.
+// Open returns a Reader for a log, which may be gzipped. It blocks while it reads the first lines,
+// and fails if they match no format.
 func Open(source io.Reader, options Options) (Reader, error) {
 	raw := bufio.NewReader(source)
 	source = raw
@@ -110,26 +118,29 @@ func Open(source io.Reader, options Options) (Reader, error) {
 	return newCSVReader(text, head, options)
 }
 
-// readHead takes whole lines, and the start of one that is too long.
+// readHead reads the first lines of text, for detecting the format. A line that is longer than the
+// buffer is returned in pieces.
 func readHead(text *bufio.Reader) (head []string, err error) {
-	for filled, size := 0, 0; filled < headLines && size < MaxLineSize && err == nil; {
+	var filled, size int
+	for filled < headLines && size < MaxLineSize && err == nil {
 		var line []byte
 		line, err = text.ReadSlice('\n')
 		if errors.Is(err, bufio.ErrBufferFull) {
 			err = nil
 		}
 		head = append(head, string(line))
-		size = size + len(line)
+		size += len(line)
 		if len(bytes.TrimSpace(line)) > 0 {
 			filled++
 		}
 	}
 	if errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) {
-		err = nil // reading on meets it again
+		err = nil // The Reader meets the same error when it gets this far.
 	}
 	return head, err
 }
 
+// formatOf detects the format from the first line that matches any. A blank log counts as Access.
 func formatOf(head []string) (Format, error) {
 	blank := true
 	for _, line := range head {
@@ -148,17 +159,17 @@ func formatOf(head []string) (Format, error) {
 	if blank {
 		return Access, nil
 	}
-	return "", errors.New(
-		"it is not an access log in the common or combined format, JSON Lines (one object a line), or CSV with a header that has a time or timestamp column",
-	)
+	return "", errors.New("it is not an access log in the common or combined format, " +
+		"JSON Lines (one object a line), or CSV with a header that has a time or timestamp column")
 }
 
 func isTimeName(name string) bool {
 	return strings.EqualFold(name, "time") || strings.EqualFold(strings.TrimPrefix(name, "@"), "timestamp")
 }
 
-// position finds a name, in another letter case if need be, or gives -1.
-func position(names []string, name string) int {
+// indexOfName returns the index of name in names, or else of a name that differs only in letter
+// case, or else -1.
+func indexOfName(names []string, name string) int {
 	if i := slices.Index(names, name); i >= 0 {
 		return i
 	}

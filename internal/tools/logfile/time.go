@@ -9,25 +9,28 @@ import (
 	"time"
 )
 
-// DateOrder settles dates such as 01/02/2024. With the zero value they are refused.
+// DateOrder tells whether the day or the month comes first in a date such as 01/02/2024. With the
+// zero value, such dates are rejected.
 type DateOrder string
 
-// The orders.
+// These are the two date orders.
 const (
 	DayFirst   DateOrder = "dmy"
 	MonthFirst DateOrder = "mdy"
 )
 
-// endOfTime is the year 2200, in microseconds.
-const endOfTime = 7_258_118_400e6
+// maxTime is the start of the year 2200, in microseconds since the epoch. Times must be before it.
+const maxTime = 7_258_118_400e6
 
 var (
 	yearLastPattern = regexp.MustCompile(`^[0-9]{1,2}[-/.][0-9]{1,2}[-/.][0-9]{2}`)
-	// A spreadsheet's count of days, for the years 1995 to 2064.
+	// serialDayPattern matches a date that a spreadsheet saved as a count of days, for the years
+	// 1995 to 2064.
 	serialDayPattern = regexp.MustCompile(`^(3[5-9]|[45][0-9])[0-9]{3}\.[0-9]{5,}$`)
 )
 
-// timeParser tries first what worked last, since a log keeps to one spelling.
+// timeParser parses timestamps in many layouts. It caches the last layout, text and result, since a
+// log usually keeps to one layout and repeats timestamps.
 type timeParser struct {
 	order   DateOrder
 	layouts []string
@@ -36,6 +39,7 @@ type timeParser struct {
 	time    int64
 }
 
+// parse returns the time in microseconds since the epoch.
 func (p *timeParser) parse(text string) (int64, error) {
 	if text == "" {
 		return 0, errors.New("its time is empty")
@@ -57,7 +61,7 @@ func (p *timeParser) parse(text string) (int64, error) {
 		}
 		micros = t.UnixMicro()
 	}
-	if micros < 0 || micros >= endOfTime {
+	if micros < 0 || micros >= maxTime {
 		return 0, fmt.Errorf("time %.64q is not between 1970 and 2200", text)
 	}
 	p.text = text
@@ -65,10 +69,11 @@ func (p *timeParser) parse(text string) (int64, error) {
 	return micros, nil
 }
 
-// parseEpoch tells seconds, milliseconds, microseconds and nanoseconds by size.
+// parseEpoch parses a Unix timestamp. It infers from the magnitude whether the number is in
+// seconds, milliseconds, microseconds or nanoseconds.
 func parseEpoch(text string) (micros int64, ok bool) {
 	if len(text) > 4 && text[4] == '-' || len(text) > 2 && text[2] == '/' {
-		return 0, false // spares the common dates a failed parse
+		return 0, false // This is a common date format, so skip the cost of a failed parse.
 	}
 	digits, fraction, _ := strings.Cut(text, ".")
 	whole, err := strconv.ParseUint(digits, 10, 63)
@@ -76,7 +81,8 @@ func parseEpoch(text string) (micros int64, ok bool) {
 		return 0, false
 	}
 	millionths, _ := strconv.ParseInt((fraction + "000000")[:6], 10, 64)
-	switch n := int64(whole); {
+	n := int64(whole)
+	switch {
 	case n < 1e11:
 		return n*1e6 + millionths, true
 	case n < 1e14:
@@ -110,7 +116,8 @@ func (p *timeParser) parseDate(text string) (time.Time, error) {
 	return time.Time{}, fmt.Errorf("time %.64q is not one like 2026-01-15T09:30:00Z or 1768469400.25", text)
 }
 
-// layouts has no zone abbreviation but UTC and GMT, since the others are ambiguous.
+// layouts returns the time layouts to try. The only zone abbreviations in them are UTC and GMT,
+// since the others are ambiguous.
 func layouts(order DateOrder) []string {
 	all := []string{
 		time.RFC3339,
@@ -132,18 +139,21 @@ func layouts(order DateOrder) []string {
 		"January 2, 2006",
 		"Mon, 2 Jan 2006",
 	}
-	if day, ok := map[DateOrder]string{DayFirst: "2/1/", MonthFirst: "1/2/"}[order]; ok {
+	if order == DayFirst || order == MonthFirst {
+		dayAndMonth := "2/1/"
+		if order == MonthFirst {
+			dayAndMonth = "1/2/"
+		}
 		for _, separator := range []string{"/", "-", "."} {
-			dates = append(
-				dates,
-				strings.ReplaceAll(day, "/", separator)+"2006",
-				strings.ReplaceAll(day, "/", separator)+"06",
-			)
+			prefix := strings.ReplaceAll(dayAndMonth, "/", separator)
+			dates = append(dates, prefix+"2006", prefix+"06")
 		}
 	}
+	clocks := []string{"T15:04:05", " 15:04:05", ":15:04:05", "T15:04", " 15:04", " 3:04:05 PM"}
+	zones := []string{"", "Z07:00", "Z0700", "Z07", " Z07:00", " Z0700", " UTC", " GMT", " -0700 UTC"}
 	for _, date := range dates {
-		for _, clock := range []string{"T15:04:05", " 15:04:05", ":15:04:05", "T15:04", " 15:04", " 3:04:05 PM"} {
-			for _, zone := range []string{"", "Z07:00", "Z0700", "Z07", " Z07:00", " Z0700", " UTC", " GMT", " -0700 UTC"} {
+		for _, clock := range clocks {
+			for _, zone := range zones {
 				all = append(all, date+clock+zone)
 			}
 		}

@@ -5,23 +5,26 @@ import (
 	"github.com/weirhq/weir/internal/limit/policy"
 )
 
-// Comparison is what an older policy would have done with the same requests, and how the new one differs.
+// Comparison tells what an older policy would have done with the same requests, and how the new
+// policy differs. Allowed, Denied and Limits describe the older policy.
 type Comparison struct {
 	Allowed int64         `json:"allowed"`
 	Denied  int64         `json:"denied"`
 	Limits  []LimitReport `json:"limits"`
-	// Changes is the difference between the files.
+	// Changes lists the differences between the two policy files.
 	Changes       []policy.Change `json:"changes"`
 	NewlyDenied   int64           `json:"newly_denied"`
 	NewlyAdmitted int64           `json:"newly_admitted"`
-	// ByLimit and ByKey go by the limit that denied, in either policy. A key's counts may be too low if very many differ.
+	// ByLimit and ByKey attribute each changed decision to the limit that denied the request, in
+	// whichever policy did. The counts in ByKey may be too low if very many keys differ.
 	ByLimit []engine.Difference `json:"by_limit"`
 	ByKey   []engine.Difference `json:"by_key"`
 }
 
+// comparison counts the requests that the two policies decide differently, by limit and by key.
 type comparison struct{ limits, keys engine.Differences }
 
-// add takes the decision that denied, and its policy.
+// add counts one such difference. denial is the decision of p, the policy that denied the request.
 func (c *comparison) add(p *policy.Policy, denial *engine.Decision, d engine.Difference) {
 	if c.limits == nil {
 		c.limits = engine.Differences{}
@@ -49,8 +52,8 @@ func (c *comparison) report(old *Report, top int, changes []policy.Change) *Comp
 		ByKey:   c.keys.Heaviest(top),
 	}
 	for _, d := range r.ByLimit {
-		r.NewlyDenied = r.NewlyDenied + d.NewlyDenied
-		r.NewlyAdmitted = r.NewlyAdmitted + d.NewlyAdmitted
+		r.NewlyDenied += d.NewlyDenied
+		r.NewlyAdmitted += d.NewlyAdmitted
 	}
 	return r
 }
@@ -59,7 +62,7 @@ func (c *Comparison) print(line func(string, ...any), requests int64) {
 	line(
 		"\nThe old policy denies %d (%s). The new one denies %d that it admits, and admits %d that it denies.",
 		c.Denied,
-		share(c.Denied, requests),
+		formatShare(c.Denied, requests),
 		c.NewlyDenied,
 		c.NewlyAdmitted,
 	)

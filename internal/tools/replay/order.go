@@ -11,61 +11,64 @@ import (
 	"github.com/weirhq/weir/internal/tools/logfile"
 )
 
-// maxHeld bounds the lines of one log that wait to be put in order.
+// maxHeld bounds the entries of one log that are buffered for sorting.
 const maxHeld = 1_000_000
 
-// stream gives one log's entries in time order, ties in file order.
+// stream returns one log's entries in time order, and entries with equal times in file order.
 type stream struct {
-	name   string
-	reader logfile.Reader
-	width  int
-	span   time.Duration
-	skip   func(Skip) error
+	name       string
+	reader     logfile.Reader
+	fieldCount int
+	reorder    time.Duration
+	skip       func(Skip) error
 
-	held         queue
+	// held has the entries that are waiting to be returned.
+	held entryHeap
+	// ahead has the entries that were read but are not in held yet. spare has entries to reuse.
 	ahead, spare []*logfile.Entry
-	// newest is the latest time read, and given the latest handed on.
-	newest, given int64
-	newestLine    int
-	ended         bool
+	// newest is the latest time that was read, apart from outliers. lastReturned is the time of the
+	// last entry that was returned.
+	newest, lastReturned int64
+	newestLine           int
+	ended                bool
 }
 
-// ranked is an item with its order: by time, and then by position.
-type ranked struct {
+// heapItem is an entry with its sort key: first time, and then position.
+type heapItem struct {
 	time     int64
 	position int
 	item     *logfile.Entry
 }
 
-// queue is a heap with the earliest first. Its Push and Pop take and give nothing,
-// which spares each item a conversion to an interface.
-type queue []ranked
+// entryHeap is a heap with the earliest entry first. Use add and dropFirst, which resize the slice
+// themselves. Push and Pop do nothing, which avoids converting each item to an interface.
+type entryHeap []heapItem
 
-func (q *queue) Len() int      { return len(*q) }
-func (q *queue) Swap(i, j int) { (*q)[i], (*q)[j] = (*q)[j], (*q)[i] }
-func (q *queue) Push(any)      {}
-func (q *queue) Pop() any      { return nil }
+func (q *entryHeap) Len() int      { return len(*q) }
+func (q *entryHeap) Swap(i, j int) { (*q)[i], (*q)[j] = (*q)[j], (*q)[i] }
+func (q *entryHeap) Push(any)      {}
+func (q *entryHeap) Pop() any      { return nil }
 
-func (q *queue) Less(i, j int) bool {
+func (q *entryHeap) Less(i, j int) bool {
 	a := &(*q)[i]
 	b := &(*q)[j]
 	return a.time < b.time || a.time == b.time && a.position < b.position
 }
 
-func (q *queue) add(time int64, position int, item *logfile.Entry) {
-	*q = append(*q, ranked{time, position, item})
+func (q *entryHeap) add(time int64, position int, item *logfile.Entry) {
+	*q = append(*q, heapItem{time, position, item})
 	heap.Push(q, nil)
 }
 
-func (q *queue) dropFirst() {
+func (q *entryHeap) dropFirst() {
 	heap.Pop(q)
 	*q = (*q)[:len(*q)-1]
 }
 
-// first reads until no later line can come before the earliest held, and returns
-// that one, or nil at the end.
+// first returns the earliest remaining entry without removing it, or nil at the end of the log. It
+// reads ahead until no unread line can come before that entry.
 func (s *stream) first() (*logfile.Entry, error) {
-	for !s.ended && len(s.held) < maxHeld && (len(s.held) == 0 || s.newest-s.held[0].time < s.span.Microseconds()) {
+	for !s.ended && len(s.held) < maxHeld && (len(s.held) == 0 || s.newest-s.held[0].time < s.reorder.Microseconds()) {
 		if err := s.read(); err != nil {
 			return nil, fmt.Errorf("%s: %w", s.name, err)
 		}
@@ -76,16 +79,18 @@ func (s *stream) first() (*logfile.Entry, error) {
 	return s.held[0].item, nil
 }
 
+// dropFirst removes the entry that first returned, and keeps its memory for reuse.
 func (s *stream) dropFirst() {
-	s.given = s.held[0].time
+	s.lastReturned = s.held[0].time
 	s.spare = append(s.spare, s.held[0].item)
 	s.held.dropFirst()
 }
 
-// readAhead adds the log's next entry to those read ahead, and reports whether it had one.
+// readAhead appends the log's next entry to s.ahead, skipping unreadable lines. It returns false at
+// the end of the log, or with an error.
 func (s *stream) readAhead() (bool, error) {
 	if len(s.spare) == 0 {
-		s.spare = append(s.spare, &logfile.Entry{Values: make([]logfile.Value, s.width)})
+		s.spare = append(s.spare, &logfile.Entry{Values: make([]logfile.Value, s.fieldCount)})
 	}
 	e := s.spare[len(s.spare)-1]
 	for {
@@ -108,14 +113,15 @@ func (s *stream) readAhead() (bool, error) {
 	}
 }
 
-// isOutlier reports whether the next entry is far ahead of the many that follow
-// it. One wrong clock reading must not make the rest of the log late.
+// isOutlier reports whether the next entry's time is far ahead of the 100 entries that follow it.
+// One wrong timestamp must not make the rest of the log count as late.
 func (s *stream) isOutlier() (bool, error) {
 	const witnesses = 100
-	bound := s.ahead[0].Time - s.span.Microseconds()
+	bound := s.ahead[0].Time - s.reorder.Microseconds()
 	for i := 1; i <= witnesses; i++ {
 		if i == len(s.ahead) {
-			if more, err := s.readAhead(); !more {
+			more, err := s.readAhead()
+			if !more {
 				return false, err
 			}
 		}
@@ -126,35 +132,33 @@ func (s *stream) isOutlier() (bool, error) {
 	return true, nil
 }
 
-// read holds one more entry, or skips it.
+// read moves the log's next entry into s.held, or skips it if it is too late to be sorted.
 func (s *stream) read() (err error) {
 	if len(s.ahead) == 0 {
-		if more, err := s.readAhead(); !more {
+		more, err := s.readAhead()
+		if !more {
 			s.ended = true
 			return err
 		}
 	}
 	e := s.ahead[0]
 	outlier := false
-	if e.Time-s.newest > s.span.Microseconds() {
+	if e.Time-s.newest > s.reorder.Microseconds() {
 		outlier, err = s.isOutlier()
 		if err != nil {
 			return err
 		}
 	}
 	s.ahead = slices.Delete(s.ahead, 0, 1)
-	if behind := s.newest - e.Time; behind > s.span.Microseconds() || e.Time < s.given {
-		bound := "more than --reorder " + s.span.String()
-		if behind <= s.span.Microseconds() {
+	behind := s.newest - e.Time
+	if behind > s.reorder.Microseconds() || e.Time < s.lastReturned {
+		bound := "more than --reorder " + s.reorder.String()
+		if behind <= s.reorder.Microseconds() {
 			bound = "and more than a million lines lie between"
 		}
 		s.spare = append(s.spare, e)
-		reason := fmt.Sprintf(
-			"it is %s behind line %d, %s",
-			time.Duration(behind)*time.Microsecond,
-			s.newestLine,
-			bound,
-		)
+		lag := time.Duration(behind) * time.Microsecond
+		reason := fmt.Sprintf("it is %s behind line %d, %s", lag, s.newestLine, bound)
 		return s.skip(Skip{File: s.name, Line: e.Line, Kind: Late, Reason: reason})
 	}
 	if e.Time >= s.newest && !outlier {
@@ -165,9 +169,10 @@ func (s *stream) read() (err error) {
 	return nil
 }
 
-// merge visits the entries of all streams in time order, ties in the streams' order.
+// merge calls visit for the entries of all streams in time order. Entries with equal times come in
+// the order of the streams.
 func merge(streams []*stream, visit func(*stream, *logfile.Entry) error) error {
-	var heads queue
+	var heads entryHeap
 	advance := func(i int) error {
 		e, err := streams[i].first()
 		if e != nil {

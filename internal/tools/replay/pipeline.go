@@ -8,8 +8,8 @@ import (
 
 const chunkSize = 1024
 
-// chunk carries ordered entries, and the lines skipped among them, from the
-// goroutine that reads to the one that decides.
+// chunk carries sorted entries, and the lines that were skipped among them, from the goroutine that
+// reads to the goroutine that decides.
 type chunk struct {
 	entries []logfile.Entry
 	logs    []string
@@ -17,7 +17,8 @@ type chunk struct {
 	skips   []Skip
 }
 
-// pipeline is the reading side.
+// pipeline reads logs on a background goroutine. Chunks go to the consumer through full, and come
+// back for reuse through spare.
 type pipeline struct {
 	filling     *chunk
 	full, spare chan *chunk
@@ -53,15 +54,16 @@ func (p *pipeline) sendIfFull(ctx context.Context) error {
 	p.full <- p.filling
 	select {
 	case c := <-p.spare:
-		p.filling, *c = c, chunk{c.entries[:0], c.logs[:0], c.values[:0], c.skips[:0]}
+		*c = chunk{c.entries[:0], c.logs[:0], c.values[:0], c.skips[:0]}
+		p.filling = c
 	case <-ctx.Done():
 		p.filling = &chunk{}
 	}
 	return ctx.Err()
 }
 
-// run reads the streams on a goroutine of its own, and hands each chunk to take.
-// If take fails, that goroutine ends after the read that it is in.
+// run merges the streams on a background goroutine, and calls take with each chunk until the logs
+// end. If take fails, run returns at once, and the goroutine stops soon after its current read.
 func (p *pipeline) run(ctx context.Context, streams []*stream, take func(*chunk) error) error {
 	ctx, stop := context.WithCancel(ctx)
 	defer stop()

@@ -1,4 +1,10 @@
-// Package replay runs logs through the engine, in the logs' own time.
+// Package replay runs request logs through a policy, with the logs' timestamps as the clock. Run
+// reports who would have been denied, and Suggest proposes a policy.
+//
+// order.go sorts and merges the logs, pipeline.go reads them in the background, and schema.go and
+// costs.go turn entries into requests. replay.go decides the requests. tally.go, timeline.go and
+// compare.go count the decisions, and report.go and html.go print them. suggest.go searches for a
+// rate over the requests that traffic.go holds in memory.
 package replay
 
 import (
@@ -19,58 +25,64 @@ import (
 	"github.com/weirhq/weir/internal/tools/logfile"
 )
 
-// Defaults of Options.
+// These are the usual values for Options.Reorder and Options.Top. Run does not apply them itself.
 const (
 	DefaultReorder = 2 * time.Minute
 	DefaultTop     = 10
 )
 
-// Log is a named stream.
+// Log is the content of one log, with the name that reports use for it.
 type Log struct {
 	Name string
 	io.Reader
 }
 
-// Reading says how to read logs.
+// ReadOptions tell Run and Suggest how to read logs.
 type Reading struct {
 	Format    logfile.Format
 	DateOrder logfile.DateOrder
-	Costs     []CostColumns
-	// Reorder is how far a line may lie behind the newest before it.
+	// Costs names the fields that hold each request's costs.
+	Costs []CostColumns
+	// Reorder is how much older than the newest line so far a line may be. An older line is skipped
+	// as late.
 	Reorder time.Duration
 }
 
 // Options configure a replay. Only Policy is required.
 type Options struct {
 	Policy *policy.Policy
-	// Against is an older policy to compare it with.
+	// Against, if set, is an older policy to compare Policy with.
 	Against *policy.Policy
 	Reading
 	// Top is how many keys to list for each limit.
-	Top     int
+	Top int
+	// MaxKeys bounds the live counters of each policy. Zero means memory.DefaultMaxKeys.
 	MaxKeys int
 }
 
-// side is a policy with counters of its own.
-type side struct {
+// policyRun holds the engine, the counters and the tally of one policy in a replay.
+type policyRun struct {
 	engine   *engine.Engine
 	counters *memory.Store
 	call     *engine.Call
 	tally    *tally
 }
 
+// run is the state of one call to Run.
 type run struct {
 	Options
 	schema  *schema
 	now     atomic.Int64
 	request engine.Request
-	// sides has Policy's, and then that of any Against.
-	sides      []*side
+	// policyRuns has Policy first, and then Against if it is set.
+	policyRuns []*policyRun
 	timeline   timeline
 	comparison comparison
 }
 
-// Run merges the logs by time, ties in the order given, and decides each line.
+// Run merges the logs by time and decides each line, and blocks until the logs end. Lines with
+// equal times are taken in the order of logs. Unreadable and late lines are skipped and counted in
+// the report. Run fails if a log cannot be read, or if the counters exceed MaxKeys.
 func Run(ctx context.Context, options Options, logs []Log) (*Report, error) {
 	policies := []*policy.Policy{options.Policy}
 	if options.Against != nil {
@@ -88,25 +100,17 @@ func Run(ctx context.Context, options Options, logs []Log) (*Report, error) {
 		}
 		defer counters.Close()
 		e := engine.New(engine.Options{Store: counters, Policy: p, Clock: r.now.Load})
-		r.sides = append(r.sides, &side{e, counters, e.NewCall(), newTally(p)})
+		r.policyRuns = append(r.policyRuns, &policyRun{e, counters, e.NewCall(), newTally(p)})
 	}
-	if err := r.each(
-		ctx,
-		r.schema,
-		logs,
-		r.sides[0].tally.skip,
-		func(log string, e *logfile.Entry) error { return r.decide(ctx, log, e) },
-	); err != nil {
+	decide := func(log string, e *logfile.Entry) error { return r.decide(ctx, log, e) }
+	if err := r.forEachEntry(ctx, r.schema, logs, r.policyRuns[0].tally.skip, decide); err != nil {
 		return nil, err
 	}
-	report := r.sides[0].tally.report(r.Top, append(uncounted, r.schema.warnings(r.Policy)...))
+	report := r.policyRuns[0].tally.report(r.Top, append(uncounted, r.schema.warnings(r.Policy)...))
 	report.timeline = r.timeline
 	if r.Against != nil {
-		report.Against = r.comparison.report(
-			r.sides[1].tally.report(r.Top, nil),
-			r.Top,
-			policy.Diff(r.Against, r.Policy),
-		)
+		oldReport := r.policyRuns[1].tally.report(r.Top, nil)
+		report.Against = r.comparison.report(oldReport, r.Top, policy.Diff(r.Against, r.Policy))
 		for _, warning := range r.schema.warnings(r.Against) {
 			if report.Requests > 0 && !slices.Contains(report.Warnings, warning) {
 				report.Warnings = append(report.Warnings, "for the old policy, "+warning)
@@ -116,24 +120,26 @@ func Run(ctx context.Context, options Options, logs []Log) (*Report, error) {
 	return report, nil
 }
 
-// each visits the logs' entries in time order.
-func (o Reading) each(
+// forEachEntry calls visit for the logs' entries in time order, and skip for each line that is
+// unreadable or late.
+func (o Reading) forEachEntry(
 	ctx context.Context,
 	s *schema,
 	logs []Log,
 	skip func(Skip),
 	visit func(log string, e *logfile.Entry) error,
 ) error {
+	options := logfile.Options{Format: o.Format, DateOrder: o.DateOrder, Fields: s.fields, Required: s.required}
 	var streams []*stream
 	for _, log := range logs {
-		reader, err := logfile.Open(
-			log,
-			logfile.Options{Format: o.Format, DateOrder: o.DateOrder, Fields: s.fields, Required: s.required},
-		)
+		reader, err := logfile.Open(log, options)
 		if err != nil {
 			return fmt.Errorf("%s: %w", log.Name, err)
 		}
-		streams = append(streams, &stream{name: log.Name, reader: reader, width: len(s.fields), span: o.Reorder})
+		streams = append(
+			streams,
+			&stream{name: log.Name, reader: reader, fieldCount: len(s.fields), reorder: o.Reorder},
+		)
 	}
 	return newPipeline().run(ctx, streams, func(c *chunk) error {
 		for _, skipped := range c.skips {
@@ -148,55 +154,59 @@ func (o Reading) each(
 	})
 }
 
-// check keeps a line that only one policy can read from both, so that they see the same requests.
-func (r *run) check(e *logfile.Entry) error {
+// prepare turns the entry into a request for each policy. It fails if either policy rejects the
+// request as invalid, so that both policies see the same requests.
+func (r *run) prepare(e *logfile.Entry) error {
 	err := r.schema.fill(&r.request, e)
-	for _, s := range r.sides {
+	for _, s := range r.policyRuns {
 		s.call.Request = r.request
-		if err == nil && len(r.sides) > 1 {
+		if err == nil && len(r.policyRuns) > 1 {
 			_, err = s.engine.Applying(s.call)
 		}
 	}
 	return err
 }
 
+// decide decides one entry under each policy, and counts the results.
 func (r *run) decide(ctx context.Context, log string, e *logfile.Entry) error {
 	r.now.Store(e.Time)
-	err := r.check(e)
-	for i := 0; err == nil && i < len(r.sides); i++ {
-		err = r.sides[i].engine.Decide(ctx, r.sides[i].call)
+	err := r.prepare(e)
+	for i := 0; err == nil && i < len(r.policyRuns); i++ {
+		err = r.policyRuns[i].engine.Decide(ctx, r.policyRuns[i].call)
 	}
 	if err != nil {
-		r.sides[0].tally.skip(Skip{File: log, Line: e.Line, Kind: Unreadable, Reason: err.Error()})
+		r.policyRuns[0].tally.skip(Skip{File: log, Line: e.Line, Kind: Unreadable, Reason: err.Error()})
 		return nil
 	}
-	next := &r.sides[0].call.Decision
-	old := &r.sides[len(r.sides)-1].call.Decision
+	next := &r.policyRuns[0].call.Decision
+	old := &r.policyRuns[len(r.policyRuns)-1].call.Decision
 	r.timeline.add(e.Time, next.Allowed, old.Allowed)
 	if next.Allowed && !old.Allowed {
 		r.comparison.add(r.Against, old, engine.Difference{NewlyAdmitted: 1})
 	} else if !next.Allowed && old.Allowed {
 		r.comparison.add(r.Policy, next, engine.Difference{NewlyDenied: 1})
 	}
-	for _, s := range r.sides {
+	for _, s := range r.policyRuns {
 		if s.call.Decision.Degraded || s.counters.Uncounted() > 0 || s.counters.Evictions() != (store.Evictions{}) {
+			maxKeys := cmp.Or(r.MaxKeys, memory.DefaultMaxKeys)
 			return fmt.Errorf(
 				"%s: at line %d too many counters are live for --max-keys %d; raise it",
 				log,
 				e.Line,
-				cmp.Or(r.MaxKeys, memory.DefaultMaxKeys),
+				maxKeys,
 			)
 		}
 		s.tally.add(&s.call.Decision, e.Time)
-		if err := s.finish(ctx, e.Values[r.schema.last+statusField].Text); err != nil {
+		if err := s.finish(ctx, e.Values[r.schema.extrasStart+statusField].Text); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-// finish ends a request as it begins, since a log does not say how long it ran.
-func (s *side) finish(ctx context.Context, statusText string) error {
+// finish finishes the last request's ticket at once, since a log does not tell how long the request
+// ran.
+func (s *policyRun) finish(ctx context.Context, statusText string) error {
 	if s.call.Decision.Ticket == "" {
 		return nil
 	}

@@ -12,32 +12,32 @@ import (
 	"github.com/weirhq/weir/internal/limit/policy"
 )
 
-// Report says who would have been denied.
+// Report is the result of a replay: how many requests the policy would have denied, and whose.
 type Report struct {
-	// Requests is Allowed and Denied together. Skipped lines are not among them.
+	// Requests is Allowed plus Denied. It does not include skipped lines.
 	Requests int64 `json:"requests"`
 	Allowed  int64 `json:"allowed"`
 	Denied   int64 `json:"denied"`
-	// Delayed counts those of Allowed that a leaky bucket made wait.
+	// Delayed counts the allowed requests that a leaky bucket would have made wait.
 	Delayed int64 `json:"delayed"`
-	// Skipped is Late and Unreadable together.
+	// Skipped is Late plus Unreadable.
 	Skipped    int64         `json:"skipped"`
 	Late       int64         `json:"late"`
 	Unreadable int64         `json:"unreadable"`
 	From       time.Time     `json:"from,omitzero"`
 	To         time.Time     `json:"to,omitzero"`
 	Limits     []LimitReport `json:"limits"`
-	// SkippedLines has the first few of each kind.
+	// SkippedLines lists the first few skipped lines of each kind.
 	SkippedLines []Skip   `json:"skipped_lines"`
 	Warnings     []string `json:"warnings"`
-	// Against is nil unless there is an older policy.
+	// Against is nil unless Options.Against was set.
 	Against *Comparison `json:"against,omitempty"`
 
 	timeline timeline
 }
 
-// LimitReport counts every request that a limit refused, or in shadow would
-// have, whatever other limits said.
+// LimitReport holds the counts for one limit. Denied counts every request that the limit refused,
+// or in shadow would have refused, whatever the other limits decided.
 type LimitReport struct {
 	Name     string      `json:"name"`
 	Shadow   bool        `json:"shadow"`
@@ -48,22 +48,22 @@ type LimitReport struct {
 	TopKeysExact bool `json:"top_keys_exact"`
 }
 
-// KeyReport is one counter's denials.
+// KeyReport counts the denials for one key of a limit.
 type KeyReport struct {
 	Key    string `json:"key"`
 	Denied int64  `json:"denied"`
 }
 
-// SkipKind says why a line was not decided.
+// SkipKind is the reason that a line was skipped.
 type SkipKind string
 
-// The kinds.
+// A Late line is too far out of order to be sorted. An Unreadable line is not a valid request.
 const (
 	Late       SkipKind = "late"
 	Unreadable SkipKind = "unreadable"
 )
 
-// Skip is a line that was not decided.
+// Skip describes a line that was skipped and not decided.
 type Skip struct {
 	File   string   `json:"file"`
 	Line   int      `json:"line"`
@@ -71,7 +71,7 @@ type Skip struct {
 	Reason string   `json:"reason"`
 }
 
-// Print writes the report for a person.
+// Print writes the report as plain text, with tables.
 func (r *Report) Print(out io.Writer) error {
 	w := tabwriter.NewWriter(out, 0, 0, 2, ' ', 0)
 	numbers := message.NewPrinter(language.English)
@@ -80,7 +80,7 @@ func (r *Report) Print(out io.Writer) error {
 		line("No requests.")
 	} else {
 		line("%d requests from %s to %s", r.Requests, r.From.Format(time.RFC3339), r.To.Format(time.RFC3339))
-		line("%d allowed, %d denied (%s)", r.Allowed, r.Denied, share(r.Denied, r.Requests))
+		line("%d allowed, %d denied (%s)", r.Allowed, r.Denied, formatShare(r.Denied, r.Requests))
 		if r.Delayed > 0 {
 			line("%d of those allowed would have waited for their turn", r.Delayed)
 		}
@@ -99,7 +99,7 @@ func (r *Report) Print(out io.Writer) error {
 func (r *Report) printLimits(line func(string, ...any)) {
 	line("\nLimit\tRequests\tDenied\tShare")
 	for _, l := range r.Limits {
-		line("%s\t%d\t%d\t%s", l.title(), l.Requests, l.Denied, share(l.Denied, l.Requests))
+		line("%s\t%d\t%d\t%s", l.title(), l.Requests, l.Denied, formatShare(l.Denied, l.Requests))
 	}
 	for _, l := range r.Limits {
 		if len(l.TopKeys) == 0 {
@@ -143,7 +143,8 @@ func (l *LimitReport) title() string {
 	return l.Name
 }
 
-func share(part, whole int64) string {
+// formatShare returns part as a percentage of whole. It never shows a nonzero part as 0.0%.
+func formatShare(part, whole int64) string {
 	if part > 0 && part*1000 < whole {
 		return "<0.1%"
 	}

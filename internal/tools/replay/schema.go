@@ -1,7 +1,6 @@
 package replay
 
 import (
-	"errors"
 	"fmt"
 	"slices"
 	"strconv"
@@ -14,66 +13,28 @@ import (
 	"github.com/weirhq/weir/internal/tools/logfile"
 )
 
-// CostColumns names the fields whose sum is a request's cost in a unit.
-type CostColumns struct {
-	Unit    string
-	Columns []string
-}
-
-// ParseCosts reads texts like tokens=Input+Output.
-func ParseCosts(texts []string) (costs []CostColumns, err error) {
-	for _, text := range texts {
-		unit, sum, _ := strings.Cut(text, "=")
-		cost := CostColumns{Unit: strings.TrimSpace(unit)}
-		for column := range strings.SplitSeq(sum, "+") {
-			cost.Columns = append(cost.Columns, strings.TrimSpace(column))
-		}
-		if cost.Unit == "" || slices.Contains(cost.Columns, "") {
-			return nil, fmt.Errorf("%q must be UNIT=COLUMN, or a sum like tokens=Input+Output", text)
-		}
-		if slices.ContainsFunc(costs, func(other CostColumns) bool { return other.Unit == cost.Unit }) {
-			return nil, errors.New("a unit is given twice; add its columns with +")
-		}
-		costs = append(costs, cost)
-	}
-	return costs, nil
-}
-
-// checkCosts refuses another spelling of a unit that the policies know, and warns of the
-// other units that none of them does.
-func checkCosts(costs []CostColumns, policies []*policy.Policy) (warnings []string, err error) {
-	for _, cost := range costs {
-		if slices.ContainsFunc(policies, func(p *policy.Policy) bool { return p.KnowsUnit(cost.Unit) }) {
-			continue
-		}
-		for _, p := range policies {
-			if meant := p.UnitMeant(cost.Unit); meant != "" {
-				return nil, fmt.Errorf("--cost: %w", policy.MisspelledUnit{Given: cost.Unit, Meant: meant})
-			}
-		}
-		warnings = append(warnings, "no limit counts the cost in "+policy.Printable(cost.Unit))
-	}
-	return warnings, nil
-}
-
-// The last fields of every schema.
+// These extra fields come last in every schema. Their indexes count from schema.extrasStart.
 const (
 	statusField = iota
 	sampleField
 	droppedField
 	endUserField
-	lastFields
+	extraFields
 )
 
-// schema lays out the fields that a replay needs: the policies' attributes, the
-// cost columns in order, and the last fields.
+// schema lists the fields that a replay reads from each line: the policies' attributes, then the
+// cost columns, and then the extra fields. It also tracks which fields the logs turn out to have.
 type schema struct {
-	// costs has those that were named, and then those that a decision log gives by itself.
+	// costs has the costs that the user named, followed by those that a decision log supplies.
 	costs            []CostColumns
 	fields, required []string
-	attributes, last int
-	seen             []bool
-	// sample and dropped are what a decision log says that it lacks.
+	// attributes is how many of fields are attributes. extrasStart is the index of the first extra
+	// field.
+	attributes, extrasStart int
+	// seen tells, for each field, whether any line has had it.
+	seen []bool
+	// sample is the lowest sampling rate that a decision log has declared, and dropped is how many
+	// decisions it says that it dropped.
 	sample  float64
 	dropped int64
 }
@@ -81,12 +42,11 @@ type schema struct {
 func newSchema(costs []CostColumns, policies ...*policy.Policy) *schema {
 	s := &schema{costs: slices.Clone(costs), sample: 1}
 	for _, p := range policies {
-		s.fields = append(
-			s.fields,
-			slices.DeleteFunc(
-				slices.Clone(p.Attributes()),
-				func(name string) bool { return slices.Contains(s.fields, name) },
-			)...)
+		for _, name := range p.Attributes() {
+			if !slices.Contains(s.fields, name) {
+				s.fields = append(s.fields, name)
+			}
+		}
 		for _, unit := range append(p.Units(), amount.Requests) {
 			if !slices.ContainsFunc(s.costs, func(c CostColumns) bool { return c.Unit == unit }) {
 				s.costs = append(s.costs, CostColumns{unit, []string{logfile.CostPrefix + unit}})
@@ -100,7 +60,7 @@ func newSchema(costs []CostColumns, policies ...*policy.Policy) *schema {
 			s.required = append(s.required, cost.Columns...)
 		}
 	}
-	s.last = len(s.fields)
+	s.extrasStart = len(s.fields)
 	s.fields = append(
 		s.fields,
 		"status",
@@ -108,12 +68,13 @@ func newSchema(costs []CostColumns, policies ...*policy.Policy) *schema {
 		logfile.LogPrefix+"dropped",
 		logfile.LogPrefix+"from_end_user",
 	)
-	s.seen = make([]bool, s.last+lastFields)
+	s.seen = make([]bool, s.extrasStart+extraFields)
 	return s
 }
 
+// fill overwrites r with the request that the entry describes. It fails if a cost is invalid.
 func (s *schema) fill(r *engine.Request, e *logfile.Entry) error {
-	last := e.Values[s.last:]
+	last := e.Values[s.extrasStart:]
 	*r = engine.Request{
 		Attributes:   r.Attributes[:0],
 		Costs:        r.Costs[:0],
@@ -128,11 +89,12 @@ func (s *schema) fill(r *engine.Request, e *logfile.Entry) error {
 		}
 	}
 	if last[sampleField].Present {
-		sample, _ := strconv.ParseFloat(last[sampleField].Text, 64) // any other text gives the warning too
+		// Text that is not a number reads as 0, which also causes the warning about sampling.
+		sample, _ := strconv.ParseFloat(last[sampleField].Text, 64)
 		s.sample = min(s.sample, sample)
 	}
 	if last[droppedField].Present {
-		dropped, _ := strconv.ParseInt(last[droppedField].Text, 10, 32) // it only feeds a warning
+		dropped, _ := strconv.ParseInt(last[droppedField].Text, 10, 32) // Only a warning uses this.
 		s.dropped += dropped
 	}
 	values := e.Values[s.attributes:]
@@ -149,53 +111,30 @@ func (s *schema) fill(r *engine.Request, e *logfile.Entry) error {
 	return nil
 }
 
+// has reports whether any line so far has had the field.
 func (s *schema) has(field string) bool {
 	i := slices.Index(s.fields, field)
 	return i >= 0 && s.seen[i]
 }
 
-// gaps says what a decision log lacks.
-func (s *schema) gaps() (warnings []string) {
+// samplingWarnings returns warnings if a decision log was sampled or dropped decisions.
+func (s *schema) samplingWarnings() (warnings []string) {
 	if s.sample < 1 {
-		warnings = append(
-			warnings,
-			fmt.Sprintf(
-				"the decision log has only %.4g%% of the admissions, so far too few requests are denied here; record it with --decision-log-sample 100%%",
-				100*s.sample,
-			),
-		)
+		const format = "the decision log has only %.4g%% of the admissions, so far too few requests are denied here; " +
+			"record it with --decision-log-sample 100%%"
+		warnings = append(warnings, fmt.Sprintf(format, 100*s.sample))
 	}
 	if s.dropped > 0 {
-		warnings = append(
-			warnings,
-			fmt.Sprintf("the decision log dropped %d decisions; raise --decision-log-denials", s.dropped),
-		)
+		const format = "the decision log dropped %d decisions; raise --decision-log-denials"
+		warnings = append(warnings, fmt.Sprintf(format, s.dropped))
 	}
 	return warnings
 }
 
-// sum counts an absent column as 0. With all absent, the request has no such cost.
-func (c CostColumns) sum(values []logfile.Value) (sum amount.Decimal, carried bool, err error) {
-	for i, column := range c.Columns {
-		if !values[i].Present {
-			continue
-		}
-		part, err := amount.Parse(values[i].Text)
-		if err == nil {
-			sum, err = sum.Plus(part)
-		}
-		if err != nil {
-			return sum, false, fmt.Errorf("%s %.64q %w", column, values[i].Text, err)
-		}
-		carried = true
-	}
-	return sum, carried, nil
-}
-
-// warnings names what makes the result differ from what the policy would do live.
+// warnings lists the reasons why the replay may differ from what p would do on live traffic.
 func (s *schema) warnings(p *policy.Policy) []string {
 	var absent []string
-	warnings := s.gaps()
+	warnings := s.samplingWarnings()
 	for i, name := range s.fields[:s.attributes+len(s.required)] {
 		if !s.seen[i] && (i >= s.attributes || p.Asks(name)) {
 			absent = append(absent, policy.Printable(name))
@@ -214,7 +153,7 @@ func (s *schema) warnings(p *policy.Policy) []string {
 		if l.Quota.Rule.Kind == algorithm.Permits {
 			permits = append(permits, name)
 		}
-		if len(l.CountIf) > 0 && !s.seen[s.last+statusField] {
+		if len(l.CountIf) > 0 && !s.seen[s.extrasStart+statusField] {
 			countIf = append(countIf, name)
 		}
 	}
@@ -233,6 +172,7 @@ func (s *schema) warnings(p *policy.Policy) []string {
 	return warnings
 }
 
+// listSome joins the first ten names, and says how many more there are.
 func listSome(names []string) string {
 	const listed = 10
 	if len(names) > listed {

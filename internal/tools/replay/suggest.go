@@ -18,27 +18,30 @@ import (
 	"github.com/weirhq/weir/internal/limit/policy"
 )
 
-// Basis is what a suggestion's target is a share of.
+// Basis tells whether SuggestOptions.Share is a share of the requests or of the callers.
 type Basis string
 
-// A caller counts as denied if any of its requests is.
+// These are the two bases. With OfCallers, a caller counts as denied if any of its requests is
+// denied.
 const (
 	OfRequests Basis = "requests"
 	OfCallers  Basis = "callers"
 )
 
-// Wish is what a suggestion is for.
+// SuggestOptions describe the policy that Suggest should look for.
 type Wish struct {
 	Reading
-	// Share is the most that may be denied.
+	// Share is the largest fraction, from 0 to 1, of the requests or callers that may be denied.
 	Share float64
 	Of    Basis
-	// Per is nil to choose what tells callers apart.
-	Per           []string
+	// Per lists the attributes that identify a caller. If it is nil, Suggest picks user, tenant or
+	// ip.
+	Per []string
+	// Period is the period of the suggested rate, such as "min". Owner becomes the policy's owner.
 	Period, Owner string
 }
 
-// Suggestion is a policy, and what it would have done to the logs.
+// Suggestion is a suggested policy in YAML, with what it would have done to the logs.
 type Suggestion struct {
 	Policy string   `json:"policy"`
 	Per    []string `json:"per"`
@@ -46,19 +49,21 @@ type Suggestion struct {
 	Requests int64 `json:"requests"`
 	Callers  int64 `json:"callers"`
 	Skipped  int64 `json:"skipped"`
-	// Others are a tighter and a looser rate.
+	// Others has the trials of half and of twice the suggested rate, where those are valid.
 	Others   []Trial  `json:"others"`
 	Warnings []string `json:"warnings"`
 }
 
-// Trial is what one rate would have done.
+// Trial counts the requests and the callers that one rate would have denied.
 type Trial struct {
 	Rate          string `json:"rate"`
 	Denied        int64  `json:"denied"`
 	DeniedCallers int64  `json:"denied_callers"`
 }
 
-// Suggest finds the lowest rate, to two digits, that meets the wish.
+// Suggest returns a policy with the lowest per-caller rate that denies at most w.Share, rounded up
+// to two significant digits. It reads all the logs into memory, and blocks until the search is
+// done.
 func Suggest(ctx context.Context, w Wish, logs []Log) (*Suggestion, error) {
 	if _, err := policy.ParseRate("1/" + w.Period); err != nil {
 		return nil, fmt.Errorf("--period: %w", err)
@@ -77,10 +82,11 @@ func Suggest(ctx context.Context, w Wish, logs []Log) (*Suggestion, error) {
 	}
 	try := func(parts int64) Trial {
 		trial := Trial{Rate: amount.Decimal{Digits: parts, Decimals: t.decimals}.String() + "/" + w.Period}
-		if p, failure := policy.Parse([]byte(t.source(w, trial.Rate))); failure != nil {
+		p, failure := policy.Parse([]byte(t.policySource(w, trial.Rate)))
+		if failure != nil {
 			err = cmp.Or(err, fmt.Errorf("no limit meets that: %w", failure))
 		} else {
-			trial.Denied, trial.DeniedCallers = t.run(&p.Limits[0].Quota.Rule)
+			trial.Denied, trial.DeniedCallers = t.simulate(&p.Limits[0].Quota.Rule)
 		}
 		return trial
 	}
@@ -91,7 +97,7 @@ func Suggest(ctx context.Context, w Wish, logs []Log) (*Suggestion, error) {
 		}
 		return float64(trial.Denied) <= w.Share*float64(s.Requests)
 	}
-	parts := lowest(meets)
+	parts := lowestPassing(meets)
 	s.Trial = try(parts)
 	if err != nil {
 		return nil, err
@@ -101,32 +107,36 @@ func Suggest(ctx context.Context, w Wish, logs []Log) (*Suggestion, error) {
 			s.Others = append(s.Others, try(other))
 		}
 	}
-	s.Policy = s.preamble(w, t) + t.source(w, s.Rate) + t.ceiling()
+	s.Policy = s.preamble(w, t) + t.policySource(w, s.Rate) + t.totalLimitSource()
 	return s, nil
 }
 
-// lowest gives an amount that meets the test, even where a higher one may not, as with costs of many sizes.
-func lowest(meets func(int64) bool) int64 {
+// lowestPassing searches for the lowest amount for which meets is true, and rounds it up to two
+// digits if the rounded amount passes too. The result always passes, even where some higher amounts
+// do not, as can happen when costs vary in size.
+func lowestPassing(meets func(int64) bool) int64 {
 	low := int64(0)
 	high := int64(1)
 	for !meets(high) {
 		low = high
-		high = 2 * high
+		high *= 2
 	}
 	for high-low > 1 {
-		if middle := (low + high) / 2; meets(middle) {
+		middle := (low + high) / 2
+		if meets(middle) {
 			high = middle
 		} else {
 			low = middle
 		}
 	}
-	if round := twoDigits(high); meets(round) {
+	if round := roundUpToTwoDigits(high); meets(round) {
 		return round
 	}
 	return high
 }
 
-func twoDigits(n int64) int64 {
+// roundUpToTwoDigits rounds n up to two significant digits.
+func roundUpToTwoDigits(n int64) int64 {
 	step := int64(1)
 	for n > 100*step {
 		step *= 10
@@ -136,44 +146,45 @@ func twoDigits(n int64) int64 {
 
 var plainWord = regexp.MustCompile(`^[a-z][a-z0-9_-]*$`)
 
-// inYAML quotes what could be read as anything but that text.
-func inYAML(text string) string {
+// quoteYAML returns text as a YAML string, in quotes unless it is a plain word.
+func quoteYAML(text string) string {
 	if plainWord.MatchString(text) && !slices.Contains([]string{"null", "true", "false"}, text) {
 		return text
 	}
-	quoted, _ := json.Marshal(text) // a text always encodes
+	quoted, _ := json.Marshal(text) // A string always encodes.
 	return string(quoted)
 }
 
-func perInYAML(per []string) string {
+func yamlList(per []string) string {
 	var names []string
 	for _, name := range per {
-		names = append(names, inYAML(name))
+		names = append(names, quoteYAML(name))
 	}
 	return "[" + strings.Join(names, ", ") + "]"
 }
 
-func (t *traffic) source(w Wish, rate string) string {
-	source := "owner: " + inYAML(w.Owner) + "\n"
+// policySource returns the YAML of a policy with one per-caller limit at the given rate.
+func (t *traffic) policySource(w Wish, rate string) string {
+	source := "owner: " + quoteYAML(w.Owner) + "\n"
 	if t.decimals > 0 {
-		source += fmt.Sprintf("units: {%s: {decimals: %d}}\n", inYAML(t.unit), t.decimals)
+		source += fmt.Sprintf("units: {%s: {decimals: %d}}\n", quoteYAML(t.unit), t.decimals)
 	}
-	source += fmt.Sprintf("limits:\n  - name: per-caller\n    per: %s\n    rate: %s\n", perInYAML(t.callers.per), rate)
+	source += fmt.Sprintf("limits:\n  - name: per-caller\n    per: %s\n    rate: %s\n", yamlList(t.callers.per), rate)
 	if t.unit != amount.Requests {
-		source += "    unit: " + inYAML(t.unit) + "\n"
+		source += "    unit: " + quoteYAML(t.unit) + "\n"
 	}
 	return source
 }
 
-func (t *traffic) ceiling() string {
-	return fmt.Sprintf(
-		"\n  # Twice the busiest second, which had %d requests. Only you know what the service can take, so this one is in shadow.\n"+
-			"  - name: total\n    rate: %d/s\n    shadow: true\n",
-		t.peak,
-		twoDigits(2*t.peak),
-	)
+// totalLimitSource returns the YAML of a shadow limit on all traffic, at twice the peak rate.
+func (t *traffic) totalLimitSource() string {
+	const format = "\n  # Twice the busiest second, which had %d requests. " +
+		"Only you know what the service can take, so this one is in shadow.\n" +
+		"  - name: total\n    rate: %d/s\n    shadow: true\n"
+	return fmt.Sprintf(format, t.peak, roundUpToTwoDigits(2*t.peak))
 }
 
+// preamble returns the YAML comment that heads the suggested policy and lists the trials.
 func (s *Suggestion) preamble(w Wish, t *traffic) string {
 	numbers := message.NewPrinter(language.English)
 	text := numbers.Sprintf(
@@ -195,9 +206,9 @@ func (s *Suggestion) preamble(w Wish, t *traffic) string {
 			trial.Rate,
 			verb,
 			trial.Denied,
-			share(trial.Denied, s.Requests),
+			formatShare(trial.Denied, s.Requests),
 			trial.DeniedCallers,
-			share(trial.DeniedCallers, s.Callers),
+			formatShare(trial.DeniedCallers, s.Callers),
 		)
 	}
 	return text

@@ -14,7 +14,7 @@ import (
 const (
 	// maxTrackedKeys bounds the denied keys that are counted, over all limits.
 	maxTrackedKeys = 100_000
-	// maxListedSkips is for each kind.
+	// maxListedSkips bounds the skipped lines of each kind that a report lists.
 	maxListedSkips = 50
 )
 
@@ -90,7 +90,7 @@ func (t *tally) add(d *engine.Decision, now int64) {
 	}
 }
 
-// prune forgets the half of the keys that were denied least.
+// prune forgets the half of the keys that have the fewest denials.
 func (t *tally) prune() {
 	counts := make([]int64, 0, t.tracked)
 	for _, l := range t.limits {
@@ -123,13 +123,9 @@ func (t *tally) report(top int, warnings []string) *Report {
 	r.SkippedLines = append([]Skip{}, r.SkippedLines...)
 	r.Warnings = []string{}
 	if r.Requests > 0 {
-		r.From, r.To, r.Warnings = time.UnixMicro(
-			t.first,
-		).UTC(), time.UnixMicro(
-			t.last,
-		).UTC(), append(
-			r.Warnings,
-			warnings...)
+		r.From = time.UnixMicro(t.first).UTC()
+		r.To = time.UnixMicro(t.last).UTC()
+		r.Warnings = append(r.Warnings, warnings...)
 	}
 	for _, limit := range t.policy.AllLimits() {
 		l := t.limits[limit]
@@ -144,8 +140,12 @@ func (t *tally) report(top int, warnings []string) *Report {
 			return cmp.Or(cmp.Compare(b.Denied, a.Denied), strings.Compare(a.Key, b.Key))
 		})
 		r.Limits = append(r.Limits, LimitReport{
-			Name: limit.Name, Shadow: limit.Shadow, Requests: l.applied, Denied: l.denied,
-			TopKeys: keys[:min(len(keys), top)], TopKeysExact: !l.pruned,
+			Name:         limit.Name,
+			Shadow:       limit.Shadow,
+			Requests:     l.applied,
+			Denied:       l.denied,
+			TopKeys:      keys[:min(len(keys), top)],
+			TopKeysExact: !l.pruned,
 		})
 	}
 	return &r

@@ -2,7 +2,7 @@ package replay
 
 const maxBuckets = 120
 
-// timeline counts requests in buckets that widen as the logs go on.
+// timeline counts requests over time in at most maxBuckets buckets, which widen as the logs go on.
 type timeline struct {
 	// start and width are in seconds.
 	start, width int64
@@ -11,8 +11,8 @@ type timeline struct {
 
 type bucket struct{ requests, denied, oldDenied int64 }
 
-// wider is a round width that this one divides.
-func wider(width int64) int64 {
+// nextWidth returns the next round bucket width in seconds, which is a multiple of width.
+func nextWidth(width int64) int64 {
 	for _, round := range []int64{1, 5, 10, 30, 60, 300, 600, 1800, 3600, 3 * 3600, 6 * 3600, 86400} {
 		if round > width {
 			return round
@@ -21,7 +21,7 @@ func wider(width int64) int64 {
 	return 2 * width
 }
 
-// add takes times in order.
+// add counts one request. Calls must come in time order.
 func (t *timeline) add(microseconds int64, allowed, oldAllowed bool) {
 	at := microseconds / 1e6
 	if t.width == 0 {
@@ -41,6 +41,7 @@ func (t *timeline) add(microseconds int64, allowed, oldAllowed bool) {
 	}
 }
 
+// at returns the bucket for a Unix time, and adds buckets up to it if needed.
 func (t *timeline) at(seconds int64) *bucket {
 	i := int(max(seconds-t.start, 0) / t.width)
 	for len(t.buckets) <= i {
@@ -49,12 +50,15 @@ func (t *timeline) at(seconds int64) *bucket {
 	return &t.buckets[i]
 }
 
+// widen merges the buckets into wider ones.
 func (t *timeline) widen() {
 	old := *t
-	width := wider(t.width)
+	width := nextWidth(t.width)
 	*t = timeline{start: old.start - (old.start%width+width)%width, width: width}
 	for i, b := range old.buckets {
 		into := t.at(old.start + int64(i)*old.width)
-		*into = bucket{into.requests + b.requests, into.denied + b.denied, into.oldDenied + b.oldDenied}
+		into.requests += b.requests
+		into.denied += b.denied
+		into.oldDenied += b.oldDenied
 	}
 }

@@ -17,38 +17,42 @@ import (
 )
 
 const (
-	// maxGathered requests are held for a suggestion, since each rate that it tries goes over them again.
+	// maxGathered bounds the requests that Suggest holds in memory, to go over them for each rate.
 	maxGathered = 20_000_000
-	// usualShare of the requests must have an attribute for it to be chosen as what tells callers apart.
+	// usualShare is the fraction of requests that must have an attribute for Suggest to prefer it
+	// as the caller's identity.
 	usualShare = 0.9
 )
 
-// traffic is the logs' requests, as far as one limit cares.
+// traffic holds the time, the caller and the cost of every request, which is all that is needed to
+// simulate one limit.
 type traffic struct {
 	times   []int64
 	callers *callers
 	unit    string
-	// costs is nil while each is one request, and else has a negative one for a request with no such cost.
+	// costs is nil as long as every request costs 1. Otherwise it has each request's cost, which is
+	// negative for a request with no cost in the unit.
 	costs    []amount.Decimal
 	decimals int
-	// peak is the count of the busiest second, and inSecond that of the latest.
+	// peak counts the requests in the busiest second, and inSecond those in the latest second.
 	peak, inSecond int64
 	skipped        int64
 	warnings       []string
 }
 
-// callers numbers the keys that a limit with that per would have.
+// callers assigns a number to each distinct caller, where the attributes in per identify a caller.
 type callers struct {
 	per     []string
 	policy  *policy.Policy
 	numbers map[store.Key]uint32
-	// ofRequest has each request's, and whole counts those that had all of per.
+	// ofRequest has the caller's number for each request.
 	ofRequest []uint32
-	whole     int
+	// complete counts the requests that had every attribute in per.
+	complete int
 }
 
 func (c *callers) add(e *policy.Evaluation, attributes []string) {
-	_ = c.policy.Evaluate(e, attributes, nil, 0) // they have been checked
+	_ = c.policy.Evaluate(e, attributes, nil, 0) // The caller has validated the attributes.
 	var key store.Key
 	key.Set(e.Applied[0].Key)
 	number, known := c.numbers[key]
@@ -58,10 +62,11 @@ func (c *callers) add(e *policy.Evaluation, attributes []string) {
 	}
 	c.ofRequest = append(c.ofRequest, number)
 	if !slices.ContainsFunc(c.per, func(name string) bool { return c.policy.Value(e, name) == "" }) {
-		c.whole++
+		c.complete++
 	}
 }
 
+// gather reads the logs into memory, and chooses the attributes that identify a caller.
 func gather(ctx context.Context, w Wish, logs []Log) (*traffic, error) {
 	choices := [][]string{{"user"}, {"tenant"}, {"ip"}}
 	t := &traffic{unit: amount.Requests}
@@ -74,7 +79,7 @@ func gather(ctx context.Context, w Wish, logs []Log) (*traffic, error) {
 	var all []*callers
 	var policies []*policy.Policy
 	for _, per := range choices {
-		p, err := policy.Parse([]byte("limits: [{name: per-caller, rate: 1/s, per: " + perInYAML(per) + "}]"))
+		p, err := policy.Parse([]byte("limits: [{name: per-caller, rate: 1/s, per: " + yamlList(per) + "}]"))
 		if err != nil {
 			return nil, fmt.Errorf("--per: %w", err)
 		}
@@ -85,7 +90,7 @@ func gather(ctx context.Context, w Wish, logs []Log) (*traffic, error) {
 	skips := newTally(policies[0])
 	var request engine.Request
 	var evaluation policy.Evaluation
-	err := w.each(ctx, s, logs, skips.skip, func(log string, e *logfile.Entry) error {
+	err := w.forEachEntry(ctx, s, logs, skips.skip, func(log string, e *logfile.Entry) error {
 		if err := cmp.Or(s.fill(&request, e), policy.CheckAttributes(request.Attributes)); err != nil {
 			skips.skip(Skip{File: log, Line: e.Line, Kind: Unreadable, Reason: err.Error()})
 			return nil
@@ -99,31 +104,27 @@ func gather(ctx context.Context, w Wish, logs []Log) (*traffic, error) {
 		t.add(e.Time, request.Costs)
 		return nil
 	})
-	t.skipped, t.warnings = skips.totals.Skipped, append([]string{}, s.gaps()...)
+	t.skipped = skips.totals.Skipped
+	t.warnings = append([]string{}, s.samplingWarnings()...)
 	if err != nil {
 		return nil, err
 	}
 	if t.skipped > 0 {
 		first := skips.totals.SkippedLines[0]
-		t.warnings = append(
-			t.warnings,
-			fmt.Sprintf(
-				"%d lines were skipped; %s: line %d: %s",
-				t.skipped,
-				policy.Printable(first.File),
-				first.Line,
-				first.Reason,
-			),
-		)
+		file := policy.Printable(first.File)
+		warning := fmt.Sprintf("%d lines were skipped; %s: line %d: %s", t.skipped, file, first.Line, first.Reason)
+		t.warnings = append(t.warnings, warning)
 	}
-	return t, t.choose(w, all)
+	return t, t.chooseCallers(w, all)
 }
 
 func (t *traffic) add(at int64, costs []amount.Cost) {
 	if n := len(t.times); n > 0 && t.times[n-1]/1e6 != at/1e6 {
 		t.inSecond = 0
 	}
-	t.times, t.inSecond, t.peak = append(t.times, at), t.inSecond+1, max(t.peak, t.inSecond+1)
+	t.times = append(t.times, at)
+	t.inSecond++
+	t.peak = max(t.peak, t.inSecond)
 	one := amount.Decimal{Digits: 1}
 	cost := amount.Decimal{Digits: -1}
 	if i := slices.IndexFunc(costs, func(c amount.Cost) bool { return c.Unit == t.unit }); i >= 0 {
@@ -140,31 +141,27 @@ func (t *traffic) add(at int64, costs []amount.Cost) {
 	}
 }
 
-func (t *traffic) choose(w Wish, all []*callers) error {
+// chooseCallers sets t.callers to the first candidate whose attributes nearly all requests have.
+// Failing that, it takes the candidate that the most requests have, and adds a warning. It fails if
+// the logs lack what w asks for.
+func (t *traffic) chooseCallers(w Wish, all []*callers) error {
 	if len(t.times) == 0 {
 		return errors.New(strings.Join(append([]string{"the logs have no request"}, t.warnings...), "; "))
 	}
 	if !slices.ContainsFunc(t.costs, func(cost amount.Decimal) bool { return cost.Digits >= 0 }) && t.costs != nil {
 		return fmt.Errorf("no line has a cost in %s", policy.Printable(t.unit))
 	}
-	if i := slices.IndexFunc(
-		all,
-		func(c *callers) bool { return float64(c.whole) >= usualShare*float64(len(t.times)) },
-	); i >= 0 {
+	isUsual := func(c *callers) bool { return float64(c.complete) >= usualShare*float64(len(t.times)) }
+	if i := slices.IndexFunc(all, isUsual); i >= 0 {
 		t.callers = all[i]
 		return nil
 	}
-	t.callers = slices.MaxFunc(all, func(a, b *callers) int { return cmp.Compare(a.whole, b.whole) })
+	t.callers = slices.MaxFunc(all, func(a, b *callers) int { return cmp.Compare(a.complete, b.complete) })
 	switch {
-	case t.callers.whole > 0:
-		t.warnings = append(
-			t.warnings,
-			fmt.Sprintf(
-				"only %s of the requests have %s; the others are counted by their ip, or else together",
-				share(int64(t.callers.whole), int64(len(t.times))),
-				listSome(t.callers.per),
-			),
-		)
+	case t.callers.complete > 0:
+		const format = "only %s of the requests have %s; the others are counted by their ip, or else together"
+		percentage := formatShare(int64(t.callers.complete), int64(len(t.times)))
+		t.warnings = append(t.warnings, fmt.Sprintf(format, percentage, listSome(t.callers.per)))
 	case w.Per != nil:
 		return fmt.Errorf("no line has %s", listSome(w.Per))
 	case w.Of == OfCallers:
@@ -179,8 +176,9 @@ func (t *traffic) choose(w Wish, all []*callers) error {
 	return nil
 }
 
-// run does with one rule what an engine would, without matching each request again.
-func (t *traffic) run(rule *algorithm.Rule) (denied, deniedCallers int64) {
+// simulate returns how many requests and callers the rule would deny. It gives the same result as
+// an engine, but does not match each request against a policy again.
+func (t *traffic) simulate(rule *algorithm.Rule) (denied, deniedCallers int64) {
 	counters := make([]algorithm.Counter, len(t.callers.numbers))
 	wasDenied := make([]bool, len(t.callers.numbers))
 	for i, now := range t.times {
@@ -191,7 +189,7 @@ func (t *traffic) run(rule *algorithm.Rule) (denied, deniedCallers int64) {
 		}
 		parts, err := cost.In(t.decimals)
 		if err != nil {
-			continue // no limit applies, or the line is one that a replay skips
+			continue // The request has no cost in this unit, or a cost for which a replay skips it.
 		}
 		rule.Advance(&counters[caller], now)
 		if rule.Wait(&counters[caller], now, parts) == 0 {
@@ -201,7 +199,7 @@ func (t *traffic) run(rule *algorithm.Rule) (denied, deniedCallers int64) {
 		denied++
 		if !wasDenied[caller] {
 			wasDenied[caller] = true
-			deniedCallers = deniedCallers + 1
+			deniedCallers++
 		}
 	}
 	return denied, deniedCallers

@@ -13,30 +13,39 @@ import (
 	"github.com/weirhq/weir/internal/limit/store/memory"
 )
 
-func only(calls []*call, keep func(*call) bool) []*call {
+// filter returns a new slice of the calls for which keep is true.
+func filter(calls []*call, keep func(*call) bool) []*call {
 	return slices.DeleteFunc(slices.Clone(calls), func(c *call) bool { return !keep(c) })
 }
 
-// inOrder puts admissions first among the calls of one instant, as the store must have.
-func inOrder(calls []*call) []*call {
-	denied := func(c *call) int { return map[bool]int{false: 1}[c.admitted] }
-	calls = only(calls, func(c *call) bool { return c.answered })
+// inDecisionOrder returns the calls that got a response, sorted by the time of their decision.
+// Within one microsecond admissions come first, since the store must have made them first.
+func inDecisionOrder(calls []*call) []*call {
+	denied := func(c *call) int {
+		if c.admitted {
+			return 0
+		}
+		return 1
+	}
+	calls = filter(calls, func(c *call) bool { return c.answered })
 	slices.SortStableFunc(calls, func(a, b *call) int { return cmp.Or(cmp.Compare(a.at, b.at), denied(a)-denied(b)) })
 	return calls
 }
 
-// compare gives the calls, each at its own instant, to one limiter that never
-// fails. It says how many that refuses, and the most that the fleet was ever behind it.
-func compare(ctx context.Context, p *policy.Policy, calls []*call) (refused, behind int) {
+// compareWithReference replays the calls, each at its own time, on a single limiter that never
+// fails. refused is how many of them that limiter denies. behind is the largest number by which its
+// admissions were ever ahead of the nodes' admissions.
+func compareWithReference(ctx context.Context, p *policy.Policy, calls []*call) (refused, behind int) {
 	var now atomic.Int64
-	counters, _ := memory.Open(memory.Options{Clock: now.Load}) // only a snapshot can fail
+	counters, _ := memory.Open(memory.Options{Clock: now.Load}) // Without a snapshot, Open cannot fail.
 	defer counters.Close()
 	exact := engine.New(engine.Options{Store: counters, Policy: p, Clock: now.Load})
-	lead := 0
+	lead := 0 // how many more calls the reference limiter has admitted than the nodes
 	for _, c := range calls {
 		now.Store(c.at)
 		again := &engine.Call{Request: c.request}
-		if exact.Decide(ctx, again) == nil && again.Decision.Allowed {
+		err := exact.Decide(ctx, again)
+		if err == nil && again.Decision.Allowed {
 			lead++
 		} else {
 			refused++
@@ -49,8 +58,9 @@ func compare(ctx context.Context, p *policy.Policy, calls []*call) (refused, beh
 	return refused, behind
 }
 
-// mostIn is all that a counter can admit in a span of microseconds, in requests of that cost.
-func mostIn(r *algorithm.Rule, span int64, cost float64) float64 {
+// maxAdmissions returns the most requests of the given cost that one counter can admit in span
+// microseconds.
+func maxAdmissions(r *algorithm.Rule, span int64, cost float64) float64 {
 	at := max(capacity(r), cost)
 	switch {
 	case r.Closed:
@@ -65,8 +75,8 @@ func mostIn(r *algorithm.Rule, span int64, cost float64) float64 {
 	return math.Floor(at/cost) * float64(span/r.Period+1)
 }
 
-// emergencyBound is what the failure modes let the flood's calls in a span admit
-// without the store. It is infinite if they are all open.
+// emergencyBound returns the most requests of the flood that the nodes may admit in span
+// microseconds without the store. It is infinite if every shared limit fails open.
 func (t *traffic) emergencyBound(nodes int, span int64) float64 {
 	bound := math.Inf(1)
 	for _, a := range t.shared {
@@ -76,7 +86,7 @@ func (t *traffic) emergencyBound(nodes int, span int64) float64 {
 		case policy.FailLocal:
 			var most float64
 			for _, rule := range rulesOf(&a) {
-				most += mostIn(new(a.Limit.EmergencyRule(rule, nodes)), span, t.costFor(&a))
+				most += maxAdmissions(new(a.Limit.EmergencyRule(rule, nodes)), span, t.costFor(&a))
 			}
 			bound = min(bound, float64(nodes)*most)
 		}
@@ -84,7 +94,7 @@ func (t *traffic) emergencyBound(nodes int, span int64) float64 {
 	return bound
 }
 
-// leaseBound is what leases may admit beyond the exact answer.
+// leaseBound returns how many requests leases may admit beyond the exact limits.
 func (t *traffic) leaseBound() (bound int) {
 	for _, a := range t.shared {
 		bound += int(math.Ceil(float64(a.Quota.Slack) / t.costFor(&a)))
