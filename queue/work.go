@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/weirhq/weir/breaker"
+	"github.com/weirhq/weir/internal/limit/pace"
 	"github.com/weirhq/weir/internal/limit/store"
 	"github.com/weirhq/weir/internal/queue/jobs"
 )
@@ -94,13 +95,19 @@ func (q *Queue) WorkBatches(
 	case min(o.Backoff, o.MaxBackoff, o.Timeout, batching.Wait) < 0 || o.MaxBackoff != 0 && o.MaxBackoff < o.Backoff:
 		return errors.New("queue: no time can be negative, nor MaxBackoff shorter than Backoff")
 	}
+	var counters store.Store
+	if o.Shared != nil {
+		counters = o.Shared.Counters()
+	}
 	options := jobs.WorkOptions{
-		Rate:        o.Rate,
 		Concurrency: o.Concurrency,
-		Attempts:    o.Attempts,
-		Backoff:     o.Backoff,
-		MaxBackoff:  o.MaxBackoff,
-		Timeout:     o.Timeout,
+		NewPacer: func(queue string, concurrency int) (jobs.Pacer, error) {
+			return pace.New(pace.Options{Queue: queue, Rate: o.Rate, Concurrency: concurrency, Store: counters})
+		},
+		Attempts:   o.Attempts,
+		Backoff:    o.Backoff,
+		MaxBackoff: o.MaxBackoff,
+		Timeout:    o.Timeout,
 		BatchSize: cmp.Or(
 			batching.Size,
 			100,
@@ -108,9 +115,6 @@ func (q *Queue) WorkBatches(
 		BatchWait: cmp.Or(batching.Wait, 100*time.Millisecond),
 		OnError:   o.OnError,
 		Handle:    func(ctx context.Context, batch []jobs.Job) []jobs.Outcome { return call(ctx, o.Breaker, batch, handle) },
-	}
-	if o.Shared != nil {
-		options.Store = o.Shared.Counters()
 	}
 	if o.Breaker != nil {
 		options.IsBlocked = func() bool { return o.Breaker.RetryAfter() > 0 }

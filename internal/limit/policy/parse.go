@@ -30,6 +30,16 @@ type parser struct {
 	clientsWord map[string]bool
 }
 
+func newParser() *parser {
+	return &parser{
+		policy:      &Policy{decimals: map[string]int{}},
+		timeUnits:   timeUnits(),
+		zones:       map[string]*time.Location{},
+		limitNodes:  map[string]*node{},
+		clientsWord: map[string]bool{},
+	}
+}
+
 // Parse reads YAML or JSON, but no file that it names. Its error is a yamlfile.Problems with every fault.
 func Parse(source []byte) (*Policy, error) { return parse(source, Extras{}) }
 
@@ -38,13 +48,7 @@ func parse(source []byte, extras Extras) (*Policy, error) {
 	if err != nil {
 		return nil, err
 	}
-	p := &parser{
-		policy:      &Policy{decimals: map[string]int{}},
-		timeUnits:   timeUnits(),
-		zones:       map[string]*time.Location{},
-		limitNodes:  map[string]*node{},
-		clientsWord: map[string]bool{},
-	}
+	p := newParser()
 	p.parsePolicy(root)
 	if err := p.Err(); err != nil {
 		return nil, err
@@ -62,13 +66,19 @@ func parse(source []byte, extras Extras) (*Policy, error) {
 	}
 	p.warnOfLeakyBuckets()
 	p.policy.Warnings = p.Warnings()
-	compact(p.policy.Limits)
-	p.policy.foldPaths()
-	p.policy.Sources.MethodInBody = p.policy.singlesOutOtherMethods()
-	p.policy.Sole = p.policy.findSole()
-	p.policy.limitIndex = newIndex(p.policy.Limits, func(l *Limit) conditions { return l.match })
-	p.policy.exemptionIndex = newIndex(p.policy.Exemptions, func(e *Exemption) conditions { return e.match })
+	p.policy.prepare()
 	return p.policy, nil
+}
+
+// prepare builds the indexes and other derived data that Evaluate needs. It is called once, when
+// the policy has all its limits and exemptions.
+func (p *Policy) prepare() {
+	compact(p.Limits)
+	p.foldPaths()
+	p.Sources.MethodInBody = p.singlesOutOtherMethods()
+	p.Sole = p.findSole()
+	p.limitIndex = newIndex(p.Limits, func(l *Limit) conditions { return l.match })
+	p.exemptionIndex = newIndex(p.Exemptions, func(e *Exemption) conditions { return e.match })
 }
 
 func (p *parser) parsePolicy(root *node) {
@@ -159,7 +169,7 @@ func (p *parser) parseName(parent, n *node, what string, taken map[string]*node)
 	case n == nil:
 		p.Fail(parent, "add a name, such as name: api", "this %s has no name", what)
 	case !ok:
-	case name == "" || len(name) > maxNameSize || strings.ContainsFunc(name, func(r rune) bool { return !unicode.IsPrint(r) }):
+	case !isValidName(name):
 		p.Fail(n, "use 1 to 128 bytes of printable text", "%.64q cannot be a name", name)
 	case taken[name] != nil:
 		p.Fail(n, "rename one of them", "another %s is named %q, on line %d", what, name, taken[name].Line)
@@ -167,6 +177,12 @@ func (p *parser) parseName(parent, n *node, what string, taken map[string]*node)
 		taken[name] = n
 	}
 	return name
+}
+
+// isValidName reports whether name is 1 to 128 bytes of printable text.
+func isValidName(name string) bool {
+	isUnprintable := func(r rune) bool { return !unicode.IsPrint(r) }
+	return name != "" && len(name) <= maxNameSize && !strings.ContainsFunc(name, isUnprintable)
 }
 
 func (p *parser) parseValidity(fields yamlfile.Fields) validity {

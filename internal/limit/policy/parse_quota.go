@@ -202,8 +202,7 @@ func (p *parser) plainQuota(l *Limit, s settings) *Quota {
 	q := &Quota{Rate: s.rate}
 	switch {
 	case s.kind == algorithm.Permits:
-		q.Rule = algorithm.Rule{Kind: s.kind, Limit: p.quantity(s.concurrencyNode, "concurrency", 0), Period: s.span}
-		q.Rule.Closed = q.Rule.Limit == 0
+		q.Rule = permitsRule(p.quantity(s.concurrencyNode, "concurrency", 0), s.span)
 	case s.kind.IsBucket():
 		q.Rule = p.bucketRule(l, s)
 	default:
@@ -212,19 +211,31 @@ func (p *parser) plainQuota(l *Limit, s settings) *Quota {
 	return q
 }
 
-func (p *parser) bucketRule(l *Limit, s settings) algorithm.Rule {
+// permitsRule returns the rule of a concurrency limit. hold is in microseconds.
+func permitsRule(permits, hold int64) algorithm.Rule {
+	return algorithm.Rule{Kind: algorithm.Permits, Closed: permits == 0, Limit: permits, Period: hold}
+}
+
+const rateNotCountable = "the rate is too large or too fine to count exactly"
+
+// newBucket returns the rule of a bucket that drains at the rate and has no burst yet, for a unit
+// with that many decimals. ok is false if the rate cannot be counted exactly.
+func newBucket(kind algorithm.Kind, rate Rate, decimals int) (rule algorithm.Rule, ok bool) {
 	// A fraction such as 0.2/s becomes 2 for each 10 s.
-	extra := max(s.rate.Amount.Decimals-l.Decimals, 0)
-	n, err := s.rate.Amount.In(l.Decimals + extra)
-	if err != nil || float64(s.rate.Period)*math.Pow10(extra) > algorithm.MaxAmount {
-		p.Fail(
-			s.rateNode,
-			"use a smaller number, or fewer decimals",
-			"the rate is too large or too fine to count exactly",
-		)
-		return algorithm.Rule{Kind: s.kind}
+	extra := max(rate.Amount.Decimals-decimals, 0)
+	n, err := rate.Amount.In(decimals + extra)
+	if err != nil || float64(rate.Period)*math.Pow10(extra) > algorithm.MaxAmount {
+		return algorithm.Rule{Kind: kind}, false
 	}
-	rule := algorithm.NewBucket(s.kind, n, s.rate.Period*int64(math.Pow10(extra)))
+	return algorithm.NewBucket(kind, n, rate.Period*int64(math.Pow10(extra))), true
+}
+
+func (p *parser) bucketRule(l *Limit, s settings) algorithm.Rule {
+	rule, ok := newBucket(s.kind, s.rate, l.Decimals)
+	if !ok {
+		p.Fail(s.rateNode, "use a smaller number, or fewer decimals", rateNotCountable)
+		return rule
+	}
 	switch {
 	case s.burstNode != nil:
 		rule.Limit = p.quantity(s.burstNode, "burst", l.Decimals)

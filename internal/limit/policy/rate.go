@@ -137,13 +137,26 @@ func ParseSpan(text string) (time.Duration, error) {
 // SpanWords is a length of time such as "30 days".
 func SpanWords(d time.Duration) string { return spanWords(d.Microseconds()) }
 
-// ParseRate reads a rate as a policy has them, and gives it for a second.
-func ParseRate(text string) (perSecond float64, err error) {
+// NewRate parses a rate as a policy writes it, such as "60/min". Its error has the form
+// "cause; remedy".
+func NewRate(text string) (Rate, error) {
 	rate, wrong := (&parser{timeUnits: timeUnits()}).parseRate(text)
 	if wrong != nil {
-		return 0, fmt.Errorf("%s; %s", wrong.message, wrong.suggestion)
+		return Rate{}, fmt.Errorf("%s; %s", wrong.message, wrong.suggestion)
 	}
-	return rate.Amount.Float() * second / float64(rate.Period), nil
+	return rate, nil
+}
+
+// PerSecond returns the rate's amount for one second.
+func (r Rate) PerSecond() float64 { return r.Amount.Float() * second / float64(r.Period) }
+
+// ParseRate is like NewRate, but returns the amount for one second.
+func ParseRate(text string) (perSecond float64, err error) {
+	rate, err := NewRate(text)
+	if err != nil {
+		return 0, err
+	}
+	return rate.PerSecond(), nil
 }
 
 func (p *parser) parseRate(text string) (Rate, *mistake) {

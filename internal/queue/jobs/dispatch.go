@@ -18,13 +18,13 @@ type call struct {
 // dispatch gives each batch a permit and then a turn, until the worker stops.
 func (w *worker) dispatch() {
 	for trimmed := time.Now(); w.stopping.Err() == nil; {
-		if time.Since(trimmed) > permitTurn/4 {
-			w.pacer.trim(false)
+		if time.Since(trimmed) > permitReuse/4 {
+			w.permits.releaseExpired()
 			trimmed = time.Now()
 		}
 		if w.isHeld() {
 			w.handBack(nil)
-			w.pacer.trim(true)
+			w.permits.releaseIdle()
 			_ = sleep.For(w.stopping, tick) // the loop sees the end
 		} else if calls := w.gather(); calls != nil {
 			w.start(calls)
@@ -36,7 +36,7 @@ func (w *worker) dispatch() {
 func (w *worker) gather() (calls []call) {
 	first := call{batch: w.nextBatch(tick, w.BatchWait)}
 	if first.batch == nil {
-		w.pacer.trim(true)
+		w.permits.releaseIdle()
 		return nil
 	}
 	for first.permit == nil {
@@ -44,17 +44,21 @@ func (w *worker) gather() (calls []call) {
 			w.handBack(first.batch)
 			return nil
 		}
-		first.permit = w.pacer.awaitPermit(w.stopping)
+		first.permit = w.permits.get(w.stopping)
 	}
 	calls = append(calls, first)
-	for w.pacer.interval > 0 && time.Duration((len(calls)+1)*w.BatchSize) <= turnsAtOnce/w.pacer.interval && len(w.ready) >= w.BatchSize {
-		next := call{permit: w.pacer.tryPermit(w.stopping)}
+	maxJobs := 0
+	if interval := w.pacer.Interval(); interval > 0 {
+		maxJobs = int(turnsAtOnce / interval)
+	}
+	for (len(calls)+1)*w.BatchSize <= maxJobs && len(w.ready) >= w.BatchSize {
+		next := call{permit: w.permits.tryGet(w.stopping)}
 		if next.permit == nil {
 			break
 		}
 		next.batch = w.nextBatch(0, 0)
 		if next.batch == nil {
-			w.pacer.release(next.permit)
+			w.permits.put(next.permit)
 			break
 		}
 		calls = append(calls, next)
@@ -114,7 +118,7 @@ func (w *worker) start(calls []call) {
 		w.calls.Add(1)
 		w.busy.Go(func() {
 			defer w.calls.Add(-1)
-			defer w.pacer.release(c.permit)
+			defer w.permits.put(c.permit)
 			if at.IsZero() || sleep.For(w.stopping, time.Until(at)) != nil {
 				giveBack(c.batch)
 			} else {
@@ -122,7 +126,7 @@ func (w *worker) start(calls []call) {
 			}
 		})
 		if !turn.IsZero() {
-			turn = turn.Add(time.Duration(len(c.batch)) * w.pacer.interval)
+			turn = turn.Add(time.Duration(len(c.batch)) * w.pacer.Interval())
 		}
 	}
 }
@@ -133,11 +137,11 @@ func (w *worker) awaitTurn(count int) time.Time {
 		if time.Until(next) > 0 {
 			continue
 		}
-		turn, retryAfter := w.pacer.reserve(w.stopping, count)
+		turn, retryAfter := w.pacer.TakeTurns(w.stopping, count)
 		if !turn.IsZero() {
 			return turn
 		}
-		next = time.Now().Add(min(retryAfter, time.Second))
+		next = time.Now().Add(min(max(retryAfter, askEvery), time.Second))
 	}
 	return time.Time{}
 }

@@ -9,8 +9,6 @@ import (
 	"time"
 
 	"github.com/weirhq/weir/internal/base/sleep"
-	"github.com/weirhq/weir/internal/limit/store"
-	"github.com/weirhq/weir/internal/limit/store/memory"
 	"github.com/weirhq/weir/internal/queue/broker"
 )
 
@@ -30,14 +28,17 @@ const (
 
 // WorkOptions configure a worker. Zero is the default.
 type WorkOptions struct {
-	// Rate is as in a policy, or empty. It and Concurrency are for all workers on one Store.
-	Rate        string
+	// Concurrency is the most calls of Handle at once. It is 64 by default.
 	Concurrency int
-	// PaceOf names a queue whose rate and concurrency this worker shares, in place of its own queue's.
-	PaceOf string
-	// Store is nil for a worker by itself. Nodes replaces its count of them.
-	Store store.Store
-	Nodes int
+	// NewPacer returns the Pacer that this worker shares with others, given the queue's name and
+	// Concurrency with its default applied. The worker closes the Pacer when it stops. If NewPacer
+	// is nil, the worker has no rate, and Concurrency applies to it alone.
+	NewPacer func(queue string, concurrency int) (Pacer, error)
+
+	// Rate, PaceOf, Store and Nodes have moved to pace.Options; see moved.go.
+	Rate, PaceOf string
+	Store        movedStore
+	Nodes        int
 
 	Attempts            int
 	Backoff, MaxBackoff time.Duration
@@ -91,7 +92,8 @@ type Outcome struct {
 type worker struct {
 	WorkOptions
 	*Queue
-	pacer *pacer
+	pacer   Pacer
+	permits *permitPool
 	// stopping ends when no more jobs may start, and lasting when the grace is over.
 	stopping, lasting context.Context
 
@@ -114,21 +116,21 @@ func (q *Queue) Work(ctx context.Context, options WorkOptions) (err error) {
 		return nil
 	}
 	defer q.workers.Done()
-	w := &worker{WorkOptions: options.WithDefaults(), Queue: q, drained: make(chan struct{}, 1)}
-	counters := w.Store
-	if counters == nil {
-		counters, _ = memory.Open(memory.Options{}) // only a snapshot can fail
-		defer counters.Close()
+	w := &worker{WorkOptions: options.withMovedPace().WithDefaults(), Queue: q, pacer: unpaced{}, drained: make(chan struct{}, 1)}
+	if w.NewPacer != nil {
+		w.pacer, err = w.NewPacer(q.name, w.Concurrency)
+		if err != nil {
+			return err
+		}
 	}
-	w.pacer, err = newPacer(cmp.Or(w.PaceOf, q.name), &w.WorkOptions, counters)
-	if err != nil {
-		return err
-	}
-	defer w.pacer.close()
+	defer w.pacer.Close()
+	w.permits = newPermitPool(w.pacer, w.Concurrency)
+	defer w.permits.close()
+
 	// What one worker has fetched, another cannot start.
 	w.prefetch = min(w.Concurrency, 256)
-	if w.pacer.interval > 0 {
-		w.prefetch = min(w.prefetch, int(100*time.Millisecond/w.pacer.interval))
+	if interval := w.pacer.Interval(); interval > 0 {
+		w.prefetch = min(w.prefetch, int(100*time.Millisecond/interval))
 	}
 	w.prefetch = max(w.prefetch, w.BatchSize)
 	w.ready = make(chan *taken, 2*w.prefetch)

@@ -1,4 +1,4 @@
-package jobs
+package pace
 
 import (
 	"context"
@@ -63,13 +63,15 @@ func TestCountersKeepTheirStoredNames(t *testing.T) {
 			t.Fatal(err)
 		}
 		recorded := &recordingStore{Store: counters}
-		p, err := newPacer(c.queue, &WorkOptions{Rate: c.rate, Concurrency: 8}, recorded)
+		p, err := New(Options{Queue: c.queue, Rate: c.rate, Concurrency: 8, Store: recorded})
 		if err != nil {
 			t.Fatal(err)
 		}
-		p.release(p.tryPermit(t.Context()))
-		p.reserve(t.Context(), 1)
-		p.close()
+		if release, ok := p.TakePermit(t.Context()); ok {
+			release()
+		}
+		p.TakeTurns(t.Context(), 1)
+		p.Close()
 		_ = counters.Close()
 		if recorded.hasKey {
 			t.Errorf("%s at %q charged a counter whose key is not empty", c.queue, c.rate)

@@ -1,4 +1,4 @@
-package jobs
+package pace
 
 import (
 	"sync/atomic"
@@ -35,11 +35,11 @@ func TestAPacerLeavesBudgetsToItsNode(t *testing.T) {
 	}
 	defer counters.Close()
 	watched := &watchedStore{Store: counters}
-	p, err := newPacer("orders", &WorkOptions{Rate: "10/s", Concurrency: 1}, watched)
+	p, err := New(Options{Queue: "orders", Rate: "10/s", Concurrency: 1, Store: watched})
 	if err != nil {
 		t.Fatal(err)
 	}
-	p.close()
+	p.Close()
 	if calls := watched.ownerCalls.Load(); calls > 0 {
 		t.Errorf("the pacer made %d calls about its node's budgets", calls)
 	}

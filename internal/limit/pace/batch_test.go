@@ -1,4 +1,4 @@
-package jobs
+package pace
 
 import (
 	"testing"
@@ -12,14 +12,14 @@ func TestABatchMayTakeMoreTurnsThanAPeriodHas(t *testing.T) {
 		if err != nil {
 			t.Fatal(err)
 		}
-		p, err := newPacer("orders", &WorkOptions{Rate: rate, Concurrency: 1}, counters)
+		p, err := New(Options{Queue: "orders", Rate: rate, Concurrency: 1, Store: counters})
 		if err != nil {
 			t.Fatal(err)
 		}
-		if first, _ := p.reserve(t.Context(), 1000); first.IsZero() {
+		if first, _ := p.TakeTurns(t.Context(), 1000); first.IsZero() {
 			t.Errorf("at %s, a batch of 1,000 got no turn", rate)
 		}
-		p.close()
+		p.Close()
 		_ = counters.Close()
 	}
 }
