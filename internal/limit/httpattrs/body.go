@@ -51,7 +51,7 @@ func readBody(r *http.Request) *body {
 	case isEncoded(r.Header["Content-Encoding"]):
 		return &body{fault: policy.BodyCompressed}
 	case !isTyped, r.ContentLength < 0 && !isDocumentType(kind):
-		// A stream of another type may never end, so it is not waited for.
+		// A body of unknown length that is neither JSON nor a form may be an endless stream.
 		return &body{fault: policy.BodyType}
 	case !isReadable:
 		return &body{fault: policy.BodyCharset}
@@ -170,7 +170,7 @@ func (b *body) value(source policy.Source, others []string) (string, policy.Body
 	if b.isJSON {
 		found.readJSON(b.content, strings.EqualFold)
 	} else if source.Place == policy.JSON && b.isURLEncoded && bytes.ContainsRune(b.content, '{') {
-		// A form has its braces escaped, and a lax parser may find JSON in this one.
+		// A real form has its braces escaped. A lax parser may find JSON in this body.
 		return "", policy.BodyMalformed
 	}
 	if b.isURLEncoded {

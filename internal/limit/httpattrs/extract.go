@@ -45,11 +45,11 @@ func New(sources policy.Sources, previous *Extractor, onFetchError func(error)) 
 		}
 		if previous != nil && previous.verifier != nil && previous.verifier.config == config {
 			x.verifier = previous.verifier
-		} else {
-			x.verifier, err = newVerifier(config, onFetchError)
-			if err != nil {
-				return nil, err
-			}
+			continue
+		}
+		x.verifier, err = newVerifier(config, onFetchError)
+		if err != nil {
+			return nil, err
 		}
 	}
 	return x, nil
@@ -101,11 +101,8 @@ func (x *Extractor) ReadJSON(pairs []string, r *http.Request, content []byte) (_
 	}
 	whole := &body{content: content}
 	whole.fault = whole.parse("application/json", "")
-	kept, err = x.appendDeclared(
-		kept,
-		&parts{Request: r, body: whole},
-		func(s policy.Source) bool { return slices.Contains(unread, s.Name) },
-	)
+	wasUnread := func(s policy.Source) bool { return slices.Contains(unread, s.Name) }
+	kept, err = x.appendDeclared(kept, &parts{Request: r, body: whole}, wasUnread)
 	return kept, true, err
 }
 
@@ -173,10 +170,9 @@ func (x *Extractor) NeedsProxy(header string) bool {
 
 // Reads reports whether an attribute comes from the header, as it is spelled.
 func (x *Extractor) Reads(header string) bool {
-	return slices.ContainsFunc(
-		x.sources.Attributes,
-		func(s policy.Source) bool { return s.Place == policy.Header && strings.EqualFold(s.Field, header) },
-	)
+	return slices.ContainsFunc(x.sources.Attributes, func(s policy.Source) bool {
+		return s.Place == policy.Header && strings.EqualFold(s.Field, header)
+	})
 }
 
 // client follows the hops back from the peer for as long as a trusted proxy

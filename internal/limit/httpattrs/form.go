@@ -14,10 +14,8 @@ import (
 
 // looksURLEncoded is false for binary content, such as UTF-16, and for what starts as JSON or XML does.
 func looksURLEncoded(content []byte) bool {
-	isBinary := slices.ContainsFunc(
-		content,
-		func(c byte) bool { return c < ' ' && c != '\t' && c != '\r' && c != '\n' },
-	)
+	isControl := func(c byte) bool { return c < ' ' && c != '\t' && c != '\r' && c != '\n' }
+	isBinary := slices.ContainsFunc(content, isControl)
 	content = bytes.TrimSpace(content)
 	return !isBinary && (len(content) == 0 || !bytes.ContainsAny(content[:1], `{["<`))
 }
@@ -88,7 +86,7 @@ func parseMultipart(content []byte, boundary string) (parts []formPart, fault po
 		if !ok {
 			return nil, policy.BodyMalformed
 		}
-		// This field sets the charset of the others.
+		// A field named _charset_ sets the charset of the other fields.
 		if part.name == "_charset_" && !strings.EqualFold(part.value, "utf-8") {
 			return nil, policy.BodyCharset
 		}
@@ -108,7 +106,12 @@ func readPart(raw *multipart.Part) (part formPart, ok bool) {
 	encoding := strings.ToLower(strings.Join(raw.Header["Content-Transfer-Encoding"], ","))
 	isVerbatim := slices.Contains([]string{"", "7bit", "8bit", "binary"}, encoding) &&
 		!isEncoded(raw.Header["Content-Encoding"])
-	return formPart{raw.FormName(), string(value), isTyped && isReadable && isVerbatim, onlyASCII}, true
+	return formPart{
+		name:      raw.FormName(),
+		value:     string(value),
+		isPlain:   isTyped && isReadable && isVerbatim,
+		onlyASCII: onlyASCII,
+	}, true
 }
 
 func (f *field) readParts(parts []formPart) {

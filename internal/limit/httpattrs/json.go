@@ -18,7 +18,7 @@ func (f *field) readJSON(document []byte, same func(a, b string) bool) {
 		jsontext.AllowInvalidUTF8(true),
 	)
 	if decoder.PeekKind() == '{' {
-		_ = f.readObject(decoder, f.name, same) // the document has been checked
+		_ = f.readObject(decoder, f.name, same) // If the document is malformed, the values so far stand.
 	}
 }
 
@@ -35,7 +35,8 @@ func (f *field) readObject(decoder *jsontext.Decoder, rest string, same func(a, 
 		name := token.String()
 		inner, isParent := cutParent(rest, name, same)
 		isField := same(name, rest)
-		switch kind := decoder.PeekKind(); {
+		kind := decoder.PeekKind()
+		switch {
 		case isParent && kind == '{':
 			err = f.readObject(decoder, inner, same)
 		case isField && kind == '{', (isField || isParent) && kind == '[':

@@ -20,6 +20,16 @@ const (
 	clockLeeway = 5 * time.Second
 )
 
+// reportedCauses are the reasons for refusing a token that the client is told.
+var reportedCauses = []error{
+	jwt.ErrTokenMalformed,
+	jwt.ErrTokenExpired,
+	jwt.ErrTokenNotValidYet,
+	jwt.ErrTokenInvalidIssuer,
+	jwt.ErrTokenInvalidAudience,
+	jwt.ErrTokenRequiredClaimMissing,
+}
+
 type verifier struct {
 	config policy.JWT
 	parser *jwt.Parser
@@ -45,7 +55,8 @@ func newVerifier(config policy.JWT, onFetchError func(error)) (*verifier, error)
 		if len(secret) == 0 {
 			return nil, fmt.Errorf("the policy takes its JWT secret from %s, which is not set", config.SecretEnv)
 		}
-		v.key, algorithms = func(*jwt.Token) (any, error) { return secret, nil }, strings.Fields("HS256 HS384 HS512")
+		v.key = func(*jwt.Token) (any, error) { return secret, nil }
+		algorithms = strings.Fields("HS256 HS384 HS512")
 	default:
 		key, err := config.Key()
 		v.key = func(*jwt.Token) (any, error) { return key, err }
@@ -79,7 +90,7 @@ func (v *verifier) claims(r *http.Request, bearerIsKey bool) ([]byte, error) {
 	case errors.Is(err, errNoKeys):
 		return nil, httperr.New(http.StatusServiceUnavailable, errNoKeys.Error())
 	}
-	for _, cause := range []error{jwt.ErrTokenMalformed, jwt.ErrTokenExpired, jwt.ErrTokenNotValidYet, jwt.ErrTokenInvalidIssuer, jwt.ErrTokenInvalidAudience, jwt.ErrTokenRequiredClaimMissing} {
+	for _, cause := range reportedCauses {
 		if errors.Is(err, cause) {
 			return nil, httperr.New(http.StatusUnauthorized, "the JWT is invalid: "+cause.Error())
 		}

@@ -74,7 +74,7 @@ func (f *field) readStartOfBody(r *http.Request) {
 	}
 	content, _ := peek(r)
 	if unpacked, err := gzip.NewReader(bytes.NewReader(content)); err == nil {
-		content, _ = io.ReadAll(io.LimitReader(unpacked, maxBody)) // Its start is enough.
+		content, _ = io.ReadAll(io.LimitReader(unpacked, maxBody)) // The start of the body is enough.
 	}
 	switch {
 	case isMultipart:
@@ -82,7 +82,7 @@ func (f *field) readStartOfBody(r *http.Request) {
 	case isJSONType(kind):
 		f.readJSON(utf8text.TrimBOM(content), strings.EqualFold)
 	default:
-		// Some frameworks take the first of a list.
+		// Some frameworks read _method[]=PUT as _method=PUT.
 		f.readURLEncoded(listBrackets.Replace(string(content)))
 	}
 }
@@ -97,7 +97,7 @@ func (f *field) readWholeParts(form *multipart.Reader) {
 			return
 		}
 		if f.isNamed(part.FormName()) {
-			value, _ := io.ReadAll(part) // the next part fails likewise
+			value, _ := io.ReadAll(part) // After an error, NextPart fails too.
 			f.values = append(f.values, string(value))
 		}
 	}

@@ -56,7 +56,7 @@ func (c *Canary) Picks(e *Evaluation, attributes []string) (caller uint64, picke
 	}
 	var hash xxhash.Digest
 	hash.ResetWithSeed(c.seed)
-	_, _ = hash.Write(e.keys) // it never fails
+	_, _ = hash.Write(e.keys) // Write never fails.
 	caller = hash.Sum64()
 	return caller, caller%Whole < c.share || c.included[string(e.keys)]
 }
@@ -70,9 +70,8 @@ func (c *Canary) Owns(p *Policy, l *Limit) bool {
 // what the candidate will do to all.
 func CheckCanary(enforced, candidate *Policy, by string) error {
 	if !ReadsAlike(enforced, candidate) {
-		return errors.New(
-			"the versions differ in attributes, jwt, trusted_proxies or ipv6_prefix, which apply before a caller is known; enforce that change in a version of its own first",
-		)
+		return errors.New("the versions differ in attributes, jwt, trusted_proxies or ipv6_prefix, " +
+			"which apply before a caller is known; enforce that change in a version of its own first")
 	}
 	if enforced.captures(by) || candidate.captures(by) {
 		return fmt.Errorf(
@@ -84,7 +83,8 @@ func CheckCanary(enforced, candidate *Policy, by string) error {
 	for _, c := range limitChanges(enforced, candidate) {
 		if c.bears(onRegions) {
 			return fmt.Errorf(
-				"limit %s changes its regions, which cannot differ between callers; enforce that change in a version of its own first",
+				"limit %s changes its regions, which cannot differ between callers; "+
+					"enforce that change in a version of its own first",
 				Printable(c.next.Name),
 			)
 		}
@@ -95,7 +95,9 @@ func CheckCanary(enforced, candidate *Policy, by string) error {
 	}
 	if unsafe != nil {
 		return fmt.Errorf(
-			"the rate of %.500s changes, and its per lacks %s, so callers in and out of the canary would spend one counter at two rates; choose an attribute from its per, or go from shadow to enforce",
+			"the rate of %.500s changes, and its per lacks %s, "+
+				"so callers in and out of the canary would spend one counter at two rates; "+
+				"choose an attribute from its per, or go from shadow to enforce",
 			strings.Join(unsafe, " and "),
 			Printable(by),
 		)

@@ -54,7 +54,7 @@ type usageChange struct {
 
 func limitChangesWithUsage(old, next *Policy) (changes []usageChange) {
 	touched := map[string]bool{}
-	// added is a new budget's name. Any could be the successor of one that is removed.
+	// added is the name of the first new budget. Any new budget could be a removed one, renamed.
 	added := ""
 	for _, c := range limitChanges(old, next) {
 		changes = append(changes, usageChange{limitChange: c})
@@ -74,7 +74,8 @@ func limitChangesWithUsage(old, next *Policy) (changes []usageChange) {
 	}
 	keys := keyChanges{old: old, next: next, before: old.readingFacts(), after: next.readingFacts()}
 	for i := range changes {
-		switch c := &changes[i]; {
+		c := &changes[i]
+		switch {
 		case c.old == nil:
 		case c.next != nil:
 			c.loss = counterLoss(old, next, c.old, c.next)
@@ -87,10 +88,9 @@ func limitChangesWithUsage(old, next *Policy) (changes []usageChange) {
 			c.resetsBudget = true
 		}
 	}
-	return slices.DeleteFunc(
-		changes,
-		func(c usageChange) bool { return c.old != nil && c.next != nil && c.facts == nil && c.loss.why == "" },
-	)
+	return slices.DeleteFunc(changes, func(c usageChange) bool {
+		return c.old != nil && c.next != nil && c.facts == nil && c.loss.why == ""
+	})
 }
 
 // isBudget also holds for a limit of zero that an override or a row may raise.
@@ -117,7 +117,9 @@ func Predecessors(old, next *Policy) map[string]*Limit {
 func counterLoss(old, next *Policy, from, to *Limit) loss {
 	before := cmp.Or(from.Sharing, &Sharing{})
 	after := cmp.Or(to.Sharing, &Sharing{})
-	switch a, b := &from.Quota.Rule, &to.Quota.Rule; {
+	a := &from.Quota.Rule
+	b := &to.Quota.Rule
+	switch {
 	case !slices.Equal(old.Per(from), next.Per(to)):
 		return loss{why: "its per changes"}
 	case from.Unit != to.Unit:
@@ -157,6 +159,8 @@ func (k *keyChanges) loss(from, to *Limit) (partial loss) {
 		after := k.next.attributes.spellings[b]
 		shown := Printable(name)
 		whose := "callers whose " + shown + " changes with that"
+		mayComeFromRow := !isBuiltIn(name) && name != attributeRegion &&
+			(k.old.Lookup.mayGive(name) || k.next.Lookup.mayGive(name))
 		switch {
 		case before.secret != after.secret:
 			return loss{why: shown + " changes whether it is secret"}
@@ -166,7 +170,7 @@ func (k *keyChanges) loss(from, to *Limit) (partial loss) {
 			partial = loss{shown + " comes from another source", whose}
 		case k.differ("trusted_proxies") && k.old.isFromProxy(name):
 			partial = loss{"trusted_proxies changes", whose}
-		case k.lookupDiffers() && !isBuiltIn(name) && name != attributeRegion && (k.old.Lookup.mayGive(name) || k.next.Lookup.mayGive(name)):
+		case mayComeFromRow && k.lookupDiffers():
 			partial = loss{"the lookup, which may give " + shown + ", changes", whose}
 		}
 	}

@@ -59,8 +59,8 @@ func (l *Lookup) unsupplied(columns []string) (needs []need) {
 			}
 			seen[a] = true
 			name := p.attributes.names[a]
-			if !p.hasSource(name) &&
-				!slices.ContainsFunc(columns, func(column string) bool { return sameColumn(column, name) }) {
+			isItsColumn := func(column string) bool { return sameColumn(column, name) }
+			if !p.hasSource(name) && !slices.ContainsFunc(columns, isItsColumn) {
 				needs = append(needs, need{limit, name})
 			}
 		}
@@ -93,10 +93,9 @@ func (p *Policy) hasSource(name string) bool {
 // by, and which nothing else gives. Those limits would count all callers as one. Where that
 // is only possible, it warns.
 func (l *Lookup) judgeColumns(columns []string) (warnings []string, err error) {
-	unused := slices.DeleteFunc(
-		slices.Clone(columns),
-		func(column string) bool { return column == "" || l.Uses(column) },
-	)
+	unused := slices.DeleteFunc(slices.Clone(columns), func(column string) bool {
+		return column == "" || l.Uses(column)
+	})
 	isForEndUsers := l.policy.trustOfSource(l.By()) != Unsourced
 	for _, n := range l.unsupplied(columns) {
 		isMeant := func(column string) bool { return isMeantFor(column, n.attribute) }
@@ -114,15 +113,8 @@ func (l *Lookup) judgeColumns(columns []string) (warnings []string, err error) {
 		if i := slices.IndexFunc(columns, isMeant); i >= 0 {
 			warnings = append(warnings, fmt.Sprintf("%s; did you mean %.64q? Or %s", goesBy, columns[i], orDeclare))
 		} else if isForEndUsers && len(unused) > 0 {
-			warnings = append(
-				warnings,
-				fmt.Sprintf(
-					"%s, and the column %.64q is not used; name a column so, or %s",
-					goesBy,
-					unused[0],
-					orDeclare,
-				),
-			)
+			const format = "%s, and the column %.64q is not used; name a column so, or %s"
+			warnings = append(warnings, fmt.Sprintf(format, goesBy, unused[0], orDeclare))
 		}
 	}
 	return warnings, nil

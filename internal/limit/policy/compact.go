@@ -31,15 +31,20 @@ func compact(limits []*Limit) {
 	for i, l := range limits {
 		all[i] = packed{*l.Table, *l}
 		l = &all[i].Limit
-		limits[i], l.Table, l.Name = l, &all[i].table, keep(l.Name)
-		l.Quota, l.per = share(quotas, *l.Quota, l.Quota), share(pers, fmt.Sprint(l.per), l.per)
+		limits[i] = l
+		l.Table = &all[i].table
+		l.Name = keep(l.Name)
+		l.Quota = share(quotas, *l.Quota, l.Quota)
+		l.per = share(pers, fmt.Sprint(l.per), l.per)
 		l.match = move(&matches, l.match)
 		for j := range l.match {
 			c := &l.match[j]
-			c.only, c.others = keep(c.only), move(&patterns, c.others)
+			c.only = keep(c.only)
+			c.others = move(&patterns, c.others)
 			for k := range c.others {
 				p := &c.others[k]
-				p.text, p.pieces = keep(p.text), move(&pieces, p.pieces)
+				p.text = keep(p.text)
+				p.pieces = move(&pieces, p.pieces)
 				for n := range p.pieces {
 					p.pieces[n].text = keep(p.pieces[n].text)
 				}

@@ -74,9 +74,11 @@ func (cs conditions) capture(a attribute) bool {
 func (cs conditions) mayOverlap(others conditions) bool {
 	for _, c := range cs {
 		i := slices.IndexFunc(others, func(other condition) bool { return other.name == c.name })
-		if i >= 0 && !slices.ContainsFunc(c.patterns, func(a pattern) bool {
-			return slices.ContainsFunc(others[i].patterns, a.mayOverlap)
-		}) {
+		if i < 0 {
+			continue
+		}
+		overlaps := func(a pattern) bool { return slices.ContainsFunc(others[i].patterns, a.mayOverlap) }
+		if !slices.ContainsFunc(c.patterns, overlaps) {
 			return false
 		}
 	}
@@ -180,9 +182,10 @@ func (p *parser) parsePattern(n *node, attribute, text string) pattern {
 			continue
 		}
 		name := text[span[0]+1 : from-1]
+		_, declared := p.clientsWord[name]
 		if !strings.HasSuffix(text[:span[0]], "/") || from < len(text) && text[from] != '/' {
 			p.Fail(n, "use * for part of a segment", "{%s} must be a whole segment of the path", name)
-		} else if _, declared := p.clientsWord[name]; name == "" || isBuiltIn(name) || declared {
+		} else if name == "" || isBuiltIn(name) || declared {
 			p.Fail(
 				n,
 				"choose another name",
@@ -190,10 +193,12 @@ func (p *parser) parsePattern(n *node, attribute, text string) pattern {
 				name,
 			)
 		}
-		if table := &p.policy.attributes; !slices.Contains(table.captured, table.add(name)) {
-			table.captured = append(table.captured, table.add(name))
+		table := &p.policy.attributes
+		captured := table.add(name)
+		if !slices.Contains(table.captured, captured) {
+			table.captured = append(table.captured, captured)
 		}
-		pat.pieces = append(pat.pieces, piece{kind: segment, capture: p.policy.attributes.add(name)})
+		pat.pieces = append(pat.pieces, piece{kind: segment, capture: captured})
 	}
 	if pat.pieces != nil && from < len(text) {
 		pat.pieces = append(pat.pieces, piece{kind: literal, text: text[from:]})

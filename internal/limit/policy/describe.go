@@ -70,13 +70,14 @@ func (p *Policy) summarise(l *Limit, now time.Time) Summary {
 	if l.validity != always() {
 		note("in force%s", l.words(now))
 	}
-	for _, x := range p.Exemptions[:min(len(p.Exemptions), 20)] {
+	const listed = 20
+	for _, x := range p.Exemptions[:min(len(p.Exemptions), listed)] {
 		if x.limits == nil || x.limits[l.Name] {
 			note("exemption %s lifts it where %s%s", Printable(x.Name), x.match, x.words(now))
 		}
 	}
-	if len(p.Exemptions) > 20 {
-		note("%d more exemptions are not listed", len(p.Exemptions)-20)
+	if len(p.Exemptions) > listed {
+		note("%d more exemptions are not listed", len(p.Exemptions)-listed)
 	}
 	return s
 }
@@ -132,7 +133,8 @@ func (l *Limit) worstCase(q *Quota) string {
 	case algorithm.LeakyBucket:
 		queued, _ := rule.Drained(rule.Period)
 		return fmt.Sprintf(
-			"%s, evenly spaced: up to %s admitted at once, each told to wait at most %s for its turn; one request may cost up to %s, and holds back those after it",
+			"%s, evenly spaced: up to %s admitted at once, each told to wait at most %s for its turn; "+
+				"one request may cost up to %s, and holds back those after it",
 			steady,
 			inUnits(queued+1),
 			spanWords(rule.Period),

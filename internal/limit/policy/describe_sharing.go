@@ -73,11 +73,8 @@ func (l *Limit) sharingWords() (notes []string) {
 	var above int64
 	for _, r := range s.reserves {
 		above += r.share
-		note(
-			"where %s has priority: traffic below it must leave %s",
-			r.match,
-			l.inUnits(reserved(cmp.Or(s.Pool, &l.Quota.Rule), above)),
-		)
+		floor := reserved(cmp.Or(s.Pool, &l.Quota.Rule), above)
+		note("where %s has priority: traffic below it must leave %s", r.match, l.inUnits(floor))
 	}
 	if s.Home != "" {
 		note("region %s decides for all", s.Home)

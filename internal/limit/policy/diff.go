@@ -67,16 +67,17 @@ func Diff(old, next *Policy) []Change {
 		change := Change{Subject: Printable(cmp.Or(c.next, c.old).Name)}
 		switch {
 		case c.old == nil:
-			change.Kind, change.Text = "added", "added, "+next.inBrief(c.next)
+			change.Kind = "added"
+			change.Text = "added, " + next.inBrief(c.next)
 		case c.next == nil:
-			change.Kind, change.Text = "removed", "removed, was "+old.inBrief(
-				c.old,
-			)+textIf(
-				c.resetsBudget,
-				"; under another name its counters start afresh",
-			)
+			change.Kind = "removed"
+			change.Text = "removed, was " + old.inBrief(c.old)
+			if c.resetsBudget {
+				change.Text += "; under another name its counters start afresh"
+			}
 		default:
-			change.Kind, change.Text = "changed", c.words()
+			change.Kind = "changed"
+			change.Text = c.words()
 		}
 		if c.resetsBudget {
 			change.Budget = c.old.Name
@@ -100,7 +101,9 @@ func Diff(old, next *Policy) []Change {
 	either := maps.Clone(before)
 	maps.Copy(either, after)
 	for _, key := range slices.Sorted(maps.Keys(either)) {
-		switch a, b := before[key], after[key]; {
+		a := before[key]
+		b := after[key]
+		switch {
 		case a == b:
 		case a == "":
 			changes = append(changes, Change{Subject: key, Kind: "added", Text: "added, " + b})
@@ -127,18 +130,39 @@ func (p *Policy) inBrief(l *Limit) string {
 	return strings.Join(parts, ", ")
 }
 
+// unsetText returns the words for a limit's setting that is left at its default.
+func unsetText(key string) string {
+	switch key {
+	case "shadow":
+		return "off"
+	case "default":
+		return "no"
+	case "in force":
+		return "always"
+	case "on_store_failure":
+		return "local"
+	case "accuracy":
+		return "exact"
+	case "if_missing":
+		return "ip"
+	case "timezone":
+		return "UTC"
+	case "burst", "hold", "max_wait":
+		return "the default"
+	}
+	return "none"
+}
+
 func (c *usageChange) words() string {
 	var parts []string
 	for _, f := range c.facts {
-		unset := cmp.Or(
-			map[string]string{"shadow": "off", "default": "no", "in force": "always", "on_store_failure": "local", "accuracy": "exact", "if_missing": "ip",
-				"timezone": "UTC", "burst": "the default", "hold": "the default", "max_wait": "the default"}[f[0].key],
-			"none",
-		)
-		parts = append(
-			parts,
-			textIf(f[0].key != "rate", f[0].key+" ")+fromTo(cmp.Or(f[0].text, unset), cmp.Or(f[1].text, unset)),
-		)
+		before, after := f[0], f[1]
+		unset := unsetText(before.key)
+		text := fromTo(cmp.Or(before.text, unset), cmp.Or(after.text, unset))
+		if before.key != "rate" {
+			text = before.key + " " + text
+		}
+		parts = append(parts, text)
 	}
 	if parts == nil {
 		parts = []string{c.loss.why}
@@ -166,7 +190,8 @@ func fromTo(a, b string) string {
 		cut := func(words []string) string {
 			return textIf(head > 0, "… ") + strings.Join(words[head:len(words)-tail], " ") + textIf(tail > 0, " …")
 		}
-		a, b = cut(from), cut(to)
+		a = cut(from)
+		b = cut(to)
 	}
 	if len(from) > 2 || len(to) > 2 {
 		return "(" + a + ") to (" + b + ")"

@@ -46,14 +46,15 @@ func NewDocument(dir string, content []byte) (Document, error) {
 		}
 	}
 	d := Document{Source: string(text)}
-	if p, _ := Parse(text); p != nil && p.Sources.JWT != nil {
-		if problems := p.loadKeys(
-			func(ref *fileRef) ([]byte, error) { return yamlfile.ReadFile(ref.resolve(dir)) },
-		); problems != nil {
-			return d, problems
-		}
-		d.Keys = p.Sources.JWT.JWKS + p.Sources.JWT.PublicKey
+	p, _ := Parse(text)
+	if p == nil || p.Sources.JWT == nil {
+		return d, nil
 	}
+	readFile := func(ref *fileRef) ([]byte, error) { return yamlfile.ReadFile(ref.resolve(dir)) }
+	if problems := p.loadKeys(readFile); problems != nil {
+		return d, problems
+	}
+	d.Keys = p.Sources.JWT.JWKS + p.Sources.JWT.PublicKey
 	return d, nil
 }
 
@@ -76,12 +77,13 @@ func (d Document) Compile(extras Extras) (*Policy, error) {
 	if err != nil {
 		return nil, err
 	}
-	if problems := p.loadKeys(func(*fileRef) ([]byte, error) {
+	sentKeys := func(*fileRef) ([]byte, error) {
 		if d.Keys == "" {
 			return nil, errors.New("the keys in that file were not sent with the policy")
 		}
 		return []byte(d.Keys), nil
-	}); problems != nil {
+	}
+	if problems := p.loadKeys(sentKeys); problems != nil {
 		return nil, problems
 	}
 	return p, nil
@@ -107,16 +109,13 @@ func (p *parser) addGrant(g Grant) {
 	}
 	faults, _ := errors.AsType[yamlfile.Problems](own.Err())
 	for _, fault := range faults {
-		p.policy.Voided = append(
-			p.policy.Voided,
-			fmt.Errorf("exemption %s: %s; %s", Printable(g.Name), fault.Message, fault.Suggestion),
-		)
+		reason := fmt.Errorf("exemption %s: %s; %s", Printable(g.Name), fault.Message, fault.Suggestion)
+		p.policy.Voided = append(p.policy.Voided, reason)
 	}
 	x.Temporary = true
-	if !slices.ContainsFunc(
-		faults,
-		func(f yamlfile.Problem) bool { return !strings.HasPrefix(f.Message, noSuchLimit) },
-	) {
+	// A grant that names a missing limit still lifts the other limits that it names.
+	isFatal := func(f yamlfile.Problem) bool { return !strings.HasPrefix(f.Message, noSuchLimit) }
+	if !slices.ContainsFunc(faults, isFatal) {
 		p.policy.Exemptions = append(p.policy.Exemptions, x)
 	}
 }
@@ -125,19 +124,16 @@ func (p *parser) addGrant(g Grant) {
 func (p *Policy) ProposalProblems() (problems yamlfile.Problems) {
 	problems = append(problems, p.ownerless...)
 	if l := p.Lookup; l != nil && l.file != nil {
-		problems = append(
-			problems,
-			yamlfile.Problem{
-				Line:    l.file.line,
-				Column:  l.file.column,
-				Message: "nodes cannot read a lookup's file from here",
-				Suggestion: fmt.Sprintf(
-					"remove file, keep table: %[1]s, and after proposing run `weir table import %[1]s %[2]s`",
-					Printable(cmp.Or(l.Table, "customers")),
-					Printable(l.file.path),
-				),
-			},
-		)
+		problems = append(problems, yamlfile.Problem{
+			Line:    l.file.line,
+			Column:  l.file.column,
+			Message: "nodes cannot read a lookup's file from here",
+			Suggestion: fmt.Sprintf(
+				"remove file, keep table: %[1]s, and after proposing run `weir table import %[1]s %[2]s`",
+				Printable(cmp.Or(l.Table, "customers")),
+				Printable(l.file.path),
+			),
+		})
 	}
 	return problems
 }

@@ -99,7 +99,8 @@ func (p *Policy) Evaluate(e *Evaluation, attributes []string, costs []amount.Cos
 	}
 	enforced := false
 	for _, i := range p.limitIndex.candidates(&e.request, nil, &e.candidates) {
-		if l := p.Limits[i]; p.apply(e, l, l.match, now) && !l.Shadow {
+		l := p.Limits[i]
+		if p.apply(e, l, l.match, now) && !l.Shadow {
 			enforced = true
 		}
 	}
@@ -148,11 +149,10 @@ func CheckAttributes(pairs []string) error {
 	}
 	for i, text := range pairs {
 		if len(text) > MaxValueSize {
-			return fmt.Errorf(
-				"the %s of attribute %.64q is longer than 4 KiB",
-				[2]string{"name", "value"}[i%2],
-				pairs[i&^1],
-			)
+			if i%2 == 0 {
+				return fmt.Errorf("the name of attribute %.64q is longer than 4 KiB", text)
+			}
+			return fmt.Errorf("the value of attribute %.64q is longer than 4 KiB", pairs[i-1])
 		}
 	}
 	return nil
@@ -168,7 +168,7 @@ func (p *Policy) loadCosts(e *Evaluation, costs []amount.Cost) error {
 		}
 		parts, err := c.In(p.Decimals(c.Unit))
 		if err != nil && !p.KnowsUnit(c.Unit) {
-			// No step is too fine for a unit that nothing counts.
+			// A cost in a unit that nothing counts may have any number of decimals.
 			_, err = c.In(min(c.Amount.Decimals, amount.MaxDecimals))
 		}
 		if err != nil {
@@ -283,7 +283,8 @@ func (p *Policy) exempts(e *Evaluation, l *Limit, now int64) bool {
 // exemptionFor returns the first exemption that lifts the limit for the request, or nil.
 func (p *Policy) exemptionFor(e *Evaluation, l *Limit, now int64) *Exemption {
 	for _, i := range p.exemptionIndex.candidates(&e.request, e.captures, &e.inner) {
-		if x := p.Exemptions[i]; (x.limits == nil || x.limits[l.Name]) && x.holds(now) && e.meets(x.match) {
+		x := p.Exemptions[i]
+		if (x.limits == nil || x.limits[l.Name]) && x.holds(now) && e.meets(x.match) {
 			return x
 		}
 	}

@@ -33,11 +33,13 @@ type fact struct {
 
 func (r Rate) String() string {
 	period := (time.Duration(r.Period) * time.Microsecond).String()
-	for _, unit := range []struct {
+	units := []struct {
 		name   string
 		length int64
-	}{{"s", second}, {"min", 60 * second}, {"h", 3600 * second}, {"day", day}} {
-		if r.Period == unit.length && unit.length != day { // a day that is not the calendar's stays 24h
+	}{{"s", second}, {"min", 60 * second}, {"h", 3600 * second}, {"day", day}}
+	for _, unit := range units {
+		// A day that is not a calendar day is written as 24h.
+		if r.Period == unit.length && unit.length != day {
 			period = unit.name
 		} else if r.Period > unit.length && r.Period%unit.length == 0 {
 			period = strconv.FormatInt(r.Period/unit.length, 10) + unit.name
@@ -107,40 +109,36 @@ func (p *Policy) facts(l *Limit) []fact {
 	var overrides []string
 	for _, o := range l.overrides {
 		burst := l.burstText(o.quota)
-		overrides = append(
-			overrides,
-			l.rateText(o.quota)+textIf(burst != "", " burst "+burst)+" where "+o.match.inFull(),
-		)
+		quota := l.rateText(o.quota) + textIf(burst != "", " burst "+burst)
+		overrides = append(overrides, quota+" where "+o.match.inFull())
 	}
 	var emergency string
 	if l.Emergency != nil {
 		emergency = l.rateText(l.Emergency)
 	}
+	maxWait := textIf(rule.Kind == algorithm.LeakyBucket && rule.Period != defaultMaxWait, spanWords(rule.Period))
+	hold := textIf(rule.Kind == algorithm.Permits && rule.Period != defaultHold, spanWords(rule.Period))
+	unit := Printable(l.Unit) + textIf(l.Decimals > 0, fmt.Sprintf(" with %d decimals", l.Decimals))
+	var whenMissing string
+	switch l.ifMissing {
+	case skipLimit:
+		whenMissing = "skip"
+	case denyRequest:
+		whenMissing = "deny"
+	}
 	return append([]fact{
 		{"rate", l.rateText(l.Quota), onRate},
 		{"burst", l.burstText(l.Quota), onRate},
-		{
-			"max_wait",
-			textIf(rule.Kind == algorithm.LeakyBucket && rule.Period != defaultMaxWait, spanWords(rule.Period)),
-			onRate,
-		},
+		{"max_wait", maxWait, onRate},
 		{"overrides", inBrackets(overrides), onRate},
-		{
-			"hold",
-			textIf(rule.Kind == algorithm.Permits && rule.Period != defaultHold, spanWords(rule.Period)),
-			onWhatCounts,
-		},
+		{"hold", hold, onWhatCounts},
 		{"algorithm", rule.Kind.String(), onWhatCounts},
 		{"timezone", textIf(rule.Zone != nil && rule.Zone.String() != "UTC", rule.Zone), onWhatCounts},
 		{"per", inBrackets(printables(p.Per(l))), onWhatCounts},
-		{"if_missing", [...]string{"", "skip", "deny"}[l.ifMissing], onWhatCounts},
+		{"if_missing", whenMissing, onWhatCounts},
 		{"match", l.match.inFull(), onWhatCounts},
 		{"except", l.except.inFull(), onWhatCounts},
-		{
-			"unit",
-			Printable(l.Unit) + textIf(l.Decimals > 0, fmt.Sprintf(" with %d decimals", l.Decimals)),
-			onWhatCounts,
-		},
+		{"unit", unit, onWhatCounts},
 		{"count_if", joinWords(l.CountIf, " or "), onWhatCounts},
 		{"in force", l.span(), onWhatCounts},
 		{"default", textIf(l.implied, "yes"), onWhatCounts},
@@ -187,18 +185,14 @@ func (p *Policy) readingFacts() map[string]string {
 	slices.Sort(proxies)
 	facts := map[string]string{"trusted_proxies": inBrackets(proxies), "ipv6_prefix": strconv.Itoa(p.ipv6Prefix)}
 	for _, s := range p.Sources.Attributes {
-		facts["attribute "+Printable(s.Name)] = fmt.Sprintf(
-			"%s %s%s",
-			s.Place,
-			Printable(s.Field),
-			textIf(s.FromProxy, " from a proxy"),
-		)
+		source := fmt.Sprintf("%s %s", s.Place, Printable(s.Field))
+		facts["attribute "+Printable(s.Name)] = source + textIf(s.FromProxy, " from a proxy")
 	}
 	for a, s := range p.attributes.spellings {
-		if key := "attribute " + Printable(p.attributes.names[a]); s != (spelling{}) {
-			facts[key] = strings.TrimSpace(
-				facts[key] + textIf(s.secret, " (secret)") + textIf(s.lowercase, " (lowercase)"),
-			)
+		if s != (spelling{}) {
+			key := "attribute " + Printable(p.attributes.names[a])
+			flags := textIf(s.secret, " (secret)") + textIf(s.lowercase, " (lowercase)")
+			facts[key] = strings.TrimSpace(facts[key] + flags)
 		}
 	}
 	if j := p.Sources.JWT; j != nil {
@@ -207,13 +201,9 @@ func (p *Policy) readingFacts() map[string]string {
 			textIf(j.SecretEnv != "", "secret_env "+Printable(j.SecretEnv)),
 			fmt.Sprintf("keys %.6x", sha256.Sum256([]byte(j.JWKS+j.PublicKey))),
 		)
-		facts["jwt"] = keys + textIf(
-			j.Issuer != "",
-			" issuer "+Printable(j.Issuer),
-		) + textIf(
-			j.Audience != "",
-			" audience "+Printable(j.Audience),
-		)
+		issuer := textIf(j.Issuer != "", " issuer "+Printable(j.Issuer))
+		audience := textIf(j.Audience != "", " audience "+Printable(j.Audience))
+		facts["jwt"] = keys + issuer + audience
 	}
 	return facts
 }
@@ -233,8 +223,13 @@ func (p *Policy) lookupText() string {
 
 func (x *Exemption) text() string {
 	limits := cmp.Or(inBrackets(printables(slices.Sorted(maps.Keys(x.limits)))), "every limit")
-	return strings.Join(slices.DeleteFunc([]string{
-		"lifts " + limits, textIf(len(x.match) > 0, "where "+x.match.inFull()), x.span(),
-		textIf(x.Owner != "", "owned by "+Printable(x.Owner)), textIf(x.Reason != "", "for "+Printable(x.Reason)),
-	}, func(part string) bool { return part == "" }), " ")
+	parts := []string{
+		"lifts " + limits,
+		textIf(len(x.match) > 0, "where "+x.match.inFull()),
+		x.span(),
+		textIf(x.Owner != "", "owned by "+Printable(x.Owner)),
+		textIf(x.Reason != "", "for "+Printable(x.Reason)),
+	}
+	parts = slices.DeleteFunc(parts, func(part string) bool { return part == "" })
+	return strings.Join(parts, " ")
 }

@@ -31,12 +31,8 @@ func ParseIn(dir string, source []byte, reads ...string) (*Policy, error) {
 	}
 	problems := p.loadKeys(func(ref *fileRef) ([]byte, error) { return yamlfile.ReadFile(ref.resolve(dir)) })
 	if p.Lookup != nil {
-		problems = append(
-			problems,
-			p.Lookup.file.load(
-				func(ref *fileRef) ([]byte, error) { return ReadRows(ref.resolve(dir)) },
-				p.Lookup.SetRows,
-			)...)
+		readRows := func(ref *fileRef) ([]byte, error) { return ReadRows(ref.resolve(dir)) }
+		problems = append(problems, p.Lookup.file.load(readRows, p.Lookup.SetRows)...)
 		p.warnAt(p.Lookup.file, p.Lookup.Warnings())
 	}
 	if problems != nil {
@@ -114,7 +110,8 @@ func (j *JWT) setPublicKey(content []byte) error {
 	block, _ := pem.Decode(utf8text.TrimBOM(content))
 	_, err := parsePublicKey(block)
 	if err == nil {
-		j.PublicKey = string(pem.EncodeToMemory(block)) // whatever else the file holds stays here
+		// Keep only the first block. The rest of the file must not be sent to clients.
+		j.PublicKey = string(pem.EncodeToMemory(block))
 	}
 	return err
 }

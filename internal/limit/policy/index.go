@@ -94,10 +94,8 @@ func rarestFilings(cs conditions, shared map[filing]int) (best []filing) {
 		var filings []filing
 		most := 0
 		for i := range c.patterns {
-			f := slices.MinFunc(
-				c.patterns[i].filings(c.attribute),
-				func(a, b filing) int { return shared[a] - shared[b] },
-			)
+			byRarity := func(a, b filing) int { return shared[a] - shared[b] }
+			f := slices.MinFunc(c.patterns[i].filings(c.attribute), byRarity)
 			filings = append(filings, f)
 			most = max(most, shared[f])
 			for _, piece := range c.patterns[i].pieces {
@@ -156,7 +154,10 @@ func (x *index) file(f filing, items []int32) {
 	runs := x.probes[f.attribute][i].items
 	hash := xxhash.Sum64String(f.text)
 	from := len(x.filed)
-	x.filed = append(append(x.filed, x.filed[runs[hash].from:runs[hash].to]...), items...)
+	// If another text has the same hash, the new run includes that text's items too.
+	earlier := runs[hash]
+	x.filed = append(x.filed, x.filed[earlier.from:earlier.to]...)
+	x.filed = append(x.filed, items...)
 	runs[hash] = run{int32(from), int32(len(x.filed))}
 }
 
@@ -167,7 +168,7 @@ func (x *index) candidates(r *request, captures []capture, buffer *[]int32) []in
 	}
 	found := (*buffer)[:0]
 	if r.hasUnread {
-		// An item may be filed under a value that could not be read.
+		// An item may be indexed by a value that could not be read, so every item is a candidate.
 		for i := range x.size {
 			found = append(found, i)
 		}

@@ -32,14 +32,12 @@ func ReadKeySet(content []byte) (KeySet, error) {
 	}
 	for i, raw := range document.Keys {
 		var about struct{ Kid, Kty, Crv, D, K any }
-		_ = json.Unmarshal(raw, &about) // readKey refuses what is no object
+		_ = json.Unmarshal(raw, &about) // readKey refuses a key that is not an object.
 		set.hasSecret = set.hasSecret || isSet(about.D) || isSet(about.K)
 		key, err := readKey(raw)
 		if err != nil {
-			set.Skipped = append(
-				set.Skipped,
-				fmt.Sprintf("key %d (%s) is skipped: %v", i+1, describeKey(about.Kid, about.Kty, about.Crv), err),
-			)
+			described := describeKey(about.Kid, about.Kty, about.Crv)
+			set.Skipped = append(set.Skipped, fmt.Sprintf("key %d (%s) is skipped: %v", i+1, described, err))
 			continue
 		}
 		set.Keys = append(set.Keys, key)
@@ -64,7 +62,7 @@ func readKey(raw json.RawMessage) (jwkset.JWK, error) {
 	}
 	switch key.Key().(type) {
 	case *rsa.PublicKey, *ecdsa.PublicKey, ed25519.PublicKey:
-		// Such a key may have the id of a key for signatures, and would hide it.
+		// An encryption key may have the same id as a signing key, and would hide that key.
 		if key.Marshal().USE == jwkset.UseEnc {
 			return key, errors.New("it is for encryption")
 		}
@@ -92,7 +90,7 @@ func (j *JWT) setJWKS(content []byte) (warnings []string, err error) {
 	if set.hasSecret {
 		return nil, errors.New("it holds a private or shared key; give only public ones, or use secret_env")
 	}
-	text, _ := decodeText(content) // ReadKeySet has decoded it
+	text, _ := decodeText(content) // ReadKeySet has already decoded the same content.
 	j.JWKS = string(text)
 	return set.Warnings(), nil
 }

@@ -91,8 +91,8 @@ func KeyLacks(described, name string) bool {
 
 // Printable quotes a text that could be misread, or could drive a terminal.
 func Printable(text string) string {
-	if text == "" || !utf8.ValidString(text) ||
-		strings.ContainsFunc(text, func(r rune) bool { return !unicode.IsPrint(r) || strings.ContainsRune(` "(`, r) }) {
+	needsQuotes := func(r rune) bool { return !unicode.IsPrint(r) || strings.ContainsRune(` "(`, r) }
+	if text == "" || !utf8.ValidString(text) || strings.ContainsFunc(text, needsQuotes) {
 		return strconv.Quote(text)
 	}
 	return text

@@ -67,7 +67,8 @@ func (p *parser) parseLookup(n *node) {
 	} else if p.checkAttributeName(fields["by"], by) {
 		p.refuseClientsWord(fields["by"], by, "another's row")
 	}
-	l.by, p.policy.Lookup = p.policy.attributes.add(by), l
+	l.by = p.policy.attributes.add(by)
+	p.policy.Lookup = l
 	l.rows.Store(&rows{})
 }
 

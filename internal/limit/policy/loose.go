@@ -9,9 +9,9 @@ import (
 	"unicode/utf8"
 )
 
-// Servers read a path in more ways than the standard has, and an end user may
-// pick whichever escapes a limit. So such a path also meets the limits that it
-// would under those other readings.
+// Servers interpret a path in more ways than the standard allows, and an end user may pick a
+// spelling that escapes a limit. So when Evaluation.LoosePath is set, a request is also subject to
+// the limits that would apply under those other interpretations, which this file calls readings.
 
 // readings gives the other ways to take a path: with its dot segments left in, as
 // Go and Express route, and with escaped slashes, backslashes and ;parameters as
@@ -22,7 +22,9 @@ func readings(raw, strict string) (others []string) {
 	}
 	withDots := string(appendPath(nil, raw, keepDots))
 	loose := withoutParameters(withDots)
-	for _, reading := range []string{withDots, string(appendNormalPath(nil, loose)), string(appendPath(nil, loose, keepDots))} {
+	looseNormal := string(appendNormalPath(nil, loose))
+	looseWithDots := string(appendPath(nil, loose, keepDots))
+	for _, reading := range []string{withDots, looseNormal, looseWithDots} {
 		if reading != strict && !slices.Contains(others, reading) {
 			others = append(others, reading)
 		}
@@ -66,7 +68,8 @@ func (p *Policy) applyLoosely(e *Evaluation, now int64) (enforced bool) {
 	path := &e.request.values[a].text
 	strict := *path
 	others := readings(e.request.rawPath, strict)
-	for _, *path = range others {
+	for _, reading := range others {
+		*path = reading
 		for _, i := range p.limitIndex.candidates(&e.request, nil, &e.candidates) {
 			enforced = p.applyAgain(e, p.Limits[i], p.Limits[i].match, now) || enforced
 		}
@@ -81,7 +84,8 @@ func (p *Policy) applyLoosely(e *Evaluation, now int64) (enforced bool) {
 		*path = lower
 		for _, i := range cmp.Or(p.foldedIndex, &p.limitIndex).candidates(&e.request, nil, &e.candidates) {
 			l := p.Limits[i]
-			*path, e.captures = reading, e.captures[:0]
+			*path = reading
+			e.captures = e.captures[:0]
 			matchedAlready := e.meets(l.match)
 			*path = lower
 			if !matchedAlready {
@@ -104,10 +108,8 @@ func (p *Policy) applyAgain(e *Evaluation, l *Limit, match conditions, now int64
 		return enforced
 	}
 	added := e.Applied[n]
-	if i := slices.IndexFunc(
-		e.Applied[:n],
-		func(a Applied) bool { return a.Limit == l && bytes.Equal(a.Key, added.Key) },
-	); i >= 0 {
+	isSameCounter := func(a Applied) bool { return a.Limit == l && bytes.Equal(a.Key, added.Key) }
+	if i := slices.IndexFunc(e.Applied[:n], isSameCounter); i >= 0 {
 		e.Applied = e.Applied[:n]
 		if added.Quota.isStricter(e.Applied[i].Quota) {
 			e.Applied[i].Quota = added.Quota

@@ -71,8 +71,8 @@ func (p *Policy) applyOtherwise(e *Evaluation, attributes []string, now int64) {
 	for _, name := range methods {
 		e.supposing(method, name, underEachRoute)
 	}
-	// Servers answer HEAD with the handler for GET. A limit that does not go by the method has
-	// already had its say, which may have been to let HEAD pass.
+	// Servers handle HEAD with the handler for GET. Only limits that match on the method are tried
+	// again as GET. The others have already been evaluated, and may let HEAD pass on purpose.
 	if isHead {
 		e.needsMethodMatch = true
 		e.supposing(method, http.MethodGet, underEachRoute)

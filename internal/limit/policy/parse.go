@@ -62,7 +62,7 @@ func parse(source []byte, extras Extras) (*Policy, error) {
 		}
 	}
 	if p.policy.Lookup != nil {
-		p.policy.attributes.add(AttributeTenant) // reports go by it, even where no limit does
+		p.policy.attributes.add(AttributeTenant) // Reports group by tenant, even if no limit does.
 	}
 	p.warnOfLeakyBuckets()
 	p.policy.Warnings = p.Warnings()
@@ -213,8 +213,10 @@ const InstantAdvice = "write it like 2027-01-15T09:00:00Z, or 2027-01-15 for mid
 
 // ParseInstant takes a time with no zone as UTC.
 func ParseInstant(text string) (t time.Time, ok bool) {
-	for _, layout := range []string{time.RFC3339, "2006-01-02T15:04:05", "2006-01-02T15:04Z07:00", "2006-01-02T15:04", time.DateOnly} {
-		if t, err := time.Parse(layout, strings.ToUpper(strings.Replace(text, " ", "T", 1))); err == nil {
+	layouts := []string{time.RFC3339, "2006-01-02T15:04:05", "2006-01-02T15:04Z07:00", "2006-01-02T15:04", time.DateOnly}
+	text = strings.ToUpper(strings.Replace(text, " ", "T", 1))
+	for _, layout := range layouts {
+		if t, err := time.Parse(layout, text); err == nil {
 			return t, true
 		}
 	}

@@ -19,9 +19,8 @@ const (
 func (m FailureMode) String() string { return [...]string{"local", "open", "closed"}[m] }
 
 func (p *parser) parseFailure(l *Limit, s settings, fields yamlfile.Fields) {
-	l.OnFailure = FailureMode(
-		max(p.Choice(fields["on_store_failure"], "on_store_failure", "local", "open", "closed"), 0),
-	)
+	mode := p.Choice(fields["on_store_failure"], "on_store_failure", "local", "open", "closed")
+	l.OnFailure = FailureMode(max(mode, 0))
 	n := fields["emergency_rate"]
 	if n == nil || l.Quota == nil {
 		return
@@ -81,7 +80,8 @@ func (l *Limit) EmergencyRule(rule *algorithm.Rule, nodes int) algorithm.Rule {
 	default:
 		share = *rule
 	}
-	if least := min(l.oneRequest(), rule.Limit); share.Limit < least {
+	least := min(l.oneRequest(), rule.Limit)
+	if share.Limit < least {
 		share.Limit = least
 		share.Spare = 0
 	} else if share.Limit > rule.Limit {

@@ -51,12 +51,9 @@ func (p *parser) parseLimit(n *node) *Limit {
 func (p *parser) noteOwnerless(l *Limit, n *node) {
 	if strings.TrimSpace(l.Owner) == "" {
 		p.policy.ownerless = append(p.policy.ownerless, yamlfile.Problem{
-			Line:   n.Line,
-			Column: n.Column,
-			Message: fmt.Sprintf(
-				"limit %q has no owner",
-				l.Name,
-			),
+			Line:       n.Line,
+			Column:     n.Column,
+			Message:    fmt.Sprintf("limit %q has no owner", l.Name),
 			Suggestion: "give it one, or all limits one with owner at the top",
 		})
 	}
@@ -99,10 +96,12 @@ func (p *parser) impliedBaseline() *Limit {
 func (p *parser) parseCounting(l *Limit, n *node, fields yamlfile.Fields) {
 	l.Owner = p.policy.Owner
 	l.Unit = amount.Requests
-	for key, target := range map[string]*string{"owner": &l.Owner, "description": &l.Description, "unit": &l.Unit} {
-		if text, ok := p.Text(fields[key], key); ok {
-			*target = text
-		}
+	if owner, ok := p.Text(fields["owner"], "owner"); ok {
+		l.Owner = owner
+	}
+	l.Description, _ = p.Text(fields["description"], "description")
+	if unit, ok := p.Text(fields["unit"], "unit"); ok {
+		l.Unit = unit
 	}
 	if meant, isClose := yamlfile.Nearest(l.Unit, []string{amount.Requests}); isClose && meant != l.Unit {
 		p.Warn(
@@ -172,7 +171,7 @@ func (p *parser) parsePer(l *Limit, n *node) []string {
 		l.per = append(l.per, p.policy.attributes.add(name))
 	}
 	if len(names) > 0 {
-		p.policy.attributes.add(attributeIP) // it stands in for a missing one
+		p.policy.attributes.add(attributeIP) // The address stands in for a missing attribute.
 	}
 	return names
 }
@@ -231,11 +230,13 @@ func (p *parser) warnOfLeakyBuckets() {
 		if l.Shadow || l.Quota.Rule.Kind != algorithm.LeakyBucket {
 			continue
 		}
-		if i := slices.IndexFunc(earlier, func(other *Limit) bool { return l.match.mayOverlap(other.match) }); i >= 0 {
+		overlaps := func(other *Limit) bool { return l.match.mayOverlap(other.match) }
+		if i := slices.IndexFunc(earlier, overlaps); i >= 0 {
 			p.Warn(
 				p.limitNodes[l.Name],
 				"make one of them a token_bucket if each must be evenly spaced",
-				"leaky buckets %q and %q can meet on one request: the longer delay applies, and only their average rates hold",
+				"leaky buckets %q and %q can meet on one request: "+
+					"the longer delay applies, and only their average rates hold",
 				earlier[i].Name,
 				l.Name,
 			)

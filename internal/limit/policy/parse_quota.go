@@ -84,20 +84,22 @@ func (p *parser) parseSettings(l *Limit, n *node, fields yamlfile.Fields) (s set
 // refuseStrayKeys fails the keys that would have no effect on this kind of limit.
 func (p *parser) refuseStrayKeys(s settings, fields yamlfile.Fields) {
 	isRate := s.kind != algorithm.Permits
-	for _, key := range []struct {
+	isCalendar := s.kind == algorithm.FixedWindow && (s.rate.calendar != algorithm.Epoch || s.rate.Period == 0)
+	keys := []struct {
 		name, needs string
 		fits        bool
 	}{
 		{"burst", "algorithm: token_bucket or leaky_bucket", s.kind.IsBucket()},
 		{"max_wait", "algorithm: leaky_bucket", s.kind == algorithm.LeakyBucket},
-		{"timezone", "a fixed_window of one day, week or month", s.kind == algorithm.FixedWindow && (s.rate.calendar != algorithm.Epoch || s.rate.Period == 0)},
+		{"timezone", "a fixed_window of one day, week or month", isCalendar},
 		{"hold", "concurrency", !isRate},
 		{"concurrency", "a limit with concurrency", !isRate},
 		{"rate", "a limit with a rate", isRate},
 		{"algorithm", "a rate", isRate},
 		{"unit", "a rate", isRate},
 		{"count_if", "a rate", isRate},
-	} {
+	}
+	for _, key := range keys {
 		if n := fields[key.name]; n != nil && !key.fits {
 			p.Fail(n, "remove it, or use "+key.needs, "%s has no meaning for this %s limit", key.name, s.kind)
 		}
@@ -159,11 +161,8 @@ func (p *parser) changeQuota(l *Limit, s settings, fields yamlfile.Fields) *Quot
 		s.rate.Period = base.Period
 		s.rate.calendar = base.calendar
 	}
-	for key, target := range map[string]**node{"burst": &s.burstNode, "concurrency": &s.concurrencyNode} {
-		if fields[key] != nil {
-			*target = fields[key]
-		}
-	}
+	s.burstNode = cmp.Or(fields["burst"], s.burstNode)
+	s.concurrencyNode = cmp.Or(fields["concurrency"], s.concurrencyNode)
 	q := p.newQuota(l, s)
 	if fields["rate"] != nil && fields["burst"] == nil && s.burstNode != nil {
 		p.warnOfInheritedBurst(l, q, fields["rate"])
@@ -256,7 +255,7 @@ func (p *parser) bucketRule(l *Limit, s settings) algorithm.Rule {
 		}
 	}
 	if s.kind == algorithm.LeakyBucket {
-		// Its burst is the largest cost, and a cost has no fraction.
+		// A leaky bucket's burst is the largest cost of one request, and a cost has no fraction.
 		rule.Spare = 0
 		rule.Period = s.span
 	}

@@ -40,7 +40,8 @@ func percentWords(share int64) string {
 func (p *parser) parseSharing(l *Limit, kind algorithm.Kind, fields yamlfile.Fields) {
 	accuracy := p.Choice(fields["accuracy"], "accuracy", "exact", "leased")
 	s := &Sharing{leased: accuracy == 1}
-	if misspelled := accuracy < 0 && fields["accuracy"] != nil; !misspelled {
+	misspelled := accuracy < 0 && fields["accuracy"] != nil
+	if !misspelled {
 		p.parseMaxError(l, s, fields["max_error"])
 	}
 	p.parseReserves(s, fields["reserve"])
@@ -130,14 +131,16 @@ func (s *Sharing) reservedShare() (sum int64) {
 func (p *parser) parseRegions(s *Sharing, n *node) {
 	fields := p.Fields(n, "regions", "mode", "shares", "home")
 	mode := p.Choice(fields["mode"], "mode", "independent", "split", "home")
-	for key, needed := range map[string]struct {
-		mode    int
-		example string
-	}{"shares": {1, "{mode: split, shares: {eu: 60%, us: 40%}}"}, "home": {2, "{mode: home, home: eu}"}} {
-		if given := fields[key] != nil; given != (mode == needed.mode) && (mode >= 0 || fields["mode"] == nil) {
-			p.Fail(cmp.Or(fields[key], n), "write it like "+needed.example, "%s and its mode go together", key)
+	const splitMode, homeMode = 1, 2
+	isModeMisspelled := mode < 0 && fields["mode"] != nil
+	checkPair := func(key string, itsMode int, example string) {
+		isGiven := fields[key] != nil
+		if isGiven != (mode == itsMode) && !isModeMisspelled {
+			p.Fail(cmp.Or(fields[key], n), "write it like "+example, "%s and its mode go together", key)
 		}
 	}
+	checkPair("shares", splitMode, "{mode: split, shares: {eu: 60%, us: 40%}}")
+	checkPair("home", homeMode, "{mode: home, home: eu}")
 	if home, ok := p.Text(fields["home"], "home"); ok && p.checkRegion(fields["home"]) {
 		s.Home = home
 	}
@@ -151,7 +154,7 @@ func (p *parser) parseRegions(s *Sharing, n *node) {
 		p.checkRegion(pair.Key)
 		share, ok := read(p, pair.Value, "a share", 0, parsePercent)
 		s.Split[pair.Key.Value] = share
-		sum = sum + share
+		sum += share
 		allRead = allRead && ok
 	}
 	// Thirds cannot be written exactly, so up to 1% may be left out.

@@ -12,7 +12,8 @@ func isNormalPath(path string) bool {
 		return path == "" || path == "/"
 	}
 	for i := 1; i < len(path); i++ {
-		if c := path[i]; c <= '?' && (c == '?' || c == '#' || c == '%' || path[i-1] == '/' && (c == '/' || c == '.')) {
+		c := path[i]
+		if c <= '?' && (c == '?' || c == '#' || c == '%' || path[i-1] == '/' && (c == '/' || c == '.')) {
 			return false
 		}
 	}
@@ -36,7 +37,8 @@ func appendPath(b []byte, path string, dots bool) []byte {
 	for segment := range strings.SplitSeq(path, "/") {
 		start := len(b)
 		b = appendUnescaped(append(b, '/'), segment)
-		switch added := b[start:]; {
+		added := b[start:]
+		switch {
 		case len(added) == 1, string(added) == "/." && !dots:
 			b = b[:start]
 		case string(added) == "/.." && !dots:
@@ -57,7 +59,7 @@ func appendUnescaped(b []byte, segment string) []byte {
 		if c == '%' && i+2 < len(segment) {
 			if decoded, err := strconv.ParseUint(segment[i+1:i+3], 16, 8); err == nil {
 				c = byte(decoded)
-				i = i + 2
+				i += 2
 			}
 		}
 		if c == '/' || c == '%' || c == '?' || c == '#' {

@@ -51,17 +51,23 @@ func (p *pattern) glob(text string, captures *[]capture) bool {
 	resumeAt := 0
 	capturedAtStar := before
 	for i, at := 0, 0; ; i++ {
+		// size is how many bytes piece i matches at this position, or -1 if it does not match.
 		size := -1
-		switch rest := text[at:]; {
+		rest := text[at:]
+		switch {
 		case i == len(p.pieces):
 			if rest == "" || afterStar == i {
 				return true
 			}
 		case p.pieces[i].kind == star:
-			size, afterStar, resumeAt, capturedAtStar = 0, i+1, at, len(*captures)
+			size = 0
+			afterStar = i + 1
+			resumeAt = at
+			capturedAtStar = len(*captures)
 		case p.pieces[i].kind == segment:
 			if name, _, _ := strings.Cut(rest, "/"); name != "" {
-				size, *captures = len(name), append(*captures, capture{p.pieces[i].capture, name})
+				size = len(name)
+				*captures = append(*captures, capture{p.pieces[i].capture, name})
 			}
 		case strings.HasPrefix(rest, p.pieces[i].text):
 			size = len(p.pieces[i].text)
@@ -74,7 +80,10 @@ func (p *pattern) glob(text string, captures *[]capture) bool {
 			*captures = (*captures)[:before]
 			return false
 		}
+		// Let the last star take one more byte, and try the pieces after it again.
 		resumeAt++
-		i, at, *captures = afterStar-1, resumeAt, (*captures)[:capturedAtStar]
+		i = afterStar - 1
+		at = resumeAt
+		*captures = (*captures)[:capturedAtStar]
 	}
 }

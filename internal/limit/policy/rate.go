@@ -47,7 +47,15 @@ func parseQuantity(text string) (amount.Decimal, *mistake) {
 			"write it like 60, 0.5, 10k or 5M, with no thousands separator",
 		}
 	}
-	exponent := map[string]string{"k": "e3", "K": "e3", "M": "e6", "G": "e9"}[parts[2]]
+	var exponent string
+	switch parts[2] {
+	case "k", "K":
+		exponent = "e3"
+	case "M":
+		exponent = "e6"
+	case "G":
+		exponent = "e9"
+	}
 	n, err := amount.Parse(strings.ReplaceAll(parts[1], "_", "") + exponent)
 	if err != nil {
 		return n, &mistake{fmt.Sprintf("%.64q %v", text, err), "write a number from 0 to 1e15"}
@@ -61,8 +69,7 @@ type timeUnit struct {
 }
 
 func timeUnits() map[string]timeUnit {
-	units := map[string]timeUnit{}
-	for names, unit := range map[string]timeUnit{
+	byNames := map[string]timeUnit{
 		"ms millisecond milliseconds": {length: 1000},
 		"s sec secs second seconds":   {length: second},
 		"m min mins minute minutes":   {length: 60 * second},
@@ -70,7 +77,9 @@ func timeUnits() map[string]timeUnit {
 		"d day days":                  {day, algorithm.Day},
 		"w wk week weeks":             {7 * day, algorithm.Week},
 		"mo month months":             {30 * day, algorithm.Month},
-	} {
+	}
+	units := map[string]timeUnit{}
+	for names, unit := range byNames {
 		for name := range strings.FieldsSeq(names) {
 			units[name] = unit
 		}
@@ -102,11 +111,8 @@ func (p *parser) parseSpan(text string) (timeUnit, *mistake) {
 	unit, ok := p.timeUnits[strings.ToLower(parts[2])]
 	if !ok {
 		suggestion := "use ms, s, min, h, day, week or month"
-		if meant, isClose := yamlfile.Nearest(
-			parts[2],
-			slices.Sorted(maps.Keys(p.timeUnits)),
-		); isClose &&
-			len(meant) > 3 {
+		meant, isClose := yamlfile.Nearest(parts[2], slices.Sorted(maps.Keys(p.timeUnits)))
+		if isClose && len(meant) > 3 {
 			suggestion = fmt.Sprintf("did you mean %q?", meant)
 		}
 		return unit, &mistake{fmt.Sprintf("unknown unit of time %.64q", parts[2]), suggestion}

@@ -29,7 +29,8 @@ func Recounted(old, next *Policy) map[string]bool {
 	}
 	var quotas []*Limit
 	for _, l := range next.Limits {
-		if rule := &l.Quota.Rule; names[l.Name] {
+		rule := &l.Quota.Rule
+		if names[l.Name] {
 			causes = append(causes, l)
 		} else if rule.Kind == algorithm.FixedWindow && rule.Period >= longQuota {
 			quotas = append(quotas, l)
@@ -53,7 +54,8 @@ func Recounted(old, next *Policy) map[string]bool {
 func exemptedAnew(old, next *Policy) map[string]bool {
 	inOne := map[string]*Exemption{}
 	for _, x := range slices.Concat(old.Exemptions, next.Exemptions) {
-		if key := x.Name + "\x00" + x.text(); inOne[key] == nil {
+		key := x.Name + "\x00" + x.text()
+		if inOne[key] == nil {
 			inOne[key] = x
 		} else {
 			delete(inOne, key)

@@ -108,7 +108,8 @@ func (r *rowReader) read(content []byte) error {
 	}
 	if parse, ok := errors.AsType[*csv.ParseError](err); ok {
 		return fmt.Errorf("line %d: %w", parse.StartLine+skipped, parse.Err)
-	} else if !errors.Is(err, io.EOF) {
+	}
+	if !errors.Is(err, io.EOF) {
 		return err
 	}
 	return nil
@@ -125,7 +126,7 @@ func (r *rowReader) readHeader(content []byte) (records *csv.Reader, skipped int
 	for line := range bytes.Lines(content) {
 		delimiter, header := csvutil.Parse(string(line), isKey)
 		content = content[len(line):]
-		skipped = skipped + 1
+		skipped++
 		if header == nil {
 			continue
 		}
@@ -201,14 +202,16 @@ func (r *rowReader) add(cells []string, line int) error {
 	row := len(r.lines)
 	if earlier, twice := r.rows.byKey[key]; twice {
 		return fmt.Errorf("its %s is also on line %d", r.header[r.key], r.lines[earlier])
-	} else if key == "" {
+	}
+	if key == "" {
 		return fmt.Errorf("its %s is empty", r.header[r.key])
 	}
 	r.rows.byKey[r.keep(key, strings.Clone)] = int32(row)
 	r.lines = append(r.lines, line)
 	r.rows.count = row + 1
 	for i, column := range r.sources {
-		r.rows.cells = append(r.rows.cells, r.keep(spellings[r.rows.columns[i]].written(cells[column]), interned))
+		text := spellings[r.rows.columns[i]].written(cells[column])
+		r.rows.cells = append(r.rows.cells, r.keep(text, interned))
 	}
 	for l, columns := range r.changes {
 		quota, err := r.quota(l, columns, cells)
@@ -261,10 +264,8 @@ func (r *rowReader) quota(l *Limit, columns []quotaColumn, cells []string) (*Quo
 	}
 	if doubts := p.Warnings(); len(doubts) > 0 && !r.warnedOf[l] {
 		r.warnedOf[l] = true
-		r.rows.warnings = append(
-			r.rows.warnings,
-			fmt.Sprintf("in a row, %s; give such rows a cell in the column %.140q", doubts[0].Message, "burst:"+l.Name),
-		)
+		const format = "in a row, %s; give such rows a cell in the column %.140q"
+		r.rows.warnings = append(r.rows.warnings, fmt.Sprintf(format, doubts[0].Message, "burst:"+l.Name))
 	}
 	return r.known[texts], nil
 }

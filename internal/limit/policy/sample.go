@@ -42,14 +42,16 @@ func (p *Policy) Sample(l *Limit, favoured bool, number func(attribute string) i
 	values[attributeIP] = addressIn(netip.MustParsePrefix("198.18.0.0/15"), number(attributeIP))
 	meet := func(cs conditions) {
 		for _, c := range cs {
-			if first := c.patterns[0]; first.addresses.IsValid() {
+			first := c.patterns[0]
+			if first.addresses.IsValid() {
 				values[c.name] = addressIn(first.addresses, number(c.name))
 			} else {
 				values[c.name] = first.sample(c.attribute, fresh)
 			}
 		}
 	}
-	if s := l.Sharing; s != nil && len(s.ordered) > 0 && (favoured || s.Pool.Closed) {
+	s := l.Sharing
+	if s != nil && len(s.ordered) > 0 && (favoured || s.Pool.Closed) {
 		g := s.ordered[0]
 		if !favoured {
 			g = s.ordered[len(s.ordered)-1]
@@ -88,8 +90,9 @@ func (p *pattern) sample(of attribute, fresh func(attribute) string) string {
 // addressIn wraps around in a range that is too small. It counts IPv6 by /64.
 func addressIn(addresses netip.Prefix, n int) string {
 	bytes := addresses.Addr().AsSlice()
-	for bit := min(8*len(bytes), 64) - 1; bit >= addresses.Bits(); bit, n = bit-1, n>>1 {
+	for bit := min(8*len(bytes), 64) - 1; bit >= addresses.Bits(); bit-- {
 		bytes[bit/8] |= byte(n&1) << (7 - bit%8)
+		n >>= 1
 	}
 	address, _ := netip.AddrFromSlice(bytes)
 	return address.String()

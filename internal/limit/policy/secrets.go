@@ -34,7 +34,8 @@ func (p *Policy) HideSecrets(d Document) (Document, error) {
 	}
 	for _, hide := range []func(string) string{p.hideInPlace, p.hideInTree} {
 		hidden := Document{hide(d.Source), d.Keys}
-		if again, err := hidden.Compile(Extras{}); err == nil && again.secrets == nil && len(Diff(p, again)) == 0 {
+		again, err := hidden.Compile(Extras{})
+		if err == nil && again.secrets == nil && len(Diff(p, again)) == 0 {
 			return hidden, nil
 		}
 	}
@@ -52,12 +53,14 @@ func (p *Policy) HideSecrets(d Document) (Document, error) {
 func (p *Policy) hideInPlace(source string) string {
 	lines := strings.SplitAfter(source, "\n")
 	secrets := slices.Clone(p.secrets)
-	slices.SortFunc(
-		secrets,
-		func(a, b writtenSecret) int { return cmp.Or(b.at.Line-a.at.Line, b.at.Column-a.at.Column) },
-	)
+	// Replace from the end, so that the positions of the remaining secrets stay valid.
+	slices.SortFunc(secrets, func(a, b writtenSecret) int {
+		return cmp.Or(b.at.Line-a.at.Line, b.at.Column-a.at.Column)
+	})
 	for _, s := range slices.Compact(secrets) {
-		if n, column := s.at.Line-1, s.at.Column-1; n < len(lines) && column < utf8.RuneCountInString(lines[n]) {
+		n := s.at.Line - 1
+		column := s.at.Column - 1
+		if n < len(lines) && column < utf8.RuneCountInString(lines[n]) {
 			line := []rune(lines[n])
 			lines[n] = string(line[:column]) + strings.Replace(string(line[column:]), s.text, s.digest, 1)
 		}
@@ -81,9 +84,9 @@ func (p *Policy) hideInTree(source string) string {
 			hide(child)
 		}
 	}
-	root, _ := yamlfile.Load([]byte(source)) // it has been loaded before
+	root, _ := yamlfile.Load([]byte(source)) // The same source has been loaded before.
 	hide(root)
-	text, _ := yaml.Marshal(root) // the caller checks the result
+	text, _ := yaml.Marshal(root) // The caller checks the result.
 	return string(text)
 }
 

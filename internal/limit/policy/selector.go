@@ -34,10 +34,8 @@ func NewSelector(r *yamlfile.Reader, matches []*yamlfile.Node) *Selector {
 
 func (s *Selector) load(t Target) *Evaluation {
 	e := s.scratch.Get().(*Evaluation)
-	e.request.load(
-		&s.policy.attributes,
-		[]string{attributeMethod, t.Method, attributeHost, t.Host, attributePath, t.Path},
-	)
+	pairs := []string{attributeMethod, t.Method, attributeHost, t.Host, attributePath, t.Path}
+	e.request.load(&s.policy.attributes, pairs)
 	e.captures = e.captures[:0]
 	return e
 }

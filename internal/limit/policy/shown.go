@@ -33,11 +33,13 @@ func (p *Policy) AppendShown(pairs []string, e *Evaluation, attributes []string)
 			pairs = append(pairs, p.attributes.names[a], v.text)
 		}
 	}
-	for _, name := range [...]string{attributeIP, attributeMethod, attributeHost, attributePath, AttributeTenant, AttributeRoute} {
+	wellKnown := [...]string{attributeIP, attributeMethod, attributeHost, attributePath, AttributeTenant, AttributeRoute}
+	for _, name := range wellKnown {
 		if p.Reads(name) {
 			continue
 		}
-		if text := p.Shown(e, attributes, name); text != "" && name == attributePath {
+		text := p.Shown(e, attributes, name)
+		if text != "" && name == attributePath {
 			pairs = append(pairs, name, NormalPath(text))
 		} else if text != "" {
 			pairs = append(pairs, name, text)

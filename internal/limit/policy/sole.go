@@ -23,10 +23,9 @@ func (p *Policy) findSole() *Sole {
 		return name != attributeIP && isBuiltIn(name) || name == attributeRegion ||
 			p.attributes.spellings[a] != spelling{}
 	}
-	if l.Quota.Rule.Kind != algorithm.TokenBucket || l.Unit != amount.Requests || l.Decimals != 0 || l.Shadow ||
-		l.Sharing != nil ||
-		len(l.match)+len(l.except)+len(l.overrides)+len(l.CountIf) > 0 ||
-		slices.ContainsFunc(l.per, isRespelled) {
+	isPlainBucket := l.Quota.Rule.Kind == algorithm.TokenBucket && l.Unit == amount.Requests && l.Decimals == 0
+	hasConditions := len(l.match)+len(l.except)+len(l.overrides)+len(l.CountIf) > 0
+	if !isPlainBucket || hasConditions || l.Shadow || l.Sharing != nil || slices.ContainsFunc(l.per, isRespelled) {
 		return nil
 	}
 	return &Sole{l, p.Per(l)}

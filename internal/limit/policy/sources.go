@@ -118,8 +118,9 @@ func (p *parser) parseSource(key, n *node, hasKeys bool) {
 		}
 	}
 	form := spelling{secret: p.Bool(fields["secret"], "secret"), lowercase: p.Bool(fields["lowercase"], "lowercase")}
+	redefinesIP := source.Name == attributeIP && source.Place == Header && source.FromProxy && form == spelling{}
 	switch {
-	case isBuiltIn(source.Name) && (source.Name != attributeIP || source.Place != Header || !source.FromProxy || form != spelling{}):
+	case isBuiltIn(source.Name) && !redefinesIP:
 		p.Fail(
 			key,
 			"choose another name; only ip can be redefined, as {header: NAME, from: proxy}",
@@ -166,7 +167,8 @@ func (p *parser) parseSource(key, n *node, hasKeys bool) {
 	}
 }
 
-const trustedSources = "take it from a JWT, a lookup or a header with from: proxy, or mark it secret: true if it is a credential"
+const trustedSources = "take it from a JWT, a lookup or a header with from: proxy, " +
+	"or mark it secret: true if it is a credential"
 
 func (p *parser) refuseClientsWord(at *node, name, choice string) {
 	if p.clientsWord[name] {
@@ -198,30 +200,29 @@ func (p *parser) parseJWT(n *node) {
 	j.SecretEnv, _ = p.Text(fields["secret_env"], "secret_env")
 	j.Issuer, _ = p.Text(fields["issuer"], "issuer")
 	j.Audience, _ = p.Text(fields["audience"], "audience")
-	p.policy.keyFile, p.policy.jwksFile = p.parseFileRef(fields["key"], "key"), p.parseFileRef(fields["jwks"], "jwks")
+	p.policy.keyFile = p.parseFileRef(fields["key"], "key")
+	p.policy.jwksFile = p.parseFileRef(fields["jwks"], "jwks")
 	if ref := p.policy.jwksFile; ref != nil && strings.Contains(ref.path, "://") {
 		j.JWKSURL = ref.path
 		p.policy.jwksFile = nil
-		if u, err := url.Parse(
-			ref.path,
-		); err != nil || u.Host == "" || u.User != nil ||
-			u.Scheme != "https" && u.Scheme != "http" {
+		u, err := url.Parse(ref.path)
+		if err != nil || u.Host == "" || u.User != nil || u.Scheme != "https" && u.Scheme != "http" {
 			p.Fail(
 				fields["jwks"],
 				"write an https:// URL with no password, or a file's path",
 				"jwks is not a URL that can be fetched",
 			)
-		} else if u.Scheme == "http" && u.Hostname() != "localhost" &&
-			!ParseAddress(u.Hostname()).IsLoopback() {
+		} else if u.Scheme == "http" && u.Hostname() != "localhost" && !ParseAddress(u.Hostname()).IsLoopback() {
 			p.Warn(fields["jwks"], "use https://", "whoever can alter this connection can forge any token")
 		}
 	}
-	if given := slices.DeleteFunc(
-		[]*node{fields["jwks"], fields["key"], fields["secret_env"]},
-		func(n *node) bool { return n == nil },
-	); len(
-		given,
-	) != 1 {
+	keySources := 0
+	for _, key := range []string{"jwks", "key", "secret_env"} {
+		if fields[key] != nil {
+			keySources++
+		}
+	}
+	if keySources != 1 {
 		p.Fail(n, "give one of jwks, key and secret_env", "jwt needs exactly one source of keys")
 	}
 }

@@ -23,7 +23,7 @@ func (p *Policy) Suppose(l *Limit, attributes map[string]string) (*Applied, erro
 	}
 	e := &Evaluation{TakesDigests: true}
 	p.identify(e, pairs)
-	l.match.hold(&e.request, &e.captures) // only the path's named segments matter
+	l.match.hold(&e.request, &e.captures) // This only captures the path's named segments.
 	e.appendKey(l, p.ipv6Prefix)
 	a := &Applied{Limit: l, Quota: e.quotaOf(l), Key: e.keys}
 	if l.Sharing != nil {

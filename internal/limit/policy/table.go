@@ -79,7 +79,8 @@ func (r *rowReader) stored(key string, cells []string) Row {
 // quotaColumn reads a name such as rate:chat-user. limit is nil if there is none of that name.
 func (l *Lookup) quotaColumn(name string) (key string, limit *Limit, isQuota bool) {
 	key, limitName, isQuota := strings.Cut(name, ":")
-	key, limitName = strings.ToLower(strings.TrimSpace(key)), strings.TrimSpace(limitName)
+	key = strings.ToLower(strings.TrimSpace(key))
+	limitName = strings.TrimSpace(limitName)
 	if !isQuota || !slices.Contains([]string{"rate", "burst", "concurrency"}, key) {
 		return "", nil, false
 	}
@@ -100,10 +101,8 @@ func (l *Lookup) attributeColumn(name string) int {
 
 func (l *Lookup) noSuchLimit(column string) error {
 	_, limit, _ := strings.Cut(column, ":")
-	return fmt.Errorf(
-		"names no limit; %s",
-		yamlfile.Suggest(strings.TrimSpace(limit), slices.Sorted(maps.Keys(l.settings))),
-	)
+	suggestion := yamlfile.Suggest(strings.TrimSpace(limit), slices.Sorted(maps.Keys(l.settings)))
+	return fmt.Errorf("names no limit; %s", suggestion)
 }
 
 // Key is the spelling under which a row's key is stored.

@@ -36,14 +36,15 @@ func (l *Lookup) PatchTable(table Table, keys []string) (unused []string) {
 	under := last
 	patch := Table{}
 	if last.under != nil {
-		under, keys = last.under, slices.AppendSeq(slices.Clip(keys), maps.Keys(last.patched))
+		under = last.under
+		keys = slices.AppendSeq(slices.Clip(keys), maps.Keys(last.patched))
 	}
 	if len(keys) > maxPatched || slices.ContainsFunc(under.stored, table.lacks) {
 		return l.SetTable(table)
 	}
 	patched := make(map[string]bool, len(keys))
 	for _, key := range keys {
-		// Every row replaces the same attributes, so a new column is one for all.
+		// Every row replaces the same attributes, so a new column affects all the rows.
 		for column := range table[key] {
 			if !slices.Contains(under.stored, column) {
 				return l.SetTable(table)
@@ -68,7 +69,8 @@ func (l *Lookup) PatchTable(table Table, keys []string) (unused []string) {
 func (l *Lookup) build(table Table, columns []string) (built *rows, unused []string) {
 	r := l.newReader()
 	faults := map[string]bool{}
-	r.header, r.onBadQuota = []string{l.By()}, func(err error) { faults[err.Error()] = true }
+	r.header = []string{l.By()}
+	r.onBadQuota = func(err error) { faults[err.Error()] = true }
 	r.rows.byKey = make(map[string]int32, len(table))
 	r.rows.stored = columns
 	for _, column := range columns {

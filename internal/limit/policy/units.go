@@ -30,7 +30,8 @@ func (p *parser) collectUnits(declared *node) {
 			t.byStem[stem] = unit
 		}
 		// A limit whose unit is nearly "requests" has its own warning.
-		if _, isKnown := t.known[unit]; !isKnown && isTaken && at != nil && (!isCounted || earlier != amount.Requests) {
+		_, isKnown := t.known[unit]
+		if !isKnown && isTaken && at != nil && (!isCounted || earlier != amount.Requests) {
 			p.Warn(
 				at,
 				"spell them alike if they are one unit",

@@ -102,10 +102,8 @@ func (p *Policy) unreadError(u unreadField) error {
 		field = p.Sources.Attributes[i].Field
 	}
 	about := bodyFaults[u.fault]
-	return httperr.New(
-		about.status,
-		fmt.Sprintf("this request is limited by the field %.64q of its body, and %s", field, about.words),
-	)
+	detail := fmt.Sprintf("this request is limited by the field %.64q of its body, and %s", field, about.words)
+	return httperr.New(about.status, detail)
 }
 
 // unreadOf returns why the attribute has no value, if that is a body's fault.
@@ -145,7 +143,7 @@ func (e *Evaluation) mayMeet(cs conditions) (dependsOn unreadField, may bool) {
 func (p *Policy) neededBy(e *Evaluation, l *Limit, match conditions, now int64) unreadField {
 	e.captures = e.captures[:0]
 	needed, may := e.mayHold(match)
-	// No one wrote the default baseline, and it counts by address in any case.
+	// The default baseline never refuses for an unread field: it falls back on the address.
 	if !may || l.implied || !l.holds(now) {
 		return unreadField{}
 	}

@@ -23,10 +23,13 @@ func (p *Policy) Trust(name string) Trust {
 }
 
 func (p *Policy) trustOfSource(name string) Trust {
-	switch i := slices.IndexFunc(p.Sources.Attributes, func(s Source) bool { return s.Name == name }); {
-	case i < 0:
+	i := slices.IndexFunc(p.Sources.Attributes, func(s Source) bool { return s.Name == name })
+	if i < 0 {
 		return Unsourced
-	case p.Sources.Attributes[i].Place == Claim || p.Sources.Attributes[i].FromProxy || p.Lookup != nil && p.Lookup.By() == name:
+	}
+	source := p.Sources.Attributes[i]
+	switch {
+	case source.Place == Claim || source.FromProxy || p.Lookup != nil && p.Lookup.By() == name:
 		return Verified
 	case p.IsSecret(name):
 		return Unchecked

@@ -24,15 +24,11 @@ func (p *Policy) Gaps(l *Limit) (gaps []string) {
 	}
 	for _, s := range p.Sources.Attributes {
 		if s.IsInBody() && p.needs(l, p.attributes.numbers[s.Name]) {
-			gaps = append(
-				gaps,
-				"it needs "+Printable(
-					s.Name,
-				)+", so forward-auth refuses a POST with 415 if it gets no body, as from nginx or Caddy",
-			)
+			const consequence = "so forward-auth refuses a POST with 415 if it gets no body, as from nginx or Caddy"
+			gaps = append(gaps, "it needs "+Printable(s.Name)+", "+consequence)
 		}
 	}
-	// A policy with no rules for HTTP requests is not meant for them.
+	// A policy with no attribute sources and no trusted proxies is not meant for forward-auth.
 	if names := p.Unsourced(l); names != nil && len(p.Sources.Attributes)+len(p.Sources.TrustedProxies) > 0 {
 		gaps = append(gaps, "forward-auth never has "+strings.Join(names, " or ")+", since attributes gives no source")
 	}
@@ -42,7 +38,7 @@ func (p *Policy) Gaps(l *Limit) (gaps []string) {
 // Unsourced lists the attributes that a limit needs and that an HTTP request does not give.
 func (p *Policy) Unsourced(l *Limit) (names []string) {
 	if p.NeedsTable() {
-		return nil // its rows may come to give any
+		return nil // The table may gain a column for any attribute.
 	}
 	asked := slices.Clone(l.per)
 	for _, c := range l.match {
@@ -61,8 +57,13 @@ func (p *Policy) Unsourced(l *Limit) (names []string) {
 // Asks reports whether a limit that someone wrote needs an attribute from the caller.
 func (p *Policy) Asks(name string) bool {
 	a, known := p.attributes.numbers[name]
-	return known && !p.Lookup.gives(a) &&
-		(p.Lookup != nil && p.Lookup.by == a || slices.ContainsFunc(p.AllLimits(), func(l *Limit) bool { return l.asks(a) }))
+	if !known || p.Lookup.gives(a) {
+		return false
+	}
+	if p.Lookup != nil && p.Lookup.by == a {
+		return true
+	}
+	return slices.ContainsFunc(p.AllLimits(), func(l *Limit) bool { return l.asks(a) })
 }
 
 // needs reports whether the limit depends on the attribute, by itself or through the lookup.

@@ -26,6 +26,7 @@ func Weakenings(old, next *Policy, isClosedByRow func(limit string) bool) (all [
 		all = append(all, "lookup changes")
 	}
 
+	// A gate is an enforced limit that refuses some callers outright.
 	isGate := func(l *Limit) bool {
 		return l != nil && !l.Shadow &&
 			(l.ifMissing == denyRequest || l.closesAny() || old.Lookup != nil && isClosedByRow(l.Name))
@@ -39,17 +40,13 @@ func Weakenings(old, next *Policy, isClosedByRow func(limit string) bool) (all [
 		case c.old != nil && !c.keepsGate(old.Lookup != nil) && isGate(c.old):
 			all = append(all, "limit "+Printable(c.old.Name)+", which keeps some callers out, changes")
 		case c.next.Name != BaselineName && !c.next.Shadow && (c.old == nil || !c.keepsScope()) && isGate(old.Baseline):
-			all = append(
-				all,
-				"limit "+Printable(c.next.Name)+" may take requests from the baseline, which keeps some callers out",
-			)
+			name := Printable(c.next.Name)
+			all = append(all, "limit "+name+" may take requests from the baseline, which keeps some callers out")
 		}
 	}
 	for _, x := range newExemptions(old, next) {
-		if slices.ContainsFunc(
-			old.AllLimits(),
-			func(l *Limit) bool { return (x.limits == nil || x.limits[l.Name]) && isGate(l) },
-		) {
+		isLiftedGate := func(l *Limit) bool { return (x.limits == nil || x.limits[l.Name]) && isGate(l) }
+		if slices.ContainsFunc(old.AllLimits(), isLiftedGate) {
 			all = append(all, "exemption "+Printable(x.Name)+" lifts a limit that keeps some callers out")
 		}
 	}
@@ -105,7 +102,7 @@ func (c *limitChange) keepsGate(hasRows bool) bool {
 		old.OnFailure != next.OnFailure && next.OnFailure == FailOpen:
 		return false
 	case hasRows && old.Quota.Rule.Kind != next.Quota.Rule.Kind:
-		return false // a row's quota is passed over if it does not fit the algorithm
+		return false // A row's quota is ignored if it does not suit the new algorithm.
 	case !old.closesAny():
 		return true
 	case old.Quota.Rule.Closed && !next.Quota.Rule.Closed:
@@ -125,10 +122,8 @@ func (c *limitChange) changes(key string) bool {
 // newExemptions are those of next that old does not have on the same terms.
 func newExemptions(old, next *Policy) []*Exemption {
 	terms := func(x *Exemption) string {
-		return strings.Join(
-			append(slices.Sorted(maps.Keys(x.limits)), textIf(x.limits == nil, "all"), x.match.inFull(), x.span()),
-			"\n",
-		)
+		limits := slices.Sorted(maps.Keys(x.limits))
+		return strings.Join(append(limits, textIf(x.limits == nil, "all"), x.match.inFull(), x.span()), "\n")
 	}
 	had := map[string]bool{}
 	for _, x := range old.Exemptions {

@@ -26,7 +26,7 @@ func (s *Store) trade(ctx context.Context, p *peer) {
 		if s.tradeOnce(ctx, p) {
 			pause = hurriedTradeEvery
 		}
-		_ = sleep.For(ctx, pause-time.Since(start)) // the loop ends with it
+		_ = sleep.For(ctx, pause-time.Since(start)) // The loop's condition handles a cancellation.
 	}
 }
 
@@ -41,7 +41,8 @@ func (s *Store) tradeOnce(ctx context.Context, p *peer) (isMoving bool) {
 	positions := s.read(ctx, s.watched.due(p.name))
 	start := time.Now()
 	offers := s.ask(ctx, p, positions, false)
-	// Another node's round takes about as long as that call, and a later round would waste it.
+	// Another node of this region may have a round in flight. It takes about as long as the call
+	// above, and starting a later round now would void it.
 	patience := 2 * time.Since(start).Microseconds()
 	var deals []deal
 	for i, at := range positions {
@@ -136,9 +137,7 @@ func (s *Store) ask(ctx context.Context, p *peer, positions []*position, binding
 		}
 		account := at.ledger.with(p.name, at.now)
 		a := ask{
-			Charge: at.charge.Pack(
-				nil,
-			),
+			Charge:   at.charge.Pack(nil),
 			Window:   at.window(),
 			Want:     at.want(account, s.watched.isWanted(at.charge.Counter())),
 			Short:    at.isShort(),
@@ -153,12 +152,14 @@ func (s *Store) ask(ctx context.Context, p *peer, positions []*position, binding
 		m.Asks = append(m.Asks, a)
 	}
 	offers := make([]*offer, len(positions))
-	if answer, err := p.callInBackground(ctx, m); err == nil {
-		for i, at := range positions {
-			if at != nil {
-				offers[i] = answer.Offers[0]
-				answer.Offers = answer.Offers[1:]
-			}
+	answer, err := p.callInBackground(ctx, m)
+	if err != nil {
+		return offers
+	}
+	for i, at := range positions {
+		if at != nil {
+			offers[i] = answer.Offers[0]
+			answer.Offers = answer.Offers[1:]
 		}
 	}
 	return offers
@@ -170,7 +171,7 @@ func (p *position) want(account loan, isWanted bool) int64 {
 	if p.isIdle {
 		return 0
 	}
-	// What the region has lent comes back to it without a loan.
+	// What this region has lent is not subtracted, since it can recall that without borrowing.
 	has := p.configured + p.ledger.total(p.now).borrowed
 	if lacking := p.need(p.demand.recent) - has; lacking > 0 {
 		return min(account.borrowed+lacking, whole)
@@ -188,7 +189,7 @@ func differ(a, b int64) bool { return a != b && (min(a, b) == 0 || max(a-b, b-a)
 func (p *position) propose(lender string, o *offer) *store.Step {
 	account := p.ledger.with(lender, p.now)
 	total := p.ledger.total(p.now)
-	// The lender's record stands in for one that this store has lost.
+	// If this region's store has lost its record of the loan, the lender's record takes its place.
 	held := max(account.held, min(o.Lent, whole))
 	has := max(p.configured-total.lent, 0) + total.held - account.held + held
 	unused := has - max(p.shareFor(float64(p.used)), p.share())

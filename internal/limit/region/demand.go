@@ -8,11 +8,11 @@ import (
 	"github.com/weirhq/weir/internal/limit/store"
 )
 
-// A region counts the cost that is asked of each counter, admitted or not, in a sliding
-// window. That average takes seconds to follow a change, during which allowance would be in
-// the wrong region. So a node also compares its own successive readings of the count.
-//
-// Microseconds.
+// A region measures the demand on each counter, which is the cost requested whether or not it was
+// admitted, in a sliding window. That average takes seconds to follow a change, during which the
+// allowance would be in the wrong region. So a node also compares its own successive readings.
+
+// These times are in microseconds.
 const (
 	demandPeriod = 2 * second
 	// Readings that are closer than this say too little.
@@ -81,7 +81,7 @@ func (t *trend) add(r reading, cost float64) estimate {
 		t.readings = t.readings[1:]
 	}
 	if len(t.readings) == 0 {
-		// Each period's count starts at nothing, which is a reading that every node has.
+		// Each period's count starts at zero, so the period's start serves as a first reading.
 		*t = trend{readings: []reading{{at: r.at - r.at%demandPeriod}}}
 	}
 	if last := t.readings[len(t.readings)-1]; r.at-last.at >= shortestSpan {

@@ -56,5 +56,5 @@ func (s *Store) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		return
 	}
 	w.Header().Set("Content-Type", "application/json")
-	_ = json.NewEncoder(w).Encode(answer) // a caller that has gone needs no answer
+	_ = json.NewEncoder(w).Encode(answer) // A failed write means that the caller has gone.
 }

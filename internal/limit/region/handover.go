@@ -5,11 +5,11 @@ import (
 	"github.com/weirhq/weir/internal/limit/store"
 )
 
-// A borrower whose bucket is full still holds a loan that was recalled, until its usage has
-// drained. Meanwhile it would admit nothing, and neither region would have the loan's rate.
-// So it returns the loan together with the usage that fills it. The lender charges that usage
-// in the step that takes the loan back, and only then does the borrower refund it. A lost
-// message leaves the usage counted in both.
+// A borrower whose bucket is full would have to hold a recalled loan until its usage had drained.
+// Meanwhile the borrower would admit nothing, and neither region could use the loan's rate. So the
+// borrower returns the loan together with the usage that fills it, which is called a handover. The
+// lender charges that usage in the same step that takes the loan back, and only then does the
+// borrower refund it. If a message is lost, the usage stays counted in both regions.
 
 // handover is a part of what a borrower holds, and the usage that fills it.
 type handover struct {
@@ -39,7 +39,8 @@ func (p *position) takeOver(account loan, a ask) (lent, used int64, ok bool) {
 	if account.lent < lent {
 		return 0, 0, false
 	}
-	// If an earlier answer was lost, some or all of the share has already come back with its usage.
+	// If an earlier response was lost, some or all of the share has already come back with its
+	// usage, which must not be charged twice.
 	return lent, max(a.Handover.Used-p.leastUsageOf(a.Held-account.lent), 0), true
 }
 
@@ -49,14 +50,14 @@ func (p *position) leastUsageOf(share int64) int64 {
 	if share <= 0 {
 		return 0
 	}
-	// shareFor gives the least share that has room, or by rounding the one after it.
+	// The borrower got the share from shareFor, which rounds up and may overshoot by one millionth.
 	return min(p.amountOf(share), p.amountOf(max(share-2, 0))+1)
 }
 
 // refundAfter is the borrower's last step, or nil. Usage that may have drained here since it
 // was read is not refunded, since new requests may have taken its place.
 func (p *position) refundAfter(h handover, readAt int64) *store.Step {
-	// Twice the time so far leaves room for the step itself.
+	// The elapsed time is doubled to allow for the time that the refund itself takes.
 	drained := int64(2 * p.charge.Rule.PerSecond() * float64(p.now-readAt) / second)
 	amount := h.Used - max(drained-p.amountOf(p.share()), 0)
 	if amount <= 0 {

@@ -43,7 +43,8 @@ func (s *Store) Apply(ctx context.Context, step *store.Step) error {
 		return s.applyHere(ctx, step)
 	}
 	for i := range step.Charges {
-		if c := &step.Charges[i]; c.Mode == store.Enforce && s.placeOf(c) >= 0 {
+		c := &step.Charges[i]
+		if c.Mode == store.Enforce && s.placeOf(c) >= 0 {
 			if err := s.peers[s.placeOf(c)].refusal(); err != nil {
 				return err
 			}
@@ -57,9 +58,8 @@ func (s *Store) Apply(ctx context.Context, step *store.Step) error {
 			case here:
 				return s.applyHere(ctx, part)
 			case nowhere:
-				return store.NotApplied(
-					fmt.Errorf("this node has no peer in region %.64q", part.Charges[0].Table.Home()),
-				)
+				home := part.Charges[0].Table.Home()
+				return store.NotApplied(fmt.Errorf("this node has no peer in region %.64q", home))
 			}
 			return s.peers[place].apply(ctx, part)
 		},
@@ -90,7 +90,8 @@ func (s *Store) ApplyEach(ctx context.Context, steps []*store.Step) {
 func (s *Store) placeOfStep(step *store.Step) int {
 	place := here
 	for i := range step.Charges {
-		if next := s.placeOf(&step.Charges[i]); i == 0 {
+		next := s.placeOf(&step.Charges[i])
+		if i == 0 {
 			place = next
 		} else if next != place {
 			return nowhere

@@ -7,20 +7,21 @@ import (
 	"github.com/weirhq/weir/internal/limit/algorithm"
 )
 
-// Each region keeps a ledger for a counter, as a note in its own store. It admits
-// against its configured share, less what it has lent, plus what it has borrowed.
+// Each region keeps a ledger of loans for each split counter, as a note (a versioned text) in its
+// own store. The region admits requests against its configured share, less what it has lent, plus
+// what it has borrowed. A round is one binding request from a borrower, and the lender's response.
 // The regions together stay within the limit because:
 //
-//   - A lender records a loan before it grants it, and only if it has not spent it.
-//   - A borrower stops using a loan before it tells the lender, and goes on holding
-//     as much of it as its usage still needs, or hands that usage over; see handover.go.
-//   - A borrower numbers its rounds, and credits only the answer to the latest. So
-//     it credits none twice, and a lender that hears of a later round knows that
-//     no earlier grant is still on its way.
-//   - A loan that is not renewed lapses for the borrower first, and for the lender
-//     only when what was spent under it no longer counts.
+//   - A lender records a loan before granting it, and grants only allowance that it has not spent.
+//   - A borrower stops using a loan before it tells the lender. It goes on holding as much of the
+//     loan as its usage still needs, or hands that usage over; see handover.go.
+//   - A borrower numbers its rounds, and credits only the response to the latest. So it credits no
+//     grant twice, and a lender that hears of a later round knows that no earlier grant is still
+//     on its way.
+//   - A loan that is not renewed lapses for the borrower first. It lapses for the lender only when
+//     what was spent under it no longer counts.
 
-// Microseconds.
+// These times are in microseconds.
 const (
 	second = 1_000_000
 	// loanLife is how long a region that is cut off keeps its last share.
@@ -47,7 +48,16 @@ type loan struct {
 // readLedger reads what text wrote, which is stored data.
 func readLedger(text string) (l ledger) {
 	for r := binenc.NewReader([]byte(text)); r.More(); {
-		l = append(l, loan{string(r.Text()), r.Int(), r.Int(), r.Int(), r.Int(), r.Int(), r.Int(), r.Int()})
+		l = append(l, loan{
+			region:        string(r.Text()),
+			lent:          r.Int(),
+			lentUntil:     r.Int(),
+			theirRound:    r.Int(),
+			borrowed:      r.Int(),
+			held:          r.Int(),
+			borrowedUntil: r.Int(),
+			round:         r.Int(),
+		})
 	}
 	return l
 }
@@ -55,16 +65,8 @@ func readLedger(text string) (l ledger) {
 func (l ledger) text() string {
 	var b []byte
 	for _, a := range l {
-		b = binenc.Ints(
-			binenc.Text(b, a.region),
-			a.lent,
-			a.lentUntil,
-			a.theirRound,
-			a.borrowed,
-			a.held,
-			a.borrowedUntil,
-			a.round,
-		)
+		b = binenc.Text(b, a.region)
+		b = binenc.Ints(b, a.lent, a.lentUntil, a.theirRound, a.borrowed, a.held, a.borrowedUntil, a.round)
 	}
 	return string(b)
 }
@@ -100,9 +102,9 @@ func (l ledger) replacing(account loan) ledger {
 func (l ledger) total(now int64) (sum loan) {
 	for _, a := range l {
 		a = a.at(now)
-		sum.lent = sum.lent + a.lent
-		sum.borrowed = sum.borrowed + a.borrowed
-		sum.held = sum.held + a.held
+		sum.lent += a.lent
+		sum.borrowed += a.borrowed
+		sum.held += a.held
 	}
 	return sum
 }
@@ -135,5 +137,6 @@ func settled(rule *algorithm.Rule, configured, instant int64) int64 {
 		return rule.WindowEnd(instant) + ledgerGrace
 	}
 	const longest = 50 * 365 * loanLife
-	return instant + int64(min(second*float64(rule.Limit+1)/rule.PerSecond()*whole/float64(configured), longest))
+	drainTime := second * float64(rule.Limit+1) / rule.PerSecond() * whole / float64(configured)
+	return instant + int64(min(drainTime, longest))
 }

@@ -61,12 +61,13 @@ func (s *Store) lend(ctx context.Context, borrower string, asks []ask) ([]*offer
 	offers := make([]*offer, len(asks))
 	steps := make([]*store.Step, len(asks))
 	for i, p := range positions {
-		// A share that is free in one window is not free in the one before.
+		// The two regions must be in the same window, since a share that is free in one window may
+		// have been spent in the window before.
 		if p == nil || p.split.shares[borrower] == 0 || asks[i].Window != p.window() {
 			continue
 		}
-		// This region's own trade then returns a loan that is wanted, or tells of one that the
-		// other region's store has lost.
+		// Watching the counter makes this region trade it too. That trade returns a loan that the
+		// other region now needs, or reports a loan that the other region's store has lost.
 		isWanted := asks[i].Short && p.ledger.total(p.now).held > 0
 		if isWanted || p.ledger.with(borrower, p.now).held > asks[i].Lent {
 			s.watched.add(&p.charge, true)

@@ -8,9 +8,9 @@ import (
 	"github.com/weirhq/weir/internal/limit/store"
 )
 
-// A ledger is lost with its store's data, but a budget's counters are restored. So what a region
-// has lent of a budget is also kept in such a counter, one for each borrower. A ledger that says
-// less than those is mended before anything is judged by it.
+// When a store loses its data, its ledgers are gone, but the counters of budgets are restored. So
+// what a region has lent of a budget is also recorded in budget counters, one for each borrower. A
+// ledger that shows less than those counters is repaired before any request is decided by it.
 
 // lentCounters is the table of the shares that one region has been lent.
 type lentCounters struct {
@@ -55,10 +55,8 @@ func (sp *split) appendLentGuards(
 ) []store.Charge {
 	for _, lent := range sp.lent {
 		floor := whole - known.with(lent.borrower, now).lent
-		charges = append(
-			charges,
-			store.Charge{Table: lent.table, Key: c.Key, Rule: sp.lentRule, Mode: mode, Floor: floor},
-		)
+		guard := store.Charge{Table: lent.table, Key: c.Key, Rule: sp.lentRule, Mode: mode, Floor: floor}
+		charges = append(charges, guard)
 	}
 	return charges
 }

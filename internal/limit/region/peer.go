@@ -42,8 +42,12 @@ func isNodeURL(text string) bool {
 
 func newPeer(name string, o Options, events *event.Sink) *peer {
 	return &peer{
-		name: name, from: o.Name, token: o.Token, urls: o.Peers[name], timeout: o.Timeout,
-		health: event.Health{Events: events, Failing: event.RegionFailing, Recovered: event.RegionRecovered},
+		name:    name,
+		from:    o.Name,
+		token:   o.Token,
+		urls:    o.Peers[name],
+		timeout: o.Timeout,
+		health:  event.Health{Events: events, Failing: event.RegionFailing, Recovered: event.RegionRecovered},
 		transport: &http.Transport{
 			DialContext:         (&net.Dialer{Timeout: 4 * o.Timeout}).DialContext,
 			TLSClientConfig:     o.TLS.Clone(),
@@ -109,13 +113,9 @@ func (p *peer) call(ctx context.Context, m message) (answer reply, err error) {
 func (p *peer) post(ctx context.Context, node string, m message) (answer reply, err error) {
 	ctx, cancel := context.WithTimeout(ctx, p.timeout)
 	defer cancel()
-	body, _ := json.Marshal(m) // it always encodes
-	request, err := http.NewRequestWithContext(
-		ctx,
-		http.MethodPost,
-		strings.TrimRight(node, "/")+Path,
-		bytes.NewReader(body),
-	)
+	body, _ := json.Marshal(m) // A message always encodes.
+	target := strings.TrimRight(node, "/") + Path
+	request, err := http.NewRequestWithContext(ctx, http.MethodPost, target, bytes.NewReader(body))
 	if err != nil {
 		return answer, err
 	}
@@ -130,9 +130,8 @@ func (p *peer) post(ctx context.Context, node string, m message) (answer reply, 
 	if err != nil {
 		return answer, err
 	}
-	if response.StatusCode != http.StatusOK || json.Unmarshal(body, &answer) != nil ||
-		len(answer.Steps) != len(m.Steps) ||
-		len(answer.Offers) != len(m.Asks) {
+	isDecoded := response.StatusCode == http.StatusOK && json.Unmarshal(body, &answer) == nil
+	if !isDecoded || len(answer.Steps) != len(m.Steps) || len(answer.Offers) != len(m.Asks) {
 		return answer, fmt.Errorf("got %s, %.200q", response.Status, bytes.TrimSpace(body))
 	}
 	return answer, nil

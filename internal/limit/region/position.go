@@ -11,8 +11,10 @@ import (
 const (
 	// horizon is how many seconds ahead a region provides for.
 	horizon = 2.0
-	// Demand is taken to be this much more than was measured: as a steady rate, and up to the horizon.
-	rateMargin, horizonMargin = 1.1, 1.2
+	// rateMargin multiplies the measured demand when a region works out the steady rate it needs.
+	rateMargin = 1.1
+	// horizonMargin multiplies the measured demand when a region plans up to the horizon.
+	horizonMargin = 1.2
 	// An idle region keeps this much of its configured share for its next requests.
 	idleKeeps = 0.02
 	// Within this many seconds of a window's end, a region provides for the next one.
@@ -41,20 +43,25 @@ func (s *Store) read(ctx context.Context, charges []store.Charge) []*position {
 	steps := make([]*store.Step, len(charges))
 	var known []*store.Step
 	for i, c := range charges {
-		if sp := s.splitOf(&c); sp != nil && !c.Rule.Closed && c.Rule.Limit > 0 && c.Rule.Kind == sp.rule.Kind {
-			usage := c
-			usage.Rule = c.Rule.Widened()
-			usage.Mode = store.Peek
-			usage.Cost = 0
-			// No note has version 1, so the store gives the text.
-			steps[i] = &store.Step{Charges: []store.Charge{
-				usage, sp.noteCharge(&c, store.Peek, &algorithm.Rule{Kind: algorithm.Note, Limit: 1}),
-				sp.demandCharge(&c, 0, store.Peek, 0), sp.demandCharge(&c, demandPeriod, store.Peek, 0),
-			}}
-			steps[i].Charges = sp.appendLentGuards(steps[i].Charges, &c, store.Peek, nil, 0)
-			positions[i] = &position{charge: c, split: sp}
-			known = append(known, steps[i])
+		sp := s.splitOf(&c)
+		if sp == nil || c.Rule.Closed || c.Rule.Limit <= 0 || c.Rule.Kind != sp.rule.Kind {
+			continue
 		}
+		usage := c
+		usage.Rule = c.Rule.Widened()
+		usage.Mode = store.Peek
+		usage.Cost = 0
+		// No note has version 1, so the version check fails and the store returns the note's text.
+		anyLedger := &algorithm.Rule{Kind: algorithm.Note, Limit: 1}
+		peeks := []store.Charge{
+			usage,
+			sp.noteCharge(&c, store.Peek, anyLedger),
+			sp.demandCharge(&c, 0, store.Peek, 0),
+			sp.demandCharge(&c, demandPeriod, store.Peek, 0),
+		}
+		steps[i] = &store.Step{Charges: sp.appendLentGuards(peeks, &c, store.Peek, nil, 0)}
+		positions[i] = &position{charge: c, split: sp}
+		known = append(known, steps[i])
 	}
 	s.local.ApplyEach(ctx, known)
 	for i, step := range steps {
@@ -112,9 +119,8 @@ func (p *position) need(demand float64) int64 {
 		share := asShare((used + horizonMargin*demand*horizon) / (float64(rule.Limit) + rule.PerSecond()*horizon))
 		return max(share, p.shareFor(max(used, float64(p.charge.Cost))))
 	}
-	share := p.shareFor(
-		used + math.Ceil(max(horizonMargin*demand*min(horizon, p.secondsLeft()), float64(p.charge.Cost))),
-	)
+	expected := horizonMargin * demand * min(horizon, p.secondsLeft())
+	share := p.shareFor(used + math.Ceil(max(expected, float64(p.charge.Cost))))
 	if p.secondsLeft() < nearEnd {
 		return max(share, p.steady(demand))
 	}
@@ -196,7 +202,8 @@ func (p *position) change(account loan, with terms) *store.Step {
 	}
 	// A bucket drains at the rate of its last charge. A lower rate must hold at once,
 	// and a higher one must not wait for a request that the bucket has no room for.
-	switch raised := p.usage(share, store.Enforce, max(with.takenOver, 1)); {
+	raised := p.usage(share, store.Enforce, max(with.takenOver, 1))
+	switch {
 	case p.charge.Rule.Kind != algorithm.TokenBucket:
 	case share < p.share():
 		step.Charges = append(step.Charges, p.usage(share, store.Force, 1), p.usage(share, store.Refund, 1))

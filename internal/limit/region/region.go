@@ -67,7 +67,8 @@ func (o *Options) Check() error {
 // CheckPolicy refuses a policy that this node could only serve by passing a limit.
 func (o *Options) CheckPolicy(p *policy.Policy) error {
 	for _, l := range p.AllLimits() {
-		switch s := l.Sharing; {
+		s := l.Sharing
+		switch {
 		case s == nil || s.Split == nil && s.Home == "":
 		case o.Name == "":
 			return fmt.Errorf("limit %q is shared between regions, and this node has no region (--region)", l.Name)
@@ -120,10 +121,11 @@ func New(local store.Store, timeout time.Duration, options Options, events *even
 	s.splits.Store(&map[uint64]*split{})
 	s.clock.start = time.Now()
 	s.views.noLedger.Kind = algorithm.Note
-	s.clock.set(time.Now().UnixMicro()) // until the store has told its own
-	options.Token, options.Timeout = s.token, cmp.Or(options.Timeout, DefaultTimeout)
+	s.clock.set(time.Now().UnixMicro()) // This serves until the store reports its own time.
+	options.Token = s.token
+	options.Timeout = cmp.Or(options.Timeout, DefaultTimeout)
 	for _, name := range slices.Sorted(maps.Keys(options.Peers)) {
-		// Every region may be given the same list.
+		// Peers may include this region, so that every region can be given the same list.
 		if name != s.name {
 			s.peers = append(s.peers, newPeer(name, options, events))
 		}
@@ -168,17 +170,12 @@ func (s *Store) warnOf(p *policy.Policy, splits, before map[uint64]*split) {
 			continue
 		}
 		warn := func(warning string) {
-			s.events.Emit(
-				slog.LevelWarn,
-				event.PolicyWarning,
-				slog.String("limit", l.Name),
-				slog.String("warning", warning),
-			)
+			limit := slog.String("limit", l.Name)
+			s.events.Emit(slog.LevelWarn, event.PolicyWarning, limit, slog.String("warning", warning))
 		}
 		if old != nil && !slices.Equal(regionsOf(old.shares), regionsOf(sp.shares)) {
-			warn(
-				"a region was added or removed, so until what was used under the old shares no longer counts, all together can pass the limit by the share that moved",
-			)
+			warn("a region was added or removed, so until what was used under the old shares no longer counts, " +
+				"all together can pass the limit by the share that moved")
 		}
 		for _, region := range slices.Sorted(maps.Keys(sp.shares)) {
 			if s.placeOfRegion(region) == nowhere {

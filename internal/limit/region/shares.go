@@ -11,17 +11,18 @@ import (
 	"github.com/weirhq/weir/internal/limit/store"
 )
 
-// What other regions used under their old shares still counts after an edit. So a raised share
-// must wait, or the regions together would pass the limit:
+// When a policy edits the shares, what other regions used under their old shares still counts. So
+// a raised share must wait, or the regions together would exceed the limit:
 //
-//   - A fixed window keeps all the old shares until it turns. Loans still move allowance.
-//   - A bucket's lowered share holds at once, and its raised one when the others have drained.
+//   - A fixed window keeps all the old shares until the window ends. Loans still move allowance.
+//   - A bucket's lowered share applies at once. A raised share applies when the other regions'
+//     buckets have drained.
 //
-// Each region records its shares in a note in its own store, for nodes that start later. An
-// edit that adds or removes a region holds at once: a new region has no record, and the usage
-// of one that is lost cannot be known.
+// Each region records its shares in a note in its own store, for nodes that start later. An edit
+// that adds or removes a region applies at once: a new region has no record, and the usage of a
+// lost region cannot be known.
 
-// Microseconds.
+// These times are in microseconds.
 const (
 	// editSpread is how much sooner or later another region may hear of an edit.
 	editSpread = 5 * second
@@ -145,7 +146,7 @@ func (s *Store) recordShares(ctx context.Context, splits map[uint64]*split) {
 // record adopts what the region's other nodes have recorded, and adds this node's edit if
 // they have not.
 func (s *Store) record(ctx context.Context, sp *split) error {
-	// No note has version 1, so the store gives the text.
+	// No note has version 1, so the version check fails and the store returns the note's text.
 	step := &store.Step{
 		Charges: []store.Charge{
 			{Table: sp.record, Rule: &algorithm.Rule{Kind: algorithm.Note, Limit: 1}, Mode: store.Peek},
@@ -170,7 +171,7 @@ func (s *Store) record(ctx context.Context, sp *split) error {
 	}
 	note.Mode = store.Enforce
 	note.Cost = 1
-	// If another node has written meanwhile, the next try reads that.
+	// If another node has written meanwhile, this write is refused, and the next try reads its note.
 	if err := s.local.Apply(ctx, step); err != nil || !step.Admitted() {
 		return err
 	}

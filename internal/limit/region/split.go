@@ -41,11 +41,9 @@ type split struct {
 func (s *Store) newSplit(l *policy.Limit, old *split) *split {
 	beside := func(suffix string) *store.Table { return store.TableNamed(l.Table.Name + suffix) }
 	sp := &split{
-		rule:   &l.Quota.Rule,
-		shares: l.Sharing.Split,
-		record: beside(
-			":shares",
-		),
+		rule:    &l.Quota.Rule,
+		shares:  l.Sharing.Split,
+		record:  beside(":shares"),
 		notes:   beside(":loans"),
 		demands: [2]*store.Table{beside(":demand"), beside(":demand2")},
 	}
@@ -61,7 +59,8 @@ func (s *Store) newSplit(l *policy.Limit, old *split) *split {
 // current leaves out the accounts of regions that have no share any more, so that
 // dropping a region that is lost takes back what it borrowed.
 func (sp *split) current(l ledger) ledger {
-	if isGone := func(a loan) bool { return sp.shares[a.region] == 0 }; slices.ContainsFunc(l, isGone) {
+	isGone := func(a loan) bool { return sp.shares[a.region] == 0 }
+	if slices.ContainsFunc(l, isGone) {
 		return slices.DeleteFunc(slices.Clone(l), isGone)
 	}
 	return l
@@ -127,7 +126,8 @@ func (s *Store) rules(c *store.Charge, sp *split) (*algorithm.Rule, view) {
 		known.guard = &v.noLedger
 	}
 	now := s.clock.now()
-	name := part{*c.Rule, sp.current(known.ledger).share(sp.allotted.Load().share(s.name, c.Rule, now), now)}
+	configured := sp.allotted.Load().share(s.name, c.Rule, now)
+	name := part{rule: *c.Rule, share: sp.current(known.ledger).share(configured, now)}
 	if v.parts[name] == nil {
 		if v.parts == nil || len(v.parts) >= maxViews/10 {
 			v.parts = map[part]*algorithm.Rule{}
@@ -203,6 +203,7 @@ func (s *Store) conclude(g *guarded) (again bool) {
 		if n+1 < len(g.guards) {
 			added = g.Charges[g.guards[n]:g.guards[n+1]]
 		}
+		// added has the ledger's guard, the demand, and then the guards on the loan counters.
 		switch {
 		case added[0].Outcome.Wait != 0:
 			s.views.learn(step.Charges[i].Counter(), &added[0].Outcome)
@@ -241,8 +242,11 @@ func (s *Store) applyHere(ctx context.Context, step *store.Step) error {
 	}
 	start := time.Now()
 	g := s.guard(step, true)
-	if err := s.local.Apply(ctx, &g.Step); err != nil || !s.conclude(g) {
+	if err := s.local.Apply(ctx, &g.Step); err != nil {
 		return err
+	}
+	if again := s.conclude(g); !again {
+		return nil
 	}
 	return s.tryAgain(ctx, g, start)
 }
@@ -258,8 +262,11 @@ func (s *Store) tryAgain(ctx context.Context, g *guarded, start time.Time) error
 	for range tries {
 		s.mendLedgers(ctx, g.damaged)
 		g = s.guard(g.whole, false)
-		if err := s.local.Apply(ctx, &g.Step); err != nil || !s.conclude(g) {
+		if err := s.local.Apply(ctx, &g.Step); err != nil {
 			return err
+		}
+		if again := s.conclude(g); !again {
+			return nil
 		}
 	}
 	return errLedgerKeepsChanging

@@ -10,10 +10,12 @@ import (
 )
 
 const (
-	// Counters that are running short have most of the list to themselves.
-	maxWatched, maxWatchedAtEase = 8192, 512
-	// A counter is asked about at every trade for this long after it ran short,
-	// and otherwise this often.
+	// maxWatched is the most counters that a node watches.
+	maxWatched = 8192
+	// maxWatchedAtEase is the size from which the list takes only counters that are running short.
+	maxWatchedAtEase = 512
+	// shortFor is how long after it ran short a counter is included in every trade. Other counters
+	// are included once in each such interval.
 	shortFor = 2 * time.Second
 	// forgetAfter leaves time to give back a loan once demand has ended.
 	forgetAfter = 15 * time.Second
@@ -65,7 +67,7 @@ func (w *watchList) add(c *store.Charge, short bool) {
 	}
 	e.charge.Rule = c.Rule
 	e.seen = now
-	e.charges = e.charges + 1
+	e.charges++
 	if short {
 		e.short = now
 	}
@@ -120,16 +122,17 @@ func (w *watchList) due(region string) []store.Charge {
 		}
 	}
 	if len(due) > maxAsksInCall {
-		slices.SortFunc(
-			due,
-			func(a, b *watched) int { return cmp.Compare(b.urgency(region, now), a.urgency(region, now)) },
-		)
+		slices.SortFunc(due, func(a, b *watched) int {
+			return cmp.Compare(b.urgency(region, now), a.urgency(region, now))
+		})
 		due = due[:maxAsksInCall]
 	}
 	charges := make([]store.Charge, len(due))
 	for i, e := range due {
 		r := e.peers[region]
-		r.asked, r.charges, charges[i] = now, e.charges, e.charge
+		r.asked = now
+		r.charges = e.charges
+		charges[i] = e.charge
 		e.peers[region] = r
 	}
 	return charges
@@ -203,7 +206,7 @@ func (s *Store) Usage(name store.Counter) (u Usage) {
 			unaccounted -= r.offer.Share
 			u.Error += min(max(partOf(rule, r.offer.Share).Limit-r.offer.Used, 0), int64(r.offer.Demand*age.Seconds()))
 		} else {
-			usedOutOfTouch = usedOutOfTouch + r.offer.Used
+			usedOutOfTouch += r.offer.Used
 			allInTouch = false
 		}
 	}

@@ -4,8 +4,10 @@ import "time"
 
 const (
 	// leaveAfter is when a worker that alone is blocked gives up its share of the line.
-	leaveAfter                      = 3 * time.Second
-	shortestAbsence, longestAbsence = 10 * time.Second, time.Minute
+	leaveAfter = 3 * time.Second
+	// Repeated absences double in length from shortestAbsence up to longestAbsence.
+	shortestAbsence = 10 * time.Second
+	longestAbsence  = time.Minute
 )
 
 // absence keeps a worker whose breaker opens again and again from moving the others' shares at each probe.

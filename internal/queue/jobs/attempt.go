@@ -36,11 +36,11 @@ func (w *worker) attempt(batch []*taken) {
 	for _, some := range append(calls, together) {
 		if w.isHeld() {
 			giveBack(some)
-		} else {
-			some = slices.DeleteFunc(some, func(t *taken) bool { return !w.isToRun(t) })
-			if len(some) > 0 {
-				w.call(some)
-			}
+			continue
+		}
+		some = slices.DeleteFunc(some, func(t *taken) bool { return !w.isToRun(t) })
+		if len(some) > 0 {
+			w.call(some)
 		}
 	}
 }
@@ -49,23 +49,25 @@ func (w *worker) call(batch []*taken) {
 	list := make([]Job, len(batch))
 	until := time.Now().Add(w.Timeout)
 	for i, t := range batch {
-		// A job that is stored twice for one request has one key, and a later request with other content another.
+		// The handler's key is the same if one request was stored twice, but differs for a later
+		// request that reuses the idempotency key with other content.
 		key := digestOf(t.key[:], t.content[:])
 		if !t.isKeyed() {
 			key = digestOf(t.token[:])
 		}
-		list[i] = Job{key.String(), t.body, int(t.failed.attempts) + 1, t.accepted}
+		list[i] = Job{Key: key.String(), Body: t.body, Attempt: int(t.failed.attempts) + 1, Accepted: t.accepted}
 		w.running.Store(t.token, list[i].Attempt)
 	}
 	ctx, cancel := context.WithDeadline(w.lasting, until)
 	defer cancel()
-	defer time.AfterFunc(markAfter, func() { w.markRunning(ctx, batch, until) }).Stop()
+	marking := time.AfterFunc(markAfter, func() { w.markRunning(ctx, batch, until) })
+	defer marking.Stop()
 	outcomes := w.handle(ctx, list)
 	for i := range outcomes {
 		outcome := &outcomes[i]
 		outcome.RetryAfter = min(outcome.RetryAfter, maxHold)
 		if outcome.Err != nil && w.lasting.Err() != nil {
-			outcome.IsUntried = true // the worker's end is not the job's fault
+			outcome.IsUntried = true // The worker's shutdown is not the job's fault.
 		}
 		if outcome.IsUntried && outcome.RetryAfter <= 0 {
 			w.restUntil.Store(time.Now().Add(rest).UnixMilli())
@@ -82,13 +84,9 @@ func (w *worker) call(batch []*taken) {
 func (w *worker) markRunning(ctx context.Context, batch []*taken, until time.Time) {
 	for _, t := range batch {
 		if ctx.Err() == nil && w.settings.Load().Keep > 0 {
-			// Without it, the job only looks queued.
-			_ = w.putNote(
-				ctx,
-				broker.Results,
-				runningKey+t.token.String(),
-				note{state: Running, round: t.round, attempts: t.failed.attempts + 1, time: until},
-			)
+			running := note{state: Running, round: t.round, attempts: t.failed.attempts + 1, time: until}
+			// If this write fails, the only harm is that other processes report the job as queued.
+			_ = w.putNote(ctx, broker.Results, runningKey+t.token.String(), running)
 		}
 	}
 }
@@ -138,7 +136,9 @@ func (w *worker) conclude(t *taken, o Outcome) {
 		w.finish(t, n)
 	default:
 		wait := min(max(w.backoff(n.attempts), o.RetryAfter), time.Until(t.deadline))
-		n.state, n.time, n.data = Queued, time.Now().Add(wait), nil
+		n.state = Queued
+		n.time = time.Now().Add(wait)
+		n.data = nil
 		w.persist(broker.Keys, failedKey+t.token.String(), n)
 		t.Retry(max(time.Until(n.time), 0))
 	}
@@ -155,13 +155,19 @@ func (w *worker) backoff(failures int64) time.Duration {
 
 // finish acknowledges last, so that a crash repeats a job and never loses it.
 func (w *worker) finish(t *taken, n note) {
-	n.round, n.time = t.round, time.Now()
+	n.round = t.round
+	n.time = time.Now()
 	death := n
 	if n.state == Dead {
 		death.data = t.encode()
 	}
-	isStored := (n.state != Dead || w.persist(broker.Dead, t.token.String(), death)) &&
-		(w.settings.Load().Keep < 0 || w.persist(broker.Results, finalKey+t.token.String(), n))
+	isStored := true
+	if n.state == Dead {
+		isStored = w.persist(broker.Dead, t.token.String(), death)
+	}
+	if isStored && w.settings.Load().Keep >= 0 {
+		isStored = w.persist(broker.Results, finalKey+t.token.String(), n)
+	}
 	if !isStored {
 		t.Retry(0)
 		return

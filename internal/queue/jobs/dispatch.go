@@ -17,7 +17,8 @@ type call struct {
 
 // dispatch gives each batch a permit and then a turn, until the worker stops.
 func (w *worker) dispatch() {
-	for trimmed := time.Now(); w.stopping.Err() == nil; {
+	trimmed := time.Now()
+	for w.stopping.Err() == nil {
 		if time.Since(trimmed) > permitReuse/4 {
 			w.permits.releaseExpired()
 			trimmed = time.Now()
@@ -25,7 +26,7 @@ func (w *worker) dispatch() {
 		if w.isHeld() {
 			w.handBack(nil)
 			w.permits.releaseIdle()
-			_ = sleep.For(w.stopping, tick) // the loop sees the end
+			_ = sleep.For(w.stopping, tick) // The loop's condition handles a cancellation.
 		} else if calls := w.gather(); calls != nil {
 			w.start(calls)
 		}
@@ -68,7 +69,8 @@ func (w *worker) gather() (calls []call) {
 
 // nextBatch waits so long for a first job, and so much longer for the rest.
 func (w *worker) nextBatch(forFirst, forRest time.Duration) (batch []*taken) {
-	for until := time.Now().Add(forFirst); len(batch) < w.BatchSize; {
+	until := time.Now().Add(forFirst)
+	for len(batch) < w.BatchSize {
 		t := w.nextReady(min(time.Until(until), tick))
 		switch {
 		case t == nil && !time.Now().Before(until):
@@ -78,7 +80,7 @@ func (w *worker) nextBatch(forFirst, forRest time.Duration) (batch []*taken) {
 			if len(batch) == 1 {
 				until = time.Now().Add(forRest)
 			}
-			// Half of the time that a job has left is for its permit and its turn.
+			// Keep half of the time before the job's deadline for getting a permit and a turn.
 			if half := time.Until(t.deadline) / 2; half < time.Until(until) {
 				until = time.Now().Add(half)
 			}
@@ -133,15 +135,16 @@ func (w *worker) start(calls []call) {
 
 // awaitTurn gives a zero time if the worker is held before then.
 func (w *worker) awaitTurn(count int) time.Time {
-	for next := time.Now(); !w.isHeld(); _ = sleep.For(w.stopping, min(time.Until(next), tick)) {
-		if time.Until(next) > 0 {
-			continue
+	nextAsk := time.Now()
+	for !w.isHeld() {
+		if time.Until(nextAsk) <= 0 {
+			turn, retryAfter := w.pacer.TakeTurns(w.stopping, count)
+			if !turn.IsZero() {
+				return turn
+			}
+			nextAsk = time.Now().Add(min(max(retryAfter, askEvery), time.Second))
 		}
-		turn, retryAfter := w.pacer.TakeTurns(w.stopping, count)
-		if !turn.IsZero() {
-			return turn
-		}
-		next = time.Now().Add(min(max(retryAfter, askEvery), time.Second))
+		_ = sleep.For(w.stopping, min(time.Until(nextAsk), tick)) // The loop's condition handles a cancellation.
 	}
 	return time.Time{}
 }

@@ -25,7 +25,7 @@ func (q *Queue) Enqueue(ctx context.Context, s Submission) (id string, isRepeat 
 		return "", false, fmt.Errorf("%w: it has %d bytes, and the most is %d", ErrTooLarge, len(s.Body), MaxBody)
 	}
 	j := &record{body: s.Body, caller: tagOf(s.Caller)}
-	_, _ = rand.Read(j.token[:]) // it never fails
+	_, _ = rand.Read(j.token[:]) // Read never fails.
 	if s.Once != nil {
 		return q.enqueueOnce(ctx, j, s.Once)
 	}

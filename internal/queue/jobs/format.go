@@ -14,18 +14,34 @@ import (
 	"github.com/weirhq/weir/internal/queue/broker"
 )
 
-// This file says what is stored, so a change here needs a new format. Each value starts with it.
-// An optional field at the end of a value needs none, since readers pass over what they do not know.
+// This file defines what a queue stores in its broker.
+
+// format is the version number that starts each stored value. Any change to an encoding needs a new
+// version, except for an optional field at the end of a value, which older readers ignore.
 const format = 1
 
-// A key is one of these, and then a token or a caller's key.
+// Keys in the Results table. Each is a prefix.
 const (
-	// In Results.
-	finalKey, runningKey, reservedKey = "f", "r", "p"
-	// In Keys, which outlasts any job.
-	claimKey, failedKey, movedKey, holdKey, servedKey = "c", "a", "m", "hold", "served"
-	// In Marks.
-	secretKey, pauseKey, labelKey, scopeKey = "secret", "pause", "label", "scope"
+	finalKey    = "f" // plus a job's token: the job's final result
+	runningKey  = "r" // plus a job's token: the attempt in progress
+	reservedKey = "p" // plus an idempotency key's digest: a process is storing the key's job
+)
+
+// Keys in the Keys table, whose entries outlast any job.
+const (
+	claimKey  = "c"      // plus an idempotency key's digest: the job that owns the key
+	failedKey = "a"      // plus a job's token: the last failed attempt
+	movedKey  = "m"      // plus a job's token: the job's position after a redrive or a move
+	holdKey   = "hold"   // the time until which all workers wait
+	servedKey = "served" // the last process to announce that it serves the queue
+)
+
+// Keys in the Marks table.
+const (
+	secretKey = "secret" // the key that encrypts job ids
+	pauseKey  = "pause"  // the Pause, if there is one
+	labelKey  = "label"  // Settings.Label
+	scopeKey  = "scope"  // Settings.Scope, and the scope before it
 )
 
 var (
@@ -139,14 +155,16 @@ func tagOf(caller string) callerTag {
 func (j *record) isKeyed() bool { return j.key != token{} }
 
 func (j *record) encode() []byte {
-	b := j.appendTo(
-		binenc.Ints(make([]byte, 0, 96+len(j.body)), format, j.round, j.accepted.UnixMilli(), j.deadline.UnixMilli()),
-	)
+	b := make([]byte, 0, 96+len(j.body))
+	b = binenc.Ints(b, format, j.round, j.accepted.UnixMilli(), j.deadline.UnixMilli())
+	b = j.appendTo(b)
 	size := 0
 	if j.isKeyed() {
 		size = len(j.key)
 	}
-	b = binenc.Text(binenc.Text(binenc.Text(b, j.key[:size]), j.content[:size]), j.body)
+	b = binenc.Text(b, j.key[:size])
+	b = binenc.Text(b, j.content[:size])
+	b = binenc.Text(b, j.body)
 	if j.caller != 0 {
 		b = binenc.Ints(b, int64(j.caller))
 		if !j.moved.IsZero() {
@@ -158,8 +176,13 @@ func (j *record) encode() []byte {
 
 func decodeRecord(value []byte) (j record, err error) {
 	err = decode(value, func(r reader) {
-		j.round, j.accepted, j.deadline, j.ref = r.Int(), r.time(), r.time(), r.ref()
-		j.key, j.content, j.body = r.token(), r.token(), r.Text()
+		j.round = r.Int()
+		j.accepted = r.time()
+		j.deadline = r.time()
+		j.ref = r.ref()
+		j.key = r.token()
+		j.content = r.token()
+		j.body = r.Text()
 		if r.More() {
 			j.caller = callerTag(r.Int())
 		}
@@ -182,10 +205,10 @@ type claim struct {
 }
 
 func (c claim) encode() []byte {
-	b := binenc.Ints(
-		binenc.Text(c.appendTo(binenc.Ints(nil, format, c.accepted.UnixMilli())), c.content[:]),
-		c.keep.Milliseconds(),
-	)
+	b := binenc.Ints(nil, format, c.accepted.UnixMilli())
+	b = c.appendTo(b)
+	b = binenc.Text(b, c.content[:])
+	b = binenc.Ints(b, c.keep.Milliseconds())
 	if c.isExact {
 		b = binenc.Ints(b, 1)
 	}
@@ -194,7 +217,10 @@ func (c claim) encode() []byte {
 
 func decodeClaim(value []byte) (c claim, err error) {
 	err = decode(value, func(r reader) {
-		c.accepted, c.ref, c.content, c.keep = r.time(), r.ref(), r.token(), time.Duration(r.Int())*time.Millisecond
+		c.accepted = r.time()
+		c.ref = r.ref()
+		c.content = r.token()
+		c.keep = time.Duration(r.Int()) * time.Millisecond
 		c.isExact = r.More() && r.Int() == 1
 	})
 	return c, err
@@ -214,16 +240,12 @@ type note struct {
 }
 
 func (n note) encode() []byte {
-	b := binenc.Ints(
-		make([]byte, 0, 64+len(n.data)),
-		format,
-		n.round,
-		n.attempts,
-		n.time.UnixMilli(),
-		int64(n.at.Partition),
-		n.at.Offset,
-	)
-	return binenc.Text(binenc.Text(binenc.Text(binenc.Text(b, string(n.state)), n.reason), n.fault), n.data)
+	b := make([]byte, 0, 64+len(n.data))
+	b = binenc.Ints(b, format, n.round, n.attempts, n.time.UnixMilli(), int64(n.at.Partition), n.at.Offset)
+	b = binenc.Text(b, string(n.state))
+	b = binenc.Text(b, n.reason)
+	b = binenc.Text(b, n.fault)
+	return binenc.Text(b, n.data)
 }
 
 func decodeNote(value []byte) (n note, err error) {
@@ -231,11 +253,14 @@ func decodeNote(value []byte) (n note, err error) {
 		return n, nil
 	}
 	err = decode(value, func(r reader) {
-		n.round, n.attempts, n.time, n.at = r.Int(), r.Int(), r.time(), broker.Position{
-			Partition: int32(r.Int()),
-			Offset:    r.Int(),
-		}
-		n.state, n.reason, n.fault, n.data = State(r.Text()), string(r.Text()), string(r.Text()), r.Text()
+		n.round = r.Int()
+		n.attempts = r.Int()
+		n.time = r.time()
+		n.at = broker.Position{Partition: int32(r.Int()), Offset: r.Int()}
+		n.state = State(r.Text())
+		n.reason = string(r.Text())
+		n.fault = string(r.Text())
+		n.data = r.Text()
 	})
 	return n, err
 }
@@ -251,7 +276,9 @@ func (p *Pause) encode() []byte {
 	if p == nil {
 		return binenc.Ints(nil, format)
 	}
-	return binenc.Text(binenc.Text(binenc.Ints(nil, format, p.Since.UnixMilli()), p.By), p.Reason)
+	b := binenc.Ints(nil, format, p.Since.UnixMilli())
+	b = binenc.Text(b, p.By)
+	return binenc.Text(b, p.Reason)
 }
 
 func decodePause(value []byte) (p *Pause, err error) {

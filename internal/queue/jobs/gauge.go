@@ -38,12 +38,12 @@ func (g *gauge) measure(isPaused bool, look func() (broker.Backlog, error)) erro
 	}
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	// Time with nothing to do says nothing of the rate.
+	// Time in which the queue was paused or empty says nothing about how fast it drains.
 	if isPaused || g.backlog.Depth == 0 {
 		g.samples = nil
 	}
 	g.backlog = backlog
-	g.added = g.added - before
+	g.added -= before
 	g.settled = 0
 	g.samples = append(g.samples, sample{time.Now(), backlog.Appended - backlog.Depth - g.moved})
 	for time.Since(g.samples[0].at) > rateWindow {

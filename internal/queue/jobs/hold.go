@@ -38,7 +38,7 @@ func (q *Queue) hold(ctx context.Context, d time.Duration) {
 	v := q.view.Load()
 	next := hold{until, v.pauseRevision}
 	isLonger := until.After(q.heldUntil(v))
-	// A burst of refusals makes one write, and the next look another.
+	// A burst of holds makes only one write now. The next poll writes the longest of them.
 	isUrgent := isLonger && (next.revision != q.holds.written.revision || until.Sub(q.holds.written.until) > lookEvery)
 	if isLonger {
 		q.holds.own.Store(&next)
@@ -48,7 +48,7 @@ func (q *Queue) hold(ctx context.Context, d time.Duration) {
 	}
 	q.holds.mu.Unlock()
 	if isUrgent {
-		// If this fails, that look makes up for it.
+		// If this write fails, the next poll stores the hold.
 		_ = q.use(ctx, func(ctx context.Context, _ *view) error {
 			stored, err := q.note(ctx, broker.Keys, holdKey)
 			if err != nil || stored.round == next.revision && stored.time.After(until) {

@@ -39,8 +39,11 @@ func (q *Queue) enqueueOnce(ctx context.Context, j *record, once *Once) (id stri
 	}
 	l := q.lookupOf(once)
 	own := j.token
-	// The write outlasts a caller that gives up, who might otherwise leave a job without its key.
-	j.key, j.content, j.body = l.key, l.content, bytes.Clone(j.body)
+	// The write goes on if the caller gives up, since stopping halfway could leave a job without
+	// its key. So the job needs its own copy of the body.
+	j.key = l.key
+	j.content = l.content
+	j.body = bytes.Clone(j.body)
 	written := q.writes.DoChan(string(l.key[:]), func() (any, error) {
 		var owner claim
 		err := q.use(context.WithoutCancel(ctx), func(ctx context.Context, v *view) (err error) {
@@ -113,7 +116,8 @@ func (q *Queue) storeOnce(ctx context.Context, v *view, j *record, l lookup) (cl
 			return claim{}, err
 		}
 	}
-	// The job's time comes after the lookup, so that it is a whole life apart from one whose key had expired.
+	// The job's accepted time is taken after the lookup. If an earlier job's claim on the key has
+	// expired, the two jobs are then a claim's whole lifetime apart, which hasLostTo relies on.
 	if err := q.appendNew(ctx, j); err != nil {
 		return claim{}, err
 	}
@@ -134,7 +138,8 @@ func (q *Queue) reserve(ctx context.Context, j *record) (bool, error) {
 	}
 	table := q.line.Table(broker.Results)
 	key := reservedKey + j.key.String()
-	// A full queue writes nothing for the requests that it refuses. Another process may be storing this one.
+	// A full queue writes nothing for the requests that it refuses. But it does not refuse a job
+	// that another process is already storing.
 	if full := q.checkRoom(ctx, q.gauge.hasRoom); full != nil {
 		other, err := q.note(ctx, broker.Results, key)
 		if err != nil || isCurrent(other) {
@@ -151,7 +156,7 @@ func (q *Queue) reserve(ctx context.Context, j *record) (bool, error) {
 	if err != nil || isCurrent(other) {
 		return false, err
 	}
-	// Its process has failed, so the key is freed for the next try.
+	// The process that made the reservation has failed, so free the key for the next try.
 	entry, err := table.Get(ctx, key)
 	if err != nil || !bytes.Equal(entry.Value, value) {
 		return false, err
@@ -173,7 +178,7 @@ func (q *Queue) findOwner(ctx context.Context, v *view, l lookup) (owner claim, 
 		key = l.broaderKey
 		owner, revision, err = q.ownerOf(ctx, key)
 		if owner.isExact || owner.content != l.content {
-			revision = 0 // it is another caller's
+			revision = 0 // The claim belongs to another caller.
 		}
 	}
 	if err != nil || revision == 0 {
@@ -192,12 +197,14 @@ func (q *Queue) isLost(ctx context.Context, v *view, owner claim) (bool, error) 
 		return false, nil
 	}
 	data, err := q.line.Read(ctx, owner.at)
-	switch j, unread := decodeRecord(data); {
+	j, decodeErr := decodeRecord(data)
+	switch {
 	case errors.Is(err, broker.ErrPastEnd):
-	case err != nil || data != nil && (unread != nil || j.token == owner.token):
+	// The FIFO queue is shorter than the claim says.
+	case err != nil || data != nil && (decodeErr != nil || j.token == owner.token):
 		return false, err
 	case data == nil && time.Since(owner.accepted) > min(owner.keep, q.settings.Load().Keep):
-		return false, nil // it may have ended, and its result expired
+		return false, nil // The job may have ended, and its result expired.
 	}
 	final, err := q.note(ctx, broker.Results, finalKey+owner.token.String())
 	if err != nil || final.state != "" {

@@ -27,7 +27,8 @@ func (q *Queue) Stats(ctx context.Context) (s Stats, err error) {
 		return s, err
 	}
 	err = q.use(ctx, func(ctx context.Context, v *view) error {
-		s.Pause, s.HeldFor = v.pause, max(time.Until(q.heldUntil(v)), 0)
+		s.Pause = v.pause
+		s.HeldFor = max(time.Until(q.heldUntil(v)), 0)
 		s.Depth, s.PerSecond = q.gauge.read()
 		oldest, err := q.line.Oldest(ctx)
 		if err != nil {
@@ -95,7 +96,13 @@ func (q *Queue) ListDead(ctx context.Context, after int64, most int) (list []Cor
 			if err != nil {
 				return err
 			}
-			list = append(list, Corpse{j.seal(v.secret), death.status(), j.accepted, j.body, entry.Revision})
+			list = append(list, Corpse{
+				ID:       j.seal(v.secret),
+				Status:   death.status(),
+				Accepted: j.accepted,
+				Body:     j.body,
+				Cursor:   entry.Revision,
+			})
 		}
 		return nil
 	})
@@ -114,7 +121,8 @@ func decodeDead(value []byte) (death note, j record, err error) {
 // Redrive puts a dead job at the end of the line, with its id and key, and new attempts and a new deadline.
 func (q *Queue) Redrive(ctx context.Context, id string) error {
 	return q.takeDead(ctx, id, func(ctx context.Context, j *record) error {
-		j.round, j.deadline = j.round+1, time.Now().Add(q.settings.Load().Deadline)
+		j.round = j.round + 1
+		j.deadline = time.Now().Add(q.settings.Load().Deadline)
 		at, err := q.append(ctx, j)
 		if err != nil {
 			return err

@@ -11,14 +11,16 @@ import (
 	"github.com/weirhq/weir/internal/queue/broker"
 )
 
-// A job whose caller is held back is parked: the broker delivers it again after the wait. Parked
-// jobs count against broker.MaxTaken, so enough of them would stop every other caller. Past a share,
-// they are moved to the tail of the line instead, which lets the jobs behind them through.
+// When a caller is held back (see refusals.go), its jobs are parked: the broker is told to deliver
+// them again after the wait. Parked jobs count against broker.MaxTaken, so enough of them would
+// stop every other caller. Once too many are parked, further jobs are moved to the tail of the FIFO
+// queue instead, which lets the jobs behind them through.
 
 const (
 	// parkedShare is how many a process parks before it moves any. Processes that share a queue also
 	// share broker.MaxTaken, so each of them parks only sharedParkedShare.
-	parkedShare, sharedParkedShare = broker.MaxTaken * 3 / 4, broker.MaxTaken / 10
+	parkedShare       = broker.MaxTaken * 3 / 4
+	sharedParkedShare = broker.MaxTaken / 10
 	// moveInterval is the least time between two moves of one process.
 	moveInterval = 500 * time.Microsecond
 	// moveRest is the least time between two moves of one job. It outlasts a move, so that the notes
@@ -26,7 +28,8 @@ const (
 	moveRest = callTimeout + time.Second
 	// One in scoutEvery of the jobs past the share is parked only for scoutWait, so that some room
 	// soon comes free when a new job has arrived behind them.
-	scoutEvery, scoutWait = 32, time.Second
+	scoutEvery = 32
+	scoutWait  = time.Second
 )
 
 // parking is what one process knows of a queue's held jobs. It is safe for concurrent use.
@@ -52,7 +55,7 @@ func (p *parking) takeTurn() time.Duration {
 
 // putOff settles a job whose caller must wait that long.
 func (w *worker) putOff(t *taken, wait time.Duration) {
-	// A move begins a new round, which would forget the job's failures.
+	// A job that has failed is never moved, since a move starts a new round with no failures.
 	if t.failed.attempts > 0 || !w.isCrowded() {
 		w.park(t, wait)
 		return

@@ -142,7 +142,8 @@ func Open(b broker.Broker, name string, settings Settings, onHealth func(error))
 
 // Configure replaces the settings.
 func (q *Queue) Configure(settings Settings) {
-	if settings, old := settings.WithDefaults(), q.settings.Load(); old == nil || *old != settings {
+	settings = settings.WithDefaults()
+	if old := q.settings.Load(); old == nil || *old != settings {
 		q.settings.Store(&settings)
 	}
 }
@@ -173,7 +174,7 @@ func (q *Queue) look() {
 		next.err = q.readMarks(&next)
 	}
 	if next.err != nil {
-		q.prepared = nil // something may have been deleted
+		q.prepared = nil // Prepare again, since part of the queue may have been deleted.
 	}
 	q.view.Store(&next)
 	if q.onHealth != nil && q.life.Err() == nil && (old.err == nil) != (next.err == nil) {
@@ -201,14 +202,14 @@ func (q *Queue) prepare(v *view) error {
 	if err == nil && stored.Value == nil {
 		if q.secret == nil {
 			q.secret = make([]byte, 32)
-			_, _ = rand.Read(q.secret) // it never fails
+			_, _ = rand.Read(q.secret) // Read never fails.
 		}
 		stored.Value, err = marks.Claim(ctx, secretKey, q.secret)
 	}
 	if err != nil {
 		return err
 	}
-	// Without the secret, no id could be read again.
+	// The secret must be durable before any id is issued, since no id can be read without it.
 	if err := q.line.Sync(ctx, broker.Marks); err != nil {
 		return err
 	}
@@ -216,7 +217,9 @@ func (q *Queue) prepare(v *view) error {
 	if err != nil {
 		return errFormat
 	}
-	q.prepared, q.secret, v.since = settings, stored.Value, time.Now()
+	q.prepared = settings
+	q.secret = stored.Value
+	v.since = time.Now()
 	v.secret, err = cipher.NewGCMWithNonceSize(block, len(token{}))
 	return err
 }

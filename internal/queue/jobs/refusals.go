@@ -11,7 +11,8 @@ const (
 	broadRefusal = 10
 	// Their wait doubles from firstBackOff to longestBackOff while the refusals go on. It stays
 	// short, since only another try can show that the others would be refused at all.
-	firstBackOff, longestBackOff = time.Second, time.Minute
+	firstBackOff   = time.Second
+	longestBackOff = time.Minute
 )
 
 // refusals decides who else waits when a job fails with a RetryAfter. Ten refused jobs of one
@@ -45,7 +46,7 @@ type streak struct {
 func (s *streak) add(who refused, o Outcome, now time.Time) time.Duration {
 	s.latest = now
 	if now.Before(s.until) {
-		return 0 // this call began before the wait
+		return 0 // This refusal comes from a call that began before the current wait.
 	}
 	if s.counted == nil {
 		s.counted = map[refused]bool{}

@@ -73,12 +73,8 @@ func (q *Queue) Announce(ctx context.Context) error {
 		return nil
 	}
 	return q.use(ctx, func(ctx context.Context, _ *view) error {
-		return q.putNote(
-			ctx,
-			broker.Keys,
-			servedKey,
-			note{state: Running, time: time.Now().Add(announceLasts), data: []byte(q.id)},
-		)
+		served := note{state: Running, time: time.Now().Add(announceLasts), data: []byte(q.id)}
+		return q.putNote(ctx, broker.Keys, servedKey, served)
 	})
 }
 

@@ -7,8 +7,9 @@ import (
 	"github.com/weirhq/weir/internal/queue/broker"
 )
 
-// A queue's name may pass from one kind of job to another, while the keys of the first still hold.
-// This file remembers the scope that the queue had before, so that those keys can be found.
+// A queue's name may pass from one kind of job to another while the idempotency keys of the first
+// kind are still valid. This file records the queue's previous scope, so that FindFormer can find
+// those keys.
 
 // scopes has a queue's scope, the one before it, and the time of the change.
 type scopes struct {
@@ -40,7 +41,7 @@ func (q *Queue) FindFormer(ctx context.Context, scope string, once *Once) (id st
 	settings := q.settings.Load()
 	known := q.view.Load().scopes
 	if known.current != settings.Scope {
-		// The change has yet to be stored.
+		// The scope has just changed, and no poll has stored the change yet.
 		known = scopes{former: known.current, changed: time.Now()}
 	}
 	if known.former != scope || time.Since(known.changed) > settings.lives()[broker.Keys] {

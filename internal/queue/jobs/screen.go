@@ -36,10 +36,8 @@ func (w *worker) take(d broker.Delivery) {
 		t.screened = make(chan struct{})
 		w.busy.Go(func() {
 			defer close(t.screened)
-			if err := w.use(
-				w.stopping,
-				func(ctx context.Context, _ *view) error { return w.screen(ctx, t) },
-			); err != nil {
+			err := w.use(w.stopping, func(ctx context.Context, _ *view) error { return w.screen(ctx, t) })
+			if err != nil {
 				t.isSettled = true
 				d.Retry(time.Second)
 			}
@@ -49,14 +47,14 @@ func (w *worker) take(d broker.Delivery) {
 }
 
 func (w *worker) screen(ctx context.Context, t *taken) error {
-	if isSpent, err := w.isSpent(ctx, t); err != nil {
+	isSpent, err := w.isSpent(ctx, t)
+	if err != nil {
 		return err
-	} else {
-		t.isSettled = isSpent
-		if isSpent {
-			w.ack(t)
-			return nil
-		}
+	}
+	t.isSettled = isSpent
+	if isSpent {
+		w.ack(t)
+		return nil
 	}
 	if !t.MayBeRepeat() {
 		return nil
@@ -65,8 +63,8 @@ func (w *worker) screen(ctx context.Context, t *taken) error {
 	if err != nil || failed.round != t.round {
 		return err
 	}
-	// Its worker has died during the backoff.
 	t.failed = failed
+	// A job comes back before its backoff is over if its worker died meanwhile.
 	if time.Until(failed.time) > time.Second {
 		t.isSettled = true
 		t.Retry(time.Until(failed.time))
@@ -92,7 +90,7 @@ func (w *worker) isSpent(ctx context.Context, t *taken) (bool, error) {
 	if err != nil || final.state == Done || final.state == Dead && final.round >= t.round {
 		return true, err
 	}
-	// Only a job with a caller is moved while it is still in the line.
+	// Only a job with a caller can have been moved while this copy was still in the FIFO queue.
 	if t.caller == 0 {
 		return false, nil
 	}

@@ -37,7 +37,14 @@ type Status struct {
 }
 
 func (n note) status() Status {
-	return Status{n.state, int(n.attempts), n.reason, n.fault, n.time, n.data}
+	return Status{
+		State:    n.state,
+		Attempts: int(n.attempts),
+		Reason:   n.reason,
+		Fault:    n.fault,
+		Ended:    n.time,
+		Answer:   n.data,
+	}
 }
 
 // Status gives ErrNotFound for an id that the queue never gave, and for a job whose result is no longer kept.
@@ -72,7 +79,8 @@ func (q *Queue) statusOf(ctx context.Context, job ref, round int64) (Status, err
 	if err != nil {
 		return Status{}, err
 	}
-	switch moved, err := q.note(ctx, broker.Keys, movedKey+name); {
+	moved, err := q.note(ctx, broker.Keys, movedKey+name)
+	switch {
 	case err != nil:
 		return Status{}, err
 	case moved.round > round:

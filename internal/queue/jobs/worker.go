@@ -59,9 +59,12 @@ type WorkOptions struct {
 
 // WithDefaults fills them in.
 func (o WorkOptions) WithDefaults() WorkOptions {
-	o.Concurrency, o.Attempts, o.BatchSize = cmp.Or(o.Concurrency, 64), cmp.Or(o.Attempts, 10), cmp.Or(o.BatchSize, 1)
+	o.Concurrency = cmp.Or(o.Concurrency, 64)
+	o.Attempts = cmp.Or(o.Attempts, 10)
+	o.BatchSize = cmp.Or(o.BatchSize, 1)
 	o.MaxBackoff = cmp.Or(o.MaxBackoff, max(5*time.Minute, o.Backoff))
-	o.Backoff, o.Timeout = cmp.Or(o.Backoff, min(time.Second, o.MaxBackoff)), cmp.Or(o.Timeout, 30*time.Second)
+	o.Backoff = cmp.Or(o.Backoff, min(time.Second, o.MaxBackoff))
+	o.Timeout = cmp.Or(o.Timeout, 30*time.Second)
 	return o
 }
 
@@ -116,7 +119,8 @@ func (q *Queue) Work(ctx context.Context, options WorkOptions) (err error) {
 		return nil
 	}
 	defer q.workers.Done()
-	w := &worker{WorkOptions: options.withMovedPace().WithDefaults(), Queue: q, pacer: unpaced{}, drained: make(chan struct{}, 1)}
+	options = options.withMovedPace()
+	w := &worker{WorkOptions: options.WithDefaults(), Queue: q, pacer: unpaced{}, drained: make(chan struct{}, 1)}
 	if w.NewPacer != nil {
 		w.pacer, err = w.NewPacer(q.name, w.Concurrency)
 		if err != nil {
@@ -127,7 +131,7 @@ func (q *Queue) Work(ctx context.Context, options WorkOptions) (err error) {
 	w.permits = newPermitPool(w.pacer, w.Concurrency)
 	defer w.permits.close()
 
-	// What one worker has fetched, another cannot start.
+	// Prefetch little, since no other worker can start the jobs that this one has fetched.
 	w.prefetch = min(w.Concurrency, 256)
 	if interval := w.pacer.Interval(); interval > 0 {
 		w.prefetch = min(w.prefetch, int(100*time.Millisecond/interval))
@@ -141,7 +145,8 @@ func (q *Queue) Work(ctx context.Context, options WorkOptions) (err error) {
 	w.lasting, giveUp = context.WithCancel(context.WithoutCancel(ctx))
 	defer stop()
 	defer giveUp()
-	defer context.AfterFunc(q.working, stop)()
+	unregister := context.AfterFunc(q.working, stop)
+	defer unregister()
 	w.run(giveUp)
 	return nil
 }
@@ -161,7 +166,8 @@ func (w *worker) run(giveUp func()) {
 	var receiving sync.WaitGroup
 	receiving.Go(func() { receiver = w.keepReceiving() })
 	w.dispatch()
-	defer time.AfterFunc(stopGrace, giveUp).Stop()
+	grace := time.AfterFunc(stopGrace, giveUp)
+	defer grace.Stop()
 	receiving.Wait()
 	w.handBack(nil)
 	w.busy.Wait()
@@ -178,6 +184,9 @@ func (w *worker) isHeld() bool {
 		now.UnixMilli() < w.restUntil.Load() || w.IsBlocked != nil && w.IsBlocked()
 }
 
+// isIdle reports whether the worker has no job that is waiting, running or being settled.
+func (w *worker) isIdle() bool { return len(w.ready)+len(w.settling)+int(w.calls.Load()) == 0 }
+
 func (w *worker) report(err error) {
 	if w.OnError != nil && w.stopping.Err() == nil {
 		w.OnError(err)
@@ -185,12 +194,13 @@ func (w *worker) report(err error) {
 }
 
 func (w *worker) keepReceiving() (receiver broker.Receiver) {
-	for away := newAbsence(time.Now()); w.stopping.Err() == nil; {
+	away := newAbsence(time.Now())
+	for w.stopping.Err() == nil {
 		now := time.Now()
 		isDue := away.isDue(now, w.IsBlocked != nil && w.IsBlocked())
 		var err error
 		switch {
-		case isDue && receiver != nil && receiver.HoldsAShare() && len(w.ready)+len(w.settling)+int(w.calls.Load()) == 0:
+		case isDue && receiver != nil && receiver.HoldsAShare() && w.isIdle():
 			receiver.Close()
 			receiver = nil
 			away.begin(now)
@@ -210,7 +220,7 @@ func (w *worker) keepReceiving() (receiver broker.Receiver) {
 		}
 		if err != nil {
 			w.report(err)
-			_ = sleep.For(w.stopping, lookEvery) // the loop sees the end
+			_ = sleep.For(w.stopping, lookEvery) // The loop's condition handles a cancellation.
 		}
 	}
 	return receiver
