@@ -42,7 +42,7 @@ func readBody(r *http.Request) *body {
 		return &body{}
 	}
 	kind, parameters, isTyped := contentType(r.Header["Content-Type"])
-	isReadable, onlyASCII := judgeCharset(parameters["charset"])
+	isReadable, onlyASCII := checkCharset(parameters["charset"])
 	switch {
 	case r.Body == nil:
 		return &body{fault: policy.BodyNotSent}
@@ -57,7 +57,7 @@ func readBody(r *http.Request) *body {
 		return &body{fault: policy.BodyCharset}
 	}
 	b := &body{onlyASCII: onlyASCII}
-	b.content, b.fault = peek(r)
+	b.content, b.fault = peekBody(r)
 	if b.fault == 0 && len(b.content) > 0 {
 		b.fault = b.parse(kind, parameters["boundary"])
 	}
@@ -87,7 +87,7 @@ func hasExtendedParameter(header string, names ...string) bool {
 	return false
 }
 
-func judgeCharset(charset string) (isReadable, onlyASCII bool) {
+func checkCharset(charset string) (isReadable, onlyASCII bool) {
 	switch strings.ToLower(strings.TrimSpace(charset)) {
 	case "", "utf-8", "utf8":
 		return true, false
@@ -115,8 +115,8 @@ func isDocumentType(kind string) bool {
 	return isJSONType(kind) || kind == "" || kind == "text/plain" || kind == urlEncodedType || kind == multipartType
 }
 
-// peek reads the body, and puts back what it has read.
-func peek(r *http.Request) (content []byte, fault policy.BodyFault) {
+// peekBody reads the body, and puts back what it has read.
+func peekBody(r *http.Request) (content []byte, fault policy.BodyFault) {
 	content, err := io.ReadAll(io.LimitReader(r.Body, maxBody+1))
 	rest := io.Reader(r.Body)
 	if err != nil {
@@ -180,7 +180,7 @@ func (b *body) value(source policy.Source, others []string) (string, policy.Body
 	if found.isNotPlain {
 		return "", policy.FieldNotPlain
 	}
-	value, err := theOne(source, append(found.values, others...))
+	value, err := singleValue(source, append(found.values, others...))
 	switch {
 	case err != nil:
 		return "", policy.FieldTwice

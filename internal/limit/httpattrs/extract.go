@@ -73,7 +73,7 @@ func (x *Extractor) AppendWithMethods(pairs []string, r *http.Request, methods [
 	if methods != nil {
 		pairs = append(pairs, policy.OtherMethods, strings.Join(methods, ","))
 	}
-	parts := parts{Request: r}
+	parts := requestParts{Request: r}
 	if x.verifier != nil {
 		var err error
 		parts.claims, err = x.verifier.claims(r, x.bearerIsKey)
@@ -102,11 +102,11 @@ func (x *Extractor) ReadJSON(pairs []string, r *http.Request, content []byte) (_
 	whole := &body{content: content}
 	whole.fault = whole.parse("application/json", "")
 	wasUnread := func(s policy.Source) bool { return slices.Contains(unread, s.Name) }
-	kept, err = x.appendDeclared(kept, &parts{Request: r, body: whole}, wasUnread)
+	kept, err = x.appendDeclared(kept, &requestParts{Request: r, body: whole}, wasUnread)
 	return kept, true, err
 }
 
-func (x *Extractor) appendDeclared(pairs []string, parts *parts, takes func(policy.Source) bool) ([]string, error) {
+func (x *Extractor) appendDeclared(pairs []string, parts *requestParts, takes func(policy.Source) bool) ([]string, error) {
 	for _, source := range x.sources.Attributes {
 		if !takes(source) {
 			continue
@@ -128,9 +128,9 @@ func (x *Extractor) appendDeclared(pairs []string, parts *parts, takes func(poli
 	return pairs, nil
 }
 
-// theOne refuses values that differ, since the backend might act on one while
+// singleValue refuses values that differ, since the backend might act on one while
 // the other is counted.
-func theOne(source policy.Source, values []string) (one string, err error) {
+func singleValue(source policy.Source, values []string) (one string, err error) {
 	for i, value := range values {
 		value = strings.TrimSpace(value)
 		if i > 0 && value != one {

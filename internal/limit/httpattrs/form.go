@@ -102,7 +102,7 @@ func readPart(raw *multipart.Part) (part formPart, ok bool) {
 		strings.HasPrefix(kind, "multipart/") {
 		return part, false
 	}
-	isReadable, onlyASCII := judgeCharset(parameters["charset"])
+	isReadable, onlyASCII := checkCharset(parameters["charset"])
 	encoding := strings.ToLower(strings.Join(raw.Header["Content-Transfer-Encoding"], ","))
 	isVerbatim := slices.Contains([]string{"", "7bit", "8bit", "binary"}, encoding) &&
 		!isEncoded(raw.Header["Content-Encoding"])

@@ -75,7 +75,7 @@ func newVerifier(config policy.JWT, onFetchError func(error)) (*verifier, error)
 
 // claims gives the JSON of a verified token, or nothing if the request has none.
 func (v *verifier) claims(r *http.Request, bearerIsKey bool) ([]byte, error) {
-	header, err := theOne(policy.Source{Place: policy.Header, Field: "Authorization"}, r.Header["Authorization"])
+	header, err := singleValue(policy.Source{Place: policy.Header, Field: "Authorization"}, r.Header["Authorization"])
 	token, isBearer := cutBearer(header)
 	if err != nil || !isBearer || bearerIsKey && strings.Count(token, ".") != 2 {
 		return nil, err

@@ -72,7 +72,7 @@ func (f *field) readStartOfBody(r *http.Request) {
 	if r.Body == nil || r.ContentLength == 0 || !isMultipart && !isDocumentType(kind) || kind == "text/plain" {
 		return
 	}
-	content, _ := peek(r)
+	content, _ := peekBody(r)
 	if unpacked, err := gzip.NewReader(bytes.NewReader(content)); err == nil {
 		content, _ = io.ReadAll(io.LimitReader(unpacked, maxBody)) // The start of the body is enough.
 	}

@@ -8,8 +8,8 @@ import (
 	"github.com/weirhq/weir/internal/limit/policy"
 )
 
-// parts finds fields in one request, and reads its body at most once.
-type parts struct {
+// requestParts finds fields in one request, and reads its body at most once.
+type requestParts struct {
 	*http.Request
 	claims []byte
 	// body is nil until a field is looked for in it.
@@ -18,9 +18,9 @@ type parts struct {
 
 // value returns an attribute's value, or "" if it is absent. A fault of the body is no
 // error, since no limit may need the field: the value then stands for that fault.
-func (p *parts) value(s policy.Source) (string, error) {
+func (p *requestParts) value(s policy.Source) (string, error) {
 	if !s.IsInBody() {
-		return theOne(s, p.values(s))
+		return singleValue(s, p.values(s))
 	}
 	if p.body == nil {
 		p.body = readBody(p.Request)
@@ -43,7 +43,7 @@ func (p *parts) value(s policy.Source) (string, error) {
 }
 
 // values gives every value that a backend could take for a field outside the body.
-func (p *parts) values(s policy.Source) (values []string) {
+func (p *requestParts) values(s policy.Source) (values []string) {
 	switch s.Place {
 	case policy.Header:
 		for _, value := range p.Header.Values(s.Field) {

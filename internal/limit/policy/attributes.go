@@ -175,3 +175,20 @@ func ParseAddress(text string) netip.Addr {
 	address, _ := netip.ParseAddr(text)
 	return address.Unmap().WithZone("")
 }
+
+// Reads reports whether an attribute can make any difference.
+func (p *Policy) Reads(name string) bool {
+	_, known := p.attributes.find(name)
+	return known
+}
+
+// IsSecret reports whether an attribute's values must not be shown.
+func (p *Policy) IsSecret(name string) bool {
+	a, known := p.attributes.find(name)
+	return known && p.attributes.spellings[a].secret
+}
+
+// IsBuiltIn reports whether every request through the gateway has the attribute.
+func IsBuiltIn(name string) bool {
+	return isBuiltIn(name) || name == attributeRegion || name == "route"
+}

@@ -81,14 +81,14 @@ func CheckCanary(enforced, candidate *Policy, by string) error {
 	}
 	var unsafe []string
 	for _, c := range limitChanges(enforced, candidate) {
-		if c.bears(onRegions) {
+		if c.hasEffect(affectsRegions) {
 			return fmt.Errorf(
 				"limit %s changes its regions, which cannot differ between callers; "+
 					"enforce that change in a version of its own first",
 				Printable(c.next.Name),
 			)
 		}
-		if c.bears(onRate) &&
+		if c.hasEffect(affectsRate) &&
 			(!slices.Contains(enforced.Per(c.old), by) || !slices.Contains(candidate.Per(c.next), by)) {
 			unsafe = append(unsafe, Printable(c.next.Name))
 		}

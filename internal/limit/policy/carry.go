@@ -72,7 +72,7 @@ func limitChangesWithUsage(old, next *Policy) (changes []usageChange) {
 			changes = append(changes, usageChange{limitChange: limitChange{old: l, next: successors[l.Name]}})
 		}
 	}
-	keys := keyChanges{old: old, next: next, before: old.readingFacts(), after: next.readingFacts()}
+	keys := keyChanges{old: old, next: next, before: old.extractionFacts(), after: next.extractionFacts()}
 	for i := range changes {
 		c := &changes[i]
 		switch {

@@ -89,10 +89,10 @@ func (p *Policy) hasSource(name string) bool {
 		slices.Contains(p.fromCaller, name) || p.trustOfSource(name) != Unsourced
 }
 
-// judgeColumns finds a column that was plainly meant to give an attribute which limits go
+// checkColumns finds a column that was plainly meant to give an attribute which limits go
 // by, and which nothing else gives. Those limits would count all callers as one. Where that
 // is only possible, it warns.
-func (l *Lookup) judgeColumns(columns []string) (warnings []string, err error) {
+func (l *Lookup) checkColumns(columns []string) (warnings []string, err error) {
 	unused := slices.DeleteFunc(slices.Clone(columns), func(column string) bool {
 		return column == "" || l.Uses(column)
 	})
@@ -133,7 +133,7 @@ func (t Table) columns() []string {
 // CheckTable says why a version should not be proposed over a table's rows: one of their
 // columns was meant to give an attribute that its limits go by, and does not.
 func (l *Lookup) CheckTable(table Table) error {
-	_, err := l.judgeColumns(table.columns())
+	_, err := l.checkColumns(table.columns())
 	return err
 }
 

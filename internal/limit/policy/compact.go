@@ -34,17 +34,17 @@ func compact(limits []*Limit) {
 		limits[i] = l
 		l.Table = &all[i].table
 		l.Name = keep(l.Name)
-		l.Quota = share(quotas, *l.Quota, l.Quota)
-		l.per = share(pers, fmt.Sprint(l.per), l.per)
-		l.match = move(&matches, l.match)
+		l.Quota = intern(quotas, *l.Quota, l.Quota)
+		l.per = intern(pers, fmt.Sprint(l.per), l.per)
+		l.match = appendToBlock(&matches, l.match)
 		for j := range l.match {
 			c := &l.match[j]
 			c.only = keep(c.only)
-			c.others = move(&patterns, c.others)
+			c.others = appendToBlock(&patterns, c.others)
 			for k := range c.others {
 				p := &c.others[k]
 				p.text = keep(p.text)
-				p.pieces = move(&pieces, p.pieces)
+				p.pieces = appendToBlock(&pieces, p.pieces)
 				for n := range p.pieces {
 					p.pieces[n].text = keep(p.pieces[n].text)
 				}
@@ -53,15 +53,15 @@ func compact(limits []*Limit) {
 	}
 }
 
-func share[K comparable, V any](known map[K]V, key K, value V) V {
+func intern[K comparable, V any](known map[K]V, key K, value V) V {
 	if _, ok := known[key]; !ok {
 		known[key] = value
 	}
 	return known[key]
 }
 
-// move copies items to the end of a block, and starts a larger one when it is full.
-func move[T any](block *[]T, items []T) []T {
+// appendToBlock copies items to the end of a block, and starts a larger one when it is full.
+func appendToBlock[T any](block *[]T, items []T) []T {
 	if len(items) == 0 {
 		return items
 	}

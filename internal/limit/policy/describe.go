@@ -235,3 +235,11 @@ func joinWords[T fmt.Stringer](items []T, separator string) string {
 	}
 	return strings.Join(words, separator)
 }
+
+// QuotaText is a quota as a policy would spell it.
+func (l *Limit) QuotaText(q *Quota) string {
+	if burst := l.burstText(q); burst != "" {
+		return l.rateText(q) + ", burst " + burst
+	}
+	return l.rateText(q)
+}

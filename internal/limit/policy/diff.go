@@ -27,8 +27,8 @@ type limitChange struct {
 	facts [][2]fact
 }
 
-func (c *limitChange) bears(on ...bearing) bool {
-	return slices.ContainsFunc(c.facts, func(f [2]fact) bool { return slices.Contains(on, f[0].bearing) })
+func (c *limitChange) hasEffect(on ...effect) bool {
+	return slices.ContainsFunc(c.facts, func(f [2]fact) bool { return slices.Contains(on, f[0].effect) })
 }
 
 func limitChanges(old, next *Policy) (changes []limitChange) {
@@ -68,10 +68,10 @@ func Diff(old, next *Policy) []Change {
 		switch {
 		case c.old == nil:
 			change.Kind = "added"
-			change.Text = "added, " + next.inBrief(c.next)
+			change.Text = "added, " + next.briefText(c.next)
 		case c.next == nil:
 			change.Kind = "removed"
-			change.Text = "removed, was " + old.inBrief(c.old)
+			change.Text = "removed, was " + old.briefText(c.old)
 			if c.resetsBudget {
 				change.Text += "; under another name its counters start afresh"
 			}
@@ -85,7 +85,7 @@ func Diff(old, next *Policy) []Change {
 		changes = append(changes, change)
 	}
 	settings := func(p *Policy) map[string]string {
-		all := p.readingFacts()
+		all := p.extractionFacts()
 		all["lookup"] = p.lookupText()
 		for _, name := range p.fromCaller {
 			key := "attribute " + Printable(name)
@@ -116,7 +116,7 @@ func Diff(old, next *Policy) []Change {
 	return changes
 }
 
-func (p *Policy) inBrief(l *Limit) string {
+func (p *Policy) briefText(l *Limit) string {
 	if l.implied {
 		return "the default, " + l.rateText(l.Quota)
 	}
@@ -200,4 +200,4 @@ func fromTo(a, b string) string {
 }
 
 // ReadsAlike reports whether both policies make the same attributes of a request.
-func ReadsAlike(a, b *Policy) bool { return maps.Equal(a.readingFacts(), b.readingFacts()) }
+func ReadsAlike(a, b *Policy) bool { return maps.Equal(a.extractionFacts(), b.extractionFacts()) }

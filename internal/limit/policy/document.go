@@ -91,7 +91,7 @@ func (d Document) Compile(extras Extras) (*Policy, error) {
 
 // addGrant leaves out one that this version makes unsafe, or gives nothing to lift.
 func (p *parser) addGrant(g Grant) {
-	own := &parser{policy: p.policy, limitNodes: p.limitNodes, clientsWord: p.clientsWord}
+	own := &parser{policy: p.policy, limitNodes: p.limitNodes, clientSupplied: p.clientSupplied}
 	source, err := json.Marshal(g)
 	var n *node
 	if err == nil {

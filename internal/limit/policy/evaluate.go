@@ -34,7 +34,7 @@ type Applied struct {
 // Evaluation is what a policy makes of a request. Reuse one, and evaluating
 // allocates nothing; its results last until then.
 type Evaluation struct {
-	// LoosePath says that an end user spelled the path; see loose.go. Set it before evaluating.
+	// LoosePath says that an end user spelled the path; see loose_path.go. Set it before evaluating.
 	LoosePath bool
 	// OnlyCosts leaves out the limits whose unit has no cost. Set it likewise.
 	OnlyCosts bool
@@ -111,7 +111,7 @@ func (p *Policy) Evaluate(e *Evaluation, attributes []string, costs []amount.Cos
 		p.apply(e, p.Baseline, nil, now)
 	}
 	if e.LoosePath {
-		p.applyOtherwise(e, attributes, now)
+		p.applyOtherMethods(e, attributes, now)
 	}
 	if e.needed.fault != 0 {
 		return p.unreadError(e.needed)

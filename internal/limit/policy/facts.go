@@ -13,22 +13,22 @@ import (
 	"github.com/weirhq/weir/internal/limit/algorithm"
 )
 
-// bearing says what a change of a fact touches.
-type bearing uint8
+// effect says what a change of a fact touches.
+type effect uint8
 
 const (
-	// onNothing leaves each counter's verdicts as they are while the store answers.
-	onNothing bearing = iota
-	onWhatCounts
-	onRate
-	onRegions
+	// affectsNothing leaves each counter's verdicts as they are while the store answers.
+	affectsNothing effect = iota
+	affectsCounting
+	affectsRate
+	affectsRegions
 )
 
 // fact is one setting in a spelling of its own, whichever way the file has it.
 // Its text is empty for the default.
 type fact struct {
 	key, text string
-	bearing   bearing
+	effect    effect
 }
 
 func (r Rate) String() string {
@@ -75,8 +75,8 @@ func (l *Limit) burstText(q *Quota) string {
 	return textIf(q.Rule.Limit != max(whole, l.oneRequest()), l.inUnits(q.Rule.Limit))
 }
 
-// inFull is String with every value.
-func (cs conditions) inFull() string {
+// fullText is String with every value.
+func (cs conditions) fullText() string {
 	var all []string
 	for _, c := range cs {
 		var values []string
@@ -110,7 +110,7 @@ func (p *Policy) facts(l *Limit) []fact {
 	for _, o := range l.overrides {
 		burst := l.burstText(o.quota)
 		quota := l.rateText(o.quota) + textIf(burst != "", " burst "+burst)
-		overrides = append(overrides, quota+" where "+o.match.inFull())
+		overrides = append(overrides, quota+" where "+o.match.fullText())
 	}
 	var emergency string
 	if l.Emergency != nil {
@@ -127,26 +127,26 @@ func (p *Policy) facts(l *Limit) []fact {
 		whenMissing = "deny"
 	}
 	return append([]fact{
-		{"rate", l.rateText(l.Quota), onRate},
-		{"burst", l.burstText(l.Quota), onRate},
-		{"max_wait", maxWait, onRate},
-		{"overrides", inBrackets(overrides), onRate},
-		{"hold", hold, onWhatCounts},
-		{"algorithm", rule.Kind.String(), onWhatCounts},
-		{"timezone", textIf(rule.Zone != nil && rule.Zone.String() != "UTC", rule.Zone), onWhatCounts},
-		{"per", inBrackets(printables(p.Per(l))), onWhatCounts},
-		{"if_missing", whenMissing, onWhatCounts},
-		{"match", l.match.inFull(), onWhatCounts},
-		{"except", l.except.inFull(), onWhatCounts},
-		{"unit", unit, onWhatCounts},
-		{"count_if", joinWords(l.CountIf, " or "), onWhatCounts},
-		{"in force", l.span(), onWhatCounts},
-		{"default", textIf(l.implied, "yes"), onWhatCounts},
-		{"shadow", textIf(l.Shadow, "on"), onNothing},
-		{"on_store_failure", textIf(l.OnFailure != FailLocal, l.OnFailure), onNothing},
-		{"emergency_rate", emergency, onNothing},
-		{"owner", textIf(!l.implied, quoted(l.Owner)), onNothing},
-		{"description", quoted(l.Description), onNothing},
+		{"rate", l.rateText(l.Quota), affectsRate},
+		{"burst", l.burstText(l.Quota), affectsRate},
+		{"max_wait", maxWait, affectsRate},
+		{"overrides", inBrackets(overrides), affectsRate},
+		{"hold", hold, affectsCounting},
+		{"algorithm", rule.Kind.String(), affectsCounting},
+		{"timezone", textIf(rule.Zone != nil && rule.Zone.String() != "UTC", rule.Zone), affectsCounting},
+		{"per", inBrackets(printables(p.Per(l))), affectsCounting},
+		{"if_missing", whenMissing, affectsCounting},
+		{"match", l.match.fullText(), affectsCounting},
+		{"except", l.except.fullText(), affectsCounting},
+		{"unit", unit, affectsCounting},
+		{"count_if", joinWords(l.CountIf, " or "), affectsCounting},
+		{"in force", l.span(), affectsCounting},
+		{"default", textIf(l.implied, "yes"), affectsCounting},
+		{"shadow", textIf(l.Shadow, "on"), affectsNothing},
+		{"on_store_failure", textIf(l.OnFailure != FailLocal, l.OnFailure), affectsNothing},
+		{"emergency_rate", emergency, affectsNothing},
+		{"owner", textIf(!l.implied, quoted(l.Owner)), affectsNothing},
+		{"description", quoted(l.Description), affectsNothing},
 	}, p.sharingFacts(l)...)
 }
 
@@ -162,22 +162,22 @@ func (p *Policy) sharingFacts(l *Limit) []fact {
 	}
 	slices.Sort(guarantees)
 	for _, r := range s.reserves {
-		reserves = append(reserves, percentWords(r.share)+" where "+r.match.inFull())
+		reserves = append(reserves, percentWords(r.share)+" where "+r.match.fullText())
 	}
 	for _, region := range slices.Sorted(maps.Keys(s.Split)) {
 		regions = append(regions, region+" "+percentWords(s.Split[region]))
 	}
 	slack := cmp.Or(textIf(s.slackShare > 0, percentWords(s.slackShare)), l.inUnits(s.slackAmount).String())
 	return []fact{
-		{"accuracy", textIf(s.leased, "leased within "+slack), onNothing},
-		{"guarantee", inBrackets(guarantees), onRate},
-		{"reserve", inBrackets(reserves), onRate},
-		{"regions", inBrackets(regions) + textIf(s.Home != "", "home in "+s.Home), onRegions},
+		{"accuracy", textIf(s.leased, "leased within "+slack), affectsNothing},
+		{"guarantee", inBrackets(guarantees), affectsRate},
+		{"reserve", inBrackets(reserves), affectsRate},
+		{"regions", inBrackets(regions) + textIf(s.Home != "", "home in "+s.Home), affectsRegions},
 	}
 }
 
-// readingFacts are the settings that turn a request into attributes.
-func (p *Policy) readingFacts() map[string]string {
+// extractionFacts are the settings that turn a request into attributes.
+func (p *Policy) extractionFacts() map[string]string {
 	var proxies []string
 	for _, prefix := range p.Sources.TrustedProxies {
 		proxies = append(proxies, prefix.String())
@@ -225,7 +225,7 @@ func (x *Exemption) text() string {
 	limits := cmp.Or(inBrackets(printables(slices.Sorted(maps.Keys(x.limits)))), "every limit")
 	parts := []string{
 		"lifts " + limits,
-		textIf(len(x.match) > 0, "where "+x.match.inFull()),
+		textIf(len(x.match) > 0, "where "+x.match.fullText()),
 		x.span(),
 		textIf(x.Owner != "", "owned by "+Printable(x.Owner)),
 		textIf(x.Reason != "", "for "+Printable(x.Reason)),

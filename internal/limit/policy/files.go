@@ -2,14 +2,10 @@ package policy
 
 import (
 	"cmp"
-	"crypto/x509"
-	"encoding/pem"
-	"errors"
 	"fmt"
 	"path/filepath"
 	"strings"
 
-	"github.com/weirhq/weir/internal/base/utf8text"
 	"github.com/weirhq/weir/internal/base/yamlfile"
 )
 
@@ -104,37 +100,4 @@ func (ref *fileRef) load(read func(*fileRef) ([]byte, error), use func([]byte) e
 		err = fmt.Errorf("%s: %w", ref.path, err)
 	}
 	return yamlfile.Problems{{Line: ref.line, Column: ref.column, Message: err.Error(), Suggestion: suggestion}}
-}
-
-func (j *JWT) setPublicKey(content []byte) error {
-	block, _ := pem.Decode(utf8text.TrimBOM(content))
-	_, err := parsePublicKey(block)
-	if err == nil {
-		// Keep only the first block. The rest of the file must not be sent to clients.
-		j.PublicKey = string(pem.EncodeToMemory(block))
-	}
-	return err
-}
-
-// Key is PublicKey, parsed.
-func (j *JWT) Key() (any, error) {
-	block, _ := pem.Decode([]byte(j.PublicKey))
-	return parsePublicKey(block)
-}
-
-func parsePublicKey(block *pem.Block) (any, error) {
-	switch {
-	case block == nil:
-	case block.Type == "PUBLIC KEY":
-		return x509.ParsePKIXPublicKey(block.Bytes)
-	case block.Type == "RSA PUBLIC KEY":
-		return x509.ParsePKCS1PublicKey(block.Bytes)
-	case block.Type == "CERTIFICATE":
-		certificate, err := x509.ParseCertificate(block.Bytes)
-		if err != nil {
-			return nil, err
-		}
-		return certificate.PublicKey, nil
-	}
-	return nil, errors.New("it does not start with a public key or a certificate in PEM")
 }

@@ -9,11 +9,11 @@ import (
 )
 
 // index finds the few items whose conditions could hold, however many there are.
-// Each item is filed under the rarest part of one of its conditions.
+// Each item is byKey under the rarest part of one of its conditions.
 type index struct {
-	unfiled []int32
-	filed   []int32
-	size    int32
+	unindexed []int32
+	indexed   []int32
+	size      int32
 	// probes is by attribute.
 	probes [][]probe
 }
@@ -21,7 +21,7 @@ type index struct {
 // A probe takes one part of an attribute's value, and looks it up.
 type probe struct {
 	part part
-	// items has a run of filed for each text's hash. Two texts with one hash do
+	// items has a run of byKey for each text's hash. Two texts with one hash do
 	// no harm, since candidates are tried in full, and no text need be read.
 	items map[uint64]run
 }
@@ -43,8 +43,8 @@ type part struct {
 	n    int
 }
 
-// filing is a part that every match of some pattern has.
-type filing struct {
+// indexKey is a part that every match of some pattern has.
+type indexKey struct {
 	attribute attribute
 	part      part
 	text      string
@@ -55,35 +55,35 @@ const scanLimit = 3
 
 func newIndex[T any](items []T, conditionsOf func(T) conditions) (x index) {
 	x.size = int32(len(items))
-	shared := map[filing]int{}
+	shared := map[indexKey]int{}
 	for _, item := range items {
 		for _, c := range conditionsOf(item) {
 			for i := range c.patterns {
-				for _, f := range c.patterns[i].filings(c.attribute) {
+				for _, f := range c.patterns[i].indexKeys(c.attribute) {
 					shared[f]++
 				}
 			}
 		}
 	}
-	filed := map[filing][]int32{}
+	byKey := map[indexKey][]int32{}
 	for i, item := range items {
-		filings := rarestFilings(conditionsOf(item), shared)
-		if filings == nil || len(items) <= scanLimit {
-			x.unfiled = append(x.unfiled, int32(i))
+		keys := rarestKeys(conditionsOf(item), shared)
+		if keys == nil || len(items) <= scanLimit {
+			x.unindexed = append(x.unindexed, int32(i))
 			continue
 		}
-		for _, f := range filings {
-			filed[f] = append(filed[f], int32(i))
+		for _, f := range keys {
+			byKey[f] = append(byKey[f], int32(i))
 		}
 	}
-	for f, items := range filed {
-		x.file(f, items)
+	for f, items := range byKey {
+		x.add(f, items)
 	}
 	return x
 }
 
-// rarestFilings has one filing for each value of the most telling condition.
-func rarestFilings(cs conditions, shared map[filing]int) (best []filing) {
+// rarestKeys has one filing for each value of the most telling condition.
+func rarestKeys(cs conditions, shared map[indexKey]int) (best []indexKey) {
 	var captured []attribute
 	least := 0
 	for _, c := range cs {
@@ -91,12 +91,12 @@ func rarestFilings(cs conditions, shared map[filing]int) (best []filing) {
 		if slices.Contains(captured, c.attribute) {
 			continue
 		}
-		var filings []filing
+		var keys []indexKey
 		most := 0
 		for i := range c.patterns {
-			byRarity := func(a, b filing) int { return shared[a] - shared[b] }
-			f := slices.MinFunc(c.patterns[i].filings(c.attribute), byRarity)
-			filings = append(filings, f)
+			byRarity := func(a, b indexKey) int { return shared[a] - shared[b] }
+			f := slices.MinFunc(c.patterns[i].indexKeys(c.attribute), byRarity)
+			keys = append(keys, f)
 			most = max(most, shared[f])
 			for _, piece := range c.patterns[i].pieces {
 				if piece.kind == segment {
@@ -105,20 +105,20 @@ func rarestFilings(cs conditions, shared map[filing]int) (best []filing) {
 			}
 		}
 		if best == nil || most < least {
-			best = filings
+			best = keys
 			least = most
 		}
 	}
 	return best
 }
 
-// filings lists first the parts that need the fewest probes.
-func (p *pattern) filings(a attribute) (filings []filing) {
+// indexKeys lists first the parts that need the fewest probes.
+func (p *pattern) indexKeys(a attribute) (indexKeys []indexKey) {
 	if p.addresses.IsValid() {
-		return []filing{{a, part{firstBits, p.addresses.Bits()}, string(p.addresses.Addr().AsSlice())}}
+		return []indexKey{{a, part{firstBits, p.addresses.Bits()}, string(p.addresses.Addr().AsSlice())}}
 	}
 	if p.pieces == nil {
-		return []filing{{a, part{kind: wholeValue}, p.text}}
+		return []indexKey{{a, part{kind: wholeValue}, p.text}}
 	}
 	// Before a star, the segments have fixed positions.
 	fixed, _, hasStar := strings.Cut(p.text, "*")
@@ -128,21 +128,21 @@ func (p *pattern) filings(a attribute) (filings []filing) {
 	}
 	for n, text := range segments {
 		if text != "" && !strings.HasPrefix(text, "{") {
-			filings = append(filings, filing{a, part{nthSegment, n}, text})
+			indexKeys = append(indexKeys, indexKey{a, part{nthSegment, n}, text})
 		}
 	}
 	first := p.pieces[0].text
 	last := p.pieces[len(p.pieces)-1].text
 	if first != "" || last == "" {
-		filings = append(filings, filing{a, part{firstBytes, len(first)}, first})
+		indexKeys = append(indexKeys, indexKey{a, part{firstBytes, len(first)}, first})
 	}
 	if last != "" {
-		filings = append(filings, filing{a, part{lastBytes, len(last)}, last})
+		indexKeys = append(indexKeys, indexKey{a, part{lastBytes, len(last)}, last})
 	}
-	return filings
+	return indexKeys
 }
 
-func (x *index) file(f filing, items []int32) {
+func (x *index) add(f indexKey, items []int32) {
 	for len(x.probes) <= int(f.attribute) {
 		x.probes = append(x.probes, nil)
 	}
@@ -153,18 +153,18 @@ func (x *index) file(f filing, items []int32) {
 	}
 	runs := x.probes[f.attribute][i].items
 	hash := xxhash.Sum64String(f.text)
-	from := len(x.filed)
+	from := len(x.indexed)
 	// If another text has the same hash, the new run includes that text's items too.
 	earlier := runs[hash]
-	x.filed = append(x.filed, x.filed[earlier.from:earlier.to]...)
-	x.filed = append(x.filed, items...)
-	runs[hash] = run{int32(from), int32(len(x.filed))}
+	x.indexed = append(x.indexed, x.indexed[earlier.from:earlier.to]...)
+	x.indexed = append(x.indexed, items...)
+	runs[hash] = run{int32(from), int32(len(x.indexed))}
 }
 
 // candidates gives item numbers in order. It may use the buffer.
 func (x *index) candidates(r *request, captures []capture, buffer *[]int32) []int32 {
 	if x.probes == nil {
-		return x.unfiled
+		return x.unindexed
 	}
 	found := (*buffer)[:0]
 	if r.hasUnread {
@@ -175,7 +175,7 @@ func (x *index) candidates(r *request, captures []capture, buffer *[]int32) []in
 		*buffer = found
 		return found
 	}
-	found = append(found, x.unfiled...)
+	found = append(found, x.unindexed...)
 	for _, a := range r.present {
 		found = x.lookUp(found, a, r.values[a].text, r.address)
 	}
@@ -197,7 +197,7 @@ func (x *index) lookUp(found []int32, a attribute, text string, address netip.Ad
 	for _, p := range x.probes[a] {
 		if hash, ok := p.part.hashIn(text, address); ok {
 			r := p.items[hash]
-			found = append(found, x.filed[r.from:r.to]...)
+			found = append(found, x.indexed[r.from:r.to]...)
 		}
 	}
 	return found

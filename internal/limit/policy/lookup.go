@@ -17,7 +17,7 @@ type Lookup struct {
 	denyUnknown bool
 	file        *fileRef
 	// settings are those of each limit, for a row to change.
-	settings map[string]settings
+	settings map[string]quotaSettings
 	// rows change without a new policy version.
 	rows atomic.Pointer[rows]
 }
@@ -37,16 +37,16 @@ type rows struct {
 	// warnings has the doubts about the columns, and about the rows' own quotas.
 	warnings []string
 
-	// stored names a table's columns. A patch has the rows of the patched keys that
+	// tableColumns names a table's columns. A patch has the rows of the patched keys that
 	// are not removed, and lies over all the others.
-	stored  []string
-	under   *rows
-	patched map[string]bool
+	tableColumns []string
+	base         *rows
+	patched      map[string]bool
 }
 
 func (p *parser) parseLookup(n *node) {
 	fields := p.Fields(n, "lookup", "table", "by", "file", "unknown")
-	l := &Lookup{policy: p.policy, file: p.parseFileRef(fields["file"], "file"), settings: map[string]settings{}}
+	l := &Lookup{policy: p.policy, file: p.parseFileRef(fields["file"], "file"), settings: map[string]quotaSettings{}}
 	l.Table, _ = p.Text(fields["table"], "table")
 	l.denyUnknown = p.Choice(fields["unknown"], "unknown", "allow", "deny") == 1
 	by, ok := p.Text(fields["by"], "by")
@@ -65,7 +65,7 @@ func (p *parser) parseLookup(n *node) {
 			"lookup needs by, and a file or a table",
 		)
 	} else if p.checkAttributeName(fields["by"], by) {
-		p.refuseClientsWord(fields["by"], by, "another's row")
+		p.refuseClientSupplied(fields["by"], by, "another's row")
 	}
 	l.by = p.policy.attributes.add(by)
 	p.policy.Lookup = l
@@ -94,14 +94,14 @@ func (l *Lookup) find(e *Evaluation) {
 	if fault := e.request.values[l.by].fault; fault != 0 {
 		// The caller may have any row, so every column is as unknown as the key.
 		e.unreadKey = unreadField{l.by, fault}
-		e.unreadRows = cmp.Or(rows.under, rows)
+		e.unreadRows = cmp.Or(rows.base, rows)
 		if l.denyUnknown {
 			e.needed = e.unreadKey
 		}
 		return
 	}
-	if rows.under != nil && !rows.patched[key] {
-		rows = rows.under
+	if rows.base != nil && !rows.patched[key] {
+		rows = rows.base
 	}
 	row, found := rows.byKey[key]
 	if !found {
@@ -116,4 +116,22 @@ func (l *Lookup) find(e *Evaluation) {
 		text := rows.cells[int(row)*len(rows.columns)+i]
 		e.request.set(a, value{text: text, present: text != ""})
 	}
+}
+
+// Quotas lists the quotas that one of the limit's counters may be under: its own, its overrides',
+// and the smallest that a row of the lookup gives it, leaving out rows that deny all.
+func (p *Policy) Quotas(l *Limit) []*Quota {
+	quotas := []*Quota{l.Quota}
+	for _, o := range l.overrides {
+		quotas = append(quotas, o.quota)
+	}
+	if p.Lookup == nil {
+		return quotas
+	}
+	for layer := p.Lookup.rows.Load(); layer != nil; layer = layer.base {
+		if q := layer.smallestQuotas[l.Name]; q != nil {
+			quotas = append(quotas, q)
+		}
+	}
+	return quotas
 }

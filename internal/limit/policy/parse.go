@@ -26,17 +26,17 @@ type parser struct {
 	zones     map[string]*time.Location
 	// limitNodes is where each limit is written.
 	limitNodes map[string]*node
-	// clientsWord has the declared attributes, and whether an end user can set each at will.
-	clientsWord map[string]bool
+	// clientSupplied has the declared attributes, and whether an end user can set each at will.
+	clientSupplied map[string]bool
 }
 
 func newParser() *parser {
 	return &parser{
-		policy:      &Policy{decimals: map[string]int{}},
-		timeUnits:   timeUnits(),
-		zones:       map[string]*time.Location{},
-		limitNodes:  map[string]*node{},
-		clientsWord: map[string]bool{},
+		policy:         &Policy{decimals: map[string]int{}},
+		timeUnits:      timeUnits(),
+		zones:          map[string]*time.Location{},
+		limitNodes:     map[string]*node{},
+		clientSupplied: map[string]bool{},
 	}
 }
 

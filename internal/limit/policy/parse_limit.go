@@ -128,7 +128,7 @@ func (p *parser) parseCounting(l *Limit, n *node, fields yamlfile.Fields) {
 			p.parseGuarantee(l, base, fields["guarantee"], shape(l, per))
 		}
 		if l.Sharing != nil {
-			p.warnOfIdleSharing(l, fields)
+			p.warnOfUselessSharing(l, fields)
 		}
 	}
 	p.parseFailure(l, base, fields)

@@ -17,8 +17,8 @@ const (
 	defaultHold    = 60 * second
 )
 
-// settings are a limit's numbers as written, for an override to change.
-type settings struct {
+// quotaSettings are a limit's numbers as written, for an override to change.
+type quotaSettings struct {
 	kind algorithm.Kind
 	rate Rate
 	// span is max_wait or hold.
@@ -28,8 +28,8 @@ type settings struct {
 	rateNode, burstNode, concurrencyNode *node
 }
 
-func (p *parser) parseSettings(l *Limit, n *node, fields yamlfile.Fields) (s settings, ok bool) {
-	s = settings{
+func (p *parser) parseSettings(l *Limit, n *node, fields yamlfile.Fields) (s quotaSettings, ok bool) {
+	s = quotaSettings{
 		rateNode:        fields["rate"],
 		burstNode:       fields["burst"],
 		concurrencyNode: fields["concurrency"],
@@ -53,7 +53,7 @@ func (p *parser) parseSettings(l *Limit, n *node, fields yamlfile.Fields) (s set
 	switch {
 	case s.rateNode != nil && s.concurrencyNode != nil:
 		p.Fail(s.concurrencyNode, "split it into two limits", "a limit has a rate or a concurrency, not both")
-		return settings{}, false
+		return quotaSettings{}, false
 	case s.concurrencyNode != nil:
 		s.kind = algorithm.Permits
 		s.span = hold
@@ -62,14 +62,14 @@ func (p *parser) parseSettings(l *Limit, n *node, fields yamlfile.Fields) (s set
 		}
 	case s.rateNode == nil:
 		p.Fail(n, "add rate: 60/min or concurrency: 3", "limit %q has neither a rate nor a concurrency", l.Name)
-		return settings{}, false
+		return quotaSettings{}, false
 	default:
 		s.rate, ok = p.rate(s.rateNode)
 		switch {
 		case chosen >= 0:
 			s.kind = kinds[chosen]
 		case !ok || fields["algorithm"] != nil:
-			return settings{}, false
+			return quotaSettings{}, false
 		case s.rate.Period < day:
 			s.kind = algorithm.TokenBucket
 		default:
@@ -82,7 +82,7 @@ func (p *parser) parseSettings(l *Limit, n *node, fields yamlfile.Fields) (s set
 }
 
 // refuseStrayKeys fails the keys that would have no effect on this kind of limit.
-func (p *parser) refuseStrayKeys(s settings, fields yamlfile.Fields) {
+func (p *parser) refuseStrayKeys(s quotaSettings, fields yamlfile.Fields) {
 	isRate := s.kind != algorithm.Permits
 	isCalendar := s.kind == algorithm.FixedWindow && (s.rate.calendar != algorithm.Epoch || s.rate.Period == 0)
 	keys := []struct {
@@ -106,7 +106,7 @@ func (p *parser) refuseStrayKeys(s settings, fields yamlfile.Fields) {
 	}
 }
 
-func (p *parser) parseOverride(l *Limit, s settings, n *node) (o override) {
+func (p *parser) parseOverride(l *Limit, s quotaSettings, n *node) (o override) {
 	fields := p.Fields(n, "an override", "match", "rate", "burst", "concurrency")
 	o.match = p.parseTrustedConditions(fields["match"], "its own quota")
 	if fields["match"] == nil || len(fields) < 2 {
@@ -132,7 +132,7 @@ func (p *parser) parseOverride(l *Limit, s settings, n *node) (o override) {
 }
 
 // changeQuota gives the limit another rate, burst or concurrency.
-func (p *parser) changeQuota(l *Limit, s settings, fields yamlfile.Fields) *Quota {
+func (p *parser) changeQuota(l *Limit, s quotaSettings, fields yamlfile.Fields) *Quota {
 	base := s.rate
 	ok := true
 	if fields["rate"] != nil {
@@ -191,13 +191,13 @@ func (p *parser) warnOfInheritedBurst(l *Limit, q *Quota, at *node) {
 	}
 }
 
-func (p *parser) newQuota(l *Limit, s settings) *Quota {
+func (p *parser) newQuota(l *Limit, s quotaSettings) *Quota {
 	q := p.plainQuota(l, s)
 	p.fitSharing(l, q, cmp.Or(s.burstNode, s.rateNode, s.concurrencyNode))
 	return q
 }
 
-func (p *parser) plainQuota(l *Limit, s settings) *Quota {
+func (p *parser) plainQuota(l *Limit, s quotaSettings) *Quota {
 	q := &Quota{Rate: s.rate}
 	switch {
 	case s.kind == algorithm.Permits:
@@ -229,7 +229,7 @@ func newBucket(kind algorithm.Kind, rate Rate, decimals int) (rule algorithm.Rul
 	return algorithm.NewBucket(kind, n, rate.Period*int64(math.Pow10(extra))), true
 }
 
-func (p *parser) bucketRule(l *Limit, s settings) algorithm.Rule {
+func (p *parser) bucketRule(l *Limit, s quotaSettings) algorithm.Rule {
 	rule, ok := newBucket(s.kind, s.rate, l.Decimals)
 	if !ok {
 		p.Fail(s.rateNode, "use a smaller number, or fewer decimals", rateNotCountable)
@@ -262,7 +262,7 @@ func (p *parser) bucketRule(l *Limit, s settings) algorithm.Rule {
 	return rule
 }
 
-func (p *parser) windowRule(l *Limit, s settings) algorithm.Rule {
+func (p *parser) windowRule(l *Limit, s quotaSettings) algorithm.Rule {
 	n, err := s.rate.Amount.In(l.Decimals)
 	if err != nil {
 		p.Fail(
@@ -289,7 +289,7 @@ func (p *parser) windowRule(l *Limit, s settings) algorithm.Rule {
 }
 
 // read parses a value, and gives the fallback for an absent or faulty one.
-func read[T any](p *parser, n *node, what string, fallback T, parse func(string) (T, *mistake)) (value T, ok bool) {
+func read[T any](p *parser, n *node, what string, fallback T, parse func(string) (T, *valueError)) (value T, ok bool) {
 	text, ok := p.Text(n, what)
 	if !ok {
 		return fallback, false
@@ -310,14 +310,14 @@ func (p *parser) span(n *node, what string, fallback int64) int64 {
 }
 
 func (p *parser) quantity(n *node, what string, decimals int) int64 {
-	value, _ := read(p, n, what, 1, func(text string) (int64, *mistake) {
+	value, _ := read(p, n, what, 1, func(text string) (int64, *valueError) {
 		quantity, wrong := parseQuantity(text)
 		if wrong != nil {
 			return 0, wrong
 		}
 		scaled, err := quantity.In(decimals)
 		if err != nil {
-			return 0, &mistake{fmt.Sprintf("%s %v", text, err), "round it"}
+			return 0, &valueError{fmt.Sprintf("%s %v", text, err), "round it"}
 		}
 		return scaled, nil
 	})
@@ -325,12 +325,12 @@ func (p *parser) quantity(n *node, what string, decimals int) int64 {
 }
 
 func (p *parser) parseZone(n *node) *time.Location {
-	zone, _ := read(p, n, "timezone", time.UTC, func(name string) (*time.Location, *mistake) {
+	zone, _ := read(p, n, "timezone", time.UTC, func(name string) (*time.Location, *valueError) {
 		if p.zones[name] == nil {
 			zone, err := time.LoadLocation(name)
 			// "Local" would differ from node to node.
 			if err != nil || name == "Local" {
-				return nil, &mistake{
+				return nil, &valueError{
 					fmt.Sprintf("unknown zone %.64q", name),
 					"use an IANA name, like Asia/Shanghai or UTC",
 				}

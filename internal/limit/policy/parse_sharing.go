@@ -19,12 +19,12 @@ const (
 	maxRegions        = 16
 )
 
-func parsePercent(text string) (int64, *mistake) {
+func parsePercent(text string) (int64, *valueError) {
 	number, isPercent := strings.CutSuffix(strings.TrimSpace(text), "%")
 	percent, wrong := parseQuantity(number)
 	share, err := percent.In(4)
 	if !isPercent || wrong != nil || err != nil || share <= 0 || share > Whole {
-		return 0, &mistake{
+		return 0, &valueError{
 			fmt.Sprintf("%.64q is not a percentage", text),
 			"write it like 30% or 2.5%: above 0, and at most 100",
 		}
@@ -196,13 +196,13 @@ func (p *parser) fitSharing(l *Limit, q *Quota, at *node) {
 }
 
 // parseGuarantee divides the rate exactly, and the burst in proportion.
-func (p *parser) parseGuarantee(l *Limit, s settings, n *node, shape string) {
+func (p *parser) parseGuarantee(l *Limit, s quotaSettings, n *node, shape string) {
 	fields := p.Fields(n, "guarantee", "per", "rates")
 	sharing := l.Sharing
 	whole := &l.Quota.Rule
 	for _, item := range p.Items(fields["per"]) {
 		if name, ok := p.Text(item, "an attribute in per"); ok && p.checkAttributeName(item, name) {
-			p.refuseClientsWord(item, name, "another's guarantee")
+			p.refuseClientSupplied(item, name, "another's guarantee")
 			if isBuiltIn(name) || l.match.capture(p.policy.attributes.add(name)) {
 				p.Fail(
 					item,
@@ -275,7 +275,7 @@ func (p *parser) eachRate(by []attribute, values []string, n *node, found func([
 		if pair.Key.Value == "" || strings.Contains(pair.Key.Value, "*") {
 			p.Fail(pair.Key, "list each one", "a guarantee is for one whole value, so that they can be added up")
 		}
-		value := p.written(p.policy.attributes.spellings[by[0]], pair.Key, pair.Key.Value)
+		value := p.normalizeValue(p.policy.attributes.spellings[by[0]], pair.Key, pair.Key.Value)
 		p.eachRate(by[1:], append(slices.Clip(values), value), pair.Value, found)
 	}
 }
@@ -296,8 +296,8 @@ func (l *Limit) scope() store.Scope {
 	return store.Live
 }
 
-// warnOfIdleSharing speaks of settings that are valid and would do nothing, or too much.
-func (p *parser) warnOfIdleSharing(l *Limit, fields yamlfile.Fields) {
+// warnOfUselessSharing speaks of settings that are valid and would do nothing, or too much.
+func (p *parser) warnOfUselessSharing(l *Limit, fields yamlfile.Fields) {
 	s := l.Sharing
 	rule := cmp.Or(l.Sharing.Pool, &l.Quota.Rule)
 	if rule.Closed {

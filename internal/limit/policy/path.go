@@ -70,3 +70,11 @@ func appendUnescaped(b []byte, segment string) []byte {
 	}
 	return b
 }
+
+// NormalPath is a path as the attribute has it.
+func NormalPath(path string) string {
+	if isNormalPath(path) {
+		return path
+	}
+	return string(appendNormalPath(nil, path))
+}

@@ -87,3 +87,22 @@ func (p *pattern) glob(text string, captures *[]capture) bool {
 		*captures = (*captures)[:capturedAtStar]
 	}
 }
+
+func (p *pattern) isPlain() bool { return p.pieces == nil && !p.addresses.IsValid() }
+
+func (p *pattern) mayOverlap(other pattern) bool {
+	if p.addresses.IsValid() || other.addresses.IsValid() {
+		return p.addresses.Overlaps(other.addresses) || p.pieces != nil || other.pieces != nil
+	}
+	a := p.prefix()
+	b := other.prefix()
+	return a == b || other.pieces != nil && strings.HasPrefix(a, b) || p.pieces != nil && strings.HasPrefix(b, a)
+}
+
+// prefix is the text that every match starts with.
+func (p *pattern) prefix() string {
+	if p.pieces == nil {
+		return p.text
+	}
+	return p.pieces[0].text
+}

@@ -4,6 +4,7 @@ package policy
 
 import (
 	"math"
+	"net/netip"
 	"slices"
 	"sync/atomic"
 
@@ -158,3 +159,35 @@ type validity struct{ notBefore, expires int64 }
 func always() validity { return validity{math.MinInt64, math.MaxInt64} }
 
 func (v validity) holds(now int64) bool { return v.notBefore <= now && now < v.expires }
+
+// Empty limits nothing.
+func Empty() *Policy {
+	return &Policy{Sources: Sources{TrustedProxies: []netip.Prefix{}, Attributes: []Source{}}}
+}
+
+// Named returns the limit of that name, which may be the baseline, or nil.
+func (p *Policy) Named(name string) *Limit {
+	all := p.AllLimits()
+	if i := slices.IndexFunc(all, func(l *Limit) bool { return l.Name == name }); i >= 0 {
+		return all[i]
+	}
+	return nil
+}
+
+// WithoutLookup is the policy for callers who bring the attributes that a row would give.
+func (p *Policy) WithoutLookup() *Policy {
+	bare := *p
+	bare.Lookup = nil
+	return &bare
+}
+
+// Per lists the attributes that tell the limit's counters apart.
+func (p *Policy) Per(l *Limit) (names []string) {
+	for _, a := range l.per {
+		names = append(names, p.attributes.names[a])
+	}
+	return names
+}
+
+// IsImplied reports whether this is the baseline that no one wrote.
+func (l *Limit) IsImplied() bool { return l.implied }

@@ -29,8 +29,8 @@ type Rate struct {
 	calendar algorithm.Calendar
 }
 
-// mistake is a fault in a value, with its remedy.
-type mistake struct{ message, suggestion string }
+// valueError is a fault in a value, with its remedy.
+type valueError struct{ message, suggestion string }
 
 var (
 	quantityPattern = regexp.MustCompile(`^(-?[0-9][0-9_]*(?:\.[0-9]*)?(?:e[-+]?[0-9]+)?|\.[0-9]+)\s*([kKMG]?)$`)
@@ -39,10 +39,10 @@ var (
 )
 
 // parseQuantity reads a number such as 60, 0.2, 10k or 5M.
-func parseQuantity(text string) (amount.Decimal, *mistake) {
+func parseQuantity(text string) (amount.Decimal, *valueError) {
 	parts := quantityPattern.FindStringSubmatch(strings.TrimSpace(text))
 	if parts == nil {
-		return amount.Decimal{}, &mistake{
+		return amount.Decimal{}, &valueError{
 			fmt.Sprintf("%.64q is not a number", text),
 			"write it like 60, 0.5, 10k or 5M, with no thousands separator",
 		}
@@ -58,7 +58,7 @@ func parseQuantity(text string) (amount.Decimal, *mistake) {
 	}
 	n, err := amount.Parse(strings.ReplaceAll(parts[1], "_", "") + exponent)
 	if err != nil {
-		return n, &mistake{fmt.Sprintf("%.64q %v", text, err), "write a number from 0 to 1e15"}
+		return n, &valueError{fmt.Sprintf("%.64q %v", text, err), "write a number from 0 to 1e15"}
 	}
 	return n, nil
 }
@@ -88,14 +88,14 @@ func timeUnits() map[string]timeUnit {
 }
 
 // parseSpan reads a length of time such as s, 30s, 15 min, month or 1h30m.
-func (p *parser) parseSpan(text string) (timeUnit, *mistake) {
+func (p *parser) parseSpan(text string) (timeUnit, *valueError) {
 	text = strings.TrimSpace(text)
-	outOfRange := &mistake{fmt.Sprintf("%.64q is out of range", text), "write whole microseconds, up to 366 days"}
+	outOfRange := &valueError{fmt.Sprintf("%.64q is out of range", text), "write whole microseconds, up to 366 days"}
 	parts := spanPattern.FindStringSubmatch(text)
 	if parts == nil {
 		d, err := time.ParseDuration(text)
 		if err != nil {
-			return timeUnit{}, &mistake{
+			return timeUnit{}, &valueError{
 				fmt.Sprintf("%.64q is not a length of time", text),
 				"write it like 500ms, 30s, 15min, 2h, day, week or month",
 			}
@@ -106,7 +106,7 @@ func (p *parser) parseSpan(text string) (timeUnit, *mistake) {
 		return timeUnit{length: d.Microseconds()}, nil
 	}
 	if parts[2] == "M" {
-		return timeUnit{}, &mistake{`"M" could be minute or month`, "write min or month"}
+		return timeUnit{}, &valueError{`"M" could be minute or month`, "write min or month"}
 	}
 	unit, ok := p.timeUnits[strings.ToLower(parts[2])]
 	if !ok {
@@ -115,7 +115,7 @@ func (p *parser) parseSpan(text string) (timeUnit, *mistake) {
 		if isClose && len(meant) > 3 {
 			suggestion = fmt.Sprintf("did you mean %q?", meant)
 		}
-		return unit, &mistake{fmt.Sprintf("unknown unit of time %.64q", parts[2]), suggestion}
+		return unit, &valueError{fmt.Sprintf("unknown unit of time %.64q", parts[2]), suggestion}
 	}
 	if parts[1] == "" || parts[1] == "1" {
 		return unit, nil
@@ -165,10 +165,10 @@ func ParseRate(text string) (perSecond float64, err error) {
 	return rate.PerSecond(), nil
 }
 
-func (p *parser) parseRate(text string) (Rate, *mistake) {
+func (p *parser) parseRate(text string) (Rate, *valueError) {
 	parts := rateSeparator.Split(text, -1)
 	if len(parts) != 2 {
-		return Rate{}, &mistake{
+		return Rate{}, &valueError{
 			fmt.Sprintf("%.64q is not a rate", text),
 			"write N/period, like 20/s, 60/min or 10k/day",
 		}
@@ -179,7 +179,7 @@ func (p *parser) parseRate(text string) (Rate, *mistake) {
 	}
 	period, wrong := p.parseSpan(parts[1])
 	if wrong == nil && period.length < 1000 {
-		wrong = &mistake{"the period is shorter than a millisecond", "write the rate for a second instead"}
+		wrong = &valueError{"the period is shorter than a millisecond", "write the rate for a second instead"}
 	}
 	return Rate{n, period.length, period.calendar}, wrong
 }

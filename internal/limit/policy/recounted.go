@@ -16,10 +16,10 @@ const longQuota = 3600 * second
 // names only long quotas: a second counter for a fast limit would pick other
 // requests from the same flood, and report differences that are not there.
 func Recounted(old, next *Policy) map[string]bool {
-	names := exemptedAnew(old, next)
+	names := exemptionChanges(old, next)
 	var causes []*Limit
 	for _, c := range limitChanges(old, next) {
-		counts := c.old == nil || c.next == nil || c.bears(onWhatCounts, onRate, onRegions)
+		counts := c.old == nil || c.next == nil || c.hasEffect(affectsCounting, affectsRate, affectsRegions)
 		if counts && c.next != nil {
 			names[c.next.Name] = true
 		}
@@ -50,8 +50,8 @@ func Recounted(old, next *Policy) map[string]bool {
 	return names
 }
 
-// exemptedAnew names the limits whose exemptions differ, or all of them if the lookup does.
-func exemptedAnew(old, next *Policy) map[string]bool {
+// exemptionChanges names the limits whose exemptions differ, or all of them if the lookup does.
+func exemptionChanges(old, next *Policy) map[string]bool {
 	inOne := map[string]*Exemption{}
 	for _, x := range slices.Concat(old.Exemptions, next.Exemptions) {
 		key := x.Name + "\x00" + x.text()
@@ -76,19 +76,9 @@ func exemptedAnew(old, next *Policy) map[string]bool {
 // Changed names the limits of next that are new, or count or admit otherwise.
 func Changed(old, next *Policy) (limits []*Limit) {
 	for _, c := range limitChanges(old, next) {
-		if c.next != nil && !c.next.implied && (c.old == nil || c.bears(onWhatCounts, onRate)) {
+		if c.next != nil && !c.next.implied && (c.old == nil || c.hasEffect(affectsCounting, affectsRate)) {
 			limits = append(limits, c.next)
 		}
 	}
 	return limits
-}
-
-// Exposed is an attribute that old keeps secret and next would use in the clear, or empty.
-func Exposed(old, next *Policy) string {
-	for _, name := range next.attributes.names {
-		if old.IsSecret(name) && !next.IsSecret(name) {
-			return name
-		}
-	}
-	return ""
 }

@@ -150,7 +150,7 @@ func (r *rowReader) setHeader(header []string, key int) error {
 		}
 	}
 	var err error
-	r.rows.warnings, err = r.judgeColumns(header)
+	r.rows.warnings, err = r.checkColumns(header)
 	return err
 }
 
@@ -210,7 +210,7 @@ func (r *rowReader) add(cells []string, line int) error {
 	r.lines = append(r.lines, line)
 	r.rows.count = row + 1
 	for i, column := range r.sources {
-		text := spellings[r.rows.columns[i]].written(cells[column])
+		text := spellings[r.rows.columns[i]].normalize(cells[column])
 		r.rows.cells = append(r.rows.cells, r.keep(text, interned))
 	}
 	for l, columns := range r.changes {
@@ -235,7 +235,7 @@ func (r *rowReader) add(cells []string, line int) error {
 
 // keep copies a text from a file, where it is part of its line, which holds the secret too.
 func (r *rowReader) keep(text string, copied func(string) string) string {
-	if r.rows.stored != nil {
+	if r.rows.tableColumns != nil {
 		return text
 	}
 	return copied(text)
@@ -268,4 +268,17 @@ func (r *rowReader) quota(l *Limit, columns []quotaColumn, cells []string) (*Quo
 		r.rows.warnings = append(r.rows.warnings, fmt.Sprintf(format, doubts[0].Message, "burst:"+l.Name))
 	}
 	return r.known[texts], nil
+}
+
+// noteQuota keeps smallestQuotas up to date with one more row's quota, which may be nil.
+func (r *rows) noteQuota(limit string, q *Quota) {
+	if q == nil || q.Rule.Closed {
+		return
+	}
+	if r.smallestQuotas == nil {
+		r.smallestQuotas = map[string]*Quota{}
+	}
+	if known := r.smallestQuotas[limit]; known == nil || q.Rule.Limit < known.Rule.Limit {
+		r.smallestQuotas[limit] = q
+	}
 }

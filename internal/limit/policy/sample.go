@@ -8,24 +8,6 @@ import (
 	"strings"
 )
 
-// WithoutLookup is the policy for callers who bring the attributes that a row would give.
-func (p *Policy) WithoutLookup() *Policy {
-	bare := *p
-	bare.Lookup = nil
-	return &bare
-}
-
-// Per lists the attributes that tell the limit's counters apart.
-func (p *Policy) Per(l *Limit) (names []string) {
-	for _, a := range l.per {
-		names = append(names, p.attributes.names[a])
-	}
-	return names
-}
-
-// IsImplied reports whether this is the baseline that no one wrote.
-func (l *Limit) IsImplied() bool { return l.implied }
-
 // Sample makes up the attributes of a request that is meant for the limit, and
 // evaluating it tells whether it is. Attributes that tell callers apart get a value
 // from their number. A favoured caller has the first guarantee, or else the first reserve.

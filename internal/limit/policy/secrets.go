@@ -17,9 +17,9 @@ type writtenSecret struct {
 	text, digest string
 }
 
-// written spells a value from the policy, and notes where a secret is.
-func (p *parser) written(form spelling, n *node, text string) string {
-	spelled := form.written(text)
+// normalizeValue spells a value from the policy, and notes where a secret is.
+func (p *parser) normalizeValue(form spelling, n *node, text string) string {
+	spelled := form.normalize(text)
 	if form.secret && !strings.EqualFold(spelled, text) {
 		p.policy.secrets = append(p.policy.secrets, writtenSecret{n, text, spelled})
 	}
@@ -90,16 +90,12 @@ func (p *Policy) hideInTree(source string) string {
 	return string(text)
 }
 
-// Spell gives a value that an operator typed as requests will have it, so a secret as its digest.
-func (p *Policy) Spell(name, text string) string {
-	a, known := p.attributes.find(name)
-	if !known {
-		return text
+// Exposed is an attribute that old keeps secret and next would use in the clear, or empty.
+func Exposed(old, next *Policy) string {
+	for _, name := range next.attributes.names {
+		if old.IsSecret(name) && !next.IsSecret(name) {
+			return name
+		}
 	}
-	if isBuiltIn(name) && text != "" {
-		var one request
-		one.load(&p.attributes, []string{name, text})
-		return one.values[a].text
-	}
-	return p.attributes.spellings[a].written(text)
+	return ""
 }

@@ -47,7 +47,7 @@ func (s *Selector) First(t Target) int {
 	return slices.IndexFunc(s.policy.Limits, func(l *Limit) bool { return e.meets(l.match) })
 }
 
-// Others are the first matches under the other ways that servers read a path; see loose.go.
+// Others are the first matches under the other ways that servers read a path; see loose_path.go.
 // There are none for a path that all read alike.
 func (s *Selector) Others(t Target) (found []int) {
 	if s.policy.foldedIndex == nil && hasOneReading(t.Path) {
@@ -151,12 +151,4 @@ func (s *Selector) Hides(first, second int) bool {
 		}
 	}
 	return true
-}
-
-// NormalPath is a path as the attribute has it.
-func NormalPath(path string) string {
-	if isNormalPath(path) {
-		return path
-	}
-	return string(appendNormalPath(nil, path))
 }

@@ -156,22 +156,22 @@ func (p *parser) parseSource(key, n *node, hasKeys bool) {
 		p.Warn(key, "add jwt: {jwks: URL}", "no key is given to verify %s with, so every JWT is refused", source.Name)
 	}
 	p.policy.attributes.spellings[p.policy.attributes.add(source.Name)] = form
-	p.clientsWord[source.Name] = false
+	p.clientSupplied[source.Name] = false
 	if source.Place == "" {
 		return
 	}
 	p.policy.Sources.Attributes = append(p.policy.Sources.Attributes, source)
-	p.clientsWord[source.Name] = source.Place != Claim && !source.FromProxy && !form.secret
+	p.clientSupplied[source.Name] = source.Place != Claim && !source.FromProxy && !form.secret
 	if source.Name == "priority" {
-		p.refuseClientsWord(key, source.Name, "a priority")
+		p.refuseClientSupplied(key, source.Name, "a priority")
 	}
 }
 
 const trustedSources = "take it from a JWT, a lookup or a header with from: proxy, " +
 	"or mark it secret: true if it is a credential"
 
-func (p *parser) refuseClientsWord(at *node, name, choice string) {
-	if p.clientsWord[name] {
+func (p *parser) refuseClientSupplied(at *node, name, choice string) {
+	if p.clientSupplied[name] {
 		p.Fail(at, trustedSources, "%s is the client's word, so a client could choose %s", name, choice)
 	}
 }
@@ -180,14 +180,14 @@ func (p *parser) refuseClientsWord(at *node, name, choice string) {
 func (p *parser) parseTrustedConditions(n *node, choice string) conditions {
 	cs := p.parseConditions(n, "match")
 	for _, c := range cs {
-		p.refuseClientsWord(n, c.name, choice)
+		p.refuseClientSupplied(n, c.name, choice)
 	}
 	return cs
 }
 
 func (p *parser) warnOfEscapes(l *Limit, n *node) {
 	for _, c := range slices.Concat(l.match, l.except) {
-		if p.clientsWord[c.name] {
+		if p.clientSupplied[c.name] {
 			p.Warn(n, trustedSources, "%s is the client's word, so a client can step out of limit %q", c.name, l.Name)
 		}
 	}

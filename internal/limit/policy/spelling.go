@@ -24,9 +24,9 @@ func appendDigest(b []byte, text string) []byte {
 	return hex.AppendEncode(append(b[:from], digestPrefix...), sum[:])
 }
 
-// written gives a value from the policy or its rows as requests will have it. A
+// normalize gives a value from the policy or its rows as requests will have it. A
 // secret may be written as its digest there. In a request it may not.
-func (s spelling) written(text string) string {
+func (s spelling) normalize(text string) string {
 	if s.secret {
 		if lower := strings.ToLower(text); isDigest(lower) {
 			return lower
@@ -39,4 +39,18 @@ func (s spelling) written(text string) string {
 		text = string(appendDigest(nil, text))
 	}
 	return text
+}
+
+// Spell gives a value that an operator typed as requests will have it, so a secret as its digest.
+func (p *Policy) Spell(name, text string) string {
+	a, known := p.attributes.find(name)
+	if !known {
+		return text
+	}
+	if isBuiltIn(name) && text != "" {
+		var one request
+		one.load(&p.attributes, []string{name, text})
+		return one.values[a].text
+	}
+	return p.attributes.spellings[a].normalize(text)
 }

@@ -2,7 +2,6 @@ package policy
 
 import (
 	_ "embed" // for the starter policy and the schema
-	"net/netip"
 )
 
 //go:embed starter.yaml
@@ -16,8 +15,3 @@ func Schema() []byte { return []byte(schema) }
 
 // Starter is the text of the policy that a new user begins with.
 func Starter() []byte { return []byte(starter) }
-
-// Empty limits nothing.
-func Empty() *Policy {
-	return &Policy{Sources: Sources{TrustedProxies: []netip.Prefix{}, Attributes: []Source{}}}
-}

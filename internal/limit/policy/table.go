@@ -23,8 +23,9 @@ func (l *Lookup) By() string { return l.policy.attributes.names[l.by] }
 // ParseRows checks a CSV file as SetRows does, and gives its rows in place of using them.
 func (l *Lookup) ParseRows(content []byte) (all []Row, err error) {
 	r := l.newReader()
-	r.each = func(key string, cells []string) { all = append(all, r.stored(key, cells)) }
-	return all, r.read(content)
+	r.each = func(key string, cells []string) { all = append(all, r.storedRow(key, cells)) }
+	err = r.read(content)
+	return all, err
 }
 
 // CheckRow gives a row as it is stored, or says why the policy cannot use it.
@@ -41,8 +42,9 @@ func (l *Lookup) CheckRow(row Row) (checked Row, err error) {
 	if strings.TrimSpace(row.Key) == "" || slices.Equal(cells, r.header) {
 		return row, fmt.Errorf("give the row's %s", l.By())
 	}
-	r.each = func(key string, cells []string) { checked = r.stored(key, cells) }
-	return checked, r.add(cells, 1)
+	r.each = func(key string, cells []string) { checked = r.storedRow(key, cells) }
+	err = r.add(cells, 1)
+	return checked, err
 }
 
 // ColumnName is the spelling under which a column is stored.
@@ -57,8 +59,8 @@ func (l *Lookup) ColumnName(name string) string {
 	return name
 }
 
-// stored keeps the columns that this policy does not read, since a later one may.
-func (r *rowReader) stored(key string, cells []string) Row {
+// storedRow keeps the columns that this policy does not read, since a later one may.
+func (r *rowReader) storedRow(key string, cells []string) Row {
 	if r.names == nil {
 		for _, name := range r.header {
 			r.names = append(r.names, r.ColumnName(name))

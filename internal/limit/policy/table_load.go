@@ -35,18 +35,18 @@ func (l *Lookup) PatchTable(table Table, keys []string) (unused []string) {
 	last := l.rows.Load()
 	under := last
 	patch := Table{}
-	if last.under != nil {
-		under = last.under
+	if last.base != nil {
+		under = last.base
 		keys = slices.AppendSeq(slices.Clip(keys), maps.Keys(last.patched))
 	}
-	if len(keys) > maxPatched || slices.ContainsFunc(under.stored, table.lacks) {
+	if len(keys) > maxPatched || slices.ContainsFunc(under.tableColumns, table.lacks) {
 		return l.SetTable(table)
 	}
 	patched := make(map[string]bool, len(keys))
 	for _, key := range keys {
 		// Every row replaces the same attributes, so a new column affects all the rows.
 		for column := range table[key] {
-			if !slices.Contains(under.stored, column) {
+			if !slices.Contains(under.tableColumns, column) {
 				return l.SetTable(table)
 			}
 		}
@@ -58,8 +58,8 @@ func (l *Lookup) PatchTable(table Table, keys []string) (unused []string) {
 			patch[key] = table[key]
 		}
 	}
-	built, unused := l.build(patch, under.stored)
-	built.under = under
+	built, unused := l.build(patch, under.tableColumns)
+	built.base = under
 	built.patched = patched
 	built.count = len(table)
 	l.rows.Store(built)
@@ -72,7 +72,7 @@ func (l *Lookup) build(table Table, columns []string) (built *rows, unused []str
 	r.header = []string{l.By()}
 	r.onBadQuota = func(err error) { faults[err.Error()] = true }
 	r.rows.byKey = make(map[string]int32, len(table))
-	r.rows.stored = columns
+	r.rows.tableColumns = columns
 	for _, column := range columns {
 		r.header = append(r.header, column)
 		if err := r.addColumn(len(r.header) - 1); err != nil {
@@ -80,7 +80,7 @@ func (l *Lookup) build(table Table, columns []string) (built *rows, unused []str
 		}
 	}
 	var err error
-	r.rows.warnings, err = l.judgeColumns(r.header)
+	r.rows.warnings, err = l.checkColumns(r.header)
 	if err != nil {
 		faults[err.Error()] = true
 	}

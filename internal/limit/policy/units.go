@@ -125,3 +125,13 @@ func (e *Evaluation) budgetCostIn(unit string, usual int64) int64 {
 	}
 	return usual
 }
+
+// Units lists those that limits count, but for requests.
+func (p *Policy) Units() (units []string) {
+	for _, l := range p.AllLimits() {
+		if l.Unit != amount.Requests && !slices.Contains(units, l.Unit) {
+			units = append(units, l.Unit)
+		}
+	}
+	return units
+}

@@ -12,8 +12,8 @@ import (
 // A limit that only slows callers down keeps no one out, and may change in any way. isClosedByRow
 // reports whether a row of old's lookup sets that limit to zero, and is asked only if that matters.
 func Weakenings(old, next *Policy, isClosedByRow func(limit string) bool) (all []string) {
-	before := old.readingFacts()
-	after := next.readingFacts()
+	before := old.extractionFacts()
+	after := next.extractionFacts()
 	either := maps.Clone(before)
 	maps.Copy(either, after)
 	for _, key := range slices.Sorted(maps.Keys(either)) {
@@ -37,7 +37,7 @@ func Weakenings(old, next *Policy, isClosedByRow func(limit string) bool) (all [
 			if isGate(c.old) {
 				all = append(all, "limit "+Printable(c.old.Name)+", which keeps some callers out, is removed")
 			}
-		case c.old != nil && !c.keepsGate(old.Lookup != nil) && isGate(c.old):
+		case c.old != nil && !c.keepsRefusals(old.Lookup != nil) && isGate(c.old):
 			all = append(all, "limit "+Printable(c.old.Name)+", which keeps some callers out, changes")
 		case c.next.Name != BaselineName && !c.next.Shadow && (c.old == nil || !c.keepsScope()) && isGate(old.Baseline):
 			name := Printable(c.next.Name)
@@ -92,8 +92,8 @@ func (c *limitChange) keepsScope() bool {
 	return true
 }
 
-// keepsGate reports whether the limit still refuses all whom it refused outright.
-func (c *limitChange) keepsGate(hasRows bool) bool {
+// keepsRefusals reports whether the limit still refuses all whom it refused outright.
+func (c *limitChange) keepsRefusals(hasRows bool) bool {
 	old := c.old
 	next := c.next
 	switch {
@@ -111,7 +111,7 @@ func (c *limitChange) keepsGate(hasRows bool) bool {
 		return false
 	}
 	return slices.EqualFunc(old.overrides, next.overrides, func(a, b override) bool {
-		return a.match.inFull() == b.match.inFull() && (b.quota.Rule.Closed || !a.quota.Rule.Closed)
+		return a.match.fullText() == b.match.fullText() && (b.quota.Rule.Closed || !a.quota.Rule.Closed)
 	})
 }
 
@@ -123,7 +123,7 @@ func (c *limitChange) changes(key string) bool {
 func newExemptions(old, next *Policy) []*Exemption {
 	terms := func(x *Exemption) string {
 		limits := slices.Sorted(maps.Keys(x.limits))
-		return strings.Join(append(limits, textIf(x.limits == nil, "all"), x.match.inFull(), x.span()), "\n")
+		return strings.Join(append(limits, textIf(x.limits == nil, "all"), x.match.fullText(), x.span()), "\n")
 	}
 	had := map[string]bool{}
 	for _, x := range old.Exemptions {
@@ -135,7 +135,7 @@ func newExemptions(old, next *Policy) []*Exemption {
 // ClosedByRows names the limits that some row sets to zero.
 func (l *Lookup) ClosedByRows() map[string]bool {
 	closed := map[string]bool{}
-	for rows := l.rows.Load(); rows != nil; rows = rows.under {
+	for rows := l.rows.Load(); rows != nil; rows = rows.base {
 		for name, quotas := range rows.quotas {
 			closed[name] = closed[name] ||
 				slices.ContainsFunc(quotas, func(q *Quota) bool { return q != nil && q.Rule.Closed })

@@ -12,7 +12,7 @@ import (
 const (
 	tradeEvery = 250 * time.Millisecond
 	// While allowance is on the move, the next trade comes sooner.
-	hurriedTradeEvery = 100 * time.Millisecond
+	fastTradeEvery = 100 * time.Millisecond
 	// A loan is not changed by less than this, since each change costs every node a call.
 	leastChange = whole / 400
 )
@@ -24,7 +24,7 @@ func (s *Store) trade(ctx context.Context, p *peer) {
 		start := time.Now()
 		pause := tradeEvery
 		if s.tradeOnce(ctx, p) {
-			pause = hurriedTradeEvery
+			pause = fastTradeEvery
 		}
 		_ = sleep.For(ctx, pause-time.Since(start)) // The loop's condition handles a cancellation.
 	}
@@ -61,7 +61,7 @@ func (s *Store) tradeOnce(ctx context.Context, p *peer) (isMoving bool) {
 	}
 	// The ledger may have changed during the call, through a trade with any region.
 	deals = slices.DeleteFunc(s.readAgain(ctx, p.name, deals), func(d deal) bool {
-		return d.ledger.with(p.name, d.now).isAwaited(d.now, patience)
+		return d.ledger.accountWith(p.name, d.now).isAwaited(d.now, patience)
 	})
 	deals = s.cutLoans(ctx, p.name, deals)
 	if asked := s.beginRounds(ctx, p.name, deals); len(asked) > 0 {
@@ -77,7 +77,7 @@ func (s *Store) readAgain(ctx context.Context, lender string, deals []deal) (fre
 		charges[i] = d.charge
 	}
 	for i, at := range s.read(ctx, charges) {
-		if at != nil && at.ledger.with(lender, at.now) == deals[i].ledger.with(lender, at.now) {
+		if at != nil && at.ledger.accountWith(lender, at.now) == deals[i].ledger.accountWith(lender, at.now) {
 			fresh = append(fresh, deal{at, deals[i].offer})
 		}
 	}
@@ -91,8 +91,8 @@ func (s *Store) cutLoans(ctx context.Context, lender string, deals []deal) (read
 	var positions []*position
 	var steps []*store.Step
 	for _, d := range deals {
-		account := d.ledger.with(lender, d.now)
-		if d.offer.Amount >= account.borrowed || !differ(d.offer.Amount, account.borrowed) {
+		account := d.ledger.accountWith(lender, d.now)
+		if d.offer.Amount >= account.borrowed || !differEnough(d.offer.Amount, account.borrowed) {
 			ready = append(ready, d)
 			continue
 		}
@@ -130,12 +130,12 @@ func (s *Store) beginRounds(ctx context.Context, lender string, deals []deal) (b
 
 // ask gives an offer or nil for each position, which may be nil too.
 func (s *Store) ask(ctx context.Context, p *peer, positions []*position, binding bool) []*offer {
-	var m message
+	var m peerRequest
 	for _, at := range positions {
 		if at == nil {
 			continue
 		}
-		account := at.ledger.with(p.name, at.now)
+		account := at.ledger.accountWith(p.name, at.now)
 		a := ask{
 			Charge:   at.charge.Pack(nil),
 			Window:   at.window(),
@@ -152,14 +152,14 @@ func (s *Store) ask(ctx context.Context, p *peer, positions []*position, binding
 		m.Asks = append(m.Asks, a)
 	}
 	offers := make([]*offer, len(positions))
-	answer, err := p.callInBackground(ctx, m)
+	result, err := p.callInBackground(ctx, m)
 	if err != nil {
 		return offers
 	}
 	for i, at := range positions {
 		if at != nil {
-			offers[i] = answer.Offers[0]
-			answer.Offers = answer.Offers[1:]
+			offers[i] = result.Offers[0]
+			result.Offers = result.Offers[1:]
 		}
 	}
 	return offers
@@ -183,11 +183,11 @@ func (p *position) want(account loan, isWanted bool) int64 {
 	return max(account.borrowed-surplus, 0)
 }
 
-func differ(a, b int64) bool { return a != b && (min(a, b) == 0 || max(a-b, b-a) >= leastChange) }
+func differEnough(a, b int64) bool { return a != b && (min(a, b) == 0 || max(a-b, b-a) >= leastChange) }
 
 // propose gives the step that starts a round, if the offer calls for one.
 func (p *position) propose(lender string, o *offer) *store.Step {
-	account := p.ledger.with(lender, p.now)
+	account := p.ledger.accountWith(lender, p.now)
 	total := p.ledger.total(p.now)
 	// If this region's store has lost its record of the loan, the lender's record takes its place.
 	held := max(account.held, min(o.Lent, whole))
@@ -195,8 +195,8 @@ func (p *position) propose(lender string, o *offer) *store.Step {
 	unused := has - max(p.shareFor(float64(p.used)), p.share())
 	account.held = max(held-max(unused, 0), account.borrowed)
 	isOld := account.held > 0 && account.borrowedUntil-p.now < loanLife-ledgerGrace
-	grows := differ(o.Amount, account.borrowed) || o.Amount > account.borrowed && p.needsReserves()
-	returns := differ(account.held, o.Lent) || p.handover(account).Share >= leastChange
+	grows := differEnough(o.Amount, account.borrowed) || o.Amount > account.borrowed && p.needsReserves()
+	returns := differEnough(account.held, o.Lent) || p.handover(account).Share >= leastChange
 	if !grows && !returns && account.held <= o.Lent && !isOld {
 		return nil
 	}
@@ -220,14 +220,14 @@ func (s *Store) credit(ctx context.Context, lender string, asked []*position, of
 	for n, at := range positions {
 		then := asked[granted[n]]
 		o := offers[granted[n]]
-		told := then.ledger.with(lender, then.now)
-		if at == nil || at.ledger.with(lender, at.now).round != told.round {
+		told := then.ledger.accountWith(lender, then.now)
+		if at == nil || at.ledger.accountWith(lender, at.now).round != told.round {
 			continue
 		}
 		if o.TookOver {
 			handed[n] = then.handover(told)
 		}
-		account := at.ledger.with(lender, at.now)
+		account := at.ledger.accountWith(lender, at.now)
 		account.borrowed = min(max(o.Amount, 0), whole)
 		account.held = max(account.held-handed[n].Share, account.borrowed)
 		account.borrowedUntil = told.round + loanLife

@@ -18,13 +18,13 @@ const (
 	maxAsksInCall  = 256
 )
 
-type message struct {
+type peerRequest struct {
 	From, To string
 	Steps    []sentStep `json:",omitempty"`
 	Asks     []ask      `json:",omitempty"`
 }
 
-type reply struct {
+type peerResponse struct {
 	Steps  []doneStep `json:",omitempty"`
 	Offers []*offer   `json:",omitempty"`
 }
@@ -36,8 +36,8 @@ func (s *Store) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		http.Error(w, "the region token is missing or wrong", http.StatusUnauthorized)
 		return
 	}
-	var m message
-	var answer reply
+	var m peerRequest
+	var result peerResponse
 	err := json.NewDecoder(http.MaxBytesReader(w, r.Body, maxMessageSize)).Decode(&m)
 	switch {
 	case err != nil:
@@ -46,9 +46,9 @@ func (s *Store) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	case len(m.Steps) > maxStepsInCall || len(m.Asks) > maxAsksInCall:
 		err = fmt.Errorf("a call has at most %d steps and %d asks", maxStepsInCall, maxAsksInCall)
 	default:
-		answer.Offers, err = s.lend(r.Context(), m.From, m.Asks)
+		result.Offers, err = s.lend(r.Context(), m.From, m.Asks)
 		if err == nil {
-			answer.Steps, err = s.host(r.Context(), m.Steps)
+			result.Steps, err = s.applyForPeer(r.Context(), m.Steps)
 		}
 	}
 	if err != nil {
@@ -56,5 +56,5 @@ func (s *Store) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		return
 	}
 	w.Header().Set("Content-Type", "application/json")
-	_ = json.NewEncoder(w).Encode(answer) // A failed write means that the caller has gone.
+	_ = json.NewEncoder(w).Encode(result) // A failed write means that the caller has gone.
 }

@@ -32,20 +32,20 @@ func (s *Store) placeOfRegion(region string) int {
 	return nowhere
 }
 
-func (s *Store) isAbroad(step *store.Step) bool {
+func (s *Store) hasRemoteCounter(step *store.Step) bool {
 	return slices.ContainsFunc(step.Charges, func(c store.Charge) bool { return s.placeOf(&c) != here })
 }
 
 // Apply implements store.Store. This region's counters go first, since a charge
 // here is the quicker to take back.
 func (s *Store) Apply(ctx context.Context, step *store.Step) error {
-	if !s.isAbroad(step) {
+	if !s.hasRemoteCounter(step) {
 		return s.applyHere(ctx, step)
 	}
 	for i := range step.Charges {
 		c := &step.Charges[i]
 		if c.Mode == store.Enforce && s.placeOf(c) >= 0 {
-			if err := s.peers[s.placeOf(c)].refusal(); err != nil {
+			if err := s.peers[s.placeOf(c)].downError(); err != nil {
 				return err
 			}
 		}
@@ -123,7 +123,7 @@ func (p *peer) apply(ctx context.Context, step *store.Step) error {
 }
 
 func (p *peer) applyEach(ctx context.Context, steps []*store.Step) {
-	var m message
+	var m peerRequest
 	for _, step := range steps {
 		sent := sentStep{Ticket: step.Ticket}
 		for i := range step.Charges {
@@ -134,15 +134,15 @@ func (p *peer) applyEach(ctx context.Context, steps []*store.Step) {
 		}
 		m.Steps = append(m.Steps, sent)
 	}
-	answer := reply{}
-	err := p.refusal()
+	result := peerResponse{}
+	err := p.downError()
 	if err == nil {
-		answer, err = p.call(ctx, m)
+		result, err = p.call(ctx, m)
 	}
 	for i, step := range steps {
 		step.Err = err
 		if err == nil {
-			step.Err = answer.Steps[i].fill(step, p.name)
+			step.Err = result.Steps[i].fill(step, p.name)
 		}
 	}
 }
@@ -172,8 +172,8 @@ func (d *doneStep) fill(step *store.Step, region string) error {
 
 var errBadStep = errors.New("a step is malformed, or has a counter whose home is not this region")
 
-// host applies other regions' steps. After an error it has applied none.
-func (s *Store) host(ctx context.Context, sent []sentStep) ([]doneStep, error) {
+// applyForPeer applies other regions' steps. After an error it has applied none.
+func (s *Store) applyForPeer(ctx context.Context, sent []sentStep) ([]doneStep, error) {
 	steps := make([]*store.Step, len(sent))
 	for i := range sent {
 		steps[i] = s.unpackStep(&sent[i])

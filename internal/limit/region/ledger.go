@@ -71,8 +71,8 @@ func (l ledger) text() string {
 	return string(b)
 }
 
-// with is the account with that region, less what has lapsed.
-func (l ledger) with(region string, now int64) loan {
+// accountWith is the account with that region, less what has lapsed.
+func (l ledger) accountWith(region string, now int64) loan {
 	if i := slices.IndexFunc(l, func(a loan) bool { return a.region == region }); i >= 0 {
 		return l[i].at(now)
 	}
@@ -123,15 +123,15 @@ func (l ledger) expires(rule *algorithm.Rule, configured, now int64) int64 {
 			last = max(last, a.lentUntil)
 		}
 		if a.held > 0 {
-			last = max(last, settled(rule, configured, a.borrowedUntil))
+			last = max(last, usageExpiry(rule, configured, a.borrowedUntil))
 		}
 	}
 	return last
 }
 
-// settled is when usage from before an instant no longer counts, for a borrower
+// usageExpiry is when usage from before an instant no longer counts, for a borrower
 // that is back at its configured share.
-func settled(rule *algorithm.Rule, configured, instant int64) int64 {
+func usageExpiry(rule *algorithm.Rule, configured, instant int64) int64 {
 	instant += ledgerGrace
 	if rule.Kind == algorithm.FixedWindow {
 		return rule.WindowEnd(instant) + ledgerGrace

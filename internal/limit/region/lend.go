@@ -69,10 +69,10 @@ func (s *Store) lend(ctx context.Context, borrower string, asks []ask) ([]*offer
 		// Watching the counter makes this region trade it too. That trade returns a loan that the
 		// other region now needs, or reports a loan that the other region's store has lost.
 		isWanted := asks[i].Short && p.ledger.total(p.now).held > 0
-		if isWanted || p.ledger.with(borrower, p.now).held > asks[i].Lent {
+		if isWanted || p.ledger.accountWith(borrower, p.now).held > asks[i].Lent {
 			s.watched.add(&p.charge, true)
 		}
-		offers[i], steps[i] = p.consider(borrower, asks[i])
+		offers[i], steps[i] = p.makeOffer(borrower, asks[i])
 	}
 	s.write(ctx, positions, steps)
 	for i, a := range asks {
@@ -83,10 +83,10 @@ func (s *Store) lend(ctx context.Context, borrower string, asks []ask) ([]*offer
 	return offers, nil
 }
 
-// consider also gives the step that must succeed before a binding offer is sent.
-func (p *position) consider(borrower string, a ask) (*offer, *store.Step) {
-	account := p.ledger.with(borrower, p.now)
-	spare := p.configured - p.keeps(!a.Reserves) - (p.ledger.total(p.now).lent - account.lent)
+// makeOffer also gives the step that must succeed before a binding offer is sent.
+func (p *position) makeOffer(borrower string, a ask) (*offer, *store.Step) {
+	account := p.ledger.accountWith(borrower, p.now)
+	spare := p.configured - p.retained(!a.Reserves) - (p.ledger.total(p.now).lent - account.lent)
 	o := &offer{
 		Amount: max(min(a.Want, spare), 0),
 		Lent:   account.lent,
@@ -112,6 +112,6 @@ func (p *position) consider(borrower string, a ask) (*offer, *store.Step) {
 	}
 	account.lent = o.Lent
 	account.theirRound = a.Round
-	account.lentUntil = settled(p.charge.Rule, p.split.shares[borrower], p.now+loanLife)
+	account.lentUntil = usageExpiry(p.charge.Rule, p.split.shares[borrower], p.now+loanLife)
 	return o, p.change(account, with)
 }

@@ -60,7 +60,7 @@ func newPeer(name string, o Options, events *event.Sink) *peer {
 	}
 }
 
-func (p *peer) refusal() error {
+func (p *peer) downError() error {
 	if err := p.down.Load(); err != nil {
 		return *err
 	}
@@ -69,9 +69,9 @@ func (p *peer) refusal() error {
 
 // callInBackground tries each node, and takes the region as down if none answers.
 // A loan's messages are safe to send twice.
-func (p *peer) callInBackground(ctx context.Context, m message) (answer reply, err error) {
+func (p *peer) callInBackground(ctx context.Context, m peerRequest) (result peerResponse, err error) {
 	for range p.urls {
-		answer, err = p.call(ctx, m)
+		result, err = p.call(ctx, m)
 		if err == nil || ctx.Err() != nil || errors.Is(err, store.ErrOverloaded) {
 			break
 		}
@@ -80,25 +80,25 @@ func (p *peer) callInBackground(ctx context.Context, m message) (answer reply, e
 	case err == nil:
 		p.down.Store(nil)
 	case ctx.Err() != nil || errors.Is(err, store.ErrOverloaded):
-		return answer, err
+		return result, err
 	default:
 		p.down.Store(new(store.NotApplied(err)))
 	}
 	p.health.Note(err)
-	return answer, err
+	return result, err
 }
 
-func (p *peer) call(ctx context.Context, m message) (answer reply, err error) {
+func (p *peer) call(ctx context.Context, m peerRequest) (result peerResponse, err error) {
 	defer p.calls.Add(-1)
 	if p.calls.Add(1) > maxCalls {
-		return answer, store.NotApplied(store.ErrOverloaded)
+		return result, store.NotApplied(store.ErrOverloaded)
 	}
 	n := p.current.Load()
 	m.From = p.from
 	m.To = p.name
-	answer, err = p.post(ctx, p.urls[n%int64(len(p.urls))], m)
+	result, err = p.post(ctx, p.urls[n%int64(len(p.urls))], m)
 	if err == nil {
-		return answer, nil
+		return result, nil
 	}
 	if ctx.Err() == nil {
 		p.current.CompareAndSwap(n, n+1)
@@ -107,41 +107,41 @@ func (p *peer) call(ctx context.Context, m message) (answer reply, err error) {
 	if failure, ok := errors.AsType[*net.OpError](err); ok && failure.Op == "dial" {
 		err = store.NotApplied(err)
 	}
-	return answer, err
+	return result, err
 }
 
-func (p *peer) post(ctx context.Context, node string, m message) (answer reply, err error) {
+func (p *peer) post(ctx context.Context, node string, m peerRequest) (result peerResponse, err error) {
 	ctx, cancel := context.WithTimeout(ctx, p.timeout)
 	defer cancel()
 	body, _ := json.Marshal(m) // A message always encodes.
 	target := strings.TrimRight(node, "/") + Path
 	request, err := http.NewRequestWithContext(ctx, http.MethodPost, target, bytes.NewReader(body))
 	if err != nil {
-		return answer, err
+		return result, err
 	}
 	request.Header.Set(authtoken.Header, p.token)
 	// The transport follows no redirect, so the token goes nowhere else.
 	response, err := p.transport.RoundTrip(request)
 	if err != nil {
-		return answer, err
+		return result, err
 	}
 	defer response.Body.Close()
 	body, err = io.ReadAll(io.LimitReader(response.Body, maxMessageSize))
 	if err != nil {
-		return answer, err
+		return result, err
 	}
-	isDecoded := response.StatusCode == http.StatusOK && json.Unmarshal(body, &answer) == nil
-	if !isDecoded || len(answer.Steps) != len(m.Steps) || len(answer.Offers) != len(m.Asks) {
-		return answer, fmt.Errorf("got %s, %.200q", response.Status, bytes.TrimSpace(body))
+	isDecoded := response.StatusCode == http.StatusOK && json.Unmarshal(body, &result) == nil
+	if !isDecoded || len(result.Steps) != len(m.Steps) || len(result.Offers) != len(m.Asks) {
+		return result, fmt.Errorf("got %s, %.200q", response.Status, bytes.TrimSpace(body))
 	}
-	return answer, nil
+	return result, nil
 }
 
 // Peers gives the error of each other region, or nil for one that answers.
 func (s *Store) Peers() map[string]error {
 	peers := map[string]error{}
 	for _, p := range s.peers {
-		peers[p.name] = p.refusal()
+		peers[p.name] = p.downError()
 	}
 	return peers
 }

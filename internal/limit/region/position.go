@@ -78,7 +78,7 @@ func (s *Store) read(ctx context.Context, charges []store.Charge) []*position {
 		p.isIdle = demand.average() == 0
 		p.view = s.views.learn(p.charge.Counter(), &step.Charges[1].Outcome)
 		p.ledger = p.split.current(p.ledger)
-		p.mend(step.Charges[4:])
+		p.repairLedger(step.Charges[4:])
 		s.clock.set(step.Now)
 	}
 	return positions
@@ -128,7 +128,7 @@ func (p *position) need(demand float64) int64 {
 }
 
 // isShort says that the region needs more than it has.
-func (p *position) isShort() bool { return p.keepsAt(p.demand.recent, true) > p.share() }
+func (p *position) isShort() bool { return p.retainedAt(p.demand.recent, true) > p.share() }
 
 // needsReserves says that waiting cannot let the latest cost in, or not for hours. Only then
 // do idle regions lend what they keep for their next requests.
@@ -140,16 +140,16 @@ func (p *position) needsReserves() bool {
 	return !p.isIdle && p.charge.Cost > room
 }
 
-// keeps is what the region does not lend. Demand that has paused keeps what the region has,
+// retained is what the region does not lend. Demand that has paused keeps what the region has,
 // but recalls nothing.
-func (p *position) keeps(withReserve bool) int64 {
+func (p *position) retained(withReserve bool) int64 {
 	own := p.configured - p.ledger.total(p.now).lent
-	return max(p.keepsAt(p.demand.recent, withReserve), min(p.keepsAt(p.demand.usual, withReserve), own))
+	return max(p.retainedAt(p.demand.recent, withReserve), min(p.retainedAt(p.demand.usual, withReserve), own))
 }
 
-// keepsAt is what a region with that demand does not lend. While its demand is within the rate of
+// retainedAt is what a region with that demand does not lend. While its demand is within the rate of
 // its configured share, it keeps enough to go on for good.
-func (p *position) keepsAt(demand float64, withReserve bool) int64 {
+func (p *position) retainedAt(demand float64, withReserve bool) int64 {
 	configured := p.configured
 	kept := p.need(demand)
 	if withReserve {

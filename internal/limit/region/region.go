@@ -155,14 +155,14 @@ func (s *Store) SetPolicy(next *policy.Policy, previous []*policy.Policy, candid
 			delete(splits, l.Table.ID)
 		}
 	}
-	ctx, cancel := context.WithTimeout(context.Background(), recordPatience)
+	ctx, cancel := context.WithTimeout(context.Background(), recordTimeout)
 	defer cancel()
 	s.recordShares(ctx, splits)
 	s.splits.Store(&splits)
-	s.warnOf(next, splits, before)
+	s.warnOfShares(next, splits, before)
 }
 
-func (s *Store) warnOf(p *policy.Policy, splits, before map[uint64]*split) {
+func (s *Store) warnOfShares(p *policy.Policy, splits, before map[uint64]*split) {
 	for _, l := range p.AllLimits() {
 		sp := splits[l.Table.ID]
 		old := before[l.Table.ID]
@@ -197,13 +197,3 @@ func (s *Store) Close() error {
 	}
 	return nil
 }
-
-// storeClock follows the store's, on which loans lapse.
-type storeClock struct {
-	start  time.Time
-	offset atomic.Int64
-}
-
-func (c *storeClock) now() int64 { return c.offset.Load() + time.Since(c.start).Microseconds() }
-
-func (c *storeClock) set(now int64) { c.offset.Store(now - time.Since(c.start).Microseconds()) }

@@ -31,8 +31,8 @@ const (
 )
 
 const (
-	// recordPatience bounds how long a new policy waits for the store.
-	recordPatience = 250 * time.Millisecond
+	// recordTimeout bounds how long a new policy waits for the store.
+	recordTimeout = 250 * time.Millisecond
 	// recordEvery is the pace of further tries.
 	recordEvery = time.Second
 )

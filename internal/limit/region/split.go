@@ -32,7 +32,7 @@ type split struct {
 	// Beside each counter are its ledger, and a count of its demand.
 	notes   *store.Table
 	demands [2]*store.Table
-	// lent is empty unless the limit is a budget; see lent.go.
+	// lent is empty unless the limit is a budget; see budget_loans.go.
 	lent     []lentCounters
 	lentRule *algorithm.Rule
 }
@@ -191,9 +191,9 @@ func (s *Store) guard(step *store.Step, first bool) *guarded {
 	return g
 }
 
-// conclude reports whether the step must be tried again, since it was judged by a
+// copyOutcomes reports whether the step must be tried again, since it was judged by a
 // ledger that has changed and so charged nothing.
-func (s *Store) conclude(g *guarded) (again bool) {
+func (s *Store) copyOutcomes(g *guarded) (again bool) {
 	step := g.whole
 	own := len(g.whole.Charges)
 	s.clock.set(g.Now)
@@ -245,27 +245,27 @@ func (s *Store) applyHere(ctx context.Context, step *store.Step) error {
 	if err := s.local.Apply(ctx, &g.Step); err != nil {
 		return err
 	}
-	if again := s.conclude(g); !again {
+	if again := s.copyOutcomes(g); !again {
 		return nil
 	}
-	return s.tryAgain(ctx, g, start)
+	return s.retry(ctx, g, start)
 }
 
 var errLedgerKeepsChanging = store.NotApplied(
 	errors.Join(store.ErrOverloaded, errors.New("a region's share keeps changing")),
 )
 
-func (s *Store) tryAgain(ctx context.Context, g *guarded, start time.Time) error {
+func (s *Store) retry(ctx context.Context, g *guarded, start time.Time) error {
 	const tries = 8
 	ctx, cancel := context.WithDeadline(ctx, start.Add(s.localTimeout))
 	defer cancel()
 	for range tries {
-		s.mendLedgers(ctx, g.damaged)
+		s.repairLedgers(ctx, g.damaged)
 		g = s.guard(g.whole, false)
 		if err := s.local.Apply(ctx, &g.Step); err != nil {
 			return err
 		}
-		if again := s.conclude(g); !again {
+		if again := s.copyOutcomes(g); !again {
 			return nil
 		}
 	}
@@ -284,8 +284,8 @@ func (s *Store) applyEachHere(ctx context.Context, steps []*store.Step) {
 	s.local.ApplyEach(ctx, sent)
 	for i, g := range guards {
 		steps[i].Err = sent[i].Err
-		if g != nil && g.Err == nil && s.conclude(g) {
-			steps[i].Err = s.tryAgain(ctx, g, time.Now())
+		if g != nil && g.Err == nil && s.copyOutcomes(g) {
+			steps[i].Err = s.retry(ctx, g, time.Now())
 		}
 	}
 }

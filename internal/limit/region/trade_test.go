@@ -77,7 +77,7 @@ func (s site) beginRound(percent int64) (*position, ask) {
 	at := s.position()
 	step := at.propose("eu", &offer{Amount: percent * whole / 100})
 	s.write(s.Context(), []*position{at}, []*store.Step{step})
-	account := at.ledger.with("eu", at.now)
+	account := at.ledger.accountWith("eu", at.now)
 	return at, ask{Charge: at.charge.Pack(nil), Window: at.window(), Want: percent * whole / 100, Round: account.round, Held: account.held}
 }
 
@@ -106,7 +106,7 @@ func TestWhatIsSpentWhileALoanIsWeighedIsNotLent(t *testing.T) {
 	inRegions(t, func(eu, us site) {
 		_, a := us.beginRound(30)
 		at := eu.position()
-		_, step := at.consider("us", a)
+		_, step := at.makeOffer("us", a)
 		eu.spend(400)
 		steps := []*store.Step{step}
 		eu.write(eu.Context(), []*position{at}, steps)

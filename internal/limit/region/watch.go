@@ -12,8 +12,8 @@ import (
 const (
 	// maxWatched is the most counters that a node watches.
 	maxWatched = 8192
-	// maxWatchedAtEase is the size from which the list takes only counters that are running short.
-	maxWatchedAtEase = 512
+	// maxWatchedNotShort is the size from which the list takes only counters that are running short.
+	maxWatchedNotShort = 512
 	// shortFor is how long after it ran short a counter is included in every trade. Other counters
 	// are included once in each such interval.
 	shortFor = 2 * time.Second
@@ -53,7 +53,7 @@ func (w *watchList) add(c *store.Charge, short bool) {
 	defer w.mu.Unlock()
 	e := w.entries[c.Counter()]
 	if e == nil {
-		if !short && len(w.entries) >= maxWatchedAtEase {
+		if !short && len(w.entries) >= maxWatchedNotShort {
 			return
 		}
 		if len(w.entries) >= maxWatched {

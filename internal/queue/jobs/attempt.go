@@ -15,37 +15,37 @@ import (
 
 const (
 	// markAfter spares a quick job the write that tells other processes that it runs.
-	markAfter = 100 * time.Millisecond
-	maxHold   = time.Hour
-	maxFault  = 500
-	// rest is how long a worker starts nothing after an attempt that could not be made.
-	rest = 100 * time.Millisecond
+	markAfter     = 100 * time.Millisecond
+	maxRetryAfter = time.Hour
+	maxFault      = 500
+	// untriedPause is how long a worker starts nothing after an attempt that could not be made.
+	untriedPause = 100 * time.Millisecond
 )
 
 // attempt runs a job alone for its last attempt, so that none dies of another's fault.
-func (w *worker) attempt(batch []*taken) {
-	var together []*taken
-	var calls [][]*taken
+func (w *worker) attempt(batch []*takenJob) {
+	var together []*takenJob
+	var calls [][]*takenJob
 	for _, t := range batch {
 		if t.failed.attempts > 0 && int(t.failed.attempts)+1 >= w.Attempts {
-			calls = append(calls, []*taken{t})
+			calls = append(calls, []*takenJob{t})
 		} else {
 			together = append(together, t)
 		}
 	}
 	for _, some := range append(calls, together) {
 		if w.isHeld() {
-			giveBack(some)
+			returnToBroker(some)
 			continue
 		}
-		some = slices.DeleteFunc(some, func(t *taken) bool { return !w.isToRun(t) })
+		some = slices.DeleteFunc(some, func(t *takenJob) bool { return !w.shouldRun(t) })
 		if len(some) > 0 {
 			w.call(some)
 		}
 	}
 }
 
-func (w *worker) call(batch []*taken) {
+func (w *worker) call(batch []*takenJob) {
 	list := make([]Job, len(batch))
 	until := time.Now().Add(w.Timeout)
 	for i, t := range batch {
@@ -58,30 +58,30 @@ func (w *worker) call(batch []*taken) {
 		list[i] = Job{Key: key.String(), Body: t.body, Attempt: int(t.failed.attempts) + 1, Accepted: t.accepted}
 		w.running.Store(t.token, list[i].Attempt)
 	}
-	ctx, cancel := context.WithDeadline(w.lasting, until)
+	ctx, cancel := context.WithDeadline(w.grace, until)
 	defer cancel()
 	marking := time.AfterFunc(markAfter, func() { w.markRunning(ctx, batch, until) })
 	defer marking.Stop()
 	outcomes := w.handle(ctx, list)
 	for i := range outcomes {
 		outcome := &outcomes[i]
-		outcome.RetryAfter = min(outcome.RetryAfter, maxHold)
-		if outcome.Err != nil && w.lasting.Err() != nil {
+		outcome.RetryAfter = min(outcome.RetryAfter, maxRetryAfter)
+		if outcome.Err != nil && w.grace.Err() != nil {
 			outcome.IsUntried = true // The worker's shutdown is not the job's fault.
 		}
 		if outcome.IsUntried && outcome.RetryAfter <= 0 {
-			w.restUntil.Store(time.Now().Add(rest).UnixMilli())
+			w.restUntil.Store(time.Now().Add(untriedPause).UnixMilli())
 		}
 	}
-	if wait := w.refusals.record(batch, outcomes, w.view.Load().pauseRevision, time.Now()); wait > 0 {
-		w.hold(w.lasting, wait)
+	if wait := w.refusals.record(batch, outcomes, w.snapshot.Load().pauseRevision, time.Now()); wait > 0 {
+		w.hold(w.grace, wait)
 	}
 	for i, outcome := range outcomes {
-		w.settle(batch[i], func() { w.conclude(batch[i], outcome) })
+		w.settle(batch[i], func() { w.storeOutcome(batch[i], outcome) })
 	}
 }
 
-func (w *worker) markRunning(ctx context.Context, batch []*taken, until time.Time) {
+func (w *worker) markRunning(ctx context.Context, batch []*takenJob, until time.Time) {
 	for _, t := range batch {
 		if ctx.Err() == nil && w.settings.Load().Keep > 0 {
 			running := note{state: Running, round: t.round, attempts: t.failed.attempts + 1, time: until}
@@ -105,7 +105,7 @@ func (w *worker) handle(ctx context.Context, list []Job) (outcomes []Outcome) {
 }
 
 // settle waits for room, so that no more jobs start than can have their outcome stored.
-func (w *worker) settle(t *taken, conclude func()) {
+func (w *worker) settle(t *takenJob, conclude func()) {
 	w.settling <- struct{}{}
 	w.busy.Go(func() {
 		conclude()
@@ -114,7 +114,7 @@ func (w *worker) settle(t *taken, conclude func()) {
 	})
 }
 
-func (w *worker) conclude(t *taken, o Outcome) {
+func (w *worker) storeOutcome(t *takenJob, o Outcome) {
 	n := note{state: Done, round: t.round, attempts: t.failed.attempts + 1, data: o.Answer}
 	if len(o.Answer) > MaxBody {
 		w.report(fmt.Errorf("an answer of %d bytes is not kept, since the most is %d", len(o.Answer), MaxBody))
@@ -154,7 +154,7 @@ func (w *worker) backoff(failures int64) time.Duration {
 }
 
 // finish acknowledges last, so that a crash repeats a job and never loses it.
-func (w *worker) finish(t *taken, n note) {
+func (w *worker) finish(t *takenJob, n note) {
 	n.round = t.round
 	n.time = time.Now()
 	death := n
@@ -178,7 +178,7 @@ func (w *worker) finish(t *taken, n note) {
 	}
 }
 
-func (w *worker) ack(t *taken) {
+func (w *worker) ack(t *takenJob) {
 	t.Ack()
 	w.gauge.noteSettled()
 }
@@ -186,14 +186,14 @@ func (w *worker) ack(t *taken) {
 // persist stores and syncs a note, and tries until the worker's end.
 func (w *worker) persist(table broker.TableName, key string, n note) bool {
 	for {
-		err := w.use(w.lasting, func(ctx context.Context, _ *view) error { return w.putSynced(ctx, table, key, n) })
+		err := w.withBroker(w.grace, func(ctx context.Context, _ *snapshot) error { return w.putSynced(ctx, table, key, n) })
 		if err == nil {
 			return true
 		}
-		if w.view.Load().err == nil {
+		if w.snapshot.Load().err == nil {
 			w.report(err)
 		}
-		if sleep.For(w.lasting, lookEvery) != nil {
+		if sleep.For(w.grace, pollEvery) != nil {
 			return false
 		}
 	}

@@ -11,7 +11,7 @@ const turnsAtOnce = 20 * time.Millisecond
 
 // call is a batch and its permit.
 type call struct {
-	batch  []*taken
+	batch  []*takenJob
 	permit *permit
 }
 
@@ -24,7 +24,7 @@ func (w *worker) dispatch() {
 			trimmed = time.Now()
 		}
 		if w.isHeld() {
-			w.handBack(nil)
+			w.returnPrefetched(nil)
 			w.permits.releaseIdle()
 			_ = sleep.For(w.stopping, tick) // The loop's condition handles a cancellation.
 		} else if calls := w.gather(); calls != nil {
@@ -42,7 +42,7 @@ func (w *worker) gather() (calls []call) {
 	}
 	for first.permit == nil {
 		if w.isHeld() {
-			w.handBack(first.batch)
+			w.returnPrefetched(first.batch)
 			return nil
 		}
 		first.permit = w.permits.get(w.stopping)
@@ -68,14 +68,14 @@ func (w *worker) gather() (calls []call) {
 }
 
 // nextBatch waits so long for a first job, and so much longer for the rest.
-func (w *worker) nextBatch(forFirst, forRest time.Duration) (batch []*taken) {
+func (w *worker) nextBatch(forFirst, forRest time.Duration) (batch []*takenJob) {
 	until := time.Now().Add(forFirst)
 	for len(batch) < w.BatchSize {
 		t := w.nextReady(min(time.Until(until), tick))
 		switch {
 		case t == nil && !time.Now().Before(until):
 			return batch
-		case t != nil && w.isToRun(t):
+		case t != nil && w.shouldRun(t):
 			batch = append(batch, t)
 			if len(batch) == 1 {
 				until = time.Now().Add(forRest)
@@ -91,7 +91,7 @@ func (w *worker) nextBatch(forFirst, forRest time.Duration) (batch []*taken) {
 	return batch
 }
 
-func (w *worker) nextReady(wait time.Duration) (t *taken) {
+func (w *worker) nextReady(wait time.Duration) (t *takenJob) {
 	if len(w.ready) > 0 {
 		t = <-w.ready
 	} else if wait > 0 {
@@ -122,7 +122,7 @@ func (w *worker) start(calls []call) {
 			defer w.calls.Add(-1)
 			defer w.permits.put(c.permit)
 			if at.IsZero() || sleep.For(w.stopping, time.Until(at)) != nil {
-				giveBack(c.batch)
+				returnToBroker(c.batch)
 			} else {
 				w.attempt(c.batch)
 			}
@@ -149,9 +149,9 @@ func (w *worker) awaitTurn(count int) time.Time {
 	return time.Time{}
 }
 
-// handBack leaves a batch, and all that is ready, to workers that are not held.
-func (w *worker) handBack(batch []*taken) {
-	giveBack(batch)
+// returnPrefetched leaves a batch, and all that is ready, to workers that are not held.
+func (w *worker) returnPrefetched(batch []*takenJob) {
+	returnToBroker(batch)
 	for len(w.ready) > 0 {
 		t := <-w.ready
 		if t.screened != nil {
@@ -163,7 +163,7 @@ func (w *worker) handBack(batch []*taken) {
 	}
 }
 
-func giveBack(batch []*taken) {
+func returnToBroker(batch []*takenJob) {
 	for _, t := range batch {
 		t.Retry(0)
 	}

@@ -29,11 +29,11 @@ func (q *Queue) Enqueue(ctx context.Context, s Submission) (id string, isRepeat 
 	if s.Once != nil {
 		return q.enqueueOnce(ctx, j, s.Once)
 	}
-	err = q.use(ctx, func(ctx context.Context, v *view) error {
+	err = q.withBroker(ctx, func(ctx context.Context, v *snapshot) error {
 		if err := q.appendNew(ctx, j); err != nil {
 			return err
 		}
-		if err := q.line.Sync(ctx); err != nil {
+		if err := q.fifo.Sync(ctx); err != nil {
 			return err
 		}
 		id = j.seal(v.secret)
@@ -54,7 +54,7 @@ func (q *Queue) append(ctx context.Context, j *record) (broker.Position, error) 
 	if err := q.checkRoom(ctx, q.gauge.admit); err != nil {
 		return broker.Position{}, err
 	}
-	at, err := q.line.Append(ctx, j.encode())
+	at, err := q.fifo.Append(ctx, j.encode())
 	q.gauge.end(err == nil)
 	q.parking.noteArrival()
 	return at, err

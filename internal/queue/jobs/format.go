@@ -45,14 +45,14 @@ const (
 )
 
 var (
-	errFormat = errors.New("the broker has a value that this release cannot read")
-	letters   = base32.NewEncoding("abcdefghijklmnopqrstuvwxyz234567").WithPadding(base32.NoPadding)
+	errFormat  = errors.New("the broker has a value that this release cannot read")
+	idEncoding = base32.NewEncoding("abcdefghijklmnopqrstuvwxyz234567").WithPadding(base32.NoPadding)
 )
 
 // token is random, and stays a job's through every redrive.
 type token [16]byte
 
-func (t token) String() string { return letters.EncodeToString(t[:]) }
+func (t token) String() string { return idEncoding.EncodeToString(t[:]) }
 
 func digestOf(parts ...[]byte) (t token) {
 	h := sha256.New()
@@ -72,14 +72,14 @@ type ref struct {
 // seal hides the position, which would tell how many jobs there have been, and makes a wrong id plain without asking the broker.
 func (r ref) seal(secret cipher.AEAD) string {
 	position := binary.BigEndian.AppendUint64(nil, uint64(r.at.Partition)<<52|uint64(r.at.Offset))
-	return letters.EncodeToString(secret.Seal(bytes.Clone(r.token[:]), r.token[:], position, nil))
+	return idEncoding.EncodeToString(secret.Seal(bytes.Clone(r.token[:]), r.token[:], position, nil))
 }
 
 func unseal(secret cipher.AEAD, id string) (r ref, ok bool) {
 	if len(id) != 64 || strings.ContainsAny(id, "\r\n") {
 		return r, false
 	}
-	sealed, err := letters.DecodeString(id)
+	sealed, err := idEncoding.DecodeString(id)
 	if err != nil {
 		return r, false
 	}

@@ -77,7 +77,7 @@ func (g *gauge) admit(maxDepth int64) bool {
 func (g *gauge) wantsRecount() bool {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	if g.added == 0 || time.Since(g.recounted) < lookEvery {
+	if g.added == 0 || time.Since(g.recounted) < pollEvery {
 		return false
 	}
 	g.recounted = time.Now()

@@ -24,7 +24,7 @@ type holds struct {
 }
 
 // heldUntil is the later of the stored hold and this process's.
-func (q *Queue) heldUntil(v *view) time.Time {
+func (q *Queue) heldUntil(v *snapshot) time.Time {
 	if own := q.holds.own.Load(); own != nil && own.revision == v.pauseRevision && own.until.After(v.heldUntil) {
 		return own.until
 	}
@@ -35,11 +35,11 @@ func (q *Queue) heldUntil(v *view) time.Time {
 func (q *Queue) hold(ctx context.Context, d time.Duration) {
 	until := time.Now().Add(d).Truncate(time.Millisecond).Add(time.Millisecond)
 	q.holds.mu.Lock()
-	v := q.view.Load()
+	v := q.snapshot.Load()
 	next := hold{until, v.pauseRevision}
 	isLonger := until.After(q.heldUntil(v))
 	// A burst of holds makes only one write now. The next poll writes the longest of them.
-	isUrgent := isLonger && (next.revision != q.holds.written.revision || until.Sub(q.holds.written.until) > lookEvery)
+	isUrgent := isLonger && (next.revision != q.holds.written.revision || until.Sub(q.holds.written.until) > pollEvery)
 	if isLonger {
 		q.holds.own.Store(&next)
 	}
@@ -49,8 +49,8 @@ func (q *Queue) hold(ctx context.Context, d time.Duration) {
 	q.holds.mu.Unlock()
 	if isUrgent {
 		// If this write fails, the next poll stores the hold.
-		_ = q.use(ctx, func(ctx context.Context, _ *view) error {
-			stored, err := q.note(ctx, broker.Keys, holdKey)
+		_ = q.withBroker(ctx, func(ctx context.Context, _ *snapshot) error {
+			stored, err := q.getNote(ctx, broker.Keys, holdKey)
 			if err != nil || stored.round == next.revision && stored.time.After(until) {
 				return err
 			}
@@ -64,8 +64,8 @@ func (q *Queue) putHold(ctx context.Context, h hold) error {
 }
 
 // readHold writes the longest that it knows of again, if a shorter one has replaced that, or it has expired from its table.
-func (q *Queue) readHold(ctx context.Context, v *view) error {
-	stored, err := q.note(ctx, broker.Keys, holdKey)
+func (q *Queue) readHold(ctx context.Context, v *snapshot) error {
+	stored, err := q.getNote(ctx, broker.Keys, holdKey)
 	if err != nil {
 		return err
 	}

@@ -17,19 +17,19 @@ import (
 // queue instead, which lets the jobs behind them through.
 
 const (
-	// parkedShare is how many a process parks before it moves any. Processes that share a queue also
+	// maxParked is how many a process parks before it moves any. Processes that share a queue also
 	// share broker.MaxTaken, so each of them parks only sharedParkedShare.
-	parkedShare       = broker.MaxTaken * 3 / 4
-	sharedParkedShare = broker.MaxTaken / 10
+	maxParked       = broker.MaxTaken * 3 / 4
+	maxParkedShared = broker.MaxTaken / 10
 	// moveInterval is the least time between two moves of one process.
 	moveInterval = 500 * time.Microsecond
-	// moveRest is the least time between two moves of one job. It outlasts a move, so that the notes
+	// moveCooldown is the least time between two moves of one job. It outlasts a move, so that the notes
 	// of where a job is are written in order.
-	moveRest = callTimeout + time.Second
-	// One in scoutEvery of the jobs past the share is parked only for scoutWait, so that some room
+	moveCooldown = callTimeout + time.Second
+	// One in shortParkEvery of the jobs past the share is parked only for scoutWait, so that some room
 	// soon comes free when a new job has arrived behind them.
-	scoutEvery = 32
-	scoutWait  = time.Second
+	shortParkEvery = 32
+	shortParkWait  = time.Second
 )
 
 // parking is what one process knows of a queue's held jobs. It is safe for concurrent use.
@@ -53,17 +53,17 @@ func (p *parking) takeTurn() time.Duration {
 	return wait
 }
 
-// putOff settles a job whose caller must wait that long.
-func (w *worker) putOff(t *taken, wait time.Duration) {
+// postpone settles a job whose caller must wait that long.
+func (w *worker) postpone(t *takenJob, wait time.Duration) {
 	// A job that has failed is never moved, since a move starts a new round with no failures.
 	if t.failed.attempts > 0 || !w.isCrowded() {
 		w.park(t, wait)
 		return
 	}
-	restLeft := moveRest - time.Since(t.moved)
+	restLeft := moveCooldown - time.Since(t.moved)
 	switch {
-	case !w.mayBlockOthers(t) && t.token[0]%scoutEvery == 0:
-		w.park(t, min(wait, scoutWait))
+	case !w.mayBlockOthers(t) && t.token[0]%shortParkEvery == 0:
+		w.park(t, min(wait, shortParkWait))
 	case !w.mayBlockOthers(t):
 		w.park(t, wait)
 	case restLeft > 0:
@@ -73,7 +73,7 @@ func (w *worker) putOff(t *taken, wait time.Duration) {
 	}
 }
 
-func (w *worker) park(t *taken, wait time.Duration) {
+func (w *worker) park(t *takenJob, wait time.Duration) {
 	parked := &w.parking.parked
 	parked.Add(1)
 	time.AfterFunc(wait, func() { parked.Add(-1) })
@@ -82,23 +82,23 @@ func (w *worker) park(t *taken, wait time.Duration) {
 
 // isCrowded reports whether parked jobs are on their way to filling broker.MaxTaken.
 func (w *worker) isCrowded() bool {
-	share := int64(parkedShare)
+	share := int64(maxParked)
 	if w.IsShared() {
-		share = sharedParkedShare
+		share = maxParkedShared
 	}
 	depth, _ := w.gauge.read()
-	return depth > parkedShare && w.parking.parked.Load() >= share
+	return depth > maxParked && w.parking.parked.Load() >= share
 }
 
 // mayBlockOthers is false if no job has arrived since this one was moved, so that an idle queue
 // moves nothing. Arrivals at other processes are not seen, and are supposed once a minute.
-func (w *worker) mayBlockOthers(t *taken) bool {
-	return t.moved.UnixMilli() <= w.parking.arrived.Load() || w.IsShared() && time.Since(t.moved) > longestBackOff
+func (w *worker) mayBlockOthers(t *takenJob) bool {
+	return t.moved.UnixMilli() <= w.parking.arrived.Load() || w.IsShared() && time.Since(t.moved) > longestBackoff
 }
 
 // moveToTail keeps the job's id, key and deadline, and needs no room under MaxDepth. Each step is
 // synced before the next, so that a crash may repeat the job and never loses it.
-func (w *worker) moveToTail(t *taken, wait time.Duration) {
+func (w *worker) moveToTail(t *takenJob, wait time.Duration) {
 	if sleep.For(w.stopping, w.parking.takeTurn()) != nil {
 		t.Retry(0)
 		return
@@ -106,13 +106,13 @@ func (w *worker) moveToTail(t *taken, wait time.Duration) {
 	next := t.record
 	next.round++
 	next.moved = time.Now()
-	err := w.use(w.lasting, func(ctx context.Context, _ *view) error {
-		at, err := w.line.Append(ctx, next.encode())
+	err := w.withBroker(w.grace, func(ctx context.Context, _ *snapshot) error {
+		at, err := w.fifo.Append(ctx, next.encode())
 		if err != nil {
 			return err
 		}
 		w.gauge.noteMoved()
-		if err := w.line.Sync(ctx); err != nil {
+		if err := w.fifo.Sync(ctx); err != nil {
 			return err
 		}
 		return w.putSynced(ctx, broker.Keys, movedKey+t.token.String(), note{state: Queued, round: next.round, at: at})

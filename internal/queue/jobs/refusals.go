@@ -9,10 +9,10 @@ import (
 const (
 	// broadRefusal is how many must be refused in a row before others wait too.
 	broadRefusal = 10
-	// Their wait doubles from firstBackOff to longestBackOff while the refusals go on. It stays
+	// Their wait doubles from firstBackoff to longestBackOff while the refusals go on. It stays
 	// short, since only another try can show that the others would be refused at all.
-	firstBackOff   = time.Second
-	longestBackOff = time.Minute
+	firstBackoff   = time.Second
+	longestBackoff = time.Minute
 )
 
 // refusals decides who else waits when a job fails with a RetryAfter. Ten refused jobs of one
@@ -56,10 +56,10 @@ func (s *streak) add(who refused, o Outcome, now time.Time) time.Duration {
 		return 0
 	}
 	s.counted = nil
-	s.step = min(max(2*s.step, firstBackOff), longestBackOff)
+	s.step = min(max(2*s.step, firstBackoff), longestBackoff)
 	wait := min(s.step, o.RetryAfter)
 	if o.IsOutage {
-		wait = min(longestBackOff, o.RetryAfter)
+		wait = min(longestBackoff, o.RetryAfter)
 	}
 	s.until = now.Add(wait)
 	return wait
@@ -67,10 +67,10 @@ func (s *streak) add(who refused, o Outcome, now time.Time) time.Duration {
 
 // record takes the outcomes of one call, and returns how long the whole queue should wait.
 // A batch counts once, since one of its jobs may be the cause.
-func (r *refusals) record(batch []*taken, outcomes []Outcome, revision int64, now time.Time) (wait time.Duration) {
+func (r *refusals) record(batch []*takenJob, outcomes []Outcome, revision int64, now time.Time) (wait time.Duration) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	r.tidy(revision, now)
+	r.prune(revision, now)
 	first := -1
 	hasSuccess := false
 	for i, o := range outcomes {
@@ -108,22 +108,22 @@ func (r *refusals) waitOf(caller callerTag, revision int64, now time.Time) time.
 	}
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	r.tidy(revision, now)
+	r.prune(revision, now)
 	if s := r.callers[caller]; s != nil && now.Before(s.until) {
 		return s.until.Sub(now)
 	}
 	return 0
 }
 
-// tidy forgets everything after a resume, and otherwise the callers that have not been refused lately.
-func (r *refusals) tidy(revision int64, now time.Time) {
+// prune forgets everything after a resume, and otherwise the callers that have not been refused lately.
+func (r *refusals) prune(revision int64, now time.Time) {
 	if r.callers == nil || r.revision != revision {
 		r.revision = revision
 		r.queue = streak{}
 		r.callers = map[callerTag]*streak{}
 	}
-	if now.Sub(r.pruned) > longestBackOff {
+	if now.Sub(r.pruned) > longestBackoff {
 		r.pruned = now
-		maps.DeleteFunc(r.callers, func(_ callerTag, s *streak) bool { return now.Sub(s.latest) > 2*longestBackOff })
+		maps.DeleteFunc(r.callers, func(_ callerTag, s *streak) bool { return now.Sub(s.latest) > 2*longestBackoff })
 	}
 }

@@ -36,8 +36,8 @@ func List(ctx context.Context, b broker.Broker, start string) (map[string]Settin
 	return queues, err
 }
 
-// prepareLine creates what is missing and stores the label, unless the queue is retired.
-func (q *Queue) prepareLine(ctx context.Context, settings *Settings) error {
+// prepareStorage creates what is missing and stores the label, unless the queue is retired.
+func (q *Queue) prepareStorage(ctx context.Context, settings *Settings) error {
 	if settings.IsRetired {
 		stored, err := q.broker.List(ctx, q.name)
 		if err != nil {
@@ -47,12 +47,12 @@ func (q *Queue) prepareLine(ctx context.Context, settings *Settings) error {
 		if !exists {
 			return errDeleted
 		}
-		return q.line.Prepare(ctx, lives)
+		return q.fifo.Prepare(ctx, lives)
 	}
-	if err := q.line.Prepare(ctx, settings.lives()); err != nil || settings.Label == "" {
+	if err := q.fifo.Prepare(ctx, settings.lifetimes()); err != nil || settings.Label == "" {
 		return err
 	}
-	label, err := q.note(ctx, broker.Marks, labelKey)
+	label, err := q.getNote(ctx, broker.Marks, labelKey)
 	if err != nil || string(label.data) == settings.Label {
 		return err
 	}
@@ -61,18 +61,18 @@ func (q *Queue) prepareLine(ctx context.Context, settings *Settings) error {
 
 // Ready returns nil if the broker answered when it was last asked. It waits only for the first answer.
 func (q *Queue) Ready(ctx context.Context) error {
-	return q.use(ctx, func(context.Context, *view) error { return nil })
+	return q.withBroker(ctx, func(context.Context, *snapshot) error { return nil })
 }
 
 // IsShared reports whether other processes may be using the queue.
-func (q *Queue) IsShared() bool { return q.line.IsShared() }
+func (q *Queue) IsShared() bool { return q.fifo.IsShared() }
 
 // Announce tells other processes, for a few seconds, that this one serves the queue.
 func (q *Queue) Announce(ctx context.Context) error {
 	if !q.IsShared() {
 		return nil
 	}
-	return q.use(ctx, func(ctx context.Context, _ *view) error {
+	return q.withBroker(ctx, func(ctx context.Context, _ *snapshot) error {
 		served := note{state: Running, time: time.Now().Add(announceLasts), data: []byte(q.id)}
 		return q.putNote(ctx, broker.Keys, servedKey, served)
 	})
@@ -90,16 +90,16 @@ type Survey struct {
 
 // Survey asks the broker.
 func (q *Queue) Survey(ctx context.Context) (s Survey, err error) {
-	err = q.use(ctx, func(ctx context.Context, _ *view) error {
-		label, err := q.note(ctx, broker.Marks, labelKey)
+	err = q.withBroker(ctx, func(ctx context.Context, _ *snapshot) error {
+		label, err := q.getNote(ctx, broker.Marks, labelKey)
 		if err != nil {
 			return err
 		}
-		served, err := q.note(ctx, broker.Keys, servedKey)
+		served, err := q.getNote(ctx, broker.Keys, servedKey)
 		if err != nil {
 			return err
 		}
-		keys, err := q.line.Table(broker.Keys).Len(ctx)
+		keys, err := q.fifo.Table(broker.Keys).Len(ctx)
 		s = Survey{
 			Label:    string(label.data),
 			IsServed: string(served.data) != q.id && time.Now().Before(served.time),

@@ -22,7 +22,7 @@ func (q *Queue) storeScope(ctx context.Context, settings *Settings) (scopes, err
 	if settings.Scope == "" || settings.IsRetired {
 		return scopes{}, nil
 	}
-	stored, err := q.note(ctx, broker.Marks, scopeKey)
+	stored, err := q.getNote(ctx, broker.Marks, scopeKey)
 	if err == nil && string(stored.data) != settings.Scope {
 		stored = note{state: Queued, time: time.Now(), reason: string(stored.data), data: []byte(settings.Scope)}
 		err = q.putNote(ctx, broker.Marks, scopeKey, stored)
@@ -33,18 +33,18 @@ func (q *Queue) storeScope(ctx context.Context, settings *Settings) (scopes, err
 // FindFormer is Find among the keys that were stored while the queue had that scope, before its
 // current one. It does not ask the broker if there can be none.
 func (q *Queue) FindFormer(ctx context.Context, scope string, once *Once) (id string, err error) {
-	if q.view.Load() == nil {
+	if q.snapshot.Load() == nil {
 		if err := q.Ready(ctx); err != nil {
 			return "", err
 		}
 	}
 	settings := q.settings.Load()
-	known := q.view.Load().scopes
+	known := q.snapshot.Load().scopes
 	if known.current != settings.Scope {
 		// The scope has just changed, and no poll has stored the change yet.
 		known = scopes{former: known.current, changed: time.Now()}
 	}
-	if known.former != scope || time.Since(known.changed) > settings.lives()[broker.Keys] {
+	if known.former != scope || time.Since(known.changed) > settings.lifetimes()[broker.Keys] {
 		return "", ErrNotFound
 	}
 	return q.findBefore(ctx, once, known.changed)

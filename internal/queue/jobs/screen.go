@@ -8,8 +8,8 @@ import (
 	"github.com/weirhq/weir/internal/queue/broker"
 )
 
-// taken is a job that a worker has been given.
-type taken struct {
+// takenJob is a job that a worker has been given.
+type takenJob struct {
 	broker.Delivery
 	record
 	// screened is closed when the rest is known, or is nil.
@@ -28,7 +28,7 @@ func (w *worker) take(d broker.Delivery) {
 		d.Retry(time.Minute)
 		return
 	}
-	t := &taken{Delivery: d, record: j}
+	t := &takenJob{Delivery: d, record: j}
 	if t.round == 0 {
 		t.at = d.Position()
 	}
@@ -36,7 +36,7 @@ func (w *worker) take(d broker.Delivery) {
 		t.screened = make(chan struct{})
 		w.busy.Go(func() {
 			defer close(t.screened)
-			err := w.use(w.stopping, func(ctx context.Context, _ *view) error { return w.screen(ctx, t) })
+			err := w.withBroker(w.stopping, func(ctx context.Context, _ *snapshot) error { return w.screen(ctx, t) })
 			if err != nil {
 				t.isSettled = true
 				d.Retry(time.Second)
@@ -46,8 +46,8 @@ func (w *worker) take(d broker.Delivery) {
 	w.ready <- t
 }
 
-func (w *worker) screen(ctx context.Context, t *taken) error {
-	isSpent, err := w.isSpent(ctx, t)
+func (w *worker) screen(ctx context.Context, t *takenJob) error {
+	isSpent, err := w.isObsolete(ctx, t)
 	if err != nil {
 		return err
 	}
@@ -59,7 +59,7 @@ func (w *worker) screen(ctx context.Context, t *taken) error {
 	if !t.MayBeRepeat() {
 		return nil
 	}
-	failed, err := w.note(ctx, broker.Keys, failedKey+t.token.String())
+	failed, err := w.getNote(ctx, broker.Keys, failedKey+t.token.String())
 	if err != nil || failed.round != t.round {
 		return err
 	}
@@ -72,8 +72,8 @@ func (w *worker) screen(ctx context.Context, t *taken) error {
 	return nil
 }
 
-// isSpent says that the job has ended or been moved already, or that its key is another's.
-func (w *worker) isSpent(ctx context.Context, t *taken) (bool, error) {
+// isObsolete says that the job has ended or been moved already, or that its key is another's.
+func (w *worker) isObsolete(ctx context.Context, t *takenJob) (bool, error) {
 	if t.isKeyed() && t.round == 0 {
 		owner, revision, err := w.ownerOf(ctx, t.key)
 		if err == nil && revision == 0 {
@@ -86,7 +86,7 @@ func (w *worker) isSpent(ctx context.Context, t *taken) (bool, error) {
 	if !t.MayBeRepeat() {
 		return false, nil
 	}
-	final, err := w.note(ctx, broker.Results, finalKey+t.token.String())
+	final, err := w.getNote(ctx, broker.Results, finalKey+t.token.String())
 	if err != nil || final.state == Done || final.state == Dead && final.round >= t.round {
 		return true, err
 	}
@@ -94,20 +94,20 @@ func (w *worker) isSpent(ctx context.Context, t *taken) (bool, error) {
 	if t.caller == 0 {
 		return false, nil
 	}
-	moved, err := w.note(ctx, broker.Keys, movedKey+t.token.String())
+	moved, err := w.getNote(ctx, broker.Keys, movedKey+t.token.String())
 	return moved.round > t.round, err
 }
 
 // hasLostTo is true of a job that raced with the owner, or that its caller has sent again. It is not if the job's own claim may have expired before the owner came.
-func (w *worker) hasLostTo(owner claim, t *taken) bool {
+func (w *worker) hasLostTo(owner claim, t *takenJob) bool {
 	apart := owner.accepted.Sub(t.accepted).Abs()
-	return owner.token != t.token && apart < w.settings.Load().lives()[broker.Keys] &&
+	return owner.token != t.token && apart < w.settings.Load().lifetimes()[broker.Keys] &&
 		(apart < time.Minute || owner.content == t.content)
 }
 
-// isToRun waits for the screening, and settles a job whose deadline has passed or whose caller must
+// shouldRun waits for the screening, and settles a job whose deadline has passed or whose caller must
 // wait, which then takes no turn.
-func (w *worker) isToRun(t *taken) bool {
+func (w *worker) shouldRun(t *takenJob) bool {
 	if t.screened != nil {
 		<-t.screened
 	}
@@ -115,9 +115,9 @@ func (w *worker) isToRun(t *taken) bool {
 		return false
 	}
 	if now := time.Now(); now.Before(t.deadline) {
-		wait := w.refusals.waitOf(t.caller, w.view.Load().pauseRevision, now)
+		wait := w.refusals.waitOf(t.caller, w.snapshot.Load().pauseRevision, now)
 		if wait > 0 {
-			w.putOff(t, wait)
+			w.postpone(t, wait)
 		}
 		return wait <= 0
 	}

@@ -49,7 +49,7 @@ func (n note) status() Status {
 
 // Status gives ErrNotFound for an id that the queue never gave, and for a job whose result is no longer kept.
 func (q *Queue) Status(ctx context.Context, id string) (s Status, err error) {
-	err = q.use(ctx, func(ctx context.Context, v *view) error {
+	err = q.withBroker(ctx, func(ctx context.Context, v *snapshot) error {
 		job, ok := unseal(v.secret, id)
 		if !ok {
 			return ErrNotFound
@@ -63,11 +63,11 @@ func (q *Queue) Status(ctx context.Context, id string) (s Status, err error) {
 // statusOf reads in the order opposite to that of the writes, so that a job on the move is never missed.
 func (q *Queue) statusOf(ctx context.Context, job ref, round int64) (Status, error) {
 	name := job.token.String()
-	isHeld, err := q.line.Holds(ctx, job.at)
+	isHeld, err := q.fifo.Holds(ctx, job.at)
 	if err != nil {
 		return Status{}, err
 	}
-	final, err := q.note(ctx, broker.Results, finalKey+name)
+	final, err := q.getNote(ctx, broker.Results, finalKey+name)
 	if err != nil || final.state == Done {
 		return final.status(), err
 	}
@@ -75,11 +75,11 @@ func (q *Queue) statusOf(ctx context.Context, job ref, round int64) (Status, err
 	if isHeld && !hasEnded {
 		return q.progressOf(ctx, job.token, round)
 	}
-	dead, err := q.note(ctx, broker.Dead, name)
+	dead, err := q.getNote(ctx, broker.Dead, name)
 	if err != nil {
 		return Status{}, err
 	}
-	moved, err := q.note(ctx, broker.Keys, movedKey+name)
+	moved, err := q.getNote(ctx, broker.Keys, movedKey+name)
 	switch {
 	case err != nil:
 		return Status{}, err
@@ -98,14 +98,14 @@ func (q *Queue) progressOf(ctx context.Context, t token, round int64) (Status, e
 	if attempt, ok := q.running.Load(t); ok {
 		return Status{State: Running, Attempts: attempt.(int)}, nil
 	}
-	failed, err := q.note(ctx, broker.Keys, failedKey+t.String())
+	failed, err := q.getNote(ctx, broker.Keys, failedKey+t.String())
 	if err != nil {
 		return Status{}, err
 	}
 	if failed.round != round {
 		failed = note{}
 	}
-	running, err := q.note(ctx, broker.Results, runningKey+t.String())
+	running, err := q.getNote(ctx, broker.Results, runningKey+t.String())
 	if running.round == round && running.attempts > failed.attempts && time.Now().Before(running.time) {
 		return Status{State: Running, Attempts: int(running.attempts)}, err
 	}

@@ -97,11 +97,11 @@ type worker struct {
 	*Queue
 	pacer   Pacer
 	permits *permitPool
-	// stopping ends when no more jobs may start, and lasting when the grace is over.
-	stopping, lasting context.Context
+	// stopping ends when no more jobs may start, and grace when the grace is over.
+	stopping, grace context.Context
 
 	// ready has room for two receipts of prefetch, and drained says that one has left it.
-	ready    chan *taken
+	ready    chan *takenJob
 	drained  chan struct{}
 	prefetch int
 	// settling bounds the jobs whose outcome is being stored.
@@ -137,12 +137,12 @@ func (q *Queue) Work(ctx context.Context, options WorkOptions) (err error) {
 		w.prefetch = min(w.prefetch, int(100*time.Millisecond/interval))
 	}
 	w.prefetch = max(w.prefetch, w.BatchSize)
-	w.ready = make(chan *taken, 2*w.prefetch)
+	w.ready = make(chan *takenJob, 2*w.prefetch)
 	w.settling = make(chan struct{}, max(4*w.prefetch, 16))
 
 	var stop, giveUp context.CancelFunc
 	w.stopping, stop = context.WithCancel(ctx)
-	w.lasting, giveUp = context.WithCancel(context.WithoutCancel(ctx))
+	w.grace, giveUp = context.WithCancel(context.WithoutCancel(ctx))
 	defer stop()
 	defer giveUp()
 	unregister := context.AfterFunc(q.working, stop)
@@ -152,8 +152,8 @@ func (q *Queue) Work(ctx context.Context, options WorkOptions) (err error) {
 }
 
 func (q *Queue) addWorker() (isOpen bool) {
-	q.closing.Lock()
-	defer q.closing.Unlock()
+	q.closeMu.Lock()
+	defer q.closeMu.Unlock()
 	isOpen = q.working.Err() == nil
 	if isOpen {
 		q.workers.Add(1)
@@ -164,12 +164,12 @@ func (q *Queue) addWorker() (isOpen bool) {
 func (w *worker) run(giveUp func()) {
 	var receiver broker.Receiver
 	var receiving sync.WaitGroup
-	receiving.Go(func() { receiver = w.keepReceiving() })
+	receiving.Go(func() { receiver = w.receiveLoop() })
 	w.dispatch()
 	grace := time.AfterFunc(stopGrace, giveUp)
 	defer grace.Stop()
 	receiving.Wait()
-	w.handBack(nil)
+	w.returnPrefetched(nil)
 	w.busy.Wait()
 	if receiver != nil {
 		receiver.Close()
@@ -178,7 +178,7 @@ func (w *worker) run(giveUp func()) {
 
 // isHeld is true while the broker is away too, since the queue may have been paused.
 func (w *worker) isHeld() bool {
-	v := w.view.Load()
+	v := w.snapshot.Load()
 	now := time.Now()
 	return w.stopping.Err() != nil || v == nil || v.err != nil || v.pause != nil || now.Before(w.heldUntil(v)) ||
 		now.UnixMilli() < w.restUntil.Load() || w.IsBlocked != nil && w.IsBlocked()
@@ -193,7 +193,7 @@ func (w *worker) report(err error) {
 	}
 }
 
-func (w *worker) keepReceiving() (receiver broker.Receiver) {
+func (w *worker) receiveLoop() (receiver broker.Receiver) {
 	away := newAbsence(time.Now())
 	for w.stopping.Err() == nil {
 		now := time.Now()
@@ -210,7 +210,7 @@ func (w *worker) keepReceiving() (receiver broker.Receiver) {
 			case <-time.After(tick):
 			}
 		case receiver == nil:
-			receiver, err = w.line.NewReceiver()
+			receiver, err = w.fifo.NewReceiver()
 		default:
 			err = receiver.Receive(w.stopping, w.prefetch, w.take)
 			if errors.Is(err, broker.ErrStaleReceiver) {
@@ -220,7 +220,7 @@ func (w *worker) keepReceiving() (receiver broker.Receiver) {
 		}
 		if err != nil {
 			w.report(err)
-			_ = sleep.For(w.stopping, lookEvery) // The loop's condition handles a cancellation.
+			_ = sleep.For(w.stopping, pollEvery) // The loop's condition handles a cancellation.
 		}
 	}
 	return receiver

@@ -20,12 +20,12 @@ type Once struct {
 	BroaderCaller string
 }
 
-// lookup has the digests of a Once. broaderKey is zero without a BroaderCaller.
-type lookup struct{ key, broaderKey, content token }
+// keyDigests has the digests of a Once. broaderKey is zero without a BroaderCaller.
+type keyDigests struct{ key, broaderKey, content token }
 
-func (q *Queue) lookupOf(once *Once) lookup {
+func (q *Queue) digestsOf(once *Once) keyDigests {
 	keyOf := func(caller string) token { return digestOf([]byte(q.name), []byte(caller), []byte(once.Key)) }
-	l := lookup{key: keyOf(once.Caller), content: digestOf(once.Content)}
+	l := keyDigests{key: keyOf(once.Caller), content: digestOf(once.Content)}
 	if once.BroaderCaller != "" {
 		l.broaderKey = keyOf(once.BroaderCaller)
 	}
@@ -37,7 +37,7 @@ func (q *Queue) enqueueOnce(ctx context.Context, j *record, once *Once) (id stri
 	if err := ctx.Err(); err != nil {
 		return "", false, err
 	}
-	l := q.lookupOf(once)
+	l := q.digestsOf(once)
 	own := j.token
 	// The write goes on if the caller gives up, since stopping halfway could leave a job without
 	// its key. So the job needs its own copy of the body.
@@ -46,13 +46,13 @@ func (q *Queue) enqueueOnce(ctx context.Context, j *record, once *Once) (id stri
 	j.body = bytes.Clone(j.body)
 	written := q.writes.DoChan(string(l.key[:]), func() (any, error) {
 		var owner claim
-		err := q.use(context.WithoutCancel(ctx), func(ctx context.Context, v *view) (err error) {
+		err := q.withBroker(context.WithoutCancel(ctx), func(ctx context.Context, v *snapshot) (err error) {
 			owner, err = q.storeOnce(ctx, v, j, l)
 			if err != nil {
 				return err
 			}
 			// A repeat syncs too, since it may have read a claim that is not yet on the disk.
-			return q.line.Sync(ctx, broker.Keys)
+			return q.fifo.Sync(ctx, broker.Keys)
 		})
 		return owner, err
 	})
@@ -67,7 +67,7 @@ func (q *Queue) enqueueOnce(ctx context.Context, j *record, once *Once) (id stri
 		if owner.content != l.content {
 			return "", false, ErrKeyReused
 		}
-		return owner.seal(q.view.Load().secret), owner.token != own, nil
+		return owner.seal(q.snapshot.Load().secret), owner.token != own, nil
 	}
 }
 
@@ -79,8 +79,8 @@ func (q *Queue) Find(ctx context.Context, once *Once) (id string, err error) {
 
 // findBefore passes over a job that was accepted after the end, unless that is zero.
 func (q *Queue) findBefore(ctx context.Context, once *Once, end time.Time) (id string, err error) {
-	l := q.lookupOf(once)
-	err = q.use(ctx, func(ctx context.Context, v *view) error {
+	l := q.digestsOf(once)
+	err = q.withBroker(ctx, func(ctx context.Context, v *snapshot) error {
 		owner, isFound, err := q.findOwner(ctx, v, l)
 		if err != nil {
 			return err
@@ -92,14 +92,14 @@ func (q *Queue) findBefore(ctx context.Context, once *Once, end time.Time) (id s
 			return ErrKeyReused
 		}
 		id = owner.seal(v.secret)
-		return q.line.Sync(ctx, broker.Keys)
+		return q.fifo.Sync(ctx, broker.Keys)
 	})
 	return id, err
 }
 
 // storeOnce appends before it claims the key, so that no claim names a job that is not there.
 // If two jobs are appended for one key after all, a worker drops the one whose claim lost.
-func (q *Queue) storeOnce(ctx context.Context, v *view, j *record, l lookup) (claim, error) {
+func (q *Queue) storeOnce(ctx context.Context, v *snapshot, j *record, l keyDigests) (claim, error) {
 	for {
 		owner, isFound, err := q.findOwner(ctx, v, l)
 		if err != nil || isFound {
@@ -133,15 +133,15 @@ const (
 // reserve reports whether this process is the one to append the key's job. It only spares the line
 // the repeats: the claim decides which job runs.
 func (q *Queue) reserve(ctx context.Context, j *record) (bool, error) {
-	if !q.line.IsShared() {
+	if !q.fifo.IsShared() {
 		return true, nil
 	}
-	table := q.line.Table(broker.Results)
+	table := q.fifo.Table(broker.Results)
 	key := reservedKey + j.key.String()
 	// A full queue writes nothing for the requests that it refuses. But it does not refuse a job
 	// that another process is already storing.
 	if full := q.checkRoom(ctx, q.gauge.hasRoom); full != nil {
-		other, err := q.note(ctx, broker.Results, key)
+		other, err := q.getNote(ctx, broker.Results, key)
 		if err != nil || isCurrent(other) {
 			return false, err
 		}
@@ -171,7 +171,7 @@ func isCurrent(reservation note) bool {
 }
 
 // findOwner returns the claim on a key, and frees a key whose job a power cut has taken.
-func (q *Queue) findOwner(ctx context.Context, v *view, l lookup) (owner claim, isFound bool, err error) {
+func (q *Queue) findOwner(ctx context.Context, v *snapshot, l keyDigests) (owner claim, isFound bool, err error) {
 	key := l.key
 	owner, revision, err := q.ownerOf(ctx, key)
 	if err == nil && revision == 0 && l.broaderKey != (token{}) {
@@ -188,15 +188,15 @@ func (q *Queue) findOwner(ctx context.Context, v *view, l lookup) (owner claim, 
 	if err != nil || !isLost {
 		return owner, err == nil, err
 	}
-	return claim{}, false, q.line.Table(broker.Keys).Delete(ctx, claimKey+key.String(), revision)
+	return claim{}, false, q.fifo.Table(broker.Keys).Delete(ctx, claimKey+key.String(), revision)
 }
 
 // isLost finds a claim that a power cut has kept without its job.
-func (q *Queue) isLost(ctx context.Context, v *view, owner claim) (bool, error) {
+func (q *Queue) isLost(ctx context.Context, v *snapshot, owner claim) (bool, error) {
 	if owner.accepted.After(v.since) {
 		return false, nil
 	}
-	data, err := q.line.Read(ctx, owner.at)
+	data, err := q.fifo.Read(ctx, owner.at)
 	j, decodeErr := decodeRecord(data)
 	switch {
 	case errors.Is(err, broker.ErrPastEnd):
@@ -206,17 +206,17 @@ func (q *Queue) isLost(ctx context.Context, v *view, owner claim) (bool, error) 
 	case data == nil && time.Since(owner.accepted) > min(owner.keep, q.settings.Load().Keep):
 		return false, nil // The job may have ended, and its result expired.
 	}
-	final, err := q.note(ctx, broker.Results, finalKey+owner.token.String())
+	final, err := q.getNote(ctx, broker.Results, finalKey+owner.token.String())
 	if err != nil || final.state != "" {
 		return false, err
 	}
-	moved, err := q.note(ctx, broker.Keys, movedKey+owner.token.String())
+	moved, err := q.getNote(ctx, broker.Keys, movedKey+owner.token.String())
 	return moved.state == "", err
 }
 
 // ownerOf gives revision 0 if the key is free.
 func (q *Queue) ownerOf(ctx context.Context, key token) (owner claim, revision int64, err error) {
-	entry, err := q.line.Table(broker.Keys).Get(ctx, claimKey+key.String())
+	entry, err := q.fifo.Table(broker.Keys).Get(ctx, claimKey+key.String())
 	if err != nil || entry.Value == nil {
 		return owner, 0, err
 	}
@@ -226,7 +226,7 @@ func (q *Queue) ownerOf(ctx context.Context, key token) (owner claim, revision i
 
 func (q *Queue) claim(ctx context.Context, j *record) (owner claim, err error) {
 	own := claim{ref: j.ref, content: j.content, accepted: j.accepted, keep: q.settings.Load().Keep, isExact: true}
-	value, err := q.line.Table(broker.Keys).Claim(ctx, claimKey+j.key.String(), own.encode())
+	value, err := q.fifo.Table(broker.Keys).Claim(ctx, claimKey+j.key.String(), own.encode())
 	if err != nil {
 		return owner, err
 	}

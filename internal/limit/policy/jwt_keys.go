@@ -5,11 +5,15 @@ import (
 	"crypto/ecdsa"
 	"crypto/ed25519"
 	"crypto/rsa"
+	"crypto/x509"
 	"encoding/json"
+	"encoding/pem"
 	"errors"
 	"fmt"
 
 	"github.com/MicahParks/jwkset"
+
+	"github.com/weirhq/weir/internal/base/utf8text"
 )
 
 // KeySet is a JWKS, as far as it can verify tokens.
@@ -93,4 +97,37 @@ func (j *JWT) setJWKS(content []byte) (warnings []string, err error) {
 	text, _ := decodeText(content) // ReadKeySet has already decoded the same content.
 	j.JWKS = string(text)
 	return set.Warnings(), nil
+}
+
+func (j *JWT) setPublicKey(content []byte) error {
+	block, _ := pem.Decode(utf8text.TrimBOM(content))
+	_, err := parsePublicKey(block)
+	if err == nil {
+		// Keep only the first block. The rest of the file must not be sent to clients.
+		j.PublicKey = string(pem.EncodeToMemory(block))
+	}
+	return err
+}
+
+// Key is PublicKey, parsed.
+func (j *JWT) Key() (any, error) {
+	block, _ := pem.Decode([]byte(j.PublicKey))
+	return parsePublicKey(block)
+}
+
+func parsePublicKey(block *pem.Block) (any, error) {
+	switch {
+	case block == nil:
+	case block.Type == "PUBLIC KEY":
+		return x509.ParsePKIXPublicKey(block.Bytes)
+	case block.Type == "RSA PUBLIC KEY":
+		return x509.ParsePKCS1PublicKey(block.Bytes)
+	case block.Type == "CERTIFICATE":
+		certificate, err := x509.ParseCertificate(block.Bytes)
+		if err != nil {
+			return nil, err
+		}
+		return certificate.PublicKey, nil
+	}
+	return nil, errors.New("it does not start with a public key or a certificate in PEM")
 }

@@ -66,8 +66,3 @@ func (p *Policy) Value(e *Evaluation, name string) string {
 	}
 	return ""
 }
-
-// IsBuiltIn reports whether every request through the gateway has the attribute.
-func IsBuiltIn(name string) bool {
-	return isBuiltIn(name) || name == attributeRegion || name == "route"
-}

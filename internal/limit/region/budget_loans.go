@@ -54,20 +54,20 @@ func (sp *split) appendLentGuards(
 	now int64,
 ) []store.Charge {
 	for _, lent := range sp.lent {
-		floor := whole - known.with(lent.borrower, now).lent
+		floor := whole - known.accountWith(lent.borrower, now).lent
 		guard := store.Charge{Table: lent.table, Key: c.Key, Rule: sp.lentRule, Mode: mode, Floor: floor}
 		charges = append(charges, guard)
 	}
 	return charges
 }
 
-// mend takes the outcomes of those guards, and raises the position's ledger to them.
-func (p *position) mend(guards []store.Charge) {
+// repairLedger takes the outcomes of those guards, and raises the position's ledger to them.
+func (p *position) repairLedger(guards []store.Charge) {
 	for i, lent := range p.split.lent {
-		account := p.ledger.with(lent.borrower, p.now)
+		account := p.ledger.accountWith(lent.borrower, p.now)
 		if recorded := whole - guards[i].Outcome.Remaining; recorded > account.lent {
 			account.lent = recorded
-			account.lentUntil = max(account.lentUntil, settled(p.charge.Rule, p.split.shares[lent.borrower], p.now))
+			account.lentUntil = max(account.lentUntil, usageExpiry(p.charge.Rule, p.split.shares[lent.borrower], p.now))
 			p.ledger = p.ledger.replacing(account)
 		}
 	}
@@ -76,7 +76,7 @@ func (p *position) mend(guards []store.Charge) {
 // appendLentRecord adds the charges that set an account's counter, if their step is admitted.
 func (p *position) appendLentRecord(charges []store.Charge, account loan) []store.Charge {
 	for _, lent := range p.split.lent {
-		if lent.borrower != account.region || account.lent == 0 && p.ledger.with(account.region, p.now).lent == 0 {
+		if lent.borrower != account.region || account.lent == 0 && p.ledger.accountWith(account.region, p.now).lent == 0 {
 			continue
 		}
 		reset := store.Charge{Table: lent.table, Key: p.charge.Key, Rule: p.split.lentRule.Widened(), Mode: store.Reset}
@@ -88,8 +88,8 @@ func (p *position) appendLentRecord(charges []store.Charge, account loan) []stor
 	return charges
 }
 
-// mendLedgers writes the counters' ledgers back with the loans that they had lost.
-func (s *Store) mendLedgers(ctx context.Context, charges []store.Charge) {
+// repairLedgers writes the counters' ledgers back with the loans that they had lost.
+func (s *Store) repairLedgers(ctx context.Context, charges []store.Charge) {
 	if len(charges) == 0 {
 		return
 	}

@@ -18,7 +18,7 @@ const (
 
 func (m FailureMode) String() string { return [...]string{"local", "open", "closed"}[m] }
 
-func (p *parser) parseFailure(l *Limit, s settings, fields yamlfile.Fields) {
+func (p *parser) parseFailure(l *Limit, s quotaSettings, fields yamlfile.Fields) {
 	mode := p.Choice(fields["on_store_failure"], "on_store_failure", "local", "open", "closed")
 	l.OnFailure = FailureMode(max(mode, 0))
 	n := fields["emergency_rate"]

@@ -1,16 +1,5 @@
 package policy
 
-import "slices"
-
-// Named returns the limit of that name, which may be the baseline, or nil.
-func (p *Policy) Named(name string) *Limit {
-	all := p.AllLimits()
-	if i := slices.IndexFunc(all, func(l *Limit) bool { return l.Name == name }); i >= 0 {
-		return all[i]
-	}
-	return nil
-}
-
 // Suppose finds the counter that the limit would charge for attributes that an operator names,
 // whether or not they meet its match. A secret may be given as its digest.
 func (p *Policy) Suppose(l *Limit, attributes map[string]string) (*Applied, error) {

@@ -40,8 +40,8 @@ func (p *Policy) singlesOutOtherMethods() bool {
 // maxOthers bounds the work that a caller of the API can ask for with either list.
 const maxOthers = 8
 
-// applyOtherwise adds those limits. They come on top of the baseline, since the client chose them.
-func (p *Policy) applyOtherwise(e *Evaluation, attributes []string, now int64) {
+// applyOtherMethods adds those limits. They come on top of the baseline, since the client chose them.
+func (p *Policy) applyOtherMethods(e *Evaluation, attributes []string, now int64) {
 	method, hasMethod := p.attributes.find(attributeMethod)
 	route, hasRoute := p.attributes.find(AttributeRoute)
 	if !hasMethod && !hasRoute {
@@ -64,24 +64,24 @@ func (p *Policy) applyOtherwise(e *Evaluation, attributes []string, now int64) {
 	underEachRoute := func() {
 		p.applyAllAgain(e, now)
 		for _, name := range routes {
-			e.supposing(route, name, func() { p.applyAllAgain(e, now) })
+			e.withValue(route, name, func() { p.applyAllAgain(e, now) })
 		}
 	}
 	underEachRoute()
 	for _, name := range methods {
-		e.supposing(method, name, underEachRoute)
+		e.withValue(method, name, underEachRoute)
 	}
 	// Servers handle HEAD with the handler for GET. Only limits that match on the method are tried
 	// again as GET. The others have already been evaluated, and may let HEAD pass on purpose.
 	if isHead {
 		e.needsMethodMatch = true
-		e.supposing(method, http.MethodGet, underEachRoute)
+		e.withValue(method, http.MethodGet, underEachRoute)
 		e.needsMethodMatch = false
 	}
 }
 
-// supposing gives an attribute that the request has another value while do runs.
-func (e *Evaluation) supposing(a attribute, text string, do func()) {
+// withValue gives an attribute that the request has another value while do runs.
+func (e *Evaluation) withValue(a attribute, text string, do func()) {
 	value := &e.request.values[a]
 	if !value.present {
 		return
@@ -97,8 +97,4 @@ func (p *Policy) applyAllAgain(e *Evaluation, now int64) {
 		p.applyAgain(e, p.Limits[i], p.Limits[i].match, now)
 	}
 	p.applyLoosely(e, now)
-}
-
-func (cs conditions) names(attribute string) bool {
-	return slices.ContainsFunc(cs, func(c condition) bool { return c.name == attribute })
 }

@@ -2,8 +2,6 @@ package policy
 
 import (
 	"slices"
-
-	"github.com/weirhq/weir/internal/limit/amount"
 )
 
 // The attributes that reports are broken down by.
@@ -46,22 +44,4 @@ func (p *Policy) AppendShown(pairs []string, e *Evaluation, attributes []string)
 		}
 	}
 	return pairs
-}
-
-// QuotaText is a quota as a policy would spell it.
-func (l *Limit) QuotaText(q *Quota) string {
-	if burst := l.burstText(q); burst != "" {
-		return l.rateText(q) + ", burst " + burst
-	}
-	return l.rateText(q)
-}
-
-// Units lists those that limits count, but for requests.
-func (p *Policy) Units() (units []string) {
-	for _, l := range p.AllLimits() {
-		if l.Unit != amount.Requests && !slices.Contains(units, l.Unit) {
-			units = append(units, l.Unit)
-		}
-	}
-	return units
 }

@@ -41,13 +41,13 @@ func TestAKeyOfABroaderCallerHoldsOnlyIfAnEarlierReleaseStoredIt(t *testing.T) {
 		t.Error("a caller got another's job")
 	}
 
-	key := q.lookupOf(&broad).key
+	key := q.digestsOf(&broad).key
 	earlier, _, err := q.ownerOf(t.Context(), key)
 	if err != nil {
 		t.Fatal(err)
 	}
 	earlier.isExact = false
-	if err := q.line.Table(broker.Keys).Put(t.Context(), claimKey+key.String(), earlier.encode()); err != nil {
+	if err := q.fifo.Table(broker.Keys).Put(t.Context(), claimKey+key.String(), earlier.encode()); err != nil {
 		t.Fatal(err)
 	}
 	if enqueue(Once{Caller: "bob", BroaderCaller: "address", Key: "k"}) != first {
@@ -58,7 +58,7 @@ func TestAKeyOfABroaderCallerHoldsOnlyIfAnEarlierReleaseStoredIt(t *testing.T) {
 func TestADeadProcessesReservationEnds(t *testing.T) {
 	q, once := openShared(t), &Once{Key: "k"}
 	until := time.Now().Add(300 * time.Millisecond).Truncate(time.Millisecond)
-	if err := q.putNote(t.Context(), broker.Results, reservedKey+q.lookupOf(once).key.String(), note{state: Queued, time: until}); err != nil {
+	if err := q.putNote(t.Context(), broker.Results, reservedKey+q.digestsOf(once).key.String(), note{state: Queued, time: until}); err != nil {
 		t.Fatal(err)
 	}
 	// The first caller gives up while it waits, and its job is still stored only once.

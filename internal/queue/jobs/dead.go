@@ -7,73 +7,6 @@ import (
 	"github.com/weirhq/weir/internal/queue/broker"
 )
 
-// Stats are the whole fleet's.
-type Stats struct {
-	// Depth counts the jobs that are queued or running.
-	Depth, Dead int64
-	// Oldest is how long the first of them has waited.
-	Oldest time.Duration
-	// PerSecond is how fast jobs have ended lately, or zero if that is not known.
-	PerSecond float64
-	// Pause is nil unless the queue is paused, and HeldFor how much longer all workers back off.
-	Pause   *Pause
-	HeldFor time.Duration
-}
-
-// Stats takes a new look at the broker.
-func (q *Queue) Stats(ctx context.Context) (s Stats, err error) {
-	err = q.refresh(ctx)
-	if err != nil {
-		return s, err
-	}
-	err = q.use(ctx, func(ctx context.Context, v *view) error {
-		s.Pause = v.pause
-		s.HeldFor = max(time.Until(q.heldUntil(v)), 0)
-		s.Depth, s.PerSecond = q.gauge.read()
-		oldest, err := q.line.Oldest(ctx)
-		if err != nil {
-			return err
-		}
-		if !oldest.IsZero() {
-			s.Oldest = max(time.Since(oldest), 0)
-		}
-		s.Dead, err = q.line.Table(broker.Dead).Len(ctx)
-		return err
-	})
-	return s, err
-}
-
-// refresh waits for a look that began after the call.
-func (q *Queue) refresh(ctx context.Context) error {
-	return q.use(ctx, func(ctx context.Context, _ *view) error {
-		looked := make(chan struct{})
-		go func() {
-			defer close(looked)
-			q.look()
-		}()
-		select {
-		case <-looked:
-			return nil
-		case <-ctx.Done():
-			return ctx.Err()
-		}
-	})
-}
-
-// SetPause stops the workers of every process from starting jobs. A nil one resumes, and ends any hold too.
-func (q *Queue) SetPause(ctx context.Context, p *Pause) error {
-	err := q.use(ctx, func(ctx context.Context, _ *view) error {
-		if err := q.line.Table(broker.Marks).Put(ctx, pauseKey, p.encode()); err != nil {
-			return err
-		}
-		return q.line.Sync(ctx, broker.Marks)
-	})
-	if err != nil {
-		return err
-	}
-	return q.refresh(ctx)
-}
-
 // Corpse is a job in the list of the dead.
 type Corpse struct {
 	ID string
@@ -86,8 +19,8 @@ type Corpse struct {
 
 // ListDead gives up to that many after a cursor, in the order of their deaths, and none only at the end.
 func (q *Queue) ListDead(ctx context.Context, after int64, most int) (list []Corpse, err error) {
-	err = q.use(ctx, func(ctx context.Context, v *view) error {
-		entries, err := q.line.Table(broker.Dead).Scan(ctx, after, most)
+	err = q.withBroker(ctx, func(ctx context.Context, v *snapshot) error {
+		entries, err := q.fifo.Table(broker.Dead).Scan(ctx, after, most)
 		if err != nil {
 			return err
 		}
@@ -138,12 +71,12 @@ func (q *Queue) Discard(ctx context.Context, id string) error {
 
 // takeDead deletes last, and only the entry that it read, since a job can be dead again by then.
 func (q *Queue) takeDead(ctx context.Context, id string, first func(context.Context, *record) error) error {
-	return q.use(ctx, func(ctx context.Context, v *view) error {
+	return q.withBroker(ctx, func(ctx context.Context, v *snapshot) error {
 		job, ok := unseal(v.secret, id)
 		if !ok {
 			return ErrNotFound
 		}
-		table := q.line.Table(broker.Dead)
+		table := q.fifo.Table(broker.Dead)
 		entry, err := table.Get(ctx, job.token.String())
 		if err != nil {
 			return err
@@ -161,6 +94,6 @@ func (q *Queue) takeDead(ctx context.Context, id string, first func(context.Cont
 		if err := table.Delete(ctx, job.token.String(), entry.Revision); err != nil {
 			return err
 		}
-		return q.line.Sync(ctx, broker.Dead)
+		return q.fifo.Sync(ctx, broker.Dead)
 	})
 }

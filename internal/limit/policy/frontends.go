@@ -96,15 +96,3 @@ func (l *Limit) asks(a attribute) bool {
 	return !l.implied && !l.match.capture(a) &&
 		(slices.Contains(l.per, a) || slices.ContainsFunc(l.match, func(c condition) bool { return c.attribute == a }))
 }
-
-// Reads reports whether an attribute can make any difference.
-func (p *Policy) Reads(name string) bool {
-	_, known := p.attributes.find(name)
-	return known
-}
-
-// IsSecret reports whether an attribute's values must not be shown.
-func (p *Policy) IsSecret(name string) bool {
-	a, known := p.attributes.find(name)
-	return known && p.attributes.spellings[a].secret
-}
