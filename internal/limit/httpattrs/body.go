@@ -22,21 +22,21 @@ const (
 	multipartType  = "multipart/form-data"
 )
 
-// body is a request's body, as far as it is of a kind that is known to be readable: one
-// JSON object, or a form, of at most 64 KiB, in UTF-8 and not compressed. In any other, a
-// backend might find a field that Weir does not, so it has a fault and no fields.
+// body is a request's parsed body. Weir reads only one JSON object or a form, of at most 64 KiB, in
+// UTF-8 and not compressed. In any other body a backend might find a field that Weir does not, so
+// such a body has a fault and no fields.
 type body struct {
 	fault   policy.BodyFault
 	content []byte
 	// A body can be both JSON and URL-encoded, since some backends ignore its Content-Type.
 	isJSON, isURLEncoded bool
 	parts                []formPart
-	// onlyASCII says that the charset agrees with UTF-8 on nothing else.
+	// onlyASCII says that the body's charset agrees with UTF-8 only on ASCII characters.
 	onlyASCII bool
 }
 
-// readBody leaves in r a body that reads the same. A request that has a length and no
-// Body is one whose body a proxy kept to itself.
+// readBody reads and parses the request's body, and replaces r.Body so that the backend can still
+// read all of it. A request with a length but a nil Body is one whose body a proxy did not pass on.
 func readBody(r *http.Request) *body {
 	if r.ContentLength == 0 {
 		return &body{}
@@ -64,8 +64,8 @@ func readBody(r *http.Request) *body {
 	return b
 }
 
-// contentType returns an empty kind for a request that states none. It is not ok if
-// backends could disagree on what the header says.
+// contentType parses the Content-Type headers. kind is empty if the request states no type. ok is
+// false if backends could disagree on what the headers say.
 func contentType(headers []string) (kind string, parameters map[string]string, ok bool) {
 	if len(headers) == 0 || len(headers) == 1 && strings.TrimSpace(headers[0]) == "" {
 		return "", nil, true
@@ -74,8 +74,8 @@ func contentType(headers []string) (kind string, parameters map[string]string, o
 	return kind, parameters, err == nil && len(headers) == 1 && !hasExtendedParameter(headers[0], "charset", "boundary")
 }
 
-// hasExtendedParameter finds one such as name*=VALUE, which only some parsers let
-// replace the plain one.
+// hasExtendedParameter reports whether the header has one of the named parameters in the form
+// name*=VALUE. Only some parsers let that form replace the plain parameter.
 func hasExtendedParameter(header string, names ...string) bool {
 	for parameter := range strings.SplitSeq(strings.ToLower(header), ";") {
 		for _, name := range names {
@@ -87,6 +87,8 @@ func hasExtendedParameter(header string, names ...string) bool {
 	return false
 }
 
+// checkCharset reports whether text in the charset can be read as UTF-8, and whether that holds
+// only for its ASCII characters.
 func checkCharset(charset string) (isReadable, onlyASCII bool) {
 	switch strings.ToLower(strings.TrimSpace(charset)) {
 	case "", "utf-8", "utf8":
@@ -97,6 +99,7 @@ func checkCharset(charset string) (isReadable, onlyASCII bool) {
 	return false, false
 }
 
+// isEncoded reports whether the Content-Encoding headers name any coding but identity.
 func isEncoded(contentEncoding []string) bool {
 	for coding := range strings.SplitSeq(strings.Join(contentEncoding, ","), ",") {
 		coding = strings.TrimSpace(coding)
@@ -111,11 +114,13 @@ func isJSONType(kind string) bool {
 	return strings.HasSuffix(kind, "/json") || strings.HasSuffix(kind, "+json") && !strings.Contains(kind, "/grpc")
 }
 
+// isDocumentType reports whether a body of that media type may be JSON or a form.
 func isDocumentType(kind string) bool {
 	return isJSONType(kind) || kind == "" || kind == "text/plain" || kind == urlEncodedType || kind == multipartType
 }
 
-// peekBody reads the body, and puts back what it has read.
+// peekBody reads up to one byte more than maxBody, and replaces r.Body so that it can be read again
+// from the start. It returns a fault if the body is too large or cannot be read.
 func peekBody(r *http.Request) (content []byte, fault policy.BodyFault) {
 	content, err := io.ReadAll(io.LimitReader(r.Body, maxBody+1))
 	rest := io.Reader(r.Body)
@@ -132,11 +137,13 @@ func peekBody(r *http.Request) (content []byte, fault policy.BodyFault) {
 	return content, fault
 }
 
+// failedReader repeats the error that ended the reading of a body.
 type failedReader struct{ err error }
 
 func (r failedReader) Read([]byte) (int, error) { return 0, r.err }
 
-// parse finds the ways in which the content can be read.
+// parse works out whether the content is JSON, URL-encoded, both or multipart, and returns a fault
+// if it is none of those.
 func (b *body) parse(kind, boundary string) (fault policy.BodyFault) {
 	if kind == multipartType {
 		b.parts, fault = parseMultipart(b.content, boundary)
@@ -159,9 +166,9 @@ func (b *body) parse(kind, boundary string) (fault policy.BodyFault) {
 	return 0
 }
 
-// value returns the field's one value, which is empty if the body is readable and has no
-// such field. A backend may take JSON and forms alike, so a field is looked for in either.
-// others are values that a backend could take in its place.
+// value returns the field's single value, which is empty if the body is readable and lacks the
+// field. A backend may accept JSON and forms alike, so the field is looked for in both. others are
+// values from outside the body that a backend could take instead, and must agree with it.
 func (b *body) value(source policy.Source, others []string) (string, policy.BodyFault) {
 	if b.fault != 0 {
 		return "", b.fault
@@ -181,10 +188,11 @@ func (b *body) value(source policy.Source, others []string) (string, policy.Body
 		return "", policy.FieldNotPlain
 	}
 	value, err := singleValue(source, append(found.values, others...))
+	isNotASCII := func(r rune) bool { return r >= utf8.RuneSelf }
 	switch {
 	case err != nil:
 		return "", policy.FieldTwice
-	case (b.onlyASCII || found.onlyASCII) && strings.ContainsFunc(value, func(r rune) bool { return r >= utf8.RuneSelf }):
+	case (b.onlyASCII || found.onlyASCII) && strings.ContainsFunc(value, isNotASCII):
 		return "", policy.BodyCharset
 	case len(value) > policy.MaxValueSize || !utf8.ValidString(value):
 		return "", policy.FieldNotText
@@ -195,10 +203,12 @@ func (b *body) value(source policy.Source, others []string) (string, policy.Body
 // field gathers every value that a backend could take for one field.
 type field struct {
 	name string
-	// isSigned says that an issuer wrote it, and not the client, so it is taken as it is spelled.
+	// isSigned says that the field comes from a verified token and not from the client, so its
+	// numbers are kept as they are written.
 	isSigned bool
 	values   []string
-	// isNotPlain says that it is also given as a list or an object, or in an encoding.
+	// isNotPlain says that the field also occurs as a list or an object, or in an encoding.
 	isNotPlain bool
-	onlyASCII  bool
+	// onlyASCII says that a value came in a charset that agrees with UTF-8 only on ASCII.
+	onlyASCII bool
 }

@@ -1,5 +1,12 @@
-// Package httpattrs turns an end user's HTTP request into attributes, in the same
-// way for every way in.
+// Package httpattrs turns an end user's HTTP request into the attributes that limits match on, in
+// the same way for every frontend.
+//
+// A backend may parse a request differently from Weir, and a client could use that to escape a
+// limit. So this package looks for every value that a backend could take for a field, and refuses a
+// field whose value is ambiguous.
+//
+// extract.go has the Extractor, and parts.go finds a field in a request. body.go, form.go and
+// json.go read bodies, jwt.go and jwks.go verify tokens, and method.go finds method overrides.
 package httpattrs
 
 import (
@@ -22,16 +29,21 @@ func badRequest(format string, args ...any) error {
 	return httperr.New(http.StatusBadRequest, fmt.Sprintf(format, args...))
 }
 
-// Extractor is immutable, and safe for concurrent use.
+// Extractor reads attributes from HTTP requests, as one policy declares them. It is immutable and
+// safe for concurrent use.
 type Extractor struct {
 	sources policy.Sources
 	// verifier is nil if no attribute comes from a JWT.
 	verifier *verifier
-	// bearerIsKey says that an attribute is the Authorization header itself.
+	// bearerIsKey says that an attribute is read from the Authorization header itself, so a bearer
+	// token may be an API key and not a JWT.
 	bearerIsKey bool
 }
 
-// New keeps the keys that the previous extractor, if any, has fetched.
+// New returns an Extractor for a policy's sources. It reuses the keys that previous, which may be
+// nil, has fetched, if the JWT settings are unchanged. onFetchError is called from another
+// goroutine when a JWKS cannot be fetched or has no usable key. New does no network I/O, and fails
+// if the policy's JWKS is invalid or its JWT secret is not set.
 func New(sources policy.Sources, previous *Extractor, onFetchError func(error)) (x *Extractor, err error) {
 	x = &Extractor{sources: sources}
 	for _, s := range sources.Attributes {
@@ -55,14 +67,18 @@ func New(sources policy.Sources, previous *Extractor, onFetchError func(error)) 
 	return x, nil
 }
 
-// Append adds the request's attributes, as names and values in turn. If it reads
-// the body, it leaves one that reads the same. An attribute that it cannot read from
-// the body gets the value of a policy.BodyFault. Its error is an httperr.Problem.
+// Append appends the request's attributes to pairs, as alternating names and values. An attribute
+// that cannot be read from the body gets the Value of a policy.BodyFault. The error is an
+// httperr.Problem.
+//
+// Append may block to read the body or to fetch a JWKS. If it reads the body, it replaces r.Body so
+// that the body can be read again.
 func (x *Extractor) Append(pairs []string, r *http.Request) ([]string, error) {
 	return x.AppendWithMethods(pairs, r, OverridingMethods(r, x.sources.MethodInBody))
 }
 
-// AppendWithMethods is Append for a caller that already has the request's OverridingMethods.
+// AppendWithMethods is like Append, for a caller that has already called OverridingMethods on the
+// request.
 func (x *Extractor) AppendWithMethods(pairs []string, r *http.Request, methods []string) ([]string, error) {
 	peer := policy.ParseAddress(r.RemoteAddr)
 	fromProxy := x.Trusts(peer)
@@ -84,8 +100,9 @@ func (x *Extractor) AppendWithMethods(pairs []string, r *http.Request, methods [
 	return x.appendDeclared(pairs, &parts, func(s policy.Source) bool { return fromProxy || !s.FromProxy })
 }
 
-// ReadJSON gives their values to the attributes that Append could not read from the body,
-// now that the caller has read all of it as JSON. It reports whether there were any.
+// ReadJSON reads again the attributes that Append could not read from the body, now that the caller
+// has the whole body as JSON in content. It returns the updated pairs, which reuse the given slice,
+// and reports whether there were any such attributes.
 func (x *Extractor) ReadJSON(pairs []string, r *http.Request, content []byte) (_ []string, changed bool, err error) {
 	var unread []string
 	kept := pairs[:0]
@@ -106,7 +123,13 @@ func (x *Extractor) ReadJSON(pairs []string, r *http.Request, content []byte) (_
 	return kept, true, err
 }
 
-func (x *Extractor) appendDeclared(pairs []string, parts *requestParts, takes func(policy.Source) bool) ([]string, error) {
+// appendDeclared appends the declared attributes for which takes reports true, and then checks that
+// all the pairs are within bounds and valid UTF-8.
+func (x *Extractor) appendDeclared(
+	pairs []string,
+	parts *requestParts,
+	takes func(policy.Source) bool,
+) ([]string, error) {
 	for _, source := range x.sources.Attributes {
 		if !takes(source) {
 			continue
@@ -128,8 +151,8 @@ func (x *Extractor) appendDeclared(pairs []string, parts *requestParts, takes fu
 	return pairs, nil
 }
 
-// singleValue refuses values that differ, since the backend might act on one while
-// the other is counted.
+// singleValue returns the value that all the values share, without surrounding space. It refuses
+// values that differ, since the backend might act on one while another is counted.
 func singleValue(source policy.Source, values []string) (one string, err error) {
 	for i, value := range values {
 		value = strings.TrimSpace(value)
@@ -150,10 +173,11 @@ func (x *Extractor) Trusts(address netip.Addr) bool {
 	return slices.ContainsFunc(x.sources.TrustedProxies, func(p netip.Prefix) bool { return p.Contains(address) })
 }
 
-// Sources are those of the declared attributes.
+// Sources returns the source of each declared attribute. The caller must not modify the slice.
 func (x *Extractor) Sources() []policy.Source { return x.sources.Attributes }
 
-// ReadsMethodInBody reports whether a limit could apply to a POST because of a _method in its body.
+// ReadsMethodInBody reports whether a _method field in a POST's body could make another limit
+// apply, so that Append looks for one.
 func (x *Extractor) ReadsMethodInBody() bool { return x.sources.MethodInBody }
 
 // ReadsBody reports whether Append may read a request's body.
@@ -161,22 +185,24 @@ func (x *Extractor) ReadsBody() bool {
 	return x.sources.MethodInBody || slices.ContainsFunc(x.sources.Attributes, policy.Source.IsInBody)
 }
 
-// NeedsProxy reports whether a header, however its hyphens are spelled, counts only from a trusted proxy.
+// NeedsProxy reports whether an attribute is read from the header only when a trusted proxy sends
+// it. The header is given with hyphens, and also matches a source written with underscores.
 func (x *Extractor) NeedsProxy(header string) bool {
 	return slices.ContainsFunc(x.sources.Attributes, func(s policy.Source) bool {
 		return s.FromProxy && strings.EqualFold(strings.ReplaceAll(s.Field, "_", "-"), header)
 	})
 }
 
-// Reads reports whether an attribute comes from the header, as it is spelled.
+// Reads reports whether an attribute is read from the header. Letter case is ignored, but a hyphen
+// does not match an underscore.
 func (x *Extractor) Reads(header string) bool {
 	return slices.ContainsFunc(x.sources.Attributes, func(s policy.Source) bool {
 		return s.Place == policy.Header && strings.EqualFold(s.Field, header)
 	})
 }
 
-// client follows the hops back from the peer for as long as a trusted proxy
-// vouches for the next. Whatever lies further left is the client's own word.
+// client returns the client's address. It follows X-Forwarded-For from right to left for as long as
+// each hop is a trusted proxy. Entries further left could have been made up by the client.
 func (x *Extractor) client(peer netip.Addr, forwardedFor []string) netip.Addr {
 	for _, line := range slices.Backward(forwardedFor) {
 		for line != "" {
@@ -192,7 +218,7 @@ func (x *Extractor) client(peer netip.Addr, forwardedFor []string) netip.Addr {
 	return peer
 }
 
-// HostName drops a port and a final dot, which would each respell one host.
+// HostName returns host without its port and its final dot, so that one host has one spelling.
 func HostName(host string) string {
 	if name, _, err := net.SplitHostPort(host); err == nil {
 		host = name
@@ -200,7 +226,8 @@ func HostName(host string) string {
 	return strings.TrimSuffix(host, ".")
 }
 
-// pathOf is the path as it was sent, before any handler stripped a prefix.
+// pathOf returns the path as the client sent it, before any handler stripped a prefix. If the path
+// is not valid UTF-8, its non-ASCII bytes are percent-encoded.
 func pathOf(r *http.Request) string {
 	path, _, _ := strings.Cut(r.RequestURI, "?")
 	if path == "" {
@@ -220,7 +247,8 @@ func pathOf(r *http.Request) string {
 	return escaped.String()
 }
 
-// StatusOf is the HTTP status for an error from deciding an end user's request.
+// StatusOf returns the HTTP status and the detail to send an end user for an error from extracting
+// or deciding a request. An unexpected error gives 500, and its text is not revealed.
 func StatusOf(err error) (status int, detail string) {
 	if problem, ok := errors.AsType[httperr.Problem](err); ok {
 		return problem.Status, problem.Detail

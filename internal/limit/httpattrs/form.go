@@ -12,7 +12,8 @@ import (
 	"github.com/weirhq/weir/internal/limit/policy"
 )
 
-// looksURLEncoded is false for binary content, such as UTF-16, and for what starts as JSON or XML does.
+// looksURLEncoded reports whether content could be a URL-encoded form. It is false for binary
+// content, such as UTF-16, and for content that starts as JSON or XML does.
 func looksURLEncoded(content []byte) bool {
 	isControl := func(c byte) bool { return c < ' ' && c != '\t' && c != '\r' && c != '\n' }
 	isBinary := slices.ContainsFunc(content, isControl)
@@ -23,11 +24,11 @@ func looksURLEncoded(content []byte) bool {
 // brackets turns a name such as user[email] into user.email, and user[] into "user.".
 var brackets = strings.NewReplacer("[", ".", "]", "")
 
-// underscores spells a name as PHP reads it.
+// underscores replaces dots and spaces in a name with underscores, as PHP does.
 var underscores = strings.NewReplacer(".", "_", " ", "_")
 
-// isNamed reports whether a form's name is the field's in any letter case, and with its
-// nesting written in either way. It notes a name that makes the field a list or an object.
+// isNamed reports whether a name in a form refers to the field, in any letter case and with nesting
+// written as dots or brackets. It sets isNotPlain if the name makes the field a list or an object.
 func (f *field) isNamed(name string) bool {
 	name = strings.TrimSpace(name)
 	if strings.EqualFold(underscores.Replace(name), underscores.Replace(f.name)) {
@@ -44,7 +45,8 @@ func (f *field) isNamed(name string) bool {
 	return false
 }
 
-// readURLEncoded keeps the pairs that url.ParseQuery drops and other parsers take.
+// readURLEncoded collects the field's values from a URL-encoded form. It includes the pairs that
+// url.ParseQuery drops but other parsers accept.
 func (f *field) readURLEncoded(form string) {
 	for pair := range strings.SplitSeq(form, "&") {
 		// Only some parsers end a pair at a semicolon.
@@ -66,7 +68,8 @@ type formPart struct {
 	isPlain, onlyASCII bool
 }
 
-// parseMultipart takes only a form that every parser divides into the same parts, with the same names.
+// parseMultipart returns the parts of a multipart form. It returns a fault unless every parser
+// would divide the form into the same parts, with the same names.
 func parseMultipart(content []byte, boundary string) (parts []formPart, fault policy.BodyFault) {
 	delimiter := []byte("--" + boundary)
 	if !bytes.HasPrefix(bytes.TrimLeft(content, "\r\n"), delimiter) {
@@ -94,6 +97,8 @@ func parseMultipart(content []byte, boundary string) (parts []formPart, fault po
 	}
 }
 
+// readPart reads one part of a multipart form. ok is false if the part is cut short or nested, or
+// its name is missing or ambiguous.
 func readPart(raw *multipart.Part) (part formPart, ok bool) {
 	value, err := io.ReadAll(raw)
 	dispositions := raw.Header["Content-Disposition"]
@@ -114,6 +119,7 @@ func readPart(raw *multipart.Part) (part formPart, ok bool) {
 	}, true
 }
 
+// readParts collects the field's values from the parts of a multipart form.
 func (f *field) readParts(parts []formPart) {
 	for _, part := range parts {
 		if f.isNamed(unescape(part.name, url.PathUnescape)) {

@@ -9,8 +9,8 @@ import (
 	"github.com/go-json-experiment/json/jsontext"
 )
 
-// readJSON finds a field such as user.email, whether the dot is nesting or part of a name.
-// same compares names.
+// readJSON collects the field's values from a JSON object. A dot in a name such as user.email may
+// mean nesting or be part of a member's name. same compares two names.
 func (f *field) readJSON(document []byte, same func(a, b string) bool) {
 	decoder := jsontext.NewDecoder(
 		bytes.NewBuffer(document),
@@ -22,7 +22,8 @@ func (f *field) readJSON(document []byte, same func(a, b string) bool) {
 	}
 }
 
-// readObject reads an object in which the rest of the field's name is to be found.
+// readObject reads the next object from the decoder, and looks in it for rest, which is the part of
+// the field's name that the enclosing objects have not matched.
 func (f *field) readObject(decoder *jsontext.Decoder, rest string, same func(a, b string) bool) error {
 	if _, err := decoder.ReadToken(); err != nil {
 		return err
@@ -54,7 +55,7 @@ func (f *field) readObject(decoder *jsontext.Decoder, rest string, same func(a, 
 	}
 }
 
-// cutParent returns what follows the name and a dot at the start of the path.
+// cutParent returns the rest of path if path starts with name and a dot.
 func cutParent(path, name string, same func(a, b string) bool) (inner string, found bool) {
 	for i := range len(path) {
 		if path[i] == '.' && same(path[:i], name) {
@@ -64,7 +65,8 @@ func cutParent(path, name string, same func(a, b string) bool) (inner string, fo
 	return "", false
 }
 
-// textOf spells a whole number in one way, since a backend reads 7, 7.0 and 70e-1 as one account.
+// textOf returns a JSON value as text. It gives a whole number one spelling, since a backend reads
+// 7, 7.0 and 70e-1 as the same account.
 func (f *field) textOf(token jsontext.Token) string {
 	text := token.String()
 	if f.isSigned || token.Kind() != '0' || !strings.ContainsAny(text, ".eE") {

@@ -19,17 +19,20 @@ import (
 
 const (
 	fetchTimeout = 3 * time.Second
-	// fetchPause keeps tokens with made-up key ids from flooding the issuer.
+	// fetchPause is the least time between two fetches. It keeps tokens with made-up key ids from
+	// flooding the issuer.
 	fetchPause = 5 * time.Second
-	// After refreshAfter the keys are fetched in the background, and after overdueAfter a token waits for that.
+	// refreshAfter is the age at which the keys are fetched again in the background.
 	refreshAfter = 5 * time.Minute
+	// overdueAfter is the age at which a request waits for that fetch.
 	overdueAfter = 6 * time.Minute
 	maxJWKSSize  = 1 << 20
 )
 
 var errNoKeys = errors.New("the keys to verify a JWT with could not be fetched")
 
-// remoteKeys is a JWKS at a URL. The last one fetched outlives any outage there.
+// remoteKeys caches a JWKS from a URL. The last set that was fetched stays in use through any
+// outage of the issuer. It is safe for concurrent use.
 type remoteKeys struct {
 	url     string
 	onError func(error)
@@ -41,8 +44,8 @@ type remoteKeys struct {
 	fetching chan struct{}
 }
 
-// key makes a request wait only for a key that is not known yet, or after so long without
-// tokens that any key may have been withdrawn.
+// key returns the key that verifies the token. It blocks for a fetch only if the key is unknown, or
+// if the cached keys are so old that any of them may have been withdrawn.
 func (r *remoteKeys) key(token *jwt.Token) (any, error) {
 	if keys, _ := r.current(false); keys != nil && !r.isOverdue() {
 		if key, err := keys.Keyfunc(token); err == nil {
@@ -57,13 +60,16 @@ func (r *remoteKeys) key(token *jwt.Token) (any, error) {
 	return nil, errNoKeys
 }
 
-// isOverdue is false while the issuer is known to be down, since waiting would not help.
+// isOverdue reports whether the keys are too old to use without a fetch. It is false while the
+// issuer is known to be down, since waiting would not help.
 func (r *remoteKeys) isOverdue() bool {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	return time.Since(r.fetched) > overdueAfter && time.Since(r.failed) > refreshAfter
 }
 
+// current returns the cached keys, which may be nil, and a channel that is closed when the latest
+// fetch ends. It starts a fetch if the keys are old or lacksKey is set, at most once in fetchPause.
 func (r *remoteKeys) current(lacksKey bool) (keyfunc.Keyfunc, <-chan struct{}) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
@@ -75,6 +81,7 @@ func (r *remoteKeys) current(lacksKey bool) (keyfunc.Keyfunc, <-chan struct{}) {
 	return r.keys, r.fetching
 }
 
+// refresh fetches the keys, caches them or reports the error, and closes done.
 func (r *remoteKeys) refresh(done chan struct{}) {
 	defer close(done)
 	keys, set, err := r.fetch()
@@ -109,7 +116,7 @@ func (r *remoteKeys) fetch() (keyfunc.Keyfunc, policy.KeySet, error) {
 	return readKeys(body)
 }
 
-// readKeys makes a verifier of the usable keys of a JWKS, of which there may be none.
+// readKeys parses a JWKS, and returns a function that looks up its usable keys. There may be none.
 func readKeys(content []byte) (keyfunc.Keyfunc, policy.KeySet, error) {
 	set, err := policy.ReadKeySet(content)
 	if err != nil {

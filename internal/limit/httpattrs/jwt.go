@@ -16,7 +16,7 @@ import (
 
 const (
 	maxTokenSize = 16 << 10
-	// clockLeeway forgives an issuer's clock.
+	// clockLeeway is how far the issuer's clock may differ from this node's.
 	clockLeeway = 5 * time.Second
 )
 
@@ -30,14 +30,15 @@ var reportedCauses = []error{
 	jwt.ErrTokenRequiredClaimMissing,
 }
 
+// verifier checks JWTs against a policy's keys, issuer and audience.
 type verifier struct {
 	config policy.JWT
 	parser *jwt.Parser
 	key    jwt.Keyfunc
 }
 
-// newVerifier ties the algorithms to the kind of key, so that no token can have
-// a public key taken for a shared secret.
+// newVerifier returns a verifier that accepts only the algorithms that suit the kind of key, so
+// that no token can make it use a public key as a shared secret.
 func newVerifier(config policy.JWT, onFetchError func(error)) (*verifier, error) {
 	v := &verifier{config: config}
 	algorithms := strings.Fields("RS256 RS384 RS512 PS256 PS384 PS512 ES256 ES384 ES512 EdDSA")
@@ -73,7 +74,8 @@ func newVerifier(config policy.JWT, onFetchError func(error)) (*verifier, error)
 	return v, nil
 }
 
-// claims gives the JSON of a verified token, or nothing if the request has none.
+// claims verifies the request's bearer token, and returns its claims as JSON. It returns nil if the
+// request has no token, or if bearerIsKey is set and the token does not look like a JWT.
 func (v *verifier) claims(r *http.Request, bearerIsKey bool) ([]byte, error) {
 	header, err := singleValue(policy.Source{Place: policy.Header, Field: "Authorization"}, r.Header["Authorization"])
 	token, isBearer := cutBearer(header)

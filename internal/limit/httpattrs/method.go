@@ -16,11 +16,11 @@ import (
 // methodField is the field of a query or a form by which a client names another method.
 const methodField = "_method"
 
-// overrideHeaders are those by which common frameworks let a client name another method.
+// overrideHeaders are the headers by which common frameworks let a client override the method.
 var overrideHeaders = [...]string{"X-Http-Method-Override", "X-Http-Method", "X-Method-Override"}
 
-// IsOverrideHeader reports whether a header, in its canonical form, names another method. It allows
-// for servers that take an underscore for a hyphen.
+// IsOverrideHeader reports whether a header name, in canonical form, is one that overrides the
+// request's method. It allows for servers that read an underscore as a hyphen.
 func IsOverrideHeader(name string) bool {
 	return len(name) >= len("X-Http-Method") && name[0] == 'X' &&
 		slices.ContainsFunc(overrideHeaders[:], func(known string) bool {
@@ -28,11 +28,12 @@ func IsOverrideHeader(name string) bool {
 		})
 }
 
-// OverridingMethods lists the methods that a request asks to be taken for, in a header or as
-// _method. The backend may or may not obey, so each counts as well as the true one.
+// OverridingMethods returns, sorted, the other methods that a request asks to be treated as, in a
+// header or a _method field. The backend may or may not obey, so each counts as well as the real
+// method.
 //
-// With inBody it also looks in the first 64 KiB of a POST's body, and blocks until those have come.
-// It leaves a body that reads the same.
+// If inBody is set, it also looks in the first 64 KiB of a POST's body, and blocks until those have
+// arrived. It replaces r.Body so that the body can be read again.
 func OverridingMethods(r *http.Request, inBody bool) (methods []string) {
 	asked := field{name: methodField}
 	for name, values := range r.Header {
@@ -64,8 +65,8 @@ func OverridingMethods(r *http.Request, inBody bool) (methods []string) {
 	return methods
 }
 
-// readStartOfBody takes what it can from a form or from JSON, even one that is malformed or too long
-// to be read whole.
+// readStartOfBody collects whatever values of the field it can find at the start of a form or a
+// JSON body, even one that is malformed, gzipped or too long to read whole.
 func (f *field) readStartOfBody(r *http.Request) {
 	kind, parameters, _ := contentType(r.Header["Content-Type"])
 	isMultipart := strings.HasPrefix(kind, "multipart/")
@@ -87,9 +88,11 @@ func (f *field) readStartOfBody(r *http.Request) {
 	}
 }
 
+// listBrackets turns name[]=value into name=value, with plain or escaped brackets.
 var listBrackets = strings.NewReplacer("[]=", "=", "%5B%5D=", "=", "%5b%5d=", "=")
 
-// readWholeParts stops at the first part that is faulty or cut short.
+// readWholeParts collects the field's values from a multipart form, up to the first part that is
+// malformed or cut short.
 func (f *field) readWholeParts(form *multipart.Reader) {
 	for {
 		part, err := form.NextPart()

@@ -11,13 +11,14 @@ import (
 // requestParts finds fields in one request, and reads its body at most once.
 type requestParts struct {
 	*http.Request
+	// claims is the JSON of the request's verified token, or nil.
 	claims []byte
-	// body is nil until a field is looked for in it.
+	// body is nil until a field is looked for in the body.
 	body *body
 }
 
-// value returns an attribute's value, or "" if it is absent. A fault of the body is no
-// error, since no limit may need the field: the value then stands for that fault.
+// value returns an attribute's value, or "" if it is absent. If the body cannot be read, it returns
+// the Value of a policy.BodyFault and no error, since perhaps no limit needs the field.
 func (p *requestParts) value(s policy.Source) (string, error) {
 	if !s.IsInBody() {
 		return singleValue(s, p.values(s))
@@ -42,7 +43,7 @@ func (p *requestParts) value(s policy.Source) (string, error) {
 	return value, nil
 }
 
-// values gives every value that a backend could take for a field outside the body.
+// values returns every value that a backend could take for a field outside the body.
 func (p *requestParts) values(s policy.Source) (values []string) {
 	switch s.Place {
 	case policy.Header:
@@ -53,7 +54,7 @@ func (p *requestParts) values(s policy.Source) (values []string) {
 			values = append(values, value)
 		}
 	case policy.Cookie:
-		// net/http drops cookies that other servers take.
+		// Parse the header here, since net/http drops some cookies that other servers accept.
 		for pair := range strings.SplitSeq(strings.Join(p.Header["Cookie"], ";"), ";") {
 			if name, value, _ := strings.Cut(pair, "="); strings.TrimSpace(name) == s.Field {
 				values = append(values, unescape(strings.Trim(value, "\" \t"), url.PathUnescape))
@@ -69,13 +70,14 @@ func (p *requestParts) values(s policy.Source) (values []string) {
 	return values
 }
 
+// cutBearer returns the token of an Authorization header, and whether its scheme is Bearer.
 func cutBearer(header string) (token string, ok bool) {
 	scheme, token, _ := strings.Cut(strings.TrimSpace(strings.ReplaceAll(header, "\t", " ")), " ")
 	return strings.TrimSpace(token), strings.EqualFold(scheme, "Bearer")
 }
 
-// queryValues keeps the pairs that url.ParseQuery drops and other parsers take:
-// those with a semicolon or a faulty escape.
+// queryValues returns the values of a field in a query. It includes the pairs that url.ParseQuery
+// drops but other parsers accept: those with a semicolon or an invalid escape.
 func queryValues(query, field string) (values []string) {
 	for pair := range strings.SplitSeq(query, "&") {
 		if name, value, _ := strings.Cut(pair, "="); unescape(name, url.QueryUnescape) == field {
@@ -85,6 +87,8 @@ func queryValues(query, field string) (values []string) {
 	return values
 }
 
+// unescape decodes text with the given function, or returns text unchanged if it has an invalid
+// escape.
 func unescape(text string, with func(string) (string, error)) string {
 	if plain, err := with(text); err == nil {
 		return plain

@@ -7,7 +7,7 @@ import (
 	"unsafe"
 )
 
-// The attributes that are normalised.
+// These are the built-in attributes, whose values are normalised.
 const (
 	attributeIP     = "ip"
 	attributePath   = "path"
@@ -15,24 +15,28 @@ const (
 	attributeHost   = "host"
 )
 
-// attributeRegion is set by the node.
+// attributeRegion is the attribute that a node sets to its own region.
 const attributeRegion = "region"
 
 func builtIns() []string { return []string{attributeIP, attributePath, attributeMethod, attributeHost} }
 
+// isBuiltIn reports whether name is ip, path, method or host. IsBuiltIn covers more names.
 func isBuiltIn(name string) bool { return slices.Contains(builtIns(), name) }
 
-// attribute numbers a name that the policy uses.
+// attribute is the index of a name in the policy's attributeTable.
 type attribute int32
 
+// attributeTable numbers the attribute names that a policy uses, so that a request's values can be
+// kept in a slice.
 type attributeTable struct {
 	names     []string
 	spellings []spelling
-	// captured has those that a path's pattern names.
+	// captured has the attributes that a path pattern captures, such as id in /users/{id}.
 	captured []attribute
 	numbers  map[string]attribute
 }
 
+// add returns the number of a name, and adds the name if it is new.
 func (t *attributeTable) add(name string) attribute {
 	a, ok := t.numbers[name]
 	if !ok {
@@ -47,6 +51,7 @@ func (t *attributeTable) add(name string) attribute {
 	return a
 }
 
+// find returns the number of a name. It scans a short table, which is quicker than hashing.
 func (t *attributeTable) find(name string) (attribute, bool) {
 	if len(t.names) > 8 {
 		a, ok := t.numbers[name]
@@ -60,7 +65,7 @@ func (t *attributeTable) find(name string) (attribute, bool) {
 	return 0, false
 }
 
-// value is an attribute of the request in hand.
+// value is the normalised value of one attribute of the request being evaluated.
 type value struct {
 	text    string
 	present bool
@@ -69,22 +74,25 @@ type value struct {
 	fault BodyFault
 }
 
-// request holds normalised attributes. Its texts may point into its arena, so
-// they last only until the next load.
+// request holds a request's normalised attributes. Its strings may point into its arena, so they
+// are valid only until the next load.
 type request struct {
+	// values is indexed by attribute, and present lists the attributes that have been set.
 	values  []value
 	present []attribute
 	rawPath string
 	ip      value
 	address netip.Addr
-	arena   []byte
-	// takesDigests leaves alone a secret that is written as its digest.
+	// arena is reused for the text of values that normalising has changed.
+	arena []byte
+	// takesDigests says that a secret which is given as a digest is not hashed again.
 	takesDigests bool
-	// hasUnread says that some value may have a fault.
+	// hasUnread says that some value may have a BodyFault.
 	hasUnread bool
 }
 
-// load takes names and values in turn, and keeps those that the policy uses.
+// load replaces the request's attributes with pairs, which alternates names and values. It
+// normalises those that the policy uses, and ignores the others.
 func (r *request) load(table *attributeTable, pairs []string) {
 	for _, a := range r.present {
 		r.values[a] = value{}
@@ -144,14 +152,16 @@ func (r *request) set(a attribute, v value) {
 	r.values[a] = v
 }
 
-// keep returns what was appended to the arena, without copying it.
+// keep takes the arena with some bytes appended, and returns those bytes as a string without
+// copying them.
 func (r *request) keep(grown []byte) string {
 	added := grown[len(r.arena):]
 	r.arena = grown
 	return unsafe.String(unsafe.SliceData(added), len(added))
 }
 
-// loadAddress leaves alone a text that is no address, such as a log's host name.
+// loadAddress sets r.address, and returns the address in its canonical form. It returns text
+// unchanged if that is not an address, such as a host name in a log.
 func (r *request) loadAddress(text string) string {
 	r.address = ParseAddress(text)
 	if !r.address.IsValid() || r.address.Is4() && strings.Trim(text, "0123456789.") == "" {
@@ -160,8 +170,9 @@ func (r *request) loadAddress(text string) string {
 	return r.keep(r.address.AppendTo(r.arena))
 }
 
-// ParseAddress drops a port, brackets and a zone, each of which would otherwise
-// give one client many counters.
+// ParseAddress parses a client's IP address, and returns the zero Addr if text is not one. It drops
+// any port, brackets, zone and IPv4-in-IPv6 mapping, each of which would otherwise give one client
+// many counters.
 func ParseAddress(text string) netip.Addr {
 	text = strings.TrimSpace(text)
 	if inner, ok := strings.CutPrefix(text, "["); ok {
@@ -176,19 +187,21 @@ func ParseAddress(text string) netip.Addr {
 	return address.Unmap().WithZone("")
 }
 
-// Reads reports whether an attribute can make any difference.
+// Reads reports whether the policy uses the attribute. Any other attribute has no effect on it.
 func (p *Policy) Reads(name string) bool {
 	_, known := p.attributes.find(name)
 	return known
 }
 
-// IsSecret reports whether an attribute's values must not be shown.
+// IsSecret reports whether the attribute is declared secret, so that its values are hashed and must
+// not be shown.
 func (p *Policy) IsSecret(name string) bool {
 	a, known := p.attributes.find(name)
 	return known && p.attributes.spellings[a].secret
 }
 
-// IsBuiltIn reports whether every request through the gateway has the attribute.
+// IsBuiltIn reports whether Weir itself sets the attribute on requests through the gateway: ip,
+// path, method, host, region or route.
 func IsBuiltIn(name string) bool {
 	return isBuiltIn(name) || name == attributeRegion || name == "route"
 }

@@ -9,15 +9,16 @@ import (
 	"github.com/weirhq/weir/internal/base/httperr"
 )
 
-// BodyFault says why a field of a request's body has no value that can be relied on.
-// The zero value is no fault.
+// BodyFault says why a field of a request's body has no value that can be relied on. The zero value
+// means no fault.
 //
-// Whoever reads a body does not know which limits apply, and may be in another process.
-// So it gives the attribute the fault's Value, and Evaluate refuses the request only if
-// a limit that applies needs that attribute. To all else the attribute is absent.
+// The code that reads a body does not know which limits apply, and may run in another process. So
+// it sets the attribute to the fault's Value, and Evaluate refuses the request only if a limit that
+// applies needs that attribute. For all other purposes the attribute is absent.
 type BodyFault uint8
 
-// The faults.
+// These are the faults. Those that start with Body concern the whole body, and those that start
+// with Field concern one field. bodyFaults has the message for each.
 const (
 	BodyTooLarge BodyFault = iota + 1
 	BodyCompressed
@@ -31,7 +32,8 @@ const (
 	FieldNotText
 )
 
-// bodyFaults is by BodyFault. The values pass between nodes and their clients, so they never change.
+// bodyFaults has the marker value, the HTTP status and the message of each BodyFault. The marker
+// values pass between nodes and their clients, so they must never change.
 var bodyFaults = [...]struct {
 	value  string
 	status int
@@ -69,7 +71,7 @@ var bodyFaults = [...]struct {
 	},
 }
 
-// Value is the text that stands for the fault in place of an attribute's value.
+// Value returns the marker that stands for the fault in place of an attribute's value.
 func (f BodyFault) Value() string { return bodyFaults[f].value }
 
 // FaultOf returns the fault that an attribute's value stands for, or 0 if it is a real value.
@@ -89,13 +91,16 @@ func faultNamed(value string) BodyFault {
 	return 0
 }
 
-// unreadField is an attribute that has no value because of a fault. The zero value is none.
+// unreadField is an attribute that has no value because of a BodyFault. The zero value means no
+// such attribute.
 type unreadField struct {
-	// from is the attribute that the body was to give, also where a lookup's column depends on it.
+	// from is the attribute that the body should have supplied. For a column of the lookup, that is
+	// the lookup's key.
 	from  attribute
 	fault BodyFault
 }
 
+// unreadError returns the httperr.Problem that refuses a request because of the unreadable field.
 func (p *Policy) unreadError(u unreadField) error {
 	field := p.attributes.names[u.from]
 	if i := slices.IndexFunc(p.Sources.Attributes, func(s Source) bool { return s.Name == field }); i >= 0 {
@@ -106,7 +111,8 @@ func (p *Policy) unreadError(u unreadField) error {
 	return httperr.New(about.status, detail)
 }
 
-// unreadOf returns why the attribute has no value, if that is a body's fault.
+// unreadOf returns the unreadable field that leaves the attribute without a value, or the zero
+// unreadField if there is none.
 func (e *Evaluation) unreadOf(a attribute) unreadField {
 	if e.unreadKey.fault != 0 && slices.Contains(e.unreadRows.columns, a) {
 		return e.unreadKey
@@ -117,8 +123,8 @@ func (e *Evaluation) unreadOf(a attribute) unreadField {
 	return unreadField{}
 }
 
-// mayHold reports whether the conditions could hold, whatever the unread fields have, and
-// returns one such field that they depend on. It appends the path's captures.
+// mayHold reports whether the conditions could hold for some values of the unreadable fields, and
+// returns one such field that they depend on. It appends the path's captures to e.captures.
 func (e *Evaluation) mayHold(cs conditions) (dependsOn unreadField, may bool) {
 	for i := range cs {
 		if u := e.unreadOf(cs[i].attribute); u.fault != 0 {
@@ -130,7 +136,7 @@ func (e *Evaluation) mayHold(cs conditions) (dependsOn unreadField, may bool) {
 	return dependsOn, true
 }
 
-// mayMeet is mayHold for conditions that add no captures.
+// mayMeet is like mayHold, but discards any segments that the conditions capture.
 func (e *Evaluation) mayMeet(cs conditions) (dependsOn unreadField, may bool) {
 	own := len(e.captures)
 	dependsOn, may = e.mayHold(cs)
@@ -138,8 +144,8 @@ func (e *Evaluation) mayMeet(cs conditions) (dependsOn unreadField, may bool) {
 	return dependsOn, may
 }
 
-// neededBy returns an unread field that decides whether the limit applies, or to which
-// counter, or with what quota. It returns none if the limit can be judged without them.
+// neededBy returns an unreadable field that decides whether the limit applies, or to which counter,
+// or with what quota. It returns the zero unreadField if the limit depends on no such field.
 func (p *Policy) neededBy(e *Evaluation, l *Limit, match conditions, now int64) unreadField {
 	e.captures = e.captures[:0]
 	needed, may := e.mayHold(match)
@@ -168,8 +174,9 @@ func (p *Policy) neededBy(e *Evaluation, l *Limit, match conditions, now int64) 
 	return needed
 }
 
-// neededForQuota looks at a row's own quota and at the overrides, since either may be
-// lower than the limit's. A guarantee or a reserve only ever gives more.
+// neededForQuota returns an unreadable field that decides whether a row's quota or an override
+// applies, since either may be lower than the limit's own quota. Guarantees and reserves are
+// ignored, since they only ever give more.
 func (e *Evaluation) neededForQuota(l *Limit) unreadField {
 	if e.unreadKey.fault != 0 && e.unreadRows.quotas[l.Name] != nil {
 		return e.unreadKey

@@ -9,18 +9,21 @@ import (
 	"github.com/cespare/xxhash/v2"
 )
 
-// Canary picks the requests that get a candidate. It goes by the value as a
-// counter's key has it, so each counter with that attribute is on one side.
+// Canary picks the requests that are decided by a candidate policy during a rollout. It picks by
+// one attribute's value as a counter's key has it, so each counter that is keyed by that attribute
+// is wholly in or out of the canary. It is safe for concurrent use.
 type Canary struct {
-	policy   *Policy
+	policy *Policy
+	// by is a stand-in limit whose key is the attribute that the canary picks by.
 	by       Limit
 	share    uint64
 	seed     uint64
 	included map[string]bool
 }
 
-// NewCanary needs a policy that reads the attribute, and values as Spell gives
-// them. share counts millionths, and each seed picks other values.
+// NewCanary returns a Canary that picks share millionths of the values of the attribute by, and
+// also the values in include. Each seed picks different values. The policy must read the attribute,
+// and include must have values as Normalize returns them.
 func (p *Policy) NewCanary(by string, share int64, include []string, seed int64) *Canary {
 	a, _ := p.attributes.find(by)
 	c := &Canary{
@@ -43,7 +46,9 @@ func (p *Policy) NewCanary(by string, share int64, include []string, seed int64)
 	return c
 }
 
-// Picks uses the evaluation as scratch space. A request without the attribute is never picked. caller is a hash of its value.
+// Picks reports whether the request is in the canary, and returns a hash of the attribute's value
+// as caller. A request without the attribute is never picked. Picks overwrites e, which it uses as
+// scratch space.
 func (c *Canary) Picks(e *Evaluation, attributes []string) (caller uint64, picked bool) {
 	if CheckAttributes(attributes) != nil {
 		return 0, false
@@ -61,13 +66,14 @@ func (c *Canary) Picks(e *Evaluation, attributes []string) (caller uint64, picke
 	return caller, caller%Whole < c.share || c.included[string(e.keys)]
 }
 
-// Owns reports whether each of the limit's counters belongs to one of the callers that the canary picks among.
+// Owns reports whether the limit l of policy p is keyed by the canary's attribute, so that each of
+// its counters belongs to a single caller, who is either in or out of the canary.
 func (c *Canary) Owns(p *Policy, l *Limit) bool {
 	return slices.Contains(p.Per(l), c.policy.attributes.names[c.by.per[0]])
 }
 
-// CheckCanary says why a canary by that attribute would not do to its callers
-// what the candidate will do to all.
+// CheckCanary returns an error if a canary by that attribute would not treat its callers as the
+// candidate will treat everyone once it is enforced.
 func CheckCanary(enforced, candidate *Policy, by string) error {
 	if !ReadsAlike(enforced, candidate) {
 		return errors.New("the versions differ in attributes, jwt, trusted_proxies or ipv6_prefix, " +
@@ -105,6 +111,7 @@ func CheckCanary(enforced, candidate *Policy, by string) error {
 	return nil
 }
 
+// captures reports whether some path pattern captures an attribute of that name.
 func (p *Policy) captures(name string) bool {
 	a, known := p.attributes.find(name)
 	return known && slices.Contains(p.attributes.captured, a)

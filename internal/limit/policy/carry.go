@@ -7,18 +7,22 @@ import (
 	"github.com/weirhq/weir/internal/limit/algorithm"
 )
 
-// Afresh is a budget whose usage a change would forget, for all of its keys or for some.
+// BudgetReset describes a budget whose usage a change of policy would forget, for all its keys or
+// for some.
 type Afresh struct {
-	// Limit is its name before the change.
+	// Limit is the budget's name before the change.
 	Limit string `json:"limit"`
-	Why   string `json:"why"`
+	// Why is the cause, as a clause such as "its unit changes".
+	Why string `json:"why"`
 }
 
+// String returns a sentence that names the budget and the cause.
 func (a Afresh) String() string {
 	return "budget " + Printable(a.Limit) + " starts afresh, since " + a.Why
 }
 
-// BudgetsAfresh lists the budgets of old whose usage does not carry over into next. old may be nil.
+// BudgetResets returns the budgets of old whose usage does not carry over into next. old may be
+// nil.
 func BudgetsAfresh(old, next *Policy) (all []Afresh) {
 	if old == nil {
 		return nil
@@ -31,10 +35,10 @@ func BudgetsAfresh(old, next *Policy) (all []Afresh) {
 	return all
 }
 
-// loss says what becomes of a limit's usage. It is zero if all of that is kept.
+// loss says why a change of policy forgets a limit's usage. It is zero if all usage is kept.
 type loss struct {
 	why string
-	// whose is empty if every key starts afresh, and else says which do.
+	// whose describes the keys that lose their usage. It is empty if all of them do.
 	whose string
 }
 
@@ -45,13 +49,16 @@ func (l loss) String() string {
 	return "counters start afresh" + textIf(l.whose != "", " for "+l.whose)
 }
 
-// usageChange is a limitChange, or a limit that is itself unchanged and whose keys are not.
+// usageChange is a limitChange with its effect on the limit's usage. The limit itself may be
+// unchanged, if another setting changes its keys.
 type usageChange struct {
 	limitChange
 	loss         loss
 	resetsBudget bool
 }
 
+// limitChangesWithUsage is like limitChanges, but says what usage each change loses, and includes
+// unchanged limits that lose usage.
 func limitChangesWithUsage(old, next *Policy) (changes []usageChange) {
 	touched := map[string]bool{}
 	// added is the name of the first new budget. Any new budget could be a removed one, renamed.
@@ -93,7 +100,8 @@ func limitChangesWithUsage(old, next *Policy) (changes []usageChange) {
 	})
 }
 
-// isBudget also holds for a limit of zero that an override or a row may raise.
+// isBudget reports whether any quota of the limit is a budget. That includes a limit of zero which
+// an override or a row of the lookup may raise.
 func (p *Policy) isBudget(l *Limit) bool {
 	raised := l.Quota.Rule
 	raised.Closed = false
@@ -101,7 +109,8 @@ func (p *Policy) isBudget(l *Limit) bool {
 		slices.ContainsFunc(l.overrides, func(o override) bool { return o.quota.Rule.IsBudget() })
 }
 
-// Predecessors has, by name, the limits of old whose usage carries over into another table in next.
+// Predecessors returns, by name, the limits of old whose table changes in next, and whose usage
+// carries over into the new table.
 func Predecessors(old, next *Policy) map[string]*Limit {
 	found := map[string]*Limit{}
 	for _, c := range limitChanges(old, next) {
@@ -113,7 +122,8 @@ func Predecessors(old, next *Policy) map[string]*Limit {
 	return found
 }
 
-// counterLoss follows the rule by which nodes carry usage from one table to another.
+// counterLoss says why usage does not carry over when the limit changes from one definition to the
+// other. It must agree with the rule by which nodes carry usage between tables.
 func counterLoss(old, next *Policy, from, to *Limit) loss {
 	before := cmp.Or(from.Sharing, &Sharing{})
 	after := cmp.Or(to.Sharing, &Sharing{})
@@ -140,16 +150,17 @@ func counterLoss(old, next *Policy, from, to *Limit) loss {
 	return loss{}
 }
 
-// keyChanges finds the settings that give a caller another key under an unchanged per.
+// keyChanges finds the changes between two policies that give a caller a different key, although
+// the limit's per is unchanged.
 type keyChanges struct {
 	old, next *Policy
-	// before and after are the policies' readingFacts.
+	// before and after are the extractionFacts of the two policies.
 	before, after map[string]string
 }
 
 func (k *keyChanges) differ(fact string) bool { return k.before[fact] != k.after[fact] }
 
-// loss needs two limits with the same per.
+// loss says which callers get a different key, and why. The two limits must have the same per.
 func (k *keyChanges) loss(from, to *Limit) (partial loss) {
 	per := k.old.Per(from)
 	for i, name := range per {
@@ -189,6 +200,8 @@ func (k *keyChanges) loss(from, to *Limit) (partial loss) {
 	return partial
 }
 
+// lookupDiffers reports whether the lookup's source of rows, or the attribute that finds a row,
+// changes.
 func (k *keyChanges) lookupDiffers() bool {
 	a := k.old.Lookup
 	b := k.next.Lookup
@@ -198,7 +211,8 @@ func (k *keyChanges) lookupDiffers() bool {
 	return a.Table != b.Table || a.File() != b.File() || a.By() != b.By() || k.differ("attribute "+Printable(a.By()))
 }
 
-// mayGive does not go by the rows, which can gain a column at any time.
+// mayGive reports whether a row could supply the attribute. It ignores the current columns, since
+// the rows can gain a column at any time. l may be nil.
 func (l *Lookup) mayGive(name string) bool { return l != nil && l.By() != name }
 
 func (p *Policy) isFromProxy(name string) bool {

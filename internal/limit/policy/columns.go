@@ -9,7 +9,8 @@ import (
 	"github.com/agnivade/levenshtein"
 )
 
-// subjectOf is what a name stands for, so that of tenant_id and of "Tenant name" is tenant.
+// subjectOf returns what a name stands for, without case, separators, a plural or a suffix such as
+// id. For both tenant_id and "Tenant name", that is tenant.
 func subjectOf(name string) string {
 	subject := string(appendStem(nil, strings.TrimPrefix(strings.ToLower(name), "id_")))
 	for _, suffix := range []string{"identifier", "uuid", "guid", "id", "name", "key", "code", "slug", "number"} {
@@ -20,8 +21,8 @@ func subjectOf(name string) string {
 	return subject
 }
 
-// isMeantFor reports whether a column's name stands for the same thing as an attribute's,
-// or is that name with one slip of the keyboard.
+// isMeantFor reports whether a column's name stands for the same thing as an attribute's name, or
+// differs from it by one typing error.
 func isMeantFor(column, attribute string) bool {
 	// Among shorter names, one letter makes another word, as with team and term.
 	const shortestWithSlips = 6
@@ -41,14 +42,14 @@ func isTransposed(a, b string) bool {
 	return false
 }
 
-// need is an attribute that a limit goes by.
+// need is an attribute, and a limit that depends on it.
 type need struct {
 	limit     *Limit
 	attribute string
 }
 
-// unsupplied lists, once each, the attributes that limits go by and that neither these
-// columns nor any source in the policy gives.
+// unsupplied returns, once each, the attributes that limits depend on and that neither the columns
+// nor any source in the policy supplies.
 func (l *Lookup) unsupplied(columns []string) (needs []need) {
 	p := l.policy
 	seen := map[attribute]bool{l.by: true}
@@ -89,9 +90,9 @@ func (p *Policy) hasSource(name string) bool {
 		slices.Contains(p.fromCaller, name) || p.trustOfSource(name) != Unsourced
 }
 
-// checkColumns finds a column that was plainly meant to give an attribute which limits go
-// by, and which nothing else gives. Those limits would count all callers as one. Where that
-// is only possible, it warns.
+// checkColumns returns an error if an unused column was clearly meant to supply an attribute that
+// limits depend on and that nothing else supplies. Those limits would count all callers as one.
+// Where such a mistake is only possible, it returns a warning.
 func (l *Lookup) checkColumns(columns []string) (warnings []string, err error) {
 	unused := slices.DeleteFunc(slices.Clone(columns), func(column string) bool {
 		return column == "" || l.Uses(column)
@@ -113,13 +114,14 @@ func (l *Lookup) checkColumns(columns []string) (warnings []string, err error) {
 		if i := slices.IndexFunc(columns, isMeant); i >= 0 {
 			warnings = append(warnings, fmt.Sprintf("%s; did you mean %.64q? Or %s", goesBy, columns[i], orDeclare))
 		} else if isForEndUsers && len(unused) > 0 {
-			const format = "%s, and the column %.64q is not used; name a column so, or %s"
+			const format = "%s, and the column %.64q is not used; give a column that name, or %s"
 			warnings = append(warnings, fmt.Sprintf(format, goesBy, unused[0], orDeclare))
 		}
 	}
 	return warnings, nil
 }
 
+// columns returns the sorted names of the columns that any row has.
 func (t Table) columns() []string {
 	columns := map[string]bool{}
 	for _, cells := range t {
@@ -130,17 +132,18 @@ func (t Table) columns() []string {
 	return slices.Sorted(maps.Keys(columns))
 }
 
-// CheckTable says why a version should not be proposed over a table's rows: one of their
-// columns was meant to give an attribute that its limits go by, and does not.
+// CheckTable returns an error if the policy should not be proposed for use with the table: one of
+// its columns was meant to supply an attribute that limits depend on, but has the wrong name.
 func (l *Lookup) CheckTable(table Table) error {
 	_, err := l.checkColumns(table.columns())
 	return err
 }
 
-// Warnings lists the doubts about the rows that are in use.
+// Warnings returns the warnings about the columns and quotas of the rows in use.
 func (l *Lookup) Warnings() []string { return l.rows.Load().warnings }
 
-// WarningsOf lists the doubts about some rows of a table, without using them.
+// WarningsOf returns the warnings that the given rows of a table would cause. It does not change
+// the rows in use.
 func (l *Lookup) WarningsOf(some []Row) []string {
 	table := make(Table, len(some))
 	for _, row := range some {

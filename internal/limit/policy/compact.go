@@ -7,9 +7,9 @@ import (
 	"github.com/weirhq/weir/internal/limit/store"
 )
 
-// compact lays out what a decision reads of the limits in a few dense arrays,
-// and shares what they have in common. Parsing leaves it scattered among
-// garbage, where a large policy pays a cache miss for every pointer.
+// compact replaces the limits with copies whose hot data lies in a few dense arrays, and shares the
+// data that they have in common. Parsing leaves that data scattered over the heap, where a large
+// policy pays a cache miss for every pointer.
 func compact(limits []*Limit) {
 	type packed struct {
 		table store.Table
@@ -53,6 +53,7 @@ func compact(limits []*Limit) {
 	}
 }
 
+// intern returns the first value that was given for the key.
 func intern[K comparable, V any](known map[K]V, key K, value V) V {
 	if _, ok := known[key]; !ok {
 		known[key] = value
@@ -60,7 +61,8 @@ func intern[K comparable, V any](known map[K]V, key K, value V) V {
 	return known[key]
 }
 
-// appendToBlock copies items to the end of a block, and starts a larger one when it is full.
+// appendToBlock copies items to the end of a block and returns the copy. It starts a larger block
+// if this one is full.
 func appendToBlock[T any](block *[]T, items []T) []T {
 	if len(items) == 0 {
 		return items

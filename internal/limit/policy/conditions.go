@@ -4,23 +4,28 @@ import (
 	"slices"
 )
 
-// condition holds if the attribute is present and matches any of its values.
+// condition is one entry of a match. It holds if the attribute is present and matches any of the
+// patterns.
 type condition struct {
 	attribute attribute
-	// only is the value, where there is one and it is plain.
+	// only is set if the condition has a single pattern, and that is plain text.
 	only string
-	// A long list keeps its plain values in a set, and the others apart.
-	plain  map[string]struct{}
+	// plain has the plain values of a long list as a set, and is nil for a short list.
+	plain map[string]struct{}
+	// others has the patterns that neither only nor plain covers.
 	others []pattern
 
+	// name and patterns are the whole condition as written, for indexing and describing it.
 	name     string
 	patterns []pattern
 }
 
-// conditions must all hold. That on the path comes first, so that the others
-// can see what it captures.
+// conditions is a match: all its conditions must hold. The condition on the path comes first, so
+// that the others can see the segments that it captures.
 type conditions []condition
 
+// holds reports whether the request meets the condition. A captured segment takes the place of the
+// request's attribute of the same name.
 func (c *condition) holds(r *request, captures *[]capture) bool {
 	v := &r.values[c.attribute]
 	text := v.text
@@ -50,7 +55,8 @@ func (c *condition) holds(r *request, captures *[]capture) bool {
 	return false
 }
 
-// hold appends to captures what the path's pattern names.
+// hold reports whether the request meets every condition, and appends the path's named segments to
+// captures.
 func (cs conditions) hold(r *request, captures *[]capture) bool {
 	for i := range cs {
 		if !cs[i].holds(r, captures) {
@@ -60,14 +66,15 @@ func (cs conditions) hold(r *request, captures *[]capture) bool {
 	return true
 }
 
-// capture reports whether the path's pattern names the attribute.
+// capture reports whether a pattern of the path captures the attribute.
 func (cs conditions) capture(a attribute) bool {
 	return len(cs) > 0 && slices.ContainsFunc(cs[0].patterns, func(p pattern) bool {
 		return slices.ContainsFunc(p.pieces, func(part piece) bool { return part.kind == segment && part.capture == a })
 	})
 }
 
-// mayOverlap says no only where it is plain that no request meets both.
+// mayOverlap reports whether one request could meet both matches. It is false only where that is
+// clearly impossible.
 func (cs conditions) mayOverlap(others conditions) bool {
 	for _, c := range cs {
 		i := slices.IndexFunc(others, func(other condition) bool { return other.name == c.name })
@@ -82,6 +89,7 @@ func (cs conditions) mayOverlap(others conditions) bool {
 	return true
 }
 
+// names reports whether there is a condition on the attribute.
 func (cs conditions) names(attribute string) bool {
 	return slices.ContainsFunc(cs, func(c condition) bool { return c.name == attribute })
 }

@@ -1,7 +1,8 @@
 package policy
 
-// Suppose finds the counter that the limit would charge for attributes that an operator names,
-// whether or not they meet its match. A secret may be given as its digest.
+// CounterFor returns the counter and the quota that the limit would use for the attributes that an
+// operator gives, whether or not they meet its match. A secret may be given as its digest. It fails
+// only if the attributes exceed a request's bounds.
 func (p *Policy) Suppose(l *Limit, attributes map[string]string) (*Applied, error) {
 	var pairs []string
 	for name, value := range attributes {

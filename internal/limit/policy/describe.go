@@ -12,16 +12,19 @@ import (
 	"github.com/weirhq/weir/internal/limit/amount"
 )
 
-// Summary is a limit in words.
+// Summary describes a limit in words, for people.
 type Summary struct {
-	Name      string   `json:"name"`
-	Algorithm string   `json:"algorithm"`
-	AppliesTo string   `json:"applies_to"`
+	Name      string `json:"name"`
+	Algorithm string `json:"algorithm"`
+	// AppliesTo says which requests the limit counts, and by which attributes.
+	AppliesTo string `json:"applies_to"`
+	// WorstCase says the most that the limit can admit.
 	WorstCase string   `json:"worst_case"`
 	Notes     []string `json:"notes,omitempty"`
 }
 
-// Summaries describes each limit, and last the baseline, even if there is none.
+// Summaries describes each limit, in order. The last entry is always the baseline, and says so if
+// there is none. now is used to point out expiry times that have passed.
 func (p *Policy) Summaries(now time.Time) []Summary {
 	var summaries []Summary
 	for _, l := range p.Limits {
@@ -82,6 +85,7 @@ func (p *Policy) summarise(l *Limit, now time.Time) Summary {
 	return s
 }
 
+// scopeWords describes which requests the limit applies to, and how its counters are keyed.
 func (p *Policy) scopeWords(l *Limit) string {
 	words := "every request"
 	if l == p.Baseline {
@@ -105,6 +109,7 @@ func (p *Policy) scopeWords(l *Limit) string {
 	return words + ", for each " + strings.Join(per, " and ")
 }
 
+// worstCase describes the most that the limit admits under the quota.
 func (l *Limit) worstCase(q *Quota) string {
 	rule := &q.Rule
 	period := q.Rate.periodWords()
@@ -163,6 +168,7 @@ func (l *Limit) worstCase(q *Quota) string {
 	}
 }
 
+// periodWords returns the period as it reads after "every", such as "minute" or "5 seconds".
 func (r Rate) periodWords() string {
 	if r.calendar == algorithm.Month {
 		return "month"
@@ -170,6 +176,7 @@ func (r Rate) periodWords() string {
 	return strings.TrimPrefix(spanWords(r.Period), "1 ")
 }
 
+// spanWords writes microseconds in the largest unit that divides them, such as "2 hours".
 func spanWords(span int64) string {
 	units := map[int64]string{
 		7 * day:       "week",
@@ -189,6 +196,8 @@ func spanWords(span int64) string {
 	return (time.Duration(span) * time.Microsecond).String()
 }
 
+// words returns a phrase such as " from X until Y", with a leading space, or "" if the span has no
+// bounds.
 func (v validity) words(now time.Time) (words string) {
 	if v.notBefore != math.MinInt64 {
 		words += " from " + time.UnixMicro(v.notBefore).UTC().Format(time.RFC3339)
@@ -221,6 +230,7 @@ func (c condition) String() string {
 	return Printable(c.name) + " is " + strings.Join(values, " or ")
 }
 
+// String returns the range as a policy writes it, such as "401" or "5xx".
 func (r StatusRange) String() string {
 	if r.From != r.To {
 		return fmt.Sprintf("%dxx", r.From/100)
@@ -236,7 +246,7 @@ func joinWords[T fmt.Stringer](items []T, separator string) string {
 	return strings.Join(words, separator)
 }
 
-// QuotaText is a quota as a policy would spell it.
+// QuotaText returns one of the limit's quotas as text, such as "60/min, burst 10".
 func (l *Limit) QuotaText(q *Quota) string {
 	if burst := l.burstText(q); burst != "" {
 		return l.rateText(q) + ", burst " + burst

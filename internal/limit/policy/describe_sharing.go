@@ -11,10 +11,12 @@ import (
 	"github.com/weirhq/weir/internal/limit/amount"
 )
 
+// inUnits converts a count of the unit's smallest parts to a decimal amount of the unit.
 func (l *Limit) inUnits(parts int64) amount.Decimal {
 	return amount.Decimal{Digits: parts, Decimals: l.Decimals}
 }
 
+// failureWords describes what the limit does while the store is down.
 func (l *Limit) failureWords() string {
 	switch {
 	case l.OnFailure == FailOpen:
@@ -37,6 +39,7 @@ func (l *Limit) failureWords() string {
 	)
 }
 
+// sharingWords describes the limit's leases, guarantees, reserves and regions, in one note each.
 func (l *Limit) sharingWords() (notes []string) {
 	const listed = 10
 	s := l.Sharing

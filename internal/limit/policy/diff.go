@@ -9,28 +9,33 @@ import (
 
 // Change is one difference between two policies, in words.
 type Change struct {
-	// Subject is a limit's name, or else a setting such as "exemption acme".
+	// Subject is a limit's name, or else names a setting, such as "exemption acme".
 	Subject string `json:"subject"`
-	// Kind is added, removed or changed.
+	// Kind is "added", "removed" or "changed".
 	Kind string `json:"kind"`
+	// Text describes the change, such as "60/min to 120/min, counters kept".
 	Text string `json:"text"`
-	// Budget is the limit's name, if it is a budget that the change starts afresh.
+	// Budget is the limit's name if the limit is a budget whose usage the change resets.
 	Budget string `json:"budget_afresh,omitempty"`
 }
 
+// String returns the subject and the text on one line.
 func (c Change) String() string { return c.Subject + ": " + c.Text }
 
-// limitChange has a nil limit on the side that lacks it.
+// limitChange is a limit that differs between two policies. old is nil for an added limit, and next
+// is nil for a removed one.
 type limitChange struct {
 	old, next *Limit
-	// facts has the old and new one of each that differs.
+	// facts has the old and the new value of each setting that differs.
 	facts [][2]fact
 }
 
+// hasEffect reports whether a setting with any of the given effects has changed.
 func (c *limitChange) hasEffect(on ...effect) bool {
 	return slices.ContainsFunc(c.facts, func(f [2]fact) bool { return slices.Contains(on, f[0].effect) })
 }
 
+// limitChanges returns the limits that are added, changed or removed, matched by name.
 func limitChanges(old, next *Policy) (changes []limitChange) {
 	gone := map[string]*Limit{}
 	for _, l := range old.AllLimits() {
@@ -59,7 +64,8 @@ func limitChanges(old, next *Policy) (changes []limitChange) {
 	return changes
 }
 
-// Diff lists what differs in meaning. old is nil for a first policy.
+// Diff returns the differences in meaning between two policies, however their files are written.
+// old is nil for a first policy. The result is never nil.
 func Diff(old, next *Policy) []Change {
 	old = cmp.Or(old, &Policy{ipv6Prefix: defaultIPv6Prefix})
 	changes := []Change{}
@@ -116,6 +122,7 @@ func Diff(old, next *Policy) []Change {
 	return changes
 }
 
+// briefText returns the limit's rate and its main settings on one line.
 func (p *Policy) briefText(l *Limit) string {
 	if l.implied {
 		return "the default, " + l.rateText(l.Quota)
@@ -153,6 +160,7 @@ func unsetText(key string) string {
 	return "none"
 }
 
+// words describes each changed setting, and then whether the counters are kept.
 func (c *usageChange) words() string {
 	var parts []string
 	for _, f := range c.facts {
@@ -170,7 +178,8 @@ func (c *usageChange) words() string {
 	return strings.Join(append(parts, c.loss.String()), ", ")
 }
 
-// fromTo leaves out what two long texts share at either end, and never what differs.
+// fromTo returns "a to b". It shortens long texts by leaving out the words that they share at
+// either end, but never words that differ.
 func fromTo(a, b string) string {
 	const long, context = 30, 4
 	from := strings.Fields(a)
@@ -199,5 +208,6 @@ func fromTo(a, b string) string {
 	return a + " to " + b
 }
 
-// ReadsAlike reports whether both policies make the same attributes of a request.
+// ReadsAlike reports whether both policies extract and normalise a request's attributes in the same
+// way.
 func ReadsAlike(a, b *Policy) bool { return maps.Equal(a.extractionFacts(), b.extractionFacts()) }

@@ -13,36 +13,40 @@ import (
 	"github.com/weirhq/weir/internal/base/yamlfile"
 )
 
-// Document is a policy that needs no file, as a control plane stores and sends it.
+// Document is a policy's text together with its keys, so that it needs no file. A control plane
+// stores and sends policies in this form.
 type Document struct {
+	// Source is the policy's YAML or JSON.
 	Source string `json:"source"`
-	// Keys is the content of the file that jwt names, if it names one.
+	// Keys is the content of the key file that the jwt setting names, if it names one.
 	Keys string `json:"keys,omitempty"`
 }
 
-// Extras are what a control plane adds to a document.
+// Extras are what a control plane adds to a Document when it is compiled.
 type Extras struct {
+	// Grants become exemptions, after the policy's own.
 	Grants []Grant
-	// Reads are attributes that the policy must keep, even if no limit uses them.
+	// Reads names attributes that the policy must read from requests, even if no limit uses them.
 	Reads []string
 }
 
-// Grant is a temporary exemption.
+// Grant is a temporary exemption that a control plane holds outside the policy's text.
 type Grant struct {
 	Name  string              `json:"name"`
 	Match map[string][]string `json:"match,omitempty"`
-	// Limits is empty to lift them all.
+	// Limits names the limits that the grant lifts. If it is empty, the grant lifts them all.
 	Limits  []string  `json:"limits,omitempty"`
 	Expires time.Time `json:"expires"`
 }
 
-// NewDocument takes a file's content, and reads the keys that it names from its
-// folder. It leaves other faults for Compile to find.
+// NewDocument makes a Document from the content of a policy file, and reads the key file that the
+// policy names, relative to dir. It reports only a wrong encoding or a bad key file, and leaves
+// other problems for Compile to find.
 func NewDocument(dir string, content []byte) (Document, error) {
 	text, err := decodeText(content)
 	if err != nil {
 		return Document{}, yamlfile.Problems{
-			{Line: 1, Column: 1, Message: "the file is not UTF-8", Suggestion: "save it as that"},
+			{Line: 1, Column: 1, Message: "the file is not UTF-8", Suggestion: "save it as UTF-8"},
 		}
 	}
 	d := Document{Source: string(text)}
@@ -58,7 +62,7 @@ func NewDocument(dir string, content []byte) (Document, error) {
 	return d, nil
 }
 
-// ReadDocument is NewDocument for a file.
+// ReadDocument reads a policy file, and returns it as NewDocument does.
 func ReadDocument(path string) (Document, error) {
 	content, err := yamlfile.ReadFile(path)
 	if err != nil {
@@ -71,7 +75,8 @@ func ReadDocument(path string) (Document, error) {
 	return NewDocument(filepath.Dir(path), content)
 }
 
-// Compile gives a policy whose lookup has no rows yet. Its error is a yamlfile.Problems.
+// Compile parses the document and applies the extras. It does no I/O, so the policy's lookup has no
+// rows yet. Its error is a yamlfile.Problems.
 func (d Document) Compile(extras Extras) (*Policy, error) {
 	p, err := parse([]byte(d.Source), extras)
 	if err != nil {
@@ -89,7 +94,8 @@ func (d Document) Compile(extras Extras) (*Policy, error) {
 	return p, nil
 }
 
-// addGrant leaves out one that this version makes unsafe, or gives nothing to lift.
+// addGrant adds a grant as a temporary exemption. If the grant is unsafe or invalid under this
+// policy, addGrant leaves it out, and records why in Policy.Voided.
 func (p *parser) addGrant(g Grant) {
 	own := &parser{policy: p.policy, limitNodes: p.limitNodes, clientSupplied: p.clientSupplied}
 	source, err := json.Marshal(g)
@@ -120,7 +126,8 @@ func (p *parser) addGrant(g Grant) {
 	}
 }
 
-// ProposalProblems are what only a control plane minds, or nil.
+// ProposalProblems returns the problems that matter only when the policy is proposed to a control
+// plane: limits with no owner, and a lookup that reads a file. It returns nil if there are none.
 func (p *Policy) ProposalProblems() (problems yamlfile.Problems) {
 	problems = append(problems, p.ownerless...)
 	if l := p.Lookup; l != nil && l.file != nil {

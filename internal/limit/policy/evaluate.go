@@ -8,7 +8,8 @@ import (
 	"github.com/weirhq/weir/internal/limit/amount"
 )
 
-// Bounds of a request.
+// These bound one request: the number of its attributes, the bytes in an attribute's name or value,
+// and the number of units in its cost.
 const (
 	MaxAttributes = 64
 	MaxValueSize  = 4096
@@ -18,68 +19,83 @@ const (
 // Applied is a limit that applies to a request.
 type Applied struct {
 	Limit *Limit
+	// Quota is the limit's own quota, or that of an override or of the caller's row.
 	Quota *Quota
-	// Cost is in the smallest parts of the limit's unit.
+	// Cost is what the request charges, in the smallest parts of the limit's unit.
 	Cost int64
-	// Key tells the request's counter from the limit's others.
+	// Key identifies the request's counter among the limit's counters.
 	Key []byte
-	// Missing says that the limit refuses the request for lack of an attribute.
+	// Missing says that the limit refuses the request because it lacks an attribute of per.
 	Missing bool
 	// Own is the caller's guarantee, which is spent before the pool, or nil.
 	Own *Guarantee
-	// Floor is how much the request must leave to reserves.
+	// Floor is how much of the counter the request must leave for reserves of higher priority.
 	Floor int64
 }
 
-// Evaluation is what a policy makes of a request. Reuse one, and evaluating
-// allocates nothing; its results last until then.
+// Evaluation holds the options, the results and the scratch space of Policy.Evaluate. Set the
+// options before the call. If an Evaluation is reused, evaluating does not allocate, and the
+// results are valid until that next use. It is not safe for concurrent use.
 type Evaluation struct {
-	// LoosePath says that an end user spelled the path; see loose_path.go. Set it before evaluating.
+	// LoosePath is an option for a request that an end user wrote. It adds the limits that would
+	// apply if a server read the path, method or route differently; see loose_path.go and
+	// other_methods.go.
 	LoosePath bool
-	// OnlyCosts leaves out the limits whose unit has no cost. Set it likewise.
+	// OnlyCosts is an option that leaves out the limits in whose unit the request gives no cost.
 	OnlyCosts bool
-	// TakesDigests lets a secret be given as its digest, as an operator or a log may. Set it likewise.
+	// TakesDigests is an option that lets a secret be given as its digest, as an operator or a log
+	// may.
 	TakesDigests bool
-	// Region is the node's, if it has one. It replaces the request's.
+	// Region is an option with the node's region, if it has one. It replaces the request's region
+	// attribute.
 	Region string
 
-	// UnknownCaller says that the lookup denies the request. No limit then applies.
+	// UnknownCaller says that the lookup has no row for the request and denies it. No limit then
+	// applies.
 	UnknownCaller bool
-	// Applied is in the policy's order, with those that a loose path adds last.
+	// Applied has the limits that apply, in the policy's order. Those that LoosePath adds come
+	// last.
 	Applied []Applied
-	// Exemption is the first one that lifted an enforced limit, if any did.
+	// Exemption is the first exemption that lifted an enforced limit, or nil.
 	Exemption *Exemption
 
-	request    request
+	request request
+	// rowQuotas, row, hasRow and rowColumns describe the caller's row of the lookup.
 	rowQuotas  map[string][]*Quota
 	row        int32
 	hasRow     bool
 	rowColumns []attribute
 	costs      []cost
 	captures   []capture
+	// keys holds the bytes of every Applied.Key, and name is scratch space for finding a guarantee.
 	keys, name []byte
+	// candidates is the buffer for the index of limits, and inner is the buffer for the indexes of
+	// overrides and exemptions.
 	candidates []int32
 	inner      []int32
 	// needsMethodMatch makes applyAgain pass over the limits whose match names no method.
 	needsMethodMatch bool
 
-	// needed is the unread field for which the request is refused, if there is one.
+	// needed is the unreadable body field for which the request is refused, if there is one.
 	needed unreadField
-	// unreadKey is the lookup's key if that is unread, and unreadRows are then its rows.
+	// unreadKey is set if the lookup's key is an unreadable body field. unreadRows then has the
+	// lookup's rows.
 	unreadKey  unreadField
 	unreadRows *rows
 }
 
+// cost is a request's cost in one unit, counted in the unit's smallest parts.
 type cost struct {
 	unit  string
 	parts int64
-	// budgetParts is what a budget is charged in place of parts. It is -1 if that is the same.
+	// budgetParts is what a budget is charged instead of parts, or -1 if a budget is charged parts
+	// too.
 	budgetParts int64
 }
 
-// Evaluate finds the limits that apply to a request. attributes has names and
-// values in turn, and now matters only to a policy that is Timed. An error
-// names what is wrong with the request, and may be an httperr.Problem.
+// Evaluate finds the limits that apply to a request, and leaves the results in e. It does no I/O.
+// attributes alternates names and values. now is in Unix microseconds, and matters only if the
+// policy is Timed. An error says what is wrong with the request, and may be an httperr.Problem.
 func (p *Policy) Evaluate(e *Evaluation, attributes []string, costs []amount.Cost, now int64) error {
 	e.Applied = e.Applied[:0]
 	e.Exemption = nil
@@ -119,7 +135,8 @@ func (p *Policy) Evaluate(e *Evaluation, attributes []string, costs []amount.Cos
 	return nil
 }
 
-// identify loads the request's attributes, with the node's region and the lookup's row.
+// identify loads the request's attributes into e, and adds the node's region and the columns of the
+// caller's row.
 func (p *Policy) identify(e *Evaluation, attributes []string) {
 	e.request.takesDigests = e.TakesDigests
 	e.needed = unreadField{}
@@ -139,7 +156,8 @@ func (p *Policy) identify(e *Evaluation, attributes []string) {
 	}
 }
 
-// CheckAttributes holds a request's attributes to their bounds.
+// CheckAttributes returns an error unless pairs alternates names and values, within MaxAttributes
+// and MaxValueSize.
 func CheckAttributes(pairs []string) error {
 	if len(pairs)%2 != 0 {
 		return fmt.Errorf("attribute %.64q has no value", pairs[len(pairs)-1])
@@ -158,6 +176,8 @@ func CheckAttributes(pairs []string) error {
 	return nil
 }
 
+// loadCosts checks the request's costs, and appends them to e.costs in the smallest parts of their
+// units.
 func (p *Policy) loadCosts(e *Evaluation, costs []amount.Cost) error {
 	if len(costs) > MaxCosts {
 		return fmt.Errorf("the cost has more than %d units", MaxCosts)
@@ -186,6 +206,7 @@ func (p *Policy) loadCosts(e *Evaluation, costs []amount.Cost) error {
 	return nil
 }
 
+// costIn returns the request's cost in the unit, and whether the request gives one.
 func (e *Evaluation) costIn(unit string) (int64, bool) {
 	for _, c := range e.costs {
 		if c.unit == unit {
@@ -195,7 +216,9 @@ func (e *Evaluation) costIn(unit string) (int64, bool) {
 	return 0, false
 }
 
-// apply reports whether the limit applies, which an exempted one does.
+// apply appends the limit to e.Applied if the request meets match and the limit's other conditions.
+// It reports whether the limit applies. That is also true, with nothing appended, if an exemption
+// lifts the limit or the limit needs an unreadable body field.
 func (p *Policy) apply(e *Evaluation, l *Limit, match conditions, now int64) bool {
 	parts, carried := e.costIn(l.Unit)
 	if e.OnlyCosts && !carried {
@@ -252,6 +275,8 @@ func (p *Policy) apply(e *Evaluation, l *Limit, match conditions, now int64) boo
 	return true
 }
 
+// quotaOf returns the request's quota under the limit: that of the caller's row, or else of the
+// first override that matches, or else the limit's own.
 func (e *Evaluation) quotaOf(l *Limit) *Quota {
 	if own := e.rowQuotas[l.Name]; own != nil && own[e.row] != nil {
 		return own[e.row]
@@ -264,7 +289,8 @@ func (e *Evaluation) quotaOf(l *Limit) *Quota {
 	return l.Quota
 }
 
-// meets sees the limit's captures, and adds none of its own.
+// meets reports whether the request meets the conditions. They can see the segments that are
+// already captured, but any that they capture themselves are discarded.
 func (e *Evaluation) meets(cs conditions) bool {
 	own := len(e.captures)
 	met := cs.hold(&e.request, &e.captures)
@@ -272,6 +298,8 @@ func (e *Evaluation) meets(cs conditions) bool {
 	return met
 }
 
+// exempts reports whether an exemption lifts the limit for the request, and records the first that
+// lifts an enforced limit in e.Exemption.
 func (p *Policy) exempts(e *Evaluation, l *Limit, now int64) bool {
 	x := p.exemptionFor(e, l, now)
 	if e.Exemption == nil && !l.Shadow {

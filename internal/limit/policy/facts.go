@@ -13,24 +13,28 @@ import (
 	"github.com/weirhq/weir/internal/limit/algorithm"
 )
 
-// effect says what a change of a fact touches.
+// effect classifies a limit's setting by what changing it affects.
 type effect uint8
 
 const (
-	// affectsNothing leaves each counter's verdicts as they are while the store answers.
+	// affectsNothing leaves each counter's decisions as they are, while the store is up.
 	affectsNothing effect = iota
+	// affectsCounting changes which requests are counted, on which counter, or by which algorithm.
 	affectsCounting
+	// affectsRate changes how much a counter admits.
 	affectsRate
+	// affectsRegions changes how regions share the limit.
 	affectsRegions
 )
 
-// fact is one setting in a spelling of its own, whichever way the file has it.
-// Its text is empty for the default.
+// fact is one setting of a limit in a canonical form, however the file wrote it, so that two limits
+// can be compared. Its text is empty for most settings that have their default.
 type fact struct {
 	key, text string
 	effect    effect
 }
 
+// String returns the rate as a policy writes it, such as "60/min".
 func (r Rate) String() string {
 	period := (time.Duration(r.Period) * time.Microsecond).String()
 	units := []struct {
@@ -51,6 +55,7 @@ func (r Rate) String() string {
 	return r.Amount.String() + "/" + period
 }
 
+// textIf returns text as a string if the condition is true, and otherwise "".
 func textIf(condition bool, text any) string {
 	if !condition {
 		return ""
@@ -58,6 +63,7 @@ func textIf(condition bool, text any) string {
 	return fmt.Sprint(text)
 }
 
+// quoted is like Printable, but leaves an empty text empty.
 func quoted(text string) string { return textIf(text != "", Printable(text)) }
 
 func (l *Limit) rateText(q *Quota) string {
@@ -67,6 +73,7 @@ func (l *Limit) rateText(q *Quota) string {
 	return q.Rate.String()
 }
 
+// burstText returns a bucket's burst, or "" if the burst is the default or the quota has none.
 func (l *Limit) burstText(q *Quota) string {
 	if !q.Rule.Kind.IsBucket() || q.Rule.Closed {
 		return ""
@@ -75,7 +82,7 @@ func (l *Limit) burstText(q *Quota) string {
 	return textIf(q.Rule.Limit != max(whole, l.oneRequest()), l.inUnits(q.Rule.Limit))
 }
 
-// fullText is String with every value.
+// fullText is like String, but lists every value, in a canonical order.
 func (cs conditions) fullText() string {
 	var all []string
 	for _, c := range cs {
@@ -90,6 +97,7 @@ func (cs conditions) fullText() string {
 	return strings.Join(all, " and ")
 }
 
+// span returns the bounds as a phrase that does not depend on the current time.
 func (v validity) span() string { return strings.TrimSpace(v.words(time.Time{})) }
 
 func inBrackets(items []string) string {
@@ -103,7 +111,8 @@ func printables(texts []string) (all []string) {
 	return all
 }
 
-// facts gives every limit the same keys, in the same order, with the rate first.
+// facts returns the limit's settings. Every limit has the same keys in the same order, with the
+// rate first.
 func (p *Policy) facts(l *Limit) []fact {
 	rule := &l.Quota.Rule
 	var overrides []string
@@ -176,7 +185,8 @@ func (p *Policy) sharingFacts(l *Limit) []fact {
 	}
 }
 
-// extractionFacts are the settings that turn a request into attributes.
+// extractionFacts returns, in canonical form and by name, the settings that turn a request into
+// attributes.
 func (p *Policy) extractionFacts() map[string]string {
 	var proxies []string
 	for _, prefix := range p.Sources.TrustedProxies {
@@ -208,6 +218,7 @@ func (p *Policy) extractionFacts() map[string]string {
 	return facts
 }
 
+// lookupText describes the lookup in canonical form, or returns "" if there is none.
 func (p *Policy) lookupText() string {
 	l := p.Lookup
 	if l == nil {
@@ -221,6 +232,7 @@ func (p *Policy) lookupText() string {
 	)
 }
 
+// text describes the exemption in canonical form.
 func (x *Exemption) text() string {
 	limits := cmp.Or(inBrackets(printables(slices.Sorted(maps.Keys(x.limits)))), "every limit")
 	parts := []string{

@@ -5,19 +5,23 @@ import (
 	"github.com/weirhq/weir/internal/limit/algorithm"
 )
 
-// FailureMode says how a limit answers while the store does not.
+// FailureMode says how a limit decides requests while the store is down.
 type FailureMode uint8
 
-// The modes.
+// These are the values of on_store_failure.
 const (
-	// FailLocal decides in the node's memory.
+	// FailLocal counts in the node's memory, against the node's emergency share.
 	FailLocal FailureMode = iota
+	// FailOpen admits every request.
 	FailOpen
+	// FailClosed denies every request.
 	FailClosed
 )
 
+// String returns the mode as a policy writes it.
 func (m FailureMode) String() string { return [...]string{"local", "open", "closed"}[m] }
 
+// parseFailure reads a limit's on_store_failure and emergency_rate.
 func (p *parser) parseFailure(l *Limit, s quotaSettings, fields yamlfile.Fields) {
 	mode := p.Choice(fields["on_store_failure"], "on_store_failure", "local", "open", "closed")
 	l.OnFailure = FailureMode(max(mode, 0))
@@ -59,8 +63,10 @@ func (l *Limit) emergencyExceedsRate() bool {
 	return l.Emergency.Rule.PerSecond() > l.Quota.Rule.PerSecond()
 }
 
-// EmergencyRule is what one of that many nodes admits by itself, of a rule of
-// this limit: that of a quota, or a part of it.
+// EmergencyRule returns the emergency share of a rule: what one of that many nodes admits by itself
+// while the store is down. rule is one of this limit's quotas, or a part of one. The share follows
+// emergency_rate if the limit has one, and is otherwise an equal part. Its burst fits one request,
+// and never exceeds the rule's.
 func (l *Limit) EmergencyRule(rule *algorithm.Rule, nodes int) algorithm.Rule {
 	var share algorithm.Rule
 	switch {

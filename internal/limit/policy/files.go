@@ -9,7 +9,7 @@ import (
 	"github.com/weirhq/weir/internal/base/yamlfile"
 )
 
-// Load reads a policy file, and the files that it names.
+// Load reads and parses a policy file, and the key file and lookup file that it names.
 func Load(path string) (*Policy, error) {
 	source, err := yamlfile.ReadFile(path)
 	if err != nil {
@@ -18,8 +18,8 @@ func Load(path string) (*Policy, error) {
 	return ParseIn(filepath.Dir(path), source)
 }
 
-// ParseIn is Parse, and also reads the files that the policy names, relative to a folder.
-// It keeps the attributes in reads, as Extras does.
+// ParseIn is like Parse, but also reads the files that the policy names, relative to dir. The
+// policy reads the attributes in reads even if no limit uses them.
 func ParseIn(dir string, source []byte, reads ...string) (*Policy, error) {
 	p, err := parse(source, Extras{Reads: reads})
 	if err != nil {
@@ -37,6 +37,7 @@ func ParseIn(dir string, source []byte, reads ...string) (*Policy, error) {
 	return p, nil
 }
 
+// loadKeys loads the JWKS or PEM file that the policy names, if any, by calling read.
 func (p *Policy) loadKeys(read func(*fileRef) ([]byte, error)) yamlfile.Problems {
 	useJWKS := func(content []byte) error {
 		warnings, err := p.Sources.JWT.setJWKS(content)
@@ -46,7 +47,8 @@ func (p *Policy) loadKeys(read func(*fileRef) ([]byte, error)) yamlfile.Problems
 	return append(p.jwksFile.load(read, useJWKS), p.keyFile.load(read, p.Sources.JWT.setPublicKey)...)
 }
 
-// warnAt adds warnings of a file's content, at the place where the policy names that file.
+// warnAt adds warnings about a file's content, at the place where the policy names that file. Each
+// warning is a message, optionally followed by "; " and a suggestion.
 func (p *Policy) warnAt(ref *fileRef, warnings []string) {
 	for _, warning := range warnings {
 		message, suggestion, _ := strings.Cut(warning, "; ")
@@ -59,7 +61,7 @@ func (p *Policy) warnAt(ref *fileRef, warnings []string) {
 	}
 }
 
-// KeyFile is the path of the JWKS or PEM file that verifies tokens, or "" if there is none.
+// KeyFile returns the path of the JWKS or PEM file that verifies tokens, or "" if there is none.
 func (p *Policy) KeyFile() string {
 	if ref := cmp.Or(p.jwksFile, p.keyFile); ref != nil {
 		return ref.path
@@ -67,7 +69,8 @@ func (p *Policy) KeyFile() string {
 	return ""
 }
 
-// SourcesWithKeys returns the policy's Sources with new content for its KeyFile.
+// SourcesWithKeys returns a copy of the policy's Sources that uses new content for its KeyFile, and
+// any warnings about the keys. The policy must have a KeyFile, and is not changed.
 func (p *Policy) SourcesWithKeys(content []byte) (sources Sources, warnings []string, err error) {
 	sources = p.Sources
 	sources.JWT = new(*p.Sources.JWT)
@@ -78,6 +81,7 @@ func (p *Policy) SourcesWithKeys(content []byte) (sources Sources, warnings []st
 	return sources, warnings, err
 }
 
+// resolve joins a relative path to dir, stores the result in ref, and returns it.
 func (ref *fileRef) resolve(dir string) string {
 	if !filepath.IsAbs(ref.path) {
 		ref.path = filepath.Join(dir, ref.path)
@@ -85,6 +89,8 @@ func (ref *fileRef) resolve(dir string) string {
 	return ref.path
 }
 
+// load reads the file with read, and passes its content to use. It reports an error from either at
+// the place where the policy names the file. It does nothing if ref is nil.
 func (ref *fileRef) load(read func(*fileRef) ([]byte, error), use func([]byte) error) yamlfile.Problems {
 	if ref == nil {
 		return nil

@@ -8,8 +8,8 @@ import (
 	"github.com/weirhq/weir/internal/limit/amount"
 )
 
-// Gaps says what a limit cannot do through forward-auth or Envoy, which never
-// learn when a request ends.
+// FrontendGaps returns a sentence for each thing that the limit cannot do through the forward-auth
+// or Envoy frontends. For example, they never learn when a request ends.
 func (p *Policy) Gaps(l *Limit) (gaps []string) {
 	switch {
 	case l.Quota.Rule.Kind == algorithm.Permits:
@@ -35,7 +35,8 @@ func (p *Policy) Gaps(l *Limit) (gaps []string) {
 	return gaps
 }
 
-// Unsourced lists the attributes that a limit needs and that an HTTP request does not give.
+// Unsourced returns the attributes that the limit needs and that nothing supplies for an HTTP
+// request.
 func (p *Policy) Unsourced(l *Limit) (names []string) {
 	if p.NeedsTable() {
 		return nil // The table may gain a column for any attribute.
@@ -54,7 +55,8 @@ func (p *Policy) Unsourced(l *Limit) (names []string) {
 	return names
 }
 
-// Asks reports whether a limit that someone wrote needs an attribute from the caller.
+// NeedsFromCaller reports whether the caller must supply the attribute, for the lookup or for the
+// per or match of a limit other than the default baseline.
 func (p *Policy) Asks(name string) bool {
 	a, known := p.attributes.numbers[name]
 	if !known || p.Lookup.gives(a) {
@@ -66,7 +68,7 @@ func (p *Policy) Asks(name string) bool {
 	return slices.ContainsFunc(p.AllLimits(), func(l *Limit) bool { return l.asks(a) })
 }
 
-// needs reports whether the limit depends on the attribute, by itself or through the lookup.
+// needs reports whether the limit depends on the attribute, directly or through the lookup.
 func (p *Policy) needs(l *Limit, a attribute) bool {
 	if l.implied || p.Lookup == nil || p.Lookup.by != a {
 		return slices.Contains(l.dependsOn(), a)
@@ -92,6 +94,8 @@ func (l *Limit) dependsOn() []attribute {
 	return attributes
 }
 
+// asks reports whether the limit's per or match needs the attribute from the request, and does not
+// capture it from the path. It is false for the default baseline.
 func (l *Limit) asks(a attribute) bool {
 	return !l.implied && !l.match.capture(a) &&
 		(slices.Contains(l.per, a) || slices.ContainsFunc(l.match, func(c condition) bool { return c.attribute == a }))

@@ -8,24 +8,28 @@ import (
 	"github.com/cespare/xxhash/v2"
 )
 
-// index finds the few items whose conditions could hold, however many there are.
-// Each item is byKey under the rarest part of one of its conditions.
+// index finds the few items (limits, overrides or exemptions) whose conditions could hold for a
+// request, however many items there are. Each item is indexed by the rarest part of one of its
+// conditions.
 type index struct {
+	// unindexed has the items that are candidates for every request.
 	unindexed []int32
-	indexed   []int32
-	size      int32
-	// probes is by attribute.
+	// indexed has the other items, in runs that the probes point to.
+	indexed []int32
+	size    int32
+	// probes has, for each attribute, the parts of its value to look up.
 	probes [][]probe
 }
 
-// A probe takes one part of an attribute's value, and looks it up.
+// probe looks up items by one part of an attribute's value.
 type probe struct {
 	part part
-	// items has a run of byKey for each text's hash. Two texts with one hash do
-	// no harm, since candidates are tried in full, and no text need be read.
+	// items maps the hash of that part to a run of index.indexed. The text itself is not compared:
+	// a collision does no harm, since each candidate's conditions are then checked in full.
 	items map[uint64]run
 }
 
+// run is a range of index.indexed, including from and excluding to.
 type run struct{ from, to int32 }
 
 type partKind uint8
@@ -38,19 +42,22 @@ const (
 	firstBits
 )
 
+// part selects a part of a value: all of it, path segment n, the first or last n bytes, or the
+// first n bits of an address.
 type part struct {
 	kind partKind
 	n    int
 }
 
-// indexKey is a part that every match of some pattern has.
+// indexKey says that a part of an attribute's value has a given text. A pattern's keys are true of
+// every value that matches it.
 type indexKey struct {
 	attribute attribute
 	part      part
 	text      string
 }
 
-// scanLimit is the number of items that are quicker to try than to look up.
+// scanLimit is the most items for which trying each one is quicker than using an index.
 const scanLimit = 3
 
 func newIndex[T any](items []T, conditionsOf func(T) conditions) (x index) {
@@ -82,7 +89,8 @@ func newIndex[T any](items []T, conditionsOf func(T) conditions) (x index) {
 	return x
 }
 
-// rarestKeys has one filing for each value of the most telling condition.
+// rarestKeys picks the most selective of the conditions, and returns one key for each of its
+// patterns. shared counts the patterns that have each key. It returns nil if there is no condition.
 func rarestKeys(cs conditions, shared map[indexKey]int) (best []indexKey) {
 	var captured []attribute
 	least := 0
@@ -112,7 +120,8 @@ func rarestKeys(cs conditions, shared map[indexKey]int) (best []indexKey) {
 	return best
 }
 
-// indexKeys lists first the parts that need the fewest probes.
+// indexKeys returns the keys by which the pattern could be indexed. Those that need the fewest
+// probes come first.
 func (p *pattern) indexKeys(a attribute) (indexKeys []indexKey) {
 	if p.addresses.IsValid() {
 		return []indexKey{{a, part{firstBits, p.addresses.Bits()}, string(p.addresses.Addr().AsSlice())}}
@@ -142,6 +151,7 @@ func (p *pattern) indexKeys(a attribute) (indexKeys []indexKey) {
 	return indexKeys
 }
 
+// add indexes the items under the key.
 func (x *index) add(f indexKey, items []int32) {
 	for len(x.probes) <= int(f.attribute) {
 		x.probes = append(x.probes, nil)
@@ -161,7 +171,8 @@ func (x *index) add(f indexKey, items []int32) {
 	runs[hash] = run{int32(from), int32(len(x.indexed))}
 }
 
-// candidates gives item numbers in order. It may use the buffer.
+// candidates returns, in ascending order, the numbers of the items whose conditions could hold. The
+// result may use the buffer, and must not be modified.
 func (x *index) candidates(r *request, captures []capture, buffer *[]int32) []int32 {
 	if x.probes == nil {
 		return x.unindexed
@@ -190,6 +201,7 @@ func (x *index) candidates(r *request, captures []capture, buffer *[]int32) []in
 	return found
 }
 
+// lookUp appends to found the items that are indexed by some part of the attribute's value.
 func (x *index) lookUp(found []int32, a attribute, text string, address netip.Addr) []int32 {
 	if int(a) >= len(x.probes) {
 		return found
@@ -203,6 +215,7 @@ func (x *index) lookUp(found []int32, a attribute, text string, address netip.Ad
 	return found
 }
 
+// hashIn returns the hash of this part of a value. ok is false if the value has no such part.
 func (p part) hashIn(text string, address netip.Addr) (hash uint64, ok bool) {
 	switch {
 	case p.kind == wholeValue:

@@ -16,17 +16,19 @@ import (
 	"github.com/weirhq/weir/internal/base/utf8text"
 )
 
-// KeySet is a JWKS, as far as it can verify tokens.
+// KeySet is the result of reading a JWKS.
 type KeySet struct {
+	// Keys has the keys that can verify a token's signature.
 	Keys []jwkset.JWK
-	// Skipped says, for each other key, why it cannot be used.
+	// Skipped has a sentence for each other key, which says why it cannot be used.
 	Skipped []string
 	// hasSecret says that some key is private or shared.
 	hasSecret bool
 }
 
-// ReadKeySet skips each key that cannot verify a signature, as RFC 7517 section 5 asks.
-// A set with no usable key is no error, since it must still withdraw the keys before it.
+// ReadKeySet parses a JWKS, and skips each key that cannot verify a signature, as RFC 7517 section
+// 5 asks. A set with no usable key is not an error, since it must still withdraw the keys of the
+// set before it.
 func ReadKeySet(content []byte) (KeySet, error) {
 	var set KeySet
 	var document struct{ Keys []json.RawMessage }
@@ -75,7 +77,7 @@ func readKey(raw json.RawMessage) (jwkset.JWK, error) {
 	return key, errors.New("its type cannot verify a signature")
 }
 
-// Warnings says which keys are skipped, and if none is left.
+// Warnings describes up to ten skipped keys, and adds a warning if no usable key is left.
 func (s KeySet) Warnings() []string {
 	const listed = 10
 	warnings := append([]string{}, s.Skipped[:min(len(s.Skipped), listed)]...)
@@ -85,7 +87,8 @@ func (s KeySet) Warnings() []string {
 	return warnings
 }
 
-// setJWKS refuses private keys, since clients are sent the set.
+// setJWKS checks and keeps a JWKS. It refuses private and shared keys, since the set is sent to
+// clients.
 func (j *JWT) setJWKS(content []byte) (warnings []string, err error) {
 	set, err := ReadKeySet(content)
 	if err != nil {
@@ -99,6 +102,8 @@ func (j *JWT) setJWKS(content []byte) (warnings []string, err error) {
 	return set.Warnings(), nil
 }
 
+// setPublicKey checks that content starts with a public key or a certificate in PEM, and keeps that
+// block.
 func (j *JWT) setPublicKey(content []byte) error {
 	block, _ := pem.Decode(utf8text.TrimBOM(content))
 	_, err := parsePublicKey(block)
@@ -109,7 +114,7 @@ func (j *JWT) setPublicKey(content []byte) error {
 	return err
 }
 
-// Key is PublicKey, parsed.
+// Key parses PublicKey, and returns the key that verifies tokens.
 func (j *JWT) Key() (any, error) {
 	block, _ := pem.Decode([]byte(j.PublicKey))
 	return parsePublicKey(block)

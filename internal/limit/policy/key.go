@@ -9,9 +9,9 @@ import (
 	"unicode/utf8"
 )
 
-// A key has a part for each `per` attribute: a varint of its length × 4 plus its
-// form, then its bytes. So no two combinations of values give the same key, and
-// no value can pose as the address that stands in for it. It is stored data.
+// A counter's key has one part for each attribute in per: a varint of the part's length × 4 plus
+// one of these forms, and then its bytes. So no two combinations of values give the same key, and
+// no value can pose as the address that stands in for a missing value. This is a stored format.
 const (
 	formText        = iota
 	formIPv4        // 4 bytes
@@ -19,7 +19,8 @@ const (
 	formAddressText // an ip that is not an address
 )
 
-// appendKey returns how many attributes were missing.
+// appendKey appends the key of the request's counter under the limit to e.keys. The client's
+// address stands in for each missing attribute. It returns how many attributes were missing.
 func (e *Evaluation) appendKey(l *Limit, ipv6Prefix int) (missing int) {
 	r := &e.request
 	for _, a := range l.per {
@@ -53,7 +54,8 @@ func appendPart[T string | []byte](key []byte, form int, part T) []byte {
 	return append(binary.AppendUvarint(key, uint64(len(part)<<2|form)), part...)
 }
 
-// DescribeKey spells out one of a limit's keys, on one line of printable text.
+// DescribeKey returns one of the limit's keys as a line of printable text, such as "tenant=acme
+// user=7". The key must come from evaluating a request under that limit.
 func (p *Policy) DescribeKey(l *Limit, key []byte) string {
 	if len(l.per) == 0 {
 		return "(all)"
@@ -84,12 +86,13 @@ func (p *Policy) DescribeKey(l *Limit, key []byte) string {
 	return strings.Join(words, " ")
 }
 
-// KeyLacks reports whether what DescribeKey gave has no value for the attribute.
+// KeyLacks reports whether a result of DescribeKey shows the named attribute as missing.
 func KeyLacks(described, name string) bool {
 	return strings.Contains(" "+described, " "+name+"=(missing")
 }
 
-// Printable quotes a text that could be misread, or could drive a terminal.
+// Printable returns text unchanged, or in quotes if it is empty, could be misread, or has
+// characters that could control a terminal.
 func Printable(text string) string {
 	needsQuotes := func(r rune) bool { return !unicode.IsPrint(r) || strings.ContainsRune(` "(`, r) }
 	if text == "" || !utf8.ValidString(text) || strings.ContainsFunc(text, needsQuotes) {

@@ -7,41 +7,50 @@ import (
 	"sync/atomic"
 )
 
-// Lookup finds a row by one attribute. The row's columns become attributes, and
-// may give it rates of its own.
+// Lookup finds a caller's row in a table by one attribute. The row's columns become attributes of
+// the request, and may give the caller quotas of its own.
+//
+// A Lookup is safe for concurrent use, and its rows may be replaced while requests are evaluated.
 type Lookup struct {
+	// Table is the name of the control plane's table that has the rows. It may be empty if the rows
+	// come from a file.
 	Table string
 
 	policy      *Policy
 	by          attribute
 	denyUnknown bool
 	file        *fileRef
-	// settings are those of each limit, for a row to change.
+	// settings has the quota settings of each limit by name, as the base for a row's own quota.
 	settings map[string]quotaSettings
-	// rows change without a new policy version.
+	// rows can be replaced without a new version of the policy.
 	rows atomic.Pointer[rows]
 }
 
+// rows is one compiled version of a lookup's rows. It is immutable once it is in use.
 type rows struct {
-	// digest is that of the file, which a policy's load and its watcher both read.
-	digest  [sha256.Size]byte
+	// digest is the hash of the CSV file. It saves parsing the same content twice, since both the
+	// policy's loader and its file watcher read the file.
+	digest [sha256.Size]byte
+	// columns has the attribute that each column supplies.
 	columns []attribute
-	// byKey gives a row's number. Its cells are at that times len(columns).
+	// byKey maps a key to its row's number. The row's cells start at that number times
+	// len(columns).
 	byKey map[string]int32
 	cells []string
-	// quotas has one for each row, or nil, for the limits that have a column.
+	// quotas has, for each limit that has a quota column, each row's own quota or nil.
 	quotas map[string][]*Quota
-	// smallestQuotas has the least of those for each limit.
+	// smallestQuotas has each limit's smallest quota in quotas, leaving out those that deny all.
 	smallestQuotas map[string]*Quota
 	count          int
-	// warnings has the doubts about the columns, and about the rows' own quotas.
+	// warnings has the warnings about the columns, and about the rows' own quotas.
 	warnings []string
 
-	// tableColumns names a table's columns. A patch has the rows of the patched keys that
-	// are not removed, and lies over all the others.
+	// tableColumns names the columns of a control plane's table. It is nil for rows from a file.
 	tableColumns []string
-	base         *rows
-	patched      map[string]bool
+	// base is set if these rows are a patch. The keys in patched are then looked up here, where a
+	// removed key has no row, and all other keys in base.
+	base    *rows
+	patched map[string]bool
 }
 
 func (p *parser) parseLookup(n *node) {
@@ -72,7 +81,8 @@ func (p *parser) parseLookup(n *node) {
 	l.rows.Store(&rows{})
 }
 
-// File is the path of the rows. It is empty if they are a control plane's, or there is no lookup.
+// File returns the path of the CSV file with the rows. It returns "" if the rows come from a
+// control plane, or if l is nil.
 func (l *Lookup) File() string {
 	if l == nil || l.file == nil {
 		return ""
@@ -80,14 +90,17 @@ func (l *Lookup) File() string {
 	return l.file.path
 }
 
-// Len is the number of rows.
+// Len returns the number of rows in use.
 func (l *Lookup) Len() int { return l.rows.Load().count }
 
+// gives reports whether the rows in use have a column for the attribute. l may be nil.
 func (l *Lookup) gives(a attribute) bool {
 	return l != nil && slices.Contains(l.rows.Load().columns, a)
 }
 
-// find adds the row's attributes to the request, in place of any that it had.
+// find looks up the caller's row, and sets its columns as attributes of the request, in place of
+// any that the request had. If there is no row and the lookup denies unknown callers, it sets
+// e.UnknownCaller.
 func (l *Lookup) find(e *Evaluation) {
 	rows := l.rows.Load()
 	key := e.request.values[l.by].text
@@ -118,8 +131,9 @@ func (l *Lookup) find(e *Evaluation) {
 	}
 }
 
-// Quotas lists the quotas that one of the limit's counters may be under: its own, its overrides',
-// and the smallest that a row of the lookup gives it, leaving out rows that deny all.
+// Quotas returns the quotas that one of the limit's counters may be under: the limit's own, those
+// of its overrides, and the smallest that a row of the lookup gives, leaving out rows that deny
+// all.
 func (p *Policy) Quotas(l *Limit) []*Quota {
 	quotas := []*Quota{l.Quota}
 	for _, o := range l.overrides {

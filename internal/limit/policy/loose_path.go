@@ -13,9 +13,9 @@ import (
 // spelling that escapes a limit. So when Evaluation.LoosePath is set, a request is also subject to
 // the limits that would apply under those other interpretations, which this file calls readings.
 
-// readings gives the other ways to take a path: with its dot segments left in, as
-// Go and Express route, and with escaped slashes, backslashes and ;parameters as
-// nginx, IIS and Tomcat have them.
+// readings returns the other ways to read a raw path whose normal form is strict. One keeps dot
+// segments, as Go and Express do when they route. Others treat escaped slashes, backslashes and
+// ;parameters as nginx, IIS and Tomcat do.
 func readings(raw, strict string) (others []string) {
 	if !strings.ContainsAny(raw, `%\;`) && !strings.Contains(raw, "/.") {
 		return nil
@@ -41,8 +41,8 @@ func withoutParameters(path string) string {
 	return strings.Join(segments, "/")
 }
 
-// PlainPath is like NormalPath, but is also the same for paths that differ only in ;parameters or in
-// how their slashes are spelled.
+// PlainPath is like NormalPath, but also drops ;parameters, and turns escaped slashes and
+// backslashes into slashes. So it gives one result for paths that differ only in those ways.
 func PlainPath(path string) string {
 	normal := NormalPath(path)
 	if !strings.ContainsAny(normal, `%\;`) {
@@ -51,7 +51,8 @@ func PlainPath(path string) string {
 	return NormalPath(withoutParameters(normal))
 }
 
-// hasOneReading reports whether a path has no capital, and nothing for which readings gives another.
+// hasOneReading reports whether all servers read the path alike: it is ASCII with no capital
+// letter, and has nothing for which readings returns another form.
 func hasOneReading(raw string) bool {
 	isPlain := func(r rune) bool {
 		return r < utf8.RuneSelf && !unicode.IsUpper(r) && r != '%' && r != '\\' && r != ';'
@@ -59,7 +60,8 @@ func hasOneReading(raw string) bool {
 	return !strings.ContainsFunc(raw, func(r rune) bool { return !isPlain(r) }) && !strings.Contains(raw, "/.")
 }
 
-// applyLoosely reports whether it found an enforced limit.
+// applyLoosely adds the limits that apply under the other readings of the path, and with letter
+// case ignored. It reports whether any of them is enforced.
 func (p *Policy) applyLoosely(e *Evaluation, now int64) (enforced bool) {
 	a, ok := p.attributes.find(attributePath)
 	if !ok || !e.request.values[a].present {
@@ -97,7 +99,9 @@ func (p *Policy) applyLoosely(e *Evaluation, now int64) (enforced bool) {
 	return enforced
 }
 
-// applyAgain charges a counter once, under the strictest quota that any reading gives it.
+// applyAgain is like apply for another reading of the request, and reports whether the limit
+// applies and is enforced. A counter that is already in e.Applied is charged only once, under the
+// strictest quota that any reading gives it.
 func (p *Policy) applyAgain(e *Evaluation, l *Limit, match conditions, now int64) (enforced bool) {
 	if e.needsMethodMatch && !match.names(attributeMethod) {
 		return false
@@ -119,15 +123,15 @@ func (p *Policy) applyAgain(e *Evaluation, l *Limit, match conditions, now int64
 	return enforced
 }
 
+// isStricter reports whether q has a lower rate than other, or the same rate and a lower burst.
 func (q *Quota) isStricter(other *Quota) bool {
-	return cmp.Or(
-		cmp.Compare(q.Rule.PerSecond(), other.Rule.PerSecond()),
-		cmp.Compare(q.Rule.Limit, other.Rule.Limit),
-	) < 0
+	byRate := cmp.Compare(q.Rule.PerSecond(), other.Rule.PerSecond())
+	byBurst := cmp.Compare(q.Rule.Limit, other.Rule.Limit)
+	return cmp.Or(byRate, byBurst) < 0
 }
 
-// foldPaths gives each limit its match with the path in lower case, and indexes
-// those if any differs.
+// foldPaths sets each limit's foldedMatch, and builds foldedIndex if any differs from the limit's
+// match.
 func (p *Policy) foldPaths() {
 	differs := false
 	for _, l := range p.Limits {

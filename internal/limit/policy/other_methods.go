@@ -6,15 +6,16 @@ import (
 	"strings"
 )
 
-// A server may take an end user's request for one with another method, and a gateway's upstream
-// may take it for another route's. Such a request also meets the limits that it would as that one.
-// Whoever reads the request lists the other values, between commas, in these attributes.
+// A server may treat an end user's request as one with another method, and a gateway's upstream may
+// treat it as one for another route. The request is then also subject to the limits for that method
+// or route. The frontend lists the other values, separated by commas, in these attributes.
 const (
 	OtherMethods = "method.other"
 	OtherRoutes  = "route.other"
 )
 
-// OverridableMethods are those that a client can ask a framework to take its request for.
+// OverridableMethods are the methods that a client can ask a framework to treat its request as. The
+// slice must not be modified.
 var OverridableMethods = []string{
 	http.MethodGet,
 	http.MethodHead,
@@ -25,7 +26,8 @@ var OverridableMethods = []string{
 	http.MethodOptions,
 }
 
-// singlesOutOtherMethods reports whether a POST could meet a further limit or quota as another method.
+// singlesOutOtherMethods reports whether a POST could come under a further limit or quota if it
+// were treated as another method.
 func (p *Policy) singlesOutOtherMethods() bool {
 	leavesOutPost := func(c condition) bool {
 		return c.name == attributeMethod &&
@@ -37,10 +39,12 @@ func (p *Policy) singlesOutOtherMethods() bool {
 	})
 }
 
-// maxOthers bounds the work that a caller of the API can ask for with either list.
+// maxOthers is the most entries that are read from OtherMethods or OtherRoutes. It bounds the work
+// that a caller of the API can cause.
 const maxOthers = 8
 
-// applyOtherMethods adds those limits. They come on top of the baseline, since the client chose them.
+// applyOtherMethods adds the limits that apply under the request's other methods and routes. They
+// never replace the baseline, since the client chose those values.
 func (p *Policy) applyOtherMethods(e *Evaluation, attributes []string, now int64) {
 	method, hasMethod := p.attributes.find(attributeMethod)
 	route, hasRoute := p.attributes.find(AttributeRoute)
@@ -80,7 +84,8 @@ func (p *Policy) applyOtherMethods(e *Evaluation, attributes []string, now int64
 	}
 }
 
-// withValue gives an attribute that the request has another value while do runs.
+// withValue calls do with the attribute set to text, and then restores it. It does nothing if the
+// request lacks the attribute.
 func (e *Evaluation) withValue(a attribute, text string, do func()) {
 	value := &e.request.values[a]
 	if !value.present {
@@ -92,6 +97,7 @@ func (e *Evaluation) withValue(a attribute, text string, do func()) {
 	value.text = actual
 }
 
+// applyAllAgain calls applyAgain for every limit that could match, under each reading of the path.
 func (p *Policy) applyAllAgain(e *Evaluation, now int64) {
 	for _, i := range p.limitIndex.candidates(&e.request, nil, &e.candidates) {
 		p.applyAgain(e, p.Limits[i], p.Limits[i].match, now)

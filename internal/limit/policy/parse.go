@@ -14,19 +14,23 @@ import (
 const (
 	maxNameSize       = 128
 	defaultIPv6Prefix = 64
-	noSuchLimit       = "there is no limit named"
+	// noSuchLimit starts the message for an exemption that names a missing limit.
+	noSuchLimit = "there is no limit named"
 )
 
 type node = yamlfile.Node
 
+// parser builds a Policy from YAML nodes. It goes on after a problem, so that one run reports them
+// all.
 type parser struct {
 	yamlfile.Reader
 	policy    *Policy
 	timeUnits map[string]timeUnit
 	zones     map[string]*time.Location
-	// limitNodes is where each limit is written.
+	// limitNodes has the node of each limit's name, for reporting problems.
 	limitNodes map[string]*node
-	// clientSupplied has the declared attributes, and whether an end user can set each at will.
+	// clientSupplied has an entry for each declared attribute, which is true if an end user can set
+	// the attribute to any value.
 	clientSupplied map[string]bool
 }
 
@@ -40,7 +44,8 @@ func newParser() *parser {
 	}
 }
 
-// Parse reads YAML or JSON, but no file that it names. Its error is a yamlfile.Problems with every fault.
+// Parse compiles a policy from YAML or JSON. It does not read the files that the policy names;
+// ParseIn does. Its error is a yamlfile.Problems that lists every problem.
 func Parse(source []byte) (*Policy, error) { return parse(source, Extras{}) }
 
 func parse(source []byte, extras Extras) (*Policy, error) {
@@ -155,7 +160,8 @@ func (p *parser) parseExemption(n *node, taken map[string]*node) *Exemption {
 	return e
 }
 
-// suggestLimit compares with every name, so it gives up in a huge policy.
+// suggestLimit returns advice for a misspelled limit's name. It compares the name with every other,
+// so in a huge policy it gives only general advice.
 func (p *parser) suggestLimit(name string) string {
 	if len(p.limitNodes) > 500 {
 		return "check the spelling"
@@ -163,6 +169,8 @@ func (p *parser) suggestLimit(name string) string {
 	return yamlfile.Suggest(name, slices.Sorted(maps.Keys(p.limitNodes)))
 }
 
+// parseName reads the name of a limit or an exemption, checks that it is valid and not in taken,
+// and adds it to taken.
 func (p *parser) parseName(parent, n *node, what string, taken map[string]*node) string {
 	name, ok := p.Text(n, "name")
 	switch {
@@ -196,6 +204,8 @@ func (p *parser) parseValidity(fields yamlfile.Fields) validity {
 	return v
 }
 
+// parseInstant reads a time as Unix microseconds, and returns fallback for an absent or invalid
+// one.
 func (p *parser) parseInstant(n *node, what string, fallback int64) int64 {
 	text, ok := p.Text(n, what)
 	if !ok {
@@ -208,12 +218,19 @@ func (p *parser) parseInstant(n *node, what string, fallback int64) int64 {
 	return fallback
 }
 
-// InstantAdvice says what ParseInstant takes.
+// InstantAdvice tells a user which forms ParseInstant accepts.
 const InstantAdvice = "write it like 2027-01-15T09:00:00Z, or 2027-01-15 for midnight UTC"
 
-// ParseInstant takes a time with no zone as UTC.
+// ParseInstant parses an RFC 3339 time, in which the seconds or the whole time of day may be left
+// out. A time with no zone is in UTC. ok is false if text has no such form.
 func ParseInstant(text string) (t time.Time, ok bool) {
-	layouts := []string{time.RFC3339, "2006-01-02T15:04:05", "2006-01-02T15:04Z07:00", "2006-01-02T15:04", time.DateOnly}
+	layouts := []string{
+		time.RFC3339,
+		"2006-01-02T15:04:05",
+		"2006-01-02T15:04Z07:00",
+		"2006-01-02T15:04",
+		time.DateOnly,
+	}
 	text = strings.ToUpper(strings.Replace(text, " ", "T", 1))
 	for _, layout := range layouts {
 		if t, err := time.Parse(layout, text); err == nil {

@@ -12,6 +12,7 @@ var (
 	pathPiecePattern = regexp.MustCompile(`\*+|\{[^{}/]*\}`)
 )
 
+// parseConditions reads a match. what names it in errors.
 func (p *parser) parseConditions(n *node, what string) (cs conditions) {
 	const longList = 8
 	for _, pair := range p.Pairs(n, what) {
@@ -51,6 +52,7 @@ func (p *parser) parseConditions(n *node, what string) (cs conditions) {
 	return cs
 }
 
+// parsePattern compiles one value of a match, normalised as the attribute's values are.
 func (p *parser) parsePattern(n *node, attribute, text string) pattern {
 	wildcards := starPattern
 	form := p.policy.attributes.spellings[p.policy.attributes.add(attribute)]
@@ -109,6 +111,7 @@ func (p *parser) parsePattern(n *node, attribute, text string) pattern {
 	return pat
 }
 
+// normalPathPattern checks a path pattern, and normalises it as a request's path is.
 func (p *parser) normalPathPattern(n *node, text string) string {
 	switch {
 	case !strings.HasPrefix(text, "/") && !strings.HasPrefix(text, "*"):
@@ -132,7 +135,8 @@ func (p *parser) normalPathPattern(n *node, text string) string {
 	return normal
 }
 
-// parseRange makes a single address plain text, which a set can hold.
+// parseRange reads an IP address or a CIDR range. A single address becomes a plain pattern, so that
+// a set can hold it.
 func (p *parser) parseRange(n *node, text string) pattern {
 	if address, err := netip.ParseAddr(text); err == nil {
 		return pattern{text: address.Unmap().WithZone("").String()}

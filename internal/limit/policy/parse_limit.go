@@ -13,7 +13,7 @@ import (
 	"github.com/weirhq/weir/internal/limit/store"
 )
 
-// countingKeys are those that a limit shares with the baseline.
+// countingKeys returns the keys that both a limit and the baseline may have.
 func countingKeys() []string {
 	return []string{
 		"owner", "description", "per", "if_missing", "rate", "algorithm", "burst", "max_wait", "timezone",
@@ -48,6 +48,7 @@ func (p *parser) parseLimit(n *node) *Limit {
 	return l
 }
 
+// noteOwnerless records a limit that has no owner, for ProposalProblems.
 func (p *parser) noteOwnerless(l *Limit, n *node) {
 	if strings.TrimSpace(l.Owner) == "" {
 		p.policy.ownerless = append(p.policy.ownerless, yamlfile.Problem{
@@ -59,6 +60,7 @@ func (p *parser) noteOwnerless(l *Limit, n *node) {
 	}
 }
 
+// parseBaseline reads the baseline. It returns nil for "none", and the default if n is absent.
 func (p *parser) parseBaseline(n *node) *Limit {
 	if n == nil {
 		return p.impliedBaseline()
@@ -80,6 +82,7 @@ func (p *parser) parseBaselineMap(n *node) *Limit {
 	return l
 }
 
+// impliedBaseline returns the default baseline, or nil if the policy has no enforced limit.
 func (p *parser) impliedBaseline() *Limit {
 	if !slices.ContainsFunc(p.policy.Limits, func(l *Limit) bool { return !l.Shadow }) {
 		return nil
@@ -93,6 +96,7 @@ func (p *parser) impliedBaseline() *Limit {
 	return l
 }
 
+// parseCounting reads the countingKeys of a limit or of the baseline into l, and names its table.
 func (p *parser) parseCounting(l *Limit, n *node, fields yamlfile.Fields) {
 	l.Owner = p.policy.Owner
 	l.Unit = amount.Requests
@@ -144,7 +148,8 @@ func (p *parser) parseCounting(l *Limit, n *node, fields yamlfile.Fields) {
 	}
 }
 
-// shape is what gives a limit's counters their meaning. It is stored data.
+// shape returns the settings that give a limit's counters their meaning. Its hash is part of the
+// table's name, so the text is a stored format.
 func shape(l *Limit, per []string) string {
 	rule := &l.Quota.Rule
 	text := fmt.Sprintf("%s %q %q %d", rule.Kind, per, l.Unit, l.Decimals)
@@ -157,7 +162,8 @@ func shape(l *Limit, per []string) string {
 	return text
 }
 
-// parsePer sorts the names, so that reordering them keeps the counters.
+// parsePer sets l.per, and returns the attributes' names. It sorts them, so that reordering them in
+// the file keeps the counters.
 func (p *parser) parsePer(l *Limit, n *node) []string {
 	var names []string
 	for _, item := range p.Items(n) {
@@ -176,6 +182,8 @@ func (p *parser) parsePer(l *Limit, n *node) []string {
 	return names
 }
 
+// checkAttributeName reports whether name is valid for an attribute, and records a problem if it is
+// not.
 func (p *parser) checkAttributeName(n *node, name string) bool {
 	if name == "" || name != strings.TrimSpace(name) || strings.ContainsAny(name, ",\n") || len(name) > maxNameSize {
 		p.Fail(
@@ -222,8 +230,9 @@ func (p *parser) parseCountIf(n *node) (ranges []StatusRange) {
 	return ranges
 }
 
+// warnOfLeakyBuckets warns if two enforced leaky buckets can apply to the same request.
 func (p *parser) warnOfLeakyBuckets() {
-	// Comparing every pair would be slow in a huge policy.
+	// Only the first leaky buckets are compared with later ones, so that a huge policy stays fast.
 	const compared = 200
 	var earlier []*Limit
 	for _, l := range p.policy.Limits {

@@ -17,17 +17,20 @@ const (
 	defaultHold    = 60 * second
 )
 
-// quotaSettings are a limit's numbers as written, for an override to change.
+// quotaSettings are a limit's algorithm and numbers as written. An override or a row makes its
+// quota from a changed copy.
 type quotaSettings struct {
 	kind algorithm.Kind
 	rate Rate
-	// span is max_wait or hold.
+	// span is max_wait or hold, in microseconds.
 	span int64
 	zone *time.Location
-	// The nodes are read anew for each quota, and locate its faults.
+	// These nodes are read again for each quota, and give the position of its problems.
 	rateNode, burstNode, concurrencyNode *node
 }
 
+// parseSettings reads a limit's algorithm and numbers. ok is false if no quota can be made from
+// them.
 func (p *parser) parseSettings(l *Limit, n *node, fields yamlfile.Fields) (s quotaSettings, ok bool) {
 	s = quotaSettings{
 		rateNode:        fields["rate"],
@@ -81,7 +84,7 @@ func (p *parser) parseSettings(l *Limit, n *node, fields yamlfile.Fields) (s quo
 	return s, ok || s.kind == algorithm.Permits
 }
 
-// refuseStrayKeys fails the keys that would have no effect on this kind of limit.
+// refuseStrayKeys records a problem for each key that would have no effect on this kind of limit.
 func (p *parser) refuseStrayKeys(s quotaSettings, fields yamlfile.Fields) {
 	isRate := s.kind != algorithm.Permits
 	isCalendar := s.kind == algorithm.FixedWindow && (s.rate.calendar != algorithm.Epoch || s.rate.Period == 0)
@@ -122,7 +125,8 @@ func (p *parser) parseOverride(l *Limit, s quotaSettings, n *node) (o override) 
 			p.Warn(
 				n,
 				"make it a limit of its own",
-				"a bucket drains at the rate of its last charge, so one request with this %s sets the rate for the others",
+				"a bucket drains at the rate of its last charge, "+
+					"so one request with this %s sets the rate for the others",
 				c.name,
 			)
 		}
@@ -131,7 +135,8 @@ func (p *parser) parseOverride(l *Limit, s quotaSettings, n *node) (o override) 
 	return o
 }
 
-// changeQuota gives the limit another rate, burst or concurrency.
+// changeQuota returns the limit's quota with the rate, burst or concurrency in fields in place of
+// its own. It returns nil if the new rate or the limit itself is invalid.
 func (p *parser) changeQuota(l *Limit, s quotaSettings, fields yamlfile.Fields) *Quota {
 	base := s.rate
 	ok := true
@@ -170,8 +175,9 @@ func (p *parser) changeQuota(l *Limit, s quotaSettings, fields yamlfile.Fields) 
 	return q
 }
 
-// warnOfInheritedBurst speaks of a quota whose rate is far above both the limit's own, and
-// the burst that was written for that. Its callers could use the rate only at an even pace.
+// warnOfInheritedBurst warns of a quota that keeps the limit's burst, but whose rate is far above
+// both that burst and the limit's rate. Its callers could use the rate only with evenly spaced
+// requests.
 func (p *parser) warnOfInheritedBurst(l *Limit, q *Quota, at *node) {
 	const far = 5
 	if !q.Rule.Kind.IsBucket() || q.Rule.Closed || q.Rule.Den == 0 {
@@ -191,12 +197,14 @@ func (p *parser) warnOfInheritedBurst(l *Limit, q *Quota, at *node) {
 	}
 }
 
+// newQuota makes a quota from the settings, and checks it against the limit's sharing.
 func (p *parser) newQuota(l *Limit, s quotaSettings) *Quota {
 	q := p.plainQuota(l, s)
 	p.fitSharing(l, q, cmp.Or(s.burstNode, s.rateNode, s.concurrencyNode))
 	return q
 }
 
+// plainQuota makes a quota from the settings, ignoring the limit's sharing.
 func (p *parser) plainQuota(l *Limit, s quotaSettings) *Quota {
 	q := &Quota{Rate: s.rate}
 	switch {
@@ -288,7 +296,8 @@ func (p *parser) windowRule(l *Limit, s quotaSettings) algorithm.Rule {
 	return rule
 }
 
-// read parses a value, and gives the fallback for an absent or faulty one.
+// read parses the text of a node with parse. For an absent or invalid value it returns fallback and
+// false, and for an invalid one it also records a problem.
 func read[T any](p *parser, n *node, what string, fallback T, parse func(string) (T, *valueError)) (value T, ok bool) {
 	text, ok := p.Text(n, what)
 	if !ok {
@@ -304,11 +313,14 @@ func read[T any](p *parser, n *node, what string, fallback T, parse func(string)
 
 func (p *parser) rate(n *node) (Rate, bool) { return read(p, n, "rate", Rate{}, p.parseRate) }
 
+// span reads a length of time in microseconds, or returns fallback.
 func (p *parser) span(n *node, what string, fallback int64) int64 {
 	unit, _ := read(p, n, what, timeUnit{length: fallback}, p.parseSpan)
 	return unit.length
 }
 
+// quantity reads a number, in the smallest parts of a unit with that many decimals. It returns 1
+// for an absent or invalid number.
 func (p *parser) quantity(n *node, what string, decimals int) int64 {
 	value, _ := read(p, n, what, 1, func(text string) (int64, *valueError) {
 		quantity, wrong := parseQuantity(text)

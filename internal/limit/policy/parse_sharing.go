@@ -15,10 +15,12 @@ import (
 )
 
 const (
+	// defaultSlackShare is the default max_error: 5% of the burst.
 	defaultSlackShare = Whole / 20
 	maxRegions        = 16
 )
 
+// parsePercent parses a percentage such as 2.5% into millionths.
 func parsePercent(text string) (int64, *valueError) {
 	number, isPercent := strings.CutSuffix(strings.TrimSpace(text), "%")
 	percent, wrong := parseQuantity(number)
@@ -32,11 +34,14 @@ func parsePercent(text string) (int64, *valueError) {
 	return share, nil
 }
 
+// percentWords writes a share in millionths as a percentage.
 func percentWords(share int64) string {
 	return amount.Decimal{Digits: share, Decimals: 4}.String() + "%"
 }
 
-// parseSharing reads what each of the limit's quotas must then agree with.
+// parseSharing reads a limit's accuracy, reserves and regions, and sets l.Sharing if the limit
+// needs it. It runs before the limit's quotas are made, since each is checked against these
+// settings.
 func (p *parser) parseSharing(l *Limit, kind algorithm.Kind, fields yamlfile.Fields) {
 	accuracy := p.Choice(fields["accuracy"], "accuracy", "exact", "leased")
 	s := &Sharing{leased: accuracy == 1}
@@ -165,6 +170,7 @@ func (p *parser) parseRegions(s *Sharing, n *node) {
 	}
 }
 
+// checkRegion reports whether the node has a valid name for a region, and records a problem if not.
 func (p *parser) checkRegion(n *node) bool {
 	if !IsRegion(n.Value) {
 		p.Fail(n, RegionAdvice, "%.64q cannot be a region's name", n.Value)
@@ -172,7 +178,8 @@ func (p *parser) checkRegion(n *node) bool {
 	return IsRegion(n.Value)
 }
 
-// fitSharing refuses a quota that is too small to share, and bounds its leases.
+// fitSharing sets the Slack of a leased quota, and refuses a quota that is too small to split
+// between regions. It reports problems at the node at.
 func (p *parser) fitSharing(l *Limit, q *Quota, at *node) {
 	s := l.Sharing
 	rule := &q.Rule
@@ -195,7 +202,8 @@ func (p *parser) fitSharing(l *Limit, q *Quota, at *node) {
 	}
 }
 
-// parseGuarantee divides the rate exactly, and the burst in proportion.
+// parseGuarantee reads a limit's guarantees, and sets the pool that they leave. It divides the rate
+// exactly, and the burst in proportion.
 func (p *parser) parseGuarantee(l *Limit, s quotaSettings, n *node, shape string) {
 	fields := p.Fields(n, "guarantee", "per", "rates")
 	sharing := l.Sharing
@@ -265,7 +273,8 @@ func (p *parser) parseGuarantee(l *Limit, s quotaSettings, n *node, shape string
 	}
 }
 
-// eachRate walks maps that are nested one deep for each attribute.
+// eachRate walks a guarantee's rates, which are maps nested one level for each attribute in by. It
+// calls found with each combination of values and the node of its rate.
 func (p *parser) eachRate(by []attribute, values []string, n *node, found func([]string, *node)) {
 	if len(by) == 0 {
 		found(values, n)
@@ -280,6 +289,8 @@ func (p *parser) eachRate(by []attribute, values []string, n *node, found func([
 	}
 }
 
+// partOf returns the rule for a fraction of whole. It rounds the fraction down if it is too fine to
+// count exactly.
 func partOf(whole *algorithm.Rule, part *big.Rat) algorithm.Rule {
 	if part.Num().IsInt64() && part.Denom().IsInt64() && part.Denom().Int64() <= algorithm.MaxAmount {
 		return whole.Part(part.Num().Int64(), part.Denom().Int64())
@@ -289,6 +300,7 @@ func partOf(whole *algorithm.Rule, part *big.Rat) algorithm.Rule {
 	return whole.Part(roundedDown.Quo(roundedDown, part.Denom()).Int64(), fine)
 }
 
+// scope returns the scope of the limit's tables, which names its home region if it has one.
 func (l *Limit) scope() store.Scope {
 	if l.Sharing != nil && l.Sharing.Home != "" {
 		return store.HomeIn(l.Sharing.Home)
@@ -296,7 +308,8 @@ func (l *Limit) scope() store.Scope {
 	return store.Live
 }
 
-// warnOfUselessSharing speaks of settings that are valid and would do nothing, or too much.
+// warnOfUselessSharing warns of valid settings that are probably mistakes: leases too small to be
+// used, and reserves that leave other traffic nothing.
 func (p *parser) warnOfUselessSharing(l *Limit, fields yamlfile.Fields) {
 	s := l.Sharing
 	rule := cmp.Or(l.Sharing.Pool, &l.Quota.Rule)

@@ -6,7 +6,8 @@ import (
 	"strings"
 )
 
-// isNormalPath spares most paths a copy. It may say no to a normal one.
+// isNormalPath is a quick check that a path is already normal, which saves copying most paths. It
+// may report false for a normal path.
 func isNormalPath(path string) bool {
 	if len(path) <= 1 {
 		return path == "" || path == "/"
@@ -20,12 +21,13 @@ func isNormalPath(path string) bool {
 	return path[0] == '/' && path[len(path)-1] != '/'
 }
 
-// appendNormalPath drops a scheme and host, the query, repeated and trailing
+// appendNormalPath appends the path without any scheme and host, query, repeated and trailing
 // slashes, dot segments and needless escapes.
 func appendNormalPath(b []byte, path string) []byte { return appendPath(b, path, !keepDots) }
 
 const keepDots = true
 
+// appendPath is like appendNormalPath, but keeps the segments . and .. if dots is set.
 func appendPath(b []byte, path string, dots bool) []byte {
 	if i := strings.IndexAny(path, "?#"); i >= 0 {
 		path = path[:i]
@@ -51,7 +53,8 @@ func appendPath(b []byte, path string, dots bool) []byte {
 	return b
 }
 
-// appendUnescaped keeps escaped only what would change the path's structure.
+// appendUnescaped appends a segment with its percent escapes decoded, except for the characters
+// that would change the path's structure.
 func appendUnescaped(b []byte, segment string) []byte {
 	const hexDigits = "0123456789ABCDEF"
 	for i := 0; i < len(segment); i++ {
@@ -71,7 +74,8 @@ func appendUnescaped(b []byte, segment string) []byte {
 	return b
 }
 
-// NormalPath is a path as the attribute has it.
+// NormalPath returns a path as the path attribute has it: without any scheme and host, query,
+// repeated and trailing slashes, dot segments and needless escapes.
 func NormalPath(path string) string {
 	if isNormalPath(path) {
 		return path

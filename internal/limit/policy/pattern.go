@@ -5,10 +5,10 @@ import (
 	"strings"
 )
 
-// pattern is one value of a match.
+// pattern is one value in a condition: plain text, a glob, or a range of addresses.
 type pattern struct {
 	text string
-	// pieces is nil where the text is plain, or a range.
+	// pieces has the parts of a glob. It is nil for plain text and for a range.
 	pieces []piece
 	// addresses is valid for an ip range.
 	addresses netip.Prefix
@@ -22,13 +22,14 @@ const (
 	segment
 )
 
+// piece is a part of a glob: literal text, a star, or a named path segment such as {id}.
 type piece struct {
 	kind    pieceKind
 	text    string
 	capture attribute
 }
 
-// capture is a path segment that a pattern named.
+// capture is the value of a named path segment in the request being evaluated.
 type capture struct {
 	attribute attribute
 	text      string
@@ -44,7 +45,8 @@ func (p *pattern) matches(r *request, text string, captures *[]capture) bool {
 	return p.text == text
 }
 
-// glob goes back only to the last star, so no text makes it exponential.
+// glob reports whether text matches the pattern's pieces, and if so appends the named segments to
+// captures. It backtracks only to the last star, so no text makes it take exponential time.
 func (p *pattern) glob(text string, captures *[]capture) bool {
 	before := len(*captures)
 	afterStar := -1
@@ -88,8 +90,10 @@ func (p *pattern) glob(text string, captures *[]capture) bool {
 	}
 }
 
+// isPlain reports whether the pattern matches only its own text.
 func (p *pattern) isPlain() bool { return p.pieces == nil && !p.addresses.IsValid() }
 
+// mayOverlap reports whether one value could match both patterns. It errs towards true.
 func (p *pattern) mayOverlap(other pattern) bool {
 	if p.addresses.IsValid() || other.addresses.IsValid() {
 		return p.addresses.Overlaps(other.addresses) || p.pieces != nil || other.pieces != nil
@@ -99,7 +103,7 @@ func (p *pattern) mayOverlap(other pattern) bool {
 	return a == b || other.pieces != nil && strings.HasPrefix(a, b) || p.pieces != nil && strings.HasPrefix(b, a)
 }
 
-// prefix is the text that every match starts with.
+// prefix returns the text that every matching value starts with.
 func (p *pattern) prefix() string {
 	if p.pieces == nil {
 		return p.text

@@ -13,14 +13,14 @@ import (
 	"github.com/weirhq/weir/internal/limit/amount"
 )
 
-// Microseconds.
+// These times are in microseconds.
 const (
 	second    = 1_000_000
 	day       = 86_400 * second
 	maxPeriod = 366 * day
 )
 
-// Rate is an amount for each period.
+// Rate is an amount per period, such as 60/min.
 type Rate struct {
 	Amount amount.Decimal
 	// Period is in microseconds, with 30 days to a month.
@@ -29,7 +29,7 @@ type Rate struct {
 	calendar algorithm.Calendar
 }
 
-// valueError is a fault in a value, with its remedy.
+// valueError says what is wrong with a value, and how to correct it.
 type valueError struct{ message, suggestion string }
 
 var (
@@ -63,11 +63,14 @@ func parseQuantity(text string) (amount.Decimal, *valueError) {
 	return n, nil
 }
 
+// timeUnit is a length of time in microseconds, with its calendar period if it is a day, week or
+// month.
 type timeUnit struct {
 	length   int64
 	calendar algorithm.Calendar
 }
 
+// timeUnits returns the units of time by each of their names.
 func timeUnits() map[string]timeUnit {
 	byNames := map[string]timeUnit{
 		"ms millisecond milliseconds": {length: 1000},
@@ -131,7 +134,8 @@ func (p *parser) parseSpan(text string) (timeUnit, *valueError) {
 	return timeUnit{length: length}, nil
 }
 
-// ParseSpan reads a length of time as a policy has them.
+// ParseSpan parses a length of time as a policy writes it, such as 30s, 15min or week. Its error
+// has the form "cause; remedy".
 func ParseSpan(text string) (time.Duration, error) {
 	unit, wrong := (&parser{timeUnits: timeUnits()}).parseSpan(text)
 	if wrong != nil {
@@ -140,7 +144,7 @@ func ParseSpan(text string) (time.Duration, error) {
 	return time.Duration(unit.length) * time.Microsecond, nil
 }
 
-// SpanWords is a length of time such as "30 days".
+// SpanWords returns a length of time in words, such as "30 days".
 func SpanWords(d time.Duration) string { return spanWords(d.Microseconds()) }
 
 // NewRate parses a rate as a policy writes it, such as "60/min". Its error has the form
@@ -184,7 +188,9 @@ func (p *parser) parseRate(text string) (Rate, *valueError) {
 	return Rate{n, period.length, period.calendar}, wrong
 }
 
-// ReadSpan is ParseSpan for a value in another file, and gives the fallback for an absent or faulty one.
+// ReadSpan reads a length of time from a node of another YAML file, in the forms of ParseSpan or as
+// 0. It returns fallback for an absent or invalid value, and records a problem with r for an
+// invalid one. what names the value in that problem.
 func ReadSpan(r *yamlfile.Reader, n *yamlfile.Node, what string, fallback time.Duration) time.Duration {
 	text, ok := r.Text(n, what)
 	if !ok {
@@ -201,7 +207,8 @@ func ReadSpan(r *yamlfile.Reader, n *yamlfile.Node, what string, fallback time.D
 	return time.Duration(unit.length) * time.Microsecond
 }
 
-// ReadQuantity is the same for a number such as 0.15 or 1M.
+// ReadQuantity reads a number such as 0.15 or 1M from a node of another YAML file. It returns
+// fallback for an absent or invalid value, and records a problem with r for an invalid one.
 func ReadQuantity(r *yamlfile.Reader, n *yamlfile.Node, what string, fallback amount.Decimal) amount.Decimal {
 	text, ok := r.Text(n, what)
 	if !ok {
@@ -215,7 +222,9 @@ func ReadQuantity(r *yamlfile.Reader, n *yamlfile.Node, what string, fallback am
 	return quantity
 }
 
-// ReadPercent is the same for a percentage, which it gives as a share of 1.
+// ReadPercent reads a percentage from a node of another YAML file, and returns it as a fraction of
+// 1. It returns fallback for an absent or invalid value, and records a problem with r for an
+// invalid one.
 func ReadPercent(r *yamlfile.Reader, n *yamlfile.Node, what string, fallback float64) float64 {
 	text, ok := r.Text(n, what)
 	if !ok {

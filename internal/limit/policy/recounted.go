@@ -7,14 +7,16 @@ import (
 	"github.com/weirhq/weir/internal/limit/algorithm"
 )
 
-// longQuota is the shortest window, in microseconds, that is recounted for a neighbour's sake.
+// longQuota is the shortest fixed window, in microseconds, that Recounted includes only because it
+// shares requests with a changed limit.
 const longQuota = 3600 * second
 
-// Recounted names the limits of next whose counters would not go as those of old do.
+// Recounted returns, as a set of names, the limits of next that need counters of their own while
+// next runs in shadow beside old, because they would count differently.
 //
-// That is true of any limit that shares requests with a changed one. Of those it
-// names only long quotas: a second counter for a fast limit would pick other
-// requests from the same flood, and report differences that are not there.
+// That is true of a changed limit, and also of any limit that shares requests with one. Of the
+// latter, Recounted includes only long fixed windows: a second counter for a fast limit would admit
+// different requests from the same flood, and report differences that are not real.
 func Recounted(old, next *Policy) map[string]bool {
 	names := exemptionChanges(old, next)
 	var causes []*Limit
@@ -50,7 +52,8 @@ func Recounted(old, next *Policy) map[string]bool {
 	return names
 }
 
-// exemptionChanges names the limits whose exemptions differ, or all of them if the lookup does.
+// exemptionChanges returns, as a set of names, the limits whose exemptions differ between the
+// policies. It has every limit of next if the lookup differs.
 func exemptionChanges(old, next *Policy) map[string]bool {
 	inOne := map[string]*Exemption{}
 	for _, x := range slices.Concat(old.Exemptions, next.Exemptions) {
@@ -73,7 +76,8 @@ func exemptionChanges(old, next *Policy) map[string]bool {
 	return names
 }
 
-// Changed names the limits of next that are new, or count or admit otherwise.
+// ChangedLimits returns the limits of next that are new, or that count or admit differently than in
+// old. It leaves out the default baseline.
 func Changed(old, next *Policy) (limits []*Limit) {
 	for _, c := range limitChanges(old, next) {
 		if c.next != nil && !c.next.implied && (c.old == nil || c.hasEffect(affectsCounting, affectsRate)) {

@@ -4,13 +4,15 @@ import (
 	"slices"
 )
 
-// The attributes that reports are broken down by.
+// These are the attributes by which reports are grouped.
 const (
 	AttributeTenant = "tenant"
 	AttributeRoute  = "route"
 )
 
-// Shown is Value, or the request's own word for an attribute that the policy does not read.
+// ReportValue returns an attribute's value for a report. That is its Value if the policy reads it,
+// and otherwise the value as the request gave it in attributes. e must hold the request's
+// evaluation.
 func (p *Policy) Shown(e *Evaluation, attributes []string, name string) (text string) {
 	if a, known := p.attributes.find(name); known {
 		return e.request.values[a].text
@@ -23,15 +25,23 @@ func (p *Policy) Shown(e *Evaluation, attributes []string, name string) (text st
 	return text
 }
 
-// AppendShown adds the names and values that a log may have: those that the policy reads,
-// and those whose meaning is Weir's own. Any other could be a secret that no one has declared.
+// AppendLoggable appends to pairs the names and values that a log may contain: the attributes that
+// the policy reads, with secrets as digests, and those whose meaning Weir defines. Any other
+// attribute could be a secret that no one has declared. e must hold the request's evaluation.
 func (p *Policy) AppendShown(pairs []string, e *Evaluation, attributes []string) []string {
 	for i, a := range e.request.present {
 		if v := e.request.values[a]; v.present && !slices.Contains(e.request.present[:i], a) {
 			pairs = append(pairs, p.attributes.names[a], v.text)
 		}
 	}
-	wellKnown := [...]string{attributeIP, attributeMethod, attributeHost, attributePath, AttributeTenant, AttributeRoute}
+	wellKnown := [...]string{
+		attributeIP,
+		attributeMethod,
+		attributeHost,
+		attributePath,
+		AttributeTenant,
+		AttributeRoute,
+	}
 	for _, name := range wellKnown {
 		if p.Reads(name) {
 			continue

@@ -20,7 +20,7 @@ import (
 
 const maxRowsSize = 256 << 20
 
-// ReadRows reads a lookup's file.
+// ReadRows returns the content of a lookup's CSV file. It refuses a file larger than 256 MiB.
 func ReadRows(path string) ([]byte, error) {
 	if info, err := os.Stat(path); err == nil && info.Size() > maxRowsSize {
 		return nil, fmt.Errorf("%s is larger than 256 MiB", path)
@@ -28,38 +28,44 @@ func ReadRows(path string) ([]byte, error) {
 	return os.ReadFile(path)
 }
 
-// rowReader turns a CSV file into rows.
+// rowReader compiles rows, from a CSV file or from a control plane's table.
 type rowReader struct {
 	*Lookup
 	rows   rows
 	header []string
-	key    int
-	// sources gives the column of each of rows.columns.
+	// key is the index in header of the column that finds a row.
+	key int
+	// sources has the index in header of each of rows.columns.
 	sources []int
+	// changes has each limit's quota columns.
 	changes map[*Limit][]quotaColumn
-	// known spares each row a parse of the same rate.
+	// known caches quotas by their cells, so that the same rate is parsed only once.
 	known map[string]*Quota
+	// lines has each row's line number in the file.
 	lines []int
-	// warnedOf has the limits of which some row's quota has drawn a warning.
+	// warnedOf has the limits for which some row's quota has already caused a warning.
 	warnedOf map[*Limit]bool
-	// each hears of every row, and names has the stored spelling of its columns.
-	each  func(key string, cells []string)
+	// each, if it is set, is called with every row.
+	each func(key string, cells []string)
+	// names has the ColumnName of each column, once storedRow has needed it.
 	names []string
-	// onBadQuota, if set, takes the error in place of the caller, and the row keeps the limit's own quota.
+	// onBadQuota, if it is set, is called for an invalid quota, and the row keeps the limit's own
+	// quota. Otherwise an invalid quota is an error.
 	onBadQuota func(error)
 }
 
-// quotaColumn is one such as rate:chat-user.
+// quotaColumn is a column that sets a limit's rate, burst or concurrency, such as rate:chat-user.
 type quotaColumn struct {
 	key    string
 	column int
 }
 
-// decodeText takes UTF-16 too, if it has a byte order mark.
+// decodeText returns content as UTF-8 with no byte order mark. It also accepts UTF-16 that has such
+// a mark.
 func decodeText(content []byte) ([]byte, error) {
 	content, err := utf8text.Decode(content)
 	if err != nil || !utf8.Valid(content) {
-		return nil, errors.New("it is not UTF-8; save it as that")
+		return nil, errors.New("it is not UTF-8; save it as UTF-8")
 	}
 	return content, nil
 }
@@ -74,8 +80,8 @@ func (l *Lookup) newReader() *rowReader {
 	}
 }
 
-// SetRows replaces the rows with those of a CSV file. After an error, which
-// quotes no key, the old ones stay.
+// SetRows replaces the rows with those in the content of a CSV file. After an error the old rows
+// stay in use. An error never quotes a row's key, which may be a secret.
 func (l *Lookup) SetRows(content []byte) error {
 	r := l.newReader()
 	r.rows.digest = sha256.Sum256(content)
@@ -115,7 +121,8 @@ func (r *rowReader) read(content []byte) error {
 	return nil
 }
 
-// readHeader passes over any title lines.
+// readHeader finds the first line that has the key's column, and skips any title lines before it.
+// It returns a reader for the rest, and the number of lines up to and including the header.
 func (r *rowReader) readHeader(content []byte) (records *csv.Reader, skipped int, err error) {
 	by := r.By()
 	isKey := func(name string) bool { return sameColumn(name, by) }
@@ -141,6 +148,8 @@ func (r *rowReader) readHeader(content []byte) (records *csv.Reader, skipped int
 	return nil, 0, fmt.Errorf("it has no header with the column %q", by)
 }
 
+// setHeader checks the header, and works out what each column supplies. key is the index of the
+// key's column.
 func (r *rowReader) setHeader(header []string, key int) error {
 	r.header = header
 	r.key = key
@@ -154,11 +163,14 @@ func (r *rowReader) setHeader(header []string, key int) error {
 	return err
 }
 
-// sameColumn takes "API Key" for api_key.
+// sameColumn compares names without regard to case, and treats a space as an underscore, so that
+// "API Key" is the same as api_key.
 func sameColumn(a, b string) bool {
 	return strings.EqualFold(strings.ReplaceAll(a, " ", "_"), strings.ReplaceAll(b, " ", "_"))
 }
 
+// addColumn registers column i of the header as a quota or an attribute, or ignores it if the
+// policy has no use for it.
 func (r *rowReader) addColumn(i int) error {
 	name := r.header[i]
 	if name != "" && slices.ContainsFunc(r.header[:i], func(earlier string) bool { return sameColumn(earlier, name) }) {
@@ -185,6 +197,7 @@ func (r *rowReader) addColumn(i int) error {
 	return nil
 }
 
+// add checks and compiles one row. It skips blank rows and repeats of the header.
 func (r *rowReader) add(cells []string, line int) error {
 	csvutil.Trim(cells)
 	if csvutil.IsBlank(cells) || slices.Equal(cells, r.header) {
@@ -233,7 +246,8 @@ func (r *rowReader) add(cells []string, line int) error {
 	return nil
 }
 
-// keep copies a text from a file, where it is part of its line, which holds the secret too.
+// keep returns a cell's text in a form that is safe to retain. A cell from a file shares memory
+// with its whole line, which may hold a secret, so it is passed through copied.
 func (r *rowReader) keep(text string, copied func(string) string) string {
 	if r.rows.tableColumns != nil {
 		return text
@@ -243,7 +257,8 @@ func (r *rowReader) keep(text string, copied func(string) string) string {
 
 func interned(text string) string { return unique.Make(text).Value() }
 
-// quota reads a row's cells as an override would be, and is nil if they are empty.
+// quota makes a row's quota for the limit, as an override with the same values would. It returns
+// nil if the row's quota cells are empty.
 func (r *rowReader) quota(l *Limit, columns []quotaColumn, cells []string) (*Quota, error) {
 	fields := yamlfile.Fields{}
 	texts := l.Name
@@ -270,7 +285,7 @@ func (r *rowReader) quota(l *Limit, columns []quotaColumn, cells []string) (*Quo
 	return r.known[texts], nil
 }
 
-// noteQuota keeps smallestQuotas up to date with one more row's quota, which may be nil.
+// noteQuota updates smallestQuotas with one more row's quota, which may be nil.
 func (r *rows) noteQuota(limit string, q *Quota) {
 	if q == nil || q.Rule.Closed {
 		return

@@ -8,9 +8,10 @@ import (
 	"strings"
 )
 
-// Sample makes up the attributes of a request that is meant for the limit, and
-// evaluating it tells whether it is. Attributes that tell callers apart get a value
-// from their number. A favoured caller has the first guarantee, or else the first reserve.
+// Sample makes up the attributes of a request that is meant to match the limit, as alternating
+// names and values. It may not succeed, so evaluate the request to find out. Each attribute that
+// tells callers apart gets a value made from number(attribute). If favoured is set, the caller has
+// the limit's first guarantee, or else its first reserve.
 func (p *Policy) Sample(l *Limit, favoured bool, number func(attribute string) int) (attributes []string) {
 	names := p.attributes.names
 	values := map[string]string{}
@@ -20,7 +21,7 @@ func (p *Policy) Sample(l *Limit, favoured bool, number func(attribute string) i
 			values[names[a]] = fresh(a)
 		}
 	}
-	// This range is set aside for benchmarks.
+	// 198.18.0.0/15 is reserved for benchmarks, so no real client has such an address.
 	values[attributeIP] = addressIn(netip.MustParsePrefix("198.18.0.0/15"), number(attributeIP))
 	meet := func(cs conditions) {
 		for _, c := range cs {
@@ -51,6 +52,8 @@ func (p *Policy) Sample(l *Limit, favoured bool, number func(attribute string) i
 	return attributes
 }
 
+// sample returns a value that matches the pattern, with text from fresh for each star and named
+// segment.
 func (p *pattern) sample(of attribute, fresh func(attribute) string) string {
 	if p.pieces == nil {
 		return p.text
@@ -69,7 +72,8 @@ func (p *pattern) sample(of attribute, fresh func(attribute) string) string {
 	return text.String()
 }
 
-// addressIn wraps around in a range that is too small. It counts IPv6 by /64.
+// addressIn returns the nth address in a range, and wraps around if the range is too small. For
+// IPv6 it returns the start of the nth /64.
 func addressIn(addresses netip.Prefix, n int) string {
 	bytes := addresses.Addr().AsSlice()
 	for bit := min(8*len(bytes), 64) - 1; bit >= addresses.Bits(); bit-- {

@@ -11,13 +11,15 @@ import (
 	"github.com/weirhq/weir/internal/base/yamlfile"
 )
 
-// writtenSecret is a secret's value that the source has in the clear.
+// writtenSecret is a secret value that the policy's text has in the clear, with its position and
+// its digest.
 type writtenSecret struct {
 	at           *node
 	text, digest string
 }
 
-// normalizeValue spells a value from the policy, and notes where a secret is.
+// normalizeValue returns a value from the policy as requests will have it. It records the position
+// of a secret that is written in the clear, for HideSecrets.
 func (p *parser) normalizeValue(form spelling, n *node, text string) string {
 	spelled := form.normalize(text)
 	if form.secret && !strings.EqualFold(spelled, text) {
@@ -26,8 +28,9 @@ func (p *parser) normalizeValue(form spelling, n *node, text string) string {
 	return spelled
 }
 
-// HideSecrets writes each secret of the document, which p was compiled from, as its
-// digest. It keeps the file's layout, unless a secret is escaped or spans lines.
+// HideSecrets returns the document with each secret value replaced by its digest. p must have been
+// compiled from d. It keeps the text's layout, unless a secret is escaped or spans lines. It
+// returns a yamlfile.Problems if hiding a secret would change the policy's meaning.
 func (p *Policy) HideSecrets(d Document) (Document, error) {
 	if p.secrets == nil {
 		return d, nil
@@ -44,12 +47,13 @@ func (p *Policy) HideSecrets(d Document) (Document, error) {
 		{
 			Line:       s.at.Line,
 			Column:     s.at.Column,
-			Message:    "a secret cannot be stored, since an alias also uses it as a value that is none",
+			Message:    "a secret cannot be stored, since an alias also uses it as a value that is not secret",
 			Suggestion: "write " + s.digest + " in its place",
 		},
 	}
 }
 
+// hideInPlace replaces the secrets in the text itself, which keeps its layout.
 func (p *Policy) hideInPlace(source string) string {
 	lines := strings.SplitAfter(source, "\n")
 	secrets := slices.Clone(p.secrets)
@@ -68,6 +72,7 @@ func (p *Policy) hideInPlace(source string) string {
 	return strings.Join(lines, "")
 }
 
+// hideInTree replaces the secrets in the parsed YAML and prints it again, which loses its layout.
 func (p *Policy) hideInTree(source string) string {
 	digests := map[[2]int]string{}
 	for _, s := range p.secrets {
@@ -90,7 +95,8 @@ func (p *Policy) hideInTree(source string) string {
 	return string(text)
 }
 
-// Exposed is an attribute that old keeps secret and next would use in the clear, or empty.
+// ExposedSecret returns the name of an attribute that is secret in old, and that next would use
+// without hashing. It returns "" if there is none.
 func Exposed(old, next *Policy) string {
 	for _, name := range next.attributes.names {
 		if old.IsSecret(name) && !next.IsSecret(name) {

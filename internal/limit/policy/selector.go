@@ -8,18 +8,19 @@ import (
 	"github.com/weirhq/weir/internal/base/yamlfile"
 )
 
-// Selector picks the first of some matches on method, host and path, which it
-// reads as a policy does. It is safe for concurrent use.
+// Selector finds which of a list of matches a request meets, by method, host and path. It
+// interprets matches and requests as a policy does. It is safe for concurrent use.
 type Selector struct {
 	// policy has a limit for each match, and nothing else.
 	policy  *Policy
 	scratch sync.Pool
 }
 
-// Target is what a Selector looks at.
+// Target has the parts of a request that a Selector matches on.
 type Target struct{ Method, Host, Path string }
 
-// NewSelector notes any fault with the reader. A nil match takes all.
+// NewSelector compiles the matches, and records any problem with r. A nil match accepts every
+// request. The Selector's methods identify a match by its index in matches.
 func NewSelector(r *yamlfile.Reader, matches []*yamlfile.Node) *Selector {
 	p := &parser{Reader: *r, policy: &Policy{}}
 	p.policy.attributes.add(attributePath)
@@ -32,6 +33,8 @@ func NewSelector(r *yamlfile.Reader, matches []*yamlfile.Node) *Selector {
 	return &Selector{policy: p.policy, scratch: sync.Pool{New: func() any { return &Evaluation{} }}}
 }
 
+// load returns a scratch Evaluation with the target's attributes. The caller must put it back in
+// s.scratch.
 func (s *Selector) load(t Target) *Evaluation {
 	e := s.scratch.Get().(*Evaluation)
 	pairs := []string{attributeMethod, t.Method, attributeHost, t.Host, attributePath, t.Path}
@@ -40,15 +43,16 @@ func (s *Selector) load(t Target) *Evaluation {
 	return e
 }
 
-// First gives -1 if none matches.
+// First returns the index of the first match that the target meets, or -1 if there is none.
 func (s *Selector) First(t Target) int {
 	e := s.load(t)
 	defer s.scratch.Put(e)
 	return slices.IndexFunc(s.policy.Limits, func(l *Limit) bool { return e.meets(l.match) })
 }
 
-// Others are the first matches under the other ways that servers read a path; see loose_path.go.
-// There are none for a path that all read alike.
+// Others returns the index of the first match under each way that a server might read the target's
+// path, with and without regard to case; see loose_path.go. The result may have repeats. It is nil
+// if all servers read the path alike.
 func (s *Selector) Others(t Target) (found []int) {
 	if s.policy.foldedIndex == nil && hasOneReading(t.Path) {
 		return nil
@@ -65,7 +69,8 @@ func (s *Selector) Others(t Target) (found []int) {
 	return slices.DeleteFunc(found, func(i int) bool { return i < 0 })
 }
 
-// Segment reports whether a match takes the path, whatever the method and host, and gives the segment of that name.
+// Segment reports whether the match accepts the path, whatever the method and host. It also returns
+// the value of the path segment with that name, if the match captures one.
 func (s *Selector) Segment(match int, path, name string) (segment string, matches bool) {
 	cs := s.policy.Limits[match].match
 	if len(cs) == 0 || cs[0].name != attributePath {
@@ -82,8 +87,8 @@ func (s *Selector) Segment(match int, path, name string) (segment string, matche
 	return segment, matches
 }
 
-// Spellings returns the paths that a match takes, and that some server would take this one for.
-// They are in their normal form. For a path that all servers read alike there is at most one.
+// Spellings returns the normalised paths that some server could take this path for, and that the
+// match accepts. For a path that all servers read alike, there is at most one.
 func (s *Selector) Spellings(match int, path string) (spellings []string) {
 	normal := NormalPath(path)
 	candidates := append([]string{normal}, readings(path, normal)...)
@@ -102,7 +107,7 @@ func (s *Selector) Spellings(match int, path string) (spellings []string) {
 	return spellings
 }
 
-// inCaseOf gives the fixed parts of a path the letter case that they have in a pattern.
+// inCaseOf returns the path with its fixed parts in the letter case that they have in the pattern.
 func inCaseOf(pattern, path string) string {
 	segments := strings.Split(path, "/")
 	for i, written := range strings.Split(strings.TrimSuffix(pattern, "*"), "/") {
@@ -114,16 +119,17 @@ func inCaseOf(pattern, path string) string {
 	return strings.Join(segments, "/")
 }
 
-// SinglesOutOtherMethods reports whether a match names methods, and POST is not among them.
+// SinglesOutOtherMethods reports whether some match lists methods without POST, so that a method
+// override in a POST could select it.
 func (s *Selector) SinglesOutOtherMethods() bool { return s.policy.singlesOutOtherMethods() }
 
-// Captures reports whether a match's path has a segment of that name.
+// Captures reports whether the match's path has a named segment of that name.
 func (s *Selector) Captures(match int, name string) bool {
 	a, ok := s.policy.attributes.find(name)
 	return ok && s.policy.Limits[match].match.capture(a)
 }
 
-// Named gives the patterns that a match has for an attribute, or nil.
+// Patterns returns the patterns that the match has for the attribute, or nil if it has none.
 func (s *Selector) Named(match int, attribute string) (texts []string) {
 	for _, c := range s.policy.Limits[match].match {
 		for _, p := range c.patterns {
@@ -135,7 +141,8 @@ func (s *Selector) Named(match int, attribute string) (texts []string) {
 	return texts
 }
 
-// Hides reports whether it is plain that the first match takes all that the second would.
+// Covers reports whether the first match clearly accepts every request that the second does. It may
+// report false for a match that does.
 func (s *Selector) Hides(first, second int) bool {
 	later := s.policy.Limits[second].match
 	for _, c := range s.policy.Limits[first].match {

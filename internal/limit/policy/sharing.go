@@ -7,29 +7,33 @@ import (
 	"github.com/weirhq/weir/internal/limit/store"
 )
 
-// Whole is 100% as a share, which counts millionths.
+// Whole is the share that stands for 100%. Shares are counted in millionths.
 const Whole = 1_000_000
 
 // Sharing is how a limit is divided among tenants, classes of traffic, nodes or regions.
 type Sharing struct {
-	// Pool is what the guarantees leave, or nil if there are none.
+	// Pool is the part of the limit that the guarantees leave for everyone. It is nil if there are
+	// no guarantees.
 	Pool *algorithm.Rule
-	// Split has each region's share, or is nil.
+	// Split has each region's share in millionths. It is nil unless the limit is split.
 	Split map[string]int64
-	// Home is the region that decides, or empty.
+	// Home is the region that decides for all regions. It is empty unless the limit has one.
 	Home string
 
+	// guaranteedBy has the attributes whose values select one of the guarantees.
 	guaranteedBy []attribute
 	guarantees   map[string]*Guarantee
-	// ordered has the guarantees as they are written.
+	// ordered has the guarantees in the order in which they are written.
 	ordered  []*Guarantee
 	reserves []reserve
-	// The most that leases may hold is a share of the burst, or else an amount.
-	leased                  bool
+	// leased says that nodes may lease parts of the limit.
+	leased bool
+	// The most that leases may hold is given as slackShare, a share of the burst, or else as
+	// slackAmount.
 	slackShare, slackAmount int64
 }
 
-// Guarantee is a part of a limit that only one tenant may spend.
+// Guarantee is a part of a limit that only one tenant may spend. It has its own table and rule.
 type Guarantee struct {
 	Table *store.Table
 	Rule  algorithm.Rule
@@ -38,6 +42,7 @@ type Guarantee struct {
 	rate   Rate
 }
 
+// reserve keeps a share of a limit's burst for the requests that match it or an earlier reserve.
 type reserve struct {
 	match conditions
 	share int64
@@ -45,13 +50,14 @@ type reserve struct {
 
 var regionPattern = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9_.-]{0,62}$`)
 
-// IsRegion reports whether the text can name a region.
+// IsRegion reports whether name is a valid name for a region.
 func IsRegion(name string) bool { return regionPattern.MatchString(name) }
 
-// RegionAdvice says what can.
+// RegionAdvice tells a user which names IsRegion accepts.
 const RegionAdvice = "use 1 to 63 letters, digits or any of . _ -, like eu-west"
 
-// Rule is that of the limit's own counter.
+// Rule returns the rule of the counter in the limit's own table: the pool's if the limit has
+// guarantees, and otherwise the quota's.
 func (a *Applied) Rule() *algorithm.Rule {
 	if s := a.Limit.Sharing; s != nil && s.Pool != nil {
 		return s.Pool
@@ -59,7 +65,8 @@ func (a *Applied) Rule() *algorithm.Rule {
 	return &a.Quota.Rule
 }
 
-// Tables has the limit's own and those of its guarantees, each with its rule where no override applies.
+// Tables returns the limit's own table and those of its guarantees, each with the rule that it has
+// where no override applies.
 func (l *Limit) Tables() map[*store.Table]*algorithm.Rule {
 	tables := map[*store.Table]*algorithm.Rule{l.Table: (&Applied{Limit: l, Quota: l.Quota}).Rule()}
 	if l.Sharing != nil {
@@ -70,7 +77,8 @@ func (l *Limit) Tables() map[*store.Table]*algorithm.Rule {
 	return tables
 }
 
-// share finds the request's guarantee, and how much it must leave to the reserves above it.
+// share sets a.Own to the request's guarantee, and a.Floor to how much the request must leave for
+// the reserves that rank above it.
 func (e *Evaluation) share(a *Applied) {
 	s := a.Limit.Sharing
 	if s.guarantees != nil {
@@ -92,7 +100,7 @@ func (e *Evaluation) share(a *Applied) {
 	}
 }
 
-// reserved is that share of the burst, rounded up.
+// reserved returns that share of the rule's burst, rounded up.
 func reserved(rule *algorithm.Rule, share int64) int64 {
 	return rule.Limit - rule.Part(Whole-share, Whole).Limit
 }

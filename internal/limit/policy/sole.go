@@ -7,12 +7,14 @@ import (
 	"github.com/weirhq/weir/internal/limit/amount"
 )
 
-// Sole is a policy's only limit, where that is a plain token bucket for every request. Such a policy needs no matching.
+// SoleLimit is a policy's only limit, if that is a plain token bucket that applies to every
+// request. Such a policy needs no matching, so a caller can skip Evaluate and use AppendKey.
 type Sole struct {
 	*Limit
 	per []string
 }
 
+// findSole returns the policy's SoleLimit, or nil if the policy is not that simple.
 func (p *Policy) findSole() *Sole {
 	if len(p.Limits) != 1 || p.timed || p.Lookup != nil || len(p.Exemptions) > 0 {
 		return nil
@@ -31,7 +33,8 @@ func (p *Policy) findSole() *Sole {
 	return &Sole{l, p.Per(l)}
 }
 
-// AppendKey gives the key that Evaluate would, or false for a request that takes more thought.
+// AppendKey appends the counter's key that Evaluate would give the request. It returns false for a
+// request that needs Evaluate, such as one with a missing attribute or an IPv6 address.
 func (s *Sole) AppendKey(key []byte, attributes []string) ([]byte, bool) {
 	if CheckAttributes(attributes) != nil {
 		return nil, false

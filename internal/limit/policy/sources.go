@@ -9,20 +9,22 @@ import (
 	"github.com/weirhq/weir/internal/base/yamlfile"
 )
 
-// Sources says how an HTTP request becomes attributes. Nodes send it to their
-// clients, so it holds no secret.
+// Sources says how an HTTP request becomes attributes. Nodes send it to their clients, so it holds
+// no secret.
 type Sources struct {
 	TrustedProxies []netip.Prefix `json:"trusted_proxies"`
 	Attributes     []Source       `json:"attributes"`
 	JWT            *JWT           `json:"jwt,omitempty"`
-	// MethodInBody says that a limit tells POST from a method that a form's _method can name.
+	// MethodInBody says that some limit treats POST differently from a method that a form's _method
+	// field can name, so the body must be searched for that field.
 	MethodInBody bool `json:"method_in_body,omitempty"`
 }
 
-// Place is a part of a request.
+// Place is the part of an HTTP request that an attribute is read from.
 type Place string
 
-// The places.
+// These are the places that an attribute can come from. Form and JSON are in the body, and Claim is
+// a claim of a verified JWT.
 const (
 	Header Place = "header"
 	Query  Place = "query"
@@ -32,19 +34,20 @@ const (
 	Claim  Place = "jwt"
 )
 
-// Source is where one attribute comes from.
+// Source says that the attribute Name is read from the field Field in a Place of the request.
 type Source struct {
 	Name  string `json:"name"`
 	Place Place  `json:"place"`
 	Field string `json:"field"`
-	// FromProxy counts it only when the peer is a trusted proxy.
+	// FromProxy says that the field is read only if the request comes from a trusted proxy.
 	FromProxy bool `json:"from_proxy"`
 }
 
 // IsInBody reports whether the attribute is a field of the request's body.
 func (s Source) IsInBody() bool { return s.Place == Form || s.Place == JSON }
 
-// JWT says which tokens to believe. It has one of JWKSURL, JWKS, PublicKey and SecretEnv.
+// JWT says how tokens are verified. At most one of JWKSURL, JWKS, PublicKey and SecretEnv is set.
+// JWKS and PublicKey hold the content of their files, and SecretEnv names an environment variable.
 type JWT struct {
 	JWKSURL   string `json:"jwks_url,omitempty"`
 	JWKS      string `json:"jwks,omitempty"`
@@ -54,7 +57,7 @@ type JWT struct {
 	Audience  string `json:"audience,omitempty"`
 }
 
-// fileRef is a file that the policy names, and where it does.
+// fileRef is a file that the policy names, with the position of that name in the policy's text.
 type fileRef struct {
 	path         string
 	line, column int
@@ -68,7 +71,8 @@ func (p *parser) parseFileRef(n *node, what string) *fileRef {
 	return &fileRef{path, n.Line, n.Column}
 }
 
-// parseSources comes before the limits, whose values depend on what is secret.
+// parseSources reads trusted_proxies, attributes and jwt. It must run before the limits are read,
+// since their values are hashed if their attribute is secret.
 func (p *parser) parseSources(fields yamlfile.Fields) {
 	s := &p.policy.Sources
 	s.TrustedProxies = []netip.Prefix{}
@@ -97,6 +101,8 @@ func (p *parser) parseSources(fields yamlfile.Fields) {
 	}
 }
 
+// parseSource reads the declaration of one attribute. hasKeys says that the policy has a jwt
+// setting.
 func (p *parser) parseSource(key, n *node, hasKeys bool) {
 	places := []string{string(Header), string(Query), string(Cookie), string(Form), string(JSON), string(Claim)}
 	fields := p.Fields(n, "an attribute", append(places, "from", "secret", "lowercase")...)
@@ -109,7 +115,7 @@ func (p *parser) parseSource(key, n *node, hasKeys bool) {
 			p.Fail(
 				fields[place],
 				"write one source, like {header: X-API-Key}",
-				"%s has a second source, or one that is no name",
+				"%s has a second source, or a source whose name is invalid",
 				source.Name,
 			)
 		} else if ok {
@@ -170,13 +176,16 @@ func (p *parser) parseSource(key, n *node, hasKeys bool) {
 const trustedSources = "take it from a JWT, a lookup or a header with from: proxy, " +
 	"or mark it secret: true if it is a credential"
 
+// refuseClientSupplied records a problem if an end user can set the attribute to any value. choice
+// says what the user could then choose.
 func (p *parser) refuseClientSupplied(at *node, name, choice string) {
 	if p.clientSupplied[name] {
 		p.Fail(at, trustedSources, "%s is the client's word, so a client could choose %s", name, choice)
 	}
 }
 
-// parseTrustedConditions reads those that would give a client a better quota.
+// parseTrustedConditions reads a match that gives a better quota, and so must not depend on an
+// attribute that an end user can set. choice says what the user could then choose.
 func (p *parser) parseTrustedConditions(n *node, choice string) conditions {
 	cs := p.parseConditions(n, "match")
 	for _, c := range cs {
@@ -185,6 +194,8 @@ func (p *parser) parseTrustedConditions(n *node, choice string) conditions {
 	return cs
 }
 
+// warnOfEscapes warns if an end user can avoid the limit by setting an attribute of its match or
+// except.
 func (p *parser) warnOfEscapes(l *Limit, n *node) {
 	for _, c := range slices.Concat(l.match, l.except) {
 		if p.clientSupplied[c.name] {

@@ -6,16 +6,20 @@ import (
 	"strings"
 )
 
-// spelling is how a policy has an attribute's values rewritten.
+// spelling says how an attribute's values are normalised: put in lower case, hashed, both or
+// neither.
 type spelling struct{ lowercase, secret bool }
 
 const digestPrefix = "sha256:"
 
+// isDigest reports whether text has the form that appendDigest gives.
 func isDigest(text string) bool {
 	digits, ok := strings.CutPrefix(text, digestPrefix)
 	return ok && len(digits) == 2*sha256.Size && strings.Trim(digits, "0123456789abcdef") == ""
 }
 
+// appendDigest appends "sha256:" and the hash of text in hex. Counters' keys contain it, so it is a
+// stored format.
 func appendDigest(b []byte, text string) []byte {
 	// Hashing in place spares a long secret an allocation.
 	from := len(b)
@@ -24,8 +28,8 @@ func appendDigest(b []byte, text string) []byte {
 	return hex.AppendEncode(append(b[:from], digestPrefix...), sum[:])
 }
 
-// normalize gives a value from the policy or its rows as requests will have it. A
-// secret may be written as its digest there. In a request it may not.
+// normalize returns a value from the policy or its rows as requests will have it. In those places a
+// secret may be written as its digest, which an end user's request may not do.
 func (s spelling) normalize(text string) string {
 	if s.secret {
 		if lower := strings.ToLower(text); isDigest(lower) {
@@ -41,7 +45,8 @@ func (s spelling) normalize(text string) string {
 	return text
 }
 
-// Spell gives a value that an operator typed as requests will have it, so a secret as its digest.
+// Normalize returns an attribute's value, as an operator typed it, in the form that limits see. So
+// a secret becomes its digest, and a path becomes normal.
 func (p *Policy) Spell(name, text string) string {
 	a, known := p.attributes.find(name)
 	if !known {

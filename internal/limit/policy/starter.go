@@ -10,8 +10,8 @@ var starter string
 //go:embed policy.schema.json
 var schema string
 
-// Schema is a JSON Schema of the file, for editors.
+// Schema returns the JSON Schema of a policy file, for editors.
 func Schema() []byte { return []byte(schema) }
 
-// Starter is the text of the policy that a new user begins with.
+// Starter returns the text of the policy that a new user begins with.
 func Starter() []byte { return []byte(starter) }

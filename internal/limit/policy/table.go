@@ -10,17 +10,18 @@ import (
 	"github.com/weirhq/weir/internal/base/yamlfile"
 )
 
-// Row is one of a control plane's table. Its secrets are digests.
+// Row is one row of a control plane's table. Once stored, its secrets are digests.
 type Row struct {
 	Key string `json:"key"`
-	// Cells is by column, and has no empty one.
+	// Cells has the row's non-empty cells, by column.
 	Cells map[string]string `json:"cells"`
 }
 
-// By is the attribute that finds a row.
+// By returns the name of the attribute whose value is a row's key.
 func (l *Lookup) By() string { return l.policy.attributes.names[l.by] }
 
-// ParseRows checks a CSV file as SetRows does, and gives its rows in place of using them.
+// ParseRows checks a CSV file as SetRows does, and returns its rows as a control plane stores them.
+// It does not change the rows in use.
 func (l *Lookup) ParseRows(content []byte) (all []Row, err error) {
 	r := l.newReader()
 	r.each = func(key string, cells []string) { all = append(all, r.storedRow(key, cells)) }
@@ -28,7 +29,7 @@ func (l *Lookup) ParseRows(content []byte) (all []Row, err error) {
 	return all, err
 }
 
-// CheckRow gives a row as it is stored, or says why the policy cannot use it.
+// CheckRow returns the row as a control plane stores it, or an error if the policy cannot use it.
 func (l *Lookup) CheckRow(row Row) (checked Row, err error) {
 	columns := slices.Sorted(maps.Keys(row.Cells))
 	cells := []string{row.Key}
@@ -47,7 +48,8 @@ func (l *Lookup) CheckRow(row Row) (checked Row, err error) {
 	return checked, err
 }
 
-// ColumnName is the spelling under which a column is stored.
+// ColumnName returns the name under which a column is stored. That is the policy's own spelling if
+// the column is an attribute or a quota.
 func (l *Lookup) ColumnName(name string) string {
 	name = strings.TrimSpace(name)
 	if key, limit, isQuota := l.quotaColumn(name); isQuota && limit != nil {
@@ -59,7 +61,8 @@ func (l *Lookup) ColumnName(name string) string {
 	return name
 }
 
-// storedRow keeps the columns that this policy does not read, since a later one may.
+// storedRow returns a row as a control plane stores it. It keeps the columns that this policy does
+// not read, since a later policy may.
 func (r *rowReader) storedRow(key string, cells []string) Row {
 	if r.names == nil {
 		for _, name := range r.header {
@@ -78,7 +81,8 @@ func (r *rowReader) storedRow(key string, cells []string) Row {
 	return row
 }
 
-// quotaColumn reads a name such as rate:chat-user. limit is nil if there is none of that name.
+// quotaColumn parses a column's name such as rate:chat-user. isQuota is false for a name of another
+// form, and limit is nil if the policy has no limit of that name.
 func (l *Lookup) quotaColumn(name string) (key string, limit *Limit, isQuota bool) {
 	key, limitName, isQuota := strings.Cut(name, ":")
 	key = strings.ToLower(strings.TrimSpace(key))
@@ -97,6 +101,8 @@ func (l *Lookup) quotaColumn(name string) (key string, limit *Limit, isQuota boo
 	return key, limit, true
 }
 
+// attributeColumn returns the number of the attribute that a column supplies, or -1 if there is
+// none.
 func (l *Lookup) attributeColumn(name string) int {
 	return slices.IndexFunc(l.policy.attributes.names, func(known string) bool { return sameColumn(known, name) })
 }
@@ -107,16 +113,17 @@ func (l *Lookup) noSuchLimit(column string) error {
 	return fmt.Errorf("names no limit; %s", suggestion)
 }
 
-// Key is the spelling under which a row's key is stored.
+// Key returns a row's key in the normalised form in which it is stored.
 func (l *Lookup) Key(text string) string { return l.policy.Spell(l.By(), strings.TrimSpace(text)) }
 
-// Spelling says how keys are stored. Rows that were stored under another cannot be found.
+// KeyFormat describes how keys are normalised, such as "api_key (secret)". Rows that were stored
+// under a different format cannot be found.
 func (l *Lookup) Spelling() string {
 	s := l.policy.attributes.spellings[l.by]
 	return Printable(l.By()) + textIf(s.secret, " (secret)") + textIf(s.lowercase, " (lowercase)")
 }
 
-// Uses reports whether the policy makes anything of a column.
+// Uses reports whether the column is a quota, or an attribute that the policy reads.
 func (l *Lookup) Uses(column string) bool {
 	_, _, isQuota := l.quotaColumn(column)
 	return isQuota || l.attributeColumn(column) >= 0

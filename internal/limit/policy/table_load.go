@@ -6,9 +6,10 @@ import (
 	"slices"
 )
 
-// Table is a control plane's rows, by key and column.
+// Table has the cells of a control plane's table, by row key and then by column.
 type Table map[string]map[string]string
 
+// lacks reports whether no row has a value in the column.
 func (t Table) lacks(column string) bool {
 	for _, cells := range t {
 		if cells[column] != "" {
@@ -18,19 +19,21 @@ func (t Table) lacks(column string) bool {
 	return true
 }
 
-// maxPatched rows lie over the others. One more has them all built anew.
+// maxPatched is the most keys in a patch. With more, all the rows are compiled again.
 const maxPatched = 2000
 
-// SetTable replaces the rows. They may have been checked against another version, and must
-// never stand in the way of a rollback, so it leaves out what it cannot use, and says what.
+// SetTable replaces the rows with those of a control plane's table. The rows may have been checked
+// against another version of the policy, and must never block a rollback. So SetTable leaves out
+// whatever it cannot use, and returns up to ten messages that say what.
 func (l *Lookup) SetTable(table Table) (unused []string) {
 	built, unused := l.build(table, table.columns())
 	l.rows.Store(built)
 	return unused
 }
 
-// PatchTable is SetTable for a table in which only those keys have changed since the
-// last call of either. Its cost mostly goes by their number. Calls must not overlap.
+// PatchTable is like SetTable, for a table in which only the given keys have changed since the last
+// call of either method. Its cost mostly depends on the number of changed keys. Calls must not
+// overlap.
 func (l *Lookup) PatchTable(table Table, keys []string) (unused []string) {
 	last := l.rows.Load()
 	under := last
@@ -66,6 +69,8 @@ func (l *Lookup) PatchTable(table Table, keys []string) (unused []string) {
 	return unused
 }
 
+// build compiles a table's rows with the given columns. It also returns up to ten messages about
+// what it could not use.
 func (l *Lookup) build(table Table, columns []string) (built *rows, unused []string) {
 	r := l.newReader()
 	faults := map[string]bool{}

@@ -5,15 +5,22 @@ import "slices"
 // Trust says how far an attribute of an end user's request can be believed.
 type Trust uint8
 
-// The degrees. An Unchecked one is a secret that nothing looks up, so any value passes for one.
+// These are the levels of trust, from lowest to highest.
 const (
+	// Unsourced means that the policy declares no source for the attribute.
 	Unsourced Trust = iota
+	// ClientSupplied means that the client can set the attribute to any value.
 	ClientsWord
+	// Unchecked means that the attribute is a secret that nothing looks up, so any value is
+	// accepted.
 	Unchecked
+	// Verified means that the attribute comes from a JWT, a trusted proxy or the lookup, or is the
+	// lookup's key.
 	Verified
 )
 
-// Trust is that of the attribute's best source.
+// Trust returns the level of trust of the attribute's best source, including the lookup's current
+// columns.
 func (p *Policy) Trust(name string) Trust {
 	a, known := p.attributes.find(name)
 	if known && p.Lookup.gives(a) {
@@ -22,6 +29,8 @@ func (p *Policy) Trust(name string) Trust {
 	return p.trustOfSource(name)
 }
 
+// trustOfSource returns the level of trust of the attribute's declared source, ignoring the
+// lookup's columns.
 func (p *Policy) trustOfSource(name string) Trust {
 	i := slices.IndexFunc(p.Sources.Attributes, func(s Source) bool { return s.Name == name })
 	if i < 0 {
@@ -37,11 +46,12 @@ func (p *Policy) trustOfSource(name string) Trust {
 	return ClientsWord
 }
 
-// Identify prepares an evaluation for Vouched.
+// Identify loads a request's attributes and the caller's row into e without evaluating any limit,
+// for use with TrustedValue, IsProven and Value.
 func (p *Policy) Identify(e *Evaluation, attributes []string) { p.identify(e, attributes) }
 
-// Vouched is an attribute's value, or empty if it is absent or only the client's word.
-// A secret that the lookup goes by counts only if it has a row.
+// TrustedValue returns an attribute's value in e, or "" if it is absent or its trust is below
+// Unchecked. A secret that is the lookup's key counts only if it has a row.
 func (p *Policy) Vouched(e *Evaluation, name string) string {
 	a, known := p.attributes.find(name)
 	if !known || !slices.Contains(e.rowColumns, a) && p.trustOfSource(name) < Unchecked {
@@ -53,13 +63,16 @@ func (p *Policy) Vouched(e *Evaluation, name string) string {
 	return e.request.values[a].text
 }
 
-// IsProven reports whether the request has a value for the attribute that no client can make up.
+// IsProven reports whether the request in e has a value for the attribute that no client can make
+// up.
 func (p *Policy) IsProven(e *Evaluation, name string) bool {
 	a, _ := p.attributes.find(name)
 	return p.Vouched(e, name) != "" && (slices.Contains(e.rowColumns, a) || p.trustOfSource(name) == Verified)
 }
 
-// Value is an attribute as the limits see it, whatever its source, so a secret's is its digest. It lasts as long as the evaluation.
+// Value returns an attribute's value in e as limits see it, whatever its source, so a secret is
+// returned as its digest. It returns "" if the policy does not read the attribute. The string is
+// valid only until e is used again.
 func (p *Policy) Value(e *Evaluation, name string) string {
 	if a, known := p.attributes.find(name); known {
 		return e.request.values[a].text

@@ -13,10 +13,10 @@ import (
 
 // unitTable has the units that a policy knows.
 type unitTable struct {
-	// known has requests, the units that limits count, and the others that are declared.
-	// One that is only declared is left out if it respells one that is counted.
+	// known has requests, the units that limits count, and the other declared units. A unit that is
+	// only declared is left out if it is another spelling of a known unit.
 	known map[string]struct{}
-	// byStem gives a known unit by what appendStem makes of it.
+	// byStem maps the result of appendStem for a known unit to that unit.
 	byStem map[string]string
 }
 
@@ -81,33 +81,36 @@ func (p *Policy) KnowsUnit(unit string) bool {
 	return isKnown
 }
 
-// UnitMeant returns the known unit of which an unknown one is another spelling, or "" if
-// there is none. It does not guess at typing errors, since usd and usdc, or cpu_seconds
-// and gpu_seconds, are different units.
+// UnitMeant returns the known unit that differs from unit only in case, separators or a plural, or
+// "" if there is none. It does not guess at typing errors, since usd and usdc, or cpu_seconds and
+// gpu_seconds, are different units.
 func (p *Policy) UnitMeant(unit string) string {
 	var space [maxNameSize]byte
 	return p.units.byStem[string(appendStem(space[:0], unit))]
 }
 
-// Respells reports whether unit is another spelling of known, as UnitMeant judges that.
+// IsOtherSpelling reports whether unit differs from known, but only in case, separators or a
+// plural.
 func Respells(unit, known string) bool {
 	return unit != known && string(appendStem(nil, unit)) == string(appendStem(nil, known))
 }
 
-// MisspelledUnit is the error of a cost that would charge nothing, though its sender
-// plainly meant a unit that is counted.
+// MisspelledUnit is the error for a cost in the unit Given, which would charge nothing, although
+// its sender clearly meant the counted unit Meant.
 type MisspelledUnit struct{ Given, Meant string }
 
+// Error names the unit that was given, and suggests the unit that was meant.
 func (e MisspelledUnit) Error() string {
 	return fmt.Sprintf("no limit counts the unit %.64q; did you mean %q?", e.Given, e.Meant)
 }
 
-// IsOnlyCase reports whether the two differ only in letter case or surrounding space.
+// IsOnlyCase reports whether Given and Meant differ only in letter case or surrounding space.
 func (e MisspelledUnit) IsOnlyCase() bool {
 	return strings.EqualFold(strings.TrimSpace(e.Given), strings.TrimSpace(e.Meant))
 }
 
-// budgetParts returns what a cost charges budgets, or -1 if that is what it charges any limit.
+// budgetParts returns what a cost charges budgets, or -1 if budgets are charged the same as other
+// limits.
 func (p *Policy) budgetParts(c amount.Cost) (int64, error) {
 	if c.ForBudgets == nil {
 		return -1, nil
@@ -126,7 +129,7 @@ func (e *Evaluation) budgetCostIn(unit string, usual int64) int64 {
 	return usual
 }
 
-// Units lists those that limits count, but for requests.
+// Units returns the units that the policy's limits count, other than requests.
 func (p *Policy) Units() (units []string) {
 	for _, l := range p.AllLimits() {
 		if l.Unit != amount.Requests && !slices.Contains(units, l.Unit) {

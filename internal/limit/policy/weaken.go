@@ -6,18 +6,20 @@ import (
 	"strings"
 )
 
-// Weakenings lists the differences by which next may let in a caller that old keeps out. It passes
-// only what is known to be safe, so a setting that it does not know is listed.
+// Weakenings describes each difference by which next may admit a caller that old refuses outright.
+// It leaves out only the differences that are known to be safe, so a setting that it does not know
+// is listed.
 //
-// A limit that only slows callers down keeps no one out, and may change in any way. isClosedByRow
-// reports whether a row of old's lookup sets that limit to zero, and is asked only if that matters.
+// A limit that only slows callers down refuses no one outright, and may change in any way.
+// isClosedByRow reports whether a row of old's lookup sets that limit to zero. It is called only if
+// the result matters.
 func Weakenings(old, next *Policy, isClosedByRow func(limit string) bool) (all []string) {
 	before := old.extractionFacts()
 	after := next.extractionFacts()
 	either := maps.Clone(before)
 	maps.Copy(either, after)
 	for _, key := range slices.Sorted(maps.Keys(either)) {
-		// The prefix changes only how addresses are counted.
+		// A change of ipv6_prefix is safe, since it affects only how addresses are grouped.
 		if before[key] != after[key] && key != "ipv6_prefix" {
 			all = append(all, key+" changes")
 		}
@@ -53,6 +55,8 @@ func Weakenings(old, next *Policy, isClosedByRow func(limit string) bool) (all [
 	return all
 }
 
+// keepsOutAsMany reports whether the new lookup has the same rows and key as the old, and still
+// denies unknown callers if the old one did.
 func keepsOutAsMany(old, next *Lookup) bool {
 	if old == nil || next == nil {
 		return old == next
@@ -61,6 +65,8 @@ func keepsOutAsMany(old, next *Lookup) bool {
 		(next.denyUnknown || !old.denyUnknown)
 }
 
+// hasClosedPool reports whether the guarantees take the whole limit, so that all other callers are
+// denied.
 func (l *Limit) hasClosedPool() bool {
 	return l.Sharing != nil && l.Sharing.Pool != nil && l.Sharing.Pool.Closed
 }
@@ -92,7 +98,8 @@ func (c *limitChange) keepsScope() bool {
 	return true
 }
 
-// keepsRefusals reports whether the limit still refuses all whom it refused outright.
+// keepsRefusals reports whether the limit still refuses every caller that it refused outright.
+// hasRows says that the old policy has a lookup.
 func (c *limitChange) keepsRefusals(hasRows bool) bool {
 	old := c.old
 	next := c.next
@@ -115,11 +122,12 @@ func (c *limitChange) keepsRefusals(hasRows bool) bool {
 	})
 }
 
+// changes reports whether the setting with that key has changed.
 func (c *limitChange) changes(key string) bool {
 	return slices.ContainsFunc(c.facts, func(f [2]fact) bool { return f[0].key == key })
 }
 
-// newExemptions are those of next that old does not have on the same terms.
+// newExemptions returns the exemptions of next that old does not have on the same terms.
 func newExemptions(old, next *Policy) []*Exemption {
 	terms := func(x *Exemption) string {
 		limits := slices.Sorted(maps.Keys(x.limits))
@@ -132,7 +140,7 @@ func newExemptions(old, next *Policy) []*Exemption {
 	return slices.DeleteFunc(slices.Clone(next.Exemptions), func(x *Exemption) bool { return had[terms(x)] })
 }
 
-// ClosedByRows names the limits that some row sets to zero.
+// ClosedByRows returns, as a set of names, the limits that some row sets to zero.
 func (l *Lookup) ClosedByRows() map[string]bool {
 	closed := map[string]bool{}
 	for rows := l.rows.Load(); rows != nil; rows = rows.base {

@@ -10,15 +10,17 @@ import (
 )
 
 const (
+	// tradeEvery is how often a node trades with each other region.
 	tradeEvery = 250 * time.Millisecond
-	// While allowance is on the move, the next trade comes sooner.
+	// fastTradeEvery replaces tradeEvery while loans are changing.
 	fastTradeEvery = 100 * time.Millisecond
-	// A loan is not changed by less than this, since each change costs every node a call.
+	// leastChange is the smallest change of a loan that is worth making, since each change costs
+	// every node of the region a call to its store.
 	leastChange = whole / 400
 )
 
-// trade borrows from one region, and gives back. It calls even with nothing to
-// ask, and so finds out whether the region is there.
+// trade borrows from one region and returns loans to it, until ctx ends. It calls the region even
+// when it has nothing to ask, and so serves as the health check of that region.
 func (s *Store) trade(ctx context.Context, p *peer) {
 	for ctx.Err() == nil {
 		start := time.Now()
@@ -30,13 +32,15 @@ func (s *Store) trade(ctx context.Context, p *peer) {
 	}
 }
 
-// deal is an offer that calls for a change, and where the region stands.
+// deal pairs a lender's offer that calls for a change of a loan with this region's position.
 type deal struct {
 	*position
 	offer *offer
 }
 
-// tradeOnce reports whether any loan changed, or is about to.
+// tradeOnce asks the region for non-binding offers on the counters that are due, and then runs a
+// binding round for those whose loan should change. It reports whether any loan changed, or is
+// about to.
 func (s *Store) tradeOnce(ctx context.Context, p *peer) (isMoving bool) {
 	positions := s.read(ctx, s.watched.due(p.name))
 	start := time.Now()
@@ -70,7 +74,8 @@ func (s *Store) tradeOnce(ctx context.Context, p *peer) (isMoving bool) {
 	return true
 }
 
-// readAgain leaves out the deals whose account another node has changed meanwhile.
+// readAgain returns the deals with fresh positions. It drops a deal whose account with the lender
+// another node has changed meanwhile.
 func (s *Store) readAgain(ctx context.Context, lender string, deals []deal) (fresh []deal) {
 	charges := make([]store.Charge, len(deals))
 	for i, d := range deals {
@@ -84,8 +89,9 @@ func (s *Store) readAgain(ctx context.Context, lender string, deals []deal) (fre
 	return fresh
 }
 
-// cutLoans stops using what the lender no longer offers. Usage can grow until that is
-// written, so it reads those counters again.
+// cutLoans records that this region stops using what the lender no longer offers, and returns the
+// deals that can go on to a round. Usage can grow until a cut is written, so it reads the counters
+// that it cut again.
 func (s *Store) cutLoans(ctx context.Context, lender string, deals []deal) (ready []deal) {
 	var cut []deal
 	var positions []*position
@@ -111,7 +117,8 @@ func (s *Store) cutLoans(ctx context.Context, lender string, deals []deal) (read
 	return append(ready, s.readAgain(ctx, lender, written)...)
 }
 
-// beginRounds returns the positions whose round is recorded, and may be sent.
+// beginRounds records a new round in each deal's ledger. It returns the positions for which that
+// succeeded, whose binding asks may now be sent.
 func (s *Store) beginRounds(ctx context.Context, lender string, deals []deal) (begun []*position) {
 	positions := make([]*position, len(deals))
 	steps := make([]*store.Step, len(deals))
@@ -128,7 +135,8 @@ func (s *Store) beginRounds(ctx context.Context, lender string, deals []deal) (b
 	return begun
 }
 
-// ask gives an offer or nil for each position, which may be nil too.
+// ask sends the region one ask for each position, and returns the offers in the same order. An
+// offer is nil if its position is nil, the region made no offer, or the call failed.
 func (s *Store) ask(ctx context.Context, p *peer, positions []*position, binding bool) []*offer {
 	var m peerRequest
 	for _, at := range positions {
@@ -165,8 +173,9 @@ func (s *Store) ask(ctx context.Context, p *peer, positions []*position, binding
 	return offers
 }
 
-// want keeps a loan for as long as there is any demand, unless another region wants it. The
-// lender recalls what it needs itself.
+// want returns the total loan that this region would like from one lender. It keeps an existing
+// loan for as long as there is any demand, but gives up the surplus if isWanted says that another
+// region is short. The lender recalls what it needs for itself.
 func (p *position) want(account loan, isWanted bool) int64 {
 	if p.isIdle {
 		return 0
@@ -183,9 +192,12 @@ func (p *position) want(account loan, isWanted bool) int64 {
 	return max(account.borrowed-surplus, 0)
 }
 
+// differEnough reports whether a loan is worth changing from one size to the other: by at least
+// leastChange, or to or from zero.
 func differEnough(a, b int64) bool { return a != b && (min(a, b) == 0 || max(a-b, b-a) >= leastChange) }
 
-// propose gives the step that starts a round, if the offer calls for one.
+// propose returns the step that records a new round with the lender, or nil if the offer calls for
+// none. A round is needed to change, return or renew a loan, or to correct the lender's record.
 func (p *position) propose(lender string, o *offer) *store.Step {
 	account := p.ledger.accountWith(lender, p.now)
 	total := p.ledger.total(p.now)
@@ -204,7 +216,8 @@ func (p *position) propose(lender string, o *offer) *store.Step {
 	return p.change(account, terms{})
 }
 
-// credit takes binding offers, unless another node has begun a later round.
+// credit records the loans that binding offers grant, except where another node has begun a later
+// round. It then refunds the usage that the lender took over.
 func (s *Store) credit(ctx context.Context, lender string, asked []*position, offers []*offer) {
 	var charges []store.Charge
 	var granted []int

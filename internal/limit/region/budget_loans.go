@@ -12,13 +12,15 @@ import (
 // what a region has lent of a budget is also recorded in budget counters, one for each borrower. A
 // ledger that shows less than those counters is repaired before any request is decided by it.
 
-// lentCounters is the table of the shares that one region has been lent.
+// lentCounters is the table whose counters record the share of a budget that is lent to one
+// borrower.
 type lentCounters struct {
 	borrower string
 	table    *store.Table
 }
 
-// keepLoansDurable does nothing unless the limit is a budget.
+// keepLoansDurable gives the split a lentCounters for each region but own, if the limit is a
+// budget.
 func (sp *split) keepLoansDurable(table *store.Table, own string) {
 	rule := *sp.rule
 	rule.Closed = false
@@ -35,7 +37,8 @@ func (sp *split) keepLoansDurable(table *store.Table, own string) {
 	}
 }
 
-// LoanTables lists the tables of those counters, for the store to copy.
+// LoanTables returns the tables that record what this region has lent of its budgets. The store
+// must back them up along with the budgets' own counters. LoanTables does no I/O.
 func (s *Store) LoanTables() (tables []store.Counted) {
 	for _, sp := range *s.splits.Load() {
 		for _, lent := range sp.lent {
@@ -45,7 +48,8 @@ func (s *Store) LoanTables() (tables []store.Counted) {
 	return tables
 }
 
-// appendLentGuards adds a charge for each borrower, which fits only if the ledger has all that it was lent.
+// appendLentGuards appends a charge of no cost on each borrower's loan counter. The charge fits
+// only if the known ledger shows at least the loan that the counter records.
 func (sp *split) appendLentGuards(
 	charges []store.Charge,
 	c *store.Charge,
@@ -61,7 +65,8 @@ func (sp *split) appendLentGuards(
 	return charges
 }
 
-// repairLedger takes the outcomes of those guards, and raises the position's ledger to them.
+// repairLedger raises the loans in the position's ledger to what the loan counters record. guards
+// are the applied charges from appendLentGuards.
 func (p *position) repairLedger(guards []store.Charge) {
 	for i, lent := range p.split.lent {
 		account := p.ledger.accountWith(lent.borrower, p.now)
@@ -73,10 +78,12 @@ func (p *position) repairLedger(guards []store.Charge) {
 	}
 }
 
-// appendLentRecord adds the charges that set an account's counter, if their step is admitted.
+// appendLentRecord appends the charges that set the account's loan counter to account.lent. They
+// take effect only if their step is admitted.
 func (p *position) appendLentRecord(charges []store.Charge, account loan) []store.Charge {
 	for _, lent := range p.split.lent {
-		if lent.borrower != account.region || account.lent == 0 && p.ledger.accountWith(account.region, p.now).lent == 0 {
+		if lent.borrower != account.region ||
+			account.lent == 0 && p.ledger.accountWith(account.region, p.now).lent == 0 {
 			continue
 		}
 		reset := store.Charge{Table: lent.table, Key: p.charge.Key, Rule: p.split.lentRule.Widened(), Mode: store.Reset}
@@ -88,7 +95,8 @@ func (p *position) appendLentRecord(charges []store.Charge, account loan) []stor
 	return charges
 }
 
-// repairLedgers writes the counters' ledgers back with the loans that they had lost.
+// repairLedgers stores the ledgers of the charges' counters again, with the loans that they had
+// lost.
 func (s *Store) repairLedgers(ctx context.Context, charges []store.Charge) {
 	if len(charges) == 0 {
 		return

@@ -5,7 +5,8 @@ import (
 	"time"
 )
 
-// storeClock follows the store's, on which loans lapse.
+// storeClock estimates the time on the local store's clock, by which loans lapse. It is safe for
+// concurrent use.
 type storeClock struct {
 	start  time.Time
 	offset atomic.Int64

@@ -14,39 +14,46 @@ import (
 
 // These times are in microseconds.
 const (
+	// demandPeriod is the length of the sliding window that measures demand.
 	demandPeriod = 2 * second
-	// Readings that are closer than this say too little.
+	// shortestSpan is the least time between two readings from which a rate is worked out.
 	shortestSpan = second / 10
-	// A fall is believed at once only if demand was steady for this long before. Otherwise
-	// it may be the pause between two bursts.
+	// steadyEnough is how long demand must have been steady for a fall to be believed at once.
+	// Otherwise the fall may be only the pause between two bursts.
 	steadyEnough = second
 )
 
+// demandRule is the rule of the counters that measure demand. Its limit is never reached in
+// practice.
 var demandRule = algorithm.Rule{Kind: algorithm.SlidingWindow, Limit: algorithm.MaxAmount, Period: demandPeriod}
 
-// demandCharge is for the period that holds the instant. Periods take turns in two tables,
-// so that a reader can tell the count of this period from that of the last.
+// demandCharge returns a charge on the demand counter for c, in the period that contains the
+// instant at. Periods alternate between two tables, so that a reader can tell this period's count
+// from the last period's.
 func (sp *split) demandCharge(c *store.Charge, at int64, mode store.Mode, cost int64) store.Charge {
 	return store.Charge{Table: sp.demands[at/demandPeriod%2], Key: c.Key, Rule: &demandRule, Mode: mode, Cost: cost}
 }
 
-// reading is a counter's demand at an instant.
+// reading is the demand on a counter, as read at one instant.
 type reading struct {
 	at int64
-	// current is the count of this period, and fading what still counts of the last.
+	// current is the count of this period, and fading is the part of the last period's count that
+	// is still within the sliding window.
 	current, fading float64
 }
 
-// readingOf takes the outcomes of peeks at both tables, in their order.
+// readingOf makes a reading from peeks at the two demand tables, given in the order of
+// split.demands.
 func readingOf(peeks []store.Charge, now int64) reading {
 	count := func(period int64) float64 { return float64(algorithm.MaxAmount - peeks[period%2].Outcome.Remaining) }
 	return reading{at: now, current: count(now / demandPeriod), fading: count(now/demandPeriod + 1)}
 }
 
-// average is the cost asked for each second.
+// average returns the cost requested per second, over the sliding window.
 func (r reading) average() float64 { return (r.current + r.fading) * second / demandPeriod }
 
-// since bounds the rate after an earlier reading, within the chance of so few requests.
+// since returns a lower and an upper bound on the cost per second since an earlier reading. The
+// bounds allow for random variation in the number of requests, each of the given cost.
 func (r reading) since(earlier reading, cost float64) (low, high float64) {
 	amount := r.current - earlier.current
 	if r.at/demandPeriod != earlier.at/demandPeriod {
@@ -58,24 +65,25 @@ func (r reading) since(earlier reading, cost float64) (low, high float64) {
 	return max(amount-chance, 0) / seconds, (amount + chance) / seconds
 }
 
-// trend is what a node has read of one counter's demand.
+// trend is one node's recent history of the demand on one counter.
 type trend struct {
-	// readings are those of the last second or so, the oldest first.
+	// readings has the readings of about the last second, oldest first.
 	readings []reading
-	// steadyFor is how long demand has gone on since it last jumped.
+	// steadyFor is how long demand has continued since it last jumped, in microseconds.
 	steadyFor int64
-	// lastHigh bounds the rate between the last two readings.
+	// lastHigh is the upper bound on the rate between the last two readings.
 	lastHigh float64
 }
 
-// estimate is a demand, in cost for each second.
+// estimate is the estimated demand on a counter, in cost per second.
 type estimate struct {
 	// recent is the average, corrected by the latest readings.
 	recent float64
-	// usual is the same, but leaves out a fall that may be only a pause.
+	// usual is like recent, but ignores a fall that may be only a pause.
 	usual float64
 }
 
+// add records a reading and returns the new estimate. cost is the largest recent cost of a request.
 func (t *trend) add(r reading, cost float64) estimate {
 	for len(t.readings) > 0 && (r.at-t.readings[0].at > demandPeriod/2 || r.at < t.readings[0].at) {
 		t.readings = t.readings[1:]
@@ -108,7 +116,8 @@ func (t *trend) add(r reading, cost float64) estimate {
 	return estimate{recent: rate, usual: max(rate, r.average())}
 }
 
-// trends has those of the counters that a node has read of late.
+// trends has a trend for each counter that this node has read lately. It is safe for concurrent
+// use.
 type trends struct {
 	mu     sync.Mutex
 	byName map[store.Counter]*trend

@@ -8,7 +8,7 @@ import (
 	"github.com/weirhq/weir/internal/base/authtoken"
 )
 
-// Path is where a node hears from other regions. Its messages change only by
+// Path is the URL path at which a node serves other regions. The messages there may change only by
 // gaining fields, since regions are upgraded one at a time.
 const Path = "/v1/region"
 
@@ -18,18 +18,23 @@ const (
 	maxAsksInCall  = 256
 )
 
+// peerRequest is the JSON body of a call from one region to another. It carries steps on counters
+// whose home is the receiver, and asks for loans.
 type peerRequest struct {
 	From, To string
 	Steps    []sentStep `json:",omitempty"`
 	Asks     []ask      `json:",omitempty"`
 }
 
+// peerResponse has one result for each step of a peerRequest, and one offer or nil for each ask.
 type peerResponse struct {
 	Steps  []doneStep `json:",omitempty"`
 	Offers []*offer   `json:",omitempty"`
 }
 
-// ServeHTTP answers another region.
+// ServeHTTP handles a call from another region: it makes offers for the asks, and applies the steps
+// to this region's store. It responds with 401 for a wrong token, and 400 for a malformed or
+// misdirected call.
 func (s *Store) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	if s.token == "" || !authtoken.Matches(r.Header.Get(authtoken.Header), s.token) {
 		w.Header().Set("WWW-Authenticate", authtoken.Header)

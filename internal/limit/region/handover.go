@@ -11,12 +11,13 @@ import (
 // lender charges that usage in the same step that takes the loan back, and only then does the
 // borrower refund it. If a message is lost, the usage stays counted in both regions.
 
-// handover is a part of what a borrower holds, and the usage that fills it.
+// handover is a part of a loan that a borrower returns, with the usage that fills that part.
 type handover struct {
 	Share, Used int64
 }
 
-// handover is what the region holds of the account's loan but no longer admits against.
+// handover returns the part of the account's loan that this region still holds for its usage but no
+// longer admits against. Only a token bucket has handovers.
 func (p *position) handover(account loan) handover {
 	if p.charge.Rule.Kind != algorithm.TokenBucket {
 		return handover{}
@@ -26,11 +27,12 @@ func (p *position) handover(account loan) handover {
 	return handover{Share: min(p.shareFor(float64(used)), idle), Used: used}
 }
 
-// amountOf is the usage that a share has room for.
+// amountOf returns the usage that a share has room for.
 func (p *position) amountOf(share int64) int64 { return partOf(p.charge.Rule, share).Limit }
 
-// takeOver is the lender's side. It returns the account's new loan, and the usage to charge.
-// A ledger that is new, or was lost, cannot tell what it has taken over before, and refuses.
+// takeOver is the lender's side of a handover. It returns the account's new loan, and the usage to
+// charge. ok is false if there is nothing to take over, or if the ledger is new or was lost, and so
+// cannot tell what it has taken over before.
 func (p *position) takeOver(account loan, a ask) (lent, used int64, ok bool) {
 	if a.Handover.Share == 0 || account.theirRound == 0 || p.charge.Rule.Kind != algorithm.TokenBucket {
 		return 0, 0, false
@@ -44,8 +46,8 @@ func (p *position) takeOver(account loan, a ask) (lent, used int64, ok bool) {
 	return lent, max(a.Handover.Used-p.leastUsageOf(a.Held-account.lent), 0), true
 }
 
-// leastUsageOf is the least that a handover of that share can have come with. The borrower refunds
-// all of its usage, so to guess any higher would create allowance.
+// leastUsageOf returns the least usage that can have come with a handover of that share. The
+// borrower refunds all its usage, so a higher guess would create allowance.
 func (p *position) leastUsageOf(share int64) int64 {
 	if share <= 0 {
 		return 0
@@ -54,8 +56,9 @@ func (p *position) leastUsageOf(share int64) int64 {
 	return min(p.amountOf(share), p.amountOf(max(share-2, 0))+1)
 }
 
-// refundAfter is the borrower's last step, or nil. Usage that may have drained here since it
-// was read is not refunded, since new requests may have taken its place.
+// refundAfter returns the step by which the borrower refunds the usage that it handed over, or nil
+// if there is none to refund. Usage that may have drained here since readAt is not refunded, since
+// new requests may have taken its place.
 func (p *position) refundAfter(h handover, readAt int64) *store.Step {
 	// The elapsed time is doubled to allow for the time that the refund itself takes.
 	drained := int64(2 * p.charge.Rule.PerSecond() * float64(p.now-readAt) / second)

@@ -12,12 +12,15 @@ import (
 	"github.com/weirhq/weir/internal/limit/store/crossshard"
 )
 
-// Places of a counter, besides the index of a peer.
+// A place says which region decides a counter. It is an index into Store.peers, or one of these.
 const (
-	here    = -1
+	// here is this node's own region.
+	here = -1
+	// nowhere is a region in which this node has no peer.
 	nowhere = -2
 )
 
+// maxStepCharges is the most charges in a step from another region.
 const maxStepCharges = 1000
 
 func (s *Store) placeOf(c *store.Charge) int { return s.placeOfRegion(c.Table.Home()) }
@@ -32,12 +35,15 @@ func (s *Store) placeOfRegion(region string) int {
 	return nowhere
 }
 
+// hasRemoteCounter reports whether any of the step's counters has its home in another region.
 func (s *Store) hasRemoteCounter(step *store.Step) bool {
 	return slices.ContainsFunc(step.Charges, func(c store.Charge) bool { return s.placeOf(&c) != here })
 }
 
-// Apply implements store.Store. This region's counters go first, since a charge
-// here is the quicker to take back.
+// Apply implements store.Store. It charges split limits against this region's share, and blocks for
+// an HTTP call if a counter's home is another region. This region's counters go first, since a
+// local charge is the quicker to undo. Apply fails at once if an enforced counter's home is known
+// to be down.
 func (s *Store) Apply(ctx context.Context, step *store.Step) error {
 	if !s.hasRemoteCounter(step) {
 		return s.applyHere(ctx, step)
@@ -66,7 +72,8 @@ func (s *Store) Apply(ctx context.Context, step *store.Step) error {
 	})
 }
 
-// ApplyEach implements store.Store. Steps that one other region decides alone travel together.
+// ApplyEach implements store.Store. Consecutive steps that the same other region decides alone are
+// sent to it in one call.
 func (s *Store) ApplyEach(ctx context.Context, steps []*store.Step) {
 	for len(steps) > 0 {
 		place := s.placeOfStep(steps[0])
@@ -86,7 +93,8 @@ func (s *Store) ApplyEach(ctx context.Context, steps []*store.Step) {
 	}
 }
 
-// placeOfStep is nowhere for one that is in several.
+// placeOfStep returns the place of all the step's counters, or nowhere if they are in several
+// places.
 func (s *Store) placeOfStep(step *store.Step) int {
 	place := here
 	for i := range step.Charges {
@@ -100,14 +108,14 @@ func (s *Store) placeOfStep(step *store.Step) int {
 	return place
 }
 
-// sentStep is a step on its way to its home.
+// sentStep is a store.Step as it is sent to the home region of its counters.
 type sentStep struct {
 	Charges  []byte
 	Ticket   store.Ticket
 	Receipts []algorithm.Receipt `json:",omitempty"`
 }
 
-// doneStep is the answer to one.
+// doneStep is the home region's result for one sentStep.
 type doneStep struct {
 	Outcomes []store.Outcome
 	Found    store.TicketStatus
@@ -122,6 +130,7 @@ func (p *peer) apply(ctx context.Context, step *store.Step) error {
 	return step.Err
 }
 
+// applyEach sends the steps to the region in one call, and sets the outcomes or the Err of each.
 func (p *peer) applyEach(ctx context.Context, steps []*store.Step) {
 	var m peerRequest
 	for _, step := range steps {
@@ -147,6 +156,7 @@ func (p *peer) applyEach(ctx context.Context, steps []*store.Step) {
 	}
 }
 
+// fill copies the result into the step, and returns the step's error.
 func (d *doneStep) fill(step *store.Step, region string) error {
 	err := fmt.Errorf("the store of region %s is unavailable", region)
 	if d.Overloaded {
@@ -172,7 +182,8 @@ func (d *doneStep) fill(step *store.Step, region string) error {
 
 var errBadStep = errors.New("a step is malformed, or has a counter whose home is not this region")
 
-// applyForPeer applies other regions' steps. After an error it has applied none.
+// applyForPeer applies steps that another region sent, and returns their results. If it returns an
+// error, it has applied none.
 func (s *Store) applyForPeer(ctx context.Context, sent []sentStep) ([]doneStep, error) {
 	steps := make([]*store.Step, len(sent))
 	for i := range sent {
@@ -199,6 +210,8 @@ func (s *Store) applyForPeer(ctx context.Context, sent []sentStep) ([]doneStep, 
 	return done, nil
 }
 
+// unpackStep decodes a step from another region. It returns nil if the step is malformed, or has a
+// counter whose home is not this region.
 func (s *Store) unpackStep(sent *sentStep) *store.Step {
 	step := &store.Step{Ticket: sent.Ticket, Receipts: sent.Receipts}
 	for r := binenc.NewReader(sent.Charges); r.More(); {

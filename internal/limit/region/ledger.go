@@ -24,28 +24,36 @@ import (
 // These times are in microseconds.
 const (
 	second = 1_000_000
-	// loanLife is how long a region that is cut off keeps its last share.
+	// loanLife is how long a loan lasts without renewal, and so how long a region that is cut off
+	// keeps its last share.
 	loanLife = 24 * 3600 * second
-	// ledgerGrace outlasts any call between regions, and any difference in their clocks.
+	// ledgerGrace is a safety margin, longer than any call between regions and any difference
+	// between their clocks.
 	ledgerGrace = 60 * second
 )
 
+// ledger is a region's record of the loans on one counter, with one account for each other region.
 type ledger []loan
 
-// loan is the account with one other region. Shares are millionths of the limit.
+// loan is this region's account with one other region. Its shares are millionths of the limit.
 type loan struct {
 	region string
 
+	// lent is the share lent to the other region, which lapses at lentUntil.
 	lent, lentUntil int64
-	// theirRound is the latest that they told of.
+	// theirRound is the latest round that the other region has sent as a borrower.
 	theirRound int64
 
-	// borrowed is in use. held is what the lender must still go without.
+	// borrowed is the share from the other region that this region admits against, until
+	// borrowedUntil. held is the share that the lender must still go without, which may be larger
+	// while past usage fills it.
 	borrowed, held, borrowedUntil int64
-	round                         int64
+	// round is the latest round that this region has begun as a borrower. A round's number is about
+	// the instant at which it began.
+	round int64
 }
 
-// readLedger reads what text wrote, which is stored data.
+// readLedger decodes the result of ledger.text.
 func readLedger(text string) (l ledger) {
 	for r := binenc.NewReader([]byte(text)); r.More(); {
 		l = append(l, loan{
@@ -62,6 +70,7 @@ func readLedger(text string) (l ledger) {
 	return l
 }
 
+// text encodes the ledger for its note. The encoding is a stored format.
 func (l ledger) text() string {
 	var b []byte
 	for _, a := range l {
@@ -71,7 +80,8 @@ func (l ledger) text() string {
 	return string(b)
 }
 
-// accountWith is the account with that region, less what has lapsed.
+// accountWith returns the account with the region, without the loans that have lapsed. It returns
+// an empty account if there is none.
 func (l ledger) accountWith(region string, now int64) loan {
 	if i := slices.IndexFunc(l, func(a loan) bool { return a.region == region }); i >= 0 {
 		return l[i].at(now)
@@ -79,6 +89,7 @@ func (l ledger) accountWith(region string, now int64) loan {
 	return loan{region: region}
 }
 
+// at returns the account without the loans that have lapsed by now.
 func (a loan) at(now int64) loan {
 	if now >= a.lentUntil {
 		a.lent = 0
@@ -89,16 +100,18 @@ func (a loan) at(now int64) loan {
 	return a
 }
 
-// isAwaited reports whether a round began within that span, and has had no answer.
+// isAwaited reports whether a round began within the last span, and has had no response yet.
 func (a loan) isAwaited(now, span int64) bool {
 	return a.borrowedUntil < a.round+loanLife && now-a.round < span
 }
 
-// replacing leaves the ledger as it is, since others may be reading it.
+// replacing returns a copy of the ledger with the account in place of that region's old one. It
+// does not modify l, which others may be reading.
 func (l ledger) replacing(account loan) ledger {
 	return append(slices.DeleteFunc(slices.Clone(l), func(a loan) bool { return a.region == account.region }), account)
 }
 
+// total returns the sums of lent, borrowed and held over all accounts, without lapsed loans.
 func (l ledger) total(now int64) (sum loan) {
 	for _, a := range l {
 		a = a.at(now)
@@ -109,13 +122,14 @@ func (l ledger) total(now int64) (sum loan) {
 	return sum
 }
 
-// share is what the region admits against.
+// share returns the share that the region admits against: its configured share, less what it has
+// lent, plus what it has borrowed.
 func (l ledger) share(configured, now int64) int64 {
 	sum := l.total(now)
 	return min(max(configured-sum.lent, 0)+sum.borrowed, whole)
 }
 
-// expires is when the ledger says nothing any more.
+// expires returns the instant after which no loan in the ledger matters, so the store may drop it.
 func (l ledger) expires(rule *algorithm.Rule, configured, now int64) int64 {
 	last := now + ledgerGrace
 	for _, a := range l {
@@ -129,8 +143,8 @@ func (l ledger) expires(rule *algorithm.Rule, configured, now int64) int64 {
 	return last
 }
 
-// usageExpiry is when usage from before an instant no longer counts, for a borrower
-// that is back at its configured share.
+// usageExpiry returns when usage from before the instant no longer counts, for a borrower that is
+// back at its configured share.
 func usageExpiry(rule *algorithm.Rule, configured, instant int64) int64 {
 	instant += ledgerGrace
 	if rule.Kind == algorithm.FixedWindow {

@@ -8,22 +8,24 @@ import (
 	"github.com/weirhq/weir/internal/limit/store"
 )
 
-// ask is a borrower's question about one counter.
+// ask is a borrower's request for a loan on one counter.
 type ask struct {
-	// Charge is packed, and names the counter and its whole rule.
+	// Charge is a packed store.Charge, which names the counter and has the whole limit's rule.
 	Charge []byte
+	// Window is the end of the borrower's current fixed window, or 0 for a bucket.
 	Window int64
-	// Want is the whole loan that the borrower would like.
+	// Want is the total loan that the borrower would like, including what it already has.
 	Want int64
-	// Short says that it needs more than it has, so what it has lent should come back.
+	// Short says that the borrower needs more than it has, so what it has lent should come back.
 	Short bool
-	// With a Round, the offer is binding, and Held is all that the borrower holds.
+	// Round is zero in a non-binding ask. Otherwise the offer is binding, and Held is all that the
+	// borrower holds of this lender's share.
 	Round, Held int64
 	// Handover is the part of Held that the borrower returns, if the lender takes it over.
 	Handover handover `json:",omitzero"`
-	// Reserves asks also for what an idle region keeps.
+	// Reserves also asks for the small share that an idle lender keeps for its next requests.
 	Reserves bool `json:",omitempty"`
-	// Lent is what the asker's ledger has as lent to this region.
+	// Lent is what the sender's ledger shows as lent to the receiver.
 	Lent int64 `json:",omitempty"`
 }
 
@@ -32,21 +34,25 @@ func (a *ask) isValid() bool {
 		a.Handover.Share <= a.Held
 }
 
-// offer is the lender's answer. It gives none for a counter that it cannot speak for.
+// offer is the lender's response to an ask. A lender makes no offer for a counter that it cannot
+// read, does not split with the borrower, or has in another window.
 type offer struct {
-	// Amount is the whole loan that the borrower may use, and Lent what the ledger has.
+	// Amount is the total loan that the borrower may use, and Lent is what the lender's ledger
+	// shows as lent to it.
 	Amount, Lent int64
-	// TookOver says that the ask's handover is done.
+	// TookOver says that the lender has accepted the ask's handover.
 	TookOver bool `json:",omitempty"`
 	// Short says that the lender needs more than it has.
 	Short bool `json:",omitempty"`
-	// The rest is for reports.
+	// Share, Used and Demand describe the lender's own counter, for Store.Usage.
 	Share, Used int64
 	Demand      float64
 }
 
 var errBadAsk = errors.New("an ask is malformed")
 
+// lend returns an offer or nil for each of the borrower's asks. It records a binding offer in the
+// ledger first, and withholds the offer if that write fails.
 func (s *Store) lend(ctx context.Context, borrower string, asks []ask) ([]*offer, error) {
 	charges := make([]store.Charge, len(asks))
 	for i, a := range asks {
@@ -83,7 +89,8 @@ func (s *Store) lend(ctx context.Context, borrower string, asks []ask) ([]*offer
 	return offers, nil
 }
 
-// makeOffer also gives the step that must succeed before a binding offer is sent.
+// makeOffer works out how much this region can lend. For a binding ask in a new round, it also
+// returns the step that must succeed before the offer is sent.
 func (p *position) makeOffer(borrower string, a ask) (*offer, *store.Step) {
 	account := p.ledger.accountWith(borrower, p.now)
 	spare := p.configured - p.retained(!a.Reserves) - (p.ledger.total(p.now).lent - account.lent)
@@ -100,13 +107,13 @@ func (p *position) makeOffer(borrower string, a ask) (*offer, *store.Step) {
 	}
 	var with terms
 	if lent, used, ok := p.takeOver(account, a); ok {
-		// A further cut waits for the next trade, where it can come with a handover of its own.
+		// Any further cut of the loan waits for the next trade, where it can have its own handover.
 		o.Amount = lent
 		o.Lent = lent
 		o.TookOver = true
 		with.takenOver = used
 	} else {
-		// What the borrower holds is recorded even if this store has lost it.
+		// Record what the borrower holds, even if this region's store has lost that loan.
 		o.Lent = max(o.Amount, a.Held)
 		with.unspent = o.Amount > min(a.Held, account.lent)
 	}

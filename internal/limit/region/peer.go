@@ -19,18 +19,21 @@ import (
 	"github.com/weirhq/weir/internal/limit/store"
 )
 
-// maxCalls to one region are in flight at once.
+// maxCalls is the most calls in flight to one region.
 const maxCalls = 1024
 
-// peer is another region. It stays with one of its nodes until that fails.
+// peer is the client for one other region. It sends every call to the same node of that region
+// until a call fails, and then moves to the next. It is safe for concurrent use.
 type peer struct {
 	name, from, token string
 	urls              []string
-	current           atomic.Int64
-	timeout           time.Duration
-	transport         *http.Transport
-	calls             atomic.Int64
-	// down is why the last call in the background failed. No caller waits while it is set.
+	// current picks the node in use, modulo the number of urls.
+	current   atomic.Int64
+	timeout   time.Duration
+	transport *http.Transport
+	calls     atomic.Int64
+	// down has the error of the last background call, or nil if that succeeded. While it is set,
+	// steps for the region fail at once instead of waiting for a timeout.
 	down   atomic.Pointer[error]
 	health event.Health
 }
@@ -60,6 +63,7 @@ func newPeer(name string, o Options, events *event.Sink) *peer {
 	}
 }
 
+// downError returns why the region is considered down, or nil if it is not.
 func (p *peer) downError() error {
 	if err := p.down.Load(); err != nil {
 		return *err
@@ -67,8 +71,8 @@ func (p *peer) downError() error {
 	return nil
 }
 
-// callInBackground tries each node, and takes the region as down if none answers.
-// A loan's messages are safe to send twice.
+// callInBackground tries the region's nodes in turn, and marks the region as down if none responds.
+// It is for messages about loans, which are safe to send twice.
 func (p *peer) callInBackground(ctx context.Context, m peerRequest) (result peerResponse, err error) {
 	for range p.urls {
 		result, err = p.call(ctx, m)
@@ -88,6 +92,8 @@ func (p *peer) callInBackground(ctx context.Context, m peerRequest) (result peer
 	return result, err
 }
 
+// call sends one request to the current node, and moves on to the next node for later calls if it
+// fails. The error is marked with store.NotApplied if the request was certainly not sent.
 func (p *peer) call(ctx context.Context, m peerRequest) (result peerResponse, err error) {
 	defer p.calls.Add(-1)
 	if p.calls.Add(1) > maxCalls {
@@ -110,6 +116,7 @@ func (p *peer) call(ctx context.Context, m peerRequest) (result peerResponse, er
 	return result, err
 }
 
+// post makes the HTTP call to one node, and checks that the response matches the request.
 func (p *peer) post(ctx context.Context, node string, m peerRequest) (result peerResponse, err error) {
 	ctx, cancel := context.WithTimeout(ctx, p.timeout)
 	defer cancel()
@@ -137,7 +144,8 @@ func (p *peer) post(ctx context.Context, node string, m peerRequest) (result pee
 	return result, nil
 }
 
-// Peers gives the error of each other region, or nil for one that answers.
+// Peers returns the last known state of each other region: nil if it responds, and otherwise the
+// error. It does no I/O.
 func (s *Store) Peers() map[string]error {
 	peers := map[string]error{}
 	for _, p := range s.peers {

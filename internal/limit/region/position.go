@@ -9,35 +9,40 @@ import (
 )
 
 const (
-	// horizon is how many seconds ahead a region provides for.
+	// horizon is how many seconds of future demand a region plans for.
 	horizon = 2.0
 	// rateMargin multiplies the measured demand when a region works out the steady rate it needs.
 	rateMargin = 1.1
 	// horizonMargin multiplies the measured demand when a region plans up to the horizon.
 	horizonMargin = 1.2
-	// An idle region keeps this much of its configured share for its next requests.
+	// idleKeeps is the fraction of its configured share that an idle region keeps for its next
+	// requests.
 	idleKeeps = 0.02
-	// Within this many seconds of a window's end, a region provides for the next one.
+	// nearEnd is how many seconds before a window's end a region starts to plan for the next
+	// window.
 	nearEnd = 5.0
 )
 
-// position is where a region stands with one counter.
+// position is this region's state on one split counter at one instant: its usage, demand and loans.
 type position struct {
-	// charge names the counter and its whole rule. Its cost is the largest of late.
+	// charge names the counter and has the whole limit's rule. Its Cost is the largest recent cost
+	// of a request.
 	charge store.Charge
 	split  *split
 	now    int64
-	used   int64
+	// used is this region's usage of the counter.
+	used int64
 	// configured is the region's share before any loan.
 	configured int64
-	// demand is the cost asked for, admitted or not.
+	// demand is the cost requested per second, whether or not it was admitted.
 	demand estimate
-	// isIdle says that nothing was asked for some seconds.
+	// isIdle says that the counter has had no request for some seconds.
 	isIdle bool
 	view
 }
 
-// read leaves nil for a counter that it could not read.
+// read returns this region's position on each charge's counter, from one batch of peeks at the
+// store. A position is nil if the counter is not split, denies everything, or could not be read.
 func (s *Store) read(ctx context.Context, charges []store.Charge) []*position {
 	positions := make([]*position, len(charges))
 	steps := make([]*store.Step, len(charges))
@@ -84,9 +89,11 @@ func (s *Store) read(ctx context.Context, charges []store.Charge) []*position {
 	return positions
 }
 
+// share returns the share that the region admits against, with its loans.
 func (p *position) share() int64 { return p.ledger.share(p.configured, p.now) }
 
-// window tells apart windows that the regions' clocks may not agree on.
+// window returns the end of the current fixed window, or 0 for a bucket. Regions compare it, since
+// their clocks may not agree on which window is current.
 func (p *position) window() int64 {
 	if p.charge.Rule.Kind != algorithm.FixedWindow {
 		return 0
@@ -94,21 +101,23 @@ func (p *position) window() int64 {
 	return p.charge.Rule.WindowEnd(p.now)
 }
 
+// asShare converts a fraction to a share, rounded up and at most the whole.
 func asShare(fraction float64) int64 { return int64(math.Ceil(min(fraction, 1) * whole)) }
 
-// shareFor is the least share that has room for that amount.
+// shareFor returns the least share that has room for the amount.
 func (p *position) shareFor(amount float64) int64 {
 	return asShare(amount / float64(p.charge.Rule.Limit))
 }
 
+// secondsLeft returns the time until the current fixed window ends.
 func (p *position) secondsLeft() float64 { return float64(p.window()-p.now) / second }
 
-// steady is the share whose rate is the demand.
+// steady returns the share whose rate covers the demand, with rateMargin.
 func (p *position) steady(demand float64) int64 {
 	return asShare(rateMargin * demand / p.charge.Rule.PerSecond())
 }
 
-// need is the share with which nothing is denied up to the horizon.
+// need returns the share with which the region denies nothing up to the horizon, at that demand.
 func (p *position) need(demand float64) int64 {
 	rule := p.charge.Rule
 	used := float64(p.used)
@@ -127,11 +136,11 @@ func (p *position) need(demand float64) int64 {
 	return share
 }
 
-// isShort says that the region needs more than it has.
+// isShort reports whether the region needs a larger share than it has.
 func (p *position) isShort() bool { return p.retainedAt(p.demand.recent, true) > p.share() }
 
-// needsReserves says that waiting cannot let the latest cost in, or not for hours. Only then
-// do idle regions lend what they keep for their next requests.
+// needsReserves reports whether the largest recent cost can never fit in the region's share by
+// waiting, or not for hours. Only then do idle regions lend what they keep for their next requests.
 func (p *position) needsReserves() bool {
 	room := p.amountOf(p.share())
 	if p.charge.Rule.IsBudget() {
@@ -140,15 +149,15 @@ func (p *position) needsReserves() bool {
 	return !p.isIdle && p.charge.Cost > room
 }
 
-// retained is what the region does not lend. Demand that has paused keeps what the region has,
-// but recalls nothing.
+// retained returns the share that the region does not lend. If demand has only paused, the region
+// keeps what it has, but recalls no loan. withReserve includes the idleKeeps fraction.
 func (p *position) retained(withReserve bool) int64 {
 	own := p.configured - p.ledger.total(p.now).lent
 	return max(p.retainedAt(p.demand.recent, withReserve), min(p.retainedAt(p.demand.usual, withReserve), own))
 }
 
-// retainedAt is what a region with that demand does not lend. While its demand is within the rate of
-// its configured share, it keeps enough to go on for good.
+// retainedAt returns the share that a region with that demand does not lend. While the demand is
+// within the rate of its configured share, the region keeps enough to serve it indefinitely.
 func (p *position) retainedAt(demand float64, withReserve bool) int64 {
 	configured := p.configured
 	kept := p.need(demand)
@@ -164,7 +173,7 @@ func (p *position) retainedAt(demand float64, withReserve bool) int64 {
 	return max(kept, p.shareFor(float64(p.used)+math.Ceil(rateMargin*demand*p.secondsLeft())))
 }
 
-// usage is a charge on the counter itself, under that share.
+// usage returns a charge on the limit's own counter, under the rule for that share.
 func (p *position) usage(share int64, mode store.Mode, cost int64) store.Charge {
 	return store.Charge{
 		Table: p.charge.Table,
@@ -175,15 +184,16 @@ func (p *position) usage(share int64, mode store.Mode, cost int64) store.Charge 
 	}
 }
 
-// terms are what a change of an account does to the counter.
+// terms say what a change of an account requires of the limit's own counter, or does to it.
 type terms struct {
-	// unspent asks that the new share have room for what is used.
+	// unspent makes the change fail unless the new share has room for the current usage.
 	unspent bool
-	// takenOver is usage that comes with a larger share.
+	// takenOver is usage to charge, which a borrower has handed over along with its loan.
 	takenOver int64
 }
 
-// change is a step that writes an account, unless the ledger has changed since it was read.
+// change returns a step that writes the account to the ledger. The store refuses the step if the
+// ledger has changed since it was read.
 func (p *position) change(account loan, with terms) *store.Step {
 	next := p.ledger.replacing(account)
 	configured := p.configured
@@ -200,8 +210,9 @@ func (p *position) change(account loan, with terms) *store.Step {
 	if with.unspent {
 		step.Charges = append(step.Charges, p.usage(share, store.Enforce, 0))
 	}
-	// A bucket drains at the rate of its last charge. A lower rate must hold at once,
-	// and a higher one must not wait for a request that the bucket has no room for.
+	// A bucket drains at the rate of its last charge, so a new share needs a charge to take effect.
+	// A lower rate must apply at once. A higher rate must not have to wait for the next admitted
+	// request if the bucket is too full to admit any.
 	raised := p.usage(share, store.Enforce, max(with.takenOver, 1))
 	switch {
 	case p.charge.Rule.Kind != algorithm.TokenBucket:
@@ -214,8 +225,8 @@ func (p *position) change(account loan, with terms) *store.Step {
 	return step
 }
 
-// write applies the steps that are not nil, and sets to nil those that did not
-// certainly change their ledger.
+// write applies the non-nil steps, which come from position.change, and updates their positions'
+// ledgers. It sets to nil each step that did not certainly succeed.
 func (s *Store) write(ctx context.Context, positions []*position, steps []*store.Step) {
 	var given []*store.Step
 	for _, step := range steps {

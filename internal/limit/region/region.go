@@ -1,9 +1,15 @@
 // Package region shares limits between regions that each have their own store.
 //
-// A limit with a home is charged in that region's store, over HTTP. A split limit
-// is charged here, against this region's share of it. Regions lend each other
-// unspent shares in the background; ledger.go says why that never adds up to more
-// than the limit.
+// A limit with a home region is charged in that region's store, over HTTP: see home.go, with
+// peer.go as the client and handler.go as the server.
+//
+// A split limit is charged locally, against this region's share of it (split.go, shares.go). In the
+// background, each node watches its busy counters (watch.go), estimates their demand (demand.go),
+// works out what the region needs (position.go), and trades unspent shares with other regions
+// (borrow.go, lend.go, handover.go). ledger.go says why the loans never add up to more than the
+// limit, and budget_loans.go keeps them safe if a store loses its data.
+//
+// Shares are in millionths of a limit, and instants are microseconds on the store's clock.
 package region
 
 import (
@@ -27,21 +33,26 @@ import (
 	"github.com/weirhq/weir/internal/limit/store"
 )
 
-// DefaultTimeout bounds a call to another region.
+// DefaultTimeout bounds a call to another region if Options.Timeout is zero.
 const DefaultTimeout = 500 * time.Millisecond
 
-// Options place a node. The zero value is a node in no region.
+// Options say which region a node is in, and how it reaches the others. The zero value is a node in
+// no region.
 type Options struct {
+	// Name is the node's own region.
 	Name string
-	// Peers has the URLs of each other region's nodes.
+	// Peers has the URLs of each other region's nodes, by region.
 	Peers map[string][]string
-	// Token is sent to them, and asked of them.
-	Token   string
-	TLS     *tls.Config
+	// Token is the secret that all regions share. It is sent with each call, and required of
+	// callers.
+	Token string
+	// TLS configures calls to https URLs. It may be nil.
+	TLS *tls.Config
+	// Timeout bounds one call to another region.
 	Timeout time.Duration
 }
 
-// Check finds what is wrong with the options themselves.
+// Check returns an error if the options are invalid or incomplete. It does no I/O.
 func (o *Options) Check() error {
 	switch {
 	case o.Name == "" && len(o.Peers) > 0:
@@ -64,7 +75,8 @@ func (o *Options) Check() error {
 	return authtoken.Check(strings.TrimSpace(o.Token))
 }
 
-// CheckPolicy refuses a policy that this node could only serve by passing a limit.
+// CheckPolicy returns an error if the policy has a limit that this node cannot enforce: the node
+// has no region, no share of a split limit, or no peer in a limit's home region.
 func (o *Options) CheckPolicy(p *policy.Policy) error {
 	for _, l := range p.AllLimits() {
 		s := l.Sharing
@@ -90,13 +102,15 @@ func (o *Options) CheckPolicy(p *policy.Policy) error {
 	return nil
 }
 
-// Store is a store.Store for one region.
+// Store is a store.Store that wraps one region's own store, and enforces the limits that regions
+// share. It is also the http.Handler that serves other regions. It is safe for concurrent use.
 type Store struct {
 	local        store.Store
 	localTimeout time.Duration
 	name, token  string
-	// peers are in the order of their names.
-	peers    []*peer
+	// peers has the other regions, sorted by name.
+	peers []*peer
+	// splits has the split limits, by the ID of their table.
 	splits   atomic.Pointer[map[uint64]*split]
 	unpacker store.Unpacker
 	clock    storeClock
@@ -109,7 +123,9 @@ type Store struct {
 	running sync.WaitGroup
 }
 
-// New wraps the region's own store, whose steps take at most timeout. Close leaves that open.
+// New returns a Store that wraps local, the region's own store, and starts trading with the other
+// regions in the background. timeout is the longest that a step on local may take. The caller must
+// close the Store.
 func New(local store.Store, timeout time.Duration, options Options, events *event.Sink) *Store {
 	s := &Store{
 		local:        local,
@@ -139,8 +155,9 @@ func New(local store.Store, timeout time.Duration, options Options, events *even
 	return s
 }
 
-// SetPolicy comes before any charge of that policy, or of its candidate, which may be
-// nil. The limits of those before stay split for calls that are still on their way.
+// SetPolicy tells the Store which limits are split. Call it before any charge under next or under
+// candidate, which may be nil. The limits of the previous policies stay split, for calls that are
+// still in flight. It blocks for up to 250 ms to record the shares in the local store.
 func (s *Store) SetPolicy(next *policy.Policy, previous []*policy.Policy, candidate *policy.Policy) {
 	var limits []*policy.Limit
 	for _, p := range append(previous, cmp.Or(candidate, next), next) {
@@ -162,6 +179,8 @@ func (s *Store) SetPolicy(next *policy.Policy, previous []*policy.Policy, candid
 	s.warnOfShares(next, splits, before)
 }
 
+// warnOfShares emits a warning for each split limit whose set of regions has changed, and for each
+// of its regions in which this node has no peer.
 func (s *Store) warnOfShares(p *policy.Policy, splits, before map[uint64]*split) {
 	for _, l := range p.AllLimits() {
 		sp := splits[l.Table.ID]
@@ -185,10 +204,11 @@ func (s *Store) warnOfShares(p *policy.Policy, splits, before map[uint64]*split)
 	}
 }
 
-// Count is the number of regions.
+// Count returns the number of regions, including this node's own.
 func (s *Store) Count() int { return 1 + len(s.peers) }
 
-// Close ends the work in the background.
+// Close stops the background work and waits for it. It leaves the local store open, and always
+// returns nil.
 func (s *Store) Close() error {
 	s.stop()
 	s.running.Wait()

@@ -24,31 +24,35 @@ import (
 
 // These times are in microseconds.
 const (
-	// editSpread is how much sooner or later another region may hear of an edit.
+	// editSpread is how much sooner or later another region may learn of an edit of the shares.
 	editSpread = 5 * second
-	// recordLife is how long the record outlasts the limit's period when no node renews it.
+	// recordLife is how long the record of the shares outlasts the limit's period if no node renews
+	// it.
 	recordLife = 7 * 24 * 3600 * second
 )
 
 const (
-	// recordTimeout bounds how long a new policy waits for the store.
+	// recordTimeout bounds how long SetPolicy waits for the store.
 	recordTimeout = 250 * time.Millisecond
-	// recordEvery is the pace of further tries.
+	// recordEvery is how often a node checks for records that it must retry or renew.
 	recordEvery = time.Second
 )
 
-// allotment is a limit's shares, and how this region comes to its own. It is never changed.
+// allotment has a limit's configured shares, and says when an edit of this region's share takes
+// effect. It is immutable once stored in a split.
 type allotment struct {
 	shares map[string]int64
-	// before is this region's share until the instant from, and then for as many times as
-	// an empty bucket takes to fill, in millionths.
+	// before is this region's share until the edit takes effect. That is at the instant from, plus
+	// the time in which the whole limit's bucket drains fills/1,000,000 times.
 	before, from, fills int64
 
-	// renewAt is when to write it to the store again, or 0 if it has yet to be compared.
+	// renewAt is when to write the allotment to the store again. It is 0 if the allotment has yet
+	// to be compared with the stored one.
 	renewAt int64
 }
 
-// share is this region's, for a counter with that rule.
+// share returns the region's configured share now, for a counter with that rule. region must be
+// this node's own.
 func (a *allotment) share(region string, rule *algorithm.Rule, now int64) int64 {
 	if a.isPending(rule, now) {
 		return a.before
@@ -56,6 +60,7 @@ func (a *allotment) share(region string, rule *algorithm.Rule, now int64) int64 
 	return a.shares[region]
 }
 
+// isPending reports whether the last edit has yet to take effect for a counter with that rule.
 func (a *allotment) isPending(rule *algorithm.Rule, now int64) bool {
 	if now < a.from {
 		return true
@@ -63,7 +68,7 @@ func (a *allotment) isPending(rule *algorithm.Rule, now int64) bool {
 	return a.fills > 0 && float64(now-a.from)*rule.PerSecond()/second < float64(rule.Limit+1)*float64(a.fills)/whole
 }
 
-// editedTo is the allotment that follows when the policy comes to have those shares.
+// editedTo returns the allotment that follows a when the policy changes to the given shares.
 func (a *allotment) editedTo(shares map[string]int64, region string, rule *algorithm.Rule, now int64) *allotment {
 	if maps.Equal(a.shares, shares) {
 		return a
@@ -92,12 +97,12 @@ func (a *allotment) editedTo(shares map[string]int64, region string, rule *algor
 	return next
 }
 
-// regionsOf lists those that have a share, in order.
+// regionsOf returns the sorted names of the regions whose share is not zero.
 func regionsOf(shares map[string]int64) []string {
 	return slices.DeleteFunc(slices.Sorted(maps.Keys(shares)), func(region string) bool { return shares[region] == 0 })
 }
 
-// text is stored data.
+// text encodes the allotment for its note. The encoding is a stored format.
 func (a *allotment) text() string {
 	b := binenc.Ints(nil, a.before, a.from, a.fills)
 	for _, region := range slices.Sorted(maps.Keys(a.shares)) {
@@ -106,7 +111,8 @@ func (a *allotment) text() string {
 	return string(b)
 }
 
-// readAllotment returns nil for a text that is missing or damaged.
+// readAllotment decodes the result of allotment.text. It returns nil if the text is empty or
+// damaged.
 func readAllotment(text string) *allotment {
 	r := binenc.NewReader([]byte(text))
 	a := &allotment{shares: map[string]int64{}, before: r.Int(), from: r.Int(), fills: r.Int()}
@@ -120,7 +126,8 @@ func readAllotment(text string) *allotment {
 	return a
 }
 
-// keepRecords tries again what SetPolicy could not record, and renews the records.
+// keepRecords retries the records that SetPolicy could not write, and renews the others, until ctx
+// ends.
 func (s *Store) keepRecords(ctx context.Context) {
 	ticker := time.NewTicker(recordEvery)
 	defer ticker.Stop()
@@ -134,7 +141,8 @@ func (s *Store) keepRecords(ctx context.Context) {
 	}
 }
 
-// recordShares stops at the first error, since the store is then unlikely to take the others.
+// recordShares stores each allotment that is due. It stops at the first error, since the store is
+// then unlikely to take the others.
 func (s *Store) recordShares(ctx context.Context, splits map[uint64]*split) {
 	for _, sp := range splits {
 		if sp.allotted.Load().renewAt <= s.clock.now() && s.record(ctx, sp) != nil {
@@ -143,8 +151,8 @@ func (s *Store) recordShares(ctx context.Context, splits map[uint64]*split) {
 	}
 }
 
-// record adopts what the region's other nodes have recorded, and adds this node's edit if
-// they have not.
+// record adopts the allotment that the region's other nodes have stored, applies this node's edit
+// of the shares if they have not, and stores the result.
 func (s *Store) record(ctx context.Context, sp *split) error {
 	// No note has version 1, so the version check fails and the store returns the note's text.
 	step := &store.Step{
@@ -171,7 +179,7 @@ func (s *Store) record(ctx context.Context, sp *split) error {
 	}
 	note.Mode = store.Enforce
 	note.Cost = 1
-	// If another node has written meanwhile, this write is refused, and the next try reads its note.
+	// If another node has written meanwhile, this write is refused, and the next try starts over.
 	if err := s.local.Apply(ctx, step); err != nil || !step.Admitted() {
 		return err
 	}

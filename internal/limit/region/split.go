@@ -14,22 +14,26 @@ import (
 )
 
 const (
+	// whole is the share that stands for 100% of a limit.
 	whole = policy.Whole
-	// loanWait is suggested for a cost that only a larger share has room for.
+	// loanWait is the wait, in microseconds, that is suggested for a cost which needs a larger
+	// share.
 	loanWait = second
-	// maxViews bounds what a node remembers. A ledger that it forgot costs a second call.
+	// maxViews bounds the ledgers that a node caches. A ledger that is not cached costs a second
+	// call to the store.
 	maxViews = 100_000
 )
 
-// split is a limit that regions share.
+// split is this node's state for one limit that is split between regions.
 type split struct {
-	// rule is the limit's where no override applies.
+	// rule is the whole limit's rule where no override applies.
 	rule     *algorithm.Rule
 	shares   map[string]int64
 	allotted atomic.Pointer[allotment]
-	// record has the allotment, in one note for the whole limit.
+	// record is the table that stores the allotment, in one note for the whole limit.
 	record *store.Table
-	// Beside each counter are its ledger, and a count of its demand.
+	// notes is the table of ledgers, and demands are the tables that measure demand. They use the
+	// same keys as the limit's own counters.
 	notes   *store.Table
 	demands [2]*store.Table
 	// lent is empty unless the limit is a budget; see budget_loans.go.
@@ -37,7 +41,8 @@ type split struct {
 	lentRule *algorithm.Rule
 }
 
-// newSplit continues from the split that the limit had before, which may be nil.
+// newSplit returns the state for a split limit. It continues the allotment of old, which is the
+// limit's state under the previous policy, or nil.
 func (s *Store) newSplit(l *policy.Limit, old *split) *split {
 	beside := func(suffix string) *store.Table { return store.TableNamed(l.Table.Name + suffix) }
 	sp := &split{
@@ -56,8 +61,8 @@ func (s *Store) newSplit(l *policy.Limit, old *split) *split {
 	return sp
 }
 
-// current leaves out the accounts of regions that have no share any more, so that
-// dropping a region that is lost takes back what it borrowed.
+// current returns the ledger without the accounts of regions that no longer have a share. So
+// removing a lost region from the policy takes back what it borrowed.
 func (sp *split) current(l ledger) ledger {
 	isGone := func(a loan) bool { return sp.shares[a.region] == 0 }
 	if slices.ContainsFunc(l, isGone) {
@@ -66,13 +71,16 @@ func (sp *split) current(l ledger) ledger {
 	return l
 }
 
+// splitOf returns the split limit that the charge belongs to, or nil if its limit is not split.
 func (s *Store) splitOf(c *store.Charge) *split { return (*s.splits.Load())[c.Table.ID] }
 
+// noteCharge returns a charge on the ledger of c's counter.
 func (sp *split) noteCharge(c *store.Charge, mode store.Mode, rule *algorithm.Rule) store.Charge {
 	return store.Charge{Table: sp.notes, Key: c.Key, Rule: rule, Mode: mode}
 }
 
-// partOf is never Closed for want of a share, so its counter can still be judged.
+// partOf returns the rule for a share of a limit. For a share of zero, the rule has no room but is
+// not Closed, so that the store still reads its counter.
 func partOf(rule *algorithm.Rule, share int64) algorithm.Rule {
 	part := rule.Part(max(share, 1), whole)
 	if share == 0 {
@@ -82,17 +90,20 @@ func partOf(rule *algorithm.Rule, share int64) algorithm.Rule {
 	return part
 }
 
-// view is a ledger as a node last saw it, and the rule that fits only while it is still so.
+// view is a ledger as this node last saw it.
 type view struct {
 	ledger ledger
-	guard  *algorithm.Rule
+	// guard is a rule for the ledger's note that fits only while the note still has this version.
+	guard *algorithm.Rule
 }
 
+// views caches ledgers by counter, and the rules for shares. It is safe for concurrent use.
 type views struct {
-	mu       sync.Mutex
-	byName   map[store.Counter]view
+	mu     sync.Mutex
+	byName map[store.Counter]view
+	// noLedger is the guard for a counter that is believed to have no ledger.
 	noLedger algorithm.Rule
-	// parts gives charges of one share one rule, which a batch then sends once.
+	// parts interns the rule for each share, so that a batch of charges sends that rule only once.
 	parts map[part]*algorithm.Rule
 }
 
@@ -101,7 +112,8 @@ type part struct {
 	share int64
 }
 
-// learn takes the outcome of a note that did not fit.
+// learn caches and returns the ledger in the outcome of a charge on its note. The outcome must have
+// the note's text, as it does when the version did not match.
 func (v *views) learn(name store.Counter, outcome *store.Outcome) view {
 	learnt := view{readLedger(outcome.Note), &algorithm.Rule{Kind: algorithm.Note, Limit: outcome.Remaining}}
 	v.mu.Lock()
@@ -116,7 +128,8 @@ func (v *views) learn(name store.Counter, outcome *store.Outcome) view {
 	return learnt
 }
 
-// rules gives the charge's rule for this region's share, and the view whose guard proves that share.
+// rules returns the rule for this region's share of the charge's limit, and the cached view on
+// which that share is based.
 func (s *Store) rules(c *store.Charge, sp *split) (*algorithm.Rule, view) {
 	v := &s.views
 	v.mu.Lock()
@@ -137,7 +150,8 @@ func (s *Store) rules(c *store.Charge, sp *split) (*algorithm.Rule, view) {
 	return v.parts[name], known
 }
 
-// Rule is what this region last knew to be its part of the charge's.
+// Rule returns the rule for this region's last known share of the charge's limit, or the charge's
+// own rule if the limit is not split. It does no I/O.
 func (s *Store) Rule(c *store.Charge) *algorithm.Rule {
 	if sp := s.splitOf(c); sp != nil {
 		own, _ := s.rules(c, sp)
@@ -151,18 +165,22 @@ func (s *Store) isSplit(step *store.Step) bool {
 		slices.ContainsFunc(step.Charges, func(c store.Charge) bool { return s.splitOf(&c) != nil })
 }
 
-// guarded is a step with this region's shares in place of whole limits. After the
-// step's own charges come a guard, a demand and any guards on its loans, for each that is split.
+// guarded is a copy of a step in which split limits have the rule for this region's share. For each
+// split charge, further charges follow the step's own: a guard on the ledger's version, a count of
+// the demand, and any guards on the loan counters of a budget.
 type guarded struct {
 	store.Step
+	// whole is the original step.
 	whole *store.Step
-	// from has the index of each split charge, and guards that of the first charge that it added.
+	// from has the index of each split charge, and guards the index of the first charge added for
+	// it.
 	from, guards []int
 	// damaged has the charges whose ledgers have lost a loan.
 	damaged []store.Charge
 }
 
-// guard counts demand only for the first try of a step.
+// guard returns the guarded copy of a step. It counts demand only if first is set, so that a retry
+// is not counted twice.
 func (s *Store) guard(step *store.Step, first bool) *guarded {
 	g := &guarded{Step: store.Step{Ticket: step.Ticket, Receipts: step.Receipts}, whole: step}
 	g.Charges = append(make([]store.Charge, 0, len(step.Charges)+2), step.Charges...)
@@ -191,8 +209,9 @@ func (s *Store) guard(step *store.Step, first bool) *guarded {
 	return g
 }
 
-// copyOutcomes reports whether the step must be tried again, since it was judged by a
-// ledger that has changed and so charged nothing.
+// copyOutcomes copies the outcomes of an applied guarded step to the original, and updates the
+// cached ledgers and the watch list. It reports whether the step must be retried, because it was
+// judged by an outdated or damaged ledger and so charged nothing.
 func (s *Store) copyOutcomes(g *guarded) (again bool) {
 	step := g.whole
 	own := len(g.whole.Charges)
@@ -235,7 +254,7 @@ func (s *Store) copyOutcomes(g *guarded) (again bool) {
 	return again
 }
 
-// applyHere is for a step with no counter at home elsewhere.
+// applyHere applies a step that has no counter whose home is another region.
 func (s *Store) applyHere(ctx context.Context, step *store.Step) error {
 	if !s.isSplit(step) {
 		return s.local.Apply(ctx, step)
@@ -255,6 +274,8 @@ var errLedgerKeepsChanging = store.NotApplied(
 	errors.Join(store.ErrOverloaded, errors.New("a region's share keeps changing")),
 )
 
+// retry repairs any damaged ledgers and applies the step again, until it is judged by current
+// ledgers. It gives up after 8 tries, or when the local timeout has passed since start.
 func (s *Store) retry(ctx context.Context, g *guarded, start time.Time) error {
 	const tries = 8
 	ctx, cancel := context.WithDeadline(ctx, start.Add(s.localTimeout))
@@ -272,6 +293,7 @@ func (s *Store) retry(ctx context.Context, g *guarded, start time.Time) error {
 	return errLedgerKeepsChanging
 }
 
+// applyEachHere is like applyHere for many steps, which it sends to the local store in one batch.
 func (s *Store) applyEachHere(ctx context.Context, steps []*store.Step) {
 	sent := slices.Clone(steps)
 	guards := make([]*guarded, len(steps))

@@ -12,41 +12,51 @@ import (
 const (
 	// maxWatched is the most counters that a node watches.
 	maxWatched = 8192
-	// maxWatchedNotShort is the size from which the list takes only counters that are running short.
+	// maxWatchedNotShort is the size from which the list takes only counters that are running
+	// short.
 	maxWatchedNotShort = 512
 	// shortFor is how long after it ran short a counter is included in every trade. Other counters
 	// are included once in each such interval.
 	shortFor = 2 * time.Second
-	// forgetAfter leaves time to give back a loan once demand has ended.
+	// forgetAfter is how long a counter stays on the list after its last charge. It leaves time to
+	// return a loan once demand has ended.
 	forgetAfter = 15 * time.Second
-	// A full list drops the counter that was charged longest ago, of this many.
+	// evictionSample is how many counters a full list looks at, to drop the one charged longest
+	// ago.
 	evictionSample = 8
 )
 
-// watchList has the split counters that this node has charged of late.
+// watchList has the split counters that this node has charged lately, which are those that it
+// trades. It is safe for concurrent use.
 type watchList struct {
 	mu      sync.Mutex
 	entries map[store.Counter]*watched
 }
 
+// watched is one counter on the watch list.
 type watched struct {
-	charge      store.Charge
+	charge store.Charge
+	// seen is when the counter was last charged, and short when it last ran short.
 	seen, short time.Time
-	// costSince is when the charge's cost, the largest of late, was asked for.
+	// costSince is when charge.Cost, the largest recent cost, was requested.
 	costSince time.Time
-	charges   int64
-	own       *position
-	peers     map[string]report
+	// charges counts the charges since the counter joined the list.
+	charges int64
+	// own is this region's position at the last trade, or nil.
+	own   *position
+	peers map[string]report
 }
 
-// report is what a region last said.
+// report is what another region last said about a watched counter.
 type report struct {
 	asked, heard time.Time
 	offer        offer
-	// charges is the counter's count when it was asked about.
+	// charges is the value of watched.charges when the region was last asked.
 	charges int64
 }
 
+// add records a charge on a counter, and adds the counter to the list if there is room. short says
+// that the counter is running short, which always earns it a place.
 func (w *watchList) add(c *store.Charge, short bool) {
 	now := time.Now()
 	w.mu.Lock()
@@ -77,6 +87,7 @@ func (w *watchList) add(c *store.Charge, short bool) {
 	}
 }
 
+// evict drops the counter that was charged longest ago, among a small sample.
 func (w *watchList) evict() {
 	var coldest *watched
 	looked := 0
@@ -92,13 +103,14 @@ func (w *watchList) evict() {
 	delete(w.entries, coldest.charge.Counter())
 }
 
-// urgency grows with the charges since the region was last asked, and with the
-// time, so that a quiet counter has its turn too.
+// urgency ranks a counter for the next trade with the region. It grows with the charges since the
+// region was last asked, and also with time, so that a quiet counter gets its turn too.
 func (e *watched) urgency(region string, now time.Time) float64 {
 	r := e.peers[region]
 	return float64(1+e.charges-r.charges) * min(now.Sub(r.asked), forgetAfter).Seconds()
 }
 
+// largestCost returns the largest recent cost on the counter, or 0 if it is not watched.
 func (w *watchList) largestCost(name store.Counter) int64 {
 	w.mu.Lock()
 	defer w.mu.Unlock()
@@ -108,7 +120,8 @@ func (w *watchList) largestCost(name store.Counter) int64 {
 	return 0
 }
 
-// due lists the counters to ask a region about, the most urgent first.
+// due returns the counters to ask the region about now, and marks them as asked. If there are too
+// many for one call, it returns the most urgent.
 func (w *watchList) due(region string) []store.Charge {
 	now := time.Now()
 	w.mu.Lock()
@@ -138,7 +151,8 @@ func (w *watchList) due(region string) []store.Charge {
 	return charges
 }
 
-// report notes a region's offer, which may be nil. It returns whether that region has just run short.
+// report records this region's position and the other region's offer, which may be nil. It reports
+// whether the other region has just run short.
 func (w *watchList) report(own *position, region string, o *offer) (ranShort bool) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
@@ -158,7 +172,7 @@ func (w *watchList) report(own *position, region string, o *offer) (ranShort boo
 	return ranShort
 }
 
-// isWanted reports whether another region has said of late that it is short of the counter.
+// isWanted reports whether another region has said lately that it is short on the counter.
 func (w *watchList) isWanted(name store.Counter) bool {
 	w.mu.Lock()
 	defer w.mu.Unlock()
@@ -172,18 +186,19 @@ func (w *watchList) isWanted(name store.Counter) bool {
 	return false
 }
 
-// Usage is a split counter over all regions.
+// Usage is an estimate of a split counter's usage over all regions.
 type Usage struct {
-	// Share is this region's, from 0 to 1.
+	// Share is this region's fraction of the limit, from 0 to 1, with its loans.
 	Share float64
-	// Used adds up what each region last said, of Limit.
+	// Used is the sum of the usage that each region last reported, and Limit is the whole limit.
 	Used, Limit int64
-	// Error is how much more the others may have used since, at their last demand.
-	// Those that are not in touch count with all that the rest do not hold.
+	// Error is how much more the other regions may have used since they reported, at their last
+	// demand. Regions that are out of touch are assumed to have used all that the rest do not hold.
 	Error int64
 }
 
-// Usage is zero unless this node has traded the counter of late.
+// Usage returns the counter's usage over all regions, as of this node's last trades. It returns the
+// zero Usage unless this node has traded the counter lately. It does no I/O.
 func (s *Store) Usage(name store.Counter) (u Usage) {
 	s.watched.mu.Lock()
 	defer s.watched.mu.Unlock()

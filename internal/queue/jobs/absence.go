@@ -3,21 +3,29 @@ package jobs
 import "time"
 
 const (
-	// leaveAfter is when a worker that alone is blocked gives up its share of the line.
+	// leaveAfter is how long a worker may be blocked before it closes its receiver, so that the
+	// broker gives its share of the FIFO queue to other workers.
 	leaveAfter = 3 * time.Second
 	// Repeated absences double in length from shortestAbsence up to longestAbsence.
 	shortestAbsence = 10 * time.Second
 	longestAbsence  = time.Minute
 )
 
-// absence keeps a worker whose breaker opens again and again from moving the others' shares at each probe.
+// absence decides when a blocked worker closes its receiver, and how long it stays away. Without
+// that delay, a worker whose circuit breaker opens again and again would make the broker rebalance
+// the other workers at each probe.
 type absence struct {
+	// unblocked is the last time that the worker was not blocked, and until is the end of the
+	// current absence.
 	unblocked, until time.Time
-	next             time.Duration
+	// next is the length of the next absence.
+	next time.Duration
 }
 
 func newAbsence(now time.Time) *absence { return &absence{unblocked: now} }
 
+// isDue records whether the worker is blocked now, and reports whether it has been blocked for
+// longer than leaveAfter.
 func (a *absence) isDue(now time.Time, isBlocked bool) bool {
 	if !isBlocked {
 		a.unblocked = now
@@ -25,6 +33,7 @@ func (a *absence) isDue(now time.Time, isBlocked bool) bool {
 	return now.Sub(a.unblocked) > leaveAfter
 }
 
+// begin starts an absence. The first after a calm period has no length, and later ones grow.
 func (a *absence) begin(now time.Time) {
 	if now.Sub(a.until) > longestAbsence {
 		a.next = 0

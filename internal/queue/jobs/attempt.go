@@ -14,15 +14,19 @@ import (
 )
 
 const (
-	// markAfter spares a quick job the write that tells other processes that it runs.
-	markAfter     = 100 * time.Millisecond
+	// markAfter is how long a job runs before the worker stores a note that tells other processes
+	// that it is running. Quick jobs thus need no such write.
+	markAfter = 100 * time.Millisecond
+	// maxRetryAfter caps an Outcome's RetryAfter.
 	maxRetryAfter = time.Hour
-	maxFault      = 500
-	// untriedPause is how long a worker starts nothing after an attempt that could not be made.
+	// maxFault is the most bytes of an error's text that are stored.
+	maxFault = 500
+	// untriedPause is how long a worker starts no job after an attempt that could not be made.
 	untriedPause = 100 * time.Millisecond
 )
 
-// attempt runs a job alone for its last attempt, so that none dies of another's fault.
+// attempt runs a batch of jobs, or returns them to the broker if the worker is held. A job's last
+// retry gets a call of its own, so that it does not die because of another job's failure.
 func (w *worker) attempt(batch []*takenJob) {
 	var together []*takenJob
 	var calls [][]*takenJob
@@ -45,6 +49,7 @@ func (w *worker) attempt(batch []*takenJob) {
 	}
 }
 
+// call calls the handler once with the batch, and starts storing each job's outcome.
 func (w *worker) call(batch []*takenJob) {
 	list := make([]Job, len(batch))
 	until := time.Now().Add(w.Timeout)
@@ -81,6 +86,7 @@ func (w *worker) call(batch []*takenJob) {
 	}
 }
 
+// markRunning stores a note for each job which says that it is running, at most until that time.
 func (w *worker) markRunning(ctx context.Context, batch []*takenJob, until time.Time) {
 	for _, t := range batch {
 		if ctx.Err() == nil && w.settings.Load().Keep > 0 {
@@ -91,6 +97,7 @@ func (w *worker) markRunning(ctx context.Context, batch []*takenJob, until time.
 	}
 }
 
+// handle calls the handler, and turns a panic into a failure of every job in the list.
 func (w *worker) handle(ctx context.Context, list []Job) (outcomes []Outcome) {
 	defer func() {
 		if cause := recover(); cause != nil {
@@ -104,7 +111,8 @@ func (w *worker) handle(ctx context.Context, list []Job) (outcomes []Outcome) {
 	return w.Handle(ctx, list)
 }
 
-// settle waits for room, so that no more jobs start than can have their outcome stored.
+// settle runs conclude, which stores a job's outcome, in the background. It blocks while too many
+// outcomes are being stored, so that jobs do not start faster than they can be settled.
 func (w *worker) settle(t *takenJob, conclude func()) {
 	w.settling <- struct{}{}
 	w.busy.Go(func() {
@@ -114,6 +122,8 @@ func (w *worker) settle(t *takenJob, conclude func()) {
 	})
 }
 
+// storeOutcome acts on the outcome of an attempt: it finishes the job as done or dead, or has the
+// broker deliver it again later.
 func (w *worker) storeOutcome(t *takenJob, o Outcome) {
 	n := note{state: Done, round: t.round, attempts: t.failed.attempts + 1, data: o.Answer}
 	if len(o.Answer) > MaxBody {
@@ -144,7 +154,8 @@ func (w *worker) storeOutcome(t *takenJob, o Outcome) {
 	}
 }
 
-// backoff doubles with each failure, less a random part of up to half.
+// backoff returns the wait before the next attempt. The wait doubles with each failure, up to
+// MaxBackoff, and up to half of it is then taken off at random.
 func (w *worker) backoff(failures int64) time.Duration {
 	wait := w.Backoff
 	for ; failures > 1 && wait < w.MaxBackoff; failures-- {
@@ -153,7 +164,8 @@ func (w *worker) backoff(failures int64) time.Duration {
 	return wait - rand.N(wait/2+1)
 }
 
-// finish acknowledges last, so that a crash repeats a job and never loses it.
+// finish stores the final result of a job that is done or dead, and then acknowledges the job. In
+// that order, a crash may repeat a job but never loses one.
 func (w *worker) finish(t *takenJob, n note) {
 	n.round = t.round
 	n.time = time.Now()
@@ -178,15 +190,20 @@ func (w *worker) finish(t *takenJob, n note) {
 	}
 }
 
+// ack removes the job from the FIFO queue, and from the depth that this process counts.
 func (w *worker) ack(t *takenJob) {
 	t.Ack()
 	w.gauge.noteSettled()
 }
 
-// persist stores and syncs a note, and tries until the worker's end.
+// persist stores and syncs a note, retrying until that succeeds or the worker's grace period ends.
+// It reports whether the note was stored.
 func (w *worker) persist(table broker.TableName, key string, n note) bool {
 	for {
-		err := w.withBroker(w.grace, func(ctx context.Context, _ *snapshot) error { return w.putSynced(ctx, table, key, n) })
+		err := w.withBroker(
+			w.grace,
+			func(ctx context.Context, _ *snapshot) error { return w.putSynced(ctx, table, key, n) },
+		)
 		if err == nil {
 			return true
 		}

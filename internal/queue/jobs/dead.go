@@ -7,17 +7,19 @@ import (
 	"github.com/weirhq/weir/internal/queue/broker"
 )
 
-// Corpse is a job in the list of the dead.
+// DeadJob is a job in the dead-letter list.
 type Corpse struct {
 	ID string
 	Status
 	Accepted time.Time
 	Body     []byte
-	// Cursor is where the list goes on.
+	// Cursor can be passed to ListDead to continue after this job.
 	Cursor int64
 }
 
-// ListDead gives up to that many after a cursor, in the order of their deaths, and none only at the end.
+// ListDead returns up to most dead jobs that follow the cursor after, in the order in which they
+// died. A cursor of 0 starts at the beginning, and the list is empty only at the end. It blocks
+// while it asks the broker.
 func (q *Queue) ListDead(ctx context.Context, after int64, most int) (list []Corpse, err error) {
 	err = q.withBroker(ctx, func(ctx context.Context, v *snapshot) error {
 		entries, err := q.fifo.Table(broker.Dead).Scan(ctx, after, most)
@@ -42,6 +44,7 @@ func (q *Queue) ListDead(ctx context.Context, after int64, most int) (list []Cor
 	return list, err
 }
 
+// decodeDead decodes an entry of the dead-letter list into the job's final note and its record.
 func decodeDead(value []byte) (death note, j record, err error) {
 	death, err = decodeNote(value)
 	if err == nil {
@@ -51,7 +54,9 @@ func decodeDead(value []byte) (death note, j record, err error) {
 	return death, j, err
 }
 
-// Redrive puts a dead job at the end of the line, with its id and key, and new attempts and a new deadline.
+// Redrive moves a dead job to the tail of the queue. The job keeps its id and idempotency key, and
+// gets a new deadline and a new set of attempts. Redrive blocks until that is synced. It returns
+// ErrNotFound if the job is not in the dead-letter list, and ErrFull if there is no room.
 func (q *Queue) Redrive(ctx context.Context, id string) error {
 	return q.takeDead(ctx, id, func(ctx context.Context, j *record) error {
 		j.round = j.round + 1
@@ -64,12 +69,14 @@ func (q *Queue) Redrive(ctx context.Context, id string) error {
 	})
 }
 
-// Discard deletes a dead job.
+// Discard deletes a job from the dead-letter list, and blocks until that is synced. It returns
+// ErrNotFound if the job is not there.
 func (q *Queue) Discard(ctx context.Context, id string) error {
 	return q.takeDead(ctx, id, func(context.Context, *record) error { return nil })
 }
 
-// takeDead deletes last, and only the entry that it read, since a job can be dead again by then.
+// takeDead calls first with a dead job, and if that succeeds deletes the job from the dead-letter
+// list. It deletes only the revision that it read, since a redriven job can be dead again by then.
 func (q *Queue) takeDead(ctx context.Context, id string, first func(context.Context, *record) error) error {
 	return q.withBroker(ctx, func(ctx context.Context, v *snapshot) error {
 		job, ok := unseal(v.secret, id)

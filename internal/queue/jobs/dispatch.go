@@ -6,16 +6,17 @@ import (
 	"github.com/weirhq/weir/internal/base/sleep"
 )
 
-// turnsAtOnce is the time for which turns are taken in one call to the store.
+// turnsAtOnce is the span of time whose turns a worker may take in one call to its Pacer.
 const turnsAtOnce = 20 * time.Millisecond
 
-// call is a batch and its permit.
+// call is one planned call of the handler: a batch of jobs and the permit to run it.
 type call struct {
 	batch  []*takenJob
 	permit *permit
 }
 
-// dispatch gives each batch a permit and then a turn, until the worker stops.
+// dispatch forms batches of the prefetched jobs, gets a permit and turns for each, and starts it.
+// It returns when the worker stops.
 func (w *worker) dispatch() {
 	trimmed := time.Now()
 	for w.stopping.Err() == nil {
@@ -33,7 +34,8 @@ func (w *worker) dispatch() {
 	}
 }
 
-// gather waits for one call, and adds those that need no wait.
+// gather waits for one batch and its permit, and adds further batches that are ready now, up to
+// turnsAtOnce's worth of jobs. It returns nil if no job arrives soon or the worker is held.
 func (w *worker) gather() (calls []call) {
 	first := call{batch: w.nextBatch(tick, w.BatchWait)}
 	if first.batch == nil {
@@ -67,7 +69,8 @@ func (w *worker) gather() (calls []call) {
 	return calls
 }
 
-// nextBatch waits so long for a first job, and so much longer for the rest.
+// nextBatch returns up to BatchSize jobs that should run, or nil if there is none. It waits up to
+// forFirst for the first job, and then up to forRest for the others.
 func (w *worker) nextBatch(forFirst, forRest time.Duration) (batch []*takenJob) {
 	until := time.Now().Add(forFirst)
 	for len(batch) < w.BatchSize {
@@ -91,6 +94,8 @@ func (w *worker) nextBatch(forFirst, forRest time.Duration) (batch []*takenJob) 
 	return batch
 }
 
+// nextReady returns the next prefetched job, or nil if none arrives within wait. It wakes the
+// receive loop when there is room to prefetch more.
 func (w *worker) nextReady(wait time.Duration) (t *takenJob) {
 	if len(w.ready) > 0 {
 		t = <-w.ready
@@ -109,6 +114,8 @@ func (w *worker) nextReady(wait time.Duration) (t *takenJob) {
 	return t
 }
 
+// start takes turns for all the calls' jobs, and runs each call in its own goroutine when its turn
+// comes. A call that gets no turn returns its jobs to the broker.
 func (w *worker) start(calls []call) {
 	count := 0
 	for _, c := range calls {
@@ -133,7 +140,8 @@ func (w *worker) start(calls []call) {
 	}
 }
 
-// awaitTurn gives a zero time if the worker is held before then.
+// awaitTurn asks the Pacer until it grants count turns, and returns the time of the first. It
+// returns the zero time if the worker is held before then.
 func (w *worker) awaitTurn(count int) time.Time {
 	nextAsk := time.Now()
 	for !w.isHeld() {
@@ -149,7 +157,8 @@ func (w *worker) awaitTurn(count int) time.Time {
 	return time.Time{}
 }
 
-// returnPrefetched leaves a batch, and all that is ready, to workers that are not held.
+// returnPrefetched returns the batch and every prefetched job to the broker, so that workers which
+// are not held can run them.
 func (w *worker) returnPrefetched(batch []*takenJob) {
 	returnToBroker(batch)
 	for len(w.ready) > 0 {
@@ -163,6 +172,7 @@ func (w *worker) returnPrefetched(batch []*takenJob) {
 	}
 }
 
+// returnToBroker has the broker deliver the jobs again at once. That does not count as an attempt.
 func returnToBroker(batch []*takenJob) {
 	for _, t := range batch {
 		t.Retry(0)

@@ -9,17 +9,23 @@ import (
 	"github.com/weirhq/weir/internal/queue/broker"
 )
 
-// Submission is a job to store.
+// Submission is a job to be stored by Enqueue.
 type Submission struct {
+	// Body is the job's payload, of at most MaxBody bytes.
 	Body []byte
-	// Caller says whose job it is, so that one caller's refusals do not delay another. It may be empty.
+	// Caller identifies who sent the job, so that refusals of one caller's jobs do not delay other
+	// callers. It may be empty.
 	Caller string
-	// Once is nil without an idempotency key.
+	// Idempotency is the job's idempotency key, or nil if it has none.
 	Once *Once
 }
 
-// Enqueue returns when the job and its key are stored and synced. After ErrUnavailable or the
-// context's error the job may have been stored, and may run.
+// Enqueue stores a job and returns its id. It blocks until the job and its idempotency key are
+// synced. If an earlier job has the same key, Enqueue stores nothing, and returns that job's id
+// with isRepeat set.
+//
+// It returns ErrTooLarge, ErrFull or ErrKeyReused if it refuses the job. After ErrUnavailable or
+// the context's error, the job may have been stored, and may run.
 func (q *Queue) Enqueue(ctx context.Context, s Submission) (id string, isRepeat bool, err error) {
 	if len(s.Body) > MaxBody {
 		return "", false, fmt.Errorf("%w: it has %d bytes, and the most is %d", ErrTooLarge, len(s.Body), MaxBody)
@@ -42,7 +48,7 @@ func (q *Queue) Enqueue(ctx context.Context, s Submission) (id string, isRepeat 
 	return id, false, err
 }
 
-// appendNew gives the job its times and its position.
+// appendNew appends a new job to the FIFO queue, and sets its accepted time, deadline and position.
 func (q *Queue) appendNew(ctx context.Context, j *record) (err error) {
 	j.accepted = time.Now()
 	j.deadline = j.accepted.Add(q.settings.Load().Deadline)
@@ -50,6 +56,7 @@ func (q *Queue) appendNew(ctx context.Context, j *record) (err error) {
 	return err
 }
 
+// append adds the job to the FIFO queue without syncing, or returns ErrFull.
 func (q *Queue) append(ctx context.Context, j *record) (broker.Position, error) {
 	if err := q.checkRoom(ctx, q.gauge.admit); err != nil {
 		return broker.Position{}, err
@@ -60,7 +67,8 @@ func (q *Queue) append(ctx context.Context, j *record) (broker.Position, error) 
 	return at, err
 }
 
-// checkRoom returns ErrFull if hasRoom refuses, even after the depth has been counted anew.
+// checkRoom returns ErrFull if hasRoom reports false for MaxDepth. If the depth may be out of date,
+// it first polls the broker and asks hasRoom again.
 func (q *Queue) checkRoom(ctx context.Context, hasRoom func(maxDepth int64) bool) error {
 	most := q.settings.Load().MaxDepth
 	if hasRoom(most) {

@@ -49,11 +49,13 @@ var (
 	idEncoding = base32.NewEncoding("abcdefghijklmnopqrstuvwxyz234567").WithPadding(base32.NoPadding)
 )
 
-// token is random, and stays a job's through every redrive.
+// token is a job's random identity, which stays the same through every redrive and move. The type
+// also holds digests.
 type token [16]byte
 
 func (t token) String() string { return idEncoding.EncodeToString(t[:]) }
 
+// digestOf hashes the parts with their lengths, so that different lists give different digests.
 func digestOf(parts ...[]byte) (t token) {
 	h := sha256.New()
 	for _, part := range parts {
@@ -63,18 +65,21 @@ func digestOf(parts ...[]byte) (t token) {
 	return token(h.Sum(nil))
 }
 
-// ref finds a job with no index, so that a backlog takes no memory.
+// ref is a job's token and its position in the FIFO queue. A job's id encodes a ref, so a job can
+// be found with no index, and a backlog takes no memory.
 type ref struct {
 	token token
 	at    broker.Position
 }
 
-// seal hides the position, which would tell how many jobs there have been, and makes a wrong id plain without asking the broker.
+// seal returns the job's id. It encrypts the position, which would reveal how many jobs there have
+// been, and authenticates the id, so that a wrong one is detected without asking the broker.
 func (r ref) seal(secret cipher.AEAD) string {
 	position := binary.BigEndian.AppendUint64(nil, uint64(r.at.Partition)<<52|uint64(r.at.Offset))
 	return idEncoding.EncodeToString(secret.Seal(bytes.Clone(r.token[:]), r.token[:], position, nil))
 }
 
+// unseal decodes an id that seal returned. ok is false for any other text.
 func unseal(secret cipher.AEAD, id string) (r ref, ok bool) {
 	if len(id) != 64 || strings.ContainsAny(id, "\r\n") {
 		return r, false
@@ -97,9 +102,11 @@ func (r ref) appendTo(b []byte) []byte {
 	return binenc.Text(binenc.Ints(b, int64(r.at.Partition), r.at.Offset), r.token[:])
 }
 
+// reader decodes the fields of a stored value.
 type reader struct{ *binenc.Reader }
 
-// decode runs read on a value of this format.
+// decode checks a stored value's version, and calls read to decode the rest. It returns errFormat
+// for another version or a damaged value.
 func decode(value []byte, read func(reader)) error {
 	r := reader{binenc.NewReader(value)}
 	if r.Int() != format {
@@ -124,24 +131,27 @@ func (r reader) ref() ref {
 
 func (r reader) time() time.Time { return time.UnixMilli(r.Int()).UTC() }
 
-// record is a job in the line.
+// record is a job as it is stored in the FIFO queue.
 type record struct {
-	// ref is where it was first put. That is not stored in round 0.
+	// ref has the position at which the job was first appended. In round 0 the position is not
+	// stored, and comes from the delivery.
 	ref
-	// round counts its redrives and its moves.
+	// round counts how often the job has been appended again, by a redrive or a move to the tail.
 	round              int64
 	accepted, deadline time.Time
-	// key and content are digests, and zero without an idempotency key.
+	// key and content are the digests of the idempotency key and of its content. They are zero for
+	// a job without a key.
 	key, content token
 	body         []byte
-	// caller is optional.
+	// caller is zero if the caller is unknown. It is optional in the encoding.
 	caller callerTag
-	// moved is when it was last moved to the tail. It is optional, and only a job with a caller has it.
+	// moved is when the job was last moved to the tail. It is optional in the encoding, and only a
+	// job with a caller has it.
 	moved time.Time
 }
 
-// callerTag groups the jobs of one caller, and is zero if that is not known. It has only 16 bits,
-// so that it cannot confirm a guess at the credential that it was made from.
+// callerTag groups the jobs of one caller, and is zero if the caller is unknown. It has only 16
+// bits, so that it cannot confirm a guess at the credential that it was made from.
 type callerTag int64
 
 func tagOf(caller string) callerTag {
@@ -193,14 +203,15 @@ func decodeRecord(value []byte) (j record, err error) {
 	return j, err
 }
 
-// claim gives an idempotency key to a job.
+// claim records which job owns an idempotency key.
 type claim struct {
 	ref
 	content  token
 	accepted time.Time
-	// keep is how long results were kept when it was made.
+	// keep is the value of Settings.Keep when the claim was made.
 	keep time.Duration
-	// isExact is optional. It is false in a claim that may have been made under Once.BroaderCaller.
+	// isExact is false in a claim that an earlier release may have stored under
+	// IdempotencyKey.BroaderCaller. It is optional in the encoding.
 	isExact bool
 }
 
@@ -226,16 +237,19 @@ func decodeClaim(value []byte) (c claim, err error) {
 	return c, err
 }
 
-// note is what is known of a job, or of a queue. Its state is empty if there is none.
+// note is a value in one of the broker's tables. Most notes describe a job's state. Those about the
+// queue itself, such as its label, reuse the same fields. A note whose state is empty does not
+// exist.
 type note struct {
 	state           State
 	round, attempts int64
-	// time is when the job ended, when its next attempt is due, or when the one that runs is given up.
+	// time depends on the state: when the job ended, when its next attempt is due, or when the
+	// running attempt times out.
 	time          time.Time
 	reason, fault string
-	// at is where a redrive or a move has put it.
+	// at is the job's new position after a redrive or a move.
 	at broker.Position
-	// data is an answer, or in the list of the dead the job's record.
+	// data is the handler's answer, or in the dead-letter list the job's encoded record.
 	data []byte
 }
 
@@ -248,6 +262,7 @@ func (n note) encode() []byte {
 	return binenc.Text(b, n.data)
 }
 
+// decodeNote decodes a stored note. For a nil value it returns the zero note.
 func decodeNote(value []byte) (n note, err error) {
 	if value == nil {
 		return n, nil
@@ -265,13 +280,14 @@ func decodeNote(value []byte) (n note, err error) {
 	return n, err
 }
 
-// Pause says who paused a queue.
+// Pause records who paused a queue, why and when.
 type Pause struct {
 	By     string    `json:"by"`
 	Reason string    `json:"reason"`
 	Since  time.Time `json:"since"`
 }
 
+// encode returns the stored form of p. A nil p encodes a queue that is not paused.
 func (p *Pause) encode() []byte {
 	if p == nil {
 		return binenc.Ints(nil, format)
@@ -281,6 +297,7 @@ func (p *Pause) encode() []byte {
 	return binenc.Text(b, p.Reason)
 }
 
+// decodePause decodes a stored Pause, and returns nil for a queue that is not paused.
 func decodePause(value []byte) (p *Pause, err error) {
 	if value == nil {
 		return nil, nil

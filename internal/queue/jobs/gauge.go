@@ -10,24 +10,31 @@ import (
 // rateWindow is the time over which the rate of draining is measured.
 const rateWindow = 10 * time.Second
 
-// gauge keeps the depth between two looks at the broker, by what this process has
-// added and settled since. For one process it errs on the high side.
+// gauge estimates the queue's depth between two polls of the broker, from the jobs that this
+// process has added and settled since the last poll. If no other process uses the queue, the
+// estimate errs on the high side. It is safe for concurrent use.
 type gauge struct {
 	mu      sync.Mutex
 	backlog broker.Backlog
-	// adding is the appends in progress, and added those that have ended since the last look began.
+	// adding counts the appends in progress, added those that have succeeded since the last poll
+	// began, and settled the jobs acknowledged since the last poll.
 	adding, added, settled int64
 	samples                []sample
-	recounted              time.Time
-	// moved counts this process's moves, which the broker takes for jobs that came and ended.
+	// recounted is when wantsRecount last reported true.
+	recounted time.Time
+	// moved counts the jobs that this process has moved to the tail. The broker counts each move as
+	// one job added and one ended, which would inflate the rate of draining.
 	moved int64
 }
 
+// sample is the total number of jobs that had ended at a point in time.
 type sample struct {
 	at      time.Time
 	settled int64
 }
 
+// measure replaces the estimate with the backlog that look reads from the broker, and takes a
+// sample for the rate of draining.
 func (g *gauge) measure(isPaused bool, look func() (broker.Backlog, error)) error {
 	g.mu.Lock()
 	before := g.added
@@ -52,17 +59,18 @@ func (g *gauge) measure(isPaused bool, look func() (broker.Backlog, error)) erro
 	return nil
 }
 
-// depth needs the lock.
+// depth returns the estimated number of queued and running jobs. The caller must hold g.mu.
 func (g *gauge) depth() int64 { return g.backlog.Depth + g.adding + g.added - g.settled }
 
-// hasRoom reports what admit would, and takes no place.
+// hasRoom reports whether the depth is below maxDepth, without reserving a place.
 func (g *gauge) hasRoom(maxDepth int64) bool {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	return g.depth() < maxDepth
 }
 
-// admit must be followed by end, if it succeeds.
+// admit reserves a place for one job, and reports false if the queue is full. After true, the
+// caller must call end.
 func (g *gauge) admit(maxDepth int64) bool {
 	g.mu.Lock()
 	defer g.mu.Unlock()
@@ -73,7 +81,9 @@ func (g *gauge) admit(maxDepth int64) bool {
 	return true
 }
 
-// wantsRecount says that the depth may be too high, and spares the broker a look for each refusal of a flood.
+// wantsRecount reports whether the estimate may be too high, so that the broker should be polled.
+// It reports true at most once in pollEvery, so that a flood of refused jobs does not flood the
+// broker.
 func (g *gauge) wantsRecount() bool {
 	g.mu.Lock()
 	defer g.mu.Unlock()
@@ -84,6 +94,7 @@ func (g *gauge) wantsRecount() bool {
 	return true
 }
 
+// end ends an append that admit allowed. isAdded says whether the job was stored.
 func (g *gauge) end(isAdded bool) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
@@ -105,7 +116,8 @@ func (g *gauge) noteMoved() {
 	g.moved++
 }
 
-// read gives a rate of zero until it has a second to go by.
+// read returns the depth at the last poll, and how many jobs have ended per second lately. The rate
+// is zero until the samples span a second.
 func (g *gauge) read() (depth int64, perSecond float64) {
 	g.mu.Lock()
 	defer g.mu.Unlock()

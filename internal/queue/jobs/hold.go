@@ -9,21 +9,23 @@ import (
 	"github.com/weirhq/weir/internal/queue/broker"
 )
 
-// A hold stops all workers for a time. It belongs to one revision of the pause, so that a resume ends it.
+// hold stops all the queue's workers until a given time. It is tied to one revision of the stored
+// pause, so resuming the queue ends it.
 type hold struct {
 	until    time.Time
 	revision int64
 }
 
-// holds has this process's own.
+// holds is the state of the holds that this process has started.
 type holds struct {
+	// own is the latest hold that this process started, which may not be stored yet.
 	own atomic.Pointer[hold]
 	mu  sync.Mutex
-	// written is the last that it stored.
+	// written is the last hold that this process tried to store at once. mu guards it.
 	written hold
 }
 
-// heldUntil is the later of the stored hold and this process's.
+// heldUntil returns the end of the stored hold or of this process's own, whichever is later.
 func (q *Queue) heldUntil(v *snapshot) time.Time {
 	if own := q.holds.own.Load(); own != nil && own.revision == v.pauseRevision && own.until.After(v.heldUntil) {
 		return own.until
@@ -31,7 +33,8 @@ func (q *Queue) heldUntil(v *snapshot) time.Time {
 	return v.heldUntil
 }
 
-// hold takes effect here at once, and in other processes at their next look.
+// hold stops all workers for d, unless they are already held for longer. It takes effect in this
+// process at once, and in others at their next poll.
 func (q *Queue) hold(ctx context.Context, d time.Duration) {
 	until := time.Now().Add(d).Truncate(time.Millisecond).Add(time.Millisecond)
 	q.holds.mu.Lock()
@@ -63,7 +66,8 @@ func (q *Queue) putHold(ctx context.Context, h hold) error {
 	return q.putNote(ctx, broker.Keys, holdKey, note{state: Queued, round: h.revision, time: h.until})
 }
 
-// readHold writes the longest that it knows of again, if a shorter one has replaced that, or it has expired from its table.
+// readHold sets v.heldUntil from the stored hold. If this process knows of a longer hold, which a
+// shorter one has overwritten or which has expired from its table, readHold stores it again.
 func (q *Queue) readHold(ctx context.Context, v *snapshot) error {
 	stored, err := q.getNote(ctx, broker.Keys, holdKey)
 	if err != nil {

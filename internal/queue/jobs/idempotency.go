@@ -10,17 +10,18 @@ import (
 	"github.com/weirhq/weir/internal/queue/broker"
 )
 
-// Once makes a repeat give the job that the first call made.
+// IdempotencyKey makes a repeated Enqueue return the job that the first call stored.
 type Once struct {
+	// Caller and Key together identify the job. Different callers may use the same Key.
 	Caller, Key string
-	// Content must be the same in a repeat.
+	// Content describes the request. A repeat with other Content fails with ErrKeyReused.
 	Content []byte
 	// BroaderCaller is the caller under which an earlier release may have stored the key. It is
-	// empty if that is Caller.
+	// empty if that is the same as Caller.
 	BroaderCaller string
 }
 
-// keyDigests has the digests of a Once. broaderKey is zero without a BroaderCaller.
+// keyDigests has the digests of an IdempotencyKey. broaderKey is zero without a BroaderCaller.
 type keyDigests struct{ key, broaderKey, content token }
 
 func (q *Queue) digestsOf(once *Once) keyDigests {
@@ -32,7 +33,8 @@ func (q *Queue) digestsOf(once *Once) keyDigests {
 	return l
 }
 
-// enqueueOnce lets concurrent calls with one key share one write, so that repeats take no room.
+// enqueueOnce is Enqueue for a job with an idempotency key. Concurrent calls with the same key
+// share one write, so that repeats take no room in the queue.
 func (q *Queue) enqueueOnce(ctx context.Context, j *record, once *Once) (id string, isRepeat bool, err error) {
 	if err := ctx.Err(); err != nil {
 		return "", false, err
@@ -71,13 +73,13 @@ func (q *Queue) enqueueOnce(ctx context.Context, j *record, once *Once) (id stri
 	}
 }
 
-// Find returns the id of the job that has the key. It returns ErrNotFound if none has, and
-// ErrKeyReused if that job has other content.
+// Find returns the id of the job that has the idempotency key, and blocks while it asks the broker.
+// It returns ErrNotFound if no job has the key, and ErrKeyReused if that job has other content.
 func (q *Queue) Find(ctx context.Context, once *Once) (id string, err error) {
 	return q.findBefore(ctx, once, time.Time{})
 }
 
-// findBefore passes over a job that was accepted after the end, unless that is zero.
+// findBefore is like Find, but ignores a job that was accepted after end, unless end is zero.
 func (q *Queue) findBefore(ctx context.Context, once *Once, end time.Time) (id string, err error) {
 	l := q.digestsOf(once)
 	err = q.withBroker(ctx, func(ctx context.Context, v *snapshot) error {
@@ -97,8 +99,9 @@ func (q *Queue) findBefore(ctx context.Context, once *Once, end time.Time) (id s
 	return id, err
 }
 
-// storeOnce appends before it claims the key, so that no claim names a job that is not there.
-// If two jobs are appended for one key after all, a worker drops the one whose claim lost.
+// storeOnce returns the claim on the job's key, and first stores the job if the key is free. It
+// appends the job before it claims the key, so that no claim names a job that is not stored. If two
+// jobs are appended for one key after all, a worker drops the one whose claim lost.
 func (q *Queue) storeOnce(ctx context.Context, v *snapshot, j *record, l keyDigests) (claim, error) {
 	for {
 		owner, isFound, err := q.findOwner(ctx, v, l)
@@ -125,13 +128,14 @@ func (q *Queue) storeOnce(ctx context.Context, v *snapshot, j *record, l keyDige
 }
 
 const (
-	// reservationTime is how long other processes wait for the one that stores a key's job.
+	// reservationTime is how long other processes wait for the process that is storing a key's job.
 	reservationTime = 3 * time.Second
+	// reservationPoll is how often they check meanwhile.
 	reservationPoll = 10 * time.Millisecond
 )
 
-// reserve reports whether this process is the one to append the key's job. It only spares the line
-// the repeats: the claim decides which job runs.
+// reserve reports whether this process may append the key's job now. A reservation only keeps
+// duplicates out of the FIFO queue: the claim decides which job runs.
 func (q *Queue) reserve(ctx context.Context, j *record) (bool, error) {
 	if !q.fifo.IsShared() {
 		return true, nil
@@ -164,13 +168,15 @@ func (q *Queue) reserve(ctx context.Context, j *record) (bool, error) {
 	return false, table.Delete(ctx, key, entry.Revision)
 }
 
-// isCurrent is false for a reservation that has ended, or that a clock far ahead has made.
+// isCurrent reports whether a reservation is in force. It is false for one that has ended, and for
+// one that ends so late that the clock of its process must be far ahead.
 func isCurrent(reservation note) bool {
 	left := time.Until(reservation.time)
 	return left > 0 && left < callTimeout
 }
 
-// findOwner returns the claim on a key, and frees a key whose job a power cut has taken.
+// findOwner returns the claim on an idempotency key, if there is one. It deletes a claim whose job
+// was lost in a power cut, and reports that key as not found.
 func (q *Queue) findOwner(ctx context.Context, v *snapshot, l keyDigests) (owner claim, isFound bool, err error) {
 	key := l.key
 	owner, revision, err := q.ownerOf(ctx, key)
@@ -191,7 +197,8 @@ func (q *Queue) findOwner(ctx context.Context, v *snapshot, l keyDigests) (owner
 	return claim{}, false, q.fifo.Table(broker.Keys).Delete(ctx, claimKey+key.String(), revision)
 }
 
-// isLost finds a claim that a power cut has kept without its job.
+// isLost reports whether a power cut has kept the claim but lost its job. Only a claim from before
+// this process last reached the broker anew can be in that state.
 func (q *Queue) isLost(ctx context.Context, v *snapshot, owner claim) (bool, error) {
 	if owner.accepted.After(v.since) {
 		return false, nil
@@ -214,7 +221,8 @@ func (q *Queue) isLost(ctx context.Context, v *snapshot, owner claim) (bool, err
 	return moved.state == "", err
 }
 
-// ownerOf gives revision 0 if the key is free.
+// ownerOf returns the stored claim on a key, and its revision. The revision is 0 if the key is
+// free.
 func (q *Queue) ownerOf(ctx context.Context, key token) (owner claim, revision int64, err error) {
 	entry, err := q.fifo.Table(broker.Keys).Get(ctx, claimKey+key.String())
 	if err != nil || entry.Value == nil {
@@ -224,6 +232,7 @@ func (q *Queue) ownerOf(ctx context.Context, key token) (owner claim, revision i
 	return owner, entry.Revision, err
 }
 
+// claim claims the job's key unless another job has it, and returns the claim that is then stored.
 func (q *Queue) claim(ctx context.Context, j *record) (owner claim, err error) {
 	own := claim{ref: j.ref, content: j.content, accepted: j.accepted, keep: q.settings.Load().Keep, isExact: true}
 	value, err := q.fifo.Table(broker.Keys).Claim(ctx, claimKey+j.key.String(), own.encode())

@@ -20,7 +20,8 @@ type Pacer interface {
 	// TakeTurns takes count consecutive turns and returns the time of the first, without waiting
 	// for it. If it takes none, it returns the zero time and how long to wait before asking again.
 	TakeTurns(ctx context.Context, count int) (first time.Time, retryAfter time.Duration)
-	// TakePermit takes a permit, which is held until release is called. ok is false if none is free.
+	// TakePermit takes a permit, which is held until release is called. ok is false if no permit is
+	// free.
 	TakePermit(ctx context.Context) (release func(), ok bool)
 	// Close frees the Pacer's resources. The worker calls it last, after releasing every permit.
 	Close()

@@ -17,22 +17,22 @@ import (
 // queue instead, which lets the jobs behind them through.
 
 const (
-	// maxParked is how many a process parks before it moves any. Processes that share a queue also
-	// share broker.MaxTaken, so each of them parks only sharedParkedShare.
+	// maxParked is how many jobs a process parks before it moves any. Processes that share a queue
+	// also share broker.MaxTaken, so each of them parks only maxParkedShared.
 	maxParked       = broker.MaxTaken * 3 / 4
 	maxParkedShared = broker.MaxTaken / 10
-	// moveInterval is the least time between two moves of one process.
+	// moveInterval is the least time between two moves by one process.
 	moveInterval = 500 * time.Microsecond
-	// moveCooldown is the least time between two moves of one job. It outlasts a move, so that the notes
-	// of where a job is are written in order.
+	// moveCooldown is the least time between two moves of one job. It is longer than a move can
+	// take, so that the notes of the job's position are written in order.
 	moveCooldown = callTimeout + time.Second
-	// One in shortParkEvery of the jobs past the share is parked only for scoutWait, so that some room
-	// soon comes free when a new job has arrived behind them.
+	// When many jobs are parked and none needs moving, one job in shortParkEvery is parked only for
+	// shortParkWait. Some room then soon comes free if a new job arrives behind them.
 	shortParkEvery = 32
 	shortParkWait  = time.Second
 )
 
-// parking is what one process knows of a queue's held jobs. It is safe for concurrent use.
+// parking tracks the jobs that this process has parked or moved. It is safe for concurrent use.
 type parking struct {
 	parked atomic.Int64
 	// arrived is when this process last added a job, or opened the queue, in Unix milliseconds.
@@ -44,7 +44,7 @@ type parking struct {
 
 func (p *parking) noteArrival() { p.arrived.Store(time.Now().UnixMilli()) }
 
-// takeTurn returns how long the next move must wait.
+// takeTurn schedules one move, and returns how long to wait before making it.
 func (p *parking) takeTurn() time.Duration {
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -53,7 +53,8 @@ func (p *parking) takeTurn() time.Duration {
 	return wait
 }
 
-// postpone settles a job whose caller must wait that long.
+// postpone puts off a job whose caller must wait that long, by parking it or by moving it to the
+// tail of the FIFO queue.
 func (w *worker) postpone(t *takenJob, wait time.Duration) {
 	// A job that has failed is never moved, since a move starts a new round with no failures.
 	if t.failed.attempts > 0 || !w.isCrowded() {
@@ -73,6 +74,7 @@ func (w *worker) postpone(t *takenJob, wait time.Duration) {
 	}
 }
 
+// park has the broker deliver the job again after wait, and counts it as parked until then.
 func (w *worker) park(t *takenJob, wait time.Duration) {
 	parked := &w.parking.parked
 	parked.Add(1)
@@ -80,7 +82,7 @@ func (w *worker) park(t *takenJob, wait time.Duration) {
 	t.Retry(wait)
 }
 
-// isCrowded reports whether parked jobs are on their way to filling broker.MaxTaken.
+// isCrowded reports whether so many jobs are parked that they could soon fill broker.MaxTaken.
 func (w *worker) isCrowded() bool {
 	share := int64(maxParked)
 	if w.IsShared() {
@@ -90,14 +92,16 @@ func (w *worker) isCrowded() bool {
 	return depth > maxParked && w.parking.parked.Load() >= share
 }
 
-// mayBlockOthers is false if no job has arrived since this one was moved, so that an idle queue
-// moves nothing. Arrivals at other processes are not seen, and are supposed once a minute.
+// mayBlockOthers reports whether newer jobs may be waiting behind t. It is false if no job has
+// arrived since t was last moved, so that an idle queue moves nothing. Arrivals at other processes
+// cannot be seen, so a shared queue assumes one each minute.
 func (w *worker) mayBlockOthers(t *takenJob) bool {
 	return t.moved.UnixMilli() <= w.parking.arrived.Load() || w.IsShared() && time.Since(t.moved) > longestBackoff
 }
 
-// moveToTail keeps the job's id, key and deadline, and needs no room under MaxDepth. Each step is
-// synced before the next, so that a crash may repeat the job and never loses it.
+// moveToTail appends a copy of the job and acknowledges the original, or parks the job for wait if
+// that fails. The job keeps its id, key and deadline, and needs no room under MaxDepth. Each step
+// is synced before the next, so that a crash may repeat the job but never loses it.
 func (w *worker) moveToTail(t *takenJob, wait time.Duration) {
 	if sleep.For(w.stopping, w.parking.takeTurn()) != nil {
 		t.Retry(0)

@@ -11,19 +11,24 @@ import (
 	"github.com/weirhq/weir/internal/queue/broker"
 )
 
-// snapshot is what a look at the broker showed. It never changes.
+// snapshot is the queue's state as one poll of the broker showed it. It is immutable.
 type snapshot struct {
-	// err says why the look failed. The rest is then the last one's.
-	err    error
+	// err says why the poll failed. Fields that the poll could not read keep their earlier values.
+	err error
+	// secret encrypts and authenticates job ids.
 	secret cipher.AEAD
-	// since is when the broker last came back, or was first reached.
-	since         time.Time
-	pause         *Pause
+	// since is when the queue was last prepared: at first contact with the broker, after an outage,
+	// or after a change of settings.
+	since time.Time
+	pause *Pause
+	// pauseRevision changes whenever the queue is paused or resumed.
 	pauseRevision int64
 	heldUntil     time.Time
 	scopes        scopes
 }
 
+// poll reads the queue's state from the broker, replaces the snapshot, and reports any change of
+// health to onHealth.
 func (q *Queue) poll() {
 	q.pollMu.Lock()
 	defer q.pollMu.Unlock()
@@ -45,6 +50,8 @@ func (q *Queue) poll() {
 	}
 }
 
+// prepare creates the queue in the broker, stores its label and scope, and loads or creates the
+// secret for job ids. It does nothing if the current settings are already applied.
 func (q *Queue) prepare(v *snapshot) error {
 	settings := q.settings.Load()
 	if q.prepared == settings {
@@ -87,6 +94,7 @@ func (q *Queue) prepare(v *snapshot) error {
 	return err
 }
 
+// readMarks reads the pause and the hold into v, and the backlog into the gauge.
 func (q *Queue) readMarks(v *snapshot) error {
 	ctx, cancel := context.WithTimeout(q.lifetime, callTimeout)
 	defer cancel()
@@ -108,7 +116,7 @@ func (q *Queue) readMarks(v *snapshot) error {
 	return q.gauge.measure(v.pause != nil, func() (broker.Backlog, error) { return q.fifo.Backlog(ctx) })
 }
 
-// refresh waits for a look that began after the call.
+// refresh polls the broker now, and waits until the snapshot has been replaced.
 func (q *Queue) refresh(ctx context.Context) error {
 	return q.withBroker(ctx, func(ctx context.Context, _ *snapshot) error {
 		looked := make(chan struct{})

@@ -1,5 +1,15 @@
-// Package jobs is a durable queue over any broker: idempotency keys, the state
-// of each job, paced workers, retries, and the list of the dead.
+// Package jobs is a durable job queue on top of any broker. It adds idempotency keys, a status for
+// each job, paced workers, retries and a dead-letter list.
+//
+// A broker provides a FIFO queue and four key-value tables. The FIFO queue holds the jobs, and the
+// tables hold small values about them, called notes. format.go defines both.
+//
+// queue.go opens a Queue, and poll.go keeps its snapshot of the broker fresh. Producers use
+// enqueue.go, idempotency.go and status.go. Operators use admin.go and dead.go.
+//
+// In a worker (worker.go), a job passes through screen.go, which drops duplicates, dispatch.go,
+// which waits for the Pacer of pace.go, and attempt.go, which runs the handler. refusals.go,
+// hold.go and park.go slow the workers down when an upstream refuses jobs.
 package jobs
 
 import (
@@ -19,14 +29,17 @@ import (
 )
 
 const (
-	// MaxBody leaves room in a broker's value for what is stored with it.
+	// MaxBody is the largest size in bytes of a job's body or of its answer. It leaves room in a
+	// broker's value for the fields that are stored with them.
 	MaxBody = 900 << 10
 	// callTimeout bounds each operation on the broker.
 	callTimeout = 5 * time.Second
-	pollEvery   = 250 * time.Millisecond
+	// pollEvery is how often a Queue reads its depth, pause and hold from the broker.
+	pollEvery = 250 * time.Millisecond
 )
 
-// The errors that callers tell apart.
+// These are the errors that a Queue's methods return, possibly wrapped. Test for them with
+// errors.Is. Any method that needs the broker may return ErrUnavailable.
 var (
 	ErrFull        = broker.ErrFull
 	ErrUnavailable = errors.New("the queue's broker is unavailable")
@@ -35,21 +48,25 @@ var (
 	ErrNotFound    = errors.New("there is no such job, or it is no longer kept")
 )
 
-// Settings should be the same in every process. Zero is the default.
+// Settings configure a queue, and should be the same in every process that uses it. A zero field
+// takes its default.
 type Settings struct {
+	// MaxDepth is the most jobs that may be queued or running. It is 1,000,000 by default.
 	MaxDepth int64
-	// Deadline is how long a job may wait, Keep how long its result is kept (negative for not at all), and DeadFor how long it stays among the dead.
+	// Deadline is how long a job may wait before it expires (24 hours by default). Keep is how long
+	// its result is kept (an hour, or not at all if negative). DeadFor is how long it stays in the
+	// dead-letter list (14 days).
 	Deadline, Keep, DeadFor time.Duration
-	// Label is stored with the queue for a process that finds it later; see Survey.
+	// Label is stored with the queue, for a process that finds the queue later; see Survey.
 	Label string
-	// Scope says which jobs the queue takes, and may be empty; see FindFormer.
+	// Scope names the kind of job that the queue takes, and may be empty; see FindFormer.
 	Scope string
-	// IsRetired says that the queue is only being drained. This process then neither creates it,
-	// nor changes its label or how long it keeps things.
+	// IsRetired says that the queue is only being drained. This process then neither creates the
+	// queue, nor changes its label or its retention times.
 	IsRetired bool
 }
 
-// WithDefaults fills them in.
+// WithDefaults returns a copy of s in which each zero field has its default.
 func (s Settings) WithDefaults() Settings {
 	s.MaxDepth = cmp.Or(s.MaxDepth, 1_000_000)
 	s.Deadline = cmp.Or(s.Deadline, 24*time.Hour)
@@ -58,6 +75,7 @@ func (s Settings) WithDefaults() Settings {
 	return s
 }
 
+// lifetimes returns how long the broker keeps the entries of each table.
 func (s Settings) lifetimes() broker.Lives {
 	results := max(s.Keep, time.Second)
 	return broker.Lives{
@@ -67,41 +85,47 @@ func (s Settings) lifetimes() broker.Lives {
 	}
 }
 
-// Queue is safe for concurrent use.
+// Queue is one process's handle on a named queue in a broker. It is safe for concurrent use.
 type Queue struct {
 	name   string
 	broker broker.Broker
-	fifo   broker.Queue
+	// fifo is the broker's FIFO queue of jobs, and gives access to the queue's tables.
+	fifo broker.Queue
 	// id tells this handle from those of other processes.
 	id       string
 	settings atomic.Pointer[Settings]
 	onHealth func(error)
 
-	// snapshot is nil until the first look has ended, which closes firstLook.
+	// snapshot is nil until the first poll has ended, which closes firstPoll.
 	snapshot  atomic.Pointer[snapshot]
 	firstPoll chan struct{}
 	gauge     gauge
 	holds     holds
 	refusals  refusals
 	parking   parking
-	// writes has the keyed jobs that are being stored.
+	// writes merges concurrent writes of jobs with the same idempotency key.
 	writes singleflight.Group
-	// running has the attempt of each job that runs in this process, by its token.
+	// running maps the token of each job that runs in this process to the number of its attempt.
 	running sync.Map
 
-	// pollMu guards the two below.
-	pollMu   sync.Mutex
+	// pollMu is held during a poll, and guards prepared and secret.
+	pollMu sync.Mutex
+	// prepared has the settings for which the broker was last prepared, or is nil.
 	prepared *Settings
 	secret   []byte
 
-	// working ends before lifetime, so that the last jobs can be settled. closing keeps a worker from starting after that.
+	// Close ends working first, which stops the workers, and lifetime only when they have settled
+	// their last jobs.
 	lifetime, working context.Context
 	stop, stopWorkers context.CancelFunc
 	polling, workers  sync.WaitGroup
-	closeMu           sync.Mutex
+	// closeMu keeps a worker from starting once working has ended.
+	closeMu sync.Mutex
 }
 
-// Open does not wait for the broker. onHealth, if any, hears why that fails, and nil when it no longer does.
+// Open returns a handle on the named queue, which the caller must close. It does not block: the
+// queue is created and polled in the background. onHealth, unless it is nil, is called with the
+// error when polls start to fail, and with nil when they succeed again.
 func Open(b broker.Broker, name string, settings Settings, onHealth func(error)) *Queue {
 	q := &Queue{
 		name:      name,
@@ -125,7 +149,8 @@ func Open(b broker.Broker, name string, settings Settings, onHealth func(error))
 	return q
 }
 
-// Configure replaces the settings.
+// Configure replaces the queue's settings. It does no I/O: the next poll applies them to the
+// broker.
 func (q *Queue) Configure(settings Settings) {
 	settings = settings.WithDefaults()
 	if old := q.settings.Load(); old == nil || *old != settings {
@@ -133,7 +158,8 @@ func (q *Queue) Configure(settings Settings) {
 	}
 }
 
-// Close stops its workers, and waits for them.
+// Close stops the queue's workers, waits for them to settle their jobs, and releases the handle. It
+// leaves the broker open.
 func (q *Queue) Close() {
 	q.closeMu.Lock()
 	q.stopWorkers()
@@ -146,7 +172,9 @@ func (q *Queue) Close() {
 	q.fifo.Close()
 }
 
-// withBroker gives an operation the latest view and its time, and fails at once while the broker is known to be away.
+// withBroker runs an operation on the broker, with the latest snapshot and a timeout of
+// callTimeout. It waits for the first poll, and fails at once while the broker is known to be down.
+// It reports any failure of the broker as ErrUnavailable.
 func (q *Queue) withBroker(ctx context.Context, operation func(context.Context, *snapshot) error) error {
 	within, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
@@ -159,7 +187,7 @@ func (q *Queue) withBroker(ctx context.Context, operation func(context.Context, 
 			err = operation(within, v)
 		}
 	case <-within.Done():
-		err = errors.New("it has yet to answer")
+		err = errors.New("it has not responded yet")
 	}
 	switch {
 	case err == nil || errors.Is(err, ErrFull) || errors.Is(err, ErrKeyReused) || errors.Is(err, ErrNotFound):
@@ -172,6 +200,7 @@ func (q *Queue) withBroker(ctx context.Context, operation func(context.Context, 
 	return fmt.Errorf("%w: %v", ErrUnavailable, err) //nolint:errorlint // a timeout here is not the caller's
 }
 
+// getNote reads a note from a table, and returns the zero note if there is none.
 func (q *Queue) getNote(ctx context.Context, table broker.TableName, key string) (note, error) {
 	entry, err := q.fifo.Table(table).Get(ctx, key)
 	if err != nil {
@@ -180,7 +209,7 @@ func (q *Queue) getNote(ctx context.Context, table broker.TableName, key string)
 	return decodeNote(entry.Value)
 }
 
-// putSynced is putNote for what must survive a power cut.
+// putSynced stores a note and syncs its table, so that the note survives a power cut.
 func (q *Queue) putSynced(ctx context.Context, table broker.TableName, key string, n note) error {
 	if err := q.putNote(ctx, table, key, n); err != nil {
 		return err
@@ -188,6 +217,7 @@ func (q *Queue) putSynced(ctx context.Context, table broker.TableName, key strin
 	return q.fifo.Sync(ctx, table)
 }
 
+// putNote stores a note without syncing it.
 func (q *Queue) putNote(ctx context.Context, table broker.TableName, key string, n note) error {
 	return q.fifo.Table(table).Put(ctx, key, n.encode())
 }

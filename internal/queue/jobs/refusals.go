@@ -7,42 +7,48 @@ import (
 )
 
 const (
-	// broadRefusal is how many must be refused in a row before others wait too.
+	// broadRefusal is how many different jobs or callers must be refused in a row before others
+	// wait too.
 	broadRefusal = 10
-	// Their wait doubles from firstBackoff to longestBackOff while the refusals go on. It stays
-	// short, since only another try can show that the others would be refused at all.
+	// The wait that refusals impose on other jobs doubles from firstBackoff to longestBackoff while
+	// the refusals go on. It stays short, since only another attempt can show whether the other
+	// jobs would be refused at all.
 	firstBackoff   = time.Second
 	longestBackoff = time.Minute
 )
 
-// refusals decides who else waits when a job fails with a RetryAfter. Ten refused jobs of one
-// caller hold back that caller, and ten refused callers hold back the queue. A job whose caller
-// is not known counts as a caller of its own. It is safe for concurrent use.
+// refusals decides which other jobs wait when a job is refused, which means that it fails with a
+// RetryAfter. Ten refused jobs of one caller hold back that caller, and ten refused callers hold
+// back the whole queue. A job whose caller is unknown counts as a caller of its own. It is safe for
+// concurrent use.
 type refusals struct {
 	mu sync.Mutex
-	// revision is that of the pause. A resume changes it, and so ends every wait.
+	// revision is the revision of the stored pause. Resuming the queue changes it, which ends every
+	// wait.
 	revision int64
 	queue    streak
 	callers  map[callerTag]*streak
 	pruned   time.Time
 }
 
-// refused is a job, or else a caller.
+// refused identifies a refused job or a refused caller. Only one of its fields is set.
 type refused struct {
 	job    token
 	caller callerTag
 }
 
-// streak has the refusals since the last success.
+// streak tracks the refusals since the last success, for one caller or for the whole queue.
 type streak struct {
-	// counted has those since the last wait.
+	// counted has the jobs or callers that were refused since the last wait.
 	counted map[refused]bool
-	step    time.Duration
+	// step is the current backoff.
+	step time.Duration
 	// until is the end of the last wait, and latest the time of the last refusal.
 	until, latest time.Time
 }
 
-// add returns how long to wait, or zero if the refusals are not yet broad.
+// add counts one refusal. It returns how long to wait if this refusal starts a wait, and otherwise
+// zero.
 func (s *streak) add(who refused, o Outcome, now time.Time) time.Duration {
 	s.latest = now
 	if now.Before(s.until) {
@@ -65,8 +71,8 @@ func (s *streak) add(who refused, o Outcome, now time.Time) time.Duration {
 	return wait
 }
 
-// record takes the outcomes of one call, and returns how long the whole queue should wait.
-// A batch counts once, since one of its jobs may be the cause.
+// record counts the outcomes of one call of the handler, and returns how long the whole queue
+// should wait. A refused batch counts as one refusal, since a single job may be the cause.
 func (r *refusals) record(batch []*takenJob, outcomes []Outcome, revision int64, now time.Time) (wait time.Duration) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
@@ -115,7 +121,8 @@ func (r *refusals) waitOf(caller callerTag, revision int64, now time.Time) time.
 	return 0
 }
 
-// prune forgets everything after a resume, and otherwise the callers that have not been refused lately.
+// prune forgets all refusals if the queue has been resumed, and otherwise the callers that have not
+// been refused lately.
 func (r *refusals) prune(revision int64, now time.Time) {
 	if r.callers == nil || r.revision != revision {
 		r.revision = revision

@@ -13,12 +13,14 @@ import (
 const (
 	// AnnounceEvery is how often a process that serves a queue should call Announce.
 	AnnounceEvery = 2 * time.Second
+	// announceLasts is how long other processes believe one announcement.
 	announceLasts = 3 * AnnounceEvery
 )
 
 var errDeleted = errors.New("the queue has been deleted from the broker")
 
-// List returns the stored queues whose names begin with start, with settings that leave each as it is.
+// List returns the broker's queues whose names begin with start. Each comes with Settings that open
+// it as a retired queue, which changes nothing in the broker. List blocks while it asks the broker.
 func List(ctx context.Context, b broker.Broker, start string) (map[string]Settings, error) {
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
@@ -36,7 +38,9 @@ func List(ctx context.Context, b broker.Broker, start string) (map[string]Settin
 	return queues, err
 }
 
-// prepareStorage creates what is missing and stores the label, unless the queue is retired.
+// prepareStorage creates the missing parts of the queue in the broker, and stores the label. For a
+// retired queue it keeps the stored retention times and label, and fails if the queue has been
+// deleted.
 func (q *Queue) prepareStorage(ctx context.Context, settings *Settings) error {
 	if settings.IsRetired {
 		stored, err := q.broker.List(ctx, q.name)
@@ -59,7 +63,8 @@ func (q *Queue) prepareStorage(ctx context.Context, settings *Settings) error {
 	return q.putNote(ctx, broker.Marks, labelKey, note{state: Queued, data: []byte(settings.Label)})
 }
 
-// Ready returns nil if the broker answered when it was last asked. It waits only for the first answer.
+// Ready returns nil if the last poll of the broker succeeded, and otherwise ErrUnavailable. It
+// blocks only until the first poll has ended.
 func (q *Queue) Ready(ctx context.Context) error {
 	return q.withBroker(ctx, func(context.Context, *snapshot) error { return nil })
 }
@@ -67,7 +72,8 @@ func (q *Queue) Ready(ctx context.Context) error {
 // IsShared reports whether other processes may be using the queue.
 func (q *Queue) IsShared() bool { return q.fifo.IsShared() }
 
-// Announce tells other processes, for a few seconds, that this one serves the queue.
+// Announce tells other processes, for a few seconds, that this process serves the queue. It blocks
+// for a write to the broker, unless the queue is not shared.
 func (q *Queue) Announce(ctx context.Context) error {
 	if !q.IsShared() {
 		return nil
@@ -78,17 +84,18 @@ func (q *Queue) Announce(ctx context.Context) error {
 	})
 }
 
-// Survey is what a process needs to know of a queue that it has found.
+// Survey is what a process needs to know about a queue that it found with List.
 type Survey struct {
-	// Label is that of the last process to configure the queue. It may be empty.
+	// Label is the Settings.Label of the last process to configure the queue. It may be empty.
 	Label string
 	// IsServed says that another process has announced lately that it serves the queue.
 	IsServed bool
-	// HasKeys is false if Find can find nothing.
+	// HasKeys is false if the queue certainly has no idempotency key for Find to find.
 	HasKeys bool
 }
 
-// Survey asks the broker.
+// Survey reads the queue's label, whether another process serves it, and whether it may have
+// idempotency keys. It blocks while it asks the broker.
 func (q *Queue) Survey(ctx context.Context) (s Survey, err error) {
 	err = q.withBroker(ctx, func(ctx context.Context, _ *snapshot) error {
 		label, err := q.getNote(ctx, broker.Marks, labelKey)

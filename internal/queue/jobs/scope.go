@@ -11,13 +11,14 @@ import (
 // kind are still valid. This file records the queue's previous scope, so that FindFormer can find
 // those keys.
 
-// scopes has a queue's scope, the one before it, and the time of the change.
+// scopes has a queue's current Settings.Scope, the scope before that, and the time of the change.
 type scopes struct {
 	current, former string
 	changed         time.Time
 }
 
-// storeScope records a change of the scope, and returns what is then stored.
+// storeScope stores the queue's scope if it has changed, and returns the scopes that are then
+// stored.
 func (q *Queue) storeScope(ctx context.Context, settings *Settings) (scopes, error) {
 	if settings.Scope == "" || settings.IsRetired {
 		return scopes{}, nil
@@ -30,8 +31,9 @@ func (q *Queue) storeScope(ctx context.Context, settings *Settings) (scopes, err
 	return scopes{current: settings.Scope, former: stored.reason, changed: stored.time}, err
 }
 
-// FindFormer is Find among the keys that were stored while the queue had that scope, before its
-// current one. It does not ask the broker if there can be none.
+// FindFormer is like Find, but looks only among the keys that were stored while the queue had the
+// given scope, which must be the one before its current scope. If there can be no such key, it
+// returns ErrNotFound without asking the broker.
 func (q *Queue) FindFormer(ctx context.Context, scope string, once *Once) (id string, err error) {
 	if q.snapshot.Load() == nil {
 		if err := q.Ready(ctx); err != nil {

@@ -8,19 +8,22 @@ import (
 	"github.com/weirhq/weir/internal/queue/broker"
 )
 
-// takenJob is a job that a worker has been given.
+// takenJob is a job that the broker has delivered to this worker.
 type takenJob struct {
 	broker.Delivery
 	record
-	// screened is closed when the rest is known, or is nil.
+	// screened is closed once screening has set isSettled and failed. It is nil for a job that
+	// needs no screening.
 	screened chan struct{}
-	// isSettled says that the job is not to be run, and has been dealt with.
+	// isSettled says that screening has acknowledged the job or returned it to the broker, so it
+	// must not run.
 	isSettled bool
-	// failed is its last failure in this round.
+	// failed is the note of the job's last failed attempt in this round, or the zero note.
 	failed note
 }
 
-// take keeps the order of the line, though what must be looked up is looked up at once for many.
+// take decodes a delivery and adds it to the prefetched jobs. Screening needs the broker, so it
+// runs in the background for many jobs at once, while the jobs keep their FIFO order.
 func (w *worker) take(d broker.Delivery) {
 	j, err := decodeRecord(d.Data())
 	if err != nil {
@@ -46,6 +49,8 @@ func (w *worker) take(d broker.Delivery) {
 	w.ready <- t
 }
 
+// screen checks a job that may be a duplicate or a redelivery. It acknowledges an obsolete job,
+// loads the job's last failure, and returns the job to the broker if its backoff is not over.
 func (w *worker) screen(ctx context.Context, t *takenJob) error {
 	isSpent, err := w.isObsolete(ctx, t)
 	if err != nil {
@@ -72,7 +77,8 @@ func (w *worker) screen(ctx context.Context, t *takenJob) error {
 	return nil
 }
 
-// isObsolete says that the job has ended or been moved already, or that its key is another's.
+// isObsolete reports whether this copy of the job must not run: the job has already ended or been
+// moved, or another job owns its idempotency key. It claims the key if no job has it.
 func (w *worker) isObsolete(ctx context.Context, t *takenJob) (bool, error) {
 	if t.isKeyed() && t.round == 0 {
 		owner, revision, err := w.ownerOf(ctx, t.key)
@@ -98,15 +104,18 @@ func (w *worker) isObsolete(ctx context.Context, t *takenJob) (bool, error) {
 	return moved.round > t.round, err
 }
 
-// hasLostTo is true of a job that raced with the owner, or that its caller has sent again. It is not if the job's own claim may have expired before the owner came.
+// hasLostTo reports whether t duplicates the job that owns its key, because the two raced or the
+// caller sent the job again. It is false if t's own claim may have expired before the owner was
+// accepted.
 func (w *worker) hasLostTo(owner claim, t *takenJob) bool {
 	apart := owner.accepted.Sub(t.accepted).Abs()
 	return owner.token != t.token && apart < w.settings.Load().lifetimes()[broker.Keys] &&
 		(apart < time.Minute || owner.content == t.content)
 }
 
-// shouldRun waits for the screening, and settles a job whose deadline has passed or whose caller must
-// wait, which then takes no turn.
+// shouldRun waits for the job's screening, and reports whether the job should run now. It finishes
+// a job whose deadline has passed as dead, and postpones a job whose caller must wait, so that
+// neither takes a turn.
 func (w *worker) shouldRun(t *takenJob) bool {
 	if t.screened != nil {
 		<-t.screened

@@ -7,10 +7,10 @@ import (
 	"github.com/weirhq/weir/internal/queue/broker"
 )
 
-// State is a job's.
+// State is the stage that a job has reached: queued, running, done or dead.
 type State string
 
-// The states. A job that waits for a retry is Queued.
+// These are the states of a job. A job that waits for a retry is Queued.
 const (
 	Queued  State = "queued"
 	Running State = "running"
@@ -18,21 +18,23 @@ const (
 	Dead    State = "dead"
 )
 
-// Why a job is dead.
+// These are the values of Status.Reason. A dead job has Failed if it failed permanently or used up
+// its attempts, and Expired if its deadline passed.
 const (
 	Failed  = "failed"
 	Expired = "expired"
 )
 
-// Status is a job's.
+// Status describes a job's progress and, once it has ended, its result.
 type Status struct {
 	State State
-	// Attempts includes one that is running, and starts again at a redrive.
+	// Attempts counts the attempts so far, including one that is running. A redrive resets it.
 	Attempts int
-	// Reason is Failed or Expired for a dead job, and Fault the last attempt's error.
+	// Reason is Failed or Expired for a dead job. Fault is the error of the last attempt.
 	Reason, Fault string
-	Ended         time.Time
-	// Answer is the last attempt's, once the job has ended.
+	// Ended is when the job became done or dead.
+	Ended time.Time
+	// Answer is what the last attempt returned. It is set once the job has ended.
 	Answer []byte
 }
 
@@ -47,7 +49,9 @@ func (n note) status() Status {
 	}
 }
 
-// Status gives ErrNotFound for an id that the queue never gave, and for a job whose result is no longer kept.
+// Status returns the status of the job with that id, and blocks while it asks the broker. It
+// returns ErrNotFound for an id that the queue never issued, and for a job whose result is no
+// longer kept.
 func (q *Queue) Status(ctx context.Context, id string) (s Status, err error) {
 	err = q.withBroker(ctx, func(ctx context.Context, v *snapshot) error {
 		job, ok := unseal(v.secret, id)
@@ -60,7 +64,9 @@ func (q *Queue) Status(ctx context.Context, id string) (s Status, err error) {
 	return s, err
 }
 
-// statusOf reads in the order opposite to that of the writes, so that a job on the move is never missed.
+// statusOf finds the status of a job that had that position in that round, and follows any later
+// redrive or move. It reads the tables in the opposite order to that in which they are written, so
+// that it never misses a job that is changing state.
 func (q *Queue) statusOf(ctx context.Context, job ref, round int64) (Status, error) {
 	name := job.token.String()
 	isHeld, err := q.fifo.Holds(ctx, job.at)
@@ -94,6 +100,7 @@ func (q *Queue) statusOf(ctx context.Context, job ref, round int64) (Status, err
 	return Status{}, ErrNotFound
 }
 
+// progressOf returns the status, queued or running, of a job that is still in the FIFO queue.
 func (q *Queue) progressOf(ctx context.Context, t token, round int64) (Status, error) {
 	if attempt, ok := q.running.Load(t); ok {
 		return Status{State: Running, Attempts: attempt.(int)}, nil

@@ -12,7 +12,7 @@ import (
 	"github.com/weirhq/weir/internal/queue/broker"
 )
 
-// Bounds of WorkOptions.
+// These are the largest values of Concurrency, BatchSize and Attempts in WorkOptions.
 const (
 	MaxConcurrency = 5000
 	MaxBatch       = 5000
@@ -20,13 +20,13 @@ const (
 )
 
 const (
-	// tick is how soon a worker that waits sees a pause.
+	// tick is the longest that a waiting worker goes without checking whether it is held.
 	tick = 20 * time.Millisecond
 	// stopGrace is how long the jobs in progress get to end when a worker stops.
 	stopGrace = 10 * time.Second
 )
 
-// WorkOptions configure a worker. Zero is the default.
+// WorkOptions configure a worker. Handle is required, and any other zero field takes its default.
 type WorkOptions struct {
 	// Concurrency is the most calls of Handle at once. It is 64 by default.
 	Concurrency int
@@ -40,24 +40,32 @@ type WorkOptions struct {
 	Store        movedStore
 	Nodes        int
 
-	Attempts            int
+	// Attempts is how often a job is tried before it is dead. It is 10 by default.
+	Attempts int
+	// The wait before a retry starts at Backoff (a second by default), and doubles up to MaxBackoff
+	// (5 minutes).
 	Backoff, MaxBackoff time.Duration
-	// Timeout bounds one call of Handle.
+	// Timeout ends the context of one call of Handle. It is 30 seconds by default.
 	Timeout time.Duration
-	// A batch goes when it has BatchSize jobs, or its first has waited BatchWait.
+	// A batch is dispatched when it has BatchSize jobs (1 by default), or when its first job has
+	// waited for BatchWait.
 	BatchSize int
 	BatchWait time.Duration
 
-	// IsBlocked says that this worker must start nothing. It and OnError may be nil.
+	// IsBlocked reports whether this worker must start no job now, as when its circuit breaker is
+	// open. It may be nil.
 	IsBlocked func() bool
-	OnError   func(error)
-	// OnDead hears of each job that this worker has put among the dead.
+	// OnError is called with the worker's own errors, such as a failure of the broker or a panic in
+	// Handle. It may be nil.
+	OnError func(error)
+	// OnDead is called for each job that this worker adds to the dead-letter list. It may be nil.
 	OnDead func(Status)
-	// Handle gives an outcome for each job.
+	// Handle runs a batch of jobs, and returns one outcome for each, in the same order. It is
+	// called from several goroutines at once.
 	Handle func(context.Context, []Job) []Outcome
 }
 
-// WithDefaults fills them in.
+// WithDefaults returns a copy of o in which each zero field has its default.
 func (o WorkOptions) WithDefaults() WorkOptions {
 	o.Concurrency = cmp.Or(o.Concurrency, 64)
 	o.Attempts = cmp.Or(o.Attempts, 10)
@@ -68,52 +76,63 @@ func (o WorkOptions) WithDefaults() WorkOptions {
 	return o
 }
 
-// Job is one attempt.
+// Job is what the handler is given for one attempt at a job.
 type Job struct {
-	// Key is the same in every attempt, and does not give the id away.
-	Key      string
-	Body     []byte
-	Attempt  int
+	// Key is the same in every attempt at the job, and does not reveal the job's id.
+	Key  string
+	Body []byte
+	// Attempt is the number of this attempt, starting at 1.
+	Attempt int
+	// Accepted is when the job was enqueued.
 	Accepted time.Time
 }
 
-// Outcome is an attempt's. It has succeeded if it has no Err.
+// Outcome is the result of one attempt at a job. The attempt has succeeded if Err is nil.
 type Outcome struct {
+	// Answer is kept for Status if the job ends with this attempt, unless it exceeds MaxBody.
 	Answer []byte
 	Err    error
-	// IsPermanent says that no retry would help, and IsUntried that the attempt was not made and does not count.
+	// IsPermanent says that no retry would help, so the job is dead at once. IsUntried says that
+	// the attempt was not made, and does not count.
 	IsPermanent, IsUntried bool
-	// RetryAfter is the least wait before a job that has failed, or was not tried, runs again. Many
-	// such failures in a row hold back other jobs too. After a success it holds back every worker.
+	// RetryAfter is the least wait before a job that failed, or was not tried, runs again. Many
+	// such failures in a row hold back other jobs too. After a success, it holds back every worker
+	// for that long.
 	RetryAfter time.Duration
-	// IsOutage says that those who are held back wait for the whole RetryAfter, up to a minute,
-	// and not for a time that starts short.
+	// IsOutage makes the other jobs that are held back wait for the whole RetryAfter, up to a
+	// minute, instead of a backoff that starts short.
 	IsOutage bool
 }
 
-// worker has three stages. One goroutine receives, one dispatches, and each call has its own.
+// worker is the state of one call of Work. One goroutine receives jobs from the broker, one
+// dispatches them, and each call of the handler has a goroutine of its own.
 type worker struct {
 	WorkOptions
 	*Queue
 	pacer   Pacer
 	permits *permitPool
-	// stopping ends when no more jobs may start, and grace when the grace is over.
+	// stopping ends when no more jobs may start. grace ends stopGrace later, and cancels the jobs
+	// that are still running.
 	stopping, grace context.Context
 
-	// ready has room for two receipts of prefetch, and drained says that one has left it.
-	ready    chan *takenJob
-	drained  chan struct{}
+	// ready holds the prefetched jobs, and has room for two fetches.
+	ready chan *takenJob
+	// drained signals that ready has room for another fetch.
+	drained chan struct{}
+	// prefetch is the most jobs in one fetch from the broker.
 	prefetch int
-	// settling bounds the jobs whose outcome is being stored.
+	// settling is a semaphore that bounds the jobs whose outcome is being stored.
 	settling chan struct{}
-	// restUntil is in Unix milliseconds.
+	// restUntil is the end of an untriedPause, in Unix milliseconds.
 	restUntil atomic.Int64
-	busy      sync.WaitGroup
-	// calls counts those that wait for their turn or run.
+	// busy counts the goroutines that screen, run or settle jobs.
+	busy sync.WaitGroup
+	// calls counts the calls of the handler that are waiting for their turn or running.
 	calls atomic.Int32
 }
 
-// Work runs jobs until the context ends or the queue is closed. It fails only for its options.
+// Work runs jobs, and blocks until the context ends or the queue is closed. Jobs in progress then
+// get 10 seconds to finish. It returns an error only if options.NewPacer fails.
 func (q *Queue) Work(ctx context.Context, options WorkOptions) (err error) {
 	if !q.addWorker() {
 		return nil
@@ -151,6 +170,7 @@ func (q *Queue) Work(ctx context.Context, options WorkOptions) (err error) {
 	return nil
 }
 
+// addWorker registers a worker for Close to wait for. It reports false if the queue is closing.
 func (q *Queue) addWorker() (isOpen bool) {
 	q.closeMu.Lock()
 	defer q.closeMu.Unlock()
@@ -161,6 +181,8 @@ func (q *Queue) addWorker() (isOpen bool) {
 	return isOpen
 }
 
+// run receives and dispatches jobs until the worker stops, and then waits for the jobs in progress.
+// It calls giveUp if they take longer than stopGrace.
 func (w *worker) run(giveUp func()) {
 	var receiver broker.Receiver
 	var receiving sync.WaitGroup
@@ -176,7 +198,9 @@ func (w *worker) run(giveUp func()) {
 	}
 }
 
-// isHeld is true while the broker is away too, since the queue may have been paused.
+// isHeld reports whether the worker must start no job now, because it is stopping, blocked or
+// backing off, or the queue is paused. It is also true while the broker is down, since the queue
+// may have been paused meanwhile.
 func (w *worker) isHeld() bool {
 	v := w.snapshot.Load()
 	now := time.Now()
@@ -187,12 +211,15 @@ func (w *worker) isHeld() bool {
 // isIdle reports whether the worker has no job that is waiting, running or being settled.
 func (w *worker) isIdle() bool { return len(w.ready)+len(w.settling)+int(w.calls.Load()) == 0 }
 
+// report passes an error to OnError, unless the worker is stopping.
 func (w *worker) report(err error) {
 	if w.OnError != nil && w.stopping.Err() == nil {
 		w.OnError(err)
 	}
 }
 
+// receiveLoop prefetches jobs until the worker stops. It returns its receiver, which may be nil,
+// for the caller to close once every job has been settled.
 func (w *worker) receiveLoop() (receiver broker.Receiver) {
 	away := newAbsence(time.Now())
 	for w.stopping.Err() == nil {
