@@ -16,18 +16,29 @@ import (
 
 const (
 	maxTokenSize = 16 << 10
-	// clockLeeway forgives an issuer's clock.
+	// clockLeeway is how far the issuer's clock may differ from this node's.
 	clockLeeway = 5 * time.Second
 )
 
+// reportedCauses are the reasons for refusing a token that the client is told.
+var reportedCauses = []error{
+	jwt.ErrTokenMalformed,
+	jwt.ErrTokenExpired,
+	jwt.ErrTokenNotValidYet,
+	jwt.ErrTokenInvalidIssuer,
+	jwt.ErrTokenInvalidAudience,
+	jwt.ErrTokenRequiredClaimMissing,
+}
+
+// verifier checks JWTs against a policy's keys, issuer and audience.
 type verifier struct {
 	config policy.JWT
 	parser *jwt.Parser
 	key    jwt.Keyfunc
 }
 
-// newVerifier ties the algorithms to the kind of key, so that no token can have
-// a public key taken for a shared secret.
+// newVerifier returns a verifier that accepts only the algorithms that suit the kind of key, so
+// that no token can make it use a public key as a shared secret.
 func newVerifier(config policy.JWT, onFetchError func(error)) (*verifier, error) {
 	v := &verifier{config: config}
 	algorithms := strings.Fields("RS256 RS384 RS512 PS256 PS384 PS512 ES256 ES384 ES512 EdDSA")
@@ -45,7 +56,8 @@ func newVerifier(config policy.JWT, onFetchError func(error)) (*verifier, error)
 		if len(secret) == 0 {
 			return nil, fmt.Errorf("the policy takes its JWT secret from %s, which is not set", config.SecretEnv)
 		}
-		v.key, algorithms = func(*jwt.Token) (any, error) { return secret, nil }, strings.Fields("HS256 HS384 HS512")
+		v.key = func(*jwt.Token) (any, error) { return secret, nil }
+		algorithms = strings.Fields("HS256 HS384 HS512")
 	default:
 		key, err := config.Key()
 		v.key = func(*jwt.Token) (any, error) { return key, err }
@@ -62,9 +74,10 @@ func newVerifier(config policy.JWT, onFetchError func(error)) (*verifier, error)
 	return v, nil
 }
 
-// claims gives the JSON of a verified token, or nothing if the request has none.
+// claims verifies the request's bearer token, and returns its claims as JSON. It returns nil if the
+// request has no token, or if bearerIsKey is set and the token does not look like a JWT.
 func (v *verifier) claims(r *http.Request, bearerIsKey bool) ([]byte, error) {
-	header, err := theOne(policy.Source{Place: policy.Header, Field: "Authorization"}, r.Header["Authorization"])
+	header, err := singleValue(policy.Source{Place: policy.Header, Field: "Authorization"}, r.Header["Authorization"])
 	token, isBearer := cutBearer(header)
 	if err != nil || !isBearer || bearerIsKey && strings.Count(token, ".") != 2 {
 		return nil, err
@@ -79,7 +92,7 @@ func (v *verifier) claims(r *http.Request, bearerIsKey bool) ([]byte, error) {
 	case errors.Is(err, errNoKeys):
 		return nil, httperr.New(http.StatusServiceUnavailable, errNoKeys.Error())
 	}
-	for _, cause := range []error{jwt.ErrTokenMalformed, jwt.ErrTokenExpired, jwt.ErrTokenNotValidYet, jwt.ErrTokenInvalidIssuer, jwt.ErrTokenInvalidAudience, jwt.ErrTokenRequiredClaimMissing} {
+	for _, cause := range reportedCauses {
 		if errors.Is(err, cause) {
 			return nil, httperr.New(http.StatusUnauthorized, "the JWT is invalid: "+cause.Error())
 		}

@@ -7,9 +7,9 @@ import (
 	"github.com/weirhq/weir/internal/limit/store"
 )
 
-// compact lays out what a decision reads of the limits in a few dense arrays,
-// and shares what they have in common. Parsing leaves it scattered among
-// garbage, where a large policy pays a cache miss for every pointer.
+// compact replaces the limits with copies whose hot data lies in a few dense arrays, and shares the
+// data that they have in common. Parsing leaves that data scattered over the heap, where a large
+// policy pays a cache miss for every pointer.
 func compact(limits []*Limit) {
 	type packed struct {
 		table store.Table
@@ -31,15 +31,20 @@ func compact(limits []*Limit) {
 	for i, l := range limits {
 		all[i] = packed{*l.Table, *l}
 		l = &all[i].Limit
-		limits[i], l.Table, l.Name = l, &all[i].table, keep(l.Name)
-		l.Quota, l.per = share(quotas, *l.Quota, l.Quota), share(pers, fmt.Sprint(l.per), l.per)
-		l.match = move(&matches, l.match)
+		limits[i] = l
+		l.Table = &all[i].table
+		l.Name = keep(l.Name)
+		l.Quota = intern(quotas, *l.Quota, l.Quota)
+		l.per = intern(pers, fmt.Sprint(l.per), l.per)
+		l.match = appendToBlock(&matches, l.match)
 		for j := range l.match {
 			c := &l.match[j]
-			c.only, c.others = keep(c.only), move(&patterns, c.others)
+			c.only = keep(c.only)
+			c.others = appendToBlock(&patterns, c.others)
 			for k := range c.others {
 				p := &c.others[k]
-				p.text, p.pieces = keep(p.text), move(&pieces, p.pieces)
+				p.text = keep(p.text)
+				p.pieces = appendToBlock(&pieces, p.pieces)
 				for n := range p.pieces {
 					p.pieces[n].text = keep(p.pieces[n].text)
 				}
@@ -48,15 +53,17 @@ func compact(limits []*Limit) {
 	}
 }
 
-func share[K comparable, V any](known map[K]V, key K, value V) V {
+// intern returns the first value that was given for the key.
+func intern[K comparable, V any](known map[K]V, key K, value V) V {
 	if _, ok := known[key]; !ok {
 		known[key] = value
 	}
 	return known[key]
 }
 
-// move copies items to the end of a block, and starts a larger one when it is full.
-func move[T any](block *[]T, items []T) []T {
+// appendToBlock copies items to the end of a block and returns the copy. It starts a larger block
+// if this one is full.
+func appendToBlock[T any](block *[]T, items []T) []T {
 	if len(items) == 0 {
 		return items
 	}

@@ -1,29 +1,31 @@
 package policy
 
 import (
-	"net/netip"
-	"regexp"
 	"slices"
-	"strings"
 )
 
-// condition holds if the attribute is present and matches any of its values.
+// condition is one entry of a match. It holds if the attribute is present and matches any of the
+// patterns.
 type condition struct {
 	attribute attribute
-	// only is the value, where there is one and it is plain.
+	// only is set if the condition has a single pattern, and that is plain text.
 	only string
-	// A long list keeps its plain values in a set, and the others apart.
-	plain  map[string]struct{}
+	// plain has the plain values of a long list as a set, and is nil for a short list.
+	plain map[string]struct{}
+	// others has the patterns that neither only nor plain covers.
 	others []pattern
 
+	// name and patterns are the whole condition as written, for indexing and describing it.
 	name     string
 	patterns []pattern
 }
 
-// conditions must all hold. That on the path comes first, so that the others
-// can see what it captures.
+// conditions is a match: all its conditions must hold. The condition on the path comes first, so
+// that the others can see the segments that it captures.
 type conditions []condition
 
+// holds reports whether the request meets the condition. A captured segment takes the place of the
+// request's attribute of the same name.
 func (c *condition) holds(r *request, captures *[]capture) bool {
 	v := &r.values[c.attribute]
 	text := v.text
@@ -53,7 +55,8 @@ func (c *condition) holds(r *request, captures *[]capture) bool {
 	return false
 }
 
-// hold appends to captures what the path's pattern names.
+// hold reports whether the request meets every condition, and appends the path's named segments to
+// captures.
 func (cs conditions) hold(r *request, captures *[]capture) bool {
 	for i := range cs {
 		if !cs[i].holds(r, captures) {
@@ -63,183 +66,30 @@ func (cs conditions) hold(r *request, captures *[]capture) bool {
 	return true
 }
 
-// capture reports whether the path's pattern names the attribute.
+// capture reports whether a pattern of the path captures the attribute.
 func (cs conditions) capture(a attribute) bool {
 	return len(cs) > 0 && slices.ContainsFunc(cs[0].patterns, func(p pattern) bool {
 		return slices.ContainsFunc(p.pieces, func(part piece) bool { return part.kind == segment && part.capture == a })
 	})
 }
 
-// mayOverlap says no only where it is plain that no request meets both.
+// mayOverlap reports whether one request could meet both matches. It is false only where that is
+// clearly impossible.
 func (cs conditions) mayOverlap(others conditions) bool {
 	for _, c := range cs {
 		i := slices.IndexFunc(others, func(other condition) bool { return other.name == c.name })
-		if i >= 0 && !slices.ContainsFunc(c.patterns, func(a pattern) bool {
-			return slices.ContainsFunc(others[i].patterns, a.mayOverlap)
-		}) {
+		if i < 0 {
+			continue
+		}
+		overlaps := func(a pattern) bool { return slices.ContainsFunc(others[i].patterns, a.mayOverlap) }
+		if !slices.ContainsFunc(c.patterns, overlaps) {
 			return false
 		}
 	}
 	return true
 }
 
-func (p *pattern) mayOverlap(other pattern) bool {
-	if p.addresses.IsValid() || other.addresses.IsValid() {
-		return p.addresses.Overlaps(other.addresses) || p.pieces != nil || other.pieces != nil
-	}
-	a := p.prefix()
-	b := other.prefix()
-	return a == b || other.pieces != nil && strings.HasPrefix(a, b) || p.pieces != nil && strings.HasPrefix(b, a)
-}
-
-// prefix is the text that every match starts with.
-func (p *pattern) prefix() string {
-	if p.pieces == nil {
-		return p.text
-	}
-	return p.pieces[0].text
-}
-
-func (p *parser) parseConditions(n *node, what string) (cs conditions) {
-	const longList = 8
-	for _, pair := range p.Pairs(n, what) {
-		name := pair.Key.Value
-		if !p.checkAttributeName(pair.Key, name) {
-			continue
-		}
-		c := condition{attribute: p.policy.attributes.add(name), name: name}
-		items := p.Items(pair.Value)
-		if len(items) == 0 {
-			p.Fail(pair.Value, "list a value, or remove the entry", "%s lists no value, so it could never match", name)
-		} else if len(items) > longList {
-			c.plain = make(map[string]struct{}, len(items))
-		}
-		for _, item := range items {
-			text, ok := p.Text(item, "a value of "+name)
-			if !ok {
-				continue
-			}
-			pat := p.parsePattern(item, name, text)
-			c.patterns = append(c.patterns, pat)
-			if c.plain != nil && pat.isPlain() {
-				c.plain[pat.text] = struct{}{}
-			} else {
-				c.others = append(c.others, pat)
-			}
-		}
-		if len(c.others) == 1 && c.plain == nil && c.others[0].isPlain() && c.others[0].text != "" {
-			c.only = c.others[0].text
-			c.others = nil
-		}
-		cs = append(cs, c)
-		if name == attributePath {
-			cs = slices.Insert(cs[:len(cs)-1], 0, c)
-		}
-	}
-	return cs
-}
-
-func (p *pattern) isPlain() bool { return p.pieces == nil && !p.addresses.IsValid() }
-
-var (
-	starPattern      = regexp.MustCompile(`\*+`)
-	pathPiecePattern = regexp.MustCompile(`\*+|\{[^{}/]*\}`)
-)
-
-func (p *parser) parsePattern(n *node, attribute, text string) pattern {
-	wildcards := starPattern
-	form := p.policy.attributes.spellings[p.policy.attributes.add(attribute)]
-	if form.secret && text != "*" && strings.Contains(text, "*") {
-		p.Fail(n, "list whole values", "%s is secret, so it is hashed, and a part of it cannot be matched", attribute)
-	} else if text != "*" {
-		text = p.written(form, n, text)
-	}
-	switch attribute {
-	case attributeMethod:
-		text = strings.ToUpper(text)
-	case attributeHost:
-		text = strings.ToLower(text)
-	case attributePath:
-		text = p.normalPathPattern(n, text)
-		wildcards = pathPiecePattern
-	case attributeIP:
-		text = strings.ToLower(text)
-		if !strings.Contains(text, "*") {
-			return p.parseRange(n, text)
-		}
-	}
-	pat := pattern{text: text}
-	from := 0
-	for _, span := range wildcards.FindAllStringIndex(text, -1) {
-		if span[0] > from {
-			pat.pieces = append(pat.pieces, piece{kind: literal, text: text[from:span[0]]})
-		}
-		from = span[1]
-		if text[span[0]] == '*' {
-			pat.pieces = append(pat.pieces, piece{kind: star})
-			continue
-		}
-		name := text[span[0]+1 : from-1]
-		if !strings.HasSuffix(text[:span[0]], "/") || from < len(text) && text[from] != '/' {
-			p.Fail(n, "use * for part of a segment", "{%s} must be a whole segment of the path", name)
-		} else if _, declared := p.clientsWord[name]; name == "" || isBuiltIn(name) || declared {
-			p.Fail(
-				n,
-				"choose another name",
-				"a path segment cannot be named %q, since a client could then choose that attribute",
-				name,
-			)
-		}
-		if table := &p.policy.attributes; !slices.Contains(table.captured, table.add(name)) {
-			table.captured = append(table.captured, table.add(name))
-		}
-		pat.pieces = append(pat.pieces, piece{kind: segment, capture: p.policy.attributes.add(name)})
-	}
-	if pat.pieces != nil && from < len(text) {
-		pat.pieces = append(pat.pieces, piece{kind: literal, text: text[from:]})
-	}
-	return pat
-}
-
-func (p *parser) normalPathPattern(n *node, text string) string {
-	switch {
-	case !strings.HasPrefix(text, "/") && !strings.HasPrefix(text, "*"):
-		p.Fail(
-			n,
-			"start it with / or *; patterns are not URLs or regular expressions",
-			"path %.64q could never match",
-			text,
-		)
-	case strings.ContainsAny(text, "?#"):
-		p.Fail(n, "remove it: a request's path loses its query", "path %.64q has a query", text)
-	case strings.ContainsAny(pathPiecePattern.ReplaceAllString(text, ""), "{}"):
-		p.Fail(n, "write a named segment like /users/{id}", "path %.64q has an unmatched brace", text)
-	case strings.Contains(text, "/:"):
-		p.Warn(n, "write a named segment like /users/{id}", "the colon in path %.64q is plain text", text)
-	}
-	normal := string(appendNormalPath(nil, text))
-	if strings.HasPrefix(text, "*") {
-		return normal[1:]
-	}
-	return normal
-}
-
-// parseRange makes a single address plain text, which a set can hold.
-func (p *parser) parseRange(n *node, text string) pattern {
-	if address, err := netip.ParseAddr(text); err == nil {
-		return pattern{text: address.Unmap().WithZone("").String()}
-	}
-	addresses, err := netip.ParsePrefix(text)
-	if err != nil {
-		p.Fail(
-			n,
-			"write it like 192.0.2.7, 10.0.0.0/8 or 2001:db8::/32",
-			"%.64q is not an address or a CIDR range",
-			text,
-		)
-	}
-	if addresses.Addr().Is4In6() && addresses.Bits() >= 96 {
-		addresses = netip.PrefixFrom(addresses.Addr().Unmap(), addresses.Bits()-96)
-	}
-	return pattern{text: text, addresses: addresses.Masked()}
+// names reports whether there is a condition on the attribute.
+func (cs conditions) names(attribute string) bool {
+	return slices.ContainsFunc(cs, func(c condition) bool { return c.name == attribute })
 }

@@ -9,28 +9,33 @@ import (
 
 // Change is one difference between two policies, in words.
 type Change struct {
-	// Subject is a limit's name, or else a setting such as "exemption acme".
+	// Subject is a limit's name, or else names a setting, such as "exemption acme".
 	Subject string `json:"subject"`
-	// Kind is added, removed or changed.
+	// Kind is "added", "removed" or "changed".
 	Kind string `json:"kind"`
+	// Text describes the change, such as "60/min to 120/min, counters kept".
 	Text string `json:"text"`
-	// Budget is the limit's name, if it is a budget that the change starts afresh.
+	// Budget is the limit's name if the limit is a budget whose usage the change resets.
 	Budget string `json:"budget_afresh,omitempty"`
 }
 
+// String returns the subject and the text on one line.
 func (c Change) String() string { return c.Subject + ": " + c.Text }
 
-// limitChange has a nil limit on the side that lacks it.
+// limitChange is a limit that differs between two policies. old is nil for an added limit, and next
+// is nil for a removed one.
 type limitChange struct {
 	old, next *Limit
-	// facts has the old and new one of each that differs.
+	// facts has the old and the new value of each setting that differs.
 	facts [][2]fact
 }
 
-func (c *limitChange) bears(on ...bearing) bool {
-	return slices.ContainsFunc(c.facts, func(f [2]fact) bool { return slices.Contains(on, f[0].bearing) })
+// hasEffect reports whether a setting with any of the given effects has changed.
+func (c *limitChange) hasEffect(on ...effect) bool {
+	return slices.ContainsFunc(c.facts, func(f [2]fact) bool { return slices.Contains(on, f[0].effect) })
 }
 
+// limitChanges returns the limits that are added, changed or removed, matched by name.
 func limitChanges(old, next *Policy) (changes []limitChange) {
 	gone := map[string]*Limit{}
 	for _, l := range old.AllLimits() {
@@ -59,7 +64,8 @@ func limitChanges(old, next *Policy) (changes []limitChange) {
 	return changes
 }
 
-// Diff lists what differs in meaning. old is nil for a first policy.
+// Diff returns the differences in meaning between two policies, however their files are written.
+// old is nil for a first policy. The result is never nil.
 func Diff(old, next *Policy) []Change {
 	old = cmp.Or(old, &Policy{ipv6Prefix: defaultIPv6Prefix})
 	changes := []Change{}
@@ -67,16 +73,17 @@ func Diff(old, next *Policy) []Change {
 		change := Change{Subject: Printable(cmp.Or(c.next, c.old).Name)}
 		switch {
 		case c.old == nil:
-			change.Kind, change.Text = "added", "added, "+next.inBrief(c.next)
+			change.Kind = "added"
+			change.Text = "added, " + next.briefText(c.next)
 		case c.next == nil:
-			change.Kind, change.Text = "removed", "removed, was "+old.inBrief(
-				c.old,
-			)+textIf(
-				c.resetsBudget,
-				"; under another name its counters start afresh",
-			)
+			change.Kind = "removed"
+			change.Text = "removed, was " + old.briefText(c.old)
+			if c.resetsBudget {
+				change.Text += "; under another name its counters start afresh"
+			}
 		default:
-			change.Kind, change.Text = "changed", c.words()
+			change.Kind = "changed"
+			change.Text = c.words()
 		}
 		if c.resetsBudget {
 			change.Budget = c.old.Name
@@ -84,7 +91,7 @@ func Diff(old, next *Policy) []Change {
 		changes = append(changes, change)
 	}
 	settings := func(p *Policy) map[string]string {
-		all := p.readingFacts()
+		all := p.extractionFacts()
 		all["lookup"] = p.lookupText()
 		for _, name := range p.fromCaller {
 			key := "attribute " + Printable(name)
@@ -100,7 +107,9 @@ func Diff(old, next *Policy) []Change {
 	either := maps.Clone(before)
 	maps.Copy(either, after)
 	for _, key := range slices.Sorted(maps.Keys(either)) {
-		switch a, b := before[key], after[key]; {
+		a := before[key]
+		b := after[key]
+		switch {
 		case a == b:
 		case a == "":
 			changes = append(changes, Change{Subject: key, Kind: "added", Text: "added, " + b})
@@ -113,7 +122,8 @@ func Diff(old, next *Policy) []Change {
 	return changes
 }
 
-func (p *Policy) inBrief(l *Limit) string {
+// briefText returns the limit's rate and its main settings on one line.
+func (p *Policy) briefText(l *Limit) string {
 	if l.implied {
 		return "the default, " + l.rateText(l.Quota)
 	}
@@ -127,18 +137,40 @@ func (p *Policy) inBrief(l *Limit) string {
 	return strings.Join(parts, ", ")
 }
 
+// unsetText returns the words for a limit's setting that is left at its default.
+func unsetText(key string) string {
+	switch key {
+	case "shadow":
+		return "off"
+	case "default":
+		return "no"
+	case "in force":
+		return "always"
+	case "on_store_failure":
+		return "local"
+	case "accuracy":
+		return "exact"
+	case "if_missing":
+		return "ip"
+	case "timezone":
+		return "UTC"
+	case "burst", "hold", "max_wait":
+		return "the default"
+	}
+	return "none"
+}
+
+// words describes each changed setting, and then whether the counters are kept.
 func (c *usageChange) words() string {
 	var parts []string
 	for _, f := range c.facts {
-		unset := cmp.Or(
-			map[string]string{"shadow": "off", "default": "no", "in force": "always", "on_store_failure": "local", "accuracy": "exact", "if_missing": "ip",
-				"timezone": "UTC", "burst": "the default", "hold": "the default", "max_wait": "the default"}[f[0].key],
-			"none",
-		)
-		parts = append(
-			parts,
-			textIf(f[0].key != "rate", f[0].key+" ")+fromTo(cmp.Or(f[0].text, unset), cmp.Or(f[1].text, unset)),
-		)
+		before, after := f[0], f[1]
+		unset := unsetText(before.key)
+		text := fromTo(cmp.Or(before.text, unset), cmp.Or(after.text, unset))
+		if before.key != "rate" {
+			text = before.key + " " + text
+		}
+		parts = append(parts, text)
 	}
 	if parts == nil {
 		parts = []string{c.loss.why}
@@ -146,7 +178,8 @@ func (c *usageChange) words() string {
 	return strings.Join(append(parts, c.loss.String()), ", ")
 }
 
-// fromTo leaves out what two long texts share at either end, and never what differs.
+// fromTo returns "a to b". It shortens long texts by leaving out the words that they share at
+// either end, but never words that differ.
 func fromTo(a, b string) string {
 	const long, context = 30, 4
 	from := strings.Fields(a)
@@ -166,7 +199,8 @@ func fromTo(a, b string) string {
 		cut := func(words []string) string {
 			return textIf(head > 0, "… ") + strings.Join(words[head:len(words)-tail], " ") + textIf(tail > 0, " …")
 		}
-		a, b = cut(from), cut(to)
+		a = cut(from)
+		b = cut(to)
 	}
 	if len(from) > 2 || len(to) > 2 {
 		return "(" + a + ") to (" + b + ")"
@@ -174,5 +208,6 @@ func fromTo(a, b string) string {
 	return a + " to " + b
 }
 
-// ReadsAlike reports whether both policies make the same attributes of a request.
-func ReadsAlike(a, b *Policy) bool { return maps.Equal(a.readingFacts(), b.readingFacts()) }
+// ReadsAlike reports whether both policies extract and normalise a request's attributes in the same
+// way.
+func ReadsAlike(a, b *Policy) bool { return maps.Equal(a.extractionFacts(), b.extractionFacts()) }

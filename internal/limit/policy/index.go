@@ -8,24 +8,28 @@ import (
 	"github.com/cespare/xxhash/v2"
 )
 
-// index finds the few items whose conditions could hold, however many there are.
-// Each item is filed under the rarest part of one of its conditions.
+// index finds the few items (limits, overrides or exemptions) whose conditions could hold for a
+// request, however many items there are. Each item is indexed by the rarest part of one of its
+// conditions.
 type index struct {
-	unfiled []int32
-	filed   []int32
+	// unindexed has the items that are candidates for every request.
+	unindexed []int32
+	// indexed has the other items, in runs that the probes point to.
+	indexed []int32
 	size    int32
-	// probes is by attribute.
+	// probes has, for each attribute, the parts of its value to look up.
 	probes [][]probe
 }
 
-// A probe takes one part of an attribute's value, and looks it up.
+// probe looks up items by one part of an attribute's value.
 type probe struct {
 	part part
-	// items has a run of filed for each text's hash. Two texts with one hash do
-	// no harm, since candidates are tried in full, and no text need be read.
+	// items maps the hash of that part to a run of index.indexed. The text itself is not compared:
+	// a collision does no harm, since each candidate's conditions are then checked in full.
 	items map[uint64]run
 }
 
+// run is a range of index.indexed, including from and excluding to.
 type run struct{ from, to int32 }
 
 type partKind uint8
@@ -38,52 +42,56 @@ const (
 	firstBits
 )
 
+// part selects a part of a value: all of it, path segment n, the first or last n bytes, or the
+// first n bits of an address.
 type part struct {
 	kind partKind
 	n    int
 }
 
-// filing is a part that every match of some pattern has.
-type filing struct {
+// indexKey says that a part of an attribute's value has a given text. A pattern's keys are true of
+// every value that matches it.
+type indexKey struct {
 	attribute attribute
 	part      part
 	text      string
 }
 
-// scanLimit is the number of items that are quicker to try than to look up.
+// scanLimit is the most items for which trying each one is quicker than using an index.
 const scanLimit = 3
 
 func newIndex[T any](items []T, conditionsOf func(T) conditions) (x index) {
 	x.size = int32(len(items))
-	shared := map[filing]int{}
+	shared := map[indexKey]int{}
 	for _, item := range items {
 		for _, c := range conditionsOf(item) {
 			for i := range c.patterns {
-				for _, f := range c.patterns[i].filings(c.attribute) {
+				for _, f := range c.patterns[i].indexKeys(c.attribute) {
 					shared[f]++
 				}
 			}
 		}
 	}
-	filed := map[filing][]int32{}
+	byKey := map[indexKey][]int32{}
 	for i, item := range items {
-		filings := rarestFilings(conditionsOf(item), shared)
-		if filings == nil || len(items) <= scanLimit {
-			x.unfiled = append(x.unfiled, int32(i))
+		keys := rarestKeys(conditionsOf(item), shared)
+		if keys == nil || len(items) <= scanLimit {
+			x.unindexed = append(x.unindexed, int32(i))
 			continue
 		}
-		for _, f := range filings {
-			filed[f] = append(filed[f], int32(i))
+		for _, f := range keys {
+			byKey[f] = append(byKey[f], int32(i))
 		}
 	}
-	for f, items := range filed {
-		x.file(f, items)
+	for f, items := range byKey {
+		x.add(f, items)
 	}
 	return x
 }
 
-// rarestFilings has one filing for each value of the most telling condition.
-func rarestFilings(cs conditions, shared map[filing]int) (best []filing) {
+// rarestKeys picks the most selective of the conditions, and returns one key for each of its
+// patterns. shared counts the patterns that have each key. It returns nil if there is no condition.
+func rarestKeys(cs conditions, shared map[indexKey]int) (best []indexKey) {
 	var captured []attribute
 	least := 0
 	for _, c := range cs {
@@ -91,14 +99,12 @@ func rarestFilings(cs conditions, shared map[filing]int) (best []filing) {
 		if slices.Contains(captured, c.attribute) {
 			continue
 		}
-		var filings []filing
+		var keys []indexKey
 		most := 0
 		for i := range c.patterns {
-			f := slices.MinFunc(
-				c.patterns[i].filings(c.attribute),
-				func(a, b filing) int { return shared[a] - shared[b] },
-			)
-			filings = append(filings, f)
+			byRarity := func(a, b indexKey) int { return shared[a] - shared[b] }
+			f := slices.MinFunc(c.patterns[i].indexKeys(c.attribute), byRarity)
+			keys = append(keys, f)
 			most = max(most, shared[f])
 			for _, piece := range c.patterns[i].pieces {
 				if piece.kind == segment {
@@ -107,20 +113,21 @@ func rarestFilings(cs conditions, shared map[filing]int) (best []filing) {
 			}
 		}
 		if best == nil || most < least {
-			best = filings
+			best = keys
 			least = most
 		}
 	}
 	return best
 }
 
-// filings lists first the parts that need the fewest probes.
-func (p *pattern) filings(a attribute) (filings []filing) {
+// indexKeys returns the keys by which the pattern could be indexed. Those that need the fewest
+// probes come first.
+func (p *pattern) indexKeys(a attribute) (indexKeys []indexKey) {
 	if p.addresses.IsValid() {
-		return []filing{{a, part{firstBits, p.addresses.Bits()}, string(p.addresses.Addr().AsSlice())}}
+		return []indexKey{{a, part{firstBits, p.addresses.Bits()}, string(p.addresses.Addr().AsSlice())}}
 	}
 	if p.pieces == nil {
-		return []filing{{a, part{kind: wholeValue}, p.text}}
+		return []indexKey{{a, part{kind: wholeValue}, p.text}}
 	}
 	// Before a star, the segments have fixed positions.
 	fixed, _, hasStar := strings.Cut(p.text, "*")
@@ -130,21 +137,22 @@ func (p *pattern) filings(a attribute) (filings []filing) {
 	}
 	for n, text := range segments {
 		if text != "" && !strings.HasPrefix(text, "{") {
-			filings = append(filings, filing{a, part{nthSegment, n}, text})
+			indexKeys = append(indexKeys, indexKey{a, part{nthSegment, n}, text})
 		}
 	}
 	first := p.pieces[0].text
 	last := p.pieces[len(p.pieces)-1].text
 	if first != "" || last == "" {
-		filings = append(filings, filing{a, part{firstBytes, len(first)}, first})
+		indexKeys = append(indexKeys, indexKey{a, part{firstBytes, len(first)}, first})
 	}
 	if last != "" {
-		filings = append(filings, filing{a, part{lastBytes, len(last)}, last})
+		indexKeys = append(indexKeys, indexKey{a, part{lastBytes, len(last)}, last})
 	}
-	return filings
+	return indexKeys
 }
 
-func (x *index) file(f filing, items []int32) {
+// add indexes the items under the key.
+func (x *index) add(f indexKey, items []int32) {
 	for len(x.probes) <= int(f.attribute) {
 		x.probes = append(x.probes, nil)
 	}
@@ -155,26 +163,30 @@ func (x *index) file(f filing, items []int32) {
 	}
 	runs := x.probes[f.attribute][i].items
 	hash := xxhash.Sum64String(f.text)
-	from := len(x.filed)
-	x.filed = append(append(x.filed, x.filed[runs[hash].from:runs[hash].to]...), items...)
-	runs[hash] = run{int32(from), int32(len(x.filed))}
+	from := len(x.indexed)
+	// If another text has the same hash, the new run includes that text's items too.
+	earlier := runs[hash]
+	x.indexed = append(x.indexed, x.indexed[earlier.from:earlier.to]...)
+	x.indexed = append(x.indexed, items...)
+	runs[hash] = run{int32(from), int32(len(x.indexed))}
 }
 
-// candidates gives item numbers in order. It may use the buffer.
+// candidates returns, in ascending order, the numbers of the items whose conditions could hold. The
+// result may use the buffer, and must not be modified.
 func (x *index) candidates(r *request, captures []capture, buffer *[]int32) []int32 {
 	if x.probes == nil {
-		return x.unfiled
+		return x.unindexed
 	}
 	found := (*buffer)[:0]
 	if r.hasUnread {
-		// An item may be filed under a value that could not be read.
+		// An item may be indexed by a value that could not be read, so every item is a candidate.
 		for i := range x.size {
 			found = append(found, i)
 		}
 		*buffer = found
 		return found
 	}
-	found = append(found, x.unfiled...)
+	found = append(found, x.unindexed...)
 	for _, a := range r.present {
 		found = x.lookUp(found, a, r.values[a].text, r.address)
 	}
@@ -189,6 +201,7 @@ func (x *index) candidates(r *request, captures []capture, buffer *[]int32) []in
 	return found
 }
 
+// lookUp appends to found the items that are indexed by some part of the attribute's value.
 func (x *index) lookUp(found []int32, a attribute, text string, address netip.Addr) []int32 {
 	if int(a) >= len(x.probes) {
 		return found
@@ -196,12 +209,13 @@ func (x *index) lookUp(found []int32, a attribute, text string, address netip.Ad
 	for _, p := range x.probes[a] {
 		if hash, ok := p.part.hashIn(text, address); ok {
 			r := p.items[hash]
-			found = append(found, x.filed[r.from:r.to]...)
+			found = append(found, x.indexed[r.from:r.to]...)
 		}
 	}
 	return found
 }
 
+// hashIn returns the hash of this part of a value. ok is false if the value has no such part.
 func (p part) hashIn(text string, address netip.Addr) (hash uint64, ok bool) {
 	switch {
 	case p.kind == wholeValue:

@@ -7,46 +7,55 @@ import (
 	"sync/atomic"
 )
 
-// Lookup finds a row by one attribute. The row's columns become attributes, and
-// may give it rates of its own.
+// Lookup finds a caller's row in a table by one attribute. The row's columns become attributes of
+// the request, and may give the caller quotas of its own.
+//
+// A Lookup is safe for concurrent use, and its rows may be replaced while requests are evaluated.
 type Lookup struct {
+	// Table is the name of the control plane's table that has the rows. It may be empty if the rows
+	// come from a file.
 	Table string
 
 	policy      *Policy
 	by          attribute
 	denyUnknown bool
 	file        *fileRef
-	// settings are those of each limit, for a row to change.
-	settings map[string]settings
-	// rows change without a new policy version.
+	// settings has the quota settings of each limit by name, as the base for a row's own quota.
+	settings map[string]quotaSettings
+	// rows can be replaced without a new version of the policy.
 	rows atomic.Pointer[rows]
 }
 
+// rows is one compiled version of a lookup's rows. It is immutable once it is in use.
 type rows struct {
-	// digest is that of the file, which a policy's load and its watcher both read.
-	digest  [sha256.Size]byte
+	// digest is the hash of the CSV file. It saves parsing the same content twice, since both the
+	// policy's loader and its file watcher read the file.
+	digest [sha256.Size]byte
+	// columns has the attribute that each column supplies.
 	columns []attribute
-	// byKey gives a row's number. Its cells are at that times len(columns).
+	// byKey maps a key to its row's number. The row's cells start at that number times
+	// len(columns).
 	byKey map[string]int32
 	cells []string
-	// quotas has one for each row, or nil, for the limits that have a column.
+	// quotas has, for each limit that has a quota column, each row's own quota or nil.
 	quotas map[string][]*Quota
-	// smallestQuotas has the least of those for each limit.
+	// smallestQuotas has each limit's smallest quota in quotas, leaving out those that deny all.
 	smallestQuotas map[string]*Quota
 	count          int
-	// warnings has the doubts about the columns, and about the rows' own quotas.
+	// warnings has the warnings about the columns, and about the rows' own quotas.
 	warnings []string
 
-	// stored names a table's columns. A patch has the rows of the patched keys that
-	// are not removed, and lies over all the others.
-	stored  []string
-	under   *rows
+	// tableColumns names the columns of a control plane's table. It is nil for rows from a file.
+	tableColumns []string
+	// base is set if these rows are a patch. The keys in patched are then looked up here, where a
+	// removed key has no row, and all other keys in base.
+	base    *rows
 	patched map[string]bool
 }
 
 func (p *parser) parseLookup(n *node) {
 	fields := p.Fields(n, "lookup", "table", "by", "file", "unknown")
-	l := &Lookup{policy: p.policy, file: p.parseFileRef(fields["file"], "file"), settings: map[string]settings{}}
+	l := &Lookup{policy: p.policy, file: p.parseFileRef(fields["file"], "file"), settings: map[string]quotaSettings{}}
 	l.Table, _ = p.Text(fields["table"], "table")
 	l.denyUnknown = p.Choice(fields["unknown"], "unknown", "allow", "deny") == 1
 	by, ok := p.Text(fields["by"], "by")
@@ -65,13 +74,15 @@ func (p *parser) parseLookup(n *node) {
 			"lookup needs by, and a file or a table",
 		)
 	} else if p.checkAttributeName(fields["by"], by) {
-		p.refuseClientsWord(fields["by"], by, "another's row")
+		p.refuseClientSupplied(fields["by"], by, "another's row")
 	}
-	l.by, p.policy.Lookup = p.policy.attributes.add(by), l
+	l.by = p.policy.attributes.add(by)
+	p.policy.Lookup = l
 	l.rows.Store(&rows{})
 }
 
-// File is the path of the rows. It is empty if they are a control plane's, or there is no lookup.
+// File returns the path of the CSV file with the rows. It returns "" if the rows come from a
+// control plane, or if l is nil.
 func (l *Lookup) File() string {
 	if l == nil || l.file == nil {
 		return ""
@@ -79,28 +90,31 @@ func (l *Lookup) File() string {
 	return l.file.path
 }
 
-// Len is the number of rows.
+// Len returns the number of rows in use.
 func (l *Lookup) Len() int { return l.rows.Load().count }
 
+// gives reports whether the rows in use have a column for the attribute. l may be nil.
 func (l *Lookup) gives(a attribute) bool {
 	return l != nil && slices.Contains(l.rows.Load().columns, a)
 }
 
-// find adds the row's attributes to the request, in place of any that it had.
+// find looks up the caller's row, and sets its columns as attributes of the request, in place of
+// any that the request had. If there is no row and the lookup denies unknown callers, it sets
+// e.UnknownCaller.
 func (l *Lookup) find(e *Evaluation) {
 	rows := l.rows.Load()
 	key := e.request.values[l.by].text
 	if fault := e.request.values[l.by].fault; fault != 0 {
 		// The caller may have any row, so every column is as unknown as the key.
 		e.unreadKey = unreadField{l.by, fault}
-		e.unreadRows = cmp.Or(rows.under, rows)
+		e.unreadRows = cmp.Or(rows.base, rows)
 		if l.denyUnknown {
 			e.needed = e.unreadKey
 		}
 		return
 	}
-	if rows.under != nil && !rows.patched[key] {
-		rows = rows.under
+	if rows.base != nil && !rows.patched[key] {
+		rows = rows.base
 	}
 	row, found := rows.byKey[key]
 	if !found {
@@ -115,4 +129,23 @@ func (l *Lookup) find(e *Evaluation) {
 		text := rows.cells[int(row)*len(rows.columns)+i]
 		e.request.set(a, value{text: text, present: text != ""})
 	}
+}
+
+// Quotas returns the quotas that one of the limit's counters may be under: the limit's own, those
+// of its overrides, and the smallest that a row of the lookup gives, leaving out rows that deny
+// all.
+func (p *Policy) Quotas(l *Limit) []*Quota {
+	quotas := []*Quota{l.Quota}
+	for _, o := range l.overrides {
+		quotas = append(quotas, o.quota)
+	}
+	if p.Lookup == nil {
+		return quotas
+	}
+	for layer := p.Lookup.rows.Load(); layer != nil; layer = layer.base {
+		if q := layer.smallestQuotas[l.Name]; q != nil {
+			quotas = append(quotas, q)
+		}
+	}
+	return quotas
 }

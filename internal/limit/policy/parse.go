@@ -14,23 +14,38 @@ import (
 const (
 	maxNameSize       = 128
 	defaultIPv6Prefix = 64
-	noSuchLimit       = "there is no limit named"
+	// noSuchLimit starts the message for an exemption that names a missing limit.
+	noSuchLimit = "there is no limit named"
 )
 
 type node = yamlfile.Node
 
+// parser builds a Policy from YAML nodes. It goes on after a problem, so that one run reports them
+// all.
 type parser struct {
 	yamlfile.Reader
 	policy    *Policy
 	timeUnits map[string]timeUnit
 	zones     map[string]*time.Location
-	// limitNodes is where each limit is written.
+	// limitNodes has the node of each limit's name, for reporting problems.
 	limitNodes map[string]*node
-	// clientsWord has the declared attributes, and whether an end user can set each at will.
-	clientsWord map[string]bool
+	// clientSupplied has an entry for each declared attribute, which is true if an end user can set
+	// the attribute to any value.
+	clientSupplied map[string]bool
 }
 
-// Parse reads YAML or JSON, but no file that it names. Its error is a yamlfile.Problems with every fault.
+func newParser() *parser {
+	return &parser{
+		policy:         &Policy{decimals: map[string]int{}},
+		timeUnits:      timeUnits(),
+		zones:          map[string]*time.Location{},
+		limitNodes:     map[string]*node{},
+		clientSupplied: map[string]bool{},
+	}
+}
+
+// Parse compiles a policy from YAML or JSON. It does not read the files that the policy names;
+// ParseIn does. Its error is a yamlfile.Problems that lists every problem.
 func Parse(source []byte) (*Policy, error) { return parse(source, Extras{}) }
 
 func parse(source []byte, extras Extras) (*Policy, error) {
@@ -38,13 +53,7 @@ func parse(source []byte, extras Extras) (*Policy, error) {
 	if err != nil {
 		return nil, err
 	}
-	p := &parser{
-		policy:      &Policy{decimals: map[string]int{}},
-		timeUnits:   timeUnits(),
-		zones:       map[string]*time.Location{},
-		limitNodes:  map[string]*node{},
-		clientsWord: map[string]bool{},
-	}
+	p := newParser()
 	p.parsePolicy(root)
 	if err := p.Err(); err != nil {
 		return nil, err
@@ -58,17 +67,23 @@ func parse(source []byte, extras Extras) (*Policy, error) {
 		}
 	}
 	if p.policy.Lookup != nil {
-		p.policy.attributes.add(AttributeTenant) // reports go by it, even where no limit does
+		p.policy.attributes.add(AttributeTenant) // Reports group by tenant, even if no limit does.
 	}
 	p.warnOfLeakyBuckets()
 	p.policy.Warnings = p.Warnings()
-	compact(p.policy.Limits)
-	p.policy.foldPaths()
-	p.policy.Sources.MethodInBody = p.policy.singlesOutOtherMethods()
-	p.policy.Sole = p.policy.findSole()
-	p.policy.limitIndex = newIndex(p.policy.Limits, func(l *Limit) conditions { return l.match })
-	p.policy.exemptionIndex = newIndex(p.policy.Exemptions, func(e *Exemption) conditions { return e.match })
+	p.policy.prepare()
 	return p.policy, nil
+}
+
+// prepare builds the indexes and other derived data that Evaluate needs. It is called once, when
+// the policy has all its limits and exemptions.
+func (p *Policy) prepare() {
+	compact(p.Limits)
+	p.foldPaths()
+	p.Sources.MethodInBody = p.singlesOutOtherMethods()
+	p.Sole = p.findSole()
+	p.limitIndex = newIndex(p.Limits, func(l *Limit) conditions { return l.match })
+	p.exemptionIndex = newIndex(p.Exemptions, func(e *Exemption) conditions { return e.match })
 }
 
 func (p *parser) parsePolicy(root *node) {
@@ -145,7 +160,8 @@ func (p *parser) parseExemption(n *node, taken map[string]*node) *Exemption {
 	return e
 }
 
-// suggestLimit compares with every name, so it gives up in a huge policy.
+// suggestLimit returns advice for a misspelled limit's name. It compares the name with every other,
+// so in a huge policy it gives only general advice.
 func (p *parser) suggestLimit(name string) string {
 	if len(p.limitNodes) > 500 {
 		return "check the spelling"
@@ -153,13 +169,15 @@ func (p *parser) suggestLimit(name string) string {
 	return yamlfile.Suggest(name, slices.Sorted(maps.Keys(p.limitNodes)))
 }
 
+// parseName reads the name of a limit or an exemption, checks that it is valid and not in taken,
+// and adds it to taken.
 func (p *parser) parseName(parent, n *node, what string, taken map[string]*node) string {
 	name, ok := p.Text(n, "name")
 	switch {
 	case n == nil:
 		p.Fail(parent, "add a name, such as name: api", "this %s has no name", what)
 	case !ok:
-	case name == "" || len(name) > maxNameSize || strings.ContainsFunc(name, func(r rune) bool { return !unicode.IsPrint(r) }):
+	case !isValidName(name):
 		p.Fail(n, "use 1 to 128 bytes of printable text", "%.64q cannot be a name", name)
 	case taken[name] != nil:
 		p.Fail(n, "rename one of them", "another %s is named %q, on line %d", what, name, taken[name].Line)
@@ -167,6 +185,12 @@ func (p *parser) parseName(parent, n *node, what string, taken map[string]*node)
 		taken[name] = n
 	}
 	return name
+}
+
+// isValidName reports whether name is 1 to 128 bytes of printable text.
+func isValidName(name string) bool {
+	isUnprintable := func(r rune) bool { return !unicode.IsPrint(r) }
+	return name != "" && len(name) <= maxNameSize && !strings.ContainsFunc(name, isUnprintable)
 }
 
 func (p *parser) parseValidity(fields yamlfile.Fields) validity {
@@ -180,6 +204,8 @@ func (p *parser) parseValidity(fields yamlfile.Fields) validity {
 	return v
 }
 
+// parseInstant reads a time as Unix microseconds, and returns fallback for an absent or invalid
+// one.
 func (p *parser) parseInstant(n *node, what string, fallback int64) int64 {
 	text, ok := p.Text(n, what)
 	if !ok {
@@ -192,13 +218,22 @@ func (p *parser) parseInstant(n *node, what string, fallback int64) int64 {
 	return fallback
 }
 
-// InstantAdvice says what ParseInstant takes.
+// InstantAdvice tells a user which forms ParseInstant accepts.
 const InstantAdvice = "write it like 2027-01-15T09:00:00Z, or 2027-01-15 for midnight UTC"
 
-// ParseInstant takes a time with no zone as UTC.
+// ParseInstant parses an RFC 3339 time, in which the seconds or the whole time of day may be left
+// out. A time with no zone is in UTC. ok is false if text has no such form.
 func ParseInstant(text string) (t time.Time, ok bool) {
-	for _, layout := range []string{time.RFC3339, "2006-01-02T15:04:05", "2006-01-02T15:04Z07:00", "2006-01-02T15:04", time.DateOnly} {
-		if t, err := time.Parse(layout, strings.ToUpper(strings.Replace(text, " ", "T", 1))); err == nil {
+	layouts := []string{
+		time.RFC3339,
+		"2006-01-02T15:04:05",
+		"2006-01-02T15:04Z07:00",
+		"2006-01-02T15:04",
+		time.DateOnly,
+	}
+	text = strings.ToUpper(strings.Replace(text, " ", "T", 1))
+	for _, layout := range layouts {
+		if t, err := time.Parse(layout, text); err == nil {
 			return t, true
 		}
 	}

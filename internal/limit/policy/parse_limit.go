@@ -13,7 +13,7 @@ import (
 	"github.com/weirhq/weir/internal/limit/store"
 )
 
-// countingKeys are those that a limit shares with the baseline.
+// countingKeys returns the keys that both a limit and the baseline may have.
 func countingKeys() []string {
 	return []string{
 		"owner", "description", "per", "if_missing", "rate", "algorithm", "burst", "max_wait", "timezone",
@@ -48,20 +48,19 @@ func (p *parser) parseLimit(n *node) *Limit {
 	return l
 }
 
+// noteOwnerless records a limit that has no owner, for ProposalProblems.
 func (p *parser) noteOwnerless(l *Limit, n *node) {
 	if strings.TrimSpace(l.Owner) == "" {
 		p.policy.ownerless = append(p.policy.ownerless, yamlfile.Problem{
-			Line:   n.Line,
-			Column: n.Column,
-			Message: fmt.Sprintf(
-				"limit %q has no owner",
-				l.Name,
-			),
+			Line:       n.Line,
+			Column:     n.Column,
+			Message:    fmt.Sprintf("limit %q has no owner", l.Name),
 			Suggestion: "give it one, or all limits one with owner at the top",
 		})
 	}
 }
 
+// parseBaseline reads the baseline. It returns nil for "none", and the default if n is absent.
 func (p *parser) parseBaseline(n *node) *Limit {
 	if n == nil {
 		return p.impliedBaseline()
@@ -83,6 +82,7 @@ func (p *parser) parseBaselineMap(n *node) *Limit {
 	return l
 }
 
+// impliedBaseline returns the default baseline, or nil if the policy has no enforced limit.
 func (p *parser) impliedBaseline() *Limit {
 	if !slices.ContainsFunc(p.policy.Limits, func(l *Limit) bool { return !l.Shadow }) {
 		return nil
@@ -96,13 +96,16 @@ func (p *parser) impliedBaseline() *Limit {
 	return l
 }
 
+// parseCounting reads the countingKeys of a limit or of the baseline into l, and names its table.
 func (p *parser) parseCounting(l *Limit, n *node, fields yamlfile.Fields) {
 	l.Owner = p.policy.Owner
 	l.Unit = amount.Requests
-	for key, target := range map[string]*string{"owner": &l.Owner, "description": &l.Description, "unit": &l.Unit} {
-		if text, ok := p.Text(fields[key], key); ok {
-			*target = text
-		}
+	if owner, ok := p.Text(fields["owner"], "owner"); ok {
+		l.Owner = owner
+	}
+	l.Description, _ = p.Text(fields["description"], "description")
+	if unit, ok := p.Text(fields["unit"], "unit"); ok {
+		l.Unit = unit
 	}
 	if meant, isClose := yamlfile.Nearest(l.Unit, []string{amount.Requests}); isClose && meant != l.Unit {
 		p.Warn(
@@ -129,7 +132,7 @@ func (p *parser) parseCounting(l *Limit, n *node, fields yamlfile.Fields) {
 			p.parseGuarantee(l, base, fields["guarantee"], shape(l, per))
 		}
 		if l.Sharing != nil {
-			p.warnOfIdleSharing(l, fields)
+			p.warnOfUselessSharing(l, fields)
 		}
 	}
 	p.parseFailure(l, base, fields)
@@ -145,7 +148,8 @@ func (p *parser) parseCounting(l *Limit, n *node, fields yamlfile.Fields) {
 	}
 }
 
-// shape is what gives a limit's counters their meaning. It is stored data.
+// shape returns the settings that give a limit's counters their meaning. Its hash is part of the
+// table's name, so the text is a stored format.
 func shape(l *Limit, per []string) string {
 	rule := &l.Quota.Rule
 	text := fmt.Sprintf("%s %q %q %d", rule.Kind, per, l.Unit, l.Decimals)
@@ -158,7 +162,8 @@ func shape(l *Limit, per []string) string {
 	return text
 }
 
-// parsePer sorts the names, so that reordering them keeps the counters.
+// parsePer sets l.per, and returns the attributes' names. It sorts them, so that reordering them in
+// the file keeps the counters.
 func (p *parser) parsePer(l *Limit, n *node) []string {
 	var names []string
 	for _, item := range p.Items(n) {
@@ -172,11 +177,13 @@ func (p *parser) parsePer(l *Limit, n *node) []string {
 		l.per = append(l.per, p.policy.attributes.add(name))
 	}
 	if len(names) > 0 {
-		p.policy.attributes.add(attributeIP) // it stands in for a missing one
+		p.policy.attributes.add(attributeIP) // The address stands in for a missing attribute.
 	}
 	return names
 }
 
+// checkAttributeName reports whether name is valid for an attribute, and records a problem if it is
+// not.
 func (p *parser) checkAttributeName(n *node, name string) bool {
 	if name == "" || name != strings.TrimSpace(name) || strings.ContainsAny(name, ",\n") || len(name) > maxNameSize {
 		p.Fail(
@@ -223,19 +230,22 @@ func (p *parser) parseCountIf(n *node) (ranges []StatusRange) {
 	return ranges
 }
 
+// warnOfLeakyBuckets warns if two enforced leaky buckets can apply to the same request.
 func (p *parser) warnOfLeakyBuckets() {
-	// Comparing every pair would be slow in a huge policy.
+	// Only the first leaky buckets are compared with later ones, so that a huge policy stays fast.
 	const compared = 200
 	var earlier []*Limit
 	for _, l := range p.policy.Limits {
 		if l.Shadow || l.Quota.Rule.Kind != algorithm.LeakyBucket {
 			continue
 		}
-		if i := slices.IndexFunc(earlier, func(other *Limit) bool { return l.match.mayOverlap(other.match) }); i >= 0 {
+		overlaps := func(other *Limit) bool { return l.match.mayOverlap(other.match) }
+		if i := slices.IndexFunc(earlier, overlaps); i >= 0 {
 			p.Warn(
 				p.limitNodes[l.Name],
 				"make one of them a token_bucket if each must be evenly spaced",
-				"leaky buckets %q and %q can meet on one request: the longer delay applies, and only their average rates hold",
+				"leaky buckets %q and %q can meet on one request: "+
+					"the longer delay applies, and only their average rates hold",
 				earlier[i].Name,
 				l.Name,
 			)

@@ -17,19 +17,22 @@ const (
 	defaultHold    = 60 * second
 )
 
-// settings are a limit's numbers as written, for an override to change.
-type settings struct {
+// quotaSettings are a limit's algorithm and numbers as written. An override or a row makes its
+// quota from a changed copy.
+type quotaSettings struct {
 	kind algorithm.Kind
 	rate Rate
-	// span is max_wait or hold.
+	// span is max_wait or hold, in microseconds.
 	span int64
 	zone *time.Location
-	// The nodes are read anew for each quota, and locate its faults.
+	// These nodes are read again for each quota, and give the position of its problems.
 	rateNode, burstNode, concurrencyNode *node
 }
 
-func (p *parser) parseSettings(l *Limit, n *node, fields yamlfile.Fields) (s settings, ok bool) {
-	s = settings{
+// parseSettings reads a limit's algorithm and numbers. ok is false if no quota can be made from
+// them.
+func (p *parser) parseSettings(l *Limit, n *node, fields yamlfile.Fields) (s quotaSettings, ok bool) {
+	s = quotaSettings{
 		rateNode:        fields["rate"],
 		burstNode:       fields["burst"],
 		concurrencyNode: fields["concurrency"],
@@ -53,7 +56,7 @@ func (p *parser) parseSettings(l *Limit, n *node, fields yamlfile.Fields) (s set
 	switch {
 	case s.rateNode != nil && s.concurrencyNode != nil:
 		p.Fail(s.concurrencyNode, "split it into two limits", "a limit has a rate or a concurrency, not both")
-		return settings{}, false
+		return quotaSettings{}, false
 	case s.concurrencyNode != nil:
 		s.kind = algorithm.Permits
 		s.span = hold
@@ -62,14 +65,14 @@ func (p *parser) parseSettings(l *Limit, n *node, fields yamlfile.Fields) (s set
 		}
 	case s.rateNode == nil:
 		p.Fail(n, "add rate: 60/min or concurrency: 3", "limit %q has neither a rate nor a concurrency", l.Name)
-		return settings{}, false
+		return quotaSettings{}, false
 	default:
 		s.rate, ok = p.rate(s.rateNode)
 		switch {
 		case chosen >= 0:
 			s.kind = kinds[chosen]
 		case !ok || fields["algorithm"] != nil:
-			return settings{}, false
+			return quotaSettings{}, false
 		case s.rate.Period < day:
 			s.kind = algorithm.TokenBucket
 		default:
@@ -81,30 +84,32 @@ func (p *parser) parseSettings(l *Limit, n *node, fields yamlfile.Fields) (s set
 	return s, ok || s.kind == algorithm.Permits
 }
 
-// refuseStrayKeys fails the keys that would have no effect on this kind of limit.
-func (p *parser) refuseStrayKeys(s settings, fields yamlfile.Fields) {
+// refuseStrayKeys records a problem for each key that would have no effect on this kind of limit.
+func (p *parser) refuseStrayKeys(s quotaSettings, fields yamlfile.Fields) {
 	isRate := s.kind != algorithm.Permits
-	for _, key := range []struct {
+	isCalendar := s.kind == algorithm.FixedWindow && (s.rate.calendar != algorithm.Epoch || s.rate.Period == 0)
+	keys := []struct {
 		name, needs string
 		fits        bool
 	}{
 		{"burst", "algorithm: token_bucket or leaky_bucket", s.kind.IsBucket()},
 		{"max_wait", "algorithm: leaky_bucket", s.kind == algorithm.LeakyBucket},
-		{"timezone", "a fixed_window of one day, week or month", s.kind == algorithm.FixedWindow && (s.rate.calendar != algorithm.Epoch || s.rate.Period == 0)},
+		{"timezone", "a fixed_window of one day, week or month", isCalendar},
 		{"hold", "concurrency", !isRate},
 		{"concurrency", "a limit with concurrency", !isRate},
 		{"rate", "a limit with a rate", isRate},
 		{"algorithm", "a rate", isRate},
 		{"unit", "a rate", isRate},
 		{"count_if", "a rate", isRate},
-	} {
+	}
+	for _, key := range keys {
 		if n := fields[key.name]; n != nil && !key.fits {
 			p.Fail(n, "remove it, or use "+key.needs, "%s has no meaning for this %s limit", key.name, s.kind)
 		}
 	}
 }
 
-func (p *parser) parseOverride(l *Limit, s settings, n *node) (o override) {
+func (p *parser) parseOverride(l *Limit, s quotaSettings, n *node) (o override) {
 	fields := p.Fields(n, "an override", "match", "rate", "burst", "concurrency")
 	o.match = p.parseTrustedConditions(fields["match"], "its own quota")
 	if fields["match"] == nil || len(fields) < 2 {
@@ -120,7 +125,8 @@ func (p *parser) parseOverride(l *Limit, s settings, n *node) (o override) {
 			p.Warn(
 				n,
 				"make it a limit of its own",
-				"a bucket drains at the rate of its last charge, so one request with this %s sets the rate for the others",
+				"a bucket drains at the rate of its last charge, "+
+					"so one request with this %s sets the rate for the others",
 				c.name,
 			)
 		}
@@ -129,8 +135,9 @@ func (p *parser) parseOverride(l *Limit, s settings, n *node) (o override) {
 	return o
 }
 
-// changeQuota gives the limit another rate, burst or concurrency.
-func (p *parser) changeQuota(l *Limit, s settings, fields yamlfile.Fields) *Quota {
+// changeQuota returns the limit's quota with the rate, burst or concurrency in fields in place of
+// its own. It returns nil if the new rate or the limit itself is invalid.
+func (p *parser) changeQuota(l *Limit, s quotaSettings, fields yamlfile.Fields) *Quota {
 	base := s.rate
 	ok := true
 	if fields["rate"] != nil {
@@ -159,11 +166,8 @@ func (p *parser) changeQuota(l *Limit, s settings, fields yamlfile.Fields) *Quot
 		s.rate.Period = base.Period
 		s.rate.calendar = base.calendar
 	}
-	for key, target := range map[string]**node{"burst": &s.burstNode, "concurrency": &s.concurrencyNode} {
-		if fields[key] != nil {
-			*target = fields[key]
-		}
-	}
+	s.burstNode = cmp.Or(fields["burst"], s.burstNode)
+	s.concurrencyNode = cmp.Or(fields["concurrency"], s.concurrencyNode)
 	q := p.newQuota(l, s)
 	if fields["rate"] != nil && fields["burst"] == nil && s.burstNode != nil {
 		p.warnOfInheritedBurst(l, q, fields["rate"])
@@ -171,8 +175,9 @@ func (p *parser) changeQuota(l *Limit, s settings, fields yamlfile.Fields) *Quot
 	return q
 }
 
-// warnOfInheritedBurst speaks of a quota whose rate is far above both the limit's own, and
-// the burst that was written for that. Its callers could use the rate only at an even pace.
+// warnOfInheritedBurst warns of a quota that keeps the limit's burst, but whose rate is far above
+// both that burst and the limit's rate. Its callers could use the rate only with evenly spaced
+// requests.
 func (p *parser) warnOfInheritedBurst(l *Limit, q *Quota, at *node) {
 	const far = 5
 	if !q.Rule.Kind.IsBucket() || q.Rule.Closed || q.Rule.Den == 0 {
@@ -192,18 +197,19 @@ func (p *parser) warnOfInheritedBurst(l *Limit, q *Quota, at *node) {
 	}
 }
 
-func (p *parser) newQuota(l *Limit, s settings) *Quota {
+// newQuota makes a quota from the settings, and checks it against the limit's sharing.
+func (p *parser) newQuota(l *Limit, s quotaSettings) *Quota {
 	q := p.plainQuota(l, s)
 	p.fitSharing(l, q, cmp.Or(s.burstNode, s.rateNode, s.concurrencyNode))
 	return q
 }
 
-func (p *parser) plainQuota(l *Limit, s settings) *Quota {
+// plainQuota makes a quota from the settings, ignoring the limit's sharing.
+func (p *parser) plainQuota(l *Limit, s quotaSettings) *Quota {
 	q := &Quota{Rate: s.rate}
 	switch {
 	case s.kind == algorithm.Permits:
-		q.Rule = algorithm.Rule{Kind: s.kind, Limit: p.quantity(s.concurrencyNode, "concurrency", 0), Period: s.span}
-		q.Rule.Closed = q.Rule.Limit == 0
+		q.Rule = permitsRule(p.quantity(s.concurrencyNode, "concurrency", 0), s.span)
 	case s.kind.IsBucket():
 		q.Rule = p.bucketRule(l, s)
 	default:
@@ -212,19 +218,31 @@ func (p *parser) plainQuota(l *Limit, s settings) *Quota {
 	return q
 }
 
-func (p *parser) bucketRule(l *Limit, s settings) algorithm.Rule {
+// permitsRule returns the rule of a concurrency limit. hold is in microseconds.
+func permitsRule(permits, hold int64) algorithm.Rule {
+	return algorithm.Rule{Kind: algorithm.Permits, Closed: permits == 0, Limit: permits, Period: hold}
+}
+
+const rateNotCountable = "the rate is too large or too fine to count exactly"
+
+// newBucket returns the rule of a bucket that drains at the rate and has no burst yet, for a unit
+// with that many decimals. ok is false if the rate cannot be counted exactly.
+func newBucket(kind algorithm.Kind, rate Rate, decimals int) (rule algorithm.Rule, ok bool) {
 	// A fraction such as 0.2/s becomes 2 for each 10 s.
-	extra := max(s.rate.Amount.Decimals-l.Decimals, 0)
-	n, err := s.rate.Amount.In(l.Decimals + extra)
-	if err != nil || float64(s.rate.Period)*math.Pow10(extra) > algorithm.MaxAmount {
-		p.Fail(
-			s.rateNode,
-			"use a smaller number, or fewer decimals",
-			"the rate is too large or too fine to count exactly",
-		)
-		return algorithm.Rule{Kind: s.kind}
+	extra := max(rate.Amount.Decimals-decimals, 0)
+	n, err := rate.Amount.In(decimals + extra)
+	if err != nil || float64(rate.Period)*math.Pow10(extra) > algorithm.MaxAmount {
+		return algorithm.Rule{Kind: kind}, false
 	}
-	rule := algorithm.NewBucket(s.kind, n, s.rate.Period*int64(math.Pow10(extra)))
+	return algorithm.NewBucket(kind, n, rate.Period*int64(math.Pow10(extra))), true
+}
+
+func (p *parser) bucketRule(l *Limit, s quotaSettings) algorithm.Rule {
+	rule, ok := newBucket(s.kind, s.rate, l.Decimals)
+	if !ok {
+		p.Fail(s.rateNode, "use a smaller number, or fewer decimals", rateNotCountable)
+		return rule
+	}
 	switch {
 	case s.burstNode != nil:
 		rule.Limit = p.quantity(s.burstNode, "burst", l.Decimals)
@@ -245,14 +263,14 @@ func (p *parser) bucketRule(l *Limit, s settings) algorithm.Rule {
 		}
 	}
 	if s.kind == algorithm.LeakyBucket {
-		// Its burst is the largest cost, and a cost has no fraction.
+		// A leaky bucket's burst is the largest cost of one request, and a cost has no fraction.
 		rule.Spare = 0
 		rule.Period = s.span
 	}
 	return rule
 }
 
-func (p *parser) windowRule(l *Limit, s settings) algorithm.Rule {
+func (p *parser) windowRule(l *Limit, s quotaSettings) algorithm.Rule {
 	n, err := s.rate.Amount.In(l.Decimals)
 	if err != nil {
 		p.Fail(
@@ -278,8 +296,9 @@ func (p *parser) windowRule(l *Limit, s settings) algorithm.Rule {
 	return rule
 }
 
-// read parses a value, and gives the fallback for an absent or faulty one.
-func read[T any](p *parser, n *node, what string, fallback T, parse func(string) (T, *mistake)) (value T, ok bool) {
+// read parses the text of a node with parse. For an absent or invalid value it returns fallback and
+// false, and for an invalid one it also records a problem.
+func read[T any](p *parser, n *node, what string, fallback T, parse func(string) (T, *valueError)) (value T, ok bool) {
 	text, ok := p.Text(n, what)
 	if !ok {
 		return fallback, false
@@ -294,20 +313,23 @@ func read[T any](p *parser, n *node, what string, fallback T, parse func(string)
 
 func (p *parser) rate(n *node) (Rate, bool) { return read(p, n, "rate", Rate{}, p.parseRate) }
 
+// span reads a length of time in microseconds, or returns fallback.
 func (p *parser) span(n *node, what string, fallback int64) int64 {
 	unit, _ := read(p, n, what, timeUnit{length: fallback}, p.parseSpan)
 	return unit.length
 }
 
+// quantity reads a number, in the smallest parts of a unit with that many decimals. It returns 1
+// for an absent or invalid number.
 func (p *parser) quantity(n *node, what string, decimals int) int64 {
-	value, _ := read(p, n, what, 1, func(text string) (int64, *mistake) {
+	value, _ := read(p, n, what, 1, func(text string) (int64, *valueError) {
 		quantity, wrong := parseQuantity(text)
 		if wrong != nil {
 			return 0, wrong
 		}
 		scaled, err := quantity.In(decimals)
 		if err != nil {
-			return 0, &mistake{fmt.Sprintf("%s %v", text, err), "round it"}
+			return 0, &valueError{fmt.Sprintf("%s %v", text, err), "round it"}
 		}
 		return scaled, nil
 	})
@@ -315,12 +337,12 @@ func (p *parser) quantity(n *node, what string, decimals int) int64 {
 }
 
 func (p *parser) parseZone(n *node) *time.Location {
-	zone, _ := read(p, n, "timezone", time.UTC, func(name string) (*time.Location, *mistake) {
+	zone, _ := read(p, n, "timezone", time.UTC, func(name string) (*time.Location, *valueError) {
 		if p.zones[name] == nil {
 			zone, err := time.LoadLocation(name)
 			// "Local" would differ from node to node.
 			if err != nil || name == "Local" {
-				return nil, &mistake{
+				return nil, &valueError{
 					fmt.Sprintf("unknown zone %.64q", name),
 					"use an IANA name, like Asia/Shanghai or UTC",
 				}

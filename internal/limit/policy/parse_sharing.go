@@ -15,16 +15,18 @@ import (
 )
 
 const (
+	// defaultSlackShare is the default max_error: 5% of the burst.
 	defaultSlackShare = Whole / 20
 	maxRegions        = 16
 )
 
-func parsePercent(text string) (int64, *mistake) {
+// parsePercent parses a percentage such as 2.5% into millionths.
+func parsePercent(text string) (int64, *valueError) {
 	number, isPercent := strings.CutSuffix(strings.TrimSpace(text), "%")
 	percent, wrong := parseQuantity(number)
 	share, err := percent.In(4)
 	if !isPercent || wrong != nil || err != nil || share <= 0 || share > Whole {
-		return 0, &mistake{
+		return 0, &valueError{
 			fmt.Sprintf("%.64q is not a percentage", text),
 			"write it like 30% or 2.5%: above 0, and at most 100",
 		}
@@ -32,15 +34,19 @@ func parsePercent(text string) (int64, *mistake) {
 	return share, nil
 }
 
+// percentWords writes a share in millionths as a percentage.
 func percentWords(share int64) string {
 	return amount.Decimal{Digits: share, Decimals: 4}.String() + "%"
 }
 
-// parseSharing reads what each of the limit's quotas must then agree with.
+// parseSharing reads a limit's accuracy, reserves and regions, and sets l.Sharing if the limit
+// needs it. It runs before the limit's quotas are made, since each is checked against these
+// settings.
 func (p *parser) parseSharing(l *Limit, kind algorithm.Kind, fields yamlfile.Fields) {
 	accuracy := p.Choice(fields["accuracy"], "accuracy", "exact", "leased")
 	s := &Sharing{leased: accuracy == 1}
-	if misspelled := accuracy < 0 && fields["accuracy"] != nil; !misspelled {
+	misspelled := accuracy < 0 && fields["accuracy"] != nil
+	if !misspelled {
 		p.parseMaxError(l, s, fields["max_error"])
 	}
 	p.parseReserves(s, fields["reserve"])
@@ -130,14 +136,16 @@ func (s *Sharing) reservedShare() (sum int64) {
 func (p *parser) parseRegions(s *Sharing, n *node) {
 	fields := p.Fields(n, "regions", "mode", "shares", "home")
 	mode := p.Choice(fields["mode"], "mode", "independent", "split", "home")
-	for key, needed := range map[string]struct {
-		mode    int
-		example string
-	}{"shares": {1, "{mode: split, shares: {eu: 60%, us: 40%}}"}, "home": {2, "{mode: home, home: eu}"}} {
-		if given := fields[key] != nil; given != (mode == needed.mode) && (mode >= 0 || fields["mode"] == nil) {
-			p.Fail(cmp.Or(fields[key], n), "write it like "+needed.example, "%s and its mode go together", key)
+	const splitMode, homeMode = 1, 2
+	isModeMisspelled := mode < 0 && fields["mode"] != nil
+	checkPair := func(key string, itsMode int, example string) {
+		isGiven := fields[key] != nil
+		if isGiven != (mode == itsMode) && !isModeMisspelled {
+			p.Fail(cmp.Or(fields[key], n), "write it like "+example, "%s and its mode go together", key)
 		}
 	}
+	checkPair("shares", splitMode, "{mode: split, shares: {eu: 60%, us: 40%}}")
+	checkPair("home", homeMode, "{mode: home, home: eu}")
 	if home, ok := p.Text(fields["home"], "home"); ok && p.checkRegion(fields["home"]) {
 		s.Home = home
 	}
@@ -151,7 +159,7 @@ func (p *parser) parseRegions(s *Sharing, n *node) {
 		p.checkRegion(pair.Key)
 		share, ok := read(p, pair.Value, "a share", 0, parsePercent)
 		s.Split[pair.Key.Value] = share
-		sum = sum + share
+		sum += share
 		allRead = allRead && ok
 	}
 	// Thirds cannot be written exactly, so up to 1% may be left out.
@@ -162,6 +170,7 @@ func (p *parser) parseRegions(s *Sharing, n *node) {
 	}
 }
 
+// checkRegion reports whether the node has a valid name for a region, and records a problem if not.
 func (p *parser) checkRegion(n *node) bool {
 	if !IsRegion(n.Value) {
 		p.Fail(n, RegionAdvice, "%.64q cannot be a region's name", n.Value)
@@ -169,7 +178,8 @@ func (p *parser) checkRegion(n *node) bool {
 	return IsRegion(n.Value)
 }
 
-// fitSharing refuses a quota that is too small to share, and bounds its leases.
+// fitSharing sets the Slack of a leased quota, and refuses a quota that is too small to split
+// between regions. It reports problems at the node at.
 func (p *parser) fitSharing(l *Limit, q *Quota, at *node) {
 	s := l.Sharing
 	rule := &q.Rule
@@ -192,14 +202,15 @@ func (p *parser) fitSharing(l *Limit, q *Quota, at *node) {
 	}
 }
 
-// parseGuarantee divides the rate exactly, and the burst in proportion.
-func (p *parser) parseGuarantee(l *Limit, s settings, n *node, shape string) {
+// parseGuarantee reads a limit's guarantees, and sets the pool that they leave. It divides the rate
+// exactly, and the burst in proportion.
+func (p *parser) parseGuarantee(l *Limit, s quotaSettings, n *node, shape string) {
 	fields := p.Fields(n, "guarantee", "per", "rates")
 	sharing := l.Sharing
 	whole := &l.Quota.Rule
 	for _, item := range p.Items(fields["per"]) {
 		if name, ok := p.Text(item, "an attribute in per"); ok && p.checkAttributeName(item, name) {
-			p.refuseClientsWord(item, name, "another's guarantee")
+			p.refuseClientSupplied(item, name, "another's guarantee")
 			if isBuiltIn(name) || l.match.capture(p.policy.attributes.add(name)) {
 				p.Fail(
 					item,
@@ -262,7 +273,8 @@ func (p *parser) parseGuarantee(l *Limit, s settings, n *node, shape string) {
 	}
 }
 
-// eachRate walks maps that are nested one deep for each attribute.
+// eachRate walks a guarantee's rates, which are maps nested one level for each attribute in by. It
+// calls found with each combination of values and the node of its rate.
 func (p *parser) eachRate(by []attribute, values []string, n *node, found func([]string, *node)) {
 	if len(by) == 0 {
 		found(values, n)
@@ -272,11 +284,13 @@ func (p *parser) eachRate(by []attribute, values []string, n *node, found func([
 		if pair.Key.Value == "" || strings.Contains(pair.Key.Value, "*") {
 			p.Fail(pair.Key, "list each one", "a guarantee is for one whole value, so that they can be added up")
 		}
-		value := p.written(p.policy.attributes.spellings[by[0]], pair.Key, pair.Key.Value)
+		value := p.normalizeValue(p.policy.attributes.spellings[by[0]], pair.Key, pair.Key.Value)
 		p.eachRate(by[1:], append(slices.Clip(values), value), pair.Value, found)
 	}
 }
 
+// partOf returns the rule for a fraction of whole. It rounds the fraction down if it is too fine to
+// count exactly.
 func partOf(whole *algorithm.Rule, part *big.Rat) algorithm.Rule {
 	if part.Num().IsInt64() && part.Denom().IsInt64() && part.Denom().Int64() <= algorithm.MaxAmount {
 		return whole.Part(part.Num().Int64(), part.Denom().Int64())
@@ -286,6 +300,7 @@ func partOf(whole *algorithm.Rule, part *big.Rat) algorithm.Rule {
 	return whole.Part(roundedDown.Quo(roundedDown, part.Denom()).Int64(), fine)
 }
 
+// scope returns the scope of the limit's tables, which names its home region if it has one.
 func (l *Limit) scope() store.Scope {
 	if l.Sharing != nil && l.Sharing.Home != "" {
 		return store.HomeIn(l.Sharing.Home)
@@ -293,8 +308,9 @@ func (l *Limit) scope() store.Scope {
 	return store.Live
 }
 
-// warnOfIdleSharing speaks of settings that are valid and would do nothing, or too much.
-func (p *parser) warnOfIdleSharing(l *Limit, fields yamlfile.Fields) {
+// warnOfUselessSharing warns of valid settings that are probably mistakes: leases too small to be
+// used, and reserves that leave other traffic nothing.
+func (p *parser) warnOfUselessSharing(l *Limit, fields yamlfile.Fields) {
 	s := l.Sharing
 	rule := cmp.Or(l.Sharing.Pool, &l.Quota.Rule)
 	if rule.Closed {

@@ -6,25 +6,28 @@ import (
 	"strings"
 )
 
-// isNormalPath spares most paths a copy. It may say no to a normal one.
+// isNormalPath is a quick check that a path is already normal, which saves copying most paths. It
+// may report false for a normal path.
 func isNormalPath(path string) bool {
 	if len(path) <= 1 {
 		return path == "" || path == "/"
 	}
 	for i := 1; i < len(path); i++ {
-		if c := path[i]; c <= '?' && (c == '?' || c == '#' || c == '%' || path[i-1] == '/' && (c == '/' || c == '.')) {
+		c := path[i]
+		if c <= '?' && (c == '?' || c == '#' || c == '%' || path[i-1] == '/' && (c == '/' || c == '.')) {
 			return false
 		}
 	}
 	return path[0] == '/' && path[len(path)-1] != '/'
 }
 
-// appendNormalPath drops a scheme and host, the query, repeated and trailing
+// appendNormalPath appends the path without any scheme and host, query, repeated and trailing
 // slashes, dot segments and needless escapes.
 func appendNormalPath(b []byte, path string) []byte { return appendPath(b, path, !keepDots) }
 
 const keepDots = true
 
+// appendPath is like appendNormalPath, but keeps the segments . and .. if dots is set.
 func appendPath(b []byte, path string, dots bool) []byte {
 	if i := strings.IndexAny(path, "?#"); i >= 0 {
 		path = path[:i]
@@ -36,7 +39,8 @@ func appendPath(b []byte, path string, dots bool) []byte {
 	for segment := range strings.SplitSeq(path, "/") {
 		start := len(b)
 		b = appendUnescaped(append(b, '/'), segment)
-		switch added := b[start:]; {
+		added := b[start:]
+		switch {
 		case len(added) == 1, string(added) == "/." && !dots:
 			b = b[:start]
 		case string(added) == "/.." && !dots:
@@ -49,7 +53,8 @@ func appendPath(b []byte, path string, dots bool) []byte {
 	return b
 }
 
-// appendUnescaped keeps escaped only what would change the path's structure.
+// appendUnescaped appends a segment with its percent escapes decoded, except for the characters
+// that would change the path's structure.
 func appendUnescaped(b []byte, segment string) []byte {
 	const hexDigits = "0123456789ABCDEF"
 	for i := 0; i < len(segment); i++ {
@@ -57,7 +62,7 @@ func appendUnescaped(b []byte, segment string) []byte {
 		if c == '%' && i+2 < len(segment) {
 			if decoded, err := strconv.ParseUint(segment[i+1:i+3], 16, 8); err == nil {
 				c = byte(decoded)
-				i = i + 2
+				i += 2
 			}
 		}
 		if c == '/' || c == '%' || c == '?' || c == '#' {
@@ -67,4 +72,13 @@ func appendUnescaped(b []byte, segment string) []byte {
 		}
 	}
 	return b
+}
+
+// NormalPath returns a path as the path attribute has it: without any scheme and host, query,
+// repeated and trailing slashes, dot segments and needless escapes.
+func NormalPath(path string) string {
+	if isNormalPath(path) {
+		return path
+	}
+	return string(appendNormalPath(nil, path))
 }

@@ -7,19 +7,21 @@ import (
 	"github.com/weirhq/weir/internal/limit/algorithm"
 )
 
-// longQuota is the shortest window, in microseconds, that is recounted for a neighbour's sake.
+// longQuota is the shortest fixed window, in microseconds, that Recounted includes only because it
+// shares requests with a changed limit.
 const longQuota = 3600 * second
 
-// Recounted names the limits of next whose counters would not go as those of old do.
+// Recounted returns, as a set of names, the limits of next that need counters of their own while
+// next runs in shadow beside old, because they would count differently.
 //
-// That is true of any limit that shares requests with a changed one. Of those it
-// names only long quotas: a second counter for a fast limit would pick other
-// requests from the same flood, and report differences that are not there.
+// That is true of a changed limit, and also of any limit that shares requests with one. Of the
+// latter, Recounted includes only long fixed windows: a second counter for a fast limit would admit
+// different requests from the same flood, and report differences that are not real.
 func Recounted(old, next *Policy) map[string]bool {
-	names := exemptedAnew(old, next)
+	names := exemptionChanges(old, next)
 	var causes []*Limit
 	for _, c := range limitChanges(old, next) {
-		counts := c.old == nil || c.next == nil || c.bears(onWhatCounts, onRate, onRegions)
+		counts := c.old == nil || c.next == nil || c.hasEffect(affectsCounting, affectsRate, affectsRegions)
 		if counts && c.next != nil {
 			names[c.next.Name] = true
 		}
@@ -29,7 +31,8 @@ func Recounted(old, next *Policy) map[string]bool {
 	}
 	var quotas []*Limit
 	for _, l := range next.Limits {
-		if rule := &l.Quota.Rule; names[l.Name] {
+		rule := &l.Quota.Rule
+		if names[l.Name] {
 			causes = append(causes, l)
 		} else if rule.Kind == algorithm.FixedWindow && rule.Period >= longQuota {
 			quotas = append(quotas, l)
@@ -49,11 +52,13 @@ func Recounted(old, next *Policy) map[string]bool {
 	return names
 }
 
-// exemptedAnew names the limits whose exemptions differ, or all of them if the lookup does.
-func exemptedAnew(old, next *Policy) map[string]bool {
+// exemptionChanges returns, as a set of names, the limits whose exemptions differ between the
+// policies. It has every limit of next if the lookup differs.
+func exemptionChanges(old, next *Policy) map[string]bool {
 	inOne := map[string]*Exemption{}
 	for _, x := range slices.Concat(old.Exemptions, next.Exemptions) {
-		if key := x.Name + "\x00" + x.text(); inOne[key] == nil {
+		key := x.Name + "\x00" + x.text()
+		if inOne[key] == nil {
 			inOne[key] = x
 		} else {
 			delete(inOne, key)
@@ -71,22 +76,13 @@ func exemptedAnew(old, next *Policy) map[string]bool {
 	return names
 }
 
-// Changed names the limits of next that are new, or count or admit otherwise.
+// ChangedLimits returns the limits of next that are new, or that count or admit differently than in
+// old. It leaves out the default baseline.
 func Changed(old, next *Policy) (limits []*Limit) {
 	for _, c := range limitChanges(old, next) {
-		if c.next != nil && !c.next.implied && (c.old == nil || c.bears(onWhatCounts, onRate)) {
+		if c.next != nil && !c.next.implied && (c.old == nil || c.hasEffect(affectsCounting, affectsRate)) {
 			limits = append(limits, c.next)
 		}
 	}
 	return limits
-}
-
-// Exposed is an attribute that old keeps secret and next would use in the clear, or empty.
-func Exposed(old, next *Policy) string {
-	for _, name := range next.attributes.names {
-		if old.IsSecret(name) && !next.IsSecret(name) {
-			return name
-		}
-	}
-	return ""
 }

@@ -11,30 +11,34 @@ import (
 	"github.com/weirhq/weir/internal/base/yamlfile"
 )
 
-// writtenSecret is a secret's value that the source has in the clear.
+// writtenSecret is a secret value that the policy's text has in the clear, with its position and
+// its digest.
 type writtenSecret struct {
 	at           *node
 	text, digest string
 }
 
-// written spells a value from the policy, and notes where a secret is.
-func (p *parser) written(form spelling, n *node, text string) string {
-	spelled := form.written(text)
+// normalizeValue returns a value from the policy as requests will have it. It records the position
+// of a secret that is written in the clear, for HideSecrets.
+func (p *parser) normalizeValue(form spelling, n *node, text string) string {
+	spelled := form.normalize(text)
 	if form.secret && !strings.EqualFold(spelled, text) {
 		p.policy.secrets = append(p.policy.secrets, writtenSecret{n, text, spelled})
 	}
 	return spelled
 }
 
-// HideSecrets writes each secret of the document, which p was compiled from, as its
-// digest. It keeps the file's layout, unless a secret is escaped or spans lines.
+// HideSecrets returns the document with each secret value replaced by its digest. p must have been
+// compiled from d. It keeps the text's layout, unless a secret is escaped or spans lines. It
+// returns a yamlfile.Problems if hiding a secret would change the policy's meaning.
 func (p *Policy) HideSecrets(d Document) (Document, error) {
 	if p.secrets == nil {
 		return d, nil
 	}
 	for _, hide := range []func(string) string{p.hideInPlace, p.hideInTree} {
 		hidden := Document{hide(d.Source), d.Keys}
-		if again, err := hidden.Compile(Extras{}); err == nil && again.secrets == nil && len(Diff(p, again)) == 0 {
+		again, err := hidden.Compile(Extras{})
+		if err == nil && again.secrets == nil && len(Diff(p, again)) == 0 {
 			return hidden, nil
 		}
 	}
@@ -43,21 +47,24 @@ func (p *Policy) HideSecrets(d Document) (Document, error) {
 		{
 			Line:       s.at.Line,
 			Column:     s.at.Column,
-			Message:    "a secret cannot be stored, since an alias also uses it as a value that is none",
+			Message:    "a secret cannot be stored, since an alias also uses it as a value that is not secret",
 			Suggestion: "write " + s.digest + " in its place",
 		},
 	}
 }
 
+// hideInPlace replaces the secrets in the text itself, which keeps its layout.
 func (p *Policy) hideInPlace(source string) string {
 	lines := strings.SplitAfter(source, "\n")
 	secrets := slices.Clone(p.secrets)
-	slices.SortFunc(
-		secrets,
-		func(a, b writtenSecret) int { return cmp.Or(b.at.Line-a.at.Line, b.at.Column-a.at.Column) },
-	)
+	// Replace from the end, so that the positions of the remaining secrets stay valid.
+	slices.SortFunc(secrets, func(a, b writtenSecret) int {
+		return cmp.Or(b.at.Line-a.at.Line, b.at.Column-a.at.Column)
+	})
 	for _, s := range slices.Compact(secrets) {
-		if n, column := s.at.Line-1, s.at.Column-1; n < len(lines) && column < utf8.RuneCountInString(lines[n]) {
+		n := s.at.Line - 1
+		column := s.at.Column - 1
+		if n < len(lines) && column < utf8.RuneCountInString(lines[n]) {
 			line := []rune(lines[n])
 			lines[n] = string(line[:column]) + strings.Replace(string(line[column:]), s.text, s.digest, 1)
 		}
@@ -65,6 +72,7 @@ func (p *Policy) hideInPlace(source string) string {
 	return strings.Join(lines, "")
 }
 
+// hideInTree replaces the secrets in the parsed YAML and prints it again, which loses its layout.
 func (p *Policy) hideInTree(source string) string {
 	digests := map[[2]int]string{}
 	for _, s := range p.secrets {
@@ -81,22 +89,19 @@ func (p *Policy) hideInTree(source string) string {
 			hide(child)
 		}
 	}
-	root, _ := yamlfile.Load([]byte(source)) // it has been loaded before
+	root, _ := yamlfile.Load([]byte(source)) // The same source has been loaded before.
 	hide(root)
-	text, _ := yaml.Marshal(root) // the caller checks the result
+	text, _ := yaml.Marshal(root) // The caller checks the result.
 	return string(text)
 }
 
-// Spell gives a value that an operator typed as requests will have it, so a secret as its digest.
-func (p *Policy) Spell(name, text string) string {
-	a, known := p.attributes.find(name)
-	if !known {
-		return text
+// ExposedSecret returns the name of an attribute that is secret in old, and that next would use
+// without hashing. It returns "" if there is none.
+func Exposed(old, next *Policy) string {
+	for _, name := range next.attributes.names {
+		if old.IsSecret(name) && !next.IsSecret(name) {
+			return name
+		}
 	}
-	if isBuiltIn(name) && text != "" {
-		var one request
-		one.load(&p.attributes, []string{name, text})
-		return one.values[a].text
-	}
-	return p.attributes.spellings[a].written(text)
+	return ""
 }

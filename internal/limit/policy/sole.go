@@ -7,12 +7,14 @@ import (
 	"github.com/weirhq/weir/internal/limit/amount"
 )
 
-// Sole is a policy's only limit, where that is a plain token bucket for every request. Such a policy needs no matching.
+// SoleLimit is a policy's only limit, if that is a plain token bucket that applies to every
+// request. Such a policy needs no matching, so a caller can skip Evaluate and use AppendKey.
 type Sole struct {
 	*Limit
 	per []string
 }
 
+// findSole returns the policy's SoleLimit, or nil if the policy is not that simple.
 func (p *Policy) findSole() *Sole {
 	if len(p.Limits) != 1 || p.timed || p.Lookup != nil || len(p.Exemptions) > 0 {
 		return nil
@@ -23,16 +25,16 @@ func (p *Policy) findSole() *Sole {
 		return name != attributeIP && isBuiltIn(name) || name == attributeRegion ||
 			p.attributes.spellings[a] != spelling{}
 	}
-	if l.Quota.Rule.Kind != algorithm.TokenBucket || l.Unit != amount.Requests || l.Decimals != 0 || l.Shadow ||
-		l.Sharing != nil ||
-		len(l.match)+len(l.except)+len(l.overrides)+len(l.CountIf) > 0 ||
-		slices.ContainsFunc(l.per, isRespelled) {
+	isPlainBucket := l.Quota.Rule.Kind == algorithm.TokenBucket && l.Unit == amount.Requests && l.Decimals == 0
+	hasConditions := len(l.match)+len(l.except)+len(l.overrides)+len(l.CountIf) > 0
+	if !isPlainBucket || hasConditions || l.Shadow || l.Sharing != nil || slices.ContainsFunc(l.per, isRespelled) {
 		return nil
 	}
 	return &Sole{l, p.Per(l)}
 }
 
-// AppendKey gives the key that Evaluate would, or false for a request that takes more thought.
+// AppendKey appends the counter's key that Evaluate would give the request. It returns false for a
+// request that needs Evaluate, such as one with a missing attribute or an IPv6 address.
 func (s *Sole) AppendKey(key []byte, attributes []string) ([]byte, bool) {
 	if CheckAttributes(attributes) != nil {
 		return nil, false

@@ -9,20 +9,22 @@ import (
 	"github.com/weirhq/weir/internal/base/yamlfile"
 )
 
-// Sources says how an HTTP request becomes attributes. Nodes send it to their
-// clients, so it holds no secret.
+// Sources says how an HTTP request becomes attributes. Nodes send it to their clients, so it holds
+// no secret.
 type Sources struct {
 	TrustedProxies []netip.Prefix `json:"trusted_proxies"`
 	Attributes     []Source       `json:"attributes"`
 	JWT            *JWT           `json:"jwt,omitempty"`
-	// MethodInBody says that a limit tells POST from a method that a form's _method can name.
+	// MethodInBody says that some limit treats POST differently from a method that a form's _method
+	// field can name, so the body must be searched for that field.
 	MethodInBody bool `json:"method_in_body,omitempty"`
 }
 
-// Place is a part of a request.
+// Place is the part of an HTTP request that an attribute is read from.
 type Place string
 
-// The places.
+// These are the places that an attribute can come from. Form and JSON are in the body, and Claim is
+// a claim of a verified JWT.
 const (
 	Header Place = "header"
 	Query  Place = "query"
@@ -32,19 +34,20 @@ const (
 	Claim  Place = "jwt"
 )
 
-// Source is where one attribute comes from.
+// Source says that the attribute Name is read from the field Field in a Place of the request.
 type Source struct {
 	Name  string `json:"name"`
 	Place Place  `json:"place"`
 	Field string `json:"field"`
-	// FromProxy counts it only when the peer is a trusted proxy.
+	// FromProxy says that the field is read only if the request comes from a trusted proxy.
 	FromProxy bool `json:"from_proxy"`
 }
 
 // IsInBody reports whether the attribute is a field of the request's body.
 func (s Source) IsInBody() bool { return s.Place == Form || s.Place == JSON }
 
-// JWT says which tokens to believe. It has one of JWKSURL, JWKS, PublicKey and SecretEnv.
+// JWT says how tokens are verified. At most one of JWKSURL, JWKS, PublicKey and SecretEnv is set.
+// JWKS and PublicKey hold the content of their files, and SecretEnv names an environment variable.
 type JWT struct {
 	JWKSURL   string `json:"jwks_url,omitempty"`
 	JWKS      string `json:"jwks,omitempty"`
@@ -54,7 +57,7 @@ type JWT struct {
 	Audience  string `json:"audience,omitempty"`
 }
 
-// fileRef is a file that the policy names, and where it does.
+// fileRef is a file that the policy names, with the position of that name in the policy's text.
 type fileRef struct {
 	path         string
 	line, column int
@@ -68,7 +71,8 @@ func (p *parser) parseFileRef(n *node, what string) *fileRef {
 	return &fileRef{path, n.Line, n.Column}
 }
 
-// parseSources comes before the limits, whose values depend on what is secret.
+// parseSources reads trusted_proxies, attributes and jwt. It must run before the limits are read,
+// since their values are hashed if their attribute is secret.
 func (p *parser) parseSources(fields yamlfile.Fields) {
 	s := &p.policy.Sources
 	s.TrustedProxies = []netip.Prefix{}
@@ -97,6 +101,8 @@ func (p *parser) parseSources(fields yamlfile.Fields) {
 	}
 }
 
+// parseSource reads the declaration of one attribute. hasKeys says that the policy has a jwt
+// setting.
 func (p *parser) parseSource(key, n *node, hasKeys bool) {
 	places := []string{string(Header), string(Query), string(Cookie), string(Form), string(JSON), string(Claim)}
 	fields := p.Fields(n, "an attribute", append(places, "from", "secret", "lowercase")...)
@@ -109,7 +115,7 @@ func (p *parser) parseSource(key, n *node, hasKeys bool) {
 			p.Fail(
 				fields[place],
 				"write one source, like {header: X-API-Key}",
-				"%s has a second source, or one that is no name",
+				"%s has a second source, or a source whose name is invalid",
 				source.Name,
 			)
 		} else if ok {
@@ -118,8 +124,9 @@ func (p *parser) parseSource(key, n *node, hasKeys bool) {
 		}
 	}
 	form := spelling{secret: p.Bool(fields["secret"], "secret"), lowercase: p.Bool(fields["lowercase"], "lowercase")}
+	redefinesIP := source.Name == attributeIP && source.Place == Header && source.FromProxy && form == spelling{}
 	switch {
-	case isBuiltIn(source.Name) && (source.Name != attributeIP || source.Place != Header || !source.FromProxy || form != spelling{}):
+	case isBuiltIn(source.Name) && !redefinesIP:
 		p.Fail(
 			key,
 			"choose another name; only ip can be redefined, as {header: NAME, from: proxy}",
@@ -155,37 +162,43 @@ func (p *parser) parseSource(key, n *node, hasKeys bool) {
 		p.Warn(key, "add jwt: {jwks: URL}", "no key is given to verify %s with, so every JWT is refused", source.Name)
 	}
 	p.policy.attributes.spellings[p.policy.attributes.add(source.Name)] = form
-	p.clientsWord[source.Name] = false
+	p.clientSupplied[source.Name] = false
 	if source.Place == "" {
 		return
 	}
 	p.policy.Sources.Attributes = append(p.policy.Sources.Attributes, source)
-	p.clientsWord[source.Name] = source.Place != Claim && !source.FromProxy && !form.secret
+	p.clientSupplied[source.Name] = source.Place != Claim && !source.FromProxy && !form.secret
 	if source.Name == "priority" {
-		p.refuseClientsWord(key, source.Name, "a priority")
+		p.refuseClientSupplied(key, source.Name, "a priority")
 	}
 }
 
-const trustedSources = "take it from a JWT, a lookup or a header with from: proxy, or mark it secret: true if it is a credential"
+const trustedSources = "take it from a JWT, a lookup or a header with from: proxy, " +
+	"or mark it secret: true if it is a credential"
 
-func (p *parser) refuseClientsWord(at *node, name, choice string) {
-	if p.clientsWord[name] {
+// refuseClientSupplied records a problem if an end user can set the attribute to any value. choice
+// says what the user could then choose.
+func (p *parser) refuseClientSupplied(at *node, name, choice string) {
+	if p.clientSupplied[name] {
 		p.Fail(at, trustedSources, "%s is the client's word, so a client could choose %s", name, choice)
 	}
 }
 
-// parseTrustedConditions reads those that would give a client a better quota.
+// parseTrustedConditions reads a match that gives a better quota, and so must not depend on an
+// attribute that an end user can set. choice says what the user could then choose.
 func (p *parser) parseTrustedConditions(n *node, choice string) conditions {
 	cs := p.parseConditions(n, "match")
 	for _, c := range cs {
-		p.refuseClientsWord(n, c.name, choice)
+		p.refuseClientSupplied(n, c.name, choice)
 	}
 	return cs
 }
 
+// warnOfEscapes warns if an end user can avoid the limit by setting an attribute of its match or
+// except.
 func (p *parser) warnOfEscapes(l *Limit, n *node) {
 	for _, c := range slices.Concat(l.match, l.except) {
-		if p.clientsWord[c.name] {
+		if p.clientSupplied[c.name] {
 			p.Warn(n, trustedSources, "%s is the client's word, so a client can step out of limit %q", c.name, l.Name)
 		}
 	}
@@ -198,30 +211,29 @@ func (p *parser) parseJWT(n *node) {
 	j.SecretEnv, _ = p.Text(fields["secret_env"], "secret_env")
 	j.Issuer, _ = p.Text(fields["issuer"], "issuer")
 	j.Audience, _ = p.Text(fields["audience"], "audience")
-	p.policy.keyFile, p.policy.jwksFile = p.parseFileRef(fields["key"], "key"), p.parseFileRef(fields["jwks"], "jwks")
+	p.policy.keyFile = p.parseFileRef(fields["key"], "key")
+	p.policy.jwksFile = p.parseFileRef(fields["jwks"], "jwks")
 	if ref := p.policy.jwksFile; ref != nil && strings.Contains(ref.path, "://") {
 		j.JWKSURL = ref.path
 		p.policy.jwksFile = nil
-		if u, err := url.Parse(
-			ref.path,
-		); err != nil || u.Host == "" || u.User != nil ||
-			u.Scheme != "https" && u.Scheme != "http" {
+		u, err := url.Parse(ref.path)
+		if err != nil || u.Host == "" || u.User != nil || u.Scheme != "https" && u.Scheme != "http" {
 			p.Fail(
 				fields["jwks"],
 				"write an https:// URL with no password, or a file's path",
 				"jwks is not a URL that can be fetched",
 			)
-		} else if u.Scheme == "http" && u.Hostname() != "localhost" &&
-			!ParseAddress(u.Hostname()).IsLoopback() {
+		} else if u.Scheme == "http" && u.Hostname() != "localhost" && !ParseAddress(u.Hostname()).IsLoopback() {
 			p.Warn(fields["jwks"], "use https://", "whoever can alter this connection can forge any token")
 		}
 	}
-	if given := slices.DeleteFunc(
-		[]*node{fields["jwks"], fields["key"], fields["secret_env"]},
-		func(n *node) bool { return n == nil },
-	); len(
-		given,
-	) != 1 {
+	keySources := 0
+	for _, key := range []string{"jwks", "key", "secret_env"} {
+		if fields[key] != nil {
+			keySources++
+		}
+	}
+	if keySources != 1 {
 		p.Fail(n, "give one of jwks, key and secret_env", "jwt needs exactly one source of keys")
 	}
 }

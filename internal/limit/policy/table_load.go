@@ -6,9 +6,10 @@ import (
 	"slices"
 )
 
-// Table is a control plane's rows, by key and column.
+// Table has the cells of a control plane's table, by row key and then by column.
 type Table map[string]map[string]string
 
+// lacks reports whether no row has a value in the column.
 func (t Table) lacks(column string) bool {
 	for _, cells := range t {
 		if cells[column] != "" {
@@ -18,34 +19,37 @@ func (t Table) lacks(column string) bool {
 	return true
 }
 
-// maxPatched rows lie over the others. One more has them all built anew.
+// maxPatched is the most keys in a patch. With more, all the rows are compiled again.
 const maxPatched = 2000
 
-// SetTable replaces the rows. They may have been checked against another version, and must
-// never stand in the way of a rollback, so it leaves out what it cannot use, and says what.
+// SetTable replaces the rows with those of a control plane's table. The rows may have been checked
+// against another version of the policy, and must never block a rollback. So SetTable leaves out
+// whatever it cannot use, and returns up to ten messages that say what.
 func (l *Lookup) SetTable(table Table) (unused []string) {
 	built, unused := l.build(table, table.columns())
 	l.rows.Store(built)
 	return unused
 }
 
-// PatchTable is SetTable for a table in which only those keys have changed since the
-// last call of either. Its cost mostly goes by their number. Calls must not overlap.
+// PatchTable is like SetTable, for a table in which only the given keys have changed since the last
+// call of either method. Its cost mostly depends on the number of changed keys. Calls must not
+// overlap.
 func (l *Lookup) PatchTable(table Table, keys []string) (unused []string) {
 	last := l.rows.Load()
 	under := last
 	patch := Table{}
-	if last.under != nil {
-		under, keys = last.under, slices.AppendSeq(slices.Clip(keys), maps.Keys(last.patched))
+	if last.base != nil {
+		under = last.base
+		keys = slices.AppendSeq(slices.Clip(keys), maps.Keys(last.patched))
 	}
-	if len(keys) > maxPatched || slices.ContainsFunc(under.stored, table.lacks) {
+	if len(keys) > maxPatched || slices.ContainsFunc(under.tableColumns, table.lacks) {
 		return l.SetTable(table)
 	}
 	patched := make(map[string]bool, len(keys))
 	for _, key := range keys {
-		// Every row replaces the same attributes, so a new column is one for all.
+		// Every row replaces the same attributes, so a new column affects all the rows.
 		for column := range table[key] {
-			if !slices.Contains(under.stored, column) {
+			if !slices.Contains(under.tableColumns, column) {
 				return l.SetTable(table)
 			}
 		}
@@ -57,20 +61,23 @@ func (l *Lookup) PatchTable(table Table, keys []string) (unused []string) {
 			patch[key] = table[key]
 		}
 	}
-	built, unused := l.build(patch, under.stored)
-	built.under = under
+	built, unused := l.build(patch, under.tableColumns)
+	built.base = under
 	built.patched = patched
 	built.count = len(table)
 	l.rows.Store(built)
 	return unused
 }
 
+// build compiles a table's rows with the given columns. It also returns up to ten messages about
+// what it could not use.
 func (l *Lookup) build(table Table, columns []string) (built *rows, unused []string) {
 	r := l.newReader()
 	faults := map[string]bool{}
-	r.header, r.onBadQuota = []string{l.By()}, func(err error) { faults[err.Error()] = true }
+	r.header = []string{l.By()}
+	r.onBadQuota = func(err error) { faults[err.Error()] = true }
 	r.rows.byKey = make(map[string]int32, len(table))
-	r.rows.stored = columns
+	r.rows.tableColumns = columns
 	for _, column := range columns {
 		r.header = append(r.header, column)
 		if err := r.addColumn(len(r.header) - 1); err != nil {
@@ -78,7 +85,7 @@ func (l *Lookup) build(table Table, columns []string) (built *rows, unused []str
 		}
 	}
 	var err error
-	r.rows.warnings, err = l.judgeColumns(r.header)
+	r.rows.warnings, err = l.checkColumns(r.header)
 	if err != nil {
 		faults[err.Error()] = true
 	}

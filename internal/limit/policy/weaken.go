@@ -6,18 +6,20 @@ import (
 	"strings"
 )
 
-// Weakenings lists the differences by which next may let in a caller that old keeps out. It passes
-// only what is known to be safe, so a setting that it does not know is listed.
+// Weakenings describes each difference by which next may admit a caller that old refuses outright.
+// It leaves out only the differences that are known to be safe, so a setting that it does not know
+// is listed.
 //
-// A limit that only slows callers down keeps no one out, and may change in any way. isClosedByRow
-// reports whether a row of old's lookup sets that limit to zero, and is asked only if that matters.
+// A limit that only slows callers down refuses no one outright, and may change in any way.
+// isClosedByRow reports whether a row of old's lookup sets that limit to zero. It is called only if
+// the result matters.
 func Weakenings(old, next *Policy, isClosedByRow func(limit string) bool) (all []string) {
-	before := old.readingFacts()
-	after := next.readingFacts()
+	before := old.extractionFacts()
+	after := next.extractionFacts()
 	either := maps.Clone(before)
 	maps.Copy(either, after)
 	for _, key := range slices.Sorted(maps.Keys(either)) {
-		// The prefix changes only how addresses are counted.
+		// A change of ipv6_prefix is safe, since it affects only how addresses are grouped.
 		if before[key] != after[key] && key != "ipv6_prefix" {
 			all = append(all, key+" changes")
 		}
@@ -26,6 +28,7 @@ func Weakenings(old, next *Policy, isClosedByRow func(limit string) bool) (all [
 		all = append(all, "lookup changes")
 	}
 
+	// A gate is an enforced limit that refuses some callers outright.
 	isGate := func(l *Limit) bool {
 		return l != nil && !l.Shadow &&
 			(l.ifMissing == denyRequest || l.closesAny() || old.Lookup != nil && isClosedByRow(l.Name))
@@ -36,26 +39,24 @@ func Weakenings(old, next *Policy, isClosedByRow func(limit string) bool) (all [
 			if isGate(c.old) {
 				all = append(all, "limit "+Printable(c.old.Name)+", which keeps some callers out, is removed")
 			}
-		case c.old != nil && !c.keepsGate(old.Lookup != nil) && isGate(c.old):
+		case c.old != nil && !c.keepsRefusals(old.Lookup != nil) && isGate(c.old):
 			all = append(all, "limit "+Printable(c.old.Name)+", which keeps some callers out, changes")
 		case c.next.Name != BaselineName && !c.next.Shadow && (c.old == nil || !c.keepsScope()) && isGate(old.Baseline):
-			all = append(
-				all,
-				"limit "+Printable(c.next.Name)+" may take requests from the baseline, which keeps some callers out",
-			)
+			name := Printable(c.next.Name)
+			all = append(all, "limit "+name+" may take requests from the baseline, which keeps some callers out")
 		}
 	}
 	for _, x := range newExemptions(old, next) {
-		if slices.ContainsFunc(
-			old.AllLimits(),
-			func(l *Limit) bool { return (x.limits == nil || x.limits[l.Name]) && isGate(l) },
-		) {
+		isLiftedGate := func(l *Limit) bool { return (x.limits == nil || x.limits[l.Name]) && isGate(l) }
+		if slices.ContainsFunc(old.AllLimits(), isLiftedGate) {
 			all = append(all, "exemption "+Printable(x.Name)+" lifts a limit that keeps some callers out")
 		}
 	}
 	return all
 }
 
+// keepsOutAsMany reports whether the new lookup has the same rows and key as the old, and still
+// denies unknown callers if the old one did.
 func keepsOutAsMany(old, next *Lookup) bool {
 	if old == nil || next == nil {
 		return old == next
@@ -64,6 +65,8 @@ func keepsOutAsMany(old, next *Lookup) bool {
 		(next.denyUnknown || !old.denyUnknown)
 }
 
+// hasClosedPool reports whether the guarantees take the whole limit, so that all other callers are
+// denied.
 func (l *Limit) hasClosedPool() bool {
 	return l.Sharing != nil && l.Sharing.Pool != nil && l.Sharing.Pool.Closed
 }
@@ -95,8 +98,9 @@ func (c *limitChange) keepsScope() bool {
 	return true
 }
 
-// keepsGate reports whether the limit still refuses all whom it refused outright.
-func (c *limitChange) keepsGate(hasRows bool) bool {
+// keepsRefusals reports whether the limit still refuses every caller that it refused outright.
+// hasRows says that the old policy has a lookup.
+func (c *limitChange) keepsRefusals(hasRows bool) bool {
 	old := c.old
 	next := c.next
 	switch {
@@ -105,7 +109,7 @@ func (c *limitChange) keepsGate(hasRows bool) bool {
 		old.OnFailure != next.OnFailure && next.OnFailure == FailOpen:
 		return false
 	case hasRows && old.Quota.Rule.Kind != next.Quota.Rule.Kind:
-		return false // a row's quota is passed over if it does not fit the algorithm
+		return false // A row's quota is ignored if it does not suit the new algorithm.
 	case !old.closesAny():
 		return true
 	case old.Quota.Rule.Closed && !next.Quota.Rule.Closed:
@@ -114,21 +118,20 @@ func (c *limitChange) keepsGate(hasRows bool) bool {
 		return false
 	}
 	return slices.EqualFunc(old.overrides, next.overrides, func(a, b override) bool {
-		return a.match.inFull() == b.match.inFull() && (b.quota.Rule.Closed || !a.quota.Rule.Closed)
+		return a.match.fullText() == b.match.fullText() && (b.quota.Rule.Closed || !a.quota.Rule.Closed)
 	})
 }
 
+// changes reports whether the setting with that key has changed.
 func (c *limitChange) changes(key string) bool {
 	return slices.ContainsFunc(c.facts, func(f [2]fact) bool { return f[0].key == key })
 }
 
-// newExemptions are those of next that old does not have on the same terms.
+// newExemptions returns the exemptions of next that old does not have on the same terms.
 func newExemptions(old, next *Policy) []*Exemption {
 	terms := func(x *Exemption) string {
-		return strings.Join(
-			append(slices.Sorted(maps.Keys(x.limits)), textIf(x.limits == nil, "all"), x.match.inFull(), x.span()),
-			"\n",
-		)
+		limits := slices.Sorted(maps.Keys(x.limits))
+		return strings.Join(append(limits, textIf(x.limits == nil, "all"), x.match.fullText(), x.span()), "\n")
 	}
 	had := map[string]bool{}
 	for _, x := range old.Exemptions {
@@ -137,10 +140,10 @@ func newExemptions(old, next *Policy) []*Exemption {
 	return slices.DeleteFunc(slices.Clone(next.Exemptions), func(x *Exemption) bool { return had[terms(x)] })
 }
 
-// ClosedByRows names the limits that some row sets to zero.
+// ClosedByRows returns, as a set of names, the limits that some row sets to zero.
 func (l *Lookup) ClosedByRows() map[string]bool {
 	closed := map[string]bool{}
-	for rows := l.rows.Load(); rows != nil; rows = rows.under {
+	for rows := l.rows.Load(); rows != nil; rows = rows.base {
 		for name, quotas := range rows.quotas {
 			closed[name] = closed[name] ||
 				slices.ContainsFunc(quotas, func(q *Quota) bool { return q != nil && q.Rule.Closed })

@@ -10,38 +10,43 @@ import (
 )
 
 const (
+	// tradeEvery is how often a node trades with each other region.
 	tradeEvery = 250 * time.Millisecond
-	// While allowance is on the move, the next trade comes sooner.
-	hurriedTradeEvery = 100 * time.Millisecond
-	// A loan is not changed by less than this, since each change costs every node a call.
+	// fastTradeEvery replaces tradeEvery while loans are changing.
+	fastTradeEvery = 100 * time.Millisecond
+	// leastChange is the smallest change of a loan that is worth making, since each change costs
+	// every node of the region a call to its store.
 	leastChange = whole / 400
 )
 
-// trade borrows from one region, and gives back. It calls even with nothing to
-// ask, and so finds out whether the region is there.
+// trade borrows from one region and returns loans to it, until ctx ends. It calls the region even
+// when it has nothing to ask, and so serves as the health check of that region.
 func (s *Store) trade(ctx context.Context, p *peer) {
 	for ctx.Err() == nil {
 		start := time.Now()
 		pause := tradeEvery
 		if s.tradeOnce(ctx, p) {
-			pause = hurriedTradeEvery
+			pause = fastTradeEvery
 		}
-		_ = sleep.For(ctx, pause-time.Since(start)) // the loop ends with it
+		_ = sleep.For(ctx, pause-time.Since(start)) // The loop's condition handles a cancellation.
 	}
 }
 
-// deal is an offer that calls for a change, and where the region stands.
+// deal pairs a lender's offer that calls for a change of a loan with this region's position.
 type deal struct {
 	*position
 	offer *offer
 }
 
-// tradeOnce reports whether any loan changed, or is about to.
+// tradeOnce asks the region for non-binding offers on the counters that are due, and then runs a
+// binding round for those whose loan should change. It reports whether any loan changed, or is
+// about to.
 func (s *Store) tradeOnce(ctx context.Context, p *peer) (isMoving bool) {
 	positions := s.read(ctx, s.watched.due(p.name))
 	start := time.Now()
 	offers := s.ask(ctx, p, positions, false)
-	// Another node's round takes about as long as that call, and a later round would waste it.
+	// Another node of this region may have a round in flight. It takes about as long as the call
+	// above, and starting a later round now would void it.
 	patience := 2 * time.Since(start).Microseconds()
 	var deals []deal
 	for i, at := range positions {
@@ -60,7 +65,7 @@ func (s *Store) tradeOnce(ctx context.Context, p *peer) (isMoving bool) {
 	}
 	// The ledger may have changed during the call, through a trade with any region.
 	deals = slices.DeleteFunc(s.readAgain(ctx, p.name, deals), func(d deal) bool {
-		return d.ledger.with(p.name, d.now).isAwaited(d.now, patience)
+		return d.ledger.accountWith(p.name, d.now).isAwaited(d.now, patience)
 	})
 	deals = s.cutLoans(ctx, p.name, deals)
 	if asked := s.beginRounds(ctx, p.name, deals); len(asked) > 0 {
@@ -69,29 +74,31 @@ func (s *Store) tradeOnce(ctx context.Context, p *peer) (isMoving bool) {
 	return true
 }
 
-// readAgain leaves out the deals whose account another node has changed meanwhile.
+// readAgain returns the deals with fresh positions. It drops a deal whose account with the lender
+// another node has changed meanwhile.
 func (s *Store) readAgain(ctx context.Context, lender string, deals []deal) (fresh []deal) {
 	charges := make([]store.Charge, len(deals))
 	for i, d := range deals {
 		charges[i] = d.charge
 	}
 	for i, at := range s.read(ctx, charges) {
-		if at != nil && at.ledger.with(lender, at.now) == deals[i].ledger.with(lender, at.now) {
+		if at != nil && at.ledger.accountWith(lender, at.now) == deals[i].ledger.accountWith(lender, at.now) {
 			fresh = append(fresh, deal{at, deals[i].offer})
 		}
 	}
 	return fresh
 }
 
-// cutLoans stops using what the lender no longer offers. Usage can grow until that is
-// written, so it reads those counters again.
+// cutLoans records that this region stops using what the lender no longer offers, and returns the
+// deals that can go on to a round. Usage can grow until a cut is written, so it reads the counters
+// that it cut again.
 func (s *Store) cutLoans(ctx context.Context, lender string, deals []deal) (ready []deal) {
 	var cut []deal
 	var positions []*position
 	var steps []*store.Step
 	for _, d := range deals {
-		account := d.ledger.with(lender, d.now)
-		if d.offer.Amount >= account.borrowed || !differ(d.offer.Amount, account.borrowed) {
+		account := d.ledger.accountWith(lender, d.now)
+		if d.offer.Amount >= account.borrowed || !differEnough(d.offer.Amount, account.borrowed) {
 			ready = append(ready, d)
 			continue
 		}
@@ -110,7 +117,8 @@ func (s *Store) cutLoans(ctx context.Context, lender string, deals []deal) (read
 	return append(ready, s.readAgain(ctx, lender, written)...)
 }
 
-// beginRounds returns the positions whose round is recorded, and may be sent.
+// beginRounds records a new round in each deal's ledger. It returns the positions for which that
+// succeeded, whose binding asks may now be sent.
 func (s *Store) beginRounds(ctx context.Context, lender string, deals []deal) (begun []*position) {
 	positions := make([]*position, len(deals))
 	steps := make([]*store.Step, len(deals))
@@ -127,18 +135,17 @@ func (s *Store) beginRounds(ctx context.Context, lender string, deals []deal) (b
 	return begun
 }
 
-// ask gives an offer or nil for each position, which may be nil too.
+// ask sends the region one ask for each position, and returns the offers in the same order. An
+// offer is nil if its position is nil, the region made no offer, or the call failed.
 func (s *Store) ask(ctx context.Context, p *peer, positions []*position, binding bool) []*offer {
-	var m message
+	var m peerRequest
 	for _, at := range positions {
 		if at == nil {
 			continue
 		}
-		account := at.ledger.with(p.name, at.now)
+		account := at.ledger.accountWith(p.name, at.now)
 		a := ask{
-			Charge: at.charge.Pack(
-				nil,
-			),
+			Charge:   at.charge.Pack(nil),
 			Window:   at.window(),
 			Want:     at.want(account, s.watched.isWanted(at.charge.Counter())),
 			Short:    at.isShort(),
@@ -153,24 +160,27 @@ func (s *Store) ask(ctx context.Context, p *peer, positions []*position, binding
 		m.Asks = append(m.Asks, a)
 	}
 	offers := make([]*offer, len(positions))
-	if answer, err := p.callInBackground(ctx, m); err == nil {
-		for i, at := range positions {
-			if at != nil {
-				offers[i] = answer.Offers[0]
-				answer.Offers = answer.Offers[1:]
-			}
+	result, err := p.callInBackground(ctx, m)
+	if err != nil {
+		return offers
+	}
+	for i, at := range positions {
+		if at != nil {
+			offers[i] = result.Offers[0]
+			result.Offers = result.Offers[1:]
 		}
 	}
 	return offers
 }
 
-// want keeps a loan for as long as there is any demand, unless another region wants it. The
-// lender recalls what it needs itself.
+// want returns the total loan that this region would like from one lender. It keeps an existing
+// loan for as long as there is any demand, but gives up the surplus if isWanted says that another
+// region is short. The lender recalls what it needs for itself.
 func (p *position) want(account loan, isWanted bool) int64 {
 	if p.isIdle {
 		return 0
 	}
-	// What the region has lent comes back to it without a loan.
+	// What this region has lent is not subtracted, since it can recall that without borrowing.
 	has := p.configured + p.ledger.total(p.now).borrowed
 	if lacking := p.need(p.demand.recent) - has; lacking > 0 {
 		return min(account.borrowed+lacking, whole)
@@ -182,20 +192,23 @@ func (p *position) want(account loan, isWanted bool) int64 {
 	return max(account.borrowed-surplus, 0)
 }
 
-func differ(a, b int64) bool { return a != b && (min(a, b) == 0 || max(a-b, b-a) >= leastChange) }
+// differEnough reports whether a loan is worth changing from one size to the other: by at least
+// leastChange, or to or from zero.
+func differEnough(a, b int64) bool { return a != b && (min(a, b) == 0 || max(a-b, b-a) >= leastChange) }
 
-// propose gives the step that starts a round, if the offer calls for one.
+// propose returns the step that records a new round with the lender, or nil if the offer calls for
+// none. A round is needed to change, return or renew a loan, or to correct the lender's record.
 func (p *position) propose(lender string, o *offer) *store.Step {
-	account := p.ledger.with(lender, p.now)
+	account := p.ledger.accountWith(lender, p.now)
 	total := p.ledger.total(p.now)
-	// The lender's record stands in for one that this store has lost.
+	// If this region's store has lost its record of the loan, the lender's record takes its place.
 	held := max(account.held, min(o.Lent, whole))
 	has := max(p.configured-total.lent, 0) + total.held - account.held + held
 	unused := has - max(p.shareFor(float64(p.used)), p.share())
 	account.held = max(held-max(unused, 0), account.borrowed)
 	isOld := account.held > 0 && account.borrowedUntil-p.now < loanLife-ledgerGrace
-	grows := differ(o.Amount, account.borrowed) || o.Amount > account.borrowed && p.needsReserves()
-	returns := differ(account.held, o.Lent) || p.handover(account).Share >= leastChange
+	grows := differEnough(o.Amount, account.borrowed) || o.Amount > account.borrowed && p.needsReserves()
+	returns := differEnough(account.held, o.Lent) || p.handover(account).Share >= leastChange
 	if !grows && !returns && account.held <= o.Lent && !isOld {
 		return nil
 	}
@@ -203,7 +216,8 @@ func (p *position) propose(lender string, o *offer) *store.Step {
 	return p.change(account, terms{})
 }
 
-// credit takes binding offers, unless another node has begun a later round.
+// credit records the loans that binding offers grant, except where another node has begun a later
+// round. It then refunds the usage that the lender took over.
 func (s *Store) credit(ctx context.Context, lender string, asked []*position, offers []*offer) {
 	var charges []store.Charge
 	var granted []int
@@ -219,14 +233,14 @@ func (s *Store) credit(ctx context.Context, lender string, asked []*position, of
 	for n, at := range positions {
 		then := asked[granted[n]]
 		o := offers[granted[n]]
-		told := then.ledger.with(lender, then.now)
-		if at == nil || at.ledger.with(lender, at.now).round != told.round {
+		told := then.ledger.accountWith(lender, then.now)
+		if at == nil || at.ledger.accountWith(lender, at.now).round != told.round {
 			continue
 		}
 		if o.TookOver {
 			handed[n] = then.handover(told)
 		}
-		account := at.ledger.with(lender, at.now)
+		account := at.ledger.accountWith(lender, at.now)
 		account.borrowed = min(max(o.Amount, 0), whole)
 		account.held = max(account.held-handed[n].Share, account.borrowed)
 		account.borrowedUntil = told.round + loanLife

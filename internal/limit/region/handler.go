@@ -8,7 +8,7 @@ import (
 	"github.com/weirhq/weir/internal/base/authtoken"
 )
 
-// Path is where a node hears from other regions. Its messages change only by
+// Path is the URL path at which a node serves other regions. The messages there may change only by
 // gaining fields, since regions are upgraded one at a time.
 const Path = "/v1/region"
 
@@ -18,26 +18,31 @@ const (
 	maxAsksInCall  = 256
 )
 
-type message struct {
+// peerRequest is the JSON body of a call from one region to another. It carries steps on counters
+// whose home is the receiver, and asks for loans.
+type peerRequest struct {
 	From, To string
 	Steps    []sentStep `json:",omitempty"`
 	Asks     []ask      `json:",omitempty"`
 }
 
-type reply struct {
+// peerResponse has one result for each step of a peerRequest, and one offer or nil for each ask.
+type peerResponse struct {
 	Steps  []doneStep `json:",omitempty"`
 	Offers []*offer   `json:",omitempty"`
 }
 
-// ServeHTTP answers another region.
+// ServeHTTP handles a call from another region: it makes offers for the asks, and applies the steps
+// to this region's store. It responds with 401 for a wrong token, and 400 for a malformed or
+// misdirected call.
 func (s *Store) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	if s.token == "" || !authtoken.Matches(r.Header.Get(authtoken.Header), s.token) {
 		w.Header().Set("WWW-Authenticate", authtoken.Header)
 		http.Error(w, "the region token is missing or wrong", http.StatusUnauthorized)
 		return
 	}
-	var m message
-	var answer reply
+	var m peerRequest
+	var result peerResponse
 	err := json.NewDecoder(http.MaxBytesReader(w, r.Body, maxMessageSize)).Decode(&m)
 	switch {
 	case err != nil:
@@ -46,9 +51,9 @@ func (s *Store) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	case len(m.Steps) > maxStepsInCall || len(m.Asks) > maxAsksInCall:
 		err = fmt.Errorf("a call has at most %d steps and %d asks", maxStepsInCall, maxAsksInCall)
 	default:
-		answer.Offers, err = s.lend(r.Context(), m.From, m.Asks)
+		result.Offers, err = s.lend(r.Context(), m.From, m.Asks)
 		if err == nil {
-			answer.Steps, err = s.host(r.Context(), m.Steps)
+			result.Steps, err = s.applyForPeer(r.Context(), m.Steps)
 		}
 	}
 	if err != nil {
@@ -56,5 +61,5 @@ func (s *Store) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		return
 	}
 	w.Header().Set("Content-Type", "application/json")
-	_ = json.NewEncoder(w).Encode(answer) // a caller that has gone needs no answer
+	_ = json.NewEncoder(w).Encode(result) // A failed write means that the caller has gone.
 }

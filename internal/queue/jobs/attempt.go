@@ -14,85 +14,90 @@ import (
 )
 
 const (
-	// markAfter spares a quick job the write that tells other processes that it runs.
+	// markAfter is how long a job runs before the worker stores a note that tells other processes
+	// that it is running. Quick jobs thus need no such write.
 	markAfter = 100 * time.Millisecond
-	maxHold   = time.Hour
-	maxFault  = 500
-	// rest is how long a worker starts nothing after an attempt that could not be made.
-	rest = 100 * time.Millisecond
+	// maxRetryAfter caps an Outcome's RetryAfter.
+	maxRetryAfter = time.Hour
+	// maxFault is the most bytes of an error's text that are stored.
+	maxFault = 500
+	// untriedPause is how long a worker starts no job after an attempt that could not be made.
+	untriedPause = 100 * time.Millisecond
 )
 
-// attempt runs a job alone for its last attempt, so that none dies of another's fault.
-func (w *worker) attempt(batch []*taken) {
-	var together []*taken
-	var calls [][]*taken
+// attempt runs a batch of jobs, or returns them to the broker if the worker is held. A job's last
+// retry gets a call of its own, so that it does not die because of another job's failure.
+func (w *worker) attempt(batch []*takenJob) {
+	var together []*takenJob
+	var calls [][]*takenJob
 	for _, t := range batch {
 		if t.failed.attempts > 0 && int(t.failed.attempts)+1 >= w.Attempts {
-			calls = append(calls, []*taken{t})
+			calls = append(calls, []*takenJob{t})
 		} else {
 			together = append(together, t)
 		}
 	}
 	for _, some := range append(calls, together) {
 		if w.isHeld() {
-			giveBack(some)
-		} else {
-			some = slices.DeleteFunc(some, func(t *taken) bool { return !w.isToRun(t) })
-			if len(some) > 0 {
-				w.call(some)
-			}
+			returnToBroker(some)
+			continue
+		}
+		some = slices.DeleteFunc(some, func(t *takenJob) bool { return !w.shouldRun(t) })
+		if len(some) > 0 {
+			w.call(some)
 		}
 	}
 }
 
-func (w *worker) call(batch []*taken) {
+// call calls the handler once with the batch, and starts storing each job's outcome.
+func (w *worker) call(batch []*takenJob) {
 	list := make([]Job, len(batch))
 	until := time.Now().Add(w.Timeout)
 	for i, t := range batch {
-		// A job that is stored twice for one request has one key, and a later request with other content another.
+		// The handler's key is the same if one request was stored twice, but differs for a later
+		// request that reuses the idempotency key with other content.
 		key := digestOf(t.key[:], t.content[:])
 		if !t.isKeyed() {
 			key = digestOf(t.token[:])
 		}
-		list[i] = Job{key.String(), t.body, int(t.failed.attempts) + 1, t.accepted}
+		list[i] = Job{Key: key.String(), Body: t.body, Attempt: int(t.failed.attempts) + 1, Accepted: t.accepted}
 		w.running.Store(t.token, list[i].Attempt)
 	}
-	ctx, cancel := context.WithDeadline(w.lasting, until)
+	ctx, cancel := context.WithDeadline(w.grace, until)
 	defer cancel()
-	defer time.AfterFunc(markAfter, func() { w.markRunning(ctx, batch, until) }).Stop()
+	marking := time.AfterFunc(markAfter, func() { w.markRunning(ctx, batch, until) })
+	defer marking.Stop()
 	outcomes := w.handle(ctx, list)
 	for i := range outcomes {
 		outcome := &outcomes[i]
-		outcome.RetryAfter = min(outcome.RetryAfter, maxHold)
-		if outcome.Err != nil && w.lasting.Err() != nil {
-			outcome.IsUntried = true // the worker's end is not the job's fault
+		outcome.RetryAfter = min(outcome.RetryAfter, maxRetryAfter)
+		if outcome.Err != nil && w.grace.Err() != nil {
+			outcome.IsUntried = true // The worker's shutdown is not the job's fault.
 		}
 		if outcome.IsUntried && outcome.RetryAfter <= 0 {
-			w.restUntil.Store(time.Now().Add(rest).UnixMilli())
+			w.restUntil.Store(time.Now().Add(untriedPause).UnixMilli())
 		}
 	}
-	if wait := w.refusals.record(batch, outcomes, w.view.Load().pauseRevision, time.Now()); wait > 0 {
-		w.hold(w.lasting, wait)
+	if wait := w.refusals.record(batch, outcomes, w.snapshot.Load().pauseRevision, time.Now()); wait > 0 {
+		w.hold(w.grace, wait)
 	}
 	for i, outcome := range outcomes {
-		w.settle(batch[i], func() { w.conclude(batch[i], outcome) })
+		w.settle(batch[i], func() { w.storeOutcome(batch[i], outcome) })
 	}
 }
 
-func (w *worker) markRunning(ctx context.Context, batch []*taken, until time.Time) {
+// markRunning stores a note for each job which says that it is running, at most until that time.
+func (w *worker) markRunning(ctx context.Context, batch []*takenJob, until time.Time) {
 	for _, t := range batch {
 		if ctx.Err() == nil && w.settings.Load().Keep > 0 {
-			// Without it, the job only looks queued.
-			_ = w.putNote(
-				ctx,
-				broker.Results,
-				runningKey+t.token.String(),
-				note{state: Running, round: t.round, attempts: t.failed.attempts + 1, time: until},
-			)
+			running := note{state: Running, round: t.round, attempts: t.failed.attempts + 1, time: until}
+			// If this write fails, the only harm is that other processes report the job as queued.
+			_ = w.putNote(ctx, broker.Results, runningKey+t.token.String(), running)
 		}
 	}
 }
 
+// handle calls the handler, and turns a panic into a failure of every job in the list.
 func (w *worker) handle(ctx context.Context, list []Job) (outcomes []Outcome) {
 	defer func() {
 		if cause := recover(); cause != nil {
@@ -106,8 +111,9 @@ func (w *worker) handle(ctx context.Context, list []Job) (outcomes []Outcome) {
 	return w.Handle(ctx, list)
 }
 
-// settle waits for room, so that no more jobs start than can have their outcome stored.
-func (w *worker) settle(t *taken, conclude func()) {
+// settle runs conclude, which stores a job's outcome, in the background. It blocks while too many
+// outcomes are being stored, so that jobs do not start faster than they can be settled.
+func (w *worker) settle(t *takenJob, conclude func()) {
 	w.settling <- struct{}{}
 	w.busy.Go(func() {
 		conclude()
@@ -116,7 +122,9 @@ func (w *worker) settle(t *taken, conclude func()) {
 	})
 }
 
-func (w *worker) conclude(t *taken, o Outcome) {
+// storeOutcome acts on the outcome of an attempt: it finishes the job as done or dead, or has the
+// broker deliver it again later.
+func (w *worker) storeOutcome(t *takenJob, o Outcome) {
 	n := note{state: Done, round: t.round, attempts: t.failed.attempts + 1, data: o.Answer}
 	if len(o.Answer) > MaxBody {
 		w.report(fmt.Errorf("an answer of %d bytes is not kept, since the most is %d", len(o.Answer), MaxBody))
@@ -138,13 +146,16 @@ func (w *worker) conclude(t *taken, o Outcome) {
 		w.finish(t, n)
 	default:
 		wait := min(max(w.backoff(n.attempts), o.RetryAfter), time.Until(t.deadline))
-		n.state, n.time, n.data = Queued, time.Now().Add(wait), nil
+		n.state = Queued
+		n.time = time.Now().Add(wait)
+		n.data = nil
 		w.persist(broker.Keys, failedKey+t.token.String(), n)
 		t.Retry(max(time.Until(n.time), 0))
 	}
 }
 
-// backoff doubles with each failure, less a random part of up to half.
+// backoff returns the wait before the next attempt. The wait doubles with each failure, up to
+// MaxBackoff, and up to half of it is then taken off at random.
 func (w *worker) backoff(failures int64) time.Duration {
 	wait := w.Backoff
 	for ; failures > 1 && wait < w.MaxBackoff; failures-- {
@@ -153,15 +164,22 @@ func (w *worker) backoff(failures int64) time.Duration {
 	return wait - rand.N(wait/2+1)
 }
 
-// finish acknowledges last, so that a crash repeats a job and never loses it.
-func (w *worker) finish(t *taken, n note) {
-	n.round, n.time = t.round, time.Now()
+// finish stores the final result of a job that is done or dead, and then acknowledges the job. In
+// that order, a crash may repeat a job but never loses one.
+func (w *worker) finish(t *takenJob, n note) {
+	n.round = t.round
+	n.time = time.Now()
 	death := n
 	if n.state == Dead {
 		death.data = t.encode()
 	}
-	isStored := (n.state != Dead || w.persist(broker.Dead, t.token.String(), death)) &&
-		(w.settings.Load().Keep < 0 || w.persist(broker.Results, finalKey+t.token.String(), n))
+	isStored := true
+	if n.state == Dead {
+		isStored = w.persist(broker.Dead, t.token.String(), death)
+	}
+	if isStored && w.settings.Load().Keep >= 0 {
+		isStored = w.persist(broker.Results, finalKey+t.token.String(), n)
+	}
 	if !isStored {
 		t.Retry(0)
 		return
@@ -172,22 +190,27 @@ func (w *worker) finish(t *taken, n note) {
 	}
 }
 
-func (w *worker) ack(t *taken) {
+// ack removes the job from the FIFO queue, and from the depth that this process counts.
+func (w *worker) ack(t *takenJob) {
 	t.Ack()
 	w.gauge.noteSettled()
 }
 
-// persist stores and syncs a note, and tries until the worker's end.
+// persist stores and syncs a note, retrying until that succeeds or the worker's grace period ends.
+// It reports whether the note was stored.
 func (w *worker) persist(table broker.TableName, key string, n note) bool {
 	for {
-		err := w.use(w.lasting, func(ctx context.Context, _ *view) error { return w.putSynced(ctx, table, key, n) })
+		err := w.withBroker(
+			w.grace,
+			func(ctx context.Context, _ *snapshot) error { return w.putSynced(ctx, table, key, n) },
+		)
 		if err == nil {
 			return true
 		}
-		if w.view.Load().err == nil {
+		if w.snapshot.Load().err == nil {
 			w.report(err)
 		}
-		if sleep.For(w.lasting, lookEvery) != nil {
+		if sleep.For(w.grace, pollEvery) != nil {
 			return false
 		}
 	}

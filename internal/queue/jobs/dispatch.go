@@ -6,55 +6,62 @@ import (
 	"github.com/weirhq/weir/internal/base/sleep"
 )
 
-// turnsAtOnce is the time for which turns are taken in one call to the store.
+// turnsAtOnce is the span of time whose turns a worker may take in one call to its Pacer.
 const turnsAtOnce = 20 * time.Millisecond
 
-// call is a batch and its permit.
+// call is one planned call of the handler: a batch of jobs and the permit to run it.
 type call struct {
-	batch  []*taken
+	batch  []*takenJob
 	permit *permit
 }
 
-// dispatch gives each batch a permit and then a turn, until the worker stops.
+// dispatch forms batches of the prefetched jobs, gets a permit and turns for each, and starts it.
+// It returns when the worker stops.
 func (w *worker) dispatch() {
-	for trimmed := time.Now(); w.stopping.Err() == nil; {
-		if time.Since(trimmed) > permitTurn/4 {
-			w.pacer.trim(false)
+	trimmed := time.Now()
+	for w.stopping.Err() == nil {
+		if time.Since(trimmed) > permitReuse/4 {
+			w.permits.releaseExpired()
 			trimmed = time.Now()
 		}
 		if w.isHeld() {
-			w.handBack(nil)
-			w.pacer.trim(true)
-			_ = sleep.For(w.stopping, tick) // the loop sees the end
+			w.returnPrefetched(nil)
+			w.permits.releaseIdle()
+			_ = sleep.For(w.stopping, tick) // The loop's condition handles a cancellation.
 		} else if calls := w.gather(); calls != nil {
 			w.start(calls)
 		}
 	}
 }
 
-// gather waits for one call, and adds those that need no wait.
+// gather waits for one batch and its permit, and adds further batches that are ready now, up to
+// turnsAtOnce's worth of jobs. It returns nil if no job arrives soon or the worker is held.
 func (w *worker) gather() (calls []call) {
 	first := call{batch: w.nextBatch(tick, w.BatchWait)}
 	if first.batch == nil {
-		w.pacer.trim(true)
+		w.permits.releaseIdle()
 		return nil
 	}
 	for first.permit == nil {
 		if w.isHeld() {
-			w.handBack(first.batch)
+			w.returnPrefetched(first.batch)
 			return nil
 		}
-		first.permit = w.pacer.awaitPermit(w.stopping)
+		first.permit = w.permits.get(w.stopping)
 	}
 	calls = append(calls, first)
-	for w.pacer.interval > 0 && time.Duration((len(calls)+1)*w.BatchSize) <= turnsAtOnce/w.pacer.interval && len(w.ready) >= w.BatchSize {
-		next := call{permit: w.pacer.tryPermit(w.stopping)}
+	maxJobs := 0
+	if interval := w.pacer.Interval(); interval > 0 {
+		maxJobs = int(turnsAtOnce / interval)
+	}
+	for (len(calls)+1)*w.BatchSize <= maxJobs && len(w.ready) >= w.BatchSize {
+		next := call{permit: w.permits.tryGet(w.stopping)}
 		if next.permit == nil {
 			break
 		}
 		next.batch = w.nextBatch(0, 0)
 		if next.batch == nil {
-			w.pacer.release(next.permit)
+			w.permits.put(next.permit)
 			break
 		}
 		calls = append(calls, next)
@@ -62,19 +69,21 @@ func (w *worker) gather() (calls []call) {
 	return calls
 }
 
-// nextBatch waits so long for a first job, and so much longer for the rest.
-func (w *worker) nextBatch(forFirst, forRest time.Duration) (batch []*taken) {
-	for until := time.Now().Add(forFirst); len(batch) < w.BatchSize; {
+// nextBatch returns up to BatchSize jobs that should run, or nil if there is none. It waits up to
+// forFirst for the first job, and then up to forRest for the others.
+func (w *worker) nextBatch(forFirst, forRest time.Duration) (batch []*takenJob) {
+	until := time.Now().Add(forFirst)
+	for len(batch) < w.BatchSize {
 		t := w.nextReady(min(time.Until(until), tick))
 		switch {
 		case t == nil && !time.Now().Before(until):
 			return batch
-		case t != nil && w.isToRun(t):
+		case t != nil && w.shouldRun(t):
 			batch = append(batch, t)
 			if len(batch) == 1 {
 				until = time.Now().Add(forRest)
 			}
-			// Half of the time that a job has left is for its permit and its turn.
+			// Keep half of the time before the job's deadline for getting a permit and a turn.
 			if half := time.Until(t.deadline) / 2; half < time.Until(until) {
 				until = time.Now().Add(half)
 			}
@@ -85,7 +94,9 @@ func (w *worker) nextBatch(forFirst, forRest time.Duration) (batch []*taken) {
 	return batch
 }
 
-func (w *worker) nextReady(wait time.Duration) (t *taken) {
+// nextReady returns the next prefetched job, or nil if none arrives within wait. It wakes the
+// receive loop when there is room to prefetch more.
+func (w *worker) nextReady(wait time.Duration) (t *takenJob) {
 	if len(w.ready) > 0 {
 		t = <-w.ready
 	} else if wait > 0 {
@@ -103,6 +114,8 @@ func (w *worker) nextReady(wait time.Duration) (t *taken) {
 	return t
 }
 
+// start takes turns for all the calls' jobs, and runs each call in its own goroutine when its turn
+// comes. A call that gets no turn returns its jobs to the broker.
 func (w *worker) start(calls []call) {
 	count := 0
 	for _, c := range calls {
@@ -114,37 +127,40 @@ func (w *worker) start(calls []call) {
 		w.calls.Add(1)
 		w.busy.Go(func() {
 			defer w.calls.Add(-1)
-			defer w.pacer.release(c.permit)
+			defer w.permits.put(c.permit)
 			if at.IsZero() || sleep.For(w.stopping, time.Until(at)) != nil {
-				giveBack(c.batch)
+				returnToBroker(c.batch)
 			} else {
 				w.attempt(c.batch)
 			}
 		})
 		if !turn.IsZero() {
-			turn = turn.Add(time.Duration(len(c.batch)) * w.pacer.interval)
+			turn = turn.Add(time.Duration(len(c.batch)) * w.pacer.Interval())
 		}
 	}
 }
 
-// awaitTurn gives a zero time if the worker is held before then.
+// awaitTurn asks the Pacer until it grants count turns, and returns the time of the first. It
+// returns the zero time if the worker is held before then.
 func (w *worker) awaitTurn(count int) time.Time {
-	for next := time.Now(); !w.isHeld(); _ = sleep.For(w.stopping, min(time.Until(next), tick)) {
-		if time.Until(next) > 0 {
-			continue
+	nextAsk := time.Now()
+	for !w.isHeld() {
+		if time.Until(nextAsk) <= 0 {
+			turn, retryAfter := w.pacer.TakeTurns(w.stopping, count)
+			if !turn.IsZero() {
+				return turn
+			}
+			nextAsk = time.Now().Add(min(max(retryAfter, askEvery), time.Second))
 		}
-		turn, retryAfter := w.pacer.reserve(w.stopping, count)
-		if !turn.IsZero() {
-			return turn
-		}
-		next = time.Now().Add(min(retryAfter, time.Second))
+		_ = sleep.For(w.stopping, min(time.Until(nextAsk), tick)) // The loop's condition handles a cancellation.
 	}
 	return time.Time{}
 }
 
-// handBack leaves a batch, and all that is ready, to workers that are not held.
-func (w *worker) handBack(batch []*taken) {
-	giveBack(batch)
+// returnPrefetched returns the batch and every prefetched job to the broker, so that workers which
+// are not held can run them.
+func (w *worker) returnPrefetched(batch []*takenJob) {
+	returnToBroker(batch)
 	for len(w.ready) > 0 {
 		t := <-w.ready
 		if t.screened != nil {
@@ -156,7 +172,8 @@ func (w *worker) handBack(batch []*taken) {
 	}
 }
 
-func giveBack(batch []*taken) {
+// returnToBroker has the broker deliver the jobs again at once. That does not count as an attempt.
+func returnToBroker(batch []*takenJob) {
 	for _, t := range batch {
 		t.Retry(0)
 	}

@@ -9,37 +9,40 @@ import (
 	"github.com/weirhq/weir/internal/queue/broker"
 )
 
-// A hold stops all workers for a time. It belongs to one revision of the pause, so that a resume ends it.
+// hold stops all the queue's workers until a given time. It is tied to one revision of the stored
+// pause, so resuming the queue ends it.
 type hold struct {
 	until    time.Time
 	revision int64
 }
 
-// holds has this process's own.
+// holds is the state of the holds that this process has started.
 type holds struct {
+	// own is the latest hold that this process started, which may not be stored yet.
 	own atomic.Pointer[hold]
 	mu  sync.Mutex
-	// written is the last that it stored.
+	// written is the last hold that this process tried to store at once. mu guards it.
 	written hold
 }
 
-// heldUntil is the later of the stored hold and this process's.
-func (q *Queue) heldUntil(v *view) time.Time {
+// heldUntil returns the end of the stored hold or of this process's own, whichever is later.
+func (q *Queue) heldUntil(v *snapshot) time.Time {
 	if own := q.holds.own.Load(); own != nil && own.revision == v.pauseRevision && own.until.After(v.heldUntil) {
 		return own.until
 	}
 	return v.heldUntil
 }
 
-// hold takes effect here at once, and in other processes at their next look.
+// hold stops all workers for d, unless they are already held for longer. It takes effect in this
+// process at once, and in others at their next poll.
 func (q *Queue) hold(ctx context.Context, d time.Duration) {
 	until := time.Now().Add(d).Truncate(time.Millisecond).Add(time.Millisecond)
 	q.holds.mu.Lock()
-	v := q.view.Load()
+	v := q.snapshot.Load()
 	next := hold{until, v.pauseRevision}
 	isLonger := until.After(q.heldUntil(v))
-	// A burst of refusals makes one write, and the next look another.
-	isUrgent := isLonger && (next.revision != q.holds.written.revision || until.Sub(q.holds.written.until) > lookEvery)
+	// A burst of holds makes only one write now. The next poll writes the longest of them.
+	isUrgent := isLonger && (next.revision != q.holds.written.revision || until.Sub(q.holds.written.until) > pollEvery)
 	if isLonger {
 		q.holds.own.Store(&next)
 	}
@@ -48,9 +51,9 @@ func (q *Queue) hold(ctx context.Context, d time.Duration) {
 	}
 	q.holds.mu.Unlock()
 	if isUrgent {
-		// If this fails, that look makes up for it.
-		_ = q.use(ctx, func(ctx context.Context, _ *view) error {
-			stored, err := q.note(ctx, broker.Keys, holdKey)
+		// If this write fails, the next poll stores the hold.
+		_ = q.withBroker(ctx, func(ctx context.Context, _ *snapshot) error {
+			stored, err := q.getNote(ctx, broker.Keys, holdKey)
 			if err != nil || stored.round == next.revision && stored.time.After(until) {
 				return err
 			}
@@ -63,9 +66,10 @@ func (q *Queue) putHold(ctx context.Context, h hold) error {
 	return q.putNote(ctx, broker.Keys, holdKey, note{state: Queued, round: h.revision, time: h.until})
 }
 
-// readHold writes the longest that it knows of again, if a shorter one has replaced that, or it has expired from its table.
-func (q *Queue) readHold(ctx context.Context, v *view) error {
-	stored, err := q.note(ctx, broker.Keys, holdKey)
+// readHold sets v.heldUntil from the stored hold. If this process knows of a longer hold, which a
+// shorter one has overwritten or which has expired from its table, readHold stores it again.
+func (q *Queue) readHold(ctx context.Context, v *snapshot) error {
+	stored, err := q.getNote(ctx, broker.Keys, holdKey)
 	if err != nil {
 		return err
 	}

@@ -11,25 +11,28 @@ import (
 	"github.com/weirhq/weir/internal/queue/broker"
 )
 
-// A job whose caller is held back is parked: the broker delivers it again after the wait. Parked
-// jobs count against broker.MaxTaken, so enough of them would stop every other caller. Past a share,
-// they are moved to the tail of the line instead, which lets the jobs behind them through.
+// When a caller is held back (see refusals.go), its jobs are parked: the broker is told to deliver
+// them again after the wait. Parked jobs count against broker.MaxTaken, so enough of them would
+// stop every other caller. Once too many are parked, further jobs are moved to the tail of the FIFO
+// queue instead, which lets the jobs behind them through.
 
 const (
-	// parkedShare is how many a process parks before it moves any. Processes that share a queue also
-	// share broker.MaxTaken, so each of them parks only sharedParkedShare.
-	parkedShare, sharedParkedShare = broker.MaxTaken * 3 / 4, broker.MaxTaken / 10
-	// moveInterval is the least time between two moves of one process.
+	// maxParked is how many jobs a process parks before it moves any. Processes that share a queue
+	// also share broker.MaxTaken, so each of them parks only maxParkedShared.
+	maxParked       = broker.MaxTaken * 3 / 4
+	maxParkedShared = broker.MaxTaken / 10
+	// moveInterval is the least time between two moves by one process.
 	moveInterval = 500 * time.Microsecond
-	// moveRest is the least time between two moves of one job. It outlasts a move, so that the notes
-	// of where a job is are written in order.
-	moveRest = callTimeout + time.Second
-	// One in scoutEvery of the jobs past the share is parked only for scoutWait, so that some room
-	// soon comes free when a new job has arrived behind them.
-	scoutEvery, scoutWait = 32, time.Second
+	// moveCooldown is the least time between two moves of one job. It is longer than a move can
+	// take, so that the notes of the job's position are written in order.
+	moveCooldown = callTimeout + time.Second
+	// When many jobs are parked and none needs moving, one job in shortParkEvery is parked only for
+	// shortParkWait. Some room then soon comes free if a new job arrives behind them.
+	shortParkEvery = 32
+	shortParkWait  = time.Second
 )
 
-// parking is what one process knows of a queue's held jobs. It is safe for concurrent use.
+// parking tracks the jobs that this process has parked or moved. It is safe for concurrent use.
 type parking struct {
 	parked atomic.Int64
 	// arrived is when this process last added a job, or opened the queue, in Unix milliseconds.
@@ -41,7 +44,7 @@ type parking struct {
 
 func (p *parking) noteArrival() { p.arrived.Store(time.Now().UnixMilli()) }
 
-// takeTurn returns how long the next move must wait.
+// takeTurn schedules one move, and returns how long to wait before making it.
 func (p *parking) takeTurn() time.Duration {
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -50,17 +53,18 @@ func (p *parking) takeTurn() time.Duration {
 	return wait
 }
 
-// putOff settles a job whose caller must wait that long.
-func (w *worker) putOff(t *taken, wait time.Duration) {
-	// A move begins a new round, which would forget the job's failures.
+// postpone puts off a job whose caller must wait that long, by parking it or by moving it to the
+// tail of the FIFO queue.
+func (w *worker) postpone(t *takenJob, wait time.Duration) {
+	// A job that has failed is never moved, since a move starts a new round with no failures.
 	if t.failed.attempts > 0 || !w.isCrowded() {
 		w.park(t, wait)
 		return
 	}
-	restLeft := moveRest - time.Since(t.moved)
+	restLeft := moveCooldown - time.Since(t.moved)
 	switch {
-	case !w.mayBlockOthers(t) && t.token[0]%scoutEvery == 0:
-		w.park(t, min(wait, scoutWait))
+	case !w.mayBlockOthers(t) && t.token[0]%shortParkEvery == 0:
+		w.park(t, min(wait, shortParkWait))
 	case !w.mayBlockOthers(t):
 		w.park(t, wait)
 	case restLeft > 0:
@@ -70,32 +74,35 @@ func (w *worker) putOff(t *taken, wait time.Duration) {
 	}
 }
 
-func (w *worker) park(t *taken, wait time.Duration) {
+// park has the broker deliver the job again after wait, and counts it as parked until then.
+func (w *worker) park(t *takenJob, wait time.Duration) {
 	parked := &w.parking.parked
 	parked.Add(1)
 	time.AfterFunc(wait, func() { parked.Add(-1) })
 	t.Retry(wait)
 }
 
-// isCrowded reports whether parked jobs are on their way to filling broker.MaxTaken.
+// isCrowded reports whether so many jobs are parked that they could soon fill broker.MaxTaken.
 func (w *worker) isCrowded() bool {
-	share := int64(parkedShare)
+	share := int64(maxParked)
 	if w.IsShared() {
-		share = sharedParkedShare
+		share = maxParkedShared
 	}
 	depth, _ := w.gauge.read()
-	return depth > parkedShare && w.parking.parked.Load() >= share
+	return depth > maxParked && w.parking.parked.Load() >= share
 }
 
-// mayBlockOthers is false if no job has arrived since this one was moved, so that an idle queue
-// moves nothing. Arrivals at other processes are not seen, and are supposed once a minute.
-func (w *worker) mayBlockOthers(t *taken) bool {
-	return t.moved.UnixMilli() <= w.parking.arrived.Load() || w.IsShared() && time.Since(t.moved) > longestBackOff
+// mayBlockOthers reports whether newer jobs may be waiting behind t. It is false if no job has
+// arrived since t was last moved, so that an idle queue moves nothing. Arrivals at other processes
+// cannot be seen, so a shared queue assumes one each minute.
+func (w *worker) mayBlockOthers(t *takenJob) bool {
+	return t.moved.UnixMilli() <= w.parking.arrived.Load() || w.IsShared() && time.Since(t.moved) > longestBackoff
 }
 
-// moveToTail keeps the job's id, key and deadline, and needs no room under MaxDepth. Each step is
-// synced before the next, so that a crash may repeat the job and never loses it.
-func (w *worker) moveToTail(t *taken, wait time.Duration) {
+// moveToTail appends a copy of the job and acknowledges the original, or parks the job for wait if
+// that fails. The job keeps its id, key and deadline, and needs no room under MaxDepth. Each step
+// is synced before the next, so that a crash may repeat the job but never loses it.
+func (w *worker) moveToTail(t *takenJob, wait time.Duration) {
 	if sleep.For(w.stopping, w.parking.takeTurn()) != nil {
 		t.Retry(0)
 		return
@@ -103,13 +110,13 @@ func (w *worker) moveToTail(t *taken, wait time.Duration) {
 	next := t.record
 	next.round++
 	next.moved = time.Now()
-	err := w.use(w.lasting, func(ctx context.Context, _ *view) error {
-		at, err := w.line.Append(ctx, next.encode())
+	err := w.withBroker(w.grace, func(ctx context.Context, _ *snapshot) error {
+		at, err := w.fifo.Append(ctx, next.encode())
 		if err != nil {
 			return err
 		}
 		w.gauge.noteMoved()
-		if err := w.line.Sync(ctx); err != nil {
+		if err := w.fifo.Sync(ctx); err != nil {
 			return err
 		}
 		return w.putSynced(ctx, broker.Keys, movedKey+t.token.String(), note{state: Queued, round: next.round, at: at})

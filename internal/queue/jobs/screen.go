@@ -8,19 +8,22 @@ import (
 	"github.com/weirhq/weir/internal/queue/broker"
 )
 
-// taken is a job that a worker has been given.
-type taken struct {
+// takenJob is a job that the broker has delivered to this worker.
+type takenJob struct {
 	broker.Delivery
 	record
-	// screened is closed when the rest is known, or is nil.
+	// screened is closed once screening has set isSettled and failed. It is nil for a job that
+	// needs no screening.
 	screened chan struct{}
-	// isSettled says that the job is not to be run, and has been dealt with.
+	// isSettled says that screening has acknowledged the job or returned it to the broker, so it
+	// must not run.
 	isSettled bool
-	// failed is its last failure in this round.
+	// failed is the note of the job's last failed attempt in this round, or the zero note.
 	failed note
 }
 
-// take keeps the order of the line, though what must be looked up is looked up at once for many.
+// take decodes a delivery and adds it to the prefetched jobs. Screening needs the broker, so it
+// runs in the background for many jobs at once, while the jobs keep their FIFO order.
 func (w *worker) take(d broker.Delivery) {
 	j, err := decodeRecord(d.Data())
 	if err != nil {
@@ -28,7 +31,7 @@ func (w *worker) take(d broker.Delivery) {
 		d.Retry(time.Minute)
 		return
 	}
-	t := &taken{Delivery: d, record: j}
+	t := &takenJob{Delivery: d, record: j}
 	if t.round == 0 {
 		t.at = d.Position()
 	}
@@ -36,10 +39,8 @@ func (w *worker) take(d broker.Delivery) {
 		t.screened = make(chan struct{})
 		w.busy.Go(func() {
 			defer close(t.screened)
-			if err := w.use(
-				w.stopping,
-				func(ctx context.Context, _ *view) error { return w.screen(ctx, t) },
-			); err != nil {
+			err := w.withBroker(w.stopping, func(ctx context.Context, _ *snapshot) error { return w.screen(ctx, t) })
+			if err != nil {
 				t.isSettled = true
 				d.Retry(time.Second)
 			}
@@ -48,25 +49,27 @@ func (w *worker) take(d broker.Delivery) {
 	w.ready <- t
 }
 
-func (w *worker) screen(ctx context.Context, t *taken) error {
-	if isSpent, err := w.isSpent(ctx, t); err != nil {
+// screen checks a job that may be a duplicate or a redelivery. It acknowledges an obsolete job,
+// loads the job's last failure, and returns the job to the broker if its backoff is not over.
+func (w *worker) screen(ctx context.Context, t *takenJob) error {
+	isSpent, err := w.isObsolete(ctx, t)
+	if err != nil {
 		return err
-	} else {
-		t.isSettled = isSpent
-		if isSpent {
-			w.ack(t)
-			return nil
-		}
+	}
+	t.isSettled = isSpent
+	if isSpent {
+		w.ack(t)
+		return nil
 	}
 	if !t.MayBeRepeat() {
 		return nil
 	}
-	failed, err := w.note(ctx, broker.Keys, failedKey+t.token.String())
+	failed, err := w.getNote(ctx, broker.Keys, failedKey+t.token.String())
 	if err != nil || failed.round != t.round {
 		return err
 	}
-	// Its worker has died during the backoff.
 	t.failed = failed
+	// A job comes back before its backoff is over if its worker died meanwhile.
 	if time.Until(failed.time) > time.Second {
 		t.isSettled = true
 		t.Retry(time.Until(failed.time))
@@ -74,8 +77,9 @@ func (w *worker) screen(ctx context.Context, t *taken) error {
 	return nil
 }
 
-// isSpent says that the job has ended or been moved already, or that its key is another's.
-func (w *worker) isSpent(ctx context.Context, t *taken) (bool, error) {
+// isObsolete reports whether this copy of the job must not run: the job has already ended or been
+// moved, or another job owns its idempotency key. It claims the key if no job has it.
+func (w *worker) isObsolete(ctx context.Context, t *takenJob) (bool, error) {
 	if t.isKeyed() && t.round == 0 {
 		owner, revision, err := w.ownerOf(ctx, t.key)
 		if err == nil && revision == 0 {
@@ -88,28 +92,31 @@ func (w *worker) isSpent(ctx context.Context, t *taken) (bool, error) {
 	if !t.MayBeRepeat() {
 		return false, nil
 	}
-	final, err := w.note(ctx, broker.Results, finalKey+t.token.String())
+	final, err := w.getNote(ctx, broker.Results, finalKey+t.token.String())
 	if err != nil || final.state == Done || final.state == Dead && final.round >= t.round {
 		return true, err
 	}
-	// Only a job with a caller is moved while it is still in the line.
+	// Only a job with a caller can have been moved while this copy was still in the FIFO queue.
 	if t.caller == 0 {
 		return false, nil
 	}
-	moved, err := w.note(ctx, broker.Keys, movedKey+t.token.String())
+	moved, err := w.getNote(ctx, broker.Keys, movedKey+t.token.String())
 	return moved.round > t.round, err
 }
 
-// hasLostTo is true of a job that raced with the owner, or that its caller has sent again. It is not if the job's own claim may have expired before the owner came.
-func (w *worker) hasLostTo(owner claim, t *taken) bool {
+// hasLostTo reports whether t duplicates the job that owns its key, because the two raced or the
+// caller sent the job again. It is false if t's own claim may have expired before the owner was
+// accepted.
+func (w *worker) hasLostTo(owner claim, t *takenJob) bool {
 	apart := owner.accepted.Sub(t.accepted).Abs()
-	return owner.token != t.token && apart < w.settings.Load().lives()[broker.Keys] &&
+	return owner.token != t.token && apart < w.settings.Load().lifetimes()[broker.Keys] &&
 		(apart < time.Minute || owner.content == t.content)
 }
 
-// isToRun waits for the screening, and settles a job whose deadline has passed or whose caller must
-// wait, which then takes no turn.
-func (w *worker) isToRun(t *taken) bool {
+// shouldRun waits for the job's screening, and reports whether the job should run now. It finishes
+// a job whose deadline has passed as dead, and postpones a job whose caller must wait, so that
+// neither takes a turn.
+func (w *worker) shouldRun(t *takenJob) bool {
 	if t.screened != nil {
 		<-t.screened
 	}
@@ -117,9 +124,9 @@ func (w *worker) isToRun(t *taken) bool {
 		return false
 	}
 	if now := time.Now(); now.Before(t.deadline) {
-		wait := w.refusals.waitOf(t.caller, w.view.Load().pauseRevision, now)
+		wait := w.refusals.waitOf(t.caller, w.snapshot.Load().pauseRevision, now)
 		if wait > 0 {
-			w.putOff(t, wait)
+			w.postpone(t, wait)
 		}
 		return wait <= 0
 	}

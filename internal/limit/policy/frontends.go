@@ -8,8 +8,8 @@ import (
 	"github.com/weirhq/weir/internal/limit/amount"
 )
 
-// Gaps says what a limit cannot do through forward-auth or Envoy, which never
-// learn when a request ends.
+// FrontendGaps returns a sentence for each thing that the limit cannot do through the forward-auth
+// or Envoy frontends. For example, they never learn when a request ends.
 func (p *Policy) Gaps(l *Limit) (gaps []string) {
 	switch {
 	case l.Quota.Rule.Kind == algorithm.Permits:
@@ -24,25 +24,22 @@ func (p *Policy) Gaps(l *Limit) (gaps []string) {
 	}
 	for _, s := range p.Sources.Attributes {
 		if s.IsInBody() && p.needs(l, p.attributes.numbers[s.Name]) {
-			gaps = append(
-				gaps,
-				"it needs "+Printable(
-					s.Name,
-				)+", so forward-auth refuses a POST with 415 if it gets no body, as from nginx or Caddy",
-			)
+			const consequence = "so forward-auth refuses a POST with 415 if it gets no body, as from nginx or Caddy"
+			gaps = append(gaps, "it needs "+Printable(s.Name)+", "+consequence)
 		}
 	}
-	// A policy with no rules for HTTP requests is not meant for them.
+	// A policy with no attribute sources and no trusted proxies is not meant for forward-auth.
 	if names := p.Unsourced(l); names != nil && len(p.Sources.Attributes)+len(p.Sources.TrustedProxies) > 0 {
 		gaps = append(gaps, "forward-auth never has "+strings.Join(names, " or ")+", since attributes gives no source")
 	}
 	return gaps
 }
 
-// Unsourced lists the attributes that a limit needs and that an HTTP request does not give.
+// Unsourced returns the attributes that the limit needs and that nothing supplies for an HTTP
+// request.
 func (p *Policy) Unsourced(l *Limit) (names []string) {
 	if p.NeedsTable() {
-		return nil // its rows may come to give any
+		return nil // The table may gain a column for any attribute.
 	}
 	asked := slices.Clone(l.per)
 	for _, c := range l.match {
@@ -58,14 +55,20 @@ func (p *Policy) Unsourced(l *Limit) (names []string) {
 	return names
 }
 
-// Asks reports whether a limit that someone wrote needs an attribute from the caller.
+// NeedsFromCaller reports whether the caller must supply the attribute, for the lookup or for the
+// per or match of a limit other than the default baseline.
 func (p *Policy) Asks(name string) bool {
 	a, known := p.attributes.numbers[name]
-	return known && !p.Lookup.gives(a) &&
-		(p.Lookup != nil && p.Lookup.by == a || slices.ContainsFunc(p.AllLimits(), func(l *Limit) bool { return l.asks(a) }))
+	if !known || p.Lookup.gives(a) {
+		return false
+	}
+	if p.Lookup != nil && p.Lookup.by == a {
+		return true
+	}
+	return slices.ContainsFunc(p.AllLimits(), func(l *Limit) bool { return l.asks(a) })
 }
 
-// needs reports whether the limit depends on the attribute, by itself or through the lookup.
+// needs reports whether the limit depends on the attribute, directly or through the lookup.
 func (p *Policy) needs(l *Limit, a attribute) bool {
 	if l.implied || p.Lookup == nil || p.Lookup.by != a {
 		return slices.Contains(l.dependsOn(), a)
@@ -91,19 +94,9 @@ func (l *Limit) dependsOn() []attribute {
 	return attributes
 }
 
+// asks reports whether the limit's per or match needs the attribute from the request, and does not
+// capture it from the path. It is false for the default baseline.
 func (l *Limit) asks(a attribute) bool {
 	return !l.implied && !l.match.capture(a) &&
 		(slices.Contains(l.per, a) || slices.ContainsFunc(l.match, func(c condition) bool { return c.attribute == a }))
-}
-
-// Reads reports whether an attribute can make any difference.
-func (p *Policy) Reads(name string) bool {
-	_, known := p.attributes.find(name)
-	return known
-}
-
-// IsSecret reports whether an attribute's values must not be shown.
-func (p *Policy) IsSecret(name string) bool {
-	a, known := p.attributes.find(name)
-	return known && p.attributes.spellings[a].secret
 }
