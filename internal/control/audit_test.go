@@ -7,12 +7,16 @@ import (
 	"strings"
 	"time"
 
+	"github.com/weirhq/weir/internal/control/access"
+	"github.com/weirhq/weir/internal/control/audit"
+	"github.com/weirhq/weir/internal/control/db"
+
 	"github.com/weirhq/weir/internal/api/fleet"
 	"github.com/weirhq/weir/internal/limit/engine"
 )
 
 func reports(r *rig) {
-	ctx, node := r.Context(), Actor{"fleet", Node}
+	ctx, node := r.Context(), Actor{Name: "fleet", Role: Node}
 	must(r.Exempt(ctx, ann, exemption("tenant", "a", 86400)))(r)
 	r.expect("<nil>", r.promote(r.approved(atRate(5)), "shadow"))
 	now := r.sent()
@@ -75,7 +79,7 @@ func tampering(r *rig) {
 	}
 	r.expect("<nil>", r.verify(r.Plane))
 	unlock := `DROP TRIGGER audit_no_update; DROP TRIGGER audit_no_delete`
-	if r.db.file == "" {
+	if !r.db.IsSQLite() {
 		unlock = `DROP TRIGGER append_only ON audit`
 	}
 	must(r.db.Exec(unlock))(r)
@@ -93,12 +97,12 @@ func tampering(r *rig) {
 }
 
 func refusalFlood(r *rig) {
-	call := RefusedCall{Route: "GET /\x00\xff", Refusal: &Refusal{Status: 401}}
-	for range refusalsInSpan + 25 {
-		r.Refused(r.Context(), anonymous, call)
+	call := RefusedCall{Route: "GET /\x00\xff", Status: 401}
+	for range audit.RefusalsInSpan + 25 {
+		r.Refused(r.Context(), access.Anonymous, call)
 	}
 	r.Refused(r.Context(), ann, call)
-	r.pass(refusalSpan)
+	r.pass(audit.RefusalSpan)
 	r.sumUpRefusals(r.Context(), false)
 	var summary AuditPage
 	for len(summary.Entries) == 0 { // the upkeep may be the one that writes it
@@ -107,7 +111,7 @@ func refusalFlood(r *rig) {
 	r.expect("61 true", len(r.actions(Filter{Action: "call_refused"})), bytes.Contains(summary.Entries[0].Details, []byte(`"more":25`)))
 }
 
-func backup(r *rig) {
+func testBackup(r *rig) {
 	ctx := r.Context()
 	r.apply(source(withTable))
 	must(r.EditTable(ctx, ann, "customers", row("k", "tenant", "<é>")))(r)
@@ -132,7 +136,7 @@ func backup(r *rig) {
 		p := r.open(target)
 		after := must(p.Watch(ctx, fleet.Cursor{Epoch: before.Epoch, Revision: before.Revision}))(r)
 		r.expect("true <nil> ann", after.Whole, r.verify(p), must(p.Authenticate(ctx, secret))(r).Name)
-		r.expect(toJSON(with(before.Release, before.Rows, must(r.History(ctx, 0, 9))(r))), toJSON(with(after.Release, after.Rows, must(p.History(ctx, 0, 9))(r))))
+		r.expect(db.ToJSON(with(before.Release, before.Rows, must(r.History(ctx, 0, 9))(r))), db.ToJSON(with(after.Release, after.Rows, must(p.History(ctx, 0, 9))(r))))
 		r.expect("4", must(p.Propose(ctx, ann, atRate(6)))(r).Number)
 	}
 }

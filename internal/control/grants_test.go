@@ -7,6 +7,8 @@ import (
 	"strings"
 	"time"
 
+	"github.com/weirhq/weir/internal/control/refusal"
+
 	"github.com/weirhq/weir/internal/api/fleet"
 	"github.com/weirhq/weir/internal/base/authtoken"
 	"github.com/weirhq/weir/internal/limit/policy"
@@ -21,7 +23,7 @@ func exemption(name, value string, seconds int64) ExemptionRequest {
 	return ExemptionRequest{Terms: Terms{Match: map[string][]string{name: {value}}, Reason: "import"}, Seconds: seconds}
 }
 
-func exemptions(r *rig) {
+func testExemptions(r *rig) {
 	ctx := r.Context()
 	r.apply(source(withTable))
 	misspelled, dated := exemption("tenant", "a", 60), exemption("tenant", "a", 0)
@@ -31,21 +33,21 @@ func exemptions(r *rig) {
 		"lasts at most": dated, "client's word": exemption("team", "a", 60), `did you mean "chat"`: misspelled, "not an address": exemption("ip", "nowhere", 60),
 		"for everyone": {Terms: Terms{Reason: "all"}, Seconds: 60}, "give a reason": {Seconds: 60}, "is empty": exemption("tenant", "", 60), `did you mean "tenant"`: exemption("tennant", "a", 60), "names a segment": exemption("path", "/{tenant}", 60),
 	} {
-		r.refuses(400, want, failure(r.Exempt(ctx, ann, request)))
+		r.refuses(refusal.Invalid, want, failure(r.Exempt(ctx, ann, request)))
 	}
 	bypass := exemption("tenant", "b", 7200)
 	bypass.SelfApprove = true
-	r.refuses(403, "only an admin", failure(r.Exempt(ctx, ann, bypass)))
+	r.refuses(refusal.Forbidden, "only an admin", failure(r.Exempt(ctx, ann, bypass)))
 
 	x := must(r.Exempt(ctx, ann, exemption("tenant", "a", 3600)))(r)
 	r.expect("1 proposed ann 0", x.ID, x.State, x.Owner, len(r.sent().Release.Grants))
-	r.refuses(403, "someone else", failure(r.ApproveExemption(ctx, ann, 1, Verdict{})))
+	r.refuses(refusal.Forbidden, "someone else", failure(r.ApproveExemption(ctx, ann, 1, Verdict{})))
 	must(r.ApproveExemption(ctx, bob, 1, Verdict{}))(r)
 	must(r.Exempt(ctx, root, bypass))(r)
 	must(r.Exempt(ctx, ann, exemption("tenant", "c", 60)))(r)
 	r.expect("2", len(r.sent().Release.Grants))
 	r.pass(time.Hour)
-	r.refuses(409, "is expired", failure(r.ApproveExemption(ctx, bob, 3, Verdict{})))
+	r.refuses(refusal.Conflict, "is expired", failure(r.ApproveExemption(ctx, bob, 3, Verdict{})))
 	r.expect("1", len(r.sent().Release.Grants))
 	must(r.RevokeExemption(ctx, ann, 2, Verdict{}))(r)
 	r.expect("0 0 3", len(r.sent().Release.Grants), len(must(r.Exemptions(ctx, false))(r)), len(must(r.Exemptions(ctx, true))(r)))
@@ -61,13 +63,13 @@ func row(key string, cells ...string) Edit {
 	return e
 }
 
-func tables(r *rig) {
+func testTables(r *rig) {
 	ctx := r.Context()
 	edit := func(e Edit) (Edited, error) { return r.EditTable(ctx, ann, "customers", e) }
 	load := func(csv string, replace bool) (Edited, error) {
 		return r.ImportTable(ctx, ann, "customers", Import{CSV: []byte(csv), Replace: replace})
 	}
-	r.refuses(404, "propose one first", failure(edit(row("k0"))))
+	r.refuses(refusal.NotFound, "propose one first", failure(edit(row("k0"))))
 	proposal := must(r.Propose(ctx, ann, source(withTable)))(r)
 	r.expect("true", strings.Contains(fmt.Sprint(proposal.Warnings), "table customers has no rows"))
 
@@ -77,12 +79,12 @@ func tables(r *rig) {
 	}
 	r.expect("{customers 120 0 0 120 []} {customers 0 0 0 120 []}", must(load(csv, false))(r), must(load(csv, true))(r))
 	before := r.sent()
-	r.refuses(400, "line 122", failure(load(csv+"k200;t;fast\r\n", true)))
-	r.refuses(400, "no rows", failure(load("key,tenant\n", true)))
-	r.refuses(400, "names no limit", failure(edit(row("k1", "rate:cat", "5/s"))))
-	r.refuses(400, "give the row's key", failure(edit(row(" "))))
-	r.refuses(400, "control character", failure(edit(row("a\x00"))))
-	r.refuses(404, "has no row", failure(edit(Edit{Set: row("new").Set, Remove: []string{"absent"}})))
+	r.refuses(refusal.Invalid, "line 122", failure(load(csv+"k200;t;fast\r\n", true)))
+	r.refuses(refusal.Invalid, "no rows", failure(load("key,tenant\n", true)))
+	r.refuses(refusal.Invalid, "names no limit", failure(edit(row("k1", "rate:cat", "5/s"))))
+	r.refuses(refusal.Invalid, "give the row's key", failure(edit(row(" "))))
+	r.refuses(refusal.Invalid, "control character", failure(edit(row("a\x00"))))
+	r.refuses(refusal.NotFound, "has no row", failure(edit(Edit{Set: row("new").Set, Remove: []string{"absent"}})))
 	r.expect("120 true", len(before.Rows), r.sent().Revision == before.Revision)
 
 	must(edit(row("k1", "Plan", "pro", "rate:chat", "5/s")))(r)
@@ -108,28 +110,28 @@ func respelling(r *rig) {
 	done := must(r.EditTable(r.Context(), ann, "customers", row("k", "remark", "a")))(r)
 	r.expect(`[the policy does not use the column "remark"]`, done.Warnings)
 	const why = "stored by key, and this version finds them by key (secret)"
-	r.refuses(409, why, r.promote(hashed, "enforce"))
-	r.refuses(409, why, failure(r.Apply(r.Context(), root, source(withTable))))
-	r.refuses(400, "as a cell does", failure(r.EditTable(r.Context(), ann, "customers", row("tenant=a"))))
+	r.refuses(refusal.Conflict, why, r.promote(hashed, "enforce"))
+	r.refuses(refusal.Conflict, why, failure(r.Apply(r.Context(), root, source(withTable))))
+	r.refuses(refusal.Invalid, "as a cell does", failure(r.EditTable(r.Context(), ann, "customers", row("tenant=a"))))
 	must(r.EditTable(r.Context(), ann, "customers", Edit{Remove: []string{"k"}}))(r)
 	r.expect("<nil>", r.promote(hashed, "shadow"))
-	r.refuses(409, "is being rolled out", failure(r.EditTable(r.Context(), ann, "customers", row("k"))))
+	r.refuses(refusal.Conflict, "is being rolled out", failure(r.EditTable(r.Context(), ann, "customers", row("k"))))
 	r.expect("<nil>", r.promote(hashed, "enforce"))
 }
 
-func tokens(r *rig) {
+func testTokens(r *rig) {
 	ctx := r.Context()
 	made := must(r.CreateToken(ctx, root, "ann", Editor))(r)
 	r.expect("{ann editor} {admin admin}", must(r.Authenticate(ctx, made.Secret))(r), must(r.Authenticate(ctx, "root"))(r))
-	r.refuses(409, "revoke it first", failure(r.CreateToken(ctx, root, "ann", Admin)))
-	r.refuses(409, "own admin token", failure(r.CreateToken(ctx, root, "admin", Viewer)))
-	r.refuses(400, "cannot be a token's name", failure(r.CreateToken(ctx, root, "(weir)", Viewer)))
-	r.refuses(400, "role must be", failure(r.CreateToken(ctx, root, "bob", "owner")))
+	r.refuses(refusal.Conflict, "revoke it first", failure(r.CreateToken(ctx, root, "ann", Admin)))
+	r.refuses(refusal.Conflict, "own admin token", failure(r.CreateToken(ctx, root, "admin", Viewer)))
+	r.refuses(refusal.Invalid, "cannot be a token's name", failure(r.CreateToken(ctx, root, "(weir)", Viewer)))
+	r.refuses(refusal.Invalid, "role must be", failure(r.CreateToken(ctx, root, "bob", "owner")))
 	must(r.open(r.options).RevokeToken(ctx, root, "sha256:"+authtoken.Digest(made.Secret)))(r)
 	must(r.CreateToken(ctx, root, "ann", Viewer))(r)
-	r.refuses(401, "revoked", failure(r.Authenticate(ctx, made.Secret)))
-	r.refuses(401, "wrong", failure(r.Authenticate(ctx, authtoken.Digest(made.Secret))))
-	r.refuses(401, "send the token", failure(r.Authenticate(ctx, "")))
+	r.refuses(refusal.Unauthenticated, "revoked", failure(r.Authenticate(ctx, made.Secret)))
+	r.refuses(refusal.Unauthenticated, "wrong", failure(r.Authenticate(ctx, authtoken.Digest(made.Secret))))
+	r.refuses(refusal.Unauthenticated, "send the token", failure(r.Authenticate(ctx, "")))
 }
 
 // secrets looks through a backup, which has every table.
@@ -144,11 +146,11 @@ func secrets(r *rig) {
 	must(r.ImportTable(ctx, ann, "customers", Import{CSV: []byte("key\nhush-6")}))(r)
 	secret := must(r.CreateToken(ctx, root, "ann", Editor))(r).Secret
 	must(r.Propose(ctx, ann, source(strings.Replace(text, "hush-1", `"hush\x2d7"`, 1))))(r)
-	r.refuses(400, "write sha256:", failure(r.Propose(ctx, ann, source(strings.Replace(text, "[hush-1, 'hush-2']", "&s hush-8, user: *s", 1)))))
-	r.refuses(400, `did you mean "key"`, failure(r.Exempt(ctx, ann, exemption("Key", "hush-9", 60))))
+	r.refuses(refusal.Invalid, "write sha256:", failure(r.Propose(ctx, ann, source(strings.Replace(text, "[hush-1, 'hush-2']", "&s hush-8, user: *s", 1)))))
+	r.refuses(refusal.Invalid, `did you mean "key"`, failure(r.Exempt(ctx, ann, exemption("Key", "hush-9", 60))))
 	must(r.Rollback(ctx, ann, RollbackRequest{}))(r)
 	open := must(r.Propose(ctx, ann, source("limits: [{name: chat, per: key, rate: 5/s}]")))(r).Number
-	r.refuses(409, "does not keep key secret", r.promote(open, "shadow"))
+	r.refuses(refusal.Conflict, "does not keep key secret", r.promote(open, "shadow"))
 	var all bytes.Buffer
 	err := r.Backup(ctx, root, &all)
 	r.expect("<nil> true false false", err, strings.Contains(all.String(), "visible"), strings.Contains(all.String(), "hush"), strings.Contains(all.String(), secret))

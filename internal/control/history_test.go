@@ -4,8 +4,13 @@ import (
 	"cmp"
 	"crypto/sha256"
 	"fmt"
-	"net/http"
 	"time"
+
+	"github.com/weirhq/weir/internal/control/access"
+	"github.com/weirhq/weir/internal/control/orders"
+	"github.com/weirhq/weir/internal/control/refusal"
+	"github.com/weirhq/weir/internal/control/rollout"
+	"github.com/weirhq/weir/internal/control/traffic"
 
 	"github.com/weirhq/weir/internal/api/fleet"
 	"github.com/weirhq/weir/internal/limit/engine"
@@ -23,7 +28,7 @@ func (n *reporter) send(s fleet.Slice) {
 	n.number++
 	s.Number, s.At = n.number, cmp.Or(s.At, n.now())
 	for range 2 { // as if the first answer were lost
-		if err := n.Report(n.Context(), system, fleet.Report{Instance: n.instance, Status: fleet.Status{Name: n.instance}, Slice: &s, Sent: s.At}); err != nil {
+		if err := n.Report(n.Context(), access.System, fleet.Report{Instance: n.instance, Status: fleet.Status{Name: n.instance}, Slice: &s, Sent: s.At}); err != nil {
 			n.Fatal(err)
 		}
 	}
@@ -62,9 +67,9 @@ func history(r *rig) {
 	const whole = "550 35 [{no\x00isy 50 35} {quiet 500 0}]"
 	r.expect(whole, r.charted(time.Hour))
 
-	r.pass(fineHistory + time.Hour)
+	r.pass(traffic.FineHistory + time.Hour)
 	for range 2 {
-		r.expect("<nil>", r.tidy(r.Context()))
+		r.expect("<nil>", r.prune(r.Context()))
 	}
 	r.expect(whole+" 0 0 [] true", r.charted(24*time.Hour), r.charted(time.Hour), r.rows("periods") <= 2)
 
@@ -75,7 +80,7 @@ func history(r *rig) {
 	r.expect("3 0 []", r.charted(time.Hour))
 
 	r.pass(DefaultHistory + time.Hour)
-	r.expect("<nil> 0 0 0", r.tidy(r.Context()), r.rows("periods"), r.rows("points"), r.rows("denials"))
+	r.expect("<nil> 0 0 0", r.prune(r.Context()), r.rows("periods"), r.rows("points"), r.rows("denials"))
 }
 
 func denialAt(at time.Time, cause uint64, attributes map[string]string) fleet.Denial {
@@ -83,7 +88,7 @@ func denialAt(at time.Time, cause uint64, attributes map[string]string) fleet.De
 	return fleet.Denial{Explanation: engine.Explanation{Time: at, ID: id, PolicyVersion: 2, Limit: "chat", Key: "user=" + attributes["user"], Attributes: attributes}}
 }
 
-func denials(r *rig) {
+func testDenials(r *rig) {
 	r.apply(source("attributes: {key: {header: K, secret: true}}\nlimits: []"))
 	n, at := &reporter{rig: r, instance: "a"}, r.now()
 	one := denialAt(at, 1, map[string]string{"user": "<u>\n", "key": fmt.Sprintf("sha256:%x", sha256.Sum256([]byte("hush")))})
@@ -97,7 +102,7 @@ func denials(r *rig) {
 	x := must(r.Explain(r.Context(), among))(r)
 	r.expect("user=noisy true true", x.Key, x.ID == among, x.Like == flood.ID)
 	for _, id := range []engine.ID{{Time: among.Time + 1, Node: 5, Cause: 2}, {Time: among.Time, Node: 6, Cause: 2}, {Time: among.Time, Node: 5, Cause: 1}} {
-		r.refuses(http.StatusNotFound, "no denial with that id", failure(r.Explain(r.Context(), id)))
+		r.refuses(refusal.NotFound, "no denial with that id", failure(r.Explain(r.Context(), id)))
 	}
 	found := func(q DenialQuery) (causes []uint64) {
 		for _, x := range must(r.Denials(r.Context(), q))(r).Denials {
@@ -112,7 +117,7 @@ func denials(r *rig) {
 	wrong := func() string {
 		return fmt.Sprint(*must(r.Evidence(r.Context(), 2, 0))(r).Comparisons[0].All.Measures[1].New, must(r.Traffic(r.Context(), time.Hour))(r).Wrong)
 	}
-	r.refuses(http.StatusBadRequest, "give a reason", failure(r.MarkDenial(r.Context(), ann, one.ID, MarkRequest{})))
+	r.refuses(refusal.Invalid, "give a reason", failure(r.MarkDenial(r.Context(), ann, one.ID, MarkRequest{})))
 	for _, by := range []Actor{ann, bob} {
 		r.expect("ann 0.5 1 1", must(r.MarkDenial(r.Context(), by, one.ID, MarkRequest{Reason: "why"}))(r).Wrong.By, wrong(), r.Marked())
 	}
@@ -144,8 +149,8 @@ func errorBudget(r *rig) {
 		n.send(fleet.Slice{Burn: engine.Burn{Run: run, Requests: requests, Extra: extra}})
 		return r.states()[0]
 	}
-	r.refuses(http.StatusBadRequest, "are for a canary", failure(r.Promote(r.Context(), ann, v, Promotion{To: "shadow", ErrorBudget: new(1.0)})))
-	r.refuses(http.StatusBadRequest, "from 0 to 100", failure(r.Promote(r.Context(), ann, v, Promotion{To: "canary", By: "tenant", Percent: new(5.0), ErrorBudget: new(101.0)})))
+	r.refuses(refusal.Invalid, "are for a canary", failure(r.Promote(r.Context(), ann, v, Promotion{To: "shadow", ErrorBudget: new(1.0)})))
+	r.refuses(refusal.Invalid, "from 0 to 100", failure(r.Promote(r.Context(), ann, v, Promotion{To: "canary", By: "tenant", Percent: new(5.0), ErrorBudget: new(101.0)})))
 	r.expect("canary", burn(a, r.guardedCanary(v, 5, nil), 100, 100))
 
 	small := r.guardedCanary(v, 5, new(1.0))
@@ -154,12 +159,12 @@ func errorBudget(r *rig) {
 	r.expect("canary canary rolled_back", burn(a, small, 100, 100), burn(a, large, 2000, 20), burn(b, large, 50, 1))
 	status := must(r.Status(r.Context()))(r)
 	r.expect("the canary denied 21 more of 2050 requests than version 2 would have, and its error budget of 1% allows 20 2 true", status.Burned.Reason, status.Version, r.sent().Release.Rollout == nil)
-	r.expect("[error_budget_burned rollout_ended] <nil>", r.actions(Filter{Actor: system.Name}), r.verify(r.Plane))
+	r.expect("[error_budget_burned rollout_ended] <nil>", r.actions(Filter{Actor: access.System.Name}), r.verify(r.Plane))
 
 	// A good day does not pay for a bad ten minutes.
 	long := r.guardedCanary(v, 50, new(1.0))
 	r.expect("canary <nil>", burn(a, long, 1e6, 0), must(r.Status(r.Context()))(r).Burned)
-	r.pass(burnWindow + time.Minute)
+	r.pass(rollout.BurnWindow + time.Minute)
 	r.expect("rolled_back", burn(a, long, 1000, 11))
 }
 
@@ -204,10 +209,10 @@ func versionReport(r *rig) {
 }
 
 func resets(r *rig) {
-	for range maxResets {
+	for range orders.MaxResets {
 		must(r.Reset(r.Context(), ann, engine.Counter{Limit: "a", Key: "user=u"}, engine.ID{}, "why"))(r)
 	}
-	r.refuses(http.StatusConflict, "100 counters have been reset", failure(r.Reset(r.Context(), ann, engine.Counter{}, engine.ID{}, "why")))
+	r.refuses(refusal.Conflict, "100 counters have been reset", failure(r.Reset(r.Context(), ann, engine.Counter{}, engine.ID{}, "why")))
 	r.pass(engine.ResetLife)
 	must(r.Reset(r.Context(), ann, engine.Counter{Limit: "b"}, engine.ID{}, "why"))(r)
 	r.expect("1 [counter_reset]", len(r.sent().Release.Resets), r.actions(Filter{Subject: "limit b", Actor: "ann"}))

@@ -8,14 +8,19 @@ import (
 	"testing"
 	"time"
 
+	"github.com/weirhq/weir/internal/control/access"
+	"github.com/weirhq/weir/internal/control/refusal"
+	"github.com/weirhq/weir/internal/frontend/admin/advice"
+
 	"github.com/weirhq/weir/internal/api/fleet"
 	"github.com/weirhq/weir/internal/limit/policy"
 	"github.com/weirhq/weir/internal/testenv"
 )
 
 var (
-	ann = Actor{"ann", Approver}
-	bob = Actor{"bob", Approver}
+	root = access.Root
+	ann  = Actor{Name: "ann", Role: Approver}
+	bob  = Actor{Name: "bob", Role: Approver}
 )
 
 // rig is a control plane on a new database, on a clock that the test moves.
@@ -31,10 +36,10 @@ func TestSuite(t *testing.T) {
 	cases := map[string]func(*rig){
 		"approval": approval, "invalid proposals": invalidProposals, "conflicts": conflicts, "repeats": repeats, "rollback": rollback,
 		"two copies": twoCopies, "emergency": emergency, "respelling": respelling, "canary": canary, "schedule": schedule, "file": policyFile, "several planes": severalPlanes,
-		"exemptions": exemptions, "tables": tables, "tokens": tokens, "secrets": secrets, "reports": reports, "usage": usage,
-		"history": history, "denials": denials, "size of denials": denialsStayWithinTheirSize, "error budget": errorBudget, "version report": versionReport, "resets": resets,
+		"exemptions": testExemptions, "tables": testTables, "tokens": testTokens, "secrets": secrets, "reports": reports, "usage": testUsage,
+		"history": history, "denials": testDenials, "size of denials": denialsStayWithinTheirSize, "error budget": errorBudget, "version report": versionReport, "resets": resets,
 		"weakening": weakening, "acknowledging": acknowledging, "stamps": stamps, "stamps of a dead node": stampsOfADeadNode, "stamps with a lookup": stampsWithALookup,
-		"audit filters": auditFilters, "tampering": tampering, "refusals": refusalFlood, "backup": backup, "newer schema": newerSchema,
+		"audit filters": auditFilters, "tampering": tampering, "refusals": refusalFlood, "backup": testBackup, "newer schema": newerSchema,
 	}
 	run := func(t *testing.T, newDatabase func(*testing.T) Options) {
 		for name, test := range cases {
@@ -78,10 +83,13 @@ func must[T any](value T, err error) func(*rig) T {
 
 func failure[T any](_ T, err error) error { return err }
 
-func (r *rig) refuses(status int, text string, err error) {
+func with(values ...any) []any { return values }
+
+// refuses looks for text in the message that users get, which includes the advice for a hint.
+func (r *rig) refuses(kind refusal.Kind, text string, err error) {
 	r.Helper()
-	if refusal, ok := errors.AsType[*Refusal](err); !ok || refusal.Status != status || !strings.Contains(refusal.Detail, text) {
-		r.Errorf("got %#v, want %d and %q", err, status, text)
+	if refused, ok := errors.AsType[*Refusal](err); !ok || refused.Kind != kind || !strings.Contains(advice.Describe(err), text) {
+		r.Errorf("got %#v, want kind %d and %q", err, kind, text)
 	}
 }
 

@@ -2,8 +2,9 @@ package control
 
 import (
 	"fmt"
-	"net/http"
 	"time"
+
+	"github.com/weirhq/weir/internal/control/refusal"
 
 	"github.com/weirhq/weir/internal/agent/stats"
 	"github.com/weirhq/weir/internal/limit/engine"
@@ -45,7 +46,7 @@ func (d *denier) report() {
 }
 
 func (r *rig) confirms(id engine.ID, name, value string) bool {
-	return must(r.Confirm(r.Context(), id, Guess{map[string]string{name: value}}))(r).Confirmation.Matches
+	return must(r.Confirm(r.Context(), id, Guess{Attributes: map[string]string{name: value}}))(r).Confirmation.Matches
 }
 
 func stamps(r *rig) {
@@ -75,16 +76,16 @@ baseline: {per: tenant, rate: 0/s}`)
 	r.expect("true true false", r.confirms(doc, "doc", "7"), r.confirms(doc, "path", "/docs/7"), r.confirms(doc, "doc", "8"))
 	r.expect("true false", r.confirms(byAddress, "ip", "2001:db8::2"), r.confirms(byAddress, "ip", "2001:db9::1"))
 	r.expect("(all)", must(r.Explain(r.Context(), all))(r).Key)
-	x = must(r.Confirm(r.Context(), keyed, Guess{map[string]string{"key": "hush", "password": "p"}}))(r)
+	x = must(r.Confirm(r.Context(), keyed, Guess{Attributes: map[string]string{"key": "hush", "password": "p"}}))(r)
 	r.expect("key=sha256: 1 true", x.Key[:11], len(x.Attributes), r.confirms(keyed, "key", x.Attributes["key"]))
 	x = must(r.Explain(r.Context(), shared))(r)
 	r.expect("acme true", x.Attributes["tenant"], x.Like != engine.ID{})
 
-	r.refuses(http.StatusConflict, "not for tenant=globex", failure(r.MarkDenial(r.Context(), ann, tenant, MarkRequest{Reason: "why", Attributes: map[string]string{"tenant": "globex"}})))
+	r.refuses(refusal.Conflict, "not for tenant=globex", failure(r.MarkDenial(r.Context(), ann, tenant, MarkRequest{Reason: "why", Attributes: map[string]string{"tenant": "globex"}})))
 	r.expect("acme", must(r.MarkDenial(r.Context(), ann, tenant, MarkRequest{Reason: "why", Attributes: map[string]string{"tenant": "acme"}}))(r).Attributes["tenant"])
 	stranger := tenant
 	stranger.Node ^= 1
-	r.refuses(http.StatusNotFound, "has not reported", failure(r.Explain(r.Context(), stranger)))
+	r.refuses(refusal.NotFound, "has not reported", failure(r.Explain(r.Context(), stranger)))
 }
 
 // stampsOfADeadNode has a node that never reaches its control plane, and so runs its file as version 0.
@@ -95,7 +96,7 @@ func stampsOfADeadNode(r *rig) {
 	dead.recorder.Next(engine.Burn{}, false)
 	r.apply(p)
 	r.pass(time.Minute)
-	r.refuses(http.StatusNotFound, "has not reported", failure(r.Explain(r.Context(), id)))
+	r.refuses(refusal.NotFound, "has not reported", failure(r.Explain(r.Context(), id)))
 
 	r.startDenier("next", dir, 2, p).report()
 	x := must(r.Explain(r.Context(), id))(r)

@@ -7,6 +7,10 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/weirhq/weir/internal/control/access"
+	"github.com/weirhq/weir/internal/control/nodes"
+	"github.com/weirhq/weir/internal/control/refusal"
+
 	"github.com/weirhq/weir/internal/api/fleet"
 	"github.com/weirhq/weir/internal/limit/policy"
 )
@@ -16,20 +20,20 @@ func approval(r *rig) {
 	r.apply(atRate(60))
 	v := must(r.Propose(ctx, ann, atRate(30)))(r)
 	r.expect("3 2 ann ops [chat: 60/min to 30/min, counters kept]", v.Number, v.Base, v.Author, v.Owner, v.Changes)
-	r.refuses(409, "not approved", r.promote(3, "enforce"))
-	r.refuses(409, "not approved", failure(r.Promote(ctx, root, 3, Promotion{To: "canary", By: "user", Percent: new(5.0)})))
-	r.refuses(403, "someone else", failure(r.Approve(ctx, ann, 3, Verdict{})))
-	r.refuses(403, "only an admin", failure(r.Approve(ctx, ann, 3, Verdict{SelfApprove: true, Reason: "alone"})))
-	r.refuses(400, "needs a --reason", failure(r.Approve(ctx, Actor{"ann", Admin}, 3, Verdict{SelfApprove: true, Reason: " "})))
-	r.refuses(403, "someone else", failure(r.Approve(ctx, Actor{"ann", Admin}, 3, Verdict{})))
-	r.refuses(404, "no version 9", failure(r.Approve(ctx, bob, 9, Verdict{})))
+	r.refuses(refusal.Conflict, "not approved", r.promote(3, "enforce"))
+	r.refuses(refusal.Conflict, "not approved", failure(r.Promote(ctx, root, 3, Promotion{To: "canary", By: "user", Percent: new(5.0)})))
+	r.refuses(refusal.Forbidden, "someone else", failure(r.Approve(ctx, ann, 3, Verdict{})))
+	r.refuses(refusal.Forbidden, "only an admin", failure(r.Approve(ctx, ann, 3, Verdict{SelfApprove: true, Reason: "alone"})))
+	r.refuses(refusal.Invalid, "needs a --reason", failure(r.Approve(ctx, Actor{Name: "ann", Role: Admin}, 3, Verdict{SelfApprove: true, Reason: " "})))
+	r.refuses(refusal.Forbidden, "someone else", failure(r.Approve(ctx, Actor{Name: "ann", Role: Admin}, 3, Verdict{})))
+	r.refuses(refusal.NotFound, "no version 9", failure(r.Approve(ctx, bob, 9, Verdict{})))
 	r.expect("<nil> [shadow enforced superseded]", r.promote(3, "shadow"), r.states())
 
 	must(r.Reject(ctx, bob, 3, Verdict{}))(r)
 	r.expect("<nil> [rejected enforced superseded]", r.sent().Release.Rollout, r.states())
-	r.refuses(409, "rejected by bob", failure(r.Approve(ctx, root, 3, Verdict{})))
-	r.refuses(409, "rejected by bob", r.promote(3, "shadow"))
-	r.refuses(409, "rollback", failure(r.Reject(ctx, bob, 2, Verdict{})))
+	r.refuses(refusal.Conflict, "rejected by bob", failure(r.Approve(ctx, root, 3, Verdict{})))
+	r.refuses(refusal.Conflict, "rejected by bob", r.promote(3, "shadow"))
+	r.refuses(refusal.Conflict, "rollback", failure(r.Reject(ctx, bob, 2, Verdict{})))
 	r.expect("<nil> 4", r.promote(r.approved(atRate(20)), "enforce"), r.sent().Release.Enforced.Number)
 	r.expect("[version_proposed version_approved approval_bypassed version_enforced version_proposed version_promoted version_rejected rollout_ended "+
 		"version_proposed version_approved version_enforced]", r.actions(Filter{}))
@@ -50,8 +54,8 @@ func invalidProposals(r *rig) {
 		"larger than 8 MiB":              source(strings.Repeat("#", 8<<20)),
 		"give a reason":                  noReason, "has passed": late, "control character": control, "100 years off": never,
 	} {
-		r.refuses(400, want, failure(r.Propose(r.Context(), ann, p)))
-		r.refuses(400, want, failure(r.Apply(r.Context(), root, p)))
+		r.refuses(refusal.Invalid, want, failure(r.Propose(r.Context(), ann, p)))
+		r.refuses(refusal.Invalid, want, failure(r.Apply(r.Context(), root, p)))
 	}
 	r.expect("[enforced] true", r.states(), before == must(r.Entries(r.Context(), Filter{Most: 1}))(r).Head)
 }
@@ -61,13 +65,13 @@ func conflicts(r *rig) {
 	third := must(r.Propose(r.Context(), ann, atRate(30)))(r)
 	r.expect("version 3 by ann is open on the same base; once one is enforced, the other conflicts", third.Warnings[0])
 	r.expect("<nil>", r.promote(first, "shadow"))
-	r.refuses(409, "version 2 is being rolled out", r.promote(second, "enforce"))
+	r.refuses(refusal.Conflict, "version 2 is being rolled out", r.promote(second, "enforce"))
 	r.expect("<nil> [outdated outdated enforced superseded]", r.promote(first, "enforce"), r.states())
-	r.refuses(409, "based on version 1, and version 2 is now enforced", r.promote(second, "enforce"))
-	r.refuses(409, "conflict", failure(r.Approve(r.Context(), bob, third.Number, Verdict{})))
+	r.refuses(refusal.Conflict, "based on version 1, and version 2 is now enforced", r.promote(second, "enforce"))
+	r.refuses(refusal.Conflict, "conflict", failure(r.Approve(r.Context(), bob, third.Number, Verdict{})))
 	stale := atRate(50)
 	stale.Base = 1
-	r.refuses(409, "conflict", failure(r.Apply(r.Context(), root, stale)))
+	r.refuses(refusal.Conflict, "conflict", failure(r.Apply(r.Context(), root, stale)))
 }
 
 func twoCopies(r *rig) {
@@ -80,7 +84,7 @@ func twoCopies(r *rig) {
 	r.expect("true", must(r.Propose(r.Context(), ann, edited("12/min")))(r).Unchanged)
 	shown.Source = strings.TrimSpace(shown.Source)
 	other := edited("13/min")
-	r.refuses(409, "based on version 2, and version 4 is now enforced", failure(r.Propose(r.Context(), ann, other)))
+	r.refuses(refusal.Conflict, "based on version 2, and version 4 is now enforced", failure(r.Propose(r.Context(), ann, other)))
 	other.Base = 4
 	r.expect("5 false", must(r.Propose(r.Context(), ann, other))(r).Number, strings.Contains(must(r.Show(r.Context(), 5))(r).Source, "based on"))
 }
@@ -113,11 +117,11 @@ func canary(r *rig) {
 		p.To = "canary"
 		return failure(r.Promote(r.Context(), ann, n, p))
 	}
-	r.refuses(400, "needs --by", to(Promotion{Percent: new(10.0)}))
-	r.refuses(400, "above 0", to(Promotion{By: "user"}))
-	r.refuses(400, "0 to 100", to(Promotion{By: "user", Percent: new(101.0)}))
-	r.refuses(409, "the rate of chat changes, and its per lacks plan", to(Promotion{By: "plan", Percent: new(10.0)}))
-	r.refuses(400, "for a canary", failure(r.Promote(r.Context(), ann, n, Promotion{To: "enforce", By: "user"})))
+	r.refuses(refusal.Invalid, "needs --by", to(Promotion{Percent: new(10.0)}))
+	r.refuses(refusal.Invalid, "above 0", to(Promotion{By: "user"}))
+	r.refuses(refusal.Invalid, "0 to 100", to(Promotion{By: "user", Percent: new(101.0)}))
+	r.refuses(refusal.Conflict, "the rate of chat changes, and its per lacks plan", to(Promotion{By: "plan", Percent: new(10.0)}))
+	r.refuses(refusal.Invalid, "for a canary", failure(r.Promote(r.Context(), ann, n, Promotion{To: "enforce", By: "user"})))
 	r.expect("<nil> <nil>", to(Promotion{By: "tenant", Percent: new(10.0), Include: []string{" acme"}}), to(Promotion{Percent: new(50.0)}))
 	rollout := r.sent().Release.Rollout
 	r.expect("canary tenant 50 [acme]", rollout.Stage, rollout.By, rollout.Percent, rollout.Include)
@@ -127,12 +131,12 @@ func schedule(r *rig) {
 	later := atRate(5)
 	later.EffectiveAt = time.Now().Add(time.Hour)
 	n := r.approved(later)
-	r.refuses(409, "may deny no one before", failure(r.Promote(r.Context(), ann, n, Promotion{To: "canary", By: "user", Percent: new(1.0)})))
+	r.refuses(refusal.Conflict, "may deny no one before", failure(r.Promote(r.Context(), ann, n, Promotion{To: "canary", By: "user", Percent: new(1.0)})))
 	r.expect("<nil> <nil> [scheduled enforced]", r.promote(n, "shadow"), r.promote(n, "enforce"), r.states())
 	sent := r.sent().Release
 	r.expect("1 2 true", sent.Enforced.Number, sent.Candidate.Number, sent.Rollout.At.Equal(later.EffectiveAt.Truncate(time.Microsecond)))
 	r.pass(time.Hour)
-	r.expect("[enforced superseded] [version_enforced]", r.states(), r.actions(Filter{Actor: system.Name}))
+	r.expect("[enforced superseded] [version_enforced]", r.states(), r.actions(Filter{Actor: access.System.Name}))
 }
 
 func policyFile(r *rig) {
@@ -145,19 +149,19 @@ func policyFile(r *rig) {
 		r.expect([]string{"1", "1", "2", "3"}[i], must(r.RecordFile(r.Context(), d, nil))(r).Version)
 	}
 	const why = "weir.yaml is the source of truth"
-	r.refuses(409, why, failure(r.Propose(r.Context(), ann, atRate(9))))
-	r.refuses(409, why, failure(r.Apply(r.Context(), root, atRate(9))))
-	r.refuses(409, why, failure(r.Rollback(r.Context(), root, RollbackRequest{})))
-	r.refuses(409, why, r.promote(2, "shadow"))
+	r.refuses(refusal.Conflict, why, failure(r.Propose(r.Context(), ann, atRate(9))))
+	r.refuses(refusal.Conflict, why, failure(r.Apply(r.Context(), root, atRate(9))))
+	r.refuses(refusal.Conflict, why, failure(r.Rollback(r.Context(), root, RollbackRequest{})))
+	r.refuses(refusal.Conflict, why, r.promote(2, "shadow"))
 
 	options.File = ""
 	other, report := r.open(options), fleet.Report{Instance: "i", Status: fleet.Status{Name: "pinned", HasFile: true}}
 	r.expect("<nil>", r.Local().Report(r.Context(), report))
-	r.refuses(409, "pinned runs with --policy", failure(other.Apply(r.Context(), root, atRate(9))))
-	r.pass(silentAfter + time.Second)
-	r.expect("<nil> <nil>", r.Report(r.Context(), Actor{"fleet", Node}, report), failure(other.Apply(r.Context(), root, atRate(9))))
+	r.refuses(refusal.Conflict, "pinned runs with --policy", failure(other.Apply(r.Context(), root, atRate(9))))
+	r.pass(nodes.SilentAfter + time.Second)
+	r.expect("<nil> <nil>", r.Report(r.Context(), Actor{Name: "fleet", Role: Node}, report), failure(other.Apply(r.Context(), root, atRate(9))))
 
-	r.refuses(409, "add --replace-version 4", failure(r.RecordFile(r.Context(), atRate(1).Document, nil)))
+	r.refuses(refusal.Conflict, "add --replace-version 4", failure(r.RecordFile(r.Context(), atRate(1).Document, nil)))
 	options.File = "weir.yaml"
 	options.ReplaceVersion = 4
 	r.Plane = r.open(options)
@@ -190,7 +194,7 @@ func severalPlanes(r *rig) {
 			} else if _, err := p.Promote(r.Context(), ann, v.Number, Promotion{To: "enforce"}); err == nil {
 				winners.Add(1)
 			} else {
-				r.refuses(409, "conflict", err)
+				r.refuses(refusal.Conflict, "conflict", err)
 			}
 		})
 	}

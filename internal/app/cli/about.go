@@ -13,24 +13,17 @@ import (
 func (a *app) versionCommand() *cobra.Command {
 	return &cobra.Command{
 		Use:     "version",
-		Short:   "Say which release of Weir this is",
+		Short:   "Print the release of Weir",
 		Example: "  weir version --json",
 		Args:    cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			platform := runtime.GOOS + "/" + runtime.GOARCH
 			if a.json {
-				return printJSON(
-					cmd.OutOrStdout(),
-					map[string]string{"release": buildinfo.Name(), "go": runtime.Version(), "platform": platform},
-				)
+				info := map[string]string{"release": buildinfo.Name(), "go": runtime.Version(), "platform": platform}
+				return printJSON(cmd.OutOrStdout(), info)
 			}
-			_, err := fmt.Fprintf(
-				cmd.OutOrStdout(),
-				"weir %s (%s, %s)\n",
-				buildinfo.Name(),
-				runtime.Version(),
-				platform,
-			)
+			_, err := fmt.Fprintf(cmd.OutOrStdout(), "weir %s (%s, %s)\n",
+				buildinfo.Name(), runtime.Version(), platform)
 			return err
 		},
 	}
@@ -38,10 +31,12 @@ func (a *app) versionCommand() *cobra.Command {
 
 func schemaCommand() *cobra.Command {
 	return &cobra.Command{
-		Use:     "schema",
-		Short:   "Print the JSON Schema of a policy, for an editor",
-		Args:    cobra.NoArgs,
-		Long:    "Print the JSON Schema of a policy. An editor that uses yaml-language-server finds it by this first line in the policy:\n  # yaml-language-server: $schema=policy.schema.json",
+		Use:   "schema",
+		Short: "Print the JSON Schema of a policy, for an editor",
+		Args:  cobra.NoArgs,
+		Long: "Print the JSON Schema of a policy file.\n" +
+			"An editor that uses yaml-language-server finds the schema if the policy starts with this line:\n" +
+			"  # yaml-language-server: $schema=policy.schema.json",
 		Example: "  weir schema > policy.schema.json",
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			_, err := cmd.OutOrStdout().Write(policy.Schema())

@@ -25,14 +25,15 @@ import (
 )
 
 func addFilterFlags(f *pflag.FlagSet, filter *control.Filter) {
-	f.StringVar(&filter.Actor, "actor", "", "only what the token of this `name` did")
-	f.StringVar(&filter.Action, "action", "", "only actions with this `text` in them, such as bypass or store")
-	f.StringVar(&filter.Subject, "subject", "", "only about this `subject`, such as 'version 7'")
-	f.StringVar(&filter.Node, "node", "", "only what the node of this `name` reported")
-	f.Var(timeFlag{&filter.Since, -1}, "since", "from this time, or this long ago")
-	f.Var(timeFlag{&filter.Until, -1}, "until", "before this time, or this long ago")
+	f.StringVar(&filter.Actor, "actor", "", "only entries by the token with this `name`")
+	f.StringVar(&filter.Action, "action", "", "only actions that contain this `text`, such as bypass or store")
+	f.StringVar(&filter.Subject, "subject", "", "only entries about this `subject`, such as 'version 7'")
+	f.StringVar(&filter.Node, "node", "", "only entries reported by the node with this `name`")
+	f.Var(timeFlag{&filter.Since, -1}, "since", "start at this time, or this long ago, such as 2026-01-01 or 24h")
+	f.Var(timeFlag{&filter.Until, -1}, "until", "end before this time, or this long ago")
 }
 
+// auditPage fetches one page of the audit log.
 func (s *invocation) auditPage(f control.Filter) (control.AuditPage, error) {
 	query := url.Values{
 		"actor": {f.Actor}, "action": {f.Action}, "subject": {f.Subject}, "node": {f.Node},
@@ -42,6 +43,7 @@ func (s *invocation) auditPage(f control.Filter) (control.AuditPage, error) {
 	return get[control.AuditPage](s, "/v1/audit?"+query.Encode())
 }
 
+// setSpan adds the parameters since and until to a query, unless they are zero.
 func setSpan(query url.Values, since, until time.Time) {
 	for name, t := range map[string]time.Time{"since": since, "until": until} {
 		if !t.IsZero() {
@@ -50,16 +52,23 @@ func setSpan(query url.Values, since, until time.Time) {
 	}
 }
 
-// eachEntry gives the head that the log had at the last page.
+// eachEntry calls take for every audit entry that the filter selects, oldest first. It returns the
+// head that the log had when the last page was read.
 func (s *invocation) eachEntry(f control.Filter, take func(audit.Entry) error) (audit.Head, error) {
 	f.Most = 1000
 	for {
 		page, err := s.auditPage(f)
-		for i := 0; err == nil && i < len(page.Entries); i++ {
-			f.After, err = page.Entries[i].Seq, take(page.Entries[i])
-		}
-		if err != nil || len(page.Entries) < f.Most {
+		if err != nil {
 			return page.Head, err
+		}
+		for _, e := range page.Entries {
+			if err := take(e); err != nil {
+				return page.Head, err
+			}
+			f.After = e.Seq
+		}
+		if len(page.Entries) < f.Most {
+			return page.Head, nil
 		}
 	}
 }
@@ -67,31 +76,33 @@ func (s *invocation) eachEntry(f control.Filter, take func(audit.Entry) error) (
 func (a *app) auditCommand() *cobra.Command {
 	filter := control.Filter{Latest: true}
 	cmd := &cobra.Command{
-		Use: "audit", Short: "Show the latest of the audit log, export it, or verify it", Args: cobra.NoArgs,
-		Example: "  weir audit --since 24h --action bypass\n  weir audit export > audit.jsonl\n  weir audit verify",
+		Use:   "audit",
+		Short: "Show the audit log's latest entries, export the log, or verify it",
+		Args:  cobra.NoArgs,
+		Example: "  weir audit --since 24h --action bypass\n" +
+			"  weir audit export > audit.jsonl\n" +
+			"  weir audit verify",
 	}
 	addFilterFlags(cmd.Flags(), &filter)
-	cmd.Flags().IntVar(&filter.Most, "max", 100, "how many entries, up to 1000")
+	cmd.Flags().IntVar(&filter.Most, "max", 100, "the most entries to show, up to 1000")
 	cmd.AddCommand(a.exportCommand(), a.verifyCommand())
 	return a.withAdmin(cmd, func(s *invocation) error {
 		page, err := s.auditPage(filter)
 		return s.show(page, err, func() {
-			s.table(
-				"no entries",
-				"SEQ\tTIME\tBY\tACTION\tSUBJECT\tDETAILS",
-				rowsOf(page.Entries, func(e audit.Entry) []any {
-					if e.Node != "" {
-						e.Actor += " on " + e.Node
-					}
-					return []any{e.Seq, e.Time, e.Actor, e.Action, cmp.Or(e.Subject, "-"), detailWords(e.Details)}
-				}),
-			)
+			rows := rowsOf(page.Entries, func(e audit.Entry) []any {
+				if e.Node != "" {
+					e.Actor += " on " + e.Node
+				}
+				return []any{e.Seq, e.Time, e.Actor, e.Action, cmp.Or(e.Subject, "-"), describeDetails(e.Details)}
+			})
+			s.table("no entries", "SEQ\tTIME\tBY\tACTION\tSUBJECT\tDETAILS", rows)
 		})
 	})
 }
 
-// detailWords puts the reason first, and cuts long values, which --json has whole.
-func detailWords(raw json.RawMessage) string {
+// describeDetails formats an audit entry's details as NAME=VALUE pairs, with the reason first. It
+// cuts long values, which --json shows in full.
+func describeDetails(raw json.RawMessage) string {
 	const longest = 100
 	var details map[string]json.RawMessage
 	if json.Unmarshal(raw, &details) != nil {
@@ -110,9 +121,10 @@ func detailWords(raw json.RawMessage) string {
 		if utf8.RuneCountInString(word) > longest {
 			word = fmt.Sprintf("%.*s…", longest, word)
 		}
-		words = append(words, word)
 		if key == "reason" {
-			words = slices.Insert(words[:len(words)-1], 0, word)
+			words = slices.Insert(words, 0, word)
+		} else {
+			words = append(words, word)
 		}
 	}
 	return strings.Join(words, " ")
@@ -122,11 +134,13 @@ func (a *app) exportCommand() *cobra.Command {
 	var filter control.Filter
 	format := "jsonl"
 	cmd := &cobra.Command{
-		Use: "export", Short: "Print every entry, or those that the filters pick, oldest first", Args: cobra.NoArgs,
+		Use:     "export",
+		Short:   "Print all audit entries that match the filters, oldest first",
+		Args:    cobra.NoArgs,
 		Example: "  weir audit export > audit.jsonl\n  weir audit export --since 2026-01-01 --format csv",
 	}
 	addFilterFlags(cmd.Flags(), &filter)
-	cmd.Flags().Var(oneOf(&format, "jsonl", "csv"), "format", "only JSON Lines can be verified")
+	cmd.Flags().Var(oneOf(&format, "jsonl", "csv"), "format", "the output format; only jsonl can be verified later")
 	return a.withAdmin(cmd, func(s *invocation) error {
 		if format == "jsonl" {
 			lines := json.NewEncoder(s.out)
@@ -134,13 +148,10 @@ func (a *app) exportCommand() *cobra.Command {
 			return err
 		}
 		w := csv.NewWriter(s.out)
-		_ = w.Write(strings.Fields("seq time actor action subject node details hash")) // Error has it
+		_ = w.Write(strings.Fields("seq time actor action subject node details hash")) // w.Error reports a failure.
 		_, err := s.eachEntry(filter, func(e audit.Entry) error {
 			return w.Write([]string{
-				strconv.FormatInt(
-					e.Seq,
-					10,
-				),
+				strconv.FormatInt(e.Seq, 10),
 				e.Time.Format(time.RFC3339Nano),
 				csvutil.Text(e.Actor),
 				csvutil.Text(e.Action),
@@ -159,13 +170,15 @@ func (a *app) verifyCommand() *cobra.Command {
 	var known string
 	cmd := &cobra.Command{
 		Use:   "verify [FILE]",
-		Short: "Check the chain of hashes, in the control plane or in a whole export",
+		Short: "Check that the audit log, or a full export of it, has not been altered",
 		Args:  cobra.MaximumNArgs(1),
-		Long: "Check the chain of hashes, in the control plane or in a whole export, and print its head.\n" +
-			"Whoever can write to the database could rebuild the chain, so keep a head elsewhere, and pass it later as --head.",
+		Long: "Check the audit log's chain of hashes, in the control plane or in a full export.\n" +
+			"Print the hash of the last entry, which is called the head.\n" +
+			"Anyone who can write to the database could rebuild the chain.\n" +
+			"To detect that, keep the head somewhere else, and pass it later as --head.",
 		Example: "  weir audit verify\n  weir audit verify audit.jsonl --head 5f2c…",
 	}
-	cmd.Flags().StringVar(&known, "head", "", "a `hash` from an earlier run, which the chain must still have")
+	cmd.Flags().StringVar(&known, "head", "", "the head's `hash` from an earlier run, which must still be in the log")
 	return a.withAdmin(cmd, func(s *invocation) (err error) {
 		var chain, end audit.Head
 		known = strings.ToLower(strings.TrimSpace(known))
@@ -196,6 +209,7 @@ func (a *app) verifyCommand() *cobra.Command {
 	})
 }
 
+// eachExported calls take for each entry in a file that `weir audit export` wrote.
 func eachExported(path string, take func(audit.Entry) error) error {
 	file, err := openInput(path)
 	if err != nil {
@@ -206,9 +220,11 @@ func eachExported(path string, take func(audit.Entry) error) error {
 	entries.DisallowUnknownFields()
 	for n := 1; ; n++ {
 		var e audit.Entry
-		if err := entries.Decode(&e); errors.Is(err, io.EOF) && n > 1 {
+		err := entries.Decode(&e)
+		if errors.Is(err, io.EOF) && n > 1 {
 			return nil
-		} else if err != nil {
+		}
+		if err != nil {
 			return fmt.Errorf("%s: entry %d is not one that `weir audit export` wrote as JSON Lines: %w", path, n, err)
 		}
 		if err := take(e); err != nil {

@@ -16,10 +16,11 @@ import (
 
 func (a *app) backupCommand() *cobra.Command {
 	return a.withAdmin(&cobra.Command{
-		Use:     "backup FILE",
-		Short:   "Save a running control plane's versions, exemptions, tables, tokens and audit log",
-		Args:    exactly("the file to write"),
-		Long:    "Save a running control plane's versions, exemptions, tables, tokens and audit log, as they are at one instant.\nFILE is replaced only once the backup is whole. Counters are not in it.",
+		Use:   "backup FILE",
+		Short: "Save a running control plane's versions, exemptions, tables, tokens and audit log",
+		Args:  exactArgs("the file to write"),
+		Long: "Save a running control plane's versions, exemptions, tables, tokens and audit log.\n" +
+			"The backup shows one instant, and has no counters. FILE is replaced only once the backup is complete.",
 		Example: "  weir backup weir.backup",
 	}, func(s *invocation) error {
 		path := s.args[0]
@@ -27,20 +28,15 @@ func (a *app) backupCommand() *cobra.Command {
 			return err
 		}
 		err := atomicfile.Place(path, os.Rename, func(w io.Writer) error {
-			return s.Stream(
-				s.ctx,
-				http.MethodGet,
-				"/v1/backup",
-				nil,
-				0,
-				func(r io.Reader) error { return control.CheckBackup(io.TeeReader(r, w)) },
-			)
+			checkAndSave := func(r io.Reader) error { return control.CheckBackup(io.TeeReader(r, w)) }
+			return s.Stream(s.ctx, http.MethodGet, "/v1/backup", nil, 0, checkAndSave)
 		})
 		return s.show(map[string]string{"file": path}, err, func() { s.say("wrote %s", path) })
 	})
 }
 
-// checkReplaceable spares a file that is no backup, such as the policy.
+// checkReplaceable returns an error if path holds something other than a backup, such as the
+// policy. A missing or empty file may be replaced.
 func checkReplaceable(path string) error {
 	info, err := os.Stat(path)
 	if err != nil || info.Mode().IsRegular() && info.Size() == 0 {
@@ -52,7 +48,8 @@ func checkReplaceable(path string) error {
 			return err
 		}
 		defer file.Close()
-		if start, _ := bufio.NewReader(file).Peek(len(control.BackupStart)); string(start) == control.BackupStart {
+		start, _ := bufio.NewReader(file).Peek(len(control.BackupStart))
+		if string(start) == control.BackupStart {
 			return nil
 		}
 	}
@@ -65,10 +62,12 @@ func (a *app) restoreCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "restore FILE",
 		Short: "Fill a new database from a backup, before a node starts on it",
-		Args:  exactly("a backup"),
-		Long: "Fill a new database from a backup, before a node starts on it. It takes all of the backup or none.\nA backup of SQLite can go into PostgreSQL, and the other way round.\n" +
-			"It lists the tokens that it makes valid, since the backup knows of no later revocation.",
-		Example: "  weir restore weir.backup --data-dir ./weir-data\n  weir restore weir.backup --database postgres://weir@db/weir",
+		Args:  exactArgs("a backup"),
+		Long: "Fill a new database from a backup, before a node starts on it. It restores everything or nothing.\n" +
+			"A backup of SQLite can be restored into PostgreSQL, and the other way round.\n" +
+			"It lists the restored tokens, since a token that was revoked after the backup is valid again.",
+		Example: "  weir restore weir.backup --data-dir ./weir-data\n" +
+			"  weir restore weir.backup --database postgres://weir@db/weir",
 		RunE: func(cmd *cobra.Command, args []string) error {
 			file, err := os.Open(args[0])
 			if err != nil {
@@ -78,23 +77,17 @@ func (a *app) restoreCommand() *cobra.Command {
 			done, err := control.Restore(cmd.Context(), options, file, revoke...)
 			s := &invocation{out: cmd.OutOrStdout(), json: a.json}
 			return s.show(done, err, func() {
-				s.say(
-					"restored: version %d is enforced, and the audit log has %d entries",
-					done.Version,
-					done.AuditEntries,
-				)
+				s.say("restored: version %d is enforced, and the audit log has %d entries",
+					done.Version, done.AuditEntries)
 				s.printRestoredTokens(done.Tokens)
 			})
 		},
 	}
-	cmd.Flags().StringVar(&options.DataDir, "data-dir", defaultDataDir, "the `folder` for SQLite")
+	cmd.Flags().StringVar(&options.DataDir, "data-dir", defaultDataDir,
+		"the data `folder` in which to create the SQLite database")
 	cmd.Flags().StringVar(&options.Database, "database", "", databaseUsage)
-	cmd.Flags().StringSliceVar(
-		&revoke,
-		"revoke",
-		nil,
-		"revoke the token with this `name` as part of the restore; repeat it for several",
-	)
+	cmd.Flags().StringSliceVar(&revoke, "revoke", nil,
+		"revoke the token with this `name` as part of the restore; repeat it for several")
 	return cmd
 }
 
@@ -105,13 +98,8 @@ func (s *invocation) printRestoredTokens(tokens []control.Token) {
 	}
 	s.say("these tokens are valid, even if they were revoked after the backup was taken:")
 	for _, k := range tokens {
-		s.say(
-			"  %s (%s), made by %s on %s",
-			oneLine(k.Name),
-			oneLine(string(k.Role)),
-			oneLine(k.CreatedBy),
-			k.CreatedAt.Format(time.DateOnly),
-		)
+		s.say("  %s (%s), made by %s on %s",
+			oneLine(k.Name), oneLine(string(k.Role)), oneLine(k.CreatedBy), k.CreatedAt.Format(time.DateOnly))
 	}
 	s.say("revoke any such token with `weir token revoke NAME`")
 }

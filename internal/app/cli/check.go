@@ -26,17 +26,15 @@ func (a *app) checkCommand() *cobra.Command {
 		ticket  bool
 	)
 	cmd := &cobra.Command{
-		Use:     "check [NAME=VALUE...]",
-		Short:   "Ask a node for a decision",
-		Long:    "Ask a node whether a request with these attributes may pass. It is charged, unless --peek is given.\nA denial exits with 1.",
+		Use:   "check [NAME=VALUE...]",
+		Short: "Ask a node whether a request is allowed",
+		Long: "Ask a node whether a request with these attributes is allowed.\n" +
+			"The request counts against its limits, unless --peek is given. If it is denied, the exit code is 1.",
 		Example: "  weir check user=alice path=/api/chat\n  weir check tenant=acme --cost tokens=500 --peek",
 		RunE: func(cmd *cobra.Command, args []string) error {
 			request.Ticket = engine.WishOf(ticket, false)
-			if err := cmp.Or(
-				addAttributes(&request, args),
-				addCosts(&request, costs),
-				atLeast("wait", request.Wait, 0),
-			); err != nil {
+			err := cmp.Or(addAttributes(&request, args), addCosts(&request, costs), atLeast("wait", request.Wait, 0))
+			if err != nil {
 				return usageError{err}
 			}
 			return a.check(cmd, &node, &request)
@@ -44,22 +42,23 @@ func (a *app) checkCommand() *cobra.Command {
 	}
 	f := cmd.Flags()
 	f.SortFlags = false
-	f.StringArrayVar(&costs, "cost", nil, "a number of requests, or `UNIT=AMOUNT`; repeat it for several units")
-	f.BoolVar(&request.Peek, "peek", false, "answer without charging")
-	f.DurationVar(&request.Wait, "wait", 0, "wait this long for a turn")
-	f.BoolVar(&ticket, "ticket", false, "ask for a ticket")
+	f.StringArrayVar(&costs, "cost", nil,
+		"the request's cost: a number of requests, or `UNIT=AMOUNT`; repeat it for several units")
+	f.BoolVar(&request.Peek, "peek", false, "get the decision without counting the request")
+	f.DurationVar(&request.Wait, "wait", 0, "if the request is over a limit, wait up to this long for it to be allowed")
+	f.BoolVar(&ticket, "ticket", false, "ask for a ticket, with which the request can later be finished or refunded")
 	node.register(f)
 	return cmd
 }
 
+// addAttributes adds NAME=VALUE arguments to a request.
 func addAttributes(r *engine.Request, args []string) error {
-	return pairs(
-		args,
-		"an attribute like user=alice",
-		func(name, value string) { r.Attributes = append(r.Attributes, name, value) },
-	)
+	return parsePairs(args, "an attribute like user=alice", func(name, value string) {
+		r.Attributes = append(r.Attributes, name, value)
+	})
 }
 
+// addCosts adds the values of --cost to a request.
 func addCosts(r *engine.Request, texts []string) error {
 	for _, text := range texts {
 		unit, number, ok := strings.Cut(text, "=")
@@ -94,7 +93,7 @@ func (a *app) check(cmd *cobra.Command, node *nodeFlags, request *engine.Request
 	case a.json:
 		err = printJSON(cmd.OutOrStdout(), answer)
 	default:
-		err = printAnswer(cmd.OutOrStdout(), &answer)
+		err = printDecision(cmd.OutOrStdout(), &answer)
 	}
 	if err == nil && !answer.Allowed {
 		return errReported
@@ -102,10 +101,10 @@ func (a *app) check(cmd *cobra.Command, node *nodeFlags, request *engine.Request
 	return err
 }
 
-func printAnswer(out io.Writer, answer *wire.Answer) error {
+// printDecision prints the result of `weir check`, with a line for each limit.
+func printDecision(out io.Writer, answer *wire.Answer) error {
 	w := tabwriter.NewWriter(out, 0, 0, 2, ' ', 0)
-	verdicts := map[bool]string{true: "allowed", false: "denied"}
-	fmt.Fprint(w, verdicts[answer.Allowed])
+	fmt.Fprint(w, allowedOrDenied(answer.Allowed))
 	if !answer.Allowed && answer.Limit != "" {
 		fmt.Fprint(w, " by ", answer.Limit)
 	}
@@ -126,7 +125,7 @@ func printAnswer(out io.Writer, answer *wire.Answer) error {
 		fmt.Fprintln(w, "degraded: this is not the store's exact answer; weir status says why")
 	}
 	for _, l := range answer.Limits {
-		verdict := verdicts[l.Allowed]
+		verdict := allowedOrDenied(l.Allowed)
 		if l.Shadow {
 			verdict += " in shadow"
 		}
@@ -136,4 +135,11 @@ func printAnswer(out io.Writer, answer *wire.Answer) error {
 		fmt.Fprintf(w, "ticket, good for %s: %s\n", answer.Hold.Duration(), answer.Ticket)
 	}
 	return w.Flush()
+}
+
+func allowedOrDenied(allowed bool) string {
+	if allowed {
+		return "allowed"
+	}
+	return "denied"
 }

@@ -1,4 +1,9 @@
 // Package cli is the weir command.
+//
+// cli.go builds the tree of commands, and sets the exit code. Most other files hold one command
+// with its subcommands. admin.go has what the commands that call the admin API share, and flags.go
+// has the types of flags and the parsing of arguments. The other files that end in flags.go each
+// hold a group of flags, and envoyenv.go reads the environment variables of envoyproxy/ratelimit.
 package cli
 
 import (
@@ -13,28 +18,30 @@ import (
 	"golang.org/x/term"
 
 	"github.com/weirhq/weir/internal/base/buildinfo"
+	"github.com/weirhq/weir/internal/frontend/admin/advice"
 )
 
-// Exit codes.
+// These are the exit codes for a command that failed, and for a command that was called wrongly.
 const (
 	exitRefused = 1
 	exitUsage   = 2
 )
 
-// errReported fails a command that has already said why.
+// errReported fails a command that has already printed the cause.
 var errReported = errors.New("reported")
 
-// usageError is a fault in how a command was called.
+// usageError is a mistake in a command's flags or arguments. It leads to the exit code exitUsage.
 type usageError struct{ error }
 
-// app is what all commands share.
+// app holds the state that all commands share.
 type app struct {
 	json bool
-	// started tells a command's own errors from those of its arguments.
+	// started is set once the flags and arguments are accepted. Any error before that is a usage
+	// error.
 	started bool
 }
 
-// Commands is the tree of them, for the test that holds every command and flag.
+// Commands returns a new tree of all commands, so that a test can list every command and flag.
 func Commands() *cobra.Command { return new(app).rootCommand() }
 
 func (a *app) rootCommand() *cobra.Command {
@@ -42,7 +49,8 @@ func (a *app) rootCommand() *cobra.Command {
 		Use:   "weir",
 		Short: "Weir is a distributed rate limiter",
 		Long: "Weir is a distributed rate limiter.\n\n" +
-			"Every flag but --all, --replace and --self-approve is also an environment variable: --data-dir is WEIR_DATA_DIR.\n" +
+			"Flags can also be set as environment variables: --data-dir is WEIR_DATA_DIR.\n" +
+			"The exceptions are --acknowledge, --all, --dry-run, --replace and --self-approve.\n" +
 			"The exit code is 0 for success, 1 for a refusal or an invalid file, and 2 for bad usage.",
 		Example:       "  weir demo\n  weir init\n  weir serve --policy weir.yaml\n  weir check user=alice",
 		Version:       buildinfo.Name(),
@@ -54,33 +62,36 @@ func (a *app) rootCommand() *cobra.Command {
 			return err
 		},
 	}
-	root.PersistentFlags().BoolVar(&a.json, "json", false, "print JSON")
-	for _, group := range []struct {
-		title    string
-		commands []*cobra.Command
-	}{
-		{"Run", []*cobra.Command{a.demoCommand(), a.serveCommand()}},
-		{"Write a policy, and try it", []*cobra.Command{a.initCommand(), a.suggestCommand(), a.validateCommand(), a.replayCommand(), a.drillCommand(), schemaCommand()}},
-		{"Change limits", []*cobra.Command{a.policyCommand(), a.exemptCommand(), a.tableCommand(), a.resetCommand()}},
-		{"See what happens", []*cobra.Command{a.checkCommand(), a.statusCommand(), a.explainCommand(), a.denialCommand(), a.reportCommand(), a.usageCommand(), a.auditCommand()}},
-		{"Operate", []*cobra.Command{a.gatewayCommand(), a.queueCommand(), a.tokenCommand(), a.backupCommand(), a.restoreCommand()}},
-	} {
-		root.AddGroup(&cobra.Group{ID: group.title, Title: group.title + ":"})
-		for _, cmd := range group.commands {
-			cmd.GroupID = group.title
-			root.AddCommand(cmd)
-		}
-	}
+	root.PersistentFlags().BoolVar(&a.json, "json", false, "print the output as JSON")
+	addSection(root, "Run", a.demoCommand(), a.serveCommand())
+	addSection(root, "Write a policy, and try it",
+		a.initCommand(), a.suggestCommand(), a.validateCommand(), a.replayCommand(), a.drillCommand(), schemaCommand())
+	addSection(root, "Change limits", a.policyCommand(), a.exemptCommand(), a.tableCommand(), a.resetCommand())
+	addSection(root, "See what happens", a.checkCommand(), a.statusCommand(), a.explainCommand(), a.denialCommand(),
+		a.reportCommand(), a.usageCommand(), a.auditCommand())
+	addSection(root, "Operate",
+		a.gatewayCommand(), a.queueCommand(), a.tokenCommand(), a.backupCommand(), a.restoreCommand())
 	root.AddCommand(a.versionCommand())
 	addCompletions(root)
 	root.InitDefaultCompletionCmd()
 	if completion, _, err := root.Find([]string{"completion"}); err == nil {
-		completion.RunE = showHelp // so that a misspelled shell is refused, and no help is saved as a script
+		// This makes a misspelled shell an error, so that the help is not saved as a script.
+		completion.RunE = showHelp
 	}
 	return root
 }
 
-// Main runs the command line, and returns the exit code.
+// addSection adds commands to root, under one heading of the help.
+func addSection(root *cobra.Command, title string, commands ...*cobra.Command) {
+	root.AddGroup(&cobra.Group{ID: title, Title: title + ":"})
+	for _, cmd := range commands {
+		cmd.GroupID = title
+		root.AddCommand(cmd)
+	}
+}
+
+// Main runs the command that os.Args name, and blocks until it ends. It prints any error, and
+// returns the exit code.
 func Main() int {
 	a := &app{}
 	cmd, err := a.rootCommand().ExecuteC()
@@ -90,17 +101,19 @@ func Main() int {
 	case errors.Is(err, errReported):
 		return exitRefused
 	case !a.started || errors.As(err, new(usageError)):
-		a.complain(err, fmt.Sprintf("Run '%s --help' for usage.\n", cmd.CommandPath()))
+		a.printError(err, fmt.Sprintf("Run '%s --help' for usage.\n", cmd.CommandPath()))
 		return exitUsage
 	}
-	a.complain(err, "")
+	a.printError(err, "")
 	return exitRefused
 }
 
-func (a *app) complain(err error, advice string) {
-	fmt.Fprintf(os.Stderr, "weir: %v\n%s", err, advice)
+// printError prints err and then footer to standard error. With --json, it also prints err as JSON.
+func (a *app) printError(err error, footer string) {
+	message := advice.Describe(err)
+	fmt.Fprintf(os.Stderr, "weir: %s\n%s", message, footer)
 	if a.json {
-		_ = printJSON(os.Stdout, map[string]string{"error": err.Error()}) // it is on stderr too
+		_ = printJSON(os.Stdout, map[string]string{"error": message}) // The message is on stderr too.
 	}
 }
 

@@ -7,17 +7,15 @@ import (
 	"github.com/spf13/pflag"
 )
 
-// addCompletions offers a flag's fixed values, and offers files only where a file or a folder belongs.
+// addCompletions sets up shell completion for cmd and its subcommands. A flag with fixed values
+// offers those values, and file names are offered only where a file or a folder belongs.
 func addCompletions(cmd *cobra.Command) {
 	cmd.Flags().VisitAll(func(f *pflag.Flag) {
-		switch kind, _ := pflag.UnquoteUsage(f); {
+		kind, _ := pflag.UnquoteUsage(f) // This is the word in backquotes in the flag's help, or its type.
+		switch {
 		case strings.Contains(f.Value.Type(), "|"):
-			cobra.CheckErr(
-				cmd.RegisterFlagCompletionFunc(
-					f.Name,
-					cobra.FixedCompletions(strings.Split(f.Value.Type(), "|"), cobra.ShellCompDirectiveNoFileComp),
-				),
-			)
+			choices := cobra.FixedCompletions(strings.Split(f.Value.Type(), "|"), cobra.ShellCompDirectiveNoFileComp)
+			cobra.CheckErr(cmd.RegisterFlagCompletionFunc(f.Name, choices))
 		case kind == "folder":
 			cobra.CheckErr(cmd.MarkFlagDirname(f.Name))
 		case kind != "" && kind != "file" && kind != "path" && kind != "program":

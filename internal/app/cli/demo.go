@@ -27,38 +27,41 @@ func (a *app) demoCommand() *cobra.Command {
 	var address string
 	cmd := &cobra.Command{
 		Use:   "demo",
-		Short: "See it all work: a node, a toy backend, a noisy tenant and an outage",
+		Short: "Run a demo with a node, a sample backend, a noisy tenant and an outage",
 		Args:  cobra.NoArgs,
-		Long: "Start a node with a gateway, a toy backend and traffic with a noisy tenant and an outage, and print a link to the console.\n" +
-			"It all runs on loopback, in a temporary folder that is deleted at the end.",
+		Long: "Start a node with a gateway and a sample backend, and print a link to the console.\n" +
+			"The demo sends traffic that includes a noisy tenant, and stages an outage.\n" +
+			"Everything runs on localhost, in a temporary folder that is deleted at the end.",
 		Example: "  weir demo\n  weir demo --for 2min --admin-listen 127.0.0.1:9090",
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			ctx, stop := signal.NotifyContext(cmd.Context(), os.Interrupt, syscall.SIGTERM, syscall.SIGHUP)
 			defer stop()
 			if lasts > 0 {
-				defer time.AfterFunc(lasts, stop).Stop()
+				timer := time.AfterFunc(lasts, stop)
+				defer timer.Stop()
 			}
 			// Another node may well have the usual port.
-			if !cmd.Flags().Changed("admin-listen") {
-				if socket, err := net.Listen("tcp", address); err != nil || socket.Close() != nil {
-					address = anyPort
-				}
+			if !cmd.Flags().Changed("admin-listen") && !canListen(address) {
+				address = anyPort
 			}
 			return a.demo(ctx, cmd.OutOrStdout(), address)
 		},
 	}
 	cmd.Flags().Var(spanFlag{&lasts}, "for", "stop after this long (default: at Ctrl-C)")
-	cmd.Flags().StringVar(
-		&address,
-		"admin-listen",
-		"127.0.0.1:8082",
-		"the console's `address`; if the default is taken, any free port",
-	)
+	cmd.Flags().StringVar(&address, "admin-listen", "127.0.0.1:8082",
+		"the console's `address`; if the default is taken, any free port")
 	return cmd
 }
 
 const anyPort = "127.0.0.1:0"
 
+// canListen reports whether a TCP address is free, by listening on it for a moment.
+func canListen(address string) bool {
+	socket, err := net.Listen("tcp", address)
+	return err == nil && socket.Close() == nil
+}
+
+// demo runs the demo's node and traffic until ctx ends, with the console at address.
 func (a *app) demo(ctx context.Context, out io.Writer, address string) error {
 	if address == server.Off {
 		return usageError{errors.New("the demo needs its console")}
@@ -77,9 +80,7 @@ func (a *app) demo(ctx context.Context, out io.Writer, address string) error {
 		AdminToken:  rootToken,
 		Gateway:     server.Gateway{File: d.GatewayFile, Listen: anyPort},
 		Queue:       server.Queue{Address: server.Embedded},
-		Control: server.Control{
-			NodeName: "demo",
-		},
+		Control:     server.Control{NodeName: "demo"},
 		Store:       open.Options{Address: "memory", Namespace: redis.DefaultNamespace, DataDir: d.Dir},
 		Logger:      slog.New(slog.DiscardHandler),
 		OnListening: func(urls map[string]string) { listening <- urls },
@@ -93,22 +94,20 @@ func (a *app) demo(ctx context.Context, out io.Writer, address string) error {
 	case err := <-stopped:
 		return err
 	case urls := <-listening:
-		err = d.Run(
-			ctx,
-			demo.Node{Admin: urls["admin"], Gateway: urls["gateway"], Token: rootToken},
-			func(w demo.Welcome) {
-				if a.json {
-					_ = json.NewEncoder(out).Encode(w) // there is nowhere to say so
-				} else {
-					w.Print(out)
-				}
-			},
-			func(news string) {
-				if !a.json {
-					fmt.Fprintln(out, time.Now().Format(time.TimeOnly), news)
-				}
-			},
-		)
+		welcome := func(w demo.Welcome) {
+			if a.json {
+				_ = json.NewEncoder(out).Encode(w) // A failure to print cannot be reported either.
+			} else {
+				w.Print(out)
+			}
+		}
+		announce := func(news string) {
+			if !a.json {
+				fmt.Fprintln(out, time.Now().Format(time.TimeOnly), news)
+			}
+		}
+		node := demo.Node{Admin: urls["admin"], Gateway: urls["gateway"], Token: rootToken}
+		err = d.Run(ctx, node, welcome, announce)
 	}
 	end()
 	return errors.Join(err, <-stopped)

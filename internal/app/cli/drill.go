@@ -17,7 +17,7 @@ import (
 	"github.com/weirhq/weir/internal/tools/drill"
 )
 
-// Bounds of a drill, which all runs on one machine.
+// A whole drill runs on one machine, so its size is bounded.
 const (
 	maxDrillNodes   = 16
 	maxDrillTimeout = 5 * time.Second
@@ -30,26 +30,26 @@ func (a *app) drillCommand() *cobra.Command {
 	)
 	cmd := &cobra.Command{
 		Use:   "drill --policy FILE",
-		Short: "Run a policy through a burst, a store outage, an empty store, a hot tenant and a rollback",
-		Long: "Run a policy through a burst, a store outage, a store that returns empty, a hot tenant and a rollback.\n" +
-			"The drill starts its own Redis and nodes on loopback, and touches no others. It takes about 20 seconds.\n" +
-			"A warning is for harm that the policy chose, and a failure, which exits with 1, for a broken bound.",
-		Example: "  weir drill --policy weir.yaml\n  weir drill --policy weir.yaml --limit chat-user --nodes 8 --strict",
-		Args:    policyAsFlag,
+		Short: "Test a policy against a burst, a Redis outage, data loss, a hot tenant and a rollback",
+		Long: "Test a policy against a burst, a Redis outage, " +
+			"a Redis that comes back empty, a hot tenant and a rollback.\n" +
+			"The drill starts its own Redis and nodes on localhost, " +
+			"and touches no others. It takes about 20 seconds.\n" +
+			"A warning reports harm that follows from the policy's own settings.\n" +
+			"A failure reports that a guarantee was broken, and makes the exit code 1.",
+		Example: "  weir drill --policy weir.yaml\n" +
+			"  weir drill --policy weir.yaml --limit chat-user --nodes 8 --strict",
+		Args: policyAsFlag,
 		RunE: func(cmd *cobra.Command, _ []string) (err error) {
 			if options.Nodes > maxDrillNodes || options.StoreTimeout > maxDrillTimeout {
-				return usageError{
-					fmt.Errorf(
-						"a drill has at most %d nodes, and a store timeout of at most %v",
-						maxDrillNodes,
-						maxDrillTimeout,
-					),
-				}
+				const format = "a drill has at most %d nodes, and a store timeout of at most %v"
+				return usageError{fmt.Errorf(format, maxDrillNodes, maxDrillTimeout)}
 			}
-			if err := cmp.Or(
+			err = cmp.Or(
 				atLeast("nodes", options.Nodes, 1),
 				atLeast("store-timeout", options.StoreTimeout, time.Millisecond),
-			); err != nil {
+			)
+			if err != nil {
 				return err
 			}
 			options.Source, err = yamlfile.ReadFile(policyFile)
@@ -67,15 +67,15 @@ func (a *app) drillCommand() *cobra.Command {
 	f.StringVar(&policyFile, "policy", "", "the policy `file`")
 	f.StringSliceVar(&options.Limits, "limit", nil, "drill only the limit with this `name`; repeat it, or use commas")
 	f.IntVar(&options.Nodes, "nodes", 3, "how many nodes to start")
-	f.DurationVar(&options.StoreTimeout, "store-timeout", redis.DefaultTimeout, "their longest wait for Redis")
-	f.StringVar(&options.RedisServer, "redis-server", "redis-server", "the `program` of Redis or Valkey")
-	f.BoolVar(&options.Strict, "strict", false, "take a warning as a failure")
-	required(cmd, "policy")
+	f.DurationVar(&options.StoreTimeout, "store-timeout", redis.DefaultTimeout, "how long the nodes wait for Redis")
+	f.StringVar(&options.RedisServer, "redis-server", "redis-server", "the Redis or Valkey server `program` to start")
+	f.BoolVar(&options.Strict, "strict", false, "treat warnings as failures")
+	markRequired(cmd, "policy")
 	return cmd
 }
 
 func (a *app) drill(cmd *cobra.Command, options drill.Options) error {
-	// Each of these would otherwise leave Redis running.
+	// Each of these signals would otherwise leave Redis running.
 	ctx, stop := signal.NotifyContext(cmd.Context(), os.Interrupt, syscall.SIGTERM, syscall.SIGHUP)
 	defer stop()
 	options.OnScenario = func(s drill.Scenario) {

@@ -17,74 +17,62 @@ import (
 	"github.com/spf13/pflag"
 )
 
-// envoyEnvironment gives flags that are not otherwise set the values of
-// envoyproxy/ratelimit's environment variables.
+// envoyEnvironment copies the environment variables of envoyproxy/ratelimit into the flags that are
+// not otherwise set.
 type envoyEnvironment struct {
 	flags *pflag.FlagSet
-	used  []string
-	err   error
+	// used names the variables that have been read.
+	used []string
+	// err joins all mistakes found so far.
+	err error
 }
 
-// ignoredPattern has that product's variables, of which those not used are warned of.
+// ignoredPattern matches variables of envoyproxy/ratelimit. Weir warns of each match that it has
+// not read.
 var ignoredPattern = regexp.MustCompile(
 	`^((REDIS|MEMCACHE|STATSD|PROMETHEUS|TRACING|RUNTIME|CONFIG_GRPC_XDS|XDS_CLIENT|USE_DOG)_\w+|` +
-		`GRPC_(UDS|SERVER_\w+|CLIENT_\w+)|USE_STATSD|USE_PROMETHEUS|DISABLE_STATS|EXTRA_TAGS|STATS_FLUSH_INTERVAL|DEBUG_(HOST|PORT)|EXPIRATION_JITTER_MAX_SECONDS|` +
-		`LOCAL_CACHE_SIZE_IN_BYTES|STOP_CACHE_KEY_INCREMENT_WHEN_OVERLIMIT|HEALTHY_WITH_AT_LEAST_ONE_CONFIG_LOADED|FORCE_START_WITHOUT_INITIAL_CONFIG)$`,
+		`GRPC_(UDS|SERVER_\w+|CLIENT_\w+)|USE_STATSD|USE_PROMETHEUS|DISABLE_STATS|EXTRA_TAGS|` +
+		`STATS_FLUSH_INTERVAL|DEBUG_(HOST|PORT)|EXPIRATION_JITTER_MAX_SECONDS|` +
+		`LOCAL_CACHE_SIZE_IN_BYTES|STOP_CACHE_KEY_INCREMENT_WHEN_OVERLIMIT|` +
+		`HEALTHY_WITH_AT_LEAST_ONE_CONFIG_LOADED|FORCE_START_WITHOUT_INITIAL_CONFIG)$`,
 )
 
-// readEnvoyEnvironment does nothing unless the node has Envoy files, since names
-// such as PORT mean other things elsewhere. It returns the variables that it ignores.
+// readEnvoyEnvironment sets flags from the variables of envoyproxy/ratelimit, and returns the names
+// of the variables that it ignores. It does nothing unless the node has Envoy files, since a name
+// such as PORT means something else elsewhere.
 func readEnvoyEnvironment(flags *pflag.FlagSet) (ignored []string, err error) {
 	e := &envoyEnvironment{flags: flags}
 	root := e.get("RUNTIME_ROOT")
 	folder := e.get("RUNTIME_SUBDIRECTORY")
 	app := e.get("RUNTIME_APPDIRECTORY")
 	if root+folder != "" {
-		e.set(
-			"RUNTIME_ROOT",
-			"envoy-config",
-			filepath.Join(cmp.Or(root, "/srv/runtime_data/current"), folder, cmp.Or(app, "config")),
-		)
+		path := filepath.Join(cmp.Or(root, "/srv/runtime_data/current"), folder, cmp.Or(app, "config"))
+		e.set("RUNTIME_ROOT", "envoy-config", path)
 	}
 	if flags.Lookup("envoy-config").Value.String() == "" {
 		return nil, nil
 	}
-	e.get("RUNTIME_WATCH_ROOT") // either way of updating is seen
+	// These need no flag. Weir notices a change whether the files or their symlink are replaced.
+	e.get("RUNTIME_WATCH_ROOT")
 	e.get("RUNTIME_IGNOREDOTFILES")
 	e.only("CONFIG_TYPE", "FILE")
-	e.copyEach(
-		"SHADOW_MODE",
-		"envoy-shadow-mode",
-		"QUOTA_MODE",
-		"envoy-quota-mode",
-		"MERGE_DOMAIN_CONFIG",
-		"envoy-merge-domains",
-		"RESPONSE_DYNAMIC_METADATA",
-		"envoy-dynamic-metadata",
-		"NEAR_LIMIT_RATIO",
-		"envoy-near-limit-ratio",
-		"LIMIT_RESPONSE_HEADERS_ENABLED",
-		"envoy-response-headers",
-		"LIMIT_LIMIT_HEADER",
-		"envoy-limit-header",
-		"LIMIT_REMAINING_HEADER",
-		"envoy-remaining-header",
-		"LIMIT_RESET_HEADER",
-		"envoy-reset-header",
-		"GRPC_MAX_CONNECTION_AGE",
-		"grpc-max-connection-age",
-		"GRPC_MAX_CONNECTION_AGE_GRACE",
-		"grpc-max-connection-grace",
-	)
+	e.copyTo("SHADOW_MODE", "envoy-shadow-mode")
+	e.copyTo("QUOTA_MODE", "envoy-quota-mode")
+	e.copyTo("MERGE_DOMAIN_CONFIG", "envoy-merge-domains")
+	e.copyTo("RESPONSE_DYNAMIC_METADATA", "envoy-dynamic-metadata")
+	e.copyTo("NEAR_LIMIT_RATIO", "envoy-near-limit-ratio")
+	e.copyTo("LIMIT_RESPONSE_HEADERS_ENABLED", "envoy-response-headers")
+	e.copyTo("LIMIT_LIMIT_HEADER", "envoy-limit-header")
+	e.copyTo("LIMIT_REMAINING_HEADER", "envoy-remaining-header")
+	e.copyTo("LIMIT_RESET_HEADER", "envoy-reset-header")
+	e.copyTo("GRPC_MAX_CONNECTION_AGE", "grpc-max-connection-age")
+	e.copyTo("GRPC_MAX_CONNECTION_AGE_GRACE", "grpc-max-connection-grace")
 	e.readListeners()
 	e.readStore()
 	e.readLogging()
 	for _, variable := range os.Environ() {
-		if name, value, _ := strings.Cut(
-			variable,
-			"=",
-		); value != "" && ignoredPattern.MatchString(name) &&
-			!slices.Contains(e.used, name) {
+		name, value, _ := strings.Cut(variable, "=")
+		if value != "" && ignoredPattern.MatchString(name) && !slices.Contains(e.used, name) {
 			ignored = append(ignored, name)
 		}
 	}
@@ -92,29 +80,29 @@ func readEnvoyEnvironment(flags *pflag.FlagSet) (ignored []string, err error) {
 	return ignored, e.err
 }
 
+// get returns a variable's value, and notes that the variable is not ignored.
 func (e *envoyEnvironment) get(name string) string {
 	e.used = append(e.used, name)
 	return os.Getenv(name)
 }
 
+// fail records a mistake in the variable name. A nil err does nothing.
 func (e *envoyEnvironment) fail(name string, err error) {
 	if err != nil {
 		e.err = errors.Join(e.err, fmt.Errorf("%s: %w", name, err))
 	}
 }
 
+// set gives a flag a value that came from the variable name, unless the value is empty or the flag
+// is set already.
 func (e *envoyEnvironment) set(name, flag, value string) {
 	if value != "" && !e.flags.Changed(flag) {
 		e.fail(name, e.flags.Set(flag, value))
 	}
 }
 
-// copyEach takes variables and their flags in turn.
-func (e *envoyEnvironment) copyEach(pairs ...string) {
-	for pair := range slices.Chunk(pairs, 2) {
-		e.set(pair[0], pair[1], e.get(pair[0]))
-	}
-}
+// copyTo gives a flag the value of the variable name, as set does.
+func (e *envoyEnvironment) copyTo(name, flag string) { e.set(name, flag, e.get(name)) }
 
 func (e *envoyEnvironment) isOn(name string) bool {
 	on, err := strconv.ParseBool(cmp.Or(e.get(name), "false"))
@@ -122,7 +110,8 @@ func (e *envoyEnvironment) isOn(name string) bool {
 	return on
 }
 
-// only refuses a setting that, if ignored, would give other answers in silence.
+// only records a mistake if a variable has any value but the supported one. Ignoring such a setting
+// would silently change decisions.
 func (e *envoyEnvironment) only(name, supported string) {
 	if value := e.get(name); value != "" && !strings.EqualFold(value, supported) {
 		e.fail(name, fmt.Errorf("%s is not supported, only %s", value, supported))
@@ -131,7 +120,9 @@ func (e *envoyEnvironment) only(name, supported string) {
 
 func (e *envoyEnvironment) readListeners() {
 	address := func(prefix, flag, defaultPort string) {
-		if host, port := e.get(prefix+"HOST"), e.get(prefix+"PORT"); host+port != "" {
+		host := e.get(prefix + "HOST")
+		port := e.get(prefix + "PORT")
+		if host != "" || port != "" {
 			e.set(prefix+"PORT", flag, net.JoinHostPort(cmp.Or(host, "127.0.0.1"), cmp.Or(port, defaultPort)))
 		}
 	}
@@ -143,11 +134,13 @@ func (e *envoyEnvironment) readListeners() {
 		address("DEBUG_", "admin-listen", "6070")
 	}
 	if on, err := strconv.ParseBool(os.Getenv("USE_STATSD")); err == nil && !on {
-		e.get("USE_STATSD")
+		e.get("USE_STATSD") // Weir has no StatsD, so turning it off needs no warning.
 	}
 	if e.isOn("GRPC_SERVER_USE_TLS") {
-		e.copyEach("GRPC_SERVER_TLS_CERT", "grpc-tls-cert", "GRPC_SERVER_TLS_KEY", "grpc-tls-key",
-			"GRPC_CLIENT_TLS_CACERT", "grpc-tls-client-ca", "GRPC_CLIENT_TLS_SAN", "grpc-tls-client-san")
+		e.copyTo("GRPC_SERVER_TLS_CERT", "grpc-tls-cert")
+		e.copyTo("GRPC_SERVER_TLS_KEY", "grpc-tls-key")
+		e.copyTo("GRPC_CLIENT_TLS_CACERT", "grpc-tls-client-ca")
+		e.copyTo("GRPC_CLIENT_TLS_SAN", "grpc-tls-client-san")
 		if !e.flags.Changed("grpc-tls-cert") && !e.flags.Changed("tls-cert") {
 			e.fail("GRPC_SERVER_USE_TLS", errors.New("it needs GRPC_SERVER_TLS_CERT and GRPC_SERVER_TLS_KEY"))
 		}
@@ -175,23 +168,27 @@ func (e *envoyEnvironment) readStore() {
 	} else if parsed, err := url.Parse(address); err == nil && strings.Contains(address, "://") {
 		u = parsed
 	}
-	if user, password, hasUser := strings.Cut(e.get("REDIS_AUTH"), ":"); hasUser {
+	user, password, hasUser := strings.Cut(e.get("REDIS_AUTH"), ":")
+	if hasUser {
 		u.User = url.UserPassword(user, password)
 	} else if user != "" {
 		u.User = url.UserPassword("", user)
 	}
 	if e.isOn("REDIS_TLS") {
-		query := url.Values{}
-		for option, name := range map[string]string{"ca": "REDIS_TLS_CACERT", "cert": "REDIS_TLS_CLIENT_CERT", "key": "REDIS_TLS_CLIENT_KEY"} {
-			query.Set(option, e.get(name))
+		query := url.Values{
+			"ca":   {e.get("REDIS_TLS_CACERT")},
+			"cert": {e.get("REDIS_TLS_CLIENT_CERT")},
+			"key":  {e.get("REDIS_TLS_CLIENT_KEY")},
 		}
-		u.Scheme, u.RawQuery = "rediss", query.Encode()
+		u.Scheme = "rediss"
+		u.RawQuery = query.Encode()
 	}
 	e.addTopology(u, topology)
 	e.set("REDIS_URL", "store", u.String())
 }
 
-// addTopology reads a list of hosts, which for Sentinel starts with the primary's name.
+// addTopology turns u into a URL for Sentinel or Cluster. u.Host is a list of hosts, which for
+// Sentinel starts with the primary's name.
 func (e *envoyEnvironment) addTopology(u *url.URL, topology string) {
 	switch topology {
 	case "single":
@@ -207,8 +204,10 @@ func (e *envoyEnvironment) addTopology(u *url.URL, topology string) {
 			)
 		}
 		query := u.Query()
-		if user, password, hasUser := strings.Cut(e.get("REDIS_SENTINEL_AUTH"), ":"); hasUser {
-			query["sentinel_user"], query["sentinel_password"] = []string{user}, []string{password}
+		user, password, hasUser := strings.Cut(e.get("REDIS_SENTINEL_AUTH"), ":")
+		if hasUser {
+			query.Set("sentinel_user", user)
+			query.Set("sentinel_password", password)
 		} else if user != "" {
 			query.Set("sentinel_password", user)
 		}
@@ -222,14 +221,15 @@ func (e *envoyEnvironment) addTopology(u *url.URL, topology string) {
 
 func (e *envoyEnvironment) readLogging() {
 	level := strings.ToLower(e.get("LOG_LEVEL"))
-	e.set(
-		"LOG_LEVEL",
-		"log-level",
-		cmp.Or(
-			map[string]string{"trace": "debug", "warning": "warn", "fatal": "error", "panic": "error"}[level],
-			level,
-		),
-	)
+	switch level {
+	case "trace":
+		level = "debug"
+	case "warning":
+		level = "warn"
+	case "fatal", "panic":
+		level = "error"
+	}
+	e.set("LOG_LEVEL", "log-level", level)
 	if strings.EqualFold(e.get("LOG_FORMAT"), "json") {
 		e.set("LOG_FORMAT", "json", "true")
 	}

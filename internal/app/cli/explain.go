@@ -19,13 +19,11 @@ import (
 
 const denialsPath = "/v1/denials/"
 
+// attributesOf parses NAME=VALUE arguments.
 func attributesOf(args []string) (map[string]string, error) {
 	attributes := map[string]string{}
-	return attributes, pairs(
-		args,
-		"an attribute like tenant=acme",
-		func(name, value string) { attributes[name] = value },
-	)
+	err := parsePairs(args, "an attribute like tenant=acme", func(name, value string) { attributes[name] = value })
+	return attributes, err
 }
 
 func parseDenial(text string) (engine.ID, error) {
@@ -36,10 +34,10 @@ func parseDenial(text string) (engine.ID, error) {
 	return id, nil
 }
 
-// namesID reports whether the arguments start with an id, and not with an attribute.
+// namesID reports whether the arguments start with a denial's ID, and not with an attribute.
 func namesID(args []string) bool { return len(args) > 0 && !strings.Contains(args[0], "=") }
 
-// denialOf reads an id, and any attributes after it.
+// denialOf parses a denial's ID, and any attributes that follow it.
 func denialOf(args []string) (engine.ID, map[string]string, error) {
 	id, err := parseDenial(args[0])
 	if err != nil {
@@ -56,11 +54,14 @@ func (a *app) explainCommand() *cobra.Command {
 	var costs []string
 	cmd := &cobra.Command{
 		Use:   "explain ID [NAME=VALUE...] | NAME=VALUE...",
-		Short: "Say why a request was denied, or what would apply to one now",
-		Long: "With the id of a denial on any node, say which limit, version, key and numbers refused it.\n" +
-			"With an id and attributes, also say whether it was for that key, and fail if it was not.\n" +
-			"With attributes alone, say what the node would answer now, and charge nothing.",
-		Example: "  weir explain 065b0e1f3c2a10a1b2c3d4e5f6000001\n  weir explain 065b0e1f3c2a10a1b2c3d4e5f6000001 tenant=acme\n  weir explain tenant=acme user=u1 path=/api/chat",
+		Short: "Explain why a request was denied, or how a request would be decided now",
+		Long: "With the ID of a denial from any node, show the limit, policy version, key and counts behind it.\n" +
+			"With an ID and attributes, also check that the denial was for those attributes, " +
+			"and fail if it was not.\n" +
+			"With attributes alone, show what the node would decide now, without counting the request.",
+		Example: "  weir explain 065b0e1f3c2a10a1b2c3d4e5f6000001\n" +
+			"  weir explain 065b0e1f3c2a10a1b2c3d4e5f6000001 tenant=acme\n" +
+			"  weir explain tenant=acme user=u1 path=/api/chat",
 		Args: func(_ *cobra.Command, args []string) error {
 			if len(args) == 0 {
 				return errors.New("name a denial's id, or attributes; `weir denial list` has the latest ids")
@@ -68,12 +69,8 @@ func (a *app) explainCommand() *cobra.Command {
 			return nil
 		},
 	}
-	cmd.Flags().StringArrayVar(
-		&costs,
-		"cost",
-		nil,
-		"with attributes: a number of requests, or `UNIT=AMOUNT`; repeat it for several units",
-	)
+	cmd.Flags().StringArrayVar(&costs, "cost", nil,
+		"without an ID, the request's cost: a number of requests, or `UNIT=AMOUNT`; repeat it for several units")
 	return a.withAdmin(cmd, func(s *invocation) error {
 		if !namesID(s.args) {
 			return s.explainNow(costs)
@@ -103,6 +100,7 @@ func (s *invocation) explainDenial() error {
 	return nil
 }
 
+// explainNow prints what the node would decide for the attributes in the arguments.
 func (s *invocation) explainNow(costs []string) (err error) {
 	var request engine.Request
 	q := engine.Question{Cost: map[string]amount.Decimal{}}
@@ -116,83 +114,93 @@ func (s *invocation) explainNow(costs []string) (err error) {
 	}
 	x, err := post[engine.Explanation](s, "/v1/explain", q)
 	return s.show(x, err, func() {
-		s.say("Now, on node %s, under %s, it would be %s.", oneLine(x.Node), versionWords(&x), verdictWords(&x))
+		s.say("Now, on node %s, under %s, it would be %s.", oneLine(x.Node), describeVersion(&x), describeVerdict(&x))
 		s.printVerdicts(&x)
-		unread := slices.DeleteFunc(
-			slices.Sorted(maps.Keys(q.Attributes)),
-			func(name string) bool { _, read := x.Attributes[name]; return read },
-		)
+		var unread []string
+		for _, name := range slices.Sorted(maps.Keys(q.Attributes)) {
+			if _, isRead := x.Attributes[name]; !isRead {
+				unread = append(unread, name)
+			}
+		}
 		if len(unread) > 0 {
 			s.warn([]string{"the policy does not read " + strings.Join(unread, ", ")})
 		}
 	})
 }
 
-func versionWords(x *engine.Explanation) string {
+func describeVersion(x *engine.Explanation) string {
 	if x.Canary == x.PolicyVersion && x.Canary != 0 {
 		return fmt.Sprintf("version %d (the canary)", x.PolicyVersion)
 	}
 	return fmt.Sprint("version ", x.PolicyVersion)
 }
 
-func verdictWords(x *engine.Explanation) string {
+func describeVerdict(x *engine.Explanation) string {
 	limit := policy.Printable(x.Limit)
-	words, known := map[engine.Reason]string{
-		engine.OK:               "allowed",
-		engine.Exempt:           "allowed, with the exemption " + policy.Printable(x.Exemption),
-		engine.LimitExceeded:    fmt.Sprintf("denied by %s, for %.200s, with a retry after %v", limit, x.Key, time.Duration(x.RetryAfter)*time.Millisecond),
-		engine.CostTooLarge:     fmt.Sprintf("denied by %s, for %.200s, since its cost is more than that ever allows", limit, x.Key),
-		engine.MissingAttribute: fmt.Sprintf("denied by %s, since it lacks an attribute that the limit counts by: %.200s", limit, x.Key),
-		engine.UnknownCaller:    "denied, since the lookup has no row for the caller",
-		engine.StoreUnavailable: fmt.Sprintf("denied by %s, since the store gave no answer", limit),
-		engine.Overloaded:       "denied, since the node had no room or no time for it",
-	}[x.Reason]
-	if !known {
-		return "answered with " + oneLine(string(x.Reason))
+	switch x.Reason {
+	case engine.OK:
+		return "allowed"
+	case engine.Exempt:
+		return "allowed, with the exemption " + policy.Printable(x.Exemption)
+	case engine.LimitExceeded:
+		retryAfter := time.Duration(x.RetryAfter) * time.Millisecond
+		return fmt.Sprintf("denied by %s, for %.200s, with a retry after %v", limit, x.Key, retryAfter)
+	case engine.CostTooLarge:
+		return fmt.Sprintf("denied by %s, for %.200s, since its cost is more than that ever allows", limit, x.Key)
+	case engine.MissingAttribute:
+		return fmt.Sprintf("denied by %s, since it lacks an attribute that the limit counts by: %.200s", limit, x.Key)
+	case engine.UnknownCaller:
+		return "denied, since the lookup has no row for the caller"
+	case engine.StoreUnavailable:
+		return fmt.Sprintf("denied by %s, since the store gave no answer", limit)
+	case engine.Overloaded:
+		return "denied, since the node had no room or no time for it"
 	}
-	return words
+	return "answered with " + oneLine(string(x.Reason))
 }
 
+// printVerdicts prints what each limit decided, and the request's attributes.
 func (s *invocation) printVerdicts(x *engine.Explanation) {
 	if x.Degraded && x.Reason != engine.Overloaded {
 		s.say(
-			"The store gave no answer, so each limit's failure mode did. Under local, the numbers are those of the node's emergency share.",
+			"The store gave no answer, so each limit's failure mode did. " +
+				"Under local, the numbers are those of the node's emergency share.",
 		)
 	}
 	s.say("")
-	s.table(
-		"No limit had a say.",
-		"LIMIT\tVERDICT\tKEY\tQUOTA\tCOST\tLEFT\tFULL IN\tOWNER",
-		rowsOf(x.Limits, func(v engine.Verdict) []any {
-			verdict := map[bool]string{true: "within", false: "over"}[v.Allowed]
-			quota := v.Quota + " (" + v.Algorithm
-			if v.Shadow {
-				verdict += ", in shadow"
-			}
-			if v.OnFailure != "" {
-				verdict += ", failing " + v.OnFailure
-			}
-			if v.Override {
-				quota += ", overridden"
-			}
-			return []any{
-				v.Name,
-				verdict,
-				fmt.Sprintf("%.200s", v.Key),
-				quota + ")",
-				strings.TrimSuffix(v.Cost.String()+" "+v.Unit, " "+amount.Requests),
-				v.Remaining,
-				time.Duration(v.ResetAfter) * time.Millisecond,
-				cmp.Or(v.Owner, "-"),
-			}
-		}),
-	)
+	rows := rowsOf(x.Limits, func(v engine.Verdict) []any {
+		verdict := "over"
+		if v.Allowed {
+			verdict = "within"
+		}
+		if v.Shadow {
+			verdict += ", in shadow"
+		}
+		if v.OnFailure != "" {
+			verdict += ", failing " + v.OnFailure
+		}
+		quota := v.Quota + " (" + v.Algorithm
+		if v.Override {
+			quota += ", overridden"
+		}
+		return []any{
+			v.Name,
+			verdict,
+			fmt.Sprintf("%.200s", v.Key),
+			quota + ")",
+			strings.TrimSuffix(v.Cost.String()+" "+v.Unit, " "+amount.Requests),
+			v.Remaining,
+			time.Duration(v.ResetAfter) * time.Millisecond,
+			cmp.Or(v.Owner, "-"),
+		}
+	})
+	s.table("No limit had a say.", "LIMIT\tVERDICT\tKEY\tQUOTA\tCOST\tLEFT\tFULL IN\tOWNER", rows)
 	if len(x.Attributes) > 0 {
-		s.say("\nAttributes: %s", attributeWords(x.Attributes))
+		s.say("\nAttributes: %s", describeAttributes(x.Attributes))
 	}
 }
 
-func attributeWords(attributes map[string]string) string {
+func describeAttributes(attributes map[string]string) string {
 	var words []string
 	for _, name := range slices.Sorted(maps.Keys(attributes)) {
 		words = append(words, fmt.Sprintf("%s=%.200s", policy.Printable(name), policy.Printable(attributes[name])))
@@ -201,7 +209,7 @@ func attributeWords(attributes map[string]string) string {
 }
 
 func (s *invocation) printDenial(x control.Explained) {
-	verdict := verdictWords(&x.Explanation)
+	verdict := describeVerdict(&x.Explanation)
 	if x.FromID &&
 		(x.Reason == engine.LimitExceeded || x.Reason == engine.CostTooLarge || x.Reason == engine.MissingAttribute) {
 		verdict = fmt.Sprintf("denied by %s (%s)", policy.Printable(x.Limit), x.Reason)
@@ -210,7 +218,7 @@ func (s *invocation) printDenial(x control.Explained) {
 		"At %s, on node %s, under %s, it was %s.",
 		x.Time.Format("2006-01-02T15:04:05.000Z07:00"),
 		oneLine(strings.TrimSpace(x.Node+" "+x.Region)),
-		versionWords(&x.Explanation),
+		describeVersion(&x.Explanation),
 		verdict,
 	)
 	if c := x.Confirmation; c != nil && c.Matches {
@@ -218,7 +226,8 @@ func (s *invocation) printDenial(x control.Explained) {
 	}
 	if x.Like != (engine.ID{}) {
 		s.say(
-			"It was one of %d like denials that share a record, so the numbers and attributes here are those of one at %s.",
+			"It was one of %d like denials that share a record, "+
+				"so the numbers and attributes here are those of one at %s.",
 			x.Alike+1,
 			x.Like.Instant().Format("15:04:05.000"),
 		)
@@ -229,7 +238,7 @@ func (s *invocation) printDenial(x control.Explained) {
 		s.printVerdicts(&x.Explanation)
 	}
 	if x.Wrong != nil {
-		s.say("%s marked it as wrong at %s: %s", x.Wrong.By, instant(x.Wrong.At), oneLine(x.Wrong.Reason))
+		s.say("%s marked it as wrong at %s: %s", x.Wrong.By, formatTime(x.Wrong.At), oneLine(x.Wrong.Reason))
 	} else if x.Reason == engine.LimitExceeded && !x.Degraded && x.Key != "" {
 		named := "the id"
 		if len(x.KeyedBy) > 0 {
@@ -243,16 +252,14 @@ func (s *invocation) printDenial(x control.Explained) {
 	}
 }
 
+// printWithoutRecord prints the end of the explanation for a denial that is known only from its ID.
 func (s *invocation) printWithoutRecord(x control.Explained) {
 	if x.Degraded && x.Reason != engine.Overloaded {
 		s.say("The store gave no answer, so the limit's failure mode did.")
 	}
 	s.say("That is read from the id. The denial has no record, so its numbers are not known.")
 	if x.Key == "" && len(x.KeyedBy) > 0 {
-		s.say(
-			"`weir explain %s %s=VALUE` says whether it was for that key.",
-			x.ID,
-			oneLine(strings.Join(x.KeyedBy, "=VALUE ")),
-		)
+		s.say("`weir explain %s %s=VALUE` says whether it was for that key.",
+			x.ID, oneLine(strings.Join(x.KeyedBy, "=VALUE ")))
 	}
 }

@@ -17,14 +17,16 @@ import (
 
 const defaultDataDir = "./weir-data"
 
-// typedOnly are the flags that widen a command or bypass a review. A variable left over in a shell must not do that.
-var typedOnly = []string{"acknowledge", "all", "dry-run", "replace", "self-approve", "help"}
+// commandLineOnly has the flags that are never read from the environment. They widen a command,
+// turn it into a dry run or bypass a review, which a variable left over in a shell must not do.
+var commandLineOnly = []string{"acknowledge", "all", "dry-run", "replace", "self-approve", "help"}
 
-// readEnvironment gives each flag that was not passed its WEIR_ variable.
+// readEnvironment sets each flag that was not passed from its WEIR_ environment variable.
 func readEnvironment(flags *pflag.FlagSet) (err error) {
 	flags.VisitAll(func(f *pflag.Flag) {
 		name := "WEIR_" + strings.ToUpper(strings.ReplaceAll(f.Name, "-", "_"))
-		if value := os.Getenv(name); value != "" && !f.Changed && !slices.Contains(typedOnly, f.Name) {
+		value := os.Getenv(name)
+		if value != "" && !f.Changed && !slices.Contains(commandLineOnly, f.Name) {
 			if failure := flags.Set(f.Name, value); failure != nil {
 				err = errors.Join(err, fmt.Errorf("%s: %w", name, failure))
 			}
@@ -33,7 +35,7 @@ func readEnvironment(flags *pflag.FlagSet) (err error) {
 	return err
 }
 
-// choice is a flag with a few fixed values.
+// choice is a flag that takes one of a few fixed values.
 type choice[T ~string] struct {
 	value   *T
 	choices []T
@@ -59,7 +61,7 @@ func (c choice[T]) Set(text string) error {
 	return nil
 }
 
-// atLeast is a usage error if the flag's value is too small.
+// atLeast returns a usage error if a flag's value is below least.
 func atLeast[T int | time.Duration](flag string, value, least T) error {
 	if value < least {
 		return usageError{fmt.Errorf("--%s must be at least %v", flag, least)}
@@ -67,7 +69,8 @@ func atLeast[T int | time.Duration](flag string, value, least T) error {
 	return nil
 }
 
-// policyAsFlag refuses arguments, of which the likeliest is a policy file, since `weir validate` takes one so.
+// policyAsFlag refuses all arguments, and points to --policy. People tend to pass a policy file as
+// an argument, since `weir validate` takes it that way.
 func policyAsFlag(cmd *cobra.Command, args []string) error {
 	if len(args) > 0 {
 		return fmt.Errorf("%s takes no argument; for a policy file, use --policy %q", cmd.Name(), args[0])
@@ -75,7 +78,7 @@ func policyAsFlag(cmd *cobra.Command, args []string) error {
 	return nil
 }
 
-// spanFlag is a length of time as a policy has them, such as 7d.
+// spanFlag is a flag for a length of time in a policy's notation, such as 7d.
 type spanFlag struct{ value *time.Duration }
 
 func (s spanFlag) Type() string { return "duration" }
@@ -92,7 +95,8 @@ func (s spanFlag) Set(text string) (err error) {
 	return err
 }
 
-// percentFlag is written like 2.5% or 2.5, and holds that over its divisor: 100 for a share, or 1 for the percentage itself.
+// percentFlag is a flag that is written like 2.5% or 2.5. It stores that number divided by divisor,
+// which is 100 to store a fraction, or 1 to store the percentage itself.
 type percentFlag struct {
 	value   *float64
 	divisor float64
@@ -115,7 +119,8 @@ func (p percentFlag) Set(text string) error {
 	return nil
 }
 
-// timeFlag is a time, or a length of time from now, in the direction of its sign.
+// timeFlag is a flag that takes a time, or a length of time from now. A length counts into the
+// future if sign is 1, and into the past if sign is -1.
 type timeFlag struct {
 	value *time.Time
 	sign  int
@@ -139,8 +144,9 @@ func (t timeFlag) Set(text string) error {
 	return nil
 }
 
-// exactly asks for one argument for each name.
-func exactly(names ...string) cobra.PositionalArgs {
+// exactArgs requires one argument for each of the descriptions in names. Its error describes the
+// first missing argument.
+func exactArgs(names ...string) cobra.PositionalArgs {
 	return func(cmd *cobra.Command, args []string) error {
 		if len(args) < len(names) {
 			return errors.New("name " + names[len(args)])
@@ -149,7 +155,8 @@ func exactly(names ...string) cobra.PositionalArgs {
 	}
 }
 
-// parseNumber takes 7, v7 and #7.
+// parseNumber parses a positive number that is written like 7, v7 or #7. The error calls it the
+// number of what.
 func parseNumber(what, text string) (int64, error) {
 	n, err := strconv.ParseInt(strings.TrimLeft(text, "v#"), 10, 64)
 	if err != nil || n < 1 {
@@ -158,8 +165,28 @@ func parseNumber(what, text string) (int64, error) {
 	return n, nil
 }
 
-func required(cmd *cobra.Command, flags ...string) {
+func markRequired(cmd *cobra.Command, flags ...string) {
 	for _, flag := range flags {
 		cobra.CheckErr(cmd.MarkFlagRequired(flag))
 	}
 }
+
+// parsePairs calls take for each NAME=VALUE argument. The error for any other argument says that it
+// is not the given example.
+func parsePairs(args []string, example string, take func(name, value string)) error {
+	for _, arg := range args {
+		name, value, ok := strings.Cut(arg, "=")
+		if !ok || name == "" {
+			return usageError{fmt.Errorf("%q is not %s", arg, example)}
+		}
+		// Commands print an odd value in quotes, and people paste that back.
+		if unquoted, err := strconv.Unquote(value); err == nil && value[0] == '"' {
+			value = unquoted
+		}
+		take(name, value)
+	}
+	return nil
+}
+
+// wholeSeconds returns a duration in seconds, rounded up.
+func wholeSeconds(d time.Duration) int64 { return int64((d + time.Second - 1) / time.Second) }

@@ -21,18 +21,24 @@ const (
 )
 
 func (a *app) gatewayCommand() *cobra.Command {
-	return group(
+	return groupCommand(
 		"gateway",
-		"See a gateway, purge its cache, and force its routes and breakers",
-		"  weir gateway status\n  weir gateway purge /products/7\n  weir gateway route products degraded --for 15min --reason 'database failover'",
+		"Inspect a gateway, purge its cache, and force the state of its routes and circuit breakers",
+		"  weir gateway status\n"+
+			"  weir gateway purge /products/7\n"+
+			"  weir gateway route products degraded --for 15min --reason 'database failover'",
 		a.gatewayStatusCommand(),
 		a.purgeCommand(),
 		a.addIDsCommand(),
 		a.forcesCommand(),
-		a.forceCommand("route", "Keep a route's requests from its upstream for a time, on every node", fleet.Degraded),
+		a.forceCommand(
+			"route",
+			"Make a route use its fallbacks in place of its upstream for a time, on every node",
+			fleet.Degraded,
+		),
 		a.forceCommand(
 			"breaker",
-			"Hold an upstream's breaker open or closed for a time, on every node",
+			"Hold an upstream's circuit breaker open or closed for a time, on every node",
 			fleet.Open,
 			fleet.Closed,
 		),
@@ -49,43 +55,29 @@ func (a *app) gatewayStatusCommand() *cobra.Command {
 	return a.withAdmin(cmd, func(s *invocation) error {
 		status, err := get[gateway.Status](s, gatewayPath)
 		return s.show(status, err, func() {
-			s.table(
-				"",
-				"ROUTE\tORIGIN\tCACHE\tSTALE\tBACKUP\tSTATIC\tQUEUE\tERROR\tCACHED KiB\tOWED DELETES\tIDS",
-				rowsOf(status.Routes, func(r gateway.RouteStatus) []any {
-					n := r.Answers
-					ids := any("-")
-					if r.IDs != nil {
-						ids = *r.IDs
-					}
-					return []any{
-						r.Name,
-						n["origin"],
-						n["cache"],
-						n["stale"],
-						n["backup"],
-						n["static"],
-						n["queue"],
-						n["error"],
-						(r.CachedBytes + 1023) >> 10,
-						r.OwedDeletes,
-						ids,
-					}
-				}),
-			)
+			routes := rowsOf(status.Routes, func(r gateway.RouteStatus) []any {
+				n := r.Answers
+				ids := any("-")
+				if r.IDs != nil {
+					ids = *r.IDs
+				}
+				cachedKiB := (r.CachedBytes + 1023) >> 10
+				return []any{
+					r.Name, n["origin"], n["cache"], n["stale"], n["backup"], n["static"], n["queue"], n["error"],
+					cachedKiB, r.OwedDeletes, ids,
+				}
+			})
+			const header = "ROUTE\tORIGIN\tCACHE\tSTALE\tBACKUP\tSTATIC\tQUEUE\tERROR\tCACHED KiB\tOWED DELETES\tIDS"
+			s.table("", header, routes)
 			s.say("")
-			s.table(
-				"",
-				"UPSTREAM\tBREAKER\tIN FLIGHT\tADAPTIVE LIMIT",
-				rowsOf(status.Upstreams, func(u gateway.UpstreamStatus) []any {
-					return []any{
-						u.Name,
-						u.Breaker,
-						u.InFlight,
-						cmp.Or(map[int]string{0: "none"}[u.Limit], fmt.Sprint(u.Limit)),
-					}
-				}),
-			)
+			upstreams := rowsOf(status.Upstreams, func(u gateway.UpstreamStatus) []any {
+				limit := "none"
+				if u.Limit != 0 {
+					limit = fmt.Sprint(u.Limit)
+				}
+				return []any{u.Name, u.Breaker, u.InFlight, limit}
+			})
+			s.table("", "UPSTREAM\tBREAKER\tIN FLIGHT\tADAPTIVE LIMIT", upstreams)
 			s.say("\nshared cache: %s", status.SharedCache)
 			if len(status.Forces) > 0 {
 				s.say("")
@@ -95,6 +87,7 @@ func (a *app) gatewayStatusCommand() *cobra.Command {
 	})
 }
 
+// showReceipt prints the routes that a purge or an addition of IDs reached, after the words done.
 func (s *invocation) showReceipt(receipt gateway.Receipt, err error, done string) error {
 	if receipt.Pending {
 		s.warn([]string{"Redis did not answer, so only this node has it so far; it goes on trying"})
@@ -107,14 +100,16 @@ func (s *invocation) showReceipt(receipt gateway.Receipt, err error, done string
 func (a *app) purgeCommand() *cobra.Command {
 	var p gateway.Purge
 	cmd := &cobra.Command{
-		Use:     "purge [PATH...]",
-		Short:   "Delete cached answers, on every node that shares this one's Redis",
-		Long:    "Delete cached answers, on every node that shares this one's Redis. A path stands for all its answers:\nfor every query, host and caller.",
-		Example: "  weir gateway purge /products/7 /products/8\n  weir gateway purge --route products --reason 'wrong prices'",
+		Use:   "purge [PATH...]",
+		Short: "Delete cached responses, on every node that shares this node's Redis",
+		Long: "Delete cached responses, on every node that shares this node's Redis.\n" +
+			"A path covers its responses for every query string, host and caller.",
+		Example: "  weir gateway purge /products/7 /products/8\n" +
+			"  weir gateway purge --route products --reason 'wrong prices'",
 	}
-	cmd.Flags().StringVar(&p.Route, "route", "", "the `name` of the one route to purge, wholly if no path is given")
+	cmd.Flags().StringVar(&p.Route, "route", "", "purge only the route with this `name`; with no PATH, purge all of it")
 	cmd.Flags().BoolVar(&p.All, "all", false, "purge every route")
-	cmd.Flags().StringVar(&p.Reason, "reason", "", "`why`, for the audit log")
+	cmd.Flags().StringVar(&p.Reason, "reason", "", "`why` you are doing this, for the audit log")
 	return a.withAdmin(cmd, func(s *invocation) error {
 		p.Paths = s.args
 		if p.All == (p.Route != "" || len(p.Paths) > 0) {
@@ -128,7 +123,7 @@ func (a *app) purgeCommand() *cobra.Command {
 func (a *app) addIDsCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:     "add-ids ROUTE ID...",
-		Short:   "Make a route's filter pass new ids",
+		Short:   "Add new IDs to a route's valid_ids filter",
 		Example: "  weir gateway add-ids products 1041 1042",
 		Args:    cobra.MinimumNArgs(2),
 	}
@@ -138,6 +133,8 @@ func (a *app) addIDsCommand() *cobra.Command {
 	})
 }
 
+// forceCommand returns `weir gateway route` or `weir gateway breaker`, according to name. The
+// command accepts the given states, and auto.
 func (a *app) forceCommand(name, short string, states ...fleet.ForcedState) *cobra.Command {
 	var r control.ForceRequest
 	var span time.Duration
@@ -154,27 +151,24 @@ func (a *app) forceCommand(name, short string, states ...fleet.ForcedState) *cob
 		example = "shop"
 	}
 	cmd := &cobra.Command{
-		Use: fmt.Sprint(
-			name,
-			" ",
-			target,
-			" ",
-			strings.Join(words, "|"),
-		),
+		Use:   name + " " + target + " " + strings.Join(words, "|"),
 		Short: short,
-		Long:  short + ".\nThe state auto ends that early.",
+		Long:  short + ".\nThe state auto returns to normal behaviour before that time is up.",
 		Example: fmt.Sprintf(
-			"  weir gateway %[1]s %[2]s %[3]s --for 15min --reason 'database failover'\n  weir gateway %[1]s %[2]s auto",
+			"  weir gateway %[1]s %[2]s %[3]s --for 15min --reason 'database failover'\n  "+
+				"weir gateway %[1]s %[2]s auto",
 			name,
 			example,
 			words[0],
 		),
-		Args: exactly("a name", "a state"),
+		Args: exactArgs("a name", "a state"),
 	}
-	cmd.Flags().Var(spanFlag{&span}, "for", "how long it lasts, up to 24h")
-	cmd.Flags().StringVar(&r.Reason, "reason", "", "`why`, for the audit log")
+	cmd.Flags().Var(spanFlag{&span}, "for", "how long to force the state, up to 24h")
+	cmd.Flags().StringVar(&r.Reason, "reason", "", "`why` you are doing this, for the audit log")
 	return a.withAdmin(cmd, func(s *invocation) error {
-		*into, r.State, r.Seconds = s.args[0], fleet.ForcedState(s.args[1]), int64((span+time.Second-1)/time.Second)
+		*into = s.args[0]
+		r.State = fleet.ForcedState(s.args[1])
+		r.Seconds = wholeSeconds(span)
 		if !slices.Contains(words, s.args[1]) {
 			return usageError{fmt.Errorf("the state is one of %s, not %.64q", strings.Join(words, ", "), s.args[1])}
 		}
@@ -186,7 +180,7 @@ func (a *app) forceCommand(name, short string, states ...fleet.ForcedState) *cob
 			if f.State == fleet.Auto {
 				s.say("%s is no longer forced", s.args[0])
 			} else {
-				s.say("%s is %s until %s", s.args[0], f.State, instant(f.Expires))
+				s.say("%s is %s until %s", s.args[0], f.State, formatTime(f.Expires))
 			}
 		})
 	})
@@ -195,7 +189,7 @@ func (a *app) forceCommand(name, short string, states ...fleet.ForcedState) *cob
 func (a *app) forcesCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:     "forces",
-		Short:   "List the routes and breakers that are forced",
+		Short:   "List the routes and circuit breakers whose state is forced",
 		Example: "  weir gateway forces",
 		Args:    cobra.NoArgs,
 	}

@@ -7,20 +7,14 @@ import (
 )
 
 func addGatewayFlags(f *pflag.FlagSet, gateway *server.Gateway) {
-	f.StringVar(&gateway.File, "gateway", "", "run a gateway by this `file`, reloaded when it changes")
+	f.StringVar(&gateway.File, "gateway", "",
+		"run a gateway configured by this `file`, which is reloaded when it changes")
 	f.StringVar(&gateway.Listen, "gateway-listen", "127.0.0.1:8000", "the gateway's `address`, or off")
-	f.StringVar(&gateway.TLS.Cert, "gateway-tls-cert", "", "as --tls-cert, a `file` for the gateway alone")
-	f.StringVar(&gateway.TLS.Key, "gateway-tls-key", "", "as --tls-key, a `file` for the gateway alone")
-	f.StringVar(
-		&gateway.TLS.ClientCA,
-		"gateway-tls-client-ca",
-		"",
-		"let only clients with a certificate from an authority in this PEM `file` use the gateway",
-	)
-	f.StringVar(
-		&gateway.CacheStore,
-		"cache-store",
-		"",
-		"memory, or the `URL` of a Redis for the gateway's cache (default: a small part of that of --store)",
-	)
+	f.StringVar(&gateway.TLS.Cert, "gateway-tls-cert", "",
+		"a certificate `file` for the gateway, in place of --tls-cert")
+	f.StringVar(&gateway.TLS.Key, "gateway-tls-key", "", "a key `file` for the gateway, in place of --tls-key")
+	f.StringVar(&gateway.TLS.ClientCA, "gateway-tls-client-ca", "",
+		"require the gateway's clients to have a certificate from a CA in this PEM `file`")
+	f.StringVar(&gateway.CacheStore, "cache-store", "",
+		"where the gateway caches: memory, or a Redis `URL` (default: a small part of the Redis in --store)")
 }

@@ -13,19 +13,23 @@ import (
 
 func (a *app) initCommand() *cobra.Command {
 	return &cobra.Command{
-		Use:     "init [FILE]",
-		Short:   "Write a commented policy to edit",
-		Long:    "Write a commented policy to weir.yaml, to FILE, or with - to standard output. It never overwrites a file.",
+		Use:   "init [FILE]",
+		Short: "Write a starter policy with comments",
+		Long: "Write a starter policy with comments to FILE, by default weir.yaml.\n" +
+			"If FILE is -, print the policy. An existing file is never overwritten.",
 		Example: "  weir init && weir validate weir.yaml",
 		Args:    cobra.MaximumNArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
-			path := append(args, "weir.yaml")[0]
+			path := "weir.yaml"
+			if len(args) > 0 {
+				path = args[0]
+			}
 			out := cmd.OutOrStdout()
 			if path == "-" {
 				_, err := out.Write(policy.Starter())
 				return err
 			}
-			if err := create(path, policy.Starter()); err != nil {
+			if err := createNewFile(path, policy.Starter()); err != nil {
 				return err
 			}
 			if a.json {
@@ -41,7 +45,8 @@ func (a *app) initCommand() *cobra.Command {
 	}
 }
 
-func create(path string, content []byte) error {
+// createNewFile writes a file, and fails if the file exists already.
+func createNewFile(path string, content []byte) error {
 	file, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o644)
 	if errors.Is(err, fs.ErrExist) {
 		return fmt.Errorf("%s already exists; name another file, or remove it", path)

@@ -21,27 +21,32 @@ func queuePath(route, action string) string {
 }
 
 func (a *app) queueCommand() *cobra.Command {
-	const short = "Show each queue's depth, oldest job and time to drain"
 	cmd := a.withAdmin(&cobra.Command{
-		Use:     "queue",
-		Short:   "See a gateway's queues, pause them, and list and redrive their dead jobs",
-		Args:    cobra.NoArgs,
-		Example: "  weir queue\n  weir queue pause orders --reason 'database failover'\n  weir queue dead orders\n  weir queue redrive orders --all",
+		Use:   "queue",
+		Short: "Inspect and pause a gateway's queues, and list or retry their dead jobs",
+		Args:  cobra.NoArgs,
+		Example: "  weir queue\n" +
+			"  weir queue pause orders --reason 'database failover'\n" +
+			"  weir queue dead orders\n" +
+			"  weir queue redrive orders --all",
 	}, showQueues)
+	status := &cobra.Command{
+		Use:     "status",
+		Short:   "Show each queue's depth, oldest job and time to drain",
+		Example: "  weir queue status --json",
+		Args:    cobra.NoArgs,
+	}
 	cmd.AddCommand(
-		a.withAdmin(
-			&cobra.Command{Use: "status", Short: short, Example: "  weir queue status --json", Args: cobra.NoArgs},
-			showQueues,
-		),
-		a.pauseCommand("pause", "Stop delivering a route's jobs, on every node. Requests are still accepted"),
-		a.pauseCommand("resume", "Deliver a route's jobs again, and end the queue's wait after refusals"),
+		a.withAdmin(status, showQueues),
+		a.pauseCommand("pause", "Stop delivering a route's jobs on every node, but keep accepting requests"),
+		a.pauseCommand("resume", "Resume delivering a route's jobs, and end any backoff of the queue"),
 		a.listDeadCommand(),
 		a.takeDeadCommand(
 			"redrive",
 			"Put dead jobs back in the queue, with new attempts and a new deadline",
 			"redriven",
 		),
-		a.takeDeadCommand("discard", "Delete dead jobs for good", "discarded"),
+		a.takeDeadCommand("discard", "Delete dead jobs permanently", "discarded"),
 	)
 	return cmd
 }
@@ -52,24 +57,30 @@ func showQueues(s *invocation) error {
 }
 
 func (s *invocation) listQueues(queues []gateway.QueueStatus) {
-	s.table(
-		"no route has a queue",
-		"ROUTE\tSTATE\tDEPTH\tOLDEST\tPER SECOND\tDRAINS IN\tDEAD",
-		rowsOf(queues, func(q gateway.QueueStatus) []any {
-			if q.Error != "" {
-				return []any{q.Route, q.State, "-", "-", "-", "-", "-"}
-			}
-			drain := any("-")
-			if q.DrainMS != nil {
-				drain = ago(*q.DrainMS)
-			}
-			return []any{q.Route, q.State, q.Depth, ago(q.OldestMS), fmt.Sprintf("%.1f", q.PerSecond), drain, q.Dead}
-		}),
-	)
+	rows := rowsOf(queues, func(q gateway.QueueStatus) []any {
+		if q.Error != "" {
+			return []any{q.Route, q.State, "-", "-", "-", "-", "-"}
+		}
+		drain := any("-")
+		if q.DrainMS != nil {
+			drain = roundToSeconds(*q.DrainMS)
+		}
+		return []any{
+			q.Route,
+			q.State,
+			q.Depth,
+			roundToSeconds(q.OldestMS),
+			fmt.Sprintf("%.1f", q.PerSecond),
+			drain,
+			q.Dead,
+		}
+	})
+	s.table("no route has a queue", "ROUTE\tSTATE\tDEPTH\tOLDEST\tPER SECOND\tDRAINS IN\tDEAD", rows)
 	for _, q := range queues {
 		if q.State == "no_upstream" {
 			s.say(
-				"%s has lost its route and its upstream; to deliver its jobs, add a route of that name to the gateway's file",
+				"%s has lost its route and its upstream; to deliver its jobs, "+
+					"add a route of that name to the gateway's file",
 				q.Route,
 			)
 		} else if q.Retired {
@@ -78,38 +89,32 @@ func (s *invocation) listQueues(queues []gateway.QueueStatus) {
 		if q.Error != "" {
 			s.say("%s: %s", q.Route, oneLine(q.Error))
 		} else if p := q.Pause; p != nil {
-			s.say(
-				"%s was paused by %s at %s: %s",
-				q.Route,
-				oneLine(p.By),
-				instant(p.Since),
-				oneLine(cmp.Or(p.Reason, "no reason was given")),
-			)
+			s.say("%s was paused by %s at %s: %s",
+				q.Route, oneLine(p.By), formatTime(p.Since), oneLine(cmp.Or(p.Reason, "no reason was given")))
 		}
 	}
 }
 
+// pauseCommand returns `weir queue pause` or `weir queue resume`, according to action.
 func (a *app) pauseCommand(action, short string) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:     action + " ROUTE",
 		Short:   short,
 		Example: "  weir queue " + action + " orders --reason 'database failover'",
-		Args:    exactly("a route"),
+		Args:    exactArgs("a route"),
 	}
-	reason := cmd.Flags().String("reason", "", "`why`, for the audit log")
+	reason := cmd.Flags().String("reason", "", "`why` you are doing this, for the audit log")
 	return a.withAdmin(cmd, func(s *invocation) error {
 		status, err := post[gateway.QueueStatus](s, queuePath(s.args[0], action), map[string]string{"reason": *reason})
 		return s.show(status, err, func() { s.listQueues([]gateway.QueueStatus{status}) })
 	})
 }
 
-// eachDeadPage stops after that many jobs.
+// eachDeadPage calls use for each page of a route's dead jobs, until it has seen most jobs.
 func (s *invocation) eachDeadPage(route string, most int64, use func([]gateway.DeadJob) error) error {
 	for after := int64(0); most > 0; {
-		page, err := get[gateway.DeadPage](
-			s,
-			fmt.Sprintf("%s?after=%d&limit=%d", queuePath(route, "dead"), after, min(most, 500)),
-		)
+		query := fmt.Sprintf("?after=%d&limit=%d", after, min(most, 500))
+		page, err := get[gateway.DeadPage](s, queuePath(route, "dead")+query)
 		if err != nil || len(page.Jobs) == 0 {
 			return err
 		}
@@ -117,7 +122,7 @@ func (s *invocation) eachDeadPage(route string, most int64, use func([]gateway.D
 			return err
 		}
 		after = page.Next
-		most = most - int64(len(page.Jobs))
+		most -= int64(len(page.Jobs))
 	}
 	return nil
 }
@@ -125,9 +130,9 @@ func (s *invocation) eachDeadPage(route string, most int64, use func([]gateway.D
 func (a *app) listDeadCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:     "dead ROUTE",
-		Short:   "List a route's dead jobs, oldest first",
+		Short:   "List the jobs that a route's queue has given up on, oldest first",
 		Example: "  weir queue dead orders --max 20",
-		Args:    exactly("a route"),
+		Args:    exactArgs("a route"),
 	}
 	limit := cmd.Flags().Int("max", 100, "the most `jobs` to list")
 	return a.withAdmin(cmd, func(s *invocation) error {
@@ -140,13 +145,10 @@ func (a *app) listDeadCommand() *cobra.Command {
 			return nil
 		})
 		return s.show(map[string]any{"jobs": all}, err, func() {
-			s.table(
-				"no job is dead",
-				"ID\tREQUEST\tDIED\tREASON\tATTEMPTS\tERROR",
-				rowsOf(all, func(j gateway.DeadJob) []any {
-					return []any{j.ID, j.Method + " " + j.Path, j.Ended, j.Reason, j.Attempts, cmp.Or(j.Error, "-")}
-				}),
-			)
+			rows := rowsOf(all, func(j gateway.DeadJob) []any {
+				return []any{j.ID, j.Method + " " + j.Path, j.Ended, j.Reason, j.Attempts, cmp.Or(j.Error, "-")}
+			})
+			s.table("no job is dead", "ID\tREQUEST\tDIED\tREASON\tATTEMPTS\tERROR", rows)
 			if len(all) == *limit {
 				s.say("there may be more; raise --max")
 			}
@@ -154,13 +156,18 @@ func (a *app) listDeadCommand() *cobra.Command {
 	})
 }
 
+// takeDeadCommand returns `weir queue redrive` or `weir queue discard`, according to action. The
+// word done is the action's past participle, for the output.
 func (a *app) takeDeadCommand(action, short, done string) *cobra.Command {
 	cmd := &cobra.Command{
-		Use: action + " ROUTE [ID...]", Short: short, Long: short + ".\nA job's Location does as its id.",
-		Example: "  weir queue " + action + " orders --all --reason 'ticket 4711'", Args: cobra.MinimumNArgs(1),
+		Use:     action + " ROUTE [ID...]",
+		Short:   short,
+		Long:    short + ".\nIn place of an ID, you can give the job's Location header.",
+		Example: "  weir queue " + action + " orders --all --reason 'ticket 4711'",
+		Args:    cobra.MinimumNArgs(1),
 	}
-	all := cmd.Flags().Bool("all", false, "take every job that is dead now")
-	reason := cmd.Flags().String("reason", "", "`why`, for the audit log")
+	all := cmd.Flags().Bool("all", false, "apply to every job that is dead now")
+	reason := cmd.Flags().String("reason", "", "`why` you are doing this, for the audit log")
 	return a.withAdmin(cmd, func(s *invocation) (err error) {
 		route := s.args[0]
 		ids := s.args[1:]
@@ -169,12 +176,9 @@ func (a *app) takeDeadCommand(action, short, done string) *cobra.Command {
 			return usageError{errors.New("give ids, or else --all")}
 		}
 		take := func(ids []string) error {
-			receipt, err := post[gateway.DeadReceipt](
-				s,
-				queuePath(route, action),
-				gateway.DeadJobsRequest{IDs: ids, Reason: *reason},
-			)
-			total.Done = total.Done + receipt.Done
+			request := gateway.DeadJobsRequest{IDs: ids, Reason: *reason}
+			receipt, err := post[gateway.DeadReceipt](s, queuePath(route, action), request)
+			total.Done += receipt.Done
 			total.Missing = append(total.Missing, receipt.Missing...)
 			return err
 		}
@@ -200,13 +204,15 @@ func (a *app) takeDeadCommand(action, short, done string) *cobra.Command {
 	})
 }
 
-// takeAllDead counts them first, since those that die again join the end of the list.
+// takeAllDead calls take for the jobs that are dead now. It counts them first, since a job that
+// dies again joins the end of the list.
 func (s *invocation) takeAllDead(route string, take func(ids []string) error) error {
 	list, err := get[map[string][]gateway.QueueStatus](s, queuesPath)
 	if err != nil {
 		return err
 	}
-	count := int64(1) // listing says what is wrong with any other route
+	// For a route that has no queue, asking for one job gets the error that says so.
+	count := int64(1)
 	for _, q := range list["queues"] {
 		if q.Route == route && q.Error != "" {
 			return errors.New(q.Error)

@@ -22,26 +22,25 @@ import (
 	"github.com/weirhq/weir/internal/tools/replay"
 )
 
-const logFormats = "A log is an nginx or Apache access log, Weir's decision log, JSON Lines or CSV, and may be gzipped.\nWith no LOG, or with -, it reads standard input."
+const logFormats = "A log is an nginx or Apache access log, " +
+	"Weir's decision log, JSON Lines or CSV, and may be gzipped.\n" +
+	"With no LOG, or with -, standard input is read."
 
-// logFlags say how to read logs.
+// logFlags are the flags that say how to read request logs.
 type logFlags struct {
 	replay.Reading
 	costs []string
 }
 
 func (l *logFlags) register(f *pflag.FlagSet) {
-	f.StringArrayVar(&l.costs, "cost", nil, "where a unit's cost is, as `UNIT=COLUMN+COLUMN`")
-	f.DurationVar(&l.Reorder, "reorder", replay.DefaultReorder, "how far out of order a line may be")
-	f.Var(
-		oneOf(&l.Format, logfile.Access, logfile.JSONLines, logfile.CSV),
-		"format",
-		"the logs' format (default: from their first lines)",
-	)
+	f.StringArrayVar(&l.costs, "cost", nil, "the log columns that add up to a unit's cost, as `UNIT=COLUMN+COLUMN`")
+	f.DurationVar(&l.Reorder, "reorder", replay.DefaultReorder, "how far out of time order a log line may be")
+	f.Var(oneOf(&l.Format, logfile.Access, logfile.JSONLines, logfile.CSV), "format",
+		"the logs' format (default: detected from their first lines)")
 	f.Var(oneOf(&l.DateOrder, logfile.DayFirst, logfile.MonthFirst), "date-order", "how to read a date like 01/02/2026")
 }
 
-// check gives the logs' paths.
+// check checks the flags, and returns the paths of the logs, with "-" for standard input.
 func (l *logFlags) check(args []string) (paths []string, err error) {
 	l.Costs, err = replay.ParseCosts(l.costs)
 	err = cmp.Or(err, atLeast("reorder", l.Reorder, 0))
@@ -66,8 +65,9 @@ func (a *app) replayCommand() *cobra.Command {
 	)
 	cmd := &cobra.Command{
 		Use:   "replay --policy FILE [LOG...]",
-		Short: "Run logs through a policy, or two, and show who would have been denied",
-		Long:  "Run logs through a policy in the logs' own time, and show who would have been denied.\n" + logFormats,
+		Short: "Replay request logs against a policy, and show who would have been denied",
+		Long: "Replay request logs against a policy, " +
+			"using the logs' timestamps, and show who would have been denied.\n" + logFormats,
 		Example: "  weir replay --policy weir.yaml access.log access.log.1.gz\n" +
 			"  weir replay --policy new.yaml --against old.yaml --html report.html access.log\n" +
 			"  weir replay --policy weir.yaml --cost tokens=Input+Output calls.csv",
@@ -96,16 +96,17 @@ func (a *app) replayCommand() *cobra.Command {
 	f := cmd.Flags()
 	f.SortFlags = false
 	f.StringVar(&names.Policy, "policy", "", "the policy `file`")
-	f.StringVar(&names.Against, "against", "", "an older policy `file` to compare it with")
+	f.StringVar(&names.Against, "against", "", "an older policy `file` to compare with --policy")
 	f.StringVar(&page, "html", "", "also write a report with charts to this `file`")
 	reading.register(f)
 	f.IntVar(&options.Top, "top", replay.DefaultTop, "how many keys to list for each limit")
 	f.IntVar(&options.MaxKeys, "max-keys", memory.DefaultMaxKeys, "the most counters to hold at once")
-	required(cmd, "policy")
+	markRequired(cmd, "policy")
 	return cmd
 }
 
-// checkPage keeps a forgotten name from costing a log, which would take its place, and a wrong folder from costing a long run.
+// checkPage checks the value of --html before a long replay starts. If someone forgets the report's
+// name, a log takes its place, and must not be overwritten.
 func checkPage(page string, names replay.Names) error {
 	if page == "" {
 		return nil
@@ -113,15 +114,16 @@ func checkPage(page string, names replay.Names) error {
 	if folder, err := os.Stat(filepath.Dir(page)); err != nil || !folder.IsDir() {
 		return usageError{fmt.Errorf("--html: there is no folder %s", filepath.Dir(page))}
 	}
-	if _, err := os.Stat(
-		page,
-	); err == nil && !strings.HasPrefix(strings.ToLower(filepath.Ext(page)), ".htm") ||
-		slices.Contains(names.Logs, page) {
+	_, err := os.Stat(page)
+	isOtherFile := err == nil && !strings.HasPrefix(strings.ToLower(filepath.Ext(page)), ".htm")
+	if isOtherFile || slices.Contains(names.Logs, page) {
 		return usageError{fmt.Errorf("--html would overwrite %s; name a report, like --html report.html", page)}
 	}
 	return nil
 }
 
+// loadForReplay loads a policy file. It drops a lookup whose rows are in a control plane, with a
+// warning.
 func loadForReplay(cmd *cobra.Command, file string) (*policy.Policy, error) {
 	p, err := policy.Load(file)
 	if err != nil {
@@ -136,7 +138,7 @@ func loadForReplay(cmd *cobra.Command, file string) (*policy.Policy, error) {
 	return p, nil
 }
 
-// withLogs opens them, and shows how far read has come.
+// withLogs opens the logs at paths, calls read, and shows its progress.
 func withLogs(paths []string, read func([]replay.Log) error) error {
 	var logs []replay.Log
 	var size int64
@@ -155,11 +157,12 @@ func withLogs(paths []string, read func([]replay.Log) error) error {
 		if info, err := file.Stat(); err == nil && info.Mode().IsRegular() && size >= 0 {
 			size += info.Size()
 		} else {
-			size = -1
+			size = -1 // The total size is unknown.
 		}
 		logs = append(logs, replay.Log{Name: name, Reader: file})
 	}
-	defer showProgress(logs, size)()
+	endProgress := showProgress(logs, size)
+	defer endProgress()
 	return read(logs)
 }
 
@@ -191,21 +194,18 @@ func (a *app) replay(cmd *cobra.Command, options replay.Options, names replay.Na
 	return os.WriteFile(page, html.Bytes(), 0o666)
 }
 
-// showProgress draws a bar on a terminal. A size below zero is unknown.
+// showProgress draws a progress bar as the logs are read, if standard error is a terminal. A size
+// below zero means that the size is unknown.
 func showProgress(logs []replay.Log, size int64) (end func()) {
 	if !isTerminal(os.Stderr) || size == 0 {
 		return func() {}
 	}
 	bar := progressbar.NewOptions64(
 		size,
-		progressbar.OptionSetWriter(
-			os.Stderr,
-		),
+		progressbar.OptionSetWriter(os.Stderr),
 		progressbar.OptionSetDescription("reading"),
 		progressbar.OptionShowBytes(true),
-		progressbar.OptionThrottle(
-			100*time.Millisecond,
-		),
+		progressbar.OptionThrottle(100*time.Millisecond),
 		progressbar.OptionSetRenderBlankState(true),
 		progressbar.OptionClearOnFinish(),
 	)
@@ -217,6 +217,7 @@ func showProgress(logs []replay.Log, size int64) (end func()) {
 	return func() { _ = bar.Finish() }
 }
 
+// writerFunc is an io.Writer that never fails.
 type writerFunc func([]byte)
 
 func (f writerFunc) Write(p []byte) (int, error) {

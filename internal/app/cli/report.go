@@ -20,20 +20,21 @@ func (a *app) reportCommand() *cobra.Command {
 	by := ""
 	cmd := &cobra.Command{
 		Use:   "report [VERSION]",
-		Short: "Show whether a version helped: before against after, and canary against the rest",
+		Short: "Show how a policy version changed denials, errors and latency",
 		Args:  cobra.MaximumNArgs(1),
-		Long: "Show whether a version helped: before against after, and canary against the rest, for each thousand requests.\n" +
-			"With no VERSION it takes the one in canary, or else the enforced one.",
-		Example: "  weir report\n  weir report 7 --window 24h --by tenant\n  weir report 7 --format csv > version-7.csv",
+		Long: "Show how a policy version changed denials, errors and latency. Counts are per 1000 requests.\n" +
+			"The report compares the time after the version with the time before, " +
+			"and its canary with other traffic.\n" +
+			"VERSION defaults to the version in canary, or else to the enforced version.",
+		Example: "  weir report\n" +
+			"  weir report 7 --window 24h --by tenant\n" +
+			"  weir report 7 --format csv > version-7.csv",
 	}
 	f := cmd.Flags()
-	f.Var(spanFlag{&window}, "window", "how long before and after the version to look")
-	f.Var(
-		oneOf(&by, impact.Dimensions()...),
-		"by",
-		"show every measure for each of these; JSON and CSV always have all three",
-	)
-	f.Var(oneOf(&format, "table", "csv"), "format", "how to print it")
+	f.Var(spanFlag{&window}, "window", "how much time to compare before and after the version was enforced")
+	f.Var(oneOf(&by, impact.Dimensions()...), "by",
+		"break the report down by this label; JSON and CSV always have all three")
+	f.Var(oneOf(&format, "table", "csv"), "format", "the output format")
 	return a.withAdmin(cmd, func(s *invocation) (err error) {
 		var version int64
 		if len(s.args) > 0 {
@@ -58,6 +59,8 @@ func (a *app) reportCommand() *cobra.Command {
 	})
 }
 
+// printEvidence prints one comparison of a report, broken down by the dimension by unless that is
+// empty.
 func (s *invocation) printEvidence(c impact.Comparison, by string) {
 	names := [2]string{"before", "after"}
 	if c.Kind == impact.CanaryAndRest {
@@ -65,7 +68,7 @@ func (s *invocation) printEvidence(c impact.Comparison, by string) {
 	}
 	s.say("Version %d: %s against %s", c.New.Version, names[1], names[0])
 	for i, side := range []impact.Side{c.Old, c.New} {
-		s.say("  %s: version %d, %s to %s", names[i], side.Version, instant(side.From), instant(side.To))
+		s.say("  %s: version %d, %s to %s", names[i], side.Version, formatTime(side.From), formatTime(side.To))
 	}
 	if c.Kind == impact.CanaryAndRest {
 		s.say("  These are different callers, so a difference may be theirs and not the version's.")
@@ -115,22 +118,21 @@ func measureCells(m impact.Measure) []any {
 
 func (s *invocation) printSection(title string, section impact.Section, names [2]string) {
 	s.say("\n%s: %d requests (%s), %d (%s)", title, section.OldRequests, names[0], section.NewRequests, names[1])
-	s.table(
-		"",
-		strings.ToUpper("for each 1000 requests\t"+names[0]+"\t"+names[1]+"\tverdict"),
-		rowsOf(section.Measures, measureCells),
-	)
+	rows := rowsOf(section.Measures, measureCells)
+	s.table("", strings.ToUpper("for each 1000 requests\t"+names[0]+"\t"+names[1]+"\tverdict"), rows)
 	if section.TooLittleData {
 		s.say("Too little data: a verdict needs %d requests on each side.", impact.LeastRequests)
 	}
 	if section.NoUpstreamData {
 		s.say(
-			"No data from upstream, on one side or both: that takes the gateway, or a status and latency_ms at /v1/finish.",
+			"No data from upstream, on one side or both: " +
+				"that takes the gateway, or a status and latency_ms at /v1/finish.",
 		)
 	}
 }
 
-// printStandouts lists only the clear changes, since a whole that looks well can hide a tenant who is not.
+// printStandouts lists the tenants, routes and regions with a clear change, since good totals can
+// hide one tenant who suffers.
 func (s *invocation) printStandouts(c impact.Comparison) {
 	var rows [][]any
 	for _, by := range impact.Dimensions() {

@@ -19,9 +19,12 @@ import (
 func (a *app) statusCommand() *cobra.Command {
 	var node nodeFlags
 	cmd := &cobra.Command{
-		Use:     "status",
-		Short:   "Show a node's policy, store, regions and hot keys",
-		Long:    "Show what one node knows: whether its store and the other regions answer, whether it can save,\nand each limit's heaviest keys over the last 10 to 20 seconds, with their leases and their use over all regions.",
+		Use:   "status",
+		Short: "Show a node's policy, store, regions and hot keys",
+		Long: "Show one node's health: whether it can reach its store and the other regions, " +
+			"and write to its data dir.\n" +
+			"Also show each limit's busiest keys of the last 10 to 20 seconds, " +
+			"with their leases and their use in all regions.",
 		Example: "  weir status\n  weir status --admin http://10.0.0.1:8082 --json",
 		Args:    cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
@@ -52,9 +55,9 @@ func printStatus(out io.Writer, s fleet.NodeStatus) error {
 		return "down: " + failure
 	}
 	if p := s.Policy; p != nil {
-		fmt.Fprintf(out, "policy: %s\n", running(*p))
+		fmt.Fprintf(out, "policy: %s\n", describeRunning(*p))
 		if p.Stale {
-			fmt.Fprintf(out, "  stale: the control plane was last heard %v ago\n", ago(p.Age))
+			fmt.Fprintf(out, "  stale: the control plane was last heard %v ago\n", roundToSeconds(p.Age))
 		}
 		if p.Refusal != "" {
 			fmt.Fprintf(out, "  %s\n", oneLine(p.Refusal))
@@ -73,7 +76,8 @@ func printStatus(out io.Writer, s fleet.NodeStatus) error {
 	if gone := s.Evictions; gone != (store.Evictions{}) {
 		fmt.Fprintf(
 			out,
-			"evicted for room: %d counters forgiven at most %.3g%% of their quota (%d may have been spent), %d condensed, %d tickets dropped, %d copies of budgets dropped\n",
+			"evicted for room: %d counters forgiven at most %.3g%% of their quota (%d may "+
+				"have been spent), %d condensed, %d tickets dropped, %d copies of budgets dropped\n",
 			gone.Dropped,
 			100*gone.LargestShare,
 			gone.Spent,
@@ -99,26 +103,14 @@ func printStatus(out io.Writer, s fleet.NodeStatus) error {
 	fmt.Fprintln(w, "\nLIMIT\tKEY\tA SECOND\tOVER")
 	number := func(n float64) string { return strconv.FormatFloat(n, 'f', -1, 64) }
 	for _, k := range s.Keys {
-		fmt.Fprintf(
-			w,
-			"%s\t%s\t%s\t%s",
-			policy.Printable(k.Limit),
-			k.Key,
-			number(k.PerSecond),
-			number(k.DeniedPerSecond),
-		)
+		fmt.Fprintf(w, "%s\t%s\t%s\t%s",
+			policy.Printable(k.Limit), k.Key, number(k.PerSecond), number(k.DeniedPerSecond))
 		if k.MaxError > 0 {
 			fmt.Fprintf(w, "  (%s leased here, of at most %s on all nodes)", number(k.Leased), number(k.MaxError))
 		}
 		if k.GlobalLimit > 0 {
-			fmt.Fprintf(
-				w,
-				"  (this region has %.1f%%; all have used %s of %s, error %s)",
-				100*k.Share,
-				number(k.GlobalUsed),
-				number(k.GlobalLimit),
-				number(k.GlobalError),
-			)
+			fmt.Fprintf(w, "  (this region has %.1f%%; all have used %s of %s, error %s)",
+				100*k.Share, number(k.GlobalUsed), number(k.GlobalLimit), number(k.GlobalError))
 		}
 		fmt.Fprintln(w)
 	}

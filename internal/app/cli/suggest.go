@@ -12,30 +12,33 @@ import (
 
 func (a *app) suggestCommand() *cobra.Command {
 	var reading logFlags
-	wish := replay.Wish{Share: 0.01, Of: replay.OfRequests}
+	options := replay.Wish{Share: 0.01, Of: replay.OfRequests}
 	cmd := &cobra.Command{
 		Use:   "suggest [LOG...]",
-		Short: "Print a policy that would have denied only a chosen share of the logs' traffic",
-		Long:  "Print a policy with the lowest rate for each caller that would have denied at most a chosen share of the requests, or of the callers.\n" + logFormats,
-		Example: "  weir suggest access.log > weir.yaml\n  weir suggest --deny 0.5% --of callers --per tenant decisions.jsonl\n" +
+		Short: "Suggest a policy from request logs",
+		Long: "Read request logs, and print a policy with one rate limit per caller.\n" +
+			"Its rate is the lowest that would have denied at most the share given by --deny.\n" + logFormats,
+		Example: "  weir suggest access.log > weir.yaml\n" +
+			"  weir suggest --deny 0.5% --of callers --per tenant decisions.jsonl\n" +
 			"  weir suggest --cost tokens=Input+Output calls.csv",
 		RunE: func(cmd *cobra.Command, args []string) error {
 			paths, err := reading.check(args)
-			wish.Reading = reading.Reading
+			options.Reading = reading.Reading
 			if err != nil {
 				return err
 			}
-			if len(wish.Costs) > 1 {
+			if len(options.Costs) > 1 {
 				return usageError{errors.New("a suggestion counts one unit; give --cost once")}
 			}
-			for i := range wish.Per {
-				wish.Per[i] = strings.TrimSpace(wish.Per[i])
+			for i := range options.Per {
+				options.Per[i] = strings.TrimSpace(options.Per[i])
 			}
 			var s *replay.Suggestion
-			if err := withLogs(paths, func(logs []replay.Log) (err error) {
-				s, err = replay.Suggest(cmd.Context(), wish, logs)
+			err = withLogs(paths, func(logs []replay.Log) (err error) {
+				s, err = replay.Suggest(cmd.Context(), options, logs)
 				return err
-			}); err != nil {
+			})
+			if err != nil {
 				return err
 			}
 			if a.json {
@@ -50,16 +53,14 @@ func (a *app) suggestCommand() *cobra.Command {
 	}
 	f := cmd.Flags()
 	f.SortFlags = false
-	f.Var(percentFlag{&wish.Share, 100}, "deny", "the most that may be denied")
-	f.Var(oneOf(&wish.Of, replay.OfRequests, replay.OfCallers), "of", "what that is a share of")
-	f.StringSliceVar(
-		&wish.Per,
-		"per",
-		nil,
-		"the `attributes` that tell callers apart (default: the first of user, tenant and ip that nine lines in ten have)",
-	)
-	f.StringVar(&wish.Period, "period", "min", "the rate's `period`, such as s, min, h or day")
-	f.StringVar(&wish.Owner, "owner", "platform", "`who` answers for the limits")
+	f.Var(percentFlag{&options.Share, 100}, "deny", "the largest share that the policy may deny")
+	f.Var(oneOf(&options.Of, replay.OfRequests, replay.OfCallers), "of",
+		"whether --deny is a share of requests or of callers")
+	f.StringSliceVar(&options.Per, "per", nil,
+		"the `attributes` that tell callers apart (default: "+
+			"the first of user, tenant and ip that 90% of the lines have)")
+	f.StringVar(&options.Period, "period", "min", "the rate's `period`, such as s, min, h or day")
+	f.StringVar(&options.Owner, "owner", "platform", "`who` is responsible for the limits")
 	reading.register(f)
 	return cmd
 }

@@ -17,11 +17,12 @@ import (
 )
 
 func (a *app) tableCommand() *cobra.Command {
-	return group("table", "Change a lookup's rows, with no new policy version",
+	return groupCommand("table", "Manage the lookup tables that a policy reads, without a new policy version",
 		"  weir table import customers customers.csv\n  weir table set customers k-7f3a9c tenant=acme plan=pro",
 		a.setRowCommand(), a.removeRowsCommand(), a.importCommand(), a.getRowCommand(), a.listRowsCommand())
 }
 
+// tablePath returns the API's path for an action on the table in the first argument.
 func (s *invocation) tablePath(action string) string {
 	return "/v1/tables/" + url.PathEscape(s.args[0]) + "/" + action
 }
@@ -29,36 +30,31 @@ func (s *invocation) tablePath(action string) string {
 func (s *invocation) showEdited(done control.Edited, err error) error {
 	s.warn(done.Warnings)
 	return s.show(done, err, func() {
-		s.say(
-			"%s: %d added, %d changed, %d removed; %d in all",
-			done.Table,
-			done.Added,
-			done.Changed,
-			done.Removed,
-			done.Rows,
-		)
+		s.say("%s: %d added, %d changed, %d removed; %d in all",
+			done.Table, done.Added, done.Changed, done.Removed, done.Rows)
 	})
 }
 
-func withKey(cmd *cobra.Command, args []string) error {
-	return exactly("a table", "a row's key")(cmd, args[:min(len(args), 2)])
+// tableAndKeyArgs requires a table and a row's key, and allows more arguments after those.
+func tableAndKeyArgs(cmd *cobra.Command, args []string) error {
+	return exactArgs("a table", "a row's key")(cmd, args[:min(len(args), 2)])
 }
 
 func (a *app) setRowCommand() *cobra.Command {
 	var edit control.Edit
 	cmd := &cobra.Command{
-		Use: "set TABLE KEY [COLUMN=VALUE...]", Short: "Add a row, or change some of its cells", Args: withKey,
-		Long:    "Add a row, or change some of its cells. The others stay, and COLUMN= empties one.",
+		Use:   "set TABLE KEY [COLUMN=VALUE...]",
+		Short: "Add a row, or change some of its cells",
+		Args:  tableAndKeyArgs,
+		Long: "Add a row, or change some of its cells. Other cells keep their values.\n" +
+			"To clear a cell, give COLUMN= with no value.",
 		Example: "  weir table set customers k-7f3a9c tenant=acme plan=pro rate:chat-user=90/min",
 	}
-	cmd.Flags().StringVar(&edit.Reason, "reason", "", "`why`, for the audit log")
+	cmd.Flags().StringVar(&edit.Reason, "reason", "", "`why` you are doing this, for the audit log")
 	return a.withAdmin(cmd, func(s *invocation) error {
 		edit.Set = []policy.Row{{Key: s.args[1], Cells: map[string]string{}}}
-		if err := pairs(
-			s.args[2:],
-			"a cell like plan=pro",
-			func(column, text string) { edit.Set[0].Cells[column] = text },
-		); err != nil {
+		setCell := func(column, text string) { edit.Set[0].Cells[column] = text }
+		if err := parsePairs(s.args[2:], "a cell like plan=pro", setCell); err != nil {
 			return err
 		}
 		return s.showEdited(post[control.Edited](s, s.tablePath("rows"), edit))
@@ -71,16 +67,16 @@ func (a *app) removeRowsCommand() *cobra.Command {
 		Use:     "remove TABLE KEY...",
 		Short:   "Remove rows",
 		Example: "  weir table remove customers k-7f3a9c",
-		Args:    withKey,
+		Args:    tableAndKeyArgs,
 	}
-	cmd.Flags().StringVar(&edit.Reason, "reason", "", "`why`, for the audit log")
+	cmd.Flags().StringVar(&edit.Reason, "reason", "", "`why` you are doing this, for the audit log")
 	return a.withAdmin(cmd, func(s *invocation) error {
 		edit.Remove = s.args[1:]
 		return s.showEdited(post[control.Edited](s, s.tablePath("rows"), edit))
 	})
 }
 
-// openInput takes - for standard input.
+// openInput opens a file, or returns standard input for the path "-".
 func openInput(path string) (*os.File, error) {
 	if path == "-" {
 		return os.Stdin, nil
@@ -93,12 +89,12 @@ func (a *app) importCommand() *cobra.Command {
 	var reason string
 	cmd := &cobra.Command{
 		Use:     "import TABLE FILE",
-		Short:   "Set whole rows from a CSV file: all of them, or if one is faulty, none",
-		Args:    exactly("a table", "a CSV file, or -"),
+		Short:   "Import rows from a CSV file; if any row is invalid, nothing is imported",
+		Args:    exactArgs("a table", "a CSV file, or -"),
 		Example: "  weir table import customers customers.csv --replace",
 	}
-	cmd.Flags().BoolVar(&replace, "replace", false, "also remove the rows that the file lacks")
-	cmd.Flags().StringVar(&reason, "reason", "", "`why`, for the audit log")
+	cmd.Flags().BoolVar(&replace, "replace", false, "also remove the rows that are not in the file")
+	cmd.Flags().StringVar(&reason, "reason", "", "`why` you are doing this, for the audit log")
 	return a.withAdmin(cmd, func(s *invocation) error {
 		file, err := openInput(s.args[1])
 		if err != nil {
@@ -132,7 +128,7 @@ func (a *app) getRowCommand() *cobra.Command {
 		Use:     "get TABLE KEY",
 		Short:   "Show one row",
 		Example: "  weir table get customers k-7f3a9c",
-		Args:    exactly("a table", "a row's key"),
+		Args:    exactArgs("a table", "a row's key"),
 	}, func(s *invocation) error {
 		row, err := post[policy.Row](s, s.tablePath("find"), admin.RowKey{Key: s.args[1]})
 		return s.show(row, err, func() { s.printRows([]policy.Row{row}) })
@@ -149,11 +145,8 @@ func (a *app) listRowsCommand() *cobra.Command {
 		if len(s.args) == 0 {
 			list, err := get[map[string][]control.Table](s, "/v1/tables")
 			return s.show(list, err, func() {
-				s.table(
-					"no tables",
-					"TABLE\tROWS",
-					rowsOf(list["tables"], func(t control.Table) []any { return []any{t.Name, t.Rows} }),
-				)
+				rows := rowsOf(list["tables"], func(t control.Table) []any { return []any{t.Name, t.Rows} })
+				s.table("no tables", "TABLE\tROWS", rows)
 			})
 		}
 		rows := []policy.Row{}

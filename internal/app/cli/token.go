@@ -16,9 +16,9 @@ import (
 const tokensPath = "/v1/tokens"
 
 func (a *app) tokenCommand() *cobra.Command {
-	return group(
+	return groupCommand(
 		"token",
-		"Make, list and revoke named tokens",
+		"Create, list and revoke access tokens",
 		"  weir token create alice --role approver",
 		a.createTokenCommand(),
 		a.listTokensCommand(),
@@ -30,15 +30,19 @@ func (a *app) createTokenCommand() *cobra.Command {
 	var wanted admin.NewToken
 	cmd := &cobra.Command{
 		Use:   "create NAME --role ROLE",
-		Short: "Make a token, and print it this once",
-		Args:  exactly("the token"),
-		Long: "Make a token, and print it this once. Its name is who the history and the audit log say acted.\n" +
-			"A viewer reads. An editor also proposes, promotes, rolls back and edits tables. An approver also approves.\n" +
-			"An admin does everything. A node only follows the policy.",
-		Example: "  weir token create alice --role approver\n  export WEIR_CONTROL_TOKEN=$(weir token create fleet --role node)",
+		Short: "Create a token, and print its secret once",
+		Args:  exactArgs("the token"),
+		Long: "Create a token, and print its secret, which cannot be shown again.\n" +
+			"The history and the audit log record each action under the token's name. The roles are:\n" +
+			"  viewer    can read\n" +
+			"  editor    can also propose, promote, roll back and edit tables\n" +
+			"  approver  can also approve\n" +
+			"  admin     can do everything\n  node      can only fetch the policy and send reports",
+		Example: "  weir token create alice --role approver\n" +
+			"  export WEIR_CONTROL_TOKEN=$(weir token create fleet --role node)",
 	}
-	cmd.Flags().Var(oneOf(&wanted.Role, control.Roles()...), "role", "what it may do")
-	required(cmd, "role")
+	cmd.Flags().Var(oneOf(&wanted.Role, control.Roles()...), "role", "the token's role")
+	markRequired(cmd, "role")
 	return a.withAdmin(cmd, func(s *invocation) error {
 		wanted.Name = s.args[0]
 		made, err := post[control.Token](s, tokensPath, wanted)
@@ -50,30 +54,26 @@ func (a *app) createTokenCommand() *cobra.Command {
 }
 
 func (a *app) listTokensCommand() *cobra.Command {
-	return a.withAdmin(
-		&cobra.Command{Use: "list", Short: "List the named tokens", Example: "  weir token list", Args: cobra.NoArgs},
-		func(s *invocation) error {
-			list, err := get[map[string][]control.Token](s, tokensPath)
-			return s.show(list, err, func() {
-				s.table(
-					"no named tokens",
-					"NAME\tROLE\tCREATED\tBY\tREVOKED",
-					rowsOf(list["tokens"], func(k control.Token) []any {
-						return []any{k.Name, k.Role, k.CreatedAt, k.CreatedBy, k.RevokedAt}
-					}),
-				)
+	cmd := &cobra.Command{Use: "list", Short: "List the named tokens", Example: "  weir token list", Args: cobra.NoArgs}
+	return a.withAdmin(cmd, func(s *invocation) error {
+		list, err := get[map[string][]control.Token](s, tokensPath)
+		return s.show(list, err, func() {
+			rows := rowsOf(list["tokens"], func(k control.Token) []any {
+				return []any{k.Name, k.Role, k.CreatedAt, k.CreatedBy, k.RevokedAt}
 			})
-		},
-	)
+			s.table("no named tokens", "NAME\tROLE\tCREATED\tBY\tREVOKED", rows)
+		})
+	})
 }
 
 func (a *app) revokeTokenCommand() *cobra.Command {
 	return a.withAdmin(&cobra.Command{
 		Use:     "revoke NAME|TOKEN",
-		Short:   "End a token at once",
+		Short:   "Revoke a token immediately",
 		Example: "  weir token revoke alice",
-		Args:    exactly("the token"),
+		Args:    exactArgs("the token"),
 	}, func(s *invocation) error {
+		// If the argument is the secret itself, only its digest goes into the URL.
 		if authtoken.IsMade(s.args[0]) {
 			s.args[0] = "sha256:" + authtoken.Digest(strings.TrimSpace(s.args[0]))
 		}

@@ -17,6 +17,7 @@ import (
 	"github.com/weirhq/weir/internal/limit/policy"
 )
 
+// validation is the result of `weir validate`, as --json prints it.
 type validation struct {
 	File     string            `json:"file"`
 	Valid    bool              `json:"valid"`
@@ -30,9 +31,9 @@ func (a *app) validateCommand() *cobra.Command {
 	var against string
 	cmd := &cobra.Command{
 		Use:     "validate FILE",
-		Short:   "Check a policy, a gateway file or an Envoy rate limit file, and say what it does in words",
+		Short:   "Check a policy, a gateway file or an Envoy rate limit file, and describe what it does",
 		Example: "  weir validate weir.yaml\n  weir validate gateway.yaml --policy weir.yaml",
-		Args:    exactly("a policy file"),
+		Args:    exactArgs("a policy file"),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			v, err := validate(cmd.Context(), args[0], against)
 			switch {
@@ -48,15 +49,13 @@ func (a *app) validateCommand() *cobra.Command {
 			return err
 		},
 	}
-	cmd.Flags().StringVar(
-		&against,
-		"policy",
-		"",
-		"for a gateway file, the policy `file` that must verify what its routes require",
-	)
+	cmd.Flags().StringVar(&against, "policy", "",
+		"for a gateway file, also check that this policy `file` verifies what the routes require")
 	return cmd
 }
 
+// validate checks the file at path, of whichever kind it is. For a gateway file, against may name a
+// policy to check it with. The file's mistakes are a part of the result, and not an error.
 func validate(ctx context.Context, path, against string) (validation, error) {
 	v := validation{File: path, Errors: yamlfile.Problems{}, Warnings: yamlfile.Problems{}, Limits: []policy.Summary{}}
 	source, err := yamlfile.ReadFile(path)
@@ -81,7 +80,8 @@ func validate(ctx context.Context, path, against string) (validation, error) {
 func (v *validation) readPolicy(source []byte) error {
 	p, err := policy.ParseIn(filepath.Dir(v.File), source)
 	if err == nil {
-		v.Warnings, v.Limits = append(v.Warnings, p.Warnings...), p.Summaries(time.Now())
+		v.Warnings = append(v.Warnings, p.Warnings...)
+		v.Limits = p.Summaries(time.Now())
 	}
 	return err
 }
@@ -91,7 +91,9 @@ func (v *validation) readGateway(ctx context.Context, source []byte, against str
 	if err != nil {
 		return err
 	}
-	v.Warnings, v.Routes = append(append(v.Warnings, config.Warnings...), config.CheckIDs(ctx)...), config.Summaries()
+	v.Warnings = append(v.Warnings, config.Warnings...)
+	v.Warnings = append(v.Warnings, config.CheckIDs(ctx)...)
+	v.Routes = config.Summaries()
 	if against == "" {
 		return nil
 	}
@@ -101,11 +103,8 @@ func (v *validation) readGateway(ctx context.Context, source []byte, against str
 	}
 	p, err := policy.ParseIn(filepath.Dir(against), source, config.Reads()...)
 	if err != nil {
-		return fmt.Errorf(
-			"%s is not a valid policy:\n%v",
-			against,
-			err,
-		) //nolint:errorlint // its lines are not the gateway file's
+		// The error is not wrapped, since its line numbers would then pass for the gateway file's.
+		return fmt.Errorf("%s is not a valid policy:\n%s", against, err.Error())
 	}
 	warnings, err := config.Against(p)
 	v.Warnings = append(v.Warnings, warnings...)
@@ -116,22 +115,16 @@ func (v *validation) readEnvoyFile(source []byte) error {
 	config, _ := envoyconfig.Parse(nil, false)
 	warnings, err := config.Add(source, false)
 	if err == nil {
-		v.Warnings, v.Limits = append(v.Warnings, warnings...), append(v.Limits, config.Summaries()...)
+		v.Warnings = append(v.Warnings, warnings...)
+		v.Limits = append(v.Limits, config.Summaries()...)
 	}
 	return err
 }
 
 func printErrors(out io.Writer, file string, problems yamlfile.Problems) {
 	for _, problem := range problems {
-		fmt.Fprintf(
-			out,
-			"%s:%d:%d: error: %s\n    %s\n",
-			file,
-			problem.Line,
-			problem.Column,
-			problem.Message,
-			problem.Suggestion,
-		)
+		fmt.Fprintf(out, "%s:%d:%d: error: %s\n    %s\n",
+			file, problem.Line, problem.Column, problem.Message, problem.Suggestion)
 	}
 	fmt.Fprintf(out, "%s is not valid.\n", file)
 }
@@ -152,15 +145,8 @@ func (v *validation) print(out, faults io.Writer) {
 		fmt.Fprintf(out, "%s (to %s)\n  %s\n\n", r.Name, r.Upstream, strings.Join(r.Notes, "\n  "))
 	}
 	for _, problem := range v.Warnings {
-		fmt.Fprintf(
-			out,
-			"%s:%d:%d: warning: %s\n    %s\n",
-			v.File,
-			problem.Line,
-			problem.Column,
-			problem.Message,
-			problem.Suggestion,
-		)
+		fmt.Fprintf(out, "%s:%d:%d: warning: %s\n    %s\n",
+			v.File, problem.Line, problem.Column, problem.Message, problem.Suggestion)
 	}
 	fmt.Fprintf(out, "%s is valid.\n", v.File)
 }

@@ -1,4 +1,8 @@
-// Package audit is the entries of the audit log, and the chain of hashes that joins them.
+// Package audit is the control plane's append-only log of who did what. Each entry's hash covers
+// the entry before it, so an altered or missing entry can be detected.
+//
+// audit.go has the entries and their chain of hashes, log.go stores and lists them, and throttle.go
+// bounds the entries for refused calls.
 package audit
 
 import (
@@ -12,46 +16,51 @@ import (
 	"time"
 )
 
-// Entry is one thing that happened.
+// Entry records one action or event.
 type Entry struct {
 	// Seq counts from 1, with no gaps.
 	Seq  int64     `json:"seq"`
 	Time time.Time `json:"time"`
-	// Actor is a token's name.
+	// Actor is the name of a token, or of a built-in actor such as "(weir)".
 	Actor   string `json:"actor"`
 	Action  string `json:"action"`
 	Subject string `json:"subject"`
 	// Node is empty unless a node reported the entry.
 	Node    string          `json:"node"`
 	Details json.RawMessage `json:"details"`
-	// Hash covers the rest, and the hash of the entry before.
+	// Hash covers the other fields, and the hash of the previous entry.
 	Hash string `json:"hash"`
 }
 
-// Head is the end of a chain. The zero Head is that of an empty one.
+// Head identifies the last entry of a chain. The zero Head stands for an empty chain. A Head is not
+// safe for concurrent use.
 type Head struct {
 	Seq  int64  `json:"seq"`
 	Hash string `json:"hash"`
 }
 
-// Sum is the hash that the entry has after that one. It is stored data.
+// Sum returns the hash that the entry has if it follows an entry with the hash previous. Hashes are
+// stored, so this calculation must never change.
 func (e *Entry) Sum(previous string) string {
-	// Tools that pass JSON on change its spacing, its escapes and the order of its keys.
+	// Hash the details in a canonical form, since tools that handle an export may change the
+	// spacing, the escapes and the order of keys.
 	var value any
 	details := []byte(e.Details)
 	decoder := json.NewDecoder(bytes.NewReader(e.Details))
 	decoder.UseNumber()
 	if json.Valid(details) && decoder.Decode(&value) == nil {
-		details, _ = json.Marshal(value) // it came from JSON
+		details, _ = json.Marshal(value) // The value was decoded from JSON.
 	}
 	hash := sha256.New()
-	for _, field := range []string{previous, strconv.FormatInt(e.Seq, 10), strconv.FormatInt(e.Time.UnixMicro(), 10), e.Actor, e.Action, e.Subject, e.Node, string(details)} {
+	seq := strconv.FormatInt(e.Seq, 10)
+	micros := strconv.FormatInt(e.Time.UnixMicro(), 10)
+	for _, field := range []string{previous, seq, micros, e.Actor, e.Action, e.Subject, e.Node, string(details)} {
 		fmt.Fprintf(hash, "%d:%s", len(field), field)
 	}
 	return hex.EncodeToString(hash.Sum(nil))
 }
 
-// Append numbers and hashes an entry as the next.
+// Append gives e the next number and its hash, and advances h to e.
 func (h *Head) Append(e *Entry) {
 	e.Seq = h.Seq + 1
 	e.Hash = e.Sum(h.Hash)
@@ -61,7 +70,8 @@ func (h *Head) Append(e *Entry) {
 // ErrGap says that entries are missing, or out of order.
 var ErrGap = errors.New("the audit log has a gap")
 
-// Verify moves on to an entry, if that is the next in the chain.
+// Verify advances h to e if e is the next entry of the chain, and unaltered. Otherwise it returns
+// an error, which wraps ErrGap if e has the wrong number.
 func (h *Head) Verify(e Entry) error {
 	if e.Seq != h.Seq+1 {
 		return fmt.Errorf("%w: entry %d is missing, and entry %d is in its place", ErrGap, h.Seq+1, e.Seq)
@@ -73,14 +83,12 @@ func (h *Head) Verify(e Entry) error {
 	return nil
 }
 
-// VerifyEnd fails unless the chain has come to the head that the control plane keeps apart.
+// VerifyEnd returns an error unless h has reached end, the head that the control plane stores apart
+// from the entries. That detects missing entries at the end of the log.
 func (h *Head) VerifyEnd(end Head) error {
 	if *h != end {
-		return fmt.Errorf(
-			"the audit log is broken: its entries end at %d, and do not lead to its head, entry %d",
-			h.Seq,
-			end.Seq,
-		)
+		const format = "the audit log is broken: its entries end at %d, and do not lead to its head, entry %d"
+		return fmt.Errorf(format, h.Seq, end.Seq)
 	}
 	return nil
 }

@@ -1,4 +1,5 @@
-// Package impact says whether a version helped, by comparing two sets of requests.
+// Package impact says whether a policy version helped, by comparing two sets of requests. impact.go
+// divides a comparison into sections, and measure.go has the measures and their statistical test.
 package impact
 
 import (
@@ -17,19 +18,19 @@ import (
 )
 
 const (
-	// LeastRequests is how many each side needs for a verdict.
+	// LeastRequests is how many requests each side needs for a verdict.
 	LeastRequests = 1000
 	// listed is how many tenants, routes or regions a comparison names.
 	listed = 20
 )
 
-// Kinds of comparison.
+// These are the kinds of comparison.
 const (
 	BeforeAndAfter = "before_and_after"
 	CanaryAndRest  = "canary_and_rest"
 )
 
-// Report is a version's.
+// Report has the comparisons that can be made for one version.
 type Report struct {
 	Version     int64        `json:"version"`
 	Comparisons []Comparison `json:"comparisons"`
@@ -37,7 +38,7 @@ type Report struct {
 	Notes []string `json:"notes"`
 }
 
-// Side is the requests that one version answered in a span of time.
+// Side is the set of requests that one version decided in a span of time.
 type Side struct {
 	Version int64       `json:"version"`
 	From    time.Time   `json:"from"`
@@ -45,13 +46,14 @@ type Side struct {
 	Rows    []fleet.Row `json:"-"`
 }
 
-// Comparison has the side without the version as Old, and that with it as New.
+// Comparison sets the requests without the version (Old) against the requests with it (New).
 type Comparison struct {
 	Kind string  `json:"kind"`
 	Old  Side    `json:"old"`
 	New  Side    `json:"new"`
 	All  Section `json:"all"`
-	// By has the busiest of each of Dimensions, if any request had one.
+	// By has the busiest sections for each of Dimensions. A list is empty if no request had a value
+	// for its dimension.
 	By map[string][]Section `json:"by"`
 }
 
@@ -60,57 +62,77 @@ type Section struct {
 	Name        string `json:"name"`
 	OldRequests int64  `json:"old_requests"`
 	NewRequests int64  `json:"new_requests"`
-	// TooLittleData says that a side has under LeastRequests, and NoUpstreamData that a side has nothing from an upstream.
-	TooLittleData  bool      `json:"too_little_data"`
+	// TooLittleData says that a side has fewer than LeastRequests.
+	TooLittleData bool `json:"too_little_data"`
+	// NoUpstreamData says that a side admitted requests, but has no status or latency from an
+	// upstream.
 	NoUpstreamData bool      `json:"no_upstream_data"`
 	Measures       []Measure `json:"measures"`
 }
 
-// Dimensions are what a comparison is broken down by.
+// Dimensions returns the names of the labels by which a comparison is broken down.
 func Dimensions() []string { return []string{"tenant", "route", "region"} }
 
-// Compare takes the sides with their rows.
+// Compare compares two sides, whose Rows must be set. The kind is BeforeAndAfter or CanaryAndRest.
 func Compare(kind string, old, next Side) Comparison {
-	c := Comparison{Kind: kind, Old: old, New: next, By: map[string][]Section{}}
-	sums := func(name func(*fleet.Row) string) map[string]*[2]fleet.Counts {
-		all := map[string]*[2]fleet.Counts{}
-		for side, rows := range [][]fleet.Row{old.Rows, next.Rows} {
-			for i := range rows {
-				key := name(&rows[i])
-				all[key] = cmp.Or(all[key], &[2]fleet.Counts{})
-				all[key][side].Add(&rows[i].Counts)
+	sumBy := func(nameOf func(*fleet.Row) string) map[string]*pair {
+		sums := map[string]*pair{}
+		sumOf := func(r *fleet.Row) *pair {
+			name := nameOf(r)
+			if sums[name] == nil {
+				sums[name] = &pair{}
 			}
+			return sums[name]
 		}
-		return all
+		for i := range old.Rows {
+			sumOf(&old.Rows[i]).old.Add(&old.Rows[i].Counts)
+		}
+		for i := range next.Rows {
+			sumOf(&next.Rows[i]).next.Add(&next.Rows[i].Counts)
+		}
+		return sums
 	}
-	c.All = newSection("", cmp.Or(sums(func(*fleet.Row) string { return "" })[""], &[2]fleet.Counts{}))
-	for i, dimension := range Dimensions() {
-		c.By[dimension] = busiest(
-			sums(func(r *fleet.Row) string { return [...]string{r.Tenant, r.Route, r.Region}[i] }),
-		)
+	total := sumBy(func(*fleet.Row) string { return "" })[""]
+	return Comparison{
+		Kind: kind,
+		Old:  old,
+		New:  next,
+		All:  newSection("", cmp.Or(total, &pair{})),
+		By: map[string][]Section{
+			"tenant": busiest(sumBy(func(r *fleet.Row) string { return r.Tenant })),
+			"route":  busiest(sumBy(func(r *fleet.Row) string { return r.Route })),
+			"region": busiest(sumBy(func(r *fleet.Row) string { return r.Region })),
+		},
 	}
-	return c
 }
 
-// busiest counts a denial tenfold, and sums the rest as others.
-func busiest(sums map[string]*[2]fleet.Counts) []Section {
+// pair has the counts of one section on both sides of a comparison.
+type pair struct{ old, next fleet.Counts }
+
+// weight ranks a section by its requests, and counts each denial and each wrong denial tenfold.
+func (p *pair) weight() int64 {
+	return p.old.Requests + p.next.Requests + 10*(p.old.Denied+p.next.Denied+p.old.Wrong+p.next.Wrong)
+}
+
+// busiest returns a section for each of the heaviest names, and one more that sums the rest. It
+// returns no section if no request had a name.
+func busiest(sums map[string]*pair) []Section {
 	sections := []Section{}
 	if len(sums) == 1 && sums[""] != nil {
 		return sections
 	}
-	weight := func(name string) int64 {
-		c := sums[name]
-		return c[0].Requests + c[1].Requests + 10*(c[0].Denied+c[1].Denied+c[0].Wrong+c[1].Wrong)
-	}
-	var others *[2]fleet.Counts
-	for _, name := range slices.SortedFunc(maps.Keys(sums), func(a, b string) int { return cmp.Or(cmp.Compare(weight(b), weight(a)), strings.Compare(a, b)) }) {
+	names := slices.SortedFunc(maps.Keys(sums), func(a, b string) int {
+		return cmp.Or(cmp.Compare(sums[b].weight(), sums[a].weight()), strings.Compare(a, b))
+	})
+	var others *pair
+	for _, name := range names {
 		if len(sections) < listed && name != fleet.Others {
 			sections = append(sections, newSection(name, sums[name]))
 			continue
 		}
-		others = cmp.Or(others, &[2]fleet.Counts{})
-		others[0].Add(&sums[name][0])
-		others[1].Add(&sums[name][1])
+		others = cmp.Or(others, &pair{})
+		others.old.Add(&sums[name].old)
+		others.next.Add(&sums[name].next)
 	}
 	if others != nil {
 		sections = append(sections, newSection(fleet.Others, others))
@@ -118,24 +140,21 @@ func busiest(sums map[string]*[2]fleet.Counts) []Section {
 	return sections
 }
 
-func newSection(name string, sides *[2]fleet.Counts) Section {
-	old := &sides[0]
-	next := &sides[1]
-	s := Section{
-		Name:          name,
-		OldRequests:   old.Requests,
-		NewRequests:   next.Requests,
-		TooLittleData: min(old.Requests, next.Requests) < LeastRequests,
+func newSection(name string, p *pair) Section {
+	lacksUpstreamData := func(c *fleet.Counts) bool {
+		return c.Requests > c.Denied && c.Answers == 0 && len(c.Latency) == 0
 	}
-	s.NoUpstreamData = slices.ContainsFunc(
-		sides[:],
-		func(c fleet.Counts) bool { return c.Requests > c.Denied && c.Answers == 0 && len(c.Latency) == 0 },
-	)
-	s.Measures = measures(old, next)
-	return s
+	return Section{
+		Name:           name,
+		OldRequests:    p.old.Requests,
+		NewRequests:    p.next.Requests,
+		TooLittleData:  min(p.old.Requests, p.next.Requests) < LeastRequests,
+		NoUpstreamData: lacksUpstreamData(&p.old) || lacksUpstreamData(&p.next),
+		Measures:       measures(&p.old, &p.next),
+	}
 }
 
-// WriteCSV has a row for each measure of each section.
+// WriteCSV writes the report to w as CSV, with a header and a row for each measure of each section.
 func (r *Report) WriteCSV(w io.Writer) error {
 	records := [][]string{
 		strings.Fields("version comparison by name old_requests new_requests measure outcome unit old new verdict"),
@@ -155,9 +174,7 @@ func (r *Report) WriteCSV(w io.Writer) error {
 			for _, s := range sections {
 				for _, m := range s.Measures {
 					records = append(records, []string{
-						fmt.Sprint(
-							r.Version,
-						),
+						fmt.Sprint(r.Version),
 						c.Kind,
 						by,
 						csvutil.Text(s.Name),

@@ -77,7 +77,7 @@ func TestChanceIsSeldomTakenForAChange(t *testing.T) {
 	}
 	for i := range 4000 {
 		rate, large := []float64{0.0001, 0.001, 0.01}[i%3], []int64{1000, 100_000}[i%2]
-		if judge(events(large, rate), large, events(1000, rate), 1000) != NoClearChange {
+		if gTest(events(large, rate), large, events(1000, rate), 1000) != NoClearChange {
 			claims++
 		}
 	}

@@ -9,18 +9,18 @@ import (
 )
 
 const (
-	// leastTimed is how many latencies each side needs for a verdict on its p99.
-	leastTimed = 300
-	// chance would give a G statistic above this once in a thousand times.
-	chance = 10.83
-	// leastChange is the share by which two rates must differ to matter.
-	leastChange = 0.05
+	// minLatencies is how many latencies each side needs for a verdict on the p99.
+	minLatencies = 300
+	// significantG is the G statistic that chance alone exceeds once in a thousand times.
+	significantG = 10.83
+	// minChange is the fraction by which two rates must differ to matter.
+	minChange = 0.05
 )
 
 // Verdict says how the new side differs from the old.
 type Verdict string
 
-// The verdicts.
+// These are the verdicts.
 const (
 	Higher        Verdict = "higher"
 	Lower         Verdict = "lower"
@@ -29,18 +29,19 @@ const (
 	NoData        Verdict = "no_data"
 )
 
-// Measure is one figure on both sides. A side that cannot give it has nil.
+// Measure is one figure on both sides. Old or New is nil if that side cannot give the figure.
 type Measure struct {
 	Name string `json:"name"`
-	// Outcome is the label that the measure named outcome counts.
+	// Outcome is set only if Name is "outcome". It is the outcome label that is counted.
 	Outcome string `json:"outcome,omitempty"`
-	// Unit is per_1000, of requests, or ms.
+	// Unit is "per_1000", for a count per thousand requests, or "ms".
 	Unit    string   `json:"unit"`
 	Old     *float64 `json:"old"`
 	New     *float64 `json:"new"`
 	Verdict Verdict  `json:"verdict"`
 }
 
+// measures returns every measure for one section's counts on the two sides.
 func measures(old, next *fleet.Counts) []Measure {
 	rate := func(name string, count func(*fleet.Counts) int64, isKnown func(*fleet.Counts) bool) Measure {
 		m := Measure{Name: name, Unit: "per_1000", Verdict: TooLittleData}
@@ -50,12 +51,13 @@ func measures(old, next *fleet.Counts) []Measure {
 			}
 			return new(math.Round(1e6*float64(count(c))/float64(c.Requests)) / 1000)
 		}
-		m.Old, m.New = perThousand(old), perThousand(next)
+		m.Old = perThousand(old)
+		m.New = perThousand(next)
 		switch {
 		case m.Old == nil && old.Requests > 0 || m.New == nil && next.Requests > 0:
 			m.Verdict = NoData
 		case min(old.Requests, next.Requests) >= LeastRequests:
-			m.Verdict = judge(count(old), old.Requests, count(next), next.Requests)
+			m.Verdict = gTest(count(old), old.Requests, count(next), next.Requests)
 		}
 		return m
 	}
@@ -87,8 +89,9 @@ func measures(old, next *fleet.Counts) []Measure {
 	return all
 }
 
-// judge is a G-test of two rates, which holds up where one side is far smaller, or events are few.
-func judge(oldEvents, oldTotal, newEvents, newTotal int64) Verdict {
+// gTest compares two rates with a G-test, which is sound even if one side is far smaller, or events
+// are few.
+func gTest(oldEvents, oldTotal, newEvents, newTotal int64) Verdict {
 	oldRate := float64(oldEvents) / float64(oldTotal)
 	newRate := float64(newEvents) / float64(newTotal)
 	pooled := float64(oldEvents+newEvents) / float64(oldTotal+newTotal)
@@ -100,7 +103,7 @@ func judge(oldEvents, oldTotal, newEvents, newTotal int64) Verdict {
 		g += 2 * float64(newEvents) * math.Log(newRate/pooled)
 	}
 	switch {
-	case g < chance || math.Abs(newRate-oldRate) < leastChange*oldRate:
+	case g < significantG || math.Abs(newRate-oldRate) < minChange*oldRate:
 		return NoClearChange
 	case newRate > oldRate:
 		return Higher
@@ -108,8 +111,8 @@ func judge(oldEvents, oldTotal, newEvents, newTotal int64) Verdict {
 	return Lower
 }
 
-// beyond counts the latencies in the buckets after that one.
-func beyond(latency map[int]int64, bucket int) (n int64) {
+// countSlower counts the latencies in the histogram's buckets above the given bucket.
+func countSlower(latency map[int]int64, bucket int) (n int64) {
 	for b, count := range latency {
 		if b > bucket {
 			n += count
@@ -118,13 +121,14 @@ func beyond(latency map[int]int64, bucket int) (n int64) {
 	return n
 }
 
-// p99 differs if the buckets are apart, and the slower side has clearly more answers beyond the other's.
+// p99 compares the 99th percentiles of two latency histograms. They differ if their buckets are not
+// neighbours, and one side has clearly more responses above the lower of the two buckets.
 func p99(old, next map[int]int64) Measure {
 	m := Measure{Name: "upstream_p99", Unit: "ms", Verdict: NoClearChange}
 	find := func(latency map[int]int64) (bucket int, total int64, milliseconds *float64) {
-		total = beyond(latency, -1)
+		total = countSlower(latency, -1)
 		for _, bucket = range slices.Sorted(maps.Keys(latency)) {
-			if beyond(latency, bucket) <= total/100 {
+			if countSlower(latency, bucket) <= total/100 {
 				return bucket, total, new(float64(fleet.LatencyOf(bucket).Microseconds()/10) / 100)
 			}
 		}
@@ -137,11 +141,11 @@ func p99(old, next map[int]int64) Measure {
 	switch {
 	case oldTotal == 0 || newTotal == 0:
 		m.Verdict = NoData
-	case min(oldTotal, newTotal) < leastTimed:
+	case min(oldTotal, newTotal) < minLatencies:
 		m.Verdict = TooLittleData
 	case max(oldBucket, newBucket)-min(oldBucket, newBucket) > 1:
 		lower := min(oldBucket, newBucket)
-		m.Verdict = judge(beyond(old, lower), oldTotal, beyond(next, lower), newTotal)
+		m.Verdict = gTest(countSlower(old, lower), oldTotal, countSlower(next, lower), newTotal)
 	}
 	return m
 }

@@ -5,43 +5,42 @@ import (
 	"net/http"
 
 	"github.com/weirhq/weir/internal/api/fleet"
+	"github.com/weirhq/weir/internal/base/httperr"
 	"github.com/weirhq/weir/internal/control"
 	"github.com/weirhq/weir/internal/gateway"
 )
 
-// gatewayRoutes are the node's own, and need no control plane.
-func (a *API) gatewayRoutes() []route {
-	return append([]route{
-		{"GET /v1/gateway", control.Viewer, a.withGateway(func(*call) (any, error) { return a.Gateway.Status(), nil })},
-		{"POST /v1/gateway/purge", control.Editor, a.withGateway(func(c *call) (any, error) {
-			purge := decode[gateway.Purge](c, maxBodySize)
-			return unless(
-				c,
-				func(ctx context.Context) (gateway.Receipt, error) { return a.Gateway.Purge(ctx, c.actor.Name, purge) },
-			)
-		})},
-		{"POST /v1/gateway/ids", control.Editor, a.withGateway(func(c *call) (any, error) {
-			ids := decode[gateway.NewIDs](c, maxBodySize)
-			return unless(c, func(ctx context.Context) (gateway.Receipt, error) { return a.Gateway.AddIDs(ctx, ids) })
-		})},
-	}, a.queueRoutes()...)
-}
-
-func (a *API) withGateway(serve func(*call) (any, error)) func(*call) (any, error) {
+// withGateway wraps a handler that needs this node's gateway. It responds with 404 on a node that
+// has none, and turns the gateway's errors into 400 responses.
+func (a *API) withGateway(serve handler) handler {
 	return func(c *call) (any, error) {
 		if a.Gateway == nil {
-			return nil, &control.Refusal{
-				Status: http.StatusNotFound,
-				Detail: "this node runs no gateway; pass --admin with the admin address of one that does",
-			}
+			const detail = "this node runs no gateway; pass --admin with the admin address of one that does"
+			return nil, httperr.New(http.StatusNotFound, detail)
 		}
-		answer, err := serve(c)
-		if err != nil && c.err == nil {
+		result, err := serve(c)
+		if err != nil {
 			c.refuse(http.StatusBadRequest, "%v", err)
 		}
-		return answer, c.err
+		return result, c.err
 	}
 }
+
+func (a *API) gatewayStatus(*call) (any, error) { return a.Gateway.Status(), nil }
+
+func (a *API) purge(c *call) (any, error) {
+	purge := decode[gateway.Purge](c, maxBodySize)
+	return queryIfValid(c, func(ctx context.Context) (gateway.Receipt, error) {
+		return a.Gateway.Purge(ctx, c.actor.Name, purge)
+	})
+}
+
+func (a *API) addIDs(c *call) (any, error) {
+	ids := decode[gateway.NewIDs](c, maxBodySize)
+	return queryIfValid(c, func(ctx context.Context) (gateway.Receipt, error) { return a.Gateway.AddIDs(ctx, ids) })
+}
+
+func (a *API) forces(c *call) (any, error) { return listAs("forces")(a.Plane.Forced(c.Context())) }
 
 func (a *API) force(ctx context.Context, actor control.Actor, r control.ForceRequest) (fleet.Force, error) {
 	return a.Plane.Force(ctx, actor, r, a.Gateway.Names())

@@ -1,0 +1,59 @@
+package rollout
+
+import (
+	"crypto/rand"
+	"fmt"
+
+	"github.com/weirhq/weir/internal/api/fleet"
+	"github.com/weirhq/weir/internal/control/db"
+	"github.com/weirhq/weir/internal/control/refusal"
+	"github.com/weirhq/weir/internal/control/state"
+	"github.com/weirhq/weir/internal/limit/engine"
+	"github.com/weirhq/weir/internal/limit/policy"
+)
+
+// planShadow starts a new run of comparisons for the shadow r, and deletes the counts of the last.
+func (m Manager) planShadow(r *fleet.Rollout) (warnings []string, err error) {
+	old, next, err := m.versions.EnforcedAnd(r.Version)
+	if err != nil {
+		return nil, err
+	}
+	if name := policy.Exposed(old, next); name != "" {
+		const format = "version %d does not keep %s secret, " +
+			"so a shadow, which needs no approval, would store its values in the clear"
+		return nil, refusal.Conflict.New(format, r.Version, policy.Printable(name))
+	}
+	if !policy.ReadsAlike(old, next) {
+		const format = "the versions read requests differently, and forward-auth and middleware go by " +
+			"version %d's attributes, jwt and trusted_proxies until this one is enforced"
+		warnings = append(warnings, fmt.Sprintf(format, m.tx.Enforced))
+	}
+	r.Run = rand.Text()
+	m.tx.Exec(`DELETE FROM comparisons`)
+	return warnings, nil
+}
+
+// RecordShadow replaces one node instance's counts of how the shadow differs from the enforced
+// version. It ignores nil, and the counts of an earlier run.
+func RecordShadow(tx *state.Tx, instance string, counts *engine.Comparison) {
+	if counts == nil || tx.Rollout == nil || tx.Rollout.Run != counts.Run {
+		return
+	}
+	const upsert = `INSERT INTO comparisons (run, instance, counts) VALUES ($1, $2, $3)
+		ON CONFLICT (run, instance) DO UPDATE SET counts = excluded.counts`
+	tx.Exec(upsert, counts.Run, instance, db.JSON(counts))
+}
+
+// ShadowTotals sums all nodes' counts for the rollout's latest run in shadow. It returns nil if
+// there is no rollout, or if the rollout has not been in shadow.
+func ShadowTotals(tx *state.Tx) *engine.Comparison {
+	if tx.Rollout == nil || tx.Rollout.Run == "" {
+		return nil
+	}
+	run := tx.Rollout.Run
+	totals := &engine.Comparison{Run: run, Limits: []engine.Difference{}, Keys: []engine.Difference{}}
+	for _, counts := range db.ListJSON[engine.Comparison](tx.Tx, `SELECT counts FROM comparisons WHERE run = $1`, run) {
+		totals.Add(counts)
+	}
+	return totals
+}
