@@ -1,11 +1,13 @@
 package engine
 
 import (
+	"context"
 	"fmt"
 	"math/rand/v2"
 	"testing"
 	"time"
 
+	"github.com/weirhq/weir/internal/limit/decision"
 	"github.com/weirhq/weir/internal/testenv"
 )
 
@@ -19,9 +21,9 @@ func TestRedisAnswersBatchesAsMemoryDoes(t *testing.T) {
 		"rate: 90/s, algorithm: fixed_window", "rate: 90/s, algorithm: sliding_log", "rate: 90/s, algorithm: sliding_window",
 	} {
 		for round := range 40 {
-			var requests []Request
+			var requests []decision.Request
 			for range 6 {
-				request := Request{Attributes: []string{"k", fmt.Sprint(random.IntN(2))}, Costs: cost("requests", random.Int64N(4)), Peek: random.IntN(6) == 0}
+				request := decision.Request{Attributes: []string{"k", fmt.Sprint(random.IntN(2))}, Costs: cost("requests", random.Int64N(4)), Peek: random.IntN(6) == 0}
 				for range 1 + random.IntN(30) {
 					requests = append(requests, request)
 				}
@@ -41,4 +43,36 @@ func TestRedisAnswersBatchesAsMemoryDoes(t *testing.T) {
 			}
 		}
 	}
+}
+
+func TestABatchIsDecidedBeforeTheDeadline(t *testing.T) {
+	inFleet(t, "{name: a, rate: 40/h}", 0, func(f fleet) {
+		f.store.silent.Store(true)
+		// The second deadline is later than one step's timeout, but earlier than three.
+		for timeout, want := range map[time.Duration]string{20 * time.Millisecond: "15ms", 200 * time.Millisecond: "175ms"} {
+			ctx, cancel := context.WithTimeout(f.Context(), timeout)
+			calls := []*Call{{}, {}, {}}
+			start := time.Now()
+			_, err := f.engine().DecideEach(ctx, calls)
+			cancel()
+			testenv.Equal(f, "error", err, nil)
+			testenv.Equal(f, "time taken", time.Since(start).String(), want)
+			for _, call := range calls {
+				testenv.Equal(f, "allowed and degraded", call.Decision.Allowed && call.Decision.Degraded, true)
+			}
+		}
+	})
+}
+
+func TestAnEndedContextDiscardsNoDecisionThatWasCharged(t *testing.T) {
+	r := newRig(t, nil)
+	r.publish("{name: a, rate: 5/h}")
+	ctx, cancel := context.WithCancel(t.Context())
+	cancel()
+	alone, inBatch := &Call{}, &Call{}
+	testenv.Equal(t, "the error alone", r.engine().Decide(ctx, alone), nil)
+	_, err := r.engine().DecideEach(ctx, []*Call{inBatch})
+	testenv.Equal(t, "the error in a batch", err, nil)
+	testenv.Equal(t, "both are allowed", alone.Decision.Allowed && inBatch.Decision.Allowed, true)
+	testenv.Equal(t, "left", r.left(with()), "3")
 }

@@ -6,7 +6,9 @@ import (
 	"time"
 
 	"github.com/weirhq/weir/internal/limit/amount"
+	"github.com/weirhq/weir/internal/limit/decision"
 	"github.com/weirhq/weir/internal/limit/policy"
+	"github.com/weirhq/weir/internal/limit/storestack"
 	"github.com/weirhq/weir/internal/testenv"
 )
 
@@ -26,11 +28,11 @@ func (r *rig) edit(decimals int, keys string) {
 	}
 }
 
-func cents(n int64) Request {
-	return Request{Attributes: []string{"tenant", "acme"}, Costs: []amount.Cost{{Unit: "usd", Amount: amount.Decimal{Digits: n, Decimals: 2}}}}
+func cents(n int64) decision.Request {
+	return decision.Request{Attributes: []string{"tenant", "acme"}, Costs: []amount.Cost{{Unit: "usd", Amount: amount.Decimal{Digits: n, Decimals: 2}}}}
 }
 
-func dollar() Request { return cents(100) }
+func dollar() decision.Request { return cents(100) }
 
 func TestUsageCarriesOverAnEdit(t *testing.T) {
 	for _, c := range []struct {
@@ -56,7 +58,7 @@ func TestUsageCarriesOverAnEdit(t *testing.T) {
 				r.edit(c.decimals, c.to)
 				testenv.Equal(r, "left", r.left(dollar()), fmt.Sprint(c.left))
 				testenv.Equal(r, "after", r.admitted(300, dollar()), c.left)
-				if d := r.decide(dollar()); d.Reason != LimitExceeded || d.RetryAfter <= 0 {
+				if d := r.decide(dollar()); d.Reason != decision.LimitExceeded || d.RetryAfter <= 0 {
 					r.Errorf("the denial is %+v", d)
 				}
 			})
@@ -80,7 +82,7 @@ func TestAShadowStartsFromTheUsageThatWouldCarryOver(t *testing.T) {
 				r.edit(2, "rate: 100/month")
 				r.admitted(c.spent, dollar())
 				r.shadowPolicy(r.onDollars(c.decimals, c.to))
-				var got Comparison
+				var got decision.Comparison
 				for n := range 20 {
 					r.decide(dollar())
 					got = r.compared(n + 1)
@@ -118,8 +120,8 @@ func TestACallOnItsWayDuringAnEditStillCountsCarriedUsage(t *testing.T) {
 		e, call := r.engine(), &Call{Request: dollar()}
 		testenv.Equal(r, "error", e.prepare(call), nil)
 		r.edit(6, "rate: 100/month, timezone: Asia/Tokyo")
-		testenv.Equal(r, "error", e.store.Apply(r.Context(), &call.step), nil)
-		testenv.Equal(r, "admitted", call.step.Admitted(), false)
+		testenv.Equal(r, "error", e.stores.Apply(r.Context(), &call.transaction.Step), nil)
+		testenv.Equal(r, "admitted", call.transaction.Step.Admitted(), false)
 	})
 }
 
@@ -140,9 +142,9 @@ func TestRefundsAndResetsReachCarriedUsage(t *testing.T) {
 		r.edit(2, "rate: 100/month")
 		d := r.decide(cents(8000))
 		r.edit(6, "rate: 100/month")
-		r.finish(d, Usage{Used: cents(5000).Costs})
+		r.finish(d, decision.Usage{Used: cents(5000).Costs})
 		testenv.Equal(r, "after the refund", r.left(dollar()), "50")
-		counter, err := r.engine().CounterOf("spend", Question{Attributes: map[string]string{"tenant": "acme"}})
+		counter, err := r.engine().CounterOf("spend", decision.Question{Attributes: map[string]string{"tenant": "acme"}})
 		testenv.Equal(r, "error", err, nil)
 		testenv.Equal(r, "error", r.engine().Reset(r.Context(), "order", counter), nil)
 		testenv.Equal(r, "after the reset", r.left(dollar()), "100")
@@ -182,7 +184,7 @@ func TestANodeOnTheOldVersionCountsWhatTheNewOneAdmits(t *testing.T) {
 	r.engines = all[:1]
 	edited := time.Now()
 	testenv.Eventually(t, "the old version to hear of the new", func() bool { return r.left(dollar()) == "0" })
-	if waited := time.Since(edited); waited > syncTablesEvery/2 {
+	if waited := time.Since(edited); waited > storestack.SyncTablesEvery/2 {
 		t.Errorf("the old version heard of the new after %v", waited)
 	}
 }
@@ -197,7 +199,7 @@ func TestALimitThatWasRemovedKeepsItsEarlierTablesThroughALoss(t *testing.T) {
 	r.edit(6, "rate: 50/month")
 	r.publish("")
 	server.Do(t, "FLUSHALL")
-	testenv.Eventually(t, "the loss to be found", func() bool { return !r.engines[0].durable.LostAt().IsZero() })
+	testenv.Eventually(t, "the loss to be found", func() bool { return !r.engines[0].stores.Durable.LostAt().IsZero() })
 	r.edit(6, "rate: 50/month")
 	testenv.Equal(t, "left", r.left(dollar()), "20")
 }
@@ -208,7 +210,7 @@ func TestATicketTakesUsageInDecimalsThatItsUnitHasGained(t *testing.T) {
 		ticket := r.decide(dollar()).Ticket
 		r.edit(6, "rate: 50/month")
 		used := []amount.Cost{{Unit: "usd", Amount: amount.Decimal{Digits: 30_123456, Decimals: 6}}}
-		if _, err := r.engine().Finish(r.Context(), ticket, Usage{Used: used}); err != nil {
+		if _, err := r.engine().Finish(r.Context(), ticket, decision.Usage{Used: used}); err != nil {
 			r.Fatal(err)
 		}
 		testenv.Equal(r, "left", r.left(dollar()), "19.87")

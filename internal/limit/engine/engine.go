@@ -1,259 +1,227 @@
-// Package engine answers "may this request pass?": it matches a request against
-// the policy, charges the store, and explains the outcome.
+// Package engine answers "may this request pass?": it matches a request against the policy, charges
+// the store, and explains the outcome.
+//
+// The Engine coordinates packages that each have one job. transaction builds a request's store
+// step, storestack applies the step, failover decides when the store cannot, shadow tries a
+// candidate policy, redeem finishes tickets, and waitqueue orders the callers that wait. Package
+// decision has the requests and results that callers see.
+//
+// engine.go wires those parts, and plan.go swaps the policy. One decision goes through call.go,
+// decide.go, conclude.go and denial.go, and through wait.go if the caller waits; shortcut.go skips
+// them in the simplest case. ticket.go finishes tickets, units.go catches misspelled units, and
+// outside.go runs steps that no policy made. explain.go, snapshot.go, counter.go and status.go
+// serve operators.
 package engine
 
 import (
 	"context"
-	"errors"
-	"hash/maphash"
-	"math/rand/v2"
+	"net/http"
 	"sync"
 	"sync/atomic"
 	"time"
 
 	"github.com/weirhq/weir/internal/base/event"
-	"github.com/weirhq/weir/internal/limit/amount"
+	"github.com/weirhq/weir/internal/base/journal"
+	"github.com/weirhq/weir/internal/base/sleep"
+	"github.com/weirhq/weir/internal/limit/failover"
 	"github.com/weirhq/weir/internal/limit/hotkeys"
-	"github.com/weirhq/weir/internal/limit/lease"
 	"github.com/weirhq/weir/internal/limit/policy"
+	"github.com/weirhq/weir/internal/limit/redeem"
 	"github.com/weirhq/weir/internal/limit/region"
+	"github.com/weirhq/weir/internal/limit/shadow"
 	"github.com/weirhq/weir/internal/limit/store"
-	"github.com/weirhq/weir/internal/limit/store/carry"
 	"github.com/weirhq/weir/internal/limit/store/memory"
+	"github.com/weirhq/weir/internal/limit/storestack"
+	"github.com/weirhq/weir/internal/limit/ticket"
+	"github.com/weirhq/weir/internal/limit/waitqueue"
 )
 
-// Engine is safe for concurrent use. It does not own its store.
+// DefaultRamp is the usual value of Fleet.Ramp.
+const DefaultRamp = 10 * time.Second
+
+// Options configure an Engine. Store and Policy are required.
+type Options struct {
+	// Store keeps the counters. The engine does not close it.
+	Store store.Store
+	// Policy is enforced from the start, as version 1.
+	Policy *policy.Policy
+	// Events receives what the engine logs.
+	Events *event.Sink
+	// IsGuest is for a second engine on one store. It leaves the copies of budgets, and the reports
+	// of losses and evictions, to the first engine, because a store serves those to only one
+	// engine. A guest's policy must have no budgets.
+	IsGuest bool
+	Fleet
+	// HotKeys makes the engine track each limit's heaviest keys, for Status.
+	HotKeys bool
+	// Observer, if set, is told of decisions and finishes.
+	Observer Observer
+	// DataDir, if set, is where the engine keeps across restarts what it needs while its store is
+	// down. The caller must own the folder.
+	DataDir string
+	// OnSaveError is called when a save in DataDir fails.
+	OnSaveError func(error)
+	// SaveGate, if set, holds back all saves until it is opened.
+	SaveGate *journal.Gate
+	// Clock replaces the wall clock. It returns microseconds since the epoch.
+	Clock func() int64
+}
+
+// Fleet has the options for a node that shares its limits with other nodes.
+type Fleet struct {
+	// Nodes, if positive, replaces the store's count of the nodes that share it.
+	Nodes int
+	// Ramp is how long admissions are paced after an outage. Zero turns the pacing off.
+	Ramp time.Duration
+	// MaxKeys caps the number of emergency counters, and is the size to which a shared store is
+	// trimmed.
+	MaxKeys int
+	// Region names the node's region and the other regions, if there are any.
+	Region region.Options
+}
+
+// Engine decides requests by a policy. It is safe for concurrent use.
 type Engine struct {
-	// store is the one that was given, put inside carry, and region and leases where there are those.
-	store  store.Store
-	carry  *carry.Store
-	region *region.Store
-	leases *lease.Store
-	// shared is nil for a store in memory, and fallback unless some counter can be out of reach.
-	shared   store.Shared
-	fallback *fallback
-	// durable is nil unless the store keeps a copy of its budgets on this node.
-	durable store.Durable
-	// tables is how far the store knows of the plan's.
-	tables  tableSync
-	timeout time.Duration
-	// unobserved is the store, if that is in memory and no observer must hear of each decision.
-	unobserved *memory.Store
+	plan atomic.Pointer[Plan]
+	// publishing lets only one change of the plan run at a time.
+	publishing sync.Mutex
 
-	current      atomic.Pointer[Plan]
-	observer     Observer
-	issuer       *Issuer
-	began        time.Time
-	seed         maphash.Seed
-	storeErrors  atomic.Int64
-	hotKeys      *hotkeys.Tracker
-	clock        func() int64
-	node         uint32
-	nodes        int
-	regionName   string
-	calls        sync.Pool
-	events       *event.Sink
-	overload     event.Health
-	lines        lines
-	unpacker     store.Unpacker
-	publishing   sync.Mutex
-	tally, guard atomic.Pointer[tally]
-	trials       *trials
-	jobs         sync.Pool
-	unknownUnits unknownUnits
-	evictions    evictions
+	stores *storestack.Stack
+	// failover is nil if every counter is in the node's memory, and so can never be out of reach.
+	failover *failover.Manager
+	shadow   *shadow.Runner
+	redeemer *redeem.Redeemer
+	waiters  *waitqueue.Set
+	tickets  ticket.Decoder
+	units    unitChecker
+	ids      idSource
+	// hotKeys is nil unless Options.HotKeys is set.
+	hotKeys  *hotkeys.Tracker
+	observer Observer
+	// shortcutStore is the store if Shortcut may charge it directly, and otherwise nil.
+	shortcutStore *memory.Store
+
+	calls sync.Pool
+	// began is the origin of the monotonic times from which Call.Took is measured.
+	began time.Time
+
+	stopUpkeep context.CancelFunc
+	upkeep     sync.WaitGroup
 }
 
-// Request is a question to the engine.
-type Request struct {
-	// Attributes has names and values in turn.
-	Attributes []string
-	Costs      []amount.Cost
-	// Peek answers without charging.
-	Peek   bool
-	Ticket TicketWish
-	// Wait is how long the call may be held for its turn.
-	Wait time.Duration
-	// LoosePath says that an end user spelled the path; see policy.Evaluation.
-	LoosePath bool
-	// Record charges Costs that were already spent, whether or not they fit, and
-	// only in their own units. The answer is always yes.
-	Record bool
-	// TakesDigests is for an operator's or a log's request; see policy.Evaluation.
-	TakesDigests bool
-	// IsWatched says that the way in reports the upstream's answer itself, so a finish need not.
-	IsWatched bool
+// New is like Open, but ignores Options.DataDir, and so cannot fail. Close the engine if its store
+// is shared, or if it is in a region.
+func New(options Options) *Engine {
+	options.DataDir = ""
+	e, _ := Open(options) // Only reading a data dir can fail.
+	return e
 }
 
-// Call is a request and, once decided, its decision. Calls are recycled, so
-// that deciding allocates nothing.
-type Call struct {
-	Request
-	Decision Decision
-	// Took leaves out any wait for a turn. It is measured only for an observer.
-	Took time.Duration
+// Open returns an engine that enforces options.Policy. It may block for a few calls to a shared
+// store. If the data dir cannot be read, Open returns the error together with an engine that works
+// but leaves the files alone. Close the engine in either case.
+func Open(options Options) (*Engine, error) {
+	clock := options.Clock
+	if clock == nil {
+		clock = func() int64 { return time.Now().UnixMicro() }
+	}
+	stores := storestack.New(storestack.Options{
+		Store:   options.Store,
+		Policy:  options.Policy,
+		Events:  options.Events,
+		IsGuest: options.IsGuest,
+		Nodes:   options.Nodes,
+		Region:  options.Region,
+		Clock:   clock,
+	})
+	e := &Engine{
+		stores:   stores,
+		shadow:   shadow.NewRunner(stores),
+		waiters:  waitqueue.NewSet(),
+		units:    unitChecker{events: options.Events},
+		ids:      newIDSource(options.Observer),
+		observer: options.Observer,
+		began:    time.Now(),
+	}
+	if options.HotKeys {
+		e.hotKeys = &hotkeys.Tracker{}
+	}
+	if e.observer == nil && stores.Region == nil {
+		e.shortcutStore, _ = options.Store.(*memory.Store)
+	}
+	var err error
+	if stores.Shared != nil || len(options.Region.Peers) > 0 {
+		e.failover, err = failover.Open(stores, failover.Options{
+			Events:      options.Events,
+			Ramp:        options.Ramp,
+			MaxKeys:     options.MaxKeys,
+			Clock:       options.Clock,
+			DataDir:     options.DataDir,
+			OnSaveError: options.OnSaveError,
+			SaveGate:    options.SaveGate,
+		})
+	}
+	e.redeemer = redeem.New(stores, e.failover)
 
-	evaluation policy.Evaluation
-	// policy is the version that answers, and canary the number of any in canary.
-	policy *policy.Policy
-	canary int64
-	// caller tells apart those that a canary picks among, and cause tells apart denials.
-	caller, cause uint64
-	// region replaces the node's, for an operator.
-	region string
-	// isObserved says that a finish is of use to someone's reports.
-	isObserved bool
-	// trial is nil unless a candidate is in shadow, and candidate is its evaluation.
-	trial     *trial
-	candidate *policy.Evaluation
-	step      store.Step
-	// owners has the limit of each of the step's charges.
-	owners []*policy.Applied
-	local  localStep
-	// While the step is with the store, unsent has the debt that each charge leaves room for,
-	// and paced the index of the charge that each of the ramp's own goes with.
-	unsent          []int64
-	paced           []int
-	ticket          string
-	peeks, degraded bool
-	// ticketed says that it needs a ticket, and optional that no enforced limit does.
-	ticketed, optional bool
-	// serial starts at random, and tells apart decisions of one microsecond.
-	serial uint32
+	first := &Plan{Enforced: Version{options.Policy, 1}}
+	e.plan.Store(first)
+	stores.SetPolicies(first.chargedPolicies())
+	if e.failover != nil {
+		e.failover.JoinRamp()
+		e.startUpkeep(options)
+	}
+	return e, err
 }
 
-// NewCall returns an empty call.
-func (e *Engine) NewCall() *Call {
-	c, ok := e.calls.Get().(*Call)
-	if !ok {
-		return &Call{serial: rand.Uint32(), isObserved: e.observer != nil}
-	}
-	c.Attributes = c.Attributes[:0]
-	c.Costs = c.Costs[:0]
-	c.Peek = false
-	c.Ticket = TicketForUnits
-	c.Wait = 0
-	c.LoosePath = false
-	c.Record = false
-	c.TakesDigests = false
-	c.IsWatched = false
-	return c
-}
-
-// Recycle ends a call, and with it the life of its decision's Limits.
-func (e *Engine) Recycle(c *Call) { e.calls.Put(c) }
-
-// InvalidError says what is wrong with a request. Nothing was charged.
-type InvalidError struct{ Cause error }
-
-func (e InvalidError) Error() string { return e.Cause.Error() }
-
-func (e InvalidError) Unwrap() error { return e.Cause }
-
-// Decide fills in the call's decision. A failure of the store is a decision
-// too; the error is an InvalidError, or that of the context.
-func (e *Engine) Decide(ctx context.Context, c *Call) error {
-	var deadline time.Time
-	if c.Wait > 0 && !c.Peek {
-		deadline = time.Now().Add(c.Wait)
-	}
-	began := e.elapsed()
-	err := e.attemptInTime(ctx, c)
-	c.Took = e.elapsed() - began
-	if err == nil && !deadline.IsZero() {
-		err = e.awaitTurn(ctx, c, deadline)
-	}
-	if err == nil {
-		e.observe(ctx, c)
-	}
-	return err
-}
-
-func (e *Engine) observe(ctx context.Context, c *Call) {
-	if x := c.evaluation.Exemption; x != nil && !c.Peek && !c.Record {
-		x.Uses.Add(1)
-	}
-	if c.trial != nil && !c.Peek {
-		e.compare(c.trial, c)
-	}
-	if e.hotKeys != nil {
-		e.sample(c)
-	}
-	if e.observer != nil && !c.Peek && !c.Record {
-		e.observer.Decided(ctx, c)
-	}
-}
-
-func (e *Engine) attempt(ctx context.Context, c *Call) (err error) {
-	if err := e.prepare(c); err != nil {
-		return err
-	}
-	if c.needsStore() {
-		e.beforeStore(c)
-		err = e.store.Apply(ctx, &c.step)
-		if err != nil && ctx.Err() != nil && !errors.Is(context.Cause(ctx), errAnswerNow) {
-			return ctx.Err()
+// startUpkeep starts the background work for a store that can fail. The work that calls the store
+// has its own goroutines, so that a slow store does not delay the logs and the saves.
+func (e *Engine) startUpkeep(options Options) {
+	ctx, stop := context.WithCancel(context.Background())
+	e.stopUpkeep = stop
+	e.upkeep.Go(func() {
+		for sleep.For(ctx, failover.UpkeepEvery) == nil {
+			e.failover.Maintain()
+			e.stores.ReportLoss()
 		}
-		err = e.afterStore(c, err)
+	})
+	e.upkeep.Go(func() {
+		for sleep.For(ctx, failover.UpkeepEvery) == nil {
+			e.failover.SyncStore(ctx)
+			e.stores.SyncTablesIfDue(ctx)
+		}
+	})
+	if trimmer, ok := options.Store.(store.Trimmer); ok {
+		e.upkeep.Go(func() { e.stores.KeepTrimmed(ctx, trimmer, options.MaxKeys) })
 	}
-	e.conclude(c, err)
-	return nil
 }
 
-var errAnswerNow = errors.New("the caller's deadline is near")
-
-const (
-	// A deadline nearer than this is the caller's failure, and brings in no failure mode.
-	leastTime = 5 * time.Millisecond
-	// answerTime is the most that is kept back for the answer to reach the caller.
-	answerTime = 25 * time.Millisecond
-)
-
-// attemptInTime takes the store as unavailable shortly before the context's
-// deadline, while the caller can still be told so.
-func (e *Engine) attemptInTime(ctx context.Context, c *Call) error {
-	if e.fallback == nil {
-		return e.attempt(ctx, c)
+// BeginSaving starts the journal of what the node owes the store. Call it after opening
+// Options.SaveGate and before the first decision, so that every debt is written before its request
+// is admitted. It blocks on the disk.
+func (e *Engine) BeginSaving() {
+	if e.failover != nil {
+		e.failover.BeginSaving()
 	}
-	if deadline, ok := ctx.Deadline(); ok {
-		if left := time.Until(deadline); left >= leastTime && (left < e.timeout+answerTime || e.region != nil) {
-			var cancel context.CancelFunc
-			ctx, cancel = context.WithDeadlineCause(ctx, deadline.Add(-min(left/4, answerTime)), errAnswerNow)
-			defer cancel()
-		}
-	}
-	return e.attempt(ctx, c)
 }
 
-// DecideEach decides the calls in order, each on its own, and holds none for
-// its turn. If one is invalid, it returns that one's index and charges none.
-func (e *Engine) DecideEach(ctx context.Context, calls []*Call) (invalid int, err error) {
-	steps := make([]*store.Step, 0, len(calls))
-	began := e.elapsed()
-	for i, c := range calls {
-		if err := e.prepare(c); err != nil {
-			return i, err
-		}
+// RegionHandler returns the handler for calls from the other regions, or nil if the node is not in
+// a region.
+func (e *Engine) RegionHandler() http.Handler {
+	if e.stores.Region == nil {
+		return nil
 	}
-	for _, c := range calls {
-		c.step.Err = nil
-		if c.needsStore() {
-			e.beforeStore(c)
-			steps = append(steps, &c.step)
-		}
+	return e.stores.Region
+}
+
+// Close ends all waits and background work, repays the node's debts, returns its leases, and saves
+// its files. It blocks on the store and the disk, and leaves the store open. Call it once.
+func (e *Engine) Close() {
+	e.EndWaits()
+	e.shadow.Close()
+	if e.failover != nil {
+		e.stopUpkeep()
+		e.upkeep.Wait()
+		e.failover.Close()
 	}
-	e.store.ApplyEach(ctx, steps)
-	if err := ctx.Err(); err != nil {
-		return 0, err
-	}
-	took := e.elapsed() - began
-	for _, c := range calls {
-		c.Took = took
-		if c.needsStore() {
-			c.step.Err = e.afterStore(c, c.step.Err)
-		}
-		e.conclude(c, c.step.Err)
-		e.observe(ctx, c)
-	}
-	return 0, nil
+	_ = e.stores.Close() // Closing the stack never fails.
 }

@@ -6,6 +6,7 @@ import (
 	"testing"
 
 	"github.com/weirhq/weir/internal/limit/amount"
+	"github.com/weirhq/weir/internal/limit/decision"
 	"github.com/weirhq/weir/internal/limit/policy"
 	"github.com/weirhq/weir/internal/limit/store"
 	"github.com/weirhq/weir/internal/limit/store/memory"
@@ -24,7 +25,7 @@ func TestMissingAttributeChargesNothing(t *testing.T) {
 	r := newRig(t, nil)
 	r.publish("{name: all, rate: 5/h}, {name: keyed, per: key, if_missing: deny, rate: 9/h}")
 	d := r.decide(with("key", ""))
-	testenv.Equal(t, "reason", d.Reason, MissingAttribute)
+	testenv.Equal(t, "reason", d.Reason, decision.MissingAttribute)
 	testenv.Equal(t, "limit", d.Deciding.Limit.Name, "keyed")
 	testenv.Equal(t, "left", r.left(with("key", "k")), "5")
 }
@@ -35,14 +36,14 @@ func TestExemptionLiftsOnlyItsLimits(t *testing.T) {
 	testenv.Equal(t, "parsing", err, nil)
 	r.engines = r.engines[:1]
 	r.engine().SetPolicy(p)
-	testenv.Equal(t, "reason", r.decide(with("user", "vip")).Reason, Exempt)
+	testenv.Equal(t, "reason", r.decide(with("user", "vip")).Reason, decision.Exempt)
 	testenv.Equal(t, "admitted", r.admitted(5, with("user", "vip")), 2)
 }
 
 func TestInvalidRequestChargesNoneOfItsBatch(t *testing.T) {
 	r := newRig(t, nil)
 	r.publish("{name: a, rate: 5/h}")
-	for want, request := range map[string]Request{
+	for want, request := range map[string]decision.Request{
 		"more than 64 attributes": with(make([]string, 130)...),
 		"longer than 4 KiB":       with("k", strings.Repeat("x", 4097)),
 		"has no value":            with("k"),
@@ -53,7 +54,7 @@ func TestInvalidRequestChargesNoneOfItsBatch(t *testing.T) {
 		"finer than its unit":     {Costs: []amount.Cost{{Unit: "requests", Amount: amount.Decimal{Digits: 5, Decimals: 1}}}},
 	} {
 		index, err := r.engine().DecideEach(t.Context(), []*Call{{}, {Request: request}})
-		if index != 1 || !errors.As(err, new(InvalidError)) || !strings.Contains(err.Error(), want) {
+		if index != 1 || !errors.As(err, new(decision.InvalidError)) || !strings.Contains(err.Error(), want) {
 			t.Errorf("got %v at %d, want %q", err, index, want)
 		}
 	}
@@ -65,8 +66,8 @@ func TestFullStoreServesNewKeysAndKeepsOldOnes(t *testing.T) {
 	e := New(Options{Store: counters, Policy: parse(t, "{name: a, per: k, rate: 2/h}")})
 	for _, step := range []struct {
 		key  string
-		want Reason
-	}{{"old", OK}, {"new", OK}, {"old", OK}, {"old", LimitExceeded}} {
+		want decision.Reason
+	}{{"old", decision.OK}, {"new", decision.OK}, {"old", decision.OK}, {"old", decision.LimitExceeded}} {
 		call := &Call{Request: with("k", step.key)}
 		testenv.Equal(t, "error", e.Decide(t.Context(), call), nil)
 		testenv.Equal(t, step.key, call.Decision.Reason, step.want)
@@ -84,9 +85,9 @@ func TestOnlyEnforcedOpenTicketsFillTheStore(t *testing.T) {
 		r := &rig{T: t, engines: []*Engine{New(Options{Store: counters, Policy: parse(t, "{name: a, rate: 999/h}, "+limit)})}}
 		for range 50 {
 			d := r.decide(tokens(1))
-			testenv.Equal(t, limit, d.Reason, OK)
+			testenv.Equal(t, limit, d.Reason, decision.OK)
 			if finishes {
-				r.finish(d, Usage{})
+				r.finish(d, decision.Usage{})
 			}
 		}
 		testenv.Equal(t, limit, counters.(*memory.Store).Evictions(), store.Evictions{})

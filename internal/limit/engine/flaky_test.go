@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/weirhq/weir/internal/base/event"
+	"github.com/weirhq/weir/internal/limit/decision"
 	"github.com/weirhq/weir/internal/limit/store"
 	"github.com/weirhq/weir/internal/limit/store/memory"
 	"github.com/weirhq/weir/internal/testenv"
@@ -89,14 +90,14 @@ func inFleet(t *testing.T, limits string, ramp time.Duration, test func(fleet)) 
 }
 
 // ask is decide for an answer that may be degraded.
-func (f fleet) ask(e *Engine, request Request) Decision {
+func (f fleet) ask(e *Engine, request decision.Request) decision.Decision {
 	call := &Call{Request: request}
 	testenv.Equal(f, "error", e.Decide(f.Context(), call), nil)
 	return call.Decision
 }
 
 // offer spreads n requests over the engines and the span, and counts those that pass.
-func (f fleet) offer(n int, span time.Duration, request Request) (admitted int) {
+func (f fleet) offer(n int, span time.Duration, request decision.Request) (admitted int) {
 	for range n {
 		if f.ask(f.engine(), request).Allowed {
 			admitted++

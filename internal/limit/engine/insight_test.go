@@ -3,33 +3,16 @@ package engine
 import (
 	"crypto/rand"
 	"fmt"
-	mathrand "math/rand/v2"
 	"slices"
-	"strings"
 	"testing"
 	"time"
 
+	"github.com/weirhq/weir/internal/limit/decision"
 	"github.com/weirhq/weir/internal/limit/policy"
 	"github.com/weirhq/weir/internal/limit/region"
 	"github.com/weirhq/weir/internal/limit/store/memory"
 	"github.com/weirhq/weir/internal/testenv"
 )
-
-func TestIDSurvivesBeingCopied(t *testing.T) {
-	random := mathrand.New(mathrand.NewPCG(1, 2))
-	for range 1000 {
-		id := ID{Time: random.Int64N(1 << 55), Node: random.Uint32() & idMask, Cause: random.Uint64() & idMask, Serial: random.Uint32() & idMask}
-		for _, form := range []string{"%s", " %s\r\n", "Weir-Decision-Id: %s", `"id": "%s",`} {
-			got, err := ParseID(strings.ToUpper(fmt.Sprintf(form, id)))
-			testenv.Equal(t, fmt.Sprint(form, err), got, id)
-		}
-	}
-	for _, text := range []string{"", "7", strings.Repeat("0", 31), strings.Repeat("0", 34), strings.Repeat("g", 32)} {
-		if _, err := ParseID(text); err == nil {
-			t.Errorf("%q was taken", text)
-		}
-	}
-}
 
 func TestDenialsShareACauseOnlyIfAlike(t *testing.T) {
 	r := newRig(t, nil)
@@ -65,7 +48,7 @@ func TestExplanationHasTheNumbersAndNoSecret(t *testing.T) {
 	testenv.Equal(t, "the attributes", fmt.Sprint(x.Attributes), "map[key:"+digest+" path:/a/b plan:pro tenant:acme]")
 
 	for _, key := range []string{"hush", digest} {
-		now, err := e.Explain(t.Context(), "n", Question{Attributes: map[string]string{"key": key, "plan": "pro"}})
+		now, err := e.Explain(t.Context(), "n", decision.Question{Attributes: map[string]string{"key": key, "plan": "pro"}})
 		testenv.Equal(t, "now, with every unit and no charge", fmt.Sprint(now.Limit, len(now.Limits), now.Limits[0].Remaining, err), "tight3 5 <nil>")
 	}
 	c.Attributes = []string{"key", digest}
@@ -79,7 +62,7 @@ func TestResetHappensOnceAmongNodes(t *testing.T) {
 		r.publish("{name: a, per: user, rate: 3/day}, {name: b, per: user, rate: 99/day}, {name: shared, match: {path: /s}, rate: 4/h, guarantee: {per: tenant, rates: {acme: 2/h}}}")
 		user, other, guaranteed := with("user", "u"), with("user", "v"), with("path", "/s", "tenant", "acme")
 		testenv.Equal(r, "before", r.admitted(9, user)+r.admitted(9, other), 6)
-		counter, err := r.engine().CounterOf("a", Question{Attributes: map[string]string{"user": "u"}})
+		counter, err := r.engine().CounterOf("a", decision.Question{Attributes: map[string]string{"user": "u"}})
 		testenv.Equal(r, "the counter", fmt.Sprint(counter.Key, err), "user=u<nil>")
 		for i, want := range []int{3, 0, 0} {
 			testenv.Equal(r, "resetting", r.engines[i].Reset(r.Context(), "one order", counter), nil)
@@ -90,7 +73,7 @@ func TestResetHappensOnceAmongNodes(t *testing.T) {
 
 		r.publish("{name: shared, match: {path: /s}, rate: 4/h, guarantee: {per: tenant, rates: {acme: 2/h}}}")
 		testenv.Equal(r, "a guarantee and the pool", r.admitted(9, guaranteed), 4)
-		counter, _ = r.engine().CounterOf("shared", Question{Attributes: map[string]string{"path": "/s", "tenant": "acme"}})
+		counter, _ = r.engine().CounterOf("shared", decision.Question{Attributes: map[string]string{"path": "/s", "tenant": "acme"}})
 		testenv.Equal(r, "resetting", r.engine().Reset(r.Context(), "the next", counter), nil)
 		testenv.Equal(r, "both again", r.admitted(9, guaranteed), 4)
 	})
@@ -107,9 +90,9 @@ func (r *rig) guarded(next *policy.Policy, tenants ...string) {
 
 // extra waits until that many of the canary's requests are compared.
 func (r *rig) extra(requests int64) int64 {
-	var sum Burn
+	var sum decision.Burn
 	testenv.Eventually(r, "the comparison", func() bool {
-		sum = Burn{}
+		sum = decision.Burn{}
 		for _, e := range r.engines {
 			sum.Requests, sum.Extra = sum.Requests+e.Burn().Requests, sum.Extra+e.Burn().Extra
 		}
@@ -169,9 +152,9 @@ func TestGuardCountsFewerPermitsInProportion(t *testing.T) {
 		r.publish("{name: a, per: tenant, concurrency: 10}")
 		r.guarded(parse(r, fmt.Sprintf("{name: a, per: tenant, concurrency: %d}", c.permits)), "in")
 		for range 20 {
-			for _, call := range r.decideEach(slices.Repeat([]Request{with("tenant", "in")}, int(c.demand))) {
+			for _, call := range r.decideEach(slices.Repeat([]decision.Request{with("tenant", "in")}, int(c.demand))) {
 				if call.Decision.Allowed {
-					r.finish(call.Decision, Usage{})
+					r.finish(call.Decision, decision.Usage{})
 				}
 			}
 		}
@@ -181,22 +164,10 @@ func TestGuardCountsFewerPermitsInProportion(t *testing.T) {
 	}
 }
 
-func TestOneCallersDifferencesCancelOut(t *testing.T) {
-	var g guard
-	for _, change := range []struct {
-		caller uint64
-		denied bool
-		to     int64
-	}{{1, true, 1}, {1, false, 0}, {1, false, 0}, {2, true, 1}, {1, true, 1}, {1, true, 2}} {
-		g.count(change.caller, change.denied, !change.denied)
-		testenv.Equal(t, fmt.Sprint(change), g.extra, change.to)
-	}
-}
-
 func TestAnOperatorCanNameAnotherRegionsCounter(t *testing.T) {
 	e := start(t, Options{Store: closing[*memory.Store](t)(memory.Open(memory.Options{})), Policy: parse(t, "{name: a, per: region, rate: 1/s}"), Fleet: Fleet{Region: region.Options{Name: "eu"}}})
 	for given, want := range map[string]string{"": "region=eu", "us": "region=us"} {
-		counter, _ := e.CounterOf("a", Question{Attributes: map[string]string{"region": given}})
+		counter, _ := e.CounterOf("a", decision.Question{Attributes: map[string]string{"region": given}})
 		testenv.Equal(t, "the key", counter.Key, want)
 	}
 }

@@ -6,17 +6,18 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/weirhq/weir/internal/limit/decision"
 	"github.com/weirhq/weir/internal/limit/policy"
 	"github.com/weirhq/weir/internal/limit/store/memory"
 	"github.com/weirhq/weir/internal/testenv"
 )
 
 // stamping is an observer that only has an issuer.
-type stamping struct{ issuer *Issuer }
+type stamping struct{ issuer *decision.Issuer }
 
-func (stamping) Decided(context.Context, *Call) {}
-func (stamping) Finished(Labels, Usage)         {}
-func (s stamping) Issuer() *Issuer              { return s.issuer }
+func (stamping) Decided(context.Context, *Call)           {}
+func (stamping) Finished(decision.Labels, decision.Usage) {}
+func (s stamping) Issuer() *decision.Issuer               { return s.issuer }
 
 func TestAStampedIDTellsItsKeyOnlyToTheSecret(t *testing.T) {
 	for _, others := range []int{0, 5000} {
@@ -30,19 +31,19 @@ func TestAStampedIDTellsItsKeyOnlyToTheSecret(t *testing.T) {
 		}
 		counters, _ := memory.Open(memory.Options{})
 		defer counters.Close()
-		issuer := NewIssuer()
+		issuer := decision.NewIssuer()
 		e := New(Options{Store: counters, Policy: p, Observer: stamping{issuer}})
-		const version = 2*VersionCycle + 7
+		const version = 2*decision.VersionCycle + 7
 		e.SetPlan(Plan{Enforced: Version{p, version}})
-		reader, outsider := issuer.Identity().Reader(version, p), NewIssuer().Identity().Reader(version, p)
+		reader, outsider := issuer.Identity().Reader(version, p), decision.NewIssuer().Identity().Reader(version, p)
 
-		c := &Call{Request: Request{Attributes: []string{"user", "ann"}}}
+		c := &Call{Request: decision.Request{Attributes: []string{"user", "ann"}}}
 		causes, guessed := map[uint64]bool{}, 0
 		for range 100 {
 			if err := e.Decide(t.Context(), c); err != nil {
 				t.Fatal(err)
 			}
-			id, _ := ParseID(c.Decision.ID.String())
+			id, _ := decision.ParseID(c.Decision.ID.String())
 			limit, _ := reader.Limit(id)
 			testenv.Equal(t, "the id as text", id, c.Decision.ID)
 			testenv.Equal(t, "what it says", fmt.Sprint(limit, " ", id.Stamp.Version, " ", id.Stamp.Reason(), " ", reader.Confirms(id, c.Decision.Deciding.Key)), "a 7 cost_too_large true")

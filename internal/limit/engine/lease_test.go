@@ -6,6 +6,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/weirhq/weir/internal/limit/decision"
 	"github.com/weirhq/weir/internal/testenv"
 )
 
@@ -88,11 +89,11 @@ func TestLeaseIsNotSpentByADeniedRequest(t *testing.T) {
 func TestRememberedDenialHidesNoRefund(t *testing.T) {
 	for _, accuracy := range []string{"exact", "leased, max_error: 100%"} {
 		inFleet(t, "{name: a, rate: 10/day, algorithm: token_bucket, accuracy: "+accuracy+"}", 0, func(f fleet) {
-			d := f.ask(f.engines[0], Request{Costs: cost("requests", 10), Ticket: TicketAlways})
+			d := f.ask(f.engines[0], decision.Request{Costs: cost("requests", 10), Ticket: decision.TicketAlways})
 			a := f.engines[0]
 			f.engines = f.engines[1:2]
 			testenv.Equal(f, "once it is used up", f.offer(100, 100*time.Millisecond, with()), 0)
-			_, err := a.Finish(f.Context(), d.Ticket, Usage{Used: cost("requests", 5)})
+			_, err := a.Finish(f.Context(), d.Ticket, decision.Usage{Used: cost("requests", 5)})
 			testenv.Equal(f, "error", err, nil)
 			testenv.Equal(f, accuracy, f.offer(1000, time.Second, with()), 5)
 		})
@@ -104,7 +105,7 @@ func TestLeasedKeyFallsBackInAnOutage(t *testing.T) {
 		f.offer(2000, time.Second/4, with())
 		f.store.fail(errRefused)
 		within(f, "admitted", f.offer(4000, time.Second/2, with()), 1, 500)
-		testenv.Equal(f, "reason", f.ask(f.engine(), with()).Reason, StoreUnavailable)
+		testenv.Equal(f, "reason", f.ask(f.engine(), with()).Reason, decision.StoreUnavailable)
 	})
 }
 

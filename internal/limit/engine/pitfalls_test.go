@@ -7,6 +7,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/weirhq/weir/internal/limit/decision"
 	"github.com/weirhq/weir/internal/testenv"
 )
 
@@ -64,7 +65,7 @@ func TestRatesAreNotRoundedToMilliseconds(t *testing.T) {
 			{"100000/s", 12500 * time.Microsecond, 25, 100, 1_000_000},
 		} {
 			r.publish(fmt.Sprintf("{name: %q, rate: %[1]s}", c.rate))
-			request := Request{Costs: cost("requests", c.cost)}
+			request := decision.Request{Costs: cost("requests", c.cost)}
 			r.admitted(1500, request)
 			var passed int64
 			for range 10 * time.Second / c.step {
@@ -120,11 +121,11 @@ func TestOneLargeCostBurnsNothing(t *testing.T) {
 			r.publish("{name: a, unit: tokens, rate: 10/min, algorithm: " + name + "}")
 			for _, step := range []struct {
 				cost int64
-				want Reason
-			}{{11, CostTooLarge}, {7, OK}, {4, LimitExceeded}, {1, OK}} {
+				want decision.Reason
+			}{{11, decision.CostTooLarge}, {7, decision.OK}, {4, decision.LimitExceeded}, {1, decision.OK}} {
 				d := r.decide(tokens(step.cost))
 				testenv.Equal(r, fmt.Sprint(name, " cost ", step.cost), d.Reason, step.want)
-				testenv.Equal(r, "has a retry time", d.RetryAfter > 0, step.want == LimitExceeded)
+				testenv.Equal(r, "has a retry time", d.RetryAfter > 0, step.want == decision.LimitExceeded)
 			}
 			testenv.Equal(r, name, r.left(tokens(0)), "2")
 		}

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/weirhq/weir/internal/limit/amount"
+	"github.com/weirhq/weir/internal/limit/decision"
 	"github.com/weirhq/weir/internal/limit/policy"
 	"github.com/weirhq/weir/internal/limit/store"
 	"github.com/weirhq/weir/internal/limit/store/memory"
@@ -85,7 +86,7 @@ func (r *rig) pass(d time.Duration) { r.now.Add(d.Microseconds()) }
 // engine gives each in turn.
 func (r *rig) engine() *Engine { return r.engines[r.turn.Add(1)%int64(len(r.engines))] }
 
-func (r *rig) decide(request Request) Decision {
+func (r *rig) decide(request decision.Request) decision.Decision {
 	call := &Call{Request: request}
 	if err := r.engine().Decide(r.Context(), call); err != nil || call.Decision.Degraded {
 		r.Errorf("got %+v, %v", call.Decision, err)
@@ -93,7 +94,7 @@ func (r *rig) decide(request Request) Decision {
 	return call.Decision
 }
 
-func (r *rig) decideEach(requests []Request) (calls []*Call) {
+func (r *rig) decideEach(requests []decision.Request) (calls []*Call) {
 	for _, request := range requests {
 		calls = append(calls, &Call{Request: request})
 	}
@@ -104,8 +105,8 @@ func (r *rig) decideEach(requests []Request) (calls []*Call) {
 }
 
 // admitted sends the request n times, and counts those that pass.
-func (r *rig) admitted(n int, request Request) (admitted int) {
-	for _, call := range r.decideEach(slices.Repeat([]Request{request}, n)) {
+func (r *rig) admitted(n int, request decision.Request) (admitted int) {
+	for _, call := range r.decideEach(slices.Repeat([]decision.Request{request}, n)) {
 		if call.Decision.Allowed {
 			admitted++
 		}
@@ -113,12 +114,12 @@ func (r *rig) admitted(n int, request Request) (admitted int) {
 	return admitted
 }
 
-func (r *rig) left(request Request) string {
+func (r *rig) left(request decision.Request) string {
 	request.Peek = true
 	return r.decide(request).Deciding.Remaining.String()
 }
 
-func (r *rig) finish(d Decision, usage Usage) (repeated bool) {
+func (r *rig) finish(d decision.Decision, usage decision.Usage) (repeated bool) {
 	r.Helper()
 	repeated, err := r.engine().Finish(r.Context(), d.Ticket, usage)
 	if err != nil {
@@ -127,15 +128,15 @@ func (r *rig) finish(d Decision, usage Usage) (repeated bool) {
 	return repeated
 }
 
-func with(attributes ...string) Request { return Request{Attributes: attributes} }
+func with(attributes ...string) decision.Request { return decision.Request{Attributes: attributes} }
 
 func cost(unit string, n int64) []amount.Cost {
 	return []amount.Cost{{Unit: unit, Amount: amount.Decimal{Digits: n}}}
 }
 
-func tokens(n int64) Request { return Request{Costs: cost("tokens", n)} }
+func tokens(n int64) decision.Request { return decision.Request{Costs: cost("tokens", n)} }
 
-func used(n int64) Usage { return Usage{Used: cost("tokens", n)} }
+func used(n int64) decision.Usage { return decision.Usage{Used: cost("tokens", n)} }
 
 func rateAlgorithms() []string {
 	return []string{"token_bucket", "fixed_window", "sliding_log", "sliding_window"}

@@ -7,19 +7,24 @@ import (
 	"github.com/weirhq/weir/internal/limit/store"
 )
 
-// Admission is all that there is to say of a request that took the shortcut.
+// Admission describes a request that Shortcut admitted.
 type Admission struct {
-	Limit              string
-	Version, Remaining int64
-	ResetAfter         time.Duration
+	// Limit is the name of the policy's only limit, and Version is the policy's number.
+	Limit   string
+	Version int64
+	// Remaining is what the bucket has left, and ResetAfter is the time until it is full again.
+	Remaining  int64
+	ResetAfter time.Duration
 }
 
-// Shortcut admits a request of cost 1 as Decide would, in half the time, if the policy is one token bucket in this
-// process and the key has room to spare. Otherwise it charges nothing, and gives false.
+// Shortcut admits a request of cost 1 as Decide would, in half the time. It works only if the
+// policy is a single token bucket in the node's memory, nothing observes the engine, and the key
+// has room to spare. Otherwise it charges nothing and reports false, and the caller must use
+// Decide. It does no I/O.
 func (e *Engine) Shortcut(attributes []string) (Admission, bool) {
-	plan := e.current.Load()
+	plan := e.plan.Load()
 	sole := plan.Enforced.Sole
-	if e.unobserved == nil || sole == nil || plan.Candidate.Policy != nil || !e.carry.IsIdle() {
+	if e.shortcutStore == nil || sole == nil || plan.Candidate.Policy != nil || !e.stores.Carry.IsIdle() {
 		return Admission{}, false
 	}
 	var space [64]byte
@@ -29,7 +34,7 @@ func (e *Engine) Shortcut(attributes []string) (Admission, bool) {
 	}
 	var key store.Key
 	key.Set(text)
-	now, remaining, reset, ok := e.unobserved.Spend(sole.Table, &key, &sole.Quota.Rule)
+	now, remaining, reset, ok := e.shortcutStore.Spend(sole.Table, &key, &sole.Quota.Rule)
 	if ok && e.hotKeys != nil {
 		if weight := e.hotKeys.Weight(now, rand.Uint32()); weight > 0 {
 			e.hotKeys.Add(sole.Table.ID, text, 0, weight, false)

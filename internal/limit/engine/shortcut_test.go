@@ -7,6 +7,7 @@ import (
 	"sync/atomic"
 	"testing"
 
+	"github.com/weirhq/weir/internal/limit/decision"
 	"github.com/weirhq/weir/internal/limit/policy"
 	"github.com/weirhq/weir/internal/limit/store/memory"
 )
@@ -30,7 +31,7 @@ func TestTheShortcutAnswersAsDecideDoes(t *testing.T) {
 			engines[i] = New(Options{Store: counters, Policy: p, Clock: now.Load})
 		}
 		decide := func(e *Engine, attributes []string) string {
-			c := &Call{Request: Request{Attributes: attributes}}
+			c := &Call{Request: decision.Request{Attributes: attributes}}
 			if err := e.Decide(t.Context(), c); err != nil || !c.Decision.Allowed || c.Decision.Deciding == nil {
 				return fmt.Sprint(err, c.Decision.Reason)
 			}

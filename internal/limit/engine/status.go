@@ -1,153 +1,118 @@
 package engine
 
 import (
-	"cmp"
 	"math"
-	"slices"
-	"strings"
 	"time"
 
+	"github.com/weirhq/weir/internal/limit/decision"
+	"github.com/weirhq/weir/internal/limit/hotkeys"
 	"github.com/weirhq/weir/internal/limit/policy"
 	"github.com/weirhq/weir/internal/limit/store"
+	"github.com/weirhq/weir/internal/limit/storestack"
 )
 
 const (
+	// hotKeysListed is the most keys that a status lists for one limit.
 	hotKeysListed = 10
-	// overloadShown outlasts the time between a node's reports.
+	// overloadShown is how long a status shows an overload. It is longer than the time between two
+	// reports of a node, so that a report misses no overload.
 	overloadShown = 10 * time.Second
 )
 
-// Status is what one node knows of its store, its fleet and its heaviest keys.
-type Status struct {
-	// StoreError is empty unless the store is known to be down.
-	StoreError string `json:"store_error,omitempty"`
-	// Overload says why calls were refused of late.
-	Overload string `json:"overload,omitempty"`
-	// RampLeft is in milliseconds.
-	RampLeft int64 `json:"ramp_left_ms"`
-	// StoreErrors counts the calls that the store failed, and Degraded the milliseconds of its outages, since the start.
-	StoreErrors int64  `json:"store_errors"`
-	Degraded    int64  `json:"degraded_ms"`
-	Nodes       int    `json:"nodes"`
-	Region      string `json:"region,omitempty"`
-	// Peers has an empty text for each other region that answers, and else the error.
-	Peers map[string]string `json:"peers,omitempty"`
-	Keys  []HotKey          `json:"hot_keys"`
-	// UnknownUnits counts, since the start, the costs in units that the policy did not know.
-	UnknownUnits []UnknownUnit `json:"unknown_units,omitempty"`
-	// Evictions counts, since the start, what has given way to a flood of keys.
-	Evictions store.Evictions `json:"evictions,omitzero"`
-}
-
-// HotKey is one of a limit's heaviest on this node. Amounts are in the limit's unit.
-type HotKey struct {
-	Limit           string  `json:"limit"`
-	Key             string  `json:"key"`
-	PerSecond       float64 `json:"per_second"`
-	DeniedPerSecond float64 `json:"denied_per_second"`
-
-	// Leased is what this node holds, and MaxError what all nodes together may.
-	Leased   float64 `json:"leased,omitempty"`
-	MaxError float64 `json:"max_error,omitempty"`
-
-	// For a split limit: this region's share, and what all regions have used of the whole.
-	Share       float64 `json:"share,omitempty"`
-	GlobalUsed  float64 `json:"global_used,omitempty"`
-	GlobalLimit float64 `json:"global_limit,omitempty"`
-	GlobalError float64 `json:"global_error,omitempty"`
-}
-
-func (e *Engine) sample(c *Call) {
-	d := &c.Decision
-	if weight := e.hotKeys.Weight(d.ID.Time, c.serial); weight > 0 && !c.Peek {
-		for i := range d.Limits {
-			if l := &d.Limits[i]; !l.Missing {
-				e.hotKeys.Add(l.Limit.Table.ID, l.Key, l.Quota.Slack, weight, !l.Allowed)
-			}
-		}
+// Status returns what the node last knew of its store, its fleet and its heaviest keys. It does no
+// I/O.
+func (e *Engine) Status() decision.Status {
+	stores := e.stores
+	s := decision.Status{
+		StoreError:   errorText(stores.Down()),
+		Overload:     errorText(stores.Overload.Lately(overloadShown)),
+		Nodes:        stores.Nodes(),
+		Region:       stores.RegionName,
+		Keys:         []decision.HotKey{},
+		UnknownUnits: e.units.list(),
+		Evictions:    stores.Evictions(),
 	}
-}
-
-// Status asks no one.
-func (e *Engine) Status() Status {
-	s := Status{
-		Overload: textOf(e.overload.Lately(overloadShown)),
-		RampLeft: e.rampLeft().Milliseconds(),
-		Nodes:    e.Nodes(),
-		Region:   e.regionName,
-		Keys:     []HotKey{},
+	if e.failover != nil {
+		stats := e.failover.Stats()
+		s.RampLeft = stats.RampLeft.Milliseconds()
+		s.StoreErrors = stats.StoreErrors
+		s.Degraded = stats.TimeInOutage.Milliseconds()
 	}
-	s.StoreErrors = e.storeErrors.Load()
-	if e.fallback != nil {
-		s.Degraded = time.Duration(e.fallback.outage.lasted.Load()).Milliseconds()
-	}
-	s.UnknownUnits = e.unknownUnits.list()
-	s.Evictions = e.evictions.sum()
-	if e.shared != nil {
-		s.StoreError = textOf(e.shared.Health().Down)
-	}
-	if e.region != nil {
+	if stores.Region != nil {
 		s.Peers = map[string]string{}
-		for name, err := range e.region.Peers() {
-			s.Peers[name] = textOf(err)
+		for name, err := range stores.Region.Peers() {
+			s.Peers[name] = errorText(err)
 		}
 	}
-	if p, _ := e.Policy(); e.hotKeys != nil {
+	if e.hotKeys != nil {
+		p, _ := e.Policy()
 		for _, l := range p.AllLimits() {
-			s.Keys = e.appendHotKeys(s.Keys, p, l)
+			for _, hot := range e.hotKeys.Top(l.Table.ID, stores.Clock(), hotKeysListed) {
+				s.Keys = append(s.Keys, describeHotKey(stores, p, l, hot))
+			}
 		}
 	}
 	return s
 }
 
-// Heaviest keeps that many keys, those that are denied most first.
-func Heaviest(keys []HotKey, n int) []HotKey {
-	slices.SortFunc(keys, func(a, b HotKey) int {
-		return cmp.Or(
-			cmp.Compare(b.DeniedPerSecond, a.DeniedPerSecond),
-			cmp.Compare(b.PerSecond, a.PerSecond),
-			strings.Compare(a.Limit, b.Limit),
-			strings.Compare(a.Key, b.Key),
-		)
-	})
-	return keys[:min(len(keys), n)]
-}
+// Nodes returns how many nodes share the store: Fleet.Nodes if that is set, and else the store's
+// last count. The result is at least 1. Nodes does no I/O.
+func (e *Engine) Nodes() int { return e.stores.Nodes() }
 
-func textOf(err error) string {
+// Comparison returns this node's counts for the latest candidate in shadow, even if its run has
+// ended. It returns nil if no candidate has run in shadow. It does no I/O.
+func (e *Engine) Comparison() *decision.Comparison { return e.shadow.Comparison() }
+
+// Burn returns this node's counts for the latest guarded canary. The result's Run is empty if there
+// has been no guarded canary. Burn does no I/O.
+func (e *Engine) Burn() decision.Burn { return e.shadow.Burn() }
+
+func errorText(err error) string {
 	if err == nil {
 		return ""
 	}
 	return err.Error()
 }
 
-func (e *Engine) appendHotKeys(keys []HotKey, p *policy.Policy, l *policy.Limit) []HotKey {
-	inUnits := func(parts int64) float64 { return float64(parts) / math.Pow10(l.Decimals) }
-	tenths := func(n float64) float64 { return math.Round(10*n) / 10 }
-	for _, hot := range e.hotKeys.Top(l.Table.ID, e.clock(), hotKeysListed) {
-		key := HotKey{
-			Limit:           l.Name,
-			Key:             "(too long to show)",
-			PerSecond:       tenths(hot.PerSecond),
-			DeniedPerSecond: tenths(hot.DeniedPerSecond),
-		}
-		if hot.Text != nil {
-			key.Key = p.DescribeKey(l, hot.Text)
-		}
-		name := store.Counter{Table: l.Table.ID, Key: hot.Key}
-		if e.leases != nil {
-			key.Leased, key.MaxError = inUnits(e.leases.Held(name)), inUnits(hot.Slack)
-		}
-		if e.region != nil {
-			u := e.region.Usage(name)
-			key.Share, key.GlobalUsed, key.GlobalLimit, key.GlobalError = u.Share, inUnits(
-				u.Used,
-			), inUnits(
-				u.Limit,
-			), inUnits(
-				u.Error,
-			)
-		}
-		keys = append(keys, key)
+// sampleKeys counts the call's keys in the tracker, if the tracker picks this decision as a sample.
+func (c *Call) sampleKeys(tracker *hotkeys.Tracker) {
+	d := &c.Decision
+	weight := tracker.Weight(d.ID.Time, c.serial)
+	if weight == 0 || c.Peek {
+		return
 	}
-	return keys
+	for i := range d.Limits {
+		if l := &d.Limits[i]; !l.Missing {
+			tracker.Add(l.Limit.Table.ID, l.Key, l.Quota.Slack, weight, !l.Allowed)
+		}
+	}
+}
+
+// describeHotKey returns a tracked key of limit l as operators see it, with its leases and its
+// usage in all regions.
+func describeHotKey(stores *storestack.Stack, p *policy.Policy, l *policy.Limit, hot hotkeys.Key) decision.HotKey {
+	inUnits := func(parts int64) float64 { return float64(parts) / math.Pow10(l.Decimals) }
+	toTenths := func(n float64) float64 { return math.Round(10*n) / 10 }
+	key := decision.HotKey{
+		Limit:           l.Name,
+		Key:             "(too long to show)",
+		PerSecond:       toTenths(hot.PerSecond),
+		DeniedPerSecond: toTenths(hot.DeniedPerSecond),
+	}
+	if hot.Text != nil {
+		key.Key = p.DescribeKey(l, hot.Text)
+	}
+	counter := store.Counter{Table: l.Table.ID, Key: hot.Key}
+	if stores.Leases != nil {
+		key.Leased = inUnits(stores.Leases.Held(counter))
+		key.MaxError = inUnits(hot.Slack)
+	}
+	if stores.Region != nil {
+		usage := stores.Region.Usage(counter)
+		key.Share = usage.Share
+		key.GlobalUsed = inUnits(usage.Used)
+		key.GlobalLimit = inUnits(usage.Limit)
+		key.GlobalError = inUnits(usage.Error)
+	}
+	return key
 }

@@ -11,6 +11,8 @@ import (
 	"time"
 
 	"github.com/weirhq/weir/internal/limit/amount"
+	"github.com/weirhq/weir/internal/limit/decision"
+	"github.com/weirhq/weir/internal/limit/ticket"
 	"github.com/weirhq/weir/internal/testenv"
 )
 
@@ -19,9 +21,9 @@ func TestPermitsDoNotLeak(t *testing.T) {
 		r.publish("{name: slots, concurrency: 1, hold: 10s}")
 		first := r.decide(with())
 		testenv.Equal(r, "while held", r.admitted(1, with()), 0)
-		testenv.Equal(r, "first finish", r.finish(first, Usage{}), false)
+		testenv.Equal(r, "first finish", r.finish(first, decision.Usage{}), false)
 		second := r.decide(with())
-		testenv.Equal(r, "second finish", r.finish(first, Usage{}), true)
+		testenv.Equal(r, "second finish", r.finish(first, decision.Usage{}), true)
 		testenv.Equal(r, "after releasing twice", r.admitted(1, with()), 0)
 
 		r.pass(9 * time.Second)
@@ -33,8 +35,8 @@ func TestPermitsDoNotLeak(t *testing.T) {
 			r.pass(time.Second)
 		}
 		testenv.Equal(r, "once it lapsed", r.admitted(2, with()), 1)
-		_, err = r.engine().Finish(r.Context(), second.Ticket, Usage{})
-		testenv.Equal(r, "late finish", err, ErrTicketGone)
+		_, err = r.engine().Finish(r.Context(), second.Ticket, decision.Usage{})
+		testenv.Equal(r, "late finish", err, decision.ErrTicketGone)
 		testenv.Equal(r, "after the late finish", r.admitted(1, with()), 0)
 	})
 }
@@ -43,7 +45,7 @@ func TestConcurrentEstimatesDoNotOverrun(t *testing.T) {
 	onBothStores(t, func(r *rig) {
 		for _, name := range rateAlgorithms() {
 			r.publish("{name: a, unit: tokens, rate: 100/h, algorithm: " + name + "}")
-			passed := make(chan Decision, 5)
+			passed := make(chan decision.Decision, 5)
 			var callers sync.WaitGroup
 			for range 5 {
 				callers.Go(func() {
@@ -62,7 +64,7 @@ func TestConcurrentEstimatesDoNotOverrun(t *testing.T) {
 			testenv.Equal(r, name+" left", r.left(tokens(0)), "80")
 			r.finish(r.decide(tokens(40)), used(150))
 			r.pass(10 * time.Minute)
-			testenv.Equal(r, name+" in debt", r.decide(tokens(1)).Reason, LimitExceeded)
+			testenv.Equal(r, name+" in debt", r.decide(tokens(1)).Reason, decision.LimitExceeded)
 		}
 	})
 }
@@ -101,7 +103,7 @@ func TestCountIfKeepsOnlyListedStatuses(t *testing.T) {
 			status int
 			left   string
 		}{{200, "5"}, {401, "4"}, {403, "4"}, {503, "3"}, {0, "2"}} {
-			r.finish(r.decide(with()), Usage{Status: step.status})
+			r.finish(r.decide(with()), decision.Usage{Status: step.status})
 			testenv.Equal(r, "left", r.left(with()), step.left)
 		}
 	})
@@ -114,13 +116,13 @@ func TestTicketOutlivesItsPolicyAndABadFinish(t *testing.T) {
 			return []amount.Cost{{Unit: "usd", Amount: amount.Decimal{Digits: digits, Decimals: decimals}}}
 		}
 		r.publish(spend)
-		d := r.decide(Request{Costs: usd(25, 1)})
+		d := r.decide(decision.Request{Costs: usd(25, 1)})
 		r.publish("")
-		_, err := r.engine().Finish(r.Context(), d.Ticket, Usage{Used: usd(1, 7)})
-		testenv.Equal(r, "too fine is invalid", errors.As(err, new(InvalidError)), true)
-		r.finish(d, Usage{Used: usd(1, 6)})
+		_, err := r.engine().Finish(r.Context(), d.Ticket, decision.Usage{Used: usd(1, 7)})
+		testenv.Equal(r, "too fine is invalid", errors.As(err, new(decision.InvalidError)), true)
+		r.finish(d, decision.Usage{Used: usd(1, 6)})
 		r.publish(spend)
-		testenv.Equal(r, "left", r.left(Request{Costs: usd(0, 0)}), "49.999999")
+		testenv.Equal(r, "left", r.left(decision.Request{Costs: usd(0, 0)}), "49.999999")
 	})
 }
 
@@ -128,16 +130,16 @@ func TestWhoGetsATicket(t *testing.T) {
 	r := newRig(t, nil)
 	r.publish("{name: a, rate: 9/h}")
 	for _, c := range []struct {
-		request Request
+		request decision.Request
 		want    bool
 	}{
 		{with(), false},
-		{Request{Costs: cost("requests", 2)}, false},
-		{Request{Ticket: TicketAlways}, true},
+		{decision.Request{Costs: cost("requests", 2)}, false},
+		{decision.Request{Ticket: decision.TicketAlways}, true},
 		{tokens(1), true},
-		{Request{Costs: cost("tokens", 1), Ticket: TicketIfNeeded}, false},
-		{Request{Ticket: TicketAlways, Peek: true}, false},
-		{Request{Costs: cost("requests", 9), Ticket: TicketAlways}, false},
+		{decision.Request{Costs: cost("tokens", 1), Ticket: decision.TicketIfNeeded}, false},
+		{decision.Request{Ticket: decision.TicketAlways, Peek: true}, false},
+		{decision.Request{Costs: cost("requests", 9), Ticket: decision.TicketAlways}, false},
 	} {
 		if got := r.decide(c.request).Ticket != ""; got != c.want {
 			t.Errorf("%+v: ticket is %v", c.request, got)
@@ -149,18 +151,18 @@ func TestAlteredTicketsChangeNothing(t *testing.T) {
 	onBothStores(t, func(r *rig) {
 		r.publish("{name: a, unit: tokens, rate: 100/day, timezone: Europe/Paris, count_if: {status: 200}}, {name: b, concurrency: 5}")
 		d := r.decide(tokens(100))
-		raw, err := base64.RawURLEncoding.DecodeString(strings.TrimPrefix(d.Ticket, ticketPrefix))
+		raw, err := base64.RawURLEncoding.DecodeString(strings.TrimPrefix(d.Ticket, ticket.Prefix))
 		testenv.Equal(r, "decoding", err, nil)
 		body := raw[:len(raw)-4]
 		seal := func(body []byte) string {
-			return ticketPrefix + base64.RawURLEncoding.EncodeToString(binary.BigEndian.AppendUint32(body, crc32.ChecksumIEEE(body)))
+			return ticket.Prefix + base64.RawURLEncoding.EncodeToString(binary.BigEndian.AppendUint32(body, crc32.ChecksumIEEE(body)))
 		}
 		testenv.Equal(r, "sealing anew", seal(append([]byte{}, body...)), d.Ticket)
 		for i := range body {
 			for _, flip := range []byte{1, 0x40, 0xff} {
 				forged := append([]byte{}, body...)
 				forged[i] ^= flip
-				if _, err := r.engine().Finish(r.Context(), seal(forged), used(0)); !errors.Is(err, ErrTicketGone) && !errors.As(err, new(InvalidError)) {
+				if _, err := r.engine().Finish(r.Context(), seal(forged), used(0)); !errors.Is(err, decision.ErrTicketGone) && !errors.As(err, new(decision.InvalidError)) {
 					r.Fatalf("byte %d altered: got %v", i, err)
 				}
 			}
@@ -176,8 +178,8 @@ func TestRefundMissesNoFasterRateInBetween(t *testing.T) {
 			pause   time.Duration
 			drained int64
 		}{{300 * time.Millisecond, 100}, {51 * time.Millisecond, 50}} {
-			request := func(n int64, plan string) Request {
-				return Request{Attributes: []string{"k", c.pause.String(), "plan", plan}, Costs: cost("tokens", n)}
+			request := func(n int64, plan string) decision.Request {
+				return decision.Request{Attributes: []string{"k", c.pause.String(), "plan", plan}, Costs: cost("tokens", n)}
 			}
 			early := r.decide(request(100, "free"))
 			r.decide(request(1, "pro"))
@@ -197,8 +199,8 @@ func TestRenewSaysThatAPermitIsLost(t *testing.T) {
 		d := r.decide(with())
 		r.pass(time.Second)
 		_, err := r.engine().Renew(r.Context(), d.Ticket)
-		testenv.Equal(r, "renewal", err, ErrPermitLapsed)
-		r.finish(d, Usage{})
+		testenv.Equal(r, "renewal", err, decision.ErrPermitLapsed)
+		r.finish(d, decision.Usage{})
 		testenv.Equal(r, "after the finish", r.admitted(1, with()), 1)
 	})
 }
@@ -210,7 +212,7 @@ func TestAnEstimateOutlastsItsPermit(t *testing.T) {
 		r.pass(9 * time.Minute)
 		r.decide(tokens(0))
 		r.finish(d, used(60))
-		after := r.decide(Request{Costs: cost("tokens", 0), Peek: true})
+		after := r.decide(decision.Request{Costs: cost("tokens", 0), Peek: true})
 		testenv.Equal(r, "permits and tokens left", after.Limits[0].Remaining.String()+" "+after.Limits[1].Remaining.String(), "0 40")
 	})
 }
@@ -219,7 +221,7 @@ func TestFreeingPermitsLeavesTheEstimateOpen(t *testing.T) {
 	onBothStores(t, func(r *rig) {
 		r.publish("{name: slots, concurrency: 1}, {name: budget, unit: tokens, rate: 100/h}")
 		d := r.decide(tokens(10))
-		r.finish(d, Usage{PermitsOnly: true})
+		r.finish(d, decision.Usage{PermitsOnly: true})
 		testenv.Equal(r, "the next caller", r.admitted(1, tokens(0)), 1)
 		testenv.Equal(r, "repeated", r.finish(d, used(60)), false)
 		after := r.decide(tokens(0))

@@ -2,7 +2,6 @@ package engine
 
 import (
 	"cmp"
-	"context"
 	"log/slog"
 	"maps"
 	"slices"
@@ -12,32 +11,32 @@ import (
 
 	"github.com/weirhq/weir/internal/base/event"
 	"github.com/weirhq/weir/internal/limit/amount"
+	"github.com/weirhq/weir/internal/limit/decision"
 	"github.com/weirhq/weir/internal/limit/policy"
 )
 
 const (
-	// maxUnknownUnits is how many are logged and counted by name, since callers choose the names.
+	// maxUnknownUnits is how many unknown units are logged and counted by name. Callers choose the
+	// names, so their number must be bounded.
 	maxUnknownUnits = 32
-	// otherUnits is the name under which the rest are counted.
+	// otherUnits is the name under which any further unknown units are counted.
 	otherUnits = "(other)"
-	// longestUnitShown is in bytes.
+	// longestUnitShown is the most bytes of an unknown unit's name that are kept.
 	longestUnitShown = 128
 )
 
-// UnknownUnit counts the costs that callers have sent in a unit that the policy did not know.
-type UnknownUnit struct {
-	Unit  string `json:"unit"`
-	Costs int64  `json:"costs"`
-}
+// unitChecker rejects costs in misspelled units, and logs and counts the costs in all units that
+// the policy does not know. It is safe for concurrent use.
+type unitChecker struct {
+	events *event.Sink
 
-// unknownUnits counts costs by their unit. The zero value is usable.
-type unknownUnits struct {
 	mu     sync.RWMutex
 	counts map[string]*atomic.Int64
 }
 
-// add counts one cost, and returns the name that it is counted under if that name is new.
-func (u *unknownUnits) add(unit string) (name string, isNew bool) {
+// add counts one cost in an unknown unit. If the cost is the first under its name, add returns that
+// name and true.
+func (u *unitChecker) add(unit string) (name string, isNew bool) {
 	u.mu.RLock()
 	count := cmp.Or(u.counts[unit], u.counts[otherUnits])
 	u.mu.RUnlock()
@@ -50,7 +49,7 @@ func (u *unknownUnits) add(unit string) (name string, isNew bool) {
 	defer u.mu.Unlock()
 	name = strings.ToValidUTF8(strings.Clone(unit[:min(len(unit), longestUnitShown)]), "?")
 	if name == otherUnits {
-		// The reserved name is kept for when the table is full.
+		// A unit with the reserved name is quoted, since that name is needed once the map is full.
 		name = `"` + name + `"`
 	}
 	if u.counts[name] == nil && len(u.counts) >= maxUnknownUnits {
@@ -67,12 +66,12 @@ func (u *unknownUnits) add(unit string) (name string, isNew bool) {
 	return name, isNew
 }
 
-// list returns the counts in the order of their names.
-func (u *unknownUnits) list() (all []UnknownUnit) {
+// list returns the counts, sorted by the unit's name.
+func (u *unitChecker) list() (all []decision.UnknownUnit) {
 	u.mu.RLock()
 	defer u.mu.RUnlock()
 	for _, unit := range slices.Sorted(maps.Keys(u.counts)) {
-		all = append(all, UnknownUnit{unit, u.counts[unit].Load()})
+		all = append(all, decision.UnknownUnit{Unit: unit, Costs: u.counts[unit].Load()})
 	}
 	return all
 }
@@ -81,6 +80,7 @@ func (p *Plan) knowsUnit(unit string) bool {
 	return p.Enforced.KnowsUnit(unit) || p.Candidate.Policy != nil && p.Candidate.KnowsUnit(unit)
 }
 
+// unitMeant returns the known unit of which unit seems to be a misspelling, or an empty text.
 func (p *Plan) unitMeant(unit string) string {
 	if meant := p.Enforced.UnitMeant(unit); meant != "" || p.Candidate.Policy == nil {
 		return meant
@@ -88,18 +88,19 @@ func (p *Plan) unitMeant(unit string) string {
 	return p.Candidate.UnitMeant(unit)
 }
 
-// checkUnits refuses a cost whose unit is another spelling of a known one, and counts the
-// costs in other unknown units. It marks those, so that a call that waits counts them once.
-func (e *Engine) checkUnits(plan *Plan, c *Call) error {
-	for i := range c.Costs {
-		cost := &c.Costs[i]
+// checkCosts counts the request's costs in unknown units, and returns an error for a unit that is a
+// misspelling of a known unit. It marks the costs that pass as Checked, so that a call that waits
+// and retries counts them once.
+func (u *unitChecker) checkCosts(plan *Plan, r *decision.Request) error {
+	for i := range r.Costs {
+		cost := &r.Costs[i]
 		if cost.Checked || cost.Unit == "" || plan.knowsUnit(cost.Unit) {
 			continue
 		}
-		err := misspelling(cost.Unit, plan.unitMeant(cost.Unit), c.Costs)
-		// An operator's question is no traffic.
-		if !c.TakesDigests {
-			e.countUnknownUnit(cost.Unit, err)
+		err := misspelling(cost.Unit, plan.unitMeant(cost.Unit), r.Costs)
+		// An operator's question is not traffic, so it is not counted.
+		if !r.TakesDigests {
+			u.note(cost.Unit, err)
 		}
 		if err != nil {
 			return err
@@ -109,8 +110,9 @@ func (e *Engine) checkUnits(plan *Plan, c *Call) error {
 	return nil
 }
 
-// misspelling returns the error for an unknown unit, or nil if the cost may pass. A caller
-// that is renaming a unit, as from token to tokens, may send the cost under both names.
+// misspelling returns the error for a cost in the unknown unit given, which resembles the known
+// unit meant, or nil if the cost may pass. A caller that is renaming a unit, such as from token to
+// tokens, may send the cost under both names.
 func misspelling(given, meant string, costs []amount.Cost) error {
 	if meant == "" {
 		return nil
@@ -122,9 +124,10 @@ func misspelling(given, meant string, costs []amount.Cost) error {
 	return err
 }
 
-// countUnknownUnit logs a refusal too, since a caller such as Envoy shows its errors to no one.
-func (e *Engine) countUnknownUnit(unit string, refusal error) {
-	name, isNew := e.unknownUnits.add(unit)
+// note counts a cost in an unknown unit, and logs the first cost under each name. It logs a refused
+// cost too, because a caller such as Envoy shows its errors to no one.
+func (u *unitChecker) note(unit string, refusal error) {
+	name, isNew := u.add(unit)
 	if !isNew {
 		return
 	}
@@ -135,25 +138,17 @@ func (e *Engine) countUnknownUnit(unit string, refusal error) {
 	case refusal != nil:
 		warning = "such calls are refused: " + refusal.Error()
 	}
-	e.events.Emit(slog.LevelWarn, event.UnknownUnit, slog.String("unit", name), slog.String("warning", warning))
+	u.events.Emit(slog.LevelWarn, event.UnknownUnit, slog.String("unit", name), slog.String("warning", warning))
 }
 
-// Settle is Finish for a usage that a caller wrote, whose units it first checks as those of
-// a request are. After an InvalidError the ticket is still open.
-func (e *Engine) Settle(ctx context.Context, ticket string, usage Usage) (repeated bool, err error) {
-	if err := e.checkUsed(ticket, usage.Used); err != nil {
-		return false, InvalidError{err}
-	}
-	return e.Finish(ctx, ticket, usage)
-}
-
-// checkUsed takes the ticket's own units as known too, since it may be from another policy.
-func (e *Engine) checkUsed(ticket string, used []amount.Cost) error {
-	plan := e.current.Load()
+// checkUsed checks the units of a ticket's usage as checkCosts checks those of a request. The
+// ticket may come from another policy, so its own units count as known too. unitsInTicket is called
+// only if the plan does not know some unit.
+func (u *unitChecker) checkUsed(plan *Plan, used []amount.Cost, unitsInTicket func() []string) error {
 	if !slices.ContainsFunc(used, func(c amount.Cost) bool { return !plan.knowsUnit(c.Unit) }) {
 		return nil
 	}
-	charged := e.unitsOf(ticket)
+	charged := unitsInTicket()
 	for _, cost := range used {
 		if cost.Unit == "" || plan.knowsUnit(cost.Unit) || slices.Contains(charged, cost.Unit) {
 			continue
@@ -163,22 +158,10 @@ func (e *Engine) checkUsed(ticket string, used []amount.Cost) error {
 			meant = charged[i]
 		}
 		err := misspelling(cost.Unit, meant, used)
-		e.countUnknownUnit(cost.Unit, err)
+		u.note(cost.Unit, err)
 		if err != nil {
 			return err
 		}
 	}
 	return nil
-}
-
-// unitsOf lists the units of a ticket's charges. It has none for a text that is no ticket.
-func (e *Engine) unitsOf(text string) (units []string) {
-	live, inShadow, _ := strings.Cut(text, trialMark)
-	for _, part := range [...]string{live, inShadow} {
-		t, _, _ := e.decodeTicket(part) // Finish reports the error
-		for _, terms := range t.terms {
-			units = append(units, terms.unit)
-		}
-	}
-	return units
 }

@@ -10,6 +10,7 @@ import (
 
 	"github.com/weirhq/weir/internal/base/event"
 	"github.com/weirhq/weir/internal/limit/amount"
+	"github.com/weirhq/weir/internal/limit/decision"
 	"github.com/weirhq/weir/internal/limit/store/memory"
 	"github.com/weirhq/weir/internal/testenv"
 )
@@ -18,7 +19,7 @@ const spendLimits = "{name: spend, unit: usd, rate: 50/month}, {name: prompts, u
 
 func wantUnitNamed(t *testing.T, err error, meant string) {
 	t.Helper()
-	if !errors.As(err, new(InvalidError)) || !strings.Contains(err.Error(), fmt.Sprintf("did you mean %q?", meant)) {
+	if !errors.As(err, new(decision.InvalidError)) || !strings.Contains(err.Error(), fmt.Sprintf("did you mean %q?", meant)) {
 		t.Errorf("got %v, want an invalid request that names %s", err, meant)
 	}
 }
@@ -30,40 +31,40 @@ func TestAMisspelledUnitIsRefused(t *testing.T) {
 		"USD": "usd", " " + "usd": "usd", "usd\t": "usd", "Requests": "requests", "request": "requests",
 		"inputTokens": "input_tokens", "input-tokens": "input_tokens", "input_token": "input_tokens",
 	} {
-		wantUnitNamed(t, r.engine().Decide(t.Context(), &Call{Request: Request{Costs: cost(given, 1)}}), meant)
+		wantUnitNamed(t, r.engine().Decide(t.Context(), &Call{Request: decision.Request{Costs: cost(given, 1)}}), meant)
 	}
 	fraction := []amount.Cost{{Unit: "USD", Amount: amount.Decimal{Digits: 5, Decimals: 1}}}
-	index, err := r.engine().DecideEach(t.Context(), []*Call{{Request: Request{Costs: cost("usd", 1)}}, {Request: Request{Costs: fraction}}})
+	index, err := r.engine().DecideEach(t.Context(), []*Call{{Request: decision.Request{Costs: cost("usd", 1)}}, {Request: decision.Request{Costs: fraction}}})
 	wantUnitNamed(t, err, "usd")
 	testenv.Equal(t, "the invalid check", index, 1)
-	testenv.Equal(t, "left after the batch", r.left(Request{Costs: cost("usd", 0)}), "50")
+	testenv.Equal(t, "left after the batch", r.left(decision.Request{Costs: cost("usd", 0)}), "50")
 
-	_, err = r.engine().Explain(t.Context(), "node", Question{Cost: map[string]amount.Decimal{"USD": {Digits: 1}}})
+	_, err = r.engine().Explain(t.Context(), "node", decision.Question{Cost: map[string]amount.Decimal{"USD": {Digits: 1}}})
 	wantUnitNamed(t, err, "usd")
 
-	renaming := Request{Costs: slices.Concat(cost("input_token", 5), cost("input_tokens", 5))}
+	renaming := decision.Request{Costs: slices.Concat(cost("input_token", 5), cost("input_tokens", 5))}
 	testenv.Equal(t, "a cost under both names is admitted", r.decide(renaming).Allowed, true)
 }
 
 func TestAMisspelledUnitLeavesItsTicketOpen(t *testing.T) {
 	r := newRig(t, nil)
 	r.publish(spendLimits)
-	ticket := r.decide(Request{Costs: cost("usd", 1)}).Ticket
-	_, err := r.engine().Settle(t.Context(), ticket, Usage{Used: cost("USD", 30)})
+	ticket := r.decide(decision.Request{Costs: cost("usd", 1)}).Ticket
+	_, err := r.engine().Settle(t.Context(), ticket, decision.Usage{Used: cost("USD", 30)})
 	wantUnitNamed(t, err, "usd")
 
 	// The ticket's own units stay known under a later policy.
 	r.publish("{name: other, unit: Input_Tokens, rate: 1/s}")
 	e := r.engine()
-	_, err = e.Settle(t.Context(), ticket, Usage{Used: cost("Usd", 30)})
+	_, err = e.Settle(t.Context(), ticket, decision.Usage{Used: cost("Usd", 30)})
 	wantUnitNamed(t, err, "usd")
 	before := len(e.Status().UnknownUnits)
-	if _, err := e.Settle(t.Context(), ticket, Usage{Used: cost("usd", 30)}); err != nil {
+	if _, err := e.Settle(t.Context(), ticket, decision.Usage{Used: cost("usd", 30)}); err != nil {
 		t.Fatal(err)
 	}
 	testenv.Equal(t, "unknown units", len(e.Status().UnknownUnits), before)
 	r.publish(spendLimits)
-	testenv.Equal(t, "left", r.left(Request{Costs: cost("usd", 0)}), "20")
+	testenv.Equal(t, "left", r.left(decision.Request{Costs: cost("usd", 0)}), "20")
 }
 
 func TestUnknownUnitsAreLoggedOnceAndCounted(t *testing.T) {
@@ -72,7 +73,7 @@ func TestUnknownUnitsAreLoggedOnceAndCounted(t *testing.T) {
 	counters := closing[*memory.Store](t)(memory.Open(memory.Options{}))
 	e := start(t, Options{Store: counters, Policy: parse(t, spendLimits+", {name: pace, match: {k: slow}, rate: 50/s, burst: 1}"), Events: events})
 	e.SetPlan(Plan{Enforced: e.Plan().Enforced, Candidate: Version{parse(t, "{name: next, unit: credits, rate: 5/s}"), 2}, Run: "run"})
-	send := func(request Request) {
+	send := func(request decision.Request) {
 		t.Helper()
 		call := &Call{Request: request}
 		if err := e.Decide(t.Context(), call); err != nil || !call.Decision.Allowed {
@@ -80,19 +81,19 @@ func TestUnknownUnitsAreLoggedOnceAndCounted(t *testing.T) {
 		}
 	}
 	for range 3 {
-		send(Request{Attributes: []string{"k", "slow"}, Costs: cost("usdc", 1), Wait: time.Minute})
+		send(decision.Request{Attributes: []string{"k", "slow"}, Costs: cost("usdc", 1), Wait: time.Minute})
 	}
-	send(Request{Costs: []amount.Cost{{Unit: "eur", Amount: amount.Decimal{Digits: 25, Decimals: 2}}}})
-	send(Request{Costs: cost("credits", 1)})
-	send(Request{Costs: []amount.Cost{{Unit: "USD", Checked: true}}})
+	send(decision.Request{Costs: []amount.Cost{{Unit: "eur", Amount: amount.Decimal{Digits: 25, Decimals: 2}}}})
+	send(decision.Request{Costs: cost("credits", 1)})
+	send(decision.Request{Costs: []amount.Cost{{Unit: "USD", Checked: true}}})
 	testenv.Equal(t, "counts", fmt.Sprint(e.Status().UnknownUnits), "[{eur 1} {usdc 3}]")
 
 	for i := range 100 {
-		send(Request{Costs: cost(fmt.Sprint("unit", i), 1)})
+		send(decision.Request{Costs: cost(fmt.Sprint("unit", i), 1)})
 	}
 	all := e.Status().UnknownUnits
 	testenv.Equal(t, "names", len(all), maxUnknownUnits+1)
-	testenv.Equal(t, "the rest", all[0], UnknownUnit{otherUnits, 102 - maxUnknownUnits})
+	testenv.Equal(t, "the rest", all[0], decision.UnknownUnit{Unit: otherUnits, Costs: 102 - maxUnknownUnits})
 	events.Close()
 	testenv.Equal(t, "lines logged", len(logged), maxUnknownUnits+1)
 	testenv.Equal(t, "the first lines", fmt.Sprint(logged[:2]), "[usdc eur]")

@@ -8,6 +8,7 @@ import (
 	"testing/synctest"
 	"time"
 
+	"github.com/weirhq/weir/internal/limit/decision"
 	"github.com/weirhq/weir/internal/limit/store/memory"
 	"github.com/weirhq/weir/internal/testenv"
 )
@@ -27,7 +28,7 @@ func TestWaitersPassInOrder(t *testing.T) {
 			var callers sync.WaitGroup
 			for i := range 8 {
 				callers.Go(func() {
-					d := r.decide(Request{Wait: time.Minute})
+					d := r.decide(decision.Request{Wait: time.Minute})
 					testenv.Equal(r, fmt.Sprint("caller ", i, limit), fmt.Sprint(d.Allowed, d.Delay, elapsed()), fmt.Sprint(true, time.Duration(0), time.Duration(i)*time.Second))
 				})
 				synctest.Wait()
@@ -40,8 +41,8 @@ func TestWaitersPassInOrder(t *testing.T) {
 func TestHopelessWaitEndsAtOnce(t *testing.T) {
 	inFakeTime(t, "{name: a, rate: 1/min}", func(r *rig, elapsed func() time.Duration) {
 		r.decide(with())
-		testenv.Equal(r, "retry", r.decide(Request{Wait: 59 * time.Second}).RetryAfter, time.Minute)
-		testenv.Equal(r, "reason", r.decide(Request{Wait: time.Hour, Costs: cost("requests", 2)}).Reason, CostTooLarge)
+		testenv.Equal(r, "retry", r.decide(decision.Request{Wait: 59 * time.Second}).RetryAfter, time.Minute)
+		testenv.Equal(r, "reason", r.decide(decision.Request{Wait: time.Hour, Costs: cost("requests", 2)}).Reason, decision.CostTooLarge)
 		testenv.Equal(r, "elapsed", elapsed(), 0)
 	})
 }
@@ -51,10 +52,10 @@ func TestWaiterThatLeavesIsNotCharged(t *testing.T) {
 		r.decide(with())
 		ctx, cancel := context.WithTimeout(r.Context(), time.Second)
 		defer cancel()
-		testenv.Equal(r, "error", r.engine().Decide(ctx, &Call{Request: Request{Wait: time.Hour}}), context.DeadlineExceeded)
+		testenv.Equal(r, "error", r.engine().Decide(ctx, &Call{Request: decision.Request{Wait: time.Hour}}), context.DeadlineExceeded)
 		time.Sleep(59 * time.Second)
 		testenv.Equal(r, "the next caller", r.admitted(1, with()), 1)
-		testenv.Equal(r, "lines", len(r.engine().lines.byName), 0)
+		testenv.Equal(r, "queues", r.engine().waiters.Len(), 0)
 	})
 }
 
@@ -63,7 +64,7 @@ func TestLeavingDuringADelayRefundsTheEstimate(t *testing.T) {
 		r.decide(tokens(10))
 		ctx, cancel := context.WithTimeout(r.Context(), time.Second)
 		defer cancel()
-		testenv.Equal(r, "error", r.engine().Decide(ctx, &Call{Request: Request{Wait: time.Hour, Costs: cost("tokens", 50)}}), context.DeadlineExceeded)
+		testenv.Equal(r, "error", r.engine().Decide(ctx, &Call{Request: decision.Request{Wait: time.Hour, Costs: cost("tokens", 50)}}), context.DeadlineExceeded)
 		testenv.Equal(r, "tokens left", r.decide(tokens(0)).Limits[1].Remaining.String(), "90")
 	})
 }
@@ -71,8 +72,8 @@ func TestLeavingDuringADelayRefundsTheEstimate(t *testing.T) {
 func TestWaiterGetsAFreedPermit(t *testing.T) {
 	inFakeTime(t, "{name: a, concurrency: 1}", func(r *rig, elapsed func() time.Duration) {
 		held := r.decide(with())
-		time.AfterFunc(time.Second+time.Millisecond, func() { r.finish(held, Usage{}) })
-		testenv.Equal(r, "allowed", r.decide(Request{Wait: 5 * time.Second}).Allowed, true)
+		time.AfterFunc(time.Second+time.Millisecond, func() { r.finish(held, decision.Usage{}) })
+		testenv.Equal(r, "allowed", r.decide(decision.Request{Wait: 5 * time.Second}).Allowed, true)
 		testenv.Equal(r, "elapsed", elapsed(), time.Second+permitPoll)
 	})
 }
@@ -82,7 +83,9 @@ func TestEndWaitsAnswersEveryWaiter(t *testing.T) {
 		r.decide(with())
 		var callers sync.WaitGroup
 		for range 3 {
-			callers.Go(func() { testenv.Equal(r, "reason", r.decide(Request{Wait: time.Hour}).Reason, LimitExceeded) })
+			callers.Go(func() {
+				testenv.Equal(r, "reason", r.decide(decision.Request{Wait: time.Hour}).Reason, decision.LimitExceeded)
+			})
 		}
 		synctest.Wait()
 		r.engine().EndWaits()
@@ -94,8 +97,8 @@ func TestEndWaitsAnswersEveryWaiter(t *testing.T) {
 func TestHoldStartsWithTheTurn(t *testing.T) {
 	inFakeTime(t, "{name: a, rate: 1/5s, algorithm: leaky_bucket, max_wait: 9s}, {name: b, concurrency: 5, hold: 1s}", func(r *rig, _ func() time.Duration) {
 		r.decide(with())
-		d := r.decide(Request{Wait: time.Minute})
+		d := r.decide(decision.Request{Wait: time.Minute})
 		time.Sleep(d.Hold - time.Millisecond)
-		testenv.Equal(r, "repeated", r.finish(d, Usage{}), false)
+		testenv.Equal(r, "repeated", r.finish(d, decision.Usage{}), false)
 	})
 }

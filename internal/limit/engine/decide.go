@@ -1,0 +1,237 @@
+package engine
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"time"
+
+	"github.com/weirhq/weir/internal/limit/decision"
+	"github.com/weirhq/weir/internal/limit/policy"
+	"github.com/weirhq/weir/internal/limit/store"
+)
+
+// Every decision, alone or in a batch, takes the same path:
+//
+//	leaveTimeToRespond  bounds the wait for the store by the caller's deadline
+//	prepare             evaluates the policy, and builds the store step
+//	beforeStore         adjusts the step for an earlier outage
+//	Apply or ApplyEach  sends the step to the store
+//	complete            falls back if the store failed, and fills in the decision
+//	observe             reports the decision
+
+// Decide decides the call's request, and fills in c.Decision. It blocks until the store responds,
+// and then for up to c.Wait if the request must wait for its turn.
+//
+// A failure of the store is not an error: the limits' failure modes then decide. They also decide
+// if the store has not responded shortly before the context's deadline. The error is a
+// decision.InvalidError, or the context's error if the context ended before there was a decision.
+func (e *Engine) Decide(ctx context.Context, c *Call) error {
+	var waitUntil time.Time
+	if c.Wait > 0 && !c.Peek {
+		waitUntil = time.Now().Add(c.Wait)
+	}
+	began := e.elapsed()
+	storeCtx := ctx
+	if e.failover != nil {
+		var cancel context.CancelFunc
+		storeCtx, cancel = e.leaveTimeToRespond(ctx, 1)
+		defer cancel()
+	}
+	err := e.attempt(storeCtx, c)
+	c.Took = e.elapsed() - began
+	if err == nil && !waitUntil.IsZero() {
+		err = e.awaitTurn(ctx, c, waitUntil)
+	}
+	if err == nil {
+		e.observe(ctx, c)
+	}
+	return err
+}
+
+// attempt decides the call once, and does not wait for its turn.
+func (e *Engine) attempt(ctx context.Context, c *Call) error {
+	if err := e.prepare(c); err != nil {
+		return err
+	}
+	var storeErr error
+	if c.transaction.NeedsStore() {
+		e.beforeStore(c)
+		storeErr = e.stores.Store.Apply(ctx, &c.transaction.Step)
+	}
+	return e.complete(ctx, c, storeErr)
+}
+
+// DecideEach decides the calls in order, each as Decide would, but sends their steps to the store
+// together and ignores Wait. It blocks until the store responds.
+//
+// If a call is invalid, DecideEach charges none of the calls, and returns that call's index with a
+// decision.InvalidError. If the context ends before every call has a decision, DecideEach returns
+// the index of the first call without one, and the context's error.
+func (e *Engine) DecideEach(ctx context.Context, calls []*Call) (invalid int, err error) {
+	began := e.elapsed()
+	storeCtx := ctx
+	if e.failover != nil {
+		var cancel context.CancelFunc
+		storeCtx, cancel = e.leaveTimeToRespond(ctx, len(calls))
+		defer cancel()
+	}
+	for i, c := range calls {
+		if err := e.prepare(c); err != nil {
+			return i, err
+		}
+	}
+	steps := make([]*store.Step, 0, len(calls))
+	for _, c := range calls {
+		c.transaction.Step.Err = nil
+		if c.transaction.NeedsStore() {
+			e.beforeStore(c)
+			steps = append(steps, &c.transaction.Step)
+		}
+	}
+	e.stores.ApplyEach(storeCtx, steps)
+	took := e.elapsed() - began
+	for i, c := range calls {
+		c.Took = took
+		callErr := e.complete(storeCtx, c, c.transaction.Step.Err)
+		if callErr == nil {
+			e.observe(ctx, c)
+		} else if err == nil {
+			invalid = i
+			err = callErr
+		}
+	}
+	return invalid, err
+}
+
+// errRespondNow is the cause with which leaveTimeToRespond ends its context.
+var errRespondNow = errors.New("the caller's deadline is near")
+
+const (
+	// leastTime is the least time that a caller must leave the store. Missing a nearer deadline is
+	// the caller's own fault, and gives the context's error instead of a failure mode's decision.
+	leastTime = 5 * time.Millisecond
+	// responseTime is the most that is kept back from a deadline for the response to reach the
+	// caller.
+	responseTime = 25 * time.Millisecond
+)
+
+// leaveTimeToRespond returns the context in which to send that many steps to a store that can fail.
+// The context ends shortly before the caller's deadline, so that the failure modes can decide while
+// the caller is still listening.
+func (e *Engine) leaveTimeToRespond(ctx context.Context, steps int) (context.Context, context.CancelFunc) {
+	deadline, ok := ctx.Deadline()
+	if !ok {
+		return ctx, func() {}
+	}
+	left := time.Until(deadline)
+	// One step in one region ends within the store's timeout, so a distant deadline needs no timer.
+	endsInTime := steps == 1 && e.stores.Region == nil && left >= e.stores.Timeout+responseTime
+	if left < leastTime || endsInTime {
+		return ctx, func() {}
+	}
+	return context.WithDeadlineCause(ctx, deadline.Add(-min(left/4, responseTime)), errRespondNow)
+}
+
+// Applying returns the limits that would decide the call, without calling the store. They are valid
+// until the call is next used. The error is a decision.InvalidError.
+func (e *Engine) Applying(c *Call) ([]policy.Applied, error) {
+	c.SetUpEvaluation(&c.evaluation, cmp.Or(c.region, e.stores.RegionName))
+	plan := e.plan.Load()
+	if len(c.Costs) > 0 {
+		if err := e.units.checkCosts(plan, &c.Request); err != nil {
+			return nil, decision.InvalidError{Cause: err}
+		}
+	}
+	v := plan.versionFor(c)
+	var now int64
+	if v.Timed() {
+		now = e.stores.Clock()
+	}
+	if err := v.Evaluate(&c.evaluation, c.Attributes, c.Costs, now); err != nil {
+		return nil, decision.InvalidError{Cause: err}
+	}
+	c.Decision.PolicyVersion = v.Number
+	c.policy = v.Policy
+	c.trial = plan.trial
+	c.canary = 0
+	if plan.Canary != nil {
+		c.canary = plan.Candidate.Number
+		// A guard judges only the calls that the canary decides.
+		if v != &plan.Candidate {
+			c.trial = nil
+		}
+	}
+	return c.evaluation.Applied, nil
+}
+
+// prepare evaluates the policy for the call, and builds its store step and its ticket.
+func (e *Engine) prepare(c *Call) error {
+	if _, err := e.Applying(c); err != nil {
+		return err
+	}
+	c.transaction.Build(&c.Request, &c.evaluation)
+	if c.transaction.NeedsTicket {
+		c.transaction.IssueTicket(c.Ticket, c.ticketLabels())
+	}
+	return nil
+}
+
+// beforeStore adjusts the call's step for the debts and the ramp of an earlier outage.
+func (e *Engine) beforeStore(c *Call) {
+	if e.failover != nil {
+		e.failover.BeforeStore(&c.transaction, &c.failover)
+	}
+}
+
+// complete fills in the decision from the step's outcomes or, if the store failed, from the limits'
+// failure modes. It gives no decision, and returns the context's error, only if the step failed and
+// the caller has given up.
+func (e *Engine) complete(ctx context.Context, c *Call, storeErr error) error {
+	if storeErr != nil && ctx.Err() != nil && !errors.Is(context.Cause(ctx), errRespondNow) {
+		return ctx.Err()
+	}
+	if c.transaction.NeedsStore() {
+		if e.failover != nil {
+			storeErr = e.failover.AfterStore(&c.transaction, &c.failover, storeErr)
+		} else {
+			e.stores.Overload.Note(storeErr)
+		}
+	}
+	now := c.transaction.Step.Now
+	if now == 0 {
+		now = e.stores.Clock()
+	}
+	c.conclude(now, e.ids.node, storeErr != nil)
+	if !c.Decision.Allowed {
+		e.ids.nameDenial(c, e.plan.Load())
+	}
+	return nil
+}
+
+// observe reports a final decision to the exemption's count of uses, the trial in shadow, the
+// tracker of hot keys and the observer.
+func (e *Engine) observe(ctx context.Context, c *Call) {
+	isTraffic := !c.Peek && !c.Record
+	if exemption := c.evaluation.Exemption; exemption != nil && isTraffic {
+		exemption.Uses.Add(1)
+	}
+	if c.trial != nil && !c.Peek {
+		c.compareInShadow()
+	}
+	if e.hotKeys != nil {
+		c.sampleKeys(e.hotKeys)
+	}
+	if e.observer != nil && isTraffic {
+		e.observer.Decided(ctx, c)
+	}
+}
+
+// elapsed returns the time since the engine was opened. Without an observer no one needs that time,
+// so elapsed returns 0 and does not read the clock.
+func (e *Engine) elapsed() time.Duration {
+	if e.observer == nil {
+		return 0
+	}
+	return time.Since(e.began)
+}

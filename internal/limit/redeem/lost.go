@@ -1,0 +1,134 @@
+package redeem
+
+import (
+	"context"
+	"encoding/hex"
+	"errors"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/weirhq/weir/internal/limit/decision"
+	"github.com/weirhq/weir/internal/limit/store"
+	"github.com/weirhq/weir/internal/limit/storestack"
+	"github.com/weirhq/weir/internal/limit/ticket"
+)
+
+// maxFinished is the size of each of the two generations in finishedTickets.
+const maxFinished = 100_000
+
+// finishedTickets remembers the tickets whose finish on this node corrected a budget. After a loss
+// of data the store gets the corrected budget back, but not its record of the finish, so the store
+// alone could not recognise a repeat. The type is safe for concurrent use.
+type finishedTickets struct {
+	mu sync.Mutex
+	// recent and older are two generations of tickets. since is when recent was started.
+	recent, older map[store.TicketID]bool
+	since         time.Time
+}
+
+func (f *finishedTickets) add(id store.TicketID) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if len(f.recent) >= maxFinished || time.Since(f.since) > ticket.DefaultLife*time.Microsecond {
+		f.older = f.recent
+		f.recent = map[store.TicketID]bool{}
+		f.since = time.Now()
+	}
+	f.recent[id] = true
+}
+
+func (f *finishedTickets) has(id store.TicketID) bool {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	return f.recent[id] || f.older[id]
+}
+
+// budgetCorrections returns the charges of a finish that change a budget of which this node keeps a
+// copy. Such a budget survives a loss of the store's data.
+func (r *Redeemer) budgetCorrections(finish *store.Step) (corrections []store.Charge) {
+	for i := range finish.Charges {
+		c := &finish.Charges[i]
+		if c.Cost > 0 && r.stores.HasLocalCopy(c) {
+			corrections = append(corrections, *c)
+		}
+	}
+	return corrections
+}
+
+// finishInStore finishes a ticket whose record is in the store. Even if the record is gone, it
+// charges budgets for what was used beyond the estimate, provided that the store may have lost the
+// record, or that firstSince marks this as the ticket's first finish. Only a first finish also gets
+// its refunds without a record.
+func (r *Redeemer) finishInStore(ctx context.Context, finish *store.Step, firstSince time.Time) error {
+	corrections := r.budgetCorrections(finish)
+	id := finish.Ticket.ID
+	if len(corrections) == 0 {
+		return r.apply(ctx, finish, false)
+	}
+	if r.mayHaveLostTickets() {
+		if r.finished.has(id) {
+			return decision.ErrTicketFinished
+		}
+		// For now a ticket without a record is charged, so a finished ticket must keep its record
+		// for longer. Otherwise a repeated finish would be charged again.
+		finish.Ticket.Life = ticket.DefaultLife
+	}
+	err := r.apply(ctx, finish, false)
+	isGone := errors.Is(err, decision.ErrTicketGone)
+	isFirst := !firstSince.IsZero()
+	isRefund := func(c store.Charge) bool { return c.Mode != store.Force }
+	additions := slices.DeleteFunc(slices.Clone(corrections), isRefund)
+	if isGone && len(additions) > 0 && (isFirst || r.mayHaveLostTickets()) {
+		err = r.chargeLostTicket(ctx, id, additions)
+	} else if isGone && isFirst {
+		err = nil
+	}
+	if isGone && isFirst && err == nil {
+		r.refundLostTicket(ctx, corrections, firstSince)
+	}
+	if err == nil {
+		r.finished.add(id)
+	}
+	return err
+}
+
+// refundLostTicket sends each refund of a ticket without a record, at most once. Without the
+// record, a refund goes to the current window, so it is left out if the window in which the ticket
+// was issued has ended.
+func (r *Redeemer) refundLostTicket(ctx context.Context, corrections []store.Charge, issued time.Time) {
+	for _, c := range corrections {
+		if c.Mode == store.Refund && c.Rule.WindowEnd(issued.UnixMicro()) == c.Rule.WindowEnd(r.stores.Clock()) {
+			step := &store.Step{Charges: []store.Charge{c}}
+			_ = r.stores.RunOn(ctx, r.stores.LayerForCorrection(&c), step) // On failure the estimate stands.
+		}
+	}
+}
+
+// mayHaveLostTickets reports whether the store lost data so recently that a ticket from before the
+// loss could still be in use.
+func (r *Redeemer) mayHaveLostTickets() bool {
+	return time.Since(r.stores.Durable.LostAt()) < ticket.DefaultLife*time.Microsecond
+}
+
+// chargeLostTicket charges what a ticket without a record used beyond its estimates. Each charge is
+// made once, however many nodes are asked to finish the ticket. It returns
+// decision.ErrTicketFinished if all of the charges had already been made.
+func (r *Redeemer) chargeLostTicket(ctx context.Context, id store.TicketID, additions []store.Charge) error {
+	// finishInStore has not made this check if the node noticed the loss only during its call to
+	// the store.
+	if r.finished.has(id) {
+		return decision.ErrTicketFinished
+	}
+	outcome := decision.ErrTicketFinished
+	for _, addition := range additions {
+		step := storestack.ChargeOnce(addition, "lost-ticket", hex.EncodeToString(id[:]), 2*ticket.DefaultLife)
+		if err := r.stores.RunOn(ctx, r.stores.LayerForCorrection(&addition), step); err != nil {
+			return err
+		}
+		if step.Admitted() {
+			outcome = nil
+		}
+	}
+	return outcome
+}

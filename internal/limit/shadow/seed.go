@@ -1,0 +1,169 @@
+package shadow
+
+import (
+	"context"
+	"time"
+
+	"github.com/weirhq/weir/internal/limit/algorithm"
+	"github.com/weirhq/weir/internal/limit/store"
+	"github.com/weirhq/weir/internal/limit/store/carry"
+)
+
+const (
+	// spreadTime is how long a new trial may take to reach every node, in microseconds.
+	spreadTime = 5e6
+	// clockSlack is how far the control plane's clock may be ahead of the store's, in microseconds.
+	clockSlack = 60e6
+	// longestMemory caps memoryOf, so that the rule of a seed's mark stays within what a bucket can
+	// count.
+	longestMemory = float64(2 * 366 * 24 * time.Hour / time.Microsecond)
+)
+
+// seed is a step that copies a live counter's usage into its twin. The step also takes a mark for
+// the key, which the store grants only once, so only one node's copy takes effect.
+type seed struct {
+	store.Step
+	// peek reads the live usage before the copy. It is nil if the request's own charge showed the
+	// usage.
+	peek *store.Step
+	// hash identifies the twin counter in the tally.
+	hash uint64
+	// charges has the mark, and then the charge that copies the usage.
+	charges [2]store.Charge
+	// shift is how many more decimals the twin has than the live counter.
+	shift int
+}
+
+// addSeed adds to the job a seed for the twin counter that charge names. It adds none if this node
+// has already seeded the twin, or if the trial is so old that usage from before it no longer
+// counts.
+func (t *Trial) addSeed(j *job, c *Call, charge *store.Charge, own *twin) {
+	rule := own.liveRule
+	var live *store.Charge
+	for i := range c.Charges {
+		met := &c.Charges[i]
+		if met.Table.ID == own.live.ID && met.Key == charge.Key && !met.Outcome.Skipped {
+			live = met
+			rule = t.runner.stores.RegionalRule(met)
+		}
+	}
+	memory := memoryOf(rule)
+	if memory == 0 || c.Decision.ID.Time > t.since+memory+spreadTime {
+		return
+	}
+	hash := t.tally.hashOf(charge)
+	if t.tally.isSeeded(hash) {
+		return
+	}
+	s := &seed{hash: hash, shift: own.shift}
+	rules := t.seedRulesFor(rule)
+	s.charges = [2]store.Charge{
+		{Table: own.seeded, Key: charge.Key, Rule: &rules.once, Cost: 1},
+		{Table: own.table, Key: charge.Key, Rule: &rules.widened, Mode: store.Shadow},
+	}
+	if own.isCarried {
+		s.charges[1].Rule = &t.seedRulesFor(charge.Rule).widened
+	}
+	// A live counter with nothing left may hold more usage than its rule allows, for example after
+	// its limit was lowered. Only a peek under the widened rule can tell how much.
+	isFull := live != nil && own.liveRule != nil && live.Outcome.Remaining == 0 && !live.Outcome.Charged
+	s.Charges = s.charges[:]
+	j.seeds = append(j.seeds, s)
+	if live == nil || isFull {
+		s.peek = &store.Step{
+			Charges: []store.Charge{{Table: own.live, Key: charge.Key, Rule: &rules.widened, Mode: store.Peek}},
+		}
+		return
+	}
+	used := rule.Limit - live.Outcome.Remaining
+	if live.Outcome.Charged {
+		used -= live.Cost
+	}
+	s.charges[1].Cost = carry.Convert(max(used, 0), s.shift)
+}
+
+// seedRules has the rules of a seed's two charges. once is for the mark. widened is for the copy,
+// which must always fit.
+type seedRules struct{ once, widened algorithm.Rule }
+
+// seedRulesFor returns the seed rules for a live rule. Seeds share one copy of them, because a
+// batch for Redis sends each distinct rule in full.
+func (t *Trial) seedRulesFor(live *algorithm.Rule) *seedRules {
+	if known, ok := t.seedRules.Load(*live); ok {
+		return known.(*seedRules)
+	}
+	// The copy is charged under the live rule, so a twin bucket refills at the old rate until its
+	// next charge. The real bucket would do the same if the candidate were enforced.
+	r := &seedRules{
+		once:    algorithm.NewBucket(algorithm.TokenBucket, 1, memoryOf(live)+spreadTime+clockSlack),
+		widened: *live.Widened(),
+	}
+	r.once.Limit = 1
+	t.seedRules.Store(*live, r)
+	return r
+}
+
+// firstSeeds returns, for each twin counter, the seed of the first job that has one, and makes the
+// later jobs share that seed. A later job's own seed includes the usage of the jobs before it,
+// which would then count twice.
+func firstSeeds(jobs []*job) (seeds []*seed) {
+	byHash := map[uint64]*seed{}
+	for _, j := range jobs {
+		for i, s := range j.seeds {
+			if byHash[s.hash] == nil {
+				byHash[s.hash] = s
+				seeds = append(seeds, s)
+			}
+			j.seeds[i] = byHash[s.hash]
+		}
+	}
+	return seeds
+}
+
+// applySeeds runs the peeks of the seeds, and then their copies. It leaves each failure in the
+// seed's Err.
+func applySeeds(ctx context.Context, counters store.Store, seeds []*seed) {
+	var peeks, copies []*store.Step
+	for _, s := range seeds {
+		if s.peek != nil {
+			peeks = append(peeks, s.peek)
+		}
+	}
+	if peeks != nil {
+		counters.ApplyEach(ctx, peeks)
+	}
+	for _, s := range seeds {
+		if s.takePeek() {
+			copies = append(copies, &s.Step)
+		}
+	}
+	if copies != nil {
+		counters.ApplyEach(ctx, copies)
+	}
+}
+
+// takePeek sets the amount to copy from the result of the seed's peek, if it has a peek. It reports
+// false if the peek failed.
+func (s *seed) takePeek() bool {
+	if s.peek == nil {
+		return true
+	}
+	s.Err = s.peek.Err
+	s.charges[1].Cost = carry.Convert(algorithm.MaxAmount-s.peek.Charges[0].Outcome.Remaining, s.shift)
+	return s.Err == nil
+}
+
+// memoryOf returns how long usage keeps counting under the rule, in microseconds. It returns 0 for
+// a rule whose counter is not seeded. That includes permits and leaky buckets, whose state soon
+// passes and cannot be copied as an amount.
+func memoryOf(r *algorithm.Rule) int64 {
+	switch {
+	case r == nil || r.Closed || r.Kind == algorithm.Permits || r.Kind == algorithm.LeakyBucket:
+		return 0
+	case r.Kind == algorithm.TokenBucket:
+		return int64(min(float64(r.Limit+1)*float64(r.Den)/float64(r.Num), longestMemory)) + 1
+	case r.Kind == algorithm.SlidingWindow:
+		return 2 * r.Period
+	}
+	return r.Period + r.Period/16 // A calendar day or month may be longer than Period.
+}
