@@ -1,5 +1,6 @@
-// Package hotkeys finds each limit's heaviest keys, in bounded memory and from a
-// bounded sample of decisions.
+// Package hotkeys finds each limit's heaviest keys, in bounded memory and from a bounded sample of
+// decisions. hotkeys.go samples the decisions and reports the keys, and sketch.go counts the keys
+// of one limit.
 package hotkeys
 
 import (
@@ -12,36 +13,47 @@ import (
 	"github.com/weirhq/weir/internal/limit/store"
 )
 
-// Times are in microseconds.
+// These times are in microseconds.
 const (
 	second = 1_000_000
-	// A report covers the period in progress and the one before.
+	// period is how often the counts start afresh. A report covers the current period and the
+	// previous one.
 	period = 10 * second
-	// Below this many decisions a second, every one is counted.
-	samplesPerSecond = 1024
 )
 
-// Tracker is safe for concurrent use. The zero value is usable.
+const (
+	// samplesPerSecond is roughly how many decisions a second are sampled. Below that rate, every
+	// decision is counted.
+	samplesPerSecond = 1024
+	// maxSkip bounds Tracker.skip.
+	maxSkip = 24
+)
+
+// Tracker counts the keys of a sample of decisions. For each decision call Weight, and then Add if
+// the weight is positive. The zero value is usable, and it is safe for concurrent use.
 type Tracker struct {
-	// One decision in 2^skip is counted, until the second ends.
+	// skip sets the sampling rate to one decision in 2^skip. The rate is chosen anew at secondEnds.
 	skip       atomic.Uint32
 	secondEnds atomic.Int64
 
-	mu                 sync.Mutex
+	mu sync.Mutex
+	// samples counts this second's samples, and estimated the decisions that they stand for.
 	samples, estimated int64
-	// The period in progress began at turned, and the one before it at since.
+	// since is when the previous period began, and turned is when the current period began.
 	since, turned int64
-	tables        map[uint64]*[2]sketch
+	// tables has, for each table, the sketch of the current period and then that of the previous
+	// one.
+	tables map[uint64]*[2]sketch
 }
 
-// Weight is how many decisions this one stands for, or 0 to leave it out. serial
-// must differ from one decision to the next.
+// Weight returns how many decisions this decision stands for if it is sampled, and otherwise 0. now
+// is in microseconds, and serial must differ from one decision to the next.
 func (t *Tracker) Weight(now int64, serial uint32) int64 {
 	if now >= t.secondEnds.Load() {
 		t.advance(now)
 	}
 	skip := t.skip.Load()
-	// Mixing keeps the sample from falling in step with keys that come in turn.
+	// The serial is mixed, so that keys that arrive in a fixed rotation are still sampled evenly.
 	mixed := serial * 0x9e3779b1
 	mixed = (mixed ^ mixed>>15) * 0x85ebca6b
 	if uint64(mixed)>>(32-skip) != 0 {
@@ -50,13 +62,14 @@ func (t *Tracker) Weight(now int64, serial uint32) int64 {
 	return 1 << skip
 }
 
-// Add counts a decision on one limit. text is the whole key, and slack that of its quota.
+// Add counts a sampled decision on one limit's table. text is the whole key, slack is the Slack of
+// the key's quota, and weight comes from Weight.
 func (t *Tracker) Add(table uint64, text []byte, slack, weight int64, denied bool) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	t.samples = t.samples + 1
-	t.estimated = t.estimated + weight
-	if t.samples%(2*samplesPerSecond) == 0 && t.skip.Load() < 24 {
+	t.samples++
+	t.estimated += weight
+	if t.samples%(2*samplesPerSecond) == 0 && t.skip.Load() < maxSkip {
 		t.skip.Add(1)
 	}
 	if t.tables[table] == nil {
@@ -65,6 +78,8 @@ func (t *Tracker) Add(table uint64, text []byte, slack, weight int64, denied boo
 	t.tables[table][0].add(text, weight, denied).slack = slack
 }
 
+// advance starts a new second if the current one has ended. It sets the sampling rate from that
+// second's traffic, and starts a new period if one is due.
 func (t *Tracker) advance(now int64) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
@@ -73,11 +88,12 @@ func (t *Tracker) advance(now int64) {
 		return
 	}
 	perSecond := t.estimated * second / (now - ended + second)
-	t.skip.Store(uint32(min(bits.Len64(uint64(perSecond/samplesPerSecond)), 24)))
+	t.skip.Store(uint32(min(bits.Len64(uint64(perSecond/samplesPerSecond)), maxSkip)))
 	t.samples = 0
 	t.estimated = 0
 	t.secondEnds.Store(now + second)
-	switch age := now - t.turned; {
+	age := now - t.turned
+	switch {
 	case t.tables == nil || age >= 2*period:
 		t.tables = map[uint64]*[2]sketch{}
 		t.since = now
@@ -94,17 +110,20 @@ func (t *Tracker) advance(now int64) {
 	}
 }
 
-// Key is one of a limit's heaviest.
+// Key is one of a limit's heaviest keys.
 type Key struct {
+	// Key is the key as the store knows it.
 	Key store.Key
-	// Text is the whole key, or nil if that is too long to keep.
-	Text  []byte
+	// Text is the whole key, or nil if the key is too long to keep.
+	Text []byte
+	// Slack is the Slack of the key's quota.
 	Slack int64
-	// PerSecond counts decisions, and leaves out any that may have been another key's.
+	// PerSecond and DeniedPerSecond estimate the key's rates of decisions and of denials. They
+	// leave out any decisions that may have been another key's.
 	PerSecond, DeniedPerSecond float64
 }
 
-// Top lists at most n of a table's keys, the heaviest first.
+// Top returns at most n of a table's keys, the heaviest first. now is in microseconds.
 func (t *Tracker) Top(table uint64, now int64, n int) []Key {
 	t.advance(now)
 	t.mu.Lock()
@@ -116,8 +135,8 @@ func (t *Tracker) Top(table uint64, now int64, n int) []Key {
 	var keys []Key
 	seconds := float64(max(now-t.since, second)) / second
 	for _, s := range slices.Concat(pair[0], pair[1]) {
-		// A key that took its slot from another and was not seen again is one of the crowd.
-		if s.inherited > 0 && s.sightings == 1 {
+		// A key that took over another key's slot, and was not seen again, is not a heavy key.
+		if s.inherited > 0 && s.samples == 1 {
 			continue
 		}
 		i := slices.IndexFunc(keys, func(k Key) bool { return k.Key == s.key })

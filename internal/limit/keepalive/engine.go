@@ -5,11 +5,13 @@ import (
 	"errors"
 	"time"
 
+	"github.com/weirhq/weir/internal/limit/decision"
 	"github.com/weirhq/weir/internal/limit/engine"
 )
 
-// Of is the ticket of an engine's decision.
-func Of(e *engine.Engine, d *engine.Decision) Ticket {
+// Of returns the Ticket for a decision of engine e. The result stays valid after the decision's
+// call is recycled.
+func Of(e *engine.Engine, d *decision.Decision) Ticket {
 	return ticket{e, d.Ticket, d.Hold, d.HoldsPermits}
 }
 
@@ -24,16 +26,17 @@ func (t ticket) Hold() time.Duration { return t.hold }
 
 func (t ticket) Release() {
 	if t.permits {
-		_, _ = t.engine.Finish(context.Background(), t.text, engine.Usage{PermitsOnly: true})
+		_, _ = t.engine.Finish(context.Background(), t.text, decision.Usage{PermitsOnly: true})
 	}
 }
 
-// Renew goes on after a permit has lapsed, for the others and for the estimate.
+// Renew does not count a lapsed permit as a gone ticket, because the other permits and the estimate
+// still need renewing.
 func (t ticket) Renew(ctx context.Context) bool {
 	_, err := t.engine.Renew(ctx, t.text)
-	return errors.Is(err, engine.ErrTicketGone) || errors.Is(err, engine.ErrTicketFinished)
+	return errors.Is(err, decision.ErrTicketGone) || errors.Is(err, decision.ErrTicketFinished)
 }
 
 func (t ticket) Finish(ctx context.Context, status int) {
-	_, _ = t.engine.Finish(ctx, t.text, engine.Usage{Status: status})
+	_, _ = t.engine.Finish(ctx, t.text, decision.Usage{Status: status})
 }

@@ -1,4 +1,5 @@
-// Package keepalive renews a ticket while its request runs, and finishes it afterwards.
+// Package keepalive renews a ticket while its request runs, and finishes the ticket afterwards.
+// keepalive.go does that for any Ticket, and engine.go adapts a decision of a local engine.
 package keepalive
 
 import (
@@ -6,25 +7,33 @@ import (
 	"sync"
 	"time"
 
-	"github.com/weirhq/weir/internal/limit/engine"
+	"github.com/weirhq/weir/internal/limit/decision"
 )
 
-// Ticket is what a decision holds. If the store is down, its charges stand and its permits lapse.
+// Ticket is the ticket of an admitted request. Its methods must be safe for concurrent use, and
+// report no errors: if the store is down, the ticket's charges stand and its permits lapse.
 type Ticket interface {
+	// Hold returns how soon the ticket must be renewed or finished.
 	Hold() time.Duration
-	// Release frees only the permits.
+	// Release frees the ticket's permits, and leaves the ticket's other charges for Finish.
 	Release()
+	// Renew extends the ticket. It reports true if the ticket is gone or finished, so that renewing
+	// it again is of no use.
 	Renew(context.Context) (isGone bool)
+	// Finish ends the ticket with the response's HTTP status, or with 0 if that is unknown.
 	Finish(ctx context.Context, status int)
 }
 
-// Alive renews the ticket until end is called, which finishes it with a status.
-// If the context ends first, its permits are freed then.
+// Alive renews the ticket in the background until end is called. If the context ends first, Alive
+// frees the ticket's permits and stops renewing.
+//
+// end finishes the ticket with the response's status, and blocks until that is done. Only its first
+// call has an effect.
 func Alive(ctx context.Context, t Ticket) (end func(status int)) {
 	ended := make(chan struct{})
 	lasting := context.WithoutCancel(ctx)
 	go func() {
-		// Two renewals in a row may fail before a permit is lost.
+		// Renewing four times in each hold lets two renewals in a row fail before a permit is lost.
 		renewals := time.NewTicker(t.Hold()/4 + 1)
 		defer renewals.Stop()
 		for {
@@ -45,7 +54,7 @@ func Alive(ctx context.Context, t Ticket) (end func(status int)) {
 	return func(status int) {
 		once.Do(func() {
 			close(ended)
-			t.Finish(lasting, engine.KnownStatus(status))
+			t.Finish(lasting, decision.KnownStatus(status))
 		})
 	}
 }

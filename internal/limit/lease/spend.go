@@ -7,8 +7,9 @@ import (
 	"github.com/weirhq/weir/internal/limit/store"
 )
 
-// spend decides the charge, or returns no lease if the store must. It notes in
-// waited when it first had to wait for a refill.
+// spend decides the charge from the counter's lease, and returns that lease. It returns nil if the
+// inner store must decide instead. It may block for a refill, and sets *waited to the time at which
+// it first did so.
 func (s *Store) spend(ctx context.Context, c *store.Charge, waited *time.Time) (*lease, error) {
 	name := c.Counter()
 	sh, hash := s.locate(&name)
@@ -17,10 +18,11 @@ func (s *Store) spend(ctx context.Context, c *store.Charge, waited *time.Time) (
 		now := s.now()
 		l := sh.leases[name]
 		if l == nil {
-			l = s.warm(sh, hash, c, now)
+			l = s.leaseIfBusy(sh, hash, c, now)
 		}
 		var pending *refill
-		// An override or a new policy may give the counter another rule.
+		// An override or a new policy may give the counter another rule, which the lease cannot
+		// serve.
 		decided := l != nil && (l.charge.Rule == c.Rule || *l.charge.Rule == *c.Rule) && l.charge.Slack == c.Slack
 		if decided {
 			decided, pending = s.decide(sh, l, c, now, asked)
@@ -38,8 +40,10 @@ func (s *Store) spend(ctx context.Context, c *store.Charge, waited *time.Time) (
 	}
 }
 
+// await blocks until the refill ends, and returns the refill's error. It gives up when the context
+// ends, or one timeout after *waited.
 func (s *Store) await(ctx context.Context, r *refill, waited *time.Time) error {
-	// The first refill ends within the timeout by itself.
+	// The first wait needs no timer, because a refill ends within the timeout by itself.
 	var late <-chan time.Time
 	if waited.IsZero() {
 		*waited = time.Now()
@@ -56,8 +60,9 @@ func (s *Store) await(ctx context.Context, r *refill, waited *time.Time) error {
 	}
 }
 
-// warm returns an empty lease once the key is busy.
-func (s *Store) warm(sh *shard, hash uint64, c *store.Charge, now int64) *lease {
+// leaseIfBusy counts a request for a counter that has no lease. Once the key is busy, it creates
+// and returns an empty lease, and until then it returns nil. The caller must hold the shard's lock.
+func (s *Store) leaseIfBusy(sh *shard, hash uint64, c *store.Charge, now int64) *lease {
 	cell := &sh.warming[hash/shardCount%uint64(len(sh.warming))]
 	if cell.hash != hash {
 		cell.count.at(now)
@@ -68,7 +73,7 @@ func (s *Store) warm(sh *shard, hash uint64, c *store.Charge, now int64) *lease 
 		cell.hash = hash
 		cell.count = demand{}
 	}
-	if cell.count.add(now, 1) < busy || len(sh.leases) >= leasesPerShard || s.most(c) < 2*c.Cost {
+	if cell.count.add(now, 1) < busy || len(sh.leases) >= leasesPerShard || s.maxHeld(c) < 2*c.Cost {
 		return nil
 	}
 	l := &lease{charge: *c}
@@ -77,11 +82,14 @@ func (s *Store) warm(sh *shard, hash uint64, c *store.Charge, now int64) *lease 
 	return l
 }
 
-// decide gives a refill to wait for if the lease is empty and the store may not be.
+// decide admits or denies the charge from the lease if it can, and starts a refill if the lease is
+// running low. If the lease has too few tokens but the store may have more, decide returns the
+// refill to wait for. asked is the cost to add to the demand. The caller must hold the shard's
+// lock.
 func (s *Store) decide(sh *shard, l *lease, c *store.Charge, now, asked int64) (decided bool, pending *refill) {
-	slice := min(l.demand.add(now, asked), s.most(c))
+	slice := min(l.demand.add(now, asked), s.maxHeld(c))
 	fits := l.held >= c.Cost
-	worthwhile := slice >= 2*c.Cost && now >= l.restUntil
+	worthwhile := slice >= 2*c.Cost && now >= l.backoffUntil
 	l.charge.Cost = c.Cost
 	if fits {
 		l.held -= c.Cost
@@ -92,17 +100,18 @@ func (s *Store) decide(sh *shard, l *lease, c *store.Charge, now, asked int64) (
 	}
 	switch {
 	case fits:
-		l.answer(c, now, 0)
+		l.fillOutcome(c, now, 0)
 	case !worthwhile:
 		return false, nil
 	case isDry:
-		l.answer(c, now, max(l.dryUntil, l.dueAt(c.Cost-l.held))-now)
+		l.fillOutcome(c, now, max(l.dryUntil, l.dueAt(c.Cost-l.held))-now)
 	default:
 		return false, l.refill
 	}
 	return true, nil
 }
 
+// startRefill asks the store for tokens in the background. The caller must hold the shard's lock.
 func (s *Store) startRefill(sh *shard, l *lease, tokens int64) {
 	r := &refill{asked: tokens, done: make(chan struct{})}
 	c := l.charge
@@ -118,7 +127,7 @@ func (s *Store) startRefill(sh *shard, l *lease, tokens int64) {
 		if r.err == nil {
 			l.receive(step, s.now())
 		} else {
-			l.restUntil = s.now() + afterFailure
+			l.backoffUntil = s.now() + failureBackoff
 		}
 		l.refill = nil
 	})

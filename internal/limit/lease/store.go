@@ -1,7 +1,10 @@
-// Package lease decides a busy key in the node, from a slice of its token bucket
-// that the node has paid for in the store. No node holds more than its share of
-// the charge's Slack, which is therefore the most that any span can admit beyond
-// the exact answer.
+// Package lease lets a node decide a busy key by itself, from a lease: a slice of the key's token
+// bucket that the node has already paid for in the store. No node holds more than its share of the
+// charge's Slack, so Slack is the most that the fleet can admit, in any span of time, beyond what
+// an exact limit would.
+//
+// store.go has the Store that wraps another store. spend.go decides a charge from a lease and
+// refills the lease, lease.go has the state of one lease, and upkeep.go returns unused tokens.
 package lease
 
 import (
@@ -17,11 +20,12 @@ import (
 const (
 	shardCount     = 64
 	leasesPerShard = 64
-	// A key is busy once it is asked for this many times in a demandSpan.
+	// busy is how many requests in one demandSpan make a key busy, so that it gets a lease.
 	busy = 8
 )
 
-// Store is a store.Store that answers some charges itself.
+// Store is a store.Store that decides charges on busy keys from leases, and passes all other
+// charges to the store that it wraps. It is safe for concurrent use.
 type Store struct {
 	store.Store
 	timeout time.Duration
@@ -38,23 +42,24 @@ type Store struct {
 type shard struct {
 	sync.Mutex
 	leases map[store.Counter]*lease
-	// warming counts requests for keys with no lease. Keys that share a cell wear
-	// its count down, so only a busy one gets far.
+	// warming counts the requests for keys that have no lease. A request for another key that
+	// hashes to the same cell lowers the cell's count, so only a busy key reaches a high count.
 	warming [64]struct {
 		hash  uint64
 		count demand
 	}
 }
 
-// New wraps a store whose steps take at most timeout. nodes is how many share
-// each Slack, or 0 while that is not known. Close leaves the store open.
+// New wraps a store whose steps take at most timeout, and starts the upkeep of the leases. nodes
+// returns how many nodes share each Slack, or 0 while that is not known. Close the result when
+// done.
 func New(inner store.Store, timeout time.Duration, nodes func() int) *Store {
 	s := &Store{Store: inner, timeout: timeout, nodes: nodes, start: time.Now(), seed: maphash.MakeSeed()}
 	for i := range s.shards {
 		s.shards[i].leases = map[store.Counter]*lease{}
 	}
 	s.stop, s.halt = context.WithCancel(context.Background())
-	s.running.Go(s.keepUp)
+	s.running.Go(s.runUpkeep)
 	return s
 }
 
@@ -65,24 +70,26 @@ func (s *Store) locate(name *store.Counter) (sh *shard, hash uint64) {
 	return &s.shards[hash%shardCount], hash
 }
 
-// most is what this node may hold of a counter.
-func (s *Store) most(c *store.Charge) int64 {
+// maxHeld returns the most tokens that this node may hold of the charge's counter.
+func (s *Store) maxHeld(c *store.Charge) int64 {
 	if nodes := s.nodes(); nodes > 0 {
 		return c.Slack / int64(nodes)
 	}
 	return 0
 }
 
-// A ticket needs a receipt from the store for each of its charges.
+// mayLease reports whether a lease may decide the charge. A step with a ticket is left to the
+// store, because a ticket needs the store's receipt for each of its charges.
 func mayLease(step *store.Step, c *store.Charge) bool {
 	return c.Slack > 0 && c.Mode == store.Enforce && c.Cost > 0 && step.Ticket.Action == store.NoTicket
 }
 
-// Apply implements store.Store.
+// Apply implements store.Store. It calls the inner store only for the charges that no lease
+// decides, and may block for a refill.
 func (s *Store) Apply(ctx context.Context, step *store.Step) error {
+	// leases stays empty until a lease decides a charge, and then has one entry for each charge.
 	var few [4]*lease
 	leases := few[:0]
-	first := true
 	var waited time.Time
 	for i := range step.Charges {
 		if !mayLease(step, &step.Charges[i]) {
@@ -97,9 +104,8 @@ func (s *Store) Apply(ctx context.Context, step *store.Step) error {
 			return nil
 		}
 		if l != nil {
-			if first {
+			if len(leases) == 0 {
 				leases = append(leases, make([]*lease, len(step.Charges))...)
-				first = false
 			}
 			leases[i] = l
 		}
@@ -109,7 +115,7 @@ func (s *Store) Apply(ctx context.Context, step *store.Step) error {
 		ctx, cancel = context.WithDeadline(ctx, waited.Add(s.timeout))
 		defer cancel()
 	}
-	if first {
+	if len(leases) == 0 {
 		return s.Store.Apply(ctx, step)
 	}
 	err := s.applyRest(ctx, step, leases)
@@ -119,8 +125,8 @@ func (s *Store) Apply(ctx context.Context, step *store.Step) error {
 	return err
 }
 
-// applyRest sends the store the charges that no lease decided, and only to be
-// judged if one refused.
+// applyRest sends the inner store the charges that no lease decided. If a lease refused the step,
+// those charges are only peeks.
 func (s *Store) applyRest(ctx context.Context, step *store.Step, leases []*lease) error {
 	if !slices.Contains(leases, nil) {
 		return nil
@@ -134,8 +140,10 @@ func (s *Store) applyRest(ctx context.Context, step *store.Step, leases []*lease
 			refused = true
 		}
 	}
-	for i := 0; refused && i < len(rest.Charges); i++ {
-		rest.Charges[i].Mode = store.Peek
+	if refused {
+		for i := range rest.Charges {
+			rest.Charges[i].Mode = store.Peek
+		}
 	}
 	err := s.Store.Apply(ctx, rest)
 	for i, l := range leases {
@@ -148,8 +156,8 @@ func (s *Store) applyRest(ctx context.Context, step *store.Step, leases []*lease
 	return err
 }
 
-// ApplyEach implements store.Store. Only steps of one charge use leases here. It
-// gives up at the first refill that runs out of time.
+// ApplyEach implements store.Store. It uses leases only for steps with a single charge. If a refill
+// runs out of time, it fails all the steps that are not yet decided.
 func (s *Store) ApplyEach(ctx context.Context, steps []*store.Step) {
 	exact := make([]*store.Step, 0, len(steps))
 	for i, step := range steps {
@@ -175,15 +183,17 @@ func (s *Store) ApplyEach(ctx context.Context, steps []*store.Step) {
 	s.Store.ApplyEach(ctx, exact)
 }
 
+// putBack returns to their leases the tokens of a step that was not admitted after all.
 func (s *Store) putBack(step *store.Step, leases []*lease) {
 	for i, l := range leases {
-		if c := &step.Charges[i]; l != nil && c.Outcome.Charged {
+		c := &step.Charges[i]
+		if l != nil && c.Outcome.Charged {
 			sh, _ := s.locate(new(c.Counter()))
 			sh.Lock()
-			l.held += min(c.Cost, l.room(s.most(c)))
+			l.held += min(c.Cost, l.room(s.maxHeld(c)))
 			sh.Unlock()
 			c.Outcome.Charged = false
-			c.Outcome.Remaining = c.Outcome.Remaining + c.Cost
+			c.Outcome.Remaining += c.Cost
 		}
 	}
 }

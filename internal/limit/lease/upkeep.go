@@ -9,7 +9,8 @@ import (
 
 const upkeepEvery = 100 * time.Millisecond
 
-func (s *Store) keepUp() {
+// runUpkeep returns unused tokens at intervals, until the Store is closed.
+func (s *Store) runUpkeep() {
 	ticker := time.NewTicker(upkeepEvery)
 	defer ticker.Stop()
 	for {
@@ -22,8 +23,9 @@ func (s *Store) keepUp() {
 	}
 }
 
-// returnUnused gives back the tokens of keys that have gone quiet, those that are
-// old, and those beyond the node's share of a fleet that has grown.
+// returnUnused gives tokens back to the store: the tokens of keys that have gone quiet, tokens
+// older than life, and tokens beyond the node's share after the fleet has grown. With all, it ends
+// every lease that has no refill in flight.
 func (s *Store) returnUnused(all bool) {
 	var steps []*store.Step
 	for i := range s.shards {
@@ -31,11 +33,12 @@ func (s *Store) returnUnused(all bool) {
 		sh.Lock()
 		now := s.now()
 		for name, l := range sh.leases {
-			unused := l.held - s.most(&l.charge)
-			if isQuiet := l.demand.at(now) < 2*l.charge.Cost; l.refill == nil && (all || isQuiet) {
+			unused := l.held - s.maxHeld(&l.charge)
+			isQuiet := l.demand.at(now) < 2*l.charge.Cost
+			if l.refill == nil && (all || isQuiet) {
 				delete(sh.leases, name)
 				unused = l.held
-			} else if now-l.heard > life {
+			} else if now-l.refilledAt > life {
 				unused = l.held
 			}
 			if unused > 0 {
@@ -44,11 +47,12 @@ func (s *Store) returnUnused(all bool) {
 		}
 		sh.Unlock()
 	}
-	// Tokens that do not get back are only lost.
+	// Failures are ignored: a token that is not returned is lost, but admits nothing extra.
 	s.Store.ApplyEach(context.Background(), steps)
 }
 
-// Held is how much of the counter the node has paid for and not spent.
+// Held returns how many of the counter's tokens the node has paid for and not yet spent. It does no
+// I/O.
 func (s *Store) Held(name store.Counter) int64 {
 	sh, _ := s.locate(&name)
 	sh.Lock()
@@ -59,10 +63,13 @@ func (s *Store) Held(name store.Counter) int64 {
 	return 0
 }
 
-// Close returns what the node holds.
+// Close returns all leased tokens, and blocks until the store has responded. It leaves the inner
+// store open, and always returns nil.
 func (s *Store) Close() error {
 	s.halt()
-	// Whoever saw the store still open has started its refill once it lets go of its shard.
+	// The first pass takes every shard's lock. After that pass, each caller that saw the Store
+	// still open has started its refill, so Wait covers all refills. The second pass returns what
+	// they got.
 	s.returnUnused(true)
 	s.running.Wait()
 	s.returnUnused(true)
