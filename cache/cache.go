@@ -1,7 +1,12 @@
-// Package cache keeps reads away from a database or a service: in the process's
-// memory, then in Redis if it is given one, and only then by a loader.
+// Package cache is a read-through cache that keeps load away from a database or a service.
 //
-// To write, commit first and then call [Cache.Delete], or use an [Outbox].
+// [Cache.Get] looks for a key in the process's memory, then in Redis if the cache has a [Shared]
+// tier, and only then calls the loader. Concurrent requests for one key share a single load, even
+// across processes. A process that uses the cache is called a node below.
+//
+// To change a value, commit the change to the database first and then call [Cache.Delete]. An
+// [Outbox] does both, and also survives a crash between the two steps. A [Filter] keeps requests
+// for keys that do not exist away from the loader.
 package cache
 
 import (
@@ -16,10 +21,11 @@ import (
 	"github.com/weirhq/weir/internal/cache/tiers"
 )
 
-// ErrNotFound is a loader's answer for a key that does not exist. Unlike any other error, it is cached.
+// ErrNotFound reports that a key does not exist. A loader returns it, and [Cache.Get] passes it on.
+// Unlike any other error from the loader it is cached, for [Options.NegativeTTL].
 var ErrNotFound = errors.New("cache: not found")
 
-// ErrNoCopy is [Cache.Stale]'s answer where it has none.
+// ErrNoCopy is returned by [Cache.Stale] when the cache holds no value for the key.
 var ErrNoCopy = errors.New("cache: there is no copy")
 
 const (
@@ -29,53 +35,73 @@ const (
 
 var namePattern = regexp.MustCompile(`^[A-Za-z0-9._-]{1,64}$`)
 
-// Shared is a level that processes have in common. Package rediscache opens one.
+// Shared is a cache tier that several processes have in common. Package rediscache provides the
+// implementation.
 type Shared interface {
-	// Tier is for this package's own use.
+	// Tier returns the underlying tier. It is for this package's own use.
 	Tier() tiers.Shared
 }
 
-// Options configure a [Cache]. Load and TTL are required.
+// Options configure a [Cache]. Load and TTL are required, and no duration or size may be negative.
 type Options[V any] struct {
-	// Load gives a key's value, or ErrNotFound. Its context has the values of one
-	// caller's, and does not end when callers leave.
+	// Load returns the value for a key, or [ErrNotFound] if the key does not exist. It runs on its
+	// own goroutine, and may be called concurrently. Its context carries the values of one caller's
+	// context, but is not cancelled when callers give up: it ends after LoadTimeout, or when the
+	// cache is closed. A panic is returned to the callers as an error.
 	Load func(ctx context.Context, key string) (V, error)
-	// LoadTimeout is 10 seconds by default. A wait for another node's load can take up to two thirds of it.
+	// LoadTimeout bounds a load together with any wait for another node's load of the same key.
+	// Load always gets at least a third of it. The default is 10 seconds.
 	LoadTimeout time.Duration
 
-	// TTL is how long a value is used, less a random part of up to a tenth.
+	// TTL is how long a loaded value is used. Each value's TTL is shortened by a random amount of
+	// up to a tenth, so that values loaded together do not expire together.
 	TTL time.Duration
-	// NegativeTTL is the same for ErrNotFound, 30 seconds by default.
+	// NegativeTTL is the TTL of an [ErrNotFound] result. The default is 30 seconds.
 	NegativeTTL time.Duration
-	// StaleFor is how much longer a value is kept for [Cache.Stale].
+	// StaleFor is how long a value is kept after its TTL, for [Cache.Stale]. The default is zero.
 	StaleFor time.Duration
-	// MaxBytes bounds the level in memory, 64 MiB by default. A value counts as its JSON, and 256 bytes more.
+	// MaxBytes bounds the cache's size in memory. An entry counts as about the size of its JSON
+	// plus 256 bytes. The default is 64 MiB.
 	MaxBytes int64
 
-	// Shared is nil for a cache in memory alone. With it, caches of one Name are one cache.
+	// Shared is the tier that this cache shares with other processes. If it is nil, the cache lives
+	// in memory alone.
 	Shared Shared
-	Name   string
-	// Journal is a file in which failed deletes outlast the process. Each cache of each process needs its own.
+	// Name identifies the cache: caches with the same Name on the same Shared tier hold the same
+	// entries. It is required with Shared or an [Outbox], and must then be 1 to 64 letters, digits,
+	// dots, underscores or hyphens.
+	Name string
+	// Journal is the path of a file that records the deletes that have not reached Redis, so that
+	// they are retried after a restart. It is optional. Each cache in each process needs its own
+	// file.
 	Journal string
 
-	// Filter answers ErrNotFound for keys that it knows not to exist.
+	// Filter, if not nil, is consulted before a load. For a key that the filter rules out,
+	// [Cache.Get] returns [ErrNotFound] without calling Load.
 	Filter *Filter
 }
 
-// Cache is safe for concurrent use. Its values pass through encoding/json, so that
-// they are the same on every node. Callers share them, and must not change them.
+// A Cache holds values of type V by key, and loads the missing ones on demand. It is safe for
+// concurrent use. Create one with [New].
+//
+// Every value is encoded and decoded with encoding/json, even without a shared tier, so that it is
+// the same on every node. Fields that JSON omits are therefore lost. Callers share the returned
+// values, and must not modify them.
 type Cache[V any] struct {
 	options Options[V]
 	tiers   *tiers.Cache[item[V]]
 }
 
-// item has no JSON if its key does not exist.
+// item is a cached result: either a value, or the fact that the key does not exist.
 type item[V any] struct {
 	value V
-	size  int
-	json  []byte
+	// size is the length of the value's JSON. It is 0 if the key does not exist.
+	size int
+	// json is the encoded value. It is kept only if it must be sent to the shared tier.
+	json []byte
 }
 
+// decode builds an item from a value's JSON. Empty content means that the key does not exist.
 func decode[V any](content []byte) (i item[V], err error) {
 	i.size = len(content)
 	if i.size > 0 {
@@ -84,14 +110,17 @@ func decode[V any](content []byte) (i item[V], err error) {
 	return i, err
 }
 
-func (i *item[V]) answer() (V, error) {
+// result returns the item's value, or ErrNotFound if the item records a missing key.
+func (i *item[V]) result() (V, error) {
 	if i.size == 0 {
 		return i.value, ErrNotFound
 	}
 	return i.value, nil
 }
 
-// New returns an empty cache. Close it when done.
+// New returns a cache with nothing in memory. It returns an error if the options are invalid, or if
+// the journal exists and cannot be read. The cache runs background goroutines until [Cache.Close]
+// is called.
 func New[V any](o Options[V]) (*Cache[V], error) {
 	switch {
 	case o.Load == nil || o.TTL <= 0:
@@ -106,13 +135,8 @@ func New[V any](o Options[V]) (*Cache[V], error) {
 	const longest = 10 * 365 * 24 * time.Hour
 	o.TTL = min(o.TTL, longest)
 	o.StaleFor = min(o.StaleFor, longest)
-	o.LoadTimeout, o.NegativeTTL = cmp.Or(
-		o.LoadTimeout,
-		10*time.Second,
-	), min(
-		cmp.Or(o.NegativeTTL, 30*time.Second),
-		longest,
-	)
+	o.LoadTimeout = cmp.Or(o.LoadTimeout, 10*time.Second)
+	o.NegativeTTL = min(cmp.Or(o.NegativeTTL, 30*time.Second), longest)
 	levels, err := tiers.New(tiers.Options[item[V]]{
 		Name:     o.Name,
 		MaxBytes: cmp.Or(o.MaxBytes, tiers.DefaultMaxBytes),
@@ -128,6 +152,8 @@ func New[V any](o Options[V]) (*Cache[V], error) {
 	return &Cache[V]{o, levels}, nil
 }
 
+// sharedTier validates the name and returns the tier behind shared. It returns nil if shared is
+// nil.
 func sharedTier(shared Shared, name string) (tiers.Shared, error) {
 	if shared == nil {
 		return nil, nil
@@ -138,15 +164,22 @@ func sharedTier(shared Shared, name string) (tiers.Shared, error) {
 	return shared.Tier(), nil
 }
 
-// Get gives a key's value. However many ask at once, on however many nodes, it is
-// loaded once. A key has at most 4 KiB, and a value above 16 MiB is not stored.
+// Get returns the value for key. If neither memory nor the shared tier has a fresh value, Get
+// blocks until the value is loaded or ctx ends. Concurrent calls for one key share a single load,
+// on however many nodes they are made. If Redis is unavailable, each node loads for itself. A key
+// that is read often near the end of its TTL is refreshed in the background.
+//
+// Get returns [ErrNotFound] if the key does not exist, the loader's error if the load fails, and
+// ctx.Err() if ctx ends first, in which case the load continues. A key longer than 4 KiB is an
+// error. A value whose JSON exceeds 16 MiB is returned but not stored.
 func (c *Cache[V]) Get(ctx context.Context, key string) (V, error) {
-	if e := c.tiers.Calm(key); e != nil {
-		return e.Value.answer()
+	if e := c.tiers.GetFresh(key); e != nil {
+		return e.Value.result()
 	}
 	return c.fetch(ctx, key)
 }
 
+// fetch is the slow path of Get, for a key that is not in memory or is close to expiry.
 func (c *Cache[V]) fetch(ctx context.Context, key string) (none V, err error) {
 	if err := checkKeys(key); err != nil {
 		return none, err
@@ -158,9 +191,7 @@ func (c *Cache[V]) fetch(ctx context.Context, key string) (none V, err error) {
 		return c.load(ctx, key)
 	}
 	e, _, err := c.tiers.Get(ctx, tiers.Query[item[V]]{
-		Slot: tiers.Slot{
-			Key: key,
-		},
+		Slot:    tiers.Slot{Key: key},
 		Accept:  (*tiers.Entry[item[V]]).IsFresh,
 		Load:    load,
 		Refresh: load,
@@ -169,9 +200,10 @@ func (c *Cache[V]) fetch(ctx context.Context, key string) (none V, err error) {
 	if err != nil {
 		return none, err
 	}
-	return e.Value.answer()
+	return e.Value.result()
 }
 
+// load calls the user's loader and turns its result into a cache entry.
 func (c *Cache[V]) load(ctx context.Context, key string) (*tiers.Entry[item[V]], error) {
 	value, err := c.options.Load(ctx, key)
 	if errors.Is(err, ErrNotFound) {
@@ -198,7 +230,10 @@ func (c *Cache[V]) load(ctx context.Context, key string) (*tiers.Entry[item[V]],
 	return e, nil
 }
 
-// Stale gives the last value loaded and its age, even past its TTL, and loads nothing.
+// Stale returns the last value that was loaded for key and its age, even if its TTL has passed. A
+// value is available until [Options.StaleFor] after its TTL. Stale never calls the loader, but
+// blocks to read the shared tier if the key is not in memory. It returns [ErrNoCopy] if it finds no
+// value.
 func (c *Cache[V]) Stale(ctx context.Context, key string) (value V, age time.Duration, err error) {
 	if e := c.tiers.Peek(ctx, tiers.Slot{Key: key}); e != nil && e.Value.size > 0 {
 		return e.Value.value, e.Age(), nil
@@ -206,9 +241,13 @@ func (c *Cache[V]) Stale(ctx context.Context, key string) (value V, age time.Dur
 	return value, 0, ErrNoCopy
 }
 
-// Delete removes keys from Redis and from every node's memory, and no load in
-// progress can put their old values back. If Redis fails, they are gone from this
-// node, and the rest is tried again until it succeeds or the cache is closed.
+// Delete removes keys from the shared tier and from every node's memory. A load that is in flight
+// cannot put an old value back. Delete blocks until Redis has accepted the deletes; other nodes
+// drop their copies when its notification reaches them.
+//
+// If Redis fails, Delete returns an error. The keys are then gone from this node, and the rest is
+// retried in the background until it succeeds or the cache is closed. If a key is longer than 4
+// KiB, Delete returns an error and deletes nothing.
 func (c *Cache[V]) Delete(ctx context.Context, keys ...string) error {
 	if err := checkKeys(keys...); err != nil {
 		return err
@@ -216,12 +255,15 @@ func (c *Cache[V]) Delete(ctx context.Context, keys ...string) error {
 	return wrap(c.tiers.Delete(ctx, keys...))
 }
 
-// Clear is [Cache.Delete] for all keys.
+// Clear removes all keys. It blocks, fails and retries in the same way as [Cache.Delete].
 func (c *Cache[V]) Clear(ctx context.Context) error { return wrap(c.tiers.Clear(ctx)) }
 
-// Close ends the loads in progress. It leaves Shared and Filter open.
+// Close cancels the loads in flight and waits for them to return. It then makes a last attempt at
+// any deletes that have not reached Redis. It does not close [Options.Shared] or [Options.Filter].
+// Further calls of Close do nothing.
 func (c *Cache[V]) Close() { c.tiers.Close() }
 
+// checkKeys returns an error if any key is too long.
 func checkKeys(keys ...string) error {
 	for _, key := range keys {
 		if len(key) > maxKeySize {
@@ -231,6 +273,7 @@ func checkKeys(keys ...string) error {
 	return nil
 }
 
+// wrap prefixes an error with the package's name. It returns nil for nil.
 func wrap(err error) error {
 	if err != nil {
 		return fmt.Errorf("cache: %w", err)

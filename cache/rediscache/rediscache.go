@@ -1,4 +1,6 @@
-// Package rediscache is the level that caches and filters share, in Redis or Valkey.
+// Package rediscache provides the tier that caches and filters of package cache share between
+// processes, in Redis or Valkey. Open one [Store], and set it as the Shared option of each cache
+// and filter.
 package rediscache
 
 import (
@@ -13,25 +15,33 @@ import (
 
 // Options configure a [Store]. URL is required.
 type Options struct {
-	// URL starts with redis://, redis+sentinel://, redis+cluster://, their rediss forms or unix://.
+	// URL is the address of Redis. It starts with redis://, redis+sentinel:// or redis+cluster://,
+	// with rediss in place of redis for TLS, or with unix://.
 	URL string
-	// Namespace keeps applications apart on one Redis. It is "weir" by default.
+	// Namespace prefixes every key, so that several applications can use one Redis. The default is
+	// "weir".
 	Namespace string
-	// Timeout bounds each call, 250 milliseconds by default. A read then goes on without Redis.
+	// Timeout bounds each call to Redis. A cache read that times out continues without Redis. The
+	// default is 250 milliseconds.
 	Timeout time.Duration
-	// Dedicated says that this Redis holds nothing but caches, so that they may fill its maxmemory.
-	// By default they take at most a tenth of it, or 64 MiB where none is set, and give that up as
-	// Redis fills, so that a limiter's counters never lack room.
+	// Dedicated declares that this Redis holds nothing but caches, which may then fill its
+	// maxmemory. By default the caches use at most a tenth of maxmemory, or 64 MiB if none is set.
+	// They also shrink as Redis fills, so that a rate limiter's counters on the same server never
+	// lack memory.
 	Dedicated bool
-	// OnHealth hears why the connection was lost or cannot be made, and nil when it is back.
+	// OnHealth, if not nil, is called with the cause when the connection is lost or cannot be made,
+	// and with nil when it is restored. It runs on the goroutine that reconnects, so it should
+	// return quickly.
 	OnHealth func(error)
 }
 
-// Store is one connection, for any number of caches and filters.
+// A Store is a connection to Redis that any number of caches and filters can share. It reconnects
+// by itself, and is safe for concurrent use.
 type Store struct{ tier *redistier.Tier }
 
-// Open fails if the URL is wrong, or Redis refuses the account. It succeeds if
-// Redis is down, and connects when it can.
+// Open connects to Redis. It waits for the first attempt for up to one second, or for Timeout if
+// that is longer. It returns an error if the options are invalid or Redis rejects the credentials.
+// If Redis is merely down, Open succeeds and the Store connects in the background.
 func Open(o Options) (*Store, error) {
 	if o.Timeout < 0 {
 		return nil, errors.New("rediscache: Timeout cannot be negative")
@@ -49,8 +59,9 @@ func Open(o Options) (*Store, error) {
 	return &Store{tier}, nil
 }
 
-// Tier is for package cache's own use.
+// Tier implements the Shared interface of package cache, and is for that package's own use.
 func (s *Store) Tier() tiers.Shared { return s.tier }
 
-// Close comes after that of the caches and filters.
+// Close closes the connection, and waits for the Store's goroutines to end. Close the caches and
+// filters that use the Store first.
 func (s *Store) Close() { s.tier.Close() }

@@ -12,34 +12,40 @@ import (
 )
 
 const (
-	// additionsLife is how long they are kept after their last node has gone.
-	additionsLife = 30 * 24 * time.Hour
-	// The bitmap starts with a random mark, which tells it from any that was lost.
+	// additionsTTL is how long a filter's bitmap is kept after the last node has stopped using it.
+	additionsTTL = 30 * 24 * time.Hour
+	// markBits is the size of the random mark at the start of the bitmap. The mark tells a bitmap
+	// from an earlier one that was lost.
 	markBits = 48
+	// addBatch is the most ids that one command adds.
 	addBatch = 256
-	// additionsSize is what Redis's allocator takes for the bitmap.
+	// additionsSize is the number of bytes that Redis's allocator takes for the bitmap.
 	additionsSize = 5 << 20
 )
 
+// additions implements tiers.Additions as a bitmap in one Redis key.
 type additions struct {
 	*Tier
 	key string
 }
 
-// Additions implements tiers.Shared.
+// Additions returns the shared additions of the filter with the given name. It does no I/O.
 func (t *Tier) Additions(name string) tiers.Additions {
 	return additions{t, t.prefix + ":" + name + ":added"}
 }
 
-// checkRoom gives errNoRoom if there is no bitmap, and no room to make one.
+// checkRoom returns errNoRoom if the bitmap does not exist and Redis has no room to create it.
 func (a additions) checkRoom(ctx context.Context) error {
 	room, err := a.awaitRoom(ctx)
 	if err != nil || room.spare >= additionsSize {
 		return err
 	}
 	var mark []int64
-	err = a.call(ctx, func(ctx context.Context, l *link) (err error) {
-		mark, err = l.Do(ctx, l.B().Arbitrary("BITFIELD_RO").Keys(a.key).Args("GET", "u48", "0").Build()).AsIntSlice()
+	err = a.call(ctx, func(ctx context.Context, conn *connection) (err error) {
+		mark, err = conn.Do(
+			ctx,
+			conn.B().Arbitrary("BITFIELD_RO").Keys(a.key).Args("GET", "u48", "0").Build(),
+		).AsIntSlice()
 		return err
 	})
 	if err == nil && mark[0] == 0 {
@@ -48,23 +54,25 @@ func (a additions) checkRoom(ctx context.Context) error {
 	return err
 }
 
-// Era has the link in it, since a failover keeps the mark and may lose the last additions.
+// Era returns the connection's id followed by the bitmap's mark, and creates the bitmap if needed.
+// The id is included because a failover keeps the mark but may lose the latest additions.
 func (a additions) Era(ctx context.Context) (era string, err error) {
 	if err := a.checkRoom(ctx); err != nil {
 		return "", err
 	}
-	err = a.call(ctx, func(ctx context.Context, l *link) error {
+	err = a.call(ctx, func(ctx context.Context, conn *connection) error {
 		lastBit := strconv.Itoa(markBits + tiers.AdditionBits - 1)
-		args := []string{strconv.FormatInt(1+rand.Int64N(1<<markBits-1), 10), millis(additionsLife), lastBit}
-		mark, err := a.scripts.era.Exec(ctx, l.Client, []string{a.key}, args).AsStrSlice()
+		args := []string{strconv.FormatInt(1+rand.Int64N(1<<markBits-1), 10), millis(additionsTTL), lastBit}
+		mark, err := a.scripts.era.Exec(ctx, conn.Client, []string{a.key}, args).AsStrSlice()
 		if err == nil {
-			era = l.id + mark[0]
+			era = conn.id + mark[0]
 		}
 		return err
 	})
 	return era, err
 }
 
+// Add sets the bits of each hash. It does nothing if there is no room for a bitmap.
 func (a additions) Add(ctx context.Context, hashes []uint64) error {
 	if len(hashes) == 0 {
 		return nil
@@ -77,14 +85,14 @@ func (a additions) Add(ctx context.Context, hashes []uint64) error {
 		return err
 	}
 	for batch := range slices.Chunk(hashes, addBatch) {
-		err := a.call(ctx, func(ctx context.Context, l *link) error {
-			set := l.B().Arbitrary("BITFIELD").Keys(a.key)
+		err := a.call(ctx, func(ctx context.Context, conn *connection) error {
+			set := conn.B().Arbitrary("BITFIELD").Keys(a.key)
 			for _, hash := range batch {
 				for _, bit := range tiers.Positions(hash) {
 					set = set.Args("SET", "u1", strconv.Itoa(markBits+int(bit)), "1")
 				}
 			}
-			return l.Do(ctx, set.Build()).Error()
+			return conn.Do(ctx, set.Build()).Error()
 		})
 		if err != nil {
 			return err
@@ -93,15 +101,17 @@ func (a additions) Add(ctx context.Context, hashes []uint64) error {
 	return nil
 }
 
+// Has reports whether all bits of the hash are set, and returns the era in which they were read.
 func (a additions) Has(ctx context.Context, hash uint64) (has bool, era string, err error) {
-	err = a.call(ctx, func(ctx context.Context, l *link) error {
-		get := l.B().Arbitrary("BITFIELD_RO").Keys(a.key).Args("GET", "u48", "0")
+	err = a.call(ctx, func(ctx context.Context, conn *connection) error {
+		get := conn.B().Arbitrary("BITFIELD_RO").Keys(a.key).Args("GET", "u48", "0")
 		for _, bit := range tiers.Positions(hash) {
 			get = get.Args("GET", "u1", strconv.Itoa(markBits+int(bit)))
 		}
-		bits, err := l.Do(ctx, get.Build()).AsIntSlice()
+		bits, err := conn.Do(ctx, get.Build()).AsIntSlice()
 		if err == nil {
-			has, era = !slices.Contains(bits[1:], 0), l.id+strconv.FormatInt(bits[0], 10)
+			has = !slices.Contains(bits[1:], 0)
+			era = conn.id + strconv.FormatInt(bits[0], 10)
 		}
 		return err
 	})

@@ -6,21 +6,21 @@ import (
 	"github.com/weirhq/weir/internal/base/sleep"
 )
 
-// announceRevert tells the caches that Redis may have lost its latest writes.
+// announceRevert tells every cache that Redis may have lost its latest writes.
 func (t *Tier) announceRevert() {
-	for _, p := range t.partsNamed("") {
-		p.listener.Reverted()
+	for _, r := range t.remotesNamed("") {
+		r.listener.Reverted()
 	}
 }
 
-// watchShards finds a failover or a restart of a Cluster's shard, which need not break the link.
-// Either gives the shard a replication id that it did not have before.
-func (t *Tier) watchShards(ctx context.Context, l *link) {
+// watchShards calls announceRevert when a shard of a Cluster fails over or restarts, which need not
+// break the connection. Either event gives the shard a new replication id. It runs until ctx ends.
+func (t *Tier) watchShards(ctx context.Context, conn *connection) {
 	ids := map[string]string{}
 	for ; ctx.Err() == nil; _ = sleep.For(ctx, surveyEvery) {
-		answers, _ := askServers(ctx, l.Client, "replication")
+		replies, _ := queryInfo(ctx, conn.Client, "replication")
 		hasChanged := false
-		for address, i := range answers {
+		for address, i := range replies {
 			was, isKnown := ids[address]
 			ids[address] = i["master_replid"]
 			hasChanged = hasChanged || isKnown && i["role"] == "master" && was != ids[address]

@@ -12,18 +12,21 @@ import (
 	"github.com/weirhq/weir/internal/cache/tiers"
 )
 
-// ledgerSource keeps the account of what a namespace's caches have in Redis, for all nodes.
+// ledgerSource is the script that maintains the ledger: a list in Redis of all keys that a
+// namespace's caches have stored there, with their sizes. All nodes share the ledger.
 //
 //go:embed ledger.lua
 var ledgerSource string
 
 const (
-	// One value may take at most this part of the room, so that it cannot push out all others.
+	// One value may take at most 1/largestPart of the room, so that it cannot evict all others.
 	largestPart = 4
-	// evictionRounds bounds the time that one store spends on making room.
+	// evictionRounds bounds how many batches of keys are evicted to make room for one value.
 	evictionRounds = 4
-	// These are about what Redis takes for a key besides its name and data, in it and in the ledger.
-	valueOverhead, generationOverhead = 768, 320
+	// valueOverhead and generationOverhead estimate the bytes that a value's key and a generation's
+	// key take in Redis and in the ledger, besides their names and data.
+	valueOverhead      = 768
+	generationOverhead = 320
 )
 
 var (
@@ -31,22 +34,25 @@ var (
 	errStillEvicting = errors.New("the cache has yet to make room in Redis")
 )
 
-// booking asks the ledger for room. One with no keys only asks whether what is there fits.
-type booking struct {
+// reservation is a request to the ledger for room. With no keys, it only asks whether the keys that
+// are already stored fit.
+type reservation struct {
+	// room is the number of bytes that all of the namespace's caches may use.
 	room int64
-	// life is how long the ledger must last to outlive the keys.
-	life time.Duration
-	// keys has names and sizes in turn.
+	// ttl is how long the ledger must live in order to outlive the keys.
+	ttl time.Duration
+	// keys alternates the name of a key and its size.
 	keys []string
 }
 
-func (b *booking) add(name string, size int) {
-	b.keys = append(b.keys, name, strconv.Itoa(size+3*len(name)))
+// add appends a key. Its name counts three times: once in Redis, and twice in the ledger.
+func (res *reservation) add(name string, size int) {
+	res.keys = append(res.keys, name, strconv.Itoa(size+3*len(name)))
 }
 
 // reserve records a value and its generation in the ledger before they are stored, and evicts the
 // oldest keys to make room for them. After an error the value must not be stored.
-func (t *Tier) reserve(ctx context.Context, generationKey, valueKey string, v *tiers.Packed) error {
+func (t *Tier) reserve(ctx context.Context, generationKey, valueKey string, v *tiers.EncodedEntry) error {
 	room, err := t.awaitRoom(ctx)
 	if err != nil || room.values == unbounded {
 		return err
@@ -54,82 +60,87 @@ func (t *Tier) reserve(ctx context.Context, generationKey, valueKey string, v *t
 	if int64(len(v.Data)) > room.values/largestPart || room.values == 0 {
 		return errNoRoom
 	}
-	b := booking{room: room.values, life: v.Keep + time.Minute}
+	res := reservation{room: room.values, ttl: v.Keep + time.Minute}
 	// Redis's allocator rounds a size up by as much as a quarter.
-	b.add(valueKey, len(v.Data)+len(v.Data)/4+valueOverhead)
-	// The generation comes after each of its values, since evicting it deletes them all.
-	b.add(generationKey, generationOverhead)
-	answer, err := t.askLedger(ctx, b, "0")
-	if err != nil || answer[0] == "fits" {
+	res.add(valueKey, len(v.Data)+len(v.Data)/4+valueOverhead)
+	// The generation is recorded after each of its values, so that it is evicted last: evicting a
+	// generation invalidates all of its values.
+	res.add(generationKey, generationOverhead)
+	reply, err := t.callLedger(ctx, res, "0")
+	if err != nil || reply[0] == "fits" {
 		return err
 	}
-	if answer[0] == "full" {
+	if reply[0] == "full" {
 		return errNoRoom
 	}
-	patience, cancel := context.WithTimeout(ctx, t.Timeout)
+	waitCtx, cancel := context.WithTimeout(ctx, t.Timeout)
 	defer cancel()
-	return t.evictFor(ctx, patience, b)
+	return t.evictFor(ctx, waitCtx, res)
 }
 
 // shrinkTo evicts until the caches fit in the room, or until the next survey is due.
 func (t *Tier) shrinkTo(ctx context.Context, room int64) {
-	patience, cancel := context.WithTimeout(ctx, surveyEvery)
+	waitCtx, cancel := context.WithTimeout(ctx, surveyEvery)
 	defer cancel()
-	for patience.Err() == nil {
-		if !errors.Is(t.evictFor(ctx, patience, booking{room: room}), errStillEvicting) {
+	for waitCtx.Err() == nil {
+		if !errors.Is(t.evictFor(ctx, waitCtx, reservation{room: room}), errStillEvicting) {
 			return // the next survey tries again after a failure
 		}
 	}
 }
 
-// evictFor makes a booking that may need room. A node's evictions take turns, since all would pick
-// the same keys, and patience bounds the wait for that turn.
-func (t *Tier) evictFor(ctx, patience context.Context, b booking) error {
+// evictFor makes a reservation, and evicts the oldest keys until it fits. A node runs one eviction
+// at a time, since concurrent ones would all pick the same keys. waitCtx bounds the wait for that
+// turn.
+func (t *Tier) evictFor(ctx, waitCtx context.Context, res reservation) error {
 	select {
 	case t.evicting <- struct{}{}:
 		defer func() { <-t.evicting }()
-	case <-patience.Done():
-		return patience.Err()
+	case <-waitCtx.Done():
+		return waitCtx.Err()
 	}
 	evicted := "0"
 	for round := 0; ; round++ {
-		answer, err := t.askLedger(ctx, b, evicted)
+		reply, err := t.callLedger(ctx, res, evicted)
 		switch {
-		case err != nil || answer[0] == "fits":
+		case err != nil || reply[0] == "fits":
 			return err
-		case answer[0] == "full":
+		case reply[0] == "full":
 			return errNoRoom
 		case round == evictionRounds:
 			return errStillEvicting
 		}
-		if err := t.unlink(ctx, answer[2:]); err != nil {
+		if err := t.unlink(ctx, reply[2:]); err != nil {
 			return err
 		}
-		evicted = answer[1]
+		evicted = reply[1]
 	}
 }
 
-func (t *Tier) askLedger(ctx context.Context, b booking, evicted string) ([]string, error) {
+// callLedger runs the ledger's script and returns its reply, which ledger.lua describes. evicted is
+// the record number up to which the caller has deleted the keys.
+func (t *Tier) callLedger(ctx context.Context, res reservation, evicted string) ([]string, error) {
 	args := []string{
-		strconv.FormatInt(b.room, 10),
+		strconv.FormatInt(res.room, 10),
 		evicted,
 		strconv.FormatInt(time.Now().UnixMilli(), 10),
-		millis(b.life),
+		millis(res.ttl),
 	}
-	return t.run(ctx, t.scripts.ledger, []string{t.prefix + ":ledger"}, append(args, b.keys...)...)
+	return t.run(ctx, t.scripts.ledger, []string{t.prefix + ":ledger"}, append(args, res.keys...)...)
 }
 
-// unlink sends a command for each key, since on a Cluster they are in different slots.
+// unlink deletes keys. It sends one command for each, since on a Cluster they are in different
+// slots.
 func (t *Tier) unlink(ctx context.Context, keys []string) error {
 	if len(keys) == 0 {
 		return nil
 	}
-	return t.call(ctx, func(ctx context.Context, l *link) error {
+	return t.call(ctx, func(ctx context.Context, conn *connection) error {
 		commands := make(rueidis.Commands, len(keys))
 		for i, key := range keys {
-			commands[i] = l.B().Unlink().Key(key).Build()
+			commands[i] = conn.B().Unlink().Key(key).Build()
 		}
-		for _, result := range l.DoMulti(ctx, commands...) {
+		for _, result := range conn.DoMulti(ctx, commands...) {
 			if err := result.Error(); err != nil {
 				return err
 			}

@@ -15,42 +15,47 @@ import (
 )
 
 const (
-	// On a server that may hold counters, the caches take at most this share of its maxmemory.
+	// shareOfMaxmemory is the largest fraction of maxmemory that the caches take on a server that
+	// may also hold counters.
 	shareOfMaxmemory = 0.1
-	// They give up all of it as the server's use nears these shares of its maxmemory or, with none
-	// set, of the machine's memory. The limiter trims counters only from 0.85 and 0.5.
+	// The caches shrink to nothing as a server's memory use nears fullOfMaxmemory of its maxmemory
+	// or, if none is set, fullOfMachine of the machine's memory. That is before the limiter starts
+	// to trim counters, at 0.85 and 0.5.
 	fullOfMaxmemory = 0.75
 	fullOfMachine   = 0.4
-	// roomWithoutMaxmemory is small, since the machine's memory says nothing of a container's.
+	// roomWithoutMaxmemory is the most room on a server without maxmemory. It is small because the
+	// machine's memory says nothing about a container's limit.
 	roomWithoutMaxmemory = 64 << 20
-	// roomWithoutInfo is for a server that will not tell its memory.
+	// roomWithoutInfo is the room on a server that refuses to report its memory.
 	roomWithoutInfo = 8 << 20
-	// unbounded is the room on a server that is the caches' alone, and that bounds them itself.
+	// unbounded is the room on a dedicated server, which enforces its own limit.
 	unbounded = math.MaxInt64
 
 	surveyEvery   = 500 * time.Millisecond
 	surveyTimeout = time.Second
-	// trustReadingFor is how long a server that has stopped answering still bounds the room.
+	// trustReadingFor is how long the last reading of a server that has stopped replying still
+	// limits the room.
 	trustReadingFor = 10 * time.Second
 )
 
-// memory is what a server says of itself. It is all zero if the server will not say.
+// memory is what a server reports about its memory, in bytes. It is all zero if the server refuses
+// to report.
 type memory struct{ used, maxmemory, machine int64 }
 
-// room is what the caches may have in Redis, in bytes.
+// room is how much memory the caches may use in Redis, in bytes.
 type room struct {
-	// values bounds all the namespace's values together.
+	// values bounds the total size of the namespace's cached values.
 	values int64
-	// spare is how much more Redis may hold before the caches must be gone.
+	// spare is how much more Redis may hold before the caches must have shrunk to nothing.
 	spare int64
 }
 
-// room is what a server in this state leaves the caches.
+// room returns the room that a server in this state leaves for the caches.
 func (m memory) room(isDedicated bool) room {
 	below := func(share float64, whole, most int64) room {
 		spare := max(int64(share*float64(whole))-m.used, 0)
-		// The values are a part of what is used. Offering half of the rest lets their size settle,
-		// where offering all of it would make it swing.
+		// The values count toward m.used themselves. Offering them half of the spare memory lets
+		// their total size settle, whereas offering all of it would make the size oscillate.
 		return room{values: min(spare/2, most), spare: spare}
 	}
 	switch {
@@ -72,17 +77,17 @@ func (m memory) room(isDedicated bool) room {
 type info map[string]string
 
 func (i info) number(name string) int64 {
-	n, _ := strconv.ParseInt(i[name], 10, 64) // one that is missing is not known
+	n, _ := strconv.ParseInt(i[name], 10, 64) // a missing field reads as 0, which means unknown
 	return n
 }
 
-// askServers gives that section of each server that answers, by address. It is empty for a server
-// that refuses the command. all reports whether every server answered.
-func askServers(ctx context.Context, client rueidis.Client, section string) (answers map[string]info, all bool) {
+// queryInfo asks every server for one section of INFO, and returns the replies by address. The
+// reply is empty for a server that refuses the command. all reports whether every server replied.
+func queryInfo(ctx context.Context, client rueidis.Client, section string) (replies map[string]info, all bool) {
 	ctx, cancel := context.WithTimeout(ctx, surveyTimeout)
 	defer cancel()
 	servers := client.Nodes()
-	answers = map[string]info{}
+	replies = map[string]info{}
 	var mu sync.Mutex
 	var asking sync.WaitGroup
 	for address, server := range servers {
@@ -98,31 +103,32 @@ func askServers(ctx context.Context, client rueidis.Client, section string) (ans
 			}
 			mu.Lock()
 			defer mu.Unlock()
-			answers[address] = fields
+			replies[address] = fields
 		})
 	}
 	asking.Wait()
-	return answers, len(answers) == len(servers)
+	return replies, len(replies) == len(servers)
 }
 
-// keepSurveying sets the link's room by the server that has the least, since on a Cluster all the
-// variants of one key are on one server. It evicts whatever no longer fits.
-func (t *Tier) keepSurveying(ctx context.Context, l *link) {
+// surveyLoop measures the servers' memory until ctx ends, updates the connection's room, and evicts
+// whatever no longer fits. The server with the least room decides, since on a Cluster all variants
+// of one key are stored on the same server.
+func (t *Tier) surveyLoop(ctx context.Context, conn *connection) {
 	type reading struct {
 		memory
 		at time.Time
 	}
 	readings := map[string]reading{}
-	announce := sync.OnceFunc(func() { close(l.surveyed) })
-	neighbour := neighbour{option: t.counters}
-	defer neighbour.close()
+	announce := sync.OnceFunc(func() { close(conn.surveyed) })
+	counters := countersRedis{option: t.counters}
+	defer counters.close()
 	for ; ctx.Err() == nil; _ = sleep.For(ctx, surveyEvery) {
-		isDedicated := t.Dedicated && neighbour.isElsewhere(ctx, l.Client)
-		answers, _ := askServers(ctx, l.Client, "memory")
-		if len(answers) == 0 {
+		isDedicated := t.Dedicated && counters.isElsewhere(ctx, conn.Client)
+		replies, _ := queryInfo(ctx, conn.Client, "memory")
+		if len(replies) == 0 {
 			continue
 		}
-		for address, i := range answers {
+		for address, i := range replies {
 			readings[address] = reading{
 				memory{i.number("used_memory"), i.number("maxmemory"), i.number("total_system_memory")},
 				time.Now(),
@@ -137,7 +143,7 @@ func (t *Tier) keepSurveying(ctx context.Context, l *link) {
 			offered := r.room(isDedicated)
 			least = room{values: min(least.values, offered.values), spare: min(least.spare, offered.spare)}
 		}
-		l.room.Store(&least)
+		conn.room.Store(&least)
 		announce()
 		if least.values != unbounded {
 			t.shrinkTo(ctx, least.values)
@@ -145,20 +151,21 @@ func (t *Tier) keepSurveying(ctx context.Context, l *link) {
 	}
 }
 
-// awaitRoom gives the room that there is now. On a new link it waits for the first survey.
+// awaitRoom returns the current room. On a new connection it blocks until the first survey, for up
+// to the timeout.
 func (t *Tier) awaitRoom(ctx context.Context) (room, error) {
-	l := t.link.Load()
-	if l == nil {
+	conn := t.conn.Load()
+	if conn == nil {
 		return room{}, errDown
 	}
-	if known := l.room.Load(); known != nil {
+	if known := conn.room.Load(); known != nil {
 		return *known, nil
 	}
 	ctx, cancel := context.WithTimeout(ctx, t.Timeout)
 	defer cancel()
 	select {
-	case <-l.surveyed:
-		return *l.room.Load(), nil
+	case <-conn.surveyed:
+		return *conn.room.Load(), nil
 	case <-ctx.Done():
 		return room{}, ctx.Err()
 	}
@@ -166,10 +173,10 @@ func (t *Tier) awaitRoom(ctx context.Context) (room, error) {
 
 // isFull reports whether Redis is known to have no room for caches.
 func (t *Tier) isFull() bool {
-	l := t.link.Load()
-	if l == nil {
+	conn := t.conn.Load()
+	if conn == nil {
 		return false
 	}
-	known := l.room.Load()
+	known := conn.room.Load()
 	return known != nil && known.values == 0
 }

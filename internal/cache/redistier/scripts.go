@@ -2,10 +2,30 @@ package redistier
 
 import "github.com/redis/rueidis"
 
-// scripts each answer with a list of texts. Where there are three keys, they are a
-// generation, a value and a lock.
-type scripts struct{ epoch, claim, renew, settle, forgo, remove, era, beat, ledger *rueidis.Lua }
+// scripts has the tier's Lua scripts, each of which replies with a list of strings. A script that
+// takes three keys gets a slot's generation, value and lock, in that order.
+type scripts struct {
+	// epoch returns a cache's epoch. It creates the epoch if there is none, and extends its TTL.
+	epoch *rueidis.Lua
+	// claim returns a valid value, or else a generation under which to store one, or else nothing.
+	claim *rueidis.Lua
+	// renew extends the generation and the lock of a load that is still running.
+	renew *rueidis.Lua
+	// complete stores a loaded value if its generation is still current, and releases the lock.
+	complete *rueidis.Lua
+	// discard ends a lease whose value does not fit. It deletes the older value, which is outdated.
+	discard *rueidis.Lua
+	// remove deletes keys, and publishes a message that says so.
+	remove *rueidis.Lua
+	// era returns the random mark of a filter's bitmap. It creates the bitmap if there is none.
+	era *rueidis.Lua
+	// heartbeat publishes a heartbeat on a connection's private channel.
+	heartbeat *rueidis.Lua
+	// ledger records the caches' memory use, as ledger.lua describes.
+	ledger *rueidis.Lua
+}
 
+// outlast defines a Lua function that raises a key's TTL to at least the given milliseconds.
 const outlast = `
 local function outlast(key, ms)
   if redis.call('PTTL', key) < tonumber(ms) then redis.call('PEXPIRE', key, ms) end
@@ -55,8 +75,9 @@ if redis.call('GET', KEYS[1]) == generation then outlast(KEYS[1], life) end
 if redis.call('GET', KEYS[3]) == generation .. token then redis.call('PEXPIRE', KEYS[3], life) end
 return {}`),
 
-		// After its first write, a script may pass maxmemory. So the value comes before the lock.
-		settle: rueidis.NewLuaScript(outlast + `
+		// Redis lets a script exceed maxmemory once it has made its first write. The value is
+		// therefore stored before the lock is deleted, so that a full Redis can refuse it.
+		complete: rueidis.NewLuaScript(outlast + `
 local generation, token, epoch, id, data, fresh, keep = unpack(ARGV)
 local current = redis.call('GET', KEYS[1]) == generation
 if current and id then
@@ -69,8 +90,7 @@ end
 if redis.call('GET', KEYS[3]) == generation .. token then redis.call('UNLINK', KEYS[3]) end
 return current and {'current'} or {}`),
 
-		// forgo ends a lease whose value has no room. The older value goes, since it is outdated.
-		forgo: rueidis.NewLuaScript(`
+		discard: rueidis.NewLuaScript(`
 local generation, token, life = unpack(ARGV)
 if redis.call('GET', KEYS[1]) ~= generation then return {} end
 redis.call('UNLINK', KEYS[2])
@@ -84,13 +104,14 @@ redis.call('UNLINK', unpack(KEYS))
 redis.call('PUBLISH', ARGV[1], ARGV[2])
 return {}`),
 
-		// The channel is passed as a key, so that it goes to a primary. A bare PUBLISH goes to any address that a Cluster ever had.
-		beat: rueidis.NewLuaScript(`
+		// The channel is passed as a key, so that the script runs on a primary. A bare PUBLISH may
+		// be sent to any address that a Cluster has ever had.
+		heartbeat: rueidis.NewLuaScript(`
 redis.call('PUBLISH', KEYS[1], '')
 return {}`),
 
-		// The mark is in the filter's own key, so that the two are lost together. The key gets its
-		// whole size at once, while there is known to be room for it.
+		// The mark is stored in the bitmap's own key, so that the two can only be lost together.
+		// The key grows to its full size at once, while there is known to be room for it.
 		era: rueidis.NewLuaScript(`
 local mark = redis.call('BITFIELD_RO', KEYS[1], 'GET', 'u48', 0)[1]
 if mark == 0 then

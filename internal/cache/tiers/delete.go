@@ -9,44 +9,47 @@ import (
 	"github.com/weirhq/weir/internal/base/sleep"
 )
 
-const repayEvery = 100 * time.Millisecond
+const retryEvery = 100 * time.Millisecond
 
-// Delete removes keys from every level and node. After an error they are gone
-// from this node, and the rest is tried again until it succeeds.
+// Delete removes keys from both tiers and from every node's memory. It blocks until the shared tier
+// has accepted the deletes. After an error the keys are gone from this node, and the rest is
+// retried in the background. The error wraps ErrJournal if a restart would end those retries.
 func (c *Cache[V]) Delete(ctx context.Context, keys ...string) error {
 	err := c.DeleteOnce(ctx, keys)
 	if err != nil {
 		err = errors.Join(
 			fmt.Errorf("delete from the shared cache, which will be tried again: %w", err),
-			c.debts.add(keys),
+			c.owed.add(keys),
 		)
 		c.drop(keys...)
 	}
 	return err
 }
 
-// DeleteOnce is Delete for a caller that keeps its own account of failures.
+// DeleteOnce is like Delete, but does not retry after an error. It is for a caller that tracks
+// failures itself.
 func (c *Cache[V]) DeleteOnce(ctx context.Context, keys []string) error {
-	// Only afterwards can no read fetch the old value back from the shared level.
+	// Memory is cleared last. Until the shared tier has dropped the old value, a read could copy it
+	// back into memory.
 	defer c.drop(keys...)
 	if c.remote == nil {
 		return nil
 	}
 	err := c.remote.Delete(ctx, keys)
 	if err == nil {
-		c.history.noteDeletes(keys)
+		c.history.recordDeletes(keys)
 	}
 	return err
 }
 
-// Clear is Delete for all keys.
+// Clear removes all keys. It blocks, fails and retries in the same way as Delete.
 func (c *Cache[V]) Clear(ctx context.Context) error {
 	defer c.dropAll()
 	if c.remote == nil {
 		return nil
 	}
 	if err := c.clearShared(ctx); err != nil {
-		return errors.Join(fmt.Errorf("clear the shared cache, which will be tried again: %w", err), c.debts.addAll())
+		return errors.Join(fmt.Errorf("clear the shared cache, which will be tried again: %w", err), c.owed.addAll())
 	}
 	return nil
 }
@@ -54,27 +57,30 @@ func (c *Cache[V]) Clear(ctx context.Context) error {
 func (c *Cache[V]) clearShared(ctx context.Context) error {
 	err := c.remote.Clear(ctx)
 	if err == nil {
-		c.history.noteClearing()
+		c.history.recordClear()
 	}
 	return err
 }
 
-// Owed is how many deletes have yet to reach the shared level.
-func (c *Cache[V]) Owed() int { return int(c.debts.count.Load()) }
+// Owed returns the number of deletes that have yet to reach the shared tier. A clear counts as one.
+func (c *Cache[V]) Owed() int { return int(c.owed.count.Load()) }
 
-func (c *Cache[V]) keepRepaying() {
-	for sleep.For(c.life, repayEvery) == nil {
-		c.repay()
+// retryLoop retries the owed deletes until the cache is closed.
+func (c *Cache[V]) retryLoop() {
+	for sleep.For(c.ctx, retryEvery) == nil {
+		c.retryOwed()
 	}
 }
 
-func (c *Cache[V]) repay() {
-	c.debts.repay(
+func (c *Cache[V]) retryOwed() {
+	c.owed.retry(
 		func(keys []string) error { return c.DeleteOnce(context.Background(), keys) },
 		func() error { return c.clearShared(context.Background()) },
 	)
 }
 
+// drop removes keys and all their variants from the node's memory, and outdates their loads in
+// flight.
 func (c *Cache[V]) drop(keys ...string) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -88,6 +94,7 @@ func (c *Cache[V]) drop(keys ...string) {
 	}
 }
 
+// dropAll empties the node's memory, and outdates all loads in flight.
 func (c *Cache[V]) dropAll() {
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -98,7 +105,8 @@ func (c *Cache[V]) dropAll() {
 	clear(c.variants)
 }
 
-// outdate also keeps later callers from joining loads that began before the write.
+// outdate keeps the key's loads in flight from storing their results in memory, and keeps later
+// callers from joining them, since they may have read the old value. The caller must hold c.mu.
 func (c *Cache[V]) outdate(key string) {
 	for f := range c.flights[key] {
 		f.outdated = true
@@ -108,6 +116,7 @@ func (c *Cache[V]) outdate(key string) {
 	}
 }
 
+// listener implements Listener for a Cache, without adding those methods to the Cache's API.
 type listener[V any] struct{ *Cache[V] }
 
 func (l listener[V]) Deleted(key string) { l.drop(key) }

@@ -17,57 +17,73 @@ import (
 )
 
 const (
-	// DefaultFalsePositives is the share of absent ids that a filter may pass.
+	// DefaultFalsePositives is the default for the fraction of absent ids that a filter may pass.
 	DefaultFalsePositives = 0.01
 
 	maxIDs = 50_000_000
-	// A node sends its latest additions again whenever the shared level may have lost some.
+	// maxRemembered is how many of its latest additions a node remembers, in order to send them
+	// again when the shared tier may have lost them.
 	maxRemembered = 100_000
-	eraEvery      = 250 * time.Millisecond
-	// settleTime lets every node do so, and commits in progress end, before the ids are listed anew.
-	settleTime     = 3 * time.Second
+	// eraEvery is how often a node checks whether the era of the shared additions has changed.
+	eraEvery = 250 * time.Millisecond
+	// settleTime is the delay between a change of era and the next listing. It gives every node
+	// time to resend its additions, and commits in progress time to finish.
+	settleTime = 3 * time.Second
+	// trustLongerFor is how long the ids of an earlier listing still pass after later listings have
+	// fewer ids.
 	trustLongerFor = 24 * time.Hour
 	loadRetry      = 5 * time.Second
 	// loadTimeout ends a listing that hangs.
 	loadTimeout = 10 * time.Minute
 )
 
-// FilterOptions configure a Filter. Shared may be nil.
+// FilterOptions configure a Filter. List, FalsePositives and ReloadEvery are required.
 type FilterOptions struct {
-	Name           string
-	Shared         Shared
-	List           func(ctx context.Context, add func(id string)) error
+	// Name identifies the filter in the shared tier.
+	Name string
+	// Shared holds the additions of all nodes. If it is nil, additions are kept in this node's
+	// memory.
+	Shared Shared
+	// List must call add with every id that exists, and must not call it concurrently.
+	List func(ctx context.Context, add func(id string)) error
+	// FalsePositives is the largest fraction of absent ids that may pass.
 	FalsePositives float64
-	ReloadEvery    time.Duration
-	// OnLoad hears how each listing went.
+	// ReloadEvery is the time between listings.
+	ReloadEvery time.Duration
+	// OnLoad, if not nil, is called after each listing with the number of ids, or with the error.
 	OnLoad func(ids int, err error)
 }
 
-// Filter knows which ids are certain not to exist. Each node has a Bloom filter of
-// the ids listed, and asks the shared one of additions before it refuses any.
+// Filter tells which ids are certain not to exist. Each node builds its own Bloom filter from a
+// listing of the ids. Before it rejects an id, it also checks a shared Bloom filter of the ids that
+// were added since. A Filter is safe for concurrent use.
 type Filter struct {
 	options   FilterOptions
 	additions Additions
 	reload    chan struct{}
-	listed    atomic.Pointer[listing]
-	// era is the latest that this node has sent its additions in, or nil.
+	// listed is the current listing. While it is nil, every id passes.
+	listed atomic.Pointer[listing]
+	// era is the latest era in which this node has sent its additions, or nil before the first.
 	era atomic.Pointer[string]
-	// unsent says that some have failed to arrive.
+	// unsent is true while some of this node's additions have failed to reach the shared tier.
 	unsent atomic.Bool
 
-	mu         sync.Mutex
+	mu sync.Mutex
+	// remembered has the hashes of this node's latest additions.
 	remembered []uint64
 
 	stop    context.CancelFunc
 	running sync.WaitGroup
 }
 
-// listing is whole only together with the additions of its era.
+// listing is a Bloom filter of the ids that one call of List gave. It covers all existing ids only
+// together with the additions of the same era.
 type listing struct {
 	*bloom.BloomFilter
 	era string
 	ids int
-	// longer is an earlier listing of more ids, which still pass, since a list may have been cut short.
+	// longer is an earlier listing that had more ids, or nil. Its ids still pass, in case this
+	// listing was cut short.
 	longer *listing
 	made   time.Time
 }
@@ -76,7 +92,8 @@ func (l *listing) has(hash uint64) bool {
 	return l != nil && (l.Test(binary.LittleEndian.AppendUint64(make([]byte, 0, 8), hash)) || l.longer.has(hash))
 }
 
-// follow gives the listing that the next is compared with.
+// follow compares l with last, the longest recent listing, and links last to l if l has fewer ids.
+// It returns the listing that the next one must be compared with.
 func (l *listing) follow(last *listing) *listing {
 	if last == nil || l.ids >= last.ids || time.Since(last.made) > trustLongerFor {
 		return l
@@ -85,7 +102,8 @@ func (l *listing) follow(last *listing) *listing {
 	return last
 }
 
-// NewFilter lists the ids in the background. Close it when done.
+// NewFilter returns a filter, and starts to list the ids in the background. The filter passes every
+// id until the listing is complete. Call Close when done.
 func NewFilter(options FilterOptions) *Filter {
 	f := &Filter{options: options, additions: &localAdditions{}, reload: make(chan struct{}, 1)}
 	if options.Shared != nil {
@@ -93,26 +111,29 @@ func NewFilter(options FilterOptions) *Filter {
 	}
 	var ctx context.Context
 	ctx, f.stop = context.WithCancel(context.Background())
-	f.running.Go(func() { f.keepSending(ctx) })
-	f.running.Go(func() { f.keepListing(ctx) })
+	f.running.Go(func() { f.sendLoop(ctx) })
+	f.running.Go(func() { f.listLoop(ctx) })
 	return f
 }
 
-// Succeed takes over the additions of a filter that this one replaces.
+// InheritAdditions adds the ids that were recently added to old, which f replaces. It blocks like
+// Add.
 func (f *Filter) Succeed(ctx context.Context, old *Filter) {
 	old.mu.Lock()
 	hashes := old.remembered
 	old.mu.Unlock()
-	_ = f.add(ctx, hashes) // they are sent again
+	_ = f.add(ctx, hashes) // after a failure, they are sent again in the background
 }
 
-// Close waits for a listing to end.
+// Close stops the background work. It cancels any listing in progress, and waits for it to return.
 func (f *Filter) Close() {
 	f.stop()
 	f.running.Wait()
 }
 
-// MayHave is false only for an id that was neither listed nor added.
+// MayHave reports whether id may exist. It returns false only for an id that was neither listed nor
+// added. For an id that was not listed, it blocks to ask the shared tier, and returns true if that
+// fails.
 func (f *Filter) MayHave(ctx context.Context, id string) bool {
 	hash := xxhash.Sum64String(id)
 	l := f.listed.Load()
@@ -123,7 +144,7 @@ func (f *Filter) MayHave(ctx context.Context, id string) bool {
 	return has || err != nil || era != l.era
 }
 
-// IDs is how many were listed, and 0 until they are.
+// IDs returns the number of ids in the current listing, or 0 if there is none.
 func (f *Filter) IDs() int {
 	if l := f.listed.Load(); l != nil {
 		return l.ids
@@ -131,7 +152,8 @@ func (f *Filter) IDs() int {
 	return 0
 }
 
-// Add makes every node pass the ids. After an error it goes on trying.
+// Add makes every node pass the ids, and blocks until the shared tier has them. After an error they
+// are sent again in the background.
 func (f *Filter) Add(ctx context.Context, ids ...string) error {
 	hashes := make([]uint64, len(ids))
 	for i, id := range ids {
@@ -152,7 +174,7 @@ func (f *Filter) add(ctx context.Context, hashes []uint64) error {
 	return nil
 }
 
-// Reload has the ids listed again soon.
+// Reload asks for the ids to be listed again. It does not wait for the listing.
 func (f *Filter) Reload() {
 	select {
 	case f.reload <- struct{}{}:
@@ -160,7 +182,9 @@ func (f *Filter) Reload() {
 	}
 }
 
-func (f *Filter) keepSending(ctx context.Context) {
+// sendLoop resends the remembered additions after a failure or a change of era, until ctx ends. A
+// change of era also starts a new listing.
+func (f *Filter) sendLoop(ctx context.Context) {
 	for ; ctx.Err() == nil; _ = sleep.For(ctx, eraEvery) {
 		era, err := f.additions.Era(ctx)
 		known := f.era.Load()
@@ -168,7 +192,8 @@ func (f *Filter) keepSending(ctx context.Context) {
 		if err != nil || !isNew && !f.unsent.Load() {
 			continue
 		}
-		// Until they have arrived, no listing is whole.
+		// Until the remembered additions have arrived, no listing is complete, so every id must
+		// pass.
 		whole := f.listed.Swap(nil)
 		f.unsent.Store(false)
 		f.mu.Lock()
@@ -185,7 +210,8 @@ func (f *Filter) keepSending(ctx context.Context) {
 	}
 }
 
-func (f *Filter) keepListing(ctx context.Context) {
+// listLoop lists the ids on schedule and on request, until ctx ends.
+func (f *Filter) listLoop(ctx context.Context) {
 	var due <-chan time.Time
 	var longest *listing
 	settled := ""
@@ -201,12 +227,14 @@ func (f *Filter) keepListing(ctx context.Context) {
 			continue
 		}
 		l, err := f.list(ctx, *era)
-		settled, due = *era, time.After(f.options.ReloadEvery)
+		settled = *era
+		due = time.After(f.options.ReloadEvery)
 		if err == nil {
 			longest = l.follow(longest)
 			f.listed.Store(l)
 		} else {
-			// The ids have changed in ways that are not known.
+			// The previous listing may be outdated by now, so every id passes until a retry
+			// succeeds.
 			f.listed.Store(nil)
 			due = time.After(min(loadRetry, f.options.ReloadEvery))
 		}
@@ -216,6 +244,7 @@ func (f *Filter) keepListing(ctx context.Context) {
 	}
 }
 
+// list calls the List option once, and builds a listing for the given era.
 func (f *Filter) list(ctx context.Context, era string) (*listing, error) {
 	ctx, cancel := context.WithTimeout(ctx, loadTimeout)
 	defer cancel()
@@ -235,7 +264,8 @@ func (f *Filter) list(ctx context.Context, era string) (*listing, error) {
 	case len(hashes) == 0:
 		return nil, errors.New("no id is listed, which is more likely a fault than the truth")
 	}
-	// The rest of the rate is left for the additions, and a longer listing.
+	// The listing gets a third of the false-positive rate. The rest is left for the additions and
+	// for an earlier, longer listing.
 	l := &listing{
 		BloomFilter: bloom.NewWithEstimates(uint(max(len(hashes), 1000)), f.options.FalsePositives/3),
 		era:         era,
@@ -249,7 +279,8 @@ func (f *Filter) list(ctx context.Context, era string) (*listing, error) {
 	return l, nil
 }
 
-// localAdditions are those of a node with no fleet. Their one era is the empty one.
+// localAdditions implements Additions in memory, for a filter without a shared tier. It never loses
+// additions, so its era is always the empty string.
 type localAdditions struct {
 	mu   sync.RWMutex
 	bits bitset.BitSet

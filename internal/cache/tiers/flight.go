@@ -10,42 +10,46 @@ import (
 	"github.com/weirhq/weir/internal/base/sleep"
 )
 
-// A node that waits for another's load asks at these intervals.
-const leastPoll, mostPoll = 2 * time.Millisecond, 50 * time.Millisecond
+// A node that waits for another node's load polls with exponential backoff between these bounds.
+const (
+	minPoll = 2 * time.Millisecond
+	maxPoll = 50 * time.Millisecond
+)
 
 var errMiss = errors.New("there is no such entry")
 
-// flight is one trip past the node's memory, for all who wait on it.
+// flight is one lookup in flight after a miss in memory. As with singleflight, concurrent callers
+// wait for it and share its result.
 type flight[V any] struct {
 	Query[V]
-	// outdated says that the key was deleted after it began. The cache's mutex guards it.
+	// outdated is true if the key was deleted after the flight began. Cache.mu guards it.
 	outdated bool
-	// The rest may be read once landed is closed.
-	landed chan struct{}
-	entry  *Entry[V]
-	level  Level
-	err    error
+	// done is closed once the fields below are set.
+	done  chan struct{}
+	entry *Entry[V]
+	level Level
+	err   error
 }
 
-// board joins a flight or starts one. It gives nil if one has landed since the caller saw old.
-func (c *Cache[V]) board(ctx context.Context, q Query[V], old *Entry[V]) (f *flight[V], leads bool) {
+// joinOrStart joins the slot's flight, or starts one in a new goroutine, and reports whether it
+// started one. old is the entry that the caller found in memory. It returns nil if a newer entry
+// has been stored since, so that the caller should look again.
+func (c *Cache[V]) joinOrStart(ctx context.Context, q Query[V], old *Entry[V]) (f *flight[V], leads bool) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if !q.Alone {
 		if f := c.joinable[q.Slot]; f != nil {
 			return f, false
 		}
-		if now, ok := c.local.GetEntryQuietly(
-			q.Key + q.Variant,
-		); ok && now.Value != old &&
-			now.Value.Age() < now.Value.Keep {
+		now, ok := c.local.GetEntryQuietly(q.Key + q.Variant)
+		if ok && now.Value != old && now.Value.Age() < now.Value.Keep {
 			return nil, false
 		}
 	}
-	f = &flight[V]{Query: q, landed: make(chan struct{})}
+	f = &flight[V]{Query: q, done: make(chan struct{})}
 	if c.closed {
 		f.err = ErrClosed
-		close(f.landed)
+		close(f.done)
 		return f, true
 	}
 	if c.flights[q.Key] == nil {
@@ -58,15 +62,17 @@ func (c *Cache[V]) board(ctx context.Context, q Query[V], old *Entry[V]) (f *fli
 	c.running.Go(func() {
 		ctx, cancel := context.WithCancel(context.WithoutCancel(ctx))
 		defer cancel()
-		defer context.AfterFunc(c.life, cancel)()
-		defer c.land(f)
+		defer context.AfterFunc(c.ctx, cancel)()
+		defer c.finish(f)
+		// This error remains only if the loader calls runtime.Goexit.
 		f.err = errors.New("the loader ended its goroutine")
-		f.entry, f.level, f.err = c.fly(ctx, f, old)
+		f.entry, f.level, f.err = c.fetch(ctx, f, old)
 	})
 	return f, true
 }
 
-func (c *Cache[V]) land(f *flight[V]) {
+// finish unregisters a flight and wakes its waiters.
+func (c *Cache[V]) finish(f *flight[V]) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.joinable[f.Slot] == f {
@@ -76,17 +82,22 @@ func (c *Cache[V]) land(f *flight[V]) {
 	if len(c.flights[f.Key]) == 0 {
 		delete(c.flights, f.Key)
 	}
-	close(f.landed)
+	close(f.done)
 }
 
-func (c *Cache[V]) fly(ctx context.Context, f *flight[V], old *Entry[V]) (*Entry[V], Level, error) {
+// fetch does a flight's work. It returns an acceptable entry from the shared tier, waiting while
+// another node holds the lock to load one, or else calls the loader. If the shared tier fails, it
+// loads without it.
+func (c *Cache[V]) fetch(ctx context.Context, f *flight[V], old *Entry[V]) (*Entry[V], Level, error) {
 	seen := ""
 	deadline := time.Now().Add(f.Timeout)
 	if old != nil {
 		seen = old.id
 	}
 	var lease *Lease
-	for pause := leastPoll; lease == nil && c.remote != nil && !c.debts.has(f.Key); {
+	pause := minPoll
+	// While a delete of the key is owed, the shared tier may still hold the old value.
+	for lease == nil && c.remote != nil && !c.owed.has(f.Key) {
 		found, granted, err := c.remote.Claim(ctx, f.Slot, seen, f.mode(old))
 		lease = granted
 		if err != nil || found == nil && f.Load == nil {
@@ -94,25 +105,27 @@ func (c *Cache[V]) fly(ctx context.Context, f *flight[V], old *Entry[V]) (*Entry
 		}
 		if found != nil {
 			seen = found.ID
-			// One that another release wrote in a shape of its own is loaded anew.
-			if value, err := c.options.Decode(found.Data); err == nil {
+			// A value that cannot be decoded, as from another release, is loaded again.
+			value, err := c.options.Decode(found.Data)
+			if err == nil {
 				old = &Entry[V]{
-					Value: value,
-					Fresh: found.Fresh,
-					Keep:  found.Keep,
-					id:    found.ID,
-					born:  time.Now().Add(-found.Age),
+					Value:    value,
+					Fresh:    found.Fresh,
+					Keep:     found.Keep,
+					id:       found.ID,
+					loadedAt: time.Now().Add(-found.Age),
 				}
-				c.keep(f, old)
+				c.storeInMemory(f, old)
 				if f.Accept(old) {
 					return old, InShared, nil
 				}
 				if old.Fresh == 0 {
-					deadline = time.Now().Add(f.Timeout) // the wait was for an answer that cannot be shared
+					// The other node's result cannot be shared, so the wait for it does not count.
+					deadline = time.Now().Add(f.Timeout)
 				}
 			}
 		} else if lease == nil {
-			pause = min(2*pause, mostPoll)
+			pause = min(2*pause, maxPoll)
 			if sleep.For(ctx, pause) != nil || time.Now().After(deadline) {
 				return nil, Joined, fmt.Errorf("wait for another node's load: %w", context.DeadlineExceeded)
 			}
@@ -121,24 +134,27 @@ func (c *Cache[V]) fly(ctx context.Context, f *flight[V], old *Entry[V]) (*Entry
 	if f.Load == nil {
 		return nil, InShared, errMiss
 	}
-	// A Redis that is slow, or a holder that has died, must not leave the origin no time.
-	if least := time.Now().Add(f.Timeout / 3); deadline.Before(least) {
+	// A slow Redis, or a lock holder that has died, must not leave the loader without time.
+	least := time.Now().Add(f.Timeout / 3)
+	if deadline.Before(least) {
 		deadline = least
 	}
 	e, err := c.load(ctx, f, old, lease, deadline)
 	return e, Loaded, err
 }
 
+// mode returns the mode in which the flight claims its slot in the shared tier.
 func (f *flight[V]) mode(old *Entry[V]) Mode {
 	switch {
 	case f.Load == nil:
-		return Look
+		return ReadOnly
 	case f.Alone || old != nil && old.Fresh == 0:
-		return Alone
+		return NoLock
 	}
 	return Lock
 }
 
+// load calls the loader, ends the lease if there is one, and stores the new entry in both tiers.
 func (c *Cache[V]) load(
 	ctx context.Context,
 	f *flight[V],
@@ -150,35 +166,39 @@ func (c *Cache[V]) load(
 	defer cancel()
 	e, err := c.callLoader(within, f, old, lease)
 	if err == nil {
-		e.id, e.born = rand.Text(), time.Now()
+		e.id = rand.Text()
+		e.loadedAt = time.Now()
 	}
 	stores := err == nil && e.Keep > 0
 	if lease != nil && (stores || f.mode(old) == Lock) {
-		var packed *Packed
+		var packed *EncodedEntry
 		if stores {
-			packed = &Packed{ID: e.id, Data: c.options.Encode(e.Value), Fresh: e.Fresh, Keep: e.Keep}
+			packed = &EncodedEntry{ID: e.id, Data: c.options.Encode(e.Value), Fresh: e.Fresh, Keep: e.Keep}
 		}
-		// Without an answer it is kept: a delete that was missed still comes, or a reset does.
-		current, unknown := c.remote.Settle(context.WithoutCancel(ctx), f.Slot, lease, packed)
-		stores = stores && (current || unknown != nil)
+		// If the shared tier does not reply, the entry is still stored in memory. Should the key
+		// have been deleted meanwhile, the listener will get either that delete or a reset.
+		current, sharedErr := c.remote.Complete(context.WithoutCancel(ctx), f.Slot, lease, packed)
+		stores = stores && (current || sharedErr != nil)
 	}
 	if stores {
-		c.keep(f, e)
+		c.storeInMemory(f, e)
 	}
 	return e, err
 }
 
+// callLoader runs the query's loader, and renews the lease meanwhile. It turns a panic into an
+// error.
 func (c *Cache[V]) callLoader(ctx context.Context, f *flight[V], old *Entry[V], lease *Lease) (e *Entry[V], err error) {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	if lease != nil {
 		c.running.Go(func() {
-			for sleep.For(ctx, LockLife/5) == nil {
-				_ = c.remote.Renew(ctx, f.Slot, lease) // at worst another node loads too
+			for sleep.For(ctx, LockTTL/5) == nil {
+				_ = c.remote.Renew(ctx, f.Slot, lease) // if the lock lapses, another node merely loads too
 			}
 		})
 	}
-	// No caller could recover from a panic on this goroutine.
+	// The loader runs on the flight's goroutine, where no caller could recover from a panic.
 	defer func() {
 		if cause := recover(); cause != nil {
 			err = fmt.Errorf("the loader panicked: %v", cause)
@@ -187,7 +207,9 @@ func (c *Cache[V]) callLoader(ctx context.Context, f *flight[V], old *Entry[V], 
 	return f.Load(ctx, old)
 }
 
-func (c *Cache[V]) keep(f *flight[V], e *Entry[V]) {
+// storeInMemory stores a flight's entry in the node's memory, unless the key was deleted during the
+// flight.
+func (c *Cache[V]) storeInMemory(f *flight[V], e *Entry[V]) {
 	e.slot = f.Slot
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -203,13 +225,15 @@ func (c *Cache[V]) keep(f *flight[V], e *Entry[V]) {
 	}
 }
 
+// forgetVariant removes an entry that has left memory from the index of variants.
 func (c *Cache[V]) forgetVariant(e *Entry[V]) {
 	if e.slot.Variant == "" {
 		return
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if all := c.variants[e.slot.Key]; all[e.slot.Variant] == e {
+	all := c.variants[e.slot.Key]
+	if all[e.slot.Variant] == e {
 		delete(all, e.slot.Variant)
 		if len(all) == 0 {
 			delete(c.variants, e.slot.Key)

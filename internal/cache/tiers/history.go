@@ -8,16 +8,17 @@ import (
 )
 
 const (
-	// A node remembers its latest deletes up to this size. A key counts as its length and keyOverhead.
+	// maxHistoryBytes bounds the deletes that a node remembers. A key counts as its length plus
+	// keyOverhead.
 	maxHistoryBytes = 1 << 20
 	keyOverhead     = 64
-	// It remembers a clearing for this long, which is the longest that Redis waits with a snapshot
-	// by default.
-	rememberClearingFor = time.Hour
+	// rememberClearFor is how long a node remembers a clear. By default, Redis takes a snapshot at
+	// least this often.
+	rememberClearFor = time.Hour
 )
 
-// history has the deletes that the shared level has taken from this node. A failover or a restart
-// may lose them and bring the old values back, so they are then made again.
+// history has this node's latest deletes that the shared tier has accepted. A failover or a restart
+// of the tier may lose them and bring the old values back, so they are then repeated.
 type history struct {
 	mu      sync.Mutex
 	keys    []string
@@ -25,11 +26,11 @@ type history struct {
 	cleared time.Time
 }
 
-func (h *history) noteDeletes(keys []string) {
+func (h *history) recordDeletes(keys []string) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	for _, key := range keys {
-		// The key may be a part of a much larger text.
+		// The key is cloned because it may be a substring that keeps a much larger string alive.
 		h.keys = append(h.keys, strings.Clone(key))
 		h.bytes += len(key) + keyOverhead
 	}
@@ -40,17 +41,19 @@ func (h *history) noteDeletes(keys []string) {
 	}
 }
 
-func (h *history) noteClearing() {
+func (h *history) recordClear() {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	h.cleared = time.Now()
 }
 
-// take empties the history, since each delete comes back into it when it is made again.
+// take returns the remembered keys, and whether there was a recent clear. It empties the history,
+// since each delete is recorded again when it is repeated.
 func (h *history) take() (keys []string, hasCleared bool) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	keys, hasCleared = h.keys, time.Since(h.cleared) < rememberClearingFor
+	keys = h.keys
+	hasCleared = time.Since(h.cleared) < rememberClearFor
 	h.keys = nil
 	h.bytes = 0
 	h.cleared = time.Time{}
@@ -58,13 +61,13 @@ func (h *history) take() (keys []string, hasCleared bool) {
 	return slices.Compact(keys), hasCleared
 }
 
-// Reverted owes the shared level this node's latest deletes again.
+// Reverted marks this node's latest deletes as owed again, so that they are repeated.
 func (l listener[V]) Reverted() {
-	// A journal that cannot be written matters only after a restart.
 	keys, hasCleared := l.history.take()
+	// Journal errors are ignored: the deletes are retried from memory unless the process restarts.
 	if hasCleared {
-		_ = l.debts.addAll()
+		_ = l.owed.addAll()
 	} else if len(keys) > 0 {
-		_ = l.debts.add(keys)
+		_ = l.owed.add(keys)
 	}
 }

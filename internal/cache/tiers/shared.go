@@ -5,79 +5,110 @@ import (
 	"time"
 )
 
-// LockLife is how long the lock on a load outlives its holder.
-const LockLife = 2 * time.Second
+// LockTTL is how long the lock on a load lasts after its holder has stopped renewing it.
+const LockTTL = 2 * time.Second
 
-// Shared is the level that a fleet's nodes have in common. No call waits longer than its own timeout.
+// Shared is the cache tier that all nodes have in common. An implementation must be safe for
+// concurrent use, and must bound every call by a timeout of its own.
 type Shared interface {
-	// Join gives a cache its part, which is that of every cache with its name.
+	// Join returns a cache's handle on the tier. Caches with the same name share their entries. The
+	// listener is told of deletes until Remote.Leave is called.
 	Join(name string, l Listener) Remote
+	// Additions returns the shared additions of the filter with the given name.
 	Additions(name string) Additions
 }
 
-// Listener hears what other nodes have deleted.
+// Listener is told when a cache's entries may have become invalid. Its methods may be called
+// concurrently, and must not call the shared tier.
 type Listener interface {
+	// Deleted reports that another node has deleted the key.
 	Deleted(key string)
-	// Reset says that anything may have been.
+	// Reset reports that any key may have been deleted.
 	Reset()
-	// Reverted says that the shared level may have lost deletes that it had taken.
+	// Reverted reports that the shared tier may have lost deletes that it had accepted.
 	Reverted()
 }
 
-// Slot names one value. Deleting its key deletes every variant.
+// Slot identifies one cached value. A key may have several variants, and deleting the key deletes
+// them all.
 type Slot struct {
 	Key string
-	// Variant is empty, or has the same length in all of a cache's slots.
+	// Variant tells the values of one key apart. It must be empty, or have the same length in all
+	// of a cache's slots.
 	Variant string
 }
 
-// Mode says what a claim is for.
+// Mode says what Remote.Claim does if it finds no value.
 type Mode string
 
-// The modes.
+// These are the modes of a claim.
 const (
-	Look Mode = "look"
-	// Lock gets a lease only while no other node holds one.
+	// ReadOnly never grants a lease.
+	ReadOnly Mode = "look"
+	// Lock grants a lease only if no other node holds the slot's lock, and takes that lock.
 	Lock Mode = "lock"
-	// Alone gets a lease at once, which keeps no one else waiting.
-	Alone Mode = "alone"
+	// NoLock grants a lease at once, without making other nodes wait.
+	NoLock Mode = "alone"
 )
 
-// Packed is an entry as it travels.
-type Packed struct {
-	ID               string
-	Data             []byte
+// EncodedEntry is an Entry in the form in which the shared tier stores it.
+type EncodedEntry struct {
+	// ID identifies the load that made the entry.
+	ID string
+	// Data is the encoded value.
+	Data []byte
+	// Age, Fresh and Keep have the same meanings as in Entry.
 	Age, Fresh, Keep time.Duration
 }
 
-// Lease is the right to store a value, until its key is deleted.
-type Lease struct{ Token, Generation, Epoch string }
+// Lease is the right to store a value in a slot. It becomes void if the key is deleted, which keeps
+// a slow load from storing an outdated value.
+type Lease struct {
+	// Token identifies the lease's holder.
+	Token string
+	// Generation is the key's generation when the lease was granted. Deleting the key ends it.
+	Generation string
+	// Epoch is the cache's epoch when the lease was granted. Clearing the cache ends it.
+	Epoch string
+}
 
-// Remote is one cache's part of the shared level.
+// Remote is one cache's handle on the shared tier. It is safe for concurrent use, and all methods
+// but Leave block on the network.
 type Remote interface {
-	// Claim gives the slot's value, unless its ID is seen, and else a lease if the mode allows.
-	Claim(ctx context.Context, slot Slot, seen string, mode Mode) (*Packed, *Lease, error)
+	// Claim returns the slot's entry, unless there is none or its ID equals seen. In that case it
+	// returns a lease if the mode grants one, and otherwise neither.
+	Claim(ctx context.Context, slot Slot, seen string, mode Mode) (*EncodedEntry, *Lease, error)
+	// Renew extends a lease, and any lock that came with it, to LockTTL from now.
 	Renew(ctx context.Context, slot Slot, lease *Lease) error
-	// Settle ends a lease, and stores any value that there is room for. current is false
-	// if the key was deleted meanwhile.
-	Settle(ctx context.Context, slot Slot, lease *Lease, value *Packed) (current bool, err error)
+	// Complete ends a lease, and stores value if it is not nil and there is room for it. current is
+	// false if the key was deleted while the lease was held.
+	Complete(ctx context.Context, slot Slot, lease *Lease, value *EncodedEntry) (current bool, err error)
+	// Delete removes the keys and tells the other nodes. With no keys, it only checks that the tier
+	// is reachable.
 	Delete(ctx context.Context, keys []string) error
+	// Clear removes all of the cache's keys and tells the other nodes.
 	Clear(ctx context.Context) error
+	// Leave stops the calls to the cache's Listener.
 	Leave()
 }
 
-// Additions is a Bloom filter of the ids that were added through any node.
+// Additions is a Bloom filter of the ids that were added through any node. It is safe for
+// concurrent use.
 type Additions interface {
-	// Era changes whenever additions may have been lost.
+	// Era returns a token that changes whenever additions may have been lost.
 	Era(ctx context.Context) (string, error)
+	// Add records the ids with the given hashes.
 	Add(ctx context.Context, hashes []uint64) error
+	// Has reports whether an id with the given hash may have been added, and returns the current
+	// era.
 	Has(ctx context.Context, hash uint64) (has bool, era string, err error)
 }
 
-// AdditionBits is the size of Additions, which is stored data, as Positions is.
+// AdditionBits is the number of bits in an Additions filter. It is part of the stored format.
 const AdditionBits = 1 << 25
 
-// Positions are the bits of Additions that stand for a hash.
+// Positions returns the bits of an Additions filter that represent a hash. They are part of the
+// stored format.
 func Positions(hash uint64) (bits [7]uint32) {
 	for i := range bits {
 		bits[i] = (uint32(hash) + uint32(i)*(uint32(hash>>32)|1)) % AdditionBits

@@ -8,19 +8,20 @@ import (
 	"github.com/weirhq/weir/internal/base/redisconn"
 )
 
-// neighbour is the counters' Redis. Two URLs can lead to one server, by another name or another
-// database, so only the servers' own ids can show that it is not the caches' too.
-type neighbour struct {
+// countersRedis is the Redis that holds the limiter's counters. Two URLs can lead to one server,
+// through another host name or database, so only the servers' run ids can prove that it is not also
+// the caches' Redis.
+type countersRedis struct {
 	// option is nil if the counters are not in Redis.
 	option *rueidis.ClientOption
 	client rueidis.Client
-	// wasElsewhere is the last answer that was certain.
+	// wasElsewhere is the last conclusive result of isElsewhere.
 	wasElsewhere bool
 }
 
-// isElsewhere reports whether the caches and the counters are known to have no server in common.
-// It is false until every server has told its id.
-func (n *neighbour) isElsewhere(ctx context.Context, caches rueidis.Client) bool {
+// isElsewhere reports whether the caches and the counters are known to have no server in common. It
+// returns false until every server has reported its id.
+func (n *countersRedis) isElsewhere(ctx context.Context, caches rueidis.Client) bool {
 	if n.option == nil {
 		return true
 	}
@@ -31,8 +32,8 @@ func (n *neighbour) isElsewhere(ctx context.Context, caches rueidis.Client) bool
 		}
 		n.client = client
 	}
-	theirs, allTheirs := askServers(ctx, n.client, "server")
-	ours, allOurs := askServers(ctx, caches, "server")
+	theirs, allTheirs := queryInfo(ctx, n.client, "server")
+	ours, allOurs := queryInfo(ctx, caches, "server")
 	for _, their := range theirs {
 		for _, our := range ours {
 			if their["run_id"] == "" || our["run_id"] == "" || their["run_id"] == our["run_id"] {
@@ -45,7 +46,7 @@ func (n *neighbour) isElsewhere(ctx context.Context, caches rueidis.Client) bool
 	return n.wasElsewhere
 }
 
-func (n *neighbour) close() {
+func (n *countersRedis) close() {
 	if n.client != nil {
 		n.client.Close()
 	}

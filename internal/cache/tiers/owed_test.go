@@ -12,7 +12,7 @@ import (
 
 func TestAJournalCutAnywhereForgetsNoWholeLine(t *testing.T) {
 	path, keys := filepath.Join(t.TempDir(), "owed"), []string{"a", "", "line\nend \xff\"", "*"}
-	d, _ := openDebts(path)
+	d, _ := openOwedDeletes(path)
 	var ends []int
 	for _, key := range keys {
 		info := must(t, d.add([]string{key}), path)
@@ -21,7 +21,7 @@ func TestAJournalCutAnywhereForgetsNoWholeLine(t *testing.T) {
 	whole := must(t, nil, path)
 	for size := len(journalHeader); size <= len(whole); size++ {
 		must(t, os.WriteFile(path, whole[:size], 0o600), path)
-		again, err := openDebts(path)
+		again, err := openOwedDeletes(path)
 		must(t, err, path)
 		for i, key := range keys {
 			if ends[i] <= size && !again.has(key) || size == len(whole) && again.has("other") {
@@ -40,9 +40,9 @@ func must(t *testing.T, err error, path string) []byte {
 }
 
 func TestADebtThatFailsAgainDuringItsRepaymentStays(t *testing.T) {
-	d, _ := openDebts("")
+	d, _ := openOwedDeletes("")
 	_ = d.add([]string{"a", "b"})
-	d.repay(func(keys []string) error {
+	d.retry(func(keys []string) error {
 		if slices.Contains(keys, "a") {
 			_ = d.add([]string{"a"})
 		}
@@ -54,16 +54,16 @@ func TestADebtThatFailsAgainDuringItsRepaymentStays(t *testing.T) {
 }
 
 func TestTooManyDebtsBecomeOneClearing(t *testing.T) {
-	d, _ := openDebts("")
+	d, _ := openOwedDeletes("")
 	for i := range 3000 {
 		_ = d.add([]string{strings.Repeat("k", 4000) + strconv.Itoa(i)})
 	}
 	none := func([]string) error { return nil }
-	d.repay(none, func() error { return errors.New("down") })
+	d.retry(none, func() error { return errors.New("down") })
 	if d.count.Load() != 1 || !d.has("any") {
 		t.Fatal(d.count.Load())
 	}
-	d.repay(none, func() error { return nil })
+	d.retry(none, func() error { return nil })
 	if d.has("any") {
 		t.Fatal("it is still owed")
 	}
