@@ -18,17 +18,23 @@ import (
 // urlPattern picks out the list of hosts, which net/url cannot read.
 var urlPattern = regexp.MustCompile(`^([a-z]+)://((?:[^/?#]*@)?)([^/?#]+)/?(\?[^#@]*)?$`)
 
-// Address is a broker's URL, taken apart.
+// Address is a parsed broker URL.
 type Address struct {
+	// Hosts has each server as host:port.
 	Hosts []string
-	User  *url.Userinfo
-	// TLS is nil for none, and Replicas 0 for the default.
-	TLS      *tls.Config
+	// User has the URL's credentials, or is nil.
+	User *url.Userinfo
+	// TLS is the client's TLS configuration, or nil for a plain connection.
+	TLS *tls.Config
+	// Replicas is the option of that name, or 0 if the broker's default applies.
 	Replicas int
-	Options  url.Values
+	// Options has all of the URL's query parameters.
+	Options url.Values
 }
 
-// ParseAddress takes the options that all brokers have, and those named. It never quotes the URL, which may hold a password.
+// ParseAddress parses a URL with the given scheme and a comma-separated list of hosts. It accepts
+// the named options, besides replicas, tls, ca, cert and key, and reads any TLS files. Its errors
+// never quote the URL, which may hold a password.
 func ParseAddress(text, scheme, defaultPort string, options ...string) (a Address, err error) {
 	malformed := fmt.Errorf(
 		"the URL must be like %s://user:password@host1:%s,host2:%[2]s?tls=true, with any special characters in the password percent-encoded",
@@ -71,6 +77,7 @@ func ParseAddress(text, scheme, defaultPort string, options ...string) (a Addres
 	return a, a.readTLS()
 }
 
+// readTLS sets a.TLS from the options. Naming any TLS file turns TLS on.
 func (a *Address) readTLS() error {
 	ca := a.Options.Get("ca")
 	cert := a.Options.Get("cert")
@@ -88,7 +95,8 @@ func (a *Address) readTLS() error {
 	return err
 }
 
-// Count reads an option that is a number, and gives 0 if it is absent.
+// Count returns the value of a numeric option, or 0 if it is absent. It returns an error unless the
+// value is from 1 to most.
 func (a *Address) Count(name string, most int) (int, error) {
 	n, err := strconv.Atoi(a.Options.Get(name))
 	if a.Options.Has(name) && (err != nil || n < 1 || n > most) {

@@ -8,27 +8,31 @@ import (
 	"sync"
 )
 
-var strayPattern = regexp.MustCompile(`[^A-Za-z0-9-]`)
+var unsafeCharPattern = regexp.MustCompile(`[^A-Za-z0-9-]`)
 
-// Prefix starts the name of all that a queue stores, and ends in the layout's version.
-// The digest keeps apart names that differ only in what a broker or a file system cannot tell apart.
+// Prefix returns the prefix of the names of a queue's streams or topics. It ends in a digest and
+// the version of the stored layout. The digest keeps apart names that differ only in ways that a
+// broker or a file system cannot represent, such as punctuation or letter case.
 func Prefix(namespace, name string) string {
-	return strayPattern.ReplaceAllString(namespace+"-"+name, "-") + prefixEnd(namespace, name)
+	return unsafeCharPattern.ReplaceAllString(namespace+"-"+name, "-") + prefixEnd(namespace, name)
 }
 
+// prefixEnd returns the digest and version at the end of a Prefix.
 func prefixEnd(namespace, name string) string {
 	sum := sha256.Sum256([]byte(namespace + "/" + name))
 	return fmt.Sprintf("-%x-v1", sum[:4])
 }
 
-// Catalog finds the queues among a broker's streams or topics. It is safe for concurrent use.
+// Catalog finds the queues among a broker's streams or topics. The zero value is ready to use, and
+// is safe for concurrent use.
 type Catalog struct {
 	// names caches the results of nameOf, which may take a search.
 	names sync.Map
 }
 
-// Queues returns those whose names begin with start. streams has the names of all streams or topics.
-// A queue that lacks one of its five is left out, since it is being created or deleted.
+// Queues returns the names of the namespace's queues that begin with start. streams has the names
+// of all of the broker's streams or topics. A queue that lacks any of its five streams is left out,
+// since it is being created or deleted.
 func (c *Catalog) Queues(namespace, start string, streams map[string]bool) (names []string) {
 	for stream := range streams {
 		prefix, isWhole := strings.CutSuffix(stream, "-jobs")
@@ -55,9 +59,10 @@ func (c *Catalog) Queues(namespace, start string, streams map[string]bool) (name
 const maxSpellings = 1 << 20
 
 // nameOf reverses Prefix for a name that begins with start, and returns "" for any other prefix.
-// Each hyphen may stand for a dot or an underscore, so it tries spellings until the digest agrees.
+// Each hyphen in the prefix may stand for a dot or an underscore, so it tries spellings until the
+// digest matches.
 func nameOf(namespace, start, prefix string) string {
-	rest, ok := strings.CutPrefix(prefix, strayPattern.ReplaceAllString(namespace+"-"+start, "-"))
+	rest, ok := strings.CutPrefix(prefix, unsafeCharPattern.ReplaceAllString(namespace+"-"+start, "-"))
 	length := len(rest) - len(prefixEnd("", ""))
 	if !ok || length < 0 {
 		return ""
@@ -66,7 +71,8 @@ func nameOf(namespace, start, prefix string) string {
 	end := rest[length:]
 	isRight := func(spelling string) bool { return prefixEnd(namespace, start+spelling) == end }
 	for _, separator := range []string{"-", "_", "."} {
-		if spelling := strings.ReplaceAll(flat, "-", separator); isRight(spelling) {
+		spelling := strings.ReplaceAll(flat, "-", separator)
+		if isRight(spelling) {
 			return start + spelling
 		}
 	}
@@ -79,7 +85,8 @@ func nameOf(namespace, start, prefix string) string {
 	return ""
 }
 
-// nextSpelling counts through the three separators as an odometer does. It returns false at the end.
+// nextSpelling advances spelling to the next combination of hyphens, underscores and dots, as an
+// odometer does. It returns false after the last.
 func nextSpelling(spelling []byte) bool {
 	for i, letter := range spelling {
 		switch letter {

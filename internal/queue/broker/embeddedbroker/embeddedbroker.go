@@ -1,4 +1,9 @@
-// Package embeddedbroker runs NATS JetStream inside the process, with no open port.
+// Package embeddedbroker is a broker that needs no outside service. It runs NATS JetStream inside
+// the process, with no open port, and talks to it through package natsbroker.
+//
+// embeddedbroker.go starts and watches the server, queue.go wraps its queues, and disk.go checks
+// for free space. files.go syncs JetStream's files to disk, groupsync.go lets concurrent callers
+// share those syncs, and recover.go repairs the files after a power cut.
 package embeddedbroker
 
 import (
@@ -25,34 +30,39 @@ import (
 
 const (
 	startTimeout = 10 * time.Minute
-	// namespace is always the same, since the folder is one application's.
+	// namespace is fixed, since the folder belongs to a single application.
 	namespace = "weir"
 )
 
 // Options configure a Broker.
 type Options struct {
+	// Dir is the folder for the queues' files. It is created if it is missing.
 	Dir string
 	// NoSync makes a queue's Sync do nothing, so that writes reach the disk only once a second.
 	NoSync bool
-	// OnError hears what the server has to say of its faults. It may be nil.
+	// OnError, if not nil, is called with the server's errors and those of background syncs.
 	OnError func(error)
 }
 
+// creationTime is how long a stream may take to be created before it counts as damaged.
 const creationTime = 10 * time.Second
 
-// Broker is a broker.Broker. It starts its server anew after a failed write, which JetStream does not get over by itself.
+// Broker implements broker.Broker with a JetStream server inside the process. It restarts the
+// server after a failed write, from which JetStream does not recover by itself. It is safe for
+// concurrent use.
 type Broker struct {
 	Options
 	client *natsbroker.Broker
 	lock   *flock.Flock
+	// server is nil while no server is running.
 	server atomic.Pointer[server.Server]
-	// fault is why there is no server.
+	// fault is the reason why no server is running.
 	fault atomic.Pointer[error]
-	// roomy is when the disk was last seen to be far from full.
-	roomy atomic.Pointer[time.Time]
+	// lastAmpleSpace is when the disk was last seen to be far from full.
+	lastAmpleSpace atomic.Pointer[time.Time]
 
 	syncPath syncFunc
-	// mu guards queues, which has each that was ever opened.
+	// mu guards queues, which has every queue that was ever opened.
 	mu     sync.Mutex
 	queues map[string]*queueFiles
 
@@ -60,7 +70,9 @@ type Broker struct {
 	watching sync.WaitGroup
 }
 
-// Open succeeds on a full disk too, and starts when there is room.
+// Open locks the folder, repairs any damage from a power cut, and blocks until the server has
+// recovered its streams. It returns an error if another process holds the folder. It succeeds even
+// if the disk is full, and then starts the server once there is space.
 func Open(options Options) (*Broker, error) { return open(options, syncToDisk) }
 
 func open(options Options, syncPath syncFunc) (b *Broker, err error) {
@@ -73,9 +85,11 @@ func open(options Options, syncPath syncFunc) (b *Broker, err error) {
 	if err := atomicfile.MakeFolder(b.Dir); err != nil {
 		return nil, fmt.Errorf("create the queue's folder: %w", err)
 	}
-	if isOurs, err := b.lock.TryLock(); err != nil {
+	isOurs, err := b.lock.TryLock()
+	if err != nil {
 		return nil, fmt.Errorf("lock the queue's folder: %w", err)
-	} else if !isOurs {
+	}
+	if !isOurs {
 		return nil, fmt.Errorf(
 			"another process has its queue in %s; processes share a queue through NATS or Kafka",
 			b.Dir,
@@ -96,6 +110,8 @@ func open(options Options, syncPath syncFunc) (b *Broker, err error) {
 	return b, nil
 }
 
+// watch runs once a second until ctx ends. It syncs compacted blocks, stops a server that is
+// unhealthy, and starts one if none is running.
 func (b *Broker) watch(ctx context.Context) {
 	last := ""
 	since := time.Now()
@@ -110,20 +126,23 @@ func (b *Broker) watch(ctx context.Context) {
 		}
 		fault := s.Healthz(&server.HealthzOptions{}).Error
 		if fault != last {
-			last, since = fault, time.Now()
+			last = fault
+			since = time.Now()
 		}
-		// A stream that is being created has a folder before the server knows it, just as one that is damaged.
-		if isNew := strings.HasSuffix(fault, "could not be recovered") &&
-			time.Since(since) < creationTime; fault != "" &&
-			!isNew {
+		// A stream that is being created has a folder before the server knows of it. That looks the
+		// same as a damaged stream, so this fault is tolerated for a while.
+		mayBeNewStream := strings.HasSuffix(fault, "could not be recovered") && time.Since(since) < creationTime
+		if fault != "" && !mayBeNewStream {
 			b.shutDown(errors.New(fault))
 		}
 	}
 }
 
+// start starts a server and waits until it is ready. If that fails, it records the cause in
+// b.fault.
 func (b *Broker) start() {
-	// Recovery writes too, and must not meet a full disk half way.
-	if err := probe(b.Dir); err != nil {
+	// JetStream writes while it recovers, and must not run into a full disk halfway.
+	if err := probeDisk(b.Dir); err != nil {
 		b.fault.Store(&err)
 		return
 	}
@@ -134,7 +153,8 @@ func (b *Broker) start() {
 		JetStream:              true,
 		StoreDir:               b.Dir,
 		DisableJetStreamBanner: true,
-		// A limit would refuse the results too, and then nothing could drain. Append keeps room for them.
+		// The store has no practical limit. A limit would also refuse the jobs' results, and then
+		// the queue could not drain. Append leaves disk space for the results instead.
 		JetStreamMaxStore:  1 << 60,
 		JetStreamMaxMemory: 1 << 20,
 		SyncInterval:       time.Second,
@@ -155,6 +175,7 @@ func (b *Broker) start() {
 	}
 }
 
+// shutDown stops the server, if one is running, and records the cause in b.fault.
 func (b *Broker) shutDown(cause error) {
 	b.fault.Store(&cause)
 	if s := b.server.Swap(nil); s != nil {
@@ -163,7 +184,8 @@ func (b *Broker) shutDown(cause error) {
 	}
 }
 
-// InProcessConn is how the client finds each new server.
+// InProcessConn returns a connection to the current server, or the reason why none is running. The
+// NATS client calls it each time it reconnects.
 func (b *Broker) InProcessConn() (net.Conn, error) {
 	if s := b.server.Load(); s != nil {
 		return s.InProcessConn()
@@ -171,25 +193,26 @@ func (b *Broker) InProcessConn() (net.Conn, error) {
 	return nil, *b.fault.Load()
 }
 
-// List implements broker.Broker.
+// List returns the stored queues whose names begin with start, as broker.Broker describes.
 func (b *Broker) List(ctx context.Context, start string) (map[string]broker.Lives, error) {
 	return b.client.List(ctx, start)
 }
 
-// Close implements broker.Broker.
+// Close stops the server, syncs its files, and unlocks the folder. It blocks until all that is
+// done.
 func (b *Broker) Close() {
 	b.stop()
 	b.watching.Wait()
 	b.client.Close()
 	b.shutDown(net.ErrClosed)
-	// Once every block is synced, the links would only double the size of a backup.
+	// Once every block is synced, the hard links would only double the size of a backup.
 	if b.sweep() == nil {
 		_ = os.RemoveAll(filepath.Join(b.Dir, linksDir)) // the next start removes what is left
 	}
-	_ = b.lock.Unlock() // it ends with the process in any case
+	_ = b.lock.Unlock() // the lock ends with the process in any case
 }
 
-// logger keeps a fatal error from ending the process.
+// logger receives the server's log. It records a fatal error instead of ending the process.
 type logger struct {
 	onError func(error)
 	fatal   atomic.Pointer[error]

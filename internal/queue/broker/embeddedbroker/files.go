@@ -21,12 +21,14 @@ import (
 //
 // A power cut just after such a rename could leave a block empty. So each block that has been
 // synced also has a hard link in linksDir, which keeps the old file until the new one is synced.
+
+// These name the files and folders inside the broker's folder.
 const (
 	streamsDir  = "jetstream/$G/streams"
 	linksDir    = "synced"
 	blocksDir   = "msgs"
 	blockSuffix = ".blk"
-	// pendingLink is that of a block while its first sync runs.
+	// pendingLink is the name of a block's hard link while the block's first sync is running.
 	pendingLink = "pending"
 )
 
@@ -34,11 +36,11 @@ const (
 type scope int
 
 const (
-	// newBlocks are those that may have been appended to since the last sync.
+	// newBlocks covers the blocks that may have been appended to since the last sync.
 	newBlocks scope = iota
-	// allBlocks also finds those that have been compacted or deleted.
+	// allBlocks also covers the blocks that have been compacted or deleted.
 	allBlocks
-	// allFiles adds the settings of the stream and of its consumer.
+	// allFiles also covers the settings of the stream and of its consumer.
 	allFiles
 )
 
@@ -56,13 +58,15 @@ func syncToDisk(path string, isFolder bool) error {
 	return errors.Join(file.Sync(), file.Close())
 }
 
-// streamFiles knows how much of one stream is on the disk. It is not safe for concurrent use.
+// streamFiles tracks which of one stream's files have been synced to disk. It is not safe for
+// concurrent use.
 type streamFiles struct {
 	root, name string
 	syncPath   syncFunc
-	// synced has each block as it was when its last sync began, and last is the highest number.
+	// synced maps each block's number to the file's state when its last sync began.
 	synced map[int]fs.FileInfo
-	last   int
+	// last is the highest block number at the last sync.
+	last int
 }
 
 func (s *streamFiles) folder() string { return filepath.Join(s.root, streamsDir, s.name) }
@@ -73,7 +77,7 @@ func (s *streamFiles) links() string { return filepath.Join(s.root, linksDir, s.
 
 func blockName(number int) string { return strconv.Itoa(number) + blockSuffix }
 
-// sync returns when all that was written to the stream before the call is on the disk.
+// sync blocks until everything that was written to the stream before the call is on disk.
 func (s *streamFiles) sync(wanted scope) error {
 	if wanted == allFiles {
 		if err := s.syncSettings(); err != nil {
@@ -89,7 +93,7 @@ func (s *streamFiles) sync(wanted scope) error {
 		highest = numbers[len(numbers)-1]
 	}
 	if highest < s.last {
-		s.last = 0 // the numbers have begun anew
+		s.last = 0 // JetStream has restarted its block numbers
 	}
 	for _, number := range numbers {
 		if wanted == newBlocks && number < s.last {
@@ -113,7 +117,8 @@ func listBlocks(folder string) ([]int, error) {
 	var numbers []int
 	for _, entry := range entries {
 		text, isBlock := strings.CutSuffix(entry.Name(), blockSuffix)
-		if number, err := strconv.Atoi(text); isBlock && err == nil {
+		number, err := strconv.Atoi(text)
+		if isBlock && err == nil {
 			numbers = append(numbers, number)
 		}
 	}
@@ -121,6 +126,8 @@ func listBlocks(folder string) ([]int, error) {
 	return numbers, err
 }
 
+// syncBlock syncs a block if it is new, has been replaced or has changed in size since its last
+// sync.
 func (s *streamFiles) syncBlock(number int) error {
 	path := filepath.Join(s.blocks(), blockName(number))
 	info, err := os.Stat(path)
@@ -140,10 +147,12 @@ func (s *streamFiles) syncBlock(number int) error {
 	return err
 }
 
-// syncNewFile syncs a block that has been created or compacted, with its name, and links it.
+// syncNewFile syncs a block that has been created or compacted, together with its folder, and then
+// points the block's hard link at it.
 func (s *streamFiles) syncNewFile(number int) error {
 	path := filepath.Join(s.blocks(), blockName(number))
-	// The link comes first and the sync goes through it, since the block may be replaced meanwhile.
+	// The hard link is made first, and the file is synced through the link, since a compaction may
+	// replace the block meanwhile.
 	pending := filepath.Join(s.links(), pendingLink)
 	if err := os.RemoveAll(pending); err != nil {
 		return err
@@ -171,7 +180,8 @@ func (s *streamFiles) syncNewFile(number int) error {
 	return s.syncPath(s.links(), true)
 }
 
-// forgetDeleted frees the room of the blocks that are not among those numbers.
+// forgetDeleted removes the hard links of the blocks that are not in numbers, which frees their
+// disk space.
 func (s *streamFiles) forgetDeleted(numbers []int) error {
 	for number := range s.synced {
 		if _, exists := slices.BinarySearch(numbers, number); exists {
@@ -185,7 +195,8 @@ func (s *streamFiles) forgetDeleted(numbers []int) error {
 	return nil
 }
 
-// syncSettings syncs all of the stream but its blocks, and the folders that lead to it.
+// syncSettings syncs all of the stream's files other than its blocks, and the folders that lead to
+// them.
 func (s *streamFiles) syncSettings() error {
 	if err := os.MkdirAll(s.links(), 0o700); err != nil {
 		return err
@@ -198,7 +209,7 @@ func (s *streamFiles) syncSettings() error {
 			err = s.syncPath(path, entry.IsDir())
 		}
 		if errors.Is(err, fs.ErrNotExist) {
-			return nil // it was a temporary file
+			return nil // a temporary file has disappeared during the walk
 		}
 		return err
 	})

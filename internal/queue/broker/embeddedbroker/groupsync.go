@@ -15,6 +15,7 @@ type syncGroup struct {
 	isRunning bool
 }
 
+// syncRound is one batch of syncs, with the scope that each stream needs.
 type syncRound struct {
 	streams map[*streamFiles]scope
 	// done is closed once err is set.
@@ -22,7 +23,8 @@ type syncRound struct {
 	err  error
 }
 
-// sync waits for a round that began after the call and covers the streams.
+// sync blocks until the streams have been synced by a round that began after the call, or until ctx
+// ends.
 func (g *syncGroup) sync(ctx context.Context, wanted scope, streams ...*streamFiles) error {
 	round := g.join(wanted, streams)
 	select {
@@ -33,6 +35,8 @@ func (g *syncGroup) sync(ctx context.Context, wanted scope, streams ...*streamFi
 	}
 }
 
+// join adds the streams to the next round and returns that round. It starts a goroutine to run the
+// rounds if none is running.
 func (g *syncGroup) join(wanted scope, streams []*streamFiles) *syncRound {
 	g.mu.Lock()
 	defer g.mu.Unlock()
@@ -62,6 +66,8 @@ func (g *syncGroup) run() {
 	}
 }
 
+// takeNext returns the round that is waiting. If there is none, it marks the group as idle and
+// returns nil.
 func (g *syncGroup) takeNext() *syncRound {
 	g.mu.Lock()
 	defer g.mu.Unlock()

@@ -11,14 +11,15 @@ import (
 	"github.com/weirhq/weir/internal/queue/broker"
 )
 
-// queueFiles is what all open handles of one queue share.
+// queueFiles is the state that all open handles on one queue share.
 type queueFiles struct {
 	syncGroup
-	line   *streamFiles
+	jobs   *streamFiles
 	tables [broker.Tables]*streamFiles
-	// isPrepared says that the streams exist.
+	// isPrepared is true once the queue's streams exist.
 	isPrepared atomic.Bool
-	handles    atomic.Int32
+	// handles counts the open handles.
+	handles atomic.Int32
 }
 
 func (b *Broker) newQueueFiles(name string) *queueFiles {
@@ -30,7 +31,7 @@ func (b *Broker) newQueueFiles(name string) *queueFiles {
 			synced:   map[int]fs.FileInfo{},
 		}
 	}
-	files := &queueFiles{line: stream("jobs")}
+	files := &queueFiles{jobs: stream("jobs")}
 	for table := range broker.Tables {
 		files.tables[table] = stream(table.String())
 	}
@@ -38,10 +39,10 @@ func (b *Broker) newQueueFiles(name string) *queueFiles {
 }
 
 func (f *queueFiles) syncAll(ctx context.Context, wanted scope) error {
-	return f.sync(ctx, wanted, append(f.tables[:], f.line)...)
+	return f.sync(ctx, wanted, append(f.tables[:], f.jobs)...)
 }
 
-// Queue implements broker.Broker.
+// Queue returns a handle on the named queue. It does no I/O.
 func (b *Broker) Queue(name string) broker.Queue {
 	b.mu.Lock()
 	defer b.mu.Unlock()
@@ -54,7 +55,8 @@ func (b *Broker) Queue(name string) broker.Queue {
 	return &queue{Queue: b.client.Queue(name), owner: b, files: files}
 }
 
-// sweep syncs the blocks that have been compacted, and frees the room of those that are gone.
+// sweep syncs the blocks that have been compacted, and frees the disk space of those that have been
+// deleted.
 func (b *Broker) sweep() error {
 	if b.NoSync {
 		return nil
@@ -74,6 +76,7 @@ func (b *Broker) sweep() error {
 	return err
 }
 
+// queue wraps a natsbroker queue, and adds syncing to disk and a check for free space.
 type queue struct {
 	broker.Queue
 	owner   *Broker
@@ -81,11 +84,11 @@ type queue struct {
 	closing sync.Once
 }
 
-func (q *queue) Prepare(ctx context.Context, lives broker.Lives) error {
+func (q *queue) Prepare(ctx context.Context, retentions broker.Lives) error {
 	if q.owner.server.Load() == nil {
 		return *q.owner.fault.Load()
 	}
-	if err := q.Queue.Prepare(ctx, lives); err != nil || q.owner.NoSync {
+	if err := q.Queue.Prepare(ctx, retentions); err != nil || q.owner.NoSync {
 		return err
 	}
 	if err := q.files.syncAll(ctx, allFiles); err != nil {
@@ -96,7 +99,7 @@ func (q *queue) Prepare(ctx context.Context, lives broker.Lives) error {
 }
 
 func (q *queue) Append(ctx context.Context, data []byte) (broker.Position, error) {
-	if err := q.owner.checkRoom(); err != nil {
+	if err := q.owner.checkFreeSpace(); err != nil {
 		return broker.Position{}, err
 	}
 	return q.Queue.Append(ctx, data)
@@ -106,7 +109,7 @@ func (q *queue) Sync(ctx context.Context, tables ...broker.TableName) error {
 	if q.owner.NoSync {
 		return nil
 	}
-	streams := append(make([]*streamFiles, 0, 1+broker.Tables), q.files.line)
+	streams := append(make([]*streamFiles, 0, 1+broker.Tables), q.files.jobs)
 	for _, table := range tables {
 		streams = append(streams, q.files.tables[table])
 	}

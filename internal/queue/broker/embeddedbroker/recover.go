@@ -28,8 +28,8 @@ func repair(root string) error {
 	return os.RemoveAll(filepath.Join(root, linksDir))
 }
 
-// restoreBlocks undoes each compaction that is not known to have been synced. The file from before
-// it has every message that the new one has.
+// restoreBlocks undoes each compaction that is not known to have been synced. That loses nothing,
+// since the file from before a compaction has every message that the new file has.
 func (s *streamFiles) restoreBlocks() error {
 	numbers, err := listBlocks(s.links())
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
@@ -43,6 +43,7 @@ func (s *streamFiles) restoreBlocks() error {
 	return nil
 }
 
+// restoreBlock puts a block's hard link back in the block's place, if they are different files.
 func (s *streamFiles) restoreBlock(number int) error {
 	path := filepath.Join(s.blocks(), blockName(number))
 	link := filepath.Join(s.links(), blockName(number))
@@ -64,8 +65,9 @@ func (s *streamFiles) restoreBlock(number int) error {
 	return atomicfile.SyncFolder(s.blocks())
 }
 
-// dropDamagedProgress deletes the consumer's record of what it has delivered, if that is
-// blank. JetStream never syncs it. Without it, every job in the stream is delivered again.
+// dropDamagedProgress deletes the consumer's record of what it has delivered, if that file is
+// blank, as it can be because JetStream never syncs it. Every job in the stream is then delivered
+// again.
 func (s *streamFiles) dropDamagedProgress() error {
 	path := filepath.Join(s.folder(), "obs", "workers", "o.dat")
 	content, err := os.ReadFile(path)

@@ -21,7 +21,9 @@ const (
 	trimEvery     = 10 * time.Second
 )
 
-func (r *receiver) keepCommitting(ctx context.Context) {
+// commitLoop commits the receiver's progress, and now and then deletes acknowledged records, until
+// ctx ends.
+func (r *receiver) commitLoop(ctx context.Context) {
 	for trimmed := time.Now(); sleep.For(ctx, commitEvery) == nil; {
 		r.commit(ctx, r.client)
 		if time.Since(trimmed) >= trimEvery {
@@ -31,6 +33,8 @@ func (r *receiver) keepCommitting(ctx context.Context) {
 	}
 }
 
+// commit sends Kafka the progress of each partition that has changed since its last commit, and
+// waits for the response.
 func (r *receiver) commit(ctx context.Context, client *kgo.Client) {
 	r.commitOrder.Lock()
 	defer r.commitOrder.Unlock()
@@ -38,8 +42,10 @@ func (r *receiver) commit(ctx context.Context, client *kgo.Client) {
 	offsets := map[int32]kgo.EpochOffset{}
 	r.mu.Lock()
 	for number, p := range r.owned {
-		if now := p.progress(); p.next > 0 && now != p.committed {
-			made[number], offsets[number] = now, kgo.EpochOffset{Epoch: p.epoch, Offset: now.floor}
+		now := p.progress()
+		if p.next > 0 && now != p.committed {
+			made[number] = now
+			offsets[number] = kgo.EpochOffset{Epoch: p.epoch, Offset: now.floor}
 		}
 	}
 	r.mu.Unlock()
@@ -49,7 +55,7 @@ func (r *receiver) commit(ctx context.Context, client *kgo.Client) {
 	ctx, cancel := context.WithTimeout(ctx, commitTimeout)
 	defer cancel()
 	ctx = kgo.PreCommitFnContext(ctx, func(request *kmsg.OffsetCommitRequest) error {
-		// The client leaves out a topic that has been made anew.
+		// The request may have no topics, since the client leaves out one that has been recreated.
 		for _, topic := range request.Topics {
 			for i := range topic.Partitions {
 				p := &topic.Partitions[i]
@@ -58,28 +64,32 @@ func (r *receiver) commit(ctx context.Context, client *kgo.Client) {
 		}
 		return nil
 	})
-	// One that fails is made again. If Kafka is away, the queue's other calls say so.
-	client.CommitOffsetsSync(
-		ctx,
-		map[string]map[int32]kgo.EpochOffset{r.line(): offsets},
-		func(_ *kgo.Client, _ *kmsg.OffsetCommitRequest, response *kmsg.OffsetCommitResponse, err error) {
-			if err != nil || len(response.Topics) == 0 {
-				return
-			}
-			r.mu.Lock()
-			defer r.mu.Unlock()
-			for _, result := range response.Topics[0].Partitions {
-				if p := r.owned[result.Partition]; p != nil && result.ErrorCode == 0 {
-					p.committed = made[result.Partition]
-				} else if err := kerr.ErrorForCode(result.ErrorCode); errors.Is(err, kerr.GroupAuthorizationFailed) {
-					r.failed = fmt.Errorf("commit: %w", err)
-				}
-			}
-		},
-	)
+	onResponse := func(_ *kgo.Client, _ *kmsg.OffsetCommitRequest, response *kmsg.OffsetCommitResponse, err error) {
+		// A failed commit is retried in the next round. If Kafka is down, the queue's other calls
+		// report it.
+		if err == nil && len(response.Topics) > 0 {
+			r.recordCommits(made, response.Topics[0].Partitions)
+		}
+	}
+	client.CommitOffsetsSync(ctx, map[string]map[int32]kgo.EpochOffset{r.line(): offsets}, onResponse)
 }
 
-// trim deletes what is settled. That also keeps the place if the group's offsets expire.
+// recordCommits notes which partitions' commits Kafka has accepted. If the account may not commit,
+// it keeps that error for Receive to return.
+func (r *receiver) recordCommits(made map[int32]progress, results []kmsg.OffsetCommitResponseTopicPartition) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	for _, result := range results {
+		if p := r.owned[result.Partition]; p != nil && result.ErrorCode == 0 {
+			p.committed = made[result.Partition]
+		} else if err := kerr.ErrorForCode(result.ErrorCode); errors.Is(err, kerr.GroupAuthorizationFailed) {
+			r.failed = fmt.Errorf("commit: %w", err)
+		}
+	}
+}
+
+// trim deletes the records below each partition's committed floor. Besides freeing space, this
+// keeps them from being delivered again if the group's offsets expire.
 func (r *receiver) trim(ctx context.Context) {
 	var floors kadm.Offsets
 	r.mu.Lock()

@@ -11,13 +11,15 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 )
 
-// A table's record is a put, unless it has one of these headers.
+// A record in a table's topic is a put, unless it has one of these headers.
 const (
+	// claimHeader marks a put that takes effect only if the key is absent.
 	claimHeader = "claim"
-	// deleteHeader has the revision that it deletes.
+	// deleteHeader marks a delete. Its value is the revision to delete.
 	deleteHeader = "delete"
 )
 
+// digest is a hash of a table's key, which the index stores in place of the key.
 type digest [16]byte
 
 func digestOf(key []byte) digest {
@@ -25,40 +27,63 @@ func digestOf(key []byte) digest {
 	return digest(sum[:])
 }
 
-// mark has a revision that is its record's offset and one, and a time in milliseconds.
-type mark struct{ revision, written int64 }
+// indexEntry locates the record that holds a key's current value.
+type mark struct {
+	// revision is the record's offset plus one, so that 0 can mean absent.
+	revision int64
+	// written is the record's timestamp, in Unix milliseconds.
+	written int64
+}
 
+// write records that a key was written at a revision.
 type write struct {
 	key      digest
 	revision int64
 }
 
-// index says where each key's value is. The order of the log settles claims, the same on every node.
+// index maps each key of a table to the record that holds its value. Every node applies the topic's
+// records in the same order, so all agree on which claim won. It is safe for concurrent use.
 type index struct {
-	mu     sync.Mutex
-	life   time.Duration
-	marks  map[digest]mark
+	mu sync.Mutex
+	// ttl is the table's retention, or 0 for forever.
+	ttl   time.Duration
+	marks map[digest]mark
+	// writes lists the writes in order of revision, including some that have been superseded.
 	writes []write
-	next   int64
+	// next is the offset of the next record to be indexed.
+	next int64
 	// moved is closed, and replaced, when next rises.
 	moved chan struct{}
 }
 
-func newIndex(life time.Duration) *index {
-	return &index{life: life, marks: map[digest]mark{}, moved: make(chan struct{})}
+func newIndex(ttl time.Duration) *index {
+	return &index{ttl: ttl, marks: map[digest]mark{}, moved: make(chan struct{})}
 }
 
-func (x *index) setLife(life time.Duration) {
+func (x *index) setTTL(ttl time.Duration) {
 	x.mu.Lock()
 	defer x.mu.Unlock()
-	x.life = life
+	x.ttl = ttl
 }
 
+// isLive reports whether the entry exists and has not expired at the given time.
 func (x *index) isLive(m mark, at time.Time) bool {
-	return m.revision != 0 && (x.life == 0 || at.UnixMilli()-m.written < x.life.Milliseconds())
+	return m.revision != 0 && (x.ttl == 0 || at.UnixMilli()-m.written < x.ttl.Milliseconds())
 }
 
-// add refuses records at offsets that it has passed.
+// operationOf returns the header that makes a record a claim or a delete, or the zero header for a
+// put.
+func operationOf(r *kgo.Record) kgo.RecordHeader {
+	for _, header := range r.Headers {
+		if header.Key == claimHeader || header.Key == deleteHeader {
+			return header
+		}
+	}
+	return kgo.RecordHeader{}
+}
+
+// add applies a batch of records. It returns false, and changes nothing, if the batch starts at an
+// offset that is already indexed, which means that the topic has lost records.
 func (x *index) add(records []*kgo.Record) (ok bool) {
 	x.mu.Lock()
 	defer x.mu.Unlock()
@@ -67,14 +92,9 @@ func (x *index) add(records []*kgo.Record) (ok bool) {
 	}
 	for _, r := range records {
 		key := digestOf(r.Key)
-		kind := kgo.RecordHeader{}
-		if i := slices.IndexFunc(
-			r.Headers,
-			func(h kgo.RecordHeader) bool { return h.Key == claimHeader || h.Key == deleteHeader },
-		); i >= 0 {
-			kind = r.Headers[i]
-		}
-		switch old := x.marks[key]; {
+		kind := operationOf(r)
+		old := x.marks[key]
+		switch {
 		case kind.Key == deleteHeader && string(kind.Value) == strconv.FormatInt(old.revision, 10):
 			delete(x.marks, key)
 		case kind.Key == "" || kind.Key == claimHeader && !x.isLive(old, r.Timestamp):
@@ -88,35 +108,44 @@ func (x *index) add(records []*kgo.Record) (ok bool) {
 	return true
 }
 
+// advance raises x.next, and wakes those who wait for it. The caller must hold x.mu.
 func (x *index) advance(next int64) {
 	close(x.moved)
 	x.next = max(x.next, next)
 	x.moved = make(chan struct{})
 }
 
+// skipTo moves the index past records that have expired without being read.
 func (x *index) skipTo(next int64) {
 	x.mu.Lock()
 	defer x.mu.Unlock()
 	x.advance(next)
 }
 
+// expire drops expired and superseded writes from the front of x.writes. The caller must hold x.mu.
 func (x *index) expire(now time.Time) {
 	for ; len(x.writes) > 0; x.writes = x.writes[1:] {
-		if w, m := x.writes[0], x.marks[x.writes[0].key]; m.revision == w.revision && x.isLive(m, now) {
-			return
-		} else if m.revision == w.revision {
-			delete(x.marks, w.key)
+		w := x.writes[0]
+		m := x.marks[w.key]
+		if m.revision != w.revision {
+			continue // the key has been overwritten or deleted since this write
 		}
+		if x.isLive(m, now) {
+			return
+		}
+		delete(x.marks, w.key)
 	}
 }
 
+// progress returns the offset of the next record, and a channel that is closed when that offset
+// rises.
 func (x *index) progress() (next int64, moved <-chan struct{}) {
 	x.mu.Lock()
 	defer x.mu.Unlock()
 	return x.next, x.moved
 }
 
-// find gives 0 for a key that is absent.
+// find returns the key's current revision, or 0 if the key is absent.
 func (x *index) find(key string) (revision int64) {
 	x.mu.Lock()
 	defer x.mu.Unlock()
@@ -126,18 +155,17 @@ func (x *index) find(key string) (revision int64) {
 	return 0
 }
 
-// after gives the revisions of the next keys.
+// after returns the current revisions of up to most keys that were written after the given
+// revision, in order.
 func (x *index) after(revision int64, most int) (revisions []int64) {
 	x.mu.Lock()
 	defer x.mu.Unlock()
 	x.expire(time.Now())
-	i, _ := slices.BinarySearchFunc(
-		x.writes,
-		revision+1,
-		func(w write, revision int64) int { return cmp.Compare(w.revision, revision) },
-	)
+	byRevision := func(w write, revision int64) int { return cmp.Compare(w.revision, revision) }
+	i, _ := slices.BinarySearchFunc(x.writes, revision+1, byRevision)
 	for ; i < len(x.writes) && len(revisions) < most; i++ {
-		if w := x.writes[i]; x.marks[w.key].revision == w.revision {
+		w := x.writes[i]
+		if x.marks[w.key].revision == w.revision {
 			revisions = append(revisions, w.revision)
 		}
 	}

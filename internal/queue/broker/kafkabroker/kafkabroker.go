@@ -1,5 +1,11 @@
-// Package kafkabroker keeps queues in Kafka: a topic and a consumer group for the
-// line, and for each table a topic of one partition, which every process indexes.
+// Package kafkabroker stores queues in Kafka. A queue's FIFO queue is a topic with a consumer
+// group. Each of its tables is a topic of one partition, which every process reads into an index in
+// memory.
+//
+// kafkabroker.go opens the broker, topics.go creates and lists topics, and connection.go has a
+// queue's Kafka clients. queue.go implements the FIFO queue and receiver.go consumes it, while
+// commit.go and progress.go record which entries have been acknowledged. table.go and index.go
+// implement the tables.
 package kafkabroker
 
 import (
@@ -20,7 +26,8 @@ import (
 	"github.com/weirhq/weir/internal/queue/broker"
 )
 
-// Broker is a broker.Broker. Each of its queues has connections of its own.
+// Broker implements broker.Broker on Kafka. It holds only settings, since each of its queues has
+// its own connections. It is safe for concurrent use.
 type Broker struct {
 	options                     []kgo.Opt
 	namespace                   string
@@ -28,7 +35,9 @@ type Broker struct {
 	catalog                     broker.Catalog
 }
 
-// Open fails if the URL is wrong, or a broker refuses the account or is not trusted. It succeeds if none answers.
+// Open parses the URL, and tries to reach Kafka for up to three seconds. It returns an error if the
+// URL is invalid, or a server rejects the credentials or has an untrusted certificate. It succeeds
+// if no server responds.
 func Open(url, namespace string) (*Broker, error) {
 	a, err := broker.ParseAddress(url, "kafka", "9092", "sasl", "partitions")
 	if err != nil {
@@ -44,9 +53,7 @@ func Open(url, namespace string) (*Broker, error) {
 		kgo.ClientID("weir"),
 		kgo.DisableClientMetrics(),
 		kgo.DialTimeout(3 * time.Second),
-		kgo.MetadataMinAge(
-			250 * time.Millisecond,
-		),
+		kgo.MetadataMinAge(250 * time.Millisecond),
 		kgo.FetchMaxWait(500 * time.Millisecond),
 		kgo.FetchMaxBytes(4 << 20),
 		kgo.FetchMaxPartitionBytes(256 << 10),
@@ -61,9 +68,10 @@ func Open(url, namespace string) (*Broker, error) {
 		}
 		b.options = append(b.options, kgo.SASL(mechanism))
 	}
-	return b, b.tryAccount()
+	return b, b.checkCredentials()
 }
 
+// mechanismOf returns the SASL mechanism that the address asks for.
 func mechanismOf(a broker.Address) (sasl.Mechanism, error) {
 	user := a.User.Username()
 	password, _ := a.User.Password()
@@ -82,7 +90,9 @@ func mechanismOf(a broker.Address) (sasl.Mechanism, error) {
 	)
 }
 
-func (b *Broker) tryAccount() error {
+// checkCredentials pings Kafka, and returns an error only if authentication or the certificate
+// check fails.
+func (b *Broker) checkCredentials() error {
 	client, err := b.newClient()
 	if err != nil {
 		return err
@@ -102,10 +112,10 @@ func (b *Broker) newClient(options ...kgo.Opt) (*kgo.Client, error) {
 	return kgo.NewClient(append(options, b.options...)...)
 }
 
-// Queue implements broker.Broker.
+// Queue returns a handle on the named queue. It does no I/O.
 func (b *Broker) Queue(name string) broker.Queue {
 	return &queue{Broker: b, prefix: broker.Prefix(b.namespace, name)}
 }
 
-// Close implements broker.Broker.
+// Close does nothing, since each queue closes its own connections.
 func (b *Broker) Close() {}

@@ -8,40 +8,44 @@ import (
 	"strings"
 )
 
-// maxMetadata is within Kafka's default limit for a commit's.
+// maxMetadata bounds a commit's metadata, in bytes. It is below Kafka's default limit.
 const maxMetadata = 4000
 
-// run is the offsets from one up to, and without, another.
-type run struct{ from, to int64 }
+// offsetRange is the half-open range of offsets [from, to).
+type offsetRange struct{ from, to int64 }
 
-// progress is a partition's commit: its oldest record that is not settled, and those above it that are.
-// Without those, one job that waits for a retry would have all after it run again by the next owner.
+// progress is what a receiver commits for a partition: the oldest unacknowledged offset, and the
+// ranges above it that are acknowledged. Without the ranges, one job that waits for a retry would
+// make the partition's next owner repeat every job after it.
 type progress struct {
+	// floor is the offset of the oldest unacknowledged record.
 	floor int64
-	// metadata is their count, and then the lengths of open and settled runs in turn, as far as they fit.
+	// metadata is a stored format. It has the number of acknowledged records above the floor, and
+	// then the lengths of the unacknowledged and acknowledged ranges in turn, as many as fit.
 	metadata string
 }
 
-func newProgress(floor int64, settled []run) progress {
+// newProgress encodes a floor and the acknowledged ranges above it, which must be in order.
+func newProgress(floor int64, acked []offsetRange) progress {
 	var lengths []byte
 	count := int64(0)
 	at := floor
-	for _, r := range settled {
+	for _, r := range acked {
 		count += r.to - r.from
 		if len(lengths) < maxMetadata-64 {
-			lengths = strconv.AppendInt(
-				append(strconv.AppendInt(append(lengths, ' '), r.from-at, 10), ' '),
-				r.to-r.from,
-				10,
-			)
+			lengths = append(lengths, ' ')
+			lengths = strconv.AppendInt(lengths, r.from-at, 10)
+			lengths = append(lengths, ' ')
+			lengths = strconv.AppendInt(lengths, r.to-r.from, 10)
 			at = r.to
 		}
 	}
 	return progress{floor, strconv.FormatInt(count, 10) + string(lengths)}
 }
 
-// read gives nothing for another program's commit.
-func (p progress) read() (count int64, settled []run) {
+// decode returns the number of acknowledged records above the floor, and their ranges. It returns
+// nothing for metadata in another format, such as another program's.
+func (p progress) decode() (count int64, acked []offsetRange) {
 	var numbers []int64
 	for word := range strings.FieldsSeq(p.metadata) {
 		n, err := strconv.ParseUint(word, 10, 52)
@@ -55,29 +59,33 @@ func (p progress) read() (count int64, settled []run) {
 	}
 	at := p.floor
 	for pair := range slices.Chunk(numbers[1:], 2) {
-		settled = append(settled, run{at + pair[0], at + pair[0] + pair[1]})
+		acked = append(acked, offsetRange{at + pair[0], at + pair[0] + pair[1]})
 		at += pair[0] + pair[1]
 	}
-	return numbers[0], settled
+	return numbers[0], acked
 }
 
-func isIn(runs []run, offset int64) bool {
-	i, _ := slices.BinarySearchFunc(runs, offset, func(r run, offset int64) int { return cmp.Compare(r.to, offset+1) })
-	return i < len(runs) && runs[i].from <= offset
+// isIn reports whether one of the sorted ranges contains the offset.
+func isIn(ranges []offsetRange, offset int64) bool {
+	byEnd := func(r offsetRange, offset int64) int { return cmp.Compare(r.to, offset+1) }
+	i, _ := slices.BinarySearchFunc(ranges, offset, byEnd)
+	return i < len(ranges) && ranges[i].from <= offset
 }
 
+// progress returns the partition's current progress, including what earlier owners acknowledged
+// beyond the records read so far.
 func (p *partition) progress() progress {
-	edges := append(slices.Sorted(maps.Keys(p.open)), p.next)
-	var settled []run
+	edges := append(slices.Sorted(maps.Keys(p.inFlight)), p.next)
+	var acked []offsetRange
 	for i, open := range edges[:len(edges)-1] {
 		if open+1 < edges[i+1] {
-			settled = append(settled, run{open + 1, edges[i+1]})
+			acked = append(acked, offsetRange{open + 1, edges[i+1]})
 		}
 	}
 	for _, r := range p.inherited {
 		if r.to > p.next {
-			settled = append(settled, run{max(r.from, p.next), r.to})
+			acked = append(acked, offsetRange{max(r.from, p.next), r.to})
 		}
 	}
-	return newProgress(edges[0], settled)
+	return newProgress(edges[0], acked)
 }

@@ -11,8 +11,8 @@ func TestNoOwnerSkipsWhatIsNotSettled(t *testing.T) {
 		random, size := rand.New(rand.NewPCG(seed, 0)), []int64{50, 8000}[seed%10/9]
 		isSettled, commit := map[int64]bool{}, progress{}
 		for range 6 {
-			p := &partition{open: map[int64]*delivery{}}
-			_, p.inherited = commit.read()
+			p := &partition{inFlight: map[int64]*delivery{}}
+			_, p.inherited = commit.decode()
 			for offset, end := commit.floor, random.Int64N(size); offset < end; offset++ {
 				p.next = offset + 1
 				if isIn(p.inherited, offset) {
@@ -23,13 +23,13 @@ func TestNoOwnerSkipsWhatIsNotSettled(t *testing.T) {
 				}
 				isSettled[offset] = isSettled[offset] || random.IntN(2) == 0
 				if !isSettled[offset] {
-					p.open[offset] = nil
+					p.inFlight[offset] = nil
 				}
 			}
 			if p.next > 0 {
 				commit = p.progress()
 			}
-			_, settled := commit.read()
+			_, settled := commit.decode()
 			for offset := range size {
 				if (offset < commit.floor || isIn(settled, offset)) && !isSettled[offset] || len(commit.metadata) > maxMetadata {
 					t.Fatalf("seed %d: %d is lost by %v", seed, offset, commit)
@@ -37,7 +37,7 @@ func TestNoOwnerSkipsWhatIsNotSettled(t *testing.T) {
 			}
 		}
 	}
-	if got := newProgress(10, []run{{12, 15}, {20, 21}}).metadata; got != "4 2 3 5 1" {
+	if got := newProgress(10, []offsetRange{{12, 15}, {20, 21}}).metadata; got != "4 2 3 5 1" {
 		t.Errorf("the stored form has changed to %q", got)
 	}
 }

@@ -15,27 +15,33 @@ import (
 	"github.com/weirhq/weir/internal/queue/broker"
 )
 
+// queue implements broker.Queue.
 type queue struct {
 	*Broker
 	prefix string
-	link   atomic.Pointer[link]
-	spans  atomic.Pointer[map[int32]span]
+	link   atomic.Pointer[connection]
+	// spans has the state of each partition at the last call of Backlog.
+	spans atomic.Pointer[map[int32]span]
 }
 
-// span is the part of a partition from its oldest unsettled record to its end.
+// span is the part of a partition from its oldest unacknowledged record to its end, with the
+// acknowledged ranges in between.
 type span struct {
 	floor, end int64
-	settled    []run
+	acked      []offsetRange
 }
 
+// jobsTopic returns the name of the topic that holds the FIFO queue.
 func (q *queue) line() string { return q.prefix + "-jobs" }
 
+// group returns the name of the receivers' consumer group.
 func (q *queue) group() string { return q.prefix + "-workers" }
 
+// topic returns the name of a table's topic.
 func (q *queue) topic(name broker.TableName) string { return q.prefix + "-" + name.String() }
 
-func (q *queue) Prepare(ctx context.Context, lives broker.Lives) error {
-	// A new client has no stale idea of which topics exist.
+func (q *queue) Prepare(ctx context.Context, retentions broker.Lives) error {
+	// A new client is used because an old one may have outdated metadata on which topics exist.
 	client, err := q.newClient()
 	if err != nil {
 		return err
@@ -43,13 +49,14 @@ func (q *queue) Prepare(ctx context.Context, lives broker.Lives) error {
 	defer client.Close()
 	admin := kadm.NewClient(client)
 	topics := []string{q.line()}
-	// No job is dropped for its age. Receivers delete what they have settled.
+	// The jobs' topic has no retention time, so that no job is dropped for its age. Receivers
+	// delete the records that they have acknowledged.
 	if err := q.prepareTopic(ctx, admin, q.line(), q.partitions, 0); err != nil {
 		return fmt.Errorf("prepare the topic %s: %w", q.line(), err)
 	}
 	for name := range broker.Tables {
 		topics = append(topics, q.topic(name))
-		if err := q.prepareTopic(ctx, admin, q.topic(name), 1, lives[name]); err != nil {
+		if err := q.prepareTopic(ctx, admin, q.topic(name), 1, retentions[name]); err != nil {
 			return fmt.Errorf("prepare the topic %s: %w", q.topic(name), err)
 		}
 	}
@@ -62,27 +69,30 @@ func (q *queue) Prepare(ctx context.Context, lives broker.Lives) error {
 	for _, topic := range topics {
 		identity += details[topic].ID.String()
 	}
-	return q.connect(identity, lives)
+	return q.connect(identity, retentions)
 }
 
-func (q *queue) connect(identity string, lives broker.Lives) error {
+// connect keeps the current connection if it is still valid for the topics with this identity, and
+// otherwise replaces it.
+func (q *queue) connect(identity string, retentions broker.Lives) error {
 	if old := q.link.Load(); old != nil && old.identity == identity && !old.isOutdated.Load() {
 		for name := range broker.Tables {
-			old.indexes[q.topic(name)].setLife(lives[name])
+			old.indexes[q.topic(name)].setTTL(retentions[name])
 		}
 		return nil
 	}
-	l, err := q.newLink(identity, lives)
+	conn, err := q.newConnection(identity, retentions)
 	if err != nil {
 		return err
 	}
-	if old := q.link.Swap(l); old != nil {
+	if old := q.link.Swap(conn); old != nil {
 		old.close()
 	}
 	return nil
 }
 
-// Backlog asks for the ends last, so that none is below its floor.
+// Backlog implements broker.Queue. It asks for the end offsets last, so that no partition's end is
+// below its floor.
 func (q *queue) Backlog(ctx context.Context) (backlog broker.Backlog, err error) {
 	if q.link.Load().isOutdated.Load() {
 		return backlog, errLostTail
@@ -106,11 +116,11 @@ func (q *queue) Backlog(ctx context.Context) (backlog broker.Backlog, err error)
 	spans := map[int32]span{}
 	for partition, end := range ends[q.line()] {
 		commit := commits[q.line()][partition]
-		settledAbove, settled := progress{commit.At, commit.Metadata}.read()
-		s := span{max(commit.At, starts[q.line()][partition].Offset), end.Offset, settled}
+		ackedAbove, acked := progress{commit.At, commit.Metadata}.decode()
+		s := span{max(commit.At, starts[q.line()][partition].Offset), end.Offset, acked}
 		spans[partition] = s
-		backlog.Depth = backlog.Depth + max(s.end-s.floor-settledAbove, 0)
-		backlog.Appended = backlog.Appended + s.end
+		backlog.Depth += max(s.end-s.floor-ackedAbove, 0)
+		backlog.Appended += s.end
 	}
 	q.spans.Store(&spans)
 	return backlog, nil
@@ -139,9 +149,10 @@ func (q *queue) Append(ctx context.Context, data []byte) (broker.Position, error
 	return broker.Position{Partition: record.Partition, Offset: record.Offset}, nil
 }
 
+// Holds implements broker.Queue from what Backlog last saw, without I/O.
 func (q *queue) Holds(_ context.Context, at broker.Position) (bool, error) {
 	s := (*q.spans.Load())[at.Partition]
-	return at.Offset >= s.floor && !isIn(s.settled, at.Offset), nil
+	return at.Offset >= s.floor && !isIn(s.acked, at.Offset), nil
 }
 
 func (q *queue) Read(ctx context.Context, at broker.Position) ([]byte, error) {
@@ -152,7 +163,8 @@ func (q *queue) Read(ctx context.Context, at broker.Position) ([]byte, error) {
 	if !errors.Is(err, kerr.OffsetOutOfRange) && !errors.Is(err, errNoRecord) {
 		return nil, err
 	}
-	// A new leader may show no record for a moment, and then refuses this question.
+	// A new leader may briefly return no record that does exist. It then also refuses to list its
+	// end offsets, so such a moment is not mistaken for a lost record.
 	ends, failed := q.link.Load().admin.ListEndOffsets(ctx, q.line())
 	failed = cmp.Or(failed, ends.Error())
 	switch {
@@ -173,7 +185,7 @@ func (q *queue) Sync(context.Context, ...broker.TableName) error { return nil }
 func (q *queue) IsShared() bool { return true }
 
 func (q *queue) Close() {
-	if l := q.link.Load(); l != nil {
-		l.close()
+	if conn := q.link.Load(); conn != nil {
+		conn.close()
 	}
 }

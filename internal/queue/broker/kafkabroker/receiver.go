@@ -16,39 +16,51 @@ import (
 
 const (
 	pollTime = 100 * time.Millisecond
-	// maxTakenBytes bounds the records that wait in memory for a retry, since Kafka cannot take one back.
-	maxTakenBytes = 64 << 20
+	// maxInFlightBytes bounds the size of a receiver's unacknowledged records. Records that wait
+	// for a retry stay in memory, since they cannot be handed back to Kafka.
+	maxInFlightBytes = 64 << 20
 )
 
-// receiver is a member of the group. It commits, for each partition, the offset of the oldest record that is not settled.
+// receiver implements broker.Receiver as a member of the queue's consumer group. For each partition
+// that it owns, it commits the offset of the oldest unacknowledged record.
 type receiver struct {
 	*queue
 	client *kgo.Client
-	// identity is that of the topics that it began with. Its client never follows one that is made anew.
+	// identity identifies the topics that the receiver started with. Its client never follows a
+	// topic that has been recreated.
 	identity string
-	// stop ends the commits, and abandon whatever the client is doing.
-	stop, abandon context.CancelFunc
-	committing    sync.WaitGroup
-	// commitOrder keeps an older commit from landing after a newer one.
+	// stop ends the loop that commits.
+	stop context.CancelFunc
+	// abandon cancels whatever the client is doing.
+	abandon    context.CancelFunc
+	committing sync.WaitGroup
+	// commitOrder is held during a commit, so that an older commit cannot arrive after a newer one.
 	commitOrder sync.Mutex
 
-	mu     sync.Mutex
-	owned  map[int32]*partition
-	due    []*delivery
+	mu    sync.Mutex
+	owned map[int32]*partition
+	// due has the deliveries whose retry delay has passed.
+	due []*delivery
+	// failed is an error from the background, which the next Receive returns.
 	failed error
 }
 
+// partition is the state of a partition that a receiver owns. The receiver's mutex guards it.
 type partition struct {
-	open      map[int64]*delivery
-	openBytes int
-	next      int64
-	// inherited has what earlier owners have settled above the floor.
-	inherited []run
-	// epoch is that of the newest leader whose records any owner has read. With it, Kafka can tell that a log has lost its tail.
+	// inFlight has the unacknowledged deliveries, by offset.
+	inFlight      map[int64]*delivery
+	inFlightBytes int
+	// next is the offset after the last record that was read.
+	next int64
+	// inherited has the ranges above the floor that earlier owners have acknowledged.
+	inherited []offsetRange
+	// epoch is the newest leader epoch among the records that any owner has read. It is committed
+	// so that Kafka can detect a log that has lost its tail.
 	epoch int32
-	// committed is the last that Kafka took, and trimmed the floor below which records are deleted.
+	// committed is the last commit that Kafka accepted.
 	committed progress
-	trimmed   int64
+	// trimmed is the offset below which the records have been deleted.
+	trimmed int64
 }
 
 func (q *queue) NewReceiver() (_ broker.Receiver, err error) {
@@ -56,9 +68,7 @@ func (q *queue) NewReceiver() (_ broker.Receiver, err error) {
 	var life context.Context
 	life, r.abandon = context.WithCancel(context.Background())
 	r.client, err = q.newClient(
-		kgo.WithContext(
-			life,
-		),
+		kgo.WithContext(life),
 		kgo.ConsumerGroup(q.group()),
 		kgo.ConsumeTopics(q.line()),
 		kgo.ConsumeResetOffset(kgo.NewOffset().AtStart()),
@@ -70,11 +80,11 @@ func (q *queue) NewReceiver() (_ broker.Receiver, err error) {
 		kgo.OnPartitionsAssigned(r.inherit),
 		kgo.OnPartitionsRevoked(func(ctx context.Context, client *kgo.Client, gone map[string][]int32) {
 			r.commit(ctx, client)
-			r.lose(gone[q.line()])
+			r.dropPartitions(gone[q.line()])
 		}),
-		kgo.OnPartitionsLost(
-			func(_ context.Context, _ *kgo.Client, gone map[string][]int32) { r.lose(gone[q.line()]) },
-		),
+		kgo.OnPartitionsLost(func(_ context.Context, _ *kgo.Client, gone map[string][]int32) {
+			r.dropPartitions(gone[q.line()])
+		}),
 	)
 	if err != nil {
 		r.abandon()
@@ -82,33 +92,38 @@ func (q *queue) NewReceiver() (_ broker.Receiver, err error) {
 	}
 	var ctx context.Context
 	ctx, r.stop = context.WithCancel(context.Background())
-	r.committing.Go(func() { r.keepCommitting(ctx) })
+	r.committing.Go(func() { r.commitLoop(ctx) })
 	return r, nil
 }
 
+// inherit reads what earlier owners have committed for the newly assigned partitions.
 func (r *receiver) inherit(ctx context.Context, client *kgo.Client, assigned map[string][]int32) {
 	ctx, cancel := context.WithTimeout(ctx, commitTimeout)
 	defer cancel()
-	commits, _ := kadm.NewClient(client).FetchOffsets(ctx, r.group()) // without them, more is delivered again
+	// If the commits cannot be read, the only harm is that more records are delivered again.
+	commits, _ := kadm.NewClient(client).FetchOffsets(ctx, r.group())
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	for _, number := range assigned[r.line()] {
 		if commit, ok := commits[r.line()][number]; ok {
 			p := r.partition(number)
-			_, p.inherited = progress{commit.At, commit.Metadata}.read()
+			_, p.inherited = progress{commit.At, commit.Metadata}.decode()
 			p.epoch = commit.LeaderEpoch
 		}
 	}
 }
 
+// partition returns a partition's state, which it creates if necessary. The caller must hold r.mu.
 func (r *receiver) partition(number int32) *partition {
 	if r.owned[number] == nil {
-		r.owned[number] = &partition{open: map[int64]*delivery{}, epoch: -1}
+		r.owned[number] = &partition{inFlight: map[int64]*delivery{}, epoch: -1}
 	}
 	return r.owned[number]
 }
 
-func (r *receiver) lose(partitions []int32) {
+// dropPartitions forgets partitions that the receiver no longer owns, and marks their deliveries as
+// lost.
+func (r *receiver) dropPartitions(partitions []int32) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	for _, number := range partitions {
@@ -119,21 +134,24 @@ func (r *receiver) lose(partitions []int32) {
 	}
 }
 
+// forgetFrom marks the deliveries at or above the offset as lost, and cancels their retries.
 func (p *partition) forgetFrom(offset int64) {
-	for at, d := range p.open {
+	for at, d := range p.inFlight {
 		if at >= offset {
 			d.isLost = true
 			if d.timer != nil {
 				d.timer.Stop()
 			}
-			p.openBytes -= len(d.data)
-			delete(p.open, at)
+			p.inFlightBytes -= len(d.data)
+			delete(p.inFlight, at)
 		}
 	}
 }
 
-// reach reports whether the record is still to be settled. After a log has lost its tail, a new record may have a settled one's offset.
-func (p *partition) reach(record *kgo.Record) (isOpen bool) {
+// advanceTo notes that a record has been read, and reports whether it must be delivered. It
+// discards the inherited ranges under a new leader, because after a log has lost its tail, a new
+// record may have the offset of an acknowledged one.
+func (p *partition) advanceTo(record *kgo.Record) (mustDeliver bool) {
 	if record.Offset < p.next {
 		p.forgetFrom(record.Offset)
 	}
@@ -145,6 +163,7 @@ func (p *partition) reach(record *kgo.Record) (isOpen bool) {
 	return !isIn(p.inherited, record.Offset)
 }
 
+// isStale reports whether the queue's topics have been recreated since the receiver started.
 func (r *receiver) isStale() bool { return r.link.Load().identity != r.identity }
 
 func (r *receiver) HoldsAShare() bool { return true }
@@ -159,7 +178,7 @@ func (r *receiver) Receive(ctx context.Context, most int, take func(broker.Deliv
 	case hasRoom:
 		deliveries, err = r.poll(ctx, most)
 	default:
-		_ = sleep.For(ctx, pollTime) // the caller sees its own context end
+		_ = sleep.For(ctx, pollTime) // the caller checks its own context
 	}
 	for _, d := range deliveries {
 		take(d)
@@ -167,20 +186,26 @@ func (r *receiver) Receive(ctx context.Context, most int, take func(broker.Deliv
 	return err
 }
 
+// takeDue removes and returns up to most deliveries that are due for a retry, and any error from
+// the background. hasRoom reports whether the receiver may fetch more records.
 func (r *receiver) takeDue(most int) (due []*delivery, hasRoom bool, err error) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	count := 0
 	size := 0
 	for _, p := range r.owned {
-		count = count + len(p.open)
-		size = size + p.openBytes
+		count += len(p.inFlight)
+		size += p.inFlightBytes
 	}
 	most = min(most, len(r.due))
-	due, r.due, err, r.failed = r.due[:most:most], r.due[most:], r.failed, nil
-	return due, count < broker.MaxTaken && size < maxTakenBytes, err
+	due = r.due[:most:most]
+	r.due = r.due[most:]
+	err = r.failed
+	r.failed = nil
+	return due, count < broker.MaxTaken && size < maxInFlightBytes, err
 }
 
+// poll waits up to pollTime for new records, and returns up to most of them as deliveries.
 func (r *receiver) poll(ctx context.Context, most int) (deliveries []*delivery, err error) {
 	ctx, cancel := context.WithTimeout(ctx, pollTime)
 	defer cancel()
@@ -188,42 +213,44 @@ func (r *receiver) poll(ctx context.Context, most int) (deliveries []*delivery, 
 	defer r.client.AllowRebalance()
 	fetches.EachError(func(_ string, _ int32, failure error) {
 		if !errors.Is(failure, ctx.Err()) {
-			err = r.link.Load().note(failure)
+			err = r.link.Load().checkError(failure)
 		}
 	})
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	for record := range fetches.RecordsAll() {
 		p := r.partition(record.Partition)
-		if !p.reach(record) {
+		if !p.advanceTo(record) {
 			continue
 		}
-		// A copy does not keep the whole fetch in memory.
+		// The value is copied, so that it does not keep the whole fetch in memory.
 		d := &delivery{
 			receiver:  r,
 			partition: p,
 			at:        broker.Position{Partition: record.Partition, Offset: record.Offset},
 			data:      bytes.Clone(record.Value),
 		}
-		p.open[record.Offset] = d
-		p.openBytes = p.openBytes + len(d.data)
+		p.inFlight[record.Offset] = d
+		p.inFlightBytes += len(d.data)
 		deliveries = append(deliveries, d)
 	}
 	return deliveries, err
 }
 
-// Close commits as it leaves the group, unless Kafka does not answer.
+// Close commits the receiver's progress and leaves the group. It gives up on both if Kafka does not
+// respond in time.
 func (r *receiver) Close() {
 	r.stop()
 	r.committing.Wait()
 	ctx, cancel := context.WithTimeout(context.Background(), commitTimeout)
 	defer cancel()
 	r.commit(ctx, r.client)
-	_ = r.client.LeaveGroupContext(ctx) // it is dropped from the group in any case
+	_ = r.client.LeaveGroupContext(ctx) // otherwise Kafka drops the member when its session expires
 	r.abandon()
 	r.client.Close()
 }
 
+// delivery implements broker.Delivery. The receiver's mutex guards timer and isLost.
 type delivery struct {
 	receiver  *receiver
 	partition *partition
@@ -249,8 +276,8 @@ func (d *delivery) Ack() {
 	d.receiver.mu.Lock()
 	defer d.receiver.mu.Unlock()
 	if !d.isLost {
-		delete(d.partition.open, d.at.Offset)
-		d.partition.openBytes -= len(d.data)
+		delete(d.partition.inFlight, d.at.Offset)
+		d.partition.inFlightBytes -= len(d.data)
 	}
 }
 

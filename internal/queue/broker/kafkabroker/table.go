@@ -12,8 +12,9 @@ import (
 	"github.com/weirhq/weir/internal/queue/broker"
 )
 
+// table implements broker.Table on a topic of one partition.
 type table struct {
-	*link
+	*connection
 	topic string
 }
 
@@ -24,6 +25,8 @@ func (t table) Get(ctx context.Context, key string) (broker.Entry, error) {
 	return t.fetch(ctx, key, t.indexes[t.topic].find(key))
 }
 
+// fetch reads the record that holds the key's value at a revision. If that record has another key,
+// the topic has lost records, and fetch marks the connection as outdated.
 func (t table) fetch(ctx context.Context, key string, revision int64) (broker.Entry, error) {
 	if revision == 0 {
 		return broker.Entry{}, nil
@@ -31,7 +34,7 @@ func (t table) fetch(ctx context.Context, key string, revision int64) (broker.En
 	records, err := t.read(ctx, t.topic, 0, revision-1, 1)
 	switch {
 	case errors.Is(err, kerr.OffsetOutOfRange):
-		return broker.Entry{}, nil // it has just expired
+		return broker.Entry{}, nil // the record has just expired
 	case err != nil:
 		return broker.Entry{}, err
 	case string(records[0].Key) != key:
@@ -56,14 +59,14 @@ func (t table) Claim(ctx context.Context, key string, value []byte) ([]byte, err
 		if err := t.produce(ctx, claim); err != nil {
 			return nil, err
 		}
-		if err := t.reach(ctx, t.topic, claim.Offset+1); err != nil {
+		if err := t.waitForOffset(ctx, t.topic, claim.Offset+1); err != nil {
 			return nil, err
 		}
 		winner := t.indexes[t.topic].find(key)
 		if winner == claim.Offset+1 {
 			return value, nil
 		}
-		// The other value may have just expired.
+		// Another claim has won. If its value has just expired, the loop claims the key again.
 		if other, err := t.fetch(ctx, key, winner); err != nil || other.Revision != 0 {
 			return other.Value, err
 		}
@@ -71,21 +74,16 @@ func (t table) Claim(ctx context.Context, key string, value []byte) ([]byte, err
 }
 
 func (t table) Delete(ctx context.Context, key string, revision int64) error {
-	return t.produce(
-		ctx,
-		&kgo.Record{
-			Topic:   t.topic,
-			Key:     []byte(key),
-			Headers: []kgo.RecordHeader{{Key: deleteHeader, Value: strconv.AppendInt(nil, revision, 10)}},
-		},
-	)
+	header := kgo.RecordHeader{Key: deleteHeader, Value: strconv.AppendInt(nil, revision, 10)}
+	return t.produce(ctx, &kgo.Record{Topic: t.topic, Key: []byte(key), Headers: []kgo.RecordHeader{header}})
 }
 
 func (t table) Scan(ctx context.Context, after int64, most int) (entries []broker.Entry, err error) {
 	if err := t.catchUp(ctx, t.topic); err != nil {
 		return nil, err
 	}
-	for wanted := t.indexes[t.topic].after(after, most); len(wanted) > 0; {
+	wanted := t.indexes[t.topic].after(after, most)
+	for len(wanted) > 0 {
 		records, err := t.read(ctx, t.topic, 0, wanted[0]-1, 256<<10)
 		if err != nil {
 			return nil, err

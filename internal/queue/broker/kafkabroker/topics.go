@@ -15,19 +15,19 @@ import (
 	"github.com/weirhq/weir/internal/queue/broker"
 )
 
-// prepareTopic makes it if it is missing, and holds it to the settings without which Kafka
-// would drop what is still needed. A life of zero is for good.
+// prepareTopic creates the topic if it is missing. Otherwise it corrects the settings that could
+// make Kafka drop records that are still needed. A retention of zero means forever.
 func (b *Broker) prepareTopic(
 	ctx context.Context,
 	admin *kadm.Client,
 	topic string,
 	partitions int,
-	life time.Duration,
+	retention time.Duration,
 ) error {
 	needed := map[string]*string{
 		"cleanup.policy":  new("delete"),
 		"retention.bytes": new("-1"),
-		"retention.ms":    new(strconv.FormatInt(cmp.Or(life.Milliseconds(), -1), 10)),
+		"retention.ms":    new(strconv.FormatInt(cmp.Or(retention.Milliseconds(), -1), 10)),
 	}
 	described, err := admin.DescribeTopicConfigs(ctx, topic)
 	if err != nil {
@@ -43,10 +43,8 @@ func (b *Broker) prepareTopic(
 	}
 	var changes []kadm.AlterConfig
 	for name, value := range needed {
-		if !slices.ContainsFunc(
-			has.Configs,
-			func(c kadm.Config) bool { return c.Key == name && c.MaybeValue() == *value },
-		) {
+		matches := func(c kadm.Config) bool { return c.Key == name && c.MaybeValue() == *value }
+		if !slices.ContainsFunc(has.Configs, matches) {
 			changes = append(changes, kadm.AlterConfig{Name: name, Value: value})
 		}
 	}
@@ -61,6 +59,7 @@ func (b *Broker) prepareTopic(
 	return cmp.Or(err, result.Err)
 }
 
+// createTopic creates a topic with the given settings, and adds those that make its writes durable.
 func (b *Broker) createTopic(
 	ctx context.Context,
 	admin *kadm.Client,
@@ -72,13 +71,14 @@ func (b *Broker) createTopic(
 	if err != nil {
 		return err
 	}
-	// Kafka lists only those that are up, and a topic keeps its number of copies for good.
+	// The hosts in the URL count too, because Kafka lists only the brokers that are up, and a topic
+	// keeps its replication factor forever.
 	replicas := cmp.Or(b.replicas, min(max(len(brokers), b.hosts), 3))
 	settings["min.insync.replicas"] = new(strconv.Itoa((replicas + 1) / 2))
 	settings["unclean.leader.election.enable"] = new("false")
 	// By default Kafka acknowledges a write that it has not synced.
 	settings["flush.messages"] = new("1")
-	// Kafka drops only whole segments, and by default begins one a week.
+	// Kafka deletes only whole segments, and by default starts a new segment only once a week.
 	settings["segment.ms"] = new(strconv.FormatInt(time.Hour.Milliseconds(), 10))
 	_, err = admin.CreateTopic(ctx, int32(partitions), int16(replicas), settings, topic)
 	if err != nil && !errors.Is(err, kerr.TopicAlreadyExists) {
@@ -87,9 +87,9 @@ func (b *Broker) createTopic(
 	return nil
 }
 
-// List implements broker.Broker.
+// List returns the stored queues whose names begin with start, as broker.Broker describes.
 func (b *Broker) List(ctx context.Context, start string) (map[string]broker.Lives, error) {
-	// A new client has no stale idea of which topics exist.
+	// A new client is used because an old one may have outdated metadata on which topics exist.
 	client, err := b.newClient()
 	if err != nil {
 		return nil, err
@@ -106,19 +106,19 @@ func (b *Broker) List(ctx context.Context, start string) (map[string]broker.Live
 	}
 	queues := map[string]broker.Lives{}
 	for _, name := range b.catalog.Queues(b.namespace, start, topics) {
-		var lives broker.Lives
+		var retentions broker.Lives
 		for table := range broker.Tables {
-			lives[table], err = retentionOf(ctx, admin, broker.Prefix(b.namespace, name)+"-"+table.String())
+			retentions[table], err = retentionOf(ctx, admin, broker.Prefix(b.namespace, name)+"-"+table.String())
 			if err != nil {
 				return nil, fmt.Errorf("read the settings of %s: %w", name, err)
 			}
 		}
-		queues[name] = lives
+		queues[name] = retentions
 	}
 	return queues, nil
 }
 
-// retentionOf returns zero for a topic that keeps its records for good.
+// retentionOf returns a topic's retention, or zero if the topic keeps its records forever.
 func retentionOf(ctx context.Context, admin *kadm.Client, topic string) (time.Duration, error) {
 	described, err := admin.DescribeTopicConfigs(ctx, topic)
 	if err != nil {

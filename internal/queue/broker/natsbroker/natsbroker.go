@@ -1,5 +1,8 @@
-// Package natsbroker keeps queues in NATS JetStream: a work queue stream for the
-// line, and a stream with a subject for each key for each table.
+// Package natsbroker stores queues in NATS JetStream. A queue's FIFO queue is a work-queue stream
+// with one durable consumer. Each of its tables is a stream with one subject for each key.
+//
+// natsbroker.go connects and lists queues, queue.go creates the streams and implements the FIFO
+// queue, receiver.go consumes it, and table.go implements the tables.
 package natsbroker
 
 import (
@@ -17,19 +20,21 @@ import (
 	"github.com/weirhq/weir/internal/queue/broker"
 )
 
-// Broker is a broker.Broker.
+// Broker implements broker.Broker on one connection to NATS. It reconnects by itself, and is safe
+// for concurrent use.
 type Broker struct {
 	conn      *nats.Conn
 	js        jetstream.JetStream
 	namespace string
 	replicas  int
 	catalog   broker.Catalog
-	// lost is why the connection last ended, or could not be made.
+	// lost is the reason why the connection last ended or could not be made.
 	lost atomic.Pointer[error]
 }
 
-// Open fails if the URL is wrong, or a server refuses the account or is not trusted.
-// It succeeds if none answers, and connects when it can.
+// Open parses the URL, and blocks for one attempt to connect. It returns an error if the URL is
+// invalid, or a server rejects the credentials or has an untrusted certificate. If no server
+// responds, Open succeeds and connects in the background.
 func Open(url, namespace string) (*Broker, error) {
 	a, err := broker.ParseAddress(url, "nats", "4222", "creds")
 	if err != nil {
@@ -57,7 +62,9 @@ func Open(url, namespace string) (*Broker, error) {
 	return Connect(hosts, namespace, a.Replicas, options...)
 }
 
-// Connect takes 0 for three replicas in a cluster, and else one.
+// Connect returns a broker for a comma-separated list of hosts, and keeps trying to connect in the
+// background if they are down. replicas applies to new streams; 0 means three in a cluster, and
+// otherwise one.
 func Connect(hosts, namespace string, replicas int, options ...nats.Option) (b *Broker, err error) {
 	b = &Broker{namespace: namespace, replicas: replicas}
 	noteLoss := func(_ *nats.Conn, err error) {
@@ -71,13 +78,12 @@ func Connect(hosts, namespace string, replicas int, options ...nats.Option) (b *
 		nats.RetryOnFailedConnect(true),
 		nats.MaxReconnects(-1),
 		nats.IgnoreAuthErrorAbort(),
-		nats.ReconnectWait(
-			250*time.Millisecond,
-		),
+		nats.ReconnectWait(250*time.Millisecond),
 		nats.PingInterval(2*time.Second),
 		nats.MaxPingsOutstanding(3),
 		nats.FlusherTimeout(5*time.Second),
-		// What was refused during an outage must not be sent after it.
+		// Nothing is buffered while disconnected: a write that failed during an outage must not be
+		// sent after it.
 		nats.ReconnectBufSize(-1),
 		nats.DisconnectErrHandler(noteLoss),
 		nats.ReconnectErrHandler(noteLoss),
@@ -90,6 +96,7 @@ func Connect(hosts, namespace string, replicas int, options ...nats.Option) (b *
 	return b, err
 }
 
+// checkConnection returns an error, with the last known cause, if NATS is not connected.
 func (b *Broker) checkConnection() error {
 	if b.conn.IsConnected() {
 		return nil
@@ -100,7 +107,7 @@ func (b *Broker) checkConnection() error {
 	return errors.New("there is no connection to NATS")
 }
 
-// Queue implements broker.Broker.
+// Queue returns a handle on the named queue. It does no I/O.
 func (b *Broker) Queue(name string) broker.Queue {
 	q := &queue{Broker: b, prefix: broker.Prefix(b.namespace, name)}
 	for name := range broker.Tables {
@@ -112,11 +119,11 @@ func (b *Broker) Queue(name string) broker.Queue {
 			},
 		}
 	}
-	q.line = stream{js: b.js, name: q.prefix + "-jobs", subject: q.prefix + ".jobs"}
+	q.jobs = stream{js: b.js, name: q.prefix + "-jobs", subject: q.prefix + ".jobs"}
 	return q
 }
 
-// List implements broker.Broker.
+// List returns the stored queues whose names begin with start, as broker.Broker describes.
 func (b *Broker) List(ctx context.Context, start string) (map[string]broker.Lives, error) {
 	if err := b.checkConnection(); err != nil {
 		return nil, err
@@ -131,23 +138,23 @@ func (b *Broker) List(ctx context.Context, start string) (map[string]broker.Live
 	}
 	queues := map[string]broker.Lives{}
 	for _, name := range b.catalog.Queues(b.namespace, start, streams) {
-		var lives broker.Lives
+		var retentions broker.Lives
 		for table := range broker.Tables {
 			stream, err := b.js.Stream(ctx, broker.Prefix(b.namespace, name)+"-"+table.String())
 			if err != nil {
 				return nil, fmt.Errorf("read the settings of %s: %w", name, err)
 			}
-			lives[table] = stream.CachedInfo().Config.MaxAge
+			retentions[table] = stream.CachedInfo().Config.MaxAge
 		}
-		queues[name] = lives
+		queues[name] = retentions
 	}
 	return queues, nil
 }
 
-// Close sends the last acknowledgements first.
+// Close waits up to a second for the last acknowledgements to be sent, and closes the connection.
 func (b *Broker) Close() {
 	if b.conn.IsConnected() {
-		_ = b.conn.FlushTimeout(time.Second) // what is lost is delivered again
+		_ = b.conn.FlushTimeout(time.Second) // an entry whose acknowledgement is lost is delivered again
 	}
 	b.conn.Close()
 }

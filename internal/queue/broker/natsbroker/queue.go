@@ -14,7 +14,7 @@ import (
 	"github.com/weirhq/weir/internal/queue/broker"
 )
 
-// Codes of JetStream's errors.
+// These are codes of JetStream's API errors.
 const (
 	storeFailed  = 10077
 	accountFull  = 10002
@@ -22,6 +22,7 @@ const (
 	notClustered = 10074
 )
 
+// codeOf returns the code of a JetStream API error, or 0 for any other error.
 func codeOf(err error) jetstream.ErrorCode {
 	if refusal, ok := errors.AsType[*jetstream.APIError](err); ok {
 		return refusal.ErrorCode
@@ -29,16 +30,18 @@ func codeOf(err error) jetstream.ErrorCode {
 	return 0
 }
 
+// queue implements broker.Queue.
 type queue struct {
 	*Broker
 	prefix   string
-	line     stream
+	jobs     stream
 	tables   [broker.Tables]*table
 	consumer atomic.Pointer[jetstream.Consumer]
-	// delivered is the last sequence number that a receiver was known to have.
+	// delivered is the highest sequence number that had been delivered at the last call of Backlog.
 	delivered atomic.Int64
 }
 
+// stream is a JetStream stream. Its handle is set by prepare.
 type stream struct {
 	js            jetstream.JetStream
 	name, subject string
@@ -47,18 +50,21 @@ type stream struct {
 
 func (s *stream) get() jetstream.Stream { return *s.handle.Load() }
 
-// prepare changes only the life of a stream that exists, so that an operator's settings stand.
+// prepare creates the stream if it is missing. For an existing stream it updates only the retention
+// and direct reads, so that an operator's other settings are kept.
 func (s *stream) prepare(ctx context.Context, want jetstream.StreamConfig) error {
-	// A replica that answered by itself could be behind.
 	want.Name = s.name
 	want.Storage = jetstream.FileStorage
+	// Direct reads are allowed only without replication, since a replica could be behind the
+	// leader.
 	want.AllowDirect = want.Replicas == 1
 	handle, err := s.js.Stream(ctx, s.name)
 	if errors.Is(err, jetstream.ErrStreamNotFound) {
 		handle, err = s.js.CreateStream(ctx, want)
 	} else if err == nil {
 		has := handle.CachedInfo().Config
-		if direct := has.Replicas == 1; has.MaxAge != want.MaxAge || has.AllowDirect != direct {
+		direct := has.Replicas == 1
+		if has.MaxAge != want.MaxAge || has.AllowDirect != direct {
 			has.MaxAge = want.MaxAge
 			has.Duplicates = want.Duplicates
 			has.AllowDirect = direct
@@ -72,6 +78,7 @@ func (s *stream) prepare(ctx context.Context, want jetstream.StreamConfig) error
 	return nil
 }
 
+// state asks the server for the stream's state. It fails if a replicated stream has no leader.
 func (s *stream) state(ctx context.Context) (jetstream.StreamState, error) {
 	info, err := s.get().Info(ctx)
 	if err != nil {
@@ -84,42 +91,44 @@ func (s *stream) state(ctx context.Context) (jetstream.StreamState, error) {
 	return info.State, nil
 }
 
-func (q *queue) Prepare(ctx context.Context, lives broker.Lives) error {
+func (q *queue) Prepare(ctx context.Context, retentions broker.Lives) error {
 	if err := q.checkConnection(); err != nil {
 		return err
 	}
-	// A lone leaf node has a cluster's name too, so only a refusal tells.
-	err := q.prepareWith(ctx, lives, cmp.Or(q.replicas, 3))
+	// Three replicas are tried first, because only the server's refusal shows that it is not
+	// clustered: a lone leaf node has a cluster name too.
+	err := q.prepareWith(ctx, retentions, cmp.Or(q.replicas, 3))
 	if q.replicas == 0 && codeOf(err) == notClustered {
-		return q.prepareWith(ctx, lives, 1)
+		return q.prepareWith(ctx, retentions, 1)
 	}
 	return err
 }
 
-func (q *queue) prepareWith(ctx context.Context, lives broker.Lives, replicas int) error {
+// prepareWith prepares the queue's streams with the given number of replicas, and its consumer.
+func (q *queue) prepareWith(ctx context.Context, retentions broker.Lives, replicas int) error {
 	for name, t := range q.tables {
 		config := jetstream.StreamConfig{
 			Subjects:          []string{t.subject + "*"},
 			Replicas:          replicas,
 			MaxMsgsPerSubject: 1,
-			MaxAge:            lives[name],
+			MaxAge:            retentions[name],
 		}
 		if err := t.prepare(ctx, config); err != nil {
 			return err
 		}
 	}
-	line := jetstream.StreamConfig{
-		Subjects:  []string{q.line.subject},
+	jobs := jetstream.StreamConfig{
+		Subjects:  []string{q.jobs.subject},
 		Replicas:  replicas,
 		Retention: jetstream.WorkQueuePolicy,
 		Discard:   jetstream.DiscardNew,
 	}
-	if err := q.line.prepare(ctx, line); err != nil {
+	if err := q.jobs.prepare(ctx, jobs); err != nil {
 		return err
 	}
-	consumer, err := q.line.get().Consumer(ctx, "workers")
+	consumer, err := q.jobs.get().Consumer(ctx, "workers")
 	if errors.Is(err, jetstream.ErrConsumerNotFound) {
-		consumer, err = q.line.get().CreateConsumer(ctx, jetstream.ConsumerConfig{
+		consumer, err = q.jobs.get().CreateConsumer(ctx, jetstream.ConsumerConfig{
 			Durable:       "workers",
 			AckPolicy:     jetstream.AckExplicitPolicy,
 			AckWait:       ackWait,
@@ -128,7 +137,7 @@ func (q *queue) prepareWith(ctx context.Context, lives broker.Lives, replicas in
 		})
 	}
 	if err != nil {
-		return fmt.Errorf("prepare the consumer of %s: %w", q.line.name, err)
+		return fmt.Errorf("prepare the consumer of %s: %w", q.jobs.name, err)
 	}
 	q.consumer.Store(&consumer)
 	return nil
@@ -143,12 +152,12 @@ func (q *queue) Backlog(ctx context.Context) (broker.Backlog, error) {
 		return broker.Backlog{}, err
 	}
 	q.delivered.Store(int64(info.Delivered.Stream))
-	state, err := q.line.state(ctx)
+	state, err := q.jobs.state(ctx)
 	return broker.Backlog{Depth: int64(state.Msgs), Appended: int64(state.LastSeq)}, err
 }
 
 func (q *queue) Oldest(ctx context.Context) (time.Time, error) {
-	state, err := q.line.state(ctx)
+	state, err := q.jobs.state(ctx)
 	if err != nil || state.Msgs == 0 {
 		return time.Time{}, err
 	}
@@ -156,34 +165,35 @@ func (q *queue) Oldest(ctx context.Context) (time.Time, error) {
 }
 
 func (q *queue) Append(ctx context.Context, data []byte) (broker.Position, error) {
-	ack, err := q.js.Publish(ctx, q.line.subject, data)
-	// An operator may have given the stream a limit.
-	if code := codeOf(
-		err,
-	); code == accountFull || code == serverFull ||
-		code == storeFailed && strings.Contains(err.Error(), "maximum") {
+	ack, err := q.js.Publish(ctx, q.jobs.subject, data)
+	// The stream may be full because an operator has given it a limit.
+	code := codeOf(err)
+	isAtStreamLimit := code == storeFailed && strings.Contains(err.Error(), "maximum")
+	if code == accountFull || code == serverFull || isAtStreamLimit {
 		return broker.Position{}, fmt.Errorf("%w: %w", broker.ErrFull, err)
-	} else if err != nil {
+	}
+	if err != nil {
 		return broker.Position{}, err
 	}
 	return broker.Position{Offset: int64(ack.Sequence)}, nil
 }
 
-// Holds reads nothing ahead of the receivers, since that would bring the whole backlog into memory.
+// Holds implements broker.Queue. It does not read entries that have not been delivered yet, since
+// that would make the server load the whole backlog into memory.
 func (q *queue) Holds(ctx context.Context, at broker.Position) (bool, error) {
 	if at.Offset > q.delivered.Load() {
 		return true, nil
 	}
-	entry, err := entryOf(q.line.get().GetMsg(ctx, uint64(at.Offset)))
+	entry, err := entryOf(q.jobs.get().GetMsg(ctx, uint64(at.Offset)))
 	return entry.Value != nil, err
 }
 
 func (q *queue) Read(ctx context.Context, at broker.Position) ([]byte, error) {
-	entry, err := entryOf(q.line.get().GetMsg(ctx, uint64(at.Offset)))
+	entry, err := entryOf(q.jobs.get().GetMsg(ctx, uint64(at.Offset)))
 	if err != nil || entry.Value != nil {
 		return entry.Value, err
 	}
-	state, err := q.line.state(ctx)
+	state, err := q.jobs.state(ctx)
 	if err == nil && at.Offset > int64(state.LastSeq) {
 		err = broker.ErrPastEnd
 	}

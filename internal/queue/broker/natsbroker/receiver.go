@@ -12,34 +12,38 @@ import (
 )
 
 const (
-	// ackWait is how soon a dead receiver's deliveries go to another.
-	ackWait   = 6 * time.Second
-	pullTime  = 500 * time.Millisecond
-	beatEvery = time.Second
-	// pullSize is half of what a server lets wait for one client, before it closes the connection.
+	// ackWait is how soon the deliveries of a receiver that has died go to another.
+	ackWait        = 6 * time.Second
+	pullTime       = 500 * time.Millisecond
+	heartbeatEvery = time.Second
+	// pullSize bounds the bytes of one pull. It is half of what a server buffers for one client
+	// before it closes the connection.
 	pullSize = 32 << 20
 )
 
-// receiver sends all without waiting for an answer, since what is lost is delivered again.
+// receiver implements broker.Receiver. It sends acknowledgements and heartbeats without waiting for
+// a reply, since losing one only causes a redelivery.
 type receiver struct {
 	*queue
-	stop    context.CancelFunc
-	beating sync.WaitGroup
-	// largest is the size to expect of a message. It falls by half with each pull that has smaller ones.
+	stop       context.CancelFunc
+	heartbeats sync.WaitGroup
+	// largest is the expected size of the largest message. It falls by up to half with each pull
+	// that has only smaller messages.
 	largest int
 
 	mu sync.Mutex
-	// open says of each delivery whether it has seen a beat.
-	open map[*delivery]bool
+	// inFlight has the unacknowledged deliveries. The value is true if a heartbeat has already seen
+	// the delivery.
+	inFlight map[*delivery]bool
 }
 
 func (q *queue) NewReceiver() (broker.Receiver, error) {
-	r := &receiver{queue: q, largest: broker.MaxSize, open: map[*delivery]bool{}}
+	r := &receiver{queue: q, largest: broker.MaxSize, inFlight: map[*delivery]bool{}}
 	var ctx context.Context
 	ctx, r.stop = context.WithCancel(context.Background())
-	r.beating.Go(func() {
-		for sleep.For(ctx, beatEvery) == nil {
-			r.beat()
+	r.heartbeats.Go(func() {
+		for sleep.For(ctx, heartbeatEvery) == nil {
+			r.heartbeat()
 		}
 	})
 	return r, nil
@@ -47,21 +51,25 @@ func (q *queue) NewReceiver() (broker.Receiver, error) {
 
 func (r *receiver) HoldsAShare() bool { return false }
 
-// beat holds the lock, since a beat that followed a Retry would replace its delay.
-func (r *receiver) beat() {
+// heartbeat tells the server that deliveries older than one heartbeat are still in progress. It
+// holds the lock throughout, since a heartbeat sent after a Retry would replace that retry's delay.
+func (r *receiver) heartbeat() {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	for d, isOld := range r.open {
-		r.open[d] = true
+	for d, isOld := range r.inFlight {
+		r.inFlight[d] = true
 		if isOld {
 			_ = d.InProgress()
 		}
 	}
 }
 
-// Receive lets a pull run out, since what is on its way to an abandoned one would wait for ackWait.
+// Receive implements broker.Receiver. It ignores the context and lets the pull run out, since
+// messages on their way to an abandoned pull would not be redelivered until ackWait has passed.
 func (r *receiver) Receive(_ context.Context, most int, take func(broker.Delivery)) error {
-	batch, err := (*r.consumer.Load()).Fetch(min(most, pullSize/(r.largest+1)), jetstream.FetchMaxWait(pullTime))
+	limit := min(most, pullSize/(r.largest+1))
+	consumer := *r.consumer.Load()
+	batch, err := consumer.Fetch(limit, jetstream.FetchMaxWait(pullTime))
 	if err != nil {
 		return err
 	}
@@ -75,7 +83,7 @@ func (r *receiver) Receive(_ context.Context, most int, take func(broker.Deliver
 		}
 		d := &delivery{message, r, int64(about.Sequence.Stream), about.NumDelivered > 1}
 		r.mu.Lock()
-		r.open[d] = false
+		r.inFlight[d] = false
 		r.mu.Unlock()
 		take(d)
 	}
@@ -84,9 +92,10 @@ func (r *receiver) Receive(_ context.Context, most int, take func(broker.Deliver
 
 func (r *receiver) Close() {
 	r.stop()
-	r.beating.Wait()
+	r.heartbeats.Wait()
 }
 
+// delivery implements broker.Delivery.
 type delivery struct {
 	jetstream.Msg
 	receiver *receiver
@@ -110,8 +119,9 @@ func (d *delivery) Retry(after time.Duration) {
 	_ = d.NakWithDelay(after)
 }
 
+// forget stops the heartbeats for the delivery.
 func (d *delivery) forget() {
 	d.receiver.mu.Lock()
 	defer d.receiver.mu.Unlock()
-	delete(d.receiver.open, d)
+	delete(d.receiver.inFlight, d)
 }

@@ -12,13 +12,17 @@ import (
 )
 
 const (
-	// subjectBusy is a cluster's code for a subject with a write under way.
+	// subjectBusy is the error code with which a cluster reports that another write to the subject
+	// is in progress.
 	subjectBusy = 10164
 	scanTime    = time.Second
 )
 
+// table implements broker.Table as a stream that keeps one message for each subject.
 type table struct{ stream }
 
+// entryOf converts the result of reading a message to an Entry. A missing message gives the zero
+// Entry.
 func entryOf(message *jetstream.RawStreamMsg, err error) (broker.Entry, error) {
 	if errors.Is(err, jetstream.ErrMsgNotFound) {
 		return broker.Entry{}, nil
@@ -45,7 +49,8 @@ func (t *table) Claim(ctx context.Context, key string, value []byte) ([]byte, er
 		if !ok || refusal.ErrorCode != jetstream.JSErrCodeStreamWrongLastSequence && refusal.ErrorCode != subjectBusy {
 			return value, err
 		}
-		// The other value may have yet to be committed, or have just expired.
+		// The key is taken. If the other value is not committed yet, or has just expired, try
+		// again.
 		if other, err := t.Get(ctx, key); err != nil || other.Revision != 0 {
 			return other.Value, err
 		}
@@ -63,9 +68,11 @@ func (t *table) Delete(ctx context.Context, key string, revision int64) error {
 	)
 }
 
-// Scan ends a page early, since each entry takes a round trip and a whole page could outlast the caller's deadline.
+// Scan implements broker.Table. It returns a partial page after scanTime, since each entry takes a
+// round trip and a whole page could outlast the caller's deadline.
 func (t *table) Scan(ctx context.Context, after int64, most int) (entries []broker.Entry, err error) {
-	for began := time.Now(); len(entries) < most && (entries == nil || time.Since(began) < scanTime); {
+	began := time.Now()
+	for len(entries) < most && (entries == nil || time.Since(began) < scanTime) {
 		next, err := entryOf(t.get().GetMsg(ctx, uint64(after)+1, jetstream.WithGetMsgSubject(t.subject+"*")))
 		if err != nil || next.Revision == 0 {
 			return entries, err
