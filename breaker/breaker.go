@@ -1,5 +1,13 @@
-// Package breaker stops calls to a dependency that is failing or slow, and lets
-// a few through to learn when it is back.
+// Package breaker is a circuit breaker. It stops calls to a dependency that is failing or slow,
+// which gives the dependency time to recover and spares callers the wait.
+//
+// A [Breaker] starts closed, and lets every call through. When too many recent calls have failed or
+// been slow, it opens and refuses all calls. After a pause it becomes half-open, and lets a few
+// trial calls through, which are called probes. It closes if they all succeed, and opens again if
+// one fails.
+//
+// Most callers need only [New] and [Breaker.Do]. Use [Breaker.Allow] and [Pass.Report] to decide
+// for yourself which results count as failures.
 package breaker
 
 import (
@@ -10,73 +18,88 @@ import (
 	"time"
 )
 
-// State says which calls pass.
+// State is the state of a [Breaker], which decides which calls it lets through.
 type State uint8
 
-// Closed passes all, Open none, and HalfOpen only probes.
+// These are the states of a breaker.
 const (
+	// Closed lets every call through.
 	Closed State = iota
+	// Open refuses every call.
 	Open
+	// HalfOpen lets only a limited number of probes through.
 	HalfOpen
 )
 
-// String is closed, open or half_open.
+// String returns "closed", "open" or "half_open".
 func (s State) String() string { return [...]string{"closed", "open", "half_open"}[min(s, HalfOpen)] }
 
-// Result is what a call showed about the dependency.
+// Result is what a call showed about the health of the dependency.
 type Result uint8
 
-// Neutral showed nothing, as when its caller gave up.
+// These are the results of a call.
 const (
+	// Neutral means that the call showed nothing, as when its caller gave up. It is not counted.
 	Neutral Result = iota
+	// Success means that the dependency handled the call. The call may still count as slow.
 	Success
+	// Failure means that the dependency failed.
 	Failure
 )
 
-// ErrOpen is [Breaker.Do]'s answer for a call that it did not make.
+// ErrOpen is returned by [Breaker.Do] when the breaker refuses a call.
 var ErrOpen = errors.New("the circuit breaker is open")
 
-// phase packs a state, whether it is forced, and above those a count of changes,
-// so that a late result is not taken for news.
+// phase packs a State, a flag for whether it is forced, and above those a generation number that
+// rises with each change. A result from a call that began in another phase is ignored.
 type phase uint64
 
 const (
-	stateBits phase = 3
-	forced    phase = 4
-	era       phase = 8
+	stateBits      phase = 3
+	forced         phase = 4
+	generationStep phase = 8
 )
 
 func (p phase) state() State { return State(p & stateBits) }
 
-// Breaker is safe for concurrent use, and keeps no goroutine running.
+// A Breaker is a circuit breaker for one dependency. Create one with [New].
+//
+// A Breaker is safe for concurrent use. It keeps no goroutine running, and need not be closed. None
+// of its methods waits for anything but a short internal lock, except that [Breaker.Do] waits for
+// its call.
 type Breaker struct {
 	options Options
 	began   time.Time
 	phase   atomic.Uint64
-	// watches has the slowWatches that are not in use.
+	// watches is a pool of the slowWatches that are not in use.
 	watches chan *slowWatch
 
 	mu sync.Mutex
-	// until is when the state's time is up: that of being open or forced, or of the probes.
-	until             time.Duration
-	probing, answered int
-	window            window
+	// until is the deadline of the current state, as a time since began: when an open or forced
+	// state ends, or when unreported probes are replaced.
+	until time.Duration
+	// probing counts the probes in flight, and succeeded those that have succeeded.
+	probing, succeeded int
+	window             window
 }
 
-// Pass is the leave for one call. Report on it once. The zero Pass takes a report, and does nothing.
+// A Pass is the permission for one call, from [Breaker.Allow] or [Breaker.Extra]. When the call
+// ends, call [Pass.Report] or [Pass.ReportTook] exactly once. The methods of the zero Pass do
+// nothing.
 type Pass struct {
 	breaker *Breaker
 	phase   phase
 	start   time.Duration
-	// isCounted says that the call has already been counted, as a slow one.
+	// isCounted is true if MarkSlow has already counted the call.
 	isCounted bool
-	// isExtra says that the call holds no probe's place.
+	// isExtra is true if the call does not occupy one of the places for probes.
 	isExtra bool
 }
 
-// New returns a closed breaker.
+// New returns a breaker in the [Closed] state. It returns an error if a ratio is outside 0 to 1, a
+// count or duration is negative, or only one of SlowRatio and SlowAfter is set.
 func New(options Options) (*Breaker, error) {
-	if err := options.complete(); err != nil {
+	if err := options.validateAndFill(); err != nil {
 		return nil, err
 	}
 	b := &Breaker{options: options, began: time.Now(), window: newWindow(options.Window)}
@@ -86,15 +109,22 @@ func New(options Options) (*Breaker, error) {
 	return b, nil
 }
 
+// now returns the time since the breaker was created, which is its clock.
 func (b *Breaker) now() time.Duration { return time.Since(b.began) }
 
 func (b *Breaker) current() phase { return phase(b.phase.Load()) }
 
-// State takes no lock. Time moves a breaker on only at its next call.
+// State returns the current state, without taking a lock. The passing of time alone does not change
+// the state: a breaker whose OpenFor has passed reports [Open] until the next call is attempted.
 func (b *Breaker) State() State { return b.current().state() }
 
-// Do makes the call unless the breaker is open. An error or a panic is a failure,
-// unless the context was cancelled. A call counts as slow as soon as it is. To judge errors otherwise, use [Breaker.Allow].
+// Do runs call with ctx and returns its error. If the breaker refuses the call, Do returns
+// [ErrOpen] at once.
+//
+// A nil error counts as a [Success]. A non-nil error counts as a [Failure], unless ctx has been
+// cancelled, in which case it is [Neutral]. An exceeded deadline is a failure, and so is a panic,
+// which Do does not recover. A call counts as slow as soon as [Options.SlowAfter] has passed, even
+// if it is still running. To classify errors differently, use [Breaker.Allow].
 func (b *Breaker) Do(ctx context.Context, call func(context.Context) error) error {
 	pass, ok := b.Allow()
 	if !ok {
@@ -115,7 +145,8 @@ func (b *Breaker) Do(ctx context.Context, call func(context.Context) error) erro
 	return err
 }
 
-// Allow reports whether a call may go out.
+// Allow reports whether a call may be made now. If it may, the caller must report the call's result
+// on the returned [Pass]. If it may not, the Pass is the zero value.
 func (b *Breaker) Allow() (Pass, bool) {
 	if p := b.current(); p&(stateBits|forced) == 0 {
 		if b.options.SlowRatio == 0 {
@@ -127,7 +158,8 @@ func (b *Breaker) Allow() (Pass, bool) {
 	defer b.mu.Unlock()
 	now := b.now()
 	p := b.current()
-	switch state := p.state(); {
+	state := p.state()
+	switch {
 	case p&forced != 0 && now < b.until:
 		return Pass{}, state == Closed
 	case state == Closed:
@@ -135,22 +167,26 @@ func (b *Breaker) Allow() (Pass, bool) {
 			b.enter(Closed, 0)
 		}
 		return Pass{breaker: b, phase: b.current(), start: now}, true
-	case state == HalfOpen && b.probing+b.answered < b.options.Probes:
+	case state == HalfOpen && b.probing+b.succeeded < b.options.Probes:
+		// There is room for another probe.
 	case now < b.until:
 		return Pass{}, false
 	case state == Open:
 		b.enter(HalfOpen, 0)
-	default: // the probes are lost
+	default:
+		// The probes have not reported in time. Replace them, and ignore their late results.
 		b.probing = 0
-		b.phase.Add(uint64(era))
+		b.phase.Add(uint64(generationStep))
 	}
-	b.probing = b.probing + 1
+	b.probing++
 	b.until = now + b.options.ProbeTimeout
 	return Pass{breaker: b, phase: b.current(), start: now}, true
 }
 
-// Extra returns a Pass for a call that the caller makes beside the probes. It holds no probe's place,
-// and its result counts as a probe's does. While the breaker is open or forced, it counts for nothing.
+// Extra returns a [Pass] for a call that the caller makes whether or not [Breaker.Allow] would
+// permit it. While the breaker is half-open, the call takes none of the places for probes, but its
+// result counts as that of a probe. While the breaker is closed, it counts like any other call.
+// While the breaker is open or forced, Extra returns the zero Pass.
 func (b *Breaker) Extra() Pass {
 	p := b.current()
 	if p.state() == Open || p&forced != 0 {
@@ -159,7 +195,8 @@ func (b *Breaker) Extra() Pass {
 	return Pass{breaker: b, phase: p, start: b.now(), isExtra: true}
 }
 
-// Report gives the call's result. The call took the time since [Breaker.Allow].
+// Report records the call's result, which may open or close the breaker. The call's latency is the
+// time since the Pass was issued. The result is ignored if the breaker has changed state meanwhile.
 func (p Pass) Report(result Result) {
 	if b := p.breaker; b != nil {
 		now := b.now()
@@ -167,15 +204,18 @@ func (p Pass) Report(result Result) {
 	}
 }
 
-// ReportTook is [Pass.Report] for a call whose time was not all the dependency's.
+// ReportTook is like [Pass.Report], but with the latency given by the caller. Use it when part of
+// the elapsed time was not spent waiting for the dependency.
 func (p Pass) ReportTook(result Result, took time.Duration) {
 	if b := p.breaker; b != nil {
 		b.report(p, result, b.now(), took)
 	}
 }
 
-// MarkSlow counts a call that is still running as slow, so that a dependency which hangs opens the
-// breaker before its calls end. Call it when SlowAfter has passed, and report on the Pass that it returns.
+// MarkSlow counts a call that is still running as slow, so that a dependency which hangs can open
+// the breaker before its calls end. Call it once [Options.SlowAfter] has passed. Report the call's
+// result on the returned Pass, so that the call is not counted twice. MarkSlow does nothing if
+// [Options.SlowRatio] is zero.
 func (p Pass) MarkSlow() Pass {
 	if b := p.breaker; b != nil && b.options.SlowRatio > 0 && !p.isCounted {
 		b.report(p, Success, b.now(), b.options.SlowAfter)
@@ -184,6 +224,7 @@ func (p Pass) MarkSlow() Pass {
 	return p
 }
 
+// report counts a call's result, and changes the state if the result calls for that.
 func (b *Breaker) report(p Pass, result Result, now, took time.Duration) {
 	slow := b.options.SlowRatio > 0 && took >= b.options.SlowAfter
 	call := counts{calls: 1, failures: oneIf(result == Failure), slow: oneIf(slow)}
@@ -195,40 +236,49 @@ func (b *Breaker) report(p Pass, result Result, now, took time.Duration) {
 	defer b.mu.Unlock()
 	switch {
 	case p.phase != b.current():
+		// The call began before the last change of state, so its result is outdated.
 	case p.phase.state() == HalfOpen:
 		if !p.isExtra {
 			b.probing--
 		}
-		b.probed(result, slow)
+		b.recordProbe(result, slow)
 	case result != Neutral && b.options.trips(b.window.add(now, call)):
 		b.open()
 	}
 }
 
-func (b *Breaker) probed(result Result, slow bool) {
+// recordProbe opens the breaker after a failed or slow probe, and closes it after enough good ones.
+// The caller must hold b.mu.
+func (b *Breaker) recordProbe(result Result, slow bool) {
 	switch {
 	case result == Neutral:
 	case result == Failure || slow:
 		b.open()
 	default:
-		b.answered++
-		if b.answered >= b.options.Probes {
+		b.succeeded++
+		if b.succeeded >= b.options.Probes {
 			b.enter(Closed, 0)
 		}
 	}
 }
 
-// Trip opens the breaker, for a caller that knows better than its rules. It leaves a forced one alone.
+// Trip opens the breaker now, regardless of its rules. It is for a caller that has other evidence
+// that the dependency is down. Trip does nothing if the breaker is already open, or is being held
+// by [Breaker.Force].
 func (b *Breaker) Trip() {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	if p := b.current(); p.state() != Open && (p&forced == 0 || b.now() >= b.until) {
+	p := b.current()
+	if p.state() != Open && (p&forced == 0 || b.now() >= b.until) {
 		b.open()
 	}
 }
 
-// Force holds the breaker open, or with Closed closed, for a time, whatever calls
-// show. An open one then sends probes. A time of zero ends any such hold.
+// Force holds the breaker in a state for the given duration, regardless of the results of calls.
+// [Closed] holds it closed, and any other state holds it open. When the hold ends, an open breaker
+// lets probes through, and a closed one starts to count results again.
+//
+// A duration of zero or less ends any current hold, and state is then ignored.
 func (b *Breaker) Force(state State, lasting time.Duration) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
@@ -236,11 +286,12 @@ func (b *Breaker) Force(state State, lasting time.Duration) {
 		b.enter(min(state, Open), forced)
 	}
 	if b.current()&forced != 0 {
-		b.until = b.now() + min(lasting, longest)
+		b.until = b.now() + min(lasting, maxDuration)
 	}
 }
 
-// RetryAfter is how long it is until an open breaker sends a probe, and zero in other states.
+// RetryAfter returns how long it is until an open breaker lets a probe through. It returns zero if
+// that time has come, or if the breaker is not open.
 func (b *Breaker) RetryAfter() time.Duration {
 	b.mu.Lock()
 	defer b.mu.Unlock()
@@ -250,17 +301,22 @@ func (b *Breaker) RetryAfter() time.Duration {
 	return max(b.until-b.now(), 0)
 }
 
+// open opens the breaker for OpenFor. The caller must hold b.mu.
 func (b *Breaker) open() {
 	b.until = b.now() + b.options.OpenFor
 	b.enter(Open, 0)
 }
 
+// enter starts a new phase in the given state, with all counts at zero. The caller must hold b.mu.
 func (b *Breaker) enter(state State, flags phase) {
 	old := b.current()
-	b.probing, b.answered, b.window = 0, 0, newWindow(b.options.Window)
-	// Whoever sees the new state must also see what OnChange made of it.
+	b.probing = 0
+	b.succeeded = 0
+	b.window = newWindow(b.options.Window)
+	// OnChange runs before the state is published, so that whoever sees the new state also sees the
+	// callback's effects.
 	if b.options.OnChange != nil && state != old.state() {
 		b.options.OnChange(state)
 	}
-	b.phase.Store(uint64((old&^(stateBits|forced) + era) | flags | phase(state)))
+	b.phase.Store(uint64((old&^(stateBits|forced) + generationStep) | flags | phase(state)))
 }

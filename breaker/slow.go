@@ -2,17 +2,18 @@ package breaker
 
 import "time"
 
-// keptWatches is the most that wait for their next use.
+// keptWatches is the most slowWatches that a breaker keeps for reuse.
 const keptWatches = 256
 
-// slowWatch marks a call as slow when its time has passed. Watches are reused, so that a call
-// allocates nothing.
+// slowWatch is a timer that marks a running call as slow once SlowAfter has passed. Watches are
+// reused, so that a call allocates nothing.
 type slowWatch struct {
 	timer  *time.Timer
 	pass   Pass
 	marked chan Pass
 }
 
+// watchForSlow starts a watch for the call. The caller must end it with endWatch.
 func (b *Breaker) watchForSlow(pass Pass) *slowWatch {
 	select {
 	case w := <-b.watches:
@@ -26,7 +27,8 @@ func (b *Breaker) watchForSlow(pass Pass) *slowWatch {
 	return w
 }
 
-// endWatch gives the pass to report on. The watch must not be used afterwards.
+// endWatch stops a watch, and returns the Pass on which to report the call. The watch must not be
+// used afterwards.
 func (b *Breaker) endWatch(w *slowWatch) Pass {
 	pass := w.pass
 	if !w.timer.Stop() {
