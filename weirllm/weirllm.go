@@ -1,5 +1,9 @@
-// Package weirllm gives a program that calls a model itself the gateway's
-// estimate, to reserve before the call and settle after it.
+// Package weirllm estimates the tokens of a call to a language model, in the same way as Weir's
+// gateway.
+//
+// It is for programs that call a provider directly. Use [Estimator.Estimate] and [Tokens.Costs] to
+// reserve the estimated cost before the call, and settle the reservation with the usage that the
+// provider reports afterwards.
 package weirllm
 
 import (
@@ -9,10 +13,16 @@ import (
 	"github.com/weirhq/weir/internal/llm"
 )
 
-// Tokens are those of one call. Input includes any that the provider has cached.
-type Tokens struct{ Input, Output int64 }
+// Tokens is the estimated or actual token usage of one call.
+type Tokens struct {
+	// Input is the number of tokens in the prompt, including any that the provider has cached.
+	Input int64
+	// Output is the number of tokens that the model generates.
+	Output int64
+}
 
-// Costs are in the units tokens, input_tokens and output_tokens.
+// Costs returns the usage as costs in three units: tokens, which is the sum of Input and Output,
+// input_tokens and output_tokens.
 func (t Tokens) Costs() []weir.Cost {
 	return []weir.Cost{
 		{Unit: llm.TokensUnit, Amount: t.Input + t.Output},
@@ -21,22 +31,33 @@ func (t Tokens) Costs() []weir.Cost {
 	}
 }
 
-// UncachedCosts are in the units uncached_tokens and uncached_input_tokens, which leave out the
-// part of Input that was read from the provider's cache. For an estimate, cached is 0.
+// UncachedCosts returns the usage as costs in the units uncached_tokens and uncached_input_tokens.
+// They leave out cached, which is the part of Input that was read from the provider's prompt cache,
+// and is clamped to the range from 0 to Input. For an estimate, pass 0.
 func (t Tokens) UncachedCosts(cached int64) []weir.Cost {
 	input := t.Input - min(max(cached, 0), t.Input)
 	return []weir.Cost{{Unit: llm.UncachedUnit, Amount: input + t.Output}, {Unit: llm.UncachedInputUnit, Amount: input}}
 }
 
-// Estimator holds a tokenizer. It is safe for concurrent use.
+// An Estimator estimates the tokens of calls. It counts text with OpenAI's o200k_base vocabulary,
+// whichever model a call names. It is safe for concurrent use. Create one with [NewEstimator].
 type Estimator struct{ tokenizer *llm.Tokenizer }
 
-// NewEstimator loads the vocabulary, which is in the program, so make one and keep it.
+// NewEstimator returns an Estimator. It builds tables from a vocabulary that is compiled into the
+// program, which takes about a tenth of a second and several megabytes, so create one Estimator and
+// reuse it.
 func NewEstimator() *Estimator { return &Estimator{llm.NewTokenizer()} }
 
-// Estimate takes the path and JSON of a call to OpenAI's chat, completions,
-// embeddings or responses, or to Anthropic's messages. Output is the call's own
-// cap, or if it has none, defaultOutput for each answer.
+// Estimate returns the estimated tokens of the call with the given URL path and JSON body. It does
+// no I/O. The path must be that of OpenAI's chat completions, completions, embeddings or responses,
+// or of Anthropic's messages.
+//
+// Input counts the prompt, with 1,000 tokens for each image, sound or file. Output is the call's
+// own cap on output tokens, or defaultOutput if it has none, times the number of completions that
+// it asks for. For embeddings, Output is 0.
+//
+// Estimate returns an error if the path is not one of those above, or the body is not a valid
+// request.
 func (e *Estimator) Estimate(path string, body []byte, defaultOutput int64) (Tokens, error) {
 	api := llm.APIOf(path)
 	if api == llm.Unknown {

@@ -1,12 +1,24 @@
-// Package llm knows the APIs of OpenAI and Anthropic: what a call may cost, what it did cost, and how they refuse one.
+// Package llm understands the APIs of OpenAI and Anthropic, and of servers compatible with them. It
+// estimates what a call may cost, measures what it did cost, and writes errors in the providers'
+// formats. It makes no network calls.
+//
+// The files divide by stage:
+//
+//   - Reading a request: api.go, request.go, prompt.go, tools.go and extras.go.
+//   - Changing it before it is sent: caps.go and body.go.
+//   - Reading the response: meter.go, stream.go, usage.go and secrets.go.
+//   - Counting tokens: tokens.go, pieces.go and tally.go.
+//   - Pricing a call: prices.go.
+//   - Helpers: errors.go writes error responses, and walk.go walks JSON.
 package llm
 
 import "strings"
 
-// API is a kind of call that can be metered.
+// API identifies a provider's endpoint whose calls can be metered.
 type API uint8
 
-// The kinds.
+// These are the APIs. Messages is Anthropic's, and the others are OpenAI's. Unknown stands for any
+// endpoint that cannot be metered.
 const (
 	Unknown API = iota
 	Chat
@@ -14,13 +26,14 @@ const (
 	Embeddings
 	Responses
 	Messages
-	// Compact is the compaction of a conversation of Responses.
+	// Compact is the endpoint of the Responses API that compacts a conversation.
 	Compact
 )
 
-// APIOf goes by the end of an escaped path, since servers differ in what comes before.
+// APIOf returns the API that an escaped URL path belongs to, or Unknown. It looks only at the end
+// of the path, since servers differ in what comes before.
 func APIOf(path string) API {
-	// A server could cut the path at one of these, and serve another endpoint.
+	// A server could cut the path at one of these characters, and so serve another endpoint.
 	if strings.ContainsAny(path, `%;\`) {
 		return Unknown
 	}
@@ -42,13 +55,14 @@ func APIOf(path string) API {
 	return Unknown
 }
 
-// The attributes that the gateway gives a call.
+// These are the names of the attributes that the gateway adds to a call, for limits to match on.
 const (
 	ModelAttribute    = "model"
 	UpstreamAttribute = "upstream"
 )
 
-// Deployment is the model that a path of Azure OpenAI names, which overrules the body's.
+// Deployment returns the deployment that an Azure OpenAI path names, or "" if it names none. The
+// deployment overrides the model in the body.
 func Deployment(path string) string {
 	_, rest, _ := strings.Cut(path, "/deployments/")
 	name, _, _ := strings.Cut(rest, "/")

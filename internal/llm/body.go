@@ -11,17 +11,19 @@ import (
 	"github.com/go-json-experiment/json/jsontext"
 )
 
-// edit replaces a part of the body.
+// edit replaces a span of the request's body with text.
 type edit struct {
 	span
 	text []byte
 }
 
-// Body returns the client's body, in parts. It names that model, asks for usage, and has that cap
-// unless the cap is zero. All other bytes are the client's.
+// Body returns the body to send to the provider, as slices to be concatenated. It is the client's
+// body with up to three changes: it names the given model, asks for usage if LacksUsage is set, and
+// has the given cap unless that is zero. All other bytes are unchanged. Body must not be called
+// after DropBody.
 func (r *Request) Body(model string, limit OutputCap) (parts [][]byte) {
 	var edits []edit
-	if model != r.written && r.model.to > 0 {
+	if model != r.bodyModel && r.model.to > 0 {
 		quoted, _ := jsontext.AppendQuote(nil, model) // a model's name is valid UTF-8
 		edits = append(edits, edit{r.model, quoted})
 	}
@@ -40,7 +42,7 @@ func (r *Request) Body(model string, limit OutputCap) (parts [][]byte) {
 	return append(parts, r.body[at:])
 }
 
-// addField puts one at the end of the body.
+// addField returns an edit that adds a field at the end of the body's object. value must be JSON.
 func (r *Request) addField(name, value string) edit {
 	end := int64(bytes.LastIndexByte(r.body, '}'))
 	text := fmt.Appendf(nil, ",%q:%s", name, value)
@@ -50,21 +52,24 @@ func (r *Request) addField(name, value string) edit {
 	return edit{span{end, end}, text}
 }
 
+// askForUsage returns an edit that sets stream_options.include_usage, and keeps the other stream
+// options.
 func (r *Request) askForUsage() edit {
 	if r.options.to == 0 {
 		return r.addField("stream_options", `{"include_usage":true}`)
 	}
 	var options map[string]jsontext.Value
-	_ = json.Unmarshal(r.body[r.options.from:r.options.to], &options) // Parse has read it so
+	_ = json.Unmarshal(r.body[r.options.from:r.options.to], &options) // Parse has validated the options
 	if options == nil {
 		options = map[string]jsontext.Value{}
 	}
 	options["include_usage"] = jsontext.Value("true")
-	text, _ := json.Marshal(options, json.Deterministic(true)) // it has been read as JSON
+	text, _ := json.Marshal(options, json.Deterministic(true)) // every value is valid JSON
 	return edit{r.options, text}
 }
 
-// setCap also clears the caps in other fields, which a server might take in its place.
+// setCap returns the edits that set the cap. They also clear the caps in other fields, which a
+// server might obey instead.
 func (r *Request) setCap(limit OutputCap) (edits []edit) {
 	number := strconv.FormatInt(limit.Tokens, 10)
 	isSet := false
@@ -82,5 +87,5 @@ func (r *Request) setCap(limit OutputCap) (edits []edit) {
 	return edits
 }
 
-// DropBody frees the prompt, which a long stream would otherwise keep in memory.
+// DropBody releases the request's body, which a long stream would otherwise keep in memory.
 func (r *Request) DropBody() { r.body = nil }

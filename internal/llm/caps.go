@@ -9,7 +9,8 @@ import (
 	"github.com/go-json-experiment/json/jsontext"
 )
 
-// The fields that cap an answer. The last is llama.cpp's, where it overrules the others.
+// These are the request fields that cap the output. The last is llama.cpp's, where it overrides the
+// others.
 const (
 	tokensField     = "max_tokens"
 	completionField = "max_completion_tokens"
@@ -17,27 +18,31 @@ const (
 	predictField    = "n_predict"
 )
 
-// LeastCap is the smallest cap that every API accepts.
+// MinCap is the smallest output cap that every API accepts, in tokens.
 const LeastCap = 16
 
-// OutputCap is a cap that the gateway adds to a request. The zero value is none.
+// OutputCap is a limit on output tokens that the gateway adds to a request, with the name of the
+// field to put it in. The zero value means no cap.
 type OutputCap struct {
 	Field  string
 	Tokens int64
 }
 
-// capField is one that the client wrote.
+// capField is a cap that the client wrote in the request.
 type capField struct {
 	name string
 	at   span
-	// lifts says that its value is one by which servers mean no cap, such as -1.
-	lifts, isNull bool
+	// lifts is true if the value is one that servers take to mean no cap, such as -1.
+	lifts  bool
+	isNull bool
 }
 
 func isCapField(name string) bool {
 	return name == tokensField || name == completionField || name == outputField || name == predictField
 }
 
+// readCap records a cap field of the request. It returns an error if the value is neither a number
+// nor null.
 func (r *Request) readCap(name string, value jsontext.Value, at span) error {
 	tokens, isNumber := countOf(value)
 	isNull := value.Kind() == 'n'
@@ -46,16 +51,14 @@ func (r *Request) readCap(name string, value jsontext.Value, at span) error {
 	}
 	// At Anthropic, a cap of 0 fills the cache and generates nothing.
 	asksForNothing := r.API == Messages && name == tokensField && string(value) == "0"
-	r.caps = append(
-		r.caps,
-		capField{name: name, at: at, isNull: isNull, lifts: isNumber && tokens == 0 && !asksForNothing},
-	)
+	lifts := isNumber && tokens == 0 && !asksForNothing
+	r.caps = append(r.caps, capField{name: name, at: at, isNull: isNull, lifts: lifts})
 	r.Cap = max(r.Cap, tokens)
 	return nil
 }
 
-// settleCap sets CapBinds, once all fields have been read.
-func (r *Request) settleCap() {
+// resolveCap sets CapBinds. It must be called after all fields have been read.
+func (r *Request) resolveCap() {
 	for _, field := range r.caps {
 		if field.lifts {
 			r.CapBinds = false
@@ -66,6 +69,7 @@ func (r *Request) settleCap() {
 	}
 }
 
+// capField returns the usual field for a cap in the request's API, or "" if the API takes none.
 func (r *Request) capField() string {
 	switch r.API {
 	case Responses:
@@ -76,13 +80,14 @@ func (r *Request) capField() string {
 	return ""
 }
 
-// NeedsCap reports whether only the model bounds the answer, and a cap could be added.
+// NeedsCap reports whether the request has no cap that the server will obey, although its API
+// accepts one.
 func (r *Request) NeedsCap() bool { return !r.CapBinds && r.capField() != "" }
 
-// CapFor returns a cap of so many tokens for the server at that host.
+// CapFor returns a cap of the given tokens, in the field that suits the server at host.
 //
-// OpenAI's newer models refuse max_tokens in a chat, and many other servers silently ignore
-// max_completion_tokens. So an unknown server gets the first, whose failure can be seen.
+// OpenAI's newer models reject max_tokens in a chat, while many other servers silently ignore
+// max_completion_tokens. An unknown server therefore gets max_tokens, whose failure is visible.
 func (r *Request) CapFor(host string, tokens int64) OutputCap {
 	isOpenAI := strings.HasSuffix(host, ".openai.com") || strings.HasSuffix(host, ".openai.azure.com")
 	if r.API == Chat && isOpenAI {
@@ -93,32 +98,35 @@ func (r *Request) CapFor(host string, tokens int64) OutputCap {
 
 var digits = regexp.MustCompile(`\d+`)
 
-// After takes a provider's refusal of a request with this cap. If the cap may be at fault, it
-// returns one to try in its place, which is never higher. That is the zero value if none is needed.
-func (c OutputCap) After(api API, refusal []byte) (next OutputCap, ok bool) {
-	// A model's longest answer is at least this, so a smaller number means something else.
+// AfterRejection examines the body of the error with which a provider rejected a request that had
+// this cap. If the cap may be the cause, it returns true and the cap to retry with, which is never
+// higher. A zero cap then means to retry without one.
+func (c OutputCap) After(api API, errorBody []byte) (next OutputCap, ok bool) {
+	// Every model can generate at least this many tokens, so a smaller number in the error is not
+	// the model's maximum.
 	const leastMaximum = 1024
 	quotesCap := false
 	stated := int64(0)
-	for _, text := range digits.FindAll(refusal, -1) {
-		number, _ := strconv.ParseInt(string(text), 10, 64) // one that is out of range is above the cap
+	for _, text := range digits.FindAll(errorBody, -1) {
+		number, _ := strconv.ParseInt(string(text), 10, 64) // a number out of range is above the cap
 		quotesCap = quotesCap || number == c.Tokens
 		if number >= leastMaximum && number < c.Tokens {
 			stated = max(stated, number)
 		}
 	}
-	namesField := bytes.Contains(refusal, []byte(c.Field))
+	namesField := bytes.Contains(errorBody, []byte(c.Field))
 	other := tokensField
 	if c.Field == tokensField {
 		other = completionField
 	}
-	// A server that lacks the newer field does not suggest the older.
-	wantsOther := c.Field == completionField || bytes.Contains(refusal, []byte(other))
+	// A server that does not know max_completion_tokens will not suggest max_tokens in its place.
+	wantsOther := c.Field == completionField || bytes.Contains(errorBody, []byte(other))
 	switch {
 	case !namesField && !quotesCap:
 		return c, false
-	case bytes.Contains(bytes.ToLower(refusal), []byte("context")):
-		// What the prompt leaves of the model's context is less than the cap, and so bounds the answer.
+	case bytes.Contains(bytes.ToLower(errorBody), []byte("context")):
+		// The prompt leaves less of the model's context window than the cap, so the window bounds
+		// the output and no cap is needed.
 		return OutputCap{}, true
 	case stated > 0:
 		return OutputCap{c.Field, stated}, true

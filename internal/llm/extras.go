@@ -8,37 +8,43 @@ import (
 	"github.com/go-json-experiment/json/jsontext"
 )
 
-// maxExtras is the most unknown fields, and the most tools with fees, that are told apart in one
-// request. No real one has so many, and one more is noted as tooMany, which has no price.
 const (
+	// maxExtras is the most unknown fields, and the most tools with fees, that are tracked for one
+	// request. No real request has that many. Any excess is recorded under the name tooMany, which
+	// has no price.
 	maxExtras = 64
 	tooMany   = "(too many)"
 )
 
-// Extras is what a request asks for that may cost more than its model's plain tokens. Anything
-// that is not known to be free of charge is among them.
+// Extras has what a request asks for that may cost more than its model's plain tokens. It includes
+// everything that is not known to be free of charge.
 type Extras struct {
-	// NamesOthers says that the provider may run models besides the request's.
+	// NamesOthers is true if the provider may run other models besides the one that the request
+	// names.
 	NamesOthers bool
-	Tier        Tier
+	// Tier is the class of service that the request asks for.
+	Tier Tier
 
-	// unlisted has the fields that are not known to be free.
+	// unlisted has the names of the request's fields that are not known to be free.
 	unlisted []string
-	// tools has the same of tools, each with its max_uses, or 0 if it has none.
+	// tools maps each tool that is not known to be free to its max_uses, or to 0 if it has none.
 	tools        map[string]int64
 	maxToolCalls int64
-	// audioInput is the part of the prompt's estimate that is audio.
-	audioInput                             int64
+	// audioInput is the number of the prompt's estimated tokens that are audio.
+	audioInput int64
+	// These say whether the request asks for prompt caching, for caching beyond the default
+	// lifetime, and for audio output.
 	hasCache, hasLongCache, hasAudioOutput bool
 }
 
-// Tier is the class of service of a call, from service_tier, speed and inference_geo.
+// Tier is a call's class of service, from the fields service_tier, speed and inference_geo.
 type Tier struct{ Service, Speed, Region string }
 
 // flexTier costs less than the standard tier, so it needs no price.
 const flexTier = "flex"
 
-// name is that of the tier in the prices, such as priority or fast+us. The standard tier has none.
+// name returns the tier's key in a price table, such as priority or fast+us. It returns "" for the
+// standard tier.
 func (t Tier) name() string {
 	var name string
 	for _, part := range [...]string{t.Service, t.Speed, t.Region} {
@@ -51,7 +57,8 @@ func (t Tier) name() string {
 	return strings.TrimPrefix(name, "+")
 }
 
-// update takes what a provider has reported. A stream begins by repeating the request's "auto".
+// update overwrites the fields that a provider has reported. It ignores the service "auto", which a
+// stream only echoes from the request at its start.
 func (t *Tier) update(reported Tier) {
 	if reported.Service != "auto" {
 		t.Service = cmp.Or(reported.Service, t.Service)
@@ -60,7 +67,8 @@ func (t *Tier) update(reported Tier) {
 	t.Region = cmp.Or(reported.Region, t.Region)
 }
 
-// noteField takes the name of a field of the request that is not null.
+// noteField records what the presence of a top-level field means for the call's cost. It is called
+// for each field that is not null.
 func (r *Request) noteField(name string) {
 	switch name {
 	case "web_search_options":
@@ -72,7 +80,7 @@ func (r *Request) noteField(name string) {
 	case "mcp_servers":
 		r.RunsTools = true
 	case "prompt":
-		// In Responses it names a stored prompt, which may bring tools of its own.
+		// In the Responses API this field names a stored prompt, which may bring tools of its own.
 		if r.API == Responses {
 			r.RunsTools = true
 			r.addUnlisted(name)
@@ -84,6 +92,7 @@ func (r *Request) noteField(name string) {
 	}
 }
 
+// addUnlisted records a field that is not known to be free.
 func (r *Request) addUnlisted(name string) {
 	if len(r.unlisted) >= maxExtras {
 		r.unlisted[0] = tooMany
@@ -92,8 +101,8 @@ func (r *Request) addUnlisted(name string) {
 	}
 }
 
-// isKnownField reports whether a field costs nothing but the tokens that usage reports, or is one
-// whose value is judged where it is read.
+// isKnownField reports whether a field costs nothing beyond the tokens that usage reports, or has
+// its value checked where it is read.
 func isKnownField(name string) bool {
 	switch name {
 	case // These are judged by their values.
@@ -101,7 +110,7 @@ func isKnownField(name string) bool {
 		"tools", "functions", "cache_control", "prompt_cache_options":
 	case // These are the prompt.
 		"messages", "input", "instructions", "system", "suffix", "previous_response_id", "prediction", "image":
-	case // These shape the answer.
+	case // These shape the output.
 		tokensField, completionField, outputField, "n", "best_of", "stream", "stream_options", "temperature",
 		"top_p", "top_k", "frequency_penalty", "presence_penalty", "logit_bias", "logprobs", "top_logprobs",
 		"seed", "stop", "stop_sequences", "echo", "response_format", "text", "verbosity", "output_config",
@@ -122,6 +131,8 @@ func isKnownField(name string) bool {
 	return true
 }
 
+// noteModalities records whether the modalities field asks for audio, or for an unknown kind of
+// output.
 func (r *Request) noteModalities(list jsontext.Value) {
 	if list.Kind() != '[' {
 		r.addUnlisted("modalities")
@@ -137,15 +148,16 @@ func (r *Request) noteModalities(list jsontext.Value) {
 	})
 }
 
-// noteCache takes an object that asks for caching. Only the providers' default lifetimes cost no
-// more than the price of a write.
+// noteCache records an object that asks for prompt caching. Any lifetime other than the providers'
+// defaults counts as long, since it may cost more than an ordinary cache write.
 func (r *Request) noteCache(control jsontext.Value) {
 	r.hasCache = r.hasCache || control.Kind() == '{'
 	eachMemberOf(control, func(name string, value jsontext.Value) {
 		if !strings.EqualFold(name, "ttl") || value.Kind() == 'n' {
 			return
 		}
-		if ttl := textOf(value); ttl != "5m" && ttl != "30m" {
+		ttl := textOf(value)
+		if ttl != "5m" && ttl != "30m" {
 			r.hasLongCache = true
 		}
 	})

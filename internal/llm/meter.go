@@ -11,24 +11,34 @@ import (
 	"github.com/go-json-experiment/json/jsontext"
 )
 
-// Meter finds what a reply has used, in its JSON or in that of its events.
+// Meter measures the usage of one response, from its JSON body or from the JSON of its events. It
+// prefers the usage that the provider reports, and otherwise counts the generated text. It is not
+// safe for concurrent use.
 type Meter struct {
-	reported report
-	// base is the output that has been reported, and generated the text since then.
-	base      int64
+	// reported merges all usage reports so far.
+	reported usageReport
+	// base is the number of output tokens in the last usage report.
+	base int64
+	// generated counts the text that has arrived since the last usage report.
 	generated tally
-	// isFinal says that no text has come since the last report of output.
-	isFinal, hasFailed, hasText bool
-	// isEnding says that the model has stopped, for now, and hasEnded that the last event has come.
-	isEnding, hasEnded bool
-	// isFamiliar says that an event or a reply had the shape of one of the APIs.
-	isFamiliar bool
+	// isFinal is true if usage has been reported and no text has arrived since.
+	isFinal   bool
+	hasFailed bool
+	hasText   bool
+	// isEnding is true if the model has stopped generating, at least for now.
+	isEnding bool
+	// hasEnded is true once the stream's last event has arrived.
+	hasEnded bool
+	// isKnownFormat is true if an event or the body had the shape of one of the known APIs.
+	isKnownFormat bool
 
 	id     string
 	served Tier
-	// begun counts the uses of tools as a stream announces them, and listed those in a whole reply.
+	// begun counts the tool uses that a stream has announced, and listed those in a complete
+	// response.
 	begun, listed uses
-	searches      int64
+	// searches is the number of web searches that the response's tool_usage reports.
+	searches int64
 
 	secrets secretWatch
 
@@ -38,20 +48,23 @@ type Meter struct {
 	event   event
 }
 
-// event is what is known of the one being read.
+// event is what has been learned from the event, or the response body, that is being read.
 type event struct {
 	kind       string
-	usage      report
+	usage      usageReport
 	hasUsage   bool
 	hasChoices bool
-	// isLast says that it is an error, or has the flag with which some servers end a stream.
+	// isLast is true if the event is an error, or has the flag with which some servers end a
+	// stream.
 	isLast bool
 }
 
-// NewMeter is for one reply.
+// NewMeter returns a Meter for one response.
 func (t *Tokenizer) NewMeter() *Meter { return &Meter{generated: tally{tokenizer: t}} }
 
-// Result takes what was not reported from the prompt's estimate and the text that came. A failure before either used nothing.
+// Result returns the usage so far, and whether the provider reported all of it. Input that was not
+// reported is taken from prompt, the request's estimate, and output from the text that has arrived.
+// A call that failed before any usage or text arrived has used nothing.
 func (m *Meter) Result(prompt int64) (u Usage, isReported bool) {
 	u = m.reported.usage()
 	if m.hasFailed && !m.hasText && u == (Usage{}) {
@@ -67,19 +80,20 @@ func (m *Meter) Result(prompt int64) (u Usage, isReported bool) {
 	return u, isReported
 }
 
-// HasText reports whether any generated text was recognised.
+// HasText reports whether the response has had any generated text.
 func (m *Meter) HasText() bool { return m.hasText }
 
 // HasFailed reports whether the provider has sent an error.
 func (m *Meter) HasFailed() bool { return m.hasFailed }
 
-// KnowsInput reports whether the provider has said how large the input is.
+// KnowsInput reports whether the provider has reported the number of input tokens.
 func (m *Meter) KnowsInput() bool { return m.reported.usage().Input > 0 }
 
-// ID returns the id of a response of the Responses API, or "".
+// ID returns the id that the provider gave the response, or "" if none has been read. The Responses
+// API uses it to continue a conversation.
 func (m *Meter) ID() string { return m.id }
 
-// Bill is Result with all else that the price of that request depends on.
+// Bill is like Result, but adds everything else that the price of the request r depends on.
 func (m *Meter) Bill(r *Request, prompt int64) (b Bill, isReported bool) {
 	b.Usage, isReported = m.Result(prompt)
 	if b.Usage == (Usage{}) {
@@ -94,7 +108,7 @@ func (m *Meter) Bill(r *Request, prompt int64) (b Bill, isReported bool) {
 	).tokens()
 	b.AudioInput = m.reported.PromptDetails.Audio.tokens()
 	b.AudioOutput = m.reported.CompletionDetails.Audio.tokens()
-	// What a server does not break down is taken to be of the dearer kind that was asked for.
+	// If the server gives no breakdown, assume the more expensive kind of token that was requested.
 	if r.hasLongCache && b.LongWrite == 0 && !m.reported.splitsWrites() {
 		b.LongWrite = b.CacheWrite
 	}
@@ -108,13 +122,15 @@ func (m *Meter) Bill(r *Request, prompt int64) (b Bill, isReported bool) {
 	return b, isReported
 }
 
-// ReadReply takes one that is no stream. It keeps none of it in memory, and may stop before its end.
+// ReadReply meters a response body that is not a stream, and reports whether it was a complete JSON
+// object. It blocks on r, does not keep the body in memory, and may stop before the end of r.
 func (m *Meter) ReadReply(r io.Reader) (isWhole bool) {
 	m.decoder = newDecoder(r)
 	return m.read(false) == nil
 }
 
-// readEvent reports whether the event has nothing but usage.
+// readEvent meters the data of one server-sent event, and reports whether the event carries only
+// usage.
 func (m *Meter) readEvent(data []byte) (isOnlyUsage bool) {
 	if bytes.HasPrefix(data, []byte("[DONE]")) {
 		m.hasEnded = true
@@ -127,36 +143,50 @@ func (m *Meter) readEvent(data []byte) (isOnlyUsage bool) {
 		m.decoder.Reset(&m.source, jsontext.AllowDuplicateNames(true), jsontext.AllowInvalidUTF8(true))
 	}
 	err := m.read(true)
-	m.source = (bytes.Buffer{})
+	m.source = bytes.Buffer{}
 	if len(data) > keptBuffer {
 		m.decoder = nil
 		m.scratch = nil
 	}
-	switch kind := m.event.kind; {
-	case m.event.isLast || kind == "message_stop" || kind == "response.completed" || kind == "response.incomplete" || kind == "response.failed":
+	kind := m.event.kind
+	switch {
+	case m.event.isLast || isLastEventKind(kind):
 		m.hasEnded = true
-	case kind == "content_block_stop" || strings.HasSuffix(kind, "text.done") || strings.HasSuffix(kind, "arguments.done"):
+	case kind == "content_block_stop" || strings.HasSuffix(kind, "text.done") ||
+		strings.HasSuffix(kind, "arguments.done"):
 		m.isEnding = true
 	}
 	return err == nil && m.event.hasUsage && !m.event.hasChoices && !m.hasFailed
 }
 
+// isLastEventKind reports whether an event of the given type ends a stream.
+func isLastEventKind(kind string) bool {
+	switch kind {
+	case "message_stop", "response.completed", "response.incomplete", "response.failed":
+		return true
+	}
+	return false
+}
+
+// read meters one JSON object from m.decoder, which is either an event's data or a whole response
+// body.
 func (m *Meter) read(isEvent bool) error {
-	m.event = (event{})
+	m.event = event{}
 	if m.decoder.PeekKind() != '{' {
 		return errNotOneObject
 	}
 	d := m.decoder
 	e := &m.event
 	err := eachMember(d, func(name string) error {
-		switch kind := d.PeekKind(); {
+		kind := d.PeekKind()
+		switch {
 		case kind == 'n':
 		case name == "type" && kind == '"':
 			token, err := d.ReadToken()
 			e.kind = token.String()
 			e.isLast = e.isLast || e.kind == "error"
 			m.hasFailed = m.hasFailed || e.kind == "error" || e.kind == "response.failed"
-			m.isFamiliar = m.isFamiliar || e.kind == "message_start" || strings.HasPrefix(e.kind, "response.")
+			m.isKnownFormat = m.isKnownFormat || e.kind == "message_start" || strings.HasPrefix(e.kind, "response.")
 			return err
 		case name == "error":
 			m.hasFailed = true
@@ -164,7 +194,7 @@ func (m *Meter) read(isEvent bool) error {
 		case (name == "stop" || name == "done") && kind == 't':
 			e.isLast = true
 		case name == "usage" || name == "service_tier" || name == "tool_usage" || name == "id" && !isEvent:
-			return m.readFact(name)
+			return m.readMetadata(name)
 		case isEvent && (name == "content_block" || name == "item" && e.kind != "response.output_item.done"):
 			return m.readItem(&m.begun, false)
 		case kind == '{' && (name == "message" || name == "response" || name == "x_groq"):
@@ -173,10 +203,10 @@ func (m *Meter) read(isEvent bool) error {
 					m.listed = nil
 					return eachItem(d, func() error { return m.readItem(&m.listed, false) })
 				}
-				return m.readFact(name)
+				return m.readMetadata(name)
 			})
 		case name == "choices" && kind == '[':
-			m.isFamiliar = true
+			m.isKnownFormat = true
 			return eachItem(d, func() error {
 				e.hasChoices = true
 				defer m.secrets.endPiece()
@@ -192,12 +222,12 @@ func (m *Meter) read(isEvent bool) error {
 		return d.SkipValue()
 	})
 	m.secrets.endPiece()
-	// A server may send a report of zeros with each chunk.
 	m.served.update(Tier{e.usage.Service, e.usage.Speed, e.usage.Region})
 	e.usage.Service = ""
 	e.usage.Speed = ""
 	e.usage.Region = ""
-	if e.usage != (report{}) {
+	// A report of all zeros is ignored, since some servers send one with each chunk.
+	if e.usage != (usageReport{}) {
 		m.reported.update(&e.usage)
 		if e.kind != "message_start" {
 			m.base = m.reported.usage().Output
@@ -208,8 +238,9 @@ func (m *Meter) read(isEvent bool) error {
 	return err
 }
 
-// readFact reads a member of a reply, or of the reply that an event carries.
-func (m *Meter) readFact(name string) error {
+// readMetadata reads one member of a response object, which may be nested in an event. It records
+// usage, the id, the tier and tool usage, and skips any other member.
+func (m *Meter) readMetadata(name string) error {
 	switch name {
 	case "usage":
 		return m.readUsage()
@@ -231,29 +262,28 @@ func (m *Meter) readFact(name string) error {
 	return err
 }
 
+// readUsage reads a usage object into m.event. One of an unexpected shape counts as empty.
 func (m *Meter) readUsage() error {
 	value, err := m.decoder.ReadValue()
 	if err == nil && value.Kind() == '{' {
 		m.event.hasUsage = true
-		if json.Unmarshal(
-			value,
-			&m.event.usage,
-			jsontext.AllowDuplicateNames(true),
-			jsontext.AllowInvalidUTF8(true),
-		) != nil {
-			m.event.usage = report{}
+		lenient := [...]json.Options{jsontext.AllowDuplicateNames(true), jsontext.AllowInvalidUTF8(true)}
+		if json.Unmarshal(value, &m.event.usage, lenient[:]...) != nil {
+			m.event.usage = usageReport{}
 		}
 	}
 	return err
 }
 
-// readText takes the generated text from a value under a key of that name.
+// readText walks the next value, and counts the generated text in it. key is the name of the member
+// that holds the value.
 func (m *Meter) readText(key string) error {
-	switch kind := m.decoder.PeekKind(); {
+	kind := m.decoder.PeekKind()
+	switch {
 	case key == "logprobs":
 	case key == "index" && kind == '0':
 		value, err := m.decoder.ReadValue()
-		m.secrets.answer, _ = strconv.Atoi(string(value)) // Any other number is the first answer.
+		m.secrets.choice, _ = strconv.Atoi(string(value)) // an index that is no integer counts as 0
 		return err
 	case kind == '[':
 		return eachItem(m.decoder, func() error { return m.readText(key) })
@@ -267,16 +297,8 @@ func (m *Meter) readText(key string) error {
 		switch key {
 		case "finish_reason":
 			m.isEnding = true
-		case "delta",
-			"content",
-			"text",
-			"arguments",
-			"partial_json",
-			"refusal",
-			"thinking",
-			"reasoning",
-			"reasoning_content",
-			"transcript":
+		case "delta", "content", "text", "arguments", "partial_json", "refusal",
+			"thinking", "reasoning", "reasoning_content", "transcript":
 			text := unquote(&m.scratch, value)
 			m.secrets.add(text)
 			m.generated.add(text)

@@ -6,7 +6,8 @@ import (
 	"unicode/utf8"
 )
 
-// class is a set of kinds of character. A letter without case, or a mark, is both upper and lower.
+// class is a bit set of character classes. A letter without case, or a mark, is both upper and
+// lower.
 type class uint8
 
 const (
@@ -21,7 +22,7 @@ const (
 func classOf(r rune) class {
 	switch {
 	case r >= 0x4E00 && r <= 0x9FA5:
-		return upper | lower // the common Han characters, which the tables are slow to find
+		return upper | lower // a shortcut for common Han characters, which are slow to look up
 	case r == '\r' || r == '\n':
 		return space | lineEnd
 	case unicode.IsLower(r):
@@ -40,7 +41,8 @@ func classOf(r rune) class {
 	return symbol
 }
 
-// at gives no class at the text's end.
+// at returns the class of the character at text[i], and the index of the next character. The class
+// is 0 at the end of the text.
 func (t *Tokenizer) at(text []byte, i int) (c class, next int) {
 	if i >= len(text) {
 		return 0, i
@@ -52,6 +54,7 @@ func (t *Tokenizer) at(text []byte, i int) (c class, next int) {
 	return classOf(r), i + size
 }
 
+// skip returns the index of the first character from i on that is not in the wanted class.
 func (t *Tokenizer) skip(text []byte, i int, wanted class) int {
 	for {
 		c, next := t.at(text, i)
@@ -62,13 +65,15 @@ func (t *Tokenizer) skip(text []byte, i int, wanted class) int {
 	}
 }
 
-// piece gives the size of the text's first word, number, or run of symbols or spaces. No token spans two.
+// piece returns the length of the text's first piece: a word, up to three digits, or a run of
+// symbols or spaces. It does the work of o200k_base's splitting pattern. No token spans two pieces.
 func (t *Tokenizer) piece(text []byte) int {
 	first, next := t.at(text, 0)
 	if first&(upper|lower) != 0 {
 		return t.word(text, 0)
 	}
-	switch second, afterSecond := t.at(text, next); {
+	second, afterSecond := t.at(text, next)
+	switch {
 	case first == digit && second != digit:
 		return next
 	case first == digit:
@@ -88,7 +93,8 @@ func (t *Tokenizer) piece(text []byte) int {
 	end := t.skip(text, next, space)
 	if last := bytes.LastIndexAny(text[:end], "\r\n"); last >= 0 {
 		return last + 1
-	} else if end == len(text) || end == next {
+	}
+	if end == len(text) || end == next {
 		return end
 	}
 	// The last space goes with what follows.
@@ -96,7 +102,8 @@ func (t *Tokenizer) piece(text []byte) int {
 	return end - size
 }
 
-// word is capitals and then small letters, with any English contraction.
+// word returns the end of the word that starts at the given index. A word is any capitals, then any
+// small letters, and then any English contraction.
 func (t *Tokenizer) word(text []byte, end int) int {
 	caseless := 0
 	c, next := t.at(text, end)
@@ -113,7 +120,8 @@ func (t *Tokenizer) word(text []byte, end int) int {
 	}
 	if end < len(text) && text[end] == '\'' {
 		for _, ending := range [...]string{"s", "t", "re", "ve", "m", "ll", "d"} {
-			if rest := text[end+1:]; len(rest) >= len(ending) && bytes.EqualFold(rest[:len(ending)], []byte(ending)) {
+			rest := text[end+1:]
+			if len(rest) >= len(ending) && bytes.EqualFold(rest[:len(ending)], []byte(ending)) {
 				return end + 1 + len(ending)
 			}
 		}

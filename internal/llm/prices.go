@@ -12,16 +12,17 @@ import (
 	"github.com/weirhq/weir/internal/limit/amount"
 )
 
-// moneyDecimals is how finely a call's cost is worked out.
+// moneyDecimals is the number of decimal places to which a call's cost is calculated.
 const moneyDecimals = 9
 
-// LongContext is the input, in tokens, above which providers begin to charge more for each.
+// LongContext is the default number of input tokens above which providers charge a higher rate.
 const LongContext = 200_000
 
-// Models has a value for each name, or for each start of a name that is followed by *.
+// Models maps model names to values. A key that ends in * matches every name with that prefix.
 type Models[V any] map[string]V
 
-// Find takes the name itself, and else the longest start.
+// Find returns the value for the exact name, or else for the longest matching prefix. ok is false
+// if no key matches.
 func (m Models[V]) Find(model string) (value V, ok bool) {
 	value, ok = m[model]
 	if ok {
@@ -29,11 +30,8 @@ func (m Models[V]) Find(model string) (value V, ok bool) {
 	}
 	longest := -1
 	for pattern, v := range m {
-		if start, isStart := strings.CutSuffix(
-			pattern,
-			"*",
-		); isStart && len(start) > longest &&
-			strings.HasPrefix(model, start) {
+		start, isStart := strings.CutSuffix(pattern, "*")
+		if isStart && len(start) > longest && strings.HasPrefix(model, start) {
 			value = v
 			longest = len(start)
 		}
@@ -41,7 +39,7 @@ func (m Models[V]) Find(model string) (value V, ok bool) {
 	return value, longest >= 0
 }
 
-// Overlaps reports whether a name, which may end in *, can mean a model that is here.
+// Overlaps reports whether some model matches both name, which may end in *, and a key of m.
 func (m Models[V]) Overlaps(name string) bool {
 	start, isStart := strings.CutSuffix(name, "*")
 	for pattern := range m {
@@ -53,20 +51,25 @@ func (m Models[V]) Overlaps(name string) bool {
 	return ok
 }
 
-// Rates are the prices of Per tokens, in parts of 10^-amount.MaxDecimals of a unit of money.
+// Rates are the prices of Price.Per tokens of each kind, as multiples of 10^-amount.MaxDecimals of
+// the unit of money.
 type Rates struct {
+	// These are the prices of plain input, input read from the prompt cache, input written to that
+	// cache, and output. None is nil.
 	Input, Cached, CacheWrite, Output *big.Int
-	// StatesCacheWrite is false if CacheWrite is only taken to be Input.
+	// StatesCacheWrite is false if no price was configured for cache writes, so that CacheWrite
+	// equals Input.
 	StatesCacheWrite bool
-	// These are nil unless they are stated.
+	// These are the prices of long-lived cache writes and of audio. Each is nil unless it was
+	// configured.
 	LongWrite, AudioInput, AudioOutput *big.Int
 }
 
-// TierPrice is what a model costs in one tier.
+// TierPrice is what a model costs in one service tier.
 type TierPrice struct {
 	Rates
-	// LongContext replaces Rates for a call whose input is above LongAbove. Where it is nil, the
-	// price of such a call is not known.
+	// LongContext replaces Rates for a call with more than LongAbove input tokens. If it is nil,
+	// the price of such a call is unknown.
 	LongContext *Rates
 	LongAbove   int64
 }
@@ -78,21 +81,26 @@ func (t *TierPrice) ratesFor(input int64) *Rates {
 	return &t.Rates
 }
 
-// Price is what a model costs.
+// Price is what a model costs. Its methods do not modify it, so they are safe for concurrent use.
 type Price struct {
+	// Unit is the unit of money, such as usd.
 	Unit string
-	Per  int64
-	// TierPrice is that of the standard tier, and Tiers has the others by their names.
+	// Per is the number of tokens that each rate is for.
+	Per int64
+	// TierPrice is the price in the standard tier.
 	TierPrice
+	// Tiers has the prices in the other tiers, by name.
 	Tiers map[string]*TierPrice
-	// Fees has the price of one use of each tool, in the same parts as Rates.
+	// Fees has the price of one use of each tool, on the same scale as Rates.
 	Fees map[string]*big.Int
-	// FreeFields are the fields of a request that cost nothing, besides those known to.
+	// FreeFields names further request fields that cost nothing, besides those that this package
+	// knows.
 	FreeFields []string
 }
 
-// Lacks returns what the request asks for that may cost more than is stated, with the key of the
-// prices that would state it. Both are empty if the price covers a call with that much input.
+// Unpriced describes the first thing that the request asks for which has no price, and returns the
+// configuration key that would give it one. Both results are empty if the price fully covers a call
+// with the given input tokens.
 func (p *Price) Lacks(r *Request, input int64) (what, key string) {
 	for _, field := range r.unlisted {
 		if !slices.Contains(p.FreeFields, field) {
@@ -109,7 +117,8 @@ func (p *Price) Lacks(r *Request, input int64) (what, key string) {
 	}
 	tier := p.tierOf(r.Tier, Tier{})
 	rates := tier.ratesFor(input)
-	// The input of these is a batch, and not one context.
+	// In these calls the input is a batch of separate prompts, so its size is not that of one
+	// context.
 	isBatch := r.API == Embeddings || r.API == Completions && r.Answers > 1
 	switch {
 	case input > tier.LongAbove && tier.LongContext == nil && !isBatch:
@@ -126,7 +135,8 @@ func (p *Price) Lacks(r *Request, input int64) (what, key string) {
 	return "", ""
 }
 
-// tierOf takes the tier that served the call, and where that has no price, the one asked for.
+// tierOf returns the price of the tier that served the call. If that tier has none, it returns the
+// price of the requested tier, or else of the standard tier.
 func (p *Price) tierOf(asked, served Tier) *TierPrice {
 	actual := asked
 	actual.update(served)
@@ -141,8 +151,8 @@ func (p *Price) tierOf(asked, served Tier) *TierPrice {
 	return &p.TierPrice
 }
 
-// Estimate returns the bill of a request with that input and output, before it is known which of
-// those tokens are of a dearer kind. The price may be nil.
+// Estimate returns the bill to reserve for a request with the given input and output tokens. Where
+// tokens may turn out to be of a more expensive kind, it assumes that they are. p may be nil.
 func (p *Price) Estimate(r *Request, input, output int64) Bill {
 	b := Bill{Usage: Usage{Input: input, Output: output}, Asked: r.Tier, AudioInput: r.audioInput}
 	if r.hasAudioOutput {
@@ -152,7 +162,7 @@ func (p *Price) Estimate(r *Request, input, output int64) Bill {
 	if p == nil {
 		return b
 	}
-	// Anthropic writes to its cache only when it is asked to, and OpenAI by itself.
+	// Anthropic writes to its prompt cache only on request, while OpenAI does so automatically.
 	mayWrite := r.API != Embeddings && (r.API != Messages || r.hasCache)
 	rates := p.tierOf(r.Tier, Tier{}).ratesFor(input)
 	switch {
@@ -165,8 +175,9 @@ func (p *Price) Estimate(r *Request, input, output int64) Bill {
 	return b
 }
 
-// Of is exact, but that it is rounded up to moneyDecimals. What has no price of its own is
-// charged as the plain tokens that it is a part of.
+// Cost returns the cost of a bill, which is exact except that it is rounded up to moneyDecimals
+// places. Tokens of a kind that has no price of its own are charged as the plainer kind that they
+// are a part of.
 func (p *Price) Of(b Bill) amount.Cost {
 	var sum, part, count big.Int
 	add := func(price *big.Int, times int64) {
@@ -190,7 +201,9 @@ func (p *Price) Of(b Bill) amount.Cost {
 		add(p.Fees[tool], times*p.Per)
 	}
 	divisor := p.Per * int64(math.Pow10(amount.MaxDecimals-moneyDecimals))
-	sum.Div(sum.Add(&sum, count.SetInt64(divisor-1)), part.SetInt64(divisor))
+	// Adding divisor-1 first makes the division round up.
+	sum.Add(&sum, count.SetInt64(divisor-1))
+	sum.Div(&sum, part.SetInt64(divisor))
 	digits := int64(math.MaxInt64)
 	if sum.IsInt64() {
 		digits = sum.Int64()

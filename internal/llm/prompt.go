@@ -14,18 +14,25 @@ const (
 	base64Digits = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/="
 )
 
-// prompt counts what a model would read, by the names of fields. So it knows no list of content types, which grows.
-type prompt struct {
+// promptCounter estimates the tokens of a prompt while it walks the request's JSON. It goes by the
+// names of fields, so it needs no list of content types, which providers keep extending.
+type promptCounter struct {
 	request *Request
 	decoder *jsontext.Decoder
 	text    tally
-	media   int64
-	// allowed has the tokens that are not from text. items counts messages, and prompts those of a batch.
-	allowed, items, prompts int64
-	scratch                 []byte
+	// media is the number of tokens assumed for each image, sound or file.
+	media int64
+	// nonText counts the tokens that do not come from text, such as allowances for media and tools.
+	nonText int64
+	// items counts the messages.
+	items int64
+	// prompts counts the prompts in a batch of completions.
+	prompts int64
+	scratch []byte
 }
 
-func (p *prompt) name() (string, error) {
+// name reads the name of the next member of an object.
+func (p *promptCounter) name() (string, error) {
 	token, err := p.decoder.ReadToken()
 	if err != nil {
 		return "", err
@@ -33,12 +40,14 @@ func (p *prompt) name() (string, error) {
 	return token.String(), nil
 }
 
-func (p *prompt) field(name string) error {
+// field counts the value of a top-level field that is part of the prompt.
+func (p *promptCounter) field(name string) error {
 	if p.decoder.PeekKind() != '[' {
 		return p.value(name)
 	}
 	return eachItem(p.decoder, func() error {
-		if kind := p.decoder.PeekKind(); name == "messages" || name == "input" {
+		kind := p.decoder.PeekKind()
+		if name == "messages" || name == "input" {
 			p.items++
 		} else if name == "prompt" && kind != '0' {
 			p.prompts++
@@ -47,28 +56,30 @@ func (p *prompt) field(name string) error {
 	})
 }
 
-// tools reads one tool or a list of them.
-func (p *prompt) tools() error {
+// tools counts one tool definition, or an array of them.
+func (p *promptCounter) tools() error {
 	switch p.decoder.PeekKind() {
 	case '[':
 		return eachItem(p.decoder, p.tools)
 	case '{':
 	default:
-		return p.asWritten()
+		return p.rawJSON()
 	}
 	value, err := p.decoder.ReadValue()
 	if err != nil {
 		return err
 	}
-	if isDeferred := p.request.noteTool(value); isDeferred {
-		return nil // the model reads it only once a search has found it
+	isDeferred := p.request.noteTool(value)
+	if isDeferred {
+		return nil // the model reads a deferred tool only once a tool search has found it
 	}
-	p.allowed += tokensPerTool
+	p.nonText += tokensPerTool
 	p.addJSON(value)
 	return nil
 }
 
-func (p *prompt) cacheControl() error {
+// cacheControl reads an object that asks for prompt caching.
+func (p *promptCounter) cacheControl() error {
 	value, err := p.decoder.ReadValue()
 	if err == nil {
 		p.request.noteCache(value)
@@ -76,8 +87,8 @@ func (p *prompt) cacheControl() error {
 	return err
 }
 
-// asWritten counts a value's JSON, without its white space.
-func (p *prompt) asWritten() error {
+// rawJSON counts the next value as JSON text, without its white space.
+func (p *promptCounter) rawJSON() error {
 	value, err := p.decoder.ReadValue()
 	if err == nil && value.Kind() != 'n' {
 		p.addJSON(value)
@@ -85,13 +96,15 @@ func (p *prompt) asWritten() error {
 	return err
 }
 
-func (p *prompt) addJSON(value jsontext.Value) {
+// addJSON counts a value as compact JSON text. Base64 in a data: URL counts as media instead.
+func (p *promptCounter) addJSON(value jsontext.Value) {
+	// The value has already been read as JSON, so formatting it cannot fail.
 	p.scratch, _ = jsontext.AppendFormat(
 		p.scratch[:0],
 		value,
 		jsontext.AllowDuplicateNames(true),
 		jsontext.AllowInvalidUTF8(true),
-	) // it has been read as JSON
+	)
 	for rest := p.scratch; len(rest) > 0; {
 		text, data, hasData := bytes.Cut(rest, []byte(dataMark))
 		p.text.addWhole(text)
@@ -102,17 +115,18 @@ func (p *prompt) addJSON(value jsontext.Value) {
 	}
 }
 
-func (p *prompt) addMedia() {
-	p.allowed += p.media
+func (p *promptCounter) addMedia() {
+	p.nonText += p.media
 	p.request.HasUnseenInput = true
 }
 
-func (p *prompt) addText(quoted jsontext.Value) {
+func (p *promptCounter) addText(quoted jsontext.Value) {
 	p.text.addWhole(unquote(&p.scratch, quoted))
 }
 
-// value is under a key of that name, directly or in a list.
-func (p *prompt) value(key string) error {
+// value counts the next value. key is the name of the member that holds it, directly or within an
+// array.
+func (p *promptCounter) value(key string) error {
 	switch p.decoder.PeekKind() {
 	case '[':
 		return eachItem(p.decoder, func() error { return p.value(key) })
@@ -121,46 +135,30 @@ func (p *prompt) value(key string) error {
 	}
 	value, err := p.decoder.ReadValue()
 	if value.Kind() == '0' && (key == "input" || key == "prompt") {
-		p.allowed++ // a token's number
+		p.nonText++ // a number here is the id of one token
 	}
 	if err != nil || value.Kind() != '"' {
 		return err
 	}
 	switch key {
-	case "url",
-		"image_url",
-		"video_url",
-		"audio_url",
-		"file_url",
-		"file_id",
-		"file_data",
-		"document_url",
-		"image",
-		"images",
-		"image_base64",
-		"result":
+	case "url", "image_url", "video_url", "audio_url", "file_url", "file_id", "file_data",
+		"document_url", "image", "images", "image_base64", "result":
 		p.addMedia()
 	case "encrypted_content":
 		p.request.HasUnseenInput = true
-	case "id",
-		"call_id",
-		"tool_call_id",
-		"tool_use_id",
-		"status",
-		"detail",
-		"format",
-		"media_type",
-		"ttl",
-		"signature",
-		"encrypted_index":
+	case "id", "call_id", "tool_call_id", "tool_use_id", "status", "detail", "format",
+		"media_type", "ttl", "signature", "encrypted_index":
+		// These are metadata, and are not counted.
 	default:
 		p.addText(value)
 	}
 	return nil
 }
 
-// object leaves data until its end, since the type that says what that is may come later. Values stay valid meanwhile, as the decoder reads from memory.
-func (p *prompt) object() error {
+// object counts the next object. It counts a "data" member last, since the "type" that says what
+// the data is may come after it. The saved values stay valid meanwhile, because the decoder reads
+// from memory.
+func (p *promptCounter) object() error {
 	var kind, data jsontext.Value
 	var hasModel, hasID bool
 	members := 0
@@ -186,13 +184,14 @@ func (p *prompt) object() error {
 		case name == "url" && isText && isCitation(kind):
 			err = p.decoder.SkipValue()
 		case name == "input" && !isText:
-			err = p.asWritten()
+			err = p.rawJSON()
 		default:
 			err = p.value(name)
 		}
 		return err
 	})
-	// An answer that is sent back as history may still name the model that gave it.
+	// A message is exempt, because a response that is sent back as history may still name the model
+	// that generated it.
 	if hasModel && kind != nil && string(kind) != `"message"` {
 		p.request.NamesOthers = true
 	}

@@ -17,50 +17,62 @@ import (
 	"github.com/weirhq/weir/internal/base/httperr"
 )
 
-// Defaults and bounds of a request.
+// These are the defaults and bounds of a request.
 const (
-	MaxBody       = 32 << 20
+	// MaxBody is the size of the largest request body, in bytes.
+	MaxBody = 32 << 20
+	// DefaultOutput is the default number of output tokens assumed for a request without a cap.
 	DefaultOutput = 1024
-	DefaultMedia  = 1000
-	// MaxOutput is taken as the longest answer of a model of which no more is known.
+	// DefaultMedia is the default number of tokens assumed for each image, sound or file.
+	DefaultMedia = 1000
+	// MaxOutput is the most output tokens assumed for a model whose maximum is not configured.
 	MaxOutput    = 128 << 10
 	maxModelSize = 200
 )
 
-// Request is what a call's body says of its cost.
+// Request is what the body of a call shows about its cost. Tokenizer.Parse creates it. It may be
+// read concurrently, as long as nothing changes it or calls DropBody.
 type Request struct {
 	API   API
 	Model string
-	// Prompt is an estimate, in tokens.
+	// Prompt is the estimated number of input tokens.
 	Prompt int64
-	// Cap is the most tokens of one answer, or 0 if none is given. Answers is how many are asked for.
-	Cap, Answers int64
-	// CapBinds says that a server of this API will keep to Cap. It would ignore a cap that is
+	// Cap is the most tokens that one completion may have, or 0 if the request gives no cap.
+	Cap int64
+	// Answers is the number of completions that the request asks for.
+	Answers int64
+	// CapBinds is true if a server of this API will obey Cap. It would ignore a cap that appears
 	// only in another API's field.
 	CapBinds bool
-	Stream   bool
-	// LacksUsage says that the stream would carry none, unless that is asked for.
+	// Stream is true if the client asks for server-sent events.
+	Stream bool
+	// LacksUsage is true if the stream would carry no usage report unless the gateway asks for one.
 	LacksUsage bool
-	// Continues is the id of the response whose history the provider puts before the prompt.
+	// Continues is the id of an earlier response whose history the provider puts before the prompt,
+	// or is empty.
 	Continues string
-	// HasUnseenInput says that the provider will read something else whose size the body does
-	// not show, such as a file or a stored conversation.
+	// HasUnseenInput is true if the provider will read input whose size the body does not show,
+	// such as a file or a stored conversation.
 	HasUnseenInput bool
-	// RunsTools says that the provider may run tools, whose results add to the input as it answers.
+	// RunsTools is true if the provider may run tools itself, whose results add to the input during
+	// the call.
 	RunsTools bool
 	Extras
 
 	body []byte
-	// written is the model in the body, which a path may overrule.
-	written        string
+	// bodyModel is the model that the body names. Model differs from it if the path has overridden
+	// it.
+	bodyModel string
+	// model and options locate the values of "model" and "stream_options" in the body.
 	model, options span
 	caps           []capField
 }
 
-// span is a value's place in the body. It is zero for one that is absent.
+// span is the byte range of a value in the body. It is zero if the value is absent.
 type span struct{ from, to int64 }
 
-// invalid never quotes the request.
+// invalid returns a 400 error about a parameter, or about the whole body if param is empty. The
+// problem must never quote the request.
 func invalid(param, problem string) error {
 	return httperr.Problem{
 		Status: http.StatusBadRequest,
@@ -69,59 +81,40 @@ func invalid(param, problem string) error {
 	}
 }
 
+// knownKeys returns the top-level fields that affect metering, which must not be repeated or
+// spelled in another case. Request.read tracks them in 32 bits.
 func knownKeys() [27]string {
 	return [...]string{
-		"model",
-		"models",
-		"fallbacks",
-		"stream",
-		"stream_options",
-		"background",
-		"max_tokens",
-		"max_completion_tokens",
-		"max_output_tokens",
-		"n",
-		"best_of",
-		"messages",
-		"input",
-		"prompt",
-		"suffix",
-		"system",
-		"instructions",
-		"tools",
-		"functions",
-		"response_format",
-		"n_predict",
-		"n_cmpl",
-		"service_tier",
-		"speed",
-		"inference_geo",
-		"max_tool_calls",
-		"previous_response_id",
+		"model", "models", "fallbacks", "stream", "stream_options", "background",
+		"max_tokens", "max_completion_tokens", "max_output_tokens", "n", "best_of",
+		"messages", "input", "prompt", "suffix", "system", "instructions",
+		"tools", "functions", "response_format", "n_predict", "n_cmpl",
+		"service_tier", "speed", "inference_geo", "max_tool_calls", "previous_response_id",
 	}
 }
 
+// newDecoder returns a decoder that is as lenient as the providers' servers about duplicate names
+// and invalid UTF-8.
 func newDecoder(r io.Reader) *jsontext.Decoder {
 	return jsontext.NewDecoder(r, jsontext.AllowDuplicateNames(true), jsontext.AllowInvalidUTF8(true))
 }
 
-// Parse counts media tokens for each image, sound or file. Its error is a httperr.Problem.
+// Parse reads the body of a call and estimates its prompt, with media tokens for each image, sound
+// or file. The Request keeps a reference to body. Any error is an httperr.Problem with status 400.
 func (t *Tokenizer) Parse(api API, body []byte, media int64) (*Request, error) {
 	r := &Request{API: api, Answers: 1, body: body}
-	p := prompt{decoder: newDecoder(bytes.NewBuffer(body)), text: tally{tokenizer: t}, media: media, request: r}
+	p := promptCounter{decoder: newDecoder(bytes.NewBuffer(body)), text: tally{tokenizer: t}, media: media, request: r}
 	err := r.read(&p)
 	if errors.As(err, new(httperr.Problem)) {
 		return nil, err
 	}
 	if err != nil {
-		return nil, invalid(
-			"",
-			fmt.Sprint("is not one JSON object: it goes wrong after byte ", p.decoder.InputOffset()),
-		)
+		problem := fmt.Sprint("is not one JSON object: it goes wrong after byte ", p.decoder.InputOffset())
+		return nil, invalid("", problem)
 	}
-	r.written = r.Model
-	r.Prompt = p.text.total() + p.allowed
-	r.settleCap()
+	r.bodyModel = r.Model
+	r.Prompt = p.text.total() + p.nonText
+	r.resolveCap()
 	if api == Completions {
 		r.Answers = min(r.Answers*max(p.prompts, 1), maxTokens)
 	} else if api != Embeddings {
@@ -132,7 +125,8 @@ func (t *Tokenizer) Parse(api API, body []byte, media int64) (*Request, error) {
 
 var errNotOneObject = errors.New("not one object")
 
-func (r *Request) read(p *prompt) error {
+// read walks the body's top-level object, and passes each field to the code that handles it.
+func (r *Request) read(p *promptCounter) error {
 	if first, err := p.decoder.ReadToken(); err != nil || first.Kind() != '{' {
 		return errNotOneObject
 	}
@@ -144,7 +138,8 @@ func (r *Request) read(p *prompt) error {
 		if err != nil {
 			return err
 		}
-		// Servers differ in which of two they take, and in whether letter case matters.
+		// Servers differ in which of two duplicate keys they use, and in whether letter case
+		// matters. Such a request is refused, since the server might not read what was metered.
 		i := slices.IndexFunc(known[:], func(key string) bool { return strings.EqualFold(key, name) })
 		if i >= 0 && (seen&(1<<i) != 0 || known[i] != name) {
 			return invalid(known[i], "is given twice, or not in lower case")
@@ -161,11 +156,11 @@ func (r *Request) read(p *prompt) error {
 		case "tools", "functions":
 			err = p.tools()
 		case "response_format", "text", "output_config":
-			err = p.asWritten()
+			err = p.rawJSON()
 		case "cache_control", "prompt_cache_options":
 			err = p.cacheControl()
 		default:
-			err = r.setting(name, p.decoder, &asksForUsage)
+			err = r.readSetting(name, p.decoder, &asksForUsage)
 		}
 		if err != nil {
 			return err
@@ -173,14 +168,19 @@ func (r *Request) read(p *prompt) error {
 	}
 	if _, err := p.decoder.ReadToken(); err != nil {
 		return err
-	} else if _, err := p.decoder.ReadToken(); err != io.EOF { //nolint:errorlint // a cut value's error wraps another
+	}
+	// A truncated value after the object gives an error that wraps another, so only io.EOF itself
+	// shows that the body has ended.
+	if _, err := p.decoder.ReadToken(); err != io.EOF { //nolint:errorlint // see above
 		return errNotOneObject
 	}
 	r.LacksUsage = r.Stream && !asksForUsage && (r.API == Chat || r.API == Completions)
 	return nil
 }
 
-func (r *Request) setting(name string, d *jsontext.Decoder, asksForUsage *bool) error {
+// readSetting reads the value of a top-level field that is not part of the prompt. It sets
+// *asksForUsage if the client has asked for a usage report.
+func (r *Request) readSetting(name string, d *jsontext.Decoder, asksForUsage *bool) error {
 	value, err := d.ReadValue()
 	if err != nil {
 		return err
@@ -241,19 +241,21 @@ func (r *Request) setting(name string, d *jsontext.Decoder, asksForUsage *bool) 
 	return nil
 }
 
-// IsModel reports whether a name can stand in a header and a report.
+// IsModel reports whether name is acceptable as a model's name: short, printable and without
+// surrounding space, so that it can appear in a header and in a report.
 func IsModel(name string) bool {
 	return name != "" && len(name) <= maxModelSize && strings.TrimSpace(name) == name &&
 		!strings.ContainsFunc(name, func(r rune) bool { return !unicode.IsPrint(r) })
 }
 
-// Output is the most that the call generates, with that cap for an answer if it gives none.
+// Output returns the most output tokens that the call can generate, over all its completions.
+// assumed is the length of one completion if the request has no cap.
 func (r *Request) Output(assumed int64) int64 {
 	switch {
 	case r.API == Embeddings:
 		return 0
 	case r.API == Compact:
-		// It takes no cap, but a summary is no longer than what it sums up.
+		// A compaction accepts no cap, but a summary is no longer than the text that it summarizes.
 		assumed = max(assumed, min(r.Prompt, MaxOutput))
 	case r.CapBinds || r.Cap > 0:
 		assumed = r.Cap

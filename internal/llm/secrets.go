@@ -2,22 +2,26 @@ package llm
 
 import "bytes"
 
-// maxWatchedAnswers is the most answers that a provider gives to one call.
-const maxWatchedAnswers = 128
+// maxWatchedChoices is the most completions that a provider generates for one call.
+const maxWatchedChoices = 128
 
-// secretWatch looks for secrets in generated text, which a stream cuts into many events.
+// secretWatch looks for secrets in generated text, even if a stream splits a secret across events.
 type secretWatch struct {
 	secrets [][]byte
+	// longest is the length of the longest secret.
 	longest int
-	// piece is the text of the answer being read, and answer is that answer's index.
+	// piece is the text that the current event adds to one completion, and choice is that
+	// completion's index.
 	piece  []byte
-	answer int
-	// tails has the end of each answer's text so far, since the events of several answers alternate.
+	choice int
+	// tails has the end of each completion's text so far, since the events of several completions
+	// are interleaved.
 	tails   map[int][]byte
 	isFound bool
 }
 
-// WatchFor makes the meter look for those in the text that it reads.
+// WatchFor makes the meter look for the given secrets in the generated text that it reads from now
+// on.
 func (m *Meter) WatchFor(secrets []string) {
 	for _, secret := range secrets {
 		m.secrets.secrets = append(m.secrets.secrets, []byte(secret))
@@ -25,7 +29,8 @@ func (m *Meter) WatchFor(secrets []string) {
 	}
 }
 
-// HasSaidSecret reports whether the text has spelled one out, up to its last character.
+// HasLeakedSecret reports whether the generated text so far contains the whole of a secret given to
+// WatchFor.
 func (m *Meter) HasSaidSecret() bool { return m.secrets.isFound }
 
 func (w *secretWatch) add(text []byte) {
@@ -34,27 +39,30 @@ func (w *secretWatch) add(text []byte) {
 	}
 }
 
-// endPiece joins what was added to its answer's text. The index may come after the text.
+// endPiece appends the current piece to its completion's text, and searches that text. This is
+// separate from add because an event may give the completion's index after its text.
 func (w *secretWatch) endPiece() {
-	answer := w.answer % maxWatchedAnswers
-	w.answer = 0
+	choice := w.choice % maxWatchedChoices
+	w.choice = 0
 	if len(w.piece) == 0 {
 		return
 	}
 	if w.tails == nil {
 		w.tails = map[int][]byte{}
 	}
-	tail := append(w.tails[answer], w.piece...)
+	tail := append(w.tails[choice], w.piece...)
 	for _, secret := range w.secrets {
 		w.isFound = w.isFound || bytes.Contains(tail, secret)
 	}
-	w.tails[answer] = append(tail[:0], tail[max(len(tail)-w.longest, 0):]...)
-	w.piece = emptied(w.piece)
+	w.tails[choice] = append(tail[:0], tail[max(len(tail)-w.longest, 0):]...)
+	w.piece = resetBuffer(w.piece)
 }
 
-// watchForeignText reads a member in which other servers' own APIs put their text. It is not metered.
+// watchForeignText searches a member in which other servers' own APIs put generated text. Such text
+// is checked for secrets, but is not metered.
 func (m *Meter) watchForeignText(name string) error {
-	switch kind := m.decoder.PeekKind(); {
+	kind := m.decoder.PeekKind()
+	switch {
 	case kind == '{' && name == "token":
 		return eachMember(m.decoder, m.watchForeignText)
 	case kind == '"' && (name == "content" || name == "text" || name == "response" || name == "token"):

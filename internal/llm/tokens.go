@@ -9,24 +9,34 @@ import (
 )
 
 const (
-	// longestPiece is that of the longest token. A longer run is cut there, which keeps the time linear.
+	// longestPiece is the length of the longest token, in bytes. A longer piece is cut there, which
+	// keeps the time for counting linear.
 	longestPiece = 128
-	rankBits     = 18
-	noRank       = 1<<rankBits - 1
-	slots        = 1 << 19
-	batch        = 32
+	// rankBits is the number of bits in a rank, which is a token's number in the vocabulary.
+	rankBits = 18
+	// noRank is the rank of bytes that are not a token.
+	noRank = 1<<rankBits - 1
+	// slots is the size of the hash table of ranks.
+	slots = 1 << 19
+	// batch is the number of pieces that Count looks up together.
+	batch = 32
 )
 
-// Tokenizer counts by o200k_base. It takes only the vocabulary from the library, whose own counting
-// is too slow for the way to a first token, and a test holds the two equal. It is safe for concurrent use.
+// Tokenizer counts tokens with the o200k_base encoding. It is safe for concurrent use.
+//
+// It takes only the vocabulary from the tiktoken library, whose own counting would add too much
+// latency before a call's first token. A test checks that both give the same counts.
 type Tokenizer struct {
-	// ranks is a hash table. A slot has a token's rank under the upper bits of its hash, or is 0.
+	// ranks is a hash table with linear probing. A slot holds the upper bits of a token's hash,
+	// with the token's rank in the low bits, or is 0 if empty.
 	ranks [slots]uint64
+	// pairs has the rank of every sequence of two bytes.
 	pairs [1 << 16]uint32
+	// ascii has the class of every ASCII character.
 	ascii [utf8.RuneSelf]class
 }
 
-// NewTokenizer takes about a tenth of a second.
+// NewTokenizer builds a Tokenizer, which takes about a tenth of a second. Create one and share it.
 func NewTokenizer() *Tokenizer {
 	t := &Tokenizer{}
 	vocabulary := codec.NewO200kBase()
@@ -51,6 +61,7 @@ func NewTokenizer() *Tokenizer {
 	return t
 }
 
+// rank returns a token's rank, or noRank if the bytes are not a token.
 func (t *Tokenizer) rank(token []byte) uint32 {
 	hash := xxhash.Sum64(token)
 	for slot := hash % slots; t.ranks[slot] != 0; slot = (slot + 1) % slots {
@@ -61,7 +72,7 @@ func (t *Tokenizer) rank(token []byte) uint32 {
 	return noRank
 }
 
-// Count allocates nothing.
+// Count returns the number of tokens in text. It does not allocate.
 func (t *Tokenizer) Count(text []byte) (tokens int64) {
 	var pieces [batch][]byte
 	var hashes [batch]uint64
@@ -69,9 +80,12 @@ func (t *Tokenizer) Count(text []byte) (tokens int64) {
 		count := 0
 		for ; count < batch && len(text) > 0; count++ {
 			size := t.piece(wholeRunes(text, longestPiece))
-			pieces[count], hashes[count], text = text[:size], xxhash.Sum64(text[:size]), text[size:]
+			pieces[count] = text[:size]
+			hashes[count] = xxhash.Sum64(text[:size])
+			text = text[size:]
 		}
-		// With no branch between these reads, the processor waits for all of their cache misses at once.
+		// With no branch between these reads, the processor waits for all of their cache misses at
+		// once.
 		for i, hash := range hashes[:count] {
 			hashes[i] ^= t.ranks[hash%slots]
 		}
@@ -86,6 +100,7 @@ func (t *Tokenizer) Count(text []byte) (tokens int64) {
 	return tokens
 }
 
+// wholeRunes returns a prefix of text that has at most most bytes and does not split a character.
 func wholeRunes(text []byte, most int) []byte {
 	if len(text) <= most {
 		return text
@@ -97,9 +112,12 @@ func wholeRunes(text []byte, most int) []byte {
 	return text[:end]
 }
 
-// merge joins the two neighbours that make the token of the lowest rank, again and again, and counts what is left.
+// merge returns the number of tokens in a piece, by byte-pair encoding: it repeatedly joins the two
+// neighbouring parts that form the token of the lowest rank, and counts the parts that remain.
 func (t *Tokenizer) merge(piece []byte) int64 {
-	// A join has its rank above the start of its left part, so the least is the first of the lowest.
+	// Each part of the piece has one element in joins. The upper bits are the rank of the part
+	// joined with its right neighbour, and the low byte is the part's start. The smallest element
+	// is therefore the leftmost join of the lowest rank.
 	var room [longestPiece]uint32
 	joins := room[:len(piece)]
 	for i := range len(piece) - 1 {

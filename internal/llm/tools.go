@@ -14,13 +14,14 @@ const (
 	codeExecution = "code_execution"
 	// assumedUses is how many uses of a tool are reserved where the request does not bound them.
 	assumedUses = 5
-	// maxToolDepth is how deep tools may lie within tools. Each level is read anew.
+	// maxToolDepth bounds the nesting of tools within tools, since each level is parsed again.
 	maxToolDepth = 4
 )
 
 var toolDate = regexp.MustCompile(`_\d{4}_?\d\d_?\d\d$`)
 
-// ToolName returns a tool's type without the date of its version.
+// ToolName returns a tool's type without the date that marks its version, such as web_search for
+// web_search_20250305.
 func ToolName(kind string) string {
 	if kind == "function" {
 		return kind
@@ -28,15 +29,17 @@ func ToolName(kind string) string {
 	return toolDate.ReplaceAllString(kind, "")
 }
 
-// noteTool takes a tool's definition, and reports whether the prompt leaves it out at first.
+// noteTool records what a tool's definition means for the call's cost. It reports whether the
+// tool's loading is deferred, so that it is not part of the initial prompt.
 func (r *Request) noteTool(tool jsontext.Value) (isDeferred bool) { return r.noteToolAt(tool, 0) }
 
+// noteToolAt is noteTool for a tool at the given depth of nesting.
 func (r *Request) noteToolAt(tool jsontext.Value, depth int) (isDeferred bool) {
 	if depth > maxToolDepth {
 		r.addTool(tooMany, 0)
 		return false
 	}
-	// Servers differ in which of two types they take, so each counts.
+	// If the key "type" is repeated, servers differ in which value they use, so every value counts.
 	var kinds []string
 	var maxUses int64
 	var isHosted bool
@@ -46,7 +49,7 @@ func (r *Request) noteToolAt(tool jsontext.Value, depth int) (isDeferred bool) {
 		if value.Kind() == 'n' {
 			return
 		}
-		members = members + 1
+		members++
 		lastKey = name
 		switch strings.ToLower(name) {
 		case "type":
@@ -112,6 +115,7 @@ func isFreeServerTool(name string) bool {
 	return false
 }
 
+// addTool records a tool that the provider runs, and that may have a fee.
 func (r *Request) addTool(name string, maxUses int64) {
 	r.RunsTools = true
 	if r.tools == nil {
@@ -123,7 +127,8 @@ func (r *Request) addTool(name string, maxUses int64) {
 	r.tools[name] = max(r.tools[name], maxUses)
 }
 
-// eachUse returns a count for each of the request's tools that may have a fee, or nil without any.
+// eachUse maps each of the request's tools that may have a fee to the result of count. It returns
+// nil if there are no such tools.
 func (r *Request) eachUse(count func(tool string, maxUses int64) int64) map[string]int64 {
 	if r.tools == nil {
 		return nil
@@ -135,6 +140,7 @@ func (r *Request) eachUse(count func(tool string, maxUses int64) int64) map[stri
 	return counts
 }
 
+// expectedUses returns the number of uses of a tool to reserve before the call.
 func (r *Request) expectedUses(tool string, maxUses int64) int64 {
 	if reportedAs(tool, r.API) == "" {
 		return 1
@@ -142,7 +148,8 @@ func (r *Request) expectedUses(tool string, maxUses int64) int64 {
 	return cmp.Or(maxUses, r.maxToolCalls, assumedUses)
 }
 
-// reportedAs returns the name under which an answer shows each use of a tool, or "" if none does.
+// reportedAs returns the name under which a response of the API shows each use of a tool, or "" if
+// it shows none.
 func reportedAs(tool string, api API) string {
 	if api != Responses && api != Messages {
 		return ""
@@ -156,23 +163,25 @@ func reportedAs(tool string, api API) string {
 	return ""
 }
 
-// uses counts those of each tool by the name that reportedAs gives it.
+// uses counts the uses of each tool, by the name that reportedAs gives it.
 type uses map[string]int64
 
-// usesOf counts a tool whose uses no answer shows as used once.
+// usesOf returns how often the response used a tool. A tool whose uses responses do not show counts
+// as used once.
 func (m *Meter) usesOf(tool string, api API) int64 {
 	name := reportedAs(tool, api)
 	if name == "" {
 		return 1
 	}
-	if billed := max(m.searches, m.reported.Tools.Searches.tokens()); name == webSearch && billed > 0 {
+	billed := max(m.searches, m.reported.Tools.Searches.tokens())
+	if name == webSearch && billed > 0 {
 		return billed
 	}
 	return max(m.begun[name], m.listed[name])
 }
 
-// readItem reads an item of an answer's output, or a block of its content, and counts it if it is
-// the use of a provider's tool.
+// readItem reads an item of a response's output, or a block of its content. If that is the use of a
+// provider's tool, it is added to counts. If withText is true, its generated text is metered too.
 func (m *Meter) readItem(counts *uses, withText bool) error {
 	d := m.decoder
 	if d.PeekKind() != '{' {
@@ -211,13 +220,13 @@ func (m *Meter) readItem(counts *uses, withText bool) error {
 	return err
 }
 
-// billedSearches reads the tool_usage of a response.
+// billedSearches returns the number of web searches in a response's tool_usage.
 func billedSearches(toolUsage jsontext.Value) int64 {
 	var shape struct {
 		Search struct {
 			Requests count `json:"num_requests"`
 		} `json:"web_search"`
 	}
-	_ = json.Unmarshal(toolUsage, &shape) // with another shape, the output's items are counted
+	_ = json.Unmarshal(toolUsage, &shape) // if the shape differs, the output's items are counted instead
 	return shape.Search.Requests.tokens()
 }

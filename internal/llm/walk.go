@@ -8,7 +8,8 @@ import (
 	"github.com/go-json-experiment/json/jsontext"
 )
 
-// eachItem reads a list. item must read one value.
+// eachItem reads an array from d, and calls item for each element. item must read exactly one
+// value.
 func eachItem(d *jsontext.Decoder, item func() error) error {
 	_, err := d.ReadToken()
 	for err == nil && d.PeekKind() != ']' {
@@ -20,7 +21,8 @@ func eachItem(d *jsontext.Decoder, item func() error) error {
 	return err
 }
 
-// eachMember reads an object. member must read one value.
+// eachMember reads an object from d, and calls member with each name. member must read exactly one
+// value.
 func eachMember(d *jsontext.Decoder, member func(name string) error) error {
 	_, err := d.ReadToken()
 	for err == nil {
@@ -34,23 +36,24 @@ func eachMember(d *jsontext.Decoder, member func(name string) error) error {
 	return err
 }
 
-// unquote uses the scratch only for a text with escapes.
+// unquote returns the text of a JSON string. The result aliases quoted, or *scratch if the string
+// has escapes.
 func unquote(scratch *[]byte, quoted jsontext.Value) []byte {
 	if bytes.IndexByte(quoted, '\\') < 0 {
 		return quoted[1 : len(quoted)-1]
 	}
-	*scratch, _ = jsontext.AppendUnquote((*scratch)[:0], quoted) // it replaces what is not UTF-8
+	*scratch, _ = jsontext.AppendUnquote((*scratch)[:0], quoted) // invalid UTF-8 is replaced
 	return *scratch
 }
 
-// eachMemberOf calls member for each one of an object that has been read, even for a name that
-// comes twice. It does nothing with any other value.
+// eachMemberOf calls member for each member of an object that has already been read, including
+// repeated names. It does nothing if the value is not an object.
 func eachMemberOf(object jsontext.Value, member func(name string, value jsontext.Value)) {
 	if object.Kind() != '{' {
 		return
 	}
 	d := newDecoder(bytes.NewBuffer(object))
-	_ = eachMember(d, func(name string) error { // it has been read as JSON
+	_ = eachMember(d, func(name string) error { // the object is known to be valid JSON
 		value, err := d.ReadValue()
 		if err == nil {
 			member(name, value)
@@ -59,13 +62,14 @@ func eachMemberOf(object jsontext.Value, member func(name string, value jsontext
 	})
 }
 
-// eachItemOf does the same for a list.
+// eachItemOf calls item for each element of an array that has already been read. It does nothing if
+// the value is not an array.
 func eachItemOf(list jsontext.Value, item func(jsontext.Value)) {
 	if list.Kind() != '[' {
 		return
 	}
 	d := newDecoder(bytes.NewBuffer(list))
-	_ = eachItem(d, func() error { // it has been read as JSON
+	_ = eachItem(d, func() error { // the array is known to be valid JSON
 		value, err := d.ReadValue()
 		if err == nil {
 			item(value)
@@ -82,11 +86,12 @@ func textOf(value jsontext.Value) string {
 	return string(unquote(new([]byte), value))
 }
 
-// countOf rounds a number up, and holds it between 0 and maxTokens.
+// countOf returns a JSON number rounded up and clamped to the range from 0 to maxTokens. isNumber
+// is false for any other value.
 func countOf(value jsontext.Value) (count int64, isNumber bool) {
 	if value.Kind() != '0' {
 		return 0, false
 	}
-	number, _ := strconv.ParseFloat(string(value), 64) // one that is out of range is infinite
+	number, _ := strconv.ParseFloat(string(value), 64) // a number out of range parses as infinite
 	return int64(math.Ceil(max(min(number, maxTokens), 0))), true
 }

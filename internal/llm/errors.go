@@ -10,10 +10,12 @@ import (
 	"github.com/weirhq/weir/internal/base/httperr"
 )
 
-// LongestRetry is the longest wait that an SDK is told to sit out.
+// LongestRetry is the longest wait for which a provider's SDK is told to retry by itself.
 const LongestRetry = time.Minute
 
-// SendError writes a problem as the whole response, in the format that a provider's SDK expects.
+// SendError writes a problem as a complete HTTP response, in the error format of Anthropic if
+// asAnthropic is true and otherwise of OpenAI. It sets the headers that tell the providers' SDKs
+// whether and when to retry.
 func SendError(w http.ResponseWriter, r httperr.Problem, asAnthropic bool) {
 	header := w.Header()
 	header.Set("Content-Type", "application/json")
@@ -29,10 +31,10 @@ func SendError(w http.ResponseWriter, r httperr.Problem, asAnthropic bool) {
 	body := ErrorBody(r, asAnthropic)
 	header.Set("Content-Length", strconv.Itoa(len(body)))
 	w.WriteHeader(r.Status)
-	_, _ = w.Write(body) // a caller that has gone needs no answer
+	_, _ = w.Write(body) // a client that has disconnected needs no response
 }
 
-// ErrorBody returns the JSON that SendError writes.
+// ErrorBody returns the JSON body that SendError writes for the problem.
 func ErrorBody(r httperr.Problem, asAnthropic bool) []byte {
 	type object = map[string]any
 	body := object{
@@ -50,6 +52,7 @@ func ErrorBody(r httperr.Problem, asAnthropic bool) []byte {
 	return append(text, '\n')
 }
 
+// errorType returns the provider's name for the kind of error that has the problem's status.
 func errorType(r httperr.Problem, asAnthropic bool) string {
 	kinds := map[int]string{
 		http.StatusUnauthorized:    "authentication_error",
@@ -58,7 +61,9 @@ func errorType(r httperr.Problem, asAnthropic bool) string {
 	}
 	failure := "server_error"
 	if asAnthropic {
-		kinds[http.StatusNotFound], kinds[http.StatusRequestEntityTooLarge], kinds[http.StatusServiceUnavailable] = "not_found_error", "request_too_large", "overloaded_error"
+		kinds[http.StatusNotFound] = "not_found_error"
+		kinds[http.StatusRequestEntityTooLarge] = "request_too_large"
+		kinds[http.StatusServiceUnavailable] = "overloaded_error"
 		failure = "api_error"
 	}
 	if r.Status >= http.StatusInternalServerError {
