@@ -1,5 +1,9 @@
-// Package adaptive limits the calls in progress to an upstream to what it can
-// take, which it finds from their latency, and sheds the rest by priority.
+// Package adaptive is an adaptive concurrency limiter. It infers from latency how many calls an
+// upstream can handle at once, queues the calls beyond that limit, and sheds the excess by
+// priority.
+//
+// adaptive.go has the Limiter and its wait queues, estimator.go finds the limit, and cohort.go
+// takes the latency samples.
 package adaptive
 
 import (
@@ -10,51 +14,68 @@ import (
 	"time"
 )
 
-// MaxPriority is served first, and 0 is shed first.
+// MaxPriority is the highest priority, whose calls are admitted first. Calls of priority 0 are shed
+// first.
 const MaxPriority = 9
 
 const (
-	// For this long after shedding, the line is kept short, since a standing one only adds delay.
-	sheddingLasts, shortWait = time.Second, 100 * time.Millisecond
-	// So many callers leaving the line within that time say that it is too long for them.
+	// For sheddingLasts after a call is shed, the queue holds at most shortWait's worth of calls,
+	// since a standing queue only adds delay.
+	sheddingLasts = time.Second
+	shortWait     = 100 * time.Millisecond
+	// If manyLeaving callers give up waiting within sheddingLasts, the queue is too long for them,
+	// and is shortened as if a call had been shed.
 	manyLeaving = 20
-	maxWaiting  = 10_000
+	// maxWaiting is the most calls that may wait.
+	maxWaiting = 10_000
 )
 
-// ErrShed says that the upstream has no room for a call.
+// ErrShed is returned by Acquire for a call that is turned away because the upstream is overloaded.
 var ErrShed = errors.New("the upstream is overloaded")
 
-// Limiter holds no call back until the upstream shows that it is saturated. It is safe for concurrent use.
+// Limiter limits the calls in flight to one upstream. It sets no limit until the upstream's latency
+// shows that it is saturated, and lifts the limit once calls no longer have to wait. It is safe for
+// concurrent use.
 type Limiter struct {
 	maxWait time.Duration
 
 	mu                sync.Mutex
-	gauge             gauge
+	estimator         estimator
 	inFlight, waiting int
-	lines             [MaxPriority + 1]list.List
-	shedAt, leftSince time.Time
-	left              int
+	// queues has a FIFO queue of waiters for each priority.
+	queues [MaxPriority + 1]list.List
+	// shedAt is when a call was last shed, or when too many callers last gave up.
+	shedAt time.Time
+	// left counts the callers that have given up waiting since leftSince.
+	left      int
+	leftSince time.Time
 }
 
-// New gives a limiter at which a call waits for no longer than maxWait.
+// New returns a Limiter at which a call waits for at most maxWait.
 func New(maxWait time.Duration) *Limiter { return &Limiter{maxWait: maxWait} }
 
-// Permit is the leave for one call. End it once. The zero Permit can be ended, to no effect.
+// Permit is the permission for one call. Call End exactly once when the call is over. End does
+// nothing on the zero Permit.
 type Permit struct {
 	limiter *Limiter
 	cohort  *cohort
-	// unlimited says that there was no limit when it was given.
+	// unlimited is true if there was no limit when the call was admitted.
 	unlimited bool
 }
 
+// waiter is a call that waits for a permit.
 type waiter struct {
-	line   *list.List
-	place  *list.Element
-	answer chan Permit
+	queue *list.List
+	// element is the waiter's place in its queue, or nil once it has been removed.
+	element *list.Element
+	// result receives the permit, or the zero Permit if the call is shed.
+	result chan Permit
 }
 
-// Acquire waits for no more than half of the time until the call must be answered.
-// It fails with ErrShed, or the context's error.
+// Acquire returns a permit for a call whose response is due at the time by. If the limit has been
+// reached, it blocks for at most maxWait, and at most half of the time until by. It returns ErrShed
+// if the wait runs out or the queue overflows, and ctx.Err() if ctx ends. The priority is clamped
+// to the range from 0 to MaxPriority.
 func (l *Limiter) Acquire(ctx context.Context, priority int, by time.Time) (Permit, error) {
 	l.mu.Lock()
 	l.liftIfIdle()
@@ -62,9 +83,11 @@ func (l *Limiter) Acquire(ctx context.Context, priority int, by time.Time) (Perm
 		defer l.mu.Unlock()
 		return l.admit(), nil
 	}
-	w := &waiter{line: &l.lines[min(max(priority, 0), MaxPriority)], answer: make(chan Permit, 1)}
-	w.place, l.waiting, l.gauge.needed = w.line.PushBack(w), l.waiting+1, time.Now()
-	for l.waiting > l.lineRoom() {
+	w := &waiter{queue: &l.queues[min(max(priority, 0), MaxPriority)], result: make(chan Permit, 1)}
+	w.element = w.queue.PushBack(w)
+	l.waiting++
+	l.estimator.lastWait = time.Now()
+	for l.waiting > l.queueCapacity() {
 		l.shedOne()
 	}
 	l.mu.Unlock()
@@ -73,7 +96,7 @@ func (l *Limiter) Acquire(ctx context.Context, priority int, by time.Time) (Perm
 	defer timer.Stop()
 	var p Permit
 	select {
-	case p = <-w.answer:
+	case p = <-w.result:
 	case <-timer.C:
 		p = l.leave(w)
 	case <-ctx.Done():
@@ -86,76 +109,91 @@ func (l *Limiter) Acquire(ctx context.Context, priority int, by time.Time) (Perm
 	return p, nil
 }
 
+// liftIfIdle removes the limit if no call has had to wait for liftAfter. The caller must hold l.mu.
 func (l *Limiter) liftIfIdle() {
-	if g := &l.gauge; g.limit > 0 && l.waiting == 0 && time.Since(g.needed) > liftAfter {
-		*g = gauge{numbered: g.numbered, judged: g.numbered}
+	e := &l.estimator
+	if e.limit > 0 && l.waiting == 0 && time.Since(e.lastWait) > liftAfter {
+		*e = estimator{numbered: e.numbered, judged: e.numbered}
 	}
 }
 
-func (l *Limiter) hasRoom() bool { return l.gauge.limit == 0 || l.inFlight < l.gauge.limit }
+func (l *Limiter) hasRoom() bool { return l.estimator.limit == 0 || l.inFlight < l.estimator.limit }
 
+// admit counts a call as in flight, and returns its permit. The caller must hold l.mu.
 func (l *Limiter) admit() Permit {
 	l.inFlight++
-	return Permit{l, l.gauge.enlist(l.inFlight), l.gauge.limit == 0}
+	return Permit{l, l.estimator.assignCohort(l.inFlight), l.estimator.limit == 0}
 }
 
-// lineRoom is how many calls the upstream gets through in the time that they may wait.
-func (l *Limiter) lineRoom() int {
+// queueCapacity returns how many calls may wait: as many as the upstream completes within the time
+// that a call may wait. The caller must hold l.mu.
+func (l *Limiter) queueCapacity() int {
 	wait := l.maxWait
 	if time.Since(l.shedAt) < sheddingLasts {
 		wait = min(wait/10, shortWait)
 	}
-	return min(max(int(l.gauge.throughput*wait.Seconds()), l.gauge.limit), maxWaiting)
+	return min(max(int(l.estimator.throughput*wait.Seconds()), l.estimator.limit), maxWaiting)
 }
 
-// shedOne takes the oldest of the lowest priority, so that those who are served have waited little.
+// shedOne sheds the oldest waiter of the lowest priority. Taking the oldest means that the calls
+// which are admitted have waited little. The caller must hold l.mu.
 func (l *Limiter) shedOne() {
-	for i := range l.lines {
-		if first := l.lines[i].Front(); first != nil {
+	for i := range l.queues {
+		if first := l.queues[i].Front(); first != nil {
 			l.shedAt = time.Now()
-			l.answer(first.Value.(*waiter), Permit{})
+			l.dequeue(first.Value.(*waiter), Permit{})
 			return
 		}
 	}
 }
 
-func (l *Limiter) answer(w *waiter, p Permit) {
-	w.line.Remove(w.place)
-	w.place = nil
-	l.waiting = l.waiting - 1
-	w.answer <- p
+// dequeue removes a waiter from its queue, and sends it p. The caller must hold l.mu.
+func (l *Limiter) dequeue(w *waiter, p Permit) {
+	w.queue.Remove(w.element)
+	w.element = nil
+	l.waiting--
+	w.result <- p
 }
 
-// leave gives any permit that came at the last moment.
+// leave removes a waiter that has given up. It returns the permit if one was granted at the last
+// moment, and otherwise the zero Permit.
 func (l *Limiter) leave(w *waiter) Permit {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if w.place != nil {
-		l.answer(w, Permit{})
+	if w.element != nil {
+		l.dequeue(w, Permit{})
 		if time.Since(l.leftSince) > sheddingLasts {
-			l.left, l.leftSince = 0, time.Now()
+			l.left = 0
+			l.leftSince = time.Now()
 		}
 		l.left++
 		if l.left >= manyLeaving {
 			l.shedAt = time.Now()
 		}
 	}
-	return <-w.answer
+	return <-w.result
 }
 
-// Outcome is how a call ended.
+// Outcome says how a call ended, which decides how its latency is used.
 type Outcome uint8
 
-// Unmeasured says nothing of the upstream's speed, and Abandoned only that the call would have taken longer.
+// These are the outcomes of a call.
 const (
+	// Completed means that the upstream responded.
 	Answered Outcome = iota
+	// TimedOut means that the upstream did not respond within the timeout.
 	TimedOut
+	// Abandoned means that the client gave up, so the true latency is longer than the time
+	// measured.
 	Abandoned
+	// Unmeasured means that the call says nothing about the upstream's latency.
 	Unmeasured
 )
 
-// End frees the permit. It reports whether the call was let into a flood that has
-// since been stemmed, so that its timeout says nothing of the upstream's health.
+// End releases the permit, records the call's outcome and latency, and admits waiting calls. It
+// does not block. It reports whether the call was admitted without a limit and a limit has been set
+// since. Such a call was part of the overload, so its timeout says nothing about the upstream's
+// health.
 func (p Permit) End(outcome Outcome, took time.Duration) (inFlood bool) {
 	l := p.limiter
 	if l == nil {
@@ -165,23 +203,23 @@ func (p Permit) End(outcome Outcome, took time.Duration) (inFlood bool) {
 	defer l.mu.Unlock()
 	l.inFlight--
 	if l.waiting > 0 {
-		l.gauge.needed = time.Now()
+		l.estimator.lastWait = time.Now()
 	}
-	l.gauge.record(p.cohort, outcome, took)
+	l.estimator.record(p.cohort, outcome, took)
 	for i := MaxPriority; l.waiting > 0 && l.hasRoom(); {
-		if first := l.lines[i].Front(); first != nil {
-			l.answer(first.Value.(*waiter), l.admit())
+		if first := l.queues[i].Front(); first != nil {
+			l.dequeue(first.Value.(*waiter), l.admit())
 		} else {
 			i--
 		}
 	}
-	return p.unlimited && l.gauge.limit > 0
+	return p.unlimited && l.estimator.limit > 0
 }
 
-// Status gives a limit of 0 while there is none.
+// Status returns the current limit, which is 0 if there is none, and the number of calls in flight.
 func (l *Limiter) Status() (limit, inFlight int) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.liftIfIdle()
-	return l.gauge.limit, l.inFlight
+	return l.estimator.limit, l.inFlight
 }

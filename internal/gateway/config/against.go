@@ -12,23 +12,28 @@ import (
 
 const verifiedSources = "take it from a JWT, a lookup or a header with from: proxy"
 
-// Against holds what the routes require to what a policy can verify. Its error is a yamlfile.Problems.
+// CheckAgainst checks the configuration against a policy: that the policy can verify the attributes
+// that routes rely on, and that its limits can apply to the gateway's requests. It returns the
+// warnings, and a yamlfile.Problems as the error if any check fails.
 func (c *Config) Against(p *policy.Policy) (warnings yamlfile.Problems, err error) {
 	var r yamlfile.Reader
 	c.warnOfUnsourced(&r, p)
 	for _, route := range c.Routes {
 		if route.Queue != nil {
-			route.Queue.against(&r, p)
+			route.Queue.checkAgainst(&r, p)
 		}
 		if route.LLM != nil {
-			route.LLM.against(&r, p, c.Money)
+			route.LLM.checkAgainst(&r, p, c.Money)
 		}
 		isVerified := func(name string) bool { return p.Trust(name) == policy.Verified }
 		for i, name := range route.Require {
-			switch at, trust := route.requireAt[i], p.Trust(name); {
+			at := route.requireAt[i]
+			trust := p.Trust(name)
+			switch {
 			case trust == policy.ClientsWord:
 				r.Fail(at, verifiedSources, "%s is the client's word, so it cannot be required", name)
-			case trust == policy.Unchecked && route.LendsCredentials() && !slices.ContainsFunc(route.Require, isVerified):
+			case trust == policy.Unchecked && route.LendsCredentials() &&
+				!slices.ContainsFunc(route.Require, isVerified):
 				r.Fail(
 					at,
 					"give the policy a lookup by it",
@@ -57,20 +62,22 @@ func (c *Config) Against(p *policy.Policy) (warnings yamlfile.Problems, err erro
 	return r.Warnings(), r.Err()
 }
 
-// lacksSource is false with a table, whose rows may come to give any attribute.
+// lacksSource reports whether the policy has no way to supply the attribute. It returns false for a
+// policy with a lookup table, whose rows may later supply any attribute.
 func lacksSource(p *policy.Policy, name string) bool {
 	return p.Trust(name) == policy.Unsourced && !p.NeedsTable()
 }
 
-// warnOfUnsourced finds a misspelled attribute, which would merge a limit's counters or turn it off.
+// warnOfUnsourced warns of each attribute that a limit uses but no request has. That is usually a
+// misspelling, which would merge the limit's counters or turn the limit off.
 func (c *Config) warnOfUnsourced(r *yamlfile.Reader, p *policy.Policy) {
 	hasModels := slices.ContainsFunc(c.Routes, func(route *Route) bool { return route.LLM != nil })
 	var seen []string
 	for _, limit := range p.AllLimits() {
 		for _, name := range p.Unsourced(limit) {
-			if isOfModels := name == llm.ModelAttribute ||
-				name == llm.UpstreamAttribute; !slices.Contains(seen, name) &&
-				(!hasModels || !isOfModels) {
+			// The gateway itself supplies these attributes on a route with llm.
+			isSupplied := hasModels && (name == llm.ModelAttribute || name == llm.UpstreamAttribute)
+			if !isSupplied && !slices.Contains(seen, name) {
 				seen = append(seen, name)
 				r.Warn(
 					c.routesAt,
@@ -84,7 +91,9 @@ func (c *Config) warnOfUnsourced(r *yamlfile.Reader, p *policy.Policy) {
 	}
 }
 
-func (l *LLM) against(r *yamlfile.Reader, p *policy.Policy, money []string) {
+// checkAgainst checks that the policy supplies the route's tenant, and that the units of its limits
+// suit the route's costs. money has the configuration's units of money.
+func (l *LLM) checkAgainst(r *yamlfile.Reader, p *policy.Policy, money []string) {
 	if l.tenantAt != nil && lacksSource(p, l.Tenant) && !policy.IsBuiltIn(l.Tenant) {
 		r.Warn(
 			l.tenantAt,
@@ -99,7 +108,8 @@ func (l *LLM) against(r *yamlfile.Reader, p *policy.Policy, money []string) {
 			continue
 		}
 		units = append(units, limit.Unit)
-		switch fix := fmt.Sprintf("add units: {%s: {decimals: 6}} to the policy", limit.Unit); {
+		fix := fmt.Sprintf("add units: {%s: {decimals: 6}} to the policy", limit.Unit)
+		switch {
 		case limit.Unit == l.money && limit.Decimals == 0:
 			r.Fail(
 				l.at,
@@ -137,6 +147,27 @@ func (l *LLM) against(r *yamlfile.Reader, p *policy.Policy, money []string) {
 				limit.Name,
 				policy.Printable(limit.Unit),
 			)
+		}
+	}
+}
+
+// checkAgainst checks that each attribute that the queue passes on is verified by the policy, and
+// is not a secret.
+func (q *Queue) checkAgainst(r *yamlfile.Reader, p *policy.Policy) {
+	for i, at := range q.attributesAt {
+		name := q.Attributes[i]
+		switch {
+		case p.IsSecret(name):
+			r.Fail(at, "name a column of its lookup", "%s is a secret, so it cannot be stored", name)
+		case p.Trust(name) == policy.ClientsWord:
+			r.Fail(
+				at,
+				"list its header under headers",
+				"%s is the client's word, so the gateway cannot vouch for it",
+				name,
+			)
+		case lacksSource(p, name):
+			r.Warn(at, verifiedSources, "the policy has no source for %s, so the upstream never gets it", name)
 		}
 	}
 }

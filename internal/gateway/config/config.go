@@ -1,4 +1,9 @@
-// Package config reads and checks the gateway's file.
+// Package config parses and validates the gateway's configuration file.
+//
+// config.go has the main types, and parse.go has Parse and the helpers that read values. Each
+// section of the file has a source file: upstream.go, route.go, cache.go, ids.go, fallback.go,
+// queue*.go, llm.go and prices.go. against.go checks a configuration against a policy, and
+// describe.go summarizes it for people.
 package config
 
 import (
@@ -14,121 +19,160 @@ import (
 	"github.com/weirhq/weir/internal/limit/policy"
 )
 
-// Config is immutable once parsed.
+// Config is a parsed and validated gateway configuration. It must not be modified after Parse, and
+// is then safe for concurrent use.
 type Config struct {
 	Upstreams []*Upstream
-	// Routes are in the order of Selector's matches.
-	Routes   []*Route
+	// Routes are in the order of the file, which is also the order of Selector's matches.
+	Routes []*Route
+	// Selector finds the route that matches a request.
 	Selector *policy.Selector
-	// Money has the units in which a call to a model must have a price, if a limit counts them.
-	Money    []string
+	// Money lists the units of money. If a limit in one of them applies to a call to a model, the
+	// call must have a price in that unit.
+	Money []string
+	// Warnings has the problems in the file that do not keep it from being used.
 	Warnings yamlfile.Problems
 
 	routesAt *yamlfile.Node
 }
 
-// Upstream is a service behind the gateway.
+// Upstream is a service that the gateway forwards requests to.
 type Upstream struct {
 	Name string
-	// URL has no query. That is in Query, since it may hold a key.
-	URL   *url.URL
+	// URL is the upstream's base address, without its query.
+	URL *url.URL
+	// Query has the query of the configured URL. It is kept apart because it may hold a key, while
+	// URL is logged.
 	Query url.Values
-	// Timeout is the longest that it may be silent before its answer is whole, and IdleTimeout the same in a stream.
-	Timeout, IdleTimeout time.Duration
-	Headers              http.Header
-	PreserveHost, HTTP2  bool
-	TLS                  *tls.Config
-	// Breaker is nil for none.
+	// Timeout is the longest that the upstream may be silent before its response is complete.
+	Timeout time.Duration
+	// IdleTimeout replaces Timeout while a response is streamed.
+	IdleTimeout time.Duration
+	// Headers are set on every request to the upstream.
+	Headers http.Header
+	// PreserveHost passes on the client's Host header in place of the upstream's own host.
+	PreserveHost bool
+	// HTTP2 makes the gateway speak HTTP/2 without TLS. With TLS, the protocol is negotiated in any
+	// case.
+	HTTP2 bool
+	// TLS is the client's TLS configuration, or nil for the default.
+	TLS *tls.Config
+	// Breaker configures the circuit breaker, or is nil if there is none.
 	Breaker *breaker.Options
-	// MaxWait is how long a call may wait for the adaptive limit, and 0 if there is none.
+	// MaxWait is how long a call may wait under the adaptive concurrency limit, or 0 if that limit
+	// is off.
 	MaxWait time.Duration
 
-	// Settings is equal between two loads if nothing above has changed but the headers and the TLS files' content.
-	Settings       string
+	// Settings is a fingerprint of URL, Timeout, HTTP2, the TLS settings other than the files'
+	// content, Breaker and MaxWait. A reload compares it to tell whether the upstream has changed.
+	Settings string
+	// HasCredentials is true if the gateway adds credentials to requests: in a header, in the query
+	// or as a client certificate.
 	HasCredentials bool
-	// Secrets are the keys in its headers and query, in each spelling that an answer may quote.
+	// Secrets has the keys from Headers and Query, in each encoding in which a response might quote
+	// them.
 	Secrets []string
-	// ServesModels says that a route with llm calls it.
+	// ServesModels is true if a route with an llm section calls the upstream.
 	ServesModels bool
-	// PassHeaders are those of a caller that it gets beside the usual ones, if it serves models.
+	// PassHeaders names the client's headers that are forwarded besides the usual ones. It applies
+	// only if ServesModels is true.
 	PassHeaders []string
 }
 
-// Route is what happens to the requests that it matches.
+// Route says how the gateway handles the requests that match it.
 type Route struct {
 	Name string
-	// Paths is equal for two routes that match the same ones.
+	// Paths is a fingerprint of the route's path patterns. It is equal for two routes that list the
+	// same patterns.
 	Paths    string
 	Upstream *Upstream
-	// Timeout is for the whole ladder, and OriginTime the part of it for the upstream and any wait before it.
-	Timeout, OriginTime time.Duration
-	Require             []string
-	// Cache is nil for none.
+	// Timeout bounds the whole fallback chain.
+	Timeout time.Duration
+	// OriginTime is the part of Timeout that the call to Upstream may use, including any wait
+	// before it.
+	OriginTime time.Duration
+	// Require names the attributes that a request must have, or else be refused with a 401.
+	Require []string
+	// Cache is nil if the route caches nothing.
 	Cache *Cache
-	// Queue is nil for none.
+	// Queue is nil if the route queues nothing.
 	Queue *Queue
 	// LLM is nil for a route that meters no tokens.
 	LLM *LLM
-	// FallsBackOnLimit gives a cached or static answer in place of a 429.
+	// FallsBackOnLimit makes a request that is over a limit get a fallback, if one is available, in
+	// place of a 429.
 	FallsBackOnLimit bool
 	Fallback
 
 	requireAt []*yamlfile.Node
 }
 
-// LendsCredentials reports whether any upstream that the route may call adds some.
+// LendsCredentials reports whether the gateway adds credentials for any upstream that the route may
+// call, including its fallbacks.
 func (r *Route) LendsCredentials() bool {
-	return r.Upstream != nil && r.Upstream.HasCredentials || r.Backup != nil && r.Backup.HasCredentials ||
-		slices.ContainsFunc(
-			r.LLM.standbys(),
-			func(s Standby) bool { return s.Upstream != nil && s.Upstream.HasCredentials },
-		)
+	hasCredentials := func(u *Upstream) bool { return u != nil && u.HasCredentials }
+	return hasCredentials(r.Upstream) || hasCredentials(r.Backup) ||
+		slices.ContainsFunc(r.LLM.fallbacks(), func(s Standby) bool { return hasCredentials(s.Upstream) })
 }
 
-// Fallback is a route's ladder.
+// Fallback is a route's fallback chain, which the gateway tries when the upstream fails: a stale
+// copy, the backup, a static response, and finally an error.
 type Fallback struct {
-	// HidesErrors says that an upstream's 5xx is never passed on.
+	// HidesErrors is true if an upstream's 5xx response is never passed on to the client.
 	HidesErrors bool
-	Stale       bool
-	Backup      *Upstream
-	Static      *Static
-	// Message is for the last rung, or empty.
+	// Stale is true if a stale cache entry may be served.
+	Stale bool
+	// Backup is the upstream to try next, or nil.
+	Backup *Upstream
+	// Static is the fixed response to send, or nil.
+	Static *Static
+	// Message is the text of the error that ends the chain, or is empty for the default.
 	Message string
 }
 
-// Static is a fixed answer.
+// Static is a fixed response in a fallback chain.
 type Static struct {
 	Status            int
 	ContentType, Body string
-	// ForWrites says that it may answer an unsafe method: it admits a failure, or its route names the method.
+	// ForWrites is true if the response may be sent for an unsafe method such as POST. That is so
+	// if its status reports a failure, or if its route matches on the method.
 	ForWrites bool
 }
 
-// Cache is a route's.
+// Cache has the settings of a route's cache.
 type Cache struct {
 	httpcache.Rules
-	MaxBody, Memory int64
-	// IDs is nil for no filter.
+	// MaxBody is the size of the largest response body that is cached, in bytes.
+	MaxBody int64
+	// Memory bounds the cache's size in the node's memory, in bytes.
+	Memory int64
+	// IDs configures the filter of valid ids, or is nil if there is none.
 	IDs *IDs
 }
 
-// IDs says where the ids that exist are listed. It has one of File and URL.
+// IDs configures a filter that rejects requests for ids that do not exist.
 type IDs struct {
-	Segment, File, URL string
-	Reload             time.Duration
-	FalsePositives     float64
+	// Segment names the path segment that holds the id.
+	Segment string
+	// File and URL say where the list is. Exactly one of them is set.
+	File, URL string
+	// Reload is the time between two readings of the list.
+	Reload time.Duration
+	// FalsePositives is the largest fraction of absent ids that the filter may pass.
+	FalsePositives float64
 
 	line, column int
 }
 
-// Same reports whether both list the same ids in the same way.
+// Same reports whether both have the same settings, wherever in the file they were written.
 func (ids IDs) Same(other IDs) bool {
 	ids.line = other.line
 	ids.column = other.column
 	return ids == other
 }
 
-// Reads lists the attributes that the gateway needs a policy to keep.
+// UsedAttributes returns the sorted names of the attributes that the gateway itself reads, which a
+// policy must therefore keep.
 func (c *Config) Reads() []string {
 	names := []string{"priority"}
 	for _, r := range c.Routes {

@@ -17,7 +17,9 @@ import (
 	"github.com/weirhq/weir/internal/base/yamlfile"
 )
 
-// List calls add with each id.
+// List reads the file or fetches the URL, and calls add with each id. It blocks until the list has
+// been read or ctx ends. It returns an error if the source cannot be read, or a line is not a
+// single id.
 func (ids IDs) List(ctx context.Context, add func(id string)) error {
 	source, err := ids.open(ctx)
 	if err != nil {
@@ -33,7 +35,7 @@ func (ids IDs) List(ctx context.Context, add func(id string)) error {
 		if len(id) >= 2 && id[0] == '"' && id[len(id)-1] == '"' {
 			id = strings.TrimSpace(id[1 : len(id)-1])
 		}
-		// To take a table or a web page for a list would refuse every real id.
+		// If a table or a web page were mistaken for a list of ids, every real id would be refused.
 		if !utf8.ValidString(id) || strings.ContainsAny(id, `,;"<[{`) || strings.ContainsFunc(id, unicode.IsControl) {
 			return fmt.Errorf(
 				`line %d is not one id: write one on each line, in UTF-8, with none of , ; " < [ {, a tab or a bare carriage return`,
@@ -62,7 +64,8 @@ func (ids IDs) open(ctx context.Context) (io.ReadCloser, error) {
 	response, err := http.DefaultClient.Do(request)
 	if failure, ok := errors.AsType[*url.Error](err); ok {
 		return nil, failure.Err // the URL may hold a secret
-	} else if err != nil {
+	}
+	if err != nil {
 		return nil, err
 	}
 	if response.StatusCode != http.StatusOK {
@@ -71,7 +74,8 @@ func (ids IDs) open(ctx context.Context) (io.ReadCloser, error) {
 	return response.Body, nil
 }
 
-// CheckIDs reads the files of ids, and warns of each that would leave its filter passing everything.
+// CheckIDs reads each route's file of ids, and returns a warning for any that is unreadable,
+// malformed or empty, since its filter would then pass every id. It does not fetch lists from URLs.
 func (c *Config) CheckIDs(ctx context.Context) (warnings yamlfile.Problems) {
 	for _, r := range c.Routes {
 		if r.Cache == nil || r.Cache.IDs == nil || r.Cache.IDs.File == "" {
@@ -84,15 +88,12 @@ func (c *Config) CheckIDs(ctx context.Context) (warnings yamlfile.Problems) {
 			err = errors.New("it lists no id")
 		}
 		if err != nil {
-			warnings = append(
-				warnings,
-				yamlfile.Problem{
-					Line:       ids.line,
-					Column:     ids.column,
-					Message:    fmt.Sprintf("%s: %v", ids.File, err),
-					Suggestion: "until that is mended, every id passes",
-				},
-			)
+			warnings = append(warnings, yamlfile.Problem{
+				Line:       ids.line,
+				Column:     ids.column,
+				Message:    fmt.Sprintf("%s: %v", ids.File, err),
+				Suggestion: "until that is mended, every id passes",
+			})
 		}
 	}
 	return warnings

@@ -2,8 +2,6 @@ package config
 
 import (
 	"cmp"
-	"fmt"
-	"maps"
 	"net/http"
 	"slices"
 	"strings"
@@ -16,57 +14,73 @@ import (
 
 const (
 	defaultMoney = "usd"
-	// modelTimeout is that of the providers' own SDKs.
+	// modelTimeout is the default timeout of an upstream that serves models. It matches that of the
+	// providers' own SDKs.
 	modelTimeout = 10 * time.Minute
 )
 
-// LLM is a route's metering of calls to models.
+// LLM has the settings with which a route meters calls to language models.
 type LLM struct {
-	// Prices is nil without a table, and Models if any is allowed.
+	// Prices has the price of each model, or is nil if the route has no price table.
 	Prices llm.Models[*llm.Price]
+	// Models has the models that may be called, or is nil if any may.
 	Models llm.Models[bool]
-	// Unmetered has the other endpoints that may be called.
-	Unmetered                           *policy.Selector
-	Standbys                            []Standby
-	DefaultOutput, MediaTokens, MaxBody int64
-	// MaxOutput has the longest answer of the models for which that is stated.
+	// Unmetered matches the endpoints that may be called without being metered.
+	Unmetered *policy.Selector
+	// Fallbacks are tried in order when a call fails.
+	Standbys []Standby
+	// DefaultOutput is the number of output tokens assumed for a request that has no cap.
+	DefaultOutput int64
+	// MediaTokens is the number of tokens assumed for each image, sound or file in a prompt.
+	MediaTokens int64
+	// MaxBody is the size of the largest request body that is accepted, in bytes.
+	MaxBody int64
+	// MaxOutput has the most output tokens of each model for which that is configured.
 	MaxOutput llm.Models[int64]
-	// MaxWait is how long a call may be held for its turn.
+	// MaxWait is how long a call that is over a limit may be held until the limit allows it.
 	MaxWait time.Duration
-	// HasDeadline says that the route's timeout was given. Otherwise each try has its upstream's.
+	// HasDeadline is true if the route has an explicit timeout. Otherwise each attempt gets the
+	// timeout of its upstream.
 	HasDeadline bool
-	// AsksForUsage is false for a server that refuses stream_options.
+	// AsksForUsage is true if the gateway may add stream_options to get a usage report. It is
+	// turned off for servers that reject that field.
 	AsksForUsage bool
-	// Tenant is the attribute that usage is recorded by.
+	// Tenant names the attribute by which usage is recorded.
 	Tenant string
 
+	// money is the unit of Prices.
 	money        string
 	at, tenantAt *node
-	unmetered    int
+	// unmetered is the number of matches in Unmetered.
+	unmetered int
 }
 
-// Standby takes a call that has failed.
+// ModelFallback is another model or upstream to try when a call to a model has failed.
 type Standby struct {
-	// For is nil for every model, and Model empty for the one that was asked for.
-	For      llm.Models[bool]
+	// For has the models that this fallback applies to, or is nil if it applies to all.
+	For llm.Models[bool]
+	// Model is the model to call instead, or is empty to keep the requested model.
 	Model    string
 	Upstream *Upstream
 }
 
-func (l *LLM) standbys() []Standby {
+// fallbacks returns the model fallbacks, or nil if l is nil.
+func (l *LLM) fallbacks() []Standby {
 	if l == nil {
 		return nil
 	}
 	return l.Standbys
 }
 
-// Takes reports whether it stands by for that model.
+// AppliesTo reports whether the fallback may be used for a call to the given model.
 func (s *Standby) Takes(model string) bool {
 	_, ok := s.For.Find(model)
 	return ok || s.For == nil
 }
 
-// modelUpstreams names those that a route with llm calls. It comes before any is read, and notes no fault.
+// modelUpstreams returns the names of the upstreams that routes with an llm section call. It runs
+// before the upstreams are parsed, because their defaults depend on it, and leaves it to the later
+// parsing to report problems.
 func modelUpstreams(routes *node) (names []string) {
 	var quiet yamlfile.Reader
 	get := func(n *node, key string) *node {
@@ -94,28 +108,14 @@ func modelUpstreams(routes *node) (names []string) {
 }
 
 func (p *parser) parseLLM(r *Route, index int, route yamlfile.Fields) {
-	fields := p.section(
-		route["llm"],
-		"llm",
-		"prices",
-		"models",
-		"unmetered",
-		"fallback",
-		"default_output",
-		"max_output",
-		"media_tokens",
-		"max_body",
-		"max_wait",
-		"ask_for_usage",
-		"tenant",
-	)
+	fields := p.section(route["llm"], "llm",
+		"prices", "models", "unmetered", "fallback", "default_output", "max_output",
+		"media_tokens", "max_body", "max_wait", "ask_for_usage", "tenant")
 	if fields == nil {
 		return
 	}
 	l := &LLM{
-		Models: p.parseModels(
-			fields["models"],
-		),
+		Models:        p.parseModels(fields["models"]),
 		MaxBody:       p.size(fields["max_body"], "max_body", llm.MaxBody, llm.MaxBody),
 		at:            route["llm"],
 		tenantAt:      fields["tenant"],
@@ -125,16 +125,17 @@ func (p *parser) parseLLM(r *Route, index int, route yamlfile.Fields) {
 		AsksForUsage:  fields["ask_for_usage"] == nil || p.Bool(fields["ask_for_usage"], "ask_for_usage"),
 	}
 	tenant, _ := p.Text(fields["tenant"], "tenant")
-	r.LLM, l.Tenant = l, cmp.Or(tenant, "tenant")
+	l.Tenant = cmp.Or(tenant, "tenant")
+	r.LLM = l
 	if !slices.Contains(p.Money, defaultMoney) {
 		p.Money = append(p.Money, defaultMoney)
 	}
-	p.warnOfTwoVersions(r, p.Selector.Named(index, "path"))
+	p.warnOfDoubleV1(r, p.Selector.Named(index, "path"))
 	p.parsePrices(l, fields["prices"])
 	l.MaxOutput = p.parseMaxOutput(fields["max_output"])
 	p.parseUnmetered(l, fields["unmetered"])
 	for _, n := range p.Items(fields["fallback"]) {
-		l.Standbys = append(l.Standbys, p.parseStandby(r, n))
+		l.Standbys = append(l.Standbys, p.parseModelFallback(r, n))
 	}
 	if r.Backup != nil {
 		l.Standbys = append(l.Standbys, Standby{Upstream: r.Backup})
@@ -158,19 +159,17 @@ func (p *parser) parseLLM(r *Route, index int, route yamlfile.Fields) {
 	}
 }
 
+// parseModel reads a model's name. If takesStar is true, the name may be a prefix followed by *.
 func (p *parser) parseModel(n *node, takesStar bool) string {
 	name, ok := p.Text(n, "a model")
-	if stem := strings.TrimSuffix(
-		name,
-		"*",
-	); ok &&
-		(!llm.IsModel(name) || strings.Contains(stem, "*") || stem != name && !takesStar) {
-		p.Fail(
-			n,
-			map[bool]string{true: "write a name, or its start and then *", false: "write its whole name"}[takesStar],
-			"%.64q cannot name a model here",
-			name,
-		)
+	stem, hasStar := strings.CutSuffix(name, "*")
+	isValid := llm.IsModel(name) && !strings.Contains(stem, "*") && (takesStar || !hasStar)
+	if ok && !isValid {
+		suggestion := "write its whole name"
+		if takesStar {
+			suggestion = "write a name, or its start and then *"
+		}
+		p.Fail(n, suggestion, "%.64q cannot name a model here", name)
 	}
 	return name
 }
@@ -201,7 +200,7 @@ func (p *parser) parseMaxOutput(n *node) llm.Models[int64] {
 	return longest
 }
 
-func (p *parser) parseStandby(r *Route, n *node) Standby {
+func (p *parser) parseModelFallback(r *Route, n *node) Standby {
 	fields := p.Fields(n, "a model's fallback", "for", "model", "upstream")
 	named := p.upstreamNamed(fields["upstream"], "upstream")
 	s := Standby{
@@ -219,7 +218,8 @@ func (p *parser) parseStandby(r *Route, n *node) Standby {
 			)
 		}
 	}
-	if _, isPriced := r.LLM.Prices.Find(s.Model); s.Model == "" && (fields["upstream"] == nil || named == r.Upstream) {
+	_, isPriced := r.LLM.Prices.Find(s.Model)
+	if s.Model == "" && (fields["upstream"] == nil || named == r.Upstream) {
 		p.Fail(
 			n,
 			"write it like {for: large, model: small}, or name another upstream",
@@ -240,15 +240,11 @@ func (p *parser) parseStandby(r *Route, n *node) Standby {
 func (p *parser) parseUnmetered(l *LLM, n *node) {
 	matches := p.Items(n)
 	for i, item := range matches {
-		// A path by itself is for reading.
+		// A bare path is short for {method: GET, path: …}.
 		if !yamlfile.IsMap(item) {
-			matches[i] = yamlfile.Map(
-				item,
-				yamlfile.Scalar("method"),
-				yamlfile.Scalar(http.MethodGet),
-				yamlfile.Scalar("path"),
-				item,
-			)
+			matches[i] = yamlfile.Map(item,
+				yamlfile.Scalar("method"), yamlfile.Scalar(http.MethodGet),
+				yamlfile.Scalar("path"), item)
 		}
 	}
 	l.Unmetered = policy.NewSelector(&p.Reader, matches)
@@ -259,18 +255,17 @@ func (p *parser) parseUnmetered(l *LLM, n *node) {
 			p.Fail(match, "write it like {method: POST, path: /v1/moderations}", "an unmetered endpoint needs a path")
 		}
 		isMetered := func(path string) bool { return llm.APIOf(path) != llm.Unknown }
-		if methods := l.Unmetered.Named(
-			i,
-			"method",
-		); slices.ContainsFunc(paths, isMetered) &&
-			(methods == nil || slices.Contains(methods, http.MethodPost)) {
+		methods := l.Unmetered.Named(i, "method")
+		matchesPost := methods == nil || slices.Contains(methods, http.MethodPost)
+		if matchesPost && slices.ContainsFunc(paths, isMetered) {
 			p.Warn(match, "remove it, or list it only for GET", "a POST to this endpoint is always metered")
 		}
 	}
 }
 
-// warnOfTwoVersions finds an SDK's base URL that was given as the upstream's.
-func (p *parser) warnOfTwoVersions(r *Route, paths []string) {
+// warnOfDoubleV1 warns if the upstream's URL ends in /v1, as an SDK's base URL does, although the
+// route's paths start with /v1 too.
+func (p *parser) warnOfDoubleV1(r *Route, paths []string) {
 	takesV1 := paths == nil ||
 		slices.ContainsFunc(paths, func(path string) bool { return strings.HasPrefix(path, "/v1") })
 	if takesV1 && r.Upstream.URL != nil && strings.HasSuffix(r.Upstream.URL.Path, "/v1") {
@@ -283,8 +278,9 @@ func (p *parser) warnOfTwoVersions(r *Route, paths []string) {
 	}
 }
 
-// warnOfRelays finds a way to a provider that is not metered.
-func (p *parser) warnOfRelays(items []*node) {
+// warnOfUnmeteredRoutes warns of each route that reaches a model provider without metering its
+// tokens.
+func (p *parser) warnOfUnmeteredRoutes(items []*node) {
 	for i, r := range p.Routes {
 		if r.LLM == nil && slices.Contains(p.modelUpstreams, r.Upstream.Name) {
 			p.Warn(
@@ -296,32 +292,4 @@ func (p *parser) warnOfRelays(items []*node) {
 			)
 		}
 	}
-}
-
-func (l *LLM) words() []string {
-	notes := []string{
-		fmt.Sprintf(
-			"meters tokens, reserving up to %d for an answer with no cap, and against a budget the longest that it can be; of other endpoints, passes %d and refuses the rest",
-			l.DefaultOutput,
-			l.unmetered,
-		),
-	}
-	if l.Prices != nil {
-		notes = append(notes, fmt.Sprintf("charges %s, by %d prices", l.money, len(l.Prices)))
-	}
-	if l.MaxWait > 0 {
-		notes = append(notes, "holds a call for up to "+policy.SpanWords(l.MaxWait)+" for its turn")
-	}
-	return notes
-}
-
-func (s *Standby) words() string {
-	words := s.Upstream.Name + "'s answer"
-	if s.Model != "" {
-		words = fmt.Sprintf("that of %s at %s", policy.Printable(s.Model), s.Upstream.Name)
-	}
-	if s.For != nil {
-		words += " (for " + strings.Join(slices.Sorted(maps.Keys(s.For)), " or ") + ")"
-	}
-	return words
 }

@@ -18,16 +18,18 @@ const maxRoutes = 1000
 
 type node = yamlfile.Node
 
+// parser builds a Config, and collects every problem that it finds on the way.
 type parser struct {
 	yamlfile.Reader
 	Config
 	dir string
-	// expanded has the values that came from the environment, wholly or in part.
+	// expanded has the nodes whose values came from environment variables, wholly or in part.
 	expanded       map[*node]bool
 	modelUpstreams []string
 }
 
-// Recognise tells a gateway's file from a policy.
+// Recognise reports whether source looks like a gateway's configuration rather than a policy,
+// judging by its top-level keys.
 func Recognise(source []byte) bool {
 	root, err := yamlfile.Load(source)
 	return err == nil && slices.ContainsFunc(new(yamlfile.Reader).Pairs(root, ""), func(pair yamlfile.Pair) bool {
@@ -35,7 +37,9 @@ func Recognise(source []byte) bool {
 	})
 }
 
-// Parse reads paths as relative to dir. Its error is a yamlfile.Problems with every fault.
+// Parse parses and validates a gateway's configuration. It expands environment variables and reads
+// TLS files, with relative paths resolved against dir. Its error is a yamlfile.Problems that lists
+// every problem found.
 func Parse(dir string, source []byte) (*Config, error) {
 	root, err := yamlfile.Load(source)
 	if err != nil {
@@ -53,7 +57,8 @@ func Parse(dir string, source []byte) (*Config, error) {
 		p.checkName(pair.Key, "an upstream")
 		p.Upstreams = append(p.Upstreams, p.parseUpstream(pair.Key, pair.Value))
 	}
-	if routes := p.Items(fields["routes"]); len(routes) == 0 || len(routes) > maxRoutes {
+	routes := p.Items(fields["routes"])
+	if len(routes) == 0 || len(routes) > maxRoutes {
 		p.Fail(
 			root,
 			"write routes like [{name: all, upstream: shop}]",
@@ -73,7 +78,8 @@ func Parse(dir string, source []byte) (*Config, error) {
 
 var variablePattern = regexp.MustCompile(`\$?\$\{[^}]*\}?`)
 
-// expand works on values, not on the text, so that no variable can change the file's structure.
+// expand replaces ${NAME} by that environment variable in n and all nodes below it. It works on
+// parsed values and not on the file's text, so that no variable can change the file's structure.
 func (p *parser) expand(n *node) {
 	for _, child := range n.Content {
 		p.expand(child)
@@ -110,7 +116,8 @@ func (p *parser) checkName(n *node, what string) {
 	}
 }
 
-// section reads a map that may also be written as true, for its defaults, or false. It is nil if that is off.
+// section reads a map that may also be written as true, for its defaults, or as false. It returns
+// nil if the section is absent or false.
 func (p *parser) section(n *node, what string, keys ...string) yamlfile.Fields {
 	switch {
 	case n == nil:
@@ -123,7 +130,8 @@ func (p *parser) section(n *node, what string, keys ...string) yamlfile.Fields {
 	return nil
 }
 
-// timeout is a length of time that cannot be zero.
+// timeout reads a duration of at least a millisecond, and returns fallback if n is absent. Zero is
+// accepted only if fallback is zero.
 func (p *parser) timeout(n *node, what string, fallback time.Duration) time.Duration {
 	d := policy.ReadSpan(&p.Reader, n, what, fallback)
 	if n != nil && d == 0 && fallback != 0 || n != nil && d > 0 && d < time.Millisecond {
@@ -135,14 +143,18 @@ func (p *parser) timeout(n *node, what string, fallback time.Duration) time.Dura
 
 var sizePattern = regexp.MustCompile(`^(?i)([0-9]+(?:\.[0-9]+)?)\s*(?:([kmg])i?)?b?$`)
 
+// sizeUnits maps the lower-case prefix of a size's unit to its number of bytes.
+var sizeUnits = map[string]float64{"": 1, "k": 1 << 10, "m": 1 << 20, "g": 1 << 30}
+
+// size reads a number of bytes from 1 to most, such as 512KiB, and returns fallback if n is absent.
 func (p *parser) size(n *node, what string, most, fallback int64) int64 {
 	text, ok := p.Text(n, what)
 	if !ok {
 		return fallback
 	}
 	if parts := sizePattern.FindStringSubmatch(strings.TrimSpace(text)); parts != nil {
-		count, _ := strconv.ParseFloat(parts[1], 64) // one that is out of range is infinite
-		bytes := count * map[string]float64{"": 1, "k": 1 << 10, "m": 1 << 20, "g": 1 << 30}[strings.ToLower(parts[2])]
+		count, _ := strconv.ParseFloat(parts[1], 64) // a number out of range parses as infinite
+		bytes := count * sizeUnits[strings.ToLower(parts[2])]
 		if bytes >= 1 && bytes <= float64(most) {
 			return int64(bytes)
 		}
@@ -155,6 +167,12 @@ func (p *parser) size(n *node, what string, most, fallback int64) int64 {
 	return fallback
 }
 
+// percent reads a percentage as a fraction, and returns fallback if n is absent.
+func (p *parser) percent(n *node, what string, fallback float64) float64 {
+	return policy.ReadPercent(&p.Reader, n, what, fallback)
+}
+
+// path reads a file's path, and resolves it against the configuration's folder.
 func (p *parser) path(n *node, what string) string {
 	path, _ := p.Text(n, what)
 	if path == "" || filepath.IsAbs(path) {

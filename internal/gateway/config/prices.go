@@ -12,7 +12,7 @@ import (
 	"github.com/weirhq/weir/internal/llm"
 )
 
-// countedUnits are those in which every call has a cost.
+// countedUnits are the units in which a call to a model has a cost even without prices.
 var countedUnits = []string{
 	amount.Requests,
 	llm.TokensUnit,
@@ -48,7 +48,9 @@ func (p *parser) parsePrices(l *LLM, n *node) {
 		price := p.parsePrice(pair)
 		price.Fees = fees
 		price.FreeFields = freeFields
-		price.Unit, price.Per, l.Prices[p.parseModel(pair.Key, true)] = l.money, per, price
+		price.Unit = l.money
+		price.Per = per
+		l.Prices[p.parseModel(pair.Key, true)] = price
 	}
 	if len(l.Prices) == 0 {
 		p.Fail(n, "write it like {models: {small: {input: 0.15, output: 0.6}}}", "prices has no models")
@@ -72,18 +74,25 @@ func (p *parser) parseFees(n *node) map[string]*big.Int {
 	return fees
 }
 
-// needValue refuses an entry that was left empty, which must not pass for a price of zero.
+// needValue reports an entry that was left empty, which must not be mistaken for zero.
 func (p *parser) needValue(entry yamlfile.Pair, suggestion string) {
 	if entry.Value == nil || yamlfile.IsNull(entry.Value) {
 		p.Fail(entry.Key, suggestion, "%.64q has no value", entry.Key.Value)
 	}
 }
 
-// rateKeys returns the keys of a set of prices, and those others.
+// rateKeys returns the keys of a set of rates, followed by others.
 func rateKeys(others ...string) []string {
-	return append(
-		[]string{"input", "cached_input", "cache_write", "output", "long_cache_write", "audio_input", "audio_output"},
-		others...)
+	keys := []string{
+		"input",
+		"cached_input",
+		"cache_write",
+		"output",
+		"long_cache_write",
+		"audio_input",
+		"audio_output",
+	}
+	return append(keys, others...)
 }
 
 func (p *parser) parsePrice(model yamlfile.Pair) *llm.Price {
@@ -96,7 +105,8 @@ func (p *parser) parsePrice(model yamlfile.Pair) *llm.Price {
 	return price
 }
 
-// parseTier takes the size of a long context for prices that do not give one.
+// parseTier reads the prices of one service tier. longAbove is the threshold for a long context,
+// unless the tier gives its own.
 func (p *parser) parseTier(name *node, fields yamlfile.Fields, longAbove int64) llm.TierPrice {
 	tier := llm.TierPrice{Rates: p.parseRates(name, name.Value, fields), LongAbove: longAbove}
 	long := fields["long_context"]
@@ -119,7 +129,7 @@ func (p *parser) parseTier(name *node, fields yamlfile.Fields, longAbove int64) 
 }
 
 func (p *parser) parseRates(at *node, name string, fields yamlfile.Fields) llm.Rates {
-	// One that was left out must not make tokens free.
+	// Both prices are required, so that forgetting one cannot make tokens free.
 	if fields["input"] == nil || fields["output"] == nil {
 		p.Fail(at, "give both, with output: 0 for embeddings", "%.64q needs a price for input and for output", name)
 	}
@@ -142,7 +152,7 @@ func (p *parser) parseRates(at *node, name string, fields yamlfile.Fields) llm.R
 	}
 }
 
-// tokens reads a number of them, such as 16384 or 200k.
+// tokens reads a number of tokens, such as 16384 or 200k, and returns fallback if n is absent.
 func (p *parser) tokens(n *node, what string, fallback int64) int64 {
 	if n == nil {
 		return fallback
@@ -154,6 +164,7 @@ func (p *parser) tokens(n *node, what string, fallback int64) int64 {
 	return count
 }
 
+// finestParts converts a price to the scale of llm.Rates.
 func finestParts(price amount.Decimal) *big.Int {
 	scale := new(big.Int).Exp(big.NewInt(10), big.NewInt(int64(amount.MaxDecimals-price.Decimals)), nil)
 	return scale.Mul(scale, big.NewInt(price.Digits))

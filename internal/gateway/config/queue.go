@@ -1,9 +1,6 @@
 package config
 
 import (
-	"fmt"
-	"net/http"
-	"regexp"
 	"slices"
 	"strings"
 	"time"
@@ -16,65 +13,60 @@ import (
 	"github.com/weirhq/weir/internal/queue/jobs"
 )
 
-// largestQueued leaves room in a job for a request's target and headers.
-const largestQueued = 768 << 10
+// maxQueuedBody bounds a stored body, so that a job also has room for the request's target and
+// headers.
+const maxQueuedBody = 768 << 10
 
-// perTryPattern finds the headers that a client or a proxy may make anew for each try.
-var perTryPattern = regexp.MustCompile(
-	`(?i)request-?id|correlation|trace|baggage|\bb3\b|^forwarded$|forwarded-(for|port|server)$|real-ip|retry|attempt|nonce|signature|timestamp|^(x-(amz-|ms-)?)?date$|user-agent`,
-)
-
-// Queue is a route's.
+// Queue has the settings of a route's job queue.
 type Queue struct {
 	jobs.Settings
 	Pace
-	// TakesReads says that safe methods are queued, since the route matches no other.
-	TakesReads         bool
-	MaxBody, MaxAnswer int64
-	// Headers are those that are stored, and Attributes those that the upstream is told.
-	Headers, Attributes []string
-	// Credentials are the headers that tell callers apart, stored or not, and Compared the stored ones that a repeat must have too.
-	Credentials, Compared []string
-	// FinalStatuses end a job on this route, besides those that do on any. Each is like 404 or 3xx.
+	// TakesReads is true if the route matches only safe methods such as GET, which are then queued
+	// too.
+	TakesReads bool
+	// MaxBody is the size of the largest request body that is queued, in bytes.
+	MaxBody int64
+	// MaxAnswer is the most bytes of a response body that are stored with a job's result.
+	MaxAnswer int64
+	// Headers names the request headers that are stored with a job.
+	Headers []string
+	// Attributes names the caller's attributes that are passed on to the upstream.
+	Attributes []string
+	// Credentials names the headers that tell callers apart, whether or not they are stored.
+	Credentials []string
+	// Compared names the stored headers whose values a repeated request must match.
+	Compared []string
+	// FinalStatuses lists further response statuses that end a job without a retry, besides those
+	// that do on every route. Each is a code such as 404, or a class such as 3xx.
 	FinalStatuses []string
 
+	// takesAll is true if every request that matches the route is queued.
 	takesAll     bool
 	attributesAt []*yamlfile.Node
 }
 
-// Pace is what a worker cannot change while it runs.
+// Pace has the delivery settings of a queue that a running worker cannot change.
 type Pace struct {
-	Rate                  string
-	PerSecond             float64
+	// Rate is the most deliveries in a period as the file gives it, such as 2000/s, or is empty.
+	Rate string
+	// PerSecond is Rate as a number of deliveries per second.
+	PerSecond float64
+	// Concurrency is the most deliveries in flight, and Attempts the most attempts for one job.
 	Concurrency, Attempts int
-	Backoff, MaxBackoff   time.Duration
+	// Backoff is the delay before the first retry, and MaxBackoff the longest delay before any.
+	Backoff, MaxBackoff time.Duration
 }
 
-// Takes reports whether a request of that method is queued. A nil queue takes none.
+// Takes reports whether a request with the given method is queued. It returns false if q is nil.
 func (q *Queue) Takes(method string) bool {
 	return q != nil && (q.TakesReads || !httpcache.IsSafe(method))
 }
 
 func (p *parser) parseQueue(r *Route, index int, route yamlfile.Fields) {
 	n := route["queue"]
-	fields := p.section(
-		n,
-		"queue",
-		"rate",
-		"concurrency",
-		"attempts",
-		"backoff",
-		"max_backoff",
-		"deadline",
-		"keep",
-		"dead_for",
-		"max_depth",
-		"max_body",
-		"max_answer",
-		"headers",
-		"attributes",
-		"final_statuses",
-	)
+	fields := p.section(n, "queue",
+		"rate", "concurrency", "attempts", "backoff", "max_backoff", "deadline", "keep", "dead_for",
+		"max_depth", "max_body", "max_answer", "headers", "attributes", "final_statuses")
 	if fields == nil {
 		return
 	}
@@ -82,28 +74,19 @@ func (p *parser) parseQueue(r *Route, index int, route yamlfile.Fields) {
 		p.Fail(n, "add one, like name: orders", "a route with a queue needs a name, under which its jobs are stored")
 	}
 	methods := p.Selector.Named(index, "method")
+	isUnsafe := func(method string) bool { return !httpcache.IsSafe(method) }
 	defaults := jobs.Settings{}.WithDefaults()
 	q := &Queue{
 		Settings: jobs.Settings{
 			MaxDepth: int64(p.Int(fields["max_depth"], "max_depth", 1, 1<<31-1, int(defaults.MaxDepth))),
 			Deadline: p.timeout(fields["deadline"], "deadline", defaults.Deadline),
-			Keep: p.life(
-				fields["keep"],
-				"keep",
-				defaults.Keep,
-			),
-			DeadFor: p.life(fields["dead_for"], "dead_for", defaults.DeadFor),
+			Keep:     p.retention(fields["keep"], "keep", defaults.Keep),
+			DeadFor:  p.retention(fields["dead_for"], "dead_for", defaults.DeadFor),
 		},
-		Pace: p.parsePace(n, fields),
-		TakesReads: methods != nil &&
-			!slices.ContainsFunc(methods, func(m string) bool { return !httpcache.IsSafe(m) }),
-		MaxBody: p.size(
-			fields["max_body"],
-			"max_body",
-			largestQueued,
-			256<<10,
-		),
-		MaxAnswer:     p.size(fields["max_answer"], "max_answer", largestQueued, 64<<10),
+		Pace:          p.parsePace(n, fields),
+		TakesReads:    methods != nil && !slices.ContainsFunc(methods, isUnsafe),
+		MaxBody:       p.size(fields["max_body"], "max_body", maxQueuedBody, 256<<10),
+		MaxAnswer:     p.size(fields["max_answer"], "max_answer", maxQueuedBody, 64<<10),
 		Headers:       p.parseStoredHeaders(fields["headers"]),
 		FinalStatuses: p.parseFinalStatuses(fields["final_statuses"]),
 	}
@@ -148,7 +131,8 @@ func (p *parser) parseQueue(r *Route, index int, route yamlfile.Fields) {
 	}
 }
 
-func (p *parser) life(n *node, what string, fallback time.Duration) time.Duration {
+// retention reads a duration of at least a second, and returns fallback if n is absent.
+func (p *parser) retention(n *node, what string, fallback time.Duration) time.Duration {
 	d := policy.ReadSpan(&p.Reader, n, what, fallback)
 	if d < time.Second {
 		p.Fail(n, "write at least 1s", "%s is too short", what)
@@ -164,18 +148,12 @@ func (p *parser) parsePace(n *node, fields yamlfile.Fields) (pace Pace) {
 		return d
 	}
 	o := jobs.WorkOptions{
-		Concurrency: p.Int(
-			fields["concurrency"],
-			"concurrency",
-			1,
-			jobs.MaxConcurrency,
-			0,
-		),
-		Attempts:   p.Int(fields["attempts"], "attempts", 1, jobs.MaxAttempts, 0),
-		Backoff:    span("backoff"),
-		MaxBackoff: span("max_backoff"),
+		Concurrency: p.Int(fields["concurrency"], "concurrency", 1, jobs.MaxConcurrency, 0),
+		Attempts:    p.Int(fields["attempts"], "attempts", 1, jobs.MaxAttempts, 0),
+		Backoff:     span("backoff"),
+		MaxBackoff:  span("max_backoff"),
 	}.WithDefaults()
-	pace = (Pace{Concurrency: o.Concurrency, Attempts: o.Attempts, Backoff: o.Backoff, MaxBackoff: o.MaxBackoff})
+	pace = Pace{Concurrency: o.Concurrency, Attempts: o.Attempts, Backoff: o.Backoff, MaxBackoff: o.MaxBackoff}
 	if pace.MaxBackoff < pace.Backoff {
 		p.Fail(fields["max_backoff"], "raise it, or lower backoff", "max_backoff is shorter than backoff")
 	}
@@ -193,95 +171,4 @@ func (p *parser) parsePace(n *node, fields yamlfile.Fields) (pace Pace) {
 		)
 	}
 	return pace
-}
-
-func (p *parser) parseStoredHeaders(n *node) []string {
-	// A body cannot be read without these.
-	names := []string{"Content-Type", "Content-Encoding"}
-	for _, item := range p.Items(n) {
-		text, _ := p.Text(item, "a header")
-		name := http.CanonicalHeaderKey(text)
-		probe := http.Header{name: {"x"}}
-		httpcache.DropHopByHop(probe)
-		switch {
-		case !httpguts.ValidHeaderFieldName(name) || strings.Contains(name, "*"):
-			p.Fail(
-				item,
-				"write each name in full, like [Accept-Language, X-Request-Id]",
-				"%.64q is not a header's name",
-				text,
-			)
-		case len(probe) == 0 || strings.HasPrefix(name, "Weir-") || slices.Contains([]string{"Idempotency-Key", "Host", "Content-Length", "Expect", "Trailer", "Accept-Encoding"}, name):
-			p.Fail(item, "remove it", "%s is the gateway's to set on a queued request", name)
-		case credentialPattern.MatchString(name):
-			p.Warn(
-				item,
-				"pass on attributes instead, if the upstream can take them",
-				"%s may be a credential, and is stored in the clear with its job, even a dead one",
-				name,
-			)
-		}
-		names = append(names, name)
-	}
-	slices.Sort(names)
-	return slices.Compact(names)
-}
-
-func (q *Queue) against(r *yamlfile.Reader, p *policy.Policy) {
-	for i, at := range q.attributesAt {
-		switch name := q.Attributes[i]; {
-		case p.IsSecret(name):
-			r.Fail(at, "name a column of its lookup", "%s is a secret, so it cannot be stored", name)
-		case p.Trust(name) == policy.ClientsWord:
-			r.Fail(
-				at,
-				"list its header under headers",
-				"%s is the client's word, so the gateway cannot vouch for it",
-				name,
-			)
-		case lacksSource(p, name):
-			r.Warn(at, verifiedSources, "the policy has no source for %s, so the upstream never gets it", name)
-		}
-	}
-}
-
-func (q *Queue) words() []string {
-	what := "writes"
-	pace := fmt.Sprintf("%d at once", q.Concurrency)
-	if q.takesAll {
-		what = "every request"
-	}
-	notes := []string{""}
-	if q.Rate != "" {
-		pace = q.Rate + ", " + pace
-		if slowest := time.Duration(
-			float64(q.Concurrency) / q.PerSecond * float64(time.Second),
-		); slowest < time.Second {
-			notes = append(
-				notes,
-				fmt.Sprintf(
-					"keeps that rate only while the upstream answers within %v; for a slower one, raise concurrency",
-					slowest.Round(100*time.Microsecond),
-				),
-			)
-		}
-		if inTime := q.PerSecond * q.Deadline.Seconds(); inTime < float64(q.MaxDepth) {
-			notes = append(
-				notes,
-				fmt.Sprintf(
-					"beyond the first %.0f jobs, accepts some that will pass their deadline; lower max_depth to refuse those",
-					inTime,
-				),
-			)
-		}
-	}
-	notes[0] = fmt.Sprintf(
-		"queues %s, up to %d, and delivers at most %s, with %d attempts within %s",
-		what,
-		q.MaxDepth,
-		pace,
-		q.Attempts,
-		policy.SpanWords(q.Deadline),
-	)
-	return notes
 }

@@ -8,9 +8,9 @@ import (
 	"strings"
 )
 
-// IsFinal reports whether an answer with that status ends a job. It does if the status shows that
-// the upstream took the request up and decided on it, or if the route lists it. Any other status,
-// known or not, may come from a proxy or a bad deploy, and is a failed attempt.
+// IsFinal reports whether a response with the given status ends a job. It does if the status shows
+// that the upstream processed the request and decided on it, or if FinalStatuses lists it. Any
+// other status may come from a proxy or a bad deploy, and counts as a failed attempt.
 func (q *Queue) IsFinal(status int) bool {
 	switch status {
 	case http.StatusNotModified, http.StatusBadRequest, http.StatusPaymentRequired, http.StatusConflict,

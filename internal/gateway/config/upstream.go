@@ -16,7 +16,6 @@ import (
 	"github.com/weirhq/weir/breaker"
 	"github.com/weirhq/weir/internal/base/tlsconfig"
 	"github.com/weirhq/weir/internal/base/yamlfile"
-	"github.com/weirhq/weir/internal/limit/policy"
 )
 
 func (p *parser) parseUpstream(key, n *node) *Upstream {
@@ -27,20 +26,9 @@ func (p *parser) parseUpstream(key, n *node) *Upstream {
 		timeout = modelTimeout
 		idleTimeout = modelTimeout
 	}
-	fields := p.Fields(
-		n,
-		"an upstream",
-		"url",
-		"timeout",
-		"idle_timeout",
-		"headers",
-		"pass_headers",
-		"preserve_host",
-		"http2",
-		"tls",
-		"breaker",
-		"adaptive",
-	)
+	fields := p.Fields(n, "an upstream",
+		"url", "timeout", "idle_timeout", "headers", "pass_headers", "preserve_host",
+		"http2", "tls", "breaker", "adaptive")
 	u := &Upstream{
 		Name:         key.Value,
 		URL:          &url.URL{},
@@ -60,24 +48,24 @@ func (p *parser) parseUpstream(key, n *node) *Upstream {
 	}
 	p.parseQuery(u, fields["url"])
 	p.parsePassHeaders(u, fields["pass_headers"])
-	u.URL.Path, u.URL.RawPath = strings.TrimRight(u.URL.Path, "/"), strings.TrimRight(u.URL.RawPath, "/")
+	u.URL.Path = strings.TrimRight(u.URL.Path, "/")
+	u.URL.RawPath = strings.TrimRight(u.URL.RawPath, "/")
 	p.parseHeaders(u, fields["headers"])
 	files := p.parseTLS(u, fields["tls"])
 	u.Breaker = p.parseBreaker(fields["breaker"], u.Timeout)
-	// A model's latency says more of the answer's length than of the load.
-	if adaptive := p.section(
-		fields["adaptive"],
-		"adaptive",
-		"max_wait",
-	); adaptive != nil ||
-		fields["adaptive"] == nil && !servesModels {
+	// The adaptive limit is off by default for models, whose latency depends more on the length of
+	// the output than on the load.
+	adaptive := p.section(fields["adaptive"], "adaptive", "max_wait")
+	isOnByDefault := fields["adaptive"] == nil && !servesModels
+	if adaptive != nil || isOnByDefault {
 		u.MaxWait = p.timeout(adaptive["max_wait"], "max_wait", min(u.Timeout/2, 5*time.Second))
 	}
 	u.Settings = fmt.Sprint(u.URL, u.Timeout, u.HTTP2, files, u.Breaker, u.MaxWait)
 	return u
 }
 
-// parseURL never quotes it, since it may hold a secret.
+// parseURL reads an HTTP or HTTPS URL, and returns an empty URL if it is invalid. Its problems
+// never quote the URL, which may hold a secret.
 func (p *parser) parseURL(n *node) *url.URL {
 	text, ok := p.Text(n, "url")
 	u, err := url.Parse(strings.TrimSpace(text))
@@ -97,13 +85,17 @@ func (p *parser) parseURL(n *node) *url.URL {
 	return &url.URL{}
 }
 
-// shortestSecret keeps a placeholder, such as a local server takes for a key, from being looked for in answers.
+// shortestSecret is the length of the shortest key that responses are searched for. A shorter one
+// is likely to be a placeholder, such as a local server accepts.
 const shortestSecret = 8
 
 var (
 	credentialPattern = regexp.MustCompile(`(?i)auth|key|token|secret|cookie|pass|credential|sign`)
 	bareVariable      = regexp.MustCompile(`(^| )\$[A-Za-z_]\w*$`)
 )
+
+// connectionHeaders belong to the HTTP transport, so an upstream's configuration cannot set them.
+var connectionHeaders = []string{"Connection", "Content-Length", "Transfer-Encoding", "Upgrade", "Te", "Trailer"}
 
 func (p *parser) parseHeaders(u *Upstream, n *node) {
 	u.Headers = http.Header{}
@@ -112,7 +104,7 @@ func (p *parser) parseHeaders(u *Upstream, n *node) {
 		value, _ := p.Text(pair.Value, "a header's value")
 		value = strings.TrimSpace(value)
 		switch {
-		case !httpguts.ValidHeaderFieldName(name) || slices.Contains([]string{"Connection", "Content-Length", "Transfer-Encoding", "Upgrade", "Te", "Trailer"}, name):
+		case !httpguts.ValidHeaderFieldName(name) || slices.Contains(connectionHeaders, name):
 			p.Fail(pair.Key, "remove it, or correct its name", "%.64q is not a header that can be set", pair.Key.Value)
 		case !httpguts.ValidHeaderFieldValue(value) || name == "Host" && !httpguts.ValidHostHeader(value):
 			p.Fail(
@@ -139,6 +131,8 @@ func (p *parser) parseHeaders(u *Upstream, n *node) {
 	}
 }
 
+// addCredential notes that the upstream is called with a key, and adds the key's encodings to
+// Secrets.
 func (u *Upstream) addCredential(key string) {
 	u.HasCredentials = true
 	if len(key) < shortestSecret {
@@ -156,10 +150,12 @@ func (u *Upstream) addCredential(key string) {
 	}
 }
 
-// plainParameters are known to hold no key, even where a variable gives their value.
+// plainParameters are the query parameters that are known to hold no key, even if their value comes
+// from an environment variable.
 var plainParameters = []string{"api-version", "api_version", "version"}
 
-// parseQuery moves the query out of the URL, which is shown and logged.
+// parseQuery moves the query out of u.URL, which is shown and logged, and records any keys in it as
+// secrets.
 func (p *parser) parseQuery(u *Upstream, n *node) {
 	query, err := url.ParseQuery(u.URL.RawQuery)
 	if err != nil {
@@ -195,6 +191,7 @@ func (p *parser) parsePassHeaders(u *Upstream, n *node) {
 	}
 }
 
+// parseTLS sets u.TLS, and returns the paths and the server name that it was made from.
 func (p *parser) parseTLS(u *Upstream, n *node) (files []string) {
 	if n == nil {
 		return nil
@@ -218,43 +215,19 @@ func (p *parser) parseTLS(u *Upstream, n *node) (files []string) {
 }
 
 func (p *parser) parseBreaker(n *node, timeout time.Duration) *breaker.Options {
-	fields := p.section(
-		n,
-		"breaker",
-		"error_ratio",
-		"error_count",
-		"slow_ratio",
-		"slow_after",
-		"min_calls",
-		"window",
-		"open_for",
-		"probes",
-	)
+	fields := p.section(n, "breaker",
+		"error_ratio", "error_count", "slow_ratio", "slow_after", "min_calls", "window", "open_for", "probes")
 	if fields == nil {
 		return nil
 	}
 	count := func(key string) int { return p.Int(fields[key], key, 1, 1_000_000, 0) }
 	o := &breaker.Options{
-		ErrorRatio: policy.ReadPercent(
-			&p.Reader,
-			fields["error_ratio"],
-			"error_ratio",
-			0,
-		),
-		ErrorCount: count("error_count"),
-		SlowRatio: policy.ReadPercent(
-			&p.Reader,
-			fields["slow_ratio"],
-			"slow_ratio",
-			0,
-		),
-		MinCalls: count("min_calls"),
-		Probes:   count("probes"),
-		Window: p.timeout(
-			fields["window"],
-			"window",
-			10*time.Second,
-		),
+		ErrorRatio:   p.percent(fields["error_ratio"], "error_ratio", 0),
+		ErrorCount:   count("error_count"),
+		SlowRatio:    p.percent(fields["slow_ratio"], "slow_ratio", 0),
+		MinCalls:     count("min_calls"),
+		Probes:       count("probes"),
+		Window:       p.timeout(fields["window"], "window", 10*time.Second),
 		OpenFor:      p.timeout(fields["open_for"], "open_for", 5*time.Second),
 		ProbeTimeout: 2 * timeout,
 	}

@@ -17,7 +17,7 @@ func FuzzHeaders(f *testing.F) {
 			return
 		}
 		again, err := Decode(a.Encode())
-		if fresh, keep := (Rules{}).Times(a); err != nil || !again.Suits(header) || fresh < 0 || fresh > longest || keep <= 0 {
+		if fresh, keep := (Rules{}).Times(a); err != nil || !again.Suits(header) || fresh < 0 || fresh > maxLifetime || keep <= 0 {
 			t.Fatalf("got %+v, %v, for %v and %v", again, err, fresh, keep)
 		}
 	})

@@ -6,20 +6,21 @@ import (
 	"strings"
 )
 
-// Role is what a request's header means to the cache.
+// Role says how a request header affects which requests can share a cache entry.
 type Role uint8
 
 const (
-	// Unknown headers may identify a caller, so they keep apart every answer that is not public.
+	// Unknown headers may identify a caller, so requests that differ in them share only public
+	// entries.
 	Unknown Role = iota
-	// Ordinary headers keep answers apart only if the upstream names them in Vary.
+	// Ordinary headers separate entries only if the upstream names them in Vary.
 	Ordinary
-	// Target headers change what is asked for, so they keep even public answers apart.
+	// Target headers change which resource is requested, so they separate even public entries.
 	Target
 )
 
-// RoleOf takes a name in its canonical form. It knows whole names and no prefixes, since a family
-// such as Cf-* or X-Forwarded-* has credentials in it too.
+// RoleOf returns the role of a header, whose name must be in canonical form. It matches whole names
+// and no prefixes, since a family such as Cf-* or X-Forwarded-* also includes credentials.
 func RoleOf(name string) Role {
 	switch name {
 	// HTTP itself.
@@ -28,46 +29,16 @@ func RoleOf(name string) Role {
 		"If-Range", "If-Unmodified-Since", "Keep-Alive", "Max-Forwards", "Pragma", "Priority", "Range",
 		"Referer", "Te", "User-Agent":
 		return Ordinary
-	// Browsers.
-	case "Alt-Used",
-		"Device-Memory",
-		"Dnt",
-		"Downlink",
-		"Dpr",
-		"Ect",
-		"Origin",
-		"Purpose",
-		"Rtt",
-		"Save-Data", //nolint:misspell // ECT is a client hint
-		"Sec-Ch-Device-Memory",
-		"Sec-Ch-Dpr",
-		"Sec-Ch-Prefers-Color-Scheme",
-		"Sec-Ch-Prefers-Reduced-Motion",
-		"Sec-Ch-Prefers-Reduced-Transparency",
-		"Sec-Ch-Ua",
-		"Sec-Ch-Ua-Arch",
-		"Sec-Ch-Ua-Bitness",
-		"Sec-Ch-Ua-Form-Factors",
-		"Sec-Ch-Ua-Full-Version",
-		"Sec-Ch-Ua-Full-Version-List",
-		"Sec-Ch-Ua-Mobile",
-		"Sec-Ch-Ua-Model",
-		"Sec-Ch-Ua-Platform",
-		"Sec-Ch-Ua-Platform-Version",
-		"Sec-Ch-Ua-Wow64",
-		"Sec-Ch-Viewport-Height",
-		"Sec-Ch-Viewport-Width",
-		"Sec-Ch-Width",
-		"Sec-Fetch-Dest",
-		"Sec-Fetch-Mode",
-		"Sec-Fetch-Site",
-		"Sec-Fetch-Storage-Access",
-		"Sec-Fetch-User",
-		"Sec-Gpc",
-		"Sec-Purpose",
-		"Upgrade-Insecure-Requests",
-		"Viewport-Width",
-		"Width":
+		// Browsers.
+	case "Alt-Used", "Device-Memory", "Dnt", "Downlink", "Dpr", "Origin", "Purpose", "Rtt", "Save-Data",
+		"Ect", //nolint:misspell // ECT is a client hint
+		"Sec-Ch-Device-Memory", "Sec-Ch-Dpr", "Sec-Ch-Prefers-Color-Scheme", "Sec-Ch-Prefers-Reduced-Motion",
+		"Sec-Ch-Prefers-Reduced-Transparency", "Sec-Ch-Ua", "Sec-Ch-Ua-Arch", "Sec-Ch-Ua-Bitness",
+		"Sec-Ch-Ua-Form-Factors", "Sec-Ch-Ua-Full-Version", "Sec-Ch-Ua-Full-Version-List", "Sec-Ch-Ua-Mobile",
+		"Sec-Ch-Ua-Model", "Sec-Ch-Ua-Platform", "Sec-Ch-Ua-Platform-Version", "Sec-Ch-Ua-Wow64",
+		"Sec-Ch-Viewport-Height", "Sec-Ch-Viewport-Width", "Sec-Ch-Width", "Sec-Fetch-Dest", "Sec-Fetch-Mode",
+		"Sec-Fetch-Site", "Sec-Fetch-Storage-Access", "Sec-Fetch-User", "Sec-Gpc", "Sec-Purpose",
+		"Upgrade-Insecure-Requests", "Viewport-Width", "Width":
 		return Ordinary
 	// Proxies and load balancers.
 	case "Cdn-Loop", "Early-Data", "Surrogate-Capability", "True-Client-Ip", "Via", "X-Client-Ip",
@@ -107,8 +78,8 @@ func RoleOf(name string) Role {
 	return Unknown
 }
 
-// SplitHeaders lists the request's headers that are not ordinary, each kind in order of name.
-// On a public route it lists no unknown ones.
+// SplitHeaders returns the sorted names of the request's Target headers and of its Unknown headers,
+// leaving out IgnoreHeaders. On a public route it returns no Unknown headers.
 func (rules Rules) SplitHeaders(request http.Header) (target, unknown []string) {
 	for name := range request {
 		role := RoleOf(name)
@@ -131,8 +102,9 @@ func (rules Rules) SplitHeaders(request http.Header) (target, unknown []string) 
 	return target, unknown
 }
 
-// TargetValue is the part of a target header that says something of what is asked for, or empty.
-// It leaves out addresses, and the host and scheme that X-Forwarded-Host and X-Forwarded-Proto have.
+// TargetValue returns the part of a Target header's value that affects which resource is requested,
+// which may be empty. From Forwarded it leaves out the addresses, and any host or scheme that
+// repeats X-Forwarded-Host or X-Forwarded-Proto.
 func TargetValue(request http.Header, name string) string {
 	value := strings.Join(request[name], "\n")
 	if name != "Forwarded" {

@@ -8,15 +8,19 @@ import (
 	"github.com/pquerna/cachecontrol/cacheobject"
 )
 
-// Wish is what a request's own Cache-Control asks for.
+// RequestDirectives is what a request's Cache-Control header asks of the cache.
 type Wish struct {
+	// These hold the directives of the same names. NoCache is also set by max-age=0.
 	NoStore, NoCache, OnlyIfCached bool
 
-	// maxAge is 0 for any.
-	maxAge, minFresh time.Duration
+	// maxAge is the greatest age that the client accepts, or 0 for any age.
+	maxAge time.Duration
+	// minFresh is how much longer the client needs the response to stay fresh.
+	minFresh time.Duration
 }
 
-// WishOf takes directives that it cannot read as no-store.
+// ParseRequestDirectives reads a request's Cache-Control. A header that cannot be parsed counts as
+// no-store.
 func WishOf(request http.Header) Wish {
 	if request["Cache-Control"] == nil {
 		return Wish{}
@@ -26,20 +30,22 @@ func WishOf(request http.Header) Wish {
 		return Wish{NoStore: true}
 	}
 	return Wish{
-		control.NoStore,
-		control.NoCache || control.MaxAge == 0,
-		control.OnlyIfCached,
-		seconds(control.MaxAge),
-		seconds(control.MinFresh),
+		NoStore:      control.NoStore,
+		NoCache:      control.NoCache || control.MaxAge == 0,
+		OnlyIfCached: control.OnlyIfCached,
+		maxAge:       seconds(control.MaxAge),
+		minFresh:     seconds(control.MinFresh),
 	}
 }
 
-// Takes reports whether the request would have an answer that has been held that long, if the cache would give it.
-func (w Wish) Takes(a *Answer, held time.Duration) bool {
-	return !w.NoCache && (w.maxAge == 0 || a.Age(held) <= w.maxAge) && (w.minFresh == 0 || a.Left(held) >= w.minFresh)
+// Accepts reports whether the directives allow an entry that was stored held ago. It does not check
+// whether the entry is fresh.
+func (w Wish) Takes(e *Answer, held time.Duration) bool {
+	return !w.NoCache && (w.maxAge == 0 || e.Age(held) <= w.maxAge) && (w.minFresh == 0 || e.Left(held) >= w.minFresh)
 }
 
-// IsSafe reports whether a method asks for no effect.
+// IsSafe reports whether an HTTP method is safe, which means that it asks for no change on the
+// server.
 func IsSafe(method string) bool {
 	return method == http.MethodGet || method == http.MethodHead || method == http.MethodOptions ||
 		method == http.MethodTrace

@@ -1,5 +1,9 @@
-// Package httpcache has the rules of a shared HTTP cache (RFC 9111): what may be
+// Package httpcache implements the rules of a shared HTTP cache (RFC 9111): which responses may be
 // stored, for how long, and for whom. It stores nothing itself.
+//
+// rules.go decides whether a response becomes a cache entry, and entry.go has the entry and its
+// stored format. request.go and headers.go interpret a request, serve.go builds a response from an
+// entry, and downstream.go sets the headers for CDNs and other caches in front of the gateway.
 package httpcache
 
 import (
@@ -13,27 +17,32 @@ import (
 )
 
 const (
-	// revalidateFor is how long a stale answer with a validator is kept at least.
+	// revalidateFor is the least time for which a stale entry with a validator is kept, so that it
+	// can be revalidated.
 	revalidateFor = 5 * time.Minute
-	longest       = 366 * 24 * time.Hour
+	maxLifetime   = 366 * 24 * time.Hour
 )
 
-// Rules are a route's.
+// Rules are a route's caching rules. Their methods do no I/O, and are safe for concurrent use.
 type Rules struct {
-	// TTL is for an answer that states no lifetime, and NegativeTTL for such a 404 or 410.
-	TTL, NegativeTTL time.Duration
-	// StaleFor is how long after that it may stand in for a failed call.
+	// TTL is the lifetime of a response that states none.
+	TTL time.Duration
+	// NegativeTTL is the lifetime of a 404 or 410 response that states none.
+	NegativeTTL time.Duration
+	// StaleFor is how long after its lifetime an entry may be served if the upstream fails.
 	StaleFor time.Duration
-	// Public says that the answers are the same for all callers.
+	// Public declares that the route's responses are the same for all callers.
 	Public bool
-	// IgnoreHeaders has the canonical names of further headers that are ordinary on this route.
+	// IgnoreHeaders has the canonical names of further headers that count as Ordinary on this
+	// route.
 	IgnoreHeaders []string
 }
 
 func seconds(n cacheobject.DeltaSeconds) time.Duration { return time.Duration(max(n, 0)) * time.Second }
 
-// Judge gives the answer as it may be stored, still without its body, or nil. owner stands for the
-// caller, as in Answer.IsFor, and took is how long the call did.
+// NewEntry returns the cache entry for a response, or nil if the response must not be cached. The
+// entry keeps header, and the caller must still set its Body. owner identifies the caller, as in
+// Entry.IsFor, and took is the latency of the call to the upstream.
 func (rules Rules) Judge(
 	request http.Header,
 	owner string,
@@ -50,7 +59,7 @@ func (rules Rules) Judge(
 		control.SMaxAge < 0 {
 		return nil
 	}
-	a := &Answer{
+	e := &Answer{
 		Status:               status,
 		Header:               header,
 		vary:                 vary,
@@ -61,39 +70,44 @@ func (rules Rules) Judge(
 		staleWhileRevalidate: seconds(control.StaleWhileRevalidate),
 	}
 	if !control.Public {
-		a.owner = owner
+		e.owner = owner
 	}
-	switch stated, isStated := lifetimeOf(header, control); {
-	case control.NoCachePresent || header["Cache-Control"] == nil && strings.EqualFold(header.Get("Pragma"), "no-cache"):
-		a.mustRevalidate = true
-		a.staleIfError = 0
-		a.staleWhileRevalidate = 0
+	stated, isStated := lifetimeOf(header, control)
+	hasPragmaNoCache := header["Cache-Control"] == nil && strings.EqualFold(header.Get("Pragma"), "no-cache")
+	switch {
+	case control.NoCachePresent || hasPragmaNoCache:
+		e.mustRevalidate = true
+		e.staleIfError = 0
+		e.staleWhileRevalidate = 0
 	case isStated:
-		a.lifetime = min(stated, longest)
+		e.lifetime = min(stated, maxLifetime)
 	default:
-		a.lifetime = rules.lifetimeFor(status)
-		a.ownLifetime = true
+		e.lifetime = rules.lifetimeFor(status)
+		e.ownLifetime = true
 	}
-	if a.ownLifetime && a.lifetime == 0 && !a.hasValidator() || !rules.mayKeep(a) {
+	if e.ownLifetime && e.lifetime == 0 && !e.hasValidator() || !rules.mayKeep(e) {
 		return nil
 	}
-	return a
+	return e
 }
 
-func (rules Rules) mayKeep(a *Answer) bool {
-	_, keep := rules.Times(a)
-	return keep > 0 && (a.lifetime > 0 || a.Status == http.StatusOK)
+// mayKeep reports whether the entry would be of any use if it were stored.
+func (rules Rules) mayKeep(e *Answer) bool {
+	_, keep := rules.Times(e)
+	return keep > 0 && (e.lifetime > 0 || e.Status == http.StatusOK)
 }
 
-// isStorable leaves out an answer with a cookie, which is one user's.
+// isStorable reports whether a response's status and header allow it to be cached. A response that
+// sets a cookie never is, since it belongs to one user.
 func isStorable(status int, header http.Header, control *cacheobject.ResponseCacheDirectives) bool {
 	isForbidden := control.NoStore || control.PrivatePresent || len(control.NoCache) > 0
 	isStream := strings.HasPrefix(strings.ToLower(header.Get("Content-Type")), "text/event-stream")
 	return isAboutResource(status) && !isForbidden && !isStream && header["Set-Cookie"] == nil
 }
 
-// isAboutResource has the statuses that are known to describe the resource. Any other may be about
-// one call, such as a 400 for a malformed header or a 403 for an address, and must not reach others.
+// isAboutResource reports whether a status is known to describe the resource. Any other status may
+// be about a single request, such as a 400 for a malformed header or a 403 for an address, and must
+// not be served to others.
 func isAboutResource(status int) bool {
 	switch status {
 	case http.StatusOK, http.StatusNonAuthoritativeInfo, http.StatusNoContent,
@@ -104,6 +118,8 @@ func isAboutResource(status int) bool {
 	return false
 }
 
+// lifetimeOf returns the lifetime that a response states, and whether it states one. An invalid
+// Expires means a lifetime of zero.
 func lifetimeOf(
 	header http.Header,
 	control *cacheobject.ResponseCacheDirectives,
@@ -127,14 +143,11 @@ func lifetimeOf(
 	return max(expires.Sub(date), 0), true
 }
 
+// lifetimeFor returns the route's lifetime for a response with the given status that states none.
 func (rules Rules) lifetimeFor(status int) time.Duration {
 	switch status {
-	case http.StatusOK,
-		http.StatusNonAuthoritativeInfo,
-		http.StatusNoContent,
-		http.StatusMultipleChoices,
-		http.StatusMovedPermanently,
-		http.StatusPermanentRedirect:
+	case http.StatusOK, http.StatusNonAuthoritativeInfo, http.StatusNoContent,
+		http.StatusMultipleChoices, http.StatusMovedPermanently, http.StatusPermanentRedirect:
 		return rules.TTL
 	case http.StatusNotFound, http.StatusGone:
 		return rules.NegativeTTL
@@ -142,43 +155,49 @@ func (rules Rules) lifetimeFor(status int) time.Duration {
 	return 0
 }
 
-// StillAllow reports whether the answer has no longer a lifetime than it would be given now.
-func (rules Rules) StillAllow(a *Answer) bool {
-	return !a.ownLifetime || a.lifetime <= rules.lifetimeFor(a.Status)
+// StillAllows reports whether the entry is valid under these rules. It is not if its lifetime came
+// from earlier rules, and is longer than these rules would give it.
+func (rules Rules) StillAllow(e *Answer) bool {
+	return !e.ownLifetime || e.lifetime <= rules.lifetimeFor(e.Status)
 }
 
-// ageOf trusts Age and not Date, which would make an upstream's clock decide. An Age that is no number is endless.
+// ageOf returns a response's age on arrival. It trusts Age but not Date, which would let the
+// upstream's clock decide. An invalid Age counts as older than any lifetime.
 func ageOf(header http.Header, took time.Duration) time.Duration {
 	if header["Age"] == nil {
 		return 0
 	}
 	age, err := strconv.ParseUint(header.Get("Age"), 10, 31)
 	if err != nil || len(header["Age"]) > 1 {
-		return 2 * longest
+		return 2 * maxLifetime
 	}
 	return time.Duration(age)*time.Second + took
 }
 
-// Times says how long from its arrival an answer is fresh, and how long it is of any use.
-func (rules Rules) Times(a *Answer) (fresh, keep time.Duration) {
-	fresh = a.lifetime - a.initialAge
-	keep = fresh + max(rules.staleWindow(a), min(a.staleWhileRevalidate, longest))
+// Times returns how long from its arrival an entry is fresh, and how long it is worth keeping, to
+// be served stale or revalidated.
+func (rules Rules) Times(e *Answer) (fresh, keep time.Duration) {
+	fresh = e.lifetime - e.initialAge
+	keep = fresh + max(rules.staleWindow(e), min(e.staleWhileRevalidate, maxLifetime))
 	fresh = max(fresh, 0)
-	if a.hasValidator() {
+	if e.hasValidator() {
 		keep = max(keep, fresh+revalidateFor)
 	}
 	return fresh, keep
 }
 
-// staleWindow is none for "not found", which is only a guess once it is stale.
-func (rules Rules) staleWindow(a *Answer) time.Duration {
-	if a.mustRevalidate || a.lifetime == 0 || a.Status >= http.StatusBadRequest {
-		return min(a.staleIfError, longest)
+// staleWindow returns how long past its lifetime an entry may be served if the upstream fails.
+// StaleFor does not apply to an entry that must be revalidated, or to a "not found", which is only
+// a guess once it is stale.
+func (rules Rules) staleWindow(e *Answer) time.Duration {
+	if e.mustRevalidate || e.lifetime == 0 || e.Status >= http.StatusBadRequest {
+		return min(e.staleIfError, maxLifetime)
 	}
-	return min(max(rules.StaleFor, a.staleIfError), longest)
+	return min(max(rules.StaleFor, e.staleIfError), maxLifetime)
 }
 
-// StandsIn reports whether an answer that has been held that long may be given when the upstream cannot be asked.
-func (rules Rules) StandsIn(a *Answer, held time.Duration) bool {
-	return a.Age(held) < a.lifetime+rules.staleWindow(a)
+// MayServeStale reports whether an entry that was stored held ago may be served when the upstream
+// fails or cannot be called.
+func (rules Rules) StandsIn(e *Answer, held time.Duration) bool {
+	return e.Age(held) < e.lifetime+rules.staleWindow(e)
 }

@@ -9,7 +9,8 @@ import (
 	"time"
 )
 
-// Whole is a response with all of a body that is at hand.
+// NewResponse returns a response with a body that is already in memory. It keeps header, and sets
+// Content-Length in it if the status allows a body.
 func Whole(status int, header http.Header, body []byte) *http.Response {
 	if status != http.StatusNoContent && status != http.StatusNotModified {
 		header["Content-Length"] = []string{strconv.Itoa(len(body))}
@@ -22,29 +23,31 @@ func Whole(status int, header http.Header, body []byte) *http.Response {
 	}
 }
 
-// Respond gives the answer, or the 304 or the range that the request's header asks for, which may be nil.
-func (a *Answer) Respond(request http.Header) *http.Response {
-	if a.Status != http.StatusOK ||
+// Respond builds a response from the entry. It honours the conditions and any single range in the
+// request's header, so the status may be 304 or 206, for example. request may be nil.
+func (e *Answer) Respond(request http.Header) *http.Response {
+	if e.Status != http.StatusOK ||
 		request["If-None-Match"] == nil && request["If-Modified-Since"] == nil && request["Range"] == nil {
-		return Whole(a.Status, a.Header.Clone(), a.Body)
+		return Whole(e.Status, e.Header.Clone(), e.Body)
 	}
-	w := &recorder{header: a.Header.Clone()}
+	w := &recorder{header: e.Header.Clone()}
 	if w.header["Content-Type"] == nil {
-		w.header["Content-Type"] = nil // or one would be guessed
+		w.header["Content-Type"] = nil // an explicit nil keeps ServeContent from guessing a type
 	}
-	// Many small ranges would make much work of one request.
+	// A request for several ranges gets the whole body, since many small ranges would be costly.
 	if strings.Contains(request.Get("Range"), ",") {
 		request = request.Clone()
 		delete(request, "Range")
 	}
-	modified, _ := http.ParseTime(a.Header.Get("Last-Modified")) // the zero time is none
-	http.ServeContent(w, &http.Request{Method: http.MethodGet, Header: request}, "", modified, bytes.NewReader(a.Body))
+	modified, _ := http.ParseTime(e.Header.Get("Last-Modified")) // ServeContent ignores the zero time
+	http.ServeContent(w, &http.Request{Method: http.MethodGet, Header: request}, "", modified, bytes.NewReader(e.Body))
 	if w.status == http.StatusNotModified {
 		delete(w.header, "Content-Length")
 	}
 	return Whole(w.status, w.header, w.Bytes())
 }
 
+// recorder is an http.ResponseWriter that captures what http.ServeContent writes.
 type recorder struct {
 	bytes.Buffer
 	status int
@@ -56,15 +59,22 @@ func (r *recorder) WriteHeader(status int) { r.status = status }
 
 func wholeSeconds(d time.Duration) string { return strconv.FormatInt(int64(max(d, 0)/time.Second), 10) }
 
-// SetAge says how long ago the upstream gave an answer.
+// SetAge sets a response's Age header, in whole seconds.
 func SetAge(header http.Header, age time.Duration) { header["Age"] = []string{wholeSeconds(age)} }
 
-// DropHopByHop removes the headers that were for one connection only.
+// hopByHopHeaders apply to a single connection even if the Connection header does not name them.
+var hopByHopHeaders = []string{
+	"Connection", "Keep-Alive", "Proxy-Authenticate", "Proxy-Authentication-Info", "Proxy-Authorization",
+	"Proxy-Connection", "Te", "Transfer-Encoding", "Upgrade",
+}
+
+// DropHopByHop removes the headers that apply to a single connection, including any that Connection
+// names.
 func DropHopByHop(header http.Header) {
 	for name := range strings.SplitSeq(strings.Join(header["Connection"], ","), ",") {
 		header.Del(strings.TrimSpace(name))
 	}
-	for _, name := range []string{"Connection", "Keep-Alive", "Proxy-Authenticate", "Proxy-Authentication-Info", "Proxy-Authorization", "Proxy-Connection", "Te", "Transfer-Encoding", "Upgrade"} {
+	for _, name := range hopByHopHeaders {
 		delete(header, name)
 	}
 }

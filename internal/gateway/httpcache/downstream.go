@@ -10,12 +10,12 @@ import (
 	"github.com/pquerna/cachecontrol/cacheobject"
 )
 
-// Advertise tells the caches in front how long they may keep an answer that has been held that
-// long. fresh is how long this copy is used from its arrival, which has the jitter in it.
-func (a *Answer) Advertise(header http.Header, held, fresh time.Duration) {
+// Advertise sets the headers that tell downstream caches how long they may keep the response. fresh
+// is how long the gateway uses the entry from its arrival, with jitter applied.
+func (e *Answer) Advertise(header http.Header, held, fresh time.Duration) {
 	// Rounding down would leave nothing of a lifetime of one second.
-	lifetime := min(a.lifetime, (a.initialAge + fresh + time.Second - 1).Truncate(time.Second))
-	if a.ownLifetime && lifetime > 0 {
+	lifetime := min(e.lifetime, (e.initialAge + fresh + time.Second - 1).Truncate(time.Second))
+	if e.ownLifetime && lifetime > 0 {
 		control := "max-age=" + wholeSeconds(lifetime)
 		if stated := header["Cache-Control"]; stated != nil {
 			control = strings.Join(stated, ", ") + ", " + control
@@ -23,11 +23,12 @@ func (a *Answer) Advertise(header http.Header, held, fresh time.Duration) {
 		header["Cache-Control"] = []string{control}
 	}
 
-	// nginx does not count Age, and would keep the answer for its whole lifetime again.
+	// nginx ignores Age, and would keep the response for its whole lifetime again. X-Accel-Expires
+	// tells it how much is left.
 	left := lifetime
-	if age := a.Age(held); age >= time.Second {
+	if age := e.Age(held); age >= time.Second {
 		left -= age
-	} else if a.ownLifetime || lifetime == 0 {
+	} else if e.ownLifetime || lifetime == 0 {
 		return
 	}
 	if stated := header["X-Accel-Expires"]; stated != nil {
@@ -38,7 +39,8 @@ func (a *Answer) Advertise(header http.Header, held, fresh time.Duration) {
 	header["X-Accel-Expires"] = []string{wholeSeconds(left)}
 }
 
-// Vary gathers the names for an answer's Vary, each once.
+// Vary collects the header names for a response's Vary header, without duplicates. It is not safe
+// for concurrent use.
 type Vary struct {
 	names []string
 	// size is the length of the header's value, with one separator too many.
@@ -47,7 +49,7 @@ type Vary struct {
 
 const varySeparator = ", "
 
-// VaryOf starts with the names that the header has.
+// VaryOf returns a Vary that starts with the names in the header's Vary.
 func VaryOf(header http.Header) Vary {
 	v := Vary{names: make([]string, 0, 8)}
 	for _, line := range header["Vary"] {
@@ -58,7 +60,7 @@ func VaryOf(header http.Header) Vary {
 	return v
 }
 
-// Add passes over the names that are there already.
+// Add appends the names that are not present yet, ignoring case.
 func (v *Vary) Add(names ...string) {
 	for _, name := range names {
 		isThere := slices.ContainsFunc(v.names, func(other string) bool {
@@ -71,7 +73,8 @@ func (v *Vary) Add(names ...string) {
 	}
 }
 
-// AddWithin adds only the names that leave the header's value no longer than size.
+// AddWithin is like Add, but skips each name that would make the header's value longer than size
+// bytes.
 func (v *Vary) AddWithin(size int, names ...string) {
 	for _, name := range names {
 		if v.size+len(name) <= size {
@@ -80,26 +83,31 @@ func (v *Vary) AddWithin(size int, names ...string) {
 	}
 }
 
-// Set writes one line, since nginx before 1.23 reads only the last.
+// Set writes the names to the header's Vary, if there are any. It writes a single line, since nginx
+// before 1.23 reads only the last.
 func (v *Vary) Set(header http.Header) {
 	switch {
 	case slices.Contains(v.names, "*"):
-		header["Vary"] = []string{"*"} // nginx knows a star only by itself
+		header["Vary"] = []string{"*"} // nginx recognizes a star only when it stands alone
 	case len(v.names) > 0:
 		header["Vary"] = []string{strings.Join(v.names, varySeparator)}
 	}
 }
 
-// SaysPublic reports whether the upstream has marked an answer as the same for all callers.
+// SaysPublic reports whether a response's Cache-Control marks it as public, and not also as
+// private.
 func SaysPublic(header http.Header) bool {
 	control, err := cacheobject.ParseResponseCacheControl(strings.Join(header["Cache-Control"], ", "))
 	return err == nil && control.Public && !control.PrivatePresent
 }
 
-// Restrict puts private or no-store in the place of whatever lets a shared cache keep an answer.
+// Restrict keeps shared caches from storing a response. directive must be "private" or "no-store".
+// It replaces whatever in Cache-Control allows shared caching, and removes the caching headers that
+// are addressed to CDNs and proxies.
 func Restrict(header http.Header, directive string) {
 	for name := range header {
-		// A CDN obeys a header of its own before Cache-Control. RFC 9213 gives those the suffix.
+		// A CDN obeys its own header in preference to Cache-Control. RFC 9213 gives such headers
+		// this suffix.
 		isTargeted := strings.HasSuffix(name, "-Cache-Control")
 		if isTargeted || name == "Surrogate-Control" || name == "Edge-Control" || name == "X-Accel-Expires" {
 			delete(header, name)
