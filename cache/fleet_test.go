@@ -174,7 +174,7 @@ func TestOpeningSaysWhatIsWrong(t *testing.T) {
 	t.Parallel()
 	redis := testenv.StartRedis(t)
 	redis.Do(t, "ACL", "SETUSER", "deaf", "on", ">secret", "~*", "+@all", "resetchannels")
-	for url, want := range map[string]string{"localhost": "no scheme", "redis://u:wrong@" + redis.Address: "WRONGPASS", "redis://deaf:secret@" + redis.Address: "NOPERM"} {
+	for url, want := range map[string]string{"localhost": "no scheme", "redis://u:wrong@" + redis.Address: "WRONGPASS", "redis://deaf:secret@" + redis.Address: "channel"} {
 		if _, err := rediscache.Open(rediscache.Options{URL: url, Timeout: patient}); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%s: got %v, want %s", url, err, want)
 		}

@@ -32,13 +32,7 @@ func (e *Engine) Decide(ctx context.Context, c *Call) error {
 		waitUntil = time.Now().Add(c.Wait)
 	}
 	began := e.elapsed()
-	storeCtx := ctx
-	if e.failover != nil {
-		var cancel context.CancelFunc
-		storeCtx, cancel = e.leaveTimeToRespond(ctx, 1)
-		defer cancel()
-	}
-	err := e.attempt(storeCtx, c)
+	err := e.attempt(ctx, c)
 	c.Took = e.elapsed() - began
 	if err == nil && !waitUntil.IsZero() {
 		err = e.awaitTurn(ctx, c, waitUntil)
@@ -51,6 +45,11 @@ func (e *Engine) Decide(ctx context.Context, c *Call) error {
 
 // attempt decides the call once, and does not wait for its turn.
 func (e *Engine) attempt(ctx context.Context, c *Call) error {
+	if e.failover != nil {
+		var cancel context.CancelFunc
+		ctx, cancel = e.leaveTimeToRespond(ctx, 1)
+		defer cancel()
+	}
 	if err := e.prepare(c); err != nil {
 		return err
 	}

@@ -132,7 +132,7 @@ func (seen *cachedRemaining) leastWait(rule *algorithm.Rule, cost, now int64) in
 	case algorithm.LeakyBucket:
 		return untilWhole - rule.Period
 	}
-	return 0
+	return 0 // Zero is a lower bound for every other kind.
 }
 
 // add adds an amount, which may be negative, to what is left of a counter that is cached.

@@ -159,12 +159,14 @@ func (l *Limit) worstCase(q *Quota) string {
 			steady, inUnits(rule.Limit), inUnits(2*rule.Limit), period)
 	case algorithm.SlidingLog:
 		return fmt.Sprintf("at most %s in any %s, which may all come at once", counted(inUnits(rule.Limit)), period)
-	default:
+	case algorithm.Permits:
 		return fmt.Sprintf(
 			"%s at a time; a permit lapses after %s unless renewed, even if its request still runs",
 			counted(inUnits(rule.Limit)),
 			spanWords(rule.Period),
 		)
+	default:
+		panic(rule.Kind.Unhandled())
 	}
 }
 

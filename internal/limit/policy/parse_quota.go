@@ -38,13 +38,7 @@ func (p *parser) parseSettings(l *Limit, n *node, fields yamlfile.Fields) (s quo
 		concurrencyNode: fields["concurrency"],
 		zone:            p.parseZone(fields["timezone"]),
 	}
-	kinds := []algorithm.Kind{
-		algorithm.TokenBucket,
-		algorithm.LeakyBucket,
-		algorithm.FixedWindow,
-		algorithm.SlidingLog,
-		algorithm.SlidingWindow,
-	}
+	kinds := algorithm.RateKinds()
 	var names []string
 	for _, kind := range kinds {
 		names = append(names, kind.String())

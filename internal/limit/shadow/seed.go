@@ -157,13 +157,19 @@ func (s *seed) takePeek() bool {
 // a rule whose counter is not seeded. That includes permits and leaky buckets, whose state soon
 // passes and cannot be copied as an amount.
 func memoryOf(r *algorithm.Rule) int64 {
-	switch {
-	case r == nil || r.Closed || r.Kind == algorithm.Permits || r.Kind == algorithm.LeakyBucket:
+	if r == nil || r.Closed {
 		return 0
-	case r.Kind == algorithm.TokenBucket:
-		return int64(min(float64(r.Limit+1)*float64(r.Den)/float64(r.Num), longestMemory)) + 1
-	case r.Kind == algorithm.SlidingWindow:
-		return 2 * r.Period
 	}
-	return r.Period + r.Period/16 // A calendar day or month may be longer than Period.
+	switch r.Kind {
+	case algorithm.Permits, algorithm.LeakyBucket:
+		return 0
+	case algorithm.TokenBucket:
+		return int64(min(float64(r.Limit+1)*float64(r.Den)/float64(r.Num), longestMemory)) + 1
+	case algorithm.SlidingWindow:
+		return 2 * r.Period
+	case algorithm.FixedWindow, algorithm.SlidingLog:
+		return r.Period + r.Period/16 // A calendar day or month may be longer than Period.
+	default:
+		panic(r.Kind.Unhandled())
+	}
 }

@@ -61,18 +61,22 @@ func compareWithReference(ctx context.Context, p *policy.Policy, calls []*call) 
 // maxAdmissions returns the most requests of the given cost that one counter can admit in span
 // microseconds.
 func maxAdmissions(r *algorithm.Rule, span int64, cost float64) float64 {
-	at := max(capacity(r), cost)
-	switch {
-	case r.Closed:
+	if r.Closed {
 		return 0
-	case r.Kind == algorithm.LeakyBucket:
-		return 1 + math.Floor((at+r.PerSecond()*float64(span)/1e6)/cost)
-	case r.Kind == algorithm.TokenBucket:
-		return math.Floor((at + float64(r.Spare)/float64(r.Den) + r.PerSecond()*float64(span)/1e6) / cost)
-	case r.Kind == algorithm.FixedWindow || r.Kind == algorithm.SlidingWindow:
-		return math.Floor(at/cost) * float64(span/r.Period+2)
 	}
-	return math.Floor(at/cost) * float64(span/r.Period+1)
+	at := max(capacity(r), cost)
+	switch r.Kind {
+	case algorithm.LeakyBucket:
+		return 1 + math.Floor((at+r.PerSecond()*float64(span)/1e6)/cost)
+	case algorithm.TokenBucket:
+		return math.Floor((at + float64(r.Spare)/float64(r.Den) + r.PerSecond()*float64(span)/1e6) / cost)
+	case algorithm.FixedWindow, algorithm.SlidingWindow:
+		return math.Floor(at/cost) * float64(span/r.Period+2)
+	case algorithm.SlidingLog, algorithm.Permits:
+		return math.Floor(at/cost) * float64(span/r.Period+1)
+	default:
+		panic(r.Kind.Unhandled())
+	}
 }
 
 // emergencyBound returns the most requests of the flood that the nodes may admit in span

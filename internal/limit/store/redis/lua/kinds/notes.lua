@@ -1,5 +1,5 @@
 -- A note is a short text with a version; see algorithm.Note. A decoded note is an array with these
--- slots, which are stored in the same order. A note cannot be refunded.
+-- slots, which are stored in the same order. Refunding a note changes nothing.
 local NOTE_EXPIRES <const> = 1
 local NOTE_VERSION <const> = 2
 local NOTE_TEXT <const> = 3
@@ -31,6 +31,8 @@ makers[KIND_NOTE] = function()
       note[NOTE_TEXT] = rule.text
       return 0, 0, 0
     end,
+
+    refund = function() end,
 
     -- Returns the version as what remains. If the charge did not fit, the note's text takes the
     -- place of the time until the reset.
