@@ -8,6 +8,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/weirhq/weir/internal/gateway/pipeline"
 	"github.com/weirhq/weir/internal/limit/policy"
 )
 
@@ -89,6 +90,6 @@ func TestACacheIsClearedWhenAReloadHidesWritesFromIt(t *testing.T) {
 		r.check(r.Load(r.parse("", meanwhile)))
 		r.send("PUT /a")
 		r.check(r.Load(r.parse("", whole)))
-		r.expect(meanwhile, r.send("GET /a").Get(sourceHeader), "origin")
+		r.expect(meanwhile, r.send("GET /a").Get(pipeline.SourceHeader), "origin")
 	}
 }

@@ -9,6 +9,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/weirhq/weir/internal/api/gatewayapi"
+	"github.com/weirhq/weir/internal/gateway/pipeline"
 	"github.com/weirhq/weir/internal/testenv"
 )
 
@@ -33,7 +35,7 @@ func TestWhatIsStored(t *testing.T) {
 		r.shop.answer(c.status, c.headers...)
 		call := fmt.Sprint("GET /", i)
 		first, second := r.send(call), r.send(call)
-		if first.status != c.status || (first.body == second.body) != c.stored || (second.Get(sourceHeader) == "cache") != c.stored {
+		if first.status != c.status || (first.body == second.body) != c.stored || (second.Get(pipeline.SourceHeader) == "cache") != c.stored {
 			t.Errorf("%+v: got %v, then %v", c, first, second)
 		}
 	}
@@ -192,7 +194,7 @@ func TestWritesDelete(t *testing.T) {
 		r.send(c.call)
 		got := ""
 		for _, read := range reads {
-			got += r.send(read[0], read[1:]...).Get(sourceHeader) + " "
+			got += r.send(read[0], read[1:]...).Get(pipeline.SourceHeader) + " "
 		}
 		r.expect(c.call, got, c.want)
 	}
@@ -212,7 +214,7 @@ func TestLargeAndSlowBodiesStreamThrough(t *testing.T) {
 			})
 			call := fmt.Sprint("GET /", size, "-", chunked)
 			first, second := r.send(call), r.send(call)
-			r.expect(call, fmt.Sprint(first.body == body, second.body == body, second.Get(sourceHeader) == "cache"), fmt.Sprint(true, true, size <= 1024))
+			r.expect(call, fmt.Sprint(first.body == body, second.body == body, second.Get(pipeline.SourceHeader) == "cache"), fmt.Sprint(true, true, size <= 1024))
 		}
 	}
 	more := make(chan struct{})
@@ -248,7 +250,7 @@ func TestTheFilter(t *testing.T) {
 	}
 	r.backup.answer(201, "Location", "/p/3")
 	for id, add := range map[string]func(){
-		"2": func() { r.send("PUT /p/2") }, "4": func() { _, _ = r.AddIDs(t.Context(), NewIDs{"a", []string{"4"}}) },
+		"2": func() { r.send("PUT /p/2") }, "4": func() { _, _ = r.AddIDs(t.Context(), gatewayapi.NewIDs{"a", []string{"4"}}) },
 		"5": func() { r.write("ids", "1\n5\n"); r.awaitEvent("ids=2") },
 	} {
 		r.want("404 cache", "GET /p/"+id)

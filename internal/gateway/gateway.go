@@ -1,198 +1,263 @@
-// Package gateway is a reverse proxy for any HTTP backend. A request meets the
-// limits, the queue or the cache, the breaker and the upstream, and on a failure the ladder.
+// Package gateway is a reverse proxy for any HTTP backend. It finds each request's route, and
+// passes the request through that route's chain of stages:
+//
+//	identify the caller → model proxy → limit → queue → reverse proxy
+//
+// The reverse proxy gets its response from a second chain:
+//
+//	invalidate the cache → fallback → id filter → cache → forward to the upstream
+//
+// A route has only the stages that it needs. Package pipeline defines the chains, and the stages
+// are in the packages admission, modelproxy, queueing, proxy, caching and fallbacks. They share the
+// packages routing and upstream.
+//
+// This package wires them together. gateway.go has the Gateway and its life cycle, chain.go builds
+// the chains, router.go picks a request's route, and admin.go has the operators' commands.
 package gateway
 
 import (
 	"context"
+	"io"
 	"log"
 	"log/slog"
+	"net/http"
 	"sync"
 	"sync/atomic"
 	"time"
 
-	"github.com/weirhq/weir/breaker"
+	"github.com/weirhq/weir/internal/agent/stats"
 	"github.com/weirhq/weir/internal/api/fleet"
 	"github.com/weirhq/weir/internal/api/wire"
 	"github.com/weirhq/weir/internal/base/event"
 	"github.com/weirhq/weir/internal/base/sleep"
 	"github.com/weirhq/weir/internal/cache/redistier"
+	"github.com/weirhq/weir/internal/gateway/caching"
 	"github.com/weirhq/weir/internal/gateway/config"
+	"github.com/weirhq/weir/internal/gateway/modelproxy"
+	"github.com/weirhq/weir/internal/gateway/pipeline"
+	"github.com/weirhq/weir/internal/gateway/queueing"
+	"github.com/weirhq/weir/internal/gateway/routing"
+	"github.com/weirhq/weir/internal/gateway/upstream"
 	"github.com/weirhq/weir/internal/limit/reload"
-	"github.com/weirhq/weir/internal/llm"
-	"github.com/weirhq/weir/internal/queue/broker"
 )
+
+// episodeQuiet is how long a route must go without a degraded response to count as recovered.
+const episodeQuiet = 10 * time.Second
 
 // Options configure a Gateway.
 type Options struct {
-	Policy  *reload.Policy
+	// Policy has the limits in force, and the engine that applies them. It is required.
+	Policy *reload.Policy
+	// Dialect picks the rate limit headers of responses.
 	Dialect wire.Dialect
-	Events  *event.Sink
-	Logger  *slog.Logger
-	// Redis has no URL for caches that are in memory alone. It is opened when the first needs it.
+	// Events gets what goes to the log and the audit log. It may be nil.
+	Events *event.Sink
+	// Logger gets the reverse proxy's own errors, at debug level. It is required.
+	Logger *slog.Logger
+	// Redis is opened when the first route needs a cache. Without a URL, caches are in memory
+	// alone.
 	Redis redistier.Options
-	// DataDir keeps failed deletes and unsettled calls to models through a restart. It may be empty.
+	// DataDir keeps failed cache deletes and unsettled calls to models through a restart. It may be
+	// empty.
 	DataDir string
 	Queues  Queues
 	Watchers
 }
 
-// Gateway is safe for concurrent use.
-type Gateway struct {
-	Options
-	table                atomic.Pointer[table]
-	redis                atomic.Pointer[redistier.Tier]
-	buffers, evaluations sync.Pool
-	journalWarning       sync.Once
-	proxyLog             *log.Logger
-	tokenizer            func() *llm.Tokenizer
-	// unsettled counts the tickets that wait for the store.
-	unsettled atomic.Int32
-	// arriving is the sum of every intake.
-	arriving atomic.Int64
-	models   modelMemory
-	pending  pendingCalls
-	// serving also counts the WebSockets, which a server's shutdown does not wait for.
-	serving sync.WaitGroup
+// Queues configure a gateway's broker and workers.
+type Queues = queueing.Options
 
-	mu     sync.Mutex
-	forces []fleet.Force
-	// broker is nil until it is needed. closing has the queues that are on their way out.
-	broker broker.Broker
-	// queues has every open one by its route's name. The map is replaced under mu, and never changed.
-	queues  atomic.Pointer[map[string]*queued]
-	census  census
-	closing sync.WaitGroup
-	polls   atomic.Int32
-
-	life    context.Context
-	stop    context.CancelFunc
-	running sync.WaitGroup
+// Watchers are told of the gateway's work, for metrics, traces and reports. Any field may be nil.
+type Watchers struct {
+	// Activity gets the result of each call to an upstream, filed by the limits that admitted it.
+	Activity *stats.Recorder
+	// OnCall is called after each call that was meant for an upstream, even a refused one. latency
+	// is 0 unless the upstream responded or timed out.
+	OnCall func(upstream, status string, latency time.Duration)
+	// Trace is called before a request goes to an upstream, and may replace its header. The
+	// function that it returns is called when the response's header has come or the call has
+	// failed.
+	Trace func(r *http.Request, upstream string) (end func(status int, err error))
+	// OnUsage is called for each call to a model that was charged.
+	OnUsage func(fleet.Usage)
 }
 
-// New gives a gateway that must be loaded before it serves. Close it when done.
+// Gateway is an http.Handler that serves the routes of a gateway file. It is safe for concurrent
+// use.
+type Gateway struct {
+	options   Options
+	observers upstream.Observers
+	proxyLog  *log.Logger
+
+	// These hold the state that outlasts a reload.
+	caches *caching.Manager
+	queues *queueing.Manager
+	poller *queueing.Poller
+	models *modelproxy.Service
+
+	// table is that of the latest Load.
+	table atomic.Pointer[table]
+	// serving counts the requests in flight. Unlike a server's shutdown, it includes the
+	// WebSockets.
+	serving sync.WaitGroup
+	stop    context.CancelFunc
+	ticking sync.WaitGroup
+
+	// mu guards forces, and keeps loads from overlapping.
+	mu     sync.Mutex
+	forces []fleet.Force
+}
+
+// table is all that one Load has built. It never changes.
+type table struct {
+	routes *routing.Table
+	caches *caching.Set
+	queues *queueing.Table
+	router *router
+}
+
+func emptyTable() *table {
+	return &table{routes: &routing.Table{}, caches: &caching.Set{}, queues: &queueing.Table{}}
+}
+
+// New returns a gateway without routes. Call Load before it serves, and Close when done.
 func New(options Options) *Gateway {
+	life, stop := context.WithCancel(context.Background())
 	g := &Gateway{
-		Options:   options,
-		proxyLog:  slog.NewLogLogger(options.Logger.Handler(), slog.LevelDebug),
-		tokenizer: sync.OnceValue(llm.NewTokenizer),
+		options: options,
+		observers: upstream.Observers{
+			Events:   options.Events,
+			Activity: options.Activity,
+			OnCall:   options.OnCall,
+			Trace:    options.Trace,
+		},
+		proxyLog: slog.NewLogLogger(options.Logger.Handler(), slog.LevelDebug),
+		stop:     stop,
 	}
-	g.table.Store(&table{Config: &config.Config{}})
-	g.queues.Store(&map[string]*queued{})
-	g.census.wanted = make(chan struct{}, 1)
-	g.life, g.stop = context.WithCancel(context.Background())
-	g.running.Go(func() {
-		for sleep.For(g.life, time.Second) == nil {
-			for _, r := range g.table.Load().routes {
-				r.endEpisode(episodeQuiet)
+	g.caches = caching.NewManager(life, caching.Options{
+		Redis:   options.Redis,
+		DataDir: options.DataDir,
+		Events:  options.Events,
+	})
+	g.queues = queueing.NewManager(life, options.Queues, g.observers)
+	g.poller = queueing.NewPoller(g.queues)
+	g.models = modelproxy.NewService(life, modelproxy.Options{
+		Engine:  options.Policy.Engine,
+		Events:  options.Events,
+		DataDir: options.DataDir,
+		OnUsage: options.OnUsage,
+	})
+	g.table.Store(emptyTable())
+	g.ticking.Go(func() {
+		for sleep.For(life, time.Second) == nil {
+			for _, r := range g.table.Load().routes.Routes {
+				r.Tally.EndEpisode(episodeQuiet)
 			}
-			for _, q := range *g.queues.Load() {
-				q.deaths.flush(false)
-			}
+			g.queues.FlushLogs()
 		}
 	})
 	return g
 }
 
-// Load swaps the routes in. Requests in progress end as they began, and what has
-// not changed keeps its state. After an error the old routes stay.
-func (g *Gateway) Load(config *config.Config) error {
+// Load replaces the routes with those of a file. Requests in flight end on the routes that they
+// began on, and whatever has not changed keeps its state. After an error the old routes stay. Load
+// may block on Redis and on the broker.
+func (g *Gateway) Load(file *config.Config) error {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	old := g.table.Load()
-	next, err := g.build(config, old)
+	routes, err := routing.NewTable(file, old.routes, g.observers)
 	if err != nil {
-		g.retire(next, old)
 		return err
 	}
-	next.force(g.forces)
-	if old.routes != nil {
-		g.clearUnshared(next, old)
-		g.clearUnshared(old, next)
+	caches, err := g.caches.Load(routes, old.caches)
+	if err != nil {
+		return err
 	}
-	g.table.Store(next)
-	g.directQueues()
-	g.census.wake()
-	g.retire(old, next)
+	err = g.queues.Load(routes, caches, func(queues *queueing.Table) {
+		next := &table{routes: routes, caches: caches, queues: queues}
+		next.router = g.newRouter(next)
+		routes.Force(g.forces)
+		caches.Activate(old.caches)
+		g.table.Store(next)
+	})
+	if err != nil {
+		caches.Retire(old.caches)
+		return err
+	}
+	old.retire(g.table.Load())
 	return nil
 }
 
-// clearUnshared clears the caches that only one table has, or has for other paths, since no write deletes from those meanwhile.
-func (g *Gateway) clearUnshared(t, other *table) {
-	for _, r := range t.cached {
-		if twin := other.route(r.Name); twin == nil || twin.cache == nil || twin.Paths != r.Paths {
-			g.noteJournal(r.cache.Clear(g.life))
-		}
-	}
+// retire closes what t has and successor does not. Queues stay open, for the jobs that they still
+// have.
+func (t *table) retire(successor *table) {
+	t.caches.Retire(successor.caches)
+	t.routes.Retire(successor.routes)
 }
 
-// SetForces replaces all that operators have forced.
-func (g *Gateway) SetForces(forces []fleet.Force) {
+// RecordCaches notes in the data dir which routes have a cache, and must follow each Load. With
+// isStart, it first clears each cache that the node's last run did not have for the same paths,
+// since that run's writes deleted nothing from it.
+func (g *Gateway) RecordCaches(isStart bool) error {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	g.forces = forces
-	g.table.Load().force(forces)
+	return g.caches.Record(g.table.Load().caches, isStart)
 }
 
-func (t *table) force(forces []fleet.Force) {
-	routes := map[string]fleet.Force{}
-	upstreams := map[string]fleet.Force{}
-	for _, f := range forces {
-		routes[f.Route] = f
-		upstreams[f.Upstream] = f
-	}
-	// A state from a later release is passed over.
-	left := func(f fleet.Force, state fleet.ForcedState) time.Duration {
-		if f.State != state {
-			return 0
-		}
-		return max(time.Until(f.Expires), 0)
-	}
-	for _, r := range t.routes {
-		r.ladder.Force(left(routes[r.Name], fleet.Degraded))
-	}
-	for _, u := range t.upstreams {
-		if open := left(upstreams[u.Name], fleet.Open); open > 0 {
-			u.breaker.Force(breaker.Open, open)
-		} else {
-			u.breaker.Force(breaker.Closed, left(upstreams[u.Name], fleet.Closed))
-		}
-	}
+// ReadCalls reads from the data dir the calls to models that the node's last run left unsettled. It
+// fails if that file is damaged. ResumeCalls must follow before the first request.
+func (g *Gateway) ReadCalls() error { return g.models.ReadCalls() }
+
+// ResumeCalls settles in the background the calls that ReadCalls has read, and begins to save this
+// run's calls. onSave gets the result of each save, about once a second.
+func (g *Gateway) ResumeCalls(onSave func(error)) {
+	g.models.ResumeCalls(g.table.Load().routes, onSave)
 }
 
-// Names are those of the routes and upstreams. A nil gateway has none.
-func (g *Gateway) Names() (names fleet.GatewayNames) {
-	if g == nil {
-		return names
+// ServeHTTP serves a request by the routes of the latest Load, and blocks until the response has
+// ended.
+func (g *Gateway) ServeHTTP(w http.ResponseWriter, in *http.Request) {
+	g.serving.Add(1)
+	defer g.serving.Done()
+	if in.ContentLength != 0 {
+		pipeline.SetReadDeadline(w, time.Now().Add(pipeline.SmallBodyTime))
 	}
 	t := g.table.Load()
-	for _, r := range t.routes {
-		names.Routes = append(names.Routes, r.Name)
+	if t.queues.IsJobPath(in.URL.Path) {
+		g.poller.ServeHTTP(w, in)
+		return
 	}
-	for _, u := range t.upstreams {
-		names.Upstreams = append(names.Upstreams, u.Name)
-	}
-	return names
+	e := g.options.Policy.Engine
+	r := &pipeline.Request{Writer: w, In: in, Dialect: g.options.Dialect, Limits: e.NewCall()}
+	defer e.Recycle(r.Limits)
+	t.router.Serve(r)
+	discardUnreadBody(r)
 }
 
-// Close waits for the requests in progress, whose contexts must have ended.
+// discardUnreadBody lets an HTTP/1 client finish sending the body of a request that was refused.
+// Closing on an unread body would reset the connection, and the client could lose the response.
+func discardUnreadBody(r *pipeline.Request) {
+	if r.In.ContentLength == 0 || r.In.ProtoMajor != 1 || !r.IsRefused || r.Out.Upload != nil {
+		return
+	}
+	connection := http.NewResponseController(r.Writer)
+	if connection.SetReadDeadline(time.Now().Add(pipeline.LingerTime)) == nil && connection.Flush() == nil {
+		_, _ = io.Copy(io.Discard, r.In.Body) // The response has been sent, so an error changes nothing.
+	}
+}
+
+// Close stops the background work, and blocks until the requests and deliveries in flight have
+// ended. The contexts of those requests must have ended.
 func (g *Gateway) Close() {
 	g.stop()
 	g.serving.Wait()
-	g.census.running.Wait()
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	g.running.Wait()
-	g.pending.close()
-	// A delivery that ends still deletes from the caches.
-	for _, q := range *g.queues.Load() {
-		g.closeQueue(q)
-	}
-	g.closing.Wait()
-	g.retire(g.table.Load(), &table{})
-	if g.broker != nil {
-		g.broker.Close()
-	}
-	if redis := g.redis.Load(); redis != nil {
-		redis.Close()
-	}
+	g.ticking.Wait()
+	g.models.Close()
+	// The queues close before the caches, since a delivery that ends still deletes cache entries.
+	g.queues.Close()
+	g.table.Load().retire(emptyTable())
+	g.caches.Close()
 }

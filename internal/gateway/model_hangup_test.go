@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/weirhq/weir/internal/api/fleet"
+	"github.com/weirhq/weir/internal/gateway/modelproxy"
 	"github.com/weirhq/weir/internal/limit/engine"
 	"github.com/weirhq/weir/internal/limit/reload"
 	"github.com/weirhq/weir/internal/limit/store"
@@ -119,7 +120,7 @@ func TestUsageAfterAnErrorIsCharged(t *testing.T) {
 	r := newModelRig(t, "", "llm: true", limits(budget))
 	r.shop.serve(func(w http.ResponseWriter, _ *http.Request) {
 		w.Header().Set("Content-Type", "text/event-stream")
-		fmt.Fprint(w, `data: {"type":"error"}`+"\n\n:"+strings.Repeat(" ", 4*streamBuffer)+"\n\n")
+		fmt.Fprint(w, `data: {"type":"error"}`+"\n\n:"+strings.Repeat(" ", 4*modelproxy.StreamBuffer)+"\n\n")
 		fmt.Fprint(w, `data: {"type":"response.failed","response":{"usage":{"input_tokens":90,"output_tokens":10}}}`+"\n\n")
 	})
 	r.call(responses, body("m", `"stream":true`))
@@ -146,7 +147,7 @@ func TestUsageIsRecordedBeforeTheClientHasTheEnd(t *testing.T) {
 			}
 		})
 		client, atRecord := httptest.NewRecorder(), []string{}
-		r.OnUsage = func(fleet.Usage) { atRecord = append(atRecord, client.Body.String()) }
+		r.onUsage = func(fleet.Usage) { atRecord = append(atRecord, client.Body.String()) }
 		r.ServeHTTP(client, httptest.NewRequestWithContext(t.Context(), http.MethodPost, chat, strings.NewReader(body("m", `"stream":true,"stream_options":{"include_usage":true}`))))
 		if len(atRecord) != 1 || strings.Contains(atRecord[0], c.end) || client.Body.String() != c.start+c.end+c.rest {
 			t.Errorf("the client had %q when usage was recorded, and %q in the end", atRecord, client.Body)
@@ -156,7 +157,7 @@ func TestUsageIsRecordedBeforeTheClientHasTheEnd(t *testing.T) {
 
 func TestPromptsCountUntilTheirAnswersBegin(t *testing.T) {
 	r, large := newModelRig(t, "", "llm: true", limits(budget)), body("large", `"stream":true`)+strings.Repeat(" ", 100<<10)
-	r.arriving.Store(maxIntake - 150<<10)
+	r.models.PromptBytes.Store(modelproxy.MaxPromptBytes - 150<<10)
 	arrived, answer := make(chan struct{}, 2), make(chan struct{})
 	r.shop.serve(func(w http.ResponseWriter, request *http.Request) {
 		if r.shop.calls.Load() == 1 {
@@ -184,7 +185,7 @@ func TestUseAboveTheEstimateOutlivesItsTicket(t *testing.T) {
 	inForce, err := reload.Start(engine.Options{Store: forgetfulStore{r.Queues.Store}, Policy: p})
 	r.check(err)
 	t.Cleanup(inForce.Close)
-	r.Policy = inForce
+	r.usePolicy(inForce)
 	r.call(chat, body("m", `"max_tokens":50`), "X-Usage", "4000 50")
 	r.expect("what is left", r.left(), 5950)
 }
@@ -225,7 +226,7 @@ func TestUsageSoFarDoesNotSettleAStreamThatIsLeft(t *testing.T) {
 	r := newModelRig(t, "", "llm: true", limits(yearly("b", "output_tokens", "10k")))
 	r.shop.serve(func(w http.ResponseWriter, request *http.Request) {
 		w.Header().Set("Content-Type", "text/event-stream")
-		fmt.Fprint(flushing{w}, `data: {"choices":[{"delta":{"content":"three"}}],"usage":{"prompt_tokens":8,"completion_tokens":1}}`+"\n\n")
+		fmt.Fprint(flushingWriter{w}, `data: {"choices":[{"delta":{"content":"three"}}],"usage":{"prompt_tokens":8,"completion_tokens":1}}`+"\n\n")
 		hang(w, request)
 	})
 	r.leaveAfterText(chat, body("m", `"stream":true,"max_tokens":4000`))
@@ -239,4 +240,15 @@ func TestAModelsTimeoutIsNoSuccess(t *testing.T) {
 	for range 2 {
 		r.expect("the answer", r.call(chat, body("m", `"stream":false`)).status, 503)
 	}
+}
+
+// flushingWriter sends each write to the client at once.
+type flushingWriter struct{ w http.ResponseWriter }
+
+func (f flushingWriter) Write(b []byte) (int, error) {
+	n, err := f.w.Write(b)
+	if err == nil {
+		err = http.NewResponseController(f.w).Flush()
+	}
+	return n, err
 }

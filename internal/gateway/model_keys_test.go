@@ -3,9 +3,7 @@ package gateway
 import (
 	"compress/gzip"
 	"fmt"
-	"io"
 	"maps"
-	"math/rand/v2"
 	"net/http"
 	"slices"
 	"strconv"
@@ -13,6 +11,7 @@ import (
 	"testing"
 
 	"github.com/weirhq/weir/internal/gateway/config"
+	"github.com/weirhq/weir/internal/gateway/upstream"
 	"github.com/weirhq/weir/internal/limit/policy"
 )
 
@@ -36,7 +35,7 @@ func TestARouteLendsNoKeyToASecretThatNothingLooksUp(t *testing.T) {
 	r.want("200 origin shop1", "GET /", "Authorization", "Bearer alices")
 	r.want("401 error", "GET /", "Authorization", "Bearer made-up")
 
-	config := r.table.Load().Config
+	config := r.table.Load().routes.File
 	unchecked, err := policy.ParseIn(r.dir, []byte("attributes: {api_key: {header: Authorization, secret: true}}\nlimits: []"), config.Reads()...)
 	r.check(err)
 	if _, err := config.Against(unchecked); err == nil || !strings.Contains(err.Error(), "nothing looks up") {
@@ -58,7 +57,7 @@ func TestNoAnswerQuotesTheProvidersKey(t *testing.T) {
 		"a stream, a byte at a time": func(w http.ResponseWriter, _ *http.Request) {
 			w.Header().Set("Content-Type", "text/event-stream")
 			for _, c := range []byte("data: " + quote + "\n\n") {
-				_, _ = flushing{w}.Write([]byte{c})
+				_, _ = flushingWriter{w}.Write([]byte{c})
 			}
 		},
 		"a compressed body": func(w http.ResponseWriter, _ *http.Request) {
@@ -80,7 +79,7 @@ func TestNoAnswerQuotesTheProvidersKey(t *testing.T) {
 			r.postPrompt("/v1/chat/completions", caller...), r.send("GET /v1/models", caller...), r.send("GET /plain?"+strings.ReplaceAll(name, " ", ""), caller...),
 		} {
 			text := fmt.Sprint(got.Header, got.body)
-			if strings.Contains(text, "abcdefghij") || strings.Count(got.body, hiddenMark) != 2 || strings.Contains(got.body, "(cut)") {
+			if strings.Contains(text, "abcdefghij") || strings.Count(got.body, upstream.HiddenMark) != 2 || strings.Contains(got.body, "(cut)") {
 				t.Errorf("%s: got %d %s", name, got.status, text)
 			}
 		}
@@ -100,7 +99,7 @@ func TestAStreamEndsBeforeItHasSpelledOutTheProvidersKey(t *testing.T) {
 		r.shop.serve(func(w http.ResponseWriter, _ *http.Request) {
 			w.Header().Set("Content-Type", "text/event-stream")
 			for piece := range slices.Chunk([]byte(lentKey), 5) {
-				fmt.Fprintf(flushing{w}, "data: "+event+"\n\n", piece)
+				fmt.Fprintf(flushingWriter{w}, "data: "+event+"\n\n", piece)
 			}
 			fmt.Fprint(w, "data: [DONE]\n\n")
 		})
@@ -110,35 +109,6 @@ func TestAStreamEndsBeforeItHasSpelledOutTheProvidersKey(t *testing.T) {
 			if strings.Contains(got, strconv.Quote(lentKey[(len(lentKey)-1)/5*5:])) || !isCut {
 				t.Errorf("%s of %s: got %s", path, event, got)
 			}
-		}
-	}
-}
-
-// choppy gives its text in reads of random sizes.
-type choppy struct {
-	io.Reader
-	random *rand.Rand
-}
-
-func (c choppy) Read(into []byte) (int, error) {
-	return c.Reader.Read(into[:min(len(into), 1+c.random.IntN(12))])
-}
-
-func TestRedactionDoesNotDependOnHowABodyIsCut(t *testing.T) {
-	const secret = "abababcabab"
-	random := rand.New(rand.NewPCG(1, 2))
-	for range 2000 {
-		var text strings.Builder
-		for range random.IntN(12) {
-			text.WriteString([]string{secret, "ab", "abab", "c", " "}[random.IntN(5)])
-		}
-		response := &http.Response{StatusCode: http.StatusOK, ContentLength: -1, Body: io.NopCloser(choppy{strings.NewReader(text.String()), random})}
-		if err := redact(response, []string{secret}); err != nil {
-			t.Fatal(err)
-		}
-		got, err := io.ReadAll(choppy{response.Body, random})
-		if want := strings.ReplaceAll(text.String(), secret, hiddenMark); err != nil || string(got) != want {
-			t.Fatalf("%q gave %q and %v, not %q", text.String(), got, err, want)
 		}
 	}
 }

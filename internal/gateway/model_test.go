@@ -16,6 +16,8 @@ import (
 	"time"
 
 	"github.com/weirhq/weir/internal/api/fleet"
+	"github.com/weirhq/weir/internal/gateway/modelproxy"
+	"github.com/weirhq/weir/internal/gateway/pipeline"
 	"github.com/weirhq/weir/internal/limit/amount"
 	"github.com/weirhq/weir/internal/limit/engine"
 	"github.com/weirhq/weir/internal/limit/reload"
@@ -44,7 +46,7 @@ func newModelRig(t *testing.T, shop, route, policy string, files ...string) *mod
 	r := &modelRig{rig: newRig(t, shop, "{name: models, upstream: shop, "+route+"}", policy, files...), provider: &testenv.Provider{}, other: &testenv.Provider{}}
 	r.shop.serve(r.provider.ServeHTTP)
 	r.backup.serve(r.other.ServeHTTP)
-	r.OnUsage = func(u fleet.Usage) {
+	r.onUsage = func(u fleet.Usage) {
 		r.mu.Lock()
 		defer r.mu.Unlock()
 		r.usage = append(r.usage, u)
@@ -104,7 +106,7 @@ func refusal(p page) string {
 }
 
 func label(p page) string {
-	return strings.Join(strings.Fields(fmt.Sprint(p.status, " ", p.Get(sourceHeader), " ", p.Get(causeHeader), " ", p.Get(modelHeader))), " ")
+	return strings.Join(strings.Fields(fmt.Sprint(p.status, " ", p.Get(pipeline.SourceHeader), " ", p.Get(pipeline.CauseHeader), " ", p.Get(modelproxy.ModelHeader))), " ")
 }
 
 // begin returns once the stream has said its text, and hangs up when told.
@@ -299,7 +301,7 @@ func TestNoErrorQuotesTheKey(t *testing.T) {
 		w.WriteHeader(http.StatusForbidden)
 		packed := gzip.NewWriter(w)
 		defer packed.Close()
-		fmt.Fprint(packed, "key:provider-key is suspended", request.URL.RawQuery, strings.Repeat(request.URL.RawQuery, maxFailure))
+		fmt.Fprint(packed, "key:provider-key is suspended", request.URL.RawQuery, strings.Repeat(request.URL.RawQuery, modelproxy.MaxErrorBody))
 	})
 	got := r.send("GET /v1/models", "Accept-Encoding", "br, gzip")
 	r.expect("compressed, and in a header", got.String()+got.Get("X-Error")+got.Get("Content-Encoding"), "403 origin key:(hidden) is suspended")
@@ -409,7 +411,7 @@ func TestASettlementWaitsForTheStore(t *testing.T) {
 	inForce, err := reload.Start(engine.Options{Store: counters, Policy: p})
 	r.check(err)
 	t.Cleanup(inForce.Close)
-	r.Policy = inForce
+	r.usePolicy(inForce)
 	r.shop.serve(func(w http.ResponseWriter, request *http.Request) {
 		counters.isDown.Store(true)
 		r.provider.ServeHTTP(w, request)
@@ -422,16 +424,16 @@ func TestASettlementWaitsForTheStore(t *testing.T) {
 
 func TestLargePromptsThatArriveTogetherAreBounded(t *testing.T) {
 	r, large := newModelRig(t, "", "llm: true", limits(budget)), body("large")+strings.Repeat(" ", 100<<10)
-	r.arriving.Store(maxIntake - 150<<10)
+	r.models.PromptBytes.Store(modelproxy.MaxPromptBytes - 150<<10)
 	slow, sending := io.Pipe()
 	var first sync.WaitGroup
 	first.Go(func() { r.expect("the first", r.do(r.request("POST "+chat, slow)).status, 200) })
 	_, _ = io.WriteString(sending, large)
-	testenv.Eventually(r, "the first to be read", func() bool { return r.arriving.Load() > maxIntake-50<<10 })
+	testenv.Eventually(r, "the first to be read", func() bool { return r.models.PromptBytes.Load() > modelproxy.MaxPromptBytes-50<<10 })
 	r.expect("a second", refusal(r.call(chat, large)), "503 server_error overloaded true")
 	r.expect("a small one", r.call(chat, body("large")).status, 200)
 	r.check(sending.Close())
 	first.Wait()
 	r.expect("afterwards", r.call(chat, large).status, 200)
-	r.expect("the room", maxIntake-r.arriving.Load(), 150<<10)
+	r.expect("the room", modelproxy.MaxPromptBytes-r.models.PromptBytes.Load(), 150<<10)
 }

@@ -2,7 +2,7 @@ package gateway
 
 import (
 	"bufio"
-	"context"
+	"bytes"
 	"fmt"
 	"io"
 	"net"
@@ -11,8 +11,9 @@ import (
 	"testing"
 	"time"
 
-	"github.com/coder/websocket"
+	"golang.org/x/net/websocket"
 
+	"github.com/weirhq/weir/internal/gateway/pipeline"
 	"github.com/weirhq/weir/internal/testenv"
 )
 
@@ -130,20 +131,32 @@ func TestSilenceEndsABodyButASlowClientIsNotTheUpstreamsFault(t *testing.T) {
 func TestAWebSocketPassesAndHoldsItsPermit(t *testing.T) {
 	r := newRig(t, "timeout: 1s, idle_timeout: 1s, http2: true", cached, "limits: [{name: one, concurrency: 1}]")
 	r.shop.serve(func(w http.ResponseWriter, request *http.Request) {
-		if conn, err := websocket.Accept(w, request, &websocket.AcceptOptions{InsecureSkipVerify: true}); err == nil {
-			stream := websocket.NetConn(context.Background(), conn, websocket.MessageText)
-			_, _ = io.Copy(stream, stream)
-			_ = conn.CloseNow()
+		if request.Header.Get("Upgrade") == "" {
+			w.WriteHeader(http.StatusUpgradeRequired)
+			return
 		}
+		websocket.Handler(func(conn *websocket.Conn) { _, _ = io.Copy(conn, conn) }).ServeHTTP(w, request)
 	})
-	conn, response, err := websocket.Dial(t.Context(), r.server.URL, nil) //nolint:bodyclose // the library owns it
+	settings, err := websocket.NewConfig("ws://"+r.server.Listener.Addr().String(), r.server.URL)
+	r.check(err)
+	socket, err := net.Dial("tcp", r.server.Listener.Addr().String())
+	r.check(err)
+	// The library does not show the handshake's response, so it is read from a copy of what arrives.
+	var received bytes.Buffer
+	conn, err := websocket.NewClient(settings, struct {
+		io.Reader
+		io.WriteCloser
+	}{io.TeeReader(socket, &received), socket})
+	r.check(err)
+	response, err := http.ReadResponse(bufio.NewReader(&received), nil) //nolint:bodyclose // a 101 has no body
 	r.check(err)
 	time.Sleep(1200 * time.Millisecond)
-	r.check(conn.Write(t.Context(), websocket.MessageText, []byte("hello")))
-	_, echo, err := conn.Read(t.Context())
-	r.expect("the echo", fmt.Sprint(response.Header.Get(sourceHeader), " ", string(echo), " ", err), "origin hello <nil>")
+	r.check(websocket.Message.Send(conn, "hello"))
+	var echo string
+	err = websocket.Message.Receive(conn, &echo)
+	r.expect("the echo", fmt.Sprint(response.Header.Get(pipeline.SourceHeader), " ", echo, " ", err), "origin hello <nil>")
 	r.want("429", "GET /")
-	r.check(conn.Close(websocket.StatusNormalClosure, ""))
+	r.check(conn.Close())
 	r.await("426 origin", "GET /")
 }
 

@@ -7,7 +7,9 @@ import (
 	"sync"
 	"testing"
 
+	"github.com/weirhq/weir/internal/api/gatewayapi"
 	"github.com/weirhq/weir/internal/gateway/config"
+	"github.com/weirhq/weir/internal/gateway/queueing"
 	"github.com/weirhq/weir/internal/queue/jobs"
 	"github.com/weirhq/weir/internal/testenv"
 )
@@ -21,7 +23,7 @@ func TestARequestThatWasNotTakenUpCanBeRedriven(t *testing.T) {
 	r.check(err)
 	r.expect("its error", dead.Jobs[0].Error, "the upstream answered 401")
 	r.shop.answer(http.StatusCreated)
-	_, err = r.TakeDead(t.Context(), "q", false, "", DeadJobsRequest{IDs: []string{dead.Jobs[0].ID}})
+	_, err = r.TakeDead(t.Context(), "q", false, "", gatewayapi.DeadJobsRequest{IDs: []string{dead.Jobs[0].ID}})
 	r.check(err)
 	r.expect("its answer", r.awaitJob(location, jobs.Done).Response.Status, http.StatusCreated)
 }
@@ -86,7 +88,7 @@ func TestAnUnknownHeaderTellsCallersApart(t *testing.T) {
 	r := newRig(t, "", queuedRoute(""), "")
 	seen := map[string]bool{}
 	for _, caller := range [][]string{nil, {"X-Session", "alice"}, {"X-Session", "bob"}, {"Cookie", "lang=en", "X-Who", "carol"}, {"Cookie", "lang=en", "X-Who", "dan"}} {
-		headers := append([]string{keyHeader, "k"}, caller...)
+		headers := append([]string{queueing.KeyHeader, "k"}, caller...)
 		location := r.enqueue("/", "a", headers...)
 		r.expect(fmt.Sprint(caller, " has another's job"), seen[location], false)
 		seen[location] = true
@@ -101,7 +103,7 @@ func TestConcurrentRepeatsDoNotFillAQueue(t *testing.T) {
 	var callers sync.WaitGroup
 	for i := range 20 * 15 {
 		callers.Go(func() {
-			r.expect("a repeat", r.post("/", "a", keyHeader, fmt.Sprint(i/15)).status, http.StatusAccepted)
+			r.expect("a repeat", r.post("/", "a", queueing.KeyHeader, fmt.Sprint(i/15)).status, http.StatusAccepted)
 		})
 	}
 	callers.Wait()

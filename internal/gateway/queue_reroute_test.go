@@ -7,13 +7,14 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/weirhq/weir/internal/gateway/queueing"
 	"github.com/weirhq/weir/internal/testenv"
 )
 
 // order sends a keyed request for /orders, and returns its Location.
 func (n nodes) order(g *Gateway, key int) string {
 	request := httptest.NewRequestWithContext(n.Context(), http.MethodPost, "/orders", strings.NewReader("an order"))
-	request.Header.Set(keyHeader, fmt.Sprint(key))
+	request.Header.Set(queueing.KeyHeader, fmt.Sprint(key))
 	answer := httptest.NewRecorder()
 	g.ServeHTTP(answer, request)
 	n.expect("the status", answer.Code, http.StatusAccepted)

@@ -9,11 +9,19 @@ import (
 	"testing"
 	"time"
 
+	"github.com/weirhq/weir/internal/base/binenc"
 	"github.com/weirhq/weir/internal/gateway/config"
 	"github.com/weirhq/weir/internal/queue/broker"
 	"github.com/weirhq/weir/internal/queue/broker/embeddedbroker"
 	"github.com/weirhq/weir/internal/queue/jobs"
 	"github.com/weirhq/weir/internal/testenv"
+)
+
+const (
+	// noUpstream is the state of a queue whose jobs have nowhere to go.
+	noUpstream = "no_upstream"
+	// queuePrefix starts the broker's name for a route's queue.
+	queuePrefix = "route."
 )
 
 // borrowed is a broker that outlasts a gateway.
@@ -54,9 +62,13 @@ func (n nodes) start(source string) *Gateway {
 // fill pauses the queue, and gives it that many requests for /orders.
 func (n nodes) fill(q *jobs.Queue, count int) {
 	n.check(q.SetPause(n.Context(), &jobs.Pause{}))
-	request := storedRequest{method: http.MethodPost, path: "/orders"}
+	// This is version 1 of a stored request: its method, host, path, query and body, and no header.
+	request := binenc.Ints(nil, 1)
+	for _, field := range []string{http.MethodPost, "", "/orders", "", ""} {
+		request = binenc.Text(request, field)
+	}
 	for range count {
-		_, _, err := q.Enqueue(n.Context(), jobs.Submission{Body: request.encode()})
+		_, _, err := q.Enqueue(n.Context(), jobs.Submission{Body: request})
 		n.check(err)
 	}
 }
@@ -110,7 +122,7 @@ func TestWhereARetiredQueuesJobsGo(t *testing.T) {
 			t.Run(name+" by a reload", func(t *testing.T) {
 				n := newNodes(t)
 				g := n.start(c.before + oldRoute)
-				n.fill(g.table.Load().queued[0].queued.Queue, 3)
+				n.fill(g.table.Load().queues.Queue("old").Queue, 3)
 				n.check(g.Load(n.file(c.after)))
 				n.expectDelivery(g, c.onReload)
 			})
@@ -123,7 +135,7 @@ func TestWhereARetiredQueuesJobsGo(t *testing.T) {
 				q.Close()
 			} else {
 				g := n.start(c.before + oldRoute)
-				n.fill(g.table.Load().queued[0].queued.Queue, 3)
+				n.fill(g.table.Load().queues.Queue("old").Queue, 3)
 				g.Close()
 			}
 			n.expectDelivery(n.start(c.after), c.onRestart)
@@ -160,9 +172,9 @@ func (n nodes) expectDelivery(g *Gateway, want string) {
 func TestARenamedRouteKeepsOnePace(t *testing.T) {
 	n := newNodes(t)
 	g := n.start(plainShop + oldRoute)
-	n.fill(g.table.Load().queued[0].queued.Queue, 20)
+	n.fill(g.table.Load().queues.Queue("old").Queue, 20)
 	n.check(g.Load(n.file(plainShop + "routes: [{name: new, match: {path: /orders}, upstream: shop, queue: {rate: 20/s}}]")))
-	n.fill(g.table.Load().queued[0].queued.Queue, 20)
+	n.fill(g.table.Load().queues.Queue("new").Queue, 20)
 	began := time.Now()
 	_, err := g.PauseQueue(t.Context(), "new", false, "", "")
 	n.check(err)
@@ -170,26 +182,4 @@ func TestARenamedRouteKeepsOnePace(t *testing.T) {
 	if took := time.Since(began); took < 1900*time.Millisecond {
 		t.Errorf("40 jobs at 20 a second took %v", took)
 	}
-}
-
-func TestANodeLeavesAQueueToOneThatHasItsRoute(t *testing.T) {
-	n := newNodes(t)
-	owner := n.start(plainShop + strings.Replace(oldRoute, "100/s", "1/h", 1))
-	n.fill(owner.table.Load().queued[0].queued.Queue, 3)
-	// Its upstream has the same name, and is another service.
-	other := n.start("upstreams: {shop: {url: BACKUP}}\nroutes: [{match: {path: /orders}, upstream: shop}]")
-	n.awaitState(other, "paused")
-	found := other.retiredQueues()[0]
-	testenv.Eventually(t, "the other to stand back", func() bool {
-		other.mu.Lock()
-		defer other.mu.Unlock()
-		survey := found.survey.Load()
-		return survey != nil && survey.IsServed && found.work == work{}
-	})
-	// An open handle keeps the queue shared, as a broker outside the process always is.
-	t.Cleanup(n.shared.Queue("route.old").Close)
-	owner.Close()
-	n.resume(other)
-	testenv.Eventually(t, "it to take over", func() bool { return n.shop.calls.Load() > 0 })
-	n.expect("calls to the other service", n.backup.calls.Load(), 0)
 }

@@ -18,6 +18,8 @@ import (
 	"github.com/golang-jwt/jwt/v5"
 
 	"github.com/weirhq/weir/internal/api/fleet"
+	"github.com/weirhq/weir/internal/gateway/pipeline"
+	"github.com/weirhq/weir/internal/gateway/queueing"
 	"github.com/weirhq/weir/internal/queue/jobs"
 	"github.com/weirhq/weir/internal/testenv"
 )
@@ -34,13 +36,13 @@ func (r *rig) post(target, body string, headers ...string) page {
 func (r *rig) enqueue(target, body string, headers ...string) string {
 	got := r.post(target, body, headers...)
 	r.Helper()
-	if got.status != http.StatusAccepted || got.Get(sourceHeader) != "queue" {
+	if got.status != http.StatusAccepted || got.Get(pipeline.SourceHeader) != "queue" {
 		r.Fatalf("got %v", got)
 	}
 	return got.Get("Location")
 }
 
-func (r *rig) job(location string) (job jobPage) {
+func (r *rig) job(location string) (job queueing.JobPage) {
 	got := r.send("GET " + location)
 	r.Helper()
 	if got.status != http.StatusOK || json.Unmarshal([]byte(got.body), &job) != nil || got.Get("Cache-Control") != "no-store" {
@@ -49,7 +51,7 @@ func (r *rig) job(location string) (job jobPage) {
 	return job
 }
 
-func (r *rig) awaitJob(location string, state jobs.State) (job jobPage) {
+func (r *rig) awaitJob(location string, state jobs.State) (job queueing.JobPage) {
 	r.Helper()
 	testenv.Eventually(r, "a job to be "+string(state), func() bool { job = r.job(location); return job.State == state })
 	return job
@@ -66,10 +68,10 @@ func TestAQueuedRequestKeepsOnlyWhatIsListed(t *testing.T) {
 	r.shop.serve(func(w http.ResponseWriter, request *http.Request) {
 		body, _ := io.ReadAll(request.Body)
 		accepted, err := time.Parse(time.RFC3339, request.Header.Get("Weir-Accepted-At"))
-		if key := request.Header.Get(keyHeader); len(key) != 26 || err != nil || time.Since(accepted).Abs() > time.Hour {
+		if key := request.Header.Get(queueing.KeyHeader); len(key) != 26 || err != nil || time.Since(accepted).Abs() > time.Hour {
 			t.Error(request.Header)
 		}
-		request.Header.Del(keyHeader)
+		request.Header.Del(queueing.KeyHeader)
 		request.Header.Del("Weir-Accepted-At")
 		w.Header().Set("Set-Cookie", "id=hunter2")
 		w.Header().Set("Location", "/orders/1")
@@ -77,7 +79,7 @@ func TestAQueuedRequestKeepsOnlyWhatIsListed(t *testing.T) {
 		fmt.Fprint(w, request.Method, " ", request.RequestURI, " ", string(body), " ", request.Header)
 	})
 	location := r.enqueue("/a%2Fb?x=1&api%5Fkey=hunter2&y=%20", "an order", "Content-Type", "text/x", "Authorization", "hunter2", "Cookie", "id=hunter2",
-		"X-Request-Id", "7", "X-Team", "é 100%", "Weir-Attribute-User", "root", keyHeader, "hunter2")
+		"X-Request-Id", "7", "X-Team", "é 100%", "Weir-Attribute-User", "root", queueing.KeyHeader, "hunter2")
 	answer := r.awaitJob(location, jobs.Done).Response
 	r.expect("the upstream's answer", fmt.Sprint(answer.Status, " ", answer.Headers), "201 map[Content-Type:text/plain; charset=utf-8 Location:/orders/1]")
 	r.expect("what it got", *answer.Body, "POST /a%2Fb?x=1&y=%20 an order map[Content-Length:[8] Content-Type:[text/x] User-Agent:[weir] "+
@@ -97,7 +99,7 @@ func TestAKeyOutlastsAJWTThatNamesItsUser(t *testing.T) {
 	r := newRig(t, "", queuedRoute(""), "jwt: {key: key.pem}\nattributes: {user: {jwt: uid}}", "key.pem", string(pem.EncodeToMemory(&pem.Block{Type: "PUBLIC KEY", Bytes: der})))
 	send := func(user string, life time.Duration) string {
 		text, _ := jwt.NewWithClaims(jwt.SigningMethodEdDSA, jwt.MapClaims{"uid": user, "exp": time.Now().Add(life).Unix()}).SignedString(private)
-		return r.enqueue("/", "a", "Authorization", "Bearer "+text, keyHeader, "k")
+		return r.enqueue("/", "a", "Authorization", "Bearer "+text, queueing.KeyHeader, "k")
 	}
 	first := send("alice", time.Hour)
 	r.expect("who gets the first job", fmt.Sprint(send("alice", 2*time.Hour) == first, send("bob", time.Hour) == first), "true false")
@@ -114,9 +116,9 @@ attributes: {user: {header: X-User}, tenant: {header: X-Tenant}, lang: {header: 
 		return []string{"Authorization", "Bearer " + text}
 	}
 	for _, subject := range []string{"alice", "bob"} {
-		first := r.post("/", "a", append(bearer(subject, time.Hour), keyHeader, "k")...)
+		first := r.post("/", "a", append(bearer(subject, time.Hour), queueing.KeyHeader, "k")...)
 		r.expect("another subject's job", first.Get("Idempotent-Replayed"), "")
-		r.expect("with a renewed token", r.enqueue("/", "a", append(bearer(subject, 2*time.Hour), keyHeader, "k")...), first.Get("Location"))
+		r.expect("with a renewed token", r.enqueue("/", "a", append(bearer(subject, 2*time.Hour), queueing.KeyHeader, "k")...), first.Get("Location"))
 		r.awaitJob(first.Get("Location"), jobs.Done)
 	}
 	r.shop.calls.Store(0)
@@ -131,29 +133,29 @@ attributes: {user: {header: X-User}, tenant: {header: X-Tenant}, lang: {header: 
 		{bearer("", time.Hour)}, {bearer("", 2*time.Hour)},
 		{{"X-Forwarded-For", "192.0.2.1"}, {"X-Request-Id", "2"}}, {{"X-Forwarded-For", "192.0.2.2"}},
 	} {
-		location := r.enqueue("/", "a", append(c[0], keyHeader, "k")...)
+		location := r.enqueue("/", "a", append(c[0], queueing.KeyHeader, "k")...)
 		r.expect(fmt.Sprint(c[0], " has another's job"), seen[location], false)
 		seen[location] = true
 		r.awaitJob(location, jobs.Done)
-		again := r.post("/", "a", append(append(c[0], c[1]...), keyHeader, `"k"`)...)
+		again := r.post("/", "a", append(append(c[0], c[1]...), queueing.KeyHeader, `"k"`)...)
 		r.expect(fmt.Sprint(c, " again"), fmt.Sprint(again.status, again.Get("Location"), again.Get("Idempotent-Replayed"), strings.Contains(again.body, "shop")), fmt.Sprint(202, location, "true", true))
 	}
 	r.expect("calls", r.shop.calls.Load(), len(seen))
 	for _, other := range [][2]string{{"/", "b"}, {"/other", "a"}, {"/?x", "a"}} {
-		r.expect(fmt.Sprint(other), r.post(other[0], other[1], "X-User", "bob", keyHeader, "k"), "422 error")
+		r.expect(fmt.Sprint(other), r.post(other[0], other[1], "X-User", "bob", queueing.KeyHeader, "k"), "422 error")
 	}
 	for _, name := range []string{"X-Account", "X-Forwarded-User", "X-Due-Date"} {
-		r.expect("another "+name, r.post("/", "a", "X-User", "bob", keyHeader, "k", name, "b"), "422 error")
+		r.expect("another "+name, r.post("/", "a", "X-User", "bob", queueing.KeyHeader, "k", name, "b"), "422 error")
 	}
-	for _, keys := range [][]string{{keyHeader, ""}, {keyHeader, strings.Repeat("k", 256)}, {keyHeader, "a", keyHeader, "b"}} {
+	for _, keys := range [][]string{{queueing.KeyHeader, ""}, {queueing.KeyHeader, strings.Repeat("k", 256)}, {queueing.KeyHeader, "a", queueing.KeyHeader, "b"}} {
 		r.expect("a faulty key", r.post("/", "a", keys...), "400 error")
 	}
 }
 
 func TestAKeyOutlastsItsAnswer(t *testing.T) {
 	r := newRig(t, "", queuedRoute("keep: 1s"), "")
-	r.await("404 error", "GET "+r.enqueue("/", "a", keyHeader, "k"))
-	r.expect("a repeat", fmt.Sprint(r.post("/", "a", keyHeader, "k"), " ", r.shop.calls.Load()), "410 error 1")
+	r.await("404 error", "GET "+r.enqueue("/", "a", queueing.KeyHeader, "k"))
+	r.expect("a repeat", fmt.Sprint(r.post("/", "a", queueing.KeyHeader, "k"), " ", r.shop.calls.Load()), "410 error 1")
 }
 
 func TestNothingThatIsRefusedIsQueuedOrPassedOff(t *testing.T) {
@@ -250,13 +252,6 @@ func TestAnOpenBreakerCostsJobsNoAttempts(t *testing.T) {
 	}
 	for _, location := range locations {
 		r.expect("attempts", r.awaitJob(location, jobs.Done).Attempts, 1)
-	}
-}
-
-func TestRetryAfterIsSecondsOrADate(t *testing.T) {
-	r := &rig{T: t}
-	for text, want := range map[string]time.Duration{"": 0, "soon": 0, "-1": 0, "NaN": 0, "1.5": 1500 * time.Millisecond, "Thu, 01 Jan 2015 00:01:00 GMT": time.Minute} {
-		r.expect(text, retryAfter(http.Header{"Retry-After": {text}, "Date": {"Thu, 01 Jan 2015 00:00:00 GMT"}}), want)
 	}
 }
 

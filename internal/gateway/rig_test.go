@@ -13,8 +13,10 @@ import (
 	"sync/atomic"
 	"testing"
 
+	"github.com/weirhq/weir/internal/api/fleet"
 	"github.com/weirhq/weir/internal/base/event"
 	"github.com/weirhq/weir/internal/gateway/config"
+	"github.com/weirhq/weir/internal/gateway/pipeline"
 	"github.com/weirhq/weir/internal/limit/engine"
 	"github.com/weirhq/weir/internal/limit/policy"
 	"github.com/weirhq/weir/internal/limit/reload"
@@ -77,9 +79,14 @@ func hangUp(http.ResponseWriter, *http.Request) { panic(http.ErrAbortHandler) }
 type rig struct {
 	*testing.T
 	*Gateway
+	// Options are those that the gateway was made with.
+	Options
 	server       *httptest.Server
 	shop, backup *backend
 	dir          string
+
+	// onUsage, if a test sets it, is told of each call to a model that was charged.
+	onUsage func(fleet.Usage)
 
 	heardMu sync.Mutex
 	heard   []string
@@ -104,13 +111,19 @@ func newRig(t *testing.T, shop, routes, limits string, files ...string) *rig {
 	})
 	inForce, err := reload.Start(engine.Options{Store: counters, Policy: p})
 	r.check(err)
-	r.Gateway = New(Options{Policy: inForce, Events: events, Logger: slog.New(slog.DiscardHandler), Queues: Queues{
+	r.Options = Options{Policy: inForce, Events: events, Logger: slog.New(slog.DiscardHandler), Queues: Queues{
 		Store: counters, Open: func() (broker.Broker, error) {
 			return embeddedbroker.Open(embeddedbroker.Options{Dir: filepath.Join(r.dir, "queue")})
 		},
-	}})
+	}}
+	r.OnUsage = func(u fleet.Usage) {
+		if r.onUsage != nil {
+			r.onUsage(u)
+		}
+	}
+	r.Gateway = New(r.Options)
 	r.check(r.Load(config))
-	r.server = httptest.NewUnstartedServer(r.Gateway)
+	r.server = httptest.NewUnstartedServer(http.HandlerFunc(func(w http.ResponseWriter, request *http.Request) { r.ServeHTTP(w, request) }))
 	r.server.Config.Protocols = bothProtocols()
 	r.server.Start()
 	t.Cleanup(func() {
@@ -122,6 +135,15 @@ func newRig(t *testing.T, shop, routes, limits string, files ...string) *rig {
 		r.check(counters.Close())
 	})
 	return r
+}
+
+// usePolicy replaces the gateway, before its first request, with one that has the same routes and another engine.
+func (r *rig) usePolicy(inForce *reload.Policy) {
+	file := r.table.Load().routes.File
+	r.Close()
+	r.Policy = inForce
+	r.Gateway = New(r.Options)
+	r.check(r.Load(file))
 }
 
 func (r *rig) check(err error) {
@@ -162,7 +184,7 @@ func (p page) String() string {
 	if strings.Contains(p.Get("Content-Type"), "problem") {
 		p.body = ""
 	}
-	return strings.Join(strings.Fields(fmt.Sprint(p.status, " ", p.Get(sourceHeader), " ", p.Get(causeHeader), " ", p.body)), " ")
+	return strings.Join(strings.Fields(fmt.Sprint(p.status, " ", p.Get(pipeline.SourceHeader), " ", p.Get(pipeline.CauseHeader), " ", p.body)), " ")
 }
 
 // request sends the target as it is spelled.

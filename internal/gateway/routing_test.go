@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/weirhq/weir/internal/api/fleet"
+	"github.com/weirhq/weir/internal/gateway/pipeline"
 )
 
 func TestNoSpellingEscapesALimitOnARoute(t *testing.T) {
@@ -126,14 +127,14 @@ func TestNoSpellingSkipsAFilterOrADelete(t *testing.T) {
 		r.expect(path, r.send("GET "+fmt.Sprintf(path, "Ab")).status, 200)
 
 		r.send("GET /p/Ab")
-		r.expect("before a write to "+path, r.send("GET /p/Ab").Get(sourceHeader), "cache")
+		r.expect("before a write to "+path, r.send("GET /p/Ab").Get(pipeline.SourceHeader), "cache")
 		r.send("POST " + fmt.Sprintf(path, "Ab"))
-		r.expect("after a write to "+path, r.send("GET /p/Ab").Get(sourceHeader), "origin")
+		r.expect("after a write to "+path, r.send("GET /p/Ab").Get(pipeline.SourceHeader), "origin")
 	}
 	r.send("GET /p/Ab;session=1")
-	r.expect("a copy under another spelling", r.send("GET /p/Ab;session=1").Get(sourceHeader), "cache")
+	r.expect("a copy under another spelling", r.send("GET /p/Ab;session=1").Get(pipeline.SourceHeader), "cache")
 	r.send("POST /p/Ab")
-	r.expect("that copy after a write", r.send("GET /p/Ab;session=1").Get(sourceHeader), "origin")
+	r.expect("that copy after a write", r.send("GET /p/Ab;session=1").Get(pipeline.SourceHeader), "origin")
 	r.send("PUT /P/New")
 	r.expect("an id that another spelling made", r.send("GET /p/New").status, 200)
 }

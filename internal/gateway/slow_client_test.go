@@ -12,6 +12,8 @@ import (
 	"time"
 
 	"github.com/weirhq/weir/breaker"
+	"github.com/weirhq/weir/internal/gateway/pipeline"
+	"github.com/weirhq/weir/internal/gateway/upstream"
 	"github.com/weirhq/weir/internal/testenv"
 )
 
@@ -62,8 +64,8 @@ func TestASilentClientLosesItsPermitAtTheIdleTimeout(t *testing.T) {
 			r.shop.serve(c.upstream)
 			began := time.Now()
 			conn := r.beginUpload("/upload", c.stated, c.sent)
-			r.check(conn.SetReadDeadline(began.Add(smallBodyTime / 2)))
-			if _, err := io.Copy(io.Discard, conn); time.Since(began) >= smallBodyTime/2 {
+			r.check(conn.SetReadDeadline(began.Add(pipeline.SmallBodyTime / 2)))
+			if _, err := io.Copy(io.Discard, conn); time.Since(began) >= pipeline.SmallBodyTime/2 {
 				t.Fatalf("the gateway still waits for the client: %v", err)
 			}
 			r.await("204 origin", "GET /other")
@@ -84,7 +86,7 @@ func TestSlowUploadsDoNotKeepABreakerFromClosing(t *testing.T) {
 	for range 3 {
 		r.want("204 origin", "GET /")
 	}
-	r.expect("the breaker", r.table.Load().routes[0].origin.breaker.State(), breaker.Closed)
+	r.expect("the breaker", r.table.Load().routes.Routes[0].Origin.Circuit.State(), breaker.Closed)
 }
 
 func TestASlowEndpointDoesNotKeepABreakerFromClosing(t *testing.T) {
@@ -99,7 +101,7 @@ func TestASlowEndpointDoesNotKeepABreakerFromClosing(t *testing.T) {
 	r.want("503 error breaker_open", "GET /")
 	began := time.Now()
 	r.await("204 origin", "GET /")
-	r.expect("whether the wait was shorter than a lost probe's", time.Since(began) < 4*probeTime, true)
+	r.expect("whether the wait was shorter than a lost probe's", time.Since(began) < 4*upstream.ProbeTime, true)
 }
 
 func TestAProbeThatGaveUpItsPlaceStillCounts(t *testing.T) {
@@ -135,7 +137,7 @@ func TestHangingUpOnProbesDoesNotKeepOthersOut(t *testing.T) {
 	go r.do(r.request("GET /", nil).WithContext(ctx))
 	r.awaitCalls(r.shop, 2)
 	hangUp()
-	testenv.Eventually(t, "the hang-up", func() bool { return r.table.Load().routes[0].origin.probeAbandoned.Load() > 0 })
+	testenv.Eventually(t, "the hang-up", func() bool { return r.table.Load().routes.Routes[0].Origin.HasAbandonedProbe() })
 	go r.send("GET /")
 	r.awaitCalls(r.shop, 3)
 	r.shop.answer(204)
@@ -150,7 +152,7 @@ func TestAnUploadThatGaveWayCanStillCloseABreaker(t *testing.T) {
 	r.shop.serve(readAllThen204)
 	time.Sleep(100 * time.Millisecond)
 	conn := r.beginUpload("/upload", 100<<10, 10)
-	time.Sleep(2 * slowUpload)
+	time.Sleep(2 * upstream.SlowUpload)
 	_, err := conn.Write(make([]byte, 100<<10-10))
 	r.check(err)
 	line, _ := bufio.NewReader(conn).ReadString('\n')
@@ -166,7 +168,7 @@ func TestCallsThatHangOpenTheBreakerWhenTheyBecomeSlow(t *testing.T) {
 		r.awaitCalls(r.shop, n+1)
 	}
 	time.Sleep(300 * time.Millisecond)
-	r.expect("the breaker while clients are slow", r.table.Load().routes[0].origin.breaker.State(), breaker.Closed)
+	r.expect("the breaker while clients are slow", r.table.Load().routes.Routes[0].Origin.Circuit.State(), breaker.Closed)
 	for range 2 {
 		r.beginUpload("/order", 10, 10)
 	}
@@ -197,7 +199,7 @@ func TestAnOutageIsNotChargedAsASuccess(t *testing.T) {
 	}
 	r.shop.serve(func(w http.ResponseWriter, _ *http.Request) {
 		w.Header().Set("Content-Length", "100")
-		_, _ = flushing{w}.Write([]byte("cut"))
+		_, _ = flushingWriter{w}.Write([]byte("cut"))
 	})
 	for calls := r.shop.calls.Load() + 3; r.shop.calls.Load() < calls; {
 		testenv.Eventually(t, "an answer that is cut to cost nothing", func() bool { return r.send("GET /cut").status != 429 })

@@ -1,0 +1,73 @@
+package admission
+
+import (
+	"context"
+	"net/http"
+	"time"
+
+	"github.com/weirhq/weir/internal/api/wire"
+	"github.com/weirhq/weir/internal/base/sleep"
+	"github.com/weirhq/weir/internal/gateway/pipeline"
+	"github.com/weirhq/weir/internal/gateway/routing"
+	"github.com/weirhq/weir/internal/limit/engine"
+	"github.com/weirhq/weir/internal/limit/keepalive"
+)
+
+// Limit is the stage that applies the policy's limits. It is safe for concurrent use.
+type Limit struct {
+	Engine *engine.Engine
+}
+
+// Serve has the limits decide on the request, waits out any delay that they impose, and calls next.
+// It keeps the decision's ticket alive until next returns, and then finishes it with r.Status.
+//
+// A denied request gets its denial here, unless its route has on_limit: fallback. Then it goes on,
+// and the fallback stage keeps it from the upstreams.
+func (s Limit) Serve(r *pipeline.Request, next pipeline.Handler) {
+	ctx := r.In.Context()
+	if err := s.Engine.Decide(ctx, r.Limits); err != nil {
+		r.Reject(err)
+		return
+	}
+	d := &r.Limits.Decision
+	mayFallBack := d.Reason == engine.LimitExceeded && r.Route.FallsBackOnLimit && !r.IsQueued
+	if !d.Allowed && !mayFallBack {
+		r.Deny()
+		return
+	}
+	endedInDelay := false
+	if d.Ticket != "" {
+		finish := keepalive.Alive(ctx, requestTicket{keepalive.Of(s.Engine, d), s.Engine, r})
+		defer func() {
+			switch {
+			case endedInDelay:
+				finish(http.StatusServiceUnavailable)
+			case r.IsClientGone():
+				finish(0) // The status counts as unknown, so that hanging up earns no refund.
+			default:
+				finish(r.Status)
+			}
+		}()
+	}
+	if d.Delay > 0 && sleep.For(ctx, d.Delay) != nil {
+		endedInDelay = true
+		r.Writer.Header().Set(pipeline.SourceHeader, string(routing.FromNowhere))
+		r.Errors.SendError(r, wire.Denial(engine.Overloaded, nil), time.Second)
+		return
+	}
+	next.Serve(r)
+}
+
+// requestTicket is a ticket whose Finish also tells the engine if the upstream had the request and
+// gave no response.
+type requestTicket struct {
+	keepalive.Ticket
+	engine  *engine.Engine
+	request *pipeline.Request
+}
+
+func (t requestTicket) Finish(ctx context.Context, status int) {
+	r := t.request
+	usage := engine.Usage{Status: status, IsUnanswered: status == 0 && r.Cause != nil && !r.IsClientGone()}
+	_, _ = t.engine.Finish(ctx, r.Limits.Decision.Ticket, usage) // After an error the charges stand.
+}
