@@ -250,7 +250,7 @@ func TestTheFilter(t *testing.T) {
 	}
 	r.backup.answer(201, "Location", "/p/3")
 	for id, add := range map[string]func(){
-		"2": func() { r.send("PUT /p/2") }, "4": func() { _, _ = r.AddIDs(t.Context(), gatewayapi.NewIDs{"a", []string{"4"}}) },
+		"2": func() { r.send("PUT /p/2") }, "4": func() { _, _ = r.AddIDs(t.Context(), gatewayapi.NewIDs{Route: "a", IDs: []string{"4"}}) },
 		"5": func() { r.write("ids", "1\n5\n"); r.awaitEvent("ids=2") },
 	} {
 		r.want("404 cache", "GET /p/"+id)
