@@ -140,7 +140,7 @@ func (p *parser) retention(n *node, what string, fallback time.Duration) time.Du
 	return d
 }
 
-func (p *parser) parsePace(n *node, fields yamlfile.Fields) (pace Pace) {
+func (p *parser) parsePace(n *node, fields yamlfile.Fields) (parsed Pace) {
 	span := func(key string) (d time.Duration) {
 		if fields[key] != nil {
 			d = p.timeout(fields[key], key, time.Second)
@@ -153,13 +153,13 @@ func (p *parser) parsePace(n *node, fields yamlfile.Fields) (pace Pace) {
 		Backoff:     span("backoff"),
 		MaxBackoff:  span("max_backoff"),
 	}.WithDefaults()
-	pace = Pace{Concurrency: o.Concurrency, Attempts: o.Attempts, Backoff: o.Backoff, MaxBackoff: o.MaxBackoff}
-	if pace.MaxBackoff < pace.Backoff {
+	parsed = Pace{Concurrency: o.Concurrency, Attempts: o.Attempts, Backoff: o.Backoff, MaxBackoff: o.MaxBackoff}
+	if parsed.MaxBackoff < parsed.Backoff {
 		p.Fail(fields["max_backoff"], "raise it, or lower backoff", "max_backoff is shorter than backoff")
 	}
 	var err error
-	pace.Rate, _ = p.Text(fields["rate"], "rate")
-	pace.PerSecond, err = jobs.CheckRate(pace.Rate)
+	parsed.Rate, _ = p.Text(fields["rate"], "rate")
+	parsed.PerSecond, err = pace.CheckRate(parsed.Rate)
 	if err != nil {
 		cause, remedy, _ := strings.Cut(err.Error(), "; ")
 		p.Fail(fields["rate"], remedy, "rate: %s", cause)
@@ -170,5 +170,5 @@ func (p *parser) parsePace(n *node, fields yamlfile.Fields) (pace Pace) {
 			"a queue needs the pace that its upstream can take",
 		)
 	}
-	return pace
+	return parsed
 }

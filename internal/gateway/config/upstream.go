@@ -18,9 +18,63 @@ import (
 	"github.com/weirhq/weir/internal/base/yamlfile"
 )
 
+const (
+	defaultTimeout     = 30 * time.Second
+	defaultIdleTimeout = 5 * time.Minute
+	defaultWindow      = 10 * time.Second
+	defaultOpenFor     = 5 * time.Second
+)
+
+// defaultMaxWait returns how long a call waits for the adaptive limit of an upstream with that timeout.
+func defaultMaxWait(timeout time.Duration) time.Duration { return min(timeout/2, 5*time.Second) }
+
+// PlainUpstream describes an upstream that has no headers, TLS settings or query.
+type PlainUpstream struct {
+	Name         string
+	Address      string
+	Timeout      time.Duration
+	PreserveHost bool
+	HTTP2        bool
+	// HasBreaker asks for a circuit breaker with the default settings.
+	HasBreaker bool
+}
+
+// NewUpstream returns the settings that a gateway file would give such an upstream. It fails if the
+// address or the timeout is invalid.
+func NewUpstream(plain PlainUpstream) (*Upstream, error) {
+	location, err := url.Parse(plain.Address)
+	if err != nil || !isHTTPAddress(location) || plain.Timeout <= 0 {
+		return nil, fmt.Errorf("upstream %.64q has an invalid address or timeout", plain.Name)
+	}
+	u := &Upstream{
+		Name:         plain.Name,
+		URL:          location,
+		Headers:      http.Header{},
+		Timeout:      plain.Timeout,
+		IdleTimeout:  defaultIdleTimeout,
+		PreserveHost: plain.PreserveHost,
+		HTTP2:        plain.HTTP2,
+		MaxWait:      defaultMaxWait(plain.Timeout),
+	}
+	if plain.HasBreaker {
+		u.Breaker = &breaker.Options{Window: defaultWindow, OpenFor: defaultOpenFor, ProbeTimeout: 2 * u.Timeout}
+	}
+	u.Settings = u.fingerprint(nil)
+	return u, nil
+}
+
+// fingerprint returns the text for Settings. tlsFiles is what parseTLS returned.
+func (u *Upstream) fingerprint(tlsFiles []string) string {
+	return fmt.Sprint(u.URL, u.Timeout, u.HTTP2, tlsFiles, u.Breaker, u.MaxWait)
+}
+
+func isHTTPAddress(u *url.URL) bool {
+	return (u.Scheme == "http" || u.Scheme == "https") && u.Hostname() != "" && u.Fragment == ""
+}
+
 func (p *parser) parseUpstream(key, n *node) *Upstream {
-	timeout := 30 * time.Second
-	idleTimeout := 5 * time.Minute
+	timeout := defaultTimeout
+	idleTimeout := defaultIdleTimeout
 	servesModels := slices.Contains(p.modelUpstreams, key.Value)
 	if servesModels {
 		timeout = modelTimeout
@@ -58,9 +112,9 @@ func (p *parser) parseUpstream(key, n *node) *Upstream {
 	adaptive := p.section(fields["adaptive"], "adaptive", "max_wait")
 	isOnByDefault := fields["adaptive"] == nil && !servesModels
 	if adaptive != nil || isOnByDefault {
-		u.MaxWait = p.timeout(adaptive["max_wait"], "max_wait", min(u.Timeout/2, 5*time.Second))
+		u.MaxWait = p.timeout(adaptive["max_wait"], "max_wait", defaultMaxWait(u.Timeout))
 	}
-	u.Settings = fmt.Sprint(u.URL, u.Timeout, u.HTTP2, files, u.Breaker, u.MaxWait)
+	u.Settings = u.fingerprint(files)
 	return u
 }
 
@@ -72,7 +126,7 @@ func (p *parser) parseURL(n *node) *url.URL {
 	if err == nil && u.Port() != "" {
 		_, err = strconv.ParseUint(u.Port(), 10, 16)
 	}
-	if err == nil && (u.Scheme == "http" || u.Scheme == "https") && u.Hostname() != "" && u.Fragment == "" {
+	if err == nil && isHTTPAddress(u) {
 		return u
 	}
 	if ok {
@@ -227,8 +281,8 @@ func (p *parser) parseBreaker(n *node, timeout time.Duration) *breaker.Options {
 		SlowRatio:    p.percent(fields["slow_ratio"], "slow_ratio", 0),
 		MinCalls:     count("min_calls"),
 		Probes:       count("probes"),
-		Window:       p.timeout(fields["window"], "window", 10*time.Second),
-		OpenFor:      p.timeout(fields["open_for"], "open_for", 5*time.Second),
+		Window:       p.timeout(fields["window"], "window", defaultWindow),
+		OpenFor:      p.timeout(fields["open_for"], "open_for", defaultOpenFor),
 		ProbeTimeout: 2 * timeout,
 	}
 	p.parseSlowAfter(o, n, fields, timeout)

@@ -12,6 +12,7 @@ import (
 	"github.com/weirhq/weir/internal/gateway/config"
 	"github.com/weirhq/weir/internal/gateway/routing"
 	"github.com/weirhq/weir/internal/gateway/upstream"
+	"github.com/weirhq/weir/internal/limit/pace"
 	"github.com/weirhq/weir/internal/queue/jobs"
 )
 
@@ -140,18 +141,23 @@ func (q *Queue) setWorker(next workerSettings) {
 	var ctx context.Context
 	ctx, q.stopWorker = context.WithCancel(m.life)
 	options := jobs.WorkOptions{
-		Rate:        next.Rate,
 		Concurrency: next.Concurrency,
-		PaceOf:      namePrefix + next.paceOf,
-		Store:       m.options.Store,
-		Nodes:       m.options.Nodes,
-		Attempts:    next.Attempts,
-		Backoff:     next.Backoff,
-		MaxBackoff:  next.MaxBackoff,
-		Timeout:     longestDelivery,
-		IsBlocked:   func() bool { return q.target.Load().blockedBy() != "" },
-		OnError:     q.logFault,
-		OnDead:      q.logDeath,
+		NewPacer: func(_ string, concurrency int) (jobs.Pacer, error) {
+			return pace.New(pace.Options{
+				Queue:       namePrefix + next.paceOf,
+				Rate:        next.Rate,
+				Concurrency: concurrency,
+				Store:       m.options.Store,
+				Nodes:       m.options.Nodes,
+			})
+		},
+		Attempts:   next.Attempts,
+		Backoff:    next.Backoff,
+		MaxBackoff: next.MaxBackoff,
+		Timeout:    longestDelivery,
+		IsBlocked:  func() bool { return q.target.Load().blockedBy() != "" },
+		OnError:    q.logFault,
+		OnDead:     q.logDeath,
 		Handle: func(ctx context.Context, batch []jobs.Job) []jobs.Outcome {
 			return []jobs.Outcome{q.deliver(ctx, batch[0])}
 		},

@@ -2,12 +2,12 @@ package queueing
 
 import (
 	"encoding/json"
-	"fmt"
 	"net/url"
 	"time"
 
 	"github.com/weirhq/weir/internal/gateway/config"
 	"github.com/weirhq/weir/internal/gateway/routing"
+	"github.com/weirhq/weir/internal/limit/pace"
 	"github.com/weirhq/weir/internal/queue/jobs"
 )
 
@@ -92,7 +92,7 @@ func decodeRouteRecord(label string) *routeRecord {
 
 // queueSettings returns the part of the route's queue settings that delivery needs.
 func (r *routeRecord) queueSettings() *config.Queue {
-	perSecond, _ := jobs.CheckRate(r.Rate) // The worker reports a faulty rate.
+	perSecond, _ := pace.CheckRate(r.Rate) // The worker reports a faulty rate.
 	return &config.Queue{
 		Settings: jobs.Settings{MaxDepth: r.MaxDepth}.WithDefaults(),
 		Pace: config.Pace{
@@ -108,16 +108,14 @@ func (r *routeRecord) queueSettings() *config.Queue {
 	}
 }
 
-// settings rebuilds the upstream's settings. It goes through the gateway file's own parser, which
-// checks them and fills in the defaults.
+// settings rebuilds the upstream's settings, with the defaults for all that is not recorded.
 func (u upstreamRecord) settings() (*config.Upstream, error) {
-	const format = "{upstreams: {%q: {url: %q, timeout: %dms, preserve_host: %t, http2: %t, breaker: %t}}, " +
-		"routes: [{upstream: %[1]q}]}"
-	timeoutMS := u.Timeout.Milliseconds()
-	source := fmt.Appendf(nil, format, u.Name, u.Address, timeoutMS, u.PreserveHost, u.HTTP2, u.HasBreaker)
-	file, err := config.Parse("", source)
-	if err != nil {
-		return nil, err
-	}
-	return file.Upstreams[0], nil
+	return config.NewUpstream(config.PlainUpstream{
+		Name:         u.Name,
+		Address:      u.Address,
+		Timeout:      u.Timeout,
+		PreserveHost: u.PreserveHost,
+		HTTP2:        u.HTTP2,
+		HasBreaker:   u.HasBreaker,
+	})
 }

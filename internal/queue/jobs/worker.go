@@ -35,11 +35,6 @@ type WorkOptions struct {
 	// is nil, the worker has no rate, and Concurrency applies to it alone.
 	NewPacer func(queue string, concurrency int) (Pacer, error)
 
-	// Rate, PaceOf, Store and Nodes have moved to pace.Options; see moved.go.
-	Rate, PaceOf string
-	Store        movedStore
-	Nodes        int
-
 	// Attempts is how often a job is tried before it is dead. It is 10 by default.
 	Attempts int
 	// The wait before a retry starts at Backoff (a second by default), and doubles up to MaxBackoff
@@ -138,7 +133,6 @@ func (q *Queue) Work(ctx context.Context, options WorkOptions) (err error) {
 		return nil
 	}
 	defer q.workers.Done()
-	options = options.withMovedPace()
 	w := &worker{WorkOptions: options.WithDefaults(), Queue: q, pacer: unpaced{}, drained: make(chan struct{}, 1)}
 	if w.NewPacer != nil {
 		w.pacer, err = w.NewPacer(q.name, w.Concurrency)
