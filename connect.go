@@ -16,78 +16,97 @@ import (
 	"github.com/weirhq/weir/internal/limit/engine"
 )
 
-// Remote configures a limiter that asks nodes. Nodes and OnFailure are required.
+// Remote configures [Connect]. Nodes and OnFailure are required.
 type Remote struct {
-	// Nodes are URLs such as http://127.0.0.1:8080. The limiter stays with one
-	// until it fails, so all must share a store.
-	Nodes     []string
+	// Nodes lists the URLs of Weir nodes, such as http://127.0.0.1:8080. The limiter uses one node
+	// until it fails and then moves to another, so all of them must share a store.
+	Nodes []string
+	// OnFailure chooses whether requests are admitted or denied when no node responds. It has no
+	// default.
 	OnFailure FailureMode
-	// Token is the nodes' API token.
+	// Token is the API token that the nodes require, if they require one.
 	Token string
-	TLS   *tls.Config
-	// Timeout bounds a call to one node. The default is 1 s.
+	// TLS configures connections to https:// nodes. It may be nil.
+	TLS *tls.Config
+	// Timeout is the longest that a call to one node may take, not counting the time for which
+	// [Limiter.Wait] asks the node to hold the request. The default is 1 s.
 	Timeout time.Duration
-	// Logger hears when nodes stop and start answering. The default is slog's.
+	// Logger receives a record when the nodes stop responding and when they recover. The default is
+	// [slog.Default].
 	Logger *slog.Logger
 }
 
-// FailureMode says what happens to a request when no node answers. Either way
-// the decision is Degraded.
+// FailureMode says what a limiter made by [Connect] does with a request when no node responds. In
+// either mode the decision is Degraded, and no error is returned.
 type FailureMode int
 
 const (
-	// FailOpen admits it.
+	// FailOpen admits the request.
 	FailOpen FailureMode = iota + 1
-	// FailClosed denies it, with ReasonStoreUnavailable.
+	// FailClosed denies the request with [ReasonStoreUnavailable] and a RetryAfter of one second.
 	FailClosed
 )
 
+// remote is the state of a limiter made by Connect.
 type remote struct {
 	client    *client.Client
 	onFailure FailureMode
 	health    event.Health
 	rules     nodeRules
-	closed    chan struct{}
+	// closed is closed by Limiter.Close, which ends the pauses in decideRemotely.
+	closed chan struct{}
 }
 
-// Connect returns a limiter that asks nodes. It succeeds even if none is up yet.
-// Close it when done.
+// Connect returns a limiter that sends each request to a running Weir node. It does no network I/O,
+// so it succeeds even if no node is up yet. It returns an error only if config is invalid.
+//
+// Call [Limiter.Close] when the limiter is no longer needed.
 func Connect(config Remote) (*Limiter, error) {
 	if config.OnFailure != FailOpen && config.OnFailure != FailClosed {
 		return nil, errors.New(
 			"weir: set OnFailure to FailOpen or FailClosed, to say what happens when no node answers",
 		)
 	}
-	c, err := client.New(
-		client.Options{Nodes: config.Nodes, Token: config.Token, TLS: config.TLS, Timeout: config.Timeout},
-	)
+	c, err := client.New(client.Options{
+		Nodes:   config.Nodes,
+		Token:   config.Token,
+		TLS:     config.TLS,
+		Timeout: config.Timeout,
+	})
 	if err != nil {
 		return nil, fmt.Errorf("weir: %w", err)
 	}
 	events := newSink(config.Logger)
 	r := &remote{
-		client: c, onFailure: config.OnFailure, closed: make(chan struct{}),
-		health: event.Health{Events: events, Failing: event.NodesFailing, Recovered: event.NodesRecovered},
+		client:    c,
+		onFailure: config.OnFailure,
+		closed:    make(chan struct{}),
+		health:    event.Health{Events: events, Failing: event.NodesFailing, Recovered: event.NodesRecovered},
 	}
-	return &Limiter{remote: r, tickets: c, close: sync.OnceValue(func() error {
+	closeAll := func() error {
 		close(r.closed)
 		c.Close()
 		events.Close()
 		return nil
-	})}, nil
+	}
+	return &Limiter{remote: r, tickets: c, close: sync.OnceValue(closeAll)}, nil
 }
 
-// askNode makes a wait that is longer than a node allows out of several.
-func (l *Limiter) askNode(ctx context.Context, r *engine.Request) (Decision, error) {
-	// The node must answer a little before the deadline, or its charge is wasted.
+// decideRemotely has a node decide r, and waits up to r.Wait for the request's turn. A node holds a
+// call for at most wire.MaxWait, so a longer wait is made of several calls with pauses between
+// them.
+func (l *Limiter) decideRemotely(ctx context.Context, r *engine.Request) (Decision, error) {
+	// The node must respond a little before the deadline. Otherwise it charges for a request whose
+	// caller has already given up.
 	deadline := time.Now().Add(r.Wait - min(r.Wait/10, 50*time.Millisecond))
-	for waits := r.Wait > 0 && !r.Peek; ; {
+	waits := r.Wait > 0 && !r.Peek
+	for {
 		left := max(time.Until(deadline), 0)
 		r.Wait = min(left, wire.MaxWait)
-		d, err := l.askOnce(ctx, r)
+		d, err := l.callNode(ctx, r)
 		pause := d.Delay
 		if d.Reason == ReasonLimitExceeded {
-			// The turn is further off than a node waits, or the node is shutting down.
+			// The request's turn is further off than a node will wait, or the node is shutting down.
 			pause = max(d.RetryAfter-wire.MaxWait/2, min(d.RetryAfter, time.Second))
 		}
 		if err != nil || !waits || pause == 0 || max(d.Delay, d.RetryAfter) > time.Until(deadline) {
@@ -108,40 +127,43 @@ func (l *Limiter) askNode(ctx context.Context, r *engine.Request) (Decision, err
 	}
 }
 
-func (r *remote) failure() Decision {
+// failureDecision returns the decision that the failure mode gives when no node responds.
+func (r *remote) failureDecision() Decision {
 	if r.onFailure == FailOpen {
 		return Decision{Allowed: true, Degraded: true, Reason: ReasonOK}
 	}
 	return Decision{Degraded: true, Reason: ReasonStoreUnavailable, RetryAfter: time.Second}
 }
 
-func (l *Limiter) askOnce(ctx context.Context, r *engine.Request) (Decision, error) {
-	answer, err := l.remote.client.Check(ctx, r)
+// callNode sends r to a node once, and converts the response to a Decision. If no node responds, it
+// returns the failure mode's decision and no error.
+func (l *Limiter) callNode(ctx context.Context, r *engine.Request) (Decision, error) {
+	response, err := l.remote.client.Check(ctx, r)
 	if err != nil && !errors.Is(err, client.ErrNoAnswer) {
 		return Decision{}, err
 	}
 	l.remote.health.Note(err)
 	if err != nil {
-		return l.remote.failure(), nil
+		return l.remote.failureDecision(), nil
 	}
 	d := Decision{
-		Allowed:       answer.Allowed,
-		Degraded:      answer.Degraded,
-		Reason:        Reason(answer.Reason),
-		Limit:         answer.Limit,
-		PolicyVersion: answer.PolicyVersion,
-		ResetAfter:    answer.ResetAfter.Duration(),
-		RetryAfter:    answer.RetryAfter.Duration(),
-		Delay:         answer.Delay.Duration(),
+		Allowed:       response.Allowed,
+		Degraded:      response.Degraded,
+		Reason:        Reason(response.Reason),
+		Limit:         response.Limit,
+		PolicyVersion: response.PolicyVersion,
+		ResetAfter:    response.ResetAfter.Duration(),
+		RetryAfter:    response.RetryAfter.Duration(),
+		Delay:         response.Delay.Duration(),
 	}
-	if answer.Remaining != nil {
-		d.Remaining = answer.Remaining.Float()
+	if response.Remaining != nil {
+		d.Remaining = response.Remaining.Float()
 	}
 	if r.LoosePath {
-		d.http = &httpAnswer{header: answer.Header}
-		maps.DeleteFunc(answer.Header, func(name string, _ []string) bool { return !wire.IsDecisionHeader(name) })
+		d.http = &httpResponse{header: response.Header}
+		maps.DeleteFunc(response.Header, func(name string, _ []string) bool { return !wire.IsDecisionHeader(name) })
 	}
-	for _, result := range answer.Limits {
+	for _, result := range response.Limits {
 		if !result.Shadow && !result.Allowed && d.http != nil {
 			d.http.violated = append(d.http.violated, result.Name)
 		}
@@ -149,12 +171,12 @@ func (l *Limiter) askOnce(ctx context.Context, r *engine.Request) (Decision, err
 			d.ShadowLimit = result.Name
 		}
 	}
-	if answer.Ticket != "" {
+	if response.Ticket != "" {
 		d.ticket = &ticket{
-			at:      l.tickets,
-			text:    answer.Ticket,
-			hold:    answer.Hold.Duration(),
-			permits: answer.HoldsPermits,
+			service:      l.tickets,
+			text:         response.Ticket,
+			hold:         response.Hold.Duration(),
+			holdsPermits: response.HoldsPermits,
 		}
 	}
 	return d, nil

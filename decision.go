@@ -6,62 +6,87 @@ import (
 	"github.com/weirhq/weir/internal/limit/engine"
 )
 
-// Reason says why a request was admitted or denied. Later versions may add more.
+// Reason says why a request was admitted or denied. Later releases may add reasons, so use
+// [Decision.Allowed] to tell the two outcomes apart.
 type Reason string
 
-// The reasons.
+// ReasonOK and ReasonExempt are the reasons for an admission. The others are reasons for a denial.
 const (
-	ReasonOK     Reason = "ok"
+	// ReasonOK means that no enforced limit denied the request.
+	ReasonOK Reason = "ok"
+	// ReasonExempt means that the request matched an exemption.
 	ReasonExempt Reason = "exempt"
 
+	// ReasonLimitExceeded means that a limit has no room for the request now.
 	ReasonLimitExceeded Reason = "limit_exceeded"
-	// ReasonCostTooLarge is for a cost that can never fit.
+	// ReasonCostTooLarge means that the request costs more than a limit can ever admit, so a retry
+	// cannot succeed.
 	ReasonCostTooLarge Reason = "cost_too_large"
-	// ReasonMissingAttribute comes from a limit with if_missing: deny.
+	// ReasonMissingAttribute means that the request lacks an attribute that a limit with
+	// "if_missing: deny" needs.
 	ReasonMissingAttribute Reason = "missing_attribute"
-	// ReasonUnknownCaller comes from a lookup with unknown: deny.
+	// ReasonUnknownCaller means that the caller is not in the table of a lookup with "unknown:
+	// deny".
 	ReasonUnknownCaller Reason = "unknown_caller"
-	// ReasonStoreUnavailable says that the store, or every node, gave no answer.
+	// ReasonStoreUnavailable means that the store did not respond or, for a limiter made by
+	// [Connect], that no node did.
 	ReasonStoreUnavailable Reason = "store_unavailable"
-	// ReasonOverloaded says that the limiter had no room or no time for the request.
+	// ReasonOverloaded means that the limiter itself lacked the capacity or the time to decide the
+	// request.
 	ReasonOverloaded Reason = "overloaded"
 )
 
-// Decision is the answer to a request. Its methods are safe on any value, the
-// zero one included, and on copies.
+// Decision is a limiter's verdict on one request.
+//
+// A Decision may be copied, and the copies share its permits and its ticket. Its methods are safe
+// for concurrent use, and may be called on any value, including a denial and the zero Decision.
 type Decision struct {
+	// Allowed reports whether the request may proceed, after any Delay.
 	Allowed bool
-	// Degraded says that the answer is not that of the shared counters: the store
-	// was down or has just come back, or the limiter is overloaded.
+	// Degraded reports whether the decision was made by something other than the shared counters
+	// alone: the store was down or has just recovered, or the limiter is overloaded.
 	Degraded bool
-	Reason   Reason
-	// Limit names the enforced limit that decided: on a denial the one with the
-	// longest wait, else the one with least left. It is empty if none did.
+	// Reason says why the request was admitted or denied.
+	Reason Reason
+	// Limit names the enforced limit that decided. For a denial that is the limit with the longest
+	// wait, and for an admission the limit with the least left. It is empty if no limit decided.
 	Limit string
-	// Remaining is what is left of that limit, in its unit.
+	// Remaining is how much of the deciding limit's quota is left, in that limit's unit.
 	Remaining float64
-	// ResetAfter is when that limit is whole again.
+	// ResetAfter is the time until the deciding limit has its full quota again.
 	ResetAfter time.Duration
-	// RetryAfter is when a denied request would pass. It is zero if it never would.
+	// RetryAfter is the time until a denied request would be admitted. It is zero if waiting cannot
+	// help.
 	RetryAfter time.Duration
-	// Delay is how long an admitted caller must wait for its turn.
+	// Delay is how long the caller must wait before it proceeds with an admitted request. Only a
+	// leaky bucket imposes a delay.
 	Delay time.Duration
-	// ShadowLimit names the first limit in shadow that would have denied, if any.
+	// ShadowLimit names the first limit in shadow that would have denied the request, or is empty.
+	// A limit in shadow counts requests but is not enforced.
 	ShadowLimit string
-	// PolicyVersion is the version that decided, which in a canary depends on the request.
+	// PolicyVersion is the number of the policy version that decided. During a canary rollout it
+	// differs from request to request.
 	PolicyVersion int64
 
+	// ticket is nil if the decision has nothing to release, settle or renew.
 	ticket *ticket
-	http   *httpAnswer
+	// http is nil unless the request came from RequestFrom.
+	http *httpResponse
 }
 
+// fill copies an engine's decision into d, which then has no reference to the engine's reusable
+// call.
 func (d *Decision) fill(from *engine.Decision, l *Limiter) {
-	d.Allowed, d.Degraded, d.Reason = from.Allowed, from.Degraded, Reason(from.Reason)
+	d.Allowed = from.Allowed
+	d.Degraded = from.Degraded
+	d.Reason = Reason(from.Reason)
 	d.RetryAfter = from.RetryAfter
 	d.Delay = from.Delay
 	d.PolicyVersion = from.PolicyVersion
 	if deciding := from.Deciding; deciding != nil {
-		d.Limit, d.Remaining, d.ResetAfter = deciding.Limit.Name, deciding.Remaining.Float(), deciding.ResetAfter
+		d.Limit = deciding.Limit.Name
+		d.Remaining = deciding.Remaining.Float()
+		d.ResetAfter = deciding.ResetAfter
 	}
 	for i := range from.Limits {
 		if result := &from.Limits[i]; !result.Allowed && result.Limit.Shadow {
@@ -70,6 +95,6 @@ func (d *Decision) fill(from *engine.Decision, l *Limiter) {
 		}
 	}
 	if from.Ticket != "" {
-		d.ticket = &ticket{at: l.tickets, text: from.Ticket, hold: from.Hold, permits: from.HoldsPermits}
+		d.ticket = &ticket{service: l.tickets, text: from.Ticket, hold: from.Hold, holdsPermits: from.HoldsPermits}
 	}
 }

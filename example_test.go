@@ -54,7 +54,7 @@ func ExampleParsePolicy() {
 	// line 2: unknown key "brust" in a limit; did you mean "burst"?
 }
 
-// This one needs a control plane, so it is not run.
+// This example needs a control plane, so it is not run.
 func ExampleControl() {
 	limiter, err := weir.New(weir.Config{
 		Control: &weir.Control{URLs: []string{"http://127.0.0.1:8082"}, Token: os.Getenv("WEIR_CONTROL_TOKEN")},
@@ -185,7 +185,7 @@ func ExampleLoadPolicy() {
 	// Output: <nil>
 }
 
-// Package weirhttp does this, and also waits out delays and finishes decisions.
+// The middleware in package weirhttp takes these steps for you, and also waits out delays and finishes decisions.
 func ExampleLimiter_RequestFrom() {
 	limiter := newLimiter("{attributes: {user: {query: user}}, limits: [{name: api, per: user, rate: 1/h}]}")
 	defer limiter.Close()

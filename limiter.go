@@ -21,52 +21,70 @@ import (
 	"github.com/weirhq/weir/internal/limit/store/open"
 )
 
-// Config configures a limiter that decides in this process. It needs a Policy or a Control.
+// Config configures [New]. At least one of Policy and Control is required.
 type Config struct {
+	// Policy is the set of limits to enforce. If Control is also set, Policy is enforced only until
+	// a version from the control plane is available.
 	Policy *Policy
-	// Control is a control plane whose versions take the place of Policy.
+	// Control, if not nil, is the control plane that supplies the policy.
 	Control *Control
-	// Store is "memory" (the default), or a redis://, redis+sentinel:// or
-	// redis+cluster:// URL, with rediss for TLS. Limiters and nodes on one Redis
-	// and Namespace share the counters of limits that have the same name.
+	// Store says where the counters are kept: "memory" (the default), or a redis://,
+	// redis+sentinel:// or redis+cluster:// URL. Write rediss in place of redis for TLS. Limiters
+	// and nodes with the same Redis and Namespace share the counters of limits that have the same
+	// name.
 	Store string
-	// Namespace keeps applications apart on one Redis. The default is "weir".
+	// Namespace separates the counters of applications that use the same Redis. The default is
+	// "weir".
 	Namespace string
-	// StoreTimeout is the longest wait for Redis. The default is 100 ms.
+	// StoreTimeout is the longest that a call waits for Redis. The default is 100 ms.
 	StoreTimeout time.Duration
-	// Nodes is how many limiters and nodes share the store, each of which gets that
-	// part of a limit while it is down. By default the store counts them.
+	// Nodes is the number of limiters and nodes that share the store. While the store is down, each
+	// of them gets an emergency share of 1/Nodes of a limit. By default the number is counted
+	// through the store.
 	Nodes int
-	// RecoveryRamp is how long admissions take to rise to the full rate after an
-	// outage. The default is 10 s, and a negative one is none.
+	// RecoveryRamp is how long admissions take to rise to the full rate after an outage of the
+	// store. The default is 10 s. A negative value turns the ramp off.
 	RecoveryRamp time.Duration
-	// Region is needed for a policy whose limits have regions.
+	// Region names this limiter's region and its peers. It is required if a limit in the policy has
+	// a "regions" setting.
 	Region Region
-	// MaxKeys caps the counters and tickets in memory. The default is 2,000,000.
+	// MaxKeys is the most counters and tickets that are kept in memory. The default is 2,000,000.
 	MaxKeys int
-	// DataDir, if given, keeps across restarts the counters in memory, or on Redis the copy of the
-	// budgets and what an outage needs. It also keeps a control plane's last good version. Each
-	// limiter needs one of its own.
+	// DataDir, if not empty, is a directory for state that should survive a restart. With the
+	// memory store, that state is the counters. With Redis, it is a copy of the budgets and what
+	// the limiter needs to decide during an outage. The last good version from a control plane is
+	// saved there too. The limiter locks the directory, so each limiter needs its own.
 	DataDir string
-	// Headers chooses those of [Decision.SetHeaders]: "ietf" (the default), "x-ratelimit" or "both".
+	// Headers chooses the headers that [Decision.SetHeaders] sets: "ietf" (the default) for
+	// RateLimit and RateLimit-Policy, "x-ratelimit" for the X-RateLimit headers, or "both".
 	Headers string
-	// Logger hears when the store fails and recovers. The default is slog's.
+	// Logger receives the limiter's events, such as a failure or recovery of the store. The default
+	// is [slog.Default].
 	Logger *slog.Logger
 }
 
-// Limiter decides requests. It is safe for concurrent use.
+// Limiter decides whether requests may proceed. Create one with [New] or [Connect]; the zero value
+// is not usable. A Limiter is safe for concurrent use.
 type Limiter struct {
-	// One of engine and remote is set. An interface would move every Request to the heap.
+	// Exactly one of engine and remote is set. Calling them through an interface instead would move
+	// every Request to the heap.
 	engine   *engine.Engine
 	remote   *remote
 	policy   *reload.Policy
 	follower *follow.Follower
 	dialect  wire.Dialect
-	tickets  redeemer
+	tickets  ticketService
 	close    func() error
 }
 
-// New returns a limiter that decides in this process, even while Redis is down. Close it when done.
+// New returns a limiter that decides in this process. The limiter goes on deciding while Redis is
+// down, by each limit's on_store_failure setting.
+//
+// New returns an error if config is invalid or the data directory cannot be used. With
+// [Config.Control], it blocks until it has a first policy version, for up to
+// [Control.StartTimeout].
+//
+// Call [Limiter.Close] when the limiter is no longer needed.
 func New(config Config) (*Limiter, error) {
 	first := policy.Empty()
 	if err := config.Policy.check(); err == nil {
@@ -129,24 +147,25 @@ func New(config Config) (*Limiter, error) {
 		options.Observer = follower.Activity
 	}
 	current, err := reload.Start(options)
+	closeAll := func() error {
+		if follower != nil {
+			follower.Stop()
+		}
+		current.Close()
+		err := counters.Close()
+		endEvents()
+		return errors.Join(err, unlock())
+	}
 	l := &Limiter{
 		engine:   current.Engine,
 		policy:   current,
 		follower: follower,
 		dialect:  dialect,
 		tickets:  current.Engine,
-		close: sync.OnceValue(func() error {
-			if follower != nil {
-				follower.Stop()
-			}
-			current.Close()
-			err := counters.Close()
-			endEvents()
-			return errors.Join(err, unlock())
-		}),
+		close:    sync.OnceValue(closeAll),
 	}
 	if err == nil && follower != nil {
-		err = l.follow(&config)
+		err = l.startFollowing(&config)
 	}
 	if err != nil {
 		return nil, errors.Join(fmt.Errorf("weir: %w", err), l.Close())
@@ -154,7 +173,9 @@ func New(config Config) (*Limiter, error) {
 	return l, nil
 }
 
-// startEvents gives a follower too if there is a control plane, since events then go there.
+// startEvents returns the sink for the limiter's events, and a function that closes it. If there is
+// a control plane, the sink belongs to a follower that forwards the events there, and startEvents
+// returns that follower too.
 func (c *Config) startEvents() (follower *follow.Follower, events *event.Sink, end func(), err error) {
 	if c.Control == nil {
 		events = newSink(c.Logger)
@@ -164,20 +185,31 @@ func (c *Config) startEvents() (follower *follow.Follower, events *event.Sink, e
 	if err != nil {
 		return nil, nil, nil, err
 	}
-	return follower, follower.Events, func() {
+	end = func() {
 		follower.Close()
 		disconnect()
-	}, nil
+	}
+	return follower, follower.Events, end, nil
 }
 
-func ownLogger(logger *slog.Logger) *slog.Logger {
+// componentLogger returns logger, or the default logger, with an attribute that marks its records
+// as Weir's.
+func componentLogger(logger *slog.Logger) *slog.Logger {
 	return cmp.Or(logger, slog.Default()).With("component", "weir")
 }
 
-func newSink(logger *slog.Logger) *event.Sink { return event.NewSink(event.Log(ownLogger(logger))) }
+func newSink(logger *slog.Logger) *event.Sink {
+	return event.NewSink(event.Log(componentLogger(logger)))
+}
 
-// Allow decides a request now, and charges it if it is admitted. The caller must
-// wait out the decision's Delay, which only a leaky bucket gives.
+// Allow decides a request now, and charges its costs if it is admitted. It may block for a call to
+// Redis or to a node, but never waits for a limit to have room.
+//
+// A denial is not an error. Allow returns an error if the request is invalid, if a node refuses the
+// token, or if ctx ends first, in which case the error is the context's own.
+//
+// Before it proceeds with an admitted request, the caller must wait for [Decision.Delay]. If the
+// policy has concurrency limits, the caller must call [Decision.Release] afterwards.
 func (l *Limiter) Allow(ctx context.Context, request Request) (Decision, error) {
 	if l.engine != nil && request.isPlain() {
 		if a, ok := l.engine.Shortcut(request.Attrs); ok {
@@ -194,9 +226,13 @@ func (l *Limiter) Allow(ctx context.Context, request Request) (Decision, error) 
 	return l.decide(ctx, &request, 0)
 }
 
-// Wait blocks until the request's turn, and includes any Delay. It returns a
-// denial as soon as it is plain that the turn will not come before the context's
-// deadline. A turn that is still to come after that keeps its Delay.
+// Wait is like [Limiter.Allow], but blocks until the limits have room for the request and any delay
+// from a leaky bucket has passed.
+//
+// Wait returns a denial, and no error, as soon as it is clear that the request cannot be admitted
+// before the deadline of ctx. If the request is admitted with a delay that ends after the deadline,
+// Wait returns without waiting for that delay, and leaves it in [Decision.Delay]. If ctx is
+// canceled, Wait returns the context's error.
 func (l *Limiter) Wait(ctx context.Context, request Request) (Decision, error) {
 	if err := ctx.Err(); err != nil {
 		return Decision{}, err
@@ -208,15 +244,16 @@ func (l *Limiter) Wait(ctx context.Context, request Request) (Decision, error) {
 	return l.decide(ctx, &request, wait)
 }
 
+// decide decides a request in this process or on a node, and waits up to wait for its turn.
 func (l *Limiter) decide(ctx context.Context, request *Request, wait time.Duration) (d Decision, err error) {
 	if l.remote != nil {
-		if request.origin == withoutRules {
-			return l.remote.failure(), nil
+		if request.origin == originNoRules {
+			return l.remote.failureDecision(), nil
 		}
 		r := engine.Request{Wait: wait}
 		request.copyTo(&r)
-		d, err = l.askNode(ctx, &r)
-		return d, wrap(ctx, err)
+		d, err = l.decideRemotely(ctx, &r)
+		return d, wrapError(ctx, err)
 	}
 	call := l.engine.NewCall()
 	request.copyTo(&call.Request)
@@ -225,25 +262,29 @@ func (l *Limiter) decide(ctx context.Context, request *Request, wait time.Durati
 	if err == nil {
 		d.fill(&call.Decision, l)
 		if call.LoosePath {
-			d.http = newHTTPAnswer(&call.Decision, l.dialect)
+			d.http = newHTTPResponse(&call.Decision, l.dialect)
 		}
 	} else {
-		err = wrap(ctx, err)
+		err = wrapError(ctx, err)
 	}
 	l.engine.Recycle(call)
 	return d, err
 }
 
-// wrap leaves a context's error as it is, since callers compare it.
-func wrap(ctx context.Context, err error) error {
+// wrapError adds the package's prefix to err. It returns nil and the error of ctx unchanged, since
+// callers compare against them.
+func wrapError(ctx context.Context, err error) error {
 	if err == nil || errors.Is(err, ctx.Err()) {
 		return err
 	}
 	return fmt.Errorf("weir: %w", err)
 }
 
-// SetPolicy swaps the policy of a limiter made by [New]. What was used of each
-// limit stays used.
+// SetPolicy replaces the policy for all later requests. What has been used of each limit stays
+// used. After an error the old policy remains in force.
+//
+// SetPolicy returns an error for a limiter that was made by [Connect] or that follows a control
+// plane.
 func (l *Limiter) SetPolicy(policy *Policy) error {
 	if l.engine == nil {
 		return errors.New("weir: a connected limiter follows its node's policy")
@@ -254,9 +295,10 @@ func (l *Limiter) SetPolicy(policy *Policy) error {
 	if err := policy.check(); err != nil {
 		return err
 	}
-	return wrap(context.Background(), l.policy.Set(policy.compiled))
+	return wrapError(context.Background(), l.policy.Set(policy.compiled))
 }
 
-// Close frees what the limiter holds, and saves its counters if it has a DataDir.
-// Do not use the limiter afterwards.
+// Close stops the limiter's background work and closes its connections. With [Config.DataDir], it
+// also saves the limiter's state and unlocks the directory. Further calls to Close return the first
+// call's result. No other method may be called afterwards.
 func (l *Limiter) Close() error { return l.close() }

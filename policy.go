@@ -9,25 +9,30 @@ import (
 	"github.com/weirhq/weir/internal/limit/policy"
 )
 
-// Policy is a set of limits. Limiters may share one.
+// Policy is a parsed and validated set of limits. Create one with [OneLimit], [ParsePolicy] or
+// [LoadPolicy]. Several limiters may share a Policy.
 type Policy struct{ compiled *policy.Policy }
 
-// ParsePolicy reads a policy in YAML or JSON, and any files that it names, relative
-// to the working directory. Its error lists every fault, each with its line and a suggestion.
-func ParsePolicy(source []byte) (*Policy, error) { return parsed(policy.ParseIn("", source)) }
+// ParsePolicy parses a policy written in YAML or JSON. It also reads any files that the policy
+// names, relative to the working directory. The error lists every problem found, each with its line
+// and a suggested fix.
+func ParsePolicy(source []byte) (*Policy, error) { return newPolicy(policy.ParseIn("", source)) }
 
-// LoadPolicy is [ParsePolicy] for a file, to whose folder other files are relative.
-func LoadPolicy(path string) (*Policy, error) { return parsed(policy.Load(path)) }
+// LoadPolicy reads and parses the policy file at path. It is like [ParsePolicy], except that the
+// files which the policy names are relative to the policy file's directory.
+func LoadPolicy(path string) (*Policy, error) { return newPolicy(policy.Load(path)) }
 
-func parsed(compiled *policy.Policy, err error) (*Policy, error) {
+// newPolicy converts the result of the internal parser to the result of ParsePolicy.
+func newPolicy(compiled *policy.Policy, err error) (*Policy, error) {
 	if err != nil {
 		return nil, fmt.Errorf("weir: invalid policy:\n%w", err)
 	}
 	return &Policy{compiled}, nil
 }
 
-// OneLimit is a policy of one limit, with a rate such as "60/min", and a counter
-// for each combination of the per attributes.
+// OneLimit returns a policy that has a single limit, with the given name and a rate such as
+// "60/min". The limit keeps a counter for each combination of values of the per attributes, or one
+// counter for all requests if there are none. OneLimit returns an error if an argument is invalid.
 func OneLimit(name, rate string, per ...string) (*Policy, error) {
 	source, err := json.Marshal(map[string]any{
 		"baseline": "none",
@@ -43,6 +48,7 @@ func OneLimit(name, rate string, per ...string) (*Policy, error) {
 	return &Policy{compiled}, err
 }
 
+// check returns an error if p is nil or the zero Policy.
 func (p *Policy) check() error {
 	if p == nil || p.compiled == nil {
 		return errors.New("weir: a policy is required; make one with ParsePolicy or OneLimit")

@@ -9,45 +9,58 @@ import (
 	"github.com/weirhq/weir/internal/limit/engine"
 )
 
-// ErrExpired says that a decision can no longer be settled or renewed, so its
-// charges stand, or that it has lost a permit.
+// ErrExpired is returned when a decision can no longer be settled or renewed, because its ticket
+// has expired or is finished, or because one of its permits has expired. The decision's charges
+// then stay as they are.
 var ErrExpired = errors.New("weir: the decision has expired or is finished")
 
-// redeemer is the engine, or the client of a node.
-type redeemer interface {
+// ticketService settles and renews tickets. The engine implements it for New, and the client of a
+// node for Connect.
+type ticketService interface {
 	Settle(ctx context.Context, ticket string, usage engine.Usage) (repeated bool, err error)
 	Renew(ctx context.Context, ticket string) (time.Duration, error)
 }
 
-// ticket is shared by the copies of a decision.
+// ticket is the handle of an open decision's record in the store. All copies of a Decision point to
+// the same ticket.
 type ticket struct {
-	at       redeemer
-	text     string
-	hold     time.Duration
-	permits  bool
+	service      ticketService
+	text         string
+	hold         time.Duration
+	holdsPermits bool
+	// finished is set once Finish has succeeded, so that later calls need not reach the store.
 	finished atomic.Bool
 }
 
-// Release frees the decision's concurrency permits, if it has any, even after
-// the request's context has ended. It is made for defer. An estimate in a unit
-// other than requests can still be settled afterwards. If the store is down, the
-// permits lapse.
+// Release frees the decision's concurrency permits, and does nothing if it holds none. It takes no
+// context, so that it can be deferred and still works after the request's context has ended. It may
+// block for a call to Redis or to a node. If that call fails, the permits expire on their own.
+//
+// Calling Release again has no effect. An estimate in a unit other than "requests" can still be
+// settled afterwards.
 func (d Decision) Release() {
-	if t := d.ticket; t != nil && t.permits && !t.finished.Load() {
-		_, _ = t.at.Settle(context.Background(), t.text, engine.Usage{PermitsOnly: true})
+	if t := d.ticket; t != nil && t.holdsPermits && !t.finished.Load() {
+		_, _ = t.service.Settle(context.Background(), t.text, engine.Usage{PermitsOnly: true})
 	}
 }
 
-// Settle corrects the estimate to what was used, and frees any permits. Units
-// that it does not name stand as estimated. Only the first Settle or Finish
-// has an effect, and after an error it is safe to call again. Another spelling
-// of a unit that the policy counts, such as USD for usd, is an error.
+// Settle replaces the request's estimated costs by the amounts that were used, and frees any
+// permits. Units that are not listed stay charged as estimated. It may block for a call to Redis or
+// to a node.
+//
+// Only the first successful call to Settle or [Decision.Finish] has an effect, so it is safe to
+// call again after an error.
+//
+// Settle returns [ErrExpired] if the ticket has expired. It also returns an error if amounts are
+// given for an admitted request that has no ticket (see [Request.Final] and [Request.Ticket]), or
+// if a unit is another spelling of one that the policy counts, such as USD for usd.
 func (d Decision) Settle(ctx context.Context, used ...Cost) error {
 	return d.Finish(ctx, 0, used...)
 }
 
-// Finish is [Decision.Settle] with the response's HTTP status, which decides
-// whether a limit with count_if keeps its charge.
+// Finish is like [Decision.Settle], but also reports the HTTP status of the response. A limit with
+// count_if keeps or refunds its charge according to that status. A status of 0 means unknown, and
+// keeps the charge.
 func (d Decision) Finish(ctx context.Context, status int, used ...Cost) error {
 	t := d.ticket
 	if t == nil && len(used) > 0 && d.Allowed && !d.Degraded {
@@ -58,14 +71,16 @@ func (d Decision) Finish(ctx context.Context, status int, used ...Cost) error {
 	if t == nil || t.finished.Load() {
 		return nil
 	}
-	_, err := t.at.Settle(ctx, t.text, engine.Usage{Status: status, Used: appendCosts(nil, used)})
+	_, err := t.service.Settle(ctx, t.text, engine.Usage{Status: status, Used: appendCosts(nil, used)})
 	if err == nil {
 		t.finished.Store(true)
 	}
 	return ticketError(ctx, err)
 }
 
-// Hold is how soon the decision must be finished or renewed, or zero if it holds nothing.
+// Hold returns how long the decision's ticket lasts, counted from the decision or from its last
+// renewal. The caller must finish or renew the decision within that time. Hold returns zero if the
+// decision has no ticket.
 func (d Decision) Hold() time.Duration {
 	if d.ticket == nil {
 		return 0
@@ -73,19 +88,22 @@ func (d Decision) Hold() time.Duration {
 	return d.ticket.hold
 }
 
-// Renew gives the decision and its permits their whole [Decision.Hold] again.
+// Renew extends the decision's ticket and permits, so that they last for [Decision.Hold] from now.
+// It may block for a call to Redis or to a node. It returns [ErrExpired] if the ticket has expired
+// or is finished, or if a permit has expired. For a decision without a ticket it does nothing.
 func (d Decision) Renew(ctx context.Context) error {
 	if d.ticket == nil {
 		return nil
 	}
-	_, err := d.ticket.at.Renew(ctx, d.ticket.text)
+	_, err := d.ticket.service.Renew(ctx, d.ticket.text)
 	return ticketError(ctx, err)
 }
 
+// ticketError converts an error from settling or renewing a ticket to the error that callers see.
 func ticketError(ctx context.Context, err error) error {
 	if errors.Is(err, engine.ErrTicketGone) || errors.Is(err, engine.ErrTicketFinished) ||
 		errors.Is(err, engine.ErrPermitLapsed) {
 		return ErrExpired
 	}
-	return wrap(ctx, err)
+	return wrapError(ctx, err)
 }

@@ -6,7 +6,7 @@ import (
 	"google.golang.org/grpc/codes"
 )
 
-// httpStatus follows google.rpc.Code.
+// httpStatus returns the HTTP status that google.rpc.Code documents for a gRPC code.
 func httpStatus(code codes.Code) int {
 	switch code {
 	case codes.OK:
@@ -24,7 +24,7 @@ func httpStatus(code codes.Code) int {
 	case codes.ResourceExhausted:
 		return http.StatusTooManyRequests
 	case codes.Canceled:
-		return 499
+		return 499 // Client Closed Request, for which net/http has no constant
 	case codes.Unimplemented:
 		return http.StatusNotImplemented
 	case codes.Unavailable:
@@ -35,15 +35,18 @@ func httpStatus(code codes.Code) int {
 	return http.StatusInternalServerError
 }
 
-// codeOf is for the statuses that the limiter itself gives.
+// codeOf returns the gRPC code for an HTTP status that the limiter itself produces. It is not a
+// general inverse of httpStatus.
 func codeOf(status int) codes.Code {
-	if status == http.StatusUnsupportedMediaType {
+	switch status {
+	case http.StatusBadRequest, http.StatusUnsupportedMediaType:
 		return codes.InvalidArgument
-	}
-	for _, code := range []codes.Code{codes.InvalidArgument, codes.Unauthenticated, codes.ResourceExhausted, codes.Unavailable} {
-		if httpStatus(code) == status {
-			return code
-		}
+	case http.StatusUnauthorized:
+		return codes.Unauthenticated
+	case http.StatusTooManyRequests:
+		return codes.ResourceExhausted
+	case http.StatusServiceUnavailable:
+		return codes.Unavailable
 	}
 	return codes.Internal
 }

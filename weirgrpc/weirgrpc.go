@@ -1,10 +1,12 @@
-// Package weirgrpc puts a Weir limiter in front of a gRPC server's methods.
+// Package weirgrpc provides gRPC server interceptors that limit calls with a [weir.Limiter].
 //
-// A call is limited as the HTTP request that it is: its method is POST, its path
-// is /package.Service/Method, and its metadata are its headers. The interceptors
-// wait out a leaky bucket's delay, report the call's code for count_if as its
-// HTTP status, and hold permits until the handler returns or panics, or the
-// client goes away.
+// The policy sees each call as an HTTP request: the method is POST, the path is
+// /package.Service/Method, and the metadata are the headers. The rate limit headers of the decision
+// are sent back as header metadata.
+//
+// For an admitted call, the interceptors first wait for any delay that a leaky bucket imposes. They
+// hold concurrency permits until the handler returns or panics, or the client disconnects. For limits
+// with count_if, they report the HTTP status that corresponds to the handler's gRPC code.
 package weirgrpc
 
 import (
@@ -30,15 +32,21 @@ import (
 
 // Options configure the interceptors. The zero value is usable.
 type Options struct {
-	// Amend may add what only the program knows: attributes and costs. message is
-	// the request of a unary call, and nil for a stream.
+	// Amend, if not nil, is called before each decision. It may add costs, and attributes that only
+	// the program knows. The message argument is the request of a unary call, and nil for a stream.
+	// Amend may be called concurrently.
 	Amend func(ctx context.Context, message any, request *weir.Request)
 }
 
-// UnaryInterceptor limits unary calls. A denial is ResourceExhausted, with a RetryInfo.
+// UnaryInterceptor returns an interceptor that passes on only the unary calls that limiter admits.
+//
+// A denied call fails with ResourceExhausted, or with Unauthenticated if a lookup does not know the
+// caller, or with Unavailable if the store is down or the limiter is overloaded. If waiting can
+// help, the status has an [errdetails.RetryInfo] that says for how long.
 func UnaryInterceptor(limiter *weir.Limiter, options Options) grpc.UnaryServerInterceptor {
-	return func(ctx context.Context, message any, info *grpc.UnaryServerInfo, handler grpc.UnaryHandler) (reply any, err error) {
-		err = options.run(ctx, limiter, info.FullMethod, message, func(ctx context.Context) (err error) {
+	return func(ctx context.Context, message any, info *grpc.UnaryServerInfo, handler grpc.UnaryHandler) (any, error) {
+		var reply any
+		err := options.run(ctx, limiter, info.FullMethod, message, func(ctx context.Context) (err error) {
 			reply, err = handler(ctx, message)
 			return err
 		})
@@ -46,7 +54,9 @@ func UnaryInterceptor(limiter *weir.Limiter, options Options) grpc.UnaryServerIn
 	}
 }
 
-// StreamInterceptor limits streams, each as one request.
+// StreamInterceptor returns an interceptor that passes on only the streams that limiter admits. A
+// stream counts as one request, however many messages it carries, and holds its permits until it
+// ends. A denied stream fails as described for [UnaryInterceptor].
 func StreamInterceptor(limiter *weir.Limiter, options Options) grpc.StreamServerInterceptor {
 	return func(server any, stream grpc.ServerStream, info *grpc.StreamServerInfo, handler grpc.StreamHandler) error {
 		return options.run(stream.Context(), limiter, info.FullMethod, nil, func(ctx context.Context) error {
@@ -55,17 +65,22 @@ func StreamInterceptor(limiter *weir.Limiter, options Options) grpc.StreamServer
 	}
 }
 
-// DecisionFrom is the decision that admitted the call, for a handler to settle
-// an estimate with. Outside the interceptors it is the zero one.
+// DecisionFrom returns the decision with which an interceptor admitted the call that ctx belongs
+// to. A handler can call [weir.Decision.Settle] on it to correct an estimated cost. For any other
+// context DecisionFrom returns the zero Decision.
 func DecisionFrom(ctx context.Context) weir.Decision { return middleware.From(ctx) }
 
+// admittedStream is a server stream whose context carries the decision that admitted it.
 type admittedStream struct {
 	grpc.ServerStream
 	ctx context.Context
 }
 
+// Context returns the context that carries the decision.
 func (s admittedStream) Context() context.Context { return s.ctx }
 
+// run decides one call, and runs handle if the call is admitted. It returns the error of handle, or
+// a gRPC status that says why handle did not run.
 func (o *Options) run(
 	ctx context.Context,
 	limiter *weir.Limiter,
@@ -73,39 +88,43 @@ func (o *Options) run(
 	message any,
 	handle func(context.Context) error,
 ) error {
-	request, err := limiter.RequestFrom(asHTTP(ctx, method))
+	request, err := limiter.RequestFrom(asHTTPRequest(ctx, method))
 	if err != nil {
-		return failure(err)
+		return errorStatus(err)
 	}
 	if o.Amend != nil {
 		o.Amend(ctx, message, &request)
 	}
 	d, err := limiter.Allow(ctx, request)
 	if err != nil {
-		return failure(err)
+		return errorStatus(err)
 	}
 	header := http.Header{}
-	answer := metadata.MD{}
 	d.SetHeaders(header)
+	md := metadata.MD{}
 	for name, values := range header {
-		answer.Set(name, values...)
+		md.Set(name, values...)
 	}
-	_ = grpc.SetHeader(ctx, answer)
-	if !d.Allowed { // that fails only outside a server
-		return denial(d)
+	_ = grpc.SetHeader(ctx, md) // it fails only outside a gRPC server
+	if !d.Allowed {
+		return denialStatus(d)
 	}
-	if late := middleware.Run(ctx, d, func(ctx context.Context) int {
-		err = handle(ctx)
-		return httpStatus(status.Code(err))
-	}); late != nil {
-		return failure(late)
+	var handlerErr error
+	err = middleware.Run(ctx, d, func(ctx context.Context) int {
+		handlerErr = handle(ctx)
+		return httpStatus(status.Code(handlerErr))
+	})
+	if err != nil {
+		return errorStatus(err)
 	}
-	return err
+	return handlerErr
 }
 
-func asHTTP(ctx context.Context, method string) *http.Request {
+// asHTTPRequest describes a gRPC call as an HTTP request, from which the policy's rules can read
+// attributes.
+func asHTTPRequest(ctx context.Context, method string) *http.Request {
 	r := &http.Request{Method: http.MethodPost, RequestURI: method, URL: &url.URL{}, Header: http.Header{}}
-	// A call's message is a body in which no field can be read.
+	// The message counts as a body that is present but has no readable fields.
 	r.Body = http.NoBody
 	r.ContentLength = -1
 	sent, _ := metadata.FromIncomingContext(ctx)
@@ -124,22 +143,22 @@ func asHTTP(ctx context.Context, method string) *http.Request {
 	return r.WithContext(ctx)
 }
 
-func denial(d weir.Decision) error {
-	refusal := status.Newf(
-		codeOf(wire.StatusOf(engine.Reason(d.Reason))),
-		"rate limiter: %s",
-		strings.TrimSpace(string(d.Reason)+" "+d.Limit),
-	)
-	if detailed, err := refusal.WithDetails(
-		&errdetails.RetryInfo{RetryDelay: durationpb.New(d.RetryAfter)},
-	); err == nil &&
-		d.RetryAfter > 0 {
-		refusal = detailed
+// denialStatus returns the gRPC status error for a denied call.
+func denialStatus(d weir.Decision) error {
+	code := codeOf(wire.StatusOf(engine.Reason(d.Reason)))
+	cause := strings.TrimSpace(string(d.Reason) + " " + d.Limit)
+	refusal := status.Newf(code, "rate limiter: %s", cause)
+	if d.RetryAfter > 0 {
+		retry := &errdetails.RetryInfo{RetryDelay: durationpb.New(d.RetryAfter)}
+		if detailed, err := refusal.WithDetails(retry); err == nil {
+			refusal = detailed
+		}
 	}
 	return refusal.Err()
 }
 
-func failure(err error) error {
+// errorStatus returns the gRPC status error for an error from the limiter or the context.
+func errorStatus(err error) error {
 	if errors.Is(err, context.Canceled) || errors.Is(err, context.DeadlineExceeded) {
 		return status.FromContextError(err).Err()
 	}

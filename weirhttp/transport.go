@@ -9,7 +9,6 @@ import (
 	"io"
 	"math/rand/v2"
 	"net/http"
-	"slices"
 	"time"
 
 	"github.com/weirhq/weir"
@@ -19,54 +18,67 @@ import (
 
 // TransportOptions configure [NewTransport]. The zero value is usable.
 type TransportOptions struct {
-	// Base makes the calls. The default is [http.DefaultTransport].
+	// Base sends each attempt. The default is [http.DefaultTransport].
 	Base http.RoundTripper
-	// Amend may add attributes and costs to the call's host, method and path.
+	// Amend, if not nil, is called before each attempt is decided. It may add costs, and attributes
+	// beyond the host, method and path that the transport sets. It may be called concurrently.
 	Amend func(r *http.Request, request *weir.Request)
-	// MaxAttempts counts the first one too. The default is 4.
+	// MaxAttempts is the most times that a request is sent, including the first. The default is 4.
 	MaxAttempts int
-	// Backoff is the longest pause before the first retry, and doubles for each
-	// later one. The pause is a random time from half of that up. The default is 200 ms.
+	// Backoff is the longest pause before the first retry, and doubles for each later retry. The
+	// actual pause is a random time between half of the backoff and all of it, plus any
+	// Retry-After. The default is 200 ms.
 	Backoff time.Duration
-	// MaxPause caps the backoff. A Retry-After beyond it is not waited for: the
-	// caller gets that response. The default is 1 minute.
+	// MaxPause caps the backoff. If a response has a longer Retry-After, the transport returns that
+	// response instead of waiting. The default is 1 minute.
 	MaxPause time.Duration
-	// RetryRatio is the retry budget: the retries that each call earns, beyond a
-	// reserve of 10. The default is 0.1.
+	// RetryRatio sets the retry budget. Each host starts with a reserve of 10 retries, and each
+	// request to it earns back RetryRatio of a retry. While the reserve is empty, failures are not
+	// retried. The default is 0.1.
 	RetryRatio float64
 }
 
-// ErrLimited says that a call, or a retry that it needed, was not made, because the limiter denied it, or
-// because its turn or the end of a Retry-After would come too late.
+// ErrLimited is wrapped by the error that the transport returns when it does not send a request, or
+// a retry that the request needed. Either the limiter denied the request, or the wait for the
+// limiter or for the end of a Retry-After would have been too long. Test for it with [errors.Is].
 var ErrLimited = errors.New("weirhttp: the call is rate limited")
 
 type transport struct {
 	TransportOptions
 	limiter *weir.Limiter
-	hosts   hosts
+	hosts   hostTable
 }
 
-// NewTransport paces calls through the limiter, each attempt waiting for its
-// turn, so that all processes that share the limiter's store share the limit.
+// NewTransport returns an [http.RoundTripper] that paces outgoing requests with limiter. Each
+// attempt blocks in [weir.Limiter.Wait], with the attributes host, method and path, so all
+// processes that share the limiter's store share its limits. Concurrency permits are held until the
+// response's body is read to its end or closed.
 //
-// It retries a network error, 429, 502, 503 or 504, if the request is idempotent
-// (by its method, or an Idempotency-Key) and its body can be sent again. A
-// Retry-After holds back all of this transport's calls to that host.
+// The transport retries a network error and the statuses 429, 502, 503 and 504, with exponential
+// backoff. It does so only if the request is idempotent, by its method or by an Idempotency-Key
+// header, and its body can be sent again. A Retry-After on one of those statuses pauses all of this
+// transport's requests to that host.
+//
+// The transport is safe for concurrent use.
 func NewTransport(limiter *weir.Limiter, options TransportOptions) http.RoundTripper {
 	t := &transport{TransportOptions: options, limiter: limiter}
-	t.Base, t.MaxAttempts = cmp.Or(t.Base, http.DefaultTransport), cmp.Or(t.MaxAttempts, 4)
-	t.Backoff, t.MaxPause = cmp.Or(t.Backoff, 200*time.Millisecond), cmp.Or(t.MaxPause, time.Minute)
+	t.Base = cmp.Or(t.Base, http.DefaultTransport)
+	t.MaxAttempts = cmp.Or(t.MaxAttempts, 4)
+	t.Backoff = cmp.Or(t.Backoff, 200*time.Millisecond)
+	t.MaxPause = cmp.Or(t.MaxPause, time.Minute)
 	t.RetryRatio = cmp.Or(t.RetryRatio, 0.1)
 	return t
 }
 
+// RoundTrip implements http.RoundTripper, as NewTransport describes.
 func (t *transport) RoundTrip(r *http.Request) (*http.Response, error) {
 	ctx := r.Context()
 	host := t.hosts.get(r.URL.Host)
-	host.earn(t.RetryRatio)
-	// last is the answer to give if a retry gets no turn.
+	host.earnRetries(t.RetryRatio)
+	// last is the previous attempt's response, which is returned if the retry is rate limited.
 	var last *http.Response
-	for attempt, backoff := 1, min(t.Backoff, t.MaxPause); ; attempt, backoff = attempt+1, min(2*backoff, t.MaxPause) {
+	backoff := min(t.Backoff, t.MaxPause)
+	for attempt := 1; ; attempt++ {
 		d, err := t.awaitTurn(r, host)
 		if err != nil {
 			if r.Body != nil {
@@ -78,16 +90,20 @@ func (t *transport) RoundTrip(r *http.Request) (*http.Response, error) {
 			return nil, err
 		}
 		response, err := t.send(r, d)
-		asked := host.heed(response)
+		asked := host.noteRetryAfter(response)
 		pause := asked + jittered(backoff)
-		if attempt >= t.MaxAttempts || !isRetryable(r, response) || asked > t.MaxPause || !fits(ctx, pause) ||
-			!host.spend() {
+		if attempt >= t.MaxAttempts || !isRetryable(r, response) || asked > t.MaxPause ||
+			!endsBeforeDeadline(ctx, pause) {
 			return response, err
 		}
-		last = setAside(response)
+		if !host.spendRetry() {
+			return response, err
+		}
+		last = bufferResponse(response)
 		if err := sleep.For(ctx, pause); err != nil {
 			return nil, err
 		}
+		backoff = min(2*backoff, t.MaxPause)
 		r = r.Clone(ctx)
 		if r.GetBody != nil {
 			r.Body, err = r.GetBody()
@@ -98,33 +114,33 @@ func (t *transport) RoundTrip(r *http.Request) (*http.Response, error) {
 	}
 }
 
-// setAside frees a response's connection and permits, and keeps it if it is small.
-func setAside(response *http.Response) *http.Response {
-	const small = 64 << 10
+// bufferResponse reads and closes a response's body, which frees its connection and its permits. It
+// returns the response with the body in memory, or nil if response is nil or the body is too large
+// or cannot be read.
+func bufferResponse(response *http.Response) *http.Response {
+	const maxBuffered = 64 << 10
 	if response == nil {
 		return nil
 	}
-	body, err := io.ReadAll(io.LimitReader(response.Body, small))
+	body, err := io.ReadAll(io.LimitReader(response.Body, maxBuffered))
 	_ = response.Body.Close()
-	if err != nil || len(body) == small {
+	if err != nil || len(body) == maxBuffered {
 		return nil
 	}
 	response.Body = io.NopCloser(bytes.NewReader(body))
 	return response
 }
 
-// awaitTurn takes a turn only once the host may be called, so that the calls that
-// it held back do not all go at once.
-func (t *transport) awaitTurn(r *http.Request, host *host) (weir.Decision, error) {
+// awaitTurn blocks until the host is not paused and the limiter admits r. It asks the limiter only
+// after the pause has ended, so that the requests which the pause held back are not all sent at
+// once.
+func (t *transport) awaitTurn(r *http.Request, host *hostState) (weir.Decision, error) {
 	ctx := r.Context()
 	request := weir.Request{
 		Attrs: weir.Attrs{
-			"host",
-			r.URL.Hostname(),
-			"method",
-			cmp.Or(r.Method, http.MethodGet),
-			"path",
-			r.URL.EscapedPath(),
+			"host", r.URL.Hostname(),
+			"method", cmp.Or(r.Method, http.MethodGet),
+			"path", r.URL.EscapedPath(),
 		},
 		Final: true,
 	}
@@ -132,14 +148,13 @@ func (t *transport) awaitTurn(r *http.Request, host *host) (weir.Decision, error
 		t.Amend(r, &request)
 	}
 	for {
-		if pause := host.pause(); pause > t.MaxPause || pause > 0 && !fits(ctx, pause) {
-			return weir.Decision{}, fmt.Errorf(
-				"%w: %s asked for a pause, of which %s is left",
-				ErrLimited,
-				r.URL.Host,
-				pause.Round(time.Millisecond),
-			)
-		} else if err := sleep.For(ctx, pause); err != nil {
+		pause := host.pauseLeft()
+		if pause > t.MaxPause || pause > 0 && !endsBeforeDeadline(ctx, pause) {
+			left := pause.Round(time.Millisecond)
+			err := fmt.Errorf("%w: %s asked for a pause, of which %s is left", ErrLimited, r.URL.Host, left)
+			return weir.Decision{}, err
+		}
+		if err := sleep.For(ctx, pause); err != nil {
 			return weir.Decision{}, err
 		}
 		d, err := t.limiter.Wait(ctx, request)
@@ -149,14 +164,16 @@ func (t *transport) awaitTurn(r *http.Request, host *host) (weir.Decision, error
 		case !d.Allowed || d.Delay > 0:
 			d.Release()
 			return d, fmt.Errorf("%w: limit %q has no turn for it in time (%s)", ErrLimited, d.Limit, d.Reason)
-		case host.pause() <= 0:
+		case host.pauseLeft() <= 0:
 			return d, nil
 		}
+		// The host asked for a new pause while this call was waiting for the limiter.
 		d.Release()
 	}
 }
 
-// send holds any permits until the response's body ends.
+// send makes one attempt, and keeps the decision's ticket and permits until the response's body
+// ends.
 func (t *transport) send(r *http.Request, d weir.Decision) (*http.Response, error) {
 	end := middleware.Keep(r.Context(), d)
 	response, err := t.Base.RoundTrip(r)
@@ -167,17 +184,19 @@ func (t *transport) send(r *http.Request, d weir.Decision) (*http.Response, erro
 	case d.Hold() == 0 || response.StatusCode == http.StatusSwitchingProtocols:
 		end(response.StatusCode)
 	default:
-		response.Body = heldBody{response.Body, func() { end(response.StatusCode) }}
+		response.Body = finishingBody{response.Body, func() { end(response.StatusCode) }}
 	}
 	return response, nil
 }
 
-type heldBody struct {
+// finishingBody is a response body that calls end when it is closed, or when a read reaches its end
+// or fails.
+type finishingBody struct {
 	io.ReadCloser
 	end func()
 }
 
-func (b heldBody) Read(p []byte) (int, error) {
+func (b finishingBody) Read(p []byte) (int, error) {
 	n, err := b.ReadCloser.Read(p)
 	if err != nil {
 		b.end()
@@ -185,45 +204,41 @@ func (b heldBody) Read(p []byte) (int, error) {
 	return n, err
 }
 
-func (b heldBody) Close() error {
+func (b finishingBody) Close() error {
 	defer b.end()
 	return b.ReadCloser.Close()
 }
 
-// isRetryable takes a nil response for a network error.
+// isRetryable reports whether r may be sent again after response. A nil response stands for a
+// network error.
 func isRetryable(r *http.Request, response *http.Response) bool {
-	idempotent := r.Header.Get("Idempotency-Key") != "" ||
-		slices.Contains(
-			[]string{
-				"",
-				http.MethodGet,
-				http.MethodHead,
-				http.MethodOptions,
-				http.MethodTrace,
-				http.MethodPut,
-				http.MethodDelete,
-			},
-			r.Method,
-		)
-	return idempotent && (r.Body == nil || r.Body == http.NoBody || r.GetBody != nil) &&
-		(response == nil || mayPass(response))
+	canResendBody := r.Body == nil || r.Body == http.NoBody || r.GetBody != nil
+	return isIdempotent(r) && canResendBody && (response == nil || isTransient(response))
 }
 
-func mayPass(response *http.Response) bool {
-	return slices.Contains(
-		[]int{
-			http.StatusTooManyRequests,
-			http.StatusBadGateway,
-			http.StatusServiceUnavailable,
-			http.StatusGatewayTimeout,
-		},
-		response.StatusCode,
-	)
+func isIdempotent(r *http.Request) bool {
+	switch r.Method {
+	case "", http.MethodGet, http.MethodHead, http.MethodOptions, http.MethodTrace, http.MethodPut, http.MethodDelete:
+		return true
+	}
+	return r.Header.Get("Idempotency-Key") != ""
 }
 
+// isTransient reports whether the response's status is a failure that a later attempt may not meet.
+func isTransient(response *http.Response) bool {
+	switch response.StatusCode {
+	case http.StatusTooManyRequests, http.StatusBadGateway, http.StatusServiceUnavailable, http.StatusGatewayTimeout:
+		return true
+	}
+	return false
+}
+
+// jittered returns a random duration between most/2 and most.
 func jittered(most time.Duration) time.Duration { return most - rand.N(max(most/2, 1)) }
 
-func fits(ctx context.Context, pause time.Duration) bool {
+// endsBeforeDeadline reports whether ctx is still live, and a pause that starts now would end
+// before its deadline.
+func endsBeforeDeadline(ctx context.Context, pause time.Duration) bool {
 	deadline, ok := ctx.Deadline()
 	return ctx.Err() == nil && (!ok || pause < time.Until(deadline))
 }

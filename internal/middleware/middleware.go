@@ -1,5 +1,6 @@
-// Package middleware looks after a decision while its request runs, for the
-// middleware, the interceptors and the transport.
+// Package middleware manages an admitted decision while its request runs: it waits for the
+// decision's delay, renews its ticket, and finishes it. The packages weirhttp and weirgrpc share
+// this code.
 package middleware
 
 import (
@@ -14,14 +15,15 @@ import (
 
 type contextKey struct{}
 
-// From is the decision that Run put in a context, or the zero one.
+// From returns the decision that Run put in ctx, or the zero Decision if there is none.
 func From(ctx context.Context) weir.Decision {
 	d, _ := ctx.Value(contextKey{}).(weir.Decision)
 	return d
 }
 
-// Keep renews the decision until end is called, which finishes it with a status.
-// If the context ends first, its permits are freed then.
+// Keep renews the decision's ticket in the background until end is called. The first call to end
+// finishes the decision with an HTTP status, or 0 for none, and may block on the store. If ctx ends
+// before that, the decision's permits are freed at once.
 func Keep(ctx context.Context, d weir.Decision) (end func(status int)) {
 	if d.Hold() == 0 {
 		return func(int) {}
@@ -29,16 +31,21 @@ func Keep(ctx context.Context, d weir.Decision) (end func(status int)) {
 	return keepalive.Alive(ctx, ticket{d})
 }
 
+// ticket adapts a weir.Decision to keepalive.Ticket.
 type ticket struct{ weir.Decision }
 
+// Renew renews the decision, and reports whether it has expired.
 func (t ticket) Renew(ctx context.Context) bool {
 	return errors.Is(t.Decision.Renew(ctx), weir.ErrExpired)
 }
 
+// Finish finishes the decision. It ignores an error, after which the charges stand and the permits
+// expire on their own.
 func (t ticket) Finish(ctx context.Context, status int) { _ = t.Decision.Finish(ctx, status) }
 
-// Run waits out the decision's delay, and calls handle, which gives an HTTP
-// status. Its error is the context's, if that ends before the turn comes.
+// Run waits for the decision's delay, calls handle with a context that carries the decision, and
+// finishes the decision with the HTTP status that handle returns. It keeps the ticket renewed
+// meanwhile. If ctx ends during the delay, Run returns the context's error without calling handle.
 func Run(ctx context.Context, d weir.Decision, handle func(context.Context) (status int)) error {
 	status := 0
 	end := Keep(ctx, d)
@@ -48,9 +55,10 @@ func Run(ctx context.Context, d weir.Decision, handle func(context.Context) (sta
 			return err
 		}
 	}
-	status = http.StatusInternalServerError // unless handle returns
+	status = http.StatusInternalServerError // the status to report if handle panics
 	status = handle(context.WithValue(ctx, contextKey{}, d))
-	// A caller that hangs up on a failed login must not get its charge back.
+	// Status 0 keeps every charge. A client that disconnects during a failed login must not be
+	// refunded by count_if, whatever status the handler then returns.
 	if ctx.Err() != nil {
 		status = 0
 	}

@@ -13,29 +13,32 @@ import (
 )
 
 const (
-	// rulesLife is how long a node's rules for attributes are used before they are fetched anew.
-	rulesLife = 5 * time.Second
-	// rulesRetry is the pause between tries while there are none.
-	rulesRetry = 250 * time.Millisecond
+	// rulesTTL is how long the rules from a node are used before they are fetched again.
+	rulesTTL = 5 * time.Second
+	// rulesRetryInterval is how soon a failed fetch may be retried.
+	rulesRetryInterval = 250 * time.Millisecond
 )
 
-// nodeRules is a node's rules for attributes. The last ones fetched outlive its outage.
+// nodeRules caches a node's rules for reading attributes from HTTP requests. The last rules fetched
+// stay in use while the nodes are down.
 type nodeRules struct {
 	mu      sync.Mutex
 	current *httpattrs.Extractor
-	err     error
-	due     time.Time
-	// fetching is nil unless a fetch is in progress, and is closed at its end.
+	// err is the result of the last fetch.
+	err       error
+	nextFetch time.Time
+	// fetching is nil unless a fetch is in progress, and is closed when that fetch ends.
 	fetching chan struct{}
 }
 
-// extractor waits only if there are no rules yet. It gives neither them nor an
-// error if no node answers.
+// extractor returns the cached rules for attributes, and starts a background fetch if one is due.
+// It blocks only if there are no rules yet. If there are none because no node responds, it returns
+// nil and no error.
 func (r *remote) extractor(ctx context.Context) (*httpattrs.Extractor, error) {
 	rules := &r.rules
 	rules.mu.Lock()
 	defer rules.mu.Unlock()
-	if rules.fetching == nil && time.Now().After(rules.due) {
+	if rules.fetching == nil && time.Now().After(rules.nextFetch) {
 		rules.fetching = make(chan struct{})
 		go r.fetchRules(rules.current)
 	}
@@ -53,7 +56,8 @@ func (r *remote) extractor(ctx context.Context) (*httpattrs.Extractor, error) {
 	return nil, cmp.Or(rules.err, ctx.Err())
 }
 
-// fetchRules is bounded by the client's timeout.
+// fetchRules fetches the rules from a node, and caches the result. It needs no context, because the
+// client's timeout bounds the call.
 func (r *remote) fetchRules(previous *httpattrs.Extractor) {
 	var x *httpattrs.Extractor
 	sources, err := r.client.Rules(context.Background())
@@ -64,9 +68,11 @@ func (r *remote) fetchRules(previous *httpattrs.Extractor) {
 	rules := &r.rules
 	rules.mu.Lock()
 	defer rules.mu.Unlock()
-	rules.err, rules.due = err, time.Now().Add(rulesRetry)
+	rules.err = err
+	rules.nextFetch = time.Now().Add(rulesRetryInterval)
 	if err == nil {
-		rules.current, rules.due = x, time.Now().Add(rulesLife)
+		rules.current = x
+		rules.nextFetch = time.Now().Add(rulesTTL)
 	}
 	close(rules.fetching)
 	rules.fetching = nil
