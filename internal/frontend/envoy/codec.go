@@ -11,10 +11,43 @@ import (
 	"google.golang.org/protobuf/encoding/protowire"
 )
 
-// codec reads and writes the commonest messages without reflection, which took
-// a sixth of the node's time. All others, faulty ones included, go to the usual codec.
+// The field numbers of the protocol's messages, from Envoy's rls.proto, ratelimit.proto and
+// base.proto.
+const (
+	requestDomain      = 1
+	requestDescriptors = 2
+
+	descriptorEntries = 1
+
+	entryKey   = 1
+	entryValue = 2
+
+	responseOverallCode = 1
+	responseStatuses    = 2
+	responseHeaders     = 3
+
+	statusCode               = 1
+	statusCurrentLimit       = 2
+	statusLimitRemaining     = 3
+	statusDurationUntilReset = 4
+
+	limitRequestsPerUnit = 1
+	limitUnit            = 2
+	limitName            = 3
+
+	durationSeconds = 1
+
+	headerKey   = 1
+	headerValue = 2
+)
+
+// codec is a gRPC codec that decodes and encodes the most common messages by hand, since protobuf's
+// reflection costs about a sixth of a node's CPU time. All other messages, including malformed
+// ones, go to the embedded standard codec.
 type codec struct{ encoding.CodecV2 }
 
+// Unmarshal decodes data into v. In a RateLimitRequest, it percent-encodes the bytes of descriptor
+// values that are not UTF-8 instead of failing.
 func (c codec) Unmarshal(data mem.BufferSlice, v any) error {
 	if request, ok := v.(*rls.RateLimitRequest); ok && len(data) == 1 && data.Len() <= maxPlainSize {
 		if readPlainRequest(string(data[0].ReadOnlyData()), request) {
@@ -23,33 +56,29 @@ func (c codec) Unmarshal(data mem.BufferSlice, v any) error {
 	}
 	err := c.CodecV2.Unmarshal(data, v)
 	if _, isRequest := v.(*rls.RateLimitRequest); err != nil && isRequest {
-		// Envoy passes on a header's bytes as they came, and admits a request whose check fails.
-		const descriptors, entries, value = 2, 1, 2
-		return c.CodecV2.Unmarshal(
-			mem.BufferSlice{mem.SliceBuffer(escapeInvalid(data.Materialize(), descriptors, entries, value))},
-			v,
-		)
+		// Envoy copies a header's bytes into a descriptor even if they are not UTF-8, which protobuf
+		// rejects. Envoy also admits a request whose check fails, so such a header would bypass the
+		// limits. Escape the bytes and try again.
+		escaped := escapeInvalid(data.Materialize(), requestDescriptors, descriptorEntries, entryValue)
+		return c.CodecV2.Unmarshal(mem.BufferSlice{mem.SliceBuffer(escaped)}, v)
 	}
 	return err
 }
 
-// escapeInvalid percent-encodes the bytes that are not UTF-8, in the texts at that path of fields.
+// escapeInvalid returns a copy of a protobuf message in which escapeText has been applied to
+// certain string fields. The path gives the field numbers that lead to those fields, the outermost
+// first.
 func escapeInvalid(message []byte, path ...protowire.Number) (escaped []byte) {
-	for len(message) > 0 && len(path) == 0 {
-		r, size := utf8.DecodeRune(message)
-		if r == utf8.RuneError && size == 1 {
-			escaped = fmt.Appendf(escaped, "%%%02X", message[0])
-		} else {
-			escaped = append(escaped, message[:size]...)
-		}
-		message = message[size:]
+	if len(path) == 0 {
+		return escapeText(message)
 	}
 	for len(message) > 0 {
 		number, kind, size := protowire.ConsumeField(message)
 		if size < 0 {
 			return append(escaped, message...)
 		}
-		if _, _, tagSize := protowire.ConsumeTag(message); number == path[0] && kind == protowire.BytesType {
+		if number == path[0] && kind == protowire.BytesType {
+			_, _, tagSize := protowire.ConsumeTag(message)
 			inner, _ := protowire.ConsumeBytes(message[tagSize:])
 			escaped = appendMessage(escaped, number, escapeInvalid(inner, path[1:]...))
 		} else {
@@ -60,19 +89,35 @@ func escapeInvalid(message []byte, path ...protowire.Number) (escaped []byte) {
 	return escaped
 }
 
+// escapeText percent-encodes each byte of text that is not part of valid UTF-8.
+func escapeText(text []byte) (escaped []byte) {
+	for len(text) > 0 {
+		r, size := utf8.DecodeRune(text)
+		if r == utf8.RuneError && size == 1 {
+			escaped = fmt.Appendf(escaped, "%%%02X", text[0])
+		} else {
+			escaped = append(escaped, text[:size]...)
+		}
+		text = text[size:]
+	}
+	return escaped
+}
+
+// Marshal encodes v, by hand if it is a RateLimitResponse without metadata or a body.
 func (c codec) Marshal(v any) (mem.BufferSlice, error) {
 	if r, ok := v.(*rls.RateLimitResponse); ok && r.DynamicMetadata == nil && r.RawBody == nil {
-		return mem.BufferSlice{
-			mem.SliceBuffer(appendResponse(make([]byte, 0, 32*len(r.Statuses)+48*len(r.ResponseHeadersToAdd)), r)),
-		}, nil
+		buffer := make([]byte, 0, 32*len(r.Statuses)+48*len(r.ResponseHeadersToAdd))
+		return mem.BufferSlice{mem.SliceBuffer(appendResponse(buffer, r))}, nil
 	}
 	return c.CodecV2.Marshal(v)
 }
 
+// maxPlainSize is the size in bytes of the largest request that is decoded by hand.
 const maxPlainSize = 4096
 
-// cutField takes the field with that number from the front, if it is there and
-// its length fits in one byte.
+// cutField removes a length-delimited field from the front of message, and returns its content and
+// the rest. If the first field has another number, or a length that does not fit in one byte,
+// cutField returns message unchanged and false.
 func cutField(message string, number byte) (field, rest string, ok bool) {
 	if len(message) < 2 || message[0] != number<<3|byte(protowire.BytesType) || message[1] >= 0x80 ||
 		len(message) < 2+int(message[1]) {
@@ -81,61 +126,68 @@ func cutField(message string, number byte) (field, rest string, ok bool) {
 	return message[2:][:message[1]], message[2:][message[1]:], true
 }
 
-// readPlainRequest reads a domain and descriptors that have nothing but entries.
+// readPlainRequest decodes a request that has only a domain and descriptors with entries. It
+// returns false for any other message, and may then have filled in part of request.
 func readPlainRequest(message string, request *rls.RateLimitRequest) bool {
+	// Most descriptors have one entry, so a descriptor and its first entry share an allocation.
 	type oneEntry struct {
 		descriptor common.RateLimitDescriptor
 		entries    [1]*common.RateLimitDescriptor_Entry
 		entry      common.RateLimitDescriptor_Entry
 	}
-	request.Domain, message, _ = cutField(message, 1)
+	request.Domain, message, _ = cutField(message, requestDomain)
 	plain := utf8.ValidString(request.Domain)
 	for plain && message != "" {
 		var entries, entry string
-		entries, message, plain = cutField(message, 2)
+		entries, message, plain = cutField(message, requestDescriptors)
 		d := new(oneEntry)
 		request.Descriptors = append(request.Descriptors, &d.descriptor)
 		d.descriptor.Entries = d.entries[:0]
-		for e := &d.entry; plain && entries != ""; e = nil {
-			if e == nil {
+		for plain && entries != "" {
+			e := &d.entry
+			if len(d.descriptor.Entries) > 0 {
 				e = new(common.RateLimitDescriptor_Entry)
 			}
-			entry, entries, plain = cutField(entries, 1)
-			e.Key, entry, _ = cutField(entry, 1)
-			e.Value, entry, _ = cutField(entry, 2)
-			d.descriptor.Entries, plain = append(
-				d.descriptor.Entries,
-				e,
-			), plain && entry == "" && utf8.ValidString(e.Key) &&
-				utf8.ValidString(e.Value)
+			entry, entries, plain = cutField(entries, descriptorEntries)
+			e.Key, entry, _ = cutField(entry, entryKey)
+			e.Value, entry, _ = cutField(entry, entryValue)
+			d.descriptor.Entries = append(d.descriptor.Entries, e)
+			plain = plain && entry == "" && utf8.ValidString(e.Key) && utf8.ValidString(e.Value)
 		}
 	}
 	return plain
 }
 
-// appendResponse writes the fields that this package sets, but for metadata and a body.
+// appendResponse appends the protobuf encoding of r to b. It covers only the fields that this
+// package sets, except for DynamicMetadata and RawBody.
 func appendResponse(b []byte, r *rls.RateLimitResponse) []byte {
-	b = appendNumber(b, 1, uint64(r.OverallCode))
+	b = appendNumber(b, responseOverallCode, uint64(r.OverallCode))
 	for _, s := range r.Statuses {
 		var statusSpace, partSpace [64]byte
-		status := appendNumber(statusSpace[:0], 1, uint64(s.Code))
+		status := appendNumber(statusSpace[:0], statusCode, uint64(s.Code))
 		if l := s.CurrentLimit; l != nil {
-			limit := appendNumber(appendNumber(partSpace[:0], 1, uint64(l.RequestsPerUnit)), 2, uint64(l.Unit))
-			status = appendMessage(status, 2, appendText(limit, 3, l.Name))
+			limit := appendNumber(partSpace[:0], limitRequestsPerUnit, uint64(l.RequestsPerUnit))
+			limit = appendNumber(limit, limitUnit, uint64(l.Unit))
+			limit = appendText(limit, limitName, l.Name)
+			status = appendMessage(status, statusCurrentLimit, limit)
 		}
-		status = appendNumber(status, 3, uint64(s.LimitRemaining))
+		status = appendNumber(status, statusLimitRemaining, uint64(s.LimitRemaining))
 		if s.DurationUntilReset != nil {
-			status = appendMessage(status, 4, appendNumber(partSpace[:0], 1, uint64(s.DurationUntilReset.Seconds)))
+			reset := appendNumber(partSpace[:0], durationSeconds, uint64(s.DurationUntilReset.Seconds))
+			status = appendMessage(status, statusDurationUntilReset, reset)
 		}
-		b = appendMessage(b, 2, status)
+		b = appendMessage(b, responseStatuses, status)
 	}
 	for _, h := range r.ResponseHeadersToAdd {
 		var space [128]byte
-		b = appendMessage(b, 3, appendText(appendText(space[:0], 1, h.Key), 2, h.Value))
+		header := appendText(space[:0], headerKey, h.Key)
+		header = appendText(header, headerValue, h.Value)
+		b = appendMessage(b, responseHeaders, header)
 	}
 	return b
 }
 
+// appendNumber appends a varint field, unless n is zero, which protobuf omits.
 func appendNumber(b []byte, field protowire.Number, n uint64) []byte {
 	if n == 0 {
 		return b
@@ -143,6 +195,7 @@ func appendNumber(b []byte, field protowire.Number, n uint64) []byte {
 	return protowire.AppendVarint(protowire.AppendTag(b, field, protowire.VarintType), n)
 }
 
+// appendText appends a string field, unless text is empty, which protobuf omits.
 func appendText(b []byte, field protowire.Number, text string) []byte {
 	if text == "" {
 		return b
@@ -150,6 +203,7 @@ func appendText(b []byte, field protowire.Number, text string) []byte {
 	return protowire.AppendString(protowire.AppendTag(b, field, protowire.BytesType), text)
 }
 
+// appendMessage appends an encoded message as a length-delimited field.
 func appendMessage(b []byte, field protowire.Number, message []byte) []byte {
 	return protowire.AppendBytes(protowire.AppendTag(b, field, protowire.BytesType), message)
 }

@@ -4,8 +4,10 @@ import (
 	"context"
 	"math"
 	"slices"
+	"strconv"
 	"time"
 
+	core "github.com/envoyproxy/go-control-plane/envoy/config/core/v3"
 	common "github.com/envoyproxy/go-control-plane/envoy/extensions/common/ratelimit/v3"
 	rls "github.com/envoyproxy/go-control-plane/envoy/service/ratelimit/v3"
 	"google.golang.org/protobuf/types/known/durationpb"
@@ -17,29 +19,34 @@ import (
 	"github.com/weirhq/weir/internal/limit/store"
 )
 
-// scratch is the reusable space of one request.
+// scratch holds the buffers that decideByFiles needs for one request. It is pooled to avoid
+// allocations.
 type scratch struct {
-	// matches has one for each descriptor.
+	// matches has one element for each of the request's descriptors, in order.
 	matches []match
 	entries []envoyconfig.Entry
 	key     []byte
 	step    store.Step
 }
 
+// match pairs a descriptor's entries with the limit that they matched.
 type match struct {
-	// limit is nil where none applies.
+	// limit is nil if no limit applies to the descriptor.
 	limit   *envoyconfig.Limit
 	entries []envoyconfig.Entry
 }
 
-// descriptorStatus is a status and what it points to, in one allocation.
+// descriptorStatus holds a descriptor's status and the messages that it points to, so that they
+// take one allocation.
 type descriptorStatus struct {
 	status rls.RateLimitResponse_DescriptorStatus
 	limit  rls.RateLimitResponse_RateLimit
 	reset  durationpb.Duration
 }
 
-func (s *Service) answerByFiles(
+// decideByFiles decides a request by the limits in the configuration files. A nil domain matches no
+// limit, so the request is admitted.
+func (s *Service) decideByFiles(
 	ctx context.Context,
 	request *rls.RateLimitRequest,
 	domain *envoyconfig.Domain,
@@ -47,10 +54,11 @@ func (s *Service) answerByFiles(
 	x := s.scratch.Get().(*scratch)
 	began := time.Now()
 	defer s.scratch.Put(x)
-	x.match(request, domain)
+	x.matchDescriptors(request, domain)
 	x.dropReplaced()
-	x.charge(request)
-	// While the store is down, only a budget can deny. Any other answer is left to Envoy.
+	x.buildCharges(request)
+	// While the store is down, only a budget can deny a request. In every other case the store's
+	// error is returned, so that Envoy's own failure mode decides.
 	var outage error
 	if len(x.step.Charges) > 0 {
 		var budgetDenies bool
@@ -68,24 +76,19 @@ func (s *Service) answerByFiles(
 		statuses[i].status.Code = rls.RateLimitResponse_OK
 		switch {
 		case m.limit == nil:
+			// No limit applies, so the status stays OK.
 		case m.limit.Unlimited:
 			statuses[i].status.LimitRemaining = math.MaxUint32
 		default:
 			statuses[i].fill(m.limit, &charges[0].Outcome)
 			if outage == nil {
-				s.metrics.of(
-					domain.Name,
-					m.limit.MetricName(m.entries),
-				).add(
-					&charges[0],
-					m.limit.Shadow,
-					s.options.NearLimitRatio,
-				)
+				counters := s.metrics.countersFor(domain.Name, m.limit.MetricName(m.entries))
+				counters.addCharge(&charges[0], m.limit.Shadow, s.options.NearLimitRatio)
 			}
 			charges = charges[1:]
 		}
 	}
-	tightest := s.conclude(response, x.matches)
+	tightest := s.setOverallCode(response, x.matches)
 	if outage != nil && response.OverallCode == rls.RateLimitResponse_OK {
 		return nil, outage
 	}
@@ -94,13 +97,8 @@ func (s *Service) answerByFiles(
 		if tightest != nil {
 			name = domain.Label
 		}
-		s.options.OnDecided(
-			ctx,
-			name,
-			response.OverallCode == rls.RateLimitResponse_OK || s.options.Shadow,
-			int64(len(x.step.Charges)),
-			time.Since(began),
-		)
+		allowed := response.OverallCode == rls.RateLimitResponse_OK || s.options.Shadow
+		s.options.OnDecided(ctx, name, allowed, int64(len(x.step.Charges)), time.Since(began))
 	}
 	if s.options.ResponseHeaders && tightest != nil {
 		response.ResponseHeadersToAdd = s.options.headers(tightest)
@@ -111,7 +109,9 @@ func (s *Service) answerByFiles(
 	return response, nil
 }
 
-func (x *scratch) match(request *rls.RateLimitRequest, domain *envoyconfig.Domain) {
+// matchDescriptors fills x.matches with the limit for each descriptor. A limit that the descriptor
+// itself carries takes precedence over the files.
+func (x *scratch) matchDescriptors(request *rls.RateLimitRequest, domain *envoyconfig.Domain) {
 	x.matches = x.matches[:0]
 	x.entries = x.entries[:0]
 	for _, d := range request.Descriptors {
@@ -129,12 +129,15 @@ func (x *scratch) match(request *rls.RateLimitRequest, domain *envoyconfig.Domai
 	}
 }
 
-// dropReplaced lets a limit in shadow replace only others in shadow, since trying
-// one out must not switch an enforced one off.
+// dropReplaced removes each matched limit that another matched limit names in its "replaces" list.
+// A limit in shadow mode replaces only other limits in shadow mode, since trying out a limit must
+// not turn off an enforced one.
 func (x *scratch) dropReplaced() {
 	if !slices.ContainsFunc(x.matches, func(m match) bool { return m.limit != nil && m.limit.Replaces != nil }) {
 		return
 	}
+	// byEnforced has a key for each replaced name. The value says whether an enforced limit
+	// replaces it.
 	byEnforced := map[string]bool{}
 	for _, m := range x.matches {
 		if m.limit != nil {
@@ -152,18 +155,20 @@ func (x *scratch) dropReplaced() {
 	}
 }
 
-// charge charges first, as envoyproxy/ratelimit does: hits that are denied count too.
-func (x *scratch) charge(request *rls.RateLimitRequest) {
+// buildCharges fills x.step with one charge for each matched limit that is not unlimited. The
+// charges are forced, so that denied hits count too, as they do in envoyproxy/ratelimit. Negative
+// hits become refunds.
+func (x *scratch) buildCharges(request *rls.RateLimitRequest) {
 	x.step.Charges = x.step.Charges[:0]
 	for i, m := range x.matches {
 		if m.limit == nil || m.limit.Unlimited {
 			continue
 		}
 		c := reuse.Next(&x.step.Charges)
-		c.Table, c.Rule, c.Cost, c.Mode = m.limit.Table, &m.limit.Rule, hitsOf(
-			request,
-			request.Descriptors[i],
-		), store.Force
+		c.Table = m.limit.Table
+		c.Rule = &m.limit.Rule
+		c.Cost = hitsOf(request, request.Descriptors[i])
+		c.Mode = store.Force
 		x.key = m.limit.AppendKey(x.key[:0], m.entries)
 		c.Key.Set(x.key)
 		if request.Descriptors[i].IsNegativeHits {
@@ -172,6 +177,8 @@ func (x *scratch) charge(request *rls.RateLimitRequest) {
 	}
 }
 
+// hitsOf returns the cost of a descriptor: its own hits_addend if it has one, or else the
+// request's, which is at least 1.
 func hitsOf(request *rls.RateLimitRequest, d *common.RateLimitDescriptor) int64 {
 	if d.HitsAddend != nil {
 		return int64(min(d.HitsAddend.Value, algorithm.MaxAmount))
@@ -179,20 +186,27 @@ func hitsOf(request *rls.RateLimitRequest, d *common.RateLimitDescriptor) int64 
 	return int64(max(request.HitsAddend, 1))
 }
 
+// fill sets the status from the outcome of charging the limit. A limit in shadow mode never reports
+// OVER_LIMIT.
 func (d *descriptorStatus) fill(l *envoyconfig.Limit, outcome *store.Outcome) {
-	d.limit.Name, d.limit.RequestsPerUnit, d.limit.Unit = l.Name, l.PerUnit, unitCode(l.Unit)
+	d.limit.Name = l.Name
+	d.limit.RequestsPerUnit = l.PerUnit
+	d.limit.Unit = unitCode(l.Unit)
 	d.reset.Seconds = wire.Seconds(time.Duration(outcome.Reset) * time.Microsecond)
-	d.status.CurrentLimit, d.status.DurationUntilReset, d.status.LimitRemaining = &d.limit, &d.reset, uint32(
-		outcome.Remaining,
-	)
+	d.status.CurrentLimit = &d.limit
+	d.status.DurationUntilReset = &d.reset
+	d.status.LimitRemaining = uint32(outcome.Remaining)
 	if outcome.Wait != 0 && !l.Shadow {
 		d.status.Code = rls.RateLimitResponse_OVER_LIMIT
 	}
 }
 
-// conclude sets the overall code, and returns the status for the headers: the
-// last that denies, else the first with least left.
-func (s *Service) conclude(
+// setOverallCode sets the response's overall code from its statuses. The code is OVER_LIMIT if an
+// ordinary limit is exceeded, or if all the descriptors in quota mode are.
+//
+// It returns the status that the response headers should describe: the last one that denies, or
+// else the first with the least remaining. The result is nil if no limit applied.
+func (s *Service) setOverallCode(
 	response *rls.RateLimitResponse,
 	matches []match,
 ) (tightest *rls.RateLimitResponse_DescriptorStatus) {
@@ -221,4 +235,13 @@ func (s *Service) conclude(
 		response.OverallCode = rls.RateLimitResponse_OVER_LIMIT
 	}
 	return tightest
+}
+
+// headers returns the limit, remaining and reset headers that describe status.
+func (s *Settings) headers(status *rls.RateLimitResponse_DescriptorStatus) []*core.HeaderValue {
+	return []*core.HeaderValue{
+		{Key: s.LimitHeader, Value: strconv.FormatUint(uint64(status.CurrentLimit.RequestsPerUnit), 10)},
+		{Key: s.RemainingHeader, Value: strconv.FormatUint(uint64(status.LimitRemaining), 10)},
+		{Key: s.ResetHeader, Value: strconv.FormatInt(status.DurationUntilReset.Seconds, 10)},
+	}
 }

@@ -11,9 +11,10 @@ import (
 	"github.com/weirhq/weir/internal/limit/engine"
 )
 
-// AnswerJSON is the protocol as /json has it, with the HTTP status. Its errors
-// are those of the engine.
-func (s *Service) AnswerJSON(ctx context.Context, body []byte) (code int, answer []byte, err error) {
+// DecideJSON serves the /json route. It decides a RateLimitRequest in protobuf JSON, and returns
+// the HTTP status, 200 or 429, with the RateLimitResponse in JSON. It blocks on the store. Its
+// errors are the engine's, such as engine.InvalidError, and not gRPC statuses.
+func (s *Service) AnswerJSON(ctx context.Context, body []byte) (code int, encoded []byte, err error) {
 	var request rls.RateLimitRequest
 	if err := protojson.Unmarshal(body, &request); err != nil {
 		return 0, nil, engine.InvalidError{Cause: fmt.Errorf("the body is not a RateLimitRequest: %.300w", err)}
@@ -26,6 +27,6 @@ func (s *Service) AnswerJSON(ctx context.Context, body []byte) (code int, answer
 	if response.OverallCode == rls.RateLimitResponse_OVER_LIMIT {
 		code = http.StatusTooManyRequests
 	}
-	answer, err = protojson.Marshal(response)
-	return code, answer, err
+	encoded, err = protojson.Marshal(response)
+	return code, encoded, err
 }

@@ -11,13 +11,15 @@ import (
 )
 
 const (
-	// maxDescriptorSeries bounds what detailed_metric can make of callers' values.
+	// maxDescriptorSeries bounds the number of label sets, since detailed_metric puts callers'
+	// values in a label. Further descriptors are counted under otherDescriptors.
 	maxDescriptorSeries = 10_000
 	maxLabelSize        = 256
 	otherDescriptors    = "(other)"
 )
 
-// The counts of a descriptor.
+// These are the indexes of hitCounters. Each is a counter that envoyproxy/ratelimit also keeps for
+// a descriptor.
 const (
 	allHits = iota
 	withinLimit
@@ -27,50 +29,50 @@ const (
 	countKinds
 )
 
-type counts [countKinds]prometheus.Counter
+// hitCounters holds the Prometheus counters of one domain and descriptor.
+type hitCounters [countKinds]prometheus.Counter
 
+// metrics holds the service's Prometheus counters. It is safe for concurrent use.
 type metrics struct {
 	registry                    *prometheus.Registry
 	vectors                     [countKinds]*prometheus.CounterVec
 	errors                      *prometheus.CounterVec
 	globalShadow, unknownDomain prometheus.Counter
 
-	mu           sync.RWMutex
-	byDescriptor map[[2]string]*counts
+	mu sync.RWMutex
+	// byDescriptor caches the counters by domain and descriptor.
+	byDescriptor map[[2]string]*hitCounters
 }
 
 func newMetrics() *metrics {
-	m := &metrics{registry: prometheus.NewRegistry(), byDescriptor: map[[2]string]*counts{}}
+	m := &metrics{registry: prometheus.NewRegistry(), byDescriptor: map[[2]string]*hitCounters{}}
 	vector := func(name, help string, labels ...string) *prometheus.CounterVec {
 		v := prometheus.NewCounterVec(prometheus.CounterOpts{Name: "weir_envoy_" + name + "_total", Help: help}, labels)
 		m.registry.MustRegister(v)
 		return v
 	}
-	for kind, about := range [countKinds][2]string{
-		allHits:     {"hits", "Hits on a limit."},
-		withinLimit: {"within_limit", "Hits that a limit admitted."},
-		nearLimit:   {"near_limit", "Hits that fell between the near-limit ratio and the limit."},
-		overLimit:   {"over_limit", "Hits beyond a limit."},
-		shadowed:    {"shadow_mode", "Hits beyond a limit that passed because it is in shadow."},
-	} {
-		m.vectors[kind] = vector(about[0], about[1], "domain", "descriptor")
+	hitVector := func(name, help string) *prometheus.CounterVec {
+		return vector(name, help, "domain", "descriptor")
 	}
-	m.errors = vector("errors", "Requests answered with a gRPC error.", "code")
-	m.globalShadow = vector(
-		"global_shadow_mode",
-		"Requests that passed only because of global shadow mode.",
-	).WithLabelValues()
-	m.unknownDomain = vector(
-		"unknown_domain",
-		"Requests that passed because their domain has no file.",
-	).WithLabelValues()
+	m.vectors[allHits] = hitVector("hits", "Hits that matched a limit.")
+	m.vectors[withinLimit] = hitVector("within_limit", "Hits that a limit admitted.")
+	m.vectors[nearLimit] = hitVector("near_limit", "Hits that fell between the near-limit ratio and the limit.")
+	m.vectors[overLimit] = hitVector("over_limit", "Hits that exceeded a limit.")
+	m.vectors[shadowed] = hitVector("shadow_mode", "Hits that exceeded a limit in shadow mode, and so were admitted.")
+	m.errors = vector("errors", "Requests that failed with a gRPC error.", "code")
+	globalShadow := vector("global_shadow_mode", "Requests that were admitted only because of global shadow mode.")
+	m.globalShadow = globalShadow.WithLabelValues()
+	unknownDomain := vector("unknown_domain", "Requests that were admitted because no file defines their domain.")
+	m.unknownDomain = unknownDomain.WithLabelValues()
 	return m
 }
 
-// Metrics has the counts of hits and errors.
+// Metrics returns the registry of the service's weir_envoy_* metrics, which count hits and errors.
 func (s *Service) Metrics() prometheus.Gatherer { return s.metrics.registry }
 
-func (m *metrics) of(domain, descriptor string) *counts {
+// countersFor returns the counters of a descriptor, creating them on first use. It truncates a name
+// that is longer than maxLabelSize.
+func (m *metrics) countersFor(domain, descriptor string) *hitCounters {
 	if len(descriptor) > maxLabelSize {
 		descriptor = strings.ToValidUTF8(descriptor[:maxLabelSize], "")
 	}
@@ -85,7 +87,8 @@ func (m *metrics) of(domain, descriptor string) *counts {
 	if c != nil {
 		return c
 	}
-	c, name[1] = new(counts), strings.Clone(name[1])
+	c = new(hitCounters)
+	name[1] = strings.Clone(name[1]) // so that the map does not keep a whole request in memory
 	for kind, vector := range m.vectors {
 		c[kind] = vector.WithLabelValues(name[0], name[1])
 	}
@@ -95,14 +98,16 @@ func (m *metrics) of(domain, descriptor string) *counts {
 	return c
 }
 
-func (c *counts) count(kind int, hits int64) {
+// count adds hits to one counter, and ignores an amount that is not positive.
+func (c *hitCounters) count(kind int, hits int64) {
 	if hits > 0 {
 		c[kind].Add(float64(hits))
 	}
 }
 
-// add splits a charge's hits by where in the window they fell.
-func (c *counts) add(charge *store.Charge, shadow bool, nearRatio float32) {
+// addCharge counts the hits of a charge as within, near or over the limit, by how full the window
+// was when they arrived. Refunds are not counted.
+func (c *hitCounters) addCharge(charge *store.Charge, shadow bool, nearRatio float32) {
 	if charge.Mode == store.Refund {
 		return
 	}
@@ -120,19 +125,19 @@ func (c *counts) add(charge *store.Charge, shadow bool, nearRatio float32) {
 	}
 }
 
-// addResult counts a request as one hit on a limit of the policy.
-func (c *counts) addResult(l *engine.LimitResult, nearRatio float32) {
+// addResult counts a request as one hit on a limit of the Weir policy.
+func (c *hitCounters) addResult(l *engine.LimitResult, nearRatio float32) {
 	c.count(allHits, 1)
-	switch limit := l.Quota.Rule.Limit; {
-	case l.Allowed:
-		c.count(withinLimit, 1)
-		if limit > 0 && limit-l.Remaining.Digits > int64(float32(limit)*nearRatio) {
-			c.count(nearLimit, 1)
-		}
-	case l.Limit.Shadow:
-		c.count(shadowed, 1)
-		fallthrough
-	default:
+	if !l.Allowed {
 		c.count(overLimit, 1)
+		if l.Limit.Shadow {
+			c.count(shadowed, 1)
+		}
+		return
+	}
+	c.count(withinLimit, 1)
+	limit := l.Quota.Rule.Limit
+	if limit > 0 && limit-l.Remaining.Digits > int64(float32(limit)*nearRatio) {
+		c.count(nearLimit, 1)
 	}
 }

@@ -21,28 +21,32 @@ import (
 	"github.com/weirhq/weir/internal/limit/policy"
 )
 
-// Entries that say how to charge, and are no attributes.
+// Descriptor entries with these keys say how to charge the request. They do not become attributes.
 const (
-	// unitKey names the unit of its descriptor's hits.
+	// unitKey is the key of an entry whose value names the unit of its descriptor's hits.
 	unitKey = "weir.unit"
-	// recordKey does so too, and marks the hits as already spent.
+	// recordKey is like unitKey, but also marks the hits as usage that has already happened.
 	recordKey = "weir.record"
 )
 
-// errValueTooLong is a denial, since an end user can cause it, and Envoy admits
-// a request whose check fails.
+// errValueTooLong is reported to Envoy as a denial and not as an error. An end user can cause it,
+// and Envoy admits a request whose check fails.
 var errValueTooLong = errors.New("a part of the request that is limited on is longer than 4 KiB")
 
-func (s *Service) answerByPolicy(ctx context.Context, request *rls.RateLimitRequest) (*rls.RateLimitResponse, error) {
+// decideByPolicy decides a request by the Weir policy. All descriptors together make one request to
+// the engine, so they all get the same status.
+func (s *Service) decideByPolicy(ctx context.Context, request *rls.RateLimitRequest) (*rls.RateLimitResponse, error) {
 	e := s.options.Engine
 	call := e.NewCall()
 	defer e.Recycle(call)
 	p := e.Plan()
-	if err := translate(&call.Request, request, p); errors.Is(err, errValueTooLong) {
-		response := &newPolicyAnswer(&engine.Decision{}, len(request.Descriptors)).response
+	err := translate(&call.Request, request, p)
+	if errors.Is(err, errValueTooLong) {
+		response := &newPolicyResponse(&engine.Decision{}, len(request.Descriptors)).response
 		response.RawBody = []byte(err.Error())
 		return response, nil
-	} else if err != nil {
+	}
+	if err != nil {
 		return nil, engine.InvalidError{Cause: err}
 	}
 	if err := e.Decide(ctx, call); err != nil {
@@ -50,20 +54,21 @@ func (s *Service) answerByPolicy(ctx context.Context, request *rls.RateLimitRequ
 	}
 
 	d := &call.Decision
-	answer := newPolicyAnswer(d, len(request.Descriptors))
+	result := newPolicyResponse(d, len(request.Descriptors))
 	for i := range d.Limits {
-		s.metrics.of("", d.Limits[i].Limit.Name).addResult(&d.Limits[i], s.options.NearLimitRatio)
+		s.metrics.countersFor("", d.Limits[i].Limit.Name).addResult(&d.Limits[i], s.options.NearLimitRatio)
 	}
 	if !s.options.Shadow && !call.Record {
-		s.options.Dialect.Headers(d, answer.addHeader)
+		s.options.Dialect.Headers(d, result.addHeader)
 	}
 	if s.options.DynamicMetadata {
-		return &answer.response, addMetadata(&answer.response, request, nil, p.IsSecret)
+		return &result.response, addMetadata(&result.response, request, nil, p.IsSecret)
 	}
-	return &answer.response, nil
+	return &result.response, nil
 }
 
-// translate makes one request of all the descriptors.
+// translate fills r from all of the request's descriptors. Their entries become attributes, and the
+// cost in each unit is the largest number of hits that any descriptor has in that unit.
 func translate(r *engine.Request, request *rls.RateLimitRequest, p *engine.Plan) error {
 	r.Ticket = engine.TicketNever
 	r.LoosePath = true
@@ -88,21 +93,24 @@ func translate(r *engine.Request, request *rls.RateLimitRequest, p *engine.Plan)
 		if unit != amount.Requests {
 			hits.Decimals = p.Enforced.Decimals(unit)
 		}
-		if i := slices.IndexFunc(r.Costs, func(c amount.Cost) bool { return c.Unit == unit }); i < 0 {
+		i := slices.IndexFunc(r.Costs, func(c amount.Cost) bool { return c.Unit == unit })
+		if i < 0 {
 			r.Costs = append(r.Costs, amount.Cost{Unit: unit, Amount: hits})
 		} else if hits.Digits > r.Costs[i].Amount.Digits {
 			r.Costs[i].Amount = hits
 		}
 	}
 	if r.Record {
-		// The other descriptors only bring attributes: the request itself was counted when it came.
+		// This call records usage after the response. The request was counted when it arrived, so
+		// descriptors without a unit only supply attributes here.
 		r.Costs = slices.DeleteFunc(r.Costs, func(c amount.Cost) bool { return c.Unit == amount.Requests })
 	}
 	return nil
 }
 
-// addAttribute leaves out what the policy does not read, so that descriptors may
-// differ in a key such as generic_key.
+// addAttribute adds a descriptor entry to r as an attribute, and fails if r already has another
+// value for it. It skips attributes that the policy does not read, so that descriptors may differ
+// in a key such as generic_key.
 func addAttribute(r *engine.Request, e *common.RateLimitDescriptor_Entry, p *engine.Plan) error {
 	name := e.Key
 	value := e.Value
@@ -133,47 +141,49 @@ func addAttribute(r *engine.Request, e *common.RateLimitDescriptor_Entry, p *eng
 	return nil
 }
 
-// policyAnswer is a response and all that it usually points to, in one allocation.
-type policyAnswer struct {
+// policyResponse holds a response and everything that it usually points to, so that they take one
+// allocation.
+type policyResponse struct {
 	response rls.RateLimitResponse
 	descriptorStatus
-	statuses [3]*rls.RateLimitResponse_DescriptorStatus
-	headers  [3]core.HeaderValue
-	listed   [3]*core.HeaderValue
+	statuses       [3]*rls.RateLimitResponse_DescriptorStatus
+	headers        [3]core.HeaderValue
+	headerPointers [3]*core.HeaderValue
 }
 
-func newPolicyAnswer(d *engine.Decision, descriptors int) *policyAnswer {
-	a := new(policyAnswer)
+// newPolicyResponse builds the response for a decision, with the same status repeated for each
+// descriptor.
+func newPolicyResponse(d *engine.Decision, descriptors int) *policyResponse {
+	a := new(policyResponse)
 	a.status.Code = rls.RateLimitResponse_OK
 	if !d.Allowed {
 		a.status.Code = rls.RateLimitResponse_OVER_LIMIT
 	}
 	a.response.OverallCode = a.status.Code
 	a.response.Statuses = a.statuses[:0]
-	a.response.ResponseHeadersToAdd = a.listed[:0]
+	a.response.ResponseHeadersToAdd = a.headerPointers[:0]
 	for range descriptors {
 		a.response.Statuses = append(a.response.Statuses, &a.status)
 	}
 	if l := d.Deciding; l != nil {
 		quota, remaining := wire.PerPeriod(l)
-		a.status.LimitRemaining, a.status.DurationUntilReset, a.reset.Seconds = uint32(
-			min(remaining, math.MaxUint32),
-		), &a.reset, wire.SecondsToMore(
-			l,
-		)
-		if unit := envoyconfig.UnitOf(time.Duration(l.Quota.Rate.Period) * time.Microsecond); unit != "" {
-			a.limit.Name, a.limit.RequestsPerUnit, a.limit.Unit = l.Limit.Name, uint32(
-				min(quota, math.MaxUint32),
-			), unitCode(
-				unit,
-			)
+		a.status.LimitRemaining = uint32(min(remaining, math.MaxUint32))
+		a.status.DurationUntilReset = &a.reset
+		a.reset.Seconds = wire.SecondsToMore(l)
+		period := time.Duration(l.Quota.Rate.Period) * time.Microsecond
+		if unit := envoyconfig.UnitOf(period); unit != "" {
+			a.limit.Name = l.Limit.Name
+			a.limit.RequestsPerUnit = uint32(min(quota, math.MaxUint32))
+			a.limit.Unit = unitCode(unit)
 			a.status.CurrentLimit = &a.limit
 		}
 	}
 	return a
 }
 
-func (a *policyAnswer) addHeader(name, value string) {
+// addHeader adds a header for Envoy to send to the end user. The first few headers use preallocated
+// space.
+func (a *policyResponse) addHeader(name, value string) {
 	var h *core.HeaderValue
 	if n := len(a.response.ResponseHeadersToAdd); n < len(a.headers) {
 		h = &a.headers[n]

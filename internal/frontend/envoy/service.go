@@ -1,5 +1,11 @@
-// Package envoy serves Envoy's rate limit protocol, from the files of
-// envoyproxy/ratelimit or from a Weir policy.
+// Package envoy implements Envoy's rate limit service protocol. A request names a domain and
+// carries descriptors, which are lists of keys and values.
+//
+// If a configuration file in the format of envoyproxy/ratelimit defines the domain, the request is
+// decided by that file (files.go). Otherwise its descriptors become the attributes of one request
+// to the Weir policy (policy.go). service.go validates requests and chooses between the two.
+// server.go serves the protocol over gRPC, with a fast codec in codec.go, and json.go serves it as
+// JSON.
 package envoy
 
 import (
@@ -20,23 +26,31 @@ import (
 	"github.com/weirhq/weir/internal/limit/policy"
 )
 
-// maxDescriptors bounds a request.
+// maxDescriptors is the most descriptors that a request may have.
 const maxDescriptors = 1000
 
-// Settings are the switches for the files. All but the last are those of envoyproxy/ratelimit.
+// Settings are the service's behavior switches. All but BudgetsFailOpen correspond to settings of
+// envoyproxy/ratelimit.
 type Settings struct {
+	// MergeDomains allows several files to define the same domain.
 	MergeDomains bool
-	// Shadow answers OK whatever the limits say.
+	// Shadow turns on global shadow mode, in which hits are counted but the overall code is always
+	// OK.
 	Shadow bool
-	// Quota puts every descriptor in quota_mode.
-	Quota           bool
+	// Quota puts every descriptor in quota_mode, in which a request is denied only when all of its
+	// descriptors are over their limits.
+	Quota bool
+	// DynamicMetadata adds dynamic metadata, which describes the request, to each response.
 	DynamicMetadata bool
+	// ResponseHeaders adds headers about the tightest limit to each response that the files decide.
 	ResponseHeaders bool
-	// The names of those headers.
+	// LimitHeader, RemainingHeader and ResetHeader name the headers that ResponseHeaders adds.
 	LimitHeader, RemainingHeader, ResetHeader string
-	// NearLimitRatio is the share of a limit above which hits are counted as near it.
+	// NearLimitRatio is the share of a limit, from 0 to 1, above which the metrics count hits as
+	// near the limit.
 	NearLimitRatio float32
-	// BudgetsFailOpen leaves it to Envoy whether to admit beyond a budget while the store is down.
+	// BudgetsFailOpen stops budgets from denying while the store is down. The call then fails, and
+	// Envoy's own failure mode decides.
 	BudgetsFailOpen bool
 }
 
@@ -47,18 +61,23 @@ func (s *Settings) budgetFailureMode() policy.FailureMode {
 	return policy.FailLocal
 }
 
-// Options configure a Service.
+// Options configure a Service. Engine is required.
 type Options struct {
 	Settings
+	// Engine counts the hits, both for the files and for the policy.
 	Engine *engine.Engine
-	// UsePolicy gives domains that have no file to the engine's policy.
+	// UsePolicy has the engine's policy decide the domains that no file defines. Without it, their
+	// requests are admitted.
 	UsePolicy bool
-	Dialect   wire.Dialect
-	// OnDecided hears of each answer from the files, with the name of the limit that decided, if any did. It may be nil.
+	// Dialect chooses the rate limit headers of the responses that the policy decides.
+	Dialect wire.Dialect
+	// OnDecided, if not nil, is called for each request that the files decide. Its name argument is
+	// the domain's Label, or empty if no limit applied, and operations is the number of counters
+	// charged.
 	OnDecided func(ctx context.Context, name string, allowed bool, operations int64, took time.Duration)
 }
 
-// Service is Envoy's RateLimitService.
+// Service implements Envoy's RateLimitService. It is safe for concurrent use.
 type Service struct {
 	rls.UnimplementedRateLimitServiceServer
 	options Options
@@ -67,7 +86,7 @@ type Service struct {
 	scratch sync.Pool
 }
 
-// New returns a service with no files.
+// New returns a service that has no configuration files until SetConfig is called.
 func New(options Options) *Service {
 	s := &Service{options: options, metrics: newMetrics()}
 	s.scratch.New = func() any { return new(scratch) }
@@ -75,13 +94,16 @@ func New(options Options) *Service {
 	return s
 }
 
-// SetConfig swaps the files for the next request on.
+// SetConfig replaces the configuration for all later requests. Requests in flight finish with the
+// old one.
 func (s *Service) SetConfig(config *envoyconfig.Config) {
 	s.options.Engine.SetOutsideTables(config.Tables())
 	s.config.Store(config)
 }
 
-// ShouldRateLimit implements the protocol. Its error is a gRPC status.
+// ShouldRateLimit decides a request and charges its hits. It blocks on the store. A denial is a
+// response with the code OVER_LIMIT. An error is a gRPC status: InvalidArgument for a bad request,
+// Unavailable if the store is down, or that of the context.
 func (s *Service) ShouldRateLimit(ctx context.Context, request *rls.RateLimitRequest) (*rls.RateLimitResponse, error) {
 	response, err := s.serve(ctx, request)
 	if err != nil {
@@ -90,9 +112,10 @@ func (s *Service) ShouldRateLimit(ctx context.Context, request *rls.RateLimitReq
 	return response, nil
 }
 
-// serve is for gRPC and /json alike. Its errors are those of the engine.
+// serve decides a request from gRPC or /json, counts any error, and applies global shadow mode. It
+// returns the engine's errors unconverted.
 func (s *Service) serve(ctx context.Context, request *rls.RateLimitRequest) (*rls.RateLimitResponse, error) {
-	response, err := s.answer(ctx, request)
+	response, err := s.decide(ctx, request)
 	if err != nil {
 		s.metrics.errors.WithLabelValues(statusOf(err).Code().String()).Inc()
 		return nil, err
@@ -104,21 +127,23 @@ func (s *Service) serve(ctx context.Context, request *rls.RateLimitRequest) (*rl
 	return response, nil
 }
 
-func (s *Service) answer(ctx context.Context, request *rls.RateLimitRequest) (*rls.RateLimitResponse, error) {
-	if err := check(request); err != nil {
+// decide validates a request, and has either the files or the policy decide it, depending on its
+// domain.
+func (s *Service) decide(ctx context.Context, request *rls.RateLimitRequest) (*rls.RateLimitResponse, error) {
+	if err := validateRequest(request); err != nil {
 		return nil, engine.InvalidError{Cause: err}
 	}
 	domain := s.config.Load().Domains[request.Domain]
 	if domain == nil && s.options.UsePolicy {
-		return s.answerByPolicy(ctx, request)
+		return s.decideByPolicy(ctx, request)
 	}
 	if domain == nil {
 		s.metrics.unknownDomain.Inc()
 	}
-	return s.answerByFiles(ctx, request, domain)
+	return s.decideByFiles(ctx, request, domain)
 }
 
-func check(request *rls.RateLimitRequest) error {
+func validateRequest(request *rls.RateLimitRequest) error {
 	switch {
 	case request.Domain == "" || len(request.Domain) > policy.MaxValueSize:
 		return errors.New("the domain must have from 1 byte to 4 KiB")
@@ -126,7 +151,8 @@ func check(request *rls.RateLimitRequest) error {
 		return fmt.Errorf("a request must have from 1 to %d descriptors", maxDescriptors)
 	}
 	for i, d := range request.Descriptors {
-		// Envoy sends one with no entries when all its actions are skipped.
+		// A descriptor may have no entries: Envoy sends such a descriptor when it skips all of a rate
+		// limit's actions.
 		if len(d.Entries) > policy.MaxAttributes {
 			return fmt.Errorf("descriptors[%d] has more than %d entries", i, policy.MaxAttributes)
 		}
@@ -142,17 +168,19 @@ func check(request *rls.RateLimitRequest) error {
 	return nil
 }
 
+// statusOf converts an error from the engine or the context to a gRPC status.
 func statusOf(err error) *status.Status {
 	switch {
 	case errors.As(err, new(engine.InvalidError)):
 		return status.New(codes.InvalidArgument, err.Error())
 	case errors.Is(err, engine.ErrStoreUnavailable):
-		// The cause names the store's address, so it goes to the log alone.
+		// The wrapped cause names the store's address, so it is logged but not sent to the caller.
 		return status.New(codes.Unavailable, engine.ErrStoreUnavailable.Error())
 	}
 	return status.FromContextError(err)
 }
 
+// unitCode converts a unit to the protocol's enum.
 func unitCode(unit envoyconfig.Unit) rls.RateLimitResponse_RateLimit_Unit {
 	return rls.RateLimitResponse_RateLimit_Unit(rls.RateLimitResponse_RateLimit_Unit_value[string(unit)])
 }

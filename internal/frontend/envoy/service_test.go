@@ -111,7 +111,7 @@ func TestHitsAreChargedFirstAndCanBeRefunded(t *testing.T) {
 		r.want("OK 10", "d", `k=a;"hitsAddend": 99, "isNegativeHits": true`)
 		r.want("OK 9 8", "d", "k=a", "k=a")
 		for kind, want := range map[int]float64{allHits: 14, withinLimit: 9, nearLimit: 2, overLimit: 2, shadowed: 0} {
-			if got := testutil.ToFloat64(r.metrics.of("d", "k")[kind]); got != want {
+			if got := testutil.ToFloat64(r.metrics.countersFor("d", "k")[kind]); got != want {
 				r.Errorf("count %d is %v, want %v", kind, got, want)
 			}
 		}
@@ -133,7 +133,7 @@ func TestKeysDoNotCollideAndShadowSwitchesNothingOff(t *testing.T) {
 func TestHitsOverALimitInShadowAreCounted(t *testing.T) {
 	onBothStores(t, "{key: k, shadow_mode: true, "+perMinute(2, "")+"}", "", func(r rig) {
 		r.want("OK 0", "d", `k=a;"hitsAddend": 5`)
-		if c := r.metrics.of("d", "k"); testutil.ToFloat64(c[shadowed]) != 3 || testutil.ToFloat64(c[overLimit]) != 3 {
+		if c := r.metrics.countersFor("d", "k"); testutil.ToFloat64(c[shadowed]) != 3 || testutil.ToFloat64(c[overLimit]) != 3 {
 			r.Error("three hits were not counted as over the limit and in shadow")
 		}
 	})
@@ -154,9 +154,9 @@ func TestMetadataOfTheLimitsThatPassedIsMerged(t *testing.T) {
 func TestMetricsByValueAreBounded(t *testing.T) {
 	m := newMetrics()
 	for i := range maxDescriptorSeries + 5 {
-		m.of("d", fmt.Sprint(i, strings.Repeat("é", 300))).count(allHits, 1)
+		m.countersFor("d", fmt.Sprint(i, strings.Repeat("é", 300))).count(allHits, 1)
 	}
-	if len(m.byDescriptor) != maxDescriptorSeries+1 || testutil.ToFloat64(m.of("d", otherDescriptors)[allHits]) != 5 {
+	if len(m.byDescriptor) != maxDescriptorSeries+1 || testutil.ToFloat64(m.countersFor("d", otherDescriptors)[allHits]) != 5 {
 		t.Fatalf("there are %d series", len(m.byDescriptor))
 	}
 }

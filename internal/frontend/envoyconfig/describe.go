@@ -9,13 +9,16 @@ import (
 	"github.com/weirhq/weir/internal/limit/policy"
 )
 
-// Summaries describes each limit, by its domain and path.
+// Summaries describes each limit for people to read. A summary is named by its domain and path, and
+// the result is sorted by name.
 func (c *Config) Summaries() (summaries []policy.Summary) {
 	for _, d := range c.Domains {
-		for nodes := []*node{&d.root}; len(nodes) > 0; nodes = nodes[1:] {
-			nodes = slices.AppendSeq(nodes, maps.Values(nodes[0].children))
-			if nodes[0].limit != nil {
-				summaries = append(summaries, nodes[0].limit.summary(d.Name))
+		pending := []*node{&d.root}
+		for len(pending) > 0 {
+			n := pending[0]
+			pending = slices.AppendSeq(pending[1:], maps.Values(n.children))
+			if n.limit != nil {
+				summaries = append(summaries, n.limit.summary(d.Name))
 			}
 		}
 	}
@@ -25,8 +28,10 @@ func (c *Config) Summaries() (summaries []policy.Summary) {
 
 func (l *Limit) summary(domain string) policy.Summary {
 	var entries []string
-	for _, n := range l.steps {
-		switch key, value := policy.Printable(n.Key), policy.Printable(n.Value); {
+	for _, n := range l.nodes {
+		key := policy.Printable(n.Key)
+		value := policy.Printable(n.Value)
+		switch {
 		case n.Value == "":
 			entries = append(entries, "each "+key)
 		case n.pieces != nil && !n.shared:
@@ -36,9 +41,7 @@ func (l *Limit) summary(domain string) policy.Summary {
 		}
 	}
 	s := policy.Summary{
-		Name: policy.Printable(
-			domain + "." + l.Path,
-		),
+		Name:      policy.Printable(domain + "." + l.Path),
 		Algorithm: "fixed_window",
 		AppliesTo: "descriptors of " + strings.Join(entries, ", then "),
 		WorstCase: fmt.Sprintf(

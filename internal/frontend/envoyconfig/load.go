@@ -12,14 +12,19 @@ import (
 	"github.com/weirhq/weir/internal/base/yamlfile"
 )
 
-// maxFiles also ends a loop of symlinks.
+// maxFiles is the most files and folders that List visits. The bound also ends a loop of symlinks.
 const maxFiles = 10_000
 
-// List gives a file itself, or a folder's files at any depth. It leaves out hidden
-// ones, among which a Kubernetes mount keeps second copies, and editors' backups.
+// List returns path itself if it is a file, or else all files below it at any depth. It skips
+// editors' backups, whose names end in "~". It also skips hidden files and folders, where a
+// Kubernetes mount keeps second copies.
 func List(path string) (files []string, err error) {
-	for paths, seen := []string{path}, 0; len(paths) > 0; paths = paths[1:] {
-		info, err := os.Stat(paths[0])
+	pending := []string{path}
+	seen := 0
+	for len(pending) > 0 {
+		current := pending[0]
+		pending = pending[1:]
+		info, err := os.Stat(current)
 		if err != nil {
 			return nil, err
 		}
@@ -28,28 +33,30 @@ func List(path string) (files []string, err error) {
 			return nil, fmt.Errorf("%s has more than %d files", path, maxFiles)
 		}
 		if !info.IsDir() {
-			files = append(files, paths[0])
+			files = append(files, current)
 			continue
 		}
-		entries, err := os.ReadDir(paths[0])
+		entries, err := os.ReadDir(current)
 		if err != nil {
 			return nil, err
 		}
 		for _, entry := range entries {
 			if name := entry.Name(); !strings.HasPrefix(name, ".") && !strings.HasSuffix(name, "~") {
-				paths = append(paths, filepath.Join(paths[0], name))
+				pending = append(pending, filepath.Join(current, name))
 			}
 		}
 	}
 	return files, nil
 }
 
-// Source is the files at a path.
+// Source returns a watchable source of the files that List finds at path.
 func Source(path string) filewatch.Source {
 	return filewatch.Source{List: func() ([]string, error) { return List(path) }, Read: yamlfile.ReadFile}
 }
 
-// Parse reads files. With merge, several may have one domain.
+// Parse parses files into one configuration. Several files may define the same domain only if merge
+// is true. The error lists the problems of all the files, and a configuration that comes with an
+// error must not be served.
 func Parse(files []filewatch.File, merge bool) (*Config, error) {
 	config := &Config{Domains: map[string]*Domain{}}
 	var faults []error
@@ -65,8 +72,9 @@ func Parse(files []filewatch.File, merge bool) (*Config, error) {
 	return config, errors.Join(faults...)
 }
 
-// Add reads one more file. Its error is a yamlfile.Problems, after which the
-// config is good only for finding more.
+// Add parses one more file into c, and returns its warnings. It is not safe for concurrent use. The
+// error is a yamlfile.Problems. After an error, c is good only for finding the problems of further
+// files.
 func (c *Config) Add(source []byte, merge bool) (warnings yamlfile.Problems, err error) {
 	root, err := yamlfile.Load(source)
 	if err != nil {
@@ -77,7 +85,8 @@ func (c *Config) Add(source []byte, merge bool) (warnings yamlfile.Problems, err
 	return p.Warnings(), p.Err()
 }
 
-// Recognise tells a file in this format from a Weir policy.
+// Recognise reports whether source looks like an envoyproxy/ratelimit file and not a Weir policy,
+// that is, whether it has the top-level key "domain" or "descriptors".
 func Recognise(source []byte) bool {
 	root, err := yamlfile.Load(source)
 	if err != nil {

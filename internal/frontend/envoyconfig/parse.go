@@ -14,6 +14,7 @@ import (
 // maxDepth is the most entries that a request's descriptor may have.
 const maxDepth = policy.MaxAttributes
 
+// parser reads one file into a domain, and collects its errors and warnings.
 type parser struct {
 	yamlfile.Reader
 	domain *Domain
@@ -38,12 +39,14 @@ func limitKeys() []string {
 	return []string{"unit", "requests_per_unit", "unlimited", "name", "replaces"}
 }
 
-// fields is as lenient as envoyproxy/ratelimit, which takes a null as absent and
-// drops a valid key at the wrong level. That draws a warning here.
+// fields returns the values of the given keys in the map n, which messages refer to as what. It is
+// as lenient as envoyproxy/ratelimit: a null counts as absent, and a valid key at the wrong level
+// is ignored, though with a warning. Any other key is an error.
 func (p *parser) fields(n *yamlfile.Node, what string, keys ...string) yamlfile.Fields {
 	fields := yamlfile.Fields{}
 	for _, pair := range p.Pairs(n, what) {
-		switch key := pair.Key.Value; {
+		key := pair.Key.Value
+		switch {
 		case slices.Contains(keys, key):
 			if !yamlfile.IsNull(pair.Value) {
 				fields[key] = pair.Value
@@ -57,9 +60,10 @@ func (p *parser) fields(n *yamlfile.Node, what string, keys ...string) yamlfile.
 	return fields
 }
 
+// text returns the scalar under key, or "" if it is absent or not a scalar.
 func (p *parser) text(fields yamlfile.Fields, key string) string {
 	if _, ok := p.Text(fields[key], key); ok {
-		return fields[key].Value // as written, so True is not true
+		return fields[key].Value // exactly as written, so that True and true stay different values
 	}
 	return ""
 }
@@ -87,6 +91,8 @@ func (p *parser) parseFile(root *yamlfile.Node, config *Config, merge bool) {
 	p.parseDescriptors(fields["descriptors"], &p.domain.root, nil)
 }
 
+// parseDescriptors adds the descriptors in list, and those nested in them, as children of parent.
+// The steps argument is the path from the root to parent.
 func (p *parser) parseDescriptors(list *yamlfile.Node, parent *node, steps []*node) {
 	for _, item := range p.Items(list) {
 		if !yamlfile.IsMap(item) || len(steps) == maxDepth {
@@ -133,6 +139,8 @@ func (p *parser) parseNode(at *yamlfile.Node, fields yamlfile.Fields) *node {
 	return n
 }
 
+// parseLimit reads the rate_limit and options of a descriptor, to which steps is the path from the
+// root.
 func (p *parser) parseLimit(descriptor yamlfile.Fields, steps []*node) *Limit {
 	at := descriptor["rate_limit"]
 	fields := p.fields(at, "rate_limit", limitKeys()...)
@@ -159,8 +167,11 @@ func (p *parser) parseLimit(descriptor yamlfile.Fields, steps []*node) *Limit {
 	for i, n := range steps {
 		names[i] = n.String()
 	}
-	l.Name, l.Path, l.steps = p.text(fields, "name"), strings.Join(names, "."), steps
-	l.Shadow, l.Quota = p.Bool(descriptor["shadow_mode"], "shadow_mode"), p.Bool(descriptor["quota_mode"], "quota_mode")
+	l.Name = p.text(fields, "name")
+	l.Path = strings.Join(names, ".")
+	l.nodes = steps
+	l.Shadow = p.Bool(descriptor["shadow_mode"], "shadow_mode")
+	l.Quota = p.Bool(descriptor["quota_mode"], "quota_mode")
 	l.detailed = p.Bool(descriptor["detailed_metric"], "detailed_metric")
 	l.Metadata, _ = p.parseMetadata(descriptor["metadata"]).(map[string]any)
 	for _, item := range p.Items(fields["replaces"]) {
@@ -180,20 +191,18 @@ func (p *parser) parseLimit(descriptor yamlfile.Fields, steps []*node) *Limit {
 	return l
 }
 
-// parseCount lets YAML read the number, which may be 1_000 or 0x10.
+// parseCount reads requests_per_unit, which is 0 if absent. YAML decodes the number, so it may be
+// written as 1_000 or 0x10.
 func (p *parser) parseCount(n *yamlfile.Node) (count uint32) {
 	if n != nil && (n.ShortTag() != "!!int" || n.Decode(&count) != nil) {
-		p.Fail(
-			n,
-			fmt.Sprint("write a whole number from 0 to ", uint32(math.MaxUint32)),
-			"requests_per_unit cannot be %.64q",
-			n.Value,
-		)
+		suggestion := fmt.Sprint("write a whole number from 0 to ", uint32(math.MaxUint32))
+		p.Fail(n, suggestion, "requests_per_unit cannot be %.64q", n.Value)
 	}
 	return count
 }
 
-// parseMetadata gives only the kinds of value that JSON has.
+// parseMetadata converts YAML to the kinds of value that JSON has: maps, lists, numbers, booleans,
+// strings and nil.
 func (p *parser) parseMetadata(n *yamlfile.Node) (value any) {
 	switch {
 	case n == nil || yamlfile.IsNull(n):

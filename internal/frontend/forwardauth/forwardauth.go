@@ -1,5 +1,6 @@
-// Package forwardauth answers the subrequests with which nginx, Traefik and Caddy
-// ask whether to pass a request on.
+// Package forwardauth serves the subrequests with which nginx, Traefik and Caddy ask whether to
+// forward an end user's request. The proxy describes that request in X-Forwarded headers, and
+// forwards it if the response is 200.
 package forwardauth
 
 import (
@@ -25,91 +26,99 @@ import (
 	"github.com/weirhq/weir/internal/limit/reload"
 )
 
-// The routes. The mode is in the path, since Caddy passes on the end user's query.
+// These are the routes that a Handler serves. The nginx variant has its own path and not a query
+// parameter, because Caddy passes on the end user's query.
 const (
+	// Path responds to a denial with its real status, such as 429.
 	Path = "/v1/auth"
-	// NginxPath denies with 403 and puts the real status in Weir-Status, since
-	// auth_request would turn a 429 into a 500.
+	// NginxPath responds to a denial with 403 and puts the real status in the Weir-Status header,
+	// since nginx's auth_request would turn a 429 into a 500.
 	NginxPath = "/v1/auth/nginx"
 )
 
-// bodyTime is how long a proxy has to send the end user's body, which it has already read.
-const bodyTime = 10 * time.Second
+// bodyReadTimeout is how long a proxy has to send the end user's body. It can be short, because the
+// proxy has already read the body.
+const bodyReadTimeout = 10 * time.Second
 
-// Handler serves both routes, to callers that are already let in.
+// The warnings about a proxy that is set up wrongly.
+const (
+	untrustedProxyWarning = "its X-Forwarded-For is ignored, so all its clients have one ip; add it to trusted_proxies"
+	bodyNotSentWarning    = "a limit needs a field of the body, and this proxy sends none, " +
+		"so such requests are refused; have it send the body, or use the gateway or the middleware"
+)
+
+// Handler serves Path and NginxPath. It does not authenticate the proxy, which its caller must do
+// first. It is safe for concurrent use, and must not be copied after first use.
 type Handler struct {
-	Policy  *reload.Policy
+	// Policy supplies the engine and the rules for reading attributes. It is required.
+	Policy *reload.Policy
+	// Dialect chooses the rate limit headers of the responses.
 	Dialect wire.Dialect
-	Events  *event.Sink
+	// Events receives one warning for each kind of mistake in a proxy's setup.
+	Events *event.Sink
 
 	warnedOfProxy, warnedOfBody sync.Once
 }
 
+// ServeHTTP decides the end user's request that r describes. It responds to an admission with 200,
+// after blocking for any delay, and to a denial or an error with a problem in JSON.
 func (h *Handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	e := h.Policy.Engine
 	call := e.NewCall()
 	defer e.Recycle(call)
 	if err := h.decide(w, r, call); err != nil {
-		refuse(w, r, httperr.New(httpattrs.StatusOf(err)))
+		sendProblem(w, r, httperr.New(httpattrs.StatusOf(err)))
 		return
 	}
 	d := &call.Decision
 	h.Dialect.SetHeaders(w.Header(), d)
 	if !d.Allowed {
-		refuse(w, r, wire.Denial(d.Reason, wire.Violated(d)))
+		sendProblem(w, r, wire.Denial(d.Reason, wire.Violated(d)))
 	} else if d.Delay > 0 && sleep.For(r.Context(), d.Delay) != nil {
-		refuse(w, r, wire.Denial(engine.Overloaded, nil))
+		sendProblem(w, r, wire.Denial(engine.Overloaded, nil))
 	}
 }
 
+// decide reads the attributes of the end user's request into call, and has the engine decide it. It
+// asks for no ticket, because a proxy never reports that a request has ended.
 func (h *Handler) decide(w http.ResponseWriter, r *http.Request, call *engine.Call) (err error) {
 	x := h.Policy.Extractor()
-	if p, _ := h.Policy.Engine.Policy(); r.Header.Get("X-Forwarded-Uri") == "" && p.Reads("path") {
+	p, _ := h.Policy.Engine.Policy()
+	if r.Header.Get("X-Forwarded-Uri") == "" && p.Reads("path") {
 		return httperr.New(http.StatusBadRequest, "the proxy sent no X-Forwarded-Uri, and the policy needs the path")
 	}
 	if r.Header["X-Forwarded-For"] != nil && !x.Trusts(policy.ParseAddress(r.RemoteAddr)) {
-		h.warnedOfProxy.Do(func() {
-			h.Events.Emit(
-				slog.LevelWarn,
-				event.UntrustedProxy,
-				slog.String("peer", r.RemoteAddr),
-				slog.String(
-					"warning",
-					"its X-Forwarded-For is ignored, so all its clients have one ip; add it to trusted_proxies",
-				),
-			)
-		})
+		h.warnOnce(&h.warnedOfProxy, event.UntrustedProxy, r, untrustedProxyWarning)
 	}
 	call.Ticket = engine.TicketNever
 	call.LoosePath = true
 	if r.ContentLength != 0 && x.ReadsBody() {
-		_ = http.NewResponseController(w).SetReadDeadline(time.Now().Add(bodyTime)) // both protocols have one
+		// This cannot fail, since both HTTP/1 and HTTP/2 support read deadlines.
+		_ = http.NewResponseController(w).SetReadDeadline(time.Now().Add(bodyReadTimeout))
 	}
-	call.Attributes, err = x.Append(call.Attributes, original(r))
+	call.Attributes, err = x.Append(call.Attributes, originalRequest(r))
 	if err != nil {
 		return err
 	}
 	err = h.Policy.Engine.Decide(r.Context(), call)
 	if err != nil && errors.As(err, new(httperr.Problem)) &&
 		slices.Contains(call.Attributes, policy.BodyNotSent.Value()) {
-		h.warnedOfBody.Do(func() {
-			h.Events.Emit(
-				slog.LevelWarn,
-				event.BodyNotSent,
-				slog.String("peer", r.RemoteAddr),
-				slog.String(
-					"warning",
-					"a limit needs a field of the body, and this proxy sends none, so such requests are refused; have it send the body, or use the gateway or the middleware",
-				),
-			)
-		})
+		h.warnOnce(&h.warnedOfBody, event.BodyNotSent, r, bodyNotSentWarning)
 	}
 	return err
 }
 
-// original is the end user's request, as the proxy describes it. The last of each
-// header counts, since a proxy that appends puts its own there.
-func original(r *http.Request) *http.Request {
+// warnOnce emits a warning about the proxy that sent r, unless once has already been used.
+func (h *Handler) warnOnce(once *sync.Once, kind event.Kind, r *http.Request, warning string) {
+	once.Do(func() {
+		h.Events.Emit(slog.LevelWarn, kind, slog.String("peer", r.RemoteAddr), slog.String("warning", warning))
+	})
+}
+
+// originalRequest rebuilds the end user's request from the proxy's subrequest. If an X-Forwarded
+// header appears several times the last value is used, since a proxy that appends puts its own
+// value last.
+func originalRequest(r *http.Request) *http.Request {
 	last := func(name string) string {
 		if values := r.Header[name]; values != nil {
 			return values[len(values)-1]
@@ -119,32 +128,38 @@ func original(r *http.Request) *http.Request {
 	target := cmp.Or(last("X-Forwarded-Uri"), "/")
 	_, query, _ := strings.Cut(target, "?")
 	user := &http.Request{
-		Method: cmp.Or(last("X-Forwarded-Method"), r.Method), Host: cmp.Or(last("X-Forwarded-Host"), r.Host),
-		RequestURI: target, URL: &url.URL{RawQuery: query}, Header: r.Header, RemoteAddr: r.RemoteAddr,
+		Method:     cmp.Or(last("X-Forwarded-Method"), r.Method),
+		Host:       cmp.Or(last("X-Forwarded-Host"), r.Host),
+		RequestURI: target,
+		URL:        &url.URL{RawQuery: query},
+		Header:     r.Header,
+		RemoteAddr: r.RemoteAddr,
 	}
 	switch {
 	case r.ContentLength != 0:
 		user.Body = r.Body
 		user.ContentLength = r.ContentLength
 	case !isBodiless(user.Method):
-		// Most proxies send no body, nor say whether there was one.
+		// Most proxies neither forward the body nor say whether there was one, so its length
+		// is unknown.
 		user.ContentLength = -1
 	}
 	return user
 }
 
-// isBodiless reports whether a body has no meaning under the method.
+// isBodiless reports whether HTTP gives no meaning to a request body with this method.
 func isBodiless(method string) bool {
 	return method == http.MethodGet || method == http.MethodHead || method == http.MethodOptions ||
 		method == http.MethodTrace
 }
 
-func refuse(w http.ResponseWriter, r *http.Request, problem httperr.Problem) {
+// sendProblem responds with problem, in the form that the route of r requires.
+func sendProblem(w http.ResponseWriter, r *http.Request, problem httperr.Problem) {
 	if r.URL.Path != NginxPath {
 		problem.Send(w)
 		return
 	}
-	// nginx drops the body, so it gets that as a header too.
+	// nginx discards the body of a subrequest's response, so the problem goes in a header too.
 	body, _ := json.Marshal(problem)
 	w.Header().Set("Weir-Status", strconv.Itoa(problem.Status))
 	w.Header().Set("Weir-Problem", string(body))

@@ -3,14 +3,16 @@ info:
   title: Weir
   version: "1"
   description: >-
-    Asks whether a request may pass. Bodies are read as JSON whatever their
-    Content-Type, up to 1 MiB. A null counts as absent.
+    Weir's API for deciding whether a request may proceed, and for administering a
+    fleet of nodes. Request bodies are read as JSON whatever their Content-Type, up
+    to 1 MiB. A null counts as absent.
 tags:
   - name: admin
     description: >-
-      On the admin listener, with a token whose role is at least the route's x-role:
-      viewer, editor, approver, admin. The role node has only its own routes. A body
-      has up to 8 MiB, as has a policy in it, and unknown keys are refused.
+      These routes are on the admin listener. Each needs a token whose role is at least
+      the route's x-role, in the order viewer, editor, approver, admin. A token with the
+      role node may call only the routes whose x-role is node. A request body, and a
+      policy in it, may have up to 8 MiB. Unknown keys are refused.
 security: [{}, {token: []}]
 paths:
   /v1/check:
@@ -39,13 +41,13 @@ paths:
         "403": {$ref: "#/components/responses/WebPage"}
         "413": {$ref: "#/components/responses/TooLarge"}
         "415":
-          description: A limit needs an attribute that Weir's middleware could not read from its end user's body. That is a 413 if the body was too large
+          description: A limit needs an attribute that Weir's middleware could not read from the end user's request body. If that body was too large, the status is 413 instead
           content:
             application/problem+json: {schema: {$ref: "#/components/schemas/Problem"}}
   /v1/check/batch:
     post:
       operationId: checkBatch
-      summary: Decide several requests, each on its own, in order
+      summary: Decide several requests independently, in order
       description: If one check is invalid, none is charged. No check may have wait_ms.
       requestBody:
         required: true
@@ -76,7 +78,7 @@ paths:
   /v1/finish:
     post:
       operationId: finish
-      summary: Free a ticket's permits and correct its charges, once
+      summary: Finish a ticket, which frees its permits and corrects its charges. A repeated call changes nothing
       requestBody:
         required: true
         content:
@@ -101,7 +103,7 @@ paths:
                 type: object
                 required: [repeated]
                 properties:
-                  repeated: {type: boolean, description: "An earlier call finished it, so this one changed nothing"}
+                  repeated: {type: boolean, description: "True if an earlier call had finished the ticket, so that this call changed nothing"}
         "400": {$ref: "#/components/responses/Invalid"}
         "401": {$ref: "#/components/responses/BadToken"}
         "403": {$ref: "#/components/responses/WebPage"}
@@ -111,7 +113,7 @@ paths:
   /v1/renew:
     post:
       operationId: renew
-      summary: Give a ticket and its permits their whole time again
+      summary: Extend a ticket and its permits by their full hold time
       requestBody:
         required: true
         content:
@@ -131,7 +133,7 @@ paths:
                 type: object
                 required: [hold_ms]
                 properties:
-                  hold_ms: {type: integer, format: int64, description: How soon to finish or renew it next}
+                  hold_ms: {type: integer, format: int64, description: "The time within which the ticket must be finished or renewed again"}
         "400": {$ref: "#/components/responses/Invalid"}
         "401": {$ref: "#/components/responses/BadToken"}
         "403": {$ref: "#/components/responses/WebPage"}
@@ -141,10 +143,10 @@ paths:
   /v1/attributes:
     get:
       operationId: attributeRules
-      summary: How the policy turns an HTTP request into attributes
+      summary: Get the policy's rules for reading attributes from an HTTP request
       responses:
         "200":
-          description: The rules. They hold no secret
+          description: The rules, which contain no secrets
           content:
             application/json:
               schema:
@@ -162,21 +164,21 @@ paths:
                         field: {type: string}
                         from_proxy: {type: boolean}
                   jwt: {type: object, additionalProperties: {type: string}}
-                  method_in_body: {type: boolean, description: "A limit could apply to a POST because of a _method in its body."}
+                  method_in_body: {type: boolean, description: "True if a _method field in the body of a POST can change which limits apply"}
         "401": {$ref: "#/components/responses/BadToken"}
         "403": {$ref: "#/components/responses/WebPage"}
   /v1/auth:
     get:
       operationId: forwardAuth
-      summary: Decide the request that a proxy describes, and wait out any delay. Any method serves
-      description: Send the end user's headers, with X-Forwarded-Method, -Uri, -Host and -For, and its body if a limit needs a field of that.
+      summary: Decide the request that a proxy describes, and wait for any delay. Any HTTP method is accepted
+      description: Send the end user's headers, plus X-Forwarded-Method, -Uri, -Host and -For. Send the end user's body too if a limit needs a field from it.
       responses:
         "200": {$ref: "#/components/responses/Passed"}
         default: {$ref: "#/components/responses/Refused"}
   /v1/auth/nginx:
     get:
       operationId: forwardAuthNginx
-      summary: As /v1/auth, but every refusal is a 403, with its real status in Weir-Status
+      summary: Like /v1/auth, but every refusal is a 403, with its real status in the Weir-Status header
       responses:
         "200": {$ref: "#/components/responses/Passed"}
         default: {$ref: "#/components/responses/Refused"}
@@ -198,7 +200,7 @@ paths:
   /healthcheck:
     get:
       operationId: envoyHealth
-      summary: As /readyz, in the form of envoyproxy/ratelimit
+      summary: Like /readyz, in the format of envoyproxy/ratelimit
       security: []
       responses:
         "200": {description: OK, content: {text/plain: {schema: {type: string}}}}
@@ -206,14 +208,14 @@ paths:
   /healthz:
     get:
       operationId: health
-      summary: Whether the node runs
+      summary: Check whether the node is running
       security: []
       responses:
         "200": {$ref: "#/components/responses/Healthy"}
   /readyz:
     get:
       operationId: readiness
-      summary: Whether to send the node traffic. It is ready even while the store is down
+      summary: Check whether the node should get traffic. A node is ready even while its store is down
       security: []
       responses:
         "200": {$ref: "#/components/responses/Healthy"}
@@ -236,83 +238,83 @@ paths:
   /v1/status:
     get:
       operationId: nodeStatus
-      summary: This node's policy, store, regions and hot keys
+      summary: Get the status of this node's policy, store, regions and hot keys
       tags: [admin]
       security: [{token: []}]
       x-role: viewer
       responses:
         "200":
-          description: Done
+          description: Success
           content: {application/json: {schema: {$ref: "#/components/schemas/Status"}}}
         default: {$ref: "#/components/responses/AdminProblem"}
   /v1/policy:
     get:
       operationId: enforcedVersion
-      summary: The enforced version, with its source
+      summary: Get the enforced policy version, with its source
       tags: [admin]
       security: [{token: []}]
       x-role: viewer
       responses:
         "200":
-          description: Done
+          description: Success
           content: {application/json: {schema: {$ref: "#/components/schemas/Version"}}}
         default: {$ref: "#/components/responses/AdminProblem"}
   /v1/policy/status:
     get:
       operationId: fleetStatus
-      summary: The rollout, a shadow's counts, and what each node runs
+      summary: Get the current rollout, the counts of a version in shadow, and the version that each node runs
       tags: [admin]
       security: [{token: []}]
       x-role: viewer
       responses:
         "200":
-          description: Done
+          description: Success
           content: {application/json: {schema: {$ref: "#/components/schemas/FleetStatus"}}}
         default: {$ref: "#/components/responses/AdminProblem"}
   /v1/policy/diff:
     post:
       operationId: diff
-      summary: What a version or a source changes. It stores nothing
+      summary: Show what a stored version or a policy source would change, without storing anything
       tags: [admin]
       security: [{token: []}]
       x-role: viewer
       requestBody: {content: {application/json: {schema: {$ref: "#/components/schemas/DiffRequest"}}}}
       responses:
         "200":
-          description: Done
+          description: Success
           content: {application/json: {schema: {$ref: "#/components/schemas/Diff"}}}
         default: {$ref: "#/components/responses/AdminProblem"}
   /v1/policy/versions:
     get:
       operationId: history
-      summary: The versions, newest first
+      summary: List the policy versions, newest first
       tags: [admin]
       security: [{token: []}]
       x-role: viewer
       parameters:
-        - {name: before, in: query, schema: {type: integer}, description: "Start below this version"}
+        - {name: before, in: query, schema: {type: integer}, description: "List only versions with a lower number than this"}
         - {$ref: "#/components/parameters/Limit"}
       responses:
         "200":
-          description: Done
+          description: Success
           content: {application/json: {schema: {type: object, required: [versions], properties: {versions: {type: array, items: {$ref: "#/components/schemas/Version"}}}}}}
         default: {$ref: "#/components/responses/AdminProblem"}
     post:
       operationId: propose
-      summary: Store a version
+      summary: Propose a new policy version
       tags: [admin]
       security: [{token: []}]
       x-role: editor
       requestBody: {content: {application/json: {schema: {$ref: "#/components/schemas/Proposal"}}}}
       responses:
         "200":
-          description: Done
+          description: Success
           content: {application/json: {schema: {$ref: "#/components/schemas/Version"}}}
         default: {$ref: "#/components/responses/AdminProblem"}
   /v1/policy/versions/{version}:
     get:
       operationId: version
-      summary: One version, with its source
+      summary: Get one policy version, with its source
       tags: [admin]
       security: [{token: []}]
       x-role: viewer
@@ -320,13 +322,13 @@ paths:
         - {$ref: "#/components/parameters/Version"}
       responses:
         "200":
-          description: Done
+          description: Success
           content: {application/json: {schema: {$ref: "#/components/schemas/Version"}}}
         default: {$ref: "#/components/responses/AdminProblem"}
   /v1/policy/versions/{version}/approve:
     post:
       operationId: approve
-      summary: Let a version go to a canary and be enforced
+      summary: Approve a version, so that it may be promoted to a canary or enforced
       tags: [admin]
       security: [{token: []}]
       x-role: approver
@@ -335,13 +337,13 @@ paths:
       requestBody: {content: {application/json: {schema: {$ref: "#/components/schemas/Verdict"}}}}
       responses:
         "200":
-          description: Done
+          description: Success
           content: {application/json: {schema: {$ref: "#/components/schemas/Version"}}}
         default: {$ref: "#/components/responses/AdminProblem"}
   /v1/policy/versions/{version}/reject:
     post:
       operationId: reject
-      summary: Turn a version down for good, and end its rollout
+      summary: Reject a version permanently, and end its rollout
       tags: [admin]
       security: [{token: []}]
       x-role: approver
@@ -350,13 +352,13 @@ paths:
       requestBody: {content: {application/json: {schema: {$ref: "#/components/schemas/Verdict"}}}}
       responses:
         "200":
-          description: Done
+          description: Success
           content: {application/json: {schema: {$ref: "#/components/schemas/Version"}}}
         default: {$ref: "#/components/responses/AdminProblem"}
   /v1/policy/versions/{version}/promote:
     post:
       operationId: promote
-      summary: Take a version to shadow, to a canary, or into force
+      summary: Promote a version to shadow, to a canary, or to enforcement
       tags: [admin]
       security: [{token: []}]
       x-role: editor
@@ -365,58 +367,58 @@ paths:
       requestBody: {content: {application/json: {schema: {$ref: "#/components/schemas/Promotion"}}}}
       responses:
         "200":
-          description: Done
+          description: Success
           content: {application/json: {schema: {$ref: "#/components/schemas/Version"}}}
         default: {$ref: "#/components/responses/AdminProblem"}
   /v1/policy/apply:
     post:
       operationId: apply
-      summary: Propose, self-approve and enforce, or do none of that
+      summary: Propose, self-approve and enforce a version in one atomic step
       tags: [admin]
       security: [{token: []}]
       x-role: admin
       requestBody: {content: {application/json: {schema: {$ref: "#/components/schemas/Proposal"}}}}
       responses:
         "200":
-          description: Done
+          description: Success
           content: {application/json: {schema: {$ref: "#/components/schemas/Version"}}}
         default: {$ref: "#/components/responses/AdminProblem"}
   /v1/policy/rollback:
     get:
       operationId: previewRollback
-      summary: What a rollback would do
+      summary: Preview what a rollback would do
       tags: [admin]
       security: [{token: []}]
       x-role: viewer
       responses:
         "200":
-          description: Done
+          description: Success
           content: {application/json: {schema: {$ref: "#/components/schemas/Rollback"}}}
         default: {$ref: "#/components/responses/AdminProblem"}
     post:
       operationId: rollback
-      summary: End a rollout, or else return to the version enforced before
+      summary: End the current rollout or, if there is none, return to the previously enforced version
       tags: [admin]
       security: [{token: []}]
       x-role: editor
       requestBody: {content: {application/json: {schema: {$ref: "#/components/schemas/RollbackRequest"}}}}
       responses:
         "200":
-          description: Done
+          description: Success
           content: {application/json: {schema: {$ref: "#/components/schemas/Rollback"}}}
         default: {$ref: "#/components/responses/AdminProblem"}
   /v1/exemptions:
     get:
       operationId: exemptions
-      summary: The open temporary exemptions
+      summary: List the temporary exemptions that are proposed or active
       tags: [admin]
       security: [{token: []}]
       x-role: viewer
       parameters:
-        - {name: all, in: query, schema: {type: boolean}, description: "Also the last 1000 that have ended"}
+        - {name: all, in: query, schema: {type: boolean}, description: "Also list the last 1000 exemptions that have ended"}
       responses:
         "200":
-          description: Done
+          description: Success
           content: {application/json: {schema: {type: object, required: [exemptions], properties: {exemptions: {type: array, items: {$ref: "#/components/schemas/Exemption"}}}}}}
         default: {$ref: "#/components/responses/AdminProblem"}
     post:
@@ -428,13 +430,13 @@ paths:
       requestBody: {content: {application/json: {schema: {$ref: "#/components/schemas/ExemptionRequest"}}}}
       responses:
         "200":
-          description: Done
+          description: Success
           content: {application/json: {schema: {$ref: "#/components/schemas/Exemption"}}}
         default: {$ref: "#/components/responses/AdminProblem"}
   /v1/exemptions/{id}/approve:
     post:
       operationId: approveExemption
-      summary: Put an exemption in force
+      summary: Approve an exemption, which puts it in force
       tags: [admin]
       security: [{token: []}]
       x-role: approver
@@ -443,13 +445,13 @@ paths:
       requestBody: {content: {application/json: {schema: {$ref: "#/components/schemas/Verdict"}}}}
       responses:
         "200":
-          description: Done
+          description: Success
           content: {application/json: {schema: {$ref: "#/components/schemas/Exemption"}}}
         default: {$ref: "#/components/responses/AdminProblem"}
   /v1/exemptions/{id}/reject:
     post:
       operationId: rejectExemption
-      summary: Turn an exemption down
+      summary: Reject an exemption
       tags: [admin]
       security: [{token: []}]
       x-role: approver
@@ -458,7 +460,7 @@ paths:
       requestBody: {content: {application/json: {schema: {$ref: "#/components/schemas/Verdict"}}}}
       responses:
         "200":
-          description: Done
+          description: Success
           content: {application/json: {schema: {$ref: "#/components/schemas/Exemption"}}}
         default: {$ref: "#/components/responses/AdminProblem"}
   /v1/exemptions/{id}/revoke:
@@ -473,40 +475,40 @@ paths:
       requestBody: {content: {application/json: {schema: {$ref: "#/components/schemas/Verdict"}}}}
       responses:
         "200":
-          description: Done
+          description: Success
           content: {application/json: {schema: {$ref: "#/components/schemas/Exemption"}}}
         default: {$ref: "#/components/responses/AdminProblem"}
   /v1/tables:
     get:
       operationId: tables
-      summary: The tables that have rows
+      summary: List the lookup tables that have rows
       tags: [admin]
       security: [{token: []}]
       x-role: viewer
       responses:
         "200":
-          description: Done
+          description: Success
           content: {application/json: {schema: {type: object, required: [tables], properties: {tables: {type: array, items: {$ref: "#/components/schemas/Table"}}}}}}
         default: {$ref: "#/components/responses/AdminProblem"}
   /v1/tables/{table}/rows:
     get:
       operationId: rows
-      summary: A table's rows, in the order of their keys
+      summary: List a table's rows, in the order of their keys
       tags: [admin]
       security: [{token: []}]
       x-role: viewer
       parameters:
         - {$ref: "#/components/parameters/Table"}
-        - {name: after, in: query, schema: {type: string}, description: "The last key of the page before"}
+        - {name: after, in: query, schema: {type: string}, description: "The last key of the previous page"}
         - {$ref: "#/components/parameters/Limit"}
       responses:
         "200":
-          description: Done
+          description: Success
           content: {application/json: {schema: {type: object, required: [rows], properties: {rows: {type: array, items: {$ref: "#/components/schemas/Row"}}}}}}
         default: {$ref: "#/components/responses/AdminProblem"}
     post:
       operationId: editTable
-      summary: Set and remove up to 1000 rows, all or none
+      summary: Set and remove up to 1000 rows atomically
       tags: [admin]
       security: [{token: []}]
       x-role: editor
@@ -515,13 +517,13 @@ paths:
       requestBody: {content: {application/json: {schema: {$ref: "#/components/schemas/Edit"}}}}
       responses:
         "200":
-          description: Done
+          description: Success
           content: {application/json: {schema: {$ref: "#/components/schemas/Edited"}}}
         default: {$ref: "#/components/responses/AdminProblem"}
   /v1/tables/{table}/find:
     post:
       operationId: findRow
-      summary: One row, by its key as a caller sends it
+      summary: Find one row by its key, written as a caller would send it
       tags: [admin]
       security: [{token: []}]
       x-role: viewer
@@ -530,98 +532,98 @@ paths:
       requestBody: {content: {application/json: {schema: {$ref: "#/components/schemas/RowKey"}}}}
       responses:
         "200":
-          description: Done
+          description: Success
           content: {application/json: {schema: {$ref: "#/components/schemas/Row"}}}
         default: {$ref: "#/components/responses/AdminProblem"}
   /v1/tables/{table}/import:
     post:
       operationId: importTable
-      summary: Set whole rows from a CSV file of up to 64 MiB, all or none
+      summary: Import whole rows atomically from a CSV file of up to 64 MiB
       tags: [admin]
       security: [{token: []}]
       x-role: editor
       parameters:
         - {$ref: "#/components/parameters/Table"}
         - {name: replace, in: query, schema: {type: boolean}, description: "Also remove the rows that the file lacks"}
-        - {name: reason, in: query, schema: {type: string}, description: "For the audit log"}
+        - {name: reason, in: query, schema: {type: string}, description: "The reason to record in the audit log"}
       requestBody: {content: {text/csv: {schema: {type: string}}}}
       responses:
         "200":
-          description: Done
+          description: Success
           content: {application/json: {schema: {$ref: "#/components/schemas/Edited"}}}
         default: {$ref: "#/components/responses/AdminProblem"}
   /v1/forces:
     get:
       operationId: forces
-      summary: The routes and breakers that are forced
+      summary: List the routes and circuit breakers whose state an operator has forced
       tags: [admin]
       security: [{token: []}]
       x-role: viewer
       responses:
         "200":
-          description: Done
+          description: Success
           content: {application/json: {schema: {type: object, required: [forces], properties: {forces: {type: array, items: {$ref: "#/components/schemas/Force"}}}}}}
         default: {$ref: "#/components/responses/AdminProblem"}
     post:
       operationId: force
-      summary: Force a route or a breaker on every node's gateway, or end that
+      summary: Force the state of a route or a circuit breaker on every node's gateway, or stop forcing it
       tags: [admin]
       security: [{token: []}]
       x-role: editor
       requestBody: {content: {application/json: {schema: {$ref: "#/components/schemas/ForceRequest"}}}}
       responses:
         "200":
-          description: Done
+          description: Success
           content: {application/json: {schema: {$ref: "#/components/schemas/Force"}}}
         default: {$ref: "#/components/responses/AdminProblem"}
   /v1/gateway:
     get:
       operationId: gateway
-      summary: This node's gateway
+      summary: Get the status of this node's gateway
       tags: [admin]
       security: [{token: []}]
       x-role: viewer
       responses:
         "200":
-          description: Done
+          description: Success
           content: {application/json: {schema: {$ref: "#/components/schemas/Gateway"}}}
         default: {$ref: "#/components/responses/AdminProblem"}
   /v1/gateway/purge:
     post:
       operationId: purge
-      summary: Delete cached answers, on every node that shares this one's Redis
+      summary: Delete cached responses, on every node that shares this node's Redis
       tags: [admin]
       security: [{token: []}]
       x-role: editor
       requestBody: {content: {application/json: {schema: {$ref: "#/components/schemas/Purge"}}}}
       responses:
         "200":
-          description: Done
+          description: Success
           content: {application/json: {schema: {$ref: "#/components/schemas/GatewayReceipt"}}}
         default: {$ref: "#/components/responses/AdminProblem"}
   /v1/gateway/ids:
     post:
       operationId: addIDs
-      summary: Make a route's filter pass new ids
+      summary: Add ids to a route's filter, so that requests for them pass
       tags: [admin]
       security: [{token: []}]
       x-role: editor
       requestBody: {content: {application/json: {schema: {$ref: "#/components/schemas/NewIDs"}}}}
       responses:
         "200":
-          description: Done
+          description: Success
           content: {application/json: {schema: {$ref: "#/components/schemas/GatewayReceipt"}}}
         default: {$ref: "#/components/responses/AdminProblem"}
   /v1/queues:
     get:
       operationId: queues
-      summary: The queues of this node's gateway
+      summary: List the queues of this node's gateway
       tags: [admin]
       security: [{token: []}]
       x-role: viewer
       responses:
         "200":
-          description: Done
+          description: Success
           content: {application/json: {schema: {type: object, required: [queues], properties: {queues: {type: array, items: {$ref: "#/components/schemas/Queue"}}}}}}
         default: {$ref: "#/components/responses/AdminProblem"}
   /v1/queues/{route}/pause:
@@ -636,13 +638,13 @@ paths:
       requestBody: {content: {application/json: {schema: {type: object, properties: {reason: {type: string}}}}}}
       responses:
         "200":
-          description: Done
+          description: Success
           content: {application/json: {schema: {$ref: "#/components/schemas/Queue"}}}
         default: {$ref: "#/components/responses/AdminProblem"}
   /v1/queues/{route}/resume:
     post:
       operationId: resumeQueue
-      summary: Deliver them again, and end any wait for a Retry-After
+      summary: Resume delivering a route's jobs, and end any wait for a Retry-After
       tags: [admin]
       security: [{token: []}]
       x-role: editor
@@ -651,23 +653,23 @@ paths:
       requestBody: {content: {application/json: {schema: {type: object, properties: {reason: {type: string}}}}}}
       responses:
         "200":
-          description: Done
+          description: Success
           content: {application/json: {schema: {$ref: "#/components/schemas/Queue"}}}
         default: {$ref: "#/components/responses/AdminProblem"}
   /v1/queues/{route}/dead:
     get:
       operationId: deadJobs
-      summary: A route's dead jobs, oldest first
+      summary: List a route's dead jobs, oldest first
       tags: [admin]
       security: [{token: []}]
       x-role: editor
       parameters:
         - {name: route, in: path, required: true, schema: {type: string}}
-        - {name: after, in: query, schema: {type: integer}, description: "The next of the page before"}
+        - {name: after, in: query, schema: {type: integer}, description: "The value of next in the previous page"}
         - {$ref: "#/components/parameters/Limit"}
       responses:
         "200":
-          description: Done
+          description: Success
           content: {application/json: {schema: {$ref: "#/components/schemas/DeadJobs"}}}
         default: {$ref: "#/components/responses/AdminProblem"}
   /v1/queues/{route}/redrive:
@@ -682,7 +684,7 @@ paths:
       requestBody: {content: {application/json: {schema: {$ref: "#/components/schemas/DeadJobsRequest"}}}}
       responses:
         "200":
-          description: Done
+          description: Success
           content: {application/json: {schema: {$ref: "#/components/schemas/DeadReceipt"}}}
         default: {$ref: "#/components/responses/AdminProblem"}
   /v1/queues/{route}/discard:
@@ -697,76 +699,76 @@ paths:
       requestBody: {content: {application/json: {schema: {$ref: "#/components/schemas/DeadJobsRequest"}}}}
       responses:
         "200":
-          description: Done
+          description: Success
           content: {application/json: {schema: {$ref: "#/components/schemas/DeadReceipt"}}}
         default: {$ref: "#/components/responses/AdminProblem"}
   /v1/tokens:
     get:
       operationId: tokens
-      summary: The named tokens
+      summary: List the named tokens
       tags: [admin]
       security: [{token: []}]
       x-role: admin
       responses:
         "200":
-          description: Done
+          description: Success
           content: {application/json: {schema: {type: object, required: [tokens], properties: {tokens: {type: array, items: {$ref: "#/components/schemas/Token"}}}}}}
         default: {$ref: "#/components/responses/AdminProblem"}
     post:
       operationId: createToken
-      summary: Make a token. Only this answer has its secret
+      summary: Create a token. Its secret appears only in this response
       tags: [admin]
       security: [{token: []}]
       x-role: admin
       requestBody: {content: {application/json: {schema: {$ref: "#/components/schemas/NewToken"}}}}
       responses:
         "200":
-          description: Done
+          description: Success
           content: {application/json: {schema: {$ref: "#/components/schemas/Token"}}}
         default: {$ref: "#/components/responses/AdminProblem"}
   /v1/tokens/{name}:
     delete:
       operationId: revokeToken
-      summary: End a token at once
+      summary: Revoke a token immediately
       tags: [admin]
       security: [{token: []}]
       x-role: admin
       parameters:
-        - {name: name, in: path, required: true, schema: {type: string}, description: "Its name, or sha256: and its digest in hex"}
+        - {name: name, in: path, required: true, schema: {type: string}, description: "The token's name, or sha256: followed by its digest in hex"}
       responses:
         "200":
-          description: Done
+          description: Success
           content: {application/json: {schema: {$ref: "#/components/schemas/Token"}}}
         default: {$ref: "#/components/responses/AdminProblem"}
   /v1/whoami:
     get:
       operationId: whoami
-      summary: The token's name and role, and the node's name
+      summary: Get the name and role of the caller's token, and the node's name
       tags: [admin]
       security: [{token: []}]
       x-role: viewer
       responses:
         "200":
-          description: Done
+          description: Success
           content: {application/json: {schema: {$ref: "#/components/schemas/Caller"}}}
         default: {$ref: "#/components/responses/AdminProblem"}
   /v1/policy/validate:
     post:
       operationId: validate
-      summary: A source's errors, warnings and changes. It stores nothing, and a faulty source is a 200 too
+      summary: List a policy source's errors, warnings and changes, without storing anything. An invalid source also gets a 200
       tags: [admin]
       security: [{token: []}]
       x-role: viewer
       requestBody: {content: {application/json: {schema: {$ref: "#/components/schemas/Document"}}}}
       responses:
         "200":
-          description: Done
+          description: Success
           content: {application/json: {schema: {$ref: "#/components/schemas/Validation"}}}
         default: {$ref: "#/components/responses/AdminProblem"}
   /v1/traffic:
     get:
       operationId: traffic
-      summary: The fleet's traffic over time, and by limit, tenant and key
+      summary: Get the fleet's traffic over time, and by limit, tenant and key
       tags: [admin]
       security: [{token: []}]
       x-role: viewer
@@ -774,67 +776,67 @@ paths:
         - {name: last, in: query, schema: {type: string, default: 15min}}
       responses:
         "200":
-          description: Done
+          description: Success
           content: {application/json: {schema: {$ref: "#/components/schemas/Traffic"}}}
         default: {$ref: "#/components/responses/AdminProblem"}
   /v1/nodes:
     get:
       operationId: nodes
-      summary: Each node's whole last report
+      summary: Get each node's latest report in full
       tags: [admin]
       security: [{token: []}]
       x-role: viewer
       responses:
         "200":
-          description: Done
+          description: Success
           content: {application/json: {schema: {type: object, properties: {nodes: {type: array, items: {$ref: "#/components/schemas/NodeStatus"}}}}}}
         default: {$ref: "#/components/responses/AdminProblem"}
   /v1/report:
     get:
       operationId: versionReport
-      summary: Before against after a version, and its canary against the rest
+      summary: Compare the traffic before and after a version was enforced, and its canary's traffic with the rest
       tags: [admin]
       security: [{token: []}]
       x-role: viewer
       parameters:
-        - {name: version, in: query, schema: {type: integer}, description: "The default is the one in canary, and else the enforced one"}
+        - {name: version, in: query, schema: {type: integer}, description: "The default is the version in canary or, if there is none, the enforced version"}
         - {name: window, in: query, schema: {type: string, default: 1h}}
         - {name: format, in: query, schema: {type: string, enum: [json, csv]}}
       responses:
         "200":
-          description: Done
+          description: Success
           content: {application/json: {schema: {$ref: "#/components/schemas/VersionReport"}}, text/csv: {schema: {type: string}}}
         default: {$ref: "#/components/responses/AdminProblem"}
   /v1/explain:
     post:
       operationId: explain
-      summary: What this node would answer now. It charges nothing
+      summary: Explain how this node would decide a request now, without charging it
       tags: [admin]
       security: [{token: []}]
       x-role: viewer
       requestBody: {content: {application/json: {schema: {$ref: "#/components/schemas/ExplainRequest"}}}}
       responses:
         "200":
-          description: Done
+          description: Success
           content: {application/json: {schema: {$ref: "#/components/schemas/Explanation"}}}
         default: {$ref: "#/components/responses/AdminProblem"}
   /v1/denials/search:
     post:
       operationId: searchDenials
-      summary: The latest denials of any node
+      summary: Search the latest denials of all nodes
       tags: [admin]
       security: [{token: []}]
       x-role: viewer
       requestBody: {content: {application/json: {schema: {$ref: "#/components/schemas/DenialQuery"}}}}
       responses:
         "200":
-          description: Done
+          description: Success
           content: {application/json: {schema: {type: object, properties: {denials: {type: array, items: {$ref: "#/components/schemas/Explanation"}}, searched_since: {type: string, format: date-time}}}}}
         default: {$ref: "#/components/responses/AdminProblem"}
   /v1/denials/{id}:
     get:
       operationId: denial
-      summary: Why a request was denied. It waits up to 7 s for a record that is on its way
+      summary: Explain why a request was denied. The call waits up to 7 s for a node to report the denial
       tags: [admin]
       security: [{token: []}]
       x-role: viewer
@@ -842,13 +844,13 @@ paths:
         - {$ref: "#/components/parameters/Denial"}
       responses:
         "200":
-          description: Done
+          description: Success
           content: {application/json: {schema: {$ref: "#/components/schemas/Explanation"}}}
         default: {$ref: "#/components/responses/AdminProblem"}
   /v1/denials/{id}/confirm:
     post:
       operationId: confirmDenial
-      summary: Why a request was denied, and whether it was for the key that these attributes give
+      summary: Explain why a request was denied, and check whether the given attributes produce the denied key
       tags: [admin]
       security: [{token: []}]
       x-role: viewer
@@ -857,13 +859,13 @@ paths:
       requestBody: {content: {application/json: {schema: {type: object, required: [attributes], properties: {attributes: {type: object, additionalProperties: {type: string}}}}}}}
       responses:
         "200":
-          description: Done
+          description: Success
           content: {application/json: {schema: {$ref: "#/components/schemas/Explanation"}}}
         default: {$ref: "#/components/responses/AdminProblem"}
   /v1/denials/{id}/mark:
     post:
       operationId: markDenial
-      summary: Mark a denial as wrong, or take that back
+      summary: Mark a denial as wrong, or remove the mark
       tags: [admin]
       security: [{token: []}]
       x-role: editor
@@ -872,26 +874,26 @@ paths:
       requestBody: {content: {application/json: {schema: {$ref: "#/components/schemas/MarkRequest"}}}}
       responses:
         "200":
-          description: Done
+          description: Success
           content: {application/json: {schema: {$ref: "#/components/schemas/Explanation"}}}
         default: {$ref: "#/components/responses/AdminProblem"}
   /v1/counters/reset:
     post:
       operationId: resetCounter
-      summary: Empty one counter, on every node
+      summary: Reset one counter, on every node
       tags: [admin]
       security: [{token: []}]
       x-role: editor
       requestBody: {content: {application/json: {schema: {$ref: "#/components/schemas/ResetRequest"}}}}
       responses:
         "200":
-          description: Done
+          description: Success
           content: {application/json: {schema: {$ref: "#/components/schemas/ResetReceipt"}}}
         default: {$ref: "#/components/responses/AdminProblem"}
   /v1/usage:
     get:
       operationId: usage
-      summary: What calls to models have used, in whole hours
+      summary: Get the tokens and cost of calls to language models, over whole hours
       tags: [admin]
       security: [{token: []}]
       x-role: viewer
@@ -900,70 +902,70 @@ paths:
         - {name: until, in: query, schema: {type: string}, description: "Before this time"}
         - {name: tenant, in: query, schema: {type: string}}
         - {name: model, in: query, schema: {type: string}}
-        - {name: by, in: query, schema: {type: string, default: "tenant,model"}, description: "With commas between: day or hour, tenant, model, route, upstream"}
+        - {name: by, in: query, schema: {type: string, default: "tenant,model"}, description: "The fields to group by, separated by commas: day or hour, tenant, model, route, upstream"}
       responses:
         "200":
-          description: Done
+          description: Success
           content: {application/json: {schema: {$ref: "#/components/schemas/UsageReport"}}}
         default: {$ref: "#/components/responses/AdminProblem"}
   /v1/audit:
     get:
       operationId: audit
-      summary: Entries of the audit log, in order
+      summary: List entries of the audit log, in order
       tags: [admin]
       security: [{token: []}]
       x-role: viewer
       parameters:
         - {name: actor, in: query, schema: {type: string}, description: "A token's name"}
-        - {name: action, in: query, schema: {type: string}, description: "Any part of the action"}
-        - {name: subject, in: query, schema: {type: string}, description: "Such as: version 7"}
-        - {name: node, in: query, schema: {type: string}, description: "The node that reported it"}
+        - {name: action, in: query, schema: {type: string}, description: "Text that the action must contain"}
+        - {name: subject, in: query, schema: {type: string}, description: "What the entry is about, such as: version 7"}
+        - {name: node, in: query, schema: {type: string}, description: "The node that reported the entry"}
         - {name: since, in: query, schema: {type: string}, description: "From this time, in RFC 3339"}
         - {name: until, in: query, schema: {type: string}, description: "Before this time"}
-        - {name: after, in: query, schema: {type: integer}, description: "The last seq of the page before"}
-        - {name: latest, in: query, schema: {type: boolean}, description: "The last entries, in place of the first"}
+        - {name: after, in: query, schema: {type: integer}, description: "The last seq of the previous page"}
+        - {name: latest, in: query, schema: {type: boolean}, description: "Return the last matching entries instead of the first"}
         - {$ref: "#/components/parameters/Limit"}
       responses:
         "200":
-          description: Done
+          description: Success
           content: {application/json: {schema: {$ref: "#/components/schemas/AuditPage"}}}
         default: {$ref: "#/components/responses/AdminProblem"}
   /v1/backup:
     get:
       operationId: backup
-      summary: All that the control plane stores, at one instant
+      summary: Download a consistent snapshot of everything that the control plane stores
       tags: [admin]
       security: [{token: []}]
       x-role: admin
       responses:
         "200":
-          description: Done
+          description: Success
           content: {application/jsonl: {schema: {type: string}}}
         default: {$ref: "#/components/responses/AdminProblem"}
   /v1/fleet/watch:
     post:
       operationId: watch
-      summary: Wait for what has changed after a node's cursor
+      summary: Wait for changes after a node's cursor, and return them
       tags: [admin]
       security: [{token: []}]
       x-role: node
       requestBody: {content: {application/json: {schema: {$ref: "#/components/schemas/Cursor"}}}}
       responses:
         "200":
-          description: Done
+          description: Success
           content: {application/json: {schema: {$ref: "#/components/schemas/FleetState"}}}
         default: {$ref: "#/components/responses/AdminProblem"}
   /v1/fleet/report:
     post:
       operationId: report
-      summary: What a node runs, its counts, and its events for the audit log
+      summary: Report a node's policy version, its counts, and its events for the audit log
       tags: [admin]
       security: [{token: []}]
       x-role: node
       requestBody: {content: {application/json: {schema: {$ref: "#/components/schemas/Report"}}}}
       responses:
         "200":
-          description: Done
+          description: Success
           content: {application/json: {schema: {type: object, required: [stored], properties: {stored: {type: boolean}}}}}
         default: {$ref: "#/components/responses/AdminProblem"}
 components:
@@ -976,7 +978,7 @@ components:
   securitySchemes:
     token: {type: apiKey, in: header, name: Weir-Token}
   headers:
-    Degraded: {description: Present if the answer is degraded, schema: {type: boolean}}
+    Degraded: {description: "Present if the decision is degraded", schema: {type: boolean}}
     PolicyVersion: {required: true, schema: {type: integer, format: int64}}
     RateLimit:
       description: What is left (r) of each enforced limit, and the seconds until there is more (t)
@@ -1015,7 +1017,7 @@ components:
         Weir-Policy-Version: {$ref: "#/components/headers/PolicyVersion"}
         Weir-Degraded: {$ref: "#/components/headers/Degraded"}
     Refused:
-      description: The answer for the end user, which is 429, 503, 401 or 400
+      description: The response to send to the end user, whose status is 429, 503, 401 or 400
       headers:
         RateLimit: {$ref: "#/components/headers/RateLimit"}
         RateLimit-Policy: {$ref: "#/components/headers/RateLimitPolicy"}
@@ -1025,14 +1027,14 @@ components:
         Retry-After: {schema: {type: integer}}
         Cache-Control: {schema: {type: string}}
         WWW-Authenticate: {schema: {type: string}}
-        Weir-Status: {description: "For nginx, the real status", schema: {type: integer}}
-        Weir-Problem: {description: "For nginx, the body", schema: {type: string}}
+        Weir-Status: {description: "On /v1/auth/nginx, the status to send to the end user", schema: {type: integer}}
+        Weir-Problem: {description: "On /v1/auth/nginx, a copy of the response body", schema: {type: string}}
       content: {application/problem+json: {schema: {$ref: "#/components/schemas/Problem"}}}
     Envoy:
       description: The overall code is OK (200) or OVER_LIMIT (429)
       content: {application/json: {schema: {type: object, description: envoy.service.ratelimit.v3.RateLimitResponse}}}
     Healthy:
-      description: It is
+      description: The check passed
       content:
         application/json:
           schema: {type: object, required: [status], properties: {status: {type: string}}}
@@ -1053,7 +1055,7 @@ components:
       description: The body is larger than 1 MiB
       content: {application/problem+json: {schema: {$ref: "#/components/schemas/Problem"}}}
     StoreDown:
-      description: The store did not answer. A finish or a renewal is safe to send again
+      description: The store did not respond. A finish or a renewal is safe to retry
       headers: {Retry-After: {schema: {type: integer}}}
       content: {application/problem+json: {schema: {$ref: "#/components/schemas/Problem"}}}
     AdminProblem:
@@ -1073,11 +1075,11 @@ components:
           additionalProperties:
             oneOf: [{type: string}, {type: number}, {type: boolean}]
         cost: {$ref: "#/components/schemas/Cost"}
-        peek: {type: boolean, description: Answer without charging}
-        wait_ms: {type: number, minimum: 0, maximum: 600000, description: "Hold the call until its turn, if that comes in time"}
-        ticket: {type: boolean, description: Issue a ticket in any case}
-        loose_path: {type: boolean, description: "An end user spelled the path, so it also meets the limits of its other readings"}
-        final: {type: boolean, description: "The cost is no estimate, so its units need no ticket"}
+        peek: {type: boolean, description: "Decide without charging"}
+        wait_ms: {type: number, minimum: 0, maximum: 600000, description: "Wait up to this long for the limits to have room for the request"}
+        ticket: {type: boolean, description: "Issue a ticket even if the request would not need one"}
+        loose_path: {type: boolean, description: "The path came from an end user, so limits also apply if they match another way in which a server could read it"}
+        final: {type: boolean, description: "The cost is exact and not an estimate, so no ticket is needed to correct it"}
     Cost:
       description: A number of requests, or amounts by unit
       oneOf:
@@ -1092,15 +1094,15 @@ components:
           type: string
           enum: [ok, exempt, limit_exceeded, cost_too_large, missing_attribute, unknown_caller, store_unavailable, overloaded]
         limit: {type: string, description: The enforced limit that decided. Absent where none did}
-        remaining: {type: number, description: What is left of that limit}
-        retry_after_ms: {type: integer, format: int64, description: "When a denied request would pass, or 0 if never"}
-        reset_after_ms: {type: integer, format: int64, description: When that limit is whole again}
-        delay_ms: {type: integer, format: int64, description: How long an admitted caller must wait for its turn}
+        remaining: {type: number, description: "The remaining quota of the limit that decided"}
+        retry_after_ms: {type: integer, format: int64, description: "The time until a denied request would be admitted, or 0 if waiting cannot help"}
+        reset_after_ms: {type: integer, format: int64, description: "The time until the limit that decided has its full quota again"}
+        delay_ms: {type: integer, format: int64, description: "How long the caller must wait before it proceeds with an admitted request"}
         degraded: {type: boolean, description: "A failure mode, overload or the recovery ramp decided, and not the store's counters alone"}
         policy_version: {type: integer, format: int64}
         id: {type: string}
         ticket: {type: string}
-        hold_ms: {type: integer, format: int64, description: How soon to finish or renew the ticket}
+        hold_ms: {type: integer, format: int64, description: "The time within which the ticket must be finished or renewed"}
         holds_permits: {type: boolean}
         limits:
           type: array
@@ -1120,10 +1122,10 @@ components:
         title: {type: string}
         status: {type: integer}
         detail: {type: string, description: The cause}
-        violated-policies: {type: array, items: {type: string}, description: The limits behind a denial}
+        violated-policies: {type: array, items: {type: string}, description: "The names of the limits that denied the request"}
         errors:
           type: array
-          description: The faults of a policy
+          description: The errors in an invalid policy
           items:
             type: object
             properties: {line: {type: integer}, column: {type: integer}, message: {type: string}, suggestion: {type: string}}
@@ -1132,12 +1134,12 @@ components:
       required: [source, reason]
       properties:
         source: {type: string, description: "The policy, in YAML or JSON"}
-        keys: {type: string, description: "The content of the file that its jwt names"}
+        keys: {type: string, description: "The content of the key file that the policy's jwt section names"}
         reason: {type: string}
         owner: {type: string}
         effective_at: {type: string, format: date-time}
-        base: {type: integer, format: int64, description: "Refuse unless this version is the enforced one"}
-        acknowledge: {type: array, items: {type: string}, description: "The name of each budget that the version starts afresh"}
+        base: {type: integer, format: int64, description: "Refuse the proposal unless this version is the enforced one"}
+        acknowledge: {type: array, items: {type: string}, description: "The name of each budget whose usage the version resets"}
     Version:
       type: object
       required: [version, state, base, author, owner, reason, created_at, digest, changes]
@@ -1154,14 +1156,14 @@ components:
         rollout: {$ref: "#/components/schemas/Rollout"}
         review: {$ref: "#/components/schemas/Review"}
         changes: {type: array, items: {$ref: "#/components/schemas/Change"}}
-        acknowledged: {type: array, items: {type: string}, description: "The budgets that it is allowed to start afresh"}
+        acknowledged: {type: array, items: {type: string}, description: "The budgets whose usage the version is allowed to reset"}
         unacknowledged:
           type: array
-          description: The budgets that promoting it must acknowledge
+          description: The budgets whose reset must be acknowledged when the version is promoted
           items: {type: object, required: [limit, why], properties: {limit: {type: string}, why: {type: string}}}
         source: {type: string, description: "The policy, in YAML or JSON"}
-        keys: {type: string, description: "The content of the file that its jwt names"}
-        unchanged: {type: boolean, description: "The call found its work already done"}
+        keys: {type: string, description: "The content of the key file that the policy's jwt section names"}
+        unchanged: {type: boolean, description: "True if the call changed nothing, because the requested state already held"}
         warnings: {type: array, items: {type: string}}
     Change:
       type: object
@@ -1170,12 +1172,12 @@ components:
         subject: {type: string}
         kind: {type: string, enum: [added, removed, changed]}
         text: {type: string}
-        budget_afresh: {type: string, description: "The name to acknowledge, if the change starts a budget afresh"}
+        budget_afresh: {type: string, description: "The name to acknowledge, if the change resets a budget's usage"}
     Verdict:
       type: object
       properties:
         reason: {type: string}
-        self_approve: {type: boolean, description: "For an admin who is the author. It needs a reason"}
+        self_approve: {type: boolean, description: "Lets an admin approve their own proposal. A reason is then required"}
     Review:
       type: object
       required: [verdict, by, at]
@@ -1194,20 +1196,20 @@ components:
         error_budget: {type: number, minimum: 0, maximum: 100, description: "The percentage of its requests that a canary may newly deny"}
         by: {type: string}
         include: {type: array, items: {type: string}}
-        acknowledge: {type: array, items: {type: string}, description: "The name of each budget that the version starts afresh"}
+        acknowledge: {type: array, items: {type: string}, description: "The name of each budget whose usage the version resets"}
     RollbackRequest:
       type: object
       properties:
         reason: {type: string}
-        from: {type: integer, format: int64, description: "Refuse unless this is the version that goes"}
+        from: {type: integer, format: int64, description: "Refuse the rollback unless this is the version that it would remove"}
     Rollback:
       type: object
       required: [version, from]
       properties:
-        version: {type: integer, format: int64, description: "Now enforced"}
-        stage: {type: string, description: "Of the rollout that ended"}
+        version: {type: integer, format: int64, description: "The version that is enforced after the rollback"}
+        stage: {type: string, description: "The stage of the rollout that the rollback ends, if any"}
         changes: {type: array, items: {$ref: "#/components/schemas/Change"}}
-        weakens: {type: array, items: {type: string}, description: "How it may let in callers who are kept out. It then needs an admin"}
+        weakens: {type: array, items: {type: string}, description: "The ways in which the rollback may admit callers who are now refused. If there are any, the rollback needs an admin"}
         from: {type: integer, format: int64}
     DiffRequest:
       type: object
@@ -1215,13 +1217,13 @@ components:
         from: {type: integer, format: int64}
         to: {type: integer, format: int64}
         source: {type: string, description: "The policy, in YAML or JSON"}
-        keys: {type: string, description: "The content of the file that its jwt names"}
+        keys: {type: string, description: "The content of the key file that the policy's jwt section names"}
     Diff:
       type: object
       required: [from, to, changes]
       properties:
         from: {type: integer, format: int64}
-        to: {type: integer, format: int64, description: "0 for a source"}
+        to: {type: integer, format: int64, description: "0 if the comparison is with a source and not a stored version"}
         changes: {type: array, items: {$ref: "#/components/schemas/Change"}}
     Rollout:
       type: object
@@ -1269,11 +1271,11 @@ components:
         percent: {type: number}
         epoch: {type: string}
         revision: {type: integer, format: int64}
-        refusal: {type: string, description: "Why it does not run what it was sent"}
-        age_ms: {type: integer, format: int64, description: "Since it last heard from the control plane"}
+        refusal: {type: string, description: "Why the node cannot run the version that it was sent"}
+        age_ms: {type: integer, format: int64, description: "The time since the node last heard from the control plane"}
         stale_after_ms: {type: integer, format: int64}
         stale: {type: boolean}
-        has_file: {type: boolean, description: It runs its own policy file}
+        has_file: {type: boolean, description: "True if the node runs its own policy file"}
         uptime_ms: {type: integer, format: int64}
         gateway: {type: object, properties: {routes: {type: array, items: {type: string}}, upstreams: {type: array, items: {type: string}}}}
         seen_at: {type: string, format: date-time}
@@ -1289,18 +1291,18 @@ components:
         open: {type: array, items: {$ref: "#/components/schemas/Version"}}
         shadow: {$ref: "#/components/schemas/Comparison"}
         guard: {type: object, properties: {whole: {$ref: "#/components/schemas/Burn"}, recent: {$ref: "#/components/schemas/Burn"}}}
-        burned: {type: object, description: "The last canary that its budget ended", properties: {version: {type: integer}, at: {type: string, format: date-time}, reason: {type: string}}}
+        burned: {type: object, description: "The last canary that was ended for exceeding its error budget", properties: {version: {type: integer}, at: {type: string, format: date-time}, reason: {type: string}}}
         nodes: {type: array, items: {$ref: "#/components/schemas/NodeStatus"}}
     ExemptionRequest:
       type: object
       required: [reason]
       properties:
         match: {type: object, additionalProperties: {type: array, items: {type: string}}}
-        limits: {type: array, items: {type: string}, description: "All, unless given"}
+        limits: {type: array, items: {type: string}, description: "The limits that the exemption covers. The default is all of them"}
         owner: {type: string}
         reason: {type: string}
         expires: {type: string, format: date-time}
-        seconds: {type: integer, format: int64, description: "How long it lasts, in place of expires"}
+        seconds: {type: integer, format: int64, description: "How long the exemption lasts, as an alternative to expires"}
         self_approve: {type: boolean}
     Exemption:
       type: object
@@ -1309,7 +1311,7 @@ components:
         id: {type: integer, format: int64}
         state: {type: string, enum: [proposed, active, rejected, revoked, expired]}
         match: {type: object, additionalProperties: {type: array, items: {type: string}}}
-        limits: {type: array, items: {type: string}, description: "All, unless given"}
+        limits: {type: array, items: {type: string}, description: "The limits that the exemption covers. The default is all of them"}
         owner: {type: string}
         reason: {type: string}
         expires: {type: string, format: date-time}
@@ -1338,7 +1340,7 @@ components:
     Edit:
       type: object
       properties:
-        set: {type: array, items: {$ref: "#/components/schemas/Row"}, description: "Other cells stay, and an empty one goes"}
+        set: {type: array, items: {$ref: "#/components/schemas/Row"}, description: "The rows to set. Cells that are not listed keep their values, and an empty value removes its cell"}
         remove: {type: array, items: {type: string}}
         reason: {type: string}
     Edited:
@@ -1356,10 +1358,10 @@ components:
       required: [state]
       properties:
         route: {type: string}
-        upstream: {type: string, description: In place of a route}
-        state: {type: string, enum: [degraded, open, closed, auto], description: "A route is degraded, and a breaker open or closed; auto ends a force"}
-        seconds: {type: integer, minimum: 1, maximum: 86400, description: Required but for auto}
-        reason: {type: string, description: Required but for auto}
+        upstream: {type: string, description: "The upstream whose circuit breaker to force, as an alternative to route"}
+        state: {type: string, enum: [degraded, open, closed, auto], description: "Use degraded for a route, open or closed for a circuit breaker, and auto to stop forcing either"}
+        seconds: {type: integer, minimum: 1, maximum: 86400, description: "Required unless the state is auto"}
+        reason: {type: string, description: "Required unless the state is auto"}
     Force:
       type: object
       required: [state, author]
@@ -1383,12 +1385,12 @@ components:
             properties:
               name: {type: string}
               upstream: {type: string}
-              answers: {type: object, additionalProperties: {type: integer, format: int64}, description: "By Weir-Source, since the node started"}
-              fallbacks: {type: object, additionalProperties: {type: integer}, description: By Weir-Cause}
+              answers: {type: object, additionalProperties: {type: integer, format: int64}, description: "The number of responses since the node started, by their Weir-Source header"}
+              fallbacks: {type: object, additionalProperties: {type: integer}, description: "The number of fallback responses, by their Weir-Cause header"}
               has_cache: {type: boolean}
               cached_bytes: {type: integer, format: int64}
-              owed_deletes: {type: integer, description: Those that have yet to reach Redis}
-              ids: {type: integer, description: "How many its filter has listed, if it has one"}
+              owed_deletes: {type: integer, description: "The number of cache deletes that have not yet reached Redis"}
+              ids: {type: integer, description: "The number of ids that the route's filter has listed, if it has a filter"}
         upstreams:
           type: array
           items:
@@ -1397,15 +1399,15 @@ components:
             properties:
               name: {type: string}
               breaker: {type: string, enum: [none, closed, open, half_open]}
-              limit: {type: integer, description: "The adaptive limit, or 0 while there is none"}
-              in_flight: {type: integer, description: Calls that hold a place in that limit}
+              limit: {type: integer, description: "The adaptive concurrency limit, or 0 while there is none"}
+              in_flight: {type: integer, description: "The in-flight calls that count against the adaptive concurrency limit"}
         forces: {type: array, items: {$ref: "#/components/schemas/Force"}}
     Purge:
       type: object
       properties:
-        paths: {type: array, maxItems: 1000, items: {type: string}, description: "Each stands for all its answers, whatever their query, host and caller"}
-        route: {type: string, description: "The one route to purge, wholly if there are no paths"}
-        all: {type: boolean, description: In place of those}
+        paths: {type: array, maxItems: 1000, items: {type: string}, description: "The paths to purge. All cached responses for a path are deleted, whatever their query, host and caller"}
+        route: {type: string, description: "Purge only this route. Without paths, its whole cache is purged"}
+        all: {type: boolean, description: "Purge every route, as an alternative to paths and route"}
         reason: {type: string}
     NewIDs:
       type: object
@@ -1418,27 +1420,27 @@ components:
       required: [routes, pending]
       properties:
         routes: {type: array, items: {type: string}}
-        pending: {type: boolean, description: "Redis did not answer, so only this node has it so far"}
+        pending: {type: boolean, description: "True if Redis did not respond, so that the change has reached only this node so far"}
     Queue:
       type: object
       required: [route, state, depth, max_depth, dead, oldest_ms, per_second, drain_ms]
       properties:
         route: {type: string}
-        retired: {type: boolean, description: "The file no longer has a route of this name with a queue. It is listed while it has jobs, dead or not"}
+        retired: {type: boolean, description: "True if the gateway's file no longer has a route of this name with a queue. The queue is listed for as long as it has jobs, dead or not"}
         state: {type: string, enum: [idle, draining, paused, retry_after, breaker_open, forced, no_upstream, unavailable]}
         depth: {type: integer, format: int64, description: Jobs that are queued or running}
         max_depth: {type: integer, format: int64}
         dead: {type: integer, format: int64}
         oldest_ms: {type: integer, format: int64}
         per_second: {type: number, description: How fast jobs have ended in the last 10 seconds}
-        drain_ms: {type: integer, format: int64, nullable: true, description: "At that rate, or else the route's, if no more came"}
+        drain_ms: {type: integer, format: int64, nullable: true, description: "The estimated time to empty the queue if no more jobs arrive, at per_second or else at the route's configured rate"}
         pause: {type: object, required: [by, reason, since], properties: {by: {type: string}, reason: {type: string}, since: {type: string, format: date-time}}}
-        error: {type: string, description: "Why it is unavailable. The counts then say nothing"}
+        error: {type: string, description: "Why the queue is unavailable. If this is present, the counts are meaningless"}
     DeadJobs:
       type: object
       required: [jobs]
       properties:
-        next: {type: integer, format: int64, description: Absent from an empty page}
+        next: {type: integer, format: int64, description: "The value to pass as after for the next page. Absent from an empty page"}
         jobs:
           type: array
           items:
@@ -1464,7 +1466,7 @@ components:
       required: [done, missing]
       properties:
         done: {type: integer}
-        missing: {type: array, items: {type: string}, description: The ids that were not among the dead}
+        missing: {type: array, items: {type: string}, description: "The ids that are not those of dead jobs"}
     NewToken:
       type: object
       required: [name, role]
@@ -1500,13 +1502,13 @@ components:
         name: {type: string}
         role: {type: string}
         node: {type: string}
-        no_control_plane: {type: string, description: "Why the node has only its own routes"}
+        no_control_plane: {type: string, description: "If the node runs no control plane, the reason. It then serves only the routes about itself"}
     Document:
       type: object
       required: [source]
       properties:
         source: {type: string}
-        keys: {type: string, description: "The content of the file that jwt names"}
+        keys: {type: string, description: "The content of the key file that the policy's jwt section names"}
     Fault:
       type: object
       required: [line, message]
@@ -1530,7 +1532,7 @@ components:
       properties:
         errors: {type: array, items: {$ref: "#/components/schemas/Fault"}}
         warnings: {type: array, items: {$ref: "#/components/schemas/Fault"}}
-        base: {type: integer, format: int64, description: "The enforced version, which the changes are from"}
+        base: {type: integer, format: int64, description: "The enforced version, with which the source was compared"}
         changes: {type: array, items: {$ref: "#/components/schemas/Change"}}
         limits: {type: array, items: {$ref: "#/components/schemas/LimitSummary"}}
     Point:
@@ -1565,9 +1567,9 @@ components:
         key: {type: string}
         per_second: {type: number}
         denied_per_second: {type: number}
-        leased: {type: number, description: What this node holds of a leased limit}
-        max_error: {type: number, description: What all nodes together may hold}
-        share: {type: number, description: This region's of a split limit}
+        leased: {type: number, description: "How much of the key's quota this node has leased"}
+        max_error: {type: number, description: "The most that all nodes together may lease of the key's quota"}
+        share: {type: number, description: "This region's share of a limit that is split between regions, from 0 to 1"}
         global_used: {type: number}
         global_limit: {type: number}
         global_error: {type: number}
@@ -1575,7 +1577,7 @@ components:
       type: object
       required: [nodes, hot_keys]
       properties:
-        policy: {type: object, description: "What the node runs, as in NodeStatus"}
+        policy: {type: object, description: "The policy version that the node runs, in the format of NodeStatus"}
         store_error: {type: string, description: Present while the store is known to be down}
         overload: {type: string, description: "Why calls were refused, if any was in the last 10 seconds"}
         ramp_left_ms: {type: integer, format: int64}
@@ -1589,34 +1591,34 @@ components:
               unit: {type: string}
               costs: {type: integer, format: int64}
         evictions:
-          description: What has given way to a flood of keys since the node started, if anything has
+          description: What has been evicted since the node started because there were too many keys. Absent if nothing has
           type: object
           required: [dropped, spent, largest_share, condensed, tickets, copies]
           properties:
-            dropped: {type: integer, format: int64, description: Counters whose usage was forgiven}
-            spent: {type: integer, format: int64, description: How many of those may have had nothing left}
-            largest_share: {type: number, description: "At least the largest share of a quota that was forgiven, from 0 to 1"}
-            condensed: {type: integer, format: int64, description: "Spent counters that were made smaller, and are still denied"}
+            dropped: {type: integer, format: int64, description: "Counters that were evicted, so that their usage was forgotten"}
+            spent: {type: integer, format: int64, description: "How many of the dropped counters may have had no quota left"}
+            largest_share: {type: number, description: "An upper bound on the share of a quota that any dropped counter had used, from 0 to 1"}
+            condensed: {type: integer, format: int64, description: "Exhausted counters that were moved to a smaller form, in which they still deny requests"}
             tickets: {type: integer, format: int64, description: Open tickets that were dropped}
             copies: {type: integer, format: int64, description: "How often a budget's counter was left out of the node's copy of Redis"}
-        store_errors: {type: integer, format: int64, description: Since the node started}
-        degraded_ms: {type: integer, format: int64, description: Since the node started}
+        store_errors: {type: integer, format: int64, description: Failed calls to the store since the node started}
+        degraded_ms: {type: integer, format: int64, description: How long the store has been failing in total since the node started}
         nodes: {type: integer}
         region: {type: string}
-        peers: {type: object, additionalProperties: {type: string}, description: "Each other region's error, or an empty text"}
+        peers: {type: object, additionalProperties: {type: string}, description: "The error of each other region, or an empty string if it responds"}
         hot_keys: {type: array, items: {$ref: "#/components/schemas/HotKey"}}
     Traffic:
       type: object
       required: [step, points, limits, tenants, keys]
       properties:
-        step: {type: integer, format: int64, description: "Seconds"}
+        step: {type: integer, format: int64, description: "The length of each point's interval, in seconds"}
         points: {type: array, items: {$ref: "#/components/schemas/Point"}}
         requests: {type: integer, format: int64}
         denied: {type: integer, format: int64}
         marked_wrong: {type: integer, format: int64}
         limits: {type: array, items: {$ref: "#/components/schemas/LimitCount"}}
         tenants: {type: array, items: {$ref: "#/components/schemas/TenantCount"}}
-        keys: {type: array, items: {$ref: "#/components/schemas/HotKey"}, description: "Of the last 20 seconds, whatever the span"}
+        keys: {type: array, items: {$ref: "#/components/schemas/HotKey"}, description: "The hot keys of the last 20 seconds, whatever period was requested"}
     Measure:
       type: object
       required: [name, unit, old, new, verdict]
@@ -1652,7 +1654,7 @@ components:
         old: {$ref: "#/components/schemas/Side"}
         new: {$ref: "#/components/schemas/Side"}
         all: {$ref: "#/components/schemas/Section"}
-        by: {type: object, additionalProperties: {type: array, items: {$ref: "#/components/schemas/Section"}}, description: "By tenant, route and region"}
+        by: {type: object, additionalProperties: {type: array, items: {$ref: "#/components/schemas/Section"}}, description: "The same comparison for each tenant, route and region"}
     VersionReport:
       type: object
       required: [version, comparisons, notes]
@@ -1664,7 +1666,7 @@ components:
       type: object
       properties:
         attributes: {type: object, additionalProperties: {type: string}}
-        cost: {type: object, additionalProperties: {type: number}, description: "A unit that is left out gets its least cost"}
+        cost: {type: object, additionalProperties: {type: number}, description: "The cost in each unit. A unit that is left out gets its smallest possible cost"}
         from_end_user: {type: boolean, description: "Match paths as loosely as the gateway does"}
     LimitVerdict:
       type: object
@@ -1700,7 +1702,7 @@ components:
         node: {type: string}
         region: {type: string}
         policy_version: {type: integer, format: int64}
-        canary: {type: integer, format: int64, description: "The version that was in canary, whether or not it answered"}
+        canary: {type: integer, format: int64, description: "The version that was in canary, whether or not it decided this request"}
         allowed: {type: boolean}
         reason: {type: string}
         degraded: {type: boolean}
@@ -1715,16 +1717,16 @@ components:
         alike: {type: integer, format: int64, description: "How many more denials share this record"}
         alike_from: {type: string, format: date-time}
         alike_until: {type: string, format: date-time}
-        like: {type: string, description: "The denial whose numbers and attributes these are, if they are not its own"}
-        from_id: {type: boolean, description: "The denial has no record, so this is only what its id says"}
-        keyed_by: {type: array, items: {type: string}, description: "Without a record, the attributes that confirm its key"}
+        like: {type: string, description: "If the denial has no record of its own, the id of the similar denial whose numbers and attributes are shown"}
+        from_id: {type: boolean, description: "True if the denial has no record, so that the explanation has only what its id encodes"}
+        keyed_by: {type: array, items: {type: string}, description: "If the denial has no record, the names of the attributes that are needed to confirm its key"}
         confirmation: {type: object, required: [key, matches], properties: {key: {type: string}, matches: {type: boolean}}}
         marked_wrong: {$ref: "#/components/schemas/Mark"}
     DenialQuery:
       type: object
       properties:
         attributes: {type: object, additionalProperties: {type: string}}
-        limit: {type: string, description: "The name of the one that decided"}
+        limit: {type: string, description: "The name of the limit that decided"}
         max: {type: integer, minimum: 1, maximum: 1000, default: 20}
     MarkRequest:
       type: object
@@ -1732,12 +1734,12 @@ components:
       properties:
         reason: {type: string}
         undo: {type: boolean}
-        attributes: {type: object, additionalProperties: {type: string}, description: "If given, they must give the key that was denied"}
+        attributes: {type: object, additionalProperties: {type: string}, description: "If present, these attributes must produce the key that was denied"}
     ResetRequest:
       type: object
       required: [reason]
       properties:
-        denial: {type: string, description: "Its id. One with no record needs the attributes of its key too"}
+        denial: {type: string, description: "The id of a denial whose counter to reset. For a denial without a record, also send the attributes of its key"}
         limit: {type: string}
         attributes: {type: object, additionalProperties: {type: string}}
         reason: {type: string}
@@ -1773,8 +1775,8 @@ components:
         route: {type: string}
         upstream: {type: string}
         calls: {type: integer, format: int64}
-        estimated_calls: {type: integer, format: int64, description: "Those whose usage the provider did not report"}
-        input_tokens: {type: integer, format: int64, description: "With the cached ones, and those written to the cache"}
+        estimated_calls: {type: integer, format: int64, description: "The calls whose usage was estimated, because the provider did not report it"}
+        input_tokens: {type: integer, format: int64, description: "All input tokens, including those read from or written to the provider's cache"}
         cached_input_tokens: {type: integer, format: int64}
         cache_write_tokens: {type: integer, format: int64}
         output_tokens: {type: integer, format: int64}
@@ -1794,7 +1796,7 @@ components:
         revision: {type: integer, format: int64}
         needs_release: {type: boolean}
         has_file: {type: boolean}
-        wait_ms: {type: integer, format: int64, description: "At most 30 seconds count"}
+        wait_ms: {type: integer, format: int64, description: "How long to wait for a change. The wait is capped at 30 seconds"}
     FleetState:
       type: object
       required: [epoch, revision, whole]
@@ -1802,7 +1804,7 @@ components:
         epoch: {type: string}
         revision: {type: integer, format: int64}
         release: {type: object, description: "The versions, rollout, exemptions and forces, if they have changed"}
-        whole: {type: boolean, description: "The rows replace all that the node has"}
+        whole: {type: boolean, description: "True if the rows replace all of the node's rows, and are not only changes"}
         rows: {type: array, items: {type: object}}
     Report:
       type: object

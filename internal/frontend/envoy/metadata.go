@@ -2,22 +2,14 @@ package envoy
 
 import (
 	"maps"
-	"strconv"
 
-	core "github.com/envoyproxy/go-control-plane/envoy/config/core/v3"
 	rls "github.com/envoyproxy/go-control-plane/envoy/service/ratelimit/v3"
 	"google.golang.org/protobuf/types/known/structpb"
 )
 
-func (s *Settings) headers(status *rls.RateLimitResponse_DescriptorStatus) []*core.HeaderValue {
-	return []*core.HeaderValue{
-		{Key: s.LimitHeader, Value: strconv.FormatUint(uint64(status.CurrentLimit.RequestsPerUnit), 10)},
-		{Key: s.RemainingHeader, Value: strconv.FormatUint(uint64(status.LimitRemaining), 10)},
-		{Key: s.ResetHeader, Value: strconv.FormatInt(status.DurationUntilReset.Seconds, 10)},
-	}
-}
-
-// addMetadata echoes the request, with the metadata of the limits that passed.
+// addMetadata sets the response's dynamic metadata. That is a copy of the request without the
+// entries whose keys are secret, plus the configured metadata of each matched limit whose status is
+// OK.
 func addMetadata(
 	response *rls.RateLimitResponse,
 	request *rls.RateLimitRequest,
@@ -48,7 +40,7 @@ func addMetadata(
 	var passed map[string]any
 	for i, m := range matches {
 		if m.limit != nil && !m.limit.Unlimited && response.Statuses[i].Code == rls.RateLimitResponse_OK {
-			passed = merged(passed, m.limit.Metadata)
+			passed = mergeMetadata(passed, m.limit.Metadata)
 		}
 	}
 	if len(passed) > 0 {
@@ -58,14 +50,15 @@ func addMetadata(
 	return err
 }
 
-// merged changes neither map. Where both have a plain value, the first wins.
-func merged(first, second map[string]any) map[string]any {
+// mergeMetadata merges two maps recursively into a new one, and changes neither. If both have a key
+// and its values are not both maps, the value in first wins.
+func mergeMetadata(first, second map[string]any) map[string]any {
 	result := map[string]any{}
 	maps.Copy(result, second)
 	for key, value := range first {
 		a, isMap := value.(map[string]any)
 		if b, alsoMap := second[key].(map[string]any); isMap && alsoMap {
-			value = merged(a, b)
+			value = mergeMetadata(a, b)
 		}
 		result[key] = value
 	}
