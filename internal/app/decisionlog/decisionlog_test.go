@@ -88,7 +88,7 @@ func TestAStalledOrFailingOutputHoldsUpNoDecision(t *testing.T) {
 	reader, writer := io.Pipe()
 	l := start(Options{Sample: 1}, writer)
 	decide := newDecider(t, l, "{name: a, rate: 1M/s}")
-	const sent = buffered + 2000
+	const sent = maxBufferedLines + 2000
 	for range sent {
 		decide("u")
 	}

@@ -2,5 +2,6 @@
 
 package server
 
-// Only the benchmark of its cost builds a node that records nothing.
+// hasTelemetry says whether the node records metrics, hot keys and traces. Only the benchmark that
+// measures their cost turns it off, with the build tag "bare".
 const hasTelemetry = false

@@ -18,39 +18,62 @@ import (
 	"github.com/weirhq/weir/internal/control"
 )
 
-// Control says which control plane a node holds or follows.
+// Control configures the node's control plane. A node either runs its own, or follows that of
+// another node.
 type Control struct {
-	// Follow has the admin URLs of another's. It is empty for the node to hold its own.
+	// Follow lists the admin URLs of the control plane to follow. If it is empty, the node runs its
+	// own.
 	Follow []string
-	Token  string
-	TLS    *tls.Config
+	// Token authenticates the node to the control plane in Follow.
+	Token string
+	// TLS configures connections to the URLs in Follow. It may be nil.
+	TLS *tls.Config
 
-	Database              string
-	MaxExemption, History time.Duration
-	// ReplaceVersion, if it is the enforced version, lets a policy file take the database over.
+	// Database is the postgres:// URL of the database for the node's own control plane. If it is
+	// empty, the control plane uses SQLite in the data dir.
+	Database string
+	// MaxExemption is the longest that a temporary exemption may last.
+	MaxExemption time.Duration
+	// History is how long the control plane keeps its records of traffic.
+	History time.Duration
+	// ReplaceVersion allows the policy file to replace the policy in the database, provided that it
+	// is the number of the version enforced there.
 	ReplaceVersion int64
 
-	NodeName   string
+	// NodeName identifies the node to the control plane. The default is the host's name and the
+	// port of Config.Listen.
+	NodeName string
+	// StaleAfter is how long the control plane may be unreachable before the node reports its
+	// policy as stale.
 	StaleAfter time.Duration
 }
 
-// HasPolicy is false for a node that serves only Envoy files, and has no control plane.
+// HasPolicy reports whether the node enforces a Weir policy. It is false only for a node that
+// serves nothing but Envoy's configuration files, and so has no control plane.
 func (c *Config) HasPolicy() bool {
 	return c.PolicyFile != "" || c.EnvoyConfig == "" || len(c.Control.Follow) > 0 || c.Control.Database != ""
 }
 
-// nodeName lasts through a restart.
+// nodeName returns the node's name, which stays the same across restarts.
 func (c *Config) nodeName() string {
-	host, _ := os.Hostname() // the port alone still tells something
+	host, _ := os.Hostname() // without a host name, the port is still useful
 	_, port, _ := net.SplitHostPort(c.Listen)
 	return cmp.Or(c.Control.NodeName, strings.TrimSuffix(host+":"+port, ":"))
 }
 
-// joinControl makes the node's sink of events, and its follower and control plane if it has those.
+// joinControl creates the node's event sink. For a node with a policy it also creates the follower,
+// and opens the node's own control plane unless the node follows another. The leave function closes
+// all of these.
 func (n *node) joinControl() (leave func() error, err error) {
 	options := follow.Options{
-		Name: n.nodeName(), Region: n.Fleet.Region.Name, DataDir: n.Store.DataDir, StaleAfter: n.Control.StaleAfter,
-		Logger: n.Logger, HasFile: n.PolicyFile != "", OnVersion: n.announce, Describe: n.describe,
+		Name:       n.nodeName(),
+		Region:     n.Fleet.Region.Name,
+		DataDir:    n.Store.DataDir,
+		StaleAfter: n.Control.StaleAfter,
+		Logger:     n.Logger,
+		HasFile:    n.PolicyFile != "",
+		OnVersion:  n.logPolicyLoaded,
+		Describe:   n.addGatewayDetail,
 		OnForces: func(forces []fleet.Force) {
 			if n.gateway != nil {
 				n.gateway.SetForces(forces)
@@ -62,16 +85,17 @@ func (n *node) joinControl() (leave func() error, err error) {
 	case !n.HasPolicy():
 		n.events = event.NewSink(event.Log(n.Logger))
 		n.saves = &event.Saves{Events: n.events}
-		return func() error { n.events.Close(); return nil }, nil
+		return func() error {
+			n.events.Close()
+			return nil
+		}, nil
 	case len(n.Control.Follow) > 0:
-		c, err := client.New(
-			client.Options{
-				Nodes:   n.Control.Follow,
-				Token:   n.Control.Token,
-				TLS:     n.Control.TLS,
-				Timeout: follow.Timeout,
-			},
-		)
+		c, err := client.New(client.Options{
+			Nodes:   n.Control.Follow,
+			Token:   n.Control.Token,
+			TLS:     n.Control.TLS,
+			Timeout: follow.Timeout,
+		})
 		if err != nil {
 			return nil, fmt.Errorf("--control: %w", err)
 		}
@@ -109,7 +133,8 @@ func (n *node) joinControl() (leave func() error, err error) {
 	}, nil
 }
 
-// checkTakeover stops a node whose policy file may not replace what its database enforces.
+// checkTakeover returns an error if the node's policy file is not allowed to replace the policy
+// that its database enforces. It writes nothing.
 func (n *node) checkTakeover(ctx context.Context) error {
 	if n.PolicyFile == "" {
 		return nil
@@ -119,23 +144,27 @@ func (n *node) checkTakeover(ctx context.Context) error {
 	return n.plane.CheckTakeover(ctx)
 }
 
-// firstPolicy returns once one is in force, with the tasks that keep it up to date. The file is
-// nil for a node that has none.
+// firstPolicy blocks until a policy is in force, and returns the background tasks that keep the
+// policy file loaded. The file argument is nil for a node without a policy file.
 func (n *node) firstPolicy(ctx context.Context, file *parsedPolicy) (tasks []func(context.Context), err error) {
 	n.follower.Attach(n.policy)
 	if n.plane != nil {
-		// A node that has a policy serves it, whatever has become of the database.
-		if err := n.prepareDatabase(
-			ctx,
-		); errors.Is(err, control.ErrNewerSchema) ||
-			err != nil && n.PolicyFile == "" && !n.follower.HasVersion() {
+		// A node that already has a policy serves it even if the database is unusable, unless the
+		// database belongs to a newer release.
+		err := n.prepareDatabase(ctx)
+		if errors.Is(err, control.ErrNewerSchema) {
 			return nil, err
-		} else if err != nil {
+		}
+		if err != nil {
+			if n.PolicyFile == "" && !n.follower.HasVersion() {
+				return nil, err
+			}
 			n.events.Failure(event.ControlFailing)(err)
 		}
 	}
 	if file != nil {
-		// Recording the file changes the fleet's policy, so the ports must be this node's by then.
+		// Recording the file changes the fleet's policy, so the ports must be bound first: the
+		// start must not fail after that change.
 		if err := n.listen(); err != nil {
 			return nil, err
 		}
@@ -147,9 +176,11 @@ func (n *node) firstPolicy(ctx context.Context, file *parsedPolicy) (tasks []fun
 	return tasks, n.follower.First(ctx)
 }
 
+// isRemote reports whether the database is a server, PostgreSQL, and not a local file.
 func (c *Control) isRemote() bool { return strings.Contains(c.Database, "://") }
 
-// prepareDatabase lets PostgreSQL be down, since it may come back.
+// prepareDatabase creates or migrates the control plane's tables. It ignores a failure of
+// PostgreSQL, which may come back, unless the schema is that of a newer release.
 func (n *node) prepareDatabase(ctx context.Context) error {
 	if n.Control.isRemote() {
 		var cancel context.CancelFunc

@@ -17,17 +17,22 @@ import (
 	"github.com/weirhq/weir/internal/base/sleep"
 )
 
-// saveRetryPause is the pace that event.Saves expects of a writer that fails.
+// saveRetryPause is the pause between attempts at a save that fails. event.Saves expects a failing
+// writer to report at this interval.
 const saveRetryPause = time.Second
 
 func (n *node) dataDir() nodefile.Dir { return nodefile.Dir(n.Store.DataDir) }
 
-// readTokens makes an admin token if there is none, but leaves storing it to saveAccess.
+// readTokens validates the configured tokens. If no admin token is configured, it reads the one in
+// the data dir or generates a new one. It writes nothing: saveAccess stores a new token later.
 func (n *node) readTokens() error {
 	n.APIToken = strings.TrimSpace(n.APIToken)
 	n.AdminToken = strings.TrimSpace(n.AdminToken)
-	if err := cmp.Or(authtoken.Check(n.APIToken), authtoken.Check(n.AdminToken)); err != nil || n.AdminToken != "" {
+	if err := cmp.Or(authtoken.Check(n.APIToken), authtoken.Check(n.AdminToken)); err != nil {
 		return err
+	}
+	if n.AdminToken != "" {
+		return nil
 	}
 	if n.dataDir() == "" || n.AdminListen == Off {
 		n.AdminToken = rand.Text()
@@ -46,8 +51,9 @@ func (n *node) readTokens() error {
 	return nil
 }
 
-// saveAccess stores what commands need to reach the admin listener at that URL, which is empty if
-// the listener is off. A disk that is full stops no start: the returned task tries until it succeeds.
+// saveAccess writes the admin listener's URL and any new admin token to the data dir, where the
+// weir commands look for them. The url is empty if that listener is off. A full disk must not stop
+// the node from starting, so the returned task retries a failed write until it succeeds.
 func (n *node) saveAccess(url string) (retry func(context.Context)) {
 	if n.dataDir() == "" || url == "" {
 		return func(context.Context) {}
@@ -68,6 +74,7 @@ func (n *node) saveAccess(url string) (retry func(context.Context)) {
 	}
 }
 
+// saveToken writes the admin token to the data dir, if it is new and not yet saved.
 func (n *node) saveToken() error {
 	if !n.tokenUnsaved {
 		return nil
@@ -80,13 +87,15 @@ func (n *node) saveToken() error {
 	return nil
 }
 
-// controlOnDisk is a control plane whose database is in the data dir. Every report writes to that,
-// and one that fails is repeated each second, so reports show whether the database can be saved.
+// controlOnDisk wraps a control plane whose database is in the data dir, to detect when that
+// database cannot be written. Reports are a good probe: each one writes to the database, and a
+// failed one is retried every second.
 type controlOnDisk struct {
 	fleet.Control
 	onError func(error)
 }
 
+// Report passes the report on, and calls onError if it fails for any reason but the end of ctx.
 func (c controlOnDisk) Report(ctx context.Context, r fleet.Report) error {
 	err := c.Control.Report(ctx, r)
 	if err != nil && ctx.Err() == nil {
@@ -95,6 +104,8 @@ func (c controlOnDisk) Report(ctx context.Context, r fleet.Report) error {
 	return err
 }
 
+// databaseFailed reports a failed write to the control plane's database, and lets the control plane
+// reconnect to it.
 func (n *node) databaseFailed(err error) {
 	n.saves.Failure(event.SaveFailed)(fmt.Errorf("write to the control plane's database: %w", err))
 	n.plane.ReconnectAfter(err)

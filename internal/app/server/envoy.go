@@ -13,19 +13,27 @@ import (
 	"github.com/weirhq/weir/internal/frontend/envoyconfig"
 )
 
-// GRPC is the settings of the gRPC listener.
+// GRPC configures the gRPC listener, which serves Envoy's rate limit protocol.
 type GRPC struct {
+	// Listen is the listener's address, or Off.
 	Listen string
-	// TLS replaces each part of the node's that it has.
+	// TLS overrides Config.TLS for this listener, in each field that is not empty.
 	TLS Certificates
-	// ClientSAN is a name that a client's certificate must have.
-	ClientSAN                            string
-	MaxConnectionAge, MaxConnectionGrace time.Duration
+	// ClientSAN, if not empty, is a subject alternative name that each client's certificate must
+	// have.
+	ClientSAN string
+	// MaxConnectionAge is how long a connection lasts before its client is told to reconnect.
+	MaxConnectionAge time.Duration
+	// MaxConnectionGrace is how long in-flight calls get to finish after MaxConnectionAge.
+	MaxConnectionGrace time.Duration
 }
 
+// prepareGRPC builds the gRPC server for l. A nil config means no TLS.
 func (n *node) prepareGRPC(l *listener, config *tls.Config) {
 	if name := n.GRPC.ClientSAN; name != "" {
-		config.VerifyConnection = func(state tls.ConnectionState) error { return state.PeerCertificates[0].VerifyHostname(name) }
+		config.VerifyConnection = func(state tls.ConnectionState) error {
+			return state.PeerCertificates[0].VerifyHostname(name)
+		}
 	}
 	options := envoy.ServerOptions{
 		TLS:                config,
@@ -40,13 +48,16 @@ func (n *node) prepareGRPC(l *listener, config *tls.Config) {
 	n.onDrain = server.Health.Shutdown
 	l.serve = func() error { return server.Serve(l.socket) }
 	l.stop = func(ctx context.Context) error {
-		defer context.AfterFunc(ctx, server.Stop)()
+		cancelForcedStop := context.AfterFunc(ctx, server.Stop)
+		defer cancelForcedStop()
 		server.GracefulStop()
 		return ctx.Err()
 	}
 }
 
-// followEnvoyFiles reloads them whenever they change from that content, until the context ends.
+// followEnvoyFiles reloads Envoy's configuration files whenever they change, starting from the
+// content in loaded. It keeps the last good configuration if they are invalid, and blocks until ctx
+// ends.
 func (n *node) followEnvoyFiles(ctx context.Context, loaded []filewatch.File) {
 	envoyconfig.Source(n.EnvoyConfig).Follow(ctx, loaded, func(files []filewatch.File, err error) {
 		if err == nil {
@@ -58,12 +69,15 @@ func (n *node) followEnvoyFiles(ctx context.Context, loaded []filewatch.File) {
 	})
 }
 
+// setEnvoyFiles parses Envoy's configuration files, and puts them in force. After an error the
+// previous configuration stays.
 func (n *node) setEnvoyFiles(files []filewatch.File) error {
 	config, err := envoyconfig.Parse(files, n.Envoy.MergeDomains)
 	if err != nil {
 		return err
 	}
-	// A folder that is being replaced must not lift every limit.
+	// A folder can be empty for a moment while it is being replaced. That must not remove every
+	// limit.
 	if len(files) == 0 && n.envoyLoaded {
 		return fmt.Errorf("%s has no files left", n.EnvoyConfig)
 	}
@@ -78,6 +92,6 @@ func (n *node) setEnvoyFiles(files []filewatch.File) error {
 		slog.String("source", n.EnvoyConfig),
 		slog.Int("domains", len(config.Domains)),
 	)
-	n.warn(config.Warnings)
+	n.logPolicyWarnings(config.Warnings)
 	return nil
 }

@@ -23,15 +23,21 @@ import (
 	"github.com/weirhq/weir/internal/limit/store"
 )
 
-// Gateway has no File on a node without one.
+// Gateway configures the node's reverse proxy.
 type Gateway struct {
-	File, Listen string
-	TLS          Certificates
-	// CacheStore is memory or a Redis URL, and empty for the counters' store.
+	// File is the path of the gateway's file of routes. If it is empty, the node has no gateway.
+	File string
+	// Listen is the gateway's address, or Off.
+	Listen string
+	// TLS overrides the certificate and key of Config.TLS, in each field that is not empty. The
+	// client CA of Config.TLS does not apply to the gateway.
+	TLS Certificates
+	// CacheStore is "memory" or a Redis URL. If it is empty, the cache uses the same store as the
+	// counters.
 	CacheStore string
 }
 
-// makeGateway makes one that has no routes yet.
+// makeGateway creates the node's gateway, which has no routes until loadGateway is called.
 func (n *node) makeGateway(counters store.Store) error {
 	options := gateway.Options{
 		Policy:  n.policy,
@@ -39,9 +45,10 @@ func (n *node) makeGateway(counters store.Store) error {
 		Events:  n.events,
 		Logger:  n.Logger,
 		DataDir: n.Store.DataDir,
-		Queues:  n.queues(counters),
+		Queues:  n.queueOptions(counters),
 	}
-	if address := cmp.Or(n.Gateway.CacheStore, n.Store.Address); redisconn.IsURL(address) {
+	address := cmp.Or(n.Gateway.CacheStore, n.Store.Address)
+	if redisconn.IsURL(address) {
 		options.Redis = redistier.Options{
 			URL:       address,
 			Namespace: n.Store.Namespace,
@@ -69,10 +76,13 @@ func (n *node) parseGateway(files []filewatch.File) (*config.Config, error) {
 	return config.Parse(filepath.Dir(n.Gateway.File), files[0].Content)
 }
 
+// invalidGateway puts the name of the gateway's file in front of the file's problems.
 func (n *node) invalidGateway(err error) error {
 	return fmt.Errorf("%s is not a valid gateway file:\n%w", n.Gateway.File, err)
 }
 
+// reloadGateway is called when the gateway's file changes, with its new content or the error from
+// reading it. It loads the new routes, or logs why it keeps the old ones.
 func (n *node) reloadGateway(files []filewatch.File, err error) {
 	var config *config.Config
 	if err == nil {
@@ -86,13 +96,15 @@ func (n *node) reloadGateway(files []filewatch.File, err error) {
 		err = n.loadGateway(config)
 	}
 	if err == nil {
-		err = n.announceGateway(config)
+		err = n.checkGateway(config)
 	}
 	if err != nil {
 		n.events.Emit(slog.LevelError, event.GatewayRejected, brief(err))
 	}
 }
 
+// loadGateway puts the routes in force, and records in the data dir which of them have a cache. It
+// also tells the follower the gateway's names and the attributes that its routes read.
 func (n *node) loadGateway(config *config.Config) error {
 	err := n.gateway.Load(config)
 	if err != nil {
@@ -108,15 +120,18 @@ func (n *node) loadGateway(config *config.Config) error {
 	return nil
 }
 
-// announceGateway fails only by a policy file. A control plane's policy may be about to change, and until then the route refuses.
-func (n *node) announceGateway(config *config.Config) error {
+// checkGateway checks the loaded routes against the enforced policy, and logs that they are loaded,
+// with any warnings. A mismatch is an error only if the policy comes from a file. A control plane's
+// policy may be about to change, so there it is a warning, and the affected route refuses requests
+// meanwhile.
+func (n *node) checkGateway(config *config.Config) error {
 	p, _ := n.policy.Engine.Policy()
 	warnings, err := config.Against(p)
 	if err != nil && n.PolicyFile != "" {
 		return n.invalidGateway(err)
 	}
 	n.routes.Store(config)
-	n.warnOfGateway(slices.Concat(config.Warnings, warnings), err)
+	n.logGatewayWarnings(slices.Concat(config.Warnings, warnings), err)
 	n.events.Emit(
 		slog.LevelInfo,
 		event.GatewayLoaded,
@@ -126,14 +141,18 @@ func (n *node) announceGateway(config *config.Config) error {
 	return nil
 }
 
-func (n *node) warnOfGateway(warnings yamlfile.Problems, err error) {
+// logGatewayWarnings logs each of the warnings, and each problem in err, as a warning about the
+// gateway.
+func (n *node) logGatewayWarnings(warnings yamlfile.Problems, err error) {
 	faults, _ := errors.AsType[yamlfile.Problems](err)
 	for _, warning := range slices.Concat(warnings, faults) {
 		n.events.Warning(event.GatewayWarning)(warning.String())
 	}
 }
 
-// prepareGateway sets no limit on the time of a request or an answer, since either may be a stream.
+// prepareGateway builds the gateway's HTTP server for l. The server has no read or write timeout,
+// since a request or a response may be a stream. Requests that are still in flight when the server
+// has stopped get their contexts canceled.
 func (n *node) prepareGateway(l *listener, config *tls.Config) {
 	requests, cutOff := context.WithCancel(context.Background())
 	server := &http.Server{

@@ -19,7 +19,9 @@ import (
 	"github.com/weirhq/weir/internal/limit/region"
 )
 
-func (n *node) api(guard httpapi.Guard) httpapi.Options {
+// apiOptions returns the options of the decision API that the decision and admin listeners have in
+// common.
+func (n *node) apiOptions(guard httpapi.Guard) httpapi.Options {
 	return httpapi.Options{
 		Engine:    n.policy.Engine,
 		Guard:     guard,
@@ -29,16 +31,20 @@ func (n *node) api(guard httpapi.Guard) httpapi.Options {
 	}
 }
 
+// prepareDecisions builds the server of the decision listener, which serves the decision API and
+// forward-auth.
 func (n *node) prepareDecisions(l *listener, config *tls.Config) {
-	options := n.api(httpapi.Guard{Token: n.APIToken})
+	options := n.apiOptions(httpapi.Guard{Token: n.APIToken})
 	options.ForwardAuth = &forwardauth.Handler{Policy: n.policy, Dialect: n.Dialect, Events: n.events}
 	handler := http.Handler(httpapi.New(options))
 	if traces := n.observer.traces; traces != nil {
 		handler = traces.Join(handler)
 	}
-	n.serveHTTP(l, config, handler)
+	n.prepareHTTP(l, config, handler)
 }
 
+// prepareAdmin builds the server of the admin listener, which serves the admin API, the console,
+// the metrics, and the decision API for holders of an admin token.
 func (n *node) prepareAdmin(l *listener, config *tls.Config) {
 	mux := http.NewServeMux()
 	deciders := httpapi.Guard{Token: n.AdminToken, Bearer: true}
@@ -55,14 +61,16 @@ func (n *node) prepareAdmin(l *listener, config *tls.Config) {
 	case n.plane != nil:
 		api.Await = n.follower.Await
 		api.Flush = n.follower.Flush
-		deciders.Roles, viewers = api.Guard(control.Editor), api.Guard(control.Viewer)
+		deciders.Roles = api.Guard(control.Editor)
+		viewers = api.Guard(control.Viewer)
 	case n.follower != nil:
-		api.Absent = "this node follows a control plane, and holds none; pass --admin " + n.Control.Follow[0] + ", with a --token of that one's"
+		api.Absent = "this node follows a control plane, and does not run one; pass --admin " +
+			n.Control.Follow[0] + ", with a --token for that control plane"
 	default:
 		api.Absent = "this node has only --envoy-config, and so no control plane"
 	}
 	api.Register(mux)
-	mux.Handle("/", httpapi.New(n.api(deciders)))
+	mux.Handle("/", httpapi.New(n.apiOptions(deciders)))
 	mux.HandleFunc("GET "+wire.StatusPath, func(w http.ResponseWriter, r *http.Request) {
 		if viewers(w, r) {
 			n.sendStatus(w)
@@ -70,20 +78,23 @@ func (n *node) prepareAdmin(l *listener, config *tls.Config) {
 	})
 	mux.Handle("GET /metrics", n.metricsHandler())
 	console.Register(mux)
-	// No cookie carries a token, so another site's call would fail in any case. This keeps it out of the audit log too.
-	n.serveHTTP(l, config, http.NewCrossOriginProtection().Handler(mux))
+	// A cross-site request would fail anyway, since no cookie carries a token. Rejecting it here
+	// also keeps it out of the audit log.
+	n.prepareHTTP(l, config, http.NewCrossOriginProtection().Handler(mux))
 }
 
+// sendStatus responds with the node's status in JSON.
 func (n *node) sendStatus(w http.ResponseWriter) {
 	status := fleet.NodeStatus{Status: n.policy.Engine.Status(), SaveError: n.saves.Problem()}
 	if n.follower != nil {
 		status.Policy = new(n.follower.Status())
 	}
 	w.Header().Set("Content-Type", "application/json")
-	_ = json.NewEncoder(w).Encode(status) // a caller that has gone needs no answer
+	_ = json.NewEncoder(w).Encode(status) // an error means that the client has disconnected
 }
 
-// withRegion lets other regions call either listener.
+// withRegion returns a handler that serves calls from other regions at region.Path, and passes
+// everything else to others. Both the decision and the admin listener accept those calls.
 func (n *node) withRegion(others http.Handler) http.Handler {
 	regions := n.policy.Engine.RegionHandler()
 	if regions == nil {
@@ -98,7 +109,8 @@ func (n *node) withRegion(others http.Handler) http.Handler {
 	})
 }
 
-func (n *node) serveHTTP(l *listener, config *tls.Config, handler http.Handler) {
+// prepareHTTP builds an HTTP server for l, with the timeouts of the decision and admin listeners.
+func (n *node) prepareHTTP(l *listener, config *tls.Config, handler http.Handler) {
 	l.use(&http.Server{
 		Handler:           n.withRegion(handler),
 		TLSConfig:         config,
@@ -111,6 +123,7 @@ func (n *node) serveHTTP(l *listener, config *tls.Config, handler http.Handler) 
 	})
 }
 
+// use makes server the one that l.serve runs and l.stop stops.
 func (l *listener) use(server *http.Server) {
 	l.serve = func() error {
 		if server.TLSConfig != nil {

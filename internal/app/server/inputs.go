@@ -9,17 +9,18 @@ import (
 	"github.com/weirhq/weir/internal/gateway/config"
 )
 
-// inputs are the files that a node was given, as they were at its start. Each is read only once,
-// since it may be a pipe.
+// inputs holds the content that the node's configuration files had at its start. Each file is read
+// only once, since it may be a pipe.
 type inputs struct {
-	// policy and routes are nil for a node that has no such file.
+	// policy is nil if the node has no policy file, and routes is nil if it has no gateway file.
 	policy       *parsedPolicy
 	routes       *config.Config
 	gatewayFiles []filewatch.File
 	envoyFiles   []filewatch.File
 }
 
-// readInputs finds every fault that the files have, alone or together, and changes nothing.
+// readInputs reads and validates the node's configuration files, and checks the gateway's routes
+// against the policy. It has no side effects.
 func (n *node) readInputs() (in inputs, err error) {
 	if n.PolicyFile != "" {
 		content, err := yamlfile.ReadFile(n.PolicyFile)

@@ -11,9 +11,15 @@ import (
 	"github.com/weirhq/weir/internal/base/tlsconfig"
 )
 
-// Certificates are the paths of PEM files. With ClientCA, clients need a certificate.
-type Certificates struct{ Cert, Key, ClientCA string }
+// Certificates holds the paths of a listener's PEM files. The zero value means no TLS.
+type Certificates struct {
+	// Cert and Key are the server's certificate and private key.
+	Cert, Key string
+	// ClientCA, if not empty, requires each client to present a certificate that this CA signed.
+	ClientCA string
+}
 
+// config loads the files into a server's TLS configuration, which is nil for the zero value.
 func (c Certificates) config() (*tls.Config, error) {
 	if c == (Certificates{}) {
 		return nil, nil
@@ -21,18 +27,26 @@ func (c Certificates) config() (*tls.Config, error) {
 	return tlsconfig.Server(c.ClientCA, c.Cert, c.Key)
 }
 
+// or returns c with each empty field taken from other.
 func (c Certificates) or(other Certificates) Certificates {
-	return Certificates{cmp.Or(c.Cert, other.Cert), cmp.Or(c.Key, other.Key), cmp.Or(c.ClientCA, other.ClientCA)}
+	return Certificates{
+		Cert:     cmp.Or(c.Cert, other.Cert),
+		Key:      cmp.Or(c.Key, other.Key),
+		ClientCA: cmp.Or(c.ClientCA, other.ClientCA),
+	}
 }
 
-// listener is a bound address and the server for it.
+// listener is a bound socket and the server that runs on it.
 type listener struct {
+	// purpose is "decisions", "grpc", "admin" or "gateway", and scheme is "http" or "https".
 	purpose, scheme string
 	socket          net.Listener
-	serve           func() error
-	// stop lets calls in progress end, until the context does.
+	// serve runs the server, and blocks until it stops.
+	serve func() error
+	// stop stops the server. It waits for in-flight calls until its context ends, and then cuts
+	// them off.
 	stop func(context.Context) error
-	// prepare makes the server, which sets serve and stop.
+	// prepare builds the server, and sets serve and stop.
 	prepare func()
 }
 
@@ -40,20 +54,22 @@ type listeners []*listener
 
 func (ls listeners) close() {
 	for _, l := range ls {
-		_ = l.socket.Close() // a server that ran has closed it already
+		_ = l.socket.Close() // this fails if a server has run, since the server closes its socket
 	}
 }
 
-// checkListeners finds a port that is taken, or a bad certificate, before anything has changed. It
-// frees the ports again: while a node waits for its store or its policy, callers must be refused
-// at once, so that they try another node.
+// checkListeners binds every listener and closes it again, to find a port in use or a bad
+// certificate before the start has changed anything. The ports must not stay bound: while a node
+// waits for its store or its policy, connections must be refused at once, so that callers try
+// another node.
 func (n *node) checkListeners() error {
 	ls, err := n.bindAll()
 	ls.close()
 	return err
 }
 
-// listen binds the listeners and makes their servers, unless it has done so already.
+// listen binds the listeners and builds their servers, without serving yet. A second call does
+// nothing.
 func (n *node) listen() (err error) {
 	if n.listeners != nil {
 		return nil
@@ -68,19 +84,60 @@ func (n *node) listen() (err error) {
 	return nil
 }
 
-// bindAll returns those that it bound, even with an error.
+// listenerPlan is the configuration of one listener before it is bound.
+type listenerPlan struct {
+	purpose string
+	// flag is the command-line flag that gave address, for error messages.
+	flag         string
+	address      string
+	certificates Certificates
+	// needsNoToken allows a non-loopback address without an API token or a client CA. The admin
+	// listener has tokens of its own, and the gateway is meant for end users.
+	needsNoToken bool
+	prepare      func(*listener, *tls.Config)
+}
+
+// listenerPlans returns the plans of all four listeners, including those that are off.
+func (n *node) listenerPlans() []listenerPlan {
+	withoutClientCA := Certificates{Cert: n.TLS.Cert, Key: n.TLS.Key}
+	return []listenerPlan{
+		{
+			purpose:      "decisions",
+			flag:         "--listen",
+			address:      n.Listen,
+			certificates: n.TLS,
+			prepare:      n.prepareDecisions,
+		},
+		{
+			purpose:      "grpc",
+			flag:         "--grpc-listen",
+			address:      n.GRPC.Listen,
+			certificates: n.GRPC.TLS.or(n.TLS),
+			prepare:      n.prepareGRPC,
+		},
+		{
+			purpose:      "admin",
+			flag:         "--admin-listen",
+			address:      n.AdminListen,
+			certificates: withoutClientCA,
+			needsNoToken: true,
+			prepare:      n.prepareAdmin,
+		},
+		{
+			purpose:      "gateway",
+			flag:         "--gateway-listen",
+			address:      n.Gateway.Listen,
+			certificates: n.Gateway.TLS.or(withoutClientCA),
+			needsNoToken: true,
+			prepare:      n.prepareGateway,
+		},
+	}
+}
+
+// bindAll binds every listener that is not off. Even with an error it returns the listeners that it
+// has bound, which the caller must close.
 func (n *node) bindAll() (ls listeners, err error) {
-	for _, plan := range []struct {
-		purpose, flag, address string
-		certificates           Certificates
-		needsNoToken           bool
-		prepare                func(*listener, *tls.Config)
-	}{
-		{"decisions", "--listen", n.Listen, n.TLS, false, n.prepareDecisions},
-		{"grpc", "--grpc-listen", n.GRPC.Listen, n.GRPC.TLS.or(n.TLS), false, n.prepareGRPC},
-		{"admin", "--admin-listen", n.AdminListen, Certificates{Cert: n.TLS.Cert, Key: n.TLS.Key}, true, n.prepareAdmin},
-		{"gateway", "--gateway-listen", n.Gateway.Listen, n.Gateway.TLS.or(Certificates{Cert: n.TLS.Cert, Key: n.TLS.Key}), true, n.prepareGateway},
-	} {
+	for _, plan := range n.listenerPlans() {
 		if plan.address == Off || plan.purpose == "gateway" && n.Gateway.File == "" {
 			continue
 		}
@@ -109,6 +166,8 @@ func (n *node) bindAll() (ls listeners, err error) {
 	return ls, nil
 }
 
+// bind listens on a TCP address, which errors attribute to flag. Unless the listener is guarded
+// against anonymous callers, the address must be a loopback address.
 func bind(flag, address string, guarded bool) (net.Listener, error) {
 	if _, _, err := net.SplitHostPort(address); err != nil {
 		return nil, fmt.Errorf("%s %q must be a host and port, like 127.0.0.1:8080, or off", flag, address)
@@ -131,7 +190,7 @@ func bind(flag, address string, guarded bool) (net.Listener, error) {
 	return socket, nil
 }
 
-// url reaches the listener from its own machine.
+// url returns the URL at which the listener can be reached from its own machine.
 func (l *listener) url() string {
 	address := *l.socket.Addr().(*net.TCPAddr)
 	if address.IP.IsUnspecified() {

@@ -20,23 +20,27 @@ import (
 	"github.com/weirhq/weir/internal/limit/engine"
 )
 
-// Telemetry is what a node records beyond its metrics. An empty path or endpoint turns that part off.
+// Telemetry configures what a node records in addition to its metrics.
 type Telemetry struct {
-	Log    decisionlog.Options
+	// Log configures the decision log, which is off if its Path is empty.
+	Log decisionlog.Options
+	// Traces configures tracing, which is off if its Endpoint is empty.
 	Traces telemetry.TraceOptions
 }
 
-// observer hands each decision to all that record it.
+// observer is the node's engine.Observer. It passes each decision to the statistics, the decision
+// log, the traces and the debug log. It is safe for concurrent use.
 type observer struct {
 	*stats.Recorder
 	metrics *telemetry.Metrics
-	// log, traces and debug may be nil.
+	// Each of log, traces and debug is nil if that kind of record is turned off.
 	log    *decisionlog.Log
 	traces *telemetry.Traces
 	debug  *slog.Logger
 }
 
-// startObserving comes after joinControl. Call end after the engine has closed, even after an error.
+// startObserving sets up n.observer, and must be called after joinControl. The caller must call end
+// after the engine has closed, even if err is not nil.
 func (n *node) startObserving() (end func() error, err error) {
 	o := &n.observer
 	name := n.nodeName()
@@ -82,6 +86,7 @@ func (o *observer) close() error {
 	return nil
 }
 
+// Decided records a decision in every output that is turned on.
 func (o *observer) Decided(ctx context.Context, c *engine.Call) {
 	o.Recorder.Decided(ctx, c)
 	if o.log != nil {
@@ -102,6 +107,7 @@ func (o *observer) Decided(ctx context.Context, c *engine.Call) {
 	o.debug.Debug("decided", "id", c.Decision.ID.String(), "reason", c.Decision.Reason, "over", refusedBy)
 }
 
+// Finished records how an admitted request ended.
 func (o *observer) Finished(labels engine.Labels, usage engine.Usage) {
 	o.Recorder.Finished(labels, usage)
 	if o.debug != nil {
@@ -109,6 +115,8 @@ func (o *observer) Finished(labels engine.Labels, usage engine.Usage) {
 	}
 }
 
+// decidedByFiles records a request that Envoy's configuration files decided. It serves as the
+// OnDecided of envoy.Options.
 func (o *observer) decidedByFiles(
 	ctx context.Context,
 	name string,
@@ -122,40 +130,48 @@ func (o *observer) decidedByFiles(
 	}
 }
 
+// gatewayWatchers returns the hooks through which the gateway reports to the node's statistics,
+// metrics and traces, and reports the usage of models to the control plane.
 func (n *node) gatewayWatchers() gateway.Watchers {
 	o := &n.observer
-	w := gateway.Watchers{Activity: o.Recorder, OnCall: o.metrics.CountCall, OnUsage: func(u fleet.Usage) {
+	onUsage := func(u fleet.Usage) {
 		o.metrics.CountUsage(u)
 		if n.follower != nil {
 			n.follower.AddUsage(u)
 		}
-	}}
+	}
+	w := gateway.Watchers{Activity: o.Recorder, OnCall: o.metrics.CountCall, OnUsage: onUsage}
 	if o.traces != nil {
 		w.Trace = o.traces.Upstream
 	}
 	return w
 }
 
-// queueStatusTime bounds what a broker that hangs adds to a scrape.
-const queueStatusTime = 2 * time.Second
+// queueStatusTimeout is the longest that an unresponsive broker may delay a scrape.
+const queueStatusTimeout = 2 * time.Second
 
-func (n *node) askQueues(ctx context.Context) []gateway.QueueStatus {
-	ctx, cancel := context.WithTimeout(ctx, queueStatusTime)
+// fetchQueueStatuses asks the broker for the status of each queue. It blocks for at most
+// queueStatusTimeout.
+func (n *node) fetchQueueStatuses(ctx context.Context) []gateway.QueueStatus {
+	ctx, cancel := context.WithTimeout(ctx, queueStatusTimeout)
 	defer cancel()
 	return n.gateway.QueueStatuses(ctx)
 }
 
-// watchQueues keeps their status at hand, so that no report waits for a broker.
+// watchQueues refreshes n.queueStatus periodically until ctx ends, so that a report to the control
+// plane never waits for a broker.
 func (n *node) watchQueues(ctx context.Context) {
 	for {
-		n.queueStatus.Store(new(n.askQueues(ctx)))
+		n.queueStatus.Store(new(n.fetchQueueStatuses(ctx)))
 		if sleep.For(ctx, fleet.ReportEvery) != nil {
 			return
 		}
 	}
 }
 
-func (n *node) describe(d *fleet.Detail) {
+// addGatewayDetail adds the status of the gateway and its queues to a report for the control plane.
+// It does nothing until the gateway has routes.
+func (n *node) addGatewayDetail(d *fleet.Detail) {
 	if n.routes.Load() == nil {
 		return
 	}
@@ -165,6 +181,8 @@ func (n *node) describe(d *fleet.Detail) {
 	}
 }
 
+// metricsHandler registers the node's sources of metrics, and returns the handler for /metrics. It
+// must be called only once.
 func (n *node) metricsHandler() http.Handler {
 	o := &n.observer
 	from := telemetry.Sources{Engine: n.policy.Engine, Activity: o.Recorder, Log: o.log, SaveError: n.saves.Problem}
@@ -175,7 +193,8 @@ func (n *node) metricsHandler() http.Handler {
 		from.Marked = n.plane.Marked
 	}
 	if n.gateway != nil {
-		from.Gateway, from.Queues = n.gateway.Status, func() []gateway.QueueStatus { return n.askQueues(context.Background()) }
+		from.Gateway = n.gateway.Status
+		from.Queues = func() []gateway.QueueStatus { return n.fetchQueueStatuses(context.Background()) }
 	}
 	o.metrics.Collect(from)
 	return promhttp.HandlerFor(

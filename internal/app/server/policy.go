@@ -10,14 +10,13 @@ import (
 	"github.com/weirhq/weir/internal/limit/engine"
 )
 
-func (n *node) announce(v engine.Version) {
+// logPolicyLoaded logs that a policy version is now in force, with its warnings and any mismatch
+// with the gateway's routes.
+func (n *node) logPolicyLoaded(v engine.Version) {
 	n.events.Emit(
 		slog.LevelInfo,
 		event.PolicyLoaded,
-		slog.String(
-			"source",
-			cmp.Or(n.PolicyFile, "control"),
-		),
+		slog.String("source", cmp.Or(n.PolicyFile, "control")),
 		slog.Int64("version", v.Number),
 		slog.Int("limits", len(v.Limits)),
 	)
@@ -25,35 +24,38 @@ func (n *node) announce(v engine.Version) {
 	for _, warning := range v.Warnings {
 		warnings = append(warnings, warning.String())
 	}
-	var gapped []string
+	// A gap is a feature of a limit that forward-auth or Envoy cannot support.
+	var gapWarnings []string
 	for _, l := range v.AllLimits() {
 		if gaps := v.Gaps(l); gaps != nil {
-			gapped = append(gapped, fmt.Sprintf("limit %q: %s", l.Name, strings.Join(gaps, "; ")))
+			gapWarnings = append(gapWarnings, fmt.Sprintf("limit %q: %s", l.Name, strings.Join(gaps, "; ")))
 		}
 	}
-	// Beside a gateway, which has none of these gaps, they would read as if its limits were off.
-	if gapped != nil && n.Gateway.File != "" {
-		gapped = []string{
+	// The gateway has none of these gaps. On a node with a gateway, the detailed warnings would
+	// suggest that the gateway's limits are off, so one general warning replaces them.
+	if gapWarnings != nil && n.Gateway.File != "" {
+		gapWarnings = []string{
 			"if you use forward-auth or Envoy as well as the gateway, some limits do less there, as `weir validate` of the policy shows",
 		}
 	}
-	n.warn(append(warnings, gapped...))
+	n.logPolicyWarnings(append(warnings, gapWarnings...))
 	if routes := n.routes.Load(); routes != nil {
-		n.warnOfGateway(routes.Against(v.Policy))
+		n.logGatewayWarnings(routes.Against(v.Policy))
 	}
 }
 
-func (n *node) warn(warnings []string) {
+// logPolicyWarnings logs the first 20 warnings about a policy or about Envoy's files, and the
+// number of any others.
+func (n *node) logPolicyWarnings(warnings []string) {
 	const most = 20
 	if len(warnings) > most {
-		warnings = append(
-			warnings[:most:most],
-			fmt.Sprintf("and %d more, which `weir validate` shows", len(warnings)-most),
-		)
+		rest := fmt.Sprintf("and %d more, which `weir validate` shows", len(warnings)-most)
+		warnings = append(warnings[:most:most], rest)
 	}
 	for _, warning := range warnings {
 		n.events.Emit(slog.LevelWarn, event.PolicyWarning, slog.String("warning", warning))
 	}
 }
 
+// brief returns err as a log attribute, truncated to 2,000 characters.
 func brief(err error) slog.Attr { return slog.String("error", fmt.Sprintf("%.2000s", err)) }

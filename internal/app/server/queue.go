@@ -17,21 +17,24 @@ import (
 	"github.com/weirhq/weir/internal/queue/broker/natsbroker"
 )
 
-// Embedded is the address of the queue in the data dir.
+// Embedded is the Queue.Address of the built-in broker, which keeps its jobs in the data dir.
 const Embedded = "embedded"
 
-// Queue is for the gateway's routes that have one.
+// Queue configures the broker for the gateway's routes that have a queue.
 type Queue struct {
-	// Address is Embedded, or a URL of NATS or Kafka.
+	// Address is Embedded, or a nats:// or kafka:// URL.
 	Address string
-	// Sync is nil unless the operator has chosen. The embedded queue then syncs.
-	Sync       *bool
+	// Sync says whether the embedded broker syncs jobs to disk. It is nil if the operator has not
+	// chosen, and the broker then syncs.
+	Sync *bool
+	// AcceptOnly makes the node accept jobs but leave their delivery to other nodes.
 	AcceptOnly bool
 }
 
-// Check finds what is wrong without opening anything.
+// Check returns an error if the settings are invalid or contradict each other. It does no I/O.
 func (q Queue) Check() error {
-	switch isEmbedded := q.Address == Embedded; {
+	isEmbedded := q.Address == Embedded
+	switch {
 	case !isEmbedded && !strings.HasPrefix(q.Address, "nats://") && !strings.HasPrefix(q.Address, "kafka://"):
 		return errors.New("--queue must be embedded, or a URL that starts with nats:// or kafka://")
 	case !isEmbedded && q.Sync != nil && *q.Sync:
@@ -42,7 +45,9 @@ func (q Queue) Check() error {
 	return nil
 }
 
-func (n *node) queues(counters store.Store) gateway.Queues {
+// queueOptions returns the gateway's settings for queues. The broker is not opened until the
+// gateway calls their Open function.
+func (n *node) queueOptions(counters store.Store) gateway.Queues {
 	return gateway.Queues{
 		Store:       counters,
 		Nodes:       n.Fleet.Nodes,
@@ -53,22 +58,19 @@ func (n *node) queues(counters store.Store) gateway.Queues {
 			if err != nil {
 				return nil, fmt.Errorf("--queue: %w", err)
 			}
-			if _, isShared := counters.(store.Shared); !isShared && n.Queue.Address != Embedded && !n.Queue.AcceptOnly {
-				n.events.Emit(
-					slog.LevelWarn,
-					event.QueueWarning,
-					slog.String(
-						"warning",
-						"the store is memory, so each node delivers at a queue's whole rate; set --store to share it",
-					),
-				)
+			_, isShared := counters.(store.Shared)
+			if !isShared && n.Queue.Address != Embedded && !n.Queue.AcceptOnly {
+				const warning = "the store is memory, so each node delivers at a queue's whole rate; " +
+					"set --store to share it"
+				n.events.Emit(slog.LevelWarn, event.QueueWarning, slog.String("warning", warning))
 			}
 			return b, nil
 		},
 	}
 }
 
-// mayHoldJobs reports whether a route may have queued any before the node started.
+// mayHoldJobs reports whether the broker may hold jobs from before the node started. That is so for
+// any external broker, and for the embedded one if its directory exists.
 func (n *node) mayHoldJobs() bool {
 	if strings.HasPrefix(n.Queue.Address, "nats:") || strings.HasPrefix(n.Queue.Address, "kafka:") {
 		return true
@@ -80,7 +82,8 @@ func (n *node) mayHoldJobs() bool {
 func (n *node) queueDir() string { return filepath.Join(n.Store.DataDir, "queue") }
 
 func (n *node) openBroker() (broker.Broker, error) {
-	switch address := n.Queue.Address; {
+	address := n.Queue.Address
+	switch {
 	case strings.HasPrefix(address, "nats:"):
 		return natsbroker.Open(address, n.Store.Namespace)
 	case strings.HasPrefix(address, "kafka:"):
@@ -89,7 +92,8 @@ func (n *node) openBroker() (broker.Broker, error) {
 		return nil, errors.New("the embedded queue needs a --data-dir")
 	}
 	return embeddedbroker.Open(embeddedbroker.Options{
-		Dir: n.queueDir(), NoSync: n.Queue.Sync != nil && !*n.Queue.Sync,
+		Dir:     n.queueDir(),
+		NoSync:  n.Queue.Sync != nil && !*n.Queue.Sync,
 		OnError: func(err error) { n.events.Emit(slog.LevelError, event.QueueWarning, slog.Any("error", err)) },
 	})
 }

@@ -1,4 +1,11 @@
-// Package server wires a node together, and runs it.
+// Package server assembles a Weir node from its parts, and runs it.
+//
+// server.go has the configuration, and the order of startup and shutdown. inputs.go reads the files
+// that the node is given, and datadir.go stores its admin token and address. listen.go binds the
+// ports, and http.go, envoy.go and gateway.go build the servers on them. control.go connects the
+// node to a control plane, policyfile.go keeps it on a policy file, and policy.go logs each loaded
+// policy. observe.go sets up metrics, traces and the decision log, and queue.go opens the gateway's
+// broker.
 package server
 
 import (
@@ -30,75 +37,113 @@ import (
 const Off = "off"
 
 const (
-	// decisionGrace is how long calls to any listener but the gateway's get to end.
+	// decisionGrace is how long in-flight calls get to finish at shutdown, on every listener but
+	// the gateway's.
 	decisionGrace = 10 * time.Second
-	// By default the gateway's requests get gatewayGrace, or modelGrace if it has a route for
-	// models, since that is how long their SDKs wait for a call.
-	gatewayGrace, modelGrace = time.Minute, 10 * time.Minute
+	// gatewayGrace is how long the gateway's in-flight requests get to finish by default.
+	gatewayGrace = time.Minute
+	// modelGrace replaces gatewayGrace if the gateway has a route for language models, since the
+	// providers' SDKs wait that long for a call.
+	modelGrace = 10 * time.Minute
 )
 
-// Config is a node's settings.
+// Config holds a node's settings, most of which are flags of `weir serve`.
 type Config struct {
-	Listen, AdminListen string
-	// PolicyFile is empty if a control plane is the source of truth.
+	// Listen is the address of the decision listener, or Off.
+	Listen string
+	// AdminListen is the address of the admin listener, or Off.
+	AdminListen string
+	// PolicyFile is the path of the policy. It is empty if the policy comes from a control plane.
 	PolicyFile string
-	Control    Control
-	// EnvoyConfig is a file or folder in the format of envoyproxy/ratelimit, or empty.
+	// Control configures the control plane that the node runs or follows.
+	Control Control
+	// EnvoyConfig is the path of a file or folder in the format of envoyproxy/ratelimit. It may be
+	// empty.
 	EnvoyConfig string
-	Envoy       envoy.Settings
-	GRPC        GRPC
-	Gateway     Gateway
-	Queue       Queue
-	// Store has an empty DataDir for a node that writes nothing.
-	Store     open.Options
-	Fleet     engine.Fleet
-	Dialect   wire.Dialect
+	// Envoy configures Envoy's rate limit service.
+	Envoy envoy.Settings
+	// GRPC configures the gRPC listener.
+	GRPC GRPC
+	// Gateway configures the reverse proxy.
+	Gateway Gateway
+	// Queue configures the broker of the gateway's queues.
+	Queue Queue
+	// Store configures the store of counters. Its DataDir is also the node's data dir, and is empty
+	// for a node that writes no files.
+	Store open.Options
+	// Fleet describes the other nodes and regions that share the node's limits.
+	Fleet engine.Fleet
+	// Dialect chooses the rate limit headers of responses.
+	Dialect wire.Dialect
+	// Telemetry configures the decision log and tracing.
 	Telemetry Telemetry
 
-	APIToken, AdminToken string
-	AllowAnonymous       bool
-	TLS                  Certificates
+	// APIToken, if not empty, is required of callers on the decision and gRPC listeners.
+	APIToken string
+	// AdminToken grants full access to the admin listener. If it is empty, the node uses the token
+	// in its data dir, or generates one.
+	AdminToken string
+	// AllowAnonymous lets the decision and gRPC listeners bind a non-loopback address without an
+	// API token or a client CA.
+	AllowAnonymous bool
+	// TLS holds the default certificates of all listeners. Its client CA applies only to the
+	// decision and gRPC listeners.
+	TLS Certificates
 
-	// DrainDelay is how long a node goes on serving after it says it is not ready.
+	// DrainDelay is how long the node keeps serving at shutdown after its readiness checks start to
+	// fail, so that load balancers can notice.
 	DrainDelay time.Duration
-	// ShutdownGrace is how long the gateway's requests then get to end, if HasShutdownGrace.
-	ShutdownGrace    time.Duration
+	// ShutdownGrace is how long the gateway's in-flight requests get to finish after DrainDelay.
+	ShutdownGrace time.Duration
+	// HasShutdownGrace says that ShutdownGrace is set, even if to zero. Otherwise a default
+	// applies.
 	HasShutdownGrace bool
-	Logger           *slog.Logger
-	// OnNewAdminToken hears of a token made at a first start.
+	// Logger receives the node's log. It is required.
+	Logger *slog.Logger
+	// OnNewAdminToken is called with the admin token that a node with a data dir generates at its
+	// first start. It is required if that can happen.
 	OnNewAdminToken func(token string)
-	// OnListening hears of each listener's URL, by its purpose, once all are bound. It may be nil.
+	// OnListening, if not nil, is called once all listeners are bound. It receives their URLs under
+	// the keys "decisions", "grpc", "admin" and "gateway".
 	OnListening func(urls map[string]string)
 }
 
+// node is a running node: its configuration and the parts built from it.
 type node struct {
 	Config
-	events   *event.Sink
+	events *event.Sink
+	// saves tracks whether writes to the data dir are failing.
 	saves    *event.Saves
 	observer observer
 	policy   *reload.Policy
-	// plane is nil unless the node holds one, and follower for a node with only Envoy files.
-	plane    *control.Plane
+	// plane is nil unless the node runs its own control plane.
+	plane *control.Plane
+	// follower is nil for a node that serves only Envoy's files.
 	follower *follow.Follower
-	// gateway is nil without a file for it.
+	// gateway is nil if the node has no gateway file.
 	gateway *gateway.Gateway
-	// routes is nil until the gateway's file has been held to a first policy.
-	routes      atomic.Pointer[config.Config]
+	// routes is the gateway's current configuration. It is nil until that has been checked against
+	// the first policy.
+	routes atomic.Pointer[config.Config]
+	// queueStatus is the latest result of watchQueues.
 	queueStatus atomic.Pointer[[]gateway.QueueStatus]
 	envoy       *envoy.Service
+	// envoyLoaded reports whether the Envoy configuration in force came from at least one file.
 	envoyLoaded bool
-	// tokenUnsaved says that the admin token is new, and not yet in the data dir.
+	// tokenUnsaved reports whether the admin token is new, and not yet in the data dir.
 	tokenUnsaved bool
-	// listeners is nil until they are bound.
+	// listeners is nil until listen has bound them.
 	listeners listeners
-	onDrain   func()
-	draining  atomic.Bool
+	// onDrain makes the gRPC health check fail at shutdown.
+	onDrain  func()
+	draining atomic.Bool
 }
 
-// Run serves until the context ends, and then shuts down gracefully.
+// Run starts a node and blocks until ctx ends or a listener fails. It then shuts the node down
+// gracefully. It returns nil after a clean shutdown.
 //
-// A start that fails changes nothing. So whatever can fail comes first, and only then is the
-// database prepared, the policy file recorded, and the admin address and token written.
+// A start that fails must change nothing. So everything that can fail comes first, and only then
+// does Run prepare the database, record the policy file, and write the admin address and token.
 func Run(ctx context.Context, config Config) (err error) {
 	n := &node{Config: config, onDrain: func() {}}
 	n.Logger.Info("starting", "release", buildinfo.Name())
@@ -139,8 +184,13 @@ func Run(ctx context.Context, config Config) (err error) {
 	}
 	defer func() { err = errors.Join(err, counters.Close()) }()
 	options := engine.Options{
-		Store: counters, Policy: policy.Empty(), Events: n.events, Fleet: n.Fleet,
-		DataDir: n.Store.DataDir, OnSaveError: n.Store.OnSaveError, SaveGate: n.Store.SaveGate,
+		Store:       counters,
+		Policy:      policy.Empty(),
+		Events:      n.events,
+		Fleet:       n.Fleet,
+		DataDir:     n.Store.DataDir,
+		OnSaveError: n.Store.OnSaveError,
+		SaveGate:    n.Store.SaveGate,
 	}
 	if hasTelemetry {
 		options.HotKeys = true
@@ -154,7 +204,7 @@ func Run(ctx context.Context, config Config) (err error) {
 	return n.start(ctx, in, counters)
 }
 
-// start puts the inputs in force on a node that has its engine, and then serves.
+// start puts the inputs in force on a node whose engine is running, and then serves until shutdown.
 func (n *node) start(ctx context.Context, in inputs, counters store.Store) error {
 	if in.policy != nil {
 		if err := n.policy.Accepts(in.policy.Policy); err != nil {
@@ -162,15 +212,13 @@ func (n *node) start(ctx context.Context, in inputs, counters store.Store) error
 		}
 	}
 	var tasks []func(context.Context)
-	n.envoy = envoy.New(
-		envoy.Options{
-			Settings:  n.Envoy,
-			Engine:    n.policy.Engine,
-			UsePolicy: n.HasPolicy(),
-			Dialect:   n.Dialect,
-			OnDecided: n.observer.decidedByFiles,
-		},
-	)
+	n.envoy = envoy.New(envoy.Options{
+		Settings:  n.Envoy,
+		Engine:    n.policy.Engine,
+		UsePolicy: n.HasPolicy(),
+		Dialect:   n.Dialect,
+		OnDecided: n.observer.decidedByFiles,
+	})
 	if n.EnvoyConfig != "" {
 		if err := n.setEnvoyFiles(in.envoyFiles); err != nil {
 			return err
@@ -185,7 +233,8 @@ func (n *node) start(ctx context.Context, in inputs, counters store.Store) error
 		if err := n.gateway.ReadCalls(); err != nil {
 			return err
 		}
-		// This comes before the first policy, which must keep the attributes that the gateway needs.
+		// Load the routes before the first policy, which must keep the attributes that the gateway
+		// reads.
 		if err := n.loadGateway(in.routes); err != nil {
 			return err
 		}
@@ -205,13 +254,14 @@ func (n *node) start(ctx context.Context, in inputs, counters store.Store) error
 		tasks = append(tasks, more...)
 	}
 	if in.routes != nil {
-		if err := n.announceGateway(in.routes); err != nil {
+		if err := n.checkGateway(in.routes); err != nil {
 			return err
 		}
 	}
 	if err := n.listen(); err != nil {
 		return err
 	}
+	// The start has succeeded, so the files of counters in the data dir may now be overwritten.
 	n.Store.SaveGate.Open()
 	n.policy.Engine.BeginSaving()
 	if n.gateway != nil {
@@ -223,7 +273,8 @@ func (n *node) start(ctx context.Context, in inputs, counters store.Store) error
 	return n.serve(ctx, tasks)
 }
 
-// serve runs the listeners, and beside them tasks that end with their context.
+// serve runs the listeners and the background tasks until ctx ends or a listener fails. It then
+// shuts the node down, and waits for the tasks, which must return when their context ends.
 func (n *node) serve(ctx context.Context, tasks []func(context.Context)) (err error) {
 	urls := map[string]string{}
 	for _, l := range n.listeners {
@@ -253,6 +304,8 @@ func (n *node) serve(ctx context.Context, tasks []func(context.Context)) (err er
 	return err
 }
 
+// shutDown fails the readiness checks, keeps serving for DrainDelay, ends the calls that are
+// waiting, and then stops all listeners in parallel.
 func (n *node) shutDown() {
 	n.Logger.Info("shutting_down")
 	n.draining.Store(true)
@@ -275,6 +328,7 @@ func (n *node) shutDown() {
 	stopping.Wait()
 }
 
+// graceOf returns how long the in-flight calls of l get to finish at shutdown.
 func (n *node) graceOf(l *listener) time.Duration {
 	hasModels := func(r *config.Route) bool { return r.LLM != nil }
 	switch {

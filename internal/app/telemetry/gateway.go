@@ -14,152 +14,142 @@ import (
 	"github.com/weirhq/weir/internal/limit/engine"
 )
 
-// maxModels have series of their own, since a client names the model.
+// maxModels is how many models get series of their own. The rest share one label value, since
+// clients choose the names.
 const maxModels = 100
 
+// gateway emits the series of the gateway's routes, caches and upstreams.
 func (s *scrape) gateway(status gateway.Status) {
+	s.routes(status)
+	s.caches(status)
+	s.upstreams(status)
+}
+
+func (s *scrape) routes(status gateway.Status) {
+	responses := s.metric(
+		"gateway_answers_total",
+		"The gateway's responses, except denials, by their Weir-Source header.",
+	)
+	fallbacks := s.metric(
+		"fallbacks_total",
+		"Fallback responses sent in place of the origin's, by their Weir-Cause header.",
+	)
 	for _, r := range status.Routes {
 		for source, n := range r.Answers {
-			s.add(
-				"gateway_answers_total",
-				"The gateway's answers, but for denials, by their Weir-Source.",
-				float64(n),
-				"route",
-				r.Name,
-				"source",
-				source,
-			)
+			responses.add(float64(n), "route", r.Name, "source", source)
 		}
 		for cause, n := range r.Fallbacks {
-			s.add(
-				"fallbacks_total",
-				"Answers given in place of the origin's, by their Weir-Cause.",
-				float64(n),
-				"route",
-				r.Name,
-				"cause",
-				cause,
-			)
+			fallbacks.add(float64(n), "route", r.Name, "cause", cause)
 		}
-		if r.HasCache {
-			s.add(
-				"cache_hits_total",
-				"Answers from the cache, fresh or stale.",
-				float64(r.Answers["cache"]+r.Answers["stale"]),
-				"route",
-				r.Name,
-			)
-			s.add(
-				"cache_misses_total",
-				"Answers from the origin, on a route with a cache.",
-				float64(r.Answers["origin"]),
-				"route",
-				r.Name,
-			)
-			s.add("cache_bytes", "What the cache holds in this node's memory.", float64(r.CachedBytes), "route", r.Name)
-			s.add(
-				"cache_owed_deletes",
-				"Deletes that the shared cache has yet to hear of.",
-				float64(r.OwedDeletes),
-				"route",
-				r.Name,
-			)
-		}
-	}
-	if status.SharedCache != "none" {
-		s.add("cache_shared_up", "Whether the cache's Redis answers.", oneIf(status.SharedCache == "up"))
-	}
-	for _, u := range status.Upstreams {
-		for _, state := range []breaker.State{breaker.Closed, breaker.Open, breaker.HalfOpen} {
-			s.add(
-				"breaker_state",
-				"1 for the state that the upstream's breaker is in.",
-				oneIf(u.Breaker == state.String()),
-				"upstream",
-				u.Name,
-				"state",
-				state.String(),
-			)
-		}
-		s.add(
-			"upstream_in_flight",
-			"Calls that the adaptive limit counts as in progress.",
-			float64(u.InFlight),
-			"upstream",
-			u.Name,
-		)
-		s.add(
-			"upstream_concurrency_limit",
-			"The adaptive limit, or 0 while there is none.",
-			float64(u.Limit),
-			"upstream",
-			u.Name,
-		)
 	}
 }
 
+func (s *scrape) caches(status gateway.Status) {
+	hits := s.metric("cache_hits_total", "Responses from the cache, fresh or stale.")
+	misses := s.metric("cache_misses_total", "Responses from the origin, on a route with a cache.")
+	size := s.metric("cache_bytes", "The size of the cache entries in this node's memory.")
+	owedDeletes := s.metric("cache_owed_deletes", "Deletes that have not yet reached the shared cache.")
+	for _, r := range status.Routes {
+		if !r.HasCache {
+			continue
+		}
+		hits.add(float64(r.Answers["cache"]+r.Answers["stale"]), "route", r.Name)
+		misses.add(float64(r.Answers["origin"]), "route", r.Name)
+		size.add(float64(r.CachedBytes), "route", r.Name)
+		owedDeletes.add(float64(r.OwedDeletes), "route", r.Name)
+	}
+	if status.SharedCache != "none" {
+		s.metric("cache_shared_up", "Whether the cache's Redis responds.").add(oneIf(status.SharedCache == "up"))
+	}
+}
+
+func (s *scrape) upstreams(status gateway.Status) {
+	breakerState := s.metric(
+		"breaker_state",
+		"1 for the current state of the upstream's circuit breaker, and 0 for the others.",
+	)
+	inFlight := s.metric("upstream_in_flight", "In-flight calls that count against the adaptive concurrency limit.")
+	limit := s.metric("upstream_concurrency_limit", "The adaptive concurrency limit, or 0 while there is none.")
+	for _, u := range status.Upstreams {
+		for _, state := range []breaker.State{breaker.Closed, breaker.Open, breaker.HalfOpen} {
+			breakerState.add(oneIf(u.Breaker == state.String()), "upstream", u.Name, "state", state.String())
+		}
+		inFlight.add(float64(u.InFlight), "upstream", u.Name)
+		limit.add(float64(u.Limit), "upstream", u.Name)
+	}
+}
+
+// queues emits the series of each route's queue. A queue whose broker is down has only queue_up.
 func (s *scrape) queues(all []gateway.QueueStatus) {
+	up := s.metric("queue_up", "Whether the queue's broker responds.")
+	depth := s.metric("queue_depth", "Jobs that are queued or running, on all nodes.")
+	maxDepth := s.metric("queue_max_depth", "The depth at which the queue refuses new jobs.")
+	dead := s.metric("queue_dead_jobs", "Jobs that failed or expired, and are no longer retried.")
+	oldest := s.metric("queue_oldest_seconds", "How long the oldest job has waited.")
+	deliveries := s.metric("queue_deliveries_per_second", "How fast the queue drains, on all nodes.")
+	paused := s.metric("queue_paused", "Whether an operator has paused the queue.")
 	for _, q := range all {
-		s.add("queue_up", "Whether the queue's broker answers.", oneIf(q.Error == ""), "route", q.Route)
+		up.add(oneIf(q.Error == ""), "route", q.Route)
 		if q.Error != "" {
 			continue
 		}
-		s.add("queue_depth", "Jobs that wait or run, on all nodes.", float64(q.Depth), "route", q.Route)
-		s.add("queue_max_depth", "The depth at which the queue refuses more.", float64(q.MaxDepth), "route", q.Route)
-		s.add("queue_dead_jobs", "Jobs that were given up.", float64(q.Dead), "route", q.Route)
-		s.add("queue_oldest_seconds", "How long the oldest job has waited.", seconds(q.OldestMS), "route", q.Route)
-		s.add("queue_deliveries_per_second", "How fast the queue drains, on all nodes.", q.PerSecond, "route", q.Route)
-		s.add("queue_paused", "Whether an operator has paused it.", oneIf(q.Pause != nil), "route", q.Route)
+		depth.add(float64(q.Depth), "route", q.Route)
+		maxDepth.add(float64(q.MaxDepth), "route", q.Route)
+		dead.add(float64(q.Dead), "route", q.Route)
+		oldest.add(seconds(q.OldestMS), "route", q.Route)
+		deliveries.add(q.PerSecond, "route", q.Route)
+		paused.add(oneIf(q.Pause != nil), "route", q.Route)
 	}
 }
 
-type upstreams struct {
+// upstreamMetrics counts and times the gateway's calls to upstreams.
+type upstreamMetrics struct {
 	calls   *prometheus.CounterVec
 	latency *prometheus.HistogramVec
 }
 
-func (u *upstreams) register(r *prometheus.Registry) {
+func (u *upstreamMetrics) register(r *prometheus.Registry) {
 	u.calls = promauto.With(r).NewCounterVec(prometheus.CounterOpts{
 		Name: "weir_upstream_requests_total",
-		Help: "Calls meant for an upstream, by its status or by why it gave none.",
+		Help: "Calls meant for an upstream, by the response's status or by the reason that there was no response.",
 	}, []string{"upstream", "status"})
 	u.latency = promauto.With(r).NewHistogramVec(prometheus.HistogramOpts{
-		Name: "weir_upstream_duration_seconds", Help: "The time until an upstream's header came, or it timed out.",
+		Name:    "weir_upstream_duration_seconds",
+		Help:    "The latency of an upstream: the time until its response header arrived, or the call timed out.",
 		Buckets: []float64{.001, .0025, .005, .01, .025, .05, .1, .25, .5, 1, 2.5, 5, 10, 30, 120},
 	}, []string{"upstream"})
 }
 
-// CountCall is a gateway's OnCall.
-func (u *upstreams) CountCall(upstream, status string, took time.Duration) {
+// CountCall records one call to an upstream, and its latency unless took is 0. It serves as the
+// OnCall of gateway.Watchers.
+func (u *upstreamMetrics) CountCall(upstream, status string, took time.Duration) {
 	u.calls.WithLabelValues(asLabel(upstream), status).Inc()
 	if took > 0 {
 		u.latency.WithLabelValues(asLabel(upstream)).Observe(took.Seconds())
 	}
 }
 
-type models struct {
+// modelMetrics counts the gateway's calls to language models, with their tokens and cost.
+type modelMetrics struct {
 	tokens, money, modelCalls *prometheus.CounterVec
 
-	mu    sync.Mutex
+	mu sync.Mutex
+	// named is the set of models that have series of their own.
 	named map[string]bool
 }
 
-func (m *models) register(r *prometheus.Registry) {
+func (m *modelMetrics) register(r *prometheus.Registry) {
 	counter := func(name, help, label string) *prometheus.CounterVec {
-		return promauto.With(
-			r,
-		).NewCounterVec(
-			prometheus.CounterOpts{Name: name, Help: help},
-			[]string{"route", "model", label},
-		)
+		options := prometheus.CounterOpts{Name: name, Help: help}
+		return promauto.With(r).NewCounterVec(options, []string{"route", "model", label})
 	}
 	m.named = map[string]bool{}
 	m.tokens = counter(
 		"weir_llm_tokens_total",
-		"Tokens that calls to models have used. No token is of two kinds.",
+		"Tokens that calls to models have used. Each token is counted under exactly one kind.",
 		"kind",
 	)
-	m.money = counter("weir_llm_cost_total", "What those calls have cost.", "unit")
+	m.money = counter("weir_llm_cost_total", "The cost of calls to models.", "unit")
 	m.modelCalls = counter(
 		"weir_llm_calls_total",
 		"Calls to models, by whether their usage was reported or estimated.",
@@ -167,8 +157,9 @@ func (m *models) register(r *prometheus.Registry) {
 	)
 }
 
-// CountUsage is a gateway's OnUsage.
-func (m *models) CountUsage(u fleet.Usage) {
+// CountUsage records the tokens and cost of calls to a model. It serves as the OnUsage of
+// gateway.Watchers.
+func (m *modelMetrics) CountUsage(u fleet.Usage) {
 	route := asLabel(u.Route)
 	model := asLabel(engine.AsLabel(u.Model))
 	m.mu.Lock()
@@ -178,18 +169,17 @@ func (m *models) CountUsage(u fleet.Usage) {
 		model = fleet.Others
 	}
 	m.mu.Unlock()
-	for kind, n := range map[string]int64{"input": u.Input - u.Cached - u.CacheWrite, "cached_input": u.Cached, "cache_write": u.CacheWrite, "output": u.Output} {
+	countTokens := func(kind string, n int64) {
 		m.tokens.WithLabelValues(route, model, kind).Add(float64(max(n, 0)))
 	}
+	countTokens("input", u.Input-u.Cached-u.CacheWrite)
+	countTokens("cached_input", u.Cached)
+	countTokens("cache_write", u.CacheWrite)
+	countTokens("output", u.Output)
 	m.modelCalls.WithLabelValues(route, model, "reported").Add(float64(u.Calls - u.Estimated))
 	m.modelCalls.WithLabelValues(route, model, "estimated").Add(float64(u.Estimated))
 	if u.Unit != "" {
-		m.money.WithLabelValues(
-			route,
-			model,
-			asLabel(u.Unit),
-		).Add(
-			amount.Decimal{Digits: u.Money, Decimals: fleet.MoneyDecimals}.Float(),
-		)
+		cost := amount.Decimal{Digits: u.Money, Decimals: fleet.MoneyDecimals}
+		m.money.WithLabelValues(route, model, asLabel(u.Unit)).Add(cost.Float())
 	}
 }

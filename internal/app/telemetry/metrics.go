@@ -1,4 +1,7 @@
-// Package telemetry shows a node's work as Prometheus metrics and OpenTelemetry traces.
+// Package telemetry exports a node's activity as Prometheus metrics and OpenTelemetry traces.
+//
+// metrics.go has the registry and the collector that reads the node's state at each scrape.
+// decisions.go has the limiter's metrics, gateway.go the gateway's, and traces.go the spans.
 package telemetry
 
 import (
@@ -16,76 +19,82 @@ import (
 	"github.com/weirhq/weir/internal/limit/engine"
 )
 
-// Sources are what metrics are read from at each scrape. Only Engine and Activity are required.
+// Sources are the parts of a node that each scrape reads. Only Engine and Activity are required,
+// and a nil source leaves its metrics out. The functions must be safe for concurrent use.
 type Sources struct {
-	Engine   *engine.Engine
+	// Engine supplies the enforced policy, the store's status and the hot keys.
+	Engine *engine.Engine
+	// Activity supplies the counts and latency of decisions.
 	Activity *stats.Recorder
-	Log      *decisionlog.Log
-	Policy   func() fleet.Status
-	// SaveError is empty while the node can write to its data dir.
+	// Log supplies the counts of the decision log.
+	Log *decisionlog.Log
+	// Policy returns the node's status as a follower of its control plane.
+	Policy func() fleet.Status
+	// SaveError returns why the node cannot write to its data dir, or "" while it can.
 	SaveError func() string
-	// Marked counts the denials that were marked as wrong.
-	Marked  func() int64
+	// Marked returns the number of denials that operators have marked as wrong.
+	Marked func() int64
+	// Gateway returns the status of the gateway's routes and upstreams.
 	Gateway func() gateway.Status
-	Queues  func() []gateway.QueueStatus
+	// Queues returns the status of the gateway's queues. It is required if Gateway is set.
+	Queues func() []gateway.QueueStatus
 }
 
-// Metrics has no label that a caller chooses, but for the name of a model or of an unknown unit, of which it takes only so many.
+// Metrics is a node's Prometheus registry. It is safe for concurrent use.
+//
+// Callers of the node cannot create series without bound. The only label values that they choose
+// are the names of models and of unknown units, and the number of each is capped.
 type Metrics struct {
 	*prometheus.Registry
-	upstreams
-	models
+	upstreamMetrics
+	modelMetrics
 }
 
-// NewMetrics has those that are counted as they happen. Collect adds the rest.
+// NewMetrics returns a registry with the metrics of the Go runtime and the process, and those that
+// CountCall and CountUsage update. Call Collect to add the rest.
 func NewMetrics() *Metrics {
 	m := &Metrics{Registry: prometheus.NewRegistry()}
 	m.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
-	m.upstreams.register(m.Registry)
-	m.models.register(m.Registry)
+	m.upstreamMetrics.register(m.Registry)
+	m.modelMetrics.register(m.Registry)
 	return m
 }
 
-// Collect is called once.
+// Collect registers the metrics that are read from the sources at each scrape. It must be called
+// only once.
 func (m *Metrics) Collect(from Sources) { m.MustRegister(collector{from}) }
 
+// collector is the prometheus.Collector that reads the Sources.
 type collector struct{ Sources }
 
-// Describe has nothing to say, since which metrics there are depends on the policy and the gateway's file.
+// Describe sends no descriptions, which makes this an unchecked collector. Which metrics exist
+// depends on the policy and on the gateway's file.
 func (collector) Describe(chan<- *prometheus.Desc) {}
 
+// Collect reads the sources, and sends their current samples to out.
 func (c collector) Collect(out chan<- prometheus.Metric) {
 	s := &scrape{out: out, descriptions: map[string]*prometheus.Desc{}}
 	totals := c.Activity.Totals()
-	s.add("build_info", "Always 1.", 1, "release", buildinfo.Name())
+	s.metric("build_info", "Always 1. The label names the release.").add(1, "release", buildinfo.Name())
 	s.decisions(totals, c.Engine.Plan())
-	s.store(c.Engine.Status(), totals)
+	status := c.Engine.Status()
+	s.store(status, totals)
+	s.evictions(status)
+	s.hotKeys(status.Keys)
 	if c.Policy != nil {
 		s.policy(c.Policy())
-		s.add("denials_unexplained_total", "Denials that weir explain has no record of.", float64(totals.Unexplained))
+		s.metric("denials_unexplained_total", "Denials that weir explain has no record of.").
+			add(float64(totals.Unexplained))
 	}
 	if c.SaveError != nil {
-		s.add("save_failing", "Whether the node cannot write to its data dir.", oneIf(c.SaveError() != ""))
+		s.metric("save_failing", "Whether the node cannot write to its data dir.").add(oneIf(c.SaveError() != ""))
 	}
 	if c.Marked != nil {
-		s.add(
-			"false_denials_total",
-			"Denials that were marked as wrong through this control plane.",
-			float64(c.Marked()),
-		)
+		s.metric("false_denials_total", "Denials that were marked as wrong through this control plane.").
+			add(float64(c.Marked()))
 	}
 	if c.Log != nil {
-		written, dropped := c.Log.Counts()
-		s.add("decision_log_lines_total", "Lines written to the decision log.", float64(written))
-		for cause, n := range dropped {
-			s.add(
-				"decision_log_dropped_total",
-				"Decisions that belonged in the decision log and were lost.",
-				float64(n),
-				"cause",
-				decisionlog.Cause(cause).String(),
-			)
-		}
+		s.decisionLog(c.Log)
 	}
 	if c.Gateway != nil {
 		s.gateway(c.Gateway())
@@ -93,27 +102,44 @@ func (c collector) Collect(out chan<- prometheus.Metric) {
 	}
 }
 
+// scrape is the state of one call to collector.Collect.
 type scrape struct {
-	out          chan<- prometheus.Metric
+	out chan<- prometheus.Metric
+	// descriptions caches each metric's description by its name.
 	descriptions map[string]*prometheus.Desc
 }
 
-// add takes labels as names and values in turn. A name that ends in _total is a counter's.
-func (s *scrape) add(name, help string, value float64, labels ...string) {
-	var names, values []string
-	for pair := range slices.Chunk(labels, 2) {
-		names, values = append(names, pair[0]), append(values, asLabel(pair[1]))
-	}
-	if s.descriptions[name] == nil {
-		s.descriptions[name] = prometheus.NewDesc("weir_"+name, help, names, nil)
-	}
-	kind := prometheus.GaugeValue
-	if strings.HasSuffix(name, "_total") {
-		kind = prometheus.CounterValue
-	}
-	s.out <- prometheus.MustNewConstMetric(s.descriptions[name], kind, value, values...)
+// metric is one metric's name and help text, bound to a scrape.
+type metric struct {
+	scrape     *scrape
+	name, help string
 }
 
+// metric returns the metric weir_NAME. It is a counter if name ends in _total, and otherwise a gauge.
+// The scrape includes it only if a sample is added.
+func (s *scrape) metric(name, help string) metric { return metric{scrape: s, name: name, help: help} }
+
+// add emits one sample. The labels are alternating names and values, and every sample of a metric
+// must have the same names in the same order.
+func (m metric) add(value float64, labels ...string) {
+	var names, values []string
+	for pair := range slices.Chunk(labels, 2) {
+		names = append(names, pair[0])
+		values = append(values, asLabel(pair[1]))
+	}
+	s := m.scrape
+	if s.descriptions[m.name] == nil {
+		s.descriptions[m.name] = prometheus.NewDesc("weir_"+m.name, m.help, names, nil)
+	}
+	kind := prometheus.GaugeValue
+	if strings.HasSuffix(m.name, "_total") {
+		kind = prometheus.CounterValue
+	}
+	s.out <- prometheus.MustNewConstMetric(s.descriptions[m.name], kind, value, values...)
+}
+
+// asLabel replaces invalid UTF-8 in text, which neither a Prometheus label nor a span attribute may
+// contain.
 func asLabel(text string) string { return strings.ToValidUTF8(text, "\ufffd") }
 
 func oneIf(condition bool) float64 {
