@@ -13,7 +13,7 @@ import (
 	"github.com/weirhq/weir/internal/api/client"
 	"github.com/weirhq/weir/internal/api/wire"
 	"github.com/weirhq/weir/internal/base/event"
-	"github.com/weirhq/weir/internal/limit/engine"
+	"github.com/weirhq/weir/internal/limit/decision"
 )
 
 // Remote configures [Connect]. Nodes and OnFailure are required.
@@ -95,7 +95,7 @@ func Connect(config Remote) (*Limiter, error) {
 // decideRemotely has a node decide r, and waits up to r.Wait for the request's turn. A node holds a
 // call for at most wire.MaxWait, so a longer wait is made of several calls with pauses between
 // them.
-func (l *Limiter) decideRemotely(ctx context.Context, r *engine.Request) (Decision, error) {
+func (l *Limiter) decideRemotely(ctx context.Context, r *decision.Request) (Decision, error) {
 	// The node must respond a little before the deadline. Otherwise it charges for a request whose
 	// caller has already given up.
 	deadline := time.Now().Add(r.Wait - min(r.Wait/10, 50*time.Millisecond))
@@ -137,7 +137,7 @@ func (r *remote) failureDecision() Decision {
 
 // callNode sends r to a node once, and converts the response to a Decision. If no node responds, it
 // returns the failure mode's decision and no error.
-func (l *Limiter) callNode(ctx context.Context, r *engine.Request) (Decision, error) {
+func (l *Limiter) callNode(ctx context.Context, r *decision.Request) (Decision, error) {
 	response, err := l.remote.client.Check(ctx, r)
 	if err != nil && !errors.Is(err, client.ErrNoAnswer) {
 		return Decision{}, err

@@ -3,7 +3,7 @@ package weir
 import (
 	"time"
 
-	"github.com/weirhq/weir/internal/limit/engine"
+	"github.com/weirhq/weir/internal/limit/decision"
 )
 
 // Reason says why a request was admitted or denied. Later releases may add reasons, so use
@@ -76,7 +76,7 @@ type Decision struct {
 
 // fill copies an engine's decision into d, which then has no reference to the engine's reusable
 // call.
-func (d *Decision) fill(from *engine.Decision, l *Limiter) {
+func (d *Decision) fill(from *decision.Decision, l *Limiter) {
 	d.Allowed = from.Allowed
 	d.Degraded = from.Degraded
 	d.Reason = Reason(from.Reason)

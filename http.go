@@ -6,7 +6,7 @@ import (
 
 	"github.com/weirhq/weir/internal/api/wire"
 	"github.com/weirhq/weir/internal/base/httperr"
-	"github.com/weirhq/weir/internal/limit/engine"
+	"github.com/weirhq/weir/internal/limit/decision"
 	"github.com/weirhq/weir/internal/limit/httpattrs"
 )
 
@@ -51,7 +51,7 @@ type httpResponse struct {
 	violated []string
 }
 
-func newHTTPResponse(d *engine.Decision, dialect wire.Dialect) *httpResponse {
+func newHTTPResponse(d *decision.Decision, dialect wire.Dialect) *httpResponse {
 	a := &httpResponse{header: http.Header{}, violated: wire.Violated(d)}
 	dialect.Headers(d, a.header.Set)
 	return a
@@ -79,5 +79,5 @@ func (d Decision) WriteDenial(w http.ResponseWriter) {
 	if d.RetryAfter > 0 {
 		w.Header().Set("Retry-After", wire.RetryAfter(d.RetryAfter))
 	}
-	wire.Denial(engine.Reason(d.Reason), violated).Send(w)
+	wire.Denial(decision.Reason(d.Reason), violated).Send(w)
 }

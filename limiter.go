@@ -14,6 +14,7 @@ import (
 	"github.com/weirhq/weir/internal/api/wire"
 	"github.com/weirhq/weir/internal/base/event"
 	"github.com/weirhq/weir/internal/base/nodefile"
+	"github.com/weirhq/weir/internal/limit/decision"
 	"github.com/weirhq/weir/internal/limit/engine"
 	"github.com/weirhq/weir/internal/limit/policy"
 	"github.com/weirhq/weir/internal/limit/region"
@@ -250,7 +251,7 @@ func (l *Limiter) decide(ctx context.Context, request *Request, wait time.Durati
 		if request.origin == originNoRules {
 			return l.remote.failureDecision(), nil
 		}
-		r := engine.Request{Wait: wait}
+		r := decision.Request{Wait: wait}
 		request.copyTo(&r)
 		d, err = l.decideRemotely(ctx, &r)
 		return d, wrapError(ctx, err)

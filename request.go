@@ -2,7 +2,7 @@ package weir
 
 import (
 	"github.com/weirhq/weir/internal/limit/amount"
-	"github.com/weirhq/weir/internal/limit/engine"
+	"github.com/weirhq/weir/internal/limit/decision"
 )
 
 // Request describes a request for a limiter to decide. The zero value has no attributes and costs
@@ -64,11 +64,11 @@ func (r *Request) isPlain() bool {
 }
 
 // copyTo copies r into an empty engine request, reusing the capacity of its slices.
-func (r *Request) copyTo(target *engine.Request) {
+func (r *Request) copyTo(target *decision.Request) {
 	target.Attributes = append(target.Attributes, r.Attrs...)
 	target.Costs = appendCosts(target.Costs, r.Costs)
 	target.Peek = r.Peek
-	target.Ticket = engine.WishOf(r.Ticket, r.Final)
+	target.Ticket = decision.TicketModeOf(r.Ticket, r.Final)
 	target.LoosePath = r.origin != originProgram
 }
 

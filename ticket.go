@@ -6,7 +6,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/weirhq/weir/internal/limit/engine"
+	"github.com/weirhq/weir/internal/limit/decision"
 )
 
 // ErrExpired is returned when a decision can no longer be settled or renewed, because its ticket
@@ -17,7 +17,7 @@ var ErrExpired = errors.New("weir: the decision has expired or is finished")
 // ticketService settles and renews tickets. The engine implements it for New, and the client of a
 // node for Connect.
 type ticketService interface {
-	Settle(ctx context.Context, ticket string, usage engine.Usage) (repeated bool, err error)
+	Settle(ctx context.Context, ticket string, usage decision.Usage) (repeated bool, err error)
 	Renew(ctx context.Context, ticket string) (time.Duration, error)
 }
 
@@ -40,7 +40,7 @@ type ticket struct {
 // settled afterwards.
 func (d Decision) Release() {
 	if t := d.ticket; t != nil && t.holdsPermits && !t.finished.Load() {
-		_, _ = t.service.Settle(context.Background(), t.text, engine.Usage{PermitsOnly: true})
+		_, _ = t.service.Settle(context.Background(), t.text, decision.Usage{PermitsOnly: true})
 	}
 }
 
@@ -71,7 +71,7 @@ func (d Decision) Finish(ctx context.Context, status int, used ...Cost) error {
 	if t == nil || t.finished.Load() {
 		return nil
 	}
-	_, err := t.service.Settle(ctx, t.text, engine.Usage{Status: status, Used: appendCosts(nil, used)})
+	_, err := t.service.Settle(ctx, t.text, decision.Usage{Status: status, Used: appendCosts(nil, used)})
 	if err == nil {
 		t.finished.Store(true)
 	}
@@ -101,8 +101,8 @@ func (d Decision) Renew(ctx context.Context) error {
 
 // ticketError converts an error from settling or renewing a ticket to the error that callers see.
 func ticketError(ctx context.Context, err error) error {
-	if errors.Is(err, engine.ErrTicketGone) || errors.Is(err, engine.ErrTicketFinished) ||
-		errors.Is(err, engine.ErrPermitLapsed) {
+	if errors.Is(err, decision.ErrTicketGone) || errors.Is(err, decision.ErrTicketFinished) ||
+		errors.Is(err, decision.ErrPermitLapsed) {
 		return ErrExpired
 	}
 	return wrapError(ctx, err)

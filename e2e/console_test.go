@@ -15,7 +15,7 @@ import (
 	"github.com/chromedp/chromedp/kb"
 
 	"github.com/weirhq/weir/internal/api/wire"
-	"github.com/weirhq/weir/internal/limit/engine"
+	"github.com/weirhq/weir/internal/limit/decision"
 	"github.com/weirhq/weir/internal/testenv"
 )
 
@@ -112,7 +112,7 @@ func changeInConsole(browser context.Context, t *testing.T) {
 	author.act("Request an exemption", "Request", "match", `tenant="big one"`, "reason", "an import")
 	reviewer.press("Exemptions")
 	reviewer.act("Approve", "Approve")
-	testenv.Equal(t, "with an exemption", p.ask("big one", 1).Reason, engine.Exempt)
+	testenv.Equal(t, "with an exemption", p.ask("big one", 1).Reason, decision.Exempt)
 
 	p.weir(rootToken, "token", "revoke", "author")
 	author.sees("Your token no longer works")

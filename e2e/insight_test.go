@@ -29,7 +29,7 @@ import (
 	"github.com/weirhq/weir"
 	"github.com/weirhq/weir/internal/api/wire"
 	"github.com/weirhq/weir/internal/control"
-	"github.com/weirhq/weir/internal/limit/engine"
+	"github.com/weirhq/weir/internal/limit/decision"
 	"github.com/weirhq/weir/internal/limit/policy"
 	"github.com/weirhq/weir/internal/testenv"
 )
@@ -189,7 +189,7 @@ func TestHostileNamesStayText(t *testing.T) {
 	content, _ := os.ReadFile(log)
 	var logged []string
 	for line := range strings.Lines(string(content)) {
-		var x engine.Explanation
+		var x decision.Explanation
 		if err := json.Unmarshal([]byte(line), &x); err != nil || x.PolicyVersion != 2 {
 			t.Error(err, line)
 		}

@@ -21,7 +21,7 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 	"github.com/twmb/franz-go/pkg/kfake"
 
-	"github.com/weirhq/weir/internal/gateway"
+	"github.com/weirhq/weir/internal/api/gatewayapi"
 	"github.com/weirhq/weir/internal/testenv"
 )
 
@@ -170,8 +170,8 @@ func (s *sale) expectAllDone(p *plane) {
 	}
 }
 
-func (p *plane) queue() gateway.QueueStatus {
-	var list struct{ Queues []gateway.QueueStatus }
+func (p *plane) queue() gatewayapi.QueueStatus {
+	var list struct{ Queues []gatewayapi.QueueStatus }
 	if !p.call(http.MethodGet, "/v1/queues", "", &list) {
 		p.t.Fatal("the queue cannot be seen")
 	}
@@ -328,7 +328,7 @@ func TestOperatingAQueue(t *testing.T) {
 	testenv.Eventually(t, "all to die", func() bool { return p.queue().Dead == int64(count) })
 	has(p.weir(rootToken, "queue"), "ROUTE STATE DEPTH OLDEST PER SECOND DRAINS IN DEAD")
 	has(p.weir(rootToken, "queue", "dead", "orders", "--max", "2"), "POST /orders", "failed 1 the upstream answered 500", "there may be more")
-	var listed gateway.DeadPage
+	var listed gatewayapi.DeadPage
 	_ = json.Unmarshal([]byte(p.weir(rootToken, "queue", "dead", "orders", "--json", "--max", "1000")), &listed)
 	testenv.Equal(t, "the list", len(listed.Jobs), count)
 

@@ -15,6 +15,7 @@ import (
 	"github.com/weirhq/weir/internal/frontend/envoy"
 	"github.com/weirhq/weir/internal/frontend/envoyconfig"
 	"github.com/weirhq/weir/internal/limit/amount"
+	"github.com/weirhq/weir/internal/limit/decision"
 	"github.com/weirhq/weir/internal/limit/engine"
 	"github.com/weirhq/weir/internal/limit/policy"
 	"github.com/weirhq/weir/internal/limit/store"
@@ -56,9 +57,9 @@ func openCounters(t *testing.T, s store.Store) counters {
 	return c
 }
 
-func (c counters) ask(caller int, peek bool) *engine.Decision {
+func (c counters) ask(caller int, peek bool) *decision.Decision {
 	text := []string{"acme", "É " + strings.Repeat("long", 20)}[caller]
-	call := &engine.Call{Request: engine.Request{
+	call := &engine.Call{Request: decision.Request{
 		Attributes: []string{"user", text, "tenant", text, "key", text, "login", text, "path", "/a/" + text, "ip", []string{"192.0.2.1", "2001:db8::1"}[caller]},
 		Costs:      []amount.Cost{{Unit: "usd", Amount: amount.Decimal{Digits: 125, Decimals: 2}}, {Unit: "tokens", Amount: amount.Decimal{Digits: 100}}}, Peek: peek,
 	}}
@@ -76,7 +77,7 @@ func (c counters) askEnvoy() (remaining float64) {
 }
 
 func (c counters) finish(ticket string) bool {
-	return must(c.Finish(c.Context(), ticket, engine.Usage{Status: 200, Used: []amount.Cost{{Unit: "tokens", Amount: amount.Decimal{Digits: 10}}}}))(c.T)
+	return must(c.Finish(c.Context(), ticket, decision.Usage{Status: 200, Used: []amount.Cost{{Unit: "tokens", Amount: amount.Decimal{Digits: 10}}}}))(c.T)
 }
 
 // use leaves a ticket that is finished, and some that are open.

@@ -14,14 +14,14 @@ import (
 	"github.com/weirhq/weir"
 	"github.com/weirhq/weir/internal/api/fleet"
 	"github.com/weirhq/weir/internal/control"
-	"github.com/weirhq/weir/internal/limit/engine"
+	"github.com/weirhq/weir/internal/limit/decision"
 	"github.com/weirhq/weir/internal/limit/policy"
 	"github.com/weirhq/weir/internal/testenv"
 )
 
 const storedVersion = "owner: ops\nattributes: {key: {secret: true}}\nlookup: {table: customers, by: key}\nlimits: [{name: api, per: tenant, rate: %d/min}]"
 
-var storedDenial = engine.ID{Time: storedAt.UnixMicro(), Node: 5, Cause: 1}
+var storedDenial = decision.ID{Time: storedAt.UnixMicro(), Node: 5, Cause: 1}
 
 func openPlane(t *testing.T, options control.Options, after time.Duration) *control.Plane {
 	options.RootToken, options.Clock = rootToken, func() time.Time { return storedAt.Add(after) }
@@ -42,7 +42,7 @@ func fillPlane(t *testing.T, p *control.Plane) string {
 	must(p.ImportTable(ctx, ann, "customers", control.Import{CSV: []byte("key,tenant,rate:api\nk,acme,90/min\n")}))(t)
 	must(p.Exempt(ctx, ann, control.ExemptionRequest{Terms: control.Terms{Match: map[string][]string{"tenant": {"globex"}}, Reason: "import"}, Seconds: 3600, SelfApprove: true}))(t)
 	must(p.Force(ctx, ann, control.ForceRequest{Route: "r", State: fleet.Degraded, Seconds: 3600, Reason: "deploy"}, fleet.GatewayNames{Routes: []string{"r"}}))(t)
-	row := fleet.Row{RowKey: fleet.RowKey{Labels: engine.Labels{Version: old, Canary: next, Tenant: "acme"}}, Counts: fleet.Counts{Requests: 2000, Denied: 20, Answers: 1980, Errors: 3}}
+	row := fleet.Row{RowKey: fleet.RowKey{Labels: decision.Labels{Version: old, Canary: next, Tenant: "acme"}}, Counts: fleet.Counts{Requests: 2000, Denied: 20, Answers: 1980, Errors: 3}}
 	row.AddLatency(40 * time.Millisecond)
 	row.AddOutcome("paid", 7)
 	testenv.Equal(t, "a node's report", p.Report(ctx, ann, fleet.Report{
@@ -50,7 +50,7 @@ func fillPlane(t *testing.T, p *control.Plane) string {
 		Events: []fleet.Event{{ID: "e", Time: storedAt, Node: "node", Kind: "store_failing", Details: []byte(`{"error":"down"}`)}},
 		Usage:  []fleet.UsageBatch{{Source: "s", Number: 1, Rows: []fleet.Usage{{UsageKey: fleet.UsageKey{Hour: storedAt.Unix() / 3600, Tenant: "acme", Model: "m", Unit: "usd"}, UsageCounts: fleet.UsageCounts{Calls: 1, Input: 9, Money: 5}}}}},
 		Slice: &fleet.Slice{Number: 1, At: storedAt, Points: []fleet.Point{{At: storedAt.Unix(), Requests: 2000, Denied: 20}}, Period: fleet.Period{Rows: []fleet.Row{row}}, Denials: []fleet.Denial{{
-			Explanation: engine.Explanation{Time: storedAt, ID: storedDenial, PolicyVersion: old, Canary: next, Limit: "api", Key: "tenant=acme", Attributes: map[string]string{"tenant": "acme"}},
+			Explanation: decision.Explanation{Time: storedAt, ID: storedDenial, PolicyVersion: old, Canary: next, Limit: "api", Key: "tenant=acme", Attributes: map[string]string{"tenant": "acme"}},
 		}}},
 	}), nil)
 	must(p.MarkDenial(ctx, ann, storedDenial, control.MarkRequest{Reason: "a customer"}))(t)

@@ -25,7 +25,7 @@ import (
 
 	"github.com/weirhq/weir"
 	"github.com/weirhq/weir/internal/api/wire"
-	"github.com/weirhq/weir/internal/limit/engine"
+	"github.com/weirhq/weir/internal/limit/decision"
 	"github.com/weirhq/weir/internal/limit/httpattrs"
 	"github.com/weirhq/weir/internal/middleware"
 )
@@ -145,7 +145,7 @@ func asHTTPRequest(ctx context.Context, method string) *http.Request {
 
 // denialStatus returns the gRPC status error for a denied call.
 func denialStatus(d weir.Decision) error {
-	code := codeOf(wire.StatusOf(engine.Reason(d.Reason)))
+	code := codeOf(wire.StatusOf(decision.Reason(d.Reason)))
 	cause := strings.TrimSpace(string(d.Reason) + " " + d.Limit)
 	refusal := status.Newf(code, "rate limiter: %s", cause)
 	if d.RetryAfter > 0 {

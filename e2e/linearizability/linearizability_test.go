@@ -13,7 +13,7 @@ import (
 
 	"github.com/anishathalye/porcupine"
 
-	"github.com/weirhq/weir/internal/limit/engine"
+	"github.com/weirhq/weir/internal/limit/decision"
 	"github.com/weirhq/weir/internal/testenv"
 )
 
@@ -85,7 +85,7 @@ func record(r *rig, seed uint64) []porcupine.Operation {
 				if o.finish {
 					got.yes = r.finish(o.ticket, o.used)
 				} else {
-					d := r.decide(engine.Request{Attributes: []string{"user", fmt.Sprint(o.user)}, Costs: tokens(o.cost), Peek: o.peek})
+					d := r.decide(decision.Request{Attributes: []string{"user", fmt.Sprint(o.user)}, Costs: tokens(o.cost), Peek: o.peek})
 					got = result{d.Allowed, d.Limits[0].Remaining.Digits, d.Limits[1].Remaining.Digits, d.Limits[2].Remaining.Digits}
 					o.ticket = d.Ticket
 				}

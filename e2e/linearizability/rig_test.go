@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/weirhq/weir/internal/limit/amount"
+	"github.com/weirhq/weir/internal/limit/decision"
 	"github.com/weirhq/weir/internal/limit/engine"
 	"github.com/weirhq/weir/internal/limit/policy"
 	"github.com/weirhq/weir/internal/limit/store"
@@ -57,7 +58,7 @@ func (r *rig) publish(limits string) {
 
 func (r *rig) nextEngine() *engine.Engine { return r.engines[r.turn.Add(1)%int64(len(r.engines))] }
 
-func (r *rig) decide(request engine.Request) engine.Decision {
+func (r *rig) decide(request decision.Request) decision.Decision {
 	call := &engine.Call{Request: request}
 	if err := r.nextEngine().Decide(r.Context(), call); err != nil || call.Decision.Degraded {
 		r.Errorf("got %+v, %v", call.Decision, err)
@@ -66,7 +67,7 @@ func (r *rig) decide(request engine.Request) engine.Decision {
 }
 
 func (r *rig) finish(ticket string, used int64) (repeated bool) {
-	repeated, err := r.nextEngine().Finish(r.Context(), ticket, engine.Usage{Used: tokens(used)})
+	repeated, err := r.nextEngine().Finish(r.Context(), ticket, decision.Usage{Used: tokens(used)})
 	testenv.Equal(r, "finishing", err, nil)
 	return repeated
 }

@@ -16,6 +16,7 @@ import (
 	"github.com/weirhq/weir/internal/agent/stats"
 	"github.com/weirhq/weir/internal/api/fleet"
 	"github.com/weirhq/weir/internal/api/wire"
+	"github.com/weirhq/weir/internal/limit/decision"
 	"github.com/weirhq/weir/internal/limit/engine"
 	"github.com/weirhq/weir/internal/limit/policy"
 	"github.com/weirhq/weir/internal/testenv"
@@ -38,14 +39,14 @@ func deny(r *admintest.Rig) (id, report string) {
 	r.API.Engine.SetPolicy(p)
 	recorder := stats.New(stats.Options{Node: "n", History: true})
 	defer recorder.Close()
-	call := &engine.Call{Request: engine.Request{Attributes: []string{"user", "u", "tenant", "t"}}}
+	call := &engine.Call{Request: decision.Request{Attributes: []string{"user", "u", "tenant", "t"}}}
 	for range 10 {
 		if err := r.API.Engine.Decide(r.Context(), call); err != nil {
 			r.Fatal(err)
 		}
 		recorder.Decided(r.Context(), call)
 	}
-	text, _ := json.Marshal(fleet.Report{Instance: "i", Status: fleet.Status{Name: "n"}, Slice: recorder.Next(engine.Burn{}, false), Detail: &fleet.Detail{}, Sent: time.Now()})
+	text, _ := json.Marshal(fleet.Report{Instance: "i", Status: fleet.Status{Name: "n"}, Slice: recorder.Next(decision.Burn{}, false), Detail: &fleet.Detail{}, Sent: time.Now()})
 	return call.Decision.ID.String(), string(text)
 }
 

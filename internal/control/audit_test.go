@@ -12,7 +12,7 @@ import (
 	"github.com/weirhq/weir/internal/control/db"
 
 	"github.com/weirhq/weir/internal/api/fleet"
-	"github.com/weirhq/weir/internal/limit/engine"
+	"github.com/weirhq/weir/internal/limit/decision"
 )
 
 func reports(r *rig) {
@@ -27,7 +27,7 @@ func reports(r *rig) {
 	}
 	counted := func(run string, denied int64) func(*fleet.Report) {
 		return func(report *fleet.Report) {
-			report.Shadow = &engine.Comparison{Run: run, Compared: 10, NewlyDenied: denied, Keys: []engine.Difference{{Limit: "chat", Key: "user=a", NewlyDenied: denied}}}
+			report.Shadow = &decision.Comparison{Run: run, Compared: 10, NewlyDenied: denied, Keys: []decision.Difference{{Limit: "chat", Key: "user=a", NewlyDenied: denied}}}
 			report.Events = []fleet.Event{
 				{ID: "1", Node: "a", Kind: "exemption_used", Subject: "exemption 1", Details: []byte(`{"temporary": true, "requests": 7}`)},
 				{ID: "2", Node: "a\x00", Kind: "store_failing", Details: []byte("\xff")},

@@ -15,7 +15,7 @@ import (
 	"github.com/weirhq/weir/internal/control/state"
 	"github.com/weirhq/weir/internal/control/traffic"
 	"github.com/weirhq/weir/internal/control/usage"
-	"github.com/weirhq/weir/internal/limit/engine"
+	"github.com/weirhq/weir/internal/limit/decision"
 )
 
 // This file has the Plane's methods for nodes: their polls, their reports, and orders to them.
@@ -82,7 +82,7 @@ type FleetStatus struct {
 	// Open has the latest versions that await review or promotion.
 	Open []Version `json:"open"`
 	// Shadow sums all nodes' counts for the rollout's latest run in shadow.
-	Shadow *engine.Comparison `json:"shadow,omitempty"`
+	Shadow *decision.Comparison `json:"shadow,omitempty"`
 	// Guard is set while there is a canary with an error budget.
 	Guard *Guard `json:"guard,omitempty"`
 	// Burned is the last canary that its error budget ended, until the next promotion.
@@ -131,7 +131,7 @@ func (p *Plane) Force(ctx context.Context, actor Actor, r ForceRequest, own flee
 // Reset orders every node to empty a counter, and returns the order without waiting for the nodes.
 // The ID denial is that of the denial which led to the reset, or zero.
 func (p *Plane) Reset(
-	ctx context.Context, actor Actor, counter engine.Counter, denial engine.ID, reason string,
+	ctx context.Context, actor Actor, counter decision.Counter, denial decision.ID, reason string,
 ) (fleet.Reset, error) {
 	if err := refusal.CheckReason(reason); err != nil {
 		return fleet.Reset{}, err

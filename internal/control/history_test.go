@@ -13,7 +13,7 @@ import (
 	"github.com/weirhq/weir/internal/control/traffic"
 
 	"github.com/weirhq/weir/internal/api/fleet"
-	"github.com/weirhq/weir/internal/limit/engine"
+	"github.com/weirhq/weir/internal/limit/decision"
 )
 
 // reporter is a node's reports, on the rig's clock.
@@ -34,7 +34,7 @@ func (n *reporter) send(s fleet.Slice) {
 	}
 }
 
-func (n *reporter) count(labels engine.Labels, requests, denied int64) {
+func (n *reporter) count(labels decision.Labels, requests, denied int64) {
 	n.Helper()
 	n.send(fleet.Slice{
 		Points: []fleet.Point{{At: n.now().Unix(), Requests: requests, Denied: denied}},
@@ -60,8 +60,8 @@ func (r *rig) charted(span time.Duration) string {
 func history(r *rig) {
 	a, b := &reporter{rig: r, instance: "a"}, &reporter{rig: r, instance: "b"}
 	for range 5 {
-		a.count(engine.Labels{Tenant: "quiet"}, 100, 0)
-		b.count(engine.Labels{Tenant: "no\x00isy"}, 10, 7)
+		a.count(decision.Labels{Tenant: "quiet"}, 100, 0)
+		b.count(decision.Labels{Tenant: "no\x00isy"}, 10, 7)
 		r.pass(time.Minute)
 	}
 	const whole = "550 35 [{no\x00isy 50 35} {quiet 500 0}]"
@@ -84,8 +84,8 @@ func history(r *rig) {
 }
 
 func denialAt(at time.Time, cause uint64, attributes map[string]string) fleet.Denial {
-	id := engine.ID{Time: at.UnixMicro(), Node: 5, Cause: cause}
-	return fleet.Denial{Explanation: engine.Explanation{Time: at, ID: id, PolicyVersion: 2, Limit: "chat", Key: "user=" + attributes["user"], Attributes: attributes}}
+	id := decision.ID{Time: at.UnixMicro(), Node: 5, Cause: cause}
+	return fleet.Denial{Explanation: decision.Explanation{Time: at, ID: id, PolicyVersion: 2, Limit: "chat", Key: "user=" + attributes["user"], Attributes: attributes}}
 }
 
 func testDenials(r *rig) {
@@ -97,11 +97,11 @@ func testDenials(r *rig) {
 	n.send(fleet.Slice{Denials: []fleet.Denial{one, flood}})
 	r.pass(time.Minute)
 
-	r.expect("user=<u>\n true", must(r.Explain(r.Context(), one.ID))(r).Key, must(r.Explain(r.Context(), one.ID))(r).Like == engine.ID{})
-	among := engine.ID{Time: flood.Last.UnixMicro(), Node: 5, Cause: 2, Serial: 9}
+	r.expect("user=<u>\n true", must(r.Explain(r.Context(), one.ID))(r).Key, must(r.Explain(r.Context(), one.ID))(r).Like == decision.ID{})
+	among := decision.ID{Time: flood.Last.UnixMicro(), Node: 5, Cause: 2, Serial: 9}
 	x := must(r.Explain(r.Context(), among))(r)
 	r.expect("user=noisy true true", x.Key, x.ID == among, x.Like == flood.ID)
-	for _, id := range []engine.ID{{Time: among.Time + 1, Node: 5, Cause: 2}, {Time: among.Time, Node: 6, Cause: 2}, {Time: among.Time, Node: 5, Cause: 1}} {
+	for _, id := range []decision.ID{{Time: among.Time + 1, Node: 5, Cause: 2}, {Time: among.Time, Node: 6, Cause: 2}, {Time: among.Time, Node: 5, Cause: 1}} {
 		r.refuses(refusal.NotFound, "no denial with that id", failure(r.Explain(r.Context(), id)))
 	}
 	found := func(q DenialQuery) (causes []uint64) {
@@ -113,7 +113,7 @@ func testDenials(r *rig) {
 	r.expect("[2 1] [2] [1] [1] []", found(DenialQuery{}), found(DenialQuery{Most: 1}), found(DenialQuery{Attributes: map[string]string{"user": "<u>\n"}}),
 		found(DenialQuery{Attributes: map[string]string{"key": "hush"}}), found(DenialQuery{Limit: "other"}))
 
-	n.count(engine.Labels{Version: 2}, 2000, 100)
+	n.count(decision.Labels{Version: 2}, 2000, 100)
 	wrong := func() string {
 		return fmt.Sprint(*must(r.Evidence(r.Context(), 2, 0))(r).Comparisons[0].All.Measures[1].New, must(r.Traffic(r.Context(), time.Hour))(r).Wrong)
 	}
@@ -146,7 +146,7 @@ func errorBudget(r *rig) {
 	r.apply(atRate(60))
 	v, a, b := r.approved(atRate(30)), &reporter{rig: r, instance: "a"}, &reporter{rig: r, instance: "b"}
 	burn := func(n *reporter, run string, requests, extra int64) string {
-		n.send(fleet.Slice{Burn: engine.Burn{Run: run, Requests: requests, Extra: extra}})
+		n.send(fleet.Slice{Burn: decision.Burn{Run: run, Requests: requests, Extra: extra}})
 		return r.states()[0]
 	}
 	r.refuses(refusal.Invalid, "are for a canary", failure(r.Promote(r.Context(), ann, v, Promotion{To: "shadow", ErrorBudget: new(1.0)})))
@@ -171,9 +171,9 @@ func errorBudget(r *rig) {
 func versionReport(r *rig) {
 	n := &reporter{rig: r, instance: "a"}
 	old := r.apply(atRate(60))
-	n.count(engine.Labels{Version: old}, 9999, 9999)
+	n.count(decision.Labels{Version: old}, 9999, 9999)
 	r.pass(2 * time.Hour)
-	n.count(engine.Labels{Version: old, Tenant: "acme"}, 10_000, 100)
+	n.count(decision.Labels{Version: old, Tenant: "acme"}, 10_000, 100)
 	v := r.approved(atRate(30))
 	compared := func(version int64, window time.Duration) (words []string) {
 		report := must(r.Evidence(r.Context(), version, window))(r)
@@ -185,16 +185,16 @@ func versionReport(r *rig) {
 	r.expect("[version 3 has not been enforced, so there is no before and after version 3 has had no canary]", compared(v, 0))
 
 	r.guardedCanary(v, 10, nil)
-	n.count(engine.Labels{Version: old, Canary: v}, 9000, 90)
+	n.count(decision.Labels{Version: old, Canary: v}, 9000, 90)
 	r.pass(3 * time.Hour)
 	r.guardedCanary(v, 20, nil)
-	n.count(engine.Labels{Version: v, Canary: v}, 1000, 10)
+	n.count(decision.Labels{Version: v, Canary: v}, 1000, 10)
 	r.expect("[canary_and_rest 2 3 9000 1000 no_clear_change version 3 has not been enforced, so there is no before and after]", compared(0, 0))
 
 	r.expect("<nil>", r.promote(v, "enforce"))
-	n.count(engine.Labels{Version: v, Tenant: "acme"}, 2000, 200)
+	n.count(decision.Labels{Version: v, Tenant: "acme"}, 2000, 200)
 	r.pass(2 * time.Hour)
-	n.count(engine.Labels{Version: v}, 5, 0)
+	n.count(decision.Labels{Version: v}, 5, 0)
 	r.expect("[before_and_after 2 3 10000 2000 higher canary_and_rest 2 3 9000 1000 no_clear_change]", compared(0, 0))
 	r.expect("before_and_after 2 3 19999 2005 lower", compared(v, 24*time.Hour)[0])
 
@@ -210,10 +210,10 @@ func versionReport(r *rig) {
 
 func resets(r *rig) {
 	for range orders.MaxResets {
-		must(r.Reset(r.Context(), ann, engine.Counter{Limit: "a", Key: "user=u"}, engine.ID{}, "why"))(r)
+		must(r.Reset(r.Context(), ann, decision.Counter{Limit: "a", Key: "user=u"}, decision.ID{}, "why"))(r)
 	}
-	r.refuses(refusal.Conflict, "100 counters have been reset", failure(r.Reset(r.Context(), ann, engine.Counter{}, engine.ID{}, "why")))
-	r.pass(engine.ResetLife)
-	must(r.Reset(r.Context(), ann, engine.Counter{Limit: "b"}, engine.ID{}, "why"))(r)
+	r.refuses(refusal.Conflict, "100 counters have been reset", failure(r.Reset(r.Context(), ann, decision.Counter{}, decision.ID{}, "why")))
+	r.pass(decision.ResetLife)
+	must(r.Reset(r.Context(), ann, decision.Counter{Limit: "b"}, decision.ID{}, "why"))(r)
 	r.expect("1 [counter_reset]", len(r.sent().Release.Resets), r.actions(Filter{Subject: "limit b", Actor: "ann"}))
 }

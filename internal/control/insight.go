@@ -12,7 +12,7 @@ import (
 	"github.com/weirhq/weir/internal/control/state"
 	"github.com/weirhq/weir/internal/control/traffic"
 	"github.com/weirhq/weir/internal/control/usage"
-	"github.com/weirhq/weir/internal/limit/engine"
+	"github.com/weirhq/weir/internal/limit/decision"
 	"github.com/weirhq/weir/internal/limit/policy"
 )
 
@@ -63,7 +63,7 @@ func (p *Plane) Denials(ctx context.Context, q DenialQuery) (DenialPage, error) 
 
 // Explain returns what is known of a denial. For a denial that has only just happened, it blocks
 // for up to a few seconds until the record arrives. If there is no record, it goes by the ID alone.
-func (p *Plane) Explain(ctx context.Context, id engine.ID) (x Explained, err error) {
+func (p *Plane) Explain(ctx context.Context, id decision.ID) (x Explained, err error) {
 	askedAt := time.Now()
 	for {
 		var found bool
@@ -81,7 +81,7 @@ func (p *Plane) Explain(ctx context.Context, id engine.ID) (x Explained, err err
 }
 
 // Confirm is like Explain, but also says whether the guessed attributes give the denial's key.
-func (p *Plane) Confirm(ctx context.Context, id engine.ID, guess Guess) (Explained, error) {
+func (p *Plane) Confirm(ctx context.Context, id decision.ID, guess Guess) (Explained, error) {
 	if len(guess.Attributes) == 0 {
 		return Explained{}, refusal.Invalid.New("name the attributes that the limit counts by")
 	}
@@ -93,7 +93,7 @@ func (p *Plane) Confirm(ctx context.Context, id engine.ID, guess Guess) (Explain
 }
 
 // Confirmed is like Explain, but refuses if there are attributes that do not give the denial's key.
-func (p *Plane) Confirmed(ctx context.Context, id engine.ID, attributes map[string]string) (Explained, error) {
+func (p *Plane) Confirmed(ctx context.Context, id decision.ID, attributes map[string]string) (Explained, error) {
 	if len(attributes) == 0 {
 		return p.Explain(ctx, id)
 	}
@@ -106,7 +106,7 @@ func (p *Plane) Confirmed(ctx context.Context, id engine.ID, attributes map[stri
 
 // MarkDenial marks a denial as wrong, or removes its mark, and returns the denial. Marks count in
 // reports, and change no counter and no limit. A denial that is marked twice counts once.
-func (p *Plane) MarkDenial(ctx context.Context, actor Actor, id engine.ID, request MarkRequest) (Explained, error) {
+func (p *Plane) MarkDenial(ctx context.Context, actor Actor, id decision.ID, request MarkRequest) (Explained, error) {
 	if err := refusal.CheckReason(request.Reason); err != nil {
 		return Explained{}, err
 	}

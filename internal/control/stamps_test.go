@@ -7,6 +7,7 @@ import (
 	"github.com/weirhq/weir/internal/control/refusal"
 
 	"github.com/weirhq/weir/internal/agent/stats"
+	"github.com/weirhq/weir/internal/limit/decision"
 	"github.com/weirhq/weir/internal/limit/engine"
 	"github.com/weirhq/weir/internal/limit/policy"
 	"github.com/weirhq/weir/internal/limit/store/memory"
@@ -30,22 +31,22 @@ func (r *rig) startDenier(name, dataDir string, version int64, p Proposal) *deni
 }
 
 // deny returns the id as an end user has it.
-func (d *denier) deny(attributes ...string) engine.ID {
-	c := &engine.Call{Request: engine.Request{Attributes: attributes}}
+func (d *denier) deny(attributes ...string) decision.ID {
+	c := &engine.Call{Request: decision.Request{Attributes: attributes}}
 	if err := d.engine.Decide(d.Context(), c); err != nil || c.Decision.Allowed {
 		d.Fatal(attributes, err)
 	}
-	return must(engine.ParseID(c.Decision.ID.String()))(d.rig)
+	return must(decision.ParseID(c.Decision.ID.String()))(d.rig)
 }
 
 func (d *denier) report() {
-	for s := d.recorder.Next(engine.Burn{}, true); s != nil; s = d.recorder.Next(engine.Burn{}, true) {
+	for s := d.recorder.Next(decision.Burn{}, true); s != nil; s = d.recorder.Next(decision.Burn{}, true) {
 		d.send(*s)
 		d.recorder.Delivered(s)
 	}
 }
 
-func (r *rig) confirms(id engine.ID, name, value string) bool {
+func (r *rig) confirms(id decision.ID, name, value string) bool {
 	return must(r.Confirm(r.Context(), id, Guess{Attributes: map[string]string{name: value}}))(r).Confirmation.Matches
 }
 
@@ -57,7 +58,7 @@ limits:
   - {name: keyed, match: {path: /keyed}, per: key, rate: 0/s}
 baseline: {per: tenant, rate: 0/s}`)
 	d := r.startDenier("far", "", r.apply(p), p)
-	var shared engine.ID
+	var shared decision.ID
 	for range 20 {
 		d.deny("path", "/all", "tenant", "globex")
 		shared = d.deny("path", "/all", "tenant", "acme")
@@ -79,7 +80,7 @@ baseline: {per: tenant, rate: 0/s}`)
 	x = must(r.Confirm(r.Context(), keyed, Guess{Attributes: map[string]string{"key": "hush", "password": "p"}}))(r)
 	r.expect("key=sha256: 1 true", x.Key[:11], len(x.Attributes), r.confirms(keyed, "key", x.Attributes["key"]))
 	x = must(r.Explain(r.Context(), shared))(r)
-	r.expect("acme true", x.Attributes["tenant"], x.Like != engine.ID{})
+	r.expect("acme true", x.Attributes["tenant"], x.Like != decision.ID{})
 
 	r.refuses(refusal.Conflict, "not for tenant=globex", failure(r.MarkDenial(r.Context(), ann, tenant, MarkRequest{Reason: "why", Attributes: map[string]string{"tenant": "globex"}})))
 	r.expect("acme", must(r.MarkDenial(r.Context(), ann, tenant, MarkRequest{Reason: "why", Attributes: map[string]string{"tenant": "acme"}}))(r).Attributes["tenant"])
@@ -93,7 +94,7 @@ func stampsOfADeadNode(r *rig) {
 	p, dir := source("limits: [{name: a, match: {path: /a}, rate: 0/s}, {name: b, per: tenant, rate: 0/s}]"), r.TempDir()
 	dead := r.startDenier("dead", dir, 0, p)
 	id := dead.deny("tenant", "acme")
-	dead.recorder.Next(engine.Burn{}, false)
+	dead.recorder.Next(decision.Burn{}, false)
 	r.apply(p)
 	r.pass(time.Minute)
 	r.refuses(refusal.NotFound, "has not reported", failure(r.Explain(r.Context(), id)))
@@ -102,7 +103,7 @@ func stampsOfADeadNode(r *rig) {
 	x := must(r.Explain(r.Context(), id))(r)
 	r.expect("dead 0 b true", x.Node, x.PolicyVersion, x.Limit, r.confirms(id, "tenant", "acme"))
 	third := r.startDenier("third", dir, 2, p)
-	r.expect("1", len(third.recorder.Next(engine.Burn{}, false).Issuers))
+	r.expect("1", len(third.recorder.Next(decision.Burn{}, false).Issuers))
 }
 
 func stampsWithALookup(r *rig) {

@@ -16,6 +16,7 @@ import (
 
 	"github.com/weirhq/weir/internal/api/fleet"
 	"github.com/weirhq/weir/internal/base/event"
+	"github.com/weirhq/weir/internal/limit/decision"
 	"github.com/weirhq/weir/internal/limit/engine"
 	"github.com/weirhq/weir/internal/limit/policy"
 	"github.com/weirhq/weir/internal/limit/reload"
@@ -147,7 +148,7 @@ func (r *rig) pass(d time.Duration) {
 
 func (r *rig) answers(want string, attributes ...string) {
 	r.Helper()
-	call := &engine.Call{Request: engine.Request{Attributes: attributes}}
+	call := &engine.Call{Request: decision.Request{Attributes: attributes}}
 	err := r.policy.Engine.Decide(r.Context(), call)
 	if got := fmt.Sprint(call.Decision.PolicyVersion, " ", call.Decision.Reason); got != want || err != nil {
 		r.Errorf("%v: got %s, %v, want %s", attributes, got, err, want)

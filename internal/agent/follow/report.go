@@ -5,7 +5,7 @@ import (
 	"time"
 
 	"github.com/weirhq/weir/internal/api/fleet"
-	"github.com/weirhq/weir/internal/limit/engine"
+	"github.com/weirhq/weir/internal/limit/decision"
 )
 
 // reportLoop sends reports until ctx ends: at regular intervals, and whenever it is woken.
@@ -77,7 +77,7 @@ func (f *Follower) report(ctx context.Context, why reportReason) error {
 func (f *Follower) detail() *fleet.Detail {
 	const listedKeys = 50
 	d := &fleet.Detail{Status: f.policy.Engine.Status(), SaveError: f.Saves.Problem()}
-	d.Keys = engine.Heaviest(d.Keys, listedKeys)
+	d.Keys = decision.HeaviestKeys(d.Keys, listedKeys)
 	if f.Describe != nil {
 		f.Describe(d)
 	}

@@ -5,7 +5,7 @@ import (
 	"time"
 
 	"github.com/weirhq/weir/internal/api/fleet"
-	"github.com/weirhq/weir/internal/limit/engine"
+	"github.com/weirhq/weir/internal/limit/decision"
 )
 
 const (
@@ -23,7 +23,7 @@ type history struct {
 	sums   fleet.Sums
 	points []fleet.Point
 	// reportedBurn is the part of a canary's error count that earlier slices have covered.
-	reportedBurn       engine.Burn
+	reportedBurn       decision.Burn
 	number             int64
 	sealedAt, summedAt time.Time
 	waiting            []fleet.Slice
@@ -60,7 +60,7 @@ func (h *history) add(taken *tallies, region string, now time.Time) {
 //
 // The burn argument is the engine's running count for a canary's error budget. If flush is true, a
 // new slice includes the sums even if they are not due yet.
-func (r *Recorder) Next(burn engine.Burn, flush bool) *fleet.Slice {
+func (r *Recorder) Next(burn decision.Burn, flush bool) *fleet.Slice {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	h := &r.history
@@ -77,10 +77,10 @@ func (r *Recorder) Next(burn engine.Burn, flush bool) *fleet.Slice {
 
 // seal makes a slice of the activity so far and queues it, unless there is nothing to report. The
 // caller must hold r.mu.
-func (r *Recorder) seal(burn engine.Burn, flush bool) {
+func (r *Recorder) seal(burn decision.Burn, flush bool) {
 	h := &r.history
 	if burn.Run != h.reportedBurn.Run {
-		h.reportedBurn = engine.Burn{Run: burn.Run}
+		h.reportedBurn = decision.Burn{Run: burn.Run}
 	}
 	s := fleet.Slice{Number: h.number + 1, At: time.Now(), Points: h.points, Denials: r.denials.take(r.Node, r.Region)}
 	// Sums are the most expensive part for the control plane to store, so they are included at most
@@ -91,7 +91,7 @@ func (r *Recorder) seal(burn engine.Burn, flush bool) {
 		h.summedAt = s.At
 	}
 	if burn != h.reportedBurn {
-		s.Burn = engine.Burn{
+		s.Burn = decision.Burn{
 			Run:      burn.Run,
 			Requests: burn.Requests - h.reportedBurn.Requests,
 			Extra:    burn.Extra - h.reportedBurn.Extra,

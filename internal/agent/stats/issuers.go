@@ -9,7 +9,7 @@ import (
 
 	"github.com/weirhq/weir/internal/api/fleet"
 	"github.com/weirhq/weir/internal/base/atomicfile"
-	"github.com/weirhq/weir/internal/limit/engine"
+	"github.com/weirhq/weir/internal/limit/decision"
 )
 
 const (
@@ -24,7 +24,7 @@ const (
 // this run dies.
 type issuers struct {
 	// own is this run's issuer. It is nil if Options.History is false.
-	own          *engine.Issuer
+	own          *decision.Issuer
 	node, region string
 	// dir is empty if nothing is kept on disk.
 	dir string
@@ -41,7 +41,7 @@ func openIssuers(options Options) issuers {
 	if !options.History {
 		return s
 	}
-	s.own = engine.NewIssuer()
+	s.own = decision.NewIssuer()
 	if options.DataDir == "" {
 		return s
 	}

@@ -9,7 +9,7 @@ import (
 
 	"github.com/weirhq/weir/internal/api/fleet"
 	"github.com/weirhq/weir/internal/limit/algorithm"
-	"github.com/weirhq/weir/internal/limit/engine"
+	"github.com/weirhq/weir/internal/limit/decision"
 )
 
 // shard holds the counts since the last drain, for some of the goroutines.
@@ -32,7 +32,7 @@ type tallies struct {
 }
 
 type row struct {
-	engine.Labels
+	decision.Labels
 	fleet.Counts
 }
 
@@ -49,7 +49,7 @@ type limitTally struct {
 
 // row returns the row that counts requests with these labels. When the shard is full, it uses a row
 // with the tenant fleet.Others, and after that one with the route fleet.Others too.
-func (t *tallies) row(labels engine.Labels) *row {
+func (t *tallies) row(labels decision.Labels) *row {
 	if t.lastRow != nil && t.lastRow.Labels == labels {
 		return t.lastRow
 	}
@@ -72,7 +72,7 @@ func (t *tallies) row(labels engine.Labels) *row {
 // findOrAddRow returns the row for labels. It adds a missing row if the shard has fewer than most
 // rows, and otherwise returns nil. It hashes the labels itself, since a map that is keyed by the
 // labels takes twice as long.
-func (t *tallies) findOrAddRow(labels engine.Labels, most int) *row {
+func (t *tallies) findOrAddRow(labels decision.Labels, most int) *row {
 	if t.rows == nil {
 		t.rows = map[uint64]*row{}
 		t.seed = maphash.MakeSeed()
@@ -113,7 +113,7 @@ func (t *tallies) limit(name limitName, position int) *limitTally {
 }
 
 // count adds one decision to the row into, and to the shard's outcomes.
-func (t *tallies) count(into *row, reason engine.Reason, allowed bool, operations int64, took time.Duration) {
+func (t *tallies) count(into *row, reason decision.Reason, allowed bool, operations int64, took time.Duration) {
 	into.Requests++
 	into.StoreOperations += operations
 	t.Latency.add(took)
@@ -121,14 +121,14 @@ func (t *tallies) count(into *row, reason engine.Reason, allowed bool, operation
 		return
 	}
 	into.Denied++
-	if reason == engine.Overloaded {
+	if reason == decision.Overloaded {
 		into.Overloads++
 	}
 	t.Denials[slices.Index(Reasons[:], reason)]++
 }
 
 // countVerdict counts the limit's own verdict on a request, and tracks the least quota left.
-func (t *limitTally) countVerdict(l *engine.LimitResult) {
+func (t *limitTally) countVerdict(l *decision.LimitResult) {
 	t.Shadow = l.Limit.Shadow
 	if l.Allowed {
 		t.Within++

@@ -15,6 +15,7 @@ import (
 	"time"
 
 	"github.com/weirhq/weir/internal/base/sleep"
+	"github.com/weirhq/weir/internal/limit/decision"
 	"github.com/weirhq/weir/internal/limit/engine"
 	"github.com/weirhq/weir/internal/limit/policy"
 )
@@ -93,7 +94,7 @@ func (r *Recorder) Close() {
 }
 
 // Issuer implements engine.Observer. It returns nil unless Options.History is true.
-func (r *Recorder) Issuer() *engine.Issuer { return r.issuers.own }
+func (r *Recorder) Issuer() *decision.Issuer { return r.issuers.own }
 
 // lockShard picks a shard, and returns it locked.
 func (r *Recorder) lockShard() *shard {
@@ -119,12 +120,12 @@ func (r *Recorder) Decided(_ context.Context, c *engine.Call) {
 			tally.countDecision(d.Allowed)
 		}
 	}
-	if d.Deciding == nil && d.Reason == engine.UnknownCaller {
-		s.limit(limitName{d.PolicyVersion, engine.ByLookup}, 0).countDecision(false)
+	if d.Deciding == nil && d.Reason == decision.UnknownCaller {
+		s.limit(limitName{d.PolicyVersion, decision.ByLookup}, 0).countDecision(false)
 	} else if d.Deciding == nil {
 		s.limit(limitName{d.PolicyVersion, noLimit}, len(d.Limits)).countDecision(d.Allowed)
 	}
-	if d.Degraded && d.Reason != engine.Overloaded {
+	if d.Degraded && d.Reason != decision.Overloaded {
 		s.lastRow.Degraded++
 		s.Degraded[failureModeOf(d)]++
 	}
@@ -135,8 +136,8 @@ func (r *Recorder) Decided(_ context.Context, c *engine.Call) {
 }
 
 // failureModeOf returns the failure mode to which a degraded decision is attributed.
-func failureModeOf(d *engine.Decision) policy.FailureMode {
-	if d.Reason == engine.StoreUnavailable {
+func failureModeOf(d *decision.Decision) policy.FailureMode {
+	if d.Reason == decision.StoreUnavailable {
 		return policy.FailClosed
 	}
 	for i := range d.Limits {
@@ -154,7 +155,7 @@ func failureModeOf(d *engine.Decision) policy.FailureMode {
 func (r *Recorder) DecidedByFiles(name string, allowed bool, operations int64, took time.Duration) {
 	s := r.lockShard()
 	defer s.Unlock()
-	s.count(s.row(engine.Labels{}), engine.LimitExceeded, allowed, operations, took)
+	s.count(s.row(decision.Labels{}), decision.LimitExceeded, allowed, operations, took)
 	tally := s.limit(limitName{0, cmp.Or(name, noLimit)}, 0)
 	tally.countDecision(allowed)
 	if name != "" && allowed {
@@ -179,7 +180,7 @@ type Answer struct {
 }
 
 // Answered counts the result of an admitted request under the given labels.
-func (r *Recorder) Answered(labels engine.Labels, a Answer) {
+func (r *Recorder) Answered(labels decision.Labels, a Answer) {
 	s := r.lockShard()
 	defer s.Unlock()
 	into := s.row(labels)
@@ -196,12 +197,12 @@ func (r *Recorder) Answered(labels engine.Labels, a Answer) {
 		into.AddLatency(a.Took)
 	}
 	if a.Outcome != "" {
-		into.AddOutcome(engine.AsLabel(a.Outcome), 1)
+		into.AddOutcome(decision.AsLabel(a.Outcome), 1)
 	}
 }
 
 // Finished implements engine.Observer. It counts the result that a caller reported with a ticket.
-func (r *Recorder) Finished(labels engine.Labels, u engine.Usage) {
+func (r *Recorder) Finished(labels decision.Labels, u decision.Usage) {
 	r.Answered(labels, Answer{
 		Known:   u.Status != 0,
 		Failed:  u.Status >= http.StatusInternalServerError,

@@ -14,6 +14,7 @@ import (
 	"time"
 
 	"github.com/weirhq/weir/internal/api/fleet"
+	"github.com/weirhq/weir/internal/limit/decision"
 	"github.com/weirhq/weir/internal/limit/engine"
 	"github.com/weirhq/weir/internal/limit/policy"
 	"github.com/weirhq/weir/internal/limit/store/memory"
@@ -43,7 +44,7 @@ func (r *rig) parse(limits string) *policy.Policy {
 	return p
 }
 
-func (r *rig) decide(request engine.Request) engine.Decision {
+func (r *rig) decide(request decision.Request) decision.Decision {
 	c := r.engine.NewCall()
 	defer r.engine.Recycle(c)
 	c.Request = request
@@ -53,10 +54,10 @@ func (r *rig) decide(request engine.Request) engine.Decision {
 	return c.Decision
 }
 
-func with(attributes ...string) engine.Request { return engine.Request{Attributes: attributes} }
+func with(attributes ...string) decision.Request { return decision.Request{Attributes: attributes} }
 
 func (r *rig) take() *fleet.Slice {
-	s := r.Next(engine.Burn{}, true)
+	s := r.Next(decision.Burn{}, true)
 	r.Delivered(s)
 	return s
 }
@@ -80,7 +81,7 @@ func TestEachRequestIsCountedOnce(t *testing.T) {
 	}
 	callers.Wait()
 	r.decide(with("path", "/b"))
-	r.decide(engine.Request{Attributes: []string{"path", "/a"}, Peek: true})
+	r.decide(decision.Request{Attributes: []string{"path", "/a"}, Peek: true})
 	totals := r.Totals()
 	r.expect("map[1:map[(none):{1 0 0 0 false} a:{100 300 100 300 false} b:{0 0 400 0 false} s:{0 0 10 390 true}]]", totals.Versions)
 	r.expect("map[a:{0 0} b:{900 0.9} s:{0 0}] 300 1200", totals.Left, totals.Denials[0], totals.StoreOperations)
@@ -91,11 +92,11 @@ func TestEachRequestIsCountedOnce(t *testing.T) {
 
 func TestFinishCountsUnderItsDecisionsLabels(t *testing.T) {
 	r := newRig(t, "{name: a, concurrency: 9}")
-	own, watched := r.decide(with("tenant", "acme")), r.decide(engine.Request{IsWatched: true})
+	own, watched := r.decide(with("tenant", "acme")), r.decide(decision.Request{IsWatched: true})
 	r.take()
 	r.engine.SetPolicy(r.parse(""))
 	for _, ticket := range []string{own.Ticket, own.Ticket, watched.Ticket} {
-		if _, err := r.engine.Finish(t.Context(), ticket, engine.Usage{Status: 503, Latency: time.Second, Outcome: "paid"}); err != nil {
+		if _, err := r.engine.Finish(t.Context(), ticket, decision.Usage{Status: 503, Latency: time.Second, Outcome: "paid"}); err != nil {
 			t.Fatal(err)
 		}
 	}
@@ -164,10 +165,10 @@ func TestSlicesWaitWithinABound(t *testing.T) {
 		r := newRig(t, "{name: a, rate: 0/s}")
 		for range 100 {
 			r.decide(with())
-			r.Next(engine.Burn{Run: "r", Requests: 7}, false)
+			r.Next(decision.Burn{Run: "r", Requests: 7}, false)
 			time.Sleep(backlogSealInterval)
 		}
-		first := r.Next(engine.Burn{Run: "r", Requests: 9}, false)
+		first := r.Next(decision.Burn{Run: "r", Requests: 9}, false)
 		r.expect("15 87 86", len(r.history.waiting), first.Number, r.Totals().Unexplained)
 		r.expect("{r 2 0}", r.history.waiting[maxWaiting-1].Burn)
 	})
@@ -191,9 +192,9 @@ func TestAMillionKeysLeaveMemoryFlat(t *testing.T) {
 			if sent%5 == 0 {
 				name = "heavy"
 			}
-			r.decide(engine.Request{Attributes: append(attributes, "tenant", name, "route", name)})
+			r.decide(decision.Request{Attributes: append(attributes, "tenant", name, "route", name)})
 			if sent%100 == 0 {
-				r.Answered(engine.Labels{Version: 1, Tenant: "heavy", Route: "heavy"}, Answer{Outcome: strconv.Itoa(sent), Took: time.Duration(sent) * time.Millisecond})
+				r.Answered(decision.Labels{Version: 1, Tenant: "heavy", Route: "heavy"}, Answer{Outcome: strconv.Itoa(sent), Took: time.Duration(sent) * time.Millisecond})
 			}
 		}
 		r.Totals()

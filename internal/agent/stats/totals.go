@@ -6,7 +6,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/weirhq/weir/internal/limit/engine"
+	"github.com/weirhq/weir/internal/limit/decision"
 )
 
 const (
@@ -19,13 +19,13 @@ const (
 )
 
 // Reasons lists every reason for a denial, in the order of Outcomes.Denials.
-var Reasons = [...]engine.Reason{
-	engine.LimitExceeded,
-	engine.CostTooLarge,
-	engine.MissingAttribute,
-	engine.UnknownCaller,
-	engine.StoreUnavailable,
-	engine.Overloaded,
+var Reasons = [...]decision.Reason{
+	decision.LimitExceeded,
+	decision.CostTooLarge,
+	decision.MissingAttribute,
+	decision.UnknownCaller,
+	decision.StoreUnavailable,
+	decision.Overloaded,
 }
 
 // LatencyBounds lists the inclusive upper bounds of the buckets in Latency. One more bucket holds

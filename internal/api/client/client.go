@@ -23,7 +23,7 @@ import (
 	"github.com/weirhq/weir/internal/api/wire"
 	"github.com/weirhq/weir/internal/base/authtoken"
 	"github.com/weirhq/weir/internal/base/httperr"
-	"github.com/weirhq/weir/internal/limit/engine"
+	"github.com/weirhq/weir/internal/limit/decision"
 	"github.com/weirhq/weir/internal/limit/policy"
 )
 
@@ -100,11 +100,11 @@ func New(o Options) (*Client, error) {
 func (c *Client) Close() { c.transport.CloseIdleConnections() }
 
 // Check asks a node to decide the request. A denial is a normal result, not an error. An invalid
-// request gives an engine.InvalidError.
-func (c *Client) Check(ctx context.Context, r *engine.Request) (result wire.Answer, err error) {
+// request gives an decision.InvalidError.
+func (c *Client) Check(ctx context.Context, r *decision.Request) (result wire.Answer, err error) {
 	body, err := wire.EncodeCheck(r)
 	if err != nil {
-		return result, engine.InvalidError{Cause: err}
+		return result, decision.InvalidError{Cause: err}
 	}
 	err = c.call(ctx, wire.CheckPath, body, r.Wait, &result)
 	if err == nil && result.Reason == "" {
@@ -132,25 +132,25 @@ func (c *Client) Status(ctx context.Context) (status fleet.NodeStatus, err error
 }
 
 // Settle finishes a ticket with the request's actual usage. repeated is true if an earlier call had
-// already finished the ticket. It returns engine.ErrTicketGone if the ticket is no longer valid.
-func (c *Client) Settle(ctx context.Context, ticket string, usage engine.Usage) (repeated bool, err error) {
+// already finished the ticket. It returns decision.ErrTicketGone if the ticket is no longer valid.
+func (c *Client) Settle(ctx context.Context, ticket string, usage decision.Usage) (repeated bool, err error) {
 	var result wire.Finished
 	err = c.sendTicket(ctx, wire.FinishPath, ticket, usage, &result)
 	return result.Repeated, err
 }
 
 // Renew extends a ticket, and returns how long the ticket is now held. It returns
-// engine.ErrTicketGone if the ticket is no longer valid.
+// decision.ErrTicketGone if the ticket is no longer valid.
 func (c *Client) Renew(ctx context.Context, ticket string) (time.Duration, error) {
 	var result wire.Renewed
-	err := c.sendTicket(ctx, wire.RenewPath, ticket, engine.Usage{}, &result)
+	err := c.sendTicket(ctx, wire.RenewPath, ticket, decision.Usage{}, &result)
 	return result.Hold.Duration(), err
 }
 
-func (c *Client) sendTicket(ctx context.Context, path, ticket string, usage engine.Usage, result any) error {
+func (c *Client) sendTicket(ctx context.Context, path, ticket string, usage decision.Usage, result any) error {
 	body, err := wire.EncodeTicket(ticket, usage)
 	if err != nil {
-		return engine.InvalidError{Cause: err}
+		return decision.InvalidError{Cause: err}
 	}
 	return c.call(ctx, path, body, 0, result)
 }
@@ -241,11 +241,11 @@ func decodeResponse(response *http.Response, body []byte, result any) error {
 	status := response.StatusCode
 	switch {
 	case isProblem && (status == http.StatusRequestEntityTooLarge || status == http.StatusUnsupportedMediaType):
-		return engine.InvalidError{Cause: httperr.New(status, problem.Detail)}
+		return decision.InvalidError{Cause: httperr.New(status, problem.Detail)}
 	case isProblem && status == http.StatusBadRequest:
-		return engine.InvalidError{Cause: errors.New(problem.Detail)}
+		return decision.InvalidError{Cause: errors.New(problem.Detail)}
 	case isProblem && status == http.StatusGone:
-		return engine.ErrTicketGone
+		return decision.ErrTicketGone
 	case isProblem && status == http.StatusServiceUnavailable:
 		return fmt.Errorf("%w: %s", ErrNoAnswer, problem.Detail)
 	case isProblem && status == http.StatusUnauthorized:

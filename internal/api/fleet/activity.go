@@ -4,7 +4,7 @@ import (
 	"encoding/json"
 	"time"
 
-	"github.com/weirhq/weir/internal/limit/engine"
+	"github.com/weirhq/weir/internal/limit/decision"
 )
 
 // PointSpan is the length of time that one Point covers, and so the finest step of a chart.
@@ -18,8 +18,8 @@ type Slice struct {
 	Points []Point   `json:"points,omitempty"`
 	Period
 	// Burn is how much of a canary's error budget was spent during this slice.
-	Burn    engine.Burn `json:"burn,omitzero"`
-	Denials []Denial    `json:"denials,omitempty"`
+	Burn    decision.Burn `json:"burn,omitzero"`
+	Denials []Denial      `json:"denials,omitempty"`
 	// Issuers lists this run of the node first, and then any earlier runs that ended before they
 	// could report.
 	Issuers []Issuer `json:"issuers,omitempty"`
@@ -28,7 +28,7 @@ type Slice struct {
 // Issuer identifies one run of a node, and holds the secret that is needed to decode the IDs of
 // that run's denials. It is stored data.
 type Issuer struct {
-	engine.Identity
+	decision.Identity
 	Node   string `json:"node"`
 	Region string `json:"region,omitempty"`
 }
@@ -69,7 +69,7 @@ type LimitCount struct {
 // Denial is the record of one denied request. It also stands for any denials with the same cause
 // that got no record of their own. It is stored data.
 type Denial struct {
-	engine.Explanation
+	decision.Explanation
 	// Alike counts the other denials that this record stands for. They happened between First and
 	// Last.
 	Alike int64     `json:"alike,omitempty"`
@@ -79,7 +79,7 @@ type Denial struct {
 
 // Detail is a node's state at the time of its report.
 type Detail struct {
-	engine.Status
+	decision.Status
 	// SaveError says why the node cannot write to its data dir, and is empty while it can.
 	SaveError string `json:"save_error,omitempty"`
 	// Gateway and Queues hold the same JSON as the node's admin API serves for its gateway and its
@@ -92,6 +92,6 @@ type Detail struct {
 // is stored data.
 type Reset struct {
 	ID string `json:"id"`
-	engine.Counter
+	decision.Counter
 	Expires time.Time `json:"expires"`
 }

@@ -11,7 +11,7 @@ import (
 	"encoding/json"
 	"time"
 
-	"github.com/weirhq/weir/internal/limit/engine"
+	"github.com/weirhq/weir/internal/limit/decision"
 	"github.com/weirhq/weir/internal/limit/policy"
 )
 
@@ -194,12 +194,12 @@ type Report struct {
 	Instance string `json:"instance"`
 	Status   Status `json:"status"`
 	// Leaving is true in the last report before the node stops.
-	Leaving bool               `json:"leaving,omitempty"`
-	Shadow  *engine.Comparison `json:"shadow,omitempty"`
-	Events  []Event            `json:"events,omitempty"`
-	Usage   []UsageBatch       `json:"usage,omitempty"`
-	Slice   *Slice             `json:"slice,omitempty"`
-	Detail  *Detail            `json:"detail,omitempty"`
+	Leaving bool                 `json:"leaving,omitempty"`
+	Shadow  *decision.Comparison `json:"shadow,omitempty"`
+	Events  []Event              `json:"events,omitempty"`
+	Usage   []UsageBatch         `json:"usage,omitempty"`
+	Slice   *Slice               `json:"slice,omitempty"`
+	Detail  *Detail              `json:"detail,omitempty"`
 	// Sent is the time of sending by the node's clock, which also gave the times in Slice. The
 	// control plane uses it to correct for clock skew.
 	Sent time.Time `json:"sent,omitzero"`
@@ -228,7 +228,7 @@ type Receipt struct {
 
 // NodeStatus is the response from a node's status route.
 type NodeStatus struct {
-	engine.Status
+	decision.Status
 	// SaveError says why the node cannot write to its data dir, and is empty while it can.
 	SaveError string `json:"save_error,omitempty"`
 	// Policy is nil for a node that runs only Envoy configuration files.

@@ -8,7 +8,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/weirhq/weir/internal/limit/engine"
+	"github.com/weirhq/weir/internal/limit/decision"
 )
 
 // Others is the name under which tenants, routes, models or outcomes are counted together when
@@ -29,7 +29,7 @@ const (
 
 // RowKey is the set of labels by which requests are grouped and counted.
 type RowKey struct {
-	engine.Labels
+	decision.Labels
 	Region string `json:"region,omitempty"`
 }
 

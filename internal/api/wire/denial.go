@@ -4,22 +4,22 @@ import (
 	"net/http"
 
 	"github.com/weirhq/weir/internal/base/httperr"
-	"github.com/weirhq/weir/internal/limit/engine"
+	"github.com/weirhq/weir/internal/limit/decision"
 )
 
 const problemTypes = "https://iana.org/assignments/http-problem-types#"
 
 // denialDetails holds the message that an end user sees for each reason.
-var denialDetails = map[engine.Reason]string{
-	engine.LimitExceeded:    "Too many requests. Try again after the time in Retry-After.",
-	engine.CostTooLarge:     "This request is more than its limit ever allows.",
-	engine.MissingAttribute: "This request lacks something that its limit counts by.",
-	engine.UnknownCaller:    "The caller is not known.",
+var denialDetails = map[decision.Reason]string{
+	decision.LimitExceeded:    "Too many requests. Try again after the time in Retry-After.",
+	decision.CostTooLarge:     "This request is more than its limit ever allows.",
+	decision.MissingAttribute: "This request lacks something that its limit counts by.",
+	decision.UnknownCaller:    "The caller is not known.",
 }
 
 // Denial returns the error response that an end user gets for a denied request. The violated
 // argument names the limits that refused the request.
-func Denial(reason engine.Reason, violated []string) httperr.Problem {
+func Denial(reason decision.Reason, violated []string) httperr.Problem {
 	p := httperr.New(StatusOf(reason), denialDetails[reason])
 	p.Violated = violated
 	switch p.Status {
@@ -33,7 +33,7 @@ func Denial(reason engine.Reason, violated []string) httperr.Problem {
 }
 
 // Violated returns the names of the limits that refused the request, leaving out shadow limits.
-func Violated(d *engine.Decision) (names []string) {
+func Violated(d *decision.Decision) (names []string) {
 	for i := range d.Limits {
 		l := &d.Limits[i]
 		if !l.Allowed && !l.Limit.Shadow {

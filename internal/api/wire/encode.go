@@ -8,7 +8,7 @@ import (
 	"github.com/go-json-experiment/json/jsontext"
 
 	"github.com/weirhq/weir/internal/limit/amount"
-	"github.com/weirhq/weir/internal/limit/engine"
+	"github.com/weirhq/weir/internal/limit/decision"
 	"github.com/weirhq/weir/internal/limit/policy"
 )
 
@@ -67,7 +67,7 @@ func (e *encoder) flag(name string, on bool) {
 
 // EncodeCheck returns the JSON body of a request to CheckPath. It fails if the attributes are
 // invalid, or if a string is not UTF-8.
-func EncodeCheck(r *engine.Request) ([]byte, error) {
+func EncodeCheck(r *decision.Request) ([]byte, error) {
 	if err := policy.CheckAttributes(r.Attributes); err != nil {
 		return nil, err
 	}
@@ -82,8 +82,8 @@ func EncodeCheck(r *engine.Request) ([]byte, error) {
 	e.raw("}")
 	e.costs("cost", r.Costs)
 	e.flag("peek", r.Peek)
-	e.flag("ticket", r.Ticket == engine.TicketAlways)
-	e.flag("final", r.Ticket == engine.TicketIfNeeded)
+	e.flag("ticket", r.Ticket == decision.TicketAlways)
+	e.flag("final", r.Ticket == decision.TicketIfNeeded)
 	e.flag("loose_path", r.LoosePath)
 	e.integer("wait_ms", roundUp(r.Wait, time.Millisecond))
 	return append(e.body, '}'), e.err
@@ -102,7 +102,7 @@ func isReplaced(name string, later []string) bool {
 
 // EncodeTicket returns the JSON body of a request to FinishPath or, if usage is zero, to RenewPath.
 // It fails if a string is not UTF-8.
-func EncodeTicket(ticket string, usage engine.Usage) ([]byte, error) {
+func EncodeTicket(ticket string, usage decision.Usage) ([]byte, error) {
 	e := encoder{body: []byte(`{"ticket":`)}
 	e.text(ticket)
 	e.costs("used", usage.Used)

@@ -7,7 +7,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/weirhq/weir/internal/limit/engine"
+	"github.com/weirhq/weir/internal/limit/decision"
 )
 
 func FuzzBody(f *testing.F) {
@@ -16,9 +16,9 @@ func FuzzBody(f *testing.F) {
 	f.Add(`{"ticket": "t", "used": {"usd": 0.01}, "status": 200, "latency_ms": 1.5, "outcome": "paid", "permits_only": true}`)
 	f.Fuzz(func(t *testing.T, body string) {
 		var d Decoder
-		var r, again engine.Request
+		var r, again decision.Request
 		_, _, finishErr := d.Finish(bytes.NewBufferString(body))
-		batchErr := d.Batch(bytes.NewBufferString(body), func() *engine.Request { return &engine.Request{} })
+		batchErr := d.Batch(bytes.NewBufferString(body), func() *decision.Request { return &decision.Request{} })
 		err := d.Check(bytes.NewBufferString(body), &r)
 		if (err == nil || finishErr == nil || batchErr == nil) && !json.Valid([]byte(strings.TrimPrefix(body, "\ufeff"))) {
 			t.Fatal("invalid JSON was taken")

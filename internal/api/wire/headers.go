@@ -10,7 +10,7 @@ import (
 
 	"github.com/weirhq/weir/internal/limit/algorithm"
 	"github.com/weirhq/weir/internal/limit/amount"
-	"github.com/weirhq/weir/internal/limit/engine"
+	"github.com/weirhq/weir/internal/limit/decision"
 )
 
 // Dialect chooses which rate limit headers a response gets. The zero value means IETF.
@@ -28,7 +28,7 @@ const (
 
 // Headers calls set for each response header that describes the decision. It leaves out shadow
 // limits, since they must not affect the response.
-func (d Dialect) Headers(decision *engine.Decision, set func(name, value string)) {
+func (d Dialect) Headers(decision *decision.Decision, set func(name, value string)) {
 	var scratch [256]byte
 	if l := decision.Deciding; l != nil {
 		if d != XRateLimit {
@@ -70,7 +70,7 @@ func IsDecisionHeader(name string) bool {
 
 // SetHeaders sets the decision's headers in h. It keeps spellings such as "RateLimit", which
 // Header.Set would change to "Ratelimit".
-func (d Dialect) SetHeaders(h http.Header, decision *engine.Decision) {
+func (d Dialect) SetHeaders(h http.Header, decision *decision.Decision) {
 	// All the headers share one backing array, which saves an allocation for each.
 	values := make([]string, 0, 5)
 	d.Headers(decision, func(name, value string) {
@@ -81,7 +81,7 @@ func (d Dialect) SetHeaders(h http.Header, decision *engine.Decision) {
 
 // appendLimitList appends the value of the RateLimit-Policy header if policies is true, and
 // otherwise the value of the RateLimit header.
-func appendLimitList(b []byte, d *engine.Decision, policies bool) []byte {
+func appendLimitList(b []byte, d *decision.Decision, policies bool) []byte {
 	for i := range d.Limits {
 		l := &d.Limits[i]
 		if l.Limit.Shadow {
@@ -105,7 +105,7 @@ func appendLimitList(b []byte, d *engine.Decision, policies bool) []byte {
 }
 
 // appendRemaining appends one limit's parameters for the RateLimit header.
-func appendRemaining(b []byte, l *engine.LimitResult, decimals int) []byte {
+func appendRemaining(b []byte, l *decision.LimitResult, decimals int) []byte {
 	b = strconv.AppendInt(append(b, ";r="...), remainingOf(l, decimals), 10)
 	b = strconv.AppendInt(append(b, ";t="...), SecondsToMore(l), 10)
 	if decimals == 0 && isFraction(l.Remaining) {
@@ -116,7 +116,7 @@ func appendRemaining(b []byte, l *engine.LimitResult, decimals int) []byte {
 }
 
 // appendPolicy appends one limit's parameters for the RateLimit-Policy header.
-func appendPolicy(b []byte, l *engine.LimitResult, decimals int) []byte {
+func appendPolicy(b []byte, l *decision.LimitResult, decimals int) []byte {
 	quota, window := quotaOf(l, decimals)
 	b = strconv.AppendInt(append(b, ";q="...), quota, 10)
 	if l.Quota.Rule.Kind == algorithm.Permits {
@@ -131,7 +131,7 @@ func appendPolicy(b []byte, l *engine.LimitResult, decimals int) []byte {
 
 // SecondsToReset returns the reset time that headers give for a limit, in seconds. If the limit
 // denied the request, that is the time until a retry, so that it agrees with Retry-After.
-func SecondsToMore(l *engine.LimitResult) int64 { return Seconds(cmp.Or(l.RetryAfter, l.ResetAfter)) }
+func SecondsToMore(l *decision.LimitResult) int64 { return Seconds(cmp.Or(l.RetryAfter, l.ResetAfter)) }
 
 // appendString appends text as a Structured Field string. It percent-encodes the bytes that such a
 // string cannot hold.

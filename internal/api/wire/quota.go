@@ -5,7 +5,7 @@ import (
 
 	"github.com/weirhq/weir/internal/limit/algorithm"
 	"github.com/weirhq/weir/internal/limit/amount"
-	"github.com/weirhq/weir/internal/limit/engine"
+	"github.com/weirhq/weir/internal/limit/decision"
 )
 
 // maxInteger is the largest integer that an HTTP Structured Field can hold.
@@ -14,7 +14,7 @@ const maxInteger = 999_999_999_999_999
 // decimalsShown returns the scale of a limit's numbers in the headers. It is normally 0, for whole
 // units. A quota of less than one unit would show as 0, so for such a limit it returns the unit's
 // decimal places.
-func decimalsShown(l *engine.LimitResult) int {
+func decimalsShown(l *decision.LimitResult) int {
 	if l.Limit.Decimals == 0 || l.Quota.Rate.Amount.Digits == 0 {
 		return 0
 	}
@@ -27,7 +27,7 @@ func decimalsShown(l *engine.LimitResult) int {
 // quotaOf returns a limit's rate as a whole quota, in units of 10^-decimals, per window of whole
 // seconds. For example, 0.2/s is 1 per 5 seconds, and 10/100ms is 100 per second. If no short
 // window is exact, it rounds the quota down.
-func quotaOf(l *engine.LimitResult, decimals int) (quota, window int64) {
+func quotaOf(l *decision.LimitResult, decimals int) (quota, window int64) {
 	if l.Quota.Rule.Kind == algorithm.Permits {
 		return min(l.Quota.Rule.Limit, maxInteger), 0
 	}
@@ -46,7 +46,7 @@ func quotaOf(l *engine.LimitResult, decimals int) (quota, window int64) {
 
 // remainingOf returns what is left of a limit, in units of 10^-decimals. It rounds down, but does
 // not round a fraction to 0 while the limit still admits, since clients take 0 to mean stop.
-func remainingOf(l *engine.LimitResult, decimals int) int64 {
+func remainingOf(l *decision.LimitResult, decimals int) int64 {
 	if decimals == 0 && l.Allowed && isFraction(l.Remaining) {
 		return 1
 	}
@@ -55,7 +55,7 @@ func remainingOf(l *engine.LimitResult, decimals int) int64 {
 
 // PerPeriod returns a limit's quota for its own period, and what remains of that quota, as whole
 // numbers. They are in whole units, or in the unit's smallest parts if the quota is below one unit.
-func PerPeriod(l *engine.LimitResult) (quota, remaining int64) {
+func PerPeriod(l *decision.LimitResult) (quota, remaining int64) {
 	rate := l.Quota.Rate.Amount
 	if l.Limit.Decimals == 0 || !isFraction(rate) {
 		return scaleTo(rate, 0), remainingOf(l, 0)

@@ -7,7 +7,7 @@ import (
 	"math"
 	"time"
 
-	"github.com/weirhq/weir/internal/limit/engine"
+	"github.com/weirhq/weir/internal/limit/decision"
 	"github.com/weirhq/weir/internal/limit/policy"
 )
 
@@ -35,11 +35,11 @@ const (
 )
 
 // Check decodes the body of a request to CheckPath into r, which must be empty.
-func (d *Decoder) Check(body *bytes.Buffer, r *engine.Request) error {
+func (d *Decoder) Check(body *bytes.Buffer, r *decision.Request) error {
 	return d.document(body, func() error { return d.check("the body", r) })
 }
 
-func (d *Decoder) check(what string, r *engine.Request) error {
+func (d *Decoder) check(what string, r *decision.Request) error {
 	var ticket, final bool
 	err := d.object(what, func(name string) (err error) {
 		switch name {
@@ -62,11 +62,11 @@ func (d *Decoder) check(what string, r *engine.Request) error {
 		}
 		return err
 	})
-	r.Ticket = engine.WishOf(ticket, final)
+	r.Ticket = decision.TicketModeOf(ticket, final)
 	return err
 }
 
-func (d *Decoder) attributes(r *engine.Request) error {
+func (d *Decoder) attributes(r *decision.Request) error {
 	return d.object("attributes", func(name string) error {
 		text, kind, err := d.scalar()
 		if err != nil {
@@ -85,7 +85,7 @@ func (d *Decoder) attributes(r *engine.Request) error {
 
 // Batch decodes the body of a request to BatchPath. For each check, it calls next to get an empty
 // request to fill.
-func (d *Decoder) Batch(body *bytes.Buffer, next func() *engine.Request) error {
+func (d *Decoder) Batch(body *bytes.Buffer, next func() *decision.Request) error {
 	found := false
 	err := d.document(body, func() error {
 		return d.object("the body", func(name string) error {
@@ -102,7 +102,7 @@ func (d *Decoder) Batch(body *bytes.Buffer, next func() *engine.Request) error {
 	return err
 }
 
-func (d *Decoder) checks(next func() *engine.Request) error {
+func (d *Decoder) checks(next func() *decision.Request) error {
 	if d.json.PeekKind() != '[' {
 		return d.wrongKind("checks", "an array")
 	}
@@ -129,7 +129,7 @@ func (d *Decoder) checks(next func() *engine.Request) error {
 func InCheck(index int, err error) error { return fmt.Errorf("checks[%d]: %w", index, err) }
 
 // Finish decodes the body of a request to FinishPath, and returns its ticket and usage.
-func (d *Decoder) Finish(body *bytes.Buffer) (ticket string, usage engine.Usage, err error) {
+func (d *Decoder) Finish(body *bytes.Buffer) (ticket string, usage decision.Usage, err error) {
 	ticket, err = d.withTicket(body, func(name string) (err error) {
 		switch name {
 		case "used":

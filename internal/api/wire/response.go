@@ -8,14 +8,14 @@ import (
 	"github.com/go-json-experiment/json/jsontext"
 
 	"github.com/weirhq/weir/internal/limit/amount"
-	"github.com/weirhq/weir/internal/limit/engine"
+	"github.com/weirhq/weir/internal/limit/decision"
 )
 
 // CheckResponse is the body of the response to a check, as a client decodes it. A node writes the
 // same JSON with AppendCheckResponse.
 type Answer struct {
 	Allowed       bool            `json:"allowed"`
-	Reason        engine.Reason   `json:"reason"`
+	Reason        decision.Reason `json:"reason"`
 	Limit         string          `json:"limit,omitempty"`
 	Remaining     *amount.Decimal `json:"remaining,omitempty"`
 	RetryAfter    Milliseconds    `json:"retry_after_ms"`
@@ -65,13 +65,13 @@ func (m Milliseconds) Duration() time.Duration { return time.Duration(m) * time.
 func roundUp(d, step time.Duration) int64 { return int64((d + step - 1) / step) }
 
 // StatusOf returns the HTTP status for a decision with the given reason.
-func StatusOf(reason engine.Reason) int {
+func StatusOf(reason decision.Reason) int {
 	switch reason {
-	case engine.OK, engine.Exempt:
+	case decision.OK, decision.Exempt:
 		return http.StatusOK
-	case engine.UnknownCaller:
+	case decision.UnknownCaller:
 		return http.StatusUnauthorized
-	case engine.StoreUnavailable, engine.Overloaded:
+	case decision.StoreUnavailable, decision.Overloaded:
 		return http.StatusServiceUnavailable
 	}
 	return http.StatusTooManyRequests
@@ -79,7 +79,7 @@ func StatusOf(reason engine.Reason) int {
 
 // AppendCheckResponse appends the decision to b as the JSON of a CheckResponse, and returns the
 // extended slice. It uses no reflection, and allocates only if b must grow.
-func AppendAnswer(b []byte, d *engine.Decision) []byte {
+func AppendAnswer(b []byte, d *decision.Decision) []byte {
 	b = strconv.AppendBool(append(b, `{"allowed":`...), d.Allowed)
 	b = append(append(append(b, `,"reason":"`...), d.Reason...), '"')
 	var reset time.Duration
@@ -113,7 +113,7 @@ func AppendAnswer(b []byte, d *engine.Decision) []byte {
 	return append(b, "]}"...)
 }
 
-func appendName(b []byte, l *engine.LimitResult) []byte {
+func appendName(b []byte, l *decision.LimitResult) []byte {
 	b, _ = jsontext.AppendQuote(b, l.Limit.Name) // A policy's names are valid UTF-8.
 	return b
 }

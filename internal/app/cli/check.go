@@ -15,13 +15,13 @@ import (
 	"github.com/weirhq/weir/internal/api/client"
 	"github.com/weirhq/weir/internal/api/wire"
 	"github.com/weirhq/weir/internal/limit/amount"
-	"github.com/weirhq/weir/internal/limit/engine"
+	"github.com/weirhq/weir/internal/limit/decision"
 )
 
 func (a *app) checkCommand() *cobra.Command {
 	var (
 		node    nodeFlags
-		request engine.Request
+		request decision.Request
 		costs   []string
 		ticket  bool
 	)
@@ -32,7 +32,7 @@ func (a *app) checkCommand() *cobra.Command {
 			"The request counts against its limits, unless --peek is given. If it is denied, the exit code is 1.",
 		Example: "  weir check user=alice path=/api/chat\n  weir check tenant=acme --cost tokens=500 --peek",
 		RunE: func(cmd *cobra.Command, args []string) error {
-			request.Ticket = engine.WishOf(ticket, false)
+			request.Ticket = decision.TicketModeOf(ticket, false)
 			err := cmp.Or(addAttributes(&request, args), addCosts(&request, costs), atLeast("wait", request.Wait, 0))
 			if err != nil {
 				return usageError{err}
@@ -52,14 +52,14 @@ func (a *app) checkCommand() *cobra.Command {
 }
 
 // addAttributes adds NAME=VALUE arguments to a request.
-func addAttributes(r *engine.Request, args []string) error {
+func addAttributes(r *decision.Request, args []string) error {
 	return parsePairs(args, "an attribute like user=alice", func(name, value string) {
 		r.Attributes = append(r.Attributes, name, value)
 	})
 }
 
 // addCosts adds the values of --cost to a request.
-func addCosts(r *engine.Request, texts []string) error {
+func addCosts(r *decision.Request, texts []string) error {
 	for _, text := range texts {
 		unit, number, ok := strings.Cut(text, "=")
 		if !ok {
@@ -75,7 +75,7 @@ func addCosts(r *engine.Request, texts []string) error {
 	return nil
 }
 
-func (a *app) check(cmd *cobra.Command, node *nodeFlags, request *engine.Request) error {
+func (a *app) check(cmd *cobra.Command, node *nodeFlags, request *decision.Request) error {
 	c, err := node.connect()
 	if err != nil {
 		return err
@@ -108,7 +108,7 @@ func printDecision(out io.Writer, answer *wire.Answer) error {
 	if !answer.Allowed && answer.Limit != "" {
 		fmt.Fprint(w, " by ", answer.Limit)
 	}
-	if answer.Reason != engine.OK {
+	if answer.Reason != decision.OK {
 		fmt.Fprintf(w, " (%s)", answer.Reason)
 	}
 	if answer.RetryAfter > 0 {
@@ -117,7 +117,7 @@ func printDecision(out io.Writer, answer *wire.Answer) error {
 	if answer.Delay > 0 {
 		fmt.Fprint(w, " after a delay of ", answer.Delay.Duration())
 	}
-	if answer.Allowed && answer.Reason == engine.OK && len(answer.Limits) == 0 && !answer.Degraded {
+	if answer.Allowed && answer.Reason == decision.OK && len(answer.Limits) == 0 && !answer.Degraded {
 		fmt.Fprint(w, ": no limit applies")
 	}
 	fmt.Fprintln(w)

@@ -13,7 +13,7 @@ import (
 
 	"github.com/weirhq/weir/internal/control"
 	"github.com/weirhq/weir/internal/limit/amount"
-	"github.com/weirhq/weir/internal/limit/engine"
+	"github.com/weirhq/weir/internal/limit/decision"
 	"github.com/weirhq/weir/internal/limit/policy"
 )
 
@@ -26,8 +26,8 @@ func attributesOf(args []string) (map[string]string, error) {
 	return attributes, err
 }
 
-func parseDenial(text string) (engine.ID, error) {
-	id, err := engine.ParseID(text)
+func parseDenial(text string) (decision.ID, error) {
+	id, err := decision.ParseID(text)
 	if err != nil {
 		return id, usageError{fmt.Errorf("%.64q is no id: %w", text, err)}
 	}
@@ -38,7 +38,7 @@ func parseDenial(text string) (engine.ID, error) {
 func namesID(args []string) bool { return len(args) > 0 && !strings.Contains(args[0], "=") }
 
 // denialOf parses a denial's ID, and any attributes that follow it.
-func denialOf(args []string) (engine.ID, map[string]string, error) {
+func denialOf(args []string) (decision.ID, map[string]string, error) {
 	id, err := parseDenial(args[0])
 	if err != nil {
 		return id, nil, err
@@ -102,8 +102,8 @@ func (s *invocation) explainDenial() error {
 
 // explainNow prints what the node would decide for the attributes in the arguments.
 func (s *invocation) explainNow(costs []string) (err error) {
-	var request engine.Request
-	q := engine.Question{Cost: map[string]amount.Decimal{}}
+	var request decision.Request
+	q := decision.Question{Cost: map[string]amount.Decimal{}}
 	q.Attributes, err = attributesOf(s.args)
 	err = cmp.Or(err, addCosts(&request, costs))
 	if err != nil {
@@ -112,7 +112,7 @@ func (s *invocation) explainNow(costs []string) (err error) {
 	for _, cost := range request.Costs {
 		q.Cost[cost.Unit] = cost.Amount
 	}
-	x, err := post[engine.Explanation](s, "/v1/explain", q)
+	x, err := post[decision.Explanation](s, "/v1/explain", q)
 	return s.show(x, err, func() {
 		s.say("Now, on node %s, under %s, it would be %s.", oneLine(x.Node), describeVersion(&x), describeVerdict(&x))
 		s.printVerdicts(&x)
@@ -128,47 +128,47 @@ func (s *invocation) explainNow(costs []string) (err error) {
 	})
 }
 
-func describeVersion(x *engine.Explanation) string {
+func describeVersion(x *decision.Explanation) string {
 	if x.Canary == x.PolicyVersion && x.Canary != 0 {
 		return fmt.Sprintf("version %d (the canary)", x.PolicyVersion)
 	}
 	return fmt.Sprint("version ", x.PolicyVersion)
 }
 
-func describeVerdict(x *engine.Explanation) string {
+func describeVerdict(x *decision.Explanation) string {
 	limit := policy.Printable(x.Limit)
 	switch x.Reason {
-	case engine.OK:
+	case decision.OK:
 		return "allowed"
-	case engine.Exempt:
+	case decision.Exempt:
 		return "allowed, with the exemption " + policy.Printable(x.Exemption)
-	case engine.LimitExceeded:
+	case decision.LimitExceeded:
 		retryAfter := time.Duration(x.RetryAfter) * time.Millisecond
 		return fmt.Sprintf("denied by %s, for %.200s, with a retry after %v", limit, x.Key, retryAfter)
-	case engine.CostTooLarge:
+	case decision.CostTooLarge:
 		return fmt.Sprintf("denied by %s, for %.200s, since its cost is more than that ever allows", limit, x.Key)
-	case engine.MissingAttribute:
+	case decision.MissingAttribute:
 		return fmt.Sprintf("denied by %s, since it lacks an attribute that the limit counts by: %.200s", limit, x.Key)
-	case engine.UnknownCaller:
+	case decision.UnknownCaller:
 		return "denied, since the lookup has no row for the caller"
-	case engine.StoreUnavailable:
+	case decision.StoreUnavailable:
 		return fmt.Sprintf("denied by %s, since the store gave no answer", limit)
-	case engine.Overloaded:
+	case decision.Overloaded:
 		return "denied, since the node had no room or no time for it"
 	}
 	return "answered with " + oneLine(string(x.Reason))
 }
 
 // printVerdicts prints what each limit decided, and the request's attributes.
-func (s *invocation) printVerdicts(x *engine.Explanation) {
-	if x.Degraded && x.Reason != engine.Overloaded {
+func (s *invocation) printVerdicts(x *decision.Explanation) {
+	if x.Degraded && x.Reason != decision.Overloaded {
 		s.say(
 			"The store gave no answer, so each limit's failure mode did. " +
 				"Under local, the numbers are those of the node's emergency share.",
 		)
 	}
 	s.say("")
-	rows := rowsOf(x.Limits, func(v engine.Verdict) []any {
+	rows := rowsOf(x.Limits, func(v decision.Verdict) []any {
 		verdict := "over"
 		if v.Allowed {
 			verdict = "within"
@@ -211,7 +211,7 @@ func describeAttributes(attributes map[string]string) string {
 func (s *invocation) printDenial(x control.Explained) {
 	verdict := describeVerdict(&x.Explanation)
 	if x.FromID &&
-		(x.Reason == engine.LimitExceeded || x.Reason == engine.CostTooLarge || x.Reason == engine.MissingAttribute) {
+		(x.Reason == decision.LimitExceeded || x.Reason == decision.CostTooLarge || x.Reason == decision.MissingAttribute) {
 		verdict = fmt.Sprintf("denied by %s (%s)", policy.Printable(x.Limit), x.Reason)
 	}
 	s.say(
@@ -224,7 +224,7 @@ func (s *invocation) printDenial(x control.Explained) {
 	if c := x.Confirmation; c != nil && c.Matches {
 		s.say("Confirmed: it was for %.200s.", c.Key)
 	}
-	if x.Like != (engine.ID{}) {
+	if x.Like != (decision.ID{}) {
 		s.say(
 			"It was one of %d like denials that share a record, "+
 				"so the numbers and attributes here are those of one at %s.",
@@ -239,7 +239,7 @@ func (s *invocation) printDenial(x control.Explained) {
 	}
 	if x.Wrong != nil {
 		s.say("%s marked it as wrong at %s: %s", x.Wrong.By, formatTime(x.Wrong.At), oneLine(x.Wrong.Reason))
-	} else if x.Reason == engine.LimitExceeded && !x.Degraded && x.Key != "" {
+	} else if x.Reason == decision.LimitExceeded && !x.Degraded && x.Key != "" {
 		named := "the id"
 		if len(x.KeyedBy) > 0 {
 			named = "the id and those attributes"
@@ -254,7 +254,7 @@ func (s *invocation) printDenial(x control.Explained) {
 
 // printWithoutRecord prints the end of the explanation for a denial that is known only from its ID.
 func (s *invocation) printWithoutRecord(x control.Explained) {
-	if x.Degraded && x.Reason != engine.Overloaded {
+	if x.Degraded && x.Reason != decision.Overloaded {
 		s.say("The store gave no answer, so the limit's failure mode did.")
 	}
 	s.say("That is read from the id. The denial has no record, so its numbers are not known.")

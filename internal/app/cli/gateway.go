@@ -11,8 +11,8 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/weirhq/weir/internal/api/fleet"
+	"github.com/weirhq/weir/internal/api/gatewayapi"
 	"github.com/weirhq/weir/internal/control"
-	"github.com/weirhq/weir/internal/gateway"
 )
 
 const (
@@ -53,9 +53,9 @@ func (a *app) gatewayStatusCommand() *cobra.Command {
 		Args:    cobra.NoArgs,
 	}
 	return a.withAdmin(cmd, func(s *invocation) error {
-		status, err := get[gateway.Status](s, gatewayPath)
+		status, err := get[gatewayapi.Status](s, gatewayPath)
 		return s.show(status, err, func() {
-			routes := rowsOf(status.Routes, func(r gateway.RouteStatus) []any {
+			routes := rowsOf(status.Routes, func(r gatewayapi.RouteStatus) []any {
 				n := r.Answers
 				ids := any("-")
 				if r.IDs != nil {
@@ -70,7 +70,7 @@ func (a *app) gatewayStatusCommand() *cobra.Command {
 			const header = "ROUTE\tORIGIN\tCACHE\tSTALE\tBACKUP\tSTATIC\tQUEUE\tERROR\tCACHED KiB\tOWED DELETES\tIDS"
 			s.table("", header, routes)
 			s.say("")
-			upstreams := rowsOf(status.Upstreams, func(u gateway.UpstreamStatus) []any {
+			upstreams := rowsOf(status.Upstreams, func(u gatewayapi.UpstreamStatus) []any {
 				limit := "none"
 				if u.Limit != 0 {
 					limit = fmt.Sprint(u.Limit)
@@ -88,7 +88,7 @@ func (a *app) gatewayStatusCommand() *cobra.Command {
 }
 
 // showReceipt prints the routes that a purge or an addition of IDs reached, after the words done.
-func (s *invocation) showReceipt(receipt gateway.Receipt, err error, done string) error {
+func (s *invocation) showReceipt(receipt gatewayapi.Receipt, err error, done string) error {
 	if receipt.Pending {
 		s.warn([]string{"Redis did not answer, so only this node has it so far; it goes on trying"})
 	}
@@ -98,7 +98,7 @@ func (s *invocation) showReceipt(receipt gateway.Receipt, err error, done string
 }
 
 func (a *app) purgeCommand() *cobra.Command {
-	var p gateway.Purge
+	var p gatewayapi.Purge
 	cmd := &cobra.Command{
 		Use:   "purge [PATH...]",
 		Short: "Delete cached responses, on every node that shares this node's Redis",
@@ -115,7 +115,7 @@ func (a *app) purgeCommand() *cobra.Command {
 		if p.All == (p.Route != "" || len(p.Paths) > 0) {
 			return usageError{errors.New("give paths, --route or both; or else --all")}
 		}
-		receipt, err := post[gateway.Receipt](s, gatewayPath+"/purge", p)
+		receipt, err := post[gatewayapi.Receipt](s, gatewayPath+"/purge", p)
 		return s.showReceipt(receipt, err, "purged from")
 	})
 }
@@ -128,7 +128,7 @@ func (a *app) addIDsCommand() *cobra.Command {
 		Args:    cobra.MinimumNArgs(2),
 	}
 	return a.withAdmin(cmd, func(s *invocation) error {
-		receipt, err := post[gateway.Receipt](s, gatewayPath+"/ids", gateway.NewIDs{Route: s.args[0], IDs: s.args[1:]})
+		receipt, err := post[gatewayapi.Receipt](s, gatewayPath+"/ids", gatewayapi.NewIDs{Route: s.args[0], IDs: s.args[1:]})
 		return s.showReceipt(receipt, err, "added to")
 	})
 }

@@ -9,7 +9,7 @@ import (
 
 	"github.com/weirhq/weir/internal/api/fleet"
 	"github.com/weirhq/weir/internal/control"
-	"github.com/weirhq/weir/internal/limit/engine"
+	"github.com/weirhq/weir/internal/limit/decision"
 	"github.com/weirhq/weir/internal/limit/policy"
 )
 
@@ -220,7 +220,7 @@ func describeRunning(s fleet.Status) string {
 
 // printComparison prints how the version in shadow differs from the enforced version, by limit and
 // key.
-func (s *invocation) printComparison(c *engine.Comparison) {
+func (s *invocation) printComparison(c *decision.Comparison) {
 	const listed = 10
 	s.say("\nin shadow, of %d requests: %d newly denied, %d newly admitted", c.Compared, c.NewlyDenied, c.NewlyAdmitted)
 	if c.Skipped > 0 {

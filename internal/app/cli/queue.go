@@ -11,7 +11,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/weirhq/weir/internal/gateway"
+	"github.com/weirhq/weir/internal/api/gatewayapi"
 )
 
 const queuesPath = "/v1/queues"
@@ -52,12 +52,12 @@ func (a *app) queueCommand() *cobra.Command {
 }
 
 func showQueues(s *invocation) error {
-	list, err := get[map[string][]gateway.QueueStatus](s, queuesPath)
+	list, err := get[map[string][]gatewayapi.QueueStatus](s, queuesPath)
 	return s.show(list, err, func() { s.listQueues(list["queues"]) })
 }
 
-func (s *invocation) listQueues(queues []gateway.QueueStatus) {
-	rows := rowsOf(queues, func(q gateway.QueueStatus) []any {
+func (s *invocation) listQueues(queues []gatewayapi.QueueStatus) {
+	rows := rowsOf(queues, func(q gatewayapi.QueueStatus) []any {
 		if q.Error != "" {
 			return []any{q.Route, q.State, "-", "-", "-", "-", "-"}
 		}
@@ -105,16 +105,16 @@ func (a *app) pauseCommand(action, short string) *cobra.Command {
 	}
 	reason := cmd.Flags().String("reason", "", "`why` you are doing this, for the audit log")
 	return a.withAdmin(cmd, func(s *invocation) error {
-		status, err := post[gateway.QueueStatus](s, queuePath(s.args[0], action), map[string]string{"reason": *reason})
-		return s.show(status, err, func() { s.listQueues([]gateway.QueueStatus{status}) })
+		status, err := post[gatewayapi.QueueStatus](s, queuePath(s.args[0], action), map[string]string{"reason": *reason})
+		return s.show(status, err, func() { s.listQueues([]gatewayapi.QueueStatus{status}) })
 	})
 }
 
 // eachDeadPage calls use for each page of a route's dead jobs, until it has seen most jobs.
-func (s *invocation) eachDeadPage(route string, most int64, use func([]gateway.DeadJob) error) error {
+func (s *invocation) eachDeadPage(route string, most int64, use func([]gatewayapi.DeadJob) error) error {
 	for after := int64(0); most > 0; {
 		query := fmt.Sprintf("?after=%d&limit=%d", after, min(most, 500))
-		page, err := get[gateway.DeadPage](s, queuePath(route, "dead")+query)
+		page, err := get[gatewayapi.DeadPage](s, queuePath(route, "dead")+query)
 		if err != nil || len(page.Jobs) == 0 {
 			return err
 		}
@@ -139,13 +139,13 @@ func (a *app) listDeadCommand() *cobra.Command {
 		if err := atLeast("max", *limit, 1); err != nil {
 			return err
 		}
-		all := []gateway.DeadJob{}
-		err := s.eachDeadPage(s.args[0], int64(*limit), func(page []gateway.DeadJob) error {
+		all := []gatewayapi.DeadJob{}
+		err := s.eachDeadPage(s.args[0], int64(*limit), func(page []gatewayapi.DeadJob) error {
 			all = append(all, page...)
 			return nil
 		})
 		return s.show(map[string]any{"jobs": all}, err, func() {
-			rows := rowsOf(all, func(j gateway.DeadJob) []any {
+			rows := rowsOf(all, func(j gatewayapi.DeadJob) []any {
 				return []any{j.ID, j.Method + " " + j.Path, j.Ended, j.Reason, j.Attempts, cmp.Or(j.Error, "-")}
 			})
 			s.table("no job is dead", "ID\tREQUEST\tDIED\tREASON\tATTEMPTS\tERROR", rows)
@@ -171,13 +171,13 @@ func (a *app) takeDeadCommand(action, short, done string) *cobra.Command {
 	return a.withAdmin(cmd, func(s *invocation) (err error) {
 		route := s.args[0]
 		ids := s.args[1:]
-		total := gateway.DeadReceipt{Missing: []string{}}
+		total := gatewayapi.DeadReceipt{Missing: []string{}}
 		if *all == (len(ids) > 0) {
 			return usageError{errors.New("give ids, or else --all")}
 		}
 		take := func(ids []string) error {
-			request := gateway.DeadJobsRequest{IDs: ids, Reason: *reason}
-			receipt, err := post[gateway.DeadReceipt](s, queuePath(route, action), request)
+			request := gatewayapi.DeadJobsRequest{IDs: ids, Reason: *reason}
+			receipt, err := post[gatewayapi.DeadReceipt](s, queuePath(route, action), request)
 			total.Done += receipt.Done
 			total.Missing = append(total.Missing, receipt.Missing...)
 			return err
@@ -185,7 +185,7 @@ func (a *app) takeDeadCommand(action, short, done string) *cobra.Command {
 		for i, id := range ids {
 			ids[i] = path.Base(id)
 		}
-		for some := range slices.Chunk(ids, gateway.MaxJobs) {
+		for some := range slices.Chunk(ids, gatewayapi.MaxJobs) {
 			if err == nil {
 				err = take(some)
 			}
@@ -207,7 +207,7 @@ func (a *app) takeDeadCommand(action, short, done string) *cobra.Command {
 // takeAllDead calls take for the jobs that are dead now. It counts them first, since a job that
 // dies again joins the end of the list.
 func (s *invocation) takeAllDead(route string, take func(ids []string) error) error {
-	list, err := get[map[string][]gateway.QueueStatus](s, queuesPath)
+	list, err := get[map[string][]gatewayapi.QueueStatus](s, queuesPath)
 	if err != nil {
 		return err
 	}
@@ -221,7 +221,7 @@ func (s *invocation) takeAllDead(route string, take func(ids []string) error) er
 			count = q.Dead
 		}
 	}
-	return s.eachDeadPage(route, count, func(page []gateway.DeadJob) error {
+	return s.eachDeadPage(route, count, func(page []gatewayapi.DeadJob) error {
 		var ids []string
 		for _, job := range page {
 			ids = append(ids, job.ID)

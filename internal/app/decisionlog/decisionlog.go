@@ -17,6 +17,7 @@ import (
 	"gopkg.in/natefinch/lumberjack.v2"
 
 	"github.com/weirhq/weir/internal/base/event"
+	"github.com/weirhq/weir/internal/limit/decision"
 	"github.com/weirhq/weir/internal/limit/engine"
 )
 
@@ -79,7 +80,7 @@ type Options struct {
 // line is one line of the log. `weir replay` reads Sample and Dropped to learn how complete the log
 // is.
 type line struct {
-	engine.Explanation
+	decision.Explanation
 	// Sample is the share of admissions that are logged. It is omitted if all of them are.
 	Sample *float64 `json:"sample,omitempty"`
 	// Dropped is the number of decisions that were dropped since the previous line.
@@ -171,7 +172,7 @@ func (l *Log) Decided(c *engine.Call) {
 // allowDenial reports whether the current second's allowance has room for another denial, and
 // counts the denial if so. The last quarter of the allowance is reserved for causes that have no
 // line in this second yet, so that a flood from one key cannot hide the others.
-func (l *Log) allowDenial(id engine.ID, cause uint64) bool {
+func (l *Log) allowDenial(id decision.ID, cause uint64) bool {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	// A decision from the previous second starts no new count, since decisions arrive a little out

@@ -9,6 +9,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/weirhq/weir/internal/limit/decision"
 	"github.com/weirhq/weir/internal/limit/engine"
 	"github.com/weirhq/weir/internal/limit/policy"
 	"github.com/weirhq/weir/internal/limit/store/memory"
@@ -25,7 +26,7 @@ func newDecider(t *testing.T, l *Log, limits string) func(user string) {
 	}
 	e := engine.New(engine.Options{Store: counters, Policy: p, Clock: clock})
 	return func(user string) {
-		c := &engine.Call{Request: engine.Request{Attributes: []string{"user", user}}}
+		c := &engine.Call{Request: decision.Request{Attributes: []string{"user", user}}}
 		if err := e.Decide(t.Context(), c); err != nil {
 			t.Fatal(err)
 		}

@@ -13,10 +13,12 @@ import (
 
 	"github.com/weirhq/weir/internal/agent/stats"
 	"github.com/weirhq/weir/internal/api/fleet"
+	"github.com/weirhq/weir/internal/api/gatewayapi"
 	"github.com/weirhq/weir/internal/app/decisionlog"
 	"github.com/weirhq/weir/internal/app/telemetry"
 	"github.com/weirhq/weir/internal/base/sleep"
 	"github.com/weirhq/weir/internal/gateway"
+	"github.com/weirhq/weir/internal/limit/decision"
 	"github.com/weirhq/weir/internal/limit/engine"
 )
 
@@ -108,7 +110,7 @@ func (o *observer) Decided(ctx context.Context, c *engine.Call) {
 }
 
 // Finished records how an admitted request ended.
-func (o *observer) Finished(labels engine.Labels, usage engine.Usage) {
+func (o *observer) Finished(labels decision.Labels, usage decision.Usage) {
 	o.Recorder.Finished(labels, usage)
 	if o.debug != nil {
 		o.debug.Debug("finished", "status", usage.Status, "latency", usage.Latency, "outcome", usage.Outcome)
@@ -152,7 +154,7 @@ const queueStatusTimeout = 2 * time.Second
 
 // fetchQueueStatuses asks the broker for the status of each queue. It blocks for at most
 // queueStatusTimeout.
-func (n *node) fetchQueueStatuses(ctx context.Context) []gateway.QueueStatus {
+func (n *node) fetchQueueStatuses(ctx context.Context) []gatewayapi.QueueStatus {
 	ctx, cancel := context.WithTimeout(ctx, queueStatusTimeout)
 	defer cancel()
 	return n.gateway.QueueStatuses(ctx)
@@ -194,7 +196,7 @@ func (n *node) metricsHandler() http.Handler {
 	}
 	if n.gateway != nil {
 		from.Gateway = n.gateway.Status
-		from.Queues = func() []gateway.QueueStatus { return n.fetchQueueStatuses(context.Background()) }
+		from.Queues = func() []gatewayapi.QueueStatus { return n.fetchQueueStatuses(context.Background()) }
 	}
 	o.metrics.Collect(from)
 	return promhttp.HandlerFor(

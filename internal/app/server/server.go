@@ -18,6 +18,7 @@ import (
 	"time"
 
 	"github.com/weirhq/weir/internal/agent/follow"
+	"github.com/weirhq/weir/internal/api/gatewayapi"
 	"github.com/weirhq/weir/internal/api/wire"
 	"github.com/weirhq/weir/internal/base/buildinfo"
 	"github.com/weirhq/weir/internal/base/event"
@@ -126,7 +127,7 @@ type node struct {
 	// the first policy.
 	routes atomic.Pointer[config.Config]
 	// queueStatus is the latest result of watchQueues.
-	queueStatus atomic.Pointer[[]gateway.QueueStatus]
+	queueStatus atomic.Pointer[[]gatewayapi.QueueStatus]
 	envoy       *envoy.Service
 	// envoyLoaded reports whether the Envoy configuration in force came from at least one file.
 	envoyLoaded bool

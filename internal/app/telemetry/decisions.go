@@ -8,6 +8,7 @@ import (
 	"github.com/weirhq/weir/internal/agent/stats"
 	"github.com/weirhq/weir/internal/api/fleet"
 	"github.com/weirhq/weir/internal/app/decisionlog"
+	"github.com/weirhq/weir/internal/limit/decision"
 	"github.com/weirhq/weir/internal/limit/engine"
 	"github.com/weirhq/weir/internal/limit/policy"
 )
@@ -92,7 +93,7 @@ func (s *scrape) limit(name, version string, l stats.LimitTotals) {
 
 // store emits the health and load of the store, the state of other regions, and the count of costs
 // in unknown units.
-func (s *scrape) store(status engine.Status, t stats.Totals) {
+func (s *scrape) store(status decision.Status, t stats.Totals) {
 	s.metric("store_up", "Whether the store responds.").add(oneIf(status.StoreError == ""))
 	s.metric("store_errors_total", "Calls to the store that failed, or were skipped because it was known to be down.").
 		add(float64(status.StoreErrors))
@@ -118,7 +119,7 @@ func (s *scrape) store(status engine.Status, t stats.Totals) {
 }
 
 // evictions emits the counts of what was evicted from memory, by kind.
-func (s *scrape) evictions(status engine.Status) {
+func (s *scrape) evictions(status decision.Status) {
 	e := status.Evictions
 	evictions := s.metric("evictions_total", "Counters and tickets evicted because there were too many keys.")
 	evictions.add(float64(e.Dropped-e.Spent), "kind", "part_used")
@@ -129,8 +130,8 @@ func (s *scrape) evictions(status engine.Status) {
 }
 
 // hotKeys emits the series of the busiest keys of every limit.
-func (s *scrape) hotKeys(all []engine.HotKey) {
-	byLimit := map[string][]engine.HotKey{}
+func (s *scrape) hotKeys(all []decision.HotKey) {
+	byLimit := map[string][]decision.HotKey{}
 	for _, key := range all {
 		byLimit[key.Limit] = append(byLimit[key.Limit], key)
 	}
@@ -142,10 +143,10 @@ func (s *scrape) hotKeys(all []engine.HotKey) {
 // hotKeysOf emits the series of one limit's keys, which come busiest first. A key is labeled by its
 // rank. Labeling it by name would add series without end, and tell anyone who can scrape who the
 // callers are.
-func (s *scrape) hotKeysOf(limit string, keys []engine.HotKey) {
+func (s *scrape) hotKeysOf(limit string, keys []decision.HotKey) {
 	requests := s.metric("hot_key_requests_per_second", "The traffic of the limit's busiest keys.")
 	denials := s.metric("hot_key_denials_per_second", "The denials of the limit's busiest keys.")
-	var most engine.HotKey
+	var most decision.HotKey
 	for i, key := range keys {
 		if i < rankedKeys {
 			rank := strconv.Itoa(i + 1)

@@ -9,9 +9,9 @@ import (
 
 	"github.com/weirhq/weir/breaker"
 	"github.com/weirhq/weir/internal/api/fleet"
-	"github.com/weirhq/weir/internal/gateway"
+	"github.com/weirhq/weir/internal/api/gatewayapi"
 	"github.com/weirhq/weir/internal/limit/amount"
-	"github.com/weirhq/weir/internal/limit/engine"
+	"github.com/weirhq/weir/internal/limit/decision"
 )
 
 // maxModels is how many models get series of their own. The rest share one label value, since
@@ -19,13 +19,13 @@ import (
 const maxModels = 100
 
 // gateway emits the series of the gateway's routes, caches and upstreams.
-func (s *scrape) gateway(status gateway.Status) {
+func (s *scrape) gateway(status gatewayapi.Status) {
 	s.routes(status)
 	s.caches(status)
 	s.upstreams(status)
 }
 
-func (s *scrape) routes(status gateway.Status) {
+func (s *scrape) routes(status gatewayapi.Status) {
 	responses := s.metric(
 		"gateway_answers_total",
 		"The gateway's responses, except denials, by their Weir-Source header.",
@@ -44,7 +44,7 @@ func (s *scrape) routes(status gateway.Status) {
 	}
 }
 
-func (s *scrape) caches(status gateway.Status) {
+func (s *scrape) caches(status gatewayapi.Status) {
 	hits := s.metric("cache_hits_total", "Responses from the cache, fresh or stale.")
 	misses := s.metric("cache_misses_total", "Responses from the origin, on a route with a cache.")
 	size := s.metric("cache_bytes", "The size of the cache entries in this node's memory.")
@@ -63,7 +63,7 @@ func (s *scrape) caches(status gateway.Status) {
 	}
 }
 
-func (s *scrape) upstreams(status gateway.Status) {
+func (s *scrape) upstreams(status gatewayapi.Status) {
 	breakerState := s.metric(
 		"breaker_state",
 		"1 for the current state of the upstream's circuit breaker, and 0 for the others.",
@@ -80,7 +80,7 @@ func (s *scrape) upstreams(status gateway.Status) {
 }
 
 // queues emits the series of each route's queue. A queue whose broker is down has only queue_up.
-func (s *scrape) queues(all []gateway.QueueStatus) {
+func (s *scrape) queues(all []gatewayapi.QueueStatus) {
 	up := s.metric("queue_up", "Whether the queue's broker responds.")
 	depth := s.metric("queue_depth", "Jobs that are queued or running, on all nodes.")
 	maxDepth := s.metric("queue_max_depth", "The depth at which the queue refuses new jobs.")
@@ -161,7 +161,7 @@ func (m *modelMetrics) register(r *prometheus.Registry) {
 // gateway.Watchers.
 func (m *modelMetrics) CountUsage(u fleet.Usage) {
 	route := asLabel(u.Route)
-	model := asLabel(engine.AsLabel(u.Model))
+	model := asLabel(decision.AsLabel(u.Model))
 	m.mu.Lock()
 	if len(m.named) < maxModels {
 		m.named[model] = true

@@ -13,9 +13,9 @@ import (
 
 	"github.com/weirhq/weir/internal/agent/stats"
 	"github.com/weirhq/weir/internal/api/fleet"
+	"github.com/weirhq/weir/internal/api/gatewayapi"
 	"github.com/weirhq/weir/internal/app/decisionlog"
 	"github.com/weirhq/weir/internal/base/buildinfo"
-	"github.com/weirhq/weir/internal/gateway"
 	"github.com/weirhq/weir/internal/limit/engine"
 )
 
@@ -35,9 +35,9 @@ type Sources struct {
 	// Marked returns the number of denials that operators have marked as wrong.
 	Marked func() int64
 	// Gateway returns the status of the gateway's routes and upstreams.
-	Gateway func() gateway.Status
+	Gateway func() gatewayapi.Status
 	// Queues returns the status of the gateway's queues. It is required if Gateway is set.
-	Queues func() []gateway.QueueStatus
+	Queues func() []gatewayapi.QueueStatus
 }
 
 // Metrics is a node's Prometheus registry. It is safe for concurrent use.

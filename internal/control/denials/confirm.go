@@ -6,7 +6,7 @@ import (
 	"github.com/weirhq/weir/internal/control/refusal"
 	"github.com/weirhq/weir/internal/control/state"
 	"github.com/weirhq/weir/internal/control/tables"
-	"github.com/weirhq/weir/internal/limit/engine"
+	"github.com/weirhq/weir/internal/limit/decision"
 	"github.com/weirhq/weir/internal/limit/policy"
 )
 
@@ -43,7 +43,7 @@ func (s Store) Confirm(x *Explained, guess Guess) error {
 		key = applied.Key
 		guessed = p.DescribeKey(limit, key)
 		recorded = x.Key
-	case x.Reason == engine.UnknownCaller && p.Lookup != nil:
+	case x.Reason == decision.UnknownCaller && p.Lookup != nil:
 		by := p.Lookup.By()
 		key = []byte(p.Spell(by, attributes[by]))
 		guessed = by + "=" + policy.Printable(string(key))

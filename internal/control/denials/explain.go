@@ -9,7 +9,7 @@ import (
 	"github.com/weirhq/weir/internal/control/nodes"
 	"github.com/weirhq/weir/internal/control/refusal"
 	"github.com/weirhq/weir/internal/control/state"
-	"github.com/weirhq/weir/internal/limit/engine"
+	"github.com/weirhq/weir/internal/limit/decision"
 	"github.com/weirhq/weir/internal/limit/policy"
 )
 
@@ -18,7 +18,7 @@ type Explained struct {
 	fleet.Denial
 	// Like is set if the denial shares a record with similar denials. It is then the ID of the
 	// denial whose attributes and numbers the record has.
-	Like engine.ID `json:"like,omitzero"`
+	Like decision.ID `json:"like,omitzero"`
 	// FromID says that there is no record. The denial then has no numbers, and no key until a guess
 	// confirms the key.
 	FromID bool `json:"from_id,omitempty"`
@@ -34,7 +34,7 @@ type Explained struct {
 // returns false, and the caller should try again in a new transaction, with the same time askedAt.
 // Once no record is expected, it explains the denial from its ID, or returns a refusal. The
 // duration history is how long the control plane keeps what nodes report.
-func (s Store) Explain(id engine.ID, askedAt time.Time, history time.Duration) (x Explained, found bool, err error) {
+func (s Store) Explain(id decision.ID, askedAt time.Time, history time.Duration) (x Explained, found bool, err error) {
 	stamp := s.readStamp(id)
 	x, found = findRecord(s.tx, id, stamp)
 	if !found {
@@ -52,7 +52,7 @@ func (s Store) Explain(id engine.ID, askedAt time.Time, history time.Duration) (
 
 // mayStillArrive reports whether it is worth waiting for a denial's record. That is so for a recent
 // denial, until each node that is in touch has reported since askedAt.
-func mayStillArrive(tx *state.Tx, id engine.ID, hasStamp bool, askedAt time.Time) bool {
+func mayStillArrive(tx *state.Tx, id decision.ID, hasStamp bool, askedAt time.Time) bool {
 	// An ID has the store's time, which may be off. That matters less if the stamp explains the
 	// denial.
 	age := tx.Now.Sub(id.Instant())
@@ -66,7 +66,7 @@ func mayStillArrive(tx *state.Tx, id engine.ID, hasStamp bool, askedAt time.Time
 }
 
 // notOnRecord returns the refusal for an ID of which nothing is known, with the likely causes.
-func notOnRecord(id engine.ID, now time.Time, history time.Duration) error {
+func notOnRecord(id decision.ID, now time.Time, history time.Duration) error {
 	at := id.Instant().Format(time.RFC3339)
 	kept := history
 	if !id.Stamp.IsPresent {
@@ -89,7 +89,7 @@ func notOnRecord(id engine.ID, now time.Time, history time.Duration) error {
 
 // findRecord returns the denial's own record, or else a record that it shares with similar denials.
 // The stamp may be nil.
-func findRecord(tx *state.Tx, id engine.ID, stamp *decodedStamp) (x Explained, found bool) {
+func findRecord(tx *state.Tx, id decision.ID, stamp *decodedStamp) (x Explained, found bool) {
 	at := id.Instant()
 	covers := func(r *fleet.Denial) bool {
 		if r.Alike <= 0 || at.Before(r.First) || at.After(r.Last) {

@@ -7,7 +7,7 @@ import (
 	"github.com/weirhq/weir/internal/control/audit"
 	"github.com/weirhq/weir/internal/control/db"
 	"github.com/weirhq/weir/internal/control/state"
-	"github.com/weirhq/weir/internal/limit/engine"
+	"github.com/weirhq/weir/internal/limit/decision"
 )
 
 // Mark says that a denial should not have happened. It is stored as JSON.
@@ -27,7 +27,7 @@ type MarkRequest struct {
 }
 
 // markOf returns a denial's mark, or nil.
-func markOf(tx *state.Tx, id engine.ID) (mark *Mark) {
+func markOf(tx *state.Tx, id decision.ID) (mark *Mark) {
 	tx.Get(`SELECT mark FROM wrong_denials WHERE id = $1`, []any{id.String()}, db.JSON(&mark))
 	return mark
 }

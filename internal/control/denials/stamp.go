@@ -10,7 +10,7 @@ import (
 	"github.com/weirhq/weir/internal/control/nodes"
 	"github.com/weirhq/weir/internal/control/state"
 	"github.com/weirhq/weir/internal/control/versions"
-	"github.com/weirhq/weir/internal/limit/engine"
+	"github.com/weirhq/weir/internal/limit/decision"
 	"github.com/weirhq/weir/internal/limit/policy"
 )
 
@@ -32,7 +32,7 @@ func RecordIssuers(tx *state.Tx, issuers []fleet.Issuer) {
 // decodedStamp is what the stamp in a denial's ID says, once it is read with the stored issuer and
 // the stored version.
 type decodedStamp struct {
-	*engine.IDReader
+	*decision.IDReader
 	issuer  fleet.Issuer
 	version int64
 	// limit is empty if no limit decided the denial.
@@ -41,7 +41,7 @@ type decodedStamp struct {
 
 // readStamp returns nil for an ID without a stamp, and for an ID whose node, version or limit is
 // not known to this control plane.
-func (s Store) readStamp(id engine.ID) *decodedStamp {
+func (s Store) readStamp(id decision.ID) *decodedStamp {
 	if !id.Stamp.IsPresent {
 		return nil
 	}
@@ -73,16 +73,16 @@ func (s Store) readStamp(id engine.ID) *decodedStamp {
 }
 
 // stampedVersion returns the version that decided a denial, or 0. A stamp has the number only
-// modulo engine.VersionCycle. So this is the latest version that fits the stamp, had been proposed
+// modulo decision.VersionCycle. So this is the latest version that fits the stamp, had been proposed
 // at the time, and may have decided requests.
-func stampedVersion(tx *state.Tx, id engine.ID) (number int64) {
+func stampedVersion(tx *state.Tx, id decision.ID) (number int64) {
 	const fitting = `FROM versions JOIN standings ON version = number
 		WHERE (number - 1) % $1 + 1 = $2 AND (past <> '' OR review <> 'null' OR number IN ($3, $4))`
 	var candidate int64
 	if tx.Rollout != nil {
 		candidate = tx.Rollout.Version
 	}
-	args := []any{engine.VersionCycle, int64(id.Stamp.Version), tx.Enforced, candidate}
+	args := []any{decision.VersionCycle, int64(id.Stamp.Version), tx.Enforced, candidate}
 	latest := id.Instant().Add(nodes.ClockSlack).UnixMicro()
 	tx.Get(`SELECT coalesce(max(number), 0) `+fitting+` AND created_at <= $5`, append(args, latest), &number)
 	// An ID has the store's time, which may be far behind, so a later version may fit too. That is
@@ -94,9 +94,9 @@ func stampedVersion(tx *state.Tx, id engine.ID) (number int64) {
 }
 
 // explainFromStamp explains a denial that has no record.
-func (s Store) explainFromStamp(id engine.ID, stamp *decodedStamp) Explained {
+func (s Store) explainFromStamp(id decision.ID, stamp *decodedStamp) Explained {
 	x := Explained{FromID: true}
-	x.Explanation = engine.Explanation{
+	x.Explanation = decision.Explanation{
 		Time:          id.Instant(),
 		ID:            id,
 		Node:          stamp.issuer.Node,
@@ -106,7 +106,7 @@ func (s Store) explainFromStamp(id engine.ID, stamp *decodedStamp) Explained {
 		Reason:        id.Stamp.Reason(),
 		Degraded:      id.Stamp.Degraded,
 		Limit:         stamp.limit,
-		Limits:        []engine.Verdict{},
+		Limits:        []decision.Verdict{},
 		Attributes:    map[string]string{},
 	}
 	p := s.policyOf(&x)
@@ -118,14 +118,14 @@ func (s Store) explainFromStamp(id engine.ID, stamp *decodedStamp) Explained {
 		if len(x.KeyedBy) == 0 {
 			x.Key = p.DescribeKey(l, nil)
 		}
-	} else if x.Reason == engine.UnknownCaller && p.Lookup != nil {
+	} else if x.Reason == decision.UnknownCaller && p.Lookup != nil {
 		x.KeyedBy = []string{p.Lookup.By()}
 	}
 	return x
 }
 
 // canaryAt returns the version that was in canary at the time of a denial, or 0.
-func canaryAt(tx *state.Tx, id engine.ID) int64 {
+func canaryAt(tx *state.Tx, id decision.ID) int64 {
 	const query = `SELECT subject, details FROM audit
 		WHERE at <= $1 AND action IN ('version_promoted', 'version_enforced', 'rollout_ended')
 		ORDER BY seq DESC LIMIT 1`

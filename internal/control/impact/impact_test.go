@@ -10,7 +10,7 @@ import (
 	"time"
 
 	"github.com/weirhq/weir/internal/api/fleet"
-	"github.com/weirhq/weir/internal/limit/engine"
+	"github.com/weirhq/weir/internal/limit/decision"
 )
 
 func side(rows ...fleet.Row) Side { return Side{Rows: rows} }
@@ -21,7 +21,7 @@ func row(tenant string, c fleet.Counts, latencies map[time.Duration]int) fleet.R
 			c.AddLatency(took)
 		}
 	}
-	return fleet.Row{RowKey: fleet.RowKey{Labels: engine.Labels{Tenant: tenant}}, Counts: c}
+	return fleet.Row{RowKey: fleet.RowKey{Labels: decision.Labels{Tenant: tenant}}, Counts: c}
 }
 
 func words(s Section) string {

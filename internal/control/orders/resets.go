@@ -9,22 +9,22 @@ import (
 	"github.com/weirhq/weir/internal/control/db"
 	"github.com/weirhq/weir/internal/control/refusal"
 	"github.com/weirhq/weir/internal/control/state"
-	"github.com/weirhq/weir/internal/limit/engine"
+	"github.com/weirhq/weir/internal/limit/decision"
 	"github.com/weirhq/weir/internal/limit/policy"
 )
 
-// MaxResets is how many counters may be reset within engine.ResetLife.
+// MaxResets is how many counters may be reset within decision.ResetLife.
 const MaxResets = 100
 
 // Reset orders every node to empty a counter, and returns the order. The ID denial is that of the
 // denial which led to the reset, or zero.
-func Reset(tx *state.Tx, counter engine.Counter, denial engine.ID, reason string) (fleet.Reset, error) {
+func Reset(tx *state.Tx, counter decision.Counter, denial decision.ID, reason string) (fleet.Reset, error) {
 	tx.Resets = slices.DeleteFunc(tx.Resets, func(old fleet.Reset) bool { return !old.Expires.After(tx.Now) })
 	if len(tx.Resets) >= MaxResets {
 		const format = "%d counters have been reset in the last %s; for more callers, grant an exemption"
-		return fleet.Reset{}, refusal.Conflict.New(format, MaxResets, policy.SpanWords(engine.ResetLife))
+		return fleet.Reset{}, refusal.Conflict.New(format, MaxResets, policy.SpanWords(decision.ResetLife))
 	}
-	order := fleet.Reset{ID: rand.Text(), Counter: counter, Expires: tx.Now.Add(engine.ResetLife)}
+	order := fleet.Reset{ID: rand.Text(), Counter: counter, Expires: tx.Now.Add(decision.ResetLife)}
 	tx.Resets = append(tx.Resets, order)
 	details := audit.Details{"key": db.Storable(counter.Key, 500), "reason": reason, "denial": denial}
 	tx.Audit("counter_reset", db.StorableName("limit "+counter.Limit), details)

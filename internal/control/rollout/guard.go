@@ -13,7 +13,7 @@ import (
 	"github.com/weirhq/weir/internal/control/refusal"
 	"github.com/weirhq/weir/internal/control/state"
 	"github.com/weirhq/weir/internal/control/versions"
-	"github.com/weirhq/weir/internal/limit/engine"
+	"github.com/weirhq/weir/internal/limit/decision"
 )
 
 const (
@@ -79,7 +79,7 @@ func ReadGuard(tx *state.Tx) *Guard {
 
 // RecordBurn adds one node's counts to the canary's. If the error budget is then spent, it rolls
 // the canary back in the same transaction. It ignores the counts of an earlier promotion.
-func RecordBurn(tx *state.Tx, counts engine.Burn) {
+func RecordBurn(tx *state.Tx, counts decision.Burn) {
 	if r := tx.Rollout; r == nil || r.Guard == "" || r.Guard != counts.Run {
 		return
 	}

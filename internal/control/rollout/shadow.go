@@ -8,7 +8,7 @@ import (
 	"github.com/weirhq/weir/internal/control/db"
 	"github.com/weirhq/weir/internal/control/refusal"
 	"github.com/weirhq/weir/internal/control/state"
-	"github.com/weirhq/weir/internal/limit/engine"
+	"github.com/weirhq/weir/internal/limit/decision"
 	"github.com/weirhq/weir/internal/limit/policy"
 )
 
@@ -35,7 +35,7 @@ func (m Manager) planShadow(r *fleet.Rollout) (warnings []string, err error) {
 
 // RecordShadow replaces one node instance's counts of how the shadow differs from the enforced
 // version. It ignores nil, and the counts of an earlier run.
-func RecordShadow(tx *state.Tx, instance string, counts *engine.Comparison) {
+func RecordShadow(tx *state.Tx, instance string, counts *decision.Comparison) {
 	if counts == nil || tx.Rollout == nil || tx.Rollout.Run != counts.Run {
 		return
 	}
@@ -46,13 +46,13 @@ func RecordShadow(tx *state.Tx, instance string, counts *engine.Comparison) {
 
 // ShadowTotals sums all nodes' counts for the rollout's latest run in shadow. It returns nil if
 // there is no rollout, or if the rollout has not been in shadow.
-func ShadowTotals(tx *state.Tx) *engine.Comparison {
+func ShadowTotals(tx *state.Tx) *decision.Comparison {
 	if tx.Rollout == nil || tx.Rollout.Run == "" {
 		return nil
 	}
 	run := tx.Rollout.Run
-	totals := &engine.Comparison{Run: run, Limits: []engine.Difference{}, Keys: []engine.Difference{}}
-	for _, counts := range db.ListJSON[engine.Comparison](tx.Tx, `SELECT counts FROM comparisons WHERE run = $1`, run) {
+	totals := &decision.Comparison{Run: run, Limits: []decision.Difference{}, Keys: []decision.Difference{}}
+	for _, counts := range db.ListJSON[decision.Comparison](tx.Tx, `SELECT counts FROM comparisons WHERE run = $1`, run) {
 		totals.Add(counts)
 	}
 	return totals

@@ -11,7 +11,7 @@ import (
 	"github.com/weirhq/weir/internal/control/denials"
 	"github.com/weirhq/weir/internal/control/nodes"
 	"github.com/weirhq/weir/internal/control/state"
-	"github.com/weirhq/weir/internal/limit/engine"
+	"github.com/weirhq/weir/internal/limit/decision"
 )
 
 const (
@@ -38,7 +38,7 @@ type Summary struct {
 	// Wrong counts the denials of that time that someone has marked as wrong.
 	Wrong int64 `json:"marked_wrong"`
 	// Keys sums the nodes' busiest keys of the last few seconds, whatever the span.
-	Keys []engine.HotKey `json:"keys"`
+	Keys []decision.HotKey `json:"keys"`
 }
 
 // TenantCount is one tenant's traffic. Tenant is empty for the requests that had no tenant.
@@ -56,7 +56,7 @@ func Summarize(tx *state.Tx, span time.Duration) (s Summary) {
 		for i := range p.Rows {
 			// Drop every label but the tenant, so that the rows of one tenant add up.
 			r := &p.Rows[i]
-			r.RowKey = fleet.RowKey{Labels: engine.Labels{Tenant: r.Tenant}}
+			r.RowKey = fleet.RowKey{Labels: decision.Labels{Tenant: r.Tenant}}
 			r.Counts = fleet.Counts{Requests: r.Requests, Denied: r.Denied}
 			s.Requests += r.Requests
 			s.Denied += r.Denied
@@ -103,16 +103,16 @@ func chart(tx *state.Tx, span time.Duration) (step int64, points []fleet.Point) 
 }
 
 // hotKeys sums the busiest keys of the nodes that are not silent, and returns the top of that list.
-func hotKeys(tx *state.Tx) []engine.HotKey {
+func hotKeys(tx *state.Tx) []decision.HotKey {
 	type counter struct{ limit, key string }
-	sums := map[counter]engine.HotKey{}
+	sums := map[counter]decision.HotKey{}
 	for _, n := range nodes.ListDetails(tx) {
 		if n.Detail == nil || n.IsSilent(tx.Now) {
 			continue
 		}
 		for _, k := range n.Detail.Keys {
 			c := counter{k.Limit, k.Key}
-			sums[c] = engine.HotKey{
+			sums[c] = decision.HotKey{
 				Limit:           k.Limit,
 				Key:             k.Key,
 				PerSecond:       sums[c].PerSecond + k.PerSecond,
@@ -120,5 +120,5 @@ func hotKeys(tx *state.Tx) []engine.HotKey {
 			}
 		}
 	}
-	return engine.Heaviest(slices.AppendSeq([]engine.HotKey{}, maps.Values(sums)), listed)
+	return decision.HeaviestKeys(slices.AppendSeq([]decision.HotKey{}, maps.Values(sums)), listed)
 }

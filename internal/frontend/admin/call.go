@@ -15,7 +15,7 @@ import (
 	"github.com/weirhq/weir/internal/base/utf8text"
 	"github.com/weirhq/weir/internal/base/yamlfile"
 	"github.com/weirhq/weir/internal/control"
-	"github.com/weirhq/weir/internal/limit/engine"
+	"github.com/weirhq/weir/internal/limit/decision"
 	"github.com/weirhq/weir/internal/limit/policy"
 )
 
@@ -138,8 +138,8 @@ func (c *call) instant(name string) (t time.Time) {
 }
 
 // decisionID returns the decision's ID in the path.
-func (c *call) decisionID() engine.ID {
-	id, err := engine.ParseID(c.PathValue("id"))
+func (c *call) decisionID() decision.ID {
+	id, err := decision.ParseID(c.PathValue("id"))
 	if err != nil {
 		c.refuse(http.StatusBadRequest, "%v", err)
 	}

@@ -5,9 +5,9 @@ import (
 	"net/http"
 
 	"github.com/weirhq/weir/internal/api/fleet"
+	"github.com/weirhq/weir/internal/api/gatewayapi"
 	"github.com/weirhq/weir/internal/base/httperr"
 	"github.com/weirhq/weir/internal/control"
-	"github.com/weirhq/weir/internal/gateway"
 )
 
 // withGateway wraps a handler that needs this node's gateway. It responds with 404 on a node that
@@ -29,15 +29,15 @@ func (a *API) withGateway(serve handler) handler {
 func (a *API) gatewayStatus(*call) (any, error) { return a.Gateway.Status(), nil }
 
 func (a *API) purge(c *call) (any, error) {
-	purge := decode[gateway.Purge](c, maxBodySize)
-	return queryIfValid(c, func(ctx context.Context) (gateway.Receipt, error) {
+	purge := decode[gatewayapi.Purge](c, maxBodySize)
+	return queryIfValid(c, func(ctx context.Context) (gatewayapi.Receipt, error) {
 		return a.Gateway.Purge(ctx, c.actor.Name, purge)
 	})
 }
 
 func (a *API) addIDs(c *call) (any, error) {
-	ids := decode[gateway.NewIDs](c, maxBodySize)
-	return queryIfValid(c, func(ctx context.Context) (gateway.Receipt, error) { return a.Gateway.AddIDs(ctx, ids) })
+	ids := decode[gatewayapi.NewIDs](c, maxBodySize)
+	return queryIfValid(c, func(ctx context.Context) (gatewayapi.Receipt, error) { return a.Gateway.AddIDs(ctx, ids) })
 }
 
 func (a *API) forces(c *call) (any, error) { return listAs("forces")(a.Plane.Forced(c.Context())) }

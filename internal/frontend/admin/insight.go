@@ -10,7 +10,7 @@ import (
 	"github.com/weirhq/weir/internal/base/httperr"
 	"github.com/weirhq/weir/internal/control"
 	"github.com/weirhq/weir/internal/control/impact"
-	"github.com/weirhq/weir/internal/limit/engine"
+	"github.com/weirhq/weir/internal/limit/decision"
 )
 
 // This file has the handlers for what nodes have reported, and for explaining a decision.
@@ -96,8 +96,8 @@ func (a *API) markDenial(c *call) (any, error) {
 
 // explainNow says what this node would decide for a request, and charges nothing.
 func (a *API) explainNow(c *call) (any, error) {
-	q := decode[engine.Question](c, maxBodySize)
-	return queryIfValid(c, func(ctx context.Context) (engine.Explanation, error) {
+	q := decode[decision.Question](c, maxBodySize)
+	return queryIfValid(c, func(ctx context.Context) (decision.Explanation, error) {
 		x, err := a.Engine.Explain(ctx, a.Node, q)
 		return x, badRequestIfInvalid(err)
 	})
@@ -105,7 +105,7 @@ func (a *API) explainNow(c *call) (any, error) {
 
 // badRequestIfInvalid turns the engine's error for an invalid request into a 400 response.
 func badRequestIfInvalid(err error) error {
-	if errors.As(err, new(engine.InvalidError)) {
+	if errors.As(err, new(decision.InvalidError)) {
 		return httperr.New(http.StatusBadRequest, err.Error())
 	}
 	return err

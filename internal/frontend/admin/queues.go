@@ -5,7 +5,7 @@ import (
 	"errors"
 	"net/http"
 
-	"github.com/weirhq/weir/internal/gateway"
+	"github.com/weirhq/weir/internal/api/gatewayapi"
 )
 
 // This file has the handlers for a gateway's queues. They act on the broker, and so reach every
@@ -16,7 +16,7 @@ import (
 func (a *API) withQueues(serve handler) handler {
 	return a.withGateway(func(c *call) (any, error) {
 		result, err := serve(c)
-		if errors.Is(err, gateway.ErrNoQueue) {
+		if errors.Is(err, gatewayapi.ErrNoQueue) {
 			c.refuse(http.StatusNotFound, "%v", err)
 		} else if err != nil {
 			c.refuse(http.StatusServiceUnavailable, "%v", err)
@@ -37,7 +37,7 @@ func (a *API) setPaused(paused bool) handler {
 	return func(c *call) (any, error) {
 		reason := decode[request](c, maxBodySize).Reason
 		c.checkReason(reason)
-		return queryIfValid(c, func(ctx context.Context) (gateway.QueueStatus, error) {
+		return queryIfValid(c, func(ctx context.Context) (gatewayapi.QueueStatus, error) {
 			return a.Gateway.PauseQueue(ctx, c.PathValue("route"), paused, c.actor.Name, reason)
 		})
 	}
@@ -47,7 +47,7 @@ func (a *API) deadJobs(c *call) (any, error) {
 	c.allowParams("after", "limit")
 	after := c.count("after")
 	limit := c.limit()
-	return queryIfValid(c, func(ctx context.Context) (gateway.DeadPage, error) {
+	return queryIfValid(c, func(ctx context.Context) (gatewayapi.DeadPage, error) {
 		return a.Gateway.DeadJobs(ctx, c.PathValue("route"), after, limit)
 	})
 }
@@ -55,12 +55,12 @@ func (a *API) deadJobs(c *call) (any, error) {
 // takeDead returns the handler that discards dead jobs, or the handler that queues them again.
 func (a *API) takeDead(discard bool) handler {
 	return func(c *call) (any, error) {
-		request := decode[gateway.DeadJobsRequest](c, maxBodySize)
+		request := decode[gatewayapi.DeadJobsRequest](c, maxBodySize)
 		c.checkReason(request.Reason)
-		if len(request.IDs) == 0 || len(request.IDs) > gateway.MaxJobs {
-			c.refuse(http.StatusBadRequest, "give from 1 to %d ids", gateway.MaxJobs)
+		if len(request.IDs) == 0 || len(request.IDs) > gatewayapi.MaxJobs {
+			c.refuse(http.StatusBadRequest, "give from 1 to %d ids", gatewayapi.MaxJobs)
 		}
-		return queryIfValid(c, func(ctx context.Context) (gateway.DeadReceipt, error) {
+		return queryIfValid(c, func(ctx context.Context) (gatewayapi.DeadReceipt, error) {
 			return a.Gateway.TakeDead(ctx, c.PathValue("route"), discard, c.actor.Name, request)
 		})
 	}

@@ -9,7 +9,7 @@ import (
 	"strings"
 
 	"github.com/weirhq/weir/internal/control"
-	"github.com/weirhq/weir/internal/limit/engine"
+	"github.com/weirhq/weir/internal/limit/decision"
 	"github.com/weirhq/weir/internal/limit/policy"
 )
 
@@ -17,7 +17,7 @@ import (
 // the counter caused, or by a limit and the attributes of a request that the limit applies to. A
 // denial that has no record needs the attributes of its key too.
 type ResetRequest struct {
-	Denial     engine.ID         `json:"denial,omitzero"`
+	Denial     decision.ID       `json:"denial,omitzero"`
 	Limit      string            `json:"limit,omitempty"`
 	Attributes map[string]string `json:"attributes,omitempty"`
 	Reason     string            `json:"reason"`
@@ -33,7 +33,7 @@ type ResetReceipt struct {
 
 func (a *API) reset(c *call) (any, error) {
 	r := decode[ResetRequest](c, maxBodySize)
-	if r.Denial == (engine.ID{}) && r.Limit == "" {
+	if r.Denial == (decision.ID{}) && r.Limit == "" {
 		c.refuse(http.StatusBadRequest, "name a denial, or a limit and attributes")
 	}
 	return queryAfterFlush(a, c, func(ctx context.Context) (receipt ResetReceipt, err error) {
@@ -47,7 +47,7 @@ func (a *API) reset(c *call) (any, error) {
 		}
 		receipt = ResetReceipt{Limit: counter.Limit, Key: counter.Key}
 		if err := a.Engine.Reset(ctx, order.ID, counter); err != nil {
-			life := policy.SpanWords(engine.ResetLife)
+			life := policy.SpanWords(decision.ResetLife)
 			receipt.Warnings = []string{"this node's store did not answer; nodes go on trying for " + life}
 		}
 		return receipt, nil
@@ -55,15 +55,15 @@ func (a *API) reset(c *call) (any, error) {
 }
 
 // counterOf returns the counter that a request names.
-func (a *API) counterOf(ctx context.Context, r ResetRequest) (engine.Counter, error) {
-	if r.Denial != (engine.ID{}) {
+func (a *API) counterOf(ctx context.Context, r ResetRequest) (decision.Counter, error) {
+	if r.Denial != (decision.ID{}) {
 		x, err := a.Plane.Confirmed(ctx, r.Denial, r.Attributes)
 		if err != nil {
-			return engine.Counter{}, err
+			return decision.Counter{}, err
 		}
 		return a.counterOfDenial(&x, r)
 	}
-	counter, err := a.Engine.CounterOf(r.Limit, engine.Question{Attributes: r.Attributes})
+	counter, err := a.Engine.CounterOf(r.Limit, decision.Question{Attributes: r.Attributes})
 	if err == nil && counter.Lacks != nil {
 		const format = "that limit counts by %s, which is not given; " +
 			"for the counter of requests that lack it, give it as empty"
@@ -74,17 +74,17 @@ func (a *API) counterOf(ctx context.Context, r ResetRequest) (engine.Counter, er
 
 // counterOfDenial returns the counter that caused the denial x, or the counter of the limit that
 // the request names. It refuses if the policy has since changed so that the key would differ.
-func (a *API) counterOfDenial(x *control.Explained, r ResetRequest) (counter engine.Counter, err error) {
-	conflict := func(format string, args ...any) (engine.Counter, error) {
-		return engine.Counter{}, problemf(http.StatusConflict, format, args...)
+func (a *API) counterOfDenial(x *control.Explained, r ResetRequest) (counter decision.Counter, err error) {
+	conflict := func(format string, args ...any) (decision.Counter, error) {
+		return decision.Counter{}, problemf(http.StatusConflict, format, args...)
 	}
 	limit := cmp.Or(r.Limit, x.Limit)
-	i := slices.IndexFunc(x.Limits, func(v engine.Verdict) bool { return v.Name == limit })
+	i := slices.IndexFunc(x.Limits, func(v decision.Verdict) bool { return v.Name == limit })
 	// An ID, or a record that is shared with other denials, tells only the key of the deciding
 	// limit.
-	onlyDecidingLimit := x.FromID || x.Like != (engine.ID{})
+	onlyDecidingLimit := x.FromID || x.Like != (decision.ID{})
 	switch {
-	case r.Limit == "" && x.Reason != engine.LimitExceeded:
+	case r.Limit == "" && x.Reason != decision.LimitExceeded:
 		return conflict("that request was denied as %s, which no counter has caused", x.Reason)
 	case onlyDecidingLimit && limit != x.Limit, !x.FromID && i < 0:
 		return conflict("that denial's record has no counter of the limit %.64q", r.Limit)
@@ -100,7 +100,7 @@ func (a *API) counterOfDenial(x *control.Explained, r ResetRequest) (counter eng
 		counter, err = a.Engine.CounterNamed(limit, attributes)
 	} else {
 		key = x.Limits[i].Key
-		counter, err = a.Engine.CounterOf(limit, engine.Question{Attributes: x.Attributes, LoosePath: x.LoosePath})
+		counter, err = a.Engine.CounterOf(limit, decision.Question{Attributes: x.Attributes, LoosePath: x.LoosePath})
 	}
 	if err == nil && counter.Key != key {
 		const format = "that denial was for %.200s, and on this node the same request now counts as %.200s; " +

@@ -8,16 +8,16 @@ import (
 	rls "github.com/envoyproxy/go-control-plane/envoy/service/ratelimit/v3"
 	"google.golang.org/protobuf/encoding/protojson"
 
-	"github.com/weirhq/weir/internal/limit/engine"
+	"github.com/weirhq/weir/internal/limit/decision"
 )
 
 // DecideJSON serves the /json route. It decides a RateLimitRequest in protobuf JSON, and returns
 // the HTTP status, 200 or 429, with the RateLimitResponse in JSON. It blocks on the store. Its
-// errors are the engine's, such as engine.InvalidError, and not gRPC statuses.
+// errors are the engine's, such as decision.InvalidError, and not gRPC statuses.
 func (s *Service) AnswerJSON(ctx context.Context, body []byte) (code int, encoded []byte, err error) {
 	var request rls.RateLimitRequest
 	if err := protojson.Unmarshal(body, &request); err != nil {
-		return 0, nil, engine.InvalidError{Cause: fmt.Errorf("the body is not a RateLimitRequest: %.300w", err)}
+		return 0, nil, decision.InvalidError{Cause: fmt.Errorf("the body is not a RateLimitRequest: %.300w", err)}
 	}
 	response, err := s.serve(ctx, &request)
 	if err != nil {

@@ -6,7 +6,7 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 
-	"github.com/weirhq/weir/internal/limit/engine"
+	"github.com/weirhq/weir/internal/limit/decision"
 	"github.com/weirhq/weir/internal/limit/store"
 )
 
@@ -126,7 +126,7 @@ func (c *hitCounters) addCharge(charge *store.Charge, shadow bool, nearRatio flo
 }
 
 // addResult counts a request as one hit on a limit of the Weir policy.
-func (c *hitCounters) addResult(l *engine.LimitResult, nearRatio float32) {
+func (c *hitCounters) addResult(l *decision.LimitResult, nearRatio float32) {
 	c.count(allHits, 1)
 	if !l.Allowed {
 		c.count(overLimit, 1)

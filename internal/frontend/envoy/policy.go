@@ -16,6 +16,7 @@ import (
 	"github.com/weirhq/weir/internal/api/wire"
 	"github.com/weirhq/weir/internal/frontend/envoyconfig"
 	"github.com/weirhq/weir/internal/limit/amount"
+	"github.com/weirhq/weir/internal/limit/decision"
 	"github.com/weirhq/weir/internal/limit/engine"
 	"github.com/weirhq/weir/internal/limit/httpattrs"
 	"github.com/weirhq/weir/internal/limit/policy"
@@ -42,12 +43,12 @@ func (s *Service) decideByPolicy(ctx context.Context, request *rls.RateLimitRequ
 	p := e.Plan()
 	err := translate(&call.Request, request, p)
 	if errors.Is(err, errValueTooLong) {
-		response := &newPolicyResponse(&engine.Decision{}, len(request.Descriptors)).response
+		response := &newPolicyResponse(&decision.Decision{}, len(request.Descriptors)).response
 		response.RawBody = []byte(err.Error())
 		return response, nil
 	}
 	if err != nil {
-		return nil, engine.InvalidError{Cause: err}
+		return nil, decision.InvalidError{Cause: err}
 	}
 	if err := e.Decide(ctx, call); err != nil {
 		return nil, err
@@ -69,8 +70,8 @@ func (s *Service) decideByPolicy(ctx context.Context, request *rls.RateLimitRequ
 
 // translate fills r from all of the request's descriptors. Their entries become attributes, and the
 // cost in each unit is the largest number of hits that any descriptor has in that unit.
-func translate(r *engine.Request, request *rls.RateLimitRequest, p *engine.Plan) error {
-	r.Ticket = engine.TicketNever
+func translate(r *decision.Request, request *rls.RateLimitRequest, p *engine.Plan) error {
+	r.Ticket = decision.TicketNever
 	r.LoosePath = true
 	r.Attributes = append(r.Attributes, "domain", request.Domain)
 	for _, d := range request.Descriptors {
@@ -111,7 +112,7 @@ func translate(r *engine.Request, request *rls.RateLimitRequest, p *engine.Plan)
 // addAttribute adds a descriptor entry to r as an attribute, and fails if r already has another
 // value for it. It skips attributes that the policy does not read, so that descriptors may differ
 // in a key such as generic_key.
-func addAttribute(r *engine.Request, e *common.RateLimitDescriptor_Entry, p *engine.Plan) error {
+func addAttribute(r *decision.Request, e *common.RateLimitDescriptor_Entry, p *engine.Plan) error {
 	name := e.Key
 	value := e.Value
 	switch name {
@@ -153,7 +154,7 @@ type policyResponse struct {
 
 // newPolicyResponse builds the response for a decision, with the same status repeated for each
 // descriptor.
-func newPolicyResponse(d *engine.Decision, descriptors int) *policyResponse {
+func newPolicyResponse(d *decision.Decision, descriptors int) *policyResponse {
 	a := new(policyResponse)
 	a.status.Code = rls.RateLimitResponse_OK
 	if !d.Allowed {

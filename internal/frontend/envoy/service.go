@@ -22,6 +22,7 @@ import (
 
 	"github.com/weirhq/weir/internal/api/wire"
 	"github.com/weirhq/weir/internal/frontend/envoyconfig"
+	"github.com/weirhq/weir/internal/limit/decision"
 	"github.com/weirhq/weir/internal/limit/engine"
 	"github.com/weirhq/weir/internal/limit/policy"
 )
@@ -131,7 +132,7 @@ func (s *Service) serve(ctx context.Context, request *rls.RateLimitRequest) (*rl
 // domain.
 func (s *Service) decide(ctx context.Context, request *rls.RateLimitRequest) (*rls.RateLimitResponse, error) {
 	if err := validateRequest(request); err != nil {
-		return nil, engine.InvalidError{Cause: err}
+		return nil, decision.InvalidError{Cause: err}
 	}
 	domain := s.config.Load().Domains[request.Domain]
 	if domain == nil && s.options.UsePolicy {
@@ -171,11 +172,11 @@ func validateRequest(request *rls.RateLimitRequest) error {
 // statusOf converts an error from the engine or the context to a gRPC status.
 func statusOf(err error) *status.Status {
 	switch {
-	case errors.As(err, new(engine.InvalidError)):
+	case errors.As(err, new(decision.InvalidError)):
 		return status.New(codes.InvalidArgument, err.Error())
-	case errors.Is(err, engine.ErrStoreUnavailable):
+	case errors.Is(err, decision.ErrStoreUnavailable):
 		// The wrapped cause names the store's address, so it is logged but not sent to the caller.
-		return status.New(codes.Unavailable, engine.ErrStoreUnavailable.Error())
+		return status.New(codes.Unavailable, decision.ErrStoreUnavailable.Error())
 	}
 	return status.FromContextError(err)
 }

@@ -20,6 +20,7 @@ import (
 	"github.com/weirhq/weir/internal/base/event"
 	"github.com/weirhq/weir/internal/base/httperr"
 	"github.com/weirhq/weir/internal/base/sleep"
+	"github.com/weirhq/weir/internal/limit/decision"
 	"github.com/weirhq/weir/internal/limit/engine"
 	"github.com/weirhq/weir/internal/limit/httpattrs"
 	"github.com/weirhq/weir/internal/limit/policy"
@@ -75,7 +76,7 @@ func (h *Handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	if !d.Allowed {
 		sendProblem(w, r, wire.Denial(d.Reason, wire.Violated(d)))
 	} else if d.Delay > 0 && sleep.For(r.Context(), d.Delay) != nil {
-		sendProblem(w, r, wire.Denial(engine.Overloaded, nil))
+		sendProblem(w, r, wire.Denial(decision.Overloaded, nil))
 	}
 }
 
@@ -90,7 +91,7 @@ func (h *Handler) decide(w http.ResponseWriter, r *http.Request, call *engine.Ca
 	if r.Header["X-Forwarded-For"] != nil && !x.Trusts(policy.ParseAddress(r.RemoteAddr)) {
 		h.warnOnce(&h.warnedOfProxy, event.UntrustedProxy, r, untrustedProxyWarning)
 	}
-	call.Ticket = engine.TicketNever
+	call.Ticket = decision.TicketNever
 	call.LoosePath = true
 	if r.ContentLength != 0 && x.ReadsBody() {
 		// This cannot fail, since both HTTP/1 and HTTP/2 support read deadlines.

@@ -10,7 +10,7 @@ import (
 
 	"github.com/weirhq/weir/internal/api/wire"
 	"github.com/weirhq/weir/internal/base/httperr"
-	"github.com/weirhq/weir/internal/limit/engine"
+	"github.com/weirhq/weir/internal/limit/decision"
 )
 
 const (
@@ -60,7 +60,7 @@ func (x *scratch) readBody(w http.ResponseWriter, r *http.Request) error {
 }
 
 // invalid marks an error as the caller's fault, so that sendError responds with a 4xx status.
-func invalid(cause error) error { return engine.InvalidError{Cause: cause} }
+func invalid(cause error) error { return decision.InvalidError{Cause: cause} }
 
 // sendError responds with the status and the problem that correspond to err.
 func sendError(w http.ResponseWriter, err error) {
@@ -70,13 +70,13 @@ func sendError(w http.ResponseWriter, err error) {
 		sendProblem(w, problem.Status, err.Error())
 	case errors.As(err, new(*http.MaxBytesError)):
 		sendProblem(w, http.StatusRequestEntityTooLarge, "the body is larger than 1 MiB")
-	case errors.As(err, new(engine.InvalidError)):
+	case errors.As(err, new(decision.InvalidError)):
 		sendProblem(w, http.StatusBadRequest, err.Error())
-	case errors.Is(err, engine.ErrTicketGone),
-		errors.Is(err, engine.ErrTicketFinished),
-		errors.Is(err, engine.ErrPermitLapsed):
+	case errors.Is(err, decision.ErrTicketGone),
+		errors.Is(err, decision.ErrTicketFinished),
+		errors.Is(err, decision.ErrPermitLapsed):
 		sendProblem(w, http.StatusGone, err.Error())
-	case errors.Is(err, engine.ErrStoreUnavailable):
+	case errors.Is(err, decision.ErrStoreUnavailable):
 		// The wrapped cause names the store's address, so it is logged but not sent to the caller.
 		w.Header().Set("Retry-After", "1")
 		sendProblem(w, http.StatusServiceUnavailable, "the store is unavailable")

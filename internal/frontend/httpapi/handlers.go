@@ -8,6 +8,7 @@ import (
 
 	"github.com/weirhq/weir/internal/api/wire"
 	"github.com/weirhq/weir/internal/base/utf8text"
+	"github.com/weirhq/weir/internal/limit/decision"
 	"github.com/weirhq/weir/internal/limit/engine"
 )
 
@@ -41,7 +42,7 @@ func (a *API) batch(w http.ResponseWriter, r *http.Request, x *scratch) error {
 			a.Engine.Recycle(call)
 		}
 	}()
-	err := x.decoder.Batch(&x.body, func() *engine.Request {
+	err := x.decoder.Batch(&x.body, func() *decision.Request {
 		calls = append(calls, a.Engine.NewCall())
 		return &calls[len(calls)-1].Request
 	})
@@ -49,7 +50,7 @@ func (a *API) batch(w http.ResponseWriter, r *http.Request, x *scratch) error {
 		return invalid(err)
 	}
 	index, err := a.Engine.DecideEach(r.Context(), calls)
-	if errors.As(err, new(engine.InvalidError)) {
+	if errors.As(err, new(decision.InvalidError)) {
 		return wire.InCheck(index, err)
 	}
 	if err != nil {

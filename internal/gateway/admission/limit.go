@@ -9,6 +9,7 @@ import (
 	"github.com/weirhq/weir/internal/base/sleep"
 	"github.com/weirhq/weir/internal/gateway/pipeline"
 	"github.com/weirhq/weir/internal/gateway/routing"
+	"github.com/weirhq/weir/internal/limit/decision"
 	"github.com/weirhq/weir/internal/limit/engine"
 	"github.com/weirhq/weir/internal/limit/keepalive"
 )
@@ -30,7 +31,7 @@ func (s Limit) Serve(r *pipeline.Request, next pipeline.Handler) {
 		return
 	}
 	d := &r.Limits.Decision
-	mayFallBack := d.Reason == engine.LimitExceeded && r.Route.FallsBackOnLimit && !r.IsQueued
+	mayFallBack := d.Reason == decision.LimitExceeded && r.Route.FallsBackOnLimit && !r.IsQueued
 	if !d.Allowed && !mayFallBack {
 		r.Deny()
 		return
@@ -52,7 +53,7 @@ func (s Limit) Serve(r *pipeline.Request, next pipeline.Handler) {
 	if d.Delay > 0 && sleep.For(ctx, d.Delay) != nil {
 		endedInDelay = true
 		r.Writer.Header().Set(pipeline.SourceHeader, string(routing.FromNowhere))
-		r.Errors.SendError(r, wire.Denial(engine.Overloaded, nil), time.Second)
+		r.Errors.SendError(r, wire.Denial(decision.Overloaded, nil), time.Second)
 		return
 	}
 	next.Serve(r)
@@ -68,6 +69,6 @@ type requestTicket struct {
 
 func (t requestTicket) Finish(ctx context.Context, status int) {
 	r := t.request
-	usage := engine.Usage{Status: status, IsUnanswered: status == 0 && r.Cause != nil && !r.IsClientGone()}
+	usage := decision.Usage{Status: status, IsUnanswered: status == 0 && r.Cause != nil && !r.IsClientGone()}
 	_, _ = t.engine.Finish(ctx, r.Limits.Decision.Ticket, usage) // After an error the charges stand.
 }

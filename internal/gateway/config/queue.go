@@ -9,6 +9,7 @@ import (
 
 	"github.com/weirhq/weir/internal/base/yamlfile"
 	"github.com/weirhq/weir/internal/gateway/httpcache"
+	"github.com/weirhq/weir/internal/limit/pace"
 	"github.com/weirhq/weir/internal/limit/policy"
 	"github.com/weirhq/weir/internal/queue/jobs"
 )
@@ -163,7 +164,7 @@ func (p *parser) parsePace(n *node, fields yamlfile.Fields) (parsed Pace) {
 	if err != nil {
 		cause, remedy, _ := strings.Cut(err.Error(), "; ")
 		p.Fail(fields["rate"], remedy, "rate: %s", cause)
-	} else if pace.Rate == "" && (fields["rate"] != nil || fields["concurrency"] == nil) {
+	} else if parsed.Rate == "" && (fields["rate"] != nil || fields["concurrency"] == nil) {
 		p.Fail(
 			n,
 			"write it like {rate: 2000/s}, or {concurrency: 8}",

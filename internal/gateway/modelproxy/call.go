@@ -23,7 +23,7 @@ import (
 	"github.com/weirhq/weir/internal/gateway/routing"
 	"github.com/weirhq/weir/internal/gateway/upstream"
 	"github.com/weirhq/weir/internal/limit/amount"
-	"github.com/weirhq/weir/internal/limit/engine"
+	"github.com/weirhq/weir/internal/limit/decision"
 	"github.com/weirhq/weir/internal/llm"
 )
 
@@ -113,7 +113,7 @@ func (c *call) fetch() *http.Response {
 			return response
 		}
 		cause = err
-	case r.Route.FallsBackOnLimit && d.Reason == engine.LimitExceeded:
+	case r.Route.FallsBackOnLimit && d.Reason == decision.LimitExceeded:
 		c.denial = &denial{c.stage.service.denialOf(d), quotaHeaders(r)}
 	default:
 		r.Dialect.SetHeaders(r.Writer.Header(), d)
@@ -192,7 +192,7 @@ func (c *call) recountUndone() {
 	c.setAttributes(c.undone)
 	limits.Costs = append(limits.Costs[:0], amount.Cost{Unit: amount.Requests, Amount: amount.Decimal{Digits: 1}})
 	limits.Record = true
-	limits.Ticket = engine.TicketNever
+	limits.Ticket = decision.TicketNever
 	_ = service.options.Engine.Decide(service.life, limits) // The call has failed in any case.
 }
 

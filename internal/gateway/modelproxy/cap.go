@@ -7,7 +7,7 @@ import (
 	"net/http"
 	"slices"
 
-	"github.com/weirhq/weir/internal/limit/engine"
+	"github.com/weirhq/weir/internal/limit/decision"
 	"github.com/weirhq/weir/internal/limit/policy"
 	"github.com/weirhq/weir/internal/llm"
 )
@@ -134,8 +134,8 @@ func (v reserver) sizeAnswer(longest, usualLength int64) (length int64, isSpent 
 	return length, isSpent, nil
 }
 
-func isDeniedByBudget(d *engine.Decision) bool {
-	return slices.ContainsFunc(d.Limits, func(l engine.LimitResult) bool {
+func isDeniedByBudget(d *decision.Decision) bool {
+	return slices.ContainsFunc(d.Limits, func(l decision.LimitResult) bool {
 		return !l.Allowed && isSpendable(l.Applied)
 	})
 }

@@ -10,7 +10,7 @@ import (
 	"github.com/weirhq/weir/internal/gateway/pipeline"
 	"github.com/weirhq/weir/internal/limit/algorithm"
 	"github.com/weirhq/weir/internal/limit/amount"
-	"github.com/weirhq/weir/internal/limit/engine"
+	"github.com/weirhq/weir/internal/limit/decision"
 	"github.com/weirhq/weir/internal/llm"
 )
 
@@ -29,7 +29,7 @@ func (ProviderErrors) SendError(r *pipeline.Request, problem httperr.Problem, re
 
 // SendDenial implements pipeline.ErrorFormat.
 func (ProviderErrors) SendDenial(r *pipeline.Request) {
-	sendProblem(r, describeDenial(&r.Limits.Decision, func(*engine.LimitResult) bool { return false }))
+	sendProblem(r, describeDenial(&r.Limits.Decision, func(*decision.LimitResult) bool { return false }))
 }
 
 // sendProblem writes a whole error response in the format of the API that the request is for.
@@ -57,8 +57,8 @@ func otherModelsProblem(code string) httperr.Problem {
 //
 // A budget that denies a call may be spent, or may only be held by calls in flight, which will be
 // refunded what their answers do not use. SDKs give up on the first, and must retry on the second.
-func (s *Service) denialOf(d *engine.Decision) httperr.Problem {
-	return describeDenial(d, func(l *engine.LimitResult) bool {
+func (s *Service) denialOf(d *decision.Decision) httperr.Problem {
+	return describeDenial(d, func(l *decision.LimitResult) bool {
 		if l.Allowed || !isSpendable(l.Applied) {
 			return false
 		}
@@ -71,7 +71,7 @@ func (s *Service) denialOf(d *engine.Decision) httperr.Problem {
 
 // describeDenial returns the problem for a denial. isOnlyHeld reports whether a limit may have room
 // once the calls in flight have ended.
-func describeDenial(d *engine.Decision, isOnlyHeld func(*engine.LimitResult) bool) httperr.Problem {
+func describeDenial(d *decision.Decision, isOnlyHeld func(*decision.LimitResult) bool) httperr.Problem {
 	general := wire.Denial(d.Reason, nil)
 	problem := httperr.Problem{
 		Status:     general.Status,
@@ -79,13 +79,13 @@ func describeDenial(d *engine.Decision, isOnlyHeld func(*engine.LimitResult) boo
 		Detail:     general.Detail,
 		RetryAfter: d.RetryAfter,
 	}
-	if d.Reason != engine.LimitExceeded && d.Reason != engine.CostTooLarge {
+	if d.Reason != decision.LimitExceeded && d.Reason != decision.CostTooLarge {
 		return problem
 	}
 	l := d.Deciding
 	cost := amount.Decimal{Digits: l.Cost, Decimals: l.Limit.Decimals}
 	need := fmt.Sprintf("This call reserves %s %s", cost, l.Limit.Unit)
-	if d.Reason == engine.CostTooLarge {
+	if d.Reason == decision.CostTooLarge {
 		const format = "%s, which is more than the limit %q ever allows. " +
 			"Shorten the prompt, or lower the cap on its output."
 		problem.Detail = fmt.Sprintf(format, need, l.Limit.Name)
@@ -105,7 +105,7 @@ func describeDenial(d *engine.Decision, isOnlyHeld func(*engine.LimitResult) boo
 }
 
 // longestWait returns how long it may take until every enforced limit has room for the call.
-func longestWait(d *engine.Decision, isOnlyHeld func(*engine.LimitResult) bool) (wait time.Duration) {
+func longestWait(d *decision.Decision, isOnlyHeld func(*decision.LimitResult) bool) (wait time.Duration) {
 	for i := range d.Limits {
 		l := &d.Limits[i]
 		switch {

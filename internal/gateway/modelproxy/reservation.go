@@ -11,7 +11,7 @@ import (
 	"github.com/weirhq/weir/internal/base/event"
 	"github.com/weirhq/weir/internal/base/sleep"
 	"github.com/weirhq/weir/internal/limit/amount"
-	"github.com/weirhq/weir/internal/limit/engine"
+	"github.com/weirhq/weir/internal/limit/decision"
 	"github.com/weirhq/weir/internal/limit/keepalive"
 	"github.com/weirhq/weir/internal/limit/store"
 	"github.com/weirhq/weir/internal/llm"
@@ -139,7 +139,7 @@ func (r *reservation) journalEnd(status int, mayHaveCounted bool) {
 func (r *reservation) Finish(ctx context.Context, status int) {
 	s := r.service
 	err := r.tryToFinish(ctx, status)
-	if !errors.Is(err, engine.ErrStoreUnavailable) {
+	if !errors.Is(err, decision.ErrStoreUnavailable) {
 		r.conclude(err)
 		return
 	}
@@ -150,7 +150,7 @@ func (r *reservation) Finish(ctx context.Context, status int) {
 	}
 	s.running.Go(func() {
 		defer s.unsettled.Add(-1)
-		for backoff := minBackoff; errors.Is(err, engine.ErrStoreUnavailable); backoff = min(2*backoff, maxBackoff) {
+		for backoff := minBackoff; errors.Is(err, decision.ErrStoreUnavailable); backoff = min(2*backoff, maxBackoff) {
 			if sleep.For(s.life, backoff) != nil {
 				return
 			}
@@ -162,12 +162,12 @@ func (r *reservation) Finish(ctx context.Context, status int) {
 
 // tryToFinish asks the store once to finish the ticket, and notes the result in the journal.
 func (r *reservation) tryToFinish(ctx context.Context, status int) error {
-	usage := engine.Usage{Used: r.used, Status: status}
+	usage := decision.Usage{Used: r.used, Status: status}
 	if !r.mayHaveCounted {
 		usage.FirstSince = r.began
 	}
 	_, err := r.service.options.Engine.Finish(ctx, r.ticket, usage)
-	isStoreDown := errors.Is(err, engine.ErrStoreUnavailable)
+	isStoreDown := errors.Is(err, decision.ErrStoreUnavailable)
 	if isStoreDown {
 		r.mayHaveCounted = r.mayHaveCounted || !errors.Is(err, store.ErrNotApplied)
 		if !r.mayHaveCounted && !r.keepsNoDebt {
@@ -184,11 +184,11 @@ func (r *reservation) tryToFinish(ctx context.Context, status int) error {
 func (r *reservation) conclude(err error) {
 	s := r.service
 	s.journal.retire(r.ticket)
-	if r.isClaimed && !errors.Is(err, engine.ErrStoreUnavailable) {
+	if r.isClaimed && !errors.Is(err, decision.ErrStoreUnavailable) {
 		s.options.Engine.Unclaim(s.life, r.ticket)
 	}
 	// If an earlier run's ticket is gone, that run has most likely finished it.
-	wasFinishedEarlier := r.attributes == nil && r.mayHaveCounted && errors.Is(err, engine.ErrTicketGone)
+	wasFinishedEarlier := r.attributes == nil && r.mayHaveCounted && errors.Is(err, decision.ErrTicketGone)
 	if err == nil || wasFinishedEarlier {
 		return
 	}
@@ -238,6 +238,6 @@ func (r *reservation) addCharge(costs []amount.Cost) bool {
 	c.Costs = append(c.Costs, costs...)
 	c.LoosePath = true
 	c.Record = true
-	c.Ticket = engine.TicketNever
+	c.Ticket = decision.TicketNever
 	return e.Decide(context.Background(), c) == nil && c.Decision.Allowed
 }

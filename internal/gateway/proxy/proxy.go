@@ -22,7 +22,7 @@ import (
 	"github.com/weirhq/weir/internal/gateway/pipeline"
 	"github.com/weirhq/weir/internal/gateway/routing"
 	"github.com/weirhq/weir/internal/gateway/upstream"
-	"github.com/weirhq/weir/internal/limit/engine"
+	"github.com/weirhq/weir/internal/limit/decision"
 )
 
 // Filter edits what passes through the proxy. It must be safe for concurrent use.
@@ -152,7 +152,7 @@ func (t *roundTrip) sendError(_ http.ResponseWriter, out *http.Request, err erro
 		return
 	}
 	isSafeToRetry := httpcache.IsSafe(r.In.Method) || !r.WasSent
-	problem := wire.Denial(engine.Overloaded, nil)
+	problem := wire.Denial(decision.Overloaded, nil)
 	problem.Detail = new(fallback.Error).Error()
 	if !isSafeToRetry {
 		problem.Detail = "The service failed, and it is not known whether this request took effect."

@@ -19,6 +19,7 @@ import (
 	"github.com/weirhq/weir/internal/gateway/pipeline"
 	"github.com/weirhq/weir/internal/gateway/routing"
 	"github.com/weirhq/weir/internal/gateway/upstream"
+	"github.com/weirhq/weir/internal/limit/decision"
 	"github.com/weirhq/weir/internal/limit/engine"
 	"github.com/weirhq/weir/internal/limit/httpattrs"
 	"github.com/weirhq/weir/internal/queue/jobs"
@@ -286,7 +287,7 @@ func refuse(r *pipeline.Request, problem httperr.Problem) {
 
 // refuseForNow responds with a 503 that asks for a retry. The route's own message replaces detail.
 func refuseForNow(r *pipeline.Request, cause, detail string) {
-	problem := wire.Denial(engine.Overloaded, nil)
+	problem := wire.Denial(decision.Overloaded, nil)
 	problem.Detail = cmp.Or(r.Route.Message, detail)
 	r.Source = routing.FromNowhere
 	r.Status = problem.Status

@@ -11,7 +11,7 @@ import (
 	"github.com/weirhq/weir/breaker"
 	"github.com/weirhq/weir/internal/gateway/adaptive"
 	"github.com/weirhq/weir/internal/gateway/httpcache"
-	"github.com/weirhq/weir/internal/limit/engine"
+	"github.com/weirhq/weir/internal/limit/decision"
 )
 
 // grpcUnavailable is the Grpc-Status that corresponds to a 503.
@@ -29,7 +29,7 @@ type Call struct {
 	// Upload is the request's body if that is still arriving from the client, and otherwise nil.
 	Upload *Upload
 	// Labels file the call in activity reports. If they are nil, reports leave the call out.
-	Labels *engine.Labels
+	Labels *decision.Labels
 	// Deadline is when the call is given up if its response has not begun.
 	Deadline time.Time
 	// Read, if not nil, is given the response before Do returns. It may read the body, and its

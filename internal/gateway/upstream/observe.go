@@ -10,6 +10,7 @@ import (
 	"github.com/weirhq/weir/internal/agent/stats"
 	"github.com/weirhq/weir/internal/base/event"
 	"github.com/weirhq/weir/internal/gateway/adaptive"
+	"github.com/weirhq/weir/internal/limit/decision"
 	"github.com/weirhq/weir/internal/limit/engine"
 )
 
@@ -33,7 +34,7 @@ type Observers struct {
 
 // LabelsOf returns the Labels for a Call that the given decision has admitted, or nil if activity
 // is not recorded. They are a copy, since a call that fills the cache may outlive its request.
-func (u *Upstream) LabelsOf(decided *engine.Call) *engine.Labels {
+func (u *Upstream) LabelsOf(decided *engine.Call) *decision.Labels {
 	if u.observers.Activity == nil {
 		return nil
 	}

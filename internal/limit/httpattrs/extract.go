@@ -21,7 +21,7 @@ import (
 	"unicode/utf8"
 
 	"github.com/weirhq/weir/internal/base/httperr"
-	"github.com/weirhq/weir/internal/limit/engine"
+	"github.com/weirhq/weir/internal/limit/decision"
 	"github.com/weirhq/weir/internal/limit/policy"
 )
 
@@ -253,7 +253,7 @@ func StatusOf(err error) (status int, detail string) {
 	if problem, ok := errors.AsType[httperr.Problem](err); ok {
 		return problem.Status, problem.Detail
 	}
-	if invalid, ok := errors.AsType[engine.InvalidError](err); ok {
+	if invalid, ok := errors.AsType[decision.InvalidError](err); ok {
 		return http.StatusBadRequest, invalid.Error()
 	}
 	return http.StatusInternalServerError, "the rate limiter could not decide the request"

@@ -10,6 +10,7 @@ import (
 	"github.com/weirhq/weir/internal/api/client"
 	"github.com/weirhq/weir/internal/base/sleep"
 	"github.com/weirhq/weir/internal/frontend/httpapi"
+	"github.com/weirhq/weir/internal/limit/decision"
 	"github.com/weirhq/weir/internal/limit/engine"
 	"github.com/weirhq/weir/internal/limit/store/redis"
 )
@@ -72,7 +73,7 @@ func (f *fleet) startEngine(ctx context.Context, options engine.Options) (e *eng
 }
 
 // recovers reports whether every node stops giving degraded decisions within waitTimeout.
-func (f *fleet) recovers(ctx context.Context, request engine.Request) bool {
+func (f *fleet) recovers(ctx context.Context, request decision.Request) bool {
 	ctx, cancel := context.WithTimeout(ctx, waitTimeout)
 	defer cancel()
 	request.Peek = true

@@ -7,7 +7,7 @@ import (
 	"time"
 
 	"github.com/weirhq/weir/internal/api/wire"
-	"github.com/weirhq/weir/internal/limit/engine"
+	"github.com/weirhq/weir/internal/limit/decision"
 )
 
 // run holds the traffic, the nodes and the calls of one limit in one scenario.
@@ -27,7 +27,7 @@ type call struct {
 	due time.Duration
 	// quiet is true for a request from the quiet caller, and false for one from the flood.
 	quiet   bool
-	request engine.Request
+	request decision.Request
 
 	sent               time.Time
 	took               time.Duration
@@ -71,6 +71,6 @@ func (c *call) record(answer wire.Answer, limit string) {
 	c.filled = slices.ContainsFunc(answer.Limits, func(l wire.LimitAnswer) bool {
 		return l.Name == limit && !l.Allowed
 	})
-	id, _ := engine.ParseID(answer.ID) // The drill's own nodes wrote the ID, so it is valid.
+	id, _ := decision.ParseID(answer.ID) // The drill's own nodes wrote the ID, so it is valid.
 	c.at = id.Time
 }

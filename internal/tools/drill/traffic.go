@@ -10,7 +10,7 @@ import (
 
 	"github.com/weirhq/weir/internal/limit/algorithm"
 	"github.com/weirhq/weir/internal/limit/amount"
-	"github.com/weirhq/weir/internal/limit/engine"
+	"github.com/weirhq/weir/internal/limit/decision"
 	"github.com/weirhq/weir/internal/limit/policy"
 )
 
@@ -52,8 +52,8 @@ type traffic struct {
 }
 
 // request returns the nth request of the flood, or the quiet caller's request.
-func (t *traffic) request(n int, quiet bool) engine.Request {
-	r := engine.Request{Attributes: t.policy.Sample(t.limit, quiet, func(attribute string) int {
+func (t *traffic) request(n int, quiet bool) decision.Request {
+	r := decision.Request{Attributes: t.policy.Sample(t.limit, quiet, func(attribute string) int {
 		switch {
 		case quiet:
 			return quietCaller

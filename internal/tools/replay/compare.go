@@ -1,7 +1,7 @@
 package replay
 
 import (
-	"github.com/weirhq/weir/internal/limit/engine"
+	"github.com/weirhq/weir/internal/limit/decision"
 	"github.com/weirhq/weir/internal/limit/policy"
 )
 
@@ -17,28 +17,28 @@ type Comparison struct {
 	NewlyAdmitted int64           `json:"newly_admitted"`
 	// ByLimit and ByKey attribute each changed decision to the limit that denied the request, in
 	// whichever policy did. The counts in ByKey may be too low if very many keys differ.
-	ByLimit []engine.Difference `json:"by_limit"`
-	ByKey   []engine.Difference `json:"by_key"`
+	ByLimit []decision.Difference `json:"by_limit"`
+	ByKey   []decision.Difference `json:"by_key"`
 }
 
 // comparison counts the requests that the two policies decide differently, by limit and by key.
-type comparison struct{ limits, keys engine.Differences }
+type comparison struct{ limits, keys decision.Differences }
 
 // add counts one such difference. denial is the decision of p, the policy that denied the request.
-func (c *comparison) add(p *policy.Policy, denial *engine.Decision, d engine.Difference) {
+func (c *comparison) add(p *policy.Policy, denial *decision.Decision, d decision.Difference) {
 	if c.limits == nil {
-		c.limits = engine.Differences{}
-		c.keys = engine.Differences{}
+		c.limits = decision.Differences{}
+		c.keys = decision.Differences{}
 	}
 	l := denial.Deciding
 	if l == nil {
-		c.limits.Add(engine.ByLookup, "", d)
+		c.limits.Add(decision.ByLookup, "", d)
 		return
 	}
 	c.limits.Add(l.Limit.Name, "", d)
 	c.keys.Add(l.Limit.Name, p.DescribeKey(l.Limit, l.Key), d)
 	if len(c.keys) > maxTrackedKeys {
-		c.keys = engine.DifferencesOf(c.keys.Heaviest(maxTrackedKeys / 2))
+		c.keys = decision.DifferencesOf(c.keys.Heaviest(maxTrackedKeys / 2))
 	}
 }
 

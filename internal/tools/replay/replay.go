@@ -18,6 +18,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/weirhq/weir/internal/limit/decision"
 	"github.com/weirhq/weir/internal/limit/engine"
 	"github.com/weirhq/weir/internal/limit/policy"
 	"github.com/weirhq/weir/internal/limit/store"
@@ -73,7 +74,7 @@ type run struct {
 	Options
 	schema  *schema
 	now     atomic.Int64
-	request engine.Request
+	request decision.Request
 	// policyRuns has Policy first, and then Against if it is set.
 	policyRuns []*policyRun
 	timeline   timeline
@@ -182,9 +183,9 @@ func (r *run) decide(ctx context.Context, log string, e *logfile.Entry) error {
 	old := &r.policyRuns[len(r.policyRuns)-1].call.Decision
 	r.timeline.add(e.Time, next.Allowed, old.Allowed)
 	if next.Allowed && !old.Allowed {
-		r.comparison.add(r.Against, old, engine.Difference{NewlyAdmitted: 1})
+		r.comparison.add(r.Against, old, decision.Difference{NewlyAdmitted: 1})
 	} else if !next.Allowed && old.Allowed {
-		r.comparison.add(r.Policy, next, engine.Difference{NewlyDenied: 1})
+		r.comparison.add(r.Policy, next, decision.Difference{NewlyDenied: 1})
 	}
 	for _, s := range r.policyRuns {
 		if s.call.Decision.Degraded || s.counters.Uncounted() > 0 || s.counters.Evictions() != (store.Evictions{}) {
@@ -211,8 +212,8 @@ func (s *policyRun) finish(ctx context.Context, statusText string) error {
 		return nil
 	}
 	status, _ := strconv.Atoi(statusText)
-	_, err := s.engine.Finish(ctx, s.call.Decision.Ticket, engine.Usage{Status: engine.KnownStatus(status)})
-	if errors.Is(err, engine.ErrTicketGone) {
+	_, err := s.engine.Finish(ctx, s.call.Decision.Ticket, decision.Usage{Status: decision.KnownStatus(status)})
+	if errors.Is(err, decision.ErrTicketGone) {
 		return nil
 	}
 	return err

@@ -8,7 +8,7 @@ import (
 
 	"github.com/weirhq/weir/internal/limit/algorithm"
 	"github.com/weirhq/weir/internal/limit/amount"
-	"github.com/weirhq/weir/internal/limit/engine"
+	"github.com/weirhq/weir/internal/limit/decision"
 	"github.com/weirhq/weir/internal/limit/policy"
 	"github.com/weirhq/weir/internal/tools/logfile"
 )
@@ -73,12 +73,12 @@ func newSchema(costs []CostColumns, policies ...*policy.Policy) *schema {
 }
 
 // fill overwrites r with the request that the entry describes. It fails if a cost is invalid.
-func (s *schema) fill(r *engine.Request, e *logfile.Entry) error {
+func (s *schema) fill(r *decision.Request, e *logfile.Entry) error {
 	last := e.Values[s.extrasStart:]
-	*r = engine.Request{
+	*r = decision.Request{
 		Attributes:   r.Attributes[:0],
 		Costs:        r.Costs[:0],
-		Ticket:       engine.TicketIfNeeded,
+		Ticket:       decision.TicketIfNeeded,
 		TakesDigests: true,
 		LoosePath:    last[endUserField].Text == "true",
 	}

@@ -7,7 +7,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/weirhq/weir/internal/limit/engine"
+	"github.com/weirhq/weir/internal/limit/decision"
 	"github.com/weirhq/weir/internal/limit/policy"
 )
 
@@ -56,7 +56,7 @@ func (t *tally) skip(s Skip) {
 	}
 }
 
-func (t *tally) add(d *engine.Decision, now int64) {
+func (t *tally) add(d *decision.Decision, now int64) {
 	t.totals.Requests++
 	if t.totals.Requests == 1 {
 		t.first = now

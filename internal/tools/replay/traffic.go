@@ -10,7 +10,7 @@ import (
 
 	"github.com/weirhq/weir/internal/limit/algorithm"
 	"github.com/weirhq/weir/internal/limit/amount"
-	"github.com/weirhq/weir/internal/limit/engine"
+	"github.com/weirhq/weir/internal/limit/decision"
 	"github.com/weirhq/weir/internal/limit/policy"
 	"github.com/weirhq/weir/internal/limit/store"
 	"github.com/weirhq/weir/internal/tools/logfile"
@@ -88,7 +88,7 @@ func gather(ctx context.Context, w Wish, logs []Log) (*traffic, error) {
 	}
 	s := newSchema(w.Costs, policies...)
 	skips := newTally(policies[0])
-	var request engine.Request
+	var request decision.Request
 	var evaluation policy.Evaluation
 	err := w.forEachEntry(ctx, s, logs, skips.skip, func(log string, e *logfile.Entry) error {
 		if err := cmp.Or(s.fill(&request, e), policy.CheckAttributes(request.Attributes)); err != nil {
