@@ -139,7 +139,7 @@ func (r *remote) failureDecision() Decision {
 // returns the failure mode's decision and no error.
 func (l *Limiter) callNode(ctx context.Context, r *decision.Request) (Decision, error) {
 	response, err := l.remote.client.Check(ctx, r)
-	if err != nil && !errors.Is(err, client.ErrNoAnswer) {
+	if err != nil && !errors.Is(err, client.ErrNoResponse) {
 		return Decision{}, err
 	}
 	l.remote.health.Note(err)

@@ -102,7 +102,7 @@ func (l *Limiter) startFollowing(config *Config) error {
 	l.follower.Attach(l.policy)
 	ctx, cancel := context.WithTimeout(context.Background(), cmp.Or(config.Control.StartTimeout, 5*time.Second))
 	defer cancel()
-	err := l.follower.First(ctx)
+	err := l.follower.WaitForPolicy(ctx)
 	usesOwnPolicy := config.Policy != nil && errors.Is(err, follow.ErrNoVersion)
 	if err != nil && !usesOwnPolicy {
 		return err

@@ -50,7 +50,7 @@ func (r *remote) extractor(ctx context.Context) (*httpattrs.Extractor, error) {
 		}
 		rules.mu.Lock()
 	}
-	if rules.current != nil || errors.Is(rules.err, client.ErrNoAnswer) {
+	if rules.current != nil || errors.Is(rules.err, client.ErrNoResponse) {
 		return rules.current, nil
 	}
 	return nil, cmp.Or(rules.err, ctx.Err())

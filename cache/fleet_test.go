@@ -96,7 +96,7 @@ func TestALockLapsesWithItsHolder(t *testing.T) {
 	go holder.get("k")
 	testenv.Eventually(t, "the first load", func() bool { return o.loads.Load() == 1 })
 	gate.Cut()
-	defer gate.Mend()
+	defer gate.Heal()
 	o.afterRead.Store(nil)
 	testenv.Equal(t, "the other's read", other.get("k"), "v")
 }
@@ -148,7 +148,7 @@ func TestANodeThatWasCutOffForgetsAndAFailedDeleteOutlastsARestart(t *testing.T)
 	testenv.Equal(t, "the writer's own read", writer.get("mine\n"), "new")
 	writer.Close()
 
-	gate.Mend()
+	gate.Heal()
 	reader.await("theirs", "new")
 	testenv.Equal(t, "until the writer is back", other.get("mine\n"), "old")
 	o.cache(t, cache.Options[string]{Shared: connect(t, redis.URL(), patient), Journal: journal})

@@ -30,7 +30,7 @@ func TestConsole(t *testing.T) {
 	t.Run("another site", func(t *testing.T) { consoleFromAnotherSite(browser, t) })
 }
 
-func (n *node) ask(tenant string, times int) (last wire.Answer) {
+func (n *node) ask(tenant string, times int) (last wire.CheckResponse) {
 	n.t.Helper()
 	body, _ := json.Marshal(map[string]any{"attributes": map[string]string{"tenant": tenant}})
 	for range times {

@@ -223,7 +223,7 @@ func TestNodeOutlivesItsControlPlane(t *testing.T) {
 	p.apply("lookup: {table: customers, by: key, unknown: deny}\nlimits: [{name: api, per: tenant, rate: 0/s, on_store_failure: closed}, {name: all, rate: 9/s, on_store_failure: open}]")
 	token, flags := p.token("fleet", "node"), []string{"--store", redis.URL(), "--stale-after", "1s", "--node-name", "edge"}
 	n := p.follow(dir, token, flags...)
-	reason := func() (answer wire.Answer) {
+	reason := func() (answer wire.CheckResponse) {
 		_, body := n.send(http.MethodPost, wire.CheckPath, `{"attributes": {"key": "k"}}`)
 		testenv.Equal(t, body, json.Unmarshal([]byte(body), &answer), nil)
 		return answer

@@ -91,7 +91,7 @@ func (n *node) send(method, path, body string) (status int, answer string) {
 	return response.StatusCode, string(content)
 }
 
-func (n *node) check(body string) (answer wire.Answer) {
+func (n *node) check(body string) (answer wire.CheckResponse) {
 	n.t.Helper()
 	if _, content := n.send(http.MethodPost, wire.CheckPath, body); json.Unmarshal([]byte(content), &answer) != nil || answer.Reason == "" || answer.Degraded {
 		n.t.Errorf("got %s", content)

@@ -100,7 +100,7 @@ func TestManualsFilesAreValid(t *testing.T) {
 		for _, e := range examplesOf(t, page, "json") {
 			decoder := json.NewDecoder(strings.NewReader(e.text))
 			decoder.DisallowUnknownFields()
-			testenv.Equal(t, e.name, decoder.Decode(map[string]any{"http-api.md 1": new(wire.Answer), "proxies.md 1": new(httperr.Problem)}[e.name]), nil)
+			testenv.Equal(t, e.name, decoder.Decode(map[string]any{"http-api.md 1": new(wire.CheckResponse), "proxies.md 1": new(httperr.Problem)}[e.name]), nil)
 		}
 	}
 }

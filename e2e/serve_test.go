@@ -87,7 +87,7 @@ func TestShutdownAnswersCallsInProgress(t *testing.T) {
 	policy := testenv.File(t, "policy.yaml", "limits: [{name: a, rate: 1/5min, algorithm: leaky_bucket, max_wait: 9min}]")
 	n := startNode(t, t.TempDir(), "--policy", policy, "--drain-delay", "2s")
 	n.check("{}")
-	held := make(chan wire.Answer)
+	held := make(chan wire.CheckResponse)
 	go func() { held <- n.check(`{"wait_ms": 600000}`) }()
 	testenv.Eventually(t, "the call to be held", func() bool { return !n.check(`{"peek": true}`).Allowed })
 	n.Signal(syscall.SIGTERM)

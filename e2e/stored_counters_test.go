@@ -71,7 +71,7 @@ func (c counters) askEnvoy() (remaining float64) {
 	var answer struct {
 		Statuses []struct{ LimitRemaining float64 }
 	}
-	_, body, err := c.envoy.AnswerJSON(c.Context(), []byte(`{"domain": "d", "descriptors": [{"entries": [{"key": "k", "value": "v"}]}], "hitsAddend": 7}`))
+	_, body, err := c.envoy.DecideJSON(c.Context(), []byte(`{"domain": "d", "descriptors": [{"entries": [{"key": "k", "value": "v"}]}], "hitsAddend": 7}`))
 	testenv.Equal(c.T, "Envoy's answer", fmt.Sprint(err, json.Unmarshal(body, &answer)), "<nil> <nil>")
 	return answer.Statuses[0].LimitRemaining
 }

@@ -42,7 +42,7 @@ func fillPlane(t *testing.T, p *control.Plane) string {
 	must(p.ImportTable(ctx, ann, "customers", control.Import{CSV: []byte("key,tenant,rate:api\nk,acme,90/min\n")}))(t)
 	must(p.Exempt(ctx, ann, control.ExemptionRequest{Terms: control.Terms{Match: map[string][]string{"tenant": {"globex"}}, Reason: "import"}, Seconds: 3600, SelfApprove: true}))(t)
 	must(p.Force(ctx, ann, control.ForceRequest{Route: "r", State: fleet.Degraded, Seconds: 3600, Reason: "deploy"}, fleet.GatewayNames{Routes: []string{"r"}}))(t)
-	row := fleet.Row{RowKey: fleet.RowKey{Labels: decision.Labels{Version: old, Canary: next, Tenant: "acme"}}, Counts: fleet.Counts{Requests: 2000, Denied: 20, Answers: 1980, Errors: 3}}
+	row := fleet.Row{RowKey: fleet.RowKey{Labels: decision.Labels{Version: old, Canary: next, Tenant: "acme"}}, Counts: fleet.Counts{Requests: 2000, Denied: 20, Responses: 1980, Errors: 3}}
 	row.AddLatency(40 * time.Millisecond)
 	row.AddOutcome("paid", 7)
 	testenv.Equal(t, "a node's report", p.Report(ctx, ann, fleet.Report{

@@ -106,8 +106,8 @@ func (q *Queue) EnqueueOnce(ctx context.Context, caller, key string, body []byte
 	if key == "" {
 		return "", errors.New("queue: the key is empty")
 	}
-	once := &jobs.Once{Caller: caller, Key: key, Content: body}
-	id, _, err = q.core.Enqueue(ctx, jobs.Submission{Body: body, Caller: caller, Once: once})
+	once := &jobs.IdempotencyKey{Caller: caller, Key: key, Content: body}
+	id, _, err = q.core.Enqueue(ctx, jobs.Submission{Body: body, Caller: caller, Idempotency: once})
 	return id, wrap(ctx, err)
 }
 
@@ -184,7 +184,7 @@ func (q *Queue) Dead(ctx context.Context) iter.Seq2[DeadJob, error] {
 	return func(yield func(DeadJob, error) bool) {
 		stats, err := q.core.Stats(ctx)
 		for left, after := stats.Dead, int64(0); err == nil && left > 0; {
-			var page []jobs.Corpse
+			var page []jobs.DeadJob
 			page, err = q.core.ListDead(ctx, after, int(min(left, 100)))
 			if err != nil || len(page) == 0 {
 				break

@@ -97,7 +97,7 @@ type trial struct {
 
 // node reaches Redis through a gate that can cut it off, and gets a new shop after each crash.
 type node struct {
-	gate *faultproxy.Gate
+	gate *faultproxy.Proxy
 	shop atomic.Pointer[shop.Shop]
 }
 
@@ -165,7 +165,7 @@ func (c *trial) harm(ctx context.Context, n *node) {
 		c.partitions.Add(1)
 		n.gate.Cut()
 		_ = sleep.For(ctx, rand.N(4*time.Second))
-		n.gate.Mend()
+		n.gate.Heal()
 		_ = sleep.For(ctx, rand.N(2*time.Second))
 	}
 }

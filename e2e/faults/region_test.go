@@ -22,7 +22,7 @@ import (
 // site is a region: its own Redis, and two limiters of which the first answers the others.
 type site struct {
 	redis    *testenv.Redis
-	gate     *faultproxy.Gate
+	gate     *faultproxy.Proxy
 	limiters []*weir.Limiter
 	turn     int
 }
@@ -147,7 +147,7 @@ func TestSplitFollowsDemandThroughAPartition(t *testing.T) {
 	reach("more than the configured share, while cut off", 200, 0, 60)
 	m.offer(sites, 2*time.Second, 200, 200)
 	for _, s := range sites {
-		s.gate.Mend()
+		s.gate.Heal()
 	}
 	reach("demand of 10:90", 20, 180, 95)
 }
@@ -264,7 +264,7 @@ func TestHomeDecidesForAll(t *testing.T) {
 	eu.gate.Cut()
 	want("cut off, a quarter for each of its nodes", us.admitted(t, 2, with("k", "5"))+us.admitted(t, 50, with("k", "5")), 20)
 	want("a closed limit", us.ask(t, with("k", "6", "slow", "x")).Reason, weir.ReasonStoreUnavailable)
-	eu.gate.Mend()
+	eu.gate.Heal()
 	answers(us)
 	eu.redis.Stop(os.Kill)
 	want("degraded while the home's store is down", us.ask(t, with("k", "7")).Degraded, true)

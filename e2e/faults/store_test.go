@@ -33,7 +33,7 @@ func TestOutages(t *testing.T) {
 
 func testOutage(t *testing.T, d *testenv.Deployment, fault string) {
 	f, primary := startFleet(t, d.URL), d.Primaries[0]
-	before, heal := measure(), d.Gate.Mend
+	before, heal := measure(), d.Gate.Heal
 	replicated := f.calls.Load()
 	if d.Replica != nil {
 		d.AwaitReplica(t)

@@ -160,7 +160,7 @@ func TestOpenAPIDescribesEveryAnswer(t *testing.T) {
 	a.exchange(r, 429, "/json", descriptors)
 
 	admitted := a.exchange(r, 200, wire.CheckPath, `{"attributes": {"a": "b", "c": 1, "d": true}, "cost": {"usd": 0.5}, "peek": false, "wait_ms": 1, "ticket": true, "final": false}`)
-	ticket := `{"ticket": ` + strconv.Quote(httpapitest.Decode[wire.Answer](t, admitted).Ticket)
+	ticket := `{"ticket": ` + strconv.Quote(httpapitest.Decode[wire.CheckResponse](t, admitted).Ticket)
 	a.exchange(r, 429, wire.CheckPath, "{}")
 	a.exchange(r, 429, "/v1/auth", "")
 	a.exchange(r, 403, "/v1/auth/nginx", "")

@@ -21,7 +21,7 @@ func TestQuotaHeadersAreStructuredFields(t *testing.T) {
 		`name: 'é "x", \ 100%', rate: 10k/day`: `"%C3%A9 \"x\", \\ 100%25";q=10000;w=86400`,
 	} {
 		got := httpapitest.NewRig(t, "{"+limit+"}", httpapi.Options{}, nil).Post(wire.CheckPath, `{"cost": {"usd": 0.25}}`)
-		httpapitest.Decode[wire.Answer](t, got)
+		httpapitest.Decode[wire.CheckResponse](t, got)
 		testenv.Equal(t, limit, got.Header.Get("RateLimit-Policy"), want)
 		for _, name := range []string{"RateLimit", "RateLimit-Policy"} {
 			if list, err := httpsfv.UnmarshalList(got.Header.Values(name)); err != nil || len(list) != 1 {

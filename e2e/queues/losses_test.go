@@ -41,7 +41,7 @@ func TestNewRecordsAtLostOffsetsAreDelivered(t *testing.T) {
 	for name, commit := range map[string]kadm.Offset{"a floor past the end": {At: 6, Metadata: "2 1 2"}, "a run past the end": {At: 2, Metadata: "4 1 4"}} {
 		t.Run(name, func(t *testing.T) {
 			cluster, q := startQueue(t, "")
-			testenv.NoError(t, q.Prepare(t.Context(), broker.Lives{}))
+			testenv.NoError(t, q.Prepare(t.Context(), broker.Retentions{}))
 			fill := func(count int, data string) {
 				for range count {
 					_, err := q.Append(t.Context(), []byte(data))
@@ -72,7 +72,7 @@ func TestNewRecordsAtLostOffsetsAreDelivered(t *testing.T) {
 // alice's record at offset 0. The server then loses that record, and serves bob's in its place.
 func TestAnIndexOfLostRecordsGivesNoOtherKeysValue(t *testing.T) {
 	cluster, q := startQueue(t, "")
-	testenv.NoError(t, q.Prepare(t.Context(), broker.Lives{}))
+	testenv.NoError(t, q.Prepare(t.Context(), broker.Retentions{}))
 	get := func(key string) (broker.Entry, error) { return q.Table(broker.Results).Get(t.Context(), key) }
 	for _, key := range []string{"alice", "bob"} {
 		testenv.NoError(t, q.Table(broker.Results).Put(t.Context(), key, []byte(key+"'s answer")))
@@ -94,7 +94,7 @@ func TestAnIndexOfLostRecordsGivesNoOtherKeysValue(t *testing.T) {
 	if entry.Value != nil || err == nil || !strings.Contains(err.Error(), "lost its last records") || later == nil {
 		t.Fatalf("got %q, %v, and then %v", entry.Value, err, later)
 	}
-	testenv.NoError(t, q.Prepare(t.Context(), broker.Lives{}))
+	testenv.NoError(t, q.Prepare(t.Context(), broker.Retentions{}))
 	if entry, err := get("alice"); entry.Value != nil || err != nil {
 		t.Errorf("after reading anew: %q, %v", entry.Value, err)
 	}
@@ -103,7 +103,7 @@ func TestAnIndexOfLostRecordsGivesNoOtherKeysValue(t *testing.T) {
 func TestTopicsWaitForTheBrokersInTheURL(t *testing.T) {
 	_, q := startQueue(t, ","+testenv.FreeAddress(t)+","+testenv.FreeAddress(t))
 	testenv.Eventually(t, "a refusal", func() bool {
-		err := q.Prepare(t.Context(), broker.Lives{})
+		err := q.Prepare(t.Context(), broker.Retentions{})
 		if err == nil {
 			t.Fatal("topics were made with one copy")
 		}

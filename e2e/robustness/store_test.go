@@ -17,7 +17,7 @@ type store struct {
 	primary *server
 	replica *server
 	// link carries the replication, and holds it back to make the replica lag.
-	link    *faultproxy.Gate
+	link    *faultproxy.Proxy
 	servers []*server
 	fault   history.Fault
 }

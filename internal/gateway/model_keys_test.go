@@ -36,12 +36,12 @@ func TestARouteLendsNoKeyToASecretThatNothingLooksUp(t *testing.T) {
 	r.want("401 error", "GET /", "Authorization", "Bearer made-up")
 
 	config := r.table.Load().routes.File
-	unchecked, err := policy.ParseIn(r.dir, []byte("attributes: {api_key: {header: Authorization, secret: true}}\nlimits: []"), config.Reads()...)
+	unchecked, err := policy.ParseIn(r.dir, []byte("attributes: {api_key: {header: Authorization, secret: true}}\nlimits: []"), config.UsedAttributes()...)
 	r.check(err)
-	if _, err := config.Against(unchecked); err == nil || !strings.Contains(err.Error(), "nothing looks up") {
+	if _, err := config.CheckAgainst(unchecked); err == nil || !strings.Contains(err.Error(), "nothing looks up") {
 		t.Errorf("against a policy with no lookup: %v", err)
 	}
-	_, err = r.parse("", "{upstream: shop, require: [api_key]}").Against(unchecked)
+	_, err = r.parse("", "{upstream: shop, require: [api_key]}").CheckAgainst(unchecked)
 	r.expect("a route that lends nothing", err, nil)
 
 	r.check(r.Policy.Set(unchecked))

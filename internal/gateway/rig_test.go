@@ -100,7 +100,7 @@ func newRig(t *testing.T, shop, routes, limits string, files ...string) *rig {
 		r.write(files[i], files[i+1])
 	}
 	config := r.parse(shop, routes)
-	p, err := policy.ParseIn(r.dir, []byte("baseline: none\n"+limits), config.Reads()...)
+	p, err := policy.ParseIn(r.dir, []byte("baseline: none\n"+limits), config.UsedAttributes()...)
 	r.check(err)
 	counters, err := memory.Open(memory.Options{})
 	r.check(err)

@@ -19,7 +19,7 @@ const (
 )
 
 // MinCap is the smallest output cap that every API accepts, in tokens.
-const LeastCap = 16
+const MinCap = 16
 
 // OutputCap is a limit on output tokens that the gateway adds to a request, with the name of the
 // field to put it in. The zero value means no cap.
@@ -101,7 +101,7 @@ var digits = regexp.MustCompile(`\d+`)
 // AfterRejection examines the body of the error with which a provider rejected a request that had
 // this cap. If the cap may be the cause, it returns true and the cap to retry with, which is never
 // higher. A zero cap then means to retry without one.
-func (c OutputCap) After(api API, errorBody []byte) (next OutputCap, ok bool) {
+func (c OutputCap) AfterRejection(api API, errorBody []byte) (next OutputCap, ok bool) {
 	// Every model can generate at least this many tokens, so a smaller number in the error is not
 	// the model's maximum.
 	const leastMaximum = 1024

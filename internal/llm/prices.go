@@ -101,7 +101,7 @@ type Price struct {
 // Unpriced describes the first thing that the request asks for which has no price, and returns the
 // configuration key that would give it one. Both results are empty if the price fully covers a call
 // with the given input tokens.
-func (p *Price) Lacks(r *Request, input int64) (what, key string) {
+func (p *Price) Unpriced(r *Request, input int64) (what, key string) {
 	for _, field := range r.unlisted {
 		if !slices.Contains(p.FreeFields, field) {
 			return fmt.Sprintf("the field %.64q", field), "free_fields"
@@ -178,7 +178,7 @@ func (p *Price) Estimate(r *Request, input, output int64) Bill {
 // Cost returns the cost of a bill, which is exact except that it is rounded up to moneyDecimals
 // places. Tokens of a kind that has no price of its own are charged as the plainer kind that they
 // are a part of.
-func (p *Price) Of(b Bill) amount.Cost {
+func (p *Price) Cost(b Bill) amount.Cost {
 	var sum, part, count big.Int
 	add := func(price *big.Int, times int64) {
 		if price != nil && times > 0 {

@@ -107,7 +107,7 @@ func TestPaths(t *testing.T) {
 func TestPrices(t *testing.T) {
 	price := &Price{Unit: "usd", Per: 1e6}
 	price.Rates = Rates{Input: big.NewInt(0.15e12), Cached: big.NewInt(0.0375e12), CacheWrite: big.NewInt(0.2e12), Output: big.NewInt(0.6e12)}
-	cost := price.Of(Bill{Usage: Usage{Input: 1001, Cached: 101, CacheWrite: 100, Output: 10}})
+	cost := price.Cost(Bill{Usage: Usage{Input: 1001, Cached: 101, CacheWrite: 100, Output: 10}})
 	micros, _ := cost.In(6)
 	testenv.EqualText(t, "a cost, and that in millionths", fmt.Sprint(cost.Amount, micros), "0.000149788 150")
 	models := Models[int]{"gpt*": 1, "gpt-4o*": 2, "gpt-4o-mini": 3}

@@ -31,7 +31,7 @@ func (m *Meter) WatchFor(secrets []string) {
 
 // HasLeakedSecret reports whether the generated text so far contains the whole of a secret given to
 // WatchFor.
-func (m *Meter) HasSaidSecret() bool { return m.secrets.isFound }
+func (m *Meter) HasLeakedSecret() bool { return m.secrets.isFound }
 
 func (w *secretWatch) add(text []byte) {
 	if w.secrets != nil {

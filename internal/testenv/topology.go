@@ -15,9 +15,9 @@ import (
 
 // Gate starts a TCP proxy to the address, which the test can cut to simulate a partition. The proxy
 // is closed when the test ends.
-func Gate(tb testing.TB, address string) *faultproxy.Gate {
+func Gate(tb testing.TB, address string) *faultproxy.Proxy {
 	tb.Helper()
-	g, err := faultproxy.To(address)
+	g, err := faultproxy.Start(address)
 	if err != nil {
 		tb.Fatal(err)
 	}
@@ -32,7 +32,7 @@ type Deployment struct {
 	URL       string
 	Primaries []*Redis
 	// Gate is the proxy through which clients and the other servers reach the first primary.
-	Gate *faultproxy.Gate
+	Gate *faultproxy.Proxy
 	// Replica replicates the first primary.
 	Replica  *Redis
 	Sentinel *Redis

@@ -129,7 +129,7 @@ func (r *rig) start() error {
 	f.Attach(current)
 	ctx, cancel := context.WithTimeout(r.Context(), time.Minute)
 	defer cancel()
-	return f.First(ctx)
+	return f.WaitForPolicy(ctx)
 }
 
 func (r *rig) restart() {

@@ -19,7 +19,7 @@ import (
 // short attempt to get a newer one, and returns nil. Otherwise it retries until ctx ends, and then
 // returns ErrNoVersion. It fails at once if the control plane refuses the node, or sends a version
 // that the node cannot run.
-func (f *Follower) First(ctx context.Context) error {
+func (f *Follower) WaitForPolicy(ctx context.Context) error {
 	if f.HasVersion() {
 		var cancel context.CancelFunc
 		ctx, cancel = context.WithTimeout(ctx, startupWait)
@@ -74,7 +74,7 @@ func (f *Follower) watchOnce(ctx context.Context, wait time.Duration) error {
 	cursor := f.cursor
 	f.mu.Unlock()
 	cursor.Wait = wait.Milliseconds()
-	cursor.Patience = max(f.watchTimeout, minWatchTimeout)
+	cursor.Timeout = max(f.watchTimeout, minWatchTimeout)
 	state, err := f.Control.Watch(ctx, cursor)
 	refused := client.IsUnauthorized(err)
 	if refused && !f.refused && f.failing {
@@ -87,7 +87,7 @@ func (f *Follower) watchOnce(ctx context.Context, wait time.Duration) error {
 		f.health.Note(err)
 	}
 	if errors.Is(err, client.ErrSlow) {
-		f.watchTimeout = min(2*cursor.Patience, maxWatchTimeout)
+		f.watchTimeout = min(2*cursor.Timeout, maxWatchTimeout)
 	} else if err == nil {
 		f.watchTimeout = 0
 		f.applyState(state)

@@ -167,7 +167,7 @@ func (r *Recorder) DecidedByFiles(name string, allowed bool, operations int64, t
 
 // UpstreamResult is what happened to a request after it was admitted. Any field may be left zero if
 // it is unknown.
-type Answer struct {
+type UpstreamResult struct {
 	// Known is true if the upstream responded or failed. Failed is true if it gave a 5xx status or
 	// no response.
 	Known, Failed bool
@@ -180,12 +180,12 @@ type Answer struct {
 }
 
 // Answered counts the result of an admitted request under the given labels.
-func (r *Recorder) Answered(labels decision.Labels, a Answer) {
+func (r *Recorder) Answered(labels decision.Labels, a UpstreamResult) {
 	s := r.lockShard()
 	defer s.Unlock()
 	into := s.row(labels)
 	if a.Known {
-		into.Answers++
+		into.Responses++
 	}
 	if a.Failed {
 		into.Errors++
@@ -203,7 +203,7 @@ func (r *Recorder) Answered(labels decision.Labels, a Answer) {
 
 // Finished implements engine.Observer. It counts the result that a caller reported with a ticket.
 func (r *Recorder) Finished(labels decision.Labels, u decision.Usage) {
-	r.Answered(labels, Answer{
+	r.Answered(labels, UpstreamResult{
 		Known:   u.Status != 0,
 		Failed:  u.Status >= http.StatusInternalServerError,
 		Took:    u.Latency,

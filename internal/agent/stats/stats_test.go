@@ -194,7 +194,7 @@ func TestAMillionKeysLeaveMemoryFlat(t *testing.T) {
 			}
 			r.decide(decision.Request{Attributes: append(attributes, "tenant", name, "route", name)})
 			if sent%100 == 0 {
-				r.Answered(decision.Labels{Version: 1, Tenant: "heavy", Route: "heavy"}, Answer{Outcome: strconv.Itoa(sent), Took: time.Duration(sent) * time.Millisecond})
+				r.Answered(decision.Labels{Version: 1, Tenant: "heavy", Route: "heavy"}, UpstreamResult{Outcome: strconv.Itoa(sent), Took: time.Duration(sent) * time.Millisecond})
 			}
 		}
 		r.Totals()

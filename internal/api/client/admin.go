@@ -63,7 +63,7 @@ func (c *Client) Stream(
 		}
 		err = responseError(response)
 	} else {
-		err = fmt.Errorf("%w: %s: %w", ErrNoAnswer, request.URL.Host, err)
+		err = fmt.Errorf("%w: %s: %w", ErrNoResponse, request.URL.Host, err)
 	}
 	if !errors.Is(ctx.Err(), context.Canceled) {
 		c.current.CompareAndSwap(n, n+1)
@@ -107,7 +107,7 @@ func (c *Client) adminJSON(
 	}
 	return c.Stream(ctx, method, path, body, timeout, func(r io.Reader) error {
 		if err := json.NewDecoder(r).Decode(result); err != nil {
-			return fmt.Errorf("%w: the response could not be read: %w", ErrNoAnswer, err)
+			return fmt.Errorf("%w: the response could not be read: %w", ErrNoResponse, err)
 		}
 		return nil
 	})
@@ -116,7 +116,7 @@ func (c *Client) adminJSON(
 // Watch implements fleet.Control. It blocks for up to the cursor's Wait plus its Timeout for the
 // response to begin.
 func (c *Client) Watch(ctx context.Context, cursor fleet.Cursor) (state fleet.State, err error) {
-	timeout := time.Duration(cursor.Wait)*time.Millisecond + cursor.Patience
+	timeout := time.Duration(cursor.Wait)*time.Millisecond + cursor.Timeout
 	err = c.adminJSON(ctx, http.MethodPost, fleet.WatchPath, timeout, cursor, &state)
 	if err == nil && state.Epoch == "" {
 		err = errNotANode

@@ -36,9 +36,9 @@ const (
 )
 
 // ErrNoResponse means that no node gave a usable response. The request may still have been charged.
-var ErrNoAnswer = errors.New("no node answered")
+var ErrNoResponse = errors.New("no node answered")
 
-var errNotANode = fmt.Errorf("%w: what answered is not a Weir node", ErrNoAnswer)
+var errNotANode = fmt.Errorf("%w: what answered is not a Weir node", ErrNoResponse)
 
 // ErrUnauthorized means that the token is missing or wrong.
 var ErrUnauthorized = errors.New("the node refused the call")
@@ -101,7 +101,7 @@ func (c *Client) Close() { c.transport.CloseIdleConnections() }
 
 // Check asks a node to decide the request. A denial is a normal result, not an error. An invalid
 // request gives an decision.InvalidError.
-func (c *Client) Check(ctx context.Context, r *decision.Request) (result wire.Answer, err error) {
+func (c *Client) Check(ctx context.Context, r *decision.Request) (result wire.CheckResponse, err error) {
 	body, err := wire.EncodeCheck(r)
 	if err != nil {
 		return result, decision.InvalidError{Cause: err}
@@ -134,7 +134,7 @@ func (c *Client) Status(ctx context.Context) (status fleet.NodeStatus, err error
 // Settle finishes a ticket with the request's actual usage. repeated is true if an earlier call had
 // already finished the ticket. It returns decision.ErrTicketGone if the ticket is no longer valid.
 func (c *Client) Settle(ctx context.Context, ticket string, usage decision.Usage) (repeated bool, err error) {
-	var result wire.Finished
+	var result wire.FinishResponse
 	err = c.sendTicket(ctx, wire.FinishPath, ticket, usage, &result)
 	return result.Repeated, err
 }
@@ -142,7 +142,7 @@ func (c *Client) Settle(ctx context.Context, ticket string, usage decision.Usage
 // Renew extends a ticket, and returns how long the ticket is now held. It returns
 // decision.ErrTicketGone if the ticket is no longer valid.
 func (c *Client) Renew(ctx context.Context, ticket string) (time.Duration, error) {
-	var result wire.Renewed
+	var result wire.RenewResponse
 	err := c.sendTicket(ctx, wire.RenewPath, ticket, decision.Usage{}, &result)
 	return result.Hold.Duration(), err
 }
@@ -165,7 +165,7 @@ func (c *Client) call(ctx context.Context, path string, body []byte, wait time.D
 	for n := first; n < first+int64(len(c.nodes)); n++ {
 		var reached bool
 		reached, err = c.send(ctx, c.nodes[n%int64(len(c.nodes))]+path, body, wait, result)
-		if !errors.Is(err, ErrNoAnswer) {
+		if !errors.Is(err, ErrNoResponse) {
 			break
 		}
 		if !errors.Is(ctx.Err(), context.Canceled) {
@@ -229,7 +229,7 @@ func (c *Client) send(
 		body, err = io.ReadAll(io.LimitReader(response.Body, maxResponseSize))
 	}
 	if err != nil {
-		return connected.Load(), fmt.Errorf("%w: %s: %w", ErrNoAnswer, request.URL.Host, err)
+		return connected.Load(), fmt.Errorf("%w: %s: %w", ErrNoResponse, request.URL.Host, err)
 	}
 	return true, decodeResponse(response, body, result)
 }
@@ -247,15 +247,15 @@ func decodeResponse(response *http.Response, body []byte, result any) error {
 	case isProblem && status == http.StatusGone:
 		return decision.ErrTicketGone
 	case isProblem && status == http.StatusServiceUnavailable:
-		return fmt.Errorf("%w: %s", ErrNoAnswer, problem.Detail)
+		return fmt.Errorf("%w: %s", ErrNoResponse, problem.Detail)
 	case isProblem && status == http.StatusUnauthorized:
 		return fmt.Errorf("%w: %s", ErrUnauthorized, problem.Detail)
 	case isProblem:
 		return fmt.Errorf("the node refused the call (%s): %s", response.Status, problem.Detail)
 	case !isResultStatus(status), json.Unmarshal(body, result) != nil:
-		return fmt.Errorf("%w: got %s, %.100q", ErrNoAnswer, response.Status, body)
+		return fmt.Errorf("%w: got %s, %.100q", ErrNoResponse, response.Status, body)
 	}
-	if decision, ok := result.(*wire.Answer); ok {
+	if decision, ok := result.(*wire.CheckResponse); ok {
 		decision.Header = response.Header
 	}
 	return nil

@@ -51,7 +51,7 @@ type Cursor struct {
 	// Wait is how long the control plane may wait for a change, in milliseconds.
 	Wait int64 `json:"wait_ms"`
 	// Timeout is how long after Wait a remote control plane has to begin its response.
-	Patience time.Duration `json:"-"`
+	Timeout time.Duration `json:"-"`
 }
 
 // State is the response to a watch: everything that has changed since a Cursor.
@@ -216,7 +216,7 @@ type Event struct {
 }
 
 // ExemptionUse is the Details of an event that counts the requests that used an exemption.
-type Use struct {
+type ExemptionUse struct {
 	Temporary bool  `json:"temporary"`
 	Requests  int64 `json:"requests"`
 }

@@ -44,8 +44,8 @@ type Counts struct {
 	StoreOperations int64 `json:"store_operations,omitempty"`
 	// Responses counts the upstream calls whose result is known. Errors counts those of them that
 	// got a 5xx status or no response.
-	Answers int64 `json:"answers,omitempty"`
-	Errors  int64 `json:"errors,omitempty"`
+	Responses int64 `json:"answers,omitempty"`
+	Errors    int64 `json:"errors,omitempty"`
 	// Latency is a histogram by bucket number. LatencyOf converts a bucket to a duration.
 	Latency  map[int]int64    `json:"latency,omitempty"`
 	Outcomes map[string]int64 `json:"outcomes,omitempty"`
@@ -97,7 +97,7 @@ func (c *Counts) Add(o *Counts) {
 	c.Degraded += o.Degraded
 	c.Overloads += o.Overloads
 	c.StoreOperations += o.StoreOperations
-	c.Answers += o.Answers
+	c.Responses += o.Responses
 	c.Errors += o.Errors
 	c.Wrong += o.Wrong
 	for bucket, n := range o.Latency {
@@ -164,7 +164,7 @@ func (s *Sums) heaviest() []Row {
 	for key, counts := range s.rows {
 		rows = append(rows, Row{key, *counts})
 	}
-	weight := func(r *Row) int64 { return r.Requests + r.Answers + 10*(r.Denied+r.Wrong) }
+	weight := func(r *Row) int64 { return r.Requests + r.Responses + 10*(r.Denied+r.Wrong) }
 	slices.SortFunc(rows, func(a, b Row) int {
 		return cmp.Or(
 			cmp.Compare(weight(&b), weight(&a)),

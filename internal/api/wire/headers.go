@@ -40,7 +40,7 @@ func (d Dialect) Headers(decision *decision.Decision, set func(name, value strin
 			quota, _ := quotaOf(l, decimals)
 			set("X-RateLimit-Limit", strconv.FormatInt(quota, 10))
 			set("X-RateLimit-Remaining", strconv.FormatInt(remainingOf(l, decimals), 10))
-			set("X-RateLimit-Reset", strconv.FormatInt(SecondsToMore(l), 10))
+			set("X-RateLimit-Reset", strconv.FormatInt(SecondsToReset(l), 10))
 		}
 	}
 	set("Weir-Policy-Version", strconv.FormatInt(decision.PolicyVersion, 10))
@@ -107,7 +107,7 @@ func appendLimitList(b []byte, d *decision.Decision, policies bool) []byte {
 // appendRemaining appends one limit's parameters for the RateLimit header.
 func appendRemaining(b []byte, l *decision.LimitResult, decimals int) []byte {
 	b = strconv.AppendInt(append(b, ";r="...), remainingOf(l, decimals), 10)
-	b = strconv.AppendInt(append(b, ";t="...), SecondsToMore(l), 10)
+	b = strconv.AppendInt(append(b, ";t="...), SecondsToReset(l), 10)
 	if decimals == 0 && isFraction(l.Remaining) {
 		// The exact amount is a string, since a Structured Field decimal has only three places.
 		b = append(l.Remaining.Append(append(b, `;weir-remaining="`...)), '"')
@@ -131,7 +131,9 @@ func appendPolicy(b []byte, l *decision.LimitResult, decimals int) []byte {
 
 // SecondsToReset returns the reset time that headers give for a limit, in seconds. If the limit
 // denied the request, that is the time until a retry, so that it agrees with Retry-After.
-func SecondsToMore(l *decision.LimitResult) int64 { return Seconds(cmp.Or(l.RetryAfter, l.ResetAfter)) }
+func SecondsToReset(l *decision.LimitResult) int64 {
+	return Seconds(cmp.Or(l.RetryAfter, l.ResetAfter))
+}
 
 // appendString appends text as a Structured Field string. It percent-encodes the bytes that such a
 // string cannot hold.

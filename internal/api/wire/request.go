@@ -115,10 +115,10 @@ func (d *Decoder) checks(next func() *decision.Request) error {
 		}
 		r := next()
 		if err := d.check("a check", r); err != nil {
-			return InCheck(i, err)
+			return BatchError(i, err)
 		}
 		if r.Wait > 0 {
-			return InCheck(i, errors.New("wait_ms cannot be used in a batch"))
+			return BatchError(i, errors.New("wait_ms cannot be used in a batch"))
 		}
 	}
 	_, err := d.json.ReadToken()
@@ -126,7 +126,7 @@ func (d *Decoder) checks(next func() *decision.Request) error {
 }
 
 // BatchError wraps err with the index of the check in a batch that caused it.
-func InCheck(index int, err error) error { return fmt.Errorf("checks[%d]: %w", index, err) }
+func BatchError(index int, err error) error { return fmt.Errorf("checks[%d]: %w", index, err) }
 
 // Finish decodes the body of a request to FinishPath, and returns its ticket and usage.
 func (d *Decoder) Finish(body *bytes.Buffer) (ticket string, usage decision.Usage, err error) {

@@ -13,7 +13,7 @@ import (
 
 // CheckResponse is the body of the response to a check, as a client decodes it. A node writes the
 // same JSON with AppendCheckResponse.
-type Answer struct {
+type CheckResponse struct {
 	Allowed       bool            `json:"allowed"`
 	Reason        decision.Reason `json:"reason"`
 	Limit         string          `json:"limit,omitempty"`
@@ -27,13 +27,13 @@ type Answer struct {
 	Ticket        string          `json:"ticket,omitempty"`
 	Hold          Milliseconds    `json:"hold_ms,omitzero"`
 	HoldsPermits  bool            `json:"holds_permits,omitzero"`
-	Limits        []LimitAnswer   `json:"limits"`
+	Limits        []LimitResponse `json:"limits"`
 	// Header holds the HTTP headers that came with the body.
 	Header http.Header `json:"-"`
 }
 
 // LimitResponse is the result of one limit, within a CheckResponse.
-type LimitAnswer struct {
+type LimitResponse struct {
 	Name      string         `json:"name"`
 	Allowed   bool           `json:"allowed"`
 	Remaining amount.Decimal `json:"remaining"`
@@ -41,13 +41,13 @@ type LimitAnswer struct {
 }
 
 // FinishResponse is the body of the response from FinishPath.
-type Finished struct {
+type FinishResponse struct {
 	// Repeated is true if an earlier call finished the ticket, so this call changed nothing.
 	Repeated bool `json:"repeated"`
 }
 
 // RenewResponse is the body of the response from RenewPath. Hold is how long the ticket now lasts.
-type Renewed struct {
+type RenewResponse struct {
 	Hold Milliseconds `json:"hold_ms"`
 }
 
@@ -79,7 +79,7 @@ func StatusOf(reason decision.Reason) int {
 
 // AppendCheckResponse appends the decision to b as the JSON of a CheckResponse, and returns the
 // extended slice. It uses no reflection, and allocates only if b must grow.
-func AppendAnswer(b []byte, d *decision.Decision) []byte {
+func AppendCheckResponse(b []byte, d *decision.Decision) []byte {
 	b = strconv.AppendBool(append(b, `{"allowed":`...), d.Allowed)
 	b = append(append(append(b, `,"reason":"`...), d.Reason...), '"')
 	var reset time.Duration

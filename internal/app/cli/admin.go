@@ -74,7 +74,7 @@ func get[T any](s *invocation, path string) (response T, err error) {
 // error warns that the change may still have been made.
 func post[T any](s *invocation, path string, request any) (response T, err error) {
 	err = s.Admin(s.ctx, http.MethodPost, path, request, &response)
-	if errors.Is(err, client.ErrNoAnswer) && !errors.Is(err, syscall.ECONNREFUSED) {
+	if errors.Is(err, client.ErrNoResponse) && !errors.Is(err, syscall.ECONNREFUSED) {
 		err = fmt.Errorf("%w; a change may have been made, which `weir audit` would show", err)
 	}
 	return response, err

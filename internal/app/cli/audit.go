@@ -153,11 +153,11 @@ func (a *app) exportCommand() *cobra.Command {
 			return w.Write([]string{
 				strconv.FormatInt(e.Seq, 10),
 				e.Time.Format(time.RFC3339Nano),
-				csvutil.Text(e.Actor),
-				csvutil.Text(e.Action),
-				csvutil.Text(e.Subject),
-				csvutil.Text(e.Node),
-				csvutil.Text(string(e.Details)),
+				csvutil.EscapeFormula(e.Actor),
+				csvutil.EscapeFormula(e.Action),
+				csvutil.EscapeFormula(e.Subject),
+				csvutil.EscapeFormula(e.Node),
+				csvutil.EscapeFormula(string(e.Details)),
 				e.Hash,
 			})
 		})

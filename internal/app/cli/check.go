@@ -85,7 +85,7 @@ func (a *app) check(cmd *cobra.Command, node *nodeFlags, request *decision.Reque
 	switch {
 	case errors.As(err, new(*tls.CertificateVerificationError)):
 		return fmt.Errorf("%w\nPass the authority of the node's certificate with --ca FILE", err)
-	case errors.Is(err, client.ErrNoAnswer) && errors.As(err, new(*net.OpError)):
+	case errors.Is(err, client.ErrNoResponse) && errors.As(err, new(*net.OpError)):
 		return fmt.Errorf("%w\nStart one with 'weir serve', or name one with --admin URL", err)
 	case client.IsUnauthorized(err):
 		return fmt.Errorf("%w\nPass --token, or the node's --data-dir", err)
@@ -102,7 +102,7 @@ func (a *app) check(cmd *cobra.Command, node *nodeFlags, request *decision.Reque
 }
 
 // printDecision prints the result of `weir check`, with a line for each limit.
-func printDecision(out io.Writer, answer *wire.Answer) error {
+func printDecision(out io.Writer, answer *wire.CheckResponse) error {
 	w := tabwriter.NewWriter(out, 0, 0, 2, ' ', 0)
 	fmt.Fprint(w, allowedOrDenied(answer.Allowed))
 	if !answer.Allowed && answer.Limit != "" {

@@ -28,7 +28,7 @@ const logFormats = "A log is an nginx or Apache access log, " +
 
 // logFlags are the flags that say how to read request logs.
 type logFlags struct {
-	replay.Reading
+	replay.ReadOptions
 	costs []string
 }
 
@@ -86,7 +86,7 @@ func (a *app) replayCommand() *cobra.Command {
 			if err == nil && names.Against != "" {
 				options.Against, err = loadForReplay(cmd, names.Against)
 			}
-			options.Reading = reading.Reading
+			options.ReadOptions = reading.ReadOptions
 			if err != nil {
 				return err
 			}

@@ -12,7 +12,7 @@ import (
 
 func (a *app) suggestCommand() *cobra.Command {
 	var reading logFlags
-	options := replay.Wish{Share: 0.01, Of: replay.OfRequests}
+	options := replay.SuggestOptions{Share: 0.01, Of: replay.OfRequests}
 	cmd := &cobra.Command{
 		Use:   "suggest [LOG...]",
 		Short: "Suggest a policy from request logs",
@@ -23,7 +23,7 @@ func (a *app) suggestCommand() *cobra.Command {
 			"  weir suggest --cost tokens=Input+Output calls.csv",
 		RunE: func(cmd *cobra.Command, args []string) error {
 			paths, err := reading.check(args)
-			options.Reading = reading.Reading
+			options.ReadOptions = reading.ReadOptions
 			if err != nil {
 				return err
 			}

@@ -74,7 +74,7 @@ func (a *app) revokeTokenCommand() *cobra.Command {
 		Args:    exactArgs("the token"),
 	}, func(s *invocation) error {
 		// If the argument is the secret itself, only its digest goes into the URL.
-		if authtoken.IsMade(s.args[0]) {
+		if authtoken.ContainsGenerated(s.args[0]) {
 			s.args[0] = "sha256:" + authtoken.Digest(strings.TrimSpace(s.args[0]))
 		}
 		var revoked control.Token

@@ -71,14 +71,14 @@ func usageRecords(r control.UsageReport) [][]string {
 	for _, u := range r.Rows {
 		record := usageKeys(r.By, u)
 		for i := range record {
-			record[i] = csvutil.Text(record[i])
+			record[i] = csvutil.EscapeFormula(record[i])
 		}
 		cost := ""
 		if u.Cost != nil {
 			cost = u.Cost.String()
 		}
 		counts := strings.Fields(fmt.Sprint(u.Calls, u.Estimated, u.Input, u.Cached, u.CacheWrite, u.Output, u.Tokens))
-		records = append(records, append(slices.Concat(record, counts), cost, csvutil.Text(u.Unit)))
+		records = append(records, append(slices.Concat(record, counts), cost, csvutil.EscapeFormula(u.Unit)))
 	}
 	return records
 }

@@ -101,12 +101,12 @@ func (v *validation) readGateway(ctx context.Context, source []byte, against str
 	if err != nil {
 		return err
 	}
-	p, err := policy.ParseIn(filepath.Dir(against), source, config.Reads()...)
+	p, err := policy.ParseIn(filepath.Dir(against), source, config.UsedAttributes()...)
 	if err != nil {
 		// The error is not wrapped, since its line numbers would then pass for the gateway file's.
 		return fmt.Errorf("%s is not a valid policy:\n%s", against, err.Error())
 	}
-	warnings, err := config.Against(p)
+	warnings, err := config.CheckAgainst(p)
 	v.Warnings = append(v.Warnings, warnings...)
 	return err
 }

@@ -173,7 +173,7 @@ func (n *node) firstPolicy(ctx context.Context, file *parsedPolicy) (tasks []fun
 			return nil, err
 		}
 	}
-	return tasks, n.follower.First(ctx)
+	return tasks, n.follower.WaitForPolicy(ctx)
 }
 
 // isRemote reports whether the database is a server, PostgreSQL, and not a local file.

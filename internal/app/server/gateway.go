@@ -69,7 +69,7 @@ func (n *node) makeGateway(counters store.Store) error {
 }
 
 func (n *node) gatewaySource() filewatch.Source {
-	return filewatch.One(n.Gateway.File, yamlfile.ReadFile)
+	return filewatch.SingleFile(n.Gateway.File, yamlfile.ReadFile)
 }
 
 func (n *node) parseGateway(files []filewatch.File) (*config.Config, error) {
@@ -90,7 +90,7 @@ func (n *node) reloadGateway(files []filewatch.File, err error) {
 	}
 	if err == nil && n.PolicyFile != "" {
 		p, _ := n.policy.Engine.Policy()
-		_, err = config.Against(p)
+		_, err = config.CheckAgainst(p)
 	}
 	if err == nil {
 		err = n.loadGateway(config)
@@ -115,7 +115,7 @@ func (n *node) loadGateway(config *config.Config) error {
 		n.events.Failure(event.SaveFailed)(err)
 	}
 	if n.follower != nil {
-		n.follower.SetGateway(n.gateway.Names(), config.Reads())
+		n.follower.SetGateway(n.gateway.Names(), config.UsedAttributes())
 	}
 	return nil
 }
@@ -126,7 +126,7 @@ func (n *node) loadGateway(config *config.Config) error {
 // meanwhile.
 func (n *node) checkGateway(config *config.Config) error {
 	p, _ := n.policy.Engine.Policy()
-	warnings, err := config.Against(p)
+	warnings, err := config.CheckAgainst(p)
 	if err != nil && n.PolicyFile != "" {
 		return n.invalidGateway(err)
 	}

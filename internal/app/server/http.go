@@ -27,7 +27,7 @@ func (n *node) apiOptions(guard httpapi.Guard) httpapi.Options {
 		Guard:     guard,
 		Dialect:   n.Dialect,
 		Draining:  n.draining.Load,
-		EnvoyJSON: n.envoy.AnswerJSON,
+		EnvoyJSON: n.envoy.DecideJSON,
 	}
 }
 

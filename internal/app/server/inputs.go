@@ -43,7 +43,7 @@ func (n *node) readInputs() (in inputs, err error) {
 		}
 	}
 	if in.policy != nil && in.routes != nil {
-		if _, err := in.routes.Against(in.policy.Policy); err != nil {
+		if _, err := in.routes.CheckAgainst(in.policy.Policy); err != nil {
 			return in, n.invalidGateway(err)
 		}
 	}

@@ -27,7 +27,7 @@ func (n *node) logPolicyLoaded(v engine.Version) {
 	// A gap is a feature of a limit that forward-auth or Envoy cannot support.
 	var gapWarnings []string
 	for _, l := range v.AllLimits() {
-		if gaps := v.Gaps(l); gaps != nil {
+		if gaps := v.FrontendGaps(l); gaps != nil {
 			gapWarnings = append(gapWarnings, fmt.Sprintf("limit %q: %s", l.Name, strings.Join(gaps, "; ")))
 		}
 	}
@@ -40,7 +40,7 @@ func (n *node) logPolicyLoaded(v engine.Version) {
 	}
 	n.logPolicyWarnings(append(warnings, gapWarnings...))
 	if routes := n.routes.Load(); routes != nil {
-		n.logGatewayWarnings(routes.Against(v.Policy))
+		n.logGatewayWarnings(routes.CheckAgainst(v.Policy))
 	}
 }
 

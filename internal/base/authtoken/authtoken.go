@@ -21,7 +21,7 @@ const Header = "Weir-Token"
 // FromHeaders returns the token in the Weir-Token header, or else the bearer token in
 // Authorization, or else "". Use it only on a listener to which no proxy forwards end users'
 // headers.
-func OrBearer(h http.Header) string {
+func FromHeaders(h http.Header) string {
 	return cmp.Or(h.Get(Header), strings.TrimPrefix(h.Get("Authorization"), "Bearer "))
 }
 
@@ -40,7 +40,7 @@ func New() string { return "weir_" + rand.Text() }
 var generatedPattern = regexp.MustCompile(`weir_[A-Z2-7]{26,}`)
 
 // ContainsGenerated reports whether text contains something that looks like a token from New.
-func IsMade(text string) bool { return generatedPattern.MatchString(text) }
+func ContainsGenerated(text string) bool { return generatedPattern.MatchString(text) }
 
 // Redact returns text with a placeholder in place of everything that looks like a token from New.
 func Redact(text string) string { return generatedPattern.ReplaceAllString(text, "weir_…") }

@@ -21,7 +21,7 @@ func NewReader(text io.Reader, delimiter rune) *csv.Reader {
 // ParseHeader reads line as a header row, and returns its delimiter and trimmed column names. It
 // tries comma, semicolon, tab and pipe, and picks the delimiter that gives the most columns. At
 // least one column must satisfy isRequired. Otherwise the line is not a header, and columns is nil.
-func Parse(line string, isRequired func(name string) bool) (delimiter rune, columns []string) {
+func ParseHeader(line string, isRequired func(name string) bool) (delimiter rune, columns []string) {
 	for _, candidate := range ",;\t|" {
 		cells, err := NewReader(strings.NewReader(line), candidate).Read()
 		Trim(cells)

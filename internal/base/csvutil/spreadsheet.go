@@ -4,7 +4,7 @@ import "strings"
 
 // EscapeFormula returns the cell with an apostrophe in front if a spreadsheet would take it for a
 // formula. It returns any other cell unchanged.
-func Text(cell string) string {
+func EscapeFormula(cell string) string {
 	if trimmed := strings.TrimSpace(cell); trimmed != "" && strings.ContainsAny(trimmed[:1], "=+-@") {
 		return "'" + cell
 	}

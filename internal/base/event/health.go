@@ -39,7 +39,7 @@ func (h *Health) Note(err error) {
 }
 
 // RecentError returns the latest failure if it happened within the given duration, or else nil.
-func (h *Health) Lately(within time.Duration) error {
+func (h *Health) RecentError(within time.Duration) error {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	if time.Since(h.lastFailure) > within {

@@ -10,7 +10,7 @@ import (
 
 // Proxy forwards TCP connections to one target. Traffic flows until Cut is called. A Proxy is safe
 // for concurrent use.
-type Gate struct {
+type Proxy struct {
 	listener net.Listener
 	stop     context.CancelFunc
 	running  sync.WaitGroup
@@ -23,13 +23,13 @@ type Gate struct {
 
 // Start listens on a free loopback port, and forwards each connection to target in the background.
 // Call Close when done.
-func To(target string) (*Gate, error) {
+func Start(target string) (*Proxy, error) {
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
 	if err != nil {
 		return nil, err
 	}
 	ctx, stop := context.WithCancel(context.Background())
-	g := &Gate{listener: listener, stop: stop, flowing: make(chan struct{})}
+	g := &Proxy{listener: listener, stop: stop, flowing: make(chan struct{})}
 	close(g.flowing)
 	g.running.Go(func() {
 		for {
@@ -44,11 +44,11 @@ func To(target string) (*Gate, error) {
 }
 
 // Address returns the host and port on which the proxy listens.
-func (g *Gate) Address() string { return g.listener.Addr().String() }
+func (g *Proxy) Address() string { return g.listener.Addr().String() }
 
 // Cut starts a partition. The proxy holds back all bytes in both directions until Heal is called,
 // but keeps the connections open.
-func (g *Gate) Cut() {
+func (g *Proxy) Cut() {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	if !g.isCut {
@@ -58,7 +58,7 @@ func (g *Gate) Cut() {
 }
 
 // Heal ends a partition. The bytes that were held back are then delivered, as TCP would do.
-func (g *Gate) Mend() {
+func (g *Proxy) Heal() {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	if g.isCut {
@@ -68,14 +68,14 @@ func (g *Gate) Mend() {
 }
 
 // Close stops listening, closes every connection, and waits for the proxy's goroutines to end.
-func (g *Gate) Close() {
+func (g *Proxy) Close() {
 	g.stop()
 	_ = g.listener.Close() // This fails only if the listener is already closed.
 	g.running.Wait()
 }
 
 // relay connects a client to target, and copies in both directions until either side closes.
-func (g *Gate) relay(ctx context.Context, near net.Conn, target string) {
+func (g *Proxy) relay(ctx context.Context, near net.Conn, target string) {
 	defer near.Close()
 	far, err := new(net.Dialer).DialContext(ctx, "tcp", target)
 	if err != nil {
@@ -96,7 +96,7 @@ func (g *Gate) relay(ctx context.Context, near net.Conn, target string) {
 // pausableWriter is a writer that blocks while its proxy is cut.
 type pausableWriter struct {
 	ctx   context.Context
-	proxy *Gate
+	proxy *Proxy
 	to    io.Writer
 }
 

@@ -38,7 +38,7 @@ type Source struct {
 }
 
 // SingleFile returns a Source that has only the file at path, and reads it with read.
-func One(path string, read func(string) ([]byte, error)) Source {
+func SingleFile(path string, read func(string) ([]byte, error)) Source {
 	return Source{func() ([]string, error) { return []string{path}, nil }, read}
 }
 

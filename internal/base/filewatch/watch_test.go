@@ -46,7 +46,7 @@ func TestFollow(t *testing.T) {
 		write("file", "1")
 		ctx, stop := context.WithCancel(t.Context())
 		defer stop()
-		go One(in("file"), os.ReadFile).Follow(ctx, []File{{in("file"), []byte("1")}}, func(files []File, err error) {
+		go SingleFile(in("file"), os.ReadFile).Follow(ctx, []File{{in("file"), []byte("1")}}, func(files []File, err error) {
 			mu.Lock()
 			defer mu.Unlock()
 			seen = append(seen, string(files[0].Content))

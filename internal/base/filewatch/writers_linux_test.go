@@ -19,7 +19,7 @@ func TestAFileIsNotLoadedWhileItsWriterHasItOpen(t *testing.T) {
 		}
 		check(nil, os.WriteFile(path, []byte("old"), 0o600))
 		loaded := make(chan string, 10)
-		go One(path, os.ReadFile).Follow(t.Context(), []File{{path, []byte("old")}}, func(files []File, _ error) {
+		go SingleFile(path, os.ReadFile).Follow(t.Context(), []File{{path, []byte("old")}}, func(files []File, _ error) {
 			loaded <- string(files[0].Content)
 		})
 		synctest.Wait()

@@ -79,7 +79,7 @@ func Dial(option rueidis.ClientOption) (rueidis.Client, error) {
 // Each proxy words that differently, so any permanent error from Redis counts, unless it is about
 // authentication.
 func mayRefuseSlots(err error) bool {
-	code := CodeOf(err)
+	code := ErrorCode(err)
 	return code != "" && code != "WRONGPASS" && code != "NOAUTH" && Misconfiguration(err) != nil
 }
 

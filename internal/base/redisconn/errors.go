@@ -14,7 +14,7 @@ var wrappedPattern = regexp.MustCompile(`^Error running script .*: -?([A-Z]{3,})
 
 // ErrorCode returns the code at the start of an error reply from Redis, such as "OOM". It returns
 // "" if err is not such a reply.
-func CodeOf(err error) string {
+func ErrorCode(err error) string {
 	refusal, ok := errors.AsType[*rueidis.RedisError](err)
 	if !ok {
 		return ""
@@ -28,7 +28,7 @@ func CodeOf(err error) string {
 
 // IsTransient reports whether an error code means that Redis is temporarily unable to serve. In
 // these states Redis refuses a script before the script's first write.
-func IsPassing(code string) bool {
+func IsTransient(code string) bool {
 	switch code {
 	case "LOADING", "READONLY", "OOM", "BUSY", "MISCONF", "NOREPLICAS", "MASTERDOWN", "CLUSTERDOWN", "TRYAGAIN":
 		return true
@@ -39,11 +39,11 @@ func IsPassing(code string) bool {
 // Misconfiguration returns an error to show to the operator if err is permanent, such as a wrong
 // password or a bad certificate. It returns nil if waiting may fix err.
 func Misconfiguration(err error) error {
-	code := CodeOf(err)
+	code := ErrorCode(err)
 	switch {
 	case code == "CROSSSLOT" || code == "MOVED":
 		return errors.New("that Redis is sharded, as a Cluster or behind one endpoint; use redis+cluster://")
-	case code != "" && !IsPassing(code) && !strings.Contains(err.Error(), "max number of clients"):
+	case code != "" && !IsTransient(code) && !strings.Contains(err.Error(), "max number of clients"):
 		return err
 	case errors.Is(err, errHiddenSlots):
 		return err

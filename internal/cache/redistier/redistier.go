@@ -168,7 +168,7 @@ func (t *Tier) call(ctx context.Context, do func(context.Context, *connection) e
 			return ctx.Err()
 		}
 		err := do(ctx, conn)
-		if redisconn.CodeOf(err) == "READONLY" {
+		if redisconn.ErrorCode(err) == "READONLY" {
 			conn.end(err) // reconnect, since the address may now lead to a new primary
 		}
 		return err

@@ -118,7 +118,7 @@ func NewFilter(options FilterOptions) *Filter {
 
 // InheritAdditions adds the ids that were recently added to old, which f replaces. It blocks like
 // Add.
-func (f *Filter) Succeed(ctx context.Context, old *Filter) {
+func (f *Filter) InheritAdditions(ctx context.Context, old *Filter) {
 	old.mu.Lock()
 	hashes := old.remembered
 	old.mu.Unlock()

@@ -33,10 +33,10 @@ func (s Store) Confirm(x *Explained, guess Guess) error {
 	attributes := completeGuess(s.tx, p, guess, x.Region)
 	var key []byte
 	var guessed, recorded string
-	limit := p.Named(x.Limit)
+	limit := p.LimitNamed(x.Limit)
 	switch {
 	case limit != nil:
-		applied, err := p.Suppose(limit, attributes)
+		applied, err := p.CounterFor(limit, attributes)
 		if err != nil {
 			return refusal.Invalid.New("%v", err)
 		}
@@ -45,7 +45,7 @@ func (s Store) Confirm(x *Explained, guess Guess) error {
 		recorded = x.Key
 	case x.Reason == decision.UnknownCaller && p.Lookup != nil:
 		by := p.Lookup.By()
-		key = []byte(p.Spell(by, attributes[by]))
+		key = []byte(p.Normalize(by, attributes[by]))
 		guessed = by + "=" + policy.Printable(string(key))
 		recorded = by + "=" + policy.Printable(x.Attributes[by])
 	default:
@@ -64,7 +64,7 @@ func (s Store) Confirm(x *Explained, guess Guess) error {
 	// Only the confirmed attributes are repeated, since any other could be wrong, or a secret.
 	x.Key = guessed
 	for _, name := range x.KeyedBy {
-		if value := p.Spell(name, attributes[name]); value != "" {
+		if value := p.Normalize(name, attributes[name]); value != "" {
 			x.Attributes[name] = value
 		}
 	}

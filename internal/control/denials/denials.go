@@ -109,7 +109,7 @@ type Page struct {
 func (s Store) Search(q Query) Page {
 	if enforced, err := s.versions.Policy(s.tx.Enforced); err == nil {
 		for name, value := range q.Attributes {
-			q.Attributes[name] = enforced.Spell(name, value)
+			q.Attributes[name] = enforced.Normalize(name, value)
 		}
 	}
 	page := scan(s.tx, q)

@@ -113,7 +113,7 @@ func (s Store) explainFromStamp(id decision.ID, stamp *decodedStamp) Explained {
 	if p == nil {
 		return x
 	}
-	if l := p.Named(x.Limit); l != nil {
+	if l := p.LimitNamed(x.Limit); l != nil {
 		x.KeyedBy = p.Per(l)
 		if len(x.KeyedBy) == 0 {
 			x.Key = p.DescribeKey(l, nil)

@@ -176,7 +176,7 @@ func NextExpiry(tx *state.Tx) (next time.Time) {
 // CountUse adds to an exemption's uses, if a node's event reports the use of a temporary exemption.
 // It ignores every other event.
 func CountUse(tx *state.Tx, e fleet.Event) {
-	var use fleet.Use
+	var use fleet.ExemptionUse
 	if e.Kind != string(event.ExemptionUsed) || json.Unmarshal(e.Details, &use) != nil {
 		return
 	}

@@ -117,7 +117,7 @@ func (x *Exemption) checkTerms(stored versions.Store, enforced int64) error {
 	for name, values := range x.Match {
 		for i, value := range values {
 			if p.IsSecret(name) && value != "*" {
-				values[i] = p.Spell(name, value)
+				values[i] = p.Normalize(name, value)
 			}
 		}
 	}

@@ -142,7 +142,7 @@ func busiest(sums map[string]*pair) []Section {
 
 func newSection(name string, p *pair) Section {
 	lacksUpstreamData := func(c *fleet.Counts) bool {
-		return c.Requests > c.Denied && c.Answers == 0 && len(c.Latency) == 0
+		return c.Requests > c.Denied && c.Responses == 0 && len(c.Latency) == 0
 	}
 	return Section{
 		Name:           name,
@@ -177,11 +177,11 @@ func (r *Report) WriteCSV(w io.Writer) error {
 						fmt.Sprint(r.Version),
 						c.Kind,
 						by,
-						csvutil.Text(s.Name),
+						csvutil.EscapeFormula(s.Name),
 						fmt.Sprint(s.OldRequests),
 						fmt.Sprint(s.NewRequests),
 						m.Name,
-						csvutil.Text(m.Outcome),
+						csvutil.EscapeFormula(m.Outcome),
 						m.Unit,
 						number(m.Old),
 						number(m.New),

@@ -39,19 +39,19 @@ func words(s Section) string {
 }
 
 func TestVerdicts(t *testing.T) {
-	busy := row("", fleet.Counts{Requests: 100_000, Denied: 1000, Answers: 99_000, Errors: 5000, StoreOperations: 200_000, Outcomes: map[string]int64{" paid": 3000}},
+	busy := row("", fleet.Counts{Requests: 100_000, Denied: 1000, Responses: 99_000, Errors: 5000, StoreOperations: 200_000, Outcomes: map[string]int64{" paid": 3000}},
 		map[time.Duration]int{10 * time.Millisecond: 950, time.Second: 50})
 	for name, c := range map[string]struct {
 		next fleet.Row
 		want string
 	}{
 		"a quiet hour is no win": {
-			row("", fleet.Counts{Requests: 10_000, Denied: 100, Answers: 9900, Errors: 500, StoreOperations: 20_000, Outcomes: map[string]int64{" paid": 300}}, map[time.Duration]int{10 * time.Millisecond: 475, time.Second: 25}),
+			row("", fleet.Counts{Requests: 10_000, Denied: 100, Responses: 9900, Errors: 500, StoreOperations: 20_000, Outcomes: map[string]int64{" paid": 300}}, map[time.Duration]int{10 * time.Millisecond: 475, time.Second: 25}),
 			"false false\ndenials 10 10 no_clear_change\nfalse_denials 0 0 no_clear_change\nupstream_answers 990 990 no_clear_change\nupstream_5xx 50 50 no_clear_change\n" +
 				"upstream_p99 961.54 961.54 no_clear_change\noverloads 0 0 no_clear_change\nstore_operations 2000 2000 no_clear_change\noutcome paid 30 30 no_clear_change",
 		},
 		"a limit that helps, at a price": {
-			row("", fleet.Counts{Requests: 10_000, Denied: 2000, Wrong: 20, Answers: 8000, Errors: 10, Overloads: 1, StoreOperations: 30_000}, map[time.Duration]int{10 * time.Millisecond: 1000}),
+			row("", fleet.Counts{Requests: 10_000, Denied: 2000, Wrong: 20, Responses: 8000, Errors: 10, Overloads: 1, StoreOperations: 30_000}, map[time.Duration]int{10 * time.Millisecond: 1000}),
 			"false false\ndenials 10 200 higher\nfalse_denials 0 2 higher\nupstream_answers 990 800 lower\nupstream_5xx 50 1 lower\n" +
 				"upstream_p99 961.54 10.62 lower\noverloads 0 0.1 no_clear_change\nstore_operations 2000 3000 higher\noutcome paid 30 0 lower",
 		},

@@ -64,12 +64,12 @@ func measures(old, next *fleet.Counts) []Measure {
 	always := func(*fleet.Counts) bool { return true }
 	// A side that admitted nothing is known to have sent nothing upstream.
 	hasAnswers := func(c *fleet.Counts) bool {
-		return c.Answers > 0 || c.Denied == c.Requests && old.Answers+next.Answers > 0
+		return c.Responses > 0 || c.Denied == c.Requests && old.Responses+next.Responses > 0
 	}
 	all := []Measure{
 		rate("denials", func(c *fleet.Counts) int64 { return c.Denied }, always),
 		rate("false_denials", func(c *fleet.Counts) int64 { return c.Wrong }, always),
-		rate("upstream_answers", func(c *fleet.Counts) int64 { return c.Answers }, hasAnswers),
+		rate("upstream_answers", func(c *fleet.Counts) int64 { return c.Responses }, hasAnswers),
 		rate("upstream_5xx", func(c *fleet.Counts) int64 { return c.Errors }, hasAnswers),
 		p99(old.Latency, next.Latency),
 		rate("overloads", func(c *fleet.Counts) int64 { return c.Overloads }, always),

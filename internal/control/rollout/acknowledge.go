@@ -18,7 +18,7 @@ import (
 // change pass unnoticed.
 func (m Manager) acknowledge(v *versions.Version, next *policy.Policy, names []string) error {
 	old, _ := m.versions.Policy(m.tx.Enforced) // Without an enforced policy, there is no usage to forget.
-	budgets := policy.BudgetsAfresh(old, next)
+	budgets := policy.BudgetResets(old, next)
 	pending := versions.Unacknowledged(budgets, v.Acknowledged)
 	if missing := versions.Unacknowledged(pending, names); len(missing) > 0 {
 		var causes []string
@@ -31,7 +31,7 @@ func (m Manager) acknowledge(v *versions.Version, next *policy.Policy, names []s
 		return refusal.Conflict.New(format, strings.Join(causes, "; ")).WithHint(hint)
 	}
 	for _, name := range names {
-		if !slices.ContainsFunc(budgets, func(a policy.Afresh) bool { return a.Limit == name }) {
+		if !slices.ContainsFunc(budgets, func(a policy.BudgetReset) bool { return a.Limit == name }) {
 			const format = "no budget named %.200q starts afresh in this version"
 			return refusal.Invalid.New(format, name).With(refusal.NeedlessAcknowledge)
 		}

@@ -40,7 +40,7 @@ func (m Manager) planCanary(r *fleet.Rollout, to Promotion) (warnings []string, 
 		}
 		value = strings.TrimSpace(value)
 		if value != "" {
-			r.Include = append(r.Include, next.Spell(r.By, value))
+			r.Include = append(r.Include, next.Normalize(r.By, value))
 		}
 	}
 	if err := checkCanary(r, old, next); err != nil {
@@ -77,7 +77,7 @@ func canaryWarnings(by string, old, next *policy.Policy) (warnings []string) {
 		const format = "neither version uses %s, and a request without it stays out of the canary"
 		warnings = append(warnings, fmt.Sprintf(format, policy.Printable(by)))
 	}
-	for _, l := range policy.Changed(old, next) {
+	for _, l := range policy.ChangedLimits(old, next) {
 		if !slices.Contains(next.Per(l), by) && len(warnings) < 10 {
 			const format = "limit %s is not counted by %s, so the canary shows only a part of what it will do"
 			warnings = append(warnings, fmt.Sprintf(format, policy.Printable(l.Name), policy.Printable(by)))

@@ -18,7 +18,7 @@ func (m Manager) planShadow(r *fleet.Rollout) (warnings []string, err error) {
 	if err != nil {
 		return nil, err
 	}
-	if name := policy.Exposed(old, next); name != "" {
+	if name := policy.ExposedSecret(old, next); name != "" {
 		const format = "version %d does not keep %s secret, " +
 			"so a shadow, which needs no approval, would store its values in the clear"
 		return nil, refusal.Conflict.New(format, r.Version, policy.Printable(name))

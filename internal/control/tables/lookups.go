@@ -28,9 +28,9 @@ func (s Store) Lookups(table string) (lookups []*policy.Lookup, err error) {
 		if l.File() != "" && v.State == versions.Enforced && s.hasPolicyFile {
 			return nil, refusal.Conflict.New("the lookup's rows come from %s; use that file", l.File())
 		}
-		if p.NeedsTable() && l.Table == table && (spelling == "" || spelling == l.Spelling()) {
+		if p.NeedsTable() && l.Table == table && (spelling == "" || spelling == l.KeyFormat()) {
 			lookups = append(lookups, l)
-			spelling = l.Spelling()
+			spelling = l.KeyFormat()
 		}
 	}
 	if lookups == nil {
@@ -68,10 +68,10 @@ func checkSpelling(tx *state.Tx, l *policy.Lookup) error {
 	if l == nil || l.File() != "" {
 		return nil
 	}
-	if stored := spellingOf(tx, l.Table); stored != "" && stored != l.Spelling() {
+	if stored := spellingOf(tx, l.Table); stored != "" && stored != l.KeyFormat() {
 		const format = "the rows of table %s are stored by %s, and this version finds them by %s; " +
 			"give it a table of a new name, and import the rows into that"
-		return refusal.Conflict.New(format, l.Table, stored, l.Spelling())
+		return refusal.Conflict.New(format, l.Table, stored, l.KeyFormat())
 	}
 	return nil
 }
@@ -83,10 +83,10 @@ func (s Store) recordSpelling(l *policy.Lookup) error {
 	if r := tx.Rollout; r != nil {
 		candidate, _ := s.versions.Policy(r.Version)
 		sharesTable := candidate != nil && candidate.NeedsTable() && candidate.Lookup.Table == l.Table
-		if sharesTable && candidate.Lookup.Spelling() != l.Spelling() {
+		if sharesTable && candidate.Lookup.KeyFormat() != l.KeyFormat() {
 			const format = "version %d, which is being rolled out, finds rows by %s, " +
 				"and these would be stored by %s; enforce it, or roll it back, first"
-			return refusal.Conflict.New(format, r.Version, candidate.Lookup.Spelling(), l.Spelling())
+			return refusal.Conflict.New(format, r.Version, candidate.Lookup.KeyFormat(), l.KeyFormat())
 		}
 	}
 	if err := checkSpelling(tx, l); err != nil {
@@ -95,7 +95,7 @@ func (s Store) recordSpelling(l *policy.Lookup) error {
 	if tx.Spellings == nil {
 		tx.Spellings = map[string]string{}
 	}
-	tx.Spellings[l.Table] = l.Spelling()
+	tx.Spellings[l.Table] = l.KeyFormat()
 	return nil
 }
 

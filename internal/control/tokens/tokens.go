@@ -66,7 +66,7 @@ var namePattern = regexp.MustCompile(`^[\pL\pN][\pL\pN_.@+-]{0,63}$`)
 // CheckNew refuses a name or a role that no token may have. It needs no database.
 func CheckNew(name string, role access.Role) error {
 	switch {
-	case !namePattern.MatchString(name) || authtoken.IsMade(name):
+	case !namePattern.MatchString(name) || authtoken.ContainsGenerated(name):
 		const format = "%.64q cannot be a token's name; use up to 64 letters, digits or any of . _ - @ +"
 		return refusal.Invalid.New(format, name)
 	case name == access.Root.Name:

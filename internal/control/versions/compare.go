@@ -16,7 +16,7 @@ func (s Store) PreviewPromotion(v *Version) {
 	}
 	if old, next, err := s.EnforcedAnd(v.Number); err == nil {
 		v.Changes = policy.Diff(old, next)
-		v.Unacknowledged = Unacknowledged(policy.BudgetsAfresh(old, next), v.Acknowledged)
+		v.Unacknowledged = Unacknowledged(policy.BudgetResets(old, next), v.Acknowledged)
 	}
 }
 

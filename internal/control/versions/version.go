@@ -58,7 +58,7 @@ type Version struct {
 	// Acknowledged names the budgets that the version is allowed to start afresh.
 	Acknowledged []string `json:"acknowledged,omitempty"`
 	// Unacknowledged has the budgets that a promotion must still acknowledge. Lists leave it out.
-	Unacknowledged []policy.Afresh `json:"unacknowledged,omitempty"`
+	Unacknowledged []policy.BudgetReset `json:"unacknowledged,omitempty"`
 	// Rollout is set while the version is being rolled out.
 	Rollout *fleet.Rollout `json:"rollout,omitempty"`
 	// Document is set only by Store.Show.
@@ -95,8 +95,8 @@ func Compile(d *policy.Document) (*policy.Policy, error) {
 }
 
 // Unacknowledged returns the budgets whose names are not among the acknowledged names.
-func Unacknowledged(budgets []policy.Afresh, acknowledged []string) []policy.Afresh {
-	isAcknowledged := func(a policy.Afresh) bool { return slices.Contains(acknowledged, a.Limit) }
+func Unacknowledged(budgets []policy.BudgetReset, acknowledged []string) []policy.BudgetReset {
+	isAcknowledged := func(a policy.BudgetReset) bool { return slices.Contains(acknowledged, a.Limit) }
 	return slices.DeleteFunc(slices.Clone(budgets), isAcknowledged)
 }
 

@@ -117,7 +117,7 @@ func (a *API) authorize(w http.ResponseWriter, r *http.Request, role control.Rol
 }
 
 func (a *API) authenticate(r *http.Request) (control.Actor, error) {
-	token := authtoken.OrBearer(r.Header)
+	token := authtoken.FromHeaders(r.Header)
 	if a.Plane != nil {
 		return a.Plane.Authenticate(r.Context(), token)
 	}

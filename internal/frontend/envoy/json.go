@@ -14,7 +14,7 @@ import (
 // DecideJSON serves the /json route. It decides a RateLimitRequest in protobuf JSON, and returns
 // the HTTP status, 200 or 429, with the RateLimitResponse in JSON. It blocks on the store. Its
 // errors are the engine's, such as decision.InvalidError, and not gRPC statuses.
-func (s *Service) AnswerJSON(ctx context.Context, body []byte) (code int, encoded []byte, err error) {
+func (s *Service) DecideJSON(ctx context.Context, body []byte) (code int, encoded []byte, err error) {
 	var request rls.RateLimitRequest
 	if err := protojson.Unmarshal(body, &request); err != nil {
 		return 0, nil, decision.InvalidError{Cause: fmt.Errorf("the body is not a RateLimitRequest: %.300w", err)}

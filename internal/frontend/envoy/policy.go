@@ -170,7 +170,7 @@ func newPolicyResponse(d *decision.Decision, descriptors int) *policyResponse {
 		quota, remaining := wire.PerPeriod(l)
 		a.status.LimitRemaining = uint32(min(remaining, math.MaxUint32))
 		a.status.DurationUntilReset = &a.reset
-		a.reset.Seconds = wire.SecondsToMore(l)
+		a.reset.Seconds = wire.SecondsToReset(l)
 		period := time.Duration(l.Quota.Rate.Period) * time.Microsecond
 		if unit := envoyconfig.UnitOf(period); unit != "" {
 			a.limit.Name = l.Limit.Name

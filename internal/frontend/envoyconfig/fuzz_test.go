@@ -18,7 +18,7 @@ func FuzzFile(f *testing.F) {
 		config.Summaries()
 		for _, domain := range config.Domains {
 			for _, entries := range [][]Entry{{{"a", value}}, {{"b", value}}, {{"a", value}, {"b", value}}} {
-				if l := domain.Match(entries); l != nil && !l.Unlimited && (!l.Rule.Plausible() || l.AppendKey(nil, entries) == nil || l.MetricName(entries) == "") {
+				if l := domain.Match(entries); l != nil && !l.Unlimited && (!l.Rule.IsValid() || l.AppendKey(nil, entries) == nil || l.MetricName(entries) == "") {
 					t.Fatalf("%v meets %+v", entries, l)
 				}
 			}

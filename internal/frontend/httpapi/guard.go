@@ -40,7 +40,7 @@ func (g Guard) Admit(w http.ResponseWriter, r *http.Request) bool {
 	}
 	sent := r.Header.Get(authtoken.Header)
 	if g.Bearer {
-		sent = authtoken.OrBearer(r.Header)
+		sent = authtoken.FromHeaders(r.Header)
 	}
 	if authtoken.Matches(sent, g.Token) {
 		return true

@@ -29,7 +29,7 @@ func (a *API) check(w http.ResponseWriter, r *http.Request, x *scratch) error {
 		return err
 	}
 	a.Dialect.SetHeaders(w.Header(), &call.Decision)
-	x.response = wire.AppendAnswer(x.response[:0], &call.Decision)
+	x.response = wire.AppendCheckResponse(x.response[:0], &call.Decision)
 	send(w, wire.StatusOf(call.Decision.Reason), jsonType, x.response)
 	return nil
 }
@@ -51,7 +51,7 @@ func (a *API) batch(w http.ResponseWriter, r *http.Request, x *scratch) error {
 	}
 	index, err := a.Engine.DecideEach(r.Context(), calls)
 	if errors.As(err, new(decision.InvalidError)) {
-		return wire.InCheck(index, err)
+		return wire.BatchError(index, err)
 	}
 	if err != nil {
 		return err
@@ -61,7 +61,7 @@ func (a *API) batch(w http.ResponseWriter, r *http.Request, x *scratch) error {
 		if i > 0 {
 			x.response = append(x.response, ',')
 		}
-		x.response = wire.AppendAnswer(x.response, &call.Decision)
+		x.response = wire.AppendCheckResponse(x.response, &call.Decision)
 	}
 	_, version := a.Engine.Policy()
 	w.Header().Set("Weir-Policy-Version", strconv.FormatInt(version, 10))
@@ -79,7 +79,7 @@ func (a *API) finish(w http.ResponseWriter, r *http.Request, x *scratch) error {
 	if err != nil {
 		return err
 	}
-	sendValue(w, http.StatusOK, jsonType, wire.Finished{Repeated: repeated})
+	sendValue(w, http.StatusOK, jsonType, wire.FinishResponse{Repeated: repeated})
 	return nil
 }
 
@@ -93,7 +93,7 @@ func (a *API) renew(w http.ResponseWriter, r *http.Request, x *scratch) error {
 	if err != nil {
 		return err
 	}
-	sendValue(w, http.StatusOK, jsonType, wire.Renewed{Hold: wire.Milliseconds(hold.Milliseconds())})
+	sendValue(w, http.StatusOK, jsonType, wire.RenewResponse{Hold: wire.Milliseconds(hold.Milliseconds())})
 	return nil
 }
 

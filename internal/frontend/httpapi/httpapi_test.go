@@ -137,7 +137,7 @@ func TestBatchDecidesEachInOrder(t *testing.T) {
 	got := r.Post(wire.BatchPath, `{"checks": [{"cost": 2}, {"cost": 2}, {"peek": true}, {}, {}]}`)
 	testenv.Equal(t, "status", got.Status, 200)
 	verdicts := regexp.MustCompile(`"reason":"(\w+)"`).FindAllStringSubmatch(got.Body, -1)
-	testenv.Equal(t, "results", len(httpapitest.Decode[struct{ Results []wire.Answer }](t, got).Results), 5)
+	testenv.Equal(t, "results", len(httpapitest.Decode[struct{ Results []wire.CheckResponse }](t, got).Results), 5)
 	for i, want := range []string{"ok", "limit_exceeded", "ok", "ok", "limit_exceeded"} {
 		testenv.Equal(t, fmt.Sprint("check ", i), verdicts[i][1], want)
 	}

@@ -180,7 +180,7 @@ type Outcome uint8
 // These are the outcomes of a call.
 const (
 	// Completed means that the upstream responded.
-	Answered Outcome = iota
+	Completed Outcome = iota
 	// TimedOut means that the upstream did not respond within the timeout.
 	TimedOut
 	// Abandoned means that the client gave up, so the true latency is longer than the time

@@ -90,7 +90,7 @@ func (r trial) run(l *Limiter, serve upstream) *tally {
 				permit.End(TimedOut, timeout)
 				return
 			}
-			permit.End(Answered, time.Since(sent))
+			permit.End(Completed, time.Since(sent))
 			into.served[high].Add(1)
 			into.latency.Add(int64(time.Since(start) - at))
 		})

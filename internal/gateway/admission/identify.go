@@ -89,7 +89,7 @@ func (s *Identify) Verify(r *pipeline.Request) error {
 	}
 	defer s.evaluations.Put(e)
 	p.Identify(e, r.Limits.Attributes)
-	if text := p.Vouched(e, "priority"); text != "" {
+	if text := p.TrustedValue(e, "priority"); text != "" {
 		r.Caller.Priority, _ = strconv.Atoi(text) // Text that is no number gives priority 0.
 	}
 	if !s.needsCaller {
@@ -100,7 +100,7 @@ func (s *Identify) Verify(r *pipeline.Request) error {
 	}
 	if r.Route.Queue != nil {
 		for _, name := range r.Route.Queue.Attributes {
-			if value := p.Vouched(e, name); value != "" && !p.IsSecret(name) {
+			if value := p.TrustedValue(e, name); value != "" && !p.IsSecret(name) {
 				r.Caller.Vouched = append(r.Caller.Vouched, name, value)
 			}
 		}
@@ -114,7 +114,7 @@ func checkRequired(r *pipeline.Request, p *policy.Policy, e *policy.Evaluation) 
 		for _, name := range route.Require {
 			// A shared cache in front would give anyone what only some callers may have.
 			r.IsPersonal = true
-			if p.Vouched(e, name) == "" {
+			if p.TrustedValue(e, name) == "" {
 				return httperr.New(
 					http.StatusUnauthorized,
 					"This request has no verified "+name+": its key or token is missing, or is not known here.",

@@ -17,13 +17,13 @@ var errNoCopy = errors.New("the cache has no entry that may stand in")
 
 // entry is a cache entry. One whose Value has Status 0 only notes that the response could not be
 // stored.
-type entry = tiers.Entry[*httpcache.Answer]
+type entry = tiers.Entry[*httpcache.Entry]
 
 // Cache is one route's cache, and the fetch stage that serves reads from it. It is safe for
 // concurrent use.
 type Cache struct {
 	route   *routing.Route
-	entries *tiers.Cache[*httpcache.Answer]
+	entries *tiers.Cache[*httpcache.Entry]
 	// ids is nil if the route has no valid_ids filter.
 	ids *idList
 	// keyBase is a digest of the settings under which a stored response is right. Every key depends

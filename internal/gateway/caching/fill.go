@@ -38,13 +38,13 @@ type fill struct {
 
 // couldUse reports whether an entry is for this caller, and for this request's Vary headers.
 func (f *fill) couldUse(e *entry) bool {
-	return e.Value.IsFor(f.owner) && e.Value.Suits(f.call.Request.Header)
+	return e.Value.IsFor(f.owner) && e.Value.MatchesVary(f.call.Request.Header)
 }
 
 // refresh reloads an entry in the background, while the request is served the old one.
 func (f *fill) refresh(ctx context.Context, old *entry) (*entry, error) {
 	if !f.couldUse(old) {
-		return &entry{Value: &httpcache.Answer{}}, nil
+		return &entry{Value: &httpcache.Entry{}}, nil
 	}
 	ctx, end := context.WithCancel(ctx)
 	defer end()
@@ -71,7 +71,7 @@ func (f *fill) load(ctx context.Context, old *entry) (*entry, error) {
 	})
 	defer stop()
 	call, isConditional := f.prepare(old)
-	var storable *httpcache.Answer
+	var storable *httpcache.Entry
 	began := time.Now()
 	rules := f.route.Cache.Rules
 	call.Deadline, _ = ctx.Deadline()
@@ -83,11 +83,11 @@ func (f *fill) load(ctx context.Context, old *entry) (*entry, error) {
 		f.isRevalidated = isConditional && response.StatusCode == http.StatusNotModified
 		if f.isRevalidated {
 			_ = response.Body.Close() // A 304 has no body.
-			header := old.Value.Updated(response.Header)
+			header := old.Value.MergeHeader(response.Header)
 			//nolint:bodyclose // The body is in memory.
-			*response = *httpcache.Whole(old.Value.Status, header, old.Value.Body)
+			*response = *httpcache.NewResponse(old.Value.Status, header, old.Value.Body)
 		}
-		storable = rules.Judge(call.Request.Header, f.owner, response.StatusCode, response.Header, time.Since(began))
+		storable = rules.NewEntry(call.Request.Header, f.owner, response.StatusCode, response.Header, time.Since(began))
 		isWhole := f.isRevalidated
 		if storable != nil && isWhole {
 			storable.Body = old.Value.Body
@@ -133,7 +133,7 @@ func (f *fill) prepare(old *entry) (call upstream.Call, isConditional bool) {
 	call.Request = call.Request.Clone(context.WithoutCancel(call.Request.Context()))
 	delete(call.Request.Header, "If-None-Match")
 	delete(call.Request.Header, "If-Modified-Since")
-	isConditional = old != nil && f.couldUse(old) && old.Value.Ask(call.Request.Header)
+	isConditional = old != nil && f.couldUse(old) && old.Value.SetConditionals(call.Request.Header)
 	return call, isConditional
 }
 
@@ -143,7 +143,7 @@ func (f *fill) prepare(old *entry) (call upstream.Call, isConditional bool) {
 func unstorableEntry(status int, old *entry) *entry {
 	isAboutCaller := status >= http.StatusBadRequest && status != http.StatusNotFound && status != http.StatusGone
 	if old != nil && (old.Value.Status == 0 && old.Age() < unstorableFor/2 || old.Value.Status != 0 && isAboutCaller) {
-		return &entry{Value: &httpcache.Answer{}}
+		return &entry{Value: &httpcache.Entry{}}
 	}
-	return &entry{Value: &httpcache.Answer{}, Keep: unstorableFor}
+	return &entry{Value: &httpcache.Entry{}, Keep: unstorableFor}
 }

@@ -42,7 +42,7 @@ func (s IDFilter) Fetch(ctx context.Context, r *pipeline.Request, next pipeline.
 	header := http.Header{"Content-Type": {httperr.ContentType}, "Cache-Control": {"no-store"}}
 	addCacheStatus(header, "hit; detail=filter")
 	const body = `{"type":"about:blank","title":"Not Found","status":404}` + "\n"
-	return httpcache.Whole(http.StatusNotFound, header, []byte(body)), nil
+	return httpcache.NewResponse(http.StatusNotFound, header, []byte(body)), nil
 }
 
 // lacksID reports whether the path names an id on the route, and the route's filter is sure that
@@ -91,7 +91,7 @@ type idList struct {
 
 func newIDList(route string, ids config.IDs, shared tiers.Shared, events *event.Sink) *idList {
 	// The file may be large, so its size and modification time stand for its content.
-	file := filewatch.One(ids.File, func(path string) ([]byte, error) {
+	file := filewatch.SingleFile(ids.File, func(path string) ([]byte, error) {
 		info, err := os.Stat(path)
 		if err != nil {
 			return nil, err

@@ -74,7 +74,7 @@ func (c *Cache) keyOf(r *pipeline.Request) (k requestKey) {
 	r.IsPersonal = r.IsPersonal || hasCookie || hasIdentity
 	onlyOriginCanJudge := out.Header["If-Match"] != nil || out.Header["If-Unmodified-Since"] != nil
 	if hasCookie || onlyOriginCanJudge || out.Body != nil || out.Header["Upgrade"] != nil ||
-		httpcache.WishOf(out.Header).NoStore {
+		httpcache.ParseRequestDirectives(out.Header).NoStore {
 		return k
 	}
 	k.common = tiers.Slot{Key: policy.PlainPath(r.Path), Variant: digest(text)}

@@ -27,7 +27,7 @@ type lookup struct {
 // fetch serves a request that has a slot.
 func (l *lookup) fetch(ctx context.Context) (*http.Response, error) {
 	header := l.request.Out.Request.Header
-	wish := httpcache.WishOf(header)
+	wish := httpcache.ParseRequestDirectives(header)
 	// Neither a HEAD nor a range brings a response that could be stored, so they never start a
 	// load.
 	if l.request.In.Method != http.MethodHead && header["Range"] == nil && !wish.OnlyIfCached {
@@ -38,21 +38,21 @@ func (l *lookup) fetch(ctx context.Context) (*http.Response, error) {
 	}
 	if wish.OnlyIfCached {
 		l.request.Source = routing.FromNowhere
-		return httpcache.Whole(http.StatusGatewayTimeout, http.Header{"Cache-Control": {"no-store"}}, nil), nil
+		return httpcache.NewResponse(http.StatusGatewayTimeout, http.Header{"Cache-Control": {"no-store"}}, nil), nil
 	}
 	return l.forward(ctx, "miss")
 }
 
 // isRecentEnough reports whether the origin, the client and the route all allow an entry's use at
 // its present age.
-func (l *lookup) isRecentEnough(e *entry, wish httpcache.Wish) bool {
+func (l *lookup) isRecentEnough(e *entry, wish httpcache.RequestDirectives) bool {
 	isUsable := e.IsFresh() || e.Value.ServesWhileRefreshed(e.Age())
-	return isUsable && wish.Takes(e.Value, e.Age()) && l.cache.route.Cache.StillAllow(e.Value)
+	return isUsable && wish.Accepts(e.Value, e.Age()) && l.cache.route.Cache.StillAllows(e.Value)
 }
 
 // getOrLoad returns the cached response, or loads it. Another caller's entry leads on to this
 // caller's own slot, and an entry for other values of its Vary headers leads on to a varySlot.
-func (l *lookup) getOrLoad(ctx context.Context, wish httpcache.Wish) (*http.Response, error) {
+func (l *lookup) getOrLoad(ctx context.Context, wish httpcache.RequestDirectives) (*http.Response, error) {
 	r := l.request
 	route := l.cache.route
 	header := r.Out.Request.Header
@@ -65,14 +65,14 @@ func (l *lookup) getOrLoad(ctx context.Context, wish httpcache.Wish) (*http.Resp
 		switch {
 		case !e.Value.IsFor(owner):
 			return !inOwnSlot
-		case !e.Value.Suits(header):
+		case !e.Value.MatchesVary(header):
 			return !inVarySlot
 		}
 		return l.isRecentEnough(e, wish)
 	}
 	for {
 		f := &fill{route: route, call: r.Out, owner: owner, client: ctx}
-		e, level, err := l.cache.entries.Get(ctx, tiers.Query[*httpcache.Answer]{
+		e, level, err := l.cache.entries.Get(ctx, tiers.Query[*httpcache.Entry]{
 			Slot:    slot,
 			Load:    f.load,
 			Refresh: f.refresh,
@@ -106,7 +106,7 @@ func (l *lookup) getOrLoad(ctx context.Context, wish httpcache.Wish) (*http.Resp
 			return l.respond(e, routing.FromCache, "fwd="+f.reason+"; fwd-status=304"), nil
 		case level == tiers.Loaded:
 			return l.respond(e, routing.FromOrigin, "fwd="+f.reason+"; stored"), nil
-		case e.Value.IsFor(owner) && e.Value.Suits(header):
+		case e.Value.IsFor(owner) && e.Value.MatchesVary(header):
 			return l.respondToHit(e, level), nil
 		case !e.Value.IsFor(owner) && !inOwnSlot:
 			slot = l.key.own()
@@ -151,10 +151,10 @@ func (l *lookup) peek(ctx context.Context) *entry {
 func (l *lookup) peekAt(ctx context.Context, slot tiers.Slot) *entry {
 	header := l.request.Out.Request.Header
 	e := l.cache.entries.Peek(ctx, slot)
-	if e != nil && e.Value.IsFor(l.key.owner) && !e.Value.Suits(header) {
+	if e != nil && e.Value.IsFor(l.key.owner) && !e.Value.MatchesVary(header) {
 		e = l.cache.entries.Peek(ctx, varySlot(slot, e, header))
 	}
-	if e == nil || e.Value.Status == 0 || !e.Value.IsFor(l.key.owner) || !e.Value.Suits(header) {
+	if e == nil || e.Value.Status == 0 || !e.Value.IsFor(l.key.owner) || !e.Value.MatchesVary(header) {
 		return nil
 	}
 	return e
@@ -164,7 +164,7 @@ func (l *lookup) peekAt(ctx context.Context, slot tiers.Slot) *entry {
 func (l *lookup) peekForFallback(ctx context.Context) *entry {
 	route := l.cache.route
 	e := l.peek(ctx)
-	if e == nil || !route.Cache.StandsIn(e.Value, e.Age()) || !route.Stale && e.Value.Left(e.Age()) <= 0 {
+	if e == nil || !route.Cache.MayServeStale(e.Value, e.Age()) || !route.Stale && e.Value.FreshFor(e.Age()) <= 0 {
 		return nil
 	}
 	return e
@@ -193,7 +193,7 @@ func (l *lookup) passOn(response *http.Response, reason string) *http.Response {
 
 // respondToHit returns the response for an entry that this request did not load.
 func (l *lookup) respondToHit(e *entry, level tiers.Level) *http.Response {
-	if e.Value.Left(e.Age()) <= 0 && e.Value.ServesWhileRefreshed(e.Age()) {
+	if e.Value.FreshFor(e.Age()) <= 0 && e.Value.ServesWhileRefreshed(e.Age()) {
 		return l.respond(e, routing.FromStale, "hit")
 	}
 	switch level {
@@ -223,7 +223,7 @@ func (l *lookup) respond(e *entry, source routing.Source, status string) *http.R
 		e.Value.Advertise(response.Header, held, e.Fresh)
 	}
 	l.setVary(response.Header, e.Value.VariesBy(), e.Value.IsPublic())
-	ttl := int(e.Value.Left(held).Round(time.Second) / time.Second)
+	ttl := int(e.Value.FreshFor(held).Round(time.Second) / time.Second)
 	addCacheStatus(response.Header, status+"; ttl="+strconv.Itoa(ttl))
 	return response
 }

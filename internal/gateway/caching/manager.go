@@ -91,13 +91,13 @@ func (m *Manager) newCache(route *routing.Route, old *Cache) (*Cache, error) {
 	c := &Cache{route: route, entries: old.entries, keyBase: keyBaseOf(route.Route)}
 	c.recent.names.Store(old.recent.names.Load())
 	if c.entries == nil {
-		options := tiers.Options[*httpcache.Answer]{
+		options := tiers.Options[*httpcache.Entry]{
 			Name:     sharedName(route.Name),
 			MaxBytes: route.Cache.Memory,
 			Shared:   shared,
-			Encode:   (*httpcache.Answer).Encode,
+			Encode:   (*httpcache.Entry).Encode,
 			Decode:   httpcache.Decode,
-			Size:     (*httpcache.Answer).Size,
+			Size:     (*httpcache.Entry).Size,
 		}
 		if m.options.DataDir != "" && shared != nil {
 			options.Journal = filepath.Join(m.options.DataDir, "owed-deletes", route.Name+".txt")
@@ -115,7 +115,7 @@ func (m *Manager) newCache(route *routing.Route, old *Cache) (*Cache, error) {
 	default:
 		c.ids = newIDList(route.Name, *ids, shared, m.options.Events)
 		if old.ids != nil {
-			c.ids.Succeed(context.Background(), old.ids.Filter)
+			c.ids.InheritAdditions(context.Background(), old.ids.Filter)
 		}
 	}
 	return c, nil

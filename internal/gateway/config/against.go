@@ -15,7 +15,7 @@ const verifiedSources = "take it from a JWT, a lookup or a header with from: pro
 // CheckAgainst checks the configuration against a policy: that the policy can verify the attributes
 // that routes rely on, and that its limits can apply to the gateway's requests. It returns the
 // warnings, and a yamlfile.Problems as the error if any check fails.
-func (c *Config) Against(p *policy.Policy) (warnings yamlfile.Problems, err error) {
+func (c *Config) CheckAgainst(p *policy.Policy) (warnings yamlfile.Problems, err error) {
 	var r yamlfile.Reader
 	c.warnOfUnsourced(&r, p)
 	for _, route := range c.Routes {
@@ -30,7 +30,7 @@ func (c *Config) Against(p *policy.Policy) (warnings yamlfile.Problems, err erro
 			at := route.requireAt[i]
 			trust := p.Trust(name)
 			switch {
-			case trust == policy.ClientsWord:
+			case trust == policy.ClientSupplied:
 				r.Fail(at, verifiedSources, "%s is the client's word, so it cannot be required", name)
 			case trust == policy.Unchecked && route.LendsCredentials() &&
 				!slices.ContainsFunc(route.Require, isVerified):
@@ -159,7 +159,7 @@ func (q *Queue) checkAgainst(r *yamlfile.Reader, p *policy.Policy) {
 		switch {
 		case p.IsSecret(name):
 			r.Fail(at, "name a column of its lookup", "%s is a secret, so it cannot be stored", name)
-		case p.Trust(name) == policy.ClientsWord:
+		case p.Trust(name) == policy.ClientSupplied:
 			r.Fail(
 				at,
 				"list its header under headers",

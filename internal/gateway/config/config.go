@@ -112,7 +112,7 @@ type Route struct {
 func (r *Route) LendsCredentials() bool {
 	hasCredentials := func(u *Upstream) bool { return u != nil && u.HasCredentials }
 	return hasCredentials(r.Upstream) || hasCredentials(r.Backup) ||
-		slices.ContainsFunc(r.LLM.fallbacks(), func(s Standby) bool { return hasCredentials(s.Upstream) })
+		slices.ContainsFunc(r.LLM.fallbacks(), func(s ModelFallback) bool { return hasCredentials(s.Upstream) })
 }
 
 // Fallback is a route's fallback chain, which the gateway tries when the upstream fails: a stale
@@ -173,7 +173,7 @@ func (ids IDs) Same(other IDs) bool {
 
 // UsedAttributes returns the sorted names of the attributes that the gateway itself reads, which a
 // policy must therefore keep.
-func (c *Config) Reads() []string {
+func (c *Config) UsedAttributes() []string {
 	names := []string{"priority"}
 	for _, r := range c.Routes {
 		names = append(names, r.Require...)

@@ -86,7 +86,7 @@ func TestWarnings(t *testing.T) {
 		t.Fatal(err)
 	}
 	p, _ := policy.Parse([]byte("limits: []\nattributes: {user: {header: U}, key: {header: K, secret: true}, team: {jwt: team}}"))
-	warnings, err := c.Against(p)
+	warnings, err := c.CheckAgainst(p)
 	got := fmt.Sprint(c.Warnings, "\n", warnings, "\n", err)
 	for _, want := range []string{`line 3: route "narrow" is never reached`, `"other" has nothing to answer with`, "key is a secret that nothing looks up", "no source for tenant", "user is the client's word"} {
 		if !strings.Contains(got, want) || strings.Count(got, "line ") != 5 {
@@ -101,7 +101,7 @@ func TestAQueueStoresNoSecretUnwarned(t *testing.T) {
 		t.Fatal(err)
 	}
 	p, _ := policy.Parse([]byte("limits: []\nattributes: {user: {header: U}, key: {header: K, secret: true}}"))
-	warnings, err := c.Against(p)
+	warnings, err := c.CheckAgainst(p)
 	got := fmt.Sprint(c.Warnings, warnings, err, c.Summaries())
 	for _, want := range []string{"Authorization may be a credential", "key is a secret", "user is the client's word", "no source for team", "answers within 32ms"} {
 		if !strings.Contains(got, want) {
@@ -127,7 +127,7 @@ func TestMoneyThatWouldGoWrong(t *testing.T) {
 		`in token; did you mean "tokens"?`:          "limits: [{name: a, unit: token, rate: 5/day}]",
 	} {
 		p, _ := policy.Parse([]byte(source))
-		warnings, err := c.Against(p)
+		warnings, err := c.CheckAgainst(p)
 		if got := fmt.Sprint(c.Warnings, warnings, err); !strings.Contains(got, want) {
 			t.Errorf("got %s, want %s", got, want)
 		}
@@ -156,7 +156,7 @@ func TestSlipsAroundModels(t *testing.T) {
 		got := fmt.Sprint(err)
 		if err == nil {
 			p, _ := policy.Parse([]byte(limits))
-			warnings, _ := config.Against(p)
+			warnings, _ := config.CheckAgainst(p)
 			got = append(warnings, config.Warnings...).Error()
 		}
 		if !strings.Contains(got, c.want) || strings.Count(got, "line ") != min(len(c.want), 1) {
@@ -178,7 +178,7 @@ func TestTheDocsFirstFilesAreTheExamples(t *testing.T) {
 			p, err := policy.ParseIn("../../../examples/llm", source)
 			if err != nil || !strings.Contains(string(page), string(source)) {
 				t.Fatal(err)
-			} else if warnings, err := c.Against(p); len(warnings) > 0 || err != nil {
+			} else if warnings, err := c.CheckAgainst(p); len(warnings) > 0 || err != nil {
 				t.Fatal(warnings, err)
 			}
 		}

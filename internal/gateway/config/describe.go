@@ -103,7 +103,7 @@ func (l *LLM) describe() []string {
 	return notes
 }
 
-func (s *Standby) describe() string {
+func (s *ModelFallback) describe() string {
 	words := s.Upstream.Name + "'s answer"
 	if s.Model != "" {
 		words = fmt.Sprintf("that of %s at %s", policy.Printable(s.Model), s.Upstream.Name)

@@ -31,7 +31,7 @@ func (p *parser) parseFallback(r *Route, index int, n *node) {
 	}
 	if fields["static"] != nil {
 		r.Static = p.parseStatic(fields["static"])
-		r.Static.ForWrites = r.Static.Status >= http.StatusBadRequest || p.Selector.Named(index, "method") != nil
+		r.Static.ForWrites = r.Static.Status >= http.StatusBadRequest || p.Selector.Patterns(index, "method") != nil
 	}
 }
 

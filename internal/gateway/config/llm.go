@@ -28,7 +28,7 @@ type LLM struct {
 	// Unmetered matches the endpoints that may be called without being metered.
 	Unmetered *policy.Selector
 	// Fallbacks are tried in order when a call fails.
-	Standbys []Standby
+	Fallbacks []ModelFallback
 	// DefaultOutput is the number of output tokens assumed for a request that has no cap.
 	DefaultOutput int64
 	// MediaTokens is the number of tokens assumed for each image, sound or file in a prompt.
@@ -56,7 +56,7 @@ type LLM struct {
 }
 
 // ModelFallback is another model or upstream to try when a call to a model has failed.
-type Standby struct {
+type ModelFallback struct {
 	// For has the models that this fallback applies to, or is nil if it applies to all.
 	For llm.Models[bool]
 	// Model is the model to call instead, or is empty to keep the requested model.
@@ -65,15 +65,15 @@ type Standby struct {
 }
 
 // fallbacks returns the model fallbacks, or nil if l is nil.
-func (l *LLM) fallbacks() []Standby {
+func (l *LLM) fallbacks() []ModelFallback {
 	if l == nil {
 		return nil
 	}
-	return l.Standbys
+	return l.Fallbacks
 }
 
 // AppliesTo reports whether the fallback may be used for a call to the given model.
-func (s *Standby) Takes(model string) bool {
+func (s *ModelFallback) AppliesTo(model string) bool {
 	_, ok := s.For.Find(model)
 	return ok || s.For == nil
 }
@@ -130,20 +130,20 @@ func (p *parser) parseLLM(r *Route, index int, route yamlfile.Fields) {
 	if !slices.Contains(p.Money, defaultMoney) {
 		p.Money = append(p.Money, defaultMoney)
 	}
-	p.warnOfDoubleV1(r, p.Selector.Named(index, "path"))
+	p.warnOfDoubleV1(r, p.Selector.Patterns(index, "path"))
 	p.parsePrices(l, fields["prices"])
 	l.MaxOutput = p.parseMaxOutput(fields["max_output"])
 	p.parseUnmetered(l, fields["unmetered"])
 	for _, n := range p.Items(fields["fallback"]) {
-		l.Standbys = append(l.Standbys, p.parseModelFallback(r, n))
+		l.Fallbacks = append(l.Fallbacks, p.parseModelFallback(r, n))
 	}
 	if r.Backup != nil {
-		l.Standbys = append(l.Standbys, Standby{Upstream: r.Backup})
+		l.Fallbacks = append(l.Fallbacks, ModelFallback{Upstream: r.Backup})
 	}
 	l.HasDeadline = route["timeout"] != nil
 	if !l.HasDeadline {
 		r.Timeout = r.OriginTime
-		for _, s := range l.Standbys {
+		for _, s := range l.Fallbacks {
 			r.Timeout += s.Upstream.Timeout + s.Upstream.MaxWait
 		}
 	}
@@ -200,10 +200,10 @@ func (p *parser) parseMaxOutput(n *node) llm.Models[int64] {
 	return longest
 }
 
-func (p *parser) parseModelFallback(r *Route, n *node) Standby {
+func (p *parser) parseModelFallback(r *Route, n *node) ModelFallback {
 	fields := p.Fields(n, "a model's fallback", "for", "model", "upstream")
 	named := p.upstreamNamed(fields["upstream"], "upstream")
-	s := Standby{
+	s := ModelFallback{
 		For:      p.parseModels(fields["for"]),
 		Model:    p.parseModel(fields["model"], false),
 		Upstream: cmp.Or(named, r.Upstream),
@@ -250,12 +250,12 @@ func (p *parser) parseUnmetered(l *LLM, n *node) {
 	l.Unmetered = policy.NewSelector(&p.Reader, matches)
 	l.unmetered = len(matches)
 	for i, match := range matches {
-		paths := l.Unmetered.Named(i, "path")
+		paths := l.Unmetered.Patterns(i, "path")
 		if paths == nil {
 			p.Fail(match, "write it like {method: POST, path: /v1/moderations}", "an unmetered endpoint needs a path")
 		}
 		isMetered := func(path string) bool { return llm.APIOf(path) != llm.Unknown }
-		methods := l.Unmetered.Named(i, "method")
+		methods := l.Unmetered.Patterns(i, "method")
 		matchesPost := methods == nil || slices.Contains(methods, http.MethodPost)
 		if matchesPost && slices.ContainsFunc(paths, isMetered) {
 			p.Warn(match, "remove it, or list it only for GET", "a POST to this endpoint is always metered")

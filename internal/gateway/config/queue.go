@@ -74,7 +74,7 @@ func (p *parser) parseQueue(r *Route, index int, route yamlfile.Fields) {
 	if route["name"] == nil {
 		p.Fail(n, "add one, like name: orders", "a route with a queue needs a name, under which its jobs are stored")
 	}
-	methods := p.Selector.Named(index, "method")
+	methods := p.Selector.Patterns(index, "method")
 	isUnsafe := func(method string) bool { return !httpcache.IsSafe(method) }
 	defaults := jobs.Settings{}.WithDefaults()
 	q := &Queue{

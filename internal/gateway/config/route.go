@@ -26,7 +26,7 @@ func (p *parser) parseRoutes(items []*node) {
 		for j, earlier := range p.Routes {
 			if earlier.Name == r.Name {
 				p.Fail(n, "rename one", "two routes are named %q", r.Name)
-			} else if p.Selector.Hides(j, i) {
+			} else if p.Selector.Covers(j, i) {
 				p.Warn(
 					n,
 					"put the narrower one first",
@@ -45,7 +45,7 @@ func (p *parser) parseRoutes(items []*node) {
 func (p *parser) parseRoute(index int, n *node, fields yamlfile.Fields) *Route {
 	r := &Route{
 		Name:     fmt.Sprint("route-", index+1),
-		Paths:    fmt.Sprintf("%q", p.Selector.Named(index, "path")),
+		Paths:    fmt.Sprintf("%q", p.Selector.Patterns(index, "path")),
 		Upstream: p.upstreamNamed(fields["upstream"], "upstream"),
 	}
 	if name, ok := p.Text(fields["name"], "name"); ok {

@@ -95,7 +95,7 @@ func (c *Chain) steps(r *pipeline.Request) (steps fallback.Rungs[*http.Response]
 	if static != nil && !c.SkipsStatic && (static.ForWrites || httpcache.IsSafe(r.In.Method)) {
 		steps.Static = func() *http.Response {
 			header := http.Header{"Content-Type": {static.ContentType}}
-			return httpcache.Whole(static.Status, header, []byte(static.Body))
+			return httpcache.NewResponse(static.Status, header, []byte(static.Body))
 		}
 	}
 	return steps

@@ -12,7 +12,7 @@ import (
 
 // Advertise sets the headers that tell downstream caches how long they may keep the response. fresh
 // is how long the gateway uses the entry from its arrival, with jitter applied.
-func (e *Answer) Advertise(header http.Header, held, fresh time.Duration) {
+func (e *Entry) Advertise(header http.Header, held, fresh time.Duration) {
 	// Rounding down would leave nothing of a lifetime of one second.
 	lifetime := min(e.lifetime, (e.initialAge + fresh + time.Second - 1).Truncate(time.Second))
 	if e.ownLifetime && lifetime > 0 {

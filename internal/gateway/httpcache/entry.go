@@ -15,7 +15,7 @@ import (
 // concurrent use. The zero Entry records that a response could not be cached.
 //
 // Several methods take held, which is the time since the entry was stored.
-type Answer struct {
+type Entry struct {
 	Status int
 	Header http.Header
 	Body   []byte
@@ -42,19 +42,19 @@ type Answer struct {
 }
 
 // Age returns the response's age as HTTP defines it: its age on arrival plus held.
-func (e *Answer) Age(held time.Duration) time.Duration { return e.initialAge + held }
+func (e *Entry) Age(held time.Duration) time.Duration { return e.initialAge + held }
 
 // FreshFor returns how much longer the entry is fresh. The result is negative if it is stale.
-func (e *Answer) Left(held time.Duration) time.Duration { return e.lifetime - e.Age(held) }
+func (e *Entry) FreshFor(held time.Duration) time.Duration { return e.lifetime - e.Age(held) }
 
 // ServesWhileRefreshed reports whether the upstream's stale-while-revalidate allows the entry to be
 // served while it is being refreshed.
-func (e *Answer) ServesWhileRefreshed(held time.Duration) bool {
-	return e.staleWhileRevalidate > 0 && !e.mustRevalidate && e.Left(held)+e.staleWhileRevalidate > 0
+func (e *Entry) ServesWhileRefreshed(held time.Duration) bool {
+	return e.staleWhileRevalidate > 0 && !e.mustRevalidate && e.FreshFor(held)+e.staleWhileRevalidate > 0
 }
 
 // hasValidator reports whether the entry can be revalidated with a conditional request.
-func (e *Answer) hasValidator() bool {
+func (e *Entry) hasValidator() bool {
 	return e.Header["Etag"] != nil || e.Header["Last-Modified"] != nil
 }
 
@@ -83,15 +83,15 @@ func VariesBy(header http.Header) (names []string) {
 
 // VariesBy returns the names of the request headers that the entry depends on. The caller must not
 // modify the slice.
-func (e *Answer) VariesBy() []string { return e.vary }
+func (e *Entry) VariesBy() []string { return e.vary }
 
 // IsPublic reports whether the route or the upstream has declared the response to be the same for
 // all callers.
-func (e *Answer) IsPublic() bool { return e.owner == "" }
+func (e *Entry) IsPublic() bool { return e.owner == "" }
 
 // IsFor reports whether the entry may be served to the caller that owner identifies. owner is empty
 // on a public route, whose entries may be served to anyone.
-func (e *Answer) IsFor(owner string) bool { return e.IsPublic() || owner == "" || owner == e.owner }
+func (e *Entry) IsFor(owner string) bool { return e.IsPublic() || owner == "" || owner == e.owner }
 
 // selectorOf returns a digest of the request's values for the headers in vary, or "" if vary is
 // empty.
@@ -117,15 +117,15 @@ func selectorOf(vary []string, request http.Header) string {
 
 // MatchesVary reports whether the request has the same values as the original request in all
 // headers that the entry varies by.
-func (e *Answer) Suits(request http.Header) bool { return e.selector == e.Selector(request) }
+func (e *Entry) MatchesVary(request http.Header) bool { return e.selector == e.Selector(request) }
 
 // Selector returns a digest of the request's values for the headers that the entry varies by.
 // Requests with equal digests can share a response.
-func (e *Answer) Selector(request http.Header) string { return selectorOf(e.vary, request) }
+func (e *Entry) Selector(request http.Header) string { return selectorOf(e.vary, request) }
 
 // SetConditionals adds If-None-Match and If-Modified-Since to a request, from the entry's
 // validators. It reports whether the entry has any.
-func (e *Answer) Ask(request http.Header) bool {
+func (e *Entry) SetConditionals(request http.Header) bool {
 	if etag := e.Header.Get("Etag"); etag != "" {
 		request.Set("If-None-Match", etag)
 	}
@@ -137,7 +137,7 @@ func (e *Answer) Ask(request http.Header) bool {
 
 // MergeHeader returns a copy of the entry's header, updated with the header of a 304 response. The
 // fields that describe the stored body are kept.
-func (e *Answer) Updated(notModified http.Header) http.Header {
+func (e *Entry) MergeHeader(notModified http.Header) http.Header {
 	header := e.Header.Clone()
 	delete(header, "Age")
 	for name, values := range notModified {
@@ -152,7 +152,7 @@ func (e *Answer) Updated(notModified http.Header) http.Header {
 }
 
 // Size estimates the bytes that the entry takes in memory.
-func (e *Answer) Size() int {
+func (e *Entry) Size() int {
 	size := 200 + cap(e.Body)
 	for name, values := range e.Header {
 		for _, value := range values {
@@ -178,7 +178,7 @@ const (
 )
 
 // Encode returns the entry in its stored format, which Decode reads.
-func (e *Answer) Encode() []byte {
+func (e *Entry) Encode() []byte {
 	var flags int64
 	if e.ownLifetime {
 		flags |= flagOwnLifetime
@@ -205,12 +205,12 @@ func (e *Answer) Encode() []byte {
 
 // Decode parses an entry that Encode wrote. The entry's body shares memory with content. Decode
 // returns an error if the content is damaged or has an unknown version.
-func Decode(content []byte) (*Answer, error) {
+func Decode(content []byte) (*Entry, error) {
 	r := binenc.NewReader(content)
 	version := r.Int()
 	status := r.Int()
 	flags := r.Int()
-	e := &Answer{
+	e := &Entry{
 		Status:         int(status),
 		ownLifetime:    flags&flagOwnLifetime != 0,
 		mustRevalidate: flags&flagMustRevalidate != 0,

@@ -11,10 +11,10 @@ import (
 
 func TestAnAnswerSurvivesEncodingAndNoCutPanics(t *testing.T) {
 	header := http.Header{"Cache-Control": {"s-maxage=60", "stale-if-error=5, stale-while-revalidate=7"}, "Vary": {"b, A"}, "Age": {"3"}, "X": {"", "\xff"}}
-	a := Rules{}.Judge(http.Header{"A": {"1"}}, "alice", http.StatusOK, header, time.Second)
+	a := Rules{}.NewEntry(http.Header{"A": {"1"}}, "alice", http.StatusOK, header, time.Second)
 	a.Body = []byte("body\x00")
 	encoded := a.Encode()
-	if again, err := Decode(encoded); err != nil || !reflect.DeepEqual(again, a) || !again.Suits(http.Header{"A": {"1"}}) || again.Suits(http.Header{"B": {"1"}}) {
+	if again, err := Decode(encoded); err != nil || !reflect.DeepEqual(again, a) || !again.MatchesVary(http.Header{"A": {"1"}}) || again.MatchesVary(http.Header{"B": {"1"}}) {
 		t.Fatalf("got %+v, %v", again, err)
 	}
 	for size := range 40 {

@@ -9,7 +9,7 @@ import (
 )
 
 // RequestDirectives is what a request's Cache-Control header asks of the cache.
-type Wish struct {
+type RequestDirectives struct {
 	// These hold the directives of the same names. NoCache is also set by max-age=0.
 	NoStore, NoCache, OnlyIfCached bool
 
@@ -21,15 +21,15 @@ type Wish struct {
 
 // ParseRequestDirectives reads a request's Cache-Control. A header that cannot be parsed counts as
 // no-store.
-func WishOf(request http.Header) Wish {
+func ParseRequestDirectives(request http.Header) RequestDirectives {
 	if request["Cache-Control"] == nil {
-		return Wish{}
+		return RequestDirectives{}
 	}
 	control, err := cacheobject.ParseRequestCacheControl(strings.Join(request["Cache-Control"], ", "))
 	if err != nil {
-		return Wish{NoStore: true}
+		return RequestDirectives{NoStore: true}
 	}
-	return Wish{
+	return RequestDirectives{
 		NoStore:      control.NoStore,
 		NoCache:      control.NoCache || control.MaxAge == 0,
 		OnlyIfCached: control.OnlyIfCached,
@@ -40,8 +40,8 @@ func WishOf(request http.Header) Wish {
 
 // Accepts reports whether the directives allow an entry that was stored held ago. It does not check
 // whether the entry is fresh.
-func (w Wish) Takes(e *Answer, held time.Duration) bool {
-	return !w.NoCache && (w.maxAge == 0 || e.Age(held) <= w.maxAge) && (w.minFresh == 0 || e.Left(held) >= w.minFresh)
+func (w RequestDirectives) Accepts(e *Entry, held time.Duration) bool {
+	return !w.NoCache && (w.maxAge == 0 || e.Age(held) <= w.maxAge) && (w.minFresh == 0 || e.FreshFor(held) >= w.minFresh)
 }
 
 // IsSafe reports whether an HTTP method is safe, which means that it asks for no change on the

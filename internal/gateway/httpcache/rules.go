@@ -43,13 +43,13 @@ func seconds(n cacheobject.DeltaSeconds) time.Duration { return time.Duration(ma
 // NewEntry returns the cache entry for a response, or nil if the response must not be cached. The
 // entry keeps header, and the caller must still set its Body. owner identifies the caller, as in
 // Entry.IsFor, and took is the latency of the call to the upstream.
-func (rules Rules) Judge(
+func (rules Rules) NewEntry(
 	request http.Header,
 	owner string,
 	status int,
 	header http.Header,
 	took time.Duration,
-) *Answer {
+) *Entry {
 	control, err := cacheobject.ParseResponseCacheControl(strings.Join(header["Cache-Control"], ", "))
 	vary := VariesBy(header)
 	if err != nil || slices.Contains(vary, "*") || !isStorable(status, header, control) {
@@ -59,7 +59,7 @@ func (rules Rules) Judge(
 		control.SMaxAge < 0 {
 		return nil
 	}
-	e := &Answer{
+	e := &Entry{
 		Status:               status,
 		Header:               header,
 		vary:                 vary,
@@ -92,7 +92,7 @@ func (rules Rules) Judge(
 }
 
 // mayKeep reports whether the entry would be of any use if it were stored.
-func (rules Rules) mayKeep(e *Answer) bool {
+func (rules Rules) mayKeep(e *Entry) bool {
 	_, keep := rules.Times(e)
 	return keep > 0 && (e.lifetime > 0 || e.Status == http.StatusOK)
 }
@@ -157,7 +157,7 @@ func (rules Rules) lifetimeFor(status int) time.Duration {
 
 // StillAllows reports whether the entry is valid under these rules. It is not if its lifetime came
 // from earlier rules, and is longer than these rules would give it.
-func (rules Rules) StillAllow(e *Answer) bool {
+func (rules Rules) StillAllows(e *Entry) bool {
 	return !e.ownLifetime || e.lifetime <= rules.lifetimeFor(e.Status)
 }
 
@@ -176,7 +176,7 @@ func ageOf(header http.Header, took time.Duration) time.Duration {
 
 // Times returns how long from its arrival an entry is fresh, and how long it is worth keeping, to
 // be served stale or revalidated.
-func (rules Rules) Times(e *Answer) (fresh, keep time.Duration) {
+func (rules Rules) Times(e *Entry) (fresh, keep time.Duration) {
 	fresh = e.lifetime - e.initialAge
 	keep = fresh + max(rules.staleWindow(e), min(e.staleWhileRevalidate, maxLifetime))
 	fresh = max(fresh, 0)
@@ -189,7 +189,7 @@ func (rules Rules) Times(e *Answer) (fresh, keep time.Duration) {
 // staleWindow returns how long past its lifetime an entry may be served if the upstream fails.
 // StaleFor does not apply to an entry that must be revalidated, or to a "not found", which is only
 // a guess once it is stale.
-func (rules Rules) staleWindow(e *Answer) time.Duration {
+func (rules Rules) staleWindow(e *Entry) time.Duration {
 	if e.mustRevalidate || e.lifetime == 0 || e.Status >= http.StatusBadRequest {
 		return min(e.staleIfError, maxLifetime)
 	}
@@ -198,6 +198,6 @@ func (rules Rules) staleWindow(e *Answer) time.Duration {
 
 // MayServeStale reports whether an entry that was stored held ago may be served when the upstream
 // fails or cannot be called.
-func (rules Rules) StandsIn(e *Answer, held time.Duration) bool {
+func (rules Rules) MayServeStale(e *Entry, held time.Duration) bool {
 	return e.Age(held) < e.lifetime+rules.staleWindow(e)
 }

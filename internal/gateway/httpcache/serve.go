@@ -11,7 +11,7 @@ import (
 
 // NewResponse returns a response with a body that is already in memory. It keeps header, and sets
 // Content-Length in it if the status allows a body.
-func Whole(status int, header http.Header, body []byte) *http.Response {
+func NewResponse(status int, header http.Header, body []byte) *http.Response {
 	if status != http.StatusNoContent && status != http.StatusNotModified {
 		header["Content-Length"] = []string{strconv.Itoa(len(body))}
 	}
@@ -25,10 +25,10 @@ func Whole(status int, header http.Header, body []byte) *http.Response {
 
 // Respond builds a response from the entry. It honours the conditions and any single range in the
 // request's header, so the status may be 304 or 206, for example. request may be nil.
-func (e *Answer) Respond(request http.Header) *http.Response {
+func (e *Entry) Respond(request http.Header) *http.Response {
 	if e.Status != http.StatusOK ||
 		request["If-None-Match"] == nil && request["If-Modified-Since"] == nil && request["Range"] == nil {
-		return Whole(e.Status, e.Header.Clone(), e.Body)
+		return NewResponse(e.Status, e.Header.Clone(), e.Body)
 	}
 	w := &recorder{header: e.Header.Clone()}
 	if w.header["Content-Type"] == nil {
@@ -44,7 +44,7 @@ func (e *Answer) Respond(request http.Header) *http.Response {
 	if w.status == http.StatusNotModified {
 		delete(w.header, "Content-Length")
 	}
-	return Whole(w.status, w.header, w.Bytes())
+	return NewResponse(w.status, w.header, w.Bytes())
 }
 
 // recorder is an http.ResponseWriter that captures what http.ServeContent writes.

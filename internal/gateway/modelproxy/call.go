@@ -257,7 +257,7 @@ func (c *call) keepFailure(response *http.Response) {
 	if err != nil || len(body) > MaxErrorBody || c.denial != nil {
 		return
 	}
-	failure := httpcache.Whole(response.StatusCode, response.Header, body) //nolint:bodyclose // It is in memory.
+	failure := httpcache.NewResponse(response.StatusCode, response.Header, body) //nolint:bodyclose // It is in memory.
 	httpcache.DropHopByHop(failure.Header)
 	c.chain.KeepFailure(failure, c.request.Source)
 }

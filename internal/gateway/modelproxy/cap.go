@@ -118,7 +118,7 @@ func (v reserver) sizeAnswer(longest, usualLength int64) (length int64, isSpent 
 		}
 		others := a.service.memory.budget(l.Applied).uncappedCalls.Load()
 		// The very last of a budget goes to a short answer only if no refund is to come.
-		shortest := int64(llm.LeastCap)
+		shortest := int64(llm.MinCap)
 		if others > 0 {
 			shortest = max(shortest, usualLength)
 		}
@@ -129,7 +129,7 @@ func (v reserver) sizeAnswer(longest, usualLength int64) (length int64, isSpent 
 	}
 	if length < longest && a.prompt.API == llm.Completions {
 		// Some servers stop an uncapped completion at 16 tokens, and a high cap would lift that.
-		length = min(length, max(usualLength, llm.LeastCap))
+		length = min(length, max(usualLength, llm.MinCap))
 	}
 	return length, isSpent, nil
 }
@@ -165,7 +165,7 @@ func (a *attempt) adjustCap(response *http.Response) bool {
 	if unpacked, err := gzip.NewReader(bytes.NewReader(refusal)); err == nil {
 		refusal, _ = io.ReadAll(io.LimitReader(unpacked, MaxErrorBody)) // A part of the text may be enough.
 	}
-	next, ok := a.cap.After(a.prompt.API, refusal)
+	next, ok := a.cap.AfterRejection(a.prompt.API, refusal)
 	if ok {
 		a.cap = next
 	}

@@ -58,7 +58,7 @@ func (e *estimator) costIn(limit *policy.Limit, length int64) int64 {
 func (e *estimator) costOf(limit *policy.Limit, bill llm.Bill) int64 {
 	var cost amount.Cost
 	if e.price != nil && e.price.Unit == limit.Unit {
-		cost = e.price.Of(bill)
+		cost = e.price.Cost(bill)
 	} else {
 		var room [8]amount.Cost
 		costs := bill.AppendCosts(room[:0], e.prompt.API)
@@ -92,7 +92,7 @@ func (e *estimator) checkPriced(model string, limit *policy.Limit) error {
 		problem.Detail = fmt.Sprintf(format, model, limit.Unit, limit.Name)
 		return problem
 	}
-	what, key := e.price.Lacks(e.prompt, e.input())
+	what, key := e.price.Unpriced(e.prompt, e.input())
 	if what == "" {
 		return nil
 	}

@@ -135,7 +135,7 @@ func hideAccount(r *pipeline.Request, response *http.Response, from *upstream.Up
 		response.Header["Content-Type"] = []string{"application/json"}
 	}
 	delete(response.Header, "Content-Encoding")
-	*response = *httpcache.Whole(status, response.Header, body) //nolint:bodyclose // The caller closes it.
+	*response = *httpcache.NewResponse(status, response.Header, body) //nolint:bodyclose // The caller closes it.
 }
 
 // readErrorBody reads, decompresses and closes a response's body. isRead is false if that fails, or
@@ -197,7 +197,7 @@ func (w *watchedStream) Read(into []byte) (int, error) {
 		if w.err != nil {
 			w.ready = append(w.ready, w.stream.End()...)
 		}
-		if w.stream.HasSaidSecret() {
+		if w.stream.HasLeakedSecret() {
 			w.ready = nil
 			w.err = upstream.ErrBadResponse
 		}

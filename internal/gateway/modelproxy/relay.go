@@ -102,7 +102,7 @@ func (y relay) sendStream(response *http.Response, isGzip bool) (err error) {
 		var n int
 		n, err = body.Read(buffer)
 		passed := stream.Pass(buffer[:n])
-		if stream.HasSaidSecret() {
+		if stream.HasLeakedSecret() {
 			y.settleStream(stream, false, response.StatusCode)
 			return upstream.ErrBadResponse
 		}
@@ -115,7 +115,7 @@ func (y relay) sendStream(response *http.Response, isGzip bool) (err error) {
 		}
 	}
 	rest := stream.End()
-	if stream.HasSaidSecret() {
+	if stream.HasLeakedSecret() {
 		rest = nil
 	}
 	isWhole := errors.Is(err, io.EOF)

@@ -62,7 +62,7 @@ func (r *reservation) appendCosts(costs []amount.Cost, c charge) []amount.Cost {
 	appendBill := func(costs []amount.Cost, b llm.Bill) []amount.Cost {
 		costs = b.AppendCosts(costs, r.api)
 		if r.price != nil {
-			costs = append(costs, r.price.Of(b))
+			costs = append(costs, r.price.Cost(b))
 		}
 		return costs
 	}
@@ -101,7 +101,7 @@ func (r *reservation) recordUsage(b llm.Bill, isReported bool) {
 	}
 	if r.price != nil {
 		row.Unit = r.price.Unit
-		row.Money, _ = r.price.Of(b).In(fleet.MoneyDecimals) // A price rounds to any number of decimals.
+		row.Money, _ = r.price.Cost(b).In(fleet.MoneyDecimals) // A price rounds to any number of decimals.
 	}
 	r.isRecorded = true
 	onUsage(row)

@@ -211,10 +211,10 @@ type target struct {
 // standby that takes the model.
 func (s *Stage) targetsFor(route *routing.Route, model string) []target {
 	targets := []target{{model, route.Origin}}
-	for _, standby := range route.LLM.Standbys {
+	for _, standby := range route.LLM.Fallbacks {
 		u := s.routes.Upstream(standby.Upstream.Name)
 		next := target{cmp.Or(llm.Deployment(u.BasePath), standby.Model, model), u}
-		if standby.Takes(model) && !slices.Contains(targets, next) {
+		if standby.AppliesTo(model) && !slices.Contains(targets, next) {
 			targets = append(targets, next)
 		}
 	}

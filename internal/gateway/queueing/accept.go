@@ -114,7 +114,7 @@ func (s Stage) read(r *pipeline.Request) (submission jobs.Submission, err error)
 		submission.Caller = string(who.narrow)
 	}
 	if keys != nil {
-		submission.Once = onceOf(r, key, &stored, who)
+		submission.Idempotency = onceOf(r, key, &stored, who)
 	}
 	return submission, nil
 }
@@ -177,8 +177,8 @@ func methodOverrideHeaders(header http.Header) (names []string) {
 // a repeat, that may be the queue of the route's former name.
 func (s Stage) enqueue(r *pipeline.Request, job jobs.Submission) (holder *Queue, id string, isRepeat bool, err error) {
 	ctx := r.In.Context()
-	if job.Once != nil {
-		holder, id, err = s.findRepeat(ctx, r.Route, job.Once)
+	if job.Idempotency != nil {
+		holder, id, err = s.findRepeat(ctx, r.Route, job.Idempotency)
 		if err != nil || holder != nil {
 			return holder, id, err == nil, err
 		}
@@ -189,7 +189,7 @@ func (s Stage) enqueue(r *pipeline.Request, job jobs.Submission) (holder *Queue,
 
 // findRepeat looks for a request's idempotency key in the other queues that may have taken the same
 // request before its route was renamed. It returns a nil queue if none has the key.
-func (s Stage) findRepeat(ctx context.Context, route *routing.Route, once *jobs.Once) (*Queue, string, error) {
+func (s Stage) findRepeat(ctx context.Context, route *routing.Route, once *jobs.IdempotencyKey) (*Queue, string, error) {
 	m := s.Queue.manager
 	if !m.census.hasListed.Load() {
 		if err := s.Queue.Ready(ctx); err != nil {
@@ -228,7 +228,7 @@ func (s Stage) findRepeat(ctx context.Context, route *routing.Route, once *jobs.
 
 // findFormerKey looks in q for a key that came to route, if q may once have been that route's
 // queue. Otherwise it returns jobs.ErrNotFound.
-func findFormerKey(ctx context.Context, q *Queue, route *routing.Route, once *jobs.Once) (id string, err error) {
+func findFormerKey(ctx context.Context, q *Queue, route *routing.Route, once *jobs.IdempotencyKey) (id string, err error) {
 	to := q.target.Load()
 	if to == nil {
 		return "", jobs.ErrNotFound
@@ -267,7 +267,7 @@ func (s Stage) sendFailure(r *pipeline.Request, err error) {
 	case errors.Is(err, jobs.ErrFull):
 		s.Queue.refusals.Note(err)
 		if s.Activity != nil {
-			s.Activity.Answered(r.Limits.Labels(), stats.Answer{Shed: true})
+			s.Activity.Answered(r.Limits.Labels(), stats.UpstreamResult{Shed: true})
 		}
 		refuseForNow(r, "queue_full", "The queue is full, and this request was not taken. Try again later.")
 	default:

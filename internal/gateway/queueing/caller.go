@@ -122,7 +122,7 @@ func unknownHeaders(r *pipeline.Request) (names []string) {
 }
 
 // onceOf returns whose idempotency key this is, and the content that a repeat must have too.
-func onceOf(r *pipeline.Request, key string, stored *storedRequest, who caller) *jobs.Once {
+func onceOf(r *pipeline.Request, key string, stored *storedRequest, who caller) *jobs.IdempotencyKey {
 	compared := r.Route.Queue.Compared
 	content := binenc.Text(nil, stored.method)
 	content = binenc.Text(content, stored.path)
@@ -137,7 +137,7 @@ func onceOf(r *pipeline.Request, key string, stored *storedRequest, who caller) 
 			content, _ = appendHeaders(content, r.In.Header, name)
 		}
 	}
-	once := &jobs.Once{Caller: string(who.narrow), Key: key, Content: content}
+	once := &jobs.IdempotencyKey{Caller: string(who.narrow), Key: key, Content: content}
 	if who.isNarrowed {
 		once.BroaderCaller = string(who.broad)
 	}

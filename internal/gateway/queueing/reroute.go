@@ -103,6 +103,6 @@ func matchesOf(routes *routing.Table, request *storedRequest) []*routing.Route {
 }
 
 func takesEveryPath(routes *routing.Table, r *routing.Route) bool {
-	paths := routes.File.Selector.Named(r.Index, "path")
+	paths := routes.File.Selector.Patterns(r.Index, "path")
 	return paths == nil || slices.Contains(paths, "/*") || slices.Contains(paths, "*")
 }

@@ -42,7 +42,7 @@ func NewTable(file *config.Config, old *Table, observers upstream.Observers) (*T
 		if err != nil {
 			return nil, fmt.Errorf("route %q: %w", settings.Name, err)
 		}
-		named := func(attribute string) []string { return file.Selector.Named(i, attribute) }
+		named := func(attribute string) []string { return file.Selector.Patterns(i, attribute) }
 		r := &Route{
 			Route:     settings,
 			Index:     i,
@@ -109,7 +109,7 @@ func (t *Table) Others(target policy.Target, overrides []string, known *Route) (
 	selector := t.File.Selector
 	indexes := selector.Others(target)
 	// Servers handle HEAD with the handler for GET, unless HEAD has a handler of its own.
-	if strings.EqualFold(target.Method, http.MethodHead) && selector.Named(known.Index, "method") == nil {
+	if strings.EqualFold(target.Method, http.MethodHead) && selector.Patterns(known.Index, "method") == nil {
 		overrides = append(slices.Clip(overrides), http.MethodGet)
 	}
 	for _, method := range overrides {

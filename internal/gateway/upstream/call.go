@@ -189,5 +189,5 @@ func classify(response *http.Response, err error) (breaker.Result, adaptive.Outc
 	case response.StatusCode == http.StatusTooManyRequests:
 		return breaker.Success, adaptive.Unmeasured
 	}
-	return breaker.Success, adaptive.Answered
+	return breaker.Success, adaptive.Completed
 }

@@ -60,23 +60,23 @@ var statusClasses = [...]string{"1xx", "1xx", "2xx", "3xx", "4xx", "5xx"}
 
 // summarize returns a call's status label for metrics, which is one of a few words, and what the
 // call tells activity reports about the upstream.
-func summarize(response *http.Response, err error) (status string, result stats.Answer) {
+func summarize(response *http.Response, err error) (status string, result stats.UpstreamResult) {
 	switch {
 	case err == nil && response == nil: // A panic is under way.
-		return "abandoned", stats.Answer{}
+		return "abandoned", stats.UpstreamResult{}
 	case err == nil && response.StatusCode == http.StatusTooManyRequests:
-		return "429", stats.Answer{Known: true}
+		return "429", stats.UpstreamResult{Known: true}
 	case err == nil:
-		result = stats.Answer{
+		result = stats.UpstreamResult{
 			Known:   true,
 			Failed:  response.StatusCode >= http.StatusInternalServerError,
 			Outcome: response.Header.Get(outcomeHeader),
 		}
 		return statusClasses[response.StatusCode/100], result
 	case errors.Is(err, context.Canceled) || IsClientError(err):
-		return "abandoned", stats.Answer{}
+		return "abandoned", stats.UpstreamResult{}
 	case errors.Is(err, breaker.ErrOpen) || errors.Is(err, adaptive.ErrShed):
-		return CauseOf(err), stats.Answer{Shed: true}
+		return CauseOf(err), stats.UpstreamResult{Shed: true}
 	}
-	return CauseOf(err), stats.Answer{Known: true, Failed: true}
+	return CauseOf(err), stats.UpstreamResult{Known: true, Failed: true}
 }

@@ -89,7 +89,7 @@ func TestOtherKindsAreRefused(t *testing.T) {
 		if slices.Contains(Kinds(), kind) {
 			continue
 		}
-		if sampleRule(kind).Plausible() {
+		if sampleRule(kind).IsValid() {
 			t.Errorf("a rule of kind %d is valid", number)
 		}
 		for name, operation := range operations {

@@ -19,7 +19,7 @@ func TestPartsNeverExceedTheirShare(t *testing.T) {
 		wantRate, wantBurst := new(big.Rat).Mul(big.NewRat(rule.Num, rule.Den), share), new(big.Rat).Mul(burst(&rule), share)
 		lostBurst, _ := new(big.Rat).Sub(wantBurst, burst(&part)).Float64()
 		keptRate, _ := new(big.Rat).Quo(big.NewRat(part.Num, part.Den), wantRate).Float64()
-		if !part.Plausible() || lostBurst < 0 || lostBurst >= 2 || keptRate > 1 || keptRate < 0.999 && part.Num > 1000 {
+		if !part.IsValid() || lostBurst < 0 || lostBurst >= 2 || keptRate > 1 || keptRate < 0.999 && part.Num > 1000 {
 			t.Fatalf("%d/%d of %+v is %+v", n, of, rule, part)
 		}
 	}

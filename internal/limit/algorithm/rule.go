@@ -118,7 +118,7 @@ func (r *Rule) PerSecond() float64 {
 
 // IsValid reports whether a rule that came from outside, such as from a ticket or another region,
 // is that of a limit and is safe to compute with.
-func (r *Rule) Plausible() bool {
+func (r *Rule) IsValid() bool {
 	for _, n := range [...]int64{r.Limit, r.Spare, r.Period, r.Num, r.Den, r.Ceiling} {
 		if n < 0 || n > MaxUsed {
 			return false

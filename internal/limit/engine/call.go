@@ -73,8 +73,8 @@ func (e *Engine) Recycle(c *Call) { e.calls.Put(c) }
 // Labels returns the labels of a decided call. They share memory with the request, so clone them in
 // order to keep them longer than the decision.
 func (c *Call) Labels() decision.Labels {
-	tenant := c.policy.Shown(&c.evaluation, c.Attributes, policy.AttributeTenant)
-	route := c.policy.Shown(&c.evaluation, c.Attributes, policy.AttributeRoute)
+	tenant := c.policy.ReportValue(&c.evaluation, c.Attributes, policy.AttributeTenant)
+	route := c.policy.ReportValue(&c.evaluation, c.Attributes, policy.AttributeRoute)
 	return decision.Labels{
 		Version: c.Decision.PolicyVersion,
 		Canary:  c.canary,

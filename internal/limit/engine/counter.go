@@ -44,12 +44,12 @@ func (e *Engine) CounterOf(limit string, q decision.Question) (decision.Counter,
 // satisfy the limit's match.
 func (e *Engine) CounterNamed(limit string, attributes map[string]string) (decision.Counter, error) {
 	v := e.Plan().versionFor(e.callFor(decision.Question{Attributes: attributes}))
-	l := v.Named(limit)
+	l := v.LimitNamed(limit)
 	if l == nil {
 		err := fmt.Errorf("version %d has no limit named %.64q", v.Number, limit)
 		return decision.Counter{}, decision.InvalidError{Cause: err}
 	}
-	a, err := v.Suppose(l, attributes)
+	a, err := v.CounterFor(l, attributes)
 	if err != nil {
 		return decision.Counter{}, decision.InvalidError{Cause: err}
 	}

@@ -42,7 +42,7 @@ func TestExplanationHasTheNumbersAndNoSecret(t *testing.T) {
 	s := c.Snapshot()
 	c.Attributes = []string{"key", "another"}
 	testenv.Equal(t, "reusing the call", e.Decide(t.Context(), c), nil)
-	x, digest := s.Explain("n", ""), p.Spell("key", "hush")
+	x, digest := s.Explain("n", ""), p.Normalize("key", "hush")
 	testenv.Equal(t, "the verdict", fmt.Sprintln(x.Allowed, x.Reason, x.Limit, x.Key, x.RetryAfter, x.PolicyVersion), "false limit_exceeded tight key="+digest+" 30000 1\n")
 	testenv.Equal(t, "the limits", fmt.Sprint(x.Limits), "[{roomy  (all) true false token_bucket 9/h false requests 1 6 0 1200000 } {tight ops key="+digest+" false false token_bucket 2/min, burst 3 true requests 1 0 30000 90000 }]")
 	testenv.Equal(t, "the attributes", fmt.Sprint(x.Attributes), "map[key:"+digest+" path:/a/b plan:pro tenant:acme]")

@@ -39,7 +39,7 @@ func (c *Call) Snapshot() *Snapshot {
 		costs:     slices.Clone(c.Costs),
 		loosePath: c.LoosePath,
 	}
-	s.attributes = c.policy.AppendShown(make([]string, 0, len(c.Attributes)), &c.evaluation, c.Attributes)
+	s.attributes = c.policy.AppendLoggable(make([]string, 0, len(c.Attributes)), &c.evaluation, c.Attributes)
 	for i := 1; i < len(s.attributes); i += 2 {
 		s.attributes[i] = strings.Clone(s.attributes[i])
 		s.Size += len(s.attributes[i]) + 32

@@ -25,7 +25,7 @@ func (e *Engine) Status() decision.Status {
 	stores := e.stores
 	s := decision.Status{
 		StoreError:   errorText(stores.Down()),
-		Overload:     errorText(stores.Overload.Lately(overloadShown)),
+		Overload:     errorText(stores.Overload.RecentError(overloadShown)),
 		Nodes:        stores.Nodes(),
 		Region:       stores.RegionName,
 		Keys:         []decision.HotKey{},

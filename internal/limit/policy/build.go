@@ -31,7 +31,7 @@ func Build(specs ...LimitSpec) (*Policy, error) {
 	p.policy.Sources = Empty().Sources
 	p.policy.ipv6Prefix = defaultIPv6Prefix
 	for _, spec := range specs {
-		if !isValidName(spec.Name) || p.policy.Named(spec.Name) != nil || spec.Name == BaselineName {
+		if !isValidName(spec.Name) || p.policy.LimitNamed(spec.Name) != nil || spec.Name == BaselineName {
 			return nil, fmt.Errorf("%.64q cannot be a name; use 1 to 128 bytes of printable text, once", spec.Name)
 		}
 		match, err := p.policy.exactMatch(spec.Match)

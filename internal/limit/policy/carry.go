@@ -9,7 +9,7 @@ import (
 
 // BudgetReset describes a budget whose usage a change of policy would forget, for all its keys or
 // for some.
-type Afresh struct {
+type BudgetReset struct {
 	// Limit is the budget's name before the change.
 	Limit string `json:"limit"`
 	// Why is the cause, as a clause such as "its unit changes".
@@ -17,19 +17,19 @@ type Afresh struct {
 }
 
 // String returns a sentence that names the budget and the cause.
-func (a Afresh) String() string {
+func (a BudgetReset) String() string {
 	return "budget " + Printable(a.Limit) + " starts afresh, since " + a.Why
 }
 
 // BudgetResets returns the budgets of old whose usage does not carry over into next. old may be
 // nil.
-func BudgetsAfresh(old, next *Policy) (all []Afresh) {
+func BudgetResets(old, next *Policy) (all []BudgetReset) {
 	if old == nil {
 		return nil
 	}
 	for _, c := range limitChangesWithUsage(old, next) {
 		if c.resetsBudget {
-			all = append(all, Afresh{c.old.Name, c.loss.why})
+			all = append(all, BudgetReset{c.old.Name, c.loss.why})
 		}
 	}
 	return all

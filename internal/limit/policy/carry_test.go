@@ -44,7 +44,7 @@ func TestDiffSaysWhichBudgetsStartAfresh(t *testing.T) {
 		{plain, budget("trusted_proxies: [10.0.0.0/8],", month), "afresh for callers behind a proxy", "trusted_proxies"},
 	} {
 		old, next := compiled(t, c.old, Extras{}), compiled(t, c.next, Extras{})
-		changes, budgets := Diff(old, next), BudgetsAfresh(old, next)
+		changes, budgets := Diff(old, next), BudgetResets(old, next)
 		var flagged string
 		for _, change := range changes {
 			flagged += change.Budget

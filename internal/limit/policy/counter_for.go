@@ -3,7 +3,7 @@ package policy
 // CounterFor returns the counter and the quota that the limit would use for the attributes that an
 // operator gives, whether or not they meet its match. A secret may be given as its digest. It fails
 // only if the attributes exceed a request's bounds.
-func (p *Policy) Suppose(l *Limit, attributes map[string]string) (*Applied, error) {
+func (p *Policy) CounterFor(l *Limit, attributes map[string]string) (*Applied, error) {
 	var pairs []string
 	for name, value := range attributes {
 		pairs = append(pairs, name, value)

@@ -69,7 +69,7 @@ func (p *Policy) summarise(l *Limit, now time.Time) Summary {
 	case l.ifMissing == denyRequest:
 		note("denies a request that lacks a per attribute")
 	}
-	s.Notes = append(s.Notes, p.Gaps(l)...)
+	s.Notes = append(s.Notes, p.FrontendGaps(l)...)
 	if l.validity != always() {
 		note("in force%s", l.words(now))
 	}

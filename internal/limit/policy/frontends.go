@@ -10,7 +10,7 @@ import (
 
 // FrontendGaps returns a sentence for each thing that the limit cannot do through the forward-auth
 // or Envoy frontends. For example, they never learn when a request ends.
-func (p *Policy) Gaps(l *Limit) (gaps []string) {
+func (p *Policy) FrontendGaps(l *Limit) (gaps []string) {
 	switch {
 	case l.Quota.Rule.Kind == algorithm.Permits:
 		gaps = append(gaps, "forward-auth and Envoy take no permit, since they never learn when a request ends")
@@ -57,7 +57,7 @@ func (p *Policy) Unsourced(l *Limit) (names []string) {
 
 // NeedsFromCaller reports whether the caller must supply the attribute, for the lookup or for the
 // per or match of a limit other than the default baseline.
-func (p *Policy) Asks(name string) bool {
+func (p *Policy) NeedsFromCaller(name string) bool {
 	a, known := p.attributes.numbers[name]
 	if !known || p.Lookup.gives(a) {
 		return false

@@ -57,7 +57,7 @@ func FuzzPolicy(f *testing.F) {
 			var e Evaluation
 			_ = p.Evaluate(&e, p.Sample(l, true, func(string) int { return 7 }), []amount.Cost{{Unit: l.Unit}}, 0)
 			for _, a := range e.Applied {
-				if emergency := a.Limit.EmergencyRule(a.Rule(), 7); !a.Rule().Plausible() || !emergency.Plausible() || p.DescribeKey(a.Limit, a.Key) == "" {
+				if emergency := a.Limit.EmergencyRule(a.Rule(), 7); !a.Rule().IsValid() || !emergency.IsValid() || p.DescribeKey(a.Limit, a.Key) == "" {
 					t.Fatalf("%s has the rules %+v and %+v", a.Limit.Name, a.Rule(), emergency)
 				}
 			}

@@ -44,7 +44,7 @@ type Policy struct {
 	// Owner is the default owner of limits and exemptions.
 	Owner string
 	// Sole is set only if the policy is simple enough for the fast path that SoleLimit describes.
-	Sole *Sole
+	Sole *SoleLimit
 	// Voided explains each Grant that has no effect, or only a partial one, under this policy.
 	Voided []error
 
@@ -197,7 +197,7 @@ func Empty() *Policy {
 }
 
 // LimitNamed returns the limit of that name, which may be the baseline, or nil if there is none.
-func (p *Policy) Named(name string) *Limit {
+func (p *Policy) LimitNamed(name string) *Limit {
 	all := p.AllLimits()
 	if i := slices.IndexFunc(all, func(l *Limit) bool { return l.Name == name }); i >= 0 {
 		return all[i]

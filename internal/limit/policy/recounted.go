@@ -78,7 +78,7 @@ func exemptionChanges(old, next *Policy) map[string]bool {
 
 // ChangedLimits returns the limits of next that are new, or that count or admit differently than in
 // old. It leaves out the default baseline.
-func Changed(old, next *Policy) (limits []*Limit) {
+func ChangedLimits(old, next *Policy) (limits []*Limit) {
 	for _, c := range limitChanges(old, next) {
 		if c.next != nil && !c.next.implied && (c.old == nil || c.hasEffect(affectsCounting, affectsRate)) {
 			limits = append(limits, c.next)

@@ -13,7 +13,7 @@ const (
 // ReportValue returns an attribute's value for a report. That is its Value if the policy reads it,
 // and otherwise the value as the request gave it in attributes. e must hold the request's
 // evaluation.
-func (p *Policy) Shown(e *Evaluation, attributes []string, name string) (text string) {
+func (p *Policy) ReportValue(e *Evaluation, attributes []string, name string) (text string) {
 	if a, known := p.attributes.find(name); known {
 		return e.request.values[a].text
 	}
@@ -28,7 +28,7 @@ func (p *Policy) Shown(e *Evaluation, attributes []string, name string) (text st
 // AppendLoggable appends to pairs the names and values that a log may contain: the attributes that
 // the policy reads, with secrets as digests, and those whose meaning Weir defines. Any other
 // attribute could be a secret that no one has declared. e must hold the request's evaluation.
-func (p *Policy) AppendShown(pairs []string, e *Evaluation, attributes []string) []string {
+func (p *Policy) AppendLoggable(pairs []string, e *Evaluation, attributes []string) []string {
 	for i, a := range e.request.present {
 		if v := e.request.values[a]; v.present && !slices.Contains(e.request.present[:i], a) {
 			pairs = append(pairs, p.attributes.names[a], v.text)
@@ -46,7 +46,7 @@ func (p *Policy) AppendShown(pairs []string, e *Evaluation, attributes []string)
 		if p.Reads(name) {
 			continue
 		}
-		text := p.Shown(e, attributes, name)
+		text := p.ReportValue(e, attributes, name)
 		if text != "" && name == attributePath {
 			pairs = append(pairs, name, NormalPath(text))
 		} else if text != "" {

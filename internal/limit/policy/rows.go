@@ -131,7 +131,7 @@ func (r *rowReader) readHeader(content []byte) (records *csv.Reader, skipped int
 		content = bytes.ReplaceAll(content, []byte("\r"), []byte("\n"))
 	}
 	for line := range bytes.Lines(content) {
-		delimiter, header := csvutil.Parse(string(line), isKey)
+		delimiter, header := csvutil.ParseHeader(string(line), isKey)
 		content = content[len(line):]
 		skipped++
 		if header == nil {
@@ -211,7 +211,7 @@ func (r *rowReader) add(cells []string, line int) error {
 		return errors.New("a cell is longer than 4 KiB")
 	}
 	spellings := r.policy.attributes.spellings
-	key := r.policy.Spell(r.By(), cells[r.key])
+	key := r.policy.Normalize(r.By(), cells[r.key])
 	row := len(r.lines)
 	if earlier, twice := r.rows.byKey[key]; twice {
 		return fmt.Errorf("its %s is also on line %d", r.header[r.key], r.lines[earlier])

@@ -97,7 +97,7 @@ func (p *Policy) hideInTree(source string) string {
 
 // ExposedSecret returns the name of an attribute that is secret in old, and that next would use
 // without hashing. It returns "" if there is none.
-func Exposed(old, next *Policy) string {
+func ExposedSecret(old, next *Policy) string {
 	for _, name := range next.attributes.names {
 		if old.IsSecret(name) && !next.IsSecret(name) {
 			return name

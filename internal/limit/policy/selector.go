@@ -94,7 +94,7 @@ func (s *Selector) Spellings(match int, path string) (spellings []string) {
 	candidates := append([]string{normal}, readings(path, normal)...)
 	if s.policy.foldedIndex != nil || !hasOneReading(path) {
 		for _, reading := range candidates {
-			for _, written := range s.Named(match, attributePath) {
+			for _, written := range s.Patterns(match, attributePath) {
 				candidates = append(candidates, inCaseOf(written, reading))
 			}
 		}
@@ -130,7 +130,7 @@ func (s *Selector) Captures(match int, name string) bool {
 }
 
 // Patterns returns the patterns that the match has for the attribute, or nil if it has none.
-func (s *Selector) Named(match int, attribute string) (texts []string) {
+func (s *Selector) Patterns(match int, attribute string) (texts []string) {
 	for _, c := range s.policy.Limits[match].match {
 		for _, p := range c.patterns {
 			if c.name == attribute {
@@ -143,7 +143,7 @@ func (s *Selector) Named(match int, attribute string) (texts []string) {
 
 // Covers reports whether the first match clearly accepts every request that the second does. It may
 // report false for a match that does.
-func (s *Selector) Hides(first, second int) bool {
+func (s *Selector) Covers(first, second int) bool {
 	later := s.policy.Limits[second].match
 	for _, c := range s.policy.Limits[first].match {
 		i := slices.IndexFunc(later, func(other condition) bool { return other.name == c.name })

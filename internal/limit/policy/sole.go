@@ -9,13 +9,13 @@ import (
 
 // SoleLimit is a policy's only limit, if that is a plain token bucket that applies to every
 // request. Such a policy needs no matching, so a caller can skip Evaluate and use AppendKey.
-type Sole struct {
+type SoleLimit struct {
 	*Limit
 	per []string
 }
 
 // findSole returns the policy's SoleLimit, or nil if the policy is not that simple.
-func (p *Policy) findSole() *Sole {
+func (p *Policy) findSole() *SoleLimit {
 	if len(p.Limits) != 1 || p.timed || p.Lookup != nil || len(p.Exemptions) > 0 {
 		return nil
 	}
@@ -30,12 +30,12 @@ func (p *Policy) findSole() *Sole {
 	if !isPlainBucket || hasConditions || l.Shadow || l.Sharing != nil || slices.ContainsFunc(l.per, isRespelled) {
 		return nil
 	}
-	return &Sole{l, p.Per(l)}
+	return &SoleLimit{l, p.Per(l)}
 }
 
 // AppendKey appends the counter's key that Evaluate would give the request. It returns false for a
 // request that needs Evaluate, such as one with a missing attribute or an IPv6 address.
-func (s *Sole) AppendKey(key []byte, attributes []string) ([]byte, bool) {
+func (s *SoleLimit) AppendKey(key []byte, attributes []string) ([]byte, bool) {
 	if CheckAttributes(attributes) != nil {
 		return nil, false
 	}

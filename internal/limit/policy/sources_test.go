@@ -127,7 +127,7 @@ func TestLimitsThatAProxyCannotServeAreNamed(t *testing.T) {
 		"rate: 1/s, per: login": "gets no body", "rate: 1/s, per: tenant": "never has tenant", "rate: 1/s, algorithm: leaky_bucket": "its delay", "rate: 1/s, per: ip": "[]",
 	} {
 		p := mustParse(t, "attributes: {login: {form: user}}\nlimits: [{name: a, "+keys+"}]")
-		if got := fmt.Sprint(p.Gaps(p.Limits[0])); !strings.Contains(got, want) {
+		if got := fmt.Sprint(p.FrontendGaps(p.Limits[0])); !strings.Contains(got, want) {
 			t.Errorf("%s: got %s", keys, got)
 		}
 	}

@@ -47,7 +47,7 @@ func (s spelling) normalize(text string) string {
 
 // Normalize returns an attribute's value, as an operator typed it, in the form that limits see. So
 // a secret becomes its digest, and a path becomes normal.
-func (p *Policy) Spell(name, text string) string {
+func (p *Policy) Normalize(name, text string) string {
 	a, known := p.attributes.find(name)
 	if !known {
 		return text

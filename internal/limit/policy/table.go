@@ -74,7 +74,7 @@ func (r *rowReader) storedRow(key string, cells []string) Row {
 		if i != r.key && name != "" && cells[i] != "" {
 			row.Cells[name] = cells[i]
 			if r.policy.IsSecret(name) {
-				row.Cells[name] = r.policy.Spell(name, cells[i])
+				row.Cells[name] = r.policy.Normalize(name, cells[i])
 			}
 		}
 	}
@@ -114,11 +114,11 @@ func (l *Lookup) noSuchLimit(column string) error {
 }
 
 // Key returns a row's key in the normalised form in which it is stored.
-func (l *Lookup) Key(text string) string { return l.policy.Spell(l.By(), strings.TrimSpace(text)) }
+func (l *Lookup) Key(text string) string { return l.policy.Normalize(l.By(), strings.TrimSpace(text)) }
 
 // KeyFormat describes how keys are normalised, such as "api_key (secret)". Rows that were stored
 // under a different format cannot be found.
-func (l *Lookup) Spelling() string {
+func (l *Lookup) KeyFormat() string {
 	s := l.policy.attributes.spellings[l.by]
 	return Printable(l.By()) + textIf(s.secret, " (secret)") + textIf(s.lowercase, " (lowercase)")
 }

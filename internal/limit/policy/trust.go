@@ -10,7 +10,7 @@ const (
 	// Unsourced means that the policy declares no source for the attribute.
 	Unsourced Trust = iota
 	// ClientSupplied means that the client can set the attribute to any value.
-	ClientsWord
+	ClientSupplied
 	// Unchecked means that the attribute is a secret that nothing looks up, so any value is
 	// accepted.
 	Unchecked
@@ -43,7 +43,7 @@ func (p *Policy) trustOfSource(name string) Trust {
 	case p.IsSecret(name):
 		return Unchecked
 	}
-	return ClientsWord
+	return ClientSupplied
 }
 
 // Identify loads a request's attributes and the caller's row into e without evaluating any limit,
@@ -52,7 +52,7 @@ func (p *Policy) Identify(e *Evaluation, attributes []string) { p.identify(e, at
 
 // TrustedValue returns an attribute's value in e, or "" if it is absent or its trust is below
 // Unchecked. A secret that is the lookup's key counts only if it has a row.
-func (p *Policy) Vouched(e *Evaluation, name string) string {
+func (p *Policy) TrustedValue(e *Evaluation, name string) string {
 	a, known := p.attributes.find(name)
 	if !known || !slices.Contains(e.rowColumns, a) && p.trustOfSource(name) < Unchecked {
 		return ""
@@ -67,7 +67,7 @@ func (p *Policy) Vouched(e *Evaluation, name string) string {
 // up.
 func (p *Policy) IsProven(e *Evaluation, name string) bool {
 	a, _ := p.attributes.find(name)
-	return p.Vouched(e, name) != "" && (slices.Contains(e.rowColumns, a) || p.trustOfSource(name) == Verified)
+	return p.TrustedValue(e, name) != "" && (slices.Contains(e.rowColumns, a) || p.trustOfSource(name) == Verified)
 }
 
 // Value returns an attribute's value in e as limits see it, whatever its source, so a secret is

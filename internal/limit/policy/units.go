@@ -91,7 +91,7 @@ func (p *Policy) UnitMeant(unit string) string {
 
 // IsOtherSpelling reports whether unit differs from known, but only in case, separators or a
 // plural.
-func Respells(unit, known string) bool {
+func IsOtherSpelling(unit, known string) bool {
 	return unit != known && string(appendStem(nil, unit)) == string(appendStem(nil, known))
 }
 

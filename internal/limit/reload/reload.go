@@ -151,7 +151,7 @@ func (r *Policy) followKeys(ctx context.Context, p *policy.Policy, x *httpattrs.
 		}
 		return nil
 	}
-	filewatch.One(p.KeyFile(), yamlfile.ReadFile).Follow(ctx, nil, func(files []filewatch.File, err error) {
+	filewatch.SingleFile(p.KeyFile(), yamlfile.ReadFile).Follow(ctx, nil, func(files []filewatch.File, err error) {
 		if err == nil {
 			err = reload(files[0].Content)
 		}
@@ -164,7 +164,7 @@ func (r *Policy) followKeys(ctx context.Context, p *policy.Policy, x *httpattrs.
 // followRows reloads the lookup's rows whenever their file changes, and blocks until the context
 // ends. It loads the file once at the start, in case the file changed after the policy was read.
 func (r *Policy) followRows(ctx context.Context, lookup *policy.Lookup) {
-	filewatch.One(lookup.File(), policy.ReadRows).Follow(ctx, nil, func(files []filewatch.File, err error) {
+	filewatch.SingleFile(lookup.File(), policy.ReadRows).Follow(ctx, nil, func(files []filewatch.File, err error) {
 		if err == nil {
 			err = lookup.SetRows(files[0].Content)
 		}

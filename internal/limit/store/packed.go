@@ -68,7 +68,7 @@ func (u *Unpacker) Charge(r *binenc.Reader) (c Charge, ok bool) {
 		c.Rule.Zone = u.zone(string(r.Text()))
 	}
 	inRange := min(c.Cost, c.Floor) >= 0 && max(c.Cost, c.Floor) <= algorithm.MaxAmount
-	return c, ok && !r.Failed() && c.Rule.Plausible() && c.Mode <= Refund && inRange
+	return c, ok && !r.Failed() && c.Rule.IsValid() && c.Mode <= Refund && inRange
 }
 
 // zone returns the time zone with that name, or nil if there is none.

@@ -19,7 +19,7 @@ const (
 	MaxSize = 960 << 10
 	// MaxInFlight is the most entries that may be unacknowledged at receivers, including those that
 	// wait for a retry.
-	MaxTaken = 20_000
+	MaxInFlight = 20_000
 )
 
 // ErrFull reports that the broker has no room, and has stored nothing. After any other error from
@@ -40,14 +40,14 @@ type Broker interface {
 	Queue(name string) Queue
 	// List returns the stored queues whose names begin with start, and their current retentions. It
 	// finds only names in which the rest is letters, digits, dots, hyphens and underscores.
-	List(ctx context.Context, start string) (map[string]Lives, error)
+	List(ctx context.Context, start string) (map[string]Retentions, error)
 	// Close closes the connection. Close the broker's queues first.
 	Close()
 }
 
 // Retentions says how long each table keeps a value, indexed by TableName. Zero means forever. The
 // retentions may change from one call of Prepare to the next.
-type Lives [Tables]time.Duration
+type Retentions [Tables]time.Duration
 
 // Position is the place of an entry in a FIFO queue. Partition is 0 on a broker without partitions.
 type Position struct {
@@ -70,7 +70,7 @@ type Backlog struct {
 // be called often, since other methods rely on what it last saw.
 type Queue interface {
 	// Prepare creates whatever the queue lacks in the broker, and applies the tables' retentions.
-	Prepare(context.Context, Lives) error
+	Prepare(context.Context, Retentions) error
 	// Backlog returns the current counts of entries.
 	Backlog(context.Context) (Backlog, error)
 	// Oldest returns when the oldest unacknowledged entry was appended, or the zero time if there
@@ -110,7 +110,7 @@ type Receiver interface {
 	Receive(ctx context.Context, most int, take func(Delivery)) error
 	// OwnsPartitions reports whether a part of the queue is assigned to this receiver alone, so
 	// that those entries wait whenever it does not call Receive.
-	HoldsAShare() bool
+	OwnsPartitions() bool
 	// Close stops the receiver. Its unacknowledged entries are delivered again to others.
 	Close()
 }

@@ -8,7 +8,7 @@ import (
 )
 
 // DeadJob is a job in the dead-letter list.
-type Corpse struct {
+type DeadJob struct {
 	ID string
 	Status
 	Accepted time.Time
@@ -20,7 +20,7 @@ type Corpse struct {
 // ListDead returns up to most dead jobs that follow the cursor after, in the order in which they
 // died. A cursor of 0 starts at the beginning, and the list is empty only at the end. It blocks
 // while it asks the broker.
-func (q *Queue) ListDead(ctx context.Context, after int64, most int) (list []Corpse, err error) {
+func (q *Queue) ListDead(ctx context.Context, after int64, most int) (list []DeadJob, err error) {
 	err = q.withBroker(ctx, func(ctx context.Context, v *snapshot) error {
 		entries, err := q.fifo.Table(broker.Dead).Scan(ctx, after, most)
 		if err != nil {
@@ -31,7 +31,7 @@ func (q *Queue) ListDead(ctx context.Context, after int64, most int) (list []Cor
 			if err != nil {
 				return err
 			}
-			list = append(list, Corpse{
+			list = append(list, DeadJob{
 				ID:       j.seal(v.secret),
 				Status:   death.status(),
 				Accepted: j.accepted,

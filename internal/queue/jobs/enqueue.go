@@ -17,7 +17,7 @@ type Submission struct {
 	// callers. It may be empty.
 	Caller string
 	// Idempotency is the job's idempotency key, or nil if it has none.
-	Once *Once
+	Idempotency *IdempotencyKey
 }
 
 // Enqueue stores a job and returns its id. It blocks until the job and its idempotency key are
@@ -32,8 +32,8 @@ func (q *Queue) Enqueue(ctx context.Context, s Submission) (id string, isRepeat 
 	}
 	j := &record{body: s.Body, caller: tagOf(s.Caller)}
 	_, _ = rand.Read(j.token[:]) // Read never fails.
-	if s.Once != nil {
-		return q.enqueueOnce(ctx, j, s.Once)
+	if s.Idempotency != nil {
+		return q.enqueueOnce(ctx, j, s.Idempotency)
 	}
 	err = q.withBroker(ctx, func(ctx context.Context, v *snapshot) error {
 		if err := q.appendNew(ctx, j); err != nil {

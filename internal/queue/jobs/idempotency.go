@@ -11,7 +11,7 @@ import (
 )
 
 // IdempotencyKey makes a repeated Enqueue return the job that the first call stored.
-type Once struct {
+type IdempotencyKey struct {
 	// Caller and Key together identify the job. Different callers may use the same Key.
 	Caller, Key string
 	// Content describes the request. A repeat with other Content fails with ErrKeyReused.
@@ -24,7 +24,7 @@ type Once struct {
 // keyDigests has the digests of an IdempotencyKey. broaderKey is zero without a BroaderCaller.
 type keyDigests struct{ key, broaderKey, content token }
 
-func (q *Queue) digestsOf(once *Once) keyDigests {
+func (q *Queue) digestsOf(once *IdempotencyKey) keyDigests {
 	keyOf := func(caller string) token { return digestOf([]byte(q.name), []byte(caller), []byte(once.Key)) }
 	l := keyDigests{key: keyOf(once.Caller), content: digestOf(once.Content)}
 	if once.BroaderCaller != "" {
@@ -35,7 +35,7 @@ func (q *Queue) digestsOf(once *Once) keyDigests {
 
 // enqueueOnce is Enqueue for a job with an idempotency key. Concurrent calls with the same key
 // share one write, so that repeats take no room in the queue.
-func (q *Queue) enqueueOnce(ctx context.Context, j *record, once *Once) (id string, isRepeat bool, err error) {
+func (q *Queue) enqueueOnce(ctx context.Context, j *record, once *IdempotencyKey) (id string, isRepeat bool, err error) {
 	if err := ctx.Err(); err != nil {
 		return "", false, err
 	}
@@ -75,12 +75,12 @@ func (q *Queue) enqueueOnce(ctx context.Context, j *record, once *Once) (id stri
 
 // Find returns the id of the job that has the idempotency key, and blocks while it asks the broker.
 // It returns ErrNotFound if no job has the key, and ErrKeyReused if that job has other content.
-func (q *Queue) Find(ctx context.Context, once *Once) (id string, err error) {
+func (q *Queue) Find(ctx context.Context, once *IdempotencyKey) (id string, err error) {
 	return q.findBefore(ctx, once, time.Time{})
 }
 
 // findBefore is like Find, but ignores a job that was accepted after end, unless end is zero.
-func (q *Queue) findBefore(ctx context.Context, once *Once, end time.Time) (id string, err error) {
+func (q *Queue) findBefore(ctx context.Context, once *IdempotencyKey, end time.Time) (id string, err error) {
 	l := q.digestsOf(once)
 	err = q.withBroker(ctx, func(ctx context.Context, v *snapshot) error {
 		owner, isFound, err := q.findOwner(ctx, v, l)

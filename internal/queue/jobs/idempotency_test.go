@@ -28,16 +28,16 @@ func openShared(t *testing.T) *Queue {
 
 func TestAKeyOfABroaderCallerHoldsOnlyIfAnEarlierReleaseStoredIt(t *testing.T) {
 	q := openShared(t)
-	enqueue := func(once Once) string {
-		id, _, err := q.Enqueue(t.Context(), Submission{Once: &once})
+	enqueue := func(once IdempotencyKey) string {
+		id, _, err := q.Enqueue(t.Context(), Submission{Idempotency: &once})
 		if err != nil {
 			t.Fatal(err)
 		}
 		return id
 	}
-	broad := Once{Caller: "address", Key: "k"}
+	broad := IdempotencyKey{Caller: "address", Key: "k"}
 	first := enqueue(broad)
-	if enqueue(Once{Caller: "alice", BroaderCaller: "address", Key: "k"}) == first {
+	if enqueue(IdempotencyKey{Caller: "alice", BroaderCaller: "address", Key: "k"}) == first {
 		t.Error("a caller got another's job")
 	}
 
@@ -50,13 +50,13 @@ func TestAKeyOfABroaderCallerHoldsOnlyIfAnEarlierReleaseStoredIt(t *testing.T) {
 	if err := q.fifo.Table(broker.Keys).Put(t.Context(), claimKey+key.String(), earlier.encode()); err != nil {
 		t.Fatal(err)
 	}
-	if enqueue(Once{Caller: "bob", BroaderCaller: "address", Key: "k"}) != first {
+	if enqueue(IdempotencyKey{Caller: "bob", BroaderCaller: "address", Key: "k"}) != first {
 		t.Error("a retry across an upgrade made a second job")
 	}
 }
 
 func TestADeadProcessesReservationEnds(t *testing.T) {
-	q, once := openShared(t), &Once{Key: "k"}
+	q, once := openShared(t), &IdempotencyKey{Key: "k"}
 	until := time.Now().Add(300 * time.Millisecond).Truncate(time.Millisecond)
 	if err := q.putNote(t.Context(), broker.Results, reservedKey+q.digestsOf(once).key.String(), note{state: Queued, time: until}); err != nil {
 		t.Fatal(err)
@@ -64,8 +64,8 @@ func TestADeadProcessesReservationEnds(t *testing.T) {
 	// The first caller gives up while it waits, and its job is still stored only once.
 	impatient, cancel := context.WithTimeout(t.Context(), 10*time.Millisecond)
 	defer cancel()
-	_, _, _ = q.Enqueue(impatient, Submission{Once: once})
-	if _, _, err := q.Enqueue(t.Context(), Submission{Once: once}); err != nil || time.Now().Before(until) {
+	_, _, _ = q.Enqueue(impatient, Submission{Idempotency: once})
+	if _, _, err := q.Enqueue(t.Context(), Submission{Idempotency: once}); err != nil || time.Now().Before(until) {
 		t.Errorf("got %v, %v before the reservation's end", err, time.Until(until))
 	}
 	if stats, err := q.Stats(t.Context()); err != nil || stats.Depth != 1 {

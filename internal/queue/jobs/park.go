@@ -19,8 +19,8 @@ import (
 const (
 	// maxParked is how many jobs a process parks before it moves any. Processes that share a queue
 	// also share broker.MaxTaken, so each of them parks only maxParkedShared.
-	maxParked       = broker.MaxTaken * 3 / 4
-	maxParkedShared = broker.MaxTaken / 10
+	maxParked       = broker.MaxInFlight * 3 / 4
+	maxParkedShared = broker.MaxInFlight / 10
 	// moveInterval is the least time between two moves by one process.
 	moveInterval = 500 * time.Microsecond
 	// moveCooldown is the least time between two moves of one job. It is longer than a move can

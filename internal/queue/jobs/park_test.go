@@ -17,7 +17,7 @@ import (
 )
 
 func TestAHeldCallersBacklogStopsNoOther(t *testing.T) {
-	const backlog = broker.MaxTaken + 1000
+	const backlog = broker.MaxInFlight + 1000
 	check := func(err error) {
 		t.Helper()
 		if err != nil {
@@ -41,7 +41,7 @@ func TestAHeldCallersBacklogStopsNoOther(t *testing.T) {
 		})
 	}
 	check(sending.Wait())
-	keyed := Submission{Caller: "alice", Body: []byte("keyed"), Once: &Once{Caller: "alice", Key: "k"}}
+	keyed := Submission{Caller: "alice", Body: []byte("keyed"), Idempotency: &IdempotencyKey{Caller: "alice", Key: "k"}}
 	keyedID, _, err := q.Enqueue(t.Context(), keyed)
 	check(err)
 

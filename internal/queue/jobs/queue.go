@@ -76,9 +76,9 @@ func (s Settings) WithDefaults() Settings {
 }
 
 // lifetimes returns how long the broker keeps the entries of each table.
-func (s Settings) lifetimes() broker.Lives {
+func (s Settings) lifetimes() broker.Retentions {
 	results := max(s.Keep, time.Second)
-	return broker.Lives{
+	return broker.Retentions{
 		broker.Results: results,
 		broker.Keys:    s.Deadline + results,
 		broker.Dead:    max(s.DeadFor, time.Second),

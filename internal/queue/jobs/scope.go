@@ -34,7 +34,7 @@ func (q *Queue) storeScope(ctx context.Context, settings *Settings) (scopes, err
 // FindFormer is like Find, but looks only among the keys that were stored while the queue had the
 // given scope, which must be the one before its current scope. If there can be no such key, it
 // returns ErrNotFound without asking the broker.
-func (q *Queue) FindFormer(ctx context.Context, scope string, once *Once) (id string, err error) {
+func (q *Queue) FindFormer(ctx context.Context, scope string, once *IdempotencyKey) (id string, err error) {
 	if q.snapshot.Load() == nil {
 		if err := q.Ready(ctx); err != nil {
 			return "", err

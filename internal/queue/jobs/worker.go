@@ -221,7 +221,7 @@ func (w *worker) receiveLoop() (receiver broker.Receiver) {
 		isDue := away.isDue(now, w.IsBlocked != nil && w.IsBlocked())
 		var err error
 		switch {
-		case isDue && receiver != nil && receiver.HoldsAShare() && w.isIdle():
+		case isDue && receiver != nil && receiver.OwnsPartitions() && w.isIdle():
 			receiver.Close()
 			receiver = nil
 			away.begin(now)

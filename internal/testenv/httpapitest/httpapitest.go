@@ -57,7 +57,7 @@ func NewRig(t *testing.T, limits string, options httpapi.Options, counters store
 	service.SetConfig(files)
 	options.Engine = current.Engine
 	options.ForwardAuth = &forwardauth.Handler{Policy: current}
-	options.EnvoyJSON = service.AnswerJSON
+	options.EnvoyJSON = service.DecideJSON
 	r.Server = httptest.NewServer(httpapi.New(options))
 	t.Cleanup(func() {
 		r.Server.Close()
@@ -109,9 +109,9 @@ func (r *Rig) Post(path, body string, headers ...string) Response {
 }
 
 // Check posts the body to /v1/check and returns the decision.
-func (r *Rig) Check(body string) wire.Answer {
+func (r *Rig) Check(body string) wire.CheckResponse {
 	r.Helper()
-	return Decode[wire.Answer](r, r.Post(wire.CheckPath, body))
+	return Decode[wire.CheckResponse](r, r.Post(wire.CheckPath, body))
 }
 
 // Decode parses the response's body as JSON. It fails the test on a field that T does not have.

@@ -191,7 +191,7 @@ func (o *Options) runScenario(ctx context.Context, s script, limits []*policy.Li
 		err = versions.play(ctx, s.faultEnd-s.faultStart)
 	}
 	sleepUntil(ctx, start.Add(s.faultEnd))
-	server.proxy.Mend()
+	server.proxy.Heal()
 	var emptied int64
 	if s.fault == emptyRestart {
 		emptied = time.Now().UnixMicro()

@@ -20,7 +20,7 @@ const redisStartTimeout = 20 * time.Second
 // can simulate a partition.
 type redisServer struct {
 	program, address, dir string
-	proxy                 *faultproxy.Gate
+	proxy                 *faultproxy.Proxy
 	kill                  func()
 }
 
@@ -36,7 +36,7 @@ func startRedis(ctx context.Context, program string) (r *redisServer, err error)
 		return nil, err
 	}
 	r.address = free.Addr().String()
-	r.proxy, err = faultproxy.To(r.address)
+	r.proxy, err = faultproxy.Start(r.address)
 	_ = free.Close()
 	if err != nil {
 		return nil, err

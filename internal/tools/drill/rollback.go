@@ -124,7 +124,7 @@ func (r *rollback) startNode(ctx context.Context, options engine.Options) (e *en
 	current, err := reload.Start(options)
 	f.Attach(current)
 	if err == nil {
-		err = f.First(ctx)
+		err = f.WaitForPolicy(ctx)
 	}
 	f.Start()
 	r.followers = append(r.followers, f)

@@ -63,12 +63,12 @@ func (r *run) send(ctx context.Context, start time.Time) {
 	r.recovered = r.fleet.recovers(ctx, r.calls[0].request)
 }
 
-func (c *call) record(answer wire.Answer, limit string) {
+func (c *call) record(answer wire.CheckResponse, limit string) {
 	c.answered = true
 	c.admitted = answer.Allowed
 	c.degraded = answer.Degraded
 	c.version = answer.PolicyVersion
-	c.filled = slices.ContainsFunc(answer.Limits, func(l wire.LimitAnswer) bool {
+	c.filled = slices.ContainsFunc(answer.Limits, func(l wire.LimitResponse) bool {
 		return l.Name == limit && !l.Allowed
 	})
 	id, _ := decision.ParseID(answer.ID) // The drill's own nodes wrote the ID, so it is valid.

@@ -49,7 +49,7 @@ func newCSVReader(text *bufio.Reader, head []string, options Options) (*csvReade
 			return nil, err
 		}
 		r.lines.line += strings.Count(line, "\n")
-		r.delimiter, r.header = csvutil.Parse(line, isTimeName)
+		r.delimiter, r.header = csvutil.ParseHeader(line, isTimeName)
 		if r.header != nil {
 			break
 		}

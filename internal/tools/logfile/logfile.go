@@ -152,7 +152,7 @@ func formatOf(head []string) (Format, error) {
 		if _, _, _, ok := cutAccessTime(line); ok {
 			return Access, nil
 		}
-		if _, columns := csvutil.Parse(line, isTimeName); columns != nil {
+		if _, columns := csvutil.ParseHeader(line, isTimeName); columns != nil {
 			return CSV, nil
 		}
 	}

@@ -52,7 +52,7 @@ func TestTimelineLosesNothingAsItWidens(t *testing.T) {
 func TestDecisionLogGivesOnlyItsAttributesAndCosts(t *testing.T) {
 	p, _ := policy.Parse([]byte(`{attributes: {secret: {header: S, secret: true}}, limits: [
 		{name: hidden, match: {secret: hush}, unit: tokens, rate: 10/day}, {name: own-key, match: {key: "*"}, rate: 0/s}]}`))
-	line := `{"time": 1, "key": "user=u", "attributes": {"secret": "` + p.Spell("secret", "hush") + `"}, "cost": {"tokens": 6}, "policy_version": 1, "sample": 0.01, "dropped": 4}` + "\n"
+	line := `{"time": 1, "key": "user=u", "attributes": {"secret": "` + p.Normalize("secret", "hush") + `"}, "cost": {"tokens": 6}, "policy_version": 1, "sample": 0.01, "dropped": 4}` + "\n"
 	report, err := Run(t.Context(), Options{Policy: p}, []Log{{"log", strings.NewReader(line + line)}})
 	if err != nil {
 		t.Fatal(err)

@@ -39,7 +39,7 @@ type Log struct {
 }
 
 // ReadOptions tell Run and Suggest how to read logs.
-type Reading struct {
+type ReadOptions struct {
 	Format    logfile.Format
 	DateOrder logfile.DateOrder
 	// Costs names the fields that hold each request's costs.
@@ -54,7 +54,7 @@ type Options struct {
 	Policy *policy.Policy
 	// Against, if set, is an older policy to compare Policy with.
 	Against *policy.Policy
-	Reading
+	ReadOptions
 	// Top is how many keys to list for each limit.
 	Top int
 	// MaxKeys bounds the live counters of each policy. Zero means memory.DefaultMaxKeys.
@@ -123,7 +123,7 @@ func Run(ctx context.Context, options Options, logs []Log) (*Report, error) {
 
 // forEachEntry calls visit for the logs' entries in time order, and skip for each line that is
 // unreadable or late.
-func (o Reading) forEachEntry(
+func (o ReadOptions) forEachEntry(
 	ctx context.Context,
 	s *schema,
 	logs []Log,

@@ -49,21 +49,21 @@ func TestOrderOfLinesAndFilesDoesNotMatter(t *testing.T) {
 			logs[random.IntN(3)] += row
 		}
 	}
-	if got := replay(t, limits, Options{Reading: Reading{Reorder: 10 * time.Second}}, logs...); !reflect.DeepEqual(got, want) {
+	if got := replay(t, limits, Options{ReadOptions: ReadOptions{Reorder: 10 * time.Second}}, logs...); !reflect.DeepEqual(got, want) {
 		t.Fatalf("got %+v\nwant %+v", got, want)
 	}
 }
 
 func TestTiesGoInFileOrder(t *testing.T) {
 	report := replay(t, "{name: n, unit: n, rate: 7/h}",
-		Options{Reading: Reading{Reorder: time.Minute, Costs: []CostColumns{{"n", []string{"n"}}}}}, "time,n\n6,1\n5,7\n5,3\n", "time,n\n5,4\n")
+		Options{ReadOptions: ReadOptions{Reorder: time.Minute, Costs: []CostColumns{{"n", []string{"n"}}}}}, "time,n\n6,1\n5,7\n5,3\n", "time,n\n5,4\n")
 	if report.Allowed != 1 {
 		t.Fatalf("the cost of 7 did not go first: %+v", report)
 	}
 }
 
 func TestSkippedLinesAreCountedAndNumbered(t *testing.T) {
-	report := replay(t, "{name: a, unit: n, rate: 9/h}", Options{Reading: Reading{Reorder: 10 * time.Second, Costs: []CostColumns{{"n", []string{"x", "y"}}}}},
+	report := replay(t, "{name: a, unit: n, rate: 9/h}", Options{ReadOptions: ReadOptions{Reorder: 10 * time.Second, Costs: []CostColumns{{"n", []string{"x", "y"}}}}},
 		"time,x,y\n100,1,1\n90,1,\n89,1,1\nsoon,1,1\n101,1.5,1\n102,-1,2\n"+strings.Repeat("1,1,1\n", 60))
 	if got := [...]int64{report.Requests, report.Skipped, report.Late, report.Unreadable}; got != [...]int64{2, 64, 61, 3} {
 		t.Errorf("got %v", got)
@@ -111,7 +111,7 @@ func TestTopKeysSurviveACrowdAndCannotDriveATerminal(t *testing.T) {
 
 func TestOneWrongTimeLosesNothing(t *testing.T) {
 	log := "time\n" + strings.Repeat("20\n10\n", 5) + "99999\n" + strings.Repeat("15\n", 200)
-	if report := replay(t, "{name: a, rate: 1/s}", Options{Reading: Reading{Reorder: time.Minute}}, log); report.Skipped != 0 || report.Allowed != 4 {
+	if report := replay(t, "{name: a, rate: 1/s}", Options{ReadOptions: ReadOptions{Reorder: time.Minute}}, log); report.Skipped != 0 || report.Allowed != 4 {
 		t.Fatalf("got %+v", report)
 	}
 }

@@ -136,7 +136,7 @@ func (s *schema) warnings(p *policy.Policy) []string {
 	var absent []string
 	warnings := s.samplingWarnings()
 	for i, name := range s.fields[:s.attributes+len(s.required)] {
-		if !s.seen[i] && (i >= s.attributes || p.Asks(name)) {
+		if !s.seen[i] && (i >= s.attributes || p.NeedsFromCaller(name)) {
 			absent = append(absent, policy.Printable(name))
 		}
 	}

@@ -29,8 +29,8 @@ const (
 )
 
 // SuggestOptions describe the policy that Suggest should look for.
-type Wish struct {
-	Reading
+type SuggestOptions struct {
+	ReadOptions
 	// Share is the largest fraction, from 0 to 1, of the requests or callers that may be denied.
 	Share float64
 	Of    Basis
@@ -64,7 +64,7 @@ type Trial struct {
 // Suggest returns a policy with the lowest per-caller rate that denies at most w.Share, rounded up
 // to two significant digits. It reads all the logs into memory, and blocks until the search is
 // done.
-func Suggest(ctx context.Context, w Wish, logs []Log) (*Suggestion, error) {
+func Suggest(ctx context.Context, w SuggestOptions, logs []Log) (*Suggestion, error) {
 	if _, err := policy.ParseRate("1/" + w.Period); err != nil {
 		return nil, fmt.Errorf("--period: %w", err)
 	}
@@ -164,7 +164,7 @@ func yamlList(per []string) string {
 }
 
 // policySource returns the YAML of a policy with one per-caller limit at the given rate.
-func (t *traffic) policySource(w Wish, rate string) string {
+func (t *traffic) policySource(w SuggestOptions, rate string) string {
 	source := "owner: " + quoteYAML(w.Owner) + "\n"
 	if t.decimals > 0 {
 		source += fmt.Sprintf("units: {%s: {decimals: %d}}\n", quoteYAML(t.unit), t.decimals)
@@ -185,7 +185,7 @@ func (t *traffic) totalLimitSource() string {
 }
 
 // preamble returns the YAML comment that heads the suggested policy and lists the trials.
-func (s *Suggestion) preamble(w Wish, t *traffic) string {
+func (s *Suggestion) preamble(w SuggestOptions, t *traffic) string {
 	numbers := message.NewPrinter(language.English)
 	text := numbers.Sprintf(
 		"# Drawn from %d requests by %d callers, from %s to %s,\n# to deny at most %.4g%% of %s. Replayed:\n",

@@ -13,7 +13,7 @@ import (
 )
 
 // checkSuggestion holds it to a real replay of its policy.
-func checkSuggestion(t *testing.T, w Wish, log string) *Suggestion {
+func checkSuggestion(t *testing.T, w SuggestOptions, log string) *Suggestion {
 	t.Helper()
 	w.Reorder, w.Owner, w.Period = DefaultReorder, "ops: #1", cmp.Or(w.Period, "min")
 	s, err := Suggest(t.Context(), w, []Log{{"log", strings.NewReader(log)}})
@@ -24,7 +24,7 @@ func checkSuggestion(t *testing.T, w Wish, log string) *Suggestion {
 	if err != nil || len(p.Warnings) > 0 || p.ProposalProblems() != nil {
 		t.Fatal(err, s.Policy)
 	}
-	report, err := Run(t.Context(), Options{Policy: p, Reading: w.Reading, Top: maxTrackedKeys}, []Log{{"log", strings.NewReader(log)}})
+	report, err := Run(t.Context(), Options{Policy: p, ReadOptions: w.ReadOptions, Top: maxTrackedKeys}, []Log{{"log", strings.NewReader(log)}})
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -48,7 +48,7 @@ func TestSuggestionForARealLogMeetsItsTarget(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	for _, w := range []Wish{{Share: 0.01, Of: OfRequests}, {Share: 0.05, Of: OfRequests}, {Share: 0.01, Of: OfCallers}, {Share: 0, Of: OfRequests}, {Share: 0.02, Of: OfCallers, Period: "day"}} {
+	for _, w := range []SuggestOptions{{Share: 0.01, Of: OfRequests}, {Share: 0.05, Of: OfRequests}, {Share: 0.01, Of: OfCallers}, {Share: 0, Of: OfRequests}, {Share: 0.02, Of: OfCallers, Period: "day"}} {
 		s := checkSuggestion(t, w, string(log))
 		if got := float64(s.Denied) / float64(s.Requests); fmt.Sprint(s.Per, s.Requests, s.Callers) != "[ip] 10000 1753" || w.Of == OfRequests && got < 0.8*w.Share {
 			t.Errorf("%+v", s)
@@ -66,10 +66,10 @@ func TestSuggestionsAgreeWithReplays(t *testing.T) {
 		}
 		log += fmt.Sprintf("%d.%d,t%d,2001:db8::%x,%s\n", i/3, i%3, int(random.ExpFloat64()*8), i, spent)
 	}
-	costs := Reading{Costs: []CostColumns{{"us d", []string{"spent"}}}}
-	for want, w := range map[string]Wish{
+	costs := ReadOptions{Costs: []CostColumns{{"us d", []string{"spent"}}}}
+	for want, w := range map[string]SuggestOptions{
 		"[tenant] false": {Share: 0.03, Of: OfRequests}, "[ip] true": {Share: 0.1, Of: OfRequests, Per: []string{"ip"}, Period: "10s"},
-		"[tenant ip] false": {Share: 0.1, Of: OfCallers, Per: []string{"tenant", "ip"}, Reading: costs},
+		"[tenant ip] false": {Share: 0.1, Of: OfCallers, Per: []string{"tenant", "ip"}, ReadOptions: costs},
 	} {
 		s := checkSuggestion(t, w, log)
 		if got := fmt.Sprint(s.Per, s.Callers == 1); got != want {
@@ -80,15 +80,15 @@ func TestSuggestionsAgreeWithReplays(t *testing.T) {
 
 func TestSuggestSaysWhatIsMissing(t *testing.T) {
 	for _, c := range []struct {
-		wish      Wish
+		wish      SuggestOptions
 		log, want string
 	}{
-		{Wish{}, "", "the logs have no request"},
-		{Wish{}, "time,ip\nsoon,1\n", "1 lines were skipped; log: line 2"},
-		{Wish{Per: []string{"team"}}, "time,ip\n1,1\n", "no line has team"},
-		{Wish{Of: OfCallers}, "time,path\n1,/\n", "name what tells callers apart"},
-		{Wish{Period: "fortnight"}, "time,ip\n1,1\n", "--period"},
-		{Wish{Reading: Reading{Costs: []CostColumns{{"n", []string{"n"}}}}}, `{"time": 1}`, "no line has a cost in n"},
+		{SuggestOptions{}, "", "the logs have no request"},
+		{SuggestOptions{}, "time,ip\nsoon,1\n", "1 lines were skipped; log: line 2"},
+		{SuggestOptions{Per: []string{"team"}}, "time,ip\n1,1\n", "no line has team"},
+		{SuggestOptions{Of: OfCallers}, "time,path\n1,/\n", "name what tells callers apart"},
+		{SuggestOptions{Period: "fortnight"}, "time,ip\n1,1\n", "--period"},
+		{SuggestOptions{ReadOptions: ReadOptions{Costs: []CostColumns{{"n", []string{"n"}}}}}, `{"time": 1}`, "no line has a cost in n"},
 	} {
 		c.wish.Period = cmp.Or(c.wish.Period, "min")
 		if _, err := Suggest(t.Context(), c.wish, []Log{{"log", strings.NewReader(c.log)}}); err == nil || !strings.Contains(err.Error(), c.want) {

@@ -67,7 +67,7 @@ func (c *callers) add(e *policy.Evaluation, attributes []string) {
 }
 
 // gather reads the logs into memory, and chooses the attributes that identify a caller.
-func gather(ctx context.Context, w Wish, logs []Log) (*traffic, error) {
+func gather(ctx context.Context, w SuggestOptions, logs []Log) (*traffic, error) {
 	choices := [][]string{{"user"}, {"tenant"}, {"ip"}}
 	t := &traffic{unit: amount.Requests}
 	if w.Per != nil {
@@ -144,7 +144,7 @@ func (t *traffic) add(at int64, costs []amount.Cost) {
 // chooseCallers sets t.callers to the first candidate whose attributes nearly all requests have.
 // Failing that, it takes the candidate that the most requests have, and adds a warning. It fails if
 // the logs lack what w asks for.
-func (t *traffic) chooseCallers(w Wish, all []*callers) error {
+func (t *traffic) chooseCallers(w SuggestOptions, all []*callers) error {
 	if len(t.times) == 0 {
 		return errors.New(strings.Join(append([]string{"the logs have no request"}, t.warnings...), "; "))
 	}

@@ -85,5 +85,5 @@ func (l *connection) close() {
 func wasNotApplied(err error) bool {
 	failure, isNetwork := errors.AsType[*net.OpError](err)
 	return isNetwork && failure.Op == "dial" || errors.Is(err, rueidis.ErrNoSlot) ||
-		redisconn.IsPassing(redisconn.CodeOf(err))
+		redisconn.IsTransient(redisconn.ErrorCode(err))
 }

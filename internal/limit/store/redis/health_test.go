@@ -98,7 +98,7 @@ func TestChargeOfUnknownOutcomeIsSentOnce(t *testing.T) {
 	if err := s.Apply(t.Context(), next()); err == nil || errors.Is(err, store.ErrNotApplied) {
 		t.Fatalf("got %v", err)
 	}
-	d.Gate.Mend()
+	d.Gate.Heal()
 	testenv.Eventually(t, "the late charge", func() bool { return left() < 9 })
 	testenv.Eventually(t, "an answer", func() bool { return s.Apply(t.Context(), step(algorithm.SlidingLog, 10, time.Hour, 1)) == nil })
 	if got := left(); got != 8 {

@@ -232,11 +232,11 @@ func (s *Store) send(ctx context.Context, k *keeper, e *encoder, b *batch) error
 	}
 	// TRYAGAIN means that some of the keys have moved to another Cluster node, and the rest will
 	// soon.
-	for redisconn.CodeOf(err) == "TRYAGAIN" && time.Since(b.created) < s.timeout*3/4 {
+	for redisconn.ErrorCode(err) == "TRYAGAIN" && time.Since(b.created) < s.timeout*3/4 {
 		time.Sleep(time.Millisecond)
 		err = s.call(ctx, k, e, b)
 	}
-	if redisconn.CodeOf(err) == "READONLY" {
+	if redisconn.ErrorCode(err) == "READONLY" {
 		s.connection.redial()
 	}
 	if err != nil && wasNotApplied(err) {

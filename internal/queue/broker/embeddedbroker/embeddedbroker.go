@@ -194,7 +194,7 @@ func (b *Broker) InProcessConn() (net.Conn, error) {
 }
 
 // List returns the stored queues whose names begin with start, as broker.Broker describes.
-func (b *Broker) List(ctx context.Context, start string) (map[string]broker.Lives, error) {
+func (b *Broker) List(ctx context.Context, start string) (map[string]broker.Retentions, error) {
 	return b.client.List(ctx, start)
 }
 

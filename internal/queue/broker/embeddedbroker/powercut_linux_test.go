@@ -125,7 +125,7 @@ func openOnPlatter(t *testing.T) (*platter, *jobs.Queue) {
 }
 
 func order(key string, size int) jobs.Submission {
-	return jobs.Submission{Body: []byte(key + " " + strings.Repeat("x", size)), Once: &jobs.Once{Key: key}}
+	return jobs.Submission{Body: []byte(key + " " + strings.Repeat("x", size)), Idempotency: &jobs.IdempotencyKey{Key: key}}
 }
 
 // placeOrders stores that many at once, and returns their ids by their keys.

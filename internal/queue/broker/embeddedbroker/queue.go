@@ -84,7 +84,7 @@ type queue struct {
 	closing sync.Once
 }
 
-func (q *queue) Prepare(ctx context.Context, retentions broker.Lives) error {
+func (q *queue) Prepare(ctx context.Context, retentions broker.Retentions) error {
 	if q.owner.server.Load() == nil {
 		return *q.owner.fault.Load()
 	}

@@ -71,7 +71,7 @@ func (r *receiver) commit(ctx context.Context, client *kgo.Client) {
 			r.recordCommits(made, response.Topics[0].Partitions)
 		}
 	}
-	client.CommitOffsetsSync(ctx, map[string]map[int32]kgo.EpochOffset{r.line(): offsets}, onResponse)
+	client.CommitOffsetsSync(ctx, map[string]map[int32]kgo.EpochOffset{r.jobsTopic(): offsets}, onResponse)
 }
 
 // recordCommits notes which partitions' commits Kafka has accepted. If the account may not commit,
@@ -95,7 +95,7 @@ func (r *receiver) trim(ctx context.Context) {
 	r.mu.Lock()
 	for number, p := range r.owned {
 		if p.committed.floor > p.trimmed {
-			floors.AddOffset(r.line(), number, p.committed.floor, -1)
+			floors.AddOffset(r.jobsTopic(), number, p.committed.floor, -1)
 		}
 	}
 	r.mu.Unlock()
@@ -109,9 +109,9 @@ func (r *receiver) trim(ctx context.Context) {
 	defer r.mu.Unlock()
 	err = cmp.Or(err, results.Error())
 	if err != nil && ctx.Err() == nil {
-		r.failed = fmt.Errorf("delete what is settled from %s: %w", r.line(), err)
+		r.failed = fmt.Errorf("delete what is settled from %s: %w", r.jobsTopic(), err)
 	}
-	for number, floor := range floors[r.line()] {
+	for number, floor := range floors[r.jobsTopic()] {
 		if p := r.owned[number]; p != nil && err == nil {
 			p.trimmed = floor.At
 		}

@@ -51,7 +51,7 @@ type connection struct {
 }
 
 // newConnection creates the queue's clients, and starts to index its tables from their beginning.
-func (q *queue) newConnection(identity string, retentions broker.Lives) (c *connection, err error) {
+func (q *queue) newConnection(identity string, retentions broker.Retentions) (c *connection, err error) {
 	c = &connection{identity: identity, indexes: map[string]*index{}, endsLock: make(chan struct{}, 1)}
 	from := map[string]map[int32]kgo.Offset{}
 	for name := range broker.Tables {
@@ -65,7 +65,7 @@ func (q *queue) newConnection(identity string, retentions broker.Lives) (c *conn
 		kgo.RecordDeliveryTimeout(5*time.Second),
 		kgo.MaxBufferedBytes(256<<20),
 		kgo.RecordPartitioner(kgo.BasicConsistentPartitioner(func(topic string) func(*kgo.Record, int) int {
-			if topic == q.line() {
+			if topic == q.jobsTopic() {
 				return func(_ *kgo.Record, partitions int) int { return rand.IntN(partitions) }
 			}
 			return func(*kgo.Record, int) int { return 0 }

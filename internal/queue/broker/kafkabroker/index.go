@@ -28,7 +28,7 @@ func digestOf(key []byte) digest {
 }
 
 // indexEntry locates the record that holds a key's current value.
-type mark struct {
+type indexEntry struct {
 	// revision is the record's offset plus one, so that 0 can mean absent.
 	revision int64
 	// written is the record's timestamp, in Unix milliseconds.
@@ -46,8 +46,8 @@ type write struct {
 type index struct {
 	mu sync.Mutex
 	// ttl is the table's retention, or 0 for forever.
-	ttl   time.Duration
-	marks map[digest]mark
+	ttl     time.Duration
+	entries map[digest]indexEntry
 	// writes lists the writes in order of revision, including some that have been superseded.
 	writes []write
 	// next is the offset of the next record to be indexed.
@@ -57,7 +57,7 @@ type index struct {
 }
 
 func newIndex(ttl time.Duration) *index {
-	return &index{ttl: ttl, marks: map[digest]mark{}, moved: make(chan struct{})}
+	return &index{ttl: ttl, entries: map[digest]indexEntry{}, moved: make(chan struct{})}
 }
 
 func (x *index) setTTL(ttl time.Duration) {
@@ -67,7 +67,7 @@ func (x *index) setTTL(ttl time.Duration) {
 }
 
 // isLive reports whether the entry exists and has not expired at the given time.
-func (x *index) isLive(m mark, at time.Time) bool {
+func (x *index) isLive(m indexEntry, at time.Time) bool {
 	return m.revision != 0 && (x.ttl == 0 || at.UnixMilli()-m.written < x.ttl.Milliseconds())
 }
 
@@ -93,12 +93,12 @@ func (x *index) add(records []*kgo.Record) (ok bool) {
 	for _, r := range records {
 		key := digestOf(r.Key)
 		kind := operationOf(r)
-		old := x.marks[key]
+		old := x.entries[key]
 		switch {
 		case kind.Key == deleteHeader && string(kind.Value) == strconv.FormatInt(old.revision, 10):
-			delete(x.marks, key)
+			delete(x.entries, key)
 		case kind.Key == "" || kind.Key == claimHeader && !x.isLive(old, r.Timestamp):
-			x.marks[key] = mark{r.Offset + 1, r.Timestamp.UnixMilli()}
+			x.entries[key] = indexEntry{r.Offset + 1, r.Timestamp.UnixMilli()}
 			x.writes = append(x.writes, write{key, r.Offset + 1})
 		}
 	}
@@ -126,14 +126,14 @@ func (x *index) skipTo(next int64) {
 func (x *index) expire(now time.Time) {
 	for ; len(x.writes) > 0; x.writes = x.writes[1:] {
 		w := x.writes[0]
-		m := x.marks[w.key]
+		m := x.entries[w.key]
 		if m.revision != w.revision {
 			continue // the key has been overwritten or deleted since this write
 		}
 		if x.isLive(m, now) {
 			return
 		}
-		delete(x.marks, w.key)
+		delete(x.entries, w.key)
 	}
 }
 
@@ -149,7 +149,7 @@ func (x *index) progress() (next int64, moved <-chan struct{}) {
 func (x *index) find(key string) (revision int64) {
 	x.mu.Lock()
 	defer x.mu.Unlock()
-	if m := x.marks[digestOf([]byte(key))]; x.isLive(m, time.Now()) {
+	if m := x.entries[digestOf([]byte(key))]; x.isLive(m, time.Now()) {
 		return m.revision
 	}
 	return 0
@@ -165,7 +165,7 @@ func (x *index) after(revision int64, most int) (revisions []int64) {
 	i, _ := slices.BinarySearchFunc(x.writes, revision+1, byRevision)
 	for ; i < len(x.writes) && len(revisions) < most; i++ {
 		w := x.writes[i]
-		if x.marks[w.key].revision == w.revision {
+		if x.entries[w.key].revision == w.revision {
 			revisions = append(revisions, w.revision)
 		}
 	}
@@ -176,5 +176,5 @@ func (x *index) len() int {
 	x.mu.Lock()
 	defer x.mu.Unlock()
 	x.expire(time.Now())
-	return len(x.marks)
+	return len(x.entries)
 }

@@ -19,7 +19,7 @@ import (
 type queue struct {
 	*Broker
 	prefix string
-	link   atomic.Pointer[connection]
+	conn   atomic.Pointer[connection]
 	// spans has the state of each partition at the last call of Backlog.
 	spans atomic.Pointer[map[int32]span]
 }
@@ -32,7 +32,7 @@ type span struct {
 }
 
 // jobsTopic returns the name of the topic that holds the FIFO queue.
-func (q *queue) line() string { return q.prefix + "-jobs" }
+func (q *queue) jobsTopic() string { return q.prefix + "-jobs" }
 
 // group returns the name of the receivers' consumer group.
 func (q *queue) group() string { return q.prefix + "-workers" }
@@ -40,7 +40,7 @@ func (q *queue) group() string { return q.prefix + "-workers" }
 // topic returns the name of a table's topic.
 func (q *queue) topic(name broker.TableName) string { return q.prefix + "-" + name.String() }
 
-func (q *queue) Prepare(ctx context.Context, retentions broker.Lives) error {
+func (q *queue) Prepare(ctx context.Context, retentions broker.Retentions) error {
 	// A new client is used because an old one may have outdated metadata on which topics exist.
 	client, err := q.newClient()
 	if err != nil {
@@ -48,11 +48,11 @@ func (q *queue) Prepare(ctx context.Context, retentions broker.Lives) error {
 	}
 	defer client.Close()
 	admin := kadm.NewClient(client)
-	topics := []string{q.line()}
+	topics := []string{q.jobsTopic()}
 	// The jobs' topic has no retention time, so that no job is dropped for its age. Receivers
 	// delete the records that they have acknowledged.
-	if err := q.prepareTopic(ctx, admin, q.line(), q.partitions, 0); err != nil {
-		return fmt.Errorf("prepare the topic %s: %w", q.line(), err)
+	if err := q.prepareTopic(ctx, admin, q.jobsTopic(), q.partitions, 0); err != nil {
+		return fmt.Errorf("prepare the topic %s: %w", q.jobsTopic(), err)
 	}
 	for name := range broker.Tables {
 		topics = append(topics, q.topic(name))
@@ -74,8 +74,8 @@ func (q *queue) Prepare(ctx context.Context, retentions broker.Lives) error {
 
 // connect keeps the current connection if it is still valid for the topics with this identity, and
 // otherwise replaces it.
-func (q *queue) connect(identity string, retentions broker.Lives) error {
-	if old := q.link.Load(); old != nil && old.identity == identity && !old.isOutdated.Load() {
+func (q *queue) connect(identity string, retentions broker.Retentions) error {
+	if old := q.conn.Load(); old != nil && old.identity == identity && !old.isOutdated.Load() {
 		for name := range broker.Tables {
 			old.indexes[q.topic(name)].setTTL(retentions[name])
 		}
@@ -85,7 +85,7 @@ func (q *queue) connect(identity string, retentions broker.Lives) error {
 	if err != nil {
 		return err
 	}
-	if old := q.link.Swap(conn); old != nil {
+	if old := q.conn.Swap(conn); old != nil {
 		old.close()
 	}
 	return nil
@@ -94,30 +94,30 @@ func (q *queue) connect(identity string, retentions broker.Lives) error {
 // Backlog implements broker.Queue. It asks for the end offsets last, so that no partition's end is
 // below its floor.
 func (q *queue) Backlog(ctx context.Context) (backlog broker.Backlog, err error) {
-	if q.link.Load().isOutdated.Load() {
+	if q.conn.Load().isOutdated.Load() {
 		return backlog, errLostTail
 	}
-	admin := q.link.Load().admin
+	admin := q.conn.Load().admin
 	commits, err := admin.FetchOffsets(ctx, q.group())
 	err = cmp.Or(err, commits.Error())
 	if err != nil && !errors.Is(err, kerr.GroupIDNotFound) {
 		return backlog, err
 	}
-	starts, err := admin.ListStartOffsets(ctx, q.line())
+	starts, err := admin.ListStartOffsets(ctx, q.jobsTopic())
 	err = cmp.Or(err, starts.Error())
 	if err != nil {
 		return backlog, err
 	}
-	ends, err := admin.ListEndOffsets(ctx, q.line())
+	ends, err := admin.ListEndOffsets(ctx, q.jobsTopic())
 	err = cmp.Or(err, ends.Error())
 	if err != nil {
 		return backlog, err
 	}
 	spans := map[int32]span{}
-	for partition, end := range ends[q.line()] {
-		commit := commits[q.line()][partition]
+	for partition, end := range ends[q.jobsTopic()] {
+		commit := commits[q.jobsTopic()][partition]
 		ackedAbove, acked := progress{commit.At, commit.Metadata}.decode()
-		s := span{max(commit.At, starts[q.line()][partition].Offset), end.Offset, acked}
+		s := span{max(commit.At, starts[q.jobsTopic()][partition].Offset), end.Offset, acked}
 		spans[partition] = s
 		backlog.Depth += max(s.end-s.floor-ackedAbove, 0)
 		backlog.Appended += s.end
@@ -131,7 +131,7 @@ func (q *queue) Oldest(ctx context.Context) (oldest time.Time, err error) {
 		if s.floor >= s.end {
 			continue
 		}
-		records, err := q.link.Load().read(ctx, q.line(), partition, s.floor, 1)
+		records, err := q.conn.Load().read(ctx, q.jobsTopic(), partition, s.floor, 1)
 		if err == nil && (oldest.IsZero() || records[0].Timestamp.Before(oldest)) {
 			oldest = records[0].Timestamp
 		} else if err != nil && !errors.Is(err, kerr.OffsetOutOfRange) {
@@ -142,8 +142,8 @@ func (q *queue) Oldest(ctx context.Context) (oldest time.Time, err error) {
 }
 
 func (q *queue) Append(ctx context.Context, data []byte) (broker.Position, error) {
-	record := &kgo.Record{Topic: q.line(), Value: data}
-	if err := q.link.Load().produce(ctx, record); err != nil {
+	record := &kgo.Record{Topic: q.jobsTopic(), Value: data}
+	if err := q.conn.Load().produce(ctx, record); err != nil {
 		return broker.Position{}, err
 	}
 	return broker.Position{Partition: record.Partition, Offset: record.Offset}, nil
@@ -156,7 +156,7 @@ func (q *queue) Holds(_ context.Context, at broker.Position) (bool, error) {
 }
 
 func (q *queue) Read(ctx context.Context, at broker.Position) ([]byte, error) {
-	records, err := q.link.Load().read(ctx, q.line(), at.Partition, at.Offset, 1)
+	records, err := q.conn.Load().read(ctx, q.jobsTopic(), at.Partition, at.Offset, 1)
 	if err == nil {
 		return records[0].Value, nil
 	}
@@ -165,12 +165,12 @@ func (q *queue) Read(ctx context.Context, at broker.Position) ([]byte, error) {
 	}
 	// A new leader may briefly return no record that does exist. It then also refuses to list its
 	// end offsets, so such a moment is not mistaken for a lost record.
-	ends, failed := q.link.Load().admin.ListEndOffsets(ctx, q.line())
+	ends, failed := q.conn.Load().admin.ListEndOffsets(ctx, q.jobsTopic())
 	failed = cmp.Or(failed, ends.Error())
 	switch {
 	case failed != nil:
 		return nil, failed
-	case at.Offset >= ends[q.line()][at.Partition].Offset:
+	case at.Offset >= ends[q.jobsTopic()][at.Partition].Offset:
 		return nil, broker.ErrPastEnd
 	case errors.Is(err, errNoRecord):
 		return nil, err
@@ -178,14 +178,14 @@ func (q *queue) Read(ctx context.Context, at broker.Position) ([]byte, error) {
 	return nil, nil
 }
 
-func (q *queue) Table(name broker.TableName) broker.Table { return table{q.link.Load(), q.topic(name)} }
+func (q *queue) Table(name broker.TableName) broker.Table { return table{q.conn.Load(), q.topic(name)} }
 
 func (q *queue) Sync(context.Context, ...broker.TableName) error { return nil }
 
 func (q *queue) IsShared() bool { return true }
 
 func (q *queue) Close() {
-	if conn := q.link.Load(); conn != nil {
+	if conn := q.conn.Load(); conn != nil {
 		conn.close()
 	}
 }

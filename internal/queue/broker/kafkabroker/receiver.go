@@ -64,13 +64,13 @@ type partition struct {
 }
 
 func (q *queue) NewReceiver() (_ broker.Receiver, err error) {
-	r := &receiver{queue: q, identity: q.link.Load().identity, owned: map[int32]*partition{}}
+	r := &receiver{queue: q, identity: q.conn.Load().identity, owned: map[int32]*partition{}}
 	var life context.Context
 	life, r.abandon = context.WithCancel(context.Background())
 	r.client, err = q.newClient(
 		kgo.WithContext(life),
 		kgo.ConsumerGroup(q.group()),
-		kgo.ConsumeTopics(q.line()),
+		kgo.ConsumeTopics(q.jobsTopic()),
 		kgo.ConsumeResetOffset(kgo.NewOffset().AtStart()),
 		kgo.DisableAutoCommit(),
 		kgo.BlockRebalanceOnPoll(),
@@ -80,10 +80,10 @@ func (q *queue) NewReceiver() (_ broker.Receiver, err error) {
 		kgo.OnPartitionsAssigned(r.inherit),
 		kgo.OnPartitionsRevoked(func(ctx context.Context, client *kgo.Client, gone map[string][]int32) {
 			r.commit(ctx, client)
-			r.dropPartitions(gone[q.line()])
+			r.dropPartitions(gone[q.jobsTopic()])
 		}),
 		kgo.OnPartitionsLost(func(_ context.Context, _ *kgo.Client, gone map[string][]int32) {
-			r.dropPartitions(gone[q.line()])
+			r.dropPartitions(gone[q.jobsTopic()])
 		}),
 	)
 	if err != nil {
@@ -104,8 +104,8 @@ func (r *receiver) inherit(ctx context.Context, client *kgo.Client, assigned map
 	commits, _ := kadm.NewClient(client).FetchOffsets(ctx, r.group())
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	for _, number := range assigned[r.line()] {
-		if commit, ok := commits[r.line()][number]; ok {
+	for _, number := range assigned[r.jobsTopic()] {
+		if commit, ok := commits[r.jobsTopic()][number]; ok {
 			p := r.partition(number)
 			_, p.inherited = progress{commit.At, commit.Metadata}.decode()
 			p.epoch = commit.LeaderEpoch
@@ -164,9 +164,9 @@ func (p *partition) advanceTo(record *kgo.Record) (mustDeliver bool) {
 }
 
 // isStale reports whether the queue's topics have been recreated since the receiver started.
-func (r *receiver) isStale() bool { return r.link.Load().identity != r.identity }
+func (r *receiver) isStale() bool { return r.conn.Load().identity != r.identity }
 
-func (r *receiver) HoldsAShare() bool { return true }
+func (r *receiver) OwnsPartitions() bool { return true }
 
 func (r *receiver) Receive(ctx context.Context, most int, take func(broker.Delivery)) error {
 	if r.isStale() {
@@ -202,7 +202,7 @@ func (r *receiver) takeDue(most int) (due []*delivery, hasRoom bool, err error) 
 	r.due = r.due[most:]
 	err = r.failed
 	r.failed = nil
-	return due, count < broker.MaxTaken && size < maxInFlightBytes, err
+	return due, count < broker.MaxInFlight && size < maxInFlightBytes, err
 }
 
 // poll waits up to pollTime for new records, and returns up to most of them as deliveries.
@@ -213,7 +213,7 @@ func (r *receiver) poll(ctx context.Context, most int) (deliveries []*delivery, 
 	defer r.client.AllowRebalance()
 	fetches.EachError(func(_ string, _ int32, failure error) {
 		if !errors.Is(failure, ctx.Err()) {
-			err = r.link.Load().checkError(failure)
+			err = r.conn.Load().checkError(failure)
 		}
 	})
 	r.mu.Lock()

@@ -88,7 +88,7 @@ func (b *Broker) createTopic(
 }
 
 // List returns the stored queues whose names begin with start, as broker.Broker describes.
-func (b *Broker) List(ctx context.Context, start string) (map[string]broker.Lives, error) {
+func (b *Broker) List(ctx context.Context, start string) (map[string]broker.Retentions, error) {
 	// A new client is used because an old one may have outdated metadata on which topics exist.
 	client, err := b.newClient()
 	if err != nil {
@@ -104,9 +104,9 @@ func (b *Broker) List(ctx context.Context, start string) (map[string]broker.Live
 	for topic := range details {
 		topics[topic] = true
 	}
-	queues := map[string]broker.Lives{}
+	queues := map[string]broker.Retentions{}
 	for _, name := range b.catalog.Queues(b.namespace, start, topics) {
-		var retentions broker.Lives
+		var retentions broker.Retentions
 		for table := range broker.Tables {
 			retentions[table], err = retentionOf(ctx, admin, broker.Prefix(b.namespace, name)+"-"+table.String())
 			if err != nil {

@@ -124,7 +124,7 @@ func (b *Broker) Queue(name string) broker.Queue {
 }
 
 // List returns the stored queues whose names begin with start, as broker.Broker describes.
-func (b *Broker) List(ctx context.Context, start string) (map[string]broker.Lives, error) {
+func (b *Broker) List(ctx context.Context, start string) (map[string]broker.Retentions, error) {
 	if err := b.checkConnection(); err != nil {
 		return nil, err
 	}
@@ -136,9 +136,9 @@ func (b *Broker) List(ctx context.Context, start string) (map[string]broker.Live
 	if err := lister.Err(); err != nil {
 		return nil, fmt.Errorf("list the streams: %w", err)
 	}
-	queues := map[string]broker.Lives{}
+	queues := map[string]broker.Retentions{}
 	for _, name := range b.catalog.Queues(b.namespace, start, streams) {
-		var retentions broker.Lives
+		var retentions broker.Retentions
 		for table := range broker.Tables {
 			stream, err := b.js.Stream(ctx, broker.Prefix(b.namespace, name)+"-"+table.String())
 			if err != nil {

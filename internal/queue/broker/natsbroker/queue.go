@@ -91,7 +91,7 @@ func (s *stream) state(ctx context.Context) (jetstream.StreamState, error) {
 	return info.State, nil
 }
 
-func (q *queue) Prepare(ctx context.Context, retentions broker.Lives) error {
+func (q *queue) Prepare(ctx context.Context, retentions broker.Retentions) error {
 	if err := q.checkConnection(); err != nil {
 		return err
 	}
@@ -105,7 +105,7 @@ func (q *queue) Prepare(ctx context.Context, retentions broker.Lives) error {
 }
 
 // prepareWith prepares the queue's streams with the given number of replicas, and its consumer.
-func (q *queue) prepareWith(ctx context.Context, retentions broker.Lives, replicas int) error {
+func (q *queue) prepareWith(ctx context.Context, retentions broker.Retentions, replicas int) error {
 	for name, t := range q.tables {
 		config := jetstream.StreamConfig{
 			Subjects:          []string{t.subject + "*"},
@@ -132,7 +132,7 @@ func (q *queue) prepareWith(ctx context.Context, retentions broker.Lives, replic
 			Durable:       "workers",
 			AckPolicy:     jetstream.AckExplicitPolicy,
 			AckWait:       ackWait,
-			MaxAckPending: broker.MaxTaken,
+			MaxAckPending: broker.MaxInFlight,
 			MaxWaiting:    10_000,
 		})
 	}

@@ -49,7 +49,7 @@ func (q *queue) NewReceiver() (broker.Receiver, error) {
 	return r, nil
 }
 
-func (r *receiver) HoldsAShare() bool { return false }
+func (r *receiver) OwnsPartitions() bool { return false }
 
 // heartbeat tells the server that deliveries older than one heartbeat are still in progress. It
 // holds the lock throughout, since a heartbeat sent after a Retry would replace that retry's delay.
