@@ -27,7 +27,7 @@ func scripts(t *testing.T) map[string]string {
 
 func TestEveryTextHasItsChinese(t *testing.T) {
 	all, chinese := scripts(t), map[string]string{}
-	for _, entry := range regexp.MustCompile(`(?m)^  '(.+)': '(.+)',$`).FindAllStringSubmatch(all["web/zh.js"], -1) {
+	for _, entry := range regexp.MustCompile(`(?m)^  '(.+)':\s+'(.+)',$`).FindAllStringSubmatch(all["web/zh.js"], -1) {
 		chinese[entry[1]] = entry[2]
 	}
 	places := func(text string) []string {
@@ -35,7 +35,7 @@ func TestEveryTextHasItsChinese(t *testing.T) {
 	}
 	unused := maps.Clone(chinese)
 	for path, script := range all {
-		for _, call := range regexp.MustCompile(`\bt\((?:'([^']+)')?`).FindAllStringSubmatch(script, -1) {
+		for _, call := range regexp.MustCompile(`\bt\(\s*(?:'([^']+)')?`).FindAllStringSubmatch(script, -1) {
 			delete(unused, call[1])
 			if chinese[call[1]] == "" || !slices.Equal(places(call[1]), places(chinese[call[1]])) {
 				t.Errorf("%s: %q is %q", path, call[0], chinese[call[1]])

@@ -1,14 +1,36 @@
+// The choice between English and Chinese, and the translation of texts.
+
 import chinese from './zh.js';
 
-/** @type {'en' | 'zh-CN'} */
-export let language = (localStorage.getItem('weir-language') ?? navigator.language).startsWith('zh') ? 'zh-CN' : 'en';
+/** @typedef {'en' | 'zh-CN'} Language */
 
-/** @param {'en' | 'zh-CN'} next */
+const storageKey = 'weir-language';
+const preferred = localStorage.getItem(storageKey) ?? navigator.language;
+
+/**
+ * The language in use: the user's stored choice, or else the browser's.
+ * @type {Language}
+ */
+export let language = preferred.startsWith('zh') ? 'zh-CN' : 'en';
+
+/**
+ * Switches the language, stores the choice in this browser, and draws the console again.
+ * @param {Language} next
+ * @returns {void}
+ */
 export function setLanguage(next) {
-  localStorage.setItem('weir-language', (language = next));
+  language = next;
+  localStorage.setItem(storageKey, next);
   dispatchEvent(new CustomEvent('weir-redraw'));
 }
 
-/** Translates a text, which must be written out where it is used, for a test to find.
- * @param {string} english @param {Record<string, any>} [values] @returns {string} */
-export const t = (english, values) => ((language === 'zh-CN' && chinese[english]) || english).replace(/\{(\w+)\}/g, (_, name) => values[name]);
+/**
+ * Translates a text into the language in use, and fills in its placeholders, such as {name}.
+ * @param {string} english One string literal, written out at the call, where a Go test finds it and checks zh.js.
+ * @param {Record<string, string | number | undefined>} [values] The value of each placeholder.
+ * @returns {string}
+ */
+export const t = (english, values = {}) => {
+  const template = (language === 'zh-CN' && chinese[english]) || english;
+  return template.replace(/\{(\w+)\}/g, (_, name) => String(values[name]));
+};

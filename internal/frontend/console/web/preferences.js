@@ -1,13 +1,44 @@
+// The pickers of the language and the theme. Importing this module applies the stored theme.
+
 import { h } from './dom.js';
+import { select } from './form.js';
 import { language, setLanguage, t } from './language.js';
-import { select } from './ui.js';
 
+/** @import { Language } from './language.js' */
+
+const themeKey = 'weir-theme';
 const root = document.documentElement;
-root.dataset.theme = localStorage.getItem('weir-theme') ?? 'auto';
+root.dataset.theme = localStorage.getItem(themeKey) ?? 'auto';
 
-export const brand = () => h('span.brand', null, h('img', { src: 'console/icon.svg', alt: '', width: 28, height: 28 }), 'Weir');
+/** @param {string} theme */
+function setTheme(theme) {
+  root.dataset.theme = theme;
+  localStorage.setItem(themeKey, theme);
+}
 
-export const preferences = () => h('div.preferences', null,
-  select({ name: 'language', 'aria-label': t('Language'), onchange: (event) => setLanguage(event.target.value) }, [['en', 'English'], ['zh-CN', '简体中文']], language),
-  select({ name: 'theme', 'aria-label': t('Theme'), onchange: (event) => localStorage.setItem('weir-theme', (root.dataset.theme = event.target.value)) },
-    [['auto', t('Auto')], ['light', t('Light')], ['dark', t('Dark')]], root.dataset.theme));
+/**
+ * Creates the pickers of the language and the theme. A choice applies at once, and is stored in this browser.
+ * @returns {HTMLElement}
+ */
+export function preferencePickers() {
+  const languagePicker = select(
+    { name: 'language', 'aria-label': t('Language') },
+    [
+      ['en', 'English'],
+      ['zh-CN', '简体中文'],
+    ],
+    language,
+    (value) => setLanguage(/** @type {Language} */ (value)),
+  );
+  const themePicker = select(
+    { name: 'theme', 'aria-label': t('Theme') },
+    [
+      ['auto', t('Auto')],
+      ['light', t('Light')],
+      ['dark', t('Dark')],
+    ],
+    root.dataset.theme,
+    setTheme,
+  );
+  return h('div.preferences', null, languagePicker, themePicker);
+}

@@ -1,11 +1,33 @@
-import { may } from './api.js';
-import { fill, h, svg } from './dom.js';
-import { instant, visible } from './format.js';
+// The small components that pages are built from. parts.css and style.css have their styles.
+
+import { hasRole } from './api.js';
+import { h, svg } from './dom.js';
+import { escapeInvisible, formatPercent, formatTime } from './format.js';
 import { t } from './language.js';
 
-/** @typedef {import('./dom.js').Child} Child */
+/** @import { Role } from '../types/api.js' */
+/** @import { Child } from '../types/dom.js' */
 
-const icons = {
+/** @typedef {'' | 'good' | 'warn' | 'bad' | 'info' | 'accent' | 'amber'} Tone A colour's CSS class. '' is neutral. */
+
+/** @typedef {keyof typeof iconPaths} IconName */
+
+/**
+ * A table's column: its title, the function that renders a row's cell, and any CSS class for its cells.
+ * @template Row
+ * @typedef {[title: string, cell: (row: Row) => Child, className?: string]} Column
+ */
+
+/**
+ * @typedef {object} ButtonOptions
+ * @property {Role} [role] The lowest role that may use the button.
+ * @property {string} [classes] CSS classes with dots between, as in 'small.danger'.
+ * @property {string | false} [disabledReason] If it is a text, the button is disabled, and the text says why.
+ */
+
+const maxCodeLength = 300;
+
+const iconPaths = {
   overview: 'M3 12h4l3-7 4 14 3-7h4',
   explain: 'M11 4a7 7 0 1 0 0 14 7 7 0 0 0 0-14zM16 16l5 5',
   policy: 'M4 7h9m4 0h3M4 17h3m4 0h9M15 5v4M9 15v4',
@@ -17,121 +39,229 @@ const icons = {
   check: 'M5 13l4 4 10-10',
 };
 
-/** @param {keyof typeof icons} name */
-export const icon = (name) => svg('svg', { class: 'icon', viewBox: '0 0 24 24', 'aria-hidden': 'true' }, svg('path', { d: icons[name] }));
+/**
+ * Creates a decorative icon, which screen readers skip.
+ * @param {IconName} name
+ * @returns {SVGElement}
+ */
+export function icon(name) {
+  return svg(
+    'svg',
+    { class: 'icon', viewBox: '0 0 24 24', 'aria-hidden': 'true' },
+    svg('path', { d: iconPaths[name] }),
+  );
+}
 
-/** @param {Child} title @param {Child} [about] @param {...Child} actions */
-export const heading = (title, about, ...actions) =>
-  h('header.heading', null, h('div', null, h('h1', { tabindex: -1 }, title), about && h('p', null, about)), h('div.actions', null, actions));
+/**
+ * Creates Weir's logo, with its name.
+ * @returns {HTMLElement}
+ */
+export function logo() {
+  return h('span.brand', null, h('img', { src: 'console/icon.svg', alt: '', width: 28, height: 28 }), 'Weir');
+}
 
-/** @param {{title: Child, about?: Child, actions?: Child}} head @param {...Child} children */
-export const card = ({ title, about, actions }, ...children) =>
-  h('section.card', null, h('header', null, h('div', null, h('h2', null, title), about && h('p', null, about)), actions && h('div.actions', null, actions)), children);
+/**
+ * Creates a page's heading. Its h1 can take the focus, which main.js gives it after a navigation.
+ * @param {Child} title
+ * @param {Child} [description]
+ * @param {...Child} actions Controls to put beside the title.
+ * @returns {HTMLElement}
+ */
+export function heading(title, description, ...actions) {
+  const text = h('div', null, h('h1', { tabindex: -1 }, title), description && h('p', null, description));
+  return h('header.heading', null, text, h('div.actions', null, actions));
+}
 
-/** @param {Child} label @param {Child} value @param {Child} [note] @param {string} [tone] */
-export const tile = (label, value, note, tone = '') => h(`div.tile.${tone}`, null, h('span', null, label), h('b', null, value), h('small', null, note));
+/**
+ * Creates a framed section of a page.
+ * @param {{title: Child, description?: Child, actions?: Child}} header The actions are controls beside the title.
+ * @param {...Child} children
+ * @returns {HTMLElement}
+ */
+export function card({ title, description, actions }, ...children) {
+  const text = h('div', null, h('h2', null, title), description && h('p', null, description));
+  const header = h('header', null, text, actions && h('div.actions', null, actions));
+  return h('section.card', null, header, children);
+}
 
-/** @param {Child} text @param {string} [tone] good, warn, bad or info */
-export const badge = (text, tone = '') => h(`span.badge.${tone}`, null, text);
+/**
+ * Creates a box that shows one figure in large type.
+ * @param {Child} label
+ * @param {Child} value
+ * @param {Child} [note] Small text under the figure.
+ * @param {Tone} [tone]
+ * @returns {HTMLElement}
+ */
+export function tile(label, value, note, tone = '') {
+  return h(`div.tile.${tone}`, null, h('span', null, label), h('b', null, value), h('small', null, note));
+}
 
-/** @param {string} tone @param {...Child} children */
-export const notice = (tone, ...children) => h(`div.notice.${tone}`, { role: tone === 'bad' && 'alert' }, children);
+/**
+ * Creates a small coloured label, as for a state.
+ * @param {Child} text
+ * @param {Tone} [tone]
+ * @returns {HTMLElement}
+ */
+export function badge(text, tone = '') {
+  return h(`span.badge.${tone}`, null, text);
+}
 
-/** @param {keyof typeof icons} picture @param {Child} title @param {Child} advice @param {...Child} more */
-export const empty = (picture, title, advice, ...more) => h('div.empty', null, icon(picture), h('b', null, title), h('p', null, advice), more);
+/**
+ * Creates a banner with a message. Screen readers announce it at once if its tone is 'bad'.
+ * @param {Tone} tone
+ * @param {...Child} children
+ * @returns {HTMLElement}
+ */
+export function notice(tone, ...children) {
+  return h(`div.notice.${tone}`, { role: tone === 'bad' && 'alert' }, children);
+}
 
-/** A caller's own text. @param {string} text */
-export const code = (text) => h('code', null, h('bdi', null, visible(text.length > 300 ? `${text.slice(0, 300)}…` : text)));
+/**
+ * Returns the message of something that was thrown.
+ * @param {unknown} error
+ * @returns {string}
+ */
+export function errorMessage(error) {
+  return error instanceof Error ? error.message : String(error);
+}
 
-/** @param {string} time */
-export const time = (time) => h('time', { datetime: time, title: time }, instant(time));
+/**
+ * Creates a red banner with the message of something that was thrown.
+ * @param {unknown} error
+ * @returns {HTMLElement}
+ */
+export function errorNotice(error) {
+  return notice('bad', errorMessage(error));
+}
 
-/** @param {number} part @param {number} whole @param {string} [tone] */
-export const bar = (part, whole, tone = 'bad') => h(`span.bar.${tone}`, { 'aria-hidden': 'true' }, h('i', { style: { width: `${Math.min(100, (100 * part) / (whole || 1))}%` } }));
+/**
+ * Creates the placeholder for a list that has nothing in it.
+ * @param {IconName} iconName
+ * @param {Child} title
+ * @param {Child} advice What the user can do about it.
+ * @param {...Child} children Anything more, such as a button or a command.
+ * @returns {HTMLElement}
+ */
+export function emptyState(iconName, title, advice, ...children) {
+  return h('div.empty', null, icon(iconName), h('b', null, title), h('p', null, advice), children);
+}
 
-/** @param {[Child, Child][]} pairs of which those with no value are left out */
-export const facts = (pairs) => h('dl.facts', null, pairs.filter(([, value]) => value).map(([name, value]) => h('div', null, h('dt', null, name), h('dd', null, value))));
+/**
+ * Creates a card that holds only an `emptyState`, with the same parameters.
+ * @param {IconName} iconName
+ * @param {Child} title
+ * @param {Child} advice
+ * @param {...Child} children
+ * @returns {HTMLElement}
+ */
+export function emptyCard(iconName, title, advice, ...children) {
+  return h('section.card', null, emptyState(iconName, title, advice, children));
+}
 
-/** A table with many columns becomes a list on a narrow screen.
- * @template T @param {T[]} rows @param {[string, (row: T) => Child, string?][]} columns each a title, a cell and any class */
-export const table = (rows, columns) =>
-  h('div.scroll', null, h(columns.length > 4 ? 'table.stacks' : 'table', null,
-    h('thead', null, h('tr', null, columns.map(([title, , kind = '']) => h(`${title ? 'th' : 'td'}.${kind}`, { scope: title && 'col' || null }, title)))),
-    h('tbody', null, rows.map((row) => h('tr', null, columns.map(([title, cell, kind = '']) => {
+/**
+ * Shows untrusted text, such as a key, as code. The text is cut off after 300 characters, its invisible characters are
+ * escaped, and its writing direction cannot affect the text around it.
+ * @param {string} text
+ * @returns {HTMLElement}
+ */
+export function code(text) {
+  const shortened = text.length > maxCodeLength ? `${text.slice(0, maxCodeLength)}…` : text;
+  return h('code', null, h('bdi', null, escapeInvisible(shortened)));
+}
+
+/**
+ * Shows a time in the browser's time zone, with the exact time as its tooltip.
+ * @param {string} time In RFC 3339.
+ * @returns {HTMLElement}
+ */
+export function timestamp(time) {
+  return h('time', { datetime: time, title: time }, formatTime(time));
+}
+
+/**
+ * Creates a bar that is filled to part / whole, and at most to its end. Screen readers skip it.
+ * @param {number} part
+ * @param {number} whole
+ * @param {Tone} [tone]
+ * @returns {HTMLElement}
+ */
+export function bar(part, whole, tone = 'bad') {
+  const percent = Math.min(100, (100 * part) / (whole || 1));
+  return h(`span.bar.${tone}`, { 'aria-hidden': 'true' }, h('i', { style: { width: `${percent}%` } }));
+}
+
+/**
+ * Shows part / whole as a bar with the percentage beside it.
+ * @param {number} part
+ * @param {number} whole
+ * @param {Tone} tone
+ * @returns {HTMLElement}
+ */
+export function gauge(part, whole, tone) {
+  return h('span.gauge', null, bar(part, whole, tone), formatPercent(part, whole));
+}
+
+/**
+ * Creates a list of names and values. It leaves out each pair whose value is falsy.
+ * @param {[name: Child, value: Child][]} pairs
+ * @returns {HTMLElement}
+ */
+export function factList(pairs) {
+  const items = pairs
+    .filter(([, value]) => value)
+    .map(([name, value]) => h('div', null, h('dt', null, name), h('dd', null, value)));
+  return h('dl.facts', null, items);
+}
+
+/**
+ * Creates a table. On a narrow screen, a table with more than four columns becomes a list.
+ * @template Row
+ * @param {Row[]} rows
+ * @param {Column<Row>[]} columns
+ * @returns {HTMLElement}
+ */
+export function table(rows, columns) {
+  const headerCells = columns.map(([title, , className = '']) =>
+    title ? h(`th.${className}`, { scope: 'col' }, title) : h(`td.${className}`),
+  );
+  const bodyRows = rows.map((row) => {
+    const cells = columns.map(([title, cell, className = '']) => {
       const content = h('div', null, cell(row));
-      return h(`td.${kind}`, { 'data-title': title }, content.hasChildNodes() && content);
-    }))))));
-
-/** A button that the caller's role does not allow stays in sight, and says why.
- * @param {Child} label @param {() => void} act @param {{role?: string, kind?: string, unless?: string | false}} [options] */
-export function button(label, act, { role, kind = '', unless } = {}) {
-  const why = role && !may(role) ? t('This needs the role {role}.', { role }) : unless;
-  return h(`button.${kind}`, { type: 'button', 'aria-disabled': why ? 'true' : null, title: why || null, onclick: () => (why ? toast(why) : act()) }, label);
+      return h(`td.${className}`, { 'data-title': title }, content.hasChildNodes() && content);
+    });
+    return h('tr', null, cells);
+  });
+  const head = h('thead', null, h('tr', null, headerCells));
+  const body = h('tbody', null, bodyRows);
+  return h('div.scroll', null, h(columns.length > 4 ? 'table.stacks' : 'table', null, head, body));
 }
 
-/** @param {Child} label @param {HTMLElement} input @param {Child} [hint] */
-export const field = (label, input, hint) => h('label.field', null, h('span', null, label), input, hint && h('small', null, hint));
-
-/** @param {Record<string, any>} properties @param {[string | number, string][]} options @param {string | number} [chosen] */
-export const select = (properties, options, chosen) =>
-  h('select', properties, options.map(([value, label]) => h('option', { value, selected: String(value) === String(chosen) }, label)));
-
-/** @param {string} label @param {[string, string][]} options @param {string} chosen @param {(value: string) => void} choose */
-export function choices(label, options, chosen, choose) {
-  const group = h('div.choices', { role: 'group', 'aria-label': label }, options.map(([value, text]) =>
-    h('button', {
-      type: 'button', 'aria-pressed': String(value === chosen),
-      onclick: (event) => {
-        for (const other of group.children) other.setAttribute('aria-pressed', String(other === event.currentTarget));
-        choose(value);
-      },
-    }, text)));
-  return group;
+/**
+ * Creates a button. If the caller lacks the role, or there is a `disabledReason`, the button stays visible and
+ * focusable, and a click shows the reason in a toast.
+ * @param {Child} label
+ * @param {() => void} onClick
+ * @param {ButtonOptions} [options]
+ * @returns {HTMLElement}
+ */
+export function button(label, onClick, { role, classes = '', disabledReason } = {}) {
+  const reason = role && !hasRole(role) ? t('This needs the role {role}.', { role }) : disabledReason;
+  if (reason) {
+    const onclick = () => toast(reason);
+    return h(`button.${classes}`, { type: 'button', 'aria-disabled': 'true', title: reason, onclick }, label);
+  }
+  return h(`button.${classes}`, { type: 'button', onclick: () => onClick() }, label);
 }
 
-/** @param {string} text @param {string} [tone] */
+/**
+ * Shows a message over the page until it is clicked, or for 4 seconds. A warning stays for 15 seconds.
+ * @param {string} text
+ * @param {Tone} [tone]
+ * @returns {void}
+ */
 export function toast(text, tone = '') {
-  const item = h(`div.toast.${tone}`, { onclick: () => item.remove() }, text);
-  document.getElementById('toasts').append(item);
+  const item = h(`div.toast.${tone}`, null, text);
+  item.addEventListener('click', () => item.remove());
+  document.getElementById('toasts')?.append(item);
   setTimeout(() => item.remove(), tone === 'warn' ? 15_000 : 4000);
-}
-
-/** @param {Error} error */
-export const failure = (error) => notice('bad', error.message);
-
-/** Keeps an element up to date until the page is left, and shows the last good answer through a failure.
- * @template T @param {AbortSignal} signal @param {() => Promise<T>} load @param {(data: T) => Child} draw @param {number} [every] milliseconds, or 0 for once
- * @returns {HTMLElement & {refresh: () => Promise<void>}} */
-export function live(signal, load, draw, every = 3000) {
-  const trouble = h('div.stack');
-  const content = h('div.stack', null, h('div.loading', { role: 'progressbar', 'aria-label': t('Loading') }));
-  let shown, timer;
-  let latest = 0;
-  async function refresh() {
-    const turn = ++latest;
-    clearTimeout(timer);
-    try {
-      const data = await load();
-      if (turn !== latest || signal.aborted) return;
-      const selection = getSelection();
-      const isCopying = !selection.isCollapsed && content.contains(selection.anchorNode);
-      if (JSON.stringify(data) !== shown && !isCopying) {
-        fill(content, draw(data));
-        shown = JSON.stringify(data);
-      }
-      fill(trouble);
-    } catch (error) {
-      if (turn !== latest) return;
-      if (shown === undefined) fill(content);
-      fill(trouble, notice('bad', error.message, shown && ` ${t('What is below may be out of date.')}`));
-    }
-    if (every) timer = setTimeout(tick, every);
-  }
-  function tick() {
-    if (signal.aborted) return;
-    if (document.hidden) timer = setTimeout(tick, 500);
-    else refresh();
-  }
-  refresh();
-  return Object.assign(h('div.stack', null, trouble, content), { refresh });
 }

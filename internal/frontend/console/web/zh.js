@@ -1,4 +1,4 @@
-// Simplified Chinese, by the English text.
+// The Simplified Chinese for each English text. A Go test checks that none is missing or unused.
 
 /** @type {Record<string, string>} */
 export default {
@@ -14,7 +14,8 @@ export default {
   'added': '新增',
   'removed': '删除',
   'changed': '修改',
-  '“{text}” is not like tenant=acme. Put a value with spaces in double quotes.': '“{text}”不是 tenant=acme 这样的格式。含空格的值请加英文双引号。',
+  '“{text}” is not like tenant=acme. Put a value with spaces in double quotes.':
+    '“{text}”不是 tenant=acme 这样的格式。含空格的值请加英文双引号。',
   'Overview': '概览',
   'Explain': '排查',
   'Policy': '策略',
@@ -85,7 +86,8 @@ export default {
   'Subject': '对象',
   'Details': '详情',
   'Entries: {n}': '共 {n} 条',
-  'Each has the hash of the one before. The command weir audit verifies and exports them.': '每条记录都含有上一条的哈希。可用 weir audit 命令校验和导出。',
+  'Each has the hash of the one before. The command weir audit verifies and exports them.':
+    '每条记录都含有上一条的哈希。可用 weir audit 命令校验和导出。',
   'No entry matches': '没有匹配的记录',
   'An action matches by any part of its name. The others must be whole.': '操作名可部分匹配，其余条件须完全一致。',
   'Show older': '显示更早的',
@@ -111,7 +113,8 @@ export default {
   'Errors: {n}': '{n} 个错误',
   'Valid': '校验通过',
   'Line {n}': '第 {n} 行',
-  'This was written against version {base}, and version {n} is now enforced. Check that the diff undoes no one’s change.': '此草稿基于版本 {base}，而当前生效的是版本 {n}。请确认差异不会覆盖别人的改动。',
+  'This was written against version {base}, and version {n} is now enforced. Check that the diff undoes no one’s change.':
+    '此草稿基于版本 {base}，而当前生效的是版本 {n}。请确认差异不会覆盖别人的改动。',
   'I have checked': '我已确认',
   'What it changes': '变更内容',
   'Against version {n}, which is enforced.': '对比当前生效的版本 {n}。',
@@ -120,7 +123,8 @@ export default {
   'Request an exemption': '申请豁免',
   'In force, or awaiting approval': '生效中或待审批',
   'No one is exempt': '当前没有豁免',
-  'An exemption lifts limits for some callers, for an import or a launch, and then ends by itself.': '豁免可在数据导入或活动上线期间为部分调用方解除限额，到期自动结束。',
+  'An exemption lifts limits for some callers, for an import or a launch, and then ends by itself.':
+    '豁免可在数据导入或活动上线期间为部分调用方解除限额，到期自动结束。',
   'Ended': '已结束',
   'Limits lifted for a while, with no new version.': '临时解除限额，无需发布新版本。',
   'For': '适用对象',
@@ -138,7 +142,8 @@ export default {
   'It lifts nothing until someone else approves it.': '经他人批准后才会生效。',
   'Request': '申请',
   'It awaits approval.': '已提交，等待审批。',
-  'Attributes that must all match. Give a name twice for either of two values.': '须同时匹配的属性。同一属性写两次，表示匹配任一值。',
+  'Attributes that must all match. Give a name twice for either of two values.':
+    '须同时匹配的属性。同一属性写两次，表示匹配任一值。',
   'Limits to lift': '要解除的限额',
   'With commas between. Leave it empty to lift them all.': '用逗号分隔。留空则解除全部。',
   'Lasts': '时长',
@@ -148,17 +153,22 @@ export default {
   '7 days': '7 天',
   'A denial’s id, or attributes': '拒绝的 ID，或请求属性',
   'A denial’s id, or attributes like tenant=acme path=/search': '拒绝的 ID，或 tenant=acme path=/search 这样的属性',
-  'Why a request was denied on any node, or what a caller would be told now.': '查看任一节点上的请求为何被拒，或某个调用方此刻会得到什么结果。',
+  'Why a request was denied on any node, or what a caller would be told now.':
+    '查看任一节点上的请求为何被拒，或某个调用方此刻会得到什么结果。',
   'Take the mark back': '取消标记',
   'Mark as wrong': '标记为误拒',
   'Saved.': '已保存。',
-  'Reports count a marked denial as a false one. It changes no limit and no counter.': '被标记的拒绝会在报告中计为误拒，不会改变任何限额或计数器。',
+  'Reports count a marked denial as a false one. It changes no limit and no counter.':
+    '被标记的拒绝会在报告中计为误拒，不会改变任何限额或计数器。',
   'Denied': '已拒绝',
-  'It was one of {n} like denials that share a record. The numbers and attributes are those of one a moment before.': '它与其他同类拒绝共 {n} 次，共用一条记录。以下数值和属性来自稍早的一次。',
+  'It was one of {n} like denials that share a record. The numbers and attributes are those of one a moment before.':
+    '它与其他同类拒绝共 {n} 次，共用一条记录。以下数值和属性来自稍早的一次。',
   'Confirmed: it was for {key}.': '已确认：被拒绝的是 {key}。',
   'It was not for {key}.': '被拒绝的不是 {key}。',
-  'That is read from the id. The denial has no record, so its numbers are not known.': '以上信息读自 ID。这次拒绝没有记录，因此具体数值未知。',
-  'To see whether it was for a key, type that after the id: {example}': '要确认它是否针对某个键，请在 ID 后输入该键：{example}',
+  'That is read from the id. The denial has no record, so its numbers are not known.':
+    '以上信息读自 ID。这次拒绝没有记录，因此具体数值未知。',
+  'To see whether it was for a key, type that after the id: {example}':
+    '要确认它是否针对某个键，请在 ID 后输入该键：{example}',
   'The limit {limit} had no room for it.': '限额 {limit} 当时已无余量。',
   '{name} marked it as wrong at {time}: {reason}': '{name} 于 {time} 标记为误拒：{reason}',
   'Would be allowed now': '此刻会被放行',
@@ -174,21 +184,26 @@ export default {
   'and {n} like it': '另有 {n} 次同类',
   'wrong': '误拒',
   'No denial is on record': '没有拒绝记录',
-  'Each denial has an id, in its Weir-Decision-Id header. Paste one above to see why it happened.': '每次拒绝都有一个 ID，位于响应头 Weir-Decision-Id。粘贴到上方即可查看原因。',
+  'Each denial has an id, in its Weir-Decision-Id header. Paste one above to see why it happened.':
+    '每次拒绝都有一个 ID，位于响应头 Weir-Decision-Id。粘贴到上方即可查看原因。',
   'Reset the counter': '重置计数器',
   'Reset': '重置',
   'The counter is reset.': '计数器已重置。',
-  '{key} gets the whole quota of {limit} again, on every node. This cannot be undone.': '{key} 将在所有节点上重新获得 {limit} 的全部配额。此操作无法撤销。',
+  '{key} gets the whole quota of {limit} again, on every node. This cannot be undone.':
+    '{key} 将在所有节点上重新获得 {limit} 的全部配额。此操作无法撤销。',
   'Every enforced limit that applies has room.': '所有适用且已生效的限额都有余量。',
   'No limit applies.': '没有适用的限额。',
   'The exemption {name} lifts a limit for it.': '豁免 {name} 为其解除了限额。',
-  'The limit {limit} has no room for {key}. A retry passes after {wait}.': '限额 {limit} 对 {key} 已无余量。{wait}后重试可通过。',
+  'The limit {limit} has no room for {key}. A retry passes after {wait}.':
+    '限额 {limit} 对 {key} 已无余量。{wait}后重试可通过。',
   'Its cost is more than the limit {limit} ever allows.': '其消耗超过了限额 {limit} 所允许的上限。',
   'It lacks an attribute that the limit {limit} counts by.': '缺少限额 {limit} 计数所需的属性。',
   'The lookup has no row for the caller.': '查找表中没有该调用方。',
-  'The store gave no answer, and the limit {limit} does not admit without it.': '存储没有响应，而限额 {limit} 在此情况下不放行。',
+  'The store gave no answer, and the limit {limit} does not admit without it.':
+    '存储没有响应，而限额 {limit} 在此情况下不放行。',
   'The node had no room or no time for it.': '节点过载，未能处理。',
-  'The store gave no answer, so failure modes decided. Under local, the numbers are those of the node’s emergency share.': '存储没有响应，结果由故障模式决定。local 模式下，数值为该节点的应急份额。',
+  'The store gave no answer, so failure modes decided. Under local, the numbers are those of the node’s emergency share.':
+    '存储没有响应，结果由故障模式决定。local 模式下，数值为该节点的应急份额。',
   'Region': '区域',
   'Id': 'ID',
   'Verdict': '结论',
@@ -201,8 +216,10 @@ export default {
   'Left': '剩余',
   'Full in': '恢复满额',
   'No node runs a gateway': '没有节点运行网关',
-  'A gateway puts limits, breakers, a cache and queues in front of any HTTP backend.': '网关可在任意 HTTP 后端之前提供限流、熔断、缓存和队列。',
-  'This node runs no gateway. Use the weir command on one that does.': '此节点未运行网关。请对运行网关的节点使用 weir 命令。',
+  'A gateway puts limits, breakers, a cache and queues in front of any HTTP backend.':
+    '网关可在任意 HTTP 后端之前提供限流、熔断、缓存和队列。',
+  'This node runs no gateway. Use the weir command on one that does.':
+    '此节点未运行网关。请对运行网关的节点使用 weir 命令。',
   'The cache’s Redis is down, so each node has only its own memory.': '缓存的 Redis 不可用，各节点只能使用自身内存。',
   'Breakers, caches and queues. Counts are since each node started.': '熔断器、缓存和队列。计数自各节点启动时算起。',
   'End the force on {name}': '解除对 {name} 的强制',
@@ -262,7 +279,8 @@ export default {
   'Up for': '运行时长',
   'Reported': '上报时间',
   'Add a node': '添加节点',
-  'Give it a token with the role node, this address, and the same Redis.': '为它提供 node 角色的令牌、本地址，以及同一个 Redis。',
+  'Give it a token with the role node, this address, and the same Redis.':
+    '为它提供 node 角色的令牌、本地址，以及同一个 Redis。',
   'Requests a second': '每秒请求数',
   'Denials and errors a second': '每秒拒绝与错误数',
   '5 min': '5 分钟',
@@ -277,10 +295,12 @@ export default {
   'Nodes current': '已同步的节点',
   'No requests in this span': '此时段没有请求',
   'Ask a node for a decision, and it shows here within seconds.': '向节点请求一次决策，几秒后就会显示在这里。',
-  'The store is down for {n} of {all} nodes, so failure modes decide.': '{all} 个节点中有 {n} 个无法访问存储，正由故障模式决策。',
+  'The store is down for {n} of {all} nodes, so failure modes decide.':
+    '{all} 个节点中有 {n} 个无法访问存储，正由故障模式决策。',
   'A breaker is open:': '有熔断器已断开：',
   'Version {n} is being rolled out.': '版本 {n} 正在发布。',
-  'The canary of version {n} burned its error budget, and was rolled back.': '版本 {n} 的灰度耗尽了错误预算，已自动回滚。',
+  'The canary of version {n} burned its error budget, and was rolled back.':
+    '版本 {n} 的灰度耗尽了错误预算，已自动回滚。',
   'See how it goes': '查看进展',
   'Version {n} by {name} awaits approval.': '{name} 提交的版本 {n} 正等待审批。',
   'Review': '审核',
@@ -290,24 +310,29 @@ export default {
   'Requests': '请求数',
   'Share': '占比',
   'No request had a tenant': '请求均不带租户',
-  'Give requests the attribute tenant, and they are broken down by it here and in reports.': '为请求加上 tenant 属性，这里和报告中就会按租户细分。',
+  'Give requests the attribute tenant, and they are broken down by it here and in reports.':
+    '为请求加上 tenant 属性，这里和报告中就会按租户细分。',
   'Top keys': '热点键',
   'The heaviest counters of the last 20 seconds.': '最近 20 秒内最繁忙的计数器。',
   'All quiet': '一切平静',
   'No limit has been asked about in the last seconds.': '最近几秒没有请求经过任何限额。',
   'Limits': '限额',
   'Each limit’s own verdict on the requests that it applied to.': '各限额对其适用请求的判定。',
-  'The file {file} is the source of truth. Edit it there, and the node loads it.': '策略以文件 {file} 为准。请直接编辑该文件，节点会自动加载。',
+  'The file {file} is the source of truth. Edit it there, and the node loads it.':
+    '策略以文件 {file} 为准。请直接编辑该文件，节点会自动加载。',
   'Versions': '版本',
-  'Each is approved by a second person, and can be tried in shadow and in a canary first.': '每个版本都须由另一人批准，并可先经过影子运行和灰度。',
+  'Each is approved by a second person, and can be tried in shadow and in a canary first.':
+    '每个版本都须由另一人批准，并可先经过影子运行和灰度。',
   'Proposed': '已提交',
   'Limits in force': '生效中的限额',
   'Allows': '允许',
   '{n} more are in the version’s file.': '另有 {n} 个，见该版本的文件。',
   'What is enforced, and every change to it.': '当前生效的策略及其全部变更。',
   'Nothing to compare yet': '暂无可对比的数据',
-  'A version has a report once it is in a canary, or has replaced another.': '版本进入灰度或取代其他版本后，才会有报告。',
-  'Did it help? Figures are for each thousand requests, so a quiet hour is no win.': '限流有效果吗？数据按每千次请求计算，流量低谷不会被误当成改善。',
+  'A version has a report once it is in a canary, or has replaced another.':
+    '版本进入灰度或取代其他版本后，才会有报告。',
+  'Did it help? Figures are for each thousand requests, so a quiet hour is no win.':
+    '限流有效果吗？数据按每千次请求计算，流量低谷不会被误当成改善。',
   'Time before and after': '前后对比的时长',
   'Export CSV': '导出 CSV',
   'Denials': '拒绝',
@@ -323,7 +348,8 @@ export default {
   'Too little data': '数据不足',
   'No data': '无数据',
   'Canary against the rest': '灰度组与其余流量',
-  'These are different callers, so a difference may be theirs and not the version’s.': '两组是不同的调用方，差异可能来自调用方本身，而非版本。',
+  'These are different callers, so a difference may be theirs and not the version’s.':
+    '两组是不同的调用方，差异可能来自调用方本身，而非版本。',
   'The rest': '其余流量',
   'Canary': '灰度',
   'After against before': '生效前后对比',
@@ -331,7 +357,8 @@ export default {
   'After': '生效后',
   '{name}: version {version}, {n} requests, {from} to {to}': '{name}：版本 {version}，{n} 次请求，{from} 至 {to}',
   'Too little data: a verdict needs 1,000 requests on each side.': '数据不足：两侧各需 1,000 次请求才能得出结论。',
-  'No data from upstream, on one side or both. That takes the gateway, or a status and latency_ms at /v1/finish.': '至少一侧没有上游数据。需要使用网关，或在 /v1/finish 上报 status 和 latency_ms。',
+  'No data from upstream, on one side or both. That takes the gateway, or a status and latency_ms at /v1/finish.':
+    '至少一侧没有上游数据。需要使用网关，或在 /v1/finish 上报 status 和 latency_ms。',
   'For each 1,000 requests': '每 1,000 次请求',
   'In its parts': '细分',
   'Break down by': '细分维度',
@@ -349,16 +376,20 @@ export default {
   'Attribute': '属性',
   'Percentage of its values': '取值的百分比',
   'Values to include': '指定加入的值',
-  'With commas between. They are in the canary whatever the percentage.': '用逗号分隔。无论百分比多少，它们都会进入灰度。',
+  'With commas between. They are in the canary whatever the percentage.':
+    '用逗号分隔。无论百分比多少，它们都会进入灰度。',
   'Error budget, in percent': '错误预算（百分比）',
-  'If it newly denies more than this share of its requests, it is rolled back by itself.': '若新增拒绝占其请求的比例超过此值，将自动回滚。',
+  'If it newly denies more than this share of its requests, it is rolled back by itself.':
+    '若新增拒绝占其请求的比例超过此值，将自动回滚。',
   'Version {n} is being rolled out. End that first.': '版本 {n} 正在发布，请先结束它。',
   'It must be approved first.': '须先获得批准。',
   'Roll back': '回滚',
   'Version {n} is enforced again, on every node.': '版本 {n} 将在所有节点上重新生效。',
-  'It may let in callers who are kept out now, so it needs an admin: {why}.': '这可能放行目前被拒之门外的调用方，因此需要管理员操作：{why}。',
+  'It may let in callers who are kept out now, so it needs an admin: {why}.':
+    '这可能放行目前被拒之门外的调用方，因此需要管理员操作：{why}。',
   'Budget starts afresh': '预算重新计数',
-  'Budget {name} starts afresh, and what callers have used is forgotten.': '预算 {name} 将重新计数，调用方已用的额度会被清除。',
+  'Budget {name} starts afresh, and what callers have used is forgotten.':
+    '预算 {name} 将重新计数，调用方已用的额度会被清除。',
   'It is acknowledged that budget {name} starts afresh.': '已确认预算 {name} 将重新计数。',
   'End the rollout': '结束发布',
   'Version {n} answers every request, and stays enforced.': '全部请求由版本 {n} 处理，该版本继续生效。',
@@ -377,8 +408,10 @@ export default {
   'Edit from this version': '基于此版本编辑',
   'History': '历史',
   'Did it help?': '效果如何？',
-  'Another version has been enforced since this one was proposed, so it can no longer be promoted.': '此版本提交后已有其他版本生效，因此无法再发布。',
-  'Weir rolled this canary back at {time}: it newly denied {extra} of {requests} requests, beyond its error budget of {budget}.': 'Weir 已于 {time} 自动回滚此灰度：{requests} 次请求中新增拒绝 {extra} 次，超出了 {budget} 的错误预算。',
+  'Another version has been enforced since this one was proposed, so it can no longer be promoted.':
+    '此版本提交后已有其他版本生效，因此无法再发布。',
+  'Weir rolled this canary back at {time}: it newly denied {extra} of {requests} requests, beyond its error budget of {budget}.':
+    'Weir 已于 {time} 自动回滚此灰度：{requests} 次请求中新增拒绝 {extra} 次，超出了 {budget} 的错误预算。',
   'Shadow': '影子',
   'extra denials, of those allowed in {n} requests': '新增拒绝 / 允许上限，共 {n} 次请求',
   'Since {time}.': '始于 {time}。',

@@ -1,51 +1,134 @@
 import { get } from '../api.js';
 import { h } from '../dom.js';
-import { number, visible } from '../format.js';
+import { submitListener } from '../form.js';
+import { escapeInvisible, formatNumber } from '../format.js';
+import { explainHref } from '../labels.js';
 import { t } from '../language.js';
-import { badge, button, card, empty, heading, live, table, time } from '../ui.js';
-import { explainLink } from '../words.js';
+import { liveView } from '../live.js';
+import { badge, button, card, emptyState, heading, table, timestamp } from '../ui.js';
 
-const toneOf = (action) => (/refus|fail|bypass|burn|reject|rolled_back|stale|opened|overloaded|degraded|dead|dropped|wrong/.test(action) ? 'warn' : '');
+/** @import { AuditEntry, AuditPage } from '../../types/api.js' */
+/** @import { Child } from '../../types/dom.js' */
+/** @import { Column } from '../ui.js' */
 
-function subject({ subject: text = '' }) {
-  const [, kind, name] = text.match(/^(version|denial) ([0-9a-f]+)$/) ?? [];
-  if (kind === 'denial') return h('a', { href: explainLink(name) }, `denial …${name.slice(-8)}`);
-  return kind ? h('a', { href: `#/policy/${name}` }, text) : visible(text);
-}
+const pageSize = 50;
+const maxEntries = 1000;
+const alarmingAction = /refus|fail|bypass|burn|reject|rolled_back|stale|opened|overloaded|degraded|dead|dropped|wrong/;
 
-const details = (e) => h('div.details', null, Object.entries(e.details ?? {}).filter(([name]) => name !== 'digest').map(([name, value]) =>
-  h('span', null, h('i', null, name), ' ', h('bdi', null, [value].flat().map((part) => (typeof part === 'string' ? visible(part) : JSON.stringify(part))).join('; ')))));
+/**
+ * Renders the audit log's latest entries, with a form to filter them.
+ * @param {AbortSignal} signal Stops the page's polling.
+ * @returns {Child}
+ */
+export function auditPage(signal) {
+  /** @type {Record<string, string>} */
+  const filter = {};
+  let limit = pageSize;
+  const load = () => get('audit', { ...filter, latest: true, limit });
+  const view = liveView(signal, load, render, { intervalMs: 5000 });
 
-/** @param {any[]} log oldest first @param {boolean} withSubject */
-export const entries = (log, withSubject) => table(log.toReversed(), [
-  [t('Time'), (e) => time(e.time), 'tight'],
-  [t('Who'), (e) => e.node || e.actor, 'tight'],
-  [t('Action'), (e) => badge(e.action, toneOf(e.action))],
-  ...(withSubject ? [[t('Subject'), subject, 'roomy']] : []),
-  [t('Details'), details],
-]);
+  /**
+   * @param {AuditPage} page
+   * @returns {Child}
+   */
+  function render({ entries, head }) {
+    const mayHaveOlder = entries.length === limit && limit < maxEntries;
+    return card(
+      {
+        title: t('Entries: {n}', { n: formatNumber(head.seq) }),
+        description: t('Each has the hash of the one before. The command weir audit verifies and exports them.'),
+      },
+      entries.length
+        ? auditTable(entries, { showSubject: true })
+        : emptyState(
+            'audit',
+            t('No entry matches'),
+            t('An action matches by any part of its name. The others must be whole.'),
+          ),
+      mayHaveOlder && h('div.actions', null, button(t('Show older'), showOlder)),
+    );
+  }
 
-/** @param {AbortSignal} signal */
-export function audit(signal) {
-  let filter = {};
-  let limit = 50;
-  const view = live(signal, () => get('audit', { ...filter, latest: true, limit }), ({ entries: log, head }) =>
-    card({ title: t('Entries: {n}', { n: number(head.seq) }), about: t('Each has the hash of the one before. The command weir audit verifies and exports them.') },
-      log.length ? entries(log, true) : empty('audit', t('No entry matches'), t('An action matches by any part of its name. The others must be whole.')),
-      log.length === limit && limit < 1000 && h('div.actions', null, button(t('Show older'), () => {
-        limit = Math.min(4 * limit, 1000);
-        view.refresh();
-      }))), 5000);
-  function onsubmit(event) {
-    event.preventDefault();
-    filter = Object.fromEntries([...new FormData(event.target)].map(([name, value]) => [name, value.trim()]));
+  function showOlder() {
+    limit = Math.min(4 * limit, maxEntries);
     view.refresh();
   }
-  const input = (name, label) => h('input', { name, type: 'search', 'aria-label': label, placeholder: label, autocomplete: 'off' });
+
+  const onsubmit = submitListener((form) => {
+    for (const [name, value] of form) {
+      filter[name] = String(value).trim();
+    }
+    view.refresh();
+  });
+
   return [
     heading(t('Audit log'), t('Who changed what, and what the nodes went through.')),
-    h('form.search', { role: 'search', onsubmit }, input('action', t('Action, like reset')), input('actor', t('Token’s name')), input('subject', t('Subject, like version 7')), input('node', t('Node')),
-      h('button', { type: 'submit' }, t('Filter'))),
+    h(
+      'form.search',
+      { role: 'search', onsubmit },
+      filterInput('action', t('Action, like reset')),
+      filterInput('actor', t('Token’s name')),
+      filterInput('subject', t('Subject, like version 7')),
+      filterInput('node', t('Node')),
+      h('button', { type: 'submit' }, t('Filter')),
+    ),
     view,
   ];
+}
+
+/**
+ * @param {string} name The query parameter that the input sets.
+ * @param {string} label
+ */
+function filterInput(name, label) {
+  return h('input', { name, type: 'search', 'aria-label': label, placeholder: label, autocomplete: 'off' });
+}
+
+/**
+ * Renders audit entries as a table, with the newest at the top.
+ * @param {AuditEntry[]} entries Oldest first, as the API returns them.
+ * @param {{showSubject: boolean}} options
+ * @returns {HTMLElement}
+ */
+export function auditTable(entries, { showSubject }) {
+  /** @type {Column<AuditEntry>[]} */
+  const columns = [
+    [t('Time'), (entry) => timestamp(entry.time), 'tight'],
+    [t('Who'), (entry) => entry.node || entry.actor, 'tight'],
+    [t('Action'), (entry) => badge(entry.action, alarmingAction.test(entry.action) ? 'warn' : '')],
+  ];
+  if (showSubject) {
+    columns.push([t('Subject'), subjectCell, 'roomy']);
+  }
+  columns.push([t('Details'), detailsCell]);
+  return table(entries.toReversed(), columns);
+}
+
+/**
+ * Shows an entry's subject, as a link if it is a version or a denial.
+ * @param {AuditEntry} entry
+ */
+function subjectCell({ subject = '' }) {
+  const [, kind, id] = subject.match(/^(version|denial) ([0-9a-f]+)$/) ?? [];
+  if (kind === 'denial') {
+    return h('a', { href: explainHref(id) }, `denial …${id.slice(-8)}`);
+  }
+  if (kind === 'version') {
+    return h('a', { href: `#/policy/${id}` }, subject);
+  }
+  return escapeInvisible(subject);
+}
+
+/** @param {AuditEntry} entry */
+function detailsCell(entry) {
+  const items = Object.entries(entry.details ?? {})
+    .filter(([name]) => name !== 'digest')
+    .map(([name, value]) => h('span', null, h('i', null, name), ' ', h('bdi', null, formatDetail(value))));
+  return h('div.details', null, items);
+}
+
+/** @param {unknown} value Any JSON value. The items of an array are joined by semicolons. */
+function formatDetail(value) {
+  const parts = [value].flat();
+  return parts.map((part) => (typeof part === 'string' ? escapeInvisible(part) : JSON.stringify(part))).join('; ');
 }

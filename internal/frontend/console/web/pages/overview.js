@@ -1,98 +1,269 @@
 import { get } from '../api.js';
-import { chart } from '../chart.js';
+import { createChart } from '../chart.js';
 import { h } from '../dom.js';
-import { number, pair, rough, share } from '../format.js';
+import { toggleGroup } from '../form.js';
+import { formatNumber, formatPair, formatPercent, formatRounded } from '../format.js';
+import { explainHref, groupName, stateBadge, versionLink } from '../labels.js';
 import { t } from '../language.js';
-import { badge, bar, card, choices, code, empty, heading, live, notice, table, tile } from '../ui.js';
-import { explainLink, nameOf, stateBadge, versionLink } from '../words.js';
+import { liveView } from '../live.js';
+import { badge, card, code, emptyCard, emptyState, gauge, heading, notice, table, tile } from '../ui.js';
+import { isReporting } from './nodes.js';
 
-const listed = 8;
-const oneDay = 86_400_000;
-let last = '5min';
+/** @import { AuditEntry, FleetStatus, HotKey, LimitCount, NodeStatus } from '../../types/api.js' */
+/** @import { Point, TenantCount, Traffic } from '../../types/api.js' */
+/** @import { Child } from '../../types/dom.js' */
+/** @import { Chart, Series } from '../chart.js' */
+/** @import { Tone } from '../ui.js' */
 
-/** @param {AbortSignal} signal */
-export function overview(signal) {
-  const charts = { requests: chart(t('Requests a second'), 220), trouble: chart(t('Denials and errors a second'), 220) };
-  const view = live(signal, load, (data) => draw(data, charts), 2500);
-  const spans = [['5min', t('5 min')], ['1h', t('1 hour')], ['6h', t('6 hours')], ['1d', t('1 day')], ['7d', t('7 days')]];
-  return [heading(t('Overview'), t('The whole fleet, as its nodes report every few seconds.'), choices(t('Time span'), spans, last, (value) => {
-    last = value;
+/** @typedef {{requests: Chart, errors: Chart}} Charts */
+/** @typedef {{traffic: Traffic, status: FleetStatus, nodes: NodeStatus[], versionEvents: AuditEntry[]}} OverviewData */
+
+const chartHeight = 220;
+const maxRows = 8;
+const maxProposalAlerts = 3;
+const oneDayMs = 86_400_000;
+
+// The chosen time span is kept here, so that it lasts while the user visits other pages.
+let timeSpan = '5min';
+
+/**
+ * Renders the fleet's traffic over a time span that the user chooses: alerts, totals, charts, and the top tenants,
+ * keys and limits.
+ * @param {AbortSignal} signal Stops the page's polling.
+ * @returns {Child}
+ */
+export function overviewPage(signal) {
+  // The charts outlive each redraw, so that they keep their cursors.
+  const charts = {
+    requests: createChart(t('Requests a second'), chartHeight),
+    errors: createChart(t('Denials and errors a second'), chartHeight),
+  };
+  const view = liveView(signal, load, (data) => render(data, charts), { intervalMs: 2500 });
+  /** @type {[string, string][]} */
+  const spans = [
+    ['5min', t('5 min')],
+    ['1h', t('1 hour')],
+    ['6h', t('6 hours')],
+    ['1d', t('1 day')],
+    ['7d', t('7 days')],
+  ];
+  const spanPicker = toggleGroup(t('Time span'), spans, timeSpan, (value) => {
+    timeSpan = value;
     view.refresh();
-  })), view];
+  });
+  return [heading(t('Overview'), t('The whole fleet, as its nodes report every few seconds.'), spanPicker), view];
 }
 
+/** @returns {Promise<OverviewData>} */
 async function load() {
-  const [traffic, status, { nodes }] = await Promise.all([get('traffic', { last }), get('policy/status'), get('nodes')]);
-  const { entries } = await get('audit', { action: 'version_', since: new Date(1000 * traffic.points[0].at).toISOString(), latest: true });
-  return { traffic, status, nodes, entries };
+  const [traffic, status, { nodes }] = await Promise.all([
+    get('traffic', { last: timeSpan }),
+    get('policy/status'),
+    get('nodes'),
+  ]);
+  const since = new Date(1000 * traffic.points[0].at).toISOString();
+  const { entries } = await get('audit', { action: 'version_', since, latest: true });
+  return { traffic, status, nodes, versionEvents: entries };
 }
 
-function draw({ traffic, status, nodes, entries }, charts) {
-  const { points, step } = traffic;
-  const rate = (count) => points.map((p) => count(p) / step);
-  const times = points.map((p) => p.at);
-  const marks = entries.filter((e) => e.action === 'version_enforced' || e.action === 'version_rolled_back')
-    .map((e) => ({ at: Date.parse(e.time) / 1000, text: `v${e.details.to ?? e.subject.split(' ')[1]}` }));
-  const denied = { name: t('Denied'), tone: 'bad', values: rate((p) => p.denied) };
-  charts.requests.show({ times, marks, series: [{ name: t('Allowed'), tone: 'accent', values: rate((p) => p.requests - p.denied) }, denied] });
-  charts.trouble.show({ times, marks, series: [denied,
-    { name: t('Upstream errors'), tone: 'amber', isLine: true, values: rate((p) => p.upstream_errors) },
-    { name: t('Without the store'), tone: 'info', isLine: true, values: rate((p) => p.degraded) }] });
-  const current = nodes.filter((n) => n.state === 'current').length;
+/**
+ * @param {OverviewData} data
+ * @param {Charts} charts
+ */
+function render(data, charts) {
+  const { traffic, status, nodes, versionEvents } = data;
+  updateCharts(charts, traffic, versionEvents);
   const hasTraffic = traffic.requests > 0 || traffic.keys.length > 0;
+  return [alerts(status, nodes), summaryTiles(data), hasTraffic ? trafficCards(traffic, charts) : noTrafficCard()];
+}
+
+/**
+ * Plots the traffic, with a mark at each time that another version became the enforced one or was rolled back.
+ * @param {Charts} charts
+ * @param {Traffic} traffic
+ * @param {AuditEntry[]} versionEvents
+ */
+function updateCharts(charts, { points, step }, versionEvents) {
+  /** @type {(name: string, tone: Tone, count: (point: Point) => number) => Series} */
+  const perSecond = (name, tone, count) => ({ name, tone, values: points.map((point) => count(point) / step) });
+  const allowed = perSecond(t('Allowed'), 'accent', (point) => point.requests - point.denied);
+  const denied = perSecond(t('Denied'), 'bad', (point) => point.denied);
+  const upstreamErrors = perSecond(t('Upstream errors'), 'amber', (point) => point.upstream_errors);
+  const degraded = perSecond(t('Without the store'), 'info', (point) => point.degraded);
+
+  const times = points.map((point) => point.at);
+  const marks = versionEvents
+    .filter(({ action }) => action === 'version_enforced' || action === 'version_rolled_back')
+    .map((entry) => {
+      // A rollback names the version that it returns to. Otherwise the subject, such as "version 7", has the number.
+      const version = entry.details.to ?? entry.subject.split(' ')[1];
+      return { at: Date.parse(entry.time) / 1000, text: `v${version}` };
+    });
+  charts.requests.show({ times, marks, series: [allowed, denied] });
+  charts.errors.show({
+    times,
+    marks,
+    series: [denied, { ...upstreamErrors, isLine: true }, { ...degraded, isLine: true }],
+  });
+}
+
+/**
+ * Returns a notice for each thing that needs someone's attention, the worst first.
+ * @param {FleetStatus} status
+ * @param {NodeStatus[]} nodes
+ */
+function alerts({ burned, rollout, open: openVersions }, nodes) {
+  /** @type {HTMLElement[]} */
+  const notices = [];
+  /** @type {(tone: Tone, text: Child, link: HTMLElement) => void} */
+  const add = (tone, text, link) => {
+    notices.push(notice(tone, h('span', null, text), link));
+  };
+  const details = nodes.filter(isReporting).flatMap((node) => node.detail ?? []);
+
+  const withoutStore = details.filter((detail) => detail.store_error).length;
+  if (withoutStore > 0) {
+    const text = t('The store is down for {n} of {all} nodes, so failure modes decide.', {
+      n: withoutStore,
+      all: nodes.length,
+    });
+    add('bad', text, h('a', { href: '#/nodes' }, t('Nodes')));
+  }
+
+  const tripped = details
+    .flatMap((detail) => detail.gateway?.upstreams ?? [])
+    .filter(({ breaker }) => breaker === 'open' || breaker === 'half_open');
+  if (tripped.length > 0) {
+    const names = new Set(tripped.map((upstream) => upstream.name));
+    add('warn', [t('A breaker is open:'), ' ', [...names].join(', ')], h('a', { href: '#/gateway' }, t('Gateway')));
+  }
+
+  if (burned && Date.now() - Date.parse(burned.at) < oneDayMs) {
+    const text = t('The canary of version {n} burned its error budget, and was rolled back.', { n: burned.version });
+    add('warn', text, versionLink(burned.version));
+  }
+
+  if (rollout) {
+    const text = [stateBadge(rollout.stage), ' ', t('Version {n} is being rolled out.', { n: rollout.version })];
+    add('info', text, h('a', { href: `#/policy/${rollout.version}` }, t('See how it goes')));
+  }
+
+  const proposals = openVersions.filter(({ state }) => state === 'proposed');
+  for (const { version, author } of proposals.slice(0, maxProposalAlerts)) {
+    const text = t('Version {n} by {name} awaits approval.', { n: version, name: author });
+    add('info', text, h('a', { href: `#/policy/${version}` }, t('Review')));
+  }
+  return notices;
+}
+
+/** @param {OverviewData} data */
+function summaryTiles({ traffic, status, nodes }) {
+  const { points, step, requests, denied, marked_wrong: markedWrong } = traffic;
+  const latestRate = points[points.length - 1].requests / step;
+  const currentNodes = nodes.filter((node) => node.state === 'current').length;
+  return h(
+    'div.tiles',
+    null,
+    tile(t('Requests a second'), formatRounded(latestRate), t('{n} in this span', { n: formatNumber(requests) })),
+    tile(t('Denied'), formatPercent(denied, requests), t('{n} in this span', { n: formatNumber(denied) })),
+    tile(
+      t('False denials'),
+      formatNumber(markedWrong),
+      t('{share} of denials were marked wrong', { share: formatPercent(markedWrong, denied) }),
+    ),
+    tile(
+      t('Nodes current'),
+      `${currentNodes} / ${nodes.length}`,
+      versionLink(status.version),
+      currentNodes < nodes.length ? 'warn' : '',
+    ),
+  );
+}
+
+/**
+ * @param {Traffic} traffic
+ * @param {Charts} charts
+ */
+function trafficCards(traffic, charts) {
   return [
-    news(status, nodes),
-    h('div.tiles', null,
-      tile(t('Requests a second'), rough(points.at(-1).requests / step), t('{n} in this span', { n: number(traffic.requests) })),
-      tile(t('Denied'), share(traffic.denied, traffic.requests), t('{n} in this span', { n: number(traffic.denied) })),
-      tile(t('False denials'), number(traffic.marked_wrong), t('{share} of denials were marked wrong', { share: share(traffic.marked_wrong, traffic.denied) })),
-      tile(t('Nodes current'), `${current} / ${nodes.length}`, versionLink(status.version), current < nodes.length ? 'warn' : '')),
-    hasTraffic ? [
-      h('div.columns', null, card({ title: t('Requests a second') }, charts.requests), card({ title: t('Denials and errors a second') }, charts.trouble)),
-      h('div.columns', null, tenants(traffic.tenants), keys(traffic.keys)),
-      limits(traffic.limits),
-    ] : h('section.card', null, empty('overview', t('No requests in this span'), t('Ask a node for a decision, and it shows here within seconds.'), h('code.line', null, 'weir check tenant=acme user=alice'))),
+    h(
+      'div.columns',
+      null,
+      card({ title: t('Requests a second') }, charts.requests),
+      card({ title: t('Denials and errors a second') }, charts.errors),
+    ),
+    h('div.columns', null, tenantCard(traffic.tenants), keyCard(traffic.keys)),
+    traffic.limits.length > 0 && limitCard(traffic.limits),
   ];
 }
 
-/** What needs someone's eye, the worst first. */
-function news(status, nodes) {
-  const heard = nodes.filter((n) => n.detail && n.state !== 'silent' && n.state !== 'stale');
-  const down = heard.filter((n) => n.detail.store_error);
-  const open = new Set(heard.flatMap((n) => n.detail.gateway?.upstreams ?? []).filter((u) => u.breaker === 'open' || u.breaker === 'half_open').map((u) => u.name));
-  const waiting = status.open.filter((v) => v.state === 'proposed');
-  return [
-    down.length > 0 && notice('bad', h('span', null, t('The store is down for {n} of {all} nodes, so failure modes decide.', { n: down.length, all: nodes.length })), h('a', { href: '#/nodes' }, t('Nodes'))),
-    open.size > 0 && notice('warn', h('span', null, t('A breaker is open:'), ' ', [...open].join(', ')), h('a', { href: '#/gateway' }, t('Gateway'))),
-    status.burned && Date.now() - Date.parse(status.burned.at) < oneDay && notice('warn',
-      h('span', null, t('The canary of version {n} burned its error budget, and was rolled back.', { n: status.burned.version })), versionLink(status.burned.version)),
-    status.rollout && notice('info', h('span', null, stateBadge(status.rollout.stage), ' ', t('Version {n} is being rolled out.', { n: status.rollout.version })), h('a', { href: `#/policy/${status.rollout.version}` }, t('See how it goes'))),
-    waiting.slice(0, 3).map((v) => notice('info', h('span', null, t('Version {n} by {name} awaits approval.', { n: v.version, name: v.author })), h('a', { href: `#/policy/${v.version}` }, t('Review')))),
-  ];
+function noTrafficCard() {
+  return emptyCard(
+    'overview',
+    t('No requests in this span'),
+    t('Ask a node for a decision, and it shows here within seconds.'),
+    h('code.line', null, 'weir check tenant=acme user=alice'),
+  );
 }
 
-const deniedShare = (denied, all) => h('span.gauge', null, bar(denied, all), share(denied, all));
-
-function tenants(rows) {
-  const name = ({ tenant }) => (tenant && tenant !== '(others)' ? h('a', { href: explainLink(pair('tenant', tenant)) }, code(tenant)) : nameOf(tenant));
-  return card({ title: t('Who is being limited'), about: t('Tenants, the most denied first.') },
-    rows.some((row) => row.tenant) ? table(rows.slice(0, listed), [
-      [t('Tenant'), name], [t('Requests'), (row) => number(row.requests), 'number'], [t('Denied'), (row) => number(row.denied), 'number'], [t('Share'), (row) => deniedShare(row.denied, row.requests), 'number'],
-    ]) : empty('explain', t('No request had a tenant'), t('Give requests the attribute tenant, and they are broken down by it here and in reports.')));
+/** @param {TenantCount[]} tenants */
+function tenantCard(tenants) {
+  const header = { title: t('Who is being limited'), description: t('Tenants, the most denied first.') };
+  if (!tenants.some((row) => row.tenant)) {
+    const advice = t('Give requests the attribute tenant, and they are broken down by it here and in reports.');
+    return card(header, emptyState('explain', t('No request had a tenant'), advice));
+  }
+  const content = table(tenants.slice(0, maxRows), [
+    [t('Tenant'), tenantCell],
+    [t('Requests'), (row) => formatNumber(row.requests), 'number'],
+    [t('Denied'), (row) => formatNumber(row.denied), 'number'],
+    [t('Share'), (row) => gauge(row.denied, row.requests, 'bad'), 'number'],
+  ]);
+  return card(header, content);
 }
 
-function keys(rows) {
-  // A key that stands for all callers, or for a missing attribute, names no attributes to ask about.
-  const name = ({ key }) => (/(^|=)\(/.test(key) ? code(key) : h('a', { href: explainLink(key) }, code(key)));
-  return card({ title: t('Top keys'), about: t('The heaviest counters of the last 20 seconds.') },
-    rows.length ? table(rows.slice(0, listed), [
-      [t('Key'), name], [t('Limit'), (row) => row.limit], [t('A second'), (row) => rough(row.per_second), 'number'],
-      [t('Over'), (row) => h(row.denied_per_second ? 'b.bad' : 'span.quiet', null, rough(row.denied_per_second)), 'number'],
-    ]) : empty('check', t('All quiet'), t('No limit has been asked about in the last seconds.')));
+/** @param {TenantCount} row */
+function tenantCell({ tenant }) {
+  if (!tenant || tenant === '(others)') {
+    return groupName(tenant);
+  }
+  return h('a', { href: explainHref(formatPair('tenant', tenant)) }, code(tenant));
 }
 
-const limits = (rows) => rows.length > 0 && card({ title: t('Limits'), about: t('Each limit’s own verdict on the requests that it applied to.') },
-  table(rows, [
-    [t('Limit'), (row) => [code(row.name), ' ', row.shadow && badge(t('shadow'))]], [t('Requests'), (row) => number(row.requests), 'number'],
-    [t('Over'), (row) => number(row.refused), 'number'], [t('Share'), (row) => deniedShare(row.refused, row.requests), 'number'],
-  ]));
+/** @param {HotKey[]} keys */
+function keyCard(keys) {
+  const header = { title: t('Top keys'), description: t('The heaviest counters of the last 20 seconds.') };
+  if (!keys.length) {
+    return card(header, emptyState('check', t('All quiet'), t('No limit has been asked about in the last seconds.')));
+  }
+  const content = table(keys.slice(0, maxRows), [
+    [t('Key'), keyCell],
+    [t('Limit'), (row) => row.limit],
+    [t('A second'), (row) => formatRounded(row.per_second), 'number'],
+    [
+      t('Over'),
+      (row) => h(row.denied_per_second ? 'b.bad' : 'span.quiet', null, formatRounded(row.denied_per_second)),
+      'number',
+    ],
+  ]);
+  return card(header, content);
+}
+
+/** @param {HotKey} row */
+function keyCell({ key }) {
+  // A part in parentheses stands for all callers or for a missing attribute, so the Explain page cannot look it up.
+  const hasPlaceholder = /(^|=)\(/.test(key);
+  return hasPlaceholder ? code(key) : h('a', { href: explainHref(key) }, code(key));
+}
+
+/** @param {LimitCount[]} limits */
+function limitCard(limits) {
+  const content = table(limits, [
+    [t('Limit'), (row) => [code(row.name), ' ', row.shadow && badge(t('shadow'))]],
+    [t('Requests'), (row) => formatNumber(row.requests), 'number'],
+    [t('Over'), (row) => formatNumber(row.refused), 'number'],
+    [t('Share'), (row) => gauge(row.refused, row.requests, 'bad'), 'number'],
+  ]);
+  const description = t('Each limit’s own verdict on the requests that it applied to.');
+  return card({ title: t('Limits'), description }, content);
+}
