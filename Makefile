@@ -1,4 +1,4 @@
-.PHONY: build dist unit test test-install test-limits robustness robustness-release soak fuzz lint tidy servers bench
+.PHONY: build dist unit test test-install test-limits robustness robustness-release soak fuzz lint lint-console tidy servers bench
 
 # e2e and bench are modules of their own, so that the product's go.mod has only what the product needs.
 MODULES := . e2e e2e/sdk bench
@@ -73,10 +73,28 @@ fuzz:
 	scripts/fuzz '$(FUZZ)'
 
 # golangci-lint formats no test, so that a table can keep one case on a line. gofmt checks the tests.
-lint: $(LINT)
-	@unformatted=$$("$$(go env GOROOT)/bin/gofmt" -l $$(find . -name '.?*' -prune -o -name '*.go' -print)) || exit; \
+lint: lint-console $(LINT)
+	@unformatted=$$("$$(go env GOROOT)/bin/gofmt" -l $$(find . -name '.?*' -prune -o -name node_modules -prune -o -name '*.go' -print)) || exit; \
 		[ -z "$$unformatted" ] || { echo "gofmt would change:"; echo "$$unformatted"; exit 1; }
 	@set -e; for module in $(MODULES); do echo "lint $$module"; (cd $$module && $(CHECKED) go vet ./... && $(CHECKED) $(LINT) run); done
+
+# Prettier, ESLint and tsc check the console's JavaScript. Without Node.js that is skipped, but in CI it fails.
+CONSOLE := internal/frontend/console
+
+lint-console:
+	@if command -v node >/dev/null && command -v npm >/dev/null; then \
+		echo "lint $(CONSOLE)/web"; \
+		$(MAKE) -s $(CONSOLE)/node_modules/go.mod && cd $(CONSOLE) && npm run --silent lint; \
+	elif [ "$(CI)" = true ]; then \
+		echo "lint-console needs Node.js and npm, and CI may not skip it" >&2; exit 1; \
+	else \
+		echo "SKIP lint-console: it needs Node.js and npm"; \
+	fi
+
+# One of the npm packages has Go source in it. An empty go.mod keeps that out of ./..., and dates the install.
+$(CONSOLE)/node_modules/go.mod: $(CONSOLE)/package.json $(CONSOLE)/package-lock.json
+	cd $(CONSOLE) && npm ci --no-audit --no-fund
+	touch $@
 
 # The other modules import the product, so a change to its dependencies reaches their go.mod too.
 tidy:
