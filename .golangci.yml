@@ -150,6 +150,18 @@ linters:
           files: ["**/internal/limit/region/**", "!$test"]
           deny:
             - {pkg: github.com/weirhq/weir/internal/limit/engine, desc: the engine calls the regions}
+        engine-parts:
+          files: ["**/internal/limit/{decision,ticket,transaction,storestack,failover,shadow,redeem,waitqueue}/**", "**/internal/api/**", "!$test"]
+          deny:
+            - {pkg: github.com/weirhq/weir/internal/limit/engine, desc: take the data types from limit/decision}
+        jobs:
+          files: ["**/internal/queue/**", "!$test"]
+          deny:
+            - {pkg: github.com/weirhq/weir/internal/limit, desc: a worker gets its pace through jobs.Pacer}
+        gateway-status:
+          files: ["**/internal/frontend/**", "**/internal/app/{cli,telemetry}/**", "!$test"]
+          deny:
+            - {pkg: github.com/weirhq/weir/internal/gateway$, desc: take the status types from api/gatewayapi}
         standalone:
           files: ["**/breaker/**", "**/fallback/**", "!$test"]
           list-mode: strict

@@ -190,7 +190,7 @@ func (q *Queue) Dead(ctx context.Context) iter.Seq2[DeadJob, error] {
 				break
 			}
 			for _, job := range page {
-				left = left - 1
+				left--
 				after = job.Cursor
 				if !yield(DeadJob{job.ID, job.Body, statusOf(job.Status)}, nil) {
 					return

@@ -30,7 +30,7 @@ func testExemptions(r *rig) {
 	misspelled.Limits, dated.Expires = []string{"chta"}, time.Now().Add(31*24*time.Hour)
 	for want, request := range map[string]ExemptionRequest{
 		"needs one expiry": exemption("tenant", "a", 0), "has passed": exemption("tenant", "a", -5), "at most 30 days": exemption("tenant", "a", 1<<62),
-		"lasts at most": dated, "client's word": exemption("team", "a", 60), `did you mean "chat"`: misspelled, "not an address": exemption("ip", "nowhere", 60),
+		"lasts at most": dated, "supplied by the client": exemption("team", "a", 60), `did you mean "chat"`: misspelled, "not an address": exemption("ip", "nowhere", 60),
 		"for everyone": {Terms: Terms{Reason: "all"}, Seconds: 60}, "give a reason": {Seconds: 60}, "is empty": exemption("tenant", "", 60), `did you mean "tenant"`: exemption("tennant", "a", 60), "names a segment": exemption("path", "/{tenant}", 60),
 	} {
 		r.refuses(refusal.Invalid, want, failure(r.Exempt(ctx, ann, request)))

@@ -39,12 +39,8 @@ func (g *Gateway) Status() gatewayapi.Status {
 	return s
 }
 
-// Names returns the names of the routes and the upstreams. It may be called on a nil Gateway, which
-// has none.
+// Names returns the names of the routes and the upstreams.
 func (g *Gateway) Names() (names fleet.GatewayNames) {
-	if g == nil {
-		return names
-	}
 	routes := g.table.Load().routes
 	for _, r := range routes.Routes {
 		names.Routes = append(names.Routes, r.Name)

@@ -50,7 +50,8 @@ func (w *secretWatch) endPiece() {
 	if w.tails == nil {
 		w.tails = map[int][]byte{}
 	}
-	tail := append(w.tails[choice], w.piece...)
+	tail := w.tails[choice]
+	tail = append(tail, w.piece...)
 	for _, secret := range w.secrets {
 		w.isFound = w.isFound || bytes.Contains(tail, secret)
 	}

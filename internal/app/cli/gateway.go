@@ -128,7 +128,11 @@ func (a *app) addIDsCommand() *cobra.Command {
 		Args:    cobra.MinimumNArgs(2),
 	}
 	return a.withAdmin(cmd, func(s *invocation) error {
-		receipt, err := post[gatewayapi.Receipt](s, gatewayPath+"/ids", gatewayapi.NewIDs{Route: s.args[0], IDs: s.args[1:]})
+		receipt, err := post[gatewayapi.Receipt](
+			s,
+			gatewayPath+"/ids",
+			gatewayapi.NewIDs{Route: s.args[0], IDs: s.args[1:]},
+		)
 		return s.showReceipt(receipt, err, "added to")
 	})
 }

@@ -105,7 +105,11 @@ func (a *app) pauseCommand(action, short string) *cobra.Command {
 	}
 	reason := cmd.Flags().String("reason", "", "`why` you are doing this, for the audit log")
 	return a.withAdmin(cmd, func(s *invocation) error {
-		status, err := post[gatewayapi.QueueStatus](s, queuePath(s.args[0], action), map[string]string{"reason": *reason})
+		status, err := post[gatewayapi.QueueStatus](
+			s,
+			queuePath(s.args[0], action),
+			map[string]string{"reason": *reason},
+		)
 		return s.show(status, err, func() { s.listQueues([]gatewayapi.QueueStatus{status}) })
 	})
 }

@@ -50,12 +50,14 @@ func (n *node) prepareAdmin(l *listener, config *tls.Config) {
 	deciders := httpapi.Guard{Token: n.AdminToken, Bearer: true}
 	viewers := deciders.Admit
 	api := &admin.API{
-		Plane:   n.plane,
-		Token:   n.AdminToken,
-		Engine:  n.policy.Engine,
-		Node:    n.nodeName(),
-		Gateway: n.gateway,
-		Logger:  n.Logger,
+		Plane:  n.plane,
+		Token:  n.AdminToken,
+		Engine: n.policy.Engine,
+		Node:   n.nodeName(),
+		Logger: n.Logger,
+	}
+	if n.gateway != nil {
+		api.Gateway = n.gateway
 	}
 	switch {
 	case n.plane != nil:

@@ -17,7 +17,6 @@ import (
 	"github.com/weirhq/weir/internal/base/authtoken"
 	"github.com/weirhq/weir/internal/base/httperr"
 	"github.com/weirhq/weir/internal/control"
-	"github.com/weirhq/weir/internal/gateway"
 	"github.com/weirhq/weir/internal/limit/engine"
 )
 
@@ -36,7 +35,7 @@ type API struct {
 	// Node is this node's name.
 	Node string
 	// Gateway is nil on a node that runs no gateway.
-	Gateway *gateway.Gateway
+	Gateway Gateway
 	Logger  *slog.Logger
 	// Await blocks until this node runs a revision, so that a caller's next request sees the
 	// caller's own change. It may be nil.

@@ -75,9 +75,6 @@ func (a *API) counterOf(ctx context.Context, r ResetRequest) (decision.Counter, 
 // counterOfDenial returns the counter that caused the denial x, or the counter of the limit that
 // the request names. It refuses if the policy has since changed so that the key would differ.
 func (a *API) counterOfDenial(x *control.Explained, r ResetRequest) (counter decision.Counter, err error) {
-	conflict := func(format string, args ...any) (decision.Counter, error) {
-		return decision.Counter{}, problemf(http.StatusConflict, format, args...)
-	}
 	limit := cmp.Or(r.Limit, x.Limit)
 	i := slices.IndexFunc(x.Limits, func(v decision.Verdict) bool { return v.Name == limit })
 	// An ID, or a record that is shared with other denials, tells only the key of the deciding
@@ -85,12 +82,24 @@ func (a *API) counterOfDenial(x *control.Explained, r ResetRequest) (counter dec
 	onlyDecidingLimit := x.FromID || x.Like != (decision.ID{})
 	switch {
 	case r.Limit == "" && x.Reason != decision.LimitExceeded:
-		return conflict("that request was denied as %s, which no counter has caused", x.Reason)
+		return decision.Counter{}, problemf(
+			http.StatusConflict,
+			"that request was denied as %s, which no counter has caused",
+			x.Reason,
+		)
 	case onlyDecidingLimit && limit != x.Limit, !x.FromID && i < 0:
-		return conflict("that denial's record has no counter of the limit %.64q", r.Limit)
+		return decision.Counter{}, problemf(
+			http.StatusConflict,
+			"that denial's record has no counter of the limit %.64q",
+			r.Limit,
+		)
 	case x.FromID && x.Key == "":
 		example := strings.Join(x.KeyedBy, "=VALUE ")
-		return conflict("that denial has no record, so name its key too, like %s=VALUE", example)
+		return decision.Counter{}, problemf(
+			http.StatusConflict,
+			"that denial has no record, so name its key too, like %s=VALUE",
+			example,
+		)
 	}
 	key := x.Key
 	if x.FromID {
@@ -105,7 +114,7 @@ func (a *API) counterOfDenial(x *control.Explained, r ResetRequest) (counter dec
 	if err == nil && counter.Key != key {
 		const format = "that denial was for %.200s, and on this node the same request now counts as %.200s; " +
 			"name the limit and the attributes"
-		return conflict(format, key, counter.Key)
+		return decision.Counter{}, problemf(http.StatusConflict, format, key, counter.Key)
 	}
 	return counter, err
 }

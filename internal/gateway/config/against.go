@@ -31,7 +31,7 @@ func (c *Config) CheckAgainst(p *policy.Policy) (warnings yamlfile.Problems, err
 			trust := p.Trust(name)
 			switch {
 			case trust == policy.ClientSupplied:
-				r.Fail(at, verifiedSources, "%s is the client's word, so it cannot be required", name)
+				r.Fail(at, verifiedSources, "%s is supplied by the client, so it cannot be required", name)
 			case trust == policy.Unchecked && route.LendsCredentials() &&
 				!slices.ContainsFunc(route.Require, isVerified):
 				r.Fail(
@@ -163,7 +163,7 @@ func (q *Queue) checkAgainst(r *yamlfile.Reader, p *policy.Policy) {
 			r.Fail(
 				at,
 				"list its header under headers",
-				"%s is the client's word, so the gateway cannot vouch for it",
+				"%s is supplied by the client, so the gateway cannot vouch for it",
 				name,
 			)
 		case lacksSource(p, name):

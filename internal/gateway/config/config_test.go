@@ -88,7 +88,7 @@ func TestWarnings(t *testing.T) {
 	p, _ := policy.Parse([]byte("limits: []\nattributes: {user: {header: U}, key: {header: K, secret: true}, team: {jwt: team}}"))
 	warnings, err := c.CheckAgainst(p)
 	got := fmt.Sprint(c.Warnings, "\n", warnings, "\n", err)
-	for _, want := range []string{`line 3: route "narrow" is never reached`, `"other" has nothing to answer with`, "key is a secret that nothing looks up", "no source for tenant", "user is the client's word"} {
+	for _, want := range []string{`line 3: route "narrow" is never reached`, `"other" has nothing to answer with`, "key is a secret that nothing looks up", "no source for tenant", "user is supplied by the client"} {
 		if !strings.Contains(got, want) || strings.Count(got, "line ") != 5 {
 			t.Errorf("got %s, want %s", got, want)
 		}
@@ -103,7 +103,7 @@ func TestAQueueStoresNoSecretUnwarned(t *testing.T) {
 	p, _ := policy.Parse([]byte("limits: []\nattributes: {user: {header: U}, key: {header: K, secret: true}}"))
 	warnings, err := c.CheckAgainst(p)
 	got := fmt.Sprint(c.Warnings, warnings, err, c.Summaries())
-	for _, want := range []string{"Authorization may be a credential", "key is a secret", "user is the client's word", "no source for team", "answers within 32ms"} {
+	for _, want := range []string{"Authorization may be a credential", "key is a secret", "user is supplied by the client", "no source for team", "answers within 32ms"} {
 		if !strings.Contains(got, want) {
 			t.Errorf("got %s, want %s", got, want)
 		}

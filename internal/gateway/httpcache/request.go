@@ -41,7 +41,8 @@ func ParseRequestDirectives(request http.Header) RequestDirectives {
 // Accepts reports whether the directives allow an entry that was stored held ago. It does not check
 // whether the entry is fresh.
 func (w RequestDirectives) Accepts(e *Entry, held time.Duration) bool {
-	return !w.NoCache && (w.maxAge == 0 || e.Age(held) <= w.maxAge) && (w.minFresh == 0 || e.FreshFor(held) >= w.minFresh)
+	return !w.NoCache && (w.maxAge == 0 || e.Age(held) <= w.maxAge) &&
+		(w.minFresh == 0 || e.FreshFor(held) >= w.minFresh)
 }
 
 // IsSafe reports whether an HTTP method is safe, which means that it asks for no change on the

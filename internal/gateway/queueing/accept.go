@@ -189,7 +189,11 @@ func (s Stage) enqueue(r *pipeline.Request, job jobs.Submission) (holder *Queue,
 
 // findRepeat looks for a request's idempotency key in the other queues that may have taken the same
 // request before its route was renamed. It returns a nil queue if none has the key.
-func (s Stage) findRepeat(ctx context.Context, route *routing.Route, once *jobs.IdempotencyKey) (*Queue, string, error) {
+func (s Stage) findRepeat(
+	ctx context.Context,
+	route *routing.Route,
+	once *jobs.IdempotencyKey,
+) (*Queue, string, error) {
 	m := s.Queue.manager
 	if !m.census.hasListed.Load() {
 		if err := s.Queue.Ready(ctx); err != nil {
@@ -228,7 +232,12 @@ func (s Stage) findRepeat(ctx context.Context, route *routing.Route, once *jobs.
 
 // findFormerKey looks in q for a key that came to route, if q may once have been that route's
 // queue. Otherwise it returns jobs.ErrNotFound.
-func findFormerKey(ctx context.Context, q *Queue, route *routing.Route, once *jobs.IdempotencyKey) (id string, err error) {
+func findFormerKey(
+	ctx context.Context,
+	q *Queue,
+	route *routing.Route,
+	once *jobs.IdempotencyKey,
+) (id string, err error) {
 	to := q.target.Load()
 	if to == nil {
 		return "", jobs.ErrNotFound

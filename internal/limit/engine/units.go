@@ -154,7 +154,10 @@ func (u *unitChecker) checkUsed(plan *Plan, used []amount.Cost, unitsInTicket fu
 			continue
 		}
 		meant := plan.unitMeant(cost.Unit)
-		if i := slices.IndexFunc(charged, func(unit string) bool { return policy.IsOtherSpelling(cost.Unit, unit) }); i >= 0 {
+		if i := slices.IndexFunc(
+			charged,
+			func(unit string) bool { return policy.IsOtherSpelling(cost.Unit, unit) },
+		); i >= 0 {
 			meant = charged[i]
 		}
 		err := misspelling(cost.Unit, meant, used)

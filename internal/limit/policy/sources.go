@@ -180,7 +180,7 @@ const trustedSources = "take it from a JWT, a lookup or a header with from: prox
 // says what the user could then choose.
 func (p *parser) refuseClientSupplied(at *node, name, choice string) {
 	if p.clientSupplied[name] {
-		p.Fail(at, trustedSources, "%s is the client's word, so a client could choose %s", name, choice)
+		p.Fail(at, trustedSources, "%s is supplied by the client, so a client could choose %s", name, choice)
 	}
 }
 
@@ -199,7 +199,13 @@ func (p *parser) parseTrustedConditions(n *node, choice string) conditions {
 func (p *parser) warnOfEscapes(l *Limit, n *node) {
 	for _, c := range slices.Concat(l.match, l.except) {
 		if p.clientSupplied[c.name] {
-			p.Warn(n, trustedSources, "%s is the client's word, so a client can step out of limit %q", c.name, l.Name)
+			p.Warn(
+				n,
+				trustedSources,
+				"%s is supplied by the client, so a client can step out of limit %q",
+				c.name,
+				l.Name,
+			)
 		}
 	}
 }

@@ -15,7 +15,7 @@ func TestAClientCannotChooseItsQuota(t *testing.T) {
 		"limits: []\nlookup: {by: plan, file: rows.csv}",
 	} {
 		for _, source := range []string{"{header: X-Plan}", "{query: plan}", "{cookie: plan}", "{form: plan}", "{json: plan}"} {
-			if got := problemsOf(t, fmt.Sprintf(rules, source)+use).Error(); !strings.Contains(got, "plan is the client's word") {
+			if got := problemsOf(t, fmt.Sprintf(rules, source)+use).Error(); !strings.Contains(got, "plan is supplied by the client") {
 				t.Errorf("%s in %s: got %s", source, use, got)
 			}
 		}

@@ -59,7 +59,7 @@ func decodeDead(value []byte) (death note, j record, err error) {
 // ErrNotFound if the job is not in the dead-letter list, and ErrFull if there is no room.
 func (q *Queue) Redrive(ctx context.Context, id string) error {
 	return q.takeDead(ctx, id, func(ctx context.Context, j *record) error {
-		j.round = j.round + 1
+		j.round++
 		j.deadline = time.Now().Add(q.settings.Load().Deadline)
 		at, err := q.append(ctx, j)
 		if err != nil {

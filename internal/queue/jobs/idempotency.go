@@ -35,7 +35,11 @@ func (q *Queue) digestsOf(once *IdempotencyKey) keyDigests {
 
 // enqueueOnce is Enqueue for a job with an idempotency key. Concurrent calls with the same key
 // share one write, so that repeats take no room in the queue.
-func (q *Queue) enqueueOnce(ctx context.Context, j *record, once *IdempotencyKey) (id string, isRepeat bool, err error) {
+func (q *Queue) enqueueOnce(
+	ctx context.Context,
+	j *record,
+	once *IdempotencyKey,
+) (id string, isRepeat bool, err error) {
 	if err := ctx.Err(); err != nil {
 		return "", false, err
 	}

@@ -185,9 +185,10 @@ func (o *Options) runScenario(ctx context.Context, s script, limits []*policy.Li
 		sending.Go(func() { r.send(ctx, start.Add(time.Duration(i)*s.stagger)) })
 	}
 	sleepUntil(ctx, start.Add(s.faultStart))
-	if s.fault == emptyRestart {
+	switch s.fault {
+	case emptyRestart:
 		server.kill()
-	} else if s.fault == badVersion {
+	case badVersion:
 		err = versions.play(ctx, s.faultEnd-s.faultStart)
 	}
 	sleepUntil(ctx, start.Add(s.faultEnd))
