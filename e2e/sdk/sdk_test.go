@@ -63,10 +63,7 @@ func (r *rig) anthropic(key string) anthropic.Client {
 // expect takes the statuses since it was last called too.
 func (r *rig) expect(what, got, want string) {
 	r.Helper()
-	got = fmt.Sprint(r.statuses, " ", got)
-	if got != want {
-		r.Errorf("%s: got %s, want %s", what, got, want)
-	}
+	testenv.Equal(r, what, fmt.Sprint(r.statuses, " ", got), want)
 	r.statuses = nil
 }
 

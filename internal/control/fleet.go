@@ -5,11 +5,11 @@ import (
 
 	"github.com/weirhq/weir/internal/api/fleet"
 	"github.com/weirhq/weir/internal/control/access"
+	"github.com/weirhq/weir/internal/control/commands"
 	"github.com/weirhq/weir/internal/control/db"
 	"github.com/weirhq/weir/internal/control/denials"
 	"github.com/weirhq/weir/internal/control/exemptions"
 	"github.com/weirhq/weir/internal/control/nodes"
-	"github.com/weirhq/weir/internal/control/orders"
 	"github.com/weirhq/weir/internal/control/refusal"
 	"github.com/weirhq/weir/internal/control/rollout"
 	"github.com/weirhq/weir/internal/control/state"
@@ -125,7 +125,7 @@ func (p *Plane) Force(ctx context.Context, actor Actor, r ForceRequest, own flee
 	if err := r.Check(); err != nil {
 		return fleet.Force{}, err
 	}
-	return update(ctx, p, actor, func(tx *state.Tx) (fleet.Force, error) { return orders.Force(tx, r, own) })
+	return update(ctx, p, actor, func(tx *state.Tx) (fleet.Force, error) { return commands.Force(tx, r, own) })
 }
 
 // Reset orders every node to empty a counter, and returns the order without waiting for the nodes.
@@ -137,6 +137,6 @@ func (p *Plane) Reset(
 		return fleet.Reset{}, err
 	}
 	return update(ctx, p, actor, func(tx *state.Tx) (fleet.Reset, error) {
-		return orders.Reset(tx, counter, denial, reason)
+		return commands.Reset(tx, counter, denial, reason)
 	})
 }

@@ -7,7 +7,7 @@ import (
 	"time"
 
 	"github.com/weirhq/weir/internal/control/access"
-	"github.com/weirhq/weir/internal/control/orders"
+	"github.com/weirhq/weir/internal/control/commands"
 	"github.com/weirhq/weir/internal/control/refusal"
 	"github.com/weirhq/weir/internal/control/rollout"
 	"github.com/weirhq/weir/internal/control/traffic"
@@ -209,7 +209,7 @@ func versionReport(r *rig) {
 }
 
 func resets(r *rig) {
-	for range orders.MaxResets {
+	for range commands.MaxResets {
 		must(r.Reset(r.Context(), ann, decision.Counter{Limit: "a", Key: "user=u"}, decision.ID{}, "why"))(r)
 	}
 	r.refuses(refusal.Conflict, "100 counters have been reset", failure(r.Reset(r.Context(), ann, decision.Counter{}, decision.ID{}, "why")))

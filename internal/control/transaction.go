@@ -7,9 +7,9 @@ import (
 	"time"
 
 	"github.com/weirhq/weir/internal/control/access"
+	"github.com/weirhq/weir/internal/control/commands"
 	"github.com/weirhq/weir/internal/control/db"
 	"github.com/weirhq/weir/internal/control/exemptions"
-	"github.com/weirhq/weir/internal/control/orders"
 	"github.com/weirhq/weir/internal/control/rollout"
 	"github.com/weirhq/weir/internal/control/state"
 )
@@ -148,7 +148,7 @@ func applyDue(tx *state.Tx) {
 	}
 	rollout.EnforceScheduled(tx)
 	exemptions.Expire(tx)
-	orders.ExpireForces(tx)
+	commands.ExpireForces(tx)
 	tx.Release()
 }
 

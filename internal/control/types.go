@@ -4,11 +4,11 @@ import (
 	"github.com/weirhq/weir/internal/control/access"
 	"github.com/weirhq/weir/internal/control/audit"
 	"github.com/weirhq/weir/internal/control/backup"
+	"github.com/weirhq/weir/internal/control/commands"
 	"github.com/weirhq/weir/internal/control/db"
 	"github.com/weirhq/weir/internal/control/denials"
 	"github.com/weirhq/weir/internal/control/exemptions"
 	"github.com/weirhq/weir/internal/control/nodes"
-	"github.com/weirhq/weir/internal/control/orders"
 	"github.com/weirhq/weir/internal/control/policyfile"
 	"github.com/weirhq/weir/internal/control/refusal"
 	"github.com/weirhq/weir/internal/control/review"
@@ -82,7 +82,7 @@ type (
 	// NodeDetail is the whole of a node's last report.
 	NodeDetail = nodes.Detail
 	// ForceRequest asks to hold a gateway's route or breaker in one state.
-	ForceRequest = orders.ForceRequest
+	ForceRequest = commands.ForceRequest
 
 	// Traffic is the whole fleet's traffic, over a span of time that ends now.
 	Traffic = traffic.Summary

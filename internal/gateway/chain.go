@@ -4,7 +4,7 @@ import (
 	"github.com/weirhq/weir/internal/gateway/admission"
 	"github.com/weirhq/weir/internal/gateway/caching"
 	"github.com/weirhq/weir/internal/gateway/fallbacks"
-	"github.com/weirhq/weir/internal/gateway/modelproxy"
+	"github.com/weirhq/weir/internal/gateway/llmproxy"
 	"github.com/weirhq/weir/internal/gateway/pipeline"
 	"github.com/weirhq/weir/internal/gateway/proxy"
 	"github.com/weirhq/weir/internal/gateway/queueing"
@@ -24,7 +24,7 @@ func (g *Gateway) newRouter(t *table) *router {
 	for _, route := range t.routes.Routes {
 		c := chain{handler: g.newHandler(t, route, identify), errors: pipeline.ProblemJSON{}}
 		if route.LLM != nil {
-			c.errors = modelproxy.ProviderErrors{}
+			c.errors = llmproxy.ProviderErrors{}
 		}
 		rt.chains = append(rt.chains, c)
 	}
@@ -36,7 +36,7 @@ func (g *Gateway) newHandler(t *table, route *routing.Route, identify *admission
 	e := g.options.Policy.Engine
 	reverse := &proxy.Handler{
 		Fetcher:  newFetcher(t.caches, route),
-		Filter:   modelproxy.KeyFilter{Service: g.models},
+		Filter:   llmproxy.KeyFilter{Service: g.models},
 		ErrorLog: g.proxyLog,
 	}
 	stages := []pipeline.Stage{identify}

@@ -8,7 +8,7 @@
 //	invalidate the cache → fallback → id filter → cache → forward to the upstream
 //
 // A route has only the stages that it needs. Package pipeline defines the chains, and the stages
-// are in the packages admission, modelproxy, queueing, proxy, caching and fallbacks. They share the
+// are in the packages admission, llmproxy, queueing, proxy, caching and fallbacks. They share the
 // packages routing and upstream.
 //
 // This package wires them together. gateway.go has the Gateway and its life cycle, chain.go builds
@@ -33,7 +33,7 @@ import (
 	"github.com/weirhq/weir/internal/cache/redistier"
 	"github.com/weirhq/weir/internal/gateway/caching"
 	"github.com/weirhq/weir/internal/gateway/config"
-	"github.com/weirhq/weir/internal/gateway/modelproxy"
+	"github.com/weirhq/weir/internal/gateway/llmproxy"
 	"github.com/weirhq/weir/internal/gateway/pipeline"
 	"github.com/weirhq/weir/internal/gateway/queueing"
 	"github.com/weirhq/weir/internal/gateway/routing"
@@ -93,7 +93,7 @@ type Gateway struct {
 	caches *caching.Manager
 	queues *queueing.Manager
 	poller *queueing.Poller
-	models *modelproxy.Service
+	models *llmproxy.Service
 
 	// table is that of the latest Load.
 	table atomic.Pointer[table]
@@ -141,7 +141,7 @@ func New(options Options) *Gateway {
 	})
 	g.queues = queueing.NewManager(life, options.Queues, g.observers)
 	g.poller = queueing.NewPoller(g.queues)
-	g.models = modelproxy.NewService(life, modelproxy.Options{
+	g.models = llmproxy.NewService(life, llmproxy.Options{
 		Engine:  options.Policy.Engine,
 		Events:  options.Events,
 		DataDir: options.DataDir,
@@ -257,7 +257,8 @@ func (g *Gateway) Close() {
 	g.ticking.Wait()
 	g.models.Close()
 	// The queues close before the caches, since a delivery that ends still deletes cache entries.
-	g.queues.Close()
+	g.queues.CloseQueues()
 	g.table.Load().retire(emptyTable())
+	g.queues.Close()
 	g.caches.Close()
 }

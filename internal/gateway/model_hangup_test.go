@@ -12,7 +12,7 @@ import (
 	"time"
 
 	"github.com/weirhq/weir/internal/api/fleet"
-	"github.com/weirhq/weir/internal/gateway/modelproxy"
+	"github.com/weirhq/weir/internal/gateway/llmproxy"
 	"github.com/weirhq/weir/internal/limit/engine"
 	"github.com/weirhq/weir/internal/limit/reload"
 	"github.com/weirhq/weir/internal/limit/store"
@@ -120,7 +120,7 @@ func TestUsageAfterAnErrorIsCharged(t *testing.T) {
 	r := newModelRig(t, "", "llm: true", limits(budget))
 	r.shop.serve(func(w http.ResponseWriter, _ *http.Request) {
 		w.Header().Set("Content-Type", "text/event-stream")
-		fmt.Fprint(w, `data: {"type":"error"}`+"\n\n:"+strings.Repeat(" ", 4*modelproxy.StreamBuffer)+"\n\n")
+		fmt.Fprint(w, `data: {"type":"error"}`+"\n\n:"+strings.Repeat(" ", 4*llmproxy.StreamBuffer)+"\n\n")
 		fmt.Fprint(w, `data: {"type":"response.failed","response":{"usage":{"input_tokens":90,"output_tokens":10}}}`+"\n\n")
 	})
 	r.call(responses, body("m", `"stream":true`))
@@ -157,7 +157,7 @@ func TestUsageIsRecordedBeforeTheClientHasTheEnd(t *testing.T) {
 
 func TestPromptsCountUntilTheirAnswersBegin(t *testing.T) {
 	r, large := newModelRig(t, "", "llm: true", limits(budget)), body("large", `"stream":true`)+strings.Repeat(" ", 100<<10)
-	r.models.PromptBytes.Store(modelproxy.MaxPromptBytes - 150<<10)
+	r.models.PromptBytes.Store(llmproxy.MaxPromptBytes - 150<<10)
 	arrived, answer := make(chan struct{}, 2), make(chan struct{})
 	r.shop.serve(func(w http.ResponseWriter, request *http.Request) {
 		if r.shop.calls.Load() == 1 {

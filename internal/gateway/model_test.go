@@ -16,7 +16,7 @@ import (
 	"time"
 
 	"github.com/weirhq/weir/internal/api/fleet"
-	"github.com/weirhq/weir/internal/gateway/modelproxy"
+	"github.com/weirhq/weir/internal/gateway/llmproxy"
 	"github.com/weirhq/weir/internal/gateway/pipeline"
 	"github.com/weirhq/weir/internal/limit/amount"
 	"github.com/weirhq/weir/internal/limit/engine"
@@ -106,7 +106,7 @@ func refusal(p page) string {
 }
 
 func label(p page) string {
-	return strings.Join(strings.Fields(fmt.Sprint(p.status, " ", p.Get(pipeline.SourceHeader), " ", p.Get(pipeline.CauseHeader), " ", p.Get(modelproxy.ModelHeader))), " ")
+	return strings.Join(strings.Fields(fmt.Sprint(p.status, " ", p.Get(pipeline.SourceHeader), " ", p.Get(pipeline.CauseHeader), " ", p.Get(llmproxy.ModelHeader))), " ")
 }
 
 // begin returns once the stream has said its text, and hangs up when told.
@@ -301,7 +301,7 @@ func TestNoErrorQuotesTheKey(t *testing.T) {
 		w.WriteHeader(http.StatusForbidden)
 		packed := gzip.NewWriter(w)
 		defer packed.Close()
-		fmt.Fprint(packed, "key:provider-key is suspended", request.URL.RawQuery, strings.Repeat(request.URL.RawQuery, modelproxy.MaxErrorBody))
+		fmt.Fprint(packed, "key:provider-key is suspended", request.URL.RawQuery, strings.Repeat(request.URL.RawQuery, llmproxy.MaxErrorBody))
 	})
 	got := r.send("GET /v1/models", "Accept-Encoding", "br, gzip")
 	r.expect("compressed, and in a header", got.String()+got.Get("X-Error")+got.Get("Content-Encoding"), "403 origin key:(hidden) is suspended")
@@ -424,16 +424,16 @@ func TestASettlementWaitsForTheStore(t *testing.T) {
 
 func TestLargePromptsThatArriveTogetherAreBounded(t *testing.T) {
 	r, large := newModelRig(t, "", "llm: true", limits(budget)), body("large")+strings.Repeat(" ", 100<<10)
-	r.models.PromptBytes.Store(modelproxy.MaxPromptBytes - 150<<10)
+	r.models.PromptBytes.Store(llmproxy.MaxPromptBytes - 150<<10)
 	slow, sending := io.Pipe()
 	var first sync.WaitGroup
 	first.Go(func() { r.expect("the first", r.do(r.request("POST "+chat, slow)).status, 200) })
 	_, _ = io.WriteString(sending, large)
-	testenv.Eventually(r, "the first to be read", func() bool { return r.models.PromptBytes.Load() > modelproxy.MaxPromptBytes-50<<10 })
+	testenv.Eventually(r, "the first to be read", func() bool { return r.models.PromptBytes.Load() > llmproxy.MaxPromptBytes-50<<10 })
 	r.expect("a second", refusal(r.call(chat, large)), "503 server_error overloaded true")
 	r.expect("a small one", r.call(chat, body("large")).status, 200)
 	r.check(sending.Close())
 	first.Wait()
 	r.expect("afterwards", r.call(chat, large).status, 200)
-	r.expect("the room", modelproxy.MaxPromptBytes-r.models.PromptBytes.Load(), 150<<10)
+	r.expect("the room", llmproxy.MaxPromptBytes-r.models.PromptBytes.Load(), 150<<10)
 }

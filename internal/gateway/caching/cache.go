@@ -8,8 +8,8 @@ import (
 
 	"github.com/weirhq/weir/internal/api/gatewayapi"
 	"github.com/weirhq/weir/internal/cache/tiers"
-	"github.com/weirhq/weir/internal/gateway/httpcache"
 	"github.com/weirhq/weir/internal/gateway/pipeline"
+	"github.com/weirhq/weir/internal/gateway/rfc9111"
 	"github.com/weirhq/weir/internal/gateway/routing"
 )
 
@@ -17,13 +17,13 @@ var errNoCopy = errors.New("the cache has no entry that may stand in")
 
 // entry is a cache entry. One whose Value has Status 0 only notes that the response could not be
 // stored.
-type entry = tiers.Entry[*httpcache.Entry]
+type entry = tiers.Entry[*rfc9111.Entry]
 
 // Cache is one route's cache, and the fetch stage that serves reads from it. It is safe for
 // concurrent use.
 type Cache struct {
 	route   *routing.Route
-	entries *tiers.Cache[*httpcache.Entry]
+	entries *tiers.Cache[*rfc9111.Entry]
 	// ids is nil if the route has no valid_ids filter.
 	ids *idList
 	// keyBase is a digest of the settings under which a stored response is right. Every key depends
@@ -40,7 +40,7 @@ func (c *Cache) Fetch(ctx context.Context, r *pipeline.Request, next pipeline.Fe
 	switch {
 	case l.key.isCacheable():
 		return l.fetch(ctx)
-	case httpcache.IsSafe(r.In.Method):
+	case rfc9111.IsSafe(r.In.Method):
 		return l.forward(ctx, "bypass")
 	}
 	return l.forward(ctx, "method")

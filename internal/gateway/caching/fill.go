@@ -7,7 +7,7 @@ import (
 	"time"
 
 	"github.com/weirhq/weir/internal/cache/tiers"
-	"github.com/weirhq/weir/internal/gateway/httpcache"
+	"github.com/weirhq/weir/internal/gateway/rfc9111"
 	"github.com/weirhq/weir/internal/gateway/routing"
 	"github.com/weirhq/weir/internal/gateway/upstream"
 )
@@ -44,7 +44,7 @@ func (f *fill) couldUse(e *entry) bool {
 // refresh reloads an entry in the background, while the request is served the old one.
 func (f *fill) refresh(ctx context.Context, old *entry) (*entry, error) {
 	if !f.couldUse(old) {
-		return &entry{Value: &httpcache.Entry{}}, nil
+		return &entry{Value: &rfc9111.Entry{}}, nil
 	}
 	ctx, end := context.WithCancel(ctx)
 	defer end()
@@ -71,12 +71,12 @@ func (f *fill) load(ctx context.Context, old *entry) (*entry, error) {
 	})
 	defer stop()
 	call, isConditional := f.prepare(old)
-	var storable *httpcache.Entry
+	var storable *rfc9111.Entry
 	began := time.Now()
 	rules := f.route.Cache.Rules
 	call.Deadline, _ = ctx.Deadline()
 	call.Read = func(response *http.Response) (err error) {
-		httpcache.DropHopByHop(response.Header)
+		rfc9111.DropHopByHop(response.Header)
 		if response.Header["Date"] == nil {
 			response.Header.Set("Date", time.Now().UTC().Format(http.TimeFormat))
 		}
@@ -85,7 +85,7 @@ func (f *fill) load(ctx context.Context, old *entry) (*entry, error) {
 			_ = response.Body.Close() // A 304 has no body.
 			header := old.Value.MergeHeader(response.Header)
 			//nolint:bodyclose // The body is in memory.
-			*response = *httpcache.NewResponse(old.Value.Status, header, old.Value.Body)
+			*response = *rfc9111.NewResponse(old.Value.Status, header, old.Value.Body)
 		}
 		storable = rules.NewEntry(call.Request.Header, f.owner, response.StatusCode, response.Header, time.Since(began))
 		isWhole := f.isRevalidated
@@ -143,7 +143,7 @@ func (f *fill) prepare(old *entry) (call upstream.Call, isConditional bool) {
 func unstorableEntry(status int, old *entry) *entry {
 	isAboutCaller := status >= http.StatusBadRequest && status != http.StatusNotFound && status != http.StatusGone
 	if old != nil && (old.Value.Status == 0 && old.Age() < unstorableFor/2 || old.Value.Status != 0 && isAboutCaller) {
-		return &entry{Value: &httpcache.Entry{}}
+		return &entry{Value: &rfc9111.Entry{}}
 	}
-	return &entry{Value: &httpcache.Entry{}, Keep: unstorableFor}
+	return &entry{Value: &rfc9111.Entry{}, Keep: unstorableFor}
 }

@@ -15,8 +15,8 @@ import (
 	"github.com/weirhq/weir/internal/base/httperr"
 	"github.com/weirhq/weir/internal/cache/tiers"
 	"github.com/weirhq/weir/internal/gateway/config"
-	"github.com/weirhq/weir/internal/gateway/httpcache"
 	"github.com/weirhq/weir/internal/gateway/pipeline"
+	"github.com/weirhq/weir/internal/gateway/rfc9111"
 	"github.com/weirhq/weir/internal/gateway/routing"
 )
 
@@ -42,7 +42,7 @@ func (s IDFilter) Fetch(ctx context.Context, r *pipeline.Request, next pipeline.
 	header := http.Header{"Content-Type": {httperr.ContentType}, "Cache-Control": {"no-store"}}
 	addCacheStatus(header, "hit; detail=filter")
 	const body = `{"type":"about:blank","title":"Not Found","status":404}` + "\n"
-	return httpcache.NewResponse(http.StatusNotFound, header, []byte(body)), nil
+	return rfc9111.NewResponse(http.StatusNotFound, header, []byte(body)), nil
 }
 
 // lacksID reports whether the path names an id on the route, and the route's filter is sure that

@@ -7,8 +7,8 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/weirhq/weir/internal/gateway/httpcache"
 	"github.com/weirhq/weir/internal/gateway/pipeline"
+	"github.com/weirhq/weir/internal/gateway/rfc9111"
 	"github.com/weirhq/weir/internal/gateway/upstream"
 	"github.com/weirhq/weir/internal/limit/httpattrs"
 	"github.com/weirhq/weir/internal/limit/policy"
@@ -24,7 +24,7 @@ type Invalidate struct {
 // Fetch returns next's result. For a write, it first deletes what the write has outdated, so that
 // the client's next read is fresh.
 func (s Invalidate) Fetch(ctx context.Context, r *pipeline.Request, next pipeline.Fetcher) (*http.Response, error) {
-	if httpcache.IsSafe(r.In.Method) {
+	if rfc9111.IsSafe(r.In.Method) {
 		return next.Fetch(ctx, r)
 	}
 	// The write runs on until the upstream responds, even if its client hangs up, since a delete
@@ -77,7 +77,7 @@ func (s *Set) BeforeWrite(ctx context.Context, method, path string) {
 // on Redis, and goes on even if ctx is cancelled.
 func (s *Set) AfterWrite(ctx context.Context, w Write) {
 	method := w.Request.Method
-	if s.IsEmpty() || httpcache.IsSafe(method) {
+	if s.IsEmpty() || rfc9111.IsSafe(method) {
 		return
 	}
 	paths := []string{w.Path}

@@ -12,8 +12,8 @@ import (
 	"github.com/weirhq/weir/internal/base/binenc"
 	"github.com/weirhq/weir/internal/cache/tiers"
 	"github.com/weirhq/weir/internal/gateway/config"
-	"github.com/weirhq/weir/internal/gateway/httpcache"
 	"github.com/weirhq/weir/internal/gateway/pipeline"
+	"github.com/weirhq/weir/internal/gateway/rfc9111"
 	"github.com/weirhq/weir/internal/limit/policy"
 )
 
@@ -74,7 +74,7 @@ func (c *Cache) keyOf(r *pipeline.Request) (k requestKey) {
 	r.IsPersonal = r.IsPersonal || hasCookie || hasIdentity
 	onlyOriginCanJudge := out.Header["If-Match"] != nil || out.Header["If-Unmodified-Since"] != nil
 	if hasCookie || onlyOriginCanJudge || out.Body != nil || out.Header["Upgrade"] != nil ||
-		httpcache.ParseRequestDirectives(out.Header).NoStore {
+		rfc9111.ParseRequestDirectives(out.Header).NoStore {
 		return k
 	}
 	k.common = tiers.Slot{Key: policy.PlainPath(r.Path), Variant: digest(text)}
@@ -117,7 +117,7 @@ func appendTarget(text []byte, r *pipeline.Request, targetHeaders []string) []by
 		if slices.Contains(usual, name) {
 			continue
 		}
-		value := httpcache.TargetValue(out.Header, name)
+		value := rfc9111.TargetValue(out.Header, name)
 		if value != "" || name != "Forwarded" {
 			// The negative number cannot be taken for the length that starts an identity.
 			text = binenc.Ints(text, -1)

@@ -9,8 +9,8 @@ import (
 
 	"github.com/weirhq/weir/internal/cache/tiers"
 	"github.com/weirhq/weir/internal/gateway/adaptive"
-	"github.com/weirhq/weir/internal/gateway/httpcache"
 	"github.com/weirhq/weir/internal/gateway/pipeline"
+	"github.com/weirhq/weir/internal/gateway/rfc9111"
 	"github.com/weirhq/weir/internal/gateway/routing"
 	"github.com/weirhq/weir/internal/gateway/upstream"
 )
@@ -27,7 +27,7 @@ type lookup struct {
 // fetch serves a request that has a slot.
 func (l *lookup) fetch(ctx context.Context) (*http.Response, error) {
 	header := l.request.Out.Request.Header
-	wish := httpcache.ParseRequestDirectives(header)
+	wish := rfc9111.ParseRequestDirectives(header)
 	// Neither a HEAD nor a range brings a response that could be stored, so they never start a
 	// load.
 	if l.request.In.Method != http.MethodHead && header["Range"] == nil && !wish.OnlyIfCached {
@@ -38,21 +38,21 @@ func (l *lookup) fetch(ctx context.Context) (*http.Response, error) {
 	}
 	if wish.OnlyIfCached {
 		l.request.Source = routing.FromNowhere
-		return httpcache.NewResponse(http.StatusGatewayTimeout, http.Header{"Cache-Control": {"no-store"}}, nil), nil
+		return rfc9111.NewResponse(http.StatusGatewayTimeout, http.Header{"Cache-Control": {"no-store"}}, nil), nil
 	}
 	return l.forward(ctx, "miss")
 }
 
 // isRecentEnough reports whether the origin, the client and the route all allow an entry's use at
 // its present age.
-func (l *lookup) isRecentEnough(e *entry, wish httpcache.RequestDirectives) bool {
+func (l *lookup) isRecentEnough(e *entry, wish rfc9111.RequestDirectives) bool {
 	isUsable := e.IsFresh() || e.Value.ServesWhileRefreshed(e.Age())
 	return isUsable && wish.Accepts(e.Value, e.Age()) && l.cache.route.Cache.StillAllows(e.Value)
 }
 
 // getOrLoad returns the cached response, or loads it. Another caller's entry leads on to this
 // caller's own slot, and an entry for other values of its Vary headers leads on to a varySlot.
-func (l *lookup) getOrLoad(ctx context.Context, wish httpcache.RequestDirectives) (*http.Response, error) {
+func (l *lookup) getOrLoad(ctx context.Context, wish rfc9111.RequestDirectives) (*http.Response, error) {
 	r := l.request
 	route := l.cache.route
 	header := r.Out.Request.Header
@@ -72,7 +72,7 @@ func (l *lookup) getOrLoad(ctx context.Context, wish httpcache.RequestDirectives
 	}
 	for {
 		f := &fill{route: route, call: r.Out, owner: owner, client: ctx}
-		e, level, err := l.cache.entries.Get(ctx, tiers.Query[*httpcache.Entry]{
+		e, level, err := l.cache.entries.Get(ctx, tiers.Query[*rfc9111.Entry]{
 			Slot:    slot,
 			Load:    f.load,
 			Refresh: f.refresh,
@@ -184,9 +184,9 @@ func (l *lookup) passOn(response *http.Response, reason string) *http.Response {
 	header := response.Header
 	l.request.Source = routing.FromOrigin
 	addCacheStatus(header, "fwd="+reason)
-	if httpcache.IsSafe(l.request.In.Method) {
+	if rfc9111.IsSafe(l.request.In.Method) {
 		l.cache.recent.note(l.key.unknownHeaders)
-		l.setVary(header, httpcache.VariesBy(header), httpcache.SaysPublic(header))
+		l.setVary(header, rfc9111.VariesBy(header), rfc9111.SaysPublic(header))
 	}
 	return response
 }
@@ -217,7 +217,7 @@ func (l *lookup) respond(e *entry, source routing.Source, status string) *http.R
 	response := e.Value.Respond(conditions)
 	l.request.Source = source
 	if source != routing.FromOrigin {
-		httpcache.SetAge(response.Header, e.Value.Age(held))
+		rfc9111.SetAge(response.Header, e.Value.Age(held))
 	}
 	if response.StatusCode != http.StatusRequestedRangeNotSatisfiable {
 		e.Value.Advertise(response.Header, held, e.Fresh)

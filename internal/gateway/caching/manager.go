@@ -1,4 +1,4 @@
-// Package caching is the gateway's response cache. It applies the rules of package httpcache to
+// Package caching is the gateway's response cache. It applies the rules of package rfc9111 to
 // entries that package tiers keeps in memory and in Redis.
 //
 // A Manager (manager.go) lasts as long as the gateway, and makes a Set (set.go) for each load of
@@ -28,7 +28,7 @@ import (
 	"github.com/weirhq/weir/internal/base/event"
 	"github.com/weirhq/weir/internal/cache/redistier"
 	"github.com/weirhq/weir/internal/cache/tiers"
-	"github.com/weirhq/weir/internal/gateway/httpcache"
+	"github.com/weirhq/weir/internal/gateway/rfc9111"
 	"github.com/weirhq/weir/internal/gateway/routing"
 )
 
@@ -91,13 +91,13 @@ func (m *Manager) newCache(route *routing.Route, old *Cache) (*Cache, error) {
 	c := &Cache{route: route, entries: old.entries, keyBase: keyBaseOf(route.Route)}
 	c.recent.names.Store(old.recent.names.Load())
 	if c.entries == nil {
-		options := tiers.Options[*httpcache.Entry]{
+		options := tiers.Options[*rfc9111.Entry]{
 			Name:     sharedName(route.Name),
 			MaxBytes: route.Cache.Memory,
 			Shared:   shared,
-			Encode:   (*httpcache.Entry).Encode,
-			Decode:   httpcache.Decode,
-			Size:     (*httpcache.Entry).Size,
+			Encode:   (*rfc9111.Entry).Encode,
+			Decode:   rfc9111.Decode,
+			Size:     (*rfc9111.Entry).Size,
 		}
 		if m.options.DataDir != "" && shared != nil {
 			options.Journal = filepath.Join(m.options.DataDir, "owed-deletes", route.Name+".txt")

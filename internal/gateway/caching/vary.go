@@ -5,8 +5,8 @@ import (
 	"slices"
 	"sync/atomic"
 
-	"github.com/weirhq/weir/internal/gateway/httpcache"
 	"github.com/weirhq/weir/internal/gateway/pipeline"
+	"github.com/weirhq/weir/internal/gateway/rfc9111"
 	"github.com/weirhq/weir/internal/limit/policy"
 )
 
@@ -54,7 +54,7 @@ func (l *lookup) setVary(header http.Header, variesBy []string, isPublic bool) {
 	if isPublicRoute && len(variesBy) == 0 && len(l.key.targetHeaders) == 0 {
 		return
 	}
-	vary := httpcache.VaryOf(header)
+	vary := rfc9111.VaryOf(header)
 	vary.Add(variesBy...)
 	for _, name := range l.key.targetHeaders {
 		if !isPublicRoute || !restatesURL(l.request, name) {
@@ -70,7 +70,7 @@ func (l *lookup) setVary(header http.Header, variesBy []string, isPublic bool) {
 // restatesURL reports whether a target header says only what a CDN has in its own key. Some CDNs
 // store nothing that has such a header in its Vary, and a public route must work behind them.
 func restatesURL(r *pipeline.Request, name string) bool {
-	switch httpcache.TargetValue(r.Out.Request.Header, name) {
+	switch rfc9111.TargetValue(r.Out.Request.Header, name) {
 	case "", r.In.Host, "https", "443", "on", `{"scheme":"https"}`:
 		return true
 	}
@@ -78,7 +78,7 @@ func restatesURL(r *pipeline.Request, name string) bool {
 }
 
 // addIdentityHeaders adds to vary the headers by which a caller gets an entry of its own.
-func (l *lookup) addIdentityHeaders(vary *httpcache.Vary, isPublic bool) {
+func (l *lookup) addIdentityHeaders(vary *rfc9111.Vary, isPublic bool) {
 	for _, source := range l.request.Extractor.Sources() {
 		if source.Place == policy.Header && source.Name != "ip" {
 			vary.Add(source.Field)

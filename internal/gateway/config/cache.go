@@ -10,7 +10,7 @@ import (
 	"golang.org/x/net/http/httpguts"
 
 	"github.com/weirhq/weir/internal/cache/tiers"
-	"github.com/weirhq/weir/internal/gateway/httpcache"
+	"github.com/weirhq/weir/internal/gateway/rfc9111"
 	"github.com/weirhq/weir/internal/limit/policy"
 )
 
@@ -24,7 +24,7 @@ func (p *parser) parseCache(index int, n *node) *Cache {
 		return policy.ReadSpan(&p.Reader, fields[key], key, fallback)
 	}
 	c := &Cache{
-		Rules: httpcache.Rules{
+		Rules: rfc9111.Rules{
 			TTL:         span("ttl", 0),
 			StaleFor:    span("stale_for", -1), // parseFallback replaces -1 with the default
 			NegativeTTL: span("negative_ttl", 30*time.Second),
@@ -58,7 +58,7 @@ func (p *parser) parseIgnoredHeaders(n *node) (names []string) {
 				"%s identifies callers, so it cannot be ignored",
 				name,
 			)
-		case httpcache.RoleOf(name) == httpcache.Target:
+		case rfc9111.RoleOf(name) == rfc9111.Target:
 			p.Fail(item, "remove it from the list", "%s changes what is asked for, so it cannot be ignored", name)
 		default:
 			names = append(names, name)

@@ -15,7 +15,7 @@ import (
 
 	"github.com/weirhq/weir/breaker"
 	"github.com/weirhq/weir/internal/base/yamlfile"
-	"github.com/weirhq/weir/internal/gateway/httpcache"
+	"github.com/weirhq/weir/internal/gateway/rfc9111"
 	"github.com/weirhq/weir/internal/limit/policy"
 )
 
@@ -141,7 +141,7 @@ type Static struct {
 
 // Cache has the settings of a route's cache.
 type Cache struct {
-	httpcache.Rules
+	rfc9111.Rules
 	// MaxBody is the size of the largest response body that is cached, in bytes.
 	MaxBody int64
 	// Memory bounds the cache's size in the node's memory, in bytes.

@@ -8,7 +8,7 @@ import (
 	"golang.org/x/net/http/httpguts"
 
 	"github.com/weirhq/weir/internal/base/yamlfile"
-	"github.com/weirhq/weir/internal/gateway/httpcache"
+	"github.com/weirhq/weir/internal/gateway/rfc9111"
 	"github.com/weirhq/weir/internal/limit/pace"
 	"github.com/weirhq/weir/internal/limit/policy"
 	"github.com/weirhq/weir/internal/queue/jobs"
@@ -60,7 +60,7 @@ type Pace struct {
 
 // Takes reports whether a request with the given method is queued. It returns false if q is nil.
 func (q *Queue) Takes(method string) bool {
-	return q != nil && (q.TakesReads || !httpcache.IsSafe(method))
+	return q != nil && (q.TakesReads || !rfc9111.IsSafe(method))
 }
 
 func (p *parser) parseQueue(r *Route, index int, route yamlfile.Fields) {
@@ -75,7 +75,7 @@ func (p *parser) parseQueue(r *Route, index int, route yamlfile.Fields) {
 		p.Fail(n, "add one, like name: orders", "a route with a queue needs a name, under which its jobs are stored")
 	}
 	methods := p.Selector.Patterns(index, "method")
-	isUnsafe := func(method string) bool { return !httpcache.IsSafe(method) }
+	isUnsafe := func(method string) bool { return !rfc9111.IsSafe(method) }
 	defaults := jobs.Settings{}.WithDefaults()
 	q := &Queue{
 		Settings: jobs.Settings{
@@ -121,7 +121,7 @@ func (p *parser) parseQueue(r *Route, index int, route yamlfile.Fields) {
 	if q.TakesReads && r.Cache != nil {
 		p.Fail(route["cache"], "remove one of them", "route %q would queue the same requests that it caches", r.Name)
 	}
-	q.takesAll = q.TakesReads || methods != nil && !slices.ContainsFunc(methods, httpcache.IsSafe)
+	q.takesAll = q.TakesReads || methods != nil && !slices.ContainsFunc(methods, rfc9111.IsSafe)
 	if q.takesAll && (r.Backup != nil || r.Static != nil) {
 		p.Warn(
 			route["fallback"],

@@ -8,11 +8,11 @@ import (
 
 	"golang.org/x/net/http/httpguts"
 
-	"github.com/weirhq/weir/internal/gateway/httpcache"
+	"github.com/weirhq/weir/internal/gateway/rfc9111"
 )
 
 // writeHeaderPattern matches the headers of writes and of SDKs that say nothing about who is
-// calling, beyond those that httpcache.RoleOf knows.
+// calling, beyond those that rfc9111.RoleOf knows.
 var writeHeaderPattern = regexp.MustCompile(`(?i)^(` +
 	`content-(digest|encoding|language|md5)|expect|(x-)?idempotency-key|prefer|proxy-connection|trailer|transfer-encoding|` +
 	`upgrade|http2-settings|x-requested-with|postman-token|x-stainless-.+|amz-sdk-(invocation-id|request)` +
@@ -22,7 +22,7 @@ var writeHeaderPattern = regexp.MustCompile(`(?i)^(` +
 // need not match it. That holds for every header outside Compared that is not known to be neutral
 // or to change with each retry. The name must be in canonical form.
 func (q *Queue) MayNameCaller(name string) bool {
-	isNeutral := httpcache.RoleOf(name) != httpcache.Unknown || writeHeaderPattern.MatchString(name)
+	isNeutral := rfc9111.RoleOf(name) != rfc9111.Unknown || writeHeaderPattern.MatchString(name)
 	return !isNeutral && !slices.Contains(q.Compared, name) && !perTryPattern.MatchString(name)
 }
 
@@ -34,7 +34,7 @@ func isSetByGateway(name string) bool {
 		return true
 	}
 	probe := http.Header{name: {"x"}}
-	httpcache.DropHopByHop(probe)
+	rfc9111.DropHopByHop(probe)
 	isHopByHop := len(probe) == 0
 	return isHopByHop || strings.HasPrefix(name, "Weir-")
 }

@@ -11,8 +11,8 @@ import (
 
 	"github.com/weirhq/weir/breaker"
 	"github.com/weirhq/weir/fallback"
-	"github.com/weirhq/weir/internal/gateway/httpcache"
 	"github.com/weirhq/weir/internal/gateway/pipeline"
+	"github.com/weirhq/weir/internal/gateway/rfc9111"
 	"github.com/weirhq/weir/internal/gateway/routing"
 )
 
@@ -92,10 +92,10 @@ func (c *Chain) steps(r *pipeline.Request) (steps fallback.Rungs[*http.Response]
 		}
 	}
 	static := r.Route.Static
-	if static != nil && !c.SkipsStatic && (static.ForWrites || httpcache.IsSafe(r.In.Method)) {
+	if static != nil && !c.SkipsStatic && (static.ForWrites || rfc9111.IsSafe(r.In.Method)) {
 		steps.Static = func() *http.Response {
 			header := http.Header{"Content-Type": {static.ContentType}}
-			return httpcache.NewResponse(static.Status, header, []byte(static.Body))
+			return rfc9111.NewResponse(static.Status, header, []byte(static.Body))
 		}
 	}
 	return steps
@@ -109,9 +109,9 @@ func (c *Chain) mayPassFailure(route *routing.Route) bool {
 
 // markDegraded keeps caches in front of the gateway from storing a fallback response.
 func markDegraded(header http.Header) {
-	httpcache.Restrict(header, "no-store")
+	rfc9111.Restrict(header, "no-store")
 	if header["Age"] == nil {
-		httpcache.SetAge(header, 0)
+		rfc9111.SetAge(header, 0)
 	}
 }
 

@@ -7,7 +7,7 @@ import (
 
 	"github.com/weirhq/weir/internal/api/wire"
 	"github.com/weirhq/weir/internal/base/httperr"
-	"github.com/weirhq/weir/internal/gateway/httpcache"
+	"github.com/weirhq/weir/internal/gateway/rfc9111"
 	"github.com/weirhq/weir/internal/gateway/routing"
 	"github.com/weirhq/weir/internal/limit/httpattrs"
 )
@@ -95,7 +95,7 @@ func (r *Request) PrepareResponse(response *http.Response) {
 		}
 	}
 	if r.IsPersonal && r.Cause == nil {
-		httpcache.Restrict(response.Header, "private")
+		rfc9111.Restrict(response.Header, "private")
 	}
 	header := r.Writer.Header()
 	delete(header, "Retry-After")

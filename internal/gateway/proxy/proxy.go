@@ -18,8 +18,8 @@ import (
 	"github.com/weirhq/weir/internal/api/wire"
 	"github.com/weirhq/weir/internal/base/httperr"
 	"github.com/weirhq/weir/internal/gateway/fallbacks"
-	"github.com/weirhq/weir/internal/gateway/httpcache"
 	"github.com/weirhq/weir/internal/gateway/pipeline"
+	"github.com/weirhq/weir/internal/gateway/rfc9111"
 	"github.com/weirhq/weir/internal/gateway/routing"
 	"github.com/weirhq/weir/internal/gateway/upstream"
 	"github.com/weirhq/weir/internal/limit/decision"
@@ -151,7 +151,7 @@ func (t *roundTrip) sendError(_ http.ResponseWriter, out *http.Request, err erro
 		r.Deny()
 		return
 	}
-	isSafeToRetry := httpcache.IsSafe(r.In.Method) || !r.WasSent
+	isSafeToRetry := rfc9111.IsSafe(r.In.Method) || !r.WasSent
 	problem := wire.Denial(decision.Overloaded, nil)
 	problem.Detail = new(fallback.Error).Error()
 	if !isSafeToRetry {

@@ -155,16 +155,24 @@ func (m *Manager) FlushLogs() {
 	}
 }
 
-// Close waits for the deliveries in flight, and closes the queues and the broker. The context that
-// was given to NewManager must have ended.
-func (m *Manager) Close() {
+// CloseQueues waits for the deliveries in flight, and closes the queues. The context that was given
+// to NewManager must have ended.
+func (m *Manager) CloseQueues() {
 	m.census.running.Wait()
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	for _, q := range *m.queues.Load() {
 		m.close(q)
 	}
+	m.queues.Store(&map[string]*Queue{})
 	m.closing.Wait()
+}
+
+// Close calls CloseQueues if need be, and then closes the broker, which may take seconds.
+func (m *Manager) Close() {
+	m.CloseQueues()
+	m.mu.Lock()
+	defer m.mu.Unlock()
 	if m.broker != nil {
 		m.broker.Close()
 	}

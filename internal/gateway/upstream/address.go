@@ -8,7 +8,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/weirhq/weir/internal/gateway/httpcache"
+	"github.com/weirhq/weir/internal/gateway/rfc9111"
 )
 
 // address returns a copy of the call's request with this upstream's URL, host and headers.
@@ -26,7 +26,7 @@ func (u *Upstream) address(c *Call) *http.Request {
 	if !u.PreserveHost {
 		r.Host = u.Headers.Get("Host")
 	}
-	if len(u.Headers) > 0 || !httpcache.IsSafe(r.Method) {
+	if len(u.Headers) > 0 || !rfc9111.IsSafe(r.Method) {
 		r.Header = maps.Clone(r.Header)
 		maps.Copy(r.Header, u.Headers)
 		// Under their canonical spelling, these headers make net/http retry a write.

@@ -10,7 +10,7 @@ import (
 
 	"github.com/weirhq/weir/breaker"
 	"github.com/weirhq/weir/internal/gateway/adaptive"
-	"github.com/weirhq/weir/internal/gateway/httpcache"
+	"github.com/weirhq/weir/internal/gateway/rfc9111"
 	"github.com/weirhq/weir/internal/limit/decision"
 )
 
@@ -43,7 +43,7 @@ type Call struct {
 // IsRepeatable reports whether the request may be sent twice: its method is safe, and any body can
 // be read again.
 func (c *Call) IsRepeatable() bool {
-	return httpcache.IsSafe(c.Request.Method) && (c.Request.Body == nil || c.Request.GetBody != nil)
+	return rfc9111.IsSafe(c.Request.Method) && (c.Request.Body == nil || c.Request.GetBody != nil)
 }
 
 // Do makes the call, and blocks until the response's header has come. A 5xx is a response, not an

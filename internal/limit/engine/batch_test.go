@@ -76,3 +76,16 @@ func TestAnEndedContextDiscardsNoDecisionThatWasCharged(t *testing.T) {
 	testenv.Equal(t, "both are allowed", alone.Decision.Allowed && inBatch.Decision.Allowed, true)
 	testenv.Equal(t, "left", r.left(with()), "3")
 }
+
+func TestAWaitingCallIsDecidedBeforeTheDeadline(t *testing.T) {
+	inFleet(t, "{name: a, rate: 1/s, burst: 1, on_store_failure: open}", 0, func(f fleet) {
+		testenv.Equal(f, "the first call's error", f.engine().Decide(f.Context(), &Call{}), nil)
+		time.AfterFunc(500*time.Millisecond, func() { f.store.silent.Store(true) })
+		defer f.store.silent.Store(false)
+		ctx, cancel := context.WithTimeout(f.Context(), 1040*time.Millisecond)
+		defer cancel()
+		call := &Call{Request: decision.Request{Wait: 2 * time.Second}}
+		testenv.Equal(f, "error", f.engine().Decide(ctx, call), nil)
+		testenv.Equal(f, "allowed and degraded", call.Decision.Allowed && call.Decision.Degraded, true)
+	})
+}

@@ -56,10 +56,7 @@ func (e *Engine) attempt(ctx context.Context, c *Call) error {
 	var storeErr error
 	if c.transaction.NeedsStore() {
 		e.beforeStore(c)
-		storeErr = e.stores.Store.Apply(
-			ctx,
-			&c.transaction.Step,
-		)
+		storeErr = e.stores.Apply(ctx, &c.transaction.Step)
 	}
 	return e.complete(ctx, c, storeErr)
 }

@@ -1,4 +1,4 @@
-package modelproxy
+package llmproxy
 
 import (
 	"encoding/json"

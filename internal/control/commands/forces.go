@@ -1,7 +1,7 @@
-// Package orders stores the short-lived orders that an operator sends to every node. A force holds
+// Package commands stores the short-lived orders that an operator sends to every node. A force holds
 // a gateway's route or breaker in one state, and a reset empties one counter. Both are kept in the
 // state.Head, and need no approval.
-package orders
+package commands
 
 import (
 	"cmp"

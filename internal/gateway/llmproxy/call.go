@@ -1,4 +1,4 @@
-package modelproxy
+package llmproxy
 
 import (
 	"cmp"
@@ -18,8 +18,8 @@ import (
 	"github.com/weirhq/weir/internal/base/httperr"
 	"github.com/weirhq/weir/internal/base/sleep"
 	"github.com/weirhq/weir/internal/gateway/fallbacks"
-	"github.com/weirhq/weir/internal/gateway/httpcache"
 	"github.com/weirhq/weir/internal/gateway/pipeline"
+	"github.com/weirhq/weir/internal/gateway/rfc9111"
 	"github.com/weirhq/weir/internal/gateway/routing"
 	"github.com/weirhq/weir/internal/gateway/upstream"
 	"github.com/weirhq/weir/internal/limit/amount"
@@ -245,7 +245,7 @@ func (c *call) ask(i int) (*http.Response, error) {
 		c.keepFailure(response)
 		return nil, upstream.FailedWith(response.StatusCode)
 	}
-	httpcache.DropHopByHop(response.Header)
+	rfc9111.DropHopByHop(response.Header)
 	return response, nil
 }
 
@@ -257,8 +257,8 @@ func (c *call) keepFailure(response *http.Response) {
 	if err != nil || len(body) > MaxErrorBody || c.denial != nil {
 		return
 	}
-	failure := httpcache.NewResponse(response.StatusCode, response.Header, body) //nolint:bodyclose // It is in memory.
-	httpcache.DropHopByHop(failure.Header)
+	failure := rfc9111.NewResponse(response.StatusCode, response.Header, body) //nolint:bodyclose // It is in memory.
+	rfc9111.DropHopByHop(failure.Header)
 	c.chain.KeepFailure(failure, c.request.Source)
 }
 
@@ -267,7 +267,7 @@ func (c *call) send(out upstream.Call) (*http.Response, error) {
 	r := c.request
 	a := c.current
 	request := &http.Request{Method: http.MethodPost, URL: new(*r.In.URL), Host: r.In.Host, Header: r.In.Header.Clone()}
-	httpcache.DropHopByHop(request.Header)
+	rfc9111.DropHopByHop(request.Header)
 	c.stage.service.hideCaller(r, request, a.upstream)
 	delete(request.Header, "Expect")
 	acceptReadable(request.Header, !c.prompt.Stream)

@@ -1,4 +1,4 @@
-// Package modelproxy forwards calls to language models, and charges limits for their tokens and
+// Package llmproxy forwards calls to language models, and charges limits for their tokens and
 // their price. It reserves an estimate before each call, and settles it by the provider's usage.
 //
 // A Service (service.go) lasts as long as the gateway. Each model route has a Stage (stage.go),
@@ -11,7 +11,7 @@
 // early, journal.go keeps unsettled calls through a restart, and memory.go has what the node has
 // learned from earlier calls. keys.go keeps the gateway's and the callers' credentials apart, and
 // errors.go writes errors as providers do.
-package modelproxy
+package llmproxy
 
 import (
 	"context"

@@ -1,4 +1,4 @@
-package modelproxy
+package llmproxy
 
 import (
 	"compress/gzip"
@@ -10,8 +10,8 @@ import (
 	"strings"
 
 	"github.com/weirhq/weir/internal/base/httperr"
-	"github.com/weirhq/weir/internal/gateway/httpcache"
 	"github.com/weirhq/weir/internal/gateway/pipeline"
+	"github.com/weirhq/weir/internal/gateway/rfc9111"
 	"github.com/weirhq/weir/internal/gateway/routing"
 	"github.com/weirhq/weir/internal/gateway/upstream"
 	"github.com/weirhq/weir/internal/limit/policy"
@@ -135,7 +135,7 @@ func hideAccount(r *pipeline.Request, response *http.Response, from *upstream.Up
 		response.Header["Content-Type"] = []string{"application/json"}
 	}
 	delete(response.Header, "Content-Encoding")
-	*response = *httpcache.NewResponse(status, response.Header, body) //nolint:bodyclose // The caller closes it.
+	*response = *rfc9111.NewResponse(status, response.Header, body) //nolint:bodyclose // The caller closes it.
 }
 
 // readErrorBody reads, decompresses and closes a response's body. isRead is false if that fails, or

@@ -1,4 +1,4 @@
-package httpcache
+package rfc9111
 
 import (
 	"crypto/sha256"

@@ -1,10 +1,10 @@
-// Package httpcache implements the rules of a shared HTTP cache (RFC 9111): which responses may be
+// Package rfc9111 implements the rules of a shared HTTP cache (RFC 9111): which responses may be
 // stored, for how long, and for whom. It stores nothing itself.
 //
 // rules.go decides whether a response becomes a cache entry, and entry.go has the entry and its
 // stored format. request.go and headers.go interpret a request, serve.go builds a response from an
 // entry, and downstream.go sets the headers for CDNs and other caches in front of the gateway.
-package httpcache
+package rfc9111
 
 import (
 	"net/http"
