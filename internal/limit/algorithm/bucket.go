@@ -24,7 +24,7 @@ func (r *Rule) Drained(span int64) (whole, spare int64) {
 // sameRate reports whether the bucket was last charged at the rule's rate.
 func (r *Rule) sameRate(s *State) bool { return s[num] == r.Num && s[den] == r.Den }
 
-// levelOf returns how much usage a bucket holds at that instant.
+// levelOf returns how much usage a bucket holds at the instant now.
 func levelOf(s *State, now int64) level {
 	if s[emptyAt] <= now {
 		return level{}
@@ -44,11 +44,11 @@ func setLevel(s *State, now int64, l level) {
 	}
 }
 
-// noteRate runs before a charge, and handles a change of rate. A refund knows only the rate of its
-// own charge and the latest rate, so it would miss what drained at a faster rate in between. When
-// the rate falls, noteRate therefore stores a fence in the refunded slot: RefundWrap plus an
-// instant. The fence voids the refunds of earlier charges until that instant, by which they have
-// all drained anyway.
+// noteRate runs before a charge, and handles a change of the bucket's rate. A refund knows only the
+// rate of its own charge and the latest rate, so it would miss what drained at a faster rate in
+// between. When the rate falls, noteRate therefore voids the refunds of all earlier charges. It
+// does so by storing a fence in the refunded slot: RefundWrap plus the instant by which those
+// charges have drained anyway.
 func (r *Rule) noteRate(s *State, now int64) {
 	if s[refunded] >= RefundWrap && s[refunded]-RefundWrap <= now {
 		s[refunded] = 1
@@ -58,7 +58,7 @@ func (r *Rule) noteRate(s *State, now int64) {
 	case float64(r.Num)/float64(r.Den) < float64(s[num])/float64(s[den]):
 		s[refunded] = max(s[refunded], RefundWrap+s[expires]) + 1
 	default:
-		// A total above zero keeps fill from moving the expiry earlier.
+		// A total of refunds above zero keeps fill from moving the expiry earlier.
 		s[refunded] = max(s[refunded], 1)
 	}
 }

@@ -19,10 +19,12 @@ func (c *Counter) isBucket() bool { return c.State[den] != 0 }
 
 func (c *Counter) isPermits() bool { return len(c.Entries) > 0 && c.State[used] == 0 }
 
-// IsNote reports whether the counter holds a note.
+// IsNote reports whether the counter is of the kind Note, which stores a versioned text instead of
+// usage.
 func (c *Counter) IsNote() bool { return len(c.Entries) > 0 && c.State[textSize] != 0 }
 
-// Amount returns roughly how much of the counter is in use at that instant, in the counter's unit.
+// Amount returns roughly how much of the counter is in use at the instant now, in the counter's
+// unit.
 func (c *Counter) Amount(now int64) int64 {
 	switch {
 	case c.isBucket() && c.State[num] > 0 && c.State[den] > 0:
@@ -33,8 +35,8 @@ func (c *Counter) Amount(now int64) int64 {
 	return c.State[used] + c.State[previous]
 }
 
-// Condense returns the counter's condensed form, which Rule.Expand reverses. It reports false for
-// permits, which mean nothing without their holders.
+// Condense returns the counter's condensed form, which Rule.Expand reverses. It reports false for a
+// concurrency limit's permits, which mean nothing without their holders.
 func (c *Counter) Condense() (Condensed, bool) {
 	switch {
 	case c.isBucket():

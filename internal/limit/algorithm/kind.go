@@ -91,14 +91,15 @@ const (
 	// A bucket stores when it will be empty, and the rate num/den of its last charge. Its level is
 	// ((emptyAt − now) × num − early) / den. The instant and its remainder, early, are kept apart,
 	// so that no refill is ever lost to rounding. refunded is a running total of refunds while it
-	// is below RefundWrap, and otherwise a fence; see noteRate.
+	// is below RefundWrap, and otherwise a fence, which voids the refunds of earlier charges; see
+	// noteRate.
 	emptyAt  = 1
 	early    = 2
 	num      = 3
 	den      = 4
 	refunded = 5
 
-	// A window stores its usage. Only a sliding window has that of the previous window too.
+	// A window stores its usage. A sliding window also stores the previous window's usage.
 	used     = 1
 	previous = 2
 

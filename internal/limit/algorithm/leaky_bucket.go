@@ -2,9 +2,9 @@ package algorithm
 
 // A leaky bucket's next free turn is the instant at which it is empty.
 
-// leakyWait returns the time until the next free turn is within the longest delay. It refuses a
-// cost above Limit, which would hold back the callers after it for too long. A Limit of 0, which a
-// stored ticket or another region may have, allows any cost.
+// leakyWait returns the time until a caller would be delayed by no more than the rule's Period. It
+// refuses a cost above Limit, which would hold back the callers after it for too long. A Limit of
+// 0, which a stored ticket or another region may have, allows any cost.
 func (r *Rule) leakyWait(s *State, now, cost int64) int64 {
 	if cost > r.Ceiling || cost > r.Limit && r.Limit > 0 {
 		return Never
@@ -22,7 +22,8 @@ func (r *Rule) leakyTurn(s *State, now int64) int64 {
 	return max(s[emptyAt]-now, 0)
 }
 
-// leakyRemaining counts the turns that start within the longest delay.
+// leakyRemaining returns how many more requests of cost 1 the bucket admits now, each with a delay
+// of at most the rule's Period.
 func (r *Rule) leakyRemaining(s *State, now int64) int64 {
 	queued := max(s[emptyAt]-now, 0)
 	if queued > r.Period {

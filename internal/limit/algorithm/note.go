@@ -2,7 +2,8 @@ package algorithm
 
 import "encoding/binary"
 
-// noteWait returns 0 if the note has the version that the rule expects, and otherwise Never.
+// noteWait returns 0 if the note (a stored, versioned text) has the version that the rule expects,
+// and otherwise Never.
 func (r *Rule) noteWait(s *State) int64 {
 	if s[version] != r.Limit {
 		return Never

@@ -46,9 +46,9 @@ type Rule struct {
 	// Calendar says what a fixed window aligns to. Unless it is Epoch, Zone is the time zone.
 	Calendar Calendar
 	Zone     *time.Location
-	// End overrides the alignment. Until that instant has come, the fixed window ends at End.
+	// End overrides the alignment: before the instant End, the current fixed window ends at End.
 	End int64
-	// Text is the text that a charge writes to a note.
+	// Text is the text that a charge writes to a counter of the kind Note.
 	Text string
 }
 
@@ -75,8 +75,8 @@ type Counter struct {
 type Receipt struct {
 	// At is the instant of the charge, and Cost is its amount. At is 0 if there was no charge.
 	At, Cost int64
-	// Mark is a bucket's level after the charge, a window's expiry, or the
-	// instant of a log's entry.
+	// Mark depends on the algorithm. It is a bucket's level after the charge, a window's expiry, or
+	// the instant of a sliding log's entry.
 	Mark int64
 	// Refunded is a bucket's running total of refunds when it was charged.
 	Refunded int64

@@ -55,7 +55,7 @@ func (r *Rule) logTake(c *Counter, now, cost int64) int64 {
 	return at
 }
 
-// logRefund takes up to amount off the entry at that instant, if the entry is still in the log.
+// logRefund takes up to amount off the entry whose instant is at, if the entry is still in the log.
 func (r *Rule) logRefund(c *Counter, amount, at int64) {
 	i, found := search(c.Entries, at)
 	if !found {

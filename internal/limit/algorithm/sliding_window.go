@@ -11,8 +11,8 @@ func (r *Rule) slidingAdvance(s *State, now int64) {
 	}
 }
 
-// slidingUsed returns the current window's usage, plus the share of the previous window's that
-// still counts. It rounds that share up, which gives the exact verdict against a whole limit.
+// slidingUsed returns the current window's usage, plus the share of the previous window's usage
+// that still counts. It rounds that share up, which gives the exact verdict against a whole limit.
 func (r *Rule) slidingUsed(s *State, now int64) int64 {
 	if s[previous] == 0 {
 		return s[used]

@@ -1,6 +1,7 @@
 package algorithm
 
-// room returns the highest level at which cost still fits, over the counter's own denominator.
+// room returns the highest level of the bucket at which cost still fits. The level's fraction has
+// the counter's denominator, not the rule's.
 func (r *Rule) room(s *State, cost int64) level {
 	room := level{r.Limit - cost, r.Spare}
 	if room.part > 0 && s[den] != r.Den {

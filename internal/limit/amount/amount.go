@@ -28,11 +28,11 @@ type Decimal struct {
 type Cost struct {
 	Unit   string
 	Amount Decimal
-	// Rounds makes In accept any amount. In then rounds up to a whole step of the unit, and caps
-	// the result at the largest cost.
+	// Rounds makes Cost.In accept an amount that is too fine or too large. Cost.In then rounds up
+	// to the unit's smallest part, and caps the result at algorithm.MaxAmount.
 	Rounds bool
-	// Checked exempts the unit from the check against the policy's units. It is set if Weir added
-	// the cost itself, in case a limit counts that unit, or has already checked the unit.
+	// Checked skips the check that the policy knows Unit. Weir sets it on a cost that it added
+	// itself, in case a limit counts that unit, and on a cost that it has already checked.
 	Checked bool
 	// ForBudgets, if it is not nil, takes the place of Amount for limits that are budgets.
 	ForBudgets *Decimal

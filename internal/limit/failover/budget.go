@@ -12,9 +12,10 @@ import (
 	"github.com/weirhq/weir/internal/limit/transaction"
 )
 
-// outageParts divides a budget to give what all nodes together may admit of it in an outage. A node
-// cannot know what the other nodes spent just before the outage, so even a budget that it last saw
-// unused may be spent. This part is therefore also the most by which the fleet can overshoot.
+// outageParts bounds a budget in an outage: all nodes together may admit 1/outageParts of it. A
+// node cannot know what the other nodes spent just before the outage, so even a budget that it last
+// saw unused may be spent. That fraction is therefore also the most by which the fleet can
+// overshoot.
 const outageParts = 100
 
 // recall returns what the node knows of a budget's counter without the store, including the usage
@@ -59,7 +60,7 @@ func (m *Manager) budgetShare(l *policy.Limit, rule *algorithm.Rule) int64 {
 }
 
 // holdBudget judges a charge on a budget without the store, and fills in the charge's outcome. If
-// it reports true, the cost is held among the debts, and the caller must call debts.settle.
+// it reports true, it has reserved the cost in m.debts, and the caller must call debts.settle.
 func (m *Manager) holdBudget(l *policy.Limit, c *store.Charge, now int64) (holds bool) {
 	if l.OnFailure == policy.FailOpen {
 		return m.debts.hold(c, now, func(int64) bool { return true })
@@ -90,8 +91,8 @@ func (m *Manager) holdBudget(l *policy.Limit, c *store.Charge, now int64) (holds
 }
 
 // setDebtsAside makes each charge of the step leave room for what this node has admitted and not
-// yet charged back. It appends each charge's amount to amounts, unless the node has no debts at
-// all.
+// yet charged back. It appends the amount that it set aside for each charge to amounts, unless the
+// node has no debts at all.
 func (m *Manager) setDebtsAside(step *store.Step, amounts []int64) []int64 {
 	if m.debts.count.Load() == 0 {
 		return amounts

@@ -29,8 +29,8 @@ type debts struct {
 
 	mu     sync.Mutex
 	byName map[store.Counter]*debt
-	// paid has what was recently charged back to each counter, which is the most that a refund may
-	// take off the counter again. The whole map is dropped at paidUntil.
+	// paid records how much was recently charged back to each counter, which is the most that a
+	// refund may take off the counter again. The whole map is dropped at the time paidUntil.
 	paid      map[store.Counter]payment
 	paidUntil int64
 	counts    debtCounts
@@ -48,12 +48,12 @@ type debt struct {
 	// open is the amount that has yet to be sent. It is negative for a refund of an amount that was
 	// already sent.
 	open int64
-	// unsure was admitted after calls that timed out. The store may have applied those calls, so
-	// this amount is never sent.
+	// unsure is the amount that was admitted after calls to the store timed out. The store may have
+	// applied those calls, so this amount is never sent.
 	unsure int64
-	// sealed is the amount that is being sent, and round is the random number that lets the store
-	// recognise a repeat of it. round is 0 if nothing is being sent.
-	sealed, round int64
+	// sending is the amount that is on its way to the store, and sendID is the random number that
+	// lets the store recognise a retry of that amount. sendID is 0 if nothing is being sent.
+	sending, sendID int64
 	// held is the amount that decisions in progress have reserved.
 	held int64
 }
@@ -61,9 +61,9 @@ type debt struct {
 // payment is an amount that was charged back, and the time at which that usage stops counting.
 type payment struct{ amount, ends int64 }
 
-func (d *debt) total() int64 { return d.open + d.unsure + d.sealed + d.held }
+func (d *debt) total() int64 { return d.open + d.unsure + d.sending + d.held }
 
-func (d *debt) isEmpty() bool { return d.open == 0 && d.unsure == 0 && d.round == 0 && d.held == 0 }
+func (d *debt) isEmpty() bool { return d.open == 0 && d.unsure == 0 && d.sendID == 0 && d.held == 0 }
 
 // get returns the counter's debt in the current window, and adds an empty debt if there is none.
 // The caller must hold ds.mu.
@@ -98,7 +98,7 @@ func (ds *debts) dropSmallest() {
 	var smallest *debt
 	sampled := 0
 	for _, d := range ds.byName {
-		if d.held == 0 && d.round == 0 && (smallest == nil || share(d) < share(smallest)) {
+		if d.held == 0 && d.sendID == 0 && (smallest == nil || share(d) < share(smallest)) {
 			smallest = d
 		}
 		sampled++
@@ -131,9 +131,9 @@ func (ds *debts) forgetIfEmpty(d *debt) {
 	}
 }
 
-// hold calls fits with what the counter already owes. If fits returns true and the charge is to be
-// made, hold reserves its cost until settle is called, and reports true. No repayment can finish
-// while fits runs.
+// hold calls fits with the counter's present debt. If fits returns true, and the charge is neither
+// a peek nor free, hold reserves the charge's cost until settle is called, and reports true. No
+// repayment can finish while fits runs.
 func (ds *debts) hold(c *store.Charge, now int64, fits func(owed int64) bool) bool {
 	ds.mu.Lock()
 	defer ds.mu.Unlock()
@@ -176,7 +176,7 @@ func (ds *debts) correct(c *store.Charge, extra, now int64) {
 	ds.mu.Lock()
 	defer ds.mu.Unlock()
 	d := ds.get(c, now)
-	sent := d.sealed
+	sent := d.sending
 	if p := ds.paid[c.Counter()]; p.ends > now {
 		sent += p.amount
 	}
@@ -189,7 +189,7 @@ func (ds *debts) unsent(c *store.Charge, now int64) int64 {
 	ds.mu.Lock()
 	defer ds.mu.Unlock()
 	if d := ds.byName[c.Counter()]; d != nil && d.ends > now {
-		return max(d.open+d.sealed, 0)
+		return max(d.open+d.sending, 0)
 	}
 	return 0
 }

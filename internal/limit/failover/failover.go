@@ -6,7 +6,7 @@
 // from emergency counters in the node's memory. lastseen.go caches what the store last reported of
 // a counter, so that an outage does not refill a counter that was nearly spent. budget.go bounds
 // what a budget admits in an outage, debts.go records that usage, and repay.go charges it to the
-// store later. ramp.go paces admissions once the store is back. outage.go logs outages, and
+// store later. ramp.go slows admissions once the store is back. outage.go logs outages, and
 // files.go keeps all of this across a restart.
 package failover
 
@@ -39,7 +39,8 @@ const briefWait = 1e6
 // Options configure a Manager. All are optional.
 type Options struct {
 	Events *event.Sink
-	// Ramp is how long admissions are paced after an outage. Zero turns the pacing off.
+	// Ramp is the length of the recovery ramp, during which admissions rise gradually after an
+	// outage. Zero turns the ramp off.
 	Ramp time.Duration
 	// MaxKeys caps the number of emergency counters.
 	MaxKeys int
@@ -57,8 +58,8 @@ type Options struct {
 // concurrent use, except where a method says otherwise.
 type Manager struct {
 	stores *storestack.Stack
-	// emergency has the emergency counters. They outlast an outage, so that a store that flaps
-	// does not give callers a fresh allowance each time.
+	// emergency stores the counters that this node decides by while the store is down. They outlast
+	// an outage, so that a store that flaps does not give callers a fresh allowance each time.
 	emergency   *memory.Store
 	lastSeen    lastSeen
 	debts       debts
@@ -71,9 +72,11 @@ type Manager struct {
 // Scratch is what a Manager keeps for one transaction between BeforeStore and AfterStore. The zero
 // value is usable. Reuse one, and those methods allocate nothing while the store is healthy.
 type Scratch struct {
-	// unsent has, for each charge, the debt that the charge leaves room for.
+	// unsent lists, for each charge, the usage that this node has admitted in an outage and not yet
+	// charged to the store. The charge leaves room for that usage.
 	unsent []int64
-	// paced has, for each charge that the ramp added, the index of the charge that it paces.
+	// paced lists, for each charge that the recovery ramp added, the index of the original charge
+	// that it slows down.
 	paced []int
 	local localStep
 }
@@ -188,8 +191,8 @@ func (m *Manager) CorrectLastSeen(corrections []store.Charge, isLocal bool) {
 	}
 }
 
-// CorrectDebts applies the corrections of a ticket from an outage to what the node owes the store.
-// It may append to the journal of debts.
+// CorrectDebts applies the corrections of a ticket that was issued in an outage to the usage that
+// the node has yet to charge to the store. It may append to the journal of debts.
 func (m *Manager) CorrectDebts(corrections []store.Charge) {
 	for i := range corrections {
 		c := &corrections[i]
@@ -197,9 +200,9 @@ func (m *Manager) CorrectDebts(corrections []store.Charge) {
 	}
 }
 
-// Maintain does the periodic work that needs no store, so that a slow store cannot delay it: it
-// drops expired state, logs the start and end of an outage, and saves the files. It may block on
-// the disk. Only one goroutine may call it.
+// Maintain does the periodic work that makes no call to the store: it drops expired state, logs the
+// start and end of an outage, and saves the files. It may block on the disk, and a save waits for
+// any carry.Store.Sync in progress. Only one goroutine may call it.
 func (m *Manager) Maintain() {
 	m.lastSeen.sweepNextShard(m.stores.Clock())
 	m.ramp.sweep()

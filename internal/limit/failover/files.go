@@ -26,7 +26,8 @@ const (
 	debtsName   = "debts.journal"
 	debtsHeader = "weir debts 1\n"
 
-	// lastSeenName is a journal that is always written whole. Each frame's stamp gives its kind.
+	// lastSeenName is a journal that is always written whole. A frame's Stamp field gives the
+	// frame's kind.
 	lastSeenName   = "last-seen.journal"
 	lastSeenHeader = "weir last seen 1\n"
 )
@@ -35,8 +36,8 @@ const (
 const (
 	// A remainingFrame has the entries of one shard of lastSeen.
 	remainingFrame = 1
-	// A familyFrame has the name of one limit's family of tables, and what carry knows of the
-	// family.
+	// A familyFrame lists the tables that one limit has had, as a name and a value of
+	// carry.Store.Known.
 	familyFrame = 2
 	// An outageFrame has no records, and says that the store was down when the file was written.
 	outageFrame = 3
@@ -111,7 +112,8 @@ func (f *files) report(what string, err error) {
 	}
 }
 
-// saveIfDue syncs the debts once in saveEvery, and rewrites the last-seen journal if it is stale.
+// saveIfDue runs at most once in saveEvery. It syncs the debts to disk, and rewrites the last-seen
+// journal if it is stale.
 func (f *files) saveIfDue(isInOutage bool) {
 	if f.lastSeenFile == nil || !f.gate.IsOpen() || time.Since(f.savedAt) < saveEvery {
 		return
@@ -166,7 +168,8 @@ func (f *files) saveLastSeen() {
 	f.report("what the store last said", err)
 }
 
-// appendShard appends the records of a remainingFrame: the seed, and then the shard's entries.
+// appendShard appends the records of a remainingFrame: the seed of the cache's hash, and then the
+// shard's entries.
 func (s *lastSeen) appendShard(b []byte, shard int) []byte {
 	sh := &s.shards[shard]
 	sh.Lock()
@@ -217,14 +220,14 @@ func (ds *debts) closeFile() error {
 
 // appendRecord appends the debt's record in the journal of debts.
 func (d *debt) appendRecord(b []byte) []byte {
-	return binenc.Ints(d.charge.Pack(b), d.ends, d.open, d.unsure, d.sealed, d.round)
+	return binenc.Ints(d.charge.Pack(b), d.ends, d.open, d.unsure, d.sending, d.sendID)
 }
 
 // read loads the records of one frame, and reports whether all of them were well formed.
 func (ds *debts) read(r *binenc.Reader, unpacker *store.Unpacker) bool {
 	for r.More() {
 		charge, ok := unpacker.Charge(r)
-		saved := debt{charge: charge, ends: r.Int(), open: r.Int(), unsure: r.Int(), sealed: r.Int(), round: r.Int()}
+		saved := debt{charge: charge, ends: r.Int(), open: r.Int(), unsure: r.Int(), sending: r.Int(), sendID: r.Int()}
 		if !ok || r.Failed() {
 			return false
 		}

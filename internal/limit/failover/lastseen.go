@@ -94,15 +94,16 @@ func (s *lastSeen) noteCorrection(c *store.Charge, now int64) {
 }
 
 // noteRepayment caches the outcome of a repayment that the store has applied. A repayment is
-// charged under a widened rule, so what is left is worked out from rule, which is the real one.
+// charged under a rule with the largest allowance, so what is left is worked out from rule, the
+// limit's real rule.
 func (s *lastSeen) noteRepayment(c *store.Charge, rule *algorithm.Rule, now int64) {
 	sh, hash := s.locate(c)
 	used := c.Rule.Limit - c.Outcome.Remaining
 	sh.put(hash, cachedRemaining{max(rule.Limit-used, 0), now, now + c.Outcome.Reset})
 }
 
-// recall returns what the cache knows of a budget's counter. It is for a budget of which the store
-// keeps no copy on this node.
+// recall returns what the cache knows of a budget's counter. It serves the budgets for which
+// storestack.Stack.HasLocalCopy is false.
 func (s *lastSeen) recall(c *store.Charge, rule *algorithm.Rule, now int64) (r store.Recalled) {
 	sh, hash := s.locate(c)
 	sh.Lock()
@@ -195,7 +196,8 @@ func (s *lastSeen) sweepNextShard(now int64) {
 	}
 }
 
-// localHold is the verdict of the last-seen cache on one charge on an emergency counter.
+// localHold is the result of lastSeen.hold: whether a charge on an emergency counter fits what the
+// store last reported to be left, and how much was reserved for the charge.
 type localHold struct {
 	// known is false if the cache has nothing to say about the charge.
 	known bool
@@ -205,9 +207,10 @@ type localHold struct {
 	wait int64
 }
 
-// hold takes the cost of c out of the cached amount. If the cost does not fit, hold closes rule,
-// which is the emergency rule of c, so that the emergency counter refuses it. whole and floor are
-// the rule and the floor that the store would apply. Pass the result to settle.
+// hold reserves the cost of c by subtracting it from what the cache says is left of the counter. If
+// the cost does not fit, hold closes rule, which is the emergency rule of c, so that the emergency
+// counter refuses it. whole and floor are the rule and the floor that the store would apply. Pass
+// the result to settle.
 func (s *lastSeen) hold(c *store.Charge, rule, whole *algorithm.Rule, floor, now int64) (h localHold) {
 	sh, hash := s.locate(c)
 	sh.Lock()
@@ -247,8 +250,8 @@ func (s *lastSeen) hold(c *store.Charge, rule, whole *algorithm.Rule, floor, now
 	return h
 }
 
-// settle ends a hold. It gives back the held amount if the charge was not made, and corrects the
-// charge's outcome by what the cache knows.
+// settle ends the reservation that hold made. It gives the reserved amount back to the cache if the
+// charge was not made, and corrects the charge's outcome by what the cache knows.
 func (s *lastSeen) settle(c *store.Charge, h localHold, charged bool) {
 	if !h.known {
 		return

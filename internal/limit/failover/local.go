@@ -68,8 +68,8 @@ func (m *Manager) decideLocally(t *transaction.Transaction, local *localStep, no
 	if notApplied && m.stores.Region != nil {
 		m.ramp.noteHomesFailed(t.Step.Charges)
 	}
-	// budgets has the indexes of the charges on budgets. held has the indexes of those charges
-	// whose cost is held among the debts.
+	// budgets lists the indexes of the charges on budgets, and held those among them whose cost is
+	// reserved in m.debts.
 	var budgets, held []int
 	refused := false
 	for i, a := range t.Owners {
@@ -162,8 +162,9 @@ func (m *Manager) chargeLocally(
 }
 
 // issueLocalTicket gives the transaction a ticket for the emergency counters. After the charges on
-// those counters, the ticket lists as peeks the charges that are owed to the store, so that its
-// finish can correct the debts. owed has the indexes of those charges.
+// those counters, the ticket lists as peeks the charges on budgets, which must be charged to the
+// store later, so that finishing the ticket can correct those debts. owed lists the indexes of the
+// charges on budgets.
 func issueLocalTicket(t *transaction.Transaction, local *localStep, owed []int) {
 	content := ticket.Ticket{Charges: slices.Clone(local.Charges), Labels: t.Labels, IsLocal: true}
 	for _, i := range owed {

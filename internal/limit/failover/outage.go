@@ -20,7 +20,8 @@ const (
 // outage counts the calls that the store failed, and logs when an outage begins and ends.
 type outage struct {
 	events *event.Sink
-	// admitted and denied count this outage's decisions, and others its remaining failed calls.
+	// admitted and denied count the decisions made during this outage. others counts the failed
+	// calls to the store that were not for such a decision.
 	admitted, denied, others atomic.Int64
 	// cause is the first error since the last update, or nil if no call has failed since then.
 	cause atomic.Pointer[error]

@@ -17,29 +17,34 @@ import (
 )
 
 const (
-	// rampSteps is the number of steps in which a pace rises. It does not rise smoothly, because a
-	// bucket loses a little to rounding each time its rule changes.
+	// A pace is the extra rate limit on one counter during the recovery ramp. rampSteps is the
+	// number of steps in which a pace rises. The pace does not rise smoothly, because a bucket
+	// loses a little to rounding each time its rule changes.
 	rampSteps = 10
-	// paceBurst is a pace's burst, in seconds of its rate.
+	// paceBurst is the burst that the ramp allows each counter, in seconds of the ramp's current
+	// rate.
 	paceBurst = 0.25
-	// leastPaceBurst is the smallest burst of a pace, in requests.
+	// leastPaceBurst is the smallest burst that the ramp allows a counter, in requests.
 	leastPaceBurst = 10
-	// leastPace is the lowest pace, in requests a second, so that the callers of a slow limit are
-	// not held up for long.
+	// leastPace is the lowest rate to which the ramp holds a counter, in requests a second, so that
+	// the callers of a slow limit are not held up for long.
 	leastPace = 5
-	// catchUp is the pace after the ramp, as a multiple of the limit's rate. A key that stays busy
-	// thus uses up what its counter saved meanwhile, after which the limit holds it back by itself.
+	// catchUp is the rate to which a key that is still busy is held after the ramp, as a multiple
+	// of the limit's rate. A key that stays busy thus uses up what its counter saved meanwhile,
+	// after which the limit holds it back by itself.
 	catchUp = 1.25
-	// pressedFor is how long a key's pace must have room to spare, once the ramp has ended, before
-	// the key is no longer paced.
+	// pressedFor is how long a key stays throttled after it last came near the ramp's extra rate
+	// limit, even if the ramp has ended.
 	pressedFor = 3 * time.Second
-	// announceEvery is how often a node raises the ramp's signals.
+	// announceEvery is how often a node renews the flags in the store that tell other nodes of the
+	// ramp.
 	announceEvery = 500 * time.Millisecond
-	// pressedSignal is how long the signal for pressed counters runs. It outlasts a node's restart.
+	// pressedSignal is the lifetime of the flag in the store which tells other nodes that the ramp
+	// still throttles some keys. It is long enough for a restarted node to see the flag.
 	pressedSignal = 5 * time.Second
-	// maxPressed bounds the pressed counters that a node remembers.
+	// maxPressed bounds the number of counters that a node remembers as throttled by the ramp.
 	maxPressed = 100_000
-	// maxPaceRules bounds the rules and tables of paces that a node caches.
+	// maxPaceRules bounds the rules and tables that a node caches for the ramp's extra rate limits.
 	maxPaceRules = 10_000
 )
 
@@ -56,19 +61,21 @@ type ramp struct {
 	over atomic.Pointer[time.Time]
 	// joined is the time of a recovery from before the node started, or zero. Only join sets it.
 	joined time.Time
-	// announcedAt is when the node last raised the ramp's signals.
+	// announcedAt is when the node last told the other nodes of the ramp, through the store.
 	announcedAt time.Time
 	// isBusy is false while pressed and homesFailed are empty, so that a decision can skip the
 	// lock.
 	isBusy atomic.Bool
 
 	mu sync.Mutex
-	// pressed maps each pressed counter to the time until which it counts as pressed.
+	// pressed lists the counters that have nearly spent their pace (the ramp's extra rate limit),
+	// each with the time until which it keeps that pace even after the ramp.
 	pressed map[store.Counter]time.Time
-	// homesFailed maps another region to when a call to it last failed, if that is within length.
+	// homesFailed maps another region to when a call to it last failed, if that was less than the
+	// ramp's length ago.
 	homesFailed map[string]time.Time
-	// rules and tables let paces share one copy of each, which a batch for the store then sends
-	// once.
+	// rules and tables intern the rules and tables of the ramp's charges, so that a batch for the
+	// store sends each only once.
 	rules  map[algorithm.Rule]*algorithm.Rule
 	tables map[uint64]*store.Table
 }
@@ -91,8 +98,9 @@ func (r *ramp) timeLeft() time.Duration {
 	return max(left, 0)
 }
 
-// join reads the ramp's signals, so that a node that starts does not release the bursts that other
-// nodes, or its own previous run, are holding back.
+// join asks the store whether a ramp is under way, and blocks for up to two calls. It does this so
+// that a node that starts does not release the bursts that other nodes, or its own previous run,
+// are holding back.
 func (r *ramp) join(stoppedInOutage bool) {
 	stores := r.stores
 	if stores.Shared == nil || r.length <= 0 || stores.Down() != nil {
@@ -104,7 +112,8 @@ func (r *ramp) join(stoppedInOutage bool) {
 	case left == 0 && stoppedInOutage && stores.Shared.Health().Nodes <= 1:
 		left = r.length
 	case left < pressedFor && stores.TimeLeft(ctx, storestack.SignalPressed) > 0:
-		// A ramp of this length is enough for the node to find out which counters are pressed.
+		// A ramp of this length is enough for the node to find out which counters still need
+		// throttling.
 		left = pressedFor
 	}
 	if left > 0 {
@@ -112,7 +121,8 @@ func (r *ramp) join(stoppedInOutage bool) {
 	}
 }
 
-// announce raises the signals that join reads, at most once in announceEvery.
+// announce writes to the store the flags from which a starting node learns of the ramp (see join).
+// It does so at most once in announceEvery, and then blocks on the store.
 func (r *ramp) announce(ctx context.Context) {
 	stores := r.stores
 	if stores.Shared == nil || stores.Down() != nil || time.Since(r.announcedAt) < announceEvery {
@@ -137,8 +147,9 @@ func mayFlood(l *policy.Limit, r *algorithm.Rule) bool {
 	return r.Kind != algorithm.Permits && r.Kind != algorithm.LeakyBucket && !r.IsBudget() && len(l.CountIf) == 0
 }
 
-// addPaces appends to the step a charge on the pace of each counter that needs one. For each such
-// charge, it appends the index of the counter's own charge to paced, and it returns paced.
+// addPaces appends to the step a charge on the pace (the ramp's extra rate limit) of each counter
+// that needs one. For each such charge, it appends the index of the counter's own charge to paced,
+// and it returns paced.
 func (r *ramp) addPaces(t *transaction.Transaction, paced []int) []int {
 	if r.timeLeft() == 0 && !r.isBusy.Load() {
 		return paced
@@ -153,7 +164,8 @@ func (r *ramp) addPaces(t *transaction.Transaction, paced []int) []int {
 			continue
 		}
 		pace, isNeeded := r.paceOf(a.Limit, charge, progress)
-		// The store tries a guarantee and its pool as a pair, so their paces must be a pair too.
+		// The store tries a tenant's guarantee and then the shared pool, as a pair of charges, so
+		// the ramp's charges for them must be a pair too.
 		if isNeeded || a.Own != nil {
 			t.Step.Charges = append(t.Step.Charges, pace)
 			paced = append(paced, i)
@@ -191,8 +203,9 @@ func (r *ramp) noteHomesFailed(charges []store.Charge) {
 	}
 }
 
-// paceOf returns the charge on a counter's pace, where progress runs from 0 at the start of the
-// ramp to 1 at its end. isNeeded is false if the pace is no stricter than the counter's own rule.
+// paceOf returns the charge on a counter's pace, the token bucket that slows it during the ramp.
+// progress runs from 0 at the start of the ramp to 1 at its end. isNeeded is false if the pace is
+// no stricter than the counter's own rule.
 func (r *ramp) paceOf(l *policy.Limit, charge *store.Charge, progress float64) (pace store.Charge, isNeeded bool) {
 	whole := r.stores.RegionalRule(charge)
 	emergency := emergencyRule(r.stores, l, charge)
@@ -220,8 +233,8 @@ func (r *ramp) paceOf(l *policy.Limit, charge *store.Charge, progress float64) (
 	return pace, isNeeded
 }
 
-// intern returns the shared table for the paces of the given table, and the shared copy of the
-// rule.
+// intern returns the table that holds the ramp's buckets for the table paced, and the one shared
+// copy of the rule.
 func (r *ramp) intern(paced *store.Table, rule algorithm.Rule) (*store.Table, *algorithm.Rule) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
@@ -247,8 +260,9 @@ func takePaces(t *transaction.Transaction) []store.Charge {
 	return paces
 }
 
-// applyPaces notes which counters are pressed. If only a pace refused the request, it copies that
-// refusal to the charge on the paced counter, so that the decision names the limit.
+// applyPaces reads the outcomes of the ramp's charges, and records which counters have nearly spent
+// what the ramp allows them. If only the ramp refused the request, it copies that refusal to the
+// limit's own charge, so that the decision names the limit.
 func (r *ramp) applyPaces(t *transaction.Transaction, paces []store.Charge, paced []int) {
 	if len(paces) == 0 || !t.Step.Admitted() {
 		return
@@ -292,7 +306,8 @@ func (r *ramp) isPressed(name store.Counter) bool {
 	return time.Now().Before(r.pressed[name])
 }
 
-// sweep forgets the counters that are no longer pressed, and the regions whose ramp has ended.
+// sweep forgets the counters that the ramp no longer throttles, and the regions whose ramp has
+// ended.
 func (r *ramp) sweep() {
 	r.mu.Lock()
 	defer r.mu.Unlock()

@@ -15,15 +15,16 @@ const (
 	// repaidAtOnce is the size of a batch of repayments. It is small, so that decisions reach the
 	// store between the batches.
 	repaidAtOnce = 64
-	// repaidMarkLife is how long the store remembers that a round was paid, in microseconds.
+	// repaidMarkLife is how long the store remembers a repayment, in order to refuse a duplicate.
+	// It is in microseconds.
 	repaidMarkLife = 24 * 3600e6
 )
 
 // repayment is a debt on its way to the store.
 type repayment struct {
 	debt *debt
-	// sent is a copy of the debt as it was when it was sealed. For a refund, its only amount is
-	// open.
+	// sent is a copy of the debt as it was when the amount to send was fixed. For a refund, the
+	// only amount in the copy is the field open.
 	sent debt
 }
 
@@ -42,7 +43,7 @@ func (m *Manager) repay(ctx context.Context) {
 	if err := m.stores.LayerForCorrection(&probe).Apply(ctx, peek); err != nil {
 		return
 	}
-	due := ds.seal(m.stores.Clock())
+	due := ds.beginSending(m.stores.Clock())
 	m.files.saveDebts()
 	// The loop goes on after a failure, because each refund that is not sent must be put back among
 	// the debts.
@@ -68,7 +69,8 @@ func (m *Manager) repay(ctx context.Context) {
 	}
 }
 
-// sendRepayments applies the steps, and waits for their results even if the context ends.
+// sendRepayments applies the steps to the store, and waits for their results even if the context
+// ends.
 func (m *Manager) sendRepayments(ctx context.Context, steps []*store.Step) {
 	byStore := map[store.Store][]*store.Step{}
 	for _, step := range steps {
@@ -83,14 +85,14 @@ func (m *Manager) sendRepayments(ctx context.Context, steps []*store.Step) {
 // step returns the store step that makes the repayment or the refund.
 func (r *repayment) step() *store.Step {
 	c := r.sent.charge
-	if r.sent.round == 0 {
+	if r.sent.sendID == 0 {
 		c.Rule = c.Rule.Widened()
 		c.Mode = store.Refund
 		c.Cost = -r.sent.open
 		return &store.Step{Charges: []store.Charge{c}}
 	}
-	c.Cost = r.sent.sealed
-	return storestack.ChargeOnce(c, "repaid", strconv.FormatInt(r.sent.round, 10), repaidMarkLife)
+	c.Cost = r.sent.sending
+	return storestack.ChargeOnce(c, "repaid", strconv.FormatInt(r.sent.sendID, 10), repaidMarkLife)
 }
 
 // probe returns a peek at any one counter that has a debt, with which to test the store. It reports
@@ -109,26 +111,27 @@ func (ds *debts) probe(now int64) (peek store.Charge, ok bool) {
 	return peek, false
 }
 
-// seal fixes the amount to send for each debt, and returns the repayments. A debt that an earlier
-// round sealed keeps its amount and its round, so that the store can recognise the repeat.
-func (ds *debts) seal(now int64) (due []repayment) {
+// beginSending fixes the amount to send for each debt, and returns the repayments. A debt whose
+// earlier repayment was never confirmed keeps its amount and its sendID, so that the store can
+// recognise the retry.
+func (ds *debts) beginSending(now int64) (due []repayment) {
 	ds.mu.Lock()
 	defer ds.mu.Unlock()
-	round := rand.Int64() | 1
+	sendID := rand.Int64() | 1
 	for _, d := range ds.byName {
 		switch {
 		case d.ends <= now:
 			*d = debt{charge: d.charge, held: d.held}
-		case d.round != 0:
+		case d.sendID != 0:
 			due = append(due, repayment{d, *d})
 			continue
 		case d.open < 0:
 			due = append(due, repayment{d, debt{charge: d.charge, ends: d.ends, open: d.open}})
 			d.open = 0
 		case d.open > 0 || d.unsure > 0:
-			d.sealed = d.open
+			d.sending = d.open
 			d.open = 0
-			d.round = round
+			d.sendID = sendID
 			due = append(due, repayment{d, *d})
 		default:
 			continue
@@ -145,22 +148,22 @@ func (ds *debts) finish(r *repayment, err error, now int64) {
 	d := r.debt
 	sent := &r.sent
 	switch {
-	case sent.round == 0 && errors.Is(err, store.ErrNotApplied) && sent.ends > now:
+	case sent.sendID == 0 && errors.Is(err, store.ErrNotApplied) && sent.ends > now:
 		d = ds.get(&sent.charge, now)
 		d.open += sent.open
-	case sent.round == 0:
+	case sent.sendID == 0:
 		ds.notePaid(sent, sent.open, now)
 		return
-	case err != nil || d.round != sent.round:
+	case err != nil || d.sendID != sent.sendID:
 		return
 	default:
-		// The store's response includes whatever the timed-out calls charged, so the unsure amount
-		// is no longer needed.
-		d.sealed = 0
-		d.round = 0
+		// The store's response includes whatever the timed-out calls charged, so the debt need not
+		// count that amount any longer.
+		d.sending = 0
+		d.sendID = 0
 		d.unsure -= sent.unsure
-		ds.notePaid(sent, sent.sealed, now)
-		if sent.sealed > 0 {
+		ds.notePaid(sent, sent.sending, now)
+		if sent.sending > 0 {
 			ds.counts.repaid++
 		}
 	}

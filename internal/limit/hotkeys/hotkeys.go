@@ -25,7 +25,7 @@ const (
 	// samplesPerSecond is roughly how many decisions a second are sampled. Below that rate, every
 	// decision is counted.
 	samplesPerSecond = 1024
-	// maxSkip bounds Tracker.skip.
+	// maxSkip bounds the sampling: at least one decision in 2^maxSkip is counted.
 	maxSkip = 24
 )
 
@@ -41,8 +41,8 @@ type Tracker struct {
 	samples, estimated int64
 	// since is when the previous period began, and turned is when the current period began.
 	since, turned int64
-	// tables has, for each table, the sketch of the current period and then that of the previous
-	// one.
+	// tables maps a table's ID to its counts of keys for the current period, and then for the
+	// previous period.
 	tables map[uint64]*[2]sketch
 }
 
@@ -62,8 +62,8 @@ func (t *Tracker) Weight(now int64, serial uint32) int64 {
 	return 1 << skip
 }
 
-// Add counts a sampled decision on one limit's table. text is the whole key, slack is the Slack of
-// the key's quota, and weight comes from Weight.
+// Add counts a sampled decision on one limit's table. text is the whole key, slack is how much of
+// the key's quota may be leased, and weight comes from Weight.
 func (t *Tracker) Add(table uint64, text []byte, slack, weight int64, denied bool) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
@@ -116,7 +116,7 @@ type Key struct {
 	Key store.Key
 	// Text is the whole key, or nil if the key is too long to keep.
 	Text []byte
-	// Slack is the Slack of the key's quota.
+	// Slack is how much of the key's quota all nodes together may hold as leases.
 	Slack int64
 	// PerSecond and DeniedPerSecond estimate the key's rates of decisions and of denials. They
 	// leave out any decisions that may have been another key's.

@@ -12,8 +12,8 @@ const (
 	demandSpan = 250_000
 	// life is how long a lease keeps its tokens without a refill, before it returns them.
 	life = 1_000_000
-	// longestGather is the longest that a node lets tokens gather in the store between two refills,
-	// while the store has fewer than the node asks for.
+	// longestGather is the longest that a node pauses its refills to let tokens build up in the
+	// store, after the store had fewer tokens than the node asked for.
 	longestGather = 100_000
 	// longestDry is the longest that a node goes without a refill when the store lacks the tokens
 	// for even one request. It is bounded so that the node notices refunds.
@@ -47,7 +47,8 @@ func (d *demand) add(now, cost int64) int64 {
 	return max(d.current, d.previous)
 }
 
-// lease is a node's slice of one counter. The lock of the lease's shard guards it.
+// lease holds the tokens that this node has taken in advance from one counter. The lock of the
+// lease's shard guards it.
 type lease struct {
 	// charge names the counter, and has the cost of the latest request.
 	charge store.Charge
@@ -57,7 +58,7 @@ type lease struct {
 	// refill is nil unless a refill is in flight.
 	refill *refill
 
-	// receipt is from the last refill that got any tokens.
+	// receipt is the store's receipt for the last refill that got any tokens.
 	receipt algorithm.Receipt
 	// outcome is the store's response to the last refill, and refilledAt is when it came.
 	outcome    store.Outcome

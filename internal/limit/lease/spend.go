@@ -87,16 +87,16 @@ func (s *Store) leaseIfBusy(sh *shard, hash uint64, c *store.Charge, now int64) 
 // refill to wait for. asked is the cost to add to the demand. The caller must hold the shard's
 // lock.
 func (s *Store) decide(sh *shard, l *lease, c *store.Charge, now, asked int64) (decided bool, pending *refill) {
-	slice := min(l.demand.add(now, asked), s.maxHeld(c))
+	target := min(l.demand.add(now, asked), s.maxHeld(c))
 	fits := l.held >= c.Cost
-	worthwhile := slice >= 2*c.Cost && now >= l.backoffUntil
+	worthwhile := target >= 2*c.Cost && now >= l.backoffUntil
 	l.charge.Cost = c.Cost
 	if fits {
 		l.held -= c.Cost
 	}
 	isDry := now < l.dryUntil
-	if worthwhile && !isDry && l.refill == nil && l.held <= slice/2 && s.stop.Err() == nil {
-		s.startRefill(sh, l, slice-l.held)
+	if worthwhile && !isDry && l.refill == nil && l.held <= target/2 && s.stop.Err() == nil {
+		s.startRefill(sh, l, target-l.held)
 	}
 	switch {
 	case fits:

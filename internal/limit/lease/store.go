@@ -1,5 +1,5 @@
-// Package lease lets a node decide a busy key by itself, from a lease: a slice of the key's token
-// bucket that the node has already paid for in the store. No node holds more than its share of the
+// Package lease lets a node decide a busy key by itself, from a lease: tokens of the key's bucket
+// that the node has already paid for in the store. No node holds more than its share of the
 // charge's Slack, so Slack is the most that the fleet can admit, in any span of time, beyond what
 // an exact limit would.
 //

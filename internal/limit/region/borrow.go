@@ -32,21 +32,22 @@ func (s *Store) trade(ctx context.Context, p *peer) {
 	}
 }
 
-// deal pairs a lender's offer that calls for a change of a loan with this region's position.
+// deal is a lender's offer that calls for changing a loan, together with this region's state on the
+// same counter.
 type deal struct {
 	*position
 	offer *offer
 }
 
-// tradeOnce asks the region for non-binding offers on the counters that are due, and then runs a
-// binding round for those whose loan should change. It reports whether any loan changed, or is
-// about to.
+// tradeOnce asks the region for non-binding offers on the counters that are due, and then sends a
+// binding request for each counter whose loan should change. It reports whether any loan changed,
+// or is about to.
 func (s *Store) tradeOnce(ctx context.Context, p *peer) (isMoving bool) {
 	positions := s.read(ctx, s.watched.due(p.name))
 	start := time.Now()
 	offers := s.ask(ctx, p, positions, false)
-	// Another node of this region may have a round in flight. It takes about as long as the call
-	// above, and starting a later round now would void it.
+	// Another node of this region may have a binding request in flight. That request takes about as
+	// long as the call above, and a later request from this node would void it.
 	patience := 2 * time.Since(start).Microseconds()
 	var deals []deal
 	for i, at := range positions {
@@ -74,8 +75,8 @@ func (s *Store) tradeOnce(ctx context.Context, p *peer) (isMoving bool) {
 	return true
 }
 
-// readAgain returns the deals with fresh positions. It drops a deal whose account with the lender
-// another node has changed meanwhile.
+// readAgain reads the deals' counters from the store again, and returns the updated deals. It drops
+// a deal whose account with the lender another node has changed meanwhile.
 func (s *Store) readAgain(ctx context.Context, lender string, deals []deal) (fresh []deal) {
 	charges := make([]store.Charge, len(deals))
 	for i, d := range deals {
@@ -89,9 +90,9 @@ func (s *Store) readAgain(ctx context.Context, lender string, deals []deal) (fre
 	return fresh
 }
 
-// cutLoans records that this region stops using what the lender no longer offers, and returns the
-// deals that can go on to a round. Usage can grow until a cut is written, so it reads the counters
-// that it cut again.
+// cutLoans records in the store that this region stops using what the lender no longer offers, and
+// returns the deals that can go on to a binding request. Usage can grow until the smaller loan is
+// written, so cutLoans then reads those counters again.
 func (s *Store) cutLoans(ctx context.Context, lender string, deals []deal) (ready []deal) {
 	var cut []deal
 	var positions []*position
@@ -117,8 +118,9 @@ func (s *Store) cutLoans(ctx context.Context, lender string, deals []deal) (read
 	return append(ready, s.readAgain(ctx, lender, written)...)
 }
 
-// beginRounds records a new round in each deal's ledger. It returns the positions for which that
-// succeeded, whose binding asks may now be sent.
+// beginRounds writes the number of a new round (a binding request to the lender) to each deal's
+// ledger in the store. It returns the positions for which the write succeeded, whose requests may
+// now be sent.
 func (s *Store) beginRounds(ctx context.Context, lender string, deals []deal) (begun []*position) {
 	positions := make([]*position, len(deals))
 	steps := make([]*store.Step, len(deals))
@@ -135,8 +137,9 @@ func (s *Store) beginRounds(ctx context.Context, lender string, deals []deal) (b
 	return begun
 }
 
-// ask sends the region one ask for each position, and returns the offers in the same order. An
-// offer is nil if its position is nil, the region made no offer, or the call failed.
+// ask makes one HTTP call to the region, with a loan request for each position, and returns the
+// offers in the same order. An offer is nil if its position is nil, the region made no offer, or
+// the call failed.
 func (s *Store) ask(ctx context.Context, p *peer, positions []*position, binding bool) []*offer {
 	var m peerRequest
 	for _, at := range positions {
@@ -196,8 +199,9 @@ func (p *position) want(account loan, isWanted bool) int64 {
 // leastChange, or to or from zero.
 func differEnough(a, b int64) bool { return a != b && (min(a, b) == 0 || max(a-b, b-a) >= leastChange) }
 
-// propose returns the step that records a new round with the lender, or nil if the offer calls for
-// none. A round is needed to change, return or renew a loan, or to correct the lender's record.
+// propose returns the step that records a new round (a binding request to the lender), or nil if
+// the offer calls for none. A round is needed to change, return or renew a loan, or to correct the
+// lender's record.
 func (p *position) propose(lender string, o *offer) *store.Step {
 	account := p.ledger.accountWith(lender, p.now)
 	total := p.ledger.total(p.now)
@@ -216,8 +220,9 @@ func (p *position) propose(lender string, o *offer) *store.Step {
 	return p.change(account, terms{})
 }
 
-// credit records the loans that binding offers grant, except where another node has begun a later
-// round. It then refunds the usage that the lender took over.
+// credit writes to the store the loans that binding offers grant, except where another node has
+// since sent a later request. It then refunds the usage that the lender took over with a returned
+// loan.
 func (s *Store) credit(ctx context.Context, lender string, asked []*position, offers []*offer) {
 	var charges []store.Charge
 	var granted []int

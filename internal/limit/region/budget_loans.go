@@ -19,8 +19,8 @@ type lentCounters struct {
 	table    *store.Table
 }
 
-// keepLoansDurable gives the split a lentCounters for each region but own, if the limit is a
-// budget.
+// keepLoansDurable adds a table that records loans for each region other than own, if the limit is
+// a budget.
 func (sp *split) keepLoansDurable(table *store.Table, own string) {
 	rule := *sp.rule
 	rule.Closed = false
@@ -95,8 +95,8 @@ func (p *position) appendLentRecord(charges []store.Charge, account loan) []stor
 	return charges
 }
 
-// repairLedgers stores the ledgers of the charges' counters again, with the loans that they had
-// lost.
+// repairLedgers stores the ledgers of the charges' counters again, after adding back the loans that
+// the budget's loan counters show and the ledgers had lost. It blocks on the store.
 func (s *Store) repairLedgers(ctx context.Context, charges []store.Charge) {
 	if len(charges) == 0 {
 		return

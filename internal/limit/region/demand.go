@@ -18,8 +18,8 @@ const (
 	demandPeriod = 2 * second
 	// shortestSpan is the least time between two readings from which a rate is worked out.
 	shortestSpan = second / 10
-	// steadyEnough is how long demand must have been steady for a fall to be believed at once.
-	// Otherwise the fall may be only the pause between two bursts.
+	// steadyEnough is how long demand must have been steady before a fall in demand lowers the
+	// estimate at once. Otherwise the fall may be only the pause between two bursts.
 	steadyEnough = second
 )
 
@@ -77,7 +77,7 @@ type trend struct {
 
 // estimate is the estimated demand on a counter, in cost per second.
 type estimate struct {
-	// recent is the average, corrected by the latest readings.
+	// recent is the average over the sliding window, corrected by the latest readings.
 	recent float64
 	// usual is like recent, but ignores a fall that may be only a pause.
 	usual float64
@@ -116,8 +116,8 @@ func (t *trend) add(r reading, cost float64) estimate {
 	return estimate{recent: rate, usual: max(rate, r.average())}
 }
 
-// trends has a trend for each counter that this node has read lately. It is safe for concurrent
-// use.
+// trends stores the history of demand for each counter that this node has read lately. It is safe
+// for concurrent use.
 type trends struct {
 	mu     sync.Mutex
 	byName map[store.Counter]*trend

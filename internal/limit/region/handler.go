@@ -19,7 +19,7 @@ const (
 )
 
 // peerRequest is the JSON body of a call from one region to another. It carries steps on counters
-// whose home is the receiver, and asks for loans.
+// whose home is the receiver, and requests for loans.
 type peerRequest struct {
 	From, To string
 	Steps    []sentStep `json:",omitempty"`
@@ -32,9 +32,9 @@ type peerResponse struct {
 	Offers []*offer   `json:",omitempty"`
 }
 
-// ServeHTTP handles a call from another region: it makes offers for the asks, and applies the steps
-// to this region's store. It responds with 401 for a wrong token, and 400 for a malformed or
-// misdirected call.
+// ServeHTTP handles a call from another region: it responds to the requests for loans, and applies
+// the steps to this region's store. It responds with 401 for a wrong token, and 400 for a malformed
+// or misdirected call.
 func (s *Store) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	if s.token == "" || !authtoken.Matches(r.Header.Get(authtoken.Header), s.token) {
 		w.Header().Set("WWW-Authenticate", authtoken.Header)

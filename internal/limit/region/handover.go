@@ -16,8 +16,9 @@ type handover struct {
 	Share, Used int64
 }
 
-// handover returns the part of the account's loan that this region still holds for its usage but no
-// longer admits against. Only a token bucket has handovers.
+// handover returns the part of the account's loan to give back together with its usage: the part
+// that this region no longer admits against, but that past usage still fills. It returns zero
+// unless the limit is a token bucket.
 func (p *position) handover(account loan) handover {
 	if p.charge.Rule.Kind != algorithm.TokenBucket {
 		return handover{}
@@ -30,9 +31,10 @@ func (p *position) handover(account loan) handover {
 // amountOf returns the usage that a share has room for.
 func (p *position) amountOf(share int64) int64 { return partOf(p.charge.Rule, share).Limit }
 
-// takeOver is the lender's side of a handover. It returns the account's new loan, and the usage to
-// charge. ok is false if there is nothing to take over, or if the ledger is new or was lost, and so
-// cannot tell what it has taken over before.
+// takeOver works out how the lender accepts a handover, in which the borrower returns part of a
+// loan together with its usage. It returns the account's new loan, and the usage to charge. ok is
+// false if there is nothing to take over, or if the ledger is new or was lost, and so cannot tell
+// what it has taken over before.
 func (p *position) takeOver(account loan, a ask) (lent, used int64, ok bool) {
 	if a.Handover.Share == 0 || account.theirRound == 0 || p.charge.Rule.Kind != algorithm.TokenBucket {
 		return 0, 0, false
@@ -46,8 +48,8 @@ func (p *position) takeOver(account loan, a ask) (lent, used int64, ok bool) {
 	return lent, max(a.Handover.Used-p.leastUsageOf(a.Held-account.lent), 0), true
 }
 
-// leastUsageOf returns the least usage that can have come with a handover of that share. The
-// borrower refunds all its usage, so a higher guess would create allowance.
+// leastUsageOf returns the least usage that a borrower can have handed over along with that share.
+// The borrower refunds all of that usage, so an estimate that is too high would create allowance.
 func (p *position) leastUsageOf(share int64) int64 {
 	if share <= 0 {
 		return 0

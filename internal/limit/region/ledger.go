@@ -41,15 +41,16 @@ type loan struct {
 
 	// lent is the share lent to the other region, which lapses at lentUntil.
 	lent, lentUntil int64
-	// theirRound is the latest round that the other region has sent as a borrower.
+	// theirRound is the number of the latest binding request that the other region has sent as a
+	// borrower.
 	theirRound int64
 
 	// borrowed is the share from the other region that this region admits against, until
-	// borrowedUntil. held is the share that the lender must still go without, which may be larger
-	// while past usage fills it.
+	// borrowedUntil. held is the share that has not been returned to the lender, which may exceed
+	// borrowed while past usage fills it.
 	borrowed, held, borrowedUntil int64
-	// round is the latest round that this region has begun as a borrower. A round's number is about
-	// the instant at which it began.
+	// round is the number of the latest binding request that this region has begun as a borrower.
+	// The number is about the instant at which the request began.
 	round int64
 }
 
@@ -70,7 +71,7 @@ func readLedger(text string) (l ledger) {
 	return l
 }
 
-// text encodes the ledger for its note. The encoding is a stored format.
+// text encodes the ledger for the store. The encoding is a stored format.
 func (l ledger) text() string {
 	var b []byte
 	for _, a := range l {
@@ -100,7 +101,8 @@ func (a loan) at(now int64) loan {
 	return a
 }
 
-// isAwaited reports whether a round began within the last span, and has had no response yet.
+// isAwaited reports whether a binding request to the lender began within the last span
+// microseconds, and has had no response yet.
 func (a loan) isAwaited(now, span int64) bool {
 	return a.borrowedUntil < a.round+loanLife && now-a.round < span
 }
@@ -143,8 +145,8 @@ func (l ledger) expires(rule *algorithm.Rule, configured, now int64) int64 {
 	return last
 }
 
-// usageExpiry returns when usage from before the instant no longer counts, for a borrower that is
-// back at its configured share.
+// usageExpiry returns the time by which a borrower's usage from before the given instant has
+// stopped counting, if the borrower has only its configured share from then on.
 func usageExpiry(rule *algorithm.Rule, configured, instant int64) int64 {
 	instant += ledgerGrace
 	if rule.Kind == algorithm.FixedWindow {

@@ -18,10 +18,11 @@ type ask struct {
 	Want int64
 	// Short says that the borrower needs more than it has, so what it has lent should come back.
 	Short bool
-	// Round is zero in a non-binding ask. Otherwise the offer is binding, and Held is all that the
-	// borrower holds of this lender's share.
+	// Round numbers the borrower's binding requests, and is zero in a non-binding one. In a binding
+	// request, Held is all that the borrower holds of this lender's share.
 	Round, Held int64
-	// Handover is the part of Held that the borrower returns, if the lender takes it over.
+	// Handover is the part of Held that the borrower returns together with its usage, if the lender
+	// accepts that usage.
 	Handover handover `json:",omitzero"`
 	// Reserves also asks for the small share that an idle lender keeps for its next requests.
 	Reserves bool `json:",omitempty"`
@@ -34,13 +35,13 @@ func (a *ask) isValid() bool {
 		a.Handover.Share <= a.Held
 }
 
-// offer is the lender's response to an ask. A lender makes no offer for a counter that it cannot
-// read, does not split with the borrower, or has in another window.
+// offer is the lender's response to an ask. A lender makes no offer if it cannot read the counter,
+// if the borrower has no share of the limit, or if the two regions are in different fixed windows.
 type offer struct {
 	// Amount is the total loan that the borrower may use, and Lent is what the lender's ledger
 	// shows as lent to it.
 	Amount, Lent int64
-	// TookOver says that the lender has accepted the ask's handover.
+	// TookOver says that the lender has accepted the share and the usage in ask.Handover.
 	TookOver bool `json:",omitempty"`
 	// Short says that the lender needs more than it has.
 	Short bool `json:",omitempty"`
@@ -89,8 +90,8 @@ func (s *Store) lend(ctx context.Context, borrower string, asks []ask) ([]*offer
 	return offers, nil
 }
 
-// makeOffer works out how much this region can lend. For a binding ask in a new round, it also
-// returns the step that must succeed before the offer is sent.
+// makeOffer works out how much this region can lend. For a binding request that is newer than any
+// before, it also returns the step that must succeed before the offer is sent.
 func (p *position) makeOffer(borrower string, a ask) (*offer, *store.Step) {
 	account := p.ledger.accountWith(borrower, p.now)
 	spare := p.configured - p.retained(!a.Reserves) - (p.ledger.total(p.now).lent - account.lent)
@@ -107,7 +108,8 @@ func (p *position) makeOffer(borrower string, a ask) (*offer, *store.Step) {
 	}
 	var with terms
 	if lent, used, ok := p.takeOver(account, a); ok {
-		// Any further cut of the loan waits for the next trade, where it can have its own handover.
+		// Any further reduction of the loan waits for the next trade, in which the borrower can
+		// hand over the usage of that part too.
 		o.Amount = lent
 		o.Lent = lent
 		o.TookOver = true

@@ -13,7 +13,8 @@ const (
 	horizon = 2.0
 	// rateMargin multiplies the measured demand when a region works out the steady rate it needs.
 	rateMargin = 1.1
-	// horizonMargin multiplies the measured demand when a region plans up to the horizon.
+	// horizonMargin multiplies the measured demand when a region works out what it needs for the
+	// next horizon seconds.
 	horizonMargin = 1.2
 	// idleKeeps is the fraction of its configured share that an idle region keeps for its next
 	// requests.
@@ -56,7 +57,8 @@ func (s *Store) read(ctx context.Context, charges []store.Charge) []*position {
 		usage.Rule = c.Rule.Widened()
 		usage.Mode = store.Peek
 		usage.Cost = 0
-		// No note has version 1, so the version check fails and the store returns the note's text.
+		// The ledger is stored as a versioned text, whose version is never 1. So the version check
+		// fails, and the store returns the text.
 		anyLedger := &algorithm.Rule{Kind: algorithm.Note, Limit: 1}
 		peeks := []store.Charge{
 			usage,
@@ -117,7 +119,8 @@ func (p *position) steady(demand float64) int64 {
 	return asShare(rateMargin * demand / p.charge.Rule.PerSecond())
 }
 
-// need returns the share with which the region denies nothing up to the horizon, at that demand.
+// need returns the share with which the region denies nothing for the next horizon seconds, if
+// demand is the cost per second.
 func (p *position) need(demand float64) int64 {
 	rule := p.charge.Rule
 	used := float64(p.used)
@@ -150,7 +153,8 @@ func (p *position) needsReserves() bool {
 }
 
 // retained returns the share that the region does not lend. If demand has only paused, the region
-// keeps what it has, but recalls no loan. withReserve includes the idleKeeps fraction.
+// keeps what it has, but recalls no loan. With withReserve, the region also keeps at least the
+// idleKeeps fraction of its configured share.
 func (p *position) retained(withReserve bool) int64 {
 	own := p.configured - p.ledger.total(p.now).lent
 	return max(p.retainedAt(p.demand.recent, withReserve), min(p.retainedAt(p.demand.usual, withReserve), own))
@@ -184,7 +188,8 @@ func (p *position) usage(share int64, mode store.Mode, cost int64) store.Charge 
 	}
 }
 
-// terms say what a change of an account requires of the limit's own counter, or does to it.
+// terms are the extra conditions and charges that a change to the ledger puts on the limit's own
+// counter.
 type terms struct {
 	// unspent makes the change fail unless the new share has room for the current usage.
 	unspent bool
@@ -225,8 +230,8 @@ func (p *position) change(account loan, with terms) *store.Step {
 	return step
 }
 
-// write applies the non-nil steps, which come from position.change, and updates their positions'
-// ledgers. It sets to nil each step that did not certainly succeed.
+// write applies to the store the non-nil steps, which come from position.change, and updates their
+// positions' ledgers. It sets to nil each step that did not certainly succeed.
 func (s *Store) write(ctx context.Context, positions []*position, steps []*store.Step) {
 	var given []*store.Step
 	for _, step := range steps {

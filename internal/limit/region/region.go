@@ -108,9 +108,9 @@ type Store struct {
 	local        store.Store
 	localTimeout time.Duration
 	name, token  string
-	// peers has the other regions, sorted by name.
+	// peers lists the clients for the other regions, sorted by name.
 	peers []*peer
-	// splits has the split limits, by the ID of their table.
+	// splits holds the state of each split limit, by the ID of their table.
 	splits   atomic.Pointer[map[uint64]*split]
 	unpacker store.Unpacker
 	clock    storeClock

@@ -34,16 +34,18 @@ const (
 const (
 	// recordTimeout bounds how long SetPolicy waits for the store.
 	recordTimeout = 250 * time.Millisecond
-	// recordEvery is how often a node checks for records that it must retry or renew.
+	// recordEvery is how often a node checks whether it must retry or renew the stored record of a
+	// limit's shares.
 	recordEvery = time.Second
 )
 
-// allotment has a limit's configured shares, and says when an edit of this region's share takes
-// effect. It is immutable once stored in a split.
+// allotment holds each region's configured share of a limit, and says when an edit of this region's
+// share takes effect. It is immutable once stored in a split.
 type allotment struct {
 	shares map[string]int64
-	// before is this region's share until the edit takes effect. That is at the instant from, plus
-	// the time in which the whole limit's bucket drains fills/1,000,000 times.
+	// before is this region's share until the edit takes effect. The edit takes effect at the
+	// instant from, plus a delay for the other regions to drain. fills is that delay, in millionths
+	// of the time that the whole limit's bucket takes to refill.
 	before, from, fills int64
 
 	// renewAt is when to write the allotment to the store again. It is 0 if the allotment has yet
@@ -68,7 +70,8 @@ func (a *allotment) isPending(rule *algorithm.Rule, now int64) bool {
 	return a.fills > 0 && float64(now-a.from)*rule.PerSecond()/second < float64(rule.Limit+1)*float64(a.fills)/whole
 }
 
-// editedTo returns the allotment that follows a when the policy changes to the given shares.
+// editedTo returns the allotment that replaces the receiver when the policy changes to the given
+// shares.
 func (a *allotment) editedTo(shares map[string]int64, region string, rule *algorithm.Rule, now int64) *allotment {
 	if maps.Equal(a.shares, shares) {
 		return a
@@ -102,7 +105,7 @@ func regionsOf(shares map[string]int64) []string {
 	return slices.DeleteFunc(slices.Sorted(maps.Keys(shares)), func(region string) bool { return shares[region] == 0 })
 }
 
-// text encodes the allotment for its note. The encoding is a stored format.
+// text encodes the allotment for the store. The encoding is a stored format.
 func (a *allotment) text() string {
 	b := binenc.Ints(nil, a.before, a.from, a.fills)
 	for _, region := range slices.Sorted(maps.Keys(a.shares)) {
@@ -126,8 +129,8 @@ func readAllotment(text string) *allotment {
 	return a
 }
 
-// keepRecords retries the records that SetPolicy could not write, and renews the others, until ctx
-// ends.
+// keepRecords writes to the store the shares that SetPolicy could not record, and renews the
+// records that are getting old, until ctx ends.
 func (s *Store) keepRecords(ctx context.Context) {
 	ticker := time.NewTicker(recordEvery)
 	defer ticker.Stop()
@@ -151,10 +154,12 @@ func (s *Store) recordShares(ctx context.Context, splits map[uint64]*split) {
 	}
 }
 
-// record adopts the allotment that the region's other nodes have stored, applies this node's edit
-// of the shares if they have not, and stores the result.
+// record reads the limit's shares as the region's other nodes have stored them, applies this node's
+// edit of the shares unless those nodes already have, and stores the result. It blocks for two
+// calls to the store.
 func (s *Store) record(ctx context.Context, sp *split) error {
-	// No note has version 1, so the version check fails and the store returns the note's text.
+	// The record is a versioned text, whose version is never 1. So the version check fails, and the
+	// store returns the text.
 	step := &store.Step{
 		Charges: []store.Charge{
 			{Table: sp.record, Rule: &algorithm.Rule{Kind: algorithm.Note, Limit: 1}, Mode: store.Peek},

@@ -30,19 +30,20 @@ type split struct {
 	rule     *algorithm.Rule
 	shares   map[string]int64
 	allotted atomic.Pointer[allotment]
-	// record is the table that stores the allotment, in one note for the whole limit.
+	// record is the table that stores the configured shares, in one entry for the whole limit.
 	record *store.Table
-	// notes is the table of ledgers, and demands are the tables that measure demand. They use the
-	// same keys as the limit's own counters.
+	// notes is the table that stores each counter's ledger of loans, and demands are the tables
+	// that measure demand. They use the same keys as the limit's own counters.
 	notes   *store.Table
 	demands [2]*store.Table
-	// lent is empty unless the limit is a budget; see budget_loans.go.
+	// lent lists the counters that back up the loans to each other region. It is empty unless the
+	// limit is a budget; see budget_loans.go.
 	lent     []lentCounters
 	lentRule *algorithm.Rule
 }
 
-// newSplit returns the state for a split limit. It continues the allotment of old, which is the
-// limit's state under the previous policy, or nil.
+// newSplit returns the state for a split limit. It treats the limit's shares as an edit of the
+// shares in old, which is the limit's state under the previous policy, or nil.
 func (s *Store) newSplit(l *policy.Limit, old *split) *split {
 	beside := func(suffix string) *store.Table { return store.TableNamed(l.Table.Name + suffix) }
 	sp := &split{
@@ -74,7 +75,7 @@ func (sp *split) current(l ledger) ledger {
 // splitOf returns the split limit that the charge belongs to, or nil if its limit is not split.
 func (s *Store) splitOf(c *store.Charge) *split { return (*s.splits.Load())[c.Table.ID] }
 
-// noteCharge returns a charge on the ledger of c's counter.
+// noteCharge returns a charge that checks or writes the stored ledger of loans for c's counter.
 func (sp *split) noteCharge(c *store.Charge, mode store.Mode, rule *algorithm.Rule) store.Charge {
 	return store.Charge{Table: sp.notes, Key: c.Key, Rule: rule, Mode: mode}
 }
@@ -90,10 +91,11 @@ func partOf(rule *algorithm.Rule, share int64) algorithm.Rule {
 	return part
 }
 
-// view is a ledger as this node last saw it.
+// view is one counter's ledger of loans, as this node last saw it.
 type view struct {
 	ledger ledger
-	// guard is a rule for the ledger's note that fits only while the note still has this version.
+	// guard is a rule under which a charge on the stored ledger fits only if the ledger has not
+	// changed since this node read it.
 	guard *algorithm.Rule
 }
 
@@ -101,7 +103,8 @@ type view struct {
 type views struct {
 	mu     sync.Mutex
 	byName map[store.Counter]view
-	// noLedger is the guard for a counter that is believed to have no ledger.
+	// noLedger is the rule under which a charge on a counter's ledger fits only if no ledger is
+	// stored.
 	noLedger algorithm.Rule
 	// parts interns the rule for each share, so that a batch of charges sends that rule only once.
 	parts map[part]*algorithm.Rule
@@ -112,8 +115,8 @@ type part struct {
 	share int64
 }
 
-// learn caches and returns the ledger in the outcome of a charge on its note. The outcome must have
-// the note's text, as it does when the version did not match.
+// learn decodes, caches and returns the ledger in the outcome of a charge from noteCharge.
+// Outcome.Note must be set, as it is when the charge expected another version.
 func (v *views) learn(name store.Counter, outcome *store.Outcome) view {
 	learnt := view{readLedger(outcome.Note), &algorithm.Rule{Kind: algorithm.Note, Limit: outcome.Remaining}}
 	v.mu.Lock()
@@ -128,7 +131,7 @@ func (v *views) learn(name store.Counter, outcome *store.Outcome) view {
 	return learnt
 }
 
-// rules returns the rule for this region's share of the charge's limit, and the cached view on
+// rules returns the rule for this region's share of the charge's limit, and the cached ledger on
 // which that share is based.
 func (s *Store) rules(c *store.Charge, sp *split) (*algorithm.Rule, view) {
 	v := &s.views
@@ -166,21 +169,23 @@ func (s *Store) isSplit(step *store.Step) bool {
 }
 
 // guarded is a copy of a step in which split limits have the rule for this region's share. For each
-// split charge, further charges follow the step's own: a guard on the ledger's version, a count of
-// the demand, and any guards on the loan counters of a budget.
+// split charge, further charges follow the step's own: a check of the ledger's version, a count of
+// the demand, and for a budget the checks of its loan counters.
 type guarded struct {
 	store.Step
 	// whole is the original step.
 	whole *store.Step
-	// from has the index of each split charge, and guards the index of the first charge added for
-	// it.
+	// from lists the index of each charge on a split limit, and guards the index of the first
+	// charge that was added for each.
 	from, guards []int
-	// damaged has the charges whose ledgers have lost a loan.
+	// damaged lists the charges whose ledgers show less than the region has lent, because the store
+	// lost data.
 	damaged []store.Charge
 }
 
-// guard returns the guarded copy of a step. It counts demand only if first is set, so that a retry
-// is not counted twice.
+// guard returns a copy of the step that charges this region's shares, and that the store refuses if
+// a cached ledger is out of date. It counts demand only if first is set, so that a retry is not
+// counted twice.
 func (s *Store) guard(step *store.Step, first bool) *guarded {
 	g := &guarded{Step: store.Step{Ticket: step.Ticket, Receipts: step.Receipts}, whole: step}
 	g.Charges = append(make([]store.Charge, 0, len(step.Charges)+2), step.Charges...)
@@ -222,7 +227,8 @@ func (s *Store) copyOutcomes(g *guarded) (again bool) {
 		if n+1 < len(g.guards) {
 			added = g.Charges[g.guards[n]:g.guards[n+1]]
 		}
-		// added has the ledger's guard, the demand, and then the guards on the loan counters.
+		// added holds the check of the ledger's version, the count of demand, and then the checks
+		// of the loan counters.
 		switch {
 		case added[0].Outcome.Wait != 0:
 			s.views.learn(step.Charges[i].Counter(), &added[0].Outcome)

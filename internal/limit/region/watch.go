@@ -12,11 +12,11 @@ import (
 const (
 	// maxWatched is the most counters that a node watches.
 	maxWatched = 8192
-	// maxWatchedNotShort is the size from which the list takes only counters that are running
-	// short.
+	// maxWatchedNotShort is the size beyond which the watch list accepts only counters that are
+	// running out of this region's share.
 	maxWatchedNotShort = 512
-	// shortFor is how long after it ran short a counter is included in every trade. Other counters
-	// are included once in each such interval.
+	// shortFor is how long a counter is included in every trade after it has nearly run out of this
+	// region's share. Other counters are included once in each such interval.
 	shortFor = 2 * time.Second
 	// forgetAfter is how long a counter stays on the list after its last charge. It leaves time to
 	// return a loan once demand has ended.
@@ -26,8 +26,8 @@ const (
 	evictionSample = 8
 )
 
-// watchList has the split counters that this node has charged lately, which are those that it
-// trades. It is safe for concurrent use.
+// watchList tracks the counters of split limits that this node has charged lately. The node borrows
+// and returns shares only for these counters. It is safe for concurrent use.
 type watchList struct {
 	mu      sync.Mutex
 	entries map[store.Counter]*watched
@@ -36,13 +36,14 @@ type watchList struct {
 // watched is one counter on the watch list.
 type watched struct {
 	charge store.Charge
-	// seen is when the counter was last charged, and short when it last ran short.
+	// seen is when the counter was last charged, and short is when it last nearly ran out of this
+	// region's share.
 	seen, short time.Time
 	// costSince is when charge.Cost, the largest recent cost, was requested.
 	costSince time.Time
 	// charges counts the charges since the counter joined the list.
 	charges int64
-	// own is this region's position at the last trade, or nil.
+	// own is this region's usage, demand and loans as of the last trade, or nil.
 	own   *position
 	peers map[string]report
 }
@@ -56,7 +57,7 @@ type report struct {
 }
 
 // add records a charge on a counter, and adds the counter to the list if there is room. short says
-// that the counter is running short, which always earns it a place.
+// that the counter has nearly run out of this region's share, which always earns it a place.
 func (w *watchList) add(c *store.Charge, short bool) {
 	now := time.Now()
 	w.mu.Lock()
@@ -152,7 +153,7 @@ func (w *watchList) due(region string) []store.Charge {
 }
 
 // report records this region's position and the other region's offer, which may be nil. It reports
-// whether the other region has just run short.
+// whether the other region has newly reported that it needs a larger share.
 func (w *watchList) report(own *position, region string, o *offer) (ranShort bool) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
@@ -172,7 +173,8 @@ func (w *watchList) report(own *position, region string, o *offer) (ranShort boo
 	return ranShort
 }
 
-// isWanted reports whether another region has said lately that it is short on the counter.
+// isWanted reports whether another region has said lately that it needs a larger share of the
+// counter.
 func (w *watchList) isWanted(name store.Counter) bool {
 	w.mu.Lock()
 	defer w.mu.Unlock()
@@ -193,7 +195,8 @@ type Usage struct {
 	// Used is the sum of the usage that each region last reported, and Limit is the whole limit.
 	Used, Limit int64
 	// Error is how much more the other regions may have used since they reported, at their last
-	// demand. Regions that are out of touch are assumed to have used all that the rest do not hold.
+	// demand. Regions that have not reported lately are assumed to have used the whole limit, less
+	// the shares of the regions that have.
 	Error int64
 }
 

@@ -19,9 +19,9 @@ type guard struct {
 	mu sync.Mutex
 	// extra is the sum of the positive balances.
 	extra int64
-	// balances has, for each caller, the canary's denials minus those of the enforced version.
+	// balances holds, for each caller, the canary's denials minus those of the enforced version.
 	balances map[uint64]int64
-	// spare has, for each caller and limit, how many more requests the enforced version's permits
+	// spare holds, for each caller and limit, how many more requests the enforced version's permits
 	// would have admitted.
 	spare map[uint64]float64
 }
@@ -54,9 +54,9 @@ func (g *guard) count(caller uint64, canaryDenies, enforcedDenies bool) {
 // hasPermit reports false if old, a concurrency limit of the enforced version, would have run out
 // of permits just as the canary's lower limit did.
 //
-// A twin cannot tell that, because a request that the canary denies never runs, and so holds no
-// permit on the twin. hasPermit instead assumes that the number of requests admitted grows in
-// proportion to the number of permits.
+// A shadow counter cannot tell that, because a request that the canary denies never runs, and so
+// holds no permit on the shadow counter. hasPermit instead assumes that the number of requests
+// admitted grows in proportion to the number of permits.
 func (g *guard) hasPermit(c *Call, old *policy.Applied) bool {
 	if old.Quota.Rule.Kind != algorithm.Permits || c.Request.Record {
 		return true

@@ -11,19 +11,22 @@ import (
 	"github.com/weirhq/weir/internal/limit/ticket"
 )
 
-// job is one step on twin counters: either the charges for a request, or the finish or renewal of
+// job is one step on shadow counters: either the charges for a request, or the finish or renewal of
 // their ticket. Jobs are recycled.
 type job struct {
 	trial *Trial
-	// seeds must be applied before the step.
+	// seeds are the steps that copy live usage into new shadow counters. They must be applied
+	// before step.
 	seeds []*seed
 	step  store.Step
-	// owners and terms have one entry for each of the step's charges.
+	// owners and terms hold the limit and key, and the ticket's terms, of each of the step's
+	// charges.
 	owners []limitKey
 	terms  []ticket.Terms
 	// needsFinish says that some charge takes a permit or depends on the response's status.
 	needsFinish bool
-	// shard is the store's shard for the first charge. It is set only when jobs are sorted by it.
+	// shard is the store's shard for the first charge. It is set only when a batch of jobs is
+	// sorted by shard.
 	shard int
 	// retried says that the job is a finish that has already found its ticket missing once.
 	retried bool
@@ -68,7 +71,8 @@ func (t *Trial) newJob() *job {
 	return j
 }
 
-// noteLiveDecision copies what count needs to know of the call, and makes the job a comparison.
+// noteLiveDecision copies the live verdict into the job, and marks the job to be counted as a
+// comparison.
 func (j *job) noteLiveDecision(c *Call) {
 	j.isComparison = true
 	j.admitted = c.Decision.Allowed
@@ -85,8 +89,8 @@ func (j *job) limitKeyOf(a *policy.Applied) limitKey {
 	return limitKey{a.Limit.Name, a.Limit, j.keys[from:]}
 }
 
-// addTicket appends a ticket for the twin counters to the decision's ticket, so that a finish on
-// any node corrects the twins too.
+// addTicket appends a ticket for the shadow counters to the decision's ticket, so that a finish on
+// any node corrects them too.
 func (j *job) addTicket(d *decision.Decision) {
 	added := ticket.Ticket{Charges: j.step.Charges, Terms: j.terms}
 	text, id := added.Encode()
@@ -94,14 +98,15 @@ func (j *job) addTicket(d *decision.Decision) {
 		d.Hold = ticket.DefaultLife * time.Microsecond
 	}
 	d.Ticket += ticket.ShadowMark + text
-	// A caller frees permits only if it knows that it holds some, so the twins' permits must show.
-	// They do not shorten the hold.
+	// A caller frees permits only if it knows that it holds some, so the decision must report the
+	// permits of the shadow counters too. Those permits do not shorten Decision.Hold.
 	d.HoldsPermits = d.HoldsPermits || ticket.SpansOf(j.step.Charges).HasPermits
 	life := max(added.Life(), d.Hold.Microseconds())
 	j.step.Ticket = store.Ticket{Action: store.Open, ID: id, Life: life, Optional: true}
 }
 
-// count adds the result of a comparison to the trial's tally, once the job's step has outcomes.
+// count compares the shadow verdict with the live verdict, and adds the result to the trial's
+// counts, once the job's step has outcomes.
 func (j *job) count() {
 	t := j.trial
 	if j.step.Err != nil {

@@ -19,8 +19,9 @@ const (
 	// groupsAtOnce is how many groups are in flight together. The queue needs several in order to
 	// keep up with callers, who each have a call of their own in flight.
 	groupsAtOnce = 8
-	// gatherParts divides the time in which a trial's quickest twin forgets usage, to give how long
-	// jobs wait to share a batch. That wait is kept between leastGather and longestGather.
+	// Jobs wait to share a batch for 1/gatherParts of the shortest time for which any of the
+	// trial's shadow counters remembers usage. That wait is kept between leastGather and
+	// longestGather.
 	gatherParts   = 100
 	leastGather   = time.Millisecond
 	longestGather = 25 * time.Millisecond
@@ -89,7 +90,8 @@ func (r *Runner) runQueue(ctx context.Context) {
 	}
 }
 
-// runBatch applies the seeds of the jobs, and then their steps, each in concurrent groups.
+// runBatch first copies live usage into the jobs' new shadow counters, and then applies the jobs'
+// steps. Each stage runs in concurrent groups, and runBatch blocks until all have ended.
 func (r *Runner) runBatch(ctx context.Context, jobs []*job) {
 	var groups sync.WaitGroup
 	for seeds := range slices.Chunk(firstSeeds(jobs), jobsInGroup) {

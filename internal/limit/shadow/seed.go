@@ -14,30 +14,31 @@ const (
 	spreadTime = 5e6
 	// clockSlack is how far the control plane's clock may be ahead of the store's, in microseconds.
 	clockSlack = 60e6
-	// longestMemory caps memoryOf, so that the rule of a seed's mark stays within what a bucket can
-	// count.
+	// longestMemory caps the result of memoryOf. That result sets the period of a token bucket
+	// (seedRules.once), which cannot be arbitrarily long.
 	longestMemory = float64(2 * 366 * 24 * time.Hour / time.Microsecond)
 )
 
-// seed is a step that copies a live counter's usage into its twin. The step also takes a mark for
-// the key, which the store grants only once, so only one node's copy takes effect.
+// seed is a step that copies a live counter's usage into its shadow counter. The step also charges
+// a mark, a counter that admits only one charge, so only one node's copy takes effect.
 type seed struct {
 	store.Step
 	// peek reads the live usage before the copy. It is nil if the request's own charge showed the
 	// usage.
 	peek *store.Step
-	// hash identifies the twin counter in the tally.
+	// hash identifies the shadow counter in the tally.
 	hash uint64
-	// charges has the mark, and then the charge that copies the usage.
+	// charges holds the charge on the mark, which lets the step succeed only once, and then the
+	// charge that copies the usage.
 	charges [2]store.Charge
-	// shift is how many more decimals the twin has than the live counter.
+	// shift is how many more decimals the shadow counter has than the live counter.
 	shift int
 }
 
-// addSeed adds to the job a seed for the twin counter that charge names. It adds none if this node
-// has already seeded the twin, or if the trial is so old that usage from before it no longer
-// counts.
-func (t *Trial) addSeed(j *job, c *Call, charge *store.Charge, own *twin) {
+// addSeed adds to the job a step that copies live usage into the shadow counter that charge names.
+// It adds none if this node has already made that copy, or if the trial is so old that usage from
+// before it no longer counts.
+func (t *Trial) addSeed(j *job, c *Call, charge *store.Charge, own *shadowTable) {
 	rule := own.liveRule
 	var live *store.Charge
 	for i := range c.Charges {
@@ -65,7 +66,7 @@ func (t *Trial) addSeed(j *job, c *Call, charge *store.Charge, own *twin) {
 		s.charges[1].Rule = &t.seedRulesFor(charge.Rule).widened
 	}
 	// A live counter with nothing left may hold more usage than its rule allows, for example after
-	// its limit was lowered. Only a peek under the widened rule can tell how much.
+	// its limit was lowered. Only a peek under a rule with the largest allowance can tell how much.
 	isFull := live != nil && own.liveRule != nil && live.Outcome.Remaining == 0 && !live.Outcome.Charged
 	s.Charges = s.charges[:]
 	j.seeds = append(j.seeds, s)
@@ -82,8 +83,9 @@ func (t *Trial) addSeed(j *job, c *Call, charge *store.Charge, own *twin) {
 	s.charges[1].Cost = carry.Convert(max(used, 0), s.shift)
 }
 
-// seedRules has the rules of a seed's two charges. once is for the mark. widened is for the copy,
-// which must always fit.
+// seedRules holds the rules for copying live usage into a shadow counter. once admits a single
+// charge, so that the copy is made only once. widened has the largest allowance, so that the copy
+// always fits.
 type seedRules struct{ once, widened algorithm.Rule }
 
 // seedRulesFor returns the seed rules for a live rule. Seeds share one copy of them, because a
@@ -92,7 +94,7 @@ func (t *Trial) seedRulesFor(live *algorithm.Rule) *seedRules {
 	if known, ok := t.seedRules.Load(*live); ok {
 		return known.(*seedRules)
 	}
-	// The copy is charged under the live rule, so a twin bucket refills at the old rate until its
+	// The copy is charged under the live rule, so a shadow bucket refills at the old rate until its
 	// next charge. The real bucket would do the same if the candidate were enforced.
 	r := &seedRules{
 		once:    algorithm.NewBucket(algorithm.TokenBucket, 1, memoryOf(live)+spreadTime+clockSlack),
@@ -103,8 +105,8 @@ func (t *Trial) seedRulesFor(live *algorithm.Rule) *seedRules {
 	return r
 }
 
-// firstSeeds returns, for each twin counter, the seed of the first job that has one, and makes the
-// later jobs share that seed. A later job's own seed includes the usage of the jobs before it,
+// firstSeeds returns, for each shadow counter, the seed of the first job that has one, and makes
+// the later jobs share that seed. A later job's own seed includes the usage of the jobs before it,
 // which would then count twice.
 func firstSeeds(jobs []*job) (seeds []*seed) {
 	byHash := map[uint64]*seed{}
@@ -120,8 +122,8 @@ func firstSeeds(jobs []*job) (seeds []*seed) {
 	return seeds
 }
 
-// applySeeds runs the peeks of the seeds, and then their copies. It leaves each failure in the
-// seed's Err.
+// applySeeds reads from the store the live usage that the seeds still lack, and then charges the
+// usage to the shadow counters. It blocks on the store, and leaves each failure in the seed's Err.
 func applySeeds(ctx context.Context, counters store.Store, seeds []*seed) {
 	var peeks, copies []*store.Step
 	for _, s := range seeds {
@@ -154,8 +156,8 @@ func (s *seed) takePeek() bool {
 }
 
 // memoryOf returns how long usage keeps counting under the rule, in microseconds. It returns 0 for
-// a rule whose counter is not seeded. That includes permits and leaky buckets, whose state soon
-// passes and cannot be copied as an amount.
+// a rule whose usage is not copied to a shadow counter. That includes permits and leaky buckets,
+// whose state soon passes and cannot be copied as an amount.
 func memoryOf(r *algorithm.Rule) int64 {
 	if r == nil || r.Closed {
 		return 0

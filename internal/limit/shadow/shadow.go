@@ -1,13 +1,14 @@
 // Package shadow works out what a second policy would have decided, without changing any decision.
 //
 // A Trial runs a candidate policy after the enforced policy has decided. A limit that the candidate
-// counts differently gets twin counters in the store, which are charged as if the candidate were
+// counts differently gets shadow counters in the store, which are charged as if the candidate were
 // enforced. Every other limit keeps the verdict of its live counter. A guard is a trial with the
 // roles swapped: a canary decides, and the enforced version runs in shadow behind it.
 //
 // shadow.go starts trials and reports on them. trial.go compares one decision, and job.go holds the
 // charges that result. queue.go sends those to the store in the background. seed.go copies a live
-// counter's usage into its twin. tally.go counts a trial's differences, and guard.go a guard's.
+// counter's usage into its shadow counter. tally.go counts a trial's differences, and guard.go a
+// guard's.
 package shadow
 
 import (
@@ -24,8 +25,8 @@ import (
 // must not be called concurrently with one another. All else is safe for concurrent use.
 type Runner struct {
 	stores *storestack.Stack
-	// latestTrial and latestGuard have the counts of the last run of each kind, even if it has
-	// ended.
+	// latestTrial and latestGuard hold the counts of the last trial from Start and from StartGuard,
+	// even after that trial has ended.
 	latestTrial, latestGuard atomic.Pointer[tally]
 	// queue is nil until the first trial. It stays nil if all counters are in the node's memory,
 	// and jobs then run on the caller's goroutine.
@@ -33,13 +34,14 @@ type Runner struct {
 	jobs  sync.Pool
 }
 
-// NewRunner returns a runner whose twin counters are kept in the stack. Close it when done.
+// NewRunner returns a runner whose shadow counters are kept in the stack. Close it when done.
 func NewRunner(stores *storestack.Stack) *Runner { return &Runner{stores: stores} }
 
 // Rollout describes the two policies that a trial compares.
 type Rollout struct {
 	Enforced, Candidate *policy.Policy
-	// Run names the stay in shadow, and is the same on every node. Since is when the stay began.
+	// Run identifies this period of running the candidate in shadow, and is the same on every node.
+	// Since is when the period began.
 	Run   string
 	Since time.Time
 }
@@ -55,9 +57,10 @@ func (r *Runner) Start(rollout Rollout) *Trial {
 // counts. StartGuard does no I/O.
 func (r *Runner) StartGuard(rollout Rollout, canary *policy.Canary) *Trial {
 	enforced := rollout.Enforced
-	// A counter that belongs to one caller gets a twin even if its limit is unchanged, because a
-	// tighter limit in the canary keeps the live counter from filling. A counter that all callers
-	// share keeps its live verdict, because a twin would see only the canary's part of the traffic.
+	// A counter that belongs to one caller gets a shadow counter even if its limit is unchanged,
+	// because a tighter limit in the canary keeps the live counter from filling. A counter that all
+	// callers share keeps its live verdict, because a shadow counter would see only the canary's
+	// part of the traffic.
 	recounted := map[string]bool{}
 	for _, l := range enforced.AllLimits() {
 		recounted[l.Name] = canary.Owns(enforced, l)
@@ -66,10 +69,11 @@ func (r *Runner) StartGuard(rollout Rollout, canary *policy.Canary) *Trial {
 	t := r.newTrial(rollout, &r.latestGuard, recounted)
 	t.guard = &t.tally.guard
 	// Where the canary counts in a new table or not at all, the enforced version's own counter
-	// still has the usage from before the canary, and the twin is seeded from that counter.
+	// still has the usage from before the canary, and the shadow counter is seeded from that
+	// counter.
 	for _, l := range enforced.AllLimits() {
 		for table, rule := range l.Tables() {
-			own := t.twins[table.ID]
+			own := t.shadowTables[table.ID]
 			if own.liveRule == nil && !isSplit(l) {
 				own.liveRule = rule
 			}
@@ -88,8 +92,8 @@ func (r *Runner) Comparison() *decision.Comparison {
 	return t.comparison()
 }
 
-// Burn returns this node's counts for the latest guard. Its Run is empty if there has been no
-// guard.
+// Burn returns this node's counts for the latest trial from StartGuard: how many requests it
+// compared, and how many more the canary denied. Its Run is empty if there has been no such trial.
 func (r *Runner) Burn() decision.Burn {
 	t := r.latestGuard.Load()
 	if t == nil {

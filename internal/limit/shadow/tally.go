@@ -13,23 +13,23 @@ const (
 	// trackedKeys is how many keys a tally is sure to have room for. At twice that number, the half
 	// with the fewest differences is forgotten.
 	trackedKeys = 1000
-	// seededSlots is the size of the table of twin counters that are already seeded. A counter that
-	// is evicted from the table only costs one needless step.
+	// seededSlots is the size of the table that remembers which shadow counters already have a copy
+	// of the live usage. A counter that is evicted from the table only costs one needless step.
 	seededSlots = 1 << 20
 )
 
-// tally has one node's counts for a run. It outlives a Trial, so that the counts go on when the
-// plan changes within the run. It is safe for concurrent use.
+// tally holds one node's counts for one Rollout.Run. It outlives a Trial, so that the counts go on
+// when the plan changes within the run. It is safe for concurrent use.
 type tally struct {
 	run               string
 	compared, skipped atomic.Int64
 	seed              maphash.Seed
-	// seeded is a hash table of the twin counters that need no more seeding.
+	// seeded is a hash table of the shadow counters into which the live usage has been copied.
 	seeded []atomic.Uint64
 
 	mu           sync.Mutex
 	limits, keys decision.Differences
-	// guard has the counts of a guarded canary, which uses neither limits nor keys.
+	// guard holds the counts of a trial from StartGuard. Such a trial leaves limits and keys empty.
 	guard guard
 }
 
@@ -62,7 +62,8 @@ func (t *tally) isSeeded(hash uint64) bool {
 	return false
 }
 
-// noteSeeded remembers a seeded counter, and evicts another if its slots are full.
+// noteSeeded remembers that live usage was copied into the shadow counter with that hash. If the
+// hash's slots are full, it evicts another hash.
 func (t *tally) noteSeeded(hash uint64) {
 	slots := t.slots(hash)
 	for i := range slots {

@@ -22,13 +22,14 @@ const byRequest = "(invalid request)"
 // concurrent use.
 type Trial struct {
 	runner *Runner
-	// live is the policy that decides, and candidate is the policy in shadow. In a guard, live is
-	// the canary, and candidate is the enforced version.
+	// live is the policy that decides, and candidate is the policy in shadow. In a trial from
+	// StartGuard, live is the canary, and candidate is the enforced version.
 	live, candidate *policy.Policy
-	// twins is keyed by the ID of the candidate's table.
-	twins map[uint64]*twin
-	tally *tally
-	// since is when the stay in shadow began, in microseconds since the epoch.
+	// shadowTables maps the ID of each of the candidate's tables to the counters that stand in for
+	// it.
+	shadowTables map[uint64]*shadowTable
+	tally        *tally
+	// since is when the candidate began to run in shadow, in microseconds since the epoch.
 	since int64
 	// gather is how long a job waits for other jobs to share its batch.
 	gather time.Duration
@@ -38,11 +39,14 @@ type Trial struct {
 	seedRules sync.Map
 }
 
-// twin describes the counters that stand in for one of the candidate's tables during a trial.
-type twin struct {
-	// table has the twin counters. seeded has a mark for each key whose live usage has been copied.
+// shadowTable describes the counters that stand in for one of the candidate's tables during a
+// trial.
+type shadowTable struct {
+	// table holds the shadow counters. seeded records each key whose live usage has been copied to
+	// table.
 	table, seeded *store.Table
-	// recounted says that the twin is charged even where the live policy charged the same counter.
+	// recounted is true if every request is charged to the shadow counters. Otherwise a counter
+	// that the live policy also charged keeps its live verdict.
 	recounted bool
 	// live is the table whose usage the candidate would continue from if it were enforced. liveRule
 	// is the rule by which that table is counted, or nil if the rule is not known in advance.
@@ -55,16 +59,16 @@ type twin struct {
 }
 
 // newTrial builds a trial that counts into latest, which it replaces if the run is a new one.
-// recounted names the limits that need twin counters for every request.
+// recounted names the limits that need shadow counters for every request.
 func (r *Runner) newTrial(rollout Rollout, latest *atomic.Pointer[tally], recounted map[string]bool) *Trial {
 	t := &Trial{
-		runner:    r,
-		live:      rollout.Enforced,
-		candidate: rollout.Candidate,
-		twins:     map[uint64]*twin{},
-		tally:     latest.Load(),
-		since:     rollout.Since.UnixMicro(),
-		gather:    longestGather,
+		runner:       r,
+		live:         rollout.Enforced,
+		candidate:    rollout.Candidate,
+		shadowTables: map[uint64]*shadowTable{},
+		tally:        latest.Load(),
+		since:        rollout.Since.UnixMicro(),
+		gather:       longestGather,
 	}
 	if t.tally == nil || t.tally.run != rollout.Run {
 		t.tally = newTally(rollout.Run)
@@ -77,7 +81,7 @@ func (r *Runner) newTrial(rollout Rollout, latest *atomic.Pointer[tally], recoun
 				memory := time.Duration(memoryOf(rule)) * time.Microsecond
 				t.gather = min(t.gather, max(memory/gatherParts, leastGather))
 			}
-			t.twins[table.ID] = &twin{
+			t.shadowTables[table.ID] = &shadowTable{
 				table:     table.InTrial(l.Name, rollout.Run),
 				seeded:    table.InTrial(l.Name, rollout.Run+" seeded"),
 				recounted: recounted[l.Name],
@@ -85,7 +89,7 @@ func (r *Runner) newTrial(rollout Rollout, latest *atomic.Pointer[tally], recoun
 			}
 		}
 		if from := predecessors[l.Name]; from != nil {
-			own := t.twins[l.Table.ID]
+			own := t.shadowTables[l.Table.ID]
 			own.live = from.Table
 			own.liveRule = &from.Quota.Rule
 			own.isCarried = true
@@ -96,7 +100,7 @@ func (r *Runner) newTrial(rollout Rollout, latest *atomic.Pointer[tally], recoun
 		for table, rule := range l.Tables() {
 			// A region's share of a split limit changes, so only the request's own charge can tell
 			// how much of the share is used.
-			if own := t.twins[table.ID]; own != nil && !isSplit(l) {
+			if own := t.shadowTables[table.ID]; own != nil && !isSplit(l) {
 				own.liveRule = rule
 			}
 		}
@@ -113,9 +117,10 @@ func isSplit(l *policy.Limit) bool { return l.Sharing != nil && l.Sharing.Split 
 type Call struct {
 	Request  *decision.Request
 	Decision *decision.Decision
-	// Charges has the live charges, with their outcomes.
+	// Charges lists the live policy's charges, with their outcomes.
 	Charges []store.Charge
-	// Caller tells apart the callers that a canary picks among. Only a guard reads it.
+	// Caller identifies the caller, as the canary does when it picks callers. Only a trial from
+	// StartGuard reads it.
 	Caller uint64
 
 	evaluation policy.Evaluation
@@ -160,7 +165,8 @@ func (t *Trial) Compare(c *Call) {
 }
 
 // judge goes through the candidate's limits that apply to the call. It stops at a limit that is
-// already known to deny, and otherwise adds to the job a charge on each twin that must be asked.
+// already known to deny, and otherwise adds to the job a charge on each shadow counter that must be
+// asked.
 func (t *Trial) judge(j *job, c *Call) {
 	for i := range c.evaluation.Applied {
 		a := &c.evaluation.Applied[i]
@@ -171,7 +177,7 @@ func (t *Trial) judge(j *job, c *Call) {
 			j.shadowDenier = j.limitKeyOf(a)
 			return
 		}
-		own := t.twins[a.Limit.Table.ID]
+		own := t.shadowTables[a.Limit.Table.ID]
 		// A limit that both policies count in the same way keeps its live verdict.
 		var live *decision.LimitResult
 		if !own.recounted {
@@ -185,7 +191,7 @@ func (t *Trial) judge(j *job, c *Call) {
 			continue
 		}
 		if a.Own != nil {
-			t.addCharge(j, c, a, t.twins[a.Own.Table.ID], &a.Own.Rule, 0)
+			t.addCharge(j, c, a, t.shadowTables[a.Own.Table.ID], &a.Own.Rule, 0)
 		}
 		t.addCharge(j, c, a, own, a.Rule(), a.Floor).Otherwise = a.Own != nil
 	}
@@ -203,12 +209,13 @@ func (c *Call) liveResult(a *policy.Applied) *decision.LimitResult {
 	return nil
 }
 
-// addCharge adds to the job a charge on a twin counter, and a seed if the twin may need one.
+// addCharge adds to the job a charge on a shadow counter, and a step that first copies the live
+// usage if that counter may be new.
 func (t *Trial) addCharge(
 	j *job,
 	c *Call,
 	a *policy.Applied,
-	own *twin,
+	own *shadowTable,
 	rule *algorithm.Rule,
 	floor int64,
 ) *store.Charge {
@@ -233,7 +240,7 @@ func (t *Trial) addCharge(
 	return charge
 }
 
-// Finish corrects the twin counters by the part of a ticket that Compare added. It ignores an
+// Finish corrects the shadow counters by the part of a ticket that Compare added. It ignores an
 // invalid usage and any failure, and never waits for a store that is outside the process.
 func (t *Trial) Finish(added *ticket.Ticket, id store.TicketID, usage decision.Usage) {
 	if step, err := added.FinishStep(id, usage); err == nil {

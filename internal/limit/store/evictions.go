@@ -16,8 +16,8 @@ type Evictions struct {
 	Condensed int64 `json:"condensed"`
 	// Tickets is the number of open tickets that were dropped. Their charges stand.
 	Tickets int64 `json:"tickets"`
-	// Copies is how often a budget's counter was evicted from the node's copy. Redis still has such
-	// a counter.
+	// Copies is how often a budget's counter was evicted from the copy that the node keeps as a
+	// backup. Redis still has such a counter.
 	Copies int64 `json:"copies"`
 }
 

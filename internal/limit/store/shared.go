@@ -34,7 +34,8 @@ type Durable interface {
 	// Track sets the tables whose budgets the node copies even if it never charges them. It may
 	// block for up to a second, until the other nodes have counted this node.
 	Track([]Counted)
-	// Recall returns what the node's copy says of the charge's counter. It does no I/O.
+	// Recall returns what the node's backup copy of the budgets says of the charge's counter. It
+	// does no I/O.
 	Recall(*Charge) Recalled
 	// Roster returns how many nodes may decide on budgets during an outage, or 0 if that is not
 	// known. The count includes nodes that have stopped recently, since they can come back.

@@ -116,10 +116,10 @@ type Outcome struct {
 	// not needed, or its ticket is no longer open or never made the charge that it corrects.
 	Skipped bool
 	// Recalled says that the outcome did not come from the store just now, but from what the node
-	// already knew.
+	// already knew, such as a lease.
 	Recalled bool
-	// Note is the current text of a note whose version did not match. Remaining is then the current
-	// version.
+	// Note is set if a charge on a versioned text (algorithm.Note) expected another version. It is
+	// the current text, and Remaining is then the current version.
 	Note string
 }
 

@@ -16,7 +16,8 @@ import (
 
 const (
 	trimEvery = time.Second
-	// trimRetryAfter is the pause after a trim that found no counter to evict.
+	// trimRetryAfter is the pause after a trim that had to free memory and found only counters with
+	// nothing left.
 	trimRetryAfter = 30 * time.Second
 	// trimFailuresToWarn is how many trims must fail in a row before a warning, so that a passing
 	// fault is not logged.

@@ -36,7 +36,8 @@ func OwnScope(beside *store.Table) store.Scope {
 func ChargeOnce(c store.Charge, kind, name string, span int64) *store.Step {
 	c.Rule = c.Rule.Widened()
 	c.Mode = store.Shadow
-	// The mark has the counter's key and home region, so the store applies both atomically.
+	// The second charge, which fits only once, has the counter's key and home region, so the store
+	// applies the two charges atomically.
 	marks := store.NewTable(OwnScope(c.Table), kind, name+c.Table.Name)
 	return &store.Step{Charges: []store.Charge{c, {Table: marks, Key: c.Key, Rule: onceIn(span), Cost: 1}}}
 }
@@ -56,7 +57,8 @@ func (s *Stack) Reset(ctx context.Context, order string, counter decision.Counte
 	if len(step.Charges) == 0 {
 		return nil
 	}
-	// The mark has the counter's key, so both are on one shard and are applied atomically.
+	// The mark lets the reset happen only once. It has the counter's key, so the mark and the
+	// counter are on one shard and are applied atomically.
 	mark := store.Charge{
 		Table: store.NewTable(store.Own, "resets", order),
 		Key:   step.Charges[0].Key,
@@ -65,7 +67,8 @@ func (s *Stack) Reset(ctx context.Context, order string, counter decision.Counte
 	}
 	step.Charges = append(step.Charges, mark)
 	if s.HasLocalCopy(&step.Charges[0]) {
-		// This second mark is itself a budget, so it survives a loss of data as the counter does.
+		// A second once-only charge is made under a budget's rule, so that the record of this reset
+		// survives a loss of data as the counter does.
 		mark.Rule = &algorithm.Rule{Kind: algorithm.SlidingLog, Limit: 1, Period: (24 * time.Hour).Microseconds()}
 		step.Charges = append(step.Charges, mark)
 	}

@@ -3,8 +3,8 @@
 //
 // stack.go builds the layers, and tells where a counter is kept. tables.go tells the store which
 // tables the policy charges. evictions.go trims the store, and reports what it evicted or lost.
-// signal.go and once.go define counters that Weir keeps for itself: timers that all nodes can read,
-// and marks that make a charge or a reset happen only once.
+// signal.go and once.go define counters that Weir keeps for itself: expiring flags that all nodes
+// can read, and marks that make a charge or a reset happen only once.
 package storestack
 
 import (
@@ -133,8 +133,9 @@ func (s *Stack) Nodes() int {
 	return max(s.Shared.Health().Nodes, 1)
 }
 
-// nodesForLeases returns how many nodes divide a counter's slack. It returns 0, which allows no
-// lease, until the other nodes have counted this node and so made room for its leases.
+// nodesForLeases returns how many nodes share the part of a counter that may be leased. It returns
+// 0, which allows no lease, until the other nodes have counted this node and so made room for its
+// leases.
 func (s *Stack) nodesForLeases() int {
 	health := s.Shared.Health()
 	if health.Known || s.ConfiguredNodes >= max(health.Nodes, 1) {
@@ -191,7 +192,7 @@ func (s *Stack) LayerForCorrection(c *store.Charge) store.Store {
 	return s.Store
 }
 
-// OnFailure names the function that Run calls when the store fails. Without one, Run counts every
+// OnFailure sets the function that Run calls when the store fails. If none is set, Run counts every
 // failure as an overload. Call OnFailure before the stack is used concurrently.
 func (s *Stack) OnFailure(note func(error)) { s.onFailure = note }
 

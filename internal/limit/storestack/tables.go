@@ -16,16 +16,15 @@ import (
 )
 
 const (
-	// newTableSignal is how long the signal runs that a node raises when it gives a limit a new
-	// table.
+	// newTableSignal is the lifetime of the flag in the store by which a node tells the others that
+	// it has given a limit a new table.
 	newTableSignal = 2 * time.Second
-	// listenEvery is how often the other nodes look for the signal of a new table.
+	// listenEvery is how often a node checks the store for the flag that announces a new table.
 	listenEvery = 200 * time.Millisecond
-	// newTableNotice is how long after the signal of a new table the nodes begin to charge the
-	// table.
+	// newTableNotice is how long after a new table is announced the nodes begin to charge it.
 	newTableNotice = 600 * time.Millisecond
-	// SyncTablesEvery is how often a node reads the limits' tables from the store without a signal,
-	// in case it has missed one.
+	// SyncTablesEvery is how often a node reads the limits' tables from the store even if no new
+	// table was announced, in case it has missed an announcement.
 	SyncTablesEvery = 10 * time.Second
 )
 
@@ -37,16 +36,17 @@ type tableSync struct {
 	mayHaveChanged atomic.Bool
 
 	mu sync.Mutex
-	// policies has the policies whose tables are charged, with the enforced policy last.
+	// policies lists the policies whose tables are charged, with the enforced policy last.
 	policies []*policy.Policy
-	// counted has the tables of those policies, and outside the tables that belong to no policy.
+	// counted lists the tables of the policies, and outside lists the tables that belong to no
+	// policy.
 	counted, outside     []store.Counted
 	syncedAt, listenedAt time.Time
 }
 
 // SetPolicies names the policies whose tables the node is about to charge, with the enforced policy
-// last. Call it before their first decision. It blocks on the store only if the policies have
-// budgets, or limits in units, that the previous policies did not have.
+// last. Call it before their first decision. If a budget or a limit in units is new or has changed,
+// it blocks on the store, and may then sleep while the other nodes learn of a new table.
 func (s *Stack) SetPolicies(policies []*policy.Policy) {
 	t := &s.tables
 	t.mu.Lock()
@@ -60,8 +60,8 @@ func (s *Stack) SetPolicies(policies []*policy.Policy) {
 		}
 	}
 
-	// The store keeps no list of tables for a short limit on whole requests, unless requests had
-	// decimals in the previous policy.
+	// A limit that counts whole requests over less than a day gets no stored list of its tables,
+	// unless requests had decimals in the previous policy.
 	hadDecimals := len(previous) > 0 && previous[len(previous)-1].Decimals(amount.Requests) > 0
 	inUse := carriedLimits(policies, func(l *policy.Limit) bool {
 		return asIfOpen(&l.Quota.Rule).IsBudget() || l.Unit != amount.Requests || l.Decimals > 0 || hadDecimals
@@ -142,16 +142,17 @@ func (s *Stack) syncTables(ctx context.Context) {
 	s.trackBudgets()
 }
 
-// awaitNotice sleeps until the nodes that still run the previous version have had time to hear of
-// a new table. Until they read that table too, they would admit again what is charged there.
+// awaitNotice asks the store when a new table was announced, and sleeps until the nodes that still
+// run the previous version have had time to hear of it. Until they read that table too, they would
+// admit again what is charged there.
 func (s *Stack) awaitNotice() {
 	if s.Shared != nil && s.Shared.Health().Nodes > 1 && !s.Carry.IsIdle() {
 		time.Sleep(s.TimeLeft(context.Background(), signalNewTable) - (newTableSignal - newTableNotice))
 	}
 }
 
-// hearsOfNewTable reports whether the signal of a new table is running. It asks the store at most
-// once in listenEvery, and reports false in between. The caller must hold tables.mu.
+// hearsOfNewTable reports whether some node has recently announced a new table. It asks the store
+// at most once in listenEvery, and reports false in between. The caller must hold tables.mu.
 func (s *Stack) hearsOfNewTable(ctx context.Context) bool {
 	if s.Shared == nil || !s.Carry.HasLimits() || time.Since(s.tables.listenedAt) < listenEvery {
 		return false

@@ -27,15 +27,16 @@ type Store struct {
 	store.Store
 	timeout time.Duration
 	clock   func() int64
-	// heirs says, by table ID, what each table inherits from other tables of its limit. It is nil
-	// if no table inherits anything.
-	heirs atomic.Pointer[map[uint64]*heir]
+	// inheritances records, by table ID, what each table inherits from other tables of its limit.
+	// It is nil if no table inherits anything.
+	inheritances atomic.Pointer[map[uint64]*inheritance]
 
 	mu sync.Mutex
-	// families has the families of the limits in use, by name. mu guards it and the fields below.
+	// families records the present and past tables of each limit in use, by Limit.Family. mu guards
+	// it and the fields below.
 	families map[string]*family
-	// unused has the encoded families that the node knows from an earlier run or policy version,
-	// but does not use now.
+	// unused holds the encoded lists of tables of the limits that the node knows from an earlier
+	// run or policy version, but does not use now.
 	unused        map[string][]byte
 	hasIntroduced bool
 	unpacker      store.Unpacker
@@ -47,8 +48,8 @@ func New(inner store.Store, timeout time.Duration, clock func() int64) *Store {
 	return &Store{Store: inner, timeout: timeout, clock: clock}
 }
 
-// heir describes what one table inherits from the other tables of its limit.
-type heir struct {
+// inheritance describes what one table inherits from the other tables of its limit.
+type inheritance struct {
 	earlier []earlier
 	// After a change of timezone, the current window still ends at its old time, oldEnd. The few
 	// hours from there to newEnd join the next window, so that they give no allowance of their own.
@@ -85,9 +86,9 @@ func Convert(used int64, shift int) int64 {
 	return used * factor
 }
 
-// rule returns the rule with its window's end moved as oldEnd and newEnd require, or the rule
-// itself.
-func (h *heir) rule(rule *algorithm.Rule, now int64) *algorithm.Rule {
+// rule adjusts a rule after a change of timezone. The current window still ends at oldEnd, and the
+// hours up to newEnd join the next window. From newEnd on, it returns the rule unchanged.
+func (h *inheritance) rule(rule *algorithm.Rule, now int64) *algorithm.Rule {
 	if now >= h.newEnd || rule.Closed {
 		return rule
 	}
@@ -102,11 +103,11 @@ func (h *heir) rule(rule *algorithm.Rule, now int64) *algorithm.Rule {
 
 // IsIdle reports whether no table has anything to inherit, so that steps pass straight through. It
 // takes no lock.
-func (s *Store) IsIdle() bool { return s.heirs.Load() == nil }
+func (s *Store) IsIdle() bool { return s.inheritances.Load() == nil }
 
-func (s *Store) heirOf(c *store.Charge) *heir {
-	if heirs := s.heirs.Load(); heirs != nil {
-		return (*heirs)[c.Table.ID]
+func (s *Store) inheritanceOf(c *store.Charge) *inheritance {
+	if inheritances := s.inheritances.Load(); inheritances != nil {
+		return (*inheritances)[c.Table.ID]
 	}
 	return nil
 }
@@ -114,18 +115,18 @@ func (s *Store) heirOf(c *store.Charge) *heir {
 // inherits reports whether any of the step's charges is on a table that inherits usage.
 func (s *Store) inherits(step *store.Step) bool {
 	for i := range step.Charges {
-		if s.heirOf(&step.Charges[i]) != nil {
+		if s.inheritanceOf(&step.Charges[i]) != nil {
 			return true
 		}
 	}
 	return false
 }
 
-// Earlier returns the tables whose usage other tables inherit, each with a widened rule. A table
-// may be listed more than once.
+// Earlier returns the tables whose usage other tables inherit, each with a rule that has the
+// largest allowance. A table may be listed more than once.
 func (s *Store) Earlier() (tables []store.Counted) {
-	if heirs := s.heirs.Load(); heirs != nil {
-		for _, h := range *heirs {
+	if inheritances := s.inheritances.Load(); inheritances != nil {
+		for _, h := range *inheritances {
 			for _, e := range h.earlier {
 				tables = append(tables, store.Counted{Table: e.table, Rule: e.widened})
 			}
@@ -142,11 +143,15 @@ func (s *Store) Inherited(
 	now int64,
 	usageOf func(*store.Charge) (used, reset int64),
 ) (used, freeIn int64) {
-	return s.heirOf(c).sum(c, now, usageOf)
+	return s.inheritanceOf(c).sum(c, now, usageOf)
 }
 
-// sum does the work of Inherited. A nil heir inherits nothing.
-func (h *heir) sum(c *store.Charge, now int64, usageOf func(*store.Charge) (used, reset int64)) (sum, freeIn int64) {
+// sum does the work of Inherited. A nil receiver inherits nothing.
+func (h *inheritance) sum(
+	c *store.Charge,
+	now int64,
+	usageOf func(*store.Charge) (used, reset int64),
+) (sum, freeIn int64) {
 	if h == nil {
 		return 0, 0
 	}

@@ -14,9 +14,11 @@ import (
 // Times are in microseconds.
 const (
 	hour = 3600e6
-	// longestMemory bounds how long a retired bucket's table is still read.
+	// longestMemory bounds how long a token bucket's table is still read after the policy has
+	// stopped using it.
 	longestMemory = 366 * 24 * hour
-	// maxMembers bounds the tables of a family, and thereby the counters that one charge reads.
+	// maxMembers bounds the tables that are remembered for one limit, and thereby the counters that
+	// one charge reads.
 	maxMembers = 16
 )
 
@@ -30,20 +32,21 @@ type Limit struct {
 	Decimals int
 }
 
-// member is a table that a family uses or has used.
+// member is a table that a limit uses or has used.
 type member struct {
 	Limit
 	// retired is when a node found the table to be out of use, or 0 while it is in use.
 	retired int64
 }
 
-// family is what a node knows of the tables of one limit. The store keeps the same record in a
-// note, so that a node which never ran an earlier version still learns of that version's table.
+// family is what a node knows of the tables of one limit. The store keeps the same record in a note
+// (a versioned text), so that a node which never ran an earlier version still learns of that
+// version's table.
 type family struct {
 	// members is keyed by the table's name.
 	members map[string]member
 	inUse   []Limit
-	// text and version are those of the note, as the node last saw it.
+	// text and version are the store's record of the limit's tables, as the node last saw it.
 	text    string
 	version int64
 }
@@ -59,7 +62,8 @@ func opened(rule *algorithm.Rule) *algorithm.Rule {
 	return &open
 }
 
-// emptyBy returns an instant by which all the counters of a retired table have expired.
+// emptyBy returns an instant by which all the counters of a table that is no longer in use have
+// expired.
 func (m *member) emptyBy() int64 {
 	if r := m.Rule; r.Kind.IsBucket() {
 		// An override may have a slower rate or a larger burst, and a counter may be in debt,
@@ -101,7 +105,8 @@ func (m *member) lastUsed() int64 {
 	return m.retired
 }
 
-// encode returns the text of the family's note, which is a stored format.
+// encode returns the list of the limit's tables as the store keeps it. The encoding is a stored
+// format.
 func (f *family) encode() string {
 	var b []byte
 	for _, name := range slices.Sorted(maps.Keys(f.members)) {
@@ -112,8 +117,8 @@ func (f *family) encode() string {
 	return string(b)
 }
 
-// learn adds the members that a note's text lists. The note's record of a member replaces the
-// node's own.
+// learn adds the tables in text, which comes from encode. What text says of a table replaces what
+// the node knew.
 func (f *family) learn(text string, unpacker *store.Unpacker) {
 	for r := binenc.NewReader([]byte(text)); r.More(); {
 		c, ok := unpacker.Charge(r)
@@ -126,8 +131,8 @@ func (f *family) learn(text string, unpacker *store.Unpacker) {
 	}
 }
 
-// usesUnnotedTable reports whether the family has several tables, and the node uses a table that
-// the note does not list yet.
+// usesUnnotedTable reports whether the limit has several tables, and the node uses a table that the
+// store's record does not list yet.
 func (f *family) usesUnnotedTable(unpacker *store.Unpacker) bool {
 	noted := family{members: map[string]member{}}
 	noted.learn(f.text, unpacker)
@@ -137,9 +142,10 @@ func (f *family) usesUnnotedTable(unpacker *store.Unpacker) bool {
 	})
 }
 
-// heirOf returns what a member inherits from the other members, or nil if it inherits nothing.
-func (f *family) heirOf(own Limit, now int64) *heir {
-	h := &heir{}
+// inheritanceOf returns what the table own inherits from the limit's other tables, or nil if it
+// inherits nothing.
+func (f *family) inheritanceOf(own Limit, now int64) *inheritance {
+	h := &inheritance{}
 	for _, name := range slices.Sorted(maps.Keys(f.members)) {
 		m := f.members[name]
 		if name == own.Table.Name || !own.Rule.Continues(m.Rule) {
@@ -164,10 +170,10 @@ func (f *family) heirOf(own Limit, now int64) *heir {
 	return h
 }
 
-// keepOldEnd sets oldEnd and newEnd if the member's window ends a little before the new rule's
-// window. The member's counters expire at that point, and the rest of the new window would
-// otherwise give a whole allowance.
-func (h *heir) keepOldEnd(m *member, own *algorithm.Rule, now int64) {
+// keepOldEnd sets oldEnd and newEnd if the window of the earlier table m ends a little before the
+// window of the new rule, own. The earlier table's counters expire at that point, and the rest of
+// the new window would otherwise give a whole allowance.
+func (h *inheritance) keepOldEnd(m *member, own *algorithm.Rule, now int64) {
 	if m.Rule.Kind != algorithm.FixedWindow || m.Rule.Period != own.Period {
 		return
 	}

@@ -19,18 +19,19 @@ type job struct {
 
 // part is the usage that one charge inherits.
 type part struct {
-	// heir is nil unless the charge is judged by what it inherits.
-	heir         *heir
+	// inheritance is nil unless the charge must leave room for usage in earlier tables.
+	inheritance  *inheritance
 	used, freeIn int64
 }
 
-// newJob prepares both stages of a step. A reset is extended to the earlier tables.
+// newJob prepares the read of the earlier tables, and the copy of the step to send after it. A
+// reset is extended to the earlier tables.
 func (s *Store) newJob(step *store.Step, now int64) *job {
 	j := &job{whole: step, parts: make([]part, len(step.Charges))}
 	j.sent = store.Step{Charges: slices.Clone(step.Charges), Ticket: step.Ticket, Receipts: step.Receipts}
 	for i := range step.Charges {
 		c := &step.Charges[i]
-		h := s.heirOf(c)
+		h := s.inheritanceOf(c)
 		if h == nil {
 			continue
 		}
@@ -42,7 +43,7 @@ func (s *Store) newJob(step *store.Step, now int64) *job {
 				j.sent.Charges = append(j.sent.Charges, reset)
 			}
 		case c.Mode != store.Refund && !step.Ticket.Action.Redeems():
-			j.parts[i].heir = h
+			j.parts[i].inheritance = h
 			// This call only collects the peeks. setAside repeats it with their outcomes.
 			h.sum(c, now, func(peek *store.Charge) (_, _ int64) {
 				j.read.Charges = append(j.read.Charges, *peek)
@@ -70,10 +71,10 @@ func (j *job) setAside(now int64) {
 	for i := range j.parts {
 		p := &j.parts[i]
 		c := &j.sent.Charges[i]
-		if p.heir == nil {
+		if p.inheritance == nil {
 			continue
 		}
-		p.used, p.freeIn = p.heir.sum(c, now, func(*store.Charge) (used, reset int64) {
+		p.used, p.freeIn = p.inheritance.sum(c, now, func(*store.Charge) (used, reset int64) {
 			outcome := next()
 			return algorithm.MaxAmount - outcome.Remaining, outcome.Reset
 		})

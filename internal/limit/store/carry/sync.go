@@ -11,20 +11,21 @@ import (
 )
 
 const (
-	// noteLife is how long a family's note lasts, which is longer than any window. A note is
-	// rewritten once it is noteAge old.
+	// noteLife is how long the store keeps the record of a limit's tables, which is longer than any
+	// window. The record is rewritten once it is noteAge old.
 	noteLife = 3 * longestMemory
 	noteAge  = 24 * hour
-	// syncRounds bounds the retries at a note that other nodes keep changing.
+	// syncRounds bounds the attempts to write a record of a limit's tables that other nodes keep
+	// changing.
 	syncRounds = 5
 )
 
 var errContended = errors.New("other nodes keep changing the record of a limit's tables")
 
-// SetLimits sets the limits that are in use, and names the limits that this node used until now. It
-// takes effect at once, with what the node already knows. It reports whether that differs from the
-// store's notes as last seen, in which case the caller should call Sync. It does no I/O, but waits
-// for a Sync in progress.
+// SetLimits sets the limits that are in use. before lists the limits that this node used until now.
+// It takes effect at once, with what the node already knows. It reports whether the limits' tables
+// now differ from the store's records as last seen, in which case the caller should call Sync. It
+// does no I/O, but waits for a Sync in progress.
 func (s *Store) SetLimits(inUse, before []Limit) (changed bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -60,8 +61,9 @@ func (s *Store) SetLimits(inUse, before []Limit) (changed bool) {
 	return changed
 }
 
-// keepUnused keeps the families that are no longer in use for as long as their counters count,
-// since a rollback may bring their limits back after the store has lost its notes.
+// keepUnused remembers the tables of limits that are no longer in use, for as long as their
+// counters count, since a rollback may bring those limits back after the store has lost its
+// records.
 func (s *Store) keepUnused(inUse map[string]*family) {
 	unused := s.known()
 	maps.DeleteFunc(unused, func(name string, _ []byte) bool { return inUse[name] != nil })
@@ -78,30 +80,30 @@ func (s *Store) keepUnused(inUse map[string]*family) {
 	s.unused = unused
 }
 
-// publish updates every family's members, and replaces the heirs that steps read. The caller holds
-// the lock.
+// publish updates each limit's list of tables, and replaces s.inheritances, which steps read. The
+// caller holds the lock.
 func (s *Store) publish() {
 	now := s.clock()
-	heirs := map[uint64]*heir{}
+	inheritances := map[uint64]*inheritance{}
 	for _, f := range s.families {
 		f.updateMembers(now)
-		// A retired table inherits too, since calls under the version before may still be in
-		// flight.
+		// A table that the policy no longer uses must also count the usage in the limit's other
+		// tables, since calls under the previous version may still be in flight.
 		for _, m := range f.members {
-			if h := f.heirOf(m.Limit, now); h != nil {
-				heirs[m.Table.ID] = h
+			if h := f.inheritanceOf(m.Limit, now); h != nil {
+				inheritances[m.Table.ID] = h
 			}
 		}
 	}
-	if len(heirs) == 0 {
-		s.heirs.Store(nil)
+	if len(inheritances) == 0 {
+		s.inheritances.Store(nil)
 		return
 	}
-	s.heirs.Store(&heirs)
+	s.inheritances.Store(&inheritances)
 }
 
-// Sync merges what the node knows of each family with the store's note, and drops the tables
-// that no longer count. It blocks for a few round trips. After an error, call it again.
+// Sync merges what the node knows of each limit's tables with the store's record, and drops the
+// tables that no longer count. It blocks for a few round trips. After an error, call it again.
 func (s *Store) Sync(ctx context.Context) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -120,8 +122,8 @@ func (s *Store) Sync(ctx context.Context) error {
 	return nil
 }
 
-// syncOnce tries once to check or write each named family's note. It returns the families whose
-// notes had changed in the store, which need another try.
+// syncOnce tries once to check or write the store's record of each named limit's tables. It returns
+// the names whose records had changed in the store, which need another try.
 func (s *Store) syncOnce(ctx context.Context, names []string) (again []string, err error) {
 	now := s.clock()
 	table := store.NewTable(store.Own, "tables", "")
@@ -160,8 +162,9 @@ func (s *Store) syncOnce(ctx context.Context, names []string) (again []string, e
 	return again, err
 }
 
-// TakeIntroduced reports whether, since the last call, a Sync has added a new table to the note of
-// a limit that has other tables. The other nodes must then be told to sync.
+// TakeIntroduced reports whether, since the last call, a Sync has added a new table to the store's
+// record of a limit that has other tables. The other nodes must then be told to sync. It waits for
+// a Sync in progress.
 func (s *Store) TakeIntroduced() bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -170,15 +173,16 @@ func (s *Store) TakeIntroduced() bool {
 	return hasIntroduced
 }
 
-// HasLimits reports whether any limit's usage would be carried through an edit.
+// HasLimits reports whether any limit's usage would be carried through an edit. It waits for a Sync
+// in progress.
 func (s *Store) HasLimits() bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	return len(s.families) > 0
 }
 
-// Known returns each family that the node knows, encoded and by name, to be passed to Learn after a
-// restart.
+// Known returns the encoded list of each limit's tables, by Limit.Family, to be passed to Learn
+// after a restart. It waits for a Sync in progress.
 func (s *Store) Known() map[string][]byte {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -197,7 +201,7 @@ func (s *Store) known() map[string][]byte {
 }
 
 // Learn takes over the map that Known returned before a restart, in case the store has lost its
-// notes or is down. Call it before SetLimits.
+// records or is down. Call it before SetLimits.
 func (s *Store) Learn(known map[string][]byte) {
 	s.mu.Lock()
 	defer s.mu.Unlock()

@@ -33,12 +33,13 @@ type Places struct {
 type part struct {
 	store.Step
 	place int
-	// from has the index of each of the part's charges in the whole step.
+	// from lists the index of each of the part's charges in the whole step.
 	from []int
 	// rank is the highest rank among the part's Enforce charges. It is below zero if the part has
 	// none, and so cannot refuse.
 	rank int
-	// matters is false if every charge is in shadow.
+	// matters is false if every charge of the part has the mode store.Shadow, so that a failure of
+	// the part can be ignored.
 	matters bool
 }
 

@@ -10,8 +10,8 @@ import (
 	"github.com/weirhq/weir/internal/limit/store"
 )
 
-// errFull refuses a step that needs a new counter in shadow, or a new note, while that pool is
-// full.
+// errFull refuses a step that needs a new counter in shadow, or a new versioned text
+// (algorithm.Note), while the store holds as many of those as it may.
 var errFull = store.NotApplied(fmt.Errorf(
 	"%w: it holds as many counters in shadow, or loans between regions, as --max-keys allows",
 	store.ErrOverloaded,
@@ -43,8 +43,8 @@ func (s *Store) load(p *place, c *algorithm.Counter) *slot {
 	return found
 }
 
-// loadCounter is like load, but falls back on the counter's condensed form if the counter has no
-// slot.
+// loadCounter is like load, but if the counter was evicted while it had nothing left, rebuilds it
+// from the small copy in s.spent.
 func (s *Store) loadCounter(p *place, rule *algorithm.Rule, c *algorithm.Counter, now int64) *slot {
 	found := s.load(p, c)
 	if found == nil && s.spent.inUse.Load() {
@@ -71,29 +71,30 @@ func (s *Store) put(p *place, found *slot, c *algorithm.Counter, now int64, in p
 		return nil
 	case found == nil:
 		if sh.overgrown() {
-			sh.sweep(now-idleGrace, &s.census)
+			sh.sweep(now-idleGrace, &s.poolSizes)
 		}
 		found = sh.insert(p.hash, p.table, p.key)
 		found.setPool(in)
 		found.setStanding(standing{birth: s.birth()})
-		s.census[in].Add(1)
+		s.poolSizes[in].Add(1)
 	case in == sparePool && found.pool() != in:
 		// A finished ticket moves to the spare pool. If that pool is full, the record expires now.
 		if !s.hasRoom(in, 1) {
 			c.State[ticketExpires] = now
 		}
-		s.census[found.pool()].Add(-1)
-		s.census[in].Add(1)
+		s.poolSizes[found.pool()].Add(-1)
+		s.poolSizes[in].Add(1)
 		found.setPool(in)
 	}
 	sh.put(found, c)
 	return found
 }
 
-// regrade updates a counter's grade from a charge's outcome, whether or not the charge was made.
+// regrade records how much of its quota a counter has used, which guides eviction. It reads that
+// from a charge's outcome, whether or not the charge was made.
 func (s *Store) regrade(p *place, found *slot, c *store.Charge) {
-	// A peek is not a request. Weir's own corrections use a widened rule, which says nothing about
-	// the real quota.
+	// A peek is not a request. Weir's own corrections use a rule with the largest allowance, which
+	// says nothing about the real quota.
 	if found == nil || c.Mode == store.Peek || c.Rule.Closed ||
 		c.Rule.Limit == algorithm.MaxAmount && found.grade != 0 {
 		return
@@ -255,8 +256,8 @@ func (s *Store) applyOne(step *store.Step, pastCap bool) (wanted int64, err erro
 	return 0, nil
 }
 
-// decide judges every charge, and then makes the charges that the verdicts allow. Its results are
-// those of apply.
+// decide judges every charge, and then makes the charges that the verdicts allow. It returns the
+// same results as Store.apply.
 func (s *Store) decide(step *store.Step, places []place, ticket *place, pastCap bool) (wanted int64, err error) {
 	var counter algorithm.Counter
 	var forcedKeys, admittedKeys, trialKeys, notes int64

@@ -21,7 +21,8 @@ import (
 //   - Of the last third, the counters that have been idle longest are evicted. So a store that is
 //     full of heavily used keys still counts the callers who come later.
 //
-// An evicted counter that has nothing left is condensed, and not forgotten; see spentKeys.
+// An evicted counter that has nothing left is kept in a smaller form, and not forgotten; see
+// spentKeys.
 const (
 	evictedPart = 16
 	exposedPart = 3
@@ -52,20 +53,21 @@ func (s *Store) countEvictions(more store.Evictions) {
 	}
 }
 
-// countForgotten adds n condensed counters that were forgotten, for lack of room, to the evictions.
+// countForgotten adds to the totals of evictions n spent counters whose small copies were dropped
+// too, for lack of room.
 func (s *Store) countForgotten(n int64) {
 	if n > 0 {
 		s.countEvictions(store.Evictions{Dropped: n, Spent: n, LargestShare: 1})
 	}
 }
 
-// makeRoom does nothing unless the enforced pool, with wanted more keys, holds more than above. It
-// then sweeps, and evicts only if the live keys and the wanted keys still exceed the cap. The
-// caller holds no lock.
+// makeRoom frees space for wanted new keys, if the enforced pool would then hold more than above
+// entries. It first removes expired entries, and evicts only if the live keys and the new keys
+// still exceed the cap. The caller holds no lock.
 func (s *Store) makeRoom(above, wanted int64) {
 	s.evicting.Lock()
 	defer s.evicting.Unlock()
-	held := &s.census[enforcedPool]
+	held := &s.poolSizes[enforcedPool]
 	if held.Load()+wanted <= above {
 		return
 	}
@@ -85,7 +87,7 @@ func (s *Store) makeRoom(above, wanted int64) {
 	}
 }
 
-// class identifies the counters of one table that have the same standing.
+// class identifies the counters of one table that rank equally for eviction.
 type class struct {
 	table uint64
 	standing
@@ -115,7 +117,8 @@ func (s *Store) survey() map[uint64][]classSize {
 			early += size
 		}
 	}
-	// A snapshot from a store with a higher cap can have too many early counters to spare them.
+	// Counters that were created while the store was under a quarter full are normally kept. But a
+	// snapshot from a store with a higher cap can have too many of them.
 	sparesEarly := early <= (s.maxKeys+1)/2
 	tables := map[uint64][]classSize{}
 	for c, size := range sizes {
@@ -166,8 +169,8 @@ func chooseVictims(tables map[uint64][]classSize, goal int64) map[class]int64 {
 // exposed returns how many counters of a table of that size may be evicted in one round: a third.
 func exposed(size int64) int64 { return (size + exposedPart - 1) / exposedPart }
 
-// victimsInTable picks cut counters to evict, which are the longest idle among a table's leastUsed
-// least used counters.
+// victimsInTable chooses cut counters of one table to evict. It takes the least used counters, as
+// many as leastUsed, and picks among them those that have been idle longest.
 func victimsInTable(classes []classSize, leastUsed, cut int64) []classSize {
 	slices.SortFunc(classes, func(a, b classSize) int {
 		return cmp.Or(cmp.Compare(a.grade, b.grade), cmp.Compare(b.birth, a.birth), cmp.Compare(a.idle, b.idle))
@@ -214,7 +217,7 @@ func (s *Store) evict(victims map[class]int64) (gone int64) {
 			}
 		}
 		if gone > before {
-			sh.sweep(0, &s.census)
+			sh.sweep(0, &s.poolSizes)
 		}
 		sh.Unlock()
 	}
@@ -222,8 +225,8 @@ func (s *Store) evict(victims map[class]int64) (gone int64) {
 	return gone
 }
 
-// evictSlot evicts one slot and counts the eviction. It condenses a counter that may be spent, and
-// empties the slot for the next sweep to remove.
+// evictSlot evicts one slot and counts the eviction. It keeps a small copy of a counter that may
+// have nothing left, and empties the slot for the next sweep to remove.
 func (s *Store) evictSlot(sh *shard, entry *slot, counts *store.Evictions) {
 	var counter algorithm.Counter
 	sh.load(entry, &counter)

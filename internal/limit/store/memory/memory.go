@@ -1,7 +1,7 @@
 // Package memory is the store that keeps counters in the process, and optionally in a snapshot file
 // that survives a restart.
 //
-// apply.go and ticket.go apply steps, on the hash tables of shard.go. census.go caps the number of
+// apply.go and ticket.go apply steps, on the hash tables of shard.go. pools.go caps the number of
 // keys. evict.go chooses which counters a full store evicts, by what standing.go records of each,
 // and spent.go remembers the evicted counters that had nothing left. snapshot.go and
 // snapshot_format.go save and load the file.
@@ -58,11 +58,11 @@ type Options struct {
 
 // Store is a store.Store in memory. It is safe for concurrent use.
 type Store struct {
-	shards  [shardCount]shard
-	seed    maphash.Seed
-	clock   func() int64
-	maxKeys int64
-	census  census
+	shards    [shardCount]shard
+	seed      maphash.Seed
+	clock     func() int64
+	maxKeys   int64
+	poolSizes poolSizes
 	// nextSweep is when sweepIfDue may run again, and uncounted is what Uncounted returns.
 	nextSweep, uncounted atomic.Int64
 

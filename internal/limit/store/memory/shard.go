@@ -34,7 +34,7 @@ type slot struct {
 	state algorithm.State
 	hash  uint32
 	// listNumber is the position of the slot's entries in shard.lists, counted from 1, or 0 if
-	// there are none. It takes only three bytes, which leaves room for the grade.
+	// there are none. It takes only three bytes, which leaves a byte for the field grade.
 	listNumber [3]byte
 	grade      grade
 }
@@ -42,8 +42,8 @@ type slot struct {
 // slotMask selects the slot's number from a cell of the index.
 const slotMask = 1<<24 - 1
 
-// From the lowest bit, a slot's flags hold whether it is unsaved, its pool, and the birth
-// and idle of its standing.
+// From the lowest bit, a slot's flags hold whether it is unsaved, its pool, and the fields
+// standing.birth and standing.idle.
 const (
 	flagUnsaved = 1
 	poolShift   = 1
@@ -139,8 +139,8 @@ func (sh *shard) markUnsaved(s *slot) {
 	sh.unsaved = true
 }
 
-// sweep removes the slots that had expired by the instant then, and frees their memory.
-func (sh *shard) sweep(then int64, census *census) {
+// sweep removes the slots that had expired by the given instant, and frees their memory.
+func (sh *shard) sweep(then int64, sizes *poolSizes) {
 	live := 0
 	for i := range sh.slots {
 		if sh.slots[i].state.Expires() > then {
@@ -167,7 +167,7 @@ func (sh *shard) sweep(then int64, census *census) {
 		slots = append(slots, *s)
 	}
 	for p, n := range dropped {
-		census[p].Add(-n)
+		sizes[p].Add(-n)
 	}
 	sh.slots = slots
 	sh.lists = lists

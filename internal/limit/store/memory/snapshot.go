@@ -50,8 +50,8 @@ func (sn *snapshot) save() error {
 }
 
 // changes yields one frame with the unsaved records. It reads tickets after counters, so that a
-// crash never keeps a refund but forgets that the ticket was finished. Condensed counters come
-// first, since a counter's own record must replace its condensed record.
+// crash never keeps a refund but forgets that the ticket was finished. The small copies of evicted
+// counters, in condensed, come first, since a counter's full record must replace such a copy.
 func (sn *snapshot) changes(condensed []byte) iter.Seq[journal.Frame] {
 	return func(yield func(journal.Frame) bool) {
 		records := condensed
@@ -68,8 +68,8 @@ func (sn *snapshot) changes(condensed []byte) iter.Seq[journal.Frame] {
 	}
 }
 
-// everything yields a frame with each shard's live counters, and then a frame with the condensed
-// counters.
+// everything yields a frame with each shard's live counters, and then a frame with the small copies
+// of evicted counters that had nothing left.
 func (sn *snapshot) everything(yield func(journal.Frame) bool) {
 	var records []byte
 	for i := range sn.store.shards {

@@ -8,8 +8,8 @@ import (
 	"github.com/weirhq/weir/internal/limit/store"
 )
 
-// snapshotHeader is the first line of the snapshot, which is a journal whose frames are stamped
-// with the store's clock. A later record of a counter replaces an earlier record.
+// snapshotHeader is the first line of the snapshot, which is a journal in which each frame's Stamp
+// is the store's clock at the save. A later record of a counter replaces an earlier record.
 const snapshotHeader = "weir counters 1\n"
 
 // A record's flags hold its pool from bit 1, and these values from bit 9. A release that does not
@@ -22,8 +22,8 @@ const (
 	savedGradeShift = 16
 )
 
-// condensedTable takes the place of the table's ID in the record of a condensed counter. No Table
-// has an even ID.
+// condensedTable takes the place of the table's ID in the record of an evicted counter's small copy
+// (algorithm.Condensed). No Table has an even ID.
 const condensedTable = 2
 
 // savedFlags returns the flags of a slot's record.
@@ -119,13 +119,13 @@ func (s *Store) decodeRecords(records []byte, savedAt int64) bool {
 	return true
 }
 
-// restoreCounter puts a counter or ticket from the snapshot into the store, with its pool and
-// standing.
+// restoreCounter puts a counter or ticket from the snapshot into the store, with its pool and its
+// rank for eviction.
 func (s *Store) restoreCounter(p place, c *algorithm.Counter, flags, savedAt int64) {
 	in := pool(flags >> poolShift)
 	hasStanding := flags&savedStanding != 0
-	// A snapshot that has no standings does not mark ownPool either, so recognise its notes by
-	// form.
+	// An older snapshot, without savedStanding, does not mark ownPool either. Recognise its
+	// counters of the kind algorithm.Note by their form.
 	isUnmarkedNote := !hasStanding && in == enforcedPool && p.table != ticketTable && c.IsNote()
 	if flags&savedOwn != 0 || isUnmarkedNote {
 		in = ownPool

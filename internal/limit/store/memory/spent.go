@@ -11,7 +11,8 @@ import (
 	"github.com/weirhq/weir/internal/limit/store"
 )
 
-// minSpentKeys is the smallest size of a generation of spentKeys. That many take about 6 MB.
+// minSpentKeys is the fewest counters that each of the two maps in spentKeys has room for. That
+// many take about 6 MB.
 const minSpentKeys = 100_000
 
 // fingerprint identifies a counter in 64 bits. Snapshots store it, so its calculation must not
@@ -24,8 +25,8 @@ func fingerprintOf(table uint64, key *store.Key) fingerprint {
 	return fingerprint(binary.LittleEndian.Uint64(sum[:]))
 }
 
-// spentKeys holds the condensed forms of evicted counters that had nothing left, so that their
-// callers are still denied. It is empty unless most of a full store is spent. It has two
+// spentKeys holds small copies (algorithm.Condensed) of evicted counters that had nothing left, so
+// that their callers are still denied. It is empty unless most of a full store is spent. It has two
 // generations, and forgets the older when the newer is full. So a counter stays until at least
 // generationSize others have been added since its latest request.
 //
@@ -40,7 +41,7 @@ type spentKeys struct {
 	newer, older   map[fingerprint]algorithm.Condensed
 	// expires is when the last of the counters expires.
 	expires int64
-	// unsaved has the snapshot's records for the additions since the last save.
+	// unsaved holds the snapshot's records for the additions since the last save.
 	unsaved []byte
 	// isSaved says that the store has a snapshot, which needs the unsaved records.
 	isSaved bool
@@ -134,7 +135,8 @@ func (k *spentKeys) records(now int64) (records []byte) {
 	return records
 }
 
-// recall sets c from the condensed form of a counter that has no slot, if there is such a form.
+// recall rebuilds c from the small copy that was kept when the counter was evicted, if there is
+// such a copy and it has not expired.
 func (s *Store) recall(p *place, rule *algorithm.Rule, c *algorithm.Counter, now int64) {
 	condensed, forgotten := s.spent.find(fingerprintOf(p.table, p.key), now)
 	s.countForgotten(forgotten)

@@ -13,8 +13,8 @@ type grade uint8
 
 const (
 	// gradeLeast is the lowest grade that stands for a share. Lower grades belong to counters from
-	// a snapshot that has no grades. They are the bit length of the amount used, which may or may
-	// not be the whole quota.
+	// a snapshot that has no grades. Such a grade is the bit length of the amount used, which may
+	// or may not be the whole quota.
 	gradeLeast grade = 64
 	// gradeWhole stands for the whole quota. From gradeLeast to gradeWhole, a grade is a share
 	// rounded up, with eight steps for each doubling. Those steps are the top bits of a float32.
@@ -84,7 +84,8 @@ func (s *slot) setStanding(to standing) {
 	s.flags = s.flags&(1<<birthShift-1) | to.birth<<birthShift | to.idle<<idleShift
 }
 
-// noteRequest records a request for the counter: it sets the grade and clears the idle count.
+// noteRequest records a request for the counter: it stores how much of the quota is used, and marks
+// the counter as not idle.
 func (s *slot) noteRequest(g grade) {
 	s.grade = g
 	s.flags &= 1<<idleShift - 1

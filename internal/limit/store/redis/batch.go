@@ -20,7 +20,7 @@ type batch struct {
 	// caller waits longer than the timeout.
 	timer *time.Timer
 	// created is when the first step arrived, and sent is zero while the batch is waiting. The
-	// queue's lock guards both, and pass.
+	// queue's lock guards created, sent and pass.
 	created, sent time.Time
 	pass          breaker.Pass
 
@@ -36,7 +36,8 @@ type queuedStep struct {
 	start, end int // in batch.charges
 	ticket     store.Ticket
 	receipts   string
-	// run is the number of equal steps from this step on. The encoder sets it.
+	// run is the number of consecutive equal steps from this step on, which are sent as one. The
+	// encoder sets it.
 	run int
 }
 

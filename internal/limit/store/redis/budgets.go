@@ -19,8 +19,8 @@ const (
 	// lossReportDelay is how long TakeLoss waits, in order to gather the losses of all lanes into
 	// one report.
 	lossReportDelay = 500 * time.Millisecond
-	// saveEvery is the interval between saves of the copy. One shard of the copy is swept at each
-	// save, so all are swept every 16 seconds.
+	// saveEvery is the interval between saves of the node's copy of the budgets. One shard of the
+	// copy is swept at each save, so all are swept every 16 seconds.
 	saveEvery = 500 * time.Millisecond
 	// longestPause is how long the process may be suspended, and still assume that it is the only
 	// node.
@@ -29,15 +29,18 @@ const (
 
 // budgets makes windows of a day or longer survive a loss of Redis's data. The node keeps a copy of
 // every such counter. It learns of its own charges from their replies, and of the other nodes'
-// charges from a scan. Each lane's keeper notices when Redis has lost data, and restores the copy.
+// charges from a scan. A background loop for each lane, the keeper, notices when Redis has lost
+// data, and restores the copy.
 type budgets struct {
 	store *Store
-	// node is this node's name in the markers. It lasts as long as the data dir.
+	// node is the name under which this node sends its heartbeats for budgets to Redis. It lasts as
+	// long as the data dir.
 	node   string
 	copies copies
-	// tracked has the budgets' tables that Track was last given, by name.
+	// tracked holds the budgets' tables that Track was last given, by name.
 	tracked atomic.Pointer[map[string]store.Counted]
-	// roster is the number of nodes that a marker listed at the last heartbeat.
+	// roster is the number of nodes with budgets that Redis listed at the last heartbeat, including
+	// nodes that stopped recently.
 	roster atomic.Int64
 	// awakeAt is when the process was last seen to run.
 	awakeAt atomic.Pointer[time.Time]
@@ -52,7 +55,8 @@ type budgets struct {
 	lossAt, lostAt time.Time
 }
 
-// openBudgets gives each lane a keeper, and loads the checkpoint if there is a data dir.
+// openBudgets creates each lane's keeper of budgets, and loads the saved copy of the budgets if
+// there is a data dir.
 func openBudgets(s *Store, options Options) (*budgets, error) {
 	b := &budgets{store: s, node: "n" + rand.Text()[:15], onSaveError: options.OnSaveError}
 	b.copies.maxPerShard = cmp.Or(options.MaxKeys, DefaultMaxKeys)/shardCount + 1
@@ -77,8 +81,9 @@ func (b *budgets) start(stop context.Context, running *sync.WaitGroup) {
 	running.Go(func() { b.watchForPauses(stop) })
 }
 
-// watchForPauses makes a process that was suspended forget that its copy was exact, since other
-// nodes may have started and spent in the meantime.
+// watchForPauses notices when the process was suspended. The node then stops assuming that its copy
+// of the budgets equals what Redis has, since other nodes may have started and spent in the
+// meantime.
 func (b *budgets) watchForPauses(stop context.Context) {
 	for sleep.For(stop, beatEvery) == nil {
 		if b.wasPaused() {
@@ -92,7 +97,8 @@ func (b *budgets) watchForPauses(stop context.Context) {
 
 func (b *budgets) wasPaused() bool { return time.Since(*b.awakeAt.Load()) > longestPause }
 
-// saveAndSweep saves the copy and sweeps it until the store is closed.
+// saveAndSweep saves the node's copy of the budgets and drops its expired counters, at intervals
+// until the store is closed.
 func (b *budgets) saveAndSweep(stop context.Context) {
 	for round := 0; ; round++ {
 		if err := b.file.save(); err != nil && b.onSaveError != nil {
@@ -162,7 +168,8 @@ func (b *budgets) Roster() int {
 	return max(roster, b.store.Health().Nodes)
 }
 
-// noteLoss records a loss that this node has restored, for TakeLoss and LostAt.
+// noteLoss records a loss of Redis's data after which this node has restored its copy, for TakeLoss
+// and LostAt.
 func (b *budgets) noteLoss(loss store.Loss) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
@@ -174,8 +181,8 @@ func (b *budgets) noteLoss(loss store.Loss) {
 	b.lostAt = time.Now()
 }
 
-// noteLossTime records the time of a loss that a marker reported, which other nodes may have
-// restored.
+// noteLossTime records the time of a loss of data that a heartbeat reported, even if only other
+// nodes had anything to restore.
 func (b *budgets) noteLossTime(at time.Time) {
 	b.mu.Lock()
 	defer b.mu.Unlock()

@@ -22,8 +22,8 @@ const (
 	checkpointName   = "budgets.checkpoint"
 	checkpointHeader = "weir budgets 1\n"
 
-	// nodeFrame holds the node's name, its view of the fleet and its lanes' positions. It replaces
-	// any earlier nodeFrame.
+	// nodeFrame holds the node's name, its view of the fleet and each lane's epoch and last stamp
+	// (see position). It replaces any earlier nodeFrame.
 	nodeFrame = 1
 	// countersFrame holds hashes, each with some of its counters.
 	countersFrame = 2
@@ -38,7 +38,8 @@ const longestRestart = 10 * time.Second
 type checkpoint struct {
 	budgets *budgets
 	file    *journal.File
-	// savedNode is the last saved nodeFrame's records, without the lanes' stamps.
+	// savedNode is the content of the last nodeFrame that was saved, without the stamps (logical
+	// times) that change at every heartbeat.
 	savedNode []byte
 	// isForeign says that the file was written for another namespace, so its counters are ignored.
 	isForeign bool
@@ -69,8 +70,8 @@ func (c *checkpoint) read(frame journal.Frame) bool {
 	return !r.Failed()
 }
 
-// appendNode appends the records of a nodeFrame. The stamps change at every heartbeat, so they can
-// be left out in order to see whether anything else has changed.
+// appendNode appends the records of a nodeFrame. The lanes' stamps (logical times) change at every
+// heartbeat, so they can be left out in order to see whether anything else has changed.
 func (c *checkpoint) appendNode(out []byte, withStamps bool) []byte {
 	b := c.budgets
 	health := c.budgets.store.Health()
@@ -88,8 +89,8 @@ func (c *checkpoint) appendNode(out []byte, withStamps bool) []byte {
 		if !withStamps {
 			at.seen = 0
 		}
-		// Save the exact tables only during an outage. After a restart, a node is sure to be still
-		// alone only if no other node could reach Redis in the meantime.
+		// Save the list of tables whose copy equals Redis's only during an outage. After a restart,
+		// a node is sure to be still alone only if no other node could reach Redis in the meantime.
 		var known []string
 		if tables := l.keeper.exactTables.Load(); tables != nil && l.downError() != nil && !c.hasEvicted(l.keeper) {
 			known = slices.Sorted(maps.Keys(*tables))
@@ -136,8 +137,9 @@ func (c *checkpoint) readNode(r *binenc.Reader) {
 		for range r.Count() {
 			known[string(r.Text())] = time.Since(savedAt) < longestRestart
 		}
-		// After a move between one server and a Cluster, the saved lanes do not match. An epoch of
-		// 1 is never Redis's own, so it makes every lane restore.
+		// After a move between one server and a Cluster, the saved lanes do not match. Redis never
+		// has an epoch of 1, so that epoch looks like a loss of data, and makes every lane restore
+		// its copy.
 		if count != len(b.store.lanes) {
 			for _, l := range b.store.lanes {
 				l.keeper.at = position{epoch: max(l.keeper.at.epoch, min(at.epoch, 1))}

@@ -11,7 +11,8 @@ import (
 )
 
 const (
-	// unstamped is the stamp that a value without one counts as. It is older than any real stamp.
+	// unstamped is the logical time of the last change that is assumed for a stored value that
+	// records none. It is earlier than any real time.
 	unstamped = 1
 	// expiryMargin allows for an error in the node's estimate of the clock of Redis. It is in
 	// microseconds.
@@ -28,7 +29,7 @@ const (
 // usage is the value of a budget's counter, as Redis had it.
 type usage struct {
 	expires, used, previous int64
-	// stamp is the stamp of the counter's last change.
+	// stamp is the logical time of the counter's last change. A later change has a higher stamp.
 	stamp int64
 }
 
@@ -49,7 +50,7 @@ func parseUsage(kind algorithm.Kind, value []byte) (u usage, ok bool) {
 	return u, true
 }
 
-// encode returns the window and its stamp in the form that parseUsage reads.
+// encode returns the usage in the form that parseUsage reads.
 func (u usage) encode(kind algorithm.Kind) string {
 	window := []int64{u.expires, u.used, u.previous}[:kind.Slots()]
 	return string(appendNumbers(appendNumbers(nil, window...), u.stamp))
@@ -78,8 +79,8 @@ type copyShard struct {
 // hashCopy is the copy of one Redis hash.
 type hashCopy struct {
 	counters map[field]usage
-	// latest is the latest expiry that Redis has shown in this epoch. The hash must exist until
-	// then.
+	// latest is the latest expiry that Redis has shown since it last lost data. If the hash is
+	// missing before then, Redis has lost data again.
 	latest int64
 	// wasSaved says that the checkpoint has the whole hash, but for the counters in unsaved.
 	wasSaved bool
@@ -148,9 +149,9 @@ func (c *copies) put(sh *copyShard, h *hashCopy, f field, u usage) {
 	}
 }
 
-// evict drops a little-used counter of the shard's largest hash, after the counter newest was added
-// to the hash grown. A flood of new keys thus evicts its own counters, and not those of another
-// limit. It reports whether it dropped a counter.
+// evict drops a little-used counter of the shard's largest hash, after a new counter (newest) was
+// added to a hash (grown). A flood of new keys thus evicts its own counters, and not those of
+// another limit. It reports whether it dropped a counter.
 func (sh *copyShard) evict(grown *hashCopy, newest field) bool {
 	if sh.largest == nil || sh.evictions%largestLife == 0 {
 		sh.largest = slices.MaxFunc(slices.Collect(maps.Values(sh.hashes)), func(a, b *hashCopy) int {

@@ -33,7 +33,7 @@ const (
 type health struct {
 	current atomic.Pointer[store.Health]
 	mu      sync.Mutex
-	// down has the cause for each lane that is down, by the lane's number.
+	// down holds the cause for each lane that is down, by the lane's number.
 	down map[int]error
 	// returned wakes inspect after an outage, since the address may now lead to another server.
 	returned chan struct{}

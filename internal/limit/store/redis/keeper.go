@@ -15,15 +15,17 @@ import (
 )
 
 const (
-	// holdLife is how long charges to budgets are held after a loss, for a node that has not
-	// restored its copy.
+	// holdLife is how long Redis refuses charges to budgets after it has lost data, while it waits
+	// for a node that has not restored its copy.
 	holdLife = 2 * time.Second
-	// heldPause is the interval between heartbeats while the keeper waits for other nodes.
+	// heldPause is the interval between heartbeats while this node waits for other nodes to restore
+	// their copies, or to notice that it has started.
 	heldPause = 20 * time.Millisecond
-	// rosterLife is how long a node with a data dir stays in the roster after it has stopped.
+	// rosterLife is how long a node with a data dir is still counted among the nodes that may
+	// decide on budgets, after it has stopped.
 	rosterLife = time.Hour
-	// claimLife is how long a node's claim to be alone lasts, and so how long it can keep a new
-	// node waiting.
+	// claimLife is how long Redis keeps a node's claim to be the only node, and so how long it can
+	// keep a new node waiting.
 	claimLife = time.Second
 )
 
@@ -32,12 +34,14 @@ const (
 type refusal int64
 
 const (
-	// restoring is the node's own refusal, while it restores its copy or waits for other nodes to.
+	// restoring says that this node is restoring its copy of the budgets, or is waiting for other
+	// nodes to restore theirs. No script returns it.
 	restoring refusal = 0
-	// notCurrent says that the marker does not match the node's position, or that a hold is in
-	// force.
+	// notCurrent says that Redis may have lost data since this node's last heartbeat, or is still
+	// waiting for the nodes to restore their copies.
 	notCurrent refusal = 1
-	// hashMissing says that a hash is gone although the marker is current, as after an eviction.
+	// hashMissing says that a hash of budgets is gone although Redis shows no other sign of lost
+	// data, as after an eviction.
 	hashMissing refusal = 2
 )
 
@@ -46,18 +50,19 @@ const noLoss = -1
 
 func (refusal) Error() string { return "Redis has lost data, and its budgets are being restored" }
 
-// position is what a lane's marker last told the node. epoch.lua explains epochs and stamps.
+// position is how far this node has followed one lane's changes to budgets. If Redis is behind the
+// position, it has lost data. epoch.lua has the details.
 type position struct {
-	// epoch is the epoch that the node's copy has been restored to, or 0 before the first
-	// heartbeat.
+	// epoch identifies the period, between two losses of Redis's data, into which the node's copy
+	// has been restored. It is 0 before the first heartbeat.
 	epoch int64
-	// seen is the last stamp that the node was given.
+	// seen is the latest stamp (the logical time of a change) that Redis has returned to the node.
 	seen int64
 }
 
 // keeper looks after the budgets of one lane. While the node has budgets, the keeper sends
-// heartbeats to the lane's marker, restores the node's copy after a loss, and keeps that copy up to
-// date.
+// heartbeats to the lane's marker (a Redis key that reveals a loss of data), restores the node's
+// copy of the budgets after a loss, and keeps that copy up to date.
 type keeper struct {
 	budgets *budgets
 	lane    *lane
@@ -65,10 +70,11 @@ type keeper struct {
 	woken   chan struct{}
 	// ready says that the script is expected to accept charges to budgets.
 	ready atomic.Bool
-	// settled is the set of tables that was tracked during the last round that fully succeeded.
+	// settled is the value of budgets.tracked at the last heartbeat after which budgets could be
+	// charged, and no other node still claimed to be the only node. Track waits for it.
 	settled atomic.Pointer[map[string]store.Counted]
-	// exactTables has the names of the tables whose copy is exact, because they were scanned in
-	// full while the node was alone.
+	// exactTables lists the tables whose copy on this node equals what Redis has, because they were
+	// scanned in full while no other node was running.
 	exactTables atomic.Pointer[map[string]bool]
 
 	mu sync.Mutex
@@ -87,9 +93,9 @@ type keeper struct {
 	// Only the keeper's goroutine uses the remaining fields.
 	lastBeat time.Time
 	scan     scan
-	// isFromFile says that the position was read from the data dir, and has not been confirmed. The
-	// saved copy may then have counters of a later epoch, which Redis already has and which
-	// must not be restored on top of themselves.
+	// isFromFile says that k.at was read from the data dir, and no heartbeat has confirmed it. The
+	// saved copy may then have counters from after Redis's latest loss of data. Redis already has
+	// those, and restoring them would count them twice.
 	isFromFile bool
 	// sawOutage says that Redis has been down while the node ran.
 	sawOutage bool
@@ -108,7 +114,8 @@ func newKeeper(b *budgets, l *lane) *keeper {
 
 func (k *keeper) isReady() bool { return k.ready.Load() }
 
-// hasSettled reports whether a round has fully succeeded with that set of tracked tables.
+// hasSettled reports whether, since those tables were tracked, a heartbeat has found that budgets
+// can be charged and that no other node claims to be the only node.
 func (k *keeper) hasSettled(tracked *map[string]store.Counted) bool {
 	return k.settled.Load() == tracked
 }
@@ -128,7 +135,8 @@ func (k *keeper) position() position {
 	return k.at
 }
 
-// recordStamp records a stamp that the node was given. It ignores a stamp of an earlier epoch.
+// recordStamp remembers the latest stamp (the logical time of a change to a budget) that Redis has
+// returned. It ignores a stamp from before Redis last lost data.
 func (k *keeper) recordStamp(stamp int64) {
 	k.mu.Lock()
 	defer k.mu.Unlock()
@@ -137,7 +145,7 @@ func (k *keeper) recordStamp(stamp int64) {
 	}
 }
 
-// wake makes the keeper's next round start at once. It does not block.
+// wake makes the keeper send its next heartbeat at once. It does not block.
 func (k *keeper) wake() {
 	select {
 	case k.woken <- struct{}{}:
@@ -145,8 +153,8 @@ func (k *keeper) wake() {
 	}
 }
 
-// refused handles a script's refusal of a call that named that epoch. It marks the keeper as not
-// ready, and wakes it.
+// refused is called when a script refuses a call that has budgets. epoch is the epoch that the call
+// named. refused makes further charges to budgets wait, and asks for a heartbeat at once.
 func (k *keeper) refused(why refusal, epoch int64) {
 	k.mu.Lock()
 	k.missesHash = k.missesHash || why == hashMissing && epoch == k.at.epoch
@@ -171,8 +179,8 @@ func (k *keeper) setReady(cause error) {
 }
 
 // await waits until budgets can be charged, and returns nil or the reason why they still cannot.
-// The patience runs from the first step that had to wait, so once it is used up, later steps fail
-// at once.
+// The timeout, patience, runs from the first step that had to wait, so once it has passed, later
+// steps fail at once.
 func (k *keeper) await(ctx context.Context, patience time.Duration) error {
 	k.mu.Lock()
 	if k.unreadySince.IsZero() && k.cause != nil {
@@ -200,15 +208,16 @@ func (k *keeper) shards() (shards []uint8) {
 	return shards
 }
 
-// isNeeded reports whether the node has any budgets. A node that has none spares Redis its
-// heartbeats on the marker.
+// isNeeded reports whether the node has any budgets. A node that has none sends no heartbeats for
+// budgets.
 func (k *keeper) isNeeded() bool {
 	k.mu.Lock()
 	defer k.mu.Unlock()
 	return k.at.epoch != 0 || !k.unreadySince.IsZero() || len(*k.budgets.tracked.Load()) > 0
 }
 
-// run does a round at each heartbeat until the store is closed, except while the lane is down.
+// run calls round at each heartbeat interval until the store is closed, except while the lane is
+// down.
 func (k *keeper) run(stop context.Context) {
 	for stop.Err() == nil {
 		pause := beatEvery
@@ -224,7 +233,7 @@ func (k *keeper) run(stop context.Context) {
 		case <-time.After(pause):
 		}
 	}
-	// A node without a data dir never comes back, and need not stay in the roster.
+	// A node without a data dir never comes back, so Redis need not keep counting it.
 	if k.isReady() && k.lane.downError() == nil {
 		leaving, cancel := context.WithTimeout(context.Background(), time.Second)
 		defer cancel()
@@ -232,8 +241,9 @@ func (k *keeper) run(stop context.Context) {
 	}
 }
 
-// round sends a heartbeat, restores the copy if Redis has lost data, and scans a little. It reports
-// whether the keeper is waiting for other nodes, so that the next round should come soon.
+// round sends a heartbeat, restores the copy if Redis has lost data, and reads some of Redis's
+// counters into the copy. It reports whether the keeper is waiting for other nodes, so that the
+// next round should come soon.
 func (k *keeper) round(stop context.Context) (waits bool) {
 	tracked := k.budgets.tracked.Load()
 	isAlone := k.budgets.store.Health().Nodes == 1
@@ -265,8 +275,8 @@ func (k *keeper) round(stop context.Context) (waits bool) {
 	return reply.anotherIsAlone
 }
 
-// call runs a maintenance script with the lane's marker and the node's name added. The call has a
-// timeout, and is cancelled if the lane goes down.
+// call runs a maintenance script with the key k.marker and the node's name added. It blocks until
+// Redis replies. The call has a timeout, and is cancelled if the lane goes down.
 func (k *keeper) call(ctx context.Context, c maintenanceCall) (rueidis.RedisMessage, error) {
 	ctx, cancel := context.WithTimeout(ctx, max(k.budgets.store.timeout, redisconn.StuckAfter))
 	defer cancel()
@@ -276,9 +286,9 @@ func (k *keeper) call(ctx context.Context, c maintenanceCall) (rueidis.RedisMess
 	return k.budgets.store.run(ctx, c)
 }
 
-// firstHold returns how long a new node that finds no marker waits for other nodes to restore their
-// copies. The node cannot tell a Redis that was never used from a Redis that has just lost its
-// data.
+// firstHold returns how long a new node that finds Redis empty waits for other nodes to restore
+// their copies. The node cannot tell a Redis that was never used from a Redis that has just lost
+// its data.
 func (k *keeper) firstHold() time.Duration {
 	switch {
 	case len(*k.budgets.tracked.Load()) == 0:
@@ -289,12 +299,12 @@ func (k *keeper) firstHold() time.Duration {
 	return beatEvery * 3 / 2
 }
 
-// beatReply is what a round needs from the reply to a heartbeat.
+// beatReply is what keeper.round needs from the reply to a heartbeat.
 type beatReply struct {
 	epoch               int64
 	mustRestore, isHeld bool
-	// anotherIsAlone says that another node has yet to learn of this node. In an outage, that node
-	// would spend all that is left of a budget.
+	// anotherIsAlone says that another node still believes that it is the only node. In an outage,
+	// that node would spend all that is left of a budget.
 	anotherIsAlone bool
 }
 
@@ -312,8 +322,9 @@ const (
 
 var errBadReply = errors.New("unreadable reply from a script")
 
-// heartbeat runs beat.lua once, and updates the keeper's position unless the copy must be restored
-// first. isAlone claims that this is the only node, and isLeaving removes the node from the roster.
+// heartbeat runs beat.lua once, and blocks until Redis replies. It updates k.at unless the node
+// must first restore its copy. isAlone claims that this is the only node, and isLeaving removes the
+// node from Redis's list of nodes.
 func (k *keeper) heartbeat(ctx context.Context, isAlone, isLeaving bool) (beatReply, error) {
 	b := k.budgets
 	k.mu.Lock()
@@ -329,7 +340,8 @@ func (k *keeper) heartbeat(ctx context.Context, isAlone, isLeaving bool) (beatRe
 		"firstHold":  k.firstHold().Microseconds(),
 		"isAlone":    isAlone,
 		"isLeaving":  isLeaving,
-		// Wait only for nodes in the roster, since a node with no budgets has nothing to restore.
+		// Wait only for the nodes that send these heartbeats, since a node with no budgets has
+		// nothing to restore.
 		"awaited":    min(b.store.Health().Nodes, int(b.roster.Load())),
 		"hold":       holdLife.Microseconds(),
 		"rosterLife": rosterLife.Microseconds(),

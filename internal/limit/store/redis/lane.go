@@ -118,8 +118,9 @@ func hasBudget(steps []*store.Step) bool {
 }
 
 // submitWhenReady submits the steps until the script accepts them or the timeout from began has
-// passed. Steps with budgets first wait a little for the keeper. Other steps were refused only
-// because they shared a batch with budgets, and are retried at once.
+// passed. Steps with budgets first wait, for up to half the timeout, until budgets can be charged
+// again. Other steps were refused only because they shared a batch with budgets, and are retried at
+// once.
 func (l *lane) submitWhenReady(ctx context.Context, steps []*store.Step, began time.Time) error {
 	ctx, cancel := context.WithDeadline(ctx, began.Add(l.store.timeout))
 	defer cancel()
@@ -164,7 +165,8 @@ func (l *lane) requestProbe() {
 }
 
 // admit refuses a batch while the lane is down, so that only probes wait on a Redis that has
-// failed. Otherwise it gives the batch a pass from the circuit breaker.
+// failed. Otherwise it sets b.pass, through which the batch's result is reported to the circuit
+// breaker.
 func (l *lane) admit(b *batch) error {
 	err := l.downError()
 	if err == nil {
@@ -278,8 +280,8 @@ func (l *lane) probe(ctx context.Context, e *encoder, patience time.Duration, on
 	return err
 }
 
-// probeStep returns the step that a probe applies. The step spans two tags if the lane has several,
-// so that it fails on a Cluster that was configured as a single server.
+// probeStep returns the step that a probe applies. The step spans two Cluster hash tags if the lane
+// has several, so that it fails on a Cluster that was configured as a single server.
 func (l *lane) probeStep() *store.Step {
 	c := store.Charge{
 		Table: store.NewTable(store.Own, "probes", ""), Cost: 1, Mode: store.Force,

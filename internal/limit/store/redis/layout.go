@@ -21,14 +21,14 @@ const (
 	// fieldSize keeps a field's name within a 16-byte allocation in Redis.
 	fieldSize = 14
 
-	// These take the place of a table's name in the keys of tickets and of markers.
+	// These take the place of a table's name in the keys of tickets, and in the keys that reveal a
+	// loss of data (see markerName).
 	ticketTable = "tickets"
 	markerTable = "own:epoch"
 )
 
-// tags holds three characters for each shard. They were chosen to fall in
-// 32 equal ranges of Cluster slots, so that they spread evenly over
-// any number of primaries.
+// tags holds each shard's Cluster hash tag, as three characters. The tags were chosen to fall in 32
+// equal ranges of Cluster slots, so that they spread evenly over any number of primaries.
 const tags = "ht4if5hptakmlx9mj8duamnxhe6iw7havazoub3tp2ddcevbjvrcmkjr2blkfsggafwu7vg6bnhc8ajc0kq1fbegpdwd5o94"
 
 // shardOf returns a key's shard. The shard does not depend on the table, so that limits with the
@@ -85,7 +85,8 @@ func locate(c *store.Charge, shard uint8, f field) location {
 // of a candidate policy in shadow need not.
 func isBudget(c *store.Charge) bool { return c.Rule.IsBudget() && !c.Table.Trial }
 
-// budgetHash returns the hash that has a budget's counters, or for sliding logs their records.
+// budgetHash returns the hash that has a budget's counters, or for sliding logs the total of each
+// log.
 func budgetHash(table *store.Table, rule *algorithm.Rule, shard uint8) location {
 	at := locate(&store.Charge{Table: table, Rule: rule}, shard, field{})
 	if at.kind == algorithm.SlidingLog {
@@ -94,10 +95,10 @@ func budgetHash(table *store.Table, rule *algorithm.Rule, shard uint8) location 
 	return at
 }
 
-// markerName returns the key of a lane's marker, which epoch.lua describes. The key has the tag of
-// the lane's first shard.
+// markerName returns the key of a lane's marker, the hash from which nodes can tell that Redis has
+// lost data (see epoch.lua). The key has the tag of the lane's first shard.
 func markerName(namespace string, lane int) string {
-	// The marker borrows the tickets' kind, because the names of that kind have no letter.
+	// The key uses the kind TicketRecord, because appendName adds no suffix for that kind.
 	at := location{table: markerTable, kind: algorithm.TicketRecord, shard: uint8(lane)}
 	return at.name(namespace)
 }

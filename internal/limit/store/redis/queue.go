@@ -30,11 +30,11 @@ const (
 )
 
 // queue gathers into batches the steps that arrive while earlier batches are in flight. It is safe
-// for concurrent use. Methods that do not take mu themselves need it held, but for submit and
+// for concurrent use. Methods that do not take mu themselves need it held, except submit and
 // release.
 type queue struct {
 	timeout time.Duration
-	// maxWaiting is the maxWaiting batches that may wait in this queue.
+	// maxWaiting is the most batches that may wait in this queue.
 	maxWaiting int
 	// onSilence is called for a batch that timed out because Redis did not reply.
 	onSilence func(*batch)
@@ -226,7 +226,8 @@ func (q *queue) checkOverdueIn(wait time.Duration) {
 
 // sendOverdue sends the oldest batch without a sender, if the batch has waited too long for the
 // calls in flight. That serves a Redis that is far away or slow, where two round trips would not
-// fit in the timeout. It leaves a backlog to be shed, since more calls would only slow Redis down.
+// fit in the timeout. It sends nothing if there is a long backlog, since more calls would only slow
+// Redis down.
 func (q *queue) sendOverdue() {
 	q.mu.Lock()
 	defer q.mu.Unlock()

@@ -84,8 +84,9 @@ type Store struct {
 	timeout    time.Duration
 	clock      func() int64
 	slack      time.Duration
-	// skew is the clock of Redis minus the node's clock, in microseconds. It chooses which calendar
-	// edges to send, and tells the time for the node's copy of the budgets.
+	// skew is the clock of Redis minus the node's clock, in microseconds. The node uses it to
+	// choose which boundaries of calendar windows to send to the script, and as the clock for its
+	// copy of the budgets.
 	skew   atomic.Int64
 	health health
 	*budgets

@@ -18,11 +18,12 @@ const (
 	verdictCharged = -3
 )
 
-// runSplit is the head of a run whose steps were decided one by one. Their outcomes follow the
-// time.
+// runSplit begins the reply for a series of equal steps that the script decided one by one. Their
+// outcomes come later in the reply, after the time.
 const runSplit = -1
 
-// errClockMissed says that the time in Redis was outside the calendar edges that the node sent.
+// errClockMissed says that the time in Redis was outside the calendar windows whose boundaries the
+// node sent.
 var errClockMissed = errors.New("the clock of Redis keeps jumping")
 
 // replyReader reads the values of the reply that steps.lua describes. After an error, it keeps the
@@ -54,9 +55,9 @@ func (r *replyReader) bytes() (text []byte) {
 	return text
 }
 
-// decode fills in the batch's results and time, and passes the budgets' values in the reply to the
-// keeper. If it returns errClockMissed or a refusal, it has set only the time, and nothing was
-// charged.
+// decode fills in the batch's results and time, and records the budgets' values from the reply in
+// the node's copy. If it returns errClockMissed or a refusal, it has set only the time, and nothing
+// was charged.
 func decode(reply []byte, b *batch, e *encoder, k *keeper) error {
 	count, reply, err := msgp.ReadArrayHeaderBytes(reply)
 	r := replyReader{reply, err}
@@ -106,7 +107,8 @@ func decode(reply []byte, b *batch, e *encoder, k *keeper) error {
 	return nil
 }
 
-// budgets reads the budgets' values into the node's copy, and then the batch's stamp.
+// budgets reads the budgets' values into the node's copy, and then the logical time of the batch's
+// changes.
 func (r *replyReader) budgets(groups []group, k *keeper) {
 	for i := range groups {
 		if g := &groups[i]; g.isBudget {
@@ -144,9 +146,9 @@ func (r *replyReader) outcomes(charges []queuedCharge) {
 	}
 }
 
-// spread gives each step of a run the outcome that it would have had by itself. A token bucket has
-// admitted the whole run, so spread works back from the last outcome and the final level, which is
-// in units of 1/Den.
+// spread gives each step of a run (a series of equal steps, sent as one) the outcome that it would
+// have had by itself. A token bucket has admitted the whole run, so spread works back from the last
+// outcome and the final level, which is in units of 1/Den.
 func spread(run []queuedCharge, level int64) {
 	outcome := run[0].Outcome
 	rule := run[0].Rule

@@ -27,15 +27,18 @@ import (
 // Rules, groups and counters are numbered from 1.
 
 const (
-	// runMark is added to the length of a run, to tell it from a count of charges.
+	// runMark is added to the length of a series of equal steps, to tell that length from a count
+	// of charges.
 	runMark = 1 << 24
 	// chargeSize is the number of values that a charge takes in the steps.
 	chargeSize = 3
 	// ticketSize is the number of values that a ticket adds to its step.
 	ticketSize = 4
-	// guardSize is the number of values in a guard.
+	// guardSize is the number of values in the guard, the part of the argument by which the script
+	// checks that no budget was lost.
 	guardSize = 5
-	// guardItemSize is the number of values for each hash and for each log in a guard's lists.
+	// guardItemSize is the number of values for each hash and for each log in the guard's two
+	// lists.
 	guardItemSize = 3
 )
 
@@ -53,7 +56,8 @@ type group struct {
 	rule   int
 	fields []field
 	first  int // number of its first counter
-	// isBudget marks a hash of budgets' counters, or of their logs' records.
+	// isBudget marks a hash of budgets' counters, or of the totals of budgets that are sliding
+	// logs.
 	isBudget bool
 }
 
@@ -77,12 +81,13 @@ type encoder struct {
 	groups       []group
 	groupNumbers map[location]int32
 	positions    map[counterName]int32
-	// refs has an element for each ticket's record and each charge, in the order of the steps.
+	// refs holds an element for each ticket's record and each charge, in the order of the steps.
 	refs []counterRef
-	// logs has the record and then the counter of each sliding log that is a budget.
+	// logs lists each sliding log that is a budget, as the hash field with its total and then the
+	// log itself.
 	logs       [][2]counterRef
 	hasBudgets bool
-	// epoch is the epoch that the last guard named.
+	// epoch is the node's position.epoch when it last encoded a batch with budgets.
 	epoch int64
 
 	keys         []string
@@ -102,8 +107,8 @@ func newEncoder(namespace string) *encoder {
 	}
 }
 
-// logRecordRule returns the rule by which the script reads a log's record, which has the form of a
-// fixed window.
+// logRecordRule returns the rule by which the script reads the stored total of a budget's sliding
+// log, which has the form of a fixed window.
 func logRecordRule() algorithm.Rule { return algorithm.Rule{Kind: algorithm.FixedWindow} }
 
 // encode returns the script's KEYS and its argument, which are valid until the next call. about is
@@ -126,7 +131,8 @@ func (e *encoder) encode(b *batch, k *keeper, now, about, slack int64) (keys []s
 // number returns the number by which the script knows a counter. It is valid after appendGroups.
 func (e *encoder) number(ref counterRef) int { return e.groups[ref.group].first + int(ref.position) }
 
-// appendGuard appends the guard, and adds the lane's marker to the keys.
+// appendGuard appends the values by which the script checks that Redis has lost none of the
+// budgets, and adds the key k.marker to the keys.
 func (e *encoder) appendGuard(out []byte, k *keeper, about int64) []byte {
 	e.keys = append(e.keys, k.marker)
 	at := k.position()
@@ -199,8 +205,9 @@ func (e *encoder) collect(b *batch) (numbers int) {
 	return numbers
 }
 
-// noteBudget marks the hash of a budget's counter for the guard. For a sliding log, it also adds
-// the log's record to the batch.
+// noteBudget marks the hash of a budget's counter, so that the script checks it for lost data and
+// returns its values. For a sliding log, it also adds the hash field with the log's total to the
+// batch.
 func (e *encoder) noteBudget(c *queuedCharge, ref counterRef) {
 	e.hasBudgets = true
 	if c.Rule.Kind == algorithm.SlidingLog {
@@ -335,7 +342,8 @@ func appendTerms(out []byte, t terms, about int64) []byte {
 	if r.Calendar == algorithm.Epoch && r.End == 0 {
 		return msgp.AppendBool(out, false)
 	}
-	// The edges are an instant an hour ago, and the ends of the next two windows from that instant.
+	// The script gets the boundaries of the calendar windows around now: an instant an hour ago,
+	// and the ends of the next two windows from that instant.
 	from := about - 3600e6
 	end := r.WindowEnd(from)
 	out = msgp.AppendInt64(msgp.AppendArrayHeader(out, 3), from)

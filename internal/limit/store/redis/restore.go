@@ -13,12 +13,13 @@ import (
 // millisecond.
 const restoredAtOnce = 256
 
-// epochEnded is the reply of the restore script if yet another epoch has begun.
+// epochEnded is the reply of the restore script if Redis has lost data again since the restore
+// began.
 const epochEnded = -1
 
-// restore merges the node's copy of the lane's budgets into Redis, and then adopts the epoch. If
-// yet another epoch begins meanwhile, it returns nil without adopting any. It is safe to repeat
-// after any error.
+// restore merges the node's copy of the lane's budgets into Redis, and then records that the node
+// has restored into that epoch. If Redis loses data again meanwhile, it returns nil and records
+// nothing. It blocks on Redis, and is safe to repeat after any error.
 func (k *keeper) restore(ctx context.Context, epoch int64) error {
 	copies := &k.budgets.copies
 	var loss store.Loss

@@ -9,7 +9,8 @@ import (
 	"github.com/weirhq/weir/internal/limit/store"
 )
 
-// A scan's work is measured in fields read.
+// A scan reads budgets' counters from Redis into the node's copy. Its work is measured in fields
+// read.
 const (
 	// workOfHash is the work of visiting a hash, on top of its fields.
 	workOfHash = 8
@@ -21,9 +22,9 @@ const (
 	// firstWork is the work that a node does by itself at each heartbeat while it has yet to copy
 	// some table.
 	firstWork = 16384
-	// scanEvery is the least time between the starts of two passes.
+	// scanEvery is the least time between the starts of two passes over all the counters.
 	scanEvery = time.Second
-	// loneScanEvery replaces scanEvery for a node that is alone. A pass can tell such a node only
+	// loneScanEvery replaces scanEvery for a node that is alone. A scan can tell such a node only
 	// what its own timed-out calls did.
 	loneScanEvery = time.Minute
 )
@@ -36,8 +37,8 @@ type scan struct {
 	pending []location
 	cursor  string
 	began   time.Time
-	// tables has the names of the tables that this pass covers, and finished has those of the last
-	// complete pass.
+	// tables names the tables that this pass covers, and finished names the tables that the last
+	// complete pass covered.
 	tables, finished map[string]bool
 	// wasAlone says that the node has been the only one since the pass began.
 	wasAlone bool
@@ -53,7 +54,8 @@ func covers(names map[string]bool, tracked map[string]store.Counted) bool {
 	return true
 }
 
-// scanSome does one heartbeat's share of the current pass, and first begins a pass if one is due.
+// scanSome reads the next part of the budgets' counters from Redis into the node's copy, as much as
+// one heartbeat allows. It first begins a new pass if one is due, and blocks on Redis.
 func (k *keeper) scanSome(ctx context.Context, tracked map[string]store.Counted, isAlone bool) {
 	s := &k.scan
 	counters := k.budgets.store

@@ -157,7 +157,7 @@ func inlineConstants(source string) string {
 }
 
 // maintenanceCall is a call of the heartbeat, scan or restore script. Its argument has the layout
-// that request.go describes, with no steps, and with named arguments in place of the guard.
+// that request.go describes, with no steps, and with named arguments as its last value.
 type maintenanceCall struct {
 	script *rueidis.Lua
 	keys   []string

@@ -42,8 +42,8 @@ func (q *queue) silence(since time.Time) (longest time.Duration) {
 	return longest
 }
 
-// lagSince measures how far the node is behind. It returns how late a timer that was due at that
-// time ran, plus how long a goroutine then waits for a processor.
+// lagSince measures how far the node is behind. It returns how late a timer that was due at the
+// given time ran, plus how long a goroutine then waits for a processor.
 func lagSince(due time.Time) time.Duration {
 	runtime.Gosched()
 	return time.Since(due)

@@ -20,8 +20,9 @@ const (
 	// fullOfMachine is the share of the machine's memory above which a server with no maxmemory is
 	// short of memory. It leaves the server room to fork.
 	fullOfMachine = 0.5
-	// keysWithoutMaxmemory times --max-keys is the most counters that a limit may have on a server
-	// with no maxmemory, since the machine's memory says nothing of a container's.
+	// On a server with no maxmemory, a limit may have at most keysWithoutMaxmemory times --max-keys
+	// counters. The count must be bounded, since the server may run in a container with less memory
+	// than its machine.
 	keysWithoutMaxmemory = 10
 	// leastShareOfMemory is the share of the used memory that a limit must take in order to be
 	// trimmed in a shortage. Below that share, something else is using the memory, and trimming
@@ -32,10 +33,11 @@ const (
 
 	// A hash shrinks by 1/trimmedPart before the memory is checked again.
 	trimmedPart = 16
-	// spotChecks is how many tags a Trim looks at while nothing is wrong.
+	// spotChecks is how many of the 32 hash tags a Trim samples to find out whether anything must
+	// be deleted.
 	spotChecks = 2
-	// spotLimits is how many limits a spot check looks at, so that a large policy does not hold up
-	// Redis.
+	// spotLimits is how many limits a Trim measures in one sample, so that a large policy does not
+	// hold up Redis.
 	spotLimits = 100
 	// trimTime is how long a Trim works on hashes, and then on logs, before it leaves the rest to
 	// the next Trim.
@@ -73,7 +75,8 @@ func (s *Store) Trim(ctx context.Context, tables []store.Counted, maxKeys int) (
 	return t.result, nil
 }
 
-// trimmedLimit stands for the keys of one table: a hash for each tag, or its sliding logs.
+// trimmedLimit stands for the Redis keys of one table: a hash for each Cluster hash tag, or its
+// sliding logs.
 type trimmedLimit struct {
 	location
 	// spent is the least usage at which one of the table's counters may deny a request.
@@ -104,10 +107,11 @@ func trimmable(tables []store.Counted) (limits []trimmedLimit) {
 	return limits
 }
 
-// tagSurvey has the sizes of one tag's hashes, and the memory of the server that has the tag.
+// tagSurvey holds the sizes of the hashes with one Cluster hash tag, and the memory figures of the
+// server that stores them.
 type tagSurvey struct {
 	used, maxmemory, machine int64
-	// sizes has the number of fields in each limit's hash.
+	// sizes lists the number of fields in each limit's hash.
 	sizes []int64
 }
 
@@ -135,8 +139,8 @@ type trimmer struct {
 	result       store.Trimmed
 }
 
-// trimHashes surveys all tags and cuts hashes, until nothing more must or can be deleted, or the
-// deadline has passed.
+// trimHashes measures the hashes of every tag, and deletes counters from those that must shrink,
+// until nothing more must or can be deleted, or the deadline has passed.
 func (t *trimmer) trimHashes(ctx context.Context, deadline time.Time) error {
 	if needed, err := t.spotCheck(ctx); !needed {
 		return err
@@ -158,8 +162,8 @@ func (t *trimmer) trimHashes(ctx context.Context, deadline time.Time) error {
 	}
 }
 
-// spotCheck surveys a few random tags, and reports whether all tags need a survey. A sample is
-// enough, since keys spread evenly over the tags.
+// spotCheck measures the hashes of a few random tags, and reports whether any counters may have to
+// be deleted. A sample is enough, since keys spread evenly over the tags.
 func (t *trimmer) spotCheck(ctx context.Context) (bool, error) {
 	for range spotChecks {
 		first := rand.IntN((len(t.limits)+spotLimits-1)/spotLimits) * spotLimits
@@ -227,8 +231,8 @@ func (t *trimmer) cutsForMemory(tags []tagSurvey) (cuts []cut) {
 	return slices.DeleteFunc(cuts, func(c cut) bool { return tags[c.tag].sizes[c.limit] <= keep })
 }
 
-// makeCuts cuts the hashes in turn, so that each has shrunk a little when the time is up. It
-// reports whether it deleted anything.
+// makeCuts deletes a few counters from each hash in turn, so that each has shrunk a little when the
+// time is up. It reports whether it deleted anything.
 func (t *trimmer) makeCuts(ctx context.Context, cuts []cut, deadline time.Time) (progressed bool, err error) {
 	rand.Shuffle(len(cuts), func(i, j int) { cuts[i], cuts[j] = cuts[j], cuts[i] })
 	stuck := ""

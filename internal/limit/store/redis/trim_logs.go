@@ -22,7 +22,7 @@ const (
 type logSurvey struct {
 	// keys is how many keys the server has, and sampled is how many of them were looked at.
 	keys, sampled int64
-	// names has the sampled keys that are in the store's namespace.
+	// names lists the sampled keys that are in the store's namespace.
 	names []string
 }
 

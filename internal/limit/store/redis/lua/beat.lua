@@ -1,13 +1,13 @@
--- This script is one node's heartbeat on a lane's marker. It begins a new epoch if it finds that
--- Redis has lost data, and lifts the hold once every node has restored its copy. keeper.heartbeat
--- in Go describes the arguments and the reply.
+-- This script is one node's heartbeat on a lane's marker (see epoch.lua). If it finds that Redis
+-- has lost data, it begins a new epoch, and blocks charges to budgets until every node has restored
+-- its copy. keeper.heartbeat in Go describes the arguments and the reply.
 local beat = extra
 
 local EPOCH_MARGIN <const> = 1e6
 local PRUNE_EVERY <const> = 60e6
 local MARKER_LIFE <const> = 400 * 86400e6
 
--- Holds, claims and pruning go by the real time, even where a test sets `now`.
+-- The marker's timeouts follow the real time, even where a test sets `now`.
 local clock = call('TIME')
 local time = clock[1] * 1e6 + clock[2]
 
@@ -18,7 +18,8 @@ local isBehind = marker.isBehind and (marker.own or not beat.wasAway)
 local foundLoss = marker.epoch < beat.epoch
   or marker.epoch == beat.epoch and (isBehind or beat.missesHash)
 if marker.epoch == 0 or foundLoss then
-  -- The margin puts the epoch after stamps that only other nodes saw, even if this clock is behind.
+  -- The margin puts the epoch after the stamps (logical times) that only other nodes saw, even if
+  -- this clock is behind.
   marker.stamp = max(marker.stamp, beat.epoch, beat.seen, now) + EPOCH_MARGIN
   marker.epoch = marker.stamp
   marker.began = time
@@ -36,7 +37,8 @@ local function eachNode(visit)
   end
 end
 
--- Counts the nodes that have a stamp of this epoch: those that have restored, and new ones.
+-- Counts the nodes that have nothing left to restore since the last loss of data: those that have
+-- restored their copies, and new nodes.
 local function countCurrent()
   local count = 0
   eachNode(function(_, stamp)
@@ -45,8 +47,9 @@ local function countCurrent()
   return count
 end
 
--- The first node that must restore starts the hold. A new node has no copy, so it raises the number
--- of awaited nodes, and cannot stand in for a node that has a copy.
+-- The first node that must restore starts the hold, during which no budget may be charged. A new
+-- node has no copy, so it raises the number of awaited nodes, and cannot stand in for a node that
+-- has a copy.
 local mustRestore = beat.epoch > 0 and beat.epoch ~= marker.epoch
 if mustRestore and marker.awaited == 0 and time < marker.began + beat.hold then
   marker.hold = time + beat.hold
@@ -55,7 +58,8 @@ elseif beat.epoch == 0 and marker.hold > 0 and marker.awaited > 0 and not marker
   marker.awaited = marker.awaited + 1
 end
 
--- A node's field has a stamp of this epoch only once the node has restored its copy.
+-- Record the heartbeat only once the node has restored its copy, since countCurrent counts these
+-- records.
 if not mustRestore then
   call('HSET', marker.key, beat.node, pack('<I7I7', marker.nextStamp(), time))
 end
@@ -86,7 +90,7 @@ elseif claim and not anotherIsAlone then
 end
 if beat.isLeaving then call('HDEL', marker.key, beat.node) end
 
--- Every field of the marker is a node's, but for 'state' and, if there is a claim, 'alone'.
+-- Every field of the marker belongs to a node, except 'state' and, if there is a claim, 'alone'.
 local roster = call('HLEN', marker.key) - ((isAlone or anotherIsAlone) and 2 or 1)
 local sinceLoss = marker.awaited > 0 and max(time - marker.began, 0) or NO_LOSS
 return {

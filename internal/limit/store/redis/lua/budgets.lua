@@ -1,18 +1,19 @@
--- A budget's counter is stored as its window, followed by the stamp of its last change. A counter
--- that has lived through a loss of data is followed by a base too: the stamp and the window of the
--- newest state from before the loss that the counter includes. A node that knows a newer state adds
--- the difference from the base. So the order in which nodes restore does not matter, and charges
--- made after the loss are kept.
+-- A budget's counter is stored as its window, followed by the stamp (logical time) of its last
+-- change. A counter that has lived through a loss of data is followed by a base too: the stamp and
+-- the window of the newest state from before the loss that the counter includes. A node that knows
+-- a newer state adds the difference from the base. So the order in which nodes restore does not
+-- matter, and charges made after the loss are kept.
 --
 -- A sliding log is a list, so its total and expiry are also kept in a record, which has the form of
 -- a fixed window.
 
--- Returns the helpers for budgets, which work in the marker's epoch.
+-- Returns the helpers for budgets, which take the time of the last loss of data from the marker.
 local function makeBudgets(marker)
   local budgets = {}
 
-  -- Returns the base of a stored value, or nil. size is the length of the value's window in bytes.
-  -- A value from an earlier epoch is its own base. One with no stamp is older than any with one.
+  -- Returns the base of a stored value (the newest state from before the last loss of data that it
+  -- includes), or nil. size is the length of the value's window in bytes. A value from before the
+  -- loss is its own base. A value with no stamp counts as older than any stamped value.
   function budgets.baseOf(value, size)
     if not value or unpackFields('<I7', value) <= now then return nil end
     local stamp = #value > size and unpackFields('<I7', value, size + 1) or UNSTAMPED
@@ -20,8 +21,9 @@ local function makeBudgets(marker)
     return #value > size + NUMBER_SIZE and string.sub(value, size + NUMBER_SIZE + 1) or nil
   end
 
-  -- Changes a sliding log so that its total equals its record's. Missing usage becomes one entry,
-  -- at the time of the newest admission that the record knows of.
+  -- Changes a sliding log so that its total equals the total in its record, the hash field that
+  -- backs the log up. Missing usage becomes one entry, at the time of the newest admission that the
+  -- record knows of.
   function budgets.matchLog(log, rule, record)
     local lacking = record[USED] - log.total
     if lacking > 0 then

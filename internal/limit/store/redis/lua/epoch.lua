@@ -11,7 +11,8 @@
 -- nodes are restoring their copies, and no budget may be charged.
 local MARKER_STATE <const> = '<I7I7I7I7I7I7'
 
--- Reads the marker for a node, which passes the epoch and the last stamp that it has seen.
+-- Reads the marker for a node, which passes the epoch and the last stamp (logical time) that it has
+-- seen.
 local function openMarker(node, epoch, seen)
   local key = KEYS[#KEYS]
   local values = call('HMGET', key, 'state', node)
@@ -24,7 +25,8 @@ local function openMarker(node, epoch, seen)
       unpackFields(MARKER_STATE, values[1])
   end
 
-  -- A replica that lagged has the marker, but not the last stamp that the node was given.
+  -- After a failover to a replica that lagged, the marker exists, but lacks the last stamp that
+  -- Redis gave this node.
   marker.isBehind = (marker.own and unpackFields('<I7', marker.own) or 0) < seen
   marker.isCurrent = marker.epoch == epoch and not marker.isBehind
 

@@ -1,6 +1,7 @@
 -- A batch that has budgets comes with a guard, which request.go describes. The whole batch is
--- refused unless the lane's marker is current. Otherwise the batch's changes are stamped, and its
--- reply ends with the value of each budget's counter, for the node's copy.
+-- refused if the lane's marker shows that Redis has lost data, or that nodes are still restoring
+-- it. Otherwise each change gets a stamp (a logical time), and the batch's reply ends with the
+-- value of each budget's counter, for the node's copy.
 local GUARD_NODE <const> = 1
 local GUARD_EPOCH <const> = 2
 local GUARD_SEEN <const> = 3
@@ -14,14 +15,15 @@ local HASH_MUST_EXIST <const> = 2
 local LOG_COUNTER <const> = 1
 local LOG_RULE <const> = 2
 
--- A fixed window with a stamp and no base is three numbers, of which the stamp is the last.
+-- A budget's fixed window that has lived through no loss of data is three numbers: its expiry, its
+-- usage, and the stamp of its last change.
 local PLAIN_BUDGET <const> = '<I7I7I7'
 local PLAIN_BUDGET_SIZE <const> = 3 * NUMBER_SIZE
 local PLAIN_STAMP_AT <const> = 2 * NUMBER_SIZE + 1
 
--- Checks the guard. Returns the reason for a refusal, or else nil and a function to call with the
--- reply after the steps. That function completes the reply, and returns the values to write for
--- the changed budgets, by counter number.
+-- Checks that Redis has lost no budgets. Returns the reason for a refusal, or else nil and a
+-- function to call with the reply after the steps. That function completes the reply, and returns
+-- the values to write for the changed budgets, by counter number.
 local function openGuard(guard)
   local node, hashes, logs = guard[GUARD_NODE], guard[GUARD_HASHES], guard[GUARD_LOGS]
   local marker = openMarker(node, guard[GUARD_EPOCH], guard[GUARD_SEEN])
@@ -33,7 +35,8 @@ local function openGuard(guard)
   end
   local budgets = makeBudgets(marker)
 
-  -- A sliding log that Redis has evicted is rebuilt from its record.
+  -- A sliding log that Redis has evicted is rebuilt from its record, the hash field that has its
+  -- total.
   for i = 1, #logs, GUARD_ITEM_SIZE do
     local record, log = counters[logs[i]], counters[logs[i + LOG_COUNTER]]
     if log.size == 0 then budgets.matchLog(log, rules[logs[i + LOG_RULE]], record) end
@@ -58,7 +61,8 @@ local function openGuard(guard)
   return nil, function(reply)
     updateRecords()
     local written, last, epoch = {}, #reply, marker.epoch
-    -- All changes of the batch share one stamp. It is kept both packed and as a number.
+    -- All changes of the batch share one stamp (logical time). It is kept both packed and as a
+    -- number.
     local stamp, stampNumber
     for i = 1, #hashes, GUARD_ITEM_SIZE do
       local group, values = groups[hashes[i]], stored[hashes[i]]
@@ -66,7 +70,8 @@ local function openGuard(guard)
       local rule = rules[group[GROUP_RULE]]
       for position = FIRST_FIELD, #group do
         local counter, value = counters[n], values[position]
-        -- A reset leaves an empty window, whose base is newer than anything that could be restored.
+        -- A reset stores an empty window, so that no node's older copy is restored over it after a
+        -- loss of data.
         if counter.wasReset and counter[WINDOW_EXPIRES] == 0 then
           rule.kind.take(counter, rule, 0)
           changed[n] = true
@@ -76,7 +81,8 @@ local function openGuard(guard)
             stampNumber = marker.nextStamp()
             stamp = pack('<I7', stampNumber)
           end
-          -- Most counters are fixed windows with no base, whose value takes one call to make.
+          -- Most counters are fixed windows that have lived through no loss of data, whose value
+          -- takes one call to make.
           local isPlain = not (counter[PREVIOUS] or counter.wasReset) and (not value
             or #value == PLAIN_BUDGET_SIZE and unpackFields('<I7', value, PLAIN_STAMP_AT) >= epoch)
           if isPlain then

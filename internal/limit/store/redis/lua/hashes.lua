@@ -101,8 +101,9 @@ local function resetCounter(n)
   return counters[n]
 end
 
--- Writes the changed counters that are fields of hashes. `written` is optional. It has the stamped
--- values of budgets' counters, by counter number, which are stored in place of the plain encoding.
+-- Writes the changed counters that are fields of hashes. `written` is optional. It holds the
+-- ready-made values of budgets' counters, by counter number, which are stored in place of the plain
+-- encoding.
 local function writeCounters(written)
   local n, arguments = 0, {}
   for g = 1, #groups do

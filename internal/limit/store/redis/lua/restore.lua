@@ -1,5 +1,5 @@
 -- This script merges a node's copies of one hash's counters back into Redis. It returns how many
--- counters changed, or EPOCH_ENDED if another epoch has begun meanwhile. KEYS has the hash, then
+-- counters changed, or EPOCH_ENDED if Redis has lost data again meanwhile. KEYS has the hash, then
 -- for sliding logs each counter's list, and then the marker. restore.go describes the arguments.
 local restore = extra
 local marker = openMarker(restore.node, restore.epoch, 0)
@@ -13,7 +13,8 @@ end
 local rule, logRule = rules[1], rules[2]
 
 readCounters()
--- An old primary may have gone on giving stamps after this epoch began.
+-- An old primary may have gone on making changes after this epoch began, so the copies may have
+-- later stamps (logical times) than the marker.
 marker.stamp = max(marker.stamp, restore.newest)
 local stamp = pack('<I7', marker.nextStamp())
 local written, count = {}, 0
@@ -41,7 +42,8 @@ for n, copy in ipairs(restore.copies) do
 end
 writeCounters(written)
 
--- Extend the hold, so that the other nodes keep waiting while this node is still restoring.
+-- Extend the time for which budgets are blocked, so that the other nodes keep waiting while this
+-- node is still restoring.
 if marker.hold > 0 then
   local clock = call('TIME')
   marker.hold = clock[1] * 1e6 + clock[2] + restore.hold

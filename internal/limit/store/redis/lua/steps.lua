@@ -9,13 +9,15 @@ local AT_LIFE <const> = 3
 local AT_RECEIPTS <const> = AT_LIFE
 local AT_HOLDER <const> = 4
 
--- A charge begins with its counter's number, and has these at the following offsets.
+-- A charge begins with its counter's number, and has its rule's number and its cost at these
+-- offsets.
 local AT_RULE <const> = 1
 local AT_COST <const> = 2
 
 -- The reply is the same array, overwritten in place, and then the time. A charge's first number
 -- becomes its verdict: 0 if it fits but was not charged, a wait, NEVER, VERDICT_SKIPPED, or
--- VERDICT_CHARGED minus its delay. Its other two numbers become these.
+-- VERDICT_CHARGED minus its delay. Its other two numbers, at these offsets, become what remains and
+-- the time until the reset.
 local AT_REMAINING <const> = 1
 local AT_RESET <const> = 2
 
@@ -64,8 +66,8 @@ local function report(i, verdict, counter, rule)
   end
 end
 
--- Charges counter n, for which judge returned `wait`. Returns the verdict, and the receipt's mark
--- and refunded.
+-- Charges counter n, for which judge returned `wait`. Returns the verdict, and then the Mark and
+-- Refunded of the charge's algorithm.Receipt.
 local function take(n, rule, cost, holder, wait)
   if cost == 0 or rule.closed then return wait == 0 and VERDICT_CHARGED or wait, 0, 0 end
   local delay, mark, refunded = rule.kind.take(counters[n], rule, cost, holder)
@@ -165,8 +167,8 @@ local function redeem(first, last, action, record, life, holder)
   return found
 end
 
--- Decides the `run` steps of the run whose head is at position i one by one, and appends their
--- outcomes to the reply.
+-- Decides a series of equal steps one by one, and appends their outcomes to the reply. The series
+-- begins at position i, and `run` is its length.
 local function splitRun(i, run)
   local at, charge = #reply + 1, i + 1
   for j = at, at + CHARGE_SIZE * (run - 1), CHARGE_SIZE do
@@ -208,8 +210,9 @@ while i <= size do
     end
     i = last + 1
   elseif head >= 0 then
-    -- A step or a run with no ticket. First try the fast path of token buckets, which repeats
-    -- Rule.Spend. It is written inline because function calls are most of what a step costs.
+    -- A step with no ticket, or a series of equal steps. First try the fast path of token buckets,
+    -- which repeats Rule.Spend. It is written inline because function calls are most of what a step
+    -- costs.
     local run, last, hasRoom = 1, i + CHARGE_SIZE * head, true
     if head > RUN_MARK then
       run = head - RUN_MARK

@@ -1,9 +1,10 @@
 -- This script does the work of Store.Trim in Go. ARGV[1] names the function to run, and all of KEYS
 -- have the same Cluster tag.
 
--- cut looks at this many fields of a hash.
+-- The function cut samples this many fields of a hash.
 local CUT_SAMPLE <const> = 512
--- cut takes this for the amount of a counter that has expired, so that such counters go first.
+-- The function cut uses this as the usage of a counter that has expired, so that such counters go
+-- first.
 local EXPIRED <const> = -1
 
 -- Returns the server's used memory, its maxmemory and the machine's memory, and then the size

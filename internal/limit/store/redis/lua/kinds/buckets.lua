@@ -61,8 +61,8 @@ makers[KIND_TOKEN_BUCKET] = function()
     bucket[EMPTY_AT], bucket[EARLY] = now + span, rest
   end
 
-  -- Runs before a charge. If the rate has fallen, it sets a fence that voids the refunds of
-  -- earlier charges. Rule.noteRate in Go gives the reason.
+  -- Runs before a charge. If the rate has fallen, it marks the bucket so that earlier charges can
+  -- no longer be refunded. Rule.noteRate in Go gives the reason.
   local function noteRate(bucket, rule)
     if bucket[REFUNDED] >= REFUND_WRAP and bucket[REFUNDED] - REFUND_WRAP <= now then
       bucket[REFUNDED] = 1
@@ -77,7 +77,8 @@ makers[KIND_TOKEN_BUCKET] = function()
     end
   end
 
-  -- Adds the cost at the rule's rate. Returns a delay of 0, and the receipt's mark and refunded.
+  -- Adds the cost at the rule's rate. Returns a delay of 0, and then the Mark and Refunded of the
+  -- charge's algorithm.Receipt.
   local function fill(bucket, rule, cost)
     local whole, part, den = bucket[WHOLE] + cost, bucket[PART], rule.den
     if part > 0 and bucket[DEN] ~= den then

@@ -13,21 +13,22 @@ import (
 type pool uint8
 
 const (
-	// enforcedPool has enforced counters and their open tickets. At its cap, some are evicted.
+	// enforcedPool holds enforced counters and their open tickets. At its cap, some are evicted.
 	enforcedPool pool = iota
-	// shadowPool has counters in shadow. At its cap, a new one is not kept, and a candidate's step
-	// is refused.
+	// shadowPool holds counters in shadow. At its cap, a new one is not kept, and a candidate's
+	// step is refused.
 	shadowPool
-	// sparePool has tickets that are optional or finished. At its cap, a new record is not kept.
+	// sparePool holds tickets that are optional or finished. At its cap, a new record is not kept.
 	sparePool
-	// ownPool has the entries that Weir keeps for itself, which are never evicted. At its cap a new
-	// note is refused, so a region makes no more loans. Callers cannot add anything else to this
-	// pool.
+	// ownPool holds the entries that Weir keeps for itself, which are never evicted. At its cap a
+	// new versioned text (algorithm.Note) is refused, so a region makes no more loans. Callers
+	// cannot add anything else to this pool.
 	ownPool
 	poolCount
 )
 
-// minCapWithSlack is the smallest cap at which an eviction takes long enough to hold up a caller.
+// minCapWithSlack is the smallest Options.MaxKeys that the store may briefly exceed. Below it, an
+// eviction is quick enough for a caller to do.
 const minCapWithSlack = 4096
 
 // poolOf returns the pool for a new counter of that charge.
@@ -49,13 +50,13 @@ func poolIf(condition bool, p pool) pool {
 	return enforcedPool
 }
 
-// census counts each pool's entries, expired ones included until they are swept.
-type census [poolCount]atomic.Int64
+// poolSizes counts each pool's entries, expired ones included until they are swept.
+type poolSizes [poolCount]atomic.Int64
 
 // hasRoom reports whether that many more keys fit in the pool. It reserves nothing, so concurrent
 // steps may pass the cap by a few keys each.
 func (s *Store) hasRoom(p pool, keys int64) bool {
-	return keys == 0 || s.census[p].Load()+keys <= s.capOf(p)
+	return keys == 0 || s.poolSizes[p].Load()+keys <= s.capOf(p)
 }
 
 // capOf returns the most entries that a pool may hold. A large enforced pool may exceed maxKeys a
@@ -70,16 +71,17 @@ func (s *Store) capOf(p pool) int64 {
 	return s.maxKeys + s.maxKeys/evictedPart
 }
 
-// birth returns standing.birth for a counter that is created now.
+// birth returns how many quarters of the store are full, for the standing of a counter that is
+// created now.
 func (s *Store) birth() uint8 {
-	return uint8(min(4*s.census[enforcedPool].Load()/s.maxKeys, lastBirth))
+	return uint8(min(4*s.poolSizes[enforcedPool].Load()/s.maxKeys, lastBirth))
 }
 
 // Len returns the number of counters and tickets in the store, including expired ones that have not
 // been swept yet.
 func (s *Store) Len() (n int) {
 	for p := range poolCount {
-		n += int(s.census[p].Load())
+		n += int(s.poolSizes[p].Load())
 	}
 	return n
 }
@@ -87,9 +89,9 @@ func (s *Store) Len() (n int) {
 // Uncounted returns how many charges in shadow were not recorded because their pool was full.
 func (s *Store) Uncounted() int64 { return s.uncounted.Load() }
 
-// sweepIfDue sweeps every shard, so that only live entries count against a cap, and reports whether
-// it did. It leaves a pause between sweeps that is many times as long as a sweep takes. The caller
-// holds no lock.
+// sweepIfDue removes the expired entries of every shard, so that only live entries count against a
+// cap, and reports whether it did. It leaves a pause between sweeps that is many times as long as a
+// sweep takes. The caller holds no lock.
 func (s *Store) sweepIfDue() (swept bool) {
 	now := s.clock()
 	due := s.nextSweep.Load()
@@ -100,13 +102,13 @@ func (s *Store) sweepIfDue() (swept bool) {
 	return true
 }
 
-// sweep sweeps every stride-th shard from first on, and spares entries that expired less than grace
-// ago.
+// sweep removes the expired entries of every stride-th shard from first on, but keeps entries that
+// expired less than grace ago.
 func (s *Store) sweep(first, stride int, grace int64) {
 	for i := first; i < shardCount; i += stride {
 		sh := &s.shards[i]
 		sh.Lock()
-		sh.sweep(s.clock()-grace, &s.census)
+		sh.sweep(s.clock()-grace, &s.poolSizes)
 		sh.Unlock()
 	}
 }
