@@ -130,8 +130,9 @@ func (f *Follower) setRefusal(err error) {
 
 func (f *Follower) enforcedVersion() int64 { return f.policy.Engine.Plan().Enforced.Number }
 
-// runRelease compiles r and installs it in the engine. A pinned file takes the place of the
-// versions in r. After an error the engine keeps its old plan. The caller must hold f.mu.
+// runRelease compiles r and installs it in the engine. If the node has its own policy file, that
+// takes the place of the versions in r. After an error the engine keeps its old plan. The caller
+// must hold f.mu.
 func (f *Follower) runRelease(r fleet.Release) error {
 	if f.pinned != nil {
 		r = fleet.Release{Enforced: f.pinned.Version, Grants: r.Grants}

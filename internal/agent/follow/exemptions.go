@@ -17,8 +17,8 @@ const (
 
 // exemptionCounter turns the use counts of exemptions into audit events.
 type exemptionCounter struct {
-	// retired holds replaced plans until the next emit, since requests in flight may still have
-	// counted on them.
+	// retired holds the plans that were replaced since the last call to emit, because requests in
+	// flight may still add to their exemptions' counts.
 	retired []*engine.Plan
 	byName  map[exemptionID]*exemptionCount
 }

@@ -139,7 +139,7 @@ type Follower struct {
 	lastContact time.Time
 	stale       bool
 	exemptions  exemptionCounter
-	// applied is closed and replaced each time that a state has been handled.
+	// applied is closed and replaced each time that a response to a watch has been handled.
 	applied chan struct{}
 
 	started bool
@@ -250,8 +250,8 @@ func (f *Follower) Close() {
 	if f.started {
 		ctx, cancel := context.WithTimeout(context.Background(), time.Second)
 		defer cancel()
-		// A report carries one slice. Send the backlog first, so that the final report has room
-		// for the most recent activity.
+		// A report carries only one fleet.Slice of activity. Send the backlog first, so that the
+		// final report has room for the most recent activity.
 		for f.Activity.Delivered(nil) {
 			if f.report(ctx, routine) != nil {
 				break

@@ -19,22 +19,23 @@ const (
 	// maxOpenRows bounds the sums that are not yet in a batch. Calls that would need more rows are
 	// summed under the tenant and model fleet.Others.
 	maxOpenRows = 100_000
-	// maxSealedRows is the number of undelivered rows at which no more batches are made.
-	maxSealedRows = 500_000
+	// maxWaitingRows is the number of undelivered rows at which no more batches are made.
+	maxWaitingRows = 500_000
 	// maxReportRows is the most rows in one batch, and in one report.
 	maxReportRows = 1000
 	// maxTenantSize is the length in bytes above which a tenant's name is shortened.
 	maxTenantSize = 200
-	// backlogSealInterval is the least time between new batches while older ones are undelivered.
-	backlogSealInterval = time.Minute
+	// backlogInterval is the least time between new batches while older ones are undelivered.
+	backlogInterval = time.Minute
 )
 
-// ledger sums the usage of models until it is delivered. Calls are summed in open, and then sealed
-// into numbered batches. Each undelivered batch has a file.
+// ledger sums the usage of models until it is delivered. Calls are summed in the field open, and
+// then moved into numbered batches. Each undelivered batch has a file.
 type ledger struct {
 	mu   sync.Mutex
 	open map[fleet.UsageKey]fleet.UsageCounts
-	// log has the calls in open on disk. number is the number of the last sealed batch.
+	// log is the on-disk record of the calls that are not yet in a batch. number is the number of
+	// the latest batch.
 	log    callLog
 	number int64
 
@@ -42,12 +43,13 @@ type ledger struct {
 	// to the goroutine that is sending a report. If dir is empty, nothing is kept on disk.
 	dir, source string
 	files       *outbox
-	sealedAt    time.Time
+	batchedAt   time.Time
 	waiting     []fleet.UsageBatch
 	waitingRows int
 }
 
-// openLedger returns a ledger that holds any usage that earlier runs left undelivered in dataDir.
+// openLedger returns a ledger that holds any usage that earlier processes left undelivered in
+// dataDir.
 func openLedger(dataDir, source string, files *outbox, logger *slog.Logger) *ledger {
 	l := &ledger{source: source, files: files}
 	if dataDir != "" {
@@ -61,7 +63,8 @@ func openLedger(dataDir, source string, files *outbox, logger *slog.Logger) *led
 	return l
 }
 
-// recoverCalls makes batches of the calls that a killed run had logged but not yet sealed.
+// recoverCalls makes batches of the calls that a killed process had logged but not yet put in a
+// batch.
 func (l *ledger) recoverCalls(logger *slog.Logger) {
 	for _, batch := range readCallLogs(l.dir, logger) {
 		isSame := func(saved fleet.UsageBatch) bool { return l.path(saved) == l.path(batch) }
@@ -122,11 +125,11 @@ func splitIntoBatches(first fleet.UsageBatch, sums map[fleet.UsageKey]fleet.Usag
 	return batches
 }
 
-// seal turns the open sums into batches. A batch never changes, so it is safe to send again. While
-// there is a backlog, seal runs less often or not at all, unless isLast is true.
-func (l *ledger) seal(isLast bool) {
+// makeBatches moves the sums so far into new batches. A batch never changes, so it is safe to send again.
+// While there is a backlog, batches are made less often or not at all, unless isLast is true.
+func (l *ledger) makeBatches(isLast bool) {
 	if !isLast && len(l.waiting) > 0 &&
-		(time.Since(l.sealedAt) < backlogSealInterval || l.waitingRows >= maxSealedRows) {
+		(time.Since(l.batchedAt) < backlogInterval || l.waitingRows >= maxWaitingRows) {
 		return
 	}
 	l.mu.Lock()
@@ -141,7 +144,7 @@ func (l *ledger) seal(isLast bool) {
 	for _, batch := range splitIntoBatches(first, open) {
 		l.waiting = append(l.waiting, batch)
 		l.waitingRows += len(batch.Rows)
-		l.sealedAt = time.Now()
+		l.batchedAt = time.Now()
 		if l.dir == "" {
 			continue
 		}

@@ -17,8 +17,8 @@ import (
 const (
 	callLogHeader = "weir usage 1\n"
 	callLogSuffix = ".journal"
-	// maxCallLog bounds the file. It is reached only if no batch can be sealed, after a very long
-	// time without a control plane.
+	// maxCallLog bounds the size of a call log. It is reached only if no more batches can be made,
+	// after a very long time without a control plane.
 	maxCallLog = 256 << 20
 )
 
@@ -70,8 +70,8 @@ func (c *callLog) close() {
 	*c = callLog{}
 }
 
-// readCallLogs returns the batches that the call logs in dir would have been sealed into. A log
-// gives the same batches each time it is read, so the control plane counts them only once.
+// readCallLogs returns the batches for the calls that are logged in dir. A log gives the same
+// batches each time it is read, so the control plane counts them only once.
 func readCallLogs(dir string, logger *slog.Logger) (batches []fleet.UsageBatch) {
 	entries, _ := os.ReadDir(dir) // The folder does not exist until a file is written.
 	for _, entry := range entries {

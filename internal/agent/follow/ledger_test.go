@@ -75,7 +75,7 @@ func TestCallsOutliveALedgerThatIsKilled(t *testing.T) {
 	}
 	killed := open("a")
 	killed.add(oneCall("sealed"))
-	killed.seal(true)
+	killed.makeBatches(true)
 	for i := range 3000 {
 		killed.add(oneCall(fmt.Sprint(i % 1500)))
 	}

@@ -11,7 +11,8 @@ import (
 )
 
 // readJSONFiles decodes the files in dir, in the order of their names. It skips a file that cannot
-// be read, or whose path is not pathOf its value. If that is a .json file, it logs complaint.
+// be read, or whose path differs from pathOf(value). It logs complaint for each .json file that it
+// skips.
 func readJSONFiles[T any](dir string, logger *slog.Logger, complaint string, pathOf func(T) string) (all []T) {
 	entries, _ := os.ReadDir(dir) // The folder does not exist until a file is written.
 	for _, entry := range entries {
@@ -51,7 +52,7 @@ func (o *outbox) save(path string, value any) bool {
 	return o.isOpen && o.write(path)
 }
 
-// open enables writing, and writes the values that were saved before.
+// open enables writing, and writes the values that save has been given so far.
 func (o *outbox) open() {
 	o.mu.Lock()
 	o.isOpen = true

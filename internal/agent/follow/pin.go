@@ -29,8 +29,8 @@ func (f *Follower) Pin(v fleet.Version, rows []byte) error {
 	return nil
 }
 
-// PinRows replaces the rows of the pinned policy's lookup, which must have a file. It returns an
-// error if content is invalid.
+// PinRows replaces the lookup's rows in the policy that was given to Pin. That lookup must have a
+// file. PinRows returns an error if content is invalid.
 func (f *Follower) PinRows(content []byte) error {
 	f.mu.Lock()
 	defer f.mu.Unlock()

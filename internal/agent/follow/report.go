@@ -46,7 +46,7 @@ func (f *Follower) report(ctx context.Context, why reportReason) error {
 	case <-ctx.Done():
 		return ctx.Err()
 	}
-	f.ledger.seal(why == leaving)
+	f.ledger.makeBatches(why == leaving)
 	r := fleet.Report{
 		Instance: f.instance,
 		Status:   f.Status(),

@@ -27,9 +27,9 @@ const (
 	saveRetryDelay = 3 * time.Second
 )
 
-// savedState is the last good policy and its tables. It is stored data: the first line of the file
-// savedName, where each further line is a savedChange. The file's modification time records the
-// last contact with the control plane.
+// savedState is the last good policy and its tables. Its JSON is a stored format: the first line of
+// the file savedName, where each further line is a savedChange. The file's modification time
+// records the last contact with the control plane.
 type savedState struct {
 	Format   int           `json:"format"`
 	Epoch    string        `json:"epoch"`

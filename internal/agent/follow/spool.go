@@ -33,7 +33,8 @@ type spool struct {
 	dropped int64
 }
 
-// openSpool returns a spool that holds any events that earlier runs left undelivered in dataDir.
+// openSpool returns a spool that holds any events that earlier processes left undelivered in
+// dataDir.
 func openSpool(dataDir string, files *outbox, logger *slog.Logger) *spool {
 	s := &spool{files: files}
 	if dataDir == "" {

@@ -8,8 +8,8 @@ import (
 	"github.com/weirhq/weir/internal/base/event"
 )
 
-// upkeepEvery is the longest time between upkeeps. It is also the time between reports after a
-// failed report, and while a candidate's decisions are being counted.
+// upkeepEvery is the longest time between two calls to upkeep. It is also the time between reports
+// after a failed report, and while a candidate's decisions are being counted.
 const upkeepEvery = time.Second
 
 // upkeepLoop does the follower's timed work until ctx ends. It never calls the control plane, so it

@@ -11,8 +11,9 @@ import (
 	"github.com/weirhq/weir/internal/limit/engine"
 )
 
-// These constants bound the denial records in one slice. Half of the count and half of the size are
-// reserved for causes that have no record yet, so that one flood cannot crowd out other callers.
+// These constants bound the denial records in one activity report. Half of the count and half of
+// the size are reserved for causes that have no record yet, so that one flood cannot crowd out
+// other callers.
 const (
 	maxDenials    = 1000
 	maxDenialSize = 1 << 20
@@ -20,16 +21,17 @@ const (
 	maxRecordsPerCause = 5
 )
 
-// denials holds the records of denials until the next slice takes them. It is safe for concurrent
-// use.
+// denials holds the records of denials until the next activity report takes them. It is safe for
+// concurrent use.
 type denials struct {
 	mu sync.Mutex
 	denialBuffer
-	// dropped counts the denials that no record stands for.
+	// dropped counts the denials that have no record, and are not counted on the record of a
+	// similar denial.
 	dropped atomic.Int64
 }
 
-// denialBuffer holds the records for one slice, and their approximate size in bytes.
+// denialBuffer holds the records for one activity report, and their approximate size in bytes.
 type denialBuffer struct {
 	records []*record
 	size    int
@@ -42,8 +44,8 @@ type group struct {
 	cause   uint64
 	records int
 	latest  *record
-	// isMixed is true if different causes have collided in this group. An ID then cannot tell which
-	// record stands for it.
+	// isMixed is true if denials with different causes have collided in this group. A denial's ID
+	// then does not tell which of the records explains it.
 	isMixed bool
 }
 

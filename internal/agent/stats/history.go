@@ -9,28 +9,30 @@ import (
 )
 
 const (
-	// backlogSealInterval is the time that a new slice covers while older slices are undelivered.
-	backlogSealInterval = time.Minute
-	// maxWaiting bounds the undelivered slices. Beyond it, the oldest is dropped.
+	// backlogInterval is the time that a new activity report covers while older ones are
+	// undelivered.
+	backlogInterval = time.Minute
+	// maxWaiting bounds the undelivered activity reports. Beyond it, the oldest is dropped.
 	maxWaiting = 15
-	// maxPoints bounds the points that pile up if nobody calls Next.
+	// maxPoints bounds the chart points that pile up if nobody calls Next.
 	maxPoints = 1000
 )
 
-// history holds the activity that has not reached the control plane: the sums and points for the
-// next slice, and the finished slices in waiting.
+// history holds the activity that has not reached the control plane: the sums and chart points for
+// the next activity report, and the finished reports that await delivery.
 type history struct {
 	sums   fleet.Sums
 	points []fleet.Point
-	// reportedBurn is the part of a canary's error count that earlier slices have covered.
+	// reportedBurn is how much of a canary's count of extra denials is already in earlier reports.
 	reportedBurn       decision.Burn
 	number             int64
-	sealedAt, summedAt time.Time
+	queuedAt, summedAt time.Time
 	waiting            []fleet.Slice
 }
 
 func (h *history) add(taken *tallies, region string, now time.Time) {
-	// A drain runs just after the end of the second that it covers, so step back into that second.
+	// The shards are emptied just after the end of the second that they cover, so step back into
+	// that second.
 	point := fleet.Point{At: now.Add(-drainEvery / 10).Truncate(fleet.PointSpan).Unix()}
 	for _, r := range taken.rows {
 		h.sums.AddRow(fleet.RowKey{Labels: r.Labels, Region: region}, &r.Counts)
@@ -55,18 +57,19 @@ func (h *history) add(taken *tallies, region string, now time.Time) {
 	}
 }
 
-// Next returns the oldest undelivered slice, or nil if there is nothing to report. It returns the
-// same slice until Delivered is called or the backlog overflows.
+// Next returns the oldest undelivered activity report, or nil if there is nothing to report. It
+// returns the same report until Delivered is called or the backlog overflows. It may write and sync
+// a file in Options.DataDir.
 //
 // The burn argument is the engine's running count for a canary's error budget. If flush is true, a
-// new slice includes the sums even if they are not due yet.
+// new report includes the sums even if they are not due yet.
 func (r *Recorder) Next(burn decision.Burn, flush bool) *fleet.Slice {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	h := &r.history
-	if len(h.waiting) == 0 || flush && len(h.waiting) < 2 || time.Since(h.sealedAt) >= backlogSealInterval {
+	if len(h.waiting) == 0 || flush && len(h.waiting) < 2 || time.Since(h.queuedAt) >= backlogInterval {
 		r.drain()
-		r.seal(burn, flush)
+		r.queueSlice(burn, flush)
 		r.issuers.save()
 	}
 	if len(h.waiting) == 0 {
@@ -75,9 +78,9 @@ func (r *Recorder) Next(burn decision.Burn, flush bool) *fleet.Slice {
 	return new(h.waiting[0])
 }
 
-// seal makes a slice of the activity so far and queues it, unless there is nothing to report. The
-// caller must hold r.mu.
-func (r *Recorder) seal(burn decision.Burn, flush bool) {
+// queueSlice queues the activity so far for delivery, as one fleet.Slice, unless there is nothing to
+// report. The caller must hold r.mu.
+func (r *Recorder) queueSlice(burn decision.Burn, flush bool) {
 	h := &r.history
 	if burn.Run != h.reportedBurn.Run {
 		h.reportedBurn = decision.Burn{Run: burn.Run}
@@ -97,9 +100,9 @@ func (r *Recorder) seal(burn decision.Burn, flush bool) {
 			Extra:    burn.Extra - h.reportedBurn.Extra,
 		}
 	}
-	var isNews bool
-	s.Issuers, isNews = r.issuers.forSlice()
-	if !isNews && len(s.Rows) == 0 && len(s.Points) == 0 && len(s.Denials) == 0 && s.Burn.Run == "" {
+	var mustSend bool
+	s.Issuers, mustSend = r.issuers.forSlice()
+	if !mustSend && len(s.Rows) == 0 && len(s.Points) == 0 && len(s.Denials) == 0 && s.Burn.Run == "" {
 		return
 	}
 	if len(h.waiting) == maxWaiting {
@@ -111,12 +114,12 @@ func (r *Recorder) seal(burn decision.Burn, flush bool) {
 	h.points = nil
 	h.reportedBurn = burn
 	h.number = s.Number
-	h.sealedAt = s.At
+	h.queuedAt = s.At
 	h.waiting = append(h.waiting, s)
 }
 
-// Delivered removes a slice that Next returned, and reports whether more are waiting. With nil, it
-// removes nothing.
+// Delivered removes an activity report that Next returned, and reports whether more are waiting.
+// With nil, it removes nothing. It may delete files in Options.DataDir.
 func (r *Recorder) Delivered(s *fleet.Slice) (more bool) {
 	r.mu.Lock()
 	defer r.mu.Unlock()

@@ -15,29 +15,29 @@ import (
 const (
 	issuersName        = "issuers"
 	maxIssuersPerSlice = 100
-	// never is the value of issuers.sealed, saved or delivered until that step has happened.
+	// never is the value of issuers.queued, saved or delivered until that step has happened.
 	never = -1
 )
 
-// issuers delivers the identities that the control plane needs to decode this node's denial IDs. A
-// run's identity is kept in a file until it is delivered, so that the next run can deliver it if
-// this run dies.
+// issuers tracks the identities that the control plane needs to decode this node's denial IDs. Each
+// process has its own identity, which is kept in a file until it is delivered, so that the next
+// process can deliver it after a crash.
 type issuers struct {
-	// own is this run's issuer. It is nil if Options.History is false.
+	// own issues this process's denial IDs. It is nil if Options.History is false.
 	own          *decision.Issuer
 	node, region string
 	// dir is empty if nothing is kept on disk.
 	dir string
-	// earlier holds the undelivered identities of earlier runs.
+	// earlier holds the undelivered identities of the node's earlier processes.
 	earlier []fleet.Issuer
 	// An identity changes only when its Unrecorded list grows, so the length of that list serves as
-	// its revision. These fields hold the revision that was last put in a slice, saved to the file,
-	// and delivered.
-	sealed, saved, delivered int
+	// its revision. These fields hold the revision that was last put in an activity report, saved
+	// to the file, and delivered.
+	queued, saved, delivered int
 }
 
 func openIssuers(options Options) issuers {
-	s := issuers{node: options.Node, region: options.Region, sealed: never, saved: never, delivered: never}
+	s := issuers{node: options.Node, region: options.Region, queued: never, saved: never, delivered: never}
 	if !options.History {
 		return s
 	}
@@ -66,24 +66,24 @@ func (s *issuers) current() fleet.Issuer {
 	return fleet.Issuer{Identity: s.own.Identity(), Node: s.node, Region: s.region}
 }
 
-// forSlice returns the identities for the next slice, with this run's first. Every slice has this
-// run's identity, in case the control plane has lost its database. isNews is true if a slice should
-// be sent even when the node has been idle.
-func (s *issuers) forSlice() (all []fleet.Issuer, isNews bool) {
+// forSlice returns the identities that decode denial IDs, for the next activity report (a
+// fleet.Slice). This process's identity comes first, and is in every report, in case the control
+// plane has lost its database. mustSend is true if the report is needed even when the node is idle.
+func (s *issuers) forSlice() (all []fleet.Issuer, mustSend bool) {
 	if s.own == nil {
 		return nil, false
 	}
 	current := s.current()
-	isNews = s.sealed < len(current.Unrecorded) || s.delivered != never && len(s.earlier) > 0
-	s.sealed = len(current.Unrecorded)
-	return append([]fleet.Issuer{current}, s.earlier[:min(len(s.earlier), maxIssuersPerSlice)]...), isNews
+	mustSend = s.queued < len(current.Unrecorded) || s.delivered != never && len(s.earlier) > 0
+	s.queued = len(current.Unrecorded)
+	return append([]fleet.Issuer{current}, s.earlier[:min(len(s.earlier), maxIssuersPerSlice)]...), mustSend
 }
 
-// save writes this run's identity to its file, unless that revision is already saved or delivered.
-// It does nothing before the first slice, so that a failed start leaves no file. After a failure,
-// the next call tries again.
+// save writes this process's identity to its file, unless that revision is already saved or
+// delivered. It does nothing before the first activity report, so that a failed start leaves no
+// file. After a failure, the next call tries again.
 func (s *issuers) save() {
-	if s.dir == "" || s.sealed == never {
+	if s.dir == "" || s.queued == never {
 		return
 	}
 	current := s.current()

@@ -12,7 +12,7 @@ import (
 	"github.com/weirhq/weir/internal/limit/decision"
 )
 
-// shard holds the counts since the last drain, for some of the goroutines.
+// shard holds the counts that some of the goroutines have made since the Recorder last emptied it.
 type shard struct {
 	sync.Mutex
 	tallies
@@ -103,7 +103,7 @@ func (t *tallies) limit(name limitName, position int) *limitTally {
 	}
 	*last = t.limits[name]
 	if *last == nil {
-		*last = &limitTally{limitName: name, left: unseen}
+		*last = &limitTally{limitName: name, left: noneRecorded}
 		if t.limits == nil {
 			t.limits = map[limitName]*limitTally{}
 		}
@@ -112,7 +112,7 @@ func (t *tallies) limit(name limitName, position int) *limitTally {
 	return *last
 }
 
-// count adds one decision to the row into, and to the shard's outcomes.
+// count adds one decision to the given row, and to the shard's outcomes.
 func (t *tallies) count(into *row, reason decision.Reason, allowed bool, operations int64, took time.Duration) {
 	into.Requests++
 	into.StoreOperations += operations

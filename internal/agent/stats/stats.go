@@ -1,8 +1,9 @@
 // Package stats counts a node's decisions and their results, in bounded memory.
 //
 // The Recorder (stats.go) counts into shards (shard.go), which it drains every second into running
-// totals for metrics (totals.go) and slices for the control plane (history.go). A slice also
-// carries records of denials (denials.go), and the secrets that decode their IDs (issuers.go).
+// totals for metrics (totals.go) and into activity reports for the control plane (history.go). An
+// activity report is a fleet.Slice. It also carries records of denials (denials.go), and the
+// secrets that decode their IDs (issuers.go).
 package stats
 
 import (
@@ -23,9 +24,11 @@ import (
 const (
 	drainEvery = time.Second
 	maxShards  = 32
-	// shardRows is how many rows a shard keeps with their tenant's name, between two drains.
+	// shardRows is how many rows of counts a shard keeps under their tenant's name, until it is
+	// next emptied.
 	shardRows = 512
-	// shardRoutes is how many more rows a shard keeps with only their route's name.
+	// shardRoutes is how many rows a shard keeps beyond shardRows, with their route's name but not
+	// their tenant's.
 	shardRoutes = 128
 )
 
@@ -35,11 +38,11 @@ const noLimit = "(none)"
 // Options configure a Recorder.
 type Options struct {
 	Node, Region string
-	// History must be true if the caller collects slices with Next. If it is false, only totals are
-	// kept.
+	// History must be true if the caller collects activity reports with Next. If it is false, only
+	// totals are kept.
 	History bool
-	// DataDir is where the secret for this run's denial IDs is kept until the control plane has it.
-	// If it is empty, nothing is kept on disk.
+	// DataDir is where the secret for this process's denial IDs is kept until the control plane has
+	// it. If it is empty, nothing is kept on disk.
 	DataDir string
 }
 
@@ -105,7 +108,7 @@ func (r *Recorder) lockShard() *shard {
 }
 
 // Decided implements engine.Observer. It counts a decision, and records a denial for the next
-// slice.
+// activity report.
 func (r *Recorder) Decided(_ context.Context, c *engine.Call) {
 	d := &c.Decision
 	labels := c.Labels()

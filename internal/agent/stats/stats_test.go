@@ -166,7 +166,7 @@ func TestSlicesWaitWithinABound(t *testing.T) {
 		for range 100 {
 			r.decide(with())
 			r.Next(decision.Burn{Run: "r", Requests: 7}, false)
-			time.Sleep(backlogSealInterval)
+			time.Sleep(backlogInterval)
 		}
 		first := r.Next(decision.Burn{Run: "r", Requests: 9}, false)
 		r.expect("15 87 86", len(r.history.waiting), first.Number, r.Totals().Unexplained)

@@ -84,8 +84,8 @@ type LimitTotals struct {
 // a Share of the whole quota.
 type Left struct{ Amount, Share float64 }
 
-// unseen is the Left of a limit for which no remaining quota has been recorded.
-var unseen = Left{math.MaxFloat64, math.MaxFloat64}
+// noneRecorded is the Left of a limit for which no remaining quota has been recorded.
+var noneRecorded = Left{math.MaxFloat64, math.MaxFloat64}
 
 // Totals holds a node's counts since it started.
 type Totals struct {
@@ -95,7 +95,8 @@ type Totals struct {
 	Versions map[int64]map[string]LimitTotals
 	// Left is keyed by the limit's name. It has only the limits that applied to recent requests.
 	Left map[string]Left
-	// Unexplained counts the denials that no record stands for.
+	// Unexplained counts the denials that have no record, and are not counted on the record of a
+	// similar denial.
 	Unexplained int64
 
 	lastUse map[int64]time.Time
@@ -172,7 +173,7 @@ func keepMin(in map[string]Left, name string, left Left) {
 
 func (l *minRemaining) add(taken *tallies) {
 	for name, tally := range taken.limits {
-		if tally.left != unseen {
+		if tally.left != noneRecorded {
 			keepMin(l.windows[0], name.name, tally.left)
 		}
 	}

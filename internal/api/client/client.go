@@ -100,7 +100,7 @@ func New(o Options) (*Client, error) {
 func (c *Client) Close() { c.transport.CloseIdleConnections() }
 
 // Check asks a node to decide the request. A denial is a normal result, not an error. An invalid
-// request gives an decision.InvalidError.
+// request gives a decision.InvalidError.
 func (c *Client) Check(ctx context.Context, r *decision.Request) (result wire.CheckResponse, err error) {
 	body, err := wire.EncodeCheck(r)
 	if err != nil {

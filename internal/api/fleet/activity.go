@@ -10,8 +10,8 @@ import (
 // PointSpan is the length of time that one Point covers, and so the finest step of a chart.
 const PointSpan = 5 * time.Second
 
-// Slice is a node's activity since its previous slice. A node sends slices in the order of their
-// numbers, so the control plane can ignore a slice that it already has.
+// Slice is a numbered report of a node's activity since its previous Slice. A node sends them in
+// the order of their numbers, so the control plane can ignore one that it already has.
 type Slice struct {
 	Number int64     `json:"number"`
 	At     time.Time `json:"at"`
@@ -20,13 +20,13 @@ type Slice struct {
 	// Burn is how much of a canary's error budget was spent during this slice.
 	Burn    decision.Burn `json:"burn,omitzero"`
 	Denials []Denial      `json:"denials,omitempty"`
-	// Issuers lists this run of the node first, and then any earlier runs that ended before they
-	// could report.
+	// Issuers holds what is needed to decode denial IDs: first for the node's current process, and
+	// then for any earlier processes that ended before they could report.
 	Issuers []Issuer `json:"issuers,omitempty"`
 }
 
-// Issuer identifies one run of a node, and holds the secret that is needed to decode the IDs of
-// that run's denials. It is stored data.
+// Issuer identifies one process of a node, and holds the secret that is needed to decode the IDs of
+// that process's denials. Its JSON is a stored format.
 type Issuer struct {
 	decision.Identity
 	Node   string `json:"node"`
@@ -51,7 +51,8 @@ func (p *Point) Add(o Point) {
 	p.Errors += o.Errors
 }
 
-// Period holds the request counts for a span of time, by row and by limit. It is stored data.
+// Period holds the request counts for a span of time, by RowKey and by limit. Its JSON is a stored
+// format.
 type Period struct {
 	Rows   []Row        `json:"rows,omitempty"`
 	Limits []LimitCount `json:"limits,omitempty"`
@@ -67,7 +68,7 @@ type LimitCount struct {
 }
 
 // Denial is the record of one denied request. It also stands for any denials with the same cause
-// that got no record of their own. It is stored data.
+// that got no record of their own. Its JSON is a stored format.
 type Denial struct {
 	decision.Explanation
 	// Alike counts the other denials that this record stands for. They happened between First and
@@ -88,8 +89,8 @@ type Detail struct {
 	Queues  json.RawMessage `json:"queues,omitempty"`
 }
 
-// Reset is an operator's order to clear the usage of one counter. Nodes ignore it after Expires. It
-// is stored data.
+// Reset is an operator's order to clear the usage of one counter. Nodes ignore it after Expires.
+// Its JSON is a stored format.
 type Reset struct {
 	ID string `json:"id"`
 	decision.Counter

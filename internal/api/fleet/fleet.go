@@ -1,6 +1,6 @@
 // Package fleet defines the messages between a control plane and its nodes. The two are upgraded
 // separately, and nodes keep some messages on disk, so a message may only gain fields. A type that
-// is marked as stored data must also stay readable by every later release.
+// is marked as a stored format must also stay readable by every later release.
 //
 // fleet.go has the watch and report messages. activity.go has the statistics in a report, sums.go
 // adds them up, and usage.go has the usage of models.
@@ -98,7 +98,7 @@ const (
 )
 
 // Force is an operator's order to keep a route or an upstream in a ForcedState. Exactly one of
-// Route and Upstream is set. It is stored data.
+// Route and Upstream is set. Its JSON is a stored format.
 type Force struct {
 	Route    string      `json:"route,omitempty"`
 	Upstream string      `json:"upstream,omitempty"`
@@ -155,7 +155,8 @@ type Rollout struct {
 	// Budget is the canary's error budget: the percentage of its requests that it may deny although
 	// the enforced version would admit them.
 	Budget *float64 `json:"error_budget,omitempty"`
-	// Guard identifies the count against Budget, which began at GuardedSince.
+	// Guard identifies the period in which the canary's extra denials are counted against Budget.
+	// That period began at GuardedSince.
 	Guard        string    `json:"guard,omitempty"`
 	GuardedSince time.Time `json:"guarded_since,omitzero"`
 }
@@ -188,9 +189,9 @@ type Status struct {
 
 // Report is the message in which a node tells the control plane its status and activity. A lost or
 // repeated report does no harm: its shadow counts are running totals, and its events, usage and
-// slice have IDs or numbers by which repeats are ignored.
+// Slice have IDs or numbers by which repeats are ignored.
 type Report struct {
-	// Instance identifies one run of a node. It is new at each start.
+	// Instance identifies the node's process. It is new at each start.
 	Instance string `json:"instance"`
 	Status   Status `json:"status"`
 	// Leaving is true in the last report before the node stops.

@@ -175,9 +175,9 @@ func (s *Sums) heaviest() []Row {
 	return rows
 }
 
-// Period returns the sums, busiest row first, in a bounded size. The first named rows keep their
-// tenant. The rest are merged under the tenant Others, and if they are still too many, under the
-// route Others too.
+// Period returns the sums, busiest row first, in a bounded size. named is how many rows keep their
+// tenant's name. The rest are merged under the tenant Others, and if they are still too many, under
+// the route Others too.
 func (s *Sums) Period(named int) (p Period) {
 	var folded Sums
 	for i, row := range s.heaviest() {
@@ -201,7 +201,8 @@ func (s *Sums) Period(named int) (p Period) {
 	return p
 }
 
-// Trim merges rows in place, as Period does, if there are more than four times named of them.
+// Trim bounds the memory of s. If s has more than 4 × named rows, Trim merges them in place, as
+// Period(named) does.
 func (s *Sums) Trim(named int) {
 	if len(s.rows) > 4*named {
 		p := s.Period(named)

@@ -47,7 +47,7 @@ type Usage struct {
 	UsageCounts
 }
 
-// UsageBatch is a numbered set of usage rows from one run of a node, which Source identifies.
+// UsageBatch is a numbered set of usage rows from one process of a node, which Source identifies.
 // Batches are sent in the order of their numbers, so the control plane can ignore a batch that it
 // already has.
 type UsageBatch struct {

@@ -16,7 +16,8 @@ type Proxy struct {
 	running  sync.WaitGroup
 
 	mu sync.Mutex
-	// flowing is a closed channel while traffic flows. During a cut, writers wait on it.
+	// flowing is closed while traffic flows. Between Cut and Heal it is open, and writers wait on
+	// it.
 	flowing chan struct{}
 	isCut   bool
 }

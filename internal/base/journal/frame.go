@@ -8,7 +8,7 @@ import (
 )
 
 // A file is a header followed by frames. A frame holds, in order: the length of its records (8
-// bytes), a stamp (8 bytes), the CRC-32 of those 16 bytes, the CRC-32 of the records, and the
+// bytes), Frame.Stamp (8 bytes), the CRC-32 of those 16 bytes, the CRC-32 of the records, and the
 // records.
 const (
 	frameHeaderSize = 24

@@ -10,7 +10,8 @@ import (
 	"github.com/weirhq/weir/internal/base/atomicfile"
 )
 
-// lockName is the file that is locked where a folder cannot be, as on Windows and NFS.
+// lockName is the file that is locked instead of the folder where folders cannot be locked, as on
+// Windows and NFS.
 const lockName = "lock"
 
 // Lock makes the caller the data dir's only owner, and creates the folder if it is missing. Call

@@ -14,7 +14,8 @@ import (
 type Node = yaml.Node
 
 // Reader reads typed values from nodes. It records each error and carries on, so that one pass
-// finds them all. Check Err at the end. In every method, what names the value for error messages.
+// finds them all. Check Err at the end. In every method, the parameter called what names the value
+// for error messages.
 //
 // The zero Reader is ready to use. It is not safe for concurrent use.
 type Reader struct {

@@ -16,11 +16,12 @@ const ByLookup = "(lookup)"
 // Comparison sums up how a candidate policy in shadow would have decided, compared with the
 // enforced policy.
 type Comparison struct {
-	// Run names the candidate's stay in shadow, and is the same on every node.
+	// Run identifies this period of running the candidate in shadow. It is the same on every node.
 	Run string `json:"run"`
 	// Compared counts the requests that both policies decided.
 	Compared int64 `json:"compared"`
-	// Skipped counts the requests that were not compared, because the store was failing or behind.
+	// Skipped counts the requests that were not compared, because the store was failing or too
+	// slow.
 	Skipped int64 `json:"skipped"`
 	// NewlyDenied counts the requests that only the candidate would deny, and NewlyAdmitted the
 	// requests that only the candidate would admit.
@@ -85,10 +86,10 @@ func (ds Differences) Heaviest(n int) []Difference {
 	return all[:min(n, len(all))]
 }
 
-// Burn counts the extra denials that a guarded canary has caused its callers. A canary is guarded
-// if the enforced version runs in shadow behind it.
+// Burn counts the extra denials that a canary with an error budget has caused. They are found by
+// running the enforced version in shadow on the canary's requests.
 type Burn struct {
-	// Run names the guarded canary, and is the same on every node.
+	// Run identifies the period for which the denials are counted. It is the same on every node.
 	Run string `json:"run,omitempty"`
 	// Requests counts the requests that the canary decided, and that were compared with the
 	// enforced version.

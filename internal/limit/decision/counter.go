@@ -11,8 +11,8 @@ type Counter struct {
 	// Limit is the limit's name, and Key is the counter's key as operators see it.
 	Limit string `json:"limit"`
 	Key   string `json:"key"`
-	// Charges has the packed store charge of the caller's guarantee, if there is a guarantee, and
-	// then the packed charge of the counter.
+	// Charges identifies what to reset, as encoded store charges: first for the caller's guarantee,
+	// if there is one, and then for the limit's main counter.
 	Charges []byte `json:"charges,omitempty"`
 	// Lacks lists the attributes that the limit counts by, but that the operator did not give.
 	Lacks []string `json:"-"`

@@ -50,7 +50,7 @@ type Decision struct {
 	// Ticket is what the caller must finish when the request ends, or empty if there is nothing
 	// to finish.
 	Ticket string
-	// Hold is how soon the ticket must be finished or renewed.
+	// Hold is how long the caller has to finish or renew the ticket.
 	Hold time.Duration
 	// HoldsPermits says that the ticket holds permits, which finishing it frees.
 	HoldsPermits bool

@@ -9,7 +9,8 @@ import (
 	"time"
 )
 
-// An ID has 128 bits, in one of two forms. Both are stored formats.
+// An ID has 128 bits, in one of two forms. A stamped ID also encodes why a request was denied, and
+// a plain ID does not. Both forms are stored formats.
 //
 // From the top, a plain ID has a 0 bit, 55 bits of time, and then idBits each of node, cause and
 // serial number.
@@ -29,19 +30,20 @@ const (
 	versionBits = 10
 	causeBits   = 34
 
-	// stampEpoch is the start of 2020, in microseconds. A stamped ID can hold a time from then
-	// until 2091.
+	// stampEpoch is the start of 2020, in Unix microseconds. The time in a stamped ID counts from
+	// then, and runs out in 2091.
 	stampEpoch = 1_577_836_800_000_000
 	// VersionCycle is how far apart two policy versions are when they get the same Stamp.Version.
 	VersionCycle = 1<<versionBits - 1
 )
 
 // ID names a decision by its time and node, which say where to look for its record. A node that
-// reports to a control plane stamps the IDs of its denials; see Issuer.
+// reports to a control plane also encodes the cause of a denial in its ID, which is then called
+// stamped; see Issuer.
 type ID struct {
 	// Time is when the decision was made, in microseconds since the epoch.
 	Time int64
-	// Node is a random number that stands for one run of the node.
+	// Node is a random number that identifies the node's process. It changes at each restart.
 	Node uint32
 	// Cause is a digest of a denial's version, limit, key, reason, tenant and route, so that the
 	// record of one denial can explain a flood of similar denials. Only an IDReader can compare the
@@ -52,8 +54,8 @@ type ID struct {
 	Stamp  Stamp
 }
 
-// SetPlain makes a zero ID a plain one. The serial number tells apart a node's decisions of one
-// microsecond, and its high bits fill the cause, which only a denial replaces.
+// SetPlain fills in a zero ID without stamping it. The serial number tells apart a node's decisions
+// of one microsecond. Its high bits go in Cause, which a denial later overwrites.
 func (id *ID) SetPlain(now int64, node, serial uint32) {
 	id.Time = now
 	id.Node = node
@@ -67,15 +69,15 @@ func (id *ID) CanBeStamped() bool { return uint64(id.Time-stampEpoch) < 1<<timeB
 // StampedCause returns the bits of a denial's cause that a stamped ID has room for.
 func StampedCause(cause uint64) uint64 { return lowBits(cause, causeBits) }
 
-// Stamp is the part of a stamped ID that anyone can read without the node's secret. It is zero in a
-// plain ID.
+// Stamp is the part of a denial's ID that anyone can read without the node's secret: the policy
+// version, the reason, and whether the decision was degraded. It is zero if the ID is not stamped.
 type Stamp struct {
 	// Version is 0 for policy version 0. Other versions count from 1 to VersionCycle, and then
 	// start again at 1.
 	Version uint16
-	// IsPresent says that the ID is stamped.
+	// IsPresent is true if the ID has a stamp, so that the other fields are valid.
 	IsPresent bool
-	// Degraded says that the denial was degraded.
+	// Degraded is the Decision.Degraded of the denial.
 	Degraded bool
 	reason   uint8
 }

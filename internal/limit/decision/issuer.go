@@ -15,18 +15,20 @@ import (
 )
 
 const (
-	// maxKeyBits is the width of a key's digest in an ID. The digest is narrower if the policy has
-	// so many limits that fewer than minGroupBits would be left to tell tenants and routes apart.
+	// maxKeyBits is how many bits of a denial's ID hold the digest of the counter's key. The digest
+	// is narrower if the policy has so many limits that fewer than minGroupBits would be left to
+	// tell tenants and routes apart.
 	maxKeyBits   = 20
 	minGroupBits = 6
-	// unrecordedBits is the width of a limit's number under policy version 0.
+	// unrecordedBits is how many bits of a denial's ID hold the limit's number under policy version
+	// 0, which is a policy file that the control plane has no record of.
 	unrecordedBits = 12
 )
 
-// Identity is what a control plane needs in order to read the stamped IDs of one run of a node. Its
-// JSON is a stored format.
+// Identity is what a control plane needs in order to decode the denial IDs that one node process
+// issued. Its JSON is a stored format.
 type Identity struct {
-	// Number is the Node of every ID that the run stamps.
+	// Number is the random number that the process puts in ID.Node of each denial.
 	Number uint32 `json:"number"`
 	// Secret is the key for the digests in the IDs. Only the node and its control plane may have
 	// it.
@@ -36,13 +38,14 @@ type Identity struct {
 	Unrecorded []string `json:"unrecorded_limits,omitempty"`
 }
 
-// Issuer stamps the IDs of a node's denials, so that the control plane can explain a denial of
-// which it has no record. It is safe for concurrent use.
+// Issuer stamps the IDs of a node's denials: it encodes the policy version, the reason, the limit
+// and a digest of the key in each ID. The control plane can then explain a denial of which it has
+// no record. An Issuer is safe for concurrent use.
 type Issuer struct {
 	number uint32
 	secret secret
-	// numbers has the number of each limit of the policies in use. The map is replaced, and never
-	// modified.
+	// numbers maps each limit of the policies in use to the number that stands for it in IDs. The
+	// map is replaced, and never modified.
 	numbers atomic.Pointer[map[*policy.Limit]uint32]
 
 	mu         sync.Mutex
@@ -106,9 +109,9 @@ func lowBits(n uint64, width int) uint64 { return n & (1<<width - 1) }
 // Digest returns the digest of a denial's key under the issuer's secret, for Stamp.
 func (i *Issuer) Digest(key []byte) uint64 { return i.secret.digest(key) }
 
-// Stamp turns the plain ID of a denial into a stamped one. p is the policy that denied, cause is a
-// hash of what the denial has in common with others like it, and keyDigest comes from Digest.
-// inUse yields the number and the policy of each version that the node runs now.
+// Stamp encodes the version, the reason and the cause of a denial in its ID. p is the policy that
+// denied, cause is a hash of what the denial has in common with others like it, and keyDigest comes
+// from Digest. inUse yields the number and the policy of each version that the node runs now.
 //
 // Stamp returns cause with its low bits replaced by the bits that an IDReader finds in the ID.
 func (i *Issuer) Stamp(
@@ -179,7 +182,7 @@ func (i *Issuer) unrecordedNumber(name string) uint32 {
 	return uint32(len(i.unrecorded))
 }
 
-// IDReader reads the stamped IDs that one run of a node issued under one policy version. It is safe
+// IDReader decodes the denial IDs that one node process issued under one policy version. It is safe
 // for concurrent use.
 type IDReader struct {
 	secret secret
@@ -212,7 +215,7 @@ func (r *IDReader) Limit(id ID) (name string, ok bool) {
 	return r.limits[number-1], true
 }
 
-// cause returns the ID's Cause without its mask.
+// cause returns the ID's Cause with the secret mask of secret.pad removed.
 func (r *IDReader) cause(id ID) uint64 {
 	return id.Cause ^ lowBits(r.secret.pad(&id), r.layout.hiddenBits)
 }

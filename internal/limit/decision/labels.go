@@ -20,7 +20,8 @@ type Labels struct {
 	Route  string `json:"route,omitempty"`
 }
 
-// Clone returns labels that share no memory with a call, and so stay valid after it is recycled.
+// Clone returns labels that share no memory with the engine's call, and so stay valid after that
+// call is reused.
 func (l Labels) Clone() Labels {
 	return Labels{l.Version, l.Canary, strings.Clone(l.Tenant), strings.Clone(l.Route)}
 }

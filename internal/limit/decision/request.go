@@ -30,8 +30,8 @@ type Request struct {
 	// LoosePath says that an end user wrote the path, so that limits on other spellings of the
 	// path apply too.
 	LoosePath bool
-	// Record charges Costs that were already spent, whether or not they fit, and only to the limits
-	// that count their units. No limit denies such a request.
+	// Record marks Costs as already spent. They are charged even if they exceed a limit, and only
+	// to the limits that count their units. No limit denies such a request.
 	Record bool
 	// TakesDigests lets a secret attribute be given as its digest. It is for a request that comes
 	// from an operator or from a log.

@@ -28,11 +28,13 @@ type Usage struct {
 	// Status is the HTTP status of the response. It is 0 if unknown, and a limit with count_if
 	// then keeps its charge.
 	Status int
-	// IsUnanswered says that the backend received the request but sent no status. A count_if that
-	// lists a 2xx status then treats the request as a 503. Any other count_if keeps its charge,
-	// because otherwise a caller who can make failures time out would not pay for them.
+	// IsUnanswered says that the backend received the request but sent no status. A limit whose
+	// count_if lists a 2xx status then treats the request as a 503. A limit with any other count_if
+	// keeps its charge, because otherwise a caller who can make failures time out would not pay for
+	// them.
 	IsUnanswered bool
-	// PermitsOnly frees the permits, and leaves any estimate or count_if for a later finish.
+	// PermitsOnly frees only the ticket's permits. A later finish can still correct estimated
+	// costs, and report the status for count_if.
 	PermitsOnly bool
 	// FirstSince is when the ticket was issued. Set it only if no earlier finish of the ticket can
 	// have reached the store. The finish then corrects budgets even if the ticket is lost or has

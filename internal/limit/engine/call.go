@@ -26,22 +26,23 @@ type Call struct {
 	policy *policy.Policy
 	// canary is the number of the version that is in canary, or 0.
 	canary int64
-	// caller tells apart the callers that a canary picks among.
+	// caller is a hash of the attribute value by which a canary picks its callers.
 	caller uint64
-	// cause is what Cause returns.
+	// cause is a hash that similar denials share; see Cause.
 	cause uint64
 	// region, if set, replaces the node's region. It lets an operator name another region's
 	// counter.
 	region string
-	// isObserved says that the engine has an observer, which wants to hear of the ticket's finish.
+	// isObserved is true if the engine has an observer, which must be told when the ticket is
+	// finished.
 	isObserved bool
 	// labels is where ticketLabels keeps its result.
 	labels decision.Labels
 
 	transaction transaction.Transaction
 	failover    failover.Scratch
-	// trial is nil unless a policy in shadow must judge the call too. shadow is what the trial is
-	// given, and is allocated when it is first needed.
+	// trial compares the decision with that of a policy in shadow, and is nil if there is no such
+	// policy for this call. shadow is the trial's input, and is allocated on first use.
 	trial  *shadow.Trial
 	shadow *shadow.Call
 	// serial starts at a random value, and tells apart the IDs of decisions in one microsecond.
@@ -108,7 +109,8 @@ func (c *Call) StoreOperations() (n int64) {
 	return n
 }
 
-// compareInShadow has the call's trial judge the decided call, which may extend its ticket.
+// compareInShadow has the policy in shadow decide the call too, and compares the results. That may
+// add a shadow part to the call's ticket.
 func (c *Call) compareInShadow() {
 	if c.shadow == nil {
 		c.shadow = &shadow.Call{}

@@ -69,8 +69,8 @@ func packCharges(a *policy.Applied) (packed []byte) {
 	return charge.Pack(packed)
 }
 
-// Reset empties the counter in this node's store. order names the operator's order, which takes
-// effect only once however many nodes share the store. Reset blocks until the store responds.
+// Reset empties the counter in this node's store. order is the ID of the operator's request, which
+// takes effect only once however many nodes share the store. Reset blocks until the store responds.
 func (e *Engine) Reset(ctx context.Context, order string, counter decision.Counter) error {
 	return e.stores.Reset(ctx, order, counter)
 }

@@ -107,17 +107,17 @@ func (e *Engine) DecideEach(ctx context.Context, calls []*Call) (invalid int, er
 var errRespondNow = errors.New("the caller's deadline is near")
 
 const (
-	// leastTime is the least time that a caller must leave the store. Missing a nearer deadline is
-	// the caller's own fault, and gives the context's error instead of a failure mode's decision.
+	// leastTime is the least time that a caller's deadline must leave for the store. If a shorter
+	// deadline is missed, the caller gets the context's error instead of a failure mode's decision.
 	leastTime = 5 * time.Millisecond
 	// responseTime is the most that is kept back from a deadline for the response to reach the
 	// caller.
 	responseTime = 25 * time.Millisecond
 )
 
-// leaveTimeToRespond returns the context in which to send that many steps to a store that can fail.
-// The context ends shortly before the caller's deadline, so that the failure modes can decide while
-// the caller is still listening.
+// leaveTimeToRespond returns the context in which to send the given number of steps to a store that
+// can fail. The context ends shortly before the caller's deadline, so that the failure modes can
+// decide while the caller is still listening.
 func (e *Engine) leaveTimeToRespond(ctx context.Context, steps int) (context.Context, context.CancelFunc) {
 	deadline, ok := ctx.Deadline()
 	if !ok {
@@ -156,7 +156,7 @@ func (e *Engine) Applying(c *Call) ([]policy.Applied, error) {
 	c.canary = 0
 	if plan.Canary != nil {
 		c.canary = plan.Candidate.Number
-		// A guard judges only the calls that the canary decides.
+		// During a canary, only the calls that the candidate decides are compared in shadow.
 		if v != &plan.Candidate {
 			c.trial = nil
 		}
@@ -176,7 +176,8 @@ func (e *Engine) prepare(c *Call) error {
 	return nil
 }
 
-// beforeStore adjusts the call's step for the debts and the ramp of an earlier outage.
+// beforeStore adjusts the call's step after an outage of the store, for usage that the store has
+// not yet been told of, and for the recovery ramp.
 func (e *Engine) beforeStore(c *Call) {
 	if e.failover != nil {
 		e.failover.BeforeStore(&c.transaction, &c.failover)
@@ -208,8 +209,8 @@ func (e *Engine) complete(ctx context.Context, c *Call, storeErr error) error {
 	return nil
 }
 
-// observe reports a final decision to the exemption's count of uses, the trial in shadow, the
-// tracker of hot keys and the observer.
+// observe passes a final decision to everything that counts decisions: the exemption that was used,
+// the policy in shadow, the tracker of hot keys and the observer.
 func (e *Engine) observe(ctx context.Context, c *Call) {
 	isTraffic := !c.Peek && !c.Record
 	if exemption := c.evaluation.Exemption; exemption != nil && isTraffic {

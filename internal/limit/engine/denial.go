@@ -8,15 +8,17 @@ import (
 	"github.com/weirhq/weir/internal/limit/decision"
 )
 
-// idSource has what one run of a node puts into the IDs of its decisions.
+// idSource holds the values that this process puts into the IDs of its decisions.
 type idSource struct {
-	// node is the random number that stands for this run in a plain ID.
+	// node is the random number that identifies this process in an ID that issuer has not stamped.
 	node uint32
 	// seed keys the hash of a denial's cause.
 	seed maphash.Seed
-	// issuer is nil unless the node reports to a control plane.
+	// issuer encodes the cause of a denial in its ID. It is nil unless the node reports to a
+	// control plane.
 	issuer *decision.Issuer
-	// usesLabels says that a cause includes the request's labels, which only an observer needs.
+	// usesLabels is true if the hash of a denial's cause includes the request's labels, such as its
+	// tenant and route. Only an observer needs them.
 	usesLabels bool
 }
 

@@ -47,17 +47,17 @@ type Options struct {
 	Policy *policy.Policy
 	// Events receives what the engine logs.
 	Events *event.Sink
-	// IsGuest is for a second engine on one store. It leaves the copies of budgets, and the reports
-	// of losses and evictions, to the first engine, because a store serves those to only one
-	// engine. A guest's policy must have no budgets.
+	// IsGuest marks a second engine on the same store. Such an engine keeps no backup copies of
+	// budgets, and reports no data losses or evictions, because a store supports those for only one
+	// engine. Its policy must have no budgets.
 	IsGuest bool
 	Fleet
 	// HotKeys makes the engine track each limit's heaviest keys, for Status.
 	HotKeys bool
 	// Observer, if set, is told of decisions and finishes.
 	Observer Observer
-	// DataDir, if set, is where the engine keeps across restarts what it needs while its store is
-	// down. The caller must own the folder.
+	// DataDir, if set, is a folder for the state that the engine needs while its store is down, so
+	// that the state survives a restart. The caller must be the folder's only user.
 	DataDir string
 	// OnSaveError is called when a save in DataDir fails.
 	OnSaveError func(error)
@@ -83,7 +83,7 @@ type Fleet struct {
 // Engine decides requests by a policy. It is safe for concurrent use.
 type Engine struct {
 	plan atomic.Pointer[Plan]
-	// publishing lets only one change of the plan run at a time.
+	// publishing is held while the plan is replaced, so that replacements do not overlap.
 	publishing sync.Mutex
 
 	stores *storestack.Stack
@@ -195,9 +195,10 @@ func (e *Engine) startUpkeep(options Options) {
 	}
 }
 
-// BeginSaving starts the journal of what the node owes the store. Call it after opening
-// Options.SaveGate and before the first decision, so that every debt is written before its request
-// is admitted. It blocks on the disk.
+// BeginSaving starts the on-disk journal of the usage that is admitted during an outage, and must
+// be charged to the store later. Call it after opening Options.SaveGate and before the first
+// decision, so that all such usage is written before its request is admitted. It blocks on the
+// disk.
 func (e *Engine) BeginSaving() {
 	if e.failover != nil {
 		e.failover.BeginSaving()
@@ -213,8 +214,9 @@ func (e *Engine) RegionHandler() http.Handler {
 	return e.stores.Region
 }
 
-// Close ends all waits and background work, repays the node's debts, returns its leases, and saves
-// its files. It blocks on the store and the disk, and leaves the store open. Call it once.
+// Close ends all waits and background work, charges the store for usage from an outage, returns the
+// node's leases, and saves its files. It blocks on the store and the disk, and leaves the store
+// open. Call it once.
 func (e *Engine) Close() {
 	e.EndWaits()
 	e.shadow.Close()

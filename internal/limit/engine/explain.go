@@ -20,8 +20,9 @@ func (e *Engine) Explain(ctx context.Context, node string, q decision.Question) 
 	return x, nil
 }
 
-// callFor returns a call that peeks at an operator's question. For each of the policy's units in
-// which the question has no cost, it adds the smallest cost, so that the limits in that unit apply.
+// callFor returns a call that decides an operator's question without charging anything. For each of
+// the policy's units in which the question has no cost, it adds the smallest cost, so that the
+// limits in that unit apply.
 func (e *Engine) callFor(q decision.Question) *Call {
 	c := &Call{Request: decision.Request{Peek: true, TakesDigests: true, LoosePath: q.LoosePath}}
 	for name, value := range q.Attributes {

@@ -14,7 +14,7 @@ type Observer interface {
 	// Finished is called for the first finish of each ticket, unless the ticket's request had
 	// IsWatched set.
 	Finished(decision.Labels, decision.Usage)
-	// Issuer is called once, when the engine opens. It returns the issuer that stamps the IDs of
-	// denials, or nil if the observer does not report to a control plane.
+	// Issuer is called once, when the engine opens. It returns the issuer that encodes the causes
+	// of denials in their IDs, or nil if the observer does not report to a control plane.
 	Issuer() *decision.Issuer
 }

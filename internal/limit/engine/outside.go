@@ -7,14 +7,15 @@ import (
 	"github.com/weirhq/weir/internal/limit/store"
 )
 
-// Apply runs a step that no policy made, and blocks until the store responds. No failure mode
-// applies to the step. The error wraps decision.ErrStoreUnavailable, or is the context's error.
+// Apply sends the store a step that the caller built without a policy, and blocks until the store
+// responds. No failure mode applies to the step. The error wraps decision.ErrStoreUnavailable, or
+// is the context's error.
 func (e *Engine) Apply(ctx context.Context, step *store.Step) error { return e.stores.Run(ctx, step) }
 
 // Count is like Apply, for a step of forced charges and refunds whose budgets must stay bounded
-// through an outage. If the store is down, Count still returns that error, but it also judges the
-// step's budgets by mode, records what they admit as debts, and reports whether any of them denies.
-// It then leaves every other charge as admitted.
+// through an outage. If the store is down, Count still returns that error. It then also decides the
+// step's budgets by the failure mode, records what they admit so that the store is charged later,
+// and reports whether any budget denies. Every other charge is left as admitted.
 func (e *Engine) Count(ctx context.Context, step *store.Step, mode policy.FailureMode) (budgetDenies bool, err error) {
 	if e.failover == nil {
 		return false, e.Apply(ctx, step)
@@ -23,6 +24,7 @@ func (e *Engine) Count(ctx context.Context, step *store.Step, mode policy.Failur
 }
 
 // SetOutsideTables names the tables that are charged through Apply and Count, once for each rule
-// that they are charged under. They are then trimmed, and their budgets are copied, like the plan's
-// tables. It may block for up to a second.
+// that they are charged under. They then get the same upkeep as the policy's tables: excess keys
+// are evicted, and budgets are copied in case the store loses data. It may block for up to a
+// second.
 func (e *Engine) SetOutsideTables(tables []store.Counted) { e.stores.SetOutsideTables(tables) }

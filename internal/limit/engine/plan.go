@@ -23,10 +23,11 @@ type Plan struct {
 	// Canary picks the callers whose requests the candidate decides. If it is nil, the candidate
 	// runs in shadow.
 	Canary *policy.Canary
-	// Run names the candidate's stay in shadow, and is the same on every node. A canary has a Run
-	// only if it is guarded: the enforced version then runs in shadow for the canary's callers.
+	// Run identifies this period of comparing two versions in shadow, and is the same on every
+	// node. A canary has a Run only if it has an error budget: the enforced version then runs in
+	// shadow for the canary's callers.
 	Run string
-	// Since is when the run began.
+	// Since is when the period that Run identifies began.
 	Since time.Time
 
 	// trial runs whichever version is in shadow, and is nil if none is.
@@ -41,8 +42,8 @@ func (p *Plan) Policies() []*policy.Policy {
 	return []*policy.Policy{p.Candidate.Policy, p.Enforced.Policy}
 }
 
-// chargedPolicies is like Policies, but leaves out a candidate in shadow, which charges twin
-// counters instead of its own tables.
+// chargedPolicies is like Policies, but leaves out a candidate in shadow, which charges separate
+// shadow counters instead of its own tables.
 func (p *Plan) chargedPolicies() []*policy.Policy {
 	if p.Canary == nil {
 		return []*policy.Policy{p.Enforced.Policy}

@@ -101,7 +101,8 @@ func (s *Snapshot) Explain(node, region string) decision.Explanation {
 	for _, cost := range s.costs {
 		parts, err := cost.In(s.policy.Decimals(cost.Unit))
 		if err != nil {
-			// Deciding has checked the costs, so this is a fraction of a unit that no limit counts.
+			// The costs were checked when the call was decided, so this can only be a fractional
+			// amount of a unit that no limit counts.
 			x.Cost[cost.Unit] = cost.Amount
 			continue
 		}

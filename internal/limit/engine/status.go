@@ -59,12 +59,12 @@ func (e *Engine) Status() decision.Status {
 // last count. The result is at least 1. Nodes does no I/O.
 func (e *Engine) Nodes() int { return e.stores.Nodes() }
 
-// Comparison returns this node's counts for the latest candidate in shadow, even if its run has
-// ended. It returns nil if no candidate has run in shadow. It does no I/O.
+// Comparison returns this node's counts for the latest candidate in shadow, even if that candidate
+// is no longer in shadow. It returns nil if no candidate has run in shadow. It does no I/O.
 func (e *Engine) Comparison() *decision.Comparison { return e.shadow.Comparison() }
 
-// Burn returns this node's counts for the latest guarded canary. The result's Run is empty if there
-// has been no guarded canary. Burn does no I/O.
+// Burn returns this node's count of the extra denials by the latest canary with an error budget.
+// The result's Run is empty if there has been no such canary. Burn does no I/O.
 func (e *Engine) Burn() decision.Burn { return e.shadow.Burn() }
 
 func errorText(err error) string {

@@ -53,7 +53,7 @@ func (e *Engine) Settle(ctx context.Context, text string, usage decision.Usage) 
 	return e.Finish(ctx, text, usage)
 }
 
-// Renew gives a ticket and its permits their whole time again, and returns how soon the ticket must
+// Renew restarts the lifetime of a ticket and its permits, and returns how soon the ticket must
 // next be finished or renewed. It blocks until the store responds. It can fail as Finish does, and
 // also with decision.ErrTicketFinished or decision.ErrPermitLapsed.
 func (e *Engine) Renew(ctx context.Context, text string) (time.Duration, error) {
@@ -71,15 +71,16 @@ func (e *Engine) Renew(ctx context.Context, text string) (time.Duration, error) 
 	return e.redeemer.Renew(ctx, &t, id)
 }
 
-// shadowTicket is the part of a ticket that a policy in shadow added for its twin counters.
+// shadowTicket is the part of a ticket that a policy in shadow added for its own, separate
+// counters.
 type shadowTicket struct {
 	ticket.Ticket
 	id store.TicketID
 }
 
-// splitTicket returns the text of a ticket's live part, and its decoded shadow part. Either part
-// may be missing. If the text is empty or its shadow part is malformed, splitTicket returns only a
-// decision.InvalidError.
+// splitTicket returns the text of the part of a ticket that the deciding policy issued, and the
+// decoded part that a policy in shadow added. Either part may be missing. If the text is empty or
+// its shadow part is malformed, splitTicket returns only a decision.InvalidError.
 func (e *Engine) splitTicket(text string) (live string, added *shadowTicket, err error) {
 	if text == "" {
 		return "", nil, decision.InvalidError{Cause: ticket.ErrMalformed}
@@ -95,8 +96,8 @@ func (e *Engine) splitTicket(text string) (live string, added *shadowTicket, err
 	return live, &shadowTicket{t, id}, nil
 }
 
-// unitsOf lists the units of the charges in both parts of a ticket. It skips a malformed part,
-// which Finish reports.
+// unitsOf lists the units of a ticket's charges, including those that a policy in shadow added. It
+// skips a malformed part of the ticket, which Finish reports.
 func unitsOf(decoder *ticket.Decoder, text string) (units []string) {
 	live, added, _ := strings.Cut(text, ticket.ShadowMark)
 	for _, part := range [...]string{live, added} {

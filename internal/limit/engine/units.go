@@ -49,7 +49,8 @@ func (u *unitChecker) add(unit string) (name string, isNew bool) {
 	defer u.mu.Unlock()
 	name = strings.ToValidUTF8(strings.Clone(unit[:min(len(unit), longestUnitShown)]), "?")
 	if name == otherUnits {
-		// A unit with the reserved name is quoted, since that name is needed once the map is full.
+		// A unit that is really named "(other)" is quoted, since that name is reserved for the
+		// units that do not fit in the map.
 		name = `"` + name + `"`
 	}
 	if u.counts[name] == nil && len(u.counts) >= maxUnknownUnits {

@@ -82,8 +82,8 @@ func (e *Engine) sleepThroughDelay(ctx context.Context, c *Call) error {
 			slept = e.waiters.Sleep(ctx, time.Until(turn))
 			continue
 		}
-		// The ticket is renewed, so that the caller has its whole hold from its turn on. If a
-		// renewal fails, the caller learns of that when it finishes the ticket.
+		// The ticket is renewed during the delay, so that the delay does not use up its lifetime.
+		// If a renewal fails, the caller learns of that when it finishes the ticket.
 		slept = e.waiters.Sleep(ctx, min(time.Until(turn), d.Hold/2))
 		_, _ = e.Renew(ctx, d.Ticket)
 	}
@@ -135,7 +135,7 @@ func (c *Call) mayPassBy(deadline time.Time) bool {
 func (c *Call) blocker() (name store.Counter) {
 	l := c.Decision.Deciding
 	// Callers with a guarantee or a reserve get queues of their own, so that they never wait behind
-	// callers without.
+	// ordinary callers.
 	name.Table = l.Limit.Table.ID + uint64(l.Floor)
 	if l.Own != nil {
 		name.Table = l.Own.Table.ID

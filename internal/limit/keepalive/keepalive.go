@@ -33,7 +33,8 @@ func Alive(ctx context.Context, t Ticket) (end func(status int)) {
 	ended := make(chan struct{})
 	lasting := context.WithoutCancel(ctx)
 	go func() {
-		// Renewing four times in each hold lets two renewals in a row fail before a permit is lost.
+		// Renewing four times in the ticket's lifetime lets two renewals in a row fail before a
+		// permit is lost.
 		renewals := time.NewTicker(t.Hold()/4 + 1)
 		defer renewals.Stop()
 		for {

@@ -9,7 +9,8 @@ import (
 	"github.com/weirhq/weir/internal/limit/policy"
 )
 
-// A request to the engine picks one of the two limits by the value of purposeAttribute.
+// A request to the engine picks the rate limit or the concurrency limit by its value for
+// purposeAttribute.
 const (
 	purposeAttribute = "for"
 	forPermit        = "permit"
@@ -17,11 +18,12 @@ const (
 )
 
 const (
-	// namePrefix has a slash and a colon, which a user's own limit is unlikely to have.
+	// namePrefix starts the names of a queue's limits. It has a slash and a colon, which the name
+	// of a user's own limit is unlikely to have.
 	namePrefix = "weir/queue:"
 	// permitHold is how long a permit lasts without a renewal, as when its worker has crashed.
 	permitHold = 4 * time.Second
-	// maxTurnWait is how far in the future a turn may be when it is handed out.
+	// maxTurnWait is how far in the future a job's start time may be when the Pacer hands it out.
 	maxTurnWait = 100 * time.Millisecond
 )
 
@@ -66,14 +68,14 @@ func buildPolicy(queue, rate string, concurrency int) (*policy.Policy, error) {
 	return policy.Build(limits...)
 }
 
-// rateLimit describes the leaky bucket that hands out the queue's turns.
+// rateLimit describes the leaky bucket that spaces out the starts of the queue's jobs.
 func rateLimit(queue, text string) (policy.LimitSpec, error) {
 	rate, err := policy.NewRate(text)
 	if err != nil {
 		return policy.LimitSpec{}, err
 	}
-	// A bucket keeps its next turn when its rate changes, and at a slow rate that turn may be an
-	// hour off. So each slow rate gets a counter of its own.
+	// A leaky bucket keeps its next start time when its rate changes, and at a slow rate that time
+	// may be an hour off. So each slow rate gets a counter of its own.
 	if rate.PerSecond() < 1 {
 		queue += fmt.Sprintf(":%.6g", rate.PerSecond())
 	}
@@ -85,8 +87,9 @@ func rateLimit(queue, text string) (policy.LimitSpec, error) {
 	}, err
 }
 
-// maxTurns returns how many turns one call may take. A batch takes a turn for each of its jobs,
-// however slow the rate, so this is nearly all that a bucket can count: 49 years' worth.
+// maxTurns returns how many turns (start times for jobs) one call may take. A batch takes a turn
+// for each of its jobs, however slow the rate, so this is nearly all that a bucket can count: 49
+// years' worth.
 func maxTurns(perSecond float64) int64 {
 	const longest = 49 * 365 * 24 * time.Hour
 	return int64(max(min(perSecond*longest.Seconds(), algorithm.MaxAmount), 1))

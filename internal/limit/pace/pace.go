@@ -34,7 +34,8 @@ type Options struct {
 	Nodes int
 }
 
-// Pacer hands out turns and permits. It is safe for concurrent use.
+// Pacer limits a queue's workers. It hands out turns, which are evenly spaced start times for jobs,
+// and concurrency permits. It is safe for concurrent use.
 type Pacer struct {
 	engine   *engine.Engine
 	interval time.Duration
@@ -69,12 +70,12 @@ func New(o Options) (*Pacer, error) {
 	return p, nil
 }
 
-// Interval returns the time between two turns, or zero if there is no rate.
+// Interval returns the time between the starts of two jobs, or zero if there is no rate.
 func (p *Pacer) Interval() time.Duration { return p.interval }
 
-// TakeTurns takes count consecutive turns and returns the time of the first. If that would be too
-// far off, it takes none, and returns the zero time and how long to wait before asking again. It
-// blocks for a call to the store, but does not wait for the turn.
+// TakeTurns reserves count consecutive start times for jobs, and returns the first. If that would
+// be too far off, it reserves none, and returns the zero time and how long to wait before asking
+// again. It blocks for a call to the store, but does not wait until the start time.
 func (p *Pacer) TakeTurns(ctx context.Context, count int) (first time.Time, retryAfter time.Duration) {
 	if p.interval == 0 {
 		return time.Now(), 0

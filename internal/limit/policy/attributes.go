@@ -70,7 +70,7 @@ type value struct {
 	text    string
 	present bool
 	isIP    bool
-	// fault says why a value that is not present could not be read.
+	// fault is set if the value is absent because it could not be read from the request's body.
 	fault BodyFault
 }
 
@@ -87,7 +87,7 @@ type request struct {
 	arena []byte
 	// takesDigests says that a secret which is given as a digest is not hashed again.
 	takesDigests bool
-	// hasUnread says that some value may have a BodyFault.
+	// hasUnread is true if some value may be absent because it could not be read from the body.
 	hasUnread bool
 }
 
@@ -152,8 +152,8 @@ func (r *request) set(a attribute, v value) {
 	r.values[a] = v
 }
 
-// keep takes the arena with some bytes appended, and returns those bytes as a string without
-// copying them.
+// keep stores grown, which is the arena with some bytes appended, as the new arena. It returns the
+// appended bytes as a string, without copying them.
 func (r *request) keep(grown []byte) string {
 	added := grown[len(r.arena):]
 	r.arena = grown

@@ -149,7 +149,8 @@ func (e *Evaluation) mayMeet(cs conditions) (dependsOn unreadField, may bool) {
 func (p *Policy) neededBy(e *Evaluation, l *Limit, match conditions, now int64) unreadField {
 	e.captures = e.captures[:0]
 	needed, may := e.mayHold(match)
-	// The default baseline never refuses for an unread field: it falls back on the address.
+	// The default baseline never refuses a request for an unreadable field. It counts by the
+	// client's address instead.
 	if !may || l.implied || !l.holds(now) {
 		return unreadField{}
 	}

@@ -19,7 +19,7 @@ type LimitSpec struct {
 	// Match gives, by attribute, the exact value that a request must have for the limit to apply.
 	// Built-in attributes and empty values are not allowed.
 	Match map[string]string
-	// Quota comes from NewConcurrencyQuota or NewLeakyBucketQuota.
+	// Quota is how much the limit admits. Make it with NewConcurrencyQuota or NewLeakyBucketQuota.
 	Quota *Quota
 }
 

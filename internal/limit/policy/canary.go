@@ -46,9 +46,9 @@ func (p *Policy) NewCanary(by string, share int64, include []string, seed int64)
 	return c
 }
 
-// Picks reports whether the request is in the canary, and returns a hash of the attribute's value
-// as caller. A request without the attribute is never picked. Picks overwrites e, which it uses as
-// scratch space.
+// Picks reports whether the request is in the canary. caller is a hash of the value of the
+// attribute that the canary picks by. A request without that attribute is never picked. Picks
+// overwrites e, which it uses as scratch space.
 func (c *Canary) Picks(e *Evaluation, attributes []string) (caller uint64, picked bool) {
 	if CheckAttributes(attributes) != nil {
 		return 0, false

@@ -61,7 +61,7 @@ type usageChange struct {
 // unchanged limits that lose usage.
 func limitChangesWithUsage(old, next *Policy) (changes []usageChange) {
 	touched := map[string]bool{}
-	// added is the name of the first new budget. Any new budget could be a removed one, renamed.
+	// added is the name of the first new budget. A removed budget may have been renamed to it.
 	added := ""
 	for _, c := range limitChanges(old, next) {
 		changes = append(changes, usageChange{limitChange: c})
@@ -154,7 +154,8 @@ func counterLoss(old, next *Policy, from, to *Limit) loss {
 // the limit's per is unchanged.
 type keyChanges struct {
 	old, next *Policy
-	// before and after are the extractionFacts of the two policies.
+	// before and after hold how the old and the next policy turn a request into attributes, as
+	// extractionFacts returns it.
 	before, after map[string]string
 }
 
@@ -185,7 +186,7 @@ func (k *keyChanges) loss(from, to *Limit) (partial loss) {
 			partial = loss{"the lookup, which may give " + shown + ", changes", whose}
 		}
 	}
-	// The address stands in for an attribute that a request lacks.
+	// The client's address stands in for an attribute that a request lacks.
 	byAddress := slices.Contains(per, attributeIP) ||
 		len(per) > 0 && from.ifMissing == countByAddress && to.ifMissing == countByAddress
 	switch {

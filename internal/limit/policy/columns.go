@@ -24,7 +24,8 @@ func subjectOf(name string) string {
 // isMeantFor reports whether a column's name stands for the same thing as an attribute's name, or
 // differs from it by one typing error.
 func isMeantFor(column, attribute string) bool {
-	// Among shorter names, one letter makes another word, as with team and term.
+	// Typing errors are not looked for in shorter names, where one letter makes another word, as
+	// with team and term.
 	const shortestWithSlips = 6
 	a := subjectOf(column)
 	b := subjectOf(attribute)
@@ -42,7 +43,7 @@ func isTransposed(a, b string) bool {
 	return false
 }
 
-// need is an attribute, and a limit that depends on it.
+// need pairs an attribute with a limit that depends on that attribute.
 type need struct {
 	limit     *Limit
 	attribute string

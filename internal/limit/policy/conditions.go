@@ -8,11 +8,12 @@ import (
 // patterns.
 type condition struct {
 	attribute attribute
-	// only is set if the condition has a single pattern, and that is plain text.
+	// only is the text of the condition's pattern, if there is just one and it is plain text.
 	only string
-	// plain has the plain values of a long list as a set, and is nil for a short list.
+	// plain is the set of the plain-text patterns, if the condition has many patterns. Otherwise it
+	// is nil.
 	plain map[string]struct{}
-	// others has the patterns that neither only nor plain covers.
+	// others has the patterns that are not in the fields only and plain.
 	others []pattern
 
 	// name and patterns are the whole condition as written, for indexing and describing it.

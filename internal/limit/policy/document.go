@@ -13,7 +13,7 @@ import (
 	"github.com/weirhq/weir/internal/base/yamlfile"
 )
 
-// Document is a policy's text together with its keys, so that it needs no file. A control plane
+// Document is a policy's text together with its JWT keys, so that it needs no file. A control plane
 // stores and sends policies in this form.
 type Document struct {
 	// Source is the policy's YAML or JSON.

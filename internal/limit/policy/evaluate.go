@@ -25,9 +25,10 @@ type Applied struct {
 	Cost int64
 	// Key identifies the request's counter among the limit's counters.
 	Key []byte
-	// Missing says that the limit refuses the request because it lacks an attribute of per.
+	// Missing is true if the limit refuses the request for lacking an attribute in its per list.
 	Missing bool
-	// Own is the caller's guarantee, which is spent before the pool, or nil.
+	// Own is the part of the limit that is guaranteed to this caller, or nil. It is spent before
+	// the shared pool.
 	Own *Guarantee
 	// Floor is how much of the counter the request must leave for reserves of higher priority.
 	Floor int64
@@ -78,8 +79,8 @@ type Evaluation struct {
 
 	// needed is the unreadable body field for which the request is refused, if there is one.
 	needed unreadField
-	// unreadKey is set if the lookup's key is an unreadable body field. unreadRows then has the
-	// lookup's rows.
+	// unreadKey is set if the lookup's key is a body field that could not be read. unreadRows then
+	// holds all the lookup's rows, since the caller could have any of them.
 	unreadKey  unreadField
 	unreadRows *rows
 }
@@ -88,8 +89,8 @@ type Evaluation struct {
 type cost struct {
 	unit  string
 	parts int64
-	// budgetParts is what a budget is charged instead of parts, or -1 if a budget is charged parts
-	// too.
+	// budgetParts is the amount charged to limits that are budgets, or -1 if they are charged the
+	// same amount as other limits.
 	budgetParts int64
 }
 
@@ -234,7 +235,8 @@ func (p *Policy) apply(e *Evaluation, l *Limit, match conditions, now int64) boo
 	}
 	if e.request.hasUnread {
 		if needed := p.neededBy(e, l, match, now); needed.fault != 0 {
-			// A limit in shadow refuses nothing, and has no counter for this request.
+			// The body field is unreadable, but a limit in shadow must not refuse the request for
+			// that.
 			if !l.Shadow {
 				e.needed = needed
 			}

@@ -17,13 +17,15 @@ import (
 type effect uint8
 
 const (
-	// affectsNothing leaves each counter's decisions as they are, while the store is up.
+	// affectsNothing marks a setting, such as owner, that does not change what a counter admits
+	// while the store is up.
 	affectsNothing effect = iota
-	// affectsCounting changes which requests are counted, on which counter, or by which algorithm.
+	// affectsCounting marks a setting that changes which requests are counted, on which counter, or
+	// by which algorithm.
 	affectsCounting
-	// affectsRate changes how much a counter admits.
+	// affectsRate marks a setting that changes how much a counter admits.
 	affectsRate
-	// affectsRegions changes how regions share the limit.
+	// affectsRegions marks a setting that changes how regions share the limit.
 	affectsRegions
 )
 
@@ -97,7 +99,7 @@ func (cs conditions) fullText() string {
 	return strings.Join(all, " and ")
 }
 
-// span returns the bounds as a phrase that does not depend on the current time.
+// span describes the start and the expiry in words that do not depend on the current time.
 func (v validity) span() string { return strings.TrimSpace(v.words(time.Time{})) }
 
 func inBrackets(items []string) string {

@@ -63,10 +63,10 @@ func (l *Limit) emergencyExceedsRate() bool {
 	return l.Emergency.Rule.PerSecond() > l.Quota.Rule.PerSecond()
 }
 
-// EmergencyRule returns the emergency share of a rule: what one of that many nodes admits by itself
-// while the store is down. rule is one of this limit's quotas, or a part of one. The share follows
-// emergency_rate if the limit has one, and is otherwise an equal part. Its burst fits one request,
-// and never exceeds the rule's.
+// EmergencyRule returns the emergency share of a rule: what each node admits by itself while the
+// store is down, in a fleet of the given number of nodes. rule is one of this limit's quotas, or a
+// part of one. The share follows emergency_rate if the limit has one, and is otherwise an equal
+// part. Its burst fits one request, and never exceeds the rule's.
 func (l *Limit) EmergencyRule(rule *algorithm.Rule, nodes int) algorithm.Rule {
 	var share algorithm.Rule
 	switch {

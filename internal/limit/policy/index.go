@@ -14,7 +14,7 @@ import (
 type index struct {
 	// unindexed has the items that are candidates for every request.
 	unindexed []int32
-	// indexed has the other items, in runs that the probes point to.
+	// indexed holds the numbers of all indexed items. Each probe's map points to ranges of it.
 	indexed []int32
 	size    int32
 	// probes has, for each attribute, the parts of its value to look up.
@@ -24,8 +24,9 @@ type index struct {
 // probe looks up items by one part of an attribute's value.
 type probe struct {
 	part part
-	// items maps the hash of that part to a run of index.indexed. The text itself is not compared:
-	// a collision does no harm, since each candidate's conditions are then checked in full.
+	// items maps the hash of the probed part to a range of index.indexed. The text itself is not
+	// compared: a collision does no harm, since each candidate's conditions are then checked in
+	// full.
 	items map[uint64]run
 }
 
@@ -164,7 +165,7 @@ func (x *index) add(f indexKey, items []int32) {
 	runs := x.probes[f.attribute][i].items
 	hash := xxhash.Sum64String(f.text)
 	from := len(x.indexed)
-	// If another text has the same hash, the new run includes that text's items too.
+	// If another text has the same hash, the new range includes that text's items too.
 	earlier := runs[hash]
 	x.indexed = append(x.indexed, x.indexed[earlier.from:earlier.to]...)
 	x.indexed = append(x.indexed, items...)

@@ -20,7 +20,7 @@ import (
 type KeySet struct {
 	// Keys has the keys that can verify a token's signature.
 	Keys []jwkset.JWK
-	// Skipped has a sentence for each other key, which says why it cannot be used.
+	// Skipped has a sentence for each unusable key, which says why the key cannot be used.
 	Skipped []string
 	// hasSecret says that some key is private or shared.
 	hasSecret bool

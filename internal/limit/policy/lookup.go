@@ -39,7 +39,8 @@ type rows struct {
 	cells []string
 	// quotas has, for each limit that has a quota column, each row's own quota or nil.
 	quotas map[string][]*Quota
-	// smallestQuotas has each limit's smallest quota in quotas, leaving out those that deny all.
+	// smallestQuotas maps a limit's name to the smallest quota that any row gives it, leaving out
+	// quotas of zero.
 	smallestQuotas map[string]*Quota
 	count          int
 	// warnings has the warnings about the columns, and about the rows' own quotas.
@@ -47,8 +48,8 @@ type rows struct {
 
 	// tableColumns names the columns of a control plane's table. It is nil for rows from a file.
 	tableColumns []string
-	// base is set if these rows are a patch. The keys in patched are then looked up here, where a
-	// removed key has no row, and all other keys in base.
+	// base is set if these rows are only a patch on top of base. A key in patched is then looked up
+	// in these rows, and is absent if its row was removed. Any other key is looked up in base.
 	base    *rows
 	patched map[string]bool
 }
@@ -105,7 +106,8 @@ func (l *Lookup) find(e *Evaluation) {
 	rows := l.rows.Load()
 	key := e.request.values[l.by].text
 	if fault := e.request.values[l.by].fault; fault != 0 {
-		// The caller may have any row, so every column is as unknown as the key.
+		// The key could not be read from the body, so the values of the row's columns are unknown
+		// too.
 		e.unreadKey = unreadField{l.by, fault}
 		e.unreadRows = cmp.Or(rows.base, rows)
 		if l.denyUnknown {

@@ -51,8 +51,8 @@ func PlainPath(path string) string {
 	return NormalPath(withoutParameters(normal))
 }
 
-// hasOneReading reports whether all servers read the path alike: it is ASCII with no capital
-// letter, and has nothing for which readings returns another form.
+// hasOneReading reports whether all servers interpret the path alike: it is ASCII with no capital
+// letter, and has nothing for which the function readings returns another form.
 func hasOneReading(raw string) bool {
 	isPlain := func(r rune) bool {
 		return r < utf8.RuneSelf && !unicode.IsUpper(r) && r != '%' && r != '\\' && r != ';'
@@ -60,8 +60,8 @@ func hasOneReading(raw string) bool {
 	return !strings.ContainsFunc(raw, func(r rune) bool { return !isPlain(r) }) && !strings.Contains(raw, "/.")
 }
 
-// applyLoosely adds the limits that apply under the other readings of the path, and with letter
-// case ignored. It reports whether any of them is enforced.
+// applyLoosely adds the limits that would apply if a server interpreted the path differently, or
+// ignored its letter case. It reports whether any of those limits is enforced.
 func (p *Policy) applyLoosely(e *Evaluation, now int64) (enforced bool) {
 	a, ok := p.attributes.find(attributePath)
 	if !ok || !e.request.values[a].present {
@@ -99,9 +99,9 @@ func (p *Policy) applyLoosely(e *Evaluation, now int64) (enforced bool) {
 	return enforced
 }
 
-// applyAgain is like apply for another reading of the request, and reports whether the limit
-// applies and is enforced. A counter that is already in e.Applied is charged only once, under the
-// strictest quota that any reading gives it.
+// applyAgain is like apply, for another interpretation of the request's path, method or route. It
+// reports whether the limit applies and is enforced. A counter that is already in e.Applied is
+// charged only once, under the strictest quota that any interpretation gives it.
 func (p *Policy) applyAgain(e *Evaluation, l *Limit, match conditions, now int64) (enforced bool) {
 	if e.needsMethodMatch && !match.names(attributeMethod) {
 		return false
@@ -130,8 +130,8 @@ func (q *Quota) isStricter(other *Quota) bool {
 	return cmp.Or(byRate, byBurst) < 0
 }
 
-// foldPaths sets each limit's foldedMatch, and builds foldedIndex if any differs from the limit's
-// match.
+// foldPaths gives each limit a copy of its match with lower-case paths, as foldedMatch. It builds
+// foldedIndex over the copies if any differs from the original.
 func (p *Policy) foldPaths() {
 	differs := false
 	for _, l := range p.Limits {

@@ -97,7 +97,8 @@ func (e *Evaluation) withValue(a attribute, text string, do func()) {
 	value.text = actual
 }
 
-// applyAllAgain calls applyAgain for every limit that could match, under each reading of the path.
+// applyAllAgain calls applyAgain for every limit that could match, under each way that a server
+// might interpret the path.
 func (p *Policy) applyAllAgain(e *Evaluation, now int64) {
 	for _, i := range p.limitIndex.candidates(&e.request, nil, &e.candidates) {
 		p.applyAgain(e, p.Limits[i], p.Limits[i].match, now)

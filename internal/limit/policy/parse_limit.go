@@ -13,7 +13,7 @@ import (
 	"github.com/weirhq/weir/internal/limit/store"
 )
 
-// countingKeys returns the keys that both a limit and the baseline may have.
+// countingKeys returns the YAML keys that both a limit and the baseline may have.
 func countingKeys() []string {
 	return []string{
 		"owner", "description", "per", "if_missing", "rate", "algorithm", "burst", "max_wait", "timezone",

@@ -22,10 +22,11 @@ const (
 type quotaSettings struct {
 	kind algorithm.Kind
 	rate Rate
-	// span is max_wait or hold, in microseconds.
+	// span is the max_wait setting of a leaky bucket, or the hold setting of a concurrency limit,
+	// in microseconds.
 	span int64
 	zone *time.Location
-	// These nodes are read again for each quota, and give the position of its problems.
+	// These YAML nodes are parsed again for each quota, and give the position of its errors.
 	rateNode, burstNode, concurrencyNode *node
 }
 
@@ -191,14 +192,15 @@ func (p *parser) warnOfInheritedBurst(l *Limit, q *Quota, at *node) {
 	}
 }
 
-// newQuota makes a quota from the settings, and checks it against the limit's sharing.
+// newQuota makes a quota from the settings, and checks it against the limit's settings for leases
+// and regions.
 func (p *parser) newQuota(l *Limit, s quotaSettings) *Quota {
 	q := p.plainQuota(l, s)
 	p.fitSharing(l, q, cmp.Or(s.burstNode, s.rateNode, s.concurrencyNode))
 	return q
 }
 
-// plainQuota makes a quota from the settings, ignoring the limit's sharing.
+// plainQuota is like newQuota, but ignores the limit's settings for leases and regions.
 func (p *parser) plainQuota(l *Limit, s quotaSettings) *Quota {
 	q := &Quota{Rate: s.rate}
 	switch {
@@ -212,7 +214,8 @@ func (p *parser) plainQuota(l *Limit, s quotaSettings) *Quota {
 	return q
 }
 
-// permitsRule returns the rule of a concurrency limit. hold is in microseconds.
+// permitsRule returns the rule of a concurrency limit. hold is how long a permit lasts without a
+// renewal, in microseconds.
 func permitsRule(permits, hold int64) algorithm.Rule {
 	return algorithm.Rule{Kind: algorithm.Permits, Closed: permits == 0, Limit: permits, Period: hold}
 }
@@ -334,7 +337,7 @@ func (p *parser) parseZone(n *node) *time.Location {
 	zone, _ := read(p, n, "timezone", time.UTC, func(name string) (*time.Location, *valueError) {
 		if p.zones[name] == nil {
 			zone, err := time.LoadLocation(name)
-			// "Local" would differ from node to node.
+			// The time zone "Local" is refused, since it would differ from node to node.
 			if err != nil || name == "Local" {
 				return nil, &valueError{
 					fmt.Sprintf("unknown zone %.64q", name),

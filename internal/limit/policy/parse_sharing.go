@@ -178,8 +178,8 @@ func (p *parser) checkRegion(n *node) bool {
 	return IsRegion(n.Value)
 }
 
-// fitSharing sets the Slack of a leased quota, and refuses a quota that is too small to split
-// between regions. It reports problems at the node at.
+// fitSharing sets q.Slack, the most that nodes may lease, if the limit is leased. It also refuses a
+// quota that is too small to split between regions. It reports problems at the node at.
 func (p *parser) fitSharing(l *Limit, q *Quota, at *node) {
 	s := l.Sharing
 	rule := &q.Rule
@@ -202,8 +202,8 @@ func (p *parser) fitSharing(l *Limit, q *Quota, at *node) {
 	}
 }
 
-// parseGuarantee reads a limit's guarantees, and sets the pool that they leave. It divides the rate
-// exactly, and the burst in proportion.
+// parseGuarantee reads a limit's guarantees, and puts the rest of the limit in the shared pool. It
+// divides the rate exactly, and the burst in proportion.
 func (p *parser) parseGuarantee(l *Limit, s quotaSettings, n *node, shape string) {
 	fields := p.Fields(n, "guarantee", "per", "rates")
 	sharing := l.Sharing

@@ -43,7 +43,8 @@ type Policy struct {
 	Lookup *Lookup
 	// Owner is the default owner of limits and exemptions.
 	Owner string
-	// Sole is set only if the policy is simple enough for the fast path that SoleLimit describes.
+	// Sole is the policy's only limit, if that is a plain token bucket for every request, which
+	// allows a fast path. Otherwise it is nil.
 	Sole *SoleLimit
 	// Voided explains each Grant that has no effect, or only a partial one, under this policy.
 	Voided []error
@@ -94,8 +95,8 @@ func (p *Policy) AllLimits() []*Limit {
 // Limit is one compiled limit of a policy: which requests it counts, on which counters, and how
 // much it admits. It is immutable.
 type Limit struct {
-	// Table names the limit's counters in the store. It and the other fields that every decision
-	// reads come first, so that they span few cache lines.
+	// Table identifies the set of this limit's counters in the store. It and the other fields that
+	// every decision reads come first, so that they span few cache lines.
 	Table *store.Table
 	// Quota applies wherever no override or row of the lookup does.
 	Quota *Quota
@@ -113,11 +114,13 @@ type Limit struct {
 	ifMissing ifMissing
 	// implied marks the default baseline, which the policy's text does not have.
 	implied bool
-	// Sharing is nil for a limit that is one exact counter for each key.
+	// Sharing has the limit's leases, guarantees, reserves and regions. It is nil if the limit has
+	// none of them.
 	Sharing *Sharing
 
 	OnFailure FailureMode
-	// Emergency is nil unless emergency_rate is given.
+	// Emergency is the quota from emergency_rate, which applies while the store is down. It is nil
+	// if the limit has no such setting.
 	Emergency *Quota
 
 	Name, Owner, Description string
@@ -147,7 +150,8 @@ type Quota struct {
 	Rule algorithm.Rule
 	// Rate is the rate as the policy wrote it. It is zero for a concurrency limit.
 	Rate Rate
-	// Slack is the most that all nodes' leases may hold together. It is 0 for an exact limit.
+	// Slack is the most of the quota that all nodes together may lease. It is 0 if the limit is not
+	// leased.
 	Slack int64
 }
 
@@ -160,7 +164,7 @@ type override struct {
 // StatusRange is a range of HTTP statuses, including both ends.
 type StatusRange struct{ From, To int }
 
-// ifMissing says what a limit does with a request that lacks an attribute of its per.
+// ifMissing says what a limit does with a request that lacks an attribute in the limit's per list.
 type ifMissing uint8
 
 const (
@@ -172,7 +176,8 @@ const (
 // Exemption lifts limits for the requests that it matches.
 type Exemption struct {
 	Name, Owner, Reason string
-	// Temporary says that the exemption comes from a Grant.
+	// Temporary is true if the exemption is a Grant from a control plane, and not part of the
+	// policy's text.
 	Temporary bool
 	// Uses counts the requests for which the exemption lifted a limit, since a reader last reset
 	// the count.

@@ -7,8 +7,8 @@ import (
 	"github.com/weirhq/weir/internal/limit/algorithm"
 )
 
-// longQuota is the shortest fixed window, in microseconds, that Recounted includes only because it
-// shares requests with a changed limit.
+// longQuota is a period in microseconds. Recounted includes an unchanged limit that shares requests
+// with a changed limit only if it is a fixed window at least this long.
 const longQuota = 3600 * second
 
 // Recounted returns, as a set of names, the limits of next that need counters of their own while

@@ -33,11 +33,12 @@ type rowReader struct {
 	*Lookup
 	rows   rows
 	header []string
-	// key is the index in header of the column that finds a row.
+	// key is the index in header of the column that holds each row's lookup key.
 	key int
-	// sources has the index in header of each of rows.columns.
+	// sources maps each attribute in rows.columns, by position, to the index of its column in
+	// header.
 	sources []int
-	// changes has each limit's quota columns.
+	// changes lists, for each limit, the columns that set its rate, burst or concurrency.
 	changes map[*Limit][]quotaColumn
 	// known caches quotas by their cells, so that the same rate is parsed only once.
 	known map[string]*Quota
@@ -47,7 +48,7 @@ type rowReader struct {
 	warnedOf map[*Limit]bool
 	// each, if it is set, is called with every row.
 	each func(key string, cells []string)
-	// names has the ColumnName of each column, once storedRow has needed it.
+	// names caches the ColumnName of each column. storedRow fills it on first use.
 	names []string
 	// onBadQuota, if it is set, is called for an invalid quota, and the row keeps the limit's own
 	// quota. Otherwise an invalid quota is an error.
@@ -247,7 +248,7 @@ func (r *rowReader) add(cells []string, line int) error {
 }
 
 // keep returns a cell's text in a form that is safe to retain. A cell from a file shares memory
-// with its whole line, which may hold a secret, so it is passed through copied.
+// with its whole line, which may hold a secret, so for a file keep returns copied(text).
 func (r *rowReader) keep(text string, copied func(string) string) string {
 	if r.rows.tableColumns != nil {
 		return text

@@ -10,8 +10,8 @@ import (
 
 // Sample makes up the attributes of a request that is meant to match the limit, as alternating
 // names and values. It may not succeed, so evaluate the request to find out. Each attribute that
-// tells callers apart gets a value made from number(attribute). If favoured is set, the caller has
-// the limit's first guarantee, or else its first reserve.
+// tells callers apart gets a value made from number(attribute). If favoured is set, the request
+// qualifies for the limit's first guarantee, or else for its first reserve.
 func (p *Policy) Sample(l *Limit, favoured bool, number func(attribute string) int) (attributes []string) {
 	names := p.attributes.names
 	values := map[string]string{}

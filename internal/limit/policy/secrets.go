@@ -18,8 +18,8 @@ type writtenSecret struct {
 	text, digest string
 }
 
-// normalizeValue returns a value from the policy as requests will have it. It records the position
-// of a secret that is written in the clear, for HideSecrets.
+// normalizeValue normalises a value from the policy in the same way as a request's value. It
+// records the position of a secret that is written in the clear, for HideSecrets.
 func (p *parser) normalizeValue(form spelling, n *node, text string) string {
 	spelled := form.normalize(text)
 	if form.secret && !strings.EqualFold(spelled, text) {

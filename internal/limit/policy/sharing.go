@@ -12,12 +12,13 @@ const Whole = 1_000_000
 
 // Sharing is how a limit is divided among tenants, classes of traffic, nodes or regions.
 type Sharing struct {
-	// Pool is the part of the limit that the guarantees leave for everyone. It is nil if there are
-	// no guarantees.
+	// Pool is the rule for what is left of the limit after its guarantees, which every caller may
+	// spend. It is nil if there are no guarantees.
 	Pool *algorithm.Rule
 	// Split has each region's share in millionths. It is nil unless the limit is split.
 	Split map[string]int64
-	// Home is the region that decides for all regions. It is empty unless the limit has one.
+	// Home names the region that decides this limit for all regions. It is empty if the limit has
+	// no home region.
 	Home string
 
 	// guaranteedBy has the attributes whose values select one of the guarantees.
@@ -28,12 +29,13 @@ type Sharing struct {
 	reserves []reserve
 	// leased says that nodes may lease parts of the limit.
 	leased bool
-	// The most that leases may hold is given as slackShare, a share of the burst, or else as
-	// slackAmount.
+	// The most that all nodes together may lease is given either as slackShare, in millionths of
+	// the burst, or as slackAmount, a fixed amount.
 	slackShare, slackAmount int64
 }
 
-// Guarantee is a part of a limit that only one tenant may spend. It has its own table and rule.
+// Guarantee is a part of a limit that only one tenant may spend. It is counted separately, in its
+// own store table and by its own rule.
 type Guarantee struct {
 	Table *store.Table
 	Rule  algorithm.Rule
@@ -42,7 +44,8 @@ type Guarantee struct {
 	rate   Rate
 }
 
-// reserve keeps a share of a limit's burst for the requests that match it or an earlier reserve.
+// reserve sets aside a share of a limit's burst. Only requests that match this reserve, or a
+// reserve listed before it, may spend that share.
 type reserve struct {
 	match conditions
 	share int64
@@ -56,8 +59,8 @@ func IsRegion(name string) bool { return regionPattern.MatchString(name) }
 // RegionAdvice tells a user which names IsRegion accepts.
 const RegionAdvice = "use 1 to 63 letters, digits or any of . _ -, like eu-west"
 
-// Rule returns the rule of the counter in the limit's own table: the pool's if the limit has
-// guarantees, and otherwise the quota's.
+// Rule returns the rule of the limit's main counter. That is the rule of the shared pool if the
+// limit has guarantees, and otherwise the rule of the quota.
 func (a *Applied) Rule() *algorithm.Rule {
 	if s := a.Limit.Sharing; s != nil && s.Pool != nil {
 		return s.Pool
@@ -77,8 +80,8 @@ func (l *Limit) Tables() map[*store.Table]*algorithm.Rule {
 	return tables
 }
 
-// share sets a.Own to the request's guarantee, and a.Floor to how much the request must leave for
-// the reserves that rank above it.
+// share sets a.Own to the request's guarantee, and a.Floor to how much of the counter the request
+// must leave for reserves of higher priority.
 func (e *Evaluation) share(a *Applied) {
 	s := a.Limit.Sharing
 	if s.guarantees != nil {
@@ -100,7 +103,7 @@ func (e *Evaluation) share(a *Applied) {
 	}
 }
 
-// reserved returns that share of the rule's burst, rounded up.
+// reserved returns share millionths of the rule's burst, rounded up.
 func reserved(rule *algorithm.Rule, share int64) int64 {
 	return rule.Limit - rule.Part(Whole-share, Whole).Limit
 }

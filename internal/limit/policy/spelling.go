@@ -28,8 +28,9 @@ func appendDigest(b []byte, text string) []byte {
 	return hex.AppendEncode(append(b[:from], digestPrefix...), sum[:])
 }
 
-// normalize returns a value from the policy or its rows as requests will have it. In those places a
-// secret may be written as its digest, which an end user's request may not do.
+// normalize converts a value from the policy or its lookup's rows to the form that a request's
+// value is given. Such a value may be a secret's digest, which is not hashed again. An end user's
+// request may not give a digest.
 func (s spelling) normalize(text string) string {
 	if s.secret {
 		if lower := strings.ToLower(text); isDigest(lower) {
@@ -45,8 +46,8 @@ func (s spelling) normalize(text string) string {
 	return text
 }
 
-// Normalize returns an attribute's value, as an operator typed it, in the form that limits see. So
-// a secret becomes its digest, and a path becomes normal.
+// Normalize converts an attribute's value, as an operator typed it, to the form that limits see.
+// For example, a secret becomes its digest, and a path is cleaned as by NormalPath.
 func (p *Policy) Normalize(name, text string) string {
 	a, known := p.attributes.find(name)
 	if !known {

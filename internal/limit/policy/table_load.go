@@ -19,7 +19,8 @@ func (t Table) lacks(column string) bool {
 	return true
 }
 
-// maxPatched is the most keys in a patch. With more, all the rows are compiled again.
+// maxPatched is the most changed keys that PatchTable keeps on top of the compiled rows. With more,
+// it compiles all the rows again.
 const maxPatched = 2000
 
 // SetTable replaces the rows with those of a control plane's table. The rows may have been checked

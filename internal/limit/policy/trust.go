@@ -19,8 +19,8 @@ const (
 	Verified
 )
 
-// Trust returns the level of trust of the attribute's best source, including the lookup's current
-// columns.
+// Trust returns the highest level of trust among the attribute's sources, which include the
+// lookup's current columns.
 func (p *Policy) Trust(name string) Trust {
 	a, known := p.attributes.find(name)
 	if known && p.Lookup.gives(a) {

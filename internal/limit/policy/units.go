@@ -29,7 +29,7 @@ func (p *parser) collectUnits(declared *node) {
 		if !isTaken {
 			t.byStem[stem] = unit
 		}
-		// A limit whose unit is nearly "requests" has its own warning.
+		// A limit whose unit is a misspelling of "requests" gets a separate warning.
 		_, isKnown := t.known[unit]
 		if !isKnown && isTaken && at != nil && (!isCounted || earlier != amount.Requests) {
 			p.Warn(
@@ -54,8 +54,8 @@ func (p *parser) collectUnits(declared *node) {
 	p.policy.units = t
 }
 
-// appendStem appends a unit's name without what its spellings differ in: letter case,
-// spaces, the separators _ - and ., and the s of a plural.
+// appendStem appends a unit's name in a form that all its spellings share: in lower case, and
+// without spaces, the separators _ - and ., or the s of a plural.
 func appendStem(b []byte, unit string) []byte {
 	// Shorter names, such as m and ms, are not each other's plural.
 	const shortestPlural = 4

@@ -28,7 +28,7 @@ func Weakenings(old, next *Policy, isClosedByRow func(limit string) bool) (all [
 		all = append(all, "lookup changes")
 	}
 
-	// A gate is an enforced limit that refuses some callers outright.
+	// isGate reports whether a limit is enforced and refuses some callers outright.
 	isGate := func(l *Limit) bool {
 		return l != nil && !l.Shadow &&
 			(l.ifMissing == denyRequest || l.closesAny() || old.Lookup != nil && isClosedByRow(l.Name))

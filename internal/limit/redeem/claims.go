@@ -18,14 +18,16 @@ import (
 
 var claimRule = algorithm.Rule{Kind: algorithm.Permits, Limit: 10_000, Period: ticket.DefaultLife}
 
-// claimStep returns a step with one charge on the claims of a budget's counter.
+// claimStep returns a step with one charge on the counter that tracks the claims (notices of
+// reservations) on a budget's key.
 func claimStep(table *store.Table, key store.Key, mode store.Mode) *store.Step {
 	claims := store.NewTable(storestack.OwnScope(table), "claims", table.Name)
 	return &store.Step{Charges: []store.Charge{{Table: claims, Key: key, Rule: &claimRule, Cost: 1, Mode: mode}}}
 }
 
-// Claim takes a claim on each budget for which the ticket holds an estimate. text is the text that
-// t was decoded from. Claim blocks for one call to the store for each budget, and ignores failures.
+// Claim tells the other nodes that the ticket's estimated charges on budgets are only reserved.
+// text is the text that t was decoded from. Claim blocks for one call to the store for each budget,
+// and ignores failures.
 func (r *Redeemer) Claim(ctx context.Context, text string, t *ticket.Ticket) {
 	r.applyToClaims(ctx, text, t, store.Enforce, store.Ticket{Action: store.Open, Life: ticket.DefaultLife})
 }
@@ -54,8 +56,8 @@ func (r *Redeemer) applyToClaims(
 	}
 }
 
-// IsClaimed reports whether any node has a claim on the applied limit's counter. It blocks for one
-// call to the store, and reports false if that call fails.
+// IsClaimed reports whether any node has announced a reservation on the applied limit's counter,
+// through Claim. It blocks for one call to the store, and reports false if that call fails.
 func (r *Redeemer) IsClaimed(ctx context.Context, a *policy.Applied) bool {
 	var key store.Key
 	key.Set(a.Key)

@@ -14,7 +14,7 @@ import (
 	"github.com/weirhq/weir/internal/limit/ticket"
 )
 
-// maxFinished is the size of each of the two generations in finishedTickets.
+// maxFinished is the most tickets in each of the two maps of finishedTickets.
 const maxFinished = 100_000
 
 // finishedTickets remembers the tickets whose finish on this node corrected a budget. After a loss
@@ -22,7 +22,8 @@ const maxFinished = 100_000
 // alone could not recognise a repeat. The type is safe for concurrent use.
 type finishedTickets struct {
 	mu sync.Mutex
-	// recent and older are two generations of tickets. since is when recent was started.
+	// recent holds the tickets that were finished after the time since, and older holds those from
+	// the period before.
 	recent, older map[store.TicketID]bool
 	since         time.Time
 }
@@ -70,8 +71,8 @@ func (r *Redeemer) finishInStore(ctx context.Context, finish *store.Step, firstS
 		if r.finished.has(id) {
 			return decision.ErrTicketFinished
 		}
-		// For now a ticket without a record is charged, so a finished ticket must keep its record
-		// for longer. Otherwise a repeated finish would be charged again.
+		// So soon after a data loss, finishing a ticket that has no record charges its budgets. The
+		// record must therefore be kept for longer, or a repeated finish would be charged again.
 		finish.Ticket.Life = ticket.DefaultLife
 	}
 	err := r.apply(ctx, finish, false)
@@ -115,8 +116,8 @@ func (r *Redeemer) mayHaveLostTickets() bool {
 // made once, however many nodes are asked to finish the ticket. It returns
 // decision.ErrTicketFinished if all of the charges had already been made.
 func (r *Redeemer) chargeLostTicket(ctx context.Context, id store.TicketID, additions []store.Charge) error {
-	// finishInStore has not made this check if the node noticed the loss only during its call to
-	// the store.
+	// Check for a repeated finish here too. finishInStore has skipped that check if the node
+	// noticed the data loss only during its call to the store.
 	if r.finished.has(id) {
 		return decision.ErrTicketFinished
 	}

@@ -24,7 +24,7 @@ type Redeemer struct {
 	finished finishedTickets
 }
 
-// New returns a Redeemer on the stack. manager is nil if the store cannot fail.
+// New returns a Redeemer for the tickets in stores. manager is nil if the store cannot fail.
 func New(stores *storestack.Stack, manager *failover.Manager) *Redeemer {
 	return &Redeemer{stores: stores, failover: manager}
 }
@@ -33,7 +33,7 @@ func New(stores *storestack.Stack, manager *failover.Manager) *Redeemer {
 type Result uint8
 
 const (
-	// Failed goes with an error.
+	// Failed means that Finish returned an error.
 	Failed Result = iota
 	// Finished means that this call closed the ticket.
 	Finished
@@ -81,9 +81,9 @@ func (r *Redeemer) Finish(
 	return Finished, nil
 }
 
-// Renew gives the ticket and its permits their whole time again, and returns how soon the ticket
-// must next be finished or renewed. It blocks until the store responds. Its error is one of the
-// ticket errors of package decision, or the context's error.
+// Renew restarts the lifetime of the ticket and its permits, and returns how soon the ticket must
+// next be finished or renewed. It blocks until the store responds. Its error is one of the ticket
+// errors of package decision, or the context's error.
 func (r *Redeemer) Renew(ctx context.Context, t *ticket.Ticket, id store.TicketID) (time.Duration, error) {
 	hold := time.Duration(ticket.SpansOf(t.Charges).Hold) * time.Microsecond
 	step := t.RenewStep(id)

@@ -50,12 +50,12 @@ func TermsOf(l *policy.Limit) Terms {
 	return Terms{Unit: l.Unit, Decimals: l.Decimals, CountIf: l.CountIf}
 }
 
-// Spans has the times, in microseconds, that a ticket's permits set. Both are DefaultLife if the
-// ticket has no enforced permit, since permits in shadow must not shorten a ticket's life.
+// Spans holds the lifetimes of a ticket's permits, in microseconds. Hold and Life are DefaultLife
+// if the ticket has no enforced permit, since permits in shadow must not shorten a ticket's life.
 type Spans struct {
 	// Hold is how soon the ticket must be renewed to keep all of its permits.
 	Hold int64
-	// Life is when the last permit lapses.
+	// Life is the time until the last permit lapses.
 	Life int64
 	// HasPermits says that there is at least one permit, enforced or not.
 	HasPermits bool
@@ -101,9 +101,9 @@ func (t *Ticket) hasCorrections() bool {
 	})
 }
 
-// MadeAndOwed splits t.Charges into the charges that were made on counters, and the charges that
-// are owed to the store. Only a local ticket has owed charges, which it lists last, as peeks. Call
-// MadeAndOwed before FinishStep, which overwrites the modes.
+// MadeAndOwed splits t.Charges into made, which were applied to counters, and owed, which the store
+// has yet to be sent. Only a ticket from an outage has owed charges, which it lists last, with the
+// mode Peek. Call MadeAndOwed before FinishStep, which overwrites the modes.
 func (t *Ticket) MadeAndOwed() (made, owed []store.Charge) {
 	firstPeek := slices.IndexFunc(t.Charges, func(c store.Charge) bool { return c.Mode == store.Peek })
 	if t.IsLocal && firstPeek >= 0 {
@@ -124,7 +124,7 @@ func (t *Ticket) FinishStep(id store.TicketID, usage decision.Usage) (*store.Ste
 	return step, t.correct(usage)
 }
 
-// RenewStep returns the step that gives the ticket and its permits their whole time again.
+// RenewStep returns the step that restarts the lifetime of the ticket and its permits.
 func (t *Ticket) RenewStep(id store.TicketID) *store.Step {
 	step := &store.Step{
 		Charges: slices.Clone(t.Charges),

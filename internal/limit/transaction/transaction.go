@@ -31,7 +31,8 @@ type Transaction struct {
 	IsPeek bool
 	// IsRecord says that every charge is made, whether or not it fits.
 	IsRecord bool
-	// Degraded says that the outcomes are not those of the store's counters alone.
+	// Degraded is true if the outcomes did not come from the store's counters alone, as during an
+	// outage.
 	Degraded bool
 
 	// NeedsTicket says that the request gets a ticket if it is admitted.
@@ -97,7 +98,8 @@ func (t *Transaction) addCharge(
 	t.Owners = append(t.Owners, a)
 	charge.Key.Set(a.Key)
 	if r.Ticket == decision.TicketNever && rule.Kind == algorithm.Permits {
-		// A permit must be free, but none is taken, since nothing would free it again.
+		// The request needs a free permit but takes none, since it gets no ticket with which to
+		// free the permit.
 		charge.Cost = 0
 		charge.Floor = 1
 	}

@@ -25,8 +25,8 @@ type Set struct {
 }
 
 type queue struct {
-	// head has room for one value, which the caller at the head has sent. The other callers block
-	// in sending, and a channel serves its senders in order.
+	// head has a buffer of one. The caller whose value is in the buffer is at the head of the
+	// queue. The other callers block in sending, and a channel serves its senders in order.
 	head    chan struct{}
 	members int
 }
