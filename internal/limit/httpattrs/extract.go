@@ -6,7 +6,7 @@
 // field whose value is ambiguous.
 //
 // extract.go has the Extractor, and parts.go finds a field in a request. body.go, form.go and
-// json.go read bodies, jwt.go and jwks.go verify tokens, and method.go finds method overrides.
+// json.go read bodies, and method.go finds method overrides. Package jwtauth verifies JWTs.
 package httpattrs
 
 import (
@@ -22,6 +22,7 @@ import (
 
 	"github.com/weirhq/weir/internal/base/httperr"
 	"github.com/weirhq/weir/internal/limit/decision"
+	"github.com/weirhq/weir/internal/limit/jwtauth"
 	"github.com/weirhq/weir/internal/limit/policy"
 )
 
@@ -34,7 +35,7 @@ func badRequest(format string, args ...any) error {
 type Extractor struct {
 	sources policy.Sources
 	// verifier is nil if no attribute comes from a JWT.
-	verifier *verifier
+	verifier *jwtauth.Verifier
 	// bearerIsKey says that an attribute is read from the Authorization header itself, so a bearer
 	// token may be an API key and not a JWT.
 	bearerIsKey bool
@@ -55,11 +56,11 @@ func New(sources policy.Sources, previous *Extractor, onFetchError func(error)) 
 		if sources.JWT != nil {
 			config = *sources.JWT
 		}
-		if previous != nil && previous.verifier != nil && previous.verifier.config == config {
+		if previous != nil && previous.verifier != nil && previous.verifier.Config() == config {
 			x.verifier = previous.verifier
 			continue
 		}
-		x.verifier, err = newVerifier(config, onFetchError)
+		x.verifier, err = jwtauth.NewVerifier(config, onFetchError)
 		if err != nil {
 			return nil, err
 		}
@@ -92,12 +93,24 @@ func (x *Extractor) AppendWithMethods(pairs []string, r *http.Request, methods [
 	parts := requestParts{Request: r}
 	if x.verifier != nil {
 		var err error
-		parts.claims, err = x.verifier.claims(r, x.bearerIsKey)
+		parts.claims, err = x.claims(r)
 		if err != nil {
 			return pairs, err
 		}
 	}
 	return x.appendDeclared(pairs, &parts, func(s policy.Source) bool { return fromProxy || !s.FromProxy })
+}
+
+// claims verifies the request's bearer token, and returns its claims as JSON. It returns nil if the
+// request has no token, or if the token may be an API key and does not look like a JWT. It may
+// block to fetch a JWKS.
+func (x *Extractor) claims(r *http.Request) ([]byte, error) {
+	header, err := singleValue(policy.Source{Place: policy.Header, Field: "Authorization"}, r.Header["Authorization"])
+	token, isBearer := cutBearer(header)
+	if err != nil || !isBearer || x.bearerIsKey && strings.Count(token, ".") != 2 {
+		return nil, err
+	}
+	return x.verifier.Claims(token)
 }
 
 // ReadJSON reads again the attributes that Append could not read from the body, now that the caller

@@ -1,4 +1,4 @@
-package httpattrs
+package jwtauth
 
 import (
 	"context"
@@ -24,7 +24,7 @@ const (
 	fetchPause = 5 * time.Second
 	// refreshAfter is the age at which the keys are fetched again in the background.
 	refreshAfter = 5 * time.Minute
-	// overdueAfter is the age at which a request waits for that fetch.
+	// overdueAfter is the age of the keys at which a request waits for new ones.
 	overdueAfter = 6 * time.Minute
 	maxJWKSSize  = 1 << 20
 )

@@ -1,10 +1,12 @@
-package httpattrs
+package jwtauth
 
 import (
 	"crypto/ed25519"
 	"crypto/x509"
 	"encoding/base64"
+	"encoding/json"
 	"encoding/pem"
+	"errors"
 	"fmt"
 	"maps"
 	"net/http"
@@ -15,6 +17,8 @@ import (
 
 	"github.com/golang-jwt/jwt/v5"
 
+	"github.com/weirhq/weir/internal/base/httperr"
+	"github.com/weirhq/weir/internal/limit/policy"
 	"github.com/weirhq/weir/internal/testenv"
 )
 
@@ -48,10 +52,34 @@ func (i issuer) sign(changes jwt.MapClaims) string {
 	return i.signWith(jwt.SigningMethodEdDSA, i.private, changes)
 }
 
-func wantOrg(t *testing.T, x *Extractor, what, token, want string) {
+// verifier returns the Verifier for a policy with the given jwt setting.
+func verifier(t *testing.T, setting string) *Verifier {
 	t.Helper()
-	if got := valueOf(x, request("/", "", "Authorization", "Bearer "+token), "org"); got != want {
-		t.Errorf("%s: got %q, want %q", what, got, want)
+	p, err := policy.ParseIn("", []byte("limits: []\n"+setting))
+	if err != nil {
+		t.Fatal(err)
+	}
+	v, err := NewVerifier(*p.Sources.JWT, func(error) {})
+	if err != nil {
+		t.Fatal(err)
+	}
+	return v
+}
+
+// wantOrg checks the token's claim org.id, or the status with which the token is refused.
+func wantOrg(t *testing.T, v *Verifier, what, token, want string) {
+	t.Helper()
+	var claims struct{ Org struct{ ID json.Number } }
+	content, err := v.Claims(token)
+	if err == nil {
+		err = json.Unmarshal(content, &claims)
+	}
+	got := claims.Org.ID.String()
+	if problem, ok := errors.AsType[httperr.Problem](err); ok {
+		got = http.StatusText(problem.Status)
+	}
+	if got != want {
+		t.Errorf("%s: got %q and error %v, want %q", what, got, err, want)
 	}
 }
 
@@ -65,8 +93,8 @@ func TestOnlyAVerifiedTokenGivesClaims(t *testing.T) {
 	der, _ := x509.MarshalPKIXPublicKey(us.public)
 	key := pem.EncodeToMemory(&pem.Block{Type: "PUBLIC KEY", Bytes: der})
 	for _, keys := range []string{"key: " + testenv.File(t, "key.pem", string(key)), "jwks: " + testenv.File(t, "jwks.json", us.jwks())} {
-		x := extractor(t, orgRule+"jwt: {issuer: us, audience: api, "+keys+"}")
-		wantOrg(t, x, "a good token", us.sign(nil), org)
+		v := verifier(t, orgRule+"jwt: {issuer: us, audience: api, "+keys+"}")
+		wantOrg(t, v, "a good token", us.sign(nil), org)
 		for what, token := range map[string]string{
 			"expired":                    us.sign(jwt.MapClaims{"exp": time.Now().Add(-time.Minute).Unix()}),
 			"another issuer":             us.sign(jwt.MapClaims{"iss": "them"}),
@@ -76,15 +104,11 @@ func TestOnlyAVerifiedTokenGivesClaims(t *testing.T) {
 			"the public key as a secret": us.signWith(jwt.SigningMethodHS256, key, nil),
 			"rubbish":                    "abc",
 		} {
-			wantOrg(t, x, what, token, refused)
-		}
-		if got := valueOf(x, request("/", ""), "org"); got != "" {
-			t.Errorf("no token: got %q", got)
+			wantOrg(t, v, what, token, refused)
 		}
 	}
-	wantOrg(t, extractor(t, orgRule), "no keys", us.sign(nil), refused)
 	t.Setenv("TEST_JWT_SECRET", "shared")
-	shared := extractor(t, orgRule+"jwt: {secret_env: TEST_JWT_SECRET}")
+	shared := verifier(t, orgRule+"jwt: {secret_env: TEST_JWT_SECRET}")
 	wantOrg(t, shared, "a shared secret", us.signWith(jwt.SigningMethodHS256, []byte("shared"), nil), org)
 	wantOrg(t, shared, "a wrong secret", us.signWith(jwt.SigningMethodHS256, []byte("other"), nil), refused)
 }
@@ -100,24 +124,24 @@ func TestKeysAtAURLRotateAndOutliveItsOutage(t *testing.T) {
 	defer server.Close()
 	first, second := newIssuer("1"), newIssuer("2")
 	keys := &remoteKeys{url: server.URL, onError: func(error) {}}
-	x := extractor(t, orgRule+"jwt: {jwks: '"+server.URL+"'}")
-	x.verifier.key = keys.key
+	v := verifier(t, orgRule+"jwt: {jwks: '"+server.URL+"'}")
+	v.key = keys.key
 	publish := func(jwks string) {
 		published.Store(jwks)
 		keys.tried = time.Time{}
 	}
-	wantOrg(t, x, "before any keys", first.sign(nil), "Service Unavailable")
+	wantOrg(t, v, "before any keys", first.sign(nil), "Service Unavailable")
 	publish(first.jwks())
-	wantOrg(t, x, "the first key", first.sign(nil), org)
+	wantOrg(t, v, "the first key", first.sign(nil), org)
 	keys.tried = time.Now().Add(time.Hour)
-	wantOrg(t, x, "an unknown key", second.sign(nil), refused)
+	wantOrg(t, v, "an unknown key", second.sign(nil), refused)
 	if fetches.Load() != 2 {
 		t.Errorf("there were %d fetches", fetches.Load())
 	}
 	publish("")
-	wantOrg(t, x, "an unknown key in an outage", second.sign(nil), refused)
-	wantOrg(t, x, "a known key in an outage", first.sign(nil), org)
+	wantOrg(t, v, "an unknown key in an outage", second.sign(nil), refused)
+	wantOrg(t, v, "a known key in an outage", first.sign(nil), org)
 	publish(second.jwks())
-	wantOrg(t, x, "the second key", second.sign(nil), org)
-	wantOrg(t, x, "a withdrawn key", first.sign(nil), refused)
+	wantOrg(t, v, "the second key", second.sign(nil), org)
+	wantOrg(t, v, "a withdrawn key", first.sign(nil), refused)
 }

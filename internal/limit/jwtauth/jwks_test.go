@@ -1,4 +1,4 @@
-package httpattrs
+package jwtauth
 
 import (
 	"fmt"
@@ -27,9 +27,9 @@ func withUnusableKeys(jwks string) string { return strings.Replace(jwks, "[", "[
 func TestUnusableKeysInAFileAreSkipped(t *testing.T) {
 	us := newIssuer("1")
 	rule := func(jwks string) string { return orgRule + "jwt: {jwks: " + testenv.File(t, "jwks.json", jwks) + "}" }
-	wantOrg(t, extractor(t, rule(withUnusableKeys(us.jwks()))), "the usable key", us.sign(nil), org)
+	wantOrg(t, verifier(t, rule(withUnusableKeys(us.jwks()))), "the usable key", us.sign(nil), org)
 	for _, jwks := range []string{`{"keys": [` + unusableKeys + `]}`, `{"keys": []}`} {
-		wantOrg(t, extractor(t, rule(jwks)), "no usable key", us.sign(nil), refused)
+		wantOrg(t, verifier(t, rule(jwks)), "no usable key", us.sign(nil), refused)
 	}
 
 	p, err := policy.ParseIn("", []byte("limits: []\n"+rule(`{"keys": [`+unusableKeys+`]}`)))
@@ -48,8 +48,8 @@ func TestASetAtAURLWithdrawsKeysWhateverElseItHas(t *testing.T) {
 	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { fmt.Fprint(w, published.Load()) }))
 	defer server.Close()
 	keys := &remoteKeys{url: server.URL, onError: func(error) {}}
-	x := extractor(t, orgRule+"jwt: {jwks: '"+server.URL+"'}")
-	x.verifier.key = keys.key
+	v := verifier(t, orgRule+"jwt: {jwks: '"+server.URL+"'}")
+	v.key = keys.key
 	// publish changes the set while no token comes for an hour.
 	publish := func(jwks string) {
 		published.Store(jwks)
@@ -61,12 +61,12 @@ func TestASetAtAURLWithdrawsKeysWhateverElseItHas(t *testing.T) {
 	first, second := newIssuer("1"), newIssuer("2")
 	for _, next := range []string{withUnusableKeys(second.jwks()), `{"keys": [` + unusableKeys + `]}`, `{"keys": []}`} {
 		publish(withUnusableKeys(first.jwks()))
-		wantOrg(t, x, "the first key", first.sign(nil), org)
+		wantOrg(t, v, "the first key", first.sign(nil), org)
 		publish(next)
-		wantOrg(t, x, "the withdrawn key", first.sign(nil), refused)
+		wantOrg(t, v, "the withdrawn key", first.sign(nil), refused)
 	}
 	publish(second.jwks())
-	wantOrg(t, x, "the second key", second.sign(nil), org)
+	wantOrg(t, v, "the second key", second.sign(nil), org)
 	publish(`{"error": "down"}`)
-	wantOrg(t, x, "a known key while the URL gives no set", second.sign(nil), org)
+	wantOrg(t, v, "a known key while the URL gives no set", second.sign(nil), org)
 }

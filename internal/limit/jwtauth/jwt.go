@@ -1,4 +1,8 @@
-package httpattrs
+// Package jwtauth verifies end users' JWTs, as a policy's jwt setting describes. Package httpattrs
+// finds the token in a request, and turns the verified claims into attributes.
+//
+// jwt.go has the Verifier, and jwks.go fetches and caches the keys from a JWKS URL.
+package jwtauth
 
 import (
 	"errors"
@@ -30,17 +34,21 @@ var reportedCauses = []error{
 	jwt.ErrTokenRequiredClaimMissing,
 }
 
-// verifier checks JWTs against a policy's keys, issuer and audience.
-type verifier struct {
+// Verifier checks JWTs against a policy's keys, issuer and audience. It is safe for concurrent use.
+type Verifier struct {
 	config policy.JWT
 	parser *jwt.Parser
 	key    jwt.Keyfunc
 }
 
-// newVerifier returns a verifier that accepts only the algorithms that suit the kind of key, so
-// that no token can make it use a public key as a shared secret.
-func newVerifier(config policy.JWT, onFetchError func(error)) (*verifier, error) {
-	v := &verifier{config: config}
+// NewVerifier returns a Verifier for a policy's jwt setting. It does no network I/O, and fails if
+// the JWKS is invalid or the shared secret is not set. onFetchError is called from another
+// goroutine when a JWKS cannot be fetched or has no usable key.
+//
+// The Verifier accepts only the algorithms that suit the kind of key, so that no token can make it
+// use a public key as a shared secret.
+func NewVerifier(config policy.JWT, onFetchError func(error)) (*Verifier, error) {
+	v := &Verifier{config: config}
 	algorithms := strings.Fields("RS256 RS384 RS512 PS256 PS384 PS512 ES256 ES384 ES512 EdDSA")
 	switch {
 	case config.JWKSURL != "":
@@ -74,15 +82,14 @@ func newVerifier(config policy.JWT, onFetchError func(error)) (*verifier, error)
 	return v, nil
 }
 
-// claims verifies the request's bearer token, and returns its claims as JSON. It returns nil if the
-// request has no token, or if bearerIsKey is set and the token does not look like a JWT.
-func (v *verifier) claims(r *http.Request, bearerIsKey bool) ([]byte, error) {
-	header, err := singleValue(policy.Source{Place: policy.Header, Field: "Authorization"}, r.Header["Authorization"])
-	token, isBearer := cutBearer(header)
-	if err != nil || !isBearer || bearerIsKey && strings.Count(token, ".") != 2 {
-		return nil, err
-	}
-	err = jwt.ErrTokenMalformed
+// Config returns the settings that the Verifier was made with.
+func (v *Verifier) Config() policy.JWT { return v.config }
+
+// Claims verifies a token, and returns its claims as JSON. It may block to fetch a JWKS. The error
+// for an invalid token is an httperr.Problem with status 401. The status is 503 if no keys have
+// been fetched yet.
+func (v *Verifier) Claims(token string) ([]byte, error) {
+	err := jwt.ErrTokenMalformed
 	if len(token) <= maxTokenSize {
 		_, err = v.parser.Parse(token, v.key)
 	}
