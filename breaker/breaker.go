@@ -71,7 +71,7 @@ type Breaker struct {
 	options Options
 	began   time.Time
 	phase   atomic.Uint64
-	// watches is a pool of the slowWatches that are not in use.
+	// watches is a pool of idle timers for marking calls as slow.
 	watches chan *slowWatch
 
 	mu sync.Mutex
@@ -90,9 +90,10 @@ type Pass struct {
 	breaker *Breaker
 	phase   phase
 	start   time.Duration
-	// isCounted is true if MarkSlow has already counted the call.
+	// isCounted is true if MarkSlow has already counted the call in the breaker's window.
 	isCounted bool
-	// isExtra is true if the call does not occupy one of the places for probes.
+	// isExtra is true if the Pass came from Extra, so that its call does not count against
+	// Options.Probes.
 	isExtra bool
 }
 

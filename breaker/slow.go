@@ -2,7 +2,7 @@ package breaker
 
 import "time"
 
-// keptWatches is the most slowWatches that a breaker keeps for reuse.
+// keptWatches is the most idle slow-call timers that a breaker keeps for reuse.
 const keptWatches = 256
 
 // slowWatch is a timer that marks a running call as slow once SlowAfter has passed. Watches are
@@ -13,7 +13,8 @@ type slowWatch struct {
 	marked chan Pass
 }
 
-// watchForSlow starts a watch for the call. The caller must end it with endWatch.
+// watchForSlow starts a timer that marks the call as slow after SlowAfter. The caller must stop the
+// timer with endWatch.
 func (b *Breaker) watchForSlow(pass Pass) *slowWatch {
 	select {
 	case w := <-b.watches:

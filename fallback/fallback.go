@@ -51,7 +51,7 @@ type Options struct {
 // A Ladder is safe for concurrent use, and none of its methods blocks. Create one with [New].
 type Ladder struct {
 	options Options
-	// forced is when the last Force ends, or nil.
+	// forced is the time until which Force makes calls skip the origin, or nil.
 	forced                        atomic.Pointer[time.Time]
 	stale, backup, static, failed atomic.Int64
 }
@@ -204,8 +204,8 @@ func (l *Ladder) Forced() bool {
 	return until != nil && time.Until(*until) > 0
 }
 
-// Counts has the number of results from each source other than the origin. Calls that were
-// cancelled without a value are not counted.
+// Counts is the number of results from each source other than the origin. Calls that were cancelled
+// without a value are not counted.
 type Counts struct{ Stale, Backup, Static, Failed int64 }
 
 // Counts returns the totals since the chain was created.

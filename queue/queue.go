@@ -1,7 +1,8 @@
 // Package queue accepts a flood of jobs durably, and has workers run them at a steady pace.
 //
-// A job runs at least once, in about the order of arrival. Packages embedded, jetstream and
-// kafka each open an [Engine], and only the one that is imported is linked.
+// A job runs at least once, in about the order of arrival. An [Engine] stores the jobs. Open one
+// with package embedded, jetstream or kafka; only the package that a program imports is linked into
+// it.
 package queue
 
 import (
@@ -17,49 +18,58 @@ import (
 )
 
 var (
-	// ErrFull says that the queue is at its MaxDepth, or its disk nearly full. Nothing was stored.
+	// ErrFull reports that the queue has reached [Options.MaxDepth], or that its storage is nearly
+	// full. The job was not stored.
 	ErrFull = jobs.ErrFull
-	// ErrUnavailable says that the engine gave no answer within 5 seconds, or is known to be down.
-	// A job that met it may have been stored, and may run.
+	// ErrUnavailable reports that the engine did not respond within 5 seconds, or is known to be
+	// down. A job whose Enqueue returned it may still have been stored, and may run.
 	ErrUnavailable = jobs.ErrUnavailable
-	// ErrTooLarge is for a body above 900 KiB.
+	// ErrTooLarge reports that a job's body is larger than 900 KiB.
 	ErrTooLarge = jobs.ErrTooLarge
-	// ErrKeyReused says that the caller's key belongs to a job with another body.
+	// ErrKeyReused reports that the caller has already used the idempotency key for a job with a
+	// different body.
 	ErrKeyReused = jobs.ErrKeyReused
-	// ErrNotFound is for an id that the queue never gave, or whose job is no longer kept.
+	// ErrNotFound reports that the queue never issued an id, or no longer keeps its job.
 	ErrNotFound = jobs.ErrNotFound
 )
 
 var namePattern = regexp.MustCompile(`^[A-Za-z0-9_-]{1,64}$`)
 
-// Engine stores any number of queues.
+// Engine stores any number of queues. The packages embedded, jetstream and kafka implement it.
 type Engine interface {
-	// Broker is for this package's own use.
+	// Broker returns the underlying storage. It is for this package's own use.
 	Broker() broker.Broker
 }
 
 // Options configure a [Queue], and should be the same in every process. Engine and Name are required.
 type Options struct {
 	Engine Engine
-	// Name has 1 to 64 letters, digits, hyphens or underscores.
+	// Name identifies the queue on its engine. It must be 1 to 64 letters, digits, hyphens or
+	// underscores.
 	Name string
 	// MaxDepth is how many jobs may be queued or running, a million by default.
 	MaxDepth int64
-	// Deadline is how soon a job's last attempt must begin, 24 hours by default.
+	// Deadline is how long after a job is enqueued an attempt may still begin. A job that is not
+	// done by then is dead. The default is 24 hours.
 	Deadline time.Duration
-	// Keep is how long [Queue.Status] knows a job that has ended, an hour by default.
-	// A negative one keeps nothing, which saves a write and some memory for each job.
+	// Keep is how long [Queue.Status] reports the result of a job that has ended. The default is
+	// one hour. A negative value keeps no results, which saves a write and some memory for each
+	// job.
 	Keep time.Duration
-	// DeadFor is how long a job stays in the list of the dead, 14 days by default.
+	// DeadFor is how long a dead job stays in the dead-letter list. The default is 14 days.
 	DeadFor time.Duration
-	// OnHealth hears why the engine fails, and nil when it no longer does.
+	// OnHealth, if not nil, is called with the cause when the engine starts to fail, and with nil
+	// when it recovers.
 	OnHealth func(error)
 }
 
-// Queue is safe for concurrent use. Those of one Name on one engine are one queue.
+// A Queue is a handle on a durable job queue. Handles with the same Name on the same engine share
+// their jobs. A Queue is safe for concurrent use. Create one with [Open].
 type Queue struct{ core *jobs.Queue }
 
-// Open succeeds while the engine is down too. Close the queue before its engine.
+// Open returns a handle on the queue, and creates the queue in the background if it is missing. It
+// does not block, and succeeds even while the engine is down. It returns an error if the options
+// are invalid. Close the queue before its engine.
 func Open(o Options) (*Queue, error) {
 	isTooShort := func(d time.Duration) bool { return d != 0 && d < time.Second }
 	switch {
@@ -82,10 +92,12 @@ func Open(o Options) (*Queue, error) {
 	return &Queue{jobs.Open(o.Engine.Broker(), o.Name, settings, o.OnHealth)}, nil
 }
 
-// Close stops its workers, and waits for them.
+// Close stops the workers that run on this handle, and blocks until they have returned. The jobs
+// stay stored, and the engine stays open.
 func (q *Queue) Close() { q.core.Close() }
 
-// wrap leaves a context's error as it is, since callers compare it.
+// wrap prefixes an error with the package's name. It returns nil and the context's own error
+// unchanged, since callers compare them.
 func wrap(ctx context.Context, err error) error {
 	if err == nil || errors.Is(err, ctx.Err()) {
 		return err
@@ -93,15 +105,18 @@ func wrap(ctx context.Context, err error) error {
 	return fmt.Errorf("queue: %w", err)
 }
 
-// Enqueue returns when the job is stored, and on the embedded engine synced to the disk. Its id cannot be guessed.
+// Enqueue adds a job to the queue and returns its id, which cannot be guessed. It blocks until the
+// job is stored and, by default on the embedded engine, synced to disk. It may fail with
+// [ErrTooLarge], [ErrFull], [ErrUnavailable] or the context's error.
 func (q *Queue) Enqueue(ctx context.Context, body []byte) (id string, err error) {
 	id, _, err = q.core.Enqueue(ctx, jobs.Submission{Body: body})
 	return id, wrap(ctx, err)
 }
 
-// EnqueueOnce is [Queue.Enqueue] that is safe to repeat, in any process. For Deadline and Keep
-// together, the same caller and key give the same job, even while the queue is full.
-// Repeats take no room in the queue, even if they are concurrent.
+// EnqueueOnce is like [Queue.Enqueue], but is safe to repeat, in any process. For
+// [Options.Deadline] plus [Options.Keep], the same caller and key return the first job's id, even
+// while the queue is full. Repeats take no room in the queue, even if they are concurrent. A repeat
+// with a different body fails with [ErrKeyReused]. The key must not be empty.
 func (q *Queue) EnqueueOnce(ctx context.Context, caller, key string, body []byte) (id string, err error) {
 	if key == "" {
 		return "", errors.New("queue: the key is empty")
@@ -111,10 +126,10 @@ func (q *Queue) EnqueueOnce(ctx context.Context, caller, key string, body []byte
 	return id, wrap(ctx, err)
 }
 
-// State is a job's.
+// State is the stage that a job has reached: queued, running, done or dead.
 type State string
 
-// The states. A job that waits for a retry is Queued.
+// These are the states of a job. A job that waits for a retry is Queued.
 const (
 	Queued  State = "queued"
 	Running State = "running"
@@ -122,16 +137,16 @@ const (
 	Dead    State = "dead"
 )
 
-// Status is what is known of a job.
+// Status describes a job's progress and, once it has ended, its result.
 type Status struct {
 	State State
-	// Attempts includes one that is running.
+	// Attempts counts the attempts so far, including one that is running.
 	Attempts int
-	// Answer is the last attempt's, once the job has ended.
+	// Answer is the [Result.Answer] of the last attempt. It is set once the job has ended.
 	Answer []byte
-	// Error is the start of the last attempt's, if that failed.
+	// Error is the text of the last attempt's error, cut to 500 bytes, or empty if there was none.
 	Error string
-	// Expired says that the job is dead for having passed its deadline.
+	// Expired is true if the job is dead because its deadline passed.
 	Expired bool
 	Ended   time.Time
 }
@@ -140,46 +155,54 @@ func statusOf(s jobs.Status) Status {
 	return Status{State(s.State), s.Attempts, s.Answer, s.Fault, s.Reason == jobs.Expired, s.Ended}
 }
 
-// Status may be asked in any process. In any but its worker's, a job is Running only after its first 100 ms.
+// Status returns the status of the job with the given id, or [ErrNotFound]. It blocks while it asks
+// the engine, and works in any process. Processes other than the job's worker see the job as
+// Running only after its first 100 ms.
 func (q *Queue) Status(ctx context.Context, id string) (Status, error) {
 	s, err := q.core.Status(ctx, id)
 	return statusOf(s), wrap(ctx, err)
 }
 
-// Stats are those of all processes together.
+// Stats describes a queue as a whole, over all the processes that use it.
 type Stats struct {
-	// Depth counts the jobs that are queued or running.
+	// Depth counts the jobs that are queued or running, and Dead the jobs in the dead-letter list.
 	Depth, Dead int64
-	// Oldest is how long the first of them has waited.
+	// Oldest is how long ago the oldest queued or running job was added to the queue.
 	Oldest time.Duration
-	// PerSecond is how fast jobs have ended in the last 10 seconds, and zero until that is known.
+	// PerSecond is how many jobs have ended per second over the last 10 seconds, or zero until that
+	// is known.
 	PerSecond float64
 	Paused    bool
 }
 
-// Stats asks the engine.
+// Stats returns the queue's current statistics. It blocks while it asks the engine.
 func (q *Queue) Stats(ctx context.Context) (Stats, error) {
 	s, err := q.core.Stats(ctx)
 	return Stats{s.Depth, s.Dead, s.Oldest, s.PerSecond, s.Pause != nil}, wrap(ctx, err)
 }
 
-// Pause stops the workers of every process from starting jobs, within about a quarter of a second. It outlasts restarts.
+// Pause stops the workers of every process from starting jobs, within about a quarter of a second.
+// It blocks until the pause is stored, which then outlasts restarts.
 func (q *Queue) Pause(ctx context.Context) error {
 	return wrap(ctx, q.core.SetPause(ctx, &jobs.Pause{Since: time.Now()}))
 }
 
-// Resume ends a pause, and the workers' wait after a [Result.RetryAfter]. A job that was itself refused still waits.
+// Resume ends a pause, and any wait that a [Result.RetryAfter] has imposed on other jobs. The job
+// whose attempt returned the RetryAfter still waits for its retry. Resume blocks until the change
+// is stored.
 func (q *Queue) Resume(ctx context.Context) error { return wrap(ctx, q.core.SetPause(ctx, nil)) }
 
-// DeadJob is one that has used up its attempts, failed for good, or passed its deadline.
+// DeadJob is a job that has used up its attempts, failed permanently, or passed its deadline.
 type DeadJob struct {
 	ID   string
 	Body []byte
-	// Status has no Answer.
+	// Status tells how the job ended. Its Answer is always empty.
 	Status Status
 }
 
-// Dead lists them, oldest first. It gives no more than there were at its start, so a loop that redrives each one ends.
+// Dead iterates over the dead jobs in the order in which they died, and blocks while it reads them
+// from the engine. An error ends the sequence. It yields no more jobs than were dead at its start,
+// so a loop that redrives each one ends.
 func (q *Queue) Dead(ctx context.Context) iter.Seq2[DeadJob, error] {
 	return func(yield func(DeadJob, error) bool) {
 		stats, err := q.core.Stats(ctx)
@@ -203,12 +226,15 @@ func (q *Queue) Dead(ctx context.Context) iter.Seq2[DeadJob, error] {
 	}
 }
 
-// Redrive puts a dead job at the end of the queue, with its id and key, and new attempts and a new deadline.
+// Redrive moves a dead job to the end of the queue. The job keeps its id and key, and gets a new
+// deadline and a new set of attempts. Redrive blocks on the engine. It returns [ErrNotFound] if the
+// job is not in the dead-letter list, and [ErrFull] if there is no room.
 func (q *Queue) Redrive(ctx context.Context, id string) error {
 	return wrap(ctx, q.core.Redrive(ctx, id))
 }
 
-// Discard deletes a dead job.
+// Discard deletes a dead job, and blocks on the engine. It returns [ErrNotFound] if the job is not
+// in the dead-letter list.
 func (q *Queue) Discard(ctx context.Context, id string) error {
 	return wrap(ctx, q.core.Discard(ctx, id))
 }

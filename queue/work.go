@@ -14,49 +14,59 @@ import (
 	"github.com/weirhq/weir/internal/queue/jobs"
 )
 
-// Shared lets the workers of many processes keep one pace. Package redispace opens one.
+// Shared lets the workers of many processes share one rate limit and one concurrency limit. Package
+// redispace provides the implementation.
 type Shared interface {
-	// Counters is for this package's own use.
+	// Counters returns the underlying store of counters. It is for this package's own use.
 	Counters() store.Store
 }
 
 // WorkOptions configure a worker. The zero value is usable.
 type WorkOptions struct {
-	// Rate is the most jobs that start, as in "2000/s", or empty for no limit.
+	// Rate limits how fast jobs start, as in "2000/s". If it is empty, there is no limit.
 	Rate string
 	// Concurrency is the most calls of the handler at once: 64 by default, and at most 5,000.
 	Concurrency int
-	// Shared makes those two hold for all the queue's workers together. Without it they are this worker's.
+	// Shared makes Rate and Concurrency apply to all of the queue's workers together. If it is nil,
+	// they apply to this worker alone.
 	Shared Shared
 
-	// Attempts is 10 by default, and at most 1,000.
+	// Attempts is how often a job is tried before it is dead: 10 by default, and at most 1,000.
 	Attempts int
-	// The wait before a retry starts at Backoff (a second) and doubles up to MaxBackoff (5 minutes), less a random part of up to half.
+	// The wait before a retry starts at Backoff (a second by default) and doubles up to MaxBackoff
+	// (5 minutes by default), less a random part of up to half.
 	Backoff, MaxBackoff time.Duration
 	// Timeout ends the handler's context, after 30 seconds by default.
 	Timeout time.Duration
 
-	// Breaker hears how each call went, and only its probes start while it is open. A permanent failure is no fault of the dependency.
+	// Breaker, if not nil, is told the result of each call of the handler. No job starts while it
+	// is open, and only its probes start while it is half-open. A Permanent failure counts as a
+	// success, since it is no fault of the dependency.
 	Breaker *breaker.Breaker
-	// OnError hears of the worker's own troubles, and of panics. It goes on after all of them.
+	// OnError, if not nil, is called with the worker's own errors, such as a failure of the engine
+	// or a panic in the handler. The worker keeps running after any of them.
 	OnError func(error)
 }
 
-// Job is one attempt.
+// Job is what the handler is given for one attempt at a job.
 type Job struct {
-	// Key is the same in every attempt and after a redrive. Record it with the job's effect, so that a repeat has none.
+	// Key identifies the job, and is the same in every attempt and after a redrive. Store it
+	// together with the job's effect, so that the handler can recognize a repeat and skip it.
 	Key  string
 	Body []byte
-	// Attempt starts at 1. One that a crash has cut short is not counted.
+	// Attempt is the number of this attempt, starting at 1. An attempt that a crash has cut short
+	// is not counted.
 	Attempt  int
 	Accepted time.Time
 }
 
-// Result is an attempt's. The zero value is a success.
+// Result is the outcome of one attempt at a job. The zero value is a success.
 type Result struct {
-	// Answer is for [Queue.Status]. One above 900 KiB is not kept.
+	// Answer is stored for [Queue.Status] to return, if the job ends with this attempt. An Answer
+	// larger than 900 KiB is not kept.
 	Answer []byte
-	// Err has the job tried again, unless it is Permanent, and then it is dead at once.
+	// Err, if not nil, fails the attempt. The job is then retried while it has attempts left,
+	// unless Permanent is true, in which case it is dead at once.
 	Err       error
 	Permanent bool
 	// RetryAfter, with Err, is the least wait before this job's next attempt, up to an hour. Other
@@ -65,22 +75,26 @@ type Result struct {
 	RetryAfter time.Duration
 }
 
-// Work runs jobs until the context ends or the queue is closed. Calls in progress then
-// get 10 seconds before their own contexts end. Its error is nil unless an option is wrong.
+// Work calls handle for each job, from several goroutines at once, and blocks until ctx ends or the
+// queue is closed. Calls in progress then get 10 seconds before their own contexts end. Work
+// returns an error only if an option is invalid.
 func (q *Queue) Work(ctx context.Context, options WorkOptions, handle func(context.Context, Job) Result) error {
 	return q.WorkBatches(ctx, options, Batching{Size: 1}, func(ctx context.Context, batch []Job) []Result {
 		return []Result{handle(ctx, batch[0])}
 	})
 }
 
-// Batching says when a batch goes: when it has Size jobs (100, and at most 5,000), or its first has waited for Wait (100 ms).
+// Batching configures the batches of [Queue.WorkBatches]. A batch is handled once it has Size jobs
+// (100 by default, and at most 5,000), or its first job has waited for Wait (100 ms by default).
 type Batching struct {
 	Size int
 	Wait time.Duration
 }
 
-// WorkBatches is [Queue.Work] for many jobs in a call. The handler gives a result for each job, or one for
-// all, or none for a success. A job's last retry is made alone, so that it does not die of another's fault.
+// WorkBatches is like [Queue.Work], but passes a batch of jobs to each call of handle. The handler
+// returns one result for each job, or a single result for all, or none if all have succeeded. A
+// job's last retry gets a call of its own, so that it does not die because of another job's
+// failure.
 func (q *Queue) WorkBatches(
 	ctx context.Context,
 	o WorkOptions,
@@ -108,13 +122,10 @@ func (q *Queue) WorkBatches(
 		Backoff:    o.Backoff,
 		MaxBackoff: o.MaxBackoff,
 		Timeout:    o.Timeout,
-		BatchSize: cmp.Or(
-			batching.Size,
-			100,
-		),
-		BatchWait: cmp.Or(batching.Wait, 100*time.Millisecond),
-		OnError:   o.OnError,
-		Handle:    func(ctx context.Context, batch []jobs.Job) []jobs.Outcome { return call(ctx, o.Breaker, batch, handle) },
+		BatchSize:  cmp.Or(batching.Size, 100),
+		BatchWait:  cmp.Or(batching.Wait, 100*time.Millisecond),
+		OnError:    o.OnError,
+		Handle:     func(ctx context.Context, batch []jobs.Job) []jobs.Outcome { return call(ctx, o.Breaker, batch, handle) },
 	}
 	if o.Breaker != nil {
 		options.IsBlocked = func() bool { return o.Breaker.RetryAfter() > 0 }
@@ -125,6 +136,8 @@ func (q *Queue) WorkBatches(
 	return nil
 }
 
+// call runs handle on a batch and converts its results. If b is not nil, it first asks that breaker
+// for permission, and afterwards reports the result to it.
 func call(
 	ctx context.Context,
 	b *breaker.Breaker,
@@ -154,7 +167,7 @@ func call(
 	}
 	for i := range outcomes {
 		r := results[min(i, len(results)-1)]
-		outcomes[i] = (jobs.Outcome{Answer: r.Answer, Err: r.Err, IsPermanent: r.Permanent, RetryAfter: r.RetryAfter})
+		outcomes[i] = jobs.Outcome{Answer: r.Answer, Err: r.Err, IsPermanent: r.Permanent, RetryAfter: r.RetryAfter}
 		if r.Err == nil || r.Permanent {
 			verdict = breaker.Success
 		}

@@ -73,15 +73,15 @@ func (g *Gateway) AddIDs(ctx context.Context, n gatewayapi.NewIDs) (gatewayapi.R
 	return g.table.Load().caches.AddIDs(ctx, n)
 }
 
-// QueueStatuses returns the status of each route's queue, and then of each retired queue that has
-// jobs, dead or not. It blocks on the broker.
+// QueueStatuses returns the status of each route's queue, and then of each removed route's queue
+// that still has jobs, dead or not. It blocks on the broker.
 func (g *Gateway) QueueStatuses(ctx context.Context) []gatewayapi.QueueStatus {
 	return queueing.Admin{Manager: g.queues}.Statuses(ctx)
 }
 
-// PauseQueue pauses or resumes a route's queue on every node, together with the retired queues
-// whose requests the route has taken over, and returns the new status. It blocks on the broker, and
-// fails with gatewayapi.ErrNoQueue if there is no such queue.
+// PauseQueue pauses or resumes a route's queue on every node, together with the queues of removed
+// routes whose requests the route has taken over, and returns the new status. It blocks on the
+// broker, and fails with gatewayapi.ErrNoQueue if there is no such queue.
 func (g *Gateway) PauseQueue(
 	ctx context.Context,
 	route string,

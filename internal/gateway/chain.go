@@ -31,7 +31,8 @@ func (g *Gateway) newRouter(t *table) *router {
 	return rt
 }
 
-// newHandler lists the stages that a route's requests pass on their way to the reverse proxy.
+// newHandler builds the chain of stages that a route's requests pass on their way to the reverse
+// proxy.
 func (g *Gateway) newHandler(t *table, route *routing.Route, identify *admission.Identify) pipeline.Handler {
 	e := g.options.Policy.Engine
 	reverse := &proxy.Handler{
@@ -50,7 +51,7 @@ func (g *Gateway) newHandler(t *table, route *routing.Route, identify *admission
 	return pipeline.Chain(stages, reverse)
 }
 
-// newFetcher lists the stages between a route's reverse proxy and its upstream.
+// newFetcher builds the chain of stages between a route's reverse proxy and its upstream.
 func newFetcher(caches *caching.Set, route *routing.Route) pipeline.Fetcher {
 	cache := caches.Cache(route.Name)
 	var fallBack fallbacks.Stage

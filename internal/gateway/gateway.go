@@ -46,7 +46,7 @@ const episodeQuiet = 10 * time.Second
 
 // Options configure a Gateway.
 type Options struct {
-	// Policy has the limits in force, and the engine that applies them. It is required.
+	// Policy holds the limits in force, and the engine that applies them. It is required.
 	Policy *reload.Policy
 	// Dialect picks the rate limit headers of responses.
 	Dialect wire.Dialect
@@ -69,7 +69,7 @@ type Queues = queueing.Options
 
 // Watchers are told of the gateway's work, for metrics, traces and reports. Any field may be nil.
 type Watchers struct {
-	// Activity gets the result of each call to an upstream, filed by the limits that admitted it.
+	// Activity gets the result of each call to an upstream, grouped by the limits that admitted it.
 	Activity *stats.Recorder
 	// OnCall is called after each call that was meant for an upstream, even a refused one. latency
 	// is 0 unless the upstream responded or timed out.
@@ -89,13 +89,13 @@ type Gateway struct {
 	observers upstream.Observers
 	proxyLog  *log.Logger
 
-	// These hold the state that outlasts a reload.
+	// These managers and services hold the state that outlasts a reload.
 	caches *caching.Manager
 	queues *queueing.Manager
 	poller *queueing.Poller
 	models *llmproxy.Service
 
-	// table is that of the latest Load.
+	// table holds the routes, caches and queues that the latest Load built.
 	table atomic.Pointer[table]
 	// serving counts the requests in flight. Unlike a server's shutdown, it includes the
 	// WebSockets.
@@ -189,8 +189,8 @@ func (g *Gateway) Load(file *config.Config) error {
 	return nil
 }
 
-// retire closes what t has and successor does not. Queues stay open, for the jobs that they still
-// have.
+// retire closes the caches and idle connections of t that successor has not taken over. Queues stay
+// open, for the jobs that they still have.
 func (t *table) retire(successor *table) {
 	t.caches.Retire(successor.caches)
 	t.routes.Retire(successor.routes)

@@ -41,9 +41,8 @@ func (rt *router) Serve(r *pipeline.Request) {
 }
 
 // match picks the route that serves the request, and lists the other routes that an upstream could
-// take it for, by another reading of its path or its method. No spelling may escape what those
-// routes do to protect their upstreams. But a request gains nothing from them either, such as a
-// public cache.
+// take it for, by another reading of its path or its method. The protections of those other routes
+// apply too, so that no spelling escapes them. Their benefits, such as a public cache, do not.
 func (rt *router) match(r *pipeline.Request) (err error) {
 	r.Path, err = forwardedPath(r.In)
 	if err != nil {

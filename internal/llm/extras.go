@@ -16,8 +16,8 @@ const (
 	tooMany   = "(too many)"
 )
 
-// Extras has what a request asks for that may cost more than its model's plain tokens. It includes
-// everything that is not known to be free of charge.
+// Extras describes what a request asks for that may cost more than its model's plain tokens. It
+// includes everything that is not known to be free of charge.
 type Extras struct {
 	// NamesOthers is true if the provider may run other models besides the one that the request
 	// names.
@@ -25,15 +25,15 @@ type Extras struct {
 	// Tier is the class of service that the request asks for.
 	Tier Tier
 
-	// unlisted has the names of the request's fields that are not known to be free.
+	// unlisted holds the names of the request's fields that are not known to be free.
 	unlisted []string
 	// tools maps each tool that is not known to be free to its max_uses, or to 0 if it has none.
 	tools        map[string]int64
 	maxToolCalls int64
 	// audioInput is the number of the prompt's estimated tokens that are audio.
 	audioInput int64
-	// These say whether the request asks for prompt caching, for caching beyond the default
-	// lifetime, and for audio output.
+	// These fields are true if the request asks for prompt caching, for caching beyond the default
+	// lifetime, and for audio output, respectively.
 	hasCache, hasLongCache, hasAudioOutput bool
 }
 

@@ -34,8 +34,8 @@ type Meter struct {
 
 	id     string
 	served Tier
-	// begun counts the tool uses that a stream has announced, and listed those in a complete
-	// response.
+	// begun counts the tool uses whose start a stream has announced. listed counts the tool uses in
+	// the output of a complete response.
 	begun, listed uses
 	// searches is the number of web searches that the response's tool_usage reports.
 	searches int64

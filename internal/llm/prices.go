@@ -89,9 +89,9 @@ type Price struct {
 	Per int64
 	// TierPrice is the price in the standard tier.
 	TierPrice
-	// Tiers has the prices in the other tiers, by name.
+	// Tiers holds the prices in the other tiers, by name.
 	Tiers map[string]*TierPrice
-	// Fees has the price of one use of each tool, on the same scale as Rates.
+	// Fees holds the price of one use of each tool, on the same scale as Rates.
 	Fees map[string]*big.Int
 	// FreeFields names further request fields that cost nothing, besides those that this package
 	// knows.

@@ -14,7 +14,7 @@ type secretWatch struct {
 	// completion's index.
 	piece  []byte
 	choice int
-	// tails has the end of each completion's text so far, since the events of several completions
+	// tails holds the end of each completion's text so far, since the events of several completions
 	// are interleaved.
 	tails   map[int][]byte
 	isFound bool
@@ -59,8 +59,8 @@ func (w *secretWatch) endPiece() {
 	w.piece = resetBuffer(w.piece)
 }
 
-// watchForeignText searches a member in which other servers' own APIs put generated text. Such text
-// is checked for secrets, but is not metered.
+// watchForeignText searches the JSON members in which APIs other than OpenAI's and Anthropic's put
+// generated text. Such text is checked for secrets, but is not metered.
 func (m *Meter) watchForeignText(name string) error {
 	kind := m.decoder.PeekKind()
 	switch {

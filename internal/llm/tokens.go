@@ -9,8 +9,8 @@ import (
 )
 
 const (
-	// longestPiece is the length of the longest token, in bytes. A longer piece is cut there, which
-	// keeps the time for counting linear.
+	// longestPiece is the length of the longest token, in bytes. A longer word or run of symbols is
+	// cut there, which keeps the time for counting linear.
 	longestPiece = 128
 	// rankBits is the number of bits in a rank, which is a token's number in the vocabulary.
 	rankBits = 18
@@ -18,7 +18,7 @@ const (
 	noRank = 1<<rankBits - 1
 	// slots is the size of the hash table of ranks.
 	slots = 1 << 19
-	// batch is the number of pieces that Count looks up together.
+	// batch is the number of words and runs of symbols that Count looks up together.
 	batch = 32
 )
 
@@ -30,9 +30,9 @@ type Tokenizer struct {
 	// ranks is a hash table with linear probing. A slot holds the upper bits of a token's hash,
 	// with the token's rank in the low bits, or is 0 if empty.
 	ranks [slots]uint64
-	// pairs has the rank of every sequence of two bytes.
+	// pairs holds the rank of every sequence of two bytes.
 	pairs [1 << 16]uint32
-	// ascii has the class of every ASCII character.
+	// ascii holds the class of every ASCII character.
 	ascii [utf8.RuneSelf]class
 }
 

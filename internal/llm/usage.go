@@ -47,7 +47,7 @@ func (u Usage) AppendCosts(costs []amount.Cost, api API) []amount.Cost {
 	return costs
 }
 
-// Bill has everything that the price of a call depends on.
+// Bill holds everything that the price of a call depends on.
 type Bill struct {
 	Usage
 	// LongWrite is the part of CacheWrite that is cached for longer than the default. AudioInput

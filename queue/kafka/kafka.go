@@ -11,17 +11,21 @@ import (
 
 // Options configure an [Engine]. URL is required.
 type Options struct {
-	// URL is like kafka://user:password@host1:9092,host2:9092?tls=true&sasl=scram-sha-512.
-	// Its other options are ca, cert, key, partitions and replicas.
+	// URL is the address of the servers, such as
+	// kafka://user:password@host1:9092,host2:9092?tls=true&sasl=scram-sha-512. Its other options
+	// are ca, cert, key, partitions and replicas.
 	URL string
-	// Namespace keeps applications apart. It is "weir" by default.
+	// Namespace prefixes the names of the topics, so that several applications can use one cluster.
+	// The default is "weir".
 	Namespace string
 }
 
-// Engine is a queue.Engine.
+// Engine implements queue.Engine on Kafka. It is safe for concurrent use.
 type Engine struct{ client *kafkabroker.Broker }
 
-// Open fails if the URL is wrong, or a server refuses the account or is not trusted. It succeeds if none answers.
+// Open tries to reach Kafka for up to three seconds. It returns an error if the URL is invalid, or
+// a server rejects the credentials or has an untrusted certificate. It succeeds if no server
+// responds.
 func Open(o Options) (*Engine, error) {
 	client, err := kafkabroker.Open(o.URL, cmp.Or(o.Namespace, "weir"))
 	if err != nil {
@@ -30,8 +34,8 @@ func Open(o Options) (*Engine, error) {
 	return &Engine{client}, nil
 }
 
-// Broker is for package queue's own use.
+// Broker implements the Engine interface of package queue, and is for that package's own use.
 func (e *Engine) Broker() broker.Broker { return e.client }
 
-// Close comes after that of its queues.
+// Close ends the use of the engine. Close its queues first, since each has its own connections.
 func (e *Engine) Close() { e.client.Close() }

@@ -1,4 +1,5 @@
-// Package redispace lets the workers of many processes keep one rate and one concurrency, through Redis or Valkey.
+// Package redispace lets the workers of many processes share one rate limit and one concurrency
+// limit, through Redis or Valkey.
 package redispace
 
 import (
@@ -12,18 +13,23 @@ import (
 
 // Options configure a [Store]. URL is required.
 type Options struct {
-	// URL starts with redis://, redis+sentinel://, redis+cluster://, their rediss forms or unix://.
+	// URL is the address of Redis. It starts with redis://, redis+sentinel:// or redis+cluster://,
+	// with rediss in place of redis for TLS, or with unix://.
 	URL string
-	// Namespace keeps applications apart on one Redis. It is "weir" by default.
+	// Namespace prefixes every key, so that several applications can use one Redis. The default is
+	// "weir".
 	Namespace string
-	// Timeout bounds each call, 100 milliseconds by default. While Redis is down, each process keeps to its share of the pace.
+	// Timeout bounds each call to Redis. The default is 100 milliseconds. While Redis is down, each
+	// process keeps to its share of the rate and the concurrency.
 	Timeout time.Duration
 }
 
-// Store is a queue.Shared, for any number of queues.
+// Store implements queue.Shared on a connection to Redis, which any number of queues can use. It is
+// safe for concurrent use.
 type Store struct{ counters *redis.Store }
 
-// Open fails if the URL is wrong, or Redis refuses the account. It succeeds if Redis is down, and connects when it can.
+// Open connects to Redis. It returns an error if the options are invalid or Redis rejects the
+// credentials. If Redis is merely down, Open succeeds and the Store connects in the background.
 func Open(o Options) (*Store, error) {
 	if o.Timeout < 0 {
 		return nil, errors.New("redispace: Timeout cannot be negative")
@@ -35,8 +41,8 @@ func Open(o Options) (*Store, error) {
 	return &Store{counters}, nil
 }
 
-// Counters is for package queue's own use.
+// Counters implements the Shared interface of package queue, and is for that package's own use.
 func (s *Store) Counters() store.Store { return s.counters }
 
-// Close comes after the end of the workers.
+// Close closes the connection to Redis. Stop the workers that use the Store first.
 func (s *Store) Close() { _ = s.counters.Close() } // it never fails

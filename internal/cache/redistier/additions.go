@@ -14,8 +14,8 @@ import (
 const (
 	// additionsTTL is how long a filter's bitmap is kept after the last node has stopped using it.
 	additionsTTL = 30 * 24 * time.Hour
-	// markBits is the size of the random mark at the start of the bitmap. The mark tells a bitmap
-	// from an earlier one that was lost.
+	// markBits is the size of the random number, or mark, at the start of the bitmap. A new mark
+	// shows that Redis lost the bitmap and it was created again.
 	markBits = 48
 	// addBatch is the most ids that one command adds.
 	addBatch = 256
@@ -29,7 +29,8 @@ type additions struct {
 	key string
 }
 
-// Additions returns the shared additions of the filter with the given name. It does no I/O.
+// Additions returns the shared Bloom filter of the ids that were added to the named filter. It does
+// no I/O.
 func (t *Tier) Additions(name string) tiers.Additions {
 	return additions{t, t.prefix + ":" + name + ":added"}
 }
@@ -42,10 +43,8 @@ func (a additions) checkRoom(ctx context.Context) error {
 	}
 	var mark []int64
 	err = a.call(ctx, func(ctx context.Context, conn *connection) (err error) {
-		mark, err = conn.Do(
-			ctx,
-			conn.B().Arbitrary("BITFIELD_RO").Keys(a.key).Args("GET", "u48", "0").Build(),
-		).AsIntSlice()
+		get := conn.B().Arbitrary("BITFIELD_RO").Keys(a.key).Args("GET", "u48", "0")
+		mark, err = conn.Do(ctx, get.Build()).AsIntSlice()
 		return err
 	})
 	if err == nil && mark[0] == 0 {
@@ -54,8 +53,10 @@ func (a additions) checkRoom(ctx context.Context) error {
 	return err
 }
 
-// Era returns the connection's id followed by the bitmap's mark, and creates the bitmap if needed.
-// The id is included because a failover keeps the mark but may lose the latest additions.
+// Era returns a token that changes whenever Redis may have lost added ids: the connection's id
+// followed by the random mark that starts the bitmap. The id is included because a failover keeps
+// the mark but may lose the latest additions. Era blocks on Redis, and creates the bitmap if
+// needed.
 func (a additions) Era(ctx context.Context) (era string, err error) {
 	if err := a.checkRoom(ctx); err != nil {
 		return "", err
@@ -72,7 +73,8 @@ func (a additions) Era(ctx context.Context) (era string, err error) {
 	return era, err
 }
 
-// Add sets the bits of each hash. It does nothing if there is no room for a bitmap.
+// Add sets the bits of each hash, and blocks on Redis. It does nothing if there is no room for a
+// bitmap.
 func (a additions) Add(ctx context.Context, hashes []uint64) error {
 	if len(hashes) == 0 {
 		return nil
@@ -101,7 +103,8 @@ func (a additions) Add(ctx context.Context, hashes []uint64) error {
 	return nil
 }
 
-// Has reports whether all bits of the hash are set, and returns the era in which they were read.
+// Has asks Redis whether all bits of the hash are set. It also returns the token that Era would
+// return, read in the same command.
 func (a additions) Has(ctx context.Context, hash uint64) (has bool, era string, err error) {
 	err = a.call(ctx, func(ctx context.Context, conn *connection) error {
 		get := conn.B().Arbitrary("BITFIELD_RO").Keys(a.key).Args("GET", "u48", "0")

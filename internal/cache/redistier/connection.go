@@ -23,7 +23,8 @@ type connection struct {
 	id string
 	// end closes the connection with the given cause.
 	end context.CancelCauseFunc
-	// room is the result of the latest memory survey. It is nil until surveyed is closed.
+	// room is the memory that the caches may use in Redis, as last measured. It is nil until
+	// surveyed is closed.
 	room     atomic.Pointer[room]
 	surveyed chan struct{}
 }

@@ -15,12 +15,12 @@ type countersRedis struct {
 	// option is nil if the counters are not in Redis.
 	option *rueidis.ClientOption
 	client rueidis.Client
-	// wasElsewhere is the last conclusive result of isElsewhere.
+	// wasElsewhere is true if the counters were last proved to be on other servers than the caches.
 	wasElsewhere bool
 }
 
 // isElsewhere reports whether the caches and the counters are known to have no server in common. It
-// returns false until every server has reported its id.
+// queries both, and returns false until every server has reported its id.
 func (n *countersRedis) isElsewhere(ctx context.Context, caches rueidis.Client) bool {
 	if n.option == nil {
 		return true

@@ -13,8 +13,9 @@ func (t *Tier) announceRevert() {
 	}
 }
 
-// watchShards calls announceRevert when a shard of a Cluster fails over or restarts, which need not
-// break the connection. Either event gives the shard a new replication id. It runs until ctx ends.
+// watchShards tells every cache that writes may have been lost when a shard of a Cluster fails over
+// or restarts, which need not break the connection. Either event gives the shard a new replication
+// id. It runs until ctx ends.
 func (t *Tier) watchShards(ctx context.Context, conn *connection) {
 	ids := map[string]string{}
 	for ; ctx.Err() == nil; _ = sleep.For(ctx, surveyEvery) {

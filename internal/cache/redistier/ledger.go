@@ -19,7 +19,8 @@ import (
 var ledgerSource string
 
 const (
-	// One value may take at most 1/largestPart of the room, so that it cannot evict all others.
+	// One value may take at most 1/largestPart of the caches' memory in Redis, so that it cannot
+	// evict all others.
 	largestPart = 4
 	// evictionRounds bounds how many batches of keys are evicted to make room for one value.
 	evictionRounds = 4
@@ -34,8 +35,8 @@ var (
 	errStillEvicting = errors.New("the cache has yet to make room in Redis")
 )
 
-// reservation is a request to the ledger for room. With no keys, it only asks whether the keys that
-// are already stored fit.
+// reservation asks the ledger, which lists the cached keys and their sizes, for memory for new
+// keys. With no keys, it only asks whether the keys that are already stored fit.
 type reservation struct {
 	// room is the number of bytes that all of the namespace's caches may use.
 	room int64
@@ -50,8 +51,9 @@ func (res *reservation) add(name string, size int) {
 	res.keys = append(res.keys, name, strconv.Itoa(size+3*len(name)))
 }
 
-// reserve records a value and its generation in the ledger before they are stored, and evicts the
-// oldest keys to make room for them. After an error the value must not be stored.
+// reserve adds the sizes of a value's key and its generation key to the caches' memory ledger
+// before they are stored, and evicts the oldest keys to make room for them. After an error the
+// value must not be stored.
 func (t *Tier) reserve(ctx context.Context, generationKey, valueKey string, v *tiers.EncodedEntry) error {
 	room, err := t.awaitRoom(ctx)
 	if err != nil || room.values == unbounded {
@@ -78,7 +80,7 @@ func (t *Tier) reserve(ctx context.Context, generationKey, valueKey string, v *t
 	return t.evictFor(ctx, waitCtx, res)
 }
 
-// shrinkTo evicts until the caches fit in the room, or until the next survey is due.
+// shrinkTo evicts keys until the caches use at most room bytes, or for at most surveyEvery.
 func (t *Tier) shrinkTo(ctx context.Context, room int64) {
 	waitCtx, cancel := context.WithTimeout(ctx, surveyEvery)
 	defer cancel()
@@ -89,9 +91,9 @@ func (t *Tier) shrinkTo(ctx context.Context, room int64) {
 	}
 }
 
-// evictFor makes a reservation, and evicts the oldest keys until it fits. A node runs one eviction
-// at a time, since concurrent ones would all pick the same keys. waitCtx bounds the wait for that
-// turn.
+// evictFor asks the ledger for the memory in res, and evicts the oldest keys until res fits. A node
+// runs one eviction at a time, since concurrent ones would all pick the same keys. waitCtx bounds
+// the wait for that turn.
 func (t *Tier) evictFor(ctx, waitCtx context.Context, res reservation) error {
 	select {
 	case t.evicting <- struct{}{}:

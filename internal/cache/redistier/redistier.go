@@ -67,7 +67,7 @@ type Options struct {
 type Tier struct {
 	Options
 	client rueidis.ClientOption
-	// counters is nil without a CountersURL.
+	// counters configures a client of the limiter's Redis. It is nil without a CountersURL.
 	counters *rueidis.ClientOption
 	// prefix starts every key, and is the name of the channel for deletes. The number in it is the
 	// version of the stored format.

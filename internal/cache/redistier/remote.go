@@ -17,7 +17,8 @@ import (
 	"github.com/weirhq/weir/internal/cache/tiers"
 )
 
-// epochTTL is how long a cache's epoch, and so its values, stay valid after its last node has gone.
+// epochTTL is how long a cache's values stay valid after its last node has gone. It is the TTL of
+// the epoch, the token that all of the cache's values must match.
 const epochTTL = 24 * time.Hour
 
 // remote implements tiers.Remote for one cache. A stored value is valid only while it matches two
@@ -67,14 +68,16 @@ func millis(d time.Duration) string { return strconv.FormatInt(d.Milliseconds(),
 
 func (r *remote) epochKey() []string { return []string{r.prefix + ":" + r.name + ":epoch"} }
 
-// invalidateEpoch handles a clear: it marks the known epoch as outdated, and empties the node's
-// memory. It must not call Redis, since it runs on the goroutine that reads messages.
+// invalidateEpoch handles a clear: it marks the node's copy of the cache's epoch token as outdated,
+// and empties the node's memory. It must not call Redis, since it runs on the goroutine that reads
+// messages.
 func (r *remote) invalidateEpoch() {
 	r.clears.Add(1)
 	r.listener.Reset()
 }
 
-// known returns the epoch, or nil if a clear or a reconnection may have outdated it.
+// known returns the cache's epoch token without I/O, or nil if a clear or a reconnection may have
+// outdated it.
 func (r *remote) known() *epoch {
 	if e := r.epoch.Load(); e != nil && e.conn == r.conn.Load() && e.clears == r.clears.Load() {
 		return e
@@ -112,8 +115,8 @@ func (r *remote) readEpoch(ctx context.Context) {
 	}
 }
 
-// current returns the epoch, and reads it from Redis if it is not known. It returns nil if that
-// fails.
+// current returns the cache's epoch token, and reads it from Redis if it is not known. It returns
+// nil if that fails.
 func (r *remote) current(ctx context.Context) *epoch {
 	if e := r.known(); e != nil || !r.Up() {
 		return e
@@ -223,7 +226,7 @@ func (r *remote) Delete(ctx context.Context, keys []string) error {
 	return all.Wait()
 }
 
-// Clear implements tiers.Remote by removing the cache's epoch.
+// Clear implements tiers.Remote by removing the cache's epoch token, which invalidates every value.
 func (r *remote) Clear(ctx context.Context) error {
 	_, err := r.run(ctx, r.scripts.remove, r.epochKey(), r.prefix, r.message("clear", ""))
 	if err == nil {

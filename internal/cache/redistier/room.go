@@ -23,18 +23,20 @@ const (
 	// to trim counters, at 0.85 and 0.5.
 	fullOfMaxmemory = 0.75
 	fullOfMachine   = 0.4
-	// roomWithoutMaxmemory is the most room on a server without maxmemory. It is small because the
-	// machine's memory says nothing about a container's limit.
+	// roomWithoutMaxmemory is the most bytes that the caches may use on a server without maxmemory.
+	// It is small because the machine's memory says nothing about a container's limit.
 	roomWithoutMaxmemory = 64 << 20
-	// roomWithoutInfo is the room on a server that refuses to report its memory.
+	// roomWithoutInfo is how many bytes the caches may use on a server that refuses to report its
+	// memory.
 	roomWithoutInfo = 8 << 20
-	// unbounded is the room on a dedicated server, which enforces its own limit.
+	// unbounded is the caches' memory allowance on a dedicated server, which enforces its own
+	// limit.
 	unbounded = math.MaxInt64
 
 	surveyEvery   = 500 * time.Millisecond
 	surveyTimeout = time.Second
-	// trustReadingFor is how long the last reading of a server that has stopped replying still
-	// limits the room.
+	// trustReadingFor is how long the last memory report of a server that has stopped replying
+	// still limits the caches' size.
 	trustReadingFor = 10 * time.Second
 )
 
@@ -50,7 +52,7 @@ type room struct {
 	spare int64
 }
 
-// room returns the room that a server in this state leaves for the caches.
+// room returns how much memory the caches may use on a server that reports m.
 func (m memory) room(isDedicated bool) room {
 	below := func(share float64, whole, most int64) room {
 		spare := max(int64(share*float64(whole))-m.used, 0)
@@ -73,7 +75,7 @@ func (m memory) room(isDedicated bool) room {
 	return room{values: roomWithoutInfo, spare: unbounded}
 }
 
-// info has the fields of one section of a server's INFO.
+// info holds the fields of one section of a server's INFO.
 type info map[string]string
 
 func (i info) number(name string) int64 {
@@ -151,8 +153,8 @@ func (t *Tier) surveyLoop(ctx context.Context, conn *connection) {
 	}
 }
 
-// awaitRoom returns the current room. On a new connection it blocks until the first survey, for up
-// to the timeout.
+// awaitRoom returns how much memory the caches may use in Redis. On a new connection it blocks
+// until that has first been measured, for up to the timeout.
 func (t *Tier) awaitRoom(ctx context.Context) (room, error) {
 	conn := t.conn.Load()
 	if conn == nil {

@@ -2,22 +2,27 @@ package redistier
 
 import "github.com/redis/rueidis"
 
-// scripts has the tier's Lua scripts, each of which replies with a list of strings. A script that
+// scripts holds the tier's Lua scripts, each of which replies with a list of strings. A script that
 // takes three keys gets a slot's generation, value and lock, in that order.
 type scripts struct {
-	// epoch returns a cache's epoch. It creates the epoch if there is none, and extends its TTL.
+	// epoch returns a cache's epoch, the token that all of its values must match. It creates the
+	// epoch if there is none, and extends its TTL.
 	epoch *rueidis.Lua
-	// claim returns a valid value, or else a generation under which to store one, or else nothing.
+	// claim returns a valid value. Failing that, it returns the key's generation token if the
+	// caller may load and store a value, and otherwise nothing.
 	claim *rueidis.Lua
-	// renew extends the generation and the lock of a load that is still running.
+	// renew extends the TTLs of the generation token and the lock of a load that is still running.
 	renew *rueidis.Lua
-	// complete stores a loaded value if its generation is still current, and releases the lock.
+	// complete stores a loaded value unless its key was deleted during the load, and releases the
+	// lock.
 	complete *rueidis.Lua
-	// discard ends a lease whose value does not fit. It deletes the older value, which is outdated.
+	// discard ends a load whose value does not fit in Redis. It deletes the older value, which is
+	// outdated.
 	discard *rueidis.Lua
 	// remove deletes keys, and publishes a message that says so.
 	remove *rueidis.Lua
-	// era returns the random mark of a filter's bitmap. It creates the bitmap if there is none.
+	// era returns the random number that identifies a filter's bitmap. It creates the bitmap if
+	// there is none.
 	era *rueidis.Lua
 	// heartbeat publishes a heartbeat on a connection's private channel.
 	heartbeat *rueidis.Lua
@@ -110,8 +115,9 @@ return {}`),
 redis.call('PUBLISH', KEYS[1], '')
 return {}`),
 
-		// The mark is stored in the bitmap's own key, so that the two can only be lost together.
-		// The key grows to its full size at once, while there is known to be room for it.
+		// The bitmap's random mark is stored in the bitmap's own key, so that the two can only be
+		// lost together. The key grows to its full size at once, while there is known to be room
+		// for it.
 		era: rueidis.NewLuaScript(`
 local mark = redis.call('BITFIELD_RO', KEYS[1], 'GET', 'u48', 0)[1]
 if mark == 0 then

@@ -65,7 +65,7 @@ func (c *Cache[V]) clearShared(ctx context.Context) error {
 // Owed returns the number of deletes that have yet to reach the shared tier. A clear counts as one.
 func (c *Cache[V]) Owed() int { return int(c.owed.count.Load()) }
 
-// retryLoop retries the owed deletes until the cache is closed.
+// retryLoop retries the deletes that failed to reach the shared tier, until the cache is closed.
 func (c *Cache[V]) retryLoop() {
 	for sleep.For(c.ctx, retryEvery) == nil {
 		c.retryOwed()
@@ -79,8 +79,8 @@ func (c *Cache[V]) retryOwed() {
 	)
 }
 
-// drop removes keys and all their variants from the node's memory, and outdates their loads in
-// flight.
+// drop removes keys and all their variants from the node's memory, and keeps their loads in flight
+// from storing results there.
 func (c *Cache[V]) drop(keys ...string) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -94,7 +94,7 @@ func (c *Cache[V]) drop(keys ...string) {
 	}
 }
 
-// dropAll empties the node's memory, and outdates all loads in flight.
+// dropAll empties the node's memory, and keeps all loads in flight from storing results there.
 func (c *Cache[V]) dropAll() {
 	c.mu.Lock()
 	defer c.mu.Unlock()

@@ -24,10 +24,11 @@ const (
 	// maxRemembered is how many of its latest additions a node remembers, in order to send them
 	// again when the shared tier may have lost them.
 	maxRemembered = 100_000
-	// eraEvery is how often a node checks whether the era of the shared additions has changed.
+	// eraEvery is how often a node checks whether the shared tier may have lost added ids.
 	eraEvery = 250 * time.Millisecond
-	// settleTime is the delay between a change of era and the next listing. It gives every node
-	// time to resend its additions, and commits in progress time to finish.
+	// settleTime is how long a node waits to list the ids after the shared tier may have lost added
+	// ones. It gives every node time to resend its additions, and commits in progress time to
+	// finish.
 	settleTime = 3 * time.Second
 	// trustLongerFor is how long the ids of an earlier listing still pass after later listings have
 	// fewer ids.
@@ -61,15 +62,16 @@ type Filter struct {
 	options   FilterOptions
 	additions Additions
 	reload    chan struct{}
-	// listed is the current listing. While it is nil, every id passes.
+	// listed is the Bloom filter from the latest call of List. While it is nil, every id passes.
 	listed atomic.Pointer[listing]
-	// era is the latest era in which this node has sent its additions, or nil before the first.
+	// era is the value of Additions.Era when this node last resent its added ids, or nil before the
+	// first time.
 	era atomic.Pointer[string]
 	// unsent is true while some of this node's additions have failed to reach the shared tier.
 	unsent atomic.Bool
 
 	mu sync.Mutex
-	// remembered has the hashes of this node's latest additions.
+	// remembered holds the hashes of the ids that this node added most recently.
 	remembered []uint64
 
 	stop    context.CancelFunc
@@ -77,7 +79,7 @@ type Filter struct {
 }
 
 // listing is a Bloom filter of the ids that one call of List gave. It covers all existing ids only
-// together with the additions of the same era.
+// together with the shared additions, and only while Additions.Era still returns era.
 type listing struct {
 	*bloom.BloomFilter
 	era string
@@ -182,8 +184,8 @@ func (f *Filter) Reload() {
 	}
 }
 
-// sendLoop resends the remembered additions after a failure or a change of era, until ctx ends. A
-// change of era also starts a new listing.
+// sendLoop resends this node's recently added ids after a failed send, or when the shared tier may
+// have lost them, until ctx ends. A possible loss also starts a new listing.
 func (f *Filter) sendLoop(ctx context.Context) {
 	for ; ctx.Err() == nil; _ = sleep.For(ctx, eraEvery) {
 		era, err := f.additions.Era(ctx)
@@ -244,7 +246,8 @@ func (f *Filter) listLoop(ctx context.Context) {
 	}
 }
 
-// list calls the List option once, and builds a listing for the given era.
+// list calls the List option once, and builds a Bloom filter of the ids. era is the current value
+// of Additions.Era.
 func (f *Filter) list(ctx context.Context, era string) (*listing, error) {
 	ctx, cancel := context.WithTimeout(ctx, loadTimeout)
 	defer cancel()

@@ -31,9 +31,9 @@ type flight[V any] struct {
 	err   error
 }
 
-// joinOrStart joins the slot's flight, or starts one in a new goroutine, and reports whether it
-// started one. old is the entry that the caller found in memory. It returns nil if a newer entry
-// has been stored since, so that the caller should look again.
+// joinOrStart joins the lookup in flight for the query's slot, or starts one in a new goroutine,
+// and reports whether it started one. old is the entry that the caller found in memory. It returns
+// nil if a newer entry has been stored since, so that the caller should look again.
 func (c *Cache[V]) joinOrStart(ctx context.Context, q Query[V], old *Entry[V]) (f *flight[V], leads bool) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -71,7 +71,7 @@ func (c *Cache[V]) joinOrStart(ctx context.Context, q Query[V], old *Entry[V]) (
 	return f, true
 }
 
-// finish unregisters a flight and wakes its waiters.
+// finish unregisters a lookup that has ended, and wakes its waiters.
 func (c *Cache[V]) finish(f *flight[V]) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -85,9 +85,9 @@ func (c *Cache[V]) finish(f *flight[V]) {
 	close(f.done)
 }
 
-// fetch does a flight's work. It returns an acceptable entry from the shared tier, waiting while
-// another node holds the lock to load one, or else calls the loader. If the shared tier fails, it
-// loads without it.
+// fetch looks up an entry after a miss in memory. It returns an acceptable entry from the shared
+// tier, waiting while another node holds the lock to load one, or else calls the loader. If the
+// shared tier fails, it loads without it.
 func (c *Cache[V]) fetch(ctx context.Context, f *flight[V], old *Entry[V]) (*Entry[V], Level, error) {
 	seen := ""
 	deadline := time.Now().Add(f.Timeout)
@@ -96,7 +96,8 @@ func (c *Cache[V]) fetch(ctx context.Context, f *flight[V], old *Entry[V]) (*Ent
 	}
 	var lease *Lease
 	pause := minPoll
-	// While a delete of the key is owed, the shared tier may still hold the old value.
+	// While a failed delete of the key awaits its retry, the shared tier may still hold the old
+	// value.
 	for lease == nil && c.remote != nil && !c.owed.has(f.Key) {
 		found, granted, err := c.remote.Claim(ctx, f.Slot, seen, f.mode(old))
 		lease = granted
@@ -120,7 +121,7 @@ func (c *Cache[V]) fetch(ctx context.Context, f *flight[V], old *Entry[V]) (*Ent
 					return old, InShared, nil
 				}
 				if old.Fresh == 0 {
-					// The other node's result cannot be shared, so the wait for it does not count.
+					// The other node's result cannot be shared, so the timeout starts again.
 					deadline = time.Now().Add(f.Timeout)
 				}
 			}
@@ -143,7 +144,8 @@ func (c *Cache[V]) fetch(ctx context.Context, f *flight[V], old *Entry[V]) (*Ent
 	return e, Loaded, err
 }
 
-// mode returns the mode in which the flight claims its slot in the shared tier.
+// mode returns whether the lookup only reads the shared tier, or loads with or without locking out
+// other nodes.
 func (f *flight[V]) mode(old *Entry[V]) Mode {
 	switch {
 	case f.Load == nil:
@@ -207,8 +209,8 @@ func (c *Cache[V]) callLoader(ctx context.Context, f *flight[V], old *Entry[V], 
 	return f.Load(ctx, old)
 }
 
-// storeInMemory stores a flight's entry in the node's memory, unless the key was deleted during the
-// flight.
+// storeInMemory stores a lookup's entry in the node's memory, unless the key was deleted during the
+// lookup.
 func (c *Cache[V]) storeInMemory(f *flight[V], e *Entry[V]) {
 	e.slot = f.Slot
 	c.mu.Lock()

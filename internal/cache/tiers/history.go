@@ -17,8 +17,8 @@ const (
 	rememberClearFor = time.Hour
 )
 
-// history has this node's latest deletes that the shared tier has accepted. A failover or a restart
-// of the tier may lose them and bring the old values back, so they are then repeated.
+// history remembers this node's latest deletes that the shared tier has accepted. A failover or a
+// restart of the tier may lose them and bring the old values back, so they are then repeated.
 type history struct {
 	mu      sync.Mutex
 	keys    []string
@@ -61,7 +61,8 @@ func (h *history) take() (keys []string, hasCleared bool) {
 	return slices.Compact(keys), hasCleared
 }
 
-// Reverted marks this node's latest deletes as owed again, so that they are repeated.
+// Reverted adds this node's latest deletes to the set of deletes to retry, since the shared tier
+// may have lost them.
 func (l listener[V]) Reverted() {
 	keys, hasCleared := l.history.take()
 	// Journal errors are ignored: the deletes are retried from memory unless the process restarts.

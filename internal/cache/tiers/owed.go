@@ -19,7 +19,8 @@ const (
 	// journalHeader is the first line of the journal, which is a stored format. Each further line
 	// is a quoted key, or a star for the whole cache.
 	journalHeader = "weir owed deletes 1\n"
-	// If the owed keys exceed maxOwedBytes, a clear of the whole cache is owed in their place.
+	// If the keys that await a retry exceed maxOwedBytes, a clear of the whole cache replaces their
+	// deletes.
 	maxOwedBytes = 8 << 20
 	retryBatch   = 256
 )
@@ -33,19 +34,20 @@ var ErrJournal = errors.New("the journal of deletes cannot be written")
 type owedDeletes struct {
 	// journal is the path of the file that keeps the set across restarts, or is empty.
 	journal string
-	// count is the number of owed deletes, which can be read without the lock. A clear counts as
-	// one.
+	// count is the number of deletes that await a retry, which can be read without the lock. A
+	// clear counts as one.
 	count atomic.Int64
 
 	mu sync.Mutex
-	// keys maps each owed key to the serial number of its latest failed delete.
+	// keys maps each key that awaits a retry to the serial number of its latest failed delete.
 	keys map[string]uint64
-	// all is the serial number at which a clear of the whole cache became owed, or 0 if none is.
+	// all is the serial number of the latest failure that a pending clear of the whole cache
+	// covers, or 0 if no clear is pending.
 	all uint64
 	// serial rises with each failure, so that a retry can tell which failures came after it began.
 	serial uint64
 	bytes  int
-	// written is true if the journal has every owed delete and ends in a whole line, so that new
+	// written is true if the journal has every pending delete and ends in a whole line, so that new
 	// ones can be appended.
 	written bool
 }
@@ -77,7 +79,7 @@ func openOwedDeletes(journal string) (*owedDeletes, error) {
 	return d, nil
 }
 
-// has reports whether a delete of the key, or a clear of the whole cache, is owed.
+// has reports whether a delete of the key, or a clear of the whole cache, awaits a retry.
 func (d *owedDeletes) has(key string) bool {
 	if d.count.Load() == 0 {
 		return false
@@ -129,7 +131,8 @@ func (d *owedDeletes) addAll() error {
 	return d.save(nil)
 }
 
-// oweClear replaces all owed keys by one owed clear. The caller must hold d.mu.
+// oweClear replaces all pending deletes by one pending clear of the whole cache. The caller must
+// hold d.mu.
 func (d *owedDeletes) oweClear() {
 	d.all = d.serial
 	d.keys = map[string]uint64{}
@@ -167,8 +170,8 @@ func (d *owedDeletes) save(added []byte) (err error) {
 	return nil
 }
 
-// retry attempts the owed deletes, and stops at the first failure. It first calls remove with no
-// keys, to check that the shared tier is reachable.
+// retry attempts the failed deletes again, and stops at the first failure. It first calls remove
+// with no keys, to check that the shared tier is reachable.
 func (d *owedDeletes) retry(remove func([]string) error, removeAll func() error) {
 	if d.count.Load() == 0 || remove(nil) != nil {
 		return

@@ -14,7 +14,7 @@ type Shared interface {
 	// Join returns a cache's handle on the tier. Caches with the same name share their entries. The
 	// listener is told of deletes until Remote.Leave is called.
 	Join(name string, l Listener) Remote
-	// Additions returns the shared additions of the filter with the given name.
+	// Additions returns the shared Bloom filter of the ids that were added to the named filter.
 	Additions(name string) Additions
 }
 
@@ -66,9 +66,11 @@ type EncodedEntry struct {
 type Lease struct {
 	// Token identifies the lease's holder.
 	Token string
-	// Generation is the key's generation when the lease was granted. Deleting the key ends it.
+	// Generation is the token that the key's values had to match when the lease was granted.
+	// Deleting the key invalidates it.
 	Generation string
-	// Epoch is the cache's epoch when the lease was granted. Clearing the cache ends it.
+	// Epoch is the token that all of the cache's values had to match when the lease was granted.
+	// Clearing the cache invalidates it.
 	Epoch string
 }
 
@@ -99,8 +101,8 @@ type Additions interface {
 	Era(ctx context.Context) (string, error)
 	// Add records the ids with the given hashes.
 	Add(ctx context.Context, hashes []uint64) error
-	// Has reports whether an id with the given hash may have been added, and returns the current
-	// era.
+	// Has reports whether an id with the given hash may have been added, and returns the token that
+	// Era would return.
 	Has(ctx context.Context, hash uint64) (has bool, era string, err error)
 }
 

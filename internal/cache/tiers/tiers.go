@@ -48,7 +48,8 @@ type Options[V any] struct {
 	MaxBytes int64
 	// Shared is the tier that the nodes share, or nil for a cache in memory alone.
 	Shared Shared
-	// Journal is the path of the file that keeps owed deletes across a restart.
+	// Journal is the path of the file that keeps failed deletes, which must be retried, across a
+	// restart.
 	Journal string
 	// Encode and Decode convert a value to and from its form in the shared tier.
 	Encode func(V) []byte
@@ -99,9 +100,9 @@ type Cache[V any] struct {
 	// mu orders deletes and stores, so that no load undoes a delete. It guards the four fields
 	// below.
 	mu sync.Mutex
-	// flights has all flights in progress, by key.
+	// flights holds all lookups in flight, by key.
 	flights map[string]map[*flight[V]]struct{}
-	// joinable has the flight that new callers may join, for each slot.
+	// joinable holds, for each slot, the lookup in flight that new callers may join.
 	joinable map[Slot]*flight[V]
 	// variants indexes the entries in memory by key and variant, so that a delete can find them
 	// all.
@@ -114,8 +115,8 @@ type Cache[V any] struct {
 	running sync.WaitGroup
 }
 
-// New returns a cache, which runs background goroutines until Close is called. It fails only if the
-// journal cannot be read.
+// New returns a cache, which runs background goroutines until Close is called. It may block to join
+// the shared tier, and fails only if the journal cannot be read.
 func New[V any](options Options[V]) (c *Cache[V], err error) {
 	c = &Cache[V]{
 		options:  options,
@@ -143,8 +144,8 @@ func New[V any](options Options[V]) (c *Cache[V], err error) {
 	return c, nil
 }
 
-// Close cancels the loads in flight, waits for them, and makes a last attempt at the owed deletes.
-// Further calls do nothing.
+// Close cancels the loads in flight, waits for them, and makes a last attempt at the deletes that
+// have failed. Further calls do nothing.
 func (c *Cache[V]) Close() {
 	c.mu.Lock()
 	was := c.closed

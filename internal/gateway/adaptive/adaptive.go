@@ -42,7 +42,7 @@ type Limiter struct {
 	mu                sync.Mutex
 	estimator         estimator
 	inFlight, waiting int
-	// queues has a FIFO queue of waiters for each priority.
+	// queues holds a FIFO queue of waiters for each priority.
 	queues [MaxPriority + 1]list.List
 	// shedAt is when a call was last shed, or when too many callers last gave up.
 	shedAt time.Time

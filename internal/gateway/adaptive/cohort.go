@@ -13,13 +13,14 @@ type cohort struct {
 	began  time.Time
 	// size is the number of calls that count toward the measurement.
 	size int
-	// joined is the number of calls that have joined, including those that no longer count.
+	// joined is the number of calls that were assigned to the cohort, including those later left
+	// out of the measurement.
 	joined int
 	// concurrency is the sum, over the calls that have joined, of the calls in flight at admission.
 	concurrency int
 	// full is true if the cohort takes no more calls.
 	full bool
-	// times has the latency of each counted call that has ended.
+	// times holds the latency of each counted call that has ended.
 	times    []time.Duration
 	timeouts int
 }

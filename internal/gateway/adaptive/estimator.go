@@ -7,12 +7,14 @@ import (
 
 const (
 	minLimit = 2
-	// These are the sizes of a cohort in each mode. A cohort is small where a quick reaction
+	// These are the numbers of calls in one latency sample: while there is no limit, while probing
+	// for the idle latency, and while adjusting the limit. A sample is small where a quick reaction
 	// matters, and large where the limit is adjusted by its latency.
 	watchSize = 16
 	probeSize = 128
 	steerSize = 256
-	// After cohortTime, a cohort is full in any mode once it has watchSize calls.
+	// After cohortTime, a group of sampled calls is complete in any mode once it has watchSize
+	// calls.
 	cohortTime = 2 * time.Second
 
 	// An upstream is never considered saturated below this concurrency, or below this latency in
@@ -29,8 +31,8 @@ const (
 	liftAfter = 10 * time.Second
 )
 
-// estimator finds the concurrency limit from the samples of cohorts. The Limiter's mutex guards it.
-// It is in one of three modes.
+// estimator finds the concurrency limit from latency samples, each of which covers a cohort: a
+// group of consecutive calls. The Limiter's mutex guards it. It is in one of three modes.
 //
 // While there is no limit, it watches for saturation: latency that twice in a row rises in step
 // with a doubling of concurrency. A burst, or a slower endpoint, changes only one of the two.
@@ -48,10 +50,10 @@ type estimator struct {
 	// lastWait is when a call last had to wait.
 	lastWait time.Time
 
-	// current is the cohort that new calls join, or nil.
+	// current is the group of sampled calls that new calls join, or nil.
 	current *cohort
-	// numbered is the number of the newest cohort. Cohorts up to the number judged are finished,
-	// and their remaining results are ignored.
+	// numbered is the number of the newest cohort, or group of sampled calls. Cohorts up to the
+	// number judged have been evaluated, and their remaining results are ignored.
 	numbered, judged int
 	// settling is the number of calls to leave unmeasured after a jump in the limit, since they
 	// still meet the upstream's old queue.
@@ -70,8 +72,9 @@ type estimator struct {
 	aim float64
 }
 
-// assignCohort adds a call to the current cohort and returns that cohort, or nil if the call is not
-// measured. concurrency is the number of calls in flight, including this one.
+// assignCohort adds a call to the group of calls that is being sampled and returns that group, or
+// nil if the call is not measured. concurrency is the number of calls in flight, including this
+// one.
 func (e *estimator) assignCohort(concurrency int) *cohort {
 	if e.settling > 0 {
 		e.settling--
@@ -98,8 +101,8 @@ func (e *estimator) assignCohort(concurrency int) *cohort {
 	return c
 }
 
-// record adds an ended call to its cohort. Once the cohort can be measured, it passes the sample to
-// the current mode.
+// record adds an ended call to c, the group that it is sampled with. Once enough of the group's
+// calls have ended, it passes their sample to watch, probe or steer.
 func (e *estimator) record(c *cohort, outcome Outcome, took time.Duration) {
 	if c == nil || c.number <= e.judged {
 		return
@@ -165,7 +168,8 @@ func (e *estimator) setLimit(limit float64) {
 	e.limit = int(math.Ceil(e.aim))
 }
 
-// halve starts or continues a probe, by setting the limit to half of the sample's concurrency.
+// halve starts or continues the search for the upstream's idle latency, by setting the limit to
+// half of the sample's concurrency.
 func (e *estimator) halve(s sample, timedOut bool) {
 	e.reference = s
 	e.probing = true

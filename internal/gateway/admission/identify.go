@@ -22,7 +22,8 @@ import (
 // safe for concurrent use.
 type Identify struct {
 	engine *engine.Engine
-	// needsCaller says that some route of the file needs to know who its callers are.
+	// needsCaller is true if some route requires attributes, meters model calls, or stores
+	// attributes with queued requests.
 	needsCaller bool
 	evaluations sync.Pool
 }
@@ -48,7 +49,8 @@ func (s *Identify) Serve(r *pipeline.Request, next pipeline.Handler) {
 	next.Serve(r)
 }
 
-// readAttributes cleans the request's headers, and fills in all that the limits know it by.
+// readAttributes cleans the request's headers, and fills r.Limits with the attributes that limits
+// match on.
 func readAttributes(r *pipeline.Request) (err error) {
 	if err := cleanHeaders(r.In, r.Extractor); err != nil {
 		return err

@@ -19,8 +19,9 @@ type Limit struct {
 	Engine *engine.Engine
 }
 
-// Serve has the limits decide on the request, waits out any delay that they impose, and calls next.
-// It keeps the decision's ticket alive until next returns, and then finishes it with r.Status.
+// Serve checks the request against the limits, which may block on the store, waits out any delay
+// that they impose, and calls next. It keeps the decision's ticket alive until next returns, and
+// then finishes it with r.Status.
 //
 // A denied request gets its denial here, unless its route has on_limit: fallback. Then it goes on,
 // and the fallback stage keeps it from the upstreams.

@@ -25,7 +25,7 @@ const (
 )
 
 // Purge deletes entries from every node that shares this node's Redis, and logs that actor did so.
-// An error means that the request is faulty, and that nothing was deleted.
+// It may block on Redis. An error means that the request is faulty, and that nothing was deleted.
 func (s *Set) Purge(ctx context.Context, actor string, p gatewayapi.Purge) (gatewayapi.Receipt, error) {
 	receipt := gatewayapi.Receipt{Routes: []string{}}
 	plan, err := s.planPurge(p)
@@ -106,8 +106,8 @@ func isOnePath(text string) bool {
 	return strings.HasPrefix(text, "/") || err == nil && u.Host != ""
 }
 
-// AddIDs adds ids to a route's filter on every node that shares this node's Redis. An error means
-// that the request is faulty.
+// AddIDs adds ids to a route's filter on every node that shares this node's Redis. It may block on
+// Redis. An error means that the request is faulty.
 func (s *Set) AddIDs(ctx context.Context, n gatewayapi.NewIDs) (gatewayapi.Receipt, error) {
 	c, err := s.namedCache(n.Route)
 	switch {

@@ -15,7 +15,7 @@ import (
 
 var errNoCopy = errors.New("the cache has no entry that may stand in")
 
-// entry is a cache entry. One whose Value has Status 0 only notes that the response could not be
+// entry is a cache entry. One whose Value has Status 0 is a marker that the response could not be
 // stored.
 type entry = tiers.Entry[*rfc9111.Entry]
 
@@ -26,8 +26,8 @@ type Cache struct {
 	entries *tiers.Cache[*rfc9111.Entry]
 	// ids is nil if the route has no valid_ids filter.
 	ids *idList
-	// keyBase is a digest of the settings under which a stored response is right. Every key depends
-	// on it, so changing a setting leaves the old entries unused.
+	// keyBase is a digest of the route's settings that affect the origin's responses. Every key
+	// depends on it, so changing a setting leaves the old entries unused.
 	keyBase [sha256.Size]byte
 	recent  recentHeaders
 }

@@ -21,18 +21,19 @@ const unstorableFor = 2 * time.Minute
 type fill struct {
 	route *routing.Route
 	call  upstream.Call
-	// owner is that of the request's key.
+	// owner identifies the caller for whom the response is loaded. It is empty on a public route.
 	owner string
 	// client ends with the request that began the load.
 	client context.Context
 
-	// load sets the rest, for the request that began it.
+	// The remaining fields are results, which load sets for the request that began the load.
 
-	// unstored is a response that could not be stored, and is for that request alone.
+	// unstored is a response that could not be stored, and is only for the request that began the
+	// load.
 	unstored *http.Response
 	// reason says why the origin was called, in the words of Cache-Status.
 	reason string
-	// isRevalidated says that the origin has confirmed the old entry with a 304.
+	// isRevalidated is true if the origin has confirmed the old entry with a 304.
 	isRevalidated bool
 }
 
@@ -115,7 +116,7 @@ func (f *fill) load(ctx context.Context, old *entry) (*entry, error) {
 }
 
 // prepare sets f.reason and returns the call to make. In place of the client's own conditions, the
-// call asks for the whole response, or asks whether old still holds; isConditional says which.
+// call asks for the whole response, or revalidates old, in which case isConditional is true.
 func (f *fill) prepare(old *entry) (call upstream.Call, isConditional bool) {
 	call = f.call
 	switch {
@@ -138,8 +139,9 @@ func (f *fill) prepare(old *entry) (call upstream.Call, isConditional bool) {
 }
 
 // unstorableEntry returns the entry for a response that cannot be stored. Usually that replaces old
-// with a note that lasts for unstorableFor. The entry has no Keep, and so leaves old in place, if
-// old is a recent note already, or if the status is about the caller and not the resource.
+// with an "unstorable" marker that lasts for unstorableFor. The entry has no Keep, and so leaves
+// old in place, if old is a recent marker already, or if the status is about the caller and not the
+// resource.
 func unstorableEntry(status int, old *entry) *entry {
 	isAboutCaller := status >= http.StatusBadRequest && status != http.StatusNotFound && status != http.StatusGone
 	if old != nil && (old.Value.Status == 0 && old.Age() < unstorableFor/2 || old.Value.Status != 0 && isAboutCaller) {

@@ -27,7 +27,7 @@ type IDFilter struct {
 }
 
 // Fetch returns a 404 for a read of an id that does not exist, and passes any other request to
-// next.
+// next. It first adds a PUT's id to the filters. It may block on Redis.
 func (s IDFilter) Fetch(ctx context.Context, r *pipeline.Request, next pipeline.Fetcher) (*http.Response, error) {
 	s.Caches.BeforeWrite(ctx, r.In.Method, r.Path)
 	isRead := r.In.Method == http.MethodGet || r.In.Method == http.MethodHead
@@ -46,7 +46,7 @@ func (s IDFilter) Fetch(ctx context.Context, r *pipeline.Request, next pipeline.
 }
 
 // lacksID reports whether the path names an id on the route, and the route's filter is sure that
-// the id does not exist under any of the path's spellings.
+// the id does not exist under any of the path's spellings. It may block on Redis.
 func (s *Set) lacksID(ctx context.Context, route *routing.Route, path string) bool {
 	if route.Cache == nil || route.Cache.IDs == nil {
 		return false
@@ -72,7 +72,7 @@ func (s *Set) idsIn(c *Cache, path string) (ids []string) {
 	return ids
 }
 
-// addIDsIn adds the ids that a path names to the filters of all routes.
+// addIDsIn adds the ids that a path names to the filters of all routes. It may block on Redis.
 func (s *Set) addIDsIn(ctx context.Context, path string) {
 	for _, c := range s.caches {
 		for _, id := range s.idsIn(c, path) {

@@ -21,8 +21,8 @@ type Invalidate struct {
 	Caches *Set
 }
 
-// Fetch returns next's result. For a write, it first deletes what the write has outdated, so that
-// the client's next read is fresh.
+// Fetch returns next's result. For a write, it deletes the outdated cache entries before it
+// returns, so that the client's next read is fresh. That may block on Redis.
 func (s Invalidate) Fetch(ctx context.Context, r *pipeline.Request, next pipeline.Fetcher) (*http.Response, error) {
 	if rfc9111.IsSafe(r.In.Method) {
 		return next.Fetch(ctx, r)
@@ -60,7 +60,7 @@ type Write struct {
 	Response *http.Response
 	// Status is the upstream's status, or 0 if that is not known.
 	Status int
-	// InDoubt says that an upstream may have received the request, and gave no response.
+	// InDoubt is true if an upstream may have received the request, and gave no response.
 	InDoubt bool
 }
 

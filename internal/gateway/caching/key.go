@@ -21,16 +21,18 @@ import (
 // digests, so what goes into them is a stored format.
 //
 // A slot's Key is the path, so that a write or a purge deletes all of the path's entries, and its
-// Variant tells those apart. Requests that differ only in unknown headers have one common slot, so
-// that they can share a public response. A caller that finds another caller's response there goes
-// on to its own slot.
+// Variant tells those apart. Requests that differ only in unknown headers, which might identify the
+// caller, have one common slot, so that they can share a public response. A caller that finds
+// another caller's response there goes on to its own slot.
 type requestKey struct {
-	// common is the slot that leaves unknown headers out. It is zero if the request bypasses the
-	// cache.
+	// common is the slot shared by requests that differ only in unknownHeaders. It is zero if the
+	// request bypasses the cache.
 	common tiers.Slot
-	// owner is a digest of the common slot and the unknown headers. It is empty on a public route.
+	// owner identifies the caller, as a digest of common and the values of unknownHeaders. It is
+	// empty on a public route.
 	owner string
-	// targetHeaders names the request's headers that say what is asked for.
+	// targetHeaders names the request's headers that change which resource is requested, such as
+	// X-Forwarded-Host.
 	targetHeaders []string
 	// unknownHeaders names the request's headers that might say who the caller is.
 	unknownHeaders []string
@@ -101,8 +103,8 @@ func saysNothingOfCaller(r *pipeline.Request, name string) bool {
 	})
 }
 
-// appendTarget appends all that says what is asked for: the path, the query, the host and the
-// target headers.
+// appendTarget appends everything that identifies the requested resource: the path, the query, the
+// host and the target headers.
 func appendTarget(text []byte, r *pipeline.Request, targetHeaders []string) []byte {
 	out := r.Out.Request
 	text = binenc.Text(text, r.Path)
@@ -119,7 +121,8 @@ func appendTarget(text []byte, r *pipeline.Request, targetHeaders []string) []by
 		}
 		value := rfc9111.TargetValue(out.Header, name)
 		if value != "" || name != "Forwarded" {
-			// The negative number cannot be taken for the length that starts an identity.
+			// This marker is negative, so that it cannot be mistaken for the length that starts
+			// appendIdentity's text.
 			text = binenc.Ints(text, -1)
 			text = binenc.Text(text, name)
 			text = binenc.Text(text, value)

@@ -20,23 +20,23 @@ type lookup struct {
 	cache   *Cache
 	request *pipeline.Request
 	key     requestKey
-	// next gets the responses that are not stored. It is nil in a search for a stale copy.
+	// next fetches the responses that are not stored. It is nil in a search for a stale copy.
 	next pipeline.Fetcher
 }
 
-// fetch serves a request that has a slot.
+// fetch serves a cacheable request, from the cache if it can and otherwise from the origin.
 func (l *lookup) fetch(ctx context.Context) (*http.Response, error) {
 	header := l.request.Out.Request.Header
-	wish := rfc9111.ParseRequestDirectives(header)
+	directives := rfc9111.ParseRequestDirectives(header)
 	// Neither a HEAD nor a range brings a response that could be stored, so they never start a
 	// load.
-	if l.request.In.Method != http.MethodHead && header["Range"] == nil && !wish.OnlyIfCached {
-		return l.getOrLoad(ctx, wish)
+	if l.request.In.Method != http.MethodHead && header["Range"] == nil && !directives.OnlyIfCached {
+		return l.getOrLoad(ctx, directives)
 	}
-	if e := l.peek(ctx); e != nil && e.IsFresh() && l.isRecentEnough(e, wish) {
+	if e := l.peek(ctx); e != nil && e.IsFresh() && l.isRecentEnough(e, directives) {
 		return l.respond(e, routing.FromCache, "hit"), nil
 	}
-	if wish.OnlyIfCached {
+	if directives.OnlyIfCached {
 		l.request.Source = routing.FromNowhere
 		return rfc9111.NewResponse(http.StatusGatewayTimeout, http.Header{"Cache-Control": {"no-store"}}, nil), nil
 	}
@@ -45,14 +45,15 @@ func (l *lookup) fetch(ctx context.Context) (*http.Response, error) {
 
 // isRecentEnough reports whether the origin, the client and the route all allow an entry's use at
 // its present age.
-func (l *lookup) isRecentEnough(e *entry, wish rfc9111.RequestDirectives) bool {
+func (l *lookup) isRecentEnough(e *entry, directives rfc9111.RequestDirectives) bool {
 	isUsable := e.IsFresh() || e.Value.ServesWhileRefreshed(e.Age())
-	return isUsable && wish.Accepts(e.Value, e.Age()) && l.cache.route.Cache.StillAllows(e.Value)
+	return isUsable && directives.Accepts(e.Value, e.Age()) && l.cache.route.Cache.StillAllows(e.Value)
 }
 
-// getOrLoad returns the cached response, or loads it. Another caller's entry leads on to this
-// caller's own slot, and an entry for other values of its Vary headers leads on to a varySlot.
-func (l *lookup) getOrLoad(ctx context.Context, wish rfc9111.RequestDirectives) (*http.Response, error) {
+// getOrLoad returns the cached response, or loads it. If it finds another caller's entry, it tries
+// this caller's own slot. If it finds an entry for other values of the Vary headers, it tries the
+// slot for this request's values.
+func (l *lookup) getOrLoad(ctx context.Context, directives rfc9111.RequestDirectives) (*http.Response, error) {
 	r := l.request
 	route := l.cache.route
 	header := r.Out.Request.Header
@@ -60,7 +61,8 @@ func (l *lookup) getOrLoad(ctx context.Context, wish rfc9111.RequestDirectives) 
 	slot := l.firstSlot()
 	inOwnSlot := slot != l.key.common
 	inVarySlot := false
-	// An entry that leads on to another slot is accepted too, so that no load replaces it.
+	// An entry for another caller or other Vary values is accepted too, so that no load replaces
+	// it. The loop below then tries another slot.
 	accept := func(e *entry) bool {
 		switch {
 		case !e.Value.IsFor(owner):
@@ -68,7 +70,7 @@ func (l *lookup) getOrLoad(ctx context.Context, wish rfc9111.RequestDirectives) 
 		case !e.Value.MatchesVary(header):
 			return !inVarySlot
 		}
-		return l.isRecentEnough(e, wish)
+		return l.isRecentEnough(e, directives)
 	}
 	for {
 		f := &fill{route: route, call: r.Out, owner: owner, client: ctx}
@@ -77,7 +79,7 @@ func (l *lookup) getOrLoad(ctx context.Context, wish rfc9111.RequestDirectives) 
 			Load:    f.load,
 			Refresh: f.refresh,
 			Timeout: route.OriginTime,
-			Alone:   wish.NoCache,
+			Alone:   directives.NoCache,
 			Accept:  accept,
 		})
 		if level != tiers.InMemory {
@@ -90,9 +92,9 @@ func (l *lookup) getOrLoad(ctx context.Context, wish rfc9111.RequestDirectives) 
 		case level == tiers.Loaded && f.unstored != nil:
 			return l.passOn(f.unstored, f.reason), nil
 		case errors.As(err, new(upstream.StatusError)) && !route.HidesErrors:
-			// The 5xx went to the request whose load this one joined, and may be for that caller's
-			// eyes only. So unless the fallback chain has a copy to give, this request asks for
-			// itself.
+			// The 5xx went to the request whose load this one joined, and may be private to that
+			// caller. So unless the fallback chain has a copy to give, this request calls the
+			// origin itself.
 			if l.peekForFallback(ctx) != nil {
 				return nil, err
 			}
@@ -129,7 +131,8 @@ func (l *lookup) firstSlot() tiers.Slot {
 	return l.key.common
 }
 
-// peek returns the newest entry that suits the request, however old, or nil. It starts no load.
+// peek returns the newest entry that suits the request, however old, or nil. It starts no load, but
+// may block on Redis.
 func (l *lookup) peek(ctx context.Context) *entry {
 	first := l.firstSlot()
 	found := l.peekAt(ctx, first)
@@ -147,7 +150,8 @@ func (l *lookup) peek(ctx context.Context) *entry {
 	return found
 }
 
-// peekAt is peek for one slot and the varySlot that it leads to.
+// peekAt returns the slot's entry if it suits the request, however old, or nil. If the entry is for
+// other values of the Vary headers, it tries the slot for this request's values.
 func (l *lookup) peekAt(ctx context.Context, slot tiers.Slot) *entry {
 	header := l.request.Out.Request.Header
 	e := l.cache.entries.Peek(ctx, slot)

@@ -32,8 +32,8 @@ import (
 	"github.com/weirhq/weir/internal/gateway/routing"
 )
 
-// recordName is a stored file in the data dir. It is a JSON object that has, by route name, the
-// paths of each route with a cache.
+// recordName is the name of a file in the data dir, whose format is stored. It is a JSON object
+// that maps the name of each route with a cache to the route's paths.
 const recordName = "cached-routes.json"
 
 // Options configure a Manager.
@@ -195,8 +195,8 @@ func (m *Manager) Record(s *Set, isStart bool) error {
 	return nil
 }
 
-// noteDeleteError takes the result of a delete. A failed delete is retried in the background, so
-// the only error that is logged, once, is that the retry would not outlast a restart.
+// noteDeleteError logs, once per run, an error which shows that the journal of failed deletes
+// cannot be written. It ignores other errors, since a failed delete is retried in the background.
 func (m *Manager) noteDeleteError(err error) {
 	if errors.Is(err, tiers.ErrJournal) {
 		m.journalWarning.Do(func() { m.options.Events.Failure(event.SaveFailed)(err) })

@@ -6,7 +6,7 @@ import (
 	"github.com/weirhq/weir/internal/gateway/routing"
 )
 
-// Set has the caches of one routing table. It never changes, and is safe for concurrent use. The
+// Set holds the caches of one routing table. It never changes, and is safe for concurrent use. The
 // zero Set has no caches, and stands for the time before the first load or after the last.
 type Set struct {
 	manager *Manager
@@ -29,7 +29,7 @@ func (s *Set) Cache(route string) *Cache {
 }
 
 // Activate readies s to take the place of old. It applies the caches' new sizes. It also clears
-// each cache that only one of the sets has, or that they have for different paths, since writes do
+// each cache that is in only one of s and old, or whose paths differ between them, since writes do
 // not delete from a cache while it is off or covers other paths. It may block on Redis.
 func (s *Set) Activate(old *Set) {
 	for _, c := range s.caches {
@@ -44,26 +44,26 @@ func (s *Set) Activate(old *Set) {
 // clearUnshared clears the caches of s that other does not have for the same paths.
 func (s *Set) clearUnshared(other *Set) {
 	for _, c := range s.caches {
-		if twin := other.Cache(c.route.Name); twin == nil || twin.route.Paths != c.route.Paths {
+		if counterpart := other.Cache(c.route.Name); counterpart == nil || counterpart.route.Paths != c.route.Paths {
 			s.manager.noteDeleteError(c.entries.Clear(s.manager.life))
 		}
 	}
 }
 
-// Retire closes the caches and filters that s has and kept does not share.
+// Retire closes the caches and filters of s, except those that kept also uses.
 func (s *Set) Retire(kept *Set) {
 	for _, c := range s.caches {
-		twin := cmp.Or(kept.Cache(c.route.Name), &Cache{})
-		if c.entries != twin.entries {
+		counterpart := cmp.Or(kept.Cache(c.route.Name), &Cache{})
+		if c.entries != counterpart.entries {
 			c.entries.Close()
 		}
-		if c.ids != nil && c.ids != twin.ids {
+		if c.ids != nil && c.ids != counterpart.ids {
 			c.ids.close()
 		}
 	}
 }
 
-// spellings returns the paths on a cache's route that some server would take path for.
+// spellings returns the paths on the cache's route that some server would treat as equal to path.
 func (s *Set) spellings(c *Cache, path string) []string {
 	return s.table.File.Selector.Spellings(c.route.Index, path)
 }

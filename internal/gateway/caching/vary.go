@@ -20,8 +20,9 @@ const (
 	maxRecentHeaders = 8
 )
 
-// recentHeaders has the latest names of unknown headers that a route's callers have sent, newest
-// first. Vary cannot say "any other header", so the response to an anonymous caller names these.
+// recentHeaders lists the latest names of unrecognized headers that a route's callers have sent,
+// newest first. Vary cannot say "any other header", so the response to an anonymous caller names
+// these.
 type recentHeaders struct{ names atomic.Pointer[[]string] }
 
 func (r *recentHeaders) list() []string {
@@ -44,8 +45,8 @@ func (r *recentHeaders) note(names []string) {
 }
 
 // setVary sets a response's Vary header, so that caches in front of the gateway keep apart the same
-// responses as this cache does. variesBy has the headers that the origin says the response depends
-// on. isPublic says that the response does not depend on unknown headers.
+// responses as this cache does. variesBy names the headers that the origin says the response
+// depends on. isPublic is true if the response is the same for all callers.
 func (l *lookup) setVary(header http.Header, variesBy []string, isPublic bool) {
 	isPublicRoute := l.cache.route.Cache.Public
 	if !isPublic && len(l.key.unknownHeaders) > 0 {
@@ -67,8 +68,9 @@ func (l *lookup) setVary(header http.Header, variesBy []string, isPublic bool) {
 	vary.Set(header)
 }
 
-// restatesURL reports whether a target header says only what a CDN has in its own key. Some CDNs
-// store nothing that has such a header in its Vary, and a public route must work behind them.
+// restatesURL reports whether a header such as X-Forwarded-Host only repeats the host or scheme,
+// which a CDN already has in its own cache key. Some CDNs store nothing that has such a header in
+// its Vary, and a public route must work behind them.
 func restatesURL(r *pipeline.Request, name string) bool {
 	switch rfc9111.TargetValue(r.Out.Request.Header, name) {
 	case "", r.In.Host, "https", "443", "on", `{"scheme":"https"}`:

@@ -92,7 +92,7 @@ func (c *Config) warnOfUnsourced(r *yamlfile.Reader, p *policy.Policy) {
 }
 
 // checkAgainst checks that the policy supplies the route's tenant, and that the units of its limits
-// suit the route's costs. money has the configuration's units of money.
+// suit the route's costs. money lists the configuration's units of money.
 func (l *LLM) checkAgainst(r *yamlfile.Reader, p *policy.Policy, money []string) {
 	if l.tenantAt != nil && lacksSource(p, l.Tenant) && !policy.IsBuiltIn(l.Tenant) {
 		r.Warn(

@@ -30,7 +30,7 @@ type Config struct {
 	// Money lists the units of money. If a limit in one of them applies to a call to a model, the
 	// call must have a price in that unit.
 	Money []string
-	// Warnings has the problems in the file that do not keep it from being used.
+	// Warnings lists the problems in the file that do not keep it from being used.
 	Warnings yamlfile.Problems
 
 	routesAt *yamlfile.Node
@@ -41,7 +41,7 @@ type Upstream struct {
 	Name string
 	// URL is the upstream's base address, without its query.
 	URL *url.URL
-	// Query has the query of the configured URL. It is kept apart because it may hold a key, while
+	// Query is the query of the configured URL. It is kept apart because it may hold a key, while
 	// URL is logged.
 	Query url.Values
 	// Timeout is the longest that the upstream may be silent before its response is complete.
@@ -69,8 +69,8 @@ type Upstream struct {
 	// HasCredentials is true if the gateway adds credentials to requests: in a header, in the query
 	// or as a client certificate.
 	HasCredentials bool
-	// Secrets has the keys from Headers and Query, in each encoding in which a response might quote
-	// them.
+	// Secrets lists the keys from Headers and Query, in each encoding in which a response might
+	// quote them.
 	Secrets []string
 	// ServesModels is true if a route with an llm section calls the upstream.
 	ServesModels bool
@@ -164,7 +164,8 @@ type IDs struct {
 	line, column int
 }
 
-// Same reports whether both have the same settings, wherever in the file they were written.
+// Same reports whether ids and other have the same settings, wherever in the file they were
+// written.
 func (ids IDs) Same(other IDs) bool {
 	ids.line = other.line
 	ids.column = other.column

@@ -21,9 +21,9 @@ const (
 
 // LLM has the settings with which a route meters calls to language models.
 type LLM struct {
-	// Prices has the price of each model, or is nil if the route has no price table.
+	// Prices maps each model to its price, or is nil if the route has no price table.
 	Prices llm.Models[*llm.Price]
-	// Models has the models that may be called, or is nil if any may.
+	// Models is the set of models that may be called, or is nil if any may.
 	Models llm.Models[bool]
 	// Unmetered matches the endpoints that may be called without being metered.
 	Unmetered *policy.Selector
@@ -35,7 +35,8 @@ type LLM struct {
 	MediaTokens int64
 	// MaxBody is the size of the largest request body that is accepted, in bytes.
 	MaxBody int64
-	// MaxOutput has the most output tokens of each model for which that is configured.
+	// MaxOutput maps a model to the most output tokens that it can generate, where that is
+	// configured.
 	MaxOutput llm.Models[int64]
 	// MaxWait is how long a call that is over a limit may be held until the limit allows it.
 	MaxWait time.Duration
@@ -57,7 +58,7 @@ type LLM struct {
 
 // ModelFallback is another model or upstream to try when a call to a model has failed.
 type ModelFallback struct {
-	// For has the models that this fallback applies to, or is nil if it applies to all.
+	// For is the set of models that this fallback applies to, or is nil if it applies to all.
 	For llm.Models[bool]
 	// Model is the model to call instead, or is empty to keep the requested model.
 	Model    string

@@ -23,7 +23,7 @@ type parser struct {
 	yamlfile.Reader
 	Config
 	dir string
-	// expanded has the nodes whose values came from environment variables, wholly or in part.
+	// expanded is the set of nodes whose values came from environment variables, wholly or in part.
 	expanded       map[*node]bool
 	modelUpstreams []string
 }

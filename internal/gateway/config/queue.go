@@ -31,11 +31,13 @@ type Queue struct {
 	MaxAnswer int64
 	// Headers names the request headers that are stored with a job.
 	Headers []string
-	// Attributes names the caller's attributes that are passed on to the upstream.
+	// Attributes names the caller's attributes that are stored with a job and passed on to the
+	// upstream.
 	Attributes []string
 	// Credentials names the headers that tell callers apart, whether or not they are stored.
 	Credentials []string
-	// Compared names the stored headers whose values a repeated request must match.
+	// Compared names the stored headers whose values must be the same when an idempotency key is
+	// used again.
 	Compared []string
 	// FinalStatuses lists further response statuses that end a job without a retry, besides those
 	// that do on every route. Each is a code such as 404, or a class such as 3xx.
@@ -46,7 +48,7 @@ type Queue struct {
 	attributesAt []*yamlfile.Node
 }
 
-// Pace has the delivery settings of a queue that a running worker cannot change.
+// Pace holds the delivery settings of a queue that a running worker cannot change.
 type Pace struct {
 	// Rate is the most deliveries in a period as the file gives it, such as 2000/s, or is empty.
 	Rate string

@@ -63,7 +63,8 @@ func NewUpstream(plain PlainUpstream) (*Upstream, error) {
 	return u, nil
 }
 
-// fingerprint returns the text for Settings. tlsFiles is what parseTLS returned.
+// fingerprint returns the value of u.Settings, which a reload compares to detect a change. tlsFiles
+// lists the TLS file paths and the server name.
 func (u *Upstream) fingerprint(tlsFiles []string) string {
 	return fmt.Sprint(u.URL, u.Timeout, u.HTTP2, tlsFiles, u.Breaker, u.MaxWait)
 }

@@ -19,8 +19,8 @@ import (
 // Step tries one fallback. It returns an error if it has no response to give.
 type Step func(ctx context.Context) (*http.Response, error)
 
-// Chain has the fallbacks that are open to one request. The zero Chain offers only the route's
-// static response. A Chain is not safe for concurrent use.
+// Chain holds the fallbacks that are available to one request. The zero Chain offers only the
+// route's static response. A Chain is not safe for concurrent use.
 type Chain struct {
 	// Stale gets a copy from the cache, and sets the request's Source. It may be nil.
 	Stale Step
@@ -29,7 +29,8 @@ type Chain struct {
 	// SkipsStatic rules out the route's static response.
 	SkipsStatic bool
 
-	// failure is an upstream's own error response, or nil, and failureSource says whose it is.
+	// failure is an upstream's own error response, or nil, and failureSource tells whether the
+	// origin or a backup sent it.
 	failure       *http.Response
 	failureSource routing.Source
 }
@@ -45,9 +46,10 @@ func (c *Chain) KeepFailure(response *http.Response, source routing.Source) {
 }
 
 // Run returns the first response that it gets from these, in order: the stale copy, each backup,
-// the route's static response, and the kept failure. If there is none, it returns an error, and the
-// caller must send the gateway's own. cause says why the origin did not respond. Run sets r.Source
-// and r.Cause, and blocks while the steps do. Their contexts end with ctx or the route's timeout.
+// the route's static response, and the error response given to KeepFailure. If there is none, it
+// returns an error, and the caller must send the gateway's own error response. cause says why the
+// origin did not respond. Run sets r.Source and r.Cause, and blocks while the steps do. Their
+// contexts end with ctx or the route's timeout.
 func (c *Chain) Run(ctx context.Context, r *pipeline.Request, cause error) (*http.Response, error) {
 	result, err := fallback.Do(ctx, r.Route.Fallbacks, c.steps(r))
 	response := result.Value
@@ -101,8 +103,8 @@ func (c *Chain) steps(r *pipeline.Request) (steps fallback.Rungs[*http.Response]
 	return steps
 }
 
-// mayPassFailure reports whether there is a kept failure that the client may see. A model
-// provider's 429 is passed on even by a route that hides errors.
+// mayPassFailure reports whether KeepFailure has saved an error response that the client may see. A
+// model provider's 429 is passed on even by a route that hides errors.
 func (c *Chain) mayPassFailure(route *routing.Route) bool {
 	return c.failure != nil && (!route.HidesErrors || c.failure.StatusCode == http.StatusTooManyRequests)
 }

@@ -15,27 +15,32 @@ import (
 )
 
 // attempt is a call's try at one target. Once the limits have admitted it, one of its settle
-// methods replaces the estimate with the final charge. Only the first of those has any effect.
+// methods replaces the estimate with the final charge. Only the first such call has any effect.
 type attempt struct {
 	target
 	estimator
 	service  *Service
 	settings *config.LLM
-	// held is the part that may outlive the request, and so does not keep the prompt in memory.
+	// held is the attempt's reservation. It is a separate value because it may outlive the request,
+	// and must not keep the prompt in memory.
 	held *reservation
 
 	// cap is the output cap that the gateway adds to the request, if any.
 	cap llm.OutputCap
-	// isOpenEnded says that the request has no cap, so that the gateway chose how much to reserve.
+	// isOpenEnded is true if the request has no output cap, so that the gateway chose how much to
+	// reserve.
 	isOpenEnded bool
-	// unseenIn has the budgets that the attempt counts against, if its input is of unknown size.
+	// unseenIn lists the budgets that the attempt counts against. It is set only if the gateway
+	// cannot count the input, such as a stored file.
 	unseenIn []*budgetState
-	// releases take back what noteHolds has added to the budgets' states.
+	// releases undo the attempt's additions to each budget's uncappedCalls and refundable. They run
+	// when the attempt is settled.
 	releases []func()
-	// finish finishes the ticket. It is nil if no limit gave one.
+	// finish sends the final charge to the limits, by finishing the ticket. It is nil if no limit
+	// gave a ticket.
 	finish func(status int)
 
-	// refundsRequest says that settling refunds the request itself too, and not only its tokens.
+	// refundsRequest is true if settling refunds the request itself too, and not only its tokens.
 	refundsRequest bool
 	isSettled      bool
 	// settled is what the attempt was charged in the end.
@@ -53,8 +58,9 @@ func newAttempt(s *Service, r *pipeline.Request, prompt *llm.Request, t target) 
 	return a
 }
 
-// settle charges c in place of the estimate. isReported says that c is the provider's own count,
-// and status is for limits with count_if. The usage has been recorded when settle returns.
+// settle charges c in place of the estimate. isReported is true if c is the provider's own count,
+// and status is for limits with count_if. It may block on the store, and the usage has been
+// recorded when it returns.
 func (a *attempt) settle(c charge, isReported bool, status int) {
 	if a.isSettled {
 		return
@@ -87,7 +93,8 @@ func (a *attempt) settle(c charge, isReported bool, status int) {
 // refund settles an attempt that has used no tokens. The request itself stays counted.
 func (a *attempt) refund(status int) { a.settle(charge{}, true, status) }
 
-// settleReported settles by the usage that the provider has reported, and learns from it.
+// settleReported settles by the usage that the provider has reported, and remembers the sizes of
+// the response and its history for later estimates.
 func (a *attempt) settleReported(meter *llm.Meter, bill llm.Bill, status int) {
 	learned := &a.service.memory
 	if id := meter.ID(); id != "" && a.prompt.API == llm.Responses {
@@ -100,9 +107,9 @@ func (a *attempt) settleReported(meter *llm.Meter, bill llm.Bill, status int) {
 	a.settle(chargeOf(bill), true, status)
 }
 
-// settleAsReserved settles an attempt whose output is not known. An uncapped one keeps no more of
-// the model's longest answer than there was time to generate, or a provider's fault would cost all
-// of it.
+// settleAsReserved charges the reserved estimate for an attempt whose output is not known. An
+// attempt without an output cap is charged only for as much output as there was time to generate.
+// Otherwise a provider's fault would cost the model's longest possible answer.
 func (a *attempt) settleAsReserved(status int) {
 	if a.isSettled {
 		return
@@ -116,8 +123,8 @@ func (a *attempt) settleAsReserved(status int) {
 }
 
 // settleFailure settles an attempt that failed with err, and charges for what the provider may have
-// done. But if a standby is to take its place, it refunds everything, even the request, since the
-// next attempt is decided as a whole.
+// done. But if a fallback model is to take its place, it refunds everything, even the request,
+// since the next attempt is decided as a whole.
 func (a *attempt) settleFailure(err error, isClientGone, isLast bool) {
 	status, hasStatus := errors.AsType[upstream.StatusError](err)
 	isUnanswered := upstream.WasSent(err) && !hasStatus
@@ -137,8 +144,9 @@ func (a *attempt) settleFailure(err error, isClientGone, isLast bool) {
 	}
 }
 
-// settleAbandoned settles a stream that its client has left, and whose usage did not come. It keeps
-// the reservation, and adds what the meter has seen beyond it.
+// settleAbandoned settles a stream that its client has left, and whose usage did not come. It
+// charges the estimate, or what the meter has seen if that is more. Without an output cap, the
+// estimate is first cut to abandonedOutput.
 func (a *attempt) settleAbandoned(meter *llm.Meter, status int) {
 	seen, _ := meter.Bill(a.prompt, a.input())
 	kept := a.held.estimate

@@ -39,11 +39,12 @@ type call struct {
 	prompt  *llm.Request
 	// intake counts the body's bytes for as long as they are in memory.
 	intake intake
-	// life bounds the calls to providers. It outlasts the client by the time in grace.
+	// life bounds the calls to providers. After the client hangs up, it lasts for the period that
+	// grace holds.
 	life  context.Context
 	grace grace
 
-	// targets has the origin first, and then the standbys.
+	// targets lists the models to try: the origin's first, and then the fallbacks.
 	targets []target
 	// attributes are the caller's, which every attempt shares.
 	attributes []string
@@ -52,16 +53,16 @@ type call struct {
 	chain    fallbacks.Chain
 	// current is the attempt in flight, or the one that has succeeded. Otherwise it is nil.
 	current *attempt
-	// undone is the target of the last failed attempt whose request was refunded in favour of a
-	// standby.
+	// undone is the target of the last failed attempt whose request was refunded because a fallback
+	// model was to be tried.
 	undone target
-	// quota has the rate limit headers of the last decision that admitted an attempt.
+	// quota holds the rate limit headers of the last decision that admitted an attempt.
 	quota http.Header
 	// denial is nil unless the limits denied the origin, and the call went on to its fallbacks.
 	denial *denial
 }
 
-// denial is a response that is kept in case no fallback does better.
+// denial is the limits' refusal of the origin's model, which is sent if no fallback responds.
 type denial struct {
 	problem httperr.Problem
 	header  http.Header
@@ -125,7 +126,8 @@ func (c *call) fetch() *http.Response {
 			return c.tryStandby(i)
 		})
 	}
-	// Each attempt keeps its own time, and watches the client itself.
+	// The chain needs no context, since each attempt sets its own deadline and watches for the
+	// client's hang-up.
 	response, err := c.chain.Run(context.Background(), r, cause)
 	if err != nil {
 		c.sendFailure()
@@ -133,8 +135,9 @@ func (c *call) fetch() *http.Response {
 	return response
 }
 
-// admit has the limits decide on an attempt at target i. If they allow it, it becomes c.current. An
-// error means that there is no decision. admit aborts the handler if the client has gone.
+// admit checks an attempt at c.targets[i] against the limits, and may block. If they allow the
+// attempt, it becomes c.current. An error means that there is no decision. admit aborts the handler
+// if the client has gone.
 func (c *call) admit(i int) error {
 	r := c.request
 	c.setAttributes(c.targets[i])
@@ -171,7 +174,8 @@ func quotaHeaders(r *pipeline.Request) http.Header {
 	return header
 }
 
-// tryStandby is the step of the fallback chain for target i.
+// tryStandby calls the fallback model c.targets[i], if the limits admit it. It is one step of the
+// fallback chain.
 func (c *call) tryStandby(i int) (*http.Response, error) {
 	err := c.admit(i)
 	if err == nil && c.request.Limits.Decision.Allowed {
@@ -184,8 +188,8 @@ func (c *call) tryStandby(i int) (*http.Response, error) {
 	return nil, errStandbyDenied
 }
 
-// recountUndone charges again for a request that was refunded in favour of a standby, when no
-// standby has taken its place after all.
+// recountUndone charges again for a request that was refunded so that a fallback model could be
+// tried, when the limits have then denied the last fallback.
 func (c *call) recountUndone() {
 	service := c.stage.service
 	limits := c.request.Limits
@@ -212,7 +216,8 @@ func (c *call) try(i int) (*http.Response, error) {
 	return nil, err
 }
 
-// ask calls target i. A 5xx or a 429 is an error, and the response is then offered to the chain.
+// ask calls target i. A 5xx or a 429 is an error, and the response is then saved in case no
+// fallback responds.
 func (c *call) ask(i int) (*http.Response, error) {
 	r := c.request
 	t := c.targets[i]
@@ -249,8 +254,9 @@ func (c *call) ask(i int) (*http.Response, error) {
 	return response, nil
 }
 
-// keepFailure reads and closes a provider's error, and offers it to the chain. If the limits denied
-// the origin, the client is to get that denial, so no error is offered.
+// keepFailure reads and closes a provider's error, and saves it for the client in case no fallback
+// responds. If the limits denied the origin, the client is to get that denial, so no error is
+// saved.
 func (c *call) keepFailure(response *http.Response) {
 	defer response.Body.Close()
 	body, err := io.ReadAll(io.LimitReader(response.Body, MaxErrorBody+1))

@@ -13,22 +13,22 @@ import (
 )
 
 const (
-	// A call is decided without a look at a budget first if the budget was last seen to have room
-	// for roomyCalls of the longest answers.
+	// If a budget was last seen to have room for roomyCalls answers of the greatest length, a call
+	// is admitted without first reading the budget from the store.
 	roomyCalls = 8
-	// A capped answer gets one in cappedShare parts of what is left. There is one more part for
-	// each other uncapped call that the node has in flight.
+	// When a budget is low, the gateway caps an answer at 1/(cappedShare+n) of what is left, where
+	// n is the number of other uncapped calls that the node has in flight.
 	cappedShare = 4
-	// maxSizings is how often a call is sized, when other nodes keep taking the room that it has
-	// seen.
+	// maxSizings is the most times that a call's output cap is chosen, when other nodes keep
+	// spending the budget before the call is admitted.
 	maxSizings = 8
 	// maxCapRetries is how often a call is sent again because its provider refuses the cap.
 	maxCapRetries = 4
 )
 
-// decideUncapped decides on a call that has no output cap and counts against budgets. While they
-// have room, it reserves the model's longest answer. Otherwise it reserves less, and caps the
-// request at that.
+// decideUncapped checks a call that has no output cap against the limits, which include budgets.
+// While the budgets have room, it reserves the model's longest answer. Otherwise it reserves less,
+// and caps the request's output at the reserved length.
 func (v reserver) decideUncapped(usualLength int64, budgets []*budgetState) error {
 	a := v.attempt
 	d := &v.request.Limits.Decision
@@ -49,15 +49,15 @@ func (v reserver) decideUncapped(usualLength int64, budgets []*budgetState) erro
 	}
 }
 
-// sizeAndDecide chooses the length of answer to reserve, and has the limits decide on it. wasSpent
-// says that a budget had too little left even before the decision, so that sizing again is of no
-// use.
+// sizeAndDecide chooses the length of answer to reserve, and checks that estimate against the
+// limits. wasSpent is true if a budget had too little left even before the decision, so that
+// choosing again is of no use.
 func (v reserver) sizeAndDecide(longest, usualLength int64, budgets []*budgetState) (wasSpent bool, err error) {
 	a := v.attempt
 	length := longest
 	if tight := v.firstTight(longest, budgets); tight != nil {
-		// Calls take turns, so that each sees what those before it have left. A call that may wait
-		// for a limit takes no turn, since it would hold up the others.
+		// Calls on a low budget take its lock, so that each sees what the earlier calls have left.
+		// A call that may wait for a limit skips the lock, since it would hold up the others.
 		unlock := func() {}
 		if v.request.Limits.Wait == 0 {
 			tight.turn.Lock()
@@ -93,7 +93,7 @@ func (v reserver) firstTight(longest int64, budgets []*budgetState) *budgetState
 }
 
 // sizeAnswer asks the store what is left of the budgets, and returns the length of answer to
-// reserve. isSpent says that a budget has no room even for a short answer.
+// reserve. isSpent is true if a budget has no room even for a short answer.
 func (v reserver) sizeAnswer(longest, usualLength int64) (length int64, isSpent bool, err error) {
 	a := v.attempt
 	limits := v.request.Limits
@@ -117,7 +117,8 @@ func (v reserver) sizeAnswer(longest, usualLength int64) (length int64, isSpent 
 			continue
 		}
 		others := a.service.memory.budget(l.Applied).uncappedCalls.Load()
-		// The very last of a budget goes to a short answer only if no refund is to come.
+		// The last of a budget is spent on an unusually short answer only if no other uncapped call
+		// is in flight, since such a call may refund tokens.
 		shortest := int64(llm.MinCap)
 		if others > 0 {
 			shortest = max(shortest, usualLength)

@@ -14,8 +14,8 @@ import (
 	"github.com/weirhq/weir/internal/llm"
 )
 
-// heldRetry is the longest wait that a denial asks for while a budget is only held by calls in
-// flight.
+// heldRetry is the longest wait that a denial asks for while a budget is exhausted only by the
+// reservations of calls in flight.
 const heldRetry = 5 * time.Second
 
 // ProviderErrors is the pipeline.ErrorFormat of model routes. It writes errors as OpenAI or
@@ -55,8 +55,9 @@ func otherModelsProblem(code string) httperr.Problem {
 
 // denialOf returns the problem for an attempt that the limits have denied. It may ask the store.
 //
-// A budget that denies a call may be spent, or may only be held by calls in flight, which will be
-// refunded what their answers do not use. SDKs give up on the first, and must retry on the second.
+// A budget that denies a call may be spent, or may only be reserved by calls in flight, which will
+// be refunded what their answers do not use. SDKs should give up on a spent budget, but retry on a
+// reserved one.
 func (s *Service) denialOf(d *decision.Decision) httperr.Problem {
 	return describeDenial(d, func(l *decision.LimitResult) bool {
 		if l.Allowed || !isSpendable(l.Applied) {

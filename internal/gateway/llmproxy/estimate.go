@@ -16,8 +16,8 @@ import (
 type charge struct {
 	// Bill is what budgets count.
 	llm.Bill
-	// usualOutput takes the place of the bill's output for all other limits. It is less only while
-	// the length of an uncapped answer is not known.
+	// usualOutput is the number of output tokens that limits other than budgets count. It is less
+	// than Bill.Output only while the length of an uncapped answer is not known.
 	usualOutput int64
 }
 
@@ -27,7 +27,7 @@ func chargeOf(b llm.Bill) charge { return charge{b, b.Output} }
 // estimator works out what a request would cost at one model. It does no I/O.
 type estimator struct {
 	prompt *llm.Request
-	// price is nil for a model without one.
+	// price is the model's price, or nil if it has none.
 	price *llm.Price
 	// history is the size in tokens of the response that the request continues, or 0 if the gateway
 	// does not know it.
@@ -48,7 +48,8 @@ func (e *estimator) billFor(length int64) llm.Bill {
 	return e.price.Estimate(e.prompt, e.input(), e.prompt.Output(length))
 }
 
-// costIn returns what billFor(length) costs a limit; see costOf.
+// costIn returns the estimated cost of the call with answers of the given length, in the smallest
+// parts of the limit's unit.
 func (e *estimator) costIn(limit *policy.Limit, length int64) int64 {
 	return e.costOf(limit, e.billFor(length))
 }

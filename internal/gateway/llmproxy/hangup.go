@@ -12,20 +12,23 @@ import (
 // After a client has hung up, the provider is still read for one of these times, in the hope that
 // it reports its usage.
 const (
-	// shortGrace is for a client that may have left on the last word, before anything shows that.
+	// shortGrace is the default. It covers a client that left after the last word, before any event
+	// showed that the response was ending.
 	shortGrace = 2 * time.Second
 	// endingGrace is for a response that is known to be nearly over.
 	endingGrace = 5 * time.Second
 	// longGrace is for a call whose cost the reservation does not bound. It is well within the life
 	// of a ticket, which is no longer renewed after the hang-up.
 	longGrace = 5 * time.Minute
-	// graceStep is how soon a change to a shorter time takes effect.
+	// graceStep is how often a wait checks whether its grace period has been shortened.
 	graceStep = 250 * time.Millisecond
 )
 
-// An uncapped stream that its client leaves is charged for the reasoning that it may have hidden.
+// These constants estimate the hidden reasoning tokens for which an uncapped stream is charged if
+// its client hangs up.
 const (
-	// hiddenRate is in tokens a second, and is several times the speed of the models that hide any.
+	// hiddenRate is the assumed speed of hidden reasoning, in tokens per second. It is several
+	// times the speed of the models that hide their reasoning.
 	hiddenRate = 1000
 	// minAbandonedOutput is the least that each of the stream's answers is charged, in tokens.
 	minAbandonedOutput = 16 << 10
@@ -44,7 +47,8 @@ type grace struct {
 	nanoseconds atomic.Int64
 }
 
-// update sets the time by the state of the call. stream is nil until a stream has begun.
+// update chooses how long the provider is still read after a hang-up, from the state of the call.
+// stream is nil until a stream has begun.
 func (g *grace) update(e *estimator, stream *llm.Stream) {
 	prompt := e.prompt
 	span := shortGrace
@@ -54,7 +58,8 @@ func (g *grace) update(e *estimator, stream *llm.Stream) {
 	case prompt.RunsTools, e.hasUnseenInput() && (stream == nil || !stream.KnowsInput()):
 		span = longGrace
 	case !prompt.Stream && !prompt.CapBinds && prompt.API != llm.Embeddings:
-		// The provider bills all of such an answer, whether or not anyone waits for it.
+		// The provider bills all of an uncapped answer that is not streamed, whether or not anyone
+		// waits for it.
 		span = longGrace
 	case stream != nil && stream.IsEnding():
 		span = endingGrace
@@ -62,12 +67,13 @@ func (g *grace) update(e *estimator, stream *llm.Stream) {
 	g.nanoseconds.Store(int64(span))
 }
 
-// extendTo raises the time to span, unless it is longer already.
+// extendTo raises the grace period to span, unless it is longer already.
 func (g *grace) extendTo(span time.Duration) {
 	g.nanoseconds.Store(max(g.nanoseconds.Load(), int64(span)))
 }
 
-// wait is called when the client hangs up. It blocks until the time has passed, or life has ended.
+// wait is called when the client hangs up. It blocks until the grace period has passed, or life has
+// ended.
 func (g *grace) wait(life context.Context) {
 	began := time.Now()
 	for {

@@ -32,7 +32,8 @@ func (i *intake) Read(into []byte) (int, error) {
 	return n, err
 }
 
-// add counts size more bytes in any case, and fails if the total is then above limit.
+// add adds size bytes to the node's total, and fails if the total is then above limit. The bytes
+// stay counted even then.
 func (i *intake) add(size, limit int64) error {
 	i.own += size
 	if i.total.Add(size) > limit {

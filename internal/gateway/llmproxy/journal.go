@@ -15,16 +15,15 @@ import (
 	"github.com/weirhq/weir/internal/llm"
 )
 
-// The journal of pending calls is a stored file in the data dir. Each frame is stamped in Unix
-// milliseconds, and is a JSON object of pendingCalls by their tickets, in which null removes a
-// call.
+// The journal of pending calls is a stored file in the data dir. Each frame has a timestamp in Unix
+// milliseconds, and a JSON object that maps tickets to pendingCalls, in which null removes a call.
 const (
 	journalName   = "model-calls"
 	journalHeader = "weir model calls 1\n"
 	// journalTick is how often the journal is synced, and notes that the node is still running.
 	journalTick = time.Second
-	// A finished call stays for retiredTicks, since counters in memory reach the disk a little
-	// later.
+	// A finished call stays in the journal for retiredTicks syncs, since counters in memory reach
+	// the disk a little later.
 	retiredTicks = 4
 )
 
@@ -41,7 +40,7 @@ type pendingCall struct {
 	OpenAnswers int64 `json:"open_answers,omitzero"`
 	IsClaimed   bool  `json:"claimed,omitzero"`
 
-	// Used is nil until the call has ended.
+	// Used holds the call's final costs. It is nil until the call has ended.
 	Used           []amount.Cost `json:"used,omitzero"`
 	Status         int           `json:"status,omitzero"`
 	MayHaveCounted bool          `json:"may_have_counted,omitzero"`
@@ -53,9 +52,10 @@ type callJournal struct {
 	mu    sync.Mutex
 	file  *journal.File
 	calls map[string]pendingCall
-	// retired has the tickets that were finished in each of the last ticks, newest first.
+	// retired lists the tickets that were finished in each of the last few journalTick periods,
+	// newest first.
 	retired [retiredTicks][]string
-	// stopped is a time by which the last run had stopped.
+	// stopped is the latest time at which the node's previous run can have stopped.
 	stopped time.Time
 }
 
@@ -104,7 +104,8 @@ func (j *callJournal) retire(ticket string) {
 	}
 }
 
-// endTick removes the calls that were retired retiredTicks ago, and returns the change to store.
+// endTick removes the calls that finished retiredTicks periods ago, and returns the removals to
+// write to the journal.
 func (j *callJournal) endTick() map[string]any {
 	j.mu.Lock()
 	defer j.mu.Unlock()
@@ -123,7 +124,8 @@ func frameOf(changes any) journal.Frame {
 	return journal.Frame{Stamp: time.Now().UnixMilli(), Records: records}
 }
 
-// save ends a tick and syncs the file. Calls to it must not overlap.
+// save removes the calls that finished a few seconds ago, and syncs the file. Calls to it must not
+// overlap.
 func (j *callJournal) save() error {
 	removed := j.endTick()
 	err := j.file.SaveUnder(&j.mu, func(all bool) iter.Seq[journal.Frame] {

@@ -184,7 +184,7 @@ func acceptsGzip(header http.Header) (accepts bool) {
 type watchedStream struct {
 	io.ReadCloser
 	stream *llm.Stream
-	// ready has been checked, and can be returned.
+	// ready holds the bytes that have been scanned for secrets, and that Read may return.
 	ready []byte
 	err   error
 }

@@ -22,8 +22,9 @@ const maxRemembered = 100_000
 type memory struct {
 	once sync.Once
 	seed maphash.Seed
-	// histories has the tokens of each response together with all that led to it. longest has the
-	// tokens of each model's longest answer. Their keys are digests, so that no name is kept.
+	// histories maps a response to its tokens, including the conversation that led to it. longest
+	// maps a model to the tokens of its longest answer. The keys of both are digests, so that no
+	// name is kept.
 	histories, longest *otter.Cache[uint64, int64]
 	budgets            *otter.Cache[store.Counter, *budgetState]
 }
@@ -58,7 +59,8 @@ func (m *memory) setHistory(at *upstream.Upstream, id string, tokens int64) {
 	m.histories.Set(m.keyOf(at, id), tokens)
 }
 
-// longestSeen returns the length that setLongest has noted for a target, or 0.
+// longestSeen returns the tokens of the target's longest answer, or 0 if no answer has exceeded the
+// model's assumed maximum.
 func (m *memory) longestSeen(t target) int64 {
 	m.open()
 	tokens, _ := m.longest.GetIfPresent(m.keyOf(t.upstream, t.model))
@@ -87,19 +89,20 @@ func (m *memory) budget(a *policy.Applied) *budgetState {
 type budgetState struct {
 	// limit gives the unit, which is the same in all policy versions that share the counter.
 	limit *policy.Limit
-	// left is what the last decision left of the budget, less what deductIfRoomy has taken since.
+	// left estimates what remains of the budget: the amount after the last decision, less the costs
+	// that deductIfRoomy has subtracted since.
 	left atomic.Int64
 	// uncappedCalls counts the node's calls in flight that have no cap of their own.
 	uncappedCalls atomic.Int64
 	// refundable is what the node's calls in flight have reserved for their answers.
 	refundable atomic.Int64
-	// turn is locked by the call that is being sized.
+	// turn is held while a call's output cap is chosen and its cost reserved.
 	turn   sync.Mutex
 	unseen unseenCalls
 }
 
-// deductIfRoomy takes a cost from left if that is at least roomyCalls times the cost, and reports
-// whether it did.
+// deductIfRoomy subtracts cost from b.left if b.left is at least roomyCalls times the cost, and
+// reports whether it did.
 func (b *budgetState) deductIfRoomy(cost int64) bool {
 	for {
 		left := b.left.Load()

@@ -24,10 +24,11 @@ const (
 )
 
 // relay copies one response to the client. It settles the attempt before the client has the
-// response's end, so that the client's next call meets the true count.
+// response's end, so that the client's next call is checked against the actual usage.
 type relay struct {
 	request *pipeline.Request
-	// attempt is nil if the response is a static one or a kept failure, which need no settling.
+	// attempt is nil if the response is the route's static one or a failed attempt's error, which
+	// need no settling.
 	attempt   *attempt
 	tokenizer *llm.Tokenizer
 	grace     *grace
@@ -82,7 +83,7 @@ func (y relay) send(response *http.Response) {
 }
 
 // sendStream relays an event stream, uncompressed. It reads on after a failed write, since the
-// grace decides when to leave the provider.
+// provider may still report its usage during the grace period after a hang-up.
 func (y relay) sendStream(response *http.Response, isGzip bool) (err error) {
 	w := y.request.Writer
 	a := y.attempt
@@ -132,7 +133,7 @@ func (y relay) sendStream(response *http.Response, isGzip bool) (err error) {
 }
 
 // settleStream settles the attempt by what the stream has shown, unless it is settled already.
-// isWhole says that the provider has ended the stream in order.
+// isWhole is true if the provider ended the stream normally.
 func (y relay) settleStream(stream *llm.Stream, isWhole bool, status int) {
 	a := y.attempt
 	if a.isSettled {

@@ -37,23 +37,26 @@ type reservation struct {
 	// account is what the usage is recorded under, except for the hour and the unit.
 	account fleet.UsageKey
 	api     llm.API
-	// price is nil for a model without one.
+	// price is the model's price, or nil if it has none.
 	price *llm.Price
-	// attributes are those of the decision. They are never stored, so they are nil after a restart.
+	// attributes are the request attributes with which the limits admitted the attempt. They are
+	// never stored, so they are nil after a restart.
 	attributes []string
 	estimate   charge
 	began      time.Time
-	// isClaimed says that other nodes are told of the reservation.
+	// isClaimed is true if the reservation is announced in the store, so that other nodes know that
+	// part of the budget may be refunded.
 	isClaimed bool
-	// keepsNoDebt says that a budget fails closed, and so notes no charge during an outage.
+	// keepsNoDebt is true if one of the call's budgets fails closed, so that no extra charge can be
+	// recorded while the store is down.
 	keepsNoDebt bool
 
-	// used has the final costs. It is nil until the attempt is settled.
+	// used holds the final costs. It is nil until the attempt is settled.
 	used []amount.Cost
-	// isRecorded says that OnUsage has been told of the call.
+	// isRecorded is true once OnUsage has been told of the call.
 	isRecorded bool
-	// mayHaveCounted says that a try to finish the ticket got no reply, and may have reached the
-	// store.
+	// mayHaveCounted is true if an attempt to finish the ticket got no reply, and may have reached
+	// the store.
 	mayHaveCounted bool
 }
 
@@ -107,8 +110,8 @@ func (r *reservation) recordUsage(b llm.Bill, isReported bool) {
 	onUsage(row)
 }
 
-// journalStart stores an admitted call, so that a restart can settle it. openAnswers is that of
-// pendingCall.
+// journalStart stores an admitted call, so that a restart can settle it. openAnswers is the number
+// of answers that an uncapped call asks for, and 0 for any other call.
 func (r *reservation) journalStart(openAnswers int64) {
 	r.service.journal.put(r.ticket, pendingCall{
 		Account:     r.account,
@@ -174,13 +177,14 @@ func (r *reservation) tryToFinish(ctx context.Context, status int) error {
 			r.chargeExcess()
 		}
 	}
-	// Once the store has replied, a try after a restart must not be taken for the first.
+	// Once the store has replied, the journal says that the ticket may be finished, so that a
+	// restart does not refund it again.
 	r.journalEnd(status, r.mayHaveCounted || !isStoreDown)
 	return err
 }
 
-// conclude takes the result of the last try to finish the ticket. If that failed, it still charges
-// any use above the estimate, so that only a refund is lost.
+// conclude ends the reservation, given the error of the last attempt to finish the ticket. If that
+// attempt failed, it still charges any use above the estimate, so that only a refund is lost.
 func (r *reservation) conclude(err error) {
 	s := r.service
 	s.journal.retire(r.ticket)

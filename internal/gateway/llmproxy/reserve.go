@@ -14,15 +14,16 @@ import (
 )
 
 const (
-	// The default output takes at most one in uncappedShare parts of a quota.
+	// The output that is assumed for an uncapped call costs at most 1/uncappedShare of a limit's
+	// quota.
 	uncappedShare = 10
-	// Other nodes are told of a reservation whose refundable part is more than one in claimShare
-	// parts of what it leaves of a budget. So no call pays for that until the budget is nearly
+	// A reservation is announced to other nodes if its refundable part is more than 1/claimShare of
+	// what remains of a budget. So no call pays for that extra write until the budget is nearly
 	// spent.
 	claimShare = 16
 )
 
-// reserver has the limits decide on one attempt.
+// reserver checks one attempt against the limits, and reserves its estimated cost.
 type reserver struct {
 	attempt *attempt
 	request *pipeline.Request
@@ -32,7 +33,7 @@ type reserver struct {
 
 // reserve estimates the attempt's cost, and leaves the limits' decision in the request. If they
 // allow the attempt, it must be settled. An error means that there is no decision. reserve may
-// block on the store, and for the call's turn.
+// block on the store, and while the call waits for a limit or for other calls on its budget.
 func (v reserver) reserve() error {
 	a := v.attempt
 	usualLength, budgets, err := v.survey()
@@ -54,9 +55,9 @@ func (v reserver) reserve() error {
 	return err
 }
 
-// survey finds the limits that apply to the attempt, and asks no store. It returns the length that
-// is reserved for an uncapped answer, and the budgets to which that length matters. It refuses a
-// call whose cost a limit needs and cannot know.
+// survey finds the limits that apply to the attempt, without I/O. It returns the length that is
+// reserved for an uncapped answer, and the budgets to which that length matters. It refuses a call
+// whose cost a limit needs and cannot know.
 func (v reserver) survey() (usualLength int64, budgets []*budgetState, err error) {
 	a := v.attempt
 	limits := v.request.Limits
@@ -102,7 +103,8 @@ func (v reserver) survey() (usualLength int64, budgets []*budgetState, err error
 	return usualLength, budgets, nil
 }
 
-// decide has the limits decide on the attempt's present estimate.
+// decide checks the attempt's current estimate against the limits, and leaves the decision in the
+// request. It may block on the store.
 func (v reserver) decide() error {
 	a := v.attempt
 	limits := v.request.Limits
@@ -120,8 +122,9 @@ func (v reserver) decide() error {
 	return nil
 }
 
-// noteHolds notes what the decision has left of each budget. For an admitted attempt, it also notes
-// how much of each budget the attempt holds and may refund, until the attempt is settled.
+// noteHolds records what the decision has left of each budget. For an admitted attempt, it also
+// records how much of each budget the attempt has reserved and may refund, until the attempt is
+// settled.
 func (v reserver) noteHolds() {
 	a := v.attempt
 	d := &v.request.Limits.Decision
@@ -148,7 +151,7 @@ func (v reserver) noteHolds() {
 	}
 }
 
-// begin starts an attempt that the limits have admitted. If it has a ticket, that is written to the
+// begin starts an attempt that the limits have admitted. Its ticket, if any, is written to the
 // journal, and is kept alive until the attempt is settled.
 func (v reserver) begin() {
 	a := v.attempt
@@ -175,8 +178,8 @@ func (v reserver) begin() {
 	a.finish = keepalive.Alive(v.request.In.Context(), held)
 }
 
-// withValues is a context that ends with one context, and also has the values, such as a trace, of
-// another.
+// withValues is a context with the deadline and cancellation of its embedded Context. It also
+// exposes the values, such as a trace, of a second context.
 type withValues struct {
 	context.Context
 	values context.Context

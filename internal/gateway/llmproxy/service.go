@@ -1,9 +1,9 @@
-// Package llmproxy forwards calls to language models, and charges limits for their tokens and
-// their price. It reserves an estimate before each call, and settles it by the provider's usage.
+// Package llmproxy forwards calls to language models, and charges limits for their tokens and their
+// price. It reserves an estimate before each call, and settles it by the provider's usage.
 //
 // A Service (service.go) lasts as long as the gateway. Each model route has a Stage (stage.go),
 // which reads the request. A call (call.go) then makes one attempt for the origin and for each
-// standby, and relay.go copies the response to the client while it counts the tokens.
+// fallback model, and relay.go copies the response to the client while it counts the tokens.
 //
 // An attempt is estimated in estimate.go, and admitted in reserve.go, with cap.go for a call that
 // has no output cap and unseen.go for one whose input the gateway cannot see. It is settled in
@@ -47,7 +47,7 @@ type Service struct {
 	options Options
 	// life ends when the gateway closes.
 	life context.Context
-	// tokenizer builds its tables on the first call.
+	// tokenizer returns the shared Tokenizer. The first call blocks to build it.
 	tokenizer func() *llm.Tokenizer
 	memory    memory
 	journal   callJournal
@@ -122,7 +122,8 @@ func (s *Service) resume(routes *routing.Table, ticket string, call pendingCall)
 		kept.usualOutput = min(kept.usualOutput, kept.Output)
 	}
 	r.used = r.appendCosts(nil, kept)
-	// The call may have been finished after all, if a power cut lost the note of its end.
+	// The call may have been finished after all, if a power cut lost the journal's record of its
+	// end.
 	r.mayHaveCounted = true
 	r.journalEnd(0, true)
 	r.recordUsage(kept.Bill, false)

@@ -208,7 +208,7 @@ type target struct {
 }
 
 // targetsFor returns where a call for a model may go: the route's origin, and then each distinct
-// standby that takes the model.
+// fallback that applies to the model.
 func (s *Stage) targetsFor(route *routing.Route, model string) []target {
 	targets := []target{{model, route.Origin}}
 	for _, standby := range route.LLM.Fallbacks {

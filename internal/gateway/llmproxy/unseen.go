@@ -10,22 +10,24 @@ import (
 	"github.com/weirhq/weir/internal/base/sleep"
 )
 
-// A call whose input the gateway cannot see reserves too little. A client that hangs up on such a
-// call and calls again could start many before the first is charged. So while abandoned calls of
-// this kind await their usage, and the budget might not cover them all, the next one waits for
-// them.
+// A call whose input the gateway cannot count, such as a stored file, reserves too little. A client
+// that hangs up on such a call and calls again could start many before the first is charged. So
+// while abandoned calls of this kind await their usage, and the budget might not cover them all,
+// the next one waits for them.
 const (
-	// unseenInput is the number of tokens that each such call is supposed to read.
+	// unseenInput is the number of input tokens assumed for a call whose input the gateway cannot
+	// count.
 	unseenInput = 128 << 10
-	// unseenStep is how often a waiting call looks again. It is also the time that the server is
-	// given to notice a hang-up.
+	// unseenStep is how often a call that waits for abandoned calls to be charged checks again. It
+	// is also the time that the server is given to notice a hang-up.
 	unseenStep = 50 * time.Millisecond
-	// unseenWait is the longest that a call waits.
+	// unseenWait is the longest that a call waits for abandoned calls to be charged.
 	unseenWait = 5 * time.Second
 )
 
-// unseenCalls has a budget's attempts in flight whose input is of unknown size, with their clients'
-// contexts. It is safe for concurrent use.
+// unseenCalls tracks one budget's attempts in flight whose input the gateway cannot count, such as
+// a stored file. Each attempt's context shows whether its client has hung up. It is safe for
+// concurrent use.
 type unseenCalls struct {
 	mu      sync.Mutex
 	clients map[*attempt]context.Context
@@ -46,7 +48,7 @@ func (u *unseenCalls) remove(a *attempt) {
 	delete(u.clients, a)
 }
 
-// count returns the number of attempts, and of those whose clients have hung up.
+// count returns the number of attempts in flight, and how many of them have lost their client.
 func (u *unseenCalls) count() (all, abandoned int64) {
 	u.mu.Lock()
 	defer u.mu.Unlock()
@@ -58,8 +60,9 @@ func (u *unseenCalls) count() (all, abandoned int64) {
 	return int64(len(u.clients)), abandoned
 }
 
-// awaitUnseen blocks until the attempt may be decided. If that takes too long, it returns a 429
-// problem that asks for a retry.
+// awaitUnseen delays an attempt whose input cannot be counted, while abandoned attempts of the same
+// kind have yet to be charged and a budget might not cover them all. After unseenWait, it returns a
+// 429 problem that asks for a retry.
 func (v reserver) awaitUnseen() error {
 	a := v.attempt
 	supposed := a.estimator
@@ -84,8 +87,8 @@ func (v reserver) awaitUnseen() error {
 	return nil
 }
 
-// noteUnseen adds an admitted attempt of unknown input to its budgets' unseenCalls, until it is
-// settled.
+// noteUnseen registers an admitted attempt with each of its budgets, if its input cannot be
+// counted. The attempt stays registered until it is settled.
 func (v reserver) noteUnseen() {
 	a := v.attempt
 	if a.unseenIn == nil {

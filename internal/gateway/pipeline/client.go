@@ -67,7 +67,8 @@ type stallGuard struct {
 	client http.ResponseWriter
 }
 
-// guardAgainstStall wraps the response's body in a stallGuard, unless a write of it cannot block.
+// guardAgainstStall wraps the response's body so that a client which stops reading is cut off. It
+// skips a tunnel, and a body small enough for the server to buffer.
 func guardAgainstStall(response *http.Response, client http.ResponseWriter, timeout time.Duration) {
 	isBuffered := response.ContentLength >= 0 && response.ContentLength <= bufferedSize
 	if isBuffered || response.StatusCode == http.StatusSwitchingProtocols {

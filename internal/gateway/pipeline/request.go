@@ -28,7 +28,7 @@ type Request struct {
 	Match
 	// Caller is set by the identify stage.
 	Caller Caller
-	// Limits has the request's attributes and, once the limits have been asked, their decision.
+	// Limits holds the request's attributes and, once the limits have been asked, their decision.
 	Limits *engine.Call
 	// Out is the call that an upstream would get. The reverse proxy sets it for the fetch stages.
 	Out upstream.Call
@@ -50,21 +50,21 @@ type Match struct {
 	OtherRoutes []*routing.Route
 	// Overrides are the other methods that the request asks for, such as by X-HTTP-Method-Override.
 	Overrides []string
-	// IsQueued says that the route's queue takes the request.
+	// IsQueued is true if the request is to be stored in the route's queue.
 	IsQueued bool
-	// Extractor reads attributes from requests. It is that of the policy in force when the request
+	// Extractor reads attributes from requests. It belongs to the policy in force when the request
 	// arrived, so that all stages read the same attributes.
 	Extractor *httpattrs.Extractor
 }
 
-// Caller has what the stages need to know about who sent a request.
+// Caller holds what the stages need to know about who sent a request.
 type Caller struct {
 	// Priority is the caller's verified priority attribute, or 0.
 	Priority int
 	// Tenant is the name under which a model call's usage is recorded.
 	Tenant string
-	// Vouched has alternating names and values: the verified attributes that are stored with a
-	// queued request.
+	// Vouched lists the caller's verified attributes that are stored with a queued request, as
+	// alternating names and values.
 	Vouched []string
 }
 
@@ -74,16 +74,17 @@ type Outcome struct {
 	Source routing.Source
 	// Cause says why the response is degraded, and is nil if it is not.
 	Cause error
-	// Status is the status that limits with count_if go by. It is 0 if an upstream may have acted
-	// on the request and did not say how.
+	// Status is the status that limits with count_if are matched against. It is 0 if an upstream
+	// may have acted on the request and did not say how.
 	Status int
-	// WasSent says that a failed request may have reached an upstream.
+	// WasSent is true if a failed request may have reached an upstream.
 	WasSent bool
-	// InDoubt says that an upstream may have received the request, and gave no response.
+	// InDoubt is true if an upstream may have received the request, and gave no response.
 	InDoubt bool
-	// IsPersonal says that no cache in front of the gateway may share the response between callers.
+	// IsPersonal is true if no cache in front of the gateway may share the response between
+	// callers.
 	IsPersonal bool
-	// IsRefused says that the response is the gateway's own error, and has been written whole.
+	// IsRefused is true if the response is the gateway's own error, and has been written whole.
 	IsRefused bool
 }
 
@@ -116,9 +117,9 @@ func (r *Request) NewCall(out *http.Request) upstream.Call {
 	}
 }
 
-// CallLife returns the context that bounds an upstream call for this request. That is client,
-// unless WriteLife is set. Call responded when the call has returned; from then on, life ends when
-// client does.
+// CallLife returns the context that bounds an upstream call for this request: client, unless
+// r.WriteLife is set. In that case a hang-up does not end life until responded has been called.
+// Call responded when the upstream call has returned.
 func (r *Request) CallLife(client context.Context) (life context.Context, responded func()) {
 	if r.WriteLife == nil {
 		return client, func() {}

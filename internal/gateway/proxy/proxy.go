@@ -35,9 +35,9 @@ type Filter interface {
 
 // Handler is the reverse proxy of one route. It is safe for concurrent use.
 type Handler struct {
-	// Fetcher gets each response.
+	// Fetcher produces the response to each request.
 	Fetcher pipeline.Fetcher
-	// Filter must not be nil.
+	// Filter edits each outgoing request and each response. It must not be nil.
 	Filter Filter
 	// ErrorLog gets the errors that occur while a body is copied.
 	ErrorLog *log.Logger
@@ -78,7 +78,7 @@ func (h *Handler) Rewrite(r *pipeline.Request, p *httputil.ProxyRequest) {
 type roundTrip struct {
 	handler *Handler
 	request *pipeline.Request
-	// hasFetched says that the request was readable, and went to the Fetcher.
+	// hasFetched is true once the request has been read and passed to the Fetcher.
 	hasFetched bool
 	// tunnel is the body of a 101 response, or nil.
 	tunnel io.Closer

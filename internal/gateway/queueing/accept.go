@@ -43,7 +43,7 @@ type Rewriter interface {
 // Stage is the stage that stores a route's requests in its queue. It is safe for concurrent use.
 type Stage struct {
 	Queue *Queue
-	// Engine has the policy, which says which attributes are secret and must not be stored.
+	// Engine supplies the policy, which says which attributes are secret and must not be stored.
 	Engine *engine.Engine
 	// Rewriter supplies the X-Forwarded- headers, for a queue that stores them.
 	Rewriter Rewriter
@@ -174,7 +174,7 @@ func methodOverrideHeaders(header http.Header) (names []string) {
 }
 
 // enqueue stores the job unless it repeats an earlier one, and returns the queue that holds it. For
-// a repeat, that may be the queue of the route's former name.
+// a repeat, that may be the queue from before the route was renamed. It blocks on the broker.
 func (s Stage) enqueue(r *pipeline.Request, job jobs.Submission) (holder *Queue, id string, isRepeat bool, err error) {
 	ctx := r.In.Context()
 	if job.Idempotency != nil {
@@ -253,7 +253,7 @@ func findFormerKey(
 		return "", jobs.ErrNotFound
 	}
 	id, err = q.Find(ctx, once)
-	// A key holds on one route, so another route's use of it does not count.
+	// An idempotency key is scoped to one route, so another route's use of the key is no conflict.
 	if errors.Is(err, jobs.ErrKeyReused) && !to.isSucceededBy(route) {
 		return "", jobs.ErrNotFound
 	}
@@ -294,7 +294,8 @@ func refuse(r *pipeline.Request, problem httperr.Problem) {
 	r.Errors.SendError(r, problem, 0)
 }
 
-// refuseForNow responds with a 503 that asks for a retry. The route's own message replaces detail.
+// refuseForNow responds with a 503 that asks for a retry. If the route has a message configured, it
+// is sent in place of detail.
 func refuseForNow(r *pipeline.Request, cause, detail string) {
 	problem := wire.Denial(decision.Overloaded, nil)
 	problem.Detail = cmp.Or(r.Route.Message, detail)

@@ -32,8 +32,8 @@ type Admin struct {
 	Manager *Manager
 }
 
-// Statuses returns the status of each route's queue, and then of each retired queue that has jobs,
-// dead or not. A queue that cannot be read has the state unavailable.
+// Statuses returns the status of each route's queue, and then of each removed route's queue that
+// still has jobs, dead or not. A queue that cannot be read has the state unavailable.
 func (a Admin) Statuses(ctx context.Context) []gatewayapi.QueueStatus {
 	queues := a.list(ctx)
 	all := make([]gatewayapi.QueueStatus, len(queues))
@@ -47,14 +47,15 @@ func (a Admin) Statuses(ctx context.Context) []gatewayapi.QueueStatus {
 	})
 }
 
-// list returns the routes' queues, and then the retired ones. Each has a target.
+// list returns the queues of the current routes, and then those of removed routes. The target of
+// each is not nil. It may wait for the first listing of the broker's queues.
 func (a Admin) list(ctx context.Context) (queues []*Queue) {
 	m := a.Manager
 	live := m.table.Load().live
-	// The first census is not awaited while the broker is down, so that the statuses say so at
-	// once.
+	// The first listing of the broker's queues is not awaited while the broker is down, so that the
+	// statuses report the outage at once.
 	if live != nil && !m.census.hasListed.Load() && live[0].Ready(ctx) == nil {
-		_ = m.census.await(ctx) // The census logs its failure.
+		_ = m.census.await(ctx) // A failed listing is logged where it happens.
 	}
 	for _, q := range live {
 		if to := q.target.Load(); to != nil && !to.isRetired {
@@ -69,7 +70,8 @@ func (a Admin) list(ctx context.Context) (queues []*Queue) {
 	return queues
 }
 
-// find is like Manager.find, but its error suggests a name, and the queue always has a target.
+// find returns a route's queue, whose target is never nil. If there is no such queue, the error
+// suggests a similar name. It may wait for the broker to list its queues.
 func (a Admin) find(ctx context.Context, route string) (*Queue, error) {
 	q, err := a.Manager.find(ctx, route)
 	if err == nil && q.target.Load() == nil {
@@ -88,7 +90,7 @@ func (a Admin) find(ctx context.Context, route string) (*Queue, error) {
 	return nil, fmt.Errorf("%w named %.64q; %s", gatewayapi.ErrNoQueue, route, yamlfile.Suggest(route, names))
 }
 
-// statusOf asks the broker for the status of a queue that has a target.
+// statusOf asks the broker for a queue's status. q.target must not be nil.
 func statusOf(ctx context.Context, q *Queue) gatewayapi.QueueStatus {
 	to := q.target.Load()
 	s := gatewayapi.QueueStatus{Route: q.name, Retired: to.isRetired, MaxDepth: to.settings.MaxDepth}
@@ -115,7 +117,7 @@ func statusOf(ctx context.Context, q *Queue) gatewayapi.QueueStatus {
 	return s
 }
 
-// stateOf returns the State of a queue's status.
+// stateOf returns the word that describes a queue in its status, such as paused, draining or idle.
 func stateOf(q *Queue, to *target, counts jobs.Stats) string {
 	blockedBy := to.blockedBy()
 	if q.isStranded.Load() && counts.Depth > 0 {
@@ -138,7 +140,8 @@ func stateOf(q *Queue, to *target, counts jobs.Stats) string {
 }
 
 // Pause pauses or resumes a route's queue for the workers of every node on the broker, and returns
-// its new status. It does the same to the retired queues whose successor the route is.
+// its new status. It does the same to the queues of removed routes whose requests this route has
+// taken over.
 func (a Admin) Pause(
 	ctx context.Context,
 	route string,

@@ -15,18 +15,19 @@ import (
 	"github.com/weirhq/weir/internal/queue/jobs"
 )
 
-// The texts that this file builds scope the idempotency keys that brokers have stored, so they are
-// a stored format. They leave out what may change between a request and its retry.
+// This file builds the texts that identify a caller. Idempotency keys in the broker are scoped by
+// these texts, so they are a stored format. The texts leave out what may change between a request
+// and its retry.
 
-// callerBasis says what tells a caller from others.
+// callerBasis is the kind of information by which a caller is identified.
 type callerBasis int
 
 const (
-	// byIdentity is a user or a credential.
+	// byIdentity identifies a caller by a user or a credential.
 	byIdentity callerBasis = iota
-	// byCookieOrGroup is the Cookie header, the tenant or a required attribute.
+	// byCookieOrGroup identifies a caller by the Cookie header, the tenant or a required attribute.
 	byCookieOrGroup
-	// byAddress is the client's IP address alone.
+	// byAddress identifies a caller by its IP address alone.
 	byAddress
 )
 
@@ -34,9 +35,10 @@ const (
 type caller struct {
 	broad []byte
 	basis callerBasis
-	// narrow is broad followed by the request's unknown headers, if the caller has no identity.
+	// narrow is broad, followed by any headers that might be unrecognized credentials if the caller
+	// has no user or known credential.
 	narrow []byte
-	// isNarrowed says that narrow differs from broad.
+	// isNarrowed is true if narrow differs from broad.
 	isNarrowed bool
 }
 
@@ -49,8 +51,8 @@ func callerOf(r *pipeline.Request, p *policy.Policy) (c caller) {
 	return c
 }
 
-// broadCaller names the caller by its attributes, followed by the best that it has of these: a
-// JWT's subject, credentials, a cookie, or its address.
+// broadCaller returns a text that identifies the caller: its attributes, followed by the first
+// available of a JWT's subject, credentials, a cookie and its address.
 func broadCaller(r *pipeline.Request, p *policy.Policy) (text []byte, basis callerBasis) {
 	var names []string
 	// An attribute may name one caller, or a group of callers, or say nothing of who it is.
@@ -121,7 +123,8 @@ func unknownHeaders(r *pipeline.Request) (names []string) {
 	return names
 }
 
-// onceOf returns whose idempotency key this is, and the content that a repeat must have too.
+// onceOf returns the request's idempotency key, scoped to its caller, with the content that a
+// repeated request must match.
 func onceOf(r *pipeline.Request, key string, stored *storedRequest, who caller) *jobs.IdempotencyKey {
 	compared := r.Route.Queue.Compared
 	content := binenc.Text(nil, stored.method)

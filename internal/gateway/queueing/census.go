@@ -16,25 +16,26 @@ import (
 const (
 	// listEvery is how often the broker is asked for its queues while no one waits for the list.
 	listEvery = 10 * time.Second
-	// censusRest is the least time between two rounds, however many callers wait for one.
+	// censusRest is the least time between two passes of the loop that lists the broker's queues,
+	// however many callers wait for one.
 	censusRest = 250 * time.Millisecond
-	// censusWait bounds the wait for a round.
+	// censusWait bounds a caller's wait for the broker's queues to be listed.
 	censusWait = 5 * time.Second
 )
 
 // census is the background loop that finds the queues which the broker has and the file does not,
-// and tells other nodes which queues this one delivers. It runs in rounds.
+// and tells other nodes which queues this one delivers. One pass of the loop is called a round.
 type census struct {
 	manager *Manager
-	// wanted starts a round early.
+	// wanted wakes the loop before its next pass is due.
 	wanted chan struct{}
-	// hasListed says that there is no need to wait for a first list of the broker's queues.
+	// hasListed is true once callers need no longer wait for a first list of the broker's queues.
 	hasListed atomic.Bool
 	running   sync.WaitGroup
 	faults    throttle
 
 	mu sync.Mutex
-	// next is the round that callers wait for, or nil if none does.
+	// next is the coming pass of the loop, if a caller waits for its result, and otherwise nil.
 	next *censusRound
 }
 
@@ -44,7 +45,7 @@ type censusRound struct {
 	err  error
 }
 
-// wake asks for a round soon, and does not wait for it.
+// wake asks the loop to make its next pass soon, and does not wait for it.
 func (c *census) wake() {
 	select {
 	case c.wanted <- struct{}{}:
@@ -52,7 +53,8 @@ func (c *census) wake() {
 	}
 }
 
-// await blocks until a round that began after this call has listed the broker's queues.
+// await blocks until the broker's queues have been listed anew. It fails if the listing fails, ctx
+// ends or censusWait passes.
 func (c *census) await(ctx context.Context) error {
 	c.mu.Lock()
 	if c.next == nil {
@@ -71,7 +73,8 @@ func (c *census) await(ctx context.Context) error {
 	}
 }
 
-// takeAwaited returns the round that callers wait for, or nil. Later callers wait for another.
+// takeAwaited removes and returns the pass of the loop that callers wait for, or nil. Later callers
+// wait for the following pass.
 func (c *census) takeAwaited() *censusRound {
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -80,7 +83,8 @@ func (c *census) takeAwaited() *censusRound {
 	return round
 }
 
-// run makes rounds from the opening of the broker until the gateway closes.
+// run periodically announces this node's queues, lists the broker's queues, and checks on those of
+// removed routes. It runs from the opening of the broker until the gateway closes.
 func (c *census) run() {
 	life := c.manager.life
 	var listed, announced time.Time
@@ -113,7 +117,8 @@ func (c *census) run() {
 	}
 }
 
-// list brings the manager's queues in line with the broker's, and logs a failure.
+// list opens and closes queues so that the manager has the same ones as the broker, and logs a
+// failure.
 func (c *census) list() error {
 	m := c.manager
 	err := m.syncWithBroker()
@@ -141,8 +146,8 @@ func (c *census) announce() {
 	}
 }
 
-// surveyRetired reads what the broker has stored about the retired queues, and directs them by
-// that.
+// surveyRetired reads what the broker has stored about the queues of removed routes, and then
+// updates where each queue's jobs go.
 func (c *census) surveyRetired() {
 	m := c.manager
 	var asking sync.WaitGroup
@@ -155,8 +160,8 @@ func (c *census) surveyRetired() {
 	m.directAll()
 }
 
-// survey updates one retired queue's survey. The first time, it logs a warning if the queue has
-// jobs and no node has its route.
+// survey reads the broker's record of a removed route's queue into q.survey. The first time, it
+// logs a warning if the queue has jobs and no node has its route.
 func (c *census) survey(q *Queue) {
 	m := c.manager
 	survey, err := q.Survey(m.life)

@@ -48,8 +48,8 @@ type Options struct {
 	Nodes int
 	// AcceptOnly makes this node store jobs, and leave their delivery to other nodes.
 	AcceptOnly bool
-	// MayHoldJobs has the broker opened even if no route has a queue, since an earlier file's may
-	// have.
+	// MayHoldJobs opens the broker even if no route has a queue, since jobs may remain from an
+	// earlier gateway file.
 	MayHoldJobs bool
 }
 
@@ -60,13 +60,14 @@ type Caches interface {
 	AfterWrite(ctx context.Context, w caching.Write)
 }
 
-// Table has the queues of one routing table. It never changes, and is safe for concurrent use.
+// Table holds the queues of one routing table. It never changes, and is safe for concurrent use.
 type Table struct {
 	routes *routing.Table
 	caches Caches
-	// live has the queues of the routes that are configured with one, in the order of the routes.
+	// live lists the queues of the routes that are configured with one, in the order of the routes.
 	live []*Queue
-	// hasBroker says that there may be jobs, if only of a route that is gone.
+	// hasBroker is true if the broker is open, so that jobs may exist even if no route has a queue
+	// now.
 	hasBroker bool
 }
 
@@ -93,9 +94,9 @@ type Manager struct {
 	life   context.Context
 	census *census
 
-	// table is that of the latest load.
+	// table is the Table that the latest Load built.
 	table atomic.Pointer[Table]
-	// queues has every open queue by its route's name. The map is replaced under mu, and never
+	// queues maps a route's name to its open queue. The map is replaced under mu, and never
 	// changed.
 	queues atomic.Pointer[map[string]*Queue]
 	// closing counts the queues that are waiting for their last deliveries.
@@ -117,8 +118,8 @@ func NewManager(life context.Context, options Options, observers upstream.Observ
 }
 
 // Load opens the queues of a routing table, calls install with them, and then points all workers at
-// the table's routes. It is one step to the rest of the Manager, so that a queue which has just
-// been opened is never taken for a retired one. Load fails, before it calls install, if a route
+// the table's routes. It holds the Manager's lock throughout, so that a queue which has just been
+// opened is never mistaken for a removed route's. Load fails, before it calls install, if a route
 // needs the broker and that cannot be opened. install must not call the Manager.
 func (m *Manager) Load(routes *routing.Table, caches Caches, install func(*Table)) error {
 	m.mu.Lock()
@@ -178,7 +179,8 @@ func (m *Manager) Close() {
 	}
 }
 
-// openBroker opens the broker and starts the census, unless the broker is open. m.mu must be held.
+// openBroker opens the broker and starts the loop that lists its queues, unless the broker is open.
+// m.mu must be held.
 func (m *Manager) openBroker() error {
 	if m.broker != nil {
 		return nil
@@ -225,8 +227,8 @@ func (m *Manager) close(q *Queue) {
 	})
 }
 
-// directAll gives each queue its settings, its target and its worker under the table in force.
-// m.mu must be held.
+// directAll updates each queue's settings, destination and worker to match the current Table. m.mu
+// must be held.
 func (m *Manager) directAll() {
 	t := m.table.Load()
 	if t.routes.Routes == nil {
@@ -237,10 +239,11 @@ func (m *Manager) directAll() {
 	}
 }
 
-// syncWithBroker opens the queues that the broker has and this node does not, and closes the
-// retired queues that the broker no longer has.
+// syncWithBroker opens the queues that the broker has and this node does not, and closes the queues
+// of removed routes that the broker no longer has.
 func (m *Manager) syncWithBroker() error {
-	// The lock lets a Load in progress end first, so that its queues are not taken for retired.
+	// The lock lets a Load in progress end first, so that its queues are not mistaken for those of
+	// removed routes.
 	m.mu.Lock()
 	retired := m.retired()
 	m.mu.Unlock()
@@ -262,7 +265,7 @@ func (m *Manager) syncWithBroker() error {
 	return nil
 }
 
-// retired returns the retired queues in the order of their names.
+// retired returns the queues that no current route is configured with, sorted by name.
 func (m *Manager) retired() (retired []*Queue) {
 	for _, q := range *m.queues.Load() {
 		if to := q.target.Load(); to != nil && to.isRetired {
@@ -273,8 +276,8 @@ func (m *Manager) retired() (retired []*Queue) {
 	return retired
 }
 
-// find returns a route's queue, retired or not, or gatewayapi.ErrNoQueue. It may wait for the
-// census.
+// find returns the queue of a current or removed route, or gatewayapi.ErrNoQueue. For an unknown
+// name, it may wait for the broker to list its queues.
 func (m *Manager) find(ctx context.Context, route string) (*Queue, error) {
 	q := (*m.queues.Load())[route]
 	// Another node may have made the queue just now.

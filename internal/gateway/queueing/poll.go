@@ -20,8 +20,8 @@ import (
 const (
 	// jobsPath starts a job's location, and is followed by a route's name and the job's id.
 	jobsPath = "/_weir/jobs/"
-	// maxPolls is the most polls in flight. Polls meet no limit, or waiting would use up a caller's
-	// quota.
+	// maxPolls is the most polls in flight. The policy's limits do not apply to polls, or waiting
+	// would use up a caller's quota.
 	maxPolls = 1024
 )
 
@@ -55,7 +55,8 @@ type Poller struct {
 	inFlight atomic.Int32
 }
 
-// NewPoller returns a Poller for the jobs of all of a Manager's queues, retired or not.
+// NewPoller returns a Poller for the jobs of all of a Manager's queues, including those of removed
+// routes.
 func NewPoller(m *Manager) *Poller { return &Poller{manager: m} }
 
 // ServeHTTP responds with the JobPage of the job that the path names. It asks the broker, and does

@@ -27,25 +27,28 @@ type Queue struct {
 	manager *Manager
 	// name is the route's name.
 	name string
-	// target says where jobs go now. It is nil until direct has been called.
+	// target is the current destination of the jobs. It is nil until direct has been called.
 	target atomic.Pointer[target]
 	// These keep a flood of refused requests, worker errors or dead jobs from flooding the log.
 	refusals       event.Health
 	faults, deaths throttle
 
-	// survey is what the broker says of a retired queue. It is nil until the census has asked.
+	// survey is what the broker has stored about the queue of a removed route. It is nil until that
+	// has been read, and while the route exists.
 	survey atomic.Pointer[jobs.Survey]
-	// matched names a route with a queue that one of a retired queue's jobs was found to match.
+	// matched is set on the queue of a removed route. It names a current route with a queue that
+	// one of the remaining jobs matches.
 	matched atomic.Pointer[string]
-	// isStranded says that the last job that was tried had no upstream.
+	// isStranded is true if the last job that was tried had no upstream.
 	isStranded atomic.Bool
 
-	// The manager's lock guards the rest.
+	// The manager's lock guards this field and those below.
 	settings jobs.Settings
 	// lastOrigin is the route's upstream as this node last had it, or nil if it never had the
 	// route.
 	lastOrigin *upstream.Upstream
-	// rebuiltOrigin is an upstream that was made from the queue's routeRecord, or nil.
+	// rebuiltOrigin is the removed route's upstream as rebuilt from the description stored with the
+	// queue, or nil.
 	rebuiltOrigin *upstream.Upstream
 	worker        workerSettings
 	stopWorker    context.CancelFunc
@@ -78,7 +81,7 @@ func openQueue(m *Manager, route string, settings jobs.Settings) *Queue {
 	return q
 }
 
-// direct gives the queue its settings, its target and its worker under t. The manager's lock must
+// direct updates the queue's settings, destination and worker to match t. The manager's lock must
 // be held.
 func (q *Queue) direct(t *Table) {
 	before := q.target.Load()
@@ -107,10 +110,12 @@ func (q *Queue) directRetired(t *Table) {
 	q.settings.IsRetired = true
 	q.Configure(q.settings)
 	label := q.settings.Label
-	// A node that has just had the route goes on delivering without waiting for a survey.
+	// A node that had the route until now goes on delivering before it has asked the broker whether
+	// another node does.
 	deliversHere := q.lastOrigin != nil
 	if survey := q.survey.Load(); survey != nil {
-		// A node that still has the route knows best where its jobs go.
+		// The broker's label is preferred, since a node that still has the route may have updated
+		// it.
 		label = cmp.Or(survey.Label, label)
 		deliversHere = !survey.IsServed
 	}

@@ -11,9 +11,9 @@ import (
 	"github.com/weirhq/weir/internal/queue/jobs"
 )
 
-// routeRecord is stored with a route's queue, as the JSON of its label. It has what a node needs to
-// deliver the jobs once the route is gone, and no credential. Nodes of other releases read it, so a
-// field may be added, but not changed.
+// routeRecord is stored with a route's queue, as the JSON of its label. It holds what a node needs
+// to deliver the jobs once the route is gone, and no credential. Nodes of other releases read it,
+// so a field may be added, but not changed.
 type routeRecord struct {
 	// Match is equal for two routes that take the same requests.
 	Match    string         `json:"match"`
@@ -39,7 +39,7 @@ type upstreamRecord struct {
 	PreserveHost bool          `json:"preserve_host"`
 	HTTP2        bool          `json:"http2"`
 	HasBreaker   bool          `json:"has_breaker"`
-	// IsWhole says that the record is enough to call the upstream. That is so if the upstream has
+	// IsWhole is true if the record is enough to call the upstream. That is so if the upstream has
 	// no headers, TLS settings, query or credentials, which are never stored.
 	IsWhole bool `json:"is_whole"`
 }

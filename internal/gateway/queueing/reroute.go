@@ -14,8 +14,9 @@ import (
 // Jobs are stored under their route's name, which a later file may give to another route.
 // This file keeps them from following the name to another service.
 
-// routeOf returns the route that delivers one job, or nil if there is none. For a retired queue, it
-// also notes the first route with a queue that a job matches, which may become the successor.
+// routeOf returns the route that delivers one job, or nil if there is none. For the queue of a
+// removed route, it also records the first route with a queue that a job matches, since that route
+// may take over the remaining jobs.
 func (q *Queue) routeOf(to *target, request *storedRequest) *routing.Route {
 	if to.checksJobs {
 		return to.reroute(to.route, request)

@@ -16,24 +16,26 @@ const stateNoUpstream = "no_upstream"
 // target says where a queue's jobs go under one Table. It never changes.
 type target struct {
 	table *Table
-	// route has the upstream. It is nil if the upstream is not known, or differs from job to job.
+	// route is the route through which jobs are delivered. It is nil if the upstream is not known,
+	// or differs from job to job.
 	route *routing.Route
-	// settings have the pace, and say which responses are final and how much of them is kept.
+	// settings give the delivery rate and concurrency, the statuses that end a job, and how much of
+	// a response is kept.
 	settings *config.Queue
 
-	// checksJobs says that route gets only the jobs that it matches, since the queue's name may
+	// checksJobs is true if route gets only the jobs that it matches, since the queue's name may
 	// have been another route's when they were accepted.
 	checksJobs bool
-	// former delivers to a retired queue's recorded upstream, where checksJobs is set. It may be
-	// nil.
+	// former leads to the upstream that a removed route had, for the jobs that route does not
+	// match. It is used only if checksJobs is set, and may be nil.
 	former *routing.Route
 
 	isRetired bool
-	// successor is the route with a queue that has taken over a retired queue's requests, or nil.
-	// The two queues share its pace.
+	// successor is the route with a queue that has taken over a removed route's requests, or nil.
+	// The old queue and the new one share the successor's rate and concurrency.
 	successor *routing.Route
-	// isUnrecorded says that the queue has no routeRecord, so that each job is routed like a new
-	// request.
+	// isUnrecorded is true if no description of the removed route is stored with the queue, so that
+	// each job is routed like a new request.
 	isUnrecorded bool
 }
 
@@ -56,7 +58,8 @@ func (t *target) blockedBy() string {
 	return ""
 }
 
-// setSuccessor makes r the successor, unless r is nil or has no queue.
+// setSuccessor records that r has taken over the removed route's requests, and adopts r's queue
+// settings. It does nothing if r is nil or has no queue.
 func (t *target) setSuccessor(r *routing.Route) {
 	if r != nil && r.Queue != nil {
 		t.successor = r
@@ -64,7 +67,8 @@ func (t *target) setSuccessor(r *routing.Route) {
 	}
 }
 
-// isSucceededBy reports whether r, a route with a queue, has taken over a retired queue's requests.
+// isSucceededBy reports whether r, a route with a queue, has taken over the requests of the removed
+// route whose queue this is.
 func (t *target) isSucceededBy(r *routing.Route) bool {
 	if t.successor != nil {
 		return t.successor.Name == r.Name
@@ -72,14 +76,15 @@ func (t *target) isSucceededBy(r *routing.Route) bool {
 	return t.isUnrecorded && len(t.table.live) == 1
 }
 
-// retiredTarget decides where a retired queue's jobs go, from the routeRecord in its label. They go
-// to the route that has inherited its requests, or else to its recorded upstream. The manager's
+// retiredTarget decides where the jobs of a removed route go, from the routeRecord in the queue's
+// label. They go to the route that has replaced it, or else to its recorded upstream. The manager's
 // lock must be held.
 func (q *Queue) retiredTarget(t *Table, label string) *target {
 	to := &target{table: t, isRetired: true}
 	record := decodeRouteRecord(label)
 	if record == nil {
-		// The route's pace is not known, so the jobs go slowly until a successor is found.
+		// The route's pace is not known, so the jobs go slowly until a route is found that has
+		// taken over its requests.
 		cautious := routeRecord{Rate: "10/s", Concurrency: 1, MaxAnswer: 64 << 10}
 		to.isUnrecorded = true
 		to.settings = cautious.queueSettings()
@@ -95,10 +100,11 @@ func (q *Queue) retiredTarget(t *Table, label string) *target {
 	if origin != nil {
 		recorded = routing.Detached(q.name, origin, record.CallTime)
 	}
-	if heir := q.heirIn(t.routes, record); heir != nil {
-		to.route = heir
-		to.setSuccessor(heir)
-		// Another gateway's queue needs no check, since its heir is always at the recorded address.
+	if replacement := q.replacementIn(t.routes, record); replacement != nil {
+		to.route = replacement
+		to.setSuccessor(replacement)
+		// The jobs of another gateway's queue need no check, since only a route to the recorded
+		// address counts as its replacement.
 		to.checksJobs = q.isOwn()
 		to.former = recorded
 		return to
@@ -115,9 +121,9 @@ func (q *Queue) retiredTarget(t *Table, label string) *target {
 // may be another gateway's, whose names mean other things.
 func (q *Queue) isOwn() bool { return q.lastOrigin != nil || !q.IsShared() }
 
-// heirIn returns the route that takes the same requests as the recorded one, or else the route with
-// the queue's name, or nil.
-func (q *Queue) heirIn(routes *routing.Table, record *routeRecord) *routing.Route {
+// replacementIn returns the route that has replaced a removed one: the route that matches the same
+// requests, or else the route with the queue's name, or nil.
+func (q *Queue) replacementIn(routes *routing.Table, record *routeRecord) *routing.Route {
 	var sameMatch, sameName *routing.Route
 	for _, r := range routes.Routes {
 		// A model route meters its calls, which a delivery would bypass.
@@ -179,7 +185,8 @@ func (q *Queue) removedUpstream(record upstreamRecord) *upstream.Upstream {
 	return q.rebuiltOrigin
 }
 
-// matchedRoute returns the route with a queue that one of the jobs was found to match, or nil.
+// matchedRoute returns the route with a queue that one of a removed route's jobs was found to
+// match, or nil.
 func (q *Queue) matchedRoute(routes *routing.Table) *routing.Route {
 	if name := q.matched.Load(); name != nil {
 		return routes.Route(*name)

@@ -11,7 +11,8 @@ import (
 )
 
 // Advertise sets the headers that tell downstream caches how long they may keep the response. fresh
-// is how long the gateway uses the entry from its arrival, with jitter applied.
+// is how long the gateway uses the entry from its arrival, with jitter applied, and held is the
+// time since the entry was stored.
 func (e *Entry) Advertise(header http.Header, held, fresh time.Duration) {
 	// Rounding down would leave nothing of a lifetime of one second.
 	lifetime := min(e.lifetime, (e.initialAge + fresh + time.Second - 1).Truncate(time.Second))

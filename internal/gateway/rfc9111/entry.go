@@ -32,7 +32,7 @@ type Entry struct {
 	initialAge time.Duration
 	// lifetime is the age up to which the response is fresh.
 	lifetime time.Duration
-	// These two hold the Cache-Control directives of the same names.
+	// These two fields hold the Cache-Control directives of the same names.
 	staleIfError, staleWhileRevalidate time.Duration
 	// ownLifetime is true if the lifetime comes from the route's rules and not from the upstream.
 	ownLifetime bool

@@ -78,8 +78,9 @@ func RoleOf(name string) Role {
 	return Unknown
 }
 
-// SplitHeaders returns the sorted names of the request's Target headers and of its Unknown headers,
-// leaving out IgnoreHeaders. On a public route it returns no Unknown headers.
+// SplitHeaders returns the sorted names of the request's headers that change which resource is
+// requested, and of those that may identify the caller, leaving out IgnoreHeaders. On a public
+// route it returns none of the second kind.
 func (rules Rules) SplitHeaders(request http.Header) (target, unknown []string) {
 	for name := range request {
 		role := RoleOf(name)

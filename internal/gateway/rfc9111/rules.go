@@ -33,8 +33,8 @@ type Rules struct {
 	StaleFor time.Duration
 	// Public declares that the route's responses are the same for all callers.
 	Public bool
-	// IgnoreHeaders has the canonical names of further headers that count as Ordinary on this
-	// route.
+	// IgnoreHeaders lists the canonical names of further headers that separate this route's entries
+	// only if the upstream names them in Vary.
 	IgnoreHeaders []string
 }
 
@@ -187,8 +187,8 @@ func (rules Rules) Times(e *Entry) (fresh, keep time.Duration) {
 }
 
 // staleWindow returns how long past its lifetime an entry may be served if the upstream fails.
-// StaleFor does not apply to an entry that must be revalidated, or to a "not found", which is only
-// a guess once it is stale.
+// StaleFor does not apply to an entry that must be revalidated, or to a "not found", which cannot
+// be trusted once it is stale.
 func (rules Rules) staleWindow(e *Entry) time.Duration {
 	if e.mustRevalidate || e.lifetime == 0 || e.Status >= http.StatusBadRequest {
 		return min(e.staleIfError, maxLifetime)

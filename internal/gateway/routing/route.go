@@ -21,14 +21,14 @@ type Route struct {
 	// Origin is the upstream that the route calls first.
 	Origin *upstream.Upstream
 	// BackupUpstream is the upstream to fall back to, or nil. It is always nil on a model route,
-	// whose backup is the last of its standbys.
+	// whose backup is the last of its model fallbacks.
 	BackupUpstream *upstream.Upstream
 	// Fallbacks runs the route's fallback chain. An operator can force it to skip Origin.
 	Fallbacks *fallback.Ladder
 	// Tally counts the route's responses. It is kept across reloads.
 	Tally *Tally
-	// Match is equal for two routes that match the same requests. Queues store it, so its format
-	// must not change.
+	// Match is a fingerprint of the route's method, host and path patterns. Queues store it, so its
+	// format must not change.
 	Match string
 }
 
@@ -43,8 +43,9 @@ func Detached(name string, origin *upstream.Upstream, callTime time.Duration) *R
 	}
 }
 
-// CallOrigin calls the route's origin as Upstream.Do does. While an operator has forced the route
-// to degrade, it makes no call and returns fallback.ErrForced.
+// CallOrigin calls the route's origin, and blocks until the response's header has come. The
+// contexts are those of Upstream.Do. While an operator has forced the route to degrade, it makes no
+// call and returns fallback.ErrForced.
 func (r *Route) CallOrigin(waiting, life context.Context, c *upstream.Call) (*http.Response, error) {
 	if r.Fallbacks.Forced() {
 		return nil, fallback.ErrForced

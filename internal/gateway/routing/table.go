@@ -15,19 +15,19 @@ import (
 	"github.com/weirhq/weir/internal/limit/policy"
 )
 
-// Table has the routes and upstreams of one load of the gateway file. It never changes, and is safe
-// for concurrent use. The zero Table has no routes and cannot be searched by request.
+// Table holds the routes and upstreams of one load of the gateway file. It never changes, and is
+// safe for concurrent use. The zero Table has no routes and cannot be searched by request.
 type Table struct {
 	// File is the parsed gateway file.
 	File      *config.Config
 	Upstreams []*upstream.Upstream
 	Routes    []*Route
-	// ReadsMethodInBody says that a _method field in a POST's body could lead to another route.
+	// ReadsMethodInBody is true if a _method field in a POST's body could lead to another route.
 	ReadsMethodInBody bool
 }
 
-// NewTable builds the table for a file. Routes and upstreams keep the state of their namesakes in
-// old, which is the table in force. NewTable opens no connections.
+// NewTable builds the table for a file. Routes and upstreams keep the state of those with the same
+// names in old, which is the table in force. NewTable opens no connections.
 func NewTable(file *config.Config, old *Table, observers upstream.Observers) (*Table, error) {
 	t := &Table{File: file, ReadsMethodInBody: file.Selector.SinglesOutOtherMethods()}
 	for _, settings := range file.Upstreams {
@@ -62,8 +62,8 @@ func NewTable(file *config.Config, old *Table, observers upstream.Observers) (*T
 	return t, nil
 }
 
-// Retire releases what t has and successor has not taken over: it logs the end of the degraded
-// episodes of removed routes, and closes idle connections.
+// Retire releases the parts of t that successor has not taken over: it logs that each removed route
+// is no longer degraded, and closes idle connections.
 func (t *Table) Retire(successor *Table) {
 	for _, r := range t.Routes {
 		if successor.Route(r.Name) == nil {

@@ -52,10 +52,11 @@ type Tally struct {
 	responses [len(sources)]atomic.Int64
 
 	mu sync.Mutex
-	// episode counts the current episode's responses by source and by cause. It is nil between
-	// episodes.
+	// episode counts the current run of degraded responses by source and by cause. It is nil while
+	// the route is healthy.
 	episode map[string]int64
-	// first and last are the times of the current episode's first and latest responses.
+	// first and last are the times of the first and latest responses in the current run of degraded
+	// ones.
 	first, last time.Time
 	// causes counts all degraded responses by cause.
 	causes map[string]int64
@@ -107,8 +108,8 @@ func (t *Tally) ByCause() map[string]int64 {
 	return maps.Clone(t.causes)
 }
 
-// EndEpisode logs that the route has recovered, if an episode is under way and has had no degraded
-// response for the time quiet. A quiet of 0 means that the route has been stopped.
+// EndEpisode logs that the route has recovered, if it is degraded and has had no degraded response
+// for the time quiet. A quiet of 0 means that the route has been stopped.
 func (t *Tally) EndEpisode(quiet time.Duration) {
 	t.mu.Lock()
 	defer t.mu.Unlock()

@@ -11,11 +11,13 @@ import (
 	"github.com/weirhq/weir/internal/gateway/config"
 )
 
-// No client may keep a half-open breaker from closing. A client could hold a probe's place with a
-// slow upload or a slow endpoint, or take the place again and again and hang up. So such calls give
-// up their places, and a few extra calls pass beside the probes.
+// A half-open breaker has a fixed number of places for probes, and no client may keep it from
+// closing. A client could occupy a place with a slow upload or a slow endpoint, or take one again
+// and again and hang up. So such calls give up their places, and a few extra calls pass beside the
+// probes.
 const (
-	// At most extraBurst extra calls begin at once, and then one in each extraSpacing.
+	// Beside a half-open breaker's probes, at most extraBurst extra calls begin at once, and then
+	// one in each extraSpacing.
 	extraBurst   = 3
 	extraSpacing = 100 * time.Millisecond
 	// ProbeTime is how long an unanswered probe keeps its place if the breaker has no rule for slow
@@ -52,14 +54,15 @@ type breakerCall struct {
 
 	mu   sync.Mutex
 	pass breaker.Pass
-	// isProbe says that the call holds a probe's place.
+	// isProbe is true if the call is one of a half-open breaker's limited number of probes.
 	isProbe  bool
 	hasEnded bool
 	timer    *time.Timer
 }
 
-// askBreaker returns nil if the breaker refuses the call. isUpload says that the call's body is
-// still arriving from the client.
+// askBreaker asks the breaker to admit a call, and returns the handle on which to report the
+// result, or nil if the call is refused. isUpload is true if the call's body is still arriving from
+// the client.
 func (u *Upstream) askBreaker(isUpload bool) *breakerCall {
 	pass, isAllowed := u.Circuit.Allow()
 	state := u.Circuit.State()
@@ -110,7 +113,7 @@ func (b *breakerCall) leavePlace() {
 	}
 }
 
-// markIfSlow counts the call as slow if the upstream has owed its response for SlowAfter.
+// markIfSlow counts the call as slow if it has been waiting on the upstream for SlowAfter.
 // Otherwise it sets the timer for the time that is left.
 func (b *breakerCall) markIfSlow(w *watchdog) {
 	b.mu.Lock()
@@ -125,7 +128,7 @@ func (b *breakerCall) markIfSlow(w *watchdog) {
 	}
 }
 
-// end reports the call's result. isAbandoned says that its client has hung up.
+// end reports the call's result. isAbandoned is true if its client has hung up.
 func (b *breakerCall) end(verdict breaker.Result, latency time.Duration, isAbandoned bool) {
 	b.mu.Lock()
 	defer b.mu.Unlock()

@@ -20,7 +20,7 @@ const grpcUnavailable = "14"
 // Call is a request on its way to an upstream. Do changes neither the Call nor its Request, so a
 // copy may be sent to another upstream, or after the client's request has ended.
 type Call struct {
-	// Request has the method, query, header and body. Do supplies the upstream's address.
+	// Request holds the method, query, header and body. Do supplies the upstream's address.
 	Request *http.Request
 	// Path is the escaped path, which is appended to the upstream's BasePath.
 	Path string
@@ -28,7 +28,7 @@ type Call struct {
 	Priority int
 	// Upload is the request's body if that is still arriving from the client, and otherwise nil.
 	Upload *Upload
-	// Labels file the call in activity reports. If they are nil, reports leave the call out.
+	// Labels classify the call in activity reports. If they are nil, reports leave the call out.
 	Labels *decision.Labels
 	// Deadline is when the call is given up if its response has not begun.
 	Deadline time.Time

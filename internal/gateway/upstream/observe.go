@@ -14,13 +14,13 @@ import (
 	"github.com/weirhq/weir/internal/limit/engine"
 )
 
-// outcomeHeader lets an upstream say what a request came to, for activity reports. No client sees
-// it.
+// outcomeHeader lets an upstream name a request's outcome, for activity reports. No client sees it.
 const outcomeHeader = "Weir-Outcome"
 
 // Observers are told what happens to an upstream and its calls. Any field may be nil.
 type Observers struct {
-	// Events gets the changes of the breaker and of KeyHealth.
+	// Events is told when the breaker opens or closes, and when a provider starts or stops refusing
+	// the gateway's API key.
 	Events *event.Sink
 	// Activity gets the result of each call that has Labels.
 	Activity *stats.Recorder

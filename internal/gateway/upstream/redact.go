@@ -33,7 +33,8 @@ func redact(response *http.Response, secrets []string) error {
 	default:
 		return ErrBadResponse
 	}
-	// An error response is read whole before it is passed on, and gets its length back then.
+	// The stated length is dropped, since decompressing or redacting changes it. An error response
+	// is read whole before it is passed on, and gets a new length then.
 	if coding == "gzip" || response.StatusCode >= http.StatusBadRequest {
 		response.ContentLength = -1
 		delete(response.Header, "Content-Length")
@@ -75,7 +76,7 @@ type redactedBody struct {
 	from     io.Reader
 	response *http.Response
 	secrets  []string
-	// keepsLength pads the mark to the length of the secret, since the body's length was stated.
+	// keepsLength pads HiddenMark to the length of the secret, since the body's length was stated.
 	keepsLength bool
 
 	// ready is redacted text that can be returned. held follows it, and may start a secret.

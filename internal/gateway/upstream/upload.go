@@ -16,7 +16,8 @@ type Upload struct {
 	hasEnded, isBeingRead atomic.Bool
 
 	mu sync.Mutex
-	// client is nil after Detach.
+	// client is the writer of the response, through which a read of the body is interrupted. It is
+	// nil after Detach.
 	client http.ResponseWriter
 }
 

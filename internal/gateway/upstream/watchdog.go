@@ -31,7 +31,7 @@ type watchdog struct {
 	// since is when the upstream was last given a part of the request.
 	since                  time.Time
 	hasResponse, uploading bool
-	// awaitsClient says that a read of the request body is under way.
+	// awaitsClient is true while a read of the request body is under way.
 	awaitsClient bool
 	// readTimeout bounds the read of the response body that is under way, and is 0 between reads.
 	readTimeout time.Duration
@@ -48,7 +48,8 @@ func newWatchdog(ctx context.Context, settings *config.Upstream, deadline time.T
 	return w
 }
 
-// expire cancels the call, and blames the side that has been silent.
+// expire cancels the call, with a ClientError if it is waiting for the client's request body, and
+// otherwise with ErrTimeout.
 func (w *watchdog) expire() {
 	w.mu.Lock()
 	defer w.mu.Unlock()
@@ -66,8 +67,8 @@ func (w *watchdog) waited() time.Duration {
 	return time.Since(w.since)
 }
 
-// upstreamTime returns how long the upstream has owed a response. That is 0 while the call waits
-// for the client, and once the response has begun.
+// upstreamTime returns how long the call has been waiting for the upstream's response. That is 0
+// while the call waits for the client, and once the response has begun.
 func (w *watchdog) upstreamTime() time.Duration {
 	w.mu.Lock()
 	defer w.mu.Unlock()
@@ -77,9 +78,9 @@ func (w *watchdog) upstreamTime() time.Duration {
 	return time.Since(w.since)
 }
 
-// endPermit gives the call's permit back to the adaptive limit. Later calls do nothing. inFlood
-// says that the call was let into an overload that has since been stemmed, so that a timeout says
-// nothing of the upstream's health.
+// endPermit gives the call's permit back to the adaptive limit. Later calls do nothing. inFlood is
+// true if the call was admitted without a limit and an overload has since set one, so that a
+// timeout says nothing of the upstream's health.
 func (w *watchdog) endPermit(outcome adaptive.Outcome, latency time.Duration) (inFlood bool) {
 	w.mu.Lock()
 	permit := w.permit
@@ -142,8 +143,9 @@ func (u watchedUpload) Read(into []byte) (int, error) {
 	return n, err
 }
 
-// endRoundTrip takes the results of the round trip. If the call has failed, it returns the first
-// cause, such as ErrTimeout in place of a cancellation. Otherwise it starts to watch the body.
+// endRoundTrip must be given the results of the round trip. If the call has failed, it returns the
+// first cause, such as ErrTimeout in place of a cancellation. Otherwise it puts a timeout on each
+// read of the body.
 func (w *watchdog) endRoundTrip(response *http.Response, err error) error {
 	w.mu.Lock()
 	defer w.mu.Unlock()

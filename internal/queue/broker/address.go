@@ -20,15 +20,15 @@ var urlPattern = regexp.MustCompile(`^([a-z]+)://((?:[^/?#]*@)?)([^/?#]+)/?(\?[^
 
 // Address is a parsed broker URL.
 type Address struct {
-	// Hosts has each server as host:port.
+	// Hosts lists each server as host:port.
 	Hosts []string
-	// User has the URL's credentials, or is nil.
+	// User holds the URL's credentials, or is nil.
 	User *url.Userinfo
 	// TLS is the client's TLS configuration, or nil for a plain connection.
 	TLS *tls.Config
 	// Replicas is the option of that name, or 0 if the broker's default applies.
 	Replicas int
-	// Options has all of the URL's query parameters.
+	// Options holds all of the URL's query parameters.
 	Options url.Values
 }
 

@@ -140,7 +140,7 @@ type TableName int
 const (
 	// Results holds the results of finished jobs.
 	Results TableName = iota
-	// Keys holds idempotency keys, and other short-lived notes on jobs.
+	// Keys holds idempotency keys, and other short-lived records about jobs.
 	Keys
 	// Dead holds the jobs that have failed for good.
 	Dead

@@ -6,7 +6,8 @@ const (
 	// leaveAfter is how long a worker may be blocked before it closes its receiver, so that the
 	// broker gives its share of the FIFO queue to other workers.
 	leaveAfter = 3 * time.Second
-	// Repeated absences double in length from shortestAbsence up to longestAbsence.
+	// A worker that closes its receiver again and again waits longer each time before it opens
+	// another, doubling from shortestAbsence up to longestAbsence.
 	shortestAbsence = 10 * time.Second
 	longestAbsence  = time.Minute
 )
@@ -15,10 +16,10 @@ const (
 // that delay, a worker whose circuit breaker opens again and again would make the broker rebalance
 // the other workers at each probe.
 type absence struct {
-	// unblocked is the last time that the worker was not blocked, and until is the end of the
-	// current absence.
+	// unblocked is the last time that the worker was not blocked, and until is when it may open a
+	// receiver again.
 	unblocked, until time.Time
-	// next is the length of the next absence.
+	// next is how long the worker stays without a receiver the next time that it closes one.
 	next time.Duration
 }
 
@@ -33,7 +34,8 @@ func (a *absence) isDue(now time.Time, isBlocked bool) bool {
 	return now.Sub(a.unblocked) > leaveAfter
 }
 
-// begin starts an absence. The first after a calm period has no length, and later ones grow.
+// begin records that the worker has closed its receiver, and sets when it may open another: at once
+// the first time after a calm period, and after a growing delay from then on.
 func (a *absence) begin(now time.Time) {
 	if now.Sub(a.until) > longestAbsence {
 		a.next = 0

@@ -14,8 +14,8 @@ import (
 )
 
 const (
-	// markAfter is how long a job runs before the worker stores a note that tells other processes
-	// that it is running. Quick jobs thus need no such write.
+	// markAfter is how long a job runs before the worker records in the broker that it is running,
+	// for other processes to see. Quick jobs thus need no such write.
 	markAfter = 100 * time.Millisecond
 	// maxRetryAfter caps an Outcome's RetryAfter.
 	maxRetryAfter = time.Hour
@@ -25,8 +25,9 @@ const (
 	untriedPause = 100 * time.Millisecond
 )
 
-// attempt runs a batch of jobs, or returns them to the broker if the worker is held. A job's last
-// retry gets a call of its own, so that it does not die because of another job's failure.
+// attempt runs a batch of jobs, or returns them to the broker if the worker must start no job now.
+// A job's last retry gets a call of its own, so that it does not die because of another job's
+// failure.
 func (w *worker) attempt(batch []*takenJob) {
 	var together []*takenJob
 	var calls [][]*takenJob
@@ -86,7 +87,8 @@ func (w *worker) call(batch []*takenJob) {
 	}
 }
 
-// markRunning stores a note for each job which says that it is running, at most until that time.
+// markRunning records in the broker that each job is running. The records are valid up to the time
+// until.
 func (w *worker) markRunning(ctx context.Context, batch []*takenJob, until time.Time) {
 	for _, t := range batch {
 		if ctx.Err() == nil && w.settings.Load().Keep > 0 {
@@ -165,7 +167,7 @@ func (w *worker) backoff(failures int64) time.Duration {
 }
 
 // finish stores the final result of a job that is done or dead, and then acknowledges the job. In
-// that order, a crash may repeat a job but never loses one.
+// that order, a crash may repeat a job but never loses one. finish blocks on the broker.
 func (w *worker) finish(t *takenJob, n note) {
 	n.round = t.round
 	n.time = time.Now()
@@ -196,14 +198,12 @@ func (w *worker) ack(t *takenJob) {
 	w.gauge.noteSettled()
 }
 
-// persist stores and syncs a note, retrying until that succeeds or the worker's grace period ends.
-// It reports whether the note was stored.
+// persist writes n to one of the broker's tables and syncs it, retrying until that succeeds or the
+// worker's grace period ends. It reports whether n was stored.
 func (w *worker) persist(table broker.TableName, key string, n note) bool {
+	put := func(ctx context.Context, _ *snapshot) error { return w.putSynced(ctx, table, key, n) }
 	for {
-		err := w.withBroker(
-			w.grace,
-			func(ctx context.Context, _ *snapshot) error { return w.putSynced(ctx, table, key, n) },
-		)
+		err := w.withBroker(w.grace, put)
 		if err == nil {
 			return true
 		}

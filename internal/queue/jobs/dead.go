@@ -44,7 +44,7 @@ func (q *Queue) ListDead(ctx context.Context, after int64, most int) (list []Dea
 	return list, err
 }
 
-// decodeDead decodes an entry of the dead-letter list into the job's final note and its record.
+// decodeDead decodes an entry of the dead-letter list into the job's final state and its record.
 func decodeDead(value []byte) (death note, j record, err error) {
 	death, err = decodeNote(value)
 	if err == nil {

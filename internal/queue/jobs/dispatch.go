@@ -6,7 +6,8 @@ import (
 	"github.com/weirhq/weir/internal/base/sleep"
 )
 
-// turnsAtOnce is the span of time whose turns a worker may take in one call to its Pacer.
+// turnsAtOnce is the span of time for which a worker may reserve start times in one call to its
+// Pacer.
 const turnsAtOnce = 20 * time.Millisecond
 
 // call is one planned call of the handler: a batch of jobs and the permit to run it.
@@ -15,8 +16,8 @@ type call struct {
 	permit *permit
 }
 
-// dispatch forms batches of the prefetched jobs, gets a permit and turns for each, and starts it.
-// It returns when the worker stops.
+// dispatch forms batches of the prefetched jobs, gets a concurrency permit and a start time for
+// each batch, and starts it. It returns when the worker stops.
 func (w *worker) dispatch() {
 	trimmed := time.Now()
 	for w.stopping.Err() == nil {
@@ -35,7 +36,8 @@ func (w *worker) dispatch() {
 }
 
 // gather waits for one batch and its permit, and adds further batches that are ready now, up to
-// turnsAtOnce's worth of jobs. It returns nil if no job arrives soon or the worker is held.
+// turnsAtOnce's worth of jobs. It returns nil if no job arrives soon or the worker must start none
+// now.
 func (w *worker) gather() (calls []call) {
 	first := call{batch: w.nextBatch(tick, w.BatchWait)}
 	if first.batch == nil {
@@ -83,7 +85,8 @@ func (w *worker) nextBatch(forFirst, forRest time.Duration) (batch []*takenJob) 
 			if len(batch) == 1 {
 				until = time.Now().Add(forRest)
 			}
-			// Keep half of the time before the job's deadline for getting a permit and a turn.
+			// Keep half of the time before the job's deadline for getting a permit and a start
+			// time.
 			if half := time.Until(t.deadline) / 2; half < time.Until(until) {
 				until = time.Now().Add(half)
 			}
@@ -114,8 +117,9 @@ func (w *worker) nextReady(wait time.Duration) (t *takenJob) {
 	return t
 }
 
-// start takes turns for all the calls' jobs, and runs each call in its own goroutine when its turn
-// comes. A call that gets no turn returns its jobs to the broker.
+// start blocks until the Pacer grants start times for all the calls' jobs, and runs each call in
+// its own goroutine when its time comes. A call that gets no start time returns its jobs to the
+// broker.
 func (w *worker) start(calls []call) {
 	count := 0
 	for _, c := range calls {
@@ -140,8 +144,8 @@ func (w *worker) start(calls []call) {
 	}
 }
 
-// awaitTurn asks the Pacer until it grants count turns, and returns the time of the first. It
-// returns the zero time if the worker is held before then.
+// awaitTurn asks the Pacer until it grants start times for count jobs, and returns the first of
+// them. It returns the zero time if the worker must stop starting jobs before then.
 func (w *worker) awaitTurn(count int) time.Time {
 	nextAsk := time.Now()
 	for !w.isHeld() {
@@ -157,8 +161,8 @@ func (w *worker) awaitTurn(count int) time.Time {
 	return time.Time{}
 }
 
-// returnPrefetched returns the batch and every prefetched job to the broker, so that workers which
-// are not held can run them.
+// returnPrefetched returns the batch and every prefetched job to the broker, so that other workers
+// can run them.
 func (w *worker) returnPrefetched(batch []*takenJob) {
 	returnToBroker(batch)
 	for len(w.ready) > 0 {

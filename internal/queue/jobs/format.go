@@ -20,14 +20,15 @@ import (
 // version, except for an optional field at the end of a value, which older readers ignore.
 const format = 1
 
-// Keys in the Results table. Each is a prefix.
+// These are the prefixes of the keys in the broker's Results table.
 const (
 	finalKey    = "f" // plus a job's token: the job's final result
 	runningKey  = "r" // plus a job's token: the attempt in progress
 	reservedKey = "p" // plus an idempotency key's digest: a process is storing the key's job
 )
 
-// Keys in the Keys table, whose entries outlast any job.
+// These are the keys, and prefixes of keys, in the broker's Keys table, whose entries outlast any
+// job.
 const (
 	claimKey  = "c"      // plus an idempotency key's digest: the job that owns the key
 	failedKey = "a"      // plus a job's token: the last failed attempt
@@ -36,7 +37,7 @@ const (
 	servedKey = "served" // the last process to announce that it serves the queue
 )
 
-// Keys in the Marks table.
+// These are the keys in the broker's Marks table, which holds the state of the queue itself.
 const (
 	secretKey = "secret" // the key that encrypts job ids
 	pauseKey  = "pause"  // the Pause, if there is one
@@ -133,8 +134,8 @@ func (r reader) time() time.Time { return time.UnixMilli(r.Int()).UTC() }
 
 // record is a job as it is stored in the FIFO queue.
 type record struct {
-	// ref has the position at which the job was first appended. In round 0 the position is not
-	// stored, and comes from the delivery.
+	// ref holds the job's token and the position at which it was first appended. The first copy of
+	// a job cannot store its position, which then comes from the delivery.
 	ref
 	// round counts how often the job has been appended again, by a redrive or a move to the tail.
 	round              int64
@@ -210,8 +211,8 @@ type claim struct {
 	accepted time.Time
 	// keep is the value of Settings.Keep when the claim was made.
 	keep time.Duration
-	// isExact is false in a claim that an earlier release may have stored under
-	// IdempotencyKey.BroaderCaller. It is optional in the encoding.
+	// isExact is false in a claim from an earlier release, which may have identified the caller
+	// less precisely (see IdempotencyKey.BroaderCaller). It is optional in the encoding.
 	isExact bool
 }
 
@@ -238,8 +239,8 @@ func decodeClaim(value []byte) (c claim, err error) {
 }
 
 // note is a value in one of the broker's tables. Most notes describe a job's state. Those about the
-// queue itself, such as its label, reuse the same fields. A note whose state is empty does not
-// exist.
+// queue itself, such as its label, reuse the same fields. An empty state means that nothing is
+// stored under the key.
 type note struct {
 	state           State
 	round, attempts int64
@@ -262,7 +263,8 @@ func (n note) encode() []byte {
 	return binenc.Text(b, n.data)
 }
 
-// decodeNote decodes a stored note. For a nil value it returns the zero note.
+// decodeNote decodes a value from one of the broker's tables. For a nil value it returns the zero
+// note.
 func decodeNote(value []byte) (n note, err error) {
 	if value == nil {
 		return n, nil

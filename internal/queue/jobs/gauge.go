@@ -11,7 +11,7 @@ import (
 const rateWindow = 10 * time.Second
 
 // gauge estimates the queue's depth between two polls of the broker, from the jobs that this
-// process has added and settled since the last poll. If no other process uses the queue, the
+// process has added and acknowledged since the last poll. If no other process uses the queue, the
 // estimate errs on the high side. It is safe for concurrent use.
 type gauge struct {
 	mu      sync.Mutex
@@ -20,7 +20,7 @@ type gauge struct {
 	// began, and settled the jobs acknowledged since the last poll.
 	adding, added, settled int64
 	samples                []sample
-	// recounted is when wantsRecount last reported true.
+	// recounted is when a full queue last caused an extra poll of the broker.
 	recounted time.Time
 	// moved counts the jobs that this process has moved to the tail. The broker counts each move as
 	// one job added and one ended, which would inflate the rate of draining.

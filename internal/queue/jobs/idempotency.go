@@ -21,7 +21,7 @@ type IdempotencyKey struct {
 	BroaderCaller string
 }
 
-// keyDigests has the digests of an IdempotencyKey. broaderKey is zero without a BroaderCaller.
+// keyDigests holds the digests of an IdempotencyKey. broaderKey is zero without a BroaderCaller.
 type keyDigests struct{ key, broaderKey, content token }
 
 func (q *Queue) digestsOf(once *IdempotencyKey) keyDigests {
@@ -57,7 +57,8 @@ func (q *Queue) enqueueOnce(
 			if err != nil {
 				return err
 			}
-			// A repeat syncs too, since it may have read a claim that is not yet on the disk.
+			// A repeat syncs too, since it may have read a claim on the key that is not yet on the
+			// disk.
 			return q.fifo.Sync(ctx, broker.Keys)
 		})
 		return owner, err
@@ -103,9 +104,10 @@ func (q *Queue) findBefore(ctx context.Context, once *IdempotencyKey, end time.T
 	return id, err
 }
 
-// storeOnce returns the claim on the job's key, and first stores the job if the key is free. It
-// appends the job before it claims the key, so that no claim names a job that is not stored. If two
-// jobs are appended for one key after all, a worker drops the one whose claim lost.
+// storeOnce returns the record of which job owns j's idempotency key, and first stores the job if
+// the key is free. It appends the job before it claims the key, so that no claim names a job that
+// is not stored. If two jobs are appended for one key after all, a worker drops the one whose claim
+// lost.
 func (q *Queue) storeOnce(ctx context.Context, v *snapshot, j *record, l keyDigests) (claim, error) {
 	for {
 		owner, isFound, err := q.findOwner(ctx, v, l)
@@ -134,12 +136,14 @@ func (q *Queue) storeOnce(ctx context.Context, v *snapshot, j *record, l keyDige
 const (
 	// reservationTime is how long other processes wait for the process that is storing a key's job.
 	reservationTime = 3 * time.Second
-	// reservationPoll is how often they check meanwhile.
+	// reservationPoll is how often a process checks whether another has finished storing an
+	// idempotency key's job.
 	reservationPoll = 10 * time.Millisecond
 )
 
-// reserve reports whether this process may append the key's job now. A reservation only keeps
-// duplicates out of the FIFO queue: the claim decides which job runs.
+// reserve takes a short lock in the broker on the job's idempotency key, and reports whether this
+// process may append the job now. The lock only keeps duplicates out of the FIFO queue: the claim
+// on the key decides which job runs.
 func (q *Queue) reserve(ctx context.Context, j *record) (bool, error) {
 	if !q.fifo.IsShared() {
 		return true, nil
@@ -172,8 +176,9 @@ func (q *Queue) reserve(ctx context.Context, j *record) (bool, error) {
 	return false, table.Delete(ctx, key, entry.Revision)
 }
 
-// isCurrent reports whether a reservation is in force. It is false for one that has ended, and for
-// one that ends so late that the clock of its process must be far ahead.
+// isCurrent reports whether a process's lock on an idempotency key is in force. It is false for a
+// lock that has ended, and for one that ends so late that the clock of its process must be far
+// ahead.
 func isCurrent(reservation note) bool {
 	left := time.Until(reservation.time)
 	return left > 0 && left < callTimeout
@@ -201,8 +206,9 @@ func (q *Queue) findOwner(ctx context.Context, v *snapshot, l keyDigests) (owner
 	return claim{}, false, q.fifo.Table(broker.Keys).Delete(ctx, claimKey+key.String(), revision)
 }
 
-// isLost reports whether a power cut has kept the claim but lost its job. Only a claim from before
-// this process last reached the broker anew can be in that state.
+// isLost reports whether a power cut has kept the claim on an idempotency key but lost its job. It
+// asks the broker only about a claim from before this process last prepared the queue, as it does
+// after an outage.
 func (q *Queue) isLost(ctx context.Context, v *snapshot, owner claim) (bool, error) {
 	if owner.accepted.After(v.since) {
 		return false, nil

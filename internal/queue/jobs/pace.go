@@ -15,10 +15,11 @@ import (
 //
 // A worker calls its Pacer from one goroutine at a time, but releases permits from others.
 type Pacer interface {
-	// Interval returns the time between two turns, or zero if there is no rate.
+	// Interval returns the time between the starts of two jobs, or zero if there is no rate.
 	Interval() time.Duration
-	// TakeTurns takes count consecutive turns and returns the time of the first, without waiting
-	// for it. If it takes none, it returns the zero time and how long to wait before asking again.
+	// TakeTurns reserves start times for count consecutive jobs and returns the first, without
+	// waiting for it. If it reserves none, it returns the zero time and how long to wait before
+	// asking again.
 	TakeTurns(ctx context.Context, count int) (first time.Time, retryAfter time.Duration)
 	// TakePermit takes a permit, which is held until release is called. ok is false if no permit is
 	// free.
@@ -52,7 +53,7 @@ const (
 // goroutine may call put, but only the dispatcher may call the other methods.
 type permitPool struct {
 	pacer Pacer
-	// held counts the permits that are in use, idle or resting, and never exceeds maxHeld.
+	// held counts the permits that are in use, idle or just released, and never exceeds maxHeld.
 	held      atomic.Int32
 	maxHeld   int32
 	idle      chan *permit
@@ -112,8 +113,8 @@ func (p *permitPool) put(x *permit) {
 	}
 }
 
-// release gives a permit back to the Pacer in the background. The permit counts as held for a
-// further rest, so that this worker does not take it again at once.
+// release gives a permit back to the Pacer in the background. The permit still counts against
+// maxHeld for the duration rest, so that this worker does not take it again at once.
 func (p *permitPool) release(x *permit, rest time.Duration) {
 	p.releasing.Go(func() {
 		x.release()

@@ -12,27 +12,30 @@ import (
 )
 
 // When a caller is held back (see refusals.go), its jobs are parked: the broker is told to deliver
-// them again after the wait. Parked jobs count against broker.MaxTaken, so enough of them would
+// them again after the wait. Parked jobs count against broker.MaxInFlight, so enough of them would
 // stop every other caller. Once too many are parked, further jobs are moved to the tail of the FIFO
 // queue instead, which lets the jobs behind them through.
 
 const (
-	// maxParked is how many jobs a process parks before it moves any. Processes that share a queue
-	// also share broker.MaxTaken, so each of them parks only maxParkedShared.
+	// maxParked is how many jobs a process leaves waiting at the broker for a later redelivery
+	// before it moves any to the tail. Processes that share a queue also share broker.MaxInFlight,
+	// so each of them leaves only maxParkedShared.
 	maxParked       = broker.MaxInFlight * 3 / 4
 	maxParkedShared = broker.MaxInFlight / 10
-	// moveInterval is the least time between two moves by one process.
+	// moveInterval is the least time between two moves of jobs to the tail by one process.
 	moveInterval = 500 * time.Microsecond
-	// moveCooldown is the least time between two moves of one job. It is longer than a move can
-	// take, so that the notes of the job's position are written in order.
+	// moveCooldown is the least time between two moves of one job to the tail. It is longer than a
+	// move can take, so that the job's new positions are written in order.
 	moveCooldown = callTimeout + time.Second
-	// When many jobs are parked and none needs moving, one job in shortParkEvery is parked only for
-	// shortParkWait. Some room then soon comes free if a new job arrives behind them.
+	// When many jobs await a redelivery and none needs moving to the tail, one job in
+	// shortParkEvery waits only for shortParkWait. Some room then soon comes free if a new job
+	// arrives behind them.
 	shortParkEvery = 32
 	shortParkWait  = time.Second
 )
 
-// parking tracks the jobs that this process has parked or moved. It is safe for concurrent use.
+// parking tracks the jobs that this process has put off, by a delayed redelivery or a move to the
+// tail. It is safe for concurrent use.
 type parking struct {
 	parked atomic.Int64
 	// arrived is when this process last added a job, or opened the queue, in Unix milliseconds.
@@ -44,7 +47,7 @@ type parking struct {
 
 func (p *parking) noteArrival() { p.arrived.Store(time.Now().UnixMilli()) }
 
-// takeTurn schedules one move, and returns how long to wait before making it.
+// takeTurn schedules one move of a job to the tail, and returns how long to wait before making it.
 func (p *parking) takeTurn() time.Duration {
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -53,10 +56,10 @@ func (p *parking) takeTurn() time.Duration {
 	return wait
 }
 
-// postpone puts off a job whose caller must wait that long, by parking it or by moving it to the
-// tail of the FIFO queue.
+// postpone puts off a job for wait, because the upstream is refusing its caller. It has the broker
+// deliver the job again later, or moves the job to the tail of the FIFO queue.
 func (w *worker) postpone(t *takenJob, wait time.Duration) {
-	// A job that has failed is never moved, since a move starts a new round with no failures.
+	// A job that has failed is never moved, since a move would reset its count of failed attempts.
 	if t.failed.attempts > 0 || !w.isCrowded() {
 		w.park(t, wait)
 		return
@@ -82,7 +85,8 @@ func (w *worker) park(t *takenJob, wait time.Duration) {
 	t.Retry(wait)
 }
 
-// isCrowded reports whether so many jobs are parked that they could soon fill broker.MaxTaken.
+// isCrowded reports whether so many jobs await a delayed redelivery that they could soon fill
+// broker.MaxInFlight.
 func (w *worker) isCrowded() bool {
 	share := int64(maxParked)
 	if w.IsShared() {
@@ -99,9 +103,10 @@ func (w *worker) mayBlockOthers(t *takenJob) bool {
 	return t.moved.UnixMilli() <= w.parking.arrived.Load() || w.IsShared() && time.Since(t.moved) > longestBackoff
 }
 
-// moveToTail appends a copy of the job and acknowledges the original, or parks the job for wait if
-// that fails. The job keeps its id, key and deadline, and needs no room under MaxDepth. Each step
-// is synced before the next, so that a crash may repeat the job but never loses it.
+// moveToTail appends a copy of the job and acknowledges the original, or has it delivered again
+// after wait if that fails. The job keeps its id, key and deadline, and needs no room under
+// MaxDepth. Each step is synced before the next, so that a crash may repeat the job but never loses
+// it.
 func (w *worker) moveToTail(t *takenJob, wait time.Duration) {
 	if sleep.For(w.stopping, w.parking.takeTurn()) != nil {
 		t.Retry(0)

@@ -94,7 +94,8 @@ func (q *Queue) prepare(v *snapshot) error {
 	return err
 }
 
-// readMarks reads the pause and the hold into v, and the backlog into the gauge.
+// readMarks reads into v whether the queue is paused and until when its workers must wait, and the
+// backlog into the gauge.
 func (q *Queue) readMarks(v *snapshot) error {
 	ctx, cancel := context.WithTimeout(q.lifetime, callTimeout)
 	defer cancel()

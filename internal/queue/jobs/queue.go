@@ -34,7 +34,8 @@ const (
 	MaxBody = 900 << 10
 	// callTimeout bounds each operation on the broker.
 	callTimeout = 5 * time.Second
-	// pollEvery is how often a Queue reads its depth, pause and hold from the broker.
+	// pollEvery is how often a Queue reads its depth, and whether its workers must wait, from the
+	// broker.
 	pollEvery = 250 * time.Millisecond
 )
 
@@ -110,16 +111,16 @@ type Queue struct {
 
 	// pollMu is held during a poll, and guards prepared and secret.
 	pollMu sync.Mutex
-	// prepared has the settings for which the broker was last prepared, or is nil.
+	// prepared points to the settings for which the broker was last prepared, or is nil.
 	prepared *Settings
 	secret   []byte
 
-	// Close ends working first, which stops the workers, and lifetime only when they have settled
-	// their last jobs.
+	// Close cancels the context working first, which stops the workers. It cancels lifetime only
+	// when they have stored their last jobs' outcomes.
 	lifetime, working context.Context
 	stop, stopWorkers context.CancelFunc
 	polling, workers  sync.WaitGroup
-	// closeMu keeps a worker from starting once working has ended.
+	// closeMu keeps a worker from starting once Close has begun.
 	closeMu sync.Mutex
 }
 
@@ -200,7 +201,8 @@ func (q *Queue) withBroker(ctx context.Context, operation func(context.Context, 
 	return fmt.Errorf("%w: %v", ErrUnavailable, err) //nolint:errorlint // a timeout here is not the caller's
 }
 
-// getNote reads a note from a table, and returns the zero note if there is none.
+// getNote reads and decodes a value from one of the broker's tables, and returns the zero note if
+// there is none.
 func (q *Queue) getNote(ctx context.Context, table broker.TableName, key string) (note, error) {
 	entry, err := q.fifo.Table(table).Get(ctx, key)
 	if err != nil {
@@ -209,7 +211,8 @@ func (q *Queue) getNote(ctx context.Context, table broker.TableName, key string)
 	return decodeNote(entry.Value)
 }
 
-// putSynced stores a note and syncs its table, so that the note survives a power cut.
+// putSynced writes n to one of the broker's tables and syncs that table, so that n survives a power
+// cut.
 func (q *Queue) putSynced(ctx context.Context, table broker.TableName, key string, n note) error {
 	if err := q.putNote(ctx, table, key, n); err != nil {
 		return err
@@ -217,7 +220,7 @@ func (q *Queue) putSynced(ctx context.Context, table broker.TableName, key strin
 	return q.fifo.Sync(ctx, table)
 }
 
-// putNote stores a note without syncing it.
+// putNote writes n to one of the broker's tables, without syncing.
 func (q *Queue) putNote(ctx context.Context, table broker.TableName, key string, n note) error {
 	return q.fifo.Table(table).Put(ctx, key, n.encode())
 }

@@ -7,8 +7,8 @@ import (
 )
 
 const (
-	// broadRefusal is how many different jobs or callers must be refused in a row before others
-	// wait too.
+	// broadRefusal is how many different jobs or callers the upstream must refuse in a row before
+	// other jobs wait too.
 	broadRefusal = 10
 	// The wait that refusals impose on other jobs doubles from firstBackoff to longestBackoff while
 	// the refusals go on. It stays short, since only another attempt can show whether the other
@@ -39,7 +39,7 @@ type refused struct {
 
 // streak tracks the refusals since the last success, for one caller or for the whole queue.
 type streak struct {
-	// counted has the jobs or callers that were refused since the last wait.
+	// counted is the set of the jobs or callers that were refused since the last wait.
 	counted map[refused]bool
 	// step is the current backoff.
 	step time.Duration

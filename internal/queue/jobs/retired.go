@@ -20,7 +20,7 @@ const (
 var errDeleted = errors.New("the queue has been deleted from the broker")
 
 // List returns the broker's queues whose names begin with start. Each comes with Settings that open
-// it as a retired queue, which changes nothing in the broker. List blocks while it asks the broker.
+// it only to drain it, which changes nothing in the broker. List blocks while it asks the broker.
 func List(ctx context.Context, b broker.Broker, start string) (map[string]Settings, error) {
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
@@ -39,8 +39,8 @@ func List(ctx context.Context, b broker.Broker, start string) (map[string]Settin
 }
 
 // prepareStorage creates the missing parts of the queue in the broker, and stores the label. For a
-// retired queue it keeps the stored retention times and label, and fails if the queue has been
-// deleted.
+// queue that is only being drained, it keeps the stored retention times and label, and fails if the
+// queue has been deleted.
 func (q *Queue) prepareStorage(ctx context.Context, settings *Settings) error {
 	if settings.IsRetired {
 		stored, err := q.broker.List(ctx, q.name)
@@ -88,7 +88,7 @@ func (q *Queue) Announce(ctx context.Context) error {
 type Survey struct {
 	// Label is the Settings.Label of the last process to configure the queue. It may be empty.
 	Label string
-	// IsServed says that another process has announced lately that it serves the queue.
+	// IsServed is true if another process has announced lately that it serves the queue.
 	IsServed bool
 	// HasKeys is false if the queue certainly has no idempotency key for Find to find.
 	HasKeys bool

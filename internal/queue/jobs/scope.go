@@ -11,7 +11,7 @@ import (
 // kind are still valid. This file records the queue's previous scope, so that FindFormer can find
 // those keys.
 
-// scopes has a queue's current Settings.Scope, the scope before that, and the time of the change.
+// scopes holds a queue's current Settings.Scope, the scope before that, and the time of the change.
 type scopes struct {
 	current, former string
 	changed         time.Time

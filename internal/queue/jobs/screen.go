@@ -12,18 +12,20 @@ import (
 type takenJob struct {
 	broker.Delivery
 	record
-	// screened is closed once screening has set isSettled and failed. It is nil for a job that
-	// needs no screening.
+	// screened is closed once the check for a duplicate or a redelivery has set isSettled and
+	// failed. It is nil for a job that needs no such check.
 	screened chan struct{}
-	// isSettled says that screening has acknowledged the job or returned it to the broker, so it
-	// must not run.
+	// isSettled is true if the check for a duplicate or a redelivery has acknowledged the job or
+	// returned it to the broker, so that it must not run.
 	isSettled bool
-	// failed is the note of the job's last failed attempt in this round, or the zero note.
+	// failed is the job's last failed attempt since it was last appended to the queue, or the zero
+	// value.
 	failed note
 }
 
-// take decodes a delivery and adds it to the prefetched jobs. Screening needs the broker, so it
-// runs in the background for many jobs at once, while the jobs keep their FIFO order.
+// take decodes a delivery and adds it to the prefetched jobs. The check for a duplicate or a
+// redelivery needs the broker, so it runs in the background for many jobs at once, while the jobs
+// keep their FIFO order.
 func (w *worker) take(d broker.Delivery) {
 	j, err := decodeRecord(d.Data())
 	if err != nil {
@@ -104,18 +106,19 @@ func (w *worker) isObsolete(ctx context.Context, t *takenJob) (bool, error) {
 	return moved.round > t.round, err
 }
 
-// hasLostTo reports whether t duplicates the job that owns its key, because the two raced or the
-// caller sent the job again. It is false if t's own claim may have expired before the owner was
-// accepted.
+// hasLostTo reports whether t duplicates owner, a different job that holds t's idempotency key.
+// That is so if they were accepted within a minute of each other, or have the same content. It is
+// false if they were accepted more than a key's lifetime apart, since the key may then have been
+// reused.
 func (w *worker) hasLostTo(owner claim, t *takenJob) bool {
 	apart := owner.accepted.Sub(t.accepted).Abs()
 	return owner.token != t.token && apart < w.settings.Load().lifetimes()[broker.Keys] &&
 		(apart < time.Minute || owner.content == t.content)
 }
 
-// shouldRun waits for the job's screening, and reports whether the job should run now. It finishes
-// a job whose deadline has passed as dead, and postpones a job whose caller must wait, so that
-// neither takes a turn.
+// shouldRun waits until the job has been checked for being a duplicate, and reports whether the job
+// should run now. It finishes a job whose deadline has passed as dead, and postpones a job whose
+// caller must wait, so that neither uses up the rate.
 func (w *worker) shouldRun(t *takenJob) bool {
 	if t.screened != nil {
 		<-t.screened

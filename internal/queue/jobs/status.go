@@ -64,8 +64,8 @@ func (q *Queue) Status(ctx context.Context, id string) (s Status, err error) {
 	return s, err
 }
 
-// statusOf finds the status of a job that had that position in that round, and follows any later
-// redrive or move. It reads the tables in the opposite order to that in which they are written, so
+// statusOf finds the status of a job, given its position after round redrives or moves, and follows
+// any later ones. It reads the tables in the opposite order to that in which they are written, so
 // that it never misses a job that is changing state.
 func (q *Queue) statusOf(ctx context.Context, job ref, round int64) (Status, error) {
 	name := job.token.String()

@@ -20,7 +20,8 @@ const (
 )
 
 const (
-	// tick is the longest that a waiting worker goes without checking whether it is held.
+	// tick is the longest that a waiting worker goes without checking whether it must stop starting
+	// jobs.
 	tick = 20 * time.Millisecond
 	// stopGrace is how long the jobs in progress get to end when a worker stops.
 	stopGrace = 10 * time.Second
@@ -87,8 +88,8 @@ type Outcome struct {
 	// Answer is kept for Status if the job ends with this attempt, unless it exceeds MaxBody.
 	Answer []byte
 	Err    error
-	// IsPermanent says that no retry would help, so the job is dead at once. IsUntried says that
-	// the attempt was not made, and does not count.
+	// IsPermanent is true if no retry would help, so that the job is dead at once. IsUntried is
+	// true if the attempt was not made, so that it does not count.
 	IsPermanent, IsUntried bool
 	// RetryAfter is the least wait before a job that failed, or was not tried, runs again. Many
 	// such failures in a row hold back other jobs too. After a success, it holds back every worker
@@ -118,9 +119,10 @@ type worker struct {
 	prefetch int
 	// settling is a semaphore that bounds the jobs whose outcome is being stored.
 	settling chan struct{}
-	// restUntil is the end of an untriedPause, in Unix milliseconds.
+	// restUntil is the time, in Unix milliseconds, until which the worker starts no job because an
+	// attempt could not be made.
 	restUntil atomic.Int64
-	// busy counts the goroutines that screen, run or settle jobs.
+	// busy counts the goroutines that check jobs for duplicates, run them or store their outcomes.
 	busy sync.WaitGroup
 	// calls counts the calls of the handler that are waiting for their turn or running.
 	calls atomic.Int32
@@ -202,7 +204,8 @@ func (w *worker) isHeld() bool {
 		now.UnixMilli() < w.restUntil.Load() || w.IsBlocked != nil && w.IsBlocked()
 }
 
-// isIdle reports whether the worker has no job that is waiting, running or being settled.
+// isIdle reports whether the worker has no job that is waiting, running or having its outcome
+// stored.
 func (w *worker) isIdle() bool { return len(w.ready)+len(w.settling)+int(w.calls.Load()) == 0 }
 
 // report passes an error to OnError, unless the worker is stopping.

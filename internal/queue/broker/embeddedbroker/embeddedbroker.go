@@ -62,7 +62,7 @@ type Broker struct {
 	lastAmpleSpace atomic.Pointer[time.Time]
 
 	syncPath syncFunc
-	// mu guards queues, which has every queue that was ever opened.
+	// mu guards queues, which holds every queue that was ever opened.
 	mu     sync.Mutex
 	queues map[string]*queueFiles
 

@@ -7,15 +7,16 @@ import (
 	"golang.org/x/sync/errgroup"
 )
 
-// syncGroup is a group commit. Callers that arrive while one round of syncs runs share the next.
+// syncGroup is a group commit. Callers that arrive while one batch of syncs runs share the next
+// batch.
 type syncGroup struct {
 	mu sync.Mutex
-	// next is the round that callers join, or nil if none waits.
+	// next is the batch of syncs that new callers join, or nil if no caller waits.
 	next      *syncRound
 	isRunning bool
 }
 
-// syncRound is one batch of syncs, with the scope that each stream needs.
+// syncRound is one batch of syncs, with how much of each stream must be synced.
 type syncRound struct {
 	streams map[*streamFiles]scope
 	// done is closed once err is set.
@@ -23,7 +24,7 @@ type syncRound struct {
 	err  error
 }
 
-// sync blocks until the streams have been synced by a round that began after the call, or until ctx
+// sync blocks until the streams have been synced by a batch that began after the call, or until ctx
 // ends.
 func (g *syncGroup) sync(ctx context.Context, wanted scope, streams ...*streamFiles) error {
 	round := g.join(wanted, streams)
@@ -35,8 +36,8 @@ func (g *syncGroup) sync(ctx context.Context, wanted scope, streams ...*streamFi
 	}
 }
 
-// join adds the streams to the next round and returns that round. It starts a goroutine to run the
-// rounds if none is running.
+// join adds the streams to the next batch of syncs, and returns that batch. It starts a goroutine
+// to run the batches if none is running.
 func (g *syncGroup) join(wanted scope, streams []*streamFiles) *syncRound {
 	g.mu.Lock()
 	defer g.mu.Unlock()
@@ -53,7 +54,7 @@ func (g *syncGroup) join(wanted scope, streams []*streamFiles) *syncRound {
 	return g.next
 }
 
-// run makes one round after another until no caller waits.
+// run performs one batch of syncs after another until no caller waits.
 func (g *syncGroup) run() {
 	for round := g.takeNext(); round != nil; round = g.takeNext() {
 		// Syncs that run together can share one commit of the file system's journal.
@@ -66,8 +67,8 @@ func (g *syncGroup) run() {
 	}
 }
 
-// takeNext returns the round that is waiting. If there is none, it marks the group as idle and
-// returns nil.
+// takeNext returns the batch of syncs that is waiting. If there is none, it marks the group as idle
+// and returns nil.
 func (g *syncGroup) takeNext() *syncRound {
 	g.mu.Lock()
 	defer g.mu.Unlock()

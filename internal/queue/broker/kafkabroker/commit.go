@@ -65,7 +65,7 @@ func (r *receiver) commit(ctx context.Context, client *kgo.Client) {
 		return nil
 	})
 	onResponse := func(_ *kgo.Client, _ *kmsg.OffsetCommitRequest, response *kmsg.OffsetCommitResponse, err error) {
-		// A failed commit is retried in the next round. If Kafka is down, the queue's other calls
+		// A failed commit is retried at the next commit. If Kafka is down, the queue's other calls
 		// report it.
 		if err == nil && len(response.Topics) > 0 {
 			r.recordCommits(made, response.Topics[0].Partitions)
@@ -88,7 +88,7 @@ func (r *receiver) recordCommits(made map[int32]progress, results []kmsg.OffsetC
 	}
 }
 
-// trim deletes the records below each partition's committed floor. Besides freeing space, this
+// trim deletes the records below each partition's committed offset. Besides freeing space, this
 // keeps them from being delivered again if the group's offsets expire.
 func (r *receiver) trim(ctx context.Context) {
 	var floors kadm.Offsets

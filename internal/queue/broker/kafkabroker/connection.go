@@ -23,7 +23,7 @@ var (
 	errLostTail = errors.New("a topic has lost its last records, and is being read anew")
 )
 
-// connection has the Kafka clients of one queue. It writes to the queue's topics, and keeps the
+// connection holds the Kafka clients of one queue. It writes to the queue's topics, and keeps the
 // indexes of its tables up to date.
 type connection struct {
 	// client produces records, and consumes the tables' topics.
@@ -34,7 +34,7 @@ type connection struct {
 	// identity joins the ids of the queue's topics. It changes if a topic is recreated, after which
 	// the old offsets are meaningless.
 	identity string
-	// indexes has each table's index, by topic.
+	// indexes maps each table's topic to its index.
 	indexes map[string]*index
 	// isOutdated is true if a topic has been recreated or has lost records that are indexed. The
 	// next Prepare then replaces the connection.
@@ -182,7 +182,8 @@ func (c *connection) waitForOffset(ctx context.Context, topic string, end int64)
 		case <-ctx.Done():
 			return fmt.Errorf("%s is read up to %d of %d: %w", topic, next, end, ctx.Err())
 		case <-time.After(100 * time.Millisecond):
-			// Records that have expired will never arrive, so stop waiting if all before end have.
+			// Records that have expired will never arrive, so stop waiting if all records before
+			// end have expired.
 			if starts, err := c.admin.ListStartOffsets(ctx, topic); err == nil && starts[topic][0].Offset >= end {
 				x.skipTo(end)
 			}

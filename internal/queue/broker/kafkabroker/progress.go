@@ -20,12 +20,13 @@ type offsetRange struct{ from, to int64 }
 type progress struct {
 	// floor is the offset of the oldest unacknowledged record.
 	floor int64
-	// metadata is a stored format. It has the number of acknowledged records above the floor, and
+	// metadata is a stored format: the number of acknowledged records above the offset floor, and
 	// then the lengths of the unacknowledged and acknowledged ranges in turn, as many as fit.
 	metadata string
 }
 
-// newProgress encodes a floor and the acknowledged ranges above it, which must be in order.
+// newProgress encodes the oldest unacknowledged offset and the acknowledged ranges above it, which
+// must be in order.
 func newProgress(floor int64, acked []offsetRange) progress {
 	var lengths []byte
 	count := int64(0)
@@ -43,8 +44,8 @@ func newProgress(floor int64, acked []offsetRange) progress {
 	return progress{floor, strconv.FormatInt(count, 10) + string(lengths)}
 }
 
-// decode returns the number of acknowledged records above the floor, and their ranges. It returns
-// nothing for metadata in another format, such as another program's.
+// decode returns the number of acknowledged records above the oldest unacknowledged one, and their
+// ranges. It returns nothing for metadata in another format, such as another program's.
 func (p progress) decode() (count int64, acked []offsetRange) {
 	var numbers []int64
 	for word := range strings.FieldsSeq(p.metadata) {

@@ -20,7 +20,7 @@ type queue struct {
 	*Broker
 	prefix string
 	conn   atomic.Pointer[connection]
-	// spans has the state of each partition at the last call of Backlog.
+	// spans holds each partition's unacknowledged offsets at the last call of Backlog.
 	spans atomic.Pointer[map[int32]span]
 }
 
@@ -92,7 +92,7 @@ func (q *queue) connect(identity string, retentions broker.Retentions) error {
 }
 
 // Backlog implements broker.Queue. It asks for the end offsets last, so that no partition's end is
-// below its floor.
+// below its oldest unacknowledged offset.
 func (q *queue) Backlog(ctx context.Context) (backlog broker.Backlog, err error) {
 	if q.conn.Load().isOutdated.Load() {
 		return backlog, errLostTail

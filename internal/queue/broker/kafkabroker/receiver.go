@@ -39,7 +39,7 @@ type receiver struct {
 
 	mu    sync.Mutex
 	owned map[int32]*partition
-	// due has the deliveries whose retry delay has passed.
+	// due lists the deliveries whose retry delay has passed.
 	due []*delivery
 	// failed is an error from the background, which the next Receive returns.
 	failed error
@@ -47,12 +47,13 @@ type receiver struct {
 
 // partition is the state of a partition that a receiver owns. The receiver's mutex guards it.
 type partition struct {
-	// inFlight has the unacknowledged deliveries, by offset.
+	// inFlight holds the unacknowledged deliveries, by offset.
 	inFlight      map[int64]*delivery
 	inFlightBytes int
 	// next is the offset after the last record that was read.
 	next int64
-	// inherited has the ranges above the floor that earlier owners have acknowledged.
+	// inherited lists the offsets beyond the committed one that the partition's earlier owners have
+	// acknowledged.
 	inherited []offsetRange
 	// epoch is the newest leader epoch among the records that any owner has read. It is committed
 	// so that Kafka can detect a log that has lost its tail.
@@ -149,8 +150,8 @@ func (p *partition) forgetFrom(offset int64) {
 }
 
 // advanceTo notes that a record has been read, and reports whether it must be delivered. It
-// discards the inherited ranges under a new leader, because after a log has lost its tail, a new
-// record may have the offset of an acknowledged one.
+// discards earlier owners' acknowledgements under a new leader, because after a log has lost its
+// tail, a new record may have the offset of an acknowledged one.
 func (p *partition) advanceTo(record *kgo.Record) (mustDeliver bool) {
 	if record.Offset < p.next {
 		p.forgetFrom(record.Offset)

@@ -27,13 +27,13 @@ type receiver struct {
 	*queue
 	stop       context.CancelFunc
 	heartbeats sync.WaitGroup
-	// largest is the expected size of the largest message. It falls by up to half with each pull
-	// that has only smaller messages.
+	// largest is the expected size of the largest message, by which a pull is kept within pullSize.
+	// It falls by up to half with each pull that has only smaller messages.
 	largest int
 
 	mu sync.Mutex
-	// inFlight has the unacknowledged deliveries. The value is true if a heartbeat has already seen
-	// the delivery.
+	// inFlight holds the unacknowledged deliveries. The value is true if a heartbeat has already
+	// seen the delivery.
 	inFlight map[*delivery]bool
 }
 
