@@ -23,8 +23,8 @@ const (
 	lockStock   = `SELECT units FROM sale_stock WHERE item = $1 FOR UPDATE`
 )
 
-// insertOrders stores the orders that are new, of which the first $3 win, and takes the winners'
-// units from the stock.
+// insertOrders stores the orders that are new. The first $3 of them win, which means that they get
+// a unit, and the statement takes those units from the stock.
 const insertOrders = `
 WITH fresh AS (
 	SELECT key, buyer, min(place) AS place
@@ -35,7 +35,7 @@ WITH fresh AS (
 )
 UPDATE sale_stock SET units = units - (SELECT count(*) FROM placed WHERE won) WHERE item = $4`
 
-// selectResults reads whether each order has won, in the order of the keys.
+// selectResults reads whether each order got a unit, in the order of the keys.
 const selectResults = `
 SELECT won FROM unnest($1::text[]) WITH ORDINALITY AS batch (key, place) JOIN sale_orders USING (key) ORDER BY place`
 
@@ -72,7 +72,7 @@ func (s *shop) order(w http.ResponseWriter, r *http.Request) {
 		http.Error(w, "send a name of up to 100 letters and digits", http.StatusBadRequest)
 		return
 	}
-	// With the item as the key, a buyer who clicks twice has one order.
+	// The item is the idempotency key, so a buyer who clicks twice has one order.
 	id, err := s.orders.EnqueueOnce(r.Context(), string(buyer), item, buyer)
 	if err != nil {
 		w.Header().Set("Retry-After", "1")

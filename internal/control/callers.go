@@ -10,9 +10,11 @@ import (
 	"github.com/weirhq/weir/internal/limit/policy"
 )
 
-// This file has the Plane's methods for what single callers get: exemptions, and rows in tables.
+// This file has the Plane's methods for exemptions and for the rows of lookup tables, which both
+// apply to individual callers.
 
-// Exemptions returns the open exemptions, newest first. If ended is true, the latest others follow.
+// Exemptions returns the proposed and active exemptions, newest first. If ended is true, the latest
+// exemptions that have ended follow.
 func (p *Plane) Exemptions(ctx context.Context, ended bool) ([]Exemption, error) {
 	return query(ctx, p, func(tx *state.Tx) ([]Exemption, error) { return exemptions.List(tx, ended), nil })
 }
@@ -43,7 +45,8 @@ func (p *Plane) RejectExemption(ctx context.Context, actor Actor, id int64, v Ve
 	})
 }
 
-// RevokeExemption ends an open exemption at once, and returns it. It needs no approval.
+// RevokeExemption ends a proposed or active exemption at once, and returns it. It needs no
+// approval.
 func (p *Plane) RevokeExemption(ctx context.Context, actor Actor, id int64, v Verdict) (Exemption, error) {
 	return update(ctx, p, actor, func(tx *state.Tx) (Exemption, error) { return exemptions.Revoke(tx, id, v.Reason) })
 }

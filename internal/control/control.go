@@ -54,8 +54,8 @@ type Options struct {
 	Database, DataDir string
 	// File is the path of the policy file, if that is the source of truth in place of proposals.
 	File string
-	// ReplaceVersion, if it is the enforced version, lets File take over from proposals or from
-	// another file.
+	// ReplaceVersion, if it is the number of the enforced version, lets File replace a policy that
+	// came from proposals or from another file.
 	ReplaceVersion int64
 	// NodeName is the name of the node that holds this control plane.
 	NodeName string
@@ -190,8 +190,9 @@ func (p *Plane) ReconnectAfter(failure error) { p.db.ReconnectAfter(failure) }
 // or cannot be written for now. Only then may a retry succeed.
 func IsUnavailable(err error) bool { return db.IsUnavailable(err) }
 
-// maintain runs until ctx ends. It passes other control planes' changes on to the watchers, sums up
-// refusals, and deletes old data. Its reads also apply whatever has come due.
+// maintain runs until ctx ends. It passes other control planes' changes on to the polling nodes,
+// audits the counts of refused calls, and deletes old data. Its reads also apply scheduled versions
+// and expiries whose time has come.
 func (p *Plane) maintain(ctx context.Context) {
 	prunedAt := time.Now()
 	for sleep.For(ctx, pollEvery) == nil {
@@ -199,7 +200,7 @@ func (p *Plane) maintain(ctx context.Context) {
 			continue
 		}
 		ctx, cancel := context.WithTimeout(ctx, pollTimeout)
-		// A failure needs no report here, since each watcher meets it too.
+		// A failure needs no report here, since each node's poll gets the same error.
 		_ = p.read(ctx, func(tx *state.Tx) error {
 			if tx.Err() == nil {
 				p.watchers.Publish(&tx.Head)
@@ -227,7 +228,7 @@ func (p *Plane) prune(ctx context.Context) error {
 // now returns the time with the precision that the database stores.
 func (p *Plane) now() time.Time { return p.options.Clock().UTC().Truncate(time.Microsecond) }
 
-// These methods give each subject what it needs for one transaction.
+// These methods bind the stores of the subpackages to one transaction.
 
 func (p *Plane) versions(tx *state.Tx) versions.Store { return versions.NewStore(tx, &p.policies) }
 

@@ -18,7 +18,7 @@ import (
 	"github.com/weirhq/weir/internal/limit/decision"
 )
 
-// This file has the Plane's methods for nodes: their polls, their reports, and orders to them.
+// This file has the Plane's methods for nodes: their polls, their reports, and commands to them.
 
 // Local returns the control plane as its own node uses it, with no token and no network.
 func (p *Plane) Local() fleet.Control { return local{p} }
@@ -29,8 +29,8 @@ func (l local) Report(ctx context.Context, r fleet.Report) error {
 	return l.Plane.Report(ctx, access.System, r)
 }
 
-// Watch returns what has changed since a node's cursor. If nothing has, it blocks until something
-// does, for at most the cursor's wait or 30 seconds.
+// Watch returns what has changed since the state that a node already has, which c identifies. If
+// nothing has, it blocks until something does, for at most c.Wait or 30 seconds.
 func (p *Plane) Watch(ctx context.Context, c fleet.Cursor) (fleet.State, error) {
 	return p.watchers.Watch(ctx, c)
 }
@@ -47,7 +47,8 @@ func (p *Plane) Report(ctx context.Context, actor Actor, r fleet.Report) error {
 	if r.Instance == "" {
 		return refusal.Invalid.New("a report needs an instance")
 	}
-	// Only the node that holds a control plane can make its file the source of truth.
+	// Accept the claim of a policy file only from the control plane's own node, since no other
+	// node's file can be the source of truth.
 	r.Status.HasFile = r.Status.HasFile && actor == access.System
 	return p.change(ctx, actor, func(tx *state.Tx) error {
 		nodes.Record(tx, &r)
@@ -79,13 +80,16 @@ type FleetStatus struct {
 	Rollout *fleet.Rollout `json:"rollout,omitempty"`
 	// File is the path of the policy file, if that is the source of truth.
 	File string `json:"file,omitempty"`
-	// Open has the latest versions that await review or promotion.
+	// Open lists the latest versions that await review or promotion.
 	Open []Version `json:"open"`
-	// Shadow sums all nodes' counts for the rollout's latest run in shadow.
+	// Shadow sums all nodes' counts of how the candidate's decisions differed from the enforced
+	// version's, since the candidate was last put in shadow.
 	Shadow *decision.Comparison `json:"shadow,omitempty"`
-	// Guard is set while there is a canary with an error budget.
+	// Guard is how much of its error budget the canary has used. It is nil unless there is a canary
+	// with an error budget.
 	Guard *Guard `json:"guard,omitempty"`
-	// Burned is the last canary that its error budget ended, until the next promotion.
+	// Burned is the last canary that was rolled back for spending its error budget. The next
+	// promotion clears it.
 	Burned *Burned      `json:"burned,omitempty"`
 	Nodes  []NodeStatus `json:"nodes"`
 }
@@ -111,7 +115,7 @@ func (p *Plane) Nodes(ctx context.Context) ([]NodeDetail, error) {
 	return query(ctx, p, func(tx *state.Tx) ([]NodeDetail, error) { return nodes.ListDetails(tx), nil })
 }
 
-// Forced returns the forces that are in effect.
+// Forced returns the operators' overrides of routes and breakers that are in effect.
 func (p *Plane) Forced(ctx context.Context) ([]fleet.Force, error) {
 	return query(ctx, p, func(tx *state.Tx) ([]fleet.Force, error) {
 		return append([]fleet.Force{}, tx.Forces...), nil
@@ -119,8 +123,8 @@ func (p *Plane) Forced(ctx context.Context) ([]fleet.Force, error) {
 }
 
 // Force holds a route or a breaker in one state on every node's gateway, in place of any earlier
-// force. It is meant for emergencies, so it needs no approval. The names own are those of the
-// routes and upstreams of this node's gateway.
+// force. It is meant for emergencies, so it needs no approval. The argument own names the routes
+// and upstreams of this node's gateway.
 func (p *Plane) Force(ctx context.Context, actor Actor, r ForceRequest, own fleet.GatewayNames) (fleet.Force, error) {
 	if err := r.Check(); err != nil {
 		return fleet.Force{}, err
@@ -128,8 +132,8 @@ func (p *Plane) Force(ctx context.Context, actor Actor, r ForceRequest, own flee
 	return update(ctx, p, actor, func(tx *state.Tx) (fleet.Force, error) { return commands.Force(tx, r, own) })
 }
 
-// Reset orders every node to empty a counter, and returns the order without waiting for the nodes.
-// The ID denial is that of the denial which led to the reset, or zero.
+// Reset stores and returns a command for every node to empty a counter. It does not wait for the
+// nodes. The argument denial identifies the denial that led to the reset, or is zero.
 func (p *Plane) Reset(
 	ctx context.Context, actor Actor, counter decision.Counter, denial decision.ID, reason string,
 ) (fleet.Reset, error) {

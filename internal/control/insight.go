@@ -18,7 +18,8 @@ import (
 
 // This file has the Plane's methods for what nodes have reported: traffic, usage and denials.
 
-// DefaultWindow is how long before and after a version Evidence looks by default.
+// DefaultWindow is how much time Evidence compares by default, both before and after a version was
+// enforced.
 const DefaultWindow = time.Hour
 
 // Traffic returns the fleet's traffic over the last span of time, which must be at least a minute.
@@ -80,7 +81,8 @@ func (p *Plane) Explain(ctx context.Context, id decision.ID) (x Explained, err e
 	}
 }
 
-// Confirm is like Explain, but also says whether the guessed attributes give the denial's key.
+// Confirm is like Explain, but also checks whether the attributes that an operator has guessed
+// produce the denial's counter key.
 func (p *Plane) Confirm(ctx context.Context, id decision.ID, guess Guess) (Explained, error) {
 	if len(guess.Attributes) == 0 {
 		return Explained{}, refusal.Invalid.New("name the attributes that the limit counts by")
@@ -92,7 +94,8 @@ func (p *Plane) Confirm(ctx context.Context, id decision.ID, guess Guess) (Expla
 	return x, err
 }
 
-// Confirmed is like Explain, but refuses if there are attributes that do not give the denial's key.
+// Confirmed is like Explain, but if attributes are given, it refuses unless they produce the
+// denial's counter key.
 func (p *Plane) Confirmed(ctx context.Context, id decision.ID, attributes map[string]string) (Explained, error) {
 	if len(attributes) == 0 {
 		return p.Explain(ctx, id)

@@ -90,8 +90,8 @@ func (p *Plane) Refused(ctx context.Context, actor Actor, call RefusedCall) {
 	})
 }
 
-// sumUpRefusals writes one entry for each actor whose refusals did not all get their own. It does
-// so when the throttle's span is over, or at once if early is true.
+// sumUpRefusals writes an audit entry for each actor, which counts the refused calls that got no
+// entry of their own. It does so once audit.RefusalSpan has passed, or at once if early is true.
 func (p *Plane) sumUpRefusals(ctx context.Context, early bool) {
 	skipped, since := p.refusals.EndSpan(p.now(), early)
 	for name, count := range skipped {

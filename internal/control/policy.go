@@ -73,7 +73,8 @@ func (p *Plane) Apply(ctx context.Context, actor Actor, proposal Proposal) (Vers
 	return changePolicy(ctx, p, actor, func(m rollout.Manager) (Version, error) { return m.Apply(draft) })
 }
 
-// draft checks a proposal, unless a policy file rules out every proposal anyway.
+// draft checks and compiles a proposal. It refuses at once if this control plane has a policy file,
+// which rules out proposals.
 func (p *Plane) draft(proposal Proposal) (rollout.Draft, error) {
 	if err := p.file.CheckNoOwnFile(); err != nil {
 		return rollout.Draft{}, err
@@ -117,8 +118,8 @@ func (p *Plane) Rollback(ctx context.Context, actor Actor, request RollbackReque
 	return changePolicy(ctx, p, actor, func(m rollout.Manager) (Rollback, error) { return m.RollBack(request) })
 }
 
-// changePolicy is update for a change to the versions. It refuses if a policy file is the source of
-// truth, for this control plane or for another on the same database.
+// changePolicy runs do in a write transaction that changes policy versions. It refuses if a policy
+// file is the source of truth, for this control plane or for another on the same database.
 func changePolicy[T any](ctx context.Context, p *Plane, actor Actor, do func(rollout.Manager) (T, error)) (T, error) {
 	var none T
 	if err := p.file.CheckNoOwnFile(); err != nil {

@@ -14,7 +14,7 @@ import (
 	"github.com/weirhq/weir/internal/control/state"
 )
 
-// query is Plane.read for a function that has a result.
+// query runs do in a read-only transaction, as Plane.read does, and returns do's result.
 func query[T any](ctx context.Context, p *Plane, do func(*state.Tx) (T, error)) (result T, err error) {
 	err = p.read(ctx, func(tx *state.Tx) (err error) {
 		result, err = do(tx)
@@ -23,7 +23,7 @@ func query[T any](ctx context.Context, p *Plane, do func(*state.Tx) (T, error)) 
 	return result, err
 }
 
-// update is Plane.change for a function that has a result.
+// update runs do in a write transaction, as Plane.change does, and returns do's result.
 func update[T any](ctx context.Context, p *Plane, actor Actor, do func(*state.Tx) (T, error)) (result T, err error) {
 	err = p.change(ctx, actor, func(tx *state.Tx) (err error) {
 		result, err = do(tx)
@@ -32,8 +32,8 @@ func update[T any](ctx context.Context, p *Plane, actor Actor, do func(*state.Tx
 	return result, err
 }
 
-// read runs do in a read-only transaction, which sees the database at one instant. If something has
-// come due, read first applies it in a transaction of its own.
+// read runs do in a read-only transaction, which sees the database at one instant. If the time of a
+// scheduled version or of an expiry has come, read first records that in a write transaction.
 func (p *Plane) read(ctx context.Context, do func(*state.Tx) error) error {
 	if err := p.Prepare(ctx); err != nil {
 		return err
@@ -57,7 +57,8 @@ func (p *Plane) read(ctx context.Context, do func(*state.Tx) error) error {
 	return tx.ErrOr(do(tx))
 }
 
-// beginRead starts a read-only transaction, and loads its head. The caller must abort it.
+// beginRead starts a read-only transaction, and loads the state.Head. The caller must abort the
+// transaction.
 func (p *Plane) beginRead(ctx context.Context) (*state.Tx, error) {
 	begun, err := p.db.Begin(ctx, &sql.TxOptions{ReadOnly: true, Isolation: sql.LevelRepeatableRead})
 	if err != nil {
@@ -68,7 +69,8 @@ func (p *Plane) beginRead(ctx context.Context) (*state.Tx, error) {
 	return tx, nil
 }
 
-// change runs do in a transaction by actor. It commits all that do did, or nothing if do fails.
+// change runs do in a write transaction by actor, after waiting for other changes to end. It
+// commits all of do's writes, or none if do fails.
 func (p *Plane) change(ctx context.Context, actor Actor, do func(*state.Tx) error) error {
 	if err := p.Prepare(ctx); err != nil {
 		return err
@@ -91,10 +93,11 @@ func (p *Plane) lockChanges(ctx context.Context) (unlock func(), err error) {
 	}
 }
 
-// transact is change for a caller that holds changeLock, on a database that has been migrated.
+// transact runs do in a write transaction. The caller must hold changeLock, and the database must
+// have been migrated.
 func (p *Plane) transact(ctx context.Context, actor Actor, do func(*state.Tx) error) error {
-	// At this level of isolation, the transaction sees what the last holder of the row's lock
-	// wrote.
+	// At this level of isolation, a transaction that has waited for the lock on the state.Head's
+	// row sees what the lock's last holder wrote.
 	begun, err := p.db.Begin(ctx, &sql.TxOptions{Isolation: sql.LevelReadCommitted})
 	if err != nil {
 		return err
@@ -152,7 +155,8 @@ func applyDue(tx *state.Tx) {
 	tx.Release()
 }
 
-// nextDue returns the next time at which applyDue will have work, or zero if nothing is scheduled.
+// nextDue returns the next time at which a scheduled version starts, or an exemption or a force
+// expires. It returns zero if there is none.
 func nextDue(tx *state.Tx) time.Time {
 	due := exemptions.NextExpiry(tx)
 	consider := func(at time.Time) {

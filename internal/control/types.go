@@ -27,7 +27,7 @@ type (
 	// Refusal is the error for a call that the control plane understood and would not carry out.
 	Refusal = refusal.Error
 
-	// Actor is the maker of a call.
+	// Actor identifies who made a call.
 	Actor = access.Actor
 	// Role says what a token may do.
 	Role = access.Role
@@ -42,7 +42,7 @@ type (
 	DiffRequest = versions.DiffRequest
 	// Diff lists the changes from one version to another.
 	Diff = versions.Diff
-	// Check is what proposing a document would find.
+	// Check lists the problems and changes that proposing a policy document would find.
 	Check = versions.Check
 	// Review is the approval or rejection of a version or an exemption.
 	Review = review.Review
@@ -50,9 +50,9 @@ type (
 	Verdict = review.Request
 	// Promotion says which stage of a rollout a version goes to.
 	Promotion = rollout.Promotion
-	// Guard is how a canary stands against its error budget.
+	// Guard reports how much of its error budget a canary has used.
 	Guard = rollout.Guard
-	// Burned describes a canary that its error budget ended.
+	// Burned describes a canary that was rolled back for spending its error budget.
 	Burned = state.Burned
 	// RollbackRequest asks for a rollback.
 	RollbackRequest = rollout.RollbackRequest
@@ -99,7 +99,7 @@ type (
 	DenialQuery = denials.Query
 	// DenialPage is the result of a DenialQuery.
 	DenialPage = denials.Page
-	// Guess has the attributes that an operator believes a denied request had.
+	// Guess lists the attributes that an operator believes a denied request had.
 	Guess = denials.Guess
 	// MarkRequest asks to mark a denial as wrong, or to remove the mark.
 	MarkRequest = denials.MarkRequest

@@ -61,7 +61,8 @@ func (r *Redis) await(tb testing.TB, want string, command ...string) {
 	Eventually(tb, want, func() bool { return strings.Contains(r.Text(tb, command...), want) })
 }
 
-// StartPrimary starts one server behind a gate. The settings are as for StartRedis.
+// StartPrimary starts one Redis server behind a proxy that the test can cut. The settings are as
+// for StartRedis.
 func StartPrimary(tb testing.TB, settings ...string) *Deployment {
 	tb.Helper()
 	primary := StartRedis(tb, append(settings, "--repl-diskless-sync-delay", "0")...)
@@ -78,8 +79,8 @@ sentinel down-after-milliseconds main 600000
 sentinel failover-timeout main 3000
 `
 
-// StartSentinel starts a primary behind a gate, a replica and a Sentinel. It blocks until the
-// Sentinel has found the replica.
+// StartSentinel starts a replica, a Sentinel, and a primary behind a proxy that the test can cut.
+// It blocks until the Sentinel has found the replica.
 func StartSentinel(tb testing.TB) *Deployment {
 	tb.Helper()
 	d := StartPrimary(tb)
@@ -103,7 +104,7 @@ func StartSentinel(tb testing.TB) *Deployment {
 const slots = 16384
 
 // StartCluster starts a Cluster of three shards, and blocks until every server reports it healthy.
-// If failover is set, the first shard is behind a gate and has a replica.
+// If failover is set, the first shard has a replica, and is behind a proxy that the test can cut.
 func StartCluster(tb testing.TB, failover bool) *Deployment {
 	tb.Helper()
 	nodeTimeout := "60000"

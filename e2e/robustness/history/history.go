@@ -16,7 +16,8 @@ type History struct {
 // Setup describes the fleet and its policy.
 type Setup struct {
 	Seed uint64 `json:"seed"`
-	// Sources has, for each node, the node whose control plane numbers its policy versions.
+	// Sources lists, for each node, the number of the node whose control plane assigns its policy
+	// versions.
 	Sources      []int         `json:"sources"`
 	StoreTimeout time.Duration `json:"store_timeout"`
 	// Ramp is how long a node takes to return to the full rate after an outage of the store.
@@ -26,7 +27,7 @@ type Setup struct {
 	Editions []Edition `json:"editions"`
 }
 
-// Edition is one of the policies that a run may enforce, and has the settings that differ among
+// Edition is one of the policies that a run may enforce, reduced to the settings that differ among
 // them. Each policy has limits that are named after its edition, so a response shows which edition
 // decided it, whatever version the response names.
 type Edition struct {
@@ -40,7 +41,7 @@ type LimitKind string
 
 // The kinds of limit.
 const (
-	// Budget is a monthly window whose size is that of the edition.
+	// Budget is a limit with a monthly window. The enforced policy's Edition.Budget is its size.
 	Budget LimitKind = "budget"
 	// Bucket is a token bucket of Size that refills at PerSecond. Each call costs 1.
 	Bucket LimitKind = "bucket"
@@ -105,7 +106,7 @@ const (
 	NoEffect Outcome = "no_effect"
 	// Unknown means that the call may have taken effect, or may yet.
 	Unknown Outcome = "unknown"
-	// Invalid means an answer that the manual does not allow. Detail has it.
+	// Invalid means a response that the manual does not allow. Call.Detail describes the response.
 	Invalid Outcome = "invalid"
 )
 
@@ -132,8 +133,9 @@ type Call struct {
 	Remaining  float64       `json:"remaining,omitempty"`
 	RetryAfter time.Duration `json:"retry_after,omitempty"`
 	Version    int           `json:"version,omitempty"`
-	// Editions has, for a decision, the edition of each limit in the response that is named after
-	// an edition. For Enforce, it has the edition to enforce.
+	// Editions lists policy editions by number. For a decision, they are read from the names of the
+	// limits in the response, and so show which policy decided. For Enforce, it is the edition to
+	// enforce.
 	Editions []int  `json:"editions,omitempty"`
 	Detail   string `json:"detail,omitempty"`
 
@@ -141,14 +143,15 @@ type Call struct {
 	Job string `json:"job,omitempty"`
 	// Status is the HTTP status with which the backend responded to a delivery.
 	Status int `json:"status,omitempty"`
-	// Depth counts the jobs that a node lists as queued or running, and Dead has the ids of its
-	// dead jobs.
+	// Depth and Dead are the result of ListJobs: the number of the node's queued or running jobs,
+	// and the ids of its dead jobs.
 	Depth int      `json:"depth,omitempty"`
 	Dead  []string `json:"dead,omitempty"`
 
 	// Complete is set if the client read a model's answer to its end.
 	Complete bool `json:"complete,omitempty"`
-	// PromptError is the part of a bill by which the prompt exceeds the manual's estimate of it.
+	// PromptError is how many more tokens the provider billed for the prompt than the manual's
+	// formula estimates.
 	PromptError float64 `json:"prompt_error,omitempty"`
 }
 

@@ -20,8 +20,8 @@ func (c *checker) isPrompt(call *history.Call) bool {
 	return call.End-call.Start < c.setup.StoreTimeout/2
 }
 
-// checkDegraded requires that every decision in an outage is marked as degraded, and that none is
-// marked when there has been no fault for a while.
+// checkDegraded requires that every decision in an outage is marked as degraded, and that no
+// decision is marked when there has been no fault for a while.
 func checkDegraded(c *checker) {
 	for _, call := range c.calls {
 		if !isDecision(call) {
@@ -35,27 +35,27 @@ func checkDegraded(c *checker) {
 		if !call.Degraded || !c.isPrompt(call) {
 			continue
 		}
-		calm := span{c.pressedSince(call) - c.setup.Ramp - settleTime, call.End}
+		calm := span{c.requestedSince(call) - c.setup.Ramp - settleTime, call.End}
 		if !anyDuring(c.faults, calm) && c.wasCalm(call, calm) {
 			c.expect(Exact, false, call.End, "call %d on node %d was degraded with no fault", call.ID, call.Node)
 		}
 	}
 }
 
-// easeTime is how long a key must go without requests before the ramp after an outage stops pacing
-// it.
-const easeTime = 3 * time.Second
+// idleTime is how long a key must go without requests before the recovery ramp after an outage
+// stops throttling it.
+const idleTime = 3 * time.Second
 
-// pressedSince returns, for a bucket's denial, when the key's current run of requests began, where
-// a pause of easeTime ends a run. A ramp from that time may still pace the key. For any other call
-// it returns the call's start.
-func (c *checker) pressedSince(call *history.Call) time.Duration {
+// requestedSince returns, for a bucket's denial, the time since which the key has had requests with
+// no pause of idleTime. A recovery ramp from that time may still throttle the key. For any other
+// call it returns the call's start.
+func (c *checker) requestedSince(call *history.Call) time.Duration {
 	since := call.Start
 	if call.Outcome != history.Denied || c.setup.Limits[call.Limit].Kind != history.Bucket {
 		return since
 	}
 	for _, earlier := range slices.Backward(c.calls) {
-		if earlier.Limit == call.Limit && earlier.Key == call.Key && earlier.End+easeTime > since {
+		if earlier.Limit == call.Limit && earlier.Key == call.Key && earlier.End+idleTime > since {
 			since = min(since, earlier.Start)
 		}
 	}

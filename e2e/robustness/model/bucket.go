@@ -9,7 +9,7 @@ import (
 	"github.com/weirhq/weir/e2e/robustness/history"
 )
 
-// excess is a run of admissions that has more of them than the limit allows in its time.
+// excess is a series of admissions that is more than the limit allows in the time that it took.
 type excess struct {
 	during  span
 	count   int
@@ -49,8 +49,8 @@ func (c *checker) expectNoExcess(rule Rule, what string, admissions []*history.C
 		what, e.count, e.during.from.Seconds(), e.during.to.Seconds(), e.allowed)
 }
 
-// checkBucketRate requires that exact admissions keep to the bucket's size and rate, between one
-// loss of data and the next.
+// checkBucketRate requires that admissions which are not degraded keep to the bucket's size and
+// rate, between one loss of the store's data and the next.
 func checkBucketRate(c *checker, k *counter) {
 	from := time.Duration(0)
 	for _, loss := range append(slices.Clone(c.losses), &history.Fault{Start: never}) {
@@ -63,7 +63,8 @@ func checkBucketRate(c *checker, k *counter) {
 	}
 }
 
-// checkBucketDenials requires that a bucket gives out all its tokens before its first exact denial.
+// checkBucketDenials requires that a bucket gives out all its tokens before its first denial that
+// is not degraded.
 func checkBucketDenials(c *checker, k *counter) {
 	taken := 0
 	next := 0

@@ -7,8 +7,9 @@ import (
 	"github.com/weirhq/weir/e2e/robustness/history"
 )
 
-// checkBudget checks every exact response, and every outage, against the counter's ledger. After
-// one wrong response it checks only the last response, which shows whether the error lasted.
+// checkBudget checks every response that is not degraded, and every outage, against the bounds on
+// the budget's usage. After one wrong response it checks only the last response, which shows
+// whether the error lasted.
 func checkBudget(c *checker, k *counter) {
 	l := newLedger(c, k)
 	readings := where(k.calls, func(call *history.Call) bool { return isDecision(call) && call.Exact() })
@@ -34,8 +35,9 @@ func (c *checker) edition(call *history.Call) history.Edition {
 	return c.setup.Editions[call.Editions[0]]
 }
 
-// checkReading checks the usage that an exact response implies, before the call's own cost, against
-// the ledger's bounds. It reports whether every check passed.
+// checkReading checks that the usage which a non-degraded response implies, before the call's own
+// cost, is between the least and the most that the counter can have held. It reports whether every
+// check passed.
 func (l *ledger) checkReading(k *counter, call *history.Call) bool {
 	size := l.edition(call).Budget
 	used := size - call.Remaining
@@ -44,7 +46,7 @@ func (l *ledger) checkReading(k *counter, call *history.Call) bool {
 		used -= call.Cost
 		usedAtMost = used
 	} else if call.Remaining == 0 {
-		// Debt does not show in what remains.
+		// What remains never goes below zero, so the usage may be any amount over the budget.
 		usedAtMost = math.Inf(1)
 	}
 	if call.Op == history.Check && call.Outcome == history.Denied &&
@@ -110,9 +112,9 @@ func (l *ledger) checkConcurrent(k *counter, call *history.Call) bool {
 	return l.expect(Exact, sum <= size, call.End, "%s: by call %d, %v was admitted of %v", k.name, call.ID, sum, size)
 }
 
-// checkOutage bounds the degraded admissions from a fault of the store until the counter is exact
-// again. They may add up to what was left of the budget, plus 1% of the budget, plus one request of
-// cost 1 on each node.
+// checkOutage bounds the degraded admissions from a fault of the store until the counter's next
+// response that is not degraded. They may add up to what was left of the budget, plus 1% of the
+// budget, plus one request of cost 1 on each node.
 func (l *ledger) checkOutage(k *counter, fault *history.Fault) {
 	during := span{fault.Start, min(fault.End+settleTime, l.nextStoreFault(fault))}
 	for _, call := range k.calls {

@@ -15,18 +15,19 @@ type write struct {
 	certain bool
 	// done is the latest time at which the call can have taken effect. The earliest is Start.
 	done time.Duration
-	// saved has, for each node, the time by which the write is in that node's data dir.
+	// saved lists, for each node, the time by which the write is in that node's data dir.
 	saved []time.Duration
-	// refund is the finish of a charge's ticket, or nil.
+	// refund is the write that finishing this charge's ticket made, or nil.
 	refund *write
 }
 
-// ledger bounds what a budget's counter can hold at each moment.
+// ledger lists the charges and resets of one budget's counter, from which it works out the least
+// and the most that the counter can hold at each moment.
 type ledger struct {
 	*checker
 	charges []*write
 	resets  []*write
-	// spent has the exact responses that showed a node that the budget was used up.
+	// spent lists the non-degraded responses that showed a node that the budget was used up.
 	spent []*history.Call
 }
 
@@ -56,11 +57,11 @@ func newLedger(c *checker, k *counter) *ledger {
 	return l
 }
 
-// newWrite returns the write that the call may have made. isOwed says that the node passes the
+// newWrite returns the write that the call may have made. isDeferred is true if the node passes the
 // write on to Redis later, as it does after an outage.
-func (l *ledger) newWrite(call *history.Call, certain, isOwed bool) *write {
+func (l *ledger) newWrite(call *history.Call, certain, isDeferred bool) *write {
 	w := &write{Call: call, certain: certain, done: call.End}
-	if !certain || isOwed {
+	if !certain || isDeferred {
 		w.done = l.settled(call.Node, call.End)
 	}
 	for node := range l.setup.Sources {
@@ -83,8 +84,8 @@ func (l *ledger) chargeOf(call *history.Call) *write {
 }
 
 // neverReachedStore reports whether the node decided a degraded call by itself, so that the call
-// cannot have timed out at Redis. Such a call is prompt, and follows a prompt probe in the same
-// outage.
+// cannot have timed out at Redis. That is so if both the call and the node's previous probe, in the
+// same outage, returned too quickly to have waited for the store.
 func (l *ledger) neverReachedStore(call *history.Call) bool {
 	outage := l.outageAround(call)
 	probes := l.probes[call.Node]
@@ -108,8 +109,8 @@ func (l *ledger) resetOf(call *history.Call) *write {
 	return reset
 }
 
-// visible reports whether an exact response in the span answer must reflect the write, despite the
-// losses.
+// visible reports whether a non-degraded response that was decided within the time span answer must
+// reflect the write, despite the given losses of the store's data.
 func (l *ledger) visible(w *write, answer span, losses []*history.Fault) bool {
 	if !w.certain || w.done > answer.from {
 		return false
@@ -125,8 +126,8 @@ func (l *ledger) visible(w *write, answer span, losses []*history.Fault) bool {
 	return true
 }
 
-// isRestored reports whether some node had saved the write before the loss, and must have put the
-// write back in Redis by the span answer.
+// isRestored reports whether some node had saved the write before Redis lost its data, and must
+// have put the write back in time for a response that was decided within the time span answer.
 func (l *ledger) isRestored(w *write, loss *history.Fault, answer span) bool {
 	for node, saved := range w.saved {
 		if saved <= loss.Start && l.restoredBy(node, loss, answer) {
@@ -137,8 +138,8 @@ func (l *ledger) isRestored(w *write, loss *history.Fault, answer span) bool {
 }
 
 // seenSpent reports whether a node that is still running saw the budget used up, with the charge
-// included, and with no other loss between the charge and this loss. Then even a recent charge must
-// survive.
+// included, and Redis lost no data between the charge and the given loss. Then even a recent charge
+// must survive the loss.
 func (l *ledger) seenSpent(charge *write, loss *history.Fault, answer span) bool {
 	return slices.ContainsFunc(l.spent, func(seen *history.Call) bool {
 		if seen.End >= loss.Start || seen != charge.Call && seen.Start < charge.done {
@@ -158,16 +159,16 @@ func (l *ledger) mayBeReset(w *write, moment time.Duration) bool {
 	})
 }
 
-// wasReset reports whether a reset certainly came after the write, and must show in a response in
-// the span answer.
+// wasReset reports whether a reset certainly came after the write, and must show in a response that
+// was decided within the time span answer.
 func (l *ledger) wasReset(w *write, answer span) bool {
 	return slices.ContainsFunc(l.resets, func(reset *write) bool {
 		return w.done < reset.Start && l.visible(reset, answer, l.losses)
 	})
 }
 
-// refunded returns the most that refunds can have taken off the counter by the end of the span
-// answer. A refund counts even if its own charge was reset or lost.
+// refunded returns the most that refunds can have taken off the counter by the time answer.to. A
+// refund counts even if its own charge was reset or lost.
 func (l *ledger) refunded(answer span) float64 {
 	sum := 0.0
 	for _, charge := range l.charges {
@@ -178,8 +179,8 @@ func (l *ledger) refunded(answer span) float64 {
 	return sum
 }
 
-// atLeast returns the least that the counter held when a response in the span answer read it. It
-// sums only the charges for which counts returns true.
+// atLeast returns the least that the counter can have held when a call read it within the time span
+// answer. It sums only the charges for which counts returns true.
 func (l *ledger) atLeast(answer span, losses []*history.Fault, counts func(*write) bool) float64 {
 	sum := 0.0
 	for _, charge := range l.charges {

@@ -103,7 +103,7 @@ func Check(h *history.History) *Report {
 	return &c.report
 }
 
-// counter has the calls for one key of one limit, in order of their start.
+// counter groups the calls for one key of one limit, in order of their start.
 type counter struct {
 	name  string
 	limit history.Limit
@@ -114,7 +114,8 @@ type counter struct {
 type checker struct {
 	*timeline
 	setup history.Setup
-	// recorded has the calls in the history's order, and calls has them in order of their start.
+	// recorded and calls list the same calls: recorded in the history's order, and calls in order
+	// of their start.
 	recorded []history.Call
 	calls    []*history.Call
 	events   []history.Event

@@ -18,7 +18,8 @@ func checkVersions(c *checker) {
 		edition := call.Editions[0]
 		c.expect(OneVersion, slices.Min(call.Editions) == slices.Max(call.Editions), call.End,
 			"call %d was decided by the editions %v", call.ID, call.Editions)
-		// Version 0 is any file that has yet to be recorded.
+		// Version 0 stands for any policy file that is not yet recorded, so it names no one
+		// edition.
 		if call.Version == 0 {
 			continue
 		}

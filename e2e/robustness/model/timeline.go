@@ -9,7 +9,8 @@ import (
 )
 
 const (
-	// lossWindow is how recent a charge must be for the guarantees to let a loss of data erase it.
+	// lossWindow is how long before a loss of the store's data a charge may be made, and still be
+	// lost without breaking a guarantee.
 	lossWindow = 2 * time.Second
 	// settleTime is how long a node that has Redis may take to restore, charge back or reset.
 	settleTime = 3 * time.Second
@@ -17,15 +18,16 @@ const (
 	maxProbeGap = 400 * time.Millisecond
 )
 
-// timeline is what the record proves about the processes at each moment.
+// timeline records when each node was certainly running and connected to Redis, and when the faults
+// were.
 type timeline struct {
-	// running has, for each node, the times at which it answered its probes promptly.
+	// running lists, for each node, the times at which it answered its probes promptly.
 	running []spans
-	// connected is the part of running in which the node also had Redis.
+	// connected lists, for each node, the times at which it was running and could also reach Redis.
 	connected []spans
 	probes    [][]*history.Call
-	// faults has every fault, storeFaults those of the store, and losses those that lost data. Each
-	// list is in order of start.
+	// faults lists every fault, storeFaults the store's faults, and losses the faults that lost
+	// data. Each list is in order of start.
 	faults      []*history.Fault
 	storeFaults []*history.Fault
 	losses      []*history.Fault
@@ -58,7 +60,7 @@ func newTimeline(nodes int, calls []*history.Call, faults []history.Fault) *time
 }
 
 // addProbe records a probe. If it and the node's previous probe were both prompt, the node counts
-// as running from the one to the other.
+// as running for the time between them.
 func (t *timeline) addProbe(probe *history.Call) {
 	node := probe.Node
 	t.probes[node] = append(t.probes[node], probe)
@@ -139,9 +141,9 @@ func (t *timeline) copied(node int, from, to time.Duration) time.Duration {
 	return copied
 }
 
-// restoredBy reports whether an exact response in the span answer must reflect what the node knew
-// before the loss. That is so if the node has run ever since the store came back, or has since had
-// time to settle.
+// restoredBy reports whether a non-degraded response that was decided within the time span answer
+// must reflect what the node knew before Redis lost its data. That is so if the node has run ever
+// since the store came back, or has since had time to bring Redis up to date.
 func (t *timeline) restoredBy(node int, loss *history.Fault, answer span) bool {
 	settled := t.settled(node, loss.End)
 	return settled <= answer.from || t.running[node].covers(loss.Healing, min(settled, answer.to))

@@ -9,7 +9,8 @@ import (
 
 // billedCall is a call to a model that reached the provider.
 type billedCall struct {
-	// admission is the client's call, cut to the span in which the gateway decided it.
+	// admission is the client's call, with its Start and End narrowed to the time in which the
+	// gateway decided it.
 	admission *history.Call
 	client    *history.Call
 	bill      *history.Call

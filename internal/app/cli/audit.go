@@ -52,8 +52,8 @@ func setSpan(query url.Values, since, until time.Time) {
 	}
 }
 
-// eachEntry calls take for every audit entry that the filter selects, oldest first. It returns the
-// head that the log had when the last page was read.
+// eachEntry calls take for every audit entry that the filter selects, oldest first. It fetches them
+// page by page, and returns the end of the log's hash chain as of the last page.
 func (s *invocation) eachEntry(f control.Filter, take func(audit.Entry) error) (audit.Head, error) {
 	f.Most = 1000
 	for {

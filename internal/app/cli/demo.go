@@ -40,7 +40,7 @@ func (a *app) demoCommand() *cobra.Command {
 				timer := time.AfterFunc(lasts, stop)
 				defer timer.Stop()
 			}
-			// Another node may well have the usual port.
+			// Another node may be using the default port, so fall back to any free port.
 			if !cmd.Flags().Changed("admin-listen") && !canListen(address) {
 				address = anyPort
 			}

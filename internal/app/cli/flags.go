@@ -17,7 +17,7 @@ import (
 
 const defaultDataDir = "./weir-data"
 
-// commandLineOnly has the flags that are never read from the environment. They widen a command,
+// commandLineOnly lists the flags that are never read from the environment. They widen a command,
 // turn it into a dry run or bypass a review, which a variable left over in a shell must not do.
 var commandLineOnly = []string{"acknowledge", "all", "dry-run", "replace", "self-approve", "help"}
 
@@ -155,8 +155,8 @@ func exactArgs(names ...string) cobra.PositionalArgs {
 	}
 }
 
-// parseNumber parses a positive number that is written like 7, v7 or #7. The error calls it the
-// number of what.
+// parseNumber parses a positive number that is written like 7, v7 or #7. The argument what, such as
+// "a version", names the numbered thing in the error.
 func parseNumber(what, text string) (int64, error) {
 	n, err := strconv.ParseInt(strings.TrimLeft(text, "v#"), 10, 64)
 	if err != nil || n < 1 {
@@ -171,15 +171,16 @@ func markRequired(cmd *cobra.Command, flags ...string) {
 	}
 }
 
-// parsePairs calls take for each NAME=VALUE argument. The error for any other argument says that it
-// is not the given example.
+// parsePairs calls take for each NAME=VALUE argument. For an argument of any other form, it returns
+// an error that shows example.
 func parsePairs(args []string, example string, take func(name, value string)) error {
 	for _, arg := range args {
 		name, value, ok := strings.Cut(arg, "=")
 		if !ok || name == "" {
 			return usageError{fmt.Errorf("%q is not %s", arg, example)}
 		}
-		// Commands print an odd value in quotes, and people paste that back.
+		// Commands print a value with unusual characters in quotes, and people paste it back with
+		// the quotes.
 		if unquoted, err := strconv.Unquote(value); err == nil && value[0] == '"' {
 			value = unquoted
 		}

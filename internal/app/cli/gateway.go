@@ -87,7 +87,8 @@ func (a *app) gatewayStatusCommand() *cobra.Command {
 	})
 }
 
-// showReceipt prints the routes that a purge or an addition of IDs reached, after the words done.
+// showReceipt prints the routes that a cache purge or an addition of IDs reached. The text done
+// starts the line.
 func (s *invocation) showReceipt(receipt gatewayapi.Receipt, err error, done string) error {
 	if receipt.Pending {
 		s.warn([]string{"Redis did not answer, so only this node has it so far; it goes on trying"})

@@ -151,8 +151,8 @@ func addVerdictFlags(cmd *cobra.Command, v *control.Verdict) {
 		"as an admin, review your own proposal; needs --reason, and the audit log records a bypass")
 }
 
-// actOnVersion posts a request to an action of the version in the first argument, and prints the
-// result.
+// actOnVersion posts the body question to an action, such as "approve", of the version that the
+// command's first argument numbers. It prints the result.
 func (s *invocation) actOnVersion(action string, question any, withChanges bool) error {
 	number, err := parseNumber("a version", s.args[0])
 	if err != nil {

@@ -114,7 +114,8 @@ func (a *app) pauseCommand(action, short string) *cobra.Command {
 	})
 }
 
-// eachDeadPage calls use for each page of a route's dead jobs, until it has seen most jobs.
+// eachDeadPage fetches a route's dead jobs, and calls use for each page. The argument most caps the
+// total number of jobs.
 func (s *invocation) eachDeadPage(route string, most int64, use func([]gatewayapi.DeadJob) error) error {
 	for after := int64(0); most > 0; {
 		query := fmt.Sprintf("?after=%d&limit=%d", after, min(most, 500))
@@ -215,7 +216,7 @@ func (s *invocation) takeAllDead(route string, take func(ids []string) error) er
 	if err != nil {
 		return err
 	}
-	// For a route that has no queue, asking for one job gets the error that says so.
+	// If the route has no queue, ask for one job anyway, so that the node returns its own error.
 	count := int64(1)
 	for _, q := range list["queues"] {
 		if q.Route == route && q.Error != "" {

@@ -105,8 +105,8 @@ func (a *app) replayCommand() *cobra.Command {
 	return cmd
 }
 
-// checkPage checks the value of --html before a long replay starts. If someone forgets the report's
-// name, a log takes its place, and must not be overwritten.
+// checkPage checks page, the value of --html, before a long replay starts. If someone forgets the
+// report's name, the flag takes the path of a log instead, and that log must not be overwritten.
 func checkPage(page string, names replay.Names) error {
 	if page == "" {
 		return nil

@@ -59,8 +59,8 @@ func (a *app) reportCommand() *cobra.Command {
 	})
 }
 
-// printEvidence prints one comparison of a report, broken down by the dimension by unless that is
-// empty.
+// printEvidence prints one comparison from a version's report. Unless by is empty, it breaks the
+// comparison down by that label: tenant, route or region.
 func (s *invocation) printEvidence(c impact.Comparison, by string) {
 	names := [2]string{"before", "after"}
 	if c.Kind == impact.CanaryAndRest {

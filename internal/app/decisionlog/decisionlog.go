@@ -46,8 +46,8 @@ type Cause int
 
 // These are the causes of a dropped line.
 const (
-	// OverBound means that the second's allowance of denials, Options.Denials, had no room for the
-	// line.
+	// OverBound means that the cap on logged denials per second, Options.Denials, left no room for
+	// the line.
 	OverBound Cause = iota
 	// BufferFull means that decisions arrived faster than they could be written.
 	BufferFull
@@ -175,8 +175,9 @@ func (l *Log) Decided(c *engine.Call) {
 func (l *Log) allowDenial(id decision.ID, cause uint64) bool {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	// A decision from the previous second starts no new count, since decisions arrive a little out
-	// of order. An earlier one does, since the store's clock has then stepped back.
+	// Decisions arrive a little out of order, so a decision from the previous second does not
+	// restart the count. A still older decision does, since the store's clock must have stepped
+	// back.
 	second := id.Time / 1e6
 	if second > l.second || second < l.second-1 {
 		l.second = second

@@ -36,8 +36,8 @@ type Control struct {
 	MaxExemption time.Duration
 	// History is how long the control plane keeps its records of traffic.
 	History time.Duration
-	// ReplaceVersion allows the policy file to replace the policy in the database, provided that it
-	// is the number of the version enforced there.
+	// ReplaceVersion, if it is the number of the version that the database enforces, allows the
+	// policy file to replace that version.
 	ReplaceVersion int64
 
 	// NodeName identifies the node to the control plane. The default is the host's name and the
@@ -62,8 +62,8 @@ func (c *Config) nodeName() string {
 }
 
 // joinControl creates the node's event sink. For a node with a policy it also creates the follower,
-// and opens the node's own control plane unless the node follows another. The leave function closes
-// all of these.
+// which keeps the policy current, and opens the node's own control plane unless the node follows
+// another. The leave function closes all of these.
 func (n *node) joinControl() (leave func() error, err error) {
 	options := follow.Options{
 		Name:       n.nodeName(),

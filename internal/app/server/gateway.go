@@ -76,7 +76,7 @@ func (n *node) parseGateway(files []filewatch.File) (*config.Config, error) {
 	return config.Parse(filepath.Dir(n.Gateway.File), files[0].Content)
 }
 
-// invalidGateway puts the name of the gateway's file in front of the file's problems.
+// invalidGateway wraps err, a list of mistakes, in an error that names the gateway's file.
 func (n *node) invalidGateway(err error) error {
 	return fmt.Errorf("%s is not a valid gateway file:\n%w", n.Gateway.File, err)
 }
@@ -104,7 +104,8 @@ func (n *node) reloadGateway(files []filewatch.File, err error) {
 }
 
 // loadGateway puts the routes in force, and records in the data dir which of them have a cache. It
-// also tells the follower the gateway's names and the attributes that its routes read.
+// also gives the follower the names of the routes and upstreams, and the attributes that the routes
+// read.
 func (n *node) loadGateway(config *config.Config) error {
 	err := n.gateway.Load(config)
 	if err != nil {

@@ -21,9 +21,9 @@ import (
 	"github.com/weirhq/weir/internal/limit/reload"
 )
 
-// A policy file waits this long for the database to give it a version number. After that, it is
-// enforced as version 0 until it gets a number. The short time applies where recording may well be
-// slow: with PostgreSQL, or with more than manyRowsSize bytes of rows.
+// A newly loaded policy file waits this long for the database to give it a version number. After
+// that, it is enforced as version 0 until it gets a number. shortRecordTime applies where recording
+// may well be slow: with PostgreSQL, or with more than manyRowsSize bytes of lookup rows.
 const (
 	shortRecordTime = 3 * time.Second
 	longRecordTime  = 30 * time.Second
@@ -42,10 +42,11 @@ type policyFile struct {
 	rows     []byte
 	// keyPath is empty unless the policy names a file of JWT keys.
 	keyPath string
-	// loads counts the changes to the fields above. recorded is the last of those changes that the
-	// database has stored or refused.
+	// loads counts the changes to the policy and its rows. recorded is the value of loads for the
+	// last change that the database has stored or refused.
 	loads, recorded int
-	// cancel stops the background recording of a load that a later load replaces.
+	// cancel stops the background attempt to record the policy in the database. It is called when a
+	// newer load of the file makes the attempt obsolete.
 	cancel context.CancelFunc
 }
 
@@ -291,7 +292,8 @@ func (f *policyFile) recordIfBehind(ctx context.Context) {
 		return
 	}
 	if isRefusal(err) {
-		// The fleet keeps its policy, and a retry is of no use until the file changes.
+		// The database refused the file, so the fleet keeps its policy. A retry is of no use until
+		// the file changes.
 		f.recorded = loads
 		f.reportRejected(err, version.Number)
 	} else if err == nil {

@@ -84,7 +84,8 @@ func (s *scrape) limit(name, version string, l stats.LimitTotals) {
 		decisions.add(float64(l.Allowed), "limit", name, "result", "allowed", "version", version)
 		decisions.add(float64(l.Denied), "limit", name, "result", "denied", "version", version)
 	}
-	// A placeholder name, such as (none), has decisions but no verdicts, and gets no verdict series.
+	// Verdicts count the requests that a limit found within or over its quota. A placeholder name,
+	// such as (none), has decisions but no verdicts, and gets no verdict series.
 	if l.Within+l.Over > 0 || l.Allowed+l.Denied == 0 {
 		verdicts.add(float64(l.Within), "limit", name, "verdict", "within", "version", version)
 		verdicts.add(float64(l.Over), "limit", name, "verdict", over, "version", version)
@@ -176,12 +177,8 @@ func (s *scrape) policy(status fleet.Status) {
 	s.metric("policy_version", "The policy version that the node enforces.").add(float64(status.Version))
 	s.metric("policy_candidate_version", "The policy version that is being rolled out, or 0.").
 		add(float64(status.Candidate))
-	s.metric(
-		"policy_age_seconds",
-		"The time since the node last heard from its control plane.",
-	).add(
-		seconds(status.Age),
-	)
+	age := s.metric("policy_age_seconds", "The time since the node last heard from its control plane.")
+	age.add(seconds(status.Age))
 	s.metric("policy_stale", "Whether the control plane has been unreachable for longer than --stale-after.").
 		add(oneIf(status.Stale))
 	s.metric("policy_refused", "Whether the node cannot run the version that it was sent.").

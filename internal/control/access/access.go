@@ -8,7 +8,7 @@ import (
 // Role says what a token may do.
 type Role string
 
-// Each of the first four roles may do all that the role before it may.
+// These are the roles. From Viewer up to Admin, each may do all that the role before it may.
 const (
 	Viewer   Role = "viewer"
 	Editor   Role = "editor"
@@ -29,7 +29,7 @@ func (r Role) May(needed Role) bool {
 	return slices.Index(Roles(), r) >= slices.Index(Roles(), needed)
 }
 
-// Actor is the maker of a call. The audit log records its Name.
+// Actor identifies who made a call. The audit log records its Name.
 type Actor struct {
 	Name string
 	Role Role

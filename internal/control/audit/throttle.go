@@ -16,9 +16,9 @@ const (
 // is ready to use, and it is safe for concurrent use.
 type Throttle struct {
 	mu sync.Mutex
-	// began is the time of the first refusal in the present span.
+	// began is the time of the first refusal in the current RefusalSpan.
 	began time.Time
-	// byActor is nil between spans.
+	// byActor counts each actor's refusals since began. It is nil while no RefusalSpan is running.
 	byActor map[string]int64
 }
 
@@ -34,8 +34,9 @@ func (t *Throttle) Allow(actor string, now time.Time) bool {
 	return t.byActor[actor] <= RefusalsInSpan
 }
 
-// EndSpan ends the present span if its time is up, or if early is true. It returns how many of each
-// actor's refusals got no entry, and when the span began. The map is empty if no span has ended.
+// EndSpan ends the current counting period if it has lasted for RefusalSpan, or if early is true.
+// It returns how many of each actor's refusals got no audit entry, and when the period began. The
+// map is empty if no period has ended.
 func (t *Throttle) EndSpan(now time.Time, early bool) (skipped map[string]int64, began time.Time) {
 	t.mu.Lock()
 	defer t.mu.Unlock()

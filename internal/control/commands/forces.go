@@ -1,6 +1,6 @@
-// Package commands stores the short-lived orders that an operator sends to every node. A force holds
-// a gateway's route or breaker in one state, and a reset empties one counter. Both are kept in the
-// state.Head, and need no approval.
+// Package commands stores the short-lived commands that an operator sends to every node. A force
+// holds a gateway's route or breaker in one state, and a reset empties one counter. Both are kept
+// in the state.Head, and need no approval.
 package commands
 
 import (
@@ -59,8 +59,9 @@ func subjectOf(f fleet.Force) string {
 	return "upstream " + f.Upstream
 }
 
-// Force sets, replaces or ends a force, for a request that has passed ForceRequest.Check. The names
-// own are those of this node's gateway, which may not have reported yet.
+// Force sets, replaces or ends an operator's override of a route's or a breaker's state. The
+// request must have passed ForceRequest.Check. The argument own names the routes and upstreams of
+// this node's gateway, which may not have reported them yet.
 func Force(tx *state.Tx, r ForceRequest, own fleet.GatewayNames) (fleet.Force, error) {
 	f := fleet.Force{Route: r.Route, Upstream: r.Upstream, State: r.State, Reason: r.Reason, Author: tx.Actor.Name}
 	subject := subjectOf(f)
@@ -83,8 +84,8 @@ func Force(tx *state.Tx, r ForceRequest, own fleet.GatewayNames) (fleet.Force, e
 	return f, nil
 }
 
-// checkNewForce checks a force on something that is not forced now. It refuses a name that no
-// gateway has, since a typo would leave an operator thinking that the force holds.
+// checkNewForce checks a force on a route or an upstream that is not forced now. It refuses a name
+// that no gateway has, since a typo would leave an operator thinking that the force holds.
 func checkNewForce(tx *state.Tx, f fleet.Force, names fleet.GatewayNames) error {
 	for _, n := range nodes.List(tx) {
 		if n.Gateway != nil {

@@ -16,8 +16,8 @@ import (
 // MaxResets is how many counters may be reset within decision.ResetLife.
 const MaxResets = 100
 
-// Reset orders every node to empty a counter, and returns the order. The ID denial is that of the
-// denial which led to the reset, or zero.
+// Reset stores and returns a command for every node to empty a counter. The argument denial
+// identifies the denial that led to the reset, or is zero.
 func Reset(tx *state.Tx, counter decision.Counter, denial decision.ID, reason string) (fleet.Reset, error) {
 	tx.Resets = slices.DeleteFunc(tx.Resets, func(old fleet.Reset) bool { return !old.Expires.After(tx.Now) })
 	if len(tx.Resets) >= MaxResets {

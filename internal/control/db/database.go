@@ -42,8 +42,9 @@ type DB struct {
 	*sql.DB
 	// file is the path of SQLite's file. It is empty for PostgreSQL.
 	file string
-	// frozen reads SQLite's file as it lies on the disk. An ordinary connection must first make two
-	// files beside it, which a full or read-only disk refuses. It is nil for PostgreSQL.
+	// frozen opens SQLite's file as immutable, for reading on a full or read-only disk. An ordinary
+	// connection fails there, since it must first create two more files. frozen is nil for
+	// PostgreSQL.
 	frozen *sql.DB
 }
 
@@ -57,11 +58,8 @@ func Open(address, dataDir string) (d *DB, err error) {
 			return nil, refusal.Invalid.New("%v", err).With(refusal.BadDatabaseURL)
 		}
 	case address != "" && address != "sqlite":
-		return nil, refusal.Invalid.New(
-			"the database must be a postgres:// URL, or sqlite",
-		).With(
-			refusal.UnknownDatabase,
-		)
+		const detail = "the database must be a postgres:// URL, or sqlite"
+		return nil, refusal.Invalid.New(detail).With(refusal.UnknownDatabase)
 	case dataDir == "":
 		return nil, refusal.Invalid.New("a control plane needs a data dir, or a database").With(refusal.NoDatabase)
 	default:
@@ -116,9 +114,9 @@ func (d *DB) IsLatestSchema(schema int64) bool {
 	return err == nil && schema == latestSchema(provider)
 }
 
-// Migrate brings the database up to the schema to, or with 0 to the latest, and returns the schema
-// that the database then has. It blocks while another process migrates. Its error wraps
-// ErrNewerSchema if either schema is beyond this release.
+// Migrate applies the migrations up to the number to, or all of them if to is 0, and returns the
+// schema number that the database then has. It blocks while another process migrates. Its error
+// wraps ErrNewerSchema if to or the database's schema is newer than this release.
 func (d *DB) Migrate(ctx context.Context, to int64) (schema int64, err error) {
 	if d.IsSQLite() {
 		if err := d.createFile(); err != nil {

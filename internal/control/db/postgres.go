@@ -33,10 +33,10 @@ func openPostgres(address string) (*DB, error) {
 
 // renewEpochAfterFailover runs on each new connection to PostgreSQL, before any other query.
 //
-// A replica that lagged never got the last changes, and gives their revisions to new changes. A
-// node that has the lost changes would then seem to be current. Each promotion of a replica begins
-// a new timeline in PostgreSQL. So the epoch is renewed once on each timeline, which makes every
-// node fetch everything.
+// A promoted replica that lagged never got the last changes, and gives their revision numbers to
+// new changes. A node that has the lost changes would then seem to be current. Each promotion
+// begins a new timeline in PostgreSQL. So state.Head.Epoch gets a new random value once on each
+// timeline, which makes every node fetch everything.
 func renewEpochAfterFailover(ctx context.Context, conn *pgx.Conn) error {
 	_, err := conn.Exec(ctx, `UPDATE plane
 		SET head = regexp_replace(head, '"epoch":"[^"]*"', '"epoch":"' || timeline || '-' || $1 || '"')

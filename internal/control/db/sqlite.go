@@ -79,7 +79,8 @@ func (d *DB) createFile() error {
 	return errors.Join(file.Close(), atomicfile.SyncFolder(folder))
 }
 
-// canReadFrozen reports whether the database is SQLite, and its main file has every change.
+// canReadFrozen reports whether a read of SQLite's main file alone sees every change, because the
+// write-ahead log is missing or empty. It is false for PostgreSQL.
 func (d *DB) canReadFrozen() bool {
 	if d.frozen == nil {
 		return false

@@ -10,20 +10,22 @@ import (
 	"github.com/weirhq/weir/internal/limit/policy"
 )
 
-// Guess has the attributes that an operator believes a denied request had.
+// Guess lists the attributes that an operator believes a denied request had.
 type Guess struct {
 	Attributes map[string]string `json:"attributes"`
 }
 
-// Confirmation says whether a guess gives a denial's key.
+// Confirmation is the result of checking whether the attributes that an operator guessed produce
+// the counter key of a denial.
 type Confirmation struct {
-	// Key is the key that the guess gives.
+	// Key is the counter key that the guessed attributes produce.
 	Key     string `json:"key"`
 	Matches bool   `json:"matches"`
 }
 
-// Confirm checks a guess against the denial x, and sets x.Confirmation. If x has no record and the
-// guess matches, Confirm also fills in x's key and the attributes that make up the key.
+// Confirm checks whether the guessed attributes produce the counter key of the denial x, and sets
+// x.Confirmation. If x has no record and the keys match, Confirm also fills in x's key and the
+// attributes that make up the key.
 func (s Store) Confirm(x *Explained, guess Guess) error {
 	p := s.policyOf(x)
 	if p == nil {
@@ -61,7 +63,8 @@ func (s Store) Confirm(x *Explained, guess Guess) error {
 	if !x.Confirmation.Matches {
 		return nil
 	}
-	// Only the confirmed attributes are repeated, since any other could be wrong, or a secret.
+	// Copy only the attributes that make up the key, since any other guessed attribute could be
+	// wrong, or a secret.
 	x.Key = guessed
 	for _, name := range x.KeyedBy {
 		if value := p.Normalize(name, attributes[name]); value != "" {
@@ -71,7 +74,8 @@ func (s Store) Confirm(x *Explained, guess Guess) error {
 	return nil
 }
 
-// completeGuess adds to a guess what a node would have added: the region, and the caller's row.
+// completeGuess returns the guessed attributes, plus those that a node would have added: the
+// region, and the cells of the caller's row in the lookup table.
 func completeGuess(tx *state.Tx, p *policy.Policy, guess Guess, region string) map[string]string {
 	attributes := map[string]string{}
 	if l := p.Lookup; l != nil && guess.Attributes[l.By()] != "" {

@@ -1,8 +1,9 @@
 // Package denials stores the records of denied requests that nodes report, and explains a denial
 // from its record or, failing that, from its ID alone.
 //
-// denials.go stores and searches records. explain.go looks up one denial, stamp.go reads what an ID
-// says, and confirm.go checks a guess at a denial's key. marks.go marks denials as wrong.
+// denials.go stores and searches records, and explain.go looks up one denial. stamp.go decodes an
+// ID's stamp, the bits that encode the deciding version and limit. confirm.go checks whether the
+// attributes that an operator guesses produce a denial's key. marks.go marks denials as wrong.
 package denials
 
 import (
@@ -58,7 +59,8 @@ func Record(tx *state.Tx, records []fleet.Denial, maxSize int64) {
 			last = max(last, r.Last.UnixMicro())
 		}
 	}
-	// A row's place is the total size of all rows up to its end.
+	// The column place is a running total of the rows' sizes in bytes, up to and including each
+	// row.
 	var place int64
 	tx.Get(`SELECT coalesce(max(place), 0) FROM denials`, nil, &place)
 	place += int64(len(text))
@@ -68,8 +70,8 @@ func Record(tx *state.Tx, records []fleet.Denial, maxSize int64) {
 	tx.Exec(`DELETE FROM denials WHERE place <= $1`, place-maxSize)
 }
 
-// Prune deletes the marks and issuers that are older than history. It deletes records after that
-// time too, or after a week if that is sooner.
+// Prune deletes the marks on wrong denials, and the secrets that decode denial IDs, once they are
+// older than history. It deletes records after that time too, or after a week if that is sooner.
 func Prune(tx *state.Tx, history time.Duration) {
 	oldest := tx.Now.Add(-history).UnixMicro()
 	tx.Exec(`DELETE FROM wrong_denials WHERE denied_at < $1`, oldest)

@@ -17,14 +17,15 @@ import (
 type Explained struct {
 	fleet.Denial
 	// Like is set if the denial shares a record with similar denials. It is then the ID of the
-	// denial whose attributes and numbers the record has.
+	// denial from which the record's attributes and numbers were taken.
 	Like decision.ID `json:"like,omitzero"`
-	// FromID says that there is no record. The denial then has no numbers, and no key until a guess
-	// confirms the key.
+	// FromID is true if there is no record, so that the explanation comes from the ID alone. The
+	// denial then has no numbers, and no key until Store.Confirm matches guessed attributes to it.
 	FromID bool `json:"from_id,omitempty"`
 	// KeyedBy names the attributes that make up the key. It is set only if FromID is.
 	KeyedBy []string `json:"keyed_by,omitempty"`
-	// Confirmation is set if a guess at the key was checked.
+	// Confirmation is set if an operator's guessed attributes were checked against the denial's
+	// key.
 	Confirmation *Confirmation `json:"confirmation,omitempty"`
 	// Wrong is set if someone has marked the denial as wrong.
 	Wrong *Mark `json:"marked_wrong,omitempty"`
@@ -51,10 +52,10 @@ func (s Store) Explain(id decision.ID, askedAt time.Time, history time.Duration)
 }
 
 // mayStillArrive reports whether it is worth waiting for a denial's record. That is so for a recent
-// denial, until each node that is in touch has reported since askedAt.
+// denial, until each node that is still reporting has sent a report since askedAt.
 func mayStillArrive(tx *state.Tx, id decision.ID, hasStamp bool, askedAt time.Time) bool {
-	// An ID has the store's time, which may be off. That matters less if the stamp explains the
-	// denial.
+	// An ID's time is from the store's clock, which may be off. Allow less for that error if the ID
+	// alone can explain the denial (hasStamp).
 	age := tx.Now.Sub(id.Instant())
 	isOld := age.Abs() > nodes.ClockSlack || hasStamp && age > 2*fleet.ReportEvery
 	if isOld || time.Since(askedAt) > reportDelay {
@@ -88,7 +89,7 @@ func notOnRecord(id decision.ID, now time.Time, history time.Duration) error {
 }
 
 // findRecord returns the denial's own record, or else a record that it shares with similar denials.
-// The stamp may be nil.
+// stamp is what was decoded from the ID, and may be nil.
 func findRecord(tx *state.Tx, id decision.ID, stamp *decodedStamp) (x Explained, found bool) {
 	at := id.Instant()
 	covers := func(r *fleet.Denial) bool {

@@ -10,7 +10,7 @@ import (
 	"github.com/weirhq/weir/internal/limit/decision"
 )
 
-// Mark says that a denial should not have happened. It is stored as JSON.
+// Mark records an operator's judgment that a denial should not have happened. It is stored as JSON.
 type Mark struct {
 	By     string    `json:"by"`
 	At     time.Time `json:"at"`
@@ -21,8 +21,8 @@ type Mark struct {
 type MarkRequest struct {
 	Reason string `json:"reason"`
 	Undo   bool   `json:"undo,omitempty"`
-	// Attributes, if set, must give the denial's key. Without them, the mark of a denial that has
-	// no record counts for no tenant.
+	// Attributes, if set, must produce the denial's key. Without them, a denial that has no record
+	// is marked, but not counted against any tenant.
 	Attributes map[string]string `json:"attributes,omitempty"`
 }
 

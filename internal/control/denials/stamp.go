@@ -14,11 +14,12 @@ import (
 	"github.com/weirhq/weir/internal/limit/policy"
 )
 
-// maxSecretSize bounds an issuer's secret, in bytes.
+// maxSecretSize bounds the secret with which a node encodes its denial IDs, in bytes.
 const maxSecretSize = 64
 
-// RecordIssuers stores what it takes to read the IDs that each run of a node has issued. It skips a
-// faulty issuer, since a node would send a refused report again for ever.
+// RecordIssuers stores, for each run of a node, the secret that decodes the run's denial IDs. It
+// skips a secret that is too long without failing, since a node would resend a refused report for
+// ever.
 func RecordIssuers(tx *state.Tx, issuers []fleet.Issuer) {
 	const upsert = `INSERT INTO issuers (number, secret, seen_at, issuer) VALUES ($1, $2, $3, $4)
 		ON CONFLICT (number, secret) DO UPDATE SET seen_at = excluded.seen_at, issuer = excluded.issuer`
@@ -29,8 +30,8 @@ func RecordIssuers(tx *state.Tx, issuers []fleet.Issuer) {
 	}
 }
 
-// decodedStamp is what the stamp in a denial's ID says, once it is read with the stored issuer and
-// the stored version.
+// decodedStamp is what a denial's ID encodes: which run of a node, which policy version and which
+// limit denied the request.
 type decodedStamp struct {
 	*decision.IDReader
 	issuer  fleet.Issuer
@@ -39,14 +40,14 @@ type decodedStamp struct {
 	limit string
 }
 
-// readStamp returns nil for an ID without a stamp, and for an ID whose node, version or limit is
-// not known to this control plane.
+// readStamp decodes the node, policy version and limit from a denial's ID. It returns nil if the ID
+// does not encode them, or if this control plane does not know one of them.
 func (s Store) readStamp(id decision.ID) *decodedStamp {
 	if !id.Stamp.IsPresent {
 		return nil
 	}
-	// Two runs may have one number. Prefer the first run to end after the denial, and then the last
-	// run to end before it.
+	// Two runs of nodes may have the same node number. Prefer the first run to end after the
+	// denial, and then the last run to end before it.
 	const query = `SELECT issuer FROM issuers WHERE number = $1
 		ORDER BY CASE WHEN seen_at >= $2 THEN 0 ELSE 1 END, abs(seen_at - $2) LIMIT 1`
 	earliest := id.Instant().Add(-nodes.ClockSlack).UnixMicro()
@@ -72,9 +73,9 @@ func (s Store) readStamp(id decision.ID) *decodedStamp {
 	return stamp
 }
 
-// stampedVersion returns the version that decided a denial, or 0. A stamp has the number only
-// modulo decision.VersionCycle. So this is the latest version that fits the stamp, had been proposed
-// at the time, and may have decided requests.
+// stampedVersion returns the policy version that decided a denial, or 0. The ID encodes the
+// version's number only modulo decision.VersionCycle. So the result is the latest version that
+// fits, had been proposed at the time, and may have decided requests.
 func stampedVersion(tx *state.Tx, id decision.ID) (number int64) {
 	const fitting = `FROM versions JOIN standings ON version = number
 		WHERE (number - 1) % $1 + 1 = $2 AND (past <> '' OR review <> 'null' OR number IN ($3, $4))`
@@ -85,15 +86,15 @@ func stampedVersion(tx *state.Tx, id decision.ID) (number int64) {
 	args := []any{decision.VersionCycle, int64(id.Stamp.Version), tx.Enforced, candidate}
 	latest := id.Instant().Add(nodes.ClockSlack).UnixMicro()
 	tx.Get(`SELECT coalesce(max(number), 0) `+fitting+` AND created_at <= $5`, append(args, latest), &number)
-	// An ID has the store's time, which may be far behind, so a later version may fit too. That is
-	// not so after a restore, which may have given the number to another version.
+	// An ID's time is from the store's clock, which may be far behind, so try later versions too.
+	// Do not do so after a restore, which may have given the number to another version.
 	if number == 0 && !tx.Exists(`SELECT 1 FROM audit WHERE action = 'backup_restored' AND at > $1`, id.Time) {
 		tx.Get(`SELECT coalesce(min(number), 0) `+fitting, args, &number)
 	}
 	return number
 }
 
-// explainFromStamp explains a denial that has no record.
+// explainFromStamp explains a denial that has no record, from what its ID encodes.
 func (s Store) explainFromStamp(id decision.ID, stamp *decodedStamp) Explained {
 	x := Explained{FromID: true}
 	x.Explanation = decision.Explanation{

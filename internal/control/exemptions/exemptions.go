@@ -29,12 +29,12 @@ const (
 	revoked  = "revoked"
 )
 
-// maxOpen is how many exemptions may be open at once.
+// maxOpen is how many exemptions may be proposed or active at once.
 const maxOpen = 1000
 
 // Terms say whom an exemption covers and for how long. They are stored as JSON, and never change.
 type Terms struct {
-	// Match has the values that each attribute of a request may have, as in a policy's match.
+	// Match lists the accepted values of each attribute, as in a policy's match.
 	Match map[string][]string `json:"match,omitempty"`
 	// Limits names the limits to lift. If it is empty, all are lifted.
 	Limits  []string  `json:"limits,omitempty"`
@@ -56,7 +56,7 @@ type Exemption struct {
 	Warnings []string `json:"warnings,omitempty"`
 }
 
-// authoredTerms is the content of the column terms.
+// authoredTerms is what the database column "terms" stores as JSON.
 type authoredTerms struct {
 	Terms
 	Author    string    `json:"author"`
@@ -87,8 +87,8 @@ func get(tx *state.Tx, id int64) (Exemption, error) {
 	return found[0], nil
 }
 
-// List returns the open exemptions, newest first. If withEnded is true, the latest 1000 that have
-// ended follow.
+// List returns the proposed and active exemptions, newest first. If withEnded is true, the latest
+// 1000 that have ended follow.
 func List(tx *state.Tx, withEnded bool) []Exemption {
 	all := list(tx, `state IN ($1, $2) ORDER BY id DESC`, proposed, active)
 	if withEnded {
@@ -133,7 +133,7 @@ func (x *Exemption) review(tx *state.Tx, verdict string, request review.Request)
 	return nil
 }
 
-// Revoke ends an open exemption, and returns it.
+// Revoke ends a proposed or active exemption, and returns it.
 func Revoke(tx *state.Tx, id int64, reason string) (Exemption, error) {
 	x, err := get(tx, id)
 	if err != nil {
@@ -157,7 +157,7 @@ func (x *Exemption) setState(tx *state.Tx, next string) {
 	tx.Release()
 }
 
-// Expire ends the open exemptions whose time is up.
+// Expire ends the proposed and active exemptions whose time is up.
 func Expire(tx *state.Tx) {
 	const isOverdue = `state IN ($1, $2) AND expires_at <= $3 ORDER BY id`
 	for _, x := range list(tx, isOverdue, proposed, active, db.Time(&tx.Now)) {
@@ -166,7 +166,8 @@ func Expire(tx *state.Tx) {
 	}
 }
 
-// NextExpiry returns the earliest expiry of an open exemption, or zero if none is open.
+// NextExpiry returns the earliest expiry of a proposed or active exemption, or zero if there is
+// none.
 func NextExpiry(tx *state.Tx) (next time.Time) {
 	const query = `SELECT coalesce(min(expires_at), 0) FROM exemptions WHERE state IN ($1, $2)`
 	tx.Get(query, []any{proposed, active}, db.Time(&next))

@@ -18,7 +18,7 @@ import (
 )
 
 const (
-	// LeastRequests is how many requests each side needs for a verdict.
+	// LeastRequests is how many requests each of the two compared sets needs for a verdict.
 	LeastRequests = 1000
 	// listed is how many tenants, routes or regions a comparison names.
 	listed = 20
@@ -46,14 +46,15 @@ type Side struct {
 	Rows    []fleet.Row `json:"-"`
 }
 
-// Comparison sets the requests without the version (Old) against the requests with it (New).
+// Comparison compares the requests that were decided without a policy version (Old) to those that
+// were decided with it (New).
 type Comparison struct {
 	Kind string  `json:"kind"`
 	Old  Side    `json:"old"`
 	New  Side    `json:"new"`
 	All  Section `json:"all"`
-	// By has the busiest sections for each of Dimensions. A list is empty if no request had a value
-	// for its dimension.
+	// By lists the busiest tenants, routes and regions, under the names that Dimensions returns. A
+	// list is empty if no request had that label.
 	By map[string][]Section `json:"by"`
 }
 
@@ -62,10 +63,10 @@ type Section struct {
 	Name        string `json:"name"`
 	OldRequests int64  `json:"old_requests"`
 	NewRequests int64  `json:"new_requests"`
-	// TooLittleData says that a side has fewer than LeastRequests.
+	// TooLittleData is true if the old or the new set has fewer than LeastRequests requests.
 	TooLittleData bool `json:"too_little_data"`
-	// NoUpstreamData says that a side admitted requests, but has no status or latency from an
-	// upstream.
+	// NoUpstreamData is true if the old or the new set has admitted requests, but no status or
+	// latency from an upstream.
 	NoUpstreamData bool      `json:"no_upstream_data"`
 	Measures       []Measure `json:"measures"`
 }
@@ -73,7 +74,8 @@ type Section struct {
 // Dimensions returns the names of the labels by which a comparison is broken down.
 func Dimensions() []string { return []string{"tenant", "route", "region"} }
 
-// Compare compares two sides, whose Rows must be set. The kind is BeforeAndAfter or CanaryAndRest.
+// Compare compares two sets of requests, whose Rows must be set. The kind is BeforeAndAfter or
+// CanaryAndRest.
 func Compare(kind string, old, next Side) Comparison {
 	sumBy := func(nameOf func(*fleet.Row) string) map[string]*pair {
 		sums := map[string]*pair{}
@@ -106,16 +108,18 @@ func Compare(kind string, old, next Side) Comparison {
 	}
 }
 
-// pair has the counts of one section on both sides of a comparison.
+// pair holds the counts of the old and the new set of requests, in total or for one tenant, route
+// or region.
 type pair struct{ old, next fleet.Counts }
 
-// weight ranks a section by its requests, and counts each denial and each wrong denial tenfold.
+// weight returns the score that ranks a tenant, route or region: its requests, plus ten for each
+// denial and ten for each denial that is marked as wrong.
 func (p *pair) weight() int64 {
 	return p.old.Requests + p.next.Requests + 10*(p.old.Denied+p.next.Denied+p.old.Wrong+p.next.Wrong)
 }
 
-// busiest returns a section for each of the heaviest names, and one more that sums the rest. It
-// returns no section if no request had a name.
+// busiest returns a section for each of the tenants, routes or regions with the highest weight, and
+// one more that sums the rest. It returns no section if sums has only the empty name.
 func busiest(sums map[string]*pair) []Section {
 	sections := []Section{}
 	if len(sums) == 1 && sums[""] != nil {

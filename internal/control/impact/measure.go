@@ -9,7 +9,8 @@ import (
 )
 
 const (
-	// minLatencies is how many latencies each side needs for a verdict on the p99.
+	// minLatencies is how many latencies each of the two compared sets needs for a verdict on the
+	// p99.
 	minLatencies = 300
 	// significantG is the G statistic that chance alone exceeds once in a thousand times.
 	significantG = 10.83
@@ -17,7 +18,7 @@ const (
 	minChange = 0.05
 )
 
-// Verdict says how the new side differs from the old.
+// Verdict says how a metric differs between the old and the new set of requests.
 type Verdict string
 
 // These are the verdicts.
@@ -29,7 +30,8 @@ const (
 	NoData        Verdict = "no_data"
 )
 
-// Measure is one figure on both sides. Old or New is nil if that side cannot give the figure.
+// Measure is one metric for the two sets of requests that a report compares. Old or New is nil if
+// that set has no data for the metric.
 type Measure struct {
 	Name string `json:"name"`
 	// Outcome is set only if Name is "outcome". It is the outcome label that is counted.
@@ -41,7 +43,7 @@ type Measure struct {
 	Verdict Verdict  `json:"verdict"`
 }
 
-// measures returns every measure for one section's counts on the two sides.
+// measures returns every metric, computed from the counts of the old and the new set of requests.
 func measures(old, next *fleet.Counts) []Measure {
 	rate := func(name string, count func(*fleet.Counts) int64, isKnown func(*fleet.Counts) bool) Measure {
 		m := Measure{Name: name, Unit: "per_1000", Verdict: TooLittleData}
@@ -62,7 +64,7 @@ func measures(old, next *fleet.Counts) []Measure {
 		return m
 	}
 	always := func(*fleet.Counts) bool { return true }
-	// A side that admitted nothing is known to have sent nothing upstream.
+	// If no request was admitted, zero upstream responses is a real figure and not missing data.
 	hasAnswers := func(c *fleet.Counts) bool {
 		return c.Responses > 0 || c.Denied == c.Requests && old.Responses+next.Responses > 0
 	}
@@ -78,19 +80,17 @@ func measures(old, next *fleet.Counts) []Measure {
 	outcomes := slices.Concat(slices.Collect(maps.Keys(old.Outcomes)), slices.Collect(maps.Keys(next.Outcomes)))
 	slices.Sort(outcomes)
 	for _, outcome := range slices.Compact(outcomes) {
-		m := rate(
-			"outcome",
-			func(c *fleet.Counts) int64 { return c.Outcomes[outcome] },
-			func(c *fleet.Counts) bool { return len(c.Outcomes) > 0 || hasAnswers(c) },
-		)
+		count := func(c *fleet.Counts) int64 { return c.Outcomes[outcome] }
+		hasData := func(c *fleet.Counts) bool { return len(c.Outcomes) > 0 || hasAnswers(c) }
+		m := rate("outcome", count, hasData)
 		m.Outcome = outcome
 		all = append(all, m)
 	}
 	return all
 }
 
-// gTest compares two rates with a G-test, which is sound even if one side is far smaller, or events
-// are few.
+// gTest compares two rates with a G-test, which is sound even if one sample is far smaller, or
+// events are few.
 func gTest(oldEvents, oldTotal, newEvents, newTotal int64) Verdict {
 	oldRate := float64(oldEvents) / float64(oldTotal)
 	newRate := float64(newEvents) / float64(newTotal)
@@ -121,8 +121,9 @@ func countSlower(latency map[int]int64, bucket int) (n int64) {
 	return n
 }
 
-// p99 compares the 99th percentiles of two latency histograms. They differ if their buckets are not
-// neighbours, and one side has clearly more responses above the lower of the two buckets.
+// p99 compares the 99th percentiles of two latency histograms. The percentiles differ if their
+// buckets are not neighbours, and one histogram has clearly more responses above the lower of the
+// two buckets.
 func p99(old, next map[int]int64) Measure {
 	m := Measure{Name: "upstream_p99", Unit: "ms", Verdict: NoClearChange}
 	find := func(latency map[int]int64) (bucket int, total int64, milliseconds *float64) {

@@ -50,7 +50,8 @@ type Detail struct {
 	Detail *fleet.Detail `json:"detail,omitempty"`
 }
 
-// Record stores the status and the details from a report, in place of the instance's last report.
+// Record stores the status and the details from a report, in place of the last report from the same
+// run of the node.
 func Record(tx *state.Tx, r *fleet.Report) {
 	const upsert = `INSERT INTO nodes (instance, seen_at, status, detail) VALUES ($1, $2, $3, $4)
 		ON CONFLICT (instance) DO UPDATE SET
@@ -58,8 +59,9 @@ func Record(tx *state.Tx, r *fleet.Report) {
 	tx.Exec(upsert, r.Instance, db.Time(&tx.Now), db.JSON(r.Status), db.JSON(r.Detail))
 }
 
-// AcceptSlice reports whether the numbered slice of a recorded instance's activity is new, and if
-// so remembers the number. A node sends a slice again if it got no response.
+// AcceptSlice reports whether a numbered batch of activity (a fleet.Slice) is new for the given run
+// of a node, and if so stores the number. A node sends a batch again if it got no response. Call
+// Record first.
 func AcceptSlice(tx *state.Tx, instance string, number int64) bool {
 	var last int64
 	tx.Get(`SELECT slice FROM nodes WHERE instance = $1`, []any{instance}, &last)
@@ -70,12 +72,12 @@ func AcceptSlice(tx *state.Tx, instance string, number int64) bool {
 	return true
 }
 
-// Remove forgets an instance that is shutting down.
+// Remove forgets one run of a node, which is shutting down.
 func Remove(tx *state.Tx, instance string) {
 	tx.Exec(`DELETE FROM nodes WHERE instance = $1`, instance)
 }
 
-// Prune forgets the instances that have been silent for a day.
+// Prune forgets the runs of nodes that have not reported for a day.
 func Prune(tx *state.Tx) {
 	tx.Exec(`DELETE FROM nodes WHERE seen_at < $1`, tx.Now.Add(-forgetAfter).UnixMicro())
 }
@@ -93,8 +95,8 @@ func RecordEvent(tx *state.Tx, e *fleet.Event) bool {
 	if e.Time.Unix() <= 0 || e.Time.After(tx.Now.Add(forgetAfter)) {
 		e.Time = tx.Now
 	}
-	// A later release may have more kinds of event. None may pass for an action of the control
-	// plane.
+	// A later release may send kinds of event that are unknown here. Rename them, so that none can
+	// pass for an action of the control plane.
 	if !event.Kind(e.Kind).IsAudited() {
 		e.Subject = e.Kind + " " + e.Subject
 		e.Kind = "node_event"
@@ -111,14 +113,14 @@ func RecordEvent(tx *state.Tx, e *fleet.Event) bool {
 	return true
 }
 
-// List returns the nodes by name. It leaves out the earlier instances of a node that has restarted.
+// List returns the nodes by name. It leaves out the earlier runs of a node that has restarted.
 func List(tx *state.Tx) []Status {
 	const query = `SELECT instance, seen_at, status FROM nodes ORDER BY seen_at DESC`
 	all := db.List(tx.Tx, query, nil, func(n *Status) []any {
 		return []any{&n.instance, db.Time(&n.SeenAt), db.JSON(&n.Status)}
 	})
 	shown := all[:0]
-	// startedAt has, for each name, the start of the instance that reported last.
+	// startedAt maps each node's name to the start time of its run that reported last.
 	startedAt := map[string]time.Time{}
 	for _, n := range all {
 		isSilent := n.IsSilent(tx.Now)

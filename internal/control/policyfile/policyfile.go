@@ -18,7 +18,8 @@ type Source struct {
 	// Path is empty if the control plane takes proposals.
 	Path     string
 	NodeName string
-	// ReplaceVersion, if it is the enforced version, lets the file take over the database.
+	// ReplaceVersion, if it is the number of the enforced version, lets the file replace a policy
+	// that came from proposals or from another file.
 	ReplaceVersion int64
 	// OnSQLite says that the database is a SQLite file, which no other control plane shares.
 	OnSQLite bool
@@ -57,7 +58,7 @@ func (c *Content) HasRows() bool { return c.compiled.Lookup.File() != "" }
 
 // Recorded is the result of recording one load of the policy file.
 type Recorded struct {
-	// Version is the number that the content has.
+	// Version is the number of the policy version that has the file's content.
 	Version int64
 	// RowsRefused says why following nodes do not get the lookup's rows, or is nil if they do.
 	RowsRefused error
@@ -77,8 +78,8 @@ func (s Source) Record(tx *state.Tx, rollouts rollout.Manager, c *Content) (Reco
 	own := s.origin()
 	done.Version = rollouts.Publish(versions.Proposal{Document: c.document, Reason: own.Reason}, c.compiled)
 	if lastOrigin(tx) != own {
-		// The content was enforced already, so no new version shows where the policy now comes
-		// from.
+		// The content was enforced already, so there is no new version to show that the policy now
+		// comes from this file. Audit that fact instead.
 		tx.Audit("policy_file_adopted", versions.Subject(done.Version), audit.Details{"reason": own.Reason})
 	}
 	var lacksRows int64

@@ -30,7 +30,7 @@ func lastOrigin(tx *state.Tx) (o origin) {
 	return o
 }
 
-// origin returns what lastOrigin gives once this file has been recorded.
+// origin returns the origin that the audit log shows for a policy that came from this file.
 func (s Source) origin() origin {
 	return origin{actor: access.File.Name, Reason: db.Storable("loaded from "+s.Path, refusal.MaxReasonSize)}
 }
@@ -76,7 +76,7 @@ func (s Source) CheckNoOwnFile() error {
 }
 
 // CheckNoOtherFile refuses a change to the policy while another control plane on the same database
-// has a policy file, and is not silent.
+// has a policy file, and is still reporting.
 func CheckNoOtherFile(tx *state.Tx) error {
 	all := nodes.List(tx)
 	i := slices.IndexFunc(all, func(n nodes.Status) bool { return n.HasFile && !n.IsSilent(tx.Now) })

@@ -1,7 +1,7 @@
 package refusal
 
 // Hint identifies the situation behind a refusal or a warning, so that a frontend can name the flag
-// or the command that helps. Each Code says which of the other fields are set.
+// or the command that helps. The comment on each Code says which of the other fields are set.
 type Hint struct {
 	Code    Code
 	Version int64
@@ -10,7 +10,8 @@ type Hint struct {
 	Cause   string
 }
 
-// Code is one such situation. The zero Code means that there is no hint.
+// Code identifies the situation behind a refusal or a warning. The zero Code means that there is no
+// hint.
 type Code int
 
 const (
@@ -41,7 +42,8 @@ const (
 	// StaleFile means that a proposed file was copied from an older version than the enforced
 	// Version.
 	StaleFile
-	// StaleBase means that the base which a proposal names is not the enforced version.
+	// StaleBase means that a proposal claims to be an edit of a version that is not the enforced
+	// version.
 	StaleBase
 	// OutdatedVersion means that another version has been enforced since this version was proposed.
 	OutdatedVersion

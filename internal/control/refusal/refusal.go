@@ -1,5 +1,5 @@
-// Package refusal has the error for a call that the control plane understood and would not carry
-// out, and the checks on text that every subject of the control plane shares.
+// Package refusal defines the error for a call that the control plane understood and would not
+// carry out. It also has the checks on names and reasons that the control plane's packages share.
 //
 // A refusal knows nothing of HTTP or of the command line. It has a Kind, which a frontend maps to a
 // status, and may have a Hint, for which a frontend adds advice in its own terms.

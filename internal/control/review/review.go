@@ -1,4 +1,5 @@
-// Package review holds the two-person rule, which policy versions and exemptions share.
+// Package review enforces the rule that someone other than the author reviews each policy version
+// and exemption.
 package review
 
 import (
@@ -24,7 +25,7 @@ type Review struct {
 	By      string    `json:"by"`
 	At      time.Time `json:"at"`
 	Reason  string    `json:"reason,omitempty"`
-	// Bypass says that the reviewer is also the author.
+	// Bypass is true if the reviewer is also the author.
 	Bypass bool `json:"bypass,omitempty"`
 }
 
@@ -35,9 +36,9 @@ type Request struct {
 	SelfApprove bool `json:"self_approve,omitempty"`
 }
 
-// New returns the review that the transaction's actor gives to author's subject, and stores
-// nothing. It refuses a review by the author, unless that is an admin who asks for it and gives a
-// reason.
+// New returns the transaction's actor's review of subject, a version or an exemption that author
+// wrote. It stores nothing. It refuses a review by the author, unless the author is an admin who
+// asks for self-approval and gives a reason.
 func New(tx *state.Tx, author, subject, verdict string, request Request) (*Review, error) {
 	isAuthor := author == tx.Actor.Name
 	switch {

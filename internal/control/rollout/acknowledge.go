@@ -11,8 +11,8 @@ import (
 	"github.com/weirhq/weir/internal/limit/policy"
 )
 
-// acknowledge refuses the version v, whose policy is next, unless each budget that it starts afresh
-// is in names or was acknowledged before. It stores and audits the new acknowledgements.
+// acknowledge refuses the version v, whose policy is next, if v would reset the usage of a budget
+// that is neither in names nor acknowledged before. It stores and audits the new acknowledgements.
 //
 // It also refuses a name that is not needed. Such a name could stay in a script, and let a later
 // change pass unnoticed.

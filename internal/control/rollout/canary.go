@@ -14,8 +14,9 @@ import (
 // maxIncluded is how many values a canary may include by name.
 const maxIncluded = 1000
 
-// planCanary fills in the canary r from the promotion, and checks the result. A running canary that
-// keeps its attribute also keeps the settings that the promotion leaves out.
+// planCanary fills in the canary r from the promotion, and checks the result. If a running canary
+// still picks its callers by the same attribute, it keeps the settings that the promotion leaves
+// out.
 func (m Manager) planCanary(r *fleet.Rollout, to Promotion) (warnings []string, err error) {
 	old, next, err := m.versions.EnforcedAnd(r.Version)
 	if err != nil {
@@ -71,7 +72,8 @@ func checkCanary(r *fleet.Rollout, old, next *policy.Policy) error {
 	return nil
 }
 
-// canaryWarnings says where a canary by the given attribute would not show all that next changes.
+// canaryWarnings warns of the changes from old to next that a canary would not fully test, if it
+// picks its callers by the attribute by.
 func canaryWarnings(by string, old, next *policy.Policy) (warnings []string) {
 	if !old.Reads(by) && !next.Reads(by) {
 		const format = "neither version uses %s, and a request without it stays out of the canary"

@@ -32,11 +32,11 @@ type Burn struct {
 	Requests int64 `json:"requests"`
 	// Extra is how many more requests the canary denied than the enforced version would have.
 	Extra int64 `json:"extra_denials"`
-	// Allowed is how many extra denials the error budget allows for that many requests.
+	// Allowed is how many extra denials the error budget allows, given the number of requests.
 	Allowed int64 `json:"allowed_denials"`
 }
 
-// Guard is how a canary stands against its error budget.
+// Guard reports how much of its error budget a canary has used, in total and recently.
 type Guard struct {
 	// Whole counts since the canary was last promoted.
 	Whole Burn `json:"whole"`
@@ -44,8 +44,9 @@ type Guard struct {
 	Recent Burn `json:"recent"`
 }
 
-// startGuard gives the canary r a new error budget, or with nil keeps the one that it has. Counting
-// starts from zero, since what a small canary has saved must not pay for a larger one.
+// startGuard sets the error budget of the canary r, or keeps the present budget if the argument is
+// nil. Counting restarts from zero, so that a larger canary cannot spend what a smaller one left
+// unused.
 func startGuard(tx *state.Tx, r *fleet.Rollout, budget *float64) error {
 	r.Budget = cmp.Or(budget, r.Budget)
 	if r.Budget == nil {
@@ -60,7 +61,8 @@ func startGuard(tx *state.Tx, r *fleet.Rollout, budget *float64) error {
 	return nil
 }
 
-// ReadGuard returns the canary's counts, or nil unless there is a canary with an error budget.
+// ReadGuard returns how much of its error budget the canary has used, or nil unless there is a
+// canary with an error budget.
 func ReadGuard(tx *state.Tx) *Guard {
 	r := tx.Rollout
 	if r == nil || r.Stage != fleet.Canary || r.Budget == nil {
@@ -77,8 +79,9 @@ func ReadGuard(tx *state.Tx) *Guard {
 	return &Guard{Whole: since(0), Recent: since(tx.Now.Add(-BurnWindow).Unix())}
 }
 
-// RecordBurn adds one node's counts to the canary's. If the error budget is then spent, it rolls
-// the canary back in the same transaction. It ignores the counts of an earlier promotion.
+// RecordBurn adds one node's counts of requests and extra denials to the canary's totals. If the
+// error budget is then spent, it rolls the canary back in the same transaction. It ignores the
+// counts of an earlier promotion.
 func RecordBurn(tx *state.Tx, counts decision.Burn) {
 	if r := tx.Rollout; r == nil || r.Guard == "" || r.Guard != counts.Run {
 		return
@@ -101,7 +104,8 @@ func RecordBurn(tx *state.Tx, counts decision.Burn) {
 	}
 }
 
-// endBurnedCanary rolls the canary back in the control plane's own name, not the reporting node's.
+// endBurnedCanary rolls back a canary that has spent its error budget. The audit log names the
+// control plane as the actor, and not the reporting node.
 func endBurnedCanary(tx *state.Tx, burn Burn) {
 	reporter := tx.Actor
 	tx.Actor = access.System

@@ -19,7 +19,8 @@ const maxScheduleYears = 100
 type Draft struct {
 	proposal versions.Proposal
 	compiled *policy.Policy
-	// marked is the version that the document's base mark named, or 0 if that need not be checked.
+	// marked is the version that the document's "based on version" comment named, or 0 if that need
+	// not be checked.
 	marked int64
 }
 
@@ -111,7 +112,8 @@ func checkEffectiveAt(at, now time.Time) error {
 	return nil
 }
 
-// addWarnings warns of rival proposals, of exemptions that v would void, and of its table's rows.
+// addWarnings adds warnings to v about other open proposals with the same base, about exemptions
+// that v would void, and about the rows of v's lookup table.
 func (m Manager) addWarnings(v *versions.Version, compiled *policy.Policy) {
 	for _, other := range m.versions.Rivals(v.Number) {
 		if other.State != versions.Rejected && other.State != versions.RolledBack {

@@ -40,8 +40,8 @@ func (m Manager) review(v *versions.Version, verdict string, request review.Requ
 	return err
 }
 
-// checkOpen refuses a rejected version. It also refuses a version whose base is no longer enforced,
-// since that would undo a change which its author never saw.
+// checkOpen refuses a rejected version. It also refuses a version that was proposed while a
+// different version was enforced, since it would undo a change which its author never saw.
 func checkOpen(v *versions.Version, enforced int64) error {
 	if v.State == versions.Rejected {
 		return refusal.Conflict.New("version %d was rejected by %s; propose a new one", v.Number, v.Review.By)

@@ -25,18 +25,20 @@ type RollbackRequest struct {
 type Rollback struct {
 	// Version is the version that is enforced afterwards.
 	Version int64 `json:"version"`
-	// From is the version that is taken back.
+	// From is the version that is rolled back.
 	From int64 `json:"from"`
 	// Stage is the stage of the rollout that ends, or empty if From was enforced.
 	Stage fleet.Stage `json:"stage,omitempty"`
-	// Changes lead from From to Version. There are none if From was in shadow or scheduled.
+	// Changes lists the differences from the version From to Version. It is empty if From was in
+	// shadow or scheduled.
 	Changes []policy.Change `json:"changes"`
 	// Weakens lists the ways in which the rollback may admit callers who are denied now. Such a
 	// rollback needs an admin.
 	Weakens []string `json:"weakens,omitempty"`
 }
 
-// RollBack ends the rollout if there is one. Otherwise it returns to the enforced version's base.
+// RollBack ends the rollout if there is one. Otherwise it returns to the version that the enforced
+// version replaced.
 func (m Manager) RollBack(request RollbackRequest) (Rollback, error) {
 	tx := m.tx
 	plan, err := m.PlanRollback(request.From)
@@ -76,8 +78,8 @@ func (m Manager) PlanRollback(from int64) (Rollback, error) {
 		return plan, refusal.Conflict.New("a rollback would now take back version %d, not %d", plan.From, from)
 	}
 	if tx.Rollout != nil {
-		// Ending a rollout leaves the policy that all other callers already have, so it never
-		// fails.
+		// Ending a rollout only leaves the enforced version in place, so it must work even if a
+		// policy fails to compile.
 		enforced, candidate, err := m.versions.EnforcedAnd(plan.From)
 		if err == nil && plan.Stage == fleet.Canary {
 			plan.Changes = policy.Diff(candidate, enforced)
@@ -102,8 +104,8 @@ func (m Manager) PlanRollback(from int64) (Rollback, error) {
 	return plan, nil
 }
 
-// markRolledBack records that a version was taken back. It also withdraws the version's
-// acknowledgements, since they were given for the usage that the budgets had at that time.
+// markRolledBack records that a version was rolled back. It also withdraws the consent for the
+// version to reset budgets, since that was given for the usage that the budgets had at the time.
 func markRolledBack(tx *state.Tx, number int64) {
 	tx.Exec(`UPDATE standings SET past = $1, acknowledged = 'null' WHERE version = $2`, versions.RolledBack, number)
 }

@@ -12,7 +12,8 @@ import (
 	"github.com/weirhq/weir/internal/limit/policy"
 )
 
-// planShadow starts a new run of comparisons for the shadow r, and deletes the counts of the last.
+// planShadow checks that the version in the rollout r may go into shadow. It then restarts the
+// comparison with the enforced version, under a new r.Run, and deletes the earlier counts.
 func (m Manager) planShadow(r *fleet.Rollout) (warnings []string, err error) {
 	old, next, err := m.versions.EnforcedAnd(r.Version)
 	if err != nil {
@@ -33,8 +34,8 @@ func (m Manager) planShadow(r *fleet.Rollout) (warnings []string, err error) {
 	return warnings, nil
 }
 
-// RecordShadow replaces one node instance's counts of how the shadow differs from the enforced
-// version. It ignores nil, and the counts of an earlier run.
+// RecordShadow replaces the counts, from one run of a node, of how the version in shadow differs
+// from the enforced version. It ignores nil, and counts from an earlier promotion to shadow.
 func RecordShadow(tx *state.Tx, instance string, counts *decision.Comparison) {
 	if counts == nil || tx.Rollout == nil || tx.Rollout.Run != counts.Run {
 		return
@@ -44,8 +45,9 @@ func RecordShadow(tx *state.Tx, instance string, counts *decision.Comparison) {
 	tx.Exec(upsert, counts.Run, instance, db.JSON(counts))
 }
 
-// ShadowTotals sums all nodes' counts for the rollout's latest run in shadow. It returns nil if
-// there is no rollout, or if the rollout has not been in shadow.
+// ShadowTotals sums all nodes' counts of how the candidate differed from the enforced version,
+// since it was last put in shadow. It returns nil if there is no rollout, or if the rollout has not
+// been in shadow.
 func ShadowTotals(tx *state.Tx) *decision.Comparison {
 	if tx.Rollout == nil || tx.Rollout.Run == "" {
 		return nil

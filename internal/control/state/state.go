@@ -1,4 +1,4 @@
-// Package state has what all subjects of the control plane share within one transaction: the row
+// Package state defines what the control plane's packages share within one transaction: the row
 // that holds the current state (Head), the actor, the time, and the way to write an audit entry.
 package state
 
@@ -12,13 +12,13 @@ import (
 )
 
 // Head is the control plane's current state. It is stored as JSON in the only row of the table
-// plane, which every change locks first.
+// "plane". Every change locks that row first.
 type Head struct {
 	// Epoch is a random text. When it changes, as after a restore, every node fetches everything.
 	Epoch string `json:"epoch"`
 	// Revision counts the changes that nodes must hear of.
 	Revision int64 `json:"revision"`
-	// Released is the last revision that changed more than the rows of tables.
+	// Released is the last revision that changed anything other than the rows of lookup tables.
 	Released int64 `json:"released"`
 	// Enforced is the number of the enforced version, or 0 before there is one.
 	Enforced int64 `json:"enforced"`
@@ -26,7 +26,8 @@ type Head struct {
 	Rollout *fleet.Rollout `json:"rollout,omitempty"`
 	Forces  []fleet.Force  `json:"forces,omitempty"`
 	Resets  []fleet.Reset  `json:"resets,omitempty"`
-	// Burned is the last canary that its error budget ended. The next promotion clears it.
+	// Burned is the last canary that was rolled back for spending its error budget. The next
+	// promotion clears it.
 	Burned *Burned `json:"burned,omitempty"`
 	// Due is the next time at which a scheduled version starts, or an exemption or a force expires.
 	Due time.Time `json:"due,omitzero"`
@@ -34,9 +35,10 @@ type Head struct {
 	AuditHead audit.Head `json:"audit"`
 	// LacksRows is the version whose lookup has a file of rows that could not be imported, or 0.
 	LacksRows int64 `json:"lacks_rows,omitempty"`
-	// Sizes has the number of rows in each table.
+	// Sizes maps each lookup table's name to its number of rows.
 	Sizes map[string]int `json:"sizes,omitempty"`
-	// Spellings has the form in which each table's keys are stored, such as plain or hashed.
+	// Spellings maps each lookup table's name to the format of its stored keys, such as plain or
+	// hashed.
 	Spellings map[string]string `json:"spellings,omitempty"`
 }
 
@@ -53,9 +55,9 @@ type Burned struct {
 type Tx struct {
 	*db.Tx
 	Head
-	// Actor is the maker of the change. It is zero in a transaction that only reads.
+	// Actor is who makes the change. It is zero in a transaction that only reads.
 	Actor access.Actor
-	// Now is the one time that the whole transaction goes by.
+	// Now is the current time. It stays the same throughout the transaction.
 	Now time.Time
 	// NextRevision is the revision that this change gets, if nodes must hear of it.
 	NextRevision int64
@@ -67,7 +69,8 @@ func (tx *Tx) LoadHead() bool { return tx.Get(`SELECT head FROM plane`, nil, db.
 // SaveHead writes the Head.
 func (tx *Tx) SaveHead() { tx.Exec(`UPDATE plane SET head = $1`, db.JSON(tx.Head)) }
 
-// IsDue reports whether something that was scheduled has come due, and is not yet recorded.
+// IsDue reports whether the time of a scheduled version or of an expiry has come, and the database
+// does not show its effect yet.
 func (tx *Tx) IsDue() bool { return !tx.Due.IsZero() && !tx.Now.Before(tx.Due) }
 
 // Release marks the change as one that alters the versions, the rollout, the exemptions, the forces

@@ -22,7 +22,7 @@ type Edit struct {
 	// Set adds or changes rows. A row keeps the cells that are left out, and loses those that are
 	// given as empty.
 	Set []policy.Row `json:"set,omitempty"`
-	// Remove has the keys of the rows to remove.
+	// Remove lists the keys of the rows to remove.
 	Remove []string `json:"remove,omitempty"`
 	Reason string   `json:"reason,omitempty"`
 }
@@ -60,7 +60,7 @@ func (s Store) Edit(table string, edit Edit) (Edited, error) {
 	if err != nil {
 		return Edited{}, err
 	}
-	if err := s.recordSpelling(lookups[0]); err != nil {
+	if err := s.recordKeyFormat(lookups[0]); err != nil {
 		return Edited{}, err
 	}
 	changes, err := s.planEdit(table, lookups, edit)

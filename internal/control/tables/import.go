@@ -59,7 +59,7 @@ func ParseRows(l *policy.Lookup, csv []byte) ([]policy.Row, error) {
 
 // Import stores the rows of a parsed file in a table. It writes no row if it refuses any.
 func (s Store) Import(table string, p Parsed) (Edited, error) {
-	if err := s.recordSpelling(p.lookup); err != nil {
+	if err := s.recordKeyFormat(p.lookup); err != nil {
 		return Edited{}, err
 	}
 	done, err := importRows(s.tx, table, p.rows, p.file)

@@ -14,11 +14,11 @@ import (
 	"github.com/weirhq/weir/internal/limit/policy"
 )
 
-// Lookups returns the lookups that read a table, or may come to, with the enforced version's first.
-// A lookup says which values are secret and must be hashed, so no row is accepted without one.
-// Lookups returns a refusal in place of an empty list.
+// Lookups returns the lookups that read a table, in the enforced version first and then in the
+// versions proposed on top of it. A lookup says which values are secret and must be hashed, so no
+// row is accepted without a lookup. Lookups returns a refusal in place of an empty list.
 func (s Store) Lookups(table string) (lookups []*policy.Lookup, err error) {
-	spelling := spellingOf(s.tx, table)
+	keyFormat := keyFormatOf(s.tx, table)
 	for _, v := range s.versions.EnforcedAndSuccessors() {
 		p, err := s.versions.Policy(v.Number)
 		if err != nil || v.State == versions.Rejected || p.Lookup == nil {
@@ -28,9 +28,9 @@ func (s Store) Lookups(table string) (lookups []*policy.Lookup, err error) {
 		if l.File() != "" && v.State == versions.Enforced && s.hasPolicyFile {
 			return nil, refusal.Conflict.New("the lookup's rows come from %s; use that file", l.File())
 		}
-		if p.NeedsTable() && l.Table == table && (spelling == "" || spelling == l.KeyFormat()) {
+		if p.NeedsTable() && l.Table == table && (keyFormat == "" || keyFormat == l.KeyFormat()) {
 			lookups = append(lookups, l)
-			spelling = l.KeyFormat()
+			keyFormat = l.KeyFormat()
 		}
 	}
 	if lookups == nil {
@@ -42,18 +42,20 @@ func (s Store) Lookups(table string) (lookups []*policy.Lookup, err error) {
 	return lookups, nil
 }
 
-// spellingOf returns the form in which a table's keys are stored, or "" if the table has no rows.
-func spellingOf(tx *state.Tx, table string) string {
+// keyFormatOf returns the format of a table's stored keys, such as plain or hashed, or "" if the
+// table has no rows.
+func keyFormatOf(tx *state.Tx, table string) string {
 	if tx.Sizes[table] > 0 {
 		return tx.Spellings[table]
 	}
 	return ""
 }
 
-// CheckPolicy refuses a policy that cannot use the rows of its table. Either the keys are stored in
-// another form, or a column that its limits depend on is there under another name.
+// CheckPolicy refuses a policy that cannot use the rows of its lookup table. Either the keys are
+// stored in a format that the policy does not expect, or a column that its limits depend on is
+// there under another name.
 func (s Store) CheckPolicy(p *policy.Policy) error {
-	if err := checkSpelling(s.tx, p.Lookup); err != nil || !p.NeedsTable() {
+	if err := checkKeyFormat(s.tx, p.Lookup); err != nil || !p.NeedsTable() {
 		return err
 	}
 	if err := p.Lookup.CheckTable(allRows(s.tx, p.Lookup.Table)); err != nil {
@@ -62,13 +64,13 @@ func (s Store) CheckPolicy(p *policy.Policy) error {
 	return nil
 }
 
-// checkSpelling refuses a lookup whose table has its keys in another form. The lookup could not
-// find those rows, and no one could remove them.
-func checkSpelling(tx *state.Tx, l *policy.Lookup) error {
+// checkKeyFormat refuses a lookup that expects its keys in a different format, such as hashed, from
+// the table's stored keys. The lookup could not find those rows, and no one could remove them.
+func checkKeyFormat(tx *state.Tx, l *policy.Lookup) error {
 	if l == nil || l.File() != "" {
 		return nil
 	}
-	if stored := spellingOf(tx, l.Table); stored != "" && stored != l.KeyFormat() {
+	if stored := keyFormatOf(tx, l.Table); stored != "" && stored != l.KeyFormat() {
 		const format = "the rows of table %s are stored by %s, and this version finds them by %s; " +
 			"give it a table of a new name, and import the rows into that"
 		return refusal.Conflict.New(format, l.Table, stored, l.KeyFormat())
@@ -76,9 +78,10 @@ func checkSpelling(tx *state.Tx, l *policy.Lookup) error {
 	return nil
 }
 
-// recordSpelling notes the form in which l stores its table's keys, before rows are written for l.
-// It refuses if the stored rows, or the version being rolled out, have another form.
-func (s Store) recordSpelling(l *policy.Lookup) error {
+// recordKeyFormat records the format in which l stores its table's keys, such as plain or hashed,
+// before rows are written for l. It refuses if the stored rows, or the version being rolled out,
+// use another format.
+func (s Store) recordKeyFormat(l *policy.Lookup) error {
 	tx := s.tx
 	if r := tx.Rollout; r != nil {
 		candidate, _ := s.versions.Policy(r.Version)
@@ -89,7 +92,7 @@ func (s Store) recordSpelling(l *policy.Lookup) error {
 			return refusal.Conflict.New(format, r.Version, candidate.Lookup.KeyFormat(), l.KeyFormat())
 		}
 	}
-	if err := checkSpelling(tx, l); err != nil {
+	if err := checkKeyFormat(tx, l); err != nil {
 		return err
 	}
 	if tx.Spellings == nil {
@@ -130,8 +133,9 @@ func tryEach[T any](lookups []*policy.Lookup, try func(*policy.Lookup) (T, error
 	return result, first
 }
 
-// TryRows loads its table's rows into the lookup l, which must not be shared. It returns warnings
-// about the rows that l cannot use, and reports whether the table has any rows.
+// TryRows reads the rows of l's table from the database into the lookup l, which must not be
+// shared. It returns warnings about the rows that l cannot use, and reports whether the table has
+// any rows.
 func (s Store) TryRows(l *policy.Lookup) (warnings []string, hasRows bool) {
 	rows := allRows(s.tx, l.Table)
 	if len(rows) == 0 {

@@ -90,7 +90,8 @@ func Evidence(tx *state.Tx, stored versions.Store, number int64, window time.Dur
 // beforeAndAfter compares the version with the given number and timeline to the version it
 // replaced.
 func beforeAndAfter(tx *state.Tx, number int64, t timeline, window time.Duration) impact.Comparison {
-	// While a canary ran, the old version had only a part of the callers, so "before" ends earlier.
+	// While a canary ran, the old version had only a part of the callers, so the "before" period
+	// ends when the canary began.
 	end := t.enforcedAt
 	if t.canaryTo.Equal(t.enforcedAt) {
 		end = t.canaryFrom
@@ -112,9 +113,9 @@ func beforeAndAfter(tx *state.Tx, number int64, t timeline, window time.Duration
 	return impact.Compare(impact.BeforeAndAfter, before, after)
 }
 
-// side sums the requests that one version decided between two times. So a period that spans a
-// change of version counts for both. The function includes selects rows by the version then in
-// canary.
+// side sums the requests that one version decided between two times. Rows are picked by version, so
+// a stored period in which the version changed adds to the sums of both versions. includes further
+// selects rows by the version that was then in canary.
 func side(tx *state.Tx, version int64, from, to time.Time, includes func(canary int64) bool) impact.Side {
 	var sums fleet.Sums
 	add := func(key fleet.RowKey, counts *fleet.Counts) {

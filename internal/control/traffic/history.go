@@ -17,7 +17,8 @@ import (
 	"github.com/weirhq/weir/internal/control/state"
 )
 
-// These are the lengths of points and of periods, in seconds.
+// These are the lengths in seconds of points, which are the fleet's totals for charts, and of
+// periods, which are counts by version, tenant, route and region.
 const (
 	finePoint    = int64(fleet.PointSpan / time.Second)
 	coarsePoint  = 300
@@ -25,11 +26,13 @@ const (
 	coarsePeriod = 3600
 )
 
-// FineHistory is how long fine points and periods are kept. Older counts exist only in coarse form.
+// FineHistory is how long counts are kept at their finest resolution in time. Older counts exist
+// only in coarser steps.
 const FineHistory = 6 * time.Hour
 
-// Record adds the counts in one slice of a node's activity. The time sent is the node's clock at
-// the report. If that clock is far off, Record shifts the counts to the control plane's time.
+// Record adds the counts from one of a node's activity reports to the history. The argument sent is
+// the node's clock at the report. If that clock is far off, Record shifts the counts to the control
+// plane's time.
 func Record(tx *state.Tx, s *fleet.Slice, sent time.Time) {
 	var skew int64
 	if tx.Now.Sub(sent).Abs() > nodes.ClockSlack {
@@ -66,8 +69,8 @@ func addToPeriod(tx *state.Tx, at, span int64, more ...fleet.Period) {
 	tx.Exec(upsert, start, span, db.JSON(sums.Period(fleet.KeptRows)))
 }
 
-// eachPeriod visits the periods that overlap the time between from and to. It returns those two
-// times, widened to the ends of the periods.
+// eachPeriod calls visit for each stored minute or hour of counts that overlaps the time between
+// from and to. It returns from and to, widened to the ends of the visited periods.
 func eachPeriod(tx *state.Tx, from, to time.Time, visit func(fleet.Period)) (coveredFrom, coveredTo time.Time) {
 	const query = `SELECT start, span, sums FROM periods
 		WHERE start > $1 AND start + span > $2 AND start <= $3 ORDER BY start`

@@ -28,14 +28,14 @@ type Summary struct {
 	Step int64 `json:"step"`
 	// Points end a little before now, so that every node has had time to report.
 	Points []fleet.Point `json:"points"`
-	// Limits and Tenants have those with the most denials first. They cover whole minutes, or whole
-	// hours for older counts.
+	// Limits and Tenants list the traffic of each limit and each tenant, with the most denials
+	// first. They cover whole minutes, or whole hours for older counts.
 	Limits  []fleet.LimitCount `json:"limits"`
 	Tenants []TenantCount      `json:"tenants"`
 	// Requests and Denied are the totals over the same time as Tenants.
 	Requests int64 `json:"requests"`
 	Denied   int64 `json:"denied"`
-	// Wrong counts the denials of that time that someone has marked as wrong.
+	// Wrong counts the denials in the summary's span that someone has marked as wrong.
 	Wrong int64 `json:"marked_wrong"`
 	// Keys sums the nodes' busiest keys of the last few seconds, whatever the span.
 	Keys []decision.HotKey `json:"keys"`

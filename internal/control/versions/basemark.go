@@ -12,7 +12,8 @@ import (
 	"github.com/weirhq/weir/internal/limit/policy"
 )
 
-// baseMarkPattern matches a base mark: the comment that ForEditing puts at the end of a file.
+// baseMarkPattern matches a base mark: the comment that ForEditing puts at the end of a policy
+// file, to name the version that the file was copied from.
 var baseMarkPattern = regexp.MustCompile(`(?m)^# weir: based on version (\d{1,15})\b.*$`)
 
 // ForEditing returns the version's source, for someone to edit and propose. If the version can
@@ -34,8 +35,8 @@ func (v *Version) ForEditing() string {
 	return strings.TrimSuffix(v.Source, "\n") + "\n" + fmt.Sprintf(mark, base)
 }
 
-// CutBaseMark removes the base marks from a document, and returns the version that the last mark
-// names, or 0 if there is no mark. Every other line keeps its line number.
+// CutBaseMark removes the "# weir: based on version N" comments from a document, and returns the
+// last such N, or 0 if there is none. Every other line keeps its line number.
 func CutBaseMark(d *policy.Document) (marked int64) {
 	for _, at := range slices.Backward(baseMarkPattern.FindAllStringSubmatchIndex(d.Source, 10)) {
 		if marked == 0 {
@@ -50,9 +51,10 @@ func CutBaseMark(d *policy.Document) (marked int64) {
 	return marked
 }
 
-// CheckBaseMark refuses a document that is based on the version marked, if someone other than the
-// actor wrote a version that has been enforced since. So one person can go on editing one file. It
-// accepts a document that had no mark (0), and a document that is already enforced.
+// CheckBaseMark refuses a document that was copied from the version numbered marked, if someone
+// other than the actor wrote a version that has been enforced since. So one person can go on
+// editing one file. It accepts any document if marked is 0, and a document that is already
+// enforced.
 func (s Store) CheckBaseMark(marked int64, d policy.Document) error {
 	enforced := s.tx.Enforced
 	if marked == 0 || s.Document(enforced) == d {

@@ -8,8 +8,8 @@ import (
 )
 
 // PreviewPromotion sets v.Changes and v.Unacknowledged to what promoting v would do now, unless v
-// can no longer be promoted. The changes that an earlier release of Weir stored with v may say
-// something else about its counters.
+// can no longer be promoted. It recomputes the changes, because an earlier release of Weir may have
+// stored a different account of their effect on counters.
 func (s Store) PreviewPromotion(v *Version) {
 	if v.Base != s.tx.Enforced || v.State == Rejected {
 		return
@@ -22,8 +22,8 @@ func (s Store) PreviewPromotion(v *Version) {
 
 // DiffRequest asks how a version, or a document that is not stored, differs from a version.
 type DiffRequest struct {
-	// From defaults to the enforced version. If To is not newer than that, it defaults to To's
-	// base.
+	// From defaults to the enforced version. If To is the enforced version or older, From defaults
+	// to the version that was enforced when To was proposed.
 	From int64 `json:"from,omitempty"`
 	// To defaults to the version being rolled out, and otherwise to the latest version.
 	To int64 `json:"to,omitempty"`
@@ -69,13 +69,15 @@ func (s Store) Diff(request DiffRequest, to *policy.Policy) (d Diff, err error) 
 	return d, nil
 }
 
-// Check is what proposing a document would find. Its lists are never nil.
+// Check lists the problems and changes that proposing a policy document would find. Its lists are
+// never nil.
 type Check struct {
 	Errors   yamlfile.Problems `json:"errors"`
 	Warnings yamlfile.Problems `json:"warnings"`
 	// Base is the enforced version.
 	Base int64 `json:"base"`
-	// Changes lead from Base to the document. Changes and Limits are empty if it does not compile.
+	// Changes lists the differences from the version Base to the document. Changes and Limits are
+	// empty if the document does not compile.
 	Changes []policy.Change  `json:"changes"`
 	Limits  []policy.Summary `json:"limits"`
 }

@@ -53,20 +53,22 @@ type Version struct {
 	// Digest is the SHA-256 of the document.
 	Digest string         `json:"digest"`
 	Review *review.Review `json:"review,omitempty"`
-	// Changes lead from Base to this version.
+	// Changes lists the differences from the version Base to this version.
 	Changes []policy.Change `json:"changes"`
 	// Acknowledged names the budgets that the version is allowed to start afresh.
 	Acknowledged []string `json:"acknowledged,omitempty"`
-	// Unacknowledged has the budgets that a promotion must still acknowledge. Lists leave it out.
+	// Unacknowledged lists the budgets whose usage this version would reset, and which a promotion
+	// must still acknowledge. It is not set in lists of versions.
 	Unacknowledged []policy.BudgetReset `json:"unacknowledged,omitempty"`
 	// Rollout is set while the version is being rolled out.
 	Rollout *fleet.Rollout `json:"rollout,omitempty"`
 	// Document is set only by Store.Show.
 	*policy.Document
-	// Unchanged says that the call which returned the version found its work already done.
+	// Unchanged is true if the call that returned this version had nothing to do, such as a
+	// repeated proposal.
 	Unchanged bool     `json:"unchanged,omitempty"`
 	Warnings  []string `json:"warnings,omitempty"`
-	// WarningHints has the hint of each warning that has one, by the warning's text.
+	// WarningHints maps a warning's text to its hint, for the warnings that have a hint.
 	WarningHints map[string]refusal.Hint `json:"-"`
 }
 

@@ -11,7 +11,8 @@ import (
 	"github.com/weirhq/weir/internal/control/tables"
 )
 
-// changesSince returns what a node at the cursor lacks.
+// changesSince returns the changes that a node lacks, given the cursor c, which identifies the
+// state that the node has.
 func changesSince(tx *state.Tx, c fleet.Cursor, releases *releaseCache) fleet.State {
 	// A node that is ahead has seen changes which the database has since lost, so it starts over
 	// too.
@@ -32,8 +33,8 @@ func changesSince(tx *state.Tx, c fleet.Cursor, releases *releaseCache) fleet.St
 	return s
 }
 
-// releaseCache keeps the last fleet.Release that was read, since every node asks for the same one.
-// It is safe for concurrent use.
+// releaseCache keeps the last fleet.Release (all that nodes need, but for lookup rows) that was
+// read, since every node asks for the same one. It is safe for concurrent use.
 type releaseCache struct {
 	mu       sync.Mutex
 	release  *fleet.Release
@@ -41,7 +42,8 @@ type releaseCache struct {
 	released int64
 }
 
-// current returns the release that tx sees. The result is shared, and must not be changed.
+// current returns the fleet.Release as of tx, and reads it from the database unless it is cached.
+// The result is shared, and must not be changed.
 func (c *releaseCache) current(tx *state.Tx) *fleet.Release {
 	c.mu.Lock()
 	release := c.release

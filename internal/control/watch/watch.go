@@ -45,7 +45,8 @@ func NewHub(read ReadFunc) *Hub {
 	return &Hub{read: read, changed: make(chan struct{}), ended: make(chan struct{})}
 }
 
-// Publish tells the Hub of the database's head. If its epoch or revision is new, the polls wake.
+// Publish gives the Hub the control plane's latest state. If its epoch or revision is new, the
+// waiting polls wake.
 func (h *Hub) Publish(head *state.Head) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
@@ -74,8 +75,9 @@ func (h *Hub) nextChange() <-chan struct{} {
 	return h.changed
 }
 
-// Watch returns what has changed since the cursor. If nothing has, it blocks until something does,
-// until the cursor's wait or maxWait is over, or until EndWaits is called or ctx ends.
+// Watch returns what has changed since the state that a node already has, which c identifies. If
+// nothing has, it blocks until something does, until c.Wait or maxWait is over, or until EndWaits
+// is called or ctx ends.
 func (h *Hub) Watch(ctx context.Context, c fleet.Cursor) (fleet.State, error) {
 	timer := time.NewTimer(time.Duration(min(c.Wait, maxWait.Milliseconds())) * time.Millisecond)
 	defer timer.Stop()

@@ -93,7 +93,7 @@ func (c *call) number(name, text string, least, most int64) int64 {
 	return n
 }
 
-// id returns the positive number in the path's wildcard name.
+// id returns the path parameter called name, which must be a positive number.
 func (c *call) id(name string) int64 { return c.number(name, c.PathValue(name), 1, largestNumber) }
 
 // allowParams refuses any query parameter but those named, since a misspelled filter would

@@ -77,7 +77,8 @@ func (a *API) failUnexpectedly(w http.ResponseWriter, r *http.Request, err error
 	case r.Context().Err() != nil:
 		send(w, httperr.New(http.StatusServiceUnavailable, "the call ended before it could be answered"))
 	case control.IsUnavailable(err):
-		// Nodes call all the time, and log the outage themselves.
+		// Do not log the failed calls of nodes, which call all the time and log the outage
+		// themselves.
 		if !strings.HasPrefix(r.URL.Path, "/v1/fleet/") {
 			a.Logger.Error("database_failing", "route", r.Pattern, "error", err)
 		}
@@ -106,7 +107,8 @@ func routeOf(r *http.Request) string {
 	return route
 }
 
-// send writes a problem with the type by which clients tell the admin API from other servers.
+// send writes an error response. It sets the problem's type, by which clients tell the admin API
+// from other servers.
 func send(w http.ResponseWriter, problem httperr.Problem) {
 	problem.Type = wire.AdminProblem
 	problem.Send(w)

@@ -17,7 +17,8 @@ func queryIfValid[Out any](c *call, query func(context.Context) (Out, error)) (o
 	return query(c.Context())
 }
 
-// queryAfterFlush is queryIfValid, but first has this node report its latest counts and denials.
+// queryAfterFlush is like queryIfValid, but first waits for this node to report its latest counts
+// and denials to the control plane.
 func queryAfterFlush[Out any](a *API, c *call, query func(context.Context) (Out, error)) (Out, error) {
 	if c.err == nil && a.Flush != nil {
 		ctx, cancel := context.WithTimeout(c.Context(), ownNodeTime)
@@ -41,13 +42,14 @@ func change[In, Out any](a *API, do changeFunc[In, Out]) handler {
 	return func(c *call) (any, error) { return runChange(a, c, maxBodySize, do) }
 }
 
-// proposal is like change, but allows a body that is large enough for a policy.
+// proposal returns the handler for a call that submits a policy. It is like change, but allows a
+// larger body.
 func proposal(a *API, do changeFunc[control.Proposal, control.Version]) handler {
 	return func(c *call) (any, error) { return runChange(a, c, maxPolicyBodySize, do) }
 }
 
-// changeByID returns the handler for a change that also needs the number in the path's wildcard
-// name.
+// changeByID returns the handler for a change that needs the request's body, and the number in the
+// path parameter called name.
 func changeByID[In, Out any](
 	a *API,
 	name string,

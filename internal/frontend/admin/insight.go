@@ -32,11 +32,9 @@ func (a *API) usage(c *call) (any, error) {
 		Model:  c.text("model"),
 		By:     c.text("by"),
 	}
-	return queryAfterFlush(
-		a,
-		c,
-		func(ctx context.Context) (control.UsageReport, error) { return a.Plane.Usage(ctx, q) },
-	)
+	return queryAfterFlush(a, c, func(ctx context.Context) (control.UsageReport, error) {
+		return a.Plane.Usage(ctx, q)
+	})
 }
 
 // evidence serves the report on a version, as JSON or as CSV.
@@ -62,20 +60,16 @@ func (a *API) evidence(c *call) (any, error) {
 
 func (a *API) searchDenials(c *call) (any, error) {
 	q := decode[control.DenialQuery](c, maxBodySize)
-	return queryAfterFlush(
-		a,
-		c,
-		func(ctx context.Context) (control.DenialPage, error) { return a.Plane.Denials(ctx, q) },
-	)
+	return queryAfterFlush(a, c, func(ctx context.Context) (control.DenialPage, error) {
+		return a.Plane.Denials(ctx, q)
+	})
 }
 
 func (a *API) explainDenial(c *call) (any, error) {
 	id := c.decisionID()
-	return queryAfterFlush(
-		a,
-		c,
-		func(ctx context.Context) (control.Explained, error) { return a.Plane.Explain(ctx, id) },
-	)
+	return queryAfterFlush(a, c, func(ctx context.Context) (control.Explained, error) {
+		return a.Plane.Explain(ctx, id)
+	})
 }
 
 func (a *API) confirmDenial(c *call) (any, error) {

@@ -82,24 +82,15 @@ func (a *API) counterOfDenial(x *control.Explained, r ResetRequest) (counter dec
 	onlyDecidingLimit := x.FromID || x.Like != (decision.ID{})
 	switch {
 	case r.Limit == "" && x.Reason != decision.LimitExceeded:
-		return decision.Counter{}, problemf(
-			http.StatusConflict,
-			"that request was denied as %s, which no counter has caused",
-			x.Reason,
-		)
+		const format = "that request was denied as %s, which no counter has caused"
+		return decision.Counter{}, problemf(http.StatusConflict, format, x.Reason)
 	case onlyDecidingLimit && limit != x.Limit, !x.FromID && i < 0:
-		return decision.Counter{}, problemf(
-			http.StatusConflict,
-			"that denial's record has no counter of the limit %.64q",
-			r.Limit,
-		)
+		const format = "that denial's record has no counter of the limit %.64q"
+		return decision.Counter{}, problemf(http.StatusConflict, format, r.Limit)
 	case x.FromID && x.Key == "":
 		example := strings.Join(x.KeyedBy, "=VALUE ")
-		return decision.Counter{}, problemf(
-			http.StatusConflict,
-			"that denial has no record, so name its key too, like %s=VALUE",
-			example,
-		)
+		const format = "that denial has no record, so name its key too, like %s=VALUE"
+		return decision.Counter{}, problemf(http.StatusConflict, format, example)
 	}
 	key := x.Key
 	if x.FromID {

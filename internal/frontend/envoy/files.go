@@ -22,7 +22,7 @@ import (
 // scratch holds the buffers that decideByFiles needs for one request. It is pooled to avoid
 // allocations.
 type scratch struct {
-	// matches has one element for each of the request's descriptors, in order.
+	// matches lists the limit that each of the request's descriptors matched, in order.
 	matches []match
 	entries []envoyconfig.Entry
 	key     []byte
@@ -136,8 +136,7 @@ func (x *scratch) dropReplaced() {
 	if !slices.ContainsFunc(x.matches, func(m match) bool { return m.limit != nil && m.limit.Replaces != nil }) {
 		return
 	}
-	// byEnforced has a key for each replaced name. The value says whether an enforced limit
-	// replaces it.
+	// byEnforced maps the name of each replaced limit to whether an enforced limit replaces it.
 	byEnforced := map[string]bool{}
 	for _, m := range x.matches {
 		if m.limit != nil {

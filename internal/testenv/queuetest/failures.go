@@ -65,9 +65,9 @@ func aJobOutlastsItsKey(r *Rig) {
 	}
 }
 
-// theLongestRetryAfterStands has two workers hold the queue, first for an hour and then for 3
-// seconds. The long hold must outlast the short one, and also the 4 seconds for which the table of
-// holds keeps a value.
+// theLongestRetryAfterStands has two workers pause the queue's delivery with RetryAfter, first for
+// an hour and then for 3 seconds. The long pause must outlast the short one, and also the 4 seconds
+// for which the broker keeps the stored record of a pause.
 func theLongestRetryAfterStands(r *Rig) {
 	var waits atomic.Int64
 	var both sync.WaitGroup

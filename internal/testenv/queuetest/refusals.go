@@ -9,7 +9,8 @@ import (
 	"github.com/weirhq/weir/queue"
 )
 
-// refuse tells each job whose body is "refused" to wait for an hour.
+// refuse is a handler that fails each job whose body is "refused", with a RetryAfter of an hour. It
+// completes other jobs.
 func refuse(_ context.Context, job queue.Job) queue.Result {
 	if string(job.Body) == "refused" {
 		return queue.Result{Err: ErrBackend, RetryAfter: time.Hour}

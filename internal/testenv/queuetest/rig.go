@@ -76,7 +76,7 @@ func (r *Rig) Add(body string) string {
 	return testenv.Must[string](r.T)(r.Enqueue(r.Context(), []byte(body)))
 }
 
-// note records attempts for Attempts.
+// note records attempts at jobs, so that Attempts can return them.
 func (r *Rig) note(jobs ...queue.Job) {
 	r.mu.Lock()
 	defer r.mu.Unlock()

@@ -23,7 +23,7 @@ var slowCases = []string{"expiry", "retries", "all refused", "slow", "handover",
 // RunSuite runs every case as a subtest with a queue of its own, and blocks until all have ended.
 func RunSuite(t *testing.T, engine Opener) {
 	var running sync.WaitGroup
-	// The cases mostly wait, so more run at once than t.Parallel would let.
+	// The cases mostly wait, so run more of them at once than t.Parallel would allow.
 	places := make(chan struct{}, 6)
 	for name, c := range map[string]struct {
 		run     func(*Rig)
@@ -149,7 +149,8 @@ func aKeyMakesOneJobInAnyProcess(r *Rig) {
 	var ids sync.Map
 	var sending sync.WaitGroup
 	var refusals atomic.Int64
-	// For each of ten keys, four calls with one body race four with another.
+	// For each of ten idempotency keys, four calls with one body race four calls with a different
+	// body.
 	for i := range 80 {
 		sending.Go(func() {
 			id, err := queues[i%2].EnqueueOnce(r.Context(), "alice", fmt.Sprint(i/8), fmt.Append(nil, i/4))

@@ -33,8 +33,8 @@ func inDecisionOrder(calls []*call) []*call {
 }
 
 // compareWithReference replays the calls, each at its own time, on a single limiter that never
-// fails. refused is how many of them that limiter denies. behind is the largest number by which its
-// admissions were ever ahead of the nodes' admissions.
+// fails. refused is how many of the calls that limiter denies. behind is the most by which the
+// nodes' admissions ever trailed that limiter's.
 func compareWithReference(ctx context.Context, p *policy.Policy, calls []*call) (refused, behind int) {
 	var now atomic.Int64
 	counters, _ := memory.Open(memory.Options{Clock: now.Load}) // Without a snapshot, Open cannot fail.

@@ -18,7 +18,7 @@ const (
 	// requestsToFill is about how many requests exhaust a large limit. Their cost is raised to
 	// match.
 	requestsToFill = 40
-	// minFloodRate and mostRate bound the flood, in requests per second.
+	// minFloodRate and maxFloodRate bound the flood, in requests per second.
 	minFloodRate = 60
 	maxFloodRate = 600
 	// maxBurst bounds the requests in a burst.

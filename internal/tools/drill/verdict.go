@@ -139,8 +139,8 @@ func (r *run) checkBounds(ctx context.Context, result *Result, admitted []*call,
 	}
 }
 
-// freshBound returns how many of the calls after an empty restart may be admitted only because the
-// store forgot its counters.
+// freshBound returns how many of the given calls, which follow a restart of Redis without its data,
+// may be admitted only because the store forgot its counters.
 func (r *run) freshBound(life []*call) (bound float64) {
 	for _, a := range r.traffic.shared {
 		bound = max(bound, math.Ceil(allowance(&a)/r.traffic.costFor(&a)))

@@ -22,7 +22,8 @@ type csvReader struct {
 	pending   []pendingLine
 	delimiter rune
 	header    []string
-	// cells parses one row at a time. It reads from row, which buffers rowText.
+	// cells parses one row at a time. Its input is the buffered reader row, which reads from
+	// rowText.
 	cells   *csv.Reader
 	row     bufio.Reader
 	rowText strings.Reader

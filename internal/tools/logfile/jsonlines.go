@@ -13,7 +13,8 @@ import (
 const (
 	// maxNesting is how deep a field such as user.id is looked for.
 	maxNesting = 8
-	// maxRoles is how many of a line's fields have their role cached for the next line.
+	// maxRoles is how many of a line's JSON fields have their fieldRole, the wanted fields that
+	// they supply, cached for the next line.
 	maxRoles = 256
 )
 
@@ -39,13 +40,13 @@ type jsonParser struct {
 	decoder jsontext.Decoder
 	// name is the dotted path of the field that is being read.
 	name []byte
-	// roles caches each field's role by its position in the line, since most lines have the same
-	// fields in the same order.
+	// roles caches which wanted fields each JSON field supplies. It is indexed by position in the
+	// line, since most lines have the same fields in the same order.
 	roles    [maxRoles]fieldRole
 	position int
 	time     string
-	// logged holds the values that the line gives if it is from a decision log. They are used if
-	// the line has both a policy_version and an attributes object.
+	// logged holds the wanted fields' values for the case that the line is from Weir's decision
+	// log. They are used if the line has both a policy_version and an attributes object.
 	logged                    []Value
 	hasVersion, hasAttributes bool
 }
@@ -115,7 +116,8 @@ func (p *jsonParser) object(e *Entry) error {
 	return err
 }
 
-// value reads the value of the current field, and stores it wherever its role says.
+// value reads the value of the current JSON field, and stores it in each wanted field that the JSON
+// field supplies.
 func (p *jsonParser) value(e *Entry) error {
 	if p.decoder.PeekKind() == '{' && p.decoder.StackDepth() < maxNesting {
 		p.hasAttributes = p.hasAttributes || string(p.name) == "attributes"
@@ -149,7 +151,8 @@ func (p *jsonParser) value(e *Entry) error {
 	return nil
 }
 
-// role returns the role of the current field, and advances to the next position.
+// role returns which wanted fields the current JSON field supplies, and advances to the next
+// position in the line.
 func (p *jsonParser) role() *fieldRole {
 	r := &p.roles[p.position%maxRoles]
 	p.position++

@@ -24,7 +24,8 @@ type Comparison struct {
 // comparison counts the requests that the two policies decide differently, by limit and by key.
 type comparison struct{ limits, keys decision.Differences }
 
-// add counts one such difference. denial is the decision of p, the policy that denied the request.
+// add counts one request that the two policies decide differently. denial is the decision of p, the
+// policy that denied the request.
 func (c *comparison) add(p *policy.Policy, denial *decision.Decision, d decision.Difference) {
 	if c.limits == nil {
 		c.limits = decision.Differences{}

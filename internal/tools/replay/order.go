@@ -22,9 +22,10 @@ type stream struct {
 	reorder    time.Duration
 	skip       func(Skip) error
 
-	// held has the entries that are waiting to be returned.
+	// held buffers the entries that are waiting to be returned, with the earliest first.
 	held entryHeap
-	// ahead has the entries that were read but are not in held yet. spare has entries to reuse.
+	// ahead lists the entries that were read but are not in held yet. spare lists entries whose
+	// memory can be reused.
 	ahead, spare []*logfile.Entry
 	// newest is the latest time that was read, apart from outliers. lastReturned is the time of the
 	// last entry that was returned.

@@ -137,10 +137,8 @@ func (o ReadOptions) forEachEntry(
 		if err != nil {
 			return fmt.Errorf("%s: %w", log.Name, err)
 		}
-		streams = append(
-			streams,
-			&stream{name: log.Name, reader: reader, fieldCount: len(s.fields), reorder: o.Reorder},
-		)
+		sorted := &stream{name: log.Name, reader: reader, fieldCount: len(s.fields), reorder: o.Reorder}
+		streams = append(streams, sorted)
 	}
 	return newPipeline().run(ctx, streams, func(c *chunk) error {
 		for _, skipped := range c.skips {

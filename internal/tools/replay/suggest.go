@@ -49,7 +49,8 @@ type Suggestion struct {
 	Requests int64 `json:"requests"`
 	Callers  int64 `json:"callers"`
 	Skipped  int64 `json:"skipped"`
-	// Others has the trials of half and of twice the suggested rate, where those are valid.
+	// Others lists what half and twice the suggested rate would have denied, where those rates are
+	// valid.
 	Others   []Trial  `json:"others"`
 	Warnings []string `json:"warnings"`
 }

@@ -45,7 +45,7 @@ type callers struct {
 	per     []string
 	policy  *policy.Policy
 	numbers map[store.Key]uint32
-	// ofRequest has the caller's number for each request.
+	// ofRequest lists the caller's number for each request.
 	ofRequest []uint32
 	// complete counts the requests that had every attribute in per.
 	complete int
