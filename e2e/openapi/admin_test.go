@@ -70,7 +70,7 @@ func TestOpenAPIDescribesEveryAdminRoute(t *testing.T) {
 		return `{"source": "{owner: o, lookup: {table: t, by: key}, limits: [{name: a, per: user, rate: ` + rate + `}]}", "reason": "why"`
 	}
 	const exemption = `{"match": {"user": ["u"]}, "limits": ["a"], "owner": "o", "reason": "why", "seconds": 60}`
-	r.API.Gateway.ServeHTTP(httptest.NewRecorder(), httptest.NewRequest(http.MethodPost, "/7", nil))
+	r.Gateway.ServeHTTP(httptest.NewRecorder(), httptest.NewRequest(http.MethodPost, "/7", nil))
 	denial, report := deny(r)
 	testenv.Eventually(t, "a dead job to list", func() bool {
 		return strings.Contains(r.Send("root", "GET /v1/queues/r/dead", "").Body.String(), "failed")

@@ -64,7 +64,9 @@ func hiddenStatements(file *ast.File, report func(ast.Node, string)) {
 // constants or variables, the block's comment serves for the names that have none of their own.
 func undocumentedNames(file *ast.File, report func(ast.Node, string)) {
 	check := func(name *ast.Ident, doc *ast.CommentGroup) {
-		if name.IsExported() && (!strings.HasPrefix(strings.Replace(doc.Text(), ",", " ", 1), name.Name+" ") || !endsInPeriod(doc)) {
+		// Go's convention allows an article before the name.
+		start := regexp.MustCompile(`^(An? )?` + name.Name + `[ ,]`)
+		if name.IsExported() && (!start.MatchString(doc.Text()) || !endsInPeriod(doc)) {
 			report(name, name.Name+" needs a doc comment that starts with its name and ends in a period")
 		}
 	}

@@ -27,6 +27,8 @@ const promptTime = 2 * time.Minute
 // Verifier identifies a caller again, once the request's body has given it more attributes.
 // *admission.Identify implements it.
 type Verifier interface {
+	// Verify sets the request's caller, and returns a 401 problem if the caller lacks an attribute
+	// that the route requires.
 	Verify(r *pipeline.Request) error
 }
 

@@ -37,6 +37,7 @@ const (
 // Rewriter makes the request that an upstream would get if it were not queued. *proxy.Handler
 // implements it.
 type Rewriter interface {
+	// Rewrite turns p.Out into the request that an upstream would get, except for its address.
 	Rewrite(r *pipeline.Request, p *httputil.ProxyRequest)
 }
 

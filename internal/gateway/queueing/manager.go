@@ -56,7 +56,9 @@ type Options struct {
 // Caches is told of each delivery, so that it can delete the cache entries which a write outdates.
 // *caching.Set implements it.
 type Caches interface {
+	// BeforeWrite is called before a job goes to its upstream. It may block on Redis.
 	BeforeWrite(ctx context.Context, method, path string)
+	// AfterWrite is called once the upstream has responded or failed. It may block on Redis.
 	AfterWrite(ctx context.Context, w caching.Write)
 }
 

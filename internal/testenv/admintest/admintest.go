@@ -35,6 +35,8 @@ type Rig struct {
 	*testing.T
 	API *admin.API
 	Mux *http.ServeMux
+	// Gateway is the API's gateway, or nil if NewRig did not make the rig.
+	Gateway *gateway.Gateway
 	// Tokens has the secret of each caller, by the name that Send takes.
 	Tokens map[string]string
 }
@@ -73,6 +75,7 @@ func NewRig(t *testing.T) *Rig {
 	testenv.NoError(t, g.Load(routes))
 
 	r := Serve(t, &admin.API{Plane: plane, Engine: inForce.Engine, Gateway: g, Logger: logger})
+	r.Gateway = g
 	for _, role := range []string{"viewer", "editor", "approver", "admin", "node"} {
 		r.addCaller(role, role)
 	}
