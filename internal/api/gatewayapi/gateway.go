@@ -62,7 +62,8 @@ type NewIDs struct {
 	IDs   []string `json:"ids"`
 }
 
-// Receipt is the response to a Purge or a NewIDs request.
+// Receipt is the response to a request that purges caches (Purge), or that adds ids to a route's
+// valid_ids filter (NewIDs).
 type Receipt struct {
 	// Routes names the routes whose caches or filters were changed.
 	Routes []string `json:"routes"`

@@ -63,8 +63,9 @@ func changeByID[In, Out any](
 	}
 }
 
-// runChange decodes a body of up to maxSize bytes, makes the change, and waits for this node to run
-// it. If the result is a version, runChange completes the version's warnings.
+// runChange decodes a body of up to maxSize bytes, makes the change, and waits for this node to
+// apply it. If the result is a policy version, runChange adds any advice on what to do to its
+// warnings, and adds a warning if this node refused the change.
 func runChange[In, Out any](a *API, c *call, maxSize int64, do changeFunc[In, Out]) (any, error) {
 	in := decode[In](c, maxSize)
 	if c.err != nil {

@@ -56,8 +56,9 @@ func (s Stage) fallBack(
 	if ctx.Err() != nil || upstream.IsClientError(cause) {
 		return nil, cause
 	}
-	// More than OriginTime has passed only if the client was slow, or the upstream was responding.
-	// Neither takes time from the fallbacks.
+	// The fallbacks get the route's timeout minus the time spent so far. At most OriginTime, the
+	// upstream's share of the timeout, is subtracted. A slow client or an upstream that had begun
+	// to respond can overrun that share, and must not shorten the fallbacks' time.
 	within, cancel := context.WithTimeout(ctx, r.Route.Timeout-min(time.Since(began), r.Route.OriginTime))
 	defer cancel()
 

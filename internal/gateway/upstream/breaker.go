@@ -85,8 +85,9 @@ func (u *Upstream) askBreaker(isUpload bool) *breakerCall {
 	return nil
 }
 
-// watch starts the timer that marks the call as slow, if the breaker has that rule. Otherwise, for
-// a probe, it starts the timer that gives up the probe's place.
+// watch starts a timer that marks the call as slow, if the breaker has SlowAfter set. Otherwise, if
+// the call is one of a half-open breaker's few trial calls (probes), the timer lets another call
+// become a probe once this one has run for ProbeTime.
 func (b *breakerCall) watch(w *watchdog) {
 	settings := b.upstream.Breaker
 	if settings == nil {

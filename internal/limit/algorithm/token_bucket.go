@@ -1,7 +1,8 @@
 package algorithm
 
-// room returns the highest level of the bucket at which cost still fits. The level's fraction has
-// the counter's denominator, not the rule's.
+// room returns the most usage that the bucket can hold and still admit cost: the burst minus cost.
+// The result's fractional part is over s[den], the denominator stored in the counter, which can
+// differ from r.Den after a change of rate.
 func (r *Rule) room(s *State, cost int64) level {
 	room := level{r.Limit - cost, r.Spare}
 	if room.part > 0 && s[den] != r.Den {

@@ -15,7 +15,8 @@ import (
 // localStep is the part of a transaction that is applied to the emergency counters.
 type localStep struct {
 	store.Step
-	// rules has the emergency rule that each charge points to.
+	// rules has, for each charge, the rule by which this node counts it while the store is down.
+	// Each charge's Rule field points into this slice.
 	rules []algorithm.Rule
 	// from has, for each charge, the index of the transaction's charge that it stands in for.
 	from []int

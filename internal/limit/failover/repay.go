@@ -157,8 +157,9 @@ func (ds *debts) finish(r *repayment, err error, now int64) {
 	case err != nil || d.sendID != sent.sendID:
 		return
 	default:
-		// The store's response includes whatever the timed-out calls charged, so the debt need not
-		// count that amount any longer.
+		// The store has confirmed the repayment, so clear the amount that was being sent. Also drop
+		// sent.unsure, the usage from earlier calls to the store that timed out: whatever the store
+		// applied of it is included in the count that it has just returned.
 		d.sending = 0
 		d.sendID = 0
 		d.unsure -= sent.unsure

@@ -252,7 +252,8 @@ func (t *Trial) Finish(added *ticket.Ticket, id store.TicketID, usage decision.U
 // a store that is outside the process.
 func (t *Trial) Renew(added *ticket.Ticket, id store.TicketID) { t.submitStep(added.RenewStep(id)) }
 
-// submitStep runs a step as a job that is not counted as a comparison.
+// submitStep submits a store step that only updates the shadow counters. Its result is left out of
+// the counts that compare the candidate policy's decisions with the live policy's.
 func (t *Trial) submitStep(step *store.Step) {
 	j := t.newJob()
 	j.step = *step

@@ -101,9 +101,10 @@ func asIfOpen(rule *algorithm.Rule) *algorithm.Rule {
 	return &open
 }
 
-// SetOutsideTables names the tables that are charged but belong to no policy, once for each rule
-// that they are charged under. They are then trimmed, and their budgets are copied, like a policy's
-// tables. It may block for up to a second.
+// SetOutsideTables registers the tables of counters that belong to no policy, such as those of
+// Envoy config files. List a table once for each rule that it is charged under. As for a policy's
+// tables, excess counters are then evicted, and budgets are copied in case the store loses data. It
+// may block for up to a second.
 func (s *Stack) SetOutsideTables(tables []store.Counted) {
 	s.tables.mu.Lock()
 	defer s.tables.mu.Unlock()

@@ -27,7 +27,8 @@ const (
 
 // Ticket is the content of a ticket. It is not safe for concurrent use.
 type Ticket struct {
-	// Charges has the charges of the admitted request, and Terms has one entry for each charge.
+	// Charges lists what the admitted request was charged. Terms[i] says how the usage that is
+	// reported when the request finishes applies to Charges[i].
 	Charges []store.Charge
 	Terms   []Terms
 	// Labels is nil if no report should count the finish.
