@@ -128,6 +128,8 @@ const (
 	floodWindow = 600 * time.Millisecond
 	// returnSpread is how far apart nodes may notice that Redis is back.
 	returnSpread = 500 * time.Millisecond
+	// unnoticedOutage is the longest outage that can fall between two calls of a flooded node.
+	unnoticedOutage = 100 * time.Millisecond
 )
 
 // checkRecovery requires that a flooded key gets no burst after an outage. It checks from the
@@ -152,6 +154,11 @@ func checkRecovery(c *checker, k *counter) {
 		})
 		perSecond := max(1.25*k.limit.PerSecond, 5)
 		burst := max(k.limit.PerSecond/4, 10) + k.limit.PerSecond*returnSpread.Seconds()
+		// A node that never saw Redis fail starts no ramp. The manual then allows the usage that Redis
+		// lost to be admitted again, up to one burst.
+		if outage.Loses && outage.Healing-outage.Start < unnoticedOutage {
+			burst += min(k.limit.PerSecond*(outage.Healing-outage.LostSince).Seconds(), k.limit.Size)
+		}
 		allowed := func(from time.Duration) (float64, float64) {
 			// Tokens that refilled since every node last denied the key do not count as a burst.
 			return burst + perSecond*(from-c.lastDeniedEverywhere(k, from)).Seconds(), perSecond

@@ -83,6 +83,21 @@ func TestRecovery(t *testing.T) {
 			}
 		}
 	}
+	// floodThroughFailover has a burst at 10 s, after a failover that took so many seconds and lost
+	// what was written since lostSince.
+	floodThroughFailover := func(s *story, took, lostSince float64) {
+		s.take(7.35, 0, "flooded", 65, false) // This empties the bucket.
+		flood(s, 10)
+		failover := &s.Faults[len(s.Faults)-1]
+		failover.Kind, failover.Loses, failover.LostSince = history.StoreFailedOver, true, seconds(lostSince)
+		failover.Start, failover.Applied = seconds(10-took), seconds(10-took)
+		for _, audited := range []bool{false, true} {
+			s.Events = append(s.Events, history.Event{Name: "store_lost_data", Time: seconds(10.1), Audited: audited})
+		}
+		for _, call := range s.calls {
+			call.Degraded = call.Degraded && call.Start >= failover.Start
+		}
+	}
 	checkTales(t, []tale{
 		{"the key keeps to its rate", "", func(s *story) {
 			flood(s, 99)
@@ -92,6 +107,15 @@ func TestRecovery(t *testing.T) {
 		}},
 		{"a burst at the ramp's end", NoBurst, func(s *story) {
 			flood(s, 12)
+		}},
+		{"lost usage comes back after an instant failover", "", func(s *story) {
+			floodThroughFailover(s, 0.01, 7)
+		}},
+		{"more than the lost usage comes back", NoBurst, func(s *story) {
+			floodThroughFailover(s, 0.01, 9.5)
+		}},
+		{"lost usage comes back after a failover that nodes notice", NoBurst, func(s *story) {
+			floodThroughFailover(s, 0.2, 7)
 		}},
 		{"a burst after the flood was broken off", "", func(s *story) {
 			flood(s, 12)
