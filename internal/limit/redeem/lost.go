@@ -76,22 +76,38 @@ func (r *Redeemer) finishInStore(ctx context.Context, finish *store.Step, firstS
 		finish.Ticket.Life = ticket.DefaultLife
 	}
 	err := r.apply(ctx, finish, false)
-	isGone := errors.Is(err, decision.ErrTicketGone)
-	isFirst := !firstSince.IsZero()
-	isRefund := func(c store.Charge) bool { return c.Mode != store.Force }
-	additions := slices.DeleteFunc(slices.Clone(corrections), isRefund)
-	if isGone && len(additions) > 0 && (isFirst || r.mayHaveLostTickets()) {
-		err = r.chargeLostTicket(ctx, id, additions)
-	} else if isGone && isFirst {
-		err = nil
-	}
-	if isGone && isFirst && err == nil {
-		r.refundLostTicket(ctx, corrections, firstSince)
+	if errors.Is(err, decision.ErrTicketGone) {
+		err = r.finishLostTicket(ctx, id, corrections, firstSince)
 	}
 	if err == nil {
 		r.finished.add(id)
 	}
 	return err
+}
+
+// finishLostTicket makes those corrections that are safe without the ticket's record. It returns
+// decision.ErrTicketGone if none is.
+func (r *Redeemer) finishLostTicket(
+	ctx context.Context,
+	id store.TicketID,
+	corrections []store.Charge,
+	firstSince time.Time,
+) error {
+	isFirst := !firstSince.IsZero()
+	isRefund := func(c store.Charge) bool { return c.Mode != store.Force }
+	additions := slices.DeleteFunc(slices.Clone(corrections), isRefund)
+	if !isFirst && (len(additions) == 0 || !r.mayHaveLostTickets()) {
+		return decision.ErrTicketGone
+	}
+	if len(additions) > 0 {
+		if err := r.chargeLostTicket(ctx, id, additions); err != nil {
+			return err
+		}
+	}
+	if isFirst {
+		r.refundLostTicket(ctx, corrections, firstSince)
+	}
+	return nil
 }
 
 // refundLostTicket sends each refund of a ticket without a record, at most once. Without the
