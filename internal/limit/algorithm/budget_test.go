@@ -23,3 +23,12 @@ func TestWhichRulesContinueWhich(t *testing.T) {
 		}
 	}
 }
+
+func TestAClosedBucketSpendsNothing(t *testing.T) {
+	rule := NewBucket(TokenBucket, 10, 1e6)
+	rule.Limit, rule.Closed = 10, true
+	var state State
+	if _, _, done := rule.Spend(&state, 1, 1); done || state != (State{}) {
+		t.Errorf("it was charged: %v", state)
+	}
+}

@@ -30,7 +30,7 @@ func (r *Rule) tokenRemaining(s *State, now int64) int64 {
 // half their divisions, if the bucket has room to spare and its rate has not changed. In any other
 // case it charges nothing and reports that it is not done, and the caller must use those methods.
 func (r *Rule) Spend(s *State, now, cost int64) (remaining, reset int64, done bool) {
-	if r.Kind != TokenBucket || r.Spare != 0 || cost == 0 || s[refunded] >= RefundWrap ||
+	if r.Kind != TokenBucket || r.Closed || r.Spare != 0 || cost == 0 || s[refunded] >= RefundWrap ||
 		now < s[expires] && !r.sameRate(s) {
 		return 0, 0, false
 	}
