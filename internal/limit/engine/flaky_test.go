@@ -33,6 +33,7 @@ var (
 
 func (f *flaky) Health() *store.Health            { return f.health.Load() }
 func (f *flaky) Returned(*store.Charge) time.Time { return f.Health().Returned }
+func (f *flaky) RouteOf(*store.Step) store.Route  { return 0 }
 func (f *flaky) Timeout() time.Duration           { return 100 * time.Millisecond }
 
 func (f *flaky) Apply(ctx context.Context, step *store.Step) error {

@@ -13,7 +13,22 @@ type Shared interface {
 	Returned(*Charge) time.Time
 	// Timeout returns the longest time that Apply can take.
 	Timeout() time.Duration
+	// RouteOf returns the route that the step would take now, which is Alone or below MaxRoutes. It
+	// does no I/O.
+	RouteOf(*Step) Route
 }
+
+// Route tells which steps can share a call of ApplyEach without one of them delaying another. Steps
+// with the same route, other than Alone, go to one server in the same number of round trips.
+type Route int
+
+const (
+	// Alone is the route of a step that may have to wait for something of its own.
+	Alone Route = -1
+	// MaxRoutes bounds the routes of a shared store. The layers around the store use the higher
+	// numbers.
+	MaxRoutes Route = 1 << 16
+)
 
 // Health is a snapshot of what a node knows about a shared store.
 type Health struct {

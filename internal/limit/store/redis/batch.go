@@ -8,11 +8,14 @@ import (
 	"github.com/weirhq/weir/internal/limit/store"
 )
 
-// batch holds the steps of one script call. It holds copies of them, so that a caller can stop
-// waiting at any moment.
+// batch holds the steps of one round trip to a server. It holds copies of them, so that a caller can
+// stop waiting at any moment.
 type batch struct {
 	steps   []queuedStep
 	charges []queuedCharge
+	// lanes is the set of the steps' lanes. narrow is the set of those that have a budget, or a
+	// counter that is a key by itself, and so cannot be part of a wide call.
+	lanes, narrow laneSet
 
 	// users counts the callers and the sender. The last of them to release the batch recycles it.
 	users atomic.Int32
@@ -20,20 +23,30 @@ type batch struct {
 	// caller waits longer than the timeout.
 	timer *time.Timer
 	// created is when the first step arrived, and sent is zero while the batch is waiting. The
-	// queue's lock guards created, sent and pass.
+	// queue's lock guards created, sent and passes.
 	created, sent time.Time
-	pass          breaker.Pass
+	// passes has, for each lane, what reports the batch's result to the lane's circuit breaker.
+	passes [shardCount]breaker.Pass
 
-	// completed says that the batch has its result. err and now may be read once done is closed.
+	// completed says that the batch has its result. err may be read once done is closed. It is set if
+	// the whole batch has failed, and otherwise the sender has set the results of all its lanes.
 	completed atomic.Bool
 	done      chan struct{}
 	err       error
-	now       int64
+	results   [shardCount]laneResult
+}
+
+// laneResult is how the script call for a lane's steps ended.
+type laneResult struct {
+	err error
+	// now is the time in Redis, in microseconds.
+	now int64
 }
 
 // queuedStep is a batch's copy of a step.
 type queuedStep struct {
 	start, end int // in batch.charges
+	lane       int
 	ticket     store.Ticket
 	receipts   string
 	// run is the number of consecutive equal steps from this step on, which are sent as one. The
@@ -56,31 +69,57 @@ func appendQueued(charges []queuedCharge, step *store.Step) []queuedCharge {
 	return charges
 }
 
-// add appends the steps and their charges, and returns the index of the first step.
-func (b *batch) add(steps []*store.Step, charges []queuedCharge) (index int) {
+// add appends the steps and their charges, and returns the index of the first step. lanes is the
+// number of the store's lanes. Each step must have all its charges in one lane.
+func (b *batch) add(steps []*store.Step, charges []queuedCharge, lanes int) (index int) {
 	index = len(b.steps)
 	start := len(b.charges)
+	b.charges = append(b.charges, charges...)
 	for _, step := range steps {
 		queued := queuedStep{start: start, end: start + len(step.Charges), ticket: step.Ticket}
+		if lanes > 1 {
+			queued.lane = b.noteLane(&queued)
+		}
+		b.lanes.add(queued.lane)
 		if step.Ticket.Action == store.Undo {
 			queued.receipts = packReceipts(step.Receipts)
 		}
 		b.steps = append(b.steps, queued)
 		start = queued.end
 	}
-	b.charges = append(b.charges, charges...)
 	return index
 }
 
-// copyResults copies the results to the caller's steps, which add placed at index.
+// noteLane returns the lane of a step on a Cluster, and adds it to b.narrow if the step requires
+// that.
+func (b *batch) noteLane(step *queuedStep) int {
+	charges := b.charges[step.start:step.end]
+	if len(charges) == 0 {
+		return int(step.ticket.ID[0] % shardCount)
+	}
+	lane := int(charges[0].shard)
+	for i := range charges {
+		if c := &charges[i].Charge; c.Rule.Kind.HasEntries() || isBudget(c) {
+			b.narrow.add(lane)
+		}
+	}
+	return lane
+}
+
+// copyResults copies the results and errors to the caller's steps, which add placed at index.
 func (b *batch) copyResults(steps []*store.Step, index int) {
 	for n, step := range steps {
 		queued := &b.steps[index+n]
+		result := &b.results[queued.lane]
+		step.Err = result.err
+		if step.Err != nil {
+			continue
+		}
 		for i := range step.Charges {
 			step.Charges[i].Outcome = b.charges[queued.start+i].Outcome
 		}
 		step.Ticket.Found = queued.ticket.Found
-		step.Now = b.now
+		step.Now = result.now
 		if step.Ticket.Action == store.Try {
 			step.Receipts = appendReceipts(step.Receipts[:0], queued.receipts)
 		}
@@ -90,7 +129,8 @@ func (b *batch) copyResults(steps []*store.Step, index int) {
 // runAt returns how many steps from i on make the same single enforced charge, as the steps of a
 // hot key do. It returns at least 1.
 func (b *batch) runAt(i int) (run int) {
-	for _, step := range b.steps[i:] {
+	for next := i; next < len(b.steps); next++ {
+		step := &b.steps[next]
 		if step.end-step.start != 1 || step.ticket.Action != store.NoTicket {
 			break
 		}

@@ -49,22 +49,68 @@ func (s *Store) applyAcrossLanes(ctx context.Context, step *store.Step) error {
 	})
 }
 
-// applyByLane sends each lane its steps in one batch, waits for all the lanes, and sets each
-// step's Err.
-func (s *Store) applyByLane(ctx context.Context, steps []*store.Step) {
-	byLane := map[int][]*store.Step{}
+// applyTogether applies steps that each have one lane, in one batch for each server, and sets each
+// step's Err. It blocks until all have a result.
+func (s *Store) applyTogether(ctx context.Context, steps []*store.Step) {
+	var few [maxBatch]*lane
+	lanes := few[:0]
+	isClear := true
 	for _, step := range steps {
-		lane := s.laneOfStep(step)
-		byLane[lane] = append(byLane[lane], step)
+		l := s.lanes[s.laneOfStep(step)]
+		lanes = append(lanes, l)
+		isClear = isClear && l.isClear(step)
 	}
-	var sending sync.WaitGroup
-	for lane, steps := range byLane {
-		sending.Go(func() {
-			err := s.lanes[lane].submit(ctx, steps...)
-			for _, step := range steps {
-				step.Err = err
-			}
+	if !isClear {
+		forEachGroup(steps, func(i int) *lane { return lanes[i] }, func(l *lane, steps []*store.Step) {
+			_ = l.submit(ctx, steps...) // each step gets the error too
 		})
+		return
 	}
-	sending.Wait()
+	// A lane's steps stay together and in order, even if its route changes meanwhile.
+	var routes [shardCount]*route
+	for i, l := range s.lanes {
+		routes[i] = l.route.Load()
+	}
+	routeOf := func(i int) *route { return routes[lanes[i].number] }
+	forEachGroup(steps, routeOf, func(r *route, steps []*store.Step) {
+		r.submit(ctx, steps...)
+		s.resubmitRefused(ctx, steps)
+	})
+}
+
+// resubmitRefused submits again those of a batch's steps that Redis has refused for now.
+func (s *Store) resubmitRefused(ctx context.Context, steps []*store.Step) {
+	var refused []*store.Step
+	for _, step := range steps {
+		if _, ok := asRefused(step); ok {
+			refused = append(refused, step)
+		}
+	}
+	if len(refused) > 0 {
+		laneOf := func(i int) *lane { return s.lanes[s.laneOfStep(refused[i])] }
+		forEachGroup(refused, laneOf, func(l *lane, steps []*store.Step) { l.resubmitIfRefused(ctx, steps) })
+	}
+}
+
+// forEachGroup groups the steps by the key of each index, calls apply for all groups concurrently,
+// and waits for the calls to return. There must be at least one step.
+func forEachGroup[K comparable](steps []*store.Step, keyOf func(int) K, apply func(K, []*store.Step)) {
+	first := keyOf(0)
+	same := 1
+	for same < len(steps) && keyOf(same) == first {
+		same++
+	}
+	if same == len(steps) {
+		apply(first, steps)
+		return
+	}
+	groups := map[K][]*store.Step{}
+	for i, step := range steps {
+		groups[keyOf(i)] = append(groups[keyOf(i)], step)
+	}
+	var applying sync.WaitGroup
+	for key, group := range groups {
+		applying.Go(func() { apply(key, group) })
+	}
+	applying.Wait()
 }

@@ -109,7 +109,7 @@ func TestChargeOfUnknownOutcomeIsSentOnce(t *testing.T) {
 // queueWith has a call that stands in for Redis, since only fake time can make
 // that slow by a known amount.
 func queueWith(timeout time.Duration, onSilence func(*batch), call func()) *queue {
-	q := &queue{timeout: timeout, maxWaiting: 64, onSilence: onSilence, admit: func(*batch) error { return nil }}
+	q := &queue{timeout: timeout, maxWaiting: 64, onSilence: onSilence, admit: func(*batch) bool { return true }}
 	q.arrived.L = &q.mu
 	q.onOverdue = func(b *batch) {
 		go func() {
@@ -136,7 +136,7 @@ func TestSlowRedisThatAnswersInTimeIsNoOutage(t *testing.T) {
 			var failed atomic.Int64
 			for i := range 1000 {
 				calls.Go(func() {
-					if q.submit(t.Context(), step(algorithm.TokenBucket, 1, time.Hour, i)) != nil {
+					if q.await(t.Context(), []*store.Step{step(algorithm.TokenBucket, 1, time.Hour, i)}) != nil {
 						failed.Add(1)
 					}
 				})
@@ -169,7 +169,9 @@ func TestOverloadIsNoOutage(t *testing.T) {
 			})
 			errs := make(chan error, 100*maxBatch)
 			start := time.Now()
-			inParallel(cap(errs), cap(errs), func(i int) { errs <- q.submit(context.Background(), step(algorithm.TokenBucket, 1, time.Hour, i)) })
+			inParallel(cap(errs), cap(errs), func(i int) {
+				errs <- q.await(context.Background(), []*store.Step{step(algorithm.TokenBucket, 1, time.Hour, i)})
+			})
 			close(errs)
 			if time.Since(start) > timeout {
 				t.Errorf("the flood took %v", time.Since(start))

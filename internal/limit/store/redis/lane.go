@@ -2,7 +2,7 @@ package redis
 
 import (
 	"context"
-	"errors"
+	"math/bits"
 	"strconv"
 	"sync/atomic"
 	"time"
@@ -14,21 +14,36 @@ import (
 	"github.com/weirhq/weir/internal/limit/store"
 )
 
-const (
-	// senders is the number of goroutines that send a lane's batches. Two keep Redis busy with one
-	// batch while the node handles another.
-	senders = 2
-	// probePause is the time between probes of a lane that is down.
-	probePause = 100 * time.Millisecond
-)
+// probePause is the time between probes of a lane that is down.
+const probePause = 100 * time.Millisecond
 
-// lane carries the steps that can share a script call: all steps on a single server, or the steps
+// laneSet is a set of lanes, with one bit for each lane's number.
+type laneSet uint32
+
+func (s *laneSet) add(lane int) { *s |= 1 << lane }
+
+func (s laneSet) has(lane int) bool { return s&(1<<lane) != 0 }
+
+func (s laneSet) hasSeveral() bool { return s&(s-1) != 0 }
+
+// first returns the lowest lane of a set that is not empty.
+func (s laneSet) first() int { return bits.TrailingZeros32(uint32(s)) }
+
+// all yields the lanes in ascending order.
+func (s laneSet) all(yield func(lane int) bool) {
+	for s != 0 && yield(s.first()) {
+		s &= s - 1
+	}
+}
+
+// lane carries the steps that are always on one server: all steps on a single server, or the steps
 // of one tag on a Cluster. Each lane has its own circuit breaker, so it fails and recovers
 // independently.
 type lane struct {
-	store   *Store
-	number  int
-	queue   queue
+	store  *Store
+	number int
+	// route is the way to the lane's server. On a Cluster, the lanes of one primary share a route.
+	route   atomic.Pointer[route]
 	breaker *breaker.Breaker
 	keeper  *keeper
 	// cause is the last failure, marked as not applied.
@@ -53,14 +68,8 @@ func newLifetime() *lifetime {
 	return &lifetime{ctx, end}
 }
 
-func newLane(s *Store, number, lanes int) *lane {
+func newLane(s *Store, number int) *lane {
 	l := &lane{store: s, number: number, probeRequested: make(chan struct{}, 1)}
-	l.queue.timeout = s.timeout
-	l.queue.maxWaiting = max(maxQueued/lanes, 64)
-	l.queue.arrived.L = &l.queue.mu
-	l.queue.onSilence = func(b *batch) { l.fail(b.pass, errTimeout) }
-	l.queue.admit = l.admit
-	l.queue.onOverdue = l.sendOverdue
 	l.breaker, _ = breaker.New(breaker.Options{ // New cannot fail with these options
 		ErrorRatio:   0.5,
 		MinCalls:     20,
@@ -85,25 +94,47 @@ func (l *lane) downError() error {
 	return *l.cause.Load()
 }
 
-// submit applies the steps in one batch, and blocks until they have results or have failed.
-func (l *lane) submit(ctx context.Context, steps ...*store.Step) error {
-	if err := l.downError(); err != nil {
-		return err
-	}
-	if hasBudget(steps) && !l.keeper.isReady() {
-		return l.submitWhenReady(ctx, steps, time.Now())
-	}
-	err := l.queue.submit(ctx, steps...)
-	if refused, ok := err.(refusedBatch); ok { //nolint:errorlint // the queue passes it on as it is
-		return l.submitWhenReady(ctx, steps, refused.created)
-	}
-	return err
+// isClear reports whether the step can go straight to the lane's queue: the lane is up, and any
+// budgets of the step can be charged.
+func (l *lane) isClear(step *store.Step) bool {
+	return l.breaker.State() == breaker.Closed && (l.keeper.isReady() || !hasBudget([]*store.Step{step}))
 }
 
-// refusedBatch is the error of a batch that the script would not run, because of the budgets in it.
-type refusedBatch struct {
+// submit applies the steps in one batch, and blocks until they have results or have failed. They all
+// get the error that it returns.
+func (l *lane) submit(ctx context.Context, steps ...*store.Step) error {
+	if err := l.downError(); err != nil {
+		setErr(steps, err)
+	} else if hasBudget(steps) && !l.keeper.isReady() {
+		l.submitWhenReady(ctx, steps, time.Now())
+	} else {
+		l.route.Load().submit(ctx, steps...)
+		l.resubmitIfRefused(ctx, steps)
+	}
+	return steps[0].Err
+}
+
+// refusedCall is the error of a call that Redis did not run, but soon will: the script refused its
+// budgets, or its keys are moving to another server of the Cluster.
+type refusedCall struct {
 	error
+	// created is when the call's batch was begun.
 	created time.Time
+}
+
+func (r refusedCall) Unwrap() error { return r.error }
+
+// asRefused returns the step's error if Redis has refused the step for now.
+func asRefused(step *store.Step) (refused refusedCall, ok bool) {
+	refused, ok = step.Err.(refusedCall) //nolint:errorlint // the queue passes it on as it is
+	return refused, ok
+}
+
+// resubmitIfRefused submits the steps of one call again if Redis has refused that call for now.
+func (l *lane) resubmitIfRefused(ctx context.Context, steps []*store.Step) {
+	if refused, ok := asRefused(steps[0]); ok {
+		l.submitWhenReady(ctx, steps, refused.created)
+	}
 }
 
 func hasBudget(steps []*store.Step) bool {
@@ -117,24 +148,46 @@ func hasBudget(steps []*store.Step) bool {
 	return false
 }
 
-// submitWhenReady submits the steps until the script accepts them or the timeout from began has
-// passed. Steps with budgets first wait, for up to half the timeout, until budgets can be charged
-// again. Other steps were refused only because they shared a batch with budgets, and are retried at
+// submitWhenReady submits the steps until Redis accepts them or the timeout from began has passed,
+// and sets their Err. Steps with budgets first wait, for up to half the timeout, until budgets can be
+// charged again. Steps that were refused only because they shared a call with budgets are retried at
 // once.
-func (l *lane) submitWhenReady(ctx context.Context, steps []*store.Step, began time.Time) error {
+func (l *lane) submitWhenReady(ctx context.Context, steps []*store.Step, began time.Time) {
 	ctx, cancel := context.WithDeadline(ctx, began.Add(l.store.timeout))
 	defer cancel()
 	for {
 		if hasBudget(steps) {
 			if err := l.keeper.await(ctx, l.store.timeout/2); err != nil {
-				return store.NotApplied(err)
+				setErr(steps, store.NotApplied(err))
+				return
 			}
 		}
-		err := l.queue.submit(ctx, steps...)
-		if !errors.As(err, new(refusedBatch)) {
-			return err
+		l.route.Load().submit(ctx, steps...)
+		refused, ok := asRefused(steps[0])
+		if !ok {
+			return
+		}
+		if isMoving(refused) && !l.store.waitForMove(began) {
+			setErr(steps, store.NotApplied(refused.error))
+			pass, _ := l.breaker.Allow()
+			l.fail(pass, refused.error)
+			return
 		}
 	}
+}
+
+// isMoving reports whether err says that some of a call's keys have moved to another server of the
+// Cluster, and that the rest soon will.
+func isMoving(err error) bool { return redisconn.ErrorCode(err) == "TRYAGAIN" }
+
+// waitForMove pauses briefly and reports true, unless a call that began then has no time left to try
+// again.
+func (s *Store) waitForMove(began time.Time) bool {
+	hasTime := time.Since(began) < s.timeout*3/4
+	if hasTime {
+		time.Sleep(time.Millisecond)
+	}
+	return hasTime
 }
 
 // changed is called when the lane's circuit breaker changes state.
@@ -164,58 +217,9 @@ func (l *lane) requestProbe() {
 	}
 }
 
-// admit refuses a batch while the lane is down, so that only probes wait on a Redis that has
-// failed. Otherwise it sets b.pass, through which the batch's result is reported to the circuit
-// breaker.
-func (l *lane) admit(b *batch) error {
-	err := l.downError()
-	if err == nil {
-		b.pass, _ = l.breaker.Allow()
-	}
-	return err
-}
-
-// sendBatches is a sender's loop. It returns when the queue is closed.
-func (l *lane) sendBatches() {
-	e := newEncoder(l.store.namespace)
-	for b := l.queue.next(nil); b != nil; b = l.queue.next(b) {
-		l.send(e, b)
-	}
-}
-
-// sendOverdue sends a batch that could not wait for a sender, in a goroutine of its own.
-func (l *lane) sendOverdue(b *batch) {
-	l.store.running.Go(func() {
-		l.send(newEncoder(l.store.namespace), b)
-		l.queue.finishOverdue(b)
-	})
-}
-
-// send runs one batch, completes it, and reports the result to the circuit breaker.
-func (l *lane) send(e *encoder, b *batch) {
-	err := l.store.send(l.calls.Load(), l.keeper, e, b)
-	why, isRefused := errors.AsType[refusal](err)
-	switch {
-	case errors.Is(err, context.Canceled):
-		b.complete(errTimeout)
-	case isRefused:
-		l.keeper.refused(why, e.epoch)
-		if b.complete(refusedBatch{err, b.created}) {
-			b.pass.Report(breaker.Success)
-		}
-	case !b.complete(err):
-		// The batch has already timed out.
-	case err == nil:
-		b.pass.Report(breaker.Success)
-	default:
-		l.fail(b.pass, err)
-	}
-}
-
 // watch probes the lane after a failure, and marks the lane down only if the probe fails too, so
 // that one slow call is no outage. It then keeps probing until the lane recovers.
 func (l *lane) watch(stop context.Context) {
-	e := newEncoder(l.store.namespace)
 	for {
 		var again <-chan time.Time
 		if l.downError() != nil {
@@ -231,7 +235,7 @@ func (l *lane) watch(stop context.Context) {
 		if !ok {
 			continue
 		}
-		err := l.probe(stop, e, l.store.timeout, l.markDown)
+		err := l.probe(stop, l.store.timeout, l.markDown)
 		if err != nil && stop.Err() == nil {
 			l.markDown(err)
 		} else {
@@ -249,7 +253,7 @@ func (l *lane) markDown(cause error) {
 // probe tests the lane with a write, since a Redis that is full or read-only still serves reads. A
 // dial ignores its context, so probe calls onSilence as soon as it times out, which may be before
 // it returns.
-func (l *lane) probe(ctx context.Context, e *encoder, patience time.Duration, onSilence func(error)) error {
+func (l *lane) probe(ctx context.Context, patience time.Duration, onSilence func(error)) error {
 	ctx, cancel := context.WithCancelCause(ctx)
 	watched := make(chan struct{})
 	defer func() {
@@ -272,12 +276,16 @@ func (l *lane) probe(ctx context.Context, e *encoder, patience time.Duration, on
 	}()
 	b := &batch{created: time.Now()}
 	step := l.probeStep()
-	b.add([]*store.Step{step}, appendQueued(nil, step))
-	err := l.store.send(ctx, l.keeper, e, b)
+	b.add([]*store.Step{step}, appendQueued(nil, step), len(l.store.lanes))
+	sender := &sender{store: l.store}
+	sender.call(ctx, b, b.lanes, nil)
+	for isMoving(b.results[l.number].err) && l.store.waitForMove(b.created) {
+		sender.call(ctx, b, b.lanes, nil)
+	}
 	if ctx.Err() != nil {
 		return context.Cause(ctx)
 	}
-	return err
+	return b.results[l.number].err
 }
 
 // probeStep returns the step that a probe applies. The step spans two Cluster hash tags if the lane

@@ -6,7 +6,6 @@ import (
 	"sync"
 	"time"
 
-	"github.com/weirhq/weir/breaker"
 	"github.com/weirhq/weir/internal/limit/store"
 )
 
@@ -30,10 +29,12 @@ const (
 )
 
 // queue gathers into batches the steps that arrive while earlier batches are in flight. It is safe
-// for concurrent use. Methods that do not take mu themselves need it held, except submit and
-// release.
+// for concurrent use. Methods that do not take mu themselves need it held, except submit, await
+// and release.
 type queue struct {
 	timeout time.Duration
+	// lanes is the number of the store's lanes.
+	lanes int
 	// maxWaiting is the most batches that may wait in this queue.
 	maxWaiting int
 	// onSilence is called for a batch that timed out because Redis did not reply.
@@ -41,8 +42,9 @@ type queue struct {
 	// onOverdue must send a batch that could not wait for a sender, without blocking, and then call
 	// finishOverdue.
 	onOverdue func(*batch)
-	// admit may refuse a batch that is about to be sent.
-	admit func(*batch) error
+	// admit is called for a batch that is about to be sent. It reports false if it has set the result
+	// of every lane, so that nothing is left to send.
+	admit func(*batch) bool
 	pool  sync.Pool
 
 	mu       sync.Mutex
@@ -54,8 +56,21 @@ type queue struct {
 	overdueCheckSet, closed bool
 }
 
-// submit puts the steps in one batch, and waits for their results.
-func (q *queue) submit(ctx context.Context, steps ...*store.Step) error {
+// submit puts the steps in one batch, waits for their results, and sets each step's Err.
+func (q *queue) submit(ctx context.Context, steps ...*store.Step) {
+	if err := q.await(ctx, steps); err != nil {
+		setErr(steps, err)
+	}
+}
+
+func setErr(steps []*store.Step, err error) {
+	for _, step := range steps {
+		step.Err = err
+	}
+}
+
+// await does the work of submit, but returns an error that applies to all the steps.
+func (q *queue) await(ctx context.Context, steps []*store.Step) error {
 	if err := ctx.Err(); err != nil {
 		return store.NotApplied(err)
 	}
@@ -107,7 +122,7 @@ func (q *queue) add(steps []*store.Step) (b *batch, index int, err error) {
 		q.checkOverdueIn(q.timeout / patienceParts)
 	}
 	b.users.Add(1)
-	index = b.add(steps, charges)
+	index = b.add(steps, charges, q.lanes)
 	if q.isDue() {
 		q.arrived.Signal()
 	}
@@ -125,7 +140,8 @@ func (q *queue) newBatch() *batch {
 	b.done = make(chan struct{})
 	b.created = time.Now()
 	b.sent = time.Time{}
-	b.pass = breaker.Pass{}
+	b.lanes = 0
+	b.narrow = 0
 	b.completed.Store(false)
 	b.users.Store(1)
 	if recycled {
@@ -186,12 +202,12 @@ func (q *queue) next(sent *batch) *batch {
 	}
 }
 
-// dispatchOldest marks the oldest waiting batch as in flight and returns it. If admit refuses the
-// batch, it fails the batch and returns nil.
+// dispatchOldest marks the oldest waiting batch as in flight and returns it. If admit leaves
+// nothing to send, it completes the batch and returns nil.
 func (q *queue) dispatchOldest() *batch {
 	b := q.waiting[0]
-	if err := q.admit(b); err != nil {
-		b.complete(store.NotApplied(err))
+	if !q.admit(b) {
+		b.complete(nil)
 		return nil
 	}
 	b.sent = time.Now()

@@ -1,10 +1,11 @@
 // Package redis is the store that keeps counters in Redis or Valkey. A Lua script applies the
 // steps. Steps that arrive while a script call is in flight are sent together in the next call.
 //
-// A step goes to a lane (lane.go, cluster.go), whose queue gathers steps into batches (queue.go,
-// batch.go, timeouts.go). request.go and reply.go encode a batch for the script, which script.go
-// assembles from the files in lua/. layout.go names the keys, connection.go holds the client, and
-// health.go counts the nodes and reports outages.
+// A step belongs to a lane (lane.go, cluster.go). The lanes of one server (primaries.go) share a
+// route (route.go), whose queue gathers steps into batches (queue.go, batch.go, timeouts.go). A
+// sender (sender.go) makes a batch's script calls, which request.go, terms.go and reply.go encode.
+// script.go assembles the scripts from the files in lua/. layout.go names the keys, connection.go
+// holds the client, and health.go counts the nodes and reports outages.
 //
 // Budgets survive a loss of Redis's data (budgets.go). Each node keeps a copy of them (copies.go),
 // updates the copy (scan.go) and saves it (checkpoint.go). A keeper detects a loss (keeper.go) and
@@ -22,8 +23,6 @@ import (
 	"sync"
 	"sync/atomic"
 	"time"
-
-	"github.com/redis/rueidis"
 
 	"github.com/weirhq/weir/internal/base/journal"
 	"github.com/weirhq/weir/internal/base/redisconn"
@@ -78,12 +77,13 @@ type Options struct {
 // is safe for concurrent use.
 type Store struct {
 	connection *connection
-	script     *rueidis.Lua
 	lanes      []*lane
-	namespace  string
-	timeout    time.Duration
-	clock      func() int64
-	slack      time.Duration
+	// routes has a route for each lane, though on a Cluster most lanes use another lane's.
+	routes    []*route
+	namespace string
+	timeout   time.Duration
+	clock     func() int64
+	slack     time.Duration
 	// skew is the clock of Redis minus the node's clock, in microseconds. The node uses it to
 	// choose which boundaries of calendar windows to send to the script, and as the clock for its
 	// copy of the budgets.
@@ -103,7 +103,6 @@ type Store struct {
 // Close.
 func Open(options Options) (*Store, error) {
 	s := &Store{
-		script:    stepsScript(),
 		namespace: cmp.Or(options.Namespace, DefaultNamespace),
 		timeout:   cmp.Or(options.Timeout, DefaultTimeout),
 		clock:     options.Clock,
@@ -128,7 +127,9 @@ func Open(options Options) (*Store, error) {
 		s.lanes = make([]*lane, shardCount)
 	}
 	for i := range s.lanes {
-		s.lanes[i] = newLane(s, i, len(s.lanes))
+		s.routes = append(s.routes, newRoute(s, i))
+		s.lanes[i] = newLane(s, i)
+		s.lanes[i].route.Store(s.routes[i])
 	}
 	s.budgets, err = openBudgets(s, options)
 	if err != nil {
@@ -147,7 +148,7 @@ func (s *Store) start(warn func(string)) error {
 	first := make(chan error, 2)
 	s.running.Go(func() {
 		onSilence := func(err error) { first <- err }
-		first <- s.lanes[0].probe(stop, newEncoder(s.namespace), max(s.timeout, startPatience), onSilence)
+		first <- s.lanes[0].probe(stop, max(s.timeout, startPatience), onSilence)
 	})
 	err := <-first
 	if wrong := redisconn.Misconfiguration(err); wrong != nil {
@@ -157,10 +158,15 @@ func (s *Store) start(warn func(string)) error {
 		if err != nil {
 			l.markDown(err)
 		}
-		for range senders {
-			s.running.Go(l.sendBatches)
-		}
 		s.running.Go(func() { l.watch(stop) })
+	}
+	for _, r := range s.routes {
+		for range senders {
+			s.running.Go(r.sendBatches)
+		}
+	}
+	if len(s.lanes) > 1 {
+		s.running.Go(func() { s.followPrimaries(stop) })
 	}
 	if warn != nil {
 		s.running.Go(func() { s.inspect(stop, warn) })
@@ -189,15 +195,18 @@ func (s *Store) Apply(ctx context.Context, step *store.Step) error {
 func (s *Store) ApplyEach(ctx context.Context, steps []*store.Step) {
 	for len(steps) > 0 {
 		n := 0
-		for size := 0; n < len(steps) && size < maxBatch && s.laneOfStep(steps[n]) != severalLanes; n++ {
-			size += max(len(steps[n].Charges), 1)
+		for size := 0; n < min(len(steps), maxBatch) && size < maxCharges; n++ {
+			if s.laneOfStep(steps[n]) == severalLanes {
+				break
+			}
+			size += len(steps[n].Charges)
 		}
 		start := time.Now()
 		if n == 0 {
 			steps[0].Err = s.applyAcrossLanes(ctx, steps[0])
 			n = 1
 		} else {
-			s.applyByLane(ctx, steps[:n])
+			s.applyTogether(ctx, steps[:n])
 		}
 		failed := slices.IndexFunc(steps[:n], func(step *store.Step) bool { return step.Err != nil })
 		if failed >= 0 && time.Since(start) > s.timeout/2 {
@@ -210,13 +219,22 @@ func (s *Store) ApplyEach(ctx context.Context, steps []*store.Step) {
 	}
 }
 
+// RouteOf implements store.Shared.
+func (s *Store) RouteOf(step *store.Step) store.Route {
+	number := s.laneOfStep(step)
+	if number == severalLanes || !s.lanes[number].isClear(step) {
+		return store.Alone
+	}
+	return store.Route(s.lanes[number].route.Load().number)
+}
+
 // Close fails the steps that have no result yet, waits for the store's goroutines, and saves the
 // copy of the budgets.
 func (s *Store) Close() error {
 	s.stop()
 	s.beating.Wait()
-	for _, l := range s.lanes {
-		l.queue.close()
+	for i, l := range s.lanes {
+		s.routes[i].close()
 		l.calls.Load().end()
 	}
 	s.connection.close()
@@ -224,56 +242,14 @@ func (s *Store) Close() error {
 	return s.file.close()
 }
 
-// send runs a batch and fills in its results. It retries only when Redis says that nothing was
-// charged.
-func (s *Store) send(ctx context.Context, k *keeper, e *encoder, b *batch) error {
-	err := s.call(ctx, k, e, b)
-	if errors.Is(err, errClockMissed) {
-		err = s.call(ctx, k, e, b)
-	}
-	// TRYAGAIN means that some of the keys have moved to another Cluster node, and the rest will
-	// soon.
-	for redisconn.ErrorCode(err) == "TRYAGAIN" && time.Since(b.created) < s.timeout*3/4 {
-		time.Sleep(time.Millisecond)
-		err = s.call(ctx, k, e, b)
-	}
-	if redisconn.ErrorCode(err) == "READONLY" {
-		s.connection.redial()
-	}
-	if err != nil && wasNotApplied(err) {
-		return store.NotApplied(err)
-	}
-	return err
-}
-
-// call makes one script call for a batch.
-func (s *Store) call(ctx context.Context, k *keeper, e *encoder, b *batch) error {
-	client, err := s.connection.client()
-	if err != nil {
-		return err
-	}
+// clocks returns the times with which to encode a call now.
+func (s *Store) clocks() clocks {
 	local := time.Now().UnixMicro()
-	keys, argument := e.encode(b, k, s.testClock(), local+s.skew.Load(), s.slack.Microseconds())
-	// The batch's timer enforces the deadline, and not ctx, because the client sends a command even
-	// after its context has ended.
-	reply, err := s.script.Exec(ctx, client, keys, []string{string(argument)}).AsBytes()
-	if err != nil {
-		return err
+	c := clocks{local: local, about: local + s.skew.Load(), slack: s.slack.Microseconds()}
+	if s.clock != nil {
+		c.test = s.clock()
 	}
-	err = decode(reply, b, e, k)
-	if err == nil || errors.Is(err, errClockMissed) {
-		s.skew.Store(b.now - local)
-	}
-	return err
-}
-
-// testClock returns the time of a test's clock, or else 0, which tells a script to use the clock of
-// Redis.
-func (s *Store) testClock() int64 {
-	if s.clock == nil {
-		return 0
-	}
-	return s.clock()
+	return c
 }
 
 // now returns the node's estimate of the clock of Redis.

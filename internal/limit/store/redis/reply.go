@@ -26,7 +26,7 @@ const runSplit = -1
 // node sent.
 var errClockMissed = errors.New("the clock of Redis keeps jumping")
 
-// replyReader reads the values of the reply that steps.lua describes. After an error, it keeps the
+// replyReader reads the values of the reply that scripts/main.lua describes. After an error, it keeps the
 // error and returns zero values.
 type replyReader struct {
 	rest []byte
@@ -55,22 +55,21 @@ func (r *replyReader) bytes() (text []byte) {
 	return text
 }
 
-// decode fills in the batch's results and time, and records the budgets' values from the reply in
-// the node's copy. If it returns errClockMissed or a refusal, it has set only the time, and nothing
-// was charged.
-func decode(reply []byte, b *batch, e *encoder, k *keeper) error {
+// decode fills in the results of the steps that e has encoded, and records the budgets' values from
+// the reply in the node's copy. It returns the time in Redis. If the error is errClockMissed or a
+// refusal, it has changed nothing, and nothing was charged.
+func decode(reply []byte, b *batch, e *encoder, k *keeper) (now int64, err error) {
 	count, reply, err := msgp.ReadArrayHeaderBytes(reply)
 	r := replyReader{reply, err}
 	if count == 1 {
-		b.now = r.next()
-		return errClockMissed
+		return r.next(), errClockMissed
 	}
 	if count == 2 && e.hasBudgets {
-		b.now = r.next()
-		return refusal(r.next())
+		now = r.next()
+		return now, refusal(r.next())
 	}
 	var splitRuns [][]queuedCharge
-	for i := 0; i < len(b.steps); i += b.steps[i].run {
+	for _, i := range e.steps {
 		step := &b.steps[i]
 		head := r.next()
 		if step.ticket.Action != store.NoTicket {
@@ -94,7 +93,7 @@ func decode(reply []byte, b *batch, e *encoder, k *keeper) error {
 			}
 		}
 	}
-	b.now = r.next()
+	now = r.next()
 	for _, run := range splitRuns {
 		r.outcomes(run)
 	}
@@ -102,9 +101,9 @@ func decode(reply []byte, b *batch, e *encoder, k *keeper) error {
 		r.budgets(e.groups, k)
 	}
 	if r.err != nil {
-		return fmt.Errorf("unreadable reply from the script: %w", r.err)
+		return 0, fmt.Errorf("unreadable reply from the script: %w", r.err)
 	}
-	return nil
+	return now, nil
 }
 
 // budgets reads the budgets' values into the node's copy, and then the logical time of the batch's

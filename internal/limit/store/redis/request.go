@@ -7,26 +7,37 @@ import (
 	"github.com/weirhq/weir/internal/limit/store"
 )
 
-// A script call has one argument, a sequence of MessagePack values, because Lua decodes that in a
-// single C call. The values are:
+// A script call has up to three arguments in MessagePack, which Lua decodes in a single C call each.
+// The first, the input, is a sequence of these values:
 //
 //	now     0, unless a test sets the clock.
 //	slack   How long a key outlives its counters.
-//	rules   A map for each distinct combination of rule, mode, floor and otherwise.
-//	groups  For each of KEYS, an array with the number of a rule and then the key's fields.
+//	keys    An array of the keys in a wide call, which declares none, and otherwise false.
 //	steps   One flat array. A step begins with its count of charges. A step with a ticket begins
 //	        instead with -1-count, action, record, life and holder; Try and Undo have no record,
 //	        and have their receipts in place of life. Then come the counter, rule and cost of each
 //	        charge. A run, which is a series of equal steps of one charge each, is written once,
 //	        with runMark plus its length in place of the count.
-//	guard   Only in a batch with budgets, whose last key is then the lane's marker. It has the
-//	        node's name, epoch and last stamp, and two lists. The first has, for each hash of
-//	        budgets, its group, its first counter and whether it must exist. The second has, for
-//	        each sliding log, its record, its counter and its rule.
+//	first   The position in the input of the first group.
+//	terms   For each rule, the termsSize numbers that plain.lua needs.
+//	groups  For each key, the number of its fields, the number of a rule, and then the fields.
 //
-// Rules, groups and counters are numbered from 1.
+// The second is an array with a map for each rule, which is a distinct combination of rule, mode,
+// floor and otherwise. The script decodes it only if some step is not plain.
+//
+// The third is the guard. Only a call with budgets has one, and its last key is then the lane's
+// marker. The guard has the node's name, epoch and last stamp, and two lists. The first has, for each
+// hash of budgets, its group, its first counter and whether it must exist. The second has, for each
+// sliding log, its record, its counter and its rule.
+//
+// Positions, rules, groups and counters are numbered from 1.
 
 const (
+	// inputHeadSize is the number of values in the input before the terms.
+	inputHeadSize = 5
+	// maxLooseValues is the most values of an input that are sent as a sequence. More are wrapped in
+	// an array, since a Lua function can return at most 8,000.
+	maxLooseValues = 7000
 	// runMark is added to the length of a series of equal steps, to tell that length from a count
 	// of charges.
 	runMark = 1 << 24
@@ -41,14 +52,6 @@ const (
 	// lists.
 	guardItemSize = 3
 )
-
-// terms holds the parts of a charge that many charges have in common. The script calls it a rule.
-type terms struct {
-	rule      *algorithm.Rule
-	floor     int64
-	mode      store.Mode
-	otherwise bool
-}
 
 // group is one Redis key of a batch, with the fields that the batch uses.
 type group struct {
@@ -71,10 +74,29 @@ type counterName struct {
 // number of its rule.
 type counterRef struct{ group, position, rule int32 }
 
-// encoder turns batches into script calls. Each sender reuses one encoder, so that encoding seldom
-// allocates. It is not safe for concurrent use.
+// clocks has the times that a call is encoded with, in microseconds.
+type clocks struct {
+	// test is the time of a test's clock, or else 0, which tells a script to use the clock of Redis.
+	test int64
+	// local is the node's time, and about is its estimate of the time in Redis.
+	local, about int64
+	// slack is how long a key outlives its counters.
+	slack int64
+}
+
+func appendClock(out []byte, c clocks) []byte {
+	return msgp.AppendInt64(msgp.AppendInt64(out, c.test), c.slack)
+}
+
+// encoder turns the steps that a batch has in some lanes into a script call. It then holds what is
+// needed to decode the reply. Encoders are reused, so that encoding seldom allocates. An encoder is
+// not safe for concurrent use.
 type encoder struct {
 	namespace string
+	// lanes is the set of the call's lanes. The call is wide if there are several.
+	lanes laneSet
+	// steps has the index in the batch of each step that is sent.
+	steps []int
 
 	rules        []terms
 	ruleNumbers  map[terms]int
@@ -90,10 +112,14 @@ type encoder struct {
 	// epoch is the node's position.epoch when it last encoded a batch with budgets.
 	epoch int64
 
-	keys         []string
-	name, packed []byte
-	ticketRule   algorithm.Rule
-	recordRule   algorithm.Rule
+	// keys and arguments are the call's KEYS and ARGV. The arguments are parts of packed.
+	keys      []string
+	arguments [][]byte
+	packed    []byte
+	// names caches the names of hashes.
+	names      map[location]string
+	ticketRule algorithm.Rule
+	recordRule algorithm.Rule
 }
 
 func newEncoder(namespace string) *encoder {
@@ -102,6 +128,7 @@ func newEncoder(namespace string) *encoder {
 		ruleNumbers:  map[terms]int{},
 		groupNumbers: map[location]int32{},
 		positions:    map[counterName]int32{},
+		names:        map[location]string{},
 		ticketRule:   algorithm.Rule{Kind: algorithm.TicketRecord},
 		recordRule:   logRecordRule(),
 	}
@@ -111,24 +138,64 @@ func newEncoder(namespace string) *encoder {
 // log, which has the form of a fixed window.
 func logRecordRule() algorithm.Rule { return algorithm.Rule{Kind: algorithm.FixedWindow} }
 
-// encode returns the script's KEYS and its argument, which are valid until the next call. about is
-// the node's estimate of the time in Redis.
-func (e *encoder) encode(b *batch, k *keeper, now, about, slack int64) (keys []string, argument []byte) {
+// encode sets the keys and arguments of a call for the batch's steps in those lanes. k is the keeper
+// of the first lane. Only a call for a single lane may have budgets.
+func (e *encoder) encode(b *batch, lanes laneSet, k *keeper, at clocks) {
+	e.lanes = lanes
 	numbers := e.collect(b)
-	out := msgp.AppendInt64(msgp.AppendInt64(e.packed[:0], now), slack)
-	out = msgp.AppendArrayHeader(out, uint32(len(e.rules)))
+	values := inputHeadSize + termsSize*len(e.rules) + e.numberCounters()
+
+	out := e.packed[:0]
+	if values > maxLooseValues {
+		out = msgp.AppendArrayHeader(out, uint32(values))
+	}
+	out = e.appendUndeclaredKeys(appendClock(out, at))
+	out = e.appendSteps(msgp.AppendArrayHeader(out, uint32(numbers)), b)
+	out = msgp.AppendInt(out, inputHeadSize+termsSize*len(e.rules)+1)
 	for _, t := range e.rules {
-		out = appendTerms(out, t, about)
+		out = t.appendPlain(out, at.about)
 	}
-	out = e.appendGroups(out)
-	e.packed = e.appendSteps(msgp.AppendArrayHeader(out, uint32(numbers)), b)
+	for i := range e.groups {
+		out = appendGroup(out, e.groups[i].rule, e.groups[i].sentFields())
+	}
+	inputEnd := len(out)
+	out = appendRules(out, e.rules, at.about)
+	rulesEnd := len(out)
 	if e.hasBudgets {
-		e.packed = e.appendGuard(e.packed, k, about)
+		out = e.appendGuard(out, k, at.about)
 	}
-	return e.keys, e.packed
+	e.packed = out
+	e.arguments = append(e.arguments[:0], out[:inputEnd], out[inputEnd:rulesEnd])
+	if e.hasBudgets {
+		e.arguments = append(e.arguments, out[rulesEnd:])
+	}
 }
 
-// number returns the number by which the script knows a counter. It is valid after appendGroups.
+// argumentTexts returns a copy of the arguments as strings.
+func (e *encoder) argumentTexts() []string {
+	all := string(e.packed)
+	texts := make([]string, len(e.arguments))
+	for i, argument := range e.arguments {
+		texts[i] = all[:len(argument)]
+		all = all[len(argument):]
+	}
+	return texts
+}
+
+// appendUndeclaredKeys appends the keys of a wide call, and leaves it none to declare.
+func (e *encoder) appendUndeclaredKeys(out []byte) []byte {
+	if !e.lanes.hasSeveral() {
+		return msgp.AppendBool(out, false)
+	}
+	out = msgp.AppendArrayHeader(out, uint32(len(e.keys)))
+	for _, key := range e.keys {
+		out = msgp.AppendString(out, key)
+	}
+	e.keys = e.keys[:0]
+	return out
+}
+
+// number returns the number by which the script knows a counter. It is valid after numberCounters.
 func (e *encoder) number(ref counterRef) int { return e.groups[ref.group].first + int(ref.position) }
 
 // appendGuard appends the values by which the script checks that Redis has lost none of the
@@ -164,8 +231,8 @@ func (e *encoder) appendGuard(out []byte, k *keeper, about int64) []byte {
 	return out
 }
 
-// collect finds the batch's distinct rules, keys and counters, and returns the length of the array
-// of steps.
+// collect finds the call's steps and their distinct rules, keys and counters, and returns the length
+// of the array of steps.
 func (e *encoder) collect(b *batch) (numbers int) {
 	e.rules = e.rules[:0]
 	e.groups = e.groups[:0]
@@ -175,9 +242,15 @@ func (e *encoder) collect(b *batch) (numbers int) {
 	clear(e.ruleNumbers)
 	clear(e.groupNumbers)
 	clear(e.positions)
-	for i := 0; i < len(b.steps); i += b.steps[i].run {
+	e.steps = e.steps[:0]
+	for i := 0; i < len(b.steps); i++ {
 		step := &b.steps[i]
+		if !e.lanes.has(step.lane) {
+			continue
+		}
+		e.steps = append(e.steps, i)
 		step.run = b.runAt(i)
+		i += step.run - 1
 		numbers += 1 + chargeSize*(step.end-step.start)
 		if step.ticket.Action != store.NoTicket {
 			numbers += ticketSize
@@ -263,24 +336,48 @@ func (e *encoder) refer(at location, f field, rule int) counterRef {
 	return counterRef{number, position, int32(rule)}
 }
 
-// appendGroups appends the groups, numbers their counters, and sets the keys.
-func (e *encoder) appendGroups(out []byte) []byte {
+// numberCounters numbers the groups' counters and sets the keys. It returns the number of values
+// that the groups take in the input.
+func (e *encoder) numberCounters() (values int) {
 	e.keys = e.keys[:0]
-	out = msgp.AppendArrayHeader(out, uint32(len(e.groups)))
 	next := 1
 	for i := range e.groups {
 		g := &e.groups[i]
 		g.first = next
 		next += len(g.fields)
-		e.name = g.at.appendName(e.name[:0], e.namespace)
-		e.keys = append(e.keys, string(e.name))
-		out = appendGroup(out, g.rule, g.fields)
+		values += 2 + len(g.sentFields())
+		e.keys = append(e.keys, e.nameOf(&g.at))
 	}
-	return out
+	return values
+}
+
+// nameOf returns the name of a key.
+func (e *encoder) nameOf(at *location) string {
+	const maxNames = 4096
+	name, ok := e.names[*at]
+	if ok {
+		return name
+	}
+	name = at.name(e.namespace)
+	if !at.kind.HasEntries() {
+		if len(e.names) >= maxNames {
+			clear(e.names)
+		}
+		e.names[*at] = name
+	}
+	return name
+}
+
+// sentFields returns the fields of a hash, and none for a key that is one counter by itself.
+func (g *group) sentFields() []field {
+	if g.at.kind.HasEntries() {
+		return nil
+	}
+	return g.fields
 }
 
 func appendGroup(out []byte, rule int, fields []field) []byte {
-	out = msgp.AppendInt(msgp.AppendArrayHeader(out, uint32(1+len(fields))), rule)
+	out = msgp.AppendInt(msgp.AppendInt(out, len(fields)), rule)
 	for i := range fields {
 		out = msgp.AppendStringFromBytes(out, fields[i].bytes[:fields[i].size])
 	}
@@ -294,7 +391,7 @@ func (e *encoder) appendSteps(out []byte, b *batch) []byte {
 		refs = refs[1:]
 		return msgp.AppendInt(out, e.number(ref))
 	}
-	for i := 0; i < len(b.steps); i += b.steps[i].run {
+	for _, i := range e.steps {
 		step := &b.steps[i]
 		t := &step.ticket
 		switch {
@@ -317,35 +414,4 @@ func (e *encoder) appendSteps(out []byte, b *batch) []byte {
 		}
 	}
 	return out
-}
-
-// appendTerms appends one rule as a map. about is the node's estimate of the time in Redis.
-func appendTerms(out []byte, t terms, about int64) []byte {
-	r := t.rule
-	numbers := [...]struct {
-		name  string
-		value int64
-	}{
-		{"kind", int64(r.Kind)}, {"mode", int64(t.mode)}, {"floor", t.floor},
-		{"limit", r.Limit}, {"spare", r.Spare}, {"period", r.Period},
-		{"num", r.Num}, {"den", r.Den}, {"ceiling", r.Ceiling},
-	}
-	const otherKeys = 4 // text, closed, otherwise and edges
-	out = msgp.AppendMapHeader(out, uint32(len(numbers)+otherKeys))
-	out = msgp.AppendString(msgp.AppendString(out, "text"), r.Text)
-	for _, n := range numbers {
-		out = msgp.AppendInt64(msgp.AppendString(out, n.name), n.value)
-	}
-	out = msgp.AppendBool(msgp.AppendString(out, "closed"), r.Closed)
-	out = msgp.AppendBool(msgp.AppendString(out, "otherwise"), t.otherwise)
-	out = msgp.AppendString(out, "edges")
-	if r.Calendar == algorithm.Epoch && r.End == 0 {
-		return msgp.AppendBool(out, false)
-	}
-	// The script gets the boundaries of the calendar windows around now: an instant an hour ago,
-	// and the ends of the next two windows from that instant.
-	from := about - 3600e6
-	end := r.WindowEnd(from)
-	out = msgp.AppendInt64(msgp.AppendArrayHeader(out, 3), from)
-	return msgp.AppendInt64(msgp.AppendInt64(out, end), r.WindowEnd(end))
 }

@@ -2,7 +2,9 @@ package redis
 
 import (
 	"context"
+	"crypto/sha1"
 	"embed"
+	"encoding/hex"
 	"fmt"
 	"io/fs"
 	"regexp"
@@ -11,8 +13,8 @@ import (
 	"sync"
 
 	"github.com/redis/rueidis"
-	"github.com/tinylib/msgp/msgp"
 
+	"github.com/weirhq/weir/internal/base/redisconn"
 	"github.com/weirhq/weir/internal/limit/algorithm"
 	"github.com/weirhq/weir/internal/limit/store"
 )
@@ -20,14 +22,14 @@ import (
 //go:embed lua
 var luaFiles embed.FS
 
-// Each script is made of these files of lua/, in an order in which a file comes after the files
-// whose functions it calls. A script is assembled when it is first used.
+// Each script is a file of lua/scripts/, and is assembled when it is first used.
 var (
-	stepsScript   = newScript("prelude kinds/* hashes epoch budgets guard steps")
-	beatScript    = newScript("prelude epoch beat")
-	scanScript    = newScript("prelude epoch scan")
-	restoreScript = newScript("prelude kinds/* hashes epoch budgets restore")
-	trimScript    = newScript("trim_prelude kinds/* trim")
+	mainScript     = newScript("main")
+	beatScript     = newScript("beat")
+	scanScript     = newScript("scan")
+	restoreScript  = newScript("restore")
+	trimScript     = newScript("trim")
+	localityScript = newScript("locality")
 )
 
 // goConstants returns the numbers that Go and Lua must agree on, by their names in Lua.
@@ -65,6 +67,11 @@ func goConstants() map[string]int64 {
 		"RECEIPT_SIZE":    receiptSize,
 		"UNSTAMPED":       unstamped,
 
+		"TERMS_SIZE":          termsSize,
+		"PLAIN_BUCKET":        plainBucket,
+		"PLAIN_WINDOW":        plainWindow,
+		"PLAIN_FORCED_WINDOW": plainForcedWindow,
+
 		"VERDICT_SKIPPED": verdictSkipped,
 		"VERDICT_CHARGED": verdictCharged,
 		"RUN_SPLIT":       runSplit,
@@ -86,6 +93,8 @@ var (
 	// luaDeclaration matches a line that declares a constant. The syntax is that of Lua 5.4. Redis
 	// runs Lua 5.1, which never sees these lines.
 	luaDeclaration = regexp.MustCompile(`(?m)^local ([A-Z][A-Z0-9_]+) <const> = (.+)$`)
+	// luaInclude matches a line that stands for the text of other files.
+	luaInclude = regexp.MustCompile(`(?m)^ *include '(.+)'$`)
 	// luaToken matches a comment, a string, or a name in capitals.
 	luaToken = regexp.MustCompile(`--.*|'[^'\n]*'|"[^"\n]*"|\b[A-Z][A-Z0-9_]+\b`)
 )
@@ -97,7 +106,7 @@ var luaConstants = sync.OnceValue(func() map[string]string {
 	for name, value := range goConstants() {
 		constants[name] = strconv.FormatInt(value, 10)
 	}
-	for _, match := range luaDeclaration.FindAllStringSubmatch(readLua("* kinds/*"), -1) {
+	for _, match := range luaDeclaration.FindAllStringSubmatch(readLua("* */*"), -1) {
 		name, value := match[1], match[2]
 		if _, ok := constants[name]; ok {
 			panic("the Lua constant " + name + " is defined twice")
@@ -107,14 +116,42 @@ var luaConstants = sync.OnceValue(func() map[string]string {
 	return constants
 })
 
+// script is a script's source, with the digest by which Redis knows it once it has run it.
+type script struct{ source, digest string }
+
 // newScript returns a function that assembles a script once, and then returns the same script.
-func newScript(patterns string) func() *rueidis.Lua {
-	return sync.OnceValue(func() *rueidis.Lua { return rueidis.NewLuaScript(assemble(patterns)) })
+func newScript(name string) func() *script {
+	return sync.OnceValue(func() *script {
+		source := assemble(readLua("scripts/" + name))
+		digest := sha1.Sum([]byte(source))
+		return &script{source, hex.EncodeToString(digest[:])}
+	})
 }
 
-// assemble joins the Lua files that match the patterns into source that Redis can run.
-func assemble(patterns string) string {
-	return inlineConstants(luaDeclaration.ReplaceAllString(readLua(patterns), ""))
+// command returns a call of the script by its digest.
+func (s *script) command(client rueidis.Client, keys, arguments []string) rueidis.Completed {
+	return client.B().Evalsha().Sha1(s.digest).Numkeys(int64(len(keys))).Key(keys...).Arg(arguments...).Build()
+}
+
+// run calls the script, and sends its source if the server does not know it. It blocks until Redis
+// replies or ctx ends.
+func (s *script) run(ctx context.Context, client rueidis.Client, keys, arguments []string) rueidis.RedisResult {
+	result := client.Do(ctx, s.command(client, keys, arguments))
+	if redisconn.ErrorCode(result.Error()) != "NOSCRIPT" {
+		return result
+	}
+	call := client.B().Eval().Script(s.source).Numkeys(int64(len(keys)))
+	return client.Do(ctx, call.Key(keys...).Arg(arguments...).Build())
+}
+
+// assemble turns Lua with includes and constants into source that Redis can run.
+func assemble(source string) string {
+	for luaInclude.MatchString(source) {
+		source = luaInclude.ReplaceAllStringFunc(source, func(line string) string {
+			return readLua(luaInclude.FindStringSubmatch(line)[1])
+		})
+	}
+	return inlineConstants(luaDeclaration.ReplaceAllString(source, ""))
 }
 
 // readLua joins the files of lua/ that match the patterns, which are separated by spaces and have
@@ -154,37 +191,4 @@ func inlineConstants(source string) string {
 		}
 		return "(" + inlineConstants(value) + ")"
 	})
-}
-
-// maintenanceCall is a call of the heartbeat, scan or restore script. Its argument has the layout
-// that request.go describes, with no steps, and with named arguments as its last value.
-type maintenanceCall struct {
-	script *rueidis.Lua
-	keys   []string
-	rules  []terms
-	// fields are the fields of the first key, which the script decodes by the first rule.
-	fields    []field
-	arguments map[string]any
-}
-
-// run makes the call, bypassing the lanes' queues, and blocks until Redis replies or ctx ends.
-func (s *Store) run(ctx context.Context, c maintenanceCall) (rueidis.RedisMessage, error) {
-	client, err := s.connection.client()
-	if err != nil {
-		return rueidis.RedisMessage{}, err
-	}
-	out := msgp.AppendInt64(nil, s.testClock())
-	out = msgp.AppendInt64(out, s.slack.Microseconds())
-	out = msgp.AppendArrayHeader(out, uint32(len(c.rules)))
-	for _, t := range c.rules {
-		out = appendTerms(out, t, 0)
-	}
-	out = msgp.AppendArrayHeader(out, 1) // one group
-	out = appendGroup(out, 1, c.fields)
-	out = msgp.AppendArrayHeader(out, 0) // no steps
-	out, err = msgp.AppendMapStrIntf(out, c.arguments)
-	if err != nil {
-		return rueidis.RedisMessage{}, err
-	}
-	return c.script.Exec(ctx, client, c.keys, []string{string(out)}).ToMessage()
 }

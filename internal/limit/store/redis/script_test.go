@@ -4,14 +4,16 @@ import (
 	"fmt"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/weirhq/weir/internal/limit/algorithm"
+	"github.com/weirhq/weir/internal/limit/store"
 	"github.com/weirhq/weir/internal/testenv"
 )
 
 // TestScriptsAssemble fails if a Lua file uses a constant that is not defined.
 func TestScriptsAssemble(t *testing.T) {
-	if source := assemble("* kinds/*"); strings.Contains(source, "<const>") {
+	if source := assemble(readLua("* */*")); strings.Contains(source, "<const>") {
 		t.Error("a constant is not declared on a line of its own, as `local NAME <const> = VALUE`")
 	}
 }
@@ -47,9 +49,9 @@ func TestEveryKindHasItsLua(t *testing.T) {
 
 func TestEveryKindHasItsLuaOperations(t *testing.T) {
 	server := testenv.StartRedis(t)
-	// As MessagePack, the argument is the one number 1, which the prelude takes for the time.
-	const argument = "\x01"
-	script := assemble("prelude kinds/*") + "return type(makeKind(tonumber(ARGV[2]))[ARGV[3]])"
+	// As MessagePack, the argument is the numbers 1 and 1, which the prelude takes for the time and the slack.
+	const argument = "\x01\x01"
+	script := assemble(readLua("prelude arithmetic")) + "return type(makeKind(tonumber(ARGV[2]))[ARGV[3]])"
 	for _, kind := range algorithm.Kinds() {
 		operations := []string{"wait", "take", "report"}
 		if kind.IsLimit() {
@@ -71,11 +73,17 @@ func TestEveryKindHasItsLuaOperations(t *testing.T) {
 func TestScriptsRefuseAnUnknownKind(t *testing.T) {
 	const unknown, want = 200, "unknown kind of counter: 200"
 	s := open(t, Options{URL: testenv.StartRedis(t).URL()})
-	call := maintenanceCall{script: stepsScript(), keys: []string{"weir:key"}, rules: []terms{{rule: &algorithm.Rule{Kind: unknown}}}}
-	if _, err := s.run(t.Context(), call); err == nil || !strings.Contains(err.Error(), want) {
+	e, next := newEncoder("weir"), step(algorithm.SlidingWindow, 1, time.Hour, 0)
+	b := &batch{}
+	b.add([]*store.Step{next}, appendQueued(nil, next), 1)
+	e.encode(b, b.lanes, nil, s.clocks())
+	arguments := e.argumentTexts()
+	arguments[1] = string(appendRules(nil, []terms{{rule: &algorithm.Rule{Kind: unknown}}}, 0))
+	client, _ := s.connection.client()
+	if err := mainScript().run(t.Context(), client, e.keys, arguments).Error(); err == nil || !strings.Contains(err.Error(), want) {
 		t.Errorf("the main script: got %v, want %q", err, want)
 	}
-	_, err := (&trimmer{store: s}).exec(t.Context(), call.keys, callArguments("cut", 0, unknown, 0, 1, 0))
+	_, err := (&trimmer{store: s}).exec(t.Context(), e.keys, callArguments("cut", 0, unknown, 0, 1, 0))
 	if err == nil || !strings.Contains(err.Error(), want) {
 		t.Errorf("the trim script: got %v, want %q", err, want)
 	}

@@ -287,7 +287,7 @@ func (t *trimmer) survey(ctx context.Context, limits []trimmedLimit, tag int) (t
 // are left.
 func (t *trimmer) cutOnce(ctx context.Context, c cut) (deleted, left int64, err error) {
 	limit := &t.limits[c.limit]
-	arguments := callArguments("cut", c.keep, int64(limit.kind), limit.period, limit.spent, t.store.testClock())
+	arguments := callArguments("cut", c.keep, int64(limit.kind), limit.period, limit.spent, t.store.clocks().test)
 	reply, err := t.call(ctx, []string{t.hashName(limit, c.tag)}, 4, arguments)
 	if err != nil {
 		return 0, 0, err
@@ -322,7 +322,7 @@ func (t *trimmer) exec(ctx context.Context, keys, arguments []string) (rueidis.R
 	}
 	ctx, cancel := context.WithTimeout(ctx, max(t.store.timeout, time.Second))
 	defer cancel()
-	result := trimScript().Exec(ctx, client, keys, arguments)
+	result := trimScript().run(ctx, client, keys, arguments)
 	return result, result.Error()
 }
 

@@ -31,7 +31,7 @@ local function openMarker(node, epoch, seen)
   marker.isCurrent = marker.epoch == epoch and not marker.isBehind
 
   function marker.nextStamp()
-    marker.stamp = max(marker.stamp + 1, now)
+    marker.stamp = math.max(marker.stamp + 1, now)
     return marker.stamp
   end
 

@@ -8,7 +8,7 @@ local GUARD_SEEN <const> = 3
 local GUARD_HASHES <const> = 4
 local GUARD_LOGS <const> = 5
 
--- The guard's two lists have GUARD_ITEM_SIZE values for each item. A hash's item begins with its
+-- The guard's two lists have a fixed number of values for each item. A hash's item begins with its
 -- group, and a log's with its record's counter. These are the offsets of the other values.
 local HASH_FIRST_COUNTER <const> = 1
 local HASH_MUST_EXIST <const> = 2
@@ -17,33 +17,46 @@ local LOG_RULE <const> = 2
 
 -- A budget's fixed window that has lived through no loss of data is three numbers: its expiry, its
 -- usage, and the stamp of its last change.
-local PLAIN_BUDGET <const> = '<I7I7I7'
 local PLAIN_BUDGET_SIZE <const> = 3 * NUMBER_SIZE
 local PLAIN_STAMP_AT <const> = 2 * NUMBER_SIZE + 1
 
--- Checks that Redis has lost no budgets. Returns the reason for a refusal, or else nil and a
--- function to call with the reply after the steps. That function completes the reply, and returns
--- the values to write for the changed budgets, by counter number.
-local function openGuard(guard)
-  local node, hashes, logs = guard[GUARD_NODE], guard[GUARD_HASHES], guard[GUARD_LOGS]
-  local marker = openMarker(node, guard[GUARD_EPOCH], guard[GUARD_SEEN])
-  if not (marker.isCurrent and marker.own) or marker.hold > 0 then return NOT_CURRENT end
+include 'epoch'
+include 'budgets'
+
+-- Checks that Redis has lost no budgets. Returns the functions that the rest of the script calls, or
+-- else nil and the reason for a refusal.
+local function openGuard(arguments)
+  local node, hashes, logs = arguments[GUARD_NODE], arguments[GUARD_HASHES], arguments[GUARD_LOGS]
+  local marker = openMarker(node, arguments[GUARD_EPOCH], arguments[GUARD_SEEN])
+  if not (marker.isCurrent and marker.own) or marker.hold > 0 then return nil, NOT_CURRENT end
   for i = 1, #hashes, GUARD_ITEM_SIZE do
     if hashes[i + HASH_MUST_EXIST] and not stored[hashes[i]][STORED_HOUSEKEEPING] then
-      return HASH_MISSING
+      return nil, HASH_MISSING
     end
   end
-  local budgets = makeBudgets(marker)
 
-  -- A sliding log that Redis has evicted is rebuilt from its record, the hash field that has its
-  -- total.
-  for i = 1, #logs, GUARD_ITEM_SIZE do
-    local record, log = counters[logs[i]], counters[logs[i + LOG_COUNTER]]
-    if log.size == 0 then budgets.matchLog(log, rules[logs[i + LOG_RULE]], record) end
+  -- wasReset is the set of the counters that a step has reset.
+  local wasReset = {}
+
+  -- Adds each sliding log's record, the hash field that has its total, to a set of counters.
+  local function addRecords(set)
+    for i = 1, #logs, GUARD_ITEM_SIZE do
+      set[logs[i]] = true
+    end
   end
 
-  -- Copies each sliding log's total and expiry to its record.
-  local function updateRecords()
+  -- Rebuilds each sliding log that Redis has evicted from its record.
+  local function rebuildLogs(counters, rules)
+    for i = 1, #logs, GUARD_ITEM_SIZE do
+      local record, log = counters[logs[i]], counters[logs[i + LOG_COUNTER]]
+      if log.size == 0 then matchLog(log, rules[logs[i + LOG_RULE]], record) end
+    end
+  end
+
+  -- Runs after the deferred steps. It copies each sliding log's total and expiry to its record. For
+  -- a reset it stores an empty window, so that no node's older copy is restored over the reset after
+  -- a loss of data.
+  local function noteChanges(counters, changed, rules, ruleOf)
     for i = 1, #logs, GUARD_ITEM_SIZE do
       local n = logs[i]
       local record, log = counters[n], counters[logs[i + LOG_COUNTER]]
@@ -56,44 +69,38 @@ local function openGuard(guard)
         changed[n] = true
       end
     end
+    for i = 1, #hashes, GUARD_ITEM_SIZE do
+      local first = hashes[i + HASH_FIRST_COUNTER]
+      for n = first, first + #stored[hashes[i]] - STORED_HOUSEKEEPING - 1 do
+        local counter = counters[n]
+        if counter and counter.wasReset then
+          if counter[WINDOW_EXPIRES] == 0 then ruleOf[n].kind.take(counter, ruleOf[n], 0) end
+          changed[n], wasReset[n] = true, true
+        end
+      end
+    end
   end
 
-  return nil, function(reply)
-    updateRecords()
-    local written, last, epoch = {}, #reply, marker.epoch
-    -- All changes of the batch share one stamp (logical time). It is kept both packed and as a
-    -- number.
-    local stamp, stampNumber
+  -- Runs after all steps. It stamps the changed budgets' values, and completes the reply.
+  local function close(reply)
+    local last, epoch = #reply, marker.epoch
+    -- All changes of the batch share one stamp (logical time).
+    local stamp
     for i = 1, #hashes, GUARD_ITEM_SIZE do
-      local group, values = groups[hashes[i]], stored[hashes[i]]
-      local n = hashes[i + HASH_FIRST_COUNTER]
-      local rule = rules[group[GROUP_RULE]]
-      for position = FIRST_FIELD, #group do
-        local counter, value = counters[n], values[position]
-        -- A reset stores an empty window, so that no node's older copy is restored over it after a
-        -- loss of data.
-        if counter.wasReset and counter[WINDOW_EXPIRES] == 0 then
-          rule.kind.take(counter, rule, 0)
-          changed[n] = true
-        end
-        if changed[n] and counter[WINDOW_EXPIRES] > 0 then
-          if not stamp then
-            stampNumber = marker.nextStamp()
-            stamp = pack('<I7', stampNumber)
+      local read, n = stored[hashes[i]], hashes[i + HASH_FIRST_COUNTER]
+      for position = STORED_HOUSEKEEPING + 1, #read do
+        local value = read[position]
+        if expiries[n] then
+          stamp = stamp or pack('<I7', marker.nextStamp())
+          local window, base = values[n], nil
+          if wasReset[n] then
+            base = stamp .. window
+          elseif value and (#value ~= PLAIN_BUDGET_SIZE or #window ~= PLAIN_STAMP_AT - 1
+            or unpackFields('<I7', value, PLAIN_STAMP_AT) < epoch) then
+            base = baseOf(value, #window, epoch)
           end
-          -- Most counters are fixed windows that have lived through no loss of data, whose value
-          -- takes one call to make.
-          local isPlain = not (counter[PREVIOUS] or counter.wasReset) and (not value
-            or #value == PLAIN_BUDGET_SIZE and unpackFields('<I7', value, PLAIN_STAMP_AT) >= epoch)
-          if isPlain then
-            value = pack(PLAIN_BUDGET, counter[WINDOW_EXPIRES], counter[USED], stampNumber)
-            written[n] = value
-          else
-            local window = rule.kind.encode(counter)
-            local base = counter.wasReset and stamp .. window or budgets.baseOf(value, #window)
-            value = window .. stamp
-            written[n] = base and value .. base or value
-          end
+          value = base and window .. stamp .. base or window .. stamp
+          values[n] = value
         end
         n = n + 1
         last = last + 1
@@ -102,6 +109,7 @@ local function openGuard(guard)
     end
     reply[last + 1] = stamp and marker.stamp or 0
     if stamp then marker.save(node, stamp .. string.sub(marker.own, NUMBER_SIZE + 1)) end
-    return written
   end
+
+  return {addRecords = addRecords, rebuildLogs = rebuildLogs, noteChanges = noteChanges, close = close}
 end

@@ -1,44 +1,11 @@
--- This file is the body of the main script, which applies the steps of a batch in order.
---
--- `steps` is one flat array; request.go describes it. A step is a head, then TICKET_SIZE values if
--- it has a ticket, and then CHARGE_SIZE numbers for each charge. The ticket's values lie at these
--- offsets from the head. Try and Undo have their receipts in place of the life.
-local AT_ACTION <const> = 1
-local AT_RECORD <const> = 2
-local AT_LIFE <const> = 3
-local AT_RECEIPTS <const> = AT_LIFE
-local AT_HOLDER <const> = 4
+-- This file applies the steps that plain.lua has deferred, in order. It handles every kind of
+-- counter and of step.
 
--- A charge begins with its counter's number, and has its rule's number and its cost at these
--- offsets.
-local AT_RULE <const> = 1
-local AT_COST <const> = 2
+include 'arithmetic'
 
--- The reply is the same array, overwritten in place, and then the time. A charge's first number
--- becomes its verdict: 0 if it fits but was not charged, a wait, NEVER, VERDICT_SKIPPED, or
--- VERDICT_CHARGED minus its delay. Its other two numbers, at these offsets, become what remains and
--- the time until the reset.
-local AT_REMAINING <const> = 1
-local AT_RESET <const> = 2
-
--- A run is a series of equal steps that is sent once. If a token bucket admits the whole run, the
--- head becomes the bucket's level in units of 1/den, and the charge has the last step's numbers.
--- Otherwise the head becomes RUN_SPLIT, and each step's numbers follow the time.
-local reply = steps
-
--- The token bucket's fast path multiplies without divide, so its products must stay below this.
-local FAST_PATH_BOUND <const> = 2 ^ 51
-
--- onlyCounting says that every charge is forced on a plain fixed window, as Envoy's charges are.
-local onlyCounting = true
+local rules = cmsgpack.unpack(ARGV[ARGUMENT_RULES])
 for _, rule in ipairs(rules) do
-  local kind = rule.kind
-  -- fastBelow is the level below which a token bucket may take the fast path, or false.
-  rule.fastBelow = kind == KIND_TOKEN_BUCKET and rule.mode == MODE_ENFORCE and rule.floor == 0
-    and rule.spare == 0 and not rule.otherwise and min(rule.limit, rule.ceiling)
-  onlyCounting = onlyCounting and kind == KIND_FIXED_WINDOW and rule.mode == MODE_FORCE
-    and rule.floor == 0 and not (rule.closed or rule.otherwise or rule.edges)
-  rule.kind = kinds[kind] or makeKind(kind)
+  rule.kind = kinds[rule.kind] or makeKind(rule.kind)
   local edges = rule.edges
   if edges then
     -- Only the node knows time zones, so it sends the edges of the calendar windows around now. If
@@ -49,6 +16,8 @@ for _, rule in ipairs(rules) do
     end
   end
 end
+
+include 'counters'
 
 -- Returns 0 if the cost fits above the rule's floor, or else a wait or NEVER.
 local function judge(counter, rule, cost)
@@ -180,80 +149,16 @@ local function splitRun(i, run)
   reply[i] = RUN_SPLIT
 end
 
-readCounters()
+if guard then guard.addRecords(isDeferred) end
+decodeCounters(isDeferred)
+if guard then guard.rebuildLogs(counters, rules) end
 
-local refusal, closeGuard
-if extra then refusal, closeGuard = openGuard(extra) end
-if refusal then return cmsgpack.pack({now, refusal}) end
-
-local i, size = 1, #steps
-reply[size + 1] = now
-while i <= size do
+for _, i in ipairs(deferred) do
   local head = steps[i]
-  if onlyCounting then
-    -- The fast path of fixed windows. No step of such a batch has a ticket.
-    local last = i + CHARGE_SIZE * head
-    for j = i + 1, last, CHARGE_SIZE do
-      local n, rule, cost = steps[j], rules[steps[j + AT_RULE]], steps[j + AT_COST]
-      local window, limit = counters[n], rule.limit
-      local ends, used = window[WINDOW_EXPIRES], window[USED] + cost
-      if ends == 0 then ends = now - now % rule.period + rule.period end
-      reply[j] = used <= limit and VERDICT_CHARGED or cost > limit and NEVER or ends - now
-      if used > MAX_USED then used = MAX_USED end
-      if cost > 0 then
-        window[WINDOW_EXPIRES] = ends
-        window[USED] = used
-        changed[n] = true
-      end
-      reply[j + AT_REMAINING] = limit - used
-      reply[j + AT_RESET] = ends - now
-    end
-    i = last + 1
+  if head > RUN_MARK then
+    splitRun(i, head - RUN_MARK)
   elseif head >= 0 then
-    -- A step with no ticket, or a series of equal steps. First try the fast path of token buckets,
-    -- which repeats Rule.Spend. It is written inline because function calls are most of what a step
-    -- costs.
-    local run, last, hasRoom = 1, i + CHARGE_SIZE * head, true
-    if head > RUN_MARK then
-      run = head - RUN_MARK
-      last = i + CHARGE_SIZE
-    end
-    for j = i + 1, last, CHARGE_SIZE do
-      local bucket, rule = counters[steps[j]], rules[steps[j + AT_RULE]]
-      local cost = steps[j + AT_COST] * run
-      local fastBelow, den = rule.fastBelow, rule.den
-      hasRoom = fastBelow and bucket[WHOLE] + cost < fastBelow and cost > 0
-        and bucket[REFUNDED] < REFUND_WRAP
-        and (bucket[WHOLE] + cost) * den < FAST_PATH_BOUND
-        and (bucket[BUCKET_EXPIRES] == 0 or bucket[NUM] == rule.num and bucket[DEN] == den)
-      if not hasRoom then break end
-    end
-    if hasRoom then
-      for j = i + 1, last, CHARGE_SIZE do
-        local n, rule = steps[j], rules[steps[j + AT_RULE]]
-        local bucket, num, den = counters[n], rule.num, rule.den
-        local whole, part = bucket[WHOLE] + steps[j + AT_COST] * run, bucket[PART]
-        local level = whole * den + part
-        local early = -level % num
-        local span = (level + early) / num
-        bucket[WHOLE] = whole
-        bucket[NUM] = num
-        bucket[DEN] = den
-        bucket[EMPTY_AT] = now + span
-        bucket[EARLY] = early
-        if bucket[BUCKET_EXPIRES] < now + span then bucket[BUCKET_EXPIRES] = now + span end
-        changed[n] = true
-        reply[j] = VERDICT_CHARGED
-        reply[j + AT_REMAINING] = rule.limit - whole - (part > 0 and 1 or 0)
-        reply[j + AT_RESET] = span
-        if run > 1 then reply[i] = level end
-      end
-    elseif run > 1 then
-      splitRun(i, run)
-    else
-      decide(i + 1, last)
-    end
-    i = last + 1
+    decide(i + 1, i + CHARGE_SIZE * head)
   else
     -- A step with a ticket. Its head is -1 minus the number of charges, and becomes the status in
     -- which the ticket was found.
@@ -280,9 +185,8 @@ while i <= size do
     else
       error('unknown ticket action: ' .. action)
     end
-    i = last + 1
   end
 end
 
-writeCounters(closeGuard and closeGuard(reply))
-return cmsgpack.pack(reply)
+if guard then guard.noteChanges(counters, changed, rules, ruleOf) end
+encodeCounters()

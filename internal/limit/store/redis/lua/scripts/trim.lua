@@ -1,6 +1,15 @@
 -- This script does the work of Store.Trim in Go. ARGV[1] names the function to run, and all of KEYS
 -- have the same Cluster tag.
 
+local call, unpackFields = redis.call, struct.unpack
+
+-- Each rate algorithm whose counter is a field of a hash registers gauges[KIND], a function of
+-- (value, period, now). It takes a stored value that has not expired, and returns an upper bound
+-- on the amount in use. This script never runs a maker.
+local makers, gauges = {}, {}
+
+include 'kinds/*'
+
 -- The function cut samples this many fields of a hash.
 local CUT_SAMPLE <const> = 512
 -- The function cut uses this as the usage of a counter that has expired, so that such counters go

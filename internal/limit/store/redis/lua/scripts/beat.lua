@@ -1,7 +1,12 @@
 -- This script is one node's heartbeat on a lane's marker (see epoch.lua). If it finds that Redis
 -- has lost data, it begins a new epoch, and blocks charges to budgets until every node has restored
 -- its copy. keeper.heartbeat in Go describes the arguments and the reply.
-local beat = extra
+include 'prelude'
+include 'expiry'
+include 'epoch'
+
+local max = math.max
+local beat = cmsgpack.unpack(ARGV[ARGUMENT_EXTRA])
 
 local EPOCH_MARGIN <const> = 1e6
 local PRUNE_EVERY <const> = 60e6

@@ -1,0 +1,124 @@
+package redis
+
+import (
+	"context"
+	"errors"
+	"sync"
+	"sync/atomic"
+
+	"github.com/weirhq/weir/breaker"
+)
+
+// senders is the number of goroutines that send a route's batches. Two keep Redis busy with one
+// batch while the node handles another.
+const senders = 2
+
+// route is the way to one server: a queue, and the senders that empty it. Which route a step takes
+// affects only its speed, since Redis checks that each key is its own.
+type route struct {
+	queue
+	store  *Store
+	number int
+	// primary is set while the route's server takes wide calls.
+	primary atomic.Pointer[primary]
+	// spareSenders holds senders for the batches that the route's own senders do not take.
+	spareSenders sync.Pool
+}
+
+func newRoute(s *Store, number int) *route {
+	r := &route{store: s, number: number}
+	r.timeout = s.timeout
+	r.lanes = len(s.lanes)
+	r.maxWaiting = max(maxQueued/len(s.lanes), 64)
+	r.arrived.L = &r.mu
+	r.onSilence = r.noteSilence
+	r.admit = r.admitLanes
+	r.onOverdue = r.sendOverdueBatch
+	r.spareSenders.New = func() any { return &sender{store: s} }
+	return r
+}
+
+// admitLanes takes the lanes that are down out of b.lanes, and fails their steps, so that only probes
+// wait on a Redis that has failed. It sets the passes of the other lanes, and reports whether there
+// are any.
+func (r *route) admitLanes(b *batch) bool {
+	var admitted laneSet
+	for number := range b.lanes.all {
+		l := r.store.lanes[number]
+		b.results[number].err = l.downError()
+		if b.results[number].err == nil {
+			b.passes[number], _ = l.breaker.Allow()
+			admitted.add(number)
+		}
+	}
+	b.lanes = admitted
+	return admitted != 0
+}
+
+// noteSilence reports a batch that Redis has not answered in time to its lanes.
+func (r *route) noteSilence(b *batch) {
+	r.primary.Store(nil)
+	for number := range b.lanes.all {
+		var pass breaker.Pass
+		if !b.sent.IsZero() {
+			pass = b.passes[number]
+		}
+		r.store.lanes[number].fail(pass, errTimeout)
+	}
+}
+
+// sendBatches is a sender's loop. It returns when the queue is closed.
+func (r *route) sendBatches() {
+	s := &sender{store: r.store}
+	for b := r.next(nil); b != nil; b = r.next(b) {
+		r.send(s, b)
+	}
+}
+
+// sendOverdueBatch sends a batch that could not wait for a sender, in a goroutine of its own.
+func (r *route) sendOverdueBatch(b *batch) {
+	r.store.running.Go(func() {
+		s := r.spareSenders.Get().(*sender)
+		r.send(s, b)
+		r.spareSenders.Put(s)
+		r.finishOverdue(b)
+	})
+}
+
+// send makes a batch's calls, and completes the batch.
+func (r *route) send(s *sender, b *batch) {
+	// A server's lanes go down together, so the first lane's context serves for all.
+	ctx := r.store.lanes[b.lanes.first()].calls.Load()
+	if !s.call(ctx, b, b.lanes, r.primary.Load()) {
+		r.primary.Store(nil)
+	}
+	r.conclude(b)
+}
+
+// conclude completes a batch whose lanes all have a result, and reports the results to the lanes.
+func (r *route) conclude(b *batch) {
+	var succeeded, failed laneSet
+	for number := range b.lanes.all {
+		result := &b.results[number]
+		switch {
+		case result.err == nil:
+			succeeded.add(number)
+		case errors.Is(result.err, context.Canceled):
+			result.err = errTimeout
+		case errors.As(result.err, new(refusal)) || isMoving(result.err):
+			result.err = refusedCall{result.err, b.created}
+			succeeded.add(number)
+		default:
+			failed.add(number)
+		}
+	}
+	if hasTimedOut := !b.complete(nil); hasTimedOut {
+		return
+	}
+	for number := range succeeded.all {
+		b.passes[number].Report(breaker.Success)
+	}
+	for number := range failed.all {
+		r.store.lanes[number].fail(b.passes[number], b.results[number].err)
+	}
+}
