@@ -1,0 +1,82 @@
+package grpcserver
+
+import (
+	"time"
+
+	"golang.org/x/net/http2"
+)
+
+const (
+	// maxHeaderSize is the most bytes in a request's headers, as HTTP/2 counts them.
+	maxHeaderSize = 64 << 10
+	// maxHeaderFrames is the most frames that may carry one request's headers.
+	maxHeaderFrames = 32
+	// maxBacklog is the number of unwritten bytes at which the server stops reading a connection.
+	maxBacklog = 1 << 20
+)
+
+// bounds has the limits on one connection that tests shrink.
+type bounds struct {
+	// streams is the most calls in flight. A call that the client has reset counts until its handler
+	// is done.
+	streams int
+	// bytes is the most memory in headers, requests and unsent responses.
+	bytes int
+	// handshake is the time for the TLS handshake and the client's first SETTINGS frame.
+	handshake time.Duration
+	// stall is how long the server waits for a client to finish a unary request, to open its flow
+	// control window, or to read from the socket.
+	stall time.Duration
+	// sweep is the interval at which streams are checked against stall and their deadlines.
+	sweep time.Duration
+	// notice is how long a client has to confirm that it will open no more streams.
+	notice time.Duration
+	// linger is how long a closing connection waits for its handlers, and then for the client to
+	// close its side.
+	linger time.Duration
+}
+
+func defaultBounds() bounds {
+	return bounds{
+		streams:   4096,
+		bytes:     32 << 20,
+		handshake: 10 * time.Second,
+		stall:     20 * time.Second,
+		sweep:     time.Second,
+		notice:    5 * time.Second,
+		linger:    time.Second,
+	}
+}
+
+// A client pays one credit for each frame that brings no call closer to its response, such as a
+// ping, a reset or a change of settings. It earns credits with calls and with time. So no real
+// client runs out, whatever its load, and a flood of such frames soon ends the connection.
+const (
+	firstCredits     = 1000
+	maxCredits       = 10_000
+	creditsPerSecond = 10
+	// creditsPerUse is earned by each call that reaches its handler, and by each frame of a
+	// response.
+	creditsPerUse = 2
+)
+
+var errFlood = protocolError{http2.ErrCodeEnhanceYourCalm, "too many frames that are part of no call"}
+
+// credits is a connection's balance of credits.
+type credits struct {
+	left float64
+	// countedAt is the time up to which credits for time have been added.
+	countedAt time.Time
+}
+
+func (c *credits) earn() { c.left += creditsPerUse }
+
+// pay takes one credit, and returns errFlood if there is none.
+func (c *credits) pay(now time.Time) error {
+	c.left = min(c.left+now.Sub(c.countedAt).Seconds()*creditsPerSecond, maxCredits) - 1
+	c.countedAt = now
+	if c.left < 0 {
+		return errFlood
+	}
+	return nil
+}

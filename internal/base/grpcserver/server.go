@@ -1,0 +1,165 @@
+// Package grpcserver is a gRPC server that handles calls in batches. All the calls that one read of
+// a connection completes go to their handler together, and their responses leave in one write. That
+// saves the goroutine, the wake-ups and the system calls that grpc-go spends on each call. Services
+// that were generated for grpc-go, such as health and reflection, run on the same port.
+//
+// server.go accepts connections, and methods.go finds a call's handler. conn.go runs one
+// connection: read.go acts on its frames, headers.go checks a request's headers, write.go sends
+// responses under flow control, and drain.go ends it. bounds.go has the limits that protect the
+// server from a client. A stream (stream.go) is either a call of a batch method (batch.go) or a call
+// of a generated service (service.go). message.go has gRPC's framing.
+//
+// x/net/http2 parses and writes every frame, and its package hpack every header.
+package grpcserver
+
+import (
+	"context"
+	"crypto/tls"
+	"errors"
+	"maps"
+	"net"
+	"slices"
+	"sync"
+	"time"
+
+	"golang.org/x/net/http2"
+	"google.golang.org/grpc"
+)
+
+// acceptPause is how long Serve waits after a failed accept, as when the process has no file
+// descriptor left.
+const acceptPause = 10 * time.Millisecond
+
+// Options configure a Server. MaxMessageSize is required.
+type Options struct {
+	// TLS is nil to serve without TLS.
+	TLS *tls.Config
+	// MaxMessageSize is the most bytes in a request's message, both before and after decompression.
+	MaxMessageSize int
+	// MaxConnectionAge is how long a connection lasts, give or take a tenth, before its client is
+	// told to reconnect. Zero means no limit.
+	MaxConnectionAge time.Duration
+	// MaxConnectionGrace is how long calls get to finish after MaxConnectionAge. Zero means no
+	// limit.
+	MaxConnectionGrace time.Duration
+}
+
+// Server serves gRPC. Register its methods before the first call of Serve. After that it is safe for
+// concurrent use.
+type Server struct {
+	options Options
+	bounds  bounds
+	// methods has every method by its path, and services describes them by their service's name.
+	methods  map[string]*method
+	services map[string]grpc.ServiceInfo
+
+	mu        sync.Mutex
+	listeners []net.Listener
+	conns     map[*conn]struct{}
+	isStopped bool
+	serving   sync.WaitGroup
+}
+
+// New returns a server that has no methods.
+func New(options Options) *Server {
+	if options.TLS != nil {
+		options.TLS = withHTTP2(options.TLS)
+	}
+	return &Server{
+		options:  options,
+		bounds:   defaultBounds(),
+		methods:  map[string]*method{},
+		services: map[string]grpc.ServiceInfo{},
+		conns:    map[*conn]struct{}{},
+	}
+}
+
+// withHTTP2 returns a copy of config that negotiates HTTP/2, and that offers only the versions and
+// ciphers which HTTP/2 allows.
+func withHTTP2(config *tls.Config) *tls.Config {
+	config = config.Clone()
+	config.NextProtos = []string{http2.NextProtoTLS}
+	config.MinVersion = max(config.MinVersion, tls.VersionTLS12)
+	config.CipherSuites = []uint16{
+		tls.TLS_ECDHE_ECDSA_WITH_AES_128_GCM_SHA256,
+		tls.TLS_ECDHE_ECDSA_WITH_AES_256_GCM_SHA384,
+		tls.TLS_ECDHE_ECDSA_WITH_CHACHA20_POLY1305_SHA256,
+		tls.TLS_ECDHE_RSA_WITH_AES_128_GCM_SHA256,
+		tls.TLS_ECDHE_RSA_WITH_AES_256_GCM_SHA384,
+		tls.TLS_ECDHE_RSA_WITH_CHACHA20_POLY1305_SHA256,
+	}
+	return config
+}
+
+// Serve accepts connections, and blocks until the listener is closed. It returns nil if Shutdown
+// closed the listener.
+func (s *Server) Serve(listener net.Listener) error {
+	if !s.unlessStopped(func() { s.listeners = append(s.listeners, listener) }) {
+		return listener.Close()
+	}
+	for {
+		socket, err := listener.Accept()
+		switch {
+		case err == nil:
+			s.start(socket)
+		case !errors.Is(err, net.ErrClosed):
+			time.Sleep(acceptPause)
+		case s.unlessStopped(func() {}):
+			return err
+		default:
+			return nil
+		}
+	}
+}
+
+// unlessStopped runs change under the server's lock and reports true, unless Shutdown has begun.
+func (s *Server) unlessStopped(change func()) bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if !s.isStopped {
+		change()
+	}
+	return !s.isStopped
+}
+
+// start serves a new connection in a goroutine of its own.
+func (s *Server) start(socket net.Conn) {
+	c := newConn(s, socket)
+	isStarted := s.unlessStopped(func() {
+		s.conns[c] = struct{}{}
+		s.serving.Go(func() {
+			c.serve()
+			s.mu.Lock()
+			defer s.mu.Unlock()
+			delete(s.conns, c)
+		})
+	})
+	if !isStarted {
+		c.abort()
+	}
+}
+
+// Shutdown closes the listeners, tells every client to reconnect elsewhere, and blocks until the
+// calls in flight have finished. If ctx ends first, it closes the connections, waits for the
+// handlers to return, and returns the context's error.
+func (s *Server) Shutdown(ctx context.Context) error {
+	s.mu.Lock()
+	s.isStopped = true
+	for _, listener := range s.listeners {
+		_ = listener.Close() // this fails only if the listener is closed already
+	}
+	conns := slices.Collect(maps.Keys(s.conns))
+	s.mu.Unlock()
+
+	for _, c := range conns {
+		// A client that has stopped reading must not delay the notice to the others.
+		go c.drain()
+	}
+	defer context.AfterFunc(ctx, func() {
+		for _, c := range conns {
+			c.abort()
+		}
+	})()
+	s.serving.Wait()
+	return ctx.Err()
+}
