@@ -212,18 +212,6 @@ func newSink(logger *slog.Logger) *event.Sink {
 // Before it proceeds with an admitted request, the caller must wait for [Decision.Delay]. If the
 // policy has concurrency limits, the caller must call [Decision.Release] afterwards.
 func (l *Limiter) Allow(ctx context.Context, request Request) (Decision, error) {
-	if l.engine != nil && request.isPlain() {
-		if a, ok := l.engine.Shortcut(request.Attrs); ok {
-			return Decision{
-				Allowed:       true,
-				Reason:        ReasonOK,
-				Limit:         a.Limit,
-				Remaining:     float64(a.Remaining),
-				ResetAfter:    a.ResetAfter,
-				PolicyVersion: a.Version,
-			}, nil
-		}
-	}
 	return l.decide(ctx, &request, 0)
 }
 

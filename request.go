@@ -57,12 +57,6 @@ type Cost struct {
 	Decimals uint8
 }
 
-// isPlain reports whether the request has only attributes that the program gave, so that the
-// engine's fast path may decide it.
-func (r *Request) isPlain() bool {
-	return len(r.Costs) == 0 && !r.Peek && !r.Ticket && r.origin == originProgram
-}
-
 // copyTo copies r into an empty engine request, reusing the capacity of its slices.
 func (r *Request) copyTo(target *decision.Request) {
 	target.Attributes = append(target.Attributes, r.Attrs...)

@@ -47,12 +47,7 @@ func (n *node) prepareGRPC(l *listener, config *tls.Config) {
 	server := envoy.NewServer(n.envoy, options)
 	n.onDrain = server.Health.Shutdown
 	l.serve = func() error { return server.Serve(l.socket) }
-	l.stop = func(ctx context.Context) error {
-		cancelForcedStop := context.AfterFunc(ctx, server.Stop)
-		defer cancelForcedStop()
-		server.GracefulStop()
-		return ctx.Err()
-	}
+	l.stop = server.Shutdown
 }
 
 // followEnvoyFiles reloads Envoy's configuration files whenever they change, starting from the

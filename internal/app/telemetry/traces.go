@@ -7,7 +7,6 @@ import (
 	"math/rand/v2"
 	"net/http"
 	"net/url"
-	"strings"
 	"time"
 
 	"github.com/felixge/httpsnoop"
@@ -19,7 +18,6 @@ import (
 	sdktrace "go.opentelemetry.io/otel/sdk/trace"
 	"go.opentelemetry.io/otel/trace"
 	"golang.org/x/time/rate"
-	"google.golang.org/grpc/metadata"
 
 	"github.com/weirhq/weir/internal/base/event"
 	"github.com/weirhq/weir/internal/limit/engine"
@@ -139,16 +137,10 @@ func (t *Traces) Join(next http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { next.ServeHTTP(w, t.withCallerTrace(r)) })
 }
 
-// JoinGRPC returns the context of a gRPC call with the trace of its traceparent metadata added, or
-// ctx itself if the call has none.
-func (t *Traces) JoinGRPC(ctx context.Context) context.Context {
-	parent := metadata.ValueFromIncomingContext(ctx, "traceparent")
-	if len(parent) == 0 {
-		return ctx
-	}
-	state := metadata.ValueFromIncomingContext(ctx, "tracestate")
-	carrier := propagation.MapCarrier{"traceparent": parent[0], "tracestate": strings.Join(state, ",")}
-	return t.propagator.Extract(ctx, carrier)
+// JoinGRPC returns a context with the trace of a gRPC call's traceparent and tracestate metadata.
+func (t *Traces) JoinGRPC(parent, state string) context.Context {
+	carrier := propagation.MapCarrier{"traceparent": parent, "tracestate": state}
+	return t.propagator.Extract(context.Background(), carrier)
 }
 
 // Decided records a span for a decision that has just been made, if the request is traced. A

@@ -6,9 +6,8 @@ import (
 
 	common "github.com/envoyproxy/go-control-plane/envoy/extensions/common/ratelimit/v3"
 	rls "github.com/envoyproxy/go-control-plane/envoy/service/ratelimit/v3"
-	"google.golang.org/grpc/encoding"
-	"google.golang.org/grpc/mem"
 	"google.golang.org/protobuf/encoding/protowire"
+	"google.golang.org/protobuf/proto"
 )
 
 // The field numbers of the protocol's messages, from Envoy's rls.proto, ratelimit.proto and
@@ -41,28 +40,32 @@ const (
 	headerValue = 2
 )
 
-// codec is a gRPC codec that decodes and encodes the most common messages by hand, since protobuf's
-// reflection costs about a sixth of a node's CPU time. All other messages, including malformed
-// ones, go to the embedded standard codec.
-type codec struct{ encoding.CodecV2 }
+// The most common messages are decoded and encoded by hand, since protobuf's reflection would cost
+// more than the decision. All other messages, including malformed ones, go to the standard codec.
 
-// Unmarshal decodes data into v. In a RateLimitRequest, it percent-encodes the bytes of descriptor
-// values that are not UTF-8 instead of failing.
-func (c codec) Unmarshal(data mem.BufferSlice, v any) error {
-	if request, ok := v.(*rls.RateLimitRequest); ok && len(data) == 1 && data.Len() <= maxPlainSize {
-		if readPlainRequest(string(data[0].ReadOnlyData()), request) {
-			return nil
-		}
+// decodedRequest holds a request and all that it points to, so that one request after another can
+// be decoded with a single allocation each.
+type decodedRequest struct {
+	rls.RateLimitRequest
+	descriptors []*common.RateLimitDescriptor
+	entries     []*common.RateLimitDescriptor_Entry
+}
+
+// decode decodes a request, which is valid until the next call. It percent-encodes the bytes of
+// descriptor values that are not UTF-8 instead of failing.
+func (r *decodedRequest) decode(message []byte) (*rls.RateLimitRequest, error) {
+	if len(message) <= maxPlainSize && r.readPlain(string(message)) {
+		return &r.RateLimitRequest, nil
 	}
-	err := c.CodecV2.Unmarshal(data, v)
-	if _, isRequest := v.(*rls.RateLimitRequest); err != nil && isRequest {
-		// Envoy copies a header's bytes into a descriptor even if they are not UTF-8, which protobuf
-		// rejects. Envoy also admits a request whose check fails, so such a header would bypass the
-		// limits. Escape the bytes and try again.
-		escaped := escapeInvalid(data.Materialize(), requestDescriptors, descriptorEntries, entryValue)
-		return c.CodecV2.Unmarshal(mem.BufferSlice{mem.SliceBuffer(escaped)}, v)
+	request := new(rls.RateLimitRequest)
+	if proto.Unmarshal(message, request) == nil {
+		return request, nil
 	}
-	return err
+	// Envoy copies a header's bytes into a descriptor even if they are not UTF-8, which protobuf
+	// rejects. Envoy also admits a request whose check fails, so such a header would bypass the
+	// limits. Escape the bytes and try again.
+	escaped := escapeInvalid(message, requestDescriptors, descriptorEntries, entryValue)
+	return request, proto.Unmarshal(escaped, request)
 }
 
 // escapeInvalid returns a copy of a protobuf message in which escapeText has been applied to
@@ -103,13 +106,12 @@ func escapeText(text []byte) (escaped []byte) {
 	return escaped
 }
 
-// Marshal encodes v, by hand if it is a RateLimitResponse without metadata or a body.
-func (c codec) Marshal(v any) (mem.BufferSlice, error) {
-	if r, ok := v.(*rls.RateLimitResponse); ok && r.DynamicMetadata == nil && r.RawBody == nil {
-		buffer := make([]byte, 0, 32*len(r.Statuses)+48*len(r.ResponseHeadersToAdd))
-		return mem.BufferSlice{mem.SliceBuffer(appendResponse(buffer, r))}, nil
+// appendResponse appends the protobuf encoding of r to b.
+func appendResponse(b []byte, r *rls.RateLimitResponse) ([]byte, error) {
+	if r.DynamicMetadata == nil && r.RawBody == nil {
+		return appendPlainResponse(b, r), nil
 	}
-	return c.CodecV2.Marshal(v)
+	return proto.MarshalOptions{}.MarshalAppend(b, r)
 }
 
 // maxPlainSize is the size in bytes of the largest request that is decoded by hand.
@@ -126,41 +128,40 @@ func cutField(message string, number byte) (field, rest string, ok bool) {
 	return message[2:][:message[1]], message[2:][message[1]:], true
 }
 
-// readPlainRequest decodes a request that has only a domain and descriptors with entries. It
-// returns false for any other message, and may then have filled in part of request.
-func readPlainRequest(message string, request *rls.RateLimitRequest) bool {
-	// Most descriptors have one entry, so a descriptor and its first entry share an allocation.
-	type oneEntry struct {
-		descriptor common.RateLimitDescriptor
-		entries    [1]*common.RateLimitDescriptor_Entry
-		entry      common.RateLimitDescriptor_Entry
-	}
-	request.Domain, message, _ = cutField(message, requestDomain)
-	plain := utf8.ValidString(request.Domain)
-	for plain && message != "" {
+// readPlain decodes a request that has only a domain and descriptors with entries. It returns false
+// for any other message.
+func (r *decodedRequest) readPlain(message string) bool {
+	r.Domain, message, _ = cutField(message, requestDomain)
+	plain := utf8.ValidString(r.Domain)
+	descriptors, used := 0, 0
+	for ; plain && message != ""; descriptors++ {
 		var entries, entry string
 		entries, message, plain = cutField(message, requestDescriptors)
-		d := new(oneEntry)
-		request.Descriptors = append(request.Descriptors, &d.descriptor)
-		d.descriptor.Entries = d.entries[:0]
-		for plain && entries != "" {
-			e := &d.entry
-			if len(d.descriptor.Entries) > 0 {
-				e = new(common.RateLimitDescriptor_Entry)
-			}
+		first := used
+		for ; plain && entries != ""; used++ {
+			e := elementAt(&r.entries, used)
 			entry, entries, plain = cutField(entries, descriptorEntries)
 			e.Key, entry, _ = cutField(entry, entryKey)
 			e.Value, entry, _ = cutField(entry, entryValue)
-			d.descriptor.Entries = append(d.descriptor.Entries, e)
 			plain = plain && entry == "" && utf8.ValidString(e.Key) && utf8.ValidString(e.Value)
 		}
+		elementAt(&r.descriptors, descriptors).Entries = r.entries[first:used]
 	}
+	r.Descriptors = r.descriptors[:descriptors]
 	return plain
 }
 
-// appendResponse appends the protobuf encoding of r to b. It covers only the fields that this
+// elementAt returns the element at index i, which it adds if i is the length of the slice.
+func elementAt[T any](s *[]*T, i int) *T {
+	if i == len(*s) {
+		*s = append(*s, new(T))
+	}
+	return (*s)[i]
+}
+
+// appendPlainResponse appends the protobuf encoding of r to b. It covers only the fields that this
 // package sets, except for DynamicMetadata and RawBody.
-func appendResponse(b []byte, r *rls.RateLimitResponse) []byte {
+func appendPlainResponse(b []byte, r *rls.RateLimitResponse) []byte {
 	b = appendNumber(b, responseOverallCode, uint64(r.OverallCode))
 	for _, s := range r.Statuses {
 		var statusSpace, partSpace [64]byte

@@ -7,26 +7,27 @@ import (
 	"strconv"
 	"time"
 
-	core "github.com/envoyproxy/go-control-plane/envoy/config/core/v3"
 	common "github.com/envoyproxy/go-control-plane/envoy/extensions/common/ratelimit/v3"
 	rls "github.com/envoyproxy/go-control-plane/envoy/service/ratelimit/v3"
-	"google.golang.org/protobuf/types/known/durationpb"
 
 	"github.com/weirhq/weir/internal/api/wire"
 	"github.com/weirhq/weir/internal/base/reuse"
 	"github.com/weirhq/weir/internal/frontend/envoyconfig"
 	"github.com/weirhq/weir/internal/limit/algorithm"
+	"github.com/weirhq/weir/internal/limit/engine"
 	"github.com/weirhq/weir/internal/limit/store"
 )
 
-// scratch holds the buffers that decideByFiles needs for one request. It is pooled to avoid
-// allocations.
-type scratch struct {
+// fileScratch is what an exchange holds while the configuration files decide it.
+type fileScratch struct {
+	// domain is nil if no file defines the request's domain.
+	domain *envoyconfig.Domain
+	began  time.Time
 	// matches lists the limit that each of the request's descriptors matched, in order.
 	matches []match
 	entries []envoyconfig.Entry
 	key     []byte
-	step    store.Step
+	engine.Count
 }
 
 // match pairs a descriptor's entries with the limit that they matched.
@@ -36,43 +37,41 @@ type match struct {
 	entries []envoyconfig.Entry
 }
 
-// descriptorStatus holds a descriptor's status and the messages that it points to, so that they
-// take one allocation.
-type descriptorStatus struct {
-	status rls.RateLimitResponse_DescriptorStatus
-	limit  rls.RateLimitResponse_RateLimit
-	reset  durationpb.Duration
+// beginByFiles starts to decide a request by the limits in the configuration files. A nil domain
+// matches no limit, so the request is admitted.
+func (s *Service) beginByFiles(e *exchange, domain *envoyconfig.Domain) {
+	x := &e.files
+	x.domain = domain
+	x.began = time.Now()
+	x.matchDescriptors(e.request, domain)
+	x.dropReplaced()
+	x.buildCharges(e.request)
+	if len(x.Step.Charges) > 0 {
+		s.options.Engine.BeginCount(&x.Count)
+		e.step = &x.Step
+	}
 }
 
-// decideByFiles decides a request by the limits in the configuration files. A nil domain matches no
-// limit, so the request is admitted.
-func (s *Service) decideByFiles(
-	ctx context.Context,
-	request *rls.RateLimitRequest,
-	domain *envoyconfig.Domain,
-) (*rls.RateLimitResponse, error) {
-	x := s.scratch.Get().(*scratch)
-	began := time.Now()
-	defer s.scratch.Put(x)
-	x.matchDescriptors(request, domain)
-	x.dropReplaced()
-	x.buildCharges(request)
+// endByFiles builds the response to a request that the configuration files decide.
+func (s *Service) endByFiles(ctx context.Context, e *exchange) (*rls.RateLimitResponse, error) {
+	x := &e.files
+	domain := x.domain
 	// While the store is down, only a budget can deny a request. In every other case the store's
 	// error is returned, so that Envoy's own failure mode decides.
 	var outage error
-	if len(x.step.Charges) > 0 {
+	if e.step != nil {
 		var budgetDenies bool
-		budgetDenies, outage = s.options.Engine.Count(ctx, &x.step, s.options.budgetFailureMode())
+		budgetDenies, outage = s.options.Engine.EndCount(&x.Count, s.options.budgetFailureMode())
 		if outage != nil && !budgetDenies {
 			return nil, outage
 		}
 	}
 
-	response := &rls.RateLimitResponse{Statuses: make([]*rls.RateLimitResponse_DescriptorStatus, len(x.matches))}
-	statuses := make([]descriptorStatus, len(x.matches))
-	charges := x.step.Charges
+	response := &e.response.RateLimitResponse
+	statuses := e.response.begin(len(x.matches))
+	charges := x.Step.Charges
 	for i, m := range x.matches {
-		response.Statuses[i] = &statuses[i].status
+		response.Statuses = append(response.Statuses, &statuses[i].status)
 		statuses[i].status.Code = rls.RateLimitResponse_OK
 		switch {
 		case m.limit == nil:
@@ -98,20 +97,20 @@ func (s *Service) decideByFiles(
 			name = domain.Label
 		}
 		allowed := response.OverallCode == rls.RateLimitResponse_OK || s.options.Shadow
-		s.options.OnDecided(ctx, name, allowed, int64(len(x.step.Charges)), time.Since(began))
+		s.options.OnDecided(ctx, name, allowed, int64(len(x.Step.Charges)), time.Since(x.began))
 	}
 	if s.options.ResponseHeaders && tightest != nil {
-		response.ResponseHeadersToAdd = s.options.headers(tightest)
+		s.options.addHeaders(&e.response, tightest)
 	}
 	if s.options.DynamicMetadata {
-		return response, addMetadata(response, request, x.matches, func(string) bool { return false })
+		return response, addMetadata(response, e.request, x.matches, func(string) bool { return false })
 	}
 	return response, nil
 }
 
 // matchDescriptors fills x.matches with the limit for each descriptor. A limit that the descriptor
 // itself carries takes precedence over the files.
-func (x *scratch) matchDescriptors(request *rls.RateLimitRequest, domain *envoyconfig.Domain) {
+func (x *fileScratch) matchDescriptors(request *rls.RateLimitRequest, domain *envoyconfig.Domain) {
 	x.matches = x.matches[:0]
 	x.entries = x.entries[:0]
 	for _, d := range request.Descriptors {
@@ -132,7 +131,7 @@ func (x *scratch) matchDescriptors(request *rls.RateLimitRequest, domain *envoyc
 // dropReplaced removes each matched limit that another matched limit names in its "replaces" list.
 // A limit in shadow mode replaces only other limits in shadow mode, since trying out a limit must
 // not turn off an enforced one.
-func (x *scratch) dropReplaced() {
+func (x *fileScratch) dropReplaced() {
 	if !slices.ContainsFunc(x.matches, func(m match) bool { return m.limit != nil && m.limit.Replaces != nil }) {
 		return
 	}
@@ -154,16 +153,16 @@ func (x *scratch) dropReplaced() {
 	}
 }
 
-// buildCharges fills x.step with one charge for each matched limit that is not unlimited. The
+// buildCharges fills x.Step with one charge for each matched limit that is not unlimited. The
 // charges are forced, so that denied hits count too, as they do in envoyproxy/ratelimit. Negative
 // hits become refunds.
-func (x *scratch) buildCharges(request *rls.RateLimitRequest) {
-	x.step.Charges = x.step.Charges[:0]
+func (x *fileScratch) buildCharges(request *rls.RateLimitRequest) {
+	x.Step.Charges = x.Step.Charges[:0]
 	for i, m := range x.matches {
 		if m.limit == nil || m.limit.Unlimited {
 			continue
 		}
-		c := reuse.Next(&x.step.Charges)
+		c := reuse.Next(&x.Step.Charges)
 		c.Table = m.limit.Table
 		c.Rule = &m.limit.Rule
 		c.Cost = hitsOf(request, request.Descriptors[i])
@@ -236,11 +235,9 @@ func (s *Service) setOverallCode(
 	return tightest
 }
 
-// headers returns the limit, remaining and reset headers that describe status.
-func (s *Settings) headers(status *rls.RateLimitResponse_DescriptorStatus) []*core.HeaderValue {
-	return []*core.HeaderValue{
-		{Key: s.LimitHeader, Value: strconv.FormatUint(uint64(status.CurrentLimit.RequestsPerUnit), 10)},
-		{Key: s.RemainingHeader, Value: strconv.FormatUint(uint64(status.LimitRemaining), 10)},
-		{Key: s.ResetHeader, Value: strconv.FormatInt(status.DurationUntilReset.Seconds, 10)},
-	}
+// addHeaders adds the limit, remaining and reset headers that describe status.
+func (s *Settings) addHeaders(r *responseSpace, status *rls.RateLimitResponse_DescriptorStatus) {
+	r.addHeader(s.LimitHeader, strconv.FormatUint(uint64(status.CurrentLimit.RequestsPerUnit), 10))
+	r.addHeader(s.RemainingHeader, strconv.FormatUint(uint64(status.LimitRemaining), 10))
+	r.addHeader(s.ResetHeader, strconv.FormatInt(status.DurationUntilReset.Seconds, 10))
 }

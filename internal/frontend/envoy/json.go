@@ -19,7 +19,10 @@ func (s *Service) DecideJSON(ctx context.Context, body []byte) (code int, encode
 	if err := protojson.Unmarshal(body, &request); err != nil {
 		return 0, nil, decision.InvalidError{Cause: fmt.Errorf("the body is not a RateLimitRequest: %.300w", err)}
 	}
-	response, err := s.serve(ctx, &request)
+	x := s.exchanges.Get().(*exchange)
+	defer s.exchanges.Put(x)
+	x.request = &request
+	response, err := s.serve(ctx, x)
 	if err != nil {
 		return 0, nil, err
 	}

@@ -9,7 +9,6 @@ import (
 	"strings"
 	"time"
 
-	core "github.com/envoyproxy/go-control-plane/envoy/config/core/v3"
 	common "github.com/envoyproxy/go-control-plane/envoy/extensions/common/ratelimit/v3"
 	rls "github.com/envoyproxy/go-control-plane/envoy/service/ratelimit/v3"
 
@@ -34,38 +33,47 @@ const (
 // and Envoy admits a request whose check fails.
 var errValueTooLong = errors.New("a part of the request that is limited on is longer than 4 KiB")
 
-// decideByPolicy decides a request by the Weir policy. All descriptors together make one request to
-// the engine, so they all get the same status.
-func (s *Service) decideByPolicy(ctx context.Context, request *rls.RateLimitRequest) (*rls.RateLimitResponse, error) {
+// beginByPolicy starts to decide a request by the Weir policy. All descriptors together make one
+// request to the engine.
+func (s *Service) beginByPolicy(x *exchange) error {
 	e := s.options.Engine
-	call := e.NewCall()
-	defer e.Recycle(call)
-	p := e.Plan()
-	err := translate(&call.Request, request, p)
-	if errors.Is(err, errValueTooLong) {
-		response := &newPolicyResponse(&decision.Decision{}, len(request.Descriptors)).response
-		response.RawBody = []byte(err.Error())
-		return response, nil
+	x.call = e.NewCall()
+	x.plan = e.Plan()
+	err := translate(&x.call.Request, x.request, x.plan)
+	x.isTooLong = errors.Is(err, errValueTooLong)
+	if x.isTooLong {
+		return nil
 	}
 	if err != nil {
-		return nil, decision.InvalidError{Cause: err}
+		return decision.InvalidError{Cause: err}
 	}
-	if err := e.Decide(ctx, call); err != nil {
+	x.step, err = e.Begin(x.call)
+	return err
+}
+
+// endByPolicy builds the response to a request that the policy decides.
+func (s *Service) endByPolicy(ctx context.Context, x *exchange) (*rls.RateLimitResponse, error) {
+	response := &x.response.RateLimitResponse
+	if x.isTooLong {
+		x.response.setDecision(&decision.Decision{}, len(x.request.Descriptors))
+		response.RawBody = []byte(errValueTooLong.Error())
+		return response, nil
+	}
+	if err := s.options.Engine.End(ctx, x.call); err != nil {
 		return nil, err
 	}
-
-	d := &call.Decision
-	result := newPolicyResponse(d, len(request.Descriptors))
+	d := &x.call.Decision
+	x.response.setDecision(d, len(x.request.Descriptors))
 	for i := range d.Limits {
 		s.metrics.countersFor("", d.Limits[i].Limit.Name).addResult(&d.Limits[i], s.options.NearLimitRatio)
 	}
-	if !s.options.Shadow && !call.Record {
-		s.options.Dialect.Headers(d, result.addHeader)
+	if !s.options.Shadow && !x.call.Record {
+		s.options.Dialect.Headers(d, x.response.addHeader)
 	}
 	if s.options.DynamicMetadata {
-		return &result.response, addMetadata(&result.response, request, nil, p.IsSecret)
+		return response, addMetadata(response, x.request, nil, x.plan.IsSecret)
 	}
-	return &result.response, nil
+	return response, nil
 }
 
 // translate fills r from all of the request's descriptors. Their entries become attributes, and the
@@ -142,29 +150,16 @@ func addAttribute(r *decision.Request, e *common.RateLimitDescriptor_Entry, p *e
 	return nil
 }
 
-// policyResponse holds a response and everything that it usually points to, so that they take one
-// allocation.
-type policyResponse struct {
-	response rls.RateLimitResponse
-	descriptorStatus
-	statuses       [3]*rls.RateLimitResponse_DescriptorStatus
-	headers        [3]core.HeaderValue
-	headerPointers [3]*core.HeaderValue
-}
-
-// newPolicyResponse builds the response for a decision, with the same status repeated for each
-// descriptor.
-func newPolicyResponse(d *decision.Decision, descriptors int) *policyResponse {
-	a := new(policyResponse)
+// setDecision builds the response for a decision, with the same status repeated for each descriptor.
+func (r *responseSpace) setDecision(d *decision.Decision, descriptors int) {
+	a := &r.begin(1)[0]
 	a.status.Code = rls.RateLimitResponse_OK
 	if !d.Allowed {
 		a.status.Code = rls.RateLimitResponse_OVER_LIMIT
 	}
-	a.response.OverallCode = a.status.Code
-	a.response.Statuses = a.statuses[:0]
-	a.response.ResponseHeadersToAdd = a.headerPointers[:0]
+	r.OverallCode = a.status.Code
 	for range descriptors {
-		a.response.Statuses = append(a.response.Statuses, &a.status)
+		r.Statuses = append(r.Statuses, &a.status)
 	}
 	if l := d.Deciding; l != nil {
 		quota, remaining := wire.PerPeriod(l)
@@ -179,19 +174,4 @@ func newPolicyResponse(d *decision.Decision, descriptors int) *policyResponse {
 			a.status.CurrentLimit = &a.limit
 		}
 	}
-	return a
-}
-
-// addHeader adds a header for Envoy to send to the end user. The first few headers use preallocated
-// space.
-func (a *policyResponse) addHeader(name, value string) {
-	var h *core.HeaderValue
-	if n := len(a.response.ResponseHeadersToAdd); n < len(a.headers) {
-		h = &a.headers[n]
-	} else {
-		h = new(core.HeaderValue)
-	}
-	h.Key = name
-	h.Value = value
-	a.response.ResponseHeadersToAdd = append(a.response.ResponseHeadersToAdd, h)
 }

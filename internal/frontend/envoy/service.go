@@ -4,8 +4,8 @@
 // If a configuration file in the format of envoyproxy/ratelimit defines the domain, the request is
 // decided by that file (files.go). Otherwise its descriptors become the attributes of one request
 // to the Weir policy (policy.go). service.go validates requests and chooses between the two.
-// server.go serves the protocol over gRPC, with a fast codec in codec.go, and json.go serves it as
-// JSON.
+// server.go serves the protocol over gRPC, in batches (batch.go) and with a fast codec (codec.go).
+// json.go serves it as JSON.
 package envoy
 
 import (
@@ -25,6 +25,7 @@ import (
 	"github.com/weirhq/weir/internal/limit/decision"
 	"github.com/weirhq/weir/internal/limit/engine"
 	"github.com/weirhq/weir/internal/limit/policy"
+	"github.com/weirhq/weir/internal/limit/store"
 )
 
 // maxDescriptors is the most descriptors that a request may have.
@@ -80,17 +81,16 @@ type Options struct {
 
 // Service implements Envoy's RateLimitService. It is safe for concurrent use.
 type Service struct {
-	rls.UnimplementedRateLimitServiceServer
-	options Options
-	config  atomic.Pointer[envoyconfig.Config]
-	metrics *metrics
-	scratch sync.Pool
+	options   Options
+	config    atomic.Pointer[envoyconfig.Config]
+	metrics   *metrics
+	exchanges sync.Pool
 }
 
 // New returns a service that has no configuration files until SetConfig is called.
 func New(options Options) *Service {
 	s := &Service{options: options, metrics: newMetrics()}
-	s.scratch.New = func() any { return new(scratch) }
+	s.exchanges.New = func() any { return new(exchange) }
 	s.config.Store(&envoyconfig.Config{})
 	return s
 }
@@ -102,21 +102,82 @@ func (s *Service) SetConfig(config *envoyconfig.Config) {
 	s.config.Store(config)
 }
 
+// exchange is one request on its way to its response. It goes through begin, Engine.Send and end.
+// Exchanges are pooled, so that deciding seldom allocates.
+type exchange struct {
+	request *rls.RateLimitRequest
+	// step is what must be sent to the store before end, or nil.
+	step *store.Step
+	// err is why the request gets no response.
+	err error
+	// call is set while the policy decides the request, and plan is the plan by which it was read.
+	call *engine.Call
+	plan *engine.Plan
+	// isTooLong says that the request has a value which is too long for the policy to count.
+	isTooLong bool
+
+	files    fileScratch
+	decoded  decodedRequest
+	response responseSpace
+}
+
 // ShouldRateLimit decides a request and charges its hits. It blocks on the store. A denial is a
 // response with the code OVER_LIMIT. An error is a gRPC status: InvalidArgument for a bad request,
 // Unavailable if the store is down, or that of the context.
 func (s *Service) ShouldRateLimit(ctx context.Context, request *rls.RateLimitRequest) (*rls.RateLimitResponse, error) {
-	response, err := s.serve(ctx, request)
+	response, err := s.serve(ctx, &exchange{request: request})
 	if err != nil {
 		return nil, statusOf(err).Err()
 	}
 	return response, nil
 }
 
-// serve decides a request from gRPC or /json, counts any error, and applies global shadow mode. It
-// returns the engine's errors unconverted.
-func (s *Service) serve(ctx context.Context, request *rls.RateLimitRequest) (*rls.RateLimitResponse, error) {
-	response, err := s.decide(ctx, request)
+// serve decides the exchange's request by itself, and blocks on the store. Its results are those of
+// end.
+func (s *Service) serve(ctx context.Context, x *exchange) (*rls.RateLimitResponse, error) {
+	s.begin(x)
+	if x.step != nil {
+		s.options.Engine.Send(ctx, []*store.Step{x.step})
+	}
+	return s.end(ctx, x)
+}
+
+// begin validates the exchange's request, and has either the files or the policy start to decide it,
+// depending on its domain. It does no I/O.
+func (s *Service) begin(x *exchange) {
+	x.step = nil
+	x.err = validateRequest(x.request)
+	if x.err != nil {
+		x.err = decision.InvalidError{Cause: x.err}
+		return
+	}
+	domain := s.config.Load().Domains[x.request.Domain]
+	if domain == nil && s.options.UsePolicy {
+		x.err = s.beginByPolicy(x)
+		return
+	}
+	if domain == nil {
+		s.metrics.unknownDomain.Inc()
+	}
+	s.beginByFiles(x, domain)
+}
+
+// end builds the response of an exchange whose step has been sent, counts any error, and applies
+// global shadow mode. The response is part of the exchange. The error is the engine's, unconverted.
+func (s *Service) end(ctx context.Context, x *exchange) (response *rls.RateLimitResponse, err error) {
+	switch {
+	case x.err != nil:
+		err = x.err
+	case x.call != nil:
+		response, err = s.endByPolicy(ctx, x)
+	default:
+		response, err = s.endByFiles(ctx, x)
+	}
+	if x.call != nil {
+		s.options.Engine.Recycle(x.call)
+		x.call = nil
+		x.plan = nil
+	}
 	if err != nil {
 		s.metrics.errors.WithLabelValues(statusOf(err).Code().String()).Inc()
 		return nil, err
@@ -126,22 +187,6 @@ func (s *Service) serve(ctx context.Context, request *rls.RateLimitRequest) (*rl
 		s.metrics.globalShadow.Inc()
 	}
 	return response, nil
-}
-
-// decide validates a request, and has either the files or the policy decide it, depending on its
-// domain.
-func (s *Service) decide(ctx context.Context, request *rls.RateLimitRequest) (*rls.RateLimitResponse, error) {
-	if err := validateRequest(request); err != nil {
-		return nil, decision.InvalidError{Cause: err}
-	}
-	domain := s.config.Load().Domains[request.Domain]
-	if domain == nil && s.options.UsePolicy {
-		return s.decideByPolicy(ctx, request)
-	}
-	if domain == nil {
-		s.metrics.unknownDomain.Inc()
-	}
-	return s.decideByFiles(ctx, request, domain)
 }
 
 func validateRequest(request *rls.RateLimitRequest) error {

@@ -21,6 +21,8 @@ type Call struct {
 	// only if the engine has an observer.
 	Took time.Duration
 
+	// began is when Begin was called, as a result of Engine.elapsed.
+	began      time.Duration
 	evaluation policy.Evaluation
 	// policy is the version that decides.
 	policy *policy.Policy

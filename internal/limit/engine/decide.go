@@ -3,7 +3,6 @@ package engine
 import (
 	"cmp"
 	"context"
-	"errors"
 	"time"
 
 	"github.com/weirhq/weir/internal/limit/decision"
@@ -13,12 +12,14 @@ import (
 
 // Every decision, alone or in a batch, takes the same path:
 //
-//	leaveTimeToRespond  bounds the wait for the store by the caller's deadline
-//	prepare             evaluates the policy, and builds the store step
-//	beforeStore         adjusts the step for an earlier outage
-//	Apply or ApplyEach  sends the step to the store
-//	complete            falls back if the store failed, and fills in the decision
-//	observe             reports the decision
+//	prepare      evaluates the policy, and builds the store step
+//	beforeStore  adjusts the step for an earlier outage
+//	Send         sends the step to the store, and bounds the wait by the caller's deadline
+//	complete     falls back if the store failed, and fills in the decision
+//	observe      reports the decision
+//
+// Decide and DecideEach run all of that. A frontend that gathers unrelated calls runs Begin for each,
+// Send for those with the same route, and then End for each.
 
 // Decide decides the call's request, and fills in c.Decision. It blocks until the store responds,
 // and then for up to c.Wait if the request must wait for its turn.
@@ -45,20 +46,36 @@ func (e *Engine) Decide(ctx context.Context, c *Call) error {
 
 // attempt decides the call once, and does not wait for its turn.
 func (e *Engine) attempt(ctx context.Context, c *Call) error {
-	if e.failover != nil {
-		var cancel context.CancelFunc
-		ctx, cancel = e.leaveTimeToRespond(ctx, 1)
-		defer cancel()
-	}
 	if err := e.prepare(c); err != nil {
 		return err
 	}
-	var storeErr error
-	if c.transaction.NeedsStore() {
-		e.beforeStore(c)
-		storeErr = e.stores.Apply(ctx, &c.transaction.Step)
+	if step := e.beforeStore(c); step != nil {
+		e.sendOne(ctx, step)
 	}
-	return e.complete(ctx, c, storeErr)
+	return e.complete(c)
+}
+
+// Begin starts to decide a call that does not wait, and returns the step to pass to Send, or nil if
+// the decision needs no store. End must follow, unless there is an error, which is a
+// decision.InvalidError. Begin does no I/O.
+func (e *Engine) Begin(c *Call) (*store.Step, error) {
+	c.began = e.elapsed()
+	if err := e.prepare(c); err != nil {
+		return nil, err
+	}
+	return e.beforeStore(c), nil
+}
+
+// End fills in the decision of a call whose step has been sent. It does not call the store. ctx only
+// passes the caller's trace on. The error is that of the context given to Send, if that ended before
+// the store responded.
+func (e *Engine) End(ctx context.Context, c *Call) error {
+	if err := e.complete(c); err != nil {
+		return err
+	}
+	c.Took = e.elapsed() - c.began
+	e.observe(ctx, c)
+	return nil
 }
 
 // DecideEach decides the calls in order, each as Decide would, but sends their steps to the store
@@ -69,12 +86,6 @@ func (e *Engine) attempt(ctx context.Context, c *Call) error {
 // the index of the first call without one, and the context's error.
 func (e *Engine) DecideEach(ctx context.Context, calls []*Call) (invalid int, err error) {
 	began := e.elapsed()
-	storeCtx := ctx
-	if e.failover != nil {
-		var cancel context.CancelFunc
-		storeCtx, cancel = e.leaveTimeToRespond(ctx, len(calls))
-		defer cancel()
-	}
 	for i, c := range calls {
 		if err := e.prepare(c); err != nil {
 			return i, err
@@ -82,17 +93,15 @@ func (e *Engine) DecideEach(ctx context.Context, calls []*Call) (invalid int, er
 	}
 	steps := make([]*store.Step, 0, len(calls))
 	for _, c := range calls {
-		c.transaction.Step.Err = nil
-		if c.transaction.NeedsStore() {
-			e.beforeStore(c)
-			steps = append(steps, &c.transaction.Step)
+		if step := e.beforeStore(c); step != nil {
+			steps = append(steps, step)
 		}
 	}
-	e.stores.ApplyEach(storeCtx, steps)
+	e.Send(ctx, steps)
 	took := e.elapsed() - began
 	for i, c := range calls {
 		c.Took = took
-		callErr := e.complete(storeCtx, c, c.transaction.Step.Err)
+		callErr := e.complete(c)
 		if callErr == nil {
 			e.observe(ctx, c)
 		} else if err == nil {
@@ -101,35 +110,6 @@ func (e *Engine) DecideEach(ctx context.Context, calls []*Call) (invalid int, er
 		}
 	}
 	return invalid, err
-}
-
-// errRespondNow is the cause with which leaveTimeToRespond ends its context.
-var errRespondNow = errors.New("the caller's deadline is near")
-
-const (
-	// leastTime is the least time that a caller's deadline must leave for the store. If a shorter
-	// deadline is missed, the caller gets the context's error instead of a failure mode's decision.
-	leastTime = 5 * time.Millisecond
-	// responseTime is the most that is kept back from a deadline for the response to reach the
-	// caller.
-	responseTime = 25 * time.Millisecond
-)
-
-// leaveTimeToRespond returns the context in which to send the given number of steps to a store that
-// can fail. The context ends shortly before the caller's deadline, so that the failure modes can
-// decide while the caller is still listening.
-func (e *Engine) leaveTimeToRespond(ctx context.Context, steps int) (context.Context, context.CancelFunc) {
-	deadline, ok := ctx.Deadline()
-	if !ok {
-		return ctx, func() {}
-	}
-	left := time.Until(deadline)
-	// One step in one region ends within the store's timeout, so a distant deadline needs no timer.
-	endsInTime := steps == 1 && e.stores.Region == nil && left >= e.stores.Timeout+responseTime
-	if left < leastTime || endsInTime {
-		return ctx, func() {}
-	}
-	return context.WithDeadlineCause(ctx, deadline.Add(-min(left/4, responseTime)), errRespondNow)
 }
 
 // Applying returns the limits that would decide the call, without calling the store. They are valid
@@ -176,20 +156,27 @@ func (e *Engine) prepare(c *Call) error {
 	return nil
 }
 
-// beforeStore adjusts the call's step after an outage of the store, for usage that the store has
-// not yet been told of, and for the recovery ramp.
-func (e *Engine) beforeStore(c *Call) {
+// beforeStore returns the call's step, or nil if the call needs no store. After an outage of the
+// store, it adjusts the step for usage that the store has not yet been told of, and for the recovery
+// ramp.
+func (e *Engine) beforeStore(c *Call) *store.Step {
+	c.transaction.Step.Err = nil
+	if !c.transaction.NeedsStore() {
+		return nil
+	}
 	if e.failover != nil {
 		e.failover.BeforeStore(&c.transaction, &c.failover)
 	}
+	return &c.transaction.Step
 }
 
 // complete fills in the decision from the step's outcomes or, if the store failed, from the limits'
 // failure modes. It gives no decision, and returns the context's error, only if the step failed and
 // the caller has given up.
-func (e *Engine) complete(ctx context.Context, c *Call, storeErr error) error {
-	if storeErr != nil && ctx.Err() != nil && !errors.Is(context.Cause(ctx), errRespondNow) {
-		return ctx.Err()
+func (e *Engine) complete(c *Call) error {
+	storeErr := c.transaction.Step.Err
+	if gone, ok := storeErr.(callerGone); ok { //nolint:errorlint // Send does not wrap it
+		return gone.error
 	}
 	if c.transaction.NeedsStore() {
 		if e.failover != nil {

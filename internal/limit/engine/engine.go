@@ -7,10 +7,9 @@
 // decision has the requests and results that callers see.
 //
 // engine.go wires those parts, and plan.go swaps the policy. One decision goes through call.go,
-// decide.go, conclude.go and denial.go, and through wait.go if the caller waits; shortcut.go skips
-// them in the simplest case. ticket.go finishes tickets, units.go catches misspelled units, and
-// outside.go runs steps that no policy made. explain.go, snapshot.go, counter.go and status.go
-// serve operators.
+// decide.go, send.go, conclude.go and denial.go, and through wait.go if the caller waits. ticket.go
+// finishes tickets, units.go catches misspelled units, and outside.go runs steps that no policy made.
+// explain.go, snapshot.go, counter.go and status.go serve operators.
 package engine
 
 import (
@@ -30,7 +29,6 @@ import (
 	"github.com/weirhq/weir/internal/limit/region"
 	"github.com/weirhq/weir/internal/limit/shadow"
 	"github.com/weirhq/weir/internal/limit/store"
-	"github.com/weirhq/weir/internal/limit/store/memory"
 	"github.com/weirhq/weir/internal/limit/storestack"
 	"github.com/weirhq/weir/internal/limit/ticket"
 	"github.com/weirhq/weir/internal/limit/waitqueue"
@@ -98,8 +96,6 @@ type Engine struct {
 	// hotKeys is nil unless Options.HotKeys is set.
 	hotKeys  *hotkeys.Tracker
 	observer Observer
-	// shortcutStore is the store if Shortcut may charge it directly, and otherwise nil.
-	shortcutStore *memory.Store
 
 	calls sync.Pool
 	// began is the origin of the monotonic times from which Call.Took is measured.
@@ -145,9 +141,6 @@ func Open(options Options) (*Engine, error) {
 	}
 	if options.HotKeys {
 		e.hotKeys = &hotkeys.Tracker{}
-	}
-	if e.observer == nil && stores.Region == nil {
-		e.shortcutStore, _ = options.Store.(*memory.Store)
 	}
 	var err error
 	if stores.Shared != nil || len(options.Region.Peers) > 0 {

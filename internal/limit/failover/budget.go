@@ -1,12 +1,10 @@
 package failover
 
 import (
-	"context"
 	"errors"
 	"math"
 
 	"github.com/weirhq/weir/internal/limit/algorithm"
-	"github.com/weirhq/weir/internal/limit/decision"
 	"github.com/weirhq/weir/internal/limit/policy"
 	"github.com/weirhq/weir/internal/limit/store"
 	"github.com/weirhq/weir/internal/limit/transaction"
@@ -124,18 +122,20 @@ func discountDebts(t *transaction.Transaction, amounts []int64) {
 	}
 }
 
-// Count runs a step of forced charges and refunds that no policy made, and blocks until the store
-// responds. If the store is unavailable, Count returns that error, and still bounds the step's
-// budgets: it judges them by mode, records what they admit as debts, and reports whether any of
-// them denies. It then leaves every other charge as admitted.
-func (m *Manager) Count(ctx context.Context, step *store.Step, mode policy.FailureMode) (budgetDenies bool, err error) {
-	unsent := m.setDebtsAside(step, nil)
-	err = m.stores.Run(ctx, step)
-	for i, amount := range unsent {
+// BeforeCount is like BeforeStore, for a step of forced charges and refunds that no policy made.
+func (m *Manager) BeforeCount(step *store.Step, s *Scratch) {
+	s.unsent = m.setDebtsAside(step, s.unsent[:0])
+}
+
+// AfterCount takes the store's error for a step that BeforeCount adjusted. If there is one, it still
+// bounds the step's budgets: it judges them by mode, records what they admit as debts, and reports
+// whether any of them denies. It then leaves every other charge as admitted.
+func (m *Manager) AfterCount(step *store.Step, s *Scratch, mode policy.FailureMode, err error) (budgetDenies bool) {
+	for i, amount := range s.unsent {
 		step.Charges[i].Discount(amount, briefWait)
 	}
-	if !errors.Is(err, decision.ErrStoreUnavailable) {
-		return false, err
+	if err == nil {
+		return false
 	}
 	notApplied := errors.Is(err, store.ErrNotApplied) || errors.Is(err, store.ErrOverloaded)
 	limit := &policy.Limit{OnFailure: mode}
@@ -154,5 +154,5 @@ func (m *Manager) Count(ctx context.Context, step *store.Step, mode policy.Failu
 		c.Mode = store.Force
 		budgetDenies = budgetDenies || c.Outcome.Wait != 0
 	}
-	return budgetDenies, err
+	return budgetDenies
 }

@@ -84,6 +84,16 @@ func mayLease(step *store.Step, c *store.Charge) bool {
 	return c.Slack > 0 && c.Mode == store.Enforce && c.Cost > 0 && step.Ticket.Action == store.NoTicket
 }
 
+// MayDecide reports whether a lease may decide any of the step's charges.
+func MayDecide(step *store.Step) bool {
+	for i := range step.Charges {
+		if mayLease(step, &step.Charges[i]) {
+			return true
+		}
+	}
+	return false
+}
+
 // Apply implements store.Store. It calls the inner store only for the charges that no lease
 // decides, and may block for a refill.
 func (s *Store) Apply(ctx context.Context, step *store.Step) error {

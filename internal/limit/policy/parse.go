@@ -81,7 +81,6 @@ func (p *Policy) prepare() {
 	compact(p.Limits)
 	p.foldPaths()
 	p.Sources.MethodInBody = p.singlesOutOtherMethods()
-	p.Sole = p.findSole()
 	p.limitIndex = newIndex(p.Limits, func(l *Limit) conditions { return l.match })
 	p.exemptionIndex = newIndex(p.Exemptions, func(e *Exemption) conditions { return e.match })
 }

@@ -43,9 +43,6 @@ type Policy struct {
 	Lookup *Lookup
 	// Owner is the default owner of limits and exemptions.
 	Owner string
-	// Sole is the policy's only limit, if that is a plain token bucket for every request, which
-	// allows a fast path. Otherwise it is nil.
-	Sole *SoleLimit
 	// Voided explains each Grant that has no effect, or only a partial one, under this policy.
 	Voided []error
 

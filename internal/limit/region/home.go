@@ -35,8 +35,8 @@ func (s *Store) placeOfRegion(region string) int {
 	return nowhere
 }
 
-// hasRemoteCounter reports whether any of the step's counters has its home in another region.
-func (s *Store) hasRemoteCounter(step *store.Step) bool {
+// HasRemoteCounter reports whether any of the step's counters has its home in another region.
+func (s *Store) HasRemoteCounter(step *store.Step) bool {
 	return slices.ContainsFunc(step.Charges, func(c store.Charge) bool { return s.placeOf(&c) != here })
 }
 
@@ -45,7 +45,7 @@ func (s *Store) hasRemoteCounter(step *store.Step) bool {
 // local charge is the quicker to undo. Apply fails at once if an enforced counter's home is known
 // to be down.
 func (s *Store) Apply(ctx context.Context, step *store.Step) error {
-	if !s.hasRemoteCounter(step) {
+	if !s.HasRemoteCounter(step) {
 		return s.applyHere(ctx, step)
 	}
 	for i := range step.Charges {

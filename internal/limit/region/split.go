@@ -163,7 +163,8 @@ func (s *Store) Rule(c *store.Charge) *algorithm.Rule {
 	return c.Rule
 }
 
-func (s *Store) isSplit(step *store.Step) bool {
+// IsSplit reports whether any of the step's counters is split among regions.
+func (s *Store) IsSplit(step *store.Step) bool {
 	return len(*s.splits.Load()) > 0 &&
 		slices.ContainsFunc(step.Charges, func(c store.Charge) bool { return s.splitOf(&c) != nil })
 }
@@ -262,7 +263,7 @@ func (s *Store) copyOutcomes(g *guarded) (again bool) {
 
 // applyHere applies a step that has no counter whose home is another region.
 func (s *Store) applyHere(ctx context.Context, step *store.Step) error {
-	if !s.isSplit(step) {
+	if !s.IsSplit(step) {
 		return s.local.Apply(ctx, step)
 	}
 	start := time.Now()
@@ -304,7 +305,7 @@ func (s *Store) applyEachHere(ctx context.Context, steps []*store.Step) {
 	sent := slices.Clone(steps)
 	guards := make([]*guarded, len(steps))
 	for i, step := range steps {
-		if s.isSplit(step) {
+		if s.IsSplit(step) {
 			guards[i] = s.guard(step, true)
 			sent[i] = &guards[i].Step
 		}

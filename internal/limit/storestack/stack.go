@@ -192,6 +192,36 @@ func (s *Stack) LayerForCorrection(c *store.Charge) store.Store {
 	return s.Store
 }
 
+// These are added to a route for the steps that a layer may hold up, to keep those steps apart from
+// the others.
+const (
+	leasedRoutes = store.MaxRoutes << iota
+	inheritingRoutes
+	splitRoutes
+)
+
+// RouteOf returns the route that the step would take through all layers. It does no I/O.
+func (s *Stack) RouteOf(step *store.Step) (route store.Route) {
+	if s.Shared != nil {
+		route = s.Shared.RouteOf(step)
+	}
+	isLeased := s.Leases != nil && lease.MayDecide(step)
+	// ApplyEach would not use the leases of a step with several charges.
+	if route == store.Alone || isLeased && len(step.Charges) > 1 || s.Region != nil && s.Region.HasRemoteCounter(step) {
+		return store.Alone
+	}
+	if isLeased {
+		route += leasedRoutes
+	}
+	if s.Carry.Inherits(step) {
+		route += inheritingRoutes
+	}
+	if s.Region != nil && s.Region.IsSplit(step) {
+		route += splitRoutes
+	}
+	return route
+}
+
 // OnFailure sets the function that Run calls when the store fails. If none is set, Run counts every
 // failure as an overload. Call OnFailure before the stack is used concurrently.
 func (s *Stack) OnFailure(note func(error)) { s.onFailure = note }
@@ -209,6 +239,12 @@ func (s *Stack) RunOn(ctx context.Context, layer store.Store, step *store.Step) 
 	if err != nil && ctx.Err() != nil {
 		return ctx.Err()
 	}
+	return s.NoteResult(err)
+}
+
+// NoteResult records the error, which may be nil, of a step that is not a decision for the node's
+// status. It returns the error wrapped in decision.ErrStoreUnavailable, or nil.
+func (s *Stack) NoteResult(err error) error {
 	if err == nil || errors.Is(err, store.ErrOverloaded) || s.onFailure == nil {
 		s.Overload.Note(err)
 	} else {

@@ -112,8 +112,8 @@ func (s *Store) inheritanceOf(c *store.Charge) *inheritance {
 	return nil
 }
 
-// inherits reports whether any of the step's charges is on a table that inherits usage.
-func (s *Store) inherits(step *store.Step) bool {
+// Inherits reports whether any of the step's charges is on a table that inherits usage.
+func (s *Store) Inherits(step *store.Step) bool {
 	for i := range step.Charges {
 		if s.inheritanceOf(&step.Charges[i]) != nil {
 			return true
@@ -173,7 +173,7 @@ func (h *inheritance) sum(
 // Apply implements store.Store. A step that inherits usage takes two round trips, of which the
 // first reads the earlier tables.
 func (s *Store) Apply(ctx context.Context, step *store.Step) error {
-	if s.IsIdle() || !s.inherits(step) {
+	if s.IsIdle() || !s.Inherits(step) {
 		return s.Store.Apply(ctx, step)
 	}
 	s.ApplyEach(ctx, []*store.Step{step})
@@ -183,7 +183,7 @@ func (s *Store) Apply(ctx context.Context, step *store.Step) error {
 // ApplyEach implements store.Store. If there is only one step, its two round trips share one
 // timeout.
 func (s *Store) ApplyEach(ctx context.Context, steps []*store.Step) {
-	if s.IsIdle() || !slices.ContainsFunc(steps, s.inherits) {
+	if s.IsIdle() || !slices.ContainsFunc(steps, s.Inherits) {
 		s.Store.ApplyEach(ctx, steps)
 		return
 	}

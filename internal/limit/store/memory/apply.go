@@ -180,30 +180,6 @@ func (s *Store) ApplyEach(ctx context.Context, steps []*store.Step) {
 	}
 }
 
-// Spend is the fast path for a single request. It charges 1 to a token bucket that already exists
-// and has room to spare, and returns the store's time, what remains and the time until the bucket
-// is full. In any other case it charges nothing and reports that it is not done, and the caller
-// must use Apply.
-func (s *Store) Spend(
-	table *store.Table,
-	key *store.Key,
-	rule *algorithm.Rule,
-) (now, remaining, reset int64, done bool) {
-	p := s.locate(table.ID, key)
-	sh := &s.shards[p.shard]
-	sh.Lock()
-	now = s.clock()
-	if found := sh.find(p.hash, p.table, key); found != nil {
-		remaining, reset, done = rule.Spend(&found.state, now, 1)
-		if done {
-			sh.markUnsaved(found)
-			found.noteRequest(gradeOf(rule, remaining, reset, 1))
-		}
-	}
-	sh.Unlock()
-	return now, remaining, reset, done
-}
-
 // applyOne applies the commonest step, a single enforced charge with no ticket. It looks the
 // counter up once, where decide does so twice.
 func (s *Store) applyOne(step *store.Step, pastCap bool) (wanted int64, err error) {

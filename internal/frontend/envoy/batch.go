@@ -1,0 +1,199 @@
+package envoy
+
+import (
+	"context"
+	"strings"
+	"sync"
+	"time"
+
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
+	"github.com/weirhq/weir/internal/base/authtoken"
+	"github.com/weirhq/weir/internal/base/grpcserver"
+	"github.com/weirhq/weir/internal/limit/store"
+)
+
+const (
+	// maxGroup is the most calls in a group. Smaller groups let the store start on the first calls
+	// while the later ones are read.
+	maxGroup = 64
+	// deadlineParts bounds how much of its time a call may lose to the earlier deadline of another
+	// call in its group: one part in that many.
+	deadlineParts = 8
+)
+
+var statusBadToken = status.New(codes.Unauthenticated, "the token in the weir-token metadata is missing or wrong")
+
+// batchHandler serves the calls of ShouldRateLimit that arrive together, with the token check and
+// tracing of ServerOptions. It is safe for concurrent use.
+type batchHandler struct {
+	*Service
+	token     string
+	joinTrace func(parent, state string) context.Context
+	groups    sync.Pool
+}
+
+// group holds calls that go to the store in one round trip, and whose responses leave in one write.
+// A call thus never waits for a server that only another call needs.
+type group struct {
+	route store.Route
+	// earliest and latest are the range of the calls' deadlines, or zero if they have none.
+	earliest, latest time.Time
+	calls            []*grpcserver.Call
+	exchanges        []*exchange
+	steps            []*store.Step
+}
+
+// handle implements grpcserver.BatchHandler. It responds at once to the calls that need no other
+// server, and starts a goroutine for each group of the others.
+func (h *batchHandler) handle(calls []*grpcserver.Call) {
+	engine := h.options.Engine
+	done := h.newGroup(store.Alone)
+	var few [4]*group
+	open := few[:0]
+	for _, call := range calls {
+		x := h.beginCall(call)
+		if x != nil && x.step != nil && !engine.IsLocal() {
+			open = h.addToGroup(open, call, x)
+			continue
+		}
+		if x != nil && x.step != nil {
+			done.steps = append(done.steps[:0], x.step)
+			engine.Send(context.Background(), done.steps)
+		}
+		if x != nil {
+			h.endCall(call, x)
+		}
+		done.calls = append(done.calls, call)
+	}
+	for _, g := range open {
+		go h.send(g)
+	}
+	h.respond(done)
+}
+
+// beginCall checks the call's token, decodes its request and starts to decide it. If it refuses the
+// call, it sets the call's status and returns nil.
+func (h *batchHandler) beginCall(call *grpcserver.Call) *exchange {
+	if h.token != "" {
+		var space [1]string
+		sent := call.AppendMetadata(space[:0], "weir-token")
+		if len(sent) != 1 || !authtoken.Matches(sent[0], h.token) {
+			call.Status = statusBadToken
+			return nil
+		}
+	}
+	x := h.exchanges.Get().(*exchange)
+	var err error
+	x.request, err = x.decoded.decode(call.Request)
+	if err != nil {
+		call.Status = status.Newf(codes.Internal, "the message is not a RateLimitRequest: %v", err)
+		return nil
+	}
+	h.begin(x)
+	return x
+}
+
+// endCall sets the response or the status of a call whose step has been sent, and recycles its
+// exchange.
+func (h *batchHandler) endCall(call *grpcserver.Call, x *exchange) {
+	response, err := h.end(h.traceOf(call), x)
+	if err == nil {
+		call.Response, err = appendResponse(call.Response, response)
+	}
+	if err != nil {
+		call.Status = statusOf(err)
+	}
+	// A pooled exchange must not keep a large request in memory.
+	if len(call.Request) <= maxPlainSize {
+		h.exchanges.Put(x)
+	}
+}
+
+// traceOf returns a context with the caller's trace, if it has sent one and tracing is on.
+func (h *batchHandler) traceOf(call *grpcserver.Call) context.Context {
+	if h.joinTrace != nil {
+		if parents := call.AppendMetadata(nil, "traceparent"); parents != nil {
+			return h.joinTrace(parents[0], strings.Join(call.AppendMetadata(nil, "tracestate"), ","))
+		}
+	}
+	return context.Background()
+}
+
+func (h *batchHandler) newGroup(route store.Route) *group {
+	g, ok := h.groups.Get().(*group)
+	if !ok {
+		g = new(group)
+	}
+	g.route = route
+	return g
+}
+
+// addToGroup adds a call to one of the open groups or to a new group, and returns the groups that are
+// open afterwards. It sends a group that can take no more calls.
+func (h *batchHandler) addToGroup(open []*group, call *grpcserver.Call, x *exchange) []*group {
+	route := h.options.Engine.RouteOf(x.step)
+	i := 0
+	for i < len(open) && (open[i].route != route || !open[i].suits(call.Deadline)) {
+		i++
+	}
+	if i == len(open) {
+		open = append(open, h.newGroup(route))
+	}
+	g := open[i]
+	g.add(call, x)
+	if route != store.Alone && len(g.calls) < maxGroup {
+		return open
+	}
+	go h.send(g)
+	return append(open[:i], open[i+1:]...)
+}
+
+// suits reports whether a deadline is close enough to those of the group's calls.
+func (g *group) suits(deadline time.Time) bool {
+	if deadline.Equal(g.earliest) || deadline.IsZero() || g.earliest.IsZero() {
+		return deadline.Equal(g.earliest)
+	}
+	spread := max(deadline.Sub(g.earliest), g.latest.Sub(deadline))
+	return spread <= time.Until(g.earliest)/deadlineParts
+}
+
+func (g *group) add(call *grpcserver.Call, x *exchange) {
+	if len(g.calls) == 0 || call.Deadline.Before(g.earliest) {
+		g.earliest = call.Deadline
+	}
+	if len(g.calls) == 0 || call.Deadline.After(g.latest) {
+		g.latest = call.Deadline
+	}
+	g.calls = append(g.calls, call)
+	g.exchanges = append(g.exchanges, x)
+	g.steps = append(g.steps, x.step)
+}
+
+// send sends a group's steps to the store, and responds to its calls. It blocks on both.
+func (h *batchHandler) send(g *group) {
+	ctx := context.Background()
+	if !g.earliest.IsZero() {
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithDeadline(ctx, g.earliest)
+		defer cancel()
+	}
+	h.options.Engine.Send(ctx, g.steps)
+	for i, call := range g.calls {
+		h.endCall(call, g.exchanges[i])
+	}
+	h.respond(g)
+}
+
+// respond sends the responses of a group's calls, and recycles the group.
+func (h *batchHandler) respond(g *group) {
+	grpcserver.Respond(g.calls)
+	clear(g.calls)
+	clear(g.exchanges)
+	clear(g.steps)
+	g.calls = g.calls[:0]
+	g.exchanges = g.exchanges[:0]
+	g.steps = g.steps[:0]
+	h.groups.Put(g)
+}
