@@ -11,6 +11,7 @@ import (
 
 	"github.com/weirhq/weir/internal/api/fleet"
 	"github.com/weirhq/weir/internal/api/wire"
+	"github.com/weirhq/weir/internal/base/httpserver"
 	"github.com/weirhq/weir/internal/control"
 	"github.com/weirhq/weir/internal/frontend/admin"
 	"github.com/weirhq/weir/internal/frontend/console"
@@ -40,7 +41,9 @@ func (n *node) prepareDecisions(l *listener, config *tls.Config) {
 	if traces := n.observer.traces; traces != nil {
 		handler = traces.Join(handler)
 	}
-	n.prepareHTTP(l, config, handler)
+	server := httpserver.New(n.newHTTPServer(config, handler))
+	l.serve = func() error { return server.Serve(l.socket) }
+	l.stop = server.Shutdown
 }
 
 // prepareAdmin builds the server of the admin listener, which serves the admin API, the console,
@@ -82,7 +85,7 @@ func (n *node) prepareAdmin(l *listener, config *tls.Config) {
 	console.Register(mux)
 	// A cross-site request would fail anyway, since no cookie carries a token. Rejecting it here
 	// also keeps it out of the audit log.
-	n.prepareHTTP(l, config, http.NewCrossOriginProtection().Handler(mux))
+	l.use(n.newHTTPServer(config, http.NewCrossOriginProtection().Handler(mux)))
 }
 
 // sendStatus responds with the node's status in JSON.
@@ -111,9 +114,9 @@ func (n *node) withRegion(others http.Handler) http.Handler {
 	})
 }
 
-// prepareHTTP builds an HTTP server for l, with the timeouts of the decision and admin listeners.
-func (n *node) prepareHTTP(l *listener, config *tls.Config, handler http.Handler) {
-	l.use(&http.Server{
+// newHTTPServer returns an HTTP server with the timeouts of the decision and admin listeners.
+func (n *node) newHTTPServer(config *tls.Config, handler http.Handler) *http.Server {
+	return &http.Server{
 		Handler:           n.withRegion(handler),
 		TLSConfig:         config,
 		ReadHeaderTimeout: 5 * time.Second,
@@ -122,7 +125,7 @@ func (n *node) prepareHTTP(l *listener, config *tls.Config, handler http.Handler
 		IdleTimeout:       2 * time.Minute,
 		MaxHeaderBytes:    64 << 10,
 		ErrorLog:          slog.NewLogLogger(n.Logger.Handler(), slog.LevelWarn),
-	})
+	}
 }
 
 // use makes server the one that l.serve runs and l.stop stops.

@@ -5,6 +5,7 @@ package forwardauth
 
 import (
 	"cmp"
+	"context"
 	"encoding/json"
 	"errors"
 	"log/slog"
@@ -94,14 +95,15 @@ func (h *Handler) decide(w http.ResponseWriter, r *http.Request, call *engine.Ca
 	call.Ticket = decision.TicketNever
 	call.LoosePath = true
 	if r.ContentLength != 0 && x.ReadsBody() {
-		// This cannot fail, since both HTTP/1 and HTTP/2 support read deadlines.
+		// This fails only if the server has read the whole body already.
 		_ = http.NewResponseController(w).SetReadDeadline(time.Now().Add(bodyReadTimeout))
 	}
 	call.Attributes, err = x.Append(call.Attributes, originalRequest(r))
 	if err != nil {
 		return err
 	}
-	err = h.Policy.Engine.Decide(r.Context(), call)
+	// Watching for the proxy to disconnect has a cost, and the store's timeout already bounds the call.
+	err = h.Policy.Engine.Decide(context.WithoutCancel(r.Context()), call)
 	if err != nil && errors.As(err, new(httperr.Problem)) &&
 		slices.Contains(call.Attributes, policy.BodyNotSent.Value()) {
 		h.warnOnce(&h.warnedOfBody, event.BodyNotSent, r, bodyNotSentWarning)

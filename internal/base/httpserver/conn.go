@@ -1,0 +1,268 @@
+package httpserver
+
+import (
+	"bufio"
+	"bytes"
+	"context"
+	"crypto/tls"
+	"errors"
+	"io"
+	"net"
+	"net/http"
+	"runtime/debug"
+	"slices"
+	"sync/atomic"
+	"time"
+
+	"golang.org/x/net/http/httpguts"
+)
+
+const (
+	// firstBufferSize is the size of the buffers that a connection keeps between requests.
+	firstBufferSize = 4 << 10
+	// maxHeadSize and maxBodySize bound an ordinary request, in bytes. Its head is its first line and
+	// its headers.
+	maxHeadSize = 32 << 10
+	maxBodySize = 64 << 10
+)
+
+// conn is a connection that has had only ordinary requests.
+type conn struct {
+	server *Server
+	// tcp is the accepted connection, and socket is either tcp or the TLS on top of it.
+	tcp, socket net.Conn
+	tls         *tls.ConnectionState
+	// values is the context whose values every request's context has.
+	values        context.Context
+	remoteAddress string
+	// isIdle is true between a response and the next request. Whoever sets it to false may use the
+	// connection.
+	isIdle atomic.Bool
+
+	// input has the bytes that were read and belong to no request that has been served.
+	input []byte
+	// parser reads a request's head from source.
+	parser   *bufio.Reader
+	source   bytes.Reader
+	body     body
+	response response
+}
+
+// body is a request's body that is in memory.
+type body struct{ bytes.Reader }
+
+func (*body) Close() error { return nil }
+
+// failingReader stands for the part of a body that did not arrive.
+type failingReader struct{ err error }
+
+func (r failingReader) Read([]byte) (int, error) {
+	if errors.Is(r.err, io.EOF) {
+		return 0, io.ErrUnexpectedEOF
+	}
+	return 0, r.err
+}
+
+func newConn(s *Server, tcp net.Conn, config *tls.Config) *conn {
+	c := &conn{server: s, tcp: tcp, socket: tcp, remoteAddress: tcp.RemoteAddr().String()}
+	if config != nil {
+		c.socket = tls.Server(tcp, config)
+	}
+	c.values = context.WithValue(context.Background(), http.LocalAddrContextKey, tcp.LocalAddr())
+	c.input = make([]byte, 0, firstBufferSize)
+	c.parser = bufio.NewReaderSize(&c.source, firstBufferSize/4)
+	c.response.header = http.Header{}
+	return c
+}
+
+// serve serves requests until the connection is closed or handed over.
+func (c *conn) serve() {
+	timeouts := c.server.standard
+	_ = c.socket.SetDeadline(time.Now().Add(timeouts.ReadHeaderTimeout)) // a closed socket fails the read
+	if secure, ok := c.socket.(*tls.Conn); ok {
+		// net/http gets the same error from a failed handshake, and logs it.
+		if secure.Handshake() != nil || secure.ConnectionState().NegotiatedProtocol == "h2" {
+			c.server.handover.give(secure)
+			return
+		}
+		c.tls = new(secure.ConnectionState())
+	}
+	for isOpen := c.fill() == nil; isOpen; isOpen = c.awaitRequest() {
+		request, size, err := c.readRequest()
+		if err == nil && request == nil {
+			c.handOver()
+			return
+		}
+		if err != nil || !c.respond(request) {
+			break
+		}
+		c.discard(size)
+	}
+	_ = c.socket.Close() // there is nothing left to send
+}
+
+// awaitRequest blocks until a request has begun, and reports false if the connection ends first.
+func (c *conn) awaitRequest() bool {
+	if c.hasInput() {
+		return true
+	}
+	_ = c.socket.SetReadDeadline(time.Now().Add(c.server.standard.IdleTimeout)) // a closed socket fails the read
+	c.isIdle.Store(true)
+	for !c.hasInput() {
+		if c.server.isStopping.Load() || c.fill() != nil {
+			return false
+		}
+	}
+	return c.isIdle.CompareAndSwap(true, false)
+}
+
+// hasInput drops the line breaks that some clients send after a body, and reports whether any input
+// is left.
+func (c *conn) hasInput() bool {
+	if len(c.input) > 0 && (c.input[0] == '\r' || c.input[0] == '\n') {
+		c.discard(len(c.input) - len(bytes.TrimLeft(c.input, "\r\n")))
+	}
+	return len(c.input) > 0
+}
+
+// closeIfIdle closes the connection if it is between requests. Any goroutine may call it.
+func (c *conn) closeIfIdle() {
+	if c.isIdle.CompareAndSwap(true, false) {
+		_ = c.tcp.Close() // this fails only if the connection is closed already
+	}
+}
+
+// fill blocks until it has added some bytes to the input.
+func (c *conn) fill() error {
+	if len(c.input) == cap(c.input) {
+		c.input = slices.Grow(c.input, len(c.input))
+	}
+	n, err := c.socket.Read(c.input[len(c.input):cap(c.input)])
+	c.input = c.input[:len(c.input)+n]
+	if n > 0 {
+		return nil
+	}
+	return err
+}
+
+// discard drops a request that has been served from the input.
+func (c *conn) discard(size int) {
+	rest := c.input[size:]
+	if cap(c.input) > firstBufferSize && len(rest) == 0 {
+		c.input = make([]byte, 0, firstBufferSize)
+	}
+	c.input = append(c.input[:0], rest...)
+}
+
+// readRequest reads the rest of the request that the input begins with, and returns it with its size
+// in bytes. It returns no request and no error if the request is not ordinary.
+func (c *conn) readRequest() (request *http.Request, size int, err error) {
+	timeouts := c.server.standard
+	// Most requests arrive whole, and need neither the clock nor a deadline.
+	var began time.Time
+	fillWithin := func(timeout time.Duration) error {
+		if began.IsZero() {
+			began = time.Now()
+		}
+		_ = c.socket.SetReadDeadline(began.Add(timeout)) // a closed socket fails the read
+		return c.fill()
+	}
+
+	head := headSize(c.input, 0)
+	for head == 0 {
+		searched := len(c.input)
+		if searched > maxHeadSize || c.input[0] < 'A' || c.input[0] > 'Z' {
+			return nil, 0, nil
+		}
+		if err := fillWithin(timeouts.ReadHeaderTimeout); err != nil {
+			return nil, 0, err
+		}
+		head = headSize(c.input, searched)
+	}
+	c.source.Reset(c.input[:head])
+	c.parser.Reset(&c.source)
+	request, err = http.ReadRequest(c.parser)
+	if err != nil || head > maxHeadSize || !isOrdinary(request) {
+		return nil, 0, nil //nolint:nilerr // net/http explains the error to the client
+	}
+	size = head + int(request.ContentLength)
+	for len(c.input) < size {
+		if err := fillWithin(timeouts.ReadTimeout); err != nil {
+			// The handler gets the error, as from net/http, so that it can tell the client.
+			request.Body = io.NopCloser(io.MultiReader(bytes.NewReader(c.input[head:]), failingReader{err}))
+			request.Close = true
+			return request, len(c.input), nil
+		}
+	}
+	if request.ContentLength > 0 {
+		c.body.Reset(c.input[head:size])
+		request.Body = &c.body
+	}
+	return request, size, nil
+}
+
+// headSize returns the length of input up to and including its first empty line, or 0 if there is no
+// such line. It assumes that none ends within the first searched bytes.
+func headSize(input []byte, searched int) int {
+	for at := max(searched-len("\n\r"), 0); ; {
+		next := bytes.IndexByte(input[at:], '\n')
+		if next < 0 {
+			return 0
+		}
+		at += next + 1
+		if rest := input[at:]; bytes.HasPrefix(rest, []byte("\r\n")) {
+			return at + 2
+		} else if bytes.HasPrefix(rest, []byte("\n")) {
+			return at + 1
+		}
+	}
+}
+
+// isOrdinary reports whether a request is one that net/http's server would accept and pass to its
+// handler as it is, with a body of a known, small size.
+func isOrdinary(r *http.Request) bool {
+	isPlain := r.ProtoMajor == 1 && r.ProtoMinor == 1 && r.RequestURI[0] == '/' && r.Method != http.MethodConnect
+	hasSmallBody := r.TransferEncoding == nil && r.ContentLength >= 0 && r.ContentLength <= maxBodySize
+	if !isPlain || !hasSmallBody || r.Host == "" || !httpguts.ValidHostHeader(r.Host) {
+		return false
+	}
+	// The parser has checked the values, but it lets a name have spaces.
+	for name := range r.Header {
+		if name == "Expect" || !httpguts.ValidHeaderFieldName(name) {
+			return false
+		}
+	}
+	return true
+}
+
+// respond runs the handler and sends its response. It reports whether the connection can take another
+// request.
+func (c *conn) respond(request *http.Request) (staysOpen bool) {
+	ctx := &requestContext{conn: c}
+	*request = *request.WithContext(ctx)
+	request.RemoteAddr = c.remoteAddress
+	request.TLS = c.tls
+	isHead := request.Method == http.MethodHead
+	hasReturned := c.runHandler(request)
+	c.input = ctx.end(c.input)
+	if !hasReturned {
+		return false
+	}
+	now := time.Now()
+	staysOpen = !request.Close && !c.server.isStopping.Load() && c.response.header.Get("Connection") != "close"
+	_ = c.socket.SetWriteDeadline(now.Add(c.server.standard.WriteTimeout)) // a closed socket fails the write
+	_, err := c.socket.Write(c.response.encode(now, isHead, staysOpen))
+	c.response.reset()
+	return staysOpen && err == nil
+}
+
+// runHandler runs the handler, and reports false if it panics.
+func (c *conn) runHandler(request *http.Request) (hasReturned bool) {
+	defer func() {
+		if cause := recover(); cause != nil && cause != any(http.ErrAbortHandler) {
+			c.server.standard.ErrorLog.Printf("http: panic serving %s: %v\n%s", c.remoteAddress, cause, debug.Stack())
+		}
+	}()
+	c.server.standard.Handler.ServeHTTP(&c.response, request)
+	return true
+}
