@@ -24,7 +24,7 @@ func BenchmarkBudgetCost(b *testing.B) {
 	for _, period := range []string{"23h", "month"} {
 		server = testenv.StartRedis(b)
 		limiter := newLimiter(b, keys.window(period), weir.Config{Store: server.URL(), DataDir: b.TempDir()})
-		entrants = append(entrants, entrant{name: period, isPeer: period == "23h", decide: keys.asking(b, limiter), server: os.Getpid(), redis: server.Pid()})
+		entrants = append(entrants, entrant{name: period, isPeer: period == "23h", decide: keys.asking(b, limiter), server: os.Getpid(), redis: []int{server.Pid()}})
 	}
 	contest(b, callers, offeredTo(callers), entrants...)
 

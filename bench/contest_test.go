@@ -3,6 +3,7 @@ package bench
 import (
 	"fmt"
 	"os"
+	"regexp"
 	"runtime"
 	"slices"
 	"strconv"
@@ -19,24 +20,24 @@ type entrant struct {
 	decide contender
 	// batch is the decisions in a call, if that is more than one.
 	batch int
-	// server and redis are the processes that work for it. redis may be 0.
-	server, redis int
+	// server and redis are the processes that work for it. redis may be empty.
+	server int
+	redis  []int
 	// audit fails unless the counters add up to that many calls.
 	audit func(calls int64)
 }
 
-// cpuSeconds is what a process has used, from Linux's count in hundredths.
-func cpuSeconds(b *testing.B, pid int) (seconds float64) {
-	if pid == 0 {
-		return 0
-	}
-	stat, err := os.ReadFile(fmt.Sprintf("/proc/%d/stat", pid))
-	if err != nil {
-		b.Skip(err)
-	}
-	for _, ticks := range strings.Fields(string(stat))[13:15] {
-		n, _ := strconv.ParseFloat(ticks, 64)
-		seconds += n / 100
+// cpuSeconds is what the processes have used, from Linux's count in hundredths.
+func cpuSeconds(b *testing.B, pids ...int) (seconds float64) {
+	for _, pid := range pids {
+		stat, err := os.ReadFile(fmt.Sprintf("/proc/%d/stat", pid))
+		if err != nil {
+			b.Skip(err)
+		}
+		for _, ticks := range strings.Fields(string(stat))[13:15] {
+			n, _ := strconv.ParseFloat(ticks, 64)
+			seconds += n / 100
+		}
 	}
 	return seconds
 }
@@ -49,20 +50,23 @@ type standing struct {
 }
 
 // contest is a race that also measures processor time, and then latency while that many calls a second are
-// offered. It reports a line for each entrant.
+// offered. It reports a line for each entrant, or for those whose names match BENCH_ENTRANTS.
 func contest(b *testing.B, callers int, offered float64, entrants ...entrant) {
 	b.Helper()
+	if only := os.Getenv("BENCH_ENTRANTS"); only != "" {
+		entrants = slices.DeleteFunc(entrants, func(e entrant) bool { return !regexp.MustCompile(only).MatchString(e.name) })
+	}
 	standings := make([]standing, len(entrants))
 	for round := range rounds + 1 {
 		for i, e := range entrants {
 			runtime.GC()
-			s, server, redis := &standings[i], cpuSeconds(b, e.server), cpuSeconds(b, e.redis)
+			s, server, redis := &standings[i], cpuSeconds(b, e.server), cpuSeconds(b, e.redis...)
 			count, took := load(b, callers, int(s.total), e.decide)
 			s.total += count
 			if round > 0 {
 				decisions := float64(count) * float64(max(e.batch, 1))
 				s.rates, s.decisions = append(s.rates, decisions/took.Seconds()), s.decisions+decisions
-				s.server, s.redis = s.server+cpuSeconds(b, e.server)-server, s.redis+cpuSeconds(b, e.redis)-redis
+				s.server, s.redis = s.server+cpuSeconds(b, e.server)-server, s.redis+cpuSeconds(b, e.redis...)-redis
 			}
 		}
 	}
@@ -82,7 +86,7 @@ func contest(b *testing.B, callers int, offered float64, entrants ...entrant) {
 			b.ReportMetric(0, "ns/op")
 			b.ReportMetric(median(s.rates), "decisions/s")
 			b.ReportMetric(1e6*s.server/s.decisions, "cpu-µs")
-			if e.redis != 0 {
+			if e.redis != nil {
 				b.ReportMetric(1e6*s.redis/s.decisions, "cpu-redis-µs")
 			}
 			b.ReportMetric(percentile(s.latencies, 50), "p50-ms")

@@ -2,6 +2,7 @@ package bench
 
 import (
 	"bufio"
+	"bytes"
 	"fmt"
 	"io"
 	"math/rand/v2"
@@ -62,7 +63,7 @@ func (l *line) exchange(request string) (status int) {
 			return 0
 		case status == 0:
 			status, _ = strconv.Atoi(string(text[9:12]))
-		case len(text) > 16 && string(text[:16]) == "Content-Length: ":
+		case len(text) > 16 && bytes.EqualFold(text[:16], []byte("Content-Length: ")):
 			length, _ = strconv.Atoi(string(text[16 : len(text)-2]))
 		case len(text) == 2:
 			_, _ = l.answers.Discard(length)

@@ -127,9 +127,9 @@ func (k keySet) shuffled() keySet {
 
 func (k keySet) at(n int) string { return k.asked[n%askedCount*nameSize:][:nameSize] }
 
-// policy is of the kind that the library admits by a shortcut.
+// policy has one token bucket for each user, with a condition, so that requests need matching.
 func (k keySet) policy() string {
-	return fmt.Sprintf("limits: [{name: api, per: user, rate: %d/365day, algorithm: token_bucket}]", k.allowance)
+	return fmt.Sprintf("limits: [{name: api, except: {plan: free}, per: user, rate: %d/365day, algorithm: token_bucket}]", k.allowance)
 }
 
 func newLimiter(b *testing.B, policy string, config weir.Config) *weir.Limiter {

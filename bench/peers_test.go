@@ -18,11 +18,11 @@ import (
 type peer struct {
 	*testenv.Process
 	grpc, web string
-	redis     int
+	redis     []int
 }
 
 // startPeer gives nil if neither the variable nor the PATH has the program.
-func startPeer(b *testing.B, variable, name string, settings func(p *peer) []string) *peer {
+func startPeer(b *testing.B, variable, name string, settings func(p *peer) (arguments, variables []string)) *peer {
 	program, err := exec.LookPath(cmp.Or(os.Getenv(variable), name))
 	if err != nil && os.Getenv(variable) != "" {
 		b.Fatal(err)
@@ -30,8 +30,10 @@ func startPeer(b *testing.B, variable, name string, settings func(p *peer) []str
 		b.Logf("%s is left out; set %s to its program", name, variable)
 		return nil
 	}
-	p, cmd := &peer{grpc: testenv.FreeAddress(b), web: testenv.FreeAddress(b)}, exec.Command(program)
-	cmd.Env = append(settings(p), "GOGC=1000")
+	p := &peer{grpc: testenv.FreeAddress(b), web: testenv.FreeAddress(b)}
+	arguments, variables := settings(p)
+	cmd := exec.Command(program, arguments...)
+	cmd.Env = append(variables, "GOGC=1000")
 	p.Process = testenv.Start(b, cmd)
 	awaitListener(b, p.grpc)
 	awaitListener(b, p.web)
@@ -52,11 +54,11 @@ func portOf(address string) string {
 
 // startRatelimit runs envoyproxy/ratelimit on a Redis of its own.
 func startRatelimit(b *testing.B) *peer {
-	return startPeer(b, "BENCH_RATELIMIT", "ratelimit", func(p *peer) []string {
+	return startPeer(b, "BENCH_RATELIMIT", "ratelimit", func(p *peer) (arguments, variables []string) {
 		server := testenv.StartRedis(b)
 		files, _ := filepath.Abs("testdata")
-		p.redis = server.Pid()
-		return []string{
+		p.redis = []int{server.Pid()}
+		return nil, []string{
 			"HOST=127.0.0.1", "GRPC_HOST=127.0.0.1", "DEBUG_HOST=127.0.0.1", "PORT=" + portOf(p.web), "GRPC_PORT=" + portOf(p.grpc), "DEBUG_PORT=" + portOf(testenv.FreeAddress(b)),
 			"USE_STATSD=false", "DISABLE_STATS=true", "TRACING_ENABLED=false", "LOG_LEVEL=error",
 			"RUNTIME_ROOT=" + files, "RUNTIME_APPDIRECTORY=envoy", "RUNTIME_WATCH_ROOT=false", "REDIS_SOCKET_TYPE=tcp", "REDIS_URL=" + server.Address, "REDIS_POOL_SIZE=1",
@@ -66,9 +68,9 @@ func startRatelimit(b *testing.B) *peer {
 
 // startGubernator runs a cluster of one, so that no call is forwarded.
 func startGubernator(b *testing.B) *peer {
-	p := startPeer(b, "BENCH_GUBERNATOR", "gubernator", func(p *peer) []string {
+	p := startPeer(b, "BENCH_GUBERNATOR", "gubernator", func(p *peer) (arguments, variables []string) {
 		gossip := testenv.FreeAddress(b)
-		return []string{
+		return nil, []string{
 			"GUBER_GRPC_ADDRESS=" + p.grpc, "GUBER_ADVERTISE_ADDRESS=" + p.grpc, "GUBER_HTTP_ADDRESS=" + p.web, "GUBER_CACHE_SIZE=1000000", "GUBER_LOG_LEVEL=error",
 			"GUBER_MEMBERLIST_ADDRESS=" + gossip, "GUBER_MEMBERLIST_BIND_ADDRESS=" + gossip, "GUBER_MEMBERLIST_KNOWN_NODES=" + gossip,
 			"OTEL_TRACES_EXPORTER=none", "OTEL_TRACES_SAMPLER=always_off",

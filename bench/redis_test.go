@@ -32,8 +32,8 @@ func BenchmarkRedis(b *testing.B) {
 			server, keys, start := testenv.StartRedis(b), newKeySet(c.keys).shuffled(), time.Now()
 			limiter := newLimiter(b, keys.policy(), weir.Config{Store: server.URL()})
 			contest(b, c.callers, offeredTo(c.callers),
-				entrant{name: "weir", decide: keys.asking(b, limiter), server: os.Getpid(), redis: server.Pid(), audit: func(calls int64) { keys.audit(b, limiter, calls, start) }},
-				entrant{name: "redis_rate", isPeer: true, decide: redisRate(b, server, keys), server: os.Getpid(), redis: server.Pid()})
+				entrant{name: "weir", decide: keys.asking(b, limiter), server: os.Getpid(), redis: []int{server.Pid()}, audit: func(calls int64) { keys.audit(b, limiter, calls, start) }},
+				entrant{name: "redis_rate", isPeer: true, decide: redisRate(b, server, keys), server: os.Getpid(), redis: []int{server.Pid()}})
 		})
 	}
 }
