@@ -246,6 +246,7 @@ func (f *Follower) Stop() {
 func (f *Follower) Close() {
 	f.Events.Close()
 	f.Activity.Close()
+	defer f.ledger.log.syncing.Wait()
 	defer f.outbox.retry()
 	if f.started {
 		ctx, cancel := context.WithTimeout(context.Background(), time.Second)

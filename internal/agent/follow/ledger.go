@@ -5,6 +5,7 @@ import (
 	"crypto/sha256"
 	"fmt"
 	"log/slog"
+	"os"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -54,6 +55,8 @@ func openLedger(dataDir, source string, files *outbox, logger *slog.Logger) *led
 	l := &ledger{source: source, files: files}
 	if dataDir != "" {
 		l.dir = filepath.Join(dataDir, ledgerName)
+		l.log.syncFile = (*os.File).Sync
+		l.log.onSyncError = files.onError
 		l.waiting = readJSONFiles(l.dir, logger, "usage_unreadable", l.path)
 		l.recoverCalls(logger)
 	}
@@ -82,7 +85,7 @@ func (l *ledger) path(b fleet.UsageBatch) string {
 }
 
 // add counts one call. With a data dir, it logs the call before it returns, so that the call
-// survives a crash of the process.
+// survives a crash of the process, and starts to sync the log in the background.
 func (l *ledger) add(u fleet.Usage) {
 	if len(u.Tenant) > maxTenantSize {
 		// The hash keeps apart tenants whose names start alike.

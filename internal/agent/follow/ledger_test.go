@@ -1,12 +1,14 @@
 package follow
 
 import (
+	"errors"
 	"fmt"
 	"log/slog"
 	"os"
 	"path/filepath"
 	"strings"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/weirhq/weir/internal/api/fleet"
@@ -90,4 +92,102 @@ func TestCallsOutliveALedgerThatIsKilled(t *testing.T) {
 	if left, _ := os.ReadDir(filepath.Join(dir, ledgerName)); len(left) > 0 {
 		t.Errorf("after delivery there are still %v", left)
 	}
+}
+
+// slowDisk holds each sync until the test lets it end.
+type slowDisk struct {
+	// results ends the sync in progress.
+	results chan error
+	// synced holds the content that the file had when the last successful sync began.
+	synced []byte
+}
+
+func (d *slowDisk) sync(file *os.File) error {
+	content, readErr := os.ReadFile(file.Name())
+	_, closedErr := file.Stat()
+	err := errors.Join(<-d.results, readErr, closedErr)
+	if err == nil {
+		d.synced = content
+	}
+	return err
+}
+
+// endSync lets the sync in progress end with err, and reports whether there was one.
+func (d *slowDisk) endSync(err error) bool {
+	synctest.Wait()
+	defer synctest.Wait()
+	select {
+	case d.results <- err:
+		return true
+	default:
+		return false
+	}
+}
+
+// callsAfterPowerCut counts the calls that a new ledger finds in what was synced.
+func (d *slowDisk) callsAfterPowerCut(t *testing.T) (calls int64) {
+	dir := t.TempDir()
+	if err := os.WriteFile(filepath.Join(dir, "log"+callLogSuffix), d.synced, 0o600); err != nil {
+		t.Fatal(err)
+	}
+	for _, batch := range readCallLogs(dir, slog.New(slog.DiscardHandler)) {
+		for _, row := range batch.Rows {
+			calls += row.Calls
+		}
+	}
+	return calls
+}
+
+func openOnSlowDisk(t *testing.T, onError func(error)) (*ledger, *slowDisk) {
+	disk := &slowDisk{results: make(chan error)}
+	l := openLedger(t.TempDir(), "s", newOutbox(onError), slog.New(slog.DiscardHandler))
+	l.log.syncFile = disk.sync
+	return l, disk
+}
+
+func TestCallsAreSyncedAtOnceAndWaitForNoSync(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		l, disk := openOnSlowDisk(t, func(err error) { t.Error(err) })
+		l.add(oneCall("first"))
+		synctest.Wait()
+		for range 100 {
+			l.add(oneCall("during the first sync"))
+		}
+		// The outbox is not open, so no batch is written, and the log is the only copy on disk.
+		file := l.log.file
+		l.makeBatches(true)
+		for _, want := range []int64{1, 101} {
+			if !disk.endSync(nil) {
+				t.Fatalf("no sync began for call %d", want)
+			}
+			if got := disk.callsAfterPowerCut(t); got != want {
+				t.Errorf("a power cut leaves %d calls, want %d", got, want)
+			}
+		}
+		if disk.endSync(nil) {
+			t.Error("a sync began with nothing to sync")
+		}
+		if _, err := file.Stat(); !errors.Is(err, os.ErrClosed) {
+			t.Errorf("the log is not closed after its last sync: %v", err)
+		}
+	})
+}
+
+func TestAFailedSyncIsReportedAndStopsNoLogging(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var reported error
+		l, disk := openOnSlowDisk(t, func(err error) { reported = err })
+		defer l.log.close()
+		broken := errors.New("the disk is broken")
+		l.add(oneCall("first"))
+		disk.endSync(broken)
+		if !errors.Is(reported, broken) {
+			t.Errorf("the reported error is %v", reported)
+		}
+		l.add(oneCall("second"))
+		disk.endSync(nil)
+		if got := disk.callsAfterPowerCut(t); got != 2 {
+			t.Errorf("a power cut leaves %d calls", got)
+		}
+	})
 }

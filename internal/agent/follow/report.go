@@ -85,7 +85,7 @@ func (f *Follower) detail() *fleet.Detail {
 }
 
 // AddUsage counts one call to a model, for a later report. With a data dir, it appends to a file
-// before it returns.
+// before it returns, and syncs the file in the background.
 func (f *Follower) AddUsage(u fleet.Usage) { f.ledger.add(u) }
 
 // Flush sends a report now, and blocks until that succeeds or fails. After a failure the data goes
