@@ -2,6 +2,7 @@ package engine
 
 import (
 	"context"
+	"errors"
 	"strings"
 	"time"
 
@@ -17,18 +18,26 @@ import (
 // again; repeated then reports true.
 //
 // The error is a decision.InvalidError, decision.ErrTicketGone, decision.ErrStoreUnavailable, or
-// the context's error.
+// the context's error. After a decision.InvalidError no counter has changed, not even in shadow.
 func (e *Engine) Finish(ctx context.Context, text string, usage decision.Usage) (repeated bool, err error) {
 	live, added, err := e.splitTicket(text)
 	if err != nil {
 		return false, err
 	}
+	if live != "" {
+		repeated, err = e.finishLive(ctx, live, usage)
+	}
+	if _, isInvalid := errors.AsType[decision.InvalidError](err); isInvalid {
+		return false, err
+	}
 	if trial := e.Plan().trial; trial != nil && added != nil {
 		trial.Finish(&added.Ticket, added.id, usage)
 	}
-	if live == "" {
-		return false, nil
-	}
+	return repeated, err
+}
+
+// finishLive finishes the part of a ticket that the deciding policy issued.
+func (e *Engine) finishLive(ctx context.Context, live string, usage decision.Usage) (repeated bool, err error) {
 	t, id, err := e.tickets.Decode(live)
 	if err != nil {
 		return false, decision.InvalidError{Cause: err}

@@ -228,3 +228,29 @@ func TestFreeingPermitsLeavesTheEstimateOpen(t *testing.T) {
 		testenv.Equal(r, "permits and tokens left", after.Limits[0].Remaining.String()+" "+after.Limits[1].Remaining.String(), "0 40")
 	})
 }
+
+func TestAnInvalidFinishLeavesTheShadowCountersAlone(t *testing.T) {
+	t.Parallel()
+	for name, finish := range map[string]func(text string) (string, decision.Usage){
+		"a damaged ticket": func(text string) (string, decision.Usage) { return text[1:], used(0) },
+		"a cost that only the enforced limits refuse": func(text string) (string, decision.Usage) {
+			usage := used(0)
+			usage.Used = append(usage.Used, amount.Cost{Unit: "usd", Amount: amount.Decimal{Digits: 1, Decimals: 9}})
+			return text, usage
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			r := newRig(t, nil)
+			r.publish("{name: money, unit: usd, rate: 1000/day}")
+			r.shadow("{name: t, unit: tokens, rate: 100/day}")
+			request := tokens(90)
+			request.Costs = append(request.Costs, cost("usd", 1)...)
+			text, usage := finish(r.decide(request).Ticket)
+			if _, err := r.engine().Finish(r.Context(), text, usage); !errors.As(err, new(decision.InvalidError)) {
+				t.Fatalf("got %v, want an InvalidError", err)
+			}
+			r.decide(request)
+			testenv.Equal(r, "newly denied", r.compared(2).NewlyDenied, 1)
+		})
+	}
+}
