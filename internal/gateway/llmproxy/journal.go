@@ -82,6 +82,9 @@ func (j *callJournal) open(dataDir string) (err error) {
 	return nil
 }
 
+// isOpen reports whether calls are kept through a restart.
+func (j *callJournal) isOpen() bool { return j.file != nil }
+
 // put stores a call under its ticket. When it returns, the call would survive a kill of the
 // process, though not yet a power cut.
 func (j *callJournal) put(ticket string, call pendingCall) {

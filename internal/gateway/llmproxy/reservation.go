@@ -58,6 +58,8 @@ type reservation struct {
 	// mayHaveCounted is true if an attempt to finish the ticket got no reply, and may have reached
 	// the store.
 	mayHaveCounted bool
+	// isRetry is true if this run or an earlier one has already tried to finish the ticket.
+	isRetry bool
 }
 
 // appendCosts appends a charge's cost in every unit that the call has, whichever the policy counts.
@@ -168,7 +170,11 @@ func (r *reservation) tryToFinish(ctx context.Context, status int) error {
 	usage := decision.Usage{Used: r.used, Status: status}
 	if !r.mayHaveCounted {
 		usage.FirstSince = r.began
+		// During a retry the journal says that no finish has counted. After a kill it would still
+		// say so, and only the store's record of this finish could prevent a second refund.
+		usage.Prolongs = r.isRetry && r.service.journal.isOpen()
 	}
+	r.isRetry = true
 	_, err := r.service.options.Engine.Finish(ctx, r.ticket, usage)
 	isStoreDown := errors.Is(err, decision.ErrStoreUnavailable)
 	if isStoreDown {

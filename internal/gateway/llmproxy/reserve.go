@@ -152,7 +152,7 @@ func (v reserver) noteHolds() {
 }
 
 // begin starts an attempt that the limits have admitted. Its ticket, if any, is written to the
-// journal, and is kept alive until the attempt is settled.
+// journal, and is kept alive until the attempt is settled. begin may block on the store.
 func (v reserver) begin() {
 	a := v.attempt
 	held := a.held
@@ -164,13 +164,19 @@ func (v reserver) begin() {
 		return
 	}
 	e := a.service.options.Engine
-	held.Ticket = keepalive.Of(e, &limits.Decision)
 	held.ticket = limits.Decision.Ticket
 	var openAnswers int64
 	if a.isOpenEnded {
 		openAnswers = a.prompt.Answers
 	}
 	held.journalStart(openAnswers)
+	if a.service.journal.isOpen() {
+		// After a kill, only the ticket's record can tell whether the call was settled, and which
+		// window it was charged to. So the record must last however long the node stays down.
+		held.Ticket = keepalive.Prolonged(a.service.life, e, &limits.Decision)
+	} else {
+		held.Ticket = keepalive.Of(e, &limits.Decision)
+	}
 	if held.isClaimed {
 		e.Claim(a.service.life, held.ticket)
 	}

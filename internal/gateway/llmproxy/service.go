@@ -73,7 +73,7 @@ func (s *Service) ReadCalls() error {
 // ResumeCalls settles in the background the calls that ReadCalls has read, at the prices in routes,
 // and begins to save this run's calls. onSave gets the result of each save, about once a second.
 func (s *Service) ResumeCalls(routes *routing.Table, onSave func(error)) {
-	if s.journal.file == nil {
+	if !s.journal.isOpen() {
 		return
 	}
 	onSave(s.journal.save())
@@ -109,6 +109,7 @@ func (s *Service) resume(routes *routing.Table, ticket string, call pendingCall)
 		used:           call.Used,
 		isClaimed:      call.IsClaimed,
 		mayHaveCounted: call.MayHaveCounted,
+		isRetry:        call.Used != nil,
 	}
 	if r.used != nil {
 		return r

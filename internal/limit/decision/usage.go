@@ -40,6 +40,10 @@ type Usage struct {
 	// have reached the store. The finish then corrects budgets even if the ticket is lost or has
 	// expired.
 	FirstSince time.Time
+	// Prolongs makes the store keep the ticket's record for as long as any of its charges counts. A
+	// ticket that PermitsOnly leaves open can then be finished late, and a late repeat of any other
+	// finish is recognised.
+	Prolongs bool
 	// Latency and Outcome are passed to the engine's observer, and change no charge.
 	Latency time.Duration
 	Outcome string

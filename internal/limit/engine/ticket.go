@@ -66,6 +66,26 @@ func (e *Engine) Settle(ctx context.Context, text string, usage decision.Usage) 
 // next be finished or renewed. It blocks until the store responds. It can fail as Finish does, and
 // also with decision.ErrTicketFinished or decision.ErrPermitLapsed.
 func (e *Engine) Renew(ctx context.Context, text string) (time.Duration, error) {
+	return e.renew(ctx, text, (*ticket.Ticket).Life)
+}
+
+// Prolong is like Renew, but the ticket can then be finished for as long as any of its charges
+// counts, which for a budget may be months. Its permits lapse as usual. A later Renew shortens the
+// ticket's life again. Until the ticket is finished, its record takes space in the store.
+func (e *Engine) Prolong(ctx context.Context, text string) (time.Duration, error) {
+	return e.renew(ctx, text, (*ticket.Ticket).ProlongedLife)
+}
+
+// NeedsProlonging reports whether Prolong would make the ticket last longer than Renew does. It
+// does no I/O.
+func (e *Engine) NeedsProlonging(text string) bool {
+	live, _, _ := strings.Cut(text, ticket.ShadowMark)
+	t, _, err := e.tickets.Decode(live)
+	return err == nil && t.ProlongedLife() > t.Life()
+}
+
+// renew renews a ticket, and keeps the record of its enforced part for as long as lifeOf says.
+func (e *Engine) renew(ctx context.Context, text string, lifeOf func(*ticket.Ticket) int64) (time.Duration, error) {
 	live, added, err := e.splitTicket(text)
 	if trial := e.Plan().trial; trial != nil && added != nil {
 		trial.Renew(&added.Ticket, added.id)
@@ -77,7 +97,7 @@ func (e *Engine) Renew(ctx context.Context, text string) (time.Duration, error) 
 	if err != nil {
 		return 0, decision.InvalidError{Cause: err}
 	}
-	return e.redeemer.Renew(ctx, &t, id)
+	return e.redeemer.Renew(ctx, &t, id, lifeOf(&t))
 }
 
 // shadowTicket is the part of a ticket that a policy in shadow added for its own, separate

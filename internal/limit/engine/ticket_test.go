@@ -254,3 +254,39 @@ func TestAnInvalidFinishLeavesTheShadowCountersAlone(t *testing.T) {
 		})
 	}
 }
+
+func TestAProlongedTicketOutlastsItsPermit(t *testing.T) {
+	onBothStores(t, func(r *rig) {
+		for _, name := range rateAlgorithms() {
+			r.publish("{name: slots, concurrency: 1}, {name: a, unit: tokens, rate: 100/day, algorithm: " + name + "}")
+			for _, isReleased := range []bool{false, true} {
+				d := r.decide(tokens(10))
+				testenv.Equal(r, name+" needs prolonging", r.engine().NeedsProlonging(d.Ticket), true)
+				_, err := r.engine().Prolong(r.Context(), d.Ticket)
+				testenv.NoError(r, err)
+				if isReleased {
+					r.finish(d, decision.Usage{PermitsOnly: true, Prolongs: true})
+				}
+				r.pass(time.Hour)
+				peek := tokens(0)
+				peek.Peek = true
+				testenv.Equal(r, name+" permits left", r.decide(peek).Limits[0].Remaining.String(), "1")
+				testenv.Equal(r, name+" repeated", r.finish(d, used(0)), false)
+			}
+		}
+	})
+}
+
+func TestAProlongedFinishIsRecognisedLongAfter(t *testing.T) {
+	onBothStores(t, func(r *rig) {
+		r.publish("{name: a, unit: tokens, rate: 100/day, algorithm: fixed_window}")
+		d := r.decide(tokens(50))
+		usage := used(30)
+		usage.FirstSince = time.UnixMicro(d.ID.Time)
+		usage.Prolongs = true
+		r.finish(d, usage)
+		r.pass(time.Hour)
+		testenv.Equal(r, "repeated", r.finish(d, usage), true)
+		testenv.Equal(r, "tokens left", r.left(tokens(0)), "70")
+	})
+}

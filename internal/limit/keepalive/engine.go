@@ -12,28 +12,49 @@ import (
 // Of returns the Ticket for a decision of engine e. The result stays valid after the decision's
 // call is recycled.
 func Of(e *engine.Engine, d *decision.Decision) Ticket {
-	return ticket{e, d.Ticket, d.Hold, d.HoldsPermits}
+	return ticketOf(e, d)
+}
+
+// Prolonged is like Of, for a ticket that may be finished long after its renewals have stopped. It
+// keeps the ticket prolonged, as engine.Engine.Prolong describes. If the ticket needs that,
+// Prolonged blocks for one call to the store. If that call fails, the next renewal makes up for it.
+func Prolonged(ctx context.Context, e *engine.Engine, d *decision.Decision) Ticket {
+	t := ticketOf(e, d)
+	t.isProlonged = e.NeedsProlonging(t.text)
+	if t.isProlonged {
+		t.Renew(ctx)
+	}
+	return t
 }
 
 type ticket struct {
-	engine  *engine.Engine
-	text    string
-	hold    time.Duration
-	permits bool
+	engine      *engine.Engine
+	text        string
+	hold        time.Duration
+	permits     bool
+	isProlonged bool
+}
+
+func ticketOf(e *engine.Engine, d *decision.Decision) ticket {
+	return ticket{engine: e, text: d.Ticket, hold: d.Hold, permits: d.HoldsPermits}
 }
 
 func (t ticket) Hold() time.Duration { return t.hold }
 
 func (t ticket) Release() {
 	if t.permits {
-		_, _ = t.engine.Finish(context.Background(), t.text, decision.Usage{PermitsOnly: true})
+		_, _ = t.engine.Finish(context.Background(), t.text, decision.Usage{PermitsOnly: true, Prolongs: t.isProlonged})
 	}
 }
 
 // Renew does not count a lapsed permit as a gone ticket, because the other permits and the estimate
 // still need renewing.
 func (t ticket) Renew(ctx context.Context) bool {
-	_, err := t.engine.Renew(ctx, t.text)
+	renew := t.engine.Renew
+	if t.isProlonged {
+		renew = t.engine.Prolong
+	}
+	_, err := renew(ctx, t.text)
 	return errors.Is(err, decision.ErrTicketGone) || errors.Is(err, decision.ErrTicketFinished)
 }
 

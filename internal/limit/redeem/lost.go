@@ -73,7 +73,7 @@ func (r *Redeemer) finishInStore(ctx context.Context, finish *store.Step, firstS
 		}
 		// So soon after a data loss, finishing a ticket that has no record charges its budgets. The
 		// record must therefore be kept for longer, or a repeated finish would be charged again.
-		finish.Ticket.Life = ticket.DefaultLife
+		finish.Ticket.Life = max(finish.Ticket.Life, ticket.DefaultLife)
 	}
 	err := r.apply(ctx, finish, false)
 	if errors.Is(err, decision.ErrTicketGone) {

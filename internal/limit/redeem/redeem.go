@@ -81,12 +81,13 @@ func (r *Redeemer) Finish(
 	return Finished, nil
 }
 
-// Renew restarts the lifetime of the ticket and its permits, and returns how soon the ticket must
-// next be finished or renewed. It blocks until the store responds. Its error is one of the ticket
-// errors of package decision, or the context's error.
-func (r *Redeemer) Renew(ctx context.Context, t *ticket.Ticket, id store.TicketID) (time.Duration, error) {
+// Renew restarts the lifetime of the ticket's permits, and keeps its record for life microseconds.
+// It returns how soon the ticket must next be finished or renewed, and blocks until the store
+// responds. Its error is one of the ticket errors of package decision, or the context's error.
+func (r *Redeemer) Renew(ctx context.Context, t *ticket.Ticket, id store.TicketID, life int64) (time.Duration, error) {
 	hold := time.Duration(ticket.SpansOf(t.Charges).Hold) * time.Microsecond
 	step := t.RenewStep(id)
+	step.Ticket.Life = life
 	if err := r.apply(ctx, step, t.IsLocal); err != nil {
 		return hold, err
 	}

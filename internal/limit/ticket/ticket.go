@@ -95,12 +95,38 @@ func (t *Ticket) Life() int64 {
 	return life
 }
 
-// hasCorrections reports whether any charge is an estimate, or depends on the response's status.
-func (t *Ticket) hasCorrections() bool {
-	return slices.ContainsFunc(t.Terms, func(terms Terms) bool {
-		return terms.Unit != amount.Requests || len(terms.CountIf) > 0
-	})
+// ProlongedLife returns how long the store must keep the ticket's record, in microseconds, for a
+// finish to be able to correct each charge for as long as the charge counts. It is at least Life.
+//
+// A ticket from an outage is not prolonged, because its refunds go to the node's current debts,
+// which may by then belong to a later window.
+func (t *Ticket) ProlongedLife() int64 {
+	life := t.Life()
+	if t.IsLocal {
+		return life
+	}
+	for i := range t.Charges {
+		rule := t.Charges[i].Rule
+		if !isCorrectable(t.Terms[i]) || rule.Closed {
+			continue
+		}
+		// Twice a limit's span covers a sliding window's two periods, the longest month, and a
+		// bucket in debt.
+		switch {
+		case rule.Kind.IsWindow():
+			life = max(life, 2*rule.Period)
+		case rule.Kind.IsBucket():
+			timeToRefill := float64(rule.Limit) * float64(rule.Den) / float64(rule.Num)
+			life = max(life, int64(min(2*timeToRefill, algorithm.MaxAmount)))
+		}
+	}
+	return life
 }
+
+// hasCorrections reports whether any charge is an estimate, or depends on the response's status.
+func (t *Ticket) hasCorrections() bool { return slices.ContainsFunc(t.Terms, isCorrectable) }
+
+func isCorrectable(t Terms) bool { return t.Unit != amount.Requests || len(t.CountIf) > 0 }
 
 // MadeAndOwed splits t.Charges into made, which were applied to counters, and owed, which the store
 // has yet to be sent. Only a ticket from an outage has owed charges, which it lists last, with the
@@ -121,6 +147,9 @@ func (t *Ticket) FinishStep(id store.TicketID, usage decision.Usage) (*store.Ste
 	if usage.PermitsOnly && t.hasCorrections() {
 		step.Ticket.Action = store.Renew
 		step.Ticket.Life = DefaultLife
+	}
+	if usage.Prolongs {
+		step.Ticket.Life = t.ProlongedLife()
 	}
 	return step, t.correct(usage)
 }
