@@ -33,6 +33,7 @@ type pendingCall struct {
 	Account     fleet.UsageKey `json:"account"`
 	API         llm.API        `json:"api,omitzero"`
 	Began       time.Time      `json:"began,omitzero"`
+	Charged     time.Time      `json:"charged,omitzero"`
 	Estimate    llm.Bill       `json:"estimate"`
 	UsualOutput int64          `json:"usual_output,omitzero"`
 	// OpenAnswers is the number of answers that an uncapped call asks for, and 0 for any other

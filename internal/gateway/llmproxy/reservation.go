@@ -44,6 +44,9 @@ type reservation struct {
 	attributes []string
 	estimate   charge
 	began      time.Time
+	// charged is when the estimate was charged, by the store's clock. It decides which window may
+	// get a refund, since began may already lie in the next one.
+	charged time.Time
 	// isClaimed is true if the reservation is announced in the store, so that other nodes know that
 	// part of the budget may be refunded.
 	isClaimed bool
@@ -119,6 +122,7 @@ func (r *reservation) journalStart(openAnswers int64) {
 		Account:     r.account,
 		API:         r.api,
 		Began:       r.began,
+		Charged:     r.charged,
 		Estimate:    r.estimate.Bill,
 		UsualOutput: r.estimate.usualOutput,
 		OpenAnswers: openAnswers,
@@ -131,6 +135,7 @@ func (r *reservation) journalEnd(status int, mayHaveCounted bool) {
 	r.service.journal.put(r.ticket, pendingCall{
 		Account:        r.account,
 		Began:          r.began,
+		Charged:        r.charged,
 		Estimate:       r.estimate.Bill,
 		IsClaimed:      r.isClaimed,
 		Used:           r.used,
@@ -169,7 +174,7 @@ func (r *reservation) Finish(ctx context.Context, status int) {
 func (r *reservation) tryToFinish(ctx context.Context, status int) error {
 	usage := decision.Usage{Used: r.used, Status: status}
 	if !r.mayHaveCounted {
-		usage.FirstSince = r.began
+		usage.FirstSince = r.charged
 		// During a retry the journal says that no finish has counted. After a kill it would still
 		// say so, and only the store's record of this finish could prevent a second refund.
 		usage.Prolongs = r.isRetry && r.service.journal.isOpen()

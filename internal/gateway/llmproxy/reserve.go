@@ -159,6 +159,7 @@ func (v reserver) begin() {
 	limits := v.request.Limits
 	held.attributes = slices.Clone(limits.Attributes)
 	held.began = time.Now()
+	held.charged = time.UnixMicro(limits.Decision.ID.Time)
 	v.noteUnseen()
 	if limits.Decision.Ticket == "" {
 		return

@@ -14,6 +14,7 @@
 package llmproxy
 
 import (
+	"cmp"
 	"context"
 	"maps"
 	"sync"
@@ -105,6 +106,7 @@ func (s *Service) resume(routes *routing.Table, ticket string, call pendingCall)
 		api:            call.API,
 		estimate:       charge{call.Estimate, call.UsualOutput},
 		began:          call.Began,
+		charged:        cmp.Or(call.Charged, call.Began),
 		ticket:         ticket,
 		used:           call.Used,
 		isClaimed:      call.IsClaimed,

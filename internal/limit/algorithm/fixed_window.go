@@ -26,6 +26,19 @@ func (r *Rule) fixedTake(s *State, now, cost int64) int64 {
 	return s[expires]
 }
 
+// WindowReceipt rebuilds the receipt of a charge that a fixed or sliding window took at an instant.
+// It reports false for any other kind, whose receipt depends on the counter.
+func (r *Rule) WindowReceipt(at, cost int64) (receipt Receipt, ok bool) {
+	if r.Kind != FixedWindow && r.Kind != SlidingWindow {
+		return Receipt{}, false
+	}
+	receipt = Receipt{At: at, Cost: cost, Mark: r.WindowEnd(at)}
+	if r.Kind == SlidingWindow {
+		receipt.Mark += r.Period
+	}
+	return receipt, true
+}
+
 // windowRefund gives amount back to the window that was charged, if that window still counts.
 // charged is the counter's expiry at the time of the charge.
 func (r *Rule) windowRefund(s *State, amount, charged int64) {

@@ -36,9 +36,9 @@ type Usage struct {
 	// PermitsOnly frees only the ticket's permits. A later finish can still correct estimated
 	// costs, and report the status for count_if.
 	PermitsOnly bool
-	// FirstSince is when the ticket was issued. Set it only if no earlier finish of the ticket can
-	// have reached the store. The finish then corrects budgets even if the ticket is lost or has
-	// expired.
+	// FirstSince is when the ticket was issued, by the store's clock, as the decision's ID has it.
+	// Set it only if no earlier finish of the ticket can have reached the store. The finish then
+	// corrects budgets even if the ticket is lost or has expired.
 	FirstSince time.Time
 	// Prolongs makes the store keep the ticket's record for as long as any of its charges counts. A
 	// ticket that PermitsOnly leaves open can then be finished late, and a late repeat of any other

@@ -4,6 +4,7 @@ import (
 	"encoding/base64"
 	"encoding/binary"
 	"errors"
+	"fmt"
 	"hash/crc32"
 	"strings"
 	"sync"
@@ -12,6 +13,7 @@ import (
 
 	"github.com/weirhq/weir/internal/limit/amount"
 	"github.com/weirhq/weir/internal/limit/decision"
+	"github.com/weirhq/weir/internal/limit/store/redis"
 	"github.com/weirhq/weir/internal/limit/ticket"
 	"github.com/weirhq/weir/internal/testenv"
 )
@@ -289,4 +291,34 @@ func TestAProlongedFinishIsRecognisedLongAfter(t *testing.T) {
 		testenv.Equal(r, "repeated", r.finish(d, usage), true)
 		testenv.Equal(r, "tokens left", r.left(tokens(0)), "70")
 	})
+}
+
+func TestAnExpiredTicketRefundsOnlyTheWindowThatItCharged(t *testing.T) {
+	t.Parallel()
+	r := &rig{T: t}
+	options := redis.Options{URL: testenv.StartRedis(t).URL(), Timeout: time.Minute, Clock: r.now.Load}
+	r.at(time.Date(2031, 3, 3, 0, 0, 0, 0, time.UTC))
+	counters := closing[*redis.Store](t)(redis.Open(options))
+	// The node's clock is behind the store's, so the node is late to see a window end.
+	behind := func() int64 { return r.now.Load() - time.Minute.Microseconds() }
+	r.engines = []*Engine{start(t, Options{Store: counters, Policy: parse(t, ""), Clock: behind})}
+	for i, c := range []struct {
+		algorithm string
+		wait      time.Duration
+	}{
+		{"fixed_window", 30 * time.Minute},
+		{"fixed_window", time.Hour},
+		{"sliding_window", 30 * time.Minute},
+		{"sliding_window", time.Hour},
+	} {
+		r.at(time.Date(2031, 3, 3+3*i, 23, 0, 0, 0, time.UTC))
+		r.publish(fmt.Sprintf("{name: a%d, unit: tokens, rate: 100/day, algorithm: %s}", i, c.algorithm))
+		early := r.decide(tokens(20))
+		r.pass(c.wait)
+		r.decide(tokens(30))
+		usage := used(0)
+		usage.FirstSince = time.UnixMicro(early.ID.Time)
+		r.finish(early, usage)
+		testenv.Equal(r, fmt.Sprint(c.algorithm, " after ", c.wait), r.left(tokens(0)), "70")
+	}
 }

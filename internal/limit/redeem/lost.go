@@ -8,6 +8,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/weirhq/weir/internal/limit/algorithm"
 	"github.com/weirhq/weir/internal/limit/decision"
 	"github.com/weirhq/weir/internal/limit/store"
 	"github.com/weirhq/weir/internal/limit/storestack"
@@ -110,15 +111,22 @@ func (r *Redeemer) finishLostTicket(
 	return nil
 }
 
-// refundLostTicket sends each refund of a ticket without a record, at most once. Without the
-// record, a refund goes to the current window, so it is left out if the window in which the ticket
-// was issued has ended.
+// refundLostTicket sends each refund of a ticket without a record, at most once. A refund carries a
+// rebuilt receipt, so the store gives it only to the window in which the ticket was issued. A
+// sliding log's receipt cannot be rebuilt, so its refund is left out once that period has ended.
 func (r *Redeemer) refundLostTicket(ctx context.Context, corrections []store.Charge, issued time.Time) {
 	for _, c := range corrections {
-		if c.Mode == store.Refund && c.Rule.WindowEnd(issued.UnixMicro()) == c.Rule.WindowEnd(r.stores.Clock()) {
-			step := &store.Step{Charges: []store.Charge{c}}
-			_ = r.stores.RunOn(ctx, r.stores.LayerForCorrection(&c), step) // On failure the estimate stands.
+		if c.Mode != store.Refund {
+			continue
 		}
+		step := &store.Step{Charges: []store.Charge{c}}
+		if receipt, ok := c.Rule.WindowReceipt(issued.UnixMicro(), c.Cost); ok {
+			step.Ticket.Action = store.Undo
+			step.Receipts = []algorithm.Receipt{receipt}
+		} else if c.Rule.WindowEnd(issued.UnixMicro()) != c.Rule.WindowEnd(r.stores.Clock()) {
+			continue
+		}
+		_ = r.stores.RunOn(ctx, r.stores.LayerForCorrection(&c), step) // On failure the estimate stands.
 	}
 }
 
