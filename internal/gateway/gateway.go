@@ -210,7 +210,7 @@ func (g *Gateway) RecordCaches(isStart bool) error {
 func (g *Gateway) ReadCalls() error { return g.models.ReadCalls() }
 
 // ResumeCalls settles in the background the calls that ReadCalls has read, and begins to save this
-// run's calls. onSave gets the result of each save, about once a second.
+// run's calls. onSave gets the result of each save, at least once a second.
 func (g *Gateway) ResumeCalls(onSave func(error)) {
 	g.models.ResumeCalls(g.table.Load().routes, onSave)
 }

@@ -1,6 +1,7 @@
 package llmproxy
 
 import (
+	"context"
 	"encoding/json"
 	"fmt"
 	"iter"
@@ -20,9 +21,10 @@ import (
 const (
 	journalName   = "model-calls"
 	journalHeader = "weir model calls 1\n"
-	// journalTick is how often the journal is synced, and notes that the node is still running.
+	// journalTick is how often the journal drops finished calls, and notes that the node is still
+	// running.
 	journalTick = time.Second
-	// A finished call stays in the journal for retiredTicks syncs, since counters in memory reach
+	// A finished call stays in the journal for retiredTicks ticks, since counters in memory reach
 	// the disk a little later.
 	retiredTicks = 4
 )
@@ -58,11 +60,14 @@ type callJournal struct {
 	retired [retiredTicks][]string
 	// stopped is the latest time at which the node's previous run can have stopped.
 	stopped time.Time
+	// appended holds a signal while a call has been stored for which no sync has begun.
+	appended chan struct{}
 }
 
 // open reads the calls that the last run left, and writes nothing.
 func (j *callJournal) open(dataDir string) (err error) {
 	j.calls = map[string]pendingCall{}
+	j.appended = make(chan struct{}, 1)
 	j.file, err = journal.Open(filepath.Join(dataDir, journalName), journalHeader, func(frame journal.Frame) bool {
 		var changes map[string]*pendingCall
 		if json.Unmarshal(frame.Records, &changes) != nil {
@@ -87,7 +92,7 @@ func (j *callJournal) open(dataDir string) (err error) {
 func (j *callJournal) isOpen() bool { return j.file != nil }
 
 // put stores a call under its ticket. When it returns, the call would survive a kill of the
-// process, though not yet a power cut.
+// process. It survives a power cut once keepSaved has synced it.
 func (j *callJournal) put(ticket string, call pendingCall) {
 	j.mu.Lock()
 	defer j.mu.Unlock()
@@ -95,6 +100,10 @@ func (j *callJournal) put(ticket string, call pendingCall) {
 		j.calls[ticket] = call
 		// After an error, the next save writes all calls, or reports why it cannot.
 		_ = j.file.Append(frameOf(map[string]pendingCall{ticket: call}))
+		select {
+		case j.appended <- struct{}{}:
+		default:
+		}
 	}
 }
 
@@ -128,15 +137,41 @@ func frameOf(changes any) journal.Frame {
 	return journal.Frame{Stamp: time.Now().UnixMilli(), Records: records}
 }
 
-// save removes the calls that finished a few seconds ago, and syncs the file. Calls to it must not
-// overlap.
-func (j *callJournal) save() error {
-	removed := j.endTick()
+// keepSaved calls save at each tick, and as soon as a call has been stored, until ctx ends. The usage
+// of a call that has ended is synced at once, and if a power cut kept that usage but lost the
+// call's end, a restart would record the call again.
+func (j *callJournal) keepSaved(ctx context.Context, save func(isTick bool) error) {
+	ticks := time.NewTicker(journalTick)
+	defer ticks.Stop()
+	appended := j.appended
+	for {
+		isTick := false
+		select {
+		case <-ctx.Done():
+			return
+		case <-ticks.C:
+			isTick = true
+		case <-appended:
+		}
+		appended = j.appended
+		if save(isTick) != nil {
+			appended = nil // The next save rewrites the whole file, so it waits for a tick.
+		}
+	}
+}
+
+// save syncs the file. At a tick, it first removes the calls that finished a few seconds ago. Calls
+// to it must not overlap.
+func (j *callJournal) save(isTick bool) error {
+	var removed map[string]any
+	if isTick {
+		removed = j.endTick()
+	}
 	err := j.file.SaveUnder(&j.mu, func(all bool) iter.Seq[journal.Frame] {
 		return func(yield func(journal.Frame) bool) {
 			if all {
 				yield(frameOf(j.calls))
-			} else if len(j.calls)+len(removed) > 0 {
+			} else if isTick && len(j.calls)+len(removed) > 0 {
 				yield(frameOf(removed))
 			}
 		}

@@ -22,7 +22,6 @@ import (
 
 	"github.com/weirhq/weir/internal/api/fleet"
 	"github.com/weirhq/weir/internal/base/event"
-	"github.com/weirhq/weir/internal/base/sleep"
 	"github.com/weirhq/weir/internal/gateway/routing"
 	"github.com/weirhq/weir/internal/limit/engine"
 	"github.com/weirhq/weir/internal/llm"
@@ -72,22 +71,23 @@ func (s *Service) ReadCalls() error {
 }
 
 // ResumeCalls settles in the background the calls that ReadCalls has read, at the prices in routes,
-// and begins to save this run's calls. onSave gets the result of each save, about once a second.
+// and begins to save this run's calls. onSave gets the result of each save, at least once a second.
 func (s *Service) ResumeCalls(routes *routing.Table, onSave func(error)) {
 	if !s.journal.isOpen() {
 		return
 	}
-	onSave(s.journal.save())
+	save := func(isTick bool) error {
+		err := s.journal.save(isTick)
+		onSave(err)
+		return err
+	}
+	_ = save(true) // onSave has the error.
 	var finishes []func()
 	for ticket, call := range maps.Clone(s.journal.calls) {
 		r := s.resume(routes, ticket, call)
 		finishes = append(finishes, func() { r.Finish(context.WithoutCancel(s.life), call.Status) })
 	}
-	s.running.Go(func() {
-		for sleep.For(s.life, journalTick) == nil {
-			onSave(s.journal.save())
-		}
-	})
+	s.running.Go(func() { s.journal.keepSaved(s.life, save) })
 	s.running.Go(func() {
 		for _, finish := range finishes {
 			if s.life.Err() == nil {
