@@ -56,10 +56,16 @@ func readBody(r *http.Request) *body {
 	case !isReadable:
 		return &body{fault: policy.BodyCharset}
 	}
-	b := &body{onlyASCII: onlyASCII}
-	b.content, b.fault = peekBody(r)
-	if b.fault == 0 && len(b.content) > 0 {
-		b.fault = b.parse(kind, parameters["boundary"])
+	start := peekBody(r)
+	b := &body{content: start.content, fault: start.fault, onlyASCII: onlyASCII}
+	switch {
+	case b.fault != 0 || len(b.content) == 0:
+	case kind == multipartType:
+		form := start.asMultipart(parameters["boundary"])
+		b.parts = form.parts
+		b.fault = form.fault
+	default:
+		b.fault = b.parse(kind)
 	}
 	return b
 }
@@ -119,22 +125,53 @@ func isDocumentType(kind string) bool {
 	return isJSONType(kind) || kind == "" || kind == "text/plain" || kind == urlEncodedType || kind == multipartType
 }
 
-// peekBody reads up to one byte more than maxBody, and replaces r.Body so that it can be read again
-// from the start. It returns a fault if the body is too large or cannot be read.
-func peekBody(r *http.Request) (content []byte, fault policy.BodyFault) {
+// bodyStart is the start of a request's body, which is at most one byte more than maxBody.
+type bodyStart struct {
+	content []byte
+	// fault is set if the body is too large or cannot be read.
+	fault policy.BodyFault
+	// form is nil until the content has been parsed as a multipart form.
+	form *multipartForm
+}
+
+// asMultipart returns the content as a multipart form, which it parses only once.
+func (s *bodyStart) asMultipart(boundary string) *multipartForm {
+	if s.form == nil || s.form.boundary != boundary {
+		s.form = parseMultipart(s.content, boundary)
+	}
+	return s.form
+}
+
+// peekedBody is a request's whole body, after its start has been read into memory.
+type peekedBody struct {
+	io.Closer
+	whole io.Reader
+	// start is nil once the body has been read from.
+	start *bodyStart
+}
+
+func (b *peekedBody) Read(into []byte) (int, error) {
+	b.start = nil
+	return b.whole.Read(into)
+}
+
+// peekBody reads the start of the body, and replaces r.Body so that all of it can still be read.
+// Until r.Body is read from or replaced, a further call reads nothing and has the same result.
+func peekBody(r *http.Request) *bodyStart {
+	if peeked, ok := r.Body.(*peekedBody); ok && peeked.start != nil {
+		return peeked.start
+	}
 	content, err := io.ReadAll(io.LimitReader(r.Body, maxBody+1))
+	start := &bodyStart{content: content}
 	rest := io.Reader(r.Body)
 	if err != nil {
 		rest = failedReader{err}
-		fault = policy.BodyCutShort
+		start.fault = policy.BodyCutShort
 	} else if len(content) > maxBody {
-		fault = policy.BodyTooLarge
+		start.fault = policy.BodyTooLarge
 	}
-	r.Body = struct {
-		io.Reader
-		io.Closer
-	}{io.MultiReader(bytes.NewReader(content), rest), r.Body}
-	return content, fault
+	r.Body = &peekedBody{Closer: r.Body, whole: io.MultiReader(bytes.NewReader(content), rest), start: start}
+	return start
 }
 
 // failedReader repeats the error that ended the reading of a body.
@@ -142,13 +179,9 @@ type failedReader struct{ err error }
 
 func (r failedReader) Read([]byte) (int, error) { return 0, r.err }
 
-// parse works out whether the content is JSON, URL-encoded, both or multipart, and returns a fault
-// if it is none of those.
-func (b *body) parse(kind, boundary string) (fault policy.BodyFault) {
-	if kind == multipartType {
-		b.parts, fault = parseMultipart(b.content, boundary)
-		return fault
-	}
+// parse works out whether the content is JSON, URL-encoded or both, and returns a fault if it is
+// neither.
+func (b *body) parse(kind string) policy.BodyFault {
 	b.content = utf8text.TrimBOM(b.content)
 	document := jsontext.Value(b.content)
 	b.isJSON = document.Kind() == '{' &&

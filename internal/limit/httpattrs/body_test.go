@@ -2,11 +2,13 @@ package httpattrs
 
 import (
 	"io"
+	"net/http"
 	"strings"
 	"testing"
 	"testing/iotest"
 
 	"github.com/weirhq/weir/internal/limit/policy"
+	"github.com/weirhq/weir/internal/testenv"
 )
 
 func multipartOf(parts ...string) string {
@@ -94,4 +96,53 @@ func TestOnlyABodyThatIsKnownToBeReadableHasFields(t *testing.T) {
 	if got := valueOf(x, request("/", "/*=*/"+ann, "Content-Type", form), "j"); got != malformed {
 		t.Errorf("JSON behind a comment gives %q", got)
 	}
+}
+
+func TestAMethodInListBracketsIsFoundWhereverAFormCanBe(t *testing.T) {
+	part := multipartOf(`Content-Disposition: form-data; name="_method[]"` + "\r\n\r\nPUT")
+	for what, r := range map[string]*http.Request{
+		"a query":          request("/?_method[]=PUT", ""),
+		"an escaped query": request("/?_method%5B%5d=PUT", ""),
+		"a form":           request("/", "_method[]=PUT"),
+		"a name for PHP":   request("/", ".method[]=PUT"),
+		"a part":           request("/", part, "Content-Type", multipartType+"; boundary=b"),
+	} {
+		testenv.EqualText(t, what, OverridingMethods(r, true), "[PUT]")
+	}
+}
+
+func TestAMethodIsFoundInAFormThatHasNoReadableFields(t *testing.T) {
+	const method = `Content-Disposition: form-data; name="_method"`
+	const plain = method + "\r\n\r\nPUT"
+	for what, content := range map[string]string{
+		"a preamble":       "hello\r\n" + multipartOf(plain),
+		"no end":           "--b\r\n" + plain,
+		"a nameless part":  multipartOf("Content-Type: text/plain\r\n\r\n1", plain),
+		"another charset":  multipartOf(`Content-Disposition: form-data; name="_charset_"`+"\r\n\r\nlatin1", plain),
+		"two dispositions": multipartOf(method + "\r\n" + plain),
+		"quoted-printable": multipartOf(method + "\r\nContent-Transfer-Encoding: Quoted-Printable\r\n\r\n=50UT"),
+	} {
+		r := request("/", content, "Content-Type", multipartType+"; boundary=b")
+		testenv.EqualText(t, what, OverridingMethods(r, true), "[PUT]")
+		if got := valueOf(extractor(t, "attributes: {m: {form: _method}}"), r, "m"); policy.FaultOf(got) == 0 {
+			t.Errorf("%s: the field is read as %q", what, got)
+		}
+	}
+}
+
+func TestABodyIsPeekedAtOnceForItsMethodAndItsFields(t *testing.T) {
+	content := multipartOf(`Content-Disposition: form-data; name="user"` + "\r\n\r\nann")
+	r := request("/", content, "Content-Type", multipartType+"; boundary=b")
+	OverridingMethods(r, true)
+	peeked := r.Body
+	x := extractor(t, "attributes: {user: {form: user}}")
+	testenv.Equal(t, "the field", valueOf(x, r, "user"), "ann")
+	if r.Body != peeked {
+		t.Error("the body was peeked at again")
+	}
+	// A body that has been read from no longer starts with what was peeked at.
+	_, _ = r.Body.Read(make([]byte, 1))
+	testenv.Equal(t, "the field of the rest", valueOf(x, r, "user"), policy.BodyMalformed.Value())
+	rest, _ := io.ReadAll(r.Body)
+	testenv.Equal(t, "the rest", string(rest), content[1:])
 }

@@ -130,7 +130,7 @@ func (x *Extractor) ReadJSON(pairs []string, r *http.Request, content []byte) (_
 		return pairs, false, nil
 	}
 	whole := &body{content: content}
-	whole.fault = whole.parse("application/json", "")
+	whole.fault = whole.parse("application/json")
 	wasUnread := func(s policy.Source) bool { return slices.Contains(unread, s.Name) }
 	kept, err = x.appendDeclared(kept, &requestParts{Request: r, body: whole}, wasUnread)
 	return kept, true, err

@@ -2,9 +2,11 @@ package httpattrs
 
 import (
 	"bytes"
+	"cmp"
 	"errors"
 	"io"
 	"mime/multipart"
+	"mime/quotedprintable"
 	"net/url"
 	"slices"
 	"strings"
@@ -29,20 +31,29 @@ var underscores = strings.NewReplacer(".", "_", " ", "_")
 
 // isNamed reports whether a name in a form refers to the field, in any letter case and with nesting
 // written as dots or brackets. It sets isNotPlain if the name makes the field a list or an object.
+// An item of a list, as in name[], also refers to the field, since some frameworks take the item
+// for the field's value.
 func (f *field) isNamed(name string) bool {
 	name = strings.TrimSpace(name)
-	if strings.EqualFold(underscores.Replace(name), underscores.Replace(f.name)) {
+	if f.isSpelled(name) {
+		return true
+	}
+	if list, isItem := strings.CutSuffix(name, "[]"); isItem && f.isSpelled(list) {
+		f.isNotPlain = true
 		return true
 	}
 	name = brackets.Replace(name)
 	own := brackets.Replace(f.name)
-	if strings.EqualFold(name, own) {
-		return true
-	}
 	if len(name) > len(own) && name[len(own)] == '.' && strings.EqualFold(name[:len(own)], own) {
 		f.isNotPlain = true
 	}
 	return false
+}
+
+// isSpelled reports whether name is a spelling of the field's own name.
+func (f *field) isSpelled(name string) bool {
+	return strings.EqualFold(underscores.Replace(name), underscores.Replace(f.name)) ||
+		strings.EqualFold(brackets.Replace(name), brackets.Replace(f.name))
 }
 
 // readURLEncoded collects the field's values from a URL-encoded form. It includes the pairs that
@@ -68,45 +79,59 @@ type formPart struct {
 	isPlain, onlyASCII bool
 }
 
-// parseMultipart returns the parts of a multipart form. It returns a fault unless every parser
-// would divide the form into the same parts, with the same names.
-func parseMultipart(content []byte, boundary string) (parts []formPart, fault policy.BodyFault) {
+// multipartForm is a parsed multipart form.
+type multipartForm struct {
+	boundary string
+	// parts holds every part that could be found, even if the form has a fault.
+	parts []formPart
+	// fault is set unless every parser would divide the form into the same parts, with the same
+	// names.
+	fault policy.BodyFault
+}
+
+// parseMultipart divides a multipart form into its parts, up to the first that is malformed or cut
+// short. The result has the first fault that was found.
+func parseMultipart(content []byte, boundary string) *multipartForm {
+	form := &multipartForm{boundary: boundary}
 	delimiter := []byte("--" + boundary)
 	if !bytes.HasPrefix(bytes.TrimLeft(content, "\r\n"), delimiter) {
-		return nil, policy.BodyMalformed
+		form.fault = policy.BodyMalformed
 	}
-	form := multipart.NewReader(bytes.NewReader(content), boundary)
+	reader := multipart.NewReader(bytes.NewReader(content), boundary)
 	for {
-		raw, err := form.NextRawPart()
-		if errors.Is(err, io.EOF) && bytes.Count(content, delimiter) == len(parts)+1 &&
+		raw, err := reader.NextRawPart()
+		if errors.Is(err, io.EOF) && bytes.Count(content, delimiter) == len(form.parts)+1 &&
 			bytes.Contains(content, append(delimiter, "--"...)) {
-			return parts, 0
+			return form
 		}
 		if err != nil {
-			return nil, policy.BodyMalformed
+			form.fault = cmp.Or(form.fault, policy.BodyMalformed)
+			return form
 		}
 		part, ok := readPart(raw)
 		if !ok {
-			return nil, policy.BodyMalformed
+			form.fault = cmp.Or(form.fault, policy.BodyMalformed)
 		}
 		// A field named _charset_ sets the charset of the other fields.
-		if part.name == "_charset_" && !strings.EqualFold(part.value, "utf-8") {
-			return nil, policy.BodyCharset
+		if part.name == "_charset_" && (!part.isPlain || !strings.EqualFold(part.value, "utf-8")) {
+			form.fault = cmp.Or(form.fault, policy.BodyCharset)
 		}
-		parts = append(parts, part)
+		form.parts = append(form.parts, part)
 	}
 }
 
-// readPart reads one part of a multipart form. ok is false if the part is cut short or nested, or
-// its name is missing or ambiguous.
+// readPart reads as much as it can of one part of a multipart form. ok is false if the part is cut
+// short or nested, or its name is missing or ambiguous.
 func readPart(raw *multipart.Part) (part formPart, ok bool) {
 	value, err := io.ReadAll(raw)
+	if strings.EqualFold(raw.Header.Get("Content-Transfer-Encoding"), "quoted-printable") {
+		// Some parsers decode this encoding. After an error, the text so far stands.
+		value, _ = io.ReadAll(quotedprintable.NewReader(bytes.NewReader(value)))
+	}
 	dispositions := raw.Header["Content-Disposition"]
 	kind, parameters, isTyped := contentType(raw.Header["Content-Type"])
-	if err != nil || raw.FormName() == "" || len(dispositions) != 1 || hasExtendedParameter(dispositions[0], "name") ||
-		strings.HasPrefix(kind, "multipart/") {
-		return part, false
-	}
+	ok = err == nil && raw.FormName() != "" && len(dispositions) == 1 &&
+		!hasExtendedParameter(dispositions[0], "name") && !strings.HasPrefix(kind, "multipart/")
 	isReadable, onlyASCII := checkCharset(parameters["charset"])
 	encoding := strings.ToLower(strings.Join(raw.Header["Content-Transfer-Encoding"], ","))
 	isVerbatim := slices.Contains([]string{"", "7bit", "8bit", "binary"}, encoding) &&
@@ -116,7 +141,7 @@ func readPart(raw *multipart.Part) (part formPart, ok bool) {
 		value:     string(value),
 		isPlain:   isTyped && isReadable && isVerbatim,
 		onlyASCII: onlyASCII,
-	}, true
+	}, ok
 }
 
 // readParts collects the field's values from the parts of a multipart form.

@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"compress/gzip"
 	"io"
-	"mime/multipart"
 	"net/http"
 	"slices"
 	"strings"
@@ -73,35 +72,17 @@ func (f *field) readStartOfBody(r *http.Request) {
 	if r.Body == nil || r.ContentLength == 0 || !isMultipart && !isDocumentType(kind) || kind == "text/plain" {
 		return
 	}
-	content, _ := peekBody(r)
-	if unpacked, err := gzip.NewReader(bytes.NewReader(content)); err == nil {
-		content, _ = io.ReadAll(io.LimitReader(unpacked, maxBody)) // The start of the body is enough.
+	start := peekBody(r)
+	if unpacked, err := gzip.NewReader(bytes.NewReader(start.content)); err == nil {
+		content, _ := io.ReadAll(io.LimitReader(unpacked, maxBody)) // The start of the body is enough.
+		start = &bodyStart{content: content}
 	}
 	switch {
 	case isMultipart:
-		f.readWholeParts(multipart.NewReader(bytes.NewReader(content), parameters["boundary"]))
+		f.readParts(start.asMultipart(parameters["boundary"]).parts)
 	case isJSONType(kind):
-		f.readJSON(utf8text.TrimBOM(content), strings.EqualFold)
+		f.readJSON(utf8text.TrimBOM(start.content), strings.EqualFold)
 	default:
-		// Some frameworks read _method[]=PUT as _method=PUT.
-		f.readURLEncoded(listBrackets.Replace(string(content)))
-	}
-}
-
-// listBrackets turns name[]=value into name=value, with plain or escaped brackets.
-var listBrackets = strings.NewReplacer("[]=", "=", "%5B%5D=", "=", "%5b%5d=", "=")
-
-// readWholeParts collects the field's values from a multipart form, up to the first part that is
-// malformed or cut short.
-func (f *field) readWholeParts(form *multipart.Reader) {
-	for {
-		part, err := form.NextPart()
-		if err != nil {
-			return
-		}
-		if f.isNamed(part.FormName()) {
-			value, _ := io.ReadAll(part) // After an error, NextPart fails too.
-			f.values = append(f.values, string(value))
-		}
+		f.readURLEncoded(string(start.content))
 	}
 }
