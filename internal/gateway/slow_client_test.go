@@ -7,6 +7,7 @@ import (
 	"io"
 	"net"
 	"net/http"
+	"net/http/httptest"
 	"strings"
 	"testing"
 	"time"
@@ -209,4 +210,43 @@ func TestAnOutageIsNotChargedAsASuccess(t *testing.T) {
 	r.want("503 error timeout", "POST /login")
 	time.Sleep(100 * time.Millisecond)
 	r.want("429", "POST /login")
+}
+
+// timedUpload is both a request's body and its response writer. It notes how long the gateway
+// allows for the first read of the body.
+type timedUpload struct {
+	*httptest.ResponseRecorder
+	content  io.Reader
+	deadline time.Time
+	allowed  time.Duration
+}
+
+func (u *timedUpload) SetReadDeadline(deadline time.Time) error {
+	u.deadline = deadline
+	return nil
+}
+
+func (u *timedUpload) Read(into []byte) (int, error) {
+	if u.allowed == 0 {
+		u.allowed = time.Until(u.deadline)
+	}
+	return u.content.Read(into)
+}
+
+func TestASlowFormUploadHasTheIdleTimeoutWhileItsMethodIsLookedFor(t *testing.T) {
+	r := newRig(t, "idle_timeout: 1h", "{upstream: shop}", "limits: [{name: deletes, match: {method: DELETE}, rate: 0/s}]")
+	const form = "_method=delete&a="
+	for stated, want := range map[int64]time.Duration{
+		pipeline.SmallBody:     pipeline.SmallBodyTime,
+		pipeline.SmallBody + 1: time.Hour,
+		-1:                     time.Hour,
+	} {
+		content := form + strings.Repeat("x", max(int(stated)-len(form), 0))
+		upload := &timedUpload{ResponseRecorder: httptest.NewRecorder(), content: strings.NewReader(content)}
+		request := httptest.NewRequestWithContext(t.Context(), http.MethodPost, "/upload", upload)
+		request.ContentLength = stated
+		r.ServeHTTP(upload, request)
+		r.expect(fmt.Sprint("the status at length ", stated), upload.Code, http.StatusTooManyRequests)
+		r.expect(fmt.Sprint("the time allowed at length ", stated), upload.allowed.Round(pipeline.SmallBodyTime), want)
+	}
 }
