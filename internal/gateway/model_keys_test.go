@@ -2,13 +2,16 @@ package gateway
 
 import (
 	"compress/gzip"
+	"context"
 	"fmt"
+	"io"
 	"maps"
 	"net/http"
 	"slices"
 	"strconv"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/weirhq/weir/internal/gateway/config"
 	"github.com/weirhq/weir/internal/gateway/upstream"
@@ -151,4 +154,21 @@ func TestAKeyInAnUpstreamsQueryIsACredential(t *testing.T) {
 	if err == nil || !strings.Contains(err.Error(), "adds credentials") || strings.Contains(err.Error(), "0123456789") {
 		t.Errorf("got %v", err)
 	}
+}
+
+func TestAnUnmeteredStreamIsNotHeldBackIfThereIsNoKeyToHide(t *testing.T) {
+	r := newRig(t, "", "{upstream: shop, llm: {unmetered: [/v1/events]}}", "")
+	const start = "data: an event without its end"
+	r.shop.serve(func(w http.ResponseWriter, request *http.Request) {
+		w.Header().Set("Content-Type", "text/event-stream")
+		fmt.Fprint(flushingWriter{w}, start)
+		<-request.Context().Done()
+	})
+	ctx, cancel := context.WithTimeout(t.Context(), 10*time.Second)
+	defer cancel()
+	response, err := r.open(r.request("GET /v1/events", nil).WithContext(ctx))
+	r.check(err)
+	defer response.Body.Close()
+	got, _ := io.ReadAll(io.LimitReader(response.Body, int64(len(start))))
+	r.expect("what has arrived", string(got), start)
 }

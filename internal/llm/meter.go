@@ -301,7 +301,9 @@ func (m *Meter) readText(key string) error {
 			"thinking", "reasoning", "reasoning_content", "transcript":
 			text := unquote(&m.scratch, value)
 			m.secrets.add(text)
-			m.generated.add(text)
+			if m.generated.tokenizer != nil { // A Watcher's meter has no tokenizer.
+				m.generated.add(text)
+			}
 			m.hasText = true
 			m.isFinal = false
 			m.isEnding = false

@@ -5,6 +5,29 @@ import "bytes"
 // maxWatchedChoices is the most completions that a provider generates for one call.
 const maxWatchedChoices = 128
 
+// Watcher looks for secrets in the generated text of server-sent events while they are relayed to a
+// client. It counts no tokens, and so needs no Tokenizer. It is not safe for concurrent use.
+type Watcher struct{ stream Stream }
+
+// NewWatcher returns a Watcher that looks for the given secrets in one response.
+func NewWatcher(secrets []string) *Watcher {
+	w := &Watcher{Stream{Meter: &Meter{}}}
+	w.stream.WatchFor(secrets)
+	return w
+}
+
+// Pass takes the next chunk from the provider, and returns the bytes that have been searched. It
+// holds an event back until the event is complete. The result is valid until the next call, and
+// must not be sent if HasLeakedSecret is true.
+func (w *Watcher) Pass(chunk []byte) []byte { return w.stream.Pass(chunk) }
+
+// End searches and returns the bytes that are still held back. Call it when the provider's stream
+// has ended.
+func (w *Watcher) End() []byte { return w.stream.End() }
+
+// HasLeakedSecret reports whether the generated text so far contains the whole of a secret.
+func (w *Watcher) HasLeakedSecret() bool { return w.stream.HasLeakedSecret() }
+
 // secretWatch looks for secrets in generated text, even if a stream splits a secret across events.
 type secretWatch struct {
 	secrets [][]byte

@@ -136,3 +136,16 @@ func FuzzReply(f *testing.F) {
 		}
 	})
 }
+
+func TestAWatcherPassesAnyAmountOfTextAndFindsASplitSecret(t *testing.T) {
+	event := func(text string) string { return fmt.Sprintf(`data: {"choices":[{"delta":{"content":%q}}]}`, text) }
+	w := NewWatcher([]string{"sk-secret"})
+	harmless := event(strings.Repeat("word ", chunkSize)) + "\n\n" + counted + event("sk-se") + "\n\n"
+	if got := w.Pass([]byte(harmless + event("cret"))); string(got) != harmless || w.HasLeakedSecret() {
+		t.Errorf("it passed %d of %d bytes, and found a secret: %t", len(got), len(harmless), w.HasLeakedSecret())
+	}
+	w.End()
+	if !w.HasLeakedSecret() {
+		t.Error("the last event completed the secret unnoticed")
+	}
+}

@@ -47,10 +47,9 @@ func (f KeyFilter) FilterResponse(r *pipeline.Request, response *http.Response) 
 		return
 	}
 	hideAccount(r, response, provider)
-	if strings.HasPrefix(strings.ToLower(response.Header.Get("Content-Type")), "text/event-stream") {
-		stream := f.Service.tokenizer().NewStream(false)
-		stream.WatchFor(provider.Secrets)
-		response.Body = &watchedStream{ReadCloser: response.Body, stream: stream}
+	isStream := strings.HasPrefix(strings.ToLower(response.Header.Get("Content-Type")), "text/event-stream")
+	if isStream && len(provider.Secrets) > 0 {
+		response.Body = &watchedStream{ReadCloser: response.Body, watcher: llm.NewWatcher(provider.Secrets)}
 	}
 }
 
@@ -183,7 +182,7 @@ func acceptsGzip(header http.Header) (accepts bool) {
 // over several events, so a read fails before the event that would complete one.
 type watchedStream struct {
 	io.ReadCloser
-	stream *llm.Stream
+	watcher *llm.Watcher
 	// ready holds the bytes that have been scanned for secrets, and that Read may return.
 	ready []byte
 	err   error
@@ -193,11 +192,11 @@ func (w *watchedStream) Read(into []byte) (int, error) {
 	for len(w.ready) == 0 && w.err == nil && len(into) > 0 {
 		var n int
 		n, w.err = w.ReadCloser.Read(into)
-		w.ready = slices.Clone(w.stream.Pass(into[:n]))
+		w.ready = slices.Clone(w.watcher.Pass(into[:n]))
 		if w.err != nil {
-			w.ready = append(w.ready, w.stream.End()...)
+			w.ready = append(w.ready, w.watcher.End()...)
 		}
-		if w.stream.HasLeakedSecret() {
+		if w.watcher.HasLeakedSecret() {
 			w.ready = nil
 			w.err = upstream.ErrBadResponse
 		}
