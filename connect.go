@@ -135,12 +135,21 @@ func (r *remote) failureDecision() Decision {
 	return Decision{Degraded: true, Reason: ReasonStoreUnavailable, RetryAfter: time.Second}
 }
 
+// withoutNodeStatus keeps only the text of an error by which a node refused the limiter's token.
+// WriteError would otherwise send the node's 401 to an end user, whose credentials are not at fault.
+func withoutNodeStatus(err error) error {
+	if client.IsUnauthorized(err) {
+		return errors.New(err.Error())
+	}
+	return err
+}
+
 // callNode sends r to a node once, and converts the response to a Decision. If no node responds, it
 // returns the failure mode's decision and no error.
 func (l *Limiter) callNode(ctx context.Context, r *decision.Request) (Decision, error) {
 	response, err := l.remote.client.Check(ctx, r)
 	if err != nil && !errors.Is(err, client.ErrNoResponse) {
-		return Decision{}, err
+		return Decision{}, withoutNodeStatus(err)
 	}
 	l.remote.health.Note(err)
 	if err != nil {

@@ -53,7 +53,7 @@ func (r *remote) extractor(ctx context.Context) (*httpattrs.Extractor, error) {
 	if rules.current != nil || errors.Is(rules.err, client.ErrNoResponse) {
 		return rules.current, nil
 	}
-	return nil, cmp.Or(rules.err, ctx.Err())
+	return nil, cmp.Or(withoutNodeStatus(rules.err), ctx.Err())
 }
 
 // fetchRules fetches the rules from a node, and caches the result. It needs no context, because the

@@ -105,5 +105,5 @@ func ticketError(ctx context.Context, err error) error {
 		errors.Is(err, decision.ErrPermitLapsed) {
 		return ErrExpired
 	}
-	return wrapError(ctx, err)
+	return wrapError(ctx, withoutNodeStatus(err))
 }

@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/weirhq/weir"
+	"github.com/weirhq/weir/internal/base/httperr"
 	"github.com/weirhq/weir/internal/frontend/httpapi"
 	"github.com/weirhq/weir/internal/limit/engine"
 	"github.com/weirhq/weir/internal/limit/policy"
@@ -165,5 +166,22 @@ func TestAPIKeysAreLookedUpAndReloaded(t *testing.T) {
 func TestWithoutANodeTheFailureModeAnswers(t *testing.T) {
 	for mode, want := range map[weir.FailureMode]int{weir.FailOpen: 200, weir.FailClosed: 503} {
 		testenv.Equal(t, "status", post(t.Context(), limited(connect(t, "http://127.0.0.1:0", mode), nothing), "/", "").Code, want)
+	}
+}
+
+func TestANodeThatRefusesTheLimitersTokenIsNotTheCallersFault(t *testing.T) {
+	node := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+		httperr.New(http.StatusUnauthorized, "the token is wrong").Send(w)
+	}))
+	defer node.Close()
+	l := connect(t, node.URL, weir.FailOpen)
+	_, err := l.Allow(t.Context(), weir.Request{})
+	testenv.EqualText(t, "the error", err, "weir: the node refused the call: the token is wrong")
+	written := httptest.NewRecorder()
+	weir.WriteError(written, err)
+	for _, got := range []*httptest.ResponseRecorder{written, post(t.Context(), limited(l, nothing), "/", "")} {
+		if got.Code != http.StatusInternalServerError || strings.Contains(got.Body.String(), "token") {
+			t.Errorf("the end user gets %d %s", got.Code, got.Body)
+		}
 	}
 }

@@ -21,8 +21,7 @@ import (
 // lacks the required role.
 func IsUnauthorized(err error) bool {
 	problem, _ := errors.AsType[httperr.Problem](err)
-	return problem.Status == http.StatusUnauthorized || problem.Status == http.StatusForbidden ||
-		errors.Is(err, ErrUnauthorized)
+	return problem.Status == http.StatusUnauthorized || problem.Status == http.StatusForbidden
 }
 
 // ErrSlow means that a response from the admin API did not arrive within its timeout.

@@ -40,9 +40,6 @@ var ErrNoResponse = errors.New("no node answered")
 
 var errNotANode = fmt.Errorf("%w: what answered is not a Weir node", ErrNoResponse)
 
-// ErrUnauthorized means that the token is missing or wrong.
-var ErrUnauthorized = errors.New("the node refused the call")
-
 // Options configure a Client.
 type Options struct {
 	// Nodes lists the base URLs of the nodes, in the order in which they are tried.
@@ -249,7 +246,7 @@ func decodeResponse(response *http.Response, body []byte, result any) error {
 	case isProblem && status == http.StatusServiceUnavailable:
 		return fmt.Errorf("%w: %s", ErrNoResponse, problem.Detail)
 	case isProblem && status == http.StatusUnauthorized:
-		return fmt.Errorf("%w: %s", ErrUnauthorized, problem.Detail)
+		return fmt.Errorf("the node refused the call: %w", httperr.New(status, problem.Detail))
 	case isProblem:
 		return fmt.Errorf("the node refused the call (%s): %s", response.Status, problem.Detail)
 	case !isResultStatus(status), json.Unmarshal(body, result) != nil:
