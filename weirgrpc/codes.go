@@ -39,7 +39,9 @@ func httpStatus(code codes.Code) int {
 // general inverse of httpStatus.
 func codeOf(status int) codes.Code {
 	switch status {
-	case http.StatusBadRequest, http.StatusUnsupportedMediaType:
+	case http.StatusBadRequest, http.StatusRequestEntityTooLarge, http.StatusUnsupportedMediaType:
+		// ResourceExhausted would make a request that is too large look like a denial, which a
+		// client may retry.
 		return codes.InvalidArgument
 	case http.StatusUnauthorized:
 		return codes.Unauthenticated
