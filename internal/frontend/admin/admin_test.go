@@ -1,6 +1,7 @@
 package admin_test
 
 import (
+	"context"
 	"encoding/json"
 	"fmt"
 	"net/http"
@@ -11,6 +12,7 @@ import (
 
 	"go.yaml.in/yaml/v4"
 
+	"github.com/weirhq/weir/internal/api/fleet"
 	"github.com/weirhq/weir/internal/api/wire"
 	"github.com/weirhq/weir/internal/base/httperr"
 	"github.com/weirhq/weir/internal/control"
@@ -142,5 +144,22 @@ func TestBadCallsSayWhy(t *testing.T) {
 		if got := fmt.Sprint(problem.Status, " ", problem.Detail); !strings.HasPrefix(got, c[2]) {
 			t.Errorf("%s: got %s, want %s", c[0], got, c[2])
 		}
+	}
+}
+
+func TestAChangeOfATableWarnsIfItsOwnNodeRefuses(t *testing.T) {
+	r := admintest.NewRig(t)
+	const source = `{owner: me, lookup: {by: key, table: t}, limits: [{name: a, per: user, rate: 1/s}]}`
+	if got := r.Send("root", "POST /v1/policy/apply", fmt.Sprintf(`{"source": %q, "base": 1, "reason": "why"}`, source)); got.Code != 200 {
+		t.Fatal(got.Body)
+	}
+	r.API.Await = func(context.Context, int64) fleet.Status { return fleet.Status{Name: "n", Refusal: "it cannot"} }
+	for call, body := range map[string]string{
+		"POST /v1/tables/t/import": "key,user,spare\nk,u,x\n",
+		"POST /v1/tables/t/rows":   `{"set": [{"key": "j", "cells": {"user": "v", "spare": "x"}}]}`,
+	} {
+		var done control.Edited
+		testenv.NoError(t, json.Unmarshal(r.Send("editor", call, body).Body.Bytes(), &done))
+		testenv.EqualText(t, call, done.Warnings, `[the policy does not use the column "spare" n: it cannot]`)
 	}
 }

@@ -64,8 +64,8 @@ func changeByID[In, Out any](
 }
 
 // runChange decodes a body of up to maxSize bytes, makes the change, and waits for this node to
-// apply it. If the result is a policy version, runChange adds any advice on what to do to its
-// warnings, and adds a warning if this node refused the change.
+// apply it. If the result is a policy version or a table's edit, runChange adds a warning if this
+// node refused the change. It also adds any advice on what to do to a version's warnings.
 func runChange[In, Out any](a *API, c *call, maxSize int64, do changeFunc[In, Out]) (any, error) {
 	in := decode[In](c, maxSize)
 	if c.err != nil {
@@ -76,10 +76,13 @@ func runChange[In, Out any](a *API, c *call, maxSize int64, do changeFunc[In, Ou
 		return nil, err
 	}
 	nodeWarnings := a.awaitOwnNode(c)
-	if v, ok := any(&out).(*control.Version); ok {
+	switch v := any(&out).(type) {
+	case *control.Version:
 		for i, warning := range v.Warnings {
 			v.Warnings[i] = advice.Add(warning, v.WarningHints[warning])
 		}
+		v.Warnings = append(v.Warnings, nodeWarnings...)
+	case *control.Edited:
 		v.Warnings = append(v.Warnings, nodeWarnings...)
 	}
 	return out, nil

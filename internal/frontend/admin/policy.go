@@ -84,7 +84,7 @@ func (a *API) importTable(c *call) (any, error) {
 		return a.Plane.ImportTable(ctx, c.actor, c.PathValue("table"), file)
 	})
 	if err == nil {
-		a.awaitOwnNode(c)
+		done.Warnings = append(done.Warnings, a.awaitOwnNode(c)...)
 	}
 	return done, err
 }
