@@ -234,7 +234,8 @@ func (u *timedUpload) Read(into []byte) (int, error) {
 }
 
 func TestASlowFormUploadHasTheIdleTimeoutWhileItsMethodIsLookedFor(t *testing.T) {
-	r := newRig(t, "idle_timeout: 1h", "{upstream: shop}", "limits: [{name: deletes, match: {method: DELETE}, rate: 0/s}]")
+	const policy = "limits: [{name: deletes, match: {method: DELETE}, rate: 0/s}]"
+	r := newRig(t, "idle_timeout: 1h", "{upstream: shop}", policy)
 	const form = "_method=delete&a="
 	for stated, want := range map[int64]time.Duration{
 		pipeline.SmallBody:     pipeline.SmallBodyTime,

@@ -21,7 +21,8 @@ func TestBothAPIsGiveARefusedTokenAsAProblem(t *testing.T) {
 	defer c.Close()
 	_, checkErr := c.Check(t.Context(), &decision.Request{})
 	for _, err := range []error{checkErr, c.Admin(t.Context(), http.MethodGet, "/v1/whoami", nil, nil)} {
-		if problem, _ := errors.AsType[httperr.Problem](err); problem.Detail != "the token is wrong" || !IsUnauthorized(err) {
+		problem, _ := errors.AsType[httperr.Problem](err)
+		if problem.Detail != "the token is wrong" || !IsUnauthorized(err) {
 			t.Errorf("got %#v", err)
 		}
 	}

@@ -150,7 +150,8 @@ func TestBadCallsSayWhy(t *testing.T) {
 func TestAChangeOfATableWarnsIfItsOwnNodeRefuses(t *testing.T) {
 	r := admintest.NewRig(t)
 	const source = `{owner: me, lookup: {by: key, table: t}, limits: [{name: a, per: user, rate: 1/s}]}`
-	if got := r.Send("root", "POST /v1/policy/apply", fmt.Sprintf(`{"source": %q, "base": 1, "reason": "why"}`, source)); got.Code != 200 {
+	draft := fmt.Sprintf(`{"source": %q, "base": 1, "reason": "why"}`, source)
+	if got := r.Send("root", "POST /v1/policy/apply", draft); got.Code != http.StatusOK {
 		t.Fatal(got.Body)
 	}
 	r.API.Await = func(context.Context, int64) fleet.Status { return fleet.Status{Name: "n", Refusal: "it cannot"} }

@@ -2,6 +2,7 @@ package llmproxy
 
 import (
 	"errors"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -14,16 +15,16 @@ func TestAStoredCallIsSyncedAtOnceUnlessSavesFail(t *testing.T) {
 		var j callJournal
 		testenv.NoError(t, j.open(t.TempDir()))
 		defer j.close()
-		var saves int
+		var saves atomic.Int64
 		var result error
 		go j.keepSaved(t.Context(), func(bool) error {
-			saves++
+			saves.Add(1)
 			return result
 		})
-		savesAfterPut := func(ticket string) int {
+		savesAfterPut := func(ticket string) int64 {
 			j.put(ticket, pendingCall{Status: 200})
 			synctest.Wait()
-			return saves
+			return saves.Load()
 		}
 		testenv.Equal(t, "saves after the first call", savesAfterPut("a"), 1)
 		result = errors.New("the disk is full")
@@ -31,6 +32,6 @@ func TestAStoredCallIsSyncedAtOnceUnlessSavesFail(t *testing.T) {
 		testenv.Equal(t, "saves after a failure", savesAfterPut("c"), 2)
 		time.Sleep(journalTick)
 		synctest.Wait()
-		testenv.Equal(t, "saves after a tick", saves, 3)
+		testenv.Equal(t, "saves after a tick", saves.Load(), 3)
 	})
 }
