@@ -2,6 +2,7 @@ package engine
 
 import (
 	"context"
+	"errors"
 	"strings"
 	"time"
 
@@ -17,18 +18,26 @@ import (
 // again; repeated then reports true.
 //
 // The error is a decision.InvalidError, decision.ErrTicketGone, decision.ErrStoreUnavailable, or
-// the context's error.
+// the context's error. After a decision.InvalidError no counter has changed, not even in shadow.
 func (e *Engine) Finish(ctx context.Context, text string, usage decision.Usage) (repeated bool, err error) {
 	live, added, err := e.splitTicket(text)
 	if err != nil {
 		return false, err
 	}
+	if live != "" {
+		repeated, err = e.finishLive(ctx, live, usage)
+	}
+	if _, isInvalid := errors.AsType[decision.InvalidError](err); isInvalid {
+		return false, err
+	}
 	if trial := e.Plan().trial; trial != nil && added != nil {
 		trial.Finish(&added.Ticket, added.id, usage)
 	}
-	if live == "" {
-		return false, nil
-	}
+	return repeated, err
+}
+
+// finishLive finishes the part of a ticket that the deciding policy issued.
+func (e *Engine) finishLive(ctx context.Context, live string, usage decision.Usage) (repeated bool, err error) {
 	t, id, err := e.tickets.Decode(live)
 	if err != nil {
 		return false, decision.InvalidError{Cause: err}
@@ -57,6 +66,26 @@ func (e *Engine) Settle(ctx context.Context, text string, usage decision.Usage) 
 // next be finished or renewed. It blocks until the store responds. It can fail as Finish does, and
 // also with decision.ErrTicketFinished or decision.ErrPermitLapsed.
 func (e *Engine) Renew(ctx context.Context, text string) (time.Duration, error) {
+	return e.renew(ctx, text, (*ticket.Ticket).Life)
+}
+
+// Prolong is like Renew, but the ticket can then be finished for as long as any of its charges
+// counts, which for a budget may be months. Its permits lapse as usual. A later Renew shortens the
+// ticket's life again. Until the ticket is finished, its record takes space in the store.
+func (e *Engine) Prolong(ctx context.Context, text string) (time.Duration, error) {
+	return e.renew(ctx, text, (*ticket.Ticket).ProlongedLife)
+}
+
+// NeedsProlonging reports whether Prolong would make the ticket last longer than Renew does. It
+// does no I/O.
+func (e *Engine) NeedsProlonging(text string) bool {
+	live, _, _ := strings.Cut(text, ticket.ShadowMark)
+	t, _, err := e.tickets.Decode(live)
+	return err == nil && t.ProlongedLife() > t.Life()
+}
+
+// renew renews a ticket, and keeps the record of its enforced part for as long as lifeOf says.
+func (e *Engine) renew(ctx context.Context, text string, lifeOf func(*ticket.Ticket) int64) (time.Duration, error) {
 	live, added, err := e.splitTicket(text)
 	if trial := e.Plan().trial; trial != nil && added != nil {
 		trial.Renew(&added.Ticket, added.id)
@@ -68,7 +97,7 @@ func (e *Engine) Renew(ctx context.Context, text string) (time.Duration, error) 
 	if err != nil {
 		return 0, decision.InvalidError{Cause: err}
 	}
-	return e.redeemer.Renew(ctx, &t, id)
+	return e.redeemer.Renew(ctx, &t, id, lifeOf(&t))
 }
 
 // shadowTicket is the part of a ticket that a policy in shadow added for its own, separate

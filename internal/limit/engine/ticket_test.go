@@ -4,6 +4,7 @@ import (
 	"encoding/base64"
 	"encoding/binary"
 	"errors"
+	"fmt"
 	"hash/crc32"
 	"strings"
 	"sync"
@@ -12,6 +13,7 @@ import (
 
 	"github.com/weirhq/weir/internal/limit/amount"
 	"github.com/weirhq/weir/internal/limit/decision"
+	"github.com/weirhq/weir/internal/limit/store/redis"
 	"github.com/weirhq/weir/internal/limit/ticket"
 	"github.com/weirhq/weir/internal/testenv"
 )
@@ -227,4 +229,96 @@ func TestFreeingPermitsLeavesTheEstimateOpen(t *testing.T) {
 		after := r.decide(tokens(0))
 		testenv.Equal(r, "permits and tokens left", after.Limits[0].Remaining.String()+" "+after.Limits[1].Remaining.String(), "0 40")
 	})
+}
+
+func TestAnInvalidFinishLeavesTheShadowCountersAlone(t *testing.T) {
+	t.Parallel()
+	for name, finish := range map[string]func(text string) (string, decision.Usage){
+		"a damaged ticket": func(text string) (string, decision.Usage) { return text[1:], used(0) },
+		"a cost that only the enforced limits refuse": func(text string) (string, decision.Usage) {
+			usage := used(0)
+			usage.Used = append(usage.Used, amount.Cost{Unit: "usd", Amount: amount.Decimal{Digits: 1, Decimals: 9}})
+			return text, usage
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			r := newRig(t, nil)
+			r.publish("{name: money, unit: usd, rate: 1000/day}")
+			r.shadow("{name: t, unit: tokens, rate: 100/day}")
+			request := tokens(90)
+			request.Costs = append(request.Costs, cost("usd", 1)...)
+			text, usage := finish(r.decide(request).Ticket)
+			if _, err := r.engine().Finish(r.Context(), text, usage); !errors.As(err, new(decision.InvalidError)) {
+				t.Fatalf("got %v, want an InvalidError", err)
+			}
+			r.decide(request)
+			testenv.Equal(r, "newly denied", r.compared(2).NewlyDenied, 1)
+		})
+	}
+}
+
+func TestAProlongedTicketOutlastsItsPermit(t *testing.T) {
+	onBothStores(t, func(r *rig) {
+		for _, name := range rateAlgorithms() {
+			r.publish("{name: slots, concurrency: 1}, {name: a, unit: tokens, rate: 100/day, algorithm: " + name + "}")
+			for _, isReleased := range []bool{false, true} {
+				d := r.decide(tokens(10))
+				testenv.Equal(r, name+" needs prolonging", r.engine().NeedsProlonging(d.Ticket), true)
+				_, err := r.engine().Prolong(r.Context(), d.Ticket)
+				testenv.NoError(r, err)
+				if isReleased {
+					r.finish(d, decision.Usage{PermitsOnly: true, Prolongs: true})
+				}
+				r.pass(time.Hour)
+				peek := tokens(0)
+				peek.Peek = true
+				testenv.Equal(r, name+" permits left", r.decide(peek).Limits[0].Remaining.String(), "1")
+				testenv.Equal(r, name+" repeated", r.finish(d, used(0)), false)
+			}
+		}
+	})
+}
+
+func TestAProlongedFinishIsRecognisedLongAfter(t *testing.T) {
+	onBothStores(t, func(r *rig) {
+		r.publish("{name: a, unit: tokens, rate: 100/day, algorithm: fixed_window}")
+		d := r.decide(tokens(50))
+		usage := used(30)
+		usage.FirstSince = time.UnixMicro(d.ID.Time)
+		usage.Prolongs = true
+		r.finish(d, usage)
+		r.pass(time.Hour)
+		testenv.Equal(r, "repeated", r.finish(d, usage), true)
+		testenv.Equal(r, "tokens left", r.left(tokens(0)), "70")
+	})
+}
+
+func TestAnExpiredTicketRefundsOnlyTheWindowThatItCharged(t *testing.T) {
+	t.Parallel()
+	r := &rig{T: t}
+	options := redis.Options{URL: testenv.StartRedis(t).URL(), Timeout: time.Minute, Clock: r.now.Load}
+	r.at(time.Date(2031, 3, 3, 0, 0, 0, 0, time.UTC))
+	counters := closing[*redis.Store](t)(redis.Open(options))
+	// The node's clock is behind the store's, so the node is late to see a window end.
+	behind := func() int64 { return r.now.Load() - time.Minute.Microseconds() }
+	r.engines = []*Engine{start(t, Options{Store: counters, Policy: parse(t, ""), Clock: behind})}
+	for i, c := range []struct {
+		algorithm string
+		wait      time.Duration
+	}{
+		{"fixed_window", 30 * time.Minute},
+		{"fixed_window", time.Hour},
+		{"sliding_window", 30 * time.Minute},
+		{"sliding_window", time.Hour},
+	} {
+		r.at(time.Date(2031, 3, 3+3*i, 23, 0, 0, 0, time.UTC))
+		r.publish(fmt.Sprintf("{name: a%d, unit: tokens, rate: 100/day, algorithm: %s}", i, c.algorithm))
+		early := r.decide(tokens(20))
+		r.pass(c.wait)
+		r.decide(tokens(30))
+		usage := used(0)
+		usage.FirstSince = time.UnixMicro(early.ID.Time)
+		r.finish(early, usage)
+		testenv.Equal(r, fmt.Sprint(c.algorithm, " after ", c.wait), r.left(tokens(0)), "70")
+	}
 }
