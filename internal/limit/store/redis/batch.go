@@ -25,6 +25,10 @@ type batch struct {
 	// created is when the first step arrived, and sent is zero while the batch is waiting. The
 	// queue's lock guards created, sent and passes.
 	created, sent time.Time
+	// isOnly says that no other batch was in flight when this one was sent.
+	isOnly bool
+	// direct is the direct connection while a goroutine waits on it for this batch's reply.
+	direct atomic.Pointer[direct]
 	// passes has, for each lane, what reports the batch's result to the lane's circuit breaker.
 	passes [shardCount]breaker.Pass
 
@@ -152,6 +156,9 @@ func (b *batch) complete(err error) (first bool) {
 	if first {
 		b.err = err
 		close(b.done)
+		if d := b.direct.Load(); d != nil {
+			d.interrupt()
+		}
 	}
 	return first
 }

@@ -1,6 +1,8 @@
 package redis
 
 import (
+	"context"
+	"crypto/tls"
 	"errors"
 	"fmt"
 	"net"
@@ -20,6 +22,10 @@ import (
 type connection struct {
 	option  rueidis.ClientOption
 	current atomic.Pointer[rueidis.Client]
+	// dial makes a connection, and dials counts those that the client has made. A direct connection
+	// that is older than one of the client's may lead to a server that the address no longer names.
+	dial  func(context.Context, string, *net.Dialer, *tls.Config) (net.Conn, error)
+	dials atomic.Int64
 
 	mu      sync.Mutex
 	dialled time.Time
@@ -28,7 +34,38 @@ type connection struct {
 }
 
 func newConnection(option rueidis.ClientOption) *connection {
-	return &connection{option: redisconn.Tune(option)}
+	l := &connection{option: redisconn.Tune(option), dial: option.DialCtxFn}
+	if l.dial == nil {
+		l.dial = func(ctx context.Context, address string, dialer *net.Dialer, _ *tls.Config) (net.Conn, error) {
+			return dialer.DialContext(ctx, "tcp", address)
+		}
+	}
+	l.option.DialCtxFn = l.dialForClient
+	return l
+}
+
+func (l *connection) dialForClient(
+	ctx context.Context,
+	address string,
+	dialer *net.Dialer,
+	config *tls.Config,
+) (net.Conn, error) {
+	socket, err := l.dial(ctx, address, dialer, config)
+	if err == nil {
+		l.dials.Add(1)
+	}
+	return socket, err
+}
+
+// soleAddress returns the address of the server to which a client that is not a Cluster's sends its
+// calls now.
+func (l *connection) soleAddress(client rueidis.Client) string {
+	if client.Mode() == rueidis.ClientModeSentinel {
+		for address := range client.Nodes() {
+			return address
+		}
+	}
+	return l.option.InitAddress[0]
 }
 
 // client returns the client, and blocks to connect if there is none. After a failed attempt, it

@@ -115,7 +115,7 @@ func queueWith(timeout time.Duration, onSilence func(*batch), call func()) *queu
 		go func() {
 			call()
 			b.complete(nil)
-			q.finishOverdue(b)
+			q.finishAside(b)
 		}()
 	}
 	go func() {

@@ -40,8 +40,12 @@ type queue struct {
 	// onSilence is called for a batch that timed out because Redis did not reply.
 	onSilence func(*batch)
 	// onOverdue must send a batch that could not wait for a sender, without blocking, and then call
-	// finishOverdue.
+	// finishAside.
 	onOverdue func(*batch)
+	// lead, if set, sends the batch of a caller that found the queue idle, in that caller's goroutine.
+	// It must return by the time that the batch is complete or the context has ended, and must see to
+	// it that finishAside is called.
+	lead func(context.Context, *batch)
 	// admit is called for a batch that is about to be sent. It reports false if it has set the result
 	// of every lane, so that nothing is left to send.
 	admit func(*batch) bool
@@ -74,12 +78,15 @@ func (q *queue) await(ctx context.Context, steps []*store.Step) error {
 	if err := ctx.Err(); err != nil {
 		return store.NotApplied(err)
 	}
-	b, index, err := q.add(steps)
+	b, index, leads, err := q.add(steps)
 	if err != nil {
 		return store.NotApplied(err)
 	}
 	defer q.release(b)
-	if cancelled := ctx.Done(); cancelled == nil {
+	if leads {
+		q.lead(ctx, b)
+	}
+	if cancelled := ctx.Done(); cancelled == nil || b.completed.Load() {
 		<-b.done
 	} else {
 		select {
@@ -95,8 +102,9 @@ func (q *queue) await(ctx context.Context, steps []*store.Step) error {
 }
 
 // add appends the steps to the newest waiting batch, or to a new batch. It returns the batch and
-// the index of the first step. The caller must release the batch.
-func (q *queue) add(steps []*store.Step) (b *batch, index int, err error) {
+// the index of the first step, and reports whether the caller must lead the batch. The caller must
+// release the batch.
+func (q *queue) add(steps []*store.Step) (b *batch, index int, leads bool, err error) {
 	// Each caller hashes its own keys before it takes the lock.
 	var few [4]queuedCharge
 	charges := few[:0]
@@ -107,7 +115,7 @@ func (q *queue) add(steps []*store.Step) (b *batch, index int, err error) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	if q.closed {
-		return nil, 0, errClosed
+		return nil, 0, false, errClosed
 	}
 	if n := len(q.waiting); n > 0 {
 		b = q.waiting[n-1]
@@ -115,18 +123,22 @@ func (q *queue) add(steps []*store.Step) (b *batch, index int, err error) {
 	if b == nil || len(b.steps) >= maxBatch || len(b.charges) >= maxCharges || b.completed.Load() {
 		q.dropCompleted()
 		if err := q.shed(); err != nil {
-			return nil, 0, err
+			return nil, 0, false, err
 		}
 		b = q.newBatch()
 		q.waiting = append(q.waiting, b)
-		q.checkOverdueIn(q.timeout / patienceParts)
+		leads = q.lead != nil && len(q.waiting) == 1 && len(q.inFlight) == 0
 	}
 	b.users.Add(1)
 	index = b.add(steps, charges, q.lanes)
+	if leads {
+		return b, index, q.dispatchOldest() != nil, nil
+	}
+	q.checkOverdueIn(q.timeout / patienceParts)
 	if q.isDue() {
 		q.arrived.Signal()
 	}
-	return b, index, nil
+	return b, index, false, nil
 }
 
 // newBatch returns an empty batch, recycled if possible, whose timeout has started.
@@ -194,7 +206,9 @@ func (q *queue) next(sent *batch) *batch {
 			if b := q.dispatchOldest(); b != nil {
 				return b
 			}
-		case q.closed:
+		case q.closed && len(q.inFlight) == 0:
+			// Until then a leader may start a goroutine, which the store must be there to wait for.
+			q.arrived.Broadcast()
 			return nil
 		default:
 			q.arrived.Wait()
@@ -211,6 +225,7 @@ func (q *queue) dispatchOldest() *batch {
 		return nil
 	}
 	b.sent = time.Now()
+	b.isOnly = len(q.inFlight) == 0
 	q.inFlight = append(q.inFlight, q.pop())
 	return b
 }
@@ -222,12 +237,15 @@ func (q *queue) finish(sent *batch) {
 	q.release(sent)
 }
 
-// finishOverdue finishes a batch that onOverdue sent, and wakes a sender if another batch is due.
-func (q *queue) finishOverdue(sent *batch) {
+// finishAside finishes a batch that lead or onOverdue sent, and wakes a sender if another batch is
+// due.
+func (q *queue) finishAside(sent *batch) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	q.finish(sent)
-	if q.isDue() {
+	if q.closed {
+		q.arrived.Broadcast()
+	} else if q.isDue() {
 		q.arrived.Signal()
 	}
 }

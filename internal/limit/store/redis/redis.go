@@ -4,6 +4,7 @@
 // A step belongs to a lane (lane.go, cluster.go). The lanes of one server (primaries.go) share a
 // route (route.go), whose queue gathers steps into batches (queue.go, batch.go, timeouts.go). A
 // sender (sender.go) makes a batch's script calls, which request.go, terms.go and reply.go encode.
+// A caller that finds its route idle makes the call itself (lead.go, direct.go).
 // script.go assembles the scripts from the files in lua/. layout.go names the keys, connection.go
 // holds the client, and health.go counts the nodes and reports outages.
 //
@@ -91,7 +92,9 @@ type Store struct {
 	health health
 	*budgets
 
-	stop context.CancelFunc
+	// stopped ends when stop is called.
+	stopped context.Context
+	stop    context.CancelFunc
 	// beating tracks the goroutines that still need the lanes while they stop, and running tracks
 	// the others.
 	beating, running sync.WaitGroup
@@ -143,8 +146,8 @@ func Open(options Options) (*Store, error) {
 
 // start probes Redis, starts the goroutines, and waits for the first attempt to count the nodes.
 func (s *Store) start(warn func(string)) error {
-	var stop context.Context
-	stop, s.stop = context.WithCancel(context.Background())
+	s.stopped, s.stop = context.WithCancel(context.Background())
+	stop := s.stopped
 	first := make(chan error, 2)
 	s.running.Go(func() {
 		onSilence := func(err error) { first <- err }
@@ -236,9 +239,13 @@ func (s *Store) Close() error {
 	for i, l := range s.lanes {
 		s.routes[i].close()
 		l.calls.Load().end()
+		s.routes[i].dropDirect()
 	}
 	s.connection.close()
 	s.running.Wait()
+	for _, r := range s.routes {
+		r.dropDirect() // one may have been made meanwhile
+	}
 	return s.file.close()
 }
 

@@ -21,7 +21,8 @@ type route struct {
 	number int
 	// primary is set while the route's server takes wide calls.
 	primary atomic.Pointer[primary]
-	// spareSenders holds senders for the batches that the route's own senders do not take.
+	line    directLine
+	// spareSenders holds senders for the batches that are overdue.
 	spareSenders sync.Pool
 }
 
@@ -34,6 +35,8 @@ func newRoute(s *Store, number int) *route {
 	r.onSilence = r.noteSilence
 	r.admit = r.admitLanes
 	r.onOverdue = r.sendOverdueBatch
+	r.lead = r.leadBatch
+	r.line.sender.store = s
 	r.spareSenders.New = func() any { return &sender{store: s} }
 	return r
 }
@@ -81,12 +84,21 @@ func (r *route) sendOverdueBatch(b *batch) {
 		s := r.spareSenders.Get().(*sender)
 		r.send(s, b)
 		r.spareSenders.Put(s)
-		r.finishOverdue(b)
+		r.finishAside(b)
 	})
 }
 
-// send makes a batch's calls, and completes the batch.
+// send makes a batch's calls, and completes the batch. It blocks on Redis.
 func (r *route) send(s *sender, b *batch) {
+	if !b.isOnly {
+		r.sendByClient(s, b)
+	} else if rest := r.tryDirect(context.Background(), s, b); rest != nil {
+		rest()
+	}
+}
+
+// sendByClient is like send, but never uses the direct connection.
+func (r *route) sendByClient(s *sender, b *batch) {
 	// A server's lanes go down together, so the first lane's context serves for all.
 	ctx := r.store.lanes[b.lanes.first()].calls.Load()
 	if !s.call(ctx, b, b.lanes, r.primary.Load()) {
