@@ -211,8 +211,9 @@ func newSink(logger *slog.Logger) *event.Sink {
 //
 // Before it proceeds with an admitted request, the caller must wait for [Decision.Delay]. If the
 // policy has concurrency limits, the caller must call [Decision.Release] afterwards.
-func (l *Limiter) Allow(ctx context.Context, request Request) (Decision, error) {
-	return l.decide(ctx, &request, 0)
+func (l *Limiter) Allow(ctx context.Context, request Request) (d Decision, err error) {
+	err = l.decide(ctx, &request, 0, &d)
+	return d, err
 }
 
 // Wait is like [Limiter.Allow], but blocks until the limits have room for the request and any delay
@@ -222,7 +223,7 @@ func (l *Limiter) Allow(ctx context.Context, request Request) (Decision, error) 
 // before the deadline of ctx. If the request is admitted with a delay that ends after the deadline,
 // Wait returns without waiting for that delay, and leaves it in [Decision.Delay]. If ctx is
 // canceled, Wait returns the context's error.
-func (l *Limiter) Wait(ctx context.Context, request Request) (Decision, error) {
+func (l *Limiter) Wait(ctx context.Context, request Request) (d Decision, err error) {
 	if err := ctx.Err(); err != nil {
 		return Decision{}, err
 	}
@@ -230,19 +231,22 @@ func (l *Limiter) Wait(ctx context.Context, request Request) (Decision, error) {
 	if deadline, ok := ctx.Deadline(); ok {
 		wait = min(wait, time.Until(deadline))
 	}
-	return l.decide(ctx, &request, wait)
+	err = l.decide(ctx, &request, wait, &d)
+	return d, err
 }
 
-// decide decides a request in this process or on a node, and waits up to wait for its turn.
-func (l *Limiter) decide(ctx context.Context, request *Request, wait time.Duration) (d Decision, err error) {
+// decide decides a request in this process or on a node, waits up to wait for its turn, and fills in
+// the empty decision d.
+func (l *Limiter) decide(ctx context.Context, request *Request, wait time.Duration, d *Decision) (err error) {
 	if l.remote != nil {
 		if request.origin == originNoRules {
-			return l.remote.failureDecision(), nil
+			*d = l.remote.failureDecision()
+			return nil
 		}
 		r := decision.Request{Wait: wait}
 		request.copyTo(&r)
-		d, err = l.decideRemotely(ctx, &r)
-		return d, wrapError(ctx, err)
+		*d, err = l.decideRemotely(ctx, &r)
+		return wrapError(ctx, err)
 	}
 	call := l.engine.NewCall()
 	request.copyTo(&call.Request)
@@ -257,7 +261,7 @@ func (l *Limiter) decide(ctx context.Context, request *Request, wait time.Durati
 		err = wrapError(ctx, err)
 	}
 	l.engine.Recycle(call)
-	return d, err
+	return err
 }
 
 // wrapError adds the package's prefix to err. It returns nil and the error of ctx unchanged, since

@@ -59,7 +59,10 @@ type Cost struct {
 
 // copyTo copies r into an empty engine request, reusing the capacity of its slices.
 func (r *Request) copyTo(target *decision.Request) {
-	target.Attributes = append(target.Attributes, r.Attrs...)
+	// For a few strings, a loop is faster than a copy.
+	for _, text := range r.Attrs { //nolint:staticcheck // see above
+		target.Attributes = append(target.Attributes, text)
+	}
 	target.Costs = appendCosts(target.Costs, r.Costs)
 	target.Peek = r.Peek
 	target.Ticket = decision.TicketModeOf(r.Ticket, r.Final)

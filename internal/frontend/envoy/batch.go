@@ -41,8 +41,12 @@ type group struct {
 	// earliest and latest are the range of the calls' deadlines, or zero if they have none.
 	earliest, latest time.Time
 	calls            []*grpcserver.Call
-	exchanges        []*exchange
+	exchanges        []exchange
 	steps            []*store.Step
+
+	// request and response serve one call after another.
+	request  decodedRequest
+	response responseSpace
 }
 
 // handle implements grpcserver.BatchHandler. It responds at once to the calls that need no other
@@ -53,17 +57,17 @@ func (h *batchHandler) handle(calls []*grpcserver.Call) {
 	var few [4]*group
 	open := few[:0]
 	for _, call := range calls {
-		x := h.beginCall(call)
-		if x != nil && x.step != nil && !engine.IsLocal() {
-			open = h.addToGroup(open, call, x)
+		x, isBegun := h.beginCall(call, &done.request)
+		if x.step != nil && !engine.IsLocal() {
+			open = h.addToGroup(open, call, &x)
 			continue
 		}
-		if x != nil && x.step != nil {
+		if x.step != nil {
 			done.steps = append(done.steps[:0], x.step)
 			engine.Send(context.Background(), done.steps)
 		}
-		if x != nil {
-			h.endCall(call, x)
+		if isBegun {
+			h.endCall(call, &x, &done.response)
 		}
 		done.calls = append(done.calls, call)
 	}
@@ -73,41 +77,34 @@ func (h *batchHandler) handle(calls []*grpcserver.Call) {
 	h.respond(done)
 }
 
-// beginCall checks the call's token, decodes its request and starts to decide it. If it refuses the
-// call, it sets the call's status and returns nil.
-func (h *batchHandler) beginCall(call *grpcserver.Call) *exchange {
+// beginCall checks the call's token, decodes its request in space, and starts to decide it. If it
+// refuses the call, it sets the call's status and reports false.
+func (h *batchHandler) beginCall(call *grpcserver.Call, space *decodedRequest) (x exchange, isBegun bool) {
 	if h.token != "" {
-		var space [1]string
-		sent := call.AppendMetadata(space[:0], "weir-token")
+		var one [1]string
+		sent := call.AppendMetadata(one[:0], "weir-token")
 		if len(sent) != 1 || !authtoken.Matches(sent[0], h.token) {
 			call.Status = statusBadToken
-			return nil
+			return x, false
 		}
 	}
-	x := h.exchanges.Get().(*exchange)
-	var err error
-	x.request, err = x.decoded.decode(call.Request)
+	request, err := space.decode(call.Request)
 	if err != nil {
 		call.Status = status.Newf(codes.Internal, "the message is not a RateLimitRequest: %v", err)
-		return nil
+		return x, false
 	}
-	h.begin(x)
-	return x
+	return h.begin(request), true
 }
 
-// endCall sets the response or the status of a call whose step has been sent, and recycles its
-// exchange.
-func (h *batchHandler) endCall(call *grpcserver.Call, x *exchange) {
-	response, err := h.end(h.traceOf(call), x)
+// endCall sets the response or the status of a call whose step has been sent. It builds the response
+// in space.
+func (h *batchHandler) endCall(call *grpcserver.Call, x *exchange, space *responseSpace) {
+	response, err := h.end(h.traceOf(call), x, space)
 	if err == nil {
 		call.Response, err = appendResponse(call.Response, response)
 	}
 	if err != nil {
 		call.Status = statusOf(err)
-	}
-	// A pooled exchange must not keep a large request in memory.
-	if len(call.Request) <= maxPlainSize {
-		h.exchanges.Put(x)
 	}
 }
 
@@ -167,7 +164,7 @@ func (g *group) add(call *grpcserver.Call, x *exchange) {
 		g.latest = call.Deadline
 	}
 	g.calls = append(g.calls, call)
-	g.exchanges = append(g.exchanges, x)
+	g.exchanges = append(g.exchanges, *x)
 	g.steps = append(g.steps, x.step)
 }
 
@@ -181,7 +178,7 @@ func (h *batchHandler) send(g *group) {
 	}
 	h.options.Engine.Send(ctx, g.steps)
 	for i, call := range g.calls {
-		h.endCall(call, g.exchanges[i])
+		h.endCall(call, &g.exchanges[i], &g.response)
 	}
 	h.respond(g)
 }

@@ -18,7 +18,8 @@ import (
 	"github.com/weirhq/weir/internal/limit/store"
 )
 
-// fileScratch is what an exchange holds while the configuration files decide it.
+// fileScratch is what an exchange holds while the configuration files decide it. It is pooled to avoid
+// allocations.
 type fileScratch struct {
 	// domain is nil if no file defines the request's domain.
 	domain *envoyconfig.Domain
@@ -39,13 +40,17 @@ type match struct {
 
 // beginByFiles starts to decide a request by the limits in the configuration files. A nil domain
 // matches no limit, so the request is admitted.
-func (s *Service) beginByFiles(e *exchange, domain *envoyconfig.Domain) {
-	x := &e.files
+func (s *Service) beginByFiles(e *exchange, request *rls.RateLimitRequest, domain *envoyconfig.Domain) {
+	x := s.fileScratches.Get().(*fileScratch)
+	e.files = x
+	if s.options.DynamicMetadata {
+		e.echo = echoOf(request, func(string) bool { return false })
+	}
 	x.domain = domain
 	x.began = time.Now()
-	x.matchDescriptors(e.request, domain)
+	x.matchDescriptors(request, domain)
 	x.dropReplaced()
-	x.buildCharges(e.request)
+	x.buildCharges(request)
 	if len(x.Step.Charges) > 0 {
 		s.options.Engine.BeginCount(&x.Count)
 		e.step = &x.Step
@@ -53,8 +58,8 @@ func (s *Service) beginByFiles(e *exchange, domain *envoyconfig.Domain) {
 }
 
 // endByFiles builds the response to a request that the configuration files decide.
-func (s *Service) endByFiles(ctx context.Context, e *exchange) (*rls.RateLimitResponse, error) {
-	x := &e.files
+func (s *Service) endByFiles(ctx context.Context, e *exchange, space *responseSpace) error {
+	x := e.files
 	domain := x.domain
 	// While the store is down, only a budget can deny a request. In every other case the store's
 	// error is returned, so that Envoy's own failure mode decides.
@@ -63,12 +68,12 @@ func (s *Service) endByFiles(ctx context.Context, e *exchange) (*rls.RateLimitRe
 		var budgetDenies bool
 		budgetDenies, outage = s.options.Engine.EndCount(&x.Count, s.options.budgetFailureMode())
 		if outage != nil && !budgetDenies {
-			return nil, outage
+			return outage
 		}
 	}
 
-	response := &e.response.RateLimitResponse
-	statuses := e.response.begin(len(x.matches))
+	response := &space.RateLimitResponse
+	statuses := space.begin(len(x.matches))
 	charges := x.Step.Charges
 	for i, m := range x.matches {
 		response.Statuses = append(response.Statuses, &statuses[i].status)
@@ -89,7 +94,7 @@ func (s *Service) endByFiles(ctx context.Context, e *exchange) (*rls.RateLimitRe
 	}
 	tightest := s.setOverallCode(response, x.matches)
 	if outage != nil && response.OverallCode == rls.RateLimitResponse_OK {
-		return nil, outage
+		return outage
 	}
 	if s.options.OnDecided != nil {
 		name := ""
@@ -100,12 +105,9 @@ func (s *Service) endByFiles(ctx context.Context, e *exchange) (*rls.RateLimitRe
 		s.options.OnDecided(ctx, name, allowed, int64(len(x.Step.Charges)), time.Since(x.began))
 	}
 	if s.options.ResponseHeaders && tightest != nil {
-		s.options.addHeaders(&e.response, tightest)
+		s.options.addHeaders(space, tightest)
 	}
-	if s.options.DynamicMetadata {
-		return response, addMetadata(response, e.request, x.matches, func(string) bool { return false })
-	}
-	return response, nil
+	return addMetadata(response, e.echo, x.matches)
 }
 
 // matchDescriptors fills x.matches with the limit for each descriptor. A limit that the descriptor

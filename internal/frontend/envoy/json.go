@@ -19,10 +19,7 @@ func (s *Service) DecideJSON(ctx context.Context, body []byte) (code int, encode
 	if err := protojson.Unmarshal(body, &request); err != nil {
 		return 0, nil, decision.InvalidError{Cause: fmt.Errorf("the body is not a RateLimitRequest: %.300w", err)}
 	}
-	x := s.exchanges.Get().(*exchange)
-	defer s.exchanges.Put(x)
-	x.request = &request
-	response, err := s.serve(ctx, x)
+	response, err := s.serve(ctx, &request)
 	if err != nil {
 		return 0, nil, err
 	}

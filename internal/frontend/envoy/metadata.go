@@ -7,15 +7,9 @@ import (
 	"google.golang.org/protobuf/types/known/structpb"
 )
 
-// addMetadata sets the response's dynamic metadata. That is a copy of the request without the
-// entries whose keys are secret, plus the configured metadata of each matched limit whose status is
-// OK.
-func addMetadata(
-	response *rls.RateLimitResponse,
-	request *rls.RateLimitRequest,
-	matches []match,
-	isSecret func(key string) bool,
-) (err error) {
+// echoOf returns a copy of the request for dynamic metadata, without the entries whose keys are
+// secret.
+func echoOf(request *rls.RateLimitRequest, isSecret func(key string) bool) map[string]any {
 	var descriptors []any
 	for _, d := range request.Descriptors {
 		var entries []any
@@ -36,6 +30,15 @@ func addMetadata(
 	fields := map[string]any{"domain": request.Domain, "descriptors": descriptors}
 	if request.HitsAddend != 0 {
 		fields["hitsAddend"] = request.HitsAddend
+	}
+	return fields
+}
+
+// addMetadata sets the response's dynamic metadata, unless fields is nil. The metadata has the fields,
+// which come from echoOf, and the configured metadata of each matched limit whose status is OK.
+func addMetadata(response *rls.RateLimitResponse, fields map[string]any, matches []match) (err error) {
+	if fields == nil {
+		return nil
 	}
 	var passed map[string]any
 	for i, m := range matches {

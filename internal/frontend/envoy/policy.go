@@ -35,45 +35,35 @@ var errValueTooLong = errors.New("a part of the request that is limited on is lo
 
 // beginByPolicy starts to decide a request by the Weir policy. All descriptors together make one
 // request to the engine.
-func (s *Service) beginByPolicy(x *exchange) error {
+func (s *Service) beginByPolicy(x *exchange, request *rls.RateLimitRequest) error {
 	e := s.options.Engine
 	x.call = e.NewCall()
-	x.plan = e.Plan()
-	err := translate(&x.call.Request, x.request, x.plan)
-	x.isTooLong = errors.Is(err, errValueTooLong)
-	if x.isTooLong {
-		return nil
-	}
+	p := e.Plan()
+	err := translate(&x.call.Request, request, p)
 	if err != nil {
 		return decision.InvalidError{Cause: err}
+	}
+	if s.options.DynamicMetadata {
+		x.echo = echoOf(request, p.IsSecret)
 	}
 	x.step, err = e.Begin(x.call)
 	return err
 }
 
 // endByPolicy builds the response to a request that the policy decides.
-func (s *Service) endByPolicy(ctx context.Context, x *exchange) (*rls.RateLimitResponse, error) {
-	response := &x.response.RateLimitResponse
-	if x.isTooLong {
-		x.response.setDecision(&decision.Decision{}, len(x.request.Descriptors))
-		response.RawBody = []byte(errValueTooLong.Error())
-		return response, nil
-	}
+func (s *Service) endByPolicy(ctx context.Context, x *exchange, response *responseSpace) error {
 	if err := s.options.Engine.End(ctx, x.call); err != nil {
-		return nil, err
+		return err
 	}
 	d := &x.call.Decision
-	x.response.setDecision(d, len(x.request.Descriptors))
+	response.setDecision(d, x.descriptors)
 	for i := range d.Limits {
 		s.metrics.countersFor("", d.Limits[i].Limit.Name).addResult(&d.Limits[i], s.options.NearLimitRatio)
 	}
 	if !s.options.Shadow && !x.call.Record {
-		s.options.Dialect.Headers(d, x.response.addHeader)
+		s.options.Dialect.Headers(d, response.addHeader)
 	}
-	if s.options.DynamicMetadata {
-		return response, addMetadata(response, x.request, nil, x.plan.IsSecret)
-	}
-	return response, nil
+	return addMetadata(&response.RateLimitResponse, x.echo, nil)
 }
 
 // translate fills r from all of the request's descriptors. Their entries become attributes, and the

@@ -81,16 +81,16 @@ type Options struct {
 
 // Service implements Envoy's RateLimitService. It is safe for concurrent use.
 type Service struct {
-	options   Options
-	config    atomic.Pointer[envoyconfig.Config]
-	metrics   *metrics
-	exchanges sync.Pool
+	options       Options
+	config        atomic.Pointer[envoyconfig.Config]
+	metrics       *metrics
+	fileScratches sync.Pool
 }
 
 // New returns a service that has no configuration files until SetConfig is called.
 func New(options Options) *Service {
 	s := &Service{options: options, metrics: newMetrics()}
-	s.exchanges.New = func() any { return new(exchange) }
+	s.fileScratches.New = func() any { return new(fileScratch) }
 	s.config.Store(&envoyconfig.Config{})
 	return s
 }
@@ -102,91 +102,88 @@ func (s *Service) SetConfig(config *envoyconfig.Config) {
 	s.config.Store(config)
 }
 
-// exchange is one request on its way to its response. It goes through begin, Engine.Send and end.
-// Exchanges are pooled, so that deciding seldom allocates.
+// exchange is what is kept of a request between begin and end, while its step is at the store. It is
+// small, since it has left the processor's cache by the time that it is needed again.
 type exchange struct {
-	request *rls.RateLimitRequest
 	// step is what must be sent to the store before end, or nil.
 	step *store.Step
 	// err is why the request gets no response.
 	err error
-	// call is set while the policy decides the request, and plan is the plan by which it was read.
-	call *engine.Call
-	plan *engine.Plan
-	// isTooLong says that the request has a value which is too long for the policy to count.
-	isTooLong bool
-
-	files    fileScratch
-	decoded  decodedRequest
-	response responseSpace
+	// call is set if the policy decides the request, and files if the configuration files do.
+	call  *engine.Call
+	files *fileScratch
+	// descriptors is the number of the request's descriptors.
+	descriptors int
+	// echo is a copy of the request without its secrets, if the response gets dynamic metadata.
+	echo map[string]any
 }
 
 // ShouldRateLimit decides a request and charges its hits. It blocks on the store. A denial is a
 // response with the code OVER_LIMIT. An error is a gRPC status: InvalidArgument for a bad request,
 // Unavailable if the store is down, or that of the context.
 func (s *Service) ShouldRateLimit(ctx context.Context, request *rls.RateLimitRequest) (*rls.RateLimitResponse, error) {
-	response, err := s.serve(ctx, &exchange{request: request})
+	response, err := s.serve(ctx, request)
 	if err != nil {
 		return nil, statusOf(err).Err()
 	}
 	return response, nil
 }
 
-// serve decides the exchange's request by itself, and blocks on the store. Its results are those of
-// end.
-func (s *Service) serve(ctx context.Context, x *exchange) (*rls.RateLimitResponse, error) {
-	s.begin(x)
+// serve decides a request by itself, and blocks on the store. Its results are those of end.
+func (s *Service) serve(ctx context.Context, request *rls.RateLimitRequest) (*rls.RateLimitResponse, error) {
+	x := s.begin(request)
 	if x.step != nil {
 		s.options.Engine.Send(ctx, []*store.Step{x.step})
 	}
-	return s.end(ctx, x)
+	return s.end(ctx, &x, new(responseSpace))
 }
 
-// begin validates the exchange's request, and has either the files or the policy start to decide it,
-// depending on its domain. It does no I/O.
-func (s *Service) begin(x *exchange) {
-	x.step = nil
-	x.err = validateRequest(x.request)
-	if x.err != nil {
-		x.err = decision.InvalidError{Cause: x.err}
-		return
+// begin validates a request, and has either the files or the policy start to decide it, depending on
+// its domain. It does no I/O, and keeps only the request's strings.
+func (s *Service) begin(request *rls.RateLimitRequest) (x exchange) {
+	if err := validateRequest(request); err != nil {
+		return exchange{err: decision.InvalidError{Cause: err}}
 	}
-	domain := s.config.Load().Domains[x.request.Domain]
+	x.descriptors = len(request.Descriptors)
+	domain := s.config.Load().Domains[request.Domain]
 	if domain == nil && s.options.UsePolicy {
-		x.err = s.beginByPolicy(x)
-		return
+		x.err = s.beginByPolicy(&x, request)
+		return x
 	}
 	if domain == nil {
 		s.metrics.unknownDomain.Inc()
 	}
-	s.beginByFiles(x, domain)
+	s.beginByFiles(&x, request, domain)
+	return x
 }
 
-// end builds the response of an exchange whose step has been sent, counts any error, and applies
-// global shadow mode. The response is part of the exchange. The error is the engine's, unconverted.
-func (s *Service) end(ctx context.Context, x *exchange) (response *rls.RateLimitResponse, err error) {
+// end builds, in space, the response of an exchange whose step has been sent. It counts any error, and
+// applies global shadow mode. The error is the engine's, unconverted.
+func (s *Service) end(ctx context.Context, x *exchange, space *responseSpace) (*rls.RateLimitResponse, error) {
+	err := x.err
 	switch {
-	case x.err != nil:
-		err = x.err
-	case x.call != nil:
-		response, err = s.endByPolicy(ctx, x)
-	default:
-		response, err = s.endByFiles(ctx, x)
+	case x.files != nil:
+		err = s.endByFiles(ctx, x, space)
+		s.fileScratches.Put(x.files)
+	case err == nil:
+		err = s.endByPolicy(ctx, x, space)
+	case errors.Is(err, errValueTooLong):
+		space.setDecision(&decision.Decision{}, x.descriptors)
+		space.RawBody = []byte(err.Error())
+		err = nil
 	}
 	if x.call != nil {
 		s.options.Engine.Recycle(x.call)
-		x.call = nil
-		x.plan = nil
 	}
 	if err != nil {
 		s.metrics.errors.WithLabelValues(statusOf(err).Code().String()).Inc()
 		return nil, err
 	}
-	if s.options.Shadow && response.OverallCode == rls.RateLimitResponse_OVER_LIMIT {
-		response.OverallCode = rls.RateLimitResponse_OK
+	if s.options.Shadow && space.OverallCode == rls.RateLimitResponse_OVER_LIMIT {
+		space.OverallCode = rls.RateLimitResponse_OK
 		s.metrics.globalShadow.Inc()
 	}
-	return response, nil
+	return &space.RateLimitResponse, nil
 }
 
 func validateRequest(request *rls.RateLimitRequest) error {

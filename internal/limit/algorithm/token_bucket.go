@@ -1,5 +1,7 @@
 package algorithm
 
+import "math/bits"
+
 // room returns the most usage that the bucket can hold and still admit cost: the burst minus cost.
 // The result's fractional part is over s[den], the denominator stored in the counter, which can
 // differ from r.Den after a change of rate.
@@ -27,7 +29,7 @@ func (r *Rule) tokenRemaining(s *State, now int64) int64 {
 }
 
 // Spend is the fast path of a token bucket. It does the work of Advance, Wait, Take and Report with
-// half their divisions, if the bucket has room to spare and its rate has not changed. In any other
+// two divisions at most, if the cost fits and its rate has not changed. In any other
 // case it charges nothing and reports that it is not done, and the caller must use those methods.
 func (r *Rule) Spend(s *State, now, cost int64) (remaining, reset int64, done bool) {
 	if r.Kind != TokenBucket || r.Closed || r.Spare != 0 || cost == 0 || s[refunded] >= RefundWrap ||
@@ -37,13 +39,26 @@ func (r *Rule) Spend(s *State, now, cost int64) (remaining, reset int64, done bo
 	if now >= s[expires] {
 		*s = State{}
 	}
-	l := levelOf(s, now)
-	l.whole += cost
-	if l.whole >= min(r.Limit, r.Ceiling) {
+	// The level is kept in units of 1/Den here, which takes one word unless the bucket is vast.
+	drainHigh, drain := bits.Mul64(uint64(max(s[emptyAt]-now, 0)), uint64(r.Num))
+	costHigh, added := bits.Mul64(uint64(cost), uint64(r.Den))
+	if drainHigh|costHigh|(drain|added)>>62 != 0 {
 		return 0, 0, false
 	}
+	level := int64(added)
+	if drain > 0 {
+		level += int64(drain) - s[early]
+	}
+	used := (level + r.Den - 1) / r.Den
+	if used > min(r.Limit, r.Ceiling) {
+		return 0, 0, false
+	}
+	span := level
+	if r.Num > 1 {
+		span = (level + r.Num - 1) / r.Num
+	}
 	s[num], s[den] = r.Num, r.Den
-	setLevel(s, now, l)
+	s[emptyAt], s[early] = now+span, span*r.Num-level
 	s[expires] = max(s[expires], s[emptyAt])
-	return r.Limit - l.whole - min(l.part, 1), s[emptyAt] - now, true
+	return r.Limit - used, span, true
 }

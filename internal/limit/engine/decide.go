@@ -1,7 +1,6 @@
 package engine
 
 import (
-	"cmp"
 	"context"
 	"time"
 
@@ -115,7 +114,10 @@ func (e *Engine) DecideEach(ctx context.Context, calls []*Call) (invalid int, er
 // Applying returns the limits that would decide the call, without calling the store. They are valid
 // until the call is next used. The error is a decision.InvalidError.
 func (e *Engine) Applying(c *Call) ([]policy.Applied, error) {
-	c.SetUpEvaluation(&c.evaluation, cmp.Or(c.region, e.stores.RegionName))
+	c.SetUpEvaluation(&c.evaluation, e.stores.RegionName)
+	if c.region != "" {
+		c.evaluation.Region = c.region
+	}
 	plan := e.plan.Load()
 	if len(c.Costs) > 0 {
 		if err := e.units.checkCosts(plan, &c.Request); err != nil {

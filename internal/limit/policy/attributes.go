@@ -31,6 +31,8 @@ type attribute int32
 type attributeTable struct {
 	names     []string
 	spellings []spelling
+	// builtIn says of each attribute whether it is built in, which saves comparing its name.
+	builtIn []bool
 	// captured has the attributes that a path pattern captures, such as id in /users/{id}.
 	captured []attribute
 	numbers  map[string]attribute
@@ -46,6 +48,7 @@ func (t *attributeTable) add(name string) attribute {
 		a = attribute(len(t.names))
 		t.names = append(t.names, name)
 		t.spellings = append(t.spellings, spelling{})
+		t.builtIn = append(t.builtIn, isBuiltIn(name))
 		t.numbers[name] = a
 	}
 	return a
@@ -113,36 +116,52 @@ func (r *request) load(table *attributeTable, pairs []string) {
 		if !ok {
 			continue
 		}
-		v := value{text: pairs[i+1], present: true}
-		switch pairs[i] {
-		case attributeMethod:
-			v.text = strings.ToUpper(v.text)
-		case attributeHost:
-			v.text = strings.ToLower(v.text)
-		case attributePath:
-			r.rawPath = v.text
-			if !isNormalPath(v.text) {
-				v.text = r.keep(appendNormalPath(r.arena, v.text))
-			}
-		case attributeIP:
-			v.text = r.loadAddress(v.text)
-			v.isIP = true
-			r.ip = v
-		default:
-			if fault := FaultOf(v.text); fault != 0 {
-				v = value{fault: fault}
-				r.hasUnread = true
-				break
-			}
-			if table.spellings[a].lowercase {
-				v.text = strings.ToLower(v.text)
-			}
-			if table.spellings[a].secret && v.text != "" && (!r.takesDigests || !isDigest(v.text)) {
-				v.text = r.keep(appendDigest(r.arena, v.text))
-			}
+		text := pairs[i+1]
+		if table.builtIn[a] || table.spellings[a] != (spelling{}) || text != "" && text[0] == faultMark {
+			r.set(a, r.normalize(pairs[i], text, table.spellings[a]))
+			continue
 		}
-		r.set(a, v)
+		// Setting the fields in place is faster than copying a value that was just built.
+		v := &r.values[a]
+		if !v.present {
+			r.present = append(r.present, a)
+		}
+		v.text = text
+		v.present = true
+		v.fault = 0
 	}
+}
+
+// normalize returns the value of the named attribute that the text stands for.
+func (r *request) normalize(name, text string, s spelling) value {
+	v := value{text: text, present: true}
+	switch name {
+	case attributeMethod:
+		v.text = strings.ToUpper(text)
+	case attributeHost:
+		v.text = strings.ToLower(text)
+	case attributePath:
+		r.rawPath = text
+		if !isNormalPath(text) {
+			v.text = r.keep(appendNormalPath(r.arena, text))
+		}
+	case attributeIP:
+		v.text = r.loadAddress(text)
+		v.isIP = true
+		r.ip = v
+	default:
+		if fault := FaultOf(text); fault != 0 {
+			r.hasUnread = true
+			return value{fault: fault}
+		}
+		if s.lowercase {
+			v.text = strings.ToLower(v.text)
+		}
+		if s.secret && v.text != "" && (!r.takesDigests || !isDigest(v.text)) {
+			v.text = r.keep(appendDigest(r.arena, v.text))
+		}
+	}
+	return v
 }
 
 func (r *request) set(a attribute, v value) {

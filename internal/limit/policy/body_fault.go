@@ -74,9 +74,12 @@ var bodyFaults = [...]struct {
 // Value returns the marker that stands for the fault in place of an attribute's value.
 func (f BodyFault) Value() string { return bodyFaults[f].value }
 
+// faultMark is the first byte of every BodyFault's Value.
+const faultMark = 0
+
 // FaultOf returns the fault that an attribute's value stands for, or 0 if it is a real value.
 func FaultOf(value string) BodyFault {
-	if value == "" || value[0] != 0 {
+	if value == "" || value[0] != faultMark {
 		return 0
 	}
 	return faultNamed(value)

@@ -24,19 +24,19 @@ const (
 func (e *Evaluation) appendKey(l *Limit, ipv6Prefix int) (missing int) {
 	r := &e.request
 	for _, a := range l.per {
-		v := r.values[a]
+		text, isIP := r.values[a].text, r.values[a].isIP
 		for _, c := range e.captures {
 			if c.attribute == a {
-				v.text = c.text
+				text = c.text
 			}
 		}
-		if v.text == "" {
+		if text == "" {
 			missing++
-			v = r.ip
+			text, isIP = r.ip.text, r.ip.isIP
 		}
 		switch {
-		case !v.isIP || v.text == "":
-			e.keys = appendPart(e.keys, formText, v.text)
+		case !isIP || text == "":
+			e.keys = appendPart(e.keys, formText, text)
 		case r.address.Is4():
 			bytes := r.address.As4()
 			e.keys = appendPart(e.keys, formIPv4, bytes[:])
@@ -44,7 +44,7 @@ func (e *Evaluation) appendKey(l *Limit, ipv6Prefix int) (missing int) {
 			bytes := netip.PrefixFrom(r.address, ipv6Prefix).Masked().Addr().As16()
 			e.keys = appendPart(e.keys, formIPv6, bytes[:(ipv6Prefix+7)/8])
 		default:
-			e.keys = appendPart(e.keys, formAddressText, v.text)
+			e.keys = appendPart(e.keys, formAddressText, text)
 		}
 	}
 	return missing
