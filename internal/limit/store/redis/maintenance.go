@@ -25,9 +25,8 @@ func (s *Store) run(ctx context.Context, c maintenanceCall) (rueidis.RedisMessag
 		return rueidis.RedisMessage{}, err
 	}
 	input := appendClock(nil, s.clocks())
-	input = msgp.AppendBool(input, false)    // the keys are declared
-	input = msgp.AppendArrayHeader(input, 0) // there are no steps
-	input = msgp.AppendInt(input, inputHeadSize+1)
+	input = msgp.AppendBool(input, false) // the keys are declared
+	input = appendLayout(input, 0, 0, false)
 	input = appendGroup(input, 1, c.fields)
 	named, err := msgp.AppendMapStrIntf(nil, c.arguments)
 	if err != nil {

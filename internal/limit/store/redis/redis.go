@@ -3,7 +3,8 @@
 //
 // A step belongs to a lane (lane.go, cluster.go). The lanes of one server (primaries.go) share a
 // route (route.go), whose queue gathers steps into batches (queue.go, batch.go, timeouts.go). A
-// sender (sender.go) makes a batch's script calls, which request.go, terms.go and reply.go encode.
+// sender (sender.go) makes a batch's script calls, which request.go, plain.go, terms.go and reply.go
+// encode.
 // A caller that finds its route idle makes the call itself (lead.go, direct.go).
 // script.go assembles the scripts from the files in lua/. layout.go names the keys, connection.go
 // holds the client, and health.go counts the nodes and reports outages.

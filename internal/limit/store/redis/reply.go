@@ -18,9 +18,12 @@ const (
 	verdictCharged = -3
 )
 
-// runSplit begins the reply for a series of equal steps that the script decided one by one. Their
-// outcomes come later in the reply, after the time.
-const runSplit = -1
+const (
+	// replyHeadSize is the number of values in the reply before the levels of the plain charges.
+	replyHeadSize = 2
+	// clockMissed is the reason for a refusal that stands for errClockMissed.
+	clockMissed = -1
+)
 
 // errClockMissed says that the time in Redis was outside the calendar windows whose boundaries the
 // node sent.
@@ -38,6 +41,13 @@ func (r *replyReader) next() (n int64) {
 		n, r.rest, r.err = msgp.ReadInt64Bytes(r.rest)
 	}
 	return n
+}
+
+func (r *replyReader) arraySize() (size uint32) {
+	if r.err == nil {
+		size, r.rest, r.err = msgp.ReadArrayHeaderBytes(r.rest)
+	}
+	return size
 }
 
 func (r *replyReader) text() (text string) {
@@ -59,18 +69,59 @@ func (r *replyReader) bytes() (text []byte) {
 // the reply in the node's copy. It returns the time in Redis. If the error is errClockMissed or a
 // refusal, it has changed nothing, and nothing was charged.
 func decode(reply []byte, b *batch, e *encoder, k *keeper) (now int64, err error) {
-	count, reply, err := msgp.ReadArrayHeaderBytes(reply)
-	r := replyReader{reply, err}
-	if count == 1 {
-		return r.next(), errClockMissed
+	r := replyReader{rest: reply}
+	size := r.arraySize()
+	now = r.next()
+	switch why := r.next(); {
+	case why == clockMissed:
+		return now, errClockMissed
+	case why != 0:
+		return now, refusal(why)
 	}
-	if count == 2 && e.hasBudgets {
-		now = r.next()
-		return now, refusal(r.next())
+	e.levels = e.levels[:0]
+	for range e.plain.termsOf {
+		e.levels = append(e.levels, r.next())
 	}
-	var splitRuns [][]queuedCharge
-	for _, i := range e.steps {
-		step := &b.steps[i]
+	if e.hasBudgets {
+		r.budgets(e.groups, k)
+	} else if len(e.levels) == 0 && size > replyHeadSize {
+		r.next() // the room that no level has taken
+	}
+	if r.err == nil && e.settlePlain(b, now) {
+		r.fullSteps(b, e)
+	}
+	if r.err != nil {
+		return 0, fmt.Errorf("unreadable reply from the script: %w", r.err)
+	}
+	return now, nil
+}
+
+// settlePlain sets the outcomes of the steps that plain.lua has applied, and sets the slot of the
+// steps that it has deferred to 0. It reports whether any step is left.
+func (e *encoder) settlePlain(b *batch, now int64) (hasOthers bool) {
+	for i := range e.steps {
+		sent := &e.steps[i]
+		first := sent.slot - replyHeadSize - 1
+		if sent.slot == 0 || e.levels[first] == levelDeferred {
+			sent.slot = 0
+			hasOthers = true
+			continue
+		}
+		step := &b.steps[sent.index]
+		count := step.end - step.start
+		for n := range step.run {
+			e.plain.settle(b.charges[step.start+n:][:count], e.plain.termsOf[first:][:count], e.levels[first:], now)
+		}
+	}
+	return hasOthers
+}
+
+// fullSteps reads the array of steps.lua, and sets the results of the steps that have no slot.
+func (r *replyReader) fullSteps(b *batch, e *encoder) {
+	r.arraySize()
+	var runs [][]queuedCharge
+	for _, sent := range e.steps {
+		step := &b.steps[sent.index]
 		head := r.next()
 		if step.ticket.Action != store.NoTicket {
 			step.ticket.Found = store.TicketStatus(head)
@@ -83,27 +134,20 @@ func decode(reply []byte, b *batch, e *encoder, k *keeper) (now int64, err error
 			}
 			r.next() // the holder
 		}
-		r.outcomes(b.charges[step.start:step.end])
-		if step.run > 1 {
-			run := b.charges[step.start:][:step.run]
-			if head == runSplit {
-				splitRuns = append(splitRuns, run)
-			} else {
-				spread(run, head)
-			}
+		if sent.slot == 0 && step.run == 1 {
+			r.outcomes(b.charges[step.start:step.end])
+			continue
+		}
+		for range chargeSize * (step.end - step.start) {
+			r.next()
+		}
+		if sent.slot == 0 {
+			runs = append(runs, b.charges[step.start:][:step.run])
 		}
 	}
-	now = r.next()
-	for _, run := range splitRuns {
+	for _, run := range runs {
 		r.outcomes(run)
 	}
-	if e.hasBudgets {
-		r.budgets(e.groups, k)
-	}
-	if r.err != nil {
-		return 0, fmt.Errorf("unreadable reply from the script: %w", r.err)
-	}
-	return now, nil
 }
 
 // budgets reads the budgets' values into the node's copy, and then the logical time of the batch's
@@ -142,20 +186,5 @@ func (r *replyReader) outcomes(charges []queuedCharge) {
 			c.Outcome.Wait = verdict
 			c.Outcome.Charged = c.Mode == store.Force
 		}
-	}
-}
-
-// spread gives each step of a run (a series of equal steps, sent as one) the outcome that it would
-// have had by itself. A token bucket has admitted the whole run, so spread works back from the last
-// outcome and the final level, which is in units of 1/Den.
-func spread(run []queuedCharge, level int64) {
-	outcome := run[0].Outcome
-	rule := run[0].Rule
-	cost := run[0].Cost
-	for i := len(run) - 1; i >= 0; i-- {
-		outcome.Reset = (level + rule.Num - 1) / rule.Num
-		run[i].Outcome = outcome
-		outcome.Remaining += cost
-		level -= cost * rule.Den
 	}
 }

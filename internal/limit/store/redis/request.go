@@ -13,17 +13,21 @@ import (
 //	now     0, unless a test sets the clock.
 //	slack   How long a key outlives its counters.
 //	keys    An array of the keys in a wide call, which declares none, and otherwise false.
+//	layout  The positions in the input of the first plain step and of the first group, and whether
+//	        there are steps that are not plain.
+//	plain   The terms and then the steps that plain.go describes.
+//	groups  For each key, the number of its fields, the number of a rule, and then the fields.
+//
+// The second describes all steps in full. The script decodes it only if plain.lua leaves some step.
+// It is a sequence of three arrays:
+//
+//	rules   A map for each distinct combination of rule, mode, floor and otherwise.
 //	steps   One flat array. A step begins with its count of charges. A step with a ticket begins
 //	        instead with -1-count, action, record, life and holder; Try and Undo have no record,
 //	        and have their receipts in place of life. Then come the counter, rule and cost of each
 //	        charge. A run, which is a series of equal steps of one charge each, is written once,
 //	        with runMark plus its length in place of the count.
-//	first   The position in the input of the first group.
-//	terms   For each rule, the termsSize numbers that plain.lua needs.
-//	groups  For each key, the number of its fields, the number of a rule, and then the fields.
-//
-// The second is an array with a map for each rule, which is a distinct combination of rule, mode,
-// floor and otherwise. The script decodes it only if some step is not plain.
+//	slots   For each step, the position of its first level in the reply, or 0 if it is not plain.
 //
 // The third is the guard. Only a call with budgets has one, and its last key is then the lane's
 // marker. The guard has the node's name, epoch and last stamp, and two lists. The first has, for each
@@ -34,7 +38,7 @@ import (
 
 const (
 	// inputHeadSize is the number of values in the input before the terms.
-	inputHeadSize = 5
+	inputHeadSize = 6
 	// maxLooseValues is the most values of an input that are sent as a sequence. More are wrapped in
 	// an array, since a Lua function can return at most 8,000.
 	maxLooseValues = 7000
@@ -74,6 +78,15 @@ type counterName struct {
 // number of its rule.
 type counterRef struct{ group, position, rule int32 }
 
+// sentStep is a step, or a run of equal steps, of a call.
+type sentStep struct {
+	// index is the step's index in the batch, and firstRef is the index in encoder.refs of its first
+	// charge.
+	index, firstRef int
+	// slot is the position of its first level in the reply, or 0 if it is not plain.
+	slot int
+}
+
 // clocks has the times that a call is encoded with, in microseconds.
 type clocks struct {
 	// test is the time of a test's clock, or else 0, which tells a script to use the clock of Redis.
@@ -95,8 +108,11 @@ type encoder struct {
 	namespace string
 	// lanes is the set of the call's lanes. The call is wide if there are several.
 	lanes laneSet
-	// steps has the index in the batch of each step that is sent.
-	steps []int
+	// steps lists the steps that are sent.
+	steps []sentStep
+	plain plainSteps
+	// levels has what plain.lua has reported of each plain charge.
+	levels []int64
 
 	rules        []terms
 	ruleNumbers  map[terms]int
@@ -143,32 +159,41 @@ func logRecordRule() algorithm.Rule { return algorithm.Rule{Kind: algorithm.Fixe
 func (e *encoder) encode(b *batch, lanes laneSet, k *keeper, at clocks) {
 	e.lanes = lanes
 	numbers := e.collect(b)
-	values := inputHeadSize + termsSize*len(e.rules) + e.numberCounters()
+	counters, groupValues := e.numberCounters()
+	hasOthers := e.plain.choose(e, b, counters, at.about)
+	values := inputHeadSize + e.plain.termsValues() + len(e.plain.steps) + groupValues
 
 	out := e.packed[:0]
 	if values > maxLooseValues {
 		out = msgp.AppendArrayHeader(out, uint32(values))
 	}
 	out = e.appendUndeclaredKeys(appendClock(out, at))
-	out = e.appendSteps(msgp.AppendArrayHeader(out, uint32(numbers)), b)
-	out = msgp.AppendInt(out, inputHeadSize+termsSize*len(e.rules)+1)
-	for _, t := range e.rules {
-		out = t.appendPlain(out, at.about)
-	}
+	out = e.plain.append(appendLayout(out, e.plain.termsValues(), len(e.plain.steps), hasOthers))
 	for i := range e.groups {
 		out = appendGroup(out, e.groups[i].rule, e.groups[i].sentFields())
 	}
 	inputEnd := len(out)
 	out = appendRules(out, e.rules, at.about)
-	rulesEnd := len(out)
+	out = e.appendSteps(msgp.AppendArrayHeader(out, uint32(numbers)), b)
+	out = msgp.AppendArrayHeader(out, uint32(len(e.steps)))
+	for _, sent := range e.steps {
+		out = msgp.AppendInt(out, sent.slot)
+	}
+	fullEnd := len(out)
 	if e.hasBudgets {
 		out = e.appendGuard(out, k, at.about)
 	}
 	e.packed = out
-	e.arguments = append(e.arguments[:0], out[:inputEnd], out[inputEnd:rulesEnd])
+	e.arguments = append(e.arguments[:0], out[:inputEnd], out[inputEnd:fullEnd])
 	if e.hasBudgets {
-		e.arguments = append(e.arguments, out[rulesEnd:])
+		e.arguments = append(e.arguments, out[fullEnd:])
 	}
+}
+
+// appendLayout appends the layout of an input that has that many values of terms and of plain steps.
+func appendLayout(out []byte, termsValues, stepValues int, hasOthers bool) []byte {
+	firstStep := inputHeadSize + termsValues + 1
+	return msgp.AppendBool(msgp.AppendInt(msgp.AppendInt(out, firstStep), firstStep+stepValues), hasOthers)
 }
 
 // argumentTexts returns a copy of the arguments as strings.
@@ -248,7 +273,7 @@ func (e *encoder) collect(b *batch) (numbers int) {
 		if !e.lanes.has(step.lane) {
 			continue
 		}
-		e.steps = append(e.steps, i)
+		sent := sentStep{index: i}
 		step.run = b.runAt(i)
 		i += step.run - 1
 		numbers += 1 + chargeSize*(step.end-step.start)
@@ -265,6 +290,8 @@ func (e *encoder) collect(b *batch) (numbers int) {
 			rule := e.ruleNumber(terms{rule: &e.ticketRule})
 			e.refs = append(e.refs, e.refer(at, field{fieldSize, step.ticket.ID}, rule))
 		}
+		sent.firstRef = len(e.refs)
+		e.steps = append(e.steps, sent)
 		for j := step.start; j < step.end; j++ {
 			c := &b.charges[j]
 			rule := e.ruleNumber(terms{c.Rule, c.Floor, c.Mode, c.Otherwise})
@@ -336,9 +363,9 @@ func (e *encoder) refer(at location, f field, rule int) counterRef {
 	return counterRef{number, position, int32(rule)}
 }
 
-// numberCounters numbers the groups' counters and sets the keys. It returns the number of values
-// that the groups take in the input.
-func (e *encoder) numberCounters() (values int) {
+// numberCounters numbers the groups' counters and sets the keys. It returns the number of
+// counters, and the number of values that the groups take in the input.
+func (e *encoder) numberCounters() (counters, values int) {
 	e.keys = e.keys[:0]
 	next := 1
 	for i := range e.groups {
@@ -348,7 +375,7 @@ func (e *encoder) numberCounters() (values int) {
 		values += 2 + len(g.sentFields())
 		e.keys = append(e.keys, e.nameOf(&g.at))
 	}
-	return values
+	return next - 1, values
 }
 
 // nameOf returns the name of a key.
@@ -391,8 +418,8 @@ func (e *encoder) appendSteps(out []byte, b *batch) []byte {
 		refs = refs[1:]
 		return msgp.AppendInt(out, e.number(ref))
 	}
-	for _, i := range e.steps {
-		step := &b.steps[i]
+	for _, sent := range e.steps {
+		step := &b.steps[sent.index]
 		t := &step.ticket
 		switch {
 		case step.run > 1:

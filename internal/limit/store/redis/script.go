@@ -67,14 +67,12 @@ func goConstants() map[string]int64 {
 		"RECEIPT_SIZE":    receiptSize,
 		"UNSTAMPED":       unstamped,
 
-		"TERMS_SIZE":          termsSize,
-		"PLAIN_BUCKET":        plainBucket,
-		"PLAIN_WINDOW":        plainWindow,
-		"PLAIN_FORCED_WINDOW": plainForcedWindow,
+		"PLAIN_BOUND":    plainBound,
+		"LEVEL_DEFERRED": levelDeferred,
 
 		"VERDICT_SKIPPED": verdictSkipped,
 		"VERDICT_CHARGED": verdictCharged,
-		"RUN_SPLIT":       runSplit,
+		"CLOCK_MISSED":    clockMissed,
 		"NOT_CURRENT":     int64(notCurrent),
 		"HASH_MISSING":    int64(hashMissing),
 		"EPOCH_ENDED":     epochEnded,

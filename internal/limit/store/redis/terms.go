@@ -7,64 +7,12 @@ import (
 	"github.com/weirhq/weir/internal/limit/store"
 )
 
-// termsSize is the number of values that plain.lua gets for each rule.
-const termsSize = 5
-
-// These say how plain.lua applies a rule's charges, or that it must leave them to steps.lua.
-const (
-	notPlain = iota
-	plainBucket
-	plainWindow
-	plainForcedWindow
-)
-
-// clockMargin is how far the clock of Redis may be behind the node's estimate, in microseconds, for a
-// charge on a calendar window to be plain.
-const clockMargin = 1e6
-
 // terms holds the parts of a charge that many charges have in common. The script calls it a rule.
 type terms struct {
 	rule      *algorithm.Rule
 	floor     int64
 	mode      store.Mode
 	otherwise bool
-}
-
-// plainKind returns how plain.lua applies the charges that have these terms.
-func (t terms) plainKind() int64 {
-	r := t.rule
-	switch {
-	case r.Closed || t.floor != 0 || t.otherwise:
-		return notPlain
-	case r.Kind == algorithm.TokenBucket && t.mode == store.Enforce && r.Spare == 0 && r.Limit <= r.Ceiling:
-		return plainBucket
-	case r.Kind == algorithm.FixedWindow && t.mode == store.Enforce:
-		return plainWindow
-	case r.Kind == algorithm.FixedWindow && t.mode == store.Force:
-		return plainForcedWindow
-	}
-	return notPlain
-}
-
-// appendPlain appends the numbers that plain.lua describes. about is the node's estimate of the time
-// in Redis.
-func (t terms) appendPlain(out []byte, about int64) []byte {
-	r := t.rule
-	numbers := [termsSize]int64{t.plainKind()}
-	switch {
-	case numbers[0] == notPlain:
-	case numbers[0] == plainBucket:
-		numbers = [termsSize]int64{plainBucket, r.Limit, r.Num, r.Den}
-	case r.Calendar == algorithm.Epoch && r.End == 0:
-		numbers = [termsSize]int64{numbers[0], r.Limit, r.Period}
-	default:
-		from := about - clockMargin
-		numbers = [termsSize]int64{numbers[0], r.Limit, 0, r.WindowEnd(from), from}
-	}
-	for _, n := range numbers {
-		out = msgp.AppendInt64(out, n)
-	}
-	return out
 }
 
 // appendRules appends an array with a map for each rule.

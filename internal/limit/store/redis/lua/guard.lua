@@ -81,9 +81,10 @@ local function openGuard(arguments)
     end
   end
 
-  -- Runs after all steps. It stamps the changed budgets' values, and completes the reply.
-  local function close(reply)
-    local last, epoch = #reply, marker.epoch
+  -- Runs after all steps. It stamps the changed budgets' values, and appends to the reply, which
+  -- ends at `last`.
+  local function close(reply, last)
+    local epoch = marker.epoch
     -- All changes of the batch share one stamp (logical time).
     local stamp
     for i = 1, #hashes, GUARD_ITEM_SIZE do

@@ -17,14 +17,15 @@ local unpack = unpack
 
 -- request.go describes the arguments.
 local ARGUMENT_INPUT <const> = 1
-local ARGUMENT_RULES <const> = 2
+local ARGUMENT_FULL <const> = 2
 local ARGUMENT_EXTRA <const> = 3
 
 local INPUT_NOW <const> = 1
 local INPUT_SLACK <const> = 2
 local INPUT_KEYS <const> = 3
-local INPUT_STEPS <const> = 4
+local INPUT_FIRST_STEP <const> = 4
 local INPUT_FIRST_GROUP <const> = 5
+local INPUT_HAS_OTHERS <const> = 6
 
 -- Loose values are quicker to decode than an array, but Lua can return only so many.
 local input = {cmsgpack.unpack(ARGV[ARGUMENT_INPUT])}

@@ -1,16 +1,37 @@
--- This file applies the steps that plain.lua has deferred, in order. It handles every kind of
--- counter and of step.
+-- This file applies the steps that are not plain, and those that plain.lua has deferred, in order. It
+-- handles every kind of counter and of step.
+--
+-- `steps` is one flat array; request.go describes it. A step is a head, then TICKET_SIZE values if
+-- it has a ticket, and then CHARGE_SIZE numbers for each charge. The ticket's values lie at these
+-- offsets from the head. Try and Undo have their receipts in place of the life.
+local AT_ACTION <const> = 1
+local AT_RECORD <const> = 2
+local AT_LIFE <const> = 3
+local AT_RECEIPTS <const> = AT_LIFE
+local AT_HOLDER <const> = 4
+
+-- A charge begins with its counter's number, and has its rule's number and its cost at these
+-- offsets.
+local AT_RULE <const> = 1
+local AT_COST <const> = 2
+
+-- The outcomes are the same array, overwritten in place. A charge's first number becomes its
+-- verdict: 0 if it fits but was not charged, a wait, NEVER, VERDICT_SKIPPED, or VERDICT_CHARGED minus
+-- its delay. Its other two numbers, at these offsets, become what remains and the time until the
+-- reset. A run is a series of equal steps that is sent once. Its steps' outcomes are appended.
+local AT_REMAINING <const> = 1
+local AT_RESET <const> = 2
 
 include 'arithmetic'
 
-local rules = cmsgpack.unpack(ARGV[ARGUMENT_RULES])
+local rules, steps, slots = cmsgpack.unpack(ARGV[ARGUMENT_FULL])
 for _, rule in ipairs(rules) do
   rule.kind = kinds[rule.kind] or makeKind(rule.kind)
   local edges = rule.edges
   if edges then
     -- Only the node knows time zones, so it sends the edges of the calendar windows around now. If
-    -- they miss this server's clock, the reply is the time alone, and the node tries again.
-    if now < edges[1] or now >= edges[#edges] then return cmsgpack.pack({now}) end
+    -- they miss this server's clock, the batch is refused, and the node tries again.
+    if now < edges[1] or now >= edges[#edges] then return cmsgpack.pack({now, CLOCK_MISSED}) end
     for i = #edges, 2, -1 do
       if edges[i] > now then rule.calendarEnd = edges[i] end
     end
@@ -25,13 +46,13 @@ local function judge(counter, rule, cost)
   return rule.kind.wait(counter, rule, cost + rule.floor)
 end
 
--- Writes the outcome of the charge at position i into the reply.
+-- Writes the outcome of the charge at position i over the charge.
 local function report(i, verdict, counter, rule)
-  reply[i] = verdict
+  steps[i] = verdict
   if rule.closed or verdict == VERDICT_SKIPPED then
-    reply[i + AT_REMAINING], reply[i + AT_RESET] = 0, 0
+    steps[i + AT_REMAINING], steps[i + AT_RESET] = 0, 0
   else
-    reply[i + AT_REMAINING], reply[i + AT_RESET] = rule.kind.report(counter, rule, verdict)
+    steps[i + AT_REMAINING], steps[i + AT_RESET] = rule.kind.report(counter, rule, verdict)
   end
 end
 
@@ -136,24 +157,45 @@ local function redeem(first, last, action, record, life, holder)
   return found
 end
 
--- Decides a series of equal steps one by one, and appends their outcomes to the reply. The series
+-- Decides a series of equal steps one by one, and appends their outcomes to `steps`. The series
 -- begins at position i, and `run` is its length.
 local function splitRun(i, run)
-  local at, charge = #reply + 1, i + 1
+  local at, charge = #steps + 1, i + 1
   for j = at, at + CHARGE_SIZE * (run - 1), CHARGE_SIZE do
     -- A denial changes nothing, so the step after a denial gets a copy of its outcome.
-    local from = j > at and reply[j - CHARGE_SIZE] > VERDICT_CHARGED and j - CHARGE_SIZE or charge
-    reply[j], reply[j + 1], reply[j + 2] = reply[from], reply[from + 1], reply[from + 2]
+    local from = j > at and steps[j - CHARGE_SIZE] > VERDICT_CHARGED and j - CHARGE_SIZE or charge
+    steps[j], steps[j + 1], steps[j + 2] = steps[from], steps[from + 1], steps[from + 2]
     if from == charge then decide(j, j) end
   end
-  reply[i] = RUN_SPLIT
 end
 
-if guard then guard.addRecords(isDeferred) end
-decodeCounters(isDeferred)
+-- pending lists the positions of the steps to apply here, and wanted is the set of their counters.
+local pending, wanted = {}, {}
+local position = 1
+for _, slot in ipairs(slots) do
+  local head = steps[position]
+  local first, count = position + 1, head
+  if head > RUN_MARK then
+    count = 1
+  elseif head < 0 then
+    first, count = first + TICKET_SIZE, -head - 1
+    wanted[steps[position + AT_RECORD]] = true
+  end
+  local following = first + CHARGE_SIZE * count
+  if slot == 0 or reply[slot] == LEVEL_DEFERRED then
+    pending[#pending + 1] = position
+    for j = first, following - 1, CHARGE_SIZE do
+      wanted[steps[j]] = true
+    end
+  end
+  position = following
+end
+
+if guard then guard.addRecords(wanted) end
+decodeCounters(wanted)
 if guard then guard.rebuildLogs(counters, rules) end
 
-for _, i in ipairs(deferred) do
+for _, i in ipairs(pending) do
   local head = steps[i]
   if head > RUN_MARK then
     splitRun(i, head - RUN_MARK)
@@ -171,17 +213,17 @@ for _, i in ipairs(deferred) do
         counters[n] = {now + life, 0, receipts}
         changed[n] = true
       end
-      reply[i] = TICKET_OPEN
+      steps[i] = TICKET_OPEN
     elseif action == ACTION_TRY then
-      reply[i + AT_RECEIPTS] = decide(first, last, holder) or ''
-      reply[i] = TICKET_OPEN
+      steps[i + AT_RECEIPTS] = decide(first, last, holder) or ''
+      steps[i] = TICKET_OPEN
     elseif action == ACTION_UNDO then
       -- Undo finishes a temporary open record that holds the caller's receipts.
       local record = {now + 1, 0, steps[i + AT_RECEIPTS]}
-      reply[i] = redeem(first, last, ACTION_FINISH, record, 0, holder)
+      steps[i] = redeem(first, last, ACTION_FINISH, record, 0, holder)
     elseif action == ACTION_FINISH or action == ACTION_RENEW then
-      reply[i] = redeem(first, last, action, counters[n], life, holder)
-      changed[n] = changed[n] or reply[i] == TICKET_OPEN
+      steps[i] = redeem(first, last, action, counters[n], life, holder)
+      changed[n] = changed[n] or steps[i] == TICKET_OPEN
     else
       error('unknown ticket action: ' .. action)
     end

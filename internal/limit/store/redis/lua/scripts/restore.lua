@@ -10,7 +10,7 @@ local restore = cmsgpack.unpack(ARGV[ARGUMENT_EXTRA])
 local marker = openMarker(restore.node, restore.epoch, 0)
 if not marker.isCurrent then return EPOCH_ENDED end
 
-local rules = cmsgpack.unpack(ARGV[ARGUMENT_RULES])
+local rules = cmsgpack.unpack(ARGV[ARGUMENT_FULL])
 for _, rule in ipairs(rules) do
   rule.kind = makeKind(rule.kind)
 end
