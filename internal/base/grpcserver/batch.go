@@ -20,7 +20,7 @@ type Call struct {
 	// Deadline is when the client stops waiting, or zero if it has not said.
 	Deadline time.Time
 
-	// Response is the response's encoded message. It starts empty, often with spare capacity.
+	// Response is the response's encoded message. Respond does not keep it.
 	Response []byte
 	// Status, if not nil, is the error that is sent in place of Response.
 	Status *status.Status

@@ -205,6 +205,7 @@ func (c *conn) onSettings(f *http2.SettingsFrame) error {
 			c.firstStreamWindow = int64(s.Val)
 		case http2.SettingHeaderTableSize:
 			c.encoder.SetMaxDynamicTableSize(s.Val)
+			c.forgetBlocks()
 		}
 		return nil
 	})

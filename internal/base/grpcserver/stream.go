@@ -254,10 +254,10 @@ func (st *stream) endHandler() {
 
 // recycle makes a closed stream available for another call. Nothing else may refer to it.
 func (st *stream) recycle() {
-	if cap(st.input) > maxPooledBuffer || cap(st.call.Response) > maxPooledBuffer {
+	if cap(st.input) > maxPooledBuffer {
 		return
 	}
-	st.call = Call{Response: st.call.Response[:0]}
+	st.call = Call{}
 	st.input = st.input[:0]
 	clear(st.metadata)
 	st.metadata = st.metadata[:0]

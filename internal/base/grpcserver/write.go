@@ -35,6 +35,9 @@ type output struct {
 	// block is the header block that is being encoded, and message the message that is being framed.
 	block   bytes.Buffer
 	message []byte
+	// okHeaders and okTrailers are the blocks that begin and end a successful response, once they only
+	// refer to the HPACK table. They are nil whenever the table may have changed.
+	okHeaders, okTrailers []byte
 
 	// sendWindow is the connection's flow control window, and firstStreamWindow is the window with
 	// which each stream starts.
@@ -93,7 +96,26 @@ func (c *conn) resumeBlocked() {
 }
 
 func (o *output) addField(name, value string) {
+	before := o.block.Len()
 	_ = o.encoder.WriteField(hpack.HeaderField{Name: name, Value: value})
+	// A reference to the table is one byte, and anything else may change the table.
+	if o.block.Len() > before+1 {
+		o.forgetBlocks()
+	}
+}
+
+func (o *output) forgetBlocks() {
+	o.okHeaders = nil
+	o.okTrailers = nil
+}
+
+// rememberBlock returns a copy of the block that has been encoded, if its fields are all references
+// to the table, and otherwise nil.
+func (o *output) rememberBlock(fields int) []byte {
+	if o.block.Len() != fields {
+		return nil
+	}
+	return bytes.Clone(o.block.Bytes())
 }
 
 func (o *output) addMetadata(md metadata.MD) {
@@ -154,11 +176,7 @@ func (st *stream) writeBlock(endsStream bool) {
 
 // addHeaders encodes the fields that begin a response.
 func (st *stream) addHeaders(httpStatus int) {
-	code := "200"
-	if httpStatus != http.StatusOK {
-		code = strconv.Itoa(httpStatus)
-	}
-	st.conn.addField(":status", code)
+	st.conn.addField(":status", strconv.Itoa(httpStatus))
 	st.conn.addField("content-type", grpcContentType)
 	st.conn.addMetadata(st.header)
 	st.hasSentHeaders = true
@@ -166,10 +184,40 @@ func (st *stream) addHeaders(httpStatus int) {
 
 // sendHeaders begins the response, unless it has begun.
 func (st *stream) sendHeaders() {
-	if !st.hasSentHeaders {
+	c := st.conn
+	switch {
+	case st.hasSentHeaders:
+		return
+	case st.header != nil:
 		st.addHeaders(http.StatusOK)
-		st.writeBlock(false)
+	case c.okHeaders != nil:
+		c.block.Write(c.okHeaders)
+		st.hasSentHeaders = true
+	default:
+		st.addHeaders(http.StatusOK)
+		c.okHeaders = c.rememberBlock(2)
 	}
+	st.writeBlock(false)
+}
+
+// sendTrailers ends a gRPC response with its status.
+func (st *stream) sendTrailers(httpStatus int) {
+	c := st.conn
+	isUsual := st.status == statusOK && st.hasSentHeaders && st.trailer == nil
+	switch {
+	case isUsual && c.okTrailers != nil:
+		c.block.Write(c.okTrailers)
+	case isUsual:
+		c.addStatus(st.status)
+		c.okTrailers = c.rememberBlock(1)
+	default:
+		if !st.hasSentHeaders {
+			st.addHeaders(httpStatus)
+		}
+		c.addStatus(st.status)
+		c.addMetadata(st.trailer)
+	}
+	st.writeBlock(true)
 }
 
 // sendMessage sends a message, or keeps what the windows do not allow. It resets the stream if the
@@ -264,12 +312,7 @@ func (st *stream) end(httpStatus int) {
 	if st.notGRPC != nil {
 		_ = c.writer.WriteData(st.id, true, nil)
 	} else {
-		if !st.hasSentHeaders {
-			st.addHeaders(httpStatus)
-		}
-		c.addStatus(st.status)
-		c.addMetadata(st.trailer)
-		st.writeBlock(true)
+		st.sendTrailers(httpStatus)
 	}
 	if !st.isRequestComplete {
 		_ = c.writer.WriteRSTStream(st.id, http2.ErrCodeNo)

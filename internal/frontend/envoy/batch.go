@@ -21,6 +21,8 @@ const (
 	// deadlineParts bounds how much of its time a call may lose to the earlier deadline of another
 	// call in its group: one part in that many.
 	deadlineParts = 8
+	// maxPooledResponses is the most bytes of responses in a group that is kept for later calls.
+	maxPooledResponses = 256 << 10
 )
 
 var statusBadToken = status.New(codes.Unauthenticated, "the token in the weir-token metadata is missing or wrong")
@@ -47,6 +49,8 @@ type group struct {
 	// request and response serve one call after another.
 	request  decodedRequest
 	response responseSpace
+	// encoded has the calls' responses, end to end.
+	encoded []byte
 }
 
 // handle implements grpcserver.BatchHandler. It responds at once to the calls that need no other
@@ -67,7 +71,7 @@ func (h *batchHandler) handle(calls []*grpcserver.Call) {
 			engine.Send(context.Background(), done.steps)
 		}
 		if isBegun {
-			h.endCall(call, &x, &done.response)
+			h.endCall(call, &x, done)
 		}
 		done.calls = append(done.calls, call)
 	}
@@ -96,12 +100,14 @@ func (h *batchHandler) beginCall(call *grpcserver.Call, space *decodedRequest) (
 	return h.begin(request), true
 }
 
-// endCall sets the response or the status of a call whose step has been sent. It builds the response
-// in space.
-func (h *batchHandler) endCall(call *grpcserver.Call, x *exchange, space *responseSpace) {
-	response, err := h.end(h.traceOf(call), x, space)
+// endCall sets the response or the status of a call whose step has been sent. The response is part of
+// the group's memory.
+func (h *batchHandler) endCall(call *grpcserver.Call, x *exchange, g *group) {
+	response, err := h.end(h.traceOf(call), x, &g.response)
 	if err == nil {
-		call.Response, err = appendResponse(call.Response, response)
+		from := len(g.encoded)
+		g.encoded, err = appendResponse(g.encoded, response)
+		call.Response = g.encoded[from:]
 	}
 	if err != nil {
 		call.Status = statusOf(err)
@@ -178,7 +184,7 @@ func (h *batchHandler) send(g *group) {
 	}
 	h.options.Engine.Send(ctx, g.steps)
 	for i, call := range g.calls {
-		h.endCall(call, &g.exchanges[i], &g.response)
+		h.endCall(call, &g.exchanges[i], g)
 	}
 	h.respond(g)
 }
@@ -186,6 +192,10 @@ func (h *batchHandler) send(g *group) {
 // respond sends the responses of a group's calls, and recycles the group.
 func (h *batchHandler) respond(g *group) {
 	grpcserver.Respond(g.calls)
+	if cap(g.encoded) > maxPooledResponses {
+		return
+	}
+	g.encoded = g.encoded[:0]
 	clear(g.calls)
 	clear(g.exchanges)
 	clear(g.steps)

@@ -169,6 +169,10 @@ func (s *Store) applyRest(ctx context.Context, step *store.Step, leases []*lease
 // ApplyEach implements store.Store. It uses leases only for steps with a single charge. If a refill
 // runs out of time, it fails all the steps that are not yet decided.
 func (s *Store) ApplyEach(ctx context.Context, steps []*store.Step) {
+	if !slices.ContainsFunc(steps, MayDecide) {
+		s.Store.ApplyEach(ctx, steps)
+		return
+	}
 	exact := make([]*store.Step, 0, len(steps))
 	for i, step := range steps {
 		var l *lease

@@ -1,10 +1,12 @@
 package redis
 
 import (
+	"slices"
 	"sync/atomic"
 	"time"
 
 	"github.com/weirhq/weir/breaker"
+	"github.com/weirhq/weir/internal/base/reuse"
 	"github.com/weirhq/weir/internal/limit/store"
 )
 
@@ -61,25 +63,39 @@ type queuedStep struct {
 // queuedCharge is a batch's copy of a charge, with the hashes of its key.
 type queuedCharge struct {
 	store.Charge
+	keyHashes
+}
+
+// keyHashes says where a key's counters are.
+type keyHashes struct {
 	shard uint8
 	field field
 }
 
-func appendQueued(charges []queuedCharge, step *store.Step) []queuedCharge {
-	for i := range step.Charges {
-		c := &step.Charges[i]
-		charges = append(charges, queuedCharge{*c, shardOf(&c.Key), fieldOf(&c.Key)})
+// appendHashes appends the hashes of the key of each of the steps' charges.
+func appendHashes(hashes []keyHashes, steps []*store.Step) []keyHashes {
+	hashes = slices.Grow(hashes, len(steps)*len(steps[0].Charges))
+	for _, step := range steps {
+		for i := range step.Charges {
+			key := &step.Charges[i].Key
+			hashes = append(hashes, keyHashes{shardOf(key), fieldOf(key)})
+		}
 	}
-	return charges
+	return hashes
 }
 
-// add appends the steps and their charges, and returns the index of the first step. lanes is the
-// number of the store's lanes. Each step must have all its charges in one lane.
-func (b *batch) add(steps []*store.Step, charges []queuedCharge, lanes int) (index int) {
+// add appends the steps and their charges, and returns the index of the first step. hashes comes
+// from appendHashes, and lanes is the number of the store's lanes. Each step must have all its charges in one lane.
+func (b *batch) add(steps []*store.Step, hashes []keyHashes, lanes int) (index int) {
 	index = len(b.steps)
 	start := len(b.charges)
-	b.charges = append(b.charges, charges...)
 	for _, step := range steps {
+		for i := range step.Charges {
+			c := reuse.Next(&b.charges)
+			c.Charge = step.Charges[i]
+			c.keyHashes = hashes[0]
+			hashes = hashes[1:]
+		}
 		queued := queuedStep{start: start, end: start + len(step.Charges), ticket: step.Ticket}
 		if lanes > 1 {
 			queued.lane = b.noteLane(&queued)

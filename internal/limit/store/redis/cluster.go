@@ -52,8 +52,11 @@ func (s *Store) applyAcrossLanes(ctx context.Context, step *store.Step) error {
 // applyTogether applies steps that each have one lane, in one batch for each server, and sets each
 // step's Err. It blocks until all have a result.
 func (s *Store) applyTogether(ctx context.Context, steps []*store.Step) {
-	var few [maxBatch]*lane
-	lanes := few[:0]
+	if len(s.lanes) == 1 {
+		_ = s.lanes[0].submit(ctx, steps...) // each step gets the error too
+		return
+	}
+	lanes := make([]*lane, 0, len(steps))
 	isClear := true
 	for _, step := range steps {
 		l := s.lanes[s.laneOfStep(step)]

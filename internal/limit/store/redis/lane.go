@@ -275,8 +275,8 @@ func (l *lane) probe(ctx context.Context, patience time.Duration, onSilence func
 		}
 	}()
 	b := &batch{created: time.Now()}
-	step := l.probeStep()
-	b.add([]*store.Step{step}, appendQueued(nil, step), len(l.store.lanes))
+	steps := []*store.Step{l.probeStep()}
+	b.add(steps, appendHashes(nil, steps), len(l.store.lanes))
 	sender := &sender{store: l.store}
 	sender.call(ctx, b, b.lanes, nil)
 	for isMoving(b.results[l.number].err) && l.store.waitForMove(b.created) {

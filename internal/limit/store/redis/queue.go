@@ -106,11 +106,8 @@ func (q *queue) await(ctx context.Context, steps []*store.Step) error {
 // release the batch.
 func (q *queue) add(steps []*store.Step) (b *batch, index int, leads bool, err error) {
 	// Each caller hashes its own keys before it takes the lock.
-	var few [4]queuedCharge
-	charges := few[:0]
-	for _, step := range steps {
-		charges = appendQueued(charges, step)
-	}
+	var few [4]keyHashes
+	hashes := appendHashes(few[:0], steps)
 
 	q.mu.Lock()
 	defer q.mu.Unlock()
@@ -130,7 +127,7 @@ func (q *queue) add(steps []*store.Step) (b *batch, index int, leads bool, err e
 		leads = q.lead != nil && len(q.waiting) == 1 && len(q.inFlight) == 0
 	}
 	b.users.Add(1)
-	index = b.add(steps, charges, q.lanes)
+	index = b.add(steps, hashes, q.lanes)
 	if leads {
 		return b, index, q.dispatchOldest() != nil, nil
 	}

@@ -75,7 +75,7 @@ func TestScriptsRefuseAnUnknownKind(t *testing.T) {
 	s := open(t, Options{URL: testenv.StartRedis(t).URL()})
 	e, next := newEncoder("weir"), step(algorithm.SlidingWindow, 1, time.Hour, 0)
 	b := &batch{}
-	b.add([]*store.Step{next}, appendQueued(nil, next), 1)
+	b.add([]*store.Step{next}, appendHashes(nil, []*store.Step{next}), 1)
 	e.encode(b, b.lanes, nil, s.clocks())
 	arguments := e.argumentTexts()
 	arguments[1] = string(appendRules(nil, []terms{{rule: &algorithm.Rule{Kind: unknown}}}, 0))
