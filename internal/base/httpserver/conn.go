@@ -11,6 +11,7 @@ import (
 	"net/http"
 	"runtime/debug"
 	"slices"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -24,6 +25,9 @@ const (
 	// its headers.
 	maxHeadSize = 32 << 10
 	maxBodySize = 64 << 10
+	// deadlineSlack is how much longer than their timeouts the idle and write deadlines may be, so that
+	// most requests need not set them.
+	deadlineSlack = 250 * time.Millisecond
 )
 
 // conn is a connection that has had only ordinary requests.
@@ -41,11 +45,13 @@ type conn struct {
 
 	// input has the bytes that were read and belong to no request that has been served.
 	input []byte
-	// parser reads a request's head from source.
-	parser   *bufio.Reader
-	source   bytes.Reader
-	body     body
-	response response
+	body  body
+	// readArmed and writeArmed are when the socket's deadlines were last set to the idle timeout and
+	// the write timeout. readArmed is zero if the read deadline has been set to something else since.
+	readArmed, writeArmed time.Time
+	// respondedAt is when the last response was sent.
+	respondedAt time.Time
+	writer      lazyResponse
 }
 
 // body is a request's body that is in memory.
@@ -70,8 +76,6 @@ func newConn(s *Server, tcp net.Conn, config *tls.Config) *conn {
 	}
 	c.values = context.WithValue(context.Background(), http.LocalAddrContextKey, tcp.LocalAddr())
 	c.input = make([]byte, 0, firstBufferSize)
-	c.parser = bufio.NewReaderSize(&c.source, firstBufferSize/4)
-	c.response.header = http.Header{}
 	return c
 }
 
@@ -106,7 +110,10 @@ func (c *conn) awaitRequest() bool {
 	if c.hasInput() {
 		return true
 	}
-	_ = c.socket.SetReadDeadline(time.Now().Add(c.server.standard.IdleTimeout)) // a closed socket fails the read
+	if c.respondedAt.Sub(c.readArmed) > deadlineSlack {
+		c.setReadDeadline(c.respondedAt.Add(c.server.standard.IdleTimeout + deadlineSlack))
+		c.readArmed = c.respondedAt
+	}
 	c.isIdle.Store(true)
 	for !c.hasInput() {
 		if c.server.isStopping.Load() || c.fill() != nil {
@@ -130,6 +137,12 @@ func (c *conn) closeIfIdle() {
 	if c.isIdle.CompareAndSwap(true, false) {
 		_ = c.tcp.Close() // this fails only if the connection is closed already
 	}
+}
+
+// setReadDeadline replaces the deadline of the socket's reads.
+func (c *conn) setReadDeadline(deadline time.Time) {
+	c.readArmed = time.Time{}
+	_ = c.socket.SetReadDeadline(deadline) // a closed socket fails the read
 }
 
 // fill blocks until it has added some bytes to the input.
@@ -164,7 +177,7 @@ func (c *conn) readRequest() (request *http.Request, size int, err error) {
 		if began.IsZero() {
 			began = time.Now()
 		}
-		_ = c.socket.SetReadDeadline(began.Add(timeout)) // a closed socket fails the read
+		c.setReadDeadline(began.Add(timeout))
 		return c.fill()
 	}
 
@@ -179,9 +192,7 @@ func (c *conn) readRequest() (request *http.Request, size int, err error) {
 		}
 		head = headSize(c.input, searched)
 	}
-	c.source.Reset(c.input[:head])
-	c.parser.Reset(&c.source)
-	request, err = http.ReadRequest(c.parser)
+	request, err = parseHead(c.input[:head])
 	if err != nil || head > maxHeadSize || !isOrdinary(request) {
 		return nil, 0, nil //nolint:nilerr // net/http explains the error to the client
 	}
@@ -199,6 +210,24 @@ func (c *conn) readRequest() (request *http.Request, size int, err error) {
 		request.Body = &c.body
 	}
 	return request, size, nil
+}
+
+// headParser is what net/http needs to parse a head that is in memory.
+type headParser struct {
+	source   bytes.Reader
+	buffered bufio.Reader
+}
+
+// All connections share the parsers, which thus stay in the processor's cache.
+var headParsers = sync.Pool{New: func() any { return new(headParser) }}
+
+// parseHead parses a request's head. The request's Body must not be read.
+func parseHead(head []byte) (*http.Request, error) {
+	p := headParsers.Get().(*headParser)
+	defer headParsers.Put(p)
+	p.source.Reset(head)
+	p.buffered.Reset(&p.source)
+	return http.ReadRequest(&p.buffered)
 }
 
 // headSize returns the length of input up to and including its first empty line, or 0 if there is no
@@ -244,15 +273,21 @@ func (c *conn) respond(request *http.Request) (staysOpen bool) {
 	request.TLS = c.tls
 	isHead := request.Method == http.MethodHead
 	hasReturned := c.runHandler(request)
-	c.input = ctx.end(c.input)
+	ctx.end()
 	if !hasReturned {
 		return false
 	}
 	now := time.Now()
-	staysOpen = !request.Close && !c.server.isStopping.Load() && c.response.header.Get("Connection") != "close"
-	_ = c.socket.SetWriteDeadline(now.Add(c.server.standard.WriteTimeout)) // a closed socket fails the write
-	_, err := c.socket.Write(c.response.encode(now, isHead, staysOpen))
-	c.response.reset()
+	c.respondedAt = now
+	if now.Sub(c.writeArmed) > deadlineSlack {
+		deadline := now.Add(c.server.standard.WriteTimeout + deadlineSlack)
+		_ = c.socket.SetWriteDeadline(deadline) // a closed socket fails the write
+		c.writeArmed = now
+	}
+	response := c.writer.take()
+	defer response.recycle()
+	staysOpen = !request.Close && !c.server.isStopping.Load() && !slices.Contains(response.header["Connection"], "close")
+	_, err := c.socket.Write(response.encode(now, isHead, staysOpen))
 	return staysOpen && err == nil
 }
 
@@ -263,6 +298,6 @@ func (c *conn) runHandler(request *http.Request) (hasReturned bool) {
 			c.server.standard.ErrorLog.Printf("http: panic serving %s: %v\n%s", c.remoteAddress, cause, debug.Stack())
 		}
 	}()
-	c.server.standard.Handler.ServeHTTP(&c.response, request)
+	c.server.standard.Handler.ServeHTTP(&c.writer, request)
 	return true
 }

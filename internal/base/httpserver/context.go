@@ -70,17 +70,17 @@ func (r *requestContext) Value(key any) any {
 	return r.conn.values.Value(key)
 }
 
-// end ends the context and stops watching. It returns input with any byte appended that was read
-// meanwhile.
-func (r *requestContext) end(input []byte) []byte {
+// end ends the context and stops watching. It adds any byte that was read meanwhile to the
+// connection's input.
+func (r *requestContext) end() {
 	r.mu.Lock()
 	r.hasEnded = true
 	arrived := r.arrived
 	r.mu.Unlock()
 	if arrived == nil {
-		return input
+		return
 	}
 	r.cancel()
-	_ = r.conn.socket.SetReadDeadline(time.Unix(1, 0)) // a closed socket has ended the read too
-	return append(input, <-arrived...)
+	r.conn.setReadDeadline(time.Unix(1, 0))
+	r.conn.input = append(r.conn.input, <-arrived...)
 }

@@ -5,12 +5,55 @@ import (
 	"net/http"
 	"strconv"
 	"strings"
+	"sync"
 	"time"
 
 	"golang.org/x/net/http/httpguts"
 )
 
-// response is an http.ResponseWriter that gathers one response after another in memory.
+// maxPooledResponse is the size in bytes of the largest response whose memory is used again.
+const maxPooledResponse = 64 << 10
+
+// All connections share the responses, which thus stay in the processor's cache.
+var responses = sync.Pool{New: func() any { return &response{header: http.Header{}} }}
+
+// lazyResponse is an http.ResponseWriter that takes a response from the pool only when the handler
+// begins to respond, and not while the handler waits.
+type lazyResponse struct{ begun *response }
+
+func (l *lazyResponse) Header() http.Header { return l.get().header }
+
+func (l *lazyResponse) WriteHeader(status int) {
+	if r := l.get(); r.status == 0 && status >= http.StatusOK {
+		r.status = status
+	}
+}
+
+func (l *lazyResponse) Write(p []byte) (int, error) {
+	l.WriteHeader(http.StatusOK)
+	r := l.get()
+	if !allowsBody(r.status) {
+		return 0, http.ErrBodyNotAllowed
+	}
+	r.body = append(r.body, p...)
+	return len(p), nil
+}
+
+func (l *lazyResponse) get() *response {
+	if l.begun == nil {
+		l.begun = responses.Get().(*response)
+	}
+	return l.begun
+}
+
+// take returns the handler's response, and leaves l ready for the next request.
+func (l *lazyResponse) take() *response {
+	r := l.get()
+	l.begun = nil
+	return r
+}
+
+// response is a response in memory.
 type response struct {
 	header http.Header
 	// status is 0 until the handler has set it, or has written.
@@ -21,28 +64,11 @@ type response struct {
 	dateSecond int64
 }
 
-func (r *response) Header() http.Header { return r.header }
-
-func (r *response) WriteHeader(status int) {
-	if r.status == 0 && status >= http.StatusOK {
-		r.status = status
-	}
-}
-
-func (r *response) Write(p []byte) (int, error) {
-	r.WriteHeader(http.StatusOK)
-	if !allowsBody(r.status) {
-		return 0, http.ErrBodyNotAllowed
-	}
-	r.body = append(r.body, p...)
-	return len(p), nil
-}
-
 func allowsBody(status int) bool {
 	return status != http.StatusNoContent && status != http.StatusNotModified
 }
 
-// encode returns the response as it is sent. The result is valid until reset.
+// encode returns the response as it is sent. The result is valid until recycle.
 func (r *response) encode(now time.Time, isHead, staysOpen bool) []byte {
 	status := cmp.Or(r.status, http.StatusOK)
 	b := strconv.AppendInt(append(r.encoded, "HTTP/1.1 "...), int64(status), 10)
@@ -91,14 +117,13 @@ func appendField(b []byte, name, value string) []byte {
 	return append(append(append(append(b, "\r\n"...), name...), ": "...), value...)
 }
 
-// reset empties the response for the next request.
-func (r *response) reset() {
-	clear(r.header)
-	r.status = 0
-	r.body = r.body[:0]
-	r.encoded = r.encoded[:0]
-	if cap(r.encoded) > firstBufferSize || cap(r.body) > firstBufferSize {
-		r.body = nil
-		r.encoded = nil
+// recycle returns the response to the pool.
+func (r *response) recycle() {
+	if len(r.body) <= maxPooledResponse {
+		clear(r.header)
+		r.status = 0
+		r.body = r.body[:0]
+		r.encoded = r.encoded[:0]
+		responses.Put(r)
 	}
 }
