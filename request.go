@@ -59,10 +59,7 @@ type Cost struct {
 
 // copyTo copies r into an empty engine request, reusing the capacity of its slices.
 func (r *Request) copyTo(target *decision.Request) {
-	// For a few strings, a loop is faster than a copy.
-	for _, text := range r.Attrs { //nolint:staticcheck // see above
-		target.Attributes = append(target.Attributes, text)
-	}
+	target.Attributes = append(target.Attributes, r.Attrs...)
 	target.Costs = appendCosts(target.Costs, r.Costs)
 	target.Peek = r.Peek
 	target.Ticket = decision.TicketModeOf(r.Ticket, r.Final)
