@@ -80,3 +80,27 @@ func (c *credits) pay(now time.Time) error {
 	}
 	return nil
 }
+
+// leftovers bounds what a correct client may have sent of some requests before it learned that the
+// server had closed their streams. HTTP/2 has the server ignore those frames. Two sums stand in for a
+// list of the streams, which would have no bound.
+type leftovers struct {
+	// lastID is the highest ID of such a stream, and bytes is the sum of their windows.
+	lastID uint32
+	bytes  int64
+}
+
+// expect allows for the rest of a request whose stream has that window.
+func (l *leftovers) expect(id uint32, window int) {
+	l.lastID = max(l.lastID, id)
+	l.bytes += int64(window)
+}
+
+// take reports whether a frame of a closed stream, with that many bytes of data, may be a leftover.
+func (l *leftovers) take(id uint32, size uint32) bool {
+	if id > l.lastID || id%2 == 0 || int64(size) > l.bytes {
+		return false
+	}
+	l.bytes -= int64(size)
+	return true
+}

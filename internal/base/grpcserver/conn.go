@@ -62,6 +62,8 @@ type conn struct {
 	// held is the number of bytes that the streams hold.
 	held    int
 	credits credits
+	// leftovers is what may still arrive of the requests that the server has cut off.
+	leftovers leftovers
 	// isSweepDue says that a timer will call sweep.
 	isSweepDue bool
 

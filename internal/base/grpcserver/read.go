@@ -80,7 +80,8 @@ func (c *conn) find(id uint32) (*stream, error) {
 	return st, nil
 }
 
-// reject resets a stream for a fault of the client, which costs the client a credit.
+// reject resets a stream for a fault of the client, which costs the client a credit. After the last
+// GOAWAY it says nothing of a stream that is not open, since the client may retry that call.
 func (c *conn) reject(id uint32, code http2.ErrCode) error {
 	st, err := c.find(id)
 	switch {
@@ -92,6 +93,15 @@ func (c *conn) reject(id uint32, code http2.ErrCode) error {
 		_ = c.writer.WriteRSTStream(id, code)
 	}
 	return c.credits.pay(c.readAt)
+}
+
+// refuse rejects the stream that the latest header block would open.
+func (c *conn) refuse(code http2.ErrCode) error {
+	h := &c.headers
+	if !h.endsStream {
+		c.leftovers.expect(h.id, c.streamWindow())
+	}
+	return c.reject(h.id, code)
 }
 
 // onHeaderFragment decodes a part of a header block. After the last part, it opens the stream.
@@ -109,14 +119,11 @@ func (c *conn) onHeaderFragment(fragment []byte, isLast bool) error {
 	c.lastID = h.id
 	switch {
 	case h.size > maxHeaderSize:
-		return c.reject(h.id, http2.ErrCodeFrameSize)
+		return c.refuse(http2.ErrCodeFrameSize)
 	case h.isMalformed || h.method == "" || h.scheme == "" || h.path == "":
-		return c.reject(h.id, http2.ErrCodeProtocol)
-	case c.isFinal:
-		// The client learns from the GOAWAY that this call may be retried.
-		return nil
-	case len(c.streams)+c.orphans >= c.server.bounds.streams || !c.hasRoom(h.size):
-		return c.reject(h.id, http2.ErrCodeRefusedStream)
+		return c.refuse(http2.ErrCodeProtocol)
+	case c.isFinal || len(c.streams)+c.orphans >= c.server.bounds.streams || !c.hasRoom(h.size):
+		return c.refuse(http2.ErrCodeRefusedStream)
 	}
 	st := c.openStream(h)
 	if h.endsStream && !st.isClosed {
@@ -131,6 +138,8 @@ func (c *conn) onTrailers() error {
 	h := &c.headers
 	st := c.streams[h.id]
 	switch {
+	case st == nil && h.endsStream && !h.hasPseudo && c.leftovers.take(h.id, 0):
+		return c.credits.pay(c.readAt)
 	case st == nil:
 		return protocolError{http2.ErrCodeProtocol, "a new stream's ID must be higher than all before it"}
 	case st.isRequestComplete:
@@ -148,8 +157,9 @@ func (c *conn) onData(f *http2.DataFrame) error {
 		c.unrenewed = 0
 	}
 	st := c.streams[f.StreamID]
-	if st == nil && c.isFinal {
-		return nil
+	data := f.Data()
+	if st == nil && c.leftovers.take(f.StreamID, f.Length) {
+		return c.payIfEmpty(data)
 	}
 	if st == nil || st.isRequestComplete {
 		return c.reject(f.StreamID, http2.ErrCodeStreamClosed)
@@ -158,16 +168,21 @@ func (c *conn) onData(f *http2.DataFrame) error {
 	if st.receiveWindow < 0 {
 		return c.reject(f.StreamID, http2.ErrCodeFlowControl)
 	}
-	data := f.Data()
+	st.isRequestComplete = f.StreamEnded()
 	st.consume(int(f.Length) - len(data))
 	st.receive(data)
-	switch {
-	case f.StreamEnded() && !st.isClosed:
+	if f.StreamEnded() && !st.isClosed {
 		return st.endRequest()
-	case len(data) == 0:
-		return c.credits.pay(c.readAt)
 	}
-	return nil
+	return c.payIfEmpty(data)
+}
+
+// payIfEmpty takes a credit for a DATA frame that has no data.
+func (c *conn) payIfEmpty(data []byte) error {
+	if len(data) > 0 {
+		return nil
+	}
+	return c.credits.pay(c.readAt)
 }
 
 func (c *conn) onWindowUpdate(f *http2.WindowUpdateFrame) error {

@@ -72,6 +72,7 @@ func (c *conn) openStream(h *requestHeaders) *stream {
 	st.conn = c
 	st.id = h.id
 	st.declared = h.contentLength
+	st.isRequestComplete = h.endsStream
 	st.receiveWindow = c.streamWindow()
 	st.waitingSince = c.readAt
 	st.metadata = append(st.metadata, h.metadata...)
@@ -169,10 +170,10 @@ func (st *stream) receive(data []byte) {
 
 // endRequest is called when the client has sent the whole request. An error ends the connection.
 func (st *stream) endRequest() error {
+	st.isRequestComplete = true
 	if st.declared != noLength && st.declared != st.received {
 		return st.conn.reject(st.id, http2.ErrCodeProtocol)
 	}
-	st.isRequestComplete = true
 	switch {
 	case st.method == nil:
 		st.explainNotGRPC()
@@ -212,6 +213,9 @@ func (st *stream) unpackOnlyMessage() (refusal *status.Status) {
 // reset closes the stream, and tells the client why.
 func (st *stream) reset(code http2.ErrCode) {
 	_ = st.conn.writer.WriteRSTStream(st.id, code)
+	if !st.isRequestComplete {
+		st.conn.leftovers.expect(st.id, st.conn.streamWindow())
+	}
 	st.close()
 }
 

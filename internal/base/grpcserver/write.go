@@ -314,10 +314,11 @@ func (st *stream) end(httpStatus int) {
 	} else {
 		st.sendTrailers(httpStatus)
 	}
-	if !st.isRequestComplete {
-		_ = c.writer.WriteRSTStream(st.id, http2.ErrCodeNo)
+	if st.isRequestComplete {
+		st.close()
+	} else {
+		st.reset(http2.ErrCodeNo)
 	}
-	st.close()
 }
 
 // explainNotGRPC responds to a request that is not gRPC, in plain text for a person who has tried
