@@ -55,9 +55,13 @@ const (
 	firstCredits     = 1000
 	maxCredits       = 10_000
 	creditsPerSecond = 10
-	// creditsPerUse is earned by each call that reaches its handler, and by each frame of a
-	// response.
-	creditsPerUse = 2
+	// creditsPerUse is earned by each call that is ready for its handler or is refused for lack of
+	// room, and by each frame of a response. A client may answer one frame with a ping, two window
+	// updates and a reset.
+	creditsPerUse = 4
+	// bytesPerCredit is the amount of a response that earns one more credit, since a client may
+	// renew its windows several times within a large frame.
+	bytesPerCredit = 1 << 10
 )
 
 var errFlood = protocolError{http2.ErrCodeEnhanceYourCalm, "too many frames that are part of no call"}
@@ -69,7 +73,8 @@ type credits struct {
 	countedAt time.Time
 }
 
-func (c *credits) earn() { c.left += creditsPerUse }
+// earn adds the credits for one use, which sent that many bytes of data.
+func (c *credits) earn(size int64) { c.left += float64(creditsPerUse + size/bytesPerCredit) }
 
 // pay takes one credit, and returns errFlood if there is none.
 func (c *credits) pay(now time.Time) error {

@@ -213,7 +213,6 @@ func (c *conn) dispatch() {
 		}
 		st.isHandled = true
 		c.handling++
-		c.credits.earn()
 		if st.method.batch == nil {
 			go newServerStream(st).run()
 		} else {

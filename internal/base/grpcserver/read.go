@@ -123,6 +123,8 @@ func (c *conn) onHeaderFragment(fragment []byte, isLast bool) error {
 	case h.isMalformed || h.method == "" || h.scheme == "" || h.path == "":
 		return c.refuse(http2.ErrCodeProtocol)
 	case c.isFinal || len(c.streams)+c.orphans >= c.server.bounds.streams || !c.hasRoom(h.size):
+		// The client is not at fault, since it cannot know of the handlers that outlive its resets.
+		c.credits.earn(0)
 		return c.refuse(http2.ErrCodeRefusedStream)
 	}
 	st := c.openStream(h)

@@ -117,6 +117,9 @@ func (st *stream) resolve(h *requestHeaders) *status.Status {
 func (st *stream) start() {
 	st.waitingSince = time.Time{}
 	st.conn.ready = append(st.conn.ready, st)
+	// The call earns even if it is reset before its handler runs. After a pause of the server, that
+	// is so for every call that has timed out meanwhile.
+	st.conn.credits.earn(0)
 }
 
 // hasRoom reports whether the connection may hold that many more bytes.

@@ -171,7 +171,7 @@ func (st *stream) writeBlock(endsStream bool) {
 		_ = c.writer.WriteContinuation(st.id, c.block.Len() == 0, fragment)
 	}
 	c.block.Reset()
-	c.credits.earn()
+	c.credits.earn(0)
 }
 
 // addHeaders encodes the fields that begin a response.
@@ -264,7 +264,7 @@ func (st *stream) writeData(data []byte) (rest []byte) {
 		_ = c.writer.WriteData(st.id, false, data[:size])
 		c.sendWindow -= size
 		st.windowChange -= size
-		c.credits.earn()
+		c.credits.earn(size)
 		data = data[size:]
 	}
 }
