@@ -57,6 +57,8 @@ func Respond(calls []*Call) {
 			st.sendMessage(call.Response)
 			st.finish(statusOK)
 		}
+		// A blocked stream has a copy of the response, and must not keep the handler's memory too.
+		call.Response = nil
 		if st.isClosed {
 			st.recycle()
 		}

@@ -20,7 +20,9 @@ type bounds struct {
 	// streams is the most calls in flight. A call that the client has reset counts until its handler
 	// is done.
 	streams int
-	// bytes is the most memory in headers, requests and unsent responses.
+	// bytes is the memory in headers, requests and unsent responses at which the server refuses
+	// requests. It drops responses only at twice that, so that other requests cannot crowd out the
+	// response to a call that has had its effect.
 	bytes int
 	// handshake is the time for the TLS handshake and the client's first SETTINGS frame.
 	handshake time.Duration

@@ -189,9 +189,7 @@ func (c readerOf) Read(p []byte) (int, error) {
 	c.dispatch()
 	c.scheduleSweep()
 	c.flush()
-	for c.unwritten.Len() > maxBacklog {
-		c.changed.Wait()
-	}
+	c.awaitBacklog()
 	c.mu.Unlock()
 	n, err := c.socket.Read(p)
 	now := time.Now()

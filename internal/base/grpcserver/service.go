@@ -1,6 +1,7 @@
 package grpcserver
 
 import (
+	"bytes"
 	"context"
 	"io"
 
@@ -19,9 +20,12 @@ type serverStream struct {
 	ctx    context.Context
 	cancel context.CancelFunc
 	// changed is closed when the stream gets input or a window. It is nil while no one waits. The
-	// connection's lock guards it and hasReceived.
+	// connection's lock guards it and the fields after it.
 	changed     chan struct{}
 	hasReceived bool
+	// latest is the size of the message that the service has received last, which is held until the
+	// service asks for another. taken is the size of what precedes the stream's input in its buffer.
+	latest, taken int
 }
 
 // newServerStream attaches a serverStream to st. The caller holds the connection's lock.
@@ -129,6 +133,10 @@ func (ss *serverStream) nextMessage() ([]byte, error) {
 		ss.hasReceived = true
 		return st.call.Request, nil
 	}
+	if !st.isClosed {
+		st.hold(-ss.latest)
+		ss.latest = 0
+	}
 	limit := st.conn.server.options.MaxMessageSize
 	var size int
 	var refusal *status.Status
@@ -147,14 +155,32 @@ func (ss *serverStream) nextMessage() ([]byte, error) {
 		return nil, statusCutShort.Err()
 	}
 	content, refusal := unpack(st.input[:size], st.compressor, limit)
-	st.input = st.input[size:]
-	st.hold(-size)
-	st.consume(size)
+	ss.discard(size)
+	if len(content) > size && !st.conn.hasRoom(len(content)) {
+		return nil, statusNoRoom.Err()
+	}
+	ss.latest = len(content)
+	st.hold(ss.latest)
 	return content, refusal.Err()
 }
 
-// SendMsg sends a response message. It blocks while the client's window holds back the previous
-// message, or while the client does not read.
+// discard drops that many bytes from the start of the stream's input. It lets go of a buffer that is
+// mostly dropped bytes, which a quiet stream would otherwise keep for ever. The caller holds the
+// connection's lock.
+func (ss *serverStream) discard(size int) {
+	st := ss.stream
+	st.input = st.input[size:]
+	st.hold(-size)
+	st.consume(size)
+	ss.taken += size
+	if ss.taken > len(st.input) {
+		st.input = bytes.Clone(st.input)
+		ss.taken = 0
+	}
+}
+
+// SendMsg sends a response message. It blocks while the client's window holds the message back, or
+// while the client does not read. The message counts towards the connection's bytes meanwhile.
 func (ss *serverStream) SendMsg(m any) error {
 	content, err := proto.Marshal(m.(proto.Message))
 	if err != nil {
@@ -162,14 +188,12 @@ func (ss *serverStream) SendMsg(m any) error {
 	}
 	defer ss.lock()()
 	st := ss.stream
-	for st.conn.unwritten.Len() > maxBacklog && st.conn.isWriting {
-		st.conn.changed.Wait()
+	if ss.ctx.Err() == nil {
+		st.sendMessage(content)
+		st.conn.flush()
+		st.conn.awaitBacklog()
 	}
-	if err := ss.await(func() bool { return !st.isBlocked }); err != nil {
-		return err
-	}
-	st.sendMessage(content)
-	return nil
+	return ss.await(func() bool { return !st.isBlocked })
 }
 
 // SetHeader adds metadata to the response's headers. It fails once they have been sent.

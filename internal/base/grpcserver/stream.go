@@ -122,10 +122,11 @@ func (st *stream) start() {
 	st.conn.credits.earn(0)
 }
 
-// hasRoom reports whether the connection may hold that many more bytes.
-func (c *conn) hasRoom(size int) bool {
-	return c.held+c.unwritten.Len()+size <= c.server.bounds.bytes
-}
+// used returns the bytes that count towards bounds.bytes.
+func (c *conn) used() int { return c.held + c.unwritten.Len() + c.spare.Len() }
+
+// hasRoom reports whether the connection may hold that many more bytes of requests.
+func (c *conn) hasRoom(size int) bool { return c.used()+size <= c.server.bounds.bytes }
 
 // hold counts bytes that the stream has begun to hold or, if size is negative, has let go of.
 func (st *stream) hold(size int) {

@@ -77,6 +77,13 @@ func (c *conn) flush() {
 	c.shutIfDrained()
 }
 
+// awaitBacklog blocks, without mu, while too much waits for another goroutine's write to end.
+func (c *conn) awaitBacklog() {
+	for c.unwritten.Len() > maxBacklog && c.isWriting {
+		c.changed.Wait()
+	}
+}
+
 // write blocks until the socket has taken the frames. The caller does not hold mu.
 func (c *conn) write(frames []byte) {
 	err := c.socket.SetWriteDeadline(time.Now().Add(c.server.bounds.stall))
@@ -90,8 +97,13 @@ func (c *conn) write(frames []byte) {
 
 // resumeBlocked sends what the windows now allow of the blocked streams' data.
 func (c *conn) resumeBlocked() {
-	for _, st := range slices.Clone(c.blocked) {
+	for i := 0; i < len(c.blocked) && c.sendWindow > 0; {
+		st := c.blocked[i]
 		st.resume()
+		// A stream that has sent all its data has left the list.
+		if st.isBlocked {
+			i++
+		}
 	}
 }
 
@@ -148,6 +160,8 @@ type response struct {
 	// unsent is the data that waits for a window, and isBlocked says that there is some.
 	unsent    []byte
 	isBlocked bool
+	// queued is the size of the buffer that unsent is the rest of. All of it is held until the end.
+	queued int
 	// status is set once the response is complete. It is sent after unsent.
 	status *status.Status
 	// isHead marks a HEAD request, whose response has no body.
@@ -224,7 +238,7 @@ func (st *stream) sendTrailers(httpStatus int) {
 // connection has no room for the message.
 func (st *stream) sendMessage(content []byte) {
 	c := st.conn
-	if !c.hasRoom(len(content)) {
+	if c.used()+len(content) > 2*c.server.bounds.bytes {
 		st.reset(http2.ErrCodeEnhanceYourCalm)
 		return
 	}
@@ -245,6 +259,7 @@ func (st *stream) sendData(data []byte) {
 		return
 	}
 	st.unsent = append(st.unsent, data...)
+	st.queued += len(data)
 	st.hold(len(data))
 	if !st.isBlocked {
 		st.isBlocked = true
@@ -275,12 +290,12 @@ func (st *stream) resume() {
 	if !st.isBlocked {
 		return
 	}
-	rest := st.writeData(st.unsent)
-	st.hold(len(rest) - len(st.unsent))
-	st.unsent = rest
-	if len(rest) > 0 {
+	st.unsent = st.writeData(st.unsent)
+	if len(st.unsent) > 0 {
 		return
 	}
+	st.hold(-st.queued)
+	st.queued = 0
 	st.unsent = nil
 	st.isBlocked = false
 	st.waitingSince = time.Time{}
