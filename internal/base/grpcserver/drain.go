@@ -3,6 +3,7 @@ package grpcserver
 import (
 	"errors"
 	"io"
+	"math"
 	"math/rand/v2"
 	"time"
 
@@ -24,23 +25,26 @@ type draining struct {
 	isShut bool
 }
 
-// startAging arranges for the connection to be drained at its maximum age, and returns a function
-// that cancels that. The age varies, so that clients that connected together do not reconnect
-// together.
-func (c *conn) startAging() (stop func() bool) {
+// startAging arranges for the connection to be drained at its maximum age and closed after its grace,
+// and returns a function that cancels both. The age varies, so that clients that connected together
+// do not reconnect together.
+func (c *conn) startAging() (stop func()) {
 	options := &c.server.options
 	if options.MaxConnectionAge <= 0 {
-		return func() bool { return false }
+		return func() {}
 	}
 	spread := options.MaxConnectionAge / 10
 	shortest := options.MaxConnectionAge - spread
 	age := max(shortest+rand.N(2*spread+1), shortest) // the sum overflows for an age of centuries
-	return time.AfterFunc(age, func() {
-		if options.MaxConnectionGrace > 0 {
-			time.AfterFunc(options.MaxConnectionGrace, c.abort)
+	timers := []*time.Timer{time.AfterFunc(age, c.drain)}
+	if grace := options.MaxConnectionGrace; grace > 0 {
+		timers = append(timers, time.AfterFunc(age+min(grace, math.MaxInt64-age), c.abort))
+	}
+	return func() {
+		for _, timer := range timers {
+			timer.Stop()
 		}
-		c.drain()
-	}).Stop
+	}
 }
 
 // drain begins to end the connection gracefully. It may block on the socket. The caller does not
@@ -51,21 +55,24 @@ func (c *conn) drain() {
 	if c.isDraining || c.isFinal {
 		return
 	}
-	if c.framer == nil {
-		// The client has sent no call yet, and will connect again.
-		c.abort()
-		return
-	}
 	c.isDraining = true
 	_ = c.writer.WriteGoAway(maxWindow, http2.ErrCodeNo, nil) // the highest stream ID is also 2^31-1
 	_ = c.writer.WritePing(false, [8]byte([]byte(drainPing)))
 	time.AfterFunc(c.server.bounds.notice, func() {
 		c.mu.Lock()
 		defer c.mu.Unlock()
+		if c.framer == nil {
+			c.abort()
+			return
+		}
 		c.refuseNewStreams(protocolError{})
 		c.flush()
 	})
-	c.flush()
+	// A client that is still in its handshake may have sent calls behind its preface. The reader will
+	// take those, and send these frames.
+	if c.framer != nil {
+		c.flush()
+	}
 }
 
 // refuseNewStreams sends the GOAWAY that names the last stream which the server will handle.
