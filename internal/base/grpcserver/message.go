@@ -20,6 +20,13 @@ const prefixSize = 5
 // maxStatusSize is the most bytes of an error's text that are sent.
 const maxStatusSize = 4096
 
+// These texts are grpc-go's, which its users know and search their logs for.
+const (
+	textTooLarge        = "grpc: received message larger than max (%d vs. %d)"
+	textUnpacksTooLarge = "grpc: received message after decompression larger than max %d"
+	textUnknownEncoding = "grpc: Decompressor is not installed for grpc-encoding %.64q"
+)
+
 // messageSize returns the size of the message that input begins with, including its prefix, or 0 if
 // the prefix is incomplete. It fails if the message is larger than limit.
 func messageSize(input []byte, limit int) (int, *status.Status) {
@@ -28,7 +35,7 @@ func messageSize(input []byte, limit int) (int, *status.Status) {
 	}
 	size := binary.BigEndian.Uint32(input[1:])
 	if uint64(size) > uint64(limit) {
-		return 0, status.Newf(codes.ResourceExhausted, "the message has %d bytes, and the most is %d", size, limit)
+		return 0, status.Newf(codes.ResourceExhausted, textTooLarge, size, limit)
 	}
 	return prefixSize + int(size), nil
 }
@@ -56,7 +63,7 @@ func unpack(message []byte, compressor encoding.Compressor, limit int) ([]byte, 
 	case err != nil:
 		return nil, status.Newf(codes.Internal, "the message cannot be decompressed: %v", err)
 	case len(content) > limit:
-		return nil, status.Newf(codes.ResourceExhausted, "the decompressed message has more than %d bytes", limit)
+		return nil, status.Newf(codes.ResourceExhausted, textUnpacksTooLarge, limit)
 	}
 	return content, nil
 }
@@ -67,11 +74,12 @@ func appendMessage(b, content []byte) []byte {
 }
 
 // encodeStatusText returns an error's text as the value of grpc-message, in which all but printable
-// ASCII is percent-encoded.
+// ASCII is percent-encoded. So is a space at either end, which HTTP/2 forbids.
 func encodeStatusText(text string) string {
 	var encoded []byte
-	for _, c := range []byte(strings.ToValidUTF8(text[:min(len(text), maxStatusSize)], "\uFFFD")) {
-		if c < ' ' || c > '~' || c == '%' {
+	text = strings.ToValidUTF8(text[:min(len(text), maxStatusSize)], "\uFFFD")
+	for i, c := range []byte(text) {
+		if c < ' ' || c > '~' || c == '%' || c == ' ' && (i == 0 || i == len(text)-1) {
 			encoded = fmt.Appendf(encoded, "%%%02X", c)
 		} else {
 			encoded = append(encoded, c)

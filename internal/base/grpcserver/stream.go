@@ -107,7 +107,7 @@ func (st *stream) resolve(h *requestHeaders) *status.Status {
 	if h.encoding != "" && h.encoding != encoding.Identity {
 		st.compressor = encoding.GetCompressor(h.encoding)
 		if st.compressor == nil {
-			return status.Newf(codes.Unimplemented, "the grpc-encoding %.64q is not supported", h.encoding)
+			return status.Newf(codes.Unimplemented, textUnknownEncoding, h.encoding)
 		}
 	}
 	return nil
