@@ -3,6 +3,7 @@ package grpcserver
 import (
 	"bytes"
 	"context"
+	"errors"
 	"io"
 	"net"
 	"runtime"
@@ -71,7 +72,7 @@ func serveStream(copies int) grpc.StreamHandler {
 	return func(_ any, stream grpc.ServerStream) error {
 		for {
 			request := new(wrapperspb.BytesValue)
-			if err := stream.RecvMsg(request); err == io.EOF {
+			if err := stream.RecvMsg(request); errors.Is(err, io.EOF) {
 				return nil
 			} else if err != nil {
 				return err
