@@ -5,12 +5,11 @@ import (
 	"bytes"
 	"context"
 	"crypto/tls"
-	"errors"
-	"io"
 	"net"
 	"net/http"
 	"runtime/debug"
 	"slices"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -25,6 +24,11 @@ const (
 	// its headers.
 	maxHeadSize = 32 << 10
 	maxBodySize = 64 << 10
+	// patience is how long an ordinary request may take to arrive. net/http gets a slower one, so that
+	// it can refuse a malformed start, and so that a handler can refuse or hurry a body.
+	patience = 250 * time.Millisecond
+	// leastInput is how many bytes end the idle time between two requests, as in net/http.
+	leastInput = 4
 	// deadlineSlack is how much longer than their timeouts the idle and write deadlines may be, so that
 	// most requests need not set them.
 	deadlineSlack = 250 * time.Millisecond
@@ -46,6 +50,8 @@ type conn struct {
 	// input has the bytes that were read and belong to no request that has been served.
 	input []byte
 	body  body
+	// followsPost says that the last request was a POST.
+	followsPost bool
 	// readArmed and writeArmed are when the socket's deadlines were last set to the idle timeout and
 	// the write timeout. readArmed is zero if the read deadline has been set to something else since.
 	readArmed, writeArmed time.Time
@@ -59,16 +65,6 @@ type body struct{ bytes.Reader }
 
 func (*body) Close() error { return nil }
 
-// failingReader stands for the part of a body that did not arrive.
-type failingReader struct{ err error }
-
-func (r failingReader) Read([]byte) (int, error) {
-	if errors.Is(r.err, io.EOF) {
-		return 0, io.ErrUnexpectedEOF
-	}
-	return 0, r.err
-}
-
 func newConn(s *Server, tcp net.Conn, config *tls.Config) *conn {
 	c := &conn{server: s, tcp: tcp, socket: tcp, remoteAddress: tcp.RemoteAddr().String()}
 	if config != nil {
@@ -81,23 +77,26 @@ func newConn(s *Server, tcp net.Conn, config *tls.Config) *conn {
 
 // serve serves requests until the connection is closed or handed over.
 func (c *conn) serve() {
-	timeouts := c.server.standard
-	_ = c.socket.SetDeadline(time.Now().Add(timeouts.ReadHeaderTimeout)) // a closed socket fails the read
+	timeout := c.server.standard.ReadHeaderTimeout
 	if secure, ok := c.socket.(*tls.Conn); ok {
+		_ = secure.SetDeadline(time.Now().Add(timeout)) // a closed socket fails the handshake
 		// net/http gets the same error from a failed handshake, and logs it.
 		if secure.Handshake() != nil || secure.ConnectionState().NegotiatedProtocol == "h2" {
 			c.server.handover.give(secure)
 			return
 		}
+		_ = secure.SetWriteDeadline(time.Time{}) // a closed socket fails the write
 		c.tls = new(secure.ConnectionState())
 	}
+	c.setReadDeadline(time.Now().Add(timeout))
 	for isOpen := c.fill() == nil; isOpen; isOpen = c.awaitRequest() {
-		request, size, err := c.readRequest()
-		if err == nil && request == nil {
+		request, size := c.readRequest()
+		if request == nil {
 			c.handOver()
 			return
 		}
-		if err != nil || !c.respond(request) {
+		c.followsPost = request.Method == http.MethodPost
+		if !c.respond(request) {
 			break
 		}
 		c.discard(size)
@@ -105,17 +104,27 @@ func (c *conn) serve() {
 	_ = c.socket.Close() // there is nothing left to send
 }
 
-// awaitRequest blocks until a request has begun, and reports false if the connection ends first.
+// awaitRequest blocks until another request has begun, and reports false if the connection ends first.
 func (c *conn) awaitRequest() bool {
-	if c.hasInput() {
-		return true
+	if len(c.input) < leastInput && !c.idle() {
+		return false
 	}
+	// Some clients send line breaks after a body. net/http drops only a few, and only after a POST.
+	if c.followsPost && (c.input[0] == '\r' || c.input[0] == '\n') {
+		c.discard(leastInput - len(bytes.TrimLeft(c.input[:leastInput], "\r\n")))
+	}
+	return true
+}
+
+// idle blocks until the input has leastInput bytes. It reports false if the connection ends, or the
+// server stops, first.
+func (c *conn) idle() bool {
 	if c.respondedAt.Sub(c.readArmed) > deadlineSlack {
 		c.setReadDeadline(c.respondedAt.Add(c.server.standard.IdleTimeout + deadlineSlack))
 		c.readArmed = c.respondedAt
 	}
 	c.isIdle.Store(true)
-	for !c.hasInput() {
+	for len(c.input) < leastInput {
 		if c.server.isStopping.Load() || c.fill() != nil {
 			return false
 		}
@@ -123,19 +132,11 @@ func (c *conn) awaitRequest() bool {
 	return c.isIdle.CompareAndSwap(true, false)
 }
 
-// hasInput drops the line breaks that some clients send after a body, and reports whether any input
-// is left.
-func (c *conn) hasInput() bool {
-	if len(c.input) > 0 && (c.input[0] == '\r' || c.input[0] == '\n') {
-		c.discard(len(c.input) - len(bytes.TrimLeft(c.input, "\r\n")))
-	}
-	return len(c.input) > 0
-}
-
-// closeIfIdle closes the connection if it is between requests. Any goroutine may call it.
+// closeIfIdle has the connection's goroutine close it, if it is between requests. That goroutine can
+// end TLS properly, which may block. Any goroutine may call closeIfIdle.
 func (c *conn) closeIfIdle() {
 	if c.isIdle.CompareAndSwap(true, false) {
-		_ = c.tcp.Close() // this fails only if the connection is closed already
+		_ = c.tcp.SetReadDeadline(time.Unix(1, 0)) // this fails only if the connection is closed already
 	}
 }
 
@@ -161,55 +162,51 @@ func (c *conn) fill() error {
 // discard drops a request that has been served from the input.
 func (c *conn) discard(size int) {
 	rest := c.input[size:]
-	if cap(c.input) > firstBufferSize && len(rest) == 0 {
+	if cap(c.input) > firstBufferSize && len(rest) < leastInput {
 		c.input = make([]byte, 0, firstBufferSize)
 	}
 	c.input = append(c.input[:0], rest...)
 }
 
 // readRequest reads the rest of the request that the input begins with, and returns it with its size
-// in bytes. It returns no request and no error if the request is not ordinary.
-func (c *conn) readRequest() (request *http.Request, size int, err error) {
-	timeouts := c.server.standard
+// in bytes. It returns nil if the request is not ordinary, or does not arrive whole and in time.
+// net/http then meets the same bytes and the same end of the connection, and explains any fault.
+func (c *conn) readRequest() (request *http.Request, size int) {
 	// Most requests arrive whole, and need neither the clock nor a deadline.
-	var began time.Time
-	fillWithin := func(timeout time.Duration) error {
-		if began.IsZero() {
-			began = time.Now()
+	hasDeadline := false
+	fillInTime := func() bool {
+		if !hasDeadline {
+			c.setReadDeadline(time.Now().Add(patience))
+			hasDeadline = true
 		}
-		c.setReadDeadline(began.Add(timeout))
-		return c.fill()
+		return c.fill() == nil
 	}
 
 	head := headSize(c.input, 0)
 	for head == 0 {
 		searched := len(c.input)
-		if searched > maxHeadSize || c.input[0] < 'A' || c.input[0] > 'Z' {
-			return nil, 0, nil
-		}
-		if err := fillWithin(timeouts.ReadHeaderTimeout); err != nil {
-			return nil, 0, err
+		if searched > maxHeadSize || !fillInTime() {
+			return nil, 0
 		}
 		head = headSize(c.input, searched)
 	}
-	request, err = parseHead(c.input[:head])
+	request, err := parseHead(c.input[:head])
 	if err != nil || head > maxHeadSize || !isOrdinary(request) {
-		return nil, 0, nil //nolint:nilerr // net/http explains the error to the client
+		return nil, 0
 	}
 	size = head + int(request.ContentLength)
 	for len(c.input) < size {
-		if err := fillWithin(timeouts.ReadTimeout); err != nil {
-			// The handler gets the error, as from net/http, so that it can tell the client.
-			request.Body = io.NopCloser(io.MultiReader(bytes.NewReader(c.input[head:]), failingReader{err}))
-			request.Close = true
-			return request, len(c.input), nil
+		// net/http responds to a connection's last request without waiting for a body that the handler
+		// does not read. A proxy that drops a body but keeps its length relies on that.
+		if request.Close || !fillInTime() {
+			return nil, 0
 		}
 	}
 	if request.ContentLength > 0 {
 		c.body.Reset(c.input[head:size])
 		request.Body = &c.body
 	}
-	return request, size, nil
+	return request, size
 }
 
 // headParser is what net/http needs to parse a head that is in memory.
@@ -255,9 +252,13 @@ func isOrdinary(r *http.Request) bool {
 	if !isPlain || !hasSmallBody || r.Host == "" || !httpguts.ValidHostHeader(r.Host) {
 		return false
 	}
-	// The parser has checked the values, but it lets a name have spaces.
-	for name := range r.Header {
+	for name, values := range r.Header {
+		// The parser has checked the values, but it lets a name have spaces.
 		if name == "Expect" || !httpguts.ValidHeaderFieldName(name) {
+			return false
+		}
+		// net/http's server also finds "close" among words that no comma separates, unlike its parser.
+		if name == "Connection" && strings.ContainsAny(values[0], " \t") {
 			return false
 		}
 	}
@@ -298,6 +299,6 @@ func (c *conn) runHandler(request *http.Request) (hasReturned bool) {
 			c.server.standard.ErrorLog.Printf("http: panic serving %s: %v\n%s", c.remoteAddress, cause, debug.Stack())
 		}
 	}()
-	c.server.standard.Handler.ServeHTTP(&c.writer, request)
+	c.server.handler.ServeHTTP(&c.writer, request)
 	return true
 }

@@ -1,8 +1,10 @@
 package httpserver
 
 import (
+	"context"
 	"crypto/tls"
 	"net"
+	"net/http"
 	"sync"
 	"time"
 )
@@ -48,20 +50,57 @@ func (h *handover) give(socket net.Conn) {
 	}
 }
 
-// handOver gives the connection to net/http, which then reads the input first.
+// handOver gives the connection to net/http, which then reads the input first. It blocks until net/http
+// has responded or closed the connection, because net/http drops a request that it reads after its
+// own shutdown has begun.
 func (c *conn) handOver() {
-	replayed := &replayedConn{Conn: c.socket, unread: c.input}
+	replayed := &replayedConn{Conn: c.socket, unread: c.input, answered: make(chan struct{})}
+	replayed.noteAnswer = sync.OnceFunc(func() { close(replayed.answered) })
 	if c.tls == nil {
 		c.server.handover.give(replayed)
 	} else {
 		c.server.handover.give(replayedTLSConn{replayed, *c.tls})
 	}
+	<-replayed.answered
+}
+
+// answeredKey is the context key of a replayedConn's answered channel.
+type answeredKey struct{}
+
+// withAnswered is net/http's ConnContext.
+func withAnswered(ctx context.Context, socket net.Conn) context.Context {
+	switch replayed := socket.(type) {
+	case *replayedConn:
+		return context.WithValue(ctx, answeredKey{}, replayed.answered)
+	case replayedTLSConn:
+		return context.WithValue(ctx, answeredKey{}, replayed.answered)
+	}
+	return ctx
+}
+
+// serveHandedOver is net/http's handler. Shutdown has net/http close its idle connections, and one of
+// them may just have read a request. That request must not run, since it can get no response. So, as in
+// net/http's own shutdown, a connection that has been idle begins no further request.
+func (s *Server) serveHandedOver(w http.ResponseWriter, r *http.Request) {
+	if s.isStopping.Load() {
+		// The channel is nil for HTTP/2, which tells the client itself which requests were served.
+		answered, _ := r.Context().Value(answeredKey{}).(chan struct{})
+		select {
+		case <-answered:
+			panic(http.ErrAbortHandler)
+		default:
+		}
+	}
+	s.handler.ServeHTTP(w, r)
 }
 
 // replayedConn is a connection from which some bytes have been read already.
 type replayedConn struct {
 	net.Conn
 	unread []byte
+	// answered is closed, by noteAnswer, once net/http has written to the connection or closed it.
+	answered   chan struct{}
+	noteAnswer func()
 }
 
 func (c *replayedConn) Read(p []byte) (int, error) {
@@ -72,6 +111,16 @@ func (c *replayedConn) Read(p []byte) (int, error) {
 	n := copy(p, c.unread)
 	c.unread = c.unread[n:]
 	return n, nil
+}
+
+func (c *replayedConn) Write(p []byte) (int, error) {
+	c.noteAnswer()
+	return c.Conn.Write(p)
+}
+
+func (c *replayedConn) Close() error {
+	c.noteAnswer()
+	return c.Conn.Close()
 }
 
 // CloseWrite lets net/http send an error before it has read the whole request.

@@ -5,7 +5,8 @@
 //
 // net/http still parses every request, and handlers are net/http's. At the first request that is not
 // ordinary, the connection goes to the net/http server for good, together with the bytes that were
-// read. So HTTP/2, chunked and large bodies, and every malformed request get net/http's answers.
+// read. So HTTP/2, chunked and large bodies, and every slow or malformed request get net/http's
+// answers.
 //
 // server.go accepts connections, conn.go reads requests, context.go watches for a client that leaves,
 // response.go writes responses, and handover.go passes a connection to net/http.
@@ -23,13 +24,18 @@ import (
 	"time"
 )
 
-// acceptPause is how long Serve waits after a failed accept, as when the process has no file
-// descriptor left.
-const acceptPause = 10 * time.Millisecond
+// After a temporary failure to accept, as when the process has no file descriptor left, Serve pauses.
+// The pause doubles with each failure in a row, so that the failures do not flood the log.
+const (
+	firstAcceptPause   = 5 * time.Millisecond
+	longestAcceptPause = time.Second
+)
 
 // Server serves the handler of a net/http server. A response is sent only when its handler returns,
-// so a handler cannot stream or hijack. A Server is safe for concurrent use.
+// with the headers as they are then, and with the server's own Date and Content-Length. So a handler
+// cannot stream, hijack, or send trailers or a 1xx status. A Server is safe for concurrent use.
 type Server struct {
+	handler  http.Handler
 	standard *http.Server
 	handover *handover
 	// isStopping says that Shutdown has begun.
@@ -42,16 +48,20 @@ type Server struct {
 }
 
 // New returns a server with the handler, timeouts, TLS configuration and error log of standard. All
-// of its timeouts and its log must be set. The caller must not use standard afterwards.
+// of its timeouts and its log must be set, and it must allow headers of 32 KiB. The caller must not
+// use standard afterwards.
 func New(standard *http.Server) *Server {
 	if standard.TLSConfig != nil {
 		standard.TLSConfig = standard.TLSConfig.Clone()
 		standard.TLSConfig.NextProtos = []string{"h2", "http/1.1"}
 	}
-	return &Server{standard: standard, handover: newHandover(), conns: map[*conn]struct{}{}}
+	s := &Server{handler: standard.Handler, standard: standard, handover: newHandover(), conns: map[*conn]struct{}{}}
+	standard.Handler = http.HandlerFunc(s.serveHandedOver)
+	standard.ConnContext = withAnswered
+	return s
 }
 
-// Serve accepts connections, and blocks until the listener is closed. It returns http.ErrServerClosed
+// Serve accepts connections, and blocks until the listener fails. It returns http.ErrServerClosed
 // after Shutdown. It may be called only once.
 func (s *Server) Serve(listener net.Listener) error {
 	if !s.unlessStopping(func() { s.listener = listener }) {
@@ -61,20 +71,28 @@ func (s *Server) Serve(listener net.Listener) error {
 	config := s.standard.TLSConfig.Clone()
 	s.handover.address = listener.Addr()
 	go s.standard.Serve(s.handover) //nolint:errcheck // it fails only when Shutdown stops it
-	for {
+	for pause := firstAcceptPause; ; {
 		socket, err := listener.Accept()
 		switch {
 		case err == nil:
+			pause = firstAcceptPause
 			s.start(socket, config)
 		case s.isStopping.Load():
 			return http.ErrServerClosed
-		case errors.Is(err, net.ErrClosed):
+		case !isTemporary(err):
 			return err
 		default:
-			s.standard.ErrorLog.Printf("http: Accept error: %v", err)
-			time.Sleep(acceptPause)
+			s.standard.ErrorLog.Printf("http: Accept error: %v; retrying in %v", err, pause)
+			time.Sleep(pause)
+			pause = min(2*pause, longestAcceptPause)
 		}
 	}
+}
+
+// isTemporary reports whether a listener may accept connections again after the error.
+func isTemporary(err error) bool {
+	var failure interface{ Temporary() bool }
+	return errors.As(err, &failure) && failure.Temporary()
 }
 
 // unlessStopping runs change under the server's lock and reports true, unless Shutdown has begun.
@@ -119,7 +137,7 @@ func (s *Server) Shutdown(ctx context.Context) error {
 	s.mu.Unlock()
 	s.standard.SetKeepAlivesEnabled(false)
 
-	// net/http must go on accepting until no connection is left that could be handed to it.
+	// net/http must go on serving until no request is left that could be handed to it.
 	served := make(chan struct{})
 	go func() {
 		s.serving.Wait()
