@@ -29,8 +29,8 @@ func (r *Rule) tokenRemaining(s *State, now int64) int64 {
 }
 
 // Spend is the fast path of a token bucket. It does the work of Advance, Wait, Take and Report with
-// two divisions at most, if the cost fits and its rate has not changed. In any other
-// case it charges nothing and reports that it is not done, and the caller must use those methods.
+// two divisions at most, if the cost fits and the bucket's rate has not changed. In any other case it
+// charges nothing and reports that it is not done, and the caller must use those methods.
 func (r *Rule) Spend(s *State, now, cost int64) (remaining, reset int64, done bool) {
 	if r.Kind != TokenBucket || r.Closed || r.Spare != 0 || cost == 0 || s[refunded] >= RefundWrap ||
 		now < s[expires] && !r.sameRate(s) {
@@ -40,9 +40,10 @@ func (r *Rule) Spend(s *State, now, cost int64) (remaining, reset int64, done bo
 		*s = State{}
 	}
 	// The level is kept in units of 1/Den here, which takes one word unless the bucket is vast.
+	// Each term stays below 2^61, so that their sum can be rounded up without overflow.
 	drainHigh, drain := bits.Mul64(uint64(max(s[emptyAt]-now, 0)), uint64(r.Num))
 	costHigh, added := bits.Mul64(uint64(cost), uint64(r.Den))
-	if drainHigh|costHigh|(drain|added)>>62 != 0 {
+	if drainHigh|costHigh|(drain|added)>>61 != 0 {
 		return 0, 0, false
 	}
 	level := int64(added)
