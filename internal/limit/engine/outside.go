@@ -35,6 +35,10 @@ func (e *Engine) BeginCount(c *Count) {
 // whether any budget denies. Every other charge is then left as admitted.
 func (e *Engine) EndCount(c *Count, mode policy.FailureMode) (budgetDenies bool, err error) {
 	if gone, ok := c.Step.Err.(callerGone); ok { //nolint:errorlint // Send does not wrap it
+		if e.failover != nil {
+			// This only undoes BeginCount, whose adjustment would otherwise stay in a reused step.
+			e.failover.AfterCount(&c.Step, &c.failover, mode, nil)
+		}
 		return false, gone.error
 	}
 	err = e.stores.NoteResult(c.Step.Err)
