@@ -25,7 +25,10 @@ const (
 	maxPooledResponses = 256 << 10
 )
 
-var statusBadToken = status.New(codes.Unauthenticated, "the token in the weir-token metadata is missing or wrong")
+var (
+	statusBadToken = status.New(codes.Unauthenticated, "the token in the weir-token metadata is missing or wrong")
+	statusTooLate  = status.FromContextError(context.DeadlineExceeded)
+)
 
 // batchHandler serves the calls of ShouldRateLimit that arrive together, with the token check and
 // tracing of ServerOptions. It is safe for concurrent use.
@@ -60,8 +63,9 @@ func (h *batchHandler) handle(calls []*grpcserver.Call) {
 	done := h.newGroup(store.Alone)
 	var few [4]*group
 	open := few[:0]
+	now := time.Now()
 	for _, call := range calls {
-		x, isBegun := h.beginCall(call, &done.request)
+		x, isBegun := h.beginCall(call, now, &done.request)
 		if x.step != nil && !engine.IsLocal() {
 			open = h.addToGroup(open, call, &x)
 			continue
@@ -81,9 +85,18 @@ func (h *batchHandler) handle(calls []*grpcserver.Call) {
 	h.respond(done)
 }
 
-// beginCall checks the call's token, decodes its request in space, and starts to decide it. If it
-// refuses the call, it sets the call's status and reports false.
-func (h *batchHandler) beginCall(call *grpcserver.Call, space *decodedRequest) (x exchange, isBegun bool) {
+// beginCall checks the call's deadline and token, decodes its request in space, and starts to decide
+// it. If it refuses the call, it sets the call's status and reports false.
+func (h *batchHandler) beginCall(
+	call *grpcserver.Call,
+	now time.Time,
+	space *decodedRequest,
+) (x exchange, isBegun bool) {
+	// A store in memory and a lease would charge a call that no one waits for any more.
+	if !call.Deadline.IsZero() && !now.Before(call.Deadline) {
+		call.Status = statusTooLate
+		return x, false
+	}
 	if h.token != "" {
 		var one [1]string
 		sent := call.AppendMetadata(one[:0], "weir-token")
