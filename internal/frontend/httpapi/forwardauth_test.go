@@ -14,7 +14,7 @@ import (
 func TestForwardAuthIsClosedToWebPages(t *testing.T) {
 	r := httpapitest.NewRig(t, "{name: a, rate: 1/h}", httpapi.Options{}, nil)
 	testenv.Equal(t, "a page's image", r.Send(http.MethodGet, "/v1/auth", "", "Sec-Fetch-Site", "cross-site").Status, 403)
-	rebound, _ := http.NewRequestWithContext(t.Context(), http.MethodGet, r.Server.URL+"/v1/auth", nil)
+	rebound, _ := http.NewRequestWithContext(t.Context(), http.MethodGet, r.URL+"/v1/auth", nil)
 	rebound.Host, rebound.Header["X-Forwarded-Uri"] = strings.Replace(rebound.Host, "127.0.0.1", "page.test", 1), []string{"/"}
 	testenv.Equal(t, "a page whose name resolves to loopback", r.Do(rebound).Status, 403)
 	testenv.Equal(t, "a proxy", r.Send(http.MethodGet, "/v1/auth", "", "Sec-Fetch-Site", "cross-site", "X-Forwarded-Uri", "/").Status, 200)

@@ -127,7 +127,7 @@ func TestBadInputNamesItsCauseAndChargesNothing(t *testing.T) {
 			t.Errorf("%s %.60q: got %d %.200s, want %d %q", c.path, c.body, got.Status, got.Body, c.status, c.cause)
 		}
 	}
-	unsized, _ := http.NewRequestWithContext(t.Context(), http.MethodPost, r.Server.URL+wire.CheckPath, io.MultiReader(strings.NewReader(value(1<<20))))
+	unsized, _ := http.NewRequestWithContext(t.Context(), http.MethodPost, r.URL+wire.CheckPath, io.MultiReader(strings.NewReader(value(1<<20))))
 	testenv.Equal(t, "a large body of no stated length", r.Do(unsized).Status, 413)
 	testenv.Equal(t, "left", r.Check(`{"peek": true}`).Remaining.String(), "5")
 }

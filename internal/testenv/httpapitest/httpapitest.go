@@ -2,10 +2,12 @@
 package httpapitest
 
 import (
+	"context"
 	"encoding/json"
 	"io"
+	"log"
+	"net"
 	"net/http"
-	"net/http/httptest"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -13,6 +15,7 @@ import (
 
 	"github.com/weirhq/weir/internal/api/wire"
 	"github.com/weirhq/weir/internal/base/filewatch"
+	"github.com/weirhq/weir/internal/base/httpserver"
 	"github.com/weirhq/weir/internal/frontend/envoy"
 	"github.com/weirhq/weir/internal/frontend/envoyconfig"
 	"github.com/weirhq/weir/internal/frontend/forwardauth"
@@ -30,7 +33,9 @@ const envoyLimits = "{domain: d, descriptors: [{key: k, rate_limit: {unit: year,
 // Rig is a running decision API. Its methods fail the test instead of returning an error.
 type Rig struct {
 	*testing.T
-	Server *httptest.Server
+	// URL is where the API is served.
+	URL    string
+	client http.Client
 	// Now is the clock of the default store, in microseconds. It moves only when the test moves it.
 	Now atomic.Int64
 }
@@ -58,13 +63,37 @@ func NewRig(t *testing.T, limits string, options httpapi.Options, counters store
 	options.Engine = current.Engine
 	options.ForwardAuth = &forwardauth.Handler{Policy: current}
 	options.EnvoyJSON = service.DecideJSON
-	r.Server = httptest.NewServer(httpapi.New(options))
 	t.Cleanup(func() {
-		r.Server.Close()
 		current.Close()
 		_ = counters.Close()
 	})
+	r.serve(httpapi.New(options))
 	return r
+}
+
+// serve serves the handler until the test ends, with the server of a node's decision listener.
+func (r *Rig) serve(handler http.Handler) {
+	listener, err := net.Listen("tcp", "127.0.0.1:0")
+	if err != nil {
+		r.Fatal(err)
+	}
+	server := httpserver.New(&http.Server{
+		Handler:           handler,
+		ReadHeaderTimeout: time.Minute,
+		ReadTimeout:       time.Minute,
+		WriteTimeout:      time.Minute,
+		IdleTimeout:       time.Minute,
+		ErrorLog:          log.Default(),
+	})
+	go server.Serve(listener) //nolint:errcheck // it fails only when Shutdown stops it
+	r.URL = "http://" + listener.Addr().String()
+	r.client.Transport = &http.Transport{}
+	r.Cleanup(func() {
+		r.client.CloseIdleConnections()
+		if err := server.Shutdown(context.Background()); err != nil {
+			r.Error(err)
+		}
+	})
 }
 
 // Response is an HTTP response whose body has been read.
@@ -77,7 +106,7 @@ type Response struct {
 // Send sends a request and returns the response. headers has names and values in turn.
 func (r *Rig) Send(method, path, body string, headers ...string) Response {
 	r.Helper()
-	request, err := http.NewRequestWithContext(r.Context(), method, r.Server.URL+path, strings.NewReader(body))
+	request, err := http.NewRequestWithContext(r.Context(), method, r.URL+path, strings.NewReader(body))
 	if err != nil {
 		r.Fatal(err)
 	}
@@ -90,7 +119,7 @@ func (r *Rig) Send(method, path, body string, headers ...string) Response {
 // Do sends a request that the test has built, and returns the response.
 func (r *Rig) Do(request *http.Request) Response {
 	r.Helper()
-	response, err := r.Server.Client().Do(request)
+	response, err := r.client.Do(request)
 	if err != nil {
 		r.Fatal(err)
 	}
