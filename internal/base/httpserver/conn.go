@@ -287,7 +287,8 @@ func (c *conn) respond(request *http.Request) (staysOpen bool) {
 	}
 	response := c.writer.take()
 	defer response.recycle()
-	staysOpen = !request.Close && !c.server.isStopping.Load() && !slices.Contains(response.header["Connection"], "close")
+	isLast := request.Close || slices.Contains(response.header["Connection"], "close")
+	staysOpen = !isLast && !c.server.isStopping.Load()
 	_, err := c.socket.Write(response.encode(now, isHead, staysOpen))
 	return staysOpen && err == nil
 }

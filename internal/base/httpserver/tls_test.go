@@ -137,7 +137,7 @@ type strictConn struct{ net.Conn }
 func (c strictConn) Read(p []byte) (int, error) {
 	n, err := c.Conn.Read(p)
 	if err != nil {
-		return n, io.ErrUnexpectedEOF
+		return n, net.ErrClosed
 	}
 	return n, nil
 }
