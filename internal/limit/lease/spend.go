@@ -11,33 +11,44 @@ import (
 // inner store must decide instead. It may block for a refill, and sets *waited to the time at which
 // it first did so.
 func (s *Store) spend(ctx context.Context, c *store.Charge, waited *time.Time) (*lease, error) {
-	name := c.Counter()
-	sh, hash := s.locate(&name)
-	for asked := c.Cost; ; asked = 0 {
-		sh.Lock()
-		now := s.now()
-		l := sh.leases[name]
-		if l == nil {
-			l = s.leaseIfBusy(sh, hash, c, now)
-		}
-		var pending *refill
-		// An override or a new policy may give the counter another rule, which the lease cannot
-		// serve.
-		decided := l != nil && (l.charge.Rule == c.Rule || *l.charge.Rule == *c.Rule) && l.charge.Slack == c.Slack
-		if decided {
-			decided, pending = s.decide(sh, l, c, now, asked)
-		}
-		sh.Unlock()
-		if decided {
-			return l, nil
-		}
-		if pending == nil || !waited.IsZero() && time.Since(*waited) > s.timeout/4 {
-			return nil, nil
-		}
-		if err := s.await(ctx, pending, waited); err != nil {
+	l, pending := s.trySpend(c, c.Cost)
+	if pending == nil {
+		return l, nil
+	}
+	return s.spendAfter(ctx, c, pending, waited)
+}
+
+// spendAfter is spend for a charge that trySpend has told to wait for a refill.
+func (s *Store) spendAfter(ctx context.Context, c *store.Charge, r *refill, waited *time.Time) (l *lease, err error) {
+	for r != nil && (waited.IsZero() || time.Since(*waited) <= s.timeout/4) {
+		if err := s.await(ctx, r, waited); err != nil {
 			return nil, err
 		}
+		l, r = s.trySpend(c, 0)
 	}
+	return l, nil
+}
+
+// trySpend is spend without blocking. It returns the lease that has decided the charge, or the refill
+// to wait for, or neither. asked is the cost to add to the demand.
+func (s *Store) trySpend(c *store.Charge, asked int64) (*lease, *refill) {
+	name := c.Counter()
+	sh, hash := s.locate(&name)
+	sh.Lock()
+	defer sh.Unlock()
+	now := s.now()
+	l := sh.leases[name]
+	if l == nil {
+		l = s.leaseIfBusy(sh, hash, c, now)
+	}
+	// An override or a new policy may give the counter another rule, which the lease cannot serve.
+	if l == nil || l.charge.Rule != c.Rule && *l.charge.Rule != *c.Rule || l.charge.Slack != c.Slack {
+		return nil, nil
+	}
+	if decided, pending := s.decide(sh, l, c, now, asked); !decided {
+		return nil, pending
+	}
+	return l, nil
 }
 
 // await blocks until the refill ends, and returns the refill's error. It gives up when the context

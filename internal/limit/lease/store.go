@@ -166,25 +166,44 @@ func (s *Store) applyRest(ctx context.Context, step *store.Step, leases []*lease
 	return err
 }
 
-// ApplyEach implements store.Store. It uses leases only for steps with a single charge. If a refill
-// runs out of time, it fails all the steps that are not yet decided.
+// ApplyEach implements store.Store. It uses leases only for steps with a single charge, and starts all
+// the refills that they need before it waits for any. If a refill runs out of time, it fails all the
+// steps that are not yet decided.
 func (s *Store) ApplyEach(ctx context.Context, steps []*store.Step) {
 	if !slices.ContainsFunc(steps, MayDecide) {
 		s.Store.ApplyEach(ctx, steps)
 		return
 	}
-	exact := make([]*store.Step, 0, len(steps))
-	for i, step := range steps {
+	undecided := make([]*store.Step, 0, len(steps))
+	var refills map[*store.Step]*refill
+	for _, step := range steps {
+		var l *lease
+		var pending *refill
+		step.Err = nil
+		if len(step.Charges) == 1 && mayLease(step, &step.Charges[0]) {
+			l, pending = s.trySpend(&step.Charges[0], step.Charges[0].Cost)
+		}
+		if l == nil {
+			undecided = append(undecided, step)
+		}
+		if pending != nil {
+			if refills == nil {
+				refills = map[*store.Step]*refill{}
+			}
+			refills[step] = pending
+		}
+	}
+	exact := undecided[:0]
+	for i, step := range undecided {
 		var l *lease
 		var waited time.Time
 		var err error
-		step.Err = nil
-		if len(step.Charges) == 1 && mayLease(step, &step.Charges[0]) {
-			l, err = s.spend(ctx, &step.Charges[0], &waited)
+		if pending := refills[step]; pending != nil {
+			l, err = s.spendAfter(ctx, &step.Charges[0], pending, &waited)
 		}
 		switch {
 		case err != nil && time.Since(waited) > s.timeout/2:
-			for _, step := range slices.Concat(exact, steps[i:]) {
+			for _, step := range slices.Concat(exact, undecided[i:]) {
 				step.Err = store.NotApplied(err)
 			}
 			return
