@@ -102,12 +102,12 @@ func (s *Server) Serve(listener net.Listener) error {
 		switch {
 		case err == nil:
 			s.start(socket)
-		case !errors.Is(err, net.ErrClosed):
-			time.Sleep(acceptPause)
-		case s.unlessStopped(func() {}):
+		case !s.unlessStopped(func() {}):
+			return nil
+		case errors.Is(err, net.ErrClosed):
 			return err
 		default:
-			return nil
+			time.Sleep(acceptPause)
 		}
 	}
 }
