@@ -20,7 +20,7 @@ import (
 	"google.golang.org/protobuf/reflect/protoreflect"
 )
 
-// No Envoy is started, so its example is held to Envoy's own schema and rules.
+// The example is held to Envoy's own schema and rules. The end-to-end tests also run it in Envoy.
 func TestExampleConfigFitsEnvoysSchema(t *testing.T) {
 	r := rig{T: t}
 	source, err := os.ReadFile("../../../examples/envoy/envoy.yaml")
