@@ -66,6 +66,16 @@ func (r *Redis) URL() string { return "redis://" + r.Address }
 // Do runs a command on a new connection and returns the reply. An error reply fails the test.
 func (r *Redis) Do(tb testing.TB, command ...string) rueidis.RedisResult {
 	tb.Helper()
+	result := r.Try(tb, command...)
+	if err := result.Error(); err != nil && !rueidis.IsRedisNil(err) {
+		tb.Fatalf("%v: %v", command, err)
+	}
+	return result
+}
+
+// Try is like Do, but returns an error reply too.
+func (r *Redis) Try(tb testing.TB, command ...string) rueidis.RedisResult {
+	tb.Helper()
 	client, err := rueidis.NewClient(rueidis.ClientOption{
 		InitAddress: []string{r.Address}, Password: r.password, ForceSingleClient: true, DisableCache: true,
 		ReadBufferEachConn: 4096, WriteBufferEachConn: 4096,
@@ -74,9 +84,5 @@ func (r *Redis) Do(tb testing.TB, command ...string) rueidis.RedisResult {
 		tb.Fatal(err)
 	}
 	defer client.Close()
-	result := client.Do(context.Background(), client.B().Arbitrary(command[0]).Args(command[1:]...).Build())
-	if err := result.Error(); err != nil && !rueidis.IsRedisNil(err) {
-		tb.Fatalf("%v: %v", command, err)
-	}
-	return result
+	return client.Do(context.Background(), client.B().Arbitrary(command[0]).Args(command[1:]...).Build())
 }

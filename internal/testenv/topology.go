@@ -105,7 +105,8 @@ const slots = 16384
 
 // StartCluster starts a Cluster of three shards, and blocks until every server reports it healthy.
 // If failover is set, the first shard has a replica, and is behind a proxy that the test can cut.
-func StartCluster(tb testing.TB, failover bool) *Deployment {
+// Each server gets the settings, which are as for StartRedis.
+func StartCluster(tb testing.TB, failover bool, settings ...string) *Deployment {
 	tb.Helper()
 	nodeTimeout := "60000"
 	if failover {
@@ -114,9 +115,9 @@ func StartCluster(tb testing.TB, failover bool) *Deployment {
 	var all []*Redis
 	join := func() *Redis {
 		bus := portOf(FreeAddress(tb))
-		settings := "--cluster-enabled yes --cluster-port " + bus + " --cluster-node-timeout " + nodeTimeout +
+		common := "--cluster-enabled yes --cluster-port " + bus + " --cluster-node-timeout " + nodeTimeout +
 			" --cluster-require-full-coverage no --cluster-allow-replica-migration no --repl-diskless-sync-delay 0"
-		r := StartRedis(tb, strings.Fields(settings)...)
+		r := StartRedis(tb, append(strings.Fields(common), settings...)...)
 		r.Do(tb, "CLUSTER", "SET-CONFIG-EPOCH", strconv.Itoa(len(all)+1))
 		for _, other := range all {
 			other.Do(tb, "CLUSTER", "MEET", "127.0.0.1", portOf(r.Address), bus)
@@ -191,6 +192,39 @@ func MoveSlot(tb testing.TB, slot string, from, to *Redis) {
 	}
 	to.Do(tb, "CLUSTER", "SETSLOT", slot, "NODE", to.ID(tb))
 	from.Do(tb, "CLUSTER", "SETSLOT", slot, "NODE", to.ID(tb))
+}
+
+// MoveSlotAtomically is like MoveSlot, but has the servers move the whole slot at once, as Redis 8.4
+// and Valkey 9 can. It skips the test on an older server.
+func MoveSlotAtomically(tb testing.TB, slot string, from, to *Redis) {
+	tb.Helper()
+	commands, _ := from.Do(tb, "COMMAND", "LIST", "FILTERBY", "PATTERN", "cluster|*").AsStrSlice()
+	switch {
+	case slices.Contains(commands, "cluster|migrateslots"):
+		from.Do(tb, "CLUSTER", "MIGRATESLOTS", "SLOTSRANGE", slot, slot, "NODE", to.ID(tb))
+	case slices.Contains(commands, "cluster|migration"):
+		to.Do(tb, "CLUSTER", "MIGRATION", "IMPORT", slot, slot)
+	default:
+		Skip(tb, "this server has no atomic slot migration")
+	}
+	Eventually(tb, "slot "+slot+" to move", func() bool {
+		left, _ := from.Do(tb, "CLUSTER", "COUNTKEYSINSLOT", slot).AsInt64()
+		return left == 0 && to.HasSlot(tb, slot) && !from.HasSlot(tb, slot)
+	})
+}
+
+// HasSlot reports whether a server of a Cluster takes itself for the slot's primary.
+func (r *Redis) HasSlot(tb testing.TB, slot string) bool {
+	tb.Helper()
+	number := Must[int](tb)(strconv.Atoi(slot))
+	_, own, _ := strings.Cut(r.Text(tb, "CLUSTER", "NODES"), "myself,master")
+	own, _, _ = strings.Cut(own, "\n")
+	_, ranges, _ := strings.Cut(own, "connected")
+	return slices.ContainsFunc(strings.Fields(ranges), func(text string) bool {
+		var first, last int
+		count, _ := fmt.Sscanf(text, "%d-%d", &first, &last) // a single slot has no last
+		return count > 0 && first <= number && number <= max(first, last)
+	})
 }
 
 // Restart kills the server if it still runs, starts it again on the same address and folder, and
