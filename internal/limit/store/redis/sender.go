@@ -68,7 +68,12 @@ func (s *sender) callFrom(ctx context.Context, client rueidis.Client, b *batch, 
 	var commands rueidis.Commands
 	for lane := range lanes.all {
 		e := s.encoder(from + len(commands))
-		e.encode(b, 1<<lane, s.store.lanes[lane].keeper, at)
+		k := s.store.lanes[lane].keeper
+		e.encode(b, 1<<lane, k, at)
+		if len(e.keys) == 0 {
+			// The client panics if a pipeline for several slots has a command with no key.
+			e.keys = append(e.keys, k.marker)
+		}
 		commands = append(commands, mainScript().command(client, e.keys, e.argumentTexts()))
 	}
 	for i, result := range client.DoMulti(ctx, commands...) {
