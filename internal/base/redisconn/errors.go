@@ -19,10 +19,16 @@ func ErrorCode(err error) string {
 	if !ok {
 		return ""
 	}
-	if wrapped := wrappedPattern.FindStringSubmatch(refusal.Error()); wrapped != nil {
+	return CodeOf(refusal.Error())
+}
+
+// CodeOf is like ErrorCode, but takes the text of an error reply.
+func CodeOf(reply string) string {
+	reply = strings.TrimPrefix(reply, "ERR ") // as the Redis client does
+	if wrapped := wrappedPattern.FindStringSubmatch(reply); wrapped != nil {
 		return wrapped[1]
 	}
-	code, _, _ := strings.Cut(refusal.Error(), " ")
+	code, _, _ := strings.Cut(reply, " ")
 	return code
 }
 

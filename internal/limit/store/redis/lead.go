@@ -3,7 +3,6 @@ package redis
 import (
 	"context"
 	"errors"
-	"strings"
 	"sync/atomic"
 	"time"
 
@@ -88,7 +87,7 @@ func (r *route) tryDirect(ctx context.Context, s *sender, b *batch) (rest func()
 func (r *route) takeDirectReply(s *sender, b *batch, at clocks, reply []byte, err error) bool {
 	if err != nil {
 		refused, _ := errors.AsType[serverError](err)
-		code, _, _ := strings.Cut(string(refused), " ")
+		code := redisconn.CodeOf(string(refused))
 		if code != "NOSCRIPT" {
 			r.dropDirect()
 		}
