@@ -26,6 +26,8 @@ func (s laneSet) has(lane int) bool { return s&(1<<lane) != 0 }
 
 func (s laneSet) hasSeveral() bool { return s&(s-1) != 0 }
 
+func (s laneSet) count() int { return bits.OnesCount32(uint32(s)) }
+
 // first returns the lowest lane of a set that is not empty.
 func (s laneSet) first() int { return bits.TrailingZeros32(uint32(s)) }
 
@@ -48,8 +50,8 @@ type lane struct {
 	keeper  *keeper
 	// cause is the last failure, marked as not applied.
 	cause atomic.Pointer[error]
-	// calls is the context of the lane's script calls. It is cancelled and replaced when the lane
-	// goes down, so that no sender stays on a dead connection.
+	// calls is the context of the keeper's script calls. It is cancelled and replaced when the lane
+	// goes down, so that the keeper does not stay on a dead connection.
 	calls atomic.Pointer[lifetime]
 	// probeRequested asks watch to probe the lane.
 	probeRequested chan struct{}
@@ -195,6 +197,7 @@ func (l *lane) changed(state breaker.State) {
 	switch state {
 	case breaker.Open:
 		l.calls.Swap(newLifetime()).end()
+		l.route.Load().abandonCalls()
 		l.store.laneChanged(l, *l.cause.Load())
 	case breaker.Closed:
 		l.store.laneChanged(l, nil)

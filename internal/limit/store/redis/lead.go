@@ -58,6 +58,7 @@ func (r *route) tryDirect(ctx context.Context, s *sender, b *batch) (rest func()
 		return func() { r.sendByClient(s, b) }
 	}
 
+	calls := r.calls.Load()
 	b.direct.Store(d)
 	if b.completed.Load() {
 		d.interrupt()
@@ -69,7 +70,7 @@ func (r *route) tryDirect(ctx context.Context, s *sender, b *batch) (rest func()
 	b.direct.Store(nil)
 	if errors.Is(err, errInterrupted) {
 		return func() {
-			reply, err := d.finishReceiving(r.store.lanes[b.lanes.first()].calls.Load())
+			reply, err := d.finishReceiving(calls)
 			if !r.takeDirectReply(s, b, at, reply, err) {
 				r.sendByClient(s, b)
 			}

@@ -45,7 +45,8 @@ func slotOf(tag string) int64 {
 // primary is a server of a Cluster that takes wide calls. It never changes.
 type primary struct {
 	address string
-	// client reaches only this server. It works for as long as the store uses the client cluster.
+	// client reaches only this server, through a connection of the client cluster. That client replaces
+	// the connection if redirections lead back to it, and closes the old one five seconds later.
 	client, cluster rueidis.Client
 	lanes           laneSet
 }
@@ -54,16 +55,23 @@ type primary struct {
 // store is closed. A lane whose primary is not known keeps the route that it has.
 func (s *Store) followPrimaries(stop context.Context) {
 	for {
-		if client := s.connection.current.Load(); client != nil {
-			ctx, cancel := context.WithTimeout(stop, redisconn.RefreshEvery)
-			for address, lanes := range lanesByPrimary(ctx, *client) {
-				s.shareRoute(ctx, &primary{address: address, cluster: *client, lanes: lanes})
-			}
-			cancel()
-		}
+		s.updateRoutes(stop)
 		if sleep.For(stop, redisconn.RefreshEvery) != nil {
 			return
 		}
+	}
+}
+
+// updateRoutes is one round of followPrimaries. It blocks for up to redisconn.RefreshEvery.
+func (s *Store) updateRoutes(ctx context.Context) {
+	client := s.connection.current.Load()
+	if client == nil {
+		return
+	}
+	ctx, cancel := context.WithTimeout(ctx, redisconn.RefreshEvery)
+	defer cancel()
+	for address, lanes := range lanesByPrimary(ctx, *client) {
+		s.shareRoute(ctx, &primary{address: address, cluster: *client, lanes: lanes})
 	}
 }
 
@@ -106,12 +114,15 @@ func (s *Store) shareRoute(ctx context.Context, p *primary) {
 	for lane := range p.lanes.all {
 		s.lanes[lane].route.Store(r)
 	}
+	r.makeRoomFor(p.lanes.count())
+	p.client = p.cluster.Nodes()[p.address]
 	known := r.primary.Load()
-	if known != nil && known.address == p.address && known.cluster == p.cluster && known.lanes == p.lanes {
+	isKnown := known != nil && known.address == p.address && known.cluster == p.cluster && known.lanes == p.lanes
+	if isKnown && p.client != nil {
+		r.primary.CompareAndSwap(known, p) // p.client may be newer
 		return
 	}
 	r.primary.Store(nil)
-	p.client = p.cluster.Nodes()[p.address]
 	if p.client != nil && s.checksKeys(ctx, p) {
 		r.primary.Store(p)
 	}

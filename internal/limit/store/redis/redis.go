@@ -237,10 +237,10 @@ func (s *Store) RouteOf(step *store.Step) store.Route {
 func (s *Store) Close() error {
 	s.stop()
 	s.beating.Wait()
-	for i, l := range s.lanes {
-		s.routes[i].close()
-		l.calls.Load().end()
-		s.routes[i].dropDirect()
+	for _, r := range s.routes {
+		r.close()
+		r.calls.Load().end()
+		r.dropDirect()
 	}
 	s.connection.close()
 	s.running.Wait()

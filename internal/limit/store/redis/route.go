@@ -5,6 +5,7 @@ import (
 	"errors"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"github.com/weirhq/weir/breaker"
 )
@@ -21,7 +22,9 @@ type route struct {
 	number int
 	// primary is set while the route's server takes wide calls.
 	primary atomic.Pointer[primary]
-	line    directLine
+	// calls is the context of the route's script calls; see abandonCalls.
+	calls atomic.Pointer[lifetime]
+	line  directLine
 	// spareSenders holds senders for the batches that are overdue.
 	spareSenders sync.Pool
 }
@@ -30,7 +33,8 @@ func newRoute(s *Store, number int) *route {
 	r := &route{store: s, number: number}
 	r.timeout = s.timeout
 	r.lanes = len(s.lanes)
-	r.maxWaiting = max(maxQueued/len(s.lanes), 64)
+	r.makeRoomFor(1)
+	r.calls.Store(newLifetime())
 	r.arrived.L = &r.mu
 	r.onSilence = r.noteSilence
 	r.admit = r.admitLanes
@@ -39,6 +43,25 @@ func newRoute(s *Store, number int) *route {
 	r.line.sender.store = s
 	r.spareSenders.New = func() any { return &sender{store: s} }
 	return r
+}
+
+// makeRoomFor gives the queue the share of maxQueued that belongs to that many lanes.
+func (r *route) makeRoomFor(lanes int) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.maxWaiting = max(maxQueued*lanes/r.lanes, 64)
+}
+
+// abandonCalls cancels the calls in flight after one of the route's lanes has gone down, so that no
+// sender stays on a dead connection. On a Cluster those calls may also carry lanes that are well, as
+// while one slot is moving, so they are cancelled only when their callers have timed out.
+func (r *route) abandonCalls() {
+	calls := r.calls.Swap(newLifetime())
+	if r.lanes == 1 {
+		calls.end()
+	} else {
+		time.AfterFunc(r.timeout, calls.end)
+	}
 }
 
 // admitLanes takes the lanes that are down out of b.lanes, and fails their steps, so that only probes
@@ -99,9 +122,7 @@ func (r *route) send(s *sender, b *batch) {
 
 // sendByClient is like send, but never uses the direct connection.
 func (r *route) sendByClient(s *sender, b *batch) {
-	// A server's lanes go down together, so the first lane's context serves for all.
-	ctx := r.store.lanes[b.lanes.first()].calls.Load()
-	if !s.call(ctx, b, b.lanes, r.primary.Load()) {
+	if !s.call(r.calls.Load(), b, b.lanes, r.primary.Load()) {
 		r.primary.Store(nil)
 	}
 	r.conclude(b)
