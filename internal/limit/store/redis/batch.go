@@ -85,7 +85,8 @@ func appendHashes(hashes []keyHashes, steps []*store.Step) []keyHashes {
 }
 
 // add appends the steps and their charges, and returns the index of the first step. hashes comes
-// from appendHashes, and lanes is the number of the store's lanes. Each step must have all its charges in one lane.
+// from appendHashes, and lanes is the number of the store's lanes. Each step must have all its charges
+// in one lane.
 func (b *batch) add(steps []*store.Step, hashes []keyHashes, lanes int) (index int) {
 	index = len(b.steps)
 	start := len(b.charges)

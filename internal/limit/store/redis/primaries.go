@@ -18,7 +18,8 @@ import (
 // each command of a script as they would a client's, and fail it unless the slot is theirs and, if
 // the slot is migrating, the key has not left. A wide call never follows an ASK redirection, which
 // would loosen that check. It reads all its keys before it writes, and deletes none. So it either
-// runs in full or charges nothing, and in that case each of its lanes gets a call of its own.
+// runs in full or charges nothing, and in that case each of its lanes gets a call of its own. Replicas,
+// the AOF and atomic slot migration get the script's writes, and find the slot of each by its key.
 //
 // A server takes wide calls only once it has shown that it makes that check.
 

@@ -1,17 +1,18 @@
 // Package redis is the store that keeps counters in Redis or Valkey. A Lua script applies the
 // steps. Steps that arrive while a script call is in flight are sent together in the next call.
 //
-// A step belongs to a lane (lane.go, cluster.go). The lanes of one server (primaries.go) share a
-// route (route.go), whose queue gathers steps into batches (queue.go, batch.go, timeouts.go). A
-// sender (sender.go) makes a batch's script calls, which request.go, plain.go, terms.go and reply.go
-// encode.
-// A caller that finds its route idle makes the call itself (lead.go, direct.go).
-// script.go assembles the scripts from the files in lua/. layout.go names the keys, connection.go
-// holds the client, and health.go counts the nodes and reports outages.
+// A step belongs to a lane (lane.go, cluster.go), which is probed after a failure (probe.go). The
+// lanes of one server (primaries.go) share a route (route.go), whose queue gathers steps into batches
+// (queue.go, batch.go, timeouts.go). A sender (sender.go) makes a batch's script calls. A caller that
+// finds its route idle makes the call itself (lead.go, direct.go).
+//
+// collect.go, request.go, plain.go, terms.go and receipts.go encode a call, and reply.go decodes its
+// reply. script.go assembles the scripts from the files in lua/. layout.go names the keys,
+// connection.go holds the client, and health.go counts the nodes and reports outages.
 //
 // Budgets survive a loss of Redis's data (budgets.go). Each node keeps a copy of them (copies.go),
 // updates the copy (scan.go) and saves it (checkpoint.go). A keeper detects a loss (keeper.go) and
-// restores the copy (restore.go).
+// restores the copy (restore.go). Its calls bypass the queues (maintenance.go).
 //
 // trim.go and trim_logs.go delete little-used counters when Redis is short of memory.
 package redis

@@ -29,8 +29,8 @@ const (
 // node sent.
 var errClockMissed = errors.New("the clock of Redis keeps jumping")
 
-// replyReader reads the values of the reply that scripts/main.lua describes. After an error, it keeps the
-// error and returns zero values.
+// replyReader reads the values of the reply that scripts/main.lua describes. After an error, it keeps
+// the error and returns zero values.
 type replyReader struct {
 	rest []byte
 	err  error

@@ -53,9 +53,9 @@ local function openGuard(arguments)
     end
   end
 
-  -- Runs after the deferred steps. It copies each sliding log's total and expiry to its record. For
-  -- a reset it stores an empty window, so that no node's older copy is restored over the reset after
-  -- a loss of data.
+  -- Runs at the end of steps.lua. It copies each sliding log's total and expiry to its record. For a
+  -- reset it stores an empty window, so that no node's older copy is restored over the reset after a
+  -- loss of data.
   local function noteChanges(counters, changed, rules, ruleOf)
     for i = 1, #logs, GUARD_ITEM_SIZE do
       local n = logs[i]

@@ -1,4 +1,4 @@
--- This file begins every script but the trim script. Each file in scripts/ is a script, and
+-- This file begins every script but trim.lua and locality.lua. Each file in scripts/ is a script, and
 -- script.go replaces its lines of the form `include 'NAME'` by the files of this folder. The scripts
 -- repeat the arithmetic of the Go package algorithm, whose comments give the reasons. Every number
 -- is an integer below 2^53, and times are in microseconds.

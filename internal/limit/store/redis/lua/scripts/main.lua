@@ -4,6 +4,9 @@
 --
 -- The reply is an array with the time, 0 or the reason for a refusal, what plain.lua reports, and
 -- then what guard.lua does. If steps.lua has run, its own array follows.
+--
+-- A wide call (see primaries.go) needs two things of this script. It must read every key before its
+-- first write. And it must have no #! line, with which Redis would keep it to one slot.
 include 'prelude'
 include 'read'
 
