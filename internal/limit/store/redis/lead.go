@@ -3,7 +3,6 @@ package redis
 import (
 	"context"
 	"errors"
-	"strings"
 	"sync/atomic"
 	"time"
 
@@ -59,6 +58,7 @@ func (r *route) tryDirect(ctx context.Context, s *sender, b *batch) (rest func()
 		return func() { r.sendByClient(s, b) }
 	}
 
+	calls := r.calls.Load()
 	b.direct.Store(d)
 	if b.completed.Load() {
 		d.interrupt()
@@ -70,7 +70,7 @@ func (r *route) tryDirect(ctx context.Context, s *sender, b *batch) (rest func()
 	b.direct.Store(nil)
 	if errors.Is(err, errInterrupted) {
 		return func() {
-			reply, err := d.finishReceiving(r.store.lanes[b.lanes.first()].calls.Load())
+			reply, err := d.finishReceiving(calls)
 			if !r.takeDirectReply(s, b, at, reply, err) {
 				r.sendByClient(s, b)
 			}
@@ -88,7 +88,7 @@ func (r *route) tryDirect(ctx context.Context, s *sender, b *batch) (rest func()
 func (r *route) takeDirectReply(s *sender, b *batch, at clocks, reply []byte, err error) bool {
 	if err != nil {
 		refused, _ := errors.AsType[serverError](err)
-		code, _, _ := strings.Cut(string(refused), " ")
+		code := redisconn.CodeOf(string(refused))
 		if code != "NOSCRIPT" {
 			r.dropDirect()
 		}
