@@ -49,8 +49,19 @@ func StartRedisAt(tb testing.TB, address string, settings ...string) *Redis {
 	return r
 }
 
+// onValkey is a test whose servers are Valkey's.
+type onValkey struct{ testing.TB }
+
+// OnValkey returns tb in a form for which this package starts valkey-server in place of redis-server,
+// for a test that needs a newer server than Debian's. WEIR_TEST_REDIS_SERVER still comes first.
+func OnValkey(tb testing.TB) testing.TB { return onValkey{tb} }
+
 func redisProgram(tb testing.TB) string {
-	return Program(tb, cmp.Or(os.Getenv("WEIR_TEST_REDIS_SERVER"), "redis-server"))
+	program := "redis-server"
+	if _, ok := tb.(onValkey); ok {
+		program = "valkey-server"
+	}
+	return Program(tb, cmp.Or(os.Getenv("WEIR_TEST_REDIS_SERVER"), program))
 }
 
 func (r *Redis) awaitStart(tb testing.TB) {

@@ -175,26 +175,31 @@ func wantKeysInTheirSlots(t *testing.T, server *testenv.Redis) {
 
 func TestReshardingUnderLoadIsExact(t *testing.T) {
 	t.Parallel()
-	// The delay slows an atomic migration's snapshot, so that writes have to follow it.
-	cluster := testenv.StartCluster(t, false, "--rdb-key-save-delay", "30000")
+	reshardUnderLoad(t, testenv.StartCluster(t, false), testenv.MoveSlot)
+}
+
+func TestAtomicReshardingUnderLoadIsExact(t *testing.T) {
+	t.Parallel()
+	// The delay slows the migration's snapshot, so that writes have to follow it.
+	cluster := testenv.StartCluster(testenv.OnValkey(t), false, "--rdb-key-save-delay", "30000")
+	reshardUnderLoad(t, cluster, testenv.MoveSlotAtomically)
+}
+
+func reshardUnderLoad(t *testing.T, cluster *testenv.Deployment, move func(testing.TB, string, *testenv.Redis, *testenv.Redis)) {
 	l := newLoad(t, cluster.URL)
-	moveBackAndForth := func(t *testing.T, move func(testing.TB, string, *testenv.Redis, *testenv.Redis)) {
-		l.start()
-		defer l.stop()
-		for round := range 2 {
-			l.awaitWide()
-			l.awaitAnswers()
-			// The lanes of the first primary share the route of lane 0.
-			for _, lane := range []int{0, 5, 16} {
-				from := (lane/16 + round) % 2
-				move(t, fmt.Sprint(slots[lane]), cluster.Primaries[from], cluster.Primaries[1-from])
-				awaitOneView(t, cluster)
-			}
-		}
+	l.start()
+	for round := range 2 {
+		l.awaitWide()
 		l.awaitAnswers()
+		// The lanes of the first primary share the route of lane 0.
+		for _, lane := range []int{0, 5, 16} {
+			from := (lane/16 + round) % 2
+			move(t, fmt.Sprint(slots[lane]), cluster.Primaries[from], cluster.Primaries[1-from])
+			awaitOneView(t, cluster)
+		}
 	}
-	t.Run("KeyByKey", func(t *testing.T) { moveBackAndForth(t, testenv.MoveSlot) })
-	t.Run("Atomically", func(t *testing.T) { moveBackAndForth(t, testenv.MoveSlotAtomically) })
+	l.awaitAnswers()
+	l.stop()
 	l.check(0, 5, 16)
 	for _, server := range cluster.Primaries {
 		wantKeysInTheirSlots(t, server)
