@@ -18,6 +18,9 @@ const (
 	// maxGroup is the most calls in a group. Smaller groups let the store start on the first calls
 	// while the later ones are read.
 	maxGroup = 64
+	// fullGroupCharges is the number of charges at which a group takes no more calls. Even with the
+	// charges that the store's layers add, the group then fits in one round trip.
+	fullGroupCharges = 128
 	// deadlineParts bounds how much of its time a call may lose to the earlier deadline of another
 	// call in its group: one part in that many.
 	deadlineParts = 8
@@ -48,6 +51,8 @@ type group struct {
 	calls            []*grpcserver.Call
 	exchanges        []exchange
 	steps            []*store.Step
+	// charges is the number of the steps' charges.
+	charges int
 
 	// request and response serve one call after another.
 	request  decodedRequest
@@ -143,6 +148,7 @@ func (h *batchHandler) newGroup(route store.Route) *group {
 		g = new(group)
 	}
 	g.route = route
+	g.charges = 0
 	return g
 }
 
@@ -159,7 +165,7 @@ func (h *batchHandler) addToGroup(open []*group, call *grpcserver.Call, x *excha
 	}
 	g := open[i]
 	g.add(call, x)
-	if route != store.Alone && len(g.calls) < maxGroup {
+	if route != store.Alone && len(g.calls) < maxGroup && g.charges < fullGroupCharges {
 		return open
 	}
 	go h.send(g)
@@ -185,6 +191,7 @@ func (g *group) add(call *grpcserver.Call, x *exchange) {
 	g.calls = append(g.calls, call)
 	g.exchanges = append(g.exchanges, *x)
 	g.steps = append(g.steps, x.step)
+	g.charges += len(x.step.Charges)
 }
 
 // send sends a group's steps to the store, and responds to its calls. It blocks on both.

@@ -245,6 +245,27 @@ func TestCallsOfOneReadShareARoundTrip(t *testing.T) {
 	})
 }
 
+func TestCallsWithManyLimitsMakeSmallerGroups(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		counters := newDistant(t)
+		r := serve(t, setup{store: counters, limits: tenEach, descriptors: tenEachByFile})
+		var calls []*call
+		for n := range 6 {
+			var descriptors []string
+			for i := range fullGroupCharges / 2 {
+				descriptors = append(descriptors, fmt.Sprint("user=", n, "-", i))
+			}
+			calls = append(calls, newCall("files", descriptors...))
+		}
+		counters.trips.Store(0)
+		sentAt := r.together(calls...)
+		for _, c := range calls {
+			testenv.Prints(t, "OK 1ms", c.result()[:2], c.endedAt.Sub(sentAt))
+		}
+		testenv.Equal(t, "round trips", counters.trips.Load(), 3)
+	})
+}
+
 func TestEachCallWaitsOnlyForItsOwnServerAndDeadline(t *testing.T) {
 	const ms = time.Millisecond
 	const limits = `{name: strict, match: {domain: closed}, per: user, rate: 10/h, on_store_failure: closed},

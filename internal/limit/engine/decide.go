@@ -96,7 +96,9 @@ func (e *Engine) DecideEach(ctx context.Context, calls []*Call) (invalid int, er
 			steps = append(steps, step)
 		}
 	}
-	e.Send(ctx, steps)
+	storeCtx, cancel := e.leaveTimeToRespond(ctx, len(calls))
+	defer cancel()
+	e.applyEach(storeCtx, steps)
 	took := e.elapsed() - began
 	for i, c := range calls {
 		c.Took = took

@@ -19,9 +19,9 @@ func (e *Engine) IsLocal() bool { return e.failover == nil }
 // does no I/O.
 func (e *Engine) RouteOf(step *store.Step) store.Route { return e.stores.RouteOf(step) }
 
-// Send applies steps from Begin or BeginCount in order, and blocks until the store responds. If the
-// store has not responded shortly before the context's deadline, the steps fail, so that End can
-// still decide by the failure modes.
+// Send applies steps from Begin or BeginCount that have one route, and blocks until the store responds.
+// If it has not responded within its timeout, or shortly before the context's deadline, the steps
+// fail, so that End can still decide by the failure modes.
 func (e *Engine) Send(ctx context.Context, steps []*store.Step) {
 	if len(steps) == 1 {
 		e.sendOne(ctx, steps[0])
@@ -29,6 +29,16 @@ func (e *Engine) Send(ctx context.Context, steps []*store.Step) {
 	}
 	ctx, cancel := e.leaveTimeToRespond(ctx, len(steps))
 	defer cancel()
+	// A layer may take several round trips, each of which has the whole timeout.
+	if e.stores.Timeout > 0 && e.stores.RouteOf(steps[0]) >= store.MaxRoutes {
+		ctx, cancel = context.WithTimeoutCause(ctx, e.stores.Timeout, errRespondNow)
+		defer cancel()
+	}
+	e.applyEach(ctx, steps)
+}
+
+// applyEach applies the steps in order, in a context from leaveTimeToRespond.
+func (e *Engine) applyEach(ctx context.Context, steps []*store.Step) {
 	e.stores.ApplyEach(ctx, steps)
 	for _, step := range steps {
 		noteIfGone(ctx, step)

@@ -49,6 +49,9 @@ type lane struct {
 	calls atomic.Pointer[lifetime]
 	// probeRequested asks watch to probe the lane.
 	probeRequested chan struct{}
+	// isMigrating says that a call has found the lane's slot half moved since the routes were last
+	// updated.
+	isMigrating atomic.Bool
 	// returned is when the lane last recovered from an outage, or nil.
 	returned atomic.Pointer[time.Time]
 }

@@ -74,6 +74,14 @@ func (s *Store) updateRoutes(ctx context.Context) {
 	for address, lanes := range lanesByPrimary(ctx, *client) {
 		s.shareRoute(ctx, &primary{address: address, cluster: *client, lanes: lanes})
 	}
+	var inUse laneSet
+	for _, l := range s.lanes {
+		inUse.add(l.route.Load().number)
+		l.isMigrating.Store(false)
+	}
+	for number := range (^inUse).all {
+		s.routes[number].retire()
+	}
 }
 
 // lanesByPrimary asks one of the Cluster's servers for the lanes of each primary, by its address. It

@@ -184,8 +184,11 @@ func (q *queue) pop() *batch {
 
 // isDue reports whether the oldest waiting batch should be sent now.
 func (q *queue) isDue() bool {
-	return len(q.waiting) > 1 ||
-		len(q.waiting) == 1 && (len(q.inFlight) == 0 || len(q.waiting[0].steps) >= worthOverlap)
+	if len(q.waiting) != 1 {
+		return len(q.waiting) > 1
+	}
+	b := q.waiting[0]
+	return len(q.inFlight) == 0 || len(b.steps) >= worthOverlap || len(b.charges) >= maxCharges
 }
 
 // next finishes the batch that a sender has just sent, if any, and blocks until there is another

@@ -224,13 +224,18 @@ func (s *Store) ApplyEach(ctx context.Context, steps []*store.Step) {
 	}
 }
 
-// RouteOf implements store.Shared.
+// RouteOf implements store.Shared. Steps with budgets have routes of their own, since only they must
+// wait if it turns out that Redis has lost data.
 func (s *Store) RouteOf(step *store.Step) store.Route {
 	number := s.laneOfStep(step)
-	if number == severalLanes || !s.lanes[number].isClear(step) {
+	if number == severalLanes || !s.lanes[number].isClear(step) || s.lanes[number].isMigrating.Load() {
 		return store.Alone
 	}
-	return store.Route(s.lanes[number].route.Load().number)
+	route := store.Route(s.lanes[number].route.Load().number)
+	if hasBudget([]*store.Step{step}) {
+		route += shardCount
+	}
+	return route
 }
 
 // Close fails the steps that have no result yet, waits for the store's goroutines, and saves the

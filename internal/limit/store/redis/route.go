@@ -93,6 +93,17 @@ func (r *route) noteSilence(b *batch) {
 	}
 }
 
+// retire gives up the connections of a route that no lane uses. It leaves the direct connection open
+// while a call may be using it.
+func (r *route) retire() {
+	r.primary.Store(nil)
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if len(r.inFlight) == 0 {
+		r.dropDirect()
+	}
+}
+
 // sendBatches is a sender's loop. It returns when the queue is closed.
 func (r *route) sendBatches() {
 	s := &sender{store: r.store}
@@ -139,6 +150,9 @@ func (r *route) conclude(b *batch) {
 		case errors.Is(result.err, context.Canceled):
 			result.err = errTimeout
 		case errors.As(result.err, new(refusal)) || isMoving(result.err):
+			if isMoving(result.err) {
+				r.store.lanes[number].isMigrating.Store(true)
+			}
 			result.err = refusedCall{result.err, b.created}
 			succeeded.add(number)
 		default:

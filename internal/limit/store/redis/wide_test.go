@@ -67,6 +67,33 @@ func TestRoutesOfACluster(t *testing.T) {
 		testenv.Equal(t, "routes", len(routes), 3)
 	})
 
+	t.Run("StepsThatMayWaitAreKeptApart", func(t *testing.T) {
+		s, _ := openSpied(t, 0)
+		budget, ordinary := step(algorithm.FixedWindow, 1000, 48*time.Hour, keyIn(0, 0)), stepsIn(0, 1)
+		admits(t, s, budget)
+		testenv.Eventually(t, "a route for the budget", func() bool { return s.RouteOf(budget) != store.Alone })
+		testenv.Equal(t, "a budget shares an ordinary step's route", s.RouteOf(budget) == s.RouteOf(ordinary[0]), false)
+
+		stopBackground(s)
+		halfMoved := first.Try(t, "EVAL", "return redis.error_reply('TRYAGAIN half moved')", "0").Error()
+		testenv.Eventually(t, "a migrating lane to go alone", func() bool {
+			b := &batch{done: make(chan struct{}), lanes: 1 << 1}
+			b.results[1].err = halfMoved
+			s.routes[0].conclude(b)
+			return s.RouteOf(ordinary[0]) == 0 && s.RouteOf(ordinary[1]) == store.Alone
+		})
+		s.updateRoutes(t.Context())
+		testenv.Equal(t, "the lane's route afterwards", s.RouteOf(ordinary[1]), 0)
+	})
+
+	t.Run("AnAbandonedRouteClosesItsConnection", func(t *testing.T) {
+		s := open(t, Options{URL: cluster.URL})
+		testenv.Eventually(t, "a client", func() bool { return s.connection.current.Load() != nil })
+		d := testenv.Must[*direct](t)(s.connection.dialDirect(t.Context(), first.Address))
+		s.routes[1].line.conn.Store(d)
+		testenv.Eventually(t, "the connection to be closed", func() bool { return !d.isOpen() })
+	})
+
 	t.Run("LogsAndBudgetsDeclareTheirKeys", func(t *testing.T) {
 		s, seen := openSpied(t, 0)
 		budget := func() *store.Step { return step(algorithm.SlidingWindow, 1000, 48*time.Hour, keyIn(3, 0)) }
