@@ -129,13 +129,26 @@ func (b *Broker) watch(ctx context.Context) {
 			last = fault
 			since = time.Now()
 		}
-		// A stream that is being created has a folder before the server knows of it. That looks the
-		// same as a damaged stream, so this fault is tolerated for a while.
-		mayBeNewStream := strings.HasSuffix(fault, "could not be recovered") && time.Since(since) < creationTime
-		if fault != "" && !mayBeNewStream {
+		if needsRestart(fault, time.Since(since)) {
 			b.shutDown(errors.New(fault))
 		}
 	}
+}
+
+// needsRestart reports whether the error of the server's health check, which has been the same for
+// that long, means that the server must be stopped.
+func needsRestart(fault string, lasted time.Duration) bool {
+	switch {
+	case strings.HasPrefix(fault, "failed to be ready for connections"):
+		// The check gives itself a millisecond for this, which a busy machine can miss. start has
+		// already seen the server ready.
+		return false
+	case strings.HasSuffix(fault, "could not be recovered"):
+		// A stream that is being created has a folder before the server knows of it. That looks the
+		// same as a damaged stream, so this fault is tolerated for a while.
+		return lasted >= creationTime
+	}
+	return fault != ""
 }
 
 // start starts a server and waits until it is ready. If that fails, it records the cause in
