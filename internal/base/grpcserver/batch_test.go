@@ -68,7 +68,7 @@ func TestTheCallsOfOneReadAreOneBatchAndOneWrite(t *testing.T) {
 }
 
 func TestEachCallGoesToItsOwnMethod(t *testing.T) {
-	simulate(t, Options{}, func(t *testing.T, r *rig) {
+	simulate(t, Options{}, func(_ *testing.T, r *rig) {
 		r.RegisterBatch(echoService(), "Empty", Respond)
 		c := r.connect()
 		want := map[uint32][]byte{}
@@ -129,7 +129,7 @@ func TestACallEndsAtItsDeadline(t *testing.T) {
 
 // HTTP/2 allows no frame on a stream that both sides have ended.
 func TestARefusalResetsOnlyARequestThatGoesOn(t *testing.T) {
-	simulate(t, Options{MaxMessageSize: 5}, func(t *testing.T, r *rig) {
+	simulate(t, Options{MaxMessageSize: 5}, func(_ *testing.T, r *rig) {
 		c := r.connect()
 		c.expect(c.call(batchPath), "200 8")
 		c.writeBlock(c.nextID(), true, 100, callFields("/test.Echo/Missing"))
@@ -179,7 +179,7 @@ func TestResponsesFollowTheClientsHeaderTable(t *testing.T) {
 }
 
 func TestARequestThatIsNotGRPCGetsAnExplanation(t *testing.T) {
-	simulate(t, Options{}, func(t *testing.T, r *rig) {
+	simulate(t, Options{}, func(_ *testing.T, r *rig) {
 		c := r.connect()
 		for method, want := range map[string]string{"GET": "this port serves only gRPC, not \"\"\n", "HEAD": ""} {
 			c.writeBlock(c.nextID(), true, 100, []string{":method", method, ":scheme", "http", ":path", "/", ":authority", "weir"})

@@ -80,7 +80,7 @@ func TestHeaderSizeIsBounded(t *testing.T) {
 }
 
 func TestContinuationFramesAreBounded(t *testing.T) {
-	simulate(t, Options{}, func(t *testing.T, r *rig) {
+	simulate(t, Options{}, func(_ *testing.T, r *rig) {
 		c := r.connect()
 		open := func(frames int) uint32 {
 			id := c.nextID()
@@ -190,7 +190,7 @@ func TestACorrectClientIsNoFlood(t *testing.T) {
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
-			simulate(t, Options{}, func(t *testing.T, r *rig) {
+			simulate(t, Options{}, func(_ *testing.T, r *rig) {
 				r.bounds.streams = 4
 				c := r.connect()
 				for range 2 * firstCredits {
@@ -206,7 +206,7 @@ func TestACorrectClientIsNoFlood(t *testing.T) {
 
 // Go's HTTP client renews both its windows for every 4 KiB that its caller reads.
 func TestWindowUpdatesForALargeResponseAreNoFlood(t *testing.T) {
-	simulate(t, Options{}, func(t *testing.T, r *rig) {
+	simulate(t, Options{}, func(_ *testing.T, r *rig) {
 		c := r.connectWide()
 		for range 6 {
 			id := c.call(batchPath, "size", "1048576")
@@ -221,7 +221,7 @@ func TestWindowUpdatesForALargeResponseAreNoFlood(t *testing.T) {
 }
 
 func TestDataForARefusedCallIsFreeOnlyWithinItsWindow(t *testing.T) {
-	simulate(t, Options{MaxMessageSize: 1000}, func(t *testing.T, r *rig) {
+	simulate(t, Options{MaxMessageSize: 1000}, func(_ *testing.T, r *rig) {
 		c := r.connect()
 		id := c.open("/test.Echo/Missing")
 		c.send(id, false, pattern(int(c.settings[http2.SettingInitialWindowSize])))
@@ -282,7 +282,7 @@ func TestABusyClientOfGRPCGoKeepsItsConnection(t *testing.T) {
 }
 
 func TestBytesOfRequestsAreBounded(t *testing.T) {
-	simulate(t, Options{}, func(t *testing.T, r *rig) {
+	simulate(t, Options{}, func(_ *testing.T, r *rig) {
 		r.bounds.bytes = 100_000
 		c := r.connectWide()
 		message := framed(pattern(40_000))
@@ -309,7 +309,7 @@ func TestBytesOfRequestsAreBounded(t *testing.T) {
 }
 
 func TestRequestsCannotTakeTheRoomOfAResponse(t *testing.T) {
-	simulate(t, Options{}, func(t *testing.T, r *rig) {
+	simulate(t, Options{}, func(_ *testing.T, r *rig) {
 		r.bounds.bytes = 100_000
 		c := r.connectWide()
 		id := c.call(batchPath, "sleep", "1s", "size", "5000")
@@ -389,7 +389,7 @@ func TestAClientThatStallsAStreamLosesIt(t *testing.T) {
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
-			simulate(t, Options{}, func(t *testing.T, r *rig) {
+			simulate(t, Options{}, func(_ *testing.T, r *rig) {
 				c := r.connect(initialWindow(0))
 				write(c)
 				c.flush()
@@ -406,7 +406,7 @@ func TestAClientThatStallsAStreamLosesIt(t *testing.T) {
 }
 
 func TestWaitingIsNoStall(t *testing.T) {
-	simulate(t, Options{}, func(t *testing.T, r *rig) {
+	simulate(t, Options{}, func(_ *testing.T, r *rig) {
 		idle, c := r.connect(), r.connect(initialWindow(0))
 		slow, quiet := c.call(batchPath, "sleep", "10m"), c.open(chatPath)
 		c.send(quiet, false, hello)

@@ -90,7 +90,7 @@ func newConn(s *Server, tcp net.Conn) *conn {
 	c.credits = credits{left: firstCredits, countedAt: time.Now()}
 	c.headers.decoder = hpack.NewDecoder(headerTableSize, c.headers.add)
 	c.headers.decoder.SetMaxStringLength(maxHeaderSize)
-	c.output.init()
+	c.initOutput()
 	return c
 }
 

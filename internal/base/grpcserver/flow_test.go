@@ -15,7 +15,7 @@ import (
 
 func TestAResponseFollowsATinyWindow(t *testing.T) {
 	for path, want := range map[string][]byte{batchPath: hello, unaryPath: hello, chatPath: hello, twicePath: bytes.Repeat(hello, 2)} {
-		simulate(t, Options{}, func(t *testing.T, r *rig) {
+		simulate(t, Options{}, func(_ *testing.T, r *rig) {
 			c := r.connect(initialWindow(0))
 			id := c.call(path)
 			for i := range want {
@@ -31,7 +31,7 @@ func TestAResponseFollowsATinyWindow(t *testing.T) {
 }
 
 func TestAChangedInitialWindowAppliesToOpenStreams(t *testing.T) {
-	simulate(t, Options{}, func(t *testing.T, r *rig) {
+	simulate(t, Options{}, func(_ *testing.T, r *rig) {
 		c := r.connect(initialWindow(100))
 		id := c.call(batchPath, "size", "1000")
 		want := framed(pattern(1000))
@@ -106,7 +106,7 @@ func TestManyResponsesShareTheWindowsExactly(t *testing.T) {
 }
 
 func TestAWindowMayNotOverflow(t *testing.T) {
-	simulate(t, Options{}, func(t *testing.T, r *rig) {
+	simulate(t, Options{}, func(_ *testing.T, r *rig) {
 		c := r.connect()
 		id := c.open(batchPath)
 		_ = c.WriteWindowUpdate(id, maxWindow-firstWindow)

@@ -185,6 +185,7 @@ func parseTimeout(text string) (timeout time.Duration, ok bool) {
 	if letter < 0 || err != nil {
 		return 0, false
 	}
-	unit := units[letter]
-	return min(time.Duration(count), math.MaxInt64/2/unit) * unit, true
+	// The cap keeps a deadline from overflowing.
+	unit := uint64(units[letter])
+	return time.Duration(min(count, math.MaxInt64/2/unit) * unit), true
 }

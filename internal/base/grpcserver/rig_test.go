@@ -256,9 +256,9 @@ func dial(t *testing.T, address string, options ...grpc.DialOption) *grpc.Client
 }
 
 // echo makes a unary call, and returns an error unless the content comes back.
-func echo(ctx context.Context, client *grpc.ClientConn, path string, content []byte, options ...grpc.CallOption) error {
+func echo(ctx context.Context, client *grpc.ClientConn, path string, content []byte) error {
 	response := new(wrapperspb.BytesValue)
-	if err := client.Invoke(ctx, path, wrapperspb.Bytes(content), response, options...); err != nil {
+	if err := client.Invoke(ctx, path, wrapperspb.Bytes(content), response); err != nil {
 		return err
 	}
 	if !bytes.Equal(response.Value, content) {

@@ -46,7 +46,7 @@ type output struct {
 	blocked []*stream
 }
 
-func (o *output) init() {
+func (o *output) initOutput() {
 	o.writer = http2.NewFramer(&o.unwritten, nil)
 	o.encoder = hpack.NewEncoder(&o.block)
 	o.sendWindow = firstWindow
