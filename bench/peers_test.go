@@ -33,7 +33,7 @@ func startPeer(b *testing.B, variable, name string, settings func(p *peer) (argu
 	p := &peer{grpc: testenv.FreeAddress(b), web: testenv.FreeAddress(b)}
 	arguments, variables := settings(p)
 	cmd := exec.Command(program, arguments...)
-	cmd.Env = append(variables, "GOGC=1000")
+	cmd.Env = append([]string{"GOGC=1000"}, variables...)
 	p.Process = testenv.Start(b, cmd)
 	awaitListener(b, p.grpc)
 	awaitListener(b, p.web)
