@@ -40,7 +40,7 @@ endif
 # The second run has the tests that the race detector would upset.
 test: servers
 	@$(CHECKED) go test -vet=off -timeout 15m ./...
-	@go test -vet=off -gcflags=all=-dwarf=false -run Allocates .
+	@go test -vet=off -gcflags=all=-dwarf=false -run 'Allocates|HeldCallersBacklog' . ./internal/queue/jobs
 	@set -e; for module in $(filter-out .,$(MODULES)); do $(CHECKED) go test -C $$module -vet=off -timeout 15m ./...; done
 
 # Each of these takes too long for every change.

@@ -1,15 +1,13 @@
 package weir
 
 import (
-	"runtime/debug"
-	"slices"
 	"testing"
+
+	"github.com/weirhq/weir/internal/testenv"
 )
 
 func TestDecidingInMemoryAllocatesNothing(t *testing.T) {
-	if build, _ := debug.ReadBuildInfo(); slices.Contains(build.Settings, debug.BuildSetting{Key: "-race", Value: "true"}) {
-		t.Skip("the race detector makes sync.Pool drop what it is given")
-	}
+	testenv.SkipWithRaceDetector(t, "sync.Pool drops what it is given")
 	l := local(t, `{name: a, match: {path: "/r/{id}", ip: 2001:db8::/32}, per: [id, ip], rate: 5/h},
 		{name: b, unit: tokens, per: user, rate: 1M/day}, {name: c, rate: 9/s, algorithm: sliding_window, shadow: true}`, Config{})
 	ctx, user := t.Context(), t.Name()

@@ -13,6 +13,8 @@ import (
 	"net"
 	"os"
 	"os/exec"
+	"runtime/debug"
+	"slices"
 	"sync"
 	"testing"
 	"time"
@@ -73,6 +75,16 @@ func Eventually(tb testing.TB, what string, done func() bool) {
 		if time.Now().After(deadline) {
 			tb.Fatalf("gave up waiting for %s", what)
 		}
+	}
+}
+
+// SkipWithRaceDetector skips a test that cannot work in a build with the race detector, for the given
+// reason. The test must be named in the Makefile, which runs it in a build without the detector.
+func SkipWithRaceDetector(tb testing.TB, reason string) {
+	tb.Helper()
+	build, _ := debug.ReadBuildInfo()
+	if slices.Contains(build.Settings, debug.BuildSetting{Key: "-race", Value: "true"}) {
+		tb.Skip("with the race detector, " + reason)
 	}
 }
 

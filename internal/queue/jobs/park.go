@@ -15,6 +15,10 @@ import (
 // them again after the wait. Parked jobs count against broker.MaxInFlight, so enough of them would
 // stop every other caller. Once too many are parked, further jobs are moved to the tail of the FIFO
 // queue instead, which lets the jobs behind them through.
+//
+// A broker also delivers parked jobs that are due before any newer job. If they came due faster than
+// a worker can park them again, no newer job would ever be delivered. So a job is parked for longer
+// when redeliveries have kept the worker from newer jobs.
 
 const (
 	// maxParked is how many jobs a process leaves waiting at the broker for a later redelivery
@@ -32,6 +36,9 @@ const (
 	// arrives behind them.
 	shortParkEvery = 32
 	shortParkWait  = time.Second
+	// idleGap is the time without a parked job that shows that redeliveries have not kept the
+	// worker busy.
+	idleGap = 500 * time.Millisecond
 )
 
 // parking tracks the jobs that this process has put off, by a delayed redelivery or a move to the
@@ -43,6 +50,11 @@ type parking struct {
 
 	mu       sync.Mutex
 	nextMove time.Time
+	// newest is the latest time at which any job that was parked had joined the FIFO queue.
+	newest time.Time
+	// lastPark is when a job was last parked. From stalledSince until then, none of them was newer
+	// than those before it, and there was no idleGap.
+	lastPark, stalledSince time.Time
 }
 
 func (p *parking) noteArrival() { p.arrived.Store(time.Now().UnixMilli()) }
@@ -54,6 +66,23 @@ func (p *parking) takeTurn() time.Duration {
 	wait := max(time.Until(p.nextMove), 0)
 	p.nextMove = time.Now().Add(wait + moveInterval)
 	return wait
+}
+
+// stall notes that a job is being parked, given when it joined the FIFO queue. It returns how long
+// redeliveries have kept the worker from newer jobs, up to longestBackoff. Adding that to each wait
+// makes the jobs come due at half the rate at which they were parked, whatever the machine's speed.
+func (p *parking) stall(joined, now time.Time) time.Duration {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if joined.After(p.newest) {
+		p.newest = joined
+		p.stalledSince = now
+	}
+	if now.Sub(p.lastPark) > idleGap {
+		p.stalledSince = now
+	}
+	p.lastPark = now
+	return min(now.Sub(p.stalledSince), longestBackoff)
 }
 
 // postpone puts off a job for wait, because the upstream is refusing its caller. It has the broker
@@ -77,8 +106,13 @@ func (w *worker) postpone(t *takenJob, wait time.Duration) {
 	}
 }
 
-// park has the broker deliver the job again after wait, and counts it as parked until then.
+// park has the broker deliver the job again after at least wait, and counts it as parked until then.
 func (w *worker) park(t *takenJob, wait time.Duration) {
+	joined := t.accepted
+	if t.moved.After(joined) {
+		joined = t.moved
+	}
+	wait += w.parking.stall(joined, time.Now())
 	parked := &w.parking.parked
 	parked.Add(1)
 	time.AfterFunc(wait, func() { parked.Add(-1) })

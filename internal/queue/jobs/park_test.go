@@ -3,7 +3,6 @@ package jobs
 import (
 	"context"
 	"errors"
-	"fmt"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -16,7 +15,10 @@ import (
 	"github.com/weirhq/weir/internal/testenv"
 )
 
+// Each wait here ends long before the broker can deliver all the held jobs again, and a broker
+// delivers those before any newer job.
 func TestAHeldCallersBacklogStopsNoOther(t *testing.T) {
+	testenv.SkipWithRaceDetector(t, "the broker is too slow for a backlog of this size")
 	const backlog = broker.MaxInFlight + 1000
 	check := func(err error) {
 		t.Helper()
@@ -24,23 +26,8 @@ func TestAHeldCallersBacklogStopsNoOther(t *testing.T) {
 			t.Fatal(err)
 		}
 	}
-	b, err := embeddedbroker.Open(embeddedbroker.Options{Dir: t.TempDir(), NoSync: true})
-	check(err)
-	t.Cleanup(b.Close)
-	q := Open(b, "orders", Settings{}, nil)
-	t.Cleanup(q.Close)
-	testenv.Eventually(t, "the queue", func() bool { return q.Ready(t.Context()) == nil })
-
-	ids := make([]string, backlog)
-	var sending errgroup.Group
-	sending.SetLimit(64)
-	for i := range ids {
-		sending.Go(func() (err error) {
-			ids[i], _, err = q.Enqueue(t.Context(), Submission{Caller: "alice", Body: fmt.Append(nil, i)})
-			return err
-		})
-	}
-	check(sending.Wait())
+	q := openEmbedded(t)
+	ids := enqueueMany(t, q, "alice", backlog)
 	keyed := Submission{Caller: "alice", Body: []byte("keyed"), Idempotency: &IdempotencyKey{Caller: "alice", Key: "k"}}
 	keyedID, _, err := q.Enqueue(t.Context(), keyed)
 	check(err)
@@ -49,7 +36,7 @@ func TestAHeldCallersBacklogStopsNoOther(t *testing.T) {
 	var done sync.Map
 	handle := func(_ context.Context, batch []Job) []Outcome {
 		if string(batch[0].Body) != "bob" && !isAccepting.Load() {
-			return []Outcome{{Err: errors.New("refused"), RetryAfter: 10 * time.Second, IsOutage: true}}
+			return []Outcome{{Err: errors.New("refused"), RetryAfter: 200 * time.Millisecond, IsOutage: true}}
 		}
 		if _, isRepeat := done.LoadOrStore(batch[0].Key, true); isRepeat {
 			t.Errorf("job %s was done twice", batch[0].Body)
@@ -57,19 +44,13 @@ func TestAHeldCallersBacklogStopsNoOther(t *testing.T) {
 		return []Outcome{{}}
 	}
 	go func() { _ = q.Work(t.Context(), WorkOptions{Attempts: MaxAttempts, Handle: handle}) }()
-	stateOf := func(id string) State {
-		status, err := q.Status(t.Context(), id)
-		check(err)
-		return status.State
-	}
 	// The second comes when the held jobs have been moved once, and fill the line again.
 	for range 2 {
-		bob, _, err := q.Enqueue(t.Context(), Submission{Caller: "bob", Body: []byte("bob")})
-		check(err)
-		testenv.Eventually(t, "the other caller's job", func() bool { return stateOf(bob) == Done })
+		bob := enqueueMany(t, q, "bob", 1)[0]
+		testenv.Eventually(t, "the other caller's job", func() bool { return stateOf(t, q, bob) == Done })
 	}
 	for _, id := range ids[backlog-100:] {
-		if state := stateOf(id); state != Queued && state != Running {
+		if state := stateOf(t, q, id); state != Queued && state != Running {
 			t.Fatalf("a held job is %s", state)
 		}
 	}
@@ -89,7 +70,44 @@ func TestAHeldCallersBacklogStopsNoOther(t *testing.T) {
 	for range done.Range {
 		count++
 	}
-	if count != backlog+3 || stateOf(keyedID) != Done {
-		t.Errorf("%d jobs were done, and the keyed one is %s", count, stateOf(keyedID))
+	if count != backlog+3 || stateOf(t, q, keyedID) != Done {
+		t.Errorf("%d jobs were done, and the keyed one is %s", count, stateOf(t, q, keyedID))
 	}
+}
+
+func openEmbedded(t *testing.T) *Queue {
+	b, err := embeddedbroker.Open(embeddedbroker.Options{Dir: t.TempDir(), NoSync: true})
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(b.Close)
+	q := Open(b, "orders", Settings{}, nil)
+	t.Cleanup(q.Close)
+	testenv.Eventually(t, "the queue", func() bool { return q.Ready(t.Context()) == nil })
+	return q
+}
+
+// enqueueMany adds jobs whose body is the caller's name, and returns their ids.
+func enqueueMany(t *testing.T, q *Queue, caller string, count int) []string {
+	ids := make([]string, count)
+	var sending errgroup.Group
+	sending.SetLimit(64)
+	for i := range ids {
+		sending.Go(func() (err error) {
+			ids[i], _, err = q.Enqueue(t.Context(), Submission{Caller: caller, Body: []byte(caller)})
+			return err
+		})
+	}
+	if err := sending.Wait(); err != nil {
+		t.Fatal(err)
+	}
+	return ids
+}
+
+func stateOf(t *testing.T, q *Queue, id string) State {
+	status, err := q.Status(t.Context(), id)
+	if err != nil {
+		t.Fatal(err)
+	}
+	return status.State
 }
