@@ -175,8 +175,10 @@ func (s *lastSeen) appendShard(b []byte, shard int) []byte {
 	sh.Lock()
 	defer sh.Unlock()
 	b = binenc.Ints(b, int64(s.seed))
-	for hash, seen := range sh.byHash {
-		b = binenc.Ints(b, int64(hash), seen.left, seen.at, seen.until)
+	for _, cell := range sh.cells {
+		if !cell.isFree() {
+			b = binenc.Ints(b, int64(cell.hash), cell.left, cell.at, cell.until)
+		}
 	}
 	return b
 }

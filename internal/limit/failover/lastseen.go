@@ -1,8 +1,6 @@
 package failover
 
 import (
-	"sync"
-
 	"github.com/cespare/xxhash/v2"
 
 	"github.com/weirhq/weir/internal/limit/algorithm"
@@ -13,7 +11,7 @@ import (
 
 const (
 	seenShards = 64
-	// seenPerShard bounds the cache to about half a million counters, which take 40 MB.
+	// seenPerShard bounds the cache to about half a million counters, which take 32 MiB.
 	seenPerShard = 8192
 	// tooBrief is a time in microseconds. A counter that refills this soon is not cached, because
 	// it would be full again before the node noticed an outage.
@@ -30,11 +28,6 @@ type lastSeen struct {
 	shards [seenShards]seenShard
 	// nextSwept is the shard that sweepNextShard visits next.
 	nextSwept int
-}
-
-type seenShard struct {
-	sync.Mutex
-	byHash map[uint64]cachedRemaining
 }
 
 // cachedRemaining is an entry of lastSeen: how much was left of one counter.
@@ -85,7 +78,7 @@ func (m *Manager) cacheRemaining(t *transaction.Transaction) {
 func (s *lastSeen) noteCorrection(c *store.Charge, now int64) {
 	sh, hash := s.locate(c)
 	sh.Lock()
-	_, known := sh.byHash[hash]
+	known := sh.find(hash) != nil
 	sh.Unlock()
 	o := &c.Outcome
 	if known || c.Mode == store.Force {
@@ -108,8 +101,8 @@ func (s *lastSeen) recall(c *store.Charge, rule *algorithm.Rule, now int64) (r s
 	sh, hash := s.locate(c)
 	sh.Lock()
 	defer sh.Unlock()
-	seen := sh.byHash[hash]
-	if seen.until <= now {
+	seen := sh.find(hash)
+	if seen == nil || seen.until <= now {
 		return r
 	}
 	r.Used = max(rule.Limit-seen.left, 0)
@@ -141,42 +134,9 @@ func (s *lastSeen) add(c *store.Charge, amount int64) {
 	sh, hash := s.locate(c)
 	sh.Lock()
 	defer sh.Unlock()
-	if seen, ok := sh.byHash[hash]; ok {
+	if seen := sh.find(hash); seen != nil {
 		seen.left = max(min(seen.left+amount, algorithm.MaxAmount), -algorithm.MaxAmount)
-		sh.byHash[hash] = seen
 	}
-}
-
-func (sh *seenShard) forget(hash uint64) {
-	sh.Lock()
-	delete(sh.byHash, hash)
-	sh.Unlock()
-}
-
-// put stores an entry. If the shard is then over its size, put evicts the entry that ends first
-// among the new entry and a few picked at random.
-func (sh *seenShard) put(hash uint64, s cachedRemaining) {
-	sh.Lock()
-	defer sh.Unlock()
-	if sh.byHash == nil {
-		sh.byHash = map[uint64]cachedRemaining{}
-	}
-	sh.byHash[hash] = s
-	if len(sh.byHash) <= seenPerShard {
-		return
-	}
-	looked := 0
-	for other, candidate := range sh.byHash {
-		if candidate.until < s.until {
-			hash = other
-			s = candidate
-		}
-		looked++
-		if looked == 4 {
-			break
-		}
-	}
-	delete(sh.byHash, hash)
 }
 
 // sweepNextShard drops the ended entries of one shard, and takes the shards in turn. Only one
@@ -186,14 +146,7 @@ func (s *lastSeen) sweepNextShard(now int64) {
 	s.nextSwept = (s.nextSwept + 1) % seenShards
 	sh.Lock()
 	defer sh.Unlock()
-	for hash, seen := range sh.byHash {
-		if seen.until <= now {
-			delete(sh.byHash, hash)
-		}
-	}
-	if len(sh.byHash) == 0 {
-		sh.byHash = nil
-	}
+	sh.sweep(now)
 }
 
 // localHold is the result of lastSeen.hold: whether a charge on an emergency counter fits what the
@@ -215,8 +168,8 @@ func (s *lastSeen) hold(c *store.Charge, rule, whole *algorithm.Rule, floor, now
 	sh, hash := s.locate(c)
 	sh.Lock()
 	defer sh.Unlock()
-	seen := sh.byHash[hash]
-	if seen.until <= now || rule.Closed {
+	seen := sh.find(hash)
+	if seen == nil || seen.until <= now || rule.Closed {
 		return h
 	}
 	h.known = true
@@ -245,7 +198,6 @@ func (s *lastSeen) hold(c *store.Charge, rule, whole *algorithm.Rule, floor, now
 		h.held = c.Cost
 		h.left -= c.Cost
 		seen.left = max(seen.left-c.Cost, -algorithm.MaxAmount)
-		sh.byHash[hash] = seen
 	}
 	return h
 }

@@ -1,6 +1,8 @@
 package redis
 
 import (
+	"slices"
+
 	"github.com/weirhq/weir/internal/limit/algorithm"
 	"github.com/weirhq/weir/internal/limit/store"
 )
@@ -19,12 +21,6 @@ type group struct {
 	isBudget bool
 }
 
-// counterName identifies a counter within a batch.
-type counterName struct {
-	group int32
-	field field
-}
-
 // counterRef is one use of a counter: the index of its group, its index in that group, and the
 // number of its rule.
 type counterRef struct{ group, position, rule int32 }
@@ -39,7 +35,7 @@ func (e *encoder) collect(b *batch) (numbers int) {
 	e.hasBudgets = false
 	clear(e.ruleNumbers)
 	clear(e.groupNumbers)
-	clear(e.positions)
+	clear(e.recentGroups[:])
 	e.steps = e.steps[:0]
 	for i := 0; i < len(b.steps); i++ {
 		step := &b.steps[i]
@@ -115,6 +111,23 @@ func (e *encoder) ruleNumber(t terms) int {
 
 // refer returns a reference to a counter, and adds its key and field to the batch if they are new.
 func (e *encoder) refer(at location, f field, rule int) counterRef {
+	number := e.groupNumber(at, rule)
+	// A batch's keys spread over all shards, so a group has few fields.
+	g := &e.groups[number]
+	position := slices.Index(g.fields, f)
+	if position < 0 {
+		position = len(g.fields)
+		g.fields = append(g.fields, f)
+	}
+	return counterRef{number, int32(position), int32(rule)}
+}
+
+// groupNumber returns the index of a key's group, and adds the group if it is new.
+func (e *encoder) groupNumber(at location, rule int) int32 {
+	recent := &e.recentGroups[(rule*shardCount+int(at.shard))%len(e.recentGroups)]
+	if *recent > 0 && e.groups[*recent-1].at == at {
+		return *recent - 1
+	}
 	number, ok := e.groupNumbers[at]
 	if !ok {
 		number = int32(len(e.groups))
@@ -126,14 +139,8 @@ func (e *encoder) refer(at location, f field, rule int) counterRef {
 		}
 		e.groups = append(e.groups, group{at: at, rule: rule, fields: fields})
 	}
-	g := &e.groups[number]
-	position, ok := e.positions[counterName{number, f}]
-	if !ok {
-		position = int32(len(g.fields))
-		e.positions[counterName{number, f}] = position
-		g.fields = append(g.fields, f)
-	}
-	return counterRef{number, position, int32(rule)}
+	*recent = number + 1
+	return number
 }
 
 // numberCounters numbers the groups' counters and sets the keys. It returns the number of

@@ -97,7 +97,9 @@ type encoder struct {
 	ruleNumbers  map[terms]int
 	groups       []group
 	groupNumbers map[location]int32
-	positions    map[counterName]int32
+	// recentGroups saves most look-ups in groupNumbers. For a rule and a shard, it has 1 plus the index
+	// of the group that was last used with them, or 0.
+	recentGroups [4 * shardCount]int32
 	// refs holds an element for each ticket's record and each charge, in the order of the steps.
 	refs []counterRef
 	// logs lists each sliding log that is a budget, as the hash field with its total and then the
@@ -122,7 +124,6 @@ func newEncoder(namespace string) *encoder {
 		namespace:    namespace,
 		ruleNumbers:  map[terms]int{},
 		groupNumbers: map[location]int32{},
-		positions:    map[counterName]int32{},
 		names:        map[location]string{},
 		ticketRule:   algorithm.Rule{Kind: algorithm.TicketRecord},
 		recordRule:   logRecordRule(),
