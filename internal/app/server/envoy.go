@@ -41,6 +41,7 @@ func (n *node) prepareGRPC(l *listener, config *tls.Config) {
 		MaxConnectionAge:   n.GRPC.MaxConnectionAge,
 		MaxConnectionGrace: n.GRPC.MaxConnectionGrace,
 	}
+	options.ErrorLog = slog.NewLogLogger(n.Logger.Handler(), slog.LevelWarn)
 	if traces := n.observer.traces; traces != nil {
 		options.JoinTrace = traces.JoinGRPC
 	}

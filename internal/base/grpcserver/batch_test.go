@@ -37,7 +37,7 @@ func TestTheCallsOfOneReadAreOneBatchAndOneWrite(t *testing.T) {
 		})
 		near, far := newDuplex()
 		socket := &countedWrites{duplex: far}
-		r.start(socket)
+		r.acceptor.Start(socket)
 		c := newRawClient(t, near)
 		c.greet()
 		c.flush()

@@ -281,7 +281,7 @@ func TestServeOutlastsFailedAccepts(t *testing.T) {
 	simulate(t, Options{}, func(t *testing.T, r *rig) {
 		start := time.Now()
 		testenv.Equal(t, "Serve", r.Serve(&flakyListener{failures: 3}), net.ErrClosed)
-		testenv.Equal(t, "the pauses", time.Since(start), 3*acceptPause)
+		testenv.Equal(t, "the pauses", time.Since(start), (5+10+20)*time.Millisecond)
 		testenv.NoError(t, r.Shutdown(t.Context()))
 		testenv.Equal(t, "Serve after Shutdown", r.Serve(&flakyListener{}), nil)
 	})

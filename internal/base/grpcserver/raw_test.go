@@ -116,16 +116,14 @@ func newRawClient(t *testing.T, socket *duplex) *rawClient {
 // accept returns a client that has sent nothing yet.
 func (r *rig) accept() *rawClient {
 	near, far := newDuplex()
-	r.start(far)
+	r.acceptor.Start(far)
 	c := newRawClient(r.t, near)
-	r.mu.Lock()
-	for candidate := range r.conns {
+	for _, candidate := range r.acceptor.Conns() {
 		if candidate.tcp == net.Conn(far) {
 			c.conn = candidate
 			r.seen.Store(candidate, nil)
 		}
 	}
-	r.mu.Unlock()
 	synctest.Wait()
 	return c
 }

@@ -143,7 +143,7 @@ func newRig(t *testing.T, options Options) *rig {
 		ctx, cancel := context.WithCancel(context.Background())
 		cancel()
 		_ = r.Shutdown(ctx)
-		testenv.Equal(t, "the connections left", len(r.conns), 0)
+		testenv.Equal(t, "the connections left", len(r.acceptor.Conns()), 0)
 		testenv.Equal(t, "what is left after shutdown", r.load(), load{})
 	})
 	return r
@@ -217,9 +217,7 @@ func (r *rig) expectIdle() {
 }
 
 func (r *rig) connections() int {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	return len(r.conns)
+	return len(r.acceptor.Conns())
 }
 
 func (r *rig) connectionsSeen() (count int) {

@@ -3,7 +3,7 @@
 // saves the goroutine, the wake-ups and the system calls that grpc-go spends on each call. Services
 // that were generated for grpc-go, such as health and reflection, run on the same port.
 //
-// server.go accepts connections, and methods.go finds a call's handler. conn.go runs one
+// server.go starts and stops the server, and methods.go finds a call's handler. conn.go runs one
 // connection: read.go acts on its frames, headers.go checks a request's headers, write.go sends
 // responses under flow control, and drain.go ends it. bounds.go has the limits that protect the
 // server from a client. A stream (stream.go) is either a call of a batch method (batch.go) or a call
@@ -15,20 +15,15 @@ package grpcserver
 import (
 	"context"
 	"crypto/tls"
-	"errors"
-	"maps"
+	"log"
 	"net"
-	"slices"
-	"sync"
 	"time"
 
 	"golang.org/x/net/http2"
 	"google.golang.org/grpc"
-)
 
-// acceptPause is how long Serve waits after a failed accept, as when the process has no file
-// descriptor left.
-const acceptPause = 10 * time.Millisecond
+	"github.com/weirhq/weir/internal/base/acceptor"
+)
 
 // Options configure a Server. MaxMessageSize is required.
 type Options struct {
@@ -42,6 +37,8 @@ type Options struct {
 	// MaxConnectionGrace is how long calls get to finish after MaxConnectionAge. Zero means no
 	// limit.
 	MaxConnectionGrace time.Duration
+	// ErrorLog gets a line for each failure to accept a connection. It may be nil.
+	ErrorLog *log.Logger
 }
 
 // Server serves gRPC. Register its methods before the first call of Serve. After that it is safe for
@@ -52,12 +49,7 @@ type Server struct {
 	// methods has every method by its path, and services describes them by their service's name.
 	methods  map[string]*method
 	services map[string]grpc.ServiceInfo
-
-	mu        sync.Mutex
-	listeners []net.Listener
-	conns     map[*conn]struct{}
-	isStopped bool
-	serving   sync.WaitGroup
+	acceptor acceptor.Acceptor[*conn]
 }
 
 // New returns a server that has no methods.
@@ -65,13 +57,16 @@ func New(options Options) *Server {
 	if options.TLS != nil {
 		options.TLS = withHTTP2(options.TLS)
 	}
-	return &Server{
+	s := &Server{
 		options:  options,
 		bounds:   defaultBounds(),
 		methods:  map[string]*method{},
 		services: map[string]grpc.ServiceInfo{},
-		conns:    map[*conn]struct{}{},
 	}
+	s.acceptor.Open = func(socket net.Conn) *conn { return newConn(s, socket) }
+	s.acceptor.Handle = (*conn).serve
+	s.acceptor.ErrorLog = options.ErrorLog
+	return s
 }
 
 // withHTTP2 returns a copy of config that negotiates HTTP/2, and that offers only the versions and
@@ -91,66 +86,15 @@ func withHTTP2(config *tls.Config) *tls.Config {
 	return config
 }
 
-// Serve accepts connections, and blocks until the listener is closed. It returns nil if Shutdown
-// closed the listener.
-func (s *Server) Serve(listener net.Listener) error {
-	if !s.unlessStopped(func() { s.listeners = append(s.listeners, listener) }) {
-		return listener.Close()
-	}
-	for {
-		socket, err := listener.Accept()
-		switch {
-		case err == nil:
-			s.start(socket)
-		case !s.unlessStopped(func() {}):
-			return nil
-		case errors.Is(err, net.ErrClosed):
-			return err
-		default:
-			time.Sleep(acceptPause)
-		}
-	}
-}
-
-// unlessStopped runs change under the server's lock and reports true, unless Shutdown has begun.
-func (s *Server) unlessStopped(change func()) bool {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if !s.isStopped {
-		change()
-	}
-	return !s.isStopped
-}
-
-// start serves a new connection in a goroutine of its own.
-func (s *Server) start(socket net.Conn) {
-	c := newConn(s, socket)
-	isStarted := s.unlessStopped(func() {
-		s.conns[c] = struct{}{}
-		s.serving.Go(func() {
-			c.serve()
-			s.mu.Lock()
-			defer s.mu.Unlock()
-			delete(s.conns, c)
-		})
-	})
-	if !isStarted {
-		c.abort()
-	}
-}
+// Serve accepts connections, and blocks until the listener fails. It returns nil after Shutdown.
+func (s *Server) Serve(listener net.Listener) error { return s.acceptor.Serve(listener) }
 
 // Shutdown closes the listeners, tells every client to reconnect elsewhere, and blocks until the
 // calls in flight have finished. If ctx ends first, it closes the connections, waits for the
 // handlers to return, and returns the context's error.
 func (s *Server) Shutdown(ctx context.Context) error {
-	s.mu.Lock()
-	s.isStopped = true
-	for _, listener := range s.listeners {
-		_ = listener.Close() // this fails only if the listener is closed already
-	}
-	conns := slices.Collect(maps.Keys(s.conns))
-	s.mu.Unlock()
-
+	s.acceptor.Stop()
+	conns := s.acceptor.Conns()
 	for _, c := range conns {
 		// A client that has stopped reading must not delay the notice to the others.
 		go c.drain()
@@ -160,6 +104,6 @@ func (s *Server) Shutdown(ctx context.Context) error {
 			c.abort()
 		}
 	})()
-	s.serving.Wait()
+	s.acceptor.Wait()
 	return ctx.Err()
 }

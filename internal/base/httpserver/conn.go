@@ -1,7 +1,6 @@
 package httpserver
 
 import (
-	"bufio"
 	"bytes"
 	"context"
 	"crypto/tls"
@@ -9,12 +8,8 @@ import (
 	"net/http"
 	"runtime/debug"
 	"slices"
-	"strings"
-	"sync"
 	"sync/atomic"
 	"time"
-
-	"golang.org/x/net/http/httpguts"
 )
 
 const (
@@ -65,10 +60,10 @@ type body struct{ bytes.Reader }
 
 func (*body) Close() error { return nil }
 
-func newConn(s *Server, tcp net.Conn, config *tls.Config) *conn {
+func (s *Server) newConn(tcp net.Conn) *conn {
 	c := &conn{server: s, tcp: tcp, socket: tcp, remoteAddress: tcp.RemoteAddr().String()}
-	if config != nil {
-		c.socket = tls.Server(tcp, config)
+	if s.tls != nil {
+		c.socket = tls.Server(tcp, s.tls)
 	}
 	c.values = context.WithValue(context.Background(), http.LocalAddrContextKey, tcp.LocalAddr())
 	c.input = make([]byte, 0, firstBufferSize)
@@ -125,7 +120,7 @@ func (c *conn) idle() bool {
 	}
 	c.isIdle.Store(true)
 	for len(c.input) < leastInput {
-		if c.server.isStopping.Load() || c.fill() != nil {
+		if c.server.acceptor.IsStopped() || c.fill() != nil {
 			return false
 		}
 	}
@@ -168,9 +163,11 @@ func (c *conn) discard(size int) {
 	c.input = append(c.input[:0], rest...)
 }
 
-// readRequest reads the rest of the request that the input begins with, and returns it with its size
-// in bytes. It returns nil if the request is not ordinary, or does not arrive whole and in time.
-// net/http then meets the same bytes and the same end of the connection, and explains any fault.
+// readRequest reads the rest of the request that the input begins with, and returns the result of
+// parseHead with the request's size in bytes. It leaves the body in c.body.
+//
+// It returns nil if the request is not ordinary, or does not arrive whole and in time. net/http then
+// meets the same bytes and the same end of the connection, and explains any fault.
 func (c *conn) readRequest() (request *http.Request, size int) {
 	// Most requests arrive whole, and need neither the clock nor a deadline.
 	hasDeadline := false
@@ -190,8 +187,8 @@ func (c *conn) readRequest() (request *http.Request, size int) {
 		}
 		head = headSize(c.input, searched)
 	}
-	request, err := parseHead(c.input[:head])
-	if err != nil || head > maxHeadSize || !isOrdinary(request) {
+	request = parseHead(c.input[:head])
+	if request == nil || head > maxHeadSize {
 		return nil, 0
 	}
 	size = head + int(request.ContentLength)
@@ -202,74 +199,18 @@ func (c *conn) readRequest() (request *http.Request, size int) {
 			return nil, 0
 		}
 	}
-	if request.ContentLength > 0 {
-		c.body.Reset(c.input[head:size])
-		request.Body = &c.body
-	}
+	c.body.Reset(c.input[head:size])
 	return request, size
-}
-
-// headParser is what net/http needs to parse a head that is in memory.
-type headParser struct {
-	source   bytes.Reader
-	buffered bufio.Reader
-}
-
-// All connections share the parsers, which thus stay in the processor's cache.
-var headParsers = sync.Pool{New: func() any { return new(headParser) }}
-
-// parseHead parses a request's head. The request's Body must not be read.
-func parseHead(head []byte) (*http.Request, error) {
-	p := headParsers.Get().(*headParser)
-	defer headParsers.Put(p)
-	p.source.Reset(head)
-	p.buffered.Reset(&p.source)
-	return http.ReadRequest(&p.buffered)
-}
-
-// headSize returns the length of input up to and including its first empty line, or 0 if there is no
-// such line. It assumes that none ends within the first searched bytes.
-func headSize(input []byte, searched int) int {
-	for at := max(searched-len("\n\r"), 0); ; {
-		next := bytes.IndexByte(input[at:], '\n')
-		if next < 0 {
-			return 0
-		}
-		at += next + 1
-		if rest := input[at:]; bytes.HasPrefix(rest, []byte("\r\n")) {
-			return at + 2
-		} else if bytes.HasPrefix(rest, []byte("\n")) {
-			return at + 1
-		}
-	}
-}
-
-// isOrdinary reports whether a request is one that net/http's server would accept and pass to its
-// handler as it is, with a body of a known, small size.
-func isOrdinary(r *http.Request) bool {
-	isPlain := r.ProtoMajor == 1 && r.ProtoMinor == 1 && r.RequestURI[0] == '/' && r.Method != http.MethodConnect
-	hasSmallBody := r.TransferEncoding == nil && r.ContentLength >= 0 && r.ContentLength <= maxBodySize
-	if !isPlain || !hasSmallBody || r.Host == "" || !httpguts.ValidHostHeader(r.Host) {
-		return false
-	}
-	for name, values := range r.Header {
-		// The parser has checked the values, but it lets a name have spaces.
-		if name == "Expect" || !httpguts.ValidHeaderFieldName(name) {
-			return false
-		}
-		// net/http's server also finds "close" among words that no comma separates, unlike its parser.
-		if name == "Connection" && strings.ContainsAny(values[0], " \t") {
-			return false
-		}
-	}
-	return true
 }
 
 // respond runs the handler and sends its response. It reports whether the connection can take another
 // request.
-func (c *conn) respond(request *http.Request) (staysOpen bool) {
+func (c *conn) respond(parsed *http.Request) (staysOpen bool) {
 	ctx := &requestContext{conn: c}
-	*request = *request.WithContext(ctx)
+	request := parsed.WithContext(ctx)
+	if request.ContentLength > 0 {
+		request.Body = &c.body
+	}
 	request.RemoteAddr = c.remoteAddress
 	request.TLS = c.tls
 	isHead := request.Method == http.MethodHead
@@ -288,7 +229,7 @@ func (c *conn) respond(request *http.Request) (staysOpen bool) {
 	response := c.writer.take()
 	defer response.recycle()
 	isLast := request.Close || slices.Contains(response.header["Connection"], "close")
-	staysOpen = !isLast && !c.server.isStopping.Load()
+	staysOpen = !isLast && !c.server.acceptor.IsStopped()
 	_, err := c.socket.Write(response.encode(now, isHead, staysOpen))
 	return staysOpen && err == nil
 }

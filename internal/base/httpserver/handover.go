@@ -82,7 +82,7 @@ func withAnswered(ctx context.Context, socket net.Conn) context.Context {
 // them may just have read a request. That request must not run, since it can get no response. So, as in
 // net/http's own shutdown, a connection that has been idle begins no further request.
 func (s *Server) serveHandedOver(w http.ResponseWriter, r *http.Request) {
-	if s.isStopping.Load() {
+	if s.acceptor.IsStopped() {
 		// The channel is nil for HTTP/2, which tells the client itself which requests were served.
 		answered, _ := r.Context().Value(answeredKey{}).(chan struct{})
 		select {

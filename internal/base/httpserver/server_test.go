@@ -8,6 +8,7 @@ import (
 	"net"
 	"net/http"
 	"strings"
+	"sync"
 	"syscall"
 	"testing"
 	"testing/synctest"
@@ -213,11 +214,31 @@ func TestFailuresToAcceptAreRetriedOnlyIfTemporary(t *testing.T) {
 		s := New(standard(tellServer, &errorLog))
 		served := make(chan error, 1)
 		go func() { served <- s.Serve(failingListener{network{newHandover()}, time.Now().Add(time.Minute)}) }()
-		time.Sleep(time.Minute + longestAcceptPause)
+		time.Sleep(time.Minute + time.Second)
 		testenv.NoError(t, s.Shutdown(t.Context()))
 		testenv.Equal(t, "Serve returns the lasting error", errors.Is(<-served, syscall.EINVAL), true)
 		if lines := strings.Count(errorLog.String(), "\n"); lines < 60 || lines > 70 {
 			t.Errorf("a minute of failures logged %d lines", lines)
 		}
 	})
+}
+
+func TestRequestsWithOneHeadKeepTheirOwnBodiesAndOthersTheirHeaders(t *testing.T) {
+	echo := func(w http.ResponseWriter, r *http.Request) {
+		body, _ := io.ReadAll(r.Body)
+		fmt.Fprintf(w, "%s %s %s", r.Header.Get("Token"), body, r.RemoteAddr)
+	}
+	address := runOnLoopback(t, New(standard(echo, io.Discard)))
+	var clients sync.WaitGroup
+	for range 4 {
+		c := newClient(t, testenv.Must[net.Conn](t)(net.Dial("tcp", address)))
+		clients.Go(func() {
+			for n := range 10 * rememberedHeads {
+				token := n / 3 % (2 * rememberedHeads)
+				got := c.ask(fmt.Sprintf("POST / HTTP/1.1\r\nHost: h\r\nToken: %03d\r\nContent-Length: 3\r\n\r\n%03d", token, n))
+				testenv.Equal(t, "the echo", got, fmt.Sprintf("%03d %03d %s", token, n, c.LocalAddr()))
+			}
+		})
+	}
+	clients.Wait()
 }

@@ -121,7 +121,7 @@ func TestShutdownCutsOffWhatOutlastsItsContext(t *testing.T) {
 		}
 		synctest.Wait()
 		testenv.Equal(t, "handlers that still wait", waiting.Load(), 0)
-		testenv.Equal(t, "connections that are remembered", len(s.conns), 0)
+		testenv.Equal(t, "connections that are remembered", len(s.acceptor.Conns()), 0)
 	})
 }
 

@@ -76,8 +76,7 @@ func (h *batchHandler) handle(calls []*grpcserver.Call) {
 			continue
 		}
 		if x.step != nil {
-			done.steps = append(done.steps[:0], x.step)
-			engine.Send(context.Background(), done.steps)
+			engine.SendOne(context.Background(), x.step)
 		}
 		if isBegun {
 			h.endCall(call, &x, done)
@@ -202,7 +201,7 @@ func (h *batchHandler) send(g *group) {
 		ctx, cancel = context.WithDeadline(ctx, g.earliest)
 		defer cancel()
 	}
-	h.options.Engine.Send(ctx, g.steps)
+	h.options.Engine.Send(ctx, g.route, g.steps)
 	for i, call := range g.calls {
 		h.endCall(call, &g.exchanges[i], g)
 	}

@@ -3,6 +3,7 @@ package envoy
 import (
 	"context"
 	"crypto/tls"
+	"log"
 	"time"
 
 	rls "github.com/envoyproxy/go-control-plane/envoy/service/ratelimit/v3"
@@ -30,6 +31,8 @@ type ServerOptions struct {
 	// JoinTrace, if not nil, returns a context with the trace that a call's traceparent and
 	// tracestate metadata describe.
 	JoinTrace func(parent, state string) context.Context
+	// ErrorLog gets a line for each failure to accept a connection. It may be nil.
+	ErrorLog *log.Logger
 }
 
 // Server is a gRPC server with the rate limit, health and reflection services. It is safe for
@@ -48,6 +51,7 @@ func NewServer(service *Service, o ServerOptions) *Server {
 		MaxMessageSize:     wire.MaxBodySize,
 		MaxConnectionAge:   o.MaxConnectionAge,
 		MaxConnectionGrace: o.MaxConnectionGrace,
+		ErrorLog:           o.ErrorLog,
 	})
 	s := &Server{transport, health.NewServer()}
 	handler := &batchHandler{Service: service, token: o.Token, joinTrace: o.JoinTrace}

@@ -133,7 +133,7 @@ func (s *Service) ShouldRateLimit(ctx context.Context, request *rls.RateLimitReq
 func (s *Service) serve(ctx context.Context, request *rls.RateLimitRequest) (*rls.RateLimitResponse, error) {
 	x := s.begin(request)
 	if x.step != nil {
-		s.options.Engine.Send(ctx, []*store.Step{x.step})
+		s.options.Engine.SendOne(ctx, x.step)
 	}
 	return s.end(ctx, &x, new(responseSpace))
 }

@@ -107,7 +107,8 @@ func (a *API) rules(w http.ResponseWriter, r *http.Request) {
 
 // envoyJSON serves /json, Envoy's rate limit protocol in JSON.
 func (a *API) envoyJSON(w http.ResponseWriter, r *http.Request, x *scratch) error {
-	status, response, err := a.EnvoyJSON(r.Context(), utf8text.TrimBOM(x.body.Bytes()))
+	// As in check, the store's timeout bounds the call.
+	status, response, err := a.EnvoyJSON(context.WithoutCancel(r.Context()), utf8text.TrimBOM(x.body.Bytes()))
 	if err != nil {
 		return err
 	}

@@ -49,7 +49,7 @@ func (e *Engine) attempt(ctx context.Context, c *Call) error {
 		return err
 	}
 	if step := e.beforeStore(c); step != nil {
-		e.sendOne(ctx, step)
+		e.SendOne(ctx, step)
 	}
 	return e.complete(c)
 }

@@ -34,18 +34,17 @@ func (e *Engine) BeginCount(c *Count) {
 // by the failure mode, records what they admit so that the store is charged later, and reports
 // whether any budget denies. Every other charge is then left as admitted.
 func (e *Engine) EndCount(c *Count, mode policy.FailureMode) (budgetDenies bool, err error) {
+	if e.failover != nil {
+		c.failover.RestoreCount(&c.Step)
+	}
 	if gone, ok := c.Step.Err.(callerGone); ok { //nolint:errorlint // Send does not wrap it
-		if e.failover != nil {
-			// This only undoes BeginCount, whose adjustment would otherwise stay in a reused step.
-			e.failover.AfterCount(&c.Step, &c.failover, mode, nil)
-		}
 		return false, gone.error
 	}
 	err = e.stores.NoteResult(c.Step.Err)
-	if e.failover == nil {
+	if err == nil || e.failover == nil {
 		return false, err
 	}
-	return e.failover.AfterCount(&c.Step, &c.failover, mode, err), err
+	return e.failover.BoundCount(&c.Step, mode, err), err
 }
 
 // SetOutsideTables names the tables that are charged through Apply and as a Count, once for each rule

@@ -25,7 +25,7 @@ func TestACountWhoseCallerGaveUpCanBeReused(t *testing.T) {
 			charge.Key.Set([]byte(key))
 			charge.Cost = cost
 			e.BeginCount(c)
-			e.Send(ctx, []*store.Step{&c.Step})
+			e.SendOne(ctx, &c.Step)
 			_, err := e.EndCount(c, policy.FailOpen)
 			return err
 		}

@@ -19,18 +19,17 @@ func (e *Engine) IsLocal() bool { return e.failover == nil }
 // does no I/O.
 func (e *Engine) RouteOf(step *store.Step) store.Route { return e.stores.RouteOf(step) }
 
-// Send applies steps from Begin or BeginCount that have one route, and blocks until the store responds.
-// If it has not responded within its timeout, or shortly before the context's deadline, the steps
-// fail, so that End can still decide by the failure modes.
-func (e *Engine) Send(ctx context.Context, steps []*store.Step) {
+// Send applies steps from Begin or BeginCount for which RouteOf has returned the route. It is like
+// SendOne in all else.
+func (e *Engine) Send(ctx context.Context, route store.Route, steps []*store.Step) {
 	if len(steps) == 1 {
-		e.sendOne(ctx, steps[0])
+		e.SendOne(ctx, steps[0])
 		return
 	}
 	ctx, cancel := e.leaveTimeToRespond(ctx, len(steps))
 	defer cancel()
 	// A layer may take several round trips, each of which has the whole timeout.
-	if e.stores.Timeout > 0 && e.stores.RouteOf(steps[0]) >= store.MaxRoutes {
+	if e.stores.Timeout > 0 && route >= store.MaxRoutes {
 		ctx, cancel = context.WithTimeoutCause(ctx, e.stores.Timeout, errRespondNow)
 		defer cancel()
 	}
@@ -45,17 +44,18 @@ func (e *Engine) applyEach(ctx context.Context, steps []*store.Step) {
 	}
 }
 
-// sendOne is Send for a single step.
-func (e *Engine) sendOne(ctx context.Context, step *store.Step) {
-	if e.failover != nil {
+// SendOne applies a step from Begin or BeginCount, and blocks until the store responds. If it has not
+// responded within its timeout, or shortly before the context's deadline, the step fails, so that End
+// can still decide by the failure modes.
+func (e *Engine) SendOne(ctx context.Context, step *store.Step) {
+	// The store in memory never waits, and a decision in it is quick enough for this test to pay.
+	if !e.IsLocal() {
 		var cancel context.CancelFunc
 		ctx, cancel = e.leaveTimeToRespond(ctx, 1)
 		defer cancel()
 	}
 	step.Err = e.stores.Apply(ctx, step)
-	if step.Err != nil {
-		noteIfGone(ctx, step)
-	}
+	noteIfGone(ctx, step)
 }
 
 // noteIfGone replaces the error of a step that failed, if its caller has given up.

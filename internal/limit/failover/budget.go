@@ -127,16 +127,17 @@ func (m *Manager) BeforeCount(step *store.Step, s *Scratch) {
 	s.unsent = m.setDebtsAside(step, s.unsent[:0])
 }
 
-// AfterCount takes the store's error for a step that BeforeCount adjusted. If there is one, it still
-// bounds the step's budgets: it judges them by mode, records what they admit as debts, and reports
-// whether any of them denies. It then leaves every other charge as admitted.
-func (m *Manager) AfterCount(step *store.Step, s *Scratch, mode policy.FailureMode, err error) (budgetDenies bool) {
+// RestoreCount undoes the adjustment of BeforeCount, once the step has been sent.
+func (s *Scratch) RestoreCount(step *store.Step) {
 	for i, amount := range s.unsent {
 		step.Charges[i].Discount(amount, briefWait)
 	}
-	if err == nil {
-		return false
-	}
+}
+
+// BoundCount bounds the budgets of a restored step that the store has failed with err. It judges them
+// by mode, records what they admit as debts, and reports whether any of them denies. It leaves every
+// other charge as admitted.
+func (m *Manager) BoundCount(step *store.Step, mode policy.FailureMode, err error) (budgetDenies bool) {
 	notApplied := errors.Is(err, store.ErrNotApplied) || errors.Is(err, store.ErrOverloaded)
 	limit := &policy.Limit{OnFailure: mode}
 	now := m.stores.Clock()

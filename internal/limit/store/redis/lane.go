@@ -148,9 +148,8 @@ func hasBudget(steps []*store.Step) bool {
 }
 
 // submitWhenReady submits the steps until Redis accepts them or the timeout from began has passed,
-// and sets their Err. Steps with budgets first wait, for up to half the timeout, until budgets can be
-// charged again. Steps that were refused only because they shared a call with budgets are retried at
-// once.
+// and sets their Err. If any of them has a budget, they all first wait, for up to half the timeout,
+// until budgets can be charged again. Otherwise they are retried at once.
 func (l *lane) submitWhenReady(ctx context.Context, steps []*store.Step, began time.Time) {
 	ctx, cancel := context.WithDeadline(ctx, began.Add(l.store.timeout))
 	defer cancel()

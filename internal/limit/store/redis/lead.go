@@ -49,12 +49,13 @@ func (r *route) leadBatch(ctx context.Context, b *batch) {
 // it returns a function that does so, which may block for longer.
 func (r *route) tryDirect(ctx context.Context, s *sender, b *batch) (rest func()) {
 	d := r.directFor(b)
+	if d == nil {
+		return func() { r.sendByClient(s, b) }
+	}
 	at := r.store.clocks()
 	e := s.encoder(0)
-	if d != nil {
-		e.encode(b, b.lanes, r.store.lanes[b.lanes.first()].keeper, at)
-	}
-	if d == nil || !d.prepare(e) {
+	e.encode(b, b.lanes, r.store.lanes[b.lanes.first()].keeper, at)
+	if !d.prepare(e) {
 		return func() { r.sendByClient(s, b) }
 	}
 

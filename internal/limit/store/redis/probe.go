@@ -77,9 +77,9 @@ func (l *lane) probe(ctx context.Context, patience time.Duration, onSilence func
 	steps := []*store.Step{l.probeStep()}
 	b.add(steps, appendHashes(nil, steps), len(l.store.lanes))
 	sender := &sender{store: l.store}
-	sender.call(ctx, b, b.lanes, nil)
+	sender.call(ctx, b, nil)
 	for isMoving(b.results[l.number].err) && l.store.waitForMove(b.created) {
-		sender.call(ctx, b, b.lanes, nil)
+		sender.call(ctx, b, nil)
 	}
 	if ctx.Err() != nil {
 		return context.Cause(ctx)

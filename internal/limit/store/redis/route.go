@@ -133,7 +133,7 @@ func (r *route) send(s *sender, b *batch) {
 
 // sendByClient is like send, but never uses the direct connection.
 func (r *route) sendByClient(s *sender, b *batch) {
-	if !s.call(r.calls.Load(), b, b.lanes, r.primary.Load()) {
+	if !s.call(r.calls.Load(), b, r.primary.Load()) {
 		r.primary.Store(nil)
 	}
 	r.conclude(b)
@@ -149,10 +149,10 @@ func (r *route) conclude(b *batch) {
 			succeeded.add(number)
 		case errors.Is(result.err, context.Canceled):
 			result.err = errTimeout
-		case errors.As(result.err, new(refusal)) || isMoving(result.err):
-			if isMoving(result.err) {
-				r.store.lanes[number].isMigrating.Store(true)
-			}
+		case isMoving(result.err):
+			r.store.lanes[number].isMigrating.Store(true)
+			fallthrough
+		case errors.As(result.err, new(refusal)):
 			result.err = refusedCall{result.err, b.created}
 			succeeded.add(number)
 		default:

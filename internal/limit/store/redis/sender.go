@@ -18,13 +18,14 @@ type sender struct {
 	encoders []*encoder
 }
 
-// call makes the script calls for the batch's steps in those lanes, and sets the lanes' results. It
+// call makes the script calls for the batch's steps, and sets the lanes' results. It
 // repeats a call only if Redis says that nothing was charged. If p is not nil, the lanes that can
 // share a wide call to p do so, and call reports false if that call failed.
 //
 // The batch's timer enforces the deadline, and not ctx, because the client sends a command even after
 // its context has ended.
-func (s *sender) call(ctx context.Context, b *batch, lanes laneSet, p *primary) (keepsWide bool) {
+func (s *sender) call(ctx context.Context, b *batch, p *primary) (keepsWide bool) {
+	lanes := b.lanes
 	client, err := s.store.connection.client()
 	if err != nil {
 		s.setResults(b, lanes, 0, err)
@@ -35,7 +36,7 @@ func (s *sender) call(ctx context.Context, b *batch, lanes laneSet, p *primary) 
 		wide = lanes & p.lanes &^ b.narrow
 	}
 	if !wide.hasSeveral() {
-		s.callEach(ctx, client, b, lanes)
+		s.callEach(ctx, client, b, lanes, 0)
 		return true
 	}
 
@@ -43,23 +44,19 @@ func (s *sender) call(ctx context.Context, b *batch, lanes laneSet, p *primary) 
 	var others sync.WaitGroup
 	e := s.encoder(0)
 	if lanes != wide {
-		others.Go(func() { s.callFrom(ctx, client, b, lanes&^wide, 1) })
+		others.Go(func() { s.callEach(ctx, client, b, lanes&^wide, 1) })
 	}
 	err = s.callAlone(ctx, p.client, b, e, wide)
 	others.Wait()
 	if redisconn.ErrorCode(err) == "NOTLOCAL" {
-		s.callEach(ctx, client, b, wide)
+		s.callEach(ctx, client, b, wide, 0)
 	}
 	return err == nil
 }
 
-// callEach makes a call for each of the lanes, all in one pipeline.
-func (s *sender) callEach(ctx context.Context, client rueidis.Client, b *batch, lanes laneSet) {
-	s.callFrom(ctx, client, b, lanes, 0)
-}
-
-// callFrom is like callEach, and uses the encoders from that index on.
-func (s *sender) callFrom(ctx context.Context, client rueidis.Client, b *batch, lanes laneSet, from int) {
+// callEach makes a call for each of the lanes, all in one pipeline. It uses the encoders from that
+// index on.
+func (s *sender) callEach(ctx context.Context, client rueidis.Client, b *batch, lanes laneSet, from int) {
 	if !lanes.hasSeveral() {
 		_ = s.callAlone(ctx, client, b, s.encoder(from), lanes) // the lane's result has the error
 		return
