@@ -28,6 +28,10 @@ const (
 	maxTenantSize = 200
 	// backlogInterval is the least time between new batches while older ones are undelivered.
 	backlogInterval = time.Minute
+	// keepLogFor is how long a call log is kept after its calls have been saved in batches. The
+	// gateway syncs its own record that a call has ended, and until then a power cut makes it report
+	// the call again.
+	keepLogFor = 30 * time.Second
 )
 
 // ledger sums the usage of models until it is delivered. Calls are summed in the field open, and
@@ -39,6 +43,8 @@ type ledger struct {
 	// the latest batch.
 	log    callLog
 	number int64
+	// recovered is the set of the ids of the calls in the logs that earlier processes left.
+	recovered map[string]bool
 
 	// mu does not guard the fields below. dir, source and files never change, and the others belong
 	// to the goroutine that is sending a report. If dir is empty, nothing is kept on disk.
@@ -47,12 +53,14 @@ type ledger struct {
 	batchedAt   time.Time
 	waiting     []fleet.UsageBatch
 	waitingRows int
+	// savedLogs has, by path, when the calls of each log that is still kept were saved in batches.
+	savedLogs map[string]time.Time
 }
 
 // openLedger returns a ledger that holds any usage that earlier processes left undelivered in
 // dataDir.
 func openLedger(dataDir, source string, files *outbox, logger *slog.Logger) *ledger {
-	l := &ledger{source: source, files: files}
+	l := &ledger{source: source, files: files, savedLogs: map[string]time.Time{}}
 	if dataDir != "" {
 		l.dir = filepath.Join(dataDir, ledgerName)
 		l.log.syncFile = (*os.File).Sync
@@ -69,7 +77,9 @@ func openLedger(dataDir, source string, files *outbox, logger *slog.Logger) *led
 // recoverCalls makes batches of the calls that a killed process had logged but not yet put in a
 // batch.
 func (l *ledger) recoverCalls(logger *slog.Logger) {
-	for _, batch := range readCallLogs(l.dir, logger) {
+	var batches []fleet.UsageBatch
+	batches, l.recovered = readCallLogs(l.dir, logger)
+	for _, batch := range batches {
 		isSame := func(saved fleet.UsageBatch) bool { return l.path(saved) == l.path(batch) }
 		if !slices.ContainsFunc(l.waiting, isSame) {
 			l.waiting = append(l.waiting, batch)
@@ -84,8 +94,9 @@ func (l *ledger) path(b fleet.UsageBatch) string {
 	return filepath.Join(l.dir, fmt.Sprintf("%s-%012d.json", b.Source, b.Number))
 }
 
-// add counts one call. With a data dir, it logs the call before it returns, so that the call
-// survives a crash of the process, and starts to sync the log in the background.
+// add counts one call, unless an earlier process has. With a data dir, it logs the call before it
+// returns, so that the call survives a crash of the process, and starts to sync the log in the
+// background.
 func (l *ledger) add(u fleet.Usage) {
 	if len(u.Tenant) > maxTenantSize {
 		// The hash keeps apart tenants whose names start alike.
@@ -94,6 +105,9 @@ func (l *ledger) add(u fleet.Usage) {
 	}
 	l.mu.Lock()
 	defer l.mu.Unlock()
+	if l.recovered[u.Call] {
+		return
+	}
 	if _, isKnown := l.open[u.UsageKey]; !isKnown && len(l.open) >= maxOpenRows {
 		u.Tenant = fleet.Others
 		u.Model = fleet.Others
@@ -131,6 +145,7 @@ func splitIntoBatches(first fleet.UsageBatch, sums map[fleet.UsageKey]fleet.Usag
 // makeBatches moves the sums so far into new batches. A batch never changes, so it is safe to send again.
 // While there is a backlog, batches are made less often or not at all, unless isLast is true.
 func (l *ledger) makeBatches(isLast bool) {
+	defer l.removeSavedLogs(isLast)
 	if !isLast && len(l.waiting) > 0 &&
 		(time.Since(l.batchedAt) < backlogInterval || l.waitingRows >= maxWaitingRows) {
 		return
@@ -155,7 +170,18 @@ func (l *ledger) makeBatches(isLast bool) {
 		isSaved = isSaved && isWritten
 	}
 	if isSaved {
-		l.files.remove(callLogPath(l.path(first)))
+		l.savedLogs[callLogPath(l.path(first))] = time.Now()
+	}
+}
+
+// removeSavedLogs removes the logs that have been kept for keepLogFor, or all of them if isLast is
+// true.
+func (l *ledger) removeSavedLogs(isLast bool) {
+	for path, saved := range l.savedLogs {
+		if isLast || time.Since(saved) >= keepLogFor {
+			l.files.remove(path)
+			delete(l.savedLogs, path)
+		}
 	}
 }
 
@@ -177,10 +203,13 @@ func (l *ledger) next() []fleet.UsageBatch {
 func (l *ledger) delivered(batches []fleet.UsageBatch) (more bool) {
 	for _, batch := range batches {
 		l.waitingRows -= len(batch.Rows)
-		if l.dir != "" {
-			l.files.remove(callLogPath(l.path(batch)))
-			l.files.remove(l.path(batch))
+		if l.dir == "" {
+			continue
 		}
+		if log := callLogPath(l.path(batch)); l.savedLogs[log].IsZero() {
+			l.files.remove(log)
+		}
+		l.files.remove(l.path(batch))
 	}
 	l.waiting = slices.Clone(l.waiting[len(batches):])
 	return len(l.waiting) > 0

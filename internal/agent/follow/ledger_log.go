@@ -156,9 +156,10 @@ func (c *callLog) close() {
 	c.hasFailed = false
 }
 
-// readCallLogs returns the batches for the calls that are logged in dir. A log gives the same
-// batches each time it is read, so the control plane counts them only once.
-func readCallLogs(dir string, logger *slog.Logger) (batches []fleet.UsageBatch) {
+// readCallLogs returns the batches for the calls that are logged in dir, and the set of the calls'
+// ids. A log gives the same batches each time it is read, so the control plane counts them only once.
+func readCallLogs(dir string, logger *slog.Logger) (batches []fleet.UsageBatch, ids map[string]bool) {
+	ids = map[string]bool{}
 	entries, _ := os.ReadDir(dir) // The folder does not exist until a file is written.
 	for _, entry := range entries {
 		if filepath.Ext(entry.Name()) != callLogSuffix {
@@ -175,6 +176,9 @@ func readCallLogs(dir string, logger *slog.Logger) (batches []fleet.UsageBatch) 
 			if json.Unmarshal(frame.Records, &call) != nil {
 				return false
 			}
+			if call.Call != "" {
+				ids[call.Call] = true
+			}
 			sums[call.UsageKey] = sums[call.UsageKey].Plus(call.UsageCounts)
 			return true
 		})
@@ -183,5 +187,5 @@ func readCallLogs(dir string, logger *slog.Logger) (batches []fleet.UsageBatch) 
 		}
 		batches = append(batches, splitIntoBatches(first, sums)...)
 	}
-	return batches
+	return batches, ids
 }

@@ -58,13 +58,20 @@ func TestALedgerIsBoundedAndLosesNoCall(t *testing.T) {
 	}
 }
 
-func TestCallsOutliveALedgerThatIsKilled(t *testing.T) {
-	dir := t.TempDir()
-	open := func(source string) *ledger {
+// opener returns a function that opens the ledger of one more run in dir.
+func opener(t *testing.T, dir string) func(source string) *ledger {
+	return func(source string) *ledger {
 		files := newOutbox(func(err error) { t.Error(err) })
 		defer files.open()
-		return openLedger(dir, source, files, slog.New(slog.DiscardHandler))
+		l := openLedger(dir, source, files, slog.New(slog.DiscardHandler))
+		t.Cleanup(l.log.syncing.Wait)
+		return l
 	}
+}
+
+func TestCallsOutliveALedgerThatIsKilled(t *testing.T) {
+	dir := t.TempDir()
+	open := opener(t, dir)
 	summary := func(l *ledger) (text string) {
 		for _, batch := range l.waiting {
 			var calls int64
@@ -92,6 +99,37 @@ func TestCallsOutliveALedgerThatIsKilled(t *testing.T) {
 	if left, _ := os.ReadDir(filepath.Join(dir, ledgerName)); len(left) > 0 {
 		t.Errorf("after delivery there are still %v", left)
 	}
+}
+
+func TestACallThatIsReportedAgainAfterACrashCountsOnce(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		open := opener(t, t.TempDir())
+		report := func(l *ledger, ids ...string) {
+			for _, id := range ids {
+				call := oneCall(id)
+				call.Call = id
+				l.add(call)
+			}
+		}
+		crashed := open("a")
+		report(crashed, "old")
+		crashed.makeBatches(false)
+		crashed.delivered(crashed.next())
+		time.Sleep(keepLogFor)
+		report(crashed, "delivered")
+		crashed.makeBatches(false)
+		crashed.delivered(crashed.next())
+		report(crashed, "logged", "")
+
+		next := open("b")
+		if len(next.recovered) != 2 {
+			t.Errorf("the logs that were kept have the calls %v", next.recovered)
+		}
+		report(next, "delivered", "logged", "in flight", "")
+		if len(next.open) != 2 || next.open[oneCall("in flight").UsageKey].Calls != 1 {
+			t.Errorf("the next run counts %v", next.open)
+		}
+	})
 }
 
 // slowDisk holds each sync until the test lets it end.
@@ -130,7 +168,8 @@ func (d *slowDisk) callsAfterPowerCut(t *testing.T) (calls int64) {
 	if err := os.WriteFile(filepath.Join(dir, "log"+callLogSuffix), d.synced, 0o600); err != nil {
 		t.Fatal(err)
 	}
-	for _, batch := range readCallLogs(dir, slog.New(slog.DiscardHandler)) {
+	batches, _ := readCallLogs(dir, slog.New(slog.DiscardHandler))
+	for _, batch := range batches {
 		for _, row := range batch.Rows {
 			calls += row.Calls
 		}

@@ -45,6 +45,9 @@ func (c UsageCounts) Plus(o UsageCounts) UsageCounts {
 type Usage struct {
 	UsageKey
 	UsageCounts
+	// Call identifies the one call that the counts are of, so that a node that is told of the call
+	// again after a crash counts it once. It is empty in a sum.
+	Call string `json:"call,omitzero"`
 }
 
 // UsageBatch is a numbered set of usage rows from one process of a node, which Source identifies.

@@ -137,9 +137,7 @@ func frameOf(changes any) journal.Frame {
 	return journal.Frame{Stamp: time.Now().UnixMilli(), Records: records}
 }
 
-// keepSaved calls save at each tick, and as soon as a call has been stored, until ctx ends. The usage
-// of a call that has ended is synced at once, and if a power cut kept that usage but lost the
-// call's end, a restart would record the call again.
+// keepSaved calls save at each tick, and as soon as a call has been stored, until ctx ends.
 func (j *callJournal) keepSaved(ctx context.Context, save func(isTick bool) error) {
 	ticks := time.NewTicker(journalTick)
 	defer ticks.Stop()

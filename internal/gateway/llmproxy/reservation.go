@@ -3,7 +3,9 @@ package llmproxy
 import (
 	"cmp"
 	"context"
+	"crypto/sha256"
 	"errors"
+	"fmt"
 	"log/slog"
 	"time"
 
@@ -103,6 +105,7 @@ func (r *reservation) recordUsage(b llm.Bill, isReported bool) {
 	row.Hour = time.Now().Unix() / 3600
 	if !r.isRecorded {
 		row.Calls = 1
+		row.Call = r.callID()
 		if !isReported {
 			row.Estimated = 1
 		}
@@ -113,6 +116,15 @@ func (r *reservation) recordUsage(b llm.Bill, isReported bool) {
 	}
 	r.isRecorded = true
 	onUsage(row)
+}
+
+// callID returns a name for the call that is the same in the node's next run. It is empty if the call
+// has no ticket, and so is not resumed.
+func (r *reservation) callID() string {
+	if r.ticket == "" {
+		return ""
+	}
+	return fmt.Sprintf("%.12x", sha256.Sum256([]byte(r.ticket)))
 }
 
 // journalStart stores an admitted call, so that a restart can settle it. openAnswers is the number
