@@ -10,6 +10,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/weirhq/weir/internal/api/fleet"
 	"github.com/weirhq/weir/internal/limit/engine"
 	"github.com/weirhq/weir/internal/limit/reload"
 	"github.com/weirhq/weir/internal/limit/store"
@@ -119,6 +120,24 @@ func TestAKilledCallIsSettledOnceHoweverLateItsNodeReturns(t *testing.T) {
 	})
 }
 
+func TestAResumedCallIsReportedUnderItsFirstID(t *testing.T) {
+	onBothStores(t, limits(budget), func(r *restartRig) {
+		ids := make(chan string, 2)
+		r.onUsage = func(u fleet.Usage) { ids <- u.Call }
+		journals := make(chan []byte, 1)
+		r.shop.serve(func(w http.ResponseWriter, request *http.Request) {
+			journals <- r.journal()
+			r.provider.ServeHTTP(w, request)
+		})
+		r.call(chat, body("m", `"max_tokens":50`))
+		// A power cut has lost the journal's record of the call's end.
+		r.restartFrom(<-journals)
+		if first, second := <-ids, <-ids; first == "" || second != first {
+			r.Errorf("the call was reported as %q and then as %q", first, second)
+		}
+	})
+}
+
 func TestAKilledCallRefundsNothingToALaterWindow(t *testing.T) {
 	const plan = "{name: plan, unit: tokens, rate: 10M/day, algorithm: fixed_window}"
 	onBothStores(t, limits(plan), func(r *restartRig) {
@@ -150,8 +169,8 @@ func TestACallThatEndedInAnOutageIsSettledOnceAfterAKill(t *testing.T) {
 	})
 }
 
-func TestALimitThatForgetsSoonCostsACallNoRenewal(t *testing.T) {
-	onBothStores(t, limits("{name: brief, unit: tokens, rate: 10000/min}"), func(r *restartRig) {
+func TestABriefCallCostsNoRenewal(t *testing.T) {
+	onBothStores(t, limits(budget), func(r *restartRig) {
 		r.expect("the call", r.call(chat, body("m", `"max_tokens":50`)).status, 200)
 		r.expect("renewals", r.counters.applied[store.Renew].Load(), 0)
 	})

@@ -109,6 +109,9 @@ func (v reserver) decide() error {
 	a := v.attempt
 	limits := v.request.Limits
 	limits.Costs = a.held.appendCosts(limits.Costs[:0], a.held.estimate)
+	// After a kill, only the ticket's record can tell whether the call was settled, and which window
+	// it was charged to. So the record must last however long the node stays down.
+	limits.Prolongs = a.service.journal.isOpen()
 	// A hang-up does not cut the decision short, since a charge whose result is not awaited could
 	// not be refunded. A call that may wait for its turn is the exception.
 	ctx := v.request.In.Context()
@@ -171,10 +174,8 @@ func (v reserver) begin() {
 		openAnswers = a.prompt.Answers
 	}
 	held.journalStart(openAnswers)
-	if a.service.journal.isOpen() {
-		// After a kill, only the ticket's record can tell whether the call was settled, and which
-		// window it was charged to. So the record must last however long the node stays down.
-		held.Ticket = keepalive.Prolonged(a.service.life, e, &limits.Decision)
+	if limits.Prolongs {
+		held.Ticket = keepalive.Prolonged(e, &limits.Decision)
 	} else {
 		held.Ticket = keepalive.Of(e, &limits.Decision)
 	}

@@ -25,6 +25,9 @@ type Request struct {
 	Peek bool
 	// Ticket says when an admitted request gets a ticket.
 	Ticket TicketMode
+	// Prolongs makes the store keep the record of the request's ticket for as long as any of its
+	// charges counts, which for a budget may be months. Its permits lapse as usual.
+	Prolongs bool
 	// Wait is the longest that the engine may block until the request can be admitted.
 	Wait time.Duration
 	// LoosePath says that an end user wrote the path, so that limits on other spellings of the

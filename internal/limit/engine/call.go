@@ -61,6 +61,7 @@ func (e *Engine) NewCall() *Call {
 	c.Costs = c.Costs[:0]
 	c.Peek = false
 	c.Ticket = decision.TicketForUnits
+	c.Prolongs = false
 	c.Wait = 0
 	c.LoosePath = false
 	c.Record = false

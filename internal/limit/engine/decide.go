@@ -155,7 +155,7 @@ func (e *Engine) prepare(c *Call) error {
 	}
 	c.transaction.Build(&c.Request, &c.evaluation)
 	if c.transaction.NeedsTicket {
-		c.transaction.IssueTicket(c.Ticket, c.ticketLabels())
+		c.transaction.IssueTicket(&c.Request, c.ticketLabels())
 	}
 	return nil
 }

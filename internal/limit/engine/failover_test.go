@@ -339,6 +339,27 @@ func TestTicketsInAnOutage(t *testing.T) {
 	})
 }
 
+func TestAnOutageTicketRefundsOnlyTheWindowThatItCharged(t *testing.T) {
+	// The ticket reserves 50 tokens at 23:00 and uses 10. Before its finish, another request uses 45.
+	for later, want := range map[time.Duration]string{30 * time.Minute: "39945", 2 * time.Hour: "39955"} {
+		inFleet(t, "{name: b, unit: tokens, rate: 40k/day, algorithm: fixed_window, timezone: Etc/GMT+1}", 0, func(f fleet) {
+			issuer := f.engines[0]
+			f.store.fail(errRefused)
+			request := tokens(50)
+			request.Prolongs = true
+			during := f.ask(issuer, request)
+			time.Sleep(later)
+			testenv.Equal(f, "the other request", f.ask(issuer, tokens(45)).Allowed, true)
+			_, err := issuer.Finish(f.Context(), during.Ticket, used(10))
+			testenv.NoError(f, err)
+			f.store.fail(nil)
+			time.Sleep(time.Second)
+			left := f.ask(f.engines[1], decision.Request{Peek: true, Costs: cost("tokens", 0)}).Limits[0].Remaining
+			testenv.Equal(f, "tokens left", left.String(), want)
+		})
+	}
+}
+
 func TestOverloadOpensNoLimit(t *testing.T) {
 	inFleet(t, "{name: a, rate: 40/h, on_store_failure: open}", 0, func(f fleet) {
 		f.store.fail(store.ErrOverloaded)

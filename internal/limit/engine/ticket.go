@@ -69,19 +69,10 @@ func (e *Engine) Renew(ctx context.Context, text string) (time.Duration, error) 
 	return e.renew(ctx, text, (*ticket.Ticket).Life)
 }
 
-// Prolong is like Renew, but the ticket can then be finished for as long as any of its charges
-// counts, which for a budget may be months. Its permits lapse as usual. A later Renew shortens the
-// ticket's life again. Until the ticket is finished, its record takes space in the store.
+// Prolong is like Renew, for a ticket whose request had Prolongs. Renew would shorten the life of such
+// a ticket's record.
 func (e *Engine) Prolong(ctx context.Context, text string) (time.Duration, error) {
 	return e.renew(ctx, text, (*ticket.Ticket).ProlongedLife)
-}
-
-// NeedsProlonging reports whether Prolong would make the ticket last longer than Renew does. It
-// does no I/O.
-func (e *Engine) NeedsProlonging(text string) bool {
-	live, _, _ := strings.Cut(text, ticket.ShadowMark)
-	t, _, err := e.tickets.Decode(live)
-	return err == nil && t.ProlongedLife() > t.Life()
 }
 
 // renew renews a ticket, and keeps the record of its enforced part for as long as lifeOf says.

@@ -262,11 +262,12 @@ func TestAProlongedTicketOutlastsItsPermit(t *testing.T) {
 		for _, name := range rateAlgorithms() {
 			r.publish("{name: slots, concurrency: 1}, {name: a, unit: tokens, rate: 100/day, algorithm: " + name + "}")
 			for _, isReleased := range []bool{false, true} {
-				d := r.decide(tokens(10))
-				testenv.Equal(r, name+" needs prolonging", r.engine().NeedsProlonging(d.Ticket), true)
-				_, err := r.engine().Prolong(r.Context(), d.Ticket)
-				testenv.NoError(r, err)
+				request := tokens(10)
+				request.Prolongs = true
+				d := r.decide(request)
 				if isReleased {
+					_, err := r.engine().Prolong(r.Context(), d.Ticket)
+					testenv.NoError(r, err)
 					r.finish(d, decision.Usage{PermitsOnly: true, Prolongs: true})
 				}
 				r.pass(time.Hour)

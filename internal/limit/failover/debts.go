@@ -84,11 +84,16 @@ func (ds *debts) get(c *store.Charge, now int64) *debt {
 		*d = debt{held: d.held}
 	}
 	d.charge = store.Charge{Table: c.Table, Key: c.Key, Rule: c.Rule}
-	d.ends = now + c.Rule.Period
-	if c.Rule.Kind == algorithm.FixedWindow {
-		d.ends = c.Rule.WindowEnd(now)
-	}
+	d.ends = countsUntil(c.Rule, now)
 	return d
+}
+
+// countsUntil returns when usage from the given time stops counting against a budget.
+func countsUntil(rule *algorithm.Rule, used int64) int64 {
+	if rule.Kind == algorithm.FixedWindow {
+		return rule.WindowEnd(used)
+	}
+	return used + rule.Period
 }
 
 // dropSmallest forgives, among a few debts picked at random, the one that is the smallest share of

@@ -192,11 +192,17 @@ func (m *Manager) CorrectLastSeen(corrections []store.Charge, isLocal bool) {
 }
 
 // CorrectDebts applies the corrections of a ticket that was issued in an outage to the usage that
-// the node has yet to charge to the store. It may append to the journal of debts.
-func (m *Manager) CorrectDebts(corrections []store.Charge) {
+// the node has yet to charge to the store. It leaves out a refund of usage that no longer counts,
+// which would come off later usage. issued is the ticket's Issued. It may append to the journal of
+// debts.
+func (m *Manager) CorrectDebts(corrections []store.Charge, issued int64) {
+	now := m.stores.Clock()
 	for i := range corrections {
 		c := &corrections[i]
-		m.debts.correct(c, ticket.ExtraUse(c), m.stores.Clock())
+		extra := ticket.ExtraUse(c)
+		if extra > 0 || issued == 0 || now < countsUntil(c.Rule, issued) {
+			m.debts.correct(c, extra, now)
+		}
 	}
 }
 

@@ -136,7 +136,7 @@ func (m *Manager) chargeLocally(
 		holds = append(holds, hold)
 	}
 	if t.NeedsTicket && !refused {
-		issueLocalTicket(t, local, budgets)
+		issueLocalTicket(t, local, budgets, now)
 	}
 	err := m.emergency.Apply(context.Background(), &local.Step)
 	for i, from := range local.from {
@@ -166,8 +166,8 @@ func (m *Manager) chargeLocally(
 // those counters, the ticket lists as peeks the charges on budgets, which must be charged to the
 // store later, so that finishing the ticket can correct those debts. owed lists the indexes of the
 // charges on budgets.
-func issueLocalTicket(t *transaction.Transaction, local *localStep, owed []int) {
-	content := ticket.Ticket{Charges: slices.Clone(local.Charges), Labels: t.Labels, IsLocal: true}
+func issueLocalTicket(t *transaction.Transaction, local *localStep, owed []int, now int64) {
+	content := ticket.Ticket{Charges: slices.Clone(local.Charges), Labels: t.Labels, IsLocal: true, Issued: now}
 	for _, i := range owed {
 		charge := t.Step.Charges[i]
 		charge.Mode = store.Peek
@@ -178,7 +178,7 @@ func issueLocalTicket(t *transaction.Transaction, local *localStep, owed []int) 
 	}
 	local.Ticket = store.Ticket{
 		Action:   store.Open,
-		Life:     max(ticket.SpansOf(t.Step.Charges).Life, content.Life()),
+		Life:     max(t.Step.Ticket.Life, content.Life()),
 		Optional: t.TicketIsOptional || len(content.Charges) == 0,
 	}
 	t.Ticket, local.Ticket.ID = content.Encode()

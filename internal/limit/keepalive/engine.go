@@ -15,15 +15,10 @@ func Of(e *engine.Engine, d *decision.Decision) Ticket {
 	return ticketOf(e, d)
 }
 
-// Prolonged is like Of, for a ticket that may be finished long after its renewals have stopped. It
-// keeps the ticket prolonged, as engine.Engine.Prolong describes. If the ticket needs that,
-// Prolonged blocks for one call to the store. If that call fails, the next renewal makes up for it.
-func Prolonged(ctx context.Context, e *engine.Engine, d *decision.Decision) Ticket {
+// Prolonged is like Of, for the decision of a request that had Prolongs.
+func Prolonged(e *engine.Engine, d *decision.Decision) Ticket {
 	t := ticketOf(e, d)
-	t.isProlonged = e.NeedsProlonging(t.text)
-	if t.isProlonged {
-		t.Renew(ctx)
-	}
+	t.isProlonged = true
 	return t
 }
 

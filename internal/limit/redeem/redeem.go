@@ -76,7 +76,7 @@ func (r *Redeemer) Finish(
 		return PermitsFreed, nil
 	}
 	if t.IsLocal {
-		r.failover.CorrectDebts(owed)
+		r.failover.CorrectDebts(owed, t.Issued)
 	}
 	return Finished, nil
 }

@@ -32,6 +32,12 @@ const (
 	NonceSize = 16
 )
 
+// After the nonce, a ticket's body has a sum of these flags, and then the parts that they announce.
+const (
+	hasLabels = 1 << iota
+	hasIssued
+)
+
 // ErrMalformed is the error for a text that is not a ticket.
 var ErrMalformed = errors.New("the ticket is not one that Weir issued, or it was altered or cut short")
 
@@ -45,10 +51,19 @@ func IDOf(body []byte) store.TicketID {
 func (t *Ticket) Encode() (string, store.TicketID) {
 	b := make([]byte, NonceSize, 256)
 	_, _ = rand.Read(b) // it never fails
-	if l := t.Labels; l == nil {
-		b = binenc.Ints(b, 0)
-	} else {
-		b = binenc.Text(binenc.Text(binenc.Ints(b, 1, l.Version, l.Canary), l.Tenant), l.Route)
+	var flags int64
+	if t.Labels != nil {
+		flags |= hasLabels
+	}
+	if t.Issued != 0 {
+		flags |= hasIssued
+	}
+	b = binenc.Ints(b, flags)
+	if l := t.Labels; l != nil {
+		b = binenc.Text(binenc.Text(binenc.Ints(b, l.Version, l.Canary), l.Tenant), l.Route)
+	}
+	if t.Issued != 0 {
+		b = binenc.Ints(b, t.Issued)
 	}
 	for i := range t.Charges {
 		terms := &t.Terms[i]
@@ -90,13 +105,17 @@ func (d *Decoder) Decode(text string) (t Ticket, id store.TicketID, err error) {
 		return t, id, ErrMalformed
 	}
 	r := binenc.NewReader(body[NonceSize:])
-	if r.Int() != 0 {
+	flags := r.Int()
+	if flags&hasLabels != 0 {
 		t.Labels = &decision.Labels{
 			Version: r.Int(),
 			Canary:  r.Int(),
 			Tenant:  string(r.Text()),
 			Route:   string(r.Text()),
 		}
+	}
+	if flags&hasIssued != 0 {
+		t.Issued = r.Int()
 	}
 	if r.Failed() {
 		return Ticket{}, id, ErrMalformed

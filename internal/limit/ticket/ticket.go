@@ -36,6 +36,8 @@ type Ticket struct {
 	// IsLocal marks a ticket that was issued while the store was down. Only the node that issued
 	// the ticket has its record.
 	IsLocal bool
+	// Issued is when a ticket from an outage was issued, in Unix microseconds. It is 0 if unknown.
+	Issued int64
 }
 
 // Terms says how a report of usage applies to one charge. It copies those settings from the
@@ -97,14 +99,8 @@ func (t *Ticket) Life() int64 {
 
 // ProlongedLife returns how long the store must keep the ticket's record, in microseconds, for a
 // finish to be able to correct each charge for as long as the charge counts. It is at least Life.
-//
-// A ticket from an outage is not prolonged, because its refunds go to the node's current debts,
-// which may by then belong to a later window.
 func (t *Ticket) ProlongedLife() int64 {
 	life := t.Life()
-	if t.IsLocal {
-		return life
-	}
 	for i := range t.Charges {
 		rule := t.Charges[i].Rule
 		if !isCorrectable(t.Terms[i]) || rule.Closed {

@@ -134,17 +134,20 @@ func asksForTicket(r *decision.Request) bool {
 
 // IssueTicket encodes the request's ticket, and makes the step record it if the step is admitted.
 // labels is nil if no report should count the finish.
-func (t *Transaction) IssueTicket(mode decision.TicketMode, labels *decision.Labels) {
+func (t *Transaction) IssueTicket(r *decision.Request, labels *decision.Labels) {
 	content := ticket.Ticket{Charges: t.Step.Charges, Labels: labels}
 	isOptional := true
 	for _, a := range t.Owners {
 		l := a.Limit
 		content.Terms = append(content.Terms, ticket.TermsOf(l))
-		if !l.Shadow && (mode == decision.TicketAlways || l.Unit != amount.Requests || l.NeedsFinish()) {
+		if !l.Shadow && (r.Ticket == decision.TicketAlways || l.Unit != amount.Requests || l.NeedsFinish()) {
 			isOptional = false
 		}
 	}
 	t.Step.Ticket = store.Ticket{Action: store.Open, Life: content.Life(), Optional: isOptional}
+	if r.Prolongs {
+		t.Step.Ticket.Life = content.ProlongedLife()
+	}
 	t.Ticket, t.Step.Ticket.ID = content.Encode()
 	t.TicketIsOptional = isOptional
 	t.Labels = labels
