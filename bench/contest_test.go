@@ -70,7 +70,12 @@ func contest(b *testing.B, callers int, offered float64, entrants ...entrant) {
 			}
 		}
 	}
-	for range rounds {
+	// One stall of the machine can set the p99 of a few rounds, so a comparison needs more of them.
+	latencyRounds := rounds
+	if slices.ContainsFunc(entrants, func(e entrant) bool { return e.isPeer }) {
+		latencyRounds = 3 * rounds
+	}
+	for range latencyRounds {
 		for i, e := range entrants {
 			s := &standings[i]
 			latencies := offer(b, callers, int(s.total), offered/float64(max(e.batch, 1)), e.decide)
