@@ -36,24 +36,25 @@ const (
 	// arrives behind them.
 	shortParkEvery = 32
 	shortParkWait  = time.Second
-	// idleGap is the time without a parked job that shows that redeliveries have not kept the
-	// worker busy.
-	idleGap = 500 * time.Millisecond
+	// A job that comes back within onTime of the end of its wait shows that redeliveries have no
+	// backlog. So does a pause of that length in the parking of jobs.
+	onTime = 500 * time.Millisecond
 )
 
 // parking tracks the jobs that this process has put off, by a delayed redelivery or a move to the
 // tail. It is safe for concurrent use.
 type parking struct {
-	parked atomic.Int64
 	// arrived is when this process last added a job, or opened the queue, in Unix milliseconds.
 	arrived atomic.Int64
 
 	mu       sync.Mutex
 	nextMove time.Time
+	// due has the end of each parked job's wait, until onTime after that end.
+	due map[token]time.Time
 	// newest is the latest time at which any job that was parked had joined the FIFO queue.
 	newest time.Time
-	// lastPark is when a job was last parked. From stalledSince until then, none of them was newer
-	// than those before it, and there was no idleGap.
+	// lastPark is when a job was last parked, and stalledSince is when there was last a sign that
+	// newer jobs could be delivered.
 	lastPark, stalledSince time.Time
 }
 
@@ -68,21 +69,50 @@ func (p *parking) takeTurn() time.Duration {
 	return wait
 }
 
-// stall notes that a job is being parked, given when it joined the FIFO queue. It returns how long
-// redeliveries have kept the worker from newer jobs, up to longestBackoff. Adding that to each wait
-// makes the jobs come due at half the rate at which they were parked, whatever the machine's speed.
-func (p *parking) stall(joined, now time.Time) time.Duration {
+// add counts a job as parked, and returns how long it must wait. That is the given wait, plus the time
+// for which redeliveries have kept the worker from newer jobs. The jobs then come due at half the rate
+// at which they were parked, whatever the machine's speed. The addition is at most longestBackoff, and
+// at most half of the time that the job would have left before its deadline.
+func (p *parking) add(job *record, wait time.Duration) time.Duration {
 	p.mu.Lock()
 	defer p.mu.Unlock()
+	now := time.Now()
+	joined := job.accepted
+	if job.moved.After(joined) {
+		joined = job.moved
+	}
+	_, isOnTime := p.due[job.token]
+	if isOnTime || joined.After(p.newest) || now.Sub(p.lastPark) > onTime {
+		p.stalledSince = now
+	}
 	if joined.After(p.newest) {
 		p.newest = joined
-		p.stalledSince = now
-	}
-	if now.Sub(p.lastPark) > idleGap {
-		p.stalledSince = now
 	}
 	p.lastPark = now
-	return min(now.Sub(p.stalledSince), longestBackoff)
+	spare := max(job.deadline.Sub(now)-wait, 0)
+	wait += min(now.Sub(p.stalledSince), longestBackoff, spare/2)
+
+	if p.due == nil {
+		p.due = map[token]time.Time{}
+	}
+	id := job.token
+	due := now.Add(wait)
+	p.due[id] = due
+	time.AfterFunc(wait+onTime, func() {
+		p.mu.Lock()
+		defer p.mu.Unlock()
+		if p.due[id].Equal(due) {
+			delete(p.due, id)
+		}
+	})
+	return wait
+}
+
+// count returns how many jobs are parked.
+func (p *parking) count() int {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return len(p.due)
 }
 
 // postpone puts off a job for wait, because the upstream is refusing its caller. It has the broker
@@ -108,26 +138,18 @@ func (w *worker) postpone(t *takenJob, wait time.Duration) {
 
 // park has the broker deliver the job again after at least wait, and counts it as parked until then.
 func (w *worker) park(t *takenJob, wait time.Duration) {
-	joined := t.accepted
-	if t.moved.After(joined) {
-		joined = t.moved
-	}
-	wait += w.parking.stall(joined, time.Now())
-	parked := &w.parking.parked
-	parked.Add(1)
-	time.AfterFunc(wait, func() { parked.Add(-1) })
-	t.Retry(wait)
+	t.Retry(w.parking.add(&t.record, wait))
 }
 
 // isCrowded reports whether so many jobs await a delayed redelivery that they could soon fill
 // broker.MaxInFlight.
 func (w *worker) isCrowded() bool {
-	share := int64(maxParked)
+	share := maxParked
 	if w.IsShared() {
 		share = maxParkedShared
 	}
 	depth, _ := w.gauge.read()
-	return depth > maxParked && w.parking.parked.Load() >= share
+	return depth > maxParked && w.parking.count() >= share
 }
 
 // mayBlockOthers reports whether newer jobs may be waiting behind t. It is false if no job has

@@ -6,6 +6,7 @@ import (
 	"sync"
 	"sync/atomic"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"golang.org/x/sync/errgroup"
@@ -72,6 +73,34 @@ func TestAHeldCallersBacklogStopsNoOther(t *testing.T) {
 	}
 	if count != backlog+3 || stateOf(t, q, keyedID) != Done {
 		t.Errorf("%d jobs were done, and the keyed one is %s", count, stateOf(t, q, keyedID))
+	}
+}
+
+func TestWaitsGrowOnlyWhileJobsComeBackLate(t *testing.T) {
+	// Jobs are parked in turn, one every 100 ms, each for a second.
+	for _, c := range []struct {
+		name           string
+		jobs           int
+		deadline, want time.Duration
+	}{
+		{"on time", 10, time.Hour, time.Second},
+		{"late", 1000, time.Hour, 11 * time.Second},
+		{"late, near the deadline", 1000, 15 * time.Second, 3 * time.Second},
+	} {
+		synctest.Test(t, func(t *testing.T) {
+			var p parking
+			var wait time.Duration
+			start := time.Now()
+			for n := range 101 {
+				var job record
+				job.token, job.accepted, job.deadline = token{byte(n % c.jobs)}, start, start.Add(c.deadline)
+				wait = p.add(&job, time.Second)
+				time.Sleep(100 * time.Millisecond)
+			}
+			testenv.Equal(t, c.name, wait, c.want)
+			time.Sleep(time.Minute)
+			testenv.Equal(t, "jobs that are still counted", p.count(), 0)
+		})
 	}
 }
 
