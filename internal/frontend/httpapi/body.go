@@ -52,8 +52,12 @@ func (x *scratch) readBody(w http.ResponseWriter, r *http.Request) error {
 	if r.ContentLength > wire.MaxBodySize {
 		return &http.MaxBytesError{Limit: wire.MaxBodySize}
 	}
+	body := r.Body
+	if r.ContentLength < 0 {
+		body = http.MaxBytesReader(w, body, wire.MaxBodySize)
+	}
 	x.body.Reset()
-	if _, err := x.body.ReadFrom(http.MaxBytesReader(w, r.Body, wire.MaxBodySize)); err != nil {
+	if _, err := x.body.ReadFrom(body); err != nil {
 		return invalid(fmt.Errorf("the body could not be read: %w", err))
 	}
 	return nil
