@@ -141,6 +141,30 @@ func TestExpiredFieldsLeaveABusyHash(t *testing.T) {
 	}
 }
 
+func TestSweepsAreSpreadOverTime(t *testing.T) {
+	// With no compact form, each hash takes several pages.
+	server := testenv.StartRedis(t, "--hash-max-ziplist-entries", "0")
+	var now atomic.Int64
+	now.Store(time.Now().UnixMicro())
+	s := open(t, Options{URL: server.URL(), Clock: now.Load})
+	pagesAfter := func(pause time.Duration, keys int) (pages int) {
+		server.Do(t, "CONFIG", "RESETSTAT")
+		now.Add(pause.Microseconds())
+		inParallel(100, keys, func(i int) {
+			now.Add(1)
+			admits(t, s, step(algorithm.TokenBucket, 100, 1000*time.Hour, i))
+		})
+		_, stats, _ := strings.Cut(server.Text(t, "INFO", "commandstats"), "cmdstat_hscan:")
+		_, _ = fmt.Sscanf(stats, "calls=%d", &pages) // a command that was not called has no line
+		return pages
+	}
+	pagesAfter(0, 10_000)
+	if pages := pagesAfter(30*time.Second, 1000); pages == 0 || pages >= shardCount {
+		t.Errorf("%d of the hashes began their first sweep together", pages)
+	}
+	testenv.Equal(t, "the pages read while nothing has expired", pagesAfter(time.Minute, 1000), shardCount)
+}
+
 func TestCallersShareScriptCalls(t *testing.T) {
 	server := testenv.StartRedis(t)
 	s := open(t, Options{URL: server.URL()})
