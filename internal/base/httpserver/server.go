@@ -45,7 +45,8 @@ func New(standard *http.Server) *Server {
 		standard.TLSConfig = standard.TLSConfig.Clone()
 		standard.TLSConfig.NextProtos = []string{"h2", "http/1.1"}
 	}
-	s := &Server{handler: standard.Handler, standard: standard, handover: newHandover(), tls: standard.TLSConfig.Clone()}
+	s := &Server{handler: standard.Handler, standard: standard, handover: newHandover()}
+	s.tls = standard.TLSConfig.Clone()
 	s.acceptor.Open = s.newConn
 	s.acceptor.Handle = (*conn).serve
 	s.acceptor.ErrorLog = standard.ErrorLog
