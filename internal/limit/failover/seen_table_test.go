@@ -62,7 +62,8 @@ func TestAFullSeenShardKeepsTheEntriesThatEndLast(t *testing.T) {
 			t.Fatal("a flood of brief entries evicted a lasting one")
 		}
 	}
-	if shard.sweep(1e9); shard.cells != nil {
+	shard.sweep(1e9)
+	if shard.cells != nil {
 		t.Errorf("an empty shard keeps %d cells", len(shard.cells))
 	}
 }
